@@ -1,0 +1,133 @@
+//! The rules that a spec must meet, wherever it came from.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use super::error::{SpecError, malformed};
+use super::names::check_secret_name;
+use super::{Spec, endpoint};
+
+const MAX_SIZE: usize = 9;
+
+/// The upper bound is as good as never, and keeps a deadline from overflowing a clock.
+const REPLACE_AFTER: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_hours(100 * 366 * 24);
+
+impl Spec {
+    /// Refuses a spec that cannot be run, and returns warnings about one that can.
+    pub fn check(&self) -> Result<Vec<String>, SpecError> {
+        check_size(self.size).map_err(|e| e.at("size"))?;
+        if let Some(version) = self.version {
+            version.supported().map_err(|e| e.at("version"))?;
+        }
+        if let Some(repository) = &self.repository {
+            check_repository(repository).map_err(|e| e.at("repository"))?;
+        }
+        if let Some(tag) = &self.image_tag {
+            check_image_tag(tag).map_err(|e| e.at("imageTag"))?;
+        }
+        if let Some(secrets) = self.secrets() {
+            check_secret_name(&secrets.peer).map_err(|e| e.at("TLS.static.member.peerSecret"))?;
+            check_secret_name(&secrets.server).map_err(|e| e.at("TLS.static.member.serverSecret"))?;
+            check_secret_name(&secrets.operator).map_err(|e| e.at("TLS.static.operatorSecret"))?;
+        }
+        self.check_boot_endpoint().map_err(|e| e.at("selfHosted.bootMemberClientEndpoint"))?;
+        check_replace_after(self.replace_after()).map_err(|e| e.at("healing.replaceAfter"))?;
+        self.pod.check()?;
+        Ok(self.warnings())
+    }
+
+    fn check_boot_endpoint(&self) -> Result<(), SpecError> {
+        let Some(url) = self.boot_endpoint() else { return Ok(()) };
+        endpoint::check(url)?;
+        if url.starts_with("https:") && self.tls.is_none() {
+            let cause = "is https, but the spec has no TLS secrets to connect with";
+            return Err(SpecError::new(cause, "add TLS.static, or use the boot member's http URL"));
+        }
+        Ok(())
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.size.is_multiple_of(2) {
+            let (even, odd) = (self.size, self.size.saturating_sub(1));
+            warnings.push(format!("size: {even} is even, and survives no more failures than {odd}"));
+        }
+        if self.tls.is_none() {
+            let risk = "members serve plain HTTP, and anyone who can reach them can read and write every key";
+            warnings.push(format!("TLS: not set, so {risk}"));
+        }
+        if self.keeps_boot_members() && self.boot_endpoint().is_none() {
+            let field = "selfHosted.skipBootMemberRemoval";
+            warnings.push(format!("{field}: has no effect without bootMemberClientEndpoint"));
+        }
+        warnings
+    }
+}
+
+fn check_size(size: usize) -> Result<(), SpecError> {
+    let cause = match size {
+        1..=MAX_SIZE => return Ok(()),
+        0 => "0 would destroy the cluster".to_owned(),
+        _ => format!("{size} is too many members"),
+    };
+    Err(SpecError::new(cause, format!("choose from 1 to {MAX_SIZE}; 3 and 5 are usual")))
+}
+
+fn check_replace_after(delay: Duration) -> Result<(), SpecError> {
+    if REPLACE_AFTER.contains(&delay) {
+        return Ok(());
+    }
+    let cause = format!("{} is out of range", humantime::format_duration(delay));
+    Err(SpecError::new(cause, "choose from 1s to 100 years; the default is 5m"))
+}
+
+fn check_repository(repository: &str) -> Result<(), SpecError> {
+    // A colon is a registry's port, except in the last part, where it would begin a tag.
+    let (registry, image) = repository.rsplit_once('/').unwrap_or((repository, repository));
+    if registry.split('/').all(|part| is_made_of(part, "._-:[]")) && is_made_of(image, "._-") {
+        return Ok(());
+    }
+    let fix = "write one such as quay.io/coreos/etcd; the tag comes from version or imageTag";
+    Err(malformed(repository, "an image repository without a tag", fix))
+}
+
+fn check_image_tag(tag: &str) -> Result<(), SpecError> {
+    const MAX_LENGTH: usize = 128;
+    let example = tag.replace("{version}", "3.5.16");
+    if example.len() <= MAX_LENGTH && is_made_of(&example, "._-") && !example.starts_with(['.', '-']) {
+        return Ok(());
+    }
+    Err(malformed(tag, "an image tag", "write one such as \"v{version}\" or 3.5.16-0"))
+}
+
+fn is_made_of(text: &str, punctuation: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn size_is_from_one_to_nine() {
+        let accepted: Vec<usize> = (0..20).filter(|size| Spec::of_size(*size).check().is_ok()).collect();
+        assert_eq!(accepted, [1, 2, 3, 4, 5, 6, 7, 8, 9]);
+    }
+
+    #[test]
+    fn an_even_size_and_plain_http_warn() {
+        let warnings = Spec::of_size(4).check().unwrap();
+        assert_eq!(warnings[0], "size: 4 is even, and survives no more failures than 3");
+        assert!(warnings[1].contains("plain HTTP"));
+    }
+
+    #[test]
+    fn a_repository_may_have_a_port_but_no_tag() {
+        for text in ["etcd", "quay.io/coreos/etcd", "mirror.example:5000/etcd"] {
+            assert_eq!(check_repository(text), Ok(()));
+        }
+        for text in ["etcd:v3", "quay.io/coreos/etcd:v3.5.16", "https://quay.io/etcd", "quay.io/", "a b"] {
+            assert!(check_repository(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,81 @@
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::error::child_path;
+use super::{Spec, is_default};
+
+/// One field that differs between two specs. A list counts as one field.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Change {
+    /// A dotted path.
+    pub field: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub old: Option<Value>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub new: Option<Value>,
+}
+
+pub fn diff(old: &Spec, new: &Spec) -> Vec<Change> {
+    changes("", to_json(old).as_ref(), to_json(new).as_ref())
+}
+
+fn changes(path: &str, old: Option<&Value>, new: Option<&Value>) -> Vec<Change> {
+    if old == new {
+        return Vec::new();
+    }
+    let Some(keys) = keys_of(&[old, new]) else {
+        return vec![Change { field: path.to_owned(), old: old.cloned(), new: new.cloned() }];
+    };
+    keys.into_iter()
+        .flat_map(|key| changes(&child_path(path, key), entry(old, key), entry(new, key)))
+        .collect()
+}
+
+/// Always `Some`: serialization fails only on a map whose keys are not strings, and a spec has none.
+pub(super) fn to_json(spec: &Spec) -> Option<Value> {
+    serde_json::to_value(spec).ok()
+}
+
+/// Every key of the given maps, or `None` if a value is present that is not a map.
+pub(super) fn keys_of<'a>(values: &[Option<&'a Value>]) -> Option<BTreeSet<&'a String>> {
+    let maps: Vec<_> = values.iter().flatten().map(|value| value.as_object()).collect::<Option<_>>()?;
+    Some(maps.into_iter().flat_map(|map| map.keys()).collect())
+}
+
+pub(super) fn entry<'a>(map: Option<&'a Value>, key: &str) -> Option<&'a Value> {
+    map?.get(key)
+}
+
+pub(super) fn show(value: Option<&Value>) -> String {
+    match value {
+        None => "(unset)".to_owned(),
+        Some(Value::String(text)) if !text.is_empty() => text.escape_debug().to_string(),
+        Some(other) => other.to_string(),
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {} -> {}", self.field, show(self.old.as_ref()), show(self.new.as_ref()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_changed_leaf_is_one_line() {
+        let old = Spec { version: "3.5".parse().ok(), ..Spec::of_size(1) };
+        let mut new = Spec::of_size(3);
+        new.pod.node_selector.insert("master".into(), String::new());
+        let lines: Vec<String> = diff(&old, &new).iter().map(Change::to_string).collect();
+        assert_eq!(
+            lines,
+            ["pod.nodeSelector.master: (unset) -> \"\"", "size: 1 -> 3", "version: 3.5 -> (unset)"]
+        );
+    }
+}

@@ -1,0 +1,80 @@
+use std::fmt;
+
+/// Why a spec is refused: where, the cause and the fix.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SpecError {
+    origin: Option<String>,
+    line: Option<usize>,
+    field: String,
+    cause: String,
+    fix: String,
+}
+
+impl SpecError {
+    pub(super) fn new(cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { origin: None, line: None, field: String::new(), cause: cause.into(), fix: fix.into() }
+    }
+
+    pub(super) fn at(self, field: impl Into<String>) -> Self {
+        Self { field: field.into(), ..self }
+    }
+
+    pub(super) fn on_line(self, line: impl Into<Option<usize>>) -> Self {
+        Self { line: line.into(), ..self }
+    }
+
+    pub(super) fn in_file(self, origin: &str) -> Self {
+        Self { origin: Some(origin.to_owned()), ..self }
+    }
+
+    pub(super) fn field(&self) -> &str {
+        &self.field
+    }
+
+    /// For command-line arguments, which have no file or field.
+    pub(super) fn into_one_line(self) -> String {
+        format!("{}; {}", self.cause, self.fix)
+    }
+}
+
+impl fmt::Display for SpecError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.origin, self.line) {
+            (Some(origin), Some(line)) => write!(f, "{origin}, line {line}: ")?,
+            (Some(origin), None) => write!(f, "{origin}: ")?,
+            (None, _) => {}
+        }
+        if !self.field.is_empty() {
+            write!(f, "{}: ", self.field)?;
+        }
+        write!(f, "{}\n  fix: {}", self.cause, self.fix)
+    }
+}
+
+impl std::error::Error for SpecError {}
+
+/// Input made fit for a message: one bounded line, with invisible characters spelt out.
+pub(super) fn excerpt(text: &str) -> String {
+    const MAX_CHARS: usize = 100;
+    let mut chars = text.chars();
+    let shown: String = chars.by_ref().take(MAX_CHARS).flat_map(char::escape_debug).collect();
+    if chars.next().is_some() { shown + "..." } else { shown }
+}
+
+pub(super) fn quoted(text: &str) -> String {
+    format!("\"{}\"", excerpt(text))
+}
+
+/// The dotted path of `key` under `parent`.
+pub(super) fn child_path(parent: &str, key: &str) -> String {
+    if parent.is_empty() { excerpt(key) } else { format!("{parent}.{}", excerpt(key)) }
+}
+
+/// The error for a value that is not `expected`, or that is a variable which a template left behind.
+pub(super) fn malformed(text: &str, expected: &str, fix: &str) -> SpecError {
+    if text.starts_with('$') || ["${", "$(", "{{", "/$"].iter().any(|mark| text.contains(mark)) {
+        let cause = format!("{} holds a template variable that was never filled in", quoted(text));
+        return SpecError::new(cause, format!("render the template, or {fix}"));
+    }
+    SpecError::new(format!("{} is not {expected}", quoted(text)), fix)
+}

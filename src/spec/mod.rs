@@ -1,0 +1,40 @@
+//! The `EtcdCluster` spec: its types, the reader, validation and the placement rules.
+//!
+//! A spec arrives in two ways. One that a person wrote goes through [`read_file`], which forgives any
+//! notation but no misspelling. A stored one goes through `Deserialize`, which skips unknown fields
+//! because a neighbouring release may have written it.
+
+mod affinity;
+mod check;
+mod diff;
+mod endpoint;
+mod env;
+mod error;
+mod merge;
+mod names;
+mod placement;
+mod pod;
+mod read;
+mod taint;
+mod types;
+mod version;
+
+#[cfg(test)]
+mod properties;
+
+pub use affinity::{Affinity, NodeAffinity, NodeSelector, Operator, Requirement, Term};
+pub use diff::{Change, diff};
+pub use env::EnvVar;
+pub use error::SpecError;
+pub use merge::{Merged, merge};
+pub use names::parse_label;
+pub use placement::misfit;
+pub use pod::{Pod, Resources};
+pub use read::{Reading, read_bytes, read_file};
+pub use taint::{Taint, TaintEffect, Toleration, TolerationOperator};
+pub use types::{Cluster, Healing, MemberSecrets, SecretNames, SelfHosted, Spec, StaticTls, Tls};
+pub use version::{Version, VersionReq};
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,114 @@
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::error::{SpecError, child_path, malformed};
+use super::names::{check_label, check_label_key};
+use super::{Affinity, EnvVar, NodeSelector, Toleration, env, is_default};
+
+/// Where members run, and with what.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Pod {
+    #[serde(skip_serializing_if = "is_default")]
+    pub node_selector: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub tolerations: Vec<Toleration>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub affinity: Option<Affinity>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub resources: Resources,
+    #[serde(skip_serializing_if = "is_default")]
+    pub etcd_env: Vec<EnvVar>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub annotations: BTreeMap<String, String>,
+    /// A Kubernetes `PodSecurityContext`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub security_context: Option<Map<String, Value>>,
+}
+
+/// Kubernetes quantities, by resource name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Resources {
+    #[serde(skip_serializing_if = "is_default")]
+    pub requests: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub limits: BTreeMap<String, String>,
+}
+
+impl Pod {
+    pub(super) fn required_affinity(&self) -> Option<&NodeSelector> {
+        self.affinity.as_ref()?.node_affinity.required.as_ref()
+    }
+
+    pub(super) fn check(&self) -> Result<(), SpecError> {
+        check_entries("pod.nodeSelector", &self.node_selector, check_label)?;
+        check_entries("pod.labels", &self.labels, check_pod_label)?;
+        check_entries("pod.annotations", &self.annotations, |key, _| check_label_key(key))?;
+        check_entries("pod.resources.requests", &self.resources.requests, check_resource)?;
+        check_entries("pod.resources.limits", &self.resources.limits, check_resource)?;
+        for (i, toleration) in self.tolerations.iter().enumerate() {
+            toleration.check().map_err(|e| e.at(format!("pod.tolerations[{i}]")))?;
+        }
+        self.required_affinity().map_or(Ok(()), NodeSelector::check)?;
+        env::check(&self.etcd_env)
+    }
+}
+
+fn check_entries(
+    path: &str,
+    entries: &BTreeMap<String, String>,
+    check: fn(&str, &str) -> Result<(), SpecError>,
+) -> Result<(), SpecError> {
+    entries.iter().try_for_each(|(key, value)| check(key, value).map_err(|e| e.at(child_path(path, key))))
+}
+
+fn check_pod_label(key: &str, value: &str) -> Result<(), SpecError> {
+    if key == "app" || key.starts_with("etcd_") {
+        return Err(SpecError::new("the labels app and etcd_* are reserved", "choose another key"));
+    }
+    check_label(key, value)
+}
+
+fn check_resource(name: &str, quantity: &str) -> Result<(), SpecError> {
+    let standard = matches!(name, "cpu" | "memory" | "ephemeral-storage") || name.starts_with("hugepages-");
+    if !standard && !name.contains('/') {
+        let fix = "use cpu, memory, ephemeral-storage, hugepages-SIZE or DOMAIN/NAME";
+        return Err(malformed(name, "a resource", fix));
+    }
+    check_label_key(name)?;
+    if is_quantity(quantity) {
+        Ok(())
+    } else {
+        Err(malformed(quantity, "a quantity", "write one such as 2, 0.5, 100m or 512Mi"))
+    }
+}
+
+fn is_quantity(text: &str) -> bool {
+    const SUFFIXES: [&str; 16] =
+        ["", "n", "u", "m", "k", "M", "G", "T", "P", "E", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+    let text = text.strip_prefix('+').unwrap_or(text);
+    let suffix = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let has_number = text.strip_suffix(suffix).is_some_and(|number| number.parse::<f64>().is_ok());
+    let is_exponent = suffix.strip_prefix(['e', 'E']).is_some_and(|power| power.parse::<i32>().is_ok());
+    has_number && (SUFFIXES.contains(&suffix) || is_exponent)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantities_follow_kubernetes() {
+        for text in ["1", "0.5", ".5", "100m", "1.5Gi", "129e6", "1E", "1E-3", "+2k"] {
+            assert!(is_quantity(text), "{text}");
+        }
+        for text in ["", ".", "Mi", "-1", "1MB", "1 Gi", "1K", "1.2.3", "1e", "1,5"] {
+            assert!(!is_quantity(text), "{text}");
+        }
+    }
+}

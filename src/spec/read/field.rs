@@ -1,0 +1,235 @@
+//! A cursor into the tree that gives values their types, and errors their place.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Debug;
+use std::str::FromStr;
+
+use super::tree::{Content, Node};
+use crate::spec::error::{SpecError, child_path, malformed, quoted};
+
+/// Fields that are accepted but have no effect, each with the reason.
+pub(super) type Ignored = &'static [(&'static str, &'static str)];
+
+/// What a reading gathers besides values.
+#[derive(Default)]
+pub(super) struct Notes {
+    warnings: RefCell<Vec<String>>,
+    lines: RefCell<HashMap<String, usize>>,
+}
+
+impl Notes {
+    /// Adds the line to an error that knows only its field.
+    pub fn locate(&self, error: SpecError) -> SpecError {
+        let line = self.lines.borrow().get(error.field()).copied();
+        error.on_line(line)
+    }
+
+    pub fn into_warnings(self) -> Vec<String> {
+        self.warnings.into_inner()
+    }
+}
+
+/// A place in a document. An absent field and a null one read alike, as they do in Kubernetes.
+#[derive(Clone)]
+pub(super) struct Field<'a> {
+    content: &'a Content,
+    path: String,
+    line: usize,
+    notes: &'a Notes,
+}
+
+impl<'a> Field<'a> {
+    pub fn root(node: &'a Node, notes: &'a Notes) -> Self {
+        Self { content: &node.content, path: String::new(), line: node.line, notes }
+    }
+
+    /// The same value, with paths starting anew from it.
+    pub fn into_root(self) -> Self {
+        Self { path: String::new(), ..self }
+    }
+
+    fn child(&self, path: String, node: Option<&'a Node>) -> Self {
+        let Some(node) = node else { return Self { content: &Content::Null, path, ..*self } };
+        self.notes.lines.borrow_mut().insert(path.clone(), node.line);
+        Self { content: &node.content, path, line: node.line, notes: self.notes }
+    }
+
+    pub fn line(&self) -> usize {
+        self.line
+    }
+
+    pub fn place(&self, error: SpecError) -> SpecError {
+        error.at(&self.path).on_line(self.line)
+    }
+
+    pub fn error(&self, cause: impl Into<String>, fix: impl Into<String>) -> SpecError {
+        self.place(SpecError::new(cause, fix))
+    }
+
+    pub fn is_list(&self) -> bool {
+        matches!(self.content, Content::List(_))
+    }
+
+    /// Absent, null, `""`, `[]` or `{}`.
+    pub fn is_empty(&self) -> bool {
+        match self.content {
+            Content::Null => true,
+            Content::Scalar(text) => text.trim().is_empty(),
+            Content::List(items) => items.is_empty(),
+            Content::Map(entries) => entries.is_empty(),
+        }
+    }
+
+    /// Reads the field unless it is empty.
+    pub fn optional<T>(
+        &self,
+        read: impl FnOnce(&Self) -> Result<T, SpecError>,
+    ) -> Result<Option<T>, SpecError> {
+        if self.is_empty() { Ok(None) } else { read(self).map(Some) }
+    }
+
+    pub fn required(&self) -> Result<&Self, SpecError> {
+        if self.is_empty() { Err(self.error("is missing", "give it a value")) } else { Ok(self) }
+    }
+
+    /// Whichever of a field's two spellings is used.
+    pub fn or_older(self, older: Self) -> Result<Self, SpecError> {
+        match (self.is_empty(), older.is_empty()) {
+            (_, true) => Ok(self),
+            (true, false) => Ok(older),
+            (false, false) => {
+                Err(older.error(format!("is an older name for {}, also set", self.path), "keep one"))
+            }
+        }
+    }
+
+    /// The text exactly as written.
+    pub fn verbatim(&self) -> Result<String, SpecError> {
+        match self.content {
+            Content::Null => Ok(String::new()),
+            Content::Scalar(text) => Ok(text.clone()),
+            _ => Err(self.wrong_shape("a single value")),
+        }
+    }
+
+    pub fn text(&self) -> Result<String, SpecError> {
+        Ok(self.verbatim()?.trim().to_owned())
+    }
+
+    pub fn parse<T>(&self, parse: impl FnOnce(&str) -> Result<T, SpecError>) -> Result<T, SpecError> {
+        parse(&self.required()?.text()?).map_err(|error| self.place(error))
+    }
+
+    pub fn whole_number<T: FromStr>(&self) -> Result<T, SpecError> {
+        self.parse(|text| {
+            // Tools that hold every number as a float write 3 as 3.0.
+            let digits = text.strip_suffix(".0").unwrap_or(text);
+            digits.parse().map_err(|_| malformed(text, "a whole number in range", "write one such as 3"))
+        })
+    }
+
+    /// Takes YAML 1.1's spellings too, as Kubernetes does.
+    pub fn flag(&self) -> Result<bool, SpecError> {
+        let text = self.text()?;
+        match text.to_ascii_lowercase().as_str() {
+            "true" | "yes" | "on" => Ok(true),
+            "false" | "no" | "off" | "" => Ok(false),
+            _ => Err(self.place(malformed(&text, "a boolean", "write true or false"))),
+        }
+    }
+
+    /// The variant with the name that is written here.
+    pub fn one_of<T: Copy + Debug>(&self, variants: &[T]) -> Result<T, SpecError> {
+        let names: Vec<String> = variants.iter().map(|variant| format!("{variant:?}")).collect();
+        self.parse(|text| {
+            let found =
+                variants.iter().zip(&names).find(|(_, name)| *name == text).map(|(variant, _)| *variant);
+            found.ok_or_else(|| malformed(text, "a known value", &format!("use one of {}", names.join(", "))))
+        })
+    }
+
+    pub fn list<T>(&self, read: impl Fn(&Self) -> Result<T, SpecError>) -> Result<Vec<T>, SpecError> {
+        let item = |(i, node)| read(&self.child(format!("{}[{i}]", self.path), Some(node)));
+        match self.content {
+            Content::List(items) => items.iter().enumerate().map(item).collect(),
+            _ if self.is_empty() => Ok(Vec::new()),
+            _ => Err(self.wrong_shape("a list")),
+        }
+    }
+
+    /// A map whose keys are the user's to choose.
+    pub fn map<T>(
+        &self,
+        read: impl Fn(&Self) -> Result<T, SpecError>,
+    ) -> Result<BTreeMap<String, T>, SpecError> {
+        self.keys()?.into_iter().map(|key| Ok((key.to_owned(), read(&self.get(key))?))).collect()
+    }
+
+    /// One entry of a map, with no check on the others.
+    pub fn get(&self, key: &str) -> Self {
+        let node = if let Content::Map(entries) = self.content { entries.get(key) } else { None };
+        self.child(child_path(&self.path, key), node)
+    }
+
+    /// The named entries of a map that may have no others.
+    pub fn fields<const N: usize>(&self, names: [&str; N]) -> Result<[Self; N], SpecError> {
+        self.fields_ignoring(names, &[])
+    }
+
+    pub fn fields_ignoring<const N: usize>(
+        &self,
+        names: [&str; N],
+        ignored: Ignored,
+    ) -> Result<[Self; N], SpecError> {
+        let known: Vec<&str> = names.into_iter().chain(ignored.iter().map(|(name, _)| *name)).collect();
+        if let Some(unknown) = self.keys()?.into_iter().find(|key| !known.contains(key)) {
+            let fix = match closest(unknown, &known) {
+                Some(name) => format!("did you mean {name}?"),
+                None => {
+                    format!("check its indentation, or remove it; the fields here are {}", names.join(", "))
+                }
+            };
+            return Err(self.get(unknown).error("unknown field", fix));
+        }
+        for (name, why) in ignored {
+            let field = self.get(name);
+            if !field.is_empty() {
+                self.notes
+                    .warnings
+                    .borrow_mut()
+                    .push(format!("{}: has no effect, because {why}", field.path));
+            }
+        }
+        Ok(names.map(|name| self.get(name)))
+    }
+
+    fn keys(&self) -> Result<Vec<&'a str>, SpecError> {
+        match self.content {
+            Content::Map(entries) => Ok(entries.keys().map(String::as_str).collect()),
+            _ if self.is_empty() => Ok(Vec::new()),
+            _ => Err(self.wrong_shape("a map of key: value")),
+        }
+    }
+
+    fn wrong_shape(&self, expected: &str) -> SpecError {
+        let found = match self.content {
+            Content::Null => "nothing".to_owned(),
+            Content::Scalar(text) => quoted(text),
+            Content::List(_) => "a list".to_owned(),
+            Content::Map(_) => "a map".to_owned(),
+        };
+        self.error(format!("expected {expected}, found {found}"), "check the indentation, dashes and colons")
+    }
+}
+
+fn closest<'a>(written: &str, known: &[&'a str]) -> Option<&'a str> {
+    const MIN_SIMILARITY: f64 = 0.6;
+    let written: String = written.chars().take(64).flat_map(char::to_lowercase).collect();
+    known
+        .iter()
+        .map(|name| (strsim::normalized_damerau_levenshtein(&written, &name.to_lowercase()), *name))
+        .filter(|(similarity, _)| *similarity >= MIN_SIMILARITY)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
+}

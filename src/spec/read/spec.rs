@@ -1,0 +1,82 @@
+//! The fields of a spec, apart from `pod`.
+
+use std::time::Duration;
+
+use super::field::{Field, Ignored};
+use super::pod::{self, ONE_MEMBER_A_NODE, read_pod};
+use crate::spec::error::malformed;
+use crate::spec::{Healing, SecretNames, SelfHosted, Spec, SpecError, Tls, VersionReq};
+
+const IGNORED: Ignored = &[("antiAffinity", ONE_MEMBER_A_NODE)];
+
+/// Refused rather than ignored: whoever sets these counts on them.
+const UNSUPPORTED: [&str; 3] = ["backup", "restore", "defrag"];
+
+pub(super) fn read_spec(spec: &Field) -> Result<Spec, SpecError> {
+    UNSUPPORTED.iter().try_for_each(|name| refuse_if_set(&spec.get(name), "remove it"))?;
+    if let Some(stray) = pod::FIELDS.iter().map(|name| spec.get(name)).find(|field| !field.is_empty()) {
+        return Err(stray.error("unknown field at this level", "move it under pod"));
+    }
+    let names = [
+        "size",
+        "version",
+        "repository",
+        "baseImage",
+        "imageTag",
+        "paused",
+        "selfHosted",
+        "TLS",
+        "pod",
+        "healing",
+    ];
+    let [size, version, repository, base_image, image_tag, paused, self_hosted, tls, pod, healing] =
+        spec.fields_ignoring(names, IGNORED)?;
+    Ok(Spec {
+        size: size.whole_number()?,
+        version: version.optional(|it| it.parse(VersionReq::parse))?,
+        repository: repository.or_older(base_image)?.optional(Field::text)?,
+        image_tag: image_tag.optional(Field::text)?,
+        paused: paused.flag()?,
+        self_hosted: read_self_hosted(&self_hosted)?,
+        tls: tls.optional(read_tls)?,
+        pod: read_pod(&pod)?,
+        healing: read_healing(&healing)?,
+    })
+}
+
+fn refuse_if_set(field: &Field, fix: &str) -> Result<(), SpecError> {
+    if field.is_empty() { Ok(()) } else { Err(field.error("not supported by this release", fix)) }
+}
+
+fn read_self_hosted(field: &Field) -> Result<Option<SelfHosted>, SpecError> {
+    let [endpoint, skip_removal] = field.fields(["bootMemberClientEndpoint", "skipBootMemberRemoval"])?;
+    let self_hosted = SelfHosted {
+        boot_member_client_endpoint: endpoint
+            .optional(|it| Ok(it.text()?.trim_end_matches('/').to_owned()))?,
+        skip_boot_member_removal: skip_removal.flag()?,
+    };
+    Ok((self_hosted != SelfHosted::default()).then_some(self_hosted))
+}
+
+fn read_tls(tls: &Field) -> Result<Tls, SpecError> {
+    refuse_if_set(&tls.get("caSecret"), "name the three secrets under TLS.static")?;
+    let [secrets] = tls.fields(["static"])?;
+    let [member, operator] = secrets.fields(["member", "operatorSecret"])?;
+    let [peer, server, older_server] = member.fields(["peerSecret", "serverSecret", "clientSecret"])?;
+    Ok(Tls::from(SecretNames {
+        peer: peer.required()?.text()?,
+        server: server.or_older(older_server)?.required()?.text()?,
+        operator: operator.required()?.text()?,
+    }))
+}
+
+fn read_healing(healing: &Field) -> Result<Healing, SpecError> {
+    let [replace_after] = healing.fields(["replaceAfter"])?;
+    Ok(Healing { replace_after: replace_after.optional(|it| it.parse(parse_duration))? })
+}
+
+fn parse_duration(text: &str) -> Result<Duration, SpecError> {
+    // To humantime "5M" is five months, which nobody who writes it here means.
+    let duration = humantime::parse_duration(text).ok().filter(|_| !text.contains('M'));
+    duration.ok_or_else(|| malformed(text, "a duration", "write one with a unit, such as 90s, 5m or 1h30m"))
+}

@@ -1,0 +1,161 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Pod, VersionReq, is_default};
+
+const DEFAULT_REPLACE_AFTER: Duration = Duration::from_secs(5 * 60);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Cluster {
+    pub name: String,
+    pub spec: Spec,
+}
+
+/// The desired state of a cluster. Serialized, it is a valid spec file.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Spec {
+    /// The number of voting members.
+    pub size: usize,
+    /// Without one, the version installed when the cluster was founded or pivoted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub version: Option<VersionReq>,
+    #[serde(default, alias = "baseImage", skip_serializing_if = "is_default")]
+    pub repository: Option<String>,
+    /// May contain `{version}`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub image_tag: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub paused: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub self_hosted: Option<SelfHosted>,
+    #[serde(default, rename = "TLS", skip_serializing_if = "is_default")]
+    pub tls: Option<Tls>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pod: Pod,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub healing: Healing,
+}
+
+/// The running etcd whose data the cluster takes over.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SelfHosted {
+    #[serde(skip_serializing_if = "is_default")]
+    pub boot_member_client_endpoint: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub skip_boot_member_removal: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Tls {
+    // Required, so that a stored kind of TLS unknown to this release is an error and never plain HTTP.
+    pub r#static: StaticTls,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StaticTls {
+    pub member: MemberSecrets,
+    pub operator_secret: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MemberSecrets {
+    pub peer_secret: String,
+    #[serde(alias = "clientSecret")]
+    pub server_secret: String,
+}
+
+/// The secrets for member-to-member traffic, for the client port, and for the warden as a client.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SecretNames {
+    pub peer: String,
+    pub server: String,
+    pub operator: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Healing {
+    #[serde(with = "humantime_serde", skip_serializing_if = "is_default")]
+    pub replace_after: Option<Duration>,
+}
+
+impl Spec {
+    /// A spec with every other field at its default.
+    pub fn of_size(size: usize) -> Self {
+        Self {
+            size,
+            version: None,
+            repository: None,
+            image_tag: None,
+            paused: false,
+            self_hosted: None,
+            tls: None,
+            pod: Pod::default(),
+            healing: Healing::default(),
+        }
+    }
+
+    pub fn boot_endpoint(&self) -> Option<&str> {
+        let endpoint = self.self_hosted.as_ref()?.boot_member_client_endpoint.as_deref()?;
+        Some(endpoint.trim_end_matches('/'))
+    }
+
+    pub fn keeps_boot_members(&self) -> bool {
+        self.self_hosted.as_ref().is_some_and(|boot| boot.skip_boot_member_removal)
+    }
+
+    /// How long a member may be unreachable before a spare node takes its place.
+    pub fn replace_after(&self) -> Duration {
+        self.healing.replace_after.unwrap_or(DEFAULT_REPLACE_AFTER)
+    }
+
+    pub fn secrets(&self) -> Option<SecretNames> {
+        let StaticTls { member, operator_secret } = self.tls.clone()?.r#static;
+        Some(SecretNames {
+            peer: member.peer_secret,
+            server: member.server_secret,
+            operator: operator_secret,
+        })
+    }
+
+    pub fn etcd_env(&self) -> BTreeMap<String, String> {
+        self.pod.etcd_env.iter().map(|var| (var.name.clone(), var.value.clone())).collect()
+    }
+}
+
+impl From<SecretNames> for Tls {
+    fn from(names: SecretNames) -> Self {
+        let member = MemberSecrets { peer_secret: names.peer, server_secret: names.server };
+        Self { r#static: StaticTls { member, operator_secret: names.operator } }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json, to_value};
+
+    use super::*;
+
+    #[test]
+    fn defaults_are_not_written() {
+        assert_eq!(to_value(Spec::of_size(3)).unwrap(), json!({"size": 3}));
+        assert_eq!(Spec::of_size(3).replace_after(), Duration::from_secs(300));
+    }
+
+    #[test]
+    fn a_stored_spec_may_have_fields_of_a_later_release() {
+        let stored = json!({"size": 3, "defrag": {}, "pod": {"priority": 1}, "healing": {"eager": true}});
+        assert_eq!(from_value::<Spec>(stored).unwrap(), Spec::of_size(3));
+    }
+
+    #[test]
+    fn an_unknown_kind_of_tls_is_not_read_as_none() {
+        assert!(from_value::<Spec>(json!({"size": 3, "TLS": {"caSecret": "ca"}})).is_err());
+    }
+}
