@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::error::{SpecError, malformed};
 use super::names::check_secret_name;
-use super::{Spec, endpoint};
+use super::{SecretNames, Spec, endpoint};
 
 const MAX_SIZE: usize = 9;
 
@@ -26,9 +26,7 @@ impl Spec {
             check_image_tag(tag).map_err(|e| e.at("imageTag"))?;
         }
         if let Some(secrets) = self.secrets() {
-            check_secret_name(&secrets.peer).map_err(|e| e.at("TLS.static.member.peerSecret"))?;
-            check_secret_name(&secrets.server).map_err(|e| e.at("TLS.static.member.serverSecret"))?;
-            check_secret_name(&secrets.operator).map_err(|e| e.at("TLS.static.operatorSecret"))?;
+            secrets.check()?;
         }
         self.check_boot_endpoint().map_err(|e| e.at("selfHosted.bootMemberClientEndpoint"))?;
         check_replace_after(self.replace_after()).map_err(|e| e.at("healing.replaceAfter"))?;
@@ -61,6 +59,14 @@ impl Spec {
             warnings.push(format!("{field}: has no effect without bootMemberClientEndpoint"));
         }
         warnings
+    }
+}
+
+impl SecretNames {
+    pub(crate) fn check(&self) -> Result<(), SpecError> {
+        check_secret_name(&self.peer).map_err(|e| e.at("TLS.static.member.peerSecret"))?;
+        check_secret_name(&self.server).map_err(|e| e.at("TLS.static.member.serverSecret"))?;
+        check_secret_name(&self.operator).map_err(|e| e.at("TLS.static.operatorSecret"))
     }
 }
 

@@ -6,7 +6,7 @@ use std::fmt::Debug;
 use std::str::FromStr;
 
 use super::tree::{Content, Node};
-use crate::spec::error::{SpecError, child_path, malformed, quoted};
+use crate::spec::error::{SpecError, child_path, malformed};
 
 /// Fields that are accepted but have no effect, each with the reason.
 pub(super) type Ignored = &'static [(&'static str, &'static str)];
@@ -214,10 +214,11 @@ impl<'a> Field<'a> {
 
     fn wrong_shape(&self, expected: &str) -> SpecError {
         let found = match self.content {
-            Content::Null => "nothing".to_owned(),
-            Content::Scalar(text) => quoted(text),
-            Content::List(_) => "a list".to_owned(),
-            Content::Map(_) => "a map".to_owned(),
+            Content::Null => "nothing",
+            // Not quoted: a private key, given in place of the spec, is one long scalar.
+            Content::Scalar(_) => "plain text",
+            Content::List(_) => "a list",
+            Content::Map(_) => "a map",
         };
         self.error(format!("expected {expected}, found {found}"), "check the indentation, dashes and colons")
     }

@@ -121,3 +121,11 @@ fn what_is_not_a_spec_at_all_is_named() {
     assert!(refusal(b"s\0i\0z\0e\0").contains("NUL"));
     assert!(read_file(Path::new("/")).unwrap_err().to_string().contains("cannot be read"));
 }
+
+#[test]
+fn a_syntax_error_names_what_pasting_left_behind() {
+    assert!(refusal("```yaml\nsize: 3\n```").contains("line 1 has a Markdown fence"));
+    assert!(refusal("// three\n{\n\"size\": 3\n}").contains("line 1 has a // comment"));
+    assert!(refusal("size:\u{A0}3\npaused: true").contains("line 1 has a no-break space"));
+    assert!(refusal("size: 3\npod:\n\tlabels: {}").contains("line 3 has a tab"));
+}

@@ -37,7 +37,7 @@ pub(super) enum Content {
 pub(super) fn parse(text: &str) -> Result<Vec<Node>, SpecError> {
     let mut builder = Builder::default();
     for event in Parser::new_from_str(text) {
-        let (event, span) = event.map_err(|error| syntax_error(&error))?;
+        let (event, span) = event.map_err(|error| syntax_error(&error, text))?;
         builder.accept(event, span.start.line())?;
     }
     Ok(builder.documents)
@@ -150,8 +150,32 @@ fn inherit(entries: &mut BTreeMap<String, Node>, source: &Node) -> Result<(), Sp
     }
 }
 
-fn syntax_error(error: &ScanError) -> SpecError {
-    let cause = format!("not valid YAML or JSON at column {}: {}", error.marker().col() + 1, error.info());
-    SpecError::new(cause, "check the indentation (spaces, not tabs), quotes and brackets up to there")
-        .on_line(error.marker().line())
+fn syntax_error(error: &ScanError, text: &str) -> SpecError {
+    let (line, column) = (error.marker().line(), error.marker().col() + 1);
+    // The parser often stumbles a line or more after the mistake.
+    let culprit =
+        (1..=line).zip(text.lines()).find_map(|(number, text)| Some((number, common_mistake(text)?)));
+    let fix = match culprit {
+        Some((number, mistake)) => format!("line {number} has {mistake}"),
+        None => "check the indentation, quotes, commas and brackets up to there".to_owned(),
+    };
+    SpecError::new(format!("not valid YAML or JSON at column {column}: {}", error.info()), fix).on_line(line)
+}
+
+/// What pasting from a web page or another language leaves behind, much of it invisible.
+fn common_mistake(line: &str) -> Option<&'static str> {
+    let content = line.trim_start();
+    if content.starts_with('#') {
+        None
+    } else if content.starts_with("```") {
+        Some("a Markdown fence; remove it")
+    } else if content.starts_with("//") {
+        Some("a // comment; begin it with # instead")
+    } else if line.contains('\u{A0}') {
+        Some("a no-break space; type an ordinary one")
+    } else if line.trim_start_matches(' ').starts_with('\t') && content.starts_with(char::is_alphabetic) {
+        Some("a tab in its indentation; use spaces")
+    } else {
+        None
+    }
 }
