@@ -1,0 +1,267 @@
+//! Finds, before a member depends on a set, whatever would fail its handshakes.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::pki_types::{ServerName, UnixTime};
+use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
+use rustls::{CertificateError, Error as TlsError};
+
+use super::certificate::Certificate;
+use super::identity::{provider, roots};
+use super::role::Usage;
+use super::{Identity, PkiError, TlsSet};
+
+impl TlsSet {
+    /// Whether a node at `host`, an address without brackets or a DNS name, can use this set at `now`.
+    pub fn check(&self, host: &str, now: Timestamp) -> Result<(), PkiError> {
+        let Self { peer, server, operator } = self;
+        // Each certificate is judged by the CA bundle at the other end of its connections.
+        for (holder, usage, judge) in [
+            (peer, Usage::Server, peer),
+            (peer, Usage::Client, peer),
+            (server, Usage::Server, operator),
+            (operator, Usage::Client, server),
+        ] {
+            holder.check_form(usage)?;
+            holder.check_dates(now)?;
+            holder.check_chain(usage, judge, now)?;
+        }
+        peer.check_names(host)?;
+        server.check_names(host)?;
+        // etcd matches a peer's certificate against its source address, which on loopback is 127.0.0.1.
+        if host.parse::<Ipv4Addr>().is_ok_and(|address| address.is_loopback()) {
+            peer.check_names("127.0.0.1")?;
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn parse_host(host: &str) -> Result<ServerName<'_>, PkiError> {
+    ServerName::try_from(host).map_err(|_| {
+        let fix = "give a host such as 192.0.2.11 or master-1.example.com, with no scheme or port";
+        PkiError::new(format!("{host:?}"), "is neither an IP address nor a DNS name", fix)
+    })
+}
+
+impl Identity {
+    fn check_form(&self, usage: Usage) -> Result<(), PkiError> {
+        if !self.leaf.is_v3 {
+            return Err(self.fault("is not an X.509 v3 certificate", "reissue it with an extendedKeyUsage"));
+        }
+        if self.leaf.is_ca {
+            return Err(self.fault("is a CA's own certificate", "use one that a CA issued, with CA:FALSE"));
+        }
+        if !self.leaf.usages.contains(&usage) {
+            let fix = format!("reissue it with {usage} among its extended key usages");
+            return Err(self.fault(format!("does not allow {usage}"), fix));
+        }
+        Ok(())
+    }
+
+    fn check_dates(&self, now: Timestamp) -> Result<(), PkiError> {
+        let fix = if now < self.leaf.not_before {
+            "correct the clock of this node or of the issuer, or wait until then"
+        } else {
+            "reissue it; if `etcd-warden pki init` made it, run that again"
+        };
+        self.leaf.date_fault(now).map_or(Ok(()), |fault| Err(self.fault(fault, fix)))
+    }
+
+    fn check_chain(&self, usage: Usage, judge: &Identity, now: Timestamp) -> Result<(), PkiError> {
+        // rustls ignores the dates of a trusted CA, but etcd does not.
+        let current = judge.cas.iter().filter(|ca| ca.date_fault(now).is_none());
+        let Err(cause) = self.verify(usage, current, now) else { return Ok(()) };
+        if let Some(error) = self.issuer_out_of_date(judge, now) {
+            return Err(error);
+        }
+        let TlsError::InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::BadSignature) =
+            cause
+        else {
+            return Err(
+                self.fault(format!("does not verify against {}: {cause}", judge.ca_file), "reissue it")
+            );
+        };
+        let (issuer, trusted) = (&self.leaf.issuer, list(judge.cas.iter().map(|ca| &ca.subject)));
+        let fault = if judge.cas.iter().any(|ca| ca.subject == *issuer) {
+            format!(
+                "is not signed by a CA in {} (another CA with the name {issuer} signed it)",
+                judge.ca_file
+            )
+        } else {
+            format!(
+                "is not signed by a CA in {} (its issuer is {issuer}; that file has {trusted})",
+                judge.ca_file
+            )
+        };
+        Err(self.fault(
+            fault,
+            "reissue it from that CA, add its own CA there, or append the missing intermediate",
+        ))
+    }
+
+    fn verify<'a>(
+        &self,
+        usage: Usage,
+        cas: impl Iterator<Item = &'a Certificate>,
+        now: Timestamp,
+    ) -> Result<(), TlsError> {
+        let (leaf, roots, provider) = (&self.leaf.der, roots(cas), provider());
+        let chain: Vec<_> = self.intermediates.iter().map(|it| it.der.clone()).collect();
+        let now = UnixTime::since_unix_epoch(Duration::from_secs(now.as_second().try_into().unwrap_or(0)));
+        match usage {
+            Usage::Server => {
+                let algorithms = provider.signature_verification_algorithms.all;
+                verify_server_cert_signed_by_trust_anchor(&leaf.try_into()?, &roots, &chain, now, algorithms)
+            }
+            Usage::Client => {
+                let verifier = WebPkiClientVerifier::builder_with_provider(roots, provider).build();
+                let verifier = verifier.map_err(|_no_roots| CertificateError::UnknownIssuer)?;
+                verifier.verify_client_cert(leaf, &chain, now).map(drop)
+            }
+        }
+    }
+
+    /// An intermediate or CA that signed part of the chain and is not valid at `now`.
+    fn issuer_out_of_date(&self, judge: &Identity, now: Timestamp) -> Option<PkiError> {
+        let signed = |ca| self.intermediates.iter().chain([&self.leaf]).any(|it| it.is_signed_by(ca));
+        let intermediates = self.intermediates.iter().map(|it| (&self.cert_file, it));
+        intermediates.chain(judge.cas.iter().map(|it| (&judge.ca_file, it))).find_map(|(file, ca)| {
+            let fault = ca.date_fault(now).filter(|_| signed(ca))?;
+            let fix = "check this node's clock, or renew the CA and reissue its certificates";
+            Some(PkiError::new(file, format!("holds the CA {}, which {fault}", ca.subject), fix))
+        })
+    }
+
+    fn check_names(&self, host: &str) -> Result<(), PkiError> {
+        let name = parse_host(host)?;
+        if ParsedCertificate::try_from(&self.leaf.der)
+            .and_then(|leaf| verify_server_name(&leaf, &name))
+            .is_ok()
+        {
+            return Ok(());
+        }
+        let instead = match self.leaf.hosts.as_slice() {
+            [] => "it has no subject alternative names, and a common name does not count".to_owned(),
+            hosts => format!("it names {}", list(hosts.iter())),
+        };
+        let fix = format!(
+            "reissue it with that name; if `etcd-warden pki init` made it, run that with --host {host}"
+        );
+        Err(self.fault(format!("does not name {host} ({instead})"), fix))
+    }
+
+    fn fault(&self, fault: impl Into<String>, fix: impl Into<String>) -> PkiError {
+        PkiError::new(&self.cert_file, fault, fix)
+    }
+}
+
+fn list<'a>(items: impl ExactSizeIterator<Item = &'a String>) -> String {
+    const MAX_LISTED: usize = 12;
+    let unlisted = items.len().saturating_sub(MAX_LISTED);
+    let listed = items.take(MAX_LISTED).map(String::as_str).collect::<Vec<_>>().join(", ");
+    if unlisted == 0 { listed } else { format!("{listed} and {unlisted} more") }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::SignedDuration;
+    use rcgen::{CertificateParams, ExtendedKeyUsagePurpose, date_time_ymd};
+
+    use super::*;
+    use crate::pki::testing::{HOST, Issued, assert_says, fresh_set, identity};
+
+    /// Checks a set that has the same identity in every role.
+    fn check(chain: &[&Issued], cas: &[&Issued], host: &str) -> Result<(), PkiError> {
+        let pem = |all: &[&Issued]| all.iter().map(|it| it.cert.as_str()).collect::<String>();
+        let peer = identity(&pem(chain), &chain[0].key, &pem(cas))?;
+        TlsSet { server: peer.clone(), operator: peer.clone(), peer }.check(host, Timestamp::now())
+    }
+
+    fn expired(params: &mut CertificateParams) {
+        params.not_after = date_time_ymd(2001, 1, 1);
+    }
+
+    #[test]
+    fn a_host_must_be_named() {
+        let (set, now) = (fresh_set(&[HOST, "2001:db8::1", "master-1"]), Timestamp::now());
+        for host in [HOST, "2001:DB8:0:0::1", "Master-1", "127.0.0.1"] {
+            assert_eq!(set.check(host, now), Ok(()));
+        }
+        assert_says(
+            set.check("192.0.2.13", now),
+            "peer/peer.crt does not name 192.0.2.13 (it names 127.0.0.1, 192.",
+        );
+        assert_says(set.check("a b", now), "neither an IP address nor a DNS name");
+    }
+
+    #[test]
+    fn wildcards_count_and_loopback_peers_need_their_source_address() {
+        let ca = Issued::ca("root", None, |_| {});
+        let leaf = ca.leaf(&["*.example.com", "127.0.0.2"], |_| {});
+        assert_eq!(check(&[&leaf], &[&ca], "master-1.example.com"), Ok(()));
+        assert_says(check(&[&leaf], &[&ca], "127.0.0.2"), "does not name 127.0.0.1");
+        assert_says(check(&[&ca.leaf(&[], |_| {})], &[&ca], HOST), "no subject alternative names");
+    }
+
+    #[test]
+    fn a_leaf_must_be_in_date() {
+        let (set, second) = (fresh_set(&[HOST]), SignedDuration::from_secs(1));
+        assert_says(set.check(HOST, set.peer.not_after() + second), "peer/peer.crt expired at");
+        assert_says(set.check(HOST, set.peer.leaf.not_before - second), "peer/peer.crt is not valid until");
+    }
+
+    #[test]
+    fn so_must_its_issuers_but_not_the_rest_of_a_bundle() {
+        let (root, old_root) = (Issued::ca("root", None, |_| {}), Issued::ca("old root", None, expired));
+        let old_middle = Issued::ca("middle", Some(&root), expired);
+        let leaf_of = |ca: &Issued| ca.leaf(&[HOST], |_| {});
+        let bundle = [&old_root, &root];
+        assert_eq!(check(&[&leaf_of(&root)], &bundle, HOST), Ok(()));
+        assert_says(
+            check(&[&leaf_of(&old_root)], &bundle, HOST),
+            "ca.crt holds the CA CN=old root, which expired",
+        );
+        assert_says(
+            check(&[&leaf_of(&old_middle), &old_middle], &bundle, HOST),
+            "tls.crt holds the CA CN=middle",
+        );
+    }
+
+    #[test]
+    fn an_intermediate_may_be_with_the_leaf_or_in_the_bundle() {
+        let root = Issued::ca("root", None, |_| {});
+        let middle = Issued::ca("middle", Some(&root), |_| {});
+        let leaf = middle.leaf(&[HOST], |_| {});
+        assert_eq!(check(&[&leaf, &middle], &[&root], HOST), Ok(()));
+        assert_eq!(check(&[&leaf], &[&root, &middle], HOST), Ok(()));
+        assert_says(check(&[&leaf], &[&root], HOST), "its issuer is CN=middle; that file has CN=root");
+    }
+
+    #[test]
+    fn peers_may_have_their_own_ca_but_server_and_operator_must_trust_each_other() {
+        let (ours, theirs, now) = (fresh_set(&[HOST]), fresh_set(&[HOST]), Timestamp::now());
+        assert_eq!(TlsSet { peer: theirs.peer, ..ours.clone() }.check(HOST, now), Ok(()));
+        assert_says(
+            TlsSet { operator: theirs.operator, ..ours }.check(HOST, now),
+            "server/server.crt is not signed by a CA in operator/etcd-client-ca.crt (another CA with the name",
+        );
+    }
+
+    #[test]
+    fn a_leaf_must_be_meant_for_its_use() {
+        let ca = Issued::ca("root", None, |_| {});
+        let only = |usage| ca.leaf(&[HOST], |params| params.extended_key_usages = vec![usage]);
+        assert_says(
+            check(&[&only(ExtendedKeyUsagePurpose::ServerAuth)], &[&ca], HOST),
+            "does not allow clientAuth",
+        );
+        assert_says(
+            check(&[&only(ExtendedKeyUsagePurpose::ClientAuth)], &[&ca], HOST),
+            "does not allow serverAuth",
+        );
+        assert_says(check(&[&ca], &[&ca], HOST), "is a CA's own certificate");
+    }
+}

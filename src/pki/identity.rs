@@ -1,0 +1,217 @@
+use std::fmt;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use rustls::crypto::CryptoProvider;
+use rustls::server::WebPkiClientVerifier;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+
+use super::PkiError;
+use super::certificate::Certificate;
+use super::pem_file::{PemFile, encode_certificates};
+
+/// A certificate, the key that fits it, and the CAs that its holder trusts.
+///
+/// Two are equal when their contents are, wherever they were read from.
+#[derive(Clone)]
+pub struct Identity {
+    pub(super) cert_file: String,
+    pub(super) ca_file: String,
+    pub(super) leaf: Certificate,
+    pub(super) intermediates: Vec<Certificate>,
+    pub(super) cas: Vec<Certificate>,
+    signer: Arc<CertifiedKey>,
+    cert_pem: String,
+    key_pem: String,
+    ca_pem: String,
+}
+
+impl Identity {
+    pub(super) fn parse([cert, key, ca]: [PemFile; 3]) -> Result<Self, PkiError> {
+        let (mut chain, private_key, cas) = (cert.certificates()?, key.private_key()?, ca.certificates()?);
+        let signing_key = provider().key_provider.load_private_key(private_key.der).map_err(|_| {
+            let fix = "use RSA of 2048 to 4096 bits, or ECDSA on P-256 or P-384";
+            key.error("holds a key that is damaged or of an unsupported kind", fix)
+        })?;
+        // The leaf is the certificate that the key fits, wherever in the file it is.
+        let fits =
+            |it: &Certificate| signing_key.public_key().is_some_and(|public| *public == *it.public_key);
+        let leaf = chain.iter().position(fits).map(|index| chain.remove(index)).ok_or_else(|| {
+            key.error(
+                format!("is not the key of {}", cert.name),
+                "install the certificate and its key together",
+            )
+        })?;
+        let leaf_first = [std::slice::from_ref(&leaf), &chain].concat();
+        Ok(Self {
+            cert_pem: encode_certificates(&leaf_first),
+            key_pem: private_key.pem,
+            ca_pem: encode_certificates(&cas),
+            signer: Arc::new(CertifiedKey::new(
+                leaf_first.into_iter().map(|it| it.der).collect(),
+                signing_key,
+            )),
+            cert_file: cert.name,
+            ca_file: ca.name,
+            leaf,
+            intermediates: chain,
+            cas,
+        })
+    }
+
+    /// The leaf, then any intermediates.
+    pub fn cert_pem(&self) -> &str {
+        &self.cert_pem
+    }
+
+    pub fn key_pem(&self) -> &str {
+        &self.key_pem
+    }
+
+    pub fn ca_pem(&self) -> &str {
+        &self.ca_pem
+    }
+
+    /// When the leaf expires.
+    pub fn not_after(&self) -> Timestamp {
+        self.leaf.not_after
+    }
+
+    /// Presents the certificate and trusts the CA bundle. ALPN is the caller's to set.
+    pub fn client_config(&self) -> Result<ClientConfig, PkiError> {
+        // The defaults include TLS 1.2, the newest that etcd speaks before 3.4.25 and 3.5.8.
+        let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        Ok(builder
+            .map_err(|cause| self.unusable(cause))?
+            .with_root_certificates(roots(&self.cas))
+            .with_client_cert_resolver(self.resolver()))
+    }
+
+    /// Lets a client in without a certificate, but not with one that the CA bundle does not vouch for.
+    pub fn server_config(&self) -> Result<ServerConfig, PkiError> {
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots(&self.cas), provider());
+        let verifier = verifier.allow_unauthenticated().build().map_err(|cause| self.unusable(cause))?;
+        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        Ok(builder
+            .map_err(|cause| self.unusable(cause))?
+            .with_client_cert_verifier(verifier)
+            .with_cert_resolver(self.resolver()))
+    }
+
+    fn resolver(&self) -> Arc<SingleCertAndKey> {
+        Arc::new(Arc::clone(&self.signer).into())
+    }
+
+    fn unusable(&self, cause: impl fmt::Display) -> PkiError {
+        PkiError::new(&self.cert_file, format!("cannot be used with {}: {cause}", self.ca_file), "reissue it")
+    }
+}
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, which etcd does not require")]
+pub(super) fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// One odd certificate does not spoil a bundle: it only vouches for nothing.
+pub(super) fn roots<'a>(cas: impl IntoIterator<Item = &'a Certificate>) -> Arc<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(cas.into_iter().map(|ca| ca.der.clone()));
+    Arc::new(roots)
+}
+
+impl PartialEq for Identity {
+    fn eq(&self, other: &Self) -> bool {
+        self.cert_pem == other.cert_pem && self.key_pem == other.key_pem && self.ca_pem == other.ca_pem
+    }
+}
+
+impl Eq for Identity {}
+
+impl fmt::Debug for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Identity")
+            .field("file", &self.cert_file)
+            .field("subject", &self.leaf.subject)
+            .field("not_after", &self.leaf.not_after)
+            .field("key", &format_args!("<redacted>"))
+            .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rustls::version::TLS12;
+
+    use super::*;
+    use crate::pki::testing::{HOST, Openssl, assert_says, fresh_set, handshake, identity};
+
+    #[test]
+    fn a_client_with_a_trusted_certificate_is_recognised() {
+        let set = fresh_set(&[HOST]);
+        assert_eq!(handshake(set.operator.client_config().unwrap(), &set.server), Ok(true));
+    }
+
+    #[test]
+    fn a_client_without_one_gets_in_anonymously_even_on_tls_1_2() {
+        let set = fresh_set(&[HOST]);
+        let builder =
+            ClientConfig::builder_with_provider(provider()).with_protocol_versions(&[&TLS12]).unwrap();
+        let client = builder.with_root_certificates(roots(&set.operator.cas)).with_no_client_auth();
+        assert_eq!(handshake(client, &set.server), Ok(false));
+    }
+
+    #[test]
+    fn strangers_are_refused_in_both_directions() {
+        let (ours, theirs) = (fresh_set(&[HOST]), fresh_set(&[HOST]));
+        assert!(handshake(ours.operator.client_config().unwrap(), &theirs.server).is_err());
+        let intruder = identity(theirs.operator.cert_pem(), theirs.operator.key_pem(), ours.server.ca_pem());
+        assert!(handshake(intruder.unwrap().client_config().unwrap(), &ours.server).is_err());
+    }
+
+    #[test]
+    fn every_key_format_of_openssl_completes_a_handshake() {
+        let openssl = Openssl::new();
+        for (command, tag) in [
+            ("genrsa -traditional 2048", "BEGIN RSA PRIVATE KEY"),
+            ("genpkey -algorithm RSA", "BEGIN PRIVATE KEY"),
+            ("ecparam -genkey -name prime256v1", "BEGIN EC PRIVATE KEY"),
+            ("genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-384", "BEGIN PRIVATE KEY"),
+        ] {
+            let key = openssl.run(command);
+            let both_ends = identity(&openssl.certify(&key), &key, &openssl.ca).unwrap();
+            assert!(both_ends.key_pem().contains(tag), "{command}");
+            assert_eq!(handshake(both_ends.client_config().unwrap(), &both_ends), Ok(true), "{command}");
+        }
+    }
+
+    #[test]
+    fn a_key_that_cannot_be_used_is_named() {
+        let (openssl, set) = (Openssl::new(), fresh_set(&[]));
+        let with_key = |key: &str| identity(set.peer.cert_pem(), key, set.peer.ca_pem());
+        assert_says(with_key(set.server.key_pem()), "tls.key is not the key of tls.crt");
+        assert_says(with_key(&openssl.run("genrsa 1024")), "unsupported kind");
+        for format in ["", "-traditional"] {
+            let key = openssl.run(&format!("pkey -in ca.key {format} -aes128 -passout pass:secret"));
+            assert_says(with_key(&key), "tls.key holds an encrypted key");
+        }
+    }
+
+    #[test]
+    fn one_file_may_hold_everything_in_any_order() {
+        let peer = fresh_set(&[]).peer;
+        let all = [peer.ca_pem(), peer.key_pem(), peer.cert_pem()].concat();
+        let read = identity(&all, &all, peer.ca_pem()).unwrap();
+        assert_eq!(read.cert_pem(), [peer.cert_pem(), peer.ca_pem()].concat());
+        assert_eq!(read.key_pem(), peer.key_pem());
+    }
+
+    #[test]
+    fn debug_output_has_no_key() {
+        let set = fresh_set(&[]);
+        let printed = format!("{set:#?}");
+        assert!(
+            printed.contains("<redacted>") && set.peer.key_pem().lines().all(|line| !printed.contains(line))
+        );
+    }
+}

@@ -1,0 +1,166 @@
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use ring::digest::{SHA256, digest};
+
+use super::disk::{self, Files};
+use super::pem_file::PemFile;
+use super::role::{Layout, Role};
+use super::{Identity, PkiError};
+use crate::spec::SecretNames;
+
+const SUPPLY: &str = "put the secret's files there, or make all three secrets with `etcd-warden pki init`";
+
+/// The contents of the three TLS secrets. Each key fits its certificate; [`TlsSet::check`] does the rest.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TlsSet {
+    pub peer: Identity,
+    pub server: Identity,
+    pub operator: Identity,
+}
+
+impl TlsSet {
+    /// Reads each secret from the folder `secrets_dir/<name>`, as Kubernetes mounts it.
+    pub fn load(secrets_dir: &Path, names: &SecretNames) -> Result<Self, PkiError> {
+        Self::from_secrets(names, |name| {
+            let roles = Role::ALL.into_iter().filter(|role| role.secret(names) == name);
+            read_folder(&secrets_dir.join(name), &roles.flat_map(Role::accepted_layouts).collect::<Vec<_>>())
+        })
+    }
+
+    /// `fetch` gives the files of the secret with the given name.
+    pub fn from_secrets(
+        names: &SecretNames,
+        fetch: impl Fn(&str) -> Result<BTreeMap<String, Vec<u8>>, PkiError>,
+    ) -> Result<Self, PkiError> {
+        names.check()?;
+        Self::from_roles(|role| {
+            let secret = role.secret(names);
+            read_identity(secret, &fetch(secret)?, &role.accepted_layouts())
+        })
+    }
+
+    /// Reads back a folder that holds [`TlsSet::files`].
+    pub fn load_copy(dir: &Path) -> Result<Self, PkiError> {
+        Self::from_roles(|role| {
+            let layouts = [role.layout()];
+            read_identity(&dir.display().to_string(), &read_folder(dir, &layouts)?, &layouts)
+        })
+    }
+
+    /// Names and contents for a copy in one flat folder. Three of them are private keys.
+    pub fn files(&self) -> [(&'static str, &str); 9] {
+        let [[a, b, c], [d, e, f], [g, h, i]] = self.by_role().map(|(role, identity)| {
+            let [cert, key, ca] = role.layout();
+            [(cert, identity.cert_pem()), (key, identity.key_pem()), (ca, identity.ca_pem())]
+        });
+        [a, b, c, d, e, f, g, h, i]
+    }
+
+    /// A short digest of the certificates and CAs, safe to show.
+    pub fn fingerprint(&self) -> String {
+        let public = self.by_role().map(|(_, identity)| [identity.cert_pem(), identity.ca_pem()]);
+        let digest = digest(&SHA256, public.as_flattened().join("\0").as_bytes());
+        digest.as_ref().iter().take(8).map(|byte| format!("{byte:02x}")).collect()
+    }
+
+    fn by_role(&self) -> [(Role, &Identity); 3] {
+        [(Role::Peer, &self.peer), (Role::Server, &self.server), (Role::Operator, &self.operator)]
+    }
+
+    fn from_roles(read: impl Fn(Role) -> Result<Identity, PkiError>) -> Result<Self, PkiError> {
+        Ok(Self { peer: read(Role::Peer)?, server: read(Role::Server)?, operator: read(Role::Operator)? })
+    }
+}
+
+fn read_folder(folder: &Path, layouts: &[Layout]) -> Result<Files, PkiError> {
+    if folder.try_exists().is_ok_and(|exists| !exists) {
+        let fault = format!("does not exist (looked there for {})", describe(layouts));
+        return Err(PkiError::new(folder.display(), fault, SUPPLY));
+    }
+    disk::read_files(folder, layouts.iter().flatten().copied())
+}
+
+/// Reads the first layout that is complete, or else reports on the one that is nearest to it.
+pub(super) fn read_identity(secret: &str, files: &Files, layouts: &[Layout]) -> Result<Identity, PkiError> {
+    let absent = |layout: &Layout| layout.iter().copied().filter(|key| !files.contains_key(*key)).collect();
+    let nearest =
+        layouts.iter().map(|layout| (layout, absent(layout))).min_by_key(|(_, absent)| Vec::len(absent));
+    let Some((layout, absent)) = nearest.filter(|(layout, absent)| absent.len() < layout.len()) else {
+        return Err(PkiError::new(
+            secret,
+            format!("has no TLS files (looked for {})", describe(layouts)),
+            SUPPLY,
+        ));
+    };
+    let file = |key: &str| Some(PemFile { name: format!("{secret}/{key}"), bytes: files.get(key)? });
+    let [Some(cert), Some(key), Some(ca)] = layout.map(file) else {
+        let fault = format!("lacks {} (looked for {})", absent.join(" and "), describe(layouts));
+        return Err(PkiError::new(secret, fault, "add what is missing to the secret"));
+    };
+    Identity::parse([cert, key, ca])
+}
+
+fn describe(layouts: &[Layout]) -> String {
+    layouts.iter().map(|layout| layout.join(", ")).collect::<Vec<_>>().join("; or ")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::pki::testing::{Secrets, assert_says, fresh_set, names};
+
+    #[test]
+    fn every_layout_reads_as_the_same_set() {
+        let secrets = Secrets::new(&[]);
+        let original = secrets.load().unwrap();
+        for step in 1..3 {
+            for role in Role::ALL {
+                let (folder, layouts) = (secrets.path(role.secret(&names())), role.accepted_layouts());
+                for (from, to) in layouts[step - 1].iter().zip(layouts[step]) {
+                    fs::rename(folder.join(from), folder.join(to)).unwrap();
+                }
+            }
+            assert_eq!(secrets.load().unwrap(), original);
+        }
+    }
+
+    #[test]
+    fn a_flat_copy_reads_back_equal() {
+        let (set, dir) = (fresh_set(&[]), tempfile::tempdir().unwrap());
+        for (name, pem) in set.files() {
+            fs::write(dir.path().join(name), pem).unwrap();
+        }
+        let copy = TlsSet::load_copy(dir.path()).unwrap();
+        assert_eq!((&copy, copy.fingerprint()), (&set, set.fingerprint()));
+        assert_ne!(fresh_set(&[]).fingerprint(), set.fingerprint());
+    }
+
+    #[test]
+    fn what_is_missing_is_named_with_what_was_looked_for() {
+        let secrets = Secrets::new(&[]);
+        fs::remove_file(secrets.path("server/server.key")).unwrap();
+        assert_says(
+            secrets.load(),
+            "server lacks server.key (looked for server.crt, server.key, server-ca.crt; or",
+        );
+        fs::remove_dir_all(secrets.path("peer")).unwrap();
+        assert_says(
+            secrets.load(),
+            "/peer does not exist (looked there for peer.crt, peer.key, peer-ca.crt; or",
+        );
+        fs::create_dir(secrets.path("peer")).unwrap();
+        assert_says(secrets.load(), "peer has no TLS files");
+    }
+
+    #[test]
+    fn huge_and_endless_files_are_refused() {
+        let secrets = Secrets::new(&[]);
+        fs::write(secrets.path("server/server.crt"), vec![b'\n'; 2 << 20]).unwrap();
+        assert_says(secrets.load(), "server.crt cannot be read: larger than 1 MiB");
+        std::os::unix::fs::symlink("/dev/zero", secrets.path("peer/tls.crt")).unwrap();
+        assert_says(secrets.load(), "tls.crt cannot be read: not a regular file");
+    }
+}
