@@ -26,13 +26,13 @@ pub use affinity::{Affinity, NodeAffinity, NodeSelector, Operator, Requirement, 
 pub use diff::{Change, diff};
 pub use env::EnvVar;
 pub use error::SpecError;
-pub use merge::{Merged, merge};
+pub use merge::merge;
 pub use names::parse_label;
 pub use placement::misfit;
 pub use pod::{Pod, Resources};
 pub use read::{Reading, read_bytes, read_file};
 pub use taint::{Taint, TaintEffect, Toleration, TolerationOperator};
-pub use types::{Cluster, Healing, MemberSecrets, SecretNames, SelfHosted, Spec, StaticTls, Tls};
+pub use types::{Cluster, Healing, SecretNames, SelfHosted, Spec, Tls};
 pub use version::{Version, VersionReq};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

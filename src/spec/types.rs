@@ -85,6 +85,17 @@ pub struct Healing {
     pub replace_after: Option<Duration>,
 }
 
+impl SecretNames {
+    /// The names that bootkube gave the three secrets.
+    pub fn conventional() -> Self {
+        Self {
+            peer: "etcd-peer-tls".into(),
+            server: "etcd-server-tls".into(),
+            operator: "etcd-client-tls".into(),
+        }
+    }
+}
+
 impl Spec {
     /// A spec with every other field at its default.
     pub fn of_size(size: usize) -> Self {

@@ -37,6 +37,10 @@ impl VersionReq {
         Self { major: version.major, minor: version.minor, patch: None }
     }
 
+    pub fn exactly(version: Version) -> Self {
+        Self { patch: Some(version.patch), ..Self::any_patch_of(version) }
+    }
+
     pub fn accepts(&self, version: Version) -> bool {
         (self.major, self.minor) == (version.major, version.minor)
             && self.patch.is_none_or(|patch| patch == version.patch)

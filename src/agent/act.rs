@@ -1,0 +1,165 @@
+//! Carrying out a step. Nothing is decided here.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+
+use super::warden::Warden;
+use crate::etcd::{self, Client};
+use crate::plan::*;
+use crate::store::shared;
+
+/// How old the evidence of members' health may be when an act relies on it.
+const FRESH: Duration = Duration::from_secs(3);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("things changed in the meantime")]
+    Outdated,
+    #[error(transparent)]
+    Etcd(#[from] etcd::Error),
+    #[error("{0:#}")]
+    Local(#[from] anyhow::Error),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    None,
+    Made,
+    Refused,
+    Failed,
+}
+
+impl Warden {
+    /// Takes the first step that works, so that one which keeps failing starves no other.
+    pub async fn act_on(&mut self, plan: &Plan) -> Progress {
+        let mut progress = Progress::None;
+        for step in plan.steps() {
+            let memory = self.world.memory.clone();
+            progress = match self.act(step).await {
+                Ok(()) | Err(Failure::Outdated) => return Progress::Made,
+                Err(Failure::Etcd(etcd::Error::Refused(_))) => Progress::Refused,
+                Err(_) => Progress::Failed,
+            };
+            // The other steps were planned from the memory as it was.
+            if self.world.memory != memory {
+                break;
+            }
+        }
+        if progress == Progress::None {
+            self.journal.note_calm();
+        }
+        progress
+    }
+
+    pub async fn act(&mut self, step: &Step) -> Result<(), Failure> {
+        #[cfg(feature = "test-support")]
+        super::crash_point::pass("before", step, &self.world);
+        let outcome = self.carry_out(step).await;
+        self.journal.note_step(step, &outcome);
+        #[cfg(feature = "test-support")]
+        if outcome.is_ok() {
+            super::crash_point::pass("after", step, &self.world);
+        }
+        outcome
+    }
+
+    async fn carry_out(&mut self, step: &Step) -> Result<(), Failure> {
+        match step {
+            Step::Remember(memory) => self.remember(memory.clone()),
+            Step::Launch(launch) => {
+                if *launch == Launch::Restart {
+                    self.require_fresh_evidence()?;
+                }
+                self.remember(self.world.memory.about_to_launch())?;
+                self.host.launch(own(&self.world)?, launch).await?;
+                self.remember(self.world.memory.launched())
+            }
+            Step::Seal => {
+                self.host.seal(own(&self.world)?).await?;
+                self.remember(self.world.memory.sealed())
+            }
+            Step::Retire { set_aside_as } => {
+                self.host.retire(set_aside_as.as_deref()).await?;
+                self.remember(self.world.memory.retired())
+            }
+            Step::Found { name, settings } => {
+                Ok(self.host.found(name, settings, &self.surveyor.pool).await?)
+            }
+            Step::ForceAlone => {
+                self.host.force_alone(own(&self.world)?, &self.surveyor.pool).await?;
+                self.remember(self.world.memory.forced_alone())
+            }
+            Step::Register(registration) => {
+                let home = self.home().await?;
+                Ok(self
+                    .session
+                    .with_lease(&home, async |lease| shared::register(&home, registration, lease).await)
+                    .await?)
+            }
+            Step::Campaign => {
+                let (home, seen) = (self.home().await?, self.revisions()?);
+                let candidate =
+                    Coordinator { node: self.world.node.name.clone(), run: self.world.caller.owner.run };
+                let won = self
+                    .session
+                    .with_lease(&home, async |lease| shared::campaign(&home, seen, &candidate, lease).await);
+                won.await?.then_some(()).ok_or(Failure::Outdated)
+            }
+            Step::Open(commit) | Step::Commit(commit) => {
+                let committed =
+                    shared::commit(&self.home().await?, self.revisions()?, commit, &self.world.node.name)
+                        .await?;
+                committed.then_some(()).ok_or(Failure::Outdated)
+            }
+            Step::Call(call) => self.call(call).await,
+        }
+    }
+
+    fn remember(&mut self, memory: Memory) -> Result<(), Failure> {
+        if memory != self.world.memory {
+            self.state.save_memory(&memory)?;
+            self.journal.note_memory(&self.world.memory, &memory);
+            self.world.memory = memory;
+            self.port.testify(self.world.testimony());
+        }
+        Ok(())
+    }
+
+    async fn call(&mut self, call: &Call) -> Result<(), Failure> {
+        let url = self.survey.routes.get(&call.via()).context("the member to ask has not answered")?;
+        let client = self.surveyor.pool.client(url).await?;
+        self.require_fresh_evidence()?;
+        let result = match call {
+            Call::Add { peer_url, role, .. } => client.add_member(peer_url, *role == Role::Learner).await,
+            Call::Promote { member, .. } => client.promote_member(member.0).await,
+            Call::Remove { member, .. } => client.remove_member(member.0).await,
+            Call::Readdress { member, peer_url, .. } => client.update_member(member.0, peer_url).await,
+            Call::MoveLeader { to, .. } => client.move_leader(to.0).await,
+        };
+        let outcome = match &result {
+            Ok(()) => Outcome::Done,
+            Err(error) if error.is_definite() => Outcome::Refused,
+            Err(_) => Outcome::InDoubt,
+        };
+        self.world.caller.settle(call, outcome);
+        Ok(result?)
+    }
+
+    fn require_fresh_evidence(&self) -> Result<(), Failure> {
+        if self.survey.probed_at.elapsed() <= FRESH { Ok(()) } else { Err(Failure::Outdated) }
+    }
+
+    pub async fn home(&self) -> Result<Client, Failure> {
+        Ok(self.surveyor.pool.client(self.survey.home().context("no member answers")?).await?)
+    }
+
+    fn revisions(&self) -> anyhow::Result<Revisions> {
+        let records = self.world.sight.current().and_then(|view| view.records.as_ref().ok());
+        Ok(records.context("the records have not been read")?.revisions)
+    }
+}
+
+fn own(world: &World) -> anyhow::Result<&OwnMember> {
+    world.memory.member.as_ref().ok_or_else(|| anyhow!("this node has no member"))
+}

@@ -1,0 +1,166 @@
+//! The private socket through which commands reach the local warden: one line of JSON each way.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufRead, ErrorKind, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::oneshot;
+
+use super::Handle;
+use super::status::Status;
+use crate::plan::{MemberId, Preview};
+use crate::spec::{Change, Spec};
+use crate::store::shared::Event;
+
+pub const MOST_PENDING: usize = 64;
+const LONGEST_REQUEST: u64 = 4 << 20;
+/// After this long, `status` gets the last one, which carries its age.
+const STATUS_LIMIT: Duration = Duration::from_secs(7);
+const REQUEST_LIMIT: Duration = Duration::from_secs(45);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Request {
+    Status,
+    History,
+    Init,
+    Plan { name: String, spec: Box<Spec> },
+    Apply { name: String, spec: Box<Spec>, allow_pending: bool },
+    Scale { size: usize, allow_pending: bool },
+    Pause(bool),
+    Replace(String),
+    Remove(String),
+    MoveLeader(String),
+    Drain,
+    Undrain(Option<String>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Reply {
+    Status(Box<Status>),
+    History(Vec<Event>),
+    Done(Done),
+    /// Asking again may succeed.
+    Blocked(String),
+    Refused(String),
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Done {
+    pub changed: bool,
+    pub changes: Vec<Change>,
+    pub preview: Preview,
+    pub warnings: Vec<String>,
+    /// The member that the request named.
+    pub member: Option<MemberId>,
+}
+
+pub struct Pending {
+    pub request: Request,
+    pub reply: oneshot::Sender<Reply>,
+}
+
+/// A socket's path may have only 108 bytes, and the state directory's may have more.
+fn short_path(dir: &File) -> PathBuf {
+    format!("/proc/self/fd/{}/warden.sock", dir.as_raw_fd()).into()
+}
+
+pub(super) fn serve(state_dir: &Path, handle: Handle) -> Result<()> {
+    let bind = || {
+        let dir = File::open(state_dir)?;
+        let (path, draft) = (short_path(&dir), short_path(&dir).with_extension("new"));
+        // Nobody may find it before it is private.
+        fs::remove_file(&draft).ok();
+        let listener = UnixListener::bind(&draft)?;
+        fs::set_permissions(&draft, Permissions::from_mode(0o600))?;
+        fs::rename(&draft, path).map(|()| listener)
+    };
+    let listener =
+        bind().with_context(|| format!("cannot open the control socket in {}", state_dir.display()))?;
+    tokio::spawn(async move {
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => {
+                    drop(tokio::spawn(tokio::time::timeout(REQUEST_LIMIT, converse(stream, handle.clone()))))
+                }
+                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+            }
+        }
+    });
+    Ok(())
+}
+
+async fn converse(mut stream: UnixStream, handle: Handle) -> io::Result<()> {
+    let (reader, mut writer) = stream.split();
+    let (mut reader, mut line) = (BufReader::new(reader.take(LONGEST_REQUEST)), String::new());
+    reader.read_line(&mut line).await?;
+    let reply = match serde_json::from_str(&line) {
+        // A command that was interrupted must not take effect later.
+        Ok(request) => tokio::select! {
+            reply = handle.ask(request) => reply,
+            _ = reader.read_u8() => return Ok(()),
+        },
+        Err(error) => Reply::Refused(format!(
+            "the running warden does not understand this command ({error}); restart it to upgrade it"
+        )),
+    };
+    writer.write_all(format!("{}\n", serde_json::to_string(&reply)?).as_bytes()).await
+}
+
+impl Handle {
+    pub async fn ask(&self, request: Request) -> Reply {
+        let wants_status = matches!(request, Request::Status);
+        let (reply, answer) = oneshot::channel();
+        let answer = async {
+            self.requests.send(Pending { request, reply }).await.ok()?;
+            self.wake.notify_one();
+            answer.await.ok()
+        };
+        let limit = if wants_status { STATUS_LIMIT } else { REQUEST_LIMIT - Duration::from_secs(5) };
+        let last_status = || {
+            self.status
+                .borrow()
+                .as_deref()
+                .filter(|_| wants_status)
+                .map(|status| Reply::Status(status.clone().into()))
+        };
+        let answer = tokio::time::timeout(limit, answer).await.ok().flatten();
+        answer.or_else(last_status).unwrap_or(Reply::Blocked("the warden is busy with a long step".into()))
+    }
+}
+
+/// The command's side.
+pub fn ask(state_dir: &Path, request: &Request) -> Result<Reply> {
+    let connect = || std::os::unix::net::UnixStream::connect(short_path(&File::open(state_dir)?));
+    let dir = state_dir.display();
+    let mut stream = connect().map_err(|error| match error.kind() {
+        ErrorKind::PermissionDenied => anyhow!("not permitted to use the warden's socket in {dir}\n  fix: run this as the warden's user, or with sudo"),
+        ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
+            anyhow!("no warden is running on {dir}\n  fix: start `etcd-warden run`, or name its directory with --state-dir")
+        }
+        _ => anyhow!("cannot reach the warden in {dir}: {error}"),
+    })?;
+    let mut line = String::new();
+    let mut exchange = || {
+        stream.set_read_timeout(Some(if matches!(request, Request::Status) {
+            STATUS_LIMIT * 2
+        } else {
+            REQUEST_LIMIT
+        }))?;
+        stream.write_all(format!("{}\n", serde_json::to_string(request)?).as_bytes())?;
+        io::BufReader::new(&stream).read_line(&mut line)
+    };
+    exchange().ok().filter(|read| *read > 0).context(
+        "the warden stopped, or hangs, without an answer; `etcd-warden status` shows what took effect",
+    )?;
+    serde_json::from_str(&line)
+        .context("the warden's answer is of another release; restart the warden to upgrade it")
+}

@@ -1,0 +1,69 @@
+//! Lets a test kill a warden just before or just after a chosen mutation. It exists only in test builds.
+//!
+//! `ETCD_WARDEN_CRASH_POINTS` names a folder that the wardens of one test share. Each point that is passed
+//! is appended to `trace`. If `armed` names it, or says `*`, the first warden to pass it creates
+//! `fired/POINT`, holding its node's name, and dies as if by SIGKILL.
+
+use std::fs::{self, OpenOptions};
+use std::io::Write;
+use std::path::PathBuf;
+
+use nix::sys::signal::{Signal, raise};
+
+use crate::plan::*;
+
+pub fn pass(when: &str, step: &Step, world: &World) {
+    let Some(dir) = std::env::var_os("ETCD_WARDEN_CRASH_POINTS").map(PathBuf::from) else { return };
+    let Some(point) = mutation(step).map(|mutation| format!("{when}-{mutation}")) else { return };
+    if let Ok(mut trace) = OpenOptions::new().append(true).create(true).open(dir.join("trace")) {
+        trace.write_all(format!("{point}\n").as_bytes()).ok();
+    }
+    let is_armed = fs::read_to_string(dir.join("armed"))
+        .is_ok_and(|armed| armed.lines().any(|line| line == "*" || line == point));
+    if is_armed && let Ok(mut fired) = fs::File::create_new(dir.join("fired").join(&point)) {
+        fired.write_all(world.node.name.as_bytes()).ok();
+        raise(Signal::SIGKILL).ok();
+    }
+}
+
+/// Named by the state that it leads to, so that the name is the same before and after.
+fn mutation(step: &Step) -> Option<&'static str> {
+    Some(match step {
+        Step::Remember(Memory { ruling: Some(Ruling::Undoing(_)), .. }) => "save-undoing",
+        Step::Remember(Memory { founding: true, .. }) => "save-founding",
+        Step::Remember(Memory { member: Some(own), ruling, .. }) => match own.life {
+            Life::Unborn => "save-new-member",
+            Life::Removed => "save-removed",
+            _ if ruling.is_some() => "save-cleared",
+            _ => return None,
+        },
+        Step::Remember(Memory { invitation: Some(_), .. }) => "save-invitation",
+        Step::Remember(_) | Step::Register(_) | Step::Campaign => return None,
+        Step::Launch(Launch::Empty(_)) => "first-start",
+        Step::Launch(Launch::Resume) => "start",
+        Step::Launch(Launch::Restart) => "restart",
+        Step::Seal => "seal",
+        Step::Retire { .. } => "retire",
+        Step::Found { .. } => "found",
+        Step::ForceAlone => "force-alone",
+        Step::Open(_) => "open-records",
+        Step::Commit(commit) => match commit.ledger.as_ref()?.task() {
+            Some(Task::Join(join)) => match join.stage {
+                JoinStage::Checking => "record-checking",
+                JoinStage::Adding => "record-adding",
+                JoinStage::CatchingUp(_) => "record-catching-up",
+                JoinStage::Promoting(_) => "record-promoting",
+            },
+            Some(Task::Remove(_)) if commit.note.is_some() => "record-removal",
+            Some(Task::Remove(_)) => "update-removal",
+            Some(Task::Readdress(_)) => "record-readdress",
+            None if commit.note.as_ref().is_some_and(|note| note.starts_with("removed")) => "record-removed",
+            None => "record-done",
+        },
+        Step::Call(Call::Add { .. }) => "add",
+        Step::Call(Call::Promote { .. }) => "promote",
+        Step::Call(Call::Remove { .. }) => "remove",
+        Step::Call(Call::Readdress { .. }) => "readdress",
+        Step::Call(Call::MoveLeader { .. }) => "move-leader",
+    })
+}

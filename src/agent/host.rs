@@ -1,0 +1,170 @@
+//! The acts that touch this node's member and its data.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+
+use super::observe::Vitals;
+use crate::etcd::{Bootstrap, Contents, DataDir, MemberConfig, Pool, last_words};
+use crate::plan::{Entry, Launch, OwnMember, Settings, Site};
+use crate::runtime::{Liveness, Runtime};
+use crate::spec::Spec;
+
+/// A one-off run opens the whole database before it answers.
+const ONE_OFF_LIMIT: Duration = Duration::from_mins(10);
+
+pub struct Host {
+    pub runtime: Box<dyn Runtime>,
+    pub data: DataDir,
+    pub vitals: Vitals,
+    pub tls_dir: PathBuf,
+}
+
+pub struct Listeners {
+    pub peer: SocketAddr,
+    pub clients: Vec<SocketAddr>,
+    pub metrics: SocketAddr,
+}
+
+impl Listeners {
+    /// Clients on the node itself can always use loopback. On a loopback address that is the only one,
+    /// so that several nodes can share a machine.
+    pub fn at(site: &Site) -> Self {
+        let local = if site.ip.is_loopback() { site.ip } else { IpAddr::V4(Ipv4Addr::LOCALHOST) };
+        let mut clients = vec![(site.ip, site.client_port).into(), (local, site.client_port).into()];
+        clients.dedup();
+        Self { peer: (site.ip, site.peer_port).into(), clients, metrics: (local, site.metrics_port).into() }
+    }
+}
+
+impl Host {
+    fn config(&self, name: &str, settings: &Settings, bootstrap: Bootstrap) -> MemberConfig {
+        let Settings { site, version, repository, image_tag, pod } = settings.clone();
+        let listeners = Listeners::at(&site);
+        MemberConfig {
+            name: name.into(),
+            version,
+            spec: Spec { repository, image_tag, pod, ..Spec::of_size(1) },
+            data_dir: self.data.0.clone(),
+            tls_dir: site.tls.then(|| self.tls_dir.clone()),
+            peer_url: site.peer_url(),
+            client_url: site.client_url(),
+            listen_peer: listeners.peer,
+            listen_clients: listeners.clients,
+            listen_metrics: Some(listeners.metrics),
+            bootstrap,
+        }
+    }
+
+    fn prepare(&self, config: &MemberConfig) -> Result<()> {
+        self.data.create().with_context(|| format!("cannot create {}", self.data.0.display()))?;
+        self.runtime.grant(&self.data.0, &config.spec)?;
+        config
+            .tls_dir
+            .iter()
+            .filter_map(|dir| dir.parent())
+            .try_for_each(|copies| self.runtime.grant(copies, &config.spec))
+    }
+
+    pub async fn launch(&mut self, own: &OwnMember, launch: &Launch) -> Result<()> {
+        let bootstrap = match launch {
+            Launch::Resume | Launch::Restart => Bootstrap::Sealed,
+            Launch::Empty(members) => Bootstrap::Join(others(own, members)),
+        };
+        let config = self.config(&own.name, &own.settings, bootstrap);
+        let started = match (self.prepare(&config), launch) {
+            (Err(error), _) => Err(error),
+            (Ok(()), Launch::Restart) => self.runtime.restart(&config).await,
+            (Ok(()), _) => self.runtime.start(&config).await,
+        };
+        self.vitals.launched(started.as_ref().err());
+        started
+    }
+
+    pub async fn seal(&mut self, own: &OwnMember) -> Result<()> {
+        self.runtime.seal(&self.config(&own.name, &own.settings, Bootstrap::Sealed)).await
+    }
+
+    pub async fn retire(&mut self, set_aside_as: Option<&str>) -> Result<()> {
+        self.runtime.stop().await?;
+        if let Some(name) = set_aside_as {
+            let place = self
+                .data
+                .set_aside(name)
+                .with_context(|| format!("cannot move {} aside", self.data.0.display()))?;
+            tracing::info!(target: super::JOURNAL, "the data of {name} is kept in {}", place.display());
+        }
+        self.vitals.retired();
+        Ok(())
+    }
+
+    /// The data is made beside its place and then moved in, so that an interrupted founding leaves none.
+    pub async fn found(&mut self, name: &str, settings: &Settings, pool: &Pool) -> Result<()> {
+        self.runtime.stop().await?;
+        let draft = DataDir(self.data.0.join("founding"));
+        if draft.0.exists() {
+            std::fs::remove_dir_all(&draft.0)?;
+        }
+        draft.create().with_context(|| format!("cannot create {}", draft.0.display()))?;
+        // etcd derives the cluster ID from the addresses and the token alone.
+        let token = format!("{:032x}", fastrand::u128(..));
+        let config = MemberConfig {
+            data_dir: draft.0.clone(),
+            ..self.config(name, settings, Bootstrap::Found { token })
+        };
+        self.run_once(config, &settings.site, pool).await?;
+        anyhow::ensure!(
+            matches!(draft.contents()?, Contents::Member { .. }),
+            "etcd left no data in {}",
+            draft.0.display()
+        );
+        self.data.take_data_from(&draft)?;
+        Ok(std::fs::remove_dir(&draft.0)?)
+    }
+
+    pub async fn force_alone(&mut self, own: &OwnMember, pool: &Pool) -> Result<()> {
+        self.runtime.stop().await?;
+        self.run_once(self.config(&own.name, &own.settings, Bootstrap::ForceAlone), &own.settings.site, pool)
+            .await
+    }
+
+    /// Runs etcd until it has quorum, on ports that no client or peer knows.
+    async fn run_once(&mut self, config: MemberConfig, site: &Site, pool: &Pool) -> Result<()> {
+        let (client, peer) = (TcpListener::bind((site.ip, 0))?, TcpListener::bind((site.ip, 0))?);
+        let (listen_client, listen_peer) = (client.local_addr()?, peer.local_addr()?);
+        drop((client, peer));
+        let url = Site { client_port: listen_client.port(), ..site.clone() }.client_url();
+        let config =
+            MemberConfig { listen_peer, listen_clients: vec![listen_client], listen_metrics: None, ..config };
+        self.prepare(&config)?;
+        self.runtime.start_once(&config).await?;
+        let outcome = self.await_quorum(&url, pool).await;
+        self.runtime.stop().await?;
+        self.vitals = Vitals::default();
+        outcome
+    }
+
+    async fn await_quorum(&mut self, url: &str, pool: &Pool) -> Result<()> {
+        let began = Instant::now();
+        while let Err(error) = pool.call(url, async |client| client.quorum_read().await).await {
+            if let Ok(Liveness::Down(status)) = self.runtime.inspect().await {
+                let words = last_words(&self.runtime.log_tail().await).or(status);
+                bail!("etcd exited: {}", words.unwrap_or_default());
+            }
+            anyhow::ensure!(began.elapsed() < ONE_OFF_LIMIT, "etcd did not become ready: {error}");
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        Ok(())
+    }
+}
+
+/// etcd compares only the URLs, and wants the names distinct. IDs are distinct; names may be empty or repeated.
+fn others(own: &OwnMember, members: &[Arc<Entry>]) -> Vec<(String, String)> {
+    let others = members.iter().filter(|member| member.id != own.id);
+    others
+        .flat_map(|member| member.peer_urls.iter().map(|url| (member.id.to_string(), url.clone())))
+        .collect()
+}

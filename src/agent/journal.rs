@@ -1,0 +1,90 @@
+//! What goes into the log: changes, once each. A steady warden is silent.
+
+use tracing::{debug, info, warn};
+
+use super::act::Failure;
+use super::status::Status;
+use crate::etcd::Error;
+use crate::plan::{Memory, Node, Step};
+use crate::spec;
+
+/// The target of the events that `--debug-logfile-path` keeps.
+pub const JOURNAL: &str = "journal";
+
+#[derive(Default)]
+pub struct Journal {
+    failure: Option<String>,
+    waiting: Option<String>,
+    warnings: Vec<String>,
+}
+
+impl Journal {
+    pub fn begin(node: &Node, memory: &Memory) -> Self {
+        let cluster = memory.cluster.as_ref().map(|known| known.id.to_string());
+        let member = memory.member.as_ref().map(|own| &own.name);
+        let version = env!("CARGO_PKG_VERSION");
+        info!(target: JOURNAL, node = node.name, address = node.site.host, cluster, member, "etcd-warden {version} started");
+        Self::default()
+    }
+
+    /// The step that failed last, if none has succeeded since.
+    pub fn failure(&self) -> Option<&str> {
+        self.failure.as_deref()
+    }
+
+    pub fn note_calm(&mut self) {
+        self.failure = None;
+    }
+
+    pub fn note_step(&mut self, step: &Step, outcome: &Result<(), Failure>) {
+        match outcome {
+            Ok(()) if matches!(step, Step::Remember(_) | Step::Register(_)) => debug!("{step}"),
+            Ok(()) if matches!(step, Step::Commit(commit) if commit.note.is_none()) => debug!("{step}"),
+            Ok(()) => info!(target: JOURNAL, "{step}"),
+            Err(Failure::Outdated) => return debug!("{step}: things changed in the meantime"),
+            Err(failure) => {
+                let text = format!("{step}: {failure}");
+                match failure {
+                    _ if self.failure.as_ref() == Some(&text) => {}
+                    // etcd refuses any change for five seconds after the last.
+                    Failure::Etcd(Error::Refused(_)) => info!("{text}; trying again"),
+                    _ => warn!("{text}; trying again"),
+                }
+                return self.failure = Some(text);
+            }
+        }
+        self.failure = None;
+    }
+
+    pub fn note_memory(&self, before: &Memory, after: &Memory) {
+        let (Some(after), before) = (&after.cluster, before.cluster.as_deref()) else { return };
+        let json = |spec: &spec::Spec| serde_json::to_string(spec).unwrap_or_default();
+        let old = before.map(|known| &known.desired);
+        if old != Some(&after.desired) {
+            let (old, new) = (old.map(|old| json(&old.spec)), json(&after.desired.spec));
+            info!(target: JOURNAL, old, new, "spec generation {} of cluster {} is in force", after.desired.generation, after.id);
+        }
+        let earlier = || before.iter().flat_map(|known| &known.members);
+        for member in after.members.iter().filter(|member| !earlier().any(|earlier| earlier == *member)) {
+            info!(target: JOURNAL, id = %member.id, peer = member.peer_urls.join(","), "member {} is a {}", member.label(), member.role);
+        }
+        for gone in earlier().filter(|earlier| after.members.iter().all(|member| member.id != earlier.id)) {
+            info!(target: JOURNAL, id = %gone.id, "member {} has left", gone.label());
+        }
+    }
+
+    pub fn note_status(&mut self, status: &Status) {
+        for warning in status.warnings.iter().filter(|warning| !self.warnings.contains(warning)) {
+            warn!("{warning}");
+        }
+        self.warnings.clone_from(&status.warnings);
+
+        // A step is logged when it is taken, and a figure that moves is no change.
+        let activity = &status.activity;
+        let gist = activity.message.replace(|c: char| c.is_ascii_digit(), "");
+        if activity.reason != "Working" && self.waiting.as_ref() != Some(&gist) {
+            info!(reason = activity.reason, fix = activity.fix, "{}", activity.message);
+            self.waiting = Some(gist);
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The warden itself: observe, plan, act, and the endpoints that show it.
+
+mod act;
+mod certificates;
+pub mod control;
+#[cfg(feature = "test-support")]
+mod crash_point;
+mod host;
+pub mod inputs;
+mod journal;
+mod metrics;
+pub mod notify;
+mod observe;
+mod pace;
+mod port;
+mod requests;
+pub mod status;
+mod warden;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use futures::StreamExt;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook_tokio::Signals;
+use tokio::sync::{Notify, mpsc, watch};
+
+pub use journal::JOURNAL;
+
+use crate::plan::{Memory, Site};
+use crate::runtime::Runtime;
+use crate::store::StateDir;
+
+/// What stays the same for as long as a warden runs.
+pub struct Options {
+    pub node_name: String,
+    /// Whether it is TLS follows from the spec.
+    pub site: Site,
+    pub secrets_dir: PathBuf,
+    pub data_dir: PathBuf,
+}
+
+/// How the tasks beside the loop reach it.
+#[derive(Clone)]
+pub struct Handle {
+    pub inputs: watch::Sender<inputs::Inputs>,
+    /// Sent on every pass. `None` until the first.
+    pub status: watch::Sender<Option<Arc<status::Status>>>,
+    /// Sent on SIGHUP.
+    pub reload: watch::Sender<()>,
+    requests: mpsc::Sender<control::Pending>,
+    wake: Arc<Notify>,
+}
+
+impl Handle {
+    /// Has the spec file and the secrets read again at once.
+    pub fn reread(&self) {
+        self.reload.send_replace(());
+        self.wake.notify_one();
+    }
+}
+
+pub struct Agent {
+    pub handle: Handle,
+    warden: warden::Warden,
+    signals: Signals,
+}
+
+impl Agent {
+    /// Opens the control socket and the warden port.
+    pub fn start(
+        options: Options,
+        state: StateDir,
+        memory: Memory,
+        runtime: Box<dyn Runtime>,
+        inputs: inputs::Inputs,
+    ) -> Result<Self> {
+        let signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
+        let (requests, pending) = mpsc::channel(control::MOST_PENDING);
+        let handle = Handle {
+            inputs: watch::Sender::new(inputs),
+            status: watch::Sender::new(None),
+            reload: watch::Sender::new(()),
+            requests,
+            wake: Arc::default(),
+        };
+        let port = port::Port::open(&options.site, handle.clone())?;
+        control::serve(state.path(), handle.clone())?;
+        let warden = warden::Warden::new(options, state, memory, runtime, handle.clone(), pending, port);
+        Ok(Self { handle, warden, signals })
+    }
+
+    /// Runs until SIGTERM or SIGINT. A step that is cut short is no worse than a crash, so none is waited for.
+    pub async fn run(mut self) {
+        let signals = async {
+            while self.signals.next().await == Some(SIGHUP) {
+                tracing::info!("reading the spec and the secrets again");
+                self.handle.reread();
+            }
+        };
+        tokio::select! {
+            () = signals => {}
+            () = self.warden.supervise() => {}
+        }
+        tracing::info!(target: JOURNAL, "stopping; etcd is left running");
+        self.warden.session.end().await;
+    }
+}

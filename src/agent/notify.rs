@@ -1,0 +1,3 @@
+//! Telling systemd how the warden is.
+
+pub async fn follow(_: super::Handle) {}

@@ -1,0 +1,98 @@
+//! Whether a new member could run on this node. The messages go into the node's registration,
+//! so they name no figure that changes by the second.
+
+use std::collections::BTreeMap;
+use std::net::TcpListener;
+use std::time::{Duration, Instant};
+
+use nix::unistd::{AccessFlags, access};
+
+use crate::agent::host::Listeners;
+use crate::etcd::{DataDir, Dialer, peer_reachable};
+use crate::plan::{Member, MemberId, Site, View};
+
+const MIB: u64 = 1 << 20;
+/// etcd allocates two log segments of 64 MB before it writes anything.
+const LOG_SPACE: u64 = 128 * MIB;
+const REDIAL_EVERY: Duration = Duration::from_secs(10);
+const REDIAL_WHILE_BLIND: Duration = Duration::from_secs(2);
+
+pub fn obstacle(site: &Site, data: &DataDir, view: Option<&View>) -> Option<String> {
+    let probes = view.iter().flat_map(|view| &view.members).filter_map(|member| member.probe.as_ref().ok());
+    let database = probes.map(|probe| probe.db_size).max().unwrap_or_default();
+    // A joiner holds the snapshot that it is sent beside the database that it makes from it.
+    ports_free(site)
+        .and_then(|()| writable(data))
+        .and_then(|()| room_for(data, database.saturating_mul(2).saturating_add(LOG_SPACE / 2)))
+        .err()
+}
+
+fn ports_free(site: &Site) -> Result<(), String> {
+    let Listeners { peer, clients, metrics } = Listeners::at(site);
+    let clients = clients.into_iter().map(|address| (address, "--client-port"));
+    clients.chain([(peer, "--peer-port"), (metrics, "--metrics-port")]).try_for_each(|(address, flag)| {
+        TcpListener::bind(address)
+            .map(drop)
+            .map_err(|error| format!("cannot listen on {address}: {error}; free it, or change {flag}"))
+    })
+}
+
+fn writable(data: &DataDir) -> Result<(), String> {
+    let existing = data.0.ancestors().find(|dir| dir.exists()).unwrap_or(&data.0);
+    access(existing, AccessFlags::W_OK).map_err(|error| {
+        format!("cannot write to {}: {}; change --data-dir", existing.display(), error.desc())
+    })
+}
+
+pub fn room_for(data: &DataDir, bytes: u64) -> Result<(), String> {
+    let needed = bytes.saturating_add(LOG_SPACE / 2).div_ceil(LOG_SPACE / 2).saturating_mul(LOG_SPACE / 2);
+    match data.free_space() {
+        Ok(free) if free >= needed => Ok(()),
+        Ok(_) => Err(format!(
+            "the disk of {} has less than {} MiB free; make room on it",
+            data.0.display(),
+            needed / MIB
+        )),
+        Err(error) => Err(format!("cannot measure the disk of {}: {error}", data.0.display())),
+    }
+}
+
+/// Which members this node cannot reach as a peer.
+#[derive(Default)]
+pub struct Reach {
+    pub blind_to: BTreeMap<MemberId, String>,
+    dialled: Option<(Vec<MemberId>, Instant)>,
+}
+
+impl Reach {
+    pub async fn refresh(&mut self, dialer: &Dialer, site: &Site, view: &View, must_be_fresh: bool) {
+        let members: Vec<_> = view.members.iter().filter(|member| member.has_started()).collect();
+        let ids: Vec<_> = members.iter().map(|member| member.id).collect();
+        let interval = if self.blind_to.is_empty() { REDIAL_EVERY } else { REDIAL_WHILE_BLIND };
+        if !must_be_fresh
+            && self.dialled.as_ref().is_some_and(|(dialled, at)| *dialled == ids && at.elapsed() < interval)
+        {
+            return;
+        }
+        let dials =
+            members.iter().map(async |member| Some((member.id, dial(dialer, site, member).await.err()?)));
+        self.blind_to = futures::future::join_all(dials).await.into_iter().flatten().collect();
+        self.dialled = Some((ids, Instant::now()));
+    }
+}
+
+async fn dial(dialer: &Dialer, site: &Site, member: &Member) -> Result<(), String> {
+    let name = member.label();
+    for url in &member.peer_urls {
+        if !url.starts_with(&format!("{}://", site.scheme())) {
+            return Err(format!(
+                "{name} has the peer URL {url}, and this node would use {}; set TLS in the spec to match",
+                site.scheme()
+            ));
+        }
+        peer_reachable(dialer, url)
+            .await
+            .map_err(|error| format!("cannot reach {name} at its peer URL {url}: {error}"))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,245 @@
+//! One look at the cluster: the records, then the member list, then each member.
+//! A member is known by the ID in its answer, never by the address that gave it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use futures::stream::{FuturesUnordered, StreamExt};
+
+use super::targets::{Targets, distinct};
+use crate::etcd::{Client, Consistency, Dialer, Error, MemberList, MemberStatus, Pool, peer_members};
+use crate::plan::*;
+use crate::store::shared;
+
+/// How long the member that answered last time has before the others are asked too.
+const HEAD_START: Duration = Duration::from_millis(200);
+const EXPECTED_PAUSE: Duration = Duration::from_millis(250);
+const TESTIMONY_LIMIT: Duration = Duration::from_millis(1500);
+
+pub struct Surveyor {
+    pub pool: Pool,
+    pub peer_dialer: Dialer,
+}
+
+pub struct Survey {
+    pub sight: Sight,
+    pub contacts: Vec<Contact>,
+    pub testimonies: Vec<Testimony>,
+    /// The client URL at which each member answered.
+    pub routes: HashMap<MemberId, String>,
+    /// No member's health is older than this.
+    pub probed_at: Instant,
+}
+
+struct Reply {
+    url: String,
+    status: Result<MemberStatus, Error>,
+    quorum_read: Result<(), String>,
+}
+
+impl Survey {
+    pub fn of(sight: Sight) -> Self {
+        Self {
+            sight,
+            contacts: vec![],
+            testimonies: vec![],
+            routes: HashMap::new(),
+            probed_at: Instant::now(),
+        }
+    }
+
+    /// The URL of the member that gave the account.
+    pub fn home(&self) -> Option<&str> {
+        self.routes.get(&self.sight.any()?.witness).map(String::as_str)
+    }
+}
+
+impl Surveyor {
+    pub async fn survey(&self, targets: &Targets, home: Option<&str>) -> Survey {
+        if let Some(cluster) = targets.cluster
+            && let Some(survey) = self.with_quorum(cluster, targets, home).await
+        {
+            return survey;
+        }
+        let everywhere = [targets.named.as_slice(), &targets.possible].concat();
+        let (replies, testimonies) = tokio::join!(self.ask(everywhere, false), self.hear(&targets.wardens));
+        let first_to_answer =
+            replies.iter().find_map(|reply| Some((reply.status.as_ref().ok()?.cluster, &reply.url)));
+        let survey = match (targets.cluster, first_to_answer) {
+            (Some(known), _) => self.without_quorum(known, targets, &replies).await,
+            (None, Some((found, url))) => {
+                match self.with_quorum(ClusterId(found), targets, Some(url)).await {
+                    Some(survey) => survey,
+                    None => self.without_quorum(ClusterId(found), targets, &replies).await,
+                }
+            }
+            (None, None) => Survey::of(Sight::Blind),
+        };
+        let named = replies.iter().filter(|reply| targets.named.contains(&reply.url));
+        Survey { contacts: named.map(contact).collect(), testimonies, ..survey }
+    }
+
+    async fn with_quorum(&self, cluster: ClusterId, targets: &Targets, home: Option<&str>) -> Option<Survey> {
+        let urls = distinct(
+            home.map(String::from).into_iter().chain(targets.named.iter().chain(&targets.possible).cloned()),
+        );
+        let first = self.first_account(cluster, &urls);
+        let (url, reading, list) = match targets.expects_pause {
+            true => tokio::time::timeout(EXPECTED_PAUSE, first).await.ok()??,
+            false => first.await?,
+        };
+        // A member that has moved, or has yet to publish its client URL, is found by its warden's word.
+        let nodes = reading.records.iter().flat_map(|records| &records.nodes);
+        let reported = nodes.filter_map(|node| Some(node.member.as_ref()?.site.client_url()));
+        let advertised = list.members.iter().flat_map(|member| member.client_urls.iter().cloned());
+        let urls = distinct(
+            [url.to_owned()].into_iter().chain(reported).chain(advertised).chain(targets.boot.clone()),
+        );
+        let probed_at = Instant::now();
+        let (members, routes) = match_up(cluster, list, &self.ask(urls, true).await);
+        let view = View { cluster, witness: reading.witness, members, records: reading.records };
+        Some(Survey { routes, probed_at, ..Survey::of(Sight::Current(view)) })
+    }
+
+    async fn first_account<'a>(
+        &self,
+        cluster: ClusterId,
+        urls: &'a [String],
+    ) -> Option<(&'a str, shared::Reading, MemberList)> {
+        let attempt = async |url: &'a String| {
+            let (reading, list) =
+                self.pool.call(url, async |client| account(client, Consistency::Quorum).await).await.ok()?;
+            (reading.cluster == cluster && list.cluster == cluster.0).then_some((url.as_str(), reading, list))
+        };
+        let mut attempts: FuturesUnordered<_> = urls.iter().take(1).map(attempt).collect();
+        if let Ok(Some(Some(found))) = tokio::time::timeout(HEAD_START, attempts.next()).await {
+            return Some(found);
+        }
+        attempts.extend(urls.iter().skip(1).map(attempt));
+        while let Some(outcome) = attempts.next().await {
+            if outcome.is_some() {
+                return outcome;
+            }
+        }
+        None
+    }
+
+    /// This node's own member's account if it gives one, or else that of the member with the longest log.
+    async fn without_quorum(&self, cluster: ClusterId, targets: &Targets, replies: &[Reply]) -> Survey {
+        let own = targets.own.map(|id| id.0);
+        let mut answering: Vec<_> =
+            replies.iter().filter_map(|reply| Some((reply.status.as_ref().ok()?, &reply.url))).collect();
+        answering.retain(|(status, _)| status.cluster == cluster.0);
+        answering.sort_by_key(|(status, _)| std::cmp::Reverse((Some(status.member) == own, status.applied)));
+        let stale = |witness, list, records| {
+            let (members, routes) = match_up(cluster, list, replies);
+            Survey { routes, ..Survey::of(Sight::Stale(View { cluster, witness, members, records })) }
+        };
+        for (_, url) in answering {
+            if let Ok((reading, list)) =
+                self.pool.call(url, async |client| account(client, Consistency::Local).await).await
+            {
+                return stale(reading.witness, list, reading.records);
+            }
+        }
+        if let Some((id, peer_url)) = &targets.peer
+            && let Ok(list) = peer_members(&self.peer_dialer, peer_url).await
+            && list.cluster == cluster.0
+        {
+            return stale(*id, list, Err("no member serves clients".into()));
+        }
+        Survey::of(Sight::Blind)
+    }
+
+    async fn ask(&self, urls: Vec<String>, through_quorum: bool) -> Vec<Reply> {
+        join_all(urls.into_iter().map(async |url| {
+            let read = async {
+                match through_quorum {
+                    true => self
+                        .pool
+                        .call(&url, async |client| client.quorum_read().await)
+                        .await
+                        .map_err(|error| error.to_string()),
+                    false => Err("it answers, but not through a quorum".into()),
+                }
+            };
+            let (status, quorum_read) =
+                tokio::join!(self.pool.call(&url, async |client| client.status().await), read);
+            Reply { url, status, quorum_read }
+        }))
+        .await
+    }
+
+    async fn hear(&self, wardens: &[String]) -> Vec<Testimony> {
+        let testimonies = wardens.iter().map(async |url| {
+            let response = self.pool.dialer().get(url, "/testimony", TESTIMONY_LIMIT).await.ok()?;
+            serde_json::from_slice(response.body()).ok()
+        });
+        join_all(testimonies).await.into_iter().flatten().collect()
+    }
+}
+
+/// In this order, so that the list is no older than the ledger.
+async fn account(client: &Client, consistency: Consistency) -> Result<(shared::Reading, MemberList), Error> {
+    let reading = shared::read(client, consistency).await?;
+    Ok((reading, client.members().await?))
+}
+
+fn contact(reply: &Reply) -> Contact {
+    let answer = match &reply.status {
+        Ok(status) => Answer::Cluster(ClusterId(status.cluster)),
+        Err(Error::ConnectionRefused) => Answer::Refused,
+        Err(error) => Answer::Unknown(error.to_string()),
+    };
+    Contact { url: reply.url.clone(), answer }
+}
+
+fn match_up(
+    cluster: ClusterId,
+    list: MemberList,
+    replies: &[Reply],
+) -> (Vec<Member>, HashMap<MemberId, String>) {
+    let mut routes = HashMap::new();
+    let members = list.members.into_iter().map(|listed| {
+        let role = if listed.is_learner { Role::Learner } else { Role::Voter };
+        let entry = Entry {
+            id: MemberId(listed.id),
+            name: listed.name,
+            role,
+            peer_urls: listed.peer_urls,
+            client_urls: listed.client_urls,
+        };
+        let answer = replies.iter().find_map(|reply| {
+            let status = reply
+                .status
+                .as_ref()
+                .ok()
+                .filter(|status| (status.cluster, status.member) == (cluster.0, entry.id.0))?;
+            routes.insert(entry.id, reply.url.clone());
+            Some(probe(status, reply.quorum_read.clone()))
+        });
+        Member { probe: answer.ok_or_else(|| silence(&entry, replies)), entry: Arc::new(entry) }
+    });
+    let mut members: Vec<_> = members.collect();
+    members.sort_by_key(|member| (!member.has_started(), member.label(), member.id));
+    (members, routes)
+}
+
+fn probe(status: &MemberStatus, quorum_read: Result<(), String>) -> Probe {
+    let MemberStatus { version, leader, applied, revision, db_size, errors, .. } = status.clone();
+    let alarms = errors.into_iter().filter(|error| error.contains("alarm:")).collect();
+    Probe { version, leader: leader.map(MemberId), applied, revision, db_size, alarms, quorum_read }
+}
+
+fn silence(entry: &Entry, replies: &[Reply]) -> String {
+    match replies.iter().find(|reply| entry.client_urls.contains(&reply.url)) {
+        Some(Reply { url, status: Err(error), .. }) => format!("{url}: {error}"),
+        Some(Reply { url, status: Ok(other), .. }) => {
+            format!("{url} is member {:x} of cluster {:x}", other.member, other.cluster)
+        }
+        None if entry.has_started() => "it was not reached".into(),
+        None => "it has not served yet".into(),
+    }
+}

@@ -1,0 +1,94 @@
+//! Where to look for the cluster, from all that a node knows.
+
+use url::Url;
+
+use crate::agent::inputs::Inputs;
+use crate::etcd::canonical_url;
+use crate::plan::{ClusterId, JoinStage, MemberId, Role, Scene, Site, World};
+
+pub struct Targets {
+    /// Any other cluster is a stranger.
+    pub cluster: Option<ClusterId>,
+    pub own: Option<MemberId>,
+    /// Client URLs that a person gave, or that members had: those from `--join` before the boot member's.
+    pub named: Vec<String>,
+    /// Client URLs of nodes that may have got a member since.
+    pub possible: Vec<String>,
+    /// The boot member's endpoint, which may differ from the URL that it advertises.
+    pub boot: Option<String>,
+    /// The last resort: the peer URL of the only member that this node knows, or else that of its own.
+    pub peer: Option<(MemberId, String)>,
+    pub wardens: Vec<String>,
+    /// The add of a second voter takes quorum away, and the cluster is down until the wardens have seen that.
+    pub expects_pause: bool,
+}
+
+impl Targets {
+    /// `world` is the last one observed.
+    pub fn new(world: &World, Inputs { join, cluster, .. }: &Inputs) -> Self {
+        let known = world.memory.cluster.as_deref();
+        let members = || known.iter().flat_map(|known| &known.members);
+        let sites = || known.iter().flat_map(|known| &known.sites);
+        let boot_is_there =
+            known.is_none_or(|known| members().any(|member| known.boot_members.contains(&member.id)));
+        let boot =
+            world.spec().and_then(|spec| canonical_url(spec.boot_endpoint()?).ok()).filter(|_| boot_is_there);
+        let own = world.memory.member.as_ref().map(|own| (own.id, own.settings.site.clone()));
+
+        let own_url = own.iter().map(|(_, site)| site.client_url());
+        let member_urls = members().flat_map(|member| member.client_urls.iter().cloned());
+        let named = distinct(own_url.chain(member_urls).chain(join.iter().cloned()).chain(boot.clone()));
+        let possible = distinct(sites().map(Site::client_url).filter(|url| !named.contains(url)));
+        let beside_join = join.iter().filter_map(|url| warden_beside(url, world.node.site.warden_port));
+        let wardens = distinct(
+            sites()
+                .map(Site::warden_url)
+                .chain(beside_join)
+                .filter(|url| *url != world.node.site.warden_url()),
+        );
+        let only_member = members().next().filter(|_| members().count() == 1);
+        let own_peer = own.as_ref().map(|(id, site)| (*id, site.peer_url()));
+        let only_peer = only_member.and_then(|member| Some((member.id, member.peer_urls.first()?.clone())));
+        let peer = only_peer.filter(|(id, _)| own.as_ref().is_none_or(|(own, _)| own != id)).or(own_peer);
+        Self {
+            cluster: world.cluster_id().or(*cluster),
+            own: own.map(|(id, _)| id),
+            named,
+            possible,
+            boot,
+            peer,
+            wardens,
+            expects_pause: expects_pause(world),
+        }
+    }
+}
+
+fn expects_pause(world: &World) -> bool {
+    let about_to = Scene::current(world).is_some_and(|scene| {
+        let adds_voter = scene
+            .ledger
+            .join()
+            .is_some_and(|join| join.role == Role::Voter && join.stage == JoinStage::Adding);
+        adds_voter && scene.view.voters().count() == 1
+    });
+    about_to
+        || world
+            .sight
+            .stale()
+            .is_some_and(|view| view.voters().count() == 2 && view.voters().any(|voter| !voter.has_started()))
+}
+
+/// Hosts that share a configuration share a warden port.
+fn warden_beside(client_url: &str, port: u16) -> Option<String> {
+    let url = Url::parse(client_url).ok()?;
+    Some(format!("{}://{}:{port}", url.scheme(), url.host()?))
+}
+
+pub fn distinct(urls: impl Iterator<Item = String>) -> Vec<String> {
+    urls.fold(vec![], |mut kept, url| {
+        if !kept.contains(&url) {
+            kept.push(url);
+        }
+        kept
+    })
+}

@@ -1,0 +1,139 @@
+//! This node's member as a process and a directory, and how its recent starts went.
+
+use std::time::{Duration, Instant};
+
+use super::preflight::room_for;
+use crate::etcd::{Contents, DataDir, is_damage, last_words};
+use crate::plan::{ClusterId, Data, MemberId, Process};
+use crate::runtime::{Liveness, Runtime};
+
+/// A process that has answered and lived this long has not "failed to start".
+const STABLE_AFTER: Duration = Duration::from_secs(2);
+const FIRST_DELAY: Duration = Duration::from_millis(250);
+const LONGEST_DELAY: Duration = Duration::from_secs(10);
+/// etcd must call its data damaged this many times in a row.
+const DAMAGE_AFTER: u32 = 3;
+/// A person may have mended the files, so they are tried again now and then.
+const DAMAGE_HOLDS: Duration = Duration::from_secs(60);
+const FIRST_REST: Duration = Duration::from_secs(2);
+const LONGEST_REST: Duration = Duration::from_mins(5);
+
+#[derive(Default)]
+pub struct Vitals {
+    run: Option<Run>,
+    exit: Option<(String, Instant)>,
+    exits_in_a_row: u32,
+    damaged_in_a_row: u32,
+    has_served: bool,
+    failed_joins: u32,
+    rest: Option<(String, Instant)>,
+}
+
+struct Run {
+    /// `None` between the launch and the first sight of it.
+    incarnation: Option<u64>,
+    since: Instant,
+    answered: bool,
+}
+
+fn doubled(first: Duration, times: u32, longest: Duration) -> Duration {
+    first.saturating_mul(2_u32.saturating_pow(times)).min(longest)
+}
+
+impl Vitals {
+    pub fn launched(&mut self, failure: Option<&anyhow::Error>) {
+        self.run = Some(Run { incarnation: None, since: Instant::now(), answered: false });
+        if let Some(failure) = failure {
+            self.ended(format!("{failure:#}"), false);
+        }
+    }
+
+    pub fn answered(&mut self, as_healthy_voter: bool) {
+        self.run.iter_mut().for_each(|run| run.answered = true);
+        self.has_served |= as_healthy_voter;
+    }
+
+    /// A node whose member never served rests before it offers itself again, so that another gets its turn.
+    pub fn retired(&mut self) {
+        let failed = !self.has_served && self.exit.is_some();
+        let failed_joins = if failed { self.failed_joins.saturating_add(1) } else { 0 };
+        let until = Instant::now() + doubled(FIRST_REST, self.failed_joins, LONGEST_REST);
+        let rest = self.exit.take().filter(|_| failed).map(|(why, _)| (why, until));
+        *self = Self { failed_joins, rest, ..Self::default() };
+    }
+
+    pub fn resting(&self) -> Option<String> {
+        let (why, _) = self.rest.as_ref().filter(|(_, until)| Instant::now() < *until)?;
+        Some(format!("its last member failed, and it will try again soon: {why}"))
+    }
+
+    /// How long until the next start is due. The first restart is immediate.
+    pub fn backoff(&self) -> Option<Duration> {
+        let delay = doubled(FIRST_DELAY, self.exits_in_a_row.checked_sub(2)?, LONGEST_DELAY);
+        delay.checked_sub(self.exit.as_ref()?.1.elapsed())
+    }
+
+    pub async fn process(&mut self, runtime: &mut dyn Runtime, data: &DataDir) -> Process {
+        let (seen, status) = match runtime.inspect().await {
+            Ok(Liveness::Up(incarnation)) => (Some(incarnation), None),
+            Ok(Liveness::Down(status)) => (None, status),
+            Err(error) => return Process::Unknown(format!("{error:#}")),
+        };
+        let was_running = self.run.is_some();
+        if self
+            .run
+            .as_ref()
+            .is_some_and(|run| seen.is_none() || run.incarnation.is_some_and(|known| Some(known) != seen))
+        {
+            let (words, disk_full) = (last_words(&runtime.log_tail().await), room_for(data, 0).err());
+            let damaged = disk_full.is_none() && words.as_deref().is_some_and(is_damage);
+            let why: Vec<_> = [status, words, disk_full].into_iter().flatten().collect();
+            self.ended(
+                if why.is_empty() {
+                    "etcd exited".into()
+                } else {
+                    format!("etcd exited: {}", why.join("; "))
+                },
+                damaged,
+            );
+        }
+        if seen.is_none() {
+            return Process::Stopped(
+                self.exit.as_ref().map_or("it is not running".into(), |(why, _)| why.clone()),
+            );
+        }
+        // One that was running before this warden came is not given a slow starter's patience.
+        let run =
+            self.run.get_or_insert(Run { incarnation: None, since: Instant::now(), answered: !was_running });
+        run.incarnation = seen;
+        if run.answered || self.exits_in_a_row > 1 { Process::Running } else { Process::Starting }
+    }
+
+    fn ended(&mut self, why: String, damaged: bool) {
+        let was_stable =
+            self.run.take().is_some_and(|run| run.answered && run.since.elapsed() >= STABLE_AFTER);
+        self.exits_in_a_row = if was_stable { 1 } else { self.exits_in_a_row.saturating_add(1) };
+        self.damaged_in_a_row = if damaged { self.damaged_in_a_row.saturating_add(1) } else { 0 };
+        if self.exit.as_ref().is_none_or(|(last, _)| *last != why) || was_stable {
+            tracing::warn!(target: crate::agent::JOURNAL, "this node's member is down: {why}");
+        }
+        self.exit = Some((why, Instant::now()));
+    }
+
+    pub fn data(&self, data: &DataDir) -> Data {
+        let is_up = self.run.as_ref().is_some_and(|run| run.answered);
+        let is_damaged = |(_, at): &&(String, Instant)| {
+            self.damaged_in_a_row >= DAMAGE_AFTER && at.elapsed() < DAMAGE_HOLDS
+        };
+        match (data.contents(), self.exit.as_ref().filter(is_damaged).filter(|_| !is_up)) {
+            (Err(error), _) => Data::Unreadable(format!("cannot read {}: {error}", data.0.display())),
+            (Ok(Contents::Nothing), _) => Data::Empty,
+            (Ok(Contents::DatabaseOnly), _) => Data::Remnant,
+            (Ok(Contents::Garbled), _) => Data::Damaged("its write-ahead log is not one".into()),
+            (Ok(Contents::Member { .. }), Some((why, _))) => Data::Damaged(why.clone()),
+            (Ok(Contents::Member { cluster, member }), None) => {
+                Data::Holds { cluster: ClusterId(cluster), member: MemberId(member) }
+            }
+        }
+    }
+}

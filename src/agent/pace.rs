@@ -1,0 +1,42 @@
+//! How long the loop rests. Events wake it sooner; this is for what sends none.
+
+use std::time::Duration;
+
+use super::act::Progress;
+use crate::plan::{Plan, Process, Scene, Wait, World};
+
+/// etcd says nothing when its five-second connection rule is met, or when a learner has caught up.
+const EAGER: Duration = Duration::from_millis(50);
+const BRISK: Duration = Duration::from_millis(250);
+const WATCHFUL: Duration = Duration::from_secs(1);
+const IDLE: Duration = Duration::from_secs(5);
+/// A join that takes longer than this is a large one, and gains nothing from haste.
+const SHORT_JOIN: Duration = Duration::from_secs(8);
+
+pub fn rest(world: &World, plan: &Plan, progress: Progress, backoff: Option<Duration>) -> Option<Duration> {
+    let rest = match (progress, Scene::current(world)) {
+        (Progress::Made, _) => return None,
+        (Progress::Refused, _) => EAGER * 2,
+        (Progress::Failed, _) => BRISK,
+        (Progress::None, Some(scene)) => with_quorum(scene, plan),
+        (Progress::None, None) if world.memory.member.is_some() || world.sight.any().is_some() => BRISK,
+        (Progress::None, None) => BRISK * 2,
+    };
+    Some(backoff.map_or(rest, |due| due.min(rest)))
+}
+
+fn with_quorum(scene: Scene, plan: &Plan) -> Duration {
+    let is_waiting =
+        plan.member.is_some() || plan.cluster.as_ref().is_some_and(|verdict| *verdict != Err(Wait::Paused));
+    let is_working = scene.ledger.operation.is_some() && scene.is_coordinator();
+    let holds_slot = scene.ledger.slot.as_ref().is_some_and(|hold| hold.node == scene.world.node.name);
+    if is_working && scene.world.clocks.join_stalled_for() < SHORT_JOIN {
+        EAGER
+    } else if is_working || holds_slot || scene.world.local.process == Process::Starting {
+        BRISK
+    } else if is_waiting {
+        WATCHFUL
+    } else {
+        IDLE
+    }
+}

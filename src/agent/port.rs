@@ -1,0 +1,144 @@
+//! The warden port: probes, metrics, and this warden's testimony for its peers. It changes nothing.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use http_body_util::Full;
+use hyper::body::{Bytes, Incoming};
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, watch};
+use tokio_rustls::TlsAcceptor;
+
+use super::{Handle, metrics};
+use crate::pki::Identity;
+use crate::plan::{Site, Testimony};
+
+const MOST_CONNECTIONS: usize = 128;
+const LONGEST_CONNECTION: Duration = Duration::from_secs(5);
+const LARGEST_REQUEST: usize = 16 << 10;
+
+pub struct Port {
+    security: watch::Sender<Security>,
+    testimony: watch::Sender<Option<Testimony>>,
+    identity: Option<Identity>,
+}
+
+#[derive(Clone)]
+enum Security {
+    /// Not known yet, or TLS with no certificate to serve it.
+    Closed,
+    Plain,
+    Tls(TlsAcceptor),
+}
+
+#[derive(Clone)]
+struct Routes {
+    handle: Handle,
+    testimony: watch::Receiver<Option<Testimony>>,
+}
+
+impl Port {
+    pub fn open(site: &Site, handle: Handle) -> Result<Self> {
+        let address = SocketAddr::new(site.ip, site.warden_port);
+        let listener = std::net::TcpListener::bind(address)
+            .with_context(|| format!("cannot listen on {address} (check --address and --warden-port)"))?;
+        listener.set_nonblocking(true)?;
+        let port = Self {
+            security: watch::Sender::new(Security::Closed),
+            testimony: watch::Sender::new(None),
+            identity: None,
+        };
+        let routes = Routes { handle, testimony: port.testimony.subscribe() };
+        tokio::spawn(accept(TcpListener::from_std(listener)?, port.security.subscribe(), routes));
+        Ok(port)
+    }
+
+    pub fn secure(&mut self, tls: bool, identity: Option<&Identity>) {
+        let identity = identity.filter(|_| tls);
+        if identity.is_none() || self.identity.as_ref() != identity {
+            self.identity = identity.cloned();
+            self.security.send_replace(match identity.and_then(|identity| identity.server_config().ok()) {
+                Some(config) => Security::Tls(TlsAcceptor::from(Arc::new(config))),
+                None if tls => Security::Closed,
+                None => Security::Plain,
+            });
+        }
+    }
+
+    pub fn testify(&self, testimony: Testimony) {
+        self.testimony.send_replace(Some(testimony));
+    }
+}
+
+async fn accept(listener: TcpListener, security: watch::Receiver<Security>, routes: Routes) {
+    let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    while let Ok(seat) = room.clone().acquire_owned().await {
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let connection = tokio::time::timeout(
+            LONGEST_CONNECTION,
+            greet(stream, security.borrow().clone(), routes.clone()),
+        );
+        tokio::spawn(async move { drop((connection.await, seat)) });
+    }
+}
+
+async fn greet(stream: TcpStream, security: Security, routes: Routes) {
+    match security {
+        Security::Closed => {}
+        Security::Plain => converse(stream, true, routes).await,
+        Security::Tls(acceptor) => {
+            let Ok(stream) = acceptor.accept(stream).await else { return };
+            let is_known = stream.get_ref().1.peer_certificates().is_some();
+            converse(stream, is_known, routes).await;
+        }
+    }
+}
+
+async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, is_known: bool, routes: Routes) {
+    let service = hyper::service::service_fn(|request| {
+        std::future::ready(Ok::<_, Infallible>(routes.respond(&request, is_known)))
+    });
+    let mut http = hyper::server::conn::http1::Builder::new();
+    http.keep_alive(false)
+        .max_buf_size(LARGEST_REQUEST)
+        .serve_connection(TokioIo::new(stream), service)
+        .await
+        .ok();
+}
+
+impl Routes {
+    fn respond(&self, request: &Request<Incoming>, is_known: bool) -> Response<Full<Bytes>> {
+        let status = self.handle.status.borrow().clone();
+        let text = |code, body: &str| (code, "text/plain; charset=utf-8", format!("{body}\n"));
+        let json = |body: Option<serde_json::Result<String>>| match body {
+            _ if !is_known => text(StatusCode::FORBIDDEN, "this takes a client certificate"),
+            Some(Ok(body)) => (StatusCode::OK, "application/json", body),
+            _ => text(StatusCode::SERVICE_UNAVAILABLE, "starting"),
+        };
+        let (code, content_type, body) = match request.uri().path() {
+            _ if !matches!(*request.method(), Method::GET | Method::HEAD) => {
+                text(StatusCode::METHOD_NOT_ALLOWED, "read-only")
+            }
+            "/livez" => text(StatusCode::OK, "ok"),
+            "/readyz" if status.as_ref().is_some_and(|status| status.quorum) => text(StatusCode::OK, "ok"),
+            "/readyz" => text(StatusCode::SERVICE_UNAVAILABLE, "no quorum"),
+            "/metrics" => (StatusCode::OK, metrics::CONTENT_TYPE, metrics::render(status.as_deref())),
+            "/status" => json(status.as_ref().map(serde_json::to_string)),
+            "/testimony" => json(self.testimony.borrow().as_ref().map(serde_json::to_string)),
+            _ => text(StatusCode::NOT_FOUND, "try /livez, /readyz, /metrics or /status"),
+        };
+        let mut response = Response::new(Full::from(body));
+        *response.status_mut() = code;
+        response.headers_mut().insert("content-type", hyper::header::HeaderValue::from_static(content_type));
+        response
+    }
+}

@@ -1,0 +1,106 @@
+//! Answering commands: the planner decides, and the loop takes the step like any other.
+
+use super::act::Failure;
+use super::control::{Done, Pending, Reply, Request};
+use super::warden::Warden;
+use crate::etcd::{Consistency, Error};
+use crate::plan::request::{self, Decision, Refusal};
+use crate::plan::{Member, Scene, Step, World, preview, shortage};
+use crate::spec::{self, Spec};
+use crate::store::shared;
+
+impl Warden {
+    /// Returns whether a step was taken, which leaves the other requests for the next look.
+    pub async fn answer(&mut self, requests: &mut Vec<Pending>) -> bool {
+        while !requests.is_empty() {
+            let Pending { request, reply } = requests.remove(0);
+            if reply.is_closed() {
+                continue;
+            }
+            let mut done = Done::default();
+            let (answer, acted) = match request {
+                Request::Status => (self.status(), false),
+                Request::History => (self.history().await, false),
+                request => match decide(&self.world, request, &mut done) {
+                    Ok(Some(step)) => (self.take(&step, done).await, true),
+                    Ok(None) => (Reply::Done(done), false),
+                    Err(Refusal::Blocked(wait)) => (Reply::Blocked(wait.explained()), false),
+                    Err(Refusal::Invalid(why)) => (Reply::Refused(why), false),
+                },
+            };
+            reply.send(answer).ok();
+            if acted {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn status(&self) -> Reply {
+        let status = self.handle.status.borrow().as_deref().cloned();
+        status.map_or(Reply::Blocked("the warden is starting".into()), |status| Reply::Status(status.into()))
+    }
+
+    async fn history(&self) -> Reply {
+        let consistency =
+            if self.world.sight.current().is_some() { Consistency::Quorum } else { Consistency::Local };
+        let events = async { Ok::<_, Failure>(shared::history(&self.home().await?, consistency).await?) };
+        events
+            .await
+            .map_or_else(|error| Reply::Blocked(format!("cannot read the history: {error}")), Reply::History)
+    }
+
+    async fn take(&mut self, step: &Step, done: Done) -> Reply {
+        match self.act(step).await {
+            Ok(()) => Reply::Done(Done { changed: true, ..done }),
+            Err(
+                failure @ (Failure::Outdated | Failure::Etcd(Error::Refused(_) | Error::ConnectionRefused)),
+            ) => Reply::Blocked(format!("{step}: {failure}")),
+            Err(Failure::Etcd(error)) => {
+                Reply::Blocked(format!("{step}: {error}; it may have taken effect all the same"))
+            }
+            Err(failure) => Reply::Refused(format!("{step}: {failure}")),
+        }
+    }
+}
+
+/// Fills in `done` with what the person is to be told.
+fn decide(world: &World, request: Request, done: &mut Done) -> Decision {
+    if matches!(request, Request::Init) {
+        return request::init(world);
+    }
+    let scene = request::scene(world)?;
+    let mut about = |name: &str, decide: fn(Scene, &Member) -> Decision| {
+        let member = request::find_member(scene, name)?;
+        done.member = Some(member.id);
+        decide(scene, member)
+    };
+    match request {
+        Request::Status | Request::History | Request::Init => Ok(None),
+        Request::Replace(name) => about(&name, request::replace),
+        Request::Remove(name) => about(&name, request::remove),
+        Request::MoveLeader(name) => about(&name, request::move_leader),
+        Request::Drain => request::drain(scene),
+        Request::Undrain(node) => request::undrain(scene, node.as_deref()),
+        Request::Plan { name, spec } => {
+            describe(scene, &spec, done);
+            request::apply(scene, &name, *spec, true).map(|_| None)
+        }
+        Request::Apply { name, spec, allow_pending } => {
+            describe(scene, &spec, done);
+            request::apply(scene, &name, *spec, allow_pending)
+        }
+        Request::Scale { size, allow_pending } => {
+            let spec = Spec { size, ..scene.spec.clone() };
+            describe(scene, &spec, done);
+            request::change_spec(scene, spec, allow_pending)
+        }
+        Request::Pause(paused) => request::change_spec(scene, Spec { paused, ..scene.spec.clone() }, true),
+    }
+}
+
+fn describe(scene: Scene, spec: &Spec, done: &mut Done) {
+    done.changes = spec::diff(scene.spec, spec);
+    done.preview = preview(scene, spec);
+    done.warnings.extend(shortage(Scene { spec, ..scene }));
+}

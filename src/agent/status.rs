@@ -1,0 +1,233 @@
+//! What `status` shows. Its JSON form is public surface.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::plan::*;
+use crate::spec::Version;
+
+/// Longer than any reboot.
+const DRAIN_OVERDUE: jiff::SignedDuration = jiff::SignedDuration::from_mins(30);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub cluster: Option<String>,
+    #[serde(rename = "clusterID")]
+    pub cluster_id: Option<ClusterId>,
+    /// The node whose warden this is.
+    pub node: String,
+    pub observed_at: Timestamp,
+    pub quorum: bool,
+    /// Every voter is healthy, the membership is as the spec asks, and nothing is under way.
+    pub ready: bool,
+    pub paused: bool,
+    pub founding: bool,
+    pub size: Option<usize>,
+    pub generation: Option<u64>,
+    /// The edition of the Kubernetes resource that is in force.
+    pub edition: Option<Edition>,
+    pub coordinator: Option<String>,
+    /// How many more voters can fail without the loss of quorum.
+    pub failure_tolerance: usize,
+    pub operation: Option<String>,
+    pub slot: Option<Hold>,
+    pub members: Vec<MemberStatus>,
+    pub nodes: Vec<NodeStatus>,
+    pub activity: Activity,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MemberStatus {
+    pub id: MemberId,
+    pub name: String,
+    pub node: Option<String>,
+    pub role: Role,
+    pub leader: bool,
+    pub boot: bool,
+    /// A voter that serves reads through a quorum.
+    pub healthy: bool,
+    pub error: Option<String>,
+    pub version: Option<Version>,
+    pub lag: Option<u64>,
+    pub db_size: Option<u64>,
+    #[serde(rename = "clientURLs")]
+    pub client_urls: Vec<String>,
+    #[serde(rename = "peerURLs")]
+    pub peer_urls: Vec<String>,
+}
+
+/// A node whose warden is running.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NodeStatus {
+    pub name: String,
+    pub address: String,
+    pub member: Option<MemberId>,
+    /// Why it is no place for a member.
+    pub unfit: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Activity {
+    /// `Steady`, `Working`, or the name of what it waits for.
+    pub reason: String,
+    pub message: String,
+    pub fix: Option<String>,
+}
+
+impl Status {
+    /// `failure` is the last step's, if it failed.
+    pub fn new(world: &World, plan: &Plan, failure: Option<&str>) -> Self {
+        let scene = Scene::current(world);
+        let desired = world.desired();
+        let members = members(world, scene);
+        let idle = plan.cluster.is_none()
+            || (plan.cluster == Some(Err(Wait::Paused)) && scene.is_some_and(is_complete));
+        Self {
+            cluster: desired
+                .map(|desired| desired.name.clone())
+                .or(world.source.as_ref().map(|source| source.name.clone())),
+            cluster_id: world.cluster_id().or(world.sight.any().map(|view| view.cluster)),
+            node: world.node.name.clone(),
+            observed_at: world.now,
+            quorum: world.sight.current().is_some(),
+            ready: idle && members.iter().all(|member| member.healthy) && scene.is_some_and(is_undisturbed),
+            paused: world.spec().is_some_and(|spec| spec.paused),
+            founding: world.memory.founding,
+            size: world.spec().map(|spec| spec.size),
+            generation: desired.map(|desired| desired.generation),
+            edition: desired.and_then(|desired| desired.edition),
+            coordinator: scene.and_then(|scene| Some(scene.records.coordinator.as_ref()?.node.clone())),
+            failure_tolerance: scene.map_or(0, failure_tolerance),
+            operation: scene.and_then(|scene| scene.ledger.task()).map(ToString::to_string),
+            slot: scene.and_then(|scene| scene.ledger.slot.clone()),
+            nodes: scene
+                .iter()
+                .flat_map(|scene| scene.nodes().map(|registration| node(*scene, registration)))
+                .collect(),
+            activity: activity(plan, scene, failure),
+            warnings: warnings(world, plan, scene),
+            members,
+        }
+    }
+}
+
+fn is_undisturbed(scene: Scene) -> bool {
+    scene.ledger.slot.is_none()
+}
+
+/// Whether the membership is as the spec asks, for when the planner is paused and does not say.
+fn is_complete(scene: Scene) -> bool {
+    let counted = scene
+        .view
+        .members
+        .iter()
+        .filter(|member| !(scene.is_boot(member.id) && scene.spec.keeps_boot_members()));
+    counted.clone().count() == scene.spec.size && counted.clone().all(|member| !scene.is_boot(member.id))
+}
+
+fn members(world: &World, scene: Option<Scene>) -> Vec<MemberStatus> {
+    let known = world.memory.cluster.as_deref();
+    let Some(view) = world.sight.any() else {
+        let unanswered = |entry| Member { entry, probe: Err("no answer".into()) };
+        let remembered = known.iter().flat_map(|known| known.members.iter().cloned().map(unanswered));
+        return remembered.map(|remembered| member(world, None, &remembered)).collect();
+    };
+    view.members.iter().map(|listed| member(world, scene, listed)).collect()
+}
+
+fn member(world: &World, scene: Option<Scene>, member: &Member) -> MemberStatus {
+    let view = world.sight.any();
+    let ledger = view.and_then(|view| view.records.as_ref().ok()?.ledger.as_deref());
+    let joining = ledger.and_then(Ledger::join).filter(|join| member.listens_at(&join.peer_url));
+    let probe = member.probe.as_ref().ok();
+    let error = match scene {
+        _ if probe.is_some() && !member.is_voter() => None,
+        Some(scene) => scene.trouble(member),
+        None => member.trouble().map(String::from),
+    };
+    MemberStatus {
+        id: member.id,
+        name: joining.map_or_else(|| member.label(), |join| join.name.clone()),
+        node: ledger.and_then(|ledger| Some(ledger.seats.get(&member.id)?.node.clone())),
+        role: member.role,
+        leader: view.and_then(View::leader) == Some(member.id),
+        boot: ledger.is_some_and(|ledger| ledger.boot_members.contains(&member.id)),
+        healthy: member.is_voter() && error.is_none(),
+        error,
+        version: probe.map(|probe| probe.version),
+        lag: view.and_then(|view| view.lag(member)),
+        db_size: probe.map(|probe| probe.db_size),
+        client_urls: member.client_urls.clone(),
+        peer_urls: member.peer_urls.clone(),
+    }
+}
+
+fn node(scene: Scene, registration: &Registration) -> NodeStatus {
+    NodeStatus {
+        name: registration.node.name.clone(),
+        address: registration.node.site.host.clone(),
+        member: registration.member.as_ref().map(|report| report.id),
+        unfit: unfit(scene, registration),
+    }
+}
+
+fn activity(plan: &Plan, scene: Option<Scene>, failure: Option<&str>) -> Activity {
+    let working = |message| Activity { reason: "Working".into(), message, fix: None };
+    let task = scene.and_then(|scene| scene.ledger.task());
+    match (&plan.member, &plan.cluster, task) {
+        _ if let Some(failure) = failure => {
+            Activity { reason: "Retrying".into(), message: failure.into(), fix: None }
+        }
+        (Some(Ok(step)), ..) | (_, Some(Ok(step)), None) => working(step.to_string()),
+        (_, Some(Ok(_)), Some(task)) => working(task.to_string()),
+        (_, Some(Err(wait)), _) | (Some(Err(wait)), None, _) => {
+            Activity { reason: wait.reason().into(), message: wait.to_string(), fix: wait.fix() }
+        }
+        (None, None, _) => match scene.and_then(|scene| scene.ledger.slot.as_ref()) {
+            Some(hold) => {
+                let wait = Wait::SlotHeld { node: hold.node.clone(), purpose: hold.purpose };
+                Activity { reason: wait.reason().into(), message: wait.to_string(), fix: wait.fix() }
+            }
+            None => Activity {
+                reason: "Steady".into(),
+                message: "nothing to do: the cluster is as the spec asks".into(),
+                fix: None,
+            },
+        },
+    }
+}
+
+fn warnings(world: &World, plan: &Plan, scene: Option<Scene>) -> Vec<String> {
+    let member = plan.cluster.is_some().then_some(&plan.member);
+    let lanes = [member, Some(&plan.presence), Some(&plan.spec)].into_iter().flatten();
+    let mut warnings: Vec<_> =
+        lanes.filter_map(|verdict| Some(verdict.as_ref()?.as_ref().err()?.explained())).collect();
+    warnings.extend(world.spec().and_then(|spec| spec.check().ok()).unwrap_or_default());
+    if let Some(baseline) =
+        world.memory.baseline.as_ref().filter(|baseline| Some(&*baseline.spec) != world.spec())
+    {
+        warnings.extend(
+            baseline.conflicts.iter().map(|conflict| format!("conflict in the spec file: {conflict}")),
+        );
+    }
+    let Some(scene) = scene else { return warnings };
+    warnings.extend(shortage(scene));
+    let probes = scene.view.members.iter().filter_map(|member| member.probe.as_ref().ok());
+    warnings.extend(
+        probes
+            .flat_map(|probe| &probe.alarms)
+            .next()
+            .map(|alarm| format!("etcd has raised an alarm: {}", alarm.trim())),
+    );
+    if let Some(Hold { node, since, .. }) =
+        scene.ledger.slot.as_ref().filter(|hold| world.now.duration_since(hold.since) > DRAIN_OVERDUE)
+    {
+        warnings.push(format!(
+            "overdue: {node} has held the disruption slot since {since:.0}\n  fix: etcd-warden undrain there, or undrain --node {node} here"
+        ));
+    }
+    warnings
+}

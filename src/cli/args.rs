@@ -1,0 +1,107 @@
+//! The commands. Each one's own flags are beside its code.
+
+use std::path::PathBuf;
+
+use clap::builder::BoolishValueParser;
+use clap::{Arg, ArgAction, CommandFactory, Parser, Subcommand};
+
+use super::{change, member, pki, reboot, run, show};
+
+const EXAMPLES: &str = "\
+Examples:
+  etcd-warden run --spec cluster.yaml --address 10.0.0.11 --join https://10.0.0.12:2379
+  etcd-warden status
+  etcd-warden scale 3 --wait
+
+Exit status: 0 done, 1 failed or refused, 2 bad usage or input.";
+
+/// Supervises a control plane's etcd from each master node, without ever costing quorum.
+#[derive(Parser)]
+#[command(name = "etcd-warden", version, after_help = EXAMPLES)]
+pub struct Cli {
+    /// The node's state, and the socket through which commands reach its warden
+    #[arg(long, global = true, value_name = "DIR", default_value = "/var/lib/etcd-warden")]
+    pub state_dir: PathBuf,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Supervise this node's member. With no spec, resume as last run
+    Run(Box<run::Args>),
+    /// Found a new cluster on this node. Run it once, on one node
+    Init,
+    /// Show the members and what the wardens are doing. Exits 0 only with quorum
+    Status(show::StatusArgs),
+    /// Wait until the cluster is ready, or has a number of members
+    Wait(show::WaitArgs),
+    /// Check a spec file, offline
+    Validate(change::File),
+    /// Show what applying a spec file would do
+    Plan(change::File),
+    /// Make a spec file the cluster's spec
+    Apply {
+        #[command(flatten)]
+        file: change::File,
+        #[command(flatten)]
+        options: change::Options,
+    },
+    /// Change the number of members
+    Scale {
+        #[arg(value_parser = clap::value_parser!(u8).range(1..=9))]
+        size: u8,
+        #[command(flatten)]
+        options: change::Options,
+    },
+    /// Begin no more membership changes. Exited members are still restarted
+    Pause,
+    /// Undo `pause`
+    Resume,
+    /// Show the last hundred things that the wardens did
+    History(show::Output),
+    /// Print the voters' client URLs, for --etcd-servers or etcdctl
+    Endpoints(show::Output),
+    /// List, replace or remove members, or move leadership
+    #[command(subcommand)]
+    Member(member::Command),
+    /// Return 0 once this node may reboot
+    Drain(reboot::DrainArgs),
+    /// Give the disruption slot back after a reboot
+    Undrain(reboot::UndrainArgs),
+    /// Make certificates
+    #[command(subcommand)]
+    Pki(pki::Command),
+    /// Pivot, grow, heal, shrink and power-cycle a real cluster on loopback
+    Demo(crate::demo::Args),
+    /// Print a completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+pub fn command() -> clap::Command {
+    with_variables(Cli::command())
+}
+
+/// Every flag is also an `ETCD_WARDEN_*` variable.
+fn with_variables(command: clap::Command) -> clap::Command {
+    command.mut_args(with_variable).mut_subcommands(with_variables)
+}
+
+fn with_variable(arg: Arg) -> Arg {
+    let Some(long) = arg.get_long() else { return arg };
+    let variable = format!("ETCD_WARDEN_{}", long.to_uppercase().replace('-', "_"));
+    let arg = arg.env(variable).hide_env_values(true);
+    if matches!(arg.get_action(), ArgAction::SetTrue) {
+        arg.value_parser(BoolishValueParser::new())
+    } else {
+        arg
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_definitions_are_consistent() {
+        super::command().debug_assert();
+    }
+}

@@ -1,0 +1,110 @@
+//! The commands that check or change the spec, and `init`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use super::warden::Warden;
+use super::warn;
+use crate::agent::control::{Done, Request};
+use crate::spec::{self, Cluster, Spec};
+
+const FOUNDING_LIMIT: Duration = Duration::from_mins(5);
+
+#[derive(clap::Args)]
+pub struct File {
+    /// An EtcdCluster, or just its spec, in YAML or JSON
+    #[arg(short, long)]
+    file: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Show progress, and return when the cluster is as asked
+    #[arg(long)]
+    wait: bool,
+    /// How long --wait waits. The change stands either way
+    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+    /// Accept a size above the number of eligible nodes, and grow as nodes arrive
+    #[arg(long)]
+    allow_pending: bool,
+}
+
+impl File {
+    fn read(&self) -> Result<Cluster> {
+        let reading = spec::read_file(&self.file)?;
+        warn(&reading.warnings);
+        Ok(reading.cluster)
+    }
+}
+
+pub fn validate(file: &File) -> Result<()> {
+    let Cluster { name, spec } = file.read()?;
+    let version = spec.version.map_or("as installed".into(), |version| version.to_string());
+    let tls = if spec.secrets().is_some() { "mutual TLS" } else { "plain HTTP" };
+    let pivot = spec.boot_endpoint().map(|url| format!(", pivoting from {url}")).unwrap_or_default();
+    say!("valid: {name}, size {}, etcd {version}, {tls}{pivot}", spec.size);
+    Ok(())
+}
+
+pub fn plan(warden: Warden, file: &File) -> Result<()> {
+    let Cluster { name, spec } = file.read()?;
+    describe(&warden.request(&Request::Plan { name, spec: spec.into() })?);
+    Ok(())
+}
+
+pub fn apply(warden: Warden, file: &File, options: &Options) -> Result<()> {
+    let Cluster { name, spec } = file.read()?;
+    submit(warden, &Request::Apply { name, spec: spec.into(), allow_pending: options.allow_pending }, options)
+}
+
+pub fn scale(warden: Warden, size: usize, options: &Options) -> Result<()> {
+    let others = Spec::of_size(1).check()?;
+    warn(
+        &Spec::of_size(size)
+            .check()?
+            .into_iter()
+            .filter(|warning| !others.contains(warning))
+            .collect::<Vec<_>>(),
+    );
+    submit(warden, &Request::Scale { size, allow_pending: options.allow_pending }, options)
+}
+
+fn submit(warden: Warden, request: &Request, options: &Options) -> Result<()> {
+    describe(&warden.request(request)?);
+    if options.wait {
+        warden.wait_until(options.timeout, "ready", |status| status.ready)?;
+        say!("ready");
+    }
+    Ok(())
+}
+
+fn describe(done: &Done) {
+    warn(&done.warnings);
+    if done.changes.is_empty() {
+        say!("unchanged");
+    }
+    done.changes.iter().for_each(|change| say!("{change}"));
+    done.preview.steps.iter().zip(1..).for_each(|(step, number)| say!("  {number}. {step}"));
+    done.preview.blocked.iter().for_each(|why| say!("  then: {why}"));
+    done.preview.pauses.iter().for_each(|pause| say!("pause: {pause}"));
+}
+
+pub fn init(warden: Warden) -> Result<()> {
+    if !warden.request_within(&Request::Init, Duration::ZERO)?.changed {
+        say!("unchanged");
+        return Ok(());
+    }
+    let status = warden.wait_until(FOUNDING_LIMIT, "founded", |status| {
+        !status.founding && (status.cluster_id.is_none() || status.coordinator.is_some())
+    })?;
+    let id = status.cluster_id.map(|id| id.to_string()).unwrap_or_default();
+    ensure!(
+        !id.is_empty(),
+        "nothing was founded: another node was founding at the same time\n  fix: run `init` again, on one node"
+    );
+    say!("founded {} with ID {id}", status.cluster.unwrap_or_default());
+    Ok(())
+}

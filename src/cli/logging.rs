@@ -1,0 +1,58 @@
+//! Where the warden's log goes.
+
+use std::fs::OpenOptions;
+use std::io::IsTerminal;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::layer;
+use tracing_subscriber::prelude::*;
+
+use crate::agent::JOURNAL;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// The form of the log on standard error
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: Format,
+    /// error, warn, info (the default) or debug
+    #[arg(long, value_name = "LEVEL")]
+    log_level: Option<Level>,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+pub fn start(args: &Args, debug_logfile: Option<&Path>) -> Result<()> {
+    let stderr = layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    let stderr = match args.log_format {
+        Format::Text => stderr.with_ansi(std::io::stderr().is_terminal()).boxed(),
+        Format::Json => stderr.json().flatten_event(true).boxed(),
+    };
+    let level = args.log_level.unwrap_or(Level::INFO);
+    let ours = Targets::new().with_target("etcd_warden", level).with_target(JOURNAL, level);
+
+    let file = debug_logfile.map(|path| {
+        path.parent().map(std::fs::create_dir_all);
+        let file = OpenOptions::new().append(true).create(true).mode(0o600).open(path);
+        file.with_context(|| format!("cannot append to {} (check --debug-logfile-path)", path.display()))
+    });
+    let file = file.transpose()?.map(|file| {
+        let journal = Targets::new().with_target(JOURNAL, Level::INFO);
+        layer()
+            .with_writer(file)
+            .with_ansi(false)
+            .with_target(false)
+            .log_internal_errors(false)
+            .with_filter(journal)
+    });
+    Ok(tracing_subscriber::registry().with(stderr.with_filter(ours)).with(file).try_init()?)
+}

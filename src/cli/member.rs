@@ -1,0 +1,69 @@
+//! `member list|replace|remove|move-leader`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::show::Output;
+use super::table;
+use super::warden::Warden;
+use crate::agent::control::Request;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the members
+    List(Output),
+    /// Replace a member with a new one: on a spare node if there is one, or else on its own
+    Replace(Target),
+    /// Remove a member, and lower the size by one
+    Remove(Target),
+    /// Make a member the leader
+    MoveLeader {
+        /// A name or a hexadecimal ID
+        member: String,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// A name or a hexadecimal ID
+    member: String,
+    /// Show progress, and return when the member is gone and the cluster is ready
+    #[arg(long)]
+    wait: bool,
+    /// How long --wait waits. The request stands either way
+    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+}
+
+pub fn run(warden: Warden, command: Command) -> Result<()> {
+    match command {
+        Command::List(output) => {
+            let status = warden.status()?;
+            output.print(&status.members, |members| table::members(members))?;
+            anyhow::ensure!(status.quorum, "no quorum, so the list may be out of date");
+            Ok(())
+        }
+        Command::Replace(target) => {
+            dismiss(warden, &Request::Replace(target.member.clone()), &target, "replaced")
+        }
+        Command::Remove(target) => {
+            dismiss(warden, &Request::Remove(target.member.clone()), &target, "removed")
+        }
+        Command::MoveLeader { member } => {
+            warden.tell(&Request::MoveLeader(member.clone()), &format!("{member} is the leader"))
+        }
+    }
+}
+
+fn dismiss(warden: Warden, request: &Request, target: &Target, verb: &str) -> Result<()> {
+    let done = warden.request(request)?;
+    say!("{}", if done.changed { format!("{} will be {verb}", target.member) } else { "unchanged".into() });
+    if target.wait {
+        warden.wait_until(target.timeout, verb, |status| {
+            status.ready && status.members.iter().all(|member| Some(member.id) != done.member)
+        })?;
+        say!("{verb}");
+    }
+    Ok(())
+}

@@ -1,0 +1,72 @@
+//! Arguments and output.
+
+mod args;
+mod change;
+mod logging;
+mod member;
+mod pki;
+mod reboot;
+mod run;
+mod show;
+mod table;
+mod warden;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::FromArgMatches;
+
+use self::args::{Cli, Command};
+use self::warden::Warden;
+use crate::agent::control::Request;
+use crate::spec::SpecError;
+
+/// The person's input is at fault, which is exit status 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct BadInput(String);
+
+/// Runs the command line. The exit status is 0 for done, 1 for failed or refused, 2 for bad usage or input.
+pub fn main() -> ExitCode {
+    let cli = Cli::from_arg_matches(&args::command().get_matches()).unwrap_or_else(|error| error.exit());
+    match dispatch(cli) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::from(if error.is::<SpecError>() || error.is::<BadInput>() { 2 } else { 1 })
+        }
+    }
+}
+
+fn dispatch(Cli { state_dir, command }: Cli) -> Result<()> {
+    let warden = Warden::at(&state_dir);
+    match command {
+        Command::Run(args) => run::run(&state_dir, *args),
+        Command::Init => change::init(warden),
+        Command::Status(args) => show::status(warden, &args),
+        Command::Wait(args) => show::wait(warden, &args),
+        Command::Validate(file) => change::validate(&file),
+        Command::Plan(file) => change::plan(warden, &file),
+        Command::Apply { file, options } => change::apply(warden, &file, &options),
+        Command::Scale { size, options } => change::scale(warden, size.into(), &options),
+        Command::Pause => warden.tell(&Request::Pause(true), "paused"),
+        Command::Resume => warden.tell(&Request::Pause(false), "resumed"),
+        Command::History(output) => show::history(warden, output),
+        Command::Endpoints(output) => show::endpoints(warden, output),
+        Command::Member(command) => member::run(warden, command),
+        Command::Drain(args) => reboot::drain(warden, &args),
+        Command::Undrain(args) => reboot::undrain(warden, args),
+        Command::Pki(command) => pki::run(command),
+        Command::Demo(args) => crate::demo::run(&args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut args::command(), "etcd-warden", &mut script);
+            say!("{}", String::from_utf8_lossy(&script));
+            Ok(())
+        }
+    }
+}
+
+fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+}

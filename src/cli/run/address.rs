@@ -1,0 +1,53 @@
+//! This node's address: as others dial it, and as an IP address to listen on.
+
+use std::net::{IpAddr, ToSocketAddrs};
+
+use anyhow::Result;
+
+use crate::cli::BadInput;
+use crate::plan::Site;
+
+/// `last` is where this node's member has been listening. A member must start even with DNS down,
+/// and a new default route is no reason to move it.
+pub fn resolve(given: Option<&str>, last: Option<&Site>) -> Result<(String, IpAddr)> {
+    let host = match (given, last) {
+        (Some(given), _) => given.trim().trim_start_matches('[').trim_end_matches(']').to_lowercase(),
+        (None, Some(last)) if is_on_this_host(last.ip) => last.host.clone(),
+        (None, _) => default_route_address()
+            .ok_or(BadInput("this host has no default route; pass --address".into()))?
+            .to_string(),
+    };
+    match host.parse::<IpAddr>() {
+        Ok(ip) if ip.is_unspecified() => {
+            Err(BadInput(format!("--address {ip} is nothing that others can dial; give this node's own"))
+                .into())
+        }
+        Ok(ip) => Ok((ip.to_string(), ip)),
+        Err(_) => {
+            let known = last.filter(|last| last.host == host).map(|last| last.ip);
+            let ip = known.filter(|ip| is_on_this_host(*ip)).or_else(|| look_up(&host));
+            let ip = ip.ok_or_else(|| BadInput(format!("--address {host:?} resolves to no address of this host; give an IP address or a name, with no port")))?;
+            Ok((host, ip))
+        }
+    }
+}
+
+fn is_on_this_host(ip: IpAddr) -> bool {
+    std::net::TcpListener::bind((ip, 0)).is_ok()
+}
+
+/// Debian lists the host's own name as 127.0.1.1, which is the last choice.
+fn look_up(host: &str) -> Option<IpAddr> {
+    let found = (host, 0).to_socket_addrs().ok()?.map(|address| address.ip());
+    found.filter(|ip| is_on_this_host(*ip)).min_by_key(|ip| (ip.is_loopback(), ip.is_ipv6()))
+}
+
+fn default_route_address() -> Option<IpAddr> {
+    let routes = std::fs::read_to_string("/proc/net/route").ok()?;
+    let interface = routes.lines().find_map(|route| {
+        route.split_once("\t00000000\t").map(|(name, _)| name).filter(|name| !name.contains('\t'))
+    })?;
+    let mut addresses =
+        nix::ifaddrs::getifaddrs().ok()?.filter(|address| address.interface_name == interface);
+    addresses.find_map(|address| Some(address.address?.as_sockaddr_in()?.ip().into()))
+}

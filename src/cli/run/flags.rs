@@ -1,0 +1,106 @@
+//! The flags that describe a node. They are stored, so that a bare `run` resumes with them.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::etcd::canonical_url;
+use crate::spec::{self, Taint};
+
+#[derive(Clone, Debug, Default, PartialEq, clap::Args, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Flags {
+    /// A client URL of any member. Repeat it; listing every master on every master is fine
+    #[arg(long, value_name = "URL", value_delimiter = ',', value_parser = canonical_url)]
+    pub join: Vec<String>,
+    /// This node's name [default: the host name]
+    #[arg(long, value_name = "NAME", value_parser = parse_node_name)]
+    pub node_name: Option<String>,
+    /// Where the member and the warden listen [default: the address of the default route]
+    #[arg(long, value_name = "IP|HOST")]
+    pub address: Option<String>,
+    /// A label of this node, for nodeSelector and affinity. Repeat it
+    #[arg(long, value_name = "K=V", value_delimiter = ',', value_parser = spec::parse_label)]
+    pub label: Vec<(String, String)>,
+    /// A taint of this node, for tolerations. Repeat it
+    #[arg(long, value_name = "K[=V]:EFFECT", value_delimiter = ',')]
+    pub taint: Vec<Taint>,
+    /// Holds a folder for each secret that the spec names [default: /etc/etcd-warden/secrets]
+    #[arg(long, value_name = "DIR")]
+    pub secrets_dir: Option<PathBuf>,
+    /// Searched for DIR/etcd and DIR/*/etcd before PATH
+    #[arg(long, value_name = "DIR")]
+    pub etcd_dir: Option<PathBuf>,
+    /// The member's data [default: STATE_DIR/data]
+    #[arg(long, value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+    /// What runs the member [default: process]
+    #[arg(long)]
+    pub runtime: Option<RuntimeKind>,
+    /// The member's port for clients [default: 2379]
+    #[arg(long, value_name = "PORT")]
+    pub client_port: Option<u16>,
+    /// The member's port for other members [default: 2380]
+    #[arg(long, value_name = "PORT")]
+    pub peer_port: Option<u16>,
+    /// The member's port for metrics, on loopback [default: 2381]
+    #[arg(long, value_name = "PORT")]
+    pub metrics_port: Option<u16>,
+    /// The warden's port for probes, metrics and other wardens [default: 2390]
+    #[arg(long, value_name = "PORT")]
+    pub warden_port: Option<u16>,
+    /// Append every start, spec update and member change to this file
+    #[arg(long, value_name = "FILE")]
+    pub debug_logfile_path: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum RuntimeKind {
+    Process,
+    Systemd,
+}
+
+fn parse_node_name(text: &str) -> Result<String, &'static str> {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+    if is_plain && (1..=253).contains(&text.len()) {
+        Ok(text.into())
+    } else {
+        Err("use up to 253 letters, digits, '-', '.' or '_'")
+    }
+}
+
+impl Flags {
+    pub fn runtime(&self) -> RuntimeKind {
+        self.runtime.unwrap_or(RuntimeKind::Process)
+    }
+
+    pub fn data_dir(&self, state_dir: &Path) -> PathBuf {
+        self.data_dir.clone().unwrap_or_else(|| state_dir.join("data"))
+    }
+
+    pub fn with_absolute_paths(mut self) -> Result<Self> {
+        for path in
+            [&mut self.secrets_dir, &mut self.etcd_dir, &mut self.data_dir, &mut self.debug_logfile_path]
+                .into_iter()
+                .flatten()
+        {
+            *path = std::path::absolute(&path)?;
+        }
+        Ok(self)
+    }
+
+    /// These flags where they are given, and `last` elsewhere.
+    pub fn or(&self, last: &Self) -> Result<Self> {
+        let mut merged = serde_json::to_value(last)?;
+        if let (Value::Object(merged), Value::Object(given)) = (&mut merged, serde_json::to_value(self)?) {
+            merged.extend(given.into_iter().filter(|(_, value)| {
+                !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty())
+            }));
+        }
+        Ok(serde_json::from_value(merged)?)
+    }
+}

@@ -1,0 +1,134 @@
+//! The commands that only look: `status`, `wait`, `history` and `endpoints`.
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use serde::Serialize;
+
+use super::table;
+use super::warden::Warden;
+use crate::agent::control::{Reply, Request};
+use crate::agent::status::Status;
+use crate::plan::Role;
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Output {
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Yaml,
+}
+
+#[derive(clap::Args)]
+pub struct StatusArgs {
+    #[command(flatten)]
+    output: Output,
+    /// Keep showing it, once a second
+    #[arg(long)]
+    watch: bool,
+}
+
+#[derive(clap::Args)]
+pub struct WaitArgs {
+    /// `ready`, or `members=N` for exactly N healthy voters with any pivot complete
+    #[arg(long = "for", value_name = "GOAL", value_parser = parse_goal)]
+    goal: Goal,
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+}
+
+#[derive(Clone, Copy)]
+enum Goal {
+    Ready,
+    Members(usize),
+}
+
+fn parse_goal(text: &str) -> Result<Goal, &'static str> {
+    match text.strip_prefix("members=").map(str::parse) {
+        None if text == "ready" => Ok(Goal::Ready),
+        Some(Ok(count @ 1..=9)) => Ok(Goal::Members(count)),
+        _ => Err("say `ready`, or `members=N` with N from 1 to 9"),
+    }
+}
+
+impl Output {
+    pub fn print<T: Serialize>(self, value: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
+        let rendered = match self.output {
+            Format::Text => text(value),
+            Format::Json => serde_json::to_string_pretty(value)?,
+            Format::Yaml => format!("---\n{}", serde_saphyr::to_string(value)?),
+        };
+        say!("{}", rendered.trim_end());
+        Ok(())
+    }
+}
+
+pub fn status(warden: Warden, args: &StatusArgs) -> Result<()> {
+    if args.watch {
+        return watch(warden, args.output);
+    }
+    let status = warden.status()?;
+    args.output.print(&status, table::status)?;
+    ensure!(status.quorum, "no quorum");
+    Ok(())
+}
+
+fn watch(warden: Warden, output: Output) -> Result<()> {
+    use std::io::Write;
+    let redraws = output.output == Format::Text && std::io::stdout().is_terminal();
+    loop {
+        let status = warden.status();
+        // Also how a closed pipe ends the watch.
+        if write!(std::io::stdout(), "{}", if redraws { "\x1b[H\x1b[2J" } else { "\n" }).is_err() {
+            return Ok(());
+        }
+        match status {
+            Ok(status) => output.print(&status, table::status)?,
+            Err(error) => eprintln!("{error:#}"),
+        }
+        std::thread::sleep(Duration::from_secs(1));
+    }
+}
+
+pub fn wait(warden: Warden, args: &WaitArgs) -> Result<()> {
+    let goal = match args.goal {
+        Goal::Ready => "ready".to_owned(),
+        Goal::Members(count) => format!("at {count} healthy members"),
+    };
+    warden.wait_until(args.timeout, &goal, |status| match args.goal {
+        Goal::Ready => status.ready,
+        Goal::Members(count) => has_members(status, count),
+    })?;
+    say!("{goal}");
+    Ok(())
+}
+
+/// Boot members are not counted, and are there at the end only if the spec keeps them.
+fn has_members(status: &Status, count: usize) -> bool {
+    let own = status.members.iter().filter(|member| !member.boot);
+    let is_pivoted = status.ready || status.members.iter().all(|member| !member.boot);
+    let is_supervised = status.generation.is_some() && status.quorum && status.operation.is_none();
+    is_supervised && is_pivoted && own.clone().count() == count && own.clone().all(|member| member.healthy)
+}
+
+pub fn history(warden: Warden, output: Output) -> Result<()> {
+    let Reply::History(events) = warden.ask(&Request::History, Duration::ZERO)? else {
+        bail!("the warden sent no history")
+    };
+    output.print(&events, |events| table::history(events))
+}
+
+/// Unhealthy voters are listed too: the list ends up in configuration, and they will be back.
+pub fn endpoints(warden: Warden, output: Output) -> Result<()> {
+    let status = warden.status()?;
+    let voters = status.members.iter().filter(|member| member.role == Role::Voter);
+    let urls: Vec<_> = voters.flat_map(|voter| voter.client_urls.clone()).collect();
+    ensure!(!urls.is_empty(), "no member is known: {}", status.activity.message);
+    output.print(&urls, |urls| urls.join(","))
+}

@@ -1,0 +1,97 @@
+//! Status and history as people read them.
+
+use std::fmt::Write;
+
+use comfy_table::Table;
+use jiff::Timestamp;
+
+use crate::agent::status::{MemberStatus, Status};
+use crate::store::shared::Event;
+
+/// An older status is not presented as the present.
+const FRESH_SECONDS: i64 = 5;
+
+fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(header).add_rows(rows);
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
+    table.trim_fmt()
+}
+
+fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}
+
+fn bytes(count: u64) -> String {
+    match count {
+        ..1_000_000 => format!("{} kB", count / 1000),
+        1_000_000..1_000_000_000 => format!("{} MB", count / 1_000_000),
+        _ => format!("{:.1} GB", count as f64 / 1e9),
+    }
+}
+
+pub fn members(members: &[MemberStatus]) -> String {
+    let row = |member: &MemberStatus| {
+        let role = if member.leader { "leader".into() } else { member.role.to_string() };
+        let health = match (member.healthy, &member.error, member.version) {
+            (true, ..) => "healthy",
+            (_, None, _) => "catching up",
+            (_, _, None) => "unreachable",
+            (_, _, Some(_)) => "unhealthy",
+        };
+        let node = member.node.as_deref().or(member.boot.then_some("(boot)"));
+        let (version, lag, size) =
+            (or_dash(member.version), or_dash(member.lag), or_dash(member.db_size.map(bytes)));
+        [member.name.clone(), member.id.to_string(), or_dash(node), role, health.into(), version, lag, size]
+    };
+    table(["MEMBER", "ID", "NODE", "ROLE", "HEALTH", "VERSION", "LAG", "DB SIZE"], members.iter().map(row))
+}
+
+pub fn status(status: &Status) -> String {
+    let mut text = format!("{}\n\n", headline(status));
+    if !status.members.is_empty() {
+        _ = writeln!(text, "{}\n", members(&status.members));
+    }
+    let age = Timestamp::now().duration_since(status.observed_at).as_secs();
+    if age > FRESH_SECONDS {
+        _ = writeln!(text, "This was observed {age} s ago: the warden is busy with a long step.");
+    }
+    _ = match (status.quorum, status.failure_tolerance) {
+        (false, _) if status.cluster_id.is_none() => Ok(()),
+        (false, _) => writeln!(text, "NO QUORUM: the cluster cannot be read or written from this node."),
+        (true, 0) => writeln!(text, "The cluster has quorum, and cannot survive the failure of a member."),
+        (true, 1) => writeln!(text, "The cluster has quorum, and can survive 1 failure."),
+        (true, more) => writeln!(text, "The cluster has quorum, and can survive {more} failures."),
+    };
+    _ = writeln!(text, "Now: {}", status.activity.message);
+    if let Some(fix) = &status.activity.fix {
+        _ = writeln!(text, "  fix: {fix}");
+    }
+    for (member, error) in status.members.iter().filter_map(|member| Some((member, member.error.as_ref()?))) {
+        if !status.activity.message.contains(error) {
+            _ = writeln!(text, "{}: {error}", member.name);
+        }
+    }
+    status.warnings.iter().for_each(|warning| _ = writeln!(text, "warning: {warning}"));
+    text
+}
+
+fn headline(status: &Status) -> String {
+    let spares = status.nodes.iter().filter(|node| node.member.is_none() && node.unfit.is_none());
+    let spares: Vec<_> = spares.map(|node| node.name.as_str()).collect();
+    let parts = [
+        Some(status.cluster.clone().unwrap_or("no spec".into())),
+        Some(status.cluster_id.map_or("no cluster yet".into(), |id| format!("ID {id}"))),
+        status.size.map(|size| format!("size {size}")),
+        status.paused.then(|| "paused".into()),
+        status.coordinator.as_ref().map(|node| format!("coordinator {node}")),
+        (!spares.is_empty()).then(|| format!("spare {}", spares.join(" "))),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+pub fn history(events: &[Event]) -> String {
+    let row =
+        |event: &Event| [format!("{:.0}", event.time), event.node.clone(), event.message.replace('\n', " ")];
+    table(["TIME", "BY", "EVENT"], events.iter().map(row))
+}

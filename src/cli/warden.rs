@@ -1,0 +1,96 @@
+//! The local warden, as a command sees it.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+
+use crate::agent::control::{self, Done, Reply, Request};
+use crate::agent::status::Status;
+
+/// Long enough for an election, or for wardens that started together to register.
+const PASSING_TROUBLE: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy)]
+pub struct Warden<'a> {
+    state_dir: &'a Path,
+}
+
+impl<'a> Warden<'a> {
+    pub fn at(state_dir: &'a Path) -> Self {
+        Self { state_dir }
+    }
+
+    /// Asks until the warden is no longer blocked, for at most `patience`.
+    pub fn ask(self, request: &Request, patience: Duration) -> Result<Reply> {
+        let (began, mut said) = (Instant::now(), None);
+        loop {
+            match control::ask(self.state_dir, request)? {
+                Reply::Blocked(why) if began.elapsed() >= patience => bail!(why),
+                Reply::Refused(why) => bail!(why),
+                Reply::Blocked(why) => {
+                    if patience > PASSING_TROUBLE && said.as_ref() != Some(&why) {
+                        eprintln!("{why}");
+                        said = Some(why);
+                    }
+                    std::thread::sleep(POLL * 2);
+                }
+                reply => return Ok(reply),
+            }
+        }
+    }
+
+    pub fn request(self, request: &Request) -> Result<Done> {
+        self.request_within(request, PASSING_TROUBLE)
+    }
+
+    pub fn request_within(self, request: &Request, patience: Duration) -> Result<Done> {
+        match self.ask(request, patience)? {
+            Reply::Done(done) => Ok(done),
+            other => bail!("the warden gave an unexpected answer: {other:?}"),
+        }
+    }
+
+    pub fn tell(self, request: &Request, when_changed: &str) -> Result<()> {
+        say!("{}", if self.request(request)?.changed { when_changed } else { "unchanged" });
+        Ok(())
+    }
+
+    pub fn status(self) -> Result<Status> {
+        match self.ask(&Request::Status, Duration::ZERO)? {
+            Reply::Status(status) => Ok(*status),
+            other => bail!("the warden gave an unexpected answer: {other:?}"),
+        }
+    }
+
+    /// Shows progress on standard error. The warden may restart, or not have started yet.
+    pub fn wait_until(
+        self,
+        timeout: Duration,
+        goal: &str,
+        is_reached: impl Fn(&Status) -> bool,
+    ) -> Result<Status> {
+        let (began, mut shown) = (Instant::now(), None);
+        loop {
+            let (state, fix) = match self.status() {
+                Ok(status) if is_reached(&status) => return Ok(status),
+                Ok(status) => (status.activity.message, status.activity.fix),
+                Err(error) => (format!("{error:#}"), None),
+            };
+            if began.elapsed() >= timeout {
+                let fix = fix.map(|fix| format!("\n  fix: {fix}")).unwrap_or_default();
+                bail!("not {goal} after {}: {state}{fix}", humantime::format_duration(timeout));
+            }
+            if shown.as_ref() != Some(&state) {
+                eprintln!(
+                    "{:5.1}s  {}",
+                    began.elapsed().as_secs_f32(),
+                    state.lines().next().unwrap_or_default()
+                );
+                shown = Some(state);
+            }
+            std::thread::sleep(POLL);
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Boot members: plain etcd processes, as an installer would start them.
+
+use std::fs;
+use std::process::{Child, Command};
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use anyhow::Result;
+
+use super::{Lab, NODES, block_on, until};
+use crate::etcd::Client;
+
+#[derive(Default)]
+pub struct Boot {
+    client_urls: OnceLock<Vec<String>>,
+    processes: Mutex<Vec<Child>>,
+}
+
+impl Boot {
+    pub fn client_urls(&self) -> Vec<String> {
+        self.client_urls.get().cloned().unwrap_or_default()
+    }
+
+    pub fn endpoint(&self) -> Option<String> {
+        self.client_urls().into_iter().next()
+    }
+}
+
+impl Lab {
+    /// Up to three, by name. Returns once they have quorum.
+    pub fn start_boot(&self, names: &[&str]) -> Result<()> {
+        let url = |host, port| format!("{}://{}:{port}", self.scheme(), self.ground.address(host));
+        let members: Vec<_> = names
+            .iter()
+            .zip(NODES + 1..)
+            .map(|(name, host)| (name, url(host, 12379), url(host, 12380)))
+            .collect();
+        let cluster: Vec<_> = members.iter().map(|(name, _, peer)| format!("{name}={peer}")).collect();
+        let tls = self.boot_tls_flags()?;
+        for (name, client, peer) in &members {
+            let mut etcd = Command::new(&self.etcd);
+            etcd.env_clear()
+                .args(["--name", name, "--data-dir"])
+                .arg(self.dir().join(format!("{name}.etcd")));
+            etcd.args(["--listen-client-urls", client, "--advertise-client-urls", client]);
+            etcd.args(["--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer]);
+            etcd.args(["--initial-cluster", &cluster.join(",")]).args(&tls);
+            let process = self.ground.spawn(&mut etcd, &format!("{name}.log"))?;
+            self.boot.processes.lock().unwrap_or_else(PoisonError::into_inner).push(process);
+        }
+        let (urls, dialer) = (
+            self.boot.client_urls.get_or_init(|| members.into_iter().map(|(_, client, _)| client).collect()),
+            self.dialer()?,
+        );
+        urls.iter().try_for_each(|url| {
+            until("the boot member", || {
+                block_on(async { Ok(Client::new(&dialer, url).await?.quorum_read().await.map(|()| true)?) })
+            })
+        })
+    }
+
+    fn boot_tls_flags(&self) -> Result<Vec<String>> {
+        let Some(set) = self.secrets()? else { return Ok(vec![]) };
+        let dir = self.dir().join("boot-tls");
+        fs::create_dir_all(&dir)?;
+        set.files().iter().try_for_each(|(name, pem)| {
+            crate::store::write_atomically(&dir.join(name), pem.as_bytes(), 0o600)
+        })?;
+        Ok(crate::etcd::tls_args(&dir))
+    }
+
+    pub fn kill_boot(&self) -> Result<()> {
+        for mut process in self.boot.processes.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
+            process.kill()?;
+            process.wait()?;
+        }
+        Ok(())
+    }
+}

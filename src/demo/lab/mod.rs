@@ -1,0 +1,288 @@
+//! Real wardens and real etcd on loopback addresses, for the demo and the integration tests.
+//! Dropping the lab ends every process that it started.
+
+mod boot;
+mod node;
+mod writer;
+
+use std::fs::{self, File};
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::Signal;
+
+pub use self::node::Node;
+pub use self::writer::Writer;
+pub use crate::agent::status::{MemberStatus, Status};
+use crate::etcd::{Client, Consistency, Dialer};
+use crate::pki::{self, InitOptions, TlsSet};
+pub use crate::plan::MemberId;
+use crate::runtime::Binaries;
+use crate::runtime::process::MemberLock;
+use crate::spec::{self, Cluster, SelfHosted, Spec, Version, VersionReq};
+use crate::store::{shared, write_atomically};
+
+/// Nodes are numbered from 1. Boot members follow them.
+const NODES: u8 = 9;
+const BOOT_HOSTS: u8 = 3;
+const PATIENCE: Duration = Duration::from_secs(120);
+/// Each process that the lab starts has this file as its input, as a member has its lock.
+const MARK: &str = "member.lock";
+
+pub static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
+pub struct Lab {
+    /// What `write_spec` starts from.
+    pub cluster: Cluster,
+    pub version: Version,
+    pub etcd: PathBuf,
+    ground: Arc<Ground>,
+    nodes: Vec<Node>,
+    boot: boot::Boot,
+    kept: bool,
+}
+
+/// What the lab's nodes share.
+struct Ground {
+    dir: PathBuf,
+    warden: PathBuf,
+    etcd_dir: PathBuf,
+    subnet: [u8; 3],
+}
+
+impl Ground {
+    fn address(&self, host: u8) -> String {
+        let [a, b, c] = self.subnet;
+        Ipv4Addr::new(a, b, c, host).to_string()
+    }
+
+    /// In a group of its own, so that Ctrl-C reaches only the lab, which then cleans up in order.
+    fn spawn(&self, command: &mut Command, log: &str) -> Result<std::process::Child> {
+        use std::os::unix::process::CommandExt;
+        let log = File::options().append(true).create(true).open(self.dir.join(log))?;
+        command.stdin(File::open(self.dir.join(MARK))?).stdout(log.try_clone()?).stderr(log).process_group(0);
+        command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))
+    }
+}
+
+pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
+/// Waits for a condition. An error counts as "not yet", and is shown if time runs out.
+pub fn until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+    let began = Instant::now();
+    loop {
+        ensure!(!INTERRUPTED.load(Ordering::Relaxed), "interrupted");
+        match holds() {
+            Ok(true) => return Ok(()),
+            Ok(false) if began.elapsed() > PATIENCE => bail!("gave up waiting for {what}"),
+            Err(error) if began.elapsed() > PATIENCE => bail!("gave up waiting for {what}: {error:#}"),
+            _ => std::thread::sleep(Duration::from_millis(50)),
+        }
+    }
+}
+
+impl Lab {
+    pub fn new(warden: PathBuf, etcd_dir: Option<PathBuf>, version: Option<VersionReq>) -> Result<Self> {
+        Self::in_subnet([127, fastrand::u8(1..255), fastrand::u8(..)], warden, etcd_dir, version)
+    }
+
+    pub fn in_subnet(
+        subnet: [u8; 3],
+        warden: PathBuf,
+        etcd_dir: Option<PathBuf>,
+        version: Option<VersionReq>,
+    ) -> Result<Self> {
+        let (etcd, version) =
+            block_on(Binaries::new(etcd_dir.map(std::path::absolute).transpose()?).find(version))?;
+        let dir = tempfile::Builder::new().prefix("etcd-warden-").tempdir()?.keep();
+        File::create(dir.join(MARK))?;
+        let ground =
+            Arc::new(Ground { dir, warden, etcd_dir: etcd.parent().unwrap_or(&etcd).into(), subnet });
+        let nodes = (1..=NODES).map(|number| Node::new(ground.clone(), number)).collect();
+        let cluster = spec::read_bytes(super::BOOTKUBE_SPEC.as_bytes(), "the demo's spec")?.cluster;
+        Ok(Self { cluster, version, etcd, ground, nodes, boot: boot::Boot::default(), kept: false })
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.ground.dir
+    }
+
+    pub fn warden_program(&self) -> &Path {
+        &self.ground.warden
+    }
+
+    /// A labelled, tainted master, numbered from 1 to 9.
+    pub fn node(&self, number: u8) -> &Node {
+        &self.nodes[usize::from(number.clamp(1, NODES) - 1)]
+    }
+
+    pub fn node_named(&self, name: &str) -> Result<&Node> {
+        self.nodes.iter().find(|node| node.name == name).with_context(|| format!("there is no node {name:?}"))
+    }
+
+    pub fn node_of(&self, member: &MemberStatus) -> Result<&Node> {
+        self.node_named(member.node.as_deref().unwrap_or_default())
+    }
+
+    /// The one node that lacks the masters' label.
+    pub fn worker(&self) -> &Node {
+        self.node(NODES)
+    }
+
+    fn scheme(&self) -> &'static str {
+        if self.cluster.spec.secrets().is_some() { "https" } else { "http" }
+    }
+
+    /// Makes the secrets if need be.
+    pub fn secrets(&self) -> Result<Option<TlsSet>> {
+        let Some(names) = self.cluster.spec.secrets() else { return Ok(None) };
+        let (out, hosts) =
+            (self.dir().join("secrets"), (1..=NODES + BOOT_HOSTS).map(|host| self.ground.address(host)));
+        if !out.exists() {
+            let validity = Duration::from_hours(24 * 30);
+            pki::init(&InitOptions {
+                out: out.clone(),
+                hosts: hosts.collect(),
+                names: names.clone(),
+                validity,
+            })?;
+        }
+        Ok(Some(TlsSet::load(&out, &names)?))
+    }
+
+    fn dialer(&self) -> Result<Dialer> {
+        let config = self.secrets()?.map(|set| set.operator.client_config()).transpose()?;
+        Ok(Dialer::new(config.ok_or_else(|| "the lab has no TLS".to_owned())))
+    }
+
+    /// Writes the file that every node reads. It pivots if boot members have been started.
+    pub fn write_spec(&self, edit: impl FnOnce(&mut Spec)) -> Result<PathBuf> {
+        self.secrets()?;
+        let boot = self.boot.endpoint();
+        let mut spec = Spec {
+            version: Some(VersionReq::any_patch_of(self.version)),
+            self_hosted: boot.map(|url| SelfHosted {
+                boot_member_client_endpoint: Some(url),
+                skip_boot_member_removal: false,
+            }),
+            ..self.cluster.spec.clone()
+        };
+        edit(&mut spec);
+        let document = serde_json::json!({
+            "apiVersion": "etcd.database.coreos.com/v1beta2",
+            "kind": "EtcdCluster",
+            "metadata": { "name": self.cluster.name },
+            "spec": spec,
+        });
+        let path = self.dir().join("spec/cluster.json");
+        fs::create_dir_all(self.dir().join("spec"))?;
+        write_atomically(&path, &serde_json::to_vec_pretty(&document)?, 0o644)?;
+        Ok(path)
+    }
+
+    pub fn client_url(&self, node: &Node) -> String {
+        format!("{}://{}:{}", self.scheme(), node.address(), node::CLIENT_PORT)
+    }
+
+    /// Every URL at which a member may turn up.
+    pub fn client_urls(&self) -> Vec<String> {
+        self.boot
+            .client_urls()
+            .into_iter()
+            .chain(self.nodes.iter().map(|node| self.client_url(node)))
+            .collect()
+    }
+
+    pub fn start_writer(&self) -> Result<Writer> {
+        Ok(Writer::start(self.dialer()?, self.client_urls()))
+    }
+
+    /// Returns what the operation was. The ledger is read without pause, since an operation may last only milliseconds.
+    pub fn kill_once_an_operation_begins(&self, victim: &Node) -> Result<String> {
+        let url = victim
+            .await_status("a member", |status| status.ready)?
+            .members
+            .iter()
+            .find_map(|member| member.client_urls.first().cloned());
+        block_on(async {
+            let client = Client::new(&self.dialer()?, &url.context("no member has a URL")?).await?;
+            let read = async || {
+                anyhow::Ok(
+                    shared::read(&client, Consistency::Local).await?.records.map_err(anyhow::Error::msg)?,
+                )
+            };
+            let (began, before) = (Instant::now(), read().await?);
+            loop {
+                ensure!(
+                    began.elapsed() < PATIENCE && !INTERRUPTED.load(Ordering::Relaxed),
+                    "no operation began"
+                );
+                let records = read().await?;
+                let task = records.ledger.as_ref().and_then(|ledger| ledger.task()).map(ToString::to_string);
+                if task.is_some() || records.revisions.ledger != before.revisions.ledger {
+                    victim.kill()?;
+                    return Ok(task.unwrap_or("finishing".into()));
+                }
+            }
+        })
+    }
+
+    /// Leaves everything running, and returns the lab's folder.
+    pub fn keep(mut self) -> PathBuf {
+        self.kept = true;
+        self.dir().into()
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if self.kept {
+            return;
+        }
+        let keeps_logs = std::env::var_os("ETCD_WARDEN_KEEP_LOGS").is_some();
+        if let Err(error) = if keeps_logs { end_processes(self.dir()) } else { clean_up(self.dir()) } {
+            eprintln!("cannot clean up {}: {error:#}", self.dir().display());
+        }
+        // Reaps them.
+        self.nodes.iter().for_each(|node| _ = node.kill());
+        _ = self.kill_boot();
+    }
+}
+
+pub fn clean_up(dir: &Path) -> Result<()> {
+    let is_lab = dir.file_name().is_some_and(|name| name.to_string_lossy().starts_with("etcd-warden-"));
+    ensure!(
+        is_lab && dir.join(MARK).exists() && !dir.join("state.json").exists(),
+        "{} is not a folder of the demo's",
+        dir.display()
+    );
+    end_processes(dir)?;
+    Ok(fs::remove_dir_all(dir)?)
+}
+
+/// The wardens go first, or they would restart their members.
+fn end_processes(dir: &Path) -> Result<()> {
+    kill_holders(dir)?;
+    fs::read_dir(dir)?
+        .flatten()
+        .filter(|entry| entry.path().is_dir())
+        .try_for_each(|node| kill_holders(&node.path()))
+}
+
+fn kill_holders(dir: &Path) -> Result<()> {
+    let holders = MemberLock::new(dir).holders()?;
+    holders.iter().try_for_each(|holder| holder.signal(Signal::KILL))?;
+    let began = Instant::now();
+    while !holders.iter().all(|holder| holder.has_exited()) {
+        ensure!(began.elapsed() < PATIENCE, "a process in {} survives SIGKILL", dir.display());
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    Ok(())
+}

@@ -1,0 +1,192 @@
+//! One host of the lab: a warden, and perhaps its member.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Output};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::{Ground, NODES, Status, kill_holders, until};
+use crate::agent::control::{self, Reply, Request};
+use crate::runtime::process::MemberLock;
+
+/// Not etcd's own, in case one listens on all of this machine's addresses.
+pub const CLIENT_PORT: u16 = 22379;
+const MASTER: &str = "node-role.kubernetes.io/master";
+
+pub struct Node {
+    pub name: String,
+    ground: Arc<Ground>,
+    number: u8,
+    setup: Mutex<Setup>,
+    warden: Mutex<Option<Child>>,
+}
+
+/// How the warden is started next.
+#[derive(Default)]
+pub struct Setup {
+    /// They override the lab's own, which are given as variables.
+    pub flags: Vec<String>,
+    /// A command that the warden is run through, such as `nsenter`.
+    pub wrapper: Vec<String>,
+    /// An empty value unsets the variable.
+    pub env: Vec<(String, String)>,
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Node {
+    pub(super) fn new(ground: Arc<Ground>, number: u8) -> Self {
+        let name = if number == NODES { "worker-1".into() } else { format!("master-{number}") };
+        Self { name, ground, number, setup: Mutex::default(), warden: Mutex::default() }
+    }
+
+    pub fn address(&self) -> String {
+        self.ground.address(self.number)
+    }
+
+    pub fn state_dir(&self) -> PathBuf {
+        self.ground.dir.join(&self.name)
+    }
+
+    pub fn setup(&self) -> MutexGuard<'_, Setup> {
+        locked(&self.setup)
+    }
+
+    pub fn set_flags(&self, flags: &[&str]) {
+        self.setup().flags = flags.iter().map(ToString::to_string).collect();
+    }
+
+    /// The caller's own `ETCD_WARDEN_*` variables may be meant for a real warden.
+    fn program(&self, wrapper: &[String]) -> Command {
+        let mut words = wrapper.iter().map(PathBuf::from).chain([self.ground.warden.clone()]);
+        let mut command = Command::new(words.next().unwrap_or_default());
+        command.args(words).env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        command.env("ETCD_WARDEN_STATE_DIR", self.state_dir());
+        command
+    }
+
+    pub fn run_command(&self) -> Command {
+        let (setup, dir) = (self.setup(), &self.ground.dir);
+        let mut command = self.program(&setup.wrapper);
+        command.arg("run").args(&setup.flags);
+        command
+            .env("ETCD_WARDEN_SPEC", dir.join("spec/cluster.json"))
+            .env("ETCD_WARDEN_SECRETS_DIR", dir.join("secrets"));
+        command.env("ETCD_WARDEN_ETCD_DIR", &self.ground.etcd_dir);
+        command.env("ETCD_WARDEN_NODE_NAME", &self.name).env("ETCD_WARDEN_ADDRESS", self.address());
+        for (port, offset) in [("CLIENT", 0), ("PEER", 1), ("METRICS", 2), ("WARDEN", 11)] {
+            command.env(format!("ETCD_WARDEN_{port}_PORT"), (CLIENT_PORT + offset).to_string());
+        }
+        if self.number != NODES {
+            command
+                .env("ETCD_WARDEN_LABEL", format!("{MASTER}="))
+                .env("ETCD_WARDEN_TAINT", format!("{MASTER}:NoSchedule"));
+        }
+        for (name, value) in &setup.env {
+            if value.is_empty() {
+                command.env_remove(name)
+            } else {
+                command.env(name, value)
+            };
+        }
+        command
+    }
+
+    pub fn start(&self) -> Result<()> {
+        ensure!(self.warden_pid().is_none(), "the warden of {} is running already", self.name);
+        *locked(&self.warden) =
+            Some(self.ground.spawn(&mut self.run_command(), &format!("{}.log", self.name))?);
+        Ok(())
+    }
+
+    pub fn warden_pid(&self) -> Option<u32> {
+        let pid = locked(&self.warden).as_ref().map(Child::id);
+        pid.filter(|_| self.exit_status().is_none())
+    }
+
+    pub fn exit_status(&self) -> Option<ExitStatus> {
+        locked(&self.warden).as_mut()?.try_wait().ok()?
+    }
+
+    /// SIGKILL, for the warden alone.
+    pub fn kill(&self) -> Result<()> {
+        if let Some(mut warden) = locked(&self.warden).take() {
+            warden.kill()?;
+            warden.wait()?;
+        }
+        Ok(())
+    }
+
+    pub fn member_pid(&self) -> Result<Option<u32>> {
+        Ok(MemberLock::new(&self.state_dir()).holders()?.first().map(|holder| holder.pid()))
+    }
+
+    pub fn kill_member(&self) -> Result<()> {
+        kill_holders(&self.state_dir())
+    }
+
+    /// The data vanishes at a stroke, and the member with it.
+    pub fn wipe_data(&self) -> Result<()> {
+        let (data, doomed) = (self.state_dir().join("data"), self.state_dir().join("wiped"));
+        fs::rename(data, &doomed)?;
+        self.kill_member()?;
+        Ok(fs::remove_dir_all(doomed)?)
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.ground.dir.join(format!("{}.log", self.name))).unwrap_or_default()
+    }
+
+    pub fn try_command(&self, args: &[&str]) -> Result<Output> {
+        Ok(self.program(&[]).args(args).output()?)
+    }
+
+    /// Its standard output, if it succeeds.
+    pub fn command(&self, args: &[&str]) -> Result<String> {
+        let output = self.try_command(args)?;
+        ensure!(
+            output.status.success(),
+            "`{}` on {}: {}",
+            args.join(" "),
+            self.name,
+            String::from_utf8_lossy(&output.stderr)
+        );
+        Ok(String::from_utf8(output.stdout)?)
+    }
+
+    pub fn status(&self) -> Result<Status> {
+        match control::ask(&self.state_dir(), &Request::Status)? {
+            Reply::Status(status) => Ok(*status),
+            other => bail!("{other:?}"),
+        }
+    }
+
+    pub fn await_status(&self, what: &str, holds: impl Fn(&Status) -> bool) -> Result<Status> {
+        let mut found = None;
+        let outcome = until(&format!("{what} on {}", self.name), || {
+            if self.exit_status().is_some_and(|exit| exit.code().is_some()) {
+                found = None;
+                return Ok(true);
+            }
+            let status = found.insert(self.status()?);
+            ensure!(holds(status), "{}; warnings: {:?}", status.activity.message, status.warnings);
+            Ok(true)
+        });
+        let tail = || {
+            self.log().lines().rev().take(15).fold(String::new(), |tail, line| format!("\n  {line}{tail}"))
+        };
+        let status =
+            outcome.and_then(|()| found.with_context(|| format!("the warden of {} has exited", self.name)));
+        status.map_err(|error| anyhow!("{error:#}\nthe end of its log:{}", tail()))
+    }
+
+    pub fn await_ready(&self, members: usize) -> Result<Status> {
+        self.await_status(&format!("{members} ready members"), |status| {
+            status.ready && status.members.len() == members
+        })
+    }
+}

@@ -1,0 +1,170 @@
+//! Clients that write throughout, remember what was acknowledged, and read it all back.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use etcd_client::GetOptions;
+
+use super::{block_on, until};
+use crate::etcd::{Consistency, Dialer, Pool};
+
+const WRITERS: usize = 3;
+const BETWEEN_WRITES: Duration = Duration::from_millis(20);
+const WRITE_LIMIT: Duration = Duration::from_secs(1);
+const PAGE: i64 = 5000;
+
+pub struct Writer {
+    shared: Arc<Shared>,
+    thread: Option<JoinHandle<Result<()>>>,
+}
+
+struct Shared {
+    dialer: Dialer,
+    urls: Vec<String>,
+    prefix: String,
+    acks: Mutex<Vec<Ack>>,
+    stop: AtomicBool,
+}
+
+#[derive(Clone)]
+struct Ack {
+    key: String,
+    cluster: u64,
+    revision: i64,
+    sent: Instant,
+    at: Instant,
+}
+
+#[derive(Debug)]
+pub struct Tally {
+    pub acknowledged: usize,
+    /// Missing, or at another revision than was acknowledged.
+    pub lost: usize,
+    /// Writes that got a revision no higher than one acknowledged before they were sent.
+    pub rewound: usize,
+    pub clusters: usize,
+    /// When each write was acknowledged, in order.
+    pub times: Vec<Instant>,
+}
+
+impl Tally {
+    pub fn check(&self) -> Result<()> {
+        ensure!(self.lost == 0, "{} of {} acknowledged writes are lost", self.lost, self.acknowledged);
+        ensure!(self.rewound == 0, "the revision went back {} times", self.rewound);
+        ensure!(self.clusters == 1, "writes were acknowledged by {} clusters", self.clusters);
+        Ok(())
+    }
+
+    pub fn longest_gap(&self) -> Duration {
+        self.times.array_windows().map(|[earlier, later]| *later - *earlier).max().unwrap_or_default()
+    }
+}
+
+impl Writer {
+    pub(super) fn start(dialer: Dialer, urls: Vec<String>) -> Self {
+        let prefix = format!("/written/{:08x}/", fastrand::u32(..));
+        let shared =
+            Arc::new(Shared { dialer, urls, prefix, acks: Mutex::default(), stop: AtomicBool::new(false) });
+        let theirs = shared.clone();
+        let write = move || {
+            block_on(async {
+                futures::future::join_all((0..WRITERS).map(|writer| theirs.write(writer))).await;
+                Ok(())
+            })
+        };
+        Self { shared, thread: Some(std::thread::spawn(write)) }
+    }
+
+    pub fn acknowledged(&self) -> usize {
+        self.shared.acks.lock().unwrap_or_else(PoisonError::into_inner).len()
+    }
+
+    /// Waits until the cluster takes writes, stops, and reads everything back.
+    pub fn finish(mut self) -> Result<Tally> {
+        let so_far = self.acknowledged();
+        until("one more write", || Ok(self.acknowledged() > so_far))?;
+        self.shared.stop.store(true, Ordering::Relaxed);
+        self.thread.take().and_then(|thread| thread.join().ok()).context("the writer panicked")??;
+        let acks = self.shared.acks.lock().unwrap_or_else(PoisonError::into_inner).clone();
+
+        let (mut stored, mut urls) = (HashMap::new(), self.shared.urls.iter().cycle());
+        until("the writes to be read back", || {
+            stored = block_on(self.shared.read_back(urls.next().context("no URL")?))?;
+            Ok(true)
+        })?;
+        let mut highest = Vec::new();
+        for ack in &acks {
+            highest.push(highest.last().map_or(ack.revision, |so_far| ack.revision.max(*so_far)));
+        }
+        let highest_before = |sent| {
+            acks.partition_point(|ack| ack.at < sent).checked_sub(1).and_then(|last| highest.get(last))
+        };
+        Ok(Tally {
+            acknowledged: acks.len(),
+            lost: acks.iter().filter(|ack| stored.get(&ack.key) != Some(&ack.revision)).count(),
+            rewound: acks
+                .iter()
+                .filter(|ack| highest_before(ack.sent).is_some_and(|highest| ack.revision <= *highest))
+                .count(),
+            clusters: acks.iter().map(|ack| ack.cluster).collect::<BTreeSet<_>>().len(),
+            times: acks.iter().map(|ack| ack.at).collect(),
+        })
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.shared.stop.store(true, Ordering::Relaxed);
+    }
+}
+
+impl Shared {
+    /// Stays with a member until it fails, as etcd's older clients do. No key is written twice.
+    async fn write(&self, writer: usize) {
+        let pool = Pool::new(self.dialer.clone());
+        let mut sequence = 0_u64;
+        for url in self.urls.iter().cycle().skip(writer * 2) {
+            loop {
+                if self.stop.load(Ordering::Relaxed) {
+                    return;
+                }
+                sequence += 1;
+                let (key, sent) = (format!("{}{writer}/{sequence:010}", self.prefix), Instant::now());
+                let Ok((cluster, revision)) =
+                    pool.call(url, async |client| client.put(&key, WRITE_LIMIT).await).await
+                else {
+                    break;
+                };
+                self.acks.lock().unwrap_or_else(PoisonError::into_inner).push(Ack {
+                    key,
+                    cluster,
+                    revision,
+                    sent,
+                    at: Instant::now(),
+                });
+                tokio::time::sleep(BETWEEN_WRITES).await;
+            }
+            tokio::time::sleep(Duration::from_millis(3)).await;
+        }
+    }
+
+    async fn read_back(&self, url: &str) -> Result<HashMap<String, i64>> {
+        let client = Pool::new(self.dialer.clone()).client(url).await?;
+        let (mut stored, mut from) = (HashMap::new(), self.prefix.clone());
+        loop {
+            let options = GetOptions::new().with_range(format!("{}~", self.prefix)).with_limit(PAGE);
+            let page = client.get(&from, options, Consistency::Quorum).await?;
+            for pair in page.kvs() {
+                from = format!("{}\0", pair.key_str()?);
+                stored.insert(pair.key_str()?.to_owned(), pair.mod_revision());
+            }
+            if !page.more() {
+                return Ok(stored);
+            }
+        }
+    }
+}

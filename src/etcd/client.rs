@@ -1,0 +1,193 @@
+//! One member's API. One client never speaks to two members, and no call is without a deadline.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use etcd_client::{
+    Channel, ConnectOptions, GetOptions, GetResponse, MemberAddOptions, ResponseHeader, Txn, WatchOptions,
+    WatchStream,
+};
+use hyper_util::rt::TokioIo;
+use tonic::transport::Endpoint;
+
+use super::dial::{Dialer, canonical_url};
+use super::error::{Error, within};
+use crate::spec::Version;
+
+const QUERY: Duration = Duration::from_millis(1500);
+const CHANGE: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Consistency {
+    Quorum,
+    /// Whatever this member has applied.
+    Local,
+}
+
+#[derive(Clone)]
+pub struct Client {
+    url: Arc<str>,
+    local: etcd_client::Client,
+    /// Fails at once on a member that knows no leader, instead of hanging.
+    led: etcd_client::Client,
+}
+
+#[derive(Clone, Debug)]
+pub struct MemberStatus {
+    pub cluster: u64,
+    pub member: u64,
+    pub version: Version,
+    pub leader: Option<u64>,
+    pub applied: u64,
+    pub revision: i64,
+    pub db_size: u64,
+    pub errors: Vec<String>,
+}
+
+pub struct MemberList {
+    pub cluster: u64,
+    pub members: Vec<ListedMember>,
+}
+
+pub struct ListedMember {
+    pub id: u64,
+    pub name: String,
+    pub is_learner: bool,
+    pub peer_urls: Vec<String>,
+    pub client_urls: Vec<String>,
+}
+
+pub(super) fn canonical(urls: &[String]) -> Vec<String> {
+    urls.iter().map(|url| canonical_url(url).unwrap_or_else(|_| url.clone())).collect()
+}
+
+fn header(header: Option<&ResponseHeader>) -> Result<&ResponseHeader, Error> {
+    header.ok_or_else(|| Error::Failed("its answer has no header; is it etcd?".into()))
+}
+
+/// Two clients are the same when they share a connection.
+impl PartialEq for Client {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.url, &other.url)
+    }
+}
+
+impl Client {
+    /// Connects on first use, and again after a failure.
+    pub async fn new(dialer: &Dialer, url: &str) -> Result<Self, Error> {
+        let url = Arc::<str>::from(url);
+        // The dialer does the TLS, so tonic must not try to.
+        let plain = url.replacen("https://", "http://", 1);
+        let endpoint = Endpoint::from_shared(plain).map_err(|error| Error::from_chain(&error))?;
+        let (dialer, target) = (dialer.clone(), url.to_string());
+        let channel = endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
+            let (dialer, target) = (dialer.clone(), target.clone());
+            async move { within(CHANGE, dialer.connect(&target, b"h2")).await.map(TokioIo::new) }
+        }));
+        let client =
+            |options| etcd_client::Client::from_channel(Channel::Tonic(channel.clone()), Some(options));
+        let local = client(ConnectOptions::new()).await?;
+        Ok(Self { url, local, led: client(ConnectOptions::new().with_require_leader(true)).await? })
+    }
+
+    pub async fn status(&self) -> Result<MemberStatus, Error> {
+        let status = within(QUERY, self.local.maintenance_client().status()).await?;
+        let header = header(status.header())?;
+        Ok(MemberStatus {
+            cluster: header.cluster_id(),
+            member: header.member_id(),
+            version: status
+                .version()
+                .parse()
+                .map_err(|_| Error::Failed(format!("it runs version {:?}", status.version())))?,
+            leader: Some(status.leader()).filter(|id| *id != 0),
+            // Before 3.4 there is one index, and it is the applied one.
+            applied: Some(status.raft_applied_index())
+                .filter(|index| *index != 0)
+                .unwrap_or(status.raft_index()),
+            revision: header.revision(),
+            db_size: status.db_size().try_into().unwrap_or_default(),
+            errors: status.errors().to_vec(),
+        })
+    }
+
+    /// This member's own list. After a quorum read on the same client it is at least as new as that read.
+    pub async fn members(&self) -> Result<MemberList, Error> {
+        let list = within(QUERY, self.local.cluster_client().member_list()).await?;
+        let members = list.members().iter().map(|member| ListedMember {
+            id: member.id(),
+            name: member.name().into(),
+            is_learner: member.is_learner(),
+            peer_urls: canonical(member.peer_urls()),
+            client_urls: canonical(member.client_urls()),
+        });
+        Ok(MemberList { cluster: header(list.header())?.cluster_id(), members: members.collect() })
+    }
+
+    pub async fn get(
+        &self,
+        key: &str,
+        options: GetOptions,
+        consistency: Consistency,
+    ) -> Result<GetResponse, Error> {
+        let (client, options) = match consistency {
+            Consistency::Quorum => (&self.led, options),
+            Consistency::Local => (&self.local, options.with_serializable()),
+        };
+        within(QUERY, client.kv_client().get(key, Some(options))).await
+    }
+
+    /// Succeeds only on a voter that follows a leader with quorum and has applied all that is committed.
+    pub async fn quorum_read(&self) -> Result<(), Error> {
+        self.get("health", GetOptions::new().with_count_only(), Consistency::Quorum).await.map(drop)
+    }
+
+    /// Writes the key as its own value. Returns the cluster's ID and the new revision.
+    pub async fn put(&self, key: &str, limit: Duration) -> Result<(u64, i64), Error> {
+        let response = within(limit, self.led.kv_client().put(key, key, None)).await?;
+        header(response.header()).map(|header| (header.cluster_id(), header.revision()))
+    }
+
+    /// Whether the comparisons held.
+    pub async fn txn(&self, txn: Txn) -> Result<bool, Error> {
+        Ok(within(CHANGE, self.led.kv_client().txn(txn)).await?.succeeded())
+    }
+
+    pub async fn watch_prefix(&self, prefix: &str) -> Result<WatchStream, Error> {
+        within(QUERY, self.led.watch_client().watch(prefix, Some(WatchOptions::new().with_prefix()))).await
+    }
+
+    pub async fn grant_lease(&self, seconds: i64) -> Result<i64, Error> {
+        Ok(within(CHANGE, self.led.lease_client().grant(seconds, None)).await?.id())
+    }
+
+    pub async fn renew_lease(&self, id: i64, limit: Duration) -> Result<(), Error> {
+        within(limit, self.led.lease_client().keep_alive(id)).await.map(drop)
+    }
+
+    pub async fn revoke_lease(&self, id: i64, limit: Duration) -> Result<(), Error> {
+        within(limit, self.led.lease_client().revoke(id)).await.map(drop)
+    }
+
+    pub async fn add_member(&self, peer_url: &str, as_learner: bool) -> Result<(), Error> {
+        let options = as_learner.then(|| MemberAddOptions::new().with_is_learner());
+        within(CHANGE, self.led.cluster_client().member_add([peer_url.to_owned()], options)).await.map(drop)
+    }
+
+    pub async fn promote_member(&self, id: u64) -> Result<(), Error> {
+        within(CHANGE, self.led.cluster_client().member_promote(id)).await.map(drop)
+    }
+
+    pub async fn remove_member(&self, id: u64) -> Result<(), Error> {
+        within(CHANGE, self.led.cluster_client().member_remove(id)).await.map(drop)
+    }
+
+    pub async fn update_member(&self, id: u64, peer_url: &str) -> Result<(), Error> {
+        within(CHANGE, self.led.cluster_client().member_update(id, [peer_url.to_owned()])).await.map(drop)
+    }
+
+    /// Only the leader accepts this.
+    pub async fn move_leader(&self, to: u64) -> Result<(), Error> {
+        within(CHANGE, self.led.maintenance_client().move_leader(to)).await.map(drop)
+    }
+}

@@ -1,0 +1,180 @@
+//! A member's data directory: whose it is, and moving its contents aside.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use prost::Message;
+
+/// How many retired members' data a node keeps.
+const RETIRED_KEPT: usize = 2;
+/// A log segment begins with a checksum record and then the metadata record.
+const SEGMENT_HEAD: u64 = 4096;
+const METADATA_RECORD: i64 = 1;
+
+#[derive(Clone, Debug)]
+pub struct DataDir(pub PathBuf);
+
+#[derive(Debug, PartialEq)]
+pub enum Contents {
+    Nothing,
+    DatabaseOnly,
+    Member {
+        cluster: u64,
+        member: u64,
+    },
+    /// There is a log, and it does not begin as etcd's do.
+    Garbled,
+}
+
+#[derive(Message)]
+struct Record {
+    #[prost(int64, tag = "1")]
+    kind: i64,
+    #[prost(bytes, tag = "3")]
+    data: Vec<u8>,
+}
+
+#[derive(Message)]
+struct Metadata {
+    #[prost(uint64, tag = "1")]
+    member: u64,
+    #[prost(uint64, tag = "2")]
+    cluster: u64,
+}
+
+impl DataDir {
+    pub fn create(&self) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.0)
+    }
+
+    /// Only "no such file" counts as absence. Any other failure is an error.
+    pub fn contents(&self) -> io::Result<Contents> {
+        let mut segments = entries(&self.0.join("member/wal"))?;
+        segments.retain(|path| path.extension().is_some_and(|extension| extension == "wal"));
+        // Newest first, since a running etcd may purge the oldest at any moment.
+        for segment in segments.iter().rev() {
+            let mut head = Vec::new();
+            File::open(segment)?.take(SEGMENT_HEAD).read_to_end(&mut head)?;
+            if let Some(Metadata { cluster, member }) = metadata(&head) {
+                return Ok(Contents::Member { cluster, member });
+            }
+        }
+        Ok(match (segments.is_empty(), self.0.join("member/snap/db").try_exists()?) {
+            (false, _) => Contents::Garbled,
+            (true, true) => Contents::DatabaseOnly,
+            (true, false) => Contents::Nothing,
+        })
+    }
+
+    pub fn size(&self) -> u64 {
+        let files = ["member/wal", "member/snap"]
+            .into_iter()
+            .flat_map(|dir| entries(&self.0.join(dir)).unwrap_or_default());
+        files.filter_map(|file| Some(file.metadata().ok()?.len())).sum()
+    }
+
+    pub fn free_space(&self) -> io::Result<u64> {
+        let existing = self.0.ancestors().find(|dir| dir.exists()).unwrap_or(&self.0);
+        let stats = nix::sys::statvfs::statvfs(existing)?;
+        Ok(stats.blocks_available().saturating_mul(stats.fragment_size()))
+    }
+
+    /// Moves the data to `retired/NUMBER-name/member`, inside the directory because that may be a mount point.
+    /// Numbers, not dates, order them: a wrong clock must not get the newest pruned.
+    pub fn set_aside(&self, name: &str) -> io::Result<PathBuf> {
+        let number = |path: &PathBuf| path.file_name()?.to_str()?.split_once('-')?.0.parse::<u32>().ok();
+        let mut retired = entries(&self.0.join("retired"))?;
+        retired.retain(|path| number(path).is_some());
+        let next = retired.iter().filter_map(number).max().map_or(1, |last| last.saturating_add(1));
+        let target = Self(self.0.join(format!("retired/{next:06}-{}", name.replace('/', "_"))));
+        target.create()?;
+        target.take_data_from(self)?;
+        retired.retain(|old| fs::remove_dir(old).is_err());
+        for old in retired.iter().rev().skip(RETIRED_KEPT - 1) {
+            fs::remove_dir_all(old)?;
+        }
+        Ok(target.0)
+    }
+
+    /// One rename, so a crash leaves the data whole in one place or the other.
+    pub fn take_data_from(&self, source: &Self) -> io::Result<()> {
+        fs::rename(source.0.join("member"), self.0.join("member"))?;
+        File::open(&self.0)?.sync_all()?;
+        File::open(&source.0)?.sync_all()
+    }
+}
+
+fn entries(dir: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = match fs::read_dir(dir) {
+        Ok(entries) => entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => vec![],
+        Err(error) => return Err(error),
+    };
+    paths.sort();
+    Ok(paths)
+}
+
+/// Each frame is a little-endian length, whose top byte holds the padding, and then a protobuf record.
+fn metadata(mut head: &[u8]) -> Option<Metadata> {
+    loop {
+        let (length, rest) = head.split_first_chunk::<8>()?;
+        let padding = if length[7] & 0x80 == 0 { 0 } else { usize::from(length[7] & 0x07) };
+        let length = usize::try_from(u64::from_le_bytes(*length) & (u64::MAX >> 8))
+            .ok()
+            .filter(|length| *length > 0)?;
+        let record = Record::decode(rest.get(..length)?).ok()?;
+        if record.kind == METADATA_RECORD {
+            return Metadata::decode(record.data.as_slice()).ok();
+        }
+        head = rest.get(length + padding..)?;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn write(dir: &DataDir, file: &str, bytes: &[u8]) {
+        let path = dir.0.join(file);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, bytes).unwrap();
+    }
+
+    #[test]
+    fn only_a_missing_directory_is_empty() {
+        let temp = tempfile::tempdir().unwrap();
+        let dir = DataDir(temp.path().join("data"));
+        assert_eq!(dir.contents().unwrap(), Contents::Nothing);
+        write(&dir, "member/snap/db", b"bolt");
+        assert_eq!(dir.contents().unwrap(), Contents::DatabaseOnly);
+        write(&dir, "member/wal", b"a file where the directory belongs");
+        assert!(dir.contents().is_err());
+        fs::remove_file(dir.0.join("member/wal")).unwrap();
+        write(&dir, "member/wal/0-0.wal", &[0xff; 100]);
+        assert_eq!(dir.contents().unwrap(), Contents::Garbled);
+    }
+
+    #[test]
+    fn the_newest_two_retired_members_are_kept_and_nothing_foreign_is_touched() {
+        let temp = tempfile::tempdir().unwrap();
+        let dir = DataDir(temp.path().into());
+        write(&dir, "retired/mine/notes", b"");
+        for name in ["a", "b", "c"] {
+            write(&dir, "member/snap/db", name.as_bytes());
+            dir.set_aside(name).unwrap();
+        }
+        let kept = entries(&dir.0.join("retired")).unwrap();
+        assert_eq!(kept, ["000002-b", "000003-c", "mine"].map(|name| dir.0.join("retired").join(name)));
+        assert_eq!(fs::read(kept[1].join("member/snap/db")).unwrap(), b"c");
+        assert_eq!(dir.contents().unwrap(), Contents::Nothing);
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn no_log_makes_the_reader_panic(head: Vec<u8>) {
+            metadata(&head);
+        }
+    }
+}

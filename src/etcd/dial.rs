@@ -1,0 +1,118 @@
+//! Connections, with or without TLS as the URL says, and plain HTTP requests over them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::body::Bytes;
+use hyper::{Request, Response};
+use hyper_util::rt::TokioIo;
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use url::{Host, Url};
+
+use super::error::{Error, within};
+
+const LARGEST_BODY: usize = 1 << 20;
+
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+#[derive(Clone)]
+pub struct Dialer {
+    /// Or why there is no identity to dial `https` with.
+    tls: Result<Arc<ClientConfig>, String>,
+}
+
+/// One spelling for each address, so that URLs compare as text.
+pub fn canonical_url(text: &str) -> Result<String, String> {
+    let bad = |why: &str| {
+        format!("{text:?} {why}; write it as https://HOST:PORT, with an IPv6 address in brackets")
+    };
+    let url = Url::parse(text.trim()).map_err(|_| bad("is not a URL"))?;
+    match (url.scheme(), url.host(), url.port_or_known_default(), url.path()) {
+        (scheme @ ("http" | "https"), Some(host), Some(port), "/") => Ok(format!("{scheme}://{host}:{port}")),
+        ("http" | "https", ..) => Err(bad("has a path")),
+        _ => Err(bad("is neither http nor https")),
+    }
+}
+
+impl Dialer {
+    pub fn new(tls: Result<ClientConfig, String>) -> Self {
+        Self { tls: tls.map(Arc::new) }
+    }
+
+    pub(super) async fn connect(&self, url: &str, protocol: &[u8]) -> Result<Box<dyn Stream>, Error> {
+        let url = Url::parse(url).map_err(|error| Error::Failed(format!("{url}: {error}")))?;
+        let (host, port) = match (url.host(), url.port_or_known_default()) {
+            (Some(Host::Ipv6(ip)), Some(port)) => (ip.to_string(), port),
+            (Some(host), Some(port)) => (host.to_string(), port),
+            _ => return Err(Error::Failed(format!("{url} names no host and port"))),
+        };
+        let tcp =
+            TcpStream::connect((host.as_str(), port)).await.map_err(|error| Error::from_chain(&error))?;
+        tcp.set_nodelay(true).map_err(|error| Error::from_chain(&error))?;
+        if url.scheme() != "https" {
+            return Ok(Box::new(tcp));
+        }
+        let mut config = ClientConfig::clone(self.tls.as_ref().map_err(|why| Error::Failed(why.clone()))?);
+        config.alpn_protocols = vec![protocol.to_vec()];
+        let name = ServerName::try_from(host).map_err(|error| Error::from_chain(&error))?;
+        let tls = TlsConnector::from(Arc::new(config)).connect(name, tcp).await;
+        Ok(Box::new(tls.map_err(|error| Error::from_chain(&error))?))
+    }
+
+    /// A successful response, over a connection of its own.
+    pub async fn get(&self, url: &str, path: &str, limit: Duration) -> Result<Response<Bytes>, Error> {
+        within(limit, async {
+            let failed = |error: hyper::Error| Error::from_chain(&error);
+            let stream = TokioIo::new(self.connect(url, b"http/1.1").await?);
+            let (mut sender, connection) =
+                hyper::client::conn::http1::handshake(stream).await.map_err(failed)?;
+            let host = url.split_once("://").map_or(url, |(_, authority)| authority);
+            let request = Request::get(path)
+                .header("host", host)
+                .header("connection", "close")
+                .body(Empty::<Bytes>::new());
+            let exchange = async move {
+                let request = request.map_err(|error| Error::from_chain(&error))?;
+                let (head, body) = sender.send_request(request).await.map_err(failed)?.into_parts();
+                let body = Limited::new(body, LARGEST_BODY)
+                    .collect()
+                    .await
+                    .map_err(|error| Error::from_chain(&*error))?;
+                match head.status.is_success() {
+                    true => Ok(Response::from_parts(head, body.to_bytes())),
+                    false => Err(Error::Failed(format!("{path} answered {}", head.status))),
+                }
+            };
+            let (response, transport) = tokio::join!(exchange, connection);
+            response.or_else(|error| Err(transport.map_err(failed).err().unwrap_or(error)))
+        })
+        .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::canonical_url;
+
+    #[test]
+    fn spellings_of_one_address_compare_equal() {
+        for spelling in
+            ["https://[::1]:2380", "https://[0:0:0:0:0:0:0:1]:2380/", " HTTPS://[0000::0001]:2380 "]
+        {
+            assert_eq!(canonical_url(spelling).as_deref(), Ok("https://[::1]:2380"));
+        }
+    }
+
+    #[test]
+    fn a_bad_url_is_told_how_to_look() {
+        for bad in ["master-1:2379", "https://::1:2379", "https://master-1:2379/v3", "unix:///run/etcd", ""] {
+            assert!(canonical_url(bad).unwrap_err().contains("https://HOST:PORT"), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! How a call failed, sorted by what the caller may conclude from it.
+
+use std::io;
+use std::time::Duration;
+
+/// etcd's answers that prove a request was not applied. Their codes differ by version, their texts do not.
+const REFUSALS: [&str; 12] = [
+    "unhealthy cluster",
+    "re-configuration failed due to not enough started members",
+    "Peer URLs already exists",
+    "member ID already exist",
+    "member not found",
+    "given member URLs are invalid",
+    "too many learner members in cluster",
+    "can only promote a learner member",
+    "rpc not supported for learner",
+    "not leader",
+    "bad leader transferee",
+    "requested lease not found",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("connection refused")]
+    ConnectionRefused,
+    #[error("no answer within {}", humantime::format_duration(*.0))]
+    Timeout(Duration),
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl Error {
+    /// Whether the request can be ruled out from ever taking effect.
+    pub fn is_definite(&self) -> bool {
+        matches!(self, Self::ConnectionRefused | Self::Refused(_))
+    }
+
+    pub fn is_lease_gone(&self) -> bool {
+        self.to_string().contains("lease not found")
+    }
+
+    /// The innermost cause. The layers above it say only "transport error".
+    pub fn from_chain(error: &(dyn std::error::Error + 'static)) -> Self {
+        let chain = || std::iter::successors(Some(error), |error| error.source());
+        if let Some(ours) = chain().find_map(|error| error.downcast_ref::<Self>()) {
+            return ours.clone();
+        }
+        let mut io_errors = chain().filter_map(|error| error.downcast_ref::<io::Error>());
+        if io_errors.any(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
+            return Self::ConnectionRefused;
+        }
+        Self::Failed(with_tls_advice(chain().last().unwrap_or(error).to_string()))
+    }
+}
+
+fn with_tls_advice(text: String) -> String {
+    let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
+    if says(&["UnknownIssuer", "BadSignature"]) {
+        "its certificate is not signed by the CA in this node's secrets; use secrets from the cluster's own CA".into()
+    } else if says(&["BadCertificate", "UnknownCA", "CertificateRequired", "CertificateUnknown"]) {
+        "it does not accept this node's certificate; use secrets from a CA that it trusts".into()
+    } else if says(&["InvalidContentType", "tls handshake eof"]) {
+        format!("the TLS handshake failed ({text}); if it speaks plain HTTP, its URL must say http")
+    } else {
+        text
+    }
+}
+
+impl From<etcd_client::Error> for Error {
+    fn from(error: etcd_client::Error) -> Self {
+        use std::error::Error as _;
+        match &error {
+            etcd_client::Error::GRpcStatus(status) if status.source().is_none() => {
+                let text = status.message();
+                let is_refusal = REFUSALS.iter().any(|refusal| text.contains(refusal));
+                if is_refusal {
+                    Self::Refused(text.into())
+                } else {
+                    Self::Failed(with_tls_advice(text.into()))
+                }
+            }
+            etcd_client::Error::GRpcStatus(status) => Self::from_chain(status),
+            etcd_client::Error::TransportError(transport) => Self::from_chain(transport),
+            other => Self::Failed(other.to_string()),
+        }
+    }
+}
+
+/// Every call has a deadline: etcd sets none on membership changes, and a member without quorum just hangs.
+pub async fn within<T, E: Into<Error>>(
+    limit: Duration,
+    call: impl Future<Output = Result<T, E>>,
+) -> Result<T, Error> {
+    tokio::time::timeout(limit, call).await.map_err(|_| Error::Timeout(limit))?.map_err(Into::into)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn answer(text: &str) -> Error {
+        etcd_client::Error::GRpcStatus(tonic::Status::unavailable(text)).into()
+    }
+
+    #[test]
+    fn only_a_refusal_rules_a_call_out() {
+        assert!(answer("etcdserver: unhealthy cluster").is_definite());
+        assert!(!answer("etcdserver: request timed out").is_definite());
+        assert!(!answer("etcdserver: leader changed").is_definite());
+        assert!(!answer("etcdserver: server stopped").is_definite());
+        assert!(!Error::Timeout(Duration::from_secs(1)).is_definite());
+    }
+}

@@ -1,0 +1,156 @@
+//! A member's command line, for each version of etcd.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use crate::spec::{Spec, Version};
+
+/// All that a runtime needs to run a member.
+#[derive(Clone, Debug, PartialEq)]
+pub struct MemberConfig {
+    pub name: String,
+    pub version: Version,
+    /// The image and the pod policy. Size and placement mean nothing here.
+    pub spec: Spec,
+    pub data_dir: PathBuf,
+    /// Holds the nine files under etcd-operator's names. `None` means plain HTTP.
+    pub tls_dir: Option<PathBuf>,
+    pub peer_url: String,
+    pub client_url: String,
+    pub listen_peer: SocketAddr,
+    pub listen_clients: Vec<SocketAddr>,
+    pub listen_metrics: Option<SocketAddr>,
+    pub bootstrap: Bootstrap,
+}
+
+/// What etcd does if it finds no data. Only the first two are ever stored.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Bootstrap {
+    /// Fail: with no peer to ask, it can neither join nor found.
+    Sealed,
+    /// Join these other members, given by name and peer URL.
+    Join(Vec<(String, String)>),
+    Found {
+        token: String,
+    },
+    ForceAlone,
+}
+
+impl MemberConfig {
+    pub fn args(&self) -> Vec<String> {
+        let scheme = if self.tls_dir.is_some() { "https" } else { "http" };
+        let clients: Vec<_> =
+            self.listen_clients.iter().map(|address| format!("{scheme}://{address}")).collect();
+        let mut args = vec![
+            format!("--name={}", self.name),
+            format!("--data-dir={}", self.data_dir.display()),
+            format!("--listen-peer-urls={scheme}://{}", self.listen_peer),
+            format!("--listen-client-urls={}", clients.join(",")),
+            format!("--initial-advertise-peer-urls={}", self.peer_url),
+            format!("--advertise-client-urls={}", self.client_url),
+        ];
+        args.extend(self.metrics_address().map(|address| format!("--listen-metrics-urls=http://{address}")));
+        args.extend(self.election_arg().map(String::from));
+        args.extend(self.tls_dir.iter().flat_map(|dir| tls_args(dir)));
+        args.extend(self.bootstrap_args());
+        args
+    }
+
+    pub fn env(&self) -> BTreeMap<String, String> {
+        self.spec.etcd_env()
+    }
+
+    /// The metrics port exists from 3.3.
+    pub fn metrics_address(&self) -> Option<SocketAddr> {
+        self.listen_metrics.filter(|_| self.version >= Version::new(3, 3, 0))
+    }
+
+    /// Keeps a restarting member from deposing a healthy leader, as far as each version can.
+    fn election_arg(&self) -> Option<&'static str> {
+        match (self.version.minor, self.version.patch) {
+            (1, 14..) | (2, 19..) | (3, 4..) => Some("--initial-election-tick-advance=false"),
+            (4, _) => Some("--pre-vote=true"),
+            _ => None,
+        }
+    }
+
+    fn bootstrap_args(&self) -> Vec<String> {
+        let mut cluster = vec![format!("{}={}", self.name, self.peer_url)];
+        if let Bootstrap::Join(others) = &self.bootstrap {
+            cluster.extend(others.iter().map(|(name, url)| format!("{name}={url}")));
+        }
+        let state = if matches!(self.bootstrap, Bootstrap::Found { .. }) { "new" } else { "existing" };
+        let mut args = vec![
+            format!("--initial-cluster={}", cluster.join(",")),
+            format!("--initial-cluster-state={state}"),
+        ];
+        match &self.bootstrap {
+            Bootstrap::Found { token } => args.push(format!("--initial-cluster-token={token}")),
+            Bootstrap::ForceAlone => args.push("--force-new-cluster=true".into()),
+            Bootstrap::Sealed | Bootstrap::Join(_) => {}
+        }
+        args
+    }
+}
+
+/// Mutual TLS on both ports.
+pub fn tls_args(dir: &Path) -> Vec<String> {
+    let side = |prefix: &str, stem: &str| {
+        let path = dir.join(stem);
+        let path = path.display();
+        [
+            format!("--{prefix}cert-file={path}.crt"),
+            format!("--{prefix}key-file={path}.key"),
+            format!("--{prefix}trusted-ca-file={path}-ca.crt"),
+            format!("--{prefix}client-cert-auth=true"),
+        ]
+    };
+    [side("", "server"), side("peer-", "peer")].concat()
+}
+
+#[cfg(test)]
+impl MemberConfig {
+    pub fn example(version: Version) -> Self {
+        Self {
+            name: "kube-etcd-0001".into(),
+            version,
+            spec: Spec::of_size(3),
+            data_dir: "/state/data".into(),
+            tls_dir: Some("/state/tls/current".into()),
+            peer_url: "https://[::1]:2380".into(),
+            client_url: "https://[::1]:2379".into(),
+            listen_peer: "[::1]:2380".parse().unwrap(),
+            listen_clients: vec!["[::1]:2379".parse().unwrap()],
+            listen_metrics: "[::1]:2381".parse().ok(),
+            bootstrap: Bootstrap::Sealed,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn command_line(minor: u32, patch: u32) -> String {
+        MemberConfig::example(Version::new(3, minor, patch)).args().join(" ")
+    }
+
+    #[test]
+    fn a_sealed_member_can_neither_found_nor_join() {
+        let line = command_line(5, 16);
+        assert!(line.ends_with(
+            "--initial-cluster=kube-etcd-0001=https://[::1]:2380 --initial-cluster-state=existing"
+        ));
+    }
+
+    #[test]
+    fn no_version_gets_a_flag_that_it_lacks() {
+        assert!(!command_line(1, 8).contains("tick-advance"));
+        assert!(command_line(1, 16).contains("--initial-election-tick-advance=false"));
+        assert!(!command_line(2, 21).contains("metrics"));
+        assert!(command_line(3, 15).contains("--listen-metrics-urls=http://[::1]:2381"));
+        assert!(!command_line(3, 15).contains("pre-vote"));
+        assert!(command_line(4, 16).contains("--pre-vote=true"));
+    }
+}

@@ -1,0 +1,19 @@
+//! etcd as a program: its API, its flags by version, its data directory and its dying words.
+
+mod client;
+mod data_dir;
+mod dial;
+mod error;
+mod flags;
+mod last_words;
+mod peer;
+mod pool;
+
+pub use client::{Client, Consistency, ListedMember, MemberList, MemberStatus};
+pub use data_dir::{Contents, DataDir};
+pub use dial::{Dialer, canonical_url};
+pub use error::Error;
+pub use flags::{Bootstrap, MemberConfig, tls_args};
+pub use last_words::{is_damage, last_words};
+pub use peer::{peer_members, peer_reachable};
+pub use pool::Pool;

@@ -1,0 +1,49 @@
+//! The peer port, which answers even on a member that has started without quorum and serves no client.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::client::canonical;
+use super::{Dialer, Error, ListedMember, MemberList};
+
+const LIMIT: Duration = Duration::from_millis(1500);
+
+/// Proves that the address answers, and that each side accepts the other's peer certificate.
+pub async fn peer_reachable(dialer: &Dialer, peer_url: &str) -> Result<(), Error> {
+    dialer.get(peer_url, "/version", LIMIT).await.map(drop)
+}
+
+pub async fn peer_members(dialer: &Dialer, peer_url: &str) -> Result<MemberList, Error> {
+    #[derive(Deserialize)]
+    struct Wire {
+        id: u64,
+        #[serde(default)]
+        name: String,
+        #[serde(default, rename = "isLearner")]
+        is_learner: bool,
+        #[serde(default, rename = "peerURLs")]
+        peer_urls: Vec<String>,
+        #[serde(default, rename = "clientURLs")]
+        client_urls: Vec<String>,
+    }
+    let response = dialer.get(peer_url, "/members", LIMIT).await?;
+    let cluster = response
+        .headers()
+        .get("x-etcd-cluster-id")
+        .and_then(|id| u64::from_str_radix(id.to_str().ok()?, 16).ok());
+    let members: Vec<Wire> =
+        serde_json::from_slice(response.body()).map_err(|error| Error::from_chain(&error))?;
+    let members =
+        members.into_iter().map(|Wire { id, name, is_learner, peer_urls, client_urls }| ListedMember {
+            id,
+            name,
+            is_learner,
+            peer_urls: canonical(&peer_urls),
+            client_urls: canonical(&client_urls),
+        });
+    Ok(MemberList {
+        cluster: cluster.ok_or(Error::Failed("it names no cluster".into()))?,
+        members: members.collect(),
+    })
+}

@@ -1,0 +1,72 @@
+//! Growing and shrinking. A member that must move gets its successor first, and is then the surplus.
+
+use super::{Proposal, first_open, placement, removal};
+use crate::plan::guard::Guard;
+use crate::plan::*;
+
+/// Members that no warden owns count towards the size, but are never the surplus.
+pub fn is_short(scene: Scene) -> bool {
+    let staying =
+        scene.view.members.iter().filter(|member| !scene.is_boot(member.id) && !scene.is_unwanted(member.id));
+    staying.count() < scene.spec.size
+}
+
+pub fn has_surplus(scene: Scene) -> bool {
+    scene.seated().count() > scene.spec.size
+}
+
+pub fn grow(scene: Scene) -> Proposal {
+    is_short(scene).then(|| {
+        version_to_join(scene.spec, Some(scene.view))?;
+        let spare = placement::ready_spare(scene)?;
+        may_add(scene)?;
+        Ok(Task::Join(Join {
+            name: format!("{}-{:04}", scene.desired.name, scene.ledger.next_ordinal),
+            node: spare.node.name.clone(),
+            peer_url: spare.node.site.peer_url(),
+            role: joining_role(scene),
+            stage: JoinStage::Checking,
+        }))
+    })
+}
+
+pub fn joining_role(scene: Scene) -> Role {
+    if version::has_learners(scene.view) && Guard::JoinAsLearner.is_on() {
+        Role::Learner
+    } else {
+        Role::Voter
+    }
+}
+
+pub fn may_add(scene: Scene) -> Result<(), Wait> {
+    quorum::may_add(scene)?;
+    // Once a second voter is added, only the first member's own warden can clear it or undo the add.
+    let mut voters = scene.view.voters();
+    match (voters.next().and_then(|first| scene.ledger.seats.get_key_value(&first.id)), voters.next()) {
+        (Some((first, seat)), None)
+            if joining_role(scene) == Role::Voter && scene.keeper(*first).is_none() =>
+        {
+            Err(Wait::WardenToAct {
+                node: seat.node.clone(),
+                what: "come back before a second voter is added",
+            })
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn shrink(scene: Scene) -> Proposal {
+    let member = placement::most_expendable(scene).filter(|_| has_surplus(scene))?;
+    let cause = if scene.ledger.condemned.contains(&member.id) { Cause::Requested } else { Cause::Surplus };
+    Some(removal::propose(scene, member, cause).map(|removal| Task::Remove(vec![removal])))
+}
+
+/// With no spare node, a condemned member's own node is the place for its successor.
+pub fn remove_condemned(scene: Scene) -> Proposal {
+    if is_short(scene) && placement::ready_spare(scene).is_ok() {
+        return None;
+    }
+    let condemned = scene.ledger.condemned.iter().filter_map(|id| scene.view.member(*id));
+    let removal = first_open(condemned.map(|member| removal::propose(scene, member, Cause::Requested)))?;
+    Some(removal.map(|removal| Task::Remove(vec![removal])))
+}

@@ -1,0 +1,123 @@
+//! How long things have been as they are, as this warden saw it.
+//! The clocks live in memory: a restart sets them to zero, which only makes a warden more patient.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::{Condition, JoinStage, MemberId, Role, World};
+use crate::plan::guard::Guard;
+use crate::plan::scene::Scene;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Clocks {
+    unreachable: BTreeMap<MemberId, Duration>,
+    join: Stopwatch<JoinProgress>,
+    loose_adds: Stopwatch<BTreeMap<String, Role>>,
+    stranded: Stopwatch<MemberId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct JoinProgress {
+    name: String,
+    stage: JoinStage,
+    applied: Option<u64>,
+    received: Option<u64>,
+}
+
+/// Counts for as long as it is shown the same thing.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Stopwatch<T>(Option<(T, Duration)>);
+
+impl<T> Default for Stopwatch<T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<T: PartialEq> Stopwatch<T> {
+    fn show(&mut self, seen: Option<T>, elapsed: Duration) {
+        let before = self.0.take();
+        self.0 = seen.map(|seen| match before {
+            Some((same, total)) if same == seen => (seen, add(total, elapsed)),
+            _ => (seen, Duration::ZERO),
+        });
+    }
+
+    fn total(&self) -> Duration {
+        self.0.as_ref().map_or(Duration::ZERO, |(_, total)| *total)
+    }
+}
+
+/// Where every clock stops. No patience is longer.
+pub const FOREVER: Duration = Duration::from_hours(24 * 365);
+
+fn add(total: Duration, elapsed: Duration) -> Duration {
+    total.saturating_add(elapsed).min(FOREVER)
+}
+
+impl Clocks {
+    /// The clocks after `world` was observed, `elapsed` after the observation before it.
+    pub fn advanced(world: &World, elapsed: Duration) -> Self {
+        let mut clocks = world.clocks.clone();
+        let scene = Scene::current(world);
+        match scene {
+            Some(scene) => clocks.count_unreachable(scene, elapsed),
+            // Members that return from a power cut one by one must all get their full time.
+            None if Guard::CountOnlyWithQuorum.is_on() => clocks.unreachable.clear(),
+            None => clocks.unreachable.values_mut().for_each(|total| *total = add(*total, elapsed)),
+        }
+        clocks.join.show(scene.and_then(join_progress), elapsed);
+        let loose_adds = scene.map(|scene| &scene.ledger.loose_adds).filter(|adds| !adds.is_empty());
+        clocks.loose_adds.show(loose_adds.cloned(), elapsed);
+        clocks.stranded.show(unstarted_partner(world), elapsed);
+        clocks
+    }
+
+    fn count_unreachable(&mut self, scene: Scene, elapsed: Duration) {
+        let before = std::mem::take(&mut self.unreachable);
+        for member in scene.view.members.iter().filter(|member| member.probe.is_err()) {
+            let so_far = before.get(&member.id).copied();
+            let total = match scene.condition(member.id) {
+                // Its own warden reaches it, so the fault is on the way from here.
+                Some(Condition::Answering) => continue,
+                Some(Condition::Starting) => so_far,
+                _ => so_far.map(|total| add(total, elapsed)),
+            };
+            self.unreachable.insert(member.id, total.unwrap_or_default());
+        }
+    }
+
+    pub fn unreachable_for(&self, id: MemberId) -> Option<Duration> {
+        self.unreachable.get(&id).copied()
+    }
+
+    pub fn join_stalled_for(&self) -> Duration {
+        self.join.total()
+    }
+
+    pub fn adds_loose_for(&self) -> Duration {
+        self.loose_adds.total()
+    }
+
+    /// How long this node's member has been one of two voters, of which the other has never started.
+    pub fn stranded_for(&self) -> Duration {
+        self.stranded.total()
+    }
+}
+
+fn join_progress(scene: Scene) -> Option<JoinProgress> {
+    let join = scene.ledger.join()?;
+    let probe = join.member().and_then(|id| scene.view.member(id)?.probe.as_ref().ok());
+    let report = join.member().and_then(|id| scene.report(id));
+    Some(JoinProgress {
+        name: join.name.clone(),
+        stage: join.stage,
+        applied: probe.map(|probe| probe.applied),
+        received: report.map(|report| report.progress),
+    })
+}
+
+fn unstarted_partner(world: &World) -> Option<MemberId> {
+    let partner = world.sight.stale()?.partner_of(world.memory.member.as_ref()?.id)?;
+    (!partner.has_started()).then_some(partner.id)
+}

@@ -1,0 +1,136 @@
+//! What a node keeps on its own disk: enough to run its member with nobody's help.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{ClusterId, Desired, Entry, MemberId, Site};
+use crate::spec::{Pod, Spec, Version};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Memory {
+    pub cluster: Option<Arc<KnownCluster>>,
+    pub member: Option<OwnMember>,
+    pub baseline: Option<Baseline>,
+    /// A person has run `init`, and the cluster does not exist yet.
+    pub founding: bool,
+    /// The name under which this node has agreed to join.
+    pub invitation: Option<String>,
+    /// What this node, as the only voter, has decided about a second one.
+    pub ruling: Option<Ruling>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct KnownCluster {
+    pub id: ClusterId,
+    pub desired: Desired,
+    pub members: Vec<Arc<Entry>>,
+    pub boot_members: BTreeSet<MemberId>,
+    /// The other nodes, any of which may hold a member by the time this one next looks.
+    pub sites: Vec<Site>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OwnMember {
+    pub id: MemberId,
+    pub name: String,
+    pub settings: Arc<Settings>,
+    pub life: Life,
+    /// The process may still run with earlier settings.
+    pub outdated: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Life {
+    Unborn,
+    /// Started, though no data has been seen yet.
+    Attempted,
+    /// It has had data, so an empty directory is a loss.
+    Established,
+    /// A quorum has answered without it.
+    Removed,
+}
+
+/// Everything that a member's process is started from. A change takes a restart.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Settings {
+    pub site: Site,
+    pub version: Version,
+    pub repository: Option<String>,
+    pub image_tag: Option<String>,
+    /// Without the placement rules, which do not reach the process.
+    pub pod: Pod,
+}
+
+impl Settings {
+    pub fn new(site: &Site, version: Version, spec: &Spec) -> Self {
+        let pod = Pod {
+            node_selector: Default::default(),
+            tolerations: vec![],
+            affinity: None,
+            ..spec.pod.clone()
+        };
+        Self {
+            site: site.clone(),
+            version,
+            repository: spec.repository.clone(),
+            image_tag: spec.image_tag.clone(),
+            pod,
+        }
+    }
+}
+
+/// The spec file as it was when last dealt with. Only what changes from here is submitted.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Baseline {
+    pub spec: Arc<Spec>,
+    pub conflicts: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Ruling {
+    /// It may start. From then on it may hold acknowledged writes, so its add is never undone.
+    Cleared(MemberId),
+    /// It will never be cleared, and is to be forced out.
+    Undoing(MemberId),
+}
+
+impl Memory {
+    pub fn with_member(&self, change: impl FnOnce(&mut OwnMember)) -> Self {
+        let mut memory = self.clone();
+        memory.member.as_mut().map(change);
+        memory
+    }
+
+    /// Saved before the process is launched: it may vote before the warden next looks.
+    pub fn about_to_launch(&self) -> Self {
+        self.with_member(|own| {
+            if own.life == Life::Unborn {
+                own.life = Life::Attempted;
+            }
+        })
+    }
+
+    pub fn launched(&self) -> Self {
+        self.with_member(|own| own.outdated = false)
+    }
+
+    pub fn sealed(&self) -> Self {
+        self.with_member(|own| own.life = Life::Established)
+    }
+
+    pub fn retired(&self) -> Self {
+        Self { member: None, ruling: None, ..self.clone() }
+    }
+
+    pub fn forced_alone(&self) -> Self {
+        Self { ruling: None, ..self.clone() }
+    }
+}

@@ -1,0 +1,21 @@
+//! What the planner is told: observations, and the records kept in etcd and on disk.
+
+mod caller;
+mod clocks;
+mod ids;
+mod ledger;
+mod memory;
+mod records;
+mod site;
+mod view;
+mod world;
+
+pub use caller::*;
+pub use clocks::*;
+pub use ids::*;
+pub use ledger::*;
+pub use memory::*;
+pub use records::*;
+pub use site::*;
+pub use view::*;
+pub use world::*;

@@ -1,0 +1,95 @@
+//! What the wardens share through etcd.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Edition, Ledger, MemberId, RunId, Site};
+use crate::spec::{Spec, Taint};
+
+const ZONE_LABELS: [&str; 2] = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Records {
+    pub desired: Option<Desired>,
+    pub ledger: Option<Arc<Ledger>>,
+    pub nodes: Vec<Arc<Registration>>,
+    pub coordinator: Option<Coordinator>,
+    /// A commit succeeds only if these still stand.
+    pub revisions: Revisions,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Revisions {
+    pub desired: i64,
+    pub ledger: i64,
+    pub coordinator: i64,
+}
+
+/// The one live copy of the spec.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Desired {
+    pub name: String,
+    pub generation: u64,
+    pub spec: Arc<Spec>,
+    /// The last edition of the Kubernetes resource that was taken in.
+    pub edition: Option<Edition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Coordinator {
+    pub node: String,
+    pub run: RunId,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Node {
+    pub name: String,
+    pub site: Site,
+    pub labels: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+    /// Somebody is about to take this node down.
+    pub cordoned: bool,
+}
+
+impl Node {
+    pub fn zone(&self) -> Option<&String> {
+        ZONE_LABELS.iter().find_map(|label| self.labels.get(*label))
+    }
+}
+
+/// What a live warden says of its node. It lapses with the warden's lease.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Registration {
+    pub node: Arc<Node>,
+    pub run: RunId,
+    pub member: Option<Report>,
+    /// Why this node could not start a new member.
+    pub obstacle: Option<String>,
+    /// The members whose peer URL this node cannot reach, and why.
+    pub blind_to: BTreeMap<MemberId, String>,
+}
+
+/// What a warden says of its own member.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub id: MemberId,
+    pub condition: Condition,
+    /// Where the member's process listens.
+    pub site: Site,
+    /// Grows while a joining member receives data, which it does before it answers anyone.
+    pub progress: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Condition {
+    /// Running, and yet to answer for the first time.
+    Starting,
+    Answering,
+    Down(String),
+    DataLost(String),
+}

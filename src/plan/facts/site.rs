@@ -1,0 +1,46 @@
+//! Where a node's member and warden listen.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Site {
+    /// What others dial: a host name, or an IP address in its canonical form.
+    pub host: String,
+    /// What `host` resolved to, so that a member starts without DNS.
+    pub ip: IpAddr,
+    pub tls: bool,
+    pub client_port: u16,
+    pub peer_port: u16,
+    pub metrics_port: u16,
+    pub warden_port: u16,
+}
+
+impl Site {
+    pub fn client_url(&self) -> String {
+        self.url(self.client_port)
+    }
+
+    pub fn peer_url(&self) -> String {
+        self.url(self.peer_port)
+    }
+
+    pub fn warden_url(&self) -> String {
+        self.url(self.warden_port)
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.tls { "https" } else { "http" }
+    }
+
+    fn url(&self, port: u16) -> String {
+        let (scheme, host) = (self.scheme(), &self.host);
+        if host.contains(':') {
+            format!("{scheme}://[{host}]:{port}")
+        } else {
+            format!("{scheme}://{host}:{port}")
+        }
+    }
+}

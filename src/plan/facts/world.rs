@@ -1,0 +1,205 @@
+//! All that one warden knows at one moment.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Caller, Clocks, ClusterId, Desired, MemberId, Memory, Node, Ruling, RunId, Sight};
+use crate::spec::{Spec, Version};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct World {
+    pub node: Arc<Node>,
+    pub memory: Memory,
+    pub local: Local,
+    pub source: Option<Source>,
+    pub sight: Sight,
+    /// The client URLs that were tried while no quorum answered, or no records were found.
+    pub contacts: Vec<Contact>,
+    /// What other wardens said, asked at the same times.
+    pub testimonies: Vec<Testimony>,
+    pub clocks: Clocks,
+    pub caller: Caller,
+    /// For people to read. Decisions use `clocks`, because nodes disagree about the time of day.
+    pub now: jiff::Timestamp,
+}
+
+/// The last good spec that this node was given.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Source {
+    pub name: String,
+    pub spec: Arc<Spec>,
+    pub authority: Authority,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Authority {
+    /// One of many copies: only its edits count.
+    File,
+    /// The Kubernetes resource, which is the source. The newest edition that any node has seen is in force.
+    Resource(Edition),
+}
+
+/// Ordered by creation first, so that a cached copy of a deleted resource never beats its successor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Edition {
+    pub created: jiff::Timestamp,
+    pub generation: i64,
+}
+
+impl Source {
+    pub fn edition(&self) -> Option<Edition> {
+        match self.authority {
+            Authority::File => None,
+            Authority::Resource(edition) => Some(edition),
+        }
+    }
+
+    pub fn as_first_generation(&self) -> Desired {
+        Desired { name: self.name.clone(), generation: 1, spec: self.spec.clone(), edition: self.edition() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Local {
+    pub process: Process,
+    pub data: Data,
+    /// The etcd that a new member would run here.
+    pub etcd: Result<Version, String>,
+    /// What is wrong with the ports, the disk or the certificates, for a new member.
+    pub obstacle: Option<String>,
+    pub blind_to: BTreeMap<MemberId, String>,
+    /// The member has been exiting quickly, and its next start is not due yet.
+    pub backing_off: bool,
+    pub progress: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Process {
+    /// Running, and yet to answer for the first time.
+    Starting,
+    Running,
+    /// With how it last ended.
+    Stopped(String),
+    Unknown(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Data {
+    Empty,
+    /// A database with no log beside it.
+    Remnant,
+    Holds {
+        cluster: ClusterId,
+        member: MemberId,
+    },
+    /// etcd has said, more than once, that it cannot start from this.
+    Damaged(String),
+    Unreadable(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Contact {
+    pub url: String,
+    pub answer: Answer,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Answer {
+    Cluster(ClusterId),
+    /// The host is up, and nothing listens there.
+    Refused,
+    Unknown(String),
+}
+
+/// What a warden tells its peers directly, for when etcd cannot carry it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Testimony {
+    pub node: String,
+    pub cluster: Option<ClusterId>,
+    pub founding: bool,
+    /// The peer URL at which this node could start a member at once.
+    pub ready_at: Option<String>,
+    pub cleared: Option<MemberId>,
+}
+
+impl World {
+    /// What a warden knows as it starts.
+    pub fn unobserved(node: Node, memory: Memory, run: RunId) -> Self {
+        let unknown = || "it has not been looked at yet".to_owned();
+        let local = Local {
+            process: Process::Unknown(unknown()),
+            data: Data::Unreadable(unknown()),
+            etcd: Err(unknown()),
+            obstacle: None,
+            blind_to: BTreeMap::new(),
+            backing_off: false,
+            progress: 0,
+        };
+        Self {
+            node: Arc::new(node),
+            memory,
+            local,
+            source: None,
+            sight: Sight::Unobserved,
+            contacts: vec![],
+            testimonies: vec![],
+            clocks: Clocks::default(),
+            caller: Caller::new(run),
+            now: jiff::Timestamp::UNIX_EPOCH,
+        }
+    }
+
+    /// The live spec, or the last that was seen.
+    pub fn desired(&self) -> Option<&Desired> {
+        let live = self.sight.current().and_then(|view| view.records.as_ref().ok()?.desired.as_ref());
+        let stale = || self.sight.stale()?.records.as_ref().ok()?.desired.as_ref();
+        live.or(self.memory.cluster.as_ref().map(|known| &known.desired)).or_else(stale)
+    }
+
+    /// The spec in force: the cluster's, or this node's own until it has seen the cluster's.
+    pub fn spec(&self) -> Option<&Spec> {
+        self.desired().map(|desired| &*desired.spec).or(self.source.as_ref().map(|source| &*source.spec))
+    }
+
+    pub fn cluster_id(&self) -> Option<ClusterId> {
+        self.memory.cluster.as_ref().map(|known| known.id)
+    }
+
+    /// Why this node could not start a new member.
+    pub fn obstacle(&self) -> Option<String> {
+        let data = match &self.local.data {
+            Data::Empty => None,
+            Data::Unreadable(error) => Some(error.clone()),
+            Data::Holds { cluster, member } => Some(format!(
+                "the data directory holds member {member} of cluster {cluster}; move it away, or use another --data-dir"
+            )),
+            Data::Remnant | Data::Damaged(_) => {
+                Some("the data directory holds etcd files of unknown origin; move them away".into())
+            }
+        };
+        self.local.obstacle.clone().or(self.local.etcd.clone().err()).or(data)
+    }
+
+    pub fn testimony(&self) -> Testimony {
+        let ready = self.memory.member.is_none() && self.obstacle().is_none();
+        Testimony {
+            node: self.node.name.clone(),
+            cluster: self.cluster_id(),
+            founding: self.memory.founding,
+            ready_at: ready.then(|| self.node.site.peer_url()),
+            cleared: match self.memory.ruling {
+                Some(Ruling::Cleared(id)) => Some(id),
+                _ => None,
+            },
+        }
+    }
+}
+
+impl Process {
+    pub fn is_up(&self) -> bool {
+        matches!(self, Self::Starting | Self::Running)
+    }
+}

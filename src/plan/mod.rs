@@ -1,0 +1,69 @@
+//! Every decision. Nothing here does I/O, reads a clock or draws a random number.
+//!
+//! [`plan`] turns one warden's [`World`] into a [`Verdict`] for each of its concerns.
+
+mod cluster;
+mod facts;
+mod guard;
+mod node;
+mod pause;
+mod preview;
+mod quorum;
+pub mod request;
+mod scene;
+mod step;
+mod version;
+mod wait;
+
+pub use cluster::{shortage, unfit};
+pub use facts::*;
+#[cfg(test)]
+pub use guard::Guard;
+pub use preview::{Preview, preview};
+pub use quorum::failure_tolerance;
+pub use scene::Scene;
+pub use step::{Call, Commit, Launch, Step};
+pub use version::version_to_join;
+pub use wait::Wait;
+
+/// What to do next, or why not. `None` means that all is as it should be.
+pub type Verdict = Option<Result<Step, Wait>>;
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// For this node's own member.
+    pub member: Verdict,
+    /// For what this node remembers and tells the others.
+    pub presence: Verdict,
+    /// For an edit of this node's spec.
+    pub spec: Verdict,
+    /// For the membership. Every warden works it out, for `status`; only the coordinator acts on it.
+    pub cluster: Verdict,
+    coordinating: bool,
+}
+
+pub fn plan(world: &World) -> Plan {
+    let scene = Scene::current(world);
+    Plan {
+        member: node::look_after_member(world),
+        presence: node::keep_present(world),
+        spec: node::submit_spec(world),
+        coordinating: scene.is_some_and(|scene| scene.is_coordinator()),
+        cluster: match scene {
+            Some(scene) => cluster::coordinate(scene),
+            None => cluster::find_or_open(world),
+        },
+    }
+}
+
+impl Plan {
+    /// The steps open to this warden, most urgent first. A step outdates the world that it was planned
+    /// from, so a later one is only for when the earlier ones fail.
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        let opens_records = matches!(&self.cluster, Some(Ok(Step::Open(_))));
+        let cluster = (self.coordinating || opens_records).then_some(&self.cluster);
+        [Some(&self.member), Some(&self.presence), Some(&self.spec), cluster]
+            .into_iter()
+            .filter_map(|verdict| verdict?.as_ref()?.as_ref().ok())
+    }
+}

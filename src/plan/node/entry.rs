@@ -1,0 +1,72 @@
+//! A node with no member: accepting an invitation, or finding that it had a member after all.
+
+use std::sync::Arc;
+
+use super::pair;
+use crate::plan::*;
+
+pub fn await_member(world: &World) -> Verdict {
+    let view = world.sight.any().filter(|view| Some(view.cluster) == world.cluster_id())?;
+    let scene = Scene::current(world);
+    if let Data::Holds { cluster, member } = world.local.data {
+        return Some(match view.member(member) {
+            _ if cluster != view.cluster => Err(Wait::ForeignData { found: cluster, expected: view.cluster }),
+            Some(listed) => take_up(world, listed, listed.label(), Life::Established),
+            None => scene.map(|_| Ok(Step::Retire { set_aside_as: Some(member.to_string()) }))?,
+        });
+    }
+    scene.and_then(accept_invitation).or_else(|| pair::enter_as_second(world, view)).or_else(|| {
+        former_member(world, view).map(|lost| take_up(world, lost, lost.label(), Life::Established))
+    })
+}
+
+fn accept_invitation(scene: Scene) -> Verdict {
+    let world = scene.world;
+    let join = scene
+        .ledger
+        .join()
+        .filter(|join| join.node == world.node.name && join.peer_url == world.node.site.peer_url())?;
+    let invited = world.memory.invitation.as_ref() == Some(&join.name);
+    match join.member() {
+        // Without the invitation, this disk may have been wiped since the member first ran.
+        Some(id) => scene
+            .view
+            .member(id)
+            .filter(|_| invited)
+            .map(|added| take_up(world, added, join.name.clone(), Life::Unborn)),
+        None if !invited => {
+            Some(Ok(Step::Remember(Memory { invitation: Some(join.name.clone()), ..world.memory.clone() })))
+        }
+        None if join.stage == JoinStage::Checking
+            && world.obstacle().is_none()
+            && world.local.blind_to.is_empty() =>
+        {
+            let confirmed = Task::Join(Join { stage: JoinStage::Adding, ..join.clone() });
+            let commit = scene.edit_ledger(|ledger| {
+                ledger.operation.iter_mut().for_each(|operation| operation.task = confirmed.clone())
+            });
+            Some(Ok(Step::Commit(commit)))
+        }
+        None => None,
+    }
+}
+
+/// The member that this node ran before it was reimaged. One that answers is running somewhere else.
+fn former_member<'a>(world: &World, view: &'a View) -> Option<&'a Member> {
+    let ledger = view.records.as_ref().ok()?.ledger.as_ref()?;
+    let peer_url = world.node.site.peer_url();
+    let was_joining = ledger.join().is_some_and(|join| join.peer_url == peer_url);
+    view.members.iter().filter(|member| member.probe.is_err()).find(|member| {
+        match ledger.seats.get(&member.id) {
+            Some(seat) => seat.node == world.node.name || member.listens_at(&peer_url),
+            None => was_joining && member.has_started() && member.listens_at(&peer_url),
+        }
+    })
+}
+
+pub fn take_up(world: &World, member: &Member, name: String, life: Life) -> Result<Step, Wait> {
+    let version = world.local.etcd.clone().map_err(Wait::LocalObstacle)?;
+    let settings = Arc::new(Settings::new(&world.node.site, version, world.spec().ok_or(Wait::NoSpec)?));
+    let own = OwnMember { id: member.id, name, settings, life, outdated: false };
+    Ok(Step::Remember(Memory { member: Some(own), invitation: None, ..world.memory.clone() }))
+}

@@ -1,0 +1,120 @@
+//! Keeping this node's member running, for as long as it is a member.
+//! Starting it from its data needs nothing but this node's disk.
+
+use std::sync::Arc;
+
+use super::{pair, restart};
+use crate::plan::guard::Guard;
+use crate::plan::*;
+
+pub fn keep(world: &World, own: &OwnMember) -> Verdict {
+    if let Process::Unknown(error) = &world.local.process {
+        return Some(Err(Wait::LocalUnknown(error.clone())));
+    }
+    // A member that lags has a list from before this one was added.
+    let view = if Guard::RetireNeedsQuorum.is_on() { world.sight.current() } else { world.sight.any() };
+    if own.life == Life::Removed {
+        return view.map(|_| Ok(retire(world, own)));
+    }
+    if view.is_some_and(|view| view.member(own.id).is_none()) {
+        return Some(Ok(Step::Remember(world.memory.with_member(|own| own.life = Life::Removed))));
+    }
+    if let Some(why) = loss(world, own) {
+        return Some(pair::refill(world, own).unwrap_or(Err(Wait::DataLost { name: own.name.clone(), why })));
+    }
+    if let Some(wait) = unusable_directory(world) {
+        return Some(Err(wait));
+    }
+    if let Some(Ruling::Undoing(_)) = world.memory.ruling {
+        return Some(Ok(Step::ForceAlone));
+    }
+    let has_data = matches!(world.local.data, Data::Holds { .. });
+    match (world.local.process.is_up(), has_data) {
+        (_, true) if own.life != Life::Established => Some(Ok(Step::Seal)),
+        (false, true) => Some(start(world, own, Launch::Resume)),
+        (false, false) => first_start(world, own),
+        (true, true) => pair::rule_on_second(world, own).or_else(|| restart::when_due(world, own)),
+        (true, false) => None,
+    }
+}
+
+fn unusable_directory(world: &World) -> Option<Wait> {
+    match (&world.local.data, world.cluster_id()?) {
+        (Data::Unreadable(error), _) => Some(Wait::LocalUnknown(error.clone())),
+        (&Data::Holds { cluster: found, .. }, expected) if found != expected => {
+            Some(Wait::ForeignData { found, expected })
+        }
+        _ => None,
+    }
+}
+
+/// Why the member can never again run under its ID: it would have forgotten what it voted for and stored.
+pub fn loss(world: &World, own: &OwnMember) -> Option<String> {
+    let why = match &world.local.data {
+        Data::Unreadable(error) if !Guard::UnreadableIsNotLost.is_on() => error,
+        Data::Unreadable(_) => return None,
+        Data::Holds { cluster, member } if Some(*cluster) != world.cluster_id() || *member == own.id => {
+            return None;
+        }
+        Data::Holds { .. } => "its data directory holds another member's data",
+        Data::Damaged(last_words) => return Some(format!("its data is damaged: {last_words}")),
+        Data::Empty if own.life == Life::Established => "its data directory is empty",
+        Data::Remnant if own.life == Life::Established => "its write-ahead log is gone",
+        Data::Empty | Data::Remnant if may_have_voted(world, own) => "it was started, and has no data",
+        Data::Empty | Data::Remnant => return None,
+    };
+    Some(why.to_owned())
+}
+
+/// A learner has no vote, and of two voters the first holds everything. Any other voter gets one try.
+fn may_have_voted(world: &World, own: &OwnMember) -> bool {
+    let Some((view, member)) = world.sight.any().and_then(|view| Some((view, view.member(own.id)?))) else {
+        return false;
+    };
+    let tried_and_gone = own.life == Life::Attempted && !world.local.process.is_up();
+    let votes_among_many = member.is_voter() && view.partner_of(own.id).is_none();
+    tried_and_gone && (member.has_started() || votes_among_many) && Guard::VoterStartsEmptyOnce.is_on()
+}
+
+/// The member list is read afresh for each try: etcd refuses to join with an outdated one.
+fn first_start(world: &World, own: &OwnMember) -> Verdict {
+    let view = world.sight.any().filter(|view| view.member(own.id).is_some())?;
+    // A stale account may show as a learner one that has since been promoted.
+    let trusted =
+        own.life == Life::Unborn || world.sight.current().is_some() || view.partner_of(own.id).is_some();
+    trusted.then(|| start_empty(world, own, view))
+}
+
+pub fn start_empty(world: &World, own: &OwnMember, view: &View) -> Result<Step, Wait> {
+    start(world, own, Launch::Empty(view.members.iter().map(|member| member.entry.clone()).collect()))
+}
+
+fn start(world: &World, own: &OwnMember, launch: Launch) -> Result<Step, Wait> {
+    match &world.local.process {
+        _ if own.settings.site != world.node.site => Ok(Step::Remember(moved_here(world))),
+        Process::Stopped(exit) if world.local.backing_off => {
+            Err(Wait::BackingOff { name: own.name.clone(), exit: exit.clone() })
+        }
+        _ => Ok(Step::Launch(launch)),
+    }
+}
+
+pub fn moved_here(world: &World) -> Memory {
+    world.memory.with_member(|own| {
+        Arc::make_mut(&mut own.settings).site = world.node.site.clone();
+        own.outdated = true;
+    })
+}
+
+/// The quorum that answers without this member holds whatever its data held.
+fn retire(world: &World, own: &OwnMember) -> Step {
+    Step::Retire { set_aside_as: holds_ours(world).then(|| own.name.clone()) }
+}
+
+fn holds_ours(world: &World) -> bool {
+    match &world.local.data {
+        Data::Holds { cluster, .. } => Some(*cluster) == world.cluster_id(),
+        Data::Remnant | Data::Damaged(_) => true,
+        Data::Empty | Data::Unreadable(_) => false,
+    }
+}

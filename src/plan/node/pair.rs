@@ -1,0 +1,106 @@
+//! Exactly two voters, one of which has no data. There is no quorum then, so etcd can record nothing,
+//! and the wardens go by their own disks and by each other's word.
+
+use std::time::Duration;
+
+use super::{entry, keep};
+use crate::plan::guard::Guard;
+use crate::plan::*;
+
+/// How long the cluster stays down for a second voter whose warden does not show itself.
+const PATIENCE_FOR_SECOND: Duration = Duration::from_secs(15);
+
+/// Before etcd 3.4 the second member is added as a voter. The first member's warden then either clears it
+/// to start or undoes the add. Never both: forcing out a voter that has run loses acknowledged writes.
+pub fn rule_on_second(world: &World, own: &OwnMember) -> Verdict {
+    let view = world.sight.stale().filter(|view| view.witness == own.id)?;
+    let second = view.partner_of(own.id).filter(|second| !second.has_started())?;
+    let peer_url = second.peer_urls.first()?;
+    let rule = |ruling| Some(Ok(Step::Remember(Memory { ruling: Some(ruling), ..world.memory.clone() })));
+
+    let cleared = world.memory.ruling == Some(Ruling::Cleared(second.id));
+    if !cleared && world.testimonies.iter().any(|peer| peer.ready_at.as_ref() == Some(peer_url)) {
+        return rule(Ruling::Cleared(second.id));
+    }
+    let may_undo =
+        (!cleared || !Guard::UndoOnlyUncleared.is_on()) && was_added_by_a_warden(world, view, peer_url);
+    if may_undo && world.clocks.stranded_for() >= PATIENCE_FOR_SECOND {
+        return rule(Ruling::Undoing(second.id));
+    }
+    Some(Err(Wait::SecondVoter { peer_url: peer_url.clone() }))
+}
+
+/// A member that a person added starts without asking, and may have run already.
+fn was_added_by_a_warden(world: &World, view: &View, peer_url: &str) -> bool {
+    match &view.records {
+        Ok(records) => records.ledger.as_ref().is_some_and(|ledger| {
+            ledger.join().is_some_and(|join| join.peer_url == peer_url)
+                || ledger.loose_adds.contains_key(peer_url)
+        }),
+        Err(_) => {
+            world.memory.cluster.iter().flat_map(|known| &known.sites).any(|site| site.peer_url() == peer_url)
+        }
+    }
+}
+
+/// The second voter's side. A boot member has no warden to undo the add, so there is nobody to ask.
+pub fn enter_as_second(world: &World, view: &View) -> Verdict {
+    let known = world.memory.cluster.as_ref().filter(|_| world.sight.stale().is_some())?;
+    let peer_url = world.node.site.peer_url();
+    let second = view.member_at(&peer_url).filter(|second| !second.has_started())?;
+    let first = view.partner_of(second.id).filter(|first| first.id == view.witness)?;
+
+    let cleared = world.testimonies.iter().any(|peer| peer.cleared == Some(second.id));
+    if !cleared && !known.boot_members.contains(&first.id) && Guard::JoinerAwaitsClearance.is_on() {
+        return Some(Err(Wait::SecondVoter { peer_url }));
+    }
+    // An add that lands late comes with no invitation, and the cluster is down until it is answered.
+    let name =
+        world.memory.invitation.clone().unwrap_or_else(|| format!("{}-{}", known.desired.name, second.id));
+    Some(entry::take_up(world, second, name, Life::Unborn))
+}
+
+/// One of two voters that has lost its data cannot be removed, so it starts empty under its old ID.
+/// That is safe only because every acknowledged write is on the other voter too.
+pub fn refill(world: &World, own: &OwnMember) -> Verdict {
+    let view =
+        world.sight.stale().filter(|_| world.local.data == Data::Empty && !world.local.process.is_up())?;
+    let survivor = match Guard::RefillOnlyPair.is_on() {
+        true => view.partner_of(own.id).filter(|survivor| survivor.id == view.witness)?,
+        false => view.member(own.id).and(view.member(view.witness))?,
+    };
+    let wait = |until| Some(Err(Wait::AwaitingRefill { name: own.name.clone(), until }));
+    let (Ok(probe), Ok(Records { ledger: Some(ledger), desired: Some(desired), .. })) =
+        (&survivor.probe, &view.records)
+    else {
+        return wait("the other's records can be read");
+    };
+    // A leader remembers how much this member had, and would tell it to commit entries that it lacks.
+    if probe.leader.is_some() && Guard::RefillAfterStepDown.is_on() {
+        return wait("the other has stepped down");
+    }
+    if may_have_other_voters(view, ledger) && Guard::RefillOnlyResolved.is_on() {
+        return wait("no change of the voters is unresolved");
+    }
+    if desired.spec.paused {
+        return wait("the cluster is not paused");
+    }
+    Some(keep::start_empty(world, own, view))
+}
+
+/// The survivor had to acknowledge any change from two voters, but may not have heard that it was committed.
+/// It has applied the record that came before, though.
+fn may_have_other_voters(view: &View, ledger: &Ledger) -> bool {
+    match ledger.task() {
+        Some(Task::Join(join)) => {
+            let has_landed = view.member_at(&join.peer_url).is_some_and(|joiner| joiner.is_voter());
+            let under_way = matches!(
+                (join.stage, join.role),
+                (JoinStage::Promoting(_), _) | (JoinStage::Adding, Role::Voter)
+            );
+            under_way && !has_landed
+        }
+        Some(Task::Remove(removals)) => removals.iter().any(|removal| view.member(removal.member).is_some()),
+        Some(Task::Readdress(_)) | None => false,
+    }
+}

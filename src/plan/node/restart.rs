@@ -1,0 +1,80 @@
+//! Restarting a running member by choice: take the disruption slot, hand over, restart, give the slot back.
+
+use super::keep;
+use crate::plan::*;
+
+pub fn when_due(world: &World, own: &OwnMember) -> Verdict {
+    let has_moved = own.settings.site != world.node.site;
+    let Some(scene) = Scene::current(world) else { return without_quorum(world, own, has_moved) };
+    let member = scene.view.member(own.id)?;
+    let is_due = has_moved || own.outdated || must_give_up_leadership(scene, member);
+    match scene.ledger.hold_on(own.id) {
+        Some(hold) if hold.purpose == Purpose::Drain => stay_out_of_the_lead(scene, member),
+        Some(_) if is_due => Some(restart(scene, member, has_moved)),
+        Some(_) => member.is_healthy().then(|| Ok(give_back(scene, format!("restarted {}", own.name)))),
+        None if !is_due => None,
+        None if scene.spec.paused && !scene.ledger.is_leaving(own.id) => Some(Err(Wait::Paused)),
+        None => Some(take_slot(scene, member, Purpose::Restart).map(Step::Commit)),
+    }
+}
+
+/// The only voter cannot be reached at an address that its host no longer has, and restarting it risks nobody else.
+fn without_quorum(world: &World, own: &OwnMember, has_moved: bool) -> Verdict {
+    let is_alone = world.memory.cluster.as_ref()?.members.iter().all(|member| member.id == own.id);
+    match world.sight {
+        Sight::Blind if is_alone && has_moved => Some(Ok(Step::Remember(keep::moved_here(world)))),
+        Sight::Blind if is_alone && own.outdated => Some(Ok(Step::Launch(Launch::Restart))),
+        _ => has_moved.then(|| {
+            Err(Wait::AddressChanged { old: own.settings.site.peer_url(), new: world.node.site.peer_url() })
+        }),
+    }
+}
+
+fn leads(scene: Scene, member: &Member) -> bool {
+    scene.view.leader() == Some(member.id)
+}
+
+/// Before etcd 3.3 a graceful stop is the only way to hand over.
+fn must_give_up_leadership(scene: Scene, member: &Member) -> bool {
+    scene.ledger.is_leaving(member.id)
+        && leads(scene, member)
+        && !version::can_move_leader(scene.view)
+        && quorum::may_stop(scene, member).is_ok()
+}
+
+fn stay_out_of_the_lead(scene: Scene, member: &Member) -> Verdict {
+    let must_move = leads(scene, member) && version::can_move_leader(scene.view);
+    must_move.then(|| cluster::hand_over(scene, member.id)).flatten().map(|call| Ok(Step::Call(call)))
+}
+
+pub fn take_slot(scene: Scene, member: &Member, purpose: Purpose) -> Result<Commit, Wait> {
+    let only_own_removal = purpose == Purpose::Restart
+        && matches!(scene.ledger.removals(), [removal] if removal.member == member.id);
+    if let Some(task) = scene.ledger.task().filter(|_| !only_own_removal) {
+        return Err(Wait::Busy(task.to_string()));
+    }
+    quorum::may_disrupt(scene, member)?;
+    match purpose {
+        Purpose::Restart => quorum::may_restart(scene, member)?,
+        Purpose::Drain => quorum::may_stop(scene, member)?,
+    }
+    let node = scene.world.node.name.clone();
+    let note = format!("{node} took the disruption slot for a {purpose}");
+    let hold = Hold { node, member: member.id, purpose, since: scene.world.now };
+    Ok(scene.edit_ledger(|ledger| ledger.slot = Some(hold)).noting(note))
+}
+
+fn restart(scene: Scene, member: &Member, has_moved: bool) -> Result<Step, Wait> {
+    // The evidence must be fresh at the stop, not just at the grant. Holding on would block repairs.
+    if let Err(wait) = quorum::may_restart(scene, member) {
+        return Ok(give_back(scene, format!("put off the restart of {}: {wait}", member.label())));
+    }
+    if has_moved {
+        return Ok(Step::Remember(keep::moved_here(scene.world)));
+    }
+    stay_out_of_the_lead(scene, member).unwrap_or(Ok(Step::Launch(Launch::Restart)))
+}
+
+fn give_back(scene: Scene, note: String) -> Step {
+    Step::Commit(scene.edit_ledger(|ledger| ledger.slot = None).noting(note))
+}

@@ -1,0 +1,26 @@
+//! The pauses in service that no order of steps avoids. `plan` announces them.
+
+use super::{Role, Scene, Task, version};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+pub enum Pause {
+    #[strum(
+        to_string = "before etcd 3.4 the second member joins as a voter, so writes pause until it has started"
+    )]
+    SecondVoter,
+    #[strum(to_string = "before etcd 3.3 leadership cannot be moved, so writes pause for an election")]
+    LeaderRemoved,
+}
+
+pub fn inherent_in(scene: Scene, task: &Task) -> Option<Pause> {
+    let voters = scene.view.voters().count();
+    match task {
+        Task::Join(join) if join.role == Role::Voter && voters == 1 => Some(Pause::SecondVoter),
+        Task::Remove(removals) if !version::can_move_leader(scene.view) => {
+            let leader = scene.view.leader()?;
+            let removes_leader = removals.iter().any(|removal| removal.member == leader);
+            (removes_leader && (scene.is_boot(leader) || voters <= 2)).then_some(Pause::LeaderRemoved)
+        }
+        _ => None,
+    }
+}

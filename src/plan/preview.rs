@@ -1,0 +1,84 @@
+//! What a spec would lead to: the real planner, run against a cluster in which nothing goes wrong.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::*;
+use crate::spec::Spec;
+
+/// More than the longest real path: nine boot members replaced by nine others.
+const MOST_TASKS: usize = 32;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Preview {
+    pub steps: Vec<String>,
+    pub pauses: Vec<String>,
+    /// What would stop the work short.
+    pub blocked: Option<String>,
+}
+
+pub fn preview(scene: Scene, spec: &Spec) -> Preview {
+    let mut preview = Preview::default();
+    let (mut view, mut records) = (scene.view.clone(), scene.records.clone());
+    records.desired = Some(Desired { spec: Arc::new(spec.clone()), ..scene.desired.clone() });
+    let mut in_flight = scene.ledger.task().cloned();
+    for _ in 0..MOST_TASKS {
+        view.records = Ok(records.clone());
+        let world = World { sight: Sight::Current(view.clone()), ..scene.world.clone() };
+        let Some(scene) = Scene::current(&world) else { break };
+        let task = match in_flight.take().map(Ok).or_else(|| cluster::next_task(scene)) {
+            Some(Ok(task)) => task,
+            Some(Err(wait)) => {
+                preview.blocked = Some(wait.to_string());
+                break;
+            }
+            None => break,
+        };
+        preview.steps.push(describe(&task));
+        preview.pauses.extend(pause::inherent_in(scene, &task).map(|pause| pause.to_string()));
+        let mut ledger = Ledger { operation: None, ..scene.ledger.clone() };
+        suppose_done(scene, &task, &mut view.members, &mut ledger);
+        records.ledger = Some(Arc::new(ledger));
+        for registration in &mut records.nodes {
+            if registration.member.as_ref().is_some_and(|report| view.member(report.id).is_none()) {
+                Arc::make_mut(registration).member = None;
+            }
+        }
+    }
+    preview
+}
+
+fn describe(task: &Task) -> String {
+    match task {
+        Task::Join(join) => format!("add {} on {}", join.name, join.node),
+        other => other.to_string().replacen("removing", "remove", 1).replacen("moving", "move", 1),
+    }
+}
+
+fn suppose_done(scene: Scene, task: &Task, members: &mut Vec<Member>, ledger: &mut Ledger) {
+    match task {
+        Task::Join(join) => {
+            let Some(model) = members.iter().find(|member| member.is_healthy()).cloned() else { return };
+            let id = MemberId(u64::from(ledger.next_ordinal) + u64::from(scene.ledger.join().is_none()));
+            let peer_urls = vec![join.peer_url.clone()];
+            let entry =
+                Entry { id, name: join.name.clone(), role: Role::Voter, peer_urls, client_urls: vec![] };
+            members.retain(|member| !member.listens_at(&join.peer_url));
+            members.push(Member { entry: Arc::new(entry), ..model });
+            let zone = scene.node(&join.node).and_then(|spare| spare.node.zone().cloned());
+            ledger.seats.insert(id, Seat { node: join.node.clone(), zone });
+            ledger.next_ordinal =
+                ledger.next_ordinal.saturating_add(u32::from(scene.ledger.join().is_none()));
+        }
+        Task::Remove(removals) => {
+            members.retain(|member| removals.iter().all(|removal| removal.member != member.id))
+        }
+        Task::Readdress(readdress) => {
+            for member in members.iter_mut().filter(|member| member.id == readdress.member) {
+                Arc::make_mut(&mut member.entry).peer_urls = vec![readdress.peer_url.clone()];
+            }
+        }
+    }
+    ledger.seats.retain(|id, _| members.iter().any(|member| member.id == *id));
+}

@@ -1,0 +1,203 @@
+//! What a person's command comes to. Each is refused, or changes nothing, or is one step.
+
+use super::*;
+use crate::spec::Spec;
+
+#[derive(Debug, PartialEq)]
+pub enum Refusal {
+    /// It may pass by itself.
+    Blocked(Wait),
+    Invalid(String),
+}
+
+impl From<Wait> for Refusal {
+    fn from(wait: Wait) -> Self {
+        Self::Blocked(wait)
+    }
+}
+
+/// `None` when things are already as asked.
+pub type Decision = Result<Option<Step>, Refusal>;
+
+pub fn scene(world: &World) -> Result<Scene<'_>, Wait> {
+    Scene::current(world)
+        .ok_or_else(|| cluster::find_or_open(world).and_then(Result::err).unwrap_or(Wait::Looking))
+}
+
+pub fn init(world: &World) -> Decision {
+    if world.memory.cluster.is_some() || world.memory.founding {
+        return Ok(None);
+    }
+    if let Some(url) = world.spec().and_then(Spec::boot_endpoint) {
+        return Err(Refusal::Invalid(format!(
+            "the spec pivots from the boot member at {url}, which takes no `init`; to found an empty cluster, remove selfHosted"
+        )));
+    }
+    node::may_found(world)?;
+    Ok(Some(Step::Remember(Memory { founding: true, ..world.memory.clone() })))
+}
+
+pub fn apply(scene: Scene, name: &str, spec: Spec, pending: bool) -> Decision {
+    if name != scene.desired.name {
+        let live = &scene.desired.name;
+        return Err(Refusal::Invalid(format!(
+            "the file is for cluster {name}, and this is {live}; set metadata.name to {live} if it is meant"
+        )));
+    }
+    change_spec(scene, spec, pending)
+}
+
+/// With `pending`, the size may be raised beyond the nodes that are there so far.
+pub fn change_spec(scene: Scene, spec: Spec, pending: bool) -> Decision {
+    if spec == *scene.spec {
+        return Ok(None);
+    }
+    require_own_spec(scene)?;
+    spec.check().map_err(|error| Refusal::Invalid(error.to_string()))?;
+    node::may_change_spec(scene, &spec).map_err(Refusal::Invalid)?;
+    if let Some(shortage) =
+        shortage(Scene { spec: &spec, ..scene }).filter(|_| spec.size > scene.spec.size && !pending)
+    {
+        return Err(Wait::SizeTooLarge(shortage).into());
+    }
+    Ok(Some(Step::Commit(scene.edit_spec(spec))))
+}
+
+fn require_own_spec(scene: Scene) -> Result<(), Refusal> {
+    match scene.world.source.as_ref().and_then(Source::edition) {
+        None => Ok(()),
+        Some(_) => Err(Refusal::Invalid(format!(
+            "the Kubernetes resource is the source of the spec\n  fix: change it there, with `kubectl edit etcd {}` or `kubectl scale`",
+            scene.desired.name
+        ))),
+    }
+}
+
+/// A member by name or hexadecimal ID.
+pub fn find_member<'a>(scene: Scene<'a>, wanted: &str) -> Result<&'a Member, Refusal> {
+    let id = MemberId::try_from(wanted.trim_start_matches("0x").to_owned()).ok();
+    let matches: Vec<_> = scene
+        .view
+        .members
+        .iter()
+        .filter(|member| Some(member.id) == id || (member.has_started() && member.name == wanted))
+        .collect();
+    if let [member] = matches[..] {
+        return Ok(member);
+    }
+    let members: Vec<_> =
+        scene.view.members.iter().map(|member| format!("{} ({})", member.label(), member.id)).collect();
+    let problem = if matches.is_empty() { "no member is" } else { "more than one member is" };
+    Err(Refusal::Invalid(format!("{problem} called {wanted:?}; the members are {}", members.join(", "))))
+}
+
+pub fn replace(scene: Scene, member: &Member) -> Decision {
+    if scene.ledger.condemned.contains(&member.id) {
+        return Ok(None);
+    }
+    if !member.is_healthy() || cluster::ready_spare(scene).is_err() {
+        quorum::may_remove(scene, member, true)?;
+    }
+    Ok(Some(Step::Commit(condemn(scene, member)?.noting(format!("asked to replace {}", member.label())))))
+}
+
+/// Lowers the size with it, or the member would only be replaced.
+pub fn remove(scene: Scene, member: &Member) -> Decision {
+    if scene.ledger.condemned.contains(&member.id) {
+        return Ok(None);
+    }
+    quorum::may_remove(scene, member, true)?;
+    let mut commit = condemn(scene, member)?;
+    let mut note = format!("asked to remove {}", member.label());
+    let staying = scene
+        .view
+        .members
+        .iter()
+        .filter(|other| !scene.is_boot(other.id) && !scene.ledger.condemned.contains(&other.id));
+    if !scene.is_boot(member.id) && staying.count() <= scene.spec.size {
+        if scene.spec.size == 1 {
+            return Err(Refusal::Invalid("the size is 1 and cannot be lowered; use `member replace`".into()));
+        }
+        require_own_spec(scene)?;
+        let size = scene.spec.size - 1;
+        commit.desired = scene.edit_spec(Spec { size, ..scene.spec.clone() }).desired;
+        note += &format!(", and lowered the size to {size}");
+    }
+    Ok(Some(Step::Commit(commit.noting(note))))
+}
+
+fn condemn(scene: Scene, member: &Member) -> Result<Commit, Refusal> {
+    if scene.spec.paused {
+        return Err(Wait::Paused.into());
+    }
+    Ok(scene.edit_ledger(|ledger| {
+        ledger.condemned.insert(member.id);
+        // Its node is gone, or the person would not ask. A member that is up may still be about to stop.
+        ledger.slot.take_if(|hold| hold.member == member.id && !member.is_healthy());
+    }))
+}
+
+pub fn move_leader(scene: Scene, heir: &Member) -> Decision {
+    let leader = scene.view.leader().ok_or(Wait::NoLeader)?;
+    let objection = if leader == heir.id {
+        return Ok(None);
+    } else if !version::can_move_leader(scene.view) {
+        "leadership can be moved only from etcd 3.3 on".into()
+    } else if !heir.is_voter() {
+        format!("{} is a learner", heir.label())
+    } else if let Some(trouble) = scene.trouble(heir) {
+        format!("{} is not healthy: {trouble}", heir.label())
+    } else if scene.ledger.is_leaving(heir.id) || scene.ledger.hold_on(heir.id).is_some() {
+        format!("{} is about to stop", heir.label())
+    } else {
+        return Ok(Some(Step::Call(Call::MoveLeader { via: leader, to: heir.id })));
+    };
+    Err(Refusal::Invalid(objection))
+}
+
+/// Asked again and again until there is no step left. Only then may the node go down.
+pub fn drain(scene: Scene) -> Decision {
+    let world = scene.world;
+    let Some(member) = world.memory.member.as_ref().and_then(|own| scene.view.member(own.id)) else {
+        let joining = scene.ledger.join().filter(|join| join.node == world.node.name);
+        return joining.map_or(Ok(None), |join| Err(Wait::Busy(Task::Join(join.clone()).to_string()).into()));
+    };
+    match scene.ledger.hold_on(member.id) {
+        None => Ok(Some(Step::Commit(node::take_slot(scene, member, Purpose::Drain)?))),
+        Some(hold) if hold.purpose != Purpose::Drain => {
+            Err(Wait::SlotHeld { node: hold.node.clone(), purpose: hold.purpose }.into())
+        }
+        Some(_) => {
+            quorum::may_stop(scene, member)?;
+            let must_move = scene.view.leader().ok_or(Wait::NoLeader)? == member.id
+                && version::can_move_leader(scene.view);
+            Ok(must_move.then(|| cluster::hand_over(scene, member.id)).flatten().map(Step::Call))
+        }
+    }
+}
+
+/// A node gives its own hold back once its member is healthy. Naming a node is a person's word that it is safe.
+pub fn undrain(scene: Scene, named: Option<&str>) -> Decision {
+    let own = scene.world.memory.member.as_ref().map(|own| own.id);
+    let is_meant = |hold: &&Hold| match named {
+        Some(node) => hold.node == node,
+        None => Some(hold.member) == own && hold.purpose == Purpose::Drain,
+    };
+    let Some(hold) = scene.ledger.slot.as_ref().filter(is_meant) else {
+        return match named.filter(|node| {
+            scene.node(node).is_none() && scene.ledger.seats.values().all(|seat| seat.node != *node)
+        }) {
+            Some(node) => Err(Refusal::Invalid(format!(
+                "no node is called {node:?}; `etcd-warden status` lists the nodes"
+            ))),
+            None => Ok(None),
+        };
+    };
+    if let (None, Some(member)) = (named, scene.view.member(hold.member))
+        && let Some(state) = scene.trouble(member)
+    {
+        return Err(Wait::CatchingUp { name: member.label(), state }.into());
+    }
+    let note = format!("the hold of {} on the disruption slot was given back", hold.node);
+    Ok(Some(Step::Commit(scene.edit_ledger(|ledger| ledger.slot = None).noting(note))))
+}

@@ -1,0 +1,112 @@
+//! A world in which the cluster has quorum and records, with the questions that decisions ask of it.
+
+use super::*;
+use crate::spec::{self, Spec};
+
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub world: &'a World,
+    pub view: &'a View,
+    pub records: &'a Records,
+    pub desired: &'a Desired,
+    pub spec: &'a Spec,
+    pub ledger: &'a Ledger,
+}
+
+impl<'a> Scene<'a> {
+    pub fn current(world: &'a World) -> Option<Self> {
+        let view = world.sight.current()?;
+        let records = view.records.as_ref().ok()?;
+        let desired = records.desired.as_ref()?;
+        Some(Self { world, view, records, desired, spec: &desired.spec, ledger: records.ledger.as_deref()? })
+    }
+
+    pub fn is_coordinator(self) -> bool {
+        self.records
+            .coordinator
+            .as_ref()
+            .is_some_and(|coordinator| coordinator.run == self.world.caller.owner.run)
+    }
+
+    pub fn nodes(self) -> impl Iterator<Item = &'a Registration> + Clone {
+        self.records.nodes.iter().map(|registration| &**registration)
+    }
+
+    pub fn node(self, name: &str) -> Option<&'a Registration> {
+        self.nodes().find(|registration| registration.node.name == name)
+    }
+
+    /// The live warden that has this member, if there is one.
+    pub fn keeper(self, id: MemberId) -> Option<&'a Registration> {
+        let seat = self.ledger.seats.get(&id)?;
+        self.node(&seat.node).filter(|keeper| keeper.member.as_ref().is_some_and(|report| report.id == id))
+    }
+
+    pub fn report(self, id: MemberId) -> Option<&'a Report> {
+        self.keeper(id)?.member.as_ref()
+    }
+
+    pub fn condition(self, id: MemberId) -> Option<&'a Condition> {
+        self.report(id).map(|report| &report.condition)
+    }
+
+    pub fn is_boot(self, id: MemberId) -> bool {
+        self.ledger.boot_members.contains(&id)
+    }
+
+    /// The members that wardens own.
+    pub fn seated(self) -> impl Iterator<Item = &'a Member> + Clone {
+        self.view.members.iter().filter(move |member| self.ledger.seats.contains_key(&member.id))
+    }
+
+    pub fn has_lost_data(self, id: MemberId) -> bool {
+        matches!(self.condition(id), Some(Condition::DataLost(_)))
+    }
+
+    pub fn misfit(self, node: &Node) -> Option<String> {
+        spec::misfit(&self.spec.pod, &node.name, &node.labels, &node.taints)
+    }
+
+    /// A node whose warden is away is not known to misfit.
+    pub fn is_misplaced(self, id: MemberId) -> bool {
+        self.keeper(id).is_some_and(|keeper| self.misfit(&keeper.node).is_some())
+    }
+
+    /// It is to go, once it has a successor.
+    pub fn is_unwanted(self, id: MemberId) -> bool {
+        self.ledger.condemned.contains(&id) || self.has_lost_data(id) || self.is_misplaced(id)
+    }
+
+    /// What is wrong with a member, preferring its own warden's account.
+    pub fn trouble(self, member: &Member) -> Option<String> {
+        match (self.condition(member.id), member.trouble()) {
+            (Some(Condition::DataLost(why)), _) | (Some(Condition::Down(why)), Some(_)) => Some(why.clone()),
+            (Some(Condition::Starting), Some(error)) => Some(format!("starting ({error})")),
+            (_, error) => error.map(str::to_owned),
+        }
+    }
+
+    /// Each voter that is not healthy, with its error.
+    pub fn troubles(self) -> Vec<String> {
+        self.view
+            .voters()
+            .filter_map(|voter| Some(format!("{}: {}", voter.label(), self.trouble(voter)?)))
+            .collect()
+    }
+
+    pub fn edit_ledger(self, change: impl FnOnce(&mut Ledger)) -> Commit {
+        let mut ledger = self.ledger.clone();
+        change(&mut ledger);
+        Commit { ledger: Some(ledger), desired: None, note: None }
+    }
+
+    pub fn edit_spec(self, spec: Spec) -> Commit {
+        let changes: Vec<_> = spec::diff(self.spec, &spec).iter().map(ToString::to_string).collect();
+        let generation = self.desired.generation.saturating_add(1);
+        Commit {
+            ledger: None,
+            desired: Some(Desired { generation, spec: spec.into(), ..self.desired.clone() }),
+            note: Some(format!("spec generation {generation}: {}", changes.join(", "))),
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Why a warden is not acting. Being blocked is a result, not an error.
+
+use super::{ClusterId, Purpose};
+use crate::spec::{Version, VersionReq};
+
+fn list(items: &[String]) -> String {
+    if items.is_empty() { String::new() } else { format!(" ({})", items.join("; ")) }
+}
+
+/// The variant's name is the `reason` in `status`, so it is public surface.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr)]
+pub enum Wait {
+    #[error("looking for the cluster")]
+    Looking,
+    #[error("this node has no spec and knows no cluster")]
+    NoSpec,
+    #[error("no cluster has been founded, or none can be reached{}", list(.tried))]
+    NotFounded { tried: Vec<String> },
+    #[error("the boot member at {url} cannot be reached: {error}{}", list(.tried))]
+    BootUnreachable { url: String, error: String, tried: Vec<String> },
+    #[error("cluster {cluster} answers, but no warden supervises it")]
+    Unsupervised { cluster: ClusterId },
+    #[error("there may be a cluster already{}", list(.evidence))]
+    MayExist { evidence: Vec<String> },
+    #[error("the cluster has no quorum, as far as this node can see{}", list(.troubles))]
+    NoQuorum { troubles: Vec<String> },
+    #[error("the records in etcd cannot be read: {0}")]
+    RecordsUnreadable(String),
+    #[error("paused: no membership change will begin")]
+    Paused,
+    #[error(
+        "waiting to {act}: that would leave {healthy} healthy of {voters} voters, and quorum takes {}{}",
+        .voters / 2 + 1, list(.troubles)
+    )]
+    QuorumAtRisk { act: String, healthy: usize, voters: usize, troubles: Vec<String> },
+    #[error("waiting to {act} until every voter is healthy{}", list(.troubles))]
+    VoterUnhealthy { act: String, troubles: Vec<String> },
+    #[error("not every voter is healthy{}", list(.troubles))]
+    Degraded { troubles: Vec<String> },
+    #[error("waiting to {act}: an earlier add at {peer_url} got no answer and may still land")]
+    LooseAdd { act: String, peer_url: String },
+    #[error("{node} holds the disruption slot for a {purpose}")]
+    SlotHeld { node: String, purpose: Purpose },
+    #[error("{node} is cordoned, so no other member will be disrupted")]
+    Cordoned { node: String },
+    #[error("waiting for the operation in flight: {0}")]
+    Busy(String),
+    #[error("waiting to add a member: the size is {size}, and no eligible node is free{}", list(.nodes))]
+    NotEnoughNodes { size: usize, nodes: Vec<String> },
+    #[error("{0}")]
+    SizeTooLarge(String),
+    #[error("waiting to add a member on {node}: {why}")]
+    NodeNotReady { node: String, why: String },
+    #[error("the spec asks for etcd {wanted}, but the cluster runs {running}")]
+    VersionMismatch { wanted: VersionReq, running: Version },
+    #[error("waiting for the warden on {node} to {what}")]
+    WardenToAct { node: String, what: &'static str },
+    #[error("waiting for {name} to catch up: {state}")]
+    CatchingUp { name: String, state: String },
+    #[error("waiting for a leader")]
+    NoLeader,
+    #[error("waiting to remove boot member {name} until its successor is a healthy voter")]
+    NoSuccessor { name: String },
+    #[error("{name} is unreachable ({error}), and will be replaced after {after} if a spare node is ready")]
+    NotYetOverdue { name: String, error: String, after: String },
+    #[error("{name} is unreachable ({error}), and no spare node is ready to replace it{}", list(.nodes))]
+    NoSpare { name: String, error: String, nodes: Vec<String> },
+    #[error("{name} will be started again shortly: {exit}")]
+    BackingOff { name: String, exit: String },
+    #[error("this node cannot tell the state of its member: {0}")]
+    LocalUnknown(String),
+    #[error("this node cannot run a member: {0}")]
+    LocalObstacle(String),
+    #[error("the data directory belongs to cluster {found}, not to {expected}; it is left untouched")]
+    ForeignData { found: ClusterId, expected: ClusterId },
+    #[error("{name} cannot run: {why}. It will be replaced once the other members have quorum")]
+    DataLost { name: String, why: String },
+    #[error(
+        "{name} has lost its data and is one of two voters, so it will be refilled from the other once {until}"
+    )]
+    AwaitingRefill { name: String, until: &'static str },
+    #[error("writes pause until the second voter, at {peer_url}, has started")]
+    SecondVoter { peer_url: String },
+    #[error(
+        "this node's address has changed from {old} to {new}, and its member moves once the cluster has quorum"
+    )]
+    AddressChanged { old: String, new: String },
+    #[error("another warden is registered as {name}, at {host}")]
+    NameTaken { name: String, host: String },
+    #[error("the edit of the spec is not in force: {0}")]
+    SpecRefused(String),
+}
+
+impl Wait {
+    pub fn reason(&self) -> &'static str {
+        self.into()
+    }
+
+    /// The message, and the fix on a line of its own.
+    pub fn explained(&self) -> String {
+        self.fix().map_or_else(|| self.to_string(), |fix| format!("{self}\n  fix: {fix}"))
+    }
+
+    /// What a person can do about it, where waiting alone may not be enough.
+    pub fn fix(&self) -> Option<String> {
+        Some(match self {
+            Self::NoSpec => "start the warden with --spec FILE".into(),
+            Self::NotFounded { .. } => {
+                "for a new cluster, run `etcd-warden init` on one node; otherwise pass --join with a member's client URL"
+                    .into()
+            }
+            Self::BootUnreachable { .. } => {
+                "start the boot member or correct selfHosted.bootMemberClientEndpoint; \
+                 if the pivot is over, pass --join with a member's client URL"
+                    .into()
+            }
+            Self::Unsupervised { .. } => "to pivot from it, set selfHosted.bootMemberClientEndpoint".into(),
+            Self::MayExist { .. } => "start each silent host, or take it out of --join if it is gone for good".into(),
+            Self::NoQuorum { .. } => "bring back a majority of the members; nothing is removed meanwhile".into(),
+            Self::Paused => "etcd-warden resume".into(),
+            Self::SlotHeld { node, .. } => format!("if {node} is gone for good: etcd-warden undrain --node {node}"),
+            Self::NotEnoughNodes { .. } | Self::NoSpare { .. } => {
+                "start a warden on another node that fits the spec, or lower the size".into()
+            }
+            Self::SizeTooLarge(_) => {
+                "start wardens on more nodes that fit the spec, or pass --allow-pending to grow as they arrive".into()
+            }
+            Self::VersionMismatch { running, .. } => format!("set version to \"{}\"", VersionReq::any_patch_of(*running)),
+            Self::ForeignData { .. } => "move that data away, or correct --data-dir".into(),
+            Self::NameTaken { .. } => "give each node its own --node-name".into(),
+            _ => return None,
+        })
+    }
+}

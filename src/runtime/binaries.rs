@@ -1,0 +1,100 @@
+//! The etcd programs on this host, each known by what its `--version` says.
+
+use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+
+use crate::spec::{Version, VersionReq};
+
+const VERSION_LIMIT: Duration = Duration::from_secs(10);
+
+pub struct Binaries {
+    etcd_dir: Option<PathBuf>,
+    /// By inode and change time, so that a replaced program is asked again.
+    known: HashMap<PathBuf, ((u64, i64, i64), Version)>,
+}
+
+impl Binaries {
+    pub fn new(etcd_dir: Option<PathBuf>) -> Self {
+        Self { etcd_dir, known: HashMap::new() }
+    }
+
+    /// The newest that fits, from `--etcd-dir` if possible and otherwise from `PATH`.
+    pub async fn find(&mut self, wanted: Option<VersionReq>) -> Result<(PathBuf, Version)> {
+        let mut seen = Vec::new();
+        for candidates in [self.in_etcd_dir(), on_path()] {
+            let mut fitting = Vec::new();
+            for path in candidates.into_iter().filter(|path| path.is_file()) {
+                match self.version_of(&path).await {
+                    Ok(version) if wanted.is_none_or(|wanted| wanted.accepts(version)) => {
+                        fitting.push((path, version))
+                    }
+                    Ok(version) => seen.push(format!("{version} at {}", path.display())),
+                    Err(error) => seen.push(format!("{}, which {error}", path.display())),
+                }
+            }
+            if let Some(newest) = fitting.into_iter().min_by_key(|(_, version)| std::cmp::Reverse(*version)) {
+                return Ok(newest);
+            }
+        }
+        let wanted = wanted.map(|wanted| format!(" {wanted}")).unwrap_or_default();
+        let seen = if seen.is_empty() { "none".into() } else { seen.join(", ") };
+        Err(anyhow!(
+            "no etcd{wanted} is installed (found {seen}); put it in --etcd-dir or on PATH, or change the spec's version"
+        ))
+    }
+
+    /// The program for a member that has run `version`. A package manager may have changed its patch since.
+    pub async fn for_member(&mut self, version: Version) -> Result<PathBuf> {
+        if let Ok((exact, _)) = self.find(Some(VersionReq::exactly(version))).await {
+            return Ok(exact);
+        }
+        Ok(self.find(Some(VersionReq::any_patch_of(version))).await?.0)
+    }
+
+    fn in_etcd_dir(&self) -> Vec<PathBuf> {
+        let Some(dir) = &self.etcd_dir else { return vec![] };
+        let mut below: Vec<_> =
+            dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path().join("etcd")).collect();
+        below.sort();
+        below.insert(0, dir.join("etcd"));
+        below
+    }
+
+    async fn version_of(&mut self, path: &Path) -> Result<Version> {
+        let file = path.metadata().map_err(|error| anyhow!("cannot be read: {error}"))?;
+        let stamp = (file.ino(), file.ctime(), file.ctime_nsec());
+        if let Some((_, version)) = self.known.get(path).filter(|(known, _)| *known == stamp) {
+            return Ok(*version);
+        }
+        let run = command(path).arg("--version").stdin(Stdio::null()).kill_on_drop(true).output();
+        let output =
+            tokio::time::timeout(VERSION_LIMIT, run).await.map_err(|_| anyhow!("hangs on --version"))?;
+        let text =
+            String::from_utf8_lossy(&output.map_err(|error| anyhow!("cannot be run: {error}"))?.stdout)
+                .into_owned();
+        let version = text.lines().find_map(|line| line.strip_prefix("etcd Version:")?.trim().parse().ok());
+        let version = version.ok_or_else(|| anyhow!("prints no etcd version"))?;
+        self.known.insert(path.to_owned(), (stamp, version));
+        Ok(version)
+    }
+}
+
+fn on_path() -> Vec<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).filter(|dir| dir.is_absolute()).map(|dir| dir.join("etcd")).collect()
+}
+
+/// etcd obeys `ETCD_*`, `NOTIFY_SOCKET` and the proxy variables. None of the warden's are meant for it.
+pub fn command(program: &Path) -> tokio::process::Command {
+    let mut command = tokio::process::Command::new(program);
+    command
+        .env_clear()
+        .envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "TZ"))
+        .current_dir("/");
+    command
+}

@@ -1,0 +1,65 @@
+//! Starting, stopping and inspecting this node's one member. A runtime decides nothing.
+
+mod binaries;
+pub mod process;
+pub mod static_pod;
+pub mod systemd;
+
+use std::path::Path;
+
+use anyhow::Result;
+use async_trait::async_trait;
+
+pub use binaries::Binaries;
+
+use crate::etcd::MemberConfig;
+use crate::spec::{Spec, Version, VersionReq};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Liveness {
+    /// Running, or on its way there. The number changes with each new process.
+    Up(u64),
+    /// With how it ended, where that is known.
+    Down(Option<String>),
+}
+
+/// No method may take longer than a graceful stop, since the warden's loop waits for it.
+#[async_trait(?Send)]
+pub trait Runtime {
+    /// The version that a member would run here, or an error that says what to install.
+    /// It is asked on every pass, so it answers from a cache, and with an error while it is still finding out.
+    async fn provide(&mut self, wanted: Option<VersionReq>, spec: &Spec) -> Result<Version>;
+
+    /// An error means "unknown", which is not "down".
+    async fn inspect(&mut self) -> Result<Liveness>;
+
+    /// Returns when `inspect` may have news. It is cancelled and called again all the time.
+    async fn changed(&mut self);
+
+    /// Starts the member so that it outlives the warden. It does not wait for quorum.
+    async fn start(&mut self, config: &MemberConfig) -> Result<()>;
+
+    /// Replaces the stored configuration with one that cannot start from an empty directory.
+    /// The process is left alone.
+    async fn seal(&mut self, config: &MemberConfig) -> Result<()>;
+
+    /// Stops the member gracefully, returns once it has exited, and keeps it down. Safe to repeat.
+    async fn stop(&mut self) -> Result<()>;
+
+    /// A runtime that keeps members running by itself should finish this even if the warden dies half-way.
+    async fn restart(&mut self, config: &MemberConfig) -> Result<()> {
+        self.stop().await?;
+        self.start(config).await
+    }
+
+    /// Starts etcd with a configuration that must never be used twice. `stop` ends it.
+    async fn start_once(&mut self, config: &MemberConfig) -> Result<()>;
+
+    /// The end of what the last process wrote.
+    async fn log_tail(&mut self) -> String;
+
+    /// Lets the member use `path` and all below it, where it runs as another user than the warden.
+    fn grant(&self, _path: &Path, _spec: &Spec) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,110 @@
+//! Knowing the member's process without trusting a PID.
+//!
+//! The member's standard input is a locked file. The kernel holds the lock for exactly as long as the
+//! process lives, so there can be no second one, and whoever has that file as its input is the member.
+
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use tokio::io::unix::AsyncFd;
+
+pub struct MemberLock(PathBuf);
+
+/// A process, held by a pidfd so that a reused PID is never signalled.
+pub struct Holder {
+    pid: u32,
+    pidfd: OwnedFd,
+}
+
+impl MemberLock {
+    pub fn new(state_dir: &Path) -> Self {
+        Self(state_dir.join("member.lock"))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn acquire(&self) -> Result<File> {
+        self.try_acquire()?.context("the member is running already")
+    }
+
+    pub fn is_held(&self) -> Result<bool> {
+        Ok(self.try_acquire()?.is_none())
+    }
+
+    fn try_acquire(&self) -> Result<Option<File>> {
+        let cannot_lock = || format!("cannot lock {}", self.0.display());
+        let file = OpenOptions::new()
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(&self.0)
+            .with_context(cannot_lock)?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(file)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error).with_context(cannot_lock),
+        }
+    }
+
+    /// More than one when `etcd` is a wrapper script.
+    pub fn holders(&self) -> Result<Vec<Holder>> {
+        let lock = match self.0.metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(vec![]),
+            other => other?,
+        };
+        let reads_lock = |pid: &u32| {
+            let input = fs::metadata(format!("/proc/{pid}/fd/0"));
+            input.is_ok_and(|input| (input.dev(), input.ino()) == (lock.dev(), lock.ino()))
+        };
+        let pids =
+            fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<u32>().ok());
+        // Checked again once the pidfd is open, in case the PID changed hands in between.
+        Ok(pids
+            .filter(reads_lock)
+            .filter_map(Holder::open)
+            .filter(|holder| reads_lock(&holder.pid))
+            .collect())
+    }
+}
+
+impl Holder {
+    fn open(pid: u32) -> Option<Self> {
+        Some(Self { pid, pidfd: pidfd_open(Pid::from_raw(pid.try_into().ok()?)?, PidfdFlags::empty()).ok()? })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    pub fn signal(&self, signal: Signal) -> io::Result<()> {
+        match pidfd_send_signal(&self.pidfd, signal) {
+            Ok(()) | Err(Errno::SRCH) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    pub fn has_exited(&self) -> bool {
+        poll(&mut [PollFd::new(&self.pidfd, PollFlags::IN)], Some(&Timespec::default()))
+            .is_ok_and(|ready| ready > 0)
+    }
+
+    pub async fn exited(&self) {
+        // SAFETY: an `OwnedFd` stays open, and stays the same descriptor, for as long as it is owned.
+        #[expect(unsafe_code)]
+        let registered = self.pidfd.try_clone().and_then(|pidfd| Ok(unsafe { AsyncFd::register(pidfd) }?));
+        match registered {
+            Ok(pidfd) => drop(pidfd.readable().await),
+            // The warden's tick finds the exit instead.
+            Err(_) => std::future::pending().await,
+        }
+    }
+}

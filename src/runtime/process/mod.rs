@@ -1,0 +1,135 @@
+//! The member as a plain process in a session of its own.
+
+mod lock;
+mod log;
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use async_trait::async_trait;
+use rustix::process::Signal;
+use tokio::process::Child;
+
+pub use lock::{Holder, MemberLock};
+
+use super::{Binaries, Liveness, Runtime, binaries};
+use crate::etcd::MemberConfig;
+use crate::spec::{Spec, Version, VersionReq};
+
+/// etcd may spend 7 s draining each listener, and as long again handing over leadership.
+const GRACE: Duration = Duration::from_secs(30);
+const AFTER_KILL: Duration = Duration::from_secs(5);
+
+pub struct ProcessRuntime {
+    binaries: Binaries,
+    lock: MemberLock,
+    log: log::Log,
+    holder: Option<Holder>,
+    /// Only a parent learns how a process ended.
+    child: Option<Child>,
+}
+
+impl ProcessRuntime {
+    pub fn new(state_dir: &Path, binaries: Binaries) -> Self {
+        Self {
+            binaries,
+            lock: MemberLock::new(state_dir),
+            log: log::Log::new(state_dir),
+            holder: None,
+            child: None,
+        }
+    }
+
+    async fn spawn(&mut self, config: &MemberConfig, dies_with_warden: bool) -> Result<()> {
+        let program = self.binaries.for_member(config.version).await?;
+        let lock = self.lock.acquire()?;
+        let log = self.log.open_for_new_process().context("cannot open the member's log")?;
+        let mut command = binaries::command(&program);
+        command.args(config.args()).envs(config.env()).stdin(lock).stdout(log.try_clone()?).stderr(log);
+        // SAFETY: between fork and exec the closure makes two system calls, and neither allocates nor locks.
+        #[expect(unsafe_code)]
+        unsafe {
+            command.pre_exec(move || {
+                rustix::process::setsid()?;
+                Ok(rustix::process::set_parent_process_death_signal(
+                    dies_with_warden.then_some(Signal::KILL),
+                )?)
+            });
+        }
+        self.child = Some(command.spawn().with_context(|| format!("cannot run {}", program.display()))?);
+        Ok(())
+    }
+
+    /// Whether all of them have exited in time.
+    async fn signal_and_wait(&mut self, signal: Signal, limit: Duration) -> Result<bool> {
+        let holders = self.lock.holders()?;
+        for holder in &holders {
+            holder.signal(signal)?;
+        }
+        let exits = futures::future::join_all(holders.iter().map(Holder::exited));
+        Ok(tokio::time::timeout(limit, exits).await.is_ok() && !self.lock.is_held()?)
+    }
+}
+
+#[async_trait(?Send)]
+impl Runtime for ProcessRuntime {
+    async fn provide(&mut self, wanted: Option<VersionReq>, _: &Spec) -> Result<Version> {
+        Ok(self.binaries.find(wanted).await?.1)
+    }
+
+    async fn inspect(&mut self) -> Result<Liveness> {
+        self.log.rotate_if_full();
+        self.holder.take_if(|holder| holder.has_exited());
+        if self.holder.is_none() && self.lock.is_held()? {
+            self.holder = self.lock.holders()?.into_iter().next();
+        }
+        if let Some(holder) = &self.holder {
+            return Ok(Liveness::Up(holder.pid().into()));
+        }
+        if self.lock.is_held()? {
+            bail!("a process that this warden cannot see holds {}", self.lock.path().display());
+        }
+        // The lock goes a moment before the exit status comes.
+        let status = match &mut self.child {
+            Some(child) => {
+                tokio::time::timeout(Duration::from_millis(200), child.wait()).await.ok().and_then(Result::ok)
+            }
+            None => None,
+        };
+        Ok(Liveness::Down(status.map(|status| status.to_string())))
+    }
+
+    async fn changed(&mut self) {
+        match &self.holder {
+            Some(holder) => holder.exited().await,
+            None => std::future::pending().await,
+        }
+    }
+
+    async fn start(&mut self, config: &MemberConfig) -> Result<()> {
+        self.spawn(config, false).await
+    }
+
+    /// Nothing is stored: only a warden starts this member, and it looks at the data first.
+    async fn seal(&mut self, _: &MemberConfig) -> Result<()> {
+        Ok(())
+    }
+
+    async fn stop(&mut self) -> Result<()> {
+        if self.signal_and_wait(Signal::TERM, GRACE).await?
+            || self.signal_and_wait(Signal::KILL, AFTER_KILL).await?
+        {
+            return Ok(());
+        }
+        bail!("the member does not exit, even on SIGKILL")
+    }
+
+    async fn start_once(&mut self, config: &MemberConfig) -> Result<()> {
+        self.spawn(config, true).await
+    }
+
+    async fn log_tail(&mut self) -> String {
+        self.log.tail().unwrap_or_default()
+    }
+}

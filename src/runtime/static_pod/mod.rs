@@ -1,0 +1,1 @@
+//! The member as a static pod.

@@ -1,0 +1,11 @@
+//! The records: those that the wardens share in etcd, and each node's own on disk.
+
+mod envelope;
+mod file;
+mod session;
+pub mod shared;
+mod state_dir;
+
+pub use file::{replace_link, write_atomically};
+pub use session::Session;
+pub use state_dir::StateDir;

@@ -1,0 +1,106 @@
+//! A warden's standing ties to etcd: the lease that shows it alive, and the watch that wakes it.
+//! Both run beside the loop, so that a slow step does not look like death.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Notify, watch};
+use tokio::task::JoinSet;
+
+use super::shared::LIVE;
+use crate::etcd::{Client, Error};
+
+/// With etcd's half-second expiry scan, a dead coordinator is succeeded within five seconds.
+const LEASE_SECONDS: i64 = 4;
+const RENEW_EVERY: Duration = Duration::from_secs(1);
+const ATTEMPT: Duration = Duration::from_millis(700);
+
+pub struct Session {
+    /// Healthy voters, the preferred one first.
+    voters: watch::Sender<Vec<Client>>,
+    lease: watch::Sender<Option<i64>>,
+    _tasks: JoinSet<()>,
+}
+
+impl Session {
+    pub fn start(wake: Arc<Notify>) -> Self {
+        let (voters, lease) = (watch::Sender::new(vec![]), watch::Sender::new(None));
+        let mut tasks = JoinSet::new();
+        tasks.spawn(renew(voters.subscribe(), lease.clone()));
+        tasks.spawn(follow(voters.subscribe(), wake));
+        Self { voters, lease, _tasks: tasks }
+    }
+
+    pub fn use_voters(&self, voters: Vec<Client>) {
+        if *self.voters.borrow() != voters {
+            self.voters.send_replace(voters);
+        }
+    }
+
+    /// Runs `write` with a lease, which is granted first if there is none.
+    pub async fn with_lease<T>(
+        &self,
+        client: &Client,
+        write: impl AsyncFnOnce(i64) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let held = *self.lease.borrow();
+        let lease = match held {
+            Some(lease) => lease,
+            None => client.grant_lease(LEASE_SECONDS).await?,
+        };
+        self.lease.send_replace(Some(lease));
+        write(lease).await.inspect_err(|error| forget_if_gone(&self.lease, lease, error))
+    }
+
+    /// Lets a successor begin at once. If it fails, the lease runs out anyway.
+    pub async fn end(&self) {
+        let client = self.voters.borrow().first().cloned();
+        if let (Some(client), Some(lease)) = (client, self.lease.send_replace(None)) {
+            client.revoke_lease(lease, ATTEMPT).await.ok();
+        }
+    }
+}
+
+fn forget_if_gone(held: &watch::Sender<Option<i64>>, lease: i64, error: &Error) {
+    if error.is_lease_gone() && *held.borrow() == Some(lease) {
+        held.send_replace(None);
+    }
+}
+
+async fn renew(voters: watch::Receiver<Vec<Client>>, held: watch::Sender<Option<i64>>) {
+    loop {
+        tokio::time::sleep(RENEW_EVERY).await;
+        let (Some(lease), voters) = (*held.borrow(), voters.borrow().clone()) else { continue };
+        for client in voters {
+            match client.renew_lease(lease, ATTEMPT).await {
+                Ok(()) => break,
+                Err(error) => forget_if_gone(&held, lease, &error),
+            }
+        }
+    }
+}
+
+async fn follow(mut voters: watch::Receiver<Vec<Client>>, wake: Arc<Notify>) {
+    loop {
+        let client = voters.borrow_and_update().first().cloned();
+        let watching = async {
+            let Some(client) = &client else { return std::future::pending().await };
+            if let Ok(mut stream) = client.watch_prefix(LIVE).await {
+                // The first message confirms the watch, and covers whatever changed before it.
+                while stream
+                    .message()
+                    .await
+                    .is_ok_and(|message| message.is_some_and(|message| !message.canceled()))
+                {
+                    wake.notify_one();
+                }
+            }
+            wake.notify_one();
+            tokio::time::sleep(RENEW_EVERY).await;
+        };
+        tokio::select! {
+            () = watching => {}
+            _ = voters.wait_for(|voters| voters.first() != client.as_ref()) => {}
+        }
+    }
+}
