@@ -121,7 +121,7 @@ impl Warden {
             self.state.save_memory(&memory)?;
             self.journal.note_memory(&self.world.memory, &memory);
             self.world.memory = memory;
-            self.port.testify(self.world.testimony());
+            self.port.testify(&self.world);
         }
         Ok(())
     }

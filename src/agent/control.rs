@@ -22,6 +22,7 @@ use crate::store::shared::Event;
 pub const MOST_PENDING: usize = 64;
 const LONGEST_REQUEST: u64 = 4 << 20;
 /// After this long, `status` gets the last one, which carries its age.
+/// It is never `ready`, since it may be from before the change that somebody is waiting for.
 const STATUS_LIMIT: Duration = Duration::from_secs(7);
 const REQUEST_LIMIT: Duration = Duration::from_secs(45);
 
@@ -130,7 +131,7 @@ impl Handle {
                 .borrow()
                 .as_deref()
                 .filter(|_| wants_status)
-                .map(|status| Reply::Status(status.clone().into()))
+                .map(|status| Reply::Status(Status { ready: false, ..status.clone() }.into()))
         };
         let answer = tokio::time::timeout(limit, answer).await.ok().flatten();
         answer.or_else(last_status).unwrap_or(Reply::Blocked("the warden is busy with a long step".into()))

@@ -1,5 +1,8 @@
 //! What goes into the log: changes, once each. A steady warden is silent.
 
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
 use tracing::{debug, info, warn};
 
 use super::act::Failure;
@@ -11,11 +14,31 @@ use crate::spec;
 /// The target of the events that `--debug-logfile-path` keeps.
 pub const JOURNAL: &str = "journal";
 
+/// A wait or a warning that is over sooner is part of starting up, or of an operation that goes well.
+const LASTING: Duration = Duration::from_secs(2);
+
 #[derive(Default)]
 pub struct Journal {
     failure: Option<String>,
+    /// The gist of the last activity that was logged.
     waiting: Option<String>,
-    warnings: Vec<String>,
+    activity: Lasting,
+    warnings: Lasting,
+}
+
+/// Tells, once each, which texts have been present without a break for long enough.
+#[derive(Default)]
+struct Lasting(HashMap<String, Option<Instant>>);
+
+impl Lasting {
+    fn news<'a>(&mut self, present: &'a [String], now: Instant) -> Vec<&'a String> {
+        self.0.retain(|text, _| present.contains(text));
+        let is_due = |text: &&String| {
+            let untold_since = self.0.entry((*text).clone()).or_insert(Some(now));
+            untold_since.take_if(|since| now.duration_since(*since) >= LASTING).is_some()
+        };
+        present.iter().filter(is_due).collect()
+    }
 }
 
 impl Journal {
@@ -73,18 +96,32 @@ impl Journal {
         }
     }
 
-    pub fn note_status(&mut self, status: &Status) {
-        for warning in status.warnings.iter().filter(|warning| !self.warnings.contains(warning)) {
-            warn!("{warning}");
-        }
-        self.warnings.clone_from(&status.warnings);
+    pub fn note_status(&mut self, Status { warnings, activity, .. }: &Status) {
+        let now = Instant::now();
+        self.warnings.news(warnings, now).iter().for_each(|warning| warn!("{warning}"));
 
         // A step is logged when it is taken, and a figure that moves is no change.
-        let activity = &status.activity;
         let gist = activity.message.replace(|c: char| c.is_ascii_digit(), "");
-        if activity.reason != "Working" && self.waiting.as_ref() != Some(&gist) {
+        let has_lasted = !self.activity.news(std::slice::from_ref(&gist), now).is_empty();
+        let is_notable = activity.reason == "Steady" || (has_lasted && activity.reason != "Working");
+        if is_notable && self.waiting.as_ref() != Some(&gist) {
             info!(reason = activity.reason, fix = activity.fix, "{}", activity.message);
             self.waiting = Some(gist);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_lasts_is_told_and_only_once() {
+        let (mut lasting, start) = (Lasting::default(), Instant::now());
+        let both = ["lasting".to_owned(), "passing".to_owned()];
+        assert!(lasting.news(&both, start).is_empty());
+        assert!(lasting.news(&both[..1], start + LASTING / 2).is_empty());
+        assert_eq!(lasting.news(&both, start + LASTING), ["lasting"]);
+        assert!(lasting.news(&both[..1], start + LASTING * 9).is_empty());
     }
 }

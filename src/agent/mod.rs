@@ -8,6 +8,7 @@ mod crash_point;
 mod host;
 pub mod inputs;
 mod journal;
+mod look;
 mod metrics;
 pub mod notify;
 mod observe;

@@ -15,9 +15,10 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, watch};
 use tokio_rustls::TlsAcceptor;
 
+use super::observe::Signed;
 use super::{Handle, metrics};
 use crate::pki::Identity;
-use crate::plan::{Site, Testimony};
+use crate::plan::{Site, World};
 
 const MOST_CONNECTIONS: usize = 128;
 const LONGEST_CONNECTION: Duration = Duration::from_secs(5);
@@ -25,7 +26,7 @@ const LARGEST_REQUEST: usize = 16 << 10;
 
 pub struct Port {
     security: watch::Sender<Security>,
-    testimony: watch::Sender<Option<Testimony>>,
+    testimony: watch::Sender<Option<Signed>>,
     identity: Option<Identity>,
 }
 
@@ -40,7 +41,7 @@ enum Security {
 #[derive(Clone)]
 struct Routes {
     handle: Handle,
-    testimony: watch::Receiver<Option<Testimony>>,
+    testimony: watch::Receiver<Option<Signed>>,
 }
 
 impl Port {
@@ -71,8 +72,9 @@ impl Port {
         }
     }
 
-    pub fn testify(&self, testimony: Testimony) {
-        self.testimony.send_replace(Some(testimony));
+    pub fn testify(&self, world: &World) {
+        self.testimony
+            .send_replace(Some(Signed { run: world.caller.owner.run, testimony: world.testimony() }));
     }
 }
 
@@ -129,7 +131,9 @@ impl Routes {
                 text(StatusCode::METHOD_NOT_ALLOWED, "read-only")
             }
             "/livez" => text(StatusCode::OK, "ok"),
-            "/readyz" if status.as_ref().is_some_and(|status| status.quorum) => text(StatusCode::OK, "ok"),
+            "/readyz" if status.as_ref().is_some_and(|status| status.quorum && !status.is_outdated()) => {
+                text(StatusCode::OK, "ok")
+            }
             "/readyz" => text(StatusCode::SERVICE_UNAVAILABLE, "no quorum"),
             "/metrics" => (StatusCode::OK, metrics::CONTENT_TYPE, metrics::render(status.as_deref())),
             "/status" => json(status.as_ref().map(serde_json::to_string)),

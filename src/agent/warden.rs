@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
 use tokio::sync::{mpsc, watch};
 
 use super::certificates::Certificates;
@@ -11,14 +10,13 @@ use super::control::Pending;
 use super::host::Host;
 use super::inputs::Inputs;
 use super::journal::Journal;
-use super::observe::{self, Reach, Survey, Surveyor, Targets, Vitals};
+use super::observe::{Reach, Survey, Surveyor, Vitals};
 use super::port::Port;
 use super::status::Status;
 use super::{Handle, Options, pace};
-use crate::etcd::{DataDir, Pool};
+use crate::etcd::DataDir;
 use crate::plan::*;
 use crate::runtime::Runtime;
-use crate::spec::{self, SecretNames, Spec};
 use crate::store::{Session, StateDir};
 
 /// A longer gap between two looks means that the warden itself stood still, and saw nothing.
@@ -35,11 +33,11 @@ pub struct Warden {
     /// How `world` was come by.
     pub survey: Survey,
     pub handle: Handle,
-    certificates: Certificates,
-    reach: Reach,
+    pub certificates: Certificates,
+    pub reach: Reach,
     pub port: Port,
-    inputs: watch::Receiver<Inputs>,
-    reload: watch::Receiver<()>,
+    pub inputs: watch::Receiver<Inputs>,
+    pub reload: watch::Receiver<()>,
     pending: mpsc::Receiver<Pending>,
 }
 
@@ -64,7 +62,7 @@ impl Warden {
         };
         Self {
             host: Host { runtime, data, vitals: Vitals::default(), tls_dir: certificates.member_dir() },
-            surveyor: surveyor(&certificates),
+            surveyor: Surveyor::with(&certificates),
             session: Session::start(handle.wake.clone()),
             journal: Journal::begin(&node, &memory),
             world: World::unobserved(node, memory, RunId(fastrand::u64(..))),
@@ -84,6 +82,7 @@ impl Warden {
     pub async fn supervise(&mut self) {
         let mut requests = Vec::new();
         let mut last_look = Instant::now();
+        self.port.testify(&self.world);
         loop {
             self.take_inputs();
             if self.start_from_disk().await {
@@ -115,37 +114,6 @@ impl Warden {
         }
     }
 
-    fn take_inputs(&mut self) {
-        let inputs = self.inputs.borrow_and_update().clone();
-        self.world.source = inputs.source;
-        if self.reload.has_changed().unwrap_or_default() {
-            self.reload.mark_unchanged();
-            self.certificates.expire();
-        }
-        // A node with only --join needs certificates in order to read the spec that names them.
-        let joins_over_tls = inputs.join.iter().any(|url| url.starts_with("https://"));
-        let secrets =
-            self.world.spec().map_or_else(|| joins_over_tls.then(SecretNames::conventional), Spec::secrets);
-        let mut site = Site { tls: secrets.is_some(), ..self.options.site.clone() };
-        if let Some(names) = secrets {
-            let (spec, has_member) =
-                (self.world.spec().cloned().unwrap_or(Spec::of_size(1)), self.world.memory.member.is_some());
-            if self.certificates.refresh(names, &spec, &site.host, has_member, &*self.host.runtime) {
-                self.surveyor = surveyor(&self.certificates);
-            }
-        }
-        self.port.secure(site.tls, self.certificates.in_use().map(|set| &set.server));
-        // A member does not move to an address that its certificates do not name.
-        if let Some(own) =
-            self.world.memory.member.as_ref().filter(|_| site.tls && self.certificates.obstacle.is_some())
-        {
-            site = own.settings.site.clone();
-        }
-        let Inputs { labels, taints, cordoned, .. } = inputs;
-        self.world.node =
-            Arc::new(Node { name: self.options.node_name.clone(), site, labels, taints, cordoned });
-    }
-
     /// A member that is down is started before the cluster is asked anything: it may be the missing majority.
     async fn start_from_disk(&mut self) -> bool {
         self.observe_member().await;
@@ -156,84 +124,6 @@ impl Warden {
             Some(Ok(step)) => self.act(&step).await.is_ok(),
             _ => false,
         }
-    }
-
-    async fn observe_member(&mut self) {
-        let (Host { runtime, data, vitals, .. }, local) = (&mut self.host, &mut self.world.local);
-        // The process first: the directory of one that is seen to be down cannot change any more.
-        local.process = vitals.process(&mut **runtime, data).await;
-        local.data = vitals.data(data);
-        local.backing_off = vitals.backoff().is_some();
-        local.progress = if local.process == Process::Starting { data.size() >> 20 } else { 0 };
-    }
-
-    /// False if the member's process changed meanwhile, which is more urgent.
-    async fn observe(&mut self) -> bool {
-        self.check_reach().await;
-        let targets = Targets::new(&self.world, &self.inputs.borrow());
-        let mut survey = tokio::select! {
-            survey = self.surveyor.survey(&targets, self.survey.home()) => survey,
-            () = self.host.runtime.changed() => return false,
-        };
-        self.world.sight = survey.sight.clone();
-        self.world.contacts = std::mem::take(&mut survey.contacts);
-        self.world.testimonies = std::mem::take(&mut survey.testimonies);
-        self.world.now = Timestamp::now();
-        self.survey = survey;
-
-        let own = self.world.memory.member.as_ref().and_then(|own| self.world.sight.any()?.member(own.id));
-        if let Some(own) = own.filter(|own| own.probe.is_ok()) {
-            self.host.vitals.answered(own.is_voter() && own.is_healthy());
-        }
-        self.observe_member().await;
-        self.check_fitness().await;
-        self.tend_session().await;
-        true
-    }
-
-    fn is_candidate(&self) -> bool {
-        let Node { name, labels, taints, .. } = &*self.world.node;
-        self.world.memory.member.is_none()
-            && self.world.spec().is_some_and(|spec| spec::misfit(&spec.pod, name, labels, taints).is_none())
-    }
-
-    /// Goes by the last member list, so that slow dials do not age the evidence that is gathered next.
-    async fn check_reach(&mut self) {
-        if !self.is_candidate() {
-            self.reach = Reach::default();
-        } else if let Some(scene) = Scene::current(&self.world) {
-            let is_asked = scene
-                .ledger
-                .join()
-                .is_some_and(|join| join.node == self.options.node_name && join.stage == JoinStage::Checking);
-            self.reach.refresh(&self.surveyor.peer_dialer, &self.world.node.site, scene.view, is_asked).await;
-        }
-        self.world.local.blind_to = self.reach.blind_to.clone();
-    }
-
-    async fn check_fitness(&mut self) {
-        let (world, host) = (&self.world, &mut self.host);
-        let Some(spec) = world.spec().filter(|_| world.memory.member.is_none()) else { return };
-        let etcd = match version_to_join(spec, world.sight.any()) {
-            Ok(wanted) => host.runtime.provide(wanted, spec).await.map_err(|error| format!("{error:#}")),
-            Err(wait) => Err(wait.explained()),
-        };
-        let certificates = self.certificates.obstacle.clone().filter(|_| world.node.site.tls);
-        let obstacle = certificates
-            .or(host.vitals.resting())
-            .or_else(|| observe::obstacle(&world.node.site, &host.data, world.sight.any()));
-        (self.world.local.etcd, self.world.local.obstacle) = (etcd, obstacle);
-    }
-
-    async fn tend_session(&self) {
-        let Some(view) = self.world.sight.current() else { return };
-        let mut voters: Vec<_> = view.voters().filter(|voter| voter.is_healthy()).collect();
-        voters.sort_by_key(|voter| voter.id != view.witness);
-        let mut clients = Vec::new();
-        for url in voters.iter().filter_map(|voter| self.survey.routes.get(&voter.id)) {
-            clients.extend(self.surveyor.pool.client(url).await);
-        }
-        self.session.use_voters(clients);
     }
 
     fn publish(&mut self, plan: &Plan) {
@@ -250,14 +140,7 @@ impl Warden {
             .warnings
             .extend(spec.into_iter().chain(certificates).chain(self.inputs.borrow().warnings.clone()));
         self.journal.note_status(&status);
-        self.port.testify(self.world.testimony());
+        self.port.testify(&self.world);
         self.handle.status.send_replace(Some(Arc::new(status)));
-    }
-}
-
-fn surveyor(certificates: &Certificates) -> Surveyor {
-    Surveyor {
-        pool: Pool::new(certificates.dialer(|set| &set.operator)),
-        peer_dialer: certificates.dialer(|set| &set.peer),
     }
 }

@@ -93,7 +93,7 @@ fn describe(done: &Done) {
 }
 
 pub fn init(warden: Warden) -> Result<()> {
-    if !warden.request_within(&Request::Init, Duration::ZERO)?.changed {
+    if !warden.request(&Request::Init)?.changed {
         say!("unchanged");
         return Ok(());
     }

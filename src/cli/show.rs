@@ -76,6 +76,7 @@ pub fn status(warden: Warden, args: &StatusArgs) -> Result<()> {
     let status = warden.status()?;
     args.output.print(&status, table::status)?;
     ensure!(status.quorum, "no quorum");
+    ensure!(!status.is_outdated(), "whether there is quorum now is unknown");
     Ok(())
 }
 

@@ -3,7 +3,6 @@
 use std::fmt::Write;
 
 use comfy_table::Table;
-use jiff::Timestamp;
 
 use crate::agent::status::{MemberStatus, Status};
 use crate::store::shared::Event;
@@ -52,7 +51,7 @@ pub fn status(status: &Status) -> String {
     if !status.members.is_empty() {
         _ = writeln!(text, "{}\n", members(&status.members));
     }
-    let age = Timestamp::now().duration_since(status.observed_at).as_secs();
+    let age = status.age().as_secs();
     if age > FRESH_SECONDS {
         _ = writeln!(text, "This was observed {age} s ago: the warden is busy with a long step.");
     }

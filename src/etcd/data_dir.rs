@@ -109,7 +109,15 @@ impl DataDir {
 fn entries(dir: &Path) -> io::Result<Vec<PathBuf>> {
     let mut paths = match fs::read_dir(dir) {
         Ok(entries) => entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?,
-        Err(error) if error.kind() == io::ErrorKind::NotFound => vec![],
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            // A link to a volume that is not mounted is not an empty directory.
+            match dir.ancestors().find(|path| path.is_symlink() && !path.exists()) {
+                Some(link) => {
+                    return Err(io::Error::other(format!("{} is a link to nowhere", link.display())));
+                }
+                None => vec![],
+            }
+        }
         Err(error) => return Err(error),
     };
     paths.sort();
@@ -154,6 +162,14 @@ mod tests {
         fs::remove_file(dir.0.join("member/wal")).unwrap();
         write(&dir, "member/wal/0-0.wal", &[0xff; 100]);
         assert_eq!(dir.contents().unwrap(), Contents::Garbled);
+    }
+
+    #[test]
+    fn a_link_to_nowhere_is_not_empty() {
+        let temp = tempfile::tempdir().unwrap();
+        let dir = DataDir(temp.path().join("data"));
+        std::os::unix::fs::symlink("unmounted/etcd", &dir.0).unwrap();
+        assert!(dir.contents().unwrap_err().to_string().contains("link to nowhere"));
     }
 
     #[test]

@@ -10,8 +10,9 @@ pub const WARDEN: &str = env!("CARGO_BIN_EXE_etcd-warden");
 
 /// Where `scripts/setup` installs.
 pub fn tools() -> PathBuf {
-    let in_home = || std::env::home_dir().unwrap_or_default().join(".cache/etcd-warden");
-    std::env::var_os("ETCD_WARDEN_TOOLS").map_or_else(in_home, PathBuf::from)
+    let in_home = || std::env::home_dir().unwrap_or_default().join(".cache");
+    let cache = std::env::var_os("XDG_CACHE_HOME").map_or_else(in_home, PathBuf::from);
+    std::env::var_os("ETCD_WARDEN_TOOLS").map_or(cache.join("etcd-warden"), PathBuf::from)
 }
 
 /// It holds `VERSION/etcd`.
@@ -21,7 +22,8 @@ pub fn etcd_dir() -> PathBuf {
 
 /// A lab on that etcd, such as "3.5", or `None` after `missing`.
 pub fn lab(version: &str) -> Option<Lab> {
-    let make = || Lab::new(WARDEN.into(), Some(etcd_dir()), Some(version.parse()?));
+    let make =
+        || Lab::new(WARDEN.into(), Some(etcd_dir()), Some(version.parse().map_err(anyhow::Error::msg)?));
     make().inspect_err(|error| missing(&format!("a lab on etcd {version} ({error:#})"))).ok()
 }
 

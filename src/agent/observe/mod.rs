@@ -1,10 +1,12 @@
 //! Finding out how things stand. Nothing here changes anything.
 
+mod hearing;
 mod preflight;
 mod survey;
 mod targets;
 mod vitals;
 
+pub use hearing::Signed;
 pub use preflight::{Reach, obstacle};
 pub use survey::{Survey, Surveyor};
 pub use targets::Targets;

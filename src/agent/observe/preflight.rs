@@ -65,6 +65,10 @@ pub struct Reach {
 }
 
 impl Reach {
+    pub fn is_untried(&self) -> bool {
+        self.dialled.is_none()
+    }
+
     pub async fn refresh(&mut self, dialer: &Dialer, site: &Site, view: &View, must_be_fresh: bool) {
         let members: Vec<_> = view.members.iter().filter(|member| member.has_started()).collect();
         let ids: Vec<_> = members.iter().map(|member| member.id).collect();

@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use futures::future::join_all;
 use futures::stream::{FuturesUnordered, StreamExt};
 
+use super::hearing::hear;
 use super::targets::{Targets, distinct};
+use crate::agent::certificates::Certificates;
 use crate::etcd::{Client, Consistency, Dialer, Error, MemberList, MemberStatus, Pool, peer_members};
 use crate::plan::*;
 use crate::store::shared;
@@ -16,7 +18,6 @@ use crate::store::shared;
 /// How long the member that answered last time has before the others are asked too.
 const HEAD_START: Duration = Duration::from_millis(200);
 const EXPECTED_PAUSE: Duration = Duration::from_millis(250);
-const TESTIMONY_LIMIT: Duration = Duration::from_millis(1500);
 
 pub struct Surveyor {
     pub pool: Pool,
@@ -57,6 +58,13 @@ impl Survey {
 }
 
 impl Surveyor {
+    pub fn with(certificates: &Certificates) -> Self {
+        Self {
+            pool: Pool::new(certificates.dialer(|set| &set.operator)),
+            peer_dialer: certificates.dialer(|set| &set.peer),
+        }
+    }
+
     pub async fn survey(&self, targets: &Targets, home: Option<&str>) -> Survey {
         if let Some(cluster) = targets.cluster
             && let Some(survey) = self.with_quorum(cluster, targets, home).await
@@ -64,7 +72,8 @@ impl Surveyor {
             return survey;
         }
         let everywhere = [targets.named.as_slice(), &targets.possible].concat();
-        let (replies, testimonies) = tokio::join!(self.ask(everywhere, false), self.hear(&targets.wardens));
+        let (replies, (testimonies, silent)) =
+            tokio::join!(self.ask(everywhere, false), hear(self.pool.dialer(), targets));
         let first_to_answer =
             replies.iter().find_map(|reply| Some((reply.status.as_ref().ok()?.cluster, &reply.url)));
         let survey = match (targets.cluster, first_to_answer) {
@@ -78,7 +87,7 @@ impl Surveyor {
             (None, None) => Survey::of(Sight::Blind),
         };
         let named = replies.iter().filter(|reply| targets.named.contains(&reply.url));
-        Survey { contacts: named.map(contact).collect(), testimonies, ..survey }
+        Survey { contacts: named.map(contact).chain(silent).collect(), testimonies, ..survey }
     }
 
     async fn with_quorum(&self, cluster: ClusterId, targets: &Targets, home: Option<&str>) -> Option<Survey> {
@@ -170,14 +179,6 @@ impl Surveyor {
             Reply { url, status, quorum_read }
         }))
         .await
-    }
-
-    async fn hear(&self, wardens: &[String]) -> Vec<Testimony> {
-        let testimonies = wardens.iter().map(async |url| {
-            let response = self.pool.dialer().get(url, "/testimony", TESTIMONY_LIMIT).await.ok()?;
-            serde_json::from_slice(response.body()).ok()
-        });
-        join_all(testimonies).await.into_iter().flatten().collect()
     }
 }
 

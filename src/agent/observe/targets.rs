@@ -4,12 +4,13 @@ use url::Url;
 
 use crate::agent::inputs::Inputs;
 use crate::etcd::canonical_url;
-use crate::plan::{ClusterId, JoinStage, MemberId, Role, Scene, Site, World};
+use crate::plan::{ClusterId, JoinStage, MemberId, Role, RunId, Scene, Site, World};
 
 pub struct Targets {
     /// Any other cluster is a stranger.
     pub cluster: Option<ClusterId>,
     pub own: Option<MemberId>,
+    pub run: RunId,
     /// Client URLs that a person gave, or that members had: those from `--join` before the boot member's.
     pub named: Vec<String>,
     /// Client URLs of nodes that may have got a member since.
@@ -53,6 +54,7 @@ impl Targets {
         Self {
             cluster: world.cluster_id().or(*cluster),
             own: own.map(|(id, _)| id),
+            run: world.caller.owner.run,
             named,
             possible,
             boot,

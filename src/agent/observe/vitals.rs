@@ -79,7 +79,6 @@ impl Vitals {
             Ok(Liveness::Down(status)) => (None, status),
             Err(error) => return Process::Unknown(format!("{error:#}")),
         };
-        let was_running = self.run.is_some();
         if self
             .run
             .as_ref()
@@ -102,9 +101,8 @@ impl Vitals {
                 self.exit.as_ref().map_or("it is not running".into(), |(why, _)| why.clone()),
             );
         }
-        // One that was running before this warden came is not given a slow starter's patience.
-        let run =
-            self.run.get_or_insert(Run { incarnation: None, since: Instant::now(), answered: !was_running });
+        // One that was running before this warden came may be a slow starter too.
+        let run = self.run.get_or_insert(Run { incarnation: None, since: Instant::now(), answered: false });
         run.incarnation = seen;
         if run.answered || self.exits_in_a_row > 1 { Process::Running } else { Process::Starting }
     }

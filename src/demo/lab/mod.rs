@@ -17,14 +17,19 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::process::Signal;
 
 pub use self::node::Node;
+#[cfg(feature = "test-support")]
+pub use self::writer::Tally;
 pub use self::writer::Writer;
 pub use crate::agent::status::{MemberStatus, Status};
-use crate::etcd::{Client, Consistency, Dialer};
+use crate::etcd::{self, Client, Consistency, Dialer};
 use crate::pki::{self, InitOptions, TlsSet};
 pub use crate::plan::MemberId;
 use crate::runtime::Binaries;
 use crate::runtime::process::MemberLock;
-use crate::spec::{self, Cluster, SelfHosted, Spec, Version, VersionReq};
+#[cfg(feature = "test-support")]
+pub use crate::spec::EnvVar;
+pub use crate::spec::Spec;
+use crate::spec::{self, Cluster, SelfHosted, Version, VersionReq};
 use crate::store::{shared, write_atomically};
 
 /// Nodes are numbered from 1. Boot members follow them.
@@ -201,7 +206,16 @@ impl Lab {
     }
 
     pub fn start_writer(&self) -> Result<Writer> {
-        Ok(Writer::start(self.dialer()?, self.client_urls()))
+        self.start_writer_at(self.client_urls())
+    }
+
+    pub fn start_writer_at(&self, urls: Vec<String>) -> Result<Writer> {
+        Ok(Writer::start(self.dialer()?, urls))
+    }
+
+    /// Speaks to one member directly, as a person with etcdctl would.
+    pub fn call<T>(&self, url: &str, call: impl AsyncFnOnce(&Client) -> Result<T, etcd::Error>) -> Result<T> {
+        block_on(async { Ok(call(&Client::new(&self.dialer()?, url).await?).await?) })
     }
 
     /// Returns what the operation was. The ledger is read without pause, since an operation may last only milliseconds.

@@ -1,81 +1,10 @@
-//! What `status` shows. Its JSON form is public surface.
+//! From what a warden sees and plans to what it shows.
 
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-
+use super::{Activity, MemberStatus, NodeStatus, Status};
 use crate::plan::*;
-use crate::spec::Version;
 
 /// Longer than any reboot.
 const DRAIN_OVERDUE: jiff::SignedDuration = jiff::SignedDuration::from_mins(30);
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Status {
-    pub cluster: Option<String>,
-    #[serde(rename = "clusterID")]
-    pub cluster_id: Option<ClusterId>,
-    /// The node whose warden this is.
-    pub node: String,
-    pub observed_at: Timestamp,
-    pub quorum: bool,
-    /// Every voter is healthy, the membership is as the spec asks, and nothing is under way.
-    pub ready: bool,
-    pub paused: bool,
-    pub founding: bool,
-    pub size: Option<usize>,
-    pub generation: Option<u64>,
-    /// The edition of the Kubernetes resource that is in force.
-    pub edition: Option<Edition>,
-    pub coordinator: Option<String>,
-    /// How many more voters can fail without the loss of quorum.
-    pub failure_tolerance: usize,
-    pub operation: Option<String>,
-    pub slot: Option<Hold>,
-    pub members: Vec<MemberStatus>,
-    pub nodes: Vec<NodeStatus>,
-    pub activity: Activity,
-    pub warnings: Vec<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct MemberStatus {
-    pub id: MemberId,
-    pub name: String,
-    pub node: Option<String>,
-    pub role: Role,
-    pub leader: bool,
-    pub boot: bool,
-    /// A voter that serves reads through a quorum.
-    pub healthy: bool,
-    pub error: Option<String>,
-    pub version: Option<Version>,
-    pub lag: Option<u64>,
-    pub db_size: Option<u64>,
-    #[serde(rename = "clientURLs")]
-    pub client_urls: Vec<String>,
-    #[serde(rename = "peerURLs")]
-    pub peer_urls: Vec<String>,
-}
-
-/// A node whose warden is running.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct NodeStatus {
-    pub name: String,
-    pub address: String,
-    pub member: Option<MemberId>,
-    /// Why it is no place for a member.
-    pub unfit: Option<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Activity {
-    /// `Steady`, `Working`, or the name of what it waits for.
-    pub reason: String,
-    pub message: String,
-    pub fix: Option<String>,
-}
 
 impl Status {
     /// `failure` is the last step's, if it failed.
@@ -176,6 +105,8 @@ fn node(scene: Scene, registration: &Registration) -> NodeStatus {
 
 fn activity(plan: &Plan, scene: Option<Scene>, failure: Option<&str>) -> Activity {
     let working = |message| Activity { reason: "Working".into(), message, fix: None };
+    let waiting =
+        |wait: &Wait| Activity { reason: wait.reason().into(), message: wait.to_string(), fix: wait.fix() };
     let task = scene.and_then(|scene| scene.ledger.task());
     match (&plan.member, &plan.cluster, task) {
         _ if let Some(failure) = failure => {
@@ -183,14 +114,9 @@ fn activity(plan: &Plan, scene: Option<Scene>, failure: Option<&str>) -> Activit
         }
         (Some(Ok(step)), ..) | (_, Some(Ok(step)), None) => working(step.to_string()),
         (_, Some(Ok(_)), Some(task)) => working(task.to_string()),
-        (_, Some(Err(wait)), _) | (Some(Err(wait)), None, _) => {
-            Activity { reason: wait.reason().into(), message: wait.to_string(), fix: wait.fix() }
-        }
+        (_, Some(Err(wait)), _) | (Some(Err(wait)), None, _) => waiting(wait),
         (None, None, _) => match scene.and_then(|scene| scene.ledger.slot.as_ref()) {
-            Some(hold) => {
-                let wait = Wait::SlotHeld { node: hold.node.clone(), purpose: hold.purpose };
-                Activity { reason: wait.reason().into(), message: wait.to_string(), fix: wait.fix() }
-            }
+            Some(hold) => waiting(&Wait::SlotHeld { node: hold.node.clone(), purpose: hold.purpose }),
             None => Activity {
                 reason: "Steady".into(),
                 message: "nothing to do: the cluster is as the spec asks".into(),
@@ -214,7 +140,8 @@ fn warnings(world: &World, plan: &Plan, scene: Option<Scene>) -> Vec<String> {
         );
     }
     let Some(scene) = scene else { return warnings };
-    warnings.extend(shortage(scene));
+    // The count means nothing while it lacks even this node.
+    warnings.extend(scene.node(&world.node.name).and_then(|_| shortage(scene)));
     let probes = scene.view.members.iter().filter_map(|member| member.probe.as_ref().ok());
     warnings.extend(
         probes

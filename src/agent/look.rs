@@ -1,0 +1,124 @@
+//! The first half of a pass: bringing the warden's `World` up to date.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::host::Host;
+use super::inputs::Inputs;
+use super::observe::{self, Reach, Surveyor, Targets};
+use super::warden::Warden;
+use crate::plan::*;
+use crate::spec::{self, SecretNames, Spec};
+
+impl Warden {
+    pub fn take_inputs(&mut self) {
+        let inputs = self.inputs.borrow_and_update().clone();
+        self.world.source = inputs.source;
+        if self.reload.has_changed().unwrap_or_default() {
+            self.reload.mark_unchanged();
+            self.certificates.expire();
+        }
+        // A node with only --join needs certificates in order to read the spec that names them.
+        let joins_over_tls = inputs.join.iter().any(|url| url.starts_with("https://"));
+        let secrets =
+            self.world.spec().map_or_else(|| joins_over_tls.then(SecretNames::conventional), Spec::secrets);
+        let mut site = Site { tls: secrets.is_some(), ..self.options.site.clone() };
+        if let Some(names) = secrets {
+            let (spec, has_member) =
+                (self.world.spec().cloned().unwrap_or(Spec::of_size(1)), self.world.memory.member.is_some());
+            if self.certificates.refresh(names, &spec, &site.host, has_member, &*self.host.runtime) {
+                self.surveyor = Surveyor::with(&self.certificates);
+            }
+        }
+        self.port.secure(site.tls, self.certificates.in_use().map(|set| &set.server));
+        // A member does not move to an address that its certificates do not name.
+        if let Some(own) =
+            self.world.memory.member.as_ref().filter(|_| site.tls && self.certificates.obstacle.is_some())
+        {
+            site = own.settings.site.clone();
+        }
+        let Inputs { labels, taints, cordoned, .. } = inputs;
+        self.world.node =
+            Arc::new(Node { name: self.options.node_name.clone(), site, labels, taints, cordoned });
+    }
+
+    pub async fn observe_member(&mut self) {
+        let (Host { runtime, data, vitals, .. }, local) = (&mut self.host, &mut self.world.local);
+        // The process first: the directory of one that is seen to be down cannot change any more.
+        local.process = vitals.process(&mut **runtime, data).await;
+        local.data = vitals.data(data);
+        local.backing_off = vitals.backoff().is_some();
+        local.progress = if local.process == Process::Starting { data.size() >> 20 } else { 0 };
+    }
+
+    /// False if it must be done again: the member's process changed meanwhile, or the look is incomplete.
+    pub async fn observe(&mut self) -> bool {
+        self.check_reach().await;
+        let targets = Targets::new(&self.world, &self.inputs.borrow());
+        let mut survey = tokio::select! {
+            survey = self.surveyor.survey(&targets, self.survey.home()) => survey,
+            () = self.host.runtime.changed() => return false,
+        };
+        self.world.sight = survey.sight.clone();
+        self.world.contacts = std::mem::take(&mut survey.contacts);
+        self.world.testimonies = std::mem::take(&mut survey.testimonies);
+        self.world.now = Timestamp::now();
+        self.survey = survey;
+
+        let own = self.world.memory.member.as_ref().and_then(|own| self.world.sight.any()?.member(own.id));
+        if let Some(own) = own.filter(|own| own.probe.is_ok()) {
+            self.host.vitals.answered(own.is_voter() && own.is_healthy());
+        }
+        self.observe_member().await;
+        self.check_fitness().await;
+        self.tend_session().await;
+        // A node must not offer itself on the strength of dials that it has yet to make.
+        !(self.is_candidate() && Scene::current(&self.world).is_some() && self.reach.is_untried())
+    }
+
+    pub fn is_candidate(&self) -> bool {
+        let Node { name, labels, taints, .. } = &*self.world.node;
+        self.world.memory.member.is_none()
+            && self.world.spec().is_some_and(|spec| spec::misfit(&spec.pod, name, labels, taints).is_none())
+    }
+
+    /// Goes by the last member list, so that slow dials do not age the evidence that is gathered next.
+    async fn check_reach(&mut self) {
+        if !self.is_candidate() {
+            self.reach = Reach::default();
+        } else if let Some(scene) = Scene::current(&self.world) {
+            let is_asked = scene
+                .ledger
+                .join()
+                .is_some_and(|join| join.node == self.options.node_name && join.stage == JoinStage::Checking);
+            self.reach.refresh(&self.surveyor.peer_dialer, &self.world.node.site, scene.view, is_asked).await;
+        }
+        self.world.local.blind_to = self.reach.blind_to.clone();
+    }
+
+    async fn check_fitness(&mut self) {
+        let (world, host) = (&self.world, &mut self.host);
+        let Some(spec) = world.spec().filter(|_| world.memory.member.is_none()) else { return };
+        let etcd = match version_to_join(spec, world.sight.any()) {
+            Ok(wanted) => host.runtime.provide(wanted, spec).await.map_err(|error| format!("{error:#}")),
+            Err(wait) => Err(wait.explained()),
+        };
+        let certificates = self.certificates.obstacle.clone().filter(|_| world.node.site.tls);
+        let obstacle = certificates
+            .or(host.vitals.resting())
+            .or_else(|| observe::obstacle(&world.node.site, &host.data, world.sight.any()));
+        (self.world.local.etcd, self.world.local.obstacle) = (etcd, obstacle);
+    }
+
+    async fn tend_session(&self) {
+        let Some(view) = self.world.sight.current() else { return };
+        let mut voters: Vec<_> = view.voters().filter(|voter| voter.is_healthy()).collect();
+        voters.sort_by_key(|voter| voter.id != view.witness);
+        let mut clients = Vec::new();
+        for url in voters.iter().filter_map(|voter| self.survey.routes.get(&voter.id)) {
+            clients.extend(self.surveyor.pool.client(url).await);
+        }
+        self.session.use_voters(clients);
+    }
+}

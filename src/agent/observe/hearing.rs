@@ -1,0 +1,43 @@
+//! Asking the other wardens directly, for what etcd cannot carry.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use serde::{Deserialize, Serialize};
+
+use super::Targets;
+use crate::etcd::{Dialer, Error};
+use crate::plan::{Answer, Contact, RunId, Testimony};
+
+const LIMIT: Duration = Duration::from_millis(1500);
+
+/// What `/testimony` serves.
+#[derive(Serialize, Deserialize)]
+pub struct Signed {
+    /// `--join` may list this very node under another name or address.
+    pub run: RunId,
+    #[serde(flatten)]
+    pub testimony: Testimony,
+}
+
+/// The testimonies and, for a node that knows no cluster, the wardens that may be there but gave none.
+/// Any of those may be founding a cluster, or remember one.
+pub async fn hear(dialer: &Dialer, targets: &Targets) -> (Vec<Testimony>, Vec<Contact>) {
+    let answers = join_all(targets.wardens.iter().map(|url| ask(dialer, url))).await;
+    let (mut testimonies, mut silent) = (vec![], vec![]);
+    for (url, answer) in targets.wardens.iter().zip(answers) {
+        match answer {
+            Ok(signed) if signed.run != targets.run => testimonies.push(signed.testimony),
+            Err(error) if error != Error::ConnectionRefused && targets.cluster.is_none() => {
+                silent.push(Contact { url: url.clone(), answer: Answer::Unknown(error.to_string()) });
+            }
+            _ => {}
+        }
+    }
+    (testimonies, silent)
+}
+
+async fn ask(dialer: &Dialer, url: &str) -> Result<Signed, Error> {
+    let response = dialer.get(url, "/testimony", LIMIT).await?;
+    serde_json::from_slice(response.body()).map_err(|error| Error::from_chain(&error))
+}

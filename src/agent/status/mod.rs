@@ -1,0 +1,91 @@
+//! What `status` shows. Its JSON form is public surface.
+
+mod report;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::plan::{ClusterId, Edition, Hold, MemberId, Role};
+use crate::spec::Version;
+
+/// A warden looks every few seconds, unless a long step holds it up.
+const OUTDATED_AFTER: SignedDuration = SignedDuration::from_secs(20);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub cluster: Option<String>,
+    #[serde(rename = "clusterID")]
+    pub cluster_id: Option<ClusterId>,
+    /// The node whose warden this is.
+    pub node: String,
+    pub observed_at: Timestamp,
+    pub quorum: bool,
+    /// Every voter is healthy, the membership is as the spec asks, and nothing is under way.
+    pub ready: bool,
+    pub paused: bool,
+    pub founding: bool,
+    pub size: Option<usize>,
+    pub generation: Option<u64>,
+    /// The edition of the Kubernetes resource that is in force.
+    pub edition: Option<Edition>,
+    pub coordinator: Option<String>,
+    /// How many more voters can fail without the loss of quorum.
+    pub failure_tolerance: usize,
+    pub operation: Option<String>,
+    pub slot: Option<Hold>,
+    pub members: Vec<MemberStatus>,
+    pub nodes: Vec<NodeStatus>,
+    pub activity: Activity,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MemberStatus {
+    pub id: MemberId,
+    pub name: String,
+    pub node: Option<String>,
+    pub role: Role,
+    pub leader: bool,
+    pub boot: bool,
+    /// A voter that serves reads through a quorum.
+    pub healthy: bool,
+    pub error: Option<String>,
+    pub version: Option<Version>,
+    pub lag: Option<u64>,
+    pub db_size: Option<u64>,
+    #[serde(rename = "clientURLs")]
+    pub client_urls: Vec<String>,
+    #[serde(rename = "peerURLs")]
+    pub peer_urls: Vec<String>,
+}
+
+/// A node whose warden is running.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NodeStatus {
+    pub name: String,
+    pub address: String,
+    pub member: Option<MemberId>,
+    /// Why it is no place for a member.
+    pub unfit: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Activity {
+    /// `Steady`, `Working`, or the name of what it waits for.
+    pub reason: String,
+    pub message: String,
+    pub fix: Option<String>,
+}
+
+impl Status {
+    pub fn age(&self) -> SignedDuration {
+        Timestamp::now().duration_since(self.observed_at)
+    }
+
+    /// Too old to vouch for quorum.
+    pub fn is_outdated(&self) -> bool {
+        self.age() > OUTDATED_AFTER
+    }
+}
