@@ -8,6 +8,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use serde_json::json;
 
+use super::merge::Merged;
 use super::*;
 
 const EVERY_FIELD: &str =
