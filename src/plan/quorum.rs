@@ -58,14 +58,14 @@ pub fn may_remove(scene: Scene, member: &Member, is_repair: bool) -> Result<(), 
     let up_now = scene.view.voters().filter(|voter| is_up(scene, voter)).count();
     require_majority(scene, act, up_now, scene.view.voters().count())?;
 
+    // A sound voter is not given up for a doomed one. A dead or doomed voter may be.
+    let counts = if member.is_healthy() && !scene.has_lost_data(member.id) { is_dependable } else { is_up };
     // Any other recorded removal may land too. At worst the healthy ones do and the unhealthy ones do not.
     let may_vanish = |voter: &Member| {
-        scene.ledger.is_leaving(voter.id)
-            && is_dependable(scene, voter)
-            && Guard::RemovalSafeEitherWay.is_on()
+        scene.ledger.is_leaving(voter.id) && counts(scene, voter) && Guard::RemovalSafeEitherWay.is_on()
     };
     let remaining = scene.view.voters().filter(|voter| voter.id != member.id && !may_vanish(voter));
-    let healthy = remaining.clone().filter(|voter| is_dependable(scene, voter)).count();
+    let healthy = remaining.clone().filter(|voter| counts(scene, voter)).count();
     let voters = remaining.count();
     require_majority(scene, act, healthy, voters)?;
     if is_repair { Ok(()) } else { allow_for_loose_adds(scene, act, Some(member.id), healthy, voters) }

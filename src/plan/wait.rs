@@ -126,6 +126,9 @@ impl Wait {
                 "start wardens on more nodes that fit the spec, or pass --allow-pending to grow as they arrive".into()
             }
             Self::VersionMismatch { running, .. } => format!("set version to \"{}\"", VersionReq::any_patch_of(*running)),
+            Self::AddressChanged { .. } => {
+                "if most members have moved, give their nodes the old addresses back, and then move one at a time".into()
+            }
             Self::ForeignData { .. } => "move that data away, or correct --data-dir".into(),
             Self::NameTaken { .. } => "give each node its own --node-name".into(),
             _ => return None,

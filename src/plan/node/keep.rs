@@ -20,7 +20,9 @@ pub fn keep(world: &World, own: &OwnMember) -> Verdict {
         return Some(Ok(Step::Remember(world.memory.with_member(|own| own.life = Life::Removed))));
     }
     if let Some(why) = loss(world, own) {
-        return Some(pair::refill(world, own).unwrap_or(Err(Wait::DataLost { name: own.name.clone(), why })));
+        // A member that runs on without its files can still pass them to a second voter.
+        let rescue = pair::refill(world, own).or_else(|| pair::rule_on_second(world, own));
+        return Some(rescue.unwrap_or(Err(Wait::DataLost { name: own.name.clone(), why })));
     }
     if let Some(wait) = unusable_directory(world) {
         return Some(Err(wait));
@@ -80,8 +82,11 @@ fn may_have_voted(world: &World, own: &OwnMember) -> bool {
 fn first_start(world: &World, own: &OwnMember) -> Verdict {
     let view = world.sight.any().filter(|view| view.member(own.id).is_some())?;
     // A stale account may show as a learner one that has since been promoted.
-    let trusted =
-        own.life == Life::Unborn || world.sight.current().is_some() || view.partner_of(own.id).is_some();
+    // And a leader remembers what an earlier try acknowledged.
+    let has_stepped_down = |first: &Member| !first.probe.as_ref().is_ok_and(|probe| probe.leader.is_some());
+    let trusted = own.life == Life::Unborn
+        || world.sight.current().is_some()
+        || view.partner_of(own.id).is_some_and(has_stepped_down);
     trusted.then(|| start_empty(world, own, view))
 }
 

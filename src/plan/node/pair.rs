@@ -19,12 +19,16 @@ pub fn rule_on_second(world: &World, own: &OwnMember) -> Verdict {
     let rule = |ruling| Some(Ok(Step::Remember(Memory { ruling: Some(ruling), ..world.memory.clone() })));
 
     let cleared = world.memory.ruling == Some(Ruling::Cleared(second.id));
-    if !cleared && world.testimonies.iter().any(|peer| peer.ready_at.as_ref() == Some(peer_url)) {
+    let undecided = !cleared && !matches!(world.memory.ruling, Some(Ruling::Undoing(_)));
+    if undecided && world.testimonies.iter().any(|peer| peer.ready_at.as_ref() == Some(peer_url)) {
         return rule(Ruling::Cleared(second.id));
     }
     let may_undo =
         (!cleared || !Guard::UndoOnlyUncleared.is_on()) && was_added_by_a_warden(world, view, peer_url);
-    if may_undo && world.clocks.stranded_for() >= PATIENCE_FOR_SECOND {
+    if may_undo
+        && matches!(world.local.data, Data::Holds { .. })
+        && world.clocks.stranded_for() >= PATIENCE_FOR_SECOND
+    {
         return rule(Ruling::Undoing(second.id));
     }
     Some(Err(Wait::SecondVoter { peer_url: peer_url.clone() }))

@@ -20,13 +20,17 @@ pub fn when_due(world: &World, own: &OwnMember) -> Verdict {
 
 /// The only voter cannot be reached at an address that its host no longer has, and restarting it risks nobody else.
 fn without_quorum(world: &World, own: &OwnMember, has_moved: bool) -> Verdict {
-    let is_alone = world.memory.cluster.as_ref()?.members.iter().all(|member| member.id == own.id);
+    let members = &world.memory.cluster.as_ref()?.members;
+    let is_alone = members.iter().all(|member| member.id == own.id);
     match world.sight {
         Sight::Blind if is_alone && has_moved => Some(Ok(Step::Remember(keep::moved_here(world)))),
         Sight::Blind if is_alone && own.outdated => Some(Ok(Step::Launch(Launch::Restart))),
-        _ => has_moved.then(|| {
-            Err(Wait::AddressChanged { old: own.settings.site.peer_url(), new: world.node.site.peer_url() })
-        }),
+        _ => {
+            let (listed, new) =
+                (members.iter().find(|member| member.id == own.id)?, world.node.site.peer_url());
+            (!listed.listens_at(&new))
+                .then(|| Err(Wait::AddressChanged { old: listed.peer_urls.join(","), new }))
+        }
     }
 }
 
