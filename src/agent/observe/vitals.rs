@@ -22,6 +22,9 @@ const LONGEST_REST: Duration = Duration::from_mins(5);
 pub struct Vitals {
     run: Option<Run>,
     exit: Option<(String, Instant)>,
+    /// The first exit since this warden's last launch. systemd and a kubelet start the member too,
+    /// and their attempts must not put off the warden's, which may carry a mended configuration.
+    down_since: Option<Instant>,
     exits_in_a_row: u32,
     damaged_in_a_row: u32,
     has_served: bool,
@@ -43,6 +46,7 @@ fn doubled(first: Duration, times: u32, longest: Duration) -> Duration {
 impl Vitals {
     pub fn launched(&mut self, failure: Option<&anyhow::Error>) {
         self.run = Some(Run { incarnation: None, since: Instant::now(), answered: false });
+        self.down_since = None;
         if let Some(failure) = failure {
             self.ended(format!("{failure:#}"), false);
         }
@@ -70,7 +74,7 @@ impl Vitals {
     /// How long until the next start is due. The first restart is immediate.
     pub fn backoff(&self) -> Option<Duration> {
         let delay = doubled(FIRST_DELAY, self.exits_in_a_row.checked_sub(2)?, LONGEST_DELAY);
-        delay.checked_sub(self.exit.as_ref()?.1.elapsed())
+        delay.checked_sub(self.down_since?.elapsed())
     }
 
     pub async fn process(&mut self, runtime: &mut dyn Runtime, data: &DataDir) -> Process {
@@ -110,6 +114,7 @@ impl Vitals {
     fn ended(&mut self, why: String, damaged: bool) {
         let was_stable =
             self.run.take().is_some_and(|run| run.answered && run.since.elapsed() >= STABLE_AFTER);
+        self.down_since = self.down_since.filter(|_| !was_stable).or(Some(Instant::now()));
         self.exits_in_a_row = if was_stable { 1 } else { self.exits_in_a_row.saturating_add(1) };
         self.damaged_in_a_row = if damaged { self.damaged_in_a_row.saturating_add(1) } else { 0 };
         if self.exit.as_ref().is_none_or(|(last, _)| *last != why) || was_stable {

@@ -36,6 +36,9 @@ pub struct Status {
     pub slot: Option<Hold>,
     pub members: Vec<MemberStatus>,
     pub nodes: Vec<NodeStatus>,
+    /// Why this node could not start a member, while it has none.
+    #[serde(default)]
+    pub obstacle: Option<String>,
     pub activity: Activity,
     pub warnings: Vec<String>,
 }

@@ -36,6 +36,7 @@ impl Status {
                 .iter()
                 .flat_map(|scene| scene.nodes().map(|registration| node(*scene, registration)))
                 .collect(),
+            obstacle: world.obstacle().filter(|_| world.memory.member.is_none()),
             activity: activity(plan, scene, failure),
             warnings: warnings(world, plan, scene),
             members,
@@ -43,8 +44,10 @@ impl Status {
     }
 }
 
+/// A move of this node's member is not yet known to the coordinator when its warden has just started.
 fn is_undisturbed(scene: Scene) -> bool {
-    scene.ledger.slot.is_none()
+    let own = scene.world.memory.member.as_ref().and_then(|own| scene.view.member(own.id));
+    scene.ledger.slot.is_none() && own.is_none_or(|own| own.listens_at(&scene.world.node.site.peer_url()))
 }
 
 /// Whether the membership is as the spec asks, for when the planner is paused and does not say.
