@@ -76,6 +76,9 @@ pub enum Command {
     Demo(crate::demo::Args),
     /// Print a completion script
     Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a folder, for a package
+    #[command(hide = true)]
+    ManPages { dir: PathBuf },
 }
 
 pub fn command() -> clap::Command {

@@ -1,7 +1,7 @@
 //! Where the warden's log goes.
 
 use std::fs::OpenOptions;
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
@@ -9,8 +9,10 @@ use anyhow::{Context, Result};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::layer;
+use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::prelude::*;
 
+use super::journald::{self, Prioritized};
 use crate::agent::JOURNAL;
 
 #[derive(clap::Args)]
@@ -31,9 +33,26 @@ enum Format {
     Json,
 }
 
+/// The error that ends the program.
+pub fn fatal(error: &anyhow::Error) {
+    let text = format!("error: {error:#}\n");
+    match journald::is_stderr() {
+        true => Prioritized(Level::ERROR).write_all(text.as_bytes()).ok(),
+        false => std::io::stderr().write_all(text.as_bytes()).ok(),
+    };
+}
+
 pub fn start(args: &Args, debug_logfile: Option<&Path>) -> Result<()> {
-    let stderr = layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    let to_journald = journald::is_stderr();
+    let writer = if to_journald {
+        BoxMakeWriter::new(Prioritized(Level::INFO))
+    } else {
+        BoxMakeWriter::new(std::io::stderr)
+    };
+    let stderr = layer().with_writer(writer).with_target(false).log_internal_errors(false);
     let stderr = match args.log_format {
+        // The journal has its own columns for these.
+        Format::Text if to_journald => stderr.with_ansi(false).without_time().with_level(false).boxed(),
         Format::Text => stderr.with_ansi(std::io::stderr().is_terminal()).boxed(),
         Format::Json => stderr.json().flatten_event(true).boxed(),
     };

@@ -2,6 +2,7 @@
 
 mod args;
 mod change;
+mod journald;
 mod logging;
 mod member;
 mod pki;
@@ -13,7 +14,7 @@ mod warden;
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::FromArgMatches;
 
 use self::args::{Cli, Command};
@@ -32,7 +33,7 @@ pub fn main() -> ExitCode {
     match dispatch(cli) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            logging::fatal(&error);
             ExitCode::from(if error.is::<SpecError>() || error.is::<BadInput>() { 2 } else { 1 })
         }
     }
@@ -58,6 +59,8 @@ fn dispatch(Cli { state_dir, command }: Cli) -> Result<()> {
         Command::Undrain(args) => reboot::undrain(warden, args),
         Command::Pki(command) => pki::run(command),
         Command::Demo(args) => crate::demo::run(&args),
+        Command::ManPages { dir } => clap_mangen::generate_to(args::command(), &dir)
+            .with_context(|| format!("cannot write to {}", dir.display())),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut args::command(), "etcd-warden", &mut script);

@@ -2,10 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, bail};
 
 use super::warden::Warden;
 use crate::agent::control::Request;
+
+/// Leadership may come back a few times, but not for ever.
+const MOST_STEPS: usize = 10;
 
 #[derive(clap::Args)]
 pub struct DrainArgs {
@@ -26,18 +29,12 @@ pub struct UndrainArgs {
 
 /// Taking the slot and each handover is one step. The answer that needs no step is the permission.
 pub fn drain(warden: Warden, args: &DrainArgs) -> Result<()> {
-    let began = Instant::now();
-    let mut steps = 0;
-    while warden.request_within(&Request::Drain, args.timeout.saturating_sub(began.elapsed()))?.changed {
-        steps += 1;
-        ensure!(
-            steps < 10,
-            "leadership keeps coming back to this node; `etcd-warden undrain` gives the slot back"
-        );
-    }
+    let changed = settle(warden, &Request::Drain, args.timeout).map_err(|error| {
+        anyhow!("{error:#}\ndo not reboot; drain again, or give up with `etcd-warden undrain`")
+    })?;
     say!(
         "{}: this node may reboot; run `etcd-warden undrain` afterwards",
-        if steps == 0 { "unchanged" } else { "drained" }
+        if changed { "drained" } else { "unchanged" }
     );
     Ok(())
 }
@@ -45,8 +42,18 @@ pub fn drain(warden: Warden, args: &DrainArgs) -> Result<()> {
 pub fn undrain(warden: Warden, args: UndrainArgs) -> Result<()> {
     let began = Instant::now();
     warden.wait_until(args.timeout, "in touch with a quorum", |status| status.quorum)?;
-    let done =
-        warden.request_within(&Request::Undrain(args.node), args.timeout.saturating_sub(began.elapsed()))?;
-    say!("{}", if done.changed { "undrained" } else { "unchanged" });
+    let changed = settle(warden, &Request::Undrain(args.node), args.timeout.saturating_sub(began.elapsed()))?;
+    say!("{}", if changed { "undrained" } else { "unchanged" });
     Ok(())
+}
+
+/// Repeats a request until it takes no more steps. Returns whether it took any.
+fn settle(warden: Warden, request: &Request, timeout: Duration) -> Result<bool> {
+    let began = Instant::now();
+    for steps in 0..MOST_STEPS {
+        if !warden.request_within(request, timeout.saturating_sub(began.elapsed()))?.changed {
+            return Ok(steps > 0);
+        }
+    }
+    bail!("something keeps undoing this; `etcd-warden history` shows what")
 }

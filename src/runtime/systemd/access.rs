@@ -1,0 +1,58 @@
+//! Letting an unprivileged etcd reach its files, in directories that only root may enter.
+
+use std::collections::BTreeSet;
+use std::fs::{self, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, chown};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use nix::libc::{O_NOFOLLOW, O_PATH, S_IXOTH};
+use nix::unistd::User;
+
+use super::text::{self, word};
+
+/// Far deeper than etcd's layout.
+const DEEPEST: u8 = 16;
+
+/// In the unit's own view, each closed directory is an empty one that holds just these paths.
+pub fn mounts(data: &Path, read_only: &[&Path]) -> Result<Vec<String>> {
+    let closed: BTreeSet<_> = read_only.iter().copied().chain([data]).filter_map(outermost_closed).collect();
+    let mut settings = Vec::new();
+    for dir in closed {
+        // This setting is unescaped twice, and split at a colon in between.
+        let dir = text::path(dir)?.replace('\\', r"\\").replace(':', r"\:");
+        settings.push(format!("TemporaryFileSystem={}", word(&format!("{dir}:ro"))));
+    }
+    settings.push(format!("BindPaths={}", word(text::path(data)?)));
+    for path in read_only {
+        settings.push(format!("BindReadOnlyPaths={}", word(text::path(path)?)));
+    }
+    Ok(settings)
+}
+
+fn outermost_closed(path: &Path) -> Option<&Path> {
+    path.ancestors().skip(1).filter(|dir| dir.metadata().is_ok_and(|dir| dir.mode() & S_IXOTH == 0)).last()
+}
+
+pub fn hand_over(path: &Path, user: &User) -> Result<()> {
+    let handed = path.canonicalize().and_then(|path| chown_tree(&path, user, DEEPEST));
+    handed.with_context(|| format!("cannot give {} to the user {}", path.display(), user.name))
+}
+
+/// The member can change this tree meanwhile, so each entry is held open and no link is followed.
+fn chown_tree(path: &Path, user: &User, levels: u8) -> io::Result<()> {
+    let held = match OpenOptions::new().read(true).custom_flags(O_PATH | O_NOFOLLOW).open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        other => other?,
+    };
+    let (found, path) = (held.metadata()?, format!("/proc/self/fd/{}", held.as_raw_fd()));
+    if !found.is_symlink() && found.uid() != user.uid.as_raw() {
+        chown(&path, Some(user.uid.as_raw()), Some(user.gid.as_raw()))?;
+    }
+    if found.is_dir() && levels > 0 {
+        fs::read_dir(&path)?.try_for_each(|entry| chown_tree(&entry?.path(), user, levels - 1))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,103 @@
+//! The files by which systemd knows the member.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use nix::unistd::{AccessFlags, access};
+
+use super::manager::Manager;
+use crate::store::{replace_link, write_atomically};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lifetime {
+    Lasting,
+    /// Never restarted, never started at boot, and kept in memory.
+    OneOff,
+}
+
+pub struct Files {
+    lasting: PathBuf,
+    one_off: PathBuf,
+    boot_link: PathBuf,
+    first_start: PathBuf,
+}
+
+impl Files {
+    pub fn new(manager: &Manager, name: &str) -> Self {
+        let (config, runtime, units) = match manager {
+            Manager::System => (Path::new("/etc"), Path::new("/run"), "systemd/system"),
+            Manager::User { config_dir, runtime_dir } => (&**config_dir, &**runtime_dir, "systemd/user"),
+        };
+        Self {
+            lasting: config.join(units).join(name),
+            one_off: runtime.join(units).join(name),
+            boot_link: config.join(units).join(format!("{}.wants", manager.boot_target())).join(name),
+            first_start: runtime.join(name.trim_end_matches(".service")).join("first-start"),
+        }
+    }
+
+    pub fn unit(&self, lifetime: Lifetime) -> &Path {
+        match lifetime {
+            Lifetime::Lasting => &self.lasting,
+            Lifetime::OneOff => &self.one_off,
+        }
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        let file = self.lasting.display();
+        ensure!(!self.lasting.is_symlink(), "{file} is masked; undo that with `systemctl unmask`");
+        let dir = self.lasting.ancestors().skip(1).find(|dir| dir.exists()).unwrap_or(&self.lasting);
+        access(dir, AccessFlags::W_OK)
+            .map_err(|error| anyhow!("cannot write the member's unit in {}: {}", dir.display(), error.desc()))
+    }
+
+    /// Returns whether it has changed. If not, nothing is written, so a full disk keeps no member down.
+    pub fn write_unit(&self, text: &str, lifetime: Lifetime) -> Result<bool> {
+        let path = self.unit(lifetime);
+        let changed = !fs::read(path).is_ok_and(|old| old == text.as_bytes());
+        if changed {
+            self.check_writable()?;
+            create(path, 0o755, || write_atomically(path, text.as_bytes(), 0o644))?;
+        }
+        if lifetime == Lifetime::Lasting && !self.boot_link.exists() {
+            remove(&self.one_off)?;
+            create(&self.boot_link, 0o755, || replace_link(&self.boot_link, path))?;
+        }
+        Ok(changed)
+    }
+
+    pub fn set_first_start(&self, variables: Option<&str>) -> Result<()> {
+        let path = &self.first_start;
+        match variables {
+            Some(text) => create(path, 0o700, || write_atomically(path, text.as_bytes(), 0o600)),
+            None => remove(path).map(drop),
+        }
+    }
+
+    pub fn disable(&self) -> Result<()> {
+        remove(&self.boot_link).map(drop)
+    }
+
+    /// Returns whether there was a unit. A person's mask stays.
+    pub fn remove(&self) -> Result<bool> {
+        remove(&self.first_start)?;
+        Ok((self.lasting.is_file() && remove(&self.lasting)?) | remove(&self.one_off)?)
+    }
+}
+
+fn create(path: &Path, dir_mode: u32, write: impl FnOnce() -> io::Result<()>) -> Result<()> {
+    let dir = DirBuilder::new().recursive(true).mode(dir_mode).create(path.parent().unwrap_or(path));
+    dir.and_then(|()| write()).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Synced, so that a power cut does not bring a retired member back.
+fn remove(path: &Path) -> Result<bool> {
+    match fs::remove_file(path).and_then(|()| File::open(path.parent().unwrap_or(path))?.sync_all()) {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        Err(error) => Err(error).with_context(|| format!("cannot remove {}", path.display())),
+    }
+}

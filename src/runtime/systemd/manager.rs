@@ -1,0 +1,63 @@
+//! Which systemd runs the member: the system's for root, and otherwise the user's own.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use nix::unistd::{User, geteuid};
+
+/// As in `systemd/etcd-member@.service` and `systemd/etcd-warden.sysusers`.
+const MEMBER_USER: &str = "etcd-member";
+
+#[derive(Clone)]
+pub enum Manager {
+    System,
+    User { config_dir: PathBuf, runtime_dir: PathBuf },
+}
+
+impl Manager {
+    pub fn of_this_user() -> Result<Self> {
+        ensure!(
+            sd_notify::booted().unwrap_or_default(),
+            "this host does not run systemd (there is no /run/systemd/system)\n  fix: use --runtime process"
+        );
+        if geteuid().is_root() {
+            return Ok(Self::System);
+        }
+        let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        let config_dir = variable("XDG_CONFIG_HOME").or_else(|| Some(std::env::home_dir()?.join(".config")));
+        Ok(Self::User {
+            config_dir: config_dir.context("this user has no home for the member's unit\n  fix: set HOME")?,
+            runtime_dir: variable("XDG_RUNTIME_DIR").unwrap_or(format!("/run/user/{}", geteuid()).into()),
+        })
+    }
+
+    /// `None` where the member runs as the warden's own user.
+    pub fn member_user(&self) -> Result<Option<User>> {
+        let Self::System = self else { return Ok(None) };
+        let user = User::from_name(MEMBER_USER).context("cannot look up the member's user")?;
+        user.map(Some).with_context(|| {
+            format!(
+                "there is no user {MEMBER_USER} for etcd to run as; \
+                 create it with `useradd --system --user-group {MEMBER_USER}`"
+            )
+        })
+    }
+
+    /// The target that is reached at boot, or when a user's manager starts.
+    pub fn boot_target(&self) -> &'static str {
+        match self {
+            Self::System => "multi-user.target",
+            Self::User { .. } => "default.target",
+        }
+    }
+}
+
+impl fmt::Display for Manager {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::System => "the system's systemd",
+            Self::User { .. } => "this user's systemd",
+        })
+    }
+}

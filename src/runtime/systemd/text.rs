@@ -1,0 +1,59 @@
+//! Keeping text as text in systemd's files.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+/// One word of a setting in a unit file. `$` means nothing there, outside a command that expands it.
+pub fn word(text: &str) -> String {
+    let escaped = text.chars().map(|c| match c {
+        '%' => "%%".into(),
+        '"' | '\\' => format!("\\{c}"),
+        _ if c.is_ascii_control() => format!("\\x{:02x}", u32::from(c)),
+        _ => c.to_string(),
+    });
+    format!("\"{}\"", escaped.collect::<String>())
+}
+
+/// The settings that take paths have no escape for a control character.
+pub fn path(path: &Path) -> Result<&str> {
+    let text = path.to_str().filter(|text| !text.contains(|c: char| c.is_ascii_control()));
+    text.with_context(|| {
+        format!("a systemd unit cannot name {path:?}; use a UTF-8 path with no control character")
+    })
+}
+
+pub fn program(program: &Path) -> Result<&str> {
+    let text = path(program)?;
+    ensure!(
+        !text.contains(['"', '\'', '\\']),
+        "systemd runs no program with a quote or a backslash in its path; move {text}"
+    );
+    Ok(text)
+}
+
+/// One line of an `EnvironmentFile`, whose rules are the shell's.
+pub fn assignment(name: &str, value: &str) -> String {
+    let escaped = value.chars().flat_map(|c| "\"\\`$".contains(c).then_some('\\').into_iter().chain([c]));
+    format!("{name}=\"{}\"\n", escaped.collect::<String>())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_that_systemd_would_misread_is_refused() {
+        assert!(path(Path::new("/data\nUser=root")).is_err());
+        assert!(program(Path::new("/it's/etcd")).is_err());
+        assert!(program(Path::new("/100% $a b/etcd")).is_ok());
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn no_word_leaves_its_line_or_its_quotes(text in r#"(?s)([\\"%\n\r]|.)*"#) {
+            let rest = word(&text).replace(r"\\", "").replace("\\\"", "").replace("%%", "");
+            proptest::prop_assert!(!rest.contains(['\n', '\r', '%']) && rest.matches('"').count() == 2);
+        }
+    }
+}

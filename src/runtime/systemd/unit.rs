@@ -1,0 +1,154 @@
+//! The member's unit: its name and its text.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::files::Lifetime;
+use super::manager::Manager;
+use super::text::{self, word};
+use super::{access, limits};
+use crate::etcd::{Bootstrap, MemberConfig};
+
+const PATTERN: &str = include_str!("../../../systemd/etcd-member@.service");
+const SYSTEM_ONLY: &str = "# The rest is for the system manager only.";
+const HEADER: &str = "# Written by etcd-warden, which overwrites any edit. Use a drop-in: systemctl edit";
+/// The state directory of `etcd-warden.service`. That of an instance has `@NAME` appended.
+const PACKAGED_STATE: &str = "/var/lib/etcd-warden";
+const DEFAULT_INSTANCE: &str = "default";
+
+/// It follows from the state directory alone, so a warden that has lost its state still finds its member.
+pub fn name(state_dir: &Path) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+    let path = state_dir.to_string_lossy();
+    let instance = match path.strip_prefix(PACKAGED_STATE).map(|rest| (rest, rest.strip_prefix('@'))) {
+        Some(("", _)) => DEFAULT_INSTANCE.into(),
+        Some((_, Some(name))) if name.chars().all(is_plain) && !["", DEFAULT_INSTANCE].contains(&name) => {
+            name.into()
+        }
+        _ => {
+            let last = path.rsplit('/').next().unwrap_or_default();
+            let last: String = last.chars().filter(|c| is_plain(*c)).take(64).collect();
+            format!("{last}.{:08x}", crc32fast::hash(path.as_bytes()))
+        }
+    };
+    format!("etcd-member@{instance}.service")
+}
+
+/// The text is sealed, whatever `config` says.
+pub fn render(
+    config: &MemberConfig,
+    program: &Path,
+    manager: &Manager,
+    lifetime: Lifetime,
+) -> Result<String> {
+    // A link may lead somewhere that the unit cannot see. The one to the current certificates must stay a link.
+    let (program, data_dir) = (resolved(program)?, resolved(&config.data_dir)?);
+    let config = MemberConfig { data_dir, bootstrap: Bootstrap::Sealed, ..config.clone() };
+    let read_only: Vec<_> = config.tls_dir.iter().filter_map(|dir| dir.parent()).chain([&*program]).collect();
+
+    let mut lines = vec![HEADER.to_owned()];
+    lines.extend(pattern(manager).map(String::from));
+    lines.extend(commands(&config, &program)?);
+    let variables = config.env().into_iter().chain(bootstrap_variables(&config));
+    lines.extend(variables.map(|(name, value)| format!("Environment={}", word(&format!("{name}={value}")))));
+    lines.extend(limits::settings(&config.spec.pod.resources));
+    if let Manager::System = manager {
+        lines.extend(access::mounts(&config.data_dir, &read_only)?);
+        lines.push("[Unit]".into());
+        for path in read_only.into_iter().chain([&*config.data_dir]) {
+            lines.push(format!("RequiresMountsFor={}", word(text::path(path)?)));
+        }
+    }
+    lines.push(match lifetime {
+        Lifetime::Lasting => format!("[Install]\nWantedBy={}\n", manager.boot_target()),
+        Lifetime::OneOff => "[Service]\nRestart=no\nRestartForceExitStatus=\n".into(),
+    });
+    Ok(lines.join("\n").replace("\n[", "\n\n["))
+}
+
+/// The variables that override the unit's for one start, if `config` needs any.
+pub fn first_start(config: &MemberConfig) -> Option<String> {
+    let lines = bootstrap_variables(config).map(|(name, value)| text::assignment(&name, &value));
+    (config.bootstrap != Bootstrap::Sealed).then(|| lines.chain(["FIRST_START=yes\n".into()]).collect())
+}
+
+fn resolved(path: &Path) -> Result<PathBuf> {
+    path.canonicalize().with_context(|| format!("cannot find {}", path.display()))
+}
+
+fn pattern(manager: &Manager) -> impl Iterator<Item = &str> {
+    let lines =
+        PATTERN.lines().take_while(move |line| matches!(manager, Manager::System) || *line != SYSTEM_ONLY);
+    lines.filter(|line| !line.is_empty() && !line.starts_with('#') && !line.starts_with("Exec"))
+}
+
+fn commands(config: &MemberConfig, program: &Path) -> Result<[String; 2]> {
+    let log = text::path(&config.data_dir.join("member/wal"))?.replace('$', "$$");
+    // The colon turns off the expansion of variables.
+    let mut words = vec![word(&format!(":{}", text::program(program)?))];
+    words.extend(config.args().iter().filter(|arg| !is_bootstrap(arg)).map(|arg| word(arg)));
+    Ok([
+        // A sealed etcd would fail on an empty directory for ever, and leave a database in it.
+        format!("ExecCondition=test -d {} -o x${{FIRST_START}} = xyes", word(&log)),
+        format!("ExecStart={}", words.join(" \\\n  ")),
+    ])
+}
+
+fn is_bootstrap(arg: &str) -> bool {
+    arg.starts_with("--initial-cluster") || arg.starts_with("--force-new-cluster")
+}
+
+/// etcd takes each flag as a variable too, and only a variable can be overridden from a file.
+fn bootstrap_variables(config: &MemberConfig) -> impl Iterator<Item = (String, String)> {
+    config.args().into_iter().filter(|arg| is_bootstrap(arg)).filter_map(|arg| {
+        let (flag, value) = arg.strip_prefix("--")?.split_once('=')?;
+        Some((format!("ETCD_{}", flag.to_uppercase().replace('-', "_")), value.to_owned()))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::spec::Version;
+
+    fn config(bootstrap: Bootstrap) -> MemberConfig {
+        MemberConfig { bootstrap, data_dir: "/usr".into(), ..MemberConfig::example(Version::new(3, 5, 0)) }
+    }
+
+    fn text(bootstrap: Bootstrap, manager: &Manager) -> String {
+        render(&config(bootstrap), Path::new("/bin/sh"), manager, Lifetime::Lasting).unwrap()
+    }
+
+    #[test]
+    fn only_the_first_start_can_join_found_or_force() {
+        for (bootstrap, sign) in [
+            (Bootstrap::Join(vec![("a".into(), "https://$a:2380".into())]), r",a=https://\$a:2380"),
+            (Bootstrap::Found { token: "t".into() }, "ETCD_INITIAL_CLUSTER_STATE=\"new\""),
+            (Bootstrap::ForceAlone, "ETCD_FORCE_NEW_CLUSTER=\"true\""),
+        ] {
+            assert!(first_start(&config(bootstrap.clone())).unwrap().contains(sign));
+            assert_eq!(text(bootstrap, &Manager::System), text(Bootstrap::Sealed, &Manager::System));
+        }
+        assert_eq!(first_start(&config(Bootstrap::Sealed)), None);
+    }
+
+    #[test]
+    fn a_user_manager_is_asked_for_nothing_that_takes_root() {
+        let user = Manager::User { config_dir: "/c".into(), runtime_dir: "/r".into() };
+        for setting in ["\nUser=etcd-member\n", "\nProtectSystem=", "\nBindPaths="] {
+            assert!(text(Bootstrap::Sealed, &Manager::System).contains(setting));
+            assert!(!text(Bootstrap::Sealed, &user).contains(setting));
+        }
+    }
+
+    #[test]
+    fn each_state_directory_has_a_unit_of_its_own() {
+        let of = |dir| name(Path::new(dir));
+        assert_eq!(of("/var/lib/etcd-warden"), "etcd-member@default.service");
+        assert_eq!(of("/var/lib/etcd-warden@events"), "etcd-member@events.service");
+        assert_ne!(of("/var/lib/etcd-warden@default"), of("/var/lib/etcd-warden"));
+        assert_ne!(of("/a/state"), of("/b/state"));
+        assert!(of("/srv/my 100% état").starts_with("etcd-member@my100tat."));
+    }
+}
