@@ -1,0 +1,64 @@
+//! Each test runs itself again under `scripts/isolate`, so nothing that it starts outlives it.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use anyhow::{Result, anyhow, ensure};
+
+use crate::site::Site;
+use crate::support;
+
+pub const REPO: &str = env!("CARGO_MANIFEST_DIR");
+const PACKAGE: &str = "ETCD_WARDEN_TEST_PACKAGE";
+const NOT_ALLOWED: i32 = 125;
+
+/// Its standard output, if it succeeds.
+pub fn output(command: &mut Command) -> Result<String> {
+    let output = command.output().map_err(|error| anyhow!("{command:?}: {error}"))?;
+    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+    ensure!(output.status.success(), "{command:?}: {}\n{stdout}{stderr}", output.status);
+    Ok(stdout.trim_end().into())
+}
+
+pub fn has(programs: &[&str]) -> bool {
+    let absent = programs.iter().find(|program| Command::new(program).arg("--version").output().is_err());
+    absent.inspect(|program| support::missing(program)).is_none()
+}
+
+/// Built once, from the binary under test.
+pub fn package() -> Result<PathBuf> {
+    static BUILT: LazyLock<Result<String>> = LazyLock::new(|| {
+        let mut deb = Command::new(Path::new(REPO).join("scripts/deb"));
+        deb.args(["--binary", support::WARDEN, "--out", env!("CARGO_TARGET_TMPDIR")]);
+        output(deb.env("DPKG_DEB_COMPRESSOR_TYPE", "gzip").env("DPKG_DEB_COMPRESSOR_LEVEL", "1"))
+    });
+    match std::env::var_os(PACKAGE) {
+        Some(path) => Ok(path.into()),
+        None => BUILT.as_ref().map(PathBuf::from).map_err(|error| anyhow!("{error}")),
+    }
+}
+
+/// With that many hosts, each booted, and with the package installed.
+pub fn on_hosts(count: u8, test: fn(&Site) -> Result<()>) -> Result<()> {
+    if std::process::id() == 1 && std::env::var_os(PACKAGE).is_some() {
+        let site = Site::new(count)?;
+        return test(&site).inspect_err(|_| site.show_journals());
+    }
+    if !has(&["systemctl", "dbus-daemon", "dpkg-shlibdeps", "ip"]) || support::lab("3.5").is_none() {
+        return Ok(());
+    }
+    let name = std::thread::current().name().unwrap_or_default().to_owned();
+    let mut again = Command::new("setpriv");
+    again.args(["--pdeathsig", "TERM"]).arg(Path::new(REPO).join("scripts/isolate"));
+    again.arg(std::env::current_exe()?).args(["--exact", &name, "--nocapture"]).env(PACKAGE, package()?);
+    let ran = again.output()?;
+    let said = String::from_utf8_lossy(&[ran.stdout, ran.stderr].concat()).into_owned();
+    if ran.status.code() == Some(NOT_ALLOWED) {
+        support::missing(&format!("isolation ({})", said.trim()));
+        return Ok(());
+    }
+    println!("{said}");
+    ensure!(ran.status.success() && said.contains(" 1 passed"), "{name} failed in isolation");
+    Ok(())
+}

@@ -1,0 +1,12 @@
+//! The installed package under a real systemd, on hosts that are namespaces of this machine.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod cluster;
+mod host;
+mod isolation;
+mod managers;
+mod package;
+mod reboots;
+mod site;

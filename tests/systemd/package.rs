@@ -1,0 +1,26 @@
+//! The package as a file.
+
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::isolation::{has, output, package};
+
+#[test]
+fn the_package_is_whole_and_lintian_finds_no_error() -> Result<()> {
+    if !has(&["dpkg-shlibdeps", "lintian"]) {
+        return Ok(());
+    }
+    let contents = output(Command::new("dpkg-deb").arg("--contents").arg(package()?))?;
+    let files = "etcd-warden.service etcd-warden@.service etcd-member@.service warden.env
+        sysusers.d/etcd-warden.conf tmpfiles.d/etcd-warden.conf etcd-warden.1.gz etcd-warden-drain.1.gz
+        completions/etcd-warden _etcd-warden etcd-warden.fish";
+    for file in files.split_whitespace() {
+        ensure!(contents.lines().any(|line| line.ends_with(file)), "{file} is missing from\n{contents}");
+    }
+    println!(
+        "{}",
+        output(Command::new("lintian").args(["--allow-root", "--fail-on=error"]).arg(package()?))?
+    );
+    Ok(())
+}

@@ -1,0 +1,78 @@
+//! Hosts on one bridge, inside the test's own network namespace.
+
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::Result;
+use etcd_warden::lab::Lab;
+
+use crate::host::Host;
+use crate::isolation::{output, package};
+use crate::support;
+
+const NET: &str = "192.0.2";
+/// Where the lab runs its boot member.
+const BRIDGE: u8 = 10;
+
+pub struct Site {
+    /// Before the lab, whose folder holds their disks, so that they are dropped first.
+    pub hosts: Vec<Host>,
+    pub lab: Lab,
+    began: Instant,
+}
+
+fn ip(words: &str) -> Result<String> {
+    output(Command::new("ip").args(words.split(' ')))
+}
+
+impl Site {
+    pub fn new(count: u8) -> Result<Self> {
+        let etcd = Some("3.5".parse().map_err(anyhow::Error::msg)?);
+        let lab = Lab::in_subnet([192, 0, 2], support::WARDEN.into(), Some(support::etcd_dir()), etcd)?;
+        ip("link add switch up type bridge")?;
+        ip(&format!("address add {NET}.{BRIDGE}/24 dev switch"))?;
+        let mut site = Self { hosts: vec![], lab, began: Instant::now() };
+        for number in 1..=count {
+            site.hosts.push(site.add_host(number)?);
+        }
+        Ok(site)
+    }
+
+    pub fn add_host(&self, number: u8) -> Result<Host> {
+        let (name, address) = (format!("master-{number}"), format!("{NET}.{number}"));
+        ip(&format!("netns add {name}"))?;
+        ip(&format!("link add {name} up master switch type veth peer name eth0 netns {name}"))?;
+        ip(&format!("-n {name} address add {address}/24 dev eth0"))?;
+        ip(&format!("-n {name} link set eth0 up"))?;
+        ip(&format!("-n {name} route add default via {NET}.{BRIDGE}"))?;
+        let host = Host::new(&name, &address, &self.lab.dir().join("disks"));
+        self.install(&host)?;
+        Ok(host)
+    }
+
+    /// Boots a host with an empty disk, and gives it etcd and the package.
+    pub fn install(&self, host: &Host) -> Result<()> {
+        host.boot()?;
+        host.receive(&self.lab.etcd, "/usr/local/bin/etcd")?;
+        host.receive(&package()?, "/root/etcd-warden.deb")?;
+        host.sh("dpkg --force-unsafe-io --no-triggers --install /root/etcd-warden.deb").map(drop)
+    }
+
+    /// Names the part of a long test that a failure belongs to.
+    pub fn step(&self, what: &str) {
+        println!("{:5.1}s  {what}", self.began.elapsed().as_secs_f32());
+    }
+
+    pub fn show_journals(&self) {
+        for host in self.hosts.iter().filter(|host| host.is_on()) {
+            let journal = host.sh(
+                "journalctl --quiet --no-hostname | grep -v '\"level\":\"\\(info\\|warn\\)' | tail -n 50",
+            );
+            println!(
+                "--- the journal of {}\n{}",
+                host.name,
+                journal.unwrap_or_else(|error| format!("{error:#}"))
+            );
+        }
+    }
+}
