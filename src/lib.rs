@@ -18,6 +18,8 @@ mod kube;
 mod pki;
 mod plan;
 mod runtime;
+#[cfg(test)]
+mod sim;
 mod spec;
 mod store;
 

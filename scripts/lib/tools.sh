@@ -28,23 +28,23 @@ conda_env() { # NAME PACKAGE...
     if command -v micromamba >/dev/null; then
       micromamba create -qy -p "$prefix" --override-channels -c conda-forge "$@" >&2 || return
     else
-      rattler_python "$(dirname "${BASH_SOURCE[0]}")/conda_install.py" "$prefix" "$@" >&2 || return
+      "$(python_env)/bin/python" "$(dirname "${BASH_SOURCE[0]}")/conda_install.py" "$prefix" "$@" >&2 || return
     fi
     touch "$prefix/.complete"
   fi
   echo "$prefix"
 }
 
-# Debian and Ubuntu ship no conda client, but PyPI has the rattler library.
-rattler_python() { # ARG...
+# Prints the folder of the scripts' own Python. Debian and Ubuntu ship no conda client, but PyPI has rattler.
+python_env() {
   local venv=$ETCD_WARDEN_TOOLS/python
   if [ ! -e "$venv/.complete" ]; then
     apt_install python3-venv ca-certificates &&
       /usr/bin/python3 -m venv --clear "$venv" &&
-      "$venv/bin/pip" install -q py-rattler &&
+      "$venv/bin/pip" install -q py-rattler >&2 &&
       touch "$venv/.complete" || return
   fi
-  "$venv/bin/python" "$@"
+  echo "$venv"
 }
 
 etcd_from_conda() { # VERSION

@@ -29,15 +29,24 @@ fn require_majority(
     Err(Wait::QuorumAtRisk { act: act(), healthy, voters, troubles: scene.troubles() })
 }
 
+/// The voters other than `member`, and how many of them count.
+/// Any recorded removal may land too: at worst those of voters that count do, and the others do not.
+fn others(scene: Scene, member: &Member, counts: fn(Scene, &Member) -> bool) -> (usize, usize) {
+    let may_vanish = |voter: &Member| {
+        scene.ledger.is_leaving(voter.id) && counts(scene, voter) && Guard::RemovalSafeEitherWay.is_on()
+    };
+    let others = scene.view.voters().filter(|voter| voter.id != member.id && !may_vanish(voter));
+    (others.clone().count(), others.filter(|voter| counts(scene, voter)).count())
+}
+
 /// A voter may stop only if the others are still a majority without it.
 pub fn may_stop(scene: Scene, member: &Member) -> Result<(), Wait> {
     if !Guard::MajorityAfterStop.is_on() {
         return Ok(());
     }
     let act = || format!("stop {}", member.label());
-    let voters = scene.view.voters().count();
-    let healthy =
-        scene.view.voters().filter(|voter| voter.id != member.id && is_dependable(scene, voter)).count();
+    let (others, healthy) = others(scene, member, is_dependable);
+    let voters = others + usize::from(member.is_voter());
     require_majority(scene, act, healthy, voters)?;
     allow_for_loose_adds(scene, act, None, healthy, voters)
 }
@@ -55,18 +64,13 @@ pub fn may_remove(scene: Scene, member: &Member, is_repair: bool) -> Result<(), 
         return Ok(());
     }
     let act = || format!("remove {}", member.label());
-    let up_now = scene.view.voters().filter(|voter| is_up(scene, voter)).count();
-    require_majority(scene, act, up_now, scene.view.voters().count())?;
+    let is_up_now =
+        |voter: &&Member| if voter.id == member.id { voter.is_healthy() } else { is_up(scene, voter) };
+    require_majority(scene, act, scene.view.voters().filter(is_up_now).count(), scene.view.voters().count())?;
 
     // A sound voter is not given up for a doomed one. A dead or doomed voter may be.
-    let counts = if member.is_healthy() && !scene.has_lost_data(member.id) { is_dependable } else { is_up };
-    // Any other recorded removal may land too. At worst the healthy ones do and the unhealthy ones do not.
-    let may_vanish = |voter: &Member| {
-        scene.ledger.is_leaving(voter.id) && counts(scene, voter) && Guard::RemovalSafeEitherWay.is_on()
-    };
-    let remaining = scene.view.voters().filter(|voter| voter.id != member.id && !may_vanish(voter));
-    let healthy = remaining.clone().filter(|voter| counts(scene, voter)).count();
-    let voters = remaining.count();
+    let is_sound = member.is_healthy() && !scene.has_lost_data(member.id);
+    let (voters, healthy) = others(scene, member, if is_sound { is_dependable } else { is_up });
     require_majority(scene, act, healthy, voters)?;
     if is_repair { Ok(()) } else { allow_for_loose_adds(scene, act, Some(member.id), healthy, voters) }
 }

@@ -158,46 +158,63 @@ pub fn move_leader(scene: Scene, heir: &Member) -> Decision {
 /// Asked again and again until there is no step left. Only then may the node go down.
 pub fn drain(scene: Scene) -> Decision {
     let world = scene.world;
-    let Some(member) = world.memory.member.as_ref().and_then(|own| scene.view.member(own.id)) else {
-        let joining = scene.ledger.join().filter(|join| join.node == world.node.name);
-        return joining.map_or(Ok(None), |join| Err(Wait::Busy(Task::Join(join.clone()).to_string()).into()));
+    let step = match world.memory.member.as_ref().and_then(|own| scene.view.member(own.id)) {
+        Some(member) => stand_aside(scene, member)?,
+        None => match scene.ledger.join().filter(|join| join.node == world.node.name) {
+            Some(join) => return Err(Wait::Busy(Task::Join(join.clone()).to_string()).into()),
+            None => None,
+        },
     };
+    Ok(step.or_else(|| mark_drained(world, true)))
+}
+
+fn stand_aside(scene: Scene, member: &Member) -> Result<Option<Step>, Wait> {
     match scene.ledger.hold_on(member.id) {
         None => Ok(Some(Step::Commit(node::take_slot(scene, member, Purpose::Drain)?))),
         Some(hold) if hold.purpose != Purpose::Drain => {
-            Err(Wait::SlotHeld { node: hold.node.clone(), purpose: hold.purpose }.into())
+            Err(Wait::SlotHeld { node: hold.node.clone(), purpose: hold.purpose })
         }
         Some(_) => {
             quorum::may_stop(scene, member)?;
-            let must_move = scene.view.leader().ok_or(Wait::NoLeader)? == member.id
-                && version::can_move_leader(scene.view);
+            let leads = scene.view.leader().ok_or(Wait::NoLeader)? == member.id;
+            let must_move = leads && version::can_move_leader(scene.view);
             Ok(must_move.then(|| cluster::hand_over(scene, member.id)).flatten().map(Step::Call))
         }
     }
 }
 
-/// A node gives its own hold back once its member is healthy. Naming a node is a person's word that it is safe.
+fn mark_drained(world: &World, drained: bool) -> Option<Step> {
+    (world.memory.drained != drained).then(|| Step::Remember(Memory { drained, ..world.memory.clone() }))
+}
+
+/// Asked again and again, like `drain`. A node gives its own hold back once its member is healthy.
 pub fn undrain(scene: Scene, named: Option<&str>) -> Decision {
-    let own = scene.world.memory.member.as_ref().map(|own| own.id);
-    let is_meant = |hold: &&Hold| match named {
-        Some(node) => hold.node == node,
-        None => Some(hold.member) == own && hold.purpose == Purpose::Drain,
-    };
-    let Some(hold) = scene.ledger.slot.as_ref().filter(is_meant) else {
-        return match named.filter(|node| {
-            scene.node(node).is_none() && scene.ledger.seats.values().all(|seat| seat.node != *node)
-        }) {
-            Some(node) => Err(Refusal::Invalid(format!(
-                "no node is called {node:?}; `etcd-warden status` lists the nodes"
-            ))),
-            None => Ok(None),
-        };
-    };
-    if let (None, Some(member)) = (named, scene.view.member(hold.member))
-        && let Some(state) = scene.trouble(member)
-    {
+    if let Some(node) = named {
+        return clear_hold(scene, node);
+    }
+    let own = scene.world.memory.member.as_ref().and_then(|own| scene.view.member(own.id));
+    let hold = own.and_then(|own| scene.ledger.hold_on(own.id)).filter(|hold| hold.purpose == Purpose::Drain);
+    let (Some(member), Some(hold)) = (own, hold) else { return Ok(mark_drained(scene.world, false)) };
+    if let Some(state) = scene.trouble(member) {
         return Err(Wait::CatchingUp { name: member.label(), state }.into());
     }
+    Ok(mark_drained(scene.world, false).or_else(|| Some(give_back(scene, hold))))
+}
+
+/// Naming a node is a person's word that it will not go down, or is gone already.
+fn clear_hold(scene: Scene, node: &str) -> Decision {
+    let is_known = scene.node(node).is_some() || scene.ledger.seats.values().any(|seat| seat.node == node);
+    match scene.ledger.slot.as_ref().filter(|hold| hold.node == node) {
+        Some(hold) => Ok(Some(give_back(scene, hold))),
+        None if node == scene.world.node.name => Ok(mark_drained(scene.world, false)),
+        None if is_known => Ok(None),
+        None => {
+            Err(Refusal::Invalid(format!("no node is called {node:?}; `etcd-warden status` lists the nodes")))
+        }
+    }
+}
+
+fn give_back(scene: Scene, hold: &Hold) -> Step {
     let note = format!("the hold of {} on the disruption slot was given back", hold.node);
-    Ok(Some(Step::Commit(scene.edit_ledger(|ledger| ledger.slot = None).noting(note))))
+    Step::Commit(scene.edit_ledger(|ledger| ledger.slot = None).noting(note))
 }

@@ -8,6 +8,8 @@ use crate::plan::*;
 
 /// How long a joiner gets when nothing shows that it is even running.
 const SILENT_JOINER: Duration = Duration::from_secs(30);
+/// However short `replaceAfter` is, a joiner's warden needs a moment to start it.
+const TIME_TO_START: Duration = Duration::from_secs(10);
 /// Under load every follower trails by a few entries. etcd's own test, 90% of the log, would pass millions.
 const MOST_LAG: u64 = 256;
 /// Bounds the ledger. There is one loose add for each address at most.
@@ -34,7 +36,8 @@ fn add(scene: Scene, join: &Join) -> Result<Step, Wait> {
             change(ledger);
         })
     };
-    if let Some(member) = scene.view.member_at(&join.peer_url) {
+    // A member that is there before the node has confirmed is left over from an earlier add.
+    if let Some(member) = scene.view.member_at(&join.peer_url).filter(|_| join.stage == JoinStage::Adding) {
         let zone = scene.node(&join.node).and_then(|spare| spare.node.zone().cloned());
         let commit = edit(&|ledger| {
             ledger.seats.insert(member.id, Seat { node: join.node.clone(), zone: zone.clone() });
@@ -69,6 +72,8 @@ fn reason_to_give_up(scene: Scene, join: &Join) -> Option<String> {
     let Some(spare) = scene.node(&join.node) else { return Some("its warden is gone".into()) };
     let why = if scene.world.caller.added.as_ref() == Some(&join.name) {
         "its add was undone"
+    } else if scene.view.member_at(&join.peer_url).is_some() {
+        "an earlier add has landed at its address"
     } else if scene.spec.paused {
         "the cluster is paused"
     } else if !scale::is_short(scene) {
@@ -125,8 +130,11 @@ fn is_caught_up(scene: Scene, learner: &Member) -> bool {
 fn reason_to_withdraw(scene: Scene, member: &Member) -> Option<String> {
     let is_running = member.probe.is_ok()
         || matches!(scene.condition(member.id), Some(Condition::Starting | Condition::Answering));
-    let patience =
-        if is_running { scene.spec.replace_after() } else { scene.spec.replace_after().min(SILENT_JOINER) };
+    let patience = if is_running {
+        scene.spec.replace_after().max(SILENT_JOINER)
+    } else {
+        scene.spec.replace_after().clamp(TIME_TO_START, SILENT_JOINER)
+    };
     if scene.has_lost_data(member.id) {
         Some("its data is lost".into())
     } else if scene.ledger.condemned.contains(&member.id) {

@@ -15,6 +15,8 @@ pub use leader::hand_over;
 pub use opening::{evidence_of_other_cluster, find_or_open};
 pub use placement::{ready_spare, shortage, unfit};
 
+pub use scale::can_grow;
+
 use super::{Call, Commit, Ledger, Operation, Scene, Step, Task, Verdict, Wait};
 
 /// A task that is due, or why it cannot begin.

@@ -11,6 +11,10 @@ pub fn is_short(scene: Scene) -> bool {
     staying.count() < scene.spec.size
 }
 
+pub fn can_grow(scene: Scene) -> bool {
+    is_short(scene) && placement::ready_spare(scene).is_ok()
+}
+
 pub fn has_surplus(scene: Scene) -> bool {
     scene.seated().count() > scene.spec.size
 }
@@ -63,7 +67,7 @@ pub fn shrink(scene: Scene) -> Proposal {
 
 /// With no spare node, a condemned member's own node is the place for its successor.
 pub fn remove_condemned(scene: Scene) -> Proposal {
-    if is_short(scene) && placement::ready_spare(scene).is_ok() {
+    if can_grow(scene) {
         return None;
     }
     let condemned = scene.ledger.condemned.iter().filter_map(|id| scene.view.member(*id));

@@ -16,6 +16,9 @@ pub struct Memory {
     pub baseline: Option<Baseline>,
     /// A person has run `init`, and the cluster does not exist yet.
     pub founding: bool,
+    /// A person is about to reboot this node, so it takes no new member.
+    #[serde(default)]
+    pub drained: bool,
     /// The name under which this node has agreed to join.
     pub invitation: Option<String>,
     /// What this node, as the only voter, has decided about a second one.

@@ -180,7 +180,8 @@ impl World {
                 Some("the data directory holds etcd files of unknown origin; move them away".into())
             }
         };
-        self.local.obstacle.clone().or(self.local.etcd.clone().err()).or(data)
+        let drained = self.memory.drained.then(|| "it is drained; run `etcd-warden undrain` there".into());
+        self.local.obstacle.clone().or(self.local.etcd.clone().err()).or(data).or(drained)
     }
 
     pub fn testimony(&self) -> Testimony {

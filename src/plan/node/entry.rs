@@ -15,48 +15,48 @@ pub fn await_member(world: &World) -> Verdict {
             None => scene.map(|_| Ok(Step::Retire { set_aside_as: Some(member.to_string()) }))?,
         });
     }
-    scene.and_then(accept_invitation).or_else(|| pair::enter_as_second(world, view)).or_else(|| {
+    answer_invitation(world, view).or_else(|| pair::enter_as_second(world, view)).or_else(|| {
         former_member(world, view).map(|lost| take_up(world, lost, lost.label(), Life::Established))
     })
 }
 
-fn accept_invitation(scene: Scene) -> Verdict {
-    let world = scene.world;
-    let join = scene
-        .ledger
-        .join()
-        .filter(|join| join.node == world.node.name && join.peer_url == world.node.site.peer_url())?;
+fn answer_invitation(world: &World, view: &View) -> Verdict {
+    let join = view.records.as_ref().ok()?.ledger.as_ref()?.join()?;
+    if join.node != world.node.name || join.peer_url != world.node.site.peer_url() {
+        return None;
+    }
     let invited = world.memory.invitation.as_ref() == Some(&join.name);
-    match join.member() {
-        // Without the invitation, this disk may have been wiped since the member first ran.
-        Some(id) => scene
-            .view
+    // The invitation is used up here, so one that is still there proves that the member has never run.
+    // No quorum is needed for that, and this member may be what the quorum lacks.
+    if let Some(id) = join.member() {
+        return view
             .member(id)
             .filter(|_| invited)
-            .map(|added| take_up(world, added, join.name.clone(), Life::Unborn)),
-        None if !invited => {
-            Some(Ok(Step::Remember(Memory { invitation: Some(join.name.clone()), ..world.memory.clone() })))
-        }
-        None if join.stage == JoinStage::Checking
-            && world.obstacle().is_none()
-            && world.local.blind_to.is_empty() =>
-        {
-            let confirmed = Task::Join(Join { stage: JoinStage::Adding, ..join.clone() });
-            let commit = scene.edit_ledger(|ledger| {
-                ledger.operation.iter_mut().for_each(|operation| operation.task = confirmed.clone())
-            });
-            Some(Ok(Step::Commit(commit)))
-        }
-        None => None,
+            .map(|added| take_up(world, added, join.name.clone(), Life::Unborn));
     }
+    let scene = Scene::current(world)?;
+    if !invited {
+        return Some(Ok(Step::Remember(Memory {
+            invitation: Some(join.name.clone()),
+            ..world.memory.clone()
+        })));
+    }
+    let is_fit = world.obstacle().is_none() && world.local.blind_to.is_empty();
+    (join.stage == JoinStage::Checking && is_fit).then(|| {
+        let confirmed = Task::Join(Join { stage: JoinStage::Adding, ..join.clone() });
+        Ok(Step::Commit(scene.edit_ledger(|ledger| {
+            ledger.operation.iter_mut().for_each(|operation| operation.task = confirmed.clone())
+        })))
+    })
 }
 
 /// The member that this node ran before it was reimaged. One that answers is running somewhere else.
 fn former_member<'a>(world: &World, view: &'a View) -> Option<&'a Member> {
     let ledger = view.records.as_ref().ok()?.ledger.as_ref()?;
     let peer_url = world.node.site.peer_url();
+    let is_withdrawn = |member: &Member| ledger.is_leaving(member.id) && !member.has_started();
     let was_joining = ledger.join().is_some_and(|join| join.peer_url == peer_url);
-    view.members.iter().filter(|member| member.probe.is_err()).find(|member| {
+    view.members.iter().filter(|member| member.probe.is_err() && !is_withdrawn(member)).find(|member| {
         match ledger.seats.get(&member.id) {
             Some(seat) => seat.node == world.node.name || member.listens_at(&peer_url),
             None => was_joining && member.has_started() && member.listens_at(&peer_url),

@@ -74,15 +74,20 @@ pub fn refill(world: &World, own: &OwnMember) -> Verdict {
         false => view.member(own.id).and(view.member(view.witness))?,
     };
     let wait = |until| Some(Err(Wait::AwaitingRefill { name: own.name.clone(), until }));
-    let (Ok(probe), Ok(Records { ledger: Some(ledger), desired: Some(desired), .. })) =
+    // A leader remembers how much this member had, and would tell it to commit entries that it lacks.
+    if survivor.probe.as_ref().is_ok_and(|probe| probe.leader.is_some()) && Guard::RefillAfterStepDown.is_on()
+    {
+        return wait("the other has stepped down");
+    }
+    // Nothing follows a join that has not finished.
+    if view.member(own.id).is_some_and(|listed| !listed.has_started()) {
+        return Some(keep::start_empty(world, own, view));
+    }
+    let (Ok(_), Ok(Records { ledger: Some(ledger), desired: Some(desired), .. })) =
         (&survivor.probe, &view.records)
     else {
         return wait("the other's records can be read");
     };
-    // A leader remembers how much this member had, and would tell it to commit entries that it lacks.
-    if probe.leader.is_some() && Guard::RefillAfterStepDown.is_on() {
-        return wait("the other has stepped down");
-    }
     if may_have_other_voters(view, ledger) && Guard::RefillOnlyResolved.is_on() {
         return wait("no change of the voters is unresolved");
     }

@@ -14,6 +14,9 @@ pub fn when_due(world: &World, own: &OwnMember) -> Verdict {
         Some(_) => member.is_healthy().then(|| Ok(give_back(scene, format!("restarted {}", own.name)))),
         None if !is_due => None,
         None if scene.spec.paused && !scene.ledger.is_leaving(own.id) => Some(Err(Wait::Paused)),
+        None if scene.view.voters().count() <= 2 && cluster::can_grow(scene) => {
+            Some(Err(Wait::Busy("adding a member, so that the restart needs no pause".into())))
+        }
         None => Some(take_slot(scene, member, Purpose::Restart).map(Step::Commit)),
     }
 }

@@ -1,0 +1,262 @@
+//! A warden's pass, and what its steps do to the model.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::machine::Machine;
+use super::state::{Disk, Etcd, Flight, Phase, Replica, Sim};
+use super::{Checked, require};
+use crate::plan::*;
+
+/// How a step ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Clean,
+    /// The warden dies between the step's writes, or just after it has sent its call.
+    Crash,
+    /// The call lands, and its reply is lost.
+    ReplyLost,
+    /// The call times out, and is still on its way.
+    Delayed,
+}
+
+impl Sim {
+    pub fn read(&mut self, host: usize) {
+        if let Some(machine) = self.quorum_read(host).cloned() {
+            self.set_phase(host, Phase::Read { machine, disturbed: false });
+        }
+    }
+
+    /// Observes and plans. Returns whether there is a step to take.
+    pub fn decide(&mut self, host: usize) -> Checked<bool> {
+        let (read, disturbed) = match self.set_phase(host, Phase::Idle) {
+            Phase::Read { machine, disturbed } => (Some(machine), disturbed),
+            _ => (None, false),
+        };
+        let mut world = self.observe(host, read.as_ref());
+        self.tick(host, &mut world, Duration::ZERO);
+        let full = plan(&world);
+        self.check_plan(host, &world, &full)?;
+        // Like the real loop, it starts a member from disk without regard to the cluster.
+        let at = &self.hosts[host];
+        let is_due = at.process.is_none() && at.warden.as_ref().is_some_and(|warden| !warden.just_launched);
+        let from_disk = is_due.then(|| plan(&self.observe_locally(host)).member).flatten();
+        let step = from_disk.and_then(Result::ok).or_else(|| full.steps().next().cloned());
+        self.hosts[host]
+            .warden
+            .iter_mut()
+            .for_each(|warden| warden.just_launched = matches!(step, Some(Step::Launch(_))));
+        let Some(step) = step else { return Ok(false) };
+        self.check_step(host, &world, &step, disturbed)?;
+        self.set_phase(host, Phase::Decided { step: Arc::new(step), seen: revisions(&world) });
+        Ok(true)
+    }
+
+    pub fn tick(&mut self, host: usize, world: &mut World, elapsed: Duration) {
+        world.clocks = Clocks::advanced(world, elapsed);
+        self.hosts[host].warden.iter_mut().for_each(|warden| warden.clocks = world.clocks.clone());
+    }
+
+    fn set_phase(&mut self, host: usize, phase: Phase) -> Phase {
+        std::mem::replace(
+            &mut self.hosts[host].warden.as_mut().expect("only a warden has a phase").phase,
+            phase,
+        )
+    }
+
+    /// Returns whether the step had any effect.
+    pub fn act(&mut self, host: usize, ending: Ending) -> Checked<bool> {
+        let Phase::Decided { step, seen } = self.set_phase(host, Phase::Idle) else { return Ok(false) };
+        let acted = self.carry_out(host, &step, seen, ending)?;
+        if ending == Ending::Crash {
+            self.hosts[host].warden = None;
+        }
+        Ok(acted)
+    }
+
+    pub fn carry_out(&mut self, host: usize, step: &Step, seen: Revisions, ending: Ending) -> Checked<bool> {
+        let at = &mut self.hosts[host];
+        let finally = match step {
+            Step::Remember(memory) => memory.clone(),
+            Step::Seal => at.memory.sealed(),
+            Step::Launch(launch) => {
+                at.memory = at.memory.about_to_launch();
+                self.launch(host, launch)?;
+                self.hosts[host].memory.launched()
+            }
+            Step::Retire { set_aside_as } => {
+                at.end_process();
+                if set_aside_as.is_some() {
+                    at.disk = Disk::Empty;
+                }
+                at.memory.retired()
+            }
+            Step::Found { name, settings } => {
+                let machine = Arc::new(Machine::founded(
+                    ClusterId(at.runs),
+                    [(name.clone(), &settings.site)].into_iter(),
+                ));
+                at.disk = Disk::Holds(Replica::of(&machine, machine.members[0].id));
+                return Ok(true);
+            }
+            Step::ForceAlone => {
+                self.force_alone(host)?;
+                self.hosts[host].memory.forced_alone()
+            }
+            Step::Call(call) => return Ok(self.call(host, call, ending)),
+            Step::Register(_) | Step::Campaign | Step::Open(_) | Step::Commit(_) => {
+                return Ok(self.write(host, step, seen));
+            }
+        };
+        if ending != Ending::Crash {
+            self.hosts[host].memory = finally;
+        }
+        Ok(true)
+    }
+
+    fn launch(&mut self, host: usize, launch: &Launch) -> Checked {
+        if *launch == Launch::Restart {
+            self.stop_gracefully(host);
+        }
+        let at = &mut self.hosts[host];
+        let (Some(own), Some(known)) = (&at.memory.member, &at.memory.cluster) else {
+            return Err("a launch with no member".into());
+        };
+        let (id, cluster) = (own.id, known.id);
+        match (launch, &at.disk) {
+            _ if at.unreadable || at.process.is_some() => return Ok(()),
+            (Launch::Empty(members), Disk::Empty) => {
+                // etcd refuses to join with a member list that is not its peers'.
+                let urls = |members: &[Arc<Entry>]| {
+                    members.iter().map(|member| member.peer_urls.clone()).collect::<Vec<_>>()
+                };
+                let cut_off = at.cut_off;
+                let peers = self
+                    .hosts
+                    .iter()
+                    .filter(|peer| peer.cut_off == cut_off)
+                    .filter_map(|peer| peer.running()?.0.applied.as_ref());
+                if !peers.into_iter().any(|theirs| urls(&theirs.members) == urls(members)) {
+                    return Ok(());
+                }
+                self.check_empty_start(id)?;
+                self.hosts[host].disk =
+                    Disk::Holds(Replica { cluster, id, stored: 0, applied: None, applied_before: None });
+            }
+            (_, Disk::Holds(replica)) => {
+                let tip =
+                    self.tip.get_or_insert_with(|| replica.applied.clone().expect("a founder has data"));
+                require(tip.cluster == replica.cluster, || {
+                    format!("a second cluster: {} beside {}", replica.cluster, tip.cluster)
+                })?;
+            }
+            _ => return Ok(()),
+        }
+        self.hosts[host].process = Some(Etcd::default());
+        Ok(())
+    }
+
+    /// On SIGTERM a leader hands over to whichever voter is there.
+    pub fn stop_gracefully(&mut self, host: usize) {
+        let own = self.hosts[host].running().map(|(replica, _)| replica.id);
+        if let Some(via) = self.leader.filter(|leader| Some(*leader) == own && self.has_quorum()) {
+            self.connected()
+                .into_iter()
+                .filter(|to| *to != via)
+                .any(|to| self.land(&Call::MoveLeader { via, to }, true));
+        }
+        self.end_process(host);
+    }
+
+    pub fn end_process(&mut self, host: usize) {
+        let own = self.hosts[host].running().map(|(replica, _)| replica.id);
+        self.leader.take_if(|leader| Some(*leader) == own);
+        self.hosts[host].end_process();
+    }
+
+    /// etcd drops what it does not know to be committed, and removes everybody else.
+    fn force_alone(&mut self, host: usize) -> Checked {
+        self.end_process(host);
+        let (Some(tip), Some(Replica { id, applied: Some(applied), .. })) =
+            (&self.tip, self.hosts[host].replica().cloned())
+        else {
+            return Ok(());
+        };
+        require(applied.index == tip.index, || {
+            format!(
+                "acknowledged writes are lost: {id} is forced alone with {} of {} entries",
+                applied.index, tip.index
+            )
+        })?;
+        let mut alone = applied.next();
+        alone.members.retain(|member| member.id == id);
+        let alone = Arc::new(alone);
+        (self.hosts[host].disk, self.tip, self.leader) =
+            (Disk::Holds(Replica::of(&alone, id)), Some(alone), None);
+        Ok(())
+    }
+
+    fn write(&mut self, host: usize, step: &Step, seen: Revisions) -> bool {
+        let (Some(tip), Some(warden)) = (self.quorum_read(host), &self.hosts[host].warden) else {
+            return false;
+        };
+        let mut next = tip.next();
+        let records = &mut next.records;
+        let now = records.revisions;
+        match step {
+            Step::Register(registration) => {
+                records.nodes.retain(|other| other.node.name != registration.node.name);
+                records.nodes.push(registration.clone());
+                records.nodes.sort_by(|one, other| one.node.name.cmp(&other.node.name));
+            }
+            Step::Campaign if now.coordinator == seen.coordinator => {
+                let run = warden.caller.owner.run;
+                records.coordinator = Some(Coordinator { node: self.hosts[host].node.name.clone(), run });
+                records.revisions.coordinator = run.0 as i64;
+            }
+            Step::Open(commit) | Step::Commit(commit)
+                if (now.desired, now.ledger) == (seen.desired, seen.ledger) =>
+            {
+                if let Some(ledger) = &commit.ledger {
+                    (records.ledger, records.revisions.ledger) =
+                        (Some(Arc::new(ledger.clone())), now.ledger + 1);
+                }
+                if let Some(desired) = &commit.desired {
+                    (records.desired, records.revisions.desired) = (Some(desired.clone()), now.desired + 1);
+                }
+            }
+            _ => return false,
+        }
+        self.commit(next);
+        true
+    }
+
+    fn call(&mut self, host: usize, call: &Call, ending: Ending) -> bool {
+        let via = self.host_running(call.via()).filter(|via| via.cut_off == self.hosts[host].cut_off);
+        let arrives = via.is_some_and(|via| self.is_in_sync(via)) && self.has_quorum();
+        let (outcome, landed) = match ending {
+            _ if via.is_none() => (Outcome::Refused, false),
+            Ending::Clean if arrives => match self.land(call, false) {
+                true => (Outcome::Done, true),
+                false => (Outcome::Refused, false),
+            },
+            Ending::ReplyLost if arrives => (Outcome::InDoubt, self.land(call, false)),
+            _ => {
+                let admitted = arrives && !matches!(call, Call::Add { .. }) && self.admits(call);
+                self.in_flight.push(Flight { call: call.clone(), admitted, ancient: false });
+                (Outcome::InDoubt, false)
+            }
+        };
+        self.hosts[host].warden.iter_mut().for_each(|warden| warden.caller.settle(call, outcome));
+        landed
+    }
+}
+
+pub fn revisions(world: &World) -> Revisions {
+    world
+        .sight
+        .any()
+        .and_then(|view| view.records.as_ref().ok())
+        .map(|records| records.revisions)
+        .unwrap_or_default()
+}

@@ -1,0 +1,156 @@
+//! Every order of events in a small cluster, with every choice of a few faults at every point.
+//!
+//! One thing is not varied: a warden saves what it learns of the cluster at once. The seeded runs delay that too.
+
+use std::collections::HashSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use strum::IntoEnumIterator;
+
+use super::Checked;
+use super::act::Ending;
+use super::event::{Event, Fault};
+use super::run::Run;
+use super::state::{Disk, Phase, Setup, Sim};
+use crate::plan::{Step, plan};
+
+/// An order of events that is longer than this does not end.
+const LONGEST_PATH: usize = 400;
+
+pub struct Scenario {
+    pub name: &'static str,
+    pub setup: Setup,
+    /// With none, the exploration begins at the very start. Otherwise the cluster settles, and then this happens.
+    pub trigger: Option<Event>,
+}
+
+#[derive(Debug, Default)]
+pub struct Coverage {
+    pub states: usize,
+    /// States in which nothing more happens by itself. Each is settled and judged.
+    pub endings: usize,
+}
+
+struct Explorer {
+    seen: HashSet<(u64, usize)>,
+    path: Vec<Event>,
+    coverage: Coverage,
+}
+
+impl Scenario {
+    pub fn explore(&self, faults: usize) -> Checked<Coverage> {
+        let mut start = Run::new(Sim::new(self.setup), false);
+        if let Some(trigger) = self.trigger {
+            start.settle()?;
+            assert!(start.apply(trigger)?, "{trigger:?} is not possible");
+        }
+        let mut explorer = Explorer { seen: HashSet::new(), path: vec![], coverage: Coverage::default() };
+        match explorer.visit(&start.sim, faults) {
+            Ok(()) => Ok(explorer.coverage),
+            Err(broken) => {
+                start.trace = Some(vec![]);
+                let replayed =
+                    explorer.path.iter().try_for_each(|event| advance(&mut start, *event).map(drop));
+                replayed.and_then(|()| start.settle()).ok();
+                Err(format!(
+                    "{}: {:?}\n{}\nBROKEN: {broken}",
+                    self.name,
+                    self.setup,
+                    start.trace.unwrap_or_default().join("\n")
+                ))
+            }
+        }
+    }
+}
+
+fn fingerprint(sim: &Sim) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    sim.hash(&mut hasher);
+    let logs = || {
+        sim.hosts
+            .iter()
+            .filter_map(|host| Some(host.replica()?.stored))
+            .chain(sim.tip.as_ref().map(|tip| tip.index))
+    };
+    logs().for_each(|log| logs().filter(|other| *other > log).count().hash(&mut hasher));
+    hasher.finish()
+}
+
+/// The event, and then every idle warden's note of what it can see.
+fn advance(run: &mut Run, event: Event) -> Checked<bool> {
+    if !run.apply(event)? {
+        return Ok(false);
+    }
+    for node in run.sim.nodes() {
+        if run.sim.hosts[node].warden.as_ref().is_some_and(|warden| matches!(warden.phase, Phase::Idle))
+            && let Some(Ok(Step::Remember(memory))) = plan(&run.sim.observe(node, None)).presence
+        {
+            run.sim.hosts[node].memory = memory;
+        }
+    }
+    Ok(true)
+}
+
+impl Explorer {
+    fn visit(&mut self, sim: &Sim, faults: usize) -> Checked {
+        let here = fingerprint(sim);
+        if !self.seen.insert((here, faults)) {
+            return Ok(());
+        }
+        super::require(self.path.len() < LONGEST_PATH, || "the wardens never fall silent".into())?;
+        self.coverage.states += 1;
+        let mut is_ending = true;
+        for event in ordinary_events(sim) {
+            is_ending &= !self.follow(sim, here, event, faults)?;
+        }
+        for event in troubles(sim).filter(|_| faults > 0) {
+            self.follow(sim, here, event, faults - 1)?;
+        }
+        if is_ending {
+            self.coverage.endings += 1;
+            Run::new(sim.clone(), false).settle()?;
+        }
+        Ok(())
+    }
+
+    fn follow(&mut self, sim: &Sim, here: u64, event: Event, faults: usize) -> Checked<bool> {
+        let mut next = Run::new(sim.clone(), false);
+        self.path.push(event);
+        let leads_on = advance(&mut next, event)? && fingerprint(&next.sim) != here;
+        if leads_on {
+            if faults == 0 {
+                next.sim.forget_what_only_faults_use();
+            }
+            self.visit(&next.sim, faults)?;
+        }
+        self.path.pop();
+        Ok(leads_on)
+    }
+}
+
+impl Sim {
+    fn forget_what_only_faults_use(&mut self) {
+        for host in &mut self.hosts {
+            if let Disk::Holds(replica) = &mut host.disk {
+                replica.applied_before = None;
+            }
+        }
+    }
+}
+
+fn ordinary_events(sim: &Sim) -> impl Iterator<Item = Event> + use<> {
+    let wardens = sim.nodes().flat_map(|node| {
+        [Event::Turn(node, Ending::Clean), Event::Act(node, Ending::Clean), Event::Expire(node)]
+    });
+    let flights = (0..sim.in_flight.len()).flat_map(|flight| [Event::Land(flight), Event::Vanish(flight)]);
+    wardens.chain(flights).chain((0..sim.hosts.len()).map(Event::Mend)).chain([Event::Raft(0)])
+}
+
+/// A decision that is not acted on at once is a paused warden.
+fn troubles(sim: &Sim) -> impl Iterator<Item = Event> + use<> {
+    let endings =
+        |node| [Ending::Crash, Ending::ReplyLost, Ending::Delayed].map(|ending| Event::Turn(node, ending));
+    let faults =
+        (0..sim.hosts.len()).flat_map(|host| Fault::iter().map(move |fault| Event::Fault(fault, host)));
+    sim.nodes().flat_map(endings).chain(sim.nodes().map(Event::Decide)).chain(faults).chain([Event::AgesPass])
+}

@@ -1,0 +1,146 @@
+//! What etcd replicates, and its rules for a change of membership.
+
+use std::collections::BTreeSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::{Arc, OnceLock};
+
+use crate::plan::*;
+
+/// The state after a number of committed entries.
+#[derive(Clone, Debug)]
+pub struct Machine {
+    pub cluster: ClusterId,
+    pub index: u32,
+    pub members: Vec<Arc<Entry>>,
+    pub records: Records,
+    next_id: u64,
+    digest: OnceLock<u64>,
+}
+
+/// Every replica refers to a machine, so each is hashed once. How many entries led to it does not matter.
+impl Hash for Machine {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_u64(*self.digest.get_or_init(|| {
+            let mut digest = DefaultHasher::new();
+            (self.cluster, &self.members, &self.records, self.next_id).hash(&mut digest);
+            digest.finish()
+        }));
+    }
+}
+
+pub fn majority(voters: usize) -> usize {
+    voters / 2 + 1
+}
+
+impl Machine {
+    pub fn founded<'a>(cluster: ClusterId, founders: impl Iterator<Item = (String, &'a Site)>) -> Self {
+        let mut machine = Self {
+            cluster,
+            index: 1,
+            members: vec![],
+            records: Records::default(),
+            next_id: 0xa0,
+            digest: OnceLock::new(),
+        };
+        for (name, site) in founders {
+            let id = machine.add(site.peer_url(), Role::Voter);
+            machine.edit(id, |entry| (entry.name, entry.client_urls) = (name, vec![site.client_url()]));
+        }
+        machine
+    }
+
+    pub fn next(&self) -> Self {
+        Self { index: self.index + 1, digest: OnceLock::new(), ..self.clone() }
+    }
+
+    pub fn member(&self, id: MemberId) -> Option<&Arc<Entry>> {
+        self.members.iter().find(|member| member.id == id)
+    }
+
+    pub fn voters(&self) -> impl Iterator<Item = MemberId> + Clone {
+        self.members.iter().filter(|member| member.is_voter()).map(|voter| voter.id)
+    }
+
+    pub fn is_voter(&self, id: MemberId) -> bool {
+        self.member(id).is_some_and(|member| member.is_voter())
+    }
+
+    pub fn is_taken(&self, peer_url: &str) -> bool {
+        self.members.iter().any(|member| member.listens_at(peer_url))
+    }
+
+    pub fn ledger(&self) -> Option<&Ledger> {
+        self.records.ledger.as_deref()
+    }
+
+    fn add(&mut self, peer_url: String, role: Role) -> MemberId {
+        self.next_id += 1;
+        let id = MemberId(self.next_id);
+        self.members.push(Arc::new(Entry {
+            id,
+            name: String::new(),
+            role,
+            peer_urls: vec![peer_url],
+            client_urls: vec![],
+        }));
+        id
+    }
+
+    pub fn edit(&mut self, id: MemberId, change: impl FnOnce(&mut Entry)) {
+        self.members.iter_mut().find(|member| member.id == id).map(Arc::make_mut).map(change);
+    }
+
+    /// The strict reconfiguration check, which is made before the proposal and never again.
+    /// A promotion is not checked for liveness or lag, as on the weakest versions.
+    pub fn admits(&self, call: &Call, connected: &BTreeSet<MemberId>, majority_suffices: bool) -> bool {
+        let voters = self.voters().count();
+        let up = self.voters().filter(|voter| connected.contains(voter)).count();
+        let started = |but: Option<MemberId>| {
+            self.members
+                .iter()
+                .filter(|member| member.is_voter() && member.has_started() && Some(member.id) != but)
+                .count()
+        };
+        match call {
+            Call::Add { role, .. } => {
+                let enough_started =
+                    *role == Role::Learner || voters == 1 || started(None) >= majority(voters + 1);
+                enough_started && (up == voters || (majority_suffices && up >= majority(voters + 1)))
+            }
+            Call::Remove { member, .. } if self.is_voter(*member) => {
+                let keeps_quorum = !connected.contains(member) || up > majority(voters - 1);
+                started(Some(*member)) >= majority(voters - 1) && keeps_quorum
+            }
+            _ => true,
+        }
+    }
+
+    /// The checks that are made when the entry is applied. `None` if it has no effect.
+    pub fn after(&self, call: &Call) -> Option<Self> {
+        let mut next = self.next();
+        match call {
+            Call::Add { peer_url, role, .. } => {
+                let has_learner = self.members.iter().any(|member| !member.is_voter());
+                if self.is_taken(peer_url) || (*role == Role::Learner && has_learner) {
+                    return None;
+                }
+                next.add(peer_url.clone(), *role);
+            }
+            Call::Promote { member, .. } if !self.member(*member)?.is_voter() => {
+                next.edit(*member, |entry| entry.role = Role::Voter);
+            }
+            Call::Remove { member, .. } => {
+                self.member(*member)?;
+                next.members.retain(|other| other.id != *member);
+            }
+            Call::Readdress { member, peer_url, .. } if !self.is_taken(peer_url) => {
+                self.member(*member)?;
+                next.edit(*member, |entry| {
+                    (entry.peer_urls, entry.role) = (vec![peer_url.clone()], Role::Voter)
+                });
+            }
+            _ => return None,
+        }
+        Some(next)
+    }
+}

@@ -1,0 +1,25 @@
+//! The real planner and the real records, run against a model of etcd and of the hosts.
+//!
+//! A run is a sequence of [`event::Event`]s. The promises are checked at each one. Then every fault is
+//! mended, and the wardens must bring the cluster to its spec and fall silent.
+
+mod act;
+mod event;
+mod exhaustive;
+mod machine;
+mod observe;
+mod promises;
+mod raft;
+mod random;
+mod run;
+mod settle;
+mod state;
+mod tests;
+mod traps;
+
+/// A broken promise, in words.
+type Checked<T = ()> = Result<T, String>;
+
+fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Checked {
+    if holds { Ok(()) } else { Err(otherwise()) }
+}

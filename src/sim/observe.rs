@@ -1,0 +1,147 @@
+//! What a warden would see: only what is on its side of a partition, and only from members that serve.
+
+use std::sync::Arc;
+
+use super::machine::Machine;
+use super::state::{Disk, Host, Power, Replica, Sim};
+use crate::plan::*;
+
+impl Sim {
+    /// `read` is an earlier reading of the records and the member list, to be combined with probes made now.
+    pub fn observe(&self, host: usize, read: Option<&Arc<Machine>>) -> World {
+        let (at, mut world) = (&self.hosts[host], self.observe_locally(host));
+        world.sight = match read.or_else(|| self.quorum_read(host)) {
+            Some(machine) => Sight::Current(self.view(at, machine, MemberId(0), true)),
+            None => self.stale_sight(at),
+        };
+        if world.sight.current().is_none() || world.memory.cluster.is_none() {
+            let others = || self.hosts.iter().enumerate().filter(|(other, _)| *other != host);
+            let is_named = |other: &Host| {
+                !other.is_boot || self.source.spec.boot_endpoint() == Some(&other.node.site.client_url())
+            };
+            world.contacts =
+                others().filter(|(_, other)| is_named(other)).map(|(_, other)| contact(at, other)).collect();
+            let wardens = others().filter(|(_, other)| other.warden.is_some() && other.cut_off == at.cut_off);
+            world.testimonies = wardens.map(|(other, _)| self.observe_locally(other).testimony()).collect();
+        }
+        world
+    }
+
+    pub fn observe_locally(&self, host: usize) -> World {
+        let at = &self.hosts[host];
+        let warden = at.warden.as_ref().expect("only a warden observes");
+        let data = match (&at.disk, &at.process) {
+            _ if at.unreadable => Data::Unreadable("input/output error".into()),
+            (Disk::Empty, _) => Data::Empty,
+            (_, Some(process)) if process.unlinked => Data::Empty,
+            (Disk::Damaged, _) => Data::Damaged("crc mismatch".into()),
+            (Disk::Holds(replica), _) => Data::Holds { cluster: replica.cluster, member: replica.id },
+        };
+        let process = match &at.process {
+            Some(process) if process.serving => Process::Running,
+            Some(_) => Process::Starting,
+            None => Process::Stopped(String::new()),
+        };
+        World {
+            node: at.node.clone(),
+            memory: at.memory.clone(),
+            local: Local {
+                process,
+                data,
+                etcd: Ok(self.version),
+                obstacle: None,
+                blind_to: Default::default(),
+                backing_off: false,
+                progress: 0,
+            },
+            source: Some(self.source.clone()),
+            sight: Sight::Unobserved,
+            contacts: vec![],
+            testimonies: vec![],
+            clocks: warden.clocks.clone(),
+            caller: warden.caller.clone(),
+            now: jiff::Timestamp::UNIX_EPOCH,
+        }
+    }
+
+    pub fn quorum_read(&self, host: usize) -> Option<&Arc<Machine>> {
+        let at = &self.hosts[host];
+        let is_reached =
+            self.hosts.iter().any(|other| answers_as_voter(at, other).is_some() && self.is_in_sync(other));
+        self.tip.as_ref().filter(|_| is_reached && self.has_quorum())
+    }
+
+    /// The same choice of witness as the real survey makes, the peer port included.
+    fn stale_sight(&self, at: &Host) -> Sight {
+        let own = at.memory.member.as_ref().map(|own| own.id);
+        let witnesses = self.hosts.iter().filter_map(|other| answers_as_voter(at, other));
+        if let Some((id, machine)) = witnesses.max_by_key(|(id, machine)| (Some(*id) == own, machine.index)) {
+            return Sight::Stale(self.view(at, machine, id, false));
+        }
+        let only_known = at
+            .memory
+            .cluster
+            .as_ref()
+            .and_then(|known| known.members.first().filter(|_| known.members.len() == 1));
+        let peer = only_known
+            .map(|only| only.id)
+            .or(own)
+            .and_then(|id| self.host_running(id))
+            .filter(|peer| peer.cut_off == at.cut_off);
+        match peer.and_then(Host::replica) {
+            Some(Replica { id, applied: Some(machine), .. }) => Sight::Stale(View {
+                records: Err("no member serves clients".into()),
+                ..self.view(at, machine, *id, false)
+            }),
+            _ => Sight::Blind,
+        }
+    }
+
+    fn view(&self, at: &Host, machine: &Machine, witness: MemberId, through_quorum: bool) -> View {
+        let through_quorum = through_quorum && self.has_quorum();
+        let probe = |id| {
+            let host = self.host_running(id).filter(|host| host.cut_off == at.cut_off)?;
+            let (replica, process) = host.running().filter(|(_, process)| process.serving)?;
+            let applied = replica.applied.as_ref()?;
+            let reads = through_quorum && self.is_in_sync(host) && applied.is_voter(id);
+            Some(Probe {
+                version: self.version,
+                leader: process.follows,
+                applied: applied.index.into(),
+                revision: applied.records.revisions.ledger,
+                db_size: 0,
+                alarms: vec![],
+                quorum_read: if reads { Ok(()) } else { Err("no quorum".into()) },
+            })
+        };
+        let member = |entry: &Arc<Entry>| Member {
+            entry: entry.clone(),
+            probe: probe(entry.id).ok_or_else(|| "no answer".into()),
+        };
+        View {
+            cluster: machine.cluster,
+            witness,
+            members: machine.members.iter().map(member).collect(),
+            records: Ok(machine.records.clone()),
+        }
+    }
+}
+
+/// A learner refuses to list the members.
+fn answers_as_voter<'a>(at: &Host, other: &'a Host) -> Option<(MemberId, &'a Arc<Machine>)> {
+    let (replica, _) =
+        other.running().filter(|(_, process)| process.serving && other.cut_off == at.cut_off)?;
+    Some((replica.id, replica.applied.as_ref().filter(|applied| applied.is_voter(replica.id))?))
+}
+
+fn contact(at: &Host, other: &Host) -> Contact {
+    let answer = match other.running() {
+        // A person takes a host that is gone for good out of --join.
+        _ if other.power == Power::Destroyed => Answer::Refused,
+        _ if other.cut_off != at.cut_off || other.power == Power::Off => Answer::Unknown("timed out".into()),
+        Some((replica, process)) if process.serving => Answer::Cluster(replica.cluster),
+        Some(_) => Answer::Unknown("timed out".into()),
+        None => Answer::Refused,
+    };
+    Contact { url: other.node.site.client_url(), answer }
+}

@@ -1,0 +1,247 @@
+//! The six promises, checked against what is true and not against what a warden believes.
+
+use std::collections::BTreeSet;
+
+use super::machine::{Machine, majority};
+use super::state::{Power, Sim, WITH_HANDOVER_ONLY, WITH_LEARNERS};
+use super::{Checked, require};
+use crate::plan::*;
+
+/// Something that changes how many voters there are, or how many are up.
+#[derive(Clone, Debug, PartialEq)]
+enum Effect {
+    AddVoter(String),
+    Promote(MemberId),
+    Remove(MemberId),
+    Stop(MemberId),
+}
+
+fn effect_of_call(call: &Call) -> Option<Effect> {
+    match call {
+        Call::Add { peer_url, role: Role::Voter, .. } => Some(Effect::AddVoter(peer_url.clone())),
+        Call::Promote { member, .. } => Some(Effect::Promote(*member)),
+        Call::Remove { member, .. } => Some(Effect::Remove(*member)),
+        _ => None,
+    }
+}
+
+impl Sim {
+    pub fn check_plan(&self, host: usize, world: &World, full: &Plan) -> Checked {
+        let at = &self.hosts[host];
+        let is_whole = |own: &OwnMember| {
+            own.life == Life::Established && at.replica().is_some_and(|replica| replica.id == own.id)
+        };
+        if at.process.is_none() && !at.unreadable && at.memory.member.as_ref().is_some_and(is_whole) {
+            let alone = plan(&self.observe_locally(host)).member;
+            require(matches!(alone, Some(Ok(_))), || {
+                format!("promise 2: a member cannot start from its disk alone: {alone:?}")
+            })?;
+        }
+        let is_well = world.sight.current().is_some_and(|view| view.voters().all(Member::is_healthy));
+        require(is_well || full.cluster.is_some(), || {
+            "promise 6: a voter is down, and the warden gives no reason to wait".into()
+        })
+    }
+
+    /// `disturbed` says that a fault came between the warden's reading and its decision.
+    pub fn check_step(&self, host: usize, world: &World, step: &Step, disturbed: bool) -> Checked {
+        let Some(tip) = &self.tip else { return Ok(()) };
+        let own = self.hosts[host]
+            .replica()
+            .filter(|replica| replica.cluster == tip.cluster)
+            .map(|replica| replica.id);
+        match step {
+            Step::Call(call) => {
+                check_recorded(world, call).and_then(|()| self.check_handover(world, call))?
+            }
+            Step::Commit(Commit { ledger: Some(ledger), .. }) => self.check_new_removals(world, ledger)?,
+            Step::Remember(Memory { member: Some(taken_up), .. }) if world.memory.member.is_none() => {
+                let is_written_off = taken_up.life == Life::Established && world.local.data == Data::Empty;
+                let may_have_run = self.hosts[host].was_reimaged
+                    || self.past.has_stored.contains(&taken_up.id)
+                    || tip.member(taken_up.id).is_none();
+                require(!is_written_off || may_have_run, || {
+                    "promise 6: a member that never ran is taken for one that lost its data".into()
+                })?;
+            }
+            Step::Retire { .. } => {
+                require(own.is_none_or(|own| tip.member(own).is_none()), || {
+                    "promise 5: a member is retired while it is one".into()
+                })?;
+                require(world.sight.current().is_some(), || {
+                    "promise 5: data is moved aside with no quorum in sight".into()
+                })?;
+            }
+            _ => {}
+        }
+        match self.effect_of(host, step).filter(|_| !disturbed) {
+            Some(effect) => self.check_quorum(tip, host, &effect, true),
+            None => Ok(()),
+        }
+    }
+
+    pub fn check_drain(&self, host: usize) -> Checked {
+        let others = self.hosts.iter().filter(|other| other.drained && other.power != Power::Destroyed);
+        let is_member = |id| self.tip.as_ref().is_some_and(|tip| tip.member(id).is_some());
+        let holds_slot = others.filter_map(|other| other.memory.member.as_ref()).any(|own| is_member(own.id));
+        match (&self.tip, self.hosts[host].replica()) {
+            (Some(tip), Some(replica)) if is_member(replica.id) => {
+                require(!holds_slot, || "promise 3: two nodes are drained at once".into())?;
+                self.check_quorum(tip, host, &Effect::Stop(replica.id), false)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn check_empty_start(&self, id: MemberId) -> Checked {
+        let Some(tip) =
+            self.tip.as_ref().filter(|tip| tip.is_voter(id) && self.past.has_stored.contains(&id))
+        else {
+            return Ok(());
+        };
+        require(tip.voters().count() <= 2, || {
+            format!("voter {id} starts again with no memory of what it acknowledged")
+        })?;
+        let is_remembered = self.leader.is_some() && self.matched.contains(&id);
+        require(!is_remembered, || {
+            format!("voter {id} starts empty under a leader that remembers its log, and raft panics")
+        })
+    }
+
+    fn effect_of(&self, host: usize, step: &Step) -> Option<Effect> {
+        match step {
+            Step::Call(call) => effect_of_call(call),
+            Step::Launch(Launch::Restart) => Some(Effect::Stop(self.hosts[host].replica()?.id)),
+            _ => None,
+        }
+    }
+
+    /// Promise 1. Whichever of the acts already under way take effect, this one must not be what costs quorum.
+    fn check_quorum(&self, tip: &Machine, host: usize, effect: &Effect, may_pause: bool) -> Checked {
+        let mut under_way: Vec<_> = self
+            .in_flight
+            .iter()
+            .filter(|flight| !flight.ancient)
+            .filter_map(|flight| effect_of_call(&flight.call))
+            .collect();
+        for (other, at) in self
+            .hosts
+            .iter()
+            .enumerate()
+            .filter(|(other, _)| *other != host || !matches!(effect, Effect::Stop(_)))
+        {
+            under_way.extend(at.pending().and_then(|step| self.effect_of(other, step)));
+            under_way.extend(at.replica().filter(|_| at.drained).map(|replica| Effect::Stop(replica.id)));
+        }
+        under_way.dedup();
+        under_way.truncate(8);
+        let connected = self.connected();
+        for chosen in 0..1_u32 << under_way.len() {
+            let mut effects: Vec<_> = under_way
+                .iter()
+                .enumerate()
+                .filter(|(bit, _)| chosen >> bit & 1 == 1)
+                .map(|(_, effect)| effect)
+                .collect();
+            let before = prospect(tip, &connected, &effects);
+            effects.push(effect);
+            let after = prospect(tip, &connected, &effects);
+            let is_inherent = match effect {
+                Effect::Stop(_) => may_pause && tip.voters().count() <= 2,
+                _ => self.version < WITH_LEARNERS && after.started == 1 && after.unstarted == 1,
+            };
+            require(!before.has_quorum() || after.has_quorum() || is_inherent, || {
+                format!(
+                    "promise 1: {effects:?} leaves {} of {} voters up",
+                    after.up,
+                    after.started + after.unstarted
+                )
+            })?;
+        }
+        Ok(())
+    }
+
+    fn check_handover(&self, world: &World, call: &Call) -> Checked {
+        let removes_leader = matches!(call, Call::Remove { member, .. } if self.leader == Some(*member));
+        let knows_it =
+            world.sight.current().and_then(|view| view.member(self.leader?)).is_some_and(Member::is_healthy);
+        require(!removes_leader || !knows_it || self.version < WITH_HANDOVER_ONLY, || {
+            "the leader is removed without a handover".into()
+        })
+    }
+
+    /// Promises 2 and 6: a member goes only for a reason that is true.
+    fn check_new_removals(&self, world: &World, ledger: &Ledger) -> Checked {
+        let Some(scene) = Scene::current(world) else { return Ok(()) };
+        for Removal { member, name, cause } in
+            ledger.removals().iter().filter(|removal| !scene.ledger.is_leaving(removal.member))
+        {
+            let entry = scene.view.member(*member).ok_or("a stranger is removed")?;
+            let (boot, own): (Vec<_>, Vec<_>) =
+                scene.view.voters().partition(|voter| scene.is_boot(voter.id));
+            let is_true = match cause {
+                Cause::Unreachable => self.past.long_absent.contains(member),
+                Cause::DataLost => {
+                    self.past.lost_data.contains(member) || !self.past.has_stored.contains(member)
+                }
+                Cause::FailedJoin => !entry.is_voter() || !entry.has_started(),
+                Cause::Requested => scene.ledger.condemned.contains(member),
+                Cause::Surplus => own.len() > scene.spec.size,
+                Cause::Pivot => {
+                    own.len() >= scene.spec.size || own.len() + boot.len() > ledger.boot_members.len()
+                }
+            };
+            require(is_true, || format!("promise 6: {name} is removed because {cause}, which is not so"))?;
+        }
+        Ok(())
+    }
+}
+
+/// Promise 3: a change of membership is in the ledger before it is asked for, under its caller's name.
+fn check_recorded(world: &World, call: &Call) -> Checked {
+    let operation = Scene::current(world).and_then(|scene| scene.ledger.operation.as_ref());
+    let is_recorded = match (
+        call,
+        operation.filter(|operation| operation.owner == world.caller.owner).map(|operation| &operation.task),
+    ) {
+        (Call::MoveLeader { .. }, _) => true,
+        (Call::Add { peer_url, .. }, Some(Task::Join(join))) => {
+            join.stage == JoinStage::Adding && join.peer_url == *peer_url
+        }
+        (Call::Promote { member, .. }, Some(Task::Join(join))) => join.stage == JoinStage::Promoting(*member),
+        (Call::Remove { member, .. }, Some(Task::Remove(removals))) => {
+            removals.iter().any(|removal| removal.member == *member)
+        }
+        (Call::Readdress { member, .. }, Some(Task::Readdress(readdress))) => readdress.member == *member,
+        _ => false,
+    };
+    require(is_recorded, || format!("promise 3: {call:?} is not recorded"))
+}
+
+struct Prospect {
+    started: usize,
+    unstarted: usize,
+    up: usize,
+}
+
+impl Prospect {
+    fn has_quorum(&self) -> bool {
+        self.up >= majority(self.started + self.unstarted)
+    }
+}
+
+fn prospect(tip: &Machine, connected: &BTreeSet<MemberId>, effects: &[&Effect]) -> Prospect {
+    let has = |effect: Effect| effects.contains(&&effect);
+    let voters = tip.members.iter().filter(|member| {
+        (member.is_voter() || has(Effect::Promote(member.id))) && !has(Effect::Remove(member.id))
+    });
+    // etcd admits an add only while every voter is connected, and so only one of several.
+    let admits_add = tip.voters().all(|voter| connected.contains(&voter));
+    let adds = admits_add
+        && effects.iter().any(|effect| matches!(effect, Effect::AddVoter(url) if !tip.is_taken(url)));
+    Prospect {
+        started: voters.clone().count(),
+        unstarted: adds.into(),
+        up: voters.filter(|voter| connected.contains(&voter.id) && !has(Effect::Stop(voter.id))).count(),
+    }
+}

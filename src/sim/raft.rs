@@ -1,0 +1,196 @@
+//! Raft, as far as safety depends on it: who can be elected, what can be committed, and who then holds it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::machine::{Machine, majority};
+use super::state::{Disk, Etcd, Host, Replica, Sim, WITH_LENIENT_ADDS};
+use super::{Checked, require};
+use crate::plan::*;
+
+impl Sim {
+    /// The running members on the leader's side of any partition.
+    pub fn connected(&self) -> BTreeSet<MemberId> {
+        let (Some(tip), Some(leader)) = (&self.tip, self.leader.and_then(|leader| self.host_running(leader)))
+        else {
+            return BTreeSet::new();
+        };
+        let is_near =
+            |id: &MemberId| self.host_running(*id).is_some_and(|host| host.cut_off == leader.cut_off);
+        tip.members.iter().map(|member| member.id).filter(is_near).collect()
+    }
+
+    pub fn is_in_sync(&self, host: &Host) -> bool {
+        let (Some(tip), Some((replica, process))) = (&self.tip, host.running()) else { return false };
+        let leader = self
+            .leader
+            .filter(|leader| process.follows == Some(*leader))
+            .and_then(|leader| self.host_running(leader));
+        leader.is_some_and(|leader| leader.cut_off == host.cut_off)
+            && replica.stored == tip.index
+            && tip.member(replica.id).is_some()
+    }
+
+    pub fn has_quorum(&self) -> bool {
+        self.tip.as_ref().is_some_and(|tip| {
+            let in_sync = tip
+                .voters()
+                .filter(|voter| self.host_running(*voter).is_some_and(|host| self.is_in_sync(host)));
+            in_sync.count() >= majority(tip.voters().count())
+        })
+    }
+
+    /// Takes quorum for granted.
+    pub fn commit(&mut self, next: Machine) {
+        // Left out: a crash in the instant of going from two voters to one strands etcd, whoever asked for it.
+        let took_several =
+            next.voters().count() > 1 && self.tip.as_ref().is_some_and(|tip| tip.voters().count() > 1);
+        let next = Arc::new(next);
+        let in_sync: Vec<_> = self.hosts.iter().map(|host| self.is_in_sync(host)).collect();
+        for (host, _) in self.hosts.iter_mut().zip(in_sync).filter(|(_, in_sync)| *in_sync) {
+            let Disk::Holds(replica) = &mut host.disk else { continue };
+            replica.stored = next.index;
+            replica.applied_before = replica.applied.replace(next.clone()).filter(|_| took_several);
+        }
+        self.leader.take_if(|leader| !next.is_voter(*leader));
+        self.tip = Some(next);
+    }
+
+    pub fn admits(&self, call: &Call) -> bool {
+        self.tip
+            .as_ref()
+            .is_some_and(|tip| tip.admits(call, &self.connected(), self.version >= WITH_LENIENT_ADDS))
+    }
+
+    /// Whether the call took effect. It takes quorum for granted.
+    pub fn land(&mut self, call: &Call, admitted: bool) -> bool {
+        if let Call::MoveLeader { via, to } = *call {
+            let can_lead = self.host_running(to).is_some_and(|host| self.is_in_sync(host));
+            let moves =
+                self.leader == Some(via) && can_lead && self.tip.as_ref().is_some_and(|tip| tip.is_voter(to));
+            if moves {
+                let following = self.hosts.iter_mut().filter_map(|host| host.process.as_mut());
+                following
+                    .filter(|process| process.follows == Some(via))
+                    .for_each(|process| process.follows = Some(to));
+                self.leader = Some(to);
+            }
+            return moves;
+        }
+        let next =
+            self.tip.as_ref().and_then(|tip| tip.after(call)).filter(|_| admitted || self.admits(call));
+        next.map(|next| self.commit(next)).is_some()
+    }
+
+    /// An election timeout's worth of raft. Candidates try in turn, beginning at `first`.
+    pub fn run_raft(&mut self, first: usize) -> Checked<bool> {
+        let before = self.progress();
+        if !self.leader_holds_on() {
+            self.leader = None;
+            self.matched.clear();
+            let hosts = self.hosts.len();
+            for candidate in (0..hosts).map(|turn| (first + turn) % hosts) {
+                if self.leader.is_none() {
+                    self.stand_for_election(candidate)?;
+                }
+            }
+        }
+        self.replicate();
+        if self.has_quorum() {
+            (0..self.hosts.len()).for_each(|host| self.publish(host));
+        }
+        Ok(before != self.progress())
+    }
+
+    /// All that raft by itself can change.
+    fn progress(&self) -> impl PartialEq + use<> {
+        let of = |(replica, process): (&Replica, &Etcd)| {
+            (replica.applied.as_ref().map(|applied| applied.index), process.follows, process.serving)
+        };
+        (self.leader, self.hosts.iter().map(|host| host.running().map(of)).collect::<Vec<_>>())
+    }
+
+    fn leader_holds_on(&self) -> bool {
+        let connected = self.connected();
+        self.tip.as_ref().is_some_and(|tip| {
+            tip.voters().filter(|voter| connected.contains(voter)).count() >= majority(tip.voters().count())
+        })
+    }
+
+    /// A candidate goes by the members that it has applied, and gets the votes of those whose log is no longer.
+    fn stand_for_election(&mut self, candidate: usize) -> Checked {
+        let host = &self.hosts[candidate];
+        let (Some(tip), Some((replica, _))) = (self.tip.clone(), host.running()) else { return Ok(()) };
+        let Some(known) =
+            replica.applied.as_ref().filter(|known| known.is_voter(replica.id) && tip.is_voter(replica.id))
+        else {
+            return Ok(());
+        };
+        let votes_for_it = |voter: &Host| {
+            voter.cut_off == host.cut_off
+                && voter.replica().is_some_and(|theirs| theirs.stored <= replica.stored)
+        };
+        let votes =
+            known.voters().filter(|voter| self.host_running(*voter).is_some_and(votes_for_it)).count();
+        if votes < majority(known.voters().count()) {
+            return Ok(());
+        }
+        require(replica.stored == tip.index, || {
+            format!(
+                "acknowledged writes are lost: {} leads with {} of {} entries",
+                replica.id, replica.stored, tip.index
+            )
+        })?;
+        self.leader = Some(replica.id);
+        if !self.leader_holds_on() {
+            self.leader = None;
+            if let Disk::Holds(replica) = &mut self.hosts[candidate].disk {
+                replica.applied = Some(tip);
+            }
+        }
+        Ok(())
+    }
+
+    fn replicate(&mut self) {
+        let Some(tip) = self.tip.clone() else { return };
+        let leaders_side = self.leader.and_then(|leader| self.host_running(leader)).map(|host| host.cut_off);
+        for host in &mut self.hosts {
+            let (Disk::Holds(replica), Some(process)) = (&mut host.disk, &mut host.process) else { continue };
+            process.follows = self.leader.filter(|_| leaders_side == Some(host.cut_off));
+            if process.follows.is_none() {
+                continue;
+            }
+            if tip.member(replica.id).is_none() {
+                host.end_process();
+            } else if replica.applied.as_ref().is_none_or(|applied| applied.index != tip.index) {
+                (replica.stored, replica.applied, replica.applied_before) =
+                    (tip.index, Some(tip.clone()), None);
+            }
+        }
+        let connected = self.connected();
+        self.past.has_stored.extend(&connected);
+        self.matched.extend(connected);
+    }
+
+    fn publish(&mut self, host: usize) {
+        let at = &self.hosts[host];
+        let (Some(tip), Some((replica, _))) =
+            (&self.tip, at.running().filter(|(_, process)| !process.serving && self.is_in_sync(at)))
+        else {
+            return;
+        };
+        if let Some(own) = at
+            .memory
+            .member
+            .as_ref()
+            .filter(|_| tip.member(replica.id).is_some_and(|entry| !entry.has_started()))
+        {
+            let mut next = tip.next();
+            next.edit(replica.id, |entry| {
+                (entry.name, entry.client_urls) = (own.name.clone(), vec![own.settings.site.client_url()])
+            });
+            self.commit(next);
+        }
+        self.hosts[host].process.iter_mut().for_each(|process| process.serving = true);
+    }
+}

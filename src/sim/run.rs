@@ -1,0 +1,92 @@
+//! A sequence of events, and its telling.
+
+use std::collections::BTreeSet;
+
+use super::Checked;
+use super::event::Event;
+use super::state::{Phase, Sim};
+
+pub struct Run {
+    pub sim: Sim,
+    pub trace: Option<Vec<String>>,
+    /// The wardens that had nothing to do, with nothing changed since. The planner is pure, so it would say the same.
+    quiet: BTreeSet<usize>,
+}
+
+impl Run {
+    pub fn new(sim: Sim, traced: bool) -> Self {
+        Self { sim, trace: traced.then(Vec::new), quiet: BTreeSet::new() }
+    }
+
+    pub fn apply(&mut self, event: Event) -> Checked<bool> {
+        let looker = if let Event::Decide(node) | Event::Turn(node, _) = event { Some(node) } else { None };
+        let looker = looker.filter(|node| self.sim.looks_afresh(*node));
+        if looker.is_some_and(|node| self.quiet.contains(&node)) {
+            return Ok(false);
+        }
+        let changed = self.apply_and_tell(event)?;
+        match looker {
+            _ if changed && !matches!(event, Event::Read(_)) => self.quiet.clear(),
+            Some(node) if self.sim.looks_afresh(node) => _ = self.quiet.insert(node),
+            _ => {}
+        }
+        Ok(changed)
+    }
+
+    fn apply_and_tell(&mut self, event: Event) -> Checked<bool> {
+        let Some(trace) = &mut self.trace else { return self.sim.apply(event) };
+        let (before, step) = (self.sim.summary(), self.sim.step_of(event));
+        let outcome = self.sim.apply(event);
+        let after = self.sim.summary();
+        if outcome != Ok(false) {
+            trace.push(format!("{:<36} {step}", format!("{event:?}")).trim_end().into());
+            trace.extend((before != after).then(|| format!("{:36} => {after}", "")));
+        }
+        outcome
+    }
+}
+
+impl Sim {
+    fn looks_afresh(&self, node: usize) -> bool {
+        let warden = self.hosts[node].warden.as_ref();
+        warden.is_some_and(|warden| matches!(warden.phase, Phase::Idle) && !warden.just_launched)
+    }
+
+    fn step_of(&self, event: Event) -> String {
+        let (Event::Decide(host) | Event::Act(host, _) | Event::Turn(host, _)) = event else {
+            return if let Event::Land(flight) = event {
+                format!("{:?}", self.in_flight.get(flight))
+            } else {
+                String::new()
+            };
+        };
+        let mut copy = self.clone();
+        if copy.hosts[host].warden.is_some() && copy.hosts[host].pending().is_none() {
+            copy.decide(host).ok();
+        }
+        copy.hosts[host].pending().map(ToString::to_string).unwrap_or_default()
+    }
+
+    /// One line: each member with its host, `*` for the leader, and what is wrong with it.
+    fn summary(&self) -> String {
+        let members = self.tip.iter().flat_map(|tip| &tip.members).map(|member| {
+            let host = self.host_running(member.id);
+            let place = host.map_or("down", |host| &host.node.name);
+            let marks = [
+                (self.leader == Some(member.id), "*"),
+                (!member.is_voter(), " learner"),
+                (host.is_some_and(|host| host.cut_off), " cut off"),
+            ];
+            format!(
+                "{}@{place}{}",
+                member.id,
+                marks.iter().filter(|(shown, _)| *shown).map(|(_, mark)| *mark).collect::<String>()
+            )
+        });
+        format!(
+            "{}{}",
+            members.collect::<Vec<_>>().join(", "),
+            if self.has_quorum() { "" } else { "; NO QUORUM" }
+        )
+    }
+}

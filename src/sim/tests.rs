@@ -1,0 +1,97 @@
+//! `scripts/simulate` runs these at full scale, through the variables that `setting` reads.
+
+use std::ops::Range;
+use std::time::Instant;
+
+use strum::IntoEnumIterator;
+
+use super::event::{Command, Event, Fault};
+use super::exhaustive::Scenario;
+use super::random;
+use super::settle::Fate;
+use super::state::{Setup, WITH_LEARNERS, WITHOUT_LEARNERS};
+use super::traps::trap_for;
+use crate::plan::Guard;
+
+fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|value| value.parse().expect("a number"))
+}
+
+/// How many schedules end with the majority's data destroyed.
+fn play_all(seeds: Range<u64>, step: usize) -> usize {
+    let fate = |seed| {
+        random::play(seed)
+            .unwrap_or_else(|_| panic!("{}\nreplay: scripts/simulate --seed {seed}", random::replay(seed)))
+    };
+    seeds.step_by(step).filter(|seed| fate(*seed) == Fate::MajorityDestroyed).count()
+}
+
+#[test]
+fn seeded_schedules_keep_every_promise() {
+    if let Some(seed) = setting("SIM_SEED") {
+        println!("{}", random::replay(seed));
+        return assert!(random::play(seed).is_ok());
+    }
+    let (began, schedules) = (Instant::now(), setting("SIM_SCHEDULES").unwrap_or(500));
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let destroyed: usize = std::thread::scope(|scope| {
+        let shares: Vec<_> = (0..threads)
+            .map(|first| scope.spawn(move || play_all(first as u64..schedules, threads)))
+            .collect();
+        shares.into_iter().map(|share| share.join().expect("a promise is broken")).sum()
+    });
+    println!(
+        "{schedules} schedules in {:.0?}: no promise broken; in {destroyed} the faults destroyed a majority",
+        began.elapsed()
+    );
+    assert!(destroyed as u64 * 5 < schedules, "too few schedules have to converge");
+}
+
+#[test]
+fn a_seed_replays_as_the_same_readable_trace() {
+    let trace = random::replay(7);
+    assert_eq!(trace, random::replay(7));
+    assert!(trace.contains("adding etcd-000") && trace.ends_with("Converged"), "{trace}");
+}
+
+#[test]
+fn small_clusters_keep_every_promise_in_every_order() {
+    let most_faults = setting("SIM_FAULTS").unwrap_or(1) as usize;
+    for version in [WITH_LEARNERS, WITHOUT_LEARNERS] {
+        let scenario = |name, nodes, size, trigger| Scenario {
+            name,
+            setup: Setup { version, nodes, boot_members: 1, size },
+            trigger,
+        };
+        let scale = |size| Some(Event::Person(Command::Scale(size), 0));
+        for scenario in [
+            scenario("pivot", 1, 1, None),
+            scenario("grow from 1 to 2", 2, 1, scale(2)),
+            scenario("shrink from 2 to 1", 2, 2, scale(1)),
+            scenario("refill one of 2", 2, 2, Some(Event::Fault(Fault::Wipe, 1))),
+            scenario("grow from 2 to 3", 3, 2, scale(3)),
+            scenario("shrink from 3 to 2", 3, 3, scale(2)),
+            scenario("replace one of 3", 3, 3, Some(Event::Fault(Fault::Wipe, 1))),
+        ] {
+            // A third node multiplies the orders as much as another fault does.
+            let (began, faults) = (Instant::now(), most_faults - usize::from(scenario.setup.nodes > 2));
+            let coverage = scenario.explore(faults).unwrap_or_else(|trace| panic!("{trace}"));
+            println!(
+                "etcd {version}, {}, up to {faults} faults: {coverage:?} in {:.1?}",
+                scenario.name,
+                began.elapsed()
+            );
+            assert!(coverage.endings > faults);
+        }
+    }
+}
+
+#[test]
+fn each_guard_is_missed_when_it_is_off() {
+    for guard in Guard::iter() {
+        let play = || trap_for(guard)?.end();
+        assert_eq!(play(), Ok(Fate::Converged), "the trap for {guard:?}, with every guard on");
+        let broken = guard.without(play).expect_err(&format!("nothing misses {guard:?}"));
+        println!("without {guard:?}: {broken}");
+    }
+}
