@@ -123,6 +123,13 @@ pub fn may_disrupt(scene: Scene, member: &Member) -> Result<(), Wait> {
     if let Some(hold) = held.filter(|_| Guard::OneHolderAtATime.is_on()) {
         return Err(Wait::SlotHeld { node: hold.node.clone(), purpose: hold.purpose });
     }
+    // Clients that have not found the newest member may have no other than this one.
+    let lagging = scene
+        .nodes()
+        .find_map(|host| Some((host, scene.view.member(host.unconnected.filter(|id| *id != member.id)?)?)));
+    if let Some((host, newest)) = lagging {
+        return Err(Wait::ClientsConnecting { node: host.node.name.clone(), name: newest.label() });
+    }
     let is_cordoned = |id| scene.keeper(id).filter(|keeper| keeper.node.cordoned);
     match scene.seated().find_map(|other| is_cordoned(other.id)) {
         Some(keeper) if is_cordoned(member.id).is_none() => {

@@ -43,6 +43,10 @@ pub enum Wait {
     SlotHeld { node: String, purpose: Purpose },
     #[error("{node} is cordoned, so no other member will be disrupted")]
     Cordoned { node: String },
+    #[error(
+        "waiting for the clients on {node} to connect to {name}; an API server redials only every two minutes"
+    )]
+    ClientsConnecting { node: String, name: String },
     #[error("waiting for the operation in flight: {0}")]
     Busy(String),
     #[error("waiting to add a member: the size is {size}, and no eligible node is free{}", list(.nodes))]

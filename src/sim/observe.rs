@@ -53,6 +53,7 @@ impl Sim {
                 blind_to: Default::default(),
                 backing_off: false,
                 progress: 0,
+                unconnected: None,
             },
             source: Some(self.source.clone()),
             sight: Sight::Unobserved,

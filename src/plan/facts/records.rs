@@ -70,6 +70,8 @@ pub struct Registration {
     pub obstacle: Option<String>,
     /// The members whose peer URL this node cannot reach, and why.
     pub blind_to: BTreeMap<MemberId, String>,
+    /// A member to which this node's clients have yet to connect.
+    pub unconnected: Option<MemberId>,
 }
 
 /// What a warden says of its own member.

@@ -73,6 +73,8 @@ pub struct Local {
     /// The member has been exiting quickly, and its next start is not due yet.
     pub backing_off: bool,
     pub progress: u64,
+    /// A member to which this host's clients have yet to connect.
+    pub unconnected: Option<MemberId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -137,6 +139,7 @@ impl World {
             blind_to: BTreeMap::new(),
             backing_off: false,
             progress: 0,
+            unconnected: None,
         };
         Self {
             node: Arc::new(node),

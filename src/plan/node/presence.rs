@@ -60,6 +60,7 @@ fn registration(world: &World) -> Registration {
         run: world.caller.owner.run,
         obstacle: member.is_none().then(|| world.obstacle()).flatten(),
         blind_to: world.local.blind_to.clone(),
+        unconnected: world.local.unconnected,
         member,
     }
 }
