@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::act::Progress;
+use super::observe::expects_pause;
 use crate::plan::{Plan, Process, Scene, Wait, World};
 
 /// etcd says nothing when its five-second connection rule is met, or when a learner has caught up.
@@ -18,11 +19,17 @@ pub fn rest(world: &World, plan: &Plan, progress: Progress, backoff: Option<Dura
         (Progress::Made, _) => return None,
         (Progress::Refused, _) => EAGER * 2,
         (Progress::Failed, _) => BRISK,
+        // If the second voter starts before the first has stepped down, there is no election to wait for.
+        (Progress::None, _) if is_party(world) && expects_pause(world) => EAGER,
         (Progress::None, Some(scene)) => with_quorum(scene, plan),
         (Progress::None, None) if world.memory.member.is_some() || world.sight.any().is_some() => BRISK,
         (Progress::None, None) => BRISK * 2,
     };
     Some(backoff.map_or(rest, |due| due.min(rest)))
+}
+
+fn is_party(world: &World) -> bool {
+    world.memory.member.is_some() || world.memory.invitation.is_some()
 }
 
 fn with_quorum(scene: Scene, plan: &Plan) -> Duration {

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 
 use super::warden::Warden;
 use super::warn;
 use crate::agent::control::{Done, Request};
+use crate::agent::status::Status;
 use crate::spec::{self, Cluster, Spec};
 
 const FOUNDING_LIMIT: Duration = Duration::from_mins(5);
@@ -97,14 +98,20 @@ pub fn init(warden: Warden) -> Result<()> {
         say!("unchanged");
         return Ok(());
     }
+    let has_member = |status: &Status| {
+        status.nodes.iter().find(|node| node.name == status.node).map(|node| node.member.is_some())
+    };
     let status = warden.wait_until(FOUNDING_LIMIT, "founded", |status| {
-        !status.founding && (status.cluster_id.is_none() || status.coordinator.is_some())
+        let is_supervised = status.coordinator.is_some() && has_member(status).is_some();
+        !status.founding && (status.cluster_id.is_none() || is_supervised)
     })?;
-    let id = status.cluster_id.map(|id| id.to_string()).unwrap_or_default();
-    ensure!(
-        !id.is_empty(),
-        "nothing was founded: another node was founding at the same time\n  fix: run `init` again, on one node"
-    );
-    say!("founded {} with ID {id}", status.cluster.unwrap_or_default());
+    let name = status.cluster.as_deref().unwrap_or_default();
+    match status.cluster_id {
+        Some(id) if has_member(&status) == Some(true) => say!("founded {name} with ID {id}"),
+        Some(id) => say!("unchanged: another node founded {name} with ID {id}"),
+        None => bail!(
+            "nothing was founded: a peer fell silent, or was founding at the same time\n  fix: run `init` again, on one node"
+        ),
+    };
     Ok(())
 }

@@ -73,6 +73,7 @@ impl<'a> Warden<'a> {
     ) -> Result<Status> {
         let (began, mut shown) = (Instant::now(), None);
         loop {
+            let asked = Instant::now();
             let (state, fix) = match self.status() {
                 Ok(status) if is_reached(&status) => return Ok(status),
                 Ok(status) => (status.activity.message, status.activity.fix),
@@ -90,7 +91,8 @@ impl<'a> Warden<'a> {
                 );
                 shown = Some(state);
             }
-            std::thread::sleep(POLL);
+            // Each question costs the warden a look at the whole cluster.
+            std::thread::sleep(asked.elapsed().clamp(POLL, POLL * 10));
         }
     }
 }

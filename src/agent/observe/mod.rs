@@ -9,5 +9,5 @@ mod vitals;
 pub use hearing::Signed;
 pub use preflight::{Reach, obstacle};
 pub use survey::{Survey, Surveyor};
-pub use targets::Targets;
+pub use targets::{Targets, expects_pause};
 pub use vitals::Vitals;

@@ -11,7 +11,9 @@ use futures::stream::{FuturesUnordered, StreamExt};
 use super::hearing::hear;
 use super::targets::{Targets, distinct};
 use crate::agent::certificates::Certificates;
-use crate::etcd::{Client, Consistency, Dialer, Error, MemberList, MemberStatus, Pool, peer_members};
+use crate::etcd::{
+    Client, Consistency, Dialer, Error, ListedMember, MemberList, MemberStatus, Pool, peer_members,
+};
 use crate::plan::*;
 use crate::store::shared;
 
@@ -67,6 +69,7 @@ impl Surveyor {
 
     pub async fn survey(&self, targets: &Targets, home: Option<&str>) -> Survey {
         if let Some(cluster) = targets.cluster
+            && !(targets.expects_pause && self.awaits_second_voter(home).await)
             && let Some(survey) = self.with_quorum(cluster, targets, home).await
         {
             return survey;
@@ -88,6 +91,14 @@ impl Surveyor {
         };
         let named = replies.iter().filter(|reply| targets.named.contains(&reply.url));
         Survey { contacts: named.map(contact).chain(silent).collect(), testimonies, ..survey }
+    }
+
+    /// Then there is no quorum to wait for, and each moment spent trying is one without writes.
+    async fn awaits_second_voter(&self, home: Option<&str>) -> bool {
+        let Some(url) = home else { return false };
+        let list = self.pool.call(url, async |client| client.members().await).await;
+        let is_unstarted_voter = |member: &ListedMember| member.name.is_empty() && !member.is_learner;
+        list.is_ok_and(|list| list.members.len() == 2 && list.members.iter().any(is_unstarted_voter))
     }
 
     async fn with_quorum(&self, cluster: ClusterId, targets: &Targets, home: Option<&str>) -> Option<Survey> {

@@ -65,7 +65,7 @@ impl Targets {
     }
 }
 
-fn expects_pause(world: &World) -> bool {
+pub fn expects_pause(world: &World) -> bool {
     let about_to = Scene::current(world).is_some_and(|scene| {
         let adds_voter = scene
             .ledger

@@ -84,11 +84,15 @@ pub fn until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> 
     let began = Instant::now();
     loop {
         ensure!(!INTERRUPTED.load(Ordering::Relaxed), "interrupted");
+        let asked = Instant::now();
         match holds() {
             Ok(true) => return Ok(()),
             Ok(false) if began.elapsed() > PATIENCE => bail!("gave up waiting for {what}"),
             Err(error) if began.elapsed() > PATIENCE => bail!("gave up waiting for {what}: {error:#}"),
-            _ => std::thread::sleep(Duration::from_millis(50)),
+            // Asking a warden makes it work, so a busy machine is asked less often.
+            _ => std::thread::sleep(
+                (asked.elapsed() * 3).clamp(Duration::from_millis(50), Duration::from_millis(500)),
+            ),
         }
     }
 }

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use rustix::process::{Pid, PidfdFlags, Signal, getsid, pidfd_open, pidfd_send_signal};
 use tokio::io::unix::AsyncFd;
 
 pub struct MemberLock(PathBuf);
@@ -55,7 +55,7 @@ impl MemberLock {
         }
     }
 
-    /// More than one when `etcd` is a wrapper script.
+    /// More than one when `etcd` is a wrapper script. The script is first, since its children come and go.
     pub fn holders(&self) -> Result<Vec<Holder>> {
         let lock = match self.0.metadata() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(vec![]),
@@ -68,17 +68,22 @@ impl MemberLock {
         let pids =
             fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<u32>().ok());
         // Checked again once the pidfd is open, in case the PID changed hands in between.
-        Ok(pids
-            .filter(reads_lock)
-            .filter_map(Holder::open)
-            .filter(|holder| reads_lock(&holder.pid))
-            .collect())
+        let holders =
+            pids.filter(reads_lock).filter_map(Holder::open).filter(|holder| reads_lock(&holder.pid));
+        let mut holders: Vec<_> = holders.collect();
+        holders.sort_by_cached_key(|holder| !holder.leads_session());
+        Ok(holders)
     }
 }
 
 impl Holder {
     fn open(pid: u32) -> Option<Self> {
         Some(Self { pid, pidfd: pidfd_open(Pid::from_raw(pid.try_into().ok()?)?, PidfdFlags::empty()).ok()? })
+    }
+
+    fn leads_session(&self) -> bool {
+        let pid = self.pid.try_into().ok().and_then(Pid::from_raw);
+        pid.is_some_and(|pid| getsid(Some(pid)) == Ok(pid))
     }
 
     pub fn pid(&self) -> u32 {
