@@ -140,3 +140,30 @@ impl Vitals {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fail_to_launch(vitals: &mut Vitals, times: u32) {
+        (0..times).for_each(|_| vitals.launched(Some(&anyhow::anyhow!("no such program"))));
+    }
+
+    #[test]
+    fn the_first_restart_is_immediate_and_the_delay_grows_to_a_bound() {
+        let mut vitals = Vitals::default();
+        fail_to_launch(&mut vitals, 1);
+        assert_eq!(vitals.backoff(), None);
+        fail_to_launch(&mut vitals, 100);
+        assert!(vitals.backoff().is_some_and(|delay| delay > FIRST_DELAY && delay <= LONGEST_DELAY));
+    }
+
+    #[test]
+    fn restarts_by_somebody_else_do_not_put_off_the_wardens_own() {
+        let mut vitals = Vitals::default();
+        fail_to_launch(&mut vitals, 100);
+        vitals.down_since = Instant::now().checked_sub(LONGEST_DELAY * 2);
+        vitals.ended("etcd exited".into(), false);
+        assert_eq!(vitals.backoff(), None);
+    }
+}

@@ -113,3 +113,26 @@ impl Holder {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn the_member_is_whoever_reads_the_lock_and_there_is_no_second() {
+        let dir = tempfile::tempdir().unwrap();
+        let lock = MemberLock::new(dir.path());
+        let mut member = Command::new("sleep").arg("60").stdin(lock.acquire().unwrap()).spawn().unwrap();
+
+        let of_next_warden = MemberLock::new(dir.path());
+        assert!(of_next_warden.acquire().is_err());
+        let holders = of_next_warden.holders().unwrap();
+        assert_eq!(holders.iter().map(Holder::pid).collect::<Vec<_>>(), [member.id()]);
+
+        holders[0].signal(Signal::KILL).unwrap();
+        member.wait().unwrap();
+        assert!(holders[0].has_exited() && of_next_warden.holders().unwrap().is_empty());
+    }
+}

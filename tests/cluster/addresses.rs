@@ -1,0 +1,109 @@
+//! A member is its ID, wherever it listens.
+
+use std::net::TcpListener;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::harness::*;
+
+/// The node's next start is at the address that `other` would have had.
+fn move_to(node: &Node, other: &Node) {
+    node.setup().env.push(("ETCD_WARDEN_ADDRESS".into(), other.address()));
+}
+
+fn await_move(witness: &Node, before: &Status, node: &Node, address: &str) -> Result<()> {
+    let is_there = |member: &MemberStatus| {
+        [&member.peer_urls, &member.client_urls]
+            .iter()
+            .all(|urls| urls.concat().contains(&format!("//{address}:")))
+    };
+    let after = witness
+        .await_status("the move", |status| status.ready && member_on(status, node).is_ok_and(is_there))?;
+    ensure!(ids(&after) == ids(before) && retired(node) == 0, "the member was replaced");
+    Ok(())
+}
+
+#[test]
+fn the_only_member_follows_its_node_to_a_new_address() -> Result<()> {
+    on("3.5", |lab| {
+        let [node] = nodes(lab);
+        let writer = found(lab, &[node], 1, |_| {})?;
+        let before = node.await_ready(1)?;
+        // Once across a reboot, and once with the member still running at the old address.
+        for (reboots, place) in [(true, lab.node(7)), (false, lab.node(8))] {
+            if reboots { power_off(&[node]) } else { node.kill() }?;
+            move_to(node, place);
+            node.start()?;
+            await_move(node, &before, node, &place.address())?;
+            await_writes(&writer)?;
+        }
+        writer.finish()?.check()
+    })
+}
+
+#[test]
+fn one_of_three_moves_but_when_all_move_status_explains_and_nothing_is_wiped() -> Result<()> {
+    on("3.5", |lab| {
+        let all @ [first, _, third] = nodes(lab);
+        let writer = found(lab, &all, 3, |_| {})?;
+        let before = first.await_ready(3)?;
+        power_off(&[third])?;
+        move_to(third, lab.node(4));
+        third.start()?;
+        await_move(first, &before, third, &lab.node(4).address())?;
+        all.iter().try_for_each(|node| node.await_ready(3).map(drop))?;
+
+        power_off(&all)?;
+        all.iter().zip(5..).for_each(|(node, place)| move_to(node, lab.node(place)));
+        start(&all)?;
+        for (node, place) in all.into_iter().zip(5..) {
+            await_words(node, &["no quorum", "address has changed", &lab.node(place).address()])?;
+        }
+
+        power_off(&all)?;
+        all.iter().for_each(|node| _ = node.setup().env.pop());
+        start(&all)?;
+        ensure!(ids(&first.await_ready(3)?) == ids(&before), "a member was replaced");
+        writer.finish()?.check()
+    })
+}
+
+/// Below the ephemeral range, where no outgoing connection takes one.
+fn free_ports(count: u16) -> Option<u16> {
+    let is_free = |port| TcpListener::bind(("::1", port)).is_ok();
+    (0..20).map(|_| fastrand::u16(24000..30000)).find(|first| (*first..first + count).all(is_free))
+}
+
+#[test]
+fn members_on_ipv6_join_and_are_replaced_however_the_address_is_spelt() -> Result<()> {
+    on("3.6", |lab| {
+        let Some(base) = free_ports(12) else {
+            crate::support::missing("IPv6 on loopback");
+            return Ok(());
+        };
+        let all @ [first, _, third] = nodes(lab);
+        let spellings = ["::1", "[::1]", "0:0:0:0:0:0:0:1"];
+        for ((node, address), ports) in all.iter().zip(spellings).zip((base..).step_by(4)) {
+            add_flags(node, &["--address", address, "--join", &format!("https://[0:0::0001]:{base}")]);
+            for (flag, port) in ["client", "peer", "metrics", "warden"].into_iter().zip(ports..) {
+                add_flags(node, &[&format!("--{flag}-port={port}")]);
+            }
+        }
+        lab.write_spec(|spec| spec.size = 3)?;
+        start(&all)?;
+        first.command(&["init"])?;
+        let mut urls: Vec<_> =
+            (base..).step_by(4).take(3).map(|port| format!("https://[::1]:{port}")).collect();
+        let writer = lab.start_writer_at(urls.clone())?;
+
+        let wiped = member_on(&first.await_ready(3)?, third)?.id;
+        third.wipe_data()?;
+        await_replacement(first, wiped, 3)?;
+        let endpoints = first.command(&["endpoints"])?;
+        for url in endpoints.trim().split(',') {
+            urls.remove(urls.iter().position(|ours| ours == url).context(endpoints.clone())?);
+        }
+        ensure!(urls.is_empty(), "{endpoints} lacks {urls:?}");
+        writer.finish()?.check()
+    })
+}

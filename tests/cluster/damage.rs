@@ -1,0 +1,134 @@
+//! Data that is damaged, foreign, or on a full disk.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::harness::*;
+
+fn first_log_segment(node: &Node) -> Result<PathBuf> {
+    let files = node.state_dir().join("data/member/wal").read_dir()?.flatten().map(|file| file.path());
+    files.filter(|file| file.extension().is_some_and(|kind| kind == "wal")).min().context("there is no log")
+}
+
+fn damage_log(node: &Node) -> Result<()> {
+    Ok(File::options().write(true).open(first_log_segment(node)?)?.write_all_at(&[0x55; 64], 3000)?)
+}
+
+#[test]
+fn one_damaged_member_of_three_rejoins_but_two_are_left_as_they_are() -> Result<()> {
+    on("3.5", |lab| {
+        let all @ [first, second, third] = nodes(lab);
+        let often = EnvVar { name: "ETCD_SNAPSHOT_COUNT".into(), value: "100".into() };
+        let writer = found(lab, &all, 3, |spec| spec.pod.etcd_env.push(often))?;
+        let damaged = member_on(&first.await_ready(3)?, third)?.id;
+
+        // A database from before the last raft snapshot, as lost writes leave it.
+        let (database, old) = (third.state_dir().join("data/member/snap/db"), lab.dir().join("old.db"));
+        signal(third.member_pid()?, Signal::SIGSTOP)?;
+        fs::copy(&database, &old)?;
+        signal(third.member_pid()?, Signal::SIGCONT)?;
+        (0..15).try_for_each(|_| await_writes(&writer))?;
+        first.await_ready(3)?;
+        power_off(&[third])?;
+        fs::rename(old, database)?;
+        third.start()?;
+        let healed = await_replacement(first, damaged, 3)?;
+        ensure!(retired(third) == 1, "the damaged data was not kept");
+
+        power_off(&[second, third])?;
+        let intact = fs::read(first_log_segment(second)?)?;
+        [second, third].into_iter().try_for_each(damage_log)?;
+        start(&[second, third])?;
+        for node in [second, third] {
+            await_words(node, &["no quorum", "its data is damaged"])?;
+        }
+        ensure!((retired(second), retired(third)) == (0, 1), "data was moved without a quorum");
+        ensure!(ids(&first.status()?) == ids(&healed), "the membership changed");
+
+        // A person mends one of the two, which is enough for the rest.
+        power_off(&[second])?;
+        fs::write(first_log_segment(second)?, intact)?;
+        second.start()?;
+        await_replacement(first, member_on(&healed, third)?.id, 3)?;
+        writer.finish()?.check()
+    })
+}
+
+#[test]
+fn another_clusters_data_is_named_and_left_untouched() -> Result<()> {
+    on("3.5", |lab| {
+        let [first, confused, stranger] = nodes(lab);
+        lab.write_spec(|_| {})?;
+        start(&[stranger])?;
+        stranger.command(&["init"])?;
+        let foreign = stranger.await_ready(1)?.cluster_id.context("no ID")?.to_string();
+        power_off(&[stranger])?;
+        fs::create_dir(confused.state_dir())?;
+        fs::rename(stranger.state_dir().join("data"), confused.state_dir().join("data"))?;
+        let log = fs::read(first_log_segment(confused)?)?;
+
+        let writer = found(lab, &[first], 1, |_| {})?;
+        let ours = first.await_ready(1)?.cluster_id.context("no ID")?.to_string();
+        add_flags(confused, &["--join", &lab.client_url(first)]);
+        start(&[confused])?;
+        first.command(&["scale", "2"])?;
+        await_words(
+            confused,
+            &[&format!("belongs to cluster {foreign}, not to {ours}"), "move that data away"],
+        )?;
+        await_words(first, &[&confused.name, &foreign])?;
+        ensure!(member_count(lab, &lab.client_url(first))? == 1, "a member was added");
+        ensure!(fs::read(first_log_segment(confused)?)? == log, "the data was touched");
+        writer.finish()?.check()
+    })
+}
+
+/// Runs what follows with a small file system of its own at `dir`.
+fn with_small_disk(dir: &Path) -> Vec<String> {
+    let script = r#"mkdir -p "$0" && mount -t tmpfs -o size=200m,mode=700 tmpfs "$0" && exec "$@""#;
+    let words = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, &dir.display().to_string()];
+    words.map(String::from).into()
+}
+
+#[test]
+fn a_member_on_a_full_disk_is_reported_keeps_its_place_and_returns_once_there_is_room() -> Result<()> {
+    on("3.5", |lab| {
+        let all @ [first, _, cramped] = nodes(lab);
+        let wrapper = with_small_disk(&cramped.state_dir().join("data"));
+        if !Command::new(&wrapper[0])
+            .args(&wrapper[1..])
+            .arg("true")
+            .status()
+            .is_ok_and(|exit| exit.success())
+        {
+            crate::support::missing("unshare, and leave to make a user namespace");
+            return Ok(());
+        }
+        cramped.setup().wrapper = wrapper;
+        let writer = found(lab, &all, 3, |spec| spec.healing.replace_after = Some(SHORT_PATIENCE))?;
+        let before = first.await_ready(3)?;
+
+        let warden = cramped.warden_pid().context("no warden")?;
+        let filler = format!("/proc/{warden}/root{}/data/filler", cramped.state_dir().display());
+        let mut file = File::create(&filler)?;
+        while file.write_all(&[1; 1 << 16]).is_ok() {}
+        drop(file);
+        let (url, value) = (lab.client_url(first), "x".repeat(100_000));
+        until("the member to run out of room", || {
+            lab.call(&url, async |client| client.put(&value, SHORT_PATIENCE).await)?;
+            Ok(cramped.log().contains("member is down"))
+        })?;
+        await_words(first, &["make room on it", "no spare node is ready"])?;
+        await_writes(&writer)?;
+
+        fs::remove_file(filler)?;
+        ensure!(ids(&first.await_ready(3)?) == ids(&before), "it was replaced onto the same disk");
+        ensure!(cramped.warden_pid() == Some(warden), "the full disk ended the warden");
+        writer.finish()?.check()
+    })
+}

@@ -1,0 +1,80 @@
+//! Things that go wrong with a node.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+pub use nix::sys::signal::Signal;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
+
+use super::{Lab, Node, add_flags};
+
+pub fn signal(pid: Option<u32>, signal: Signal) -> Result<()> {
+    Ok(kill(Pid::from_raw(pid.context("it is not running")?.try_into()?), signal)?)
+}
+
+pub fn power_off(nodes: &[&Node]) -> Result<()> {
+    nodes.iter().try_for_each(|node| node.kill())?;
+    nodes.iter().try_for_each(|node| node.kill_member())
+}
+
+pub fn reimage(node: &Node) -> Result<()> {
+    power_off(&[node])?;
+    Ok(fs::remove_dir_all(node.state_dir())?)
+}
+
+/// The node's warden dies the first time that it passes `point`. The file that is returned then exists.
+pub fn arm(lab: &Lab, node: &Node, point: &str) -> Result<PathBuf> {
+    let dir = lab.dir().join(format!("crash-points-{}", node.name));
+    fs::create_dir_all(dir.join("fired"))?;
+    fs::write(dir.join("armed"), point)?;
+    node.setup().env.push(("ETCD_WARDEN_CRASH_POINTS".into(), dir.display().to_string()));
+    Ok(dir.join("fired").join(point))
+}
+
+/// Stands between a node's warden and the real etcd, and can delay or fail a start.
+pub struct Gate(PathBuf);
+
+const GATE: &str = r#"#!/bin/sh
+here=${0%/*}
+if [ "$1" != --version ]; then
+    echo "$*" >>"$here/starts"
+    while [ -e "$here/held" ]; do sleep 0.2; done
+    if [ -e "$here/broken" ]; then
+        echo "this start fails on purpose"
+        exit 1
+    fi
+fi
+exec "$here/real" "$@"
+"#;
+
+impl Gate {
+    pub fn before(lab: &Lab, node: &Node) -> Result<Self> {
+        let dir = lab.dir().join(format!("gate-{}", node.name));
+        fs::create_dir(&dir)?;
+        std::os::unix::fs::symlink(&lab.etcd, dir.join("real"))?;
+        fs::write(dir.join("etcd"), GATE)?;
+        fs::set_permissions(dir.join("etcd"), fs::Permissions::from_mode(0o755))?;
+        add_flags(node, &["--etcd-dir", &dir.display().to_string()]);
+        Ok(Self(dir))
+    }
+
+    pub fn hold(&self) -> Result<()> {
+        Ok(fs::write(self.0.join("held"), "")?)
+    }
+
+    pub fn fail_starts(&self) -> Result<()> {
+        Ok(fs::write(self.0.join("broken"), "")?)
+    }
+
+    pub fn release(&self) -> Result<()> {
+        Ok(fs::remove_file(self.0.join("held")).or_else(|_| fs::remove_file(self.0.join("broken")))?)
+    }
+
+    /// The command line of each start so far.
+    pub fn starts(&self) -> Vec<String> {
+        fs::read_to_string(self.0.join("starts")).unwrap_or_default().lines().map(String::from).collect()
+    }
+}

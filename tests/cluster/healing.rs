@@ -1,0 +1,93 @@
+//! Members that stop, start slowly, or come back late.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use crate::harness::*;
+
+#[test]
+fn a_member_removed_while_it_was_down_sets_its_data_aside_and_joins_anew() -> Result<()> {
+    on("3.6", |lab| {
+        let all @ [first, _, absent] = nodes(lab);
+        let writer = found(lab, &all, 3, |_| {})?;
+        let old = member_on(&first.await_ready(3)?, absent)?.id;
+        power_off(&[absent])?;
+        let url = lab.client_url(first);
+        until("the removal by hand", || {
+            lab.call(&url, async |client| client.remove_member(old.0).await).ok();
+            Ok(member_count(lab, &url)? == 2)
+        })?;
+
+        absent.start()?;
+        member_on(&await_replacement(first, old, 3)?, absent)?;
+        ensure!(retired(absent) == 1, "the old data was not kept");
+        writer.finish()?.check()
+    })
+}
+
+#[test]
+fn a_slow_start_is_neither_killed_nor_replaced() -> Result<()> {
+    on("3.5", |lab| {
+        let all @ [first, _, slow, spare] = nodes(lab);
+        let gate = Gate::before(lab, slow)?;
+        let writer = found(lab, &all, 3, |spec| spec.healing.replace_after = Some(SHORT_PATIENCE))?;
+        let before = first.await_ready(3)?;
+
+        gate.hold()?;
+        slow.kill_member()?;
+        await_words(first, &["starting"])?;
+        let is_left_alone = || {
+            ensure!(gate.starts().len() == 2, "it was started {} times", gate.starts().len());
+            ensure!(
+                ids(&first.status()?) == ids(&before) && spare.member_pid()?.is_none(),
+                "it was replaced"
+            );
+            Ok(())
+        };
+        throughout(SHORT_PATIENCE, is_left_alone)?;
+        // Nor does a new warden take it for dead.
+        slow.kill()?;
+        slow.start()?;
+        throughout(SHORT_PATIENCE * 2, is_left_alone)?;
+
+        gate.release()?;
+        first.await_ready(3)?;
+        is_left_alone()?;
+        writer.finish()?.check()
+    })
+}
+
+#[test]
+fn lost_quorum_is_reported_and_a_staggered_power_cycle_evicts_nobody() -> Result<()> {
+    on("3.5", |lab| {
+        let all @ [first, second, third, spare] = nodes(lab);
+        let writer = found(lab, &all, 3, |spec| spec.healing.replace_after = Some(SHORT_PATIENCE * 2))?;
+        let before = first.await_ready(3)?;
+
+        let survivor = first.member_pid()?;
+        power_off(&[second, third])?;
+        let status = first.await_status("the loss of quorum", |status| !status.quorum)?;
+        ensure!(!status.ready && status.observed_at > before.observed_at, "the status is an old one");
+        expect(first, "status", 1, &["NO QUORUM", "connection refused", "fix:"])?;
+        expect(spare, "status -o json", 1, &["\"observedAt\"", "\"quorum\": false"])?;
+        expect(first, "member list", 1, &["kube-etcd-0002", "may be out of date"])?;
+        expect(first, "history", 0, &["is a healthy voter"])?;
+        expect(first, "scale 1", 1, &["no quorum"])?;
+        ensure!(first.member_pid()? == survivor, "a member was restarted for having no leader");
+
+        power_off(&all)?;
+        start(&[spare, third])?;
+        let alone = third.member_pid()?;
+        throughout(SHORT_PATIENCE * 2 + Duration::from_secs(1), || {
+            ensure!(!spare.status()?.quorum && third.member_pid()? == alone, "it did not just wait");
+            Ok(())
+        })?;
+        second.start()?;
+        await_words(spare, &["kube-etcd-0000 is unreachable", "will be replaced after"])?;
+        first.start()?;
+        let after = spare.await_ready(3)?;
+        ensure!((after.cluster_id, ids(&after)) == (before.cluster_id, ids(&before)), "somebody was evicted");
+        writer.finish()?.check()
+    })
+}

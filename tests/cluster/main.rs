@@ -1,0 +1,23 @@
+//! The wardens as a person uses them, on real etcd with the `process` runtime.
+//!
+//! `ETCD_WARDEN_KEEP_LOGS=1` keeps each lab's folder, and `ETCD_WARDEN_TEST_VERSIONS="3.2 3.7"` plays the
+//! demo on further versions.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod harness;
+
+mod addresses;
+mod bad_input;
+mod commands;
+mod damage;
+mod demo;
+mod founding;
+mod healing;
+mod joining;
+mod pair;
+mod pivot;
+mod port;
+mod process;
+mod spec_file;

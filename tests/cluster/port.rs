@@ -1,0 +1,71 @@
+//! The warden port: probes for anybody, and the status only for a client with a certificate.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+
+use crate::harness::*;
+
+const WARDEN_PORT: u16 = 22390;
+
+fn request(node: &Node, config: &ClientConfig, line: &str) -> Result<String> {
+    let connection = ClientConnection::new(Arc::new(config.clone()), ServerName::try_from(node.address())?)?;
+    let mut stream = StreamOwned::new(connection, TcpStream::connect((node.address(), WARDEN_PORT))?);
+    write!(stream, "{line} HTTP/1.1\r\nhost: warden\r\n\r\n")?;
+    let mut response = String::new();
+    stream.read_to_string(&mut response)?;
+    Ok(response)
+}
+
+#[test]
+fn probes_are_open_status_takes_a_certificate_and_livez_needs_no_quorum() -> Result<()> {
+    on("3.5", |lab| {
+        let [first, spare] = nodes(lab);
+        let writer = found(lab, &[first, spare], 1, |_| {})?;
+        spare.await_ready(1)?;
+        let known = lab.secrets()?.context("no TLS")?.operator.client_config()?;
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_file(
+            lab.dir().join("secrets/etcd-client-tls/etcd-client-ca.crt"),
+        )?)?;
+        let trusting = ClientConfig::builder_with_provider(known.crypto_provider().clone())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots);
+        let anonymous = trusting.clone().with_no_client_auth();
+        let answers = |config, line, parts: &[&str]| in_order(&request(spare, config, line)?, parts);
+
+        answers(&anonymous, "GET /livez", &["200 OK"])?;
+        answers(&anonymous, "GET /readyz", &["200 OK"])?;
+        answers(&anonymous, "GET /metrics", &["200 OK", "etcd_warden_has_quorum 1", "etcd_warden_voters 1"])?;
+        answers(&anonymous, "GET /status", &["403", "client certificate"])?;
+        answers(&anonymous, "GET /testimony", &["403", "client certificate"])?;
+        answers(&known, "GET /status", &["200 OK", "application/json", "kube-etcd-0000"])?;
+        answers(&known, "GET /testimony", &["200 OK", &spare.name])?;
+        answers(&known, "POST /status", &["405"])?;
+        answers(&known, "GET /", &["404", "/livez"])?;
+
+        expect(
+            spare,
+            &format!("pki init --secrets-dir {}/secrets-of-another-ca", lab.dir().display()),
+            0,
+            &[],
+        )?;
+        let other = lab.dir().join("secrets-of-another-ca/etcd-client-tls");
+        let stranger = trusting.with_client_auth_cert(
+            vec![CertificateDer::from_pem_file(other.join("etcd-client.crt"))?],
+            PemObject::from_pem_file(other.join("etcd-client.key"))?,
+        )?;
+        ensure!(request(spare, &stranger, "GET /status").is_err(), "another CA's certificate was accepted");
+        writer.finish()?.check()?;
+
+        power_off(&[first])?;
+        until("the loss of quorum", || answers(&anonymous, "GET /readyz", &["503"]).map(|()| true))?;
+        answers(&anonymous, "GET /livez", &["200 OK"])?;
+        answers(&anonymous, "GET /metrics", &["etcd_warden_has_quorum 0"])
+    })
+}
