@@ -41,7 +41,10 @@ impl Inputs {
             let spec = cluster.spec.clone().into();
             self.source = Some(Source { name: cluster.name.clone(), spec, authority: Authority::File });
             if self.source != before.source {
-                warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+                // Those about the spec in force are in the status, and are logged from there.
+                let in_status = cluster.spec.check().unwrap_or_default();
+                let about_the_file = warnings.iter().filter(|warning| !in_status.contains(warning));
+                about_the_file.for_each(|warning| tracing::warn!("{warning}"));
             }
         }
         *self != before

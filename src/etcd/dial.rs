@@ -90,7 +90,7 @@ impl Dialer {
                 }
             };
             let (response, transport) = tokio::join!(exchange, connection);
-            response.or_else(|error| Err(transport.map_err(failed).err().unwrap_or(error)))
+            response.map_err(|error| transport.err().map_or(error, failed))
         })
         .await
     }

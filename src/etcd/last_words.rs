@@ -34,13 +34,19 @@ pub fn last_words(log: &str) -> Option<String> {
 fn fatal_message(line: &str) -> Option<String> {
     if let Ok(entry) = serde_json::from_str::<serde_json::Value>(line) {
         let field = |name| entry.get(name).and_then(|value| value.as_str());
-        let message = field("msg").filter(|_| matches!(field("level"), Some("fatal" | "panic")))?;
+        // A bad setting is logged as a mere warning, and then etcd exits.
+        let is_fatal = |message: &&str| {
+            matches!(field("level"), Some("fatal" | "panic")) || *message == "failed to verify flags"
+        };
+        let message = field("msg").filter(is_fatal)?;
         return Some(field("error").map_or_else(|| message.into(), |error| format!("{message}: {error}")));
     }
     // Go repeats a logged panic without its cause, so a bare one counts only when it is bolt's or raft's.
     let bare =
         line.strip_prefix("panic: ").filter(|panic| is_damage(panic) && !panic.contains("from snapshot"));
-    bare.or(line.split_once(" C | ").map(|(_, message)| message)).map(String::from)
+    let after = |level| line.split_once(level).map(|(_, message)| message);
+    let bad_setting = after(" E | ").filter(|message| message.contains("error verifying flags"));
+    bare.or(after(" C | ")).or(bad_setting).map(String::from)
 }
 
 pub fn is_damage(last_words: &str) -> bool {
@@ -64,6 +70,16 @@ goroutine 1 [running]:"#;
 
         let capnslog = "2018-01-01 00:00:00.000000 C | etcdserver: read wal error (walpb: crc mismatch) and cannot be repaired";
         assert!(is_damage(&last_words(capnslog).unwrap()));
+    }
+
+    #[test]
+    fn a_bad_setting_is_fatal_at_any_level() {
+        for line in [
+            r#"{"level":"warn","msg":"failed to verify flags","error":"invalid value for ETCD_SNAPSHOT_COUNT"}"#,
+            "2018-01-01 00:00:00.000000 E | etcdmain: error verifying flags, invalid value for ETCD_SNAPSHOT_COUNT",
+        ] {
+            assert!(last_words(line).unwrap().ends_with("invalid value for ETCD_SNAPSHOT_COUNT"));
+        }
     }
 
     #[test]

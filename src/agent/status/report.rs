@@ -117,6 +117,8 @@ fn activity(plan: &Plan, scene: Option<Scene>, failure: Option<&str>) -> Activit
         }
         (Some(Ok(step)), ..) | (_, Some(Ok(step)), None) => working(step.to_string()),
         (_, Some(Ok(_)), Some(task)) => working(task.to_string()),
+        // "No quorum" would ask a person to mend what is mending itself.
+        (Some(Err(wait)), ..) if is_planned_pause(wait) => waiting(wait),
         (_, Some(Err(wait)), _) | (Some(Err(wait)), None, _) => waiting(wait),
         (None, None, _) => match scene.and_then(|scene| scene.ledger.slot.as_ref()) {
             Some(hold) => waiting(&Wait::SlotHeld { node: hold.node.clone(), purpose: hold.purpose }),
@@ -129,11 +131,15 @@ fn activity(plan: &Plan, scene: Option<Scene>, failure: Option<&str>) -> Activit
     }
 }
 
+fn is_planned_pause(wait: &Wait) -> bool {
+    matches!(wait, Wait::SecondVoter { .. } | Wait::AwaitingRefill { .. })
+}
+
 fn warnings(world: &World, plan: &Plan, scene: Option<Scene>) -> Vec<String> {
     let member = plan.cluster.is_some().then_some(&plan.member);
     let lanes = [member, Some(&plan.presence), Some(&plan.spec)].into_iter().flatten();
-    let mut warnings: Vec<_> =
-        lanes.filter_map(|verdict| Some(verdict.as_ref()?.as_ref().err()?.explained())).collect();
+    let waits = lanes.filter_map(|verdict| verdict.as_ref()?.as_ref().err());
+    let mut warnings: Vec<_> = waits.filter(|wait| !is_planned_pause(wait)).map(Wait::explained).collect();
     warnings.extend(world.spec().and_then(|spec| spec.check().ok()).unwrap_or_default());
     if let Some(baseline) =
         world.memory.baseline.as_ref().filter(|baseline| Some(&*baseline.spec) != world.spec())
