@@ -8,7 +8,7 @@ use futures::StreamExt;
 use inotify::{Inotify, WatchMask};
 
 use super::Handle;
-use crate::plan::{Authority, ClusterId, Source};
+use crate::plan::{Authority, ClusterId, MemberId, Source};
 use crate::spec::{self, Reading, SpecError, Taint};
 
 /// For file systems on which inotify is silent.
@@ -28,6 +28,8 @@ pub struct Inputs {
     pub join: Vec<String>,
     /// The cluster that is meant, for a node that remembers none. Any other is a stranger.
     pub cluster: Option<ClusterId>,
+    /// A member to which this host's clients have yet to connect.
+    pub unconnected: Option<MemberId>,
     /// Shown in `status`.
     pub warnings: Vec<String>,
 }

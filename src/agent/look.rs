@@ -15,6 +15,7 @@ impl Warden {
     pub fn take_inputs(&mut self) {
         let inputs = self.inputs.borrow_and_update().clone();
         self.world.source = inputs.source;
+        self.world.local.unconnected = inputs.unconnected;
         if self.reload.has_changed().unwrap_or_default() {
             self.reload.mark_unchanged();
             self.certificates.expire();
