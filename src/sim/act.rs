@@ -86,7 +86,9 @@ impl Sim {
             }
             Step::Retire { set_aside_as } => {
                 at.end_process();
-                if set_aside_as.is_some() {
+                if set_aside_as.is_some() && at.unreadable {
+                    return Ok(false);
+                } else if set_aside_as.is_some() {
                     at.disk = Disk::Empty;
                 }
                 at.memory.retired()

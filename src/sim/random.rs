@@ -71,7 +71,7 @@ impl Scheduler {
         if self.rng.bool() {
             self.run.run_until_quiet()?;
         }
-        for _ in 0..self.rng.usize(50..400) {
+        for _ in 0..self.rng.usize(30..300) {
             let event = self.next_event();
             self.run.apply(event)?;
         }

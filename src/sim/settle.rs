@@ -1,7 +1,7 @@
 //! The end of every run: mend what can be mended, then demand convergence, then silence.
 
 use super::act::Ending;
-use super::event::{Command, Event};
+use super::event::{Command, Event, Fault};
 use super::machine::{Machine, majority};
 use super::run::Run;
 use super::state::{Disk, Host, Phase, Power, Sim};
@@ -47,6 +47,16 @@ impl Run {
         Err("the wardens never fall silent".into())
     }
 
+    /// etcd does not run for ever without its files. The wardens may rightly be waiting on one that still does.
+    fn end_doomed_members(&mut self) -> Checked<bool> {
+        let is_doomed =
+            |host: &usize| self.sim.hosts[*host].process.as_ref().is_some_and(|process| process.unlinked);
+        self.sim
+            .nodes()
+            .find(is_doomed)
+            .map_or(Ok(false), |host| self.apply(Event::Fault(Fault::KillMember, host)))
+    }
+
     pub fn settle(&mut self) -> Checked<Fate> {
         for _ in 0..MOST_ROUNDS / 10 {
             self.run_until_quiet()?;
@@ -72,7 +82,7 @@ impl Run {
             }
             if !stirred {
                 self.apply(Event::AgesPass)?;
-                if !self.run_until_quiet()? {
+                if !self.run_until_quiet()? && !self.end_doomed_members()? {
                     return self.sim.judge();
                 }
             }
@@ -96,13 +106,9 @@ impl Sim {
             self.is_in_sync(host)
                 && entry.is_some_and(|entry| entry.is_voter() && entry.listens_at(&host.node.site.peer_url()))
         };
-        // A dead voter with no spare to replace it, or a doomed one that is still needed, holds up all that is voluntary.
-        let is_doomed = |id| {
-            self.host_running(id)
-                .is_none_or(|host| host.process.as_ref().is_some_and(|process| process.unlinked))
-        };
+        // A dead voter with no spare to replace it holds up all that is voluntary.
         let is_out_of_nodes = living().all(|host| host.memory.member.is_some());
-        if tip.voters().any(is_doomed) && is_out_of_nodes {
+        if tip.voters().any(|voter| self.host_running(voter).is_none()) && is_out_of_nodes {
             return Ok(Fate::Converged);
         }
         let wanted = self.size().min(living().count());

@@ -113,13 +113,13 @@ pub fn moved_here(world: &World) -> Memory {
 
 /// The quorum that answers without this member holds whatever its data held.
 fn retire(world: &World, own: &OwnMember) -> Step {
-    Step::Retire { set_aside_as: holds_ours(world).then(|| own.name.clone()) }
+    Step::Retire { set_aside_as: may_hold_ours(world).then(|| own.name.clone()) }
 }
 
-fn holds_ours(world: &World) -> bool {
+fn may_hold_ours(world: &World) -> bool {
     match &world.local.data {
         Data::Holds { cluster, .. } => Some(*cluster) == world.cluster_id(),
-        Data::Remnant | Data::Damaged(_) => true,
-        Data::Empty | Data::Unreadable(_) => false,
+        Data::Remnant | Data::Damaged(_) | Data::Unreadable(_) => true,
+        Data::Empty => false,
     }
 }
