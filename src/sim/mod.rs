@@ -4,6 +4,7 @@
 //! mended, and the wardens must bring the cluster to its spec and fall silent.
 
 mod act;
+mod choices;
 mod event;
 mod exhaustive;
 mod machine;
@@ -12,6 +13,7 @@ mod promises;
 mod raft;
 mod random;
 mod run;
+mod script;
 mod settle;
 mod state;
 mod tests;

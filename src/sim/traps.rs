@@ -4,93 +4,9 @@
 use super::Checked;
 use super::act::Ending;
 use super::event::{Command, Event, Fault};
-use super::run::Run;
-use super::settle::Fate;
-use super::state::{Setup, Sim, WITH_LEARNERS, WITHOUT_LEARNERS};
-use crate::plan::{Call, Guard, Launch, Step};
-use crate::spec::Version;
-
-/// Members sit on the first nodes, and node 0 leads and coordinates.
-pub struct Script(Run);
-
-impl Script {
-    fn unsettled(version: Version, nodes: usize, boot_members: usize, size: usize) -> Self {
-        Self(Run::new(Sim::new(Setup { version, nodes, boot_members, size }), true))
-    }
-
-    fn cluster(version: Version, nodes: usize, size: usize) -> Checked<Self> {
-        let mut script = Self::unsettled(version, nodes, 1, size);
-        script.0.apply(Event::Raft(0))?;
-        while script.0.apply(Event::Turn(0, Ending::Clean))? {}
-        script.0.settle()?;
-        Ok(script)
-    }
-
-    fn then(mut self, event: Event) -> Checked<Self> {
-        self.0.apply(event)?;
-        Ok(self)
-    }
-
-    fn fault(mut self, fault: Fault, host: usize) -> Checked<Self> {
-        assert!(self.0.apply(Event::Fault(fault, host))?, "{fault:?} is not possible on host {host}");
-        Ok(self)
-    }
-
-    fn scale(self, size: usize) -> Checked<Self> {
-        self.then(Event::Person(Command::Scale(size), 0))
-    }
-
-    /// It may be refused.
-    fn drain(self, node: usize) -> Checked<Self> {
-        (0..5).try_fold(self, |script, _| script.then(Event::Person(Command::Drain, node)))
-    }
-
-    /// Lets the wardens work, with nothing mended, until one has decided on such a step. That one is left paused.
-    fn until(mut self, is_awaited: impl Fn(&Step) -> bool) -> Checked<Self> {
-        for _ in 0..60 {
-            self.0.apply(Event::Raft(0))?;
-            for node in self.0.sim.nodes() {
-                self.0.apply(Event::Expire(node))?;
-                if self.0.apply(Event::Decide(node))? {
-                    if self.0.sim.hosts[node].pending().is_some_and(&is_awaited) {
-                        return Ok(self);
-                    }
-                    self.0.apply(Event::Act(node, Ending::Clean))?;
-                }
-            }
-        }
-        Ok(self)
-    }
-
-    fn work(self) -> Checked<Self> {
-        self.until(|_| false)
-    }
-
-    fn expect(self, what: &str, holds: impl Fn(&Sim) -> bool) -> Self {
-        assert!(holds(&self.0.sim), "expected {what}:\n{}", self.0.trace.unwrap_or_default().join("\n"));
-        self
-    }
-
-    pub fn end(mut self) -> Checked<Fate> {
-        self.0.settle()
-    }
-}
-
-fn add(step: &Step) -> bool {
-    matches!(step, Step::Call(Call::Add { .. }))
-}
-
-fn promote(step: &Step) -> bool {
-    matches!(step, Step::Call(Call::Promote { .. }))
-}
-
-fn remove(step: &Step) -> bool {
-    matches!(step, Step::Call(Call::Remove { .. }))
-}
-
-fn first_start(step: &Step) -> bool {
-    matches!(step, Step::Launch(Launch::Empty(_)))
-}
+use super::script::{Script, add, first_start, promote, remove};
+use super::state::{Sim, WITH_LEARNERS, WITHOUT_LEARNERS};
+use crate::plan::{Guard, Launch, Step};
 
 fn voters(sim: &Sim) -> usize {
     sim.tip.iter().flat_map(|tip| tip.voters()).count()
@@ -115,12 +31,10 @@ pub fn trap_for(guard: Guard) -> Checked<Script> {
         Guard::RemovalSafeEitherWay => {
             let on_its_way =
                 Script::cluster(old, 2, 2)?.scale(1)?.until(remove)?.then(Event::Act(0, Ending::Delayed))?;
-            let stays = on_its_way.0.sim.nodes().find(|node| {
-                on_its_way.0.sim.hosts[*node].replica().map(|own| own.id) == on_its_way.0.sim.leader
-            });
+            let stays = on_its_way.leading_node();
             on_its_way
-                .fault(Fault::WipeUnderRunningMember, stays.unwrap())?
-                .then(Event::Turn(stays.unwrap(), Ending::Clean))?
+                .fault(Fault::WipeUnderRunningMember, stays)?
+                .then(Event::Turn(stays, Ending::Clean))?
                 .work()
         }
         Guard::MajorityAfterStop => Script::cluster(new, 3, 3)?.fault(Fault::PowerOff, 2)?.drain(1),

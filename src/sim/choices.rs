@@ -1,0 +1,145 @@
+//! Choices that are a matter of judgement and not of safety, so no promise would catch a wrong one.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Checked;
+use super::act::Ending;
+use super::event::{Event, Fault};
+use super::script::{Script, first_start};
+use super::state::{Sim, WITH_LEARNERS, WITHOUT_LEARNERS};
+use crate::plan::*;
+use crate::spec::Spec;
+
+fn holders(sim: &Sim) -> Vec<usize> {
+    sim.nodes().filter(|node| sim.hosts[*node].process.is_some()).collect()
+}
+
+fn in_zones(mut script: Script, zones: &[&str]) -> Checked<Script> {
+    for (node, zone) in zones.iter().enumerate() {
+        script = script.with_node(node, |node| {
+            node.labels = [("topology.kubernetes.io/zone".into(), zone.to_string())].into()
+        });
+    }
+    script.work()
+}
+
+fn edit_registration(world: &mut World, node: usize, change: impl FnOnce(&mut Registration)) {
+    let Sight::Current(View { records: Ok(records), .. }) = &mut world.sight else { panic!("no quorum") };
+    change(Arc::make_mut(&mut records.nodes[node]));
+}
+
+#[test]
+fn growing_and_shrinking_keep_the_zones_spread() -> Checked {
+    let zoned = in_zones(Script::cluster(WITH_LEARNERS, 5, 1)?, &["a", "a", "a", "b", "c"])?;
+    let grown = zoned.scale(3)?.work()?.expect("one in each zone", |sim| holders(sim) == [0, 3, 4]);
+    let shrunk = grown.scale(5)?.work()?.scale(3)?.work()?;
+    shrunk.expect("one in each zone, and the leader kept", |sim| holders(sim) == [0, 3, 4]).end().map(drop)
+}
+
+#[test]
+fn a_shrink_takes_the_unhealthy_member_first() -> Checked {
+    let shrunk = Script::cluster(WITH_LEARNERS, 4, 4)?.fault(Fault::PowerOff, 1)?.scale(3)?.work()?;
+    shrunk
+        .expect("the three that are up", |sim| holders(sim) == [0, 2, 3] && sim.connected().len() == 3)
+        .end()
+        .map(drop)
+}
+
+#[test]
+fn a_member_on_a_tainted_node_leaves_only_after_its_successor_has_come() -> Checked {
+    let tainted = Script::cluster(WITH_LEARNERS, 4, 3)?
+        .with_node(1, |node| node.taints = vec!["retired:NoSchedule".parse().unwrap()]);
+    let leaving = tainted.until(|step| matches!(step, Step::Call(Call::Remove { .. })))?;
+    let moved = leaving
+        .expect("four", |sim| sim.connected().len() == 4)
+        .then(Event::Act(0, Ending::Clean))?
+        .work()?;
+    moved.expect("the spare in its place", |sim| holders(sim) == [0, 2, 3]);
+    Ok(())
+}
+
+#[test]
+fn a_cordoned_node_keeps_its_member_and_holds_up_the_removal_of_another() -> Checked {
+    let cordoned = Script::cluster(WITH_LEARNERS, 4, 4)?
+        .with_node(1, |node| node.cordoned = true)
+        .work()?
+        .scale(3)?
+        .work()?;
+    let uncordoned = cordoned
+        .expect("four", |sim| holders(sim).len() == 4)
+        .with_node(1, |node| node.cordoned = false)
+        .work()?;
+    uncordoned.expect("three", |sim| holders(sim) == [0, 1, 2]).end().map(drop)
+}
+
+#[test]
+fn no_member_leaves_while_clients_have_yet_to_find_another() -> Checked {
+    let mut world = Script::cluster(WITH_LEARNERS, 3, 3)?.scale(2)?.world(0);
+    assert!(matches!(plan(&world).cluster, Some(Ok(_))));
+    let staying = world.memory.member.as_ref().map(|own| own.id);
+    edit_registration(&mut world, 1, |registration| registration.unconnected = staying);
+    assert!(matches!(plan(&world).cluster, Some(Err(Wait::ClientsConnecting { .. }))));
+    Ok(())
+}
+
+#[test]
+fn a_slow_learner_stays_for_as_long_as_it_makes_progress() -> Checked {
+    let started = Script::cluster(WITH_LEARNERS, 2, 1)?
+        .scale(2)?
+        .until(first_start)?
+        .then(Event::Act(1, Ending::Clean))?;
+    let mut world =
+        (0..3).try_fold(started, |script, _| script.then(Event::Turn(1, Ending::Clean)))?.world(0);
+    let mut four_minutes_later = |received| {
+        edit_registration(&mut world, 1, |registration| {
+            registration.member.as_mut().unwrap().progress = received
+        });
+        world.clocks = Clocks::advanced(&world, Duration::from_mins(4));
+        plan(&world).cluster.unwrap().map_or_else(|wait| wait.reason().into(), |step| step.to_string())
+    };
+    for received in [1, 2, 3, 4, 4] {
+        assert_eq!(four_minutes_later(received), "CatchingUp");
+    }
+    assert!(four_minutes_later(4).contains("began withdrawing etcd-0001: it made no progress for 5m"));
+    Ok(())
+}
+
+#[test]
+fn a_preview_lists_the_operations_the_pauses_and_what_would_stop_them() -> Checked {
+    let of = |version, size, new_size| {
+        let world = Script::cluster(version, 3, size)?.world(0);
+        Checked::Ok(preview(Scene::current(&world).unwrap(), &Spec::of_size(new_size)))
+    };
+    let grown = of(WITH_LEARNERS, 1, 4)?;
+    assert_eq!(grown.steps, ["add etcd-0001 on node-1", "add etcd-0002 on node-2"]);
+    assert!(grown.pauses.is_empty() && grown.blocked.unwrap().contains("no eligible node is free"));
+    assert!(of(WITHOUT_LEARNERS, 1, 3)?.pauses.concat().contains("writes pause until it has started"));
+    let shrunk = of(WITH_LEARNERS, 3, 1)?;
+    assert!(
+        shrunk.steps.len() == 2
+            && shrunk.steps[0].starts_with("remove etcd-0002")
+            && shrunk.blocked.is_none()
+    );
+    Ok(())
+}
+
+#[test]
+fn a_cached_copy_of_an_older_resource_never_wins() -> Checked {
+    let edition =
+        |created, generation| Edition { created: jiff::Timestamp::from_second(created).unwrap(), generation };
+    let mut world = Script::cluster(WITH_LEARNERS, 1, 1)?.world(0);
+    let Sight::Current(View { records: Ok(records), .. }) = &mut world.sight else { panic!("no quorum") };
+    records.desired.as_mut().unwrap().edition = Some(edition(20, 3));
+    for (offered, wins) in
+        [(edition(20, 2), false), (edition(10, 9), false), (edition(20, 4), true), (edition(30, 1), true)]
+    {
+        world.source = Some(Source {
+            name: "etcd".into(),
+            spec: Spec::of_size(3).into(),
+            authority: Authority::Resource(offered),
+        });
+        assert_eq!(matches!(plan(&world).spec, Some(Ok(Step::Commit(_)))), wins, "{offered:?}");
+    }
+    Ok(())
+}
