@@ -1,0 +1,70 @@
+//! The rig's own line to etcd, so that its evidence does not pass through a warden.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use etcd_client::{Channel, Client, ConnectOptions, GetOptions};
+use etcd_warden::lab::Lab;
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tonic::transport::{Endpoint, Uri};
+
+const LONGEST_CALL: Duration = Duration::from_mins(1);
+const PAGE: i64 = 5000;
+
+#[derive(Clone)]
+pub struct Connector(TlsConnector);
+
+impl Connector {
+    pub fn new(lab: &Lab) -> Result<Self> {
+        let mut config = lab.secrets()?.context("the lab has no TLS")?.operator.client_config()?;
+        config.alpn_protocols = vec![b"h2".to_vec()];
+        Ok(Self(Arc::new(config).into()))
+    }
+
+    /// Connects on first use, and again after a failure.
+    pub async fn client(&self, url: &str) -> Result<Client> {
+        let tls = self.0.clone();
+        let dial = tower::service_fn(move |uri: Uri| {
+            let tls = tls.clone();
+            async move {
+                let (host, port) = uri.host().zip(uri.port_u16()).context("no host and port")?;
+                let tcp = TcpStream::connect((host, port)).await?;
+                tcp.set_nodelay(true)?;
+                anyhow::Ok(TokioIo::new(tls.connect(ServerName::try_from(host.to_owned())?, tcp).await?))
+            }
+        });
+        // The connector does the TLS, so tonic must not try to.
+        let endpoint = Endpoint::from_shared(url.replacen("https://", "http://", 1))?.timeout(LONGEST_CALL);
+        let channel = Channel::Tonic(endpoint.connect_with_connector_lazy(dial));
+        Ok(Client::from_channel(channel, Some(ConnectOptions::new())).await?)
+    }
+}
+
+/// By a read through the quorum.
+pub async fn revision(client: &mut Client) -> Result<i64> {
+    Ok(client.get("any", None).await?.header().context("no header")?.revision())
+}
+
+/// etcd's own hash of the history up to `revision`. Before 3.3 it has none, and the keys are hashed here.
+pub async fn hash(client: &mut Client, revision: i64, minor: u32) -> Result<u64> {
+    if minor >= 3 {
+        return Ok(client.hash_kv(revision).await?.hash().into());
+    }
+    let (mut hasher, mut from) = (DefaultHasher::new(), vec![0]);
+    loop {
+        let options = GetOptions::new().with_from_key().with_serializable();
+        let page = client.get(from.clone(), Some(options.with_revision(revision).with_limit(PAGE))).await?;
+        for pair in page.kvs() {
+            (pair.key(), pair.value(), pair.mod_revision()).hash(&mut hasher);
+            from = [pair.key(), &[0]].concat();
+        }
+        if !page.more() {
+            return Ok(hasher.finish());
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! The faults and the operations. A new one is a function here, and a line in `MENU`.
+
+use std::fs;
+
+use anyhow::Result;
+use fastrand::Rng;
+use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::Rig;
+use crate::network::{Block, Cut};
+use crate::record::{Effect, HOSTS, Host, View, majority};
+
+/// `None` if it makes no sense now, or would destroy data that only a minority holds.
+type Inject = fn(&mut Turn) -> Result<Option<Fault>>;
+type Heal = Box<dyn FnOnce(&Rig) -> Result<()>>;
+
+/// Name, weight, and how to do it.
+pub const MENU: &[(&str, usize, Inject)] = &[
+    ("resize", 12, resize),
+    ("kill warden", 3, kill_warden),
+    ("pause warden", 2, pause_warden),
+    ("kill member", 3, kill_member),
+    ("pause member", 2, pause_member),
+    ("power off host", 2, |turn| power_off(turn, vec![turn.host])),
+    ("power off all", 1, |turn| power_off(turn, HOSTS.into())),
+    ("wipe data", 5, wipe_data),
+    ("wipe host", 3, wipe_host),
+    ("partition", 2, |turn| partition(turn, Block::Everything)),
+    ("one-way packets", 2, |turn| partition(turn, Block::Packets)),
+    ("one-way connections", 2, |turn| partition(turn, Block::Connections)),
+];
+
+pub struct Turn<'a> {
+    pub rig: &'a Rig,
+    pub rng: Rng,
+    /// The victim: the leader or the coordinator more often than by chance.
+    pub host: Host,
+    pub view: View,
+    /// Of the faults that are not yet healed.
+    pub in_effect: Vec<Effect>,
+    /// The size last set, and those asked for since with no answer.
+    pub sizes: &'a mut Vec<usize>,
+}
+
+pub struct Fault {
+    pub what: String,
+    pub effects: Vec<Effect>,
+    /// `None` if the rest is up to the wardens.
+    pub heal: Option<Heal>,
+}
+
+fn passing(what: String, effects: Vec<Effect>) -> Result<Option<Fault>> {
+    Ok(Some(Fault { what, effects, heal: None }))
+}
+
+fn lasting(
+    what: String,
+    effects: Vec<Effect>,
+    heal: impl FnOnce(&Rig) -> Result<()> + 'static,
+) -> Result<Option<Fault>> {
+    Ok(Some(Fault { what, effects, heal: Some(Box::new(heal)) }))
+}
+
+/// The process may have ended meanwhile.
+fn signal(pid: u32, signal: Signal) -> Result<()> {
+    match kill(Pid::from_raw(pid.try_into()?), signal) {
+        Ok(()) | Err(Errno::ESRCH) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+impl Turn<'_> {
+    fn is_attended(&self, host: Host) -> bool {
+        !self.in_effect.contains(&Effect::Unattended(host))
+    }
+
+    fn is_split(&self) -> bool {
+        self.in_effect.iter().any(|effect| matches!(effect, Effect::Split(_)))
+    }
+
+    /// What wiping the victim would do, if the data is safe without it.
+    fn wipe_effect(&self) -> Option<Effect> {
+        let victim = self.view.members().find(|member| member.host == self.host)?;
+        let serving = self.rig.watcher.serving();
+        let others = self.view.voters.iter().filter(|voter| voter.host != self.host);
+        let healthy = others.filter(|voter| serving.contains(&voter.host)).count();
+        let (members, smallest) = (self.view.members().count(), *self.sizes.iter().min()?);
+        // A learner may be promoted, or a healthy voter removed, before the wipe takes effect.
+        if healthy >= majority(members) && (members >= 4 || smallest >= 3) {
+            return Some(Effect::Lost(victim.id));
+        }
+        // Of exactly two voters either holds everything, and the wiped one comes back under its old ID.
+        let is_settled = || self.rig.lab.node(self.host).status().is_ok_and(|status| status.ready);
+        let is_pair = *self.sizes == [2] && members == 2 && serving.len() == 2;
+        (is_pair && self.in_effect.is_empty() && is_settled()).then_some(Effect::Dead(self.host))
+    }
+}
+
+fn resize(turn: &mut Turn) -> Result<Option<Fault>> {
+    let size = turn.rng.choice([1, 2, 2, 3, 3, 3, 4, 4, 5, 5]).unwrap_or(3);
+    let serving = turn.rig.watcher.serving();
+    // A warden that cannot reach a quorum would only keep the injector waiting.
+    let can_ask = turn.is_attended(turn.host) && (serving.contains(&turn.host) || !turn.is_split());
+    if serving.is_empty() || !can_ask || *turn.sizes == [size] {
+        return Ok(None);
+    }
+    let answer =
+        turn.rig.lab.node(turn.host).try_command(&["scale", &size.to_string(), "--allow-pending"])?;
+    if answer.status.success() {
+        *turn.sizes = vec![size];
+        return passing(format!("scale {size}"), vec![]);
+    }
+    turn.sizes.push(size);
+    let error = String::from_utf8_lossy(&answer.stderr);
+    let why = error.lines().find(|line| !line.starts_with("warning")).unwrap_or_default();
+    passing(format!("scale {size} on {} fails: {why}", turn.host), vec![])
+}
+
+fn kill_warden(turn: &mut Turn) -> Result<Option<Fault>> {
+    let host = turn.host;
+    if !turn.is_attended(host) {
+        return Ok(None);
+    }
+    turn.rig.lab.node(host).kill()?;
+    lasting(format!("kill warden {host}"), vec![Effect::Unattended(host)], move |rig| {
+        rig.lab.node(host).start()
+    })
+}
+
+fn pause_warden(turn: &mut Turn) -> Result<Option<Fault>> {
+    let (host, pid) = (turn.host, turn.rig.lab.node(turn.host).warden_pid());
+    pause(pid.filter(|_| turn.is_attended(host)), format!("pause warden {host}"), Effect::Unattended(host))
+}
+
+fn pause_member(turn: &mut Turn) -> Result<Option<Fault>> {
+    let (host, pid) = (turn.host, turn.rig.lab.node(turn.host).member_pid()?);
+    let pid = pid.filter(|_| !turn.in_effect.contains(&Effect::Frozen(host)));
+    pause(pid, format!("pause member {host}"), Effect::Frozen(host))
+}
+
+fn pause(pid: Option<u32>, what: String, effect: Effect) -> Result<Option<Fault>> {
+    let Some(pid) = pid else { return Ok(None) };
+    signal(pid, Signal::SIGSTOP)?;
+    lasting(what, vec![effect], move |_| signal(pid, Signal::SIGCONT))
+}
+
+fn kill_member(turn: &mut Turn) -> Result<Option<Fault>> {
+    let node = turn.rig.lab.node(turn.host);
+    if node.member_pid()?.is_none() {
+        return Ok(None);
+    }
+    node.kill_member()?;
+    passing(format!("kill member {}", turn.host), vec![Effect::Dead(turn.host)])
+}
+
+fn power_off(turn: &mut Turn, mut hosts: Vec<Host>) -> Result<Option<Fault>> {
+    if !hosts.iter().all(|host| turn.is_attended(*host)) {
+        return Ok(None);
+    }
+    let what = format!("power off {hosts:?}");
+    turn.rng.shuffle(&mut hosts);
+    hosts.iter().try_for_each(|host| turn.rig.lab.node(*host).kill())?;
+    hosts.iter().try_for_each(|host| turn.rig.lab.node(*host).kill_member())?;
+    let effects = hosts.iter().flat_map(|host| [Effect::Unattended(*host), Effect::Dead(*host)]).collect();
+    lasting(what, effects, move |rig| hosts.iter().try_for_each(|host| rig.lab.node(*host).start()))
+}
+
+fn wipe_data(turn: &mut Turn) -> Result<Option<Fault>> {
+    let node = turn.rig.lab.node(turn.host);
+    let Some(effect) = turn.wipe_effect().filter(|_| node.state_dir().join("data/member").exists()) else {
+        return Ok(None);
+    };
+    node.wipe_data()?;
+    passing(format!("wipe the data of {}", turn.host), vec![effect])
+}
+
+/// A reimaged host: its warden's state goes too.
+fn wipe_host(turn: &mut Turn) -> Result<Option<Fault>> {
+    let (host, node) = (turn.host, turn.rig.lab.node(turn.host));
+    let Some(effect) = turn.wipe_effect().filter(|_| turn.is_attended(host)) else { return Ok(None) };
+    node.kill()?;
+    node.kill_member()?;
+    fs::remove_dir_all(node.state_dir())?;
+    let effects = vec![effect, Effect::Unattended(host)];
+    lasting(format!("wipe all of host {host}"), effects, move |rig| rig.lab.node(host).start())
+}
+
+fn partition(turn: &mut Turn, block: Block) -> Result<Option<Fault>> {
+    let companion = turn.rng.choice(HOSTS).filter(|_| turn.rng.bool());
+    let (side, rest): (Vec<_>, Vec<_>) =
+        HOSTS.into_iter().partition(|host| *host == turn.host || Some(*host) == companion);
+    let effect = Effect::Split(side.clone());
+    let (from, to) = if turn.rng.bool() { (side, rest) } else { (rest, side) };
+    let what = match block {
+        Block::Everything => format!("partition {from:?} from {to:?}"),
+        Block::Packets => format!("drop packets from {from:?} to {to:?}"),
+        Block::Connections => format!("drop connections from {from:?} to {to:?}"),
+    };
+    let name = format!("cut{}", turn.rig.watcher.now().as_millis());
+    turn.rig.network.cut(&name, &Cut { from, to, block })?;
+    lasting(what, vec![effect], move |rig| rig.network.mend(&name))
+}

@@ -1,0 +1,137 @@
+//! Five hosts under random faults and concurrent writers. `scripts/chaos` sets the length and the seed.
+
+mod client;
+mod fault;
+mod injector;
+mod network;
+mod record;
+mod report;
+mod stalls;
+#[path = "../support/mod.rs"]
+mod support;
+mod watcher;
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use etcd_warden::lab::{Lab, block_on, until};
+
+use client::Connector;
+use injector::Injector;
+use network::Network;
+use record::{Etcd, HOSTS};
+use report::Report;
+use watcher::Watcher;
+
+const FIRST_SIZE: usize = 3;
+/// Shorter than the long faults, so that members get replaced.
+const REPLACE_AFTER: Duration = Duration::from_secs(8);
+
+/// What a fault acts on.
+struct Rig {
+    lab: Lab,
+    network: Network,
+    watcher: Watcher,
+}
+
+fn setting<T: FromStr>(name: &str, default: T) -> Result<T> {
+    let Ok(text) = std::env::var(name) else { return Ok(default) };
+    text.parse().map_err(|_| anyhow!("{name} is {text:?}, which is not a whole number"))
+}
+
+#[test]
+fn faults_cost_no_write_and_no_more_than_their_own_stall() -> Result<()> {
+    let seed = setting("CHAOS_SEED", u64::from(fastrand::u32(..)))?;
+    let length = Duration::from_mins(setting::<u16>("CHAOS_MINUTES", 1)?.into());
+    let version = setting("CHAOS_ETCD", "3.6".to_owned())?;
+    let warden = setting("CHAOS_WARDEN", support::WARDEN.into())?;
+    if support::lab(&version).is_none() {
+        return Ok(());
+    }
+    if !network::is_isolated() {
+        return network::run_this_test_isolated();
+    }
+
+    let network = Network::build()?;
+    let lab = Lab::in_subnet(network::SUBNET, warden, Some(support::etcd_dir()), version.parse().ok())?;
+    println!("\nseed {seed}, etcd {}, files in {}", lab.version, lab.dir().display());
+    found_cluster(&lab)?;
+    let rig = Rig { watcher: Watcher::start(&lab)?, lab, network };
+    // A kept lab's processes end with the namespace.
+    run(&rig, seed, length)
+        .with_context(|| format!("seed {seed} failed; the logs are kept in {}", rig.lab.keep().display()))
+}
+
+fn found_cluster(lab: &Lab) -> Result<()> {
+    lab.write_spec(|spec| {
+        spec.size = FIRST_SIZE;
+        spec.healing.replace_after = Some(REPLACE_AFTER);
+    })?;
+    let everyone = HOSTS.map(|host| lab.client_url(lab.node(host))).join(",");
+    for host in HOSTS {
+        lab.node(host).set_flags(&["--join", &everyone]);
+        lab.node(host).setup().wrapper = network::enter(host);
+        lab.node(host).start()?;
+    }
+    for host in HOSTS {
+        lab.node(host).await_status("a first status", |_| true)?;
+    }
+    lab.node(1).command(&["init"])?;
+    lab.node(1).await_ready(FIRST_SIZE).map(drop)
+}
+
+fn run(rig: &Rig, seed: u64, length: Duration) -> Result<()> {
+    let writer = rig.lab.start_writer()?;
+    until("the first write", || Ok(writer.acknowledged() > 0 && rig.watcher.view().is_some()))?;
+    let mut injector = Injector::new(rig, seed);
+    let convergence = injector.run_for(length).and_then(|size| converge(rig, size));
+    let mut record = rig.watcher.finish()?;
+    let tally = writer.finish();
+
+    if let Ok(tally) = &tally {
+        let times = tally.times.iter().map(|at| rig.watcher.time_of(*at));
+        record.other_writes = times.filter(|at| *at <= record.end).collect();
+    }
+    record.etcd = Etcd { minor: rig.lab.version.minor };
+    record.harms = injector.harms;
+    let hashes = block_on(compare_hashes(rig));
+    let report = Report { seed, record, injected: injector.counts, tally, convergence, hashes };
+    report.print_and_check()
+}
+
+/// Returns how long it took, with every fault healed, until etcd and all five wardens agreed with the spec.
+fn converge(rig: &Rig, size: usize) -> Result<Duration> {
+    let began = rig.watcher.now();
+    // An earlier `scale` may have gone unanswered.
+    until("the last resize", || rig.lab.node(1).command(&["scale", &size.to_string()]).map(|_| true))?;
+    for host in HOSTS {
+        rig.lab.node(host).await_ready(size)?;
+    }
+    until("a serving voter on as many hosts as the size, and no other etcd", || {
+        let (view, serving) = (rig.watcher.view().context("no leader was seen")?, rig.watcher.serving());
+        ensure!(view.voters.len() == size && view.learners.is_empty(), "the members are {view}");
+        for host in HOSTS {
+            let is_voter = view.voter_on(host).is_some();
+            ensure!(serving.contains(&host) == is_voter, "{serving:?} serve, and the members are {view}");
+            ensure!(rig.lab.node(host).member_pid()?.is_some() == is_voter, "host {host} has a stray etcd");
+        }
+        Ok(true)
+    })?;
+    Ok(rig.watcher.now() - began)
+}
+
+/// Returns the revision at which every voter has the same hash.
+async fn compare_hashes(rig: &Rig) -> Result<i64> {
+    let (connector, view) = (Connector::new(&rig.lab)?, rig.watcher.view().context("no leader was seen")?);
+    let (mut revision, mut hashes) = (None, Vec::new());
+    for voter in &view.voters {
+        let mut client = connector.client(&rig.lab.client_url(rig.lab.node(voter.host))).await?;
+        // After this read the member has applied whatever the first one had.
+        let reached = client::revision(&mut client).await?;
+        let at = *revision.get_or_insert(reached);
+        hashes.push((voter.host, client::hash(&mut client, at, rig.lab.version.minor).await?));
+    }
+    ensure!(hashes.array_windows().all(|[a, b]| a.1 == b.1), "the hashes differ, by host: {hashes:x?}");
+    revision.context("there is no voter")
+}

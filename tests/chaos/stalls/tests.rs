@@ -1,0 +1,154 @@
+use super::*;
+use crate::record::Effect::*;
+use crate::record::Etcd;
+
+/// A run of 100 s on etcd 3.6. The first voter of each view leads.
+struct Run(Record);
+
+fn seconds(range: Range<u64>) -> Range<Time> {
+    Time::from_secs(range.start)..Time::from_secs(range.end)
+}
+
+fn voters(hosts: &[Host]) -> Run {
+    Run(Record { etcd: Etcd { minor: 6 }, end: Time::from_secs(100), ..Record::default() }).then(0, hosts)
+}
+
+impl Run {
+    fn then(mut self, second: u64, hosts: &[Host]) -> Self {
+        let voters = hosts.iter().map(|&host| Member { id: host.into(), host, has_started: true }).collect();
+        self.0.views.push(View { at: Time::from_secs(second), leader: hosts[0], voters, learners: vec![] });
+        self
+    }
+
+    fn with(mut self, effect: Effect, during: Range<u64>) -> Self {
+        self.0.harms.push(Harm { effect, during: seconds(during) });
+        self
+    }
+
+    fn on_3(mut self, minor: u32) -> Self {
+        self.0.etcd = Etcd { minor };
+        self
+    }
+
+    fn explains(&mut self, stall: Range<u64>) -> bool {
+        // The last write comes just before whatever happens in that second.
+        let Range { start, end } = seconds(stall);
+        let ticks = steps(STEP / 2..self.0.end).filter(|at| !(start..end).contains(at));
+        self.0.other_writes = ticks.collect();
+        let found = stalls(&self.0);
+        assert_eq!(found.len(), 1);
+        found[0].is_explained()
+    }
+}
+
+#[test]
+fn a_stall_with_no_fault_is_unexplained() {
+    assert!(!voters(&[1, 2, 3]).explains(20..22));
+}
+
+#[test]
+fn a_stall_that_never_ends_counts() {
+    assert!(!voters(&[1, 2, 3]).with(Dead(1), 20..20).explains(20..100));
+}
+
+#[test]
+fn a_fault_of_a_minority_or_of_wardens_explains_nothing() {
+    for effect in [Frozen(3), Dead(3), Lost(3), Split(vec![3, 4]), Dead(5), Unattended(1)] {
+        assert!(!voters(&[1, 2, 3]).with(effect.clone(), 20..40).explains(20..23), "{effect:?}");
+    }
+}
+
+#[test]
+fn the_loss_of_the_leader_explains_an_election_and_no_more() {
+    for effect in [Frozen(1), Dead(1), Lost(1), Split(vec![1, 4])] {
+        let mut run = voters(&[1, 2, 3]).with(effect.clone(), 20..40);
+        assert!(run.explains(20..23) && !run.explains(20..30) && !run.explains(17..22), "{effect:?}");
+    }
+}
+
+#[test]
+fn the_loss_of_a_majority_explains_its_length_and_a_recovery() {
+    let mut run = voters(&[1, 2, 3]).with(Frozen(2), 10..60).with(Split(vec![3]), 20..40);
+    assert!(run.explains(20..45));
+    assert!(!run.explains(20..55));
+    assert!(!run.explains(15..40));
+}
+
+#[test]
+fn a_member_that_serves_again_is_no_longer_an_excuse() {
+    let mut run = voters(&[1, 2]).with(Dead(2), 20..20);
+    assert!(run.explains(24..27));
+    run.0.writes.insert(2, vec![Time::from_secs(22)]);
+    assert!(!run.explains(24..27));
+}
+
+#[test]
+fn a_dead_member_waits_for_its_warden_and_a_frozen_one_does_not() {
+    let run = |effect| voters(&[1, 2]).with(Unattended(2), 15..50).with(effect, 20..21);
+    assert!(run(Dead(2)).explains(20..53));
+    assert!(!run(Frozen(2)).explains(20..53));
+    assert!(!voters(&[1, 2]).with(Dead(2), 20..21).explains(20..53));
+}
+
+#[test]
+fn a_warden_that_removes_a_healthy_voter_cannot_blame_the_sick_one() {
+    assert!(!voters(&[1, 2, 3]).with(Frozen(3), 10..40).then(20, &[1, 3]).explains(20..40));
+}
+
+#[test]
+fn a_warden_that_adds_a_dead_voter_cannot_blame_it() {
+    assert!(!voters(&[1]).with(Frozen(2), 10..40).then(20, &[1, 2]).explains(20..40));
+}
+
+#[test]
+fn a_change_that_raced_the_fault_is_not_the_wardens_doing() {
+    assert!(voters(&[1, 2, 3]).with(Frozen(3), 19..40).then(20, &[1, 3]).explains(20..40));
+}
+
+#[test]
+fn a_voter_that_has_yet_to_start_is_an_excuse_only_beside_a_fault() {
+    let run = || {
+        let mut run = voters(&[1, 2, 3]).on_3(1);
+        run.0.views[0].voters[2].has_started = false;
+        run
+    };
+    assert!(run().with(Frozen(2), 20..40).explains(20..40));
+    assert!(!run().explains(20..23));
+}
+
+#[test]
+fn a_partition_is_over_once_every_voter_serves() {
+    let mut run = voters(&[1, 2]).with(Split(vec![2]), 10..20);
+    assert!(run.explains(24..27));
+    run.0.writes.extend([1, 2].map(|host| (host, vec![Time::from_secs(22)])));
+    assert!(!run.explains(24..27));
+}
+
+#[test]
+fn the_inherent_pauses_are_excused_only_where_they_apply() {
+    let second_voter = || voters(&[1]).then(20, &[1, 2]);
+    assert!(second_voter().on_3(3).explains(20..23));
+    assert!(!second_voter().on_3(3).explains(20..40));
+    assert!(!second_voter().on_3(4).explains(20..23));
+    assert!(!voters(&[1, 2]).then(20, &[1, 2, 3]).on_3(3).explains(20..23));
+
+    let leader_removed = || voters(&[1, 2]).then(22, &[2]);
+    assert!(leader_removed().on_3(2).explains(20..22));
+    assert!(!leader_removed().on_3(3).explains(20..22));
+    assert!(!voters(&[1, 2, 3]).then(22, &[2, 3]).on_3(2).explains(20..22));
+}
+
+#[test]
+fn a_returning_member_deposes_the_leader_only_without_pre_vote() {
+    let run = || voters(&[1, 2, 3]).with(Split(vec![3]), 10..20);
+    assert!(run().on_3(3).explains(21..23));
+    assert!(!run().on_3(4).explains(21..23));
+}
+
+#[test]
+fn a_measured_hiccup_explains_itself_and_an_election() {
+    let mut run = voters(&[1, 2, 3]);
+    run.0.hiccups.push(seconds(20..23));
+    assert!(run.explains(20..25));
+    assert!(!run.explains(20..31));
+}
