@@ -182,7 +182,10 @@ fn wipe_host(turn: &mut Turn) -> Result<Option<Fault>> {
     let Some(effect) = turn.wipe_effect().filter(|_| turn.is_attended(host)) else { return Ok(None) };
     node.kill()?;
     node.kill_member()?;
-    fs::remove_dir_all(node.state_dir())?;
+    // Moved and not deleted, for the sake of the member's log.
+    let aside = node.state_dir().with_extension(format!("until-{}", turn.rig.watcher.now().as_millis()));
+    fs::rename(node.state_dir(), &aside)?;
+    fs::remove_dir_all(aside.join("data")).ok();
     let effects = vec![effect, Effect::Unattended(host)];
     lasting(format!("wipe all of host {host}"), effects, move |rig| rig.lab.node(host).start())
 }

@@ -91,7 +91,7 @@ impl Report {
             stalls.iter().max_by_key(|stall| stall.length()).map_or("none".into(), describe),
         );
         row("unexplained stalls", stalls.iter().filter(|stall| !stall.is_explained()).count().to_string());
-        let exposed = stalls::time_without_excuse(record).div_duration_f32(record.end);
+        let exposed = stalls::share_without_excuse(record);
         row("no excuse at hand", format!("{:.0}% of the run", 100.0 * exposed));
         let still = seconds(record.hiccups.iter().map(|hiccup| hiccup.end - hiccup.start).sum());
         let excused = stalls.iter().filter(|stall| stall.causes.contains(&Cause::Machine)).count();

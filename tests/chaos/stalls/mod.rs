@@ -63,10 +63,11 @@ pub fn stalls(record: &Record) -> Vec<Stall> {
     gaps.map(|[from, to]| judge.stall(*from..*to)).collect()
 }
 
-/// How much of the run a stall would have had no excuse to begin in. It says how much the check could see.
-pub fn time_without_excuse(record: &Record) -> Duration {
-    let judge = Judge::new(record);
-    steps(Time::ZERO..record.end).filter(|at| judge.cause(&(*at..*at), *at).is_none()).map(|_| STEP).sum()
+/// The share of the run in which a stall would have had no excuse. It says how much the check could see.
+pub fn share_without_excuse(record: &Record) -> f32 {
+    let (judge, seconds) = (Judge::new(record), 0..=record.end.as_secs());
+    let unexcused = seconds.clone().map(Time::from_secs).filter(|at| judge.cause(&(*at..*at), *at).is_none());
+    unexcused.count() as f32 / seconds.count() as f32
 }
 
 fn steps(during: Range<Time>) -> impl Iterator<Item = Time> {
@@ -90,10 +91,11 @@ impl<'a> Judge<'a> {
                 Effect::Lost(_) => Time::MAX,
                 Effect::Unattended(_) => during.end,
                 Effect::Split(_) => {
+                    // TCP doubles its wait with each try, so a connection may lie idle for as long again.
+                    let deadline = during.end + (during.end - during.start) + RECOVERY;
                     let view = record.views.iter().rfind(|view| view.at <= during.end);
                     let voters = view.iter().flat_map(|view| &view.voters);
-                    let each =
-                        voters.map(|voter| recovered(record, voter.host, during.end, during.end + RECOVERY));
+                    let each = voters.map(|voter| recovered(record, voter.host, during.end, deadline));
                     each.max().unwrap_or(during.end)
                 }
             };

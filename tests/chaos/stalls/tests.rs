@@ -68,7 +68,7 @@ fn the_loss_of_the_leader_explains_an_election_and_no_more() {
 
 #[test]
 fn the_loss_of_a_majority_explains_its_length_and_a_recovery() {
-    let mut run = voters(&[1, 2, 3]).with(Frozen(2), 10..60).with(Split(vec![3]), 20..40);
+    let mut run = voters(&[1, 2, 3]).with(Split(vec![2]), 10..60).with(Frozen(3), 20..40);
     assert!(run.explains(20..45));
     assert!(!run.explains(20..55));
     assert!(!run.explains(15..40));
@@ -119,7 +119,7 @@ fn a_voter_that_has_yet_to_start_is_an_excuse_only_beside_a_fault() {
 #[test]
 fn a_partition_is_over_once_every_voter_serves() {
     let mut run = voters(&[1, 2]).with(Split(vec![2]), 10..20);
-    assert!(run.explains(24..27));
+    assert!(run.explains(24..38) && !run.explains(24..43));
     run.0.writes.extend([1, 2].map(|host| (host, vec![Time::from_secs(22)])));
     assert!(!run.explains(24..27));
 }
