@@ -1,1 +1,208 @@
-//! The member as a static pod.
+//! The member as a static pod, which the kubelet keeps running with no warden and no API server.
+//!
+//! The warden writes files and reads files. It needs no privilege, no host PIDs and no container runtime.
+
+mod gate;
+mod logs;
+mod manifest;
+mod signs;
+mod trial;
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use async_trait::async_trait;
+
+use self::gate::Gates;
+use self::logs::Log;
+use self::manifest::{Launch, Manifest, Owner, Template};
+use self::trial::Trials;
+use super::{Liveness, Runtime};
+use crate::etcd::{Bootstrap, MemberConfig, last_words};
+use crate::spec::{Spec, Version, VersionReq};
+
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// How long etcd must show no sign of life to be down. The kubelet's own first restart comes sooner.
+const SILENCE: Duration = Duration::from_secs(4);
+/// The pod's grace period, and time for the kubelet to notice and to kill.
+const STOP_LIMIT: Duration = Duration::from_secs(manifest::GRACE_SECONDS + 15);
+
+pub struct Options {
+    pub manifest_dir: PathBuf,
+    pub data_dir: PathBuf,
+    pub namespace: String,
+    /// For a spec that names none.
+    pub repository: Option<String>,
+}
+
+pub struct StaticPodRuntime {
+    template: Template,
+    manifest: Manifest,
+    data_dir: PathBuf,
+    gates: Gates,
+    one_off_gates: Gates,
+    trials: Trials,
+    /// The log as it was when the signs of life ceased.
+    silent_since: Option<(Log, Instant)>,
+    last_seen: Option<Liveness>,
+}
+
+impl StaticPodRuntime {
+    pub fn open(state_dir: &Path, options: Options) -> Result<Self> {
+        let Options { manifest_dir, data_dir, namespace, repository } = options;
+        ensure!(
+            manifest_dir.is_dir(),
+            "{} is not a directory\n  fix: pass the kubelet's staticPodPath as --manifest-dir",
+            manifest_dir.display()
+        );
+        let runtime = Self {
+            template: Template { namespace, repository },
+            manifest: Manifest(manifest_dir.join("etcd-warden-member.yaml")),
+            data_dir,
+            gates: Gates::durable(state_dir),
+            one_off_gates: Gates::until_reboot(),
+            trials: Trials::new(Manifest(manifest_dir.join("etcd-warden-trial.yaml")))?,
+            silent_since: None,
+            last_seen: None,
+        };
+        // A one-off run does not outlast the warden that began it.
+        if runtime.manifest.launch().is_ok_and(|launch| launch.is_some_and(|launch| launch.once)) {
+            runtime.manifest.remove()?;
+        }
+        Ok(runtime)
+    }
+
+    /// Each launch is a new pod, so it waits out no back-off that the kubelet holds against the last.
+    async fn launch(&mut self, config: &MemberConfig, once: bool) -> Result<()> {
+        let (last, launch) = (self.manifest.launch().ok().flatten(), Launch::new(config, once));
+        let tls_copies = config.tls_dir.as_deref().and_then(Path::parent);
+        for path in tls_copies.into_iter().chain([&*config.data_dir]) {
+            launch.owner.take(path)?;
+        }
+        let gates = if once { &self.one_off_gates } else { &self.gates };
+        match config.bootstrap {
+            Bootstrap::Join(_) | Bootstrap::Found { .. } => gates.open(&launch.uid)?,
+            Bootstrap::Sealed | Bootstrap::ForceAlone => gates.seal(&launch.uid)?,
+        }
+        self.manifest.write(&self.template.member(config, &launch, gates.dir()))?;
+        // The kubelet starts the new pod only once the old one has ended.
+        let has_begun = || anyhow::Ok(!logs::of_pod(&launch.uid)?.is_empty());
+        wait_for_exit(|| Ok(has_begun()? || !self.is_running(last.as_ref())?)).await?;
+        self.gates.close_all_but(Some(&launch.uid))
+    }
+
+    fn is_running(&self, launch: Option<&Launch>) -> Result<bool> {
+        let data_dir = launch.map_or(&self.data_dir, |launch| &launch.data_dir);
+        if signs::is_locked(data_dir).with_context(|| format!("cannot look into {}", data_dir.display()))? {
+            return Ok(true);
+        }
+        // etcd listens before it has files, and after they are deleted under it.
+        let Some(launch) = launch else { return Ok(false) };
+        let Some(log) = logs::of_pod(&launch.uid)?.pop() else { return Ok(false) };
+        // If it has died, perhaps of a port that was taken, the listener is somebody else's.
+        Ok(last_words(&log.tail()).is_none() && signs::is_listening(launch.peer_listener))
+    }
+
+    fn look(&mut self) -> Result<Liveness> {
+        let launch = self.manifest.launch()?;
+        let is_running = self.is_running(launch.as_ref())?;
+        let Some(launch) = launch else {
+            return Ok(if is_running { Liveness::Up(0) } else { Liveness::Down(None) });
+        };
+        let log = logs::of_pod(&launch.uid)?.pop();
+        let mut incarnation = DefaultHasher::new();
+        (&launch.uid, log.as_ref().map_or(0, |log| log.restarts)).hash(&mut incarnation);
+
+        // Until etcd has written something, the kubelet is on its way, however slowly.
+        let silent = log.filter(|log| !is_running && log.size > 0);
+        let since = self.silent_since.take().filter(|(log, _)| Some(log) == silent.as_ref());
+        self.silent_since = since.or(silent.map(|log| (log, Instant::now())));
+        Ok(match &self.silent_since {
+            Some((_, since)) if since.elapsed() >= SILENCE => Liveness::Down(None),
+            _ => Liveness::Up(incarnation.finish()),
+        })
+    }
+}
+
+async fn wait_for_exit(has_exited: impl Fn() -> Result<bool>) -> Result<()> {
+    let began = Instant::now();
+    while !has_exited()? {
+        ensure!(
+            began.elapsed() < STOP_LIMIT,
+            "the kubelet has not stopped the member; is the kubelet running?"
+        );
+        tokio::time::sleep(LOOK_EVERY / 2).await;
+    }
+    Ok(())
+}
+
+#[async_trait(?Send)]
+impl Runtime for StaticPodRuntime {
+    async fn provide(&mut self, wanted: Option<VersionReq>, spec: &Spec) -> Result<Version> {
+        let version = wanted.and_then(|wanted| wanted.exact());
+        let version = version
+            .context("an image takes an exact version; set version in the spec to one such as 3.5.16")?;
+        Owner::check(spec)?;
+        self.trials.verdict(&self.template, spec, version)
+    }
+
+    async fn inspect(&mut self) -> Result<Liveness> {
+        let liveness = self.look();
+        self.last_seen = liveness.as_ref().ok().cloned();
+        liveness
+    }
+
+    async fn changed(&mut self) {
+        loop {
+            tokio::time::sleep(LOOK_EVERY).await;
+            if self.trials.has_news() || self.look().ok() != self.last_seen {
+                return;
+            }
+        }
+    }
+
+    async fn start(&mut self, config: &MemberConfig) -> Result<()> {
+        self.launch(config, false).await
+    }
+
+    async fn seal(&mut self, _: &MemberConfig) -> Result<()> {
+        self.manifest.launch()?.map_or(Ok(()), |launch| self.gates.seal(&launch.uid))
+    }
+
+    async fn stop(&mut self) -> Result<()> {
+        let launch = self.manifest.launch().ok().flatten();
+        self.manifest.remove()?;
+        let has_exited = || Ok(!self.is_running(launch.as_ref())?);
+        wait_for_exit(has_exited).await?;
+        // The kubelet may have been about to start it. With no gate, that process gets no further.
+        self.gates.close_all_but(None)?;
+        self.one_off_gates.close_all_but(None)?;
+        wait_for_exit(has_exited).await
+    }
+
+    /// One rename, which the kubelet follows through by itself.
+    async fn restart(&mut self, config: &MemberConfig) -> Result<()> {
+        self.launch(config, false).await
+    }
+
+    async fn start_once(&mut self, config: &MemberConfig) -> Result<()> {
+        self.launch(config, true).await
+    }
+
+    async fn log_tail(&mut self) -> String {
+        let launch = self.manifest.launch().ok().flatten();
+        let mut logs = launch.and_then(|launch| logs::of_pod(&launch.uid).ok()).unwrap_or_default();
+        // If the kubelet has restarted the member already, the newest log is the successor's.
+        if matches!(self.last_seen, Some(Liveness::Up(_))) {
+            logs.pop();
+        }
+        logs.last().map(Log::tail).unwrap_or_default()
+    }
+
+    /// A member keeps the user that it was started as, whatever the spec has come to say.
+    fn grant(&self, path: &Path, spec: &Spec) -> Result<()> {
+        self.manifest.launch().ok().flatten().map_or(Owner::of(spec), |launch| launch.owner).take(path)
+    }
+}

@@ -1,0 +1,82 @@
+//! The link through which a pod's etcd reaches its data.
+//!
+//! Rewriting a manifest restarts the pod, so a new member keeps the flags that let it join from nothing.
+//! Sealing points the link at the same directory by way of the write-ahead log. The running process notices
+//! nothing; one that finds the log gone finds no data directory, and cannot make one on a read-only mount.
+
+use std::fs::{self, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::manifest::DATA_MOUNT;
+use crate::store::replace_link;
+
+/// A directory with a link for each launch, named by the pod's UID.
+pub struct Gates(PathBuf);
+
+impl Gates {
+    pub fn durable(state_dir: &Path) -> Self {
+        Self(state_dir.join("gates"))
+    }
+
+    /// A manifest that a power cut leaves behind leads nowhere.
+    pub fn until_reboot() -> Self {
+        Self("/run/etcd-warden/gates".into())
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn open(&self, uid: &str) -> Result<()> {
+        self.point(uid, Path::new(DATA_MOUNT))
+    }
+
+    pub fn seal(&self, uid: &str) -> Result<()> {
+        self.point(uid, &by_way_of_the_log(Path::new(DATA_MOUNT)))
+    }
+
+    fn point(&self, uid: &str, target: &Path) -> Result<()> {
+        let point = || {
+            fs::create_dir_all(&self.0)?;
+            fs::set_permissions(&self.0, Permissions::from_mode(0o755))?;
+            replace_link(&self.0.join(uid), target)
+        };
+        point().with_context(|| format!("cannot write to {}", self.0.display()))
+    }
+
+    pub fn close_all_but(&self, kept: Option<&str>) -> Result<()> {
+        let close = |gate: io::Result<fs::DirEntry>| match gate? {
+            gate if gate.file_name().to_str() == kept => Ok(()),
+            gate => fs::remove_file(gate.path()),
+        };
+        match fs::read_dir(&self.0).and_then(|mut gates| gates.try_for_each(close)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            outcome => outcome.with_context(|| format!("cannot clear {}", self.0.display())),
+        }
+    }
+}
+
+fn by_way_of_the_log(data_dir: &Path) -> PathBuf {
+    data_dir.join("member/wal/../..")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sealed_gate_leads_to_the_data_only_while_there_is_a_log() {
+        let dir = tempfile::tempdir().unwrap();
+        let (gates, data) = (Gates::durable(dir.path()), dir.path().canonicalize().unwrap().join("data"));
+        fs::create_dir_all(data.join("member/wal")).unwrap();
+        gates.point("uid", &by_way_of_the_log(&data)).unwrap();
+        let gate = gates.dir().join("uid");
+        assert_eq!(gate.canonicalize().unwrap(), data);
+        fs::remove_dir(data.join("member/wal")).unwrap();
+        assert!(fs::create_dir_all(gate.join("member/wal")).is_err());
+    }
+}

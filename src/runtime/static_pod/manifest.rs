@@ -1,0 +1,298 @@
+//! The pods that the kubelet is given, and the file that holds one.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::os::unix::fs::{MetadataExt, lchown};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::etcd::MemberConfig;
+use crate::spec::{Spec, Version};
+use crate::store::write_atomically;
+
+pub const CONTAINER: &str = "etcd";
+pub const DATA_MOUNT: &str = "/var/lib/etcd";
+/// etcd may spend 7 s draining each listener, and as long again handing over leadership.
+pub const GRACE_SECONDS: u64 = 30;
+const GATES_MOUNT: &str = "/etc/etcd/gates";
+const TLS_MOUNT: &str = "/etc/etcd/tls";
+const DEFAULT_REPOSITORY: &str = "quay.io/coreos/etcd";
+const LAUNCH_ANNOTATION: &str = "etcd.database.coreos.com/launch";
+/// The value of `system-node-critical`, which no admission plugin fills in for a static pod.
+const CRITICAL_PRIORITY: i32 = 2_000_001_000;
+
+pub struct Manifest(pub PathBuf);
+
+/// What a later warden must know of the pod. It is kept in the manifest, so the two cannot disagree.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Launch {
+    pub uid: String,
+    pub once: bool,
+    pub data_dir: PathBuf,
+    pub peer_listener: SocketAddr,
+    pub owner: Owner,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Owner {
+    user: u32,
+    group: u32,
+}
+
+pub struct Template {
+    pub namespace: String,
+    pub repository: Option<String>,
+}
+
+pub fn new_uid() -> String {
+    format!("{:032x}", fastrand::u128(..))
+}
+
+impl Manifest {
+    /// As JSON, which is YAML in which no text can be taken for anything else.
+    pub fn write(&self, pod: &Value) -> Result<()> {
+        write_atomically(&self.0, &serde_json::to_vec_pretty(pod)?, 0o600)
+            .with_context(|| format!("cannot write {}", self.0.display()))
+    }
+
+    pub fn remove(&self) -> Result<()> {
+        let sync = |()| File::open(self.0.parent().unwrap_or(&self.0))?.sync_all();
+        match fs::remove_file(&self.0).and_then(sync) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            outcome => outcome.with_context(|| format!("cannot remove {}", self.0.display())),
+        }
+    }
+
+    pub fn launch(&self) -> Result<Option<Launch>> {
+        let bytes = match fs::read(&self.0) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            bytes => bytes.with_context(|| format!("cannot read {}", self.0.display()))?,
+        };
+        let pod: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        let launch = pod["metadata"]["annotations"][LAUNCH_ANNOTATION].as_str().unwrap_or_default();
+        serde_json::from_str(launch).map(Some).ok().with_context(|| {
+            format!("{} is not as a warden wrote it; delete it, and it is written again", self.0.display())
+        })
+    }
+}
+
+impl Launch {
+    pub fn new(config: &MemberConfig, once: bool) -> Self {
+        let (data_dir, owner) = (config.data_dir.clone(), Owner::of(&config.spec));
+        Self { uid: new_uid(), once, data_dir, peer_listener: config.listen_peer, owner }
+    }
+}
+
+fn security_setting<'a>(spec: &'a Spec, name: &str) -> Option<&'a Value> {
+    spec.pod.security_context.as_ref()?.get(name)
+}
+
+impl Owner {
+    pub fn of(spec: &Spec) -> Self {
+        let id = |name| u32::try_from(security_setting(spec, name)?.as_u64()?).ok();
+        Self { user: id("runAsUser").unwrap_or(0), group: id("runAsGroup").or(id("fsGroup")).unwrap_or(0) }
+    }
+
+    pub fn check(spec: &Spec) -> Result<()> {
+        ensure!(
+            Self::of(spec).user != 0 || security_setting(spec, "runAsNonRoot") != Some(&Value::Bool(true)),
+            "pod.securityContext has runAsNonRoot; add a runAsUser other than 0 to own the member's files"
+        );
+        Ok(())
+    }
+
+    /// The kubelet applies no `fsGroup` to a host path.
+    pub fn take(self, path: &Path) -> Result<()> {
+        self.take_tree(path).with_context(|| {
+            format!("cannot hand {} to user {}, which takes CAP_CHOWN", path.display(), self.user)
+        })
+    }
+
+    /// Follows no link: the member can write here, and is not trusted with the rest of the host.
+    fn take_tree(self, path: &Path) -> io::Result<()> {
+        let take = || {
+            let file = path.symlink_metadata()?;
+            if file.is_dir() {
+                fs::read_dir(path)?.try_for_each(|entry| self.take_tree(&entry?.path()))?;
+            }
+            let is_owned = (file.uid(), file.gid()) == (self.user, self.group);
+            if is_owned { Ok(()) } else { lchown(path, Some(self.user), Some(self.group)) }
+        };
+        // A running member deletes files as it goes.
+        take().or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    }
+}
+
+impl Template {
+    pub fn image(&self, spec: &Spec, version: Version) -> String {
+        let repository = spec.repository.as_deref().or(self.repository.as_deref());
+        let tag =
+            spec.image_tag.as_deref().unwrap_or("v{version}").replace("{version}", &version.to_string());
+        format!("{}:{tag}", repository.unwrap_or(DEFAULT_REPOSITORY))
+    }
+
+    /// All that a trial and a member share, so that what the kubelet refuses is refused in the trial.
+    fn pod(&self, name: &str, spec: &Spec, version: Version, args: &[String]) -> Value {
+        let mut security = spec.pod.security_context.clone().unwrap_or_default();
+        // The files are handed to this user, whichever the image names.
+        security.insert("runAsUser".into(), Owner::of(spec).user.into());
+        json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": { "name": name, "namespace": self.namespace },
+            "spec": {
+                "hostNetwork": true,
+                "priorityClassName": "system-node-critical",
+                "priority": CRITICAL_PRIORITY,
+                "restartPolicy": "Never",
+                "terminationGracePeriodSeconds": GRACE_SECONDS,
+                "enableServiceLinks": false,
+                "securityContext": security,
+                "containers": [{
+                    "name": CONTAINER,
+                    "image": self.image(spec, version),
+                    "imagePullPolicy": "IfNotPresent",
+                    "command": ["etcd"],
+                    "args": args.iter().map(|arg| literal(arg)).collect::<Vec<_>>(),
+                    "resources": spec.pod.resources,
+                    "securityContext": {
+                        "allowPrivilegeEscalation": false,
+                        "readOnlyRootFilesystem": true,
+                        "capabilities": { "drop": ["ALL"] },
+                    },
+                }],
+            },
+        })
+    }
+
+    pub fn trial(&self, spec: &Spec, version: Version) -> Value {
+        self.pod("etcd-warden-trial", spec, version, &["--version".into()])
+    }
+
+    pub fn member(&self, config: &MemberConfig, launch: &Launch, gates: &Path) -> Value {
+        // The parent is mounted, since the directory itself is a link that moves when certificates change.
+        let tls = config.tls_dir.as_ref().and_then(|dir| dir.parent().zip(dir.file_name()));
+        let inside = MemberConfig {
+            data_dir: Path::new(GATES_MOUNT).join(&launch.uid),
+            tls_dir: tls.map(|(_, current)| Path::new(TLS_MOUNT).join(current)),
+            ..config.clone()
+        };
+        let mut pod = self.pod(&config.name, &config.spec, config.version, &inside.args());
+
+        let metadata = &mut pod["metadata"];
+        metadata["uid"] = json!(launch.uid);
+        metadata["annotations"] = json!(config.spec.pod.annotations);
+        metadata["annotations"]["etcd.version"] = json!(config.version);
+        metadata["annotations"][LAUNCH_ANNOTATION] = json!(launch).to_string().into();
+        metadata["labels"] = json!(config.spec.pod.labels);
+        metadata["labels"]["app"] = json!("etcd");
+        metadata["labels"]["etcd_node"] = json!(config.name);
+        metadata["labels"]["etcd_cluster"] =
+            json!(config.name.rsplit_once('-').map_or(&*config.name, |(cluster, _)| cluster));
+
+        let volumes = [("data", &*config.data_dir, DATA_MOUNT), ("gates", gates, GATES_MOUNT)];
+        let volumes = volumes.into_iter().chain(tls.map(|(copies, _)| ("tls", copies, TLS_MOUNT)));
+        pod["spec"]["restartPolicy"] = json!(if launch.once { "Never" } else { "Always" });
+        pod["spec"]["volumes"] = volumes
+            .clone()
+            .map(|(name, path, _)| json!({ "name": name, "hostPath": { "path": path, "type": "Directory" } }))
+            .collect();
+
+        let container = &mut pod["spec"]["containers"][0];
+        container["volumeMounts"] = volumes
+            .map(|(name, _, mount)| json!({ "name": name, "mountPath": mount, "readOnly": name != "data" }))
+            .collect();
+        container["env"] = config
+            .env()
+            .iter()
+            .map(|(name, value)| json!({ "name": name, "value": literal(value) }))
+            .collect();
+        // Readiness only. No probe can tell a hung member from one that replays its log or waits for quorum.
+        if let Some(metrics) = config.metrics_address() {
+            container["readinessProbe"] = json!({
+                "httpGet": { "host": metrics.ip(), "port": metrics.port(), "path": "/health" },
+                "periodSeconds": 5,
+                "timeoutSeconds": 5,
+            });
+        }
+        pod
+    }
+}
+
+/// The kubelet expands `$(NAME)` in arguments and variables.
+fn literal(text: &str) -> String {
+    text.replace('$', "$$")
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Pod;
+
+    use super::*;
+
+    const VERSION: Version = Version::new(3, 5, 16);
+
+    fn template(repository: Option<&str>) -> Template {
+        Template { namespace: "kube-system".into(), repository: repository.map(String::from) }
+    }
+
+    fn spec(yaml: &str) -> Spec {
+        crate::spec::read_bytes(yaml.as_bytes(), "test").unwrap().cluster.spec
+    }
+
+    fn member(yaml: &str, once: bool) -> Value {
+        let config = MemberConfig { spec: spec(yaml), ..MemberConfig::example(VERSION) };
+        template(None).member(&config, &Launch::new(&config, once), Path::new("/state/gates"))
+    }
+
+    #[test]
+    fn the_spec_beats_the_flag_which_beats_the_default_repository() {
+        let (plain, own) = (spec("size: 1"), spec("{size: 1, repository: own, imageTag: '{version}-0'}"));
+        assert_eq!(template(None).image(&plain, VERSION), "quay.io/coreos/etcd:v3.5.16");
+        assert_eq!(template(Some("mirror")).image(&plain, VERSION), "mirror:v3.5.16");
+        assert_eq!(template(Some("mirror")).image(&own, VERSION), "own:3.5.16-0");
+    }
+
+    #[test]
+    fn a_member_is_a_pod_with_no_field_that_kubernetes_lacks_and_no_probe_that_kills() {
+        let pod = member("{size: 1, pod: {labels: {a: b}, resources: {limits: {memory: 1Gi}}}}", false);
+        assert_eq!(json!(serde_json::from_value::<Pod>(pod.clone()).unwrap()), pod);
+        let labels =
+            json!({"a": "b", "app": "etcd", "etcd_cluster": "kube-etcd", "etcd_node": "kube-etcd-0001"});
+        assert_eq!(pod["metadata"]["labels"], labels);
+        let container = &pod["spec"]["containers"][0];
+        assert_eq!(container["resources"]["limits"]["memory"], "1Gi");
+        assert_eq!(container["readinessProbe"]["httpGet"]["port"], 2381);
+        assert!(container["livenessProbe"].is_null() && container["startupProbe"].is_null());
+    }
+
+    #[test]
+    fn a_variable_stays_text() {
+        let pod = member("{size: 1, pod: {etcdEnv: [{name: A, value: '$(B) $$'}]}}", false);
+        assert_eq!(pod["spec"]["containers"][0]["env"][0]["value"], "$$(B) $$$$");
+    }
+
+    #[test]
+    fn a_one_off_run_is_never_restarted_and_is_known_again_from_its_file() {
+        let dir = tempfile::tempdir().unwrap();
+        let (manifest, pod) = (Manifest(dir.path().join("member.yaml")), member("size: 1", true));
+        assert_eq!(pod["spec"]["restartPolicy"], "Never");
+        manifest.write(&pod).unwrap();
+        assert!(manifest.launch().unwrap().unwrap().once);
+        fs::write(&manifest.0, "[edited").unwrap();
+        assert!(manifest.launch().is_err());
+    }
+
+    #[test]
+    fn a_non_root_member_needs_a_user_to_own_its_files() {
+        let check =
+            |context| Owner::check(&spec(&format!("{{size: 1, pod: {{securityContext: {context}}}}}")));
+        assert!(check("{runAsNonRoot: true}").is_err());
+        assert!(check("{runAsNonRoot: true, runAsUser: 9000}").is_ok());
+    }
+}

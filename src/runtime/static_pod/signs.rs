@@ -1,0 +1,51 @@
+//! What shows, from outside its PID namespace, that an etcd is running.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpStream};
+use std::path::Path;
+use std::time::Duration;
+
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
+
+const DIAL_LIMIT: Duration = Duration::from_millis(200);
+
+/// The log stays locked while a defragmentation swaps the database; the database is locked before the log is.
+pub fn is_locked(data_dir: &Path) -> io::Result<bool> {
+    let segments = if_present(fs::read_dir(data_dir.join("member/wal")))?;
+    for segment in segments.into_iter().flatten() {
+        if let Some(segment) = if_present(File::open(segment?.path()))?
+            && has_record_lock(&segment)?
+        {
+            return Ok(true);
+        }
+    }
+    let Some(database) = if_present(File::open(data_dir.join("member/snap/db")))? else { return Ok(false) };
+    // An etcd that starts at this instant waits for the lock.
+    match database.try_lock_shared() {
+        Ok(()) => Ok(false),
+        Err(TryLockError::WouldBlock) => Ok(true),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+fn has_record_lock(file: &File) -> io::Result<bool> {
+    let mut lock = libc::flock { l_type: libc::F_WRLCK as _, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
+    fcntl(file, FcntlArg::F_OFD_GETLK(&mut lock))?;
+    Ok(i32::from(lock.l_type) != libc::F_UNLCK)
+}
+
+/// A full backlog is a slow listener, not an absent one.
+pub fn is_listening(address: SocketAddr) -> bool {
+    TcpStream::connect_timeout(&address, DIAL_LIMIT)
+        .err()
+        .is_none_or(|error| error.kind() == ErrorKind::TimedOut)
+}
+
+fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}

@@ -1,0 +1,95 @@
+//! Trying an image on this node, by a pod that runs `etcd --version`, before a member depends on it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail};
+use serde_json::Value;
+
+use super::logs;
+use super::manifest::{Manifest, Template, new_uid};
+use crate::spec::{Spec, Version};
+
+/// After this long the wait is reported as a fault. The kubelet keeps trying, and a late success counts.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// A tag may be pushed again, so an image that gave the wrong answer gets another try.
+const RETRY_AFTER: Duration = Duration::from_mins(5);
+
+pub struct Trials {
+    manifest: Manifest,
+    current: Option<Trial>,
+}
+
+struct Trial {
+    /// Without its UID.
+    pod: Value,
+    uid: String,
+    began: Instant,
+    /// The first line that the pod wrote.
+    answer: Option<String>,
+}
+
+impl Trials {
+    pub fn new(manifest: Manifest) -> Result<Self> {
+        manifest.remove()?;
+        Ok(Self { manifest, current: None })
+    }
+
+    /// Never waits: until there is an answer, the error says how far the trial has come.
+    pub fn verdict(&mut self, template: &Template, spec: &Spec, version: Version) -> Result<Version> {
+        let (image, pod) = (template.image(spec, version), template.trial(spec, version));
+        self.has_news();
+        self.current.take_if(|trial| trial.pod != pod || trial.deserves_retry(version));
+        let trial = match &self.current {
+            Some(trial) => trial,
+            None => {
+                let (uid, mut manifest) = (new_uid(), pod.clone());
+                manifest["metadata"]["uid"] = uid.clone().into();
+                self.manifest.write(&manifest)?;
+                self.current.insert(Trial { pod, uid, began: Instant::now(), answer: None })
+            }
+        };
+        match &trial.answer {
+            Some(answer) if version_in(answer) == Some(version) => Ok(version),
+            Some(answer) => bail!(
+                "the image {image} is not etcd {version}: it says {answer:?}; correct version, repository or imageTag"
+            ),
+            None if trial.began.elapsed() < PATIENCE => bail!("the image {image} is being tried"),
+            None => Err(overdue(&self.manifest, trial, &image)?),
+        }
+    }
+
+    /// True once for each answer.
+    pub fn has_news(&mut self) -> bool {
+        let Some(trial) = self.current.as_mut().filter(|trial| trial.answer.is_none()) else { return false };
+        let output = logs::of_pod(&trial.uid).unwrap_or_default().last().map(logs::Log::tail);
+        let answer = output.and_then(|output| Some(output.split_once('\n')?.0.chars().take(200).collect()));
+        trial.answer = answer.filter(|_| self.manifest.remove().is_ok());
+        trial.answer.is_some()
+    }
+}
+
+impl Trial {
+    fn deserves_retry(&self, version: Version) -> bool {
+        let has_failed = self.answer.as_deref().is_some_and(|answer| version_in(answer) != Some(version));
+        has_failed && self.began.elapsed() >= RETRY_AFTER
+    }
+}
+
+fn overdue(manifest: &Manifest, trial: &Trial, image: &str) -> Result<anyhow::Error> {
+    let see = "`kubectl describe` of the node's etcd-warden-trial pod has the kubelet's reason";
+    Ok(match logs::folder_of_pod(&trial.uid)? {
+        None => anyhow!(
+            "the kubelet has not taken up {}; check that it runs, that --manifest-dir is its staticPodPath, \
+                 and its log for a fault in pod.resources or pod.securityContext",
+            manifest.0.display()
+        ),
+        Some(_) if logs::of_pod(&trial.uid)?.is_empty() => {
+            anyhow!("the image {image} cannot be pulled, or not yet; {see}")
+        }
+        Some(_) => anyhow!("the image {image} does not run `etcd`; {see}"),
+    })
+}
+
+fn version_in(answer: &str) -> Option<Version> {
+    answer.strip_prefix("etcd Version:")?.parse().ok()
+}
