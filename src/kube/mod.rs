@@ -1,1 +1,38 @@
-//! The Kubernetes API.
+//! The Kubernetes API: a source of the spec, the node's facts and the secrets, and a place to report to.
+//! Nothing here is needed to run a member, since all that is read is cached on the host.
+
+mod cache;
+mod client;
+mod connections;
+#[cfg(test)]
+mod crd;
+mod events;
+mod follow;
+mod founding;
+mod node;
+mod observation;
+mod report;
+mod reporter;
+mod resource;
+mod secrets;
+mod service;
+mod status;
+
+use std::path::PathBuf;
+
+pub use self::cache::Cache;
+pub use self::client::{connect, parse_server};
+pub use self::connections::Connections;
+pub use self::follow::{Seen, follow};
+pub use self::observation::{Member, Observation};
+pub use self::report::report;
+pub use self::resource::Target;
+pub use self::secrets::folder as secrets_folder;
+
+#[derive(Clone)]
+pub struct Options {
+    pub target: Target,
+    pub node: String,
+    pub state_dir: PathBuf,
+    pub allow_founding: bool,
+}

@@ -15,6 +15,7 @@ const PATH: &str =
 const NODE_NAME_FIELD: &str = "metadata.name";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "camelCase")]
 pub struct Affinity {
     #[serde(skip_serializing_if = "is_default")]
@@ -22,6 +23,7 @@ pub struct Affinity {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct NodeAffinity {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution", skip_serializing_if = "is_default")]
@@ -30,6 +32,7 @@ pub struct NodeAffinity {
 
 /// Matches a node that any one of its terms matches.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct NodeSelector {
     #[serde(rename = "nodeSelectorTerms")]
     pub terms: Vec<Term>,
@@ -37,6 +40,7 @@ pub struct NodeSelector {
 
 /// Matches a node that meets all of its requirements. An empty term matches none.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "camelCase")]
 pub struct Term {
     #[serde(skip_serializing_if = "is_default")]
@@ -46,6 +50,7 @@ pub struct Term {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Requirement {
     pub key: String,
     pub operator: Operator,
@@ -54,6 +59,7 @@ pub struct Requirement {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub enum Operator {
     In,
     NotIn,

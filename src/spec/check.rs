@@ -87,6 +87,10 @@ fn check_replace_after(delay: Duration) -> Result<(), SpecError> {
     Err(SpecError::new(cause, "choose from 1s to 100 years; the default is 5m"))
 }
 
+pub fn parse_repository(text: &str) -> Result<String, String> {
+    check_repository(text).map(|()| text.into()).map_err(SpecError::into_one_line)
+}
+
 fn check_repository(repository: &str) -> Result<(), SpecError> {
     // A colon is a registry's port, except in the last part, where it would begin a tag.
     let (registry, image) = repository.rsplit_once('/').unwrap_or((repository, repository));

@@ -20,6 +20,7 @@ const OWNED: &[(&str, &[&str])] = &[
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct EnvVar {
     pub name: String,
     #[serde(default, skip_serializing_if = "is_default")]

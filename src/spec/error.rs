@@ -27,6 +27,11 @@ impl SpecError {
         Self { origin: Some(origin.to_owned()), ..self }
     }
 
+    /// For a spec that came from no file.
+    pub fn without_origin(self) -> Self {
+        Self { origin: None, line: None, ..self }
+    }
+
     pub(super) fn field(&self) -> &str {
         &self.field
     }

@@ -23,11 +23,12 @@ mod version;
 mod properties;
 
 pub use affinity::{Affinity, NodeAffinity, NodeSelector, Operator, Requirement, Term};
+pub use check::parse_repository;
 pub use diff::{Change, diff};
 pub use env::EnvVar;
 pub use error::SpecError;
 pub use merge::merge;
-pub use names::parse_label;
+pub use names::{parse_cluster_name, parse_label, parse_namespace};
 pub use placement::misfit;
 pub use pod::{Pod, Resources};
 pub use read::{Reading, read_bytes, read_file};

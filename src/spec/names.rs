@@ -15,6 +15,18 @@ pub fn parse_label(text: &str) -> Result<(String, String), String> {
     Ok((key.to_owned(), value.to_owned()))
 }
 
+pub fn parse_cluster_name(text: &str) -> Result<String, String> {
+    check_cluster_name(text).map(|()| text.into()).map_err(SpecError::into_one_line)
+}
+
+pub fn parse_namespace(text: &str) -> Result<String, String> {
+    if text.len() <= MAX_LABEL && is_dns_word(text) {
+        return Ok(text.into());
+    }
+    Err(malformed(text, "a namespace", "use up to 63 lower-case letters, digits and inner '-'")
+        .into_one_line())
+}
+
 pub(super) fn check_label(key: &str, value: &str) -> Result<(), SpecError> {
     check_label_key(key)?;
     check_label_value(value)

@@ -9,6 +9,7 @@ use super::{Affinity, EnvVar, NodeSelector, Toleration, env, is_default};
 
 /// Where members run, and with what.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "camelCase")]
 pub struct Pod {
     #[serde(skip_serializing_if = "is_default")]
@@ -32,6 +33,7 @@ pub struct Pod {
 
 /// Kubernetes quantities, by resource name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Resources {
     #[serde(skip_serializing_if = "is_default")]

@@ -15,12 +15,14 @@ pub struct Cluster {
 
 /// The desired state of a cluster. Serialized, it is a valid spec file.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 pub struct Spec {
     /// The number of voting members.
     pub size: usize,
     /// Without one, the version installed when the cluster was founded or pivoted.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[cfg_attr(test, schemars(with = "Option<String>"))]
     pub version: Option<VersionReq>,
     #[serde(default, alias = "baseImage", skip_serializing_if = "is_default")]
     pub repository: Option<String>,
@@ -41,6 +43,7 @@ pub struct Spec {
 
 /// The running etcd whose data the cluster takes over.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "camelCase")]
 pub struct SelfHosted {
     #[serde(skip_serializing_if = "is_default")]
@@ -50,12 +53,14 @@ pub struct SelfHosted {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Tls {
     // Required, so that a stored kind of TLS unknown to this release is an error and never plain HTTP.
     pub r#static: StaticTls,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 pub struct StaticTls {
     pub member: MemberSecrets,
@@ -63,6 +68,7 @@ pub struct StaticTls {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 pub struct MemberSecrets {
     pub peer_secret: String,
@@ -79,9 +85,11 @@ pub struct SecretNames {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "camelCase")]
 pub struct Healing {
     #[serde(with = "humantime_serde", skip_serializing_if = "is_default")]
+    #[cfg_attr(test, schemars(with = "Option<String>"))]
     pub replace_after: Option<Duration>,
 }
 

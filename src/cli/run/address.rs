@@ -32,7 +32,7 @@ pub fn resolve(given: Option<&str>, last: Option<&Site>) -> Result<(String, IpAd
     }
 }
 
-fn is_on_this_host(ip: IpAddr) -> bool {
+pub fn is_on_this_host(ip: IpAddr) -> bool {
     std::net::TcpListener::bind((ip, 0)).is_ok()
 }
 

@@ -7,11 +7,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::etcd::canonical_url;
+use crate::kube::{self, Target};
 use crate::spec::{self, Taint};
 
 #[derive(Clone, Debug, Default, PartialEq, clap::Args, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Flags {
+    /// Take the spec, this node's labels and address, and the secrets from Kubernetes
+    #[arg(long, value_name = "NAMESPACE/NAME", conflicts_with_all = ["spec", "secrets_dir"])]
+    pub kube: Option<Target>,
     /// A client URL of any member. Repeat it; listing every master on every master is fine
     #[arg(long, value_name = "URL", value_delimiter = ',', value_parser = canonical_url)]
     pub join: Vec<String>,
@@ -54,6 +58,21 @@ pub struct Flags {
     /// Append every start, spec update and member change to this file
     #[arg(long, value_name = "FILE")]
     pub debug_logfile_path: Option<PathBuf>,
+    /// Credentials for --kube [default: the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The API server for --kube [default: the kubeconfig's, or this node's own at https://127.0.0.1:6443]
+    #[arg(long, value_name = "URL", value_parser = kube::parse_server)]
+    pub api_server: Option<String>,
+    /// Let a resource with no selfHosted found an empty cluster, once
+    #[arg(long, requires = "kube")]
+    pub allow_founding: bool,
+    /// The kubelet's staticPodPath [default: /etc/kubernetes/manifests]
+    #[arg(long, value_name = "DIR")]
+    pub manifest_dir: Option<PathBuf>,
+    /// The image repository for a spec that names none [default: quay.io/coreos/etcd]
+    #[arg(long, value_name = "REPO", value_parser = spec::parse_repository)]
+    pub etcd_repository: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize, Deserialize, strum::Display)]
@@ -62,6 +81,7 @@ pub struct Flags {
 pub enum RuntimeKind {
     Process,
     Systemd,
+    StaticPod,
 }
 
 fn parse_node_name(text: &str) -> Result<String, &'static str> {
@@ -82,11 +102,24 @@ impl Flags {
         self.data_dir.clone().unwrap_or_else(|| state_dir.join("data"))
     }
 
+    pub fn node_name(&self) -> Result<String> {
+        match &self.node_name {
+            Some(name) => Ok(name.clone()),
+            None => Ok(nix::unistd::gethostname()?.to_string_lossy().to_lowercase()),
+        }
+    }
+
     pub fn with_absolute_paths(mut self) -> Result<Self> {
-        for path in
-            [&mut self.secrets_dir, &mut self.etcd_dir, &mut self.data_dir, &mut self.debug_logfile_path]
-                .into_iter()
-                .flatten()
+        for path in [
+            &mut self.secrets_dir,
+            &mut self.etcd_dir,
+            &mut self.data_dir,
+            &mut self.debug_logfile_path,
+            &mut self.kubeconfig,
+            &mut self.manifest_dir,
+        ]
+        .into_iter()
+        .flatten()
         {
             *path = std::path::absolute(&path)?;
         }

@@ -2,8 +2,11 @@
 
 mod address;
 mod flags;
+mod host_binary;
+mod kube;
 
-use std::path::Path;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
@@ -14,6 +17,7 @@ use crate::agent::{Agent, Options, notify};
 use crate::etcd::{Contents, DataDir};
 use crate::plan::{Memory, Site};
 use crate::runtime::process::ProcessRuntime;
+use crate::runtime::static_pod::{self, StaticPodRuntime};
 use crate::runtime::{Binaries, Runtime, systemd};
 use crate::spec;
 use crate::store::StateDir;
@@ -24,7 +28,7 @@ const LAST_RUN: &str = "flags.json";
 pub struct Args {
     /// The EtcdCluster spec. It creates the cluster's spec; after that, only edits of the file count
     #[arg(long, value_name = "FILE")]
-    spec: Option<std::path::PathBuf>,
+    spec: Option<PathBuf>,
     #[command(flatten)]
     flags: Flags,
     #[command(flatten)]
@@ -36,58 +40,84 @@ pub fn run(state_dir: &Path, args: Args) -> Result<()> {
     let memory = state.load_memory()?;
     let last: Option<Flags> = state.load(LAST_RUN)?;
     let mut flags = args.flags.with_absolute_paths()?;
-    if let Some(last) = last.as_ref().filter(|_| args.spec.is_none()) {
+    if let Some(last) = last.as_ref().filter(|_| args.spec.is_none() && flags.kube.is_none()) {
         flags = flags.or(last)?;
     }
     if let Some(last) = last.as_ref().filter(|_| memory.member.is_some()) {
         refuse_to_strand_member(last, &flags, state.path())?;
     }
     logging::start(&args.logging, flags.debug_logfile_path.as_deref())?;
+    let spec_file = args.spec.map(std::path::absolute).transpose()?;
 
+    let executor = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = executor.block_on(supervise(state, memory, flags, spec_file));
+    // A name lookup that hangs must not hold up the exit.
+    executor.shutdown_background();
+    outcome
+}
+
+async fn supervise(
+    state: StateDir,
+    memory: Memory,
+    mut flags: Flags,
+    spec_file: Option<PathBuf>,
+) -> Result<()> {
+    let link = kube::Link::open(&flags, &memory, state.path()).await?;
+    let inputs = match &link {
+        Some(link) => link.inputs(),
+        None => inputs_from_flags(&flags, spec_file.as_deref(), &memory, state.path())?,
+    };
+    flags.address = flags.address.or_else(|| Some(link.as_ref()?.address()?.to_string()));
+    let options = options(&flags, &memory, state.path())?;
+    flags.node_name = Some(options.node_name.clone());
+    flags.address = Some(options.site.host.clone());
+    if state.load(LAST_RUN)?.as_ref() != Some(&flags) {
+        state.save(LAST_RUN, &flags)?;
+    }
+    if flags.runtime() == RuntimeKind::StaticPod {
+        let state_dir = state.path().to_owned();
+        tokio::task::spawn_blocking(move || host_binary::leave(&state_dir));
+    }
+
+    let listener = SocketAddr::new(options.site.ip, options.site.warden_port);
+    let runtime = runtime(&flags, state.path()).await?;
+    let agent = Agent::start(options, state, memory, runtime, inputs)?;
+    if let Some(path) = spec_file {
+        tokio::spawn(inputs::follow_file(path, agent.handle.clone()));
+    }
+    if let Some(link) = link {
+        tokio::spawn(link.serve(agent.handle.clone(), listener));
+    }
+    tokio::spawn(notify::follow(agent.handle.clone()));
+    agent.run().await;
+    Ok(())
+}
+
+fn inputs_from_flags(
+    flags: &Flags,
+    spec_file: Option<&Path>,
+    memory: &Memory,
+    state_dir: &Path,
+) -> Result<Inputs> {
     let mut inputs = Inputs {
         labels: flags.label.iter().cloned().collect(),
         taints: flags.taint.clone(),
         join: flags.join.clone(),
         ..Inputs::default()
     };
-    let spec_file = args.spec.map(std::path::absolute).transpose()?;
-    match spec_file.as_deref().map(spec::read_file) {
+    match spec_file.map(spec::read_file) {
         // A node that has a cluster must start its member, whatever has become of the file.
         Some(Err(error)) if memory.cluster.is_none() => return Err(error.into()),
         Some(reading) => _ = inputs.take_file(&reading),
         None => ensure!(
             memory.cluster.is_some() || !flags.join.is_empty(),
             BadInput(format!(
-                "{} holds no cluster to resume\n  fix: pass --spec FILE, or --join URL",
+                "{} holds no cluster to resume\n  fix: pass --spec FILE, --kube NAMESPACE/NAME, or --join URL",
                 state_dir.display()
             ))
         ),
     }
-    let options = options(&flags, &memory, state.path())?;
-    let flags = Flags {
-        node_name: Some(options.node_name.clone()),
-        address: Some(options.site.host.clone()),
-        ..flags
-    };
-    if last.as_ref() != Some(&flags) {
-        state.save(LAST_RUN, &flags)?;
-    }
-
-    tokio::runtime::Builder::new_current_thread().enable_all().build().map(|executor| {
-        let outcome = executor.block_on(async {
-            let runtime = runtime(&flags, state.path()).await?;
-            let agent = Agent::start(options, state, memory, runtime, inputs)?;
-            if let Some(path) = spec_file {
-                tokio::spawn(inputs::follow_file(path, agent.handle.clone()));
-            }
-            tokio::spawn(notify::follow(agent.handle.clone()));
-            agent.run().await;
-            Ok(())
-        });
-        // A name lookup that hangs must not hold up the exit.
-        executor.shutdown_background();
-        outcome
-    })?
+    Ok(inputs)
 }
 
 async fn runtime(flags: &Flags, state_dir: &Path) -> Result<Box<dyn Runtime>> {
@@ -95,6 +125,15 @@ async fn runtime(flags: &Flags, state_dir: &Path) -> Result<Box<dyn Runtime>> {
     Ok(match flags.runtime() {
         RuntimeKind::Process => Box::new(ProcessRuntime::new(state_dir, binaries)),
         RuntimeKind::Systemd => systemd::open(state_dir, binaries).await?,
+        RuntimeKind::StaticPod => {
+            let options = static_pod::Options {
+                manifest_dir: flags.manifest_dir.clone().unwrap_or("/etc/kubernetes/manifests".into()),
+                data_dir: flags.data_dir(state_dir),
+                namespace: flags.kube.as_ref().map_or("kube-system", |target| &target.namespace).into(),
+                repository: flags.etcd_repository.clone(),
+            };
+            Box::new(StaticPodRuntime::open(state_dir, options)?)
+        }
     })
 }
 
@@ -121,19 +160,14 @@ fn options(flags: &Flags, memory: &Memory, state_dir: &Path) -> Result<Options> 
         ports.len() == 5,
         BadInput("the client, peer, metrics and warden ports must differ, and none may be 0".into())
     );
-    let node_name = match &flags.node_name {
-        Some(name) => name.clone(),
-        None => nix::unistd::gethostname()?.to_string_lossy().to_lowercase(),
+    let secrets_dir = match flags.kube {
+        Some(_) => crate::kube::secrets_folder(state_dir),
+        None => flags.secrets_dir.clone().unwrap_or("/etc/etcd-warden/secrets".into()),
     };
     let data_dir = flags.data_dir(state_dir);
     let is_text = data_dir.to_str().is_some() && state_dir.to_str().is_some();
     ensure!(is_text, BadInput("the state and data directories must have UTF-8 names".into()));
-    Ok(Options {
-        node_name,
-        site,
-        secrets_dir: flags.secrets_dir.clone().unwrap_or("/etc/etcd-warden/secrets".into()),
-        data_dir,
-    })
+    Ok(Options { node_name: flags.node_name()?, site, secrets_dir, data_dir })
 }
 
 /// A forgotten flag must not look like a lost disk, nor start a second etcd beside the first.

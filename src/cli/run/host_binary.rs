@@ -1,0 +1,45 @@
+//! A copy of this program in `STATE/bin`, for when there is no API server to start its pod.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+const THIS_PROGRAM: &str = "/proc/self/exe";
+
+pub fn leave(state_dir: &Path) {
+    let dir = state_dir.join("bin");
+    if let Err(error) = copy_into(&dir) {
+        tracing::warn!("cannot leave a copy of this program in {}: {error}", dir.display());
+    }
+}
+
+/// Streamed, because the pod has less memory than two copies would take.
+fn copy_into(dir: &Path) -> io::Result<()> {
+    let (copy, draft) = (dir.join("etcd-warden"), dir.join(".etcd-warden.new"));
+    if is_this_program(&copy).unwrap_or(false) {
+        return Ok(());
+    }
+    fs::create_dir_all(dir)?;
+    let mut file = File::create(&draft)?;
+    io::copy(&mut File::open(THIS_PROGRAM)?, &mut file)?;
+    file.set_permissions(Permissions::from_mode(0o755))?;
+    file.sync_all()?;
+    drop(file);
+    fs::rename(draft, copy)?;
+    File::open(dir)?.sync_all()
+}
+
+fn is_this_program(path: &Path) -> io::Result<bool> {
+    let (mut ours, mut theirs) =
+        (BufReader::new(File::open(THIS_PROGRAM)?), BufReader::new(File::open(path)?));
+    loop {
+        let (left, right) = (ours.fill_buf()?, theirs.fill_buf()?);
+        let length = left.len().min(right.len());
+        if length == 0 || left[..length] != right[..length] {
+            return Ok(left.is_empty() && right.is_empty());
+        }
+        ours.consume(length);
+        theirs.consume(length);
+    }
+}

@@ -1,0 +1,150 @@
+//! Watching the resource, the node and the secrets, each by name.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
+use std::time::Duration;
+
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt};
+use k8s_openapi::api::core::v1::{Node, Secret};
+use kube::runtime::watcher::watch_object;
+use kube::{Api, Client};
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+
+use super::client::explain;
+use super::resource::Resource;
+use super::secrets::{self, Secrets};
+use super::{Cache, Options};
+use crate::spec::SecretNames;
+
+const RETRY_AFTER: Duration = Duration::from_secs(2);
+
+/// What this warden has from the API.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Seen {
+    pub cache: Cache,
+    /// `None` while there is none, or the API does not answer.
+    pub resource: Option<Resource>,
+    /// Why the secrets in the API are not the cached ones.
+    pub secret_problem: Option<String>,
+    /// The fingerprint of the secrets that were last cached.
+    pub secrets: Option<String>,
+    /// What is wrong between this node and the API, by subject.
+    pub troubles: BTreeMap<&'static str, String>,
+}
+
+impl Seen {
+    pub(super) fn note(&mut self, subject: &'static str, trouble: Option<String>) {
+        match trouble {
+            Some(trouble) => self.troubles.insert(subject, trouble),
+            None => self.troubles.remove(subject),
+        };
+    }
+
+    fn secret_names(&self) -> Option<SecretNames> {
+        self.cache.resource.as_ref()?.spec.secrets()
+    }
+}
+
+/// Each state of one object, for ever. A watch that fails is begun anew, so that its recovery is an item too.
+pub(super) fn states<K>(api: Api<K>, name: String) -> BoxStream<'static, Result<Option<K>, String>>
+where
+    K: kube::Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    let begin = move || watch_object(api.clone(), &name).boxed();
+    let states = stream::unfold((begin(), begin), async |(mut watch, begin)| {
+        // Watches expire and API servers restart, so one failure is not news.
+        let mut has_failed = false;
+        loop {
+            let error = match watch.next().await? {
+                Ok(state) => return Some((Ok(state), (watch, begin))),
+                Err(error) => explain(error),
+            };
+            tokio::time::sleep(RETRY_AFTER).await;
+            watch = begin();
+            if std::mem::replace(&mut has_failed, true) {
+                return Some((Err(error), (watch, begin)));
+            }
+        }
+    });
+    states.boxed()
+}
+
+fn secret_states(
+    api: &Api<Secret>,
+    names: Option<SecretNames>,
+) -> impl Stream<Item = (String, Result<Option<Secret>, String>)> + use<> {
+    let names: BTreeSet<_> =
+        names.into_iter().flat_map(|names| [names.peer, names.server, names.operator]).collect();
+    stream::select_all(
+        names
+            .into_iter()
+            .map(|name| states(api.clone(), name.clone()).map(move |state| (name.clone(), state))),
+    )
+}
+
+/// Never returns.
+pub async fn follow(client: Client, options: Options, seen: watch::Sender<Seen>) {
+    let Options { target, node, .. } = &options;
+    let mut resources = states(target.api(&client), target.name.clone());
+    let mut nodes = states(Api::<Node>::all(client.clone()), node.clone());
+    let secret_api = Api::namespaced(client, &target.namespace);
+    let mut names = seen.borrow().secret_names();
+    let (mut secrets, mut secret_changes) = (Secrets::new(), secret_states(&secret_api, names.clone()));
+    loop {
+        tokio::select! {
+            Some(state) = resources.next() => update(&seen, &options, |seen| {
+                seen.note("resource", trouble(&state, &format!("EtcdCluster {target}")));
+                seen.resource = state.ok().flatten().map(Resource::read);
+                seen.resource.iter().for_each(|resource| seen.cache.take(resource));
+            }),
+            Some(state) = nodes.next() => update(&seen, &options, |seen| {
+                seen.note("node", trouble(&state, &format!("Node {node}")));
+                seen.cache.node = state.ok().flatten().map(Into::into).or(seen.cache.node.take());
+            }),
+            Some((name, state)) = secret_changes.next() => {
+                secrets.insert(name, state);
+                update(&seen, &options, |seen| take_secrets(seen, &options, &secrets));
+            }
+        }
+        if seen.borrow().secret_names() != names {
+            names = seen.borrow().secret_names();
+            (secrets, secret_changes) = (Secrets::new(), secret_states(&secret_api, names.clone()));
+            update(&seen, &options, |seen| seen.secret_problem = None);
+        }
+    }
+}
+
+fn trouble<K>(state: &Result<Option<K>, String>, what: &str) -> Option<String> {
+    match state {
+        Ok(Some(_)) => None,
+        Ok(None) => Some(format!("there is no {what}; what was last seen of it stays in force")),
+        Err(error) => Some(format!("cannot watch {what}: {error}")),
+    }
+}
+
+fn take_secrets(seen: &mut Seen, options: &Options, secrets: &Secrets) {
+    let Some(names) = seen.secret_names() else { return };
+    let Some(set) = secrets::read(&names, secrets) else { return };
+    // While the resource cannot be read either, it is the API that fails and not a secret.
+    let is_outage = seen.resource.is_none() && secrets.values().any(Result::is_err);
+    seen.secret_problem = set.as_ref().err().filter(|_| !is_outage).map(ToString::to_string);
+    if let Ok(set) = set {
+        let kept = secrets::keep(&options.state_dir, &names, &set);
+        seen.note("secrets", kept.err().map(|error| format!("{error:#}")));
+        seen.secrets = Some(set.fingerprint());
+    }
+}
+
+/// The cache is on disk before anybody acts on it.
+pub(super) fn update(seen: &watch::Sender<Seen>, options: &Options, change: impl FnOnce(&mut Seen)) {
+    seen.send_if_modified(|seen| {
+        let before = seen.clone();
+        change(seen);
+        if seen.cache != before.cache || seen.troubles.contains_key("cache") {
+            seen.note("cache", seen.cache.save(options).err().map(|error| format!("{error:#}")));
+        }
+        *seen != before
+    });
+}

@@ -1,0 +1,146 @@
+//! Founding exactly once. The marker is an immutable ConfigMap, so the first claim to land is the only one.
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde_json::{Value, json};
+
+use super::{Observation, Options, Seen};
+use crate::spec;
+
+#[derive(Debug, PartialEq)]
+pub enum Founding {
+    /// There is a cluster, or the spec pivots, or this node does not know yet.
+    NotCalledFor,
+    Blocked(String),
+    Claim,
+    Found,
+}
+
+pub fn marker_name(cluster: &str) -> String {
+    format!("{cluster}-founding")
+}
+
+pub fn marker(options: &Options, claim: &str) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": { "name": marker_name(&options.target.name) },
+        "immutable": true,
+        "data": { "node": options.node, "claim": claim },
+    })
+}
+
+/// `marker` is the ConfigMap as last seen. Only the live resource counts: a cached one lacks the newest status.
+pub fn decide(options: &Options, seen: &Seen, own: &Observation, marker: Option<&ConfigMap>) -> Founding {
+    let reading = seen.resource.as_ref().and_then(|resource| resource.reading.as_ref().ok());
+    let (Some(spec), Some(node)) = (reading.map(|reading| &reading.cluster.spec), &seen.cache.node) else {
+        return Founding::NotCalledFor;
+    };
+    if spec.boot_endpoint().is_some() || seen.cache.cluster.is_some() || !own.finds_nothing {
+        return Founding::NotCalledFor;
+    }
+    if !options.allow_founding {
+        return Founding::Blocked(
+            "the resource has no selfHosted, and the wardens may not found a cluster\n  fix: set \
+             selfHosted.bootMemberClientEndpoint to pivot, or give the wardens --allow-founding for an empty cluster"
+                .into(),
+        );
+    }
+    let field = |name| marker?.data.as_ref()?.get(name);
+    let is_own = field("node") == Some(&options.node)
+        && field("claim").is_some()
+        && field("claim") == seen.cache.claim.as_ref();
+    if marker.is_some() && !is_own {
+        return Founding::Blocked(format!(
+            "{} has claimed the founding, and no other disk will found\n  fix: if that cluster is gone for good, \
+             delete the ConfigMap {}",
+            field("node").map_or("another node", String::as_str),
+            marker_name(&options.target.name)
+        ));
+    }
+    // The marker never expires, so only a node that could found may claim it.
+    let misfit = spec::misfit(&spec.pod, &options.node, &node.labels, &node.taints);
+    match misfit.map(|why| format!("it {why}")).or(own.obstacle.clone()) {
+        Some(why) => Founding::Blocked(format!("{} cannot found the cluster: {why}", options.node)),
+        None if is_own => Founding::Found,
+        None => Founding::Claim,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kube::Cache;
+    use crate::kube::resource::Resource;
+    use crate::plan::ClusterId;
+
+    struct Case {
+        options: Options,
+        seen: Seen,
+        own: Observation,
+        marker: Option<ConfigMap>,
+    }
+
+    fn decide_with(change: impl FnOnce(&mut Case)) -> Founding {
+        let target = "kube-system/kube-etcd".parse().unwrap();
+        let mut case = Case {
+            options: Options {
+                target,
+                node: "master-1".into(),
+                state_dir: "/state".into(),
+                allow_founding: true,
+            },
+            seen: Seen {
+                cache: Cache {
+                    node: Some(Default::default()),
+                    claim: Some("mine".into()),
+                    ..Cache::default()
+                },
+                resource: Some(Resource::example(json!({"size": 3}))),
+                ..Seen::default()
+            },
+            own: Observation { finds_nothing: true, ..Observation::default() },
+            marker: None,
+        };
+        change(&mut case);
+        decide(&case.options, &case.seen, &case.own, case.marker.as_ref())
+    }
+
+    fn claim(case: &mut Case, claim: &str) {
+        case.marker = serde_json::from_value(marker(&case.options, claim)).ok();
+    }
+
+    #[test]
+    fn a_node_claims_and_founds_once_the_marker_is_its_own() {
+        assert_eq!(decide_with(|_| {}), Founding::Claim);
+        assert_eq!(decide_with(|case| claim(case, "mine")), Founding::Found);
+    }
+
+    #[test]
+    fn nothing_is_founded_without_the_flag_by_an_unfit_node_or_by_a_wiped_one() {
+        let changes: [fn(&mut Case); 4] = [
+            |case| case.options.allow_founding = false,
+            |case| case.own.obstacle = Some("no image".into()),
+            |case| {
+                case.seen.resource =
+                    Some(Resource::example(json!({"size": 1, "pod": {"nodeSelector": {"a": "b"}}})))
+            },
+            |case| claim(case, "from before the wipe"),
+        ];
+        for change in changes {
+            assert!(matches!(decide_with(change), Founding::Blocked(_)));
+        }
+    }
+
+    #[test]
+    fn any_sign_of_a_cluster_ends_the_matter() {
+        let changes: [fn(&mut Case); 4] = [
+            |case| case.seen.cache.cluster = Some(ClusterId(1)),
+            |case| case.seen.resource = Some(crate::kube::status::tests::pivoting()),
+            |case| case.seen.resource = None,
+            |case| case.own.finds_nothing = false,
+        ];
+        for change in changes {
+            assert_eq!(decide_with(change), Founding::NotCalledFor);
+        }
+    }
+}

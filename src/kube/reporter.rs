@@ -1,0 +1,72 @@
+//! Which warden writes the status. There is no lease, since a steady cluster makes no API writes.
+
+use super::Observation;
+use super::status::ClusterStatus;
+
+#[derive(Debug, PartialEq)]
+pub enum Duty {
+    Report,
+    /// The status is wrong. If it stays so, its reporter has lost the API.
+    StandIn,
+    /// The status disagrees with a warden that has no quorum, which proves nothing while its reporter lives.
+    StandInIfDead,
+    None,
+}
+
+pub fn duty(stored: &ClusterStatus, own: &ClusterStatus, seen: &Observation) -> Duty {
+    let is_stranger = stored.cluster_id().zip(seen.cluster).is_some_and(|(stored, own)| stored != own);
+    let reporter = &stored.reporter.node;
+    if is_stranger {
+        Duty::None
+    } else if seen.is_coordinator || reporter.is_empty() || *reporter == own.reporter.node {
+        Duty::Report
+    } else if essentials(stored) == essentials(own) {
+        Duty::None
+    } else if seen.quorum {
+        Duty::StandIn
+    } else {
+        Duty::StandInIfDead
+    }
+}
+
+/// What any two wardens agree on. They word their messages differently.
+fn essentials(status: &ClusterStatus) -> impl PartialEq {
+    let conditions: Vec<_> = status.conditions.iter().map(|it| (&it.r#type, it.holds())).collect();
+    (&status.phase, &status.members, status.observed_generation, conditions)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kube::status::tests::{pivoting, status};
+    use crate::plan::ClusterId;
+
+    fn duty_beside_master_2(seen: &Observation) -> Duty {
+        let mut resource = pivoting();
+        resource.status = status(&resource, &Observation::example(3));
+        resource.status.reporter.node = "master-2".into();
+        duty(&resource.status, &status(&resource, seen), seen)
+    }
+
+    #[test]
+    fn the_coordinator_reports_and_others_only_mend_a_status_that_is_wrong() {
+        let steady = Observation::example(3);
+        assert_eq!(
+            duty_beside_master_2(&Observation { is_coordinator: true, ..steady.clone() }),
+            Duty::Report
+        );
+        assert_eq!(
+            duty_beside_master_2(&Observation { message: "other words".into(), ..steady }),
+            Duty::None
+        );
+        assert_eq!(duty_beside_master_2(&Observation::example(2)), Duty::StandIn);
+        assert_eq!(duty_beside_master_2(&Observation::default()), Duty::StandInIfDead);
+    }
+
+    #[test]
+    fn the_coordinator_of_another_cluster_writes_nothing() {
+        let stranger =
+            Observation { cluster: Some(ClusterId(7)), is_coordinator: true, ..Observation::example(1) };
+        assert_eq!(duty_beside_master_2(&stranger), Duty::None);
+    }
+}

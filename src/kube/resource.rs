@@ -1,0 +1,122 @@
+//! The `EtcdCluster` resource as the API server gives it.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::{Api, Client};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::status::ClusterStatus;
+use crate::plan::Edition;
+use crate::spec::{self, Spec};
+
+pub const GROUP: &str = "etcd.database.coreos.com";
+pub const VERSION: &str = "v1beta2";
+pub const KIND: &str = "EtcdCluster";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Target {
+    pub namespace: String,
+    pub name: String,
+}
+
+/// The resource as it is now, valid or not.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Resource {
+    pub uid: String,
+    pub version: String,
+    pub edition: Edition,
+    pub reading: Result<spec::Reading, String>,
+    pub status: ClusterStatus,
+}
+
+/// An edition that passed the reader.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Accepted {
+    pub spec: Arc<Spec>,
+    pub edition: Edition,
+}
+
+impl Target {
+    pub(super) fn api(&self, client: &Client) -> Api<DynamicObject> {
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, VERSION, KIND));
+        Api::namespaced_with(client.clone(), &self.namespace, &resource)
+    }
+}
+
+impl FromStr for Target {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (namespace, name) =
+            text.trim().split_once('/').ok_or("write NAMESPACE/NAME, such as kube-system/kube-etcd")?;
+        Ok(Self { namespace: spec::parse_namespace(namespace)?, name: spec::parse_cluster_name(name)? })
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+impl Resource {
+    pub fn read(DynamicObject { metadata, data, .. }: DynamicObject) -> Self {
+        let document = json!({
+            "apiVersion": format!("{GROUP}/{VERSION}"),
+            "kind": KIND,
+            "metadata": { "name": metadata.name },
+            "spec": data["spec"],
+        });
+        let reading = spec::read_bytes(document.to_string().as_bytes(), KIND);
+        let created =
+            metadata.creation_timestamp.and_then(|time| Timestamp::from_second(time.0.as_second()).ok());
+        Self {
+            uid: metadata.uid.unwrap_or_default(),
+            version: metadata.resource_version.unwrap_or_default(),
+            edition: Edition {
+                created: created.unwrap_or_default(),
+                generation: metadata.generation.unwrap_or_default(),
+            },
+            reading: reading.map_err(|error| error.without_origin().to_string()),
+            // One that etcd-operator left in another shape is simply written anew.
+            status: ClusterStatus::deserialize(&data["status"]).unwrap_or_default(),
+        }
+    }
+
+    pub fn accepted(&self) -> Option<Accepted> {
+        let spec = self.reading.as_ref().ok()?.cluster.spec.clone();
+        Some(Accepted { spec: spec.into(), edition: self.edition })
+    }
+}
+
+#[cfg(test)]
+impl Resource {
+    pub fn example(spec: serde_json::Value) -> Self {
+        let object = json!({ "metadata": { "name": "kube-etcd", "generation": 1 }, "spec": spec });
+        Self::read(serde_json::from_value(object).unwrap())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_misspelt_field_is_named_with_no_line_of_a_file_that_nobody_wrote() {
+        let error = Resource::example(json!({"size": 3, "pasued": true})).reading.unwrap_err();
+        assert!(error.starts_with("pasued: ") && error.contains("paused"), "{error}");
+    }
+
+    #[test]
+    fn a_target_is_a_namespace_and_a_name() {
+        assert_eq!("kube-system/kube-etcd".parse::<Target>().unwrap().to_string(), "kube-system/kube-etcd");
+        for text in ["kube-etcd", "/kube-etcd", "kube-system/", "a/b/c", "../b", "a/B"] {
+            assert!(text.parse::<Target>().is_err(), "{text}");
+        }
+    }
+}
