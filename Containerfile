@@ -1,0 +1,13 @@
+# The same image as scripts/image makes without a container engine.
+FROM docker.io/library/rust:1.95-bookworm AS build
+RUN apt-get update && apt-get install -y --no-install-recommends protobuf-compiler libprotobuf-dev
+WORKDIR /src
+COPY Cargo.toml Cargo.lock ./
+COPY src src
+# Static, because the pod leaves a copy that must run on the host.
+RUN cargo rustc --locked --release --bin etcd-warden -- -C target-feature=+crt-static
+
+FROM scratch
+COPY --from=build /src/target/release/etcd-warden /usr/local/bin/etcd-warden
+ENV PATH=/usr/local/bin
+ENTRYPOINT ["etcd-warden"]

@@ -1,0 +1,333 @@
+//! A control plane on a boot etcd. master-1 is this machine, with the kubelet. The other masters are
+//! network namespaces with a Node object and a warden in the `process` runtime.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+
+use anyhow::{Context, Result};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::{Api, Client, Config};
+use serde_json::{Value, json};
+
+use crate::host::{output, shell, until};
+use crate::{ROOT, support};
+
+pub const SECRETS: [&str; 3] = ["etcd-peer-tls", "etcd-server-tls", "etcd-client-tls"];
+/// The DaemonSet does not tolerate it, and so keeps off the masters that have no kubelet.
+pub const NO_KUBELET: &str = "example.com/no-kubelet";
+pub const WARDEN_USER: &str = "system:serviceaccount:kube-system:etcd-warden";
+const SERVER: &str = "https://192.0.2.1:6443";
+
+pub type Story = fn(&mut Bed) -> Result<()>;
+
+pub struct Programs {
+    kubernetes: PathBuf,
+    etcd: PathBuf,
+    pub etcd_version: String,
+}
+
+pub struct Bed {
+    pub programs: Programs,
+    pub dir: PathBuf,
+    pub executor: tokio::runtime::Runtime,
+    etcd_servers: &'static str,
+    admin_token: String,
+    running: BTreeMap<String, Child>,
+}
+
+impl Programs {
+    pub fn find() -> Option<Self> {
+        let versions = fs::read_dir(support::etcd_dir()).ok()?.flatten();
+        let mut versions = versions.filter_map(|entry| entry.file_name().into_string().ok());
+        let etcd_version = versions.find(|version| version.starts_with("3.6."))?;
+        let (kubernetes, etcd) =
+            (support::tools().join("kubernetes"), support::etcd_dir().join(&etcd_version));
+        let has_all =
+            kubernetes.join("kubelet").exists() && shell("command -v containerd && command -v runc").is_ok();
+        has_all.then_some(Self { kubernetes, etcd, etcd_version })
+    }
+}
+
+impl Bed {
+    pub fn run(programs: Programs, etcd_servers: &'static str, story: Story) -> Result<()> {
+        let dir = tempfile::Builder::new().prefix("etcd-warden-kube-").tempdir()?.keep();
+        std::env::set_current_dir(&dir)?;
+        let executor = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let admin_token = format!("{:032x}", fastrand::u128(..));
+        let mut bed = Self { programs, dir, executor, etcd_servers, admin_token, running: BTreeMap::new() };
+        let Err(error) = bed.bring_up().and_then(|()| story(&mut bed)) else {
+            return Ok(fs::remove_dir_all(&bed.dir)?);
+        };
+        shell("cp -r /var/log/pods .").ok();
+        let state = bed.kubectl("get etcd,pods --request-timeout=10s").unwrap_or_default();
+        let status = bed.resource("kube-etcd").unwrap_or_default();
+        Err(error.context(format!("{state}\n{:#}\nthe logs are in {}", status["status"], bed.dir.display())))
+    }
+
+    fn bring_up(&mut self) -> Result<()> {
+        shell(
+            "hostname master-1
+            mkdir /run/etc /run/etc-work
+            mount -t overlay -o lowerdir=/etc,upperdir=/run/etc,workdir=/run/etc-work overlay /etc
+            mkdir -p /etc/kubernetes/manifests
+            ip link add masters type bridge; ip addr add 192.0.2.1/24 dev masters; ip link set masters up
+            for n in 2 3; do
+              ip netns add master-$n; ip link add to-$n type veth peer name eth0 netns master-$n
+              ip link set to-$n master masters up; ip -n master-$n addr add 192.0.2.$n/24 dev eth0
+              ip -n master-$n link set eth0 up; ip -n master-$n link set lo up
+            done",
+        )?;
+        let hosts = "--host=192.0.2.1,192.0.2.2,192.0.2.3";
+        output(Command::new(support::WARDEN).args(["pki", "init", "--secrets-dir=secrets", hosts]), "")?;
+        for file in ["containerd.toml", "kubelet.yaml", "audit-policy.yaml"] {
+            fs::copy(format!("{ROOT}/tests/kube/config/{file}"), file)?;
+        }
+        fs::write("tokens.csv", format!("{},admin,1,system:masters\n", self.admin_token))?;
+        let key = rcgen::KeyPair::generate()?;
+        fs::write("accounts.key", key.serialize_pem())?;
+        fs::write("accounts.pub", key.public_key_pem())?;
+        self.write_kubeconfig("admin.json", &self.admin_token)?;
+
+        self.start("containerd", Command::new("containerd").arg("--config=containerd.toml"))?;
+        self.start_boot_member()?;
+        self.import_images()?;
+        self.start_api_server()?;
+        let common = "--kubeconfig=admin.json --leader-elect=false --secure-port=0";
+        self.start_kubernetes("kube-scheduler", common)?;
+        let controllers = "daemonset,serviceaccount,root-ca-cert-publisher,garbagecollector,nodelifecycle";
+        let flags = format!("{common} --root-ca-file=certs/apiserver.crt --controllers={controllers}");
+        self.start_kubernetes("kube-controller-manager", &flags)?;
+        self.start_kubelet()?;
+        until("master-1 to register", || self.kubectl("get node master-1").map(|_| true))?;
+        self.kubectl("label node master-1 node-role.kubernetes.io/master=")?;
+        self.kubectl("taint node master-1 node-role.kubernetes.io/master:NoSchedule").map(drop)
+    }
+
+    fn import_images(&self) -> Result<()> {
+        until("containerd", || shell("ctr version").map(|_| true))?;
+        let import = |binary: &Path, tag: Option<&str>| {
+            let mut image = Command::new(format!("{ROOT}/scripts/image"));
+            image.args(["--output", "/run/image.tar", "--binary"]).arg(binary);
+            output(image.args(tag.iter().flat_map(|tag| ["--tag", tag])), "")?;
+            shell("ctr -n k8s.io images import /run/image.tar; rm /run/image.tar")
+        };
+        import(Path::new(support::WARDEN), None)?;
+        let etcd = format!("quay.io/coreos/etcd:v{}", self.programs.etcd_version);
+        import(&self.programs.etcd.join("etcd"), Some(&etcd))?;
+        shell("echo 'int pause(void); int main(void) { for (;;) pause(); }' | cc -x c -o pause -")?;
+        import(Path::new("pause"), Some("localhost/pause:1")).map(drop)
+    }
+
+    fn start_boot_member(&mut self) -> Result<()> {
+        let (peer, server) = ("secrets/etcd-peer-tls/peer", "secrets/etcd-server-tls/server");
+        let flags = format!(
+            "--name=boot-etcd --data-dir=/run/boot-etcd --initial-cluster=boot-etcd=https://192.0.2.1:12380
+            --listen-client-urls=https://127.0.0.1:12379,https://192.0.2.1:12379 --advertise-client-urls=https://192.0.2.1:12379
+            --listen-peer-urls=https://192.0.2.1:12380 --initial-advertise-peer-urls=https://192.0.2.1:12380
+            --client-cert-auth --cert-file={server}.crt --key-file={server}.key --trusted-ca-file={server}-ca.crt
+            --peer-client-cert-auth --peer-cert-file={peer}.crt --peer-key-file={peer}.key --peer-trusted-ca-file={peer}-ca.crt"
+        );
+        self.start("boot-etcd", Command::new(self.programs.etcd.join("etcd")).args(flags.split_whitespace()))
+    }
+
+    pub fn start_api_server(&mut self) -> Result<()> {
+        let client = "secrets/etcd-client-tls/etcd-client";
+        let flags = format!(
+            "--etcd-servers={} --etcd-certfile={client}.crt --etcd-keyfile={client}.key
+            --etcd-cafile={client}-ca.crt --cert-dir=certs --advertise-address=192.0.2.1 --token-auth-file=tokens.csv
+            --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key
+            --service-account-issuer=https://kubernetes.default.svc --authorization-mode=RBAC
+            --service-cluster-ip-range=198.51.100.0/24 --audit-policy-file=audit-policy.yaml --audit-log-path=audit.log",
+            self.etcd_servers
+        );
+        self.start_kubernetes("kube-apiserver", &flags)?;
+        until("the API server", || {
+            let request = hyper::Request::get("/readyz").body(vec![])?;
+            self.executor.block_on(async { Ok(self.client()?.request_text(request).await? == "ok") })
+        })
+    }
+
+    pub fn start_kubelet(&mut self) -> Result<()> {
+        self.start_kubernetes("kubelet", "--config=kubelet.yaml --kubeconfig=admin.json --node-ip=192.0.2.1")
+    }
+
+    fn start_kubernetes(&mut self, program: &str, flags: &str) -> Result<()> {
+        self.start(
+            program,
+            Command::new(self.programs.kubernetes.join(program)).args(flags.split_whitespace()),
+        )
+    }
+
+    pub fn start(&mut self, name: &str, command: &mut Command) -> Result<()> {
+        let log = File::options().append(true).create(true).open(format!("{name}.log"))?;
+        let child = command.stdout(log.try_clone()?).stderr(log).spawn().context(name.to_owned())?;
+        self.running.insert(name.into(), child);
+        Ok(())
+    }
+
+    pub fn kill(&mut self, name: &str) -> Result<()> {
+        let mut child = self.running.remove(name).with_context(|| format!("{name} was never started"))?;
+        child.kill()?;
+        Ok(child.wait().map(drop)?)
+    }
+
+    pub fn has_exited(&mut self, name: &str) -> Result<bool> {
+        Ok(self.running.get_mut(name).context("it was never started")?.try_wait()?.is_some())
+    }
+
+    fn write_kubeconfig(&self, file: &str, token: &str) -> Result<()> {
+        let config = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "bed",
+            "clusters": [{ "name": "bed", "cluster": { "server": SERVER, "certificate-authority": "certs/apiserver.crt" } }],
+            "users": [{ "name": "bed", "user": { "token": token } }],
+            "contexts": [{ "name": "bed", "context": { "cluster": "bed", "user": "bed", "namespace": "kube-system" } }],
+        });
+        Ok(fs::write(file, config.to_string())?)
+    }
+
+    /// To be called within an executor. It retries nothing.
+    pub fn client(&self) -> Result<Client> {
+        Ok(Client::try_from(self.config()?)?)
+    }
+
+    pub fn config(&self) -> Result<Config> {
+        let mut config = Config::new(SERVER.parse()?);
+        let authorities = pem::parse_many(fs::read("certs/apiserver.crt")?)?;
+        config.root_cert = Some(authorities.into_iter().map(pem::Pem::into_contents).collect());
+        config.auth_info.token = Some(self.admin_token.clone().into());
+        config.default_retry = false;
+        Ok(config)
+    }
+
+    pub fn kubectl(&self, arguments: &str) -> Result<String> {
+        self.kubectl_with(&arguments.split_whitespace().collect::<Vec<_>>(), "")
+    }
+
+    pub fn kubectl_with(&self, arguments: &[&str], input: &str) -> Result<String> {
+        let mut kubectl = Command::new(self.programs.kubernetes.join("kubectl"));
+        output(kubectl.args(["--kubeconfig=admin.json", "--cache-dir=kubectl-cache"]).args(arguments), input)
+    }
+
+    pub fn apply(&self, document: &str) -> Result<()> {
+        self.kubectl_with(&["apply", "-f", "-"], document).map(drop)
+    }
+
+    pub fn install(&self, kustomization: &str) -> Result<()> {
+        self.kubectl_with(&["apply", "-k", &format!("{ROOT}/{kustomization}")], "")?;
+        let is_established =
+            "get crd etcdclusters.etcd.database.coreos.com -o jsonpath={.status.conditions[*].type}";
+        until("the CRD", || Ok(self.kubectl(is_established)?.contains("Established")))
+    }
+
+    /// An example, on the etcd that is installed.
+    pub fn example(&self, path: &str) -> Result<Value> {
+        let mut resource: Value =
+            serde_saphyr::from_str(&fs::read_to_string(format!("{ROOT}/manifests/examples/{path}"))?)?;
+        resource["spec"]["version"] = json!(self.programs.etcd_version);
+        Ok(resource)
+    }
+
+    pub fn patch_spec(&self, spec: Value) -> Result<()> {
+        let patch = json!({ "spec": spec }).to_string();
+        self.kubectl_with(&["patch", "etcd", "kube-etcd", "--type=merge", "-p", &patch], "").map(drop)
+    }
+
+    pub fn create_secret(&self, name: &str) -> Result<()> {
+        self.kubectl(&format!("create secret generic {name} --from-file=secrets/{name}")).map(drop)
+    }
+
+    /// Registers master-2 or master-3.
+    pub fn add_node(&self, number: u8) -> Result<()> {
+        let master = "node-role.kubernetes.io/master";
+        let node = json!({
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": { "name": format!("master-{number}"), "labels": { master: "" } },
+            "spec": { "taints": [{ "key": master, "effect": "NoSchedule" }, { "key": NO_KUBELET, "effect": "NoSchedule" }] },
+            "status": { "addresses": [{ "type": "InternalIP", "address": format!("192.0.2.{number}") }] },
+        });
+        self.apply(&node.to_string())
+    }
+
+    /// The flags with which such a master first runs, under the DaemonSet's service account.
+    pub fn first_flags(&self, number: u8) -> Result<Vec<String>> {
+        self.write_kubeconfig("warden.json", self.kubectl("create token etcd-warden")?.trim())?;
+        let etcd_dir = format!("--etcd-dir={}", self.programs.etcd.display());
+        let node = format!("--node-name=master-{number}");
+        Ok(vec!["--kube=kube-system/kube-etcd".into(), "--kubeconfig=warden.json".into(), node, etcd_dir])
+    }
+
+    pub fn start_warden(&mut self, number: u8, flags: &[String]) -> Result<()> {
+        let name = format!("master-{number}");
+        let mut warden = Command::new("nsenter");
+        warden.args([
+            &format!("--net=/run/netns/{name}"),
+            support::WARDEN,
+            "run",
+            &format!("--state-dir=/var/lib/{name}"),
+        ]);
+        self.start(&name, warden.args(flags))
+    }
+
+    pub fn get(&self, (group, version, kind): (&str, &str, &str), name: &str) -> Result<Value> {
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+        self.executor.block_on(async {
+            let api = Api::<DynamicObject>::namespaced_with(self.client()?, "kube-system", &resource);
+            Ok(json!(tokio::time::timeout(std::time::Duration::from_secs(20), api.get(name)).await??))
+        })
+    }
+
+    pub fn resource(&self, name: &str) -> Result<Value> {
+        self.get(("etcd.database.coreos.com", "v1beta2", "EtcdCluster"), name)
+    }
+
+    pub fn status(&self) -> Result<Value> {
+        Ok(self.resource("kube-etcd")?["status"].take())
+    }
+
+    /// Waits for a status of the newest generation.
+    pub fn await_status(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Result<()> {
+        until(what, || {
+            let resource = self.resource("kube-etcd")?;
+            Ok(resource["status"]["observedGeneration"] == resource["metadata"]["generation"]
+                && holds(&resource["status"]))
+        })
+    }
+
+    pub fn await_reason(&self, words: &str) -> Result<()> {
+        self.await_status(words, |status| {
+            status["reason"].as_str().is_some_and(|reason| reason.contains(words))
+        })
+    }
+
+    pub fn await_ready(&self, size: usize) -> Result<()> {
+        self.await_status(&format!("{size} ready"), |status| {
+            condition(status, "Ready") && status["size"] == size
+        })
+    }
+
+    pub fn await_event(&self, reason: &str) -> Result<()> {
+        let query =
+            format!("get events -o name --field-selector=involvedObject.kind=EtcdCluster,reason={reason}");
+        until(&format!("the Event {reason}"), || Ok(!self.kubectl(&query)?.is_empty()))
+    }
+
+    /// What the wardens' service account has asked of the API server.
+    pub fn audit(&self) -> Result<Vec<Value>> {
+        let log = fs::read_to_string("audit.log")?;
+        let entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        Ok(entries.filter(|entry| entry["user"]["username"] == WARDEN_USER).collect())
+    }
+}
+
+pub fn condition(status: &Value, name: &str) -> bool {
+    status["conditions"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .any(|it| it["type"] == name && it["status"] == "True")
+}

@@ -1,0 +1,218 @@
+//! bootkube's story: the API server's own etcd is taken over under it.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+
+use crate::ROOT;
+use crate::bed::{Bed, NO_KUBELET, SECRETS, condition};
+use crate::host::{self, MANIFEST, STATE, local_status, output, shell, until};
+use crate::traffic::Traffic;
+
+pub const ETCD_SERVERS: &str =
+    "https://127.0.0.1:12379,https://192.0.2.1:2379,https://192.0.2.2:2379,https://192.0.2.3:2379";
+/// Longer than two of the warden's idle ticks.
+const QUIET: Duration = Duration::from_secs(11);
+
+pub fn story(bed: &mut Bed) -> Result<()> {
+    let traffic = Traffic::start(bed, "pivot")?;
+    pivot(bed)?;
+    grow(bed)?;
+    bad_input_changes_nothing(bed)?;
+    a_steady_cluster_is_silent(bed)?;
+    the_members_outlive_the_daemon_set(bed)?;
+    traffic.finish()?;
+    no_request_was_forbidden(bed)?;
+
+    a_wiped_member_is_never_started_empty(bed)?;
+    power_cut(bed)?;
+
+    let traffic = Traffic::start(bed, "shrink")?;
+    bed.kubectl("scale etcd/kube-etcd --replicas=1")?;
+    bed.await_ready(1)?;
+    await_endpoints(bed, 1)?;
+    until("two members to stop", || Ok(host::members()?.len() == 1))?;
+    the_cluster_outlives_the_resource(bed)?;
+    traffic.finish()
+}
+
+fn pivot(bed: &mut Bed) -> Result<()> {
+    bed.install("manifests")?;
+    bed.apply(&bed.example("pivot-master.yaml")?.to_string())?;
+    bed.await_reason("the secret etcd-peer-tls does not exist")?;
+    SECRETS.iter().try_for_each(|name| bed.create_secret(name))?;
+    bed.await_status("phase Running", |status| status["phase"] == "Running")?;
+    bed.await_status("the boot member to be gone", |status| condition(status, "Pivoted"))?;
+    bed.kubectl("wait etcd/kube-etcd --for=condition=Available")?;
+    until("the boot member to exit", || bed.has_exited("boot-etcd"))?;
+    bed.await_event("Pivoted")?;
+    let mirror = "get pods -l app=etcd,etcd_cluster=kube-etcd,etcd_node=kube-etcd-0000 --no-headers";
+    until("the member's pod to be ready", || Ok(bed.kubectl(mirror)?.contains("1/1")))?;
+    let taints = bed.kubectl("get node master-1 -o jsonpath={.spec.taints[*].key}")?;
+    ensure!(taints.contains("not-ready"), "the story is meant for a master with no CNI: {taints}");
+    Ok(())
+}
+
+/// The new masters are given no address, label, secret or URL to join.
+fn grow(bed: &mut Bed) -> Result<()> {
+    for number in [2, 3] {
+        bed.add_node(number)?;
+        bed.start_warden(number, &bed.first_flags(number)?)?;
+    }
+    bed.kubectl("scale etcd/kube-etcd --replicas=3")?;
+    bed.await_reason(NO_KUBELET)?;
+    let tolerate = |key| json!({ "key": key, "operator": "Exists" });
+    bed.patch_spec(json!({ "pod": { "tolerations": [tolerate("node-role.kubernetes.io/master"), tolerate(NO_KUBELET)] } }))?;
+    bed.await_ready(3)?;
+    await_endpoints(bed, 3)?;
+    print!("{}", bed.kubectl("get etcd")?);
+    Ok(())
+}
+
+fn await_endpoints(bed: &Bed, count: usize) -> Result<()> {
+    until(&format!("{count} in the EndpointSlice"), || {
+        bed.get(("", "v1", "Service"), "kube-etcd-client")?;
+        let slice = bed.get(("discovery.k8s.io", "v1", "EndpointSlice"), "kube-etcd-client")?;
+        Ok(slice["endpoints"].as_array().map(Vec::len) == Some(count))
+    })
+}
+
+fn bad_input_changes_nothing(bed: &Bed) -> Result<()> {
+    let members = host::members()?;
+    for (spec, refusal) in
+        [(json!({"size": 0}), "spec.size"), (json!({"TLS": null, "selfHosted": null}), "TLS cannot be")]
+    {
+        let error = bed.patch_spec(spec).err().context("the API server took a bad spec")?;
+        ensure!(error.to_string().contains(refusal), "{error}");
+    }
+    bed.patch_spec(json!({ "size": 1, "pasued": true }))?;
+    bed.await_reason("pasued")?;
+    bed.await_event("InvalidSpec")?;
+    bed.patch_spec(json!({ "size": 3, "pasued": null }))?;
+
+    bed.kubectl_with(
+        &["patch", "secret", SECRETS[0], "-p", r#"{"stringData": {"peer.key": "garbage"}}"#],
+        "",
+    )?;
+    bed.await_reason("etcd-peer-tls/peer.key")?;
+    ensure!(condition(&bed.status()?, "Available"), "a bad secret took the cluster down");
+    bed.await_event("InvalidSecret")?;
+    bed.kubectl(&format!("delete secret {}", SECRETS[0]))?;
+    bed.create_secret(SECRETS[0])?;
+
+    bed.kubectl("cordon master-1")?;
+    bed.await_ready(3)?;
+    ensure!(host::members()? == members, "bad input stopped a member");
+    Ok(())
+}
+
+/// Steady is with master-1 cordoned and no node ready.
+fn a_steady_cluster_is_silent(bed: &Bed) -> Result<()> {
+    let writes =
+        || anyhow::Ok(bed.audit()?.iter().filter(|it| it["verb"] != "list" && it["verb"] != "watch").count());
+    let (members, mut last, mut since) = (host::members()?, writes()?, Instant::now());
+    ensure!(last > 0, "the audit log shows no write at all");
+    until("the wardens to fall silent", || {
+        if writes()? != last {
+            (last, since) = (writes()?, Instant::now());
+        }
+        Ok(since.elapsed() >= QUIET)
+    })?;
+    ensure!(host::members()? == members && condition(&bed.status()?, "Ready"), "a cordon cost a member");
+    let status = fs::read_to_string(format!("/proc/{}/status", host::pod_warden()?))?;
+    println!(
+        "the warden's peak memory: {}",
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or("?").trim()
+    );
+    bed.kubectl("uncordon master-1").map(drop)
+}
+
+fn the_members_outlive_the_daemon_set(bed: &Bed) -> Result<()> {
+    let (members, first, manifest) = (host::members()?, host::pod_warden()?, fs::read(MANIFEST)?);
+    bed.kubectl("rollout restart daemonset/etcd-warden")?;
+    until("the next warden", || Ok(host::pod_warden()? != first && local_status(None)?["ready"] == true))?;
+    bed.kubectl("delete daemonset etcd-warden")?;
+    until("the warden to be gone", || Ok(host::pod_warden().is_err()))?;
+    ensure!(host::members()? == members && fs::read(MANIFEST)? == manifest, "a member was restarted");
+    Ok(())
+}
+
+fn no_request_was_forbidden(bed: &Bed) -> Result<()> {
+    let forbidden: Vec<_> =
+        bed.audit()?.into_iter().filter(|entry| entry["responseStatus"]["code"] == 403).collect();
+    ensure!(forbidden.is_empty(), "RBAC refused {forbidden:?}");
+    Ok(())
+}
+
+/// There is no warden on master-1, and its manifest still has the flags with which the member joined.
+fn a_wiped_member_is_never_started_empty(bed: &Bed) -> Result<()> {
+    ensure!(fs::read_to_string(MANIFEST)?.contains("=https://192.0.2.1:12380"), "the pod has no join flags");
+    fs::remove_dir_all(format!("{STATE}/data/member"))?;
+    host::kill_all(&[host::static_member()?]);
+    until("etcd to find no data directory", || {
+        shell("grep -q 'mkdir /etc/etcd/gates' /var/log/pods/*kube-etcd-0000*/etcd/*.log").map(|_| true)
+    })?;
+    ensure!(!Path::new(&format!("{STATE}/data/member")).exists(), "the kubelet started the member empty");
+    bed.await_status("the member to be unready", |status| {
+        status["members"]["unready"] == json!(["kube-etcd-0000"])
+    })?;
+    await_endpoints(bed, 2)?;
+    bed.kubectl_with(&["apply", "-k", &format!("{ROOT}/manifests")], "")?;
+    bed.await_status("its successor", |status| {
+        condition(status, "Ready") && !status["members"].to_string().contains("kube-etcd-0000")
+    })
+}
+
+fn power_cut(bed: &mut Bed) -> Result<()> {
+    let before = bed.status()?;
+    ["kube-apiserver", "kubelet", "master-2", "master-3"].iter().try_for_each(|name| bed.kill(name))?;
+    host::kill_all(&[host::members()?, vec![host::pod_warden()?]].concat());
+    until("every member to be dead", || Ok(host::members()?.is_empty()))?;
+
+    bed.start_kubelet()?;
+    until("the static pod, with no warden and no API server", || host::static_member().map(|_| true))?;
+    let (program, member) = (format!("{STATE}/bin/etcd-warden"), host::static_member()?);
+    bed.start("host-warden", Command::new(&program).arg("run"))?;
+    [2, 3].into_iter().try_for_each(|number| bed.start_warden(number, &[]))?;
+    until("the cluster, from local state", || Ok(local_status(Some(&program))?["ready"] == true))?;
+    ensure!(host::static_member()? == member, "the warden restarted a member that was waiting for quorum");
+
+    output(Command::new(&program).args(["member", "replace", "kube-etcd-0003"]), "")?;
+    until("a replacement with the API down", || {
+        let status = local_status(Some(&program))?;
+        Ok(status["ready"] == true && !status["members"].to_string().contains("kube-etcd-0003"))
+    })?;
+
+    bed.kill("host-warden")?;
+    bed.start_api_server()?;
+    bed.get(("", "v1", "ConfigMap"), "pivot-0")?;
+    until("the DaemonSet's warden", || Ok(local_status(None)?["ready"] == true))?;
+    bed.await_status("a status from after the power cut", |status| {
+        condition(status, "Ready")
+            && status["members"] != before["members"]
+            && status["clusterID"] == before["clusterID"]
+    })
+}
+
+fn the_cluster_outlives_the_resource(bed: &Bed) -> Result<()> {
+    let (members, resource) = (host::members()?, bed.resource("kube-etcd")?);
+    bed.kubectl("delete etcd kube-etcd")?;
+    until("the warden to miss it", || {
+        Ok(local_status(None)?["warnings"].to_string().contains("there is no EtcdCluster"))
+    })?;
+    await_endpoints(bed, 1)?;
+    let mut again = bed.example("pivot-master.yaml")?;
+    again["spec"] = resource["spec"].clone();
+    bed.apply(&again.to_string())?;
+    bed.await_ready(1)?;
+    ensure!(
+        bed.status()?["clusterID"] == resource["status"]["clusterID"],
+        "the resource has another cluster"
+    );
+    ensure!(host::members()? == members, "deleting the resource stopped a member");
+    Ok(())
+}
