@@ -46,6 +46,13 @@ pub fn preview(scene: Scene, spec: &Spec) -> Preview {
             }
         }
     }
+    let of = |spec| {
+        scene.view.oldest_version().map(|version| Settings::new(&scene.world.node.site, version, spec))
+    };
+    if of(scene.spec).is_some_and(|settings| settings.follow(scene.spec) && !settings.follow(spec)) {
+        let note = "running members keep their settings; the new ones reach each through `member replace`";
+        preview.blocked.get_or_insert_with(|| note.into());
+    }
     preview
 }
 
@@ -66,8 +73,7 @@ fn suppose_done(scene: Scene, task: &Task, members: &mut Vec<Member>, ledger: &m
                 Entry { id, name: join.name.clone(), role: Role::Voter, peer_urls, client_urls: vec![] };
             members.retain(|member| !member.listens_at(&join.peer_url));
             members.push(Member { entry: Arc::new(entry), ..model });
-            let zone = scene.node(&join.node).and_then(|spare| spare.node.zone().cloned());
-            ledger.seats.insert(id, Seat { node: join.node.clone(), zone });
+            ledger.seats.insert(id, scene.seat_on(&join.node));
             ledger.next_ordinal =
                 ledger.next_ordinal.saturating_add(u32::from(scene.ledger.join().is_none()));
         }

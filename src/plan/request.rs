@@ -101,25 +101,22 @@ pub fn replace(scene: Scene, member: &Member) -> Decision {
     Ok(Some(Step::Commit(condemn(scene, member)?.noting(format!("asked to replace {}", member.label())))))
 }
 
-/// Lowers the size with it, or the member would only be replaced.
+/// Lowers the size to the members that stay, or this one would only be replaced.
 pub fn remove(scene: Scene, member: &Member) -> Decision {
-    if scene.ledger.condemned.contains(&member.id) {
+    let stays = |id| id != member.id && !scene.is_boot(id) && !scene.ledger.condemned.contains(&id);
+    let size = scene.view.members.iter().filter(|other| stays(other.id)).count();
+    let lowers_size = !scene.is_boot(member.id) && size < scene.spec.size;
+    if scene.ledger.condemned.contains(&member.id) && !lowers_size {
         return Ok(None);
     }
     quorum::may_remove(scene, member, true)?;
     let mut commit = condemn(scene, member)?;
     let mut note = format!("asked to remove {}", member.label());
-    let staying = scene
-        .view
-        .members
-        .iter()
-        .filter(|other| !scene.is_boot(other.id) && !scene.ledger.condemned.contains(&other.id));
-    if !scene.is_boot(member.id) && staying.count() <= scene.spec.size {
-        if scene.spec.size == 1 {
-            return Err(Refusal::Invalid("the size is 1 and cannot be lowered; use `member replace`".into()));
+    if lowers_size {
+        if size == 0 {
+            return Err(Refusal::Invalid("no member would be left; use `member replace`".into()));
         }
         require_own_spec(scene)?;
-        let size = scene.spec.size - 1;
         commit.desired = scene.edit_spec(Spec { size, ..scene.spec.clone() }).desired;
         note += &format!(", and lowered the size to {size}");
     }

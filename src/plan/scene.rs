@@ -67,9 +67,16 @@ impl<'a> Scene<'a> {
         spec::misfit(&self.spec.pod, &node.name, &node.labels, &node.taints)
     }
 
-    /// A node whose warden is away is not known to misfit.
+    /// A warden's absence changes nothing either way.
     pub fn is_misplaced(self, id: MemberId) -> bool {
-        self.keeper(id).is_some_and(|keeper| self.misfit(&keeper.node).is_some())
+        let as_recorded = || self.ledger.seats.get(&id).is_some_and(|seat| seat.misplaced);
+        self.keeper(id).map_or_else(as_recorded, |keeper| self.misfit(&keeper.node).is_some())
+    }
+
+    pub fn seat_on(self, name: &str) -> Seat {
+        let node = self.node(name).map(|registration| &*registration.node);
+        let misplaced = node.is_some_and(|node| self.misfit(node).is_some());
+        Seat { node: name.into(), zone: node.and_then(Node::zone).cloned(), misplaced }
     }
 
     /// It is to go, once it has a successor.

@@ -69,6 +69,10 @@ pub enum Wait {
     NotYetOverdue { name: String, error: String, after: String },
     #[error("{name} is unreachable ({error}), and no spare node is ready to replace it{}", list(.nodes))]
     NoSpare { name: String, error: String, nodes: Vec<String> },
+    #[error("{name} will be replaced once a spare node is ready, and not in place: {why}")]
+    NeedsSpare { name: String, why: &'static str },
+    #[error("{name} runs with the version, image and pod settings that it joined with, not the spec's")]
+    SettingsKept { name: String },
     #[error("{name} will be started again shortly: {exit}")]
     BackingOff { name: String, exit: String },
     #[error("this node cannot tell the state of its member: {0}")]
@@ -123,7 +127,8 @@ impl Wait {
             Self::NoQuorum { .. } => "bring back a majority of the members; nothing is removed meanwhile".into(),
             Self::Paused => "etcd-warden resume".into(),
             Self::SlotHeld { node, .. } => format!("if {node} is gone for good: etcd-warden undrain --node {node}"),
-            Self::NotEnoughNodes { .. } | Self::NoSpare { .. } => {
+            Self::SettingsKept { name } => format!("etcd-warden member replace {name}"),
+            Self::NotEnoughNodes { .. } | Self::NoSpare { .. } | Self::NeedsSpare { .. } => {
                 "start a warden on another node that fits the spec, or lower the size".into()
             }
             Self::SizeTooLarge(_) => {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Checked;
 use super::act::Ending;
-use super::event::{Event, Fault};
+use super::event::{Command, Event, Fault};
 use super::script::{Script, first_start};
 use super::state::{Sim, WITH_LEARNERS, WITHOUT_LEARNERS};
 use crate::plan::*;
@@ -142,4 +142,60 @@ fn a_cached_copy_of_an_older_resource_never_wins() -> Checked {
         assert_eq!(matches!(plan(&world).spec, Some(Ok(Step::Commit(_)))), wins, "{offered:?}");
     }
     Ok(())
+}
+
+#[test]
+fn two_replacements_in_place_go_one_after_the_other() -> Checked {
+    let replace = |node| Event::Person(Command::ReplaceOwnMember, node);
+    let asked = Script::cluster(WITH_LEARNERS, 3, 3)?.then(replace(1))?.then(replace(2))?;
+    let first_gone =
+        asked.fault(Fault::KillWarden, 1)?.work()?.expect("two left", |sim| sim.connected().len() == 2);
+    first_gone
+        .then(Event::Mend(1))?
+        .work()?
+        .expect("both new", |sim| sim.past.has_stored.len() == 6)
+        .end()
+        .map(drop)
+}
+
+#[test]
+fn a_misplaced_member_is_still_the_one_to_go_when_its_warden_is_away() -> Checked {
+    let tainted = Script::cluster(WITH_LEARNERS, 4, 3)?
+        .with_node(1, |node| node.taints = vec!["retired:NoSchedule".parse().unwrap()]);
+    let away = tainted.until(first_start)?.fault(Fault::KillWarden, 1)?.then(Event::Act(3, Ending::Clean))?;
+    away.work()?.expect("the spare in its place", |sim| holders(sim) == [0, 2, 3]);
+    Ok(())
+}
+
+#[test]
+fn only_a_change_that_concerns_the_member_restarts_it() -> Checked {
+    let mut world = Script::cluster(WITH_LEARNERS, 3, 3)?.world(1);
+    Arc::make_mut(&mut world.node).site.warden_port = 99;
+    assert_eq!(plan(&world).member, None);
+    Arc::make_mut(&mut world.node).site.client_port = 98;
+    assert!(matches!(plan(&world).member, Some(Ok(Step::Commit(_)))));
+    world.local.obstacle = Some("port 98 is taken".into());
+    assert!(matches!(plan(&world).member, Some(Err(Wait::LocalObstacle(_)))));
+    Ok(())
+}
+
+#[test]
+fn removing_a_member_of_a_cluster_that_is_short_does_not_invite_it_back() -> Checked {
+    let world = Script::cluster(WITH_LEARNERS, 3, 5)?.world(0);
+    let scene = Scene::current(&world).unwrap();
+    let Ok(Some(Step::Commit(commit))) = request::remove(scene, &scene.view.members[2]) else {
+        panic!("refused")
+    };
+    assert_eq!(commit.desired.unwrap().spec.size, 2);
+    Ok(())
+}
+
+#[test]
+fn the_boot_endpoint_is_recognised_however_it_is_spelt() {
+    let mut spec = Spec::clone(&Script::unsettled(WITH_LEARNERS, 1, 1, 1).world(0).source.unwrap().spec);
+    spec.self_hosted.as_mut().unwrap().boot_member_client_endpoint =
+        Some("http://[2001:DB8:0::1]:2379".into());
+    let contact = |url: &str| Contact { url: url.into(), answer: Answer::Refused };
+    assert!(contact("http://[2001:db8::1]:2379").is_boot_endpoint_of(&spec));
+    assert!(!contact("http://[2001:db8::2]:2379").is_boot_endpoint_of(&spec));
 }

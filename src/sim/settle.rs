@@ -94,7 +94,7 @@ impl Run {
 impl Sim {
     fn judge(&self) -> Checked<Fate> {
         let tip = self.tip.as_ref().ok_or("no cluster was founded")?;
-        if !self.has_quorum() && self.is_beyond_wardens(tip) {
+        if (!self.has_quorum() && self.is_beyond_wardens(tip)) || self.only_leavers_have_data(tip) {
             return Ok(Fate::MajorityDestroyed);
         }
         let fail = |what: &str| format!("no convergence: {what}\n{}", self.verdicts());
@@ -130,13 +130,26 @@ impl Sim {
         Ok(Fate::Converged)
     }
 
+    fn keeper(&self, id: MemberId) -> Option<&Host> {
+        self.hosts.iter().find(|host| host.replica().is_some_and(|replica| replica.id == id))
+    }
+
+    /// Recorded removals cannot be cancelled, and the members that were to stay have been destroyed since.
+    fn only_leavers_have_data(&self, tip: &Machine) -> bool {
+        let Some(ledger) = tip.ledger().filter(|ledger| ledger.removals().len() > 1) else { return false };
+        tip.voters().filter(|voter| self.keeper(*voter).is_some()).all(|voter| ledger.is_leaving(voter))
+    }
+
     /// Whether the faults have left fewer than a majority with data, in a way that the design leaves to a person.
     fn is_beyond_wardens(&self, tip: &Machine) -> bool {
-        let keeper =
-            |id| self.hosts.iter().find(|host| host.replica().is_some_and(|replica| replica.id == id));
+        let keeper = |id| self.keeper(id);
         let intact: Vec<_> = tip.voters().filter_map(keeper).collect();
+        // If none of them heard that the last removal was committed, they go by the voters before it.
+        let known_voters = |host: &&Host| Some(host.replica()?.applied.as_ref()?.voters().count());
+        let voters =
+            intact.iter().filter_map(known_voters).min().unwrap_or_default().max(tip.voters().count());
         let ([survivor], 2) = (&intact[..], tip.voters().count()) else {
-            return intact.len() < majority(tip.voters().count());
+            return intact.len() < majority(voters);
         };
         let Some(other) = tip.members.iter().find(|member| member.is_voter() && keeper(member.id).is_none())
         else {
@@ -152,8 +165,9 @@ impl Sim {
         if !other.has_started() {
             // Nobody can undo the add to a boot member, or one whose joiner was cleared.
             let is_final = survivor.is_boot || survivor.memory.ruling == Some(Ruling::Cleared(other.id));
-            return !is_serving && home.is_none_or(|home| home.memory.member.is_none())
-                || is_final && home.is_none();
+            let is_forgotten = self.past.lost_data.contains(&other.id)
+                || home.is_none_or(|home| home.memory.member.is_none());
+            return (!is_serving && is_forgotten) || (is_final && home.is_none());
         }
         let applied = survivor.replica().and_then(|replica| replica.applied.as_ref());
         let is_at_rest = applied.is_some_and(|applied| {

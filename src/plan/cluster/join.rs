@@ -38,9 +38,8 @@ fn add(scene: Scene, join: &Join) -> Result<Step, Wait> {
     };
     // A member that is there before the node has confirmed is left over from an earlier add.
     if let Some(member) = scene.view.member_at(&join.peer_url).filter(|_| join.stage == JoinStage::Adding) {
-        let zone = scene.node(&join.node).and_then(|spare| spare.node.zone().cloned());
         let commit = edit(&|ledger| {
-            ledger.seats.insert(member.id, Seat { node: join.node.clone(), zone: zone.clone() });
+            ledger.seats.insert(member.id, scene.seat_on(&join.node));
             assign(scene, ledger, at_stage(join, JoinStage::CatchingUp(member.id)));
         });
         let note = format!("added {} ({}) on {} as a {}", join.name, member.id, join.node, member.role);

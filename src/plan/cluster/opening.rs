@@ -27,10 +27,9 @@ fn unreachable(world: &World) -> Wait {
         (Answer::Refused, _) => "connection refused".into(),
         (Answer::Unknown(error), _) => error.clone(),
     };
-    let boot_endpoint =
-        world.spec().and_then(|spec| spec.boot_endpoint()).filter(|_| world.cluster_id().is_none());
+    let spec = world.spec().filter(|_| world.cluster_id().is_none());
     let (boot, others): (Vec<_>, Vec<_>) =
-        world.contacts.iter().partition(|contact| Some(contact.url.as_str()) == boot_endpoint);
+        world.contacts.iter().partition(|contact| spec.is_some_and(|spec| contact.is_boot_endpoint_of(spec)));
     let tried = others.iter().map(|contact| format!("{}: {}", contact.url, error(contact))).collect();
     match boot.first() {
         _ if world.cluster_id().is_some() => Wait::NoQuorum { troubles: tried },
@@ -71,8 +70,7 @@ fn open(world: &World, view: &View) -> Result<Commit, Wait> {
 
 fn may_pivot(world: &World, view: &View, source: &Source) -> Result<(), Wait> {
     let is_boot_endpoint = |contact: &Contact| {
-        Some(contact.url.as_str()) == source.spec.boot_endpoint()
-            && contact.answer == Answer::Cluster(view.cluster)
+        contact.is_boot_endpoint_of(&source.spec) && contact.answer == Answer::Cluster(view.cluster)
     };
     if !world.contacts.iter().any(is_boot_endpoint) {
         return Err(Wait::Unsupervised { cluster: view.cluster });

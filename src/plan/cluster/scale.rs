@@ -71,6 +71,27 @@ pub fn remove_condemned(scene: Scene) -> Proposal {
         return None;
     }
     let condemned = scene.ledger.condemned.iter().filter_map(|id| scene.view.member(*id));
-    let removal = first_open(condemned.map(|member| removal::propose(scene, member, Cause::Requested)))?;
-    Some(removal.map(|removal| Task::Remove(vec![removal])))
+    let propose = |member| {
+        may_replace_in_place(scene, member).and_then(|()| removal::propose(scene, member, Cause::Requested))
+    };
+    Some(first_open(condemned.map(propose))?.map(|removal| Task::Remove(vec![removal])))
+}
+
+/// A healthy member makes way for its own successor only if that is likely to come, and only one at a time.
+fn may_replace_in_place(scene: Scene, member: &Member) -> Result<(), Wait> {
+    let Some(probe) = member.probe.as_ref().ok().filter(|_| is_short(scene) && !scene.is_boot(member.id))
+    else {
+        return Ok(());
+    };
+    let why = if scene.view.members.iter().filter(|other| !scene.is_boot(other.id)).count() < scene.spec.size
+    {
+        "the cluster is below its size"
+    } else if scene.is_misplaced(member.id) {
+        "its node no longer fits the spec"
+    } else if scene.spec.version.is_some_and(|wanted| !wanted.accepts(probe.version)) {
+        "its node is not known to have the etcd that the spec now asks for"
+    } else {
+        return Ok(());
+    };
+    Err(Wait::NeedsSpare { name: member.label(), why })
 }

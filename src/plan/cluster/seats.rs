@@ -23,12 +23,7 @@ pub fn tidy(scene: Scene) -> Option<Commit> {
 fn unrecorded_claim(scene: Scene) -> Option<(MemberId, Seat)> {
     scene.nodes().find_map(|claimant| {
         let id = scene.view.member(claimant.member.as_ref()?.id)?.id;
-        let node = &scene.keeper(id).unwrap_or(claimant).node;
-        let recorded = scene
-            .ledger
-            .seats
-            .get(&id)
-            .is_some_and(|seat| seat.node == node.name && seat.zone.as_ref() == node.zone());
-        (!recorded).then(|| (id, Seat { node: node.name.clone(), zone: node.zone().cloned() }))
+        let seat = scene.seat_on(&scene.keeper(id).unwrap_or(claimant).node.name);
+        (scene.ledger.seats.get(&id) != Some(&seat)).then_some((id, seat))
     })
 }

@@ -29,6 +29,9 @@ pub struct Ledger {
 pub struct Seat {
     pub node: String,
     pub zone: Option<String>,
+    /// The node did not fit the spec when its warden was last there to say.
+    #[serde(default)]
+    pub misplaced: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]

@@ -72,6 +72,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn follow(&self, spec: &Spec) -> bool {
+        spec.version.is_none_or(|wanted| wanted.accepts(self.version))
+            && *self == Self::new(&self.site, self.version, spec)
+    }
+
     pub fn new(site: &Site, version: Version, spec: &Spec) -> Self {
         let pod = Pod {
             node_selector: Default::default(),

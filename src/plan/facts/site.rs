@@ -31,6 +31,13 @@ impl Site {
         self.url(self.warden_port)
     }
 
+    /// Whether a member would listen at the same addresses.
+    pub fn suits_same_member(&self, other: &Self) -> bool {
+        let of_member =
+            |site: &Self| (site.ip, site.tls, site.client_port, site.peer_port, site.metrics_port);
+        self.host == other.host && of_member(self) == of_member(other)
+    }
+
     pub fn scheme(&self) -> &'static str {
         if self.tls { "https" } else { "http" }
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use url::Url;
 
 use super::{Caller, Clocks, ClusterId, Desired, MemberId, Memory, Node, Ruling, RunId, Sight};
 use crate::spec::{Spec, Version};
@@ -199,6 +200,13 @@ impl World {
                 _ => None,
             },
         }
+    }
+}
+
+impl Contact {
+    /// However the address is spelt.
+    pub fn is_boot_endpoint_of(&self, spec: &Spec) -> bool {
+        spec.boot_endpoint().is_some_and(|endpoint| Url::parse(endpoint) == Url::parse(&self.url))
     }
 }
 

@@ -4,7 +4,10 @@ use super::keep;
 use crate::plan::*;
 
 pub fn when_due(world: &World, own: &OwnMember) -> Verdict {
-    let has_moved = own.settings.site != world.node.site;
+    let has_moved = !own.settings.site.suits_same_member(&world.node.site);
+    if let Some(obstacle) = world.local.obstacle.clone().filter(|_| has_moved) {
+        return Some(Err(Wait::LocalObstacle(obstacle)));
+    }
     let Some(scene) = Scene::current(world) else { return without_quorum(world, own, has_moved) };
     let member = scene.view.member(own.id)?;
     let is_due = has_moved || own.outdated || must_give_up_leadership(scene, member);

@@ -4,6 +4,13 @@ use crate::plan::*;
 use crate::spec::{self, Spec};
 
 pub fn submit_spec(world: &World) -> Verdict {
+    submit(world).or_else(|| {
+        let (own, spec) = (world.memory.member.as_ref()?, world.spec()?);
+        (!own.settings.follow(spec)).then(|| Err(Wait::SettingsKept { name: own.name.clone() }))
+    })
+}
+
+fn submit(world: &World) -> Verdict {
     let source = world.source.as_ref()?;
     if let Some(live) = world.desired().filter(|live| live.name != source.name) {
         return Some(Err(Wait::SpecRefused(format!(
