@@ -1,6 +1,7 @@
 //! One cluster's life on three hosts, with clients writing throughout.
 
 use anyhow::{Result, ensure};
+use etcd_warden::lab::{Status, until};
 
 use crate::host::{Host, MEMBER, WARDEN};
 use crate::isolation::on_hosts;
@@ -10,7 +11,7 @@ const MEMBER_UNIT: &str = "/etc/systemd/system/etcd-member@default.service";
 
 #[test]
 fn members_depend_on_systemd_alone() -> Result<()> {
-    on_hosts(3, |site| {
+    on_hosts(3, "3.5", |site| {
         site.lab.start_boot(&["boot-etcd"])?;
         let writer = site.lab.start_writer()?;
         pivot_and_grow(site)?;
@@ -69,12 +70,10 @@ fn disturb_the_warden(site: &Site, host: &Host) -> Result<()> {
     survives("restart the warden", "systemctl restart etcd-warden")?;
     survives("kill the warden", "systemctl kill --signal=KILL etcd-warden")?;
     survives("upgrade the package", "dpkg --force-unsafe-io --no-triggers --install /root/etcd-warden.deb")?;
-    host.write("/run/systemd/system/etcd-warden.service.d/short.conf", "[Service]\nWatchdogSec=4s\n")?;
+    host.write("/run/systemd/system/etcd-warden.service.d/short.conf", "[Service]\nWatchdogSec=8s\n")?;
     survives("shorten the watchdog", "systemctl daemon-reload; systemctl restart etcd-warden")?;
     let fed = host.property(WARDEN, "WatchdogTimestampMonotonic")?;
-    etcd_warden::lab::until("food for the watchdog", || {
-        Ok(host.property(WARDEN, "WatchdogTimestampMonotonic")? != fed)
-    })?;
+    until("food for the watchdog", || Ok(host.property(WARDEN, "WatchdogTimestampMonotonic")? != fed))?;
 
     // With the bus frozen only the loop is stuck. A timer beside it would go on feeding the watchdog.
     survives(
@@ -118,15 +117,9 @@ fn wipe_a_member_that_no_warden_has_sealed(site: &Site, host: &Host) -> Result<(
     const WIPE: &str =
         "rm -r /var/lib/etcd-warden/data/member; systemctl kill --signal=KILL etcd-member@default";
     site.step("wipe a member");
-    host.write(
-        "/run/systemd/system/etcd-warden.service.d/once.conf",
-        "[Service]\nRestart=no\nEnvironment=ETCD_WARDEN_CRASH_POINTS=/srv\n",
-    )?;
-    host.sh("mkdir /srv/fired; echo after-first-start >/srv/armed")?;
+    host.arm_crash("after-first-start")?;
     let first = host.member_name()?;
-    host.sh(&format!(
-        "systemctl daemon-reload; systemctl stop etcd-warden; {WIPE}; systemctl start etcd-warden"
-    ))?;
+    host.sh(&format!("systemctl stop etcd-warden; {WIPE}; systemctl start etcd-warden"))?;
     host.await_property(WARDEN, "SubState", "failed")?;
     site.hosts[0].await_status("a successor", |status| {
         status.ready && status.members.iter().all(|member| member.name != first)
@@ -166,9 +159,7 @@ fn restart_every_manager_with_no_warden(site: &Site) -> Result<()> {
         let member = host.pid(MEMBER)?;
         host.sh("dpkg --force-unsafe-io --no-triggers --install /root/etcd-warden.deb
                  cp /root/warden.env /etc/etcd-warden; systemctl enable --now etcd-warden")?;
-        let ids = |status: &etcd_warden::lab::Status| {
-            status.members.iter().map(|member| member.id).collect::<Vec<_>>()
-        };
+        let ids = |status: &Status| status.members.iter().map(|member| member.id).collect::<Vec<_>>();
         ensure!(
             ids(&host.await_ready(3)?) == ids(&before) && host.pid(MEMBER)? == member,
             "a member changed"

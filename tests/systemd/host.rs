@@ -121,6 +121,13 @@ impl Host {
         self.await_output(&format!("systemctl show --value -p {name} {unit}"), wanted)
     }
 
+    /// The warden, once started, dies at that point and stays down, until `systemctl revert`.
+    pub fn arm_crash(&self, point: &str) -> Result<()> {
+        let drop_in = "[Service]\nRestart=no\nEnvironment=ETCD_WARDEN_CRASH_POINTS=/srv\n";
+        self.write("/run/systemd/system/etcd-warden.service.d/crash.conf", drop_in)?;
+        self.sh(&format!("mkdir /srv/fired; echo {point} >/srv/armed; systemctl daemon-reload")).map(drop)
+    }
+
     /// Of a unit that is running.
     pub fn pid(&self, unit: &str) -> Result<u32> {
         let shown = self.sh(&format!("systemctl show --value -p MainPID -p SubState {unit}"))?;

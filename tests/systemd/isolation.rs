@@ -39,13 +39,13 @@ pub fn package() -> Result<PathBuf> {
     }
 }
 
-/// With that many hosts, each booted, and with the package installed.
-pub fn on_hosts(count: u8, test: fn(&Site) -> Result<()>) -> Result<()> {
+/// With that many hosts, each booted, and with that etcd and the package installed.
+pub fn on_hosts(count: u8, etcd: &str, test: fn(&Site) -> Result<()>) -> Result<()> {
     if std::process::id() == 1 && std::env::var_os(PACKAGE).is_some() {
-        let site = Site::new(count)?;
+        let site = Site::new(count, etcd)?;
         return test(&site).inspect_err(|_| site.show_journals());
     }
-    if !has(&["systemctl", "dbus-daemon", "dpkg-shlibdeps", "ip"]) || support::lab("3.5").is_none() {
+    if !has(&["systemctl", "dbus-daemon", "dpkg-shlibdeps", "ip"]) || support::lab(etcd).is_none() {
         return Ok(());
     }
     let name = std::thread::current().name().unwrap_or_default().to_owned();

@@ -7,6 +7,7 @@ mod cluster;
 mod host;
 mod isolation;
 mod managers;
+mod one_offs;
 mod package;
 mod reboots;
 mod site;

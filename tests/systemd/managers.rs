@@ -13,7 +13,7 @@ const EVENTS: &str = "etcd-member@events";
 
 #[test]
 fn two_confined_clusters_share_a_host() -> Result<()> {
-    on_hosts(1, |site| {
+    on_hosts(1, "3.5", |site| {
         let host = &site.hosts[0];
         found_two(site, host)?;
         check_confinement(site, host)?;
@@ -137,7 +137,7 @@ fn as_alice(script: &str) -> String {
 
 #[test]
 fn a_user_manager_runs_the_member_too() -> Result<()> {
-    on_hosts(1, |site| {
+    on_hosts(1, "3.6", |site| {
         let host = &site.hosts[0];
         let run = "etcd-warden run --runtime systemd --state-dir state --spec /srv/cluster.yaml";
         host.write("/srv/cluster.yaml", "size: 1\n")?;
@@ -168,7 +168,7 @@ const DENIAL: &str = r#"<busconfig><policy context="mandatory">
 
 #[test]
 fn a_manager_that_cannot_be_used_is_explained() -> Result<()> {
-    on_hosts(1, |site| {
+    on_hosts(1, "3.5", |site| {
         let host = &site.hosts[0];
         let run = "timeout 60 etcd-warden run --runtime systemd --spec /etc/etcd-warden/cluster.yaml";
         host.write("/etc/etcd-warden/cluster.yaml", "size: 1\n")?;

@@ -24,3 +24,12 @@ fn the_package_is_whole_and_lintian_finds_no_error() -> Result<()> {
     );
     Ok(())
 }
+
+/// systemd would take a link between them for an alias, so they are two files.
+#[test]
+fn the_warden_and_its_template_are_the_same_text() {
+    assert_eq!(
+        include_str!("../../systemd/etcd-warden.service"),
+        include_str!("../../systemd/etcd-warden@.service")
+    );
+}

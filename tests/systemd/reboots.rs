@@ -23,7 +23,7 @@ spec:
 
 #[test]
 fn hosts_reboot_one_at_a_time_and_a_dead_one_is_replaced() -> Result<()> {
-    on_hosts(3, |site| {
+    on_hosts(3, "3.5", |site| {
         found(site)?;
         race_to_drain(site)?;
         reboot_the_leader_while_a_restart_is_due(site)?;
@@ -34,7 +34,7 @@ fn hosts_reboot_one_at_a_time_and_a_dead_one_is_replaced() -> Result<()> {
 
 #[test]
 fn a_dead_host_is_replaced_at_the_same_address() -> Result<()> {
-    on_hosts(3, |site| {
+    on_hosts(3, "3.6", |site| {
         found(site)?;
         site.step("reinstall a host");
         let (admin, dead) = (&site.hosts[0], &site.hosts[2]);
@@ -83,12 +83,12 @@ fn found(site: &Site) -> Result<()> {
 fn race_to_drain(site: &Site) -> Result<()> {
     site.step("three hosts drain at once");
     for _ in 0..3 {
-        let drain =
-            |host: &Host| host.command("etcd-warden drain --timeout 2s").stderr(Stdio::piped()).spawn();
+        let drain = |host: &Host| {
+            host.command("etcd-warden drain --timeout 2s").stdout(Stdio::null()).stderr(Stdio::null()).spawn()
+        };
         let racers = site.hosts.iter().map(drain).collect::<Result<Vec<_>, _>>()?;
-        let results =
-            racers.into_iter().map(|racer| racer.wait_with_output()).collect::<Result<Vec<_>, _>>()?;
-        let winners = results.iter().filter(|result| result.status.success()).count();
+        let results = racers.into_iter().map(|mut racer| racer.wait()).collect::<Result<Vec<_>, _>>()?;
+        let winners = results.iter().filter(|result| result.success()).count();
         ensure!(winners <= 1, "{winners} hosts may reboot at once");
         // On a slow machine the winner may have run out of time too.
         if let Some(hold) = site.hosts[0].status()?.slot {
@@ -126,9 +126,13 @@ fn reboot_the_leader_while_a_restart_is_due(site: &Site) -> Result<()> {
         "echo ETCD_WARDEN_METRICS_PORT=2391 >>/etc/etcd-warden/warden.env; systemctl restart etcd-warden",
     )?;
     second.await_status("the restart to wait", |status| status.activity.reason == "SlotHeld")?;
-    third.await_status("a spare", |status| {
-        status.nodes.iter().any(|node| node.name == spare.name && node.unfit.is_none())
-    })?;
+    let is_spare =
+        |status: &Status| status.nodes.iter().any(|node| node.name == spare.name && node.unfit.is_none());
+    third.await_status("a spare", is_spare)?;
+    ensure!(spare.sh("etcd-warden drain")?.starts_with("drained"), "a host with no member must wait");
+    third.await_status("the drained host to be no spare", |status| !is_spare(status))?;
+    ensure!(spare.sh("etcd-warden undrain")? == "undrained");
+    third.await_status("the spare to be back", is_spare)?;
     replace_after(third, "2s")?;
     first.shut_down()?;
     let since = third

@@ -26,8 +26,8 @@ fn ip(words: &str) -> Result<String> {
 }
 
 impl Site {
-    pub fn new(count: u8) -> Result<Self> {
-        let etcd = Some("3.5".parse().map_err(anyhow::Error::msg)?);
+    pub fn new(count: u8, etcd: &str) -> Result<Self> {
+        let etcd = Some(etcd.parse().map_err(anyhow::Error::msg)?);
         let lab = Lab::in_subnet([192, 0, 2], support::WARDEN.into(), Some(support::etcd_dir()), etcd)?;
         ip("link add switch up type bridge")?;
         ip(&format!("address add {NET}.{BRIDGE}/24 dev switch"))?;
