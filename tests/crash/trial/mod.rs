@@ -14,7 +14,8 @@ use crate::operation::Operation;
 use crate::points::Points;
 use crate::support;
 
-/// How long the others wait for a joiner whose warden stays dead.
+/// How long the others wait for a joiner whose warden stays dead, and how long a boot member stays
+/// while a dead coordinator's add of a voter may still land.
 const REPLACE_AFTER: Duration = Duration::from_secs(12);
 const SEEDED_WRITES: usize = 30;
 
@@ -121,9 +122,10 @@ impl<'a> Run<'a> {
             lab.start_boot(&["boot-etcd"])?;
         }
         let stays_dead = self.trial.crashes.victim() == Some(Return::WhenDone);
+        let may_await_loose_add = lab.version.minor < 4 && operation.founded_with.is_none();
         lab.write_spec(|spec| {
             spec.size = operation.first_size();
-            spec.healing.replace_after = stays_dead.then_some(REPLACE_AFTER);
+            spec.healing.replace_after = (stays_dead || may_await_loose_add).then_some(REPLACE_AFTER);
         })?;
         self.nodes().for_each(|node| self.points.attach(node));
         let Some(size) = operation.founded_with else {
