@@ -1,7 +1,7 @@
 //! What must hold when the operation is over.
 
 use anyhow::{Result, ensure};
-use etcd_warden::lab::{Status, until};
+use etcd_warden::lab::{Node, Status, until};
 
 use super::{Crashes, Outcome, Return, Run};
 
@@ -47,6 +47,12 @@ impl Run<'_> {
             |name: &str| status.members.iter().any(|member| member.node.as_deref() == Some(name));
         let stayed_dead = self.trial.crashes.victim() == Some(Return::WhenDone);
         let withdrawn = outcome.deaths.iter().filter(|(_, node)| stayed_dead && !has_member(node)).count();
+        // So is one that died at so many points in a row that the coordinator's patience ran out.
+        let overdue = |node: &Node| node.log().matches("it made no progress for").count();
+        let withdrawn = match self.trial.crashes {
+            Crashes::Everywhere(_) => self.nodes().map(overdue).sum(),
+            Crashes::None | Crashes::At(..) => withdrawn,
+        };
         let count = |point: &str| trace.iter().filter(|passed| *passed == point).count();
         let (adds, removals) = (count("after-add"), count("after-remove"));
         let extra = adds.saturating_sub(operation.adds);
