@@ -30,6 +30,7 @@ impl Warden {
                 (self.world.spec().cloned().unwrap_or(Spec::of_size(1)), self.world.memory.member.is_some());
             if self.certificates.refresh(names, &spec, &site.host, has_member, &*self.host.runtime) {
                 self.surveyor = Surveyor::with(&self.certificates);
+                self.host.vitals.predates_certificates = has_member;
             }
         }
         self.port.secure(site.tls, self.certificates.in_use().map(|set| &set.server));
@@ -57,9 +58,14 @@ impl Warden {
     pub async fn observe(&mut self) -> bool {
         self.check_reach().await;
         let targets = Targets::new(&self.world, &self.inputs.borrow());
+        // Not twice in a row, or a member in a crash loop would keep the warden from ever seeing the cluster.
+        let may_cut_short = !std::mem::take(&mut self.was_cut_short);
         let mut survey = tokio::select! {
             survey = self.surveyor.survey(&targets, self.survey.home()) => survey,
-            () = self.host.runtime.changed() => return false,
+            () = self.host.runtime.changed(), if may_cut_short => {
+                self.was_cut_short = true;
+                return false;
+            }
         };
         self.world.sight = survey.sight.clone();
         self.world.contacts = std::mem::take(&mut survey.contacts);
@@ -100,7 +106,11 @@ impl Warden {
 
     async fn check_fitness(&mut self) {
         let (world, host) = (&self.world, &mut self.host);
-        let Some(spec) = world.spec().filter(|_| world.memory.member.is_none()) else { return };
+        if let Some(own) = &world.memory.member {
+            self.world.local.obstacle = observe::obstacle_to_move(&own.settings.site, &world.node.site);
+            return;
+        }
+        let Some(spec) = world.spec() else { return };
         let etcd = match version_to_join(spec, world.sight.any()) {
             Ok(wanted) => host.runtime.provide(wanted, spec).await.map_err(|error| format!("{error:#}")),
             Err(wait) => Err(wait.explained()),

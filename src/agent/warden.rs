@@ -14,7 +14,7 @@ use super::observe::{Reach, Survey, Surveyor, Vitals};
 use super::port::Port;
 use super::status::Status;
 use super::{Handle, Options, pace};
-use crate::etcd::DataDir;
+use crate::etcd::{self, DataDir};
 use crate::plan::*;
 use crate::runtime::Runtime;
 use crate::store::{Session, StateDir};
@@ -32,6 +32,7 @@ pub struct Warden {
     pub world: World,
     /// How `world` was come by.
     pub survey: Survey,
+    pub was_cut_short: bool,
     pub handle: Handle,
     pub certificates: Certificates,
     pub reach: Reach,
@@ -67,6 +68,7 @@ impl Warden {
             journal: Journal::begin(&node, &memory),
             world: World::unobserved(node, memory, RunId(fastrand::u64(..))),
             survey: Survey::of(Sight::Unobserved),
+            was_cut_short: false,
             reach: Reach::default(),
             inputs: handle.inputs.subscribe(),
             reload: handle.reload.subscribe(),
@@ -126,6 +128,17 @@ impl Warden {
         }
     }
 
+    fn unread_certificates(&self) -> Option<String> {
+        let own = self.world.memory.member.as_ref().filter(|_| self.host.vitals.predates_certificates)?;
+        let (name, version) = (&own.name, own.settings.version);
+        (!etcd::reloads_certificates(version)).then(|| {
+            format!(
+                "{name} still serves its old certificates, because etcd {version} reads them only as it starts\n  \
+                 fix: restart its process between `drain` and `undrain`, or `etcd-warden member replace {name}`"
+            )
+        })
+    }
+
     fn publish(&mut self, plan: &Plan) {
         let matters = self.world.node.site.tls && (self.world.memory.member.is_some() || self.is_candidate());
         let certificates = self.certificates.problem.clone().filter(|_| matters);
@@ -139,6 +152,7 @@ impl Warden {
         status
             .warnings
             .extend(spec.into_iter().chain(certificates).chain(self.inputs.borrow().warnings.clone()));
+        status.warnings.extend(self.unread_certificates());
         self.journal.note_status(&status);
         self.port.testify(&self.world);
         self.handle.status.send_replace(Some(Arc::new(status)));

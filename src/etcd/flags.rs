@@ -94,6 +94,11 @@ impl MemberConfig {
     }
 }
 
+/// Also for a client that dials an IP address, and so sends no server name.
+pub fn reloads_certificates(version: Version) -> bool {
+    matches!((version.minor, version.patch), (2, 19..) | (3, 4..) | (4.., _))
+}
+
 /// Mutual TLS on both ports.
 pub fn tls_args(dir: &Path) -> Vec<String> {
     let side = |prefix: &str, stem: &str| {

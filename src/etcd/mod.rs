@@ -13,7 +13,7 @@ pub use client::{Client, Consistency, ListedMember, MemberList, MemberStatus};
 pub use data_dir::{Contents, DataDir};
 pub use dial::{Dialer, canonical_url};
 pub use error::Error;
-pub use flags::{Bootstrap, MemberConfig, tls_args};
+pub use flags::{Bootstrap, MemberConfig, reloads_certificates, tls_args};
 pub use last_words::{is_damage, last_words};
 pub use peer::{peer_members, peer_reachable};
 pub use pool::Pool;

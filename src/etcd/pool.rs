@@ -2,14 +2,18 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use super::{Client, Dialer, Error};
 
 const MOST_CLIENTS: usize = 128;
+/// One late answer is no reason to reconnect: on a starved host the handshake would make the next one later.
+const LONGEST_SILENCE: Duration = Duration::from_secs(3);
 
 pub struct Pool {
     dialer: Dialer,
-    clients: RefCell<HashMap<String, Client>>,
+    /// Each with the time of its last answer.
+    clients: RefCell<HashMap<String, (Client, Instant)>>,
 }
 
 impl Pool {
@@ -22,7 +26,7 @@ impl Pool {
     }
 
     pub async fn client(&self, url: &str) -> Result<Client, Error> {
-        if let Some(client) = self.clients.borrow().get(url) {
+        if let Some((client, _)) = self.clients.borrow().get(url) {
             return Ok(client.clone());
         }
         let client = Client::new(&self.dialer, url).await?;
@@ -30,7 +34,7 @@ impl Pool {
         if clients.len() >= MOST_CLIENTS {
             clients.clear();
         }
-        Ok(clients.entry(url.to_owned()).or_insert(client).clone())
+        Ok(clients.entry(url.to_owned()).or_insert((client, Instant::now())).0.clone())
     }
 
     pub async fn call<T>(
@@ -39,9 +43,14 @@ impl Pool {
         call: impl AsyncFnOnce(&Client) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let result = call(&self.client(url).await?).await;
-        // After a partition TCP may take minutes to retransmit; a new connection works at once.
-        if matches!(result, Err(Error::Timeout(_))) {
-            self.clients.borrow_mut().remove(url);
+        let mut clients = self.clients.borrow_mut();
+        if let Some((_, answered)) = clients.get_mut(url) {
+            if !matches!(result, Err(Error::Timeout(_))) {
+                *answered = Instant::now();
+            } else if answered.elapsed() >= LONGEST_SILENCE {
+                // After a partition TCP may take minutes to retransmit; a new connection works at once.
+                clients.remove(url);
+            }
         }
         result
     }

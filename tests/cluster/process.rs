@@ -88,8 +88,8 @@ fn a_steady_cluster_logs_nothing_and_writes_nothing() -> Result<()> {
 }
 
 #[test]
-fn hup_reads_the_spec_and_the_secrets_again() -> Result<()> {
-    on("3.5", |lab| {
+fn hup_reads_the_spec_and_the_secrets_again_and_an_old_etcd_is_said_to_need_a_restart() -> Result<()> {
+    on("3.1", |lab| {
         let [node] = nodes(lab);
         // Through a link from another folder, so that no file event announces the edit.
         fs::create_dir(lab.dir().join("links"))?;
@@ -111,7 +111,11 @@ fn hup_reads_the_spec_and_the_secrets_again() -> Result<()> {
         let offered = fs::read(lab.dir().join("secrets/etcd-peer-tls/peer.crt"))?;
         ensure!(fs::read(copy)? == offered, "the new certificate is not installed");
         in_order(&node.log(), &["reading the spec and the secrets again", "spec generation 2"])?;
+        await_words(node, &["still serves its old certificates", "fix:"])?;
         ensure!(node.member_pid()? == member, "the member was restarted");
+
+        node.kill_member()?;
+        lacks(&words(&node.await_ready(1)?), "old certificates")?;
         writer.finish()?.check()
     })
 }

@@ -2,7 +2,7 @@
 //! so they name no figure that changes by the second.
 
 use std::collections::BTreeMap;
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::time::{Duration, Instant};
 
 use nix::unistd::{AccessFlags, access};
@@ -21,16 +21,27 @@ pub fn obstacle(site: &Site, data: &DataDir, view: Option<&View>) -> Option<Stri
     let probes = view.iter().flat_map(|view| &view.members).filter_map(|member| member.probe.as_ref().ok());
     let database = probes.map(|probe| probe.db_size).max().unwrap_or_default();
     // A joiner holds the snapshot that it is sent beside the database that it makes from it.
-    ports_free(site)
+    ports_free(listeners(site))
         .and_then(|()| writable(data))
         .and_then(|()| room_for(data, database.saturating_mul(2).saturating_add(LOG_SPACE / 2)))
         .err()
 }
 
-fn ports_free(site: &Site) -> Result<(), String> {
+/// The member's own process may still hold the addresses that it keeps.
+pub fn obstacle_to_move(from: &Site, to: &Site) -> Option<String> {
+    let held: Vec<_> = listeners(from).map(|(address, _)| address).collect();
+    ports_free(listeners(to).filter(|(address, _)| !held.contains(address))).err()
+}
+
+/// Each with the flag that sets its port.
+fn listeners(site: &Site) -> impl Iterator<Item = (SocketAddr, &'static str)> + use<> {
     let Listeners { peer, clients, metrics } = Listeners::at(site);
     let clients = clients.into_iter().map(|address| (address, "--client-port"));
-    clients.chain([(peer, "--peer-port"), (metrics, "--metrics-port")]).try_for_each(|(address, flag)| {
+    clients.chain([(peer, "--peer-port"), (metrics, "--metrics-port")])
+}
+
+fn ports_free(mut listeners: impl Iterator<Item = (SocketAddr, &'static str)>) -> Result<(), String> {
+    listeners.try_for_each(|(address, flag)| {
         TcpListener::bind(address)
             .map(drop)
             .map_err(|error| format!("cannot listen on {address}: {error}; free it, or change {flag}"))

@@ -20,6 +20,8 @@ const LONGEST_REST: Duration = Duration::from_mins(5);
 
 #[derive(Default)]
 pub struct Vitals {
+    /// Other certificates have been installed since the process started.
+    pub predates_certificates: bool,
     run: Option<Run>,
     exit: Option<(String, Instant)>,
     /// The first exit since this warden's last launch. systemd and a kubelet start the member too,
@@ -47,6 +49,7 @@ impl Vitals {
     pub fn launched(&mut self, failure: Option<&anyhow::Error>) {
         self.run = Some(Run { incarnation: None, since: Instant::now(), answered: false });
         self.down_since = None;
+        self.predates_certificates = false;
         if let Some(failure) = failure {
             self.ended(format!("{failure:#}"), false);
         }
@@ -114,6 +117,7 @@ impl Vitals {
     fn ended(&mut self, why: String, damaged: bool) {
         let was_stable =
             self.run.take().is_some_and(|run| run.answered && run.since.elapsed() >= STABLE_AFTER);
+        self.predates_certificates = false;
         self.down_since = self.down_since.filter(|_| !was_stable).or(Some(Instant::now()));
         self.exits_in_a_row = if was_stable { 1 } else { self.exits_in_a_row.saturating_add(1) };
         self.damaged_in_a_row = if damaged { self.damaged_in_a_row.saturating_add(1) } else { 0 };

@@ -58,7 +58,8 @@ pub fn found(lab: &Lab, nodes: &[&Node], size: usize, edit: impl FnOnce(&mut Spe
     introduce(lab, nodes);
     let (members, spares) = nodes.split_at(size);
     start(members)?;
-    nodes[0].command(&["init"])?;
+    // It refuses for as long as a peer is too slow to answer.
+    until("a founding", || nodes[0].command(&["init"]).map(|_| true))?;
     let writer = lab.start_writer()?;
     nodes[0].await_ready(size)?;
     start(spares)?;
