@@ -15,6 +15,7 @@ use crate::spec::{Spec, Version};
 use crate::store::write_atomically;
 
 pub const CONTAINER: &str = "etcd";
+pub const TRIAL: &str = "etcd-warden-trial";
 pub const DATA_MOUNT: &str = "/var/lib/etcd";
 /// etcd may spend 7 s draining each listener, and as long again handing over leadership.
 pub const GRACE_SECONDS: u64 = 30;
@@ -32,6 +33,7 @@ pub struct Manifest(pub PathBuf);
 #[serde(rename_all = "camelCase")]
 pub struct Launch {
     pub uid: String,
+    pub pod_name: String,
     pub once: bool,
     pub data_dir: PathBuf,
     pub peer_listener: SocketAddr,
@@ -51,6 +53,11 @@ pub struct Template {
 
 pub fn new_uid() -> String {
     format!("{:032x}", fastrand::u128(..))
+}
+
+/// The kubelet puts a pod off for 10 to 15 s if it is still clearing away another of the same name.
+pub fn new_pod_name(stem: &str) -> String {
+    format!("{stem}-{:05x}", fastrand::u32(..1 << 20))
 }
 
 impl Manifest {
@@ -84,7 +91,14 @@ impl Manifest {
 impl Launch {
     pub fn new(config: &MemberConfig, once: bool) -> Self {
         let (data_dir, owner) = (config.data_dir.clone(), Owner::of(&config.spec));
-        Self { uid: new_uid(), once, data_dir, peer_listener: config.listen_peer, owner }
+        Self {
+            uid: new_uid(),
+            pod_name: new_pod_name(&config.name),
+            once,
+            data_dir,
+            peer_listener: config.listen_peer,
+            owner,
+        }
     }
 }
 
@@ -171,7 +185,7 @@ impl Template {
     }
 
     pub fn trial(&self, spec: &Spec, version: Version) -> Value {
-        self.pod("etcd-warden-trial", spec, version, &["--version".into()])
+        self.pod(TRIAL, spec, version, &["--version".into()])
     }
 
     pub fn member(&self, config: &MemberConfig, launch: &Launch, gates: &Path) -> Value {
@@ -182,7 +196,7 @@ impl Template {
             tls_dir: tls.map(|(_, current)| Path::new(TLS_MOUNT).join(current)),
             ..config.clone()
         };
-        let mut pod = self.pod(&config.name, &config.spec, config.version, &inside.args());
+        let mut pod = self.pod(&launch.pod_name, &config.spec, config.version, &inside.args());
 
         let metadata = &mut pod["metadata"];
         metadata["uid"] = json!(launch.uid);

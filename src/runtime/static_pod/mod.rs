@@ -76,7 +76,13 @@ impl StaticPodRuntime {
 
     /// Each launch is a new pod, so it waits out no back-off that the kubelet holds against the last.
     async fn launch(&mut self, config: &MemberConfig, once: bool) -> Result<()> {
-        let (last, launch) = (self.manifest.launch().ok().flatten(), Launch::new(config, once));
+        let (last, mut launch) = (self.manifest.launch().ok().flatten(), Launch::new(config, once));
+        // Under the same name, the kubelet starts the new pod only once the old one has ended.
+        if let Some(last) = &last
+            && self.is_running(Some(last))?
+        {
+            launch.pod_name.clone_from(&last.pod_name);
+        }
         let tls_copies = config.tls_dir.as_deref().and_then(Path::parent);
         for path in tls_copies.into_iter().chain([&*config.data_dir]) {
             launch.owner.take(path)?;
@@ -87,7 +93,6 @@ impl StaticPodRuntime {
             Bootstrap::Sealed | Bootstrap::ForceAlone => gates.seal(&launch.uid)?,
         }
         self.manifest.write(&self.template.member(config, &launch, gates.dir()))?;
-        // The kubelet starts the new pod only once the old one has ended.
         let has_begun = || anyhow::Ok(!logs::of_pod(&launch.uid)?.is_empty());
         wait_for_exit(|| Ok(has_begun()? || !self.is_running(last.as_ref())?)).await?;
         self.gates.close_all_but(Some(&launch.uid))

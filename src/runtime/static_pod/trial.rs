@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, bail};
 use serde_json::Value;
 
 use super::logs;
-use super::manifest::{Manifest, Template, new_uid};
+use super::manifest::{Manifest, TRIAL, Template, new_pod_name, new_uid};
 use crate::spec::{Spec, Version};
 
 /// After this long the wait is reported as a fault. The kubelet keeps trying, and a late success counts.
@@ -20,7 +20,7 @@ pub struct Trials {
 }
 
 struct Trial {
-    /// Without its UID.
+    /// Without its UID and the end of its name.
     pod: Value,
     uid: String,
     began: Instant,
@@ -44,6 +44,7 @@ impl Trials {
             None => {
                 let (uid, mut manifest) = (new_uid(), pod.clone());
                 manifest["metadata"]["uid"] = uid.clone().into();
+                manifest["metadata"]["name"] = new_pod_name(TRIAL).into();
                 self.manifest.write(&manifest)?;
                 self.current.insert(Trial { pod, uid, began: Instant::now(), answer: None })
             }
