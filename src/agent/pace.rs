@@ -23,6 +23,8 @@ pub fn rest(world: &World, plan: &Plan, progress: Progress, backoff: Option<Dura
         (Progress::None, _) if is_party(world) && expects_pause(world) => EAGER,
         (Progress::None, Some(scene)) => with_quorum(scene, plan),
         (Progress::None, None) if world.memory.member.is_some() || world.sight.any().is_some() => BRISK,
+        // Each look costs a handshake with every other warden, and `init` wakes the loop by itself.
+        (Progress::None, None) if matches!(plan.cluster, Some(Err(Wait::NotFounded { .. }))) => WATCHFUL * 2,
         (Progress::None, None) => BRISK * 2,
     };
     Some(backoff.map_or(rest, |due| due.min(rest)))

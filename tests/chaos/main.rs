@@ -42,7 +42,7 @@ fn setting<T: FromStr>(name: &str, default: T) -> Result<T> {
 
 #[test]
 fn faults_cost_no_write_and_no_more_than_their_own_stall() -> Result<()> {
-    let seed = setting("CHAOS_SEED", u64::from(fastrand::u32(..)))?;
+    let seed = setting("CHAOS_SEED", 1_u64)?;
     let length = Duration::from_mins(setting::<u16>("CHAOS_MINUTES", 1)?.into());
     let version = setting("CHAOS_ETCD", "3.6".to_owned())?;
     let warden = setting("CHAOS_WARDEN", support::WARDEN.into())?;

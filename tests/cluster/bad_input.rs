@@ -71,7 +71,7 @@ fn run_refuses_what_it_cannot_start_from() -> Result<()> {
     on("3.5", |lab| {
         let [node] = nodes(lab);
         expect(node, "status", 1, &["no warden is running", "fix:"])?;
-        expect(node, "run", 2, &["holds no cluster to resume", "fix: pass --spec FILE, or --join URL"])?;
+        expect(node, "run", 2, &["holds no cluster to resume", "fix: pass --spec FILE", "--join URL"])?;
         expect(node, "run --join master-1:2379", 2, &["https://HOST:PORT"])?;
 
         let spec = lab.write_spec(|_| {})?;

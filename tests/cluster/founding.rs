@@ -15,7 +15,9 @@ fn init_founds_once_and_five_nodes_that_start_together_all_join() -> Result<()> 
         lab.write_spec(|spec| spec.size = 5)?;
         introduce(lab, &all);
         start(&all)?;
-        await_words(first, &["no cluster has been founded", "etcd-warden init"])?;
+        for node in all {
+            await_words(node, &["no cluster has been founded", "etcd-warden init"])?;
+        }
         expect(first, "status", 1, &["no cluster yet"])?;
 
         expect(first, "init", 0, &["founded kube-etcd with ID"])?;

@@ -69,7 +69,10 @@ impl Clocks {
         clocks.join.show(scene.and_then(join_progress), elapsed);
         let loose_adds = scene.map(|scene| &scene.ledger.loose_adds).filter(|adds| !adds.is_empty());
         clocks.loose_adds.show(loose_adds.cloned(), elapsed);
-        clocks.stranded.show(unstarted_partner(world), elapsed);
+        // A look that times out must not put off the undo for ever.
+        if world.sight.any().is_some() {
+            clocks.stranded.show(unstarted_partner(world), elapsed);
+        }
         clocks
     }
 
