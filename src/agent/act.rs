@@ -90,6 +90,7 @@ impl Warden {
                 self.host.force_alone(own(&self.world)?, &self.surveyor.pool).await?;
                 self.remember(self.world.memory.forced_alone())
             }
+            Step::SnapshotForUpgrade { via, order } => Ok(self.begin_upgrade_snapshot(*via, *order).await?),
             Step::Register(registration) => {
                 let home = self.home().await?;
                 Ok(self
@@ -120,6 +121,10 @@ impl Warden {
         if memory != self.world.memory {
             self.state.save_memory(&memory)?;
             self.journal.note_memory(&self.world.memory, &memory);
+            let settings = |memory: &Memory| memory.member.as_ref().map(|own| own.settings.clone());
+            if settings(&memory) != settings(&self.world.memory) {
+                self.host.vitals.reconfigured();
+            }
             self.world.memory = memory;
             self.port.testify(&self.world);
         }

@@ -34,11 +34,14 @@ fn mutation(step: &Step) -> Option<&'static str> {
         Step::Remember(Memory { member: Some(own), ruling, .. }) => match own.life {
             Life::Unborn => "save-new-member",
             Life::Removed => "save-removed",
+            _ if own.outdated => "save-settings",
             _ if ruling.is_some() => "save-cleared",
             _ => return None,
         },
         Step::Remember(Memory { invitation: Some(_), .. }) => "save-invitation",
-        Step::Remember(_) | Step::Register(_) | Step::Campaign => return None,
+        Step::Remember(_) | Step::Register(_) | Step::Campaign | Step::SnapshotForUpgrade { .. } => {
+            return None;
+        }
         Step::Launch(Launch::Empty(_)) => "first-start",
         Step::Launch(Launch::Resume) => "start",
         Step::Launch(Launch::Restart) => "restart",

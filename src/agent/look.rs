@@ -50,6 +50,7 @@ impl Warden {
         // The process first: the directory of one that is seen to be down cannot change any more.
         local.process = vitals.process(&mut **runtime, data).await;
         local.data = vitals.data(data);
+        (local.outfit.failing, local.outfit.is_steady) = (vitals.failing(), vitals.is_steady());
         local.backing_off = vitals.backoff().is_some();
         local.progress = if local.process == Process::Starting { data.size() >> 20 } else { 0 };
     }
@@ -78,6 +79,7 @@ impl Warden {
             self.host.vitals.answered(own.is_voter() && own.is_healthy());
         }
         self.observe_member().await;
+        self.observe_outfit().await;
         self.check_fitness().await;
         self.tend_session().await;
         // A node must not offer itself on the strength of dials that it has yet to make.
@@ -111,10 +113,8 @@ impl Warden {
             return;
         }
         let Some(spec) = world.spec() else { return };
-        let etcd = match version_to_join(spec, world.sight.any()) {
-            Ok(wanted) => host.runtime.provide(wanted, spec).await.map_err(|error| format!("{error:#}")),
-            Err(wait) => Err(wait.explained()),
-        };
+        let etcd =
+            host.runtime.provide(version_to_join(world), spec).await.map_err(|error| format!("{error:#}"));
         let certificates = self.certificates.obstacle.clone().filter(|_| world.node.site.tls);
         let obstacle = certificates
             .or(host.vitals.resting())

@@ -12,6 +12,7 @@ mod look;
 mod metrics;
 pub mod notify;
 mod observe;
+mod outfit;
 mod pace;
 mod port;
 mod requests;

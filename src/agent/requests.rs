@@ -5,7 +5,7 @@ use super::control::{Done, Pending, Reply, Request};
 use super::warden::Warden;
 use crate::etcd::{Consistency, Error};
 use crate::plan::request::{self, Decision, Refusal};
-use crate::plan::{Member, Scene, Step, World, preview, shortage};
+use crate::plan::{Member, Scene, Step, World, preview, rollout, shortage};
 use crate::spec::{self, Spec};
 use crate::store::shared;
 
@@ -103,4 +103,5 @@ fn describe(scene: Scene, spec: &Spec, done: &mut Done) {
     done.changes = spec::diff(scene.spec, spec);
     done.preview = preview(scene, spec);
     done.warnings.extend(shortage(Scene { spec, ..scene }));
+    done.warnings.extend(rollout::known_faults(Scene { spec, ..scene }));
 }

@@ -11,6 +11,7 @@ use super::host::Host;
 use super::inputs::Inputs;
 use super::journal::Journal;
 use super::observe::{Reach, Survey, Surveyor, Vitals};
+use super::outfit::UpgradeSnapshot;
 use super::port::Port;
 use super::status::Status;
 use super::{Handle, Options, pace};
@@ -36,6 +37,7 @@ pub struct Warden {
     pub handle: Handle,
     pub certificates: Certificates,
     pub reach: Reach,
+    pub upgrade_snapshot: UpgradeSnapshot,
     pub port: Port,
     pub inputs: watch::Receiver<Inputs>,
     pub reload: watch::Receiver<()>,
@@ -70,6 +72,7 @@ impl Warden {
             survey: Survey::of(Sight::Unobserved),
             was_cut_short: false,
             reach: Reach::default(),
+            upgrade_snapshot: UpgradeSnapshot::default(),
             inputs: handle.inputs.subscribe(),
             reload: handle.reload.subscribe(),
             options,

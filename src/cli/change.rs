@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::warden::Warden;
 use super::warn;
 use crate::agent::control::{Done, Request};
-use crate::agent::status::Status;
+use crate::agent::status::{Activity, Status};
 use crate::spec::{self, Cluster, Spec};
 
 const FOUNDING_LIMIT: Duration = Duration::from_mins(5);
@@ -76,7 +76,11 @@ pub fn scale(warden: Warden, size: usize, options: &Options) -> Result<()> {
 fn submit(warden: Warden, request: &Request, options: &Options) -> Result<()> {
     describe(&warden.request(request)?);
     if options.wait {
-        warden.wait_until(options.timeout, "ready", |status| status.ready)?;
+        let has_stopped = |status: &Status| status.activity.reason == "RolloutStopped";
+        let status =
+            warden.wait_until(options.timeout, "ready", |status| status.ready || has_stopped(status))?;
+        let Activity { message, fix, .. } = status.activity;
+        ensure!(status.ready, "{message}\n  fix: {}", fix.unwrap_or_default());
         say!("ready");
     }
     Ok(())

@@ -58,7 +58,7 @@ impl MemberConfig {
     }
 
     pub fn env(&self) -> BTreeMap<String, String> {
-        self.spec.etcd_env()
+        super::env::spelt_for(self.version, self.spec.etcd_env())
     }
 
     /// The metrics port exists from 3.3.

@@ -3,6 +3,7 @@
 mod client;
 mod data_dir;
 mod dial;
+mod env;
 mod error;
 mod flags;
 mod last_words;
@@ -15,5 +16,5 @@ pub use dial::{Dialer, canonical_url};
 pub use error::Error;
 pub use flags::{Bootstrap, MemberConfig, reloads_certificates, tls_args};
 pub use last_words::{is_damage, last_words};
-pub use peer::{peer_members, peer_reachable};
+pub use peer::{cluster_minor, peer_members, peer_reachable};
 pub use pool::Pool;

@@ -6,12 +6,27 @@ use serde::Deserialize;
 
 use super::client::canonical;
 use super::{Dialer, Error, ListedMember, MemberList};
+use crate::spec::Version;
 
 const LIMIT: Duration = Duration::from_millis(1500);
 
 /// Proves that the address answers, and that each side accepts the other's peer certificate.
 pub async fn peer_reachable(dialer: &Dialer, peer_url: &str) -> Result<(), Error> {
     dialer.get(peer_url, "/version", LIMIT).await.map(drop)
+}
+
+/// The minor version that this member holds the cluster to be on, once its storage has followed.
+pub async fn cluster_minor(dialer: &Dialer, peer_url: &str) -> Result<Option<u32>, Error> {
+    #[derive(Deserialize)]
+    struct Wire {
+        etcdcluster: String,
+        /// From 3.6.
+        storage: Option<String>,
+    }
+    let response = dialer.get(peer_url, "/version", LIMIT).await?;
+    let wire: Wire = serde_json::from_slice(response.body()).map_err(|error| Error::from_chain(&error))?;
+    let minor = |text: &str| text.parse::<Version>().ok().map(|version| version.minor);
+    Ok(minor(&wire.etcdcluster).filter(|cluster| wire.storage.is_none_or(|it| minor(&it) == Some(*cluster))))
 }
 
 pub async fn peer_members(dialer: &Dialer, peer_url: &str) -> Result<MemberList, Error> {

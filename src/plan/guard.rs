@@ -26,6 +26,13 @@ pub enum Guard {
     RetireNeedsQuorum,
     UnreadableIsNotLost,
     FoundOnlyAlone,
+    OneMinorAtATime,
+    ClusterVersionFirst,
+    PatchFloors,
+    SnapshotBeforeUpgrade,
+    DownOnlyWhileMixed,
+    FailureIsPutBack,
+    FailureHaltsRollout,
 }
 
 #[cfg(not(test))]

@@ -10,6 +10,7 @@ mod pause;
 mod preview;
 mod quorum;
 pub mod request;
+pub mod rollout;
 mod scene;
 mod step;
 mod version;

@@ -10,6 +10,8 @@ pub enum Pause {
     SecondVoter,
     #[strum(to_string = "before etcd 3.3 leadership cannot be moved, so writes pause for an election")]
     LeaderRemoved,
+    #[strum(to_string = "a cluster of one or two has no member to spare, so writes pause for each restart")]
+    SmallRestart,
 }
 
 pub fn inherent_in(scene: Scene, task: &Task) -> Option<Pause> {

@@ -46,12 +46,13 @@ pub fn preview(scene: Scene, spec: &Spec) -> Preview {
             }
         }
     }
-    let of = |spec| {
-        scene.view.oldest_version().map(|version| Settings::new(&scene.world.node.site, version, spec))
-    };
-    if of(scene.spec).is_some_and(|settings| settings.follow(scene.spec) && !settings.follow(spec)) {
-        let note = "running members keep their settings; the new ones reach each through `member replace`";
-        preview.blocked.get_or_insert_with(|| note.into());
+    match rollout::outlook(Scene { spec, ..scene }) {
+        Ok(restarts) => {
+            let is_small = !restarts.is_empty() && view.voters().count() <= 2;
+            preview.pauses.extend(is_small.then(|| pause::Pause::SmallRestart.to_string()));
+            preview.steps.extend(restarts);
+        }
+        Err(wait) => _ = preview.blocked.get_or_insert(wait.to_string()),
     }
     preview
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Desired, Entry, Ledger, MemberId, Memory, Registration, Role, Settings};
+use super::{Desired, Entry, Ledger, MemberId, Memory, Registration, Role, Settings, SnapshotOrder};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Step {
@@ -22,6 +22,11 @@ pub enum Step {
     },
     /// Stop the member, and run it once with `--force-new-cluster`.
     ForceAlone,
+    /// Begin to stream a snapshot from that member to this node's disk.
+    SnapshotForUpgrade {
+        via: MemberId,
+        order: SnapshotOrder,
+    },
     Register(Arc<Registration>),
     Campaign,
     /// Create the records. Any warden may, since there is no coordinator before them.
@@ -90,6 +95,9 @@ impl fmt::Display for Step {
             Self::Retire { set_aside_as: None } => f.write_str("retiring this node's member"),
             Self::Found { name, .. } => write!(f, "founding a cluster with {name}"),
             Self::ForceAlone => f.write_str("undoing the add of a second member that never started"),
+            Self::SnapshotForUpgrade { order, .. } => {
+                write!(f, "taking a snapshot before leaving 3.{}", order.minor)
+            }
             Self::Register(_) => f.write_str("registering this node"),
             Self::Campaign => f.write_str("becoming the coordinator"),
             Self::Open(commit) | Self::Commit(commit) => {

@@ -1,7 +1,7 @@
 //! What the planner needs to know of etcd's versions.
 
-use super::{View, Wait};
-use crate::spec::{Spec, Version, VersionReq};
+use super::{Stock, View, World};
+use crate::spec::{Version, VersionReq};
 
 const MOVE_LEADER: Version = Version::new(3, 3, 0);
 const LEARNERS: Version = Version::new(3, 4, 0);
@@ -15,13 +15,19 @@ pub fn can_move_leader(view: &View) -> bool {
     view.oldest_version().is_some_and(|oldest| oldest >= MOVE_LEADER)
 }
 
-/// The version that a new member must run. `None` leaves it open: there is no cluster to match.
-pub fn version_to_join(spec: &Spec, view: Option<&View>) -> Result<Option<VersionReq>, Wait> {
-    match (spec.version, view.and_then(View::oldest_version)) {
-        (Some(wanted), Some(running)) if wanted.minor() != running.minor => {
-            Err(Wait::VersionMismatch { wanted, running })
-        }
-        (None, Some(running)) => Ok(Some(VersionReq::any_patch_of(running))),
-        (wanted, _) => Ok(wanted),
-    }
+/// The version that a new member must run: of the minors that members run, the nearest to the spec's.
+/// `None` leaves it open, for a cluster that is yet to be founded from a spec that names none.
+pub fn version_to_join(world: &World) -> Option<VersionReq> {
+    let (view, wanted) = (world.sight.any(), world.spec()?.version);
+    let remembered = || world.memory.cluster.as_ref()?.version;
+    let Some(oldest) = view.and_then(View::oldest_version).or_else(remembered) else { return wanted };
+    let newest = view.and_then(View::newest_version);
+    let running =
+        newest.filter(|newest| wanted.is_some_and(|wanted| wanted.minor() >= newest.minor)).unwrap_or(oldest);
+    let takes_image = matches!(world.local.outfit.stock.as_deref(), Some(Stock::Images(_)));
+    Some(match wanted {
+        Some(wanted) if wanted.minor() == running.minor => wanted,
+        Some(_) if takes_image => VersionReq::exactly(running),
+        _ => VersionReq::any_patch_of(running),
+    })
 }

@@ -55,8 +55,24 @@ pub enum Wait {
     SizeTooLarge(String),
     #[error("waiting to add a member on {node}: {why}")]
     NodeNotReady { node: String, why: String },
-    #[error("the spec asks for etcd {wanted}, but the cluster runs {running}")]
-    VersionMismatch { wanted: VersionReq, running: Version },
+    #[error(
+        "the spec asks for etcd {wanted}, but the cluster runs {running}, and etcd cannot go back a minor version"
+    )]
+    VersionMismatch { wanted: VersionReq, running: Version, snapshot: Option<String> },
+    #[error("rolling out the spec: {0}")]
+    RollingOut(String),
+    #[error("the rollout cannot begin, because these are missing{}", list(.needs))]
+    EtcdLacking { needs: Vec<String> },
+    #[error("the rollout waits for {node}: {why}")]
+    ImageNotReady { node: String, why: String },
+    #[error("the upgrade waits for {name}, which no warden runs")]
+    NotOurs { name: String },
+    #[error(
+        "the upgrade waits for a snapshot of etcd 3.{minor}, which failed and will be tried again: {why}"
+    )]
+    SnapshotFailed { minor: u32, why: String },
+    #[error("the rollout has stopped: {name} failed on the new settings and is back on the old ones ({why})")]
+    RolloutStopped { name: String, why: String },
     #[error("waiting for the warden on {node} to {what}")]
     WardenToAct { node: String, what: &'static str },
     #[error("waiting for {name} to catch up: {state}")]
@@ -71,8 +87,6 @@ pub enum Wait {
     NoSpare { name: String, error: String, nodes: Vec<String> },
     #[error("{name} will be replaced once a spare node is ready, and not in place: {why}")]
     NeedsSpare { name: String, why: &'static str },
-    #[error("{name} runs with the version, image and pod settings that it joined with, not the spec's")]
-    SettingsKept { name: String },
     #[error("{name} will be started again shortly: {exit}")]
     BackingOff { name: String, exit: String },
     #[error("this node cannot tell the state of its member: {0}")]
@@ -127,14 +141,24 @@ impl Wait {
             Self::NoQuorum { .. } => "bring back a majority of the members; nothing is removed meanwhile".into(),
             Self::Paused => "etcd-warden resume".into(),
             Self::SlotHeld { node, .. } => format!("if {node} is gone for good: etcd-warden undrain --node {node}"),
-            Self::SettingsKept { name } => format!("etcd-warden member replace {name}"),
+            Self::EtcdLacking { .. } => {
+                "install them in --etcd-dir, or name others in upgrade.through; upgrade.ignorePatchFloors overrides a floor".into()
+            }
+            Self::NotOurs { name } => format!("etcd-warden member replace {name}"),
+            Self::RolloutStopped { .. } => "correct the spec or put it back; to try again as it is, pause and resume".into(),
             Self::NotEnoughNodes { .. } | Self::NoSpare { .. } | Self::NeedsSpare { .. } => {
                 "start a warden on another node that fits the spec, or lower the size".into()
             }
             Self::SizeTooLarge(_) => {
                 "start wardens on more nodes that fit the spec, or pass --allow-pending to grow as they arrive".into()
             }
-            Self::VersionMismatch { running, .. } => format!("set version to \"{}\"", VersionReq::any_patch_of(*running)),
+            Self::VersionMismatch { running, snapshot, .. } => {
+                let stay = format!("set version to \"{}\"", VersionReq::any_patch_of(*running));
+                match snapshot {
+                    Some(place) => format!("{stay}, or give up the writes since and `restore` the snapshot {place}"),
+                    None => stay,
+                }
+            }
             Self::AddressChanged { .. } => {
                 "if most members have moved, give their nodes the old addresses back, and then move one at a time".into()
             }

@@ -1,10 +1,10 @@
 //! The etcd programs on this host, each known by what its `--version` says.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 
@@ -12,10 +12,19 @@ use crate::spec::{Version, VersionReq};
 
 const VERSION_LIMIT: Duration = Duration::from_secs(10);
 
+/// A program that hangs must not hold up every pass of the loop.
+const ASK_AGAIN_AFTER: Duration = Duration::from_mins(1);
+
 pub struct Binaries {
     etcd_dir: Option<PathBuf>,
     /// By inode and change time, so that a replaced program is asked again.
-    known: HashMap<PathBuf, ((u64, i64, i64), Version)>,
+    known: HashMap<PathBuf, Answer>,
+}
+
+struct Answer {
+    stamp: (u64, i64, i64),
+    version: Result<Version, String>,
+    at: Instant,
 }
 
 impl Binaries {
@@ -48,6 +57,14 @@ impl Binaries {
         ))
     }
 
+    pub async fn versions(&mut self) -> BTreeSet<Version> {
+        let mut versions = BTreeSet::new();
+        for path in [self.in_etcd_dir(), on_path()].concat() {
+            versions.extend(self.version_of(&path).await);
+        }
+        versions
+    }
+
     /// The program for a member that has run `version`. A package manager may have changed its patch since.
     pub async fn for_member(&mut self, version: Version) -> Result<PathBuf> {
         if let Ok((exact, _)) = self.find(Some(VersionReq::exactly(version))).await {
@@ -65,23 +82,27 @@ impl Binaries {
         below
     }
 
-    async fn version_of(&mut self, path: &Path) -> Result<Version> {
-        let file = path.metadata().map_err(|error| anyhow!("cannot be read: {error}"))?;
+    async fn version_of(&mut self, path: &Path) -> Result<Version, String> {
+        let file = path.metadata().map_err(|error| format!("cannot be read: {error}"))?;
         let stamp = (file.ino(), file.ctime(), file.ctime_nsec());
-        if let Some((_, version)) = self.known.get(path).filter(|(known, _)| *known == stamp) {
-            return Ok(*version);
+        let still_holds =
+            |it: &&Answer| it.stamp == stamp && (it.version.is_ok() || it.at.elapsed() < ASK_AGAIN_AFTER);
+        if let Some(answer) = self.known.get(path).filter(still_holds) {
+            return answer.version.clone();
         }
-        let run = command(path).arg("--version").stdin(Stdio::null()).kill_on_drop(true).output();
-        let output =
-            tokio::time::timeout(VERSION_LIMIT, run).await.map_err(|_| anyhow!("hangs on --version"))?;
-        let text =
-            String::from_utf8_lossy(&output.map_err(|error| anyhow!("cannot be run: {error}"))?.stdout)
-                .into_owned();
-        let version = text.lines().find_map(|line| line.strip_prefix("etcd Version:")?.trim().parse().ok());
-        let version = version.ok_or_else(|| anyhow!("prints no etcd version"))?;
-        self.known.insert(path.to_owned(), (stamp, version));
-        Ok(version)
+        let version = ask_version(path).await;
+        self.known.insert(path.to_owned(), Answer { stamp, version: version.clone(), at: Instant::now() });
+        version
     }
+}
+
+async fn ask_version(path: &Path) -> Result<Version, String> {
+    let run = command(path).arg("--version").stdin(Stdio::null()).kill_on_drop(true).output();
+    let output = tokio::time::timeout(VERSION_LIMIT, run).await.map_err(|_| "hangs on --version")?;
+    let output = output.map_err(|error| format!("cannot be run: {error}"))?;
+    let text = String::from_utf8_lossy(&output.stdout);
+    let version = text.lines().find_map(|line| line.strip_prefix("etcd Version:")?.trim().parse().ok());
+    version.ok_or_else(|| "prints no etcd version".into())
 }
 
 fn on_path() -> Vec<PathBuf> {

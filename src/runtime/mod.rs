@@ -5,6 +5,7 @@ pub mod process;
 pub mod static_pod;
 pub mod systemd;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
@@ -29,6 +30,9 @@ pub trait Runtime {
     /// The version that a member would run here, or an error that says what to install.
     /// It is asked on every pass, so it answers from a cache, and with an error while it is still finding out.
     async fn provide(&mut self, wanted: Option<VersionReq>, spec: &Spec) -> Result<Version>;
+
+    /// Every version that is on this host. `None` where any image may be pulled.
+    async fn installed(&mut self) -> Option<BTreeSet<Version>>;
 
     /// An error means "unknown", which is not "down".
     async fn inspect(&mut self) -> Result<Liveness>;

@@ -48,6 +48,7 @@ impl Sim {
             .for_each(|warden| warden.just_launched = matches!(step, Some(Step::Launch(_))));
         let Some(step) = step else { return Ok(false) };
         self.check_step(host, &world, &step, disturbed)?;
+        self.check_switch(&world, &step)?;
         self.set_phase(host, Phase::Decided { step: Arc::new(step), seen: revisions(&world) });
         Ok(true)
     }
@@ -105,6 +106,11 @@ impl Sim {
                 self.force_alone(host)?;
                 self.hosts[host].memory.forced_alone()
             }
+            Step::SnapshotForUpgrade { order, .. } => {
+                at.warden.iter_mut().for_each(|warden| warden.snapshot = Some(*order));
+                self.past.snapshots.insert(order.minor);
+                return Ok(true);
+            }
             Step::Call(call) => return Ok(self.call(host, call, ending)),
             Step::Register(_) | Step::Campaign | Step::Open(_) | Step::Commit(_) => {
                 return Ok(self.write(host, step, seen));
@@ -120,11 +126,16 @@ impl Sim {
         if *launch == Launch::Restart {
             self.stop_gracefully(host);
         }
-        let at = &mut self.hosts[host];
+        let at = &self.hosts[host];
         let (Some(own), Some(known)) = (&at.memory.member, &at.memory.cluster) else {
             return Err("a launch with no member".into());
         };
-        let (id, cluster) = (own.id, known.id);
+        let (id, cluster, settings) = (own.id, known.id, own.settings.clone());
+        if self.exits_at_once(&self.hosts[host], &settings) {
+            self.hosts[host].warden.iter_mut().for_each(|warden| warden.failed_on = Some(settings.clone()));
+            return Ok(());
+        }
+        let at = &self.hosts[host];
         match (launch, &at.disk) {
             _ if at.unreadable || at.process.is_some() => return Ok(()),
             (Launch::Empty(members), Disk::Empty) => {
@@ -154,7 +165,7 @@ impl Sim {
             }
             _ => return Ok(()),
         }
-        self.hosts[host].process = Some(Etcd::default());
+        self.hosts[host].process = Some(Etcd { settings: Some(settings), ..Etcd::default() });
         Ok(())
     }
 

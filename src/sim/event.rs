@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Checked;
 use super::act::{Ending, revisions};
+use super::rollout::{on_minor, tuned};
 use super::state::{Disk, Phase, Power, Sim};
 use crate::plan::request::{self, Decision};
 use crate::plan::*;
@@ -62,6 +63,8 @@ pub enum Command {
     Drain,
     Undrain,
     ClearSlot,
+    SetMinor(u32),
+    Tune { is_fatal: bool },
 }
 
 impl Sim {
@@ -305,6 +308,8 @@ fn decide(command: Command, scene: Scene) -> Decision {
         Command::Init => Ok(None),
         Command::Scale(size) => request::change_spec(scene, Spec { size, ..scene.spec.clone() }, true),
         Command::Pause(paused) => request::change_spec(scene, Spec { paused, ..scene.spec.clone() }, true),
+        Command::SetMinor(minor) => request::change_spec(scene, on_minor(scene.spec, minor), true),
+        Command::Tune { is_fatal } => request::change_spec(scene, tuned(scene.spec, is_fatal), true),
         Command::ReplaceOwnMember => own.map_or(Ok(None), |own| request::replace(scene, own)),
         Command::Drain => request::drain(scene),
         Command::Undrain => request::undrain(scene, None),

@@ -12,6 +12,7 @@ mod observe;
 mod promises;
 mod raft;
 mod random;
+mod rollout;
 mod run;
 mod script;
 mod settle;

@@ -14,6 +14,7 @@ impl Sim {
             Some(machine) => Sight::Current(self.view(at, machine, MemberId(0), true)),
             None => self.stale_sight(at),
         };
+        world.local.etcd = Ok(self.etcd_to_join(&world));
         if world.sight.current().is_none() || world.memory.cluster.is_none() {
             let others = || self.hosts.iter().enumerate().filter(|(other, _)| *other != host);
             let is_named = |other: &Host| {
@@ -54,6 +55,7 @@ impl Sim {
                 backing_off: false,
                 progress: 0,
                 unconnected: None,
+                outfit: self.outfit(at),
             },
             source: Some(self.source.clone()),
             sight: Sight::Unobserved,
@@ -106,7 +108,7 @@ impl Sim {
             let applied = replica.applied.as_ref()?;
             let reads = through_quorum && self.is_in_sync(host) && applied.is_voter(id);
             Some(Probe {
-                version: self.version,
+                version: self.version_on(host),
                 leader: process.follows,
                 applied: applied.index.into(),
                 revision: applied.records.revisions.ledger,

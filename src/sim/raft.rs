@@ -85,6 +85,8 @@ impl Sim {
     /// An election timeout's worth of raft. Candidates try in turn, beginning at `first`.
     pub fn run_raft(&mut self, first: usize) -> Checked<bool> {
         let before = self.progress();
+        // First, so that the cluster's version lags behind a member that has just come up.
+        self.follow_versions();
         if !self.leader_holds_on() {
             self.leader = None;
             self.matched.clear();

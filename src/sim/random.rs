@@ -52,7 +52,10 @@ impl Scheduler {
             size: rng.usize(1..=nodes.min(5)),
         };
         let faults = Fault::iter().filter(|_| rng.u8(..4) == 0).collect();
-        let kinds: [&[Command]; 5] = [
+        let minor = |above| Command::SetMinor(setup.version.minor + above);
+        let kinds: [&[Command]; _] = [
+            &[minor(0), minor(1), minor(1), minor(2)],
+            &[Command::Tune { is_fatal: false }, Command::Tune { is_fatal: true }],
             &[Command::Scale(1), Command::Scale(2), Command::Scale(3), Command::Scale(nodes)],
             &[Command::Drain, Command::Drain, Command::Drain, Command::Undrain],
             &[Command::ReplaceOwnMember],

@@ -35,9 +35,10 @@ impl Run {
                 let acted = self.apply(Event::Turn(host, Ending::Clean))?;
                 // A start that fails at once is tried again for ever, as it should be.
                 let at = &self.sim.hosts[host];
-                stirred |= acted
-                    && !(at.process.is_none()
-                        && at.warden.as_ref().is_some_and(|warden| warden.just_launched));
+                let has_failed =
+                    at.process.is_none() && at.warden.as_ref().is_some_and(|warden| warden.just_launched);
+                stirred |=
+                    acted && (!has_failed || at.memory.probation.as_ref().is_some_and(|it| !it.is_put_back));
             }
             stirred |= self.apply(Event::Land(0))?;
             if !stirred {
@@ -127,6 +128,7 @@ impl Sim {
         require(living().filter(|host| host.replica().is_some()).count() == wanted, || {
             fail("a removed member is not retired")
         })?;
+        require(self.is_rolled_out(tip), || fail("a member does not run as the spec asks"))?;
         Ok(Fate::Converged)
     }
 

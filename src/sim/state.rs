@@ -46,6 +46,8 @@ pub struct Past {
     pub lost_data: BTreeSet<MemberId>,
     /// Away for a long time while the others had quorum.
     pub long_absent: BTreeSet<MemberId>,
+    /// The minor versions of which a snapshot was taken.
+    pub snapshots: BTreeSet<u32>,
 }
 
 #[derive(Clone, Debug, Hash)]
@@ -106,6 +108,8 @@ pub struct Etcd {
     pub follows: Option<MemberId>,
     /// Its files were deleted under it.
     pub unlinked: bool,
+    /// What it was started with. A boot member has none.
+    pub settings: Option<Arc<Settings>>,
 }
 
 #[derive(Clone, Hash)]
@@ -115,6 +119,9 @@ pub struct Warden {
     pub phase: Phase,
     /// Its last step was a launch. Back-off then makes it look at the cluster before the next.
     pub just_launched: bool,
+    /// The settings on which its member last exited at once.
+    pub failed_on: Option<Arc<Settings>>,
+    pub snapshot: Option<SnapshotOrder>,
 }
 
 /// Any number of events may pass between two phases.
@@ -175,6 +182,8 @@ impl Host {
             clocks: Clocks::default(),
             phase: Phase::Idle,
             just_launched: false,
+            failed_on: None,
+            snapshot: None,
         });
     }
 

@@ -69,6 +69,8 @@ fn small_clusters_keep_every_promise_in_every_order() {
             scenario("grow from 1 to 2", 2, 1, scale(2)),
             scenario("shrink from 2 to 1", 2, 2, scale(1)),
             scenario("refill one of 2", 2, 2, Some(Event::Fault(Fault::Wipe, 1))),
+            scenario("upgrade 1", 1, 1, Some(Event::Person(Command::SetMinor(version.minor + 1), 0))),
+            scenario("put back 1 of 2", 2, 2, Some(Event::Person(Command::Tune { is_fatal: true }, 0))),
             scenario("grow from 2 to 3", 3, 2, scale(3)),
             scenario("shrink from 3 to 2", 3, 3, scale(2)),
             scenario("replace one of 3", 3, 3, Some(Event::Fault(Fault::Wipe, 1))),

@@ -94,6 +94,13 @@ pub fn trap_for(guard: Guard) -> Checked<Script> {
                 .then(Event::Act(3, Ending::Clean))?;
             started.fault(Fault::CutOff, 3)?.work()
         }
+        Guard::OneMinorAtATime
+        | Guard::ClusterVersionFirst
+        | Guard::PatchFloors
+        | Guard::SnapshotBeforeUpgrade
+        | Guard::DownOnlyWhileMixed
+        | Guard::FailureIsPutBack
+        | Guard::FailureHaltsRollout => super::rollout::trap_for(guard),
         Guard::UnreadableIsNotLost => Script::cluster(new, 3, 3)?.fault(Fault::Unreadable, 2)?.work(),
         Guard::FoundOnlyAlone => {
             let founded = Script::unsettled(new, 2, 0, 1)

@@ -30,6 +30,7 @@ impl Spec {
         }
         self.check_boot_endpoint().map_err(|e| e.at("selfHosted.bootMemberClientEndpoint"))?;
         check_replace_after(self.replace_after()).map_err(|e| e.at("healing.replaceAfter"))?;
+        self.upgrade.check()?;
         self.pod.check()?;
         Ok(self.warnings())
     }
@@ -50,6 +51,9 @@ impl Spec {
             let (even, odd) = (self.size, self.size.saturating_sub(1));
             warnings.push(format!("size: {even} is even, and survives no more failures than {odd}"));
         }
+        warnings.extend(
+            self.version.and_then(|it| it.exact()?.known_fault()).map(|fault| format!("version: {fault}")),
+        );
         if self.tls.is_none() {
             let risk = "members serve plain HTTP, and anyone who can reach them can read and write every key";
             warnings.push(format!("TLS: not set, so {risk}"));

@@ -17,6 +17,7 @@ mod pod;
 mod read;
 mod taint;
 mod types;
+mod upgrade;
 mod version;
 
 #[cfg(test)]
@@ -34,6 +35,7 @@ pub use pod::{Pod, Resources};
 pub use read::{Reading, read_bytes, read_file};
 pub use taint::{Taint, TaintEffect, Toleration, TolerationOperator};
 pub use types::{Cluster, Healing, SecretNames, SelfHosted, Spec, Tls};
+pub use upgrade::Upgrade;
 pub use version::{Version, VersionReq};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

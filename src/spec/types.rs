@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Pod, VersionReq, is_default};
+use super::{Pod, Upgrade, VersionReq, is_default};
 
 const DEFAULT_REPLACE_AFTER: Duration = Duration::from_secs(5 * 60);
 
@@ -39,6 +39,8 @@ pub struct Spec {
     pub pod: Pod,
     #[serde(default, skip_serializing_if = "is_default")]
     pub healing: Healing,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub upgrade: Upgrade,
 }
 
 /// The running etcd whose data the cluster takes over.
@@ -117,6 +119,7 @@ impl Spec {
             tls: None,
             pod: Pod::default(),
             healing: Healing::default(),
+            upgrade: Upgrade::default(),
         }
     }
 

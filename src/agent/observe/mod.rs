@@ -7,7 +7,7 @@ mod targets;
 mod vitals;
 
 pub use hearing::Signed;
-pub use preflight::{Reach, obstacle, obstacle_to_move};
+pub use preflight::{Reach, obstacle, obstacle_to_move, room_for};
 pub use survey::{Survey, Surveyor};
 pub use targets::{Targets, expects_pause};
 pub use vitals::Vitals;

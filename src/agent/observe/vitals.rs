@@ -7,7 +7,7 @@ use crate::etcd::{Contents, DataDir, is_damage, last_words};
 use crate::plan::{ClusterId, Data, MemberId, Process};
 use crate::runtime::{Liveness, Runtime};
 
-/// A process that has answered and lived this long has not "failed to start".
+/// A process that has been answering for this long has not "failed to start".
 const STABLE_AFTER: Duration = Duration::from_secs(2);
 const FIRST_DELAY: Duration = Duration::from_millis(250);
 const LONGEST_DELAY: Duration = Duration::from_secs(10);
@@ -28,6 +28,8 @@ pub struct Vitals {
     /// and their attempts must not put off the warden's, which may carry a mended configuration.
     down_since: Option<Instant>,
     exits_in_a_row: u32,
+    /// As `exits_in_a_row`, on the present settings, and without the exit of a process that had been stable.
+    failed_starts: u32,
     damaged_in_a_row: u32,
     has_served: bool,
     failed_joins: u32,
@@ -37,8 +39,8 @@ pub struct Vitals {
 struct Run {
     /// `None` between the launch and the first sight of it.
     incarnation: Option<u64>,
-    since: Instant,
-    answered: bool,
+    /// When it first answered.
+    answered: Option<Instant>,
 }
 
 fn doubled(first: Duration, times: u32, longest: Duration) -> Duration {
@@ -47,7 +49,7 @@ fn doubled(first: Duration, times: u32, longest: Duration) -> Duration {
 
 impl Vitals {
     pub fn launched(&mut self, failure: Option<&anyhow::Error>) {
-        self.run = Some(Run { incarnation: None, since: Instant::now(), answered: false });
+        self.run = Some(Run { incarnation: None, answered: None });
         self.down_since = None;
         self.predates_certificates = false;
         if let Some(failure) = failure {
@@ -56,7 +58,7 @@ impl Vitals {
     }
 
     pub fn answered(&mut self, as_healthy_voter: bool) {
-        self.run.iter_mut().for_each(|run| run.answered = true);
+        self.run.iter_mut().for_each(|run| _ = run.answered.get_or_insert_with(Instant::now));
         self.has_served |= as_healthy_voter;
     }
 
@@ -67,6 +69,22 @@ impl Vitals {
         let until = Instant::now() + doubled(FIRST_REST, self.failed_joins, LONGEST_REST);
         let rest = self.exit.take().filter(|_| failed).map(|(why, _)| (why, until));
         *self = Self { failed_joins, rest, ..Self::default() };
+    }
+
+    pub fn reconfigured(&mut self) {
+        (self.failed_starts, self.damaged_in_a_row) = (0, 0);
+    }
+
+    pub fn is_steady(&self) -> bool {
+        self.run.as_ref().and_then(|run| run.answered).is_some_and(|since| since.elapsed() >= STABLE_AFTER)
+    }
+
+    /// One failed start may be chance.
+    pub fn failing(&self) -> Option<String> {
+        self.exit
+            .as_ref()
+            .filter(|_| self.failed_starts >= 2 && !self.is_steady())
+            .map(|(why, _)| why.clone())
     }
 
     pub fn resting(&self) -> Option<String> {
@@ -109,14 +127,15 @@ impl Vitals {
             );
         }
         // One that was running before this warden came may be a slow starter too.
-        let run = self.run.get_or_insert(Run { incarnation: None, since: Instant::now(), answered: false });
+        let run = self.run.get_or_insert(Run { incarnation: None, answered: None });
         run.incarnation = seen;
-        if run.answered || self.exits_in_a_row > 1 { Process::Running } else { Process::Starting }
+        if run.answered.is_some() || self.exits_in_a_row > 1 { Process::Running } else { Process::Starting }
     }
 
     fn ended(&mut self, why: String, damaged: bool) {
-        let was_stable =
-            self.run.take().is_some_and(|run| run.answered && run.since.elapsed() >= STABLE_AFTER);
+        let was_stable = self.is_steady();
+        self.run = None;
+        self.failed_starts = if was_stable { 0 } else { self.failed_starts.saturating_add(1) };
         self.predates_certificates = false;
         self.down_since = self.down_since.filter(|_| !was_stable).or(Some(Instant::now()));
         self.exits_in_a_row = if was_stable { 1 } else { self.exits_in_a_row.saturating_add(1) };
@@ -128,7 +147,7 @@ impl Vitals {
     }
 
     pub fn data(&self, data: &DataDir) -> Data {
-        let is_up = self.run.as_ref().is_some_and(|run| run.answered);
+        let is_up = self.run.as_ref().is_some_and(|run| run.answered.is_some());
         let is_damaged = |(_, at): &&(String, Instant)| {
             self.damaged_in_a_row >= DAMAGE_AFTER && at.elapsed() < DAMAGE_HOLDS
         };

@@ -13,7 +13,8 @@ impl Status {
         let desired = world.desired();
         let members = members(world, scene);
         let idle = plan.cluster.is_none()
-            || (plan.cluster == Some(Err(Wait::Paused)) && scene.is_some_and(is_complete));
+            || (plan.cluster == Some(Err(Wait::Paused))
+                && scene.is_some_and(|scene| is_complete(scene) && !rollout::is_pending(scene)));
         Self {
             cluster: desired
                 .map(|desired| desired.name.clone())
@@ -151,6 +152,7 @@ fn warnings(world: &World, plan: &Plan, scene: Option<Scene>) -> Vec<String> {
     let Some(scene) = scene else { return warnings };
     // The count means nothing while it lacks even this node.
     warnings.extend(scene.node(&world.node.name).and_then(|_| shortage(scene)));
+    warnings.extend(rollout::known_faults(scene));
     let probes = scene.view.members.iter().filter_map(|member| member.probe.as_ref().ok());
     warnings.extend(
         probes

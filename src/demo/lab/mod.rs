@@ -21,7 +21,7 @@ pub use self::node::Node;
 pub use self::writer::Tally;
 pub use self::writer::Writer;
 pub use crate::agent::status::{MemberStatus, Status};
-use crate::etcd::{self, Client, Consistency, Dialer};
+use crate::etcd::{Client, Consistency, Dialer};
 use crate::pki::{self, InitOptions, TlsSet};
 pub use crate::plan::MemberId;
 use crate::runtime::Binaries;
@@ -218,7 +218,12 @@ impl Lab {
     }
 
     /// Speaks to one member directly, as a person with etcdctl would.
-    pub fn call<T>(&self, url: &str, call: impl AsyncFnOnce(&Client) -> Result<T, etcd::Error>) -> Result<T> {
+    #[cfg(feature = "test-support")]
+    pub fn call<T>(
+        &self,
+        url: &str,
+        call: impl AsyncFnOnce(&Client) -> Result<T, crate::etcd::Error>,
+    ) -> Result<T> {
         block_on(async { Ok(call(&Client::new(&self.dialer()?, url).await?).await?) })
     }
 

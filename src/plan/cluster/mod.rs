@@ -17,7 +17,7 @@ pub use placement::{ready_spare, shortage, unfit};
 
 pub use scale::can_grow;
 
-use super::{Call, Commit, Ledger, Operation, Scene, Step, Task, Verdict, Wait};
+use super::{Call, Commit, Ledger, Operation, Scene, Step, Task, Verdict, Wait, rollout};
 
 /// A task that is due, or why it cannot begin.
 type Proposal = Option<Result<Task, Wait>>;
@@ -30,8 +30,21 @@ pub fn coordinate(scene: Scene) -> Verdict {
         Some(Task::Join(join)) => join::advance(scene, join),
         Some(Task::Remove(removals)) => removal::advance(scene, removals),
         Some(Task::Readdress(readdress)) => readdress::advance(scene, readdress),
-        None => next_task(scene)?.map(|task| Step::Commit(begin(scene, task))),
+        None => match next_task(scene) {
+            Some(Ok(task)) => Ok(Step::Commit(begin(scene, task))),
+            blocked => roll_out(scene, blocked.and_then(Result::err))?,
+        },
     })
+}
+
+/// A rollout goes on behind a task that is blocked. The member that it is restarting is no trouble to report.
+fn roll_out(scene: Scene, blocked: Option<Wait>) -> Verdict {
+    match rollout::advance(scene) {
+        Some(Err(wait)) if !matches!(wait, Wait::RollingOut(_) | Wait::RolloutStopped { .. }) => {
+            Some(Err(blocked.unwrap_or(wait)))
+        }
+        verdict => verdict.or(blocked.map(Err)),
+    }
 }
 
 /// The first task that can begin. Repairs come first, and one that is blocked holds up no other task.

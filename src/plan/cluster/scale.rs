@@ -21,7 +21,10 @@ pub fn has_surplus(scene: Scene) -> bool {
 
 pub fn grow(scene: Scene) -> Proposal {
     is_short(scene).then(|| {
-        version_to_join(scene.spec, Some(scene.view))?;
+        // A pivot to an older etcd is refused before it begins. Later, a wrong version must block no repair.
+        if scene.ledger.seats.is_empty() {
+            rollout::may_begin(scene)?;
+        }
         let spare = placement::ready_spare(scene)?;
         may_add(scene)?;
         Ok(Task::Join(Join {
@@ -79,17 +82,16 @@ pub fn remove_condemned(scene: Scene) -> Proposal {
 
 /// A healthy member makes way for its own successor only if that is likely to come, and only one at a time.
 fn may_replace_in_place(scene: Scene, member: &Member) -> Result<(), Wait> {
-    let Some(probe) = member.probe.as_ref().ok().filter(|_| is_short(scene) && !scene.is_boot(member.id))
-    else {
+    if member.probe.is_err() || !is_short(scene) || scene.is_boot(member.id) {
         return Ok(());
-    };
+    }
     let why = if scene.view.members.iter().filter(|other| !scene.is_boot(other.id)).count() < scene.spec.size
     {
         "the cluster is below its size"
     } else if scene.is_misplaced(member.id) {
         "its node no longer fits the spec"
-    } else if scene.spec.version.is_some_and(|wanted| !wanted.accepts(probe.version)) {
-        "its node is not known to have the etcd that the spec now asks for"
+    } else if rollout::lags(scene, member) {
+        "its node has not yet run a member as the spec now asks"
     } else {
         return Ok(());
     };

@@ -14,6 +14,7 @@ pub struct Clocks {
     join: Stopwatch<JoinProgress>,
     loose_adds: Stopwatch<BTreeMap<String, Role>>,
     stranded: Stopwatch<MemberId>,
+    probation: Stopwatch<(u64, bool)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -69,6 +70,7 @@ impl Clocks {
         clocks.join.show(scene.and_then(join_progress), elapsed);
         let loose_adds = scene.map(|scene| &scene.ledger.loose_adds).filter(|adds| !adds.is_empty());
         clocks.loose_adds.show(loose_adds.cloned(), elapsed);
+        clocks.probation.show(unproven_settings(world), elapsed);
         // A look that times out must not put off the undo for ever.
         if world.sight.any().is_some() {
             clocks.stranded.show(unstarted_partner(world), elapsed);
@@ -102,6 +104,11 @@ impl Clocks {
         self.loose_adds.total()
     }
 
+    /// How long this node's member has failed to be healthy on new settings, with nothing else to blame.
+    pub fn on_probation_for(&self) -> Duration {
+        self.probation.total()
+    }
+
     /// How long this node's member has been one of two voters, of which the other has never started.
     pub fn stranded_for(&self) -> Duration {
         self.stranded.total()
@@ -123,4 +130,14 @@ fn join_progress(scene: Scene) -> Option<JoinProgress> {
 fn unstarted_partner(world: &World) -> Option<MemberId> {
     let partner = world.sight.stale()?.partner_of(world.memory.member.as_ref()?.id)?;
     (!partner.has_started()).then_some(partner.id)
+}
+
+/// With one voter or two, the lack of quorum may be this very member's doing.
+fn unproven_settings(world: &World) -> Option<(u64, bool)> {
+    let (own, probation) = world.memory.member.as_ref().zip(world.memory.probation.as_ref())?;
+    let is_to_blame = match world.sight.current() {
+        Some(view) => !view.member(own.id)?.is_healthy(),
+        None => world.memory.cluster.as_ref()?.members.iter().filter(|member| member.is_voter()).count() <= 2,
+    };
+    is_to_blame.then_some((probation.generation, probation.is_put_back))
 }

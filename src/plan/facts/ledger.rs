@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{MemberId, Owner};
+use super::{Halt, Keepsake, MemberId, Owner};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -23,6 +23,11 @@ pub struct Ledger {
     pub loose_adds: BTreeMap<String, Role>,
     /// The cluster's one disruption slot.
     pub slot: Option<Hold>,
+    #[serde(default)]
+    pub halt: Option<Halt>,
+    /// By the minor version that the cluster was about to leave.
+    #[serde(default)]
+    pub keepsakes: BTreeMap<u32, Keepsake>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

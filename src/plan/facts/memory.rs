@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, Desired, Entry, MemberId, Site};
+use super::{ClusterId, Desired, Entry, MemberId, Probation, Site};
 use crate::spec::{Pod, Spec, Version};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -23,6 +23,8 @@ pub struct Memory {
     pub invitation: Option<String>,
     /// What this node, as the only voter, has decided about a second one.
     pub ruling: Option<Ruling>,
+    #[serde(default)]
+    pub probation: Option<Probation>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -34,6 +36,9 @@ pub struct KnownCluster {
     pub boot_members: BTreeSet<MemberId>,
     /// The other nodes, any of which may hold a member by the time this one next looks.
     pub sites: Vec<Site>,
+    /// The oldest that a member ran, for when none answers.
+    #[serde(default)]
+    pub version: Option<Version>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -72,26 +77,25 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn follow(&self, spec: &Spec) -> bool {
-        spec.version.is_none_or(|wanted| wanted.accepts(self.version))
-            && *self == Self::new(&self.site, self.version, spec)
+    /// All but the version and the site.
+    pub fn has_configuration_of(&self, spec: &Spec) -> bool {
+        (&self.repository, &self.image_tag) == (&spec.repository, &spec.image_tag)
+            && self.pod == of_process(&spec.pod)
     }
 
     pub fn new(site: &Site, version: Version, spec: &Spec) -> Self {
-        let pod = Pod {
-            node_selector: Default::default(),
-            tolerations: vec![],
-            affinity: None,
-            ..spec.pod.clone()
-        };
         Self {
             site: site.clone(),
             version,
             repository: spec.repository.clone(),
             image_tag: spec.image_tag.clone(),
-            pod,
+            pod: of_process(&spec.pod),
         }
     }
+}
+
+fn of_process(pod: &Pod) -> Pod {
+    Pod { node_selector: Default::default(), tolerations: vec![], affinity: None, ..pod.clone() }
 }
 
 /// The spec file as it was when last dealt with. Only what changes from here is submitted.
@@ -135,7 +139,7 @@ impl Memory {
     }
 
     pub fn retired(&self) -> Self {
-        Self { member: None, ruling: None, ..self.clone() }
+        Self { member: None, ruling: None, probation: None, ..self.clone() }
     }
 
     pub fn forced_alone(&self) -> Self {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Edition, Ledger, MemberId, RunId, Site};
+use super::{Edition, Ledger, MemberId, RunId, Settings, Site, Stock};
 use crate::spec::{Spec, Taint};
 
 const ZONE_LABELS: [&str; 2] = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
@@ -84,6 +84,10 @@ pub struct Report {
     pub site: Site,
     /// Grows while a joining member receives data, which it does before it answers anyone.
     pub progress: u64,
+    #[serde(default)]
+    pub settings: Option<Arc<Settings>>,
+    #[serde(default)]
+    pub stock: Option<Arc<Stock>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -138,6 +138,10 @@ impl View {
         self.probes().map(|probe| probe.version).min()
     }
 
+    pub fn newest_version(&self) -> Option<Version> {
+        self.probes().map(|probe| probe.version).max()
+    }
+
     fn probes(&self) -> impl Iterator<Item = &Probe> {
         self.members.iter().filter_map(|member| member.probe.as_ref().ok())
     }

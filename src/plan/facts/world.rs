@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{Caller, Clocks, ClusterId, Desired, MemberId, Memory, Node, Ruling, RunId, Sight};
+use super::{Caller, Clocks, ClusterId, Desired, MemberId, Memory, Node, Outfit, Ruling, RunId, Sight};
 use crate::spec::{Spec, Version};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -76,6 +76,7 @@ pub struct Local {
     pub progress: u64,
     /// A member to which this host's clients have yet to connect.
     pub unconnected: Option<MemberId>,
+    pub outfit: Outfit,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -141,6 +142,7 @@ impl World {
             backing_off: false,
             progress: 0,
             unconnected: None,
+            outfit: Outfit::default(),
         };
         Self {
             node: Arc::new(node),

@@ -51,6 +51,7 @@ fn take_up(world: &World, source: &Source, cluster: ClusterId, id: MemberId) -> 
         members: vec![],
         boot_members: Default::default(),
         sites: vec![],
+        version: None,
     };
     let own = OwnMember {
         id,

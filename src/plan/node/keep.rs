@@ -31,6 +31,9 @@ pub fn keep(world: &World, own: &OwnMember) -> Verdict {
         return Some(Ok(Step::ForceAlone));
     }
     let has_data = matches!(world.local.data, Data::Holds { .. });
+    if let Some(step) = has_data.then(|| rollout::probation::rescue(world, own)).flatten() {
+        return Some(Ok(step));
+    }
     match (world.local.process.is_up(), has_data) {
         (_, true) if own.life != Life::Established => Some(Ok(Step::Seal)),
         (false, true) => Some(start(world, own, Launch::Resume)),

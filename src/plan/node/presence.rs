@@ -50,6 +50,7 @@ fn learn(world: &World) -> Option<KnownCluster> {
         members: view.members.iter().map(|member| member.entry.clone()).collect(),
         boot_members: records.ledger.as_ref()?.boot_members.clone(),
         sites,
+        version: view.oldest_version(),
     })
 }
 
@@ -76,5 +77,12 @@ fn report(world: &World, own: &OwnMember) -> Report {
         (_, Process::Starting, _) => Condition::Starting,
         (_, Process::Running, _) => Condition::Down("it runs, but does not answer its own warden".into()),
     };
-    Report { id: own.id, condition, site: own.settings.site.clone(), progress: world.local.progress }
+    Report {
+        id: own.id,
+        condition,
+        site: own.settings.site.clone(),
+        progress: world.local.progress,
+        settings: Some(own.settings.clone()),
+        stock: world.local.outfit.stock.clone(),
+    }
 }

@@ -10,17 +10,32 @@ pub fn when_due(world: &World, own: &OwnMember) -> Verdict {
     }
     let Some(scene) = Scene::current(world) else { return without_quorum(world, own, has_moved) };
     let member = scene.view.member(own.id)?;
-    let is_due = has_moved || own.outdated || must_give_up_leadership(scene, member);
+    let is_pressing = has_moved || own.outdated || must_give_up_leadership(scene, member);
+    let is_well = member.is_healthy() && world.local.outfit.is_steady;
+    if let Some(probation) = world.memory.probation.as_ref().filter(|_| !is_pressing) {
+        return is_well.then(|| Ok(rollout::probation::conclude(scene, own, probation)));
+    }
+    let settings = rollout::own_turn(scene, own);
+    let is_due = is_pressing || settings.is_some();
     match scene.ledger.hold_on(own.id) {
         Some(hold) if hold.purpose == Purpose::Drain => stay_out_of_the_lead(scene, member),
-        Some(_) if is_due => Some(restart(scene, member, has_moved)),
-        Some(_) => member.is_healthy().then(|| Ok(give_back(scene, format!("restarted {}", own.name)))),
+        Some(_) if is_due => Some(restart(scene, own, member, settings)),
+        Some(_) => is_well.then(|| Ok(give_back(scene, format!("{} is done with its restart", own.name)))),
         None if !is_due => None,
         None if scene.spec.paused && !scene.ledger.is_leaving(own.id) => Some(Err(Wait::Paused)),
         None if scene.view.voters().count() <= 2 && cluster::can_grow(scene) => {
             Some(Err(Wait::Busy("adding a member, so that the restart needs no pause".into())))
         }
-        None => Some(take_slot(scene, member, Purpose::Restart).map(Step::Commit)),
+        None if is_pressing => Some(take_slot(scene, member, Purpose::Restart).map(Step::Commit)),
+        None => {
+            let turn = rollout::may_take_turn(scene, member)
+                .and_then(|()| take_slot(scene, member, Purpose::Restart));
+            // Waiting for another member's restart is the rollout going well.
+            let is_queueing = |wait: &Wait| {
+                matches!(wait, Wait::RollingOut(_) | Wait::SlotHeld { purpose: Purpose::Restart, .. })
+            };
+            Some(turn.map(Step::Commit)).filter(|turn| !turn.as_ref().is_err_and(is_queueing))
+        }
     }
 }
 
@@ -74,15 +89,22 @@ pub fn take_slot(scene: Scene, member: &Member, purpose: Purpose) -> Result<Comm
     Ok(scene.edit_ledger(|ledger| ledger.slot = Some(hold)).noting(note))
 }
 
-fn restart(scene: Scene, member: &Member, has_moved: bool) -> Result<Step, Wait> {
+fn restart(scene: Scene, own: &OwnMember, member: &Member, new: Option<Settings>) -> Result<Step, Wait> {
+    let world = scene.world;
     // The evidence must be fresh at the stop, not just at the grant. Holding on would block repairs.
     if let Err(wait) = quorum::may_restart(scene, member) {
-        return Ok(give_back(scene, format!("put off the restart of {}: {wait}", member.label())));
+        let put_off = || give_back(scene, format!("put off the restart of {}: {wait}", member.label()));
+        return Ok(rollout::probation::take_back(world, own, member).unwrap_or_else(put_off));
     }
-    if has_moved {
-        return Ok(Step::Remember(keep::moved_here(scene.world)));
+    if !own.settings.site.suits_same_member(&world.node.site) {
+        return Ok(Step::Remember(keep::moved_here(world)));
     }
-    stay_out_of_the_lead(scene, member).unwrap_or(Ok(Step::Launch(Launch::Restart)))
+    stay_out_of_the_lead(scene, member).unwrap_or_else(|| {
+        Ok(match new.filter(|_| world.memory.probation.is_none()) {
+            Some(settings) => Step::Remember(rollout::switch_to(world, own, settings)),
+            None => Step::Launch(Launch::Restart),
+        })
+    })
 }
 
 fn give_back(scene: Scene, note: String) -> Step {

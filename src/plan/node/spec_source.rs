@@ -4,13 +4,6 @@ use crate::plan::*;
 use crate::spec::{self, Spec};
 
 pub fn submit_spec(world: &World) -> Verdict {
-    submit(world).or_else(|| {
-        let (own, spec) = (world.memory.member.as_ref()?, world.spec()?);
-        (!own.settings.follow(spec)).then(|| Err(Wait::SettingsKept { name: own.name.clone() }))
-    })
-}
-
-fn submit(world: &World) -> Verdict {
     let source = world.source.as_ref()?;
     if let Some(live) = world.desired().filter(|live| live.name != source.name) {
         return Some(Err(Wait::SpecRefused(format!(
@@ -60,8 +53,8 @@ pub fn may_change_spec(scene: Scene, new: &Spec) -> Result<(), String> {
             "TLS cannot be switched on or off in a running cluster; put the TLS field back as it was".into(),
         );
     }
-    if new.version != scene.spec.version {
-        version_to_join(new, Some(scene.view)).map_err(|wait| wait.to_string())?;
+    if (new.version, &new.upgrade) != (scene.spec.version, &scene.spec.upgrade) {
+        rollout::may_begin(Scene { spec: new, ..scene }).map_err(|wait| wait.explained())?;
     }
     Ok(())
 }

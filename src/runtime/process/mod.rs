@@ -3,6 +3,7 @@
 mod lock;
 mod log;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -76,6 +77,10 @@ impl ProcessRuntime {
 impl Runtime for ProcessRuntime {
     async fn provide(&mut self, wanted: Option<VersionReq>, _: &Spec) -> Result<Version> {
         Ok(self.binaries.find(wanted).await?.1)
+    }
+
+    async fn installed(&mut self) -> Option<BTreeSet<Version>> {
+        Some(self.binaries.versions().await)
     }
 
     async fn inspect(&mut self) -> Result<Liveness> {

@@ -8,6 +8,7 @@ mod manifest;
 mod signs;
 mod trial;
 
+use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -151,6 +152,10 @@ impl Runtime for StaticPodRuntime {
             .context("an image takes an exact version; set version in the spec to one such as 3.5.16")?;
         Owner::check(spec)?;
         self.trials.verdict(&self.template, spec, version)
+    }
+
+    async fn installed(&mut self) -> Option<BTreeSet<Version>> {
+        None
     }
 
     async fn inspect(&mut self) -> Result<Liveness> {

@@ -1,5 +1,6 @@
 //! Trying an image on this node, by a pod that runs `etcd --version`, before a member depends on it.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
@@ -14,9 +15,14 @@ const PATIENCE: Duration = Duration::from_secs(20);
 /// A tag may be pushed again, so an image that gave the wrong answer gets another try.
 const RETRY_AFTER: Duration = Duration::from_mins(5);
 
+/// More than the longest upgrade passes through.
+const PASSES_KEPT: usize = 16;
+
 pub struct Trials {
     manifest: Manifest,
     current: Option<Trial>,
+    /// The last few pods that gave the right answer.
+    passed: VecDeque<Value>,
 }
 
 struct Trial {
@@ -31,12 +37,15 @@ struct Trial {
 impl Trials {
     pub fn new(manifest: Manifest) -> Result<Self> {
         manifest.remove()?;
-        Ok(Self { manifest, current: None })
+        Ok(Self { manifest, current: None, passed: VecDeque::new() })
     }
 
     /// Never waits: until there is an answer, the error says how far the trial has come.
     pub fn verdict(&mut self, template: &Template, spec: &Spec, version: Version) -> Result<Version> {
         let (image, pod) = (template.image(spec, version), template.trial(spec, version));
+        if self.passed.contains(&pod) {
+            return Ok(version);
+        }
         self.has_news();
         self.current.take_if(|trial| trial.pod != pod || trial.deserves_retry(version));
         let trial = match &self.current {
@@ -50,7 +59,11 @@ impl Trials {
             }
         };
         match &trial.answer {
-            Some(answer) if version_in(answer) == Some(version) => Ok(version),
+            Some(answer) if version_in(answer) == Some(version) => {
+                self.passed.push_front(trial.pod.clone());
+                self.passed.truncate(PASSES_KEPT);
+                Ok(version)
+            }
             Some(answer) => bail!(
                 "the image {image} is not etcd {version}: it says {answer:?}; correct version, repository or imageTag"
             ),

@@ -12,6 +12,7 @@ mod manager;
 mod text;
 mod unit;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -101,6 +102,10 @@ impl Runtime for SystemdRuntime {
         let (program, version) = self.binaries.find(wanted).await?;
         text::program(&program.canonicalize()?)?;
         Ok(version)
+    }
+
+    async fn installed(&mut self) -> Option<BTreeSet<Version>> {
+        Some(self.binaries.versions().await)
     }
 
     async fn inspect(&mut self) -> Result<Liveness> {

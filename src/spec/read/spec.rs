@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::field::{Field, Ignored};
 use super::pod::{self, ONE_MEMBER_A_NODE, read_pod};
 use crate::spec::error::malformed;
-use crate::spec::{Healing, SecretNames, SelfHosted, Spec, SpecError, Tls, VersionReq};
+use crate::spec::{Healing, SecretNames, SelfHosted, Spec, SpecError, Tls, Upgrade, VersionReq};
 
 const IGNORED: Ignored = &[("antiAffinity", ONE_MEMBER_A_NODE)];
 
@@ -28,8 +28,9 @@ pub(super) fn read_spec(spec: &Field) -> Result<Spec, SpecError> {
         "TLS",
         "pod",
         "healing",
+        "upgrade",
     ];
-    let [size, version, repository, base_image, image_tag, paused, self_hosted, tls, pod, healing] =
+    let [size, version, repository, base_image, image_tag, paused, self_hosted, tls, pod, healing, upgrade] =
         spec.fields_ignoring(names, IGNORED)?;
     Ok(Spec {
         size: size.whole_number()?,
@@ -41,6 +42,7 @@ pub(super) fn read_spec(spec: &Field) -> Result<Spec, SpecError> {
         tls: tls.optional(read_tls)?,
         pod: read_pod(&pod)?,
         healing: read_healing(&healing)?,
+        upgrade: read_upgrade(&upgrade)?,
     })
 }
 
@@ -73,6 +75,14 @@ fn read_tls(tls: &Field) -> Result<Tls, SpecError> {
 fn read_healing(healing: &Field) -> Result<Healing, SpecError> {
     let [replace_after] = healing.fields(["replaceAfter"])?;
     Ok(Healing { replace_after: replace_after.optional(|it| it.parse(parse_duration))? })
+}
+
+fn read_upgrade(upgrade: &Field) -> Result<Upgrade, SpecError> {
+    let [through, ignore_floors] = upgrade.fields(["through", "ignorePatchFloors"])?;
+    Ok(Upgrade {
+        through: through.list(|it| it.parse(VersionReq::parse))?,
+        ignore_patch_floors: ignore_floors.flag()?,
+    })
 }
 
 fn parse_duration(text: &str) -> Result<Duration, SpecError> {

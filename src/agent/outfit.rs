@@ -1,0 +1,92 @@
+//! What this node finds out for the sake of a rollout, and the snapshot before a minor upgrade.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use super::observe::room_for;
+use super::warden::Warden;
+use crate::etcd::{self, Client, DataDir};
+use crate::plan::*;
+
+/// A failure is shown for this long, and then the snapshot is tried again.
+const RETRY_AFTER: Duration = Duration::from_secs(30);
+
+/// The snapshot is taken beside the loop, which has a member to look after meanwhile.
+#[derive(Default)]
+pub struct UpgradeSnapshot {
+    state: watch::Sender<Option<(SnapshotOrder, SnapshotState)>>,
+    task: JoinSet<()>,
+}
+
+impl Warden {
+    pub async fn observe_outfit(&mut self) {
+        let stock = match self.host.runtime.installed().await {
+            Some(programs) => Stock::Programs(programs),
+            None => Stock::Images(self.try_images().await),
+        };
+        let cluster_minor = self.cluster_minor().await;
+        let outfit = &mut self.world.local.outfit;
+        (outfit.stock, outfit.cluster_minor) = (Some(Arc::new(stock)), cluster_minor);
+        outfit.snapshot = self.upgrade_snapshot.state.borrow().clone();
+    }
+
+    async fn try_images(&mut self) -> Option<Tried> {
+        let (desired, versions) = (self.world.desired()?, rollout::images_to_try(&self.world));
+        let mut tried =
+            (!versions.is_empty()).then_some(Tried { generation: desired.generation, trouble: None })?;
+        for version in versions {
+            let wanted = Some(crate::spec::VersionReq::exactly(version));
+            if let Err(error) = self.host.runtime.provide(wanted, &desired.spec).await {
+                tried.trouble = Some(format!("{error:#}"));
+                break;
+            }
+        }
+        Some(tried)
+    }
+
+    async fn cluster_minor(&self) -> Option<u32> {
+        let (own, wanted) = (self.world.memory.member.as_ref()?, self.world.spec()?.version?);
+        let probe = self.world.sight.current()?.member(own.id)?.probe.as_ref().ok();
+        probe.filter(|probe| probe.version.minor < wanted.minor())?;
+        etcd::cluster_minor(&self.surveyor.peer_dialer, &own.settings.site.peer_url()).await.ok()?
+    }
+
+    pub async fn begin_upgrade_snapshot(&mut self, via: MemberId, order: SnapshotOrder) -> Result<()> {
+        let url = self.survey.routes.get(&via).context("the member to ask has not answered")?;
+        let client = self.surveyor.pool.client(url).await?;
+        let source = self.world.sight.any().and_then(|view| view.member(via)?.probe.as_ref().ok());
+        let size = source.map_or(0, |probe| probe.db_size);
+        let path = self.state.path().join(format!("upgrades/etcd-3.{}.db", order.minor));
+
+        let (state, wake) = (self.upgrade_snapshot.state.clone(), self.handle.wake.clone());
+        state.send_replace(Some((order, SnapshotState::Streaming)));
+        self.upgrade_snapshot.task = JoinSet::new();
+        self.upgrade_snapshot.task.spawn(async move {
+            let outcome = save(&client, path, size).await;
+            let has_failed = outcome.is_err();
+            let outcome = outcome
+                .map_or_else(|error| SnapshotState::Failed(format!("{error:#}")), SnapshotState::Saved);
+            state.send_replace(Some((order, outcome)));
+            wake.notify_one();
+            if has_failed {
+                tokio::time::sleep(RETRY_AFTER).await;
+                state.send_replace(None);
+            }
+        });
+        Ok(())
+    }
+}
+
+async fn save(client: &Client, path: PathBuf, size: u64) -> Result<String> {
+    let folder = DataDir(path.parent().unwrap_or(&path).into());
+    // The member's own data may be on this disk, and must not find it full.
+    room_for(&folder, size.saturating_mul(2)).map_err(anyhow::Error::msg)?;
+    folder.create().with_context(|| format!("cannot create {}", folder.0.display()))?;
+    client.status().await?;
+    anyhow::bail!("this build cannot save a snapshot")
+}

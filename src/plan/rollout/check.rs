@@ -1,0 +1,111 @@
+//! What must hold on every node before the first member stops.
+
+use std::collections::BTreeMap;
+
+use super::route;
+use crate::plan::guard::Guard;
+use crate::plan::*;
+use crate::spec::Version;
+
+/// A member that has restarts ahead of it.
+pub struct Journey<'a> {
+    pub member: &'a Member,
+    pub running: Version,
+    pub stops: Vec<Version>,
+}
+
+/// Its own word if it answers, or else its warden's.
+pub fn running(scene: Scene, member: &Member) -> Option<Version> {
+    let reported = || Some(scene.report(member.id)?.settings.as_ref()?.version);
+    member.probe.as_ref().map(|probe| probe.version).ok().or_else(reported)
+}
+
+/// For each member whose warden is there to say. What is lacking is listed for all of them at once.
+pub fn journeys(scene: Scene<'_>) -> Result<Vec<Journey<'_>>, Wait> {
+    may_go_down(scene)?;
+    let (mut journeys, mut nodes_by_lack) = (vec![], BTreeMap::<_, Vec<_>>::new());
+    for member in scene.seated() {
+        let (Some(keeper), Some(running)) = (scene.keeper(member.id), running(scene, member)) else {
+            continue;
+        };
+        let Some(Report { settings: Some(settings), stock: Some(stock), .. }) = &keeper.member else {
+            continue;
+        };
+        match route::stops(running, settings, scene.spec, stock) {
+            Ok(stops) if stops.is_empty() => {}
+            Ok(stops) => journeys.push(Journey { member, running, stops }),
+            Err(lacks) => nodes_by_lack.entry(lacks).or_default().push(keeper.node.name.as_str()),
+        }
+    }
+    let needs =
+        nodes_by_lack.iter().map(|(lacks, nodes)| format!("on {}: {}", nodes.join(", "), lacks.join(", ")));
+    if nodes_by_lack.is_empty() { Ok(journeys) } else { Err(Wait::EtcdLacking { needs: needs.collect() }) }
+}
+
+/// etcd moves the cluster's version up once no member runs the old one, and no older binary starts after that.
+/// A member that holds the slot may be leaving the old version at this moment.
+fn may_go_down(scene: Scene) -> Result<(), Wait> {
+    let (Some(wanted), true) = (scene.spec.version, Guard::DownOnlyWhileMixed.is_on()) else { return Ok(()) };
+    let versions = scene.view.members.iter().filter_map(|member| Some((member.id, running(scene, member)?)));
+    let Some(newest) = versions.clone().map(|(_, version)| version).max() else { return Ok(()) };
+    let is_restarting = |id| scene.ledger.hold_on(id).is_some_and(|hold| hold.purpose == Purpose::Restart);
+    let bound_for = scene.desired.spec.version.map_or(0, |live| live.minor());
+    let may_reach = |(id, it): (_, Version)| it.minor + u32::from(is_restarting(id) && it.minor < bound_for);
+    let none_is_above = versions.clone().all(|member| may_reach(member) <= wanted.minor());
+    let mut staying = versions.filter(|(id, _)| !is_restarting(*id) && !scene.ledger.is_leaving(*id));
+    if none_is_above || staying.any(|(_, version)| version.minor <= wanted.minor()) {
+        return Ok(());
+    }
+    let snapshot =
+        scene.ledger.keepsakes.get(&wanted.minor()).map(|kept| format!("{} on {}", kept.path, kept.node));
+    Err(Wait::VersionMismatch { wanted, running: newest, snapshot })
+}
+
+/// Every member must be there, in health, with a warden that has found it fit for the whole way.
+pub fn all_set(scene: Scene, journeys: &[Journey]) -> Result<(), Wait> {
+    let changes_minor = journeys.iter().any(|it| it.stops.iter().any(|stop| stop.minor > it.running.minor));
+    let is_behind =
+        |member| running(scene, member).zip(scene.spec.version).is_none_or(|(it, to)| it.minor < to.minor());
+    for member in &scene.view.members {
+        match scene.ledger.seats.get(&member.id) {
+            None if changes_minor && is_behind(member) => return Err(Wait::NotOurs { name: member.label() }),
+            None => {}
+            Some(seat)
+                if scene.report(member.id).is_none_or(|it| it.settings.is_none() || it.stock.is_none()) =>
+            {
+                return Err(Wait::WardenToAct { node: seat.node.clone(), what: "say what its node can run" });
+            }
+            Some(seat) if journeys.iter().any(|it| it.member.id == member.id) => {
+                has_images(scene, member, seat)?
+            }
+            Some(_) => {}
+        }
+    }
+    let troubles = scene.troubles();
+    if troubles.is_empty() {
+        Ok(())
+    } else {
+        Err(Wait::VoterUnhealthy { act: "go on with the rollout".into(), troubles })
+    }
+}
+
+fn has_images(scene: Scene, member: &Member, seat: &Seat) -> Result<(), Wait> {
+    let Some(Stock::Images(tried)) = scene.report(member.id).and_then(|it| it.stock.as_deref()) else {
+        return Ok(());
+    };
+    match tried.as_ref().filter(|tried| tried.generation == scene.desired.generation) {
+        None => Err(Wait::WardenToAct { node: seat.node.clone(), what: "try the images" }),
+        Some(Tried { trouble: Some(why), .. }) => {
+            Err(Wait::ImageNotReady { node: seat.node.clone(), why: why.clone() })
+        }
+        Some(_) => Ok(()),
+    }
+}
+
+/// The images that this node's member has ahead of it.
+pub fn images_to_try(world: &World) -> Vec<Version> {
+    let (Some(own), Some(spec)) = (&world.memory.member, world.spec()) else { return vec![] };
+    let answered = world.sight.any().and_then(|view| Some(view.member(own.id)?.probe.as_ref().ok()?.version));
+    route::stops(answered.unwrap_or(own.settings.version), &own.settings, spec, &Stock::Images(None))
+        .unwrap_or_default()
+}

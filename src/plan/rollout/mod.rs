@@ -1,0 +1,167 @@
+//! Bringing running members to the spec's version and configuration, one restart at a time.
+//!
+//! There is no record of a rollout to resume. It is the difference between the spec and what members run,
+//! which any warden can see. Each member's own warden restarts it, when it is that member's turn.
+
+mod check;
+mod outlook;
+pub mod probation;
+mod route;
+
+use std::sync::Arc;
+
+pub use self::check::images_to_try;
+use self::check::{Journey, running};
+pub use self::outlook::{known_faults, outlook};
+use super::guard::Guard;
+use super::*;
+use crate::spec::Version;
+
+/// What a rollout needs next.
+enum Next<'a> {
+    /// Of any one of these members, on that version.
+    Restart(Vec<(&'a Member, Version)>),
+    Snapshot {
+        minor: u32,
+    },
+}
+
+/// Whether any member is known not to run as the spec asks.
+pub fn is_pending(scene: Scene) -> bool {
+    scene.seated().any(|member| lags(scene, member))
+}
+
+pub fn lags(scene: Scene, member: &Member) -> bool {
+    let settings = scene.report(member.id).and_then(|report| report.settings.as_ref());
+    running(scene, member).zip(scene.spec.version).is_some_and(|(it, wanted)| !wanted.accepts(it))
+        || settings.is_some_and(|settings| !settings.has_configuration_of(scene.spec))
+}
+
+/// Why `scene`'s spec must be refused, as far as that can be known before it is in force.
+pub fn may_begin(scene: Scene) -> Result<(), Wait> {
+    check::journeys(scene).map(drop)
+}
+
+fn next(scene: Scene<'_>) -> Result<Next<'_>, Wait> {
+    let halt = scene.ledger.halt.as_ref().filter(|halt| halt.generation == scene.desired.generation);
+    if let Some(Halt { name, why, .. }) = halt.filter(|_| Guard::FailureHaltsRollout.is_on()).cloned() {
+        return Err(Wait::RolloutStopped { name, why });
+    }
+    if scene.spec.paused {
+        return Err(Wait::Paused);
+    }
+    let journeys = check::journeys(scene)?;
+    check::all_set(scene, &journeys)?;
+
+    let versions = || scene.view.members.iter().filter_map(|member| running(scene, member));
+    let oldest = versions().min().ok_or(Wait::Looking)?;
+    let may_leave =
+        |running: Version| running.minor == oldest.minor && route::unmet_floor(scene.spec, oldest).is_none();
+    let turn = |&Journey { member, running, ref stops }: &Journey<'_>| {
+        let stop = *stops.first()?;
+        (stop.minor <= running.minor || may_leave(running)).then_some((member.id, stop))
+    };
+    let turns =
+        journeys.iter().filter_map(turn).filter_map(|(id, stop)| Some((scene.view.member(id)?, stop)));
+    let turns: Vec<_> = turns.collect();
+
+    let newest = versions().max().unwrap_or(oldest);
+    let is_kept =
+        scene.ledger.keepsakes.get(&oldest.minor).is_some_and(|it| it.generation == scene.desired.generation);
+    let begins_minor = turns.iter().any(|(_, stop)| stop.minor > newest.minor);
+    Ok(match begins_minor && !is_kept && Guard::SnapshotBeforeUpgrade.is_on() {
+        true => Next::Snapshot { minor: oldest.minor },
+        false => Next::Restart(turns),
+    })
+}
+
+/// The coordinator's part: the snapshot before a minor step, and otherwise only the telling.
+pub fn advance(scene: Scene) -> Verdict {
+    if !is_pending(scene) {
+        return None;
+    }
+    let restarting = scene.ledger.slot.as_ref().filter(|hold| hold.purpose == Purpose::Restart);
+    if let Some(member) = restarting.and_then(|hold| scene.view.member(hold.member)) {
+        let version = scene.report(member.id).and_then(|report| Some(report.settings.as_ref()?.version));
+        let on = version.map(|version| format!(" on etcd {version}")).unwrap_or_default();
+        return Some(Err(Wait::RollingOut(format!("restarting {}{on}", member.label()))));
+    }
+    Some(next(scene).and_then(|next| match next {
+        Next::Snapshot { minor } => take_snapshot(scene, minor),
+        Next::Restart(turns) => {
+            let first = turns.first().ok_or(Wait::Looking)?;
+            quorum::may_disrupt(scene, first.0)?;
+            let each = turns.iter().map(|(member, version)| format!("{} to {version}", member.label()));
+            Err(Wait::RollingOut(format!("next are {}", each.collect::<Vec<_>>().join(", "))))
+        }
+    }))
+}
+
+fn take_snapshot(scene: Scene, minor: u32) -> Result<Step, Wait> {
+    let order = SnapshotOrder { generation: scene.desired.generation, minor };
+    let taken = scene.world.local.outfit.snapshot.as_ref().filter(|(taken, _)| *taken == order);
+    match taken.map(|(_, state)| state) {
+        None => {
+            // A follower, because serving a snapshot slows a member down.
+            let healthy = scene.view.voters().filter(|voter| quorum::is_dependable(scene, voter));
+            let source = healthy.min_by_key(|voter| Some(voter.id) == scene.view.leader());
+            Ok(Step::SnapshotForUpgrade { via: source.ok_or(Wait::NoLeader)?.id, order })
+        }
+        Some(SnapshotState::Streaming) => {
+            Err(Wait::RollingOut(format!("taking a snapshot before leaving 3.{minor}")))
+        }
+        Some(SnapshotState::Failed(why)) => Err(Wait::SnapshotFailed { minor, why: why.clone() }),
+        Some(SnapshotState::Saved(path)) => {
+            let node = scene.world.node.name.clone();
+            let note = format!("kept a verified snapshot of etcd 3.{minor} in {path} on {node}");
+            let kept = Keepsake { generation: order.generation, node, path: path.clone() };
+            Ok(Step::Commit(
+                scene.edit_ledger(|ledger| _ = ledger.keepsakes.insert(minor, kept)).noting(note),
+            ))
+        }
+    }
+}
+
+fn turns(scene: Scene<'_>) -> Vec<(&Member, Version)> {
+    match is_pending(scene).then(|| next(scene)) {
+        Some(Ok(Next::Restart(turns))) => turns,
+        _ => vec![],
+    }
+}
+
+/// Whether a rollout has a restart for this member now, on this node or another.
+pub fn is_due(scene: Scene, member: &Member) -> bool {
+    turns(scene).iter().any(|(due, _)| due.id == member.id)
+}
+
+/// The settings that this node's member is to be restarted with now.
+pub fn own_turn(scene: Scene, own: &OwnMember) -> Option<Settings> {
+    let (member, version) = turns(scene).into_iter().find(|(member, _)| member.id == own.id)?;
+    let running = running(scene, member)?;
+    // The cluster's version follows its members' by some seconds, and must not be two behind.
+    let has_followed = scene.world.local.outfit.cluster_minor == Some(running.minor);
+    let is_reported = scene.report(own.id)?.settings.as_ref() == Some(&own.settings);
+    let may_step = version.minor <= running.minor || has_followed || !Guard::ClusterVersionFirst.is_on();
+    (is_reported && may_step).then(|| Settings::new(&own.settings.site, version, scene.spec))
+}
+
+/// Repairs go first, and the leader last, so that leadership moves once.
+pub fn may_take_turn(scene: Scene, member: &Member) -> Result<(), Wait> {
+    if let Some(Ok(task)) = cluster::next_task(scene) {
+        return Err(Wait::Busy(task.to_string()));
+    }
+    let follower =
+        || scene.seated().find(|other| other.id != member.id && other.is_healthy() && is_due(scene, other));
+    match (scene.view.leader() == Some(member.id)).then(follower).flatten() {
+        Some(follower) => Err(Wait::RollingOut(format!("the leader waits for {}", follower.label()))),
+        None => Ok(()),
+    }
+}
+
+/// The member's memory once it is to run on `settings`, with the way back.
+pub fn switch_to(world: &World, own: &OwnMember, settings: Settings) -> Memory {
+    let generation = world.desired().map_or(0, |desired| desired.generation);
+    let probation = Probation { generation, other: own.settings.clone(), is_put_back: false, failure: None };
+    let switched = world.memory.with_member(|own| (own.settings, own.outdated) = (Arc::new(settings), true));
+    Memory { probation: Some(probation), ..switched }
+}

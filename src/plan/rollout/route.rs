@@ -1,0 +1,139 @@
+//! The versions that one member passes through on its way to the spec's.
+
+use crate::plan::guard::Guard;
+use crate::plan::{Settings, Stock};
+use crate::spec::{Spec, Version, VersionReq};
+
+/// No member may leave a minor version until all have reached this patch of it.
+/// Before them, promotions and removals were recorded in ways that the next minor misreads.
+const FLOORS: [Version; 2] = [Version::new(3, 5, 32), Version::new(3, 6, 11)];
+
+/// An image takes an exact version, so these stand in on the way, unless `upgrade.through` names others.
+const WAYPOINTS: [Version; 5] = [
+    Version::new(3, 2, 32),
+    Version::new(3, 3, 27),
+    Version::new(3, 4, 45),
+    Version::new(3, 5, 33),
+    Version::new(3, 6, 14),
+];
+
+pub fn unmet_floor(spec: &Spec, version: Version) -> Option<Version> {
+    let applies = !spec.upgrade.ignore_patch_floors && Guard::PatchFloors.is_on();
+    FLOORS.into_iter().find(|floor| applies && floor.minor == version.minor && version < *floor)
+}
+
+/// The version of each restart that the member still needs, or everything that its node lacks for them.
+pub fn stops(
+    running: Version,
+    settings: &Settings,
+    spec: &Spec,
+    stock: &Stock,
+) -> Result<Vec<Version>, Vec<String>> {
+    let target = spec.version.unwrap_or(VersionReq::any_patch_of(running));
+    if target.accepts(running) && settings.has_configuration_of(spec) {
+        return Ok(vec![]);
+    }
+    let first = running.minor + u32::from(unmet_floor(spec, running).is_none());
+    let on_the_way = (first..target.minor()).filter(|_| Guard::OneMinorAtATime.is_on());
+    let unchanged = pick(stock, VersionReq::exactly(running)).ok().filter(|_| target.accepts(running));
+    let last = unchanged.map_or_else(|| pick(stock, target), Ok);
+
+    let stops: Vec<_> = on_the_way.map(|minor| waypoint(spec, stock, minor)).chain([last]).collect();
+    let lacks: Vec<_> = stops.iter().filter_map(|stop| stop.clone().err()).collect();
+    if lacks.is_empty() { Ok(stops.into_iter().flatten().collect()) } else { Err(lacks) }
+}
+
+fn waypoint(spec: &Spec, stock: &Stock, minor: u32) -> Result<Version, String> {
+    let named = spec.upgrade.through.iter().copied().find(|version| version.minor() == minor);
+    let for_images = WAYPOINTS.into_iter().find(|version| version.minor == minor);
+    let wanted = match (named.filter(|named| named.exact().is_some()), for_images, stock) {
+        (Some(exact), ..) => exact,
+        (None, Some(version), Stock::Images(_)) => VersionReq::exactly(version),
+        (None, ..) => VersionReq::any_patch_of(Version::new(3, minor, 0)),
+    };
+    let found = pick(stock, wanted);
+    match unmet_floor(spec, found.clone().unwrap_or(wanted.exact().unwrap_or(Version::new(3, minor, 0)))) {
+        Some(floor) => Err(format!("etcd {floor} or a later 3.{minor} (the floor for 3.{})", minor + 1)),
+        None => found,
+    }
+}
+
+fn pick(stock: &Stock, wanted: VersionReq) -> Result<Version, String> {
+    match stock {
+        Stock::Programs(installed) => installed
+            .iter()
+            .copied()
+            .rfind(|version| wanted.accepts(*version))
+            .ok_or_else(|| format!("etcd {wanted}")),
+        Stock::Images(_) => {
+            wanted.exact().ok_or_else(|| format!("an exact version for its image, not {wanted}"))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::Site;
+
+    fn route(running: &str, wanted: &str, stock: &Stock, edit: impl FnOnce(&mut Spec)) -> String {
+        let (running, mut spec) = (running.parse().unwrap(), Spec::of_size(3));
+        let ip = [10, 0, 0, 1].into();
+        let site = Site {
+            host: String::new(),
+            ip,
+            tls: false,
+            client_port: 1,
+            peer_port: 2,
+            metrics_port: 3,
+            warden_port: 4,
+        };
+        let settings = Settings::new(&site, running, &spec);
+        spec.version = wanted.parse().ok();
+        edit(&mut spec);
+        match stops(running, &settings, &spec, stock) {
+            Ok(stops) => stops.iter().map(Version::to_string).collect::<Vec<_>>().join(" "),
+            Err(lacks) => format!("lacks {}", lacks.join(", ")),
+        }
+    }
+
+    fn programs(versions: &str) -> Stock {
+        Stock::Programs(versions.split(' ').map(|version| version.parse().unwrap()).collect())
+    }
+
+    #[test]
+    fn a_jump_passes_through_the_newest_patch_of_each_minor() {
+        let stock = programs("3.3.15 3.4.1 3.4.16 3.5.37 3.6.17");
+        assert_eq!(route("3.3.8", "3.6", &stock, |_| {}), "3.4.16 3.5.37 3.6.17");
+    }
+
+    #[test]
+    fn a_floor_adds_a_patch_step_or_is_named_as_lacking() {
+        assert_eq!(route("3.5.16", "3.6", &programs("3.5.32 3.6.5"), |_| {}), "3.5.32 3.6.5");
+        assert_eq!(
+            route("3.5.16", "3.7", &programs("3.5.31 3.6.10"), |_| {}),
+            "lacks etcd 3.5.32 or a later 3.5 (the floor for 3.6), etcd 3.6.11 or a later 3.6 (the floor for 3.7), etcd 3.7"
+        );
+        let ignored = |spec: &mut Spec| spec.upgrade.ignore_patch_floors = true;
+        assert_eq!(route("3.5.16", "3.7", &programs("3.6.10 3.7.1"), ignored), "3.6.10 3.7.1");
+    }
+
+    #[test]
+    fn images_have_default_waypoints_which_the_spec_may_replace() {
+        let images = Stock::Images(None);
+        assert_eq!(route("3.3.8", "3.6.17", &images, |_| {}), "3.4.45 3.5.33 3.6.17");
+        let through = |spec: &mut Spec| spec.upgrade.through = vec!["3.4.16".parse().unwrap()];
+        assert_eq!(route("3.3.8", "3.5.37", &images, through), "3.4.16 3.5.37");
+        assert!(route("3.4.16", "3.5", &images, |_| {}).contains("an exact version"));
+    }
+
+    #[test]
+    fn a_newer_patch_on_the_disk_restarts_nothing_and_rides_on_no_other_change() {
+        let stock = programs("3.5.16 3.5.37");
+        let tuned = |spec: &mut Spec| spec.image_tag = Some("other".into());
+        assert_eq!(route("3.5.16", "3.5", &stock, |_| {}), "");
+        assert_eq!(route("3.5.16", "3.5", &stock, tuned), "3.5.16");
+        assert_eq!(route("3.5.10", "3.5", &stock, tuned), "3.5.37");
+        assert_eq!(route("3.5.37", "3.5.16", &stock, |_| {}), "3.5.16");
+    }
+}

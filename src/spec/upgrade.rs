@@ -1,0 +1,87 @@
+//! How a change of `version` is made, and which versions to keep away from.
+
+use serde::{Deserialize, Serialize};
+
+use super::{SpecError, Version, VersionReq, is_default};
+
+/// Bugs that lose or corrupt data, each with the first patch that is free of it. The worst of a minor comes first.
+const FAULTS: [(Version, &str); 9] = [
+    (Version::new(3, 2, 29), "defragmentation can corrupt the database"),
+    (Version::new(3, 3, 21), "a crash can leave its log and its snapshot at odds"),
+    (Version::new(3, 4, 8), "a crash can leave its log and its snapshot at odds"),
+    (Version::new(3, 4, 21), "a cluster of one can lose an acknowledged write"),
+    (Version::new(3, 4, 38), DEFRAGMENTING_A_LAGGARD),
+    (Version::new(3, 5, 3), "members can silently diverge after a kill under load"),
+    (Version::new(3, 5, 5), "a cluster of one can lose an acknowledged write"),
+    (Version::new(3, 5, 23), DEFRAGMENTING_A_LAGGARD),
+    (Version::new(3, 6, 5), DEFRAGMENTING_A_LAGGARD),
+];
+const DEFRAGMENTING_A_LAGGARD: &str = "defragmenting a member that is catching up can corrupt it";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, rename_all = "camelCase")]
+pub struct Upgrade {
+    /// The exact versions to use for the minor versions on the way.
+    #[serde(skip_serializing_if = "is_default")]
+    #[cfg_attr(test, schemars(with = "Vec<String>"))]
+    pub through: Vec<VersionReq>,
+    /// Leave a minor version from a lower patch than etcd's makers ask for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignore_patch_floors: bool,
+}
+
+impl Upgrade {
+    pub(super) fn check(&self) -> Result<(), SpecError> {
+        for (i, version) in self.through.iter().enumerate() {
+            let at = |error: SpecError| error.at(format!("upgrade.through[{i}]"));
+            version.supported().map_err(at)?;
+            if version.exact().is_none() {
+                return Err(at(SpecError::new(
+                    format!("{version} names no patch"),
+                    format!("write one such as {version}.16"),
+                )));
+            }
+            if self.through[..i].iter().any(|earlier| earlier.minor() == version.minor()) {
+                return Err(at(SpecError::new(
+                    format!("is the second version of 3.{}", version.minor()),
+                    "keep one",
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Version {
+    pub fn known_fault(self) -> Option<String> {
+        let mut faults = FAULTS.iter().filter(|(fixed, _)| fixed.minor == self.minor && self < *fixed);
+        let (worst, last) = (faults.clone().next()?, faults.next_back()?);
+        Some(format!("etcd {self} has a known data-loss bug: {}; use {} or later", worst.1, last.0))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_warning_names_the_worst_bug_and_the_first_patch_with_none() {
+        let warning = Version::new(3, 5, 2).known_fault().unwrap();
+        assert!(
+            warning.contains("silently diverge") && warning.ends_with("use 3.5.23 or later"),
+            "{warning}"
+        );
+        assert_eq!(Version::new(3, 5, 23).known_fault(), None);
+    }
+
+    #[test]
+    fn the_way_names_one_exact_version_of_a_minor() {
+        let check = |versions: &[&str]| {
+            Upgrade { through: versions.iter().map(|it| it.parse().unwrap()).collect(), ..Upgrade::default() }
+                .check()
+        };
+        assert_eq!(check(&["3.4.16", "3.5.37"]), Ok(()));
+        assert!(check(&["3.4"]).is_err() && check(&["3.4.16", "3.4.17"]).is_err());
+    }
+}
