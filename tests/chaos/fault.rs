@@ -19,7 +19,8 @@ type Heal = Box<dyn FnOnce(&Rig) -> Result<()>>;
 /// Name, weight, and how to do it.
 pub const MENU: &[(&str, usize, Inject)] = &[
     ("resize", 12, resize),
-    ("kill warden", 3, kill_warden),
+    ("rollout", 3, crate::rollout::roll_out),
+("kill warden", 3, kill_warden),
     ("pause warden", 2, pause_warden),
     ("kill member", 3, kill_member),
     ("pause member", 2, pause_member),
@@ -76,7 +77,13 @@ impl Turn<'_> {
         !self.in_effect.contains(&Effect::Unattended(host))
     }
 
-    fn is_split(&self) -> bool {
+    /// A warden that cannot reach a quorum would only keep the injector waiting.
+pub fn can_ask(&self) -> bool {
+let serving = self.rig.watcher.serving();
+!serving.is_empty() && self.is_attended(self.host) && (serving.contains(&self.host) || !self.is_split())
+}
+
+fn is_split(&self) -> bool {
         self.in_effect.iter().any(|effect| matches!(effect, Effect::Split(_)))
     }
 
@@ -100,22 +107,23 @@ impl Turn<'_> {
 
 fn resize(turn: &mut Turn) -> Result<Option<Fault>> {
     let size = turn.rng.choice([1, 2, 2, 3, 3, 3, 4, 4, 5, 5]).unwrap_or(3);
-    let serving = turn.rig.watcher.serving();
-    // A warden that cannot reach a quorum would only keep the injector waiting.
-    let can_ask = turn.is_attended(turn.host) && (serving.contains(&turn.host) || !turn.is_split());
-    if serving.is_empty() || !can_ask || *turn.sizes == [size] {
+    if !turn.can_ask() || *turn.sizes == [size] {
         return Ok(None);
     }
-    let answer =
-        turn.rig.lab.node(turn.host).try_command(&["scale", &size.to_string(), "--allow-pending"])?;
+    ask_for_size(turn, size, &format!("scale {size}"), &["scale", &size.to_string()])
+}
+
+/// Runs a command that sets the size. One that fails may have taken effect all the same.
+pub fn ask_for_size(turn: &mut Turn, size: usize, what: &str, command: &[&str]) -> Result<Option<Fault>> {
+    let answer = turn.rig.lab.node(turn.host).try_command(&[command, &["--allow-pending"]].concat())?;
     if answer.status.success() {
         *turn.sizes = vec![size];
-        return passing(format!("scale {size}"), vec![]);
+        return passing(what.into(), vec![]);
     }
     turn.sizes.push(size);
     let error = String::from_utf8_lossy(&answer.stderr);
     let why = error.lines().find(|line| !line.starts_with("warning")).unwrap_or_default();
-    passing(format!("scale {size} on {} fails: {why}", turn.host), vec![])
+    passing(format!("{what} on {} fails: {why}", turn.host), vec![])
 }
 
 fn kill_warden(turn: &mut Turn) -> Result<Option<Fault>> {

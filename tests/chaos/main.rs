@@ -6,6 +6,7 @@ mod injector;
 mod network;
 mod record;
 mod report;
+mod rollout;
 mod stalls;
 #[path = "../support/mod.rs"]
 mod support;
@@ -15,7 +16,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use etcd_warden::lab::{Lab, block_on, until};
+use etcd_warden::lab::{Lab, Status, block_on, until};
 
 use client::Connector;
 use injector::Injector;
@@ -70,7 +71,7 @@ fn found_cluster(lab: &Lab) -> Result<()> {
     })?;
     let everyone = HOSTS.map(|host| lab.client_url(lab.node(host))).join(",");
     for host in HOSTS {
-        lab.node(host).set_flags(&["--join", &everyone]);
+        lab.node(host).set_flags(&["--join", &everyone, "--etcd-dir", &support::etcd_dir().to_string_lossy()]);
         lab.node(host).setup().wrapper = network::enter(host);
         lab.node(host).start()?;
     }
@@ -94,7 +95,7 @@ fn run(rig: &Rig, seed: u64, length: Duration) -> Result<()> {
         record.other_writes = times.filter(|at| *at <= record.end).collect();
     }
     record.etcd = Etcd { minor: rig.lab.version.minor };
-    record.harms = injector.harms;
+    (record.harms, record.restarts) = (injector.harms, rollout::restarts(rig));
     let hashes = block_on(compare_hashes(rig));
     let report = Report { seed, record, injected: injector.counts, tally, convergence, hashes };
     report.print_and_check()
@@ -105,9 +106,12 @@ fn converge(rig: &Rig, size: usize) -> Result<Duration> {
     let began = rig.watcher.now();
     // An earlier `scale` may have gone unanswered.
     until("the last resize", || rig.lab.node(1).command(&["scale", &size.to_string()]).map(|_| true))?;
-    for host in HOSTS {
-        rig.lab.node(host).await_ready(size)?;
-    }
+    // Two kills in a row look like a member that fails on its new settings.
+let has_stopped = |status: &Status| status.activity.reason == "RolloutStopped";
+if has_stopped(&rig.lab.node(1).await_status("an end", |status| status.ready || has_stopped(status))?) {
+["pause", "resume"].iter().try_for_each(|command| rig.lab.node(1).command(&[command]).map(drop))?;
+}
+for host in HOSTS { rig.lab.node(host).await_ready(size)?; }
     until("a serving voter on as many hosts as the size, and no other etcd", || {
         let (view, serving) = (rig.watcher.view().context("no leader was seen")?, rig.watcher.serving());
         ensure!(view.voters.len() == size && view.learners.is_empty(), "the members are {view}");

@@ -71,7 +71,11 @@ impl Watcher {
         instant.saturating_duration_since(self.shared.began)
     }
 
-    pub fn tell(&self, line: &str) {
+    pub fn time_of_day(&self, time: jiff::Timestamp) -> Time {
+time.duration_since(self.shared.began_on_the_clock).try_into().unwrap_or_default()
+}
+
+pub fn tell(&self, line: &str) {
         self.shared.tell(self.now(), line);
     }
 

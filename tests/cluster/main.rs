@@ -20,4 +20,5 @@ mod pair;
 mod pivot;
 mod port;
 mod process;
+mod rollout;
 mod spec_file;

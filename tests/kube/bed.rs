@@ -107,18 +107,18 @@ impl Bed {
 
     fn import_images(&self) -> Result<()> {
         until("containerd", || shell("ctr version").map(|_| true))?;
-        let import = |binary: &Path, tag: Option<&str>| {
-            let mut image = Command::new(format!("{ROOT}/scripts/image"));
-            image.args(["--output", "/run/image.tar", "--binary"]).arg(binary);
-            output(image.args(tag.iter().flat_map(|tag| ["--tag", tag])), "")?;
-            shell("ctr -n k8s.io images import /run/image.tar; rm /run/image.tar")
-        };
-        import(Path::new(support::WARDEN), None)?;
+        self.import_image(Path::new(support::WARDEN), None)?;
         let etcd = format!("quay.io/coreos/etcd:v{}", self.programs.etcd_version);
-        import(&self.programs.etcd.join("etcd"), Some(&etcd))?;
+        self.import_image(&self.programs.etcd.join("etcd"), Some(&etcd))?;
         shell("echo 'int pause(void); int main(void) { for (;;) pause(); }' | cc -x c -o pause -")?;
-        import(Path::new("pause"), Some("localhost/pause:1")).map(drop)
-    }
+        self.import_image(Path::new("pause"), Some("localhost/pause:1")) }
+
+pub fn import_image(&self, binary: &Path, tag: Option<&str>) -> Result<()> {
+let mut image = Command::new(format!("{ROOT}/scripts/image"));
+image.args(["--output", "/run/image.tar", "--binary"]).arg(binary);
+output(image.args(tag.iter().flat_map(|tag| ["--tag", tag])), "")?;
+shell("ctr -n k8s.io images import /run/image.tar; rm /run/image.tar").map(drop)
+}
 
     fn start_boot_member(&mut self) -> Result<()> {
         let (peer, server) = ("secrets/etcd-peer-tls/peer", "secrets/etcd-server-tls/server");
@@ -256,7 +256,7 @@ impl Bed {
     /// The flags with which such a master first runs, under the DaemonSet's service account.
     pub fn first_flags(&self, number: u8) -> Result<Vec<String>> {
         self.write_kubeconfig("warden.json", self.kubectl("create token etcd-warden")?.trim())?;
-        let etcd_dir = format!("--etcd-dir={}", self.programs.etcd.display());
+        let etcd_dir = format!("--etcd-dir={}", support::etcd_dir().display());
         let node = format!("--node-name=master-{number}");
         Ok(vec!["--kube=kube-system/kube-etcd".into(), "--kubeconfig=warden.json".into(), node, etcd_dir])
     }

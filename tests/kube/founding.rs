@@ -35,6 +35,7 @@ pub fn story(bed: &mut Bed) -> Result<()> {
         "the stored manifest could found a cluster"
     );
 
+    crate::rollout::a_bad_setting_is_put_back(bed)?;
     the_warden_brings_back_what_the_kubelet_does_not(bed)?;
     a_wiped_founder_founds_nothing(bed)?;
     racing_wardens_found_one_cluster(bed)

@@ -5,6 +5,7 @@ mod bed;
 mod founding;
 mod host;
 mod pivot;
+mod rollout;
 #[path = "../support/mod.rs"]
 mod support;
 mod traffic;

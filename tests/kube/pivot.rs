@@ -31,7 +31,8 @@ pub fn story(bed: &mut Bed) -> Result<()> {
     a_wiped_member_is_never_started_empty(bed)?;
     power_cut(bed)?;
 
-    let traffic = Traffic::start(bed, "shrink")?;
+    let traffic = Traffic::start(bed, "upgrade-and-shrink")?;
+crate::rollout::story(bed)?;
     bed.kubectl("scale etcd/kube-etcd --replicas=1")?;
     bed.await_ready(1)?;
     await_endpoints(bed, 1)?;

@@ -47,6 +47,19 @@ fn a_stall_with_no_fault_is_unexplained() {
 }
 
 #[test]
+fn a_restart_explains_a_stall_only_if_it_was_inherent_or_a_fault_overtook_it() {
+    let restarting = |mut run: Run, restarts: &[(Host, u64)]| {
+        run.0.restarts = restarts.iter().map(|&(host, second)| (host, seconds(second..second + 2))).collect();
+        run.explains(20..23)
+    };
+    assert!(restarting(voters(&[1, 2]), &[(2, 20)]));
+    assert!(restarting(voters(&[1, 2, 3]).with(Frozen(3), 19..40), &[(2, 20)]));
+    assert!(!restarting(voters(&[1, 2, 3]).with(Frozen(3), 10..40), &[(2, 20)]));
+    assert!(!restarting(voters(&[1, 2, 3]), &[(1, 20)]));
+    assert!(!restarting(voters(&[1, 2, 3]), &[(2, 19), (3, 20)]));
+}
+
+#[test]
 fn a_stall_that_never_ends_counts() {
     assert!(!voters(&[1, 2, 3]).with(Dead(1), 20..20).explains(20..100));
 }

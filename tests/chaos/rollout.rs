@@ -1,0 +1,45 @@
+//! Edits of the spec that restart members, and those restarts as the wardens' logs tell them.
+
+use std::fs;
+use std::ops::Range;
+
+use anyhow::Result;
+use etcd_warden::lab::{EnvVar, Spec};
+
+use crate::fault::{Fault, Turn, ask_for_size};
+use crate::record::{HOSTS, Host, Time};
+use crate::stalls::RECOVERY;
+use crate::{REPLACE_AFTER, Rig};
+
+const NEWEST_MINOR: u32 = 7;
+
+/// A new setting, on the oldest version that a member runs or on the next. The first takes back an upgrade.
+pub fn roll_out(turn: &mut Turn) -> Result<Option<Fault>> {
+    let (lab, Some(&size)) = (&turn.rig.lab, turn.sizes.last()) else { return Ok(None) };
+    let status = turn.can_ask().then(|| lab.node(turn.host).status().ok()).flatten();
+    let Some(oldest) = status.and_then(|status| status.members.iter().filter_map(|it| it.version).min()) else {
+        return Ok(None);
+    };
+    let minor = NEWEST_MINOR.min(oldest.minor + u32::from(turn.rng.u8(..3) == 0));
+    let mut spec = Spec { size, version: format!("3.{minor}").parse().ok(), ..lab.cluster.spec.clone() };
+    spec.healing.replace_after = Some(REPLACE_AFTER);
+    spec.pod.etcd_env = vec![EnvVar { name: "GOGC".into(), value: turn.rng.u32(100..1000).to_string() }];
+    let file = lab.dir().join("rollout.json");
+    fs::write(&file, serde_json::to_vec(&spec)?)?;
+    ask_for_size(turn, size, &format!("roll out a setting on 3.{minor}"), &["apply", "-f", &file.to_string_lossy()])
+}
+
+/// From each stop by choice until the next start.
+pub fn restarts(rig: &Rig) -> Vec<(Host, Range<Time>)> {
+    let mut restarts = vec![];
+    for host in HOSTS {
+        let log = rig.lab.node(host).log();
+        let time = |line: &str| Some(rig.watcher.time_of_day(line.split_once(' ')?.0.parse().ok()?));
+        let lines: Vec<_> = log.lines().filter_map(|line| Some((time(line)?, line))).collect();
+        for (stop, _) in lines.iter().filter(|(_, line)| line.contains("stopping this node's member")) {
+            let start = lines.iter().find(|(at, line)| at > stop && line.contains("starting this node's member"));
+            restarts.push((host, *stop..start.map_or(*stop + RECOVERY, |(at, _)| *at)));
+        }
+    }
+    restarts
+}

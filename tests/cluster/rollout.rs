@@ -1,0 +1,193 @@
+//! A new version or configuration reaches running members.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::harness::*;
+use crate::support;
+
+/// Adds those minor versions of etcd to a folder that only this node searches.
+fn install(lab: &Lab, node: &Node, minors: &[&str]) -> Result<bool> {
+    let dir = lab.dir().join(format!("etcd-of-{}", node.name));
+    if fs::create_dir(&dir).is_ok() {
+        add_flags(node, &["--etcd-dir", &dir.display().to_string()]);
+    }
+    for minor in minors {
+        let Some(other) = support::lab(minor) else { return Ok(false) };
+        symlink(other.etcd.parent().context("no folder")?, dir.join(minor))?;
+    }
+    Ok(true)
+}
+
+fn install_on_all(lab: &Lab, nodes: &[&Node], minors: &[&str]) -> Result<bool> {
+    nodes.iter().try_fold(true, |so_far, node| Ok(so_far && install(lab, node, minors)?))
+}
+
+/// A file for `plan` and `apply`, which no warden watches.
+fn proposal(lab: &Lab, size: usize, version: &str, edit: impl FnOnce(&mut Spec)) -> Result<String> {
+    let mut spec = Spec { size, version: version.parse().ok(), ..lab.cluster.spec.clone() };
+    edit(&mut spec);
+    let path = lab.dir().join("proposal.json");
+    fs::write(&path, serde_json::to_vec(&spec)?)?;
+    Ok(path.display().to_string())
+}
+
+fn setting(name: &str, value: &str) -> impl FnOnce(&mut Spec) {
+    let variable = EnvVar { name: name.into(), value: value.into() };
+    |spec| spec.pod.etcd_env = vec![variable]
+}
+
+fn minors(status: &Status) -> Vec<u32> {
+    status.members.iter().filter_map(|member| Some(member.version?.minor)).collect()
+}
+
+fn pids(nodes: &[&Node]) -> Result<Vec<Option<u32>>> {
+    nodes.iter().map(|node| node.member_pid()).collect()
+}
+
+/// Runs `work`, and returns how many members' processes ended meanwhile.
+/// It fails if one ends before each of the others has served a read through a quorum.
+fn one_at_a_time(lab: &Lab, nodes: &[&Node], work: impl FnOnce() -> Result<()>) -> Result<usize> {
+    let (is_done, mut last) = (AtomicBool::new(false), pids(nodes)?);
+    let mut proven: BTreeSet<_> = last.iter().flatten().copied().collect();
+    let watch = || {
+        let mut ended = 0;
+        while !is_done.load(Ordering::Relaxed) {
+            let now = pids(nodes)?;
+            if last.iter().flatten().any(|pid| !now.contains(&Some(*pid))) {
+                ended += 1;
+                let up = now.iter().flatten().filter(|pid| proven.contains(pid)).count();
+                ensure!(up == nodes.len() - 1, "a member stopped and left only {up} up: {last:?} became {now:?}");
+            }
+            for (node, pid) in nodes.iter().zip(&now).filter_map(|(node, pid)| Some((node, (*pid)?))) {
+                let serves = || lab.call(&lab.client_url(node), async |client| client.quorum_read().await).is_ok();
+                if !proven.contains(&pid) && serves() {
+                    proven.insert(pid);
+                }
+            }
+            last = now;
+            std::thread::sleep(Duration::from_millis(200));
+        }
+        Ok(ended)
+    };
+    std::thread::scope(|scope| {
+        let watcher = scope.spawn(watch);
+        let outcome = work();
+        is_done.store(true, Ordering::Relaxed);
+        let ended = watcher.join().ok().context("the watcher panicked")?;
+        outcome.and(ended)
+    })
+}
+
+#[test]
+fn one_edit_takes_three_members_from_3_1_to_3_7_whichever_warden_dies() -> Result<()> {
+    on("3.1", |lab| {
+        let all @ [first, second, third] = nodes(lab);
+        let has_most = install_on_all(lab, &all, &["3.1", "3.2", "3.3", "3.4", "3.6", "3.7"])?;
+        if !has_most || !install_on_all(lab, &[first, second], &["3.5"])? {
+            return Ok(());
+        }
+        let writer = found(lab, &all, 3, setting("ETCD_EXPERIMENTAL_CORRUPT_CHECK_TIME", "1h"))?;
+        let (before, untouched) = (first.await_ready(3)?, pids(&all)?);
+        let file = proposal(lab, 3, "3.7", setting("ETCD_EXPERIMENTAL_CORRUPT_CHECK_TIME", "1h"))?;
+        expect(first, &format!("apply -f {file}"), 1, &["on master-3: etcd 3.5.32 or a later 3.5", "fix:"])?;
+
+        install(lab, third, &["3.5"])?;
+        until("a way", || first.command(&["plan", "-f", &file]).map(|_| true))?;
+        let way = ["1. take a verified snapshot of etcd 3.1", "2. restart on etcd 3.2.", "12. restart on etcd 3.7."];
+        expect(first, &format!("plan -f {file}"), 0, &[&way[..], &["known data-loss bug"]].concat())?;
+        ensure!(pids(&all)? == untouched, "a member was restarted before the spec changed");
+
+        let restarts = one_at_a_time(lab, &all, || {
+            first.command(&["apply", "-f", &file])?;
+            for (minor, victim) in (2..=7).zip(all.iter().cycle()) {
+                first.await_status(&format!("3.{minor}"), |status| minors(status).iter().any(|it| *it >= minor))?;
+                victim.kill()?;
+                victim.start()?;
+            }
+            first.await_status("the end", |status| status.ready && minors(status) == [7; 3]).map(drop)
+        })?;
+        ensure!((18..=24).contains(&restarts), "{restarts} restarts, where 18 are needed and each kill may add one");
+        ensure!(ids(&first.await_ready(3)?) == ids(&before), "a member was replaced");
+        let environment = fs::read_to_string(format!("/proc/{}/environ", first.member_pid()?.context("no member")?))?;
+        in_order(&environment, &["ETCD_CORRUPT_CHECK_TIME=1h"])?;
+
+        let back = proposal(lab, 3, "3.6", |_| {})?;
+        let refusal = expect(first, &format!("apply -f {back}"), 1, &["cannot go back", "restore", "etcd-3.6.db on"])?;
+        let snapshot = refusal.split_whitespace().find(|word| word.ends_with(".db")).context("no path")?;
+        expect(first, &format!("backup verify {snapshot}"), 0, &[])?;
+        writer.finish()?.check()
+    })
+}
+
+#[test]
+fn a_bad_setting_is_put_back_a_good_one_rolls_out_and_a_mixed_cluster_returns() -> Result<()> {
+    on("3.5", |lab| {
+        let all @ [first, ..] = nodes::<3>(lab);
+        if !install_on_all(lab, &all, &["3.5", "3.6"])? {
+            return Ok(());
+        }
+        let writer = found(lab, &all, 3, |_| {})?;
+        let (members, before) = (ids(&first.await_ready(3)?), pids(&all)?);
+
+        let bad = proposal(lab, 3, "3.5", setting("ETCD_SNAPSHOT_COUNT", "many"))?;
+        let says = ["the rollout has stopped", "back on the old ones", "ETCD_SNAPSHOT_COUNT", "fix:"];
+        expect(first, &format!("apply -f {bad} --wait --timeout 2m"), 1, &says)?;
+        let after = pids(&all)?;
+        ensure!(before.iter().zip(&after).filter(|(old, new)| old != new).count() == 1, "{before:?}, {after:?}");
+
+        let good = proposal(lab, 3, "3.5", setting("ETCD_SNAPSHOT_COUNT", "4321"))?;
+        let apply = || expect(first, &format!("apply -f {good} --wait --timeout 2m"), 0, &["ready", "restarting"]);
+        ensure!(one_at_a_time(lab, &all, || apply().map(drop))? == 3, "not each member restarted once");
+        for pid in pids(&all)?.into_iter().flatten() {
+            in_order(&fs::read_to_string(format!("/proc/{pid}/environ"))?, &["ETCD_SNAPSHOT_COUNT=4321"])?;
+        }
+
+        // The first warden to restart its member dies, and so the cluster stays mixed for as long as it takes.
+        let fired: Vec<PathBuf> = all.iter().map(|node| arm(lab, node, "after-restart")).collect::<Result<_>>()?;
+        all.iter().try_for_each(|node| node.kill())?;
+        start(&all)?;
+        let newer = proposal(lab, 3, "3.6", setting("ETCD_SNAPSHOT_COUNT", "4321"))?;
+        until("the edit", || first.command(&["apply", "-f", &newer]).map(|_| true))?;
+        until("a warden to die", || Ok(fired.iter().any(|file| file.exists())))?;
+        let (dead, alive): (Vec<_>, Vec<_>) = all.iter().zip(&fired).partition(|(_, file)| file.exists());
+        let (dead, alive) = (dead[0].0, alive[0].0);
+        fired.iter().try_for_each(|file| fs::write(file, ""))?;
+        alive.await_status("a mixed cluster", |status| minors(status).contains(&6))?;
+        alive.command(&["apply", "-f", &proposal(lab, 3, "3.5", setting("ETCD_SNAPSHOT_COUNT", "4321"))?])?;
+        dead.start()?;
+        let end = alive.await_status("3.5 again", |status| status.ready && minors(status) == [5; 3])?;
+        ensure!(ids(&end) == members, "a member was replaced");
+        writer.finish()?.check()
+    })
+}
+
+#[test]
+fn a_pivot_joins_at_the_boot_members_version_and_a_lone_member_survives_a_bad_setting() -> Result<()> {
+    on("3.5", |lab| {
+        let [node] = nodes(lab);
+        if !install(lab, node, &["3.6"])? {
+            return Ok(());
+        }
+        lab.start_boot(&["boot-etcd"])?;
+        let writer = lab.start_writer()?;
+        lab.write_spec(|spec| (spec.size, spec.version) = (1, "3.6".parse().ok()))?;
+        node.start()?;
+        await_words(node, &["no etcd 3.5 is installed"])?;
+        ensure!(member_count(lab, &lab.client_urls()[0])? == 1, "a member was added all the same");
+
+        install(lab, node, &["3.5"])?;
+        node.await_status("the upgrade", |status| status.ready && minors(status) == [6])?;
+        expect(node, "history", 0, &["removed boot-etcd", "snapshot of etcd 3.5", "restarted kube-etcd-0000 on etcd 3.6"])?;
+
+        let bad = proposal(lab, 1, "3.6", setting("ETCD_SNAPSHOT_COUNT", "many"))?;
+        expect(node, &format!("apply -f {bad} --wait --timeout 2m"), 1, &["pause: a cluster of one", "has stopped"])?;
+        writer.finish()?.check()
+    })
+}
