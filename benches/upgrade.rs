@@ -27,7 +27,9 @@ fn main() -> Result<()> {
         measure(&lab, &nodes, &format!("SIGTERM to each, on 3.{}", minor - 1), || terminate_each(&nodes))?;
         measure(&lab, &nodes, &format!("upgrade from 3.{} to 3.{minor}", minor - 1), || {
             lab.write_spec(|spec| (spec.size, spec.version) = (3, format!("3.{minor}").parse().ok()))?;
-            let is_there = |status: &Status| status.members.iter().all(|it| it.version.is_some_and(|it| it.minor == minor));
+            let is_there = |status: &Status| {
+                status.members.iter().all(|it| it.version.is_some_and(|it| it.minor == minor))
+            };
             nodes[0].await_status("the upgrade", |status| status.ready && is_there(status)).map(drop)
         })?;
     }
@@ -37,7 +39,12 @@ fn main() -> Result<()> {
 fn found(lab: &Lab, nodes: &[&Node]) -> Result<()> {
     lab.write_spec(|spec| spec.size = 3)?;
     for node in nodes {
-        node.set_flags(&["--join", &lab.client_url(nodes[0]), "--etcd-dir", &support::etcd_dir().to_string_lossy()]);
+        node.set_flags(&[
+            "--join",
+            &lab.client_url(nodes[0]),
+            "--etcd-dir",
+            &support::etcd_dir().to_string_lossy(),
+        ]);
         node.start()?;
     }
     until("a founding", || nodes[0].command(&["init"]).map(|_| true))?;

@@ -200,6 +200,18 @@ spec:
                 maximum: 9
                 minimum: 1
                 type: integer
+              upgrade:
+                properties:
+                  ignorePatchFloors:
+                    description: Leave a minor version from a lower patch than etcd's makers ask for.
+                    type: boolean
+                  through:
+                    description: The exact versions to use for the minor versions on the way.
+                    items:
+                      type: string
+                    type: array
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               version:
                 description: Without one, the version installed when the cluster was founded or pivoted.
                 x-kubernetes-preserve-unknown-fields: true

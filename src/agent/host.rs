@@ -77,7 +77,10 @@ impl Host {
         let config = self.config(&own.name, &own.settings, bootstrap);
         let started = match (self.prepare(&config), launch) {
             (Err(error), _) => Err(error),
-            (Ok(()), Launch::Restart) => self.runtime.restart(&config).await,
+            (Ok(()), Launch::Restart) => {
+                tracing::info!(target: super::JOURNAL, "stopping this node's member, to start it on etcd {}", config.version);
+                self.runtime.restart(&config).await
+            }
             (Ok(()), _) => self.runtime.start(&config).await,
         };
         self.vitals.launched(started.as_ref().err());

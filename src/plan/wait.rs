@@ -77,6 +77,8 @@ pub enum Wait {
     WardenToAct { node: String, what: &'static str },
     #[error("waiting for {name} to catch up: {state}")]
     CatchingUp { name: String, state: String },
+    #[error("waiting a few seconds to remove {name}: etcd would stall until its links to it time out")]
+    LinksClosing { name: String },
     #[error("waiting for a leader")]
     NoLeader,
     #[error("waiting to remove boot member {name} until its successor is a healthy voter")]

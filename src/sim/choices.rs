@@ -40,6 +40,10 @@ fn growing_and_shrinking_keep_the_zones_spread() -> Checked {
 #[test]
 fn a_shrink_takes_the_unhealthy_member_first() -> Checked {
     let shrunk = Script::cluster(WITH_LEARNERS, 4, 4)?.fault(Fault::PowerOff, 1)?.scale(3)?.work()?;
+    let shrunk = shrunk
+        .expect("a wait for its links to time out", |sim| sim.tip.iter().all(|tip| tip.members.len() == 4))
+        .then(Event::AWhilePasses)?
+        .work()?;
     shrunk
         .expect("the three that are up", |sim| holders(sim) == [0, 2, 3] && sim.connected().len() == 3)
         .end()

@@ -177,7 +177,8 @@ fn one_edit_leads_from_the_oldest_version_to_the_newest() -> Checked {
     let way = rollout::outlook(Scene::current(&world).unwrap()).unwrap();
     assert_eq!(way.len(), 12, "{way:#?}");
     assert_eq!(way[0], "take a verified snapshot of etcd 3.1");
-    assert_eq!(way[11], "restart on etcd 3.7.4, one at a time: etcd-0001, etcd-0002, etcd-0000");
+    assert!(way[11].starts_with("restart on etcd 3.7.4, one at a time: etcd-"), "{way:#?}");
+    assert!(way[11].ends_with(&format!("etcd-000{}", asked.leading_node())), "{way:#?}");
     asked.end().map(drop)
 }
 

@@ -20,7 +20,7 @@ type Heal = Box<dyn FnOnce(&Rig) -> Result<()>>;
 pub const MENU: &[(&str, usize, Inject)] = &[
     ("resize", 12, resize),
     ("rollout", 3, crate::rollout::roll_out),
-("kill warden", 3, kill_warden),
+    ("kill warden", 3, kill_warden),
     ("pause warden", 2, pause_warden),
     ("kill member", 3, kill_member),
     ("pause member", 2, pause_member),
@@ -78,12 +78,14 @@ impl Turn<'_> {
     }
 
     /// A warden that cannot reach a quorum would only keep the injector waiting.
-pub fn can_ask(&self) -> bool {
-let serving = self.rig.watcher.serving();
-!serving.is_empty() && self.is_attended(self.host) && (serving.contains(&self.host) || !self.is_split())
-}
+    pub fn can_ask(&self) -> bool {
+        let serving = self.rig.watcher.serving();
+        !serving.is_empty()
+            && self.is_attended(self.host)
+            && (serving.contains(&self.host) || !self.is_split())
+    }
 
-fn is_split(&self) -> bool {
+    fn is_split(&self) -> bool {
         self.in_effect.iter().any(|effect| matches!(effect, Effect::Split(_)))
     }
 

@@ -71,7 +71,12 @@ fn found_cluster(lab: &Lab) -> Result<()> {
     })?;
     let everyone = HOSTS.map(|host| lab.client_url(lab.node(host))).join(",");
     for host in HOSTS {
-        lab.node(host).set_flags(&["--join", &everyone, "--etcd-dir", &support::etcd_dir().to_string_lossy()]);
+        lab.node(host).set_flags(&[
+            "--join",
+            &everyone,
+            "--etcd-dir",
+            &support::etcd_dir().to_string_lossy(),
+        ]);
         lab.node(host).setup().wrapper = network::enter(host);
         lab.node(host).start()?;
     }
@@ -107,11 +112,13 @@ fn converge(rig: &Rig, size: usize) -> Result<Duration> {
     // An earlier `scale` may have gone unanswered.
     until("the last resize", || rig.lab.node(1).command(&["scale", &size.to_string()]).map(|_| true))?;
     // Two kills in a row look like a member that fails on its new settings.
-let has_stopped = |status: &Status| status.activity.reason == "RolloutStopped";
-if has_stopped(&rig.lab.node(1).await_status("an end", |status| status.ready || has_stopped(status))?) {
-["pause", "resume"].iter().try_for_each(|command| rig.lab.node(1).command(&[command]).map(drop))?;
-}
-for host in HOSTS { rig.lab.node(host).await_ready(size)?; }
+    let has_stopped = |status: &Status| status.activity.reason == "RolloutStopped";
+    if has_stopped(&rig.lab.node(1).await_status("an end", |status| status.ready || has_stopped(status))?) {
+        ["pause", "resume"].iter().try_for_each(|command| rig.lab.node(1).command(&[command]).map(drop))?;
+    }
+    for host in HOSTS {
+        rig.lab.node(host).await_ready(size)?;
+    }
     until("a serving voter on as many hosts as the size, and no other etcd", || {
         let (view, serving) = (rig.watcher.view().context("no leader was seen")?, rig.watcher.serving());
         ensure!(view.voters.len() == size && view.learners.is_empty(), "the members are {view}");

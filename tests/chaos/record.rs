@@ -15,8 +15,8 @@ pub struct Record {
     pub etcd: Etcd,
     pub end: Time,
     pub harms: Vec<Harm>,
-/// When a warden had its own member stopped by choice.
-pub restarts: Vec<(Host, Range<Time>)>,
+    /// When a warden had its own member stopped by choice.
+    pub restarts: Vec<(Host, Range<Time>)>,
     /// One for each change of the members or the leader, in order.
     pub views: Vec<View>,
     /// When each host acknowledged the watcher's writes, in order.

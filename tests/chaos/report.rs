@@ -69,7 +69,10 @@ impl Report {
         let kinds: Vec<_> = self.injected.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
         row("run", format!("seed {}, etcd 3.{}, {}", self.seed, record.etcd.minor, seconds(record.end)));
         row("injected", format!("{}: {}", self.injected.values().sum::<usize>(), kinds.join(", ")));
-        row("members", format!("{}, {} restarts by choice", membership_changes(&record.views), record.restarts.len()));
+        row(
+            "members",
+            format!("{}, {} restarts by choice", membership_changes(&record.views), record.restarts.len()),
+        );
         let writes = |Tally { acknowledged, lost, rewound, .. }: &Tally| {
             format!("{acknowledged} acknowledged, {lost} lost, {rewound} with a revision that went back")
         };

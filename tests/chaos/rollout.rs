@@ -17,7 +17,8 @@ const NEWEST_MINOR: u32 = 7;
 pub fn roll_out(turn: &mut Turn) -> Result<Option<Fault>> {
     let (lab, Some(&size)) = (&turn.rig.lab, turn.sizes.last()) else { return Ok(None) };
     let status = turn.can_ask().then(|| lab.node(turn.host).status().ok()).flatten();
-    let Some(oldest) = status.and_then(|status| status.members.iter().filter_map(|it| it.version).min()) else {
+    let Some(oldest) = status.and_then(|status| status.members.iter().filter_map(|it| it.version).min())
+    else {
         return Ok(None);
     };
     let minor = NEWEST_MINOR.min(oldest.minor + u32::from(turn.rng.u8(..3) == 0));
@@ -26,7 +27,12 @@ pub fn roll_out(turn: &mut Turn) -> Result<Option<Fault>> {
     spec.pod.etcd_env = vec![EnvVar { name: "GOGC".into(), value: turn.rng.u32(100..1000).to_string() }];
     let file = lab.dir().join("rollout.json");
     fs::write(&file, serde_json::to_vec(&spec)?)?;
-    ask_for_size(turn, size, &format!("roll out a setting on 3.{minor}"), &["apply", "-f", &file.to_string_lossy()])
+    ask_for_size(
+        turn,
+        size,
+        &format!("roll out a setting on 3.{minor}"),
+        &["apply", "-f", &file.to_string_lossy()],
+    )
 }
 
 /// From each stop by choice until the next start.
@@ -37,7 +43,8 @@ pub fn restarts(rig: &Rig) -> Vec<(Host, Range<Time>)> {
         let time = |line: &str| Some(rig.watcher.time_of_day(line.split_once(' ')?.0.parse().ok()?));
         let lines: Vec<_> = log.lines().filter_map(|line| Some((time(line)?, line))).collect();
         for (stop, _) in lines.iter().filter(|(_, line)| line.contains("stopping this node's member")) {
-            let start = lines.iter().find(|(at, line)| at > stop && line.contains("starting this node's member"));
+            let start =
+                lines.iter().find(|(at, line)| at > stop && line.contains("starting this node's member"));
             restarts.push((host, *stop..start.map_or(*stop + RECOVERY, |(at, _)| *at)));
         }
     }

@@ -72,10 +72,10 @@ impl Watcher {
     }
 
     pub fn time_of_day(&self, time: jiff::Timestamp) -> Time {
-time.duration_since(self.shared.began_on_the_clock).try_into().unwrap_or_default()
-}
+        time.duration_since(self.shared.began_on_the_clock).try_into().unwrap_or_default()
+    }
 
-pub fn tell(&self, line: &str) {
+    pub fn tell(&self, line: &str) {
         self.shared.tell(self.now(), line);
     }
 

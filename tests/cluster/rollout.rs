@@ -63,10 +63,14 @@ fn one_at_a_time(lab: &Lab, nodes: &[&Node], work: impl FnOnce() -> Result<()>) 
             if last.iter().flatten().any(|pid| !now.contains(&Some(*pid))) {
                 ended += 1;
                 let up = now.iter().flatten().filter(|pid| proven.contains(pid)).count();
-                ensure!(up == nodes.len() - 1, "a member stopped and left only {up} up: {last:?} became {now:?}");
+                ensure!(
+                    up == nodes.len() - 1,
+                    "a member stopped and left only {up} up: {last:?} became {now:?}"
+                );
             }
             for (node, pid) in nodes.iter().zip(&now).filter_map(|(node, pid)| Some((node, (*pid)?))) {
-                let serves = || lab.call(&lab.client_url(node), async |client| client.quorum_read().await).is_ok();
+                let serves =
+                    || lab.call(&lab.client_url(node), async |client| client.quorum_read().await).is_ok();
                 if !proven.contains(&pid) && serves() {
                     proven.insert(pid);
                 }
@@ -100,26 +104,37 @@ fn one_edit_takes_three_members_from_3_1_to_3_7_whichever_warden_dies() -> Resul
 
         install(lab, third, &["3.5"])?;
         until("a way", || first.command(&["plan", "-f", &file]).map(|_| true))?;
-        let way = ["1. take a verified snapshot of etcd 3.1", "2. restart on etcd 3.2.", "12. restart on etcd 3.7."];
+        let way = [
+            "1. take a verified snapshot of etcd 3.1",
+            "2. restart on etcd 3.2.",
+            "12. restart on etcd 3.7.",
+        ];
         expect(first, &format!("plan -f {file}"), 0, &[&way[..], &["known data-loss bug"]].concat())?;
         ensure!(pids(&all)? == untouched, "a member was restarted before the spec changed");
 
         let restarts = one_at_a_time(lab, &all, || {
             first.command(&["apply", "-f", &file])?;
             for (minor, victim) in (2..=7).zip(all.iter().cycle()) {
-                first.await_status(&format!("3.{minor}"), |status| minors(status).iter().any(|it| *it >= minor))?;
+                first.await_status(&format!("3.{minor}"), |status| {
+                    minors(status).iter().any(|it| *it >= minor)
+                })?;
                 victim.kill()?;
                 victim.start()?;
             }
             first.await_status("the end", |status| status.ready && minors(status) == [7; 3]).map(drop)
         })?;
-        ensure!((18..=24).contains(&restarts), "{restarts} restarts, where 18 are needed and each kill may add one");
+        ensure!(
+            (18..=24).contains(&restarts),
+            "{restarts} restarts, where 18 are needed and each kill may add one"
+        );
         ensure!(ids(&first.await_ready(3)?) == ids(&before), "a member was replaced");
-        let environment = fs::read_to_string(format!("/proc/{}/environ", first.member_pid()?.context("no member")?))?;
+        let environment =
+            fs::read_to_string(format!("/proc/{}/environ", first.member_pid()?.context("no member")?))?;
         in_order(&environment, &["ETCD_CORRUPT_CHECK_TIME=1h"])?;
 
         let back = proposal(lab, 3, "3.6", |_| {})?;
-        let refusal = expect(first, &format!("apply -f {back}"), 1, &["cannot go back", "restore", "etcd-3.6.db on"])?;
+        let refusal =
+            expect(first, &format!("apply -f {back}"), 1, &["cannot go back", "restore", "etcd-3.6.db on"])?;
         let snapshot = refusal.split_whitespace().find(|word| word.ends_with(".db")).context("no path")?;
         expect(first, &format!("backup verify {snapshot}"), 0, &[])?;
         writer.finish()?.check()
@@ -140,17 +155,22 @@ fn a_bad_setting_is_put_back_a_good_one_rolls_out_and_a_mixed_cluster_returns() 
         let says = ["the rollout has stopped", "back on the old ones", "ETCD_SNAPSHOT_COUNT", "fix:"];
         expect(first, &format!("apply -f {bad} --wait --timeout 2m"), 1, &says)?;
         let after = pids(&all)?;
-        ensure!(before.iter().zip(&after).filter(|(old, new)| old != new).count() == 1, "{before:?}, {after:?}");
+        ensure!(
+            before.iter().zip(&after).filter(|(old, new)| old != new).count() == 1,
+            "{before:?}, {after:?}"
+        );
 
         let good = proposal(lab, 3, "3.5", setting("ETCD_SNAPSHOT_COUNT", "4321"))?;
-        let apply = || expect(first, &format!("apply -f {good} --wait --timeout 2m"), 0, &["ready", "restarting"]);
+        let apply =
+            || expect(first, &format!("apply -f {good} --wait --timeout 2m"), 0, &["ready", "restarting"]);
         ensure!(one_at_a_time(lab, &all, || apply().map(drop))? == 3, "not each member restarted once");
         for pid in pids(&all)?.into_iter().flatten() {
             in_order(&fs::read_to_string(format!("/proc/{pid}/environ"))?, &["ETCD_SNAPSHOT_COUNT=4321"])?;
         }
 
         // The first warden to restart its member dies, and so the cluster stays mixed for as long as it takes.
-        let fired: Vec<PathBuf> = all.iter().map(|node| arm(lab, node, "after-restart")).collect::<Result<_>>()?;
+        let fired: Vec<PathBuf> =
+            all.iter().map(|node| arm(lab, node, "after-restart")).collect::<Result<_>>()?;
         all.iter().try_for_each(|node| node.kill())?;
         start(&all)?;
         let newer = proposal(lab, 3, "3.6", setting("ETCD_SNAPSHOT_COUNT", "4321"))?;
@@ -184,10 +204,20 @@ fn a_pivot_joins_at_the_boot_members_version_and_a_lone_member_survives_a_bad_se
 
         install(lab, node, &["3.5"])?;
         node.await_status("the upgrade", |status| status.ready && minors(status) == [6])?;
-        expect(node, "history", 0, &["removed boot-etcd", "snapshot of etcd 3.5", "restarted kube-etcd-0000 on etcd 3.6"])?;
+        expect(
+            node,
+            "history",
+            0,
+            &["removed boot-etcd", "snapshot of etcd 3.5", "restarted kube-etcd-0000 on etcd 3.6"],
+        )?;
 
         let bad = proposal(lab, 1, "3.6", setting("ETCD_SNAPSHOT_COUNT", "many"))?;
-        expect(node, &format!("apply -f {bad} --wait --timeout 2m"), 1, &["pause: a cluster of one", "has stopped"])?;
+        expect(
+            node,
+            &format!("apply -f {bad} --wait --timeout 2m"),
+            1,
+            &["pause: a cluster of one", "has stopped"],
+        )?;
         writer.finish()?.check()
     })
 }

@@ -111,14 +111,15 @@ impl Bed {
         let etcd = format!("quay.io/coreos/etcd:v{}", self.programs.etcd_version);
         self.import_image(&self.programs.etcd.join("etcd"), Some(&etcd))?;
         shell("echo 'int pause(void); int main(void) { for (;;) pause(); }' | cc -x c -o pause -")?;
-        self.import_image(Path::new("pause"), Some("localhost/pause:1")) }
+        self.import_image(Path::new("pause"), Some("localhost/pause:1"))
+    }
 
-pub fn import_image(&self, binary: &Path, tag: Option<&str>) -> Result<()> {
-let mut image = Command::new(format!("{ROOT}/scripts/image"));
-image.args(["--output", "/run/image.tar", "--binary"]).arg(binary);
-output(image.args(tag.iter().flat_map(|tag| ["--tag", tag])), "")?;
-shell("ctr -n k8s.io images import /run/image.tar; rm /run/image.tar").map(drop)
-}
+    pub fn import_image(&self, binary: &Path, tag: Option<&str>) -> Result<()> {
+        let mut image = Command::new(format!("{ROOT}/scripts/image"));
+        image.args(["--output", "/run/image.tar", "--binary"]).arg(binary);
+        output(image.args(tag.iter().flat_map(|tag| ["--tag", tag])), "")?;
+        shell("ctr -n k8s.io images import /run/image.tar; rm /run/image.tar").map(drop)
+    }
 
     fn start_boot_member(&mut self) -> Result<()> {
         let (peer, server) = ("secrets/etcd-peer-tls/peer", "secrets/etcd-server-tls/server");

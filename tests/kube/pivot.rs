@@ -32,7 +32,7 @@ pub fn story(bed: &mut Bed) -> Result<()> {
     power_cut(bed)?;
 
     let traffic = Traffic::start(bed, "upgrade-and-shrink")?;
-crate::rollout::story(bed)?;
+    crate::rollout::story(bed)?;
     bed.kubectl("scale etcd/kube-etcd --replicas=1")?;
     bed.await_ready(1)?;
     await_endpoints(bed, 1)?;

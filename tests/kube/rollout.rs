@@ -15,7 +15,9 @@ pub fn story(bed: &Bed) -> Result<()> {
     ensure!(host::members()? == members, "a member stopped before every node had the image");
 
     bed.import_image(&newer.etcd, Some(&format!("quay.io/coreos/etcd:v{version}")))?;
-    bed.await_status("the upgrade", |status| condition(status, "Ready") && status["currentVersion"] == version.as_str())
+    bed.await_status("the upgrade", |status| {
+        condition(status, "Ready") && status["currentVersion"] == version.as_str()
+    })
 }
 
 /// For a cluster of one, so that it is the static pod which fails.

@@ -19,7 +19,7 @@ fn members_depend_on_systemd_alone() -> Result<()> {
         kill_the_member(site, &site.hosts[1])?;
         wipe_a_member_that_no_warden_has_sealed(site, &site.hosts[2])?;
         upgrade(site)?;
-restart_every_manager_with_no_warden(site)?;
+        restart_every_manager_with_no_warden(site)?;
         remove_a_member_whose_warden_is_away(site)?;
         writer.finish()?.check()
     })
@@ -137,24 +137,24 @@ fn wipe_a_member_that_no_warden_has_sealed(site: &Site, host: &Host) -> Result<(
 }
 
 fn upgrade(site: &Site) -> Result<()> {
-site.step("try a bad setting, and then upgrade with a memory limit");
-let (admin, newer) = (&site.hosts[0], crate::support::lab("3.6").context("etcd 3.6 is missing")?);
-site.hosts.iter().try_for_each(|host| host.receive(&newer.etcd, "/usr/bin/etcd"))?;
-let apply = |variable: &str| {
-let file = site.lab.write_spec(|spec| {
-(spec.size, spec.version) = (3, "3.6".parse().ok());
-spec.pod.resources.limits.insert("memory".into(), "1Gi".into());
-spec.pod.etcd_env = vec![EnvVar { name: "ETCD_SNAPSHOT_COUNT".into(), value: variable.into() }];
-})?;
-admin.receive(&file, "/root/next.json")?;
-admin.await_output("etcd-warden apply -f /root/next.json", "unchanged")
-};
-apply("many")?;
-admin.await_status("a stop", |status| status.activity.reason == "RolloutStopped")?;
-apply("5000")?;
-let is_upgraded = |status: &Status| status.members.iter().all(|it| it.version == Some(newer.version));
-admin.await_status("the upgrade", |status| status.ready && is_upgraded(status))?;
-site.hosts.iter().try_for_each(|host| host.await_property(MEMBER, "MemoryMax", "1073741824"))
+    site.step("try a bad setting, and then upgrade with a memory limit");
+    let (admin, newer) = (&site.hosts[0], crate::support::lab("3.6").context("etcd 3.6 is missing")?);
+    site.hosts.iter().try_for_each(|host| host.receive(&newer.etcd, "/usr/bin/etcd"))?;
+    let apply = |variable: &str| {
+        let file = site.lab.write_spec(|spec| {
+            (spec.size, spec.version) = (3, "3.6".parse().ok());
+            spec.pod.resources.limits.insert("memory".into(), "1Gi".into());
+            spec.pod.etcd_env = vec![EnvVar { name: "ETCD_SNAPSHOT_COUNT".into(), value: variable.into() }];
+        })?;
+        admin.receive(&file, "/root/next.json")?;
+        admin.await_output("etcd-warden apply -f /root/next.json", "unchanged")
+    };
+    apply("many")?;
+    admin.await_status("a stop", |status| status.activity.reason == "RolloutStopped")?;
+    apply("5000")?;
+    let is_upgraded = |status: &Status| status.members.iter().all(|it| it.version == Some(newer.version));
+    admin.await_status("the upgrade", |status| status.ready && is_upgraded(status))?;
+    site.hosts.iter().try_for_each(|host| host.await_property(MEMBER, "MemoryMax", "1073741824"))
 }
 
 fn restart_every_manager_with_no_warden(site: &Site) -> Result<()> {

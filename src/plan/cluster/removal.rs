@@ -1,8 +1,13 @@
 //! Removing a member. A recorded removal is never cancelled, because its call may already be on its way.
 
+use std::time::Duration;
+
 use super::{assign, call_as_owner, first_open, heal, leader};
 use crate::plan::guard::Guard;
 use crate::plan::*;
+
+/// Applying a removal waits for the links to that member to close, and one that went dead takes 5 s to.
+const LINKS_TIME_OUT: Duration = Duration::from_secs(6);
 
 pub fn propose(scene: Scene, member: &Member, cause: Cause) -> Result<Removal, Wait> {
     let is_repair = is_repair(member, cause);
@@ -45,6 +50,9 @@ fn record(scene: Scene, removals: Vec<Removal>, note: String) -> Step {
 
 fn remove(scene: Scene, member: &Member, cause: Cause) -> Result<Step, Wait> {
     quorum::may_remove(scene, member, is_repair(member, cause))?;
+    if may_hang(scene, member) {
+        return Err(Wait::LinksClosing { name: member.label() });
+    }
     let leads = scene.view.leader().ok_or(Wait::NoLeader)? == member.id;
     if leads && member.is_healthy() && Guard::HandOverFirst.is_on() {
         if version::can_move_leader(scene.view) {
@@ -57,4 +65,11 @@ fn remove(scene: Scene, member: &Member, cause: Cause) -> Result<Step, Wait> {
         }
     }
     Ok(call_as_owner(scene, Call::Remove { via: leader::via(scene, Some(member.id))?, member: member.id }))
+}
+
+/// A process that has exited has closed its links. One that is cut off or frozen has not, and writes would stall.
+fn may_hang(scene: Scene, member: &Member) -> bool {
+    let has_exited = matches!(scene.condition(member.id), Some(Condition::Down(_) | Condition::DataLost(_)));
+    let is_out_of_touch = member.is_voter() && member.has_started() && !member.is_healthy() && !has_exited;
+    is_out_of_touch && scene.world.clocks.out_of_touch_for(member.id) < LINKS_TIME_OUT
 }

@@ -14,6 +14,7 @@ pub struct Clocks {
     join: Stopwatch<JoinProgress>,
     loose_adds: Stopwatch<BTreeMap<String, Role>>,
     stranded: Stopwatch<MemberId>,
+    ailing_leaver: Stopwatch<MemberId>,
     probation: Stopwatch<(u64, bool)>,
 }
 
@@ -70,6 +71,7 @@ impl Clocks {
         clocks.join.show(scene.and_then(join_progress), elapsed);
         let loose_adds = scene.map(|scene| &scene.ledger.loose_adds).filter(|adds| !adds.is_empty());
         clocks.loose_adds.show(loose_adds.cloned(), elapsed);
+        clocks.ailing_leaver.show(scene.and_then(ailing_leaver), elapsed);
         clocks.probation.show(unproven_settings(world), elapsed);
         // A look that times out must not put off the undo for ever.
         if world.sight.any().is_some() {
@@ -94,6 +96,11 @@ impl Clocks {
 
     pub fn unreachable_for(&self, id: MemberId) -> Option<Duration> {
         self.unreachable.get(&id).copied()
+    }
+
+    /// How long a member that is to be removed has been seen out of touch.
+    pub fn out_of_touch_for(&self, id: MemberId) -> Duration {
+        self.unreachable_for(id).unwrap_or_default().max(self.ailing_leaver.total())
     }
 
     pub fn join_stalled_for(&self) -> Duration {
@@ -125,6 +132,14 @@ fn join_progress(scene: Scene) -> Option<JoinProgress> {
         applied: probe.map(|probe| probe.applied),
         received: report.map(|report| report.progress),
     })
+}
+
+fn ailing_leaver(scene: Scene) -> Option<MemberId> {
+    scene
+        .view
+        .voters()
+        .find(|voter| scene.ledger.is_leaving(voter.id) && !voter.is_healthy())
+        .map(|voter| voter.id)
 }
 
 fn unstarted_partner(world: &World) -> Option<MemberId> {

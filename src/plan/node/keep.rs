@@ -19,6 +19,10 @@ pub fn keep(world: &World, own: &OwnMember) -> Verdict {
     if view.is_some_and(|view| view.member(own.id).is_none()) {
         return Some(Ok(Step::Remember(world.memory.with_member(|own| own.life = Life::Removed))));
     }
+    // Before any verdict on the data: a new etcd may call damaged what the old one can open.
+    if let Some(step) = rollout::probation::rescue(world, own) {
+        return Some(Ok(step));
+    }
     if let Some(why) = loss(world, own) {
         // A member that runs on without its files can still pass them to a second voter.
         let rescue = pair::refill(world, own).or_else(|| pair::rule_on_second(world, own));
@@ -31,9 +35,6 @@ pub fn keep(world: &World, own: &OwnMember) -> Verdict {
         return Some(Ok(Step::ForceAlone));
     }
     let has_data = matches!(world.local.data, Data::Holds { .. });
-    if let Some(step) = has_data.then(|| rollout::probation::rescue(world, own)).flatten() {
-        return Some(Ok(step));
-    }
     match (world.local.process.is_up(), has_data) {
         (_, true) if own.life != Life::Established => Some(Ok(Step::Seal)),
         (false, true) => Some(start(world, own, Launch::Resume)),

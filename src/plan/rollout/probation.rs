@@ -23,7 +23,8 @@ pub fn rescue(world: &World, own: &OwnMember) -> Option<Step> {
         return Some(Step::Remember(Memory { probation: Some(swapped), ..on_other(world, own, probation) }));
     }
     let is_left_running = own.outdated && world.local.process.is_up() && !world.local.outfit.is_steady;
-    (probation.failure.is_some() && is_left_running).then_some(Step::Launch(Launch::Restart))
+    let has_data = matches!(world.local.data, Data::Holds { .. });
+    (probation.failure.is_some() && is_left_running && has_data).then_some(Step::Launch(Launch::Restart))
 }
 
 fn failure(world: &World, own: &OwnMember, probation: &Probation) -> Option<String> {

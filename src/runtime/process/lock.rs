@@ -10,9 +10,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use nix::unistd;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, Signal, getsid, pidfd_open, pidfd_send_signal};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use tokio::io::unix::AsyncFd;
 
 pub struct MemberLock(PathBuf);
@@ -82,8 +83,9 @@ impl Holder {
     }
 
     fn leads_session(&self) -> bool {
-        let pid = self.pid.try_into().ok().and_then(Pid::from_raw);
-        pid.is_some_and(|pid| getsid(Some(pid)) == Ok(pid))
+        // A session that is led from outside this PID namespace has the ID 0, which rustix rules out.
+        let pid = self.pid.try_into().map(unistd::Pid::from_raw);
+        pid.is_ok_and(|pid| unistd::getsid(Some(pid)) == Ok(pid))
     }
 
     pub fn pid(&self) -> u32 {

@@ -32,8 +32,8 @@ pub enum Cause {
     #[strum(to_string = "a pause inherent in this etcd")]
     Inherent,
     #[strum(to_string = "a restart among one or two voters, or one that a fault overtook")]
-Restart,
-#[strum(to_string = "the machine stood still")]
+    Restart,
+    #[strum(to_string = "the machine stood still")]
     Machine,
 }
 
@@ -80,8 +80,9 @@ struct Judge<'a> {
     record: &'a Record,
     /// The record's, each lengthened by the time that recovery from it may take.
     harms: Vec<Harm>,
-/// The wardens' restarts that were safe, or inherent pauses, by what a warden could know as it began them.
-restarts: Vec<Harm>, }
+    /// The wardens' restarts that were safe, or inherent pauses, by what a warden could know as it began them.
+    restarts: Vec<Harm>,
+}
 
 impl<'a> Judge<'a> {
     fn new(record: &'a Record) -> Self {
@@ -105,9 +106,11 @@ impl<'a> Judge<'a> {
             Harm { effect: effect.clone(), during: during.start..end }
         };
         let harms: Vec<_> = record.harms.iter().map(lengthened).collect();
-let restarts = record.restarts.iter().cloned().map(|(host, during)| Harm { effect: Effect::Dead(host), during });
-let restarts = restarts.map(|it| lengthened(&it)).filter(|it| was_fair(record, &harms, it)).collect();
-Self { record, harms, restarts } }
+        let restarts =
+            record.restarts.iter().cloned().map(|(host, during)| Harm { effect: Effect::Dead(host), during });
+        let restarts = restarts.map(|it| lengthened(&it)).filter(|it| was_fair(record, &harms, it)).collect();
+        Self { record, harms, restarts }
+    }
 
     fn stall(&self, during: Range<Time>) -> Stall {
         let each: Vec<_> = steps(during.clone()).map(|at| self.cause(&during, at)).collect();
@@ -124,9 +127,10 @@ Self { record, harms, restarts } }
         } else if views.iter().any(|view| self.is_electing(view, stall, at)) {
             Some(Cause::Leader)
         } else if views.iter().any(|view| {
-!has_majority(view, &[in_effect(&self.harms, at), in_effect(&self.restarts, at)].concat())
-}) { Some(Cause::Restart)
-} else if self.is_inherent(stall, at) {
+            !has_majority(view, &[in_effect(&self.harms, at), in_effect(&self.restarts, at)].concat())
+        }) {
+            Some(Cause::Restart)
+        } else if self.is_inherent(stall, at) {
             Some(Cause::Inherent)
         } else {
             self.record.hiccups.iter().any(|hiccup| aftermath(hiccup).contains(&at)).then_some(Cause::Machine)
@@ -156,7 +160,9 @@ Self { record, harms, restarts } }
         let is_recent = |since: Time| (since..since + ELECTION).contains(&at);
         let took_leader = |since: Time| {
             is_recent(since)
-                && view.voter_on(view.leader).is_some_and(|leader| !could_lead(view, leader, &in_effect(&self.harms, since)))
+                && view
+                    .voter_on(view.leader)
+                    .is_some_and(|leader| !could_lead(view, leader, &in_effect(&self.harms, since)))
         };
         // Without pre-vote, a member that was cut off or frozen returns with a higher term and deposes the leader.
         let has_returned = |harm: &Harm| {
@@ -190,34 +196,35 @@ Self { record, harms, restarts } }
 }
 
 fn in_effect(harms: &[Harm], at: Time) -> Vec<&Effect> {
-harms.iter().filter(|harm| harm.during.contains(&at)).map(|harm| &harm.effect).collect()
+    harms.iter().filter(|harm| harm.during.contains(&at)).map(|harm| &harm.effect).collect()
 }
 
 /// Whether this voter is left up, and in touch with a majority that is up.
 fn could_lead(view: &View, voter: &Member, effects: &[&Effect]) -> bool {
-// Before 3.4 a voter is added before it runs. Among three or more that takes no majority by itself.
-let is_unborn = |member: &Member| !member.has_started && view.voters.len() >= 3;
-let is_up = |member: &Member| !is_unborn(member) && !effects.iter().any(|effect| fells(effect, member));
-let is_in_touch = |other: &Member| !effects.iter().any(|effect| parts(effect, voter.host, other.host));
-let followers = view.voters.iter().filter(|other| is_up(other) && is_in_touch(other));
-is_up(voter) && followers.count() >= majority(view.voters.len())
+    // Before 3.4 a voter is added before it runs. Among three or more that takes no majority by itself.
+    let is_unborn = |member: &Member| !member.has_started && view.voters.len() >= 3;
+    let is_up = |member: &Member| !is_unborn(member) && !effects.iter().any(|effect| fells(effect, member));
+    let is_in_touch = |other: &Member| !effects.iter().any(|effect| parts(effect, voter.host, other.host));
+    let followers = view.voters.iter().filter(|other| is_up(other) && is_in_touch(other));
+    is_up(voter) && followers.count() >= majority(view.voters.len())
 }
 
 fn has_majority(view: &View, effects: &[&Effect]) -> bool {
-view.voters.iter().any(|voter| could_lead(view, voter, effects))
+    view.voters.iter().any(|voter| could_lead(view, voter, effects))
 }
 
 /// A restart excuses nothing if it cost the majority together with faults that its warden must have seen,
 /// or with another restart.
 fn was_fair(record: &Record, harms: &[Harm], restart: &Harm) -> bool {
-let began = restart.during.start;
-let Some(view) = record.views.iter().rfind(|view| view.at <= began) else { return false };
-// A member is healthy a moment before it is seen to take a write.
-let known = harms.iter().filter(|it| it.during.start + IN_FLIGHT <= began && it.during.end > began + TOLERANCE);
-let mut effects: Vec<_> = known.map(|harm| &harm.effect).collect();
-let overlaps = record.restarts.iter().any(|(_, other)| other.start < began && other.contains(&began));
-effects.extend((view.voters.len() > 2).then_some(&restart.effect));
-!overlaps && has_majority(view, &effects)
+    let began = restart.during.start;
+    let Some(view) = record.views.iter().rfind(|view| view.at <= began) else { return false };
+    // A member is healthy a moment before it is seen to take a write.
+    let known =
+        harms.iter().filter(|it| it.during.start + IN_FLIGHT <= began && it.during.end > began + TOLERANCE);
+    let mut effects: Vec<_> = known.map(|harm| &harm.effect).collect();
+    let overlaps = record.restarts.iter().any(|(_, other)| other.start < began && other.contains(&began));
+    effects.extend((view.voters.len() > 2).then_some(&restart.effect));
+    !overlaps && has_majority(view, &effects)
 }
 
 fn fells(effect: &Effect, member: &Member) -> bool {
