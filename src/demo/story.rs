@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::lab::{Lab, MemberId, MemberStatus, Node, Status, until};
 
-const SEEDED_KEYS: usize = 200;
+const SEEDED_KEYS: usize = 100;
 
 pub fn play(lab: &Lab) -> Result<()> {
     let story = Story {

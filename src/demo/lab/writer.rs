@@ -13,7 +13,7 @@ use super::{block_on, until};
 use crate::etcd::{Consistency, Dialer, Pool};
 
 const WRITERS: usize = 3;
-const BETWEEN_WRITES: Duration = Duration::from_millis(20);
+const BETWEEN_WRITES: Duration = Duration::from_millis(75);
 const WRITE_LIMIT: Duration = Duration::from_secs(1);
 const PAGE: i64 = 5000;
 
@@ -148,7 +148,7 @@ impl Shared {
                 });
                 tokio::time::sleep(BETWEEN_WRITES).await;
             }
-            tokio::time::sleep(Duration::from_millis(3)).await;
+            tokio::time::sleep(Duration::from_millis(15)).await;
         }
     }
 
