@@ -24,9 +24,16 @@ const VERSIONS: &str = "3.6 3.1";
 const SIDE_BY_SIDE: &str = "4";
 
 #[test]
-fn an_operation_survives_a_crash_at_every_point_in_turn() -> Result<()> {
-    let trials = [Return::AfterTakeover, Return::AtOnce].map(Crashes::Everywhere).map(each_operation);
-    run_all(trials.concat()).map(drop)
+fn another_warden_finishes_an_operation_after_a_crash_at_every_point_in_turn() -> Result<()> {
+    run_all(each_operation("3.6", Crashes::Everywhere(Return::AfterTakeover))).map(drop)
+}
+
+#[test]
+#[ignore = "long: scripts/test --long"]
+fn so_does_the_same_warden_and_both_do_without_learners() -> Result<()> {
+    let runs = [(VERSIONS, Return::AtOnce), ("3.1", Return::AfterTakeover)];
+    run_all(runs.map(|(versions, victim)| each_operation(versions, Crashes::Everywhere(victim))).concat())
+        .map(drop)
 }
 
 #[test]
@@ -34,7 +41,7 @@ fn an_operation_survives_a_crash_at_every_point_in_turn() -> Result<()> {
 fn matrix() -> Result<()> {
     let point = setting("CRASH_POINT", "");
     let mut trials = Vec::new();
-    for (trial, outcome) in run_all(each_operation(Crashes::None))? {
+    for (trial, outcome) in run_all(each_operation(VERSIONS, Crashes::None))? {
         for passed in outcome.passed.into_iter().filter(|passed| point.is_empty() || *passed == point) {
             let crashes =
                 [Return::AtOnce, Return::WhenDone].map(|victim| Crashes::At(passed.clone(), victim));
@@ -52,8 +59,8 @@ fn setting(name: &str, default: &str) -> String {
     std::env::var(name).unwrap_or(default.into())
 }
 
-fn each_operation(crashes: Crashes) -> Vec<Trial> {
-    let (versions, only) = (setting("CRASH_ETCD", VERSIONS), setting("CRASH_OPERATION", ""));
+fn each_operation(versions: &str, crashes: Crashes) -> Vec<Trial> {
+    let (versions, only) = (setting("CRASH_ETCD", versions), setting("CRASH_OPERATION", ""));
     let mut trials = Vec::new();
     for version in versions.split_whitespace().filter(|version| support::lab(version).is_some()) {
         for operation in OPERATIONS.iter().filter(|operation| only.is_empty() || operation.name == only) {

@@ -26,6 +26,7 @@ fn a_live_control_plane_is_pivoted_scaled_and_power_cycled() -> Result<()> {
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn a_cluster_is_founded_once_and_only_when_allowed() -> Result<()> {
     isolated(founding::ETCD_SERVERS, founding::story)
 }

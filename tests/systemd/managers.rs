@@ -12,6 +12,7 @@ const AWKWARD_DIR: &str = "/srv/closed: \"50%n\" \\ $HOME/it's ${x}; é";
 const EVENTS: &str = "etcd-member@events";
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn two_confined_clusters_share_a_host() -> Result<()> {
     on_hosts(1, "3.5", |site| {
         let host = &site.hosts[0];
@@ -136,6 +137,7 @@ fn as_alice(script: &str) -> String {
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn a_user_manager_runs_the_member_too() -> Result<()> {
     on_hosts(1, "3.6", |site| {
         let host = &site.hosts[0];

@@ -22,6 +22,7 @@ spec:
 ";
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn hosts_reboot_one_at_a_time_and_a_dead_one_is_replaced() -> Result<()> {
     on_hosts(3, "3.5", |site| {
         found(site)?;
@@ -33,6 +34,7 @@ fn hosts_reboot_one_at_a_time_and_a_dead_one_is_replaced() -> Result<()> {
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn a_dead_host_is_replaced_at_the_same_address() -> Result<()> {
     on_hosts(3, "3.6", |site| {
         found(site)?;

@@ -77,14 +77,18 @@ fn next(scene: Scene<'_>) -> Result<Next<'_>, Wait> {
 
 /// The coordinator's part: the snapshot before a minor step, and otherwise only the telling.
 pub fn advance(scene: Scene) -> Verdict {
+    if let Some(hold) = scene.ledger.slot.as_ref().filter(|hold| hold.purpose == Purpose::Restart)
+        && let Some(member) = scene.view.member(hold.member)
+        && let Some(settings) = scene.report(member.id).and_then(|report| report.settings.as_ref())
+    {
+        return Some(Err(Wait::RollingOut(format!(
+            "restarting {} on etcd {}",
+            member.label(),
+            settings.version
+        ))));
+    }
     if !is_pending(scene) {
         return None;
-    }
-    let restarting = scene.ledger.slot.as_ref().filter(|hold| hold.purpose == Purpose::Restart);
-    if let Some(member) = restarting.and_then(|hold| scene.view.member(hold.member)) {
-        let version = scene.report(member.id).and_then(|report| Some(report.settings.as_ref()?.version));
-        let on = version.map(|version| format!(" on etcd {version}")).unwrap_or_default();
-        return Some(Err(Wait::RollingOut(format!("restarting {}{on}", member.label()))));
     }
     Some(next(scene).and_then(|next| match next {
         Next::Snapshot { minor } => take_snapshot(scene, minor),

@@ -15,7 +15,10 @@ pub fn rescue(world: &World, own: &OwnMember) -> Option<Step> {
     if listed.is_some_and(Member::is_healthy) || !Guard::FailureIsPutBack.is_on() {
         return None;
     }
-    let Some(probation) = &world.memory.probation else { return mend(world, own) };
+    if let Some(step) = mend(world, own) {
+        return Some(step);
+    }
+    let probation = world.memory.probation.as_ref()?;
     if let Some(why) = failure(world, own, probation) {
         let failure = probation.failure.clone().or(Some(why));
         let other = own.settings.clone();
@@ -45,7 +48,11 @@ fn mend(world: &World, own: &OwnMember) -> Option<Step> {
     let scene = Scene::current(world).filter(|_| world.local.outfit.failing.is_some())?;
     let is_halted =
         scene.ledger.halt.as_ref().is_some_and(|halt| halt.generation == scene.desired.generation);
-    let is_open = !is_halted && !scene.spec.paused && !own.settings.has_configuration_of(scene.spec);
+    let is_spent = |last: &Probation| last.is_put_back && last.generation != scene.desired.generation;
+    let is_open = world.memory.probation.as_ref().is_none_or(is_spent)
+        && !is_halted
+        && !scene.spec.paused
+        && !own.settings.has_configuration_of(scene.spec);
     let settings = || Settings::new(&own.settings.site, own.settings.version, scene.spec);
     is_open.then(|| Step::Remember(super::switch_to(world, own, settings())))
 }
