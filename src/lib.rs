@@ -11,6 +11,7 @@ macro_rules! say {
 }
 
 mod agent;
+mod backup;
 mod cli;
 mod demo;
 mod etcd;

@@ -65,6 +65,43 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              backup:
+                description: Backups on a schedule.
+                properties:
+                  backupIntervalInSecond:
+                    description: Default 3600.
+                    type: integer
+                  destination:
+                    description: An absolute path on the coordinator's node, or `s3://BUCKET/PREFIX`. One that ends in `.db` is one file.
+                    type: string
+                  maxBackups:
+                    description: Default 5. With 0 all are kept.
+                    type: integer
+                  s3:
+                    properties:
+                      awsSecret:
+                        description: The secret with the credentials. Without one, the warden's `AWS_*` variables.
+                        type: string
+                      endpoint:
+                        description: The URL of a server other than Amazon's.
+                        type: string
+                      region:
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              defrag:
+                description: A member is defragmented when the unused part of its database passes both thresholds.
+                properties:
+                  thresholdMB:
+                    description: Default 100.
+                    type: integer
+                  thresholdPercent:
+                    description: Default 50.
+                    type: integer
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               healing:
                 properties:
                   replaceAfter:

@@ -107,12 +107,8 @@ impl Warden {
                     .with_lease(&home, async |lease| shared::campaign(&home, seen, &candidate, lease).await);
                 won.await?.then_some(()).ok_or(Failure::Outdated)
             }
-            Step::Open(commit) | Step::Commit(commit) => {
-                let committed =
-                    shared::commit(&self.home().await?, self.revisions()?, commit, &self.world.node.name)
-                        .await?;
-                committed.then_some(()).ok_or(Failure::Outdated)
-            }
+            Step::Open(commit) | Step::Commit(commit) => self.commit(commit).await,
+            Step::Chore(chore) => self.do_chore(chore).await,
             Step::Call(call) => self.call(call).await,
         }
     }
@@ -132,8 +128,7 @@ impl Warden {
     }
 
     async fn call(&mut self, call: &Call) -> Result<(), Failure> {
-        let url = self.survey.routes.get(&call.via()).context("the member to ask has not answered")?;
-        let client = self.surveyor.pool.client(url).await?;
+        let client = self.client_of(call.via()).await?;
         self.require_fresh_evidence()?;
         let result = match call {
             Call::Add { peer_url, role, .. } => client.add_member(peer_url, *role == Role::Learner).await,
@@ -151,8 +146,14 @@ impl Warden {
         Ok(result?)
     }
 
-    fn require_fresh_evidence(&self) -> Result<(), Failure> {
+    pub fn require_fresh_evidence(&self) -> Result<(), Failure> {
         if self.survey.probed_at.elapsed() <= FRESH { Ok(()) } else { Err(Failure::Outdated) }
+    }
+
+    pub async fn commit(&self, commit: &Commit) -> Result<(), Failure> {
+        let committed =
+            shared::commit(&self.home().await?, self.revisions()?, commit, &self.world.node.name).await?;
+        committed.then_some(()).ok_or(Failure::Outdated)
     }
 
     pub async fn home(&self) -> Result<Client, Failure> {

@@ -14,6 +14,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::oneshot;
 
 use super::Handle;
+use super::briefing::Briefing;
 use super::status::Status;
 use crate::plan::{MemberId, Preview};
 use crate::spec::{Change, Spec};
@@ -41,6 +42,8 @@ pub enum Request {
     MoveLeader(String),
     Drain,
     Undrain(Option<String>),
+    Defrag { allow_pause: bool },
+    Briefing { with_errand: bool },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -48,6 +51,7 @@ pub enum Request {
 pub enum Reply {
     Status(Box<Status>),
     History(Vec<Event>),
+    Briefing(Box<Briefing>),
     Done(Done),
     /// Asking again may succeed.
     Blocked(String),

@@ -45,6 +45,8 @@ fn mutation(step: &Step) -> Option<&'static str> {
         Step::Launch(Launch::Empty(_)) => "first-start",
         Step::Launch(Launch::Resume) => "start",
         Step::Launch(Launch::Restart) => "restart",
+        Step::Chore(upkeep::Chore::Defragment(_)) => "defragment",
+        Step::Chore(_) => return None,
         Step::Seal => "seal",
         Step::Retire { .. } => "retire",
         Step::Found { .. } => "found",

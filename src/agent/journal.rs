@@ -8,6 +8,7 @@ use tracing::{debug, info, warn};
 use super::act::Failure;
 use super::status::Status;
 use crate::etcd::Error;
+use crate::plan::upkeep::Chore;
 use crate::plan::{Memory, Node, Step};
 use crate::spec;
 
@@ -61,7 +62,14 @@ impl Journal {
 
     pub fn note_step(&mut self, step: &Step, outcome: &Result<(), Failure>) {
         match outcome {
-            Ok(()) if matches!(step, Step::Remember(_) | Step::Register(_)) => debug!("{step}"),
+            Ok(())
+                if matches!(
+                    step,
+                    Step::Remember(_) | Step::Register(_) | Step::Chore(Chore::Compare(_) | Chore::BackUp(_))
+                ) =>
+            {
+                debug!("{step}")
+            }
             Ok(()) if matches!(step, Step::Commit(commit) if commit.note.is_none()) => debug!("{step}"),
             Ok(()) => info!(target: JOURNAL, "{step}"),
             Err(Failure::Outdated) => return debug!("{step}: things changed in the meantime"),

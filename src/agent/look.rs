@@ -80,6 +80,7 @@ impl Warden {
         }
         self.observe_member().await;
         self.observe_outfit().await;
+        self.observe_upkeep(&targets).await;
         self.check_fitness().await;
         self.tend_session().await;
         // A node must not offer itself on the strength of dials that it has yet to make.

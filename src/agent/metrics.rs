@@ -23,7 +23,7 @@ pub fn render(status: Option<&Status>) -> String {
     text
 }
 
-fn gauges(status: &Status) -> [(&'static str, &'static str, i64); 8] {
+fn gauges(status: &Status) -> [(&'static str, &'static str, i64); 12] {
     let number = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
     let voters = status.members.iter().filter(|member| member.role == Role::Voter);
     [
@@ -46,6 +46,14 @@ fn gauges(status: &Status) -> [(&'static str, &'static str, i64); 8] {
             "How many more voters can fail without the loss of quorum",
             number(status.failure_tolerance),
         ),
+        (
+            "last_backup_timestamp_seconds",
+            "When the last scheduled backup began, or 0",
+            status.upkeep.last_backup.as_ref().map_or(0, |last| last.time.as_second()),
+        ),
+        ("backup_failing", "Whether the last scheduled backup failed", status.upkeep.backup_failing.into()),
+        ("alarm_raised", "Whether etcd refuses writes under an alarm", status.upkeep.alarm.is_some().into()),
+        ("members_diverged", "Whether the members hold different data", status.upkeep.diverged.into()),
         (
             "last_observation_timestamp_seconds",
             "When this warden last looked at the cluster",

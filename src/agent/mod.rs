@@ -1,7 +1,9 @@
 //! The warden itself: observe, plan, act, and the endpoints that show it.
 
 mod act;
+pub mod briefing;
 mod certificates;
+mod chores;
 pub mod control;
 #[cfg(feature = "test-support")]
 mod crash_point;
@@ -16,6 +18,7 @@ mod outfit;
 mod pace;
 mod port;
 mod requests;
+mod scheduled_backup;
 pub mod status;
 mod warden;
 

@@ -87,6 +87,6 @@ async fn save(client: &Client, path: PathBuf, size: u64) -> Result<String> {
     // The member's own data may be on this disk, and must not find it full.
     room_for(&folder, size.saturating_mul(2)).map_err(anyhow::Error::msg)?;
     folder.create().with_context(|| format!("cannot create {}", folder.0.display()))?;
-    client.status().await?;
-    anyhow::bail!("this build cannot save a snapshot")
+    crate::backup::save_file(client, &path).await?;
+    Ok(path.display().to_string())
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::act::Progress;
 use super::observe::expects_pause;
-use crate::plan::{Plan, Process, Scene, Wait, World};
+use crate::plan::{Plan, Process, Scene, Wait, World, upkeep};
 
 /// etcd says nothing when its five-second connection rule is met, or when a learner has caught up.
 const EAGER: Duration = Duration::from_millis(50);
@@ -27,7 +27,8 @@ pub fn rest(world: &World, plan: &Plan, progress: Progress, backoff: Option<Dura
         (Progress::None, None) if matches!(plan.cluster, Some(Err(Wait::NotFounded { .. }))) => WATCHFUL * 2,
         (Progress::None, None) => BRISK * 2,
     };
-    Some(backoff.map_or(rest, |due| due.min(rest)))
+    let backup = Scene::current(world).and_then(upkeep::backup_due_in).map(|due| due.max(BRISK));
+    Some(backoff.into_iter().chain(backup).fold(rest, Duration::min))
 }
 
 fn is_party(world: &World) -> bool {
@@ -35,8 +36,9 @@ fn is_party(world: &World) -> bool {
 }
 
 fn with_quorum(scene: Scene, plan: &Plan) -> Duration {
-    let is_waiting =
-        plan.member.is_some() || plan.cluster.as_ref().is_some_and(|verdict| *verdict != Err(Wait::Paused));
+    let is_waiting = plan.member.is_some()
+        || plan.upkeep[0].is_some()
+        || plan.cluster.as_ref().is_some_and(|verdict| *verdict != Err(Wait::Paused));
     let is_working = scene.ledger.operation.is_some() && scene.is_coordinator();
     let holds_slot = scene.ledger.slot.as_ref().is_some_and(|hold| hold.node == scene.world.node.name);
     if is_working && scene.world.clocks.join_stalled_for() < SHORT_JOIN {

@@ -5,7 +5,7 @@ use super::control::{Done, Pending, Reply, Request};
 use super::warden::Warden;
 use crate::etcd::{Consistency, Error};
 use crate::plan::request::{self, Decision, Refusal};
-use crate::plan::{Member, Scene, Step, World, preview, rollout, shortage};
+use crate::plan::{Member, Scene, Step, World, preview, rollout, shortage, upkeep};
 use crate::spec::{self, Spec};
 use crate::store::shared;
 
@@ -21,6 +21,7 @@ impl Warden {
             let (answer, acted) = match request {
                 Request::Status => (self.status(), false),
                 Request::History => (self.history().await, false),
+                Request::Briefing { with_errand } => (self.brief(with_errand), false),
                 request => match decide(&self.world, request, &mut done) {
                     Ok(Some(step)) => (self.take(&step, done).await, true),
                     Ok(None) => (Reply::Done(done), false),
@@ -76,10 +77,11 @@ fn decide(world: &World, request: Request, done: &mut Done) -> Decision {
         decide(scene, member)
     };
     match request {
-        Request::Status | Request::History | Request::Init => Ok(None),
+        Request::Status | Request::History | Request::Briefing { .. } | Request::Init => Ok(None),
         Request::Replace(name) => about(&name, request::replace),
         Request::Remove(name) => about(&name, request::remove),
         Request::MoveLeader(name) => about(&name, request::move_leader),
+        Request::Defrag { allow_pause } => upkeep::request_defrag(scene, allow_pause, &mut done.warnings),
         Request::Drain => request::drain(scene),
         Request::Undrain(node) => request::undrain(scene, node.as_deref()),
         Request::Plan { name, spec } => {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::{mpsc, watch};
 
 use super::certificates::Certificates;
+use super::chores::Jobs;
 use super::control::Pending;
 use super::host::Host;
 use super::inputs::Inputs;
@@ -37,6 +38,7 @@ pub struct Warden {
     pub handle: Handle,
     pub certificates: Certificates,
     pub reach: Reach,
+    pub jobs: Jobs,
     pub upgrade_snapshot: UpgradeSnapshot,
     pub port: Port,
     pub inputs: watch::Receiver<Inputs>,
@@ -72,6 +74,7 @@ impl Warden {
             survey: Survey::of(Sight::Unobserved),
             was_cut_short: false,
             reach: Reach::default(),
+            jobs: Jobs::default(),
             upgrade_snapshot: UpgradeSnapshot::default(),
             inputs: handle.inputs.subscribe(),
             reload: handle.reload.subscribe(),
@@ -93,14 +96,16 @@ impl Warden {
             if self.start_from_disk().await {
                 continue;
             }
+            // The look must show what a job that has ended has done.
+            self.jobs.collect(&mut self.world.chores);
             // A request is judged by a look that began after it came.
             requests.extend(std::iter::from_fn(|| self.pending.try_recv().ok()));
             if !self.observe().await {
                 continue;
             }
             self.world.clocks = Clocks::advanced(&self.world, last_look.elapsed().min(LONGEST_GAP));
+            self.world.chores = Chores::advanced(&self.world, last_look.elapsed().min(LONGEST_GAP));
             last_look = Instant::now();
-
             let plan = plan(&self.world);
             self.publish(&plan);
             if self.answer(&mut requests).await {

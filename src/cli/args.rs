@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, CommandFactory, Parser, Subcommand};
 
-use super::{change, member, pki, reboot, run, show};
+use super::{backup, change, defrag, member, pki, reboot, run, show};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -69,6 +69,11 @@ pub enum Command {
     Drain(reboot::DrainArgs),
     /// Give the disruption slot back after a reboot
     Undrain(reboot::UndrainArgs),
+    /// Save, list or verify snapshots
+    #[command(subcommand)]
+    Backup(backup::Command),
+    /// Give the databases' unused space back to the disks, one member at a time
+    Defrag(defrag::Args),
     /// Make certificates
     #[command(subcommand)]
     Pki(pki::Command),

@@ -1,7 +1,9 @@
 //! Arguments and output.
 
 mod args;
+mod backup;
 mod change;
+mod defrag;
 mod journald;
 mod logging;
 mod member;
@@ -58,6 +60,8 @@ fn dispatch(Cli { state_dir, command }: Cli) -> Result<()> {
         Command::Drain(args) => reboot::drain(warden, &args),
         Command::Undrain(args) => reboot::undrain(warden, args),
         Command::Pki(command) => pki::run(command),
+        Command::Backup(command) => backup::run(warden, command),
+        Command::Defrag(args) => defrag::run(warden, &args),
         Command::Demo(args) => crate::demo::run(&args),
         Command::ManPages { dir } => clap_mangen::generate_to(args::command(), &dir)
             .with_context(|| format!("cannot write to {}", dir.display())),

@@ -5,12 +5,13 @@ use std::fmt::Write;
 use comfy_table::Table;
 
 use crate::agent::status::{MemberStatus, Status};
+use crate::spec::Bytes;
 use crate::store::shared::Event;
 
 /// An older status is not presented as the present.
 const FRESH_SECONDS: i64 = 5;
 
-fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
     table.load_style(comfy_table::presets::NOTHING).set_header(header).add_rows(rows);
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
@@ -19,14 +20,6 @@ fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; 
 
 fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or("-".into(), |value| value.to_string())
-}
-
-fn bytes(count: u64) -> String {
-    match count {
-        ..1_000_000 => format!("{} kB", count / 1000),
-        1_000_000..1_000_000_000 => format!("{} MB", count / 1_000_000),
-        _ => format!("{:.1} GB", count as f64 / 1e9),
-    }
 }
 
 pub fn members(members: &[MemberStatus]) -> String {
@@ -40,7 +33,7 @@ pub fn members(members: &[MemberStatus]) -> String {
         };
         let node = member.node.as_deref().or(member.boot.then_some("(boot)"));
         let (version, lag, size) =
-            (or_dash(member.version), or_dash(member.lag), or_dash(member.db_size.map(bytes)));
+            (or_dash(member.version), or_dash(member.lag), or_dash(member.db_size.map(Bytes)));
         [member.name.clone(), member.id.to_string(), or_dash(node), role, health.into(), version, lag, size]
     };
     table(["MEMBER", "ID", "NODE", "ROLE", "HEALTH", "VERSION", "LAG", "DB SIZE"], members.iter().map(row))
@@ -62,7 +55,10 @@ pub fn status(status: &Status) -> String {
         (true, 1) => writeln!(text, "The cluster has quorum, and can survive 1 failure."),
         (true, more) => writeln!(text, "The cluster has quorum, and can survive {more} failures."),
     };
-    _ = writeln!(text, "Now: {}", status.activity.message);
+    if let Some(last) = &status.upkeep.last_backup {
+        _ = writeln!(text, "Last backup: {:.0}, by {}, to {}", last.time, last.node, last.location);
+    }
+    _ = writeln!(text, "Now:  {}", status.activity.message);
     if let Some(fix) = &status.activity.fix {
         _ = writeln!(text, "  fix: {fix}");
     }

@@ -14,8 +14,8 @@ use super::dial::{Dialer, canonical_url};
 use super::error::{Error, within};
 use crate::spec::Version;
 
-const QUERY: Duration = Duration::from_millis(1500);
-const CHANGE: Duration = Duration::from_secs(3);
+pub(super) const QUERY: Duration = Duration::from_millis(1500);
+pub(super) const CHANGE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Consistency {
@@ -27,9 +27,9 @@ pub enum Consistency {
 #[derive(Clone)]
 pub struct Client {
     url: Arc<str>,
-    local: etcd_client::Client,
+    pub(super) local: etcd_client::Client,
     /// Fails at once on a member that knows no leader, instead of hanging.
-    led: etcd_client::Client,
+    pub(super) led: etcd_client::Client,
 }
 
 #[derive(Clone, Debug)]
@@ -41,6 +41,8 @@ pub struct MemberStatus {
     pub applied: u64,
     pub revision: i64,
     pub db_size: u64,
+    /// From 3.4.
+    pub db_in_use: Option<u64>,
     pub errors: Vec<String>,
 }
 
@@ -107,6 +109,7 @@ impl Client {
                 .unwrap_or(status.raft_index()),
             revision: header.revision(),
             db_size: status.db_size().try_into().unwrap_or_default(),
+            db_in_use: status.raft_used_db_size().try_into().ok().filter(|size| *size > 0),
             errors: status.errors().to_vec(),
         })
     }

@@ -7,6 +7,7 @@ mod env;
 mod error;
 mod flags;
 mod last_words;
+mod maintenance;
 mod peer;
 mod pool;
 
@@ -16,5 +17,6 @@ pub use dial::{Dialer, canonical_url};
 pub use error::Error;
 pub use flags::{Bootstrap, MemberConfig, reloads_certificates, tls_args};
 pub use last_words::{is_damage, last_words};
+pub use maintenance::quota;
 pub use peer::{cluster_minor, peer_members, peer_reachable};
 pub use pool::Pool;

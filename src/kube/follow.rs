@@ -86,6 +86,13 @@ fn secret_states(
 
 /// Never returns.
 pub async fn follow(client: Client, options: Options, seen: watch::Sender<Seen>) {
+    tokio::join!(
+        super::backup_secret::follow(client.clone(), &options, &seen),
+        follow_cluster(client, options.clone(), seen.clone())
+    );
+}
+
+async fn follow_cluster(client: Client, options: Options, seen: watch::Sender<Seen>) {
     let Options { target, node, .. } = &options;
     let mut resources = states(target.api(&client), target.name.clone());
     let mut nodes = states(Api::<Node>::all(client.clone()), node.clone());

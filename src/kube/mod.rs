@@ -1,6 +1,7 @@
 //! The Kubernetes API: a source of the spec, the node's facts and the secrets, and a place to report to.
 //! Nothing here is needed to run a member, since all that is read is cached on the host.
 
+mod backup_secret;
 mod cache;
 mod client;
 mod connections;

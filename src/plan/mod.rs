@@ -13,6 +13,7 @@ pub mod request;
 pub mod rollout;
 mod scene;
 mod step;
+pub mod upkeep;
 mod version;
 mod wait;
 
@@ -40,6 +41,10 @@ pub struct Plan {
     pub spec: Verdict,
     /// For the membership. Every warden works it out, for `status`; only the coordinator acts on it.
     pub cluster: Verdict,
+    /// For the database: its size, the members' hashes, and the backups.
+    pub upkeep: [Verdict; 3],
+    /// An alarm is raised, so etcd refuses every write.
+    frozen: bool,
     coordinating: bool,
 }
 
@@ -49,6 +54,8 @@ pub fn plan(world: &World) -> Plan {
         member: node::look_after_member(world),
         presence: node::keep_present(world),
         spec: node::submit_spec(world),
+        upkeep: upkeep::plan(world),
+        frozen: scene.is_some_and(|scene| scene.view.alarm().is_some()),
         coordinating: scene.is_some_and(|scene| scene.is_coordinator()),
         cluster: match scene {
             Some(scene) => cluster::coordinate(scene),
@@ -65,6 +72,8 @@ impl Plan {
         let cluster = (self.coordinating || opens_records).then_some(&self.cluster);
         [Some(&self.member), Some(&self.presence), Some(&self.spec), cluster]
             .into_iter()
+            .chain(self.upkeep.iter().map(Some))
             .filter_map(|verdict| verdict?.as_ref()?.as_ref().ok())
+            .filter(|step| !(self.frozen && step.writes_records()))
     }
 }

@@ -98,7 +98,8 @@ pub fn replace(scene: Scene, member: &Member) -> Decision {
     if !member.is_healthy() || cluster::ready_spare(scene).is_err() {
         quorum::may_remove(scene, member, true)?;
     }
-    Ok(Some(Step::Commit(condemn(scene, member)?.noting(format!("asked to replace {}", member.label())))))
+    let commit = condemn(scene, member)?.noting(format!("asked to replace {}", member.label()));
+    Ok(Some(upkeep::past_corrupt_alarm(scene, member, commit)?))
 }
 
 /// Lowers the size to the members that stay, or this one would only be replaced.
@@ -120,7 +121,7 @@ pub fn remove(scene: Scene, member: &Member) -> Decision {
         commit.desired = scene.edit_spec(Spec { size, ..scene.spec.clone() }).desired;
         note += &format!(", and lowered the size to {size}");
     }
-    Ok(Some(Step::Commit(commit.noting(note))))
+    Ok(Some(upkeep::past_corrupt_alarm(scene, member, commit.noting(note))?))
 }
 
 fn condemn(scene: Scene, member: &Member) -> Result<Commit, Refusal> {

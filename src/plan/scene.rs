@@ -88,6 +88,7 @@ impl<'a> Scene<'a> {
     pub fn trouble(self, member: &Member) -> Option<String> {
         match (self.condition(member.id), member.trouble()) {
             (Some(Condition::DataLost(why)), _) | (Some(Condition::Down(why)), Some(_)) => Some(why.clone()),
+            (Some(Condition::Defragmenting), Some(_)) => Some("it is being defragmented".into()),
             (Some(Condition::Starting), Some(error)) => Some(format!("starting ({error})")),
             (_, error) => error.map(str::to_owned),
         }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::upkeep::Chore;
 use super::{Desired, Entry, Ledger, MemberId, Memory, Registration, Role, Settings, SnapshotOrder};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -33,6 +34,13 @@ pub enum Step {
     Open(Commit),
     Commit(Commit),
     Call(Call),
+    Chore(Chore),
+}
+
+impl Step {
+    pub fn writes_records(&self) -> bool {
+        matches!(self, Self::Register(_) | Self::Campaign | Self::Open(_) | Self::Commit(_))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -99,6 +107,7 @@ impl fmt::Display for Step {
                 write!(f, "taking a snapshot before leaving 3.{}", order.minor)
             }
             Self::Register(_) => f.write_str("registering this node"),
+            Self::Chore(chore) => chore.fmt(f),
             Self::Campaign => f.write_str("becoming the coordinator"),
             Self::Open(commit) | Self::Commit(commit) => {
                 let task = commit.ledger.as_ref().and_then(Ledger::task);

@@ -1,5 +1,6 @@
 //! Why a warden is not acting. Being blocked is a result, not an error.
 
+use super::upkeep::UpkeepWait;
 use super::{ClusterId, Purpose};
 use crate::spec::{Version, VersionReq};
 
@@ -113,11 +114,16 @@ pub enum Wait {
     NameTaken { name: String, host: String },
     #[error("the edit of the spec is not in force: {0}")]
     SpecRefused(String),
+    #[error(transparent)]
+    Upkeep(#[from] UpkeepWait),
 }
 
 impl Wait {
     pub fn reason(&self) -> &'static str {
-        self.into()
+        match self {
+            Self::Upkeep(wait) => wait.into(),
+            _ => self.into(),
+        }
     }
 
     /// The message, and the fix on a line of its own.
@@ -128,7 +134,8 @@ impl Wait {
     /// What a person can do about it, where waiting alone may not be enough.
     pub fn fix(&self) -> Option<String> {
         Some(match self {
-            Self::NoSpec => "start the warden with --spec FILE".into(),
+            Self::Upkeep(wait) => return wait.fix(),
+Self::NoSpec => "start the warden with --spec FILE".into(),
             Self::NotFounded { .. } => {
                 "for a new cluster, run `etcd-warden init` on one node; otherwise pass --join with a member's client URL"
                     .into()

@@ -55,7 +55,8 @@ impl Sim {
 
     pub fn tick(&mut self, host: usize, world: &mut World, elapsed: Duration) {
         world.clocks = Clocks::advanced(world, elapsed);
-        self.hosts[host].warden.iter_mut().for_each(|warden| warden.clocks = world.clocks.clone());
+        world.chores = Chores::advanced(world, elapsed);
+        self.hosts[host].warden.iter_mut().for_each(|warden| warden.keep_time(world));
     }
 
     fn set_phase(&mut self, host: usize, phase: Phase) -> Phase {
@@ -111,6 +112,7 @@ impl Sim {
                 self.past.snapshots.insert(order.minor);
                 return Ok(true);
             }
+            Step::Chore(chore) => return Ok(self.do_chore(host, chore, seen)),
             Step::Call(call) => return Ok(self.call(host, call, ending)),
             Step::Register(_) | Step::Campaign | Step::Open(_) | Step::Commit(_) => {
                 return Ok(self.write(host, step, seen));
@@ -209,8 +211,10 @@ impl Sim {
         Ok(())
     }
 
-    fn write(&mut self, host: usize, step: &Step, seen: Revisions) -> bool {
-        let (Some(tip), Some(warden)) = (self.quorum_read(host), &self.hosts[host].warden) else {
+    pub fn write(&mut self, host: usize, step: &Step, seen: Revisions) -> bool {
+        let (Some(tip), Some(warden)) =
+            (self.quorum_read(host).filter(|tip| !tip.alarm), &self.hosts[host].warden)
+        else {
             return false;
         };
         let mut next = tip.next();

@@ -27,6 +27,10 @@ pub enum Event {
     Land(usize),
     Vanish(usize),
     Mend(usize),
+    /// Every member's file fills its quota, and etcd raises NOSPACE.
+    FillUp,
+    /// A person lifts that alarm.
+    ByHand,
     AWhilePasses,
     AgesPass,
     Fault(Fault, usize),
@@ -63,6 +67,7 @@ pub enum Command {
     Drain,
     Undrain,
     ClearSlot,
+    Defrag,
     SetMinor(u32),
     Tune { is_fatal: bool },
 }
@@ -91,7 +96,9 @@ impl Sim {
                 self.land(&flight.call, flight.admitted);
             }
             Event::Vanish(flight) if flight < self.in_flight.len() => drop(self.in_flight.remove(flight)),
-            Event::Mend(host) => return Ok(self.mend(host)),
+            Event::Mend(host) => return Ok(self.hosts[host].end_defragmentation(Ok(())) || self.mend(host)),
+            Event::FillUp => return Ok(self.fill_up()),
+            Event::ByHand => self.shrink_and_disarm(),
             Event::AWhilePasses => self.pass_time(A_WHILE),
             Event::AgesPass => self.pass_time(FOREVER),
             Event::Fault(fault, host) => return Ok(self.inject(fault, host)),
@@ -146,6 +153,7 @@ impl Sim {
 
     /// A warden in the middle of a pass is paused, and its clocks stand still.
     fn pass_time(&mut self, elapsed: Duration) {
+        self.outdate_evidence();
         for host in self.nodes() {
             if self.hosts[host].warden.as_ref().is_some_and(|warden| matches!(warden.phase, Phase::Idle)) {
                 let mut world = self.observe(host, None);
@@ -284,9 +292,10 @@ impl Sim {
         match (command, decision) {
             (_, Ok(Some(step))) => {
                 self.check_step(host, &world, &step, false)?;
+                let is_refused = step.writes_records() && self.is_alarmed();
                 self.carry_out(host, &step, revisions(&world), Ending::Clean)?;
                 self.hosts[host].drained &= command != Command::Undrain;
-                Ok(true)
+                Ok(!is_refused)
             }
             (Command::Drain, Ok(None)) if !self.hosts[host].drained => {
                 self.check_drain(host)?;
@@ -311,6 +320,7 @@ fn decide(command: Command, scene: Scene) -> Decision {
         Command::SetMinor(minor) => request::change_spec(scene, on_minor(scene.spec, minor), true),
         Command::Tune { is_fatal } => request::change_spec(scene, tuned(scene.spec, is_fatal), true),
         Command::ReplaceOwnMember => own.map_or(Ok(None), |own| request::replace(scene, own)),
+        Command::Defrag => upkeep::request_defrag(scene, false, &mut vec![]),
         Command::Drain => request::drain(scene),
         Command::Undrain => request::undrain(scene, None),
         Command::ClearSlot => {

@@ -13,6 +13,8 @@ pub struct Machine {
     pub index: u32,
     pub members: Vec<Arc<Entry>>,
     pub records: Records,
+    /// NOSPACE.
+    pub alarm: bool,
     /// Zero until the first upgrade.
     pub cluster_minor: u32,
     next_id: u64,
@@ -24,7 +26,8 @@ impl Hash for Machine {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         hasher.write_u64(*self.digest.get_or_init(|| {
             let mut digest = DefaultHasher::new();
-            (self.cluster, &self.members, &self.records, self.cluster_minor, self.next_id).hash(&mut digest);
+            (self.cluster, &self.members, &self.records, self.alarm, self.cluster_minor, self.next_id)
+                .hash(&mut digest);
             digest.finish()
         }));
     }
@@ -41,6 +44,7 @@ impl Machine {
             index: 1,
             members: vec![],
             records: Records::default(),
+            alarm: false,
             cluster_minor: 0,
             next_id: 0xa0,
             digest: OnceLock::new(),

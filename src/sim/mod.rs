@@ -19,6 +19,7 @@ mod settle;
 mod state;
 mod tests;
 mod traps;
+mod upkeep;
 
 /// A broken promise, in words.
 type Checked<T = ()> = Result<T, String>;

@@ -62,6 +62,7 @@ impl Sim {
             contacts: vec![],
             testimonies: vec![],
             clocks: warden.clocks.clone(),
+            chores: self.chores_of(warden),
             caller: warden.caller.clone(),
             now: jiff::Timestamp::UNIX_EPOCH,
         }
@@ -104,7 +105,8 @@ impl Sim {
         let through_quorum = through_quorum && self.has_quorum();
         let probe = |id| {
             let host = self.host_running(id).filter(|host| host.cut_off == at.cut_off)?;
-            let (replica, process) = host.running().filter(|(_, process)| process.serving)?;
+            let (replica, process) =
+                host.running().filter(|(_, process)| process.serving && !process.defragmenting)?;
             let applied = replica.applied.as_ref()?;
             let reads = through_quorum && self.is_in_sync(host) && applied.is_voter(id);
             Some(Probe {
@@ -112,8 +114,9 @@ impl Sim {
                 leader: process.follows,
                 applied: applied.index.into(),
                 revision: applied.records.revisions.ledger,
-                db_size: 0,
-                alarms: vec![],
+                db_size: host.db_size(),
+                db_in_use: Some(0),
+                alarms: applied.alarm.then(|| "alarm:NOSPACE".into()).into_iter().collect(),
                 quorum_read: if reads { Ok(()) } else { Err("no quorum".into()) },
             })
         };
@@ -132,8 +135,9 @@ impl Sim {
 
 /// A learner refuses to list the members.
 fn answers_as_voter<'a>(at: &Host, other: &'a Host) -> Option<(MemberId, &'a Arc<Machine>)> {
-    let (replica, _) =
-        other.running().filter(|(_, process)| process.serving && other.cut_off == at.cut_off)?;
+    let (replica, _) = other
+        .running()
+        .filter(|(_, process)| process.serving && !process.defragmenting && other.cut_off == at.cut_off)?;
     Some((replica.id, replica.applied.as_ref().filter(|applied| applied.is_voter(replica.id))?))
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::machine::{Machine, majority};
 use super::state::{Power, Sim, WITH_HANDOVER_ONLY, WITH_LEARNERS};
 use super::{Checked, require};
+use crate::plan::upkeep::Chore;
 use crate::plan::*;
 
 /// Something that changes how many voters there are, or how many are up.
@@ -64,6 +65,9 @@ impl Sim {
                     "promise 6: a member that never ran is taken for one that lost its data".into()
                 })?;
             }
+            Step::Chore(Chore::Defragment(member)) if !disturbed => {
+                self.check_defragmentation(host, world, *member)?
+            }
             Step::Retire { .. } => {
                 require(own.is_none_or(|own| tip.member(own).is_none()), || {
                     "promise 5: a member is retired while it is one".into()
@@ -111,7 +115,9 @@ impl Sim {
     fn effect_of(&self, host: usize, step: &Step) -> Option<Effect> {
         match step {
             Step::Call(call) => effect_of_call(call),
-            Step::Launch(Launch::Restart) => Some(Effect::Stop(self.hosts[host].replica()?.id)),
+            Step::Launch(Launch::Restart) | Step::Chore(Chore::Defragment(_)) => {
+                Some(Effect::Stop(self.hosts[host].replica()?.id))
+            }
             _ => None,
         }
     }
@@ -131,7 +137,11 @@ impl Sim {
             .filter(|(other, _)| *other != host || !matches!(effect, Effect::Stop(_)))
         {
             under_way.extend(at.pending().and_then(|step| self.effect_of(other, step)));
-            under_way.extend(at.replica().filter(|_| at.drained).map(|replica| Effect::Stop(replica.id)));
+            under_way.extend(
+                at.replica()
+                    .filter(|_| at.drained || at.is_defragmenting())
+                    .map(|replica| Effect::Stop(replica.id)),
+            );
         }
         under_way.dedup();
         under_way.truncate(8);

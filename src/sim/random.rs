@@ -145,6 +145,7 @@ impl Scheduler {
             (0..9, Some(fault), _) => Event::Fault(*fault, host),
             (0..15, _, Some(command)) => Event::Person(*command, node),
             (15, ..) => Event::AWhilePasses,
+            (19, ..) if self.commands.contains(&Command::Defrag) && self.rng.bool() => Event::FillUp,
             (16, ..) => Event::AgesPass,
             (17, ..) => Event::Act(node, Ending::Crash),
             (18, ..) if self.rng.bool() => Event::Vanish(flight),

@@ -83,7 +83,7 @@ impl Run {
             }
             if !stirred {
                 self.apply(Event::AgesPass)?;
-                if !self.run_until_quiet()? && !self.end_doomed_members()? {
+                if !self.run_until_quiet()? && !self.end_doomed_members()? && !self.relieve_by_hand()? {
                     return self.sim.judge();
                 }
             }

@@ -75,6 +75,8 @@ pub struct Host {
     pub was_reimaged: bool,
     /// `drain` has returned 0, so it may go down at any moment.
     pub drained: bool,
+    /// Its member's file fills the quota.
+    pub bloated: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -108,6 +110,7 @@ pub struct Etcd {
     pub follows: Option<MemberId>,
     /// Its files were deleted under it.
     pub unlinked: bool,
+    pub defragmenting: bool,
     /// What it was started with. A boot member has none.
     pub settings: Option<Arc<Settings>>,
 }
@@ -116,6 +119,7 @@ pub struct Etcd {
 pub struct Warden {
     pub caller: Caller,
     pub clocks: Clocks,
+    pub chores: Chores,
     pub phase: Phase,
     /// Its last step was a launch. Back-off then makes it look at the cluster before the next.
     pub just_launched: bool,
@@ -164,6 +168,7 @@ impl Host {
             runs: u64::from(number) << 8,
             was_reimaged: false,
             drained: false,
+            bloated: false,
         }
     }
 
@@ -180,6 +185,7 @@ impl Host {
         self.warden = Some(Warden {
             caller: Caller::new(RunId(self.runs)),
             clocks: Clocks::default(),
+            chores: super::upkeep::fresh_chores(),
             phase: Phase::Idle,
             just_launched: false,
             failed_on: None,
@@ -188,6 +194,7 @@ impl Host {
     }
 
     pub fn end_process(&mut self) {
+        self.end_defragmentation(Err("it exited".into()));
         if self.process.take().is_some_and(|process| process.unlinked) {
             self.disk = Disk::Empty;
         }

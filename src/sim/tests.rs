@@ -73,6 +73,7 @@ fn small_clusters_keep_every_promise_in_every_order() {
             scenario("put back 1 of 2", 2, 2, Some(Event::Person(Command::Tune { is_fatal: true }, 0))),
             scenario("grow from 2 to 3", 3, 2, scale(3)),
             scenario("shrink from 3 to 2", 3, 3, scale(2)),
+            scenario("defragment 3", 3, 3, Some(Event::Person(Command::Defrag, 0))),
             scenario("replace one of 3", 3, 3, Some(Event::Fault(Fault::Wipe, 1))),
         ] {
             // A third node multiplies the orders as much as another fault does.

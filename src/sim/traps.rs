@@ -102,6 +102,9 @@ pub fn trap_for(guard: Guard) -> Checked<Script> {
         | Guard::FailureIsPutBack
         | Guard::FailureHaltsRollout => super::rollout::trap_for(guard),
         Guard::UnreadableIsNotLost => Script::cluster(new, 3, 3)?.fault(Fault::Unreadable, 2)?.work(),
+        Guard::MajorityDuringDefrag | Guard::DefragmentOnlyFollowers | Guard::ReliefInTurns => {
+            super::upkeep::trap_for(guard)
+        }
         Guard::FoundOnlyAlone => {
             let founded = Script::unsettled(new, 2, 0, 1)
                 .fault(Fault::KillWarden, 1)?

@@ -31,6 +31,8 @@ impl Spec {
         self.check_boot_endpoint().map_err(|e| e.at("selfHosted.bootMemberClientEndpoint"))?;
         check_replace_after(self.replace_after()).map_err(|e| e.at("healing.replaceAfter"))?;
         self.upgrade.check()?;
+        self.backup.iter().try_for_each(|backup| backup.check())?;
+        self.defrag.iter().try_for_each(|defrag| defrag.check())?;
         self.pod.check()?;
         Ok(self.warnings())
     }

@@ -18,6 +18,7 @@ mod read;
 mod taint;
 mod types;
 mod upgrade;
+mod upkeep;
 mod version;
 
 #[cfg(test)]
@@ -36,6 +37,7 @@ pub use read::{Reading, read_bytes, read_file};
 pub use taint::{Taint, TaintEffect, Toleration, TolerationOperator};
 pub use types::{Cluster, Healing, SecretNames, SelfHosted, Spec, Tls};
 pub use upgrade::Upgrade;
+pub use upkeep::{Backup, Bytes, Defrag, Location, S3, check_s3_endpoint};
 pub use version::{Version, VersionReq};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Pod, Upgrade, VersionReq, is_default};
+use super::{Backup, Defrag, Pod, Upgrade, VersionReq, is_default};
 
 const DEFAULT_REPLACE_AFTER: Duration = Duration::from_secs(5 * 60);
 
@@ -41,6 +41,10 @@ pub struct Spec {
     pub healing: Healing,
     #[serde(default, skip_serializing_if = "is_default")]
     pub upgrade: Upgrade,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub backup: Option<Backup>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub defrag: Option<Defrag>,
 }
 
 /// The running etcd whose data the cluster takes over.
@@ -120,6 +124,8 @@ impl Spec {
             pod: Pod::default(),
             healing: Healing::default(),
             upgrade: Upgrade::default(),
+            backup: None,
+            defrag: None,
         }
     }
 
@@ -172,7 +178,7 @@ mod tests {
 
     #[test]
     fn a_stored_spec_may_have_fields_of_a_later_release() {
-        let stored = json!({"size": 3, "defrag": {}, "pod": {"priority": 1}, "healing": {"eager": true}});
+        let stored = json!({"size": 3, "mirror": {}, "pod": {"priority": 1}, "healing": {"eager": true}});
         assert_eq!(from_value::<Spec>(stored).unwrap(), Spec::of_size(3));
     }
 

@@ -4,6 +4,7 @@ mod hearing;
 mod preflight;
 mod survey;
 mod targets;
+mod upkeep;
 mod vitals;
 
 pub use hearing::Signed;

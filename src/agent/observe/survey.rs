@@ -240,9 +240,18 @@ fn match_up(
 }
 
 fn probe(status: &MemberStatus, quorum_read: Result<(), String>) -> Probe {
-    let MemberStatus { version, leader, applied, revision, db_size, errors, .. } = status.clone();
+    let MemberStatus { version, leader, applied, revision, db_size, db_in_use, errors, .. } = status.clone();
     let alarms = errors.into_iter().filter(|error| error.contains("alarm:")).collect();
-    Probe { version, leader: leader.map(MemberId), applied, revision, db_size, alarms, quorum_read }
+    Probe {
+        version,
+        leader: leader.map(MemberId),
+        applied,
+        revision,
+        db_size,
+        db_in_use,
+        alarms,
+        quorum_read,
+    }
 }
 
 fn silence(entry: &Entry, replies: &[Reply]) -> String {

@@ -1,10 +1,12 @@
 //! What `status` shows. Its JSON form is public surface.
 
 mod report;
+mod upkeep;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use self::upkeep::UpkeepStatus;
 use crate::plan::{ClusterId, Edition, Hold, MemberId, Role};
 use crate::spec::Version;
 
@@ -39,6 +41,8 @@ pub struct Status {
     /// Why this node could not start a member, while it has none.
     #[serde(default)]
     pub obstacle: Option<String>,
+    #[serde(default)]
+    pub upkeep: UpkeepStatus,
     pub activity: Activity,
     pub warnings: Vec<String>,
 }
@@ -58,6 +62,8 @@ pub struct MemberStatus {
     pub version: Option<Version>,
     pub lag: Option<u64>,
     pub db_size: Option<u64>,
+    #[serde(default)]
+    pub db_size_in_use: Option<u64>,
     #[serde(rename = "clientURLs")]
     pub client_urls: Vec<String>,
     #[serde(rename = "peerURLs")]

@@ -1,6 +1,6 @@
 //! From what a warden sees and plans to what it shows.
 
-use super::{Activity, MemberStatus, NodeStatus, Status};
+use super::{Activity, MemberStatus, NodeStatus, Status, UpkeepStatus};
 use crate::plan::*;
 
 /// Longer than any reboot.
@@ -38,6 +38,7 @@ impl Status {
                 .flat_map(|scene| scene.nodes().map(|registration| node(*scene, registration)))
                 .collect(),
             obstacle: world.obstacle().filter(|_| world.memory.member.is_none()),
+            upkeep: scene.map(UpkeepStatus::new).unwrap_or_default(),
             activity: activity(plan, scene, failure),
             warnings: warnings(world, plan, scene),
             members,
@@ -48,7 +49,9 @@ impl Status {
 /// A move of this node's member is not yet known to the coordinator when its warden has just started.
 fn is_undisturbed(scene: Scene) -> bool {
     let own = scene.world.memory.member.as_ref().and_then(|own| scene.view.member(own.id));
-    scene.ledger.slot.is_none() && own.is_none_or(|own| own.listens_at(&scene.world.node.site.peer_url()))
+    scene.ledger.slot.is_none()
+        && scene.view.alarm().is_none()
+        && own.is_none_or(|own| own.listens_at(&scene.world.node.site.peer_url()))
 }
 
 /// Whether the membership is as the spec asks, for when the planner is paused and does not say.
@@ -93,6 +96,7 @@ fn member(world: &World, scene: Option<Scene>, member: &Member) -> MemberStatus 
         version: probe.map(|probe| probe.version),
         lag: view.and_then(|view| view.lag(member)),
         db_size: probe.map(|probe| probe.db_size),
+        db_size_in_use: probe.and_then(|probe| probe.db_in_use),
         client_urls: member.client_urls.clone(),
         peer_urls: member.peer_urls.clone(),
     }
@@ -116,6 +120,8 @@ fn activity(plan: &Plan, scene: Option<Scene>, failure: Option<&str>) -> Activit
         _ if let Some(failure) = failure => {
             Activity { reason: "Retrying".into(), message: failure.into(), fix: None }
         }
+        _ if let Some(wait) = upkeep::headline(scene, plan) => waiting(&wait),
+        _ if let Some(Ok(step)) = &plan.upkeep[0] => working(step.to_string()),
         (Some(Ok(step)), ..) | (_, Some(Ok(step)), None) => working(step.to_string()),
         (_, Some(Ok(_)), Some(task)) => working(task.to_string()),
         // "No quorum" would ask a person to mend what is mending itself.
@@ -153,6 +159,7 @@ fn warnings(world: &World, plan: &Plan, scene: Option<Scene>) -> Vec<String> {
     // The count means nothing while it lacks even this node.
     warnings.extend(scene.node(&world.node.name).and_then(|_| shortage(scene)));
     warnings.extend(rollout::known_faults(scene));
+    warnings.extend(upkeep::warnings(scene, plan));
     let probes = scene.view.members.iter().filter_map(|member| member.probe.as_ref().ok());
     warnings.extend(
         probes

@@ -26,10 +26,10 @@ use crate::pki::{self, InitOptions, TlsSet};
 pub use crate::plan::MemberId;
 use crate::runtime::Binaries;
 use crate::runtime::process::MemberLock;
-#[cfg(feature = "test-support")]
-pub use crate::spec::EnvVar;
 pub use crate::spec::Spec;
 use crate::spec::{self, Cluster, SelfHosted, Version, VersionReq};
+#[cfg(feature = "test-support")]
+pub use crate::spec::{Backup, Defrag, EnvVar, S3};
 use crate::store::{shared, write_atomically};
 
 /// Nodes are numbered from 1. Boot members follow them.

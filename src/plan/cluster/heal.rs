@@ -27,7 +27,9 @@ fn diagnose(scene: Scene, member: &Member) -> Option<Result<Cause, Wait>> {
         Some(Ok(Cause::DataLost))
     } else if landed_late || (is_seated && !member.is_voter()) {
         Some(Ok(Cause::FailedJoin))
-    } else if scene.ledger.condemned.contains(&member.id) && !member.is_healthy() {
+    } else if scene.ledger.condemned.contains(&member.id)
+        && (!member.is_healthy() || scene.is_outvoted(member.id))
+    {
         Some(Ok(Cause::Requested))
     } else if is_seated || (scene.is_boot(member.id) && !scene.spec.keeps_boot_members()) {
         judge_absence(scene, member)

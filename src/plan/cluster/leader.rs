@@ -14,7 +14,8 @@ pub fn hand_over(scene: Scene, leader: MemberId) -> Option<Call> {
     let others =
         scene.view.voters().filter(|voter| voter.id != leader && quorum::is_dependable(scene, voter));
     let staying = others.filter(|voter| !scene.ledger.is_leaving(voter.id));
-    let heir =
-        staying.min_by_key(|voter| (scene.is_boot(voter.id), scene.is_unwanted(voter.id), &voter.name))?;
+    let heir = staying.min_by_key(|voter| {
+        (scene.is_outvoted(voter.id), scene.is_boot(voter.id), scene.is_unwanted(voter.id), &voter.name)
+    })?;
     Some(Call::MoveLeader { via: leader, to: heir.id })
 }

@@ -87,7 +87,7 @@ impl Clocks {
             let total = match scene.condition(member.id) {
                 // Its own warden reaches it, so the fault is on the way from here.
                 Some(Condition::Answering) => continue,
-                Some(Condition::Starting) => so_far,
+                Some(Condition::Starting | Condition::Defragmenting) => so_far,
                 _ => so_far.map(|total| add(total, elapsed)),
             };
             self.unreachable.insert(member.id, total.unwrap_or_default());

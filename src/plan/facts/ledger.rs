@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Halt, Keepsake, MemberId, Owner};
+use super::{Halt, Keepsake, MemberId, Owner, Upkeep};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -23,6 +23,8 @@ pub struct Ledger {
     pub loose_adds: BTreeMap<String, Role>,
     /// The cluster's one disruption slot.
     pub slot: Option<Hold>,
+    #[serde(default)]
+    pub upkeep: Upkeep,
     #[serde(default)]
     pub halt: Option<Halt>,
     /// By the minor version that the cluster was about to leave.
@@ -136,6 +138,7 @@ pub struct Hold {
 pub enum Purpose {
     Restart,
     Drain,
+    Defrag,
 }
 
 impl Ledger {

@@ -1,6 +1,7 @@
 //! What the planner is told: observations, and the records kept in etcd and on disk.
 
 mod caller;
+mod chores;
 mod clocks;
 mod ids;
 mod ledger;
@@ -8,10 +9,12 @@ mod memory;
 mod records;
 mod rollout;
 mod site;
+mod upkeep;
 mod view;
 mod world;
 
 pub use caller::*;
+pub use chores::*;
 pub use clocks::*;
 pub use ids::*;
 pub use ledger::*;
@@ -19,5 +22,6 @@ pub use memory::*;
 pub use records::*;
 pub use rollout::*;
 pub use site::*;
+pub use upkeep::*;
 pub use view::*;
 pub use world::*;

@@ -96,6 +96,8 @@ pub enum Condition {
     /// Running, and yet to answer for the first time.
     Starting,
     Answering,
+    /// Silent because of that, which may take longer than any patience.
+    Defragmenting,
     Down(String),
     DataLost(String),
 }

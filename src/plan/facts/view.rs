@@ -54,6 +54,7 @@ pub struct Probe {
     pub applied: u64,
     pub revision: i64,
     pub db_size: u64,
+    pub db_in_use: Option<u64>,
     pub alarms: Vec<String>,
     /// A linearizable read through this member: proof that it follows a leader and is caught up.
     pub quorum_read: Result<(), String>,

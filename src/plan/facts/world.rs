@@ -6,7 +6,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{Caller, Clocks, ClusterId, Desired, MemberId, Memory, Node, Outfit, Ruling, RunId, Sight};
+use super::{
+    Caller, Chores, Clocks, ClusterId, Desired, MemberId, Memory, Node, Outfit, Ruling, RunId, Sight,
+};
 use crate::spec::{Spec, Version};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -21,6 +23,7 @@ pub struct World {
     /// What other wardens said, asked at the same times.
     pub testimonies: Vec<Testimony>,
     pub clocks: Clocks,
+    pub chores: Chores,
     pub caller: Caller,
     /// For people to read. Decisions use `clocks`, because nodes disagree about the time of day.
     pub now: jiff::Timestamp,
@@ -127,6 +130,9 @@ pub struct Testimony {
     /// The peer URL at which this node could start a member at once.
     pub ready_at: Option<String>,
     pub cleared: Option<MemberId>,
+    /// Under a NOSPACE alarm: its member is compacted and defragmented, and fills its quota even so.
+    #[serde(default)]
+    pub overfull: bool,
 }
 
 impl World {
@@ -153,6 +159,7 @@ impl World {
             contacts: vec![],
             testimonies: vec![],
             clocks: Clocks::default(),
+            chores: Chores::default(),
             caller: Caller::new(run),
             now: jiff::Timestamp::UNIX_EPOCH,
         }
@@ -196,6 +203,7 @@ impl World {
             node: self.node.name.clone(),
             cluster: self.cluster_id(),
             founding: self.memory.founding,
+            overfull: crate::plan::upkeep::is_overfull(self),
             ready_at: ready.then(|| self.node.site.peer_url()),
             cleared: match self.memory.ruling {
                 Some(Ruling::Cleared(id)) => Some(id),

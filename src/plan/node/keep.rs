@@ -39,7 +39,8 @@ pub fn keep(world: &World, own: &OwnMember) -> Verdict {
         (_, true) if own.life != Life::Established => Some(Ok(Step::Seal)),
         (false, true) => Some(start(world, own, Launch::Resume)),
         (false, false) => first_start(world, own),
-        (true, true) => pair::rule_on_second(world, own).or_else(|| restart::when_due(world, own)),
+        (true, true) => pair::rule_on_second(world, own)
+            .or_else(|| restart::when_due(world, own).filter(|_| !upkeep::has_the_floor(world))),
         (true, false) => None,
     }
 }

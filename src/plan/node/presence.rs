@@ -75,6 +75,7 @@ fn report(world: &World, own: &OwnMember) -> Report {
         _ if own.outdated => Condition::Down("it is about to restart".into()),
         (_, _, Some(Ok(_))) => Condition::Answering,
         (_, Process::Starting, _) => Condition::Starting,
+        _ if upkeep::may_be_defragmenting(world, own.id) => Condition::Defragmenting,
         (_, Process::Running, _) => Condition::Down("it runs, but does not answer its own warden".into()),
     };
     Report {

@@ -81,7 +81,7 @@ pub fn take_slot(scene: Scene, member: &Member, purpose: Purpose) -> Result<Comm
     quorum::may_disrupt(scene, member)?;
     match purpose {
         Purpose::Restart => quorum::may_restart(scene, member)?,
-        Purpose::Drain => quorum::may_stop(scene, member)?,
+        Purpose::Drain | Purpose::Defrag => quorum::may_stop(scene, member)?,
     }
     let node = scene.world.node.name.clone();
     let note = format!("{node} took the disruption slot for a {purpose}");

@@ -107,7 +107,10 @@ fn take_snapshot(scene: Scene, minor: u32) -> Result<Step, Wait> {
     match taken.map(|(_, state)| state) {
         None => {
             // A follower, because serving a snapshot slows a member down.
-            let healthy = scene.view.voters().filter(|voter| quorum::is_dependable(scene, voter));
+            let healthy = scene
+                .view
+                .voters()
+                .filter(|voter| quorum::is_dependable(scene, voter) && !scene.is_outvoted(voter.id));
             let source = healthy.min_by_key(|voter| Some(voter.id) == scene.view.leader());
             Ok(Step::SnapshotForUpgrade { via: source.ok_or(Wait::NoLeader)?.id, order })
         }

@@ -67,6 +67,10 @@ impl<'a> Field<'a> {
         self.place(SpecError::new(cause, fix))
     }
 
+    pub fn is_map(&self) -> bool {
+        matches!(self.content, Content::Map(_))
+    }
+
     pub fn is_list(&self) -> bool {
         matches!(self.content, Content::List(_))
     }

@@ -8,6 +8,7 @@ mod security;
 mod spec;
 mod text;
 mod tree;
+mod upkeep;
 
 #[cfg(test)]
 mod tests;

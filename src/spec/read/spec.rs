@@ -4,16 +4,15 @@ use std::time::Duration;
 
 use super::field::{Field, Ignored};
 use super::pod::{self, ONE_MEMBER_A_NODE, read_pod};
+use super::upkeep::{read_backup, read_defrag};
 use crate::spec::error::malformed;
 use crate::spec::{Healing, SecretNames, SelfHosted, Spec, SpecError, Tls, Upgrade, VersionReq};
 
 const IGNORED: Ignored = &[("antiAffinity", ONE_MEMBER_A_NODE)];
 
-/// Refused rather than ignored: whoever sets these counts on them.
-const UNSUPPORTED: [&str; 3] = ["backup", "restore", "defrag"];
-
 pub(super) fn read_spec(spec: &Field) -> Result<Spec, SpecError> {
-    UNSUPPORTED.iter().try_for_each(|name| refuse_if_set(&spec.get(name), "remove it"))?;
+    // Refused rather than ignored: whoever sets it counts on it.
+    refuse_if_set(&spec.get("restore"), "remove it")?;
     if let Some(stray) = pod::FIELDS.iter().map(|name| spec.get(name)).find(|field| !field.is_empty()) {
         return Err(stray.error("unknown field at this level", "move it under pod"));
     }
@@ -29,9 +28,24 @@ pub(super) fn read_spec(spec: &Field) -> Result<Spec, SpecError> {
         "pod",
         "healing",
         "upgrade",
+        "backup",
+        "defrag",
     ];
-    let [size, version, repository, base_image, image_tag, paused, self_hosted, tls, pod, healing, upgrade] =
-        spec.fields_ignoring(names, IGNORED)?;
+    let [
+        size,
+        version,
+        repository,
+        base_image,
+        image_tag,
+        paused,
+        self_hosted,
+        tls,
+        pod,
+        healing,
+        upgrade,
+        backup,
+        defrag,
+    ] = spec.fields_ignoring(names, IGNORED)?;
     Ok(Spec {
         size: size.whole_number()?,
         version: version.optional(|it| it.parse(VersionReq::parse))?,
@@ -43,6 +57,8 @@ pub(super) fn read_spec(spec: &Field) -> Result<Spec, SpecError> {
         pod: read_pod(&pod)?,
         healing: read_healing(&healing)?,
         upgrade: read_upgrade(&upgrade)?,
+        backup: backup.optional(read_backup)?,
+        defrag: read_defrag(&defrag)?,
     })
 }
 

@@ -1,0 +1,48 @@
+//! The database's own state in `status`: backups, defragmentation, alarms and divergence.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::plan::{BackupRecord, DefragRequest, MemberId, Scene, upkeep};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct UpkeepStatus {
+    /// The newest scheduled one.
+    pub last_backup: Option<BackupRecord>,
+    pub backup_failing: bool,
+    /// `NOSPACE` or `CORRUPT`.
+    pub alarm: Option<String>,
+    /// The members whose data differs from the majority's.
+    pub outvoted: Vec<MemberId>,
+    /// Also when no majority agrees.
+    pub diverged: bool,
+    /// The members that a `defrag` command has yet to reach.
+    pub defrag_pending: Vec<MemberId>,
+    /// Those that it failed on, and why.
+    pub defrag_failed: BTreeMap<MemberId, String>,
+}
+
+impl UpkeepStatus {
+    pub fn new(scene: Scene) -> Self {
+        let (recorded, chores, divergence) =
+            (&scene.ledger.upkeep, &scene.world.chores, upkeep::divergence(scene));
+        let mut status = Self {
+            last_backup: chores.last_backup.as_ref().map(|last| last.record.clone()),
+            backup_failing: scene.spec.backup.is_some()
+                && (recorded.backup_failure.is_some() || chores.backup.outcome().is_some_and(Result::is_err)),
+            alarm: scene.view.alarm().map(|alarm| alarm.to_string()),
+            diverged: divergence.split || !divergence.outvoted.is_empty(),
+            outvoted: divergence.outvoted.into_iter().collect(),
+            ..Self::default()
+        };
+        for (id, request) in recorded.defrag.iter().filter(|(id, _)| scene.view.member(**id).is_some()) {
+            match request {
+                DefragRequest::Asked { .. } => status.defrag_pending.push(*id),
+                DefragRequest::Failed(why) => _ = status.defrag_failed.insert(*id, why.clone()),
+            }
+        }
+        status
+    }
+}

@@ -1,0 +1,123 @@
+//! Whether some bytes are a whole snapshot: a bolt database, followed by its SHA-256.
+
+use ring::digest::{Context, SHA256, SHA256_OUTPUT_LEN as DIGEST};
+
+/// In the first meta page, after the page header.
+const BOLT_MAGIC: (usize, [u8; 4]) = (16, 0xED0C_DAED_u32.to_le_bytes());
+const HEAD: usize = 20;
+/// A database is a whole number of these, which is how etcd's tools tell that a digest follows.
+const SECTOR: u64 = 512;
+
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+pub struct Snapshot {
+    /// Of the file, with its digest.
+    pub size: u64,
+    /// The digest that ends the file, in hexadecimal.
+    pub sha256: String,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Flaw {
+    #[error("the snapshot is empty\n  fix: use another backup")]
+    Empty,
+    #[error(
+        "it is not an etcd snapshot\n  fix: name a file from `backup save` or `etcdctl snapshot save`, unpacked if it is compressed"
+    )]
+    Foreign,
+    #[error(
+        "the snapshot ends after {0} bytes with no checksum: it is truncated, or a copy of a member's db file\n  fix: use another backup"
+    )]
+    Truncated(u64),
+    #[error("the snapshot is damaged: its checksum does not match\n  fix: use another backup")]
+    Damaged,
+}
+
+pub struct Checker {
+    hash: Context,
+    head: Vec<u8>,
+    /// The last bytes so far, which are not hashed until more follow.
+    tail: Vec<u8>,
+    size: u64,
+}
+
+pub fn ends_in_digest(size: u64) -> bool {
+    size % SECTOR == DIGEST as u64
+}
+
+impl Checker {
+    pub fn new() -> Self {
+        Self { hash: Context::new(&SHA256), head: vec![], tail: vec![], size: 0 }
+    }
+
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.size += bytes.len() as u64;
+        self.head.extend(bytes.iter().take(HEAD - self.head.len()));
+        let (body, end) = bytes.split_at(bytes.len().saturating_sub(DIGEST));
+        let released = (self.tail.len() + end.len()).saturating_sub(DIGEST);
+        self.hash.update(self.tail.drain(..released).as_slice());
+        self.hash.update(body);
+        self.tail.extend(end);
+    }
+
+    pub fn finish(self) -> Result<Snapshot, Flaw> {
+        let (offset, magic) = BOLT_MAGIC;
+        if self.size == 0 {
+            Err(Flaw::Empty)
+        } else if self.head.get(offset..HEAD).is_some_and(|found| found != magic) {
+            Err(Flaw::Foreign)
+        } else if self.size < SECTOR || !ends_in_digest(self.size) {
+            Err(Flaw::Truncated(self.size))
+        } else if self.hash.finish().as_ref() != self.tail {
+            Err(Flaw::Damaged)
+        } else {
+            let sha256 = self.tail.iter().map(|byte| format!("{byte:02x}")).collect();
+            Ok(Snapshot { size: self.size, sha256 })
+        }
+    }
+}
+
+/// The least that passes for a snapshot.
+#[cfg(test)]
+pub fn example() -> Vec<u8> {
+    let mut bytes = vec![7; 4096];
+    bytes[BOLT_MAGIC.0..HEAD].copy_from_slice(&BOLT_MAGIC.1);
+    bytes.extend(ring::digest::digest(&SHA256, &bytes).as_ref());
+    bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+
+    use super::*;
+
+    fn check(bytes: &[u8], chunk: usize) -> Result<Snapshot, Flaw> {
+        let mut checker = Checker::new();
+        bytes.chunks(chunk).for_each(|chunk| checker.update(chunk));
+        checker.finish()
+    }
+
+    #[test]
+    fn each_flaw_has_its_name() {
+        assert_eq!(check(b"", 1), Err(Flaw::Empty));
+        assert_eq!(check(&[b'x'; 4128], 100), Err(Flaw::Foreign));
+        assert_eq!(check(&example()[..4096], 100), Err(Flaw::Truncated(4096)));
+        assert_eq!(check(&example()[..544], 100), Err(Flaw::Damaged));
+    }
+
+    proptest! {
+        #[test]
+        fn a_whole_snapshot_passes_however_it_is_cut_up(chunk in prop_oneof![1..70_usize, 70..5000_usize]) {
+            prop_assert_eq!(check(&example(), chunk).map(|snapshot| snapshot.size), Ok(4128));
+        }
+
+        #[test]
+        fn no_truncation_and_no_flipped_bit_passes(at: Index, bit in 0..8_u8, chunk in 1..200_usize) {
+            let mut bytes = example();
+            prop_assert!(check(&bytes[..at.index(bytes.len())], chunk).is_err());
+            *at.get_mut(&mut bytes) ^= 1_u8 << bit;
+            prop_assert!(check(&bytes, chunk).is_err());
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! Backups in a directory.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use async_trait::async_trait;
+use futures::stream::{self, StreamExt};
+use hyper::body::Bytes;
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+use tempfile::TempPath;
+use tokio::task::spawn_blocking;
+
+use super::check::ends_in_digest;
+use super::copy::{BATCH, Source};
+use super::folder::{Draft, Folder};
+use crate::spec::Bytes as Size;
+
+const DRAFT_PREFIX: &str = ".etcd-warden-";
+const DRAFT_SUFFIX: &str = ".part";
+/// The disk may be etcd's, which dies on a full one. A small disk keeps a twentieth instead.
+const LEFT_FREE: u64 = 256 << 20;
+const FLUSH_EVERY: u64 = 8 << 20;
+
+pub struct Directory(pub PathBuf);
+
+struct LocalDraft {
+    /// Locked for as long as its writer lives.
+    file: Arc<File>,
+    path: TempPath,
+    target: PathBuf,
+    unflushed: u64,
+}
+
+impl Directory {
+    /// The directory of a file, and the file's name.
+    pub fn around(file: &Path) -> Result<(Self, String)> {
+        let path = std::path::absolute(file)?;
+        let parts = path.parent().zip(path.file_name().and_then(|name| name.to_str()));
+        let (dir, name) = parts.with_context(|| format!("{} is no name for a file", file.display()))?;
+        Ok((Self(dir.into()), name.into()))
+    }
+
+    /// A draft that nobody has locked is what a killed writer left.
+    fn sweep(&self) {
+        let is_draft = |name: &str| name.starts_with(DRAFT_PREFIX) && name.ends_with(DRAFT_SUFFIX);
+        for entry in self.0.read_dir().into_iter().flatten().flatten() {
+            let is_abandoned =
+                || File::options().write(true).open(entry.path()).is_ok_and(|file| file.try_lock().is_ok());
+            if entry.file_name().to_str().is_some_and(is_draft) && is_abandoned() {
+                fs::remove_file(entry.path()).ok();
+            }
+        }
+    }
+
+    fn require_room(&self, size: u64) -> Result<()> {
+        let disk =
+            nix::sys::statvfs::statvfs(&self.0).map_err(|error| cannot_write(&self.0, error.into()))?;
+        let [free, total] =
+            [disk.blocks_available(), disk.blocks()].map(|n| n.saturating_mul(disk.fragment_size()));
+        let needed = size.saturating_add(LEFT_FREE.min(total / 20));
+        // Some network file systems report no figures at all.
+        ensure!(
+            free >= needed || total == 0,
+            "the disk of {} has {} free, and the snapshot needs {}\n  fix: make room, or choose another place",
+            self.0.display(),
+            Size(free),
+            Size(needed)
+        );
+        Ok(())
+    }
+}
+
+fn cannot_write(dir: &Path, error: io::Error) -> anyhow::Error {
+    let fix = match error.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "make room, or choose another place",
+        ErrorKind::ReadOnlyFilesystem => {
+            "choose another place; the warden's unit and its pod can both write below the state directory"
+        }
+        _ => "choose a folder that this user can write to",
+    };
+    anyhow!("cannot write to {}: {error}\n  fix: {fix}", dir.display())
+}
+
+#[async_trait]
+impl Folder for Directory {
+    fn locate(&self, name: &str) -> String {
+        self.0.join(name).display().to_string()
+    }
+
+    async fn list(&self) -> Result<Vec<(String, u64)>> {
+        let entries = match self.0.read_dir() {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(vec![]),
+            other => other.and_then(Iterator::collect::<io::Result<Vec<_>>>),
+        };
+        let entries = entries.with_context(|| format!("cannot read {}", self.0.display()))?;
+        let file = |entry: fs::DirEntry| {
+            Some((
+                entry.file_name().into_string().ok()?,
+                entry.metadata().ok().filter(|it| it.is_file())?.len(),
+            ))
+        };
+        Ok(entries.into_iter().filter_map(file).collect())
+    }
+
+    async fn read(&self, name: &str) -> Result<Source> {
+        let file =
+            File::open(self.0.join(name)).with_context(|| format!("cannot read {}", self.locate(name)))?;
+        let size = file.metadata()?.len();
+        let chunks = stream::try_unfold(file, async |file| {
+            let read = move || {
+                let mut batch = Vec::with_capacity(BATCH);
+                (&file).take(BATCH as u64).read_to_end(&mut batch)?;
+                Ok((!batch.is_empty()).then(|| (batch.into(), file)))
+            };
+            spawn_blocking(read).await?
+        });
+        Ok(Source { size, chunks: chunks.boxed() })
+    }
+
+    async fn draft(&self, name: &str, size: u64) -> Result<Box<dyn Draft>> {
+        let target = self.0.join(name);
+        ensure!(
+            target
+                .metadata()
+                .ok()
+                .is_none_or(|old| old.is_file() && (old.len() == 0 || ends_in_digest(old.len()))),
+            "{} exists and is not a snapshot, so it is left alone\n  fix: choose another name, or remove it",
+            target.display()
+        );
+        let failed = |error| cannot_write(&self.0, error);
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.0).map_err(failed)?;
+        self.sweep();
+        self.require_room(size)?;
+        let draft = tempfile::Builder::new().prefix(DRAFT_PREFIX).suffix(DRAFT_SUFFIX).tempfile_in(&self.0);
+        let (file, path) = draft.map_err(failed)?.into_parts();
+        // Where there are no locks, no sweep gets one either.
+        file.try_lock().ok();
+        Ok(Box::new(LocalDraft { file: file.into(), path, target, unflushed: 0 }))
+    }
+
+    async fn delete(&self, name: &str) -> Result<()> {
+        match fs::remove_file(self.0.join(name)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            other => other.with_context(|| format!("cannot delete {}", self.locate(name))),
+        }
+    }
+}
+
+#[async_trait]
+impl Draft for LocalDraft {
+    async fn write(&mut self, bytes: Bytes) -> Result<()> {
+        self.unflushed += bytes.len() as u64;
+        let (file, flush) = (self.file.clone(), self.unflushed >= FLUSH_EVERY);
+        self.unflushed %= FLUSH_EVERY;
+        let write = move || {
+            (&*file).write_all(&bytes)?;
+            // This starts the write-back. Left to the end, it would stall etcd's own syncs, and the
+            // pages would count against a pod's memory.
+            if flush {
+                posix_fadvise(&*file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED).ok();
+            }
+            Ok(())
+        };
+        spawn_blocking(write).await?.map_err(|error| cannot_write(&self.target, error))
+    }
+
+    async fn publish(self: Box<Self>) -> Result<()> {
+        let Self { file, path, target, .. } = *self;
+        let publish = move || {
+            let sync = || {
+                file.sync_all()?;
+                path.persist(&target)?;
+                File::open(target.parent().unwrap_or(&target))?.sync_all()
+            };
+            sync().map_err(|error| cannot_write(&target, error))
+        };
+        spawn_blocking(publish).await?
+    }
+
+    async fn discard(self: Box<Self>) {}
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_abandoned_draft_is_swept_and_one_in_use_is_not() {
+        let dir = tempfile::tempdir().unwrap();
+        let folder = Directory(dir.path().into());
+        let in_use = folder.draft("a.db", 0).await.unwrap();
+        for name in [".etcd-warden-killed.part", "theirs.part"] {
+            fs::write(dir.path().join(name), "x").unwrap();
+        }
+        folder.draft("b.db", 0).await.unwrap().discard().await;
+        in_use.publish().await.unwrap();
+        let mut left = folder.list().await.unwrap();
+        left.sort();
+        assert_eq!(left, [("a.db".into(), 0), ("theirs.part".into(), 1)]);
+    }
+
+    #[tokio::test]
+    async fn neither_another_file_nor_the_last_of_the_disk_is_taken() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("db"), [0; 4096]).unwrap();
+        let refusal = async |name, size| {
+            Directory(dir.path().into()).draft(name, size).await.err().unwrap().to_string()
+        };
+        assert!(refusal("db", 0).await.contains("is not a snapshot"));
+        assert!(refusal("huge.db", u64::MAX / 2).await.contains("make room"));
+    }
+}

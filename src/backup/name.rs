@@ -1,0 +1,66 @@
+//! A backup's name in a folder: `kube-etcd-000042-20260102T030405Z-8e9e05c52164694d-auto.db`.
+//!
+//! The serial number orders them. The time is only for people, since the clock that gave it may be wrong.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+use serde::Serialize;
+
+use crate::plan::ClusterId;
+
+const TIME: &str = "%Y%m%dT%H%M%SZ";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Name {
+    pub serial: u64,
+    pub time: Timestamp,
+    pub cluster: String,
+    #[serde(rename = "clusterID")]
+    pub cluster_id: ClusterId,
+    /// Retention takes no others.
+    pub scheduled: bool,
+}
+
+impl Name {
+    /// Only a name exactly as we would write it: any other file is somebody else's.
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut parts = text.strip_suffix(".db")?.rsplitn(5, '-');
+        let name = Self {
+            scheduled: parts.next()? == "auto",
+            cluster_id: parts.next()?.to_owned().try_into().ok()?,
+            time: TimeZone::UTC.to_timestamp(DateTime::strptime(TIME, parts.next()?).ok()?).ok()?,
+            serial: parts.next()?.parse().ok()?,
+            cluster: parts.next()?.into(),
+        };
+        (name.to_string() == text).then_some(name)
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { serial, time, cluster, cluster_id, scheduled } = self;
+        let kind = if *scheduled { "auto" } else { "manual" };
+        write!(f, "{cluster}-{serial:06}-{}-{cluster_id}-{kind}.db", time.strftime(TIME))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_our_own_spelling_is_ours() {
+        let ours = "kube-etcd-000042-20260102T030405Z-8e9e05c52164694d-auto.db";
+        let name = Name::parse(ours).unwrap();
+        assert_eq!((name.cluster.as_str(), name.serial, name.scheduled), ("kube-etcd", 42, true));
+        for (part, other) in
+            [(".db", ".db.part"), ("auto", "keep"), ("000042", "42"), ("0102T", "1302T"), ("8e", "8E")]
+        {
+            assert_eq!(Name::parse(&ours.replace(part, other)), None, "{other}");
+        }
+        assert_eq!(Name::parse("snapshot.db"), None);
+    }
+}

@@ -1,0 +1,77 @@
+//! object_store's transport, on the HTTP and TLS stack that is linked already. It follows no redirect.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use async_trait::async_trait;
+use http_body_util::BodyExt;
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_timeout::TimeoutConnector;
+use hyper_util::client::legacy::{Client, connect};
+use hyper_util::rt::TokioExecutor;
+use object_store::ClientOptions;
+use object_store::client::{
+    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpRequestBody, HttpResponse,
+    HttpResponseBody, HttpService,
+};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+/// A slow link may take as long as it needs. Only silence is a failure.
+const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug)]
+pub struct Connector(Client<TimeoutConnector<HttpsConnector<connect::HttpConnector>>, HttpRequestBody>);
+
+impl Connector {
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, which S3 does not require")]
+    pub fn trusting(authorities: Option<&str>) -> Result<Self> {
+        let tls = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots(authorities)?)
+            .with_no_client_auth();
+        let https = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().build();
+        let mut connector = TimeoutConnector::new(https);
+        connector.set_connect_timeout(Some(CONNECT_LIMIT));
+        connector.set_read_timeout(Some(LONGEST_SILENCE));
+        connector.set_write_timeout(Some(LONGEST_SILENCE));
+        connector.set_reset_reader_on_write(true);
+        Ok(Self(Client::builder(TokioExecutor::new()).build(connector)))
+    }
+}
+
+/// The given ones, or else the host's. The image has none, so there it is Mozilla's.
+fn roots(authorities: Option<&str>) -> Result<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    if let Some(pem) = authorities {
+        let given: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
+        roots.add_parsable_certificates(given.context("the CA bundle for S3 is not PEM")?);
+        ensure!(!roots.is_empty(), "the CA bundle for S3 holds no certificate");
+    } else if roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs).0 == 0 {
+        roots.extend(webpki_roots::TLS_SERVER_ROOTS.iter().cloned());
+    }
+    Ok(roots)
+}
+
+impl HttpConnector for Connector {
+    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
+        Ok(HttpClient::new(self.clone()))
+    }
+}
+
+#[async_trait]
+impl HttpService for Connector {
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let response = self.0.request(request).await.map_err(|error| {
+            HttpError::new(
+                if error.is_connect() { HttpErrorKind::Connect } else { HttpErrorKind::Interrupted },
+                error,
+            )
+        })?;
+        let broke_off = |error| HttpError::new(HttpErrorKind::Interrupted, error);
+        Ok(response.map(|body| HttpResponseBody::new(body.map_err(broke_off))))
+    }
+}

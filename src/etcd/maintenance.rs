@@ -1,0 +1,122 @@
+//! The calls that concern a member's database as a whole.
+
+use std::time::Duration;
+
+use etcd_client::{
+    AlarmAction, AlarmMember, AlarmOptions, AlarmType, CompactionOptions, GetOptions, SnapshotStreaming,
+};
+
+use super::client::{CHANGE, QUERY};
+use super::error::{Error, within};
+use super::{Client, Consistency, Dialer};
+
+/// For what rewrites the whole database. etcd goes on after it, too.
+const REWRITE: Duration = Duration::from_mins(30);
+const HASH: Duration = Duration::from_mins(1);
+
+/// A snapshot may take as long as it needs, so long as it keeps coming.
+const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+const DIGEST: u64 = 32;
+
+/// The database, and then its SHA-256.
+pub struct SnapshotStream {
+    pub size: u64,
+    first: Vec<u8>,
+    /// `None` once it has ended.
+    rest: Option<SnapshotStreaming>,
+}
+
+impl Client {
+    pub async fn snapshot(&self) -> Result<SnapshotStream, Error> {
+        let mut stream = within(LONGEST_SILENCE, self.local.maintenance_client().snapshot()).await?;
+        let first = within(LONGEST_SILENCE, stream.message()).await?;
+        let first = first.ok_or(Error::Failed("it sent nothing".into()))?;
+        let size = first.remaining_bytes().saturating_add(first.blob().len() as u64 + DIGEST);
+        Ok(SnapshotStream { size, first: first.blob().into(), rest: Some(stream) })
+    }
+
+    /// The member's revision once it has applied all that is committed.
+    pub async fn revision(&self) -> Result<i64, Error> {
+        let answer = self.get("health", GetOptions::new().with_count_only(), Consistency::Quorum).await?;
+        answer
+            .header()
+            .map(|header| header.revision())
+            .ok_or(Error::Failed("its answer has no header".into()))
+    }
+
+    /// The hash of the history up to `revision`, and the compaction that it begins at.
+    pub async fn hash_at(&self, revision: i64) -> Result<(u32, i64), Error> {
+        let answer = within(HASH, self.local.maintenance_client().hash_kv(revision)).await?;
+        Ok((answer.hash(), answer.compact_version()))
+    }
+
+    /// Returns once this member has freed the pages, also if another has asked first.
+    pub async fn compact(&self, revision: i64) -> Result<(), Error> {
+        let physical = Some(CompactionOptions::new().with_physical());
+        match within(REWRITE, self.led.kv_client().compact(revision, physical)).await {
+            Err(error) if !error.to_string().contains("has been compacted") => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn defragment(&self) -> Result<(), Error> {
+        within(REWRITE, self.local.maintenance_client().defragment()).await.map(drop)
+    }
+
+    async fn raised_alarms(&self) -> Result<Vec<AlarmMember>, Error> {
+        let list =
+            within(QUERY, self.led.maintenance_client().alarm(AlarmAction::Get, AlarmType::None, None))
+                .await?;
+        Ok(list.alarms().to_vec())
+    }
+
+    /// Worded as a status words them.
+    pub async fn alarms(&self) -> Result<Vec<String>, Error> {
+        let word = |raised: &AlarmMember| {
+            format!("memberID:{} alarm:{}", raised.member_id(), raised.alarm().as_str_name())
+        };
+        Ok(self.raised_alarms().await?.iter().map(word).collect())
+    }
+
+    /// `alarm` is `NOSPACE` or `CORRUPT`. Each member that has raised it has one of its own.
+    pub async fn disarm(&self, alarm: &str) -> Result<(), Error> {
+        for raised in
+            self.raised_alarms().await?.iter().filter(|raised| raised.alarm().as_str_name() == alarm)
+        {
+            let mut options = AlarmOptions::new();
+            options.with_member(raised.member_id());
+            within(
+                CHANGE,
+                self.led.maintenance_client().alarm(AlarmAction::Deactivate, raised.alarm(), Some(options)),
+            )
+            .await?;
+        }
+        Ok(())
+    }
+}
+
+impl SnapshotStream {
+    /// About `wanted` bytes, and none at the end. The digest comes after etcd has said that nothing remains.
+    pub async fn read(&mut self, wanted: usize) -> Result<Vec<u8>, Error> {
+        let mut batch = std::mem::take(&mut self.first);
+        batch.reserve_exact(wanted.saturating_sub(batch.len()));
+        while let Some(stream) = self.rest.as_mut().filter(|_| batch.len() < wanted) {
+            match within(LONGEST_SILENCE, stream.message()).await? {
+                Some(message) => batch.extend_from_slice(message.blob()),
+                None => self.rest = None,
+            }
+        }
+        Ok(batch)
+    }
+}
+
+/// The quota that the member runs with, if its version tells.
+pub async fn quota(dialer: &Dialer, client_url: &str) -> Result<Option<u64>, Error> {
+    let metrics = dialer.get(client_url, "/metrics", QUERY).await?;
+    let metrics = String::from_utf8_lossy(metrics.body());
+    let told = metrics
+        .lines()
+        .find_map(|line| line.strip_prefix("etcd_server_quota_backend_bytes ")?.parse::<f64>().ok());
+    // A negative one is none at all.
+    Ok(told.filter(|bytes| *bytes != 0.0).map(|bytes| if bytes < 0.0 { u64::MAX } else { bytes as u64 }))
+}

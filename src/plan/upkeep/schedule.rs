@@ -1,0 +1,83 @@
+//! When a backup is due, and which member it comes from.
+
+use std::time::Duration;
+
+use super::{BackupOrder, Chore, UpkeepWait, chore, divergence};
+use crate::plan::*;
+use crate::spec::Backup;
+
+const RETRY_AFTER: Duration = Duration::from_mins(1);
+
+pub fn when_due(scene: Scene) -> Verdict {
+    let backup = scene.spec.backup.as_ref()?;
+    if let Some(commit) = record(scene).filter(|_| scene.view.alarm().is_none()) {
+        return Some(Ok(Step::Commit(commit)));
+    }
+    backup_due_in(scene)?.is_zero().then(|| {
+        let keep = backup.kept().filter(|_| !divergence(scene).split);
+        // A backup that a wrong clock brings forward must not push a good one out.
+        let keep = keep.map(|most| most.saturating_add(is_due_by_time_of_day(scene, backup).into()));
+        chore(Chore::BackUp(BackupOrder { keep, ..order_backup(scene)? }))
+    })
+}
+
+/// `None` if the next one is not this warden's to begin.
+pub fn backup_due_in(scene: Scene) -> Option<Duration> {
+    let (backup, job) = (scene.spec.backup.as_ref()?, &scene.world.chores.backup);
+    let by_schedule =
+        last(scene, backup).map_or(Duration::ZERO, |last| backup.interval().saturating_sub(last.age()));
+    let by_retry = job.rest_left(backup.interval().min(RETRY_AFTER));
+    (scene.is_steward() && !job.is_running()).then_some(by_schedule.max(by_retry))
+}
+
+/// A new destination has none yet.
+fn last<'a>(scene: Scene<'a>, backup: &Backup) -> Option<&'a Sighting> {
+    scene.world.chores.last_backup.as_ref().filter(|last| last.record.destination == backup.destination)
+}
+
+fn is_due_by_time_of_day(scene: Scene, backup: &Backup) -> bool {
+    last(scene, backup).is_some_and(|last| last.watched_for < backup.interval())
+}
+
+/// Whoever knows of a newer backup records it, as it may have been made under an alarm or a lost election.
+fn record(scene: Scene) -> Option<Commit> {
+    let (chores, recorded) = (&scene.world.chores, &scene.ledger.upkeep);
+    let is_news =
+        |last: &&Sighting| recorded.last_backup.as_ref().is_none_or(|it| it.serial < last.record.serial);
+    if let Some(Sighting { record, .. }) = chores.last_backup.as_ref().filter(is_news) {
+        let commit = scene.edit_ledger(|ledger| {
+            (ledger.upkeep.last_backup, ledger.upkeep.backup_failure) = (Some(record.clone()), None);
+        });
+        // One line for each would soon be all of the history.
+        let is_first = recorded.last_backup.is_none() || recorded.backup_failure.is_some();
+        return Some(Commit {
+            note: is_first.then(|| format!("backed up to {}", record.location)),
+            ..commit
+        });
+    }
+    let why = chores.backup.outcome()?.as_ref().err().filter(|_| scene.is_coordinator())?;
+    (recorded.backup_failure.as_ref() != Some(why)).then(|| {
+        let commit = scene.edit_ledger(|ledger| ledger.upkeep.backup_failure = Some(why.clone()));
+        Commit { note: recorded.backup_failure.is_none().then(|| format!("a backup failed {why}")), ..commit }
+    })
+}
+
+/// A healthy voter has applied all that was committed. Followers come first, since a snapshot slows a member
+/// down, and of those this node's own.
+pub fn order_backup(scene: Scene) -> Result<BackupOrder, Wait> {
+    let (outvoted, own) = (divergence(scene).outvoted, scene.own_member().map(|own| own.id));
+    let mut sources: Vec<_> =
+        scene.view.voters().filter(|it| it.is_healthy() && !outvoted.contains(&it.id)).collect();
+    sources.sort_by_key(|it| (!quorum::is_dependable(scene, it), scene.leads(it), Some(it.id) != own));
+    if sources.is_empty() {
+        return Err(UpkeepWait::NoBackupSource.into());
+    }
+    Ok(BackupOrder {
+        cluster: scene.desired.name.clone(),
+        cluster_id: scene.view.cluster,
+        sources: sources.iter().map(|source| (source.id, source.label())).collect(),
+        panel: divergence::panel(scene),
+        after: scene.world.chores.last_backup.as_ref().map_or(0, |last| last.record.serial),
+        keep: None,
+    })
+}
