@@ -74,7 +74,7 @@ pub enum Command {
     Backup(backup::Command),
     /// Give the databases' unused space back to the disks, one member at a time
     Defrag(defrag::Args),
-    /// Make certificates
+    /// Make, check and rotate certificates
     #[command(subcommand)]
     Pki(pki::Command),
     /// Pivot, grow, heal, shrink and power-cycle a real cluster on loopback

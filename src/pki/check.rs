@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::pki_types::{ServerName, UnixTime};
+use rustls::pki_types::UnixTime;
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::{CertificateError, Error as TlsError};
 
 use super::certificate::Certificate;
+use super::hosts::parse_host;
 use super::identity::{provider, roots};
 use super::role::Usage;
 use super::{Identity, PkiError, TlsSet};
@@ -17,6 +18,18 @@ use super::{Identity, PkiError, TlsSet};
 impl TlsSet {
     /// Whether a node at `host`, an address without brackets or a DNS name, can use this set at `now`.
     pub fn check(&self, host: &str, now: Timestamp) -> Result<(), PkiError> {
+        self.check_trust(now)?;
+        self.peer.check_names(host)?;
+        self.server.check_names(host)?;
+        // etcd matches a peer's certificate against its source address, which on loopback is 127.0.0.1.
+        if host.parse::<Ipv4Addr>().is_ok_and(|address| address.is_loopback()) {
+            self.peer.check_names("127.0.0.1")?;
+        }
+        Ok(())
+    }
+
+    /// The checks that are the same on every node.
+    pub(super) fn check_trust(&self, now: Timestamp) -> Result<(), PkiError> {
         let Self { peer, server, operator } = self;
         // Each certificate is judged by the CA bundle at the other end of its connections.
         for (holder, usage, judge) in [
@@ -25,28 +38,19 @@ impl TlsSet {
             (server, Usage::Server, operator),
             (operator, Usage::Client, server),
         ] {
-            holder.check_form(usage)?;
-            holder.check_dates(now)?;
-            holder.check_chain(usage, judge, now)?;
-        }
-        peer.check_names(host)?;
-        server.check_names(host)?;
-        // etcd matches a peer's certificate against its source address, which on loopback is 127.0.0.1.
-        if host.parse::<Ipv4Addr>().is_ok_and(|address| address.is_loopback()) {
-            peer.check_names("127.0.0.1")?;
+            holder.check_use(usage, judge, now)?;
         }
         Ok(())
     }
 }
 
-pub(super) fn parse_host(host: &str) -> Result<ServerName<'_>, PkiError> {
-    ServerName::try_from(host).map_err(|_| {
-        let fix = "give a host such as 192.0.2.11 or master-1.example.com, with no scheme or port";
-        PkiError::new(format!("{host:?}"), "is neither an IP address nor a DNS name", fix)
-    })
-}
-
 impl Identity {
+    pub(super) fn check_use(&self, usage: Usage, judge: &Identity, now: Timestamp) -> Result<(), PkiError> {
+        self.check_form(usage)?;
+        self.check_dates(now)?;
+        self.check_chain(usage, judge, now)
+    }
+
     fn check_form(&self, usage: Usage) -> Result<(), PkiError> {
         if !self.leaf.is_v3 {
             return Err(self.fault("is not an X.509 v3 certificate", "reissue it with an extendedKeyUsage"));
@@ -65,16 +69,15 @@ impl Identity {
         let fix = if now < self.leaf.not_before {
             "correct the clock of this node or of the issuer, or wait until then"
         } else {
-            "reissue it; if `etcd-warden pki init` made it, run that again"
+            "reissue it; where the CA is, `etcd-warden pki issue` does that"
         };
         self.leaf.date_fault(now).map_or(Ok(()), |fault| Err(self.fault(fault, fix)))
     }
 
     fn check_chain(&self, usage: Usage, judge: &Identity, now: Timestamp) -> Result<(), PkiError> {
-        // rustls ignores the dates of a trusted CA, but etcd does not.
-        let current = judge.cas.iter().filter(|ca| ca.date_fault(now).is_none());
+        let current = judge.cas.iter().filter(|ca| issuer_fault(ca, now).is_none());
         let Err(cause) = self.verify(usage, current, now) else { return Ok(()) };
-        if let Some(error) = self.issuer_out_of_date(judge, now) {
+        if let Some(error) = self.unfit_issuer(judge, now) {
             return Err(error);
         }
         let TlsError::InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::BadSignature) =
@@ -109,7 +112,8 @@ impl Identity {
         now: Timestamp,
     ) -> Result<(), TlsError> {
         let (leaf, roots, provider) = (&self.leaf.der, roots(cas), provider());
-        let chain: Vec<_> = self.intermediates.iter().map(|it| it.der.clone()).collect();
+        let fit = self.intermediates.iter().filter(|it| it.signing_fault().is_none());
+        let chain: Vec<_> = fit.map(|it| it.der.clone()).collect();
         let now = UnixTime::since_unix_epoch(Duration::from_secs(now.as_second().try_into().unwrap_or(0)));
         match usage {
             Usage::Server => {
@@ -124,13 +128,12 @@ impl Identity {
         }
     }
 
-    /// An intermediate or CA that signed part of the chain and is not valid at `now`.
-    fn issuer_out_of_date(&self, judge: &Identity, now: Timestamp) -> Option<PkiError> {
+    /// An intermediate or CA that signed part of the chain and cannot vouch for it at `now`.
+    fn unfit_issuer(&self, judge: &Identity, now: Timestamp) -> Option<PkiError> {
         let signed = |ca| self.intermediates.iter().chain([&self.leaf]).any(|it| it.is_signed_by(ca));
         let intermediates = self.intermediates.iter().map(|it| (&self.cert_file, it));
         intermediates.chain(judge.cas.iter().map(|it| (&judge.ca_file, it))).find_map(|(file, ca)| {
-            let fault = ca.date_fault(now).filter(|_| signed(ca))?;
-            let fix = "check this node's clock, or renew the CA and reissue its certificates";
+            let (fault, fix) = issuer_fault(ca, now).filter(|_| signed(ca))?;
             Some(PkiError::new(file, format!("holds the CA {}, which {fault}", ca.subject), fix))
         })
     }
@@ -147,15 +150,21 @@ impl Identity {
             [] => "it has no subject alternative names, and a common name does not count".to_owned(),
             hosts => format!("it names {}", list(hosts.iter())),
         };
-        let fix = format!(
-            "reissue it with that name; if `etcd-warden pki init` made it, run that with --host {host}"
-        );
+        let fix =
+            format!("reissue it with that name; where the CA is, run `etcd-warden pki issue --host {host}`");
         Err(self.fault(format!("does not name {host} ({instead})"), fix))
     }
 
     fn fault(&self, fault: impl Into<String>, fix: impl Into<String>) -> PkiError {
         PkiError::new(&self.cert_file, fault, fix)
     }
+}
+
+/// The fault and its fix. rustls takes a trusted CA on its name and key alone, but etcd does not.
+fn issuer_fault(ca: &Certificate, now: Timestamp) -> Option<(String, &'static str)> {
+    let renew = "check this node's clock, or renew the CA and reissue its certificates";
+    let replace = "reissue the certificates from a CA that has CA:TRUE and keyCertSign";
+    ca.date_fault(now).map(|fault| (fault, renew)).or_else(|| Some((ca.signing_fault()?.into(), replace)))
 }
 
 fn list<'a>(items: impl ExactSizeIterator<Item = &'a String>) -> String {
@@ -168,7 +177,7 @@ fn list<'a>(items: impl ExactSizeIterator<Item = &'a String>) -> String {
 #[cfg(test)]
 mod tests {
     use jiff::SignedDuration;
-    use rcgen::{CertificateParams, ExtendedKeyUsagePurpose, date_time_ymd};
+    use rcgen::{CertificateParams, ExtendedKeyUsagePurpose, IsCa, KeyUsagePurpose, date_time_ymd};
 
     use super::*;
     use crate::pki::testing::{HOST, Issued, assert_says, fresh_set, identity};
@@ -228,6 +237,16 @@ mod tests {
             check(&[&leaf_of(&old_middle), &old_middle], &bundle, HOST),
             "tls.crt holds the CA CN=middle",
         );
+    }
+
+    #[test]
+    fn an_issuer_must_be_allowed_to_sign_as_etcd_requires() {
+        let no_ca = Issued::ca("root", None, |params| params.is_ca = IsCa::ExplicitNoCa);
+        assert_says(check(&[&no_ca.leaf(&[HOST], |_| {})], &[&no_ca], HOST), "CN=root, which is not a CA");
+        let root = Issued::ca("root", None, |_| {});
+        let middle = Issued::ca("middle", Some(&root), |it| it.key_usages = vec![KeyUsagePurpose::CrlSign]);
+        let leaf = middle.leaf(&[HOST], |_| {});
+        assert_says(check(&[&leaf, &middle], &[&root], HOST), "CN=middle, which lacks keyCertSign");
     }
 
     #[test]

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::Path;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
+use std::path::{Path, PathBuf};
 
 use super::PkiError;
 
@@ -14,7 +14,7 @@ pub(super) const PUBLIC: u32 = 0o644;
 /// The most that a Kubernetes secret can hold.
 const MAX_BYTES: u64 = 1 << 20;
 
-pub(super) type Files = BTreeMap<String, Vec<u8>>;
+pub type Files = BTreeMap<String, Vec<u8>>;
 
 /// Those of the named files that exist in `folder`.
 pub(super) fn read_files<'a>(
@@ -36,7 +36,7 @@ pub(super) fn read_files<'a>(
     Ok(files)
 }
 
-fn read(path: &Path) -> io::Result<Vec<u8>> {
+pub(super) fn read(path: &Path) -> io::Result<Vec<u8>> {
     // Opening a pipe would block.
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("not a regular file"));
@@ -55,27 +55,45 @@ pub(super) fn lock(folder: &Path) -> Result<File, PkiError> {
     File::open(folder).and_then(|handle| handle.lock().map(|()| handle)).map_err(unwritable(folder))
 }
 
-pub(super) fn write(folder: &Path, name: &str, contents: &str, mode: u32) -> Result<(), PkiError> {
-    // A fixed name, so that the next run clears away what an interrupted one left.
-    let staged = folder.join(format!(".{name}.new"));
-    let stage = || {
-        fs::remove_file(&staged)
-            .or_else(|cause| if cause.kind() == ErrorKind::NotFound { Ok(()) } else { Err(cause) })?;
+/// Where the next contents of `target` wait. The name is fixed, so a run clears what an interrupted one left.
+pub(super) fn staged(target: &Path) -> PathBuf {
+    target.with_file_name(format!(".{}.new", target.file_name().unwrap_or_default().display()))
+}
+
+pub(super) fn stage(target: &Path, contents: &[u8], mode: u32) -> Result<(), PkiError> {
+    let staged = staged(target);
+    let write = || {
+        unless_absent(fs::remove_file(&staged))?;
         let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&staged)?;
-        file.write_all(contents.as_bytes())?;
+        if let Ok(old) = fs::metadata(target) {
+            // Whoever read the old file must read the new. Only root can give it away.
+            fchown(&file, Some(old.uid()), Some(old.gid())).ok();
+        }
+        file.write_all(contents)?;
         file.sync_all()
     };
-    stage().map_err(unwritable(&folder.join(name)))?;
-    publish(&staged, folder, name)
+    write().map_err(unwritable(target))
 }
 
-/// Renames a file or folder into place, durably. It fails rather than replace a folder with files in it.
-pub(super) fn publish(staged: &Path, folder: &Path, name: &str) -> Result<(), PkiError> {
-    let target = folder.join(name);
-    fs::rename(staged, &target).and_then(|()| File::open(folder)?.sync_all()).map_err(unwritable(&target))
+pub(super) fn write(target: &Path, contents: &[u8], mode: u32) -> Result<(), PkiError> {
+    stage(target, contents, mode)?;
+    fs::rename(staged(target), target).map_err(unwritable(target))?;
+    sync_folder(folder_of(target))
 }
 
-fn unwritable(path: &Path) -> impl FnOnce(io::Error) -> PkiError {
+pub(super) fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+pub(super) fn sync_folder(folder: &Path) -> Result<(), PkiError> {
+    File::open(folder).and_then(|handle| handle.sync_all()).map_err(unwritable(folder))
+}
+
+pub(super) fn unless_absent(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|cause| if cause.kind() == ErrorKind::NotFound { Ok(()) } else { Err(cause) })
+}
+
+pub(super) fn unwritable(path: &Path) -> impl FnOnce(io::Error) -> PkiError {
     move |cause| {
         let fix = "choose a folder that this user can write to, on a disk with free space";
         PkiError::new(path.display(), format!("cannot be written: {cause}"), fix)

@@ -16,4 +16,12 @@ impl PkiError {
     pub fn new(subject: impl Display, fault: impl Into<String>, fix: impl Into<String>) -> Self {
         Self::Unusable { subject: subject.to_string(), fault: fault.into(), fix: fix.into() }
     }
+
+    /// Adds to the fix what only the caller knows.
+    pub(super) fn advise(mut self, advice: &str) -> Self {
+        if let Self::Unusable { fix, .. } = &mut self {
+            *fix = format!("{fix}; {advice}");
+        }
+        self
+    }
 }

@@ -30,19 +30,9 @@ pub struct Identity {
 impl Identity {
     pub(super) fn parse([cert, key, ca]: [PemFile; 3]) -> Result<Self, PkiError> {
         let (mut chain, private_key, cas) = (cert.certificates()?, key.private_key()?, ca.certificates()?);
-        let signing_key = provider().key_provider.load_private_key(private_key.der).map_err(|_| {
-            let fix = "use RSA of 2048 to 4096 bits, or ECDSA on P-256 or P-384";
-            key.error("holds a key that is damaged or of an unsupported kind", fix)
-        })?;
         // The leaf is the certificate that the key fits, wherever in the file it is.
-        let fits =
-            |it: &Certificate| signing_key.public_key().is_some_and(|public| *public == *it.public_key);
-        let leaf = chain.iter().position(fits).map(|index| chain.remove(index)).ok_or_else(|| {
-            key.error(
-                format!("is not the key of {}", cert.name),
-                "install the certificate and its key together",
-            )
-        })?;
+        let leaf = chain.iter().position(|it| private_key.fits(it)).map(|index| chain.remove(index));
+        let leaf = leaf.ok_or_else(|| key.is_not_the_key_of(&cert))?;
         let leaf_first = [std::slice::from_ref(&leaf), &chain].concat();
         Ok(Self {
             cert_pem: encode_certificates(&leaf_first),
@@ -50,7 +40,7 @@ impl Identity {
             ca_pem: encode_certificates(&cas),
             signer: Arc::new(CertifiedKey::new(
                 leaf_first.into_iter().map(|it| it.der).collect(),
-                signing_key,
+                private_key.signer,
             )),
             cert_file: cert.name,
             ca_file: ca.name,
@@ -76,6 +66,11 @@ impl Identity {
     /// When the leaf expires.
     pub fn not_after(&self) -> Timestamp {
         self.leaf.not_after
+    }
+
+    /// When two thirds of the leaf's life have passed.
+    pub fn renew_at(&self) -> Timestamp {
+        self.leaf.renew_at()
     }
 
     /// Presents the certificate and trusts the CA bundle. ALPN is the caller's to set.

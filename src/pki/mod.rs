@@ -1,20 +1,23 @@
-//! Certificates: reading the three TLS secrets, checking them before they are used, and making them.
+//! Certificates: reading the TLS secrets, checking them before they are used, and making them.
 
 mod authority;
 mod certificate;
 mod check;
 mod disk;
 mod error;
+mod hosts;
 mod identity;
-mod init;
 mod pem_file;
+mod profile;
 mod role;
 mod set;
+mod store;
 
 #[cfg(test)]
 mod testing;
 
+pub use authority::Authority;
 pub use error::PkiError;
 pub use identity::Identity;
-pub use init::{InitOptions, Initialized, init};
 pub use set::TlsSet;
+pub use store::{Changes, Contents, InitOptions, ManifestFile, NewCa, Order, Store, init};

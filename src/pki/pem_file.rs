@@ -1,10 +1,15 @@
 //! PEM as people and their tools write it.
 
+use std::sync::Arc;
+
 use pem::{EncodeConfig, LineEnding, Pem};
 use rustls::pki_types::{PrivateKeyDer, PrivatePkcs1KeyDer, PrivatePkcs8KeyDer, PrivateSec1KeyDer};
 
+use rustls::sign::SigningKey;
+
 use super::PkiError;
 use super::certificate::Certificate;
+use super::identity::provider;
 
 const CERTIFICATE: &str = "CERTIFICATE";
 const COPY_AGAIN: &str = "copy the whole file again from its source";
@@ -18,6 +23,13 @@ pub(super) struct PemFile<'a> {
 pub(super) struct PrivateKey {
     pub der: PrivateKeyDer<'static>,
     pub pem: String,
+    pub signer: Arc<dyn SigningKey>,
+}
+
+impl PrivateKey {
+    pub fn fits(&self, certificate: &Certificate) -> bool {
+        self.signer.public_key().is_some_and(|public| *public == *certificate.public_key)
+    }
 }
 
 impl PemFile<'_> {
@@ -28,7 +40,8 @@ impl PemFile<'_> {
             Certificate::parse(block.contents())
                 .map_err(|cause| self.error(format!("holds a damaged certificate ({cause})"), COPY_AGAIN))
         };
-        let found: Vec<_> = blocks.iter().filter(|block| block.tag() == CERTIFICATE).map(parse).collect();
+        let is_certificate = |block: &&Pem| matches!(block.tag(), CERTIFICATE | "TRUSTED CERTIFICATE");
+        let found: Vec<_> = blocks.iter().filter(is_certificate).map(parse).collect();
         if found.is_empty() { Err(self.lacks("certificate", &blocks)) } else { found.into_iter().collect() }
     }
 
@@ -40,7 +53,20 @@ impl PemFile<'_> {
             return Err(self.error("holds an encrypted key, which etcd cannot read", fix));
         }
         let blocks = self.blocks(&text)?;
-        blocks.iter().find_map(as_private_key).ok_or_else(|| self.lacks("private key", &blocks))
+        let (der, pem) =
+            blocks.iter().find_map(as_private_key).ok_or_else(|| self.lacks("private key", &blocks))?;
+        let signer = provider().key_provider.load_private_key(der.clone_key()).map_err(|_| {
+            let fix = "use RSA of 2048 to 4096 bits, or ECDSA on P-256 or P-384";
+            self.error("holds a key that is damaged or of an unsupported kind", fix)
+        })?;
+        Ok(PrivateKey { der, pem, signer })
+    }
+
+    pub fn is_not_the_key_of(&self, certificate: &PemFile) -> PkiError {
+        self.error(
+            format!("is not the key of {}", certificate.name),
+            "install the certificate and its key together",
+        )
     }
 
     pub fn error(&self, fault: impl Into<String>, fix: &str) -> PkiError {
@@ -87,11 +113,11 @@ impl PemFile<'_> {
     }
 }
 
-pub(super) fn encode_certificates(certificates: &[Certificate]) -> String {
-    certificates.iter().map(|certificate| encode(CERTIFICATE, &certificate.der)).collect()
+pub(super) fn encode_certificates<'a>(certificates: impl IntoIterator<Item = &'a Certificate>) -> String {
+    certificates.into_iter().map(|certificate| encode(CERTIFICATE, &certificate.der)).collect()
 }
 
-fn as_private_key(block: &Pem) -> Option<PrivateKey> {
+fn as_private_key(block: &Pem) -> Option<(PrivateKeyDer<'static>, String)> {
     let bytes = block.contents().to_vec();
     let der = match block.tag() {
         "PRIVATE KEY" => PrivatePkcs8KeyDer::from(bytes).into(),
@@ -99,7 +125,7 @@ fn as_private_key(block: &Pem) -> Option<PrivateKey> {
         "EC PRIVATE KEY" => PrivateSec1KeyDer::from(bytes).into(),
         _ => return None,
     };
-    Some(PrivateKey { der, pem: encode(block.tag(), block.contents()) })
+    Some((der, encode(block.tag(), block.contents())))
 }
 
 fn encode(tag: &str, der: &[u8]) -> String {

@@ -11,37 +11,21 @@ pub(super) enum Role {
     Operator,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
 pub(super) enum Usage {
+    #[serde(rename = "serverAuth")]
     Server,
+    #[serde(rename = "clientAuth")]
     Client,
-}
-
-/// What goes into a role's certificate when it is issued here.
-pub(super) struct Profile {
-    pub common_name: &'static str,
-    pub usages: &'static [Usage],
-    pub names_hosts: bool,
 }
 
 /// The keys of a secret that hold the certificate, the private key and the CA bundle.
 pub(super) type Layout = [&'static str; 3];
 
-const CERT_MANAGER: Layout = ["tls.crt", "tls.key", "ca.crt"];
+pub(super) const CERT_MANAGER: Layout = ["tls.crt", "tls.key", "ca.crt"];
 
 impl Role {
     pub const ALL: [Self; 3] = [Self::Peer, Self::Server, Self::Operator];
-
-    pub fn profile(self) -> Profile {
-        use Usage::{Client, Server};
-        let (common_name, usages, names_hosts): (_, &[_], _) = match self {
-            Self::Peer => ("etcd-peer", &[Server, Client], true),
-            // etcd's JSON gateway dials its own gRPC port with the server certificate.
-            Self::Server => ("etcd-server", &[Server, Client], true),
-            Self::Operator => ("etcd-warden", &[Client], false),
-        };
-        Profile { common_name, usages, names_hosts }
-    }
 
     /// etcd-operator's layout, in which files are written.
     pub fn layout(self) -> Layout {
@@ -53,13 +37,18 @@ impl Role {
     }
 
     /// Every layout that is read, the preferred one first.
-    pub fn accepted_layouts(self) -> [Layout; 3] {
+    pub fn accepted_layouts(self) -> [Layout; 4] {
         let before_0_4 = match self {
             Self::Peer => ["peer-crt.pem", "peer-key.pem", "peer-ca-crt.pem"],
             Self::Server => ["client-crt.pem", "client-key.pem", "client-ca-crt.pem"],
             Self::Operator => ["etcd-crt.pem", "etcd-key.pem", "etcd-ca-crt.pem"],
         };
-        [self.layout(), before_0_4, CERT_MANAGER]
+        let kubeadm = match self {
+            Self::Peer => ["peer.crt", "peer.key", "ca.crt"],
+            Self::Server => ["server.crt", "server.key", "ca.crt"],
+            Self::Operator => ["healthcheck-client.crt", "healthcheck-client.key", "ca.crt"],
+        };
+        [self.layout(), before_0_4, CERT_MANAGER, kubeadm]
     }
 
     pub fn secret(self, names: &SecretNames) -> &str {
@@ -77,5 +66,20 @@ impl fmt::Display for Usage {
             Self::Server => "serverAuth",
             Self::Client => "clientAuth",
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pki::Authority;
+
+    #[test]
+    fn the_readme_lists_every_layout() {
+        let readme = include_str!("../../pki/README.md");
+        let of_roles = Role::ALL.into_iter().flat_map(Role::accepted_layouts).map(|it| it.join("` `"));
+        for layout in of_roles.chain(Authority::LAYOUTS.map(|it| it.join("` `"))) {
+            assert!(readme.contains(&layout), "{layout}");
+        }
     }
 }

@@ -64,11 +64,11 @@ impl TlsSet {
         digest.as_ref().iter().take(8).map(|byte| format!("{byte:02x}")).collect()
     }
 
-    fn by_role(&self) -> [(Role, &Identity); 3] {
+    pub(super) fn by_role(&self) -> [(Role, &Identity); 3] {
         [(Role::Peer, &self.peer), (Role::Server, &self.server), (Role::Operator, &self.operator)]
     }
 
-    fn from_roles(read: impl Fn(Role) -> Result<Identity, PkiError>) -> Result<Self, PkiError> {
+    pub(super) fn from_roles(read: impl Fn(Role) -> Result<Identity, PkiError>) -> Result<Self, PkiError> {
         Ok(Self { peer: read(Role::Peer)?, server: read(Role::Server)?, operator: read(Role::Operator)? })
     }
 }
@@ -116,7 +116,7 @@ mod tests {
     fn every_layout_reads_as_the_same_set() {
         let secrets = Secrets::new(&[]);
         let original = secrets.load().unwrap();
-        for step in 1..3 {
+        for step in 1..4 {
             for role in Role::ALL {
                 let (folder, layouts) = (secrets.path(role.secret(&names())), role.accepted_layouts());
                 for (from, to) in layouts[step - 1].iter().zip(layouts[step]) {

@@ -11,7 +11,7 @@ use rustls::{ClientConfig, ClientConnection, Connection, ServerConnection};
 use tempfile::TempDir;
 
 use super::pem_file::PemFile;
-use super::{Identity, InitOptions, PkiError, TlsSet, init};
+use super::{Contents, Identity, InitOptions, PkiError, Store, TlsSet, init};
 use crate::spec::SecretNames;
 
 pub const HOST: &str = "192.0.2.11";
@@ -76,6 +76,10 @@ impl Secrets {
         InitOptions { out: self.path(""), hosts, names: names(), validity: Duration::from_hours(24) }
     }
 
+    pub fn store(&self) -> Store {
+        Store::new(self.path(""), Contents::Secrets(names())).unwrap()
+    }
+
     pub fn path(&self, relative: &str) -> PathBuf {
         self.0.path().join("secrets").join(relative)
     }
@@ -137,6 +141,10 @@ impl Openssl {
         let output = output.expect("these tests need the openssl command");
         assert!(output.status.success(), "openssl {arguments}: {}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap()
+    }
+
+    pub fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.dir.path().join(file)).unwrap()
     }
 
     /// A certificate for `HOST`, with openssl's description of it in front.

@@ -1,0 +1,91 @@
+//! The `pki` commands.
+
+mod flags;
+mod report;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use self::flags::{Place, Writing};
+use super::BadInput;
+use crate::pki::{NewCa, Order, PkiError};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make a CA, the three secrets and a client certificate for kube-apiserver
+    Init {
+        #[command(flatten)]
+        writing: Writing,
+        /// How long a new CA lasts [default: 3650d]
+        #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+        ca_validity: Option<Duration>,
+    },
+    /// Add a host or a client, and renew what is past two thirds of its life
+    Issue {
+        #[command(flatten)]
+        writing: Writing,
+        /// Make clients/NAME, or move it to the present CA
+        #[arg(long, value_name = "NAME", value_delimiter = ',')]
+        client: Vec<String>,
+    },
+    /// Check the secrets as a warden would, and show when they expire
+    Check {
+        #[command(flatten)]
+        place: Place,
+        /// A node's address or name that the certificates must hold
+        #[arg(long, value_name = "IP|HOST", value_delimiter = ',')]
+        host: Vec<String>,
+    },
+    /// Replace every certificate and its key, under the same CA
+    Rotate {
+        #[command(flatten)]
+        writing: Writing,
+        /// A host that the certificates are no longer to name
+        #[arg(long, value_name = "IP|HOST", value_delimiter = ',')]
+        drop_host: Vec<String>,
+    },
+    /// Replace the CA and the three secrets. The wardens bring them in by stages
+    RotateCa(RotateCa),
+}
+
+#[derive(clap::Args)]
+pub struct RotateCa {
+    #[command(flatten)]
+    writing: Writing,
+    /// How long the new CA lasts [default: 3650d]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    ca_validity: Option<Duration>,
+    /// Take the CA in this folder instead of making one
+    #[arg(long, value_name = "DIR", conflicts_with = "ca_validity")]
+    new_ca: Option<PathBuf>,
+    /// Go on although the old CA's key is not here
+    #[arg(long)]
+    old_ca_lost: bool,
+}
+
+pub fn run(command: Command) -> Result<()> {
+    let now = Timestamp::now();
+    match command {
+        Command::Init { writing, ca_validity } => {
+            writing.run(|store, order| store.init(&order, ca_validity, now))
+        }
+        Command::Issue { writing, client } => {
+            writing.run(|store, order| store.issue(&Order { clients: client, ..order }, now))
+        }
+        Command::Check { place, host } => report::findings(&place.store()?, &host, now).map_err(bad_input),
+        Command::Rotate { writing, drop_host } => {
+            writing.run(|store, order| store.rotate(&Order { drop_hosts: drop_host, ..order }, now))
+        }
+        Command::RotateCa(RotateCa { writing, ca_validity, new_ca, old_ca_lost }) => {
+            let new = NewCa { from: new_ca, validity: ca_validity, old_is_lost: old_ca_lost };
+            writing.run(|store, order| store.rotate_ca(&order, &new, now))
+        }
+    }
+}
+
+fn bad_input(error: PkiError) -> anyhow::Error {
+    BadInput(error.to_string()).into()
+}

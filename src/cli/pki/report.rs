@@ -1,0 +1,68 @@
+//! What the `pki` commands say.
+
+use std::path::Path;
+
+use jiff::Timestamp;
+
+use crate::pki::{Changes, PkiError, Store};
+
+pub fn changes(changes: &Changes, secrets_dir: &Path, has_manifests: bool) -> Vec<String> {
+    if changes.is_empty() {
+        return vec!["unchanged".into()];
+    }
+    let mut lines = Vec::new();
+    if changes.finished_earlier_run {
+        lines.push("finished a run that was interrupted".into());
+    }
+    lines.extend(changes.retired.iter().map(|it| format!("kept what was replaced in {}", it.display())));
+    lines.extend(changes.ca.iter().map(|it| format!("wrote the CA in {}; keep it safe", it.display())));
+    if !changes.secrets.is_empty() {
+        let (secrets, hosts) = (listed(&changes.secrets), listed(&changes.hosts));
+        lines.push(format!("wrote {secrets} in {}, for {hosts}", secrets_dir.display()));
+    }
+    lines.extend(changes.clients.iter().map(|it| format!("wrote a client certificate in {}", it.display())));
+    if !changes.secrets.is_empty() && !has_manifests {
+        lines.push("next: copy the secrets' folders to every node".into());
+    }
+    if changes.retired.is_some() {
+        lines.push("then: follow `etcd-warden status`, which says when the clients must act".into());
+    }
+    lines
+}
+
+pub fn warnings(changes: &Changes) -> Vec<String> {
+    let behind = changes.clients_behind.iter().map(|name| {
+        format!(
+            "clients/{name} keeps its certificate from the old CA\n  \
+             fix: once the members trust the new one, run `etcd-warden pki issue --client {name}`"
+        )
+    });
+    let cut_short = changes.cut_short.map(|end| {
+        format!("the certificates end early, with their CA, at {end}\n  fix: etcd-warden pki rotate-ca")
+    });
+    behind.chain(cut_short).collect()
+}
+
+pub fn findings(store: &Store, hosts: &[String], now: Timestamp) -> Result<(), PkiError> {
+    let findings = store.check(hosts, now)?;
+    let width = findings.certificates.iter().map(|it| it.name.chars().count()).max().unwrap_or(0);
+    say!("{:width$}  {:20}  HOSTS", "CERTIFICATE", "EXPIRES");
+    for it in &findings.certificates {
+        let row = format!("{:width$}  {:.0}  {}", it.name, it.not_after, it.hosts.join(", "));
+        say!("{}", row.trim_end());
+    }
+    if hosts.is_empty() {
+        say!("valid; add --host to check a node's name");
+    } else {
+        say!("valid for {}", listed(hosts));
+    }
+    crate::cli::warn(&findings.warnings);
+    Ok(())
+}
+
+fn listed(items: &[String]) -> String {
+    match items {
+        [most @ .., last] if !most.is_empty() => format!("{} and {last}", most.join(", ")),
+        _ => items.concat(),
+    }
+}

@@ -1,0 +1,145 @@
+//! A CA with its key, as `TLS.caSecret` or the `pki` commands hold it, and what it issues.
+
+mod read;
+mod sign;
+
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rcgen::KeyPair;
+
+pub(super) use self::sign::key_pair;
+use super::certificate::Certificate;
+use super::disk::Files;
+use super::hosts::Hosts;
+use super::pem_file::{PemFile, encode_certificates};
+use super::profile::{Profile, Profiles};
+use super::{Identity, PkiError, TlsSet};
+
+/// Two are equal when their files are.
+#[derive(Clone)]
+pub struct Authority {
+    files: Files,
+    cert_file: String,
+    key: Arc<KeyPair>,
+    pub(super) certificate: Certificate,
+    /// Its issuer, that one's issuer and so on, as far as the secret holds them.
+    parents: Vec<Certificate>,
+    /// The CA bundle of what it issues.
+    pub(super) trusted: Vec<Certificate>,
+}
+
+/// What the certificates of one issue have in common.
+pub(super) struct Terms {
+    pub hosts: Hosts,
+    pub now: Timestamp,
+    pub validity: Duration,
+}
+
+impl Terms {
+    pub fn new(
+        hosts: &[impl AsRef<str>],
+        now: Timestamp,
+        validity: Option<Duration>,
+    ) -> Result<Self, PkiError> {
+        let profiles = Profiles::get()?;
+        let mut hosts = Hosts::parse(hosts)?;
+        hosts.extend(&profiles.loopback);
+        Ok(Self { hosts, now, validity: check_validity(validity.unwrap_or(profiles.validity))? })
+    }
+}
+
+impl Authority {
+    /// A node's three identities, with new keys, for `hosts` and loopback.
+    /// They last `validity`, by default a year, or until the CA expires if that is sooner.
+    pub fn issue_set(
+        &self,
+        hosts: &[impl AsRef<str>],
+        now: Timestamp,
+        validity: Option<Duration>,
+    ) -> Result<TlsSet, PkiError> {
+        let (profiles, terms) = (Profiles::get()?, Terms::new(hosts, now, validity)?);
+        TlsSet::from_roles(|role| self.issue(profiles.of(role), &terms, None))
+    }
+
+    /// Whether `identity` should be issued again: another CA signed it, it is not valid yet, or it is past
+    /// [`Identity::renew_at`]. One that ends with the CA is kept, since its successor would last no longer.
+    pub fn should_renew(&self, identity: &Identity, now: Timestamp) -> bool {
+        let is_old = now >= identity.renew_at() && identity.not_after() < self.not_after();
+        is_old || now < identity.leaf.not_before || !identity.leaf.is_signed_by(&self.certificate)
+    }
+
+    /// When the first certificate of its chain expires.
+    pub fn not_after(&self) -> Timestamp {
+        self.parents.iter().map(|it| it.not_after).fold(self.certificate.not_after, Timestamp::min)
+    }
+
+    /// The secret's files as they were read. One of them is the key.
+    pub fn files(&self) -> &Files {
+        &self.files
+    }
+
+    pub(super) fn chain(&self) -> impl Iterator<Item = &Certificate> {
+        [&self.certificate].into_iter().chain(&self.parents)
+    }
+
+    /// With `key`, or else a new one.
+    pub(super) fn issue(
+        &self,
+        profile: &Profile,
+        terms: &Terms,
+        key: Option<KeyPair>,
+    ) -> Result<Identity, PkiError> {
+        self.check_dates(terms.now)?;
+        let key = key.map_or_else(sign::generate_key, Ok)?;
+        let leaf = sign::leaf(self, profile, terms, &key)?;
+        let intermediates = self.chain().filter(|ca| !ca.is_signed_by(ca));
+        let name = format!("the {} certificate from {}", profile.common_name, self.cert_file);
+        let identity = Identity::parse([
+            PemFile { name, bytes: encode_certificates([&leaf].into_iter().chain(intermediates)).as_bytes() },
+            PemFile { name: "its key".into(), bytes: key.serialize_pem().as_bytes() },
+            PemFile { name: self.cert_file.clone(), bytes: encode_certificates(&self.trusted).as_bytes() },
+        ])?;
+        // A CA's constraints may forbid what it has just signed.
+        profile.usages.iter().try_for_each(|usage| identity.check_use(*usage, &identity, terms.now))?;
+        Ok(identity)
+    }
+
+    pub(super) fn check_dates(&self, now: Timestamp) -> Result<(), PkiError> {
+        let Some((ca, fault)) = self.chain().find_map(|ca| Some((ca, ca.date_fault(now)?))) else {
+            return Ok(());
+        };
+        let fix = "check the clock, or replace the CA, as `etcd-warden pki rotate-ca` does";
+        Err(PkiError::new(&self.cert_file, format!("holds the CA {}, which {fault}", ca.subject), fix))
+    }
+}
+
+pub(super) fn check_validity(validity: Duration) -> Result<Duration, PkiError> {
+    if (Duration::from_secs(1)..=Duration::from_hours(100 * 366 * 24)).contains(&validity) {
+        return Ok(validity);
+    }
+    let subject = format!("a validity of {}", humantime::format_duration(validity));
+    Err(PkiError::new(subject, "is out of range", "choose from 1s to 100 years"))
+}
+
+impl PartialEq for Authority {
+    fn eq(&self, other: &Self) -> bool {
+        self.files == other.files
+    }
+}
+
+impl Eq for Authority {}
+
+impl fmt::Debug for Authority {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Authority")
+            .field("file", &self.cert_file)
+            .field("subject", &self.certificate.subject)
+            .finish_non_exhaustive()
+    }
+}

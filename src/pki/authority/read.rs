@@ -1,0 +1,110 @@
+//! From a CA secret's files to the certificate that signs, its chain, and the bundle to trust.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Authority, sign};
+use crate::pki::PkiError;
+use crate::pki::certificate::Certificate;
+use crate::pki::disk::{self, Files};
+use crate::pki::pem_file::PemFile;
+
+const KUBEADM: [&str; 2] = ["ca.crt", "ca.key"];
+const BUNDLE: &str = "ca.crt";
+
+impl Authority {
+    /// The certificate and the key: kubeadm's, cfssl's, and those of a `kubernetes.io/tls` secret.
+    /// That one is last, because beside a `ca.key` it is a leaf.
+    pub(in crate::pki) const LAYOUTS: [[&str; 2]; 3] =
+        [KUBEADM, ["ca.pem", "ca-key.pem"], ["tls.crt", "tls.key"]];
+
+    /// Reads the folder `secrets_dir/<name>`, as Kubernetes mounts a secret.
+    pub fn load(secrets_dir: &Path, name: &str) -> Result<Self, PkiError> {
+        Self::load_folder(&secrets_dir.join(name))
+    }
+
+    pub(in crate::pki) fn load_folder(folder: &Path) -> Result<Self, PkiError> {
+        Self::from_secret(&folder.display().to_string(), &Self::read_folder(folder)?)
+    }
+
+    pub(in crate::pki) fn read_folder(folder: &Path) -> Result<Files, PkiError> {
+        disk::read_files(folder, Self::LAYOUTS.into_iter().flatten())
+    }
+
+    /// `secret` is the name that messages give it. Its dates are judged when it issues.
+    pub fn from_secret(secret: &str, files: &Files) -> Result<Self, PkiError> {
+        let [cert_name, key_name] = layout(secret, files)?;
+        let file = |name: &str| Some(PemFile { name: format!("{secret}/{name}"), bytes: files.get(name)? });
+        let lacks =
+            |name| PkiError::new(secret, format!("lacks {name}"), "restore the CA's certificate and key");
+        let cert_file = file(cert_name).ok_or_else(|| lacks(cert_name))?;
+        let key_file = file(key_name).ok_or_else(|| lacks(key_name))?;
+
+        let offered = cert_file.certificates()?;
+        let key = key_file.private_key()?;
+        let own = offered.iter().filter(|it| key.fits(it)).max_by_key(|it| it.not_after);
+        let certificate = own.cloned().ok_or_else(|| key_file.is_not_the_key_of(&cert_file))?;
+        if let Some(fault) = certificate.signing_fault() {
+            let fix = "give a CA's certificate, with CA:TRUE and keyCertSign";
+            return Err(cert_file.error(format!("holds {}, which {fault}", certificate.subject), fix));
+        }
+
+        let mut trusted = file(BUNDLE).map_or_else(|| Ok(offered.clone()), |file| file.certificates())?;
+        let parents = parents(&certificate, &[offered, trusted.clone()].concat());
+        if !parents.iter().chain([&certificate]).any(|ca| trusted.contains(ca)) {
+            trusted.push(certificate.clone());
+        }
+        let used = |name: &String| [cert_name, key_name, BUNDLE].contains(&name.as_str());
+        Ok(Self {
+            files: files.clone().into_iter().filter(|(name, _)| used(name)).collect(),
+            key: Arc::new(sign::key_pair(&key, &certificate)?),
+            cert_file: cert_file.name,
+            certificate,
+            parents,
+            trusted,
+        })
+    }
+
+    /// A new root, in memory.
+    pub(in crate::pki) fn generate(
+        secret: &str,
+        common_name: &str,
+        now: Timestamp,
+        validity: Duration,
+    ) -> Result<Self, PkiError> {
+        let key = sign::generate_key()?;
+        let contents = [sign::root(common_name, now, validity, &key)?, key.serialize_pem()];
+        Self::from_secret(
+            secret,
+            &KUBEADM.map(String::from).into_iter().zip(contents.map(Vec::from)).collect(),
+        )
+    }
+}
+
+/// The key decides, because `ca.crt` also goes with `tls.crt`.
+fn layout(secret: &str, files: &Files) -> Result<[&'static str; 2], PkiError> {
+    let layouts = Authority::LAYOUTS.into_iter();
+    let by_key = layouts.clone().find(|[_, key]| files.contains_key(*key));
+    by_key.or_else(|| layouts.rev().find(|[cert, _]| files.contains_key(*cert))).ok_or_else(|| {
+        let looked_for = Authority::LAYOUTS.map(|layout| layout.join(", ")).join("; or ");
+        let fix = "put the CA's certificate and key there; `etcd-warden pki init` makes a new CA";
+        PkiError::new(secret, format!("holds no CA (looked for {looked_for})"), fix)
+    })
+}
+
+fn parents(certificate: &Certificate, known: &[Certificate]) -> Vec<Certificate> {
+    let mut chain = vec![certificate];
+    // No key twice, which stops at a root and in a ring of cross-signed CAs.
+    while let Some(parent) = known
+        .iter()
+        .filter(|ca| chain.iter().all(|it| it.public_key != ca.public_key))
+        .filter(|ca| chain.last().is_some_and(|last| last.is_signed_by(ca)))
+        .max_by_key(|ca| ca.not_after)
+    {
+        chain.push(parent);
+    }
+    chain.into_iter().skip(1).cloned().collect()
+}

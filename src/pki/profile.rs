@@ -1,0 +1,59 @@
+//! What goes into the certificates that are made here: `pki/profiles.json`, compiled in.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::PkiError;
+use super::role::{Role, Usage};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Profiles {
+    #[serde(with = "humantime_serde")]
+    pub validity: Duration,
+    /// Lets a node whose clock is behind accept a new certificate.
+    #[serde(with = "humantime_serde")]
+    pub backdate: Duration,
+    pub loopback: Vec<String>,
+    pub ca: CaProfile,
+    peer: Profile,
+    server: Profile,
+    operator: Profile,
+    pub client: Profile,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct CaProfile {
+    pub common_name: String,
+    #[serde(with = "humantime_serde")]
+    pub validity: Duration,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct Profile {
+    pub common_name: String,
+    pub usages: Vec<Usage>,
+    pub names_hosts: bool,
+}
+
+impl Profiles {
+    pub fn get() -> Result<&'static Self, PkiError> {
+        static PARSED: LazyLock<serde_json::Result<Profiles>> =
+            LazyLock::new(|| serde_json::from_str(include_str!("../../pki/profiles.json")));
+        PARSED.as_ref().map_err(|cause| {
+            PkiError::new("pki/profiles.json", format!("is not valid: {cause}"), "correct it and build again")
+        })
+    }
+
+    pub fn of(&self, role: Role) -> &Profile {
+        match role {
+            Role::Peer => &self.peer,
+            Role::Server => &self.server,
+            Role::Operator => &self.operator,
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Replaces several files as one: an interrupted batch has changed nothing, or the next run finishes it.
+//!
+//! Files are renamed and folders stay, because a container that mounts a folder would not see its successor.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::pki::{PkiError, disk};
+
+const JOURNAL: &str = ".unfinished.json";
+
+/// Paths are relative to the folder that the batch is committed in.
+#[derive(Default)]
+pub(super) struct Batch {
+    contents: Vec<(PathBuf, Vec<u8>, u32)>,
+    journal: Journal,
+}
+
+/// Written once every file is staged. From then on the batch counts as made.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Journal {
+    pub replace: Vec<PathBuf>,
+    remove: Vec<PathBuf>,
+}
+
+impl Batch {
+    pub fn write(&mut self, path: PathBuf, contents: impl Into<Vec<u8>>) {
+        let contents = contents.into();
+        // Going by the contents also guards a key that shares a file with its certificate.
+        let is_public = str::from_utf8(&contents).is_ok_and(|text| !text.contains("PRIVATE KEY"));
+        self.journal.replace.push(path.clone());
+        self.contents.push((path, contents, if is_public { disk::PUBLIC } else { disk::PRIVATE }));
+    }
+
+    pub fn remove(&mut self, path: PathBuf) {
+        self.journal.remove.push(path);
+    }
+
+    pub fn commit(self, root: &Path) -> Result<(), PkiError> {
+        if self.contents.is_empty() {
+            return Ok(());
+        }
+        self.prepare(root)?;
+        self.journal.carry_out(root)
+    }
+
+    pub fn prepare(&self, root: &Path) -> Result<(), PkiError> {
+        let stage = |(path, contents, mode): &(PathBuf, Vec<u8>, u32)| {
+            disk::create_folder(disk::folder_of(&root.join(path)))?;
+            disk::stage(&root.join(path), contents, *mode)
+        };
+        if let Err(error) = self.contents.iter().try_for_each(stage) {
+            for path in &self.journal.replace {
+                fs::remove_file(disk::staged(&root.join(path))).ok();
+            }
+            return Err(error);
+        }
+        self.journal.sync_folders(root)?;
+        let path = root.join(JOURNAL);
+        let text =
+            serde_json::to_vec(&self.journal).map_err(|cause| disk::unwritable(&path)(cause.into()))?;
+        disk::write(&path, &text, disk::PRIVATE)
+    }
+}
+
+impl Journal {
+    /// Finishes an interrupted batch, if there is one, and returns it.
+    pub fn finish(root: &Path) -> Result<Option<Self>, PkiError> {
+        let path = root.join(JOURNAL);
+        let journal: Self = match disk::read(&path).and_then(|text| Ok(serde_json::from_slice(&text)?)) {
+            Ok(journal) => journal,
+            Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
+            Err(cause) => {
+                let fix = "rename each .NAME.new file in the folders beside it to NAME, then remove it";
+                return Err(PkiError::new(path.display(), format!("cannot be read: {cause}"), fix));
+            }
+        };
+        journal.carry_out(root)?;
+        Ok(Some(journal))
+    }
+
+    pub fn is_pending(root: &Path) -> bool {
+        root.join(JOURNAL).exists()
+    }
+
+    fn carry_out(&self, root: &Path) -> Result<(), PkiError> {
+        for path in self.replace.iter().map(|path| root.join(path)) {
+            disk::unless_absent(fs::rename(disk::staged(&path), &path)).map_err(disk::unwritable(&path))?;
+        }
+        for path in self.remove.iter().map(|path| root.join(path)) {
+            disk::unless_absent(fs::remove_file(&path)).map_err(disk::unwritable(&path))?;
+        }
+        self.sync_folders(root)?;
+        fs::remove_file(root.join(JOURNAL)).map_err(disk::unwritable(root))?;
+        disk::sync_folder(root)
+    }
+
+    fn sync_folders(&self, root: &Path) -> Result<(), PkiError> {
+        let folders: BTreeSet<_> = self.replace.iter().flat_map(|path| path.ancestors().skip(1)).collect();
+        folders.into_iter().try_for_each(|folder| disk::sync_folder(&root.join(folder)))
+    }
+}

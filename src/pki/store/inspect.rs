@@ -1,0 +1,83 @@
+//! `pki check`: the warden's own checks, offline. It writes nothing.
+
+use jiff::Timestamp;
+
+use super::batch::Journal;
+use super::{Contents, Store};
+use crate::pki::certificate::Certificate;
+use crate::pki::hosts::Hosts;
+use crate::pki::role::Usage;
+use crate::pki::{Authority, PkiError, TlsSet};
+
+#[derive(Debug, Default)]
+pub struct Findings {
+    pub certificates: Vec<Summary>,
+    /// About what works now, or is not the wardens' to use.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Summary {
+    pub name: String,
+    pub not_after: Timestamp,
+    pub hosts: Vec<String>,
+}
+
+impl Store {
+    /// Fails if the warden of any of `hosts` would refuse the secrets.
+    pub fn check(&self, hosts: &[String], now: Timestamp) -> Result<Findings, PkiError> {
+        if Journal::is_pending(&self.root) {
+            let fault = "holds a change that is under way or was interrupted";
+            return Err(PkiError::new(self.root.display(), fault, "`etcd-warden pki issue` finishes it"));
+        }
+        let mut findings = Findings::default();
+        let set = match &self.contents {
+            Contents::Ca(name) => Authority::load(&self.root, name)?.issue_set(hosts, now, None)?,
+            Contents::Secrets(names) => TlsSet::load(&self.root, names)?,
+        };
+        set.check_trust(now)?;
+        // A wildcard is no node's name.
+        Hosts::parse(hosts)?
+            .iter()
+            .filter(|it| !it.starts_with('*'))
+            .try_for_each(|it| set.check(it, now))?;
+
+        let identities = set.by_role().map(|(_, identity)| identity);
+        if matches!(self.contents, Contents::Secrets(_)) {
+            identities.iter().for_each(|it| findings.add(it.cert_file.clone(), &it.leaf, now));
+        }
+        for client in self.clients(&[]).inspect_err(|error| findings.warn(error)).unwrap_or_default() {
+            match client.identity.and_then(|it| it.check_use(Usage::Client, &set.server, now).map(|()| it)) {
+                Ok(it) => findings.add(format!("{}/tls.crt", client.folder.display()), &it.leaf, now),
+                Err(error) => findings.warn(&error.advise(&format!(
+                    "once the members trust this CA, run `etcd-warden pki issue --client {}`",
+                    client.name
+                ))),
+            }
+        }
+        let mut cas = Vec::new();
+        for ca in identities.iter().flat_map(|it| it.intermediates.iter().chain(&it.cas)) {
+            if !cas.contains(&ca) {
+                cas.push(ca);
+                findings.add(format!("CA {}", ca.subject), ca, now);
+            }
+        }
+        Ok(findings)
+    }
+}
+
+impl Findings {
+    fn add(&mut self, name: String, certificate: &Certificate, now: Timestamp) {
+        let not_after = certificate.not_after;
+        if let Some(fault) = certificate.date_fault(now) {
+            self.warnings.push(format!("{name} {fault}"));
+        } else if now >= certificate.renew_at() {
+            self.warnings.push(format!("{name} is due for renewal: it expires at {not_after}"));
+        }
+        self.certificates.push(Summary { name, not_after, hosts: certificate.hosts.clone() });
+    }
+
+    fn warn(&mut self, error: &PkiError) {
+        self.warnings.push(error.to_string());
+    }
+}

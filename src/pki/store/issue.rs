@@ -1,0 +1,120 @@
+//! `pki init`, `issue` and `rotate`: certificates from the CA that is there. None of them replaces a CA.
+
+use std::path::Path;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::batch::Batch;
+use super::secret::{Key, Secret};
+use super::{Changes, Order, Store};
+use crate::pki::authority::{Terms, check_validity};
+use crate::pki::profile::Profiles;
+use crate::pki::{Authority, PkiError, disk};
+
+#[derive(Clone, Copy)]
+enum Task {
+    Init { ca_validity: Duration },
+    Issue,
+    Rotate,
+}
+
+impl Store {
+    /// [`Store::issue`], with a new CA if there is none, and a certificate for the API server.
+    pub fn init(
+        &self,
+        order: &Order,
+        ca_validity: Option<Duration>,
+        now: Timestamp,
+    ) -> Result<Changes, PkiError> {
+        order.check(now)?;
+        let ca_validity = order.ca_validity(ca_validity)?;
+        disk::create_folder(&self.root)?;
+        self.renew(order, Task::Init { ca_validity }, now)
+    }
+
+    /// Issues whatever is missing, due for renewal or short of a host, and keeps the keys.
+    pub fn issue(&self, order: &Order, now: Timestamp) -> Result<Changes, PkiError> {
+        self.renew(order, Task::Issue, now)
+    }
+
+    /// Issues everything again, with new keys.
+    pub fn rotate(&self, order: &Order, now: Timestamp) -> Result<Changes, PkiError> {
+        self.renew(order, Task::Rotate, now)
+    }
+
+    fn renew(&self, order: &Order, task: Task, now: Timestamp) -> Result<Changes, PkiError> {
+        order.check(now)?;
+        let (_lock, finished) = self.lock()?;
+        let mut changes = Changes { finished_earlier_run: finished.is_some(), ..Changes::default() };
+        let (mut batch, secrets, profiles) = (Batch::default(), self.secrets()?, Profiles::get()?);
+        let check_secrets =
+            |ca: Option<&Authority>| secrets.iter().try_for_each(|it| it.check_is_from(ca, self.ca_name()));
+
+        let ca = match (self.find_ca()?, task) {
+            (Some(ca), _) => check_secrets(Some(&ca)).map(|()| ca)?,
+            (None, Task::Init { ca_validity }) => {
+                check_secrets(None)?;
+                let ca = Authority::generate(self.ca_name(), &profiles.ca.common_name, now, ca_validity)?;
+                self.write_ca(&mut batch, &ca, &mut changes);
+                ca
+            }
+            (None, _) => return Err(self.no_ca("`etcd-warden pki init` makes one for a new cluster")),
+        };
+        ca.check_dates(now)?;
+
+        let terms = order.terms(&secrets, now)?;
+        let key = if matches!(task, Task::Rotate) { Key::New } else { Key::Keep };
+        let is_wanted = |secret: &&Secret| key == Key::New || !secret.serves(&ca, &terms);
+        for secret in secrets.iter().filter(is_wanted) {
+            secret.trust_also(&mut batch, &ca)?;
+            secret.issue(&mut batch, &ca, &terms, key)?;
+            changes.note_secret(secret, &terms);
+        }
+
+        let api_server = matches!(task, Task::Init { .. }).then(|| profiles.client.common_name.clone());
+        let named: Vec<_> = order.clients.iter().cloned().chain(api_server).collect();
+        for client in self.clients(&named)?.iter().filter(is_wanted) {
+            let moves = client.is_from_another(&ca);
+            if moves && !order.clients.contains(&client.name) {
+                changes.clients_behind.push(client.name.clone());
+                continue;
+            }
+            client.trust_also(&mut batch, &ca)?;
+            client.issue(&mut batch, &ca, &terms, if moves { Key::New } else { key })?;
+            changes.clients.push(self.root.join(&client.folder));
+        }
+        changes.note_expiry(&ca, &terms);
+        batch.commit(&self.root)?;
+        Ok(changes)
+    }
+
+    pub(super) fn write_ca(&self, batch: &mut Batch, ca: &Authority, changes: &mut Changes) {
+        for (name, contents) in ca.files() {
+            batch.write(Path::new(self.ca_name()).join(name), contents.clone());
+        }
+        changes.ca = Some(self.ca_folder());
+    }
+}
+
+impl Order {
+    /// By default a CA outlasts its first certificates.
+    pub(super) fn ca_validity(&self, given: Option<Duration>) -> Result<Duration, PkiError> {
+        check_validity(given.unwrap_or(Profiles::get()?.ca.validity.max(self.validity.unwrap_or_default())))
+    }
+}
+
+impl Changes {
+    pub(super) fn note_secret(&mut self, secret: &Secret, terms: &Terms) {
+        if !self.secrets.contains(&secret.name) {
+            self.secrets.push(secret.name.clone());
+        }
+        self.hosts = terms.hosts.iter().cloned().collect();
+    }
+
+    pub(super) fn note_expiry(&mut self, ca: &Authority, terms: &Terms) {
+        let issued = !self.secrets.is_empty() || !self.clients.is_empty();
+        let asked = terms.now.checked_add(terms.validity).unwrap_or(Timestamp::MAX);
+        self.cut_short = (issued && ca.not_after().as_second() < asked.as_second()).then(|| ca.not_after());
+    }
+}

@@ -1,0 +1,73 @@
+//! What the wardens are given, as Kubernetes Secrets.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
+use k8s_openapi::ByteString;
+use serde_json::json;
+
+use super::{Contents, Store};
+use crate::pki::{Authority, PkiError, TlsSet, disk};
+
+const HEADER: &str = "# Written by etcd-warden pki. It holds private keys.\n";
+
+impl Store {
+    /// YAML documents. The CA's key is among them only if the wardens are to have it.
+    pub fn manifests(&self, namespace: &str) -> Result<String, PkiError> {
+        let _lock = self.lock()?;
+        let mut secrets = BTreeMap::<&str, BTreeMap<String, ByteString>>::new();
+        let mut add = |secret, file: &str, contents: &[u8]| {
+            secrets.entry(secret).or_default().insert(file.into(), ByteString(contents.into()));
+        };
+        match &self.contents {
+            Contents::Ca(name) => {
+                Authority::load(&self.root, name)?
+                    .files()
+                    .iter()
+                    .for_each(|(file, pem)| add(name, file, pem));
+            }
+            Contents::Secrets(names) => {
+                for (role, it) in TlsSet::load(&self.root, names)?.by_role() {
+                    for (file, pem) in role.layout().iter().zip([it.cert_pem(), it.key_pem(), it.ca_pem()]) {
+                        add(role.secret(names), file, pem.as_bytes());
+                    }
+                }
+            }
+        }
+        let mut yaml = HEADER.to_owned();
+        for (name, data) in secrets {
+            let metadata = json!({"name": name, "namespace": namespace});
+            let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data});
+            // The cause could quote a key.
+            let unwritten = |_| PkiError::new(name, "cannot be written as YAML", "use its folder instead");
+            yaml += "---\n";
+            yaml += &serde_saphyr::to_string(&secret).map_err(unwritten)?;
+        }
+        Ok(yaml)
+    }
+}
+
+/// A place for manifests that holds nothing else, such as a key.
+pub struct ManifestFile(PathBuf);
+
+impl ManifestFile {
+    pub fn new(path: PathBuf) -> Result<Self, PkiError> {
+        let fault = match disk::read(&path) {
+            Ok(old) if old.is_empty() || old.starts_with(HEADER.as_bytes()) => return Ok(Self(path)),
+            Ok(_) => "is left alone, because it holds something else".into(),
+            Err(cause) if cause.kind() != ErrorKind::NotFound => format!("cannot be replaced: {cause}"),
+            Err(_) if disk::folder_of(&path).is_dir() => return Ok(Self(path)),
+            Err(_) => "is in a folder that does not exist".into(),
+        };
+        Err(PkiError::new(path.display(), fault, "name a new file, or - for standard output"))
+    }
+
+    pub fn write(&self, manifests: &str) -> Result<(), PkiError> {
+        disk::write(&self.0, manifests.as_bytes(), disk::PRIVATE).map_err(|error| {
+            error.advise(
+                "the folders are complete, so only `etcd-warden pki issue --manifests FILE` is left to run",
+            )
+        })
+    }
+}

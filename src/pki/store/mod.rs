@@ -1,0 +1,197 @@
+//! The folder that the `pki` commands keep: a CA, the three secrets, and clients' certificates.
+//! Every change is safe to repeat and to interrupt.
+
+mod batch;
+mod inspect;
+mod issue;
+mod manifest;
+mod rotate_ca;
+mod secret;
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use self::batch::Journal;
+pub use self::manifest::ManifestFile;
+pub use self::rotate_ca::NewCa;
+use self::secret::Secret;
+use super::authority::Terms;
+use super::hosts::Hosts;
+use super::profile::Profiles;
+use super::role::Role;
+use super::{Authority, PkiError, disk};
+use crate::spec::SecretNames;
+
+const CA_FOLDER: &str = "etcd-ca";
+const CLIENTS: &str = "clients";
+
+#[derive(Clone, Debug)]
+pub struct Store {
+    root: PathBuf,
+    contents: Contents,
+}
+
+/// What the wardens are given.
+#[derive(Clone, Debug)]
+pub enum Contents {
+    /// Three secrets. Their CA stays here, in `etcd-ca`.
+    Secrets(SecretNames),
+    /// The CA itself, under this name.
+    Ca(String),
+}
+
+/// What to put into the certificates, beside what they already hold.
+#[derive(Clone, Debug, Default)]
+pub struct Order {
+    pub hosts: Vec<String>,
+    pub drop_hosts: Vec<String>,
+    /// Clients to make, or to move to the present CA.
+    pub clients: Vec<String>,
+    pub validity: Option<Duration>,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Changes {
+    pub finished_earlier_run: bool,
+    /// Where the replaced CA and secrets now are.
+    pub retired: Option<PathBuf>,
+    /// The folder of a new CA.
+    pub ca: Option<PathBuf>,
+    pub secrets: Vec<String>,
+    pub hosts: Vec<String>,
+    /// The folders of the clients that were issued.
+    pub clients: Vec<PathBuf>,
+    /// Clients that were left on another CA, because only their owner knows when the members trust this one.
+    pub clients_behind: Vec<String>,
+    /// The CA's expiry, if it cut the certificates short.
+    pub cut_short: Option<Timestamp>,
+}
+
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        !self.finished_earlier_run && self.ca.is_none() && self.secrets.is_empty() && self.clients.is_empty()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct InitOptions {
+    pub out: PathBuf,
+    pub hosts: Vec<String>,
+    pub names: SecretNames,
+    pub validity: Duration,
+}
+
+/// [`Store::init`] for three secrets, now.
+pub fn init(InitOptions { out, hosts, names, validity }: &InitOptions) -> Result<Changes, PkiError> {
+    let order = Order { hosts: hosts.clone(), validity: Some(*validity), ..Order::default() };
+    Store::new(out.clone(), Contents::Secrets(names.clone()))?.init(&order, None, Timestamp::now())
+}
+
+impl Store {
+    pub fn new(root: PathBuf, contents: Contents) -> Result<Self, PkiError> {
+        match &contents {
+            Contents::Ca(name) => check_name(name, "a secret's name")?,
+            Contents::Secrets(names) => {
+                names.check()?;
+                if Role::ALL.iter().any(|role| role.secret(names) == CA_FOLDER) {
+                    let fix = "give the secret another name";
+                    return Err(PkiError::new(CA_FOLDER, "is the CA's own folder", fix));
+                }
+            }
+        }
+        Ok(Self { root, contents })
+    }
+
+    fn ca_name(&self) -> &str {
+        match &self.contents {
+            Contents::Secrets(_) => CA_FOLDER,
+            Contents::Ca(name) => name,
+        }
+    }
+
+    fn ca_folder(&self) -> PathBuf {
+        self.root.join(self.ca_name())
+    }
+
+    /// `None` if there is no trace of one. Part of one is an error.
+    fn find_ca(&self) -> Result<Option<Authority>, PkiError> {
+        let is_absent = Authority::read_folder(&self.ca_folder())?.is_empty();
+        (!is_absent).then(|| Authority::load(&self.root, self.ca_name())).transpose()
+    }
+
+    fn no_ca(&self, otherwise: &str) -> PkiError {
+        let fix = format!("run this where the CA is kept, or put its ca.crt and ca.key there; {otherwise}");
+        PkiError::new(self.ca_folder().display(), "holds no CA", fix)
+    }
+
+    /// Keeps other runs out, and finishes one that was interrupted.
+    fn lock(&self) -> Result<(File, Option<Journal>), PkiError> {
+        if !self.root.exists() {
+            return Err(self.no_ca("`etcd-warden pki init` makes one for a new cluster"));
+        }
+        Ok((disk::lock(&self.root)?, Journal::finish(&self.root)?))
+    }
+
+    fn secrets(&self) -> Result<Vec<Secret>, PkiError> {
+        let Contents::Secrets(names) = &self.contents else { return Ok(Vec::new()) };
+        Role::ALL.into_iter().map(|role| Secret::of_role(&self.root, role, names)).collect()
+    }
+
+    /// Those that have a folder, and `more`.
+    fn clients(&self, more: &[String]) -> Result<Vec<Secret>, PkiError> {
+        let entries = fs::read_dir(self.root.join(CLIENTS)).into_iter().flatten().flatten();
+        let folders =
+            entries.filter(|it| it.path().is_dir()).filter_map(|it| it.file_name().into_string().ok());
+        let mut names: BTreeSet<_> = folders.filter(|name| check_client_name(name).is_ok()).collect();
+        names.extend(more.iter().cloned());
+        names.iter().map(|name| Secret::of_client(&self.root, Path::new(CLIENTS), name)).collect()
+    }
+}
+
+impl Order {
+    /// Finds what is wrong with it before anything is written.
+    fn check(&self, now: Timestamp) -> Result<(), PkiError> {
+        self.clients.iter().try_for_each(|name| check_client_name(name))?;
+        Terms::new(&self.hosts, now, self.validity).map(drop)
+    }
+
+    /// No host of `secrets` is lost, unless it is dropped by name.
+    fn terms(&self, secrets: &[Secret], now: Timestamp) -> Result<Terms, PkiError> {
+        let mut terms = Terms::new(&self.hosts, now, self.validity)?;
+        terms.hosts.extend(secrets.iter().flat_map(Secret::hosts));
+        for host in Hosts::parse(&self.drop_hosts)?.iter() {
+            if Profiles::get()?.loopback.contains(host) {
+                return Err(PkiError::new(host, "is always named, for local clients", "do not drop it"));
+            }
+            if !terms.hosts.remove(host) {
+                let fix = "`etcd-warden pki check` lists the hosts that they name";
+                return Err(PkiError::new(host, "is not named by the certificates", fix));
+            }
+        }
+        Ok(terms)
+    }
+}
+
+fn check_client_name(name: &str) -> Result<(), PkiError> {
+    const MAX_COMMON_NAME: usize = 64;
+    if name.len() > MAX_COMMON_NAME {
+        let fix = format!("use up to {MAX_COMMON_NAME} characters");
+        return Err(PkiError::new(format!("{name:?}"), "is too long for a common name", fix));
+    }
+    check_name(name, "a client's name")
+}
+
+/// It becomes a folder's name, so the rule is that of the three secrets.
+fn check_name(name: &str, what: &str) -> Result<(), PkiError> {
+    SecretNames { peer: name.into(), ..SecretNames::conventional() }.check().map_err(|_| {
+        let fix = "use lower-case letters, digits and inner '-' or '.'";
+        PkiError::new(format!("{name:?}"), format!("cannot be {what}"), fix)
+    })
+}

@@ -1,0 +1,99 @@
+//! `pki rotate-ca`: a new CA and new secrets in one step. The wardens bring them in by stages.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::batch::Batch;
+use super::secret::{Key, Secret};
+use super::{Changes, Order, Store};
+use crate::pki::disk::Files;
+use crate::pki::profile::Profiles;
+use crate::pki::{Authority, PkiError};
+
+const RETIRED: &str = "retired";
+
+#[derive(Clone, Debug, Default)]
+pub struct NewCa {
+    /// The folder of a CA to take instead of making one.
+    pub from: Option<PathBuf>,
+    pub validity: Option<Duration>,
+    /// Lacking the old CA usually means that this is one node's copy, which must not get a CA of its own.
+    pub old_is_lost: bool,
+}
+
+impl Store {
+    /// Clients learn to trust the new CA but keep their certificates, which the members still require.
+    pub fn rotate_ca(&self, order: &Order, new: &NewCa, now: Timestamp) -> Result<Changes, PkiError> {
+        order.check(now)?;
+        let (_lock, finished) = self.lock()?;
+        let mut changes = Changes { finished_earlier_run: finished.is_some(), ..Changes::default() };
+        let is_of_the_ca = |path: &PathBuf| path.parent() == Some(Path::new(self.ca_name()));
+        if finished.is_some_and(|journal| journal.replace.iter().any(is_of_the_ca)) {
+            return Ok(Changes { ca: Some(self.ca_folder()), ..changes });
+        }
+
+        let old = match self.find_ca() {
+            found if new.old_is_lost => found.ok().flatten(),
+            Ok(Some(old)) => Some(old),
+            Ok(None) => return Err(self.no_ca("if it is lost, add --old-ca-lost")),
+            Err(error) => return Err(error.advise("if it is lost, add --old-ca-lost")),
+        };
+        let ca = self.successor(order, new, now)?;
+        if old.is_some_and(|old| old.certificate == ca.certificate && old.trusted == ca.trusted) {
+            return Ok(changes);
+        }
+
+        let (secrets, old_files) = (self.secrets()?, Authority::read_folder(&self.ca_folder())?);
+        let (mut batch, terms) = (Batch::default(), order.terms(&secrets, now)?);
+        self.write_ca(&mut batch, &ca, &mut changes);
+        for name in old_files.keys().filter(|name| !ca.files().contains_key(*name)) {
+            batch.remove(Path::new(self.ca_name()).join(name));
+        }
+        for client in self.clients(&[])? {
+            client.trust_also(&mut batch, &ca)?;
+            changes.clients_behind.push(client.name);
+        }
+        // The server's and the operator's fit only each other. With one first and the other last,
+        // the folder holds no usable mixture of two CAs at any moment.
+        if let [peer, server, operator] = secrets.as_slice() {
+            for secret in [server, peer, operator] {
+                secret.issue(&mut batch, &ca, &terms, Key::New)?;
+                secret.trust_only(&mut batch, &ca);
+            }
+        }
+        secrets.iter().for_each(|secret| changes.note_secret(secret, &terms));
+        changes.note_expiry(&ca, &terms);
+        changes.retired = self.retire(&old_files, &secrets)?;
+        batch.commit(&self.root)?;
+        Ok(changes)
+    }
+
+    fn successor(&self, order: &Order, new: &NewCa, now: Timestamp) -> Result<Authority, PkiError> {
+        let Some(folder) = &new.from else {
+            // A name of its own tells the two apart in a bundle and in a log.
+            let name = format!("{}-{}", Profiles::get()?.ca.common_name, now.strftime("%Y%m%dT%H%M%SZ"));
+            return Authority::generate(self.ca_name(), &name, now, order.ca_validity(new.validity)?);
+        };
+        let ca = Authority::load_folder(folder)?;
+        ca.check_dates(now).map(|()| ca)
+    }
+
+    /// Copies what is about to be replaced, durably, into a folder that is itself a secrets folder.
+    fn retire(&self, ca_files: &Files, secrets: &[Secret]) -> Result<Option<PathBuf>, PkiError> {
+        let numbered = |number: u32| Path::new(self.ca_name()).join(RETIRED).join(number.to_string());
+        let taken = (1..).take_while(|number| self.root.join(numbered(*number)).exists()).last();
+        let folder = numbered(taken.unwrap_or(0) + 1);
+        let mut copies = std::collections::BTreeMap::new();
+        for (name, files) in
+            secrets.iter().map(|it| (&*it.name, &it.files)).chain([(self.ca_name(), ca_files)])
+        {
+            copies.extend(files.iter().map(|(file, contents)| (folder.join(name).join(file), contents)));
+        }
+        let retired = (!copies.is_empty()).then(|| self.root.join(&folder));
+        let mut batch = Batch::default();
+        copies.into_iter().for_each(|(path, contents)| batch.write(path, contents.clone()));
+        batch.commit(&self.root).map(|()| retired)
+    }
+}
