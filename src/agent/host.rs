@@ -11,7 +11,6 @@ use super::observe::Vitals;
 use crate::etcd::{Bootstrap, Contents, DataDir, MemberConfig, Pool, last_words};
 use crate::plan::{Entry, Launch, OwnMember, Settings, Site};
 use crate::runtime::{Liveness, Runtime};
-use crate::spec::Spec;
 
 /// A one-off run opens the whole database before it answers.
 const ONE_OFF_LIMIT: Duration = Duration::from_mins(10);
@@ -42,12 +41,12 @@ impl Listeners {
 
 impl Host {
     fn config(&self, name: &str, settings: &Settings, bootstrap: Bootstrap) -> MemberConfig {
-        let Settings { site, version, repository, image_tag, pod } = settings.clone();
+        let Settings { site, version, .. } = settings.clone();
         let listeners = Listeners::at(&site);
         MemberConfig {
             name: name.into(),
             version,
-            spec: Spec { repository, image_tag, pod, ..Spec::of_size(1) },
+            spec: settings.as_spec(),
             data_dir: self.data.0.clone(),
             tls_dir: site.tls.then(|| self.tls_dir.clone()),
             peer_url: site.peer_url(),

@@ -51,6 +51,7 @@ impl Warden {
         local.process = vitals.process(&mut **runtime, data).await;
         local.data = vitals.data(data);
         (local.outfit.failing, local.outfit.is_steady) = (vitals.failing(), vitals.is_steady());
+        local.outfit.relapsing = vitals.relapsing();
         local.backing_off = vitals.backoff().is_some();
         local.progress = if local.process == Process::Starting { data.size() >> 20 } else { 0 };
     }
@@ -126,7 +127,10 @@ impl Warden {
     async fn tend_session(&self) {
         let Some(view) = self.world.sight.current() else { return };
         let mut voters: Vec<_> = view.voters().filter(|voter| voter.is_healthy()).collect();
-        voters.sort_by_key(|voter| voter.id != view.witness);
+        // etcd waits 7 s for an open watch before it stops.
+        let is_held =
+            |id| Scene::current(&self.world).is_some_and(|scene| scene.ledger.hold_on(id).is_some());
+        voters.sort_by_key(|voter| (is_held(voter.id), voter.id != view.witness));
         let mut clients = Vec::new();
         for url in voters.iter().filter_map(|voter| self.survey.routes.get(&voter.id)) {
             clients.extend(self.surveyor.pool.client(url).await);

@@ -1,6 +1,6 @@
 //! What the planner needs to know of etcd's versions.
 
-use super::{Stock, View, World};
+use super::{Stock, View, World, rollout};
 use crate::spec::{Version, VersionReq};
 
 const MOVE_LEADER: Version = Version::new(3, 3, 0);
@@ -18,6 +18,9 @@ pub fn can_move_leader(view: &View) -> bool {
 /// The version that a new member must run: of the minors that members run, the nearest to the spec's.
 /// `None` leaves it open, for a cluster that is yet to be founded from a spec that names none.
 pub fn version_to_join(world: &World) -> Option<VersionReq> {
+    if let Some(proven) = rollout::proven_settings(world) {
+        return Some(VersionReq::exactly(proven.version));
+    }
     let (view, wanted) = (world.sight.any(), world.spec()?.version);
     let remembered = || world.memory.cluster.as_ref()?.version;
     let Some(oldest) = view.and_then(View::oldest_version).or_else(remembered) else { return wanted };

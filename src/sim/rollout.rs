@@ -49,7 +49,8 @@ impl Sim {
             warden.is_some_and(|it| it.failed_on.as_ref() == own) && own.is_some() && at.process.is_none();
         Outfit {
             stock: Some(STOCK.clone()),
-            failing: has_failed.then(|| "etcd exited".into()),
+            failing: has_failed.then(|| "etcd exited: a fatal setting, or an invalid downgrade".into()),
+            relapsing: None,
             is_steady: at.process.as_ref().is_some_and(|process| process.serving),
             cluster_minor: at.replica().and_then(|it| Some(self.cluster_minor(it.applied.as_ref()?))),
             snapshot: warden
@@ -67,7 +68,7 @@ impl Sim {
 
     /// A fatal setting spares a joiner, whose failure the joins' own scenarios cover.
     pub fn exits_at_once(&self, at: &Host, settings: &Settings) -> bool {
-        let is_tried = at.memory.probation.as_ref().is_some_and(|probation| !probation.is_put_back);
+        let is_tried = at.memory.probation.as_ref().is_some_and(|probation| probation.failure.is_none());
         let applied = at.replica().and_then(|replica| replica.applied.as_ref());
         (is_tried && settings.pod.etcd_env.iter().any(|variable| variable.name == FATAL))
             || applied.is_some_and(|applied| settings.version.minor < self.cluster_minor(applied))
@@ -209,4 +210,54 @@ fn a_repair_goes_ahead_of_a_rollout_and_a_drain_holds_it_up() -> Checked {
 
     let drained = ask(Script::cluster(WITH_HANDOVER_ONLY, 3, 3)?.drain(1)?, Command::SetMinor(4))?;
     drained.work()?.expect("no restart", |sim| minors(sim) == [3; 3]).end().map(drop)
+}
+
+#[test]
+fn a_member_that_dies_slowly_goes_back_to_its_old_configuration_for_a_while() -> Checked {
+    let tuned = ask(Script::cluster(WITH_LEARNERS, 3, 3)?, Command::Tune { is_fatal: false })?.work()?;
+    let relapse = |script: &Script| {
+        let mut world = World { sight: Sight::Blind, ..script.world(1) };
+        world.local.outfit.relapsing = Some("etcd exited: signal: 9".into());
+        plan(&world).member
+    };
+    let Some(Ok(Step::Remember(memory))) = relapse(&tuned) else { panic!("it is not put back") };
+    assert!(
+        memory.member.unwrap().settings.pod.etcd_env.is_empty()
+            && memory.probation.unwrap().failure.is_some()
+    );
+    assert_eq!(relapse(&tuned.then(Event::AgesPass)?.work()?), None);
+    Ok(())
+}
+
+#[test]
+fn a_member_that_can_no_longer_go_back_takes_the_new_version_with_the_old_configuration() -> Checked {
+    let asked = ask(Script::cluster(WITH_HANDOVER_ONLY, 1, 1)?, Command::Pause(true))?;
+    let asked = ask(ask(asked, Command::SetMinor(4))?, Command::Tune { is_fatal: true })?;
+    let mut world = ask(asked, Command::Pause(false))?.until(restart)?.world(0);
+    (world.sight, world.local.process) = (Sight::Blind, Process::Stopped(String::new()));
+    let mut after = |exit: &str| {
+        world.local.outfit.failing = Some(exit.into());
+        if let Some(Ok(Step::Remember(memory))) = plan(&world).member {
+            world.memory = memory;
+        }
+        let settings = &world.memory.member.as_ref().unwrap().settings;
+        (settings.version.minor, settings.pod.etcd_env.len())
+    };
+    assert_eq!(after("a fatal setting"), (3, 0));
+    assert_eq!(after("no space left on device"), (3, 0));
+    assert_eq!(after("cluster cannot be downgraded"), (4, 0));
+    assert_eq!(after("cluster cannot be downgraded"), (4, 0));
+    Ok(())
+}
+
+#[test]
+fn a_repair_during_a_halt_does_not_use_the_settings_that_failed() -> Checked {
+    let halted = ask(Script::cluster(WITH_LEARNERS, 3, 3)?, Command::Tune { is_fatal: true })?.work()?;
+    let is_plain =
+        |host: &Host| host.memory.member.as_ref().is_some_and(|own| own.settings.pod.etcd_env.is_empty());
+    let repaired = halted.fault(Fault::Wipe, 2)?.work()?;
+    repaired
+        .expect("the old settings", |sim| sim.connected().len() == 3 && is_plain(&sim.hosts[2]))
+        .end()
+        .map(drop)
 }

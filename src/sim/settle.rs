@@ -37,8 +37,8 @@ impl Run {
                 let at = &self.sim.hosts[host];
                 let has_failed =
                     at.process.is_none() && at.warden.as_ref().is_some_and(|warden| warden.just_launched);
-                stirred |=
-                    acted && (!has_failed || at.memory.probation.as_ref().is_some_and(|it| !it.is_put_back));
+                stirred |= acted
+                    && (!has_failed || at.memory.probation.as_ref().is_some_and(|it| it.failure.is_none()));
             }
             stirred |= self.apply(Event::Land(0))?;
             if !stirred {

@@ -30,6 +30,7 @@ pub struct Vitals {
     exits_in_a_row: u32,
     /// As `exits_in_a_row`, on the present settings, and without the exit of a process that had been stable.
     failed_starts: u32,
+    exits_on_settings: u32,
     damaged_in_a_row: u32,
     has_served: bool,
     failed_joins: u32,
@@ -72,7 +73,7 @@ impl Vitals {
     }
 
     pub fn reconfigured(&mut self) {
-        (self.failed_starts, self.damaged_in_a_row) = (0, 0);
+        (self.failed_starts, self.exits_on_settings, self.damaged_in_a_row) = (0, 0, 0);
     }
 
     pub fn is_steady(&self) -> bool {
@@ -85,6 +86,10 @@ impl Vitals {
             .as_ref()
             .filter(|_| self.failed_starts >= 2 && !self.is_steady())
             .map(|(why, _)| why.clone())
+    }
+
+    pub fn relapsing(&self) -> Option<String> {
+        self.exit.as_ref().filter(|_| self.exits_on_settings >= 3).map(|(why, _)| why.clone())
     }
 
     pub fn resting(&self) -> Option<String> {
@@ -135,6 +140,7 @@ impl Vitals {
     fn ended(&mut self, why: String, damaged: bool) {
         let was_stable = self.is_steady();
         self.run = None;
+        self.exits_on_settings = self.exits_on_settings.saturating_add(1);
         self.failed_starts = if was_stable { 0 } else { self.failed_starts.saturating_add(1) };
         self.predates_certificates = false;
         self.down_since = self.down_since.filter(|_| !was_stable).or(Some(Instant::now()));

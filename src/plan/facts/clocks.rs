@@ -2,9 +2,10 @@
 //! The clocks live in memory: a restart sets them to zero, which only makes a warden more patient.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Condition, JoinStage, MemberId, Role, World};
+use super::{Condition, JoinStage, MemberId, Process, Role, Settings, World};
 use crate::plan::guard::Guard;
 use crate::plan::scene::Scene;
 
@@ -15,7 +16,8 @@ pub struct Clocks {
     loose_adds: Stopwatch<BTreeMap<String, Role>>,
     stranded: Stopwatch<MemberId>,
     ailing_leaver: Stopwatch<MemberId>,
-    probation: Stopwatch<(u64, bool)>,
+    probation: Stopwatch<u64>,
+    passed: Stopwatch<Arc<Settings>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -72,6 +74,7 @@ impl Clocks {
         let loose_adds = scene.map(|scene| &scene.ledger.loose_adds).filter(|adds| !adds.is_empty());
         clocks.loose_adds.show(loose_adds.cloned(), elapsed);
         clocks.ailing_leaver.show(scene.and_then(ailing_leaver), elapsed);
+        clocks.passed.show(world.memory.earlier_settings.clone(), elapsed);
         clocks.probation.show(unproven_settings(world), elapsed);
         // A look that times out must not put off the undo for ever.
         if world.sight.any().is_some() {
@@ -116,6 +119,11 @@ impl Clocks {
         self.probation.total()
     }
 
+    /// How long ago this node's member passed its probation on a new configuration.
+    pub fn since_passing(&self) -> Duration {
+        self.passed.total()
+    }
+
     /// How long this node's member has been one of two voters, of which the other has never started.
     pub fn stranded_for(&self) -> Duration {
         self.stranded.total()
@@ -147,12 +155,12 @@ fn unstarted_partner(world: &World) -> Option<MemberId> {
     (!partner.has_started()).then_some(partner.id)
 }
 
-/// With one voter or two, the lack of quorum may be this very member's doing.
-fn unproven_settings(world: &World) -> Option<(u64, bool)> {
+/// A lack of quorum may be this very member's doing, if it has never answered on them.
+fn unproven_settings(world: &World) -> Option<u64> {
     let (own, probation) = world.memory.member.as_ref().zip(world.memory.probation.as_ref())?;
     let is_to_blame = match world.sight.current() {
         Some(view) => !view.member(own.id)?.is_healthy(),
-        None => world.memory.cluster.as_ref()?.members.iter().filter(|member| member.is_voter()).count() <= 2,
+        None => world.local.process != Process::Running,
     };
-    is_to_blame.then_some((probation.generation, probation.is_put_back))
+    is_to_blame.then_some(probation.generation)
 }

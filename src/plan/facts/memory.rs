@@ -25,6 +25,9 @@ pub struct Memory {
     pub ruling: Option<Ruling>,
     #[serde(default)]
     pub probation: Option<Probation>,
+    /// What the member ran on until a few minutes ago.
+    #[serde(default)]
+    pub earlier_settings: Option<Arc<Settings>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -77,6 +80,12 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The image and the pod, as a spec gives them.
+    pub fn as_spec(&self) -> Spec {
+        let Self { repository, image_tag, pod, .. } = self.clone();
+        Spec { repository, image_tag, pod, ..Spec::of_size(1) }
+    }
+
     /// All but the version and the site.
     pub fn has_configuration_of(&self, spec: &Spec) -> bool {
         (&self.repository, &self.image_tag) == (&spec.repository, &spec.image_tag)
@@ -139,7 +148,7 @@ impl Memory {
     }
 
     pub fn retired(&self) -> Self {
-        Self { member: None, ruling: None, probation: None, ..self.clone() }
+        Self { member: None, ruling: None, probation: None, earlier_settings: None, ..self.clone() }
     }
 
     pub fn forced_alone(&self) -> Self {

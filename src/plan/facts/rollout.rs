@@ -31,7 +31,7 @@ pub struct Probation {
     pub generation: u64,
     /// The settings that are not in use: the old ones, or after a failure the new.
     pub other: Arc<Settings>,
-    pub is_put_back: bool,
+    /// Why it was put back.
     pub failure: Option<String>,
 }
 
@@ -57,6 +57,8 @@ pub struct Outfit {
     pub stock: Option<Arc<Stock>>,
     /// How the member last ended, if it keeps exiting on its present settings.
     pub failing: Option<String>,
+    /// The same, counting the exits that came after it had served for a while.
+    pub relapsing: Option<String>,
     /// The member has been answering for a moment, so it did not merely start.
     pub is_steady: bool,
     /// The minor version that the member holds the cluster to be on. Asked only during an upgrade.

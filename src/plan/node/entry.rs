@@ -66,7 +66,8 @@ fn former_member<'a>(world: &World, view: &'a View) -> Option<&'a Member> {
 
 pub fn take_up(world: &World, member: &Member, name: String, life: Life) -> Result<Step, Wait> {
     let version = world.local.etcd.clone().map_err(Wait::LocalObstacle)?;
-    let settings = Arc::new(Settings::new(&world.node.site, version, world.spec().ok_or(Wait::NoSpec)?));
+    let spec = rollout::proven_settings(world).map(Settings::as_spec).or_else(|| world.spec().cloned());
+    let settings = Arc::new(Settings::new(&world.node.site, version, &spec.ok_or(Wait::NoSpec)?));
     let own = OwnMember { id: member.id, name, settings, life, outdated: false };
     Ok(Step::Remember(Memory { member: Some(own), invitation: None, ..world.memory.clone() }))
 }

@@ -52,8 +52,8 @@ fn may_go_down(scene: Scene) -> Result<(), Wait> {
     let bound_for = scene.desired.spec.version.map_or(0, |live| live.minor());
     let may_reach = |(id, it): (_, Version)| it.minor + u32::from(is_restarting(id) && it.minor < bound_for);
     let none_is_above = versions.clone().all(|member| may_reach(member) <= wanted.minor());
-    let mut staying = versions.filter(|(id, _)| !is_restarting(*id) && !scene.ledger.is_leaving(*id));
-    if none_is_above || staying.any(|(_, version)| version.minor <= wanted.minor()) {
+    let mut staying = versions.filter(|(id, _)| !scene.ledger.is_leaving(*id));
+    if none_is_above || staying.any(|member| may_reach(member) <= wanted.minor()) {
         return Ok(());
     }
     let snapshot =

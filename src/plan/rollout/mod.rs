@@ -165,10 +165,22 @@ pub fn may_take_turn(scene: Scene, member: &Member) -> Result<(), Wait> {
     }
 }
 
+/// While a rollout is halted, a new member takes settings that a member is seen to run on, and not the spec's.
+pub fn proven_settings(world: &World) -> Option<&Settings> {
+    let records = world.sight.any()?.records.as_ref().ok()?;
+    let Desired { generation, spec, .. } = records.desired.as_ref()?;
+    records.ledger.as_ref()?.halt.as_ref().filter(|halt| halt.generation == *generation)?;
+    let reports = records.nodes.iter().filter_map(|node| node.member.as_ref());
+    let answering = reports.filter(|report| report.condition == Condition::Answering);
+    answering
+        .filter_map(|report| report.settings.as_deref())
+        .min_by_key(|it| (it.version, it.has_configuration_of(spec)))
+}
+
 /// The member's memory once it is to run on `settings`, with the way back.
 pub fn switch_to(world: &World, own: &OwnMember, settings: Settings) -> Memory {
     let generation = world.desired().map_or(0, |desired| desired.generation);
-    let probation = Probation { generation, other: own.settings.clone(), is_put_back: false, failure: None };
+    let probation = Probation { generation, other: own.settings.clone(), failure: None };
     let switched = world.memory.with_member(|own| (own.settings, own.outdated) = (Arc::new(settings), true));
     Memory { probation: Some(probation), ..switched }
 }

@@ -8,38 +8,70 @@ use crate::plan::*;
 
 /// However short `replaceAfter` is, opening a large database takes a while.
 const LEAST_PATIENCE: Duration = Duration::from_mins(1);
+/// For this long after it has passed, a member that keeps dying goes back to its old configuration.
+const WARRANTY: Duration = Duration::from_mins(10);
 
 /// Needs nothing but this node: with one voter or two, the failing member is the quorum.
 pub fn rescue(world: &World, own: &OwnMember) -> Option<Step> {
-    let listed = world.sight.any().and_then(|view| view.member(own.id));
-    if listed.is_some_and(Member::is_healthy) || !Guard::FailureIsPutBack.is_on() {
+    if !Guard::FailureIsPutBack.is_on() {
         return None;
     }
-    if let Some(step) = mend(world, own) {
+    let is_healthy = world.sight.any().and_then(|view| view.member(own.id)).is_some_and(Member::is_healthy);
+    if let Some(step) = mend(world, own).filter(|_| !is_healthy) {
         return Some(step);
     }
-    let probation = world.memory.probation.as_ref()?;
-    if let Some(why) = failure(world, own, probation) {
-        let failure = probation.failure.clone().or(Some(why));
-        let other = own.settings.clone();
-        let swapped = Probation { other, is_put_back: !probation.is_put_back, failure, ..*probation };
-        return Some(Step::Remember(Memory { probation: Some(swapped), ..on_other(world, own, probation) }));
+    let Some(probation) = &world.memory.probation else { return watch_for_relapse(world, own) };
+    // A launch can fail with the old process still running.
+    let failing = world.local.outfit.failing.clone().filter(|_| !is_healthy || own.outdated);
+    match &probation.failure {
+        None => {
+            let why = failing.or_else(|| overdue(world))?;
+            Some(put_back(world, own, &probation.other, probation.generation, why))
+        }
+        Some(why) if failing.is_some_and(|exit| is_too_late(own, probation, &exit)) => {
+            let forward = Settings { pod: own.settings.pod.clone(), ..Settings::clone(&probation.other) };
+            Some(put_back(world, own, &forward, probation.generation, why.clone()))
+        }
+        Some(_) => {
+            let Local { process, data, outfit, .. } = &world.local;
+            let is_left_running = own.outdated && process.is_up() && !outfit.is_steady && !is_healthy;
+            (is_left_running && matches!(data, Data::Holds { .. })).then_some(Step::Launch(Launch::Restart))
+        }
     }
-    let is_left_running = own.outdated && world.local.process.is_up() && !world.local.outfit.is_steady;
-    let has_data = matches!(world.local.data, Data::Holds { .. });
-    (probation.failure.is_some() && is_left_running && has_data).then_some(Step::Launch(Launch::Restart))
 }
 
-fn failure(world: &World, own: &OwnMember, probation: &Probation) -> Option<String> {
-    let failing = world.local.outfit.failing.clone();
-    if probation.is_put_back {
-        // The cluster's version may have moved up in the moment that the new one ran. Then only that one starts.
-        return failing.filter(|_| probation.other.version.minor > own.settings.version.minor);
-    }
+fn overdue(world: &World) -> Option<String> {
     let patience = world.spec()?.replace_after().max(LEAST_PATIENCE);
-    let is_overdue = world.clocks.on_probation_for() >= patience;
-    failing.or_else(|| {
-        is_overdue.then(|| format!("it was not healthy after {}", humantime::format_duration(patience)))
+    (world.clocks.on_probation_for() >= patience)
+        .then(|| format!("it was not healthy after {}", humantime::format_duration(patience)))
+}
+
+/// The cluster's version may have moved up in the moment that the new one ran. Then only that one starts.
+fn is_too_late(own: &OwnMember, probation: &Probation, exit: &str) -> bool {
+    probation.other.version.minor > own.settings.version.minor
+        && ["downgrad", "version"].iter().any(|word| exit.contains(word))
+}
+
+/// A memory limit that is too low kills slowly, and by then every member may have it. The version stays.
+fn watch_for_relapse(world: &World, own: &OwnMember) -> Option<Step> {
+    let before = world.memory.earlier_settings.as_ref()?;
+    let Some(why) = world.local.outfit.relapsing.clone() else {
+        let forget = || Step::Remember(Memory { earlier_settings: None, ..world.memory.clone() });
+        return (world.clocks.since_passing() >= WARRANTY).then(forget);
+    };
+    let settings = match before.version == own.settings.version {
+        true => Settings::clone(before),
+        false => Settings { pod: before.pod.clone(), ..Settings::clone(&own.settings) },
+    };
+    Some(put_back(world, own, &settings, world.desired()?.generation, why))
+}
+
+fn put_back(world: &World, own: &OwnMember, settings: &Settings, generation: u64, why: String) -> Step {
+    let probation = Probation { generation, other: own.settings.clone(), failure: Some(why) };
+    Step::Remember(Memory {
+        probation: Some(probation),
+        earlier_settings: None,
+        ..running_on(world, own, settings)
     })
 }
 
@@ -48,7 +80,7 @@ fn mend(world: &World, own: &OwnMember) -> Option<Step> {
     let scene = Scene::current(world).filter(|_| world.local.outfit.failing.is_some())?;
     let is_halted =
         scene.ledger.halt.as_ref().is_some_and(|halt| halt.generation == scene.desired.generation);
-    let is_spent = |last: &Probation| last.is_put_back && last.generation != scene.desired.generation;
+    let is_spent = |last: &Probation| last.failure.is_some() && last.generation != scene.desired.generation;
     let is_open = world.memory.probation.as_ref().is_none_or(is_spent)
         && !is_halted
         && !scene.spec.paused
@@ -57,8 +89,8 @@ fn mend(world: &World, own: &OwnMember) -> Option<Step> {
     is_open.then(|| Step::Remember(super::switch_to(world, own, settings())))
 }
 
-fn on_other(world: &World, own: &OwnMember, probation: &Probation) -> Memory {
-    let settings = Settings { site: own.settings.site.clone(), ..Settings::clone(&probation.other) };
+fn running_on(world: &World, own: &OwnMember, settings: &Settings) -> Memory {
+    let settings = Settings { site: own.settings.site.clone(), ..settings.clone() };
     world.memory.with_member(|own| (own.settings, own.outdated) = (Arc::new(settings), true))
 }
 
@@ -67,12 +99,13 @@ pub fn take_back(world: &World, own: &OwnMember, member: &Member) -> Option<Step
     let probation = world.memory.probation.as_ref().filter(|it| own.outdated && it.failure.is_none())?;
     let runs_as_before =
         member.probe.as_ref().is_ok_and(|probe| probe.version.minor == probation.other.version.minor);
-    runs_as_before.then(|| Step::Remember(Memory { probation: None, ..on_other(world, own, probation) }))
+    runs_as_before
+        .then(|| Step::Remember(Memory { probation: None, ..running_on(world, own, &probation.other) }))
 }
 
 /// For a member that is healthy again. The slot goes back together with the word that halts the rollout.
 pub fn conclude(scene: Scene, own: &OwnMember, probation: &Probation) -> Step {
-    let why = probation.failure.clone().filter(|_| probation.is_put_back);
+    let why = probation.failure.clone();
     let halt = why.map(|why| Halt { generation: probation.generation, name: own.name.clone(), why });
     let is_unsaid = halt.as_ref().is_some_and(|halt| {
         halt.generation == scene.desired.generation
@@ -80,7 +113,12 @@ pub fn conclude(scene: Scene, own: &OwnMember, probation: &Probation) -> Step {
     });
     let holds_slot = scene.ledger.hold_on(own.id).is_some_and(|hold| hold.purpose == Purpose::Restart);
     if !holds_slot && !is_unsaid {
-        return Step::Remember(Memory { probation: None, ..scene.world.memory.clone() });
+        let memory = &scene.world.memory;
+        let is_reconfigured =
+            halt.is_none() && !probation.other.has_configuration_of(&own.settings.as_spec());
+        let earlier_settings =
+            is_reconfigured.then(|| probation.other.clone()).or(memory.earlier_settings.clone());
+        return Step::Remember(Memory { probation: None, earlier_settings, ..memory.clone() });
     }
     let note = match &halt {
         Some(Halt { name, why, .. }) => {

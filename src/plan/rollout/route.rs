@@ -39,7 +39,11 @@ pub fn stops(
     let last = unchanged.map_or_else(|| pick(stock, target), Ok);
 
     let stops: Vec<_> = on_the_way.map(|minor| waypoint(spec, stock, minor)).chain([last]).collect();
-    let lacks: Vec<_> = stops.iter().filter_map(|stop| stop.clone().err()).collect();
+    let is_leaving = target.minor() > running.minor && matches!(stock, Stock::Programs(_));
+    let way_back = pick(stock, VersionReq::any_patch_of(running)).err().filter(|_| is_leaving);
+    let way_back = way_back.map(|lack| format!("{lack} (to fall back on)"));
+    let lacks: Vec<_> =
+        way_back.into_iter().chain(stops.iter().filter_map(|stop| stop.clone().err())).collect();
     if lacks.is_empty() { Ok(stops.into_iter().flatten().collect()) } else { Err(lacks) }
 }
 
@@ -105,6 +109,7 @@ mod tests {
     fn a_jump_passes_through_the_newest_patch_of_each_minor() {
         let stock = programs("3.3.15 3.4.1 3.4.16 3.5.37 3.6.17");
         assert_eq!(route("3.3.8", "3.6", &stock, |_| {}), "3.4.16 3.5.37 3.6.17");
+        assert_eq!(route("3.2.21", "3.3", &stock, |_| {}), "lacks etcd 3.2 (to fall back on)");
     }
 
     #[test]
@@ -115,7 +120,7 @@ mod tests {
             "lacks etcd 3.5.32 or a later 3.5 (the floor for 3.6), etcd 3.6.11 or a later 3.6 (the floor for 3.7), etcd 3.7"
         );
         let ignored = |spec: &mut Spec| spec.upgrade.ignore_patch_floors = true;
-        assert_eq!(route("3.5.16", "3.7", &programs("3.6.10 3.7.1"), ignored), "3.6.10 3.7.1");
+        assert_eq!(route("3.5.16", "3.7", &programs("3.5.16 3.6.10 3.7.1"), ignored), "3.6.10 3.7.1");
     }
 
     #[test]
