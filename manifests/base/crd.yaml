@@ -48,7 +48,11 @@ spec:
             description: The desired state of the cluster.
             properties:
               TLS:
+                description: Either static or caSecret.
                 properties:
+                  caSecret:
+                    description: A CA with its key, from which each node issues its own certificates.
+                    type: string
                   static:
                     properties:
                       member:
@@ -257,7 +261,7 @@ spec:
             type: object
             x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-validations:
-            - message: an https bootMemberClientEndpoint takes TLS.static
+            - message: an https bootMemberClientEndpoint takes TLS.static or TLS.caSecret
               rule: >-
                 has(self.TLS) || !has(self.selfHosted) ||
                 !has(self.selfHosted.bootMemberClientEndpoint) || !self.selfHosted.bootMemberClientEndpoint.startsWith('https:')

@@ -30,7 +30,7 @@ rules:
     verbs: [patch]
   - apiGroups: [""]
     resources: [secrets]
-    resourceNames: [etcd-peer-tls, etcd-server-tls, etcd-client-tls, etcd-backup-s3]
+    resourceNames: [etcd-peer-tls, etcd-server-tls, etcd-client-tls, etcd-ca, etcd-backup-s3]
     verbs: [list, watch]
   # A server-side apply is authorized by name, even when it creates.
   - apiGroups: [""]

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 
+use super::observe::Surveyor;
 use super::warden::Warden;
 use crate::etcd::{self, Client};
 use crate::plan::*;
@@ -91,6 +92,12 @@ impl Warden {
                 self.remember(self.world.memory.forced_alone())
             }
             Step::SnapshotForUpgrade { via, order } => Ok(self.begin_upgrade_snapshot(*via, *order).await?),
+            Step::Install(order) => {
+                self.remember(Memory { reload: order.reload, ..self.world.memory.clone() })?;
+                self.certificates.install(order, &self.world, &*self.host.runtime)?;
+                self.surveyor = Surveyor::with(&self.certificates);
+                Ok(())
+            }
             Step::Register(registration) => {
                 let home = self.home().await?;
                 Ok(self

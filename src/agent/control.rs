@@ -16,7 +16,7 @@ use tokio::sync::oneshot;
 use super::Handle;
 use super::briefing::Briefing;
 use super::status::Status;
-use crate::plan::{MemberId, Preview};
+use crate::plan::{MemberId, Preview, Stage};
 use crate::spec::{Change, Spec};
 use crate::store::shared::Event;
 
@@ -33,17 +33,33 @@ pub enum Request {
     Status,
     History,
     Init,
-    Plan { name: String, spec: Box<Spec> },
-    Apply { name: String, spec: Box<Spec>, allow_pending: bool },
-    Scale { size: usize, allow_pending: bool },
+    Plan {
+        name: String,
+        spec: Box<Spec>,
+    },
+    Apply {
+        name: String,
+        spec: Box<Spec>,
+        allow_pending: bool,
+    },
+    Scale {
+        size: usize,
+        allow_pending: bool,
+    },
     Pause(bool),
     Replace(String),
     Remove(String),
     MoveLeader(String),
     Drain,
     Undrain(Option<String>),
-    Defrag { allow_pause: bool },
-    Briefing { with_errand: bool },
+    Defrag {
+        allow_pause: bool,
+    },
+    Briefing {
+        with_errand: bool,
+    },
+    /// Opens this gate of a CA rotation.
+    Confirm(Stage),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

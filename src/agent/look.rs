@@ -9,7 +9,7 @@ use super::inputs::Inputs;
 use super::observe::{self, Reach, Surveyor, Targets};
 use super::warden::Warden;
 use crate::plan::*;
-use crate::spec::{self, SecretNames, Spec};
+use crate::spec;
 
 impl Warden {
     pub fn take_inputs(&mut self) {
@@ -20,18 +20,12 @@ impl Warden {
             self.reload.mark_unchanged();
             self.certificates.expire();
         }
-        // A node with only --join needs certificates in order to read the spec that names them.
         let joins_over_tls = inputs.join.iter().any(|url| url.starts_with("https://"));
-        let secrets =
-            self.world.spec().map_or_else(|| joins_over_tls.then(SecretNames::conventional), Spec::secrets);
-        let mut site = Site { tls: secrets.is_some(), ..self.options.site.clone() };
-        if let Some(names) = secrets {
-            let (spec, has_member) =
-                (self.world.spec().cloned().unwrap_or(Spec::of_size(1)), self.world.memory.member.is_some());
-            if self.certificates.refresh(names, &spec, &site.host, has_member, &*self.host.runtime) {
-                self.surveyor = Surveyor::with(&self.certificates);
-                self.host.vitals.predates_certificates = has_member;
-            }
+        let tls = self.world.spec().map_or(joins_over_tls, |spec| spec.tls.is_some());
+        let mut site = Site { tls, ..self.options.site.clone() };
+        let former = self.world.memory.member.as_ref().map(|own| &own.settings.site);
+        if tls && self.certificates.refresh(self.world.spec(), &site, former, &*self.host.runtime) {
+            self.surveyor = Surveyor::with(&self.certificates);
         }
         self.port.secure(site.tls, self.certificates.in_use().map(|set| &set.server));
         // A member does not move to an address that its certificates do not name.
@@ -43,6 +37,7 @@ impl Warden {
         let Inputs { labels, taints, cordoned, .. } = inputs;
         self.world.node =
             Arc::new(Node { name: self.options.node_name.clone(), site, labels, taints, cordoned });
+        self.world.local.tls = self.certificates.facts(&self.world);
     }
 
     pub async fn observe_member(&mut self) {
@@ -82,10 +77,28 @@ impl Warden {
         self.observe_member().await;
         self.observe_outfit().await;
         self.observe_upkeep(&targets).await;
+        self.observe_certificates(&targets).await;
         self.check_fitness().await;
         self.tend_session().await;
         // A node must not offer itself on the strength of dials that it has yet to make.
         !(self.is_candidate() && Scene::current(&self.world).is_some() && self.reach.is_untried())
+    }
+
+    async fn observe_certificates(&mut self, targets: &Targets) {
+        let world = &self.world;
+        if !world.node.site.tls {
+            return;
+        }
+        let answers = |own: &&OwnMember| {
+            world.sight.any().and_then(|view| view.member(own.id)).is_some_and(|it| it.probe.is_ok())
+        };
+        if let Some(own) = world.memory.member.as_ref().filter(answers) {
+            self.certificates.prove_served(&own.settings.site).await;
+        }
+        self.certificates.enquire(world, &targets.wardens);
+        self.world.local.tls =
+            LocalTls { vacancies: self.port.guide.vacancies(), ..self.certificates.facts(world) };
+        self.certificates.brief(&self.port.guide, &self.world);
     }
 
     pub fn is_candidate(&self) -> bool {

@@ -18,6 +18,9 @@ pub fn render(status: Option<&Status>) -> String {
         gauge.set(value);
         registry.register(name, help, gauge);
     }
+    if let Some(tls) = status.and_then(|status| status.tls.as_ref()) {
+        tls.register_metrics(&mut registry);
+    }
     let mut text = String::new();
     encode(&mut text, &registry).ok();
     text

@@ -92,6 +92,7 @@ impl Agent {
         };
         let port = port::Port::open(&options.site, handle.clone())?;
         control::serve(state.path(), handle.clone())?;
+        tokio::spawn(certificates::follow_secrets(options.secrets_dir.clone(), handle.clone()));
         let warden = warden::Warden::new(options, state, memory, runtime, handle.clone(), pending, port);
         Ok(Self { handle, warden, signals })
     }

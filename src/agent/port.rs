@@ -10,11 +10,14 @@ use http_body_util::Full;
 use hyper::body::{Bytes, Incoming};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
+use rustls::ServerConfig;
+use rustls::server::Acceptor;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, watch};
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::LazyConfigAcceptor;
 
+use super::certificates::guide::Guide;
 use super::observe::Signed;
 use super::{Handle, metrics};
 use crate::pki::Identity;
@@ -25,6 +28,7 @@ const LONGEST_CONNECTION: Duration = Duration::from_secs(5);
 const LARGEST_REQUEST: usize = 16 << 10;
 
 pub struct Port {
+    pub guide: Guide,
     security: watch::Sender<Security>,
     testimony: watch::Sender<Option<Signed>>,
     identity: Option<Identity>,
@@ -35,11 +39,12 @@ enum Security {
     /// Not known yet, or TLS with no certificate to serve it.
     Closed,
     Plain,
-    Tls(TlsAcceptor),
+    Tls(Arc<ServerConfig>),
 }
 
 #[derive(Clone)]
 struct Routes {
+    guide: Guide,
     handle: Handle,
     testimony: watch::Receiver<Option<Signed>>,
 }
@@ -51,11 +56,12 @@ impl Port {
             .with_context(|| format!("cannot listen on {address} (check --address and --warden-port)"))?;
         listener.set_nonblocking(true)?;
         let port = Self {
+            guide: Guide::default(),
             security: watch::Sender::new(Security::Closed),
             testimony: watch::Sender::new(None),
             identity: None,
         };
-        let routes = Routes { handle, testimony: port.testimony.subscribe() };
+        let routes = Routes { guide: port.guide.clone(), handle, testimony: port.testimony.subscribe() };
         tokio::spawn(accept(TcpListener::from_std(listener)?, port.security.subscribe(), routes));
         Ok(port)
     }
@@ -65,7 +71,7 @@ impl Port {
         if identity.is_none() || self.identity.as_ref() != identity {
             self.identity = identity.cloned();
             self.security.send_replace(match identity.and_then(|identity| identity.server_config().ok()) {
-                Some(config) => Security::Tls(TlsAcceptor::from(Arc::new(config))),
+                Some(config) => Security::Tls(Arc::new(config)),
                 None if tls => Security::Closed,
                 None => Security::Plain,
             });
@@ -97,8 +103,12 @@ async fn greet(stream: TcpStream, security: Security, routes: Routes) {
     match security {
         Security::Closed => {}
         Security::Plain => converse(stream, true, routes).await,
-        Security::Tls(acceptor) => {
-            let Ok(stream) = acceptor.accept(stream).await else { return };
+        Security::Tls(config) => {
+            let Ok(start) = LazyConfigAcceptor::new(Acceptor::default(), stream).await else { return };
+            if Guide::is_asked(&start) {
+                return routes.guide.answer(start).await.unwrap_or_default();
+            }
+            let Ok(stream) = start.into_stream(config).await else { return };
             let is_known = stream.get_ref().1.peer_certificates().is_some();
             converse(stream, is_known, routes).await;
         }

@@ -5,7 +5,7 @@ use super::control::{Done, Pending, Reply, Request};
 use super::warden::Warden;
 use crate::etcd::{Consistency, Error};
 use crate::plan::request::{self, Decision, Refusal};
-use crate::plan::{Member, Scene, Step, World, preview, rollout, shortage, upkeep};
+use crate::plan::{Member, Scene, Step, World, preview, rollout, shortage, trust, upkeep};
 use crate::spec::{self, Spec};
 use crate::store::shared;
 
@@ -82,6 +82,7 @@ fn decide(world: &World, request: Request, done: &mut Done) -> Decision {
         Request::Remove(name) => about(&name, request::remove),
         Request::MoveLeader(name) => about(&name, request::move_leader),
         Request::Defrag { allow_pause } => upkeep::request_defrag(scene, allow_pause, &mut done.warnings),
+        Request::Confirm(gate) => trust::confirm(scene, gate),
         Request::Drain => request::drain(scene),
         Request::Undrain(node) => request::undrain(scene, node.as_deref()),
         Request::Plan { name, spec } => {

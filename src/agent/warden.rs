@@ -16,7 +16,7 @@ use super::outfit::UpgradeSnapshot;
 use super::port::Port;
 use super::status::Status;
 use super::{Handle, Options, pace};
-use crate::etcd::{self, DataDir};
+use crate::etcd::DataDir;
 use crate::plan::*;
 use crate::runtime::Runtime;
 use crate::store::{Session, StateDir};
@@ -93,7 +93,7 @@ impl Warden {
         self.port.testify(&self.world);
         loop {
             self.take_inputs();
-            if self.start_from_disk().await {
+            if self.renew_certificates().await || self.start_from_disk().await {
                 continue;
             }
             // The look must show what a job that has ended has done.
@@ -136,15 +136,12 @@ impl Warden {
         }
     }
 
-    fn unread_certificates(&self) -> Option<String> {
-        let own = self.world.memory.member.as_ref().filter(|_| self.host.vitals.predates_certificates)?;
-        let (name, version) = (&own.name, own.settings.version);
-        (!etcd::reloads_certificates(version)).then(|| {
-            format!(
-                "{name} still serves its old certificates, because etcd {version} reads them only as it starts\n  \
-                 fix: restart its process between `drain` and `undrain`, or `etcd-warden member replace {name}`"
-            )
-        })
+    /// Before the member is started, and before the cluster is asked anything: both take certificates.
+    async fn renew_certificates(&mut self) -> bool {
+        match trust::renew(&self.world) {
+            Some(step) => self.act(&step).await.is_ok(),
+            None => false,
+        }
     }
 
     fn publish(&mut self, plan: &Plan) {
@@ -160,7 +157,7 @@ impl Warden {
         status
             .warnings
             .extend(spec.into_iter().chain(certificates).chain(self.inputs.borrow().warnings.clone()));
-        status.warnings.extend(self.unread_certificates());
+        status.add_tls(&self.world, plan, self.certificates.lifetimes());
         self.journal.note_status(&status);
         self.port.testify(&self.world);
         self.handle.status.send_replace(Some(Arc::new(status)));

@@ -119,8 +119,11 @@ fn resolve(named: Option<Location>, briefing: Option<&Briefing>) -> Result<(Loca
 }
 
 fn dialer(Briefing { secrets, secrets_dir, tls_dir, .. }: &Briefing) -> Result<Dialer> {
-    let Some(names) = secrets else { return Ok(Dialer::new(Err("the spec names no TLS secrets".into()))) };
-    let set = TlsSet::load_copy(tls_dir).or_else(|_| TlsSet::load(secrets_dir, names))?;
+    let set = match (TlsSet::load_copy(tls_dir), secrets) {
+        (Ok(copy), _) => copy,
+        (Err(_), Some(names)) => TlsSet::load(secrets_dir, names)?,
+        (Err(_), None) => return Ok(Dialer::new(Err("this node has no TLS certificates".into()))),
+    };
     Ok(Dialer::new(Ok(set.operator.client_config()?)))
 }
 

@@ -44,7 +44,7 @@ impl File {
 pub fn validate(file: &File) -> Result<()> {
     let Cluster { name, spec } = file.read()?;
     let version = spec.version.map_or("as installed".into(), |version| version.to_string());
-    let tls = if spec.secrets().is_some() { "mutual TLS" } else { "plain HTTP" };
+    let tls = if spec.tls.is_some() { "mutual TLS" } else { "plain HTTP" };
     let pivot = spec.boot_endpoint().map(|url| format!(", pivoting from {url}")).unwrap_or_default();
     say!("valid: {name}, size {}, etcd {version}, {tls}{pivot}", spec.size);
     Ok(())

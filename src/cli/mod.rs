@@ -59,7 +59,7 @@ fn dispatch(Cli { state_dir, command }: Cli) -> Result<()> {
         Command::Member(command) => member::run(warden, command),
         Command::Drain(args) => reboot::drain(warden, &args),
         Command::Undrain(args) => reboot::undrain(warden, args),
-        Command::Pki(command) => pki::run(command),
+        Command::Pki(command) => pki::run(command, warden),
         Command::Backup(command) => backup::run(warden, command),
         Command::Defrag(args) => defrag::run(warden, &args),
         Command::Demo(args) => crate::demo::run(&args),

@@ -55,6 +55,7 @@ pub fn status(status: &Status) -> String {
         (true, 1) => writeln!(text, "The cluster has quorum, and can survive 1 failure."),
         (true, more) => writeln!(text, "The cluster has quorum, and can survive {more} failures."),
     };
+    status.tls.iter().for_each(|tls| _ = writeln!(text, "{tls}"));
     if let Some(last) = &status.upkeep.last_backup {
         _ = writeln!(text, "Last backup: {:.0}, by {}, to {}", last.time, last.node, last.location);
     }

@@ -9,13 +9,15 @@ use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 use url::{Host, Url};
 
 use super::error::{Error, within};
 
+const HANDSHAKE_LIMIT: Duration = Duration::from_millis(1500);
 const LARGEST_BODY: usize = 1 << 20;
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -45,24 +47,39 @@ impl Dialer {
         Self { tls: tls.map(Arc::new) }
     }
 
-    pub(super) async fn connect(&self, url: &str, protocol: &[u8]) -> Result<Box<dyn Stream>, Error> {
-        let url = Url::parse(url).map_err(|error| Error::Failed(format!("{url}: {error}")))?;
-        let (host, port) = match (url.host(), url.port_or_known_default()) {
-            (Some(Host::Ipv6(ip)), Some(port)) => (ip.to_string(), port),
-            (Some(host), Some(port)) => (host.to_string(), port),
-            _ => return Err(Error::Failed(format!("{url} names no host and port"))),
-        };
-        let tcp =
-            TcpStream::connect((host.as_str(), port)).await.map_err(|error| Error::from_chain(&error))?;
-        tcp.set_nodelay(true).map_err(|error| Error::from_chain(&error))?;
-        if url.scheme() != "https" {
-            return Ok(Box::new(tcp));
+    pub async fn connect(&self, url: &str, protocol: &[u8]) -> Result<Box<dyn Stream>, Error> {
+        match open(url).await? {
+            (tcp, Some(host)) => Ok(Box::new(self.shake_hands(tcp, host, protocol).await?)),
+            (tcp, None) => Ok(Box::new(tcp)),
         }
+    }
+
+    async fn shake_hands(
+        &self,
+        tcp: TcpStream,
+        host: String,
+        protocol: &[u8],
+    ) -> Result<TlsStream<TcpStream>, Error> {
         let mut config = ClientConfig::clone(self.tls.as_ref().map_err(|why| Error::Failed(why.clone()))?);
         config.alpn_protocols = vec![protocol.to_vec()];
         let name = ServerName::try_from(host).map_err(|error| Error::from_chain(&error))?;
-        let tls = TlsConnector::from(Arc::new(config)).connect(name, tcp).await;
-        Ok(Box::new(tls.map_err(|error| Error::from_chain(&error))?))
+        TlsConnector::from(Arc::new(config))
+            .connect(name, tcp)
+            .await
+            .map_err(|error| Error::from_chain(&error))
+    }
+
+    /// The leaf that a new handshake shows, in DER. A dialer that has been used would resume a session instead.
+    pub async fn served_certificate(self, url: &str) -> Result<Vec<u8>, Error> {
+        within(HANDSHAKE_LIMIT, async {
+            let (tcp, host) = open(url).await?;
+            let host = host.ok_or_else(|| Error::Failed(format!("{url} is not TLS")))?;
+            let mut tls = self.shake_hands(tcp, host, b"http/1.1").await?;
+            let leaf = tls.get_ref().1.peer_certificates().and_then(<[_]>::first).map(|leaf| leaf.to_vec());
+            tls.shutdown().await.ok();
+            leaf.ok_or_else(|| Error::Failed("it shows no certificate".into()))
+        })
+        .await
     }
 
     /// A successful response, over a connection of its own.
@@ -94,6 +111,19 @@ impl Dialer {
         })
         .await
     }
+}
+
+/// With the host to verify, if the URL asks for TLS.
+async fn open(url: &str) -> Result<(TcpStream, Option<String>), Error> {
+    let url = Url::parse(url).map_err(|error| Error::Failed(format!("{url}: {error}")))?;
+    let (host, port) = match (url.host(), url.port_or_known_default()) {
+        (Some(Host::Ipv6(ip)), Some(port)) => (ip.to_string(), port),
+        (Some(host), Some(port)) => (host.to_string(), port),
+        _ => return Err(Error::Failed(format!("{url} names no host and port"))),
+    };
+    let tcp = TcpStream::connect((host.as_str(), port)).await.map_err(|error| Error::from_chain(&error))?;
+    tcp.set_nodelay(true).map_err(|error| Error::from_chain(&error))?;
+    Ok((tcp, (url.scheme() == "https").then_some(host)))
 }
 
 #[cfg(test)]

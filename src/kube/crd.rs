@@ -59,7 +59,7 @@ fn spec_schema() -> Value {
     spec["x-kubernetes-validations"] = json!([{
         "rule": "has(self.TLS) || !has(self.selfHosted) || !has(self.selfHosted.bootMemberClientEndpoint) \
                  || !self.selfHosted.bootMemberClientEndpoint.startsWith('https:')",
-        "message": "an https bootMemberClientEndpoint takes TLS.static",
+        "message": "an https bootMemberClientEndpoint takes TLS.static or TLS.caSecret",
     }]);
     spec
 }

@@ -16,7 +16,7 @@ use super::client::explain;
 use super::resource::Resource;
 use super::secrets::{self, Secrets};
 use super::{Cache, Options};
-use crate::spec::SecretNames;
+use crate::spec::Tls;
 
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 
@@ -42,8 +42,8 @@ impl Seen {
         };
     }
 
-    fn secret_names(&self) -> Option<SecretNames> {
-        self.cache.resource.as_ref()?.spec.secrets()
+    fn tls(&self) -> Option<Tls> {
+        self.cache.resource.as_ref()?.spec.tls.clone()
     }
 }
 
@@ -73,10 +73,9 @@ where
 
 fn secret_states(
     api: &Api<Secret>,
-    names: Option<SecretNames>,
+    tls: Option<&Tls>,
 ) -> impl Stream<Item = (String, Result<Option<Secret>, String>)> + use<> {
-    let names: BTreeSet<_> =
-        names.into_iter().flat_map(|names| [names.peer, names.server, names.operator]).collect();
+    let names: BTreeSet<_> = tls.into_iter().flat_map(Tls::secret_names).collect();
     stream::select_all(
         names
             .into_iter()
@@ -97,8 +96,8 @@ async fn follow_cluster(client: Client, options: Options, seen: watch::Sender<Se
     let mut resources = states(target.api(&client), target.name.clone());
     let mut nodes = states(Api::<Node>::all(client.clone()), node.clone());
     let secret_api = Api::namespaced(client, &target.namespace);
-    let mut names = seen.borrow().secret_names();
-    let (mut secrets, mut secret_changes) = (Secrets::new(), secret_states(&secret_api, names.clone()));
+    let mut tls = seen.borrow().tls();
+    let (mut secrets, mut secret_changes) = (Secrets::new(), secret_states(&secret_api, tls.as_ref()));
     loop {
         tokio::select! {
             Some(state) = resources.next() => update(&seen, &options, |seen| {
@@ -115,9 +114,9 @@ async fn follow_cluster(client: Client, options: Options, seen: watch::Sender<Se
                 update(&seen, &options, |seen| take_secrets(seen, &options, &secrets));
             }
         }
-        if seen.borrow().secret_names() != names {
-            names = seen.borrow().secret_names();
-            (secrets, secret_changes) = (Secrets::new(), secret_states(&secret_api, names.clone()));
+        if seen.borrow().tls() != tls {
+            tls = seen.borrow().tls();
+            (secrets, secret_changes) = (Secrets::new(), secret_states(&secret_api, tls.as_ref()));
             update(&seen, &options, |seen| seen.secret_problem = None);
         }
     }
@@ -132,13 +131,12 @@ fn trouble<K>(state: &Result<Option<K>, String>, what: &str) -> Option<String> {
 }
 
 fn take_secrets(seen: &mut Seen, options: &Options, secrets: &Secrets) {
-    let Some(names) = seen.secret_names() else { return };
-    let Some(set) = secrets::read(&names, secrets) else { return };
+    let Some(set) = seen.tls().and_then(|tls| secrets::read(&tls, secrets)) else { return };
     // While the resource cannot be read either, it is the API that fails and not a secret.
     let is_outage = seen.resource.is_none() && secrets.values().any(Result::is_err);
     seen.secret_problem = set.as_ref().err().filter(|_| !is_outage).map(ToString::to_string);
     if let Ok(set) = set {
-        let kept = secrets::keep(&options.state_dir, &names, &set);
+        let kept = set.keep(&options.state_dir);
         seen.note("secrets", kept.err().map(|error| format!("{error:#}")));
         seen.secrets = Some(set.fingerprint());
     }

@@ -1,26 +1,31 @@
-//! The three secrets, checked and then kept on the host as Kubernetes would mount them.
+//! The secrets, checked and then kept on the host as Kubernetes would mount them.
 
 use std::collections::BTreeMap;
-use std::fs::DirBuilder;
+use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Secret;
 
-use crate::pki::{PkiError, TlsSet};
-use crate::spec::SecretNames;
+use crate::pki::{Authority, PkiError, TlsSet};
+use crate::spec::{SecretNames, Tls};
 use crate::store::write_atomically;
 
 /// By name: the secret, `None` if there is none, or why it cannot be read.
 pub type Secrets = BTreeMap<String, Result<Option<Secret>, String>>;
+
+pub enum Checked {
+    Static(SecretNames, Box<TlsSet>),
+    Ca(String, Box<Authority>),
+}
 
 pub fn folder(state_dir: &Path) -> PathBuf {
     state_dir.join("secrets")
 }
 
 /// `None` until the API has answered for each of them.
-pub fn read(names: &SecretNames, secrets: &Secrets) -> Option<Result<TlsSet, PkiError>> {
+pub fn read(tls: &Tls, secrets: &Secrets) -> Option<Result<Checked, PkiError>> {
     let fetch = |name: &str| match secrets.get(name) {
         Some(Ok(Some(secret))) => {
             Ok(secret.data.iter().flatten().map(|(key, bytes)| (key.clone(), bytes.0.clone())).collect())
@@ -36,25 +41,54 @@ pub fn read(names: &SecretNames, secrets: &Secrets) -> Option<Result<TlsSet, Pki
             "create it in the resource's namespace; `etcd-warden pki init` makes the files",
         )),
     };
-    let has_all =
-        [&names.peer, &names.server, &names.operator].iter().all(|name| secrets.contains_key(*name));
-    has_all.then(|| TlsSet::from_secrets(names, fetch))
+    tls.secret_names().iter().all(|name| secrets.contains_key(name)).then(|| match tls {
+        Tls::Static(secrets) => {
+            let names = secrets.names();
+            TlsSet::from_secrets(&names, fetch).map(|set| Checked::Static(names, set.into()))
+        }
+        Tls::CaSecret(name) => {
+            Ok(Checked::Ca(name.clone(), Authority::from_secret(name, &fetch(name)?)?.into()))
+        }
+    })
 }
 
-/// A crash in between leaves files that do not match, which the warden refuses in favour of its own copy.
-pub fn keep(state_dir: &Path, names: &SecretNames, set: &TlsSet) -> Result<()> {
-    let folder = folder(state_dir);
-    if TlsSet::load(&folder, names).is_ok_and(|kept| kept == *set) {
-        return Ok(());
+impl Checked {
+    pub fn fingerprint(&self) -> String {
+        match self {
+            Self::Static(_, set) => set.fingerprint(),
+            Self::Ca(_, authority) => authority.fingerprint(),
+        }
     }
-    let files = set.files();
-    for (name, files) in [&names.peer, &names.server, &names.operator].into_iter().zip(files.chunks(3)) {
-        let dir = folder.join(name);
-        let write = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
-            files.iter().try_for_each(|(file, pem)| write_atomically(&dir.join(file), pem.as_bytes(), 0o600))
-        };
-        write().with_context(|| format!("cannot write to {}", dir.display()))?;
+
+    /// A crash in between leaves files that do not match, which the warden refuses in favour of its own copy.
+    pub fn keep(&self, state_dir: &Path) -> Result<()> {
+        let folder = folder(state_dir);
+        match self {
+            Self::Static(names, set) if TlsSet::load(&folder, names).is_ok_and(|kept| kept == **set) => {
+                Ok(())
+            }
+            Self::Static(names, set) => {
+                let files = set.files().map(|(file, pem)| (file, pem.as_bytes()));
+                let mut secrets =
+                    [&names.peer, &names.server, &names.operator].into_iter().zip(files.chunks(3));
+                secrets.try_for_each(|(name, files)| write(&folder.join(name), files))
+            }
+            Self::Ca(name, ca) if Authority::load(&folder, name).is_ok_and(|kept| kept == **ca) => Ok(()),
+            Self::Ca(name, ca) => {
+                // A former CA's key in another layout would be read in place of this one's.
+                fs::remove_dir_all(folder.join(name)).ok();
+                let files: Vec<_> =
+                    ca.files().iter().map(|(file, bytes)| (file.as_str(), bytes.as_slice())).collect();
+                write(&folder.join(name), &files)
+            }
+        }
     }
-    Ok(())
+}
+
+fn write(dir: &Path, files: &[(&str, &[u8])]) -> Result<()> {
+    let write = || {
+        DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+        files.iter().try_for_each(|(file, bytes)| write_atomically(&dir.join(file), bytes, 0o600))
+    };
+    write().with_context(|| format!("cannot write to {}", dir.display()))
 }

@@ -57,12 +57,12 @@ impl Certificate {
         self.not_after.checked_sub(life / 3).unwrap_or(self.not_after)
     }
 
-    /// Why it is not valid at `now`, as a phrase that follows its name.
+    /// Why it is not valid at `now`, as a phrase that follows its name and stays the same as time passes.
     pub fn date_fault(&self, now: Timestamp) -> Option<String> {
         if now < self.not_before {
-            Some(format!("is not valid until {} (it is now {now:.0})", self.not_before))
+            Some(format!("is not valid until {}", self.not_before))
         } else if now > self.not_after {
-            Some(format!("expired at {} (it is now {now:.0})", self.not_after))
+            Some(format!("expired at {}", self.not_after))
         } else {
             None
         }

@@ -7,11 +7,14 @@ mod disk;
 mod error;
 mod hosts;
 mod identity;
+mod lifetime;
 mod pem_file;
 mod profile;
 mod role;
 mod set;
 mod store;
+
+mod trust;
 
 #[cfg(test)]
 mod testing;
@@ -19,5 +22,7 @@ mod testing;
 pub use authority::Authority;
 pub use error::PkiError;
 pub use identity::Identity;
+pub use lifetime::Lifetime;
 pub use set::TlsSet;
 pub use store::{Changes, Contents, InitOptions, ManifestFile, NewCa, Order, Store, init};
+pub use trust::KnownCas;

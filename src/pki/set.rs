@@ -73,6 +73,15 @@ impl TlsSet {
     }
 }
 
+#[cfg(feature = "test-support")]
+impl Identity {
+    /// Reads the files that a warden exports for clients.
+    pub fn load_exported(dir: &Path) -> Result<Self, PkiError> {
+        let layouts = [Role::Operator.layout()];
+        read_identity(&dir.display().to_string(), &read_folder(dir, &layouts)?, &layouts)
+    }
+}
+
 fn read_folder(folder: &Path, layouts: &[Layout]) -> Result<Files, PkiError> {
     if folder.try_exists().is_ok_and(|exists| !exists) {
         let fault = format!("does not exist (looked there for {})", describe(layouts));

@@ -13,6 +13,7 @@ pub mod request;
 pub mod rollout;
 mod scene;
 mod step;
+pub mod trust;
 pub mod upkeep;
 mod version;
 mod wait;
@@ -25,6 +26,7 @@ pub use preview::{Preview, preview};
 pub use quorum::failure_tolerance;
 pub use scene::Scene;
 pub use step::{Call, Commit, Launch, Step};
+pub use trust::{Install, TlsWait};
 pub use version::version_to_join;
 pub use wait::Wait;
 
@@ -33,6 +35,8 @@ pub type Verdict = Option<Result<Step, Wait>>;
 
 #[derive(Clone, Debug)]
 pub struct Plan {
+    /// For this node's certificates, and for a change of CA.
+    pub tls: Verdict,
     /// For this node's own member.
     pub member: Verdict,
     /// For what this node remembers and tells the others.
@@ -51,6 +55,7 @@ pub struct Plan {
 pub fn plan(world: &World) -> Plan {
     let scene = Scene::current(world);
     Plan {
+        tls: trust::tend(world),
         member: node::look_after_member(world),
         presence: node::keep_present(world),
         spec: node::submit_spec(world),
@@ -70,7 +75,7 @@ impl Plan {
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
         let opens_records = matches!(&self.cluster, Some(Ok(Step::Open(_))));
         let cluster = (self.coordinating || opens_records).then_some(&self.cluster);
-        [Some(&self.member), Some(&self.presence), Some(&self.spec), cluster]
+        [Some(&self.tls), Some(&self.member), Some(&self.presence), Some(&self.spec), cluster]
             .into_iter()
             .chain(self.upkeep.iter().map(Some))
             .filter_map(|verdict| verdict?.as_ref()?.as_ref().ok())

@@ -60,7 +60,7 @@ impl<'a> Scene<'a> {
     }
 
     pub fn has_lost_data(self, id: MemberId) -> bool {
-        matches!(self.condition(id), Some(Condition::DataLost(_)))
+        matches!(self.condition(id), Some(Condition::DataLost(_))) || trust::was_reimaged(self, id)
     }
 
     pub fn misfit(self, node: &Node) -> Option<String> {

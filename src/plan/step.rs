@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::upkeep::Chore;
-use super::{Desired, Entry, Ledger, MemberId, Memory, Registration, Role, Settings, SnapshotOrder};
+use super::{Desired, Entry, Install, Ledger, MemberId, Memory, Registration, Role, Settings, SnapshotOrder};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Step {
@@ -28,6 +28,8 @@ pub enum Step {
         via: MemberId,
         order: SnapshotOrder,
     },
+    /// Switch this node's copy of the certificates.
+    Install(Install),
     Register(Arc<Registration>),
     Campaign,
     /// Create the records. Any warden may, since there is no coordinator before them.
@@ -106,6 +108,7 @@ impl fmt::Display for Step {
             Self::SnapshotForUpgrade { order, .. } => {
                 write!(f, "taking a snapshot before leaving 3.{}", order.minor)
             }
+            Self::Install(_) => f.write_str("installing this node's copy of the certificates"),
             Self::Register(_) => f.write_str("registering this node"),
             Self::Chore(chore) => chore.fmt(f),
             Self::Campaign => f.write_str("becoming the coordinator"),

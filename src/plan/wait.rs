@@ -1,7 +1,7 @@
 //! Why a warden is not acting. Being blocked is a result, not an error.
 
 use super::upkeep::UpkeepWait;
-use super::{ClusterId, Purpose};
+use super::{ClusterId, Purpose, TlsWait};
 use crate::spec::{Version, VersionReq};
 
 fn list(items: &[String]) -> String {
@@ -116,11 +116,14 @@ pub enum Wait {
     SpecRefused(String),
     #[error(transparent)]
     Upkeep(#[from] UpkeepWait),
+    #[error(transparent)]
+    Tls(#[from] TlsWait),
 }
 
 impl Wait {
     pub fn reason(&self) -> &'static str {
         match self {
+            Self::Tls(wait) => wait.into(),
             Self::Upkeep(wait) => wait.into(),
             _ => self.into(),
         }
@@ -134,8 +137,9 @@ impl Wait {
     /// What a person can do about it, where waiting alone may not be enough.
     pub fn fix(&self) -> Option<String> {
         Some(match self {
+            Self::Tls(wait) => return wait.fix(),
             Self::Upkeep(wait) => return wait.fix(),
-Self::NoSpec => "start the warden with --spec FILE".into(),
+            Self::NoSpec => "start the warden with --spec FILE".into(),
             Self::NotFounded { .. } => {
                 "for a new cluster, run `etcd-warden init` on one node; otherwise pass --join with a member's client URL"
                     .into()

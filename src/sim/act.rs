@@ -81,6 +81,10 @@ impl Sim {
         let finally = match step {
             Step::Remember(memory) => memory.clone(),
             Step::Seal => at.memory.sealed(),
+            Step::Install(order) => {
+                at.install(order, ending);
+                return Ok(true);
+            }
             Step::Launch(launch) => {
                 at.memory = at.memory.about_to_launch();
                 self.launch(host, launch)?;
@@ -167,7 +171,8 @@ impl Sim {
             }
             _ => return Ok(()),
         }
-        self.hosts[host].process = Some(Etcd { settings: Some(settings), ..Etcd::default() });
+        let read = self.hosts[host].installed().cloned();
+        self.hosts[host].process = Some(Etcd { read, settings: Some(settings), ..Etcd::default() });
         Ok(())
     }
 

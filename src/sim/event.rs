@@ -7,6 +7,7 @@ use super::Checked;
 use super::act::{Ending, revisions};
 use super::rollout::{on_minor, tuned};
 use super::state::{Disk, Phase, Power, Sim};
+use super::tls::TlsEvent;
 use crate::plan::request::{self, Decision};
 use crate::plan::*;
 use crate::spec::Spec;
@@ -35,6 +36,7 @@ pub enum Event {
     AgesPass,
     Fault(Fault, usize),
     Person(Command, usize),
+    Tls(TlsEvent),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::EnumIter)]
@@ -100,6 +102,7 @@ impl Sim {
             Event::FillUp => return Ok(self.fill_up()),
             Event::ByHand => self.shrink_and_disarm(),
             Event::AWhilePasses => self.pass_time(A_WHILE),
+            Event::Tls(event) => return self.apply_tls(event),
             Event::AgesPass => self.pass_time(FOREVER),
             Event::Fault(fault, host) => return Ok(self.inject(fault, host)),
             Event::Person(command, host) if is_idle(host) => return self.command(command, host),
@@ -260,6 +263,7 @@ impl Sim {
                 at.process.iter_mut().for_each(|process| process.unlinked = true)
             }
             Fault::Reimage => {
+                at.tls.iter_mut().for_each(|tls| tls.installed = None);
                 (at.disk, at.memory, at.warden, at.drained) = (Disk::Empty, Memory::default(), None, false)
             }
             Fault::Unreadable => at.unreadable = true,

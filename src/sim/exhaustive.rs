@@ -12,6 +12,7 @@ use super::act::Ending;
 use super::event::{Event, Fault};
 use super::run::Run;
 use super::state::{Disk, Phase, Setup, Sim};
+use super::tls::TlsEvent;
 use crate::plan::{Step, plan};
 
 /// An order of events that is longer than this does not end.
@@ -140,7 +141,12 @@ impl Sim {
 
 fn ordinary_events(sim: &Sim) -> impl Iterator<Item = Event> + use<> {
     let wardens = sim.nodes().flat_map(|node| {
-        [Event::Turn(node, Ending::Clean), Event::Act(node, Ending::Clean), Event::Expire(node)]
+        [
+            Event::Turn(node, Ending::Clean),
+            Event::Act(node, Ending::Clean),
+            Event::Expire(node),
+            Event::Tls(TlsEvent::Confirm(node)),
+        ]
     });
     let flights = (0..sim.in_flight.len()).flat_map(|flight| [Event::Land(flight), Event::Vanish(flight)]);
     wardens.chain(flights).chain((0..sim.hosts.len()).map(Event::Mend)).chain([Event::Raft(0)])

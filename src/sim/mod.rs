@@ -18,6 +18,7 @@ mod script;
 mod settle;
 mod state;
 mod tests;
+mod tls;
 mod traps;
 mod upkeep;
 

@@ -9,6 +9,13 @@ use crate::plan::*;
 impl Sim {
     /// `read` is an earlier reading of the records and the member list, to be combined with probes made now.
     pub fn observe(&self, host: usize, read: Option<&Arc<Machine>>) -> World {
+        let mut world = self.observe_alone(host, read);
+        self.hear_of_tls(host, &mut world);
+        world
+    }
+
+    /// Without what other wardens say of certificates, which follows from what they see themselves.
+    pub fn observe_alone(&self, host: usize, read: Option<&Arc<Machine>>) -> World {
         let (at, mut world) = (&self.hosts[host], self.observe_locally(host));
         world.sight = match read.or_else(|| self.quorum_read(host)) {
             Some(machine) => Sight::Current(self.view(at, machine, MemberId(0), true)),
@@ -55,6 +62,7 @@ impl Sim {
                 backing_off: false,
                 progress: 0,
                 unconnected: None,
+                tls: at.local_tls(),
                 outfit: self.outfit(at),
             },
             source: Some(self.source.clone()),
@@ -91,7 +99,7 @@ impl Sim {
             .map(|only| only.id)
             .or(own)
             .and_then(|id| self.host_running(id))
-            .filter(|peer| peer.cut_off == at.cut_off);
+            .filter(|peer| peer.cut_off == at.cut_off && at.is_admitted_by(peer));
         match peer.and_then(Host::replica) {
             Some(Replica { id, applied: Some(machine), .. }) => Sight::Stale(View {
                 records: Err("no member serves clients".into()),
@@ -104,7 +112,8 @@ impl Sim {
     fn view(&self, at: &Host, machine: &Machine, witness: MemberId, through_quorum: bool) -> View {
         let through_quorum = through_quorum && self.has_quorum();
         let probe = |id| {
-            let host = self.host_running(id).filter(|host| host.cut_off == at.cut_off)?;
+            let host =
+                self.host_running(id).filter(|host| host.cut_off == at.cut_off && at.is_admitted_by(host))?;
             let (replica, process) =
                 host.running().filter(|(_, process)| process.serving && !process.defragmenting)?;
             let applied = replica.applied.as_ref()?;
@@ -135,9 +144,9 @@ impl Sim {
 
 /// A learner refuses to list the members.
 fn answers_as_voter<'a>(at: &Host, other: &'a Host) -> Option<(MemberId, &'a Arc<Machine>)> {
-    let (replica, _) = other
-        .running()
-        .filter(|(_, process)| process.serving && !process.defragmenting && other.cut_off == at.cut_off)?;
+    let (replica, _) = other.running().filter(|(_, process)| {
+        process.serving && !process.defragmenting && other.cut_off == at.cut_off && at.is_admitted_by(other)
+    })?;
     Some((replica.id, replica.applied.as_ref().filter(|applied| applied.is_voter(replica.id))?))
 }
 

@@ -9,6 +9,7 @@ use super::event::{Command, Event, Fault};
 use super::run::Run;
 use super::settle::Fate;
 use super::state::*;
+use super::tls::TlsEvent;
 use crate::plan::Step;
 
 pub fn play(seed: u64) -> Checked<Fate> {
@@ -35,6 +36,8 @@ struct Scheduler {
     commands: Vec<Command>,
     /// One event in so many is trouble.
     calm: u32,
+    /// Its certificates change too, which takes many more events.
+    rotates: bool,
     /// A warden that is held up between its phases, and for how many more events.
     paused: Option<(usize, u32)>,
 }
@@ -64,7 +67,16 @@ impl Scheduler {
         ];
         let commands = kinds.into_iter().filter(|_| rng.u8(..5) < 2).flatten().copied().collect();
         let calm = rng.choice([6, 15, 40]).unwrap();
-        Self { rng, setup, run: Run::new(Sim::new(setup), traced), faults, commands, calm, paused: None }
+        Self {
+            rng,
+            setup,
+            run: Run::new(Sim::new(setup), traced),
+            faults,
+            commands,
+            calm,
+            rotates: seed % 8 == 5,
+            paused: None,
+        }
     }
 
     fn play(&mut self) -> Checked<Fate> {
@@ -74,7 +86,10 @@ impl Scheduler {
         if self.rng.bool() {
             self.run.run_until_quiet()?;
         }
-        for _ in 0..self.rng.usize(30..300) {
+        if self.rotates {
+            self.begin_rotation()?;
+        }
+        for _ in 0..self.rng.usize(if self.rotates { 100..1200 } else { 30..300 }) {
             let event = self.next_event();
             self.run.apply(event)?;
         }
@@ -97,7 +112,22 @@ impl Scheduler {
         self.run.run_until_quiet().map(drop)
     }
 
+    fn begin_rotation(&mut self) -> Checked {
+        self.run.settle()?;
+        self.calm *= 4;
+        let events = [TlsEvent::Secure, TlsEvent::Issue(self.rng.choice([1, 2, 2, 2]).unwrap())];
+        events.into_iter().try_for_each(|event| self.run.apply(Event::Tls(event)).map(drop))
+    }
+
     fn next_event(&mut self) -> Event {
+        if self.rotates && self.rng.u8(..10) == 0 {
+            let node = self.rng.usize(..self.setup.nodes);
+            return Event::Tls(match self.rng.u8(..60) {
+                0 => TlsEvent::Issue(self.rng.u64(1..=3)),
+                1..30 => TlsEvent::Deliver(node),
+                _ => TlsEvent::Confirm(node),
+            });
+        }
         self.paused = self.paused.and_then(|(node, left)| Some((node, left.checked_sub(1)?)));
         let (node, host) = (self.rng.usize(..self.setup.nodes), self.rng.usize(..self.run.sim.hosts.len()));
         let is_calling = |node: &usize| matches!(self.run.sim.hosts[*node].pending(), Some(Step::Call(_)));

@@ -61,7 +61,7 @@ impl Run {
     pub fn settle(&mut self) -> Checked<Fate> {
         for _ in 0..MOST_ROUNDS / 10 {
             self.run_until_quiet()?;
-            let mut stirred = false;
+            let mut stirred = self.do_tls_chores()?;
             for host in self.sim.nodes() {
                 let holder =
                     self.sim.tip.as_ref().and_then(|tip| Some(tip.ledger()?.slot.as_ref()?.node.clone()));
@@ -128,6 +128,7 @@ impl Sim {
         require(living().filter(|host| host.replica().is_some()).count() == wanted, || {
             fail("a removed member is not retired")
         })?;
+        require(self.is_rotated(tip), || fail("a member does not run on the newest secrets"))?;
         require(self.is_rolled_out(tip), || fail("a member does not run as the spec asks"))?;
         Ok(Fate::Converged)
     }
@@ -190,7 +191,14 @@ impl Sim {
         };
         let lines = wardens.map(|host| (host, plan(&self.observe(host, None))));
         lines
-            .map(|(host, plan)| format!("  node-{host}: {} | {}\n", tell(plan.member), tell(plan.cluster)))
+            .map(|(host, plan)| {
+                format!(
+                    "  node-{host}: {} | {} | {}\n",
+                    tell(plan.member),
+                    tell(plan.cluster),
+                    tell(plan.tls)
+                )
+            })
             .collect()
     }
 }

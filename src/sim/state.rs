@@ -6,6 +6,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use super::machine::Machine;
+use super::tls::{HostTls, Pki, Set};
 use crate::plan::*;
 use crate::spec::{SelfHosted, Spec, Version};
 
@@ -37,6 +38,7 @@ pub struct Sim {
     pub matched: BTreeSet<MemberId>,
     pub in_flight: Vec<Flight>,
     pub past: Past,
+    pub pki: Option<Pki>,
 }
 
 /// What has truly happened to members, which no warden can see.
@@ -77,6 +79,7 @@ pub struct Host {
     pub drained: bool,
     /// Its member's file fills the quota.
     pub bloated: bool,
+    pub tls: Option<HostTls>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -111,6 +114,8 @@ pub struct Etcd {
     /// Its files were deleted under it.
     pub unlinked: bool,
     pub defragmenting: bool,
+    /// The certificates that it found as it started.
+    pub read: Option<Set>,
     /// What it was started with. A boot member has none.
     pub settings: Option<Arc<Settings>>,
 }
@@ -169,6 +174,7 @@ impl Host {
             was_reimaged: false,
             drained: false,
             bloated: false,
+            tls: None,
         }
     }
 
@@ -253,6 +259,7 @@ impl Sim {
             matched: BTreeSet::new(),
             in_flight: vec![],
             past: Past::default(),
+            pki: None,
         }
     }
 

@@ -10,6 +10,7 @@ use super::exhaustive::Scenario;
 use super::random;
 use super::settle::Fate;
 use super::state::{Setup, WITH_LEARNERS, WITHOUT_LEARNERS};
+use super::tls::TlsEvent;
 use super::traps::trap_for;
 use crate::plan::Guard;
 
@@ -71,6 +72,7 @@ fn small_clusters_keep_every_promise_in_every_order() {
             scenario("refill one of 2", 2, 2, Some(Event::Fault(Fault::Wipe, 1))),
             scenario("upgrade 1", 1, 1, Some(Event::Person(Command::SetMinor(version.minor + 1), 0))),
             scenario("put back 1 of 2", 2, 2, Some(Event::Person(Command::Tune { is_fatal: true }, 0))),
+            scenario("change the CA of 1", 1, 1, Some(Event::Tls(TlsEvent::SwapCa))),
             scenario("grow from 2 to 3", 3, 2, scale(3)),
             scenario("shrink from 3 to 2", 3, 3, scale(2)),
             scenario("defragment 3", 3, 3, Some(Event::Person(Command::Defrag, 0))),

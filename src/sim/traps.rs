@@ -23,6 +23,11 @@ pub fn trap_for(guard: Guard) -> Checked<Script> {
     let (new, old) = (WITH_LEARNERS, WITHOUT_LEARNERS);
     match guard {
         Guard::JoinAsLearner | Guard::HandOverFirst => Script::unsettled(new, 1, 1, 1).work(),
+        Guard::NewCaGoesByStages
+        | Guard::StageAwaitsRestarts
+        | Guard::GatesAwaitAPerson
+        | Guard::DropOnlyUnusedCa
+        | Guard::JoinerKeepsUp => super::tls::trap_for(guard),
         Guard::BootNeedsSuccessor => Script::unsettled(new, 1, 3, 3).work(),
         Guard::MajorityAfterRemoval => {
             let recorded = Script::cluster(new, 3, 3)?.scale(2)?.until(remove)?;

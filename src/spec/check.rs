@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::error::{SpecError, malformed};
 use super::names::check_secret_name;
-use super::{SecretNames, Spec, endpoint};
+use super::{SecretNames, Spec, Tls, endpoint};
 
 const MAX_SIZE: usize = 9;
 
@@ -25,8 +25,10 @@ impl Spec {
         if let Some(tag) = &self.image_tag {
             check_image_tag(tag).map_err(|e| e.at("imageTag"))?;
         }
-        if let Some(secrets) = self.secrets() {
-            secrets.check()?;
+        match &self.tls {
+            Some(Tls::Static(secrets)) => secrets.names().check()?,
+            Some(Tls::CaSecret(name)) => check_secret_name(name).map_err(|e| e.at("TLS.caSecret"))?,
+            None => {}
         }
         self.check_boot_endpoint().map_err(|e| e.at("selfHosted.bootMemberClientEndpoint"))?;
         check_replace_after(self.replace_after()).map_err(|e| e.at("healing.replaceAfter"))?;
@@ -42,7 +44,10 @@ impl Spec {
         endpoint::check(url)?;
         if url.starts_with("https:") && self.tls.is_none() {
             let cause = "is https, but the spec has no TLS secrets to connect with";
-            return Err(SpecError::new(cause, "add TLS.static, or use the boot member's http URL"));
+            return Err(SpecError::new(
+                cause,
+                "add TLS.static or TLS.caSecret, or use the boot member's http URL",
+            ));
         }
         Ok(())
     }

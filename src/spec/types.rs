@@ -60,9 +60,22 @@ pub struct SelfHosted {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Tls {
-    // Required, so that a stored kind of TLS unknown to this release is an error and never plain HTTP.
-    pub r#static: StaticTls,
+#[serde(rename_all = "camelCase")]
+#[cfg_attr(test, schemars(with = "TlsFields"))]
+pub enum Tls {
+    Static(StaticTls),
+    CaSecret(String),
+}
+
+/// Either static or caSecret.
+#[cfg(test)]
+#[derive(schemars::JsonSchema)]
+#[schemars(rename_all = "camelCase")]
+#[expect(dead_code, reason = "Kubernetes takes no schema with alternatives")]
+struct TlsFields {
+    r#static: StaticTls,
+    /// A CA with its key, from which each node issues its own certificates.
+    ca_secret: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -143,13 +156,12 @@ impl Spec {
         self.healing.replace_after.unwrap_or(DEFAULT_REPLACE_AFTER)
     }
 
+    /// Those of `TLS.static`.
     pub fn secrets(&self) -> Option<SecretNames> {
-        let StaticTls { member, operator_secret } = self.tls.clone()?.r#static;
-        Some(SecretNames {
-            peer: member.peer_secret,
-            server: member.server_secret,
-            operator: operator_secret,
-        })
+        match self.tls.as_ref()? {
+            Tls::Static(secrets) => Some(secrets.names()),
+            Tls::CaSecret(_) => None,
+        }
     }
 
     pub fn etcd_env(&self) -> BTreeMap<String, String> {
@@ -157,10 +169,29 @@ impl Spec {
     }
 }
 
+impl StaticTls {
+    pub fn names(&self) -> SecretNames {
+        let Self { member, operator_secret } = self.clone();
+        SecretNames { peer: member.peer_secret, server: member.server_secret, operator: operator_secret }
+    }
+}
+
+impl Tls {
+    pub fn secret_names(&self) -> Vec<String> {
+        match self {
+            Self::Static(secrets) => {
+                let SecretNames { peer, server, operator } = secrets.names();
+                vec![peer, server, operator]
+            }
+            Self::CaSecret(name) => vec![name.clone()],
+        }
+    }
+}
+
 impl From<SecretNames> for Tls {
     fn from(names: SecretNames) -> Self {
         let member = MemberSecrets { peer_secret: names.peer, server_secret: names.server };
-        Self { r#static: StaticTls { member, operator_secret: names.operator } }
+        Self::Static(StaticTls { member, operator_secret: names.operator })
     }
 }
 
@@ -184,6 +215,6 @@ mod tests {
 
     #[test]
     fn an_unknown_kind_of_tls_is_not_read_as_none() {
-        assert!(from_value::<Spec>(json!({"size": 3, "TLS": {"caSecret": "ca"}})).is_err());
+        assert!(from_value::<Spec>(json!({"size": 3, "TLS": {"vault": "ca"}})).is_err());
     }
 }

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use etcd_client::{Channel, Client, ConnectOptions, GetOptions};
-use etcd_warden::lab::Lab;
+use etcd_warden::lab::{ClientFiles, Lab};
 use hyper_util::rt::TokioIo;
+use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -17,20 +18,30 @@ const LONGEST_CALL: Duration = Duration::from_mins(1);
 const PAGE: i64 = 5000;
 
 #[derive(Clone)]
-pub struct Connector(TlsConnector);
+pub struct Connector {
+    first: ClientConfig,
+    files: ClientFiles,
+}
 
 impl Connector {
     pub fn new(lab: &Lab) -> Result<Self> {
-        let mut config = lab.secrets()?.context("the lab has no TLS")?.operator.client_config()?;
+        Ok(Self {
+            first: lab.client_config()?.context("the lab has no TLS")?,
+            files: lab.client_files.clone(),
+        })
+    }
+
+    fn tls(&self) -> TlsConnector {
+        let mut config = self.files.config().unwrap_or_else(|| self.first.clone());
         config.alpn_protocols = vec![b"h2".to_vec()];
-        Ok(Self(Arc::new(config).into()))
+        Arc::new(config).into()
     }
 
     /// Connects on first use, and again after a failure.
     pub async fn client(&self, url: &str) -> Result<Client> {
-        let tls = self.0.clone();
+        let connector = self.clone();
         let dial = tower::service_fn(move |uri: Uri| {
-            let tls = tls.clone();
+            let tls = connector.tls();
             async move {
                 let (host, port) = uri.host().zip(uri.port_u16()).context("no host and port")?;
                 let tcp = TcpStream::connect((host, port)).await?;

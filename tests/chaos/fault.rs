@@ -8,9 +8,9 @@ use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::Rig;
 use crate::network::{Block, Cut};
 use crate::record::{Effect, HOSTS, Host, View, majority};
+use crate::{Rig, rotation};
 
 /// `None` if it makes no sense now, or would destroy data that only a minority holds.
 type Inject = fn(&mut Turn) -> Result<Option<Fault>>;
@@ -20,6 +20,8 @@ type Heal = Box<dyn FnOnce(&Rig) -> Result<()>>;
 pub const MENU: &[(&str, usize, Inject)] = &[
     ("resize", 12, resize),
     ("rollout", 3, crate::rollout::roll_out),
+    ("rotate leaves", 2, rotation::rotate_leaves),
+    ("rotate CA", 3, rotation::rotate_ca),
     ("kill warden", 3, kill_warden),
     ("pause warden", 2, pause_warden),
     ("kill member", 3, kill_member),
@@ -52,7 +54,7 @@ pub struct Fault {
     pub heal: Option<Heal>,
 }
 
-fn passing(what: String, effects: Vec<Effect>) -> Result<Option<Fault>> {
+pub fn passing(what: String, effects: Vec<Effect>) -> Result<Option<Fault>> {
     Ok(Some(Fault { what, effects, heal: None }))
 }
 
@@ -189,7 +191,11 @@ fn wipe_data(turn: &mut Turn) -> Result<Option<Fault>> {
 /// A reimaged host: its warden's state goes too.
 fn wipe_host(turn: &mut Turn) -> Result<Option<Fault>> {
     let (host, node) = (turn.host, turn.rig.lab.node(turn.host));
-    let Some(effect) = turn.wipe_effect().filter(|_| turn.is_attended(host)) else { return Ok(None) };
+    // One of two cannot be refilled by a member that does not trust its CA yet.
+    let can_return = |effect: &Effect| matches!(effect, Effect::Lost(_)) || !rotation::is_under_way(turn.rig);
+    let Some(effect) = turn.wipe_effect().filter(|it| turn.is_attended(host) && can_return(it)) else {
+        return Ok(None);
+    };
     node.kill()?;
     node.kill_member()?;
     // Moved and not deleted, for the sake of the member's log.

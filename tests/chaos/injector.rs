@@ -11,7 +11,7 @@ use fastrand::Rng;
 
 use crate::fault::{Fault, MENU, Turn};
 use crate::record::{Effect, HOSTS, Harm, Host, Time, View};
-use crate::{FIRST_SIZE, Rig};
+use crate::{FIRST_SIZE, Rig, rotation};
 
 const MOST_AT_ONCE: usize = 3;
 const MOST_DRAWS: usize = 20;
@@ -53,6 +53,7 @@ impl<'a> Injector<'a> {
             self.heal(watcher.now())?;
             self.require_no_warden_exited()?;
             if watcher.now() >= next && self.active.len() < MOST_AT_ONCE {
+                rotation::answer_gate(self.rig, &self.in_effect())?;
                 let rng = self.rng.fork();
                 self.inject(rng)?;
                 next = watcher.now() + draw_time(&mut self.rng, &GAPS);
@@ -66,7 +67,7 @@ impl<'a> Injector<'a> {
     fn inject(&mut self, mut rng: Rng) -> Result<()> {
         let menu: Vec<_> = MENU.iter().flat_map(|dish| std::iter::repeat_n(dish, dish.1)).collect();
         let view = self.rig.watcher.view().context("no leader was seen")?;
-        let in_effect: Vec<_> = self.active.iter().flat_map(|active| active.fault.effects.clone()).collect();
+        let in_effect = self.in_effect();
         for _ in 0..MOST_DRAWS {
             let (kind, _, inject) = rng.choice(&menu).context("the menu is empty")?;
             let (host, began) = (self.victim(&mut rng, &view, &in_effect), self.rig.watcher.now());
@@ -82,6 +83,10 @@ impl<'a> Injector<'a> {
             }
         }
         Ok(())
+    }
+
+    fn in_effect(&self) -> Vec<Effect> {
+        self.active.iter().flat_map(|active| active.fault.effects.clone()).collect()
     }
 
     fn victim(&self, rng: &mut Rng, view: &View, in_effect: &[Effect]) -> Host {

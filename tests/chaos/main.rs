@@ -7,6 +7,7 @@ mod network;
 mod record;
 mod report;
 mod rollout;
+mod rotation;
 mod stalls;
 #[path = "../support/mod.rs"]
 mod support;
@@ -116,6 +117,7 @@ fn converge(rig: &Rig, size: usize) -> Result<Duration> {
     if has_stopped(&rig.lab.node(1).await_status("an end", |status| status.ready || has_stopped(status))?) {
         ["pause", "resume"].iter().try_for_each(|command| rig.lab.node(1).command(&[command]).map(drop))?;
     }
+    rotation::finish(rig)?;
     for host in HOSTS {
         rig.lab.node(host).await_ready(size)?;
     }

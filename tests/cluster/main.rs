@@ -22,3 +22,4 @@ mod port;
 mod process;
 mod rollout;
 mod spec_file;
+mod tls;

@@ -42,6 +42,11 @@ fn probes_are_open_status_takes_a_certificate_and_livez_needs_no_quorum() -> Res
         answers(&anonymous, "GET /livez", &["200 OK"])?;
         answers(&anonymous, "GET /readyz", &["200 OK"])?;
         answers(&anonymous, "GET /metrics", &["200 OK", "etcd_warden_has_quorum 1", "etcd_warden_voters 1"])?;
+        answers(
+            &anonymous,
+            "GET /metrics",
+            &["etcd_warden_certificate_expiry_timestamp_seconds{certificate=\"peer-ca\"} "],
+        )?;
         answers(&anonymous, "GET /status", &["403", "client certificate"])?;
         answers(&anonymous, "GET /testimony", &["403", "client certificate"])?;
         answers(&known, "GET /status", &["200 OK", "application/json", "kube-etcd-0000"])?;

@@ -88,7 +88,7 @@ fn a_steady_cluster_logs_nothing_and_writes_nothing() -> Result<()> {
 }
 
 #[test]
-fn hup_reads_the_spec_and_the_secrets_again_and_an_old_etcd_is_said_to_need_a_restart() -> Result<()> {
+fn hup_reads_the_spec_again_and_a_pause_puts_off_the_restart_for_new_leaves() -> Result<()> {
     on("3.1", |lab| {
         let [node] = nodes(lab);
         // Through a link from another folder, so that no file event announces the edit.
@@ -100,22 +100,22 @@ fn hup_reads_the_spec_and_the_secrets_again_and_an_old_etcd_is_said_to_need_a_re
         let (member, copy) = (node.member_pid()?, node.state_dir().join("tls/current/peer.crt"));
 
         lab.write_spec(|spec| spec.paused = true)?;
+        signal(node.warden_pid(), Signal::SIGHUP)?;
+        node.await_status("the edit", |status| status.paused)?;
         expect(
             node,
             &format!("pki init --secrets-dir {}/secrets --host new-host", lab.dir().display()),
             0,
             &[],
         )?;
-        signal(node.warden_pid(), Signal::SIGHUP)?;
-        node.await_status("the edit", |status| status.paused)?;
         let offered = fs::read(lab.dir().join("secrets/etcd-peer-tls/peer.crt"))?;
-        ensure!(fs::read(copy)? == offered, "the new certificate is not installed");
+        until("the new certificate", || Ok(fs::read(&copy)? == offered))?;
         in_order(&node.log(), &["reading the spec and the secrets again", "spec generation 2"])?;
-        await_words(node, &["still serves its old certificates", "fix:"])?;
-        ensure!(node.member_pid()? == member, "the member was restarted");
+        let is_served = |status: &Status| status.tls.as_ref().is_some_and(|tls| tls.served);
+        ensure!(!is_served(&node.status()?) && node.member_pid()? == member, "it was restarted while paused");
 
-        node.kill_member()?;
-        lacks(&words(&node.await_ready(1)?), "old certificates")?;
+        node.command(&["resume"])?;
+        node.await_status("the new certificates", is_served)?;
         writer.finish()?.check()
     })
 }

@@ -20,8 +20,6 @@ const LONGEST_REST: Duration = Duration::from_mins(5);
 
 #[derive(Default)]
 pub struct Vitals {
-    /// Other certificates have been installed since the process started.
-    pub predates_certificates: bool,
     run: Option<Run>,
     exit: Option<(String, Instant)>,
     /// The first exit since this warden's last launch. systemd and a kubelet start the member too,
@@ -52,7 +50,7 @@ impl Vitals {
     pub fn launched(&mut self, failure: Option<&anyhow::Error>) {
         self.run = Some(Run { incarnation: None, answered: None });
         self.down_since = None;
-        self.predates_certificates = false;
+
         if let Some(failure) = failure {
             self.ended(format!("{failure:#}"), false);
         }
@@ -142,7 +140,7 @@ impl Vitals {
         self.run = None;
         self.exits_on_settings = self.exits_on_settings.saturating_add(1);
         self.failed_starts = if was_stable { 0 } else { self.failed_starts.saturating_add(1) };
-        self.predates_certificates = false;
+
         self.down_since = self.down_since.filter(|_| !was_stable).or(Some(Instant::now()));
         self.exits_in_a_row = if was_stable { 1 } else { self.exits_in_a_row.saturating_add(1) };
         self.damaged_in_a_row = if damaged { self.damaged_in_a_row.saturating_add(1) } else { 0 };

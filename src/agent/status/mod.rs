@@ -1,11 +1,13 @@
 //! What `status` shows. Its JSON form is public surface.
 
 mod report;
+mod tls;
 mod upkeep;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+pub use self::tls::TlsStatus;
 use self::upkeep::UpkeepStatus;
 use crate::plan::{ClusterId, Edition, Hold, MemberId, Role};
 use crate::spec::Version;
@@ -43,6 +45,8 @@ pub struct Status {
     pub obstacle: Option<String>,
     #[serde(default)]
     pub upkeep: UpkeepStatus,
+    #[serde(default)]
+    pub tls: Option<TlsStatus>,
     pub activity: Activity,
     pub warnings: Vec<String>,
 }

@@ -39,6 +39,7 @@ impl Status {
                 .collect(),
             obstacle: world.obstacle().filter(|_| world.memory.member.is_none()),
             upkeep: scene.map(UpkeepStatus::new).unwrap_or_default(),
+            tls: None,
             activity: activity(plan, scene, failure),
             warnings: warnings(world, plan, scene),
             members,

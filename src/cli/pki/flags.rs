@@ -4,12 +4,12 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::{bad_input, report};
 use crate::cli::BadInput;
 use crate::pki::{Changes, Contents, ManifestFile, Order, PkiError, Store};
-use crate::spec::{self, SecretNames};
+use crate::spec::{self, SecretNames, Tls};
 
 #[derive(clap::Args)]
 pub struct Place {
@@ -47,11 +47,11 @@ impl Place {
         let contents = match (&self.ca_secret, &self.spec) {
             (Some(name), _) => Contents::Ca(name.clone()),
             (None, None) => Contents::Secrets(SecretNames::conventional()),
-            (None, Some(path)) => {
-                let names = spec::read_file(path)?.cluster.spec.secrets();
-                let no_tls = || BadInput(format!("{} names no secrets; add TLS to it", path.display()));
-                Contents::Secrets(names.ok_or_else(no_tls)?)
-            }
+            (None, Some(path)) => match spec::read_file(path)?.cluster.spec.tls {
+                Some(Tls::Static(secrets)) => Contents::Secrets(secrets.names()),
+                Some(Tls::CaSecret(name)) => Contents::Ca(name),
+                None => bail!(BadInput(format!("{} names no secrets; add TLS to it", path.display()))),
+            },
         };
         Store::new(self.secrets_dir.clone(), contents).map_err(bad_input)
     }

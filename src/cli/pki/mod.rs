@@ -11,7 +11,10 @@ use jiff::Timestamp;
 
 use self::flags::{Place, Writing};
 use super::BadInput;
+use super::warden::Warden;
+use crate::agent::control::Request;
 use crate::pki::{NewCa, Order, PkiError};
+use crate::plan::Stage;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -64,9 +67,20 @@ pub struct RotateCa {
     /// Go on although the old CA's key is not here
     #[arg(long)]
     old_ca_lost: bool,
+    /// Instead, tell the wardens that the clients are ready for the next stage
+    #[arg(long, value_name = "GATE", conflicts_with_all = ["ca_validity", "new_ca", "old_ca_lost", "manifests"])]
+    confirm: Option<Gate>,
 }
 
-pub fn run(command: Command) -> Result<()> {
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Gate {
+    /// Every client trusts the new CA, so the members may serve its certificates
+    ClientsTrust,
+    /// Every client has a certificate from the new CA, so the members may drop the old one
+    ClientsReissued,
+}
+
+pub fn run(command: Command, warden: Warden) -> Result<()> {
     let now = Timestamp::now();
     match command {
         Command::Init { writing, ca_validity } => {
@@ -79,7 +93,17 @@ pub fn run(command: Command) -> Result<()> {
         Command::Rotate { writing, drop_host } => {
             writing.run(|store, order| store.rotate(&Order { drop_hosts: drop_host, ..order }, now))
         }
-        Command::RotateCa(RotateCa { writing, ca_validity, new_ca, old_ca_lost }) => {
+        Command::RotateCa(RotateCa { confirm: Some(gate), .. }) => {
+            let stage = match gate {
+                Gate::ClientsTrust => Stage::ClientsTrust,
+                Gate::ClientsReissued => Stage::ClientsReissued,
+            };
+            warden.tell(
+                &Request::Confirm(stage),
+                &format!("confirmed {stage}; `etcd-warden status` shows how it goes on"),
+            )
+        }
+        Command::RotateCa(RotateCa { writing, ca_validity, new_ca, old_ca_lost, confirm: None }) => {
             let new = NewCa { from: new_ca, validity: ca_validity, old_is_lost: old_ca_lost };
             writing.run(|store, order| store.rotate_ca(&order, &new, now))
         }

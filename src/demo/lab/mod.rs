@@ -2,6 +2,7 @@
 //! Dropping the lab ends every process that it started.
 
 mod boot;
+mod clients;
 mod node;
 mod writer;
 
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::Signal;
 
+pub use self::clients::ClientFiles;
 pub use self::node::Node;
 #[cfg(feature = "test-support")]
 pub use self::writer::Tally;
@@ -29,7 +31,7 @@ use crate::runtime::process::MemberLock;
 pub use crate::spec::Spec;
 use crate::spec::{self, Cluster, SelfHosted, Version, VersionReq};
 #[cfg(feature = "test-support")]
-pub use crate::spec::{Backup, Defrag, EnvVar, S3};
+pub use crate::spec::{Backup, Defrag, EnvVar, S3, Tls};
 use crate::store::{shared, write_atomically};
 
 /// Nodes are numbered from 1. Boot members follow them.
@@ -46,6 +48,7 @@ pub struct Lab {
     pub cluster: Cluster,
     pub version: Version,
     pub etcd: PathBuf,
+    pub client_files: ClientFiles,
     ground: Arc<Ground>,
     nodes: Vec<Node>,
     boot: boot::Boot,
@@ -116,7 +119,16 @@ impl Lab {
             Arc::new(Ground { dir, warden, etcd_dir: etcd.parent().unwrap_or(&etcd).into(), subnet });
         let nodes = (1..=NODES).map(|number| Node::new(ground.clone(), number)).collect();
         let cluster = spec::read_bytes(super::BOOTKUBE_SPEC.as_bytes(), "the demo's spec")?.cluster;
-        Ok(Self { cluster, version, etcd, ground, nodes, boot: boot::Boot::default(), kept: false })
+        Ok(Self {
+            cluster,
+            version,
+            etcd,
+            client_files: ClientFiles::default(),
+            ground,
+            nodes,
+            boot: boot::Boot::default(),
+            kept: false,
+        })
     }
 
     pub fn dir(&self) -> &Path {
@@ -167,8 +179,7 @@ impl Lab {
     }
 
     fn dialer(&self) -> Result<Dialer> {
-        let config = self.secrets()?.map(|set| set.operator.client_config()).transpose()?;
-        Ok(Dialer::new(config.ok_or_else(|| "the lab has no TLS".to_owned())))
+        Ok(Dialer::new(self.client_config()?.ok_or_else(|| "the lab has no TLS".to_owned())))
     }
 
     /// Writes the file that every node reads. It pivots if boot members have been started.
@@ -214,7 +225,7 @@ impl Lab {
     }
 
     pub fn start_writer_at(&self, urls: Vec<String>) -> Result<Writer> {
-        Ok(Writer::start(self.dialer()?, urls))
+        Ok(Writer::start(self.dialer()?, self.client_files.clone(), urls))
     }
 
     /// Speaks to one member directly, as a person with etcdctl would.

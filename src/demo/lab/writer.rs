@@ -1,7 +1,7 @@
 //! Clients that write throughout, remember what was acknowledged, and read it all back.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use etcd_client::GetOptions;
 
-use super::{block_on, until};
-use crate::etcd::{Consistency, Dialer, Pool};
+use super::{ClientFiles, block_on, until};
+use crate::etcd::{Consistency, Dialer, Error, Pool};
 
 const WRITERS: usize = 3;
 const BETWEEN_WRITES: Duration = Duration::from_millis(75);
@@ -23,7 +23,9 @@ pub struct Writer {
 }
 
 struct Shared {
-    dialer: Dialer,
+    first_dialer: Dialer,
+    files: ClientFiles,
+    failed: AtomicUsize,
     urls: Vec<String>,
     prefix: String,
     acks: Mutex<Vec<Ack>>,
@@ -42,6 +44,9 @@ struct Ack {
 #[derive(Debug)]
 pub struct Tally {
     pub acknowledged: usize,
+    /// Those that got an error. One that a busy machine made late is not among them.
+    #[cfg(feature = "test-support")]
+    pub failed: usize,
     /// Missing, or at another revision than was acknowledged.
     pub lost: usize,
     /// Writes that got a revision no higher than one acknowledged before they were sent.
@@ -65,10 +70,17 @@ impl Tally {
 }
 
 impl Writer {
-    pub(super) fn start(dialer: Dialer, urls: Vec<String>) -> Self {
+    pub(super) fn start(first_dialer: Dialer, files: ClientFiles, urls: Vec<String>) -> Self {
         let prefix = format!("/written/{:08x}/", fastrand::u32(..));
-        let shared =
-            Arc::new(Shared { dialer, urls, prefix, acks: Mutex::default(), stop: AtomicBool::new(false) });
+        let shared = Arc::new(Shared {
+            first_dialer,
+            files,
+            failed: AtomicUsize::new(0),
+            urls,
+            prefix,
+            acks: Mutex::default(),
+            stop: AtomicBool::new(false),
+        });
         let theirs = shared.clone();
         let write = move || {
             block_on(async {
@@ -105,6 +117,8 @@ impl Writer {
         };
         Ok(Tally {
             acknowledged: acks.len(),
+            #[cfg(feature = "test-support")]
+            failed: self.shared.failed.load(Ordering::Relaxed),
             lost: acks.iter().filter(|ack| stored.get(&ack.key) != Some(&ack.revision)).count(),
             rewound: acks
                 .iter()
@@ -123,20 +137,27 @@ impl Drop for Writer {
 }
 
 impl Shared {
+    fn pool(&self) -> Pool {
+        Pool::new(
+            self.files.config().map_or_else(|| self.first_dialer.clone(), |config| Dialer::new(Ok(config))),
+        )
+    }
+
     /// Stays with a member until it fails, as etcd's older clients do. No key is written twice.
     async fn write(&self, writer: usize) {
-        let pool = Pool::new(self.dialer.clone());
         let mut sequence = 0_u64;
         for url in self.urls.iter().cycle().skip(writer * 2) {
+            let pool = self.pool();
             loop {
                 if self.stop.load(Ordering::Relaxed) {
                     return;
                 }
                 sequence += 1;
                 let (key, sent) = (format!("{}{writer}/{sequence:010}", self.prefix), Instant::now());
-                let Ok((cluster, revision)) =
-                    pool.call(url, async |client| client.put(&key, WRITE_LIMIT).await).await
-                else {
+                let written = pool.call(url, async |client| client.put(&key, WRITE_LIMIT).await).await;
+                let Ok((cluster, revision)) = written else {
+                    self.failed
+                        .fetch_add((!matches!(written, Err(Error::Timeout(_)))).into(), Ordering::Relaxed);
                     break;
                 };
                 self.acks.lock().unwrap_or_else(PoisonError::into_inner).push(Ack {
@@ -153,7 +174,7 @@ impl Shared {
     }
 
     async fn read_back(&self, url: &str) -> Result<HashMap<String, i64>> {
-        let client = Pool::new(self.dialer.clone()).client(url).await?;
+        let client = self.pool().client(url).await?;
         let (mut stored, mut from) = (HashMap::new(), self.prefix.clone());
         loop {
             let options = GetOptions::new().with_range(format!("{}~", self.prefix)).with_limit(PAGE);

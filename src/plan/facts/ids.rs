@@ -43,3 +43,5 @@ hexadecimal_id!(ClusterId);
 hexadecimal_id!(MemberId);
 // One life of a warden process, drawn at random when it starts.
 hexadecimal_id!(RunId);
+// The start of the SHA-256 of a certificate, or of several.
+hexadecimal_id!(Thumbprint);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Halt, Keepsake, MemberId, Owner, Upkeep};
+use super::{Halt, Keepsake, MemberId, Owner, Rotation, Upkeep};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -23,6 +23,8 @@ pub struct Ledger {
     pub loose_adds: BTreeMap<String, Role>,
     /// The cluster's one disruption slot.
     pub slot: Option<Hold>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rotation: Option<Rotation>,
     #[serde(default)]
     pub upkeep: Upkeep,
     #[serde(default)]

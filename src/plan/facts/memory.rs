@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, Desired, Entry, MemberId, Probation, Site};
+use super::{ClusterId, Desired, Entry, MemberId, Probation, Reload, Site};
 use crate::spec::{Pod, Spec, Version};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -23,6 +23,8 @@ pub struct Memory {
     pub invitation: Option<String>,
     /// What this node, as the only voter, has decided about a second one.
     pub ruling: Option<Ruling>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reload: Option<Reload>,
     #[serde(default)]
     pub probation: Option<Probation>,
     /// What the member ran on until a few minutes ago.
@@ -140,7 +142,7 @@ impl Memory {
     }
 
     pub fn launched(&self) -> Self {
-        self.with_member(|own| own.outdated = false)
+        Self { reload: None, ..self.with_member(|own| own.outdated = false) }
     }
 
     pub fn sealed(&self) -> Self {

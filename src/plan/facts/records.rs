@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Edition, Ledger, MemberId, RunId, Settings, Site, Stock};
+use super::{Edition, Ledger, MemberId, RunId, Settings, Site, Stock, TlsReport};
 use crate::spec::{Spec, Taint};
 
 const ZONE_LABELS: [&str; 2] = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
@@ -72,6 +72,8 @@ pub struct Registration {
     pub blind_to: BTreeMap<MemberId, String>,
     /// A member to which this node's clients have yet to connect.
     pub unconnected: Option<MemberId>,
+    #[serde(default)]
+    pub tls: Option<TlsReport>,
 }
 
 /// What a warden says of its own member.

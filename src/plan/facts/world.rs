@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::{
-    Caller, Chores, Clocks, ClusterId, Desired, MemberId, Memory, Node, Outfit, Ruling, RunId, Sight,
+    Caller, Chores, Clocks, ClusterId, Desired, LocalTls, MemberId, Memory, Node, Outfit, Ruling, RunId,
+    Sight,
 };
+use crate::plan::trust;
 use crate::spec::{Spec, Version};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -79,6 +81,7 @@ pub struct Local {
     pub progress: u64,
     /// A member to which this host's clients have yet to connect.
     pub unconnected: Option<MemberId>,
+    pub tls: LocalTls,
     pub outfit: Outfit,
 }
 
@@ -148,6 +151,7 @@ impl World {
             backing_off: false,
             progress: 0,
             unconnected: None,
+            tls: LocalTls::default(),
             outfit: Outfit::default(),
         };
         Self {
@@ -194,7 +198,13 @@ impl World {
             }
         };
         let drained = self.memory.drained.then(|| "it is drained; run `etcd-warden undrain` there".into());
-        self.local.obstacle.clone().or(self.local.etcd.clone().err()).or(data).or(drained)
+        self.local
+            .obstacle
+            .clone()
+            .or(self.local.etcd.clone().err())
+            .or(data)
+            .or(drained)
+            .or_else(|| trust::obstacle(self))
     }
 
     pub fn testimony(&self) -> Testimony {

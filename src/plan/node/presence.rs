@@ -62,6 +62,7 @@ fn registration(world: &World) -> Registration {
         obstacle: member.is_none().then(|| world.obstacle()).flatten(),
         blind_to: world.local.blind_to.clone(),
         unconnected: world.local.unconnected,
+        tls: trust::report(world),
         member,
     }
 }

@@ -8,6 +8,9 @@ pub fn when_due(world: &World, own: &OwnMember) -> Verdict {
     if let Some(obstacle) = world.local.obstacle.clone().filter(|_| has_moved) {
         return Some(Err(Wait::LocalObstacle(obstacle)));
     }
+    if trust::is_shut_out(world, own) {
+        return Some(Ok(Step::Launch(Launch::Restart)));
+    }
     let Some(scene) = Scene::current(world) else { return without_quorum(world, own, has_moved) };
     let member = scene.view.member(own.id)?;
     let is_pressing = has_moved || own.outdated || must_give_up_leadership(scene, member);
@@ -16,7 +19,7 @@ pub fn when_due(world: &World, own: &OwnMember) -> Verdict {
         return is_well.then(|| Ok(rollout::probation::conclude(scene, own, probation)));
     }
     let settings = rollout::own_turn(scene, own);
-    let is_due = is_pressing || settings.is_some();
+    let is_due = is_pressing || settings.is_some() || world.memory.reload.is_some();
     match scene.ledger.hold_on(own.id) {
         Some(hold) if hold.purpose == Purpose::Drain => stay_out_of_the_lead(scene, member),
         Some(_) if is_due => Some(restart(scene, own, member, settings)),

@@ -48,7 +48,7 @@ fn submit_edit(world: &World, file: &Source) -> Verdict {
 }
 
 pub fn may_change_spec(scene: Scene, new: &Spec) -> Result<(), String> {
-    if new.secrets().is_some() != scene.spec.secrets().is_some() {
+    if new.tls.is_some() != scene.spec.tls.is_some() {
         return Err(
             "TLS cannot be switched on or off in a running cluster; put the TLS field back as it was".into(),
         );

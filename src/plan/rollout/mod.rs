@@ -157,8 +157,13 @@ pub fn may_take_turn(scene: Scene, member: &Member) -> Result<(), Wait> {
     if let Some(Ok(task)) = cluster::next_task(scene) {
         return Err(Wait::Busy(task.to_string()));
     }
-    let follower =
-        || scene.seated().find(|other| other.id != member.id && other.is_healthy() && is_due(scene, other));
+    let follower = || {
+        scene.seated().find(|other| {
+            other.id != member.id
+                && other.is_healthy()
+                && (is_due(scene, other) || trust::awaits_restart(scene, other.id))
+        })
+    };
     match (scene.view.leader() == Some(member.id)).then(follower).flatten() {
         Some(follower) => Err(Wait::RollingOut(format!("the leader waits for {}", follower.label()))),
         None => Ok(()),

@@ -77,8 +77,12 @@ fn read_self_hosted(field: &Field) -> Result<Option<SelfHosted>, SpecError> {
 }
 
 fn read_tls(tls: &Field) -> Result<Tls, SpecError> {
-    refuse_if_set(&tls.get("caSecret"), "name the three secrets under TLS.static")?;
-    let [secrets] = tls.fields(["static"])?;
+    let [secrets, ca] = tls.fields(["static", "caSecret"])?;
+    match (ca.is_empty(), secrets.is_empty()) {
+        (true, _) => {}
+        (false, true) => return Ok(Tls::CaSecret(ca.text()?)),
+        (false, false) => return Err(ca.error("cannot go with TLS.static", "keep one of the two")),
+    }
     let [member, operator] = secrets.fields(["member", "operatorSecret"])?;
     let [peer, server, older_server] = member.fields(["peerSecret", "serverSecret", "clientSecret"])?;
     Ok(Tls::from(SecretNames {

@@ -1,0 +1,171 @@
+//! The way back for a node that has only the new secrets, while the members serve the old CA's certificates.
+//!
+//! It cannot verify them, and so cannot read the ledger. But their wardens have the new secrets too. Asked for
+//! this protocol, the warden port authenticates both ends by those, and tells which CAs the cluster trusts.
+//! One line of JSON goes each way, and it holds nothing but CA certificates and IDs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use futures::FutureExt;
+use rustls::ServerConfig;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio_rustls::StartHandshake;
+
+use crate::etcd::Dialer;
+use crate::pki::{Identity, KnownCas};
+use crate::plan::*;
+
+const PROTOCOL: &[u8] = b"etcd-warden-trust/1";
+const LONGEST_LINE: u64 = 8 << 20;
+const ASK_EVERY: Duration = Duration::from_secs(2);
+const LIMIT: Duration = Duration::from_secs(3);
+/// An idle warden looks every five seconds. What is older than this is neither told nor acted on.
+const FRESH: Duration = Duration::from_secs(10);
+/// More than a cluster has members.
+const MOST_VACANCIES: usize = 16;
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Question {
+    /// The peer URL of a node that has neither a member nor data.
+    vacant_at: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Reply {
+    cluster: ClusterId,
+    word: Word,
+    cas: String,
+}
+
+/// The answering side. Its clones share one state.
+#[derive(Clone, Default)]
+pub struct Guide(watch::Sender<Desk>);
+
+#[derive(Default)]
+struct Desk {
+    identity: Option<(Identity, Arc<ServerConfig>)>,
+    reply: Option<(Arc<Reply>, Instant)>,
+    vacancies: BTreeMap<String, Instant>,
+}
+
+impl Guide {
+    pub(super) fn brief(&self, world: &World, identity: Option<&Identity>, known: &KnownCas) {
+        let reply = trust::word(world).and_then(|word| {
+            let cas = known.pem(word.guidance.trust.cas().collect::<BTreeSet<_>>())?;
+            Some((Arc::new(Reply { cluster: world.cluster_id()?, word, cas }), Instant::now()))
+        });
+        self.0.send_modify(|desk| {
+            desk.reply = reply;
+            desk.vacancies.retain(|_, told| told.elapsed() < FRESH);
+            if desk.identity.as_ref().map(|(held, _)| held) != identity {
+                desk.identity = identity.and_then(|identity| {
+                    let mut config = identity.server_config().ok()?;
+                    config.alpn_protocols = vec![PROTOCOL.into()];
+                    Some((identity.clone(), Arc::new(config)))
+                });
+            }
+        });
+    }
+
+    pub fn vacancies(&self) -> Vec<String> {
+        let desk = self.0.borrow();
+        desk.vacancies.iter().filter(|(_, told)| told.elapsed() < FRESH).map(|(url, _)| url.clone()).collect()
+    }
+
+    pub fn is_asked(start: &StartHandshake<TcpStream>) -> bool {
+        start.client_hello().alpn().is_some_and(|mut protocols| protocols.any(|it| it == PROTOCOL))
+    }
+
+    pub async fn answer(&self, start: StartHandshake<TcpStream>) -> Option<()> {
+        let (config, reply) = {
+            let desk = self.0.borrow();
+            let (reply, _) = desk.reply.as_ref().filter(|(_, seen)| seen.elapsed() < FRESH)?;
+            (desk.identity.as_ref()?.1.clone(), reply.clone())
+        };
+        let mut stream = start.into_stream(config).await.ok()?;
+        stream.get_ref().1.peer_certificates()?;
+        let Question { vacant_at } = receive(&mut stream).await.ok()?;
+        self.0.send_modify(|desk| {
+            if desk.vacancies.len() < MOST_VACANCIES {
+                desk.vacancies.extend(vacant_at.map(|url| (url, Instant::now())));
+            }
+        });
+        send(&mut stream, &reply).await.ok()
+    }
+}
+
+/// The asking side. It runs beside the loop, which has more urgent work when there is no quorum.
+#[derive(Default)]
+pub(super) struct Enquiry {
+    asked_at: Option<Instant>,
+    asking: Option<JoinHandle<Vec<Reply>>>,
+    heard: Option<(Word, Instant)>,
+    cas: KnownCas,
+}
+
+impl Enquiry {
+    pub fn word(&self) -> Option<Word> {
+        self.heard.as_ref().filter(|(_, asked)| asked.elapsed() < FRESH).map(|(word, _)| word.clone())
+    }
+
+    pub fn cas(&self) -> &KnownCas {
+        &self.cas
+    }
+
+    pub fn is_due(&self, world: &World) -> bool {
+        let is_lost = match Scene::current(world) {
+            Some(scene) => trust::guidance(scene).is_some_and(|wanted| !world.local.tls.knows(&wanted.trust)),
+            None => world.contacts.iter().any(|contact| matches!(contact.answer, Answer::Unknown(_))),
+        };
+        is_lost && self.asking.is_none() && self.asked_at.is_none_or(|at| at.elapsed() >= ASK_EVERY)
+    }
+
+    pub fn begin(&mut self, dialer: Dialer, world: &World, wardens: &[String]) {
+        let (question, wardens) = (Question { vacant_at: trust::vacancy(world) }, wardens.to_vec());
+        self.asked_at = Some(Instant::now());
+        self.asking = Some(tokio::spawn(async move {
+            let each = wardens.iter().map(|url| tokio::time::timeout(LIMIT, ask(&dialer, url, &question)));
+            futures::future::join_all(each).await.into_iter().flatten().flatten().collect()
+        }));
+    }
+
+    /// Returns whether there is a new answer.
+    pub fn collect(&mut self, world: &World) -> bool {
+        // What this node has read by itself since is newer than anything that it was told.
+        self.heard.take_if(|_| world.sight.current().is_some());
+        let answers =
+            self.asking.take_if(|asking| asking.is_finished()).and_then(|it| it.now_or_never()?.ok());
+        let is_ours = |reply: &Reply| world.cluster_id().is_none_or(|known| known == reply.cluster);
+        let best = answers.into_iter().flatten().filter(is_ours).max_by_key(|reply| reply.word.has_quorum);
+        let Some(Reply { word, cas, .. }) = best else { return false };
+        let Ok(cas) = KnownCas::from_pem(&cas) else { return false };
+        (self.heard, self.cas) = (self.asked_at.map(|asked| (word, asked)), cas);
+        true
+    }
+}
+
+async fn ask(dialer: &Dialer, url: &str, question: &Question) -> Result<Reply> {
+    anyhow::ensure!(url.starts_with("https://"), "only TLS shows who answers");
+    let mut stream = dialer.connect(url, PROTOCOL).await?;
+    send(&mut stream, question).await?;
+    receive(&mut stream).await
+}
+
+async fn send(stream: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) -> Result<()> {
+    stream.write_all(format!("{}\n", serde_json::to_string(message)?).as_bytes()).await?;
+    Ok(stream.flush().await?)
+}
+
+async fn receive<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpin)) -> Result<T> {
+    let line = BufReader::new(stream.take(LONGEST_LINE)).lines().next_line().await?;
+    Ok(serde_json::from_str(&line.context("it said nothing")?)?)
+}

@@ -1,0 +1,73 @@
+//! The set that the secrets stand for: the three as they are, or what this node issues itself from a CA.
+
+use std::path::Path;
+
+use jiff::Timestamp;
+
+use crate::pki::{Authority, PkiError, TlsSet};
+use crate::plan::Site;
+use crate::spec::{SecretNames, Tls};
+
+/// Where `pki init` puts the CA.
+const CONVENTIONAL_CA: &str = "etcd-ca";
+
+/// `sites` is where the member is to listen, and where it still may. Of the `held` sets, the first that the
+/// CA need not issue again is kept, so that neither a rereading nor a new warden makes new keys.
+pub fn read<'a>(
+    secrets_dir: &Path,
+    tls: Option<&Tls>,
+    sites: impl Iterator<Item = &'a Site>,
+    held: impl Iterator<Item = &'a TlsSet>,
+    now: Timestamp,
+) -> Result<TlsSet, PkiError> {
+    let authority = match tls {
+        Some(Tls::Static(secrets)) => return TlsSet::load(secrets_dir, &secrets.names()),
+        Some(Tls::CaSecret(name)) => Authority::load(secrets_dir, name)?,
+        // A node with only --join needs certificates in order to read the spec that names them.
+        None => match TlsSet::load(secrets_dir, &SecretNames::conventional()) {
+            Ok(set) => return Ok(set),
+            Err(error) => Authority::load(secrets_dir, CONVENTIONAL_CA).map_err(|_| error)?,
+        },
+    };
+    // etcd matches a peer's certificate against its source address, whatever name it advertises.
+    let hosts: Vec<_> = sites.flat_map(|site| [site.host.clone(), site.ip.to_string()]).collect();
+    let fits = |set: &TlsSet| hosts.iter().all(|host| set.check(host, now).is_ok());
+    let kept = held.filter_map(|set| authority.still_issues(set, now)).find(fits);
+    kept.map_or_else(|| authority.issue_set(&hosts, now, None), Ok)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::pki::{self, InitOptions};
+
+    fn site(host: &str) -> Site {
+        let (host, ip) = (host.into(), host.parse().unwrap());
+        Site { host, ip, tls: true, client_port: 1, peer_port: 2, metrics_port: 3, warden_port: 4 }
+    }
+
+    fn secrets() -> tempfile::TempDir {
+        let dir = tempfile::tempdir().unwrap();
+        let (out, names, validity) =
+            (dir.path().into(), SecretNames::conventional(), Duration::from_hours(1));
+        pki::init(&InitOptions { out, hosts: vec![], names, validity }).unwrap();
+        dir
+    }
+
+    #[test]
+    fn a_node_issues_again_only_at_two_thirds_for_a_new_address_or_from_a_new_ca() {
+        let (ca, other_ca, tls) = (secrets(), secrets(), Tls::CaSecret(CONVENTIONAL_CA.into()));
+        let issue = |dir: &tempfile::TempDir, host, held: Option<&TlsSet>, days: u64| {
+            let now = Timestamp::now() + Duration::from_hours(24 * days);
+            let set = read(dir.path(), Some(&tls), [site(host)].iter(), held.into_iter(), now).unwrap();
+            set.check(host, now).map(|()| set).unwrap()
+        };
+        let first = issue(&ca, "192.0.2.11", None, 0);
+        assert_eq!(issue(&ca, "192.0.2.11", Some(&first), 242), first);
+        assert_ne!(issue(&ca, "192.0.2.11", Some(&first), 244).leaves(), first.leaves());
+        assert_ne!(issue(&ca, "192.0.2.12", Some(&first), 0).leaves(), first.leaves());
+        assert_ne!(issue(&other_ca, "192.0.2.11", Some(&first), 0).leaves(), first.leaves());
+    }
+}

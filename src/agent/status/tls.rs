@@ -1,0 +1,149 @@
+//! What `status` shows of this node's certificates, and of a change of CA.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+use serde::{Deserialize, Serialize};
+
+use super::{Activity, Status};
+use crate::pki::Lifetime;
+use crate::plan::{Plan, Scene, Stage, TlsWait, Wait, World};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TlsStatus {
+    /// Those installed on this node.
+    pub certificates: Vec<CertificateStatus>,
+    /// A fresh handshake on each of the member's ports has shown the installed serial.
+    pub served: bool,
+    /// The secrets pass every check.
+    pub secrets_usable: bool,
+    pub ca_rotation: Option<Stage>,
+    /// Holds the CA bundle and a client certificate, kept up to date.
+    pub client_dir: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CertificateStatus {
+    /// `peer`, `server` or `client`; with `-ca` for whichever of its issuers runs out first.
+    pub name: String,
+    pub subject: String,
+    pub serial: String,
+    pub not_after: Timestamp,
+}
+
+impl Status {
+    pub fn add_tls(&mut self, world: &World, plan: &Plan, lifetimes: &[Lifetime]) {
+        let tls = &world.local.tls;
+        if tls.installed.is_none() {
+            return;
+        }
+        let certificates =
+            lifetimes.iter().map(|Lifetime { name, subject, serial, not_after, .. }| CertificateStatus {
+                name: name.clone(),
+                subject: subject.clone(),
+                serial: serial.clone(),
+                not_after: *not_after,
+            });
+        self.tls = Some(TlsStatus {
+            certificates: certificates.collect(),
+            served: tls.served,
+            secrets_usable: tls.offered.is_some(),
+            ca_rotation: Scene::current(world).and_then(|scene| Some(scene.ledger.rotation.as_ref()?.stage)),
+            client_dir: tls.client_dir.clone(),
+        });
+        self.warnings.extend(expiry_warning(lifetimes, world.now));
+        self.add_tls_verdict(plan);
+    }
+
+    /// A gate may stay shut for days, with the cluster whole, so it leaves `ready` alone.
+    fn add_tls_verdict(&mut self, plan: &Plan) {
+        let is_rotating = matches!(&plan.tls, Some(Err(Wait::Tls(TlsWait::RotatingCa { .. }))));
+        // The restarts of a rotation are a rollout's, but not of the spec.
+        let has_the_floor =
+            self.activity.reason == "Steady" || (is_rotating && self.activity.reason == "RollingOut");
+        match &plan.tls {
+            None => {}
+            Some(Ok(step)) => {
+                self.ready = false;
+                if has_the_floor {
+                    self.activity =
+                        Activity { reason: "Working".into(), message: step.to_string(), fix: None };
+                }
+            }
+            Some(Err(wait @ Wait::Tls(tls))) if tls.is_a_fault() => self.warnings.push(wait.explained()),
+            Some(Err(wait)) => {
+                self.ready &= matches!(wait, Wait::Tls(tls) if tls.is_a_gate()) || *wait == Wait::Paused;
+                if has_the_floor {
+                    self.activity =
+                        Activity { reason: wait.reason().into(), message: wait.to_string(), fix: wait.fix() };
+                } else if matches!(wait, Wait::Tls(_)) && wait.fix().is_some() {
+                    self.warnings.push(wait.explained());
+                }
+            }
+        }
+    }
+}
+
+/// It names a date and no remaining time, so that it stays the same warning and is logged once.
+fn expiry_warning(lifetimes: &[Lifetime], now: Timestamp) -> Option<String> {
+    let near = || lifetimes.iter().filter(|lifetime| lifetime.warn_from <= now);
+    let first = near().map(|lifetime| lifetime.not_after).min()?;
+    let (state, names): (_, Vec<_>) = match first < now {
+        true => ("expired at", near().filter(|it| it.not_after < now).map(|it| it.name.as_str()).collect()),
+        false => ("expire from", near().map(|it| it.name.as_str()).collect()),
+    };
+    let fix = if names.iter().any(|name| name.ends_with("-ca")) { "pki rotate-ca" } else { "pki rotate" };
+    Some(format!(
+        "this node's certificates ({}) {state} {first}\n  fix: renew the secrets, for instance with `etcd-warden {fix}`",
+        names.join(", ")
+    ))
+}
+
+impl TlsStatus {
+    pub fn register_metrics(&self, registry: &mut Registry) {
+        let expiry = Family::<[(&str, String); 1], Gauge>::default();
+        for certificate in &self.certificates {
+            expiry
+                .get_or_create(&[("certificate", certificate.name.clone())])
+                .set(certificate.not_after.as_second());
+        }
+        registry.register(
+            "certificate_expiry_timestamp_seconds",
+            "When an installed certificate expires",
+            expiry,
+        );
+        for (name, help, holds) in [
+            ("secrets_usable", "Whether this node's secrets pass every check", self.secrets_usable),
+            (
+                "ca_rotation_at_gate",
+                "Whether a CA rotation waits for a person",
+                self.ca_rotation.is_some_and(Stage::is_gate),
+            ),
+        ] {
+            let gauge = Gauge::<i64>::default();
+            gauge.set(holds.into());
+            registry.register(name, help, gauge);
+        }
+    }
+}
+
+impl fmt::Display for TlsStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (cas, leaves): (Vec<_>, Vec<_>) =
+            self.certificates.iter().partition(|it| it.name.ends_with("-ca"));
+        let first = |group: &[&CertificateStatus]| {
+            group.iter().map(|it| it.not_after).min().map_or("an unknown time".into(), |end| end.to_string())
+        };
+        write!(
+            f,
+            "This node's certificates last until {}, and their CA until {}.",
+            first(&leaves),
+            first(&cas)
+        )
+    }
+}

@@ -1,0 +1,42 @@
+//! The certificates of the lab's own clients, which a change of CA has to reach too.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::Result;
+use rustls::ClientConfig;
+
+use super::Lab;
+use crate::pki::Identity;
+
+/// What clients were last restarted with. Its clones share one state.
+#[derive(Clone, Default)]
+pub struct ClientFiles(Arc<Mutex<Option<Identity>>>);
+
+impl ClientFiles {
+    /// `None` until the first restart.
+    pub fn config(&self) -> Option<ClientConfig> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).as_ref()?.client_config().ok()
+    }
+}
+
+impl Lab {
+    pub fn client_config(&self) -> Result<Option<ClientConfig>> {
+        match self.client_files.config() {
+            Some(config) => Ok(Some(config)),
+            None => Ok(self.secrets()?.map(|set| set.operator.client_config()).transpose()?),
+        }
+    }
+
+    /// From their next connection on, the lab's clients use what this node exports now.
+    #[cfg(feature = "test-support")]
+    pub fn restart_clients(&self, node: &super::Node) -> Result<()> {
+        self.restart_clients_on(&node.state_dir().join("client"))
+    }
+
+    #[cfg(feature = "test-support")]
+    pub fn restart_clients_on(&self, dir: &std::path::Path) -> Result<()> {
+        let identity = Identity::load_exported(dir)?;
+        *self.client_files.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(identity);
+        Ok(())
+    }
+}

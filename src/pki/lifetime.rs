@@ -1,0 +1,57 @@
+//! When the certificates that a set depends on run out.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::certificate::Certificate;
+use super::trust::has_issued_any;
+use super::{Identity, TlsSet};
+
+const LONGEST_NOTICE: SignedDuration = SignedDuration::from_hours(90 * 24);
+
+pub struct Lifetime {
+    /// `peer`, `server` or `client`; with `-ca` for whichever of its issuers runs out first.
+    pub name: String,
+    pub subject: String,
+    pub serial: String,
+    pub not_after: Timestamp,
+    /// For the last quarter of its life, by when a renewal at two thirds is overdue.
+    pub warn_from: Timestamp,
+}
+
+impl Lifetime {
+    fn of(name: String, certificate: &Certificate) -> Self {
+        let Certificate { not_before, not_after, .. } = *certificate;
+        let notice = (not_after.duration_since(not_before) / 4).min(LONGEST_NOTICE);
+        let parsed = x509_parser::parse_x509_certificate(&certificate.der);
+        Self {
+            name,
+            subject: certificate.subject.clone(),
+            serial: parsed.map(|(_, x509)| format!("{:X}", x509.serial)).unwrap_or_default(),
+            not_after,
+            warn_from: not_after.checked_sub(notice).unwrap_or(not_before),
+        }
+    }
+}
+
+impl TlsSet {
+    pub fn lifetimes(&self) -> Vec<Lifetime> {
+        let Self { peer, server, operator } = self;
+        let judged = [("peer", peer, peer), ("server", server, operator), ("client", operator, server)];
+        let leaves = judged.iter().map(|(name, holder, _)| Lifetime::of((*name).into(), &holder.leaf));
+        let issuers = judged.iter().filter_map(|(name, holder, judge)| {
+            Some(Lifetime::of(format!("{name}-ca"), weakest_issuer(holder, judge)?))
+        });
+        leaves.chain(issuers).collect()
+    }
+}
+
+/// A handshake needs only one path to a trusted CA, and all of that path. So this is the first to expire
+/// on the path that lasts longest.
+fn weakest_issuer<'a>(holder: &'a Identity, judge: &'a Identity) -> Option<&'a Certificate> {
+    let chain = holder.chain();
+    let paths = judge.cas.iter().filter_map(|ca| {
+        let length = chain.iter().position(|link| has_issued_any(ca, &[link]))?;
+        chain.iter().skip(1).take(length).copied().chain([ca]).min_by_key(|issuer| issuer.not_after)
+    });
+    paths.max_by_key(|issuer| issuer.not_after)
+}

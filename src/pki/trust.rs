@@ -1,0 +1,142 @@
+//! A set taken apart into leaves and CAs, so that a change of CA can put them together in stages.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use ring::digest::{SHA256, digest};
+
+use super::certificate::Certificate;
+use super::pem_file::{PemFile, encode_certificates};
+use super::{Authority, Identity, PkiError, TlsSet};
+use crate::plan::{Credentials, Thumbprint, Trust};
+
+/// The CA certificates that a node has at hand. Being here makes none of them trusted.
+#[derive(Clone, Default)]
+pub struct KnownCas(BTreeMap<Thumbprint, Certificate>);
+
+fn thumbprint(bytes: &[u8]) -> Thumbprint {
+    Thumbprint(u64::from_be_bytes(digest(&SHA256, bytes).as_ref().first_chunk().copied().unwrap_or_default()))
+}
+
+impl KnownCas {
+    pub fn add_set(&mut self, set: &TlsSet) {
+        self.add(set.identities().into_iter().flat_map(|identity| identity.cas.iter().cloned()));
+    }
+
+    pub fn from_pem(pem: &str) -> Result<Self, PkiError> {
+        let mut known = Self::default();
+        known.add(PemFile { name: "another warden's bundle".into(), bytes: pem.as_bytes() }.certificates()?);
+        Ok(known)
+    }
+
+    fn add(&mut self, cas: impl IntoIterator<Item = Certificate>) {
+        self.0.extend(cas.into_iter().map(|ca| (thumbprint(&ca.der), ca)));
+    }
+
+    pub fn thumbprints(&self) -> BTreeSet<Thumbprint> {
+        self.0.keys().copied().collect()
+    }
+
+    /// `None` if one of them is not at hand.
+    pub fn pem<'a>(&self, wanted: impl IntoIterator<Item = &'a Thumbprint>) -> Option<String> {
+        let cas: Option<Vec<_>> = wanted.into_iter().map(|ca| self.0.get(ca).cloned()).collect();
+        Some(encode_certificates(&cas?))
+    }
+
+    fn vouching_for(&self, holder: &Identity) -> BTreeSet<Thumbprint> {
+        let chain = holder.chain();
+        self.0.iter().filter(|(_, ca)| has_issued_any(ca, &chain)).map(|(ca, _)| *ca).collect()
+    }
+}
+
+/// By name and signature, whatever the dates.
+pub(super) fn has_issued_any(ca: &Certificate, chain: &[&Certificate]) -> bool {
+    chain.iter().any(|issued| issued.issuer == ca.subject && issued.is_signed_by(ca))
+}
+
+impl TlsSet {
+    fn identities(&self) -> [&Identity; 3] {
+        [&self.peer, &self.server, &self.operator]
+    }
+
+    pub fn leaves(&self) -> Thumbprint {
+        thumbprint(self.identities().map(Identity::cert_pem).concat().as_bytes())
+    }
+
+    pub fn credentials(&self, known: &KnownCas) -> Credentials {
+        let [peer, server, operator] = self.identities().map(Identity::trusted);
+        let issuers = Trust {
+            peer: known.vouching_for(&self.peer),
+            server: known.vouching_for(&self.operator),
+            operator: known.vouching_for(&self.server),
+        };
+        Credentials { leaves: self.leaves(), issuers, trust: Trust { peer, server, operator } }
+    }
+
+    /// The same leaves and keys with other CAs.
+    pub fn trusting(&self, trust: &Trust, known: &KnownCas) -> Result<Self, PkiError> {
+        Ok(Self {
+            peer: self.peer.trusting(&trust.peer, known)?,
+            server: self.server.trusting(&trust.server, known)?,
+            operator: self.operator.trusting(&trust.operator, known)?,
+        })
+    }
+
+    /// The names of the files whose CAs are not those of `other`.
+    pub fn ca_files_unlike(&self, other: &Self) -> Vec<&str> {
+        let pairs = self.identities().into_iter().zip(other.identities());
+        let changed = pairs.filter(|(own, theirs)| own.trusted() != theirs.trusted());
+        let mut files: Vec<_> = changed.map(|(own, _)| own.ca_file.as_str()).collect();
+        files.dedup();
+        files
+    }
+}
+
+impl Identity {
+    pub fn is_leaf(&self, der: &[u8]) -> bool {
+        *self.leaf.der == *der
+    }
+
+    fn trusted(&self) -> BTreeSet<Thumbprint> {
+        self.cas.iter().map(|ca| thumbprint(&ca.der)).collect()
+    }
+
+    /// The leaf, and those intermediates that lead on from it.
+    pub(super) fn chain(&self) -> Vec<&Certificate> {
+        let (mut chain, mut rest) = (vec![&self.leaf], self.intermediates.iter().collect::<Vec<_>>());
+        while let Some(next) = rest.iter().position(|ca| has_issued_any(ca, &chain)) {
+            chain.push(rest.swap_remove(next));
+        }
+        chain
+    }
+
+    fn trusting(&self, cas: &BTreeSet<Thumbprint>, known: &KnownCas) -> Result<Self, PkiError> {
+        if self.trusted() == *cas {
+            return Ok(self.clone());
+        }
+        let lacks =
+            || PkiError::new(&self.ca_file, "lacks a CA of the cluster's", "supply the members' secrets");
+        let bundle = known.pem(cas).ok_or_else(lacks)?;
+        let files =
+            [(&self.cert_file, self.cert_pem()), (&self.cert_file, self.key_pem()), (&self.ca_file, &bundle)];
+        Self::parse(files.map(|(name, pem)| PemFile { name: name.clone(), bytes: pem.as_bytes() }))
+    }
+}
+
+impl Authority {
+    /// The leaves of `set` with this CA's bundle, unless it is time to issue others.
+    pub fn still_issues(&self, set: &TlsSet, now: Timestamp) -> Option<TlsSet> {
+        if set.identities().into_iter().any(|identity| self.should_renew(identity, now)) {
+            return None;
+        }
+        let mut known = KnownCas::default();
+        known.add(self.trusted.iter().cloned());
+        let cas = known.thumbprints();
+        set.trusting(&Trust { peer: cas.clone(), server: cas.clone(), operator: cas }, &known).ok()
+    }
+
+    /// A short digest of the certificates, safe to show.
+    pub fn fingerprint(&self) -> String {
+        thumbprint(encode_certificates(self.chain().chain(&self.trusted)).as_bytes()).to_string()
+    }
+}

@@ -1,0 +1,177 @@
+//! Certificates as the planner knows them: by thumbprint, with no key and no date.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::Thumbprint;
+
+/// CAs, for each of the three secrets. They stay apart, so that a CA for clients never vouches for a peer.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Trust {
+    /// Judges other members.
+    pub peer: BTreeSet<Thumbprint>,
+    /// Judges clients.
+    pub server: BTreeSet<Thumbprint>,
+    /// Judges servers, on behalf of clients.
+    pub operator: BTreeSet<Thumbprint>,
+}
+
+/// One set of certificates.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Credentials {
+    pub leaves: Thumbprint,
+    /// For each bundle, the known CAs that vouch for the leaf that it judges.
+    pub issuers: Trust,
+    pub trust: Trust,
+}
+
+/// This node's certificates. It is empty in a cluster without TLS.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct LocalTls {
+    /// The copy that the member reads.
+    pub installed: Option<Credentials>,
+    /// What the secrets hold, if it has passed every check.
+    pub offered: Option<Credentials>,
+    /// The CAs whose certificates this node has.
+    pub known: BTreeSet<Thumbprint>,
+    /// An installed leaf, or what vouches for it, has run out.
+    pub expired: bool,
+    /// A fresh handshake on each of the member's ports has shown the installed leaf.
+    pub served: bool,
+    /// The member's etcd reads its leaves only as it starts, as every version does its CAs.
+    pub reads_leaves_once: bool,
+    /// What another warden has said, under the offered CA.
+    pub heard: Option<Word>,
+    /// The peer URLs of nodes that have said, under the offered CA, that they have neither a member nor data.
+    pub vacancies: Vec<String>,
+    /// For messages: the secrets' CA files that differ from the installed ones.
+    pub changed_files: String,
+    /// For messages: where the files for clients are exported.
+    pub client_dir: String,
+}
+
+/// What the cluster asks of every node's certificates at present.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Guidance {
+    pub trust: Trust,
+    /// The CAs whose leaves every member and every client accepts.
+    pub issuers: Trust,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Word {
+    pub guidance: Guidance,
+    pub has_quorum: bool,
+}
+
+/// The member's process may have read other files than the copy now holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Reload {
+    InTurn,
+    /// What it has read fails every new handshake, so there may never be a quorum to give it a turn.
+    ShutOut,
+}
+
+/// What a warden says of its node's certificates.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TlsReport {
+    pub trust: Trust,
+    /// The member's process was started after `trust` was installed.
+    pub is_read: bool,
+    /// The issuers of the installed leaves, once handshakes have shown them.
+    pub serves: Option<Trust>,
+    pub offered: Option<Trust>,
+    pub expired: bool,
+    /// The round of the rotation that the warden has seen. It will install nothing for an earlier one.
+    pub round: Option<u32>,
+}
+
+/// A change of CA, as the ledger records it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Rotation {
+    /// What every member and every client trusted already.
+    pub from: Trust,
+    /// Every CA that a leaf in use may be from, until the last stage.
+    pub both: Trust,
+    pub to: Trust,
+    pub stage: Stage,
+    /// A person has opened the gate that is this stage.
+    pub confirmed: bool,
+    /// Counts the times that the secrets changed again, and the rotation began anew.
+    pub round: u32,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::Display,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Stage {
+    TrustBoth,
+    ClientsTrust,
+    NewLeaves,
+    ClientsReissued,
+    DropOld,
+}
+
+impl Trust {
+    fn bundles(&self) -> [&BTreeSet<Thumbprint>; 3] {
+        [&self.peer, &self.server, &self.operator]
+    }
+
+    pub fn cas(&self) -> impl Iterator<Item = &Thumbprint> {
+        self.bundles().into_iter().flatten()
+    }
+
+    /// Whether each bundle has one of these issuers.
+    pub fn accepts(&self, issuers: &Self) -> bool {
+        self.bundles().into_iter().zip(issuers.bundles()).all(|(own, theirs)| !own.is_disjoint(theirs))
+    }
+
+    pub fn covers(&self, other: &Self) -> bool {
+        self.bundles().into_iter().zip(other.bundles()).all(|(own, theirs)| own.is_superset(theirs))
+    }
+
+    pub fn union(&self, other: &Self) -> Self {
+        Self {
+            peer: &self.peer | &other.peer,
+            server: &self.server | &other.server,
+            operator: &self.operator | &other.operator,
+        }
+    }
+
+    pub fn intersection(&self, other: &Self) -> Self {
+        Self {
+            peer: &self.peer & &other.peer,
+            server: &self.server & &other.server,
+            operator: &self.operator & &other.operator,
+        }
+    }
+}
+
+impl LocalTls {
+    pub fn knows(&self, trust: &Trust) -> bool {
+        trust.cas().all(|ca| self.known.contains(ca))
+    }
+}
+
+impl Rotation {
+    pub fn guidance(&self) -> Guidance {
+        let (trust, issuers) = match self.stage {
+            Stage::TrustBoth | Stage::ClientsTrust => (&self.both, &self.from),
+            Stage::NewLeaves | Stage::ClientsReissued => (&self.both, &self.to),
+            Stage::DropOld => (&self.to, &self.to),
+        };
+        Guidance { trust: trust.clone(), issuers: issuers.clone() }
+    }
+}
+
+impl Stage {
+    pub fn is_gate(self) -> bool {
+        matches!(self, Self::ClientsTrust | Self::ClientsReissued)
+    }
+}

@@ -1,0 +1,107 @@
+//! Which leaves and which CAs this node's copy should hold.
+
+use super::{TlsWait, guidance};
+use crate::plan::guard::Guard;
+use crate::plan::*;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Install {
+    /// The offered ones, or those installed already.
+    pub leaves: Thumbprint,
+    pub trust: Trust,
+    /// Saved before the files change, so that no crash leaves a process that is taken for up to date.
+    pub reload: Option<Reload>,
+}
+
+pub fn next(world: &World) -> Verdict {
+    if let Some(step) = renew(world) {
+        return Some(Ok(step));
+    }
+    let installed = world.local.tls.installed.as_ref()?;
+    match Scene::current(world).and_then(guidance) {
+        Some(_) if is_unattached(world) => None,
+        // Only a rotation changes what a member trusts.
+        Some(guidance) if is_resting_member(world) && guidance.trust != installed.trust => None,
+        Some(guidance) => follow(world, installed, &guidance, world.local.tls.expired),
+        None => find_way_back(world, installed).or_else(|| outlive_expiry(world, installed).map(Ok)),
+    }
+}
+
+/// What is safe whatever the cluster is doing, and so is done before it is asked.
+pub fn renew(world: &World) -> Option<Step> {
+    let tls = &world.local.tls;
+    let offered = tls.offered.as_ref()?;
+    let Some(installed) = &tls.installed else { return Some(install(world, offered, &offered.trust, true)) };
+    let has_new_leaves = offered.leaves != installed.leaves;
+    if is_unattached(world) {
+        let is_new = has_new_leaves || !installed.trust.covers(&offered.trust);
+        return is_new.then(|| install(world, offered, &offered.trust, false));
+    }
+    // Whoever accepts the old leaves then accepts the new.
+    let same_issuers = offered.issuers.covers(&installed.issuers) || !Guard::NewCaGoesByStages.is_on();
+    (has_new_leaves && same_issuers).then(|| install(world, offered, &installed.trust, tls.expired))
+}
+
+/// No member that this node knows of depends on a warden's certificates.
+fn is_unattached(world: &World) -> bool {
+    let has_only_boot_members =
+        |known: &KnownCluster| known.members.iter().all(|member| known.boot_members.contains(&member.id));
+    world.memory.member.is_none() && world.memory.cluster.as_deref().is_none_or(has_only_boot_members)
+}
+
+fn is_resting_member(world: &World) -> bool {
+    world.memory.member.is_some()
+        && Scene::current(world).is_some_and(|scene| scene.ledger.rotation.is_none())
+}
+
+fn follow(world: &World, installed: &Credentials, guidance: &Guidance, is_shut_out: bool) -> Verdict {
+    let tls = &world.local.tls;
+    if !tls.knows(&guidance.trust) {
+        return Some(Err(TlsWait::CaMissing.into()));
+    }
+    let offer_from = |cas: &Trust| tls.offered.as_ref().filter(|offered| cas.accepts(&offered.issuers));
+    let still_good = (!tls.expired && guidance.trust.accepts(&installed.issuers)).then_some(installed);
+    // Leaves that only the members accept are better than none. A reimaged node has no others.
+    let Some(leaves) = offer_from(&guidance.issuers).or(still_good).or(offer_from(&guidance.trust)) else {
+        return (!tls.expired).then_some(Err(TlsWait::CaNotTrusted.into()));
+    };
+    let is_new = leaves.leaves != installed.leaves || guidance.trust != installed.trust;
+    is_new.then(|| Ok(install(world, leaves, &guidance.trust, is_shut_out)))
+}
+
+/// A node that was reimaged, or was away while the CA changed, cannot read the ledger. Another warden tells it.
+fn find_way_back(world: &World, installed: &Credentials) -> Verdict {
+    let tls = &world.local.tls;
+    // A warden with no quorum may be behind the times, so its word is good only where no member is at stake.
+    let counts =
+        |word: &&Word| world.sight.current().is_none() && (word.has_quorum || world.memory.member.is_none());
+    let heard = &tls.heard.as_ref().filter(counts)?.guidance;
+    if installed.trust.accepts(&heard.issuers) && heard.trust.accepts(&installed.issuers) && !tls.expired {
+        return None;
+    }
+    // `renew` would put back whatever of its own secrets' CAs such a node left out.
+    let own =
+        tls.offered.as_ref().filter(|offered| is_unattached(world) && heard.trust.accepts(&offered.issuers));
+    let trust = own.map_or_else(|| heard.trust.clone(), |own| own.trust.union(&heard.trust));
+    follow(world, installed, &Guidance { trust, ..heard.clone() }, true)
+}
+
+/// Expired leaves leave nothing to stage. The old CA stays trusted, since clients may still be valid under it.
+fn outlive_expiry(world: &World, installed: &Credentials) -> Option<Step> {
+    let tls = &world.local.tls;
+    let offered = tls.offered.as_ref().filter(|_| tls.expired && world.sight != Sight::Unobserved)?;
+    Some(install(world, offered, &installed.trust.union(&offered.trust), true))
+}
+
+fn install(world: &World, leaves: &Credentials, trust: &Trust, is_shut_out: bool) -> Step {
+    let tls = &world.local.tls;
+    // The operator's bundle is the warden's alone.
+    let is_unread = tls.installed.as_ref().is_none_or(|old| {
+        (&old.trust.peer, &old.trust.server) != (&trust.peer, &trust.server)
+            || (old.leaves != leaves.leaves && tls.reads_leaves_once)
+    });
+    let urgency = if is_shut_out { Reload::ShutOut } else { Reload::InTurn };
+    let needs_restart = world.memory.member.is_some() && (is_unread || world.memory.reload.is_some());
+    let reload = world.memory.reload.max(needs_restart.then_some(urgency));
+    Step::Install(Install { leaves: leaves.leaves, trust: trust.clone(), reload })
+}

@@ -1,0 +1,101 @@
+//! Changing certificates with no outage.
+//!
+//! Each warden installs its own node's files (`install`). A change of CA goes by stages in the ledger,
+//! which any warden advances (`rotation`). The restarts are the ordinary ones, through the disruption slot.
+
+mod install;
+mod rotation;
+mod wait;
+
+pub use install::{Install, renew};
+pub use rotation::confirm;
+pub use wait::TlsWait;
+
+use super::*;
+
+/// The first step that there is; failing that, the first reason to wait.
+pub fn tend(world: &World) -> Verdict {
+    world.local.tls.installed.as_ref().or(world.local.tls.offered.as_ref())?;
+    match (install::next(world), Scene::current(world).and_then(rotation::steer)) {
+        (Some(Err(_)), Some(Ok(step))) => Some(Ok(step)),
+        (own, shared) => own.or(shared),
+    }
+}
+
+pub fn report(world: &World) -> Option<TlsReport> {
+    let tls = &world.local.tls;
+    let installed = tls.installed.as_ref()?;
+    Some(TlsReport {
+        trust: installed.trust.clone(),
+        is_read: world.memory.reload.is_none(),
+        serves: tls.served.then(|| installed.issuers.clone()),
+        offered: tls.offered.as_ref().map(|offered| offered.trust.clone()),
+        expired: tls.expired,
+        round: Scene::current(world).and_then(|scene| Some(scene.ledger.rotation.as_ref()?.round)),
+    })
+}
+
+fn report_on(scene: Scene<'_>, id: MemberId) -> Option<&TlsReport> {
+    scene.keeper(id)?.tls.as_ref()
+}
+
+/// What a rotation asks for, or else what the members run on, if they are agreed and it still works.
+pub fn guidance(scene: Scene) -> Option<Guidance> {
+    if let Some(rotation) = &scene.ledger.rotation {
+        return Some(rotation.guidance());
+    }
+    let mut reports = scene.seated().filter_map(|member| report_on(scene, member.id));
+    let trust = &reports.clone().find(|report| !report.expired)?.trust;
+    let is_agreed = reports.all(|report| report.is_read && report.trust == *trust);
+    is_agreed.then(|| Guidance { trust: trust.clone(), issuers: trust.clone() })
+}
+
+/// What a warden tells a node that cannot read the ledger. Without quorum it has only its own files to go by.
+pub fn word(world: &World) -> Option<Word> {
+    if let Some(scene) = Scene::current(world) {
+        return Some(Word { guidance: guidance(scene)?, has_quorum: true });
+    }
+    let Credentials { trust, issuers, .. } =
+        world.local.tls.installed.clone().filter(|_| world.memory.member.is_some())?;
+    Some(Word { guidance: Guidance { trust, issuers }, has_quorum: false })
+}
+
+/// A stage that is over stays over, so a joiner must bring with it whatever that stage asked of members.
+pub fn obstacle(world: &World) -> Option<String> {
+    let rotation = Scene::current(world)?.ledger.rotation.as_ref()?;
+    let installed = world.local.tls.installed.as_ref().filter(|_| guard::Guard::JoinerKeepsUp.is_on())?;
+    let lacks_cas = rotation.stage > Stage::TrustBoth && !installed.trust.covers(&rotation.guidance().trust);
+    let lacks_leaves = rotation.stage > Stage::NewLeaves && !rotation.to.accepts(&installed.issuers);
+    (lacks_cas || lacks_leaves)
+        .then(|| "the cluster is changing its CA, and the new secrets have not reached this node".into())
+}
+
+/// Whether the member has yet to read the CAs that the ledger asks for, though its warden may not know it yet.
+pub fn awaits_restart(scene: Scene, id: MemberId) -> bool {
+    let wanted = scene.ledger.rotation.as_ref().map(|rotation| rotation.guidance().trust);
+    report_on(scene, id)
+        .is_some_and(|report| !report.is_read || wanted.is_some_and(|wanted| wanted != report.trust))
+}
+
+/// The one restart that takes no slot: certificate errors keep the member from serving already.
+pub fn is_shut_out(world: &World, own: &OwnMember) -> bool {
+    let serves = world.sight.current().and_then(|view| view.member(own.id)).is_some_and(Member::is_healthy);
+    world.memory.reload == Some(Reload::ShutOut) && world.sight != Sight::Unobserved && !serves
+}
+
+/// What a node that cannot register tells the wardens that it asks for guidance.
+pub fn vacancy(world: &World) -> Option<String> {
+    (world.memory.member.is_none() && world.local.data == Data::Empty).then(|| world.node.site.peer_url())
+}
+
+/// The member's node was reimaged with secrets that no member accepts yet, so it cannot report the loss itself.
+/// Until the member is removed, none of three could restart to accept them.
+pub fn was_reimaged(scene: Scene, id: MemberId) -> bool {
+    let is_vacant =
+        |member: &Member| scene.world.local.tls.vacancies.iter().any(|url| member.listens_at(url));
+    scene
+        .view
+        .member(id)
+        .is_some_and(|member| is_vacant(member) && member.has_started() && member.probe.is_err())
+        && scene.keeper(id).is_none()
+}

@@ -1,0 +1,168 @@
+//! The stages of a change of CA. Each begins only when every member has completed the one before.
+
+use super::{TlsWait, report_on};
+use crate::plan::guard::Guard;
+use crate::plan::request::{Decision, Refusal};
+use crate::plan::*;
+
+pub fn steer(scene: Scene) -> Verdict {
+    let next = match (proposal(scene), &scene.ledger.rotation) {
+        (Some(anew), _) => Ok(Some(anew)),
+        (None, Some(rotation)) => successor(scene, rotation),
+        (None, None) => {
+            return unserved(scene).or_else(|| partly_offered(scene)).map(|wait| Err(wait.into()));
+        }
+    };
+    Some(next.and_then(|next| record(scene, next)))
+}
+
+/// Every member's node must offer the same CAs, so that one stray secret changes nobody's trust.
+fn proposal(scene: Scene) -> Option<Rotation> {
+    let reports: Vec<_> =
+        scene.view.members.iter().map(|member| report_on(scene, member.id)).collect::<Option<_>>()?;
+    let to = reports.first()?.offered.as_ref()?;
+    if reports.iter().any(|report| report.offered.as_ref() != Some(to)) {
+        return None;
+    }
+    let (from, in_use) = match &scene.ledger.rotation {
+        Some(rotation) if rotation.to == *to => return None,
+        Some(rotation) => (trusted_by_all(rotation), rotation.guidance().trust),
+        None if reports.iter().all(|report| report.trust == *to) => return None,
+        None => {
+            let trusts = || reports.iter().map(|report| report.trust.clone());
+            (
+                trusts().reduce(|all, own| all.intersection(&own))?,
+                trusts().reduce(|all, own| all.union(&own))?,
+            )
+        }
+    };
+    let round = scene.ledger.rotation.as_ref().map_or(0, |rotation| rotation.round.wrapping_add(1));
+    Some(Rotation {
+        from,
+        both: in_use.union(to),
+        to: to.clone(),
+        stage: Stage::TrustBoth,
+        confirmed: false,
+        round,
+    })
+}
+
+fn trusted_by_all(Rotation { from, to, stage, .. }: &Rotation) -> Trust {
+    match stage {
+        Stage::TrustBoth | Stage::ClientsTrust => from.clone(),
+        Stage::NewLeaves | Stage::ClientsReissued => from.union(to),
+        Stage::DropOld => to.clone(),
+    }
+}
+
+/// `None` when the rotation is over.
+fn successor(scene: Scene, rotation: &Rotation) -> Result<Option<Rotation>, Wait> {
+    let client_dir = scene.world.local.tls.client_dir.clone();
+    match rotation.stage {
+        _ if rotation.confirmed || !Guard::GatesAwaitAPerson.is_on() => {}
+        Stage::ClientsTrust => return Err(TlsWait::ClientsTrust { client_dir }.into()),
+        Stage::ClientsReissued => return Err(TlsWait::ClientsReissued { client_dir }.into()),
+        Stage::TrustBoth | Stage::NewLeaves | Stage::DropOld => {}
+    }
+    require_complete(scene, rotation)?;
+    // A gate that concerns no client is left out, as when only the peers' CA changes.
+    let servers_change = !rotation.from.operator.is_superset(&rotation.to.operator);
+    let clients_change = !rotation.to.server.is_superset(&rotation.both.server);
+    let stage = match rotation.stage {
+        Stage::TrustBoth if servers_change => Stage::ClientsTrust,
+        Stage::TrustBoth | Stage::ClientsTrust => Stage::NewLeaves,
+        Stage::NewLeaves if clients_change => Stage::ClientsReissued,
+        Stage::NewLeaves | Stage::ClientsReissued if rotation.both != rotation.to => Stage::DropOld,
+        Stage::NewLeaves | Stage::ClientsReissued | Stage::DropOld => return Ok(None),
+    };
+    Ok(Some(Rotation { stage, confirmed: false, ..rotation.clone() }))
+}
+
+fn require_complete(scene: Scene, rotation: &Rotation) -> Result<(), Wait> {
+    let behind =
+        scene.view.members.iter().filter_map(|member| {
+            Some(format!("{}: {}", member.label(), shortfall(scene, rotation, member)?))
+        });
+    let behind: Vec<_> = behind.collect();
+    if behind.is_empty() {
+        return Ok(());
+    }
+    let is_unattended = |id| scene.keeper(id).is_none() && scene.ledger.hold_on(id).is_none();
+    let absent = scene.seated().find(|member| !member.is_healthy() && is_unattended(member.id));
+    Err(TlsWait::RotatingCa { stage: rotation.stage, behind, absent: absent.map(|member| member.label()) }
+        .into())
+}
+
+fn shortfall(scene: Scene, rotation: &Rotation, member: &Member) -> Option<&'static str> {
+    let Some(report) = report_on(scene, member.id) else { return Some("no warden reports on it") };
+    let serves_new = report.serves.as_ref().is_some_and(|issuers| rotation.to.accepts(issuers));
+    if report.round != Some(rotation.round) || report.trust != rotation.guidance().trust {
+        Some("its node has yet to install the CAs")
+    } else if !report.is_read && Guard::StageAwaitsRestarts.is_on() {
+        Some("it has yet to restart")
+    } else if rotation.stage >= Stage::NewLeaves && !serves_new && Guard::DropOnlyUnusedCa.is_on() {
+        Some("it has yet to serve certificates from the new CA")
+    } else {
+        (!member.is_healthy()).then_some("it is not healthy")
+    }
+}
+
+fn record(scene: Scene, rotation: Option<Rotation>) -> Result<Step, Wait> {
+    if scene.spec.paused {
+        return Err(Wait::Paused);
+    }
+    // A joiner has confirmed that it is fit for this stage, and is not in the list yet.
+    if let Some(task) = scene.ledger.task() {
+        return Err(Wait::Busy(task.to_string()));
+    }
+    let note = match &rotation {
+        Some(Rotation { stage: Stage::TrustBoth, round: 0, .. }) => "began a CA rotation".into(),
+        Some(Rotation { stage: Stage::TrustBoth, .. }) => {
+            "began the CA rotation anew, for other secrets".into()
+        }
+        Some(Rotation { stage, .. }) => format!("the CA rotation has reached {stage}"),
+        None => "finished the CA rotation".into(),
+    };
+    Ok(Step::Commit(scene.edit_ledger(|ledger| ledger.rotation = rotation).noting(note)))
+}
+
+fn nodes_where(scene: Scene, holds: impl Fn(&Member, Option<&TlsReport>) -> bool) -> Vec<String> {
+    let place =
+        |member: &Member| scene.ledger.seats.get(&member.id).map_or(member.label(), |seat| seat.node.clone());
+    scene.view.members.iter().filter(|member| holds(member, report_on(scene, member.id))).map(place).collect()
+}
+
+fn unserved(scene: Scene) -> Option<TlsWait> {
+    let nodes = nodes_where(scene, |member, report| {
+        member.is_voter() && member.is_healthy() && report.is_some_and(|report| report.serves.is_none())
+    });
+    (!nodes.is_empty()).then_some(TlsWait::LeavesNotServed { nodes })
+}
+
+fn partly_offered(scene: Scene) -> Option<TlsWait> {
+    let reports = scene.seated().filter_map(|member| report_on(scene, member.id));
+    let new =
+        reports.filter_map(|report| report.offered.as_ref().filter(|new| **new != report.trust)).next()?;
+    let offers =
+        |report: Option<&TlsReport>| report.is_some_and(|report| report.offered.as_ref() == Some(new));
+    Some(TlsWait::NewCaPending {
+        files: scene.world.local.tls.changed_files.clone(),
+        have: nodes_where(scene, |_, report| offers(report)),
+        lack: nodes_where(scene, |_, report| !offers(report)),
+    })
+}
+
+/// A person's word that the clients are ready. It counts only at its gate: before, they cannot have been.
+pub fn confirm(scene: Scene, gate: Stage) -> Decision {
+    let Some(rotation) = &scene.ledger.rotation else {
+        let why = partly_offered(scene).map(|wait| format!(": {wait}")).unwrap_or_default();
+        return Err(Refusal::Invalid(format!("no CA rotation is under way{why}")));
+    };
+    if rotation.stage < gate {
+        return Err(successor(scene, rotation).err().unwrap_or(Wait::Busy("the CA rotation".into())).into());
+    }
+    let confirmed = Rotation { confirmed: true, ..rotation.clone() };
+    let commit = scene.edit_ledger(|ledger| ledger.rotation = Some(confirmed));
+    let is_shut = rotation.stage == gate && !rotation.confirmed;
+    Ok(is_shut.then(|| Step::Commit(commit.noting(format!("a person confirmed {gate}")))))
+}

@@ -1,0 +1,250 @@
+//! Certificates: the secrets on each host, who accepts whom, and what a rotation promises.
+//!
+//! A warden sees only the members with which a handshake would succeed. Members and the API server are not
+//! parted by certificates in the model, because it is a broken promise if they would be.
+
+mod scripts;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+pub use self::scripts::trap_for;
+use super::act::{Ending, revisions};
+use super::event::Event;
+use super::machine::Machine;
+use super::run::Run;
+use super::state::{Disk, Host, Phase, Sim, WITH_HANDOVER_ONLY};
+use super::{Checked, require};
+use crate::plan::*;
+
+pub type Set = Arc<Credentials>;
+
+#[derive(Clone, Hash)]
+pub struct Pki {
+    /// The secrets that are on their way to every host.
+    newest: Set,
+    issued: u64,
+    /// What the API server read as it started.
+    client: Set,
+}
+
+#[derive(Clone, Hash)]
+pub struct HostTls {
+    secrets: Set,
+    pub installed: Option<Set>,
+    reloads_leaves: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TlsEvent {
+    /// Puts a cluster that has settled on certificates from the first CA.
+    Secure,
+    /// New secrets from the CA with this number, which reach no host yet.
+    Issue(u64),
+    Deliver(usize),
+    /// `Secure`, and then another CA's secrets on every host at once.
+    SwapCa,
+    /// A person does what `status` on this host asks at a gate.
+    Confirm(usize),
+    /// A person gives a host with no member what the members accept.
+    Lend(usize),
+}
+
+fn only(ca: u64) -> Trust {
+    let cas = BTreeSet::from([Thumbprint(ca)]);
+    Trust { peer: cas.clone(), server: cas.clone(), operator: cas }
+}
+
+fn set(ca: u64, leaves: u64) -> Set {
+    Arc::new(Credentials { leaves: Thumbprint(leaves), issuers: only(ca), trust: only(ca) })
+}
+
+fn shake_hands(one: &Credentials, other: &Credentials) -> bool {
+    one.trust.accepts(&other.issuers) && other.trust.accepts(&one.issuers)
+}
+
+impl Host {
+    fn secrets(&self) -> Option<&Set> {
+        Some(&self.tls.as_ref()?.secrets)
+    }
+
+    pub fn installed(&self) -> Option<&Set> {
+        self.tls.as_ref()?.installed.as_ref()
+    }
+
+    /// The CAs that its member read as it started, and the leaves that a handshake would show.
+    fn serves(&self) -> Option<Credentials> {
+        let read = self.process.as_ref()?.read.as_ref()?;
+        let leaves = self.installed().filter(|_| self.tls.as_ref().is_some_and(|tls| tls.reloads_leaves));
+        Some(Credentials { trust: read.trust.clone(), ..Credentials::clone(leaves.unwrap_or(read)) })
+    }
+
+    /// Whether this host's warden and the other's member accept each other.
+    pub fn is_admitted_by(&self, other: &Self) -> bool {
+        let own = self.installed().or(self.secrets());
+        own.zip(other.serves()).is_none_or(|(own, theirs)| shake_hands(own, &theirs))
+    }
+
+    pub fn local_tls(&self) -> LocalTls {
+        let Some(HostTls { secrets, installed, reloads_leaves }) = &self.tls else {
+            return LocalTls::default();
+        };
+        let serving = self.serves().filter(|_| self.process.as_ref().is_some_and(|process| process.serving));
+        LocalTls {
+            installed: installed.as_deref().cloned(),
+            offered: Some(Credentials::clone(secrets)),
+            known: installed.iter().chain([secrets]).flat_map(|set| set.trust.cas()).copied().collect(),
+            served: serving.zip(installed.as_ref()).is_some_and(|(served, own)| served.leaves == own.leaves),
+            reads_leaves_once: !reloads_leaves,
+            ..LocalTls::default()
+        }
+    }
+
+    pub fn install(&mut self, order: &Install, ending: Ending) {
+        self.memory.reload = order.reload;
+        let leaves =
+            self.secrets().into_iter().chain(self.installed()).find(|set| set.leaves == order.leaves);
+        let set =
+            leaves.map(|leaves| Credentials { trust: order.trust.clone(), ..Credentials::clone(leaves) });
+        if let Some((tls, set)) = self.tls.as_mut().zip(set).filter(|_| ending != Ending::Crash) {
+            tls.installed = Some(Arc::new(set));
+        }
+    }
+}
+
+impl Sim {
+    /// What the wardens learn from each other under the offered CA, and from dialling peer ports.
+    pub fn hear_of_tls(&self, host: usize, world: &mut World) {
+        let at = &self.hosts[host];
+        let Some(secrets) = at.secrets() else { return };
+        for other in self.nodes().filter(|other| *other != host && self.hosts[*other].cut_off == at.cut_off) {
+            let there = &self.hosts[other];
+            if let Some(replica) =
+                there.replica().filter(|_| at.memory.member.is_none() && !at.is_admitted_by(there))
+            {
+                world.local.blind_to.insert(replica.id, "bad certificate".into());
+            }
+            if there.warden.is_none() || !there.secrets().is_some_and(|theirs| shake_hands(secrets, theirs)) {
+                continue;
+            }
+            let (theirs, tls) = (self.observe_alone(other, None), &mut world.local.tls);
+            let word = trust::word(&theirs).filter(|word| theirs.local.tls.knows(&word.guidance.trust));
+            if let Some(word) = word.filter(|_| !tls.heard.as_ref().is_some_and(|heard| heard.has_quorum)) {
+                tls.known.extend(word.guidance.trust.cas());
+                tls.heard = Some(word);
+            }
+            let is_refused = theirs.sight.current().is_none() && self.quorum_read(host).is_some();
+            tls.vacancies.extend(trust::vacancy(&theirs).filter(|_| is_refused));
+        }
+    }
+
+    pub fn apply_tls(&mut self, event: TlsEvent) -> Checked<bool> {
+        let (host, secrets) = match (event, &mut self.pki) {
+            (TlsEvent::Secure, None) => return Ok(self.secure()),
+            (TlsEvent::SwapCa, None) => {
+                let events = [TlsEvent::Secure, TlsEvent::Issue(2)]
+                    .into_iter()
+                    .chain(self.nodes().map(TlsEvent::Deliver));
+                return events.map(|event| self.apply_tls(event)).collect::<Checked<Vec<_>>>().map(|_| true);
+            }
+            (TlsEvent::Issue(ca), Some(pki)) => {
+                pki.issued += 1;
+                pki.newest = set(ca, pki.issued);
+                return Ok(true);
+            }
+            (TlsEvent::Confirm(host), Some(_)) => return self.confirm(host),
+            (TlsEvent::Deliver(host), Some(pki)) => (host, Some(pki.newest.clone())),
+            (TlsEvent::Lend(host), Some(_)) => (host, self.loan(host)),
+            _ => return Ok(false),
+        };
+        let Some((tls, secrets)) = self.hosts[host].tls.as_mut().zip(secrets) else { return Ok(false) };
+        Ok(std::mem::replace(&mut tls.secrets, secrets.clone()) != secrets)
+    }
+
+    fn secure(&mut self) -> bool {
+        let (first, reloads_leaves) = (set(1, 0), self.version >= WITH_HANDOVER_ONLY);
+        for host in self.hosts.iter_mut().filter(|host| !host.is_boot) {
+            host.tls =
+                Some(HostTls { secrets: first.clone(), installed: Some(first.clone()), reloads_leaves });
+            host.process.iter_mut().for_each(|process| process.read = Some(first.clone()));
+        }
+        self.pki = Some(Pki { newest: first.clone(), issued: 0, client: first });
+        true
+    }
+
+    /// A reimaged host needs it where the cluster cannot change its trust without that host.
+    fn loan(&self, host: usize) -> Option<Set> {
+        let (newest, at) = (&self.pki.as_ref()?.newest, &self.hosts[host]);
+        let mut members = self.hosts.iter().filter_map(Host::serves);
+        let refusing = members.find(|member| !member.trust.accepts(&newest.issuers))?;
+        let needs_it = at.was_reimaged && matches!(at.disk, Disk::Empty);
+        needs_it.then(|| Arc::new(Credentials { trust: refusing.issuers.clone(), ..refusing }))
+    }
+
+    fn confirm(&mut self, host: usize) -> Checked<bool> {
+        let at = &self.hosts[host];
+        if at.memory.member.is_none()
+            || !at.warden.as_ref().is_some_and(|warden| matches!(warden.phase, Phase::Idle))
+        {
+            return Ok(false);
+        }
+        let world = self.observe(host, None);
+        let gate = match plan(&world).tls {
+            Some(Err(Wait::Tls(TlsWait::ClientsTrust { .. }))) => Stage::ClientsTrust,
+            Some(Err(Wait::Tls(TlsWait::ClientsReissued { .. }))) => Stage::ClientsReissued,
+            _ => return Ok(false),
+        };
+        let (Some(exported), Some(Ok(Some(step)))) =
+            (at.installed().cloned(), Scene::current(&world).map(|scene| trust::confirm(scene, gate)))
+        else {
+            return Err(format!("{gate} is asked for, and cannot be confirmed"));
+        };
+        self.pki.iter_mut().for_each(|pki| pki.client = exported.clone());
+        self.carry_out(host, &step, revisions(&world), Ending::Clean)
+    }
+
+    /// No two members, and no member and the API server, would fail a new handshake.
+    pub fn check_certificates(&self) -> Checked {
+        let (Some(pki), Some(tip)) = (&self.pki, &self.tip) else { return Ok(()) };
+        let members = tip.members.iter().filter_map(|member| {
+            let host = self.host_running(member.id)?;
+            Some((host, host.serves()?))
+        });
+        for (host, own) in members.clone() {
+            let name = &host.node.name;
+            if let Some((other, _)) = members.clone().find(|(_, theirs)| !own.trust.accepts(&theirs.issuers))
+            {
+                return Err(format!("the member on {name} refuses the one on {}", other.node.name));
+            }
+            require(own.trust.accepts(&pki.client.issuers), || {
+                format!("the member on {name} refuses the API server")
+            })?;
+            // A reimaged host has no leaves from the old CA to serve.
+            require(pki.client.trust.accepts(&own.issuers) || host.was_reimaged, || {
+                format!("the API server refuses the member on {name}")
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Every member serves the newest leaves, and trusts no CA but theirs.
+    pub fn is_rotated(&self, tip: &Machine) -> bool {
+        self.pki.as_ref().is_none_or(|pki| {
+            tip.ledger().is_some_and(|ledger| ledger.rotation.is_none())
+                && self.hosts.iter().filter_map(Host::serves).all(|served| served == *pki.newest)
+        })
+    }
+}
+
+impl Run {
+    /// The secrets arrive, and a person answers the gates.
+    pub fn do_tls_chores(&mut self) -> Checked<bool> {
+        let mut stirred = false;
+        for host in self.sim.nodes() {
+            let supply =
+                if self.sim.loan(host).is_some() { TlsEvent::Lend(host) } else { TlsEvent::Deliver(host) };
+            stirred |= self.apply(Event::Tls(supply))? | self.apply(Event::Tls(TlsEvent::Confirm(host)))?;
+        }
+        Ok(stirred)
+    }
+}

@@ -1,0 +1,244 @@
+//! New leaves and a new CA, from `TLS.static`.
+
+use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::api_server::ApiServer;
+use super::secrets::*;
+use crate::harness::*;
+
+#[test]
+fn leaves_and_then_the_ca_change_under_an_api_server_while_wardens_are_killed() -> Result<()> {
+    on("3.6", |lab| {
+        let Some(mut api) = ApiServer::beside(lab)? else { return Ok(()) };
+        let nodes @ [first, ..] = nodes::<3>(lab);
+        give_each_its_own(lab, &nodes)?;
+        let points = lab.dir().join("crash-points");
+        for node in nodes {
+            node.setup().env.push(("ETCD_WARDEN_CRASH_POINTS".into(), points.display().to_string()));
+        }
+        let writer = found(lab, &nodes, 3, |_| {})?;
+        let urls = nodes.map(|node| lab.client_url(node));
+        api.restart(&urls, &exported_by(first))?;
+        let members = ids(&first.await_ready(3)?);
+
+        let (before, direct) = (pids(&nodes)?, lab.start_writer_at(urls.to_vec())?);
+        let requests = api.under_load(|| rotate_leaves(lab, nodes))?;
+        let direct = direct.finish()?;
+        ensure!(
+            requests.failures.is_empty() && direct.failed == 0,
+            "{} writes failed, and {requests:?}",
+            direct.failed
+        );
+        ensure!(pids(&nodes)? == before, "a member was restarted for new leaves");
+        println!(
+            "leaves: {} writes and {} objects, none failed",
+            direct.acknowledged,
+            requests.created.len()
+        );
+
+        let old_client = lab.dir().join("old-client");
+        fs::create_dir(&old_client)?;
+        copy_files(&exported_by(first), &old_client)?;
+        let mut kills = 0;
+        let mut stage = |api: &ApiServer, story: &dyn Fn() -> Result<()>| {
+            let requests =
+                api.under_load(|| with_wardens_dying(&points, &nodes, story).map(|died| kills += died))?;
+            println!(
+                "CA: {} objects, and {} requests failed",
+                requests.created.len(),
+                requests.failures.len()
+            );
+            anyhow::Ok(())
+        };
+
+        let old_leaves = newest_leaves(lab)?;
+        lab.restart_clients(first)?;
+        stage(&api, &|| swap_the_ca_node_by_node(lab, nodes))?;
+        // Every member has restarted, so an API server that was left alone has had to connect anew.
+        api.create()?;
+        for node in nodes {
+            ensure!(served(lab, node)? == old_leaves, "{} serves new leaves before the gate", node.name);
+        }
+        api.restart(&urls, &exported_by(first))?;
+        lab.restart_clients(first)?;
+
+        stage(&api, &|| {
+            confirm(first, "clients-trust").and_then(|()| await_gate(first, "ClientsReissued").map(drop))
+        })?;
+        expect(first, "pki rotate-ca --confirm clients-trust", 0, &["unchanged"])?;
+        for node in nodes {
+            ensure!(
+                served(lab, node)? == newest_leaves(lab)?,
+                "{} serves old leaves after the gate",
+                node.name
+            );
+        }
+        let read = || lab.call(&urls[1], async |client| client.quorum_read().await);
+        read().context("a client of the old CA is refused before the second gate")?;
+        fs::copy(exported_by(first).join("etcd-client-ca.crt"), old_client.join("etcd-client-ca.crt"))?;
+        lab.restart_clients(first)?;
+
+        // It reads its certificate at each handshake, so on the exported files it needs no second restart.
+        stage(&api, &|| {
+            confirm(first, "clients-reissued").and_then(|()| await_end_of_rotation(first).map(drop))
+        })?;
+        until("the API server on the new CA alone", || api.create().map(|_| true))?;
+        let tally = writer.finish()?;
+        println!(
+            "CA: {kills} kills, {} writes, the longest gap {:.1?}",
+            tally.acknowledged,
+            tally.longest_gap()
+        );
+        tally.check()?;
+        ensure!(kills >= 15 && ids(&first.await_ready(3)?) == members, "{kills} kills, or other members");
+        let history = first.command(&["history"])?;
+        in_order(
+            &history,
+            &["began a CA rotation", "confirmed clients-trust", "confirmed clients-reissued", "finished"],
+        )?;
+        lacks(&nodes.map(Node::log).concat(), "PRIVATE KEY")?;
+
+        lab.restart_clients_on(&old_client)?;
+        ensure!(read().is_err(), "a client of the old CA is still let in");
+        Ok(())
+    })
+}
+
+/// The first node gets its files one at a time, by way of every kind of bad set.
+fn rotate_leaves(lab: &Lab, nodes @ [first, second, third]: [&Node; 3]) -> Result<()> {
+    let (old_serial, old_leaves) = (serial(&first.status()?), newest_leaves(lab)?);
+    pki(lab, "rotate")?;
+    let (from, to) = (origin(lab).join("etcd-peer-tls"), secrets_of(lab, first).join("etcd-peer-tls"));
+    let certificate = fs::read_to_string(from.join("peer.crt"))?;
+    for (contents, fault) in [
+        ("", "peer.crt is empty"),
+        (&certificate[..200], "peer.crt is truncated"),
+        (&certificate[..], "peer.key is not the key of"),
+    ] {
+        fs::write(to.join("peer.crt"), contents)?;
+        let status = await_words(first, &[fault, "fix:"])?;
+        ensure!(words(&status).matches(fault).count() == 1 && status.ready, "{}", words(&status));
+        ensure!(served(lab, first)? == old_leaves, "a bad set reached the member");
+    }
+    fs::copy(from.join("peer.key"), to.join("peer.key"))?;
+    await_other_leaves(first, old_serial.as_ref())?;
+    for secret in &STATIC[1..] {
+        copy_files(&origin(lab).join(secret), &secrets_of(lab, first).join(secret))?;
+    }
+    until("the first node's server leaf", || Ok(served(lab, first)? == newest_leaves(lab)?))?;
+
+    [second, third].iter().try_for_each(|node| deliver(lab, node))?;
+    for node in nodes {
+        let status = await_other_leaves(node, old_serial.as_ref())?;
+        ensure!(status.warnings.is_empty(), "{:?}", status.warnings);
+        until("both ports", || Ok(served(lab, node)? == newest_leaves(lab)?))?;
+    }
+    Ok(())
+}
+
+fn swap_the_ca_node_by_node(lab: &Lab, nodes @ [first, second, third]: [&Node; 3]) -> Result<()> {
+    let before = pids(&nodes)?;
+    pki(lab, "rotate-ca")?;
+    deliver(lab, first)?;
+    await_words(first, &["another CA", "peer-ca.crt", "on master-2, master-3 too"])?;
+    expect(first, "pki rotate-ca --confirm clients-trust", 1, &["no CA rotation is under way"])?;
+    deliver(lab, second)?;
+    await_words(third, &["on master-1, master-2 hold another CA", "on master-3 too"])?;
+    ensure!(pids(&nodes)? == before, "a member was restarted before every node had the secrets");
+
+    deliver(lab, third)?;
+    let status = await_gate(first, "ClientsTrust")?;
+    in_order(&words(&status), &["client/etcd-client-ca.crt", "--confirm clients-trust"])?;
+    ensure!(pids(&nodes)?.iter().all(|pid| !before.contains(pid)), "a member has not been restarted");
+    Ok(())
+}
+
+/// The first warden to pass each crash point dies there, and is started again. Returns how many did.
+/// It fails if two members are ever down at once.
+fn with_wardens_dying(
+    points: &std::path::Path,
+    nodes: &[&Node],
+    story: &dyn Fn() -> Result<()>,
+) -> Result<usize> {
+    fs::create_dir_all(points.join("fired"))?;
+    fs::write(points.join("armed"), "*")?;
+    let is_over = AtomicBool::new(false);
+    let revive = || nodes.iter().filter(|node| node.warden_pid().is_none()).try_for_each(|node| node.start());
+    let watch = || {
+        let mut most_down = 0;
+        while !is_over.load(Ordering::Relaxed) {
+            revive()?;
+            most_down = most_down.max(pids(nodes)?.iter().filter(|pid| pid.is_none()).count());
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        ensure!(most_down <= 1, "{most_down} members were down at once");
+        Ok(())
+    };
+    std::thread::scope(|scope| {
+        let (watch, outcome) = (scope.spawn(watch), story());
+        is_over.store(true, Ordering::Relaxed);
+        outcome.and(watch.join().ok().context("the watch panicked")?)
+    })?;
+    let died = fs::read_dir(points.join("fired"))?.count();
+    fs::remove_dir_all(points)?;
+    revive()?;
+    nodes.iter().try_for_each(|node| node.await_ready(3).map(drop)).map(|()| died)
+}
+
+#[test]
+#[ignore = "long: scripts/test --long"]
+fn an_etcd_that_does_not_reload_is_restarted_for_new_leaves_and_changes_its_ca() -> Result<()> {
+    on("3.1", |lab| {
+        let nodes @ [first, ..] = nodes::<3>(lab);
+        let writer = found(lab, &nodes, 3, |_| {})?;
+        let (before, old) = (pids(&nodes)?, serial(&first.status()?));
+        pki(lab, "rotate")?;
+        for node in nodes {
+            await_other_leaves(node, old.as_ref())?;
+            ensure!(
+                served(lab, node)? == newest_leaves(lab)?,
+                "{} is done, and serves old leaves",
+                node.name
+            );
+        }
+        ensure!(pids(&nodes)?.iter().all(|pid| !before.contains(pid)), "a member has not been restarted");
+
+        lab.restart_clients(first)?;
+        pki(lab, "rotate-ca")?;
+        pass_both_gates(lab, first)?;
+        ensure!(served(lab, first)? == newest_leaves(lab)?, "the old leaves are served");
+        writer.finish()?.check()
+    })
+}
+
+pub fn pass_both_gates(lab: &Lab, node: &Node) -> Result<()> {
+    for (reason, gate) in [("ClientsTrust", "clients-trust"), ("ClientsReissued", "clients-reissued")] {
+        await_gate(node, reason)?;
+        lab.restart_clients(node)?;
+        confirm(node, gate)?;
+    }
+    await_end_of_rotation(node).map(drop)
+}
+
+/// The two that are left cannot restart to accept the new CA, and it has nothing from the old.
+#[test]
+#[ignore = "long: scripts/test --long"]
+fn a_node_that_is_reimaged_before_any_member_trusts_its_ca_comes_back() -> Result<()> {
+    on("3.5", |lab| {
+        let nodes @ [first, _, third] = nodes::<3>(lab);
+        let writer = found(lab, &nodes, 3, |_| {})?;
+        let lost = member_on(&first.status()?, third)?.id;
+        lab.restart_clients(first)?;
+        reimage(third)?;
+        pki(lab, "rotate-ca")?;
+        await_words(first, &["on master-3 too"])?;
+        third.start()?;
+        await_replacement(first, lost, 3)?;
+        pass_both_gates(lab, first)?;
+        writer.finish()?.check()
+    })
+}
