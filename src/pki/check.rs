@@ -80,6 +80,14 @@ impl Identity {
         if let Some(error) = self.unfit_issuer(judge, now) {
             return Err(error);
         }
+        if let TlsError::InvalidCertificate(
+            CertificateError::UnsupportedSignatureAlgorithmContext { .. }
+            | CertificateError::UnsupportedSignatureAlgorithmForPublicKeyContext { .. },
+        ) = cause
+        {
+            let fix = "reissue it with SHA-256 or SHA-384, from a CA with an RSA, P-256 or P-384 key";
+            return Err(self.fault("is signed with SHA-1 or another unsupported algorithm", fix));
+        }
         let TlsError::InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::BadSignature) =
             cause
         else {
@@ -180,7 +188,7 @@ mod tests {
     use rcgen::{CertificateParams, ExtendedKeyUsagePurpose, IsCa, KeyUsagePurpose, date_time_ymd};
 
     use super::*;
-    use crate::pki::testing::{HOST, Issued, assert_says, fresh_set, identity};
+    use crate::pki::testing::{HOST, Issued, Openssl, assert_says, fresh_set, identity};
 
     /// Checks a set that has the same identity in every role.
     fn check(chain: &[&Issued], cas: &[&Issued], host: &str) -> Result<(), PkiError> {
@@ -247,6 +255,18 @@ mod tests {
         let middle = Issued::ca("middle", Some(&root), |it| it.key_usages = vec![KeyUsagePurpose::CrlSign]);
         let leaf = middle.leaf(&[HOST], |_| {});
         assert_says(check(&[&leaf, &middle], &[&root], HOST), "CN=middle, which lacks keyCertSign");
+    }
+
+    #[test]
+    fn a_sha_1_signature_is_named() {
+        let openssl = Openssl::new();
+        let cert = openssl.run(
+            "req -x509 -sha1 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout leaf.key -subj /CN=leaf
+             -CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE",
+        );
+        let leaf = Issued { cert, key: openssl.read("leaf.key") };
+        let ca = Issued { key: openssl.read("ca.key"), cert: openssl.ca };
+        assert_says(check(&[&leaf], &[&ca], HOST), "tls.crt is signed with SHA-1");
     }
 
     #[test]

@@ -56,7 +56,7 @@ impl PemFile<'_> {
         let (der, pem) =
             blocks.iter().find_map(as_private_key).ok_or_else(|| self.lacks("private key", &blocks))?;
         let signer = provider().key_provider.load_private_key(der.clone_key()).map_err(|_| {
-            let fix = "use RSA of 2048 to 4096 bits, or ECDSA on P-256 or P-384";
+            let fix = "use RSA of 2048 to 4096 bits, or ECDSA on P-256 or P-384 that includes its public key";
             self.error("holds a key that is damaged or of an unsupported kind", fix)
         })?;
         Ok(PrivateKey { der, pem, signer })
