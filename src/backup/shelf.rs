@@ -16,6 +16,8 @@ pub struct Shelf {
     pub(super) folder: Box<dyn Folder>,
     /// The one file that is meant, if it is not the whole folder.
     pub(super) file: Option<String>,
+    /// In S3 a name with no extension may be an object's too. That is read if the folder holds no backup.
+    namesake: Option<Box<Self>>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -34,22 +36,24 @@ fn looks_like_file(path: &str) -> bool {
 impl Shelf {
     /// Touches no network.
     pub fn open(location: &Location, access: &Access) -> Result<Self> {
+        let shelf = |folder: Box<dyn Folder>, file| Self { folder, file, namesake: None };
+        let object = |bucket: &str, key: &str| {
+            let (prefix, name) = key.rsplit_once('/').unwrap_or(("", key));
+            anyhow::Ok(shelf(Box::new(Prefix::open(bucket, prefix, access)?), Some(name.into())))
+        };
         Ok(match location {
             Location::Path(path)
                 if Path::new(path).metadata().map_or(looks_like_file(path), |it| !it.is_dir()) =>
             {
                 let (directory, name) = Directory::around(Path::new(path))?;
-                Self { folder: Box::new(directory), file: Some(name) }
+                shelf(Box::new(directory), Some(name))
             }
-            Location::Path(path) => {
-                Self { folder: Box::new(Directory(std::path::absolute(path)?)), file: None }
-            }
-            Location::S3 { bucket, key } if looks_like_file(key) => {
-                let (prefix, name) = key.rsplit_once('/').unwrap_or(("", key));
-                Self { folder: Box::new(Prefix::open(bucket, prefix, access)?), file: Some(name.into()) }
-            }
+            Location::Path(path) => shelf(Box::new(Directory(std::path::absolute(path)?)), None),
+            Location::S3 { bucket, key } if looks_like_file(key) => object(bucket, key)?,
             Location::S3 { bucket, key } => {
-                Self { folder: Box::new(Prefix::open(bucket, key, access)?), file: None }
+                let may_be_object = !key.is_empty() && !key.ends_with('/');
+                let namesake = may_be_object.then(|| object(bucket, key)).transpose()?.map(Box::new);
+                Self { namesake, ..shelf(Box::new(Prefix::open(bucket, key, access)?), None) }
             }
         })
     }
@@ -71,13 +75,16 @@ impl Shelf {
     pub(super) async fn read(&self) -> Result<(String, Source)> {
         let file = match &self.file {
             Some(file) => file.clone(),
-            None => self.newest().await?.to_string(),
+            None => match (self.list().await?, &self.namesake) {
+                (stored, Some(object)) if stored.is_empty() => return Box::pin(object.read()).await,
+                (stored, _) => self.newest(stored)?.to_string(),
+            },
         };
         Ok((self.folder.locate(&file), self.folder.read(&file).await?))
     }
 
-    async fn newest(&self) -> Result<Name> {
-        let (mut stored, place) = (self.list().await?, self.folder.locate(""));
+    fn newest(&self, mut stored: Vec<Stored>) -> Result<Name> {
+        let place = self.folder.locate("");
         let newest = stored.pop().with_context(|| {
             format!("there is no backup of a warden's in {place}\n  fix: check the place, or name the snapshot's file")
         })?;

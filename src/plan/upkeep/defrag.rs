@@ -66,7 +66,7 @@ fn by_threshold(scene: Scene, member: &Member) -> Result<Step, Wait> {
 }
 
 /// On these a defragmentation, or a crash during one, can damage the data.
-fn is_risky(version: Version) -> bool {
+pub fn is_risky(version: Version) -> bool {
     matches!((version.minor, version.patch), (1, _) | (2, ..29) | (3, ..19) | (4, ..4) | (5, ..6))
 }
 

@@ -43,11 +43,26 @@ fn next_step(scene: Scene) -> Result<Step, Wait> {
     match turn(scene) {
         None => {
             let note = "disarmed the NOSPACE alarm: every member is below its quota".into();
-            disarm(scene, Alarm::NoSpace, scene.edit_ledger(|_| {}).noting(note))
+            disarm(
+                scene,
+                Alarm::NoSpace,
+                scene.edit_ledger(|ledger| ledger.upkeep.defrag.extend(stragglers(scene))).noting(note),
+            )
         }
         Some((member, probe)) if is_own(scene, member) => shrink(scene, member, probe),
         Some((member, probe)) => Err(await_other(scene, member, probe)),
     }
+}
+
+/// Members that were not far behind the full ones. They are done the ordinary way, once there is a slot again.
+fn stragglers(scene: Scene) -> Vec<(MemberId, DefragRequest)> {
+    let is_large = |voter: &&Member| {
+        let quota = scene.world.chores.quotas.get(&voter.id).copied().unwrap_or(u64::MAX);
+        voter.probe.as_ref().is_ok_and(|probe| probe.db_size >= quota / 2 && !defrag::is_risky(probe.version))
+    };
+    let large =
+        scene.seated().filter(|member| member.is_voter() && scene.view.voters().count() > 2).filter(is_large);
+    large.map(|voter| (voter.id, DefragRequest::Asked { allow_pause: false })).collect()
 }
 
 fn is_own(scene: Scene, member: &Member) -> bool {
