@@ -9,6 +9,7 @@ mod support;
 mod harness;
 
 mod addresses;
+mod backups;
 mod bad_input;
 mod commands;
 mod damage;
@@ -23,3 +24,4 @@ mod process;
 mod rollout;
 mod spec_file;
 mod tls;
+mod upkeep;

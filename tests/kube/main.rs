@@ -1,6 +1,7 @@
 //! The warden under a real kube-apiserver, kubelet and containerd, with the manifests as they are shipped.
 //! Each test runs itself again under scripts/isolate. Logs are kept, and their place named, if it fails.
 
+mod backups;
 mod bed;
 mod founding;
 mod host;
@@ -29,6 +30,12 @@ fn a_live_control_plane_is_pivoted_scaled_and_power_cycled() -> Result<()> {
 #[ignore = "long: scripts/test --long"]
 fn a_cluster_is_founded_once_and_only_when_allowed() -> Result<()> {
     isolated(founding::ETCD_SERVERS, founding::story)
+}
+
+#[test]
+#[ignore = "long: scripts/test --long"]
+fn the_pod_backs_up_with_what_it_may_write_and_read() -> Result<()> {
+    isolated(founding::ETCD_SERVERS, backups::story)
 }
 
 fn isolated(etcd_servers: &'static str, story: Story) -> Result<()> {

@@ -1,7 +1,9 @@
 //! Setting a scene, and asking questions of it.
 
+mod ballast;
 mod faults;
 mod output;
+mod s3;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -9,8 +11,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 pub use etcd_warden::lab::*;
 
+pub use self::ballast::*;
 pub use self::faults::*;
 pub use self::output::*;
+pub use self::s3::*;
 
 /// The shortest `replaceAfter` that a healthy member on a busy machine does not run into.
 pub const SHORT_PATIENCE: Duration = Duration::from_secs(6);

@@ -1,0 +1,260 @@
+//! Backups: on a schedule, by hand, to S3, and all that can go wrong on the way.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::harness::*;
+
+fn every(seconds: u64, most: usize, destination: &str) -> Backup {
+    let (backup_interval_in_second, max_backups) = (Some(seconds), Some(most));
+    Backup { destination: destination.into(), backup_interval_in_second, max_backups, s3: S3::default() }
+}
+
+fn files(dir: &Path) -> Vec<String> {
+    let entries = dir.read_dir().into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+    names.sort();
+    names
+}
+
+fn count(names: &[String], ending: &str) -> usize {
+    names.iter().filter(|name| name.ends_with(ending)).count()
+}
+
+fn serial(status: &Status) -> u64 {
+    status.upkeep.last_backup.as_ref().map_or(0, |last| last.serial)
+}
+
+fn await_backups(node: &Node, more: u64) -> Result<Status> {
+    let so_far = serial(&node.status()?);
+    node.await_status("more backups", |status| {
+        serial(status) >= so_far + more && !status.upkeep.backup_failing
+    })
+}
+
+/// The command with nothing of the test's own environment.
+fn warden(lab: &Lab, node: &Node, line: &str) -> Command {
+    let mut command = Command::new(lab.warden_program());
+    command
+        .env_clear()
+        .current_dir(lab.dir())
+        .env("ETCD_WARDEN_STATE_DIR", node.state_dir())
+        .args(line.split(' '));
+    command
+}
+
+#[test]
+fn the_schedule_outlives_its_coordinator_and_prunes_only_its_own() -> Result<()> {
+    on("3.5", |lab| {
+        let (all, folder) = (nodes::<3>(lab), lab.dir().join("back ups.d"));
+        fs::create_dir(&folder)?;
+        fs::write(folder.join("kube-etcd-000000-mine.db"), "not ours")?;
+        let schedule = every(1, 3, &folder.display().to_string());
+        let writer = found(lab, &all, 3, |spec| spec.backup = Some(schedule))?;
+        let before = await_backups(all[0], 4)?;
+        expect(all[1], "backup save", 0, &["saved", "-manual.db", "from kube-etcd-"])?;
+
+        let coordinator = lab.node_named(before.coordinator.as_deref().context("no coordinator")?)?;
+        let witness = all.into_iter().find(|node| node.name != coordinator.name).context("no other node")?;
+        let follower = before.members.iter().find(|member| !member.leader).context("no follower")?;
+        witness.command(&["member", "move-leader", &follower.name])?;
+        coordinator.kill()?;
+        let last = await_backups(witness, 6)?.upkeep.last_backup.context("no backup")?;
+        ensure!(last.node != coordinator.name && last.serial >= 10, "{last:?}");
+
+        lab.write_spec(|spec| {
+            (spec.size, spec.backup) = (3, Some(every(3600, 3, &folder.display().to_string())))
+        })?;
+        until("the last backup to end", || {
+            let (status, names) = (witness.status()?, files(&folder));
+            ensure!(
+                names.len() == 5 && count(&names, "-auto.db") == 3 && count(&names, "-manual.db") == 1,
+                "{names:?}"
+            );
+            Ok(status.generation > before.generation
+                && names[4].contains(&format!("-{:06}-", serial(&status))))
+        })?;
+        expect(witness, "backup list", 0, &["SERIAL", "manual", "scheduled"])?;
+        expect(witness, "status", 0, &["Last backup"])?;
+        let newest = folder.join(&files(&folder)[4]);
+        expect(witness, "backup verify", 0, &["verified", &newest.display().to_string()])?;
+        let mut restore = Command::new(lab.etcd.with_file_name("etcdutl"));
+        restore.args(["snapshot", "restore"]).arg(newest).arg("--data-dir").arg(lab.dir().join("restored"));
+        judge(restore.output()?, 0, &["restored snapshot"])?;
+        writer.finish()?.check()
+    })
+}
+
+#[test]
+fn a_clock_that_is_an_hour_ahead_prunes_no_backup() -> Result<()> {
+    let library = Path::new("/usr/lib")
+        .join(format!("{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH));
+    if !library.exists() {
+        crate::support::missing("libfaketime");
+        return Ok(());
+    }
+    on("3.1", |lab| {
+        let ([node], folder) = (nodes(lab), lab.dir().join("backups"));
+        let writer =
+            found(lab, &[node], 1, |spec| spec.backup = Some(every(1800, 1, &folder.display().to_string())))?;
+        until("the first backup", || Ok(node.command(&["history"])?.contains("backed up to")))?;
+        let first = files(&folder);
+        node.kill()?;
+        let library = library.display().to_string();
+        let shifted =
+            [("LD_PRELOAD", library.as_str()), ("FAKETIME", "+1h"), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")];
+        node.setup().env.extend(shifted.map(|(name, value)| (name.into(), value.into())));
+        node.start()?;
+        node.await_status("the early backup", |status| serial(status) == 2)?;
+        ensure!(files(&folder).len() == 2 && files(&folder)[..1] == first, "{:?}", files(&folder));
+        writer.finish()?.check()
+    })
+}
+
+/// Freezes a `backup save` in the middle of its stream, does the harm, and returns how it ended.
+fn save_despite(lab: &Lab, node: &Node, harm: impl Fn(u32) -> Result<()>) -> Result<std::process::Output> {
+    let folder = lab.dir().join("cut");
+    for _ in 0..10 {
+        let mut save =
+            warden(lab, node, "backup save cut/").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let draft =
+            || folder.join(files(&folder).into_iter().find(|name| name.ends_with(".part"))?).metadata().ok();
+        while draft().is_none() && save.try_wait()?.is_none() {
+            std::thread::yield_now();
+        }
+        signal(Some(save.id()), Signal::SIGSTOP).ok();
+        let is_early = draft().is_some_and(|draft| draft.len() < 10 * MEGABYTE as u64);
+        if is_early {
+            harm(save.id())?;
+        }
+        signal(Some(save.id()), Signal::SIGCONT).ok();
+        let output = save.wait_with_output()?;
+        if is_early {
+            ensure!(files(&folder).is_empty(), "{:?} is left", files(&folder));
+            return Ok(output);
+        }
+        fs::remove_dir_all(&folder)?;
+    }
+    anyhow::bail!("every save ended before it could be caught")
+}
+
+#[test]
+fn a_bad_snapshot_a_full_disk_and_a_cut_stream_publish_nothing() -> Result<()> {
+    on("3.6", |lab| {
+        let [node] = nodes(lab);
+        let writer = found(lab, &[node], 1, |_| {})?;
+        let run = |line: &str, code, parts: &[&str]| judge(warden(lab, node, line).output()?, code, parts);
+        run("backup save", 2, &["no backup.destination"])?;
+        run("backup save s3:/typo", 2, &["s3://BUCKET/PREFIX"])?;
+        run("backup save good.db", 0, &["saved"])?;
+        run("backup save spec/cluster.json", 1, &["is not a snapshot, so it is left alone"])?;
+        let good = fs::read(lab.dir().join("good.db"))?;
+        let mut flipped = good.clone();
+        flipped[good.len() / 2] ^= 1;
+        for (bytes, why) in
+            [(&good[..0], "is empty"), (&good[..good.len() - 32], "truncated"), (&flipped, "does not match")]
+        {
+            fs::write(lab.dir().join("bad.db"), bytes)?;
+            run("backup verify bad.db", 1, &["bad.db", why])?;
+        }
+        run("backup verify spec/cluster.json", 1, &["not an etcd snapshot"])?;
+
+        add_ballast(lab, node, 40)?;
+        let script =
+            "mkdir small && mount -t tmpfs -o size=8m none small && \"$0\" backup save small; ls -A small";
+        let mut on_small_disk = Command::new("unshare");
+        on_small_disk.args(["--map-root-user", "--mount", "sh", "-c", script]).arg(lab.warden_program());
+        let output =
+            on_small_disk.current_dir(lab.dir()).env("ETCD_WARDEN_STATE_DIR", node.state_dir()).output()?;
+        ensure!(output.stdout.is_empty(), "{output:?}");
+        judge(output, 0, &["nothing was saved", "free, and the snapshot needs", "make room"])?;
+        // A disk that fills only once the stream has begun.
+        let mut capped = Command::new("sh");
+        capped
+            .args(["-c", "trap '' XFSZ; ulimit -f 4096; exec \"$0\" backup save good.db"])
+            .arg(lab.warden_program());
+        let output = capped.current_dir(lab.dir()).env("ETCD_WARDEN_STATE_DIR", node.state_dir()).output()?;
+        judge(output, 1, &["nothing was saved", "cannot write to"])?;
+        ensure!(
+            fs::read(lab.dir().join("good.db"))? == good && count(&files(lab.dir()), ".part") == 0,
+            "it left a trace"
+        );
+
+        judge(save_despite(lab, node, |save| signal(Some(save), Signal::SIGINT))?, 1, &["interrupted"])?;
+        judge(save_despite(lab, node, |_| node.kill_member())?, 1, &["nothing was saved", "broke off"])?;
+        writer.finish()?.check()
+    })
+}
+
+#[test]
+fn backups_go_to_s3_and_its_death_is_reported() -> Result<()> {
+    on("3.5", |lab| {
+        let Some(server) = SeaweedFs::start(lab)? else { return Ok(()) };
+        let ([node], secret) = (nodes(lab), lab.dir().join("secrets/etcd-backup-s3"));
+        let s3 = S3 {
+            aws_secret: Some("etcd-backup-s3".into()),
+            endpoint: Some(server.tls_url.clone()),
+            region: None,
+        };
+        let writer = found(lab, &[node], 1, |spec| {
+            spec.backup = Some(Backup { s3, ..every(2, 2, "s3://etcd/prod") })
+        })?;
+        await_words(node, &["scheduled backup failed", "no credentials for S3"])?;
+        fs::create_dir(&secret)?;
+        fs::write(secret.join("AWS_SECRET_ACCESS_KEY"), format!("{SECRET_KEY}\r\n"))?;
+        fs::write(secret.join("AWS_ACCESS_KEY_ID"), format!("{KEY_ID}\n"))?;
+        await_words(node, &["certificate", "ca.crt"])?;
+        // Three parts.
+        add_ballast(lab, node, 11)?;
+        fs::copy(lab.dir().join("secrets/etcd-server-tls/server-ca.crt"), secret.join("ca.crt"))?;
+        await_backups(node, 3)?;
+        until("two backups beside the notes", || {
+            let keys = server.keys()?;
+            ensure!(
+                keys.len() == 3 && count(&keys, "-auto.db") == 2 && count(&keys, "notes.txt") == 1,
+                "{keys:?}"
+            );
+            Ok(true)
+        })?;
+        expect(node, "backup save s3://etcd/one.db", 0, &["saved s3://etcd/one.db", " MB"])?;
+        expect(node, "backup list", 0, &["s3://etcd/prod/kube-etcd-"])?;
+
+        // As on a fresh host: no warden, and only the variables.
+        let fresh = |line: &str, secret_key: &str, code, parts: &[&str]| {
+            let mut command = warden(lab, lab.node(2), line);
+            command.env("AWS_ENDPOINT_URL", &server.url);
+            if !secret_key.is_empty() {
+                command
+                    .env("AWS_ACCESS_KEY_ID", format!("{KEY_ID}\n"))
+                    .env("AWS_SECRET_ACCESS_KEY", secret_key);
+            }
+            judge(command.output()?, code, parts)
+        };
+        fresh("backup verify s3://etcd/prod", SECRET_KEY, 0, &["verified s3://etcd/prod/kube-etcd-"])?;
+        fresh("backup verify s3://etcd/one.db", "", 1, &["no credentials for S3"])?;
+        lacks(
+            &fresh(
+                "backup list s3://etcd",
+                "wrong-key",
+                1,
+                &["SignatureDoesNotMatch", "check the credentials"],
+            )?,
+            "wrong-key",
+        )?;
+        fresh("backup verify s3://etcd/none.db", SECRET_KEY, 1, &["NoSuchKey"])?;
+        fresh("backup verify s3://etcd/prod/notes.txt", SECRET_KEY, 1, &["truncated"])?;
+        fs::write(lab.dir().join("fetched.db"), server.curl(&[], "/one.db")?)?;
+        fresh("backup verify fetched.db", "", 0, &["verified"])?;
+        server.curl(&["-T", &lab.dir().join("fetched.db").display().to_string()], "/plain")?;
+        fresh("backup verify s3://etcd/plain", SECRET_KEY, 0, &["verified s3://etcd/plain:"])?;
+
+        drop(server);
+        expect(node, "backup save", 1, &["the bucket etcd", "refused", "that the server is up"])?;
+        ensure!(await_words(node, &["scheduled backup failed", "refused"])?.ready, "it is not ready");
+        lacks(&node.log(), SECRET_KEY)?;
+        writer.finish()?.check()
+    })
+}

@@ -1,0 +1,102 @@
+//! A real SeaweedFS with one bucket, on an address of the lab's.
+
+use std::fs::{self, File};
+use std::process::{Child, Command};
+
+use anyhow::{Result, ensure};
+
+use super::{Lab, until};
+
+pub const KEY_ID: &str = "backups";
+pub const SECRET_KEY: &str = "not/a+real=key";
+
+pub struct SeaweedFs {
+    pub url: String,
+    pub tls_url: String,
+    process: Child,
+}
+
+impl SeaweedFs {
+    /// `None` after `missing`. Over TLS it shows the lab's own server certificate.
+    pub fn start(lab: &Lab) -> Result<Option<Self>> {
+        let program = crate::support::tools().join("seaweedfs/weed");
+        if !program.exists() {
+            crate::support::missing("SeaweedFS");
+            return Ok(None);
+        }
+        lab.secrets()?;
+        let (dir, address) = (lab.dir().join("seaweedfs"), lab.worker().address());
+        let tls = lab.dir().join("secrets/etcd-server-tls");
+        fs::create_dir(&dir)?;
+        let credentials = [serde_json::json!({"accessKey": KEY_ID, "secretKey": SECRET_KEY})];
+        let identity =
+            serde_json::json!({"name": "warden", "credentials": credentials, "actions": ["Admin"]});
+        fs::write(dir.join("s3.json"), serde_json::json!({"identities": [identity]}).to_string())?;
+        let log = File::create(dir.join("log"))?;
+        let mut weed = Command::new(program);
+        weed.env_clear().current_dir(&dir).stdout(log.try_clone()?).stderr(log);
+        weed.args([
+            "server",
+            "-dir=.",
+            "-s3",
+            "-s3.config=s3.json",
+            "-s3.port.iceberg=0",
+            "-s3.port.https=8334",
+        ]);
+        weed.args(["-ip", &address, "-ip.bind", &address, "-master.telemetry=false", "-master.peers=none"]);
+        weed.args([
+            "-master.volumeSizeLimitMB=256",
+            "-volume.max=32",
+            "-s3.localSocket=s3.sock",
+            "-filer.localSocket=filer.sock",
+        ]);
+        weed.arg("-s3.cert.file").arg(tls.join("server.crt")).arg("-s3.key.file").arg(tls.join("server.key"));
+        let (url, tls_url) = (format!("http://{address}:8333"), format!("https://{address}:8334"));
+        let server = Self { url, tls_url, process: weed.spawn()? };
+        until("the bucket", || server.curl(&["-X", "PUT"], "").map(|_| true))?;
+        until("a writable bucket", || {
+            server.curl(&["-X", "PUT", "-d", "mine"], "/prod/notes.txt").map(|_| true)
+        })?;
+        Ok(Some(server))
+    }
+
+    /// Another client than the one under test. `path` follows the bucket's name, which is `etcd`.
+    pub fn curl(&self, args: &[&str], path: &str) -> Result<Vec<u8>> {
+        let mut curl = Command::new("curl");
+        curl.args([
+            "-sS",
+            "--noproxy",
+            "*",
+            "--max-time",
+            "60",
+            "--fail-with-body",
+            "--aws-sigv4",
+            "aws:amz:us-east-1:s3",
+        ]);
+        curl.args([
+            "--user",
+            &format!("{KEY_ID}:{SECRET_KEY}"),
+            "-H",
+            "x-amz-content-sha256: UNSIGNED-PAYLOAD",
+        ]);
+        let output = curl.args(args).arg(format!("{}/etcd{path}", self.url)).output()?;
+        ensure!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&[output.stderr, output.stdout].concat())
+        );
+        Ok(output.stdout)
+    }
+
+    pub fn keys(&self) -> Result<Vec<String>> {
+        let listing = String::from_utf8(self.curl(&[], "?list-type=2")?)?;
+        Ok(listing.split("<Key>").skip(1).filter_map(|rest| Some(rest.split_once('<')?.0.into())).collect())
+    }
+}
+
+impl Drop for SeaweedFs {
+    fn drop(&mut self) {
+        self.process.kill().ok();
+        self.process.wait().ok();
+    }
+}

@@ -1,0 +1,214 @@
+//! A database that is hollow, full, or not the same on every member.
+
+use std::fs;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::harness::*;
+
+fn setting(name: &str, value: &str) -> EnvVar {
+    EnvVar { name: name.into(), value: value.into() }
+}
+
+fn are_small(status: &Status) -> bool {
+    status.members.iter().all(|member| member.db_size.is_some_and(|size| size < 5 * MEGABYTE as u64))
+}
+
+fn pids(nodes: &[&Node]) -> Result<Vec<Option<u32>>> {
+    nodes.iter().map(|node| node.member_pid()).collect()
+}
+
+#[test]
+fn members_are_defragmented_in_turn_by_command_and_by_threshold() -> Result<()> {
+    on("3.6", |lab| {
+        let all @ [first, ..] = nodes::<3>(lab);
+        let writer = found(lab, &all, 3, |_| {})?;
+        let hollow_out = || {
+            add_ballast(lab, first, 12)?;
+            delete_ballast(lab, first)?;
+            compact(lab, first)
+        };
+        hollow_out()?;
+        let (before, processes) = (first.await_ready(3)?, pids(&all)?);
+        let leader = before.members.iter().find(|member| member.leader).context("no leader")?;
+        expect(first, "defrag", 0, &["kube-etcd-0000: ", " MB -> ", "kube-etcd-0002: ", " MB -> "])?;
+        ensure!(are_small(&first.status()?), "{:?}", first.status()?.members);
+        let turns = ["took the disruption slot", "defragmented"].repeat(3);
+        in_order(
+            &first.command(&["history"])?,
+            &[&["asked to defragment"], &turns[..], &[&leader.name]].concat(),
+        )?;
+        in_order(&lab.node_of(leader)?.log(), &["handing leadership", "defragmenting this node's member"])?;
+
+        // New wardens have no rest to sit out. One dies as soon as it has made its call.
+        let died = arm(lab, all[1], "after-defragment")?;
+        all.iter().try_for_each(|node| node.kill())?;
+        start(&all)?;
+        hollow_out()?;
+        let thresholds = Defrag { threshold_percent: Some(50), threshold_mb: Some(8) };
+        lab.write_spec(|spec| (spec.size, spec.defrag) = (3, Some(thresholds)))?;
+        until("the warden's death", || Ok(died.exists() && all[1].warden_pid().is_none()))?;
+        ensure!(first.status()?.slot.is_some_and(|hold| hold.node == all[1].name), "the slot was given back");
+        all[1].start()?;
+        first.await_status("small members", |status| status.ready && are_small(status))?;
+        ensure!(pids(&all)? == processes, "a member was restarted");
+        writer.finish()?.check()
+    })
+}
+
+#[test]
+fn a_lone_member_is_defragmented_only_if_a_pause_is_allowed() -> Result<()> {
+    on("3.1", |lab| {
+        let [node] = nodes(lab);
+        let writer = found(lab, &[node], 1, |spec| spec.defrag = Some(Defrag::default()))?;
+        await_words(node, &["defrag: has no effect"])?;
+        expect(node, "defrag", 1, &["would pause the cluster", "--allow-pause"])?;
+        expect(node, "defrag --allow-pause", 0, &["kube-etcd-0000: ", " -> "])?;
+        writer.finish()?.check()
+    })
+}
+
+/// Writes until etcd refuses. With one key it is the history that fills the quota, and otherwise the live data.
+fn fill(lab: &Lab, node: &Node, keys: usize) -> Result<()> {
+    let mut numbers = (0..keys).cycle();
+    until("the alarm", || {
+        let written = put(lab, node, &format!("/ballast/{:?}", numbers.next()), vec![b'x'; MEGABYTE]);
+        Ok(written.is_err_and(|error| error.to_string().contains("space exceeded")))
+    })
+}
+
+/// The alarm is raised while no warden runs, so that they all start without a write.
+fn relieve(lab: &Lab, all: &[&Node]) -> Result<Writer> {
+    let writer = found(lab, all, all.len(), |spec| {
+        spec.pod.etcd_env = vec![setting("ETCD_QUOTA_BACKEND_BYTES", "16777216")]
+    })?;
+    let (before, processes) = (all[0].await_ready(all.len())?, pids(all)?);
+    all.iter().try_for_each(|node| node.kill())?;
+    fill(lab, all[0], 1)?;
+    start(all)?;
+    await_words(all[0], &["NOSPACE"])?;
+    let after =
+        all[0].await_status("the relief", |status| status.ready && status.nodes.len() == all.len())?;
+    ensure!(ids(&after) == ids(&before) && pids(all)? == processes, "a member was restarted or replaced");
+    await_writes(&writer)?;
+    Ok(writer)
+}
+
+#[test]
+fn a_full_database_is_relieved_unless_its_live_data_fills_it() -> Result<()> {
+    on("3.5", |lab| {
+        let all = nodes::<3>(lab);
+        let writer = relieve(lab, &all)?;
+        all[0].await_status("every member's turn", |status| status.ready && are_small(status))?;
+        expect(all[0], "history", 0, &["disarmed the NOSPACE alarm"])?;
+        // A relief that frees a little lets more in.
+        until("live data that fills the quota", || {
+            fill(lab, all[0], 100)?;
+            Ok(all[0].status()?.activity.reason == "QuotaExceeded")
+        })?;
+        all.iter().try_for_each(|node| {
+            await_words(node, &["the live data itself fills the quota", "delete keys"]).map(drop)
+        })?;
+        expect(all[1], "defrag", 1, &["NOSPACE alarm is raised"])?;
+        all[1].command(&["backup", "save", &lab.dir().join("full.db").display().to_string()])?;
+        delete_ballast(lab, all[0])?;
+        all[0].await_status("the second relief", |status| status.ready && are_small(status))?;
+        writer.finish()?.check()
+    })
+}
+
+#[test]
+#[ignore = "long: scripts/test --long"]
+fn a_full_database_is_relieved_on_3_1() -> Result<()> {
+    on("3.1", |lab| relieve(lab, &nodes::<3>(lab))?.finish()?.check())
+}
+
+#[test]
+#[ignore = "long: scripts/test --long"]
+fn a_full_lone_member_is_relieved_on_3_6() -> Result<()> {
+    on("3.6", |lab| relieve(lab, &nodes::<1>(lab))?.finish()?.check())
+}
+
+const TRUE: &[u8] = b"the value that was written";
+const FALSE: &[u8] = b"a value nobody ever wrote!";
+
+fn holds(bytes: &[u8], value: &[u8]) -> bool {
+    bytes.windows(value.len()).any(|window| window == value)
+}
+
+/// Changes one value in the member's database, and leaves it and its warden stopped.
+fn falsify(lab: &Lab, node: &Node) -> Result<MemberStatus> {
+    let (member, file) =
+        (member_on(&node.await_ready(3)?, node)?.clone(), node.state_dir().join("data/member/snap/db"));
+    put(lab, node, "/precious", TRUE)?;
+    node.kill()?;
+    signal(node.member_pid()?, Signal::SIGTERM)?;
+    until("the member to stop", || Ok(node.member_pid()?.is_none()))?;
+    let mut bytes = fs::read(&file)?;
+    ensure!(holds(&bytes, TRUE), "the value is not in the file");
+    while let Some(at) = bytes.windows(TRUE.len()).position(|window| window == TRUE) {
+        bytes[at..at + TRUE.len()].copy_from_slice(FALSE);
+    }
+    fs::write(file, bytes)?;
+    Ok(member)
+}
+
+fn require_true_backup(lab: &Lab, node: &Node) -> Result<()> {
+    let file = lab.dir().join("backup.db");
+    until("a backup", || node.command(&["backup", "save", &file.display().to_string()]).map(|_| true))?;
+    let bytes = fs::read(file)?;
+    ensure!(holds(&bytes, TRUE) && !holds(&bytes, FALSE), "the backup holds the false value");
+    Ok(())
+}
+
+#[test]
+fn an_outvoted_member_is_named_and_gives_no_backup_even_if_it_leads() -> Result<()> {
+    on("3.6", |lab| {
+        let all @ [first, _, victim] = nodes(lab);
+        let writer = found(lab, &all, 3, |_| {})?;
+        let member = falsify(lab, victim)?;
+        victim.start()?;
+        victim.await_ready(3)?;
+        // Its own node would choose it first, and the coordinator may not have looked yet.
+        require_true_backup(lab, victim)?;
+        first.command(&["member", "move-leader", &member.name])?;
+        await_words(
+            first,
+            &[&format!("the data of {} differs", member.name), &format!("member replace {}", member.name)],
+        )?;
+        first.await_status("another leader", |status| {
+            status.members.iter().any(|it| it.leader && it.id != member.id)
+        })?;
+        require_true_backup(lab, victim)?;
+        first.command(&["member", "replace", &member.name])?;
+        ensure!(!await_replacement(first, member.id, 3)?.upkeep.diverged, "it is still called diverged");
+        writer.finish()?.check()
+    })
+}
+
+#[test]
+#[ignore = "long: scripts/test --long"]
+fn under_a_corrupt_alarm_only_the_outvoted_member_can_be_replaced() -> Result<()> {
+    on("3.6", |lab| {
+        let all @ [first, _, victim] = nodes(lab);
+        let writer =
+            found(lab, &all, 3, |spec| spec.pod.etcd_env = vec![setting("ETCD_CORRUPT_CHECK_TIME", "3s")])?;
+        let member = falsify(lab, victim)?;
+        victim.start()?;
+        let alarmed = await_words(first, &["CORRUPT alarm", &format!("member replace {}", member.name)])?;
+        require_true_backup(lab, first)?;
+        expect(
+            first,
+            &format!("member replace {}", member_on(&alarmed, first)?.name),
+            1,
+            &["CORRUPT alarm", &member.name],
+        )?;
+        throughout(Duration::from_secs(1), || {
+            first.status()?.upkeep.alarm.context("it was disarmed").map(drop)
+        })?;
+        first.command(&["member", "replace", &member.name])?;
+        await_replacement(first, member.id, 3)?;
+        writer.finish()?.check()
+    })
+}

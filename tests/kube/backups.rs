@@ -1,0 +1,50 @@
+//! Backups from the DaemonSet's pod, with its read-only root and its Role.
+
+use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
+use std::process::Command;
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::bed::{Bed, SECRETS};
+use crate::host::{self, STATE, until};
+
+fn on_the_host(line: &str) -> Result<String> {
+    host::output(Command::new(crate::support::WARDEN).args(line.split(' ')), "")
+}
+
+fn await_warning(words: &str) -> Result<()> {
+    until(words, || Ok(host::local_status(None)?["warnings"].to_string().contains(words)))
+}
+
+pub fn story(bed: &mut Bed) -> Result<()> {
+    SECRETS.iter().try_for_each(|name| bed.create_secret(name))?;
+    bed.install("manifests/examples/founding")?;
+    let mut resource = bed.example("founding/cluster.yaml")?;
+    resource["spec"]["backup"] = json!({ "destination": "/backups", "backupIntervalInSecond": 2 });
+    bed.apply(&resource.to_string())?;
+    bed.await_ready(1)?;
+    await_warning("below the state directory")?;
+    bed.patch_spec(json!({ "backup": { "destination": format!("{STATE}/backups") } }))?;
+    until("a backup", || Ok(on_the_host("backup verify")?.contains("-auto.db")))?;
+    on_the_host("backup save by-hand.db")?;
+    on_the_host("defrag --allow-pause")?;
+
+    // The cluster suite has the real server. This one only shows whose keys sign the request.
+    let server = TcpListener::bind("127.0.0.1:0")?;
+    let s3 = json!({ "awsSecret": "other", "endpoint": format!("http://{}", server.local_addr()?) });
+    bed.patch_spec(json!({ "backup": { "destination": "s3://etcd/prod", "s3": s3 } }))?;
+    await_warning("add its name to the secrets in the warden's Role")?;
+    bed.patch_spec(json!({ "backup": { "s3": { "awsSecret": "etcd-backup-s3" } } }))?;
+    await_warning("the secret etcd-backup-s3 does not exist")?;
+    bed.kubectl("create secret generic etcd-backup-s3 --from-literal=AWS_ACCESS_KEY_ID=from-the-api --from-literal=AWS_SECRET_ACCESS_KEY=x")?;
+    server.set_nonblocking(true)?;
+    until("a request with the secret's key", || {
+        let mut head = BufReader::new(server.accept()?.0)
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty());
+        Ok(head.any(|line| line.contains("Credential=from-the-api/")))
+    })
+}
