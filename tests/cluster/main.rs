@@ -19,6 +19,7 @@ mod healing;
 mod joining;
 mod pair;
 mod pivot;
+mod pki;
 mod port;
 mod process;
 mod rollout;
