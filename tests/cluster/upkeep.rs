@@ -69,9 +69,8 @@ fn a_lone_member_is_defragmented_only_if_a_pause_is_allowed() -> Result<()> {
     })
 }
 
-/// Writes until etcd refuses. With one key it is the history that fills the quota, and otherwise the live data.
-fn fill(lab: &Lab, node: &Node, keys: usize) -> Result<()> {
-    let mut numbers = (0..keys).cycle();
+/// Writes until etcd refuses. With one key it is the history that fills the quota, and with new ones the live data.
+fn fill(lab: &Lab, node: &Node, mut numbers: impl Iterator<Item = usize>) -> Result<()> {
     until("the alarm", || {
         let written = put(lab, node, &format!("/ballast/{:?}", numbers.next()), vec![b'x'; MEGABYTE]);
         Ok(written.is_err_and(|error| error.to_string().contains("space exceeded")))
@@ -85,7 +84,7 @@ fn relieve(lab: &Lab, all: &[&Node]) -> Result<Writer> {
     })?;
     let (before, processes) = (all[0].await_ready(all.len())?, pids(all)?);
     all.iter().try_for_each(|node| node.kill())?;
-    fill(lab, all[0], 1)?;
+    fill(lab, all[0], std::iter::repeat(0))?;
     start(all)?;
     await_words(all[0], &["NOSPACE"])?;
     let after =
@@ -103,8 +102,9 @@ fn a_full_database_is_relieved_unless_its_live_data_fills_it() -> Result<()> {
         all[0].await_status("every member's turn", |status| status.ready && are_small(status))?;
         expect(all[0], "history", 0, &["disarmed the NOSPACE alarm"])?;
         // A relief that frees a little lets more in.
+        let mut numbers = 0..;
         until("live data that fills the quota", || {
-            fill(lab, all[0], 100)?;
+            fill(lab, all[0], &mut numbers)?;
             Ok(all[0].status()?.activity.reason == "QuotaExceeded")
         })?;
         all.iter().try_for_each(|node| {

@@ -53,7 +53,7 @@ fn isolated(etcd_servers: &'static str, story: Story) -> Result<()> {
     let status = Command::new(format!("{ROOT}/scripts/isolate"))
         .args(["sh", "-c", "\"$@\"; exit $?", "sh"])
         .arg(std::env::current_exe()?)
-        .args(["--exact", &test, "--nocapture", "--quiet"])
+        .args(["--exact", &test, "--include-ignored", "--nocapture", "--quiet"])
         .env("ETCD_WARDEN_TOOLS", support::tools())
         .status()?;
     if status.code() == Some(CANNOT_ISOLATE) {

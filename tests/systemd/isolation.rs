@@ -51,7 +51,10 @@ pub fn on_hosts(count: u8, etcd: &str, test: fn(&Site) -> Result<()>) -> Result<
     let name = std::thread::current().name().unwrap_or_default().to_owned();
     let mut again = Command::new("setpriv");
     again.args(["--pdeathsig", "TERM"]).arg(Path::new(REPO).join("scripts/isolate"));
-    again.arg(std::env::current_exe()?).args(["--exact", &name, "--nocapture"]).env(PACKAGE, package()?);
+    again
+        .arg(std::env::current_exe()?)
+        .args(["--exact", &name, "--include-ignored", "--nocapture"])
+        .env(PACKAGE, package()?);
     let ran = again.output()?;
     let said = String::from_utf8_lossy(&[ran.stdout, ran.stderr].concat()).into_owned();
     if ran.status.code() == Some(NOT_ALLOWED) {
