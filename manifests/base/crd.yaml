@@ -76,7 +76,9 @@ spec:
                     description: Default 3600.
                     type: integer
                   destination:
-                    description: An absolute path on the coordinator's node, or `s3://BUCKET/PREFIX`. One that ends in `.db` is one file.
+                    description: >-
+                      An absolute path on the coordinator's node, or `s3://BUCKET/PREFIX`. One that
+                      ends in `.db` is one file.
                     type: string
                   maxBackups:
                     description: Default 5. With 0 all are kept.
@@ -96,7 +98,9 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               defrag:
-                description: A member is defragmented when the unused part of its database passes both thresholds.
+                description: >-
+                  A member is defragmented when the unused part of its database passes both
+                  thresholds.
                 properties:
                   thresholdMB:
                     description: Default 100.
@@ -299,6 +303,9 @@ spec:
               currentVersion:
                 description: The oldest version that a member runs.
                 type: string
+              epoch:
+                description: Counts the restores and recoveries.
+                type: integer
               members:
                 properties:
                   boot:

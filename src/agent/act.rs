@@ -117,10 +117,11 @@ impl Warden {
             Step::Open(commit) | Step::Commit(commit) => self.commit(commit).await,
             Step::Chore(chore) => self.do_chore(chore).await,
             Step::Call(call) => self.call(call).await,
+            Step::Rebuild(step) => self.act_for_rebuild(step).await,
         }
     }
 
-    fn remember(&mut self, memory: Memory) -> Result<(), Failure> {
+    pub fn remember(&mut self, memory: Memory) -> Result<(), Failure> {
         if memory != self.world.memory {
             self.state.save_memory(&memory)?;
             self.journal.note_memory(&self.world.memory, &memory);

@@ -15,6 +15,7 @@ use tokio::sync::oneshot;
 
 use super::Handle;
 use super::briefing::Briefing;
+use super::rebuild;
 use super::status::Status;
 use crate::plan::{MemberId, Preview, Stage};
 use crate::spec::{Change, Spec};
@@ -60,6 +61,7 @@ pub enum Request {
     },
     /// Opens this gate of a CA rotation.
     Confirm(Stage),
+    Rebuild(rebuild::Ask),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -69,6 +71,7 @@ pub enum Reply {
     History(Vec<Event>),
     Briefing(Box<Briefing>),
     Done(Done),
+    Rebuild(rebuild::Answer),
     /// Asking again may succeed.
     Blocked(String),
     Refused(String),
@@ -137,6 +140,16 @@ async fn converse(mut stream: UnixStream, handle: Handle) -> io::Result<()> {
 }
 
 impl Handle {
+    /// For a request whose reply nobody waits for. False if too many are pending.
+    pub fn tell(&self, request: Request) -> bool {
+        let (reply, answer) = oneshot::channel();
+        let is_queued = self.requests.try_send(Pending { request, reply }).is_ok();
+        // The loop drops a request that has lost its asker.
+        tokio::spawn(tokio::time::timeout(REQUEST_LIMIT, answer));
+        self.wake.notify_one();
+        is_queued
+    }
+
     pub async fn ask(&self, request: Request) -> Reply {
         let wants_status = matches!(request, Request::Status);
         let (reply, answer) = oneshot::channel();

@@ -10,17 +10,24 @@ use std::path::PathBuf;
 
 use nix::sys::signal::{Signal, raise};
 
+use crate::plan::rebuild::RebuildStep;
 use crate::plan::*;
 
 pub fn pass(when: &str, step: &Step, world: &World) {
+    if let Some(mutation) = mutation(step) {
+        pass_point(&format!("{when}-{mutation}"), world);
+    }
+}
+
+/// Also for a point within a step.
+pub fn pass_point(point: &str, world: &World) {
     let Some(dir) = std::env::var_os("ETCD_WARDEN_CRASH_POINTS").map(PathBuf::from) else { return };
-    let Some(point) = mutation(step).map(|mutation| format!("{when}-{mutation}")) else { return };
     if let Ok(mut trace) = OpenOptions::new().append(true).create(true).open(dir.join("trace")) {
         trace.write_all(format!("{point}\n").as_bytes()).ok();
     }
     let is_armed = fs::read_to_string(dir.join("armed"))
         .is_ok_and(|armed| armed.lines().any(|line| line == "*" || line == point));
-    if is_armed && let Ok(mut fired) = fs::File::create_new(dir.join("fired").join(&point)) {
+    if is_armed && let Ok(mut fired) = fs::File::create_new(dir.join("fired").join(point)) {
         fired.write_all(world.node.name.as_bytes()).ok();
         raise(Signal::SIGKILL).ok();
     }
@@ -48,6 +55,15 @@ fn mutation(step: &Step) -> Option<&'static str> {
         Step::Chore(upkeep::Chore::Defragment(_)) => "defragment",
         Step::Chore(_) => return None,
         Step::Install(install) => install.reload.map(|_| "install")?,
+        Step::Rebuild(RebuildStep::Advance { state, .. }) => match state.part {
+            Some(Part::Entering(_)) => "save-entering",
+            _ if !state.fences.is_empty() => "save-fenced",
+            _ => return None,
+        },
+        Step::Rebuild(RebuildStep::Draft(_)) => "draft",
+        Step::Rebuild(RebuildStep::Call { .. }) => "call-to-stop",
+        Step::Rebuild(RebuildStep::Halt) => "halt",
+        Step::Rebuild(RebuildStep::Enter(_)) => "enter",
         Step::Seal => "seal",
         Step::Retire { .. } => "retire",
         Step::Found { .. } => "found",

@@ -40,7 +40,7 @@ impl Listeners {
 }
 
 impl Host {
-    fn config(&self, name: &str, settings: &Settings, bootstrap: Bootstrap) -> MemberConfig {
+    pub fn config(&self, name: &str, settings: &Settings, bootstrap: Bootstrap) -> MemberConfig {
         let Settings { site, version, .. } = settings.clone();
         let listeners = Listeners::at(&site);
         MemberConfig {

@@ -53,6 +53,7 @@ impl Warden {
 
     /// False if it must be done again: the member's process changed meanwhile, or the look is incomplete.
     pub async fn observe(&mut self) -> bool {
+        self.look_out().await;
         self.check_reach().await;
         let targets = Targets::new(&self.world, &self.inputs.borrow());
         // Not twice in a row, or a member in a crash loop would keep the warden from ever seeing the cluster.

@@ -17,6 +17,7 @@ mod observe;
 mod outfit;
 mod pace;
 mod port;
+pub mod rebuild;
 mod requests;
 mod scheduled_backup;
 pub mod status;
@@ -32,6 +33,7 @@ use signal_hook_tokio::Signals;
 use tokio::sync::{Notify, mpsc, watch};
 
 pub use journal::JOURNAL;
+pub use observe::room_for;
 
 use crate::plan::{Memory, Site};
 use crate::runtime::Runtime;

@@ -1,4 +1,5 @@
-//! The warden port: probes, metrics, and this warden's testimony for its peers. It changes nothing.
+//! The warden port: probes, metrics, and this warden's testimony for its peers. Its one call stops
+//! the member for a `restore` or a `recover`.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -6,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Bytes, Incoming};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
@@ -19,13 +20,15 @@ use tokio_rustls::LazyConfigAcceptor;
 
 use super::certificates::guide::Guide;
 use super::observe::Signed;
-use super::{Handle, metrics};
+use super::rebuild::{Ask, STOP_ROUTE};
+use super::{Handle, control, metrics};
 use crate::pki::Identity;
-use crate::plan::{Site, World};
+use crate::plan::{Site, World, rebuild};
 
 const MOST_CONNECTIONS: usize = 128;
 const LONGEST_CONNECTION: Duration = Duration::from_secs(5);
 const LARGEST_REQUEST: usize = 16 << 10;
+const LARGEST_CALL: usize = 256 << 10;
 
 pub struct Port {
     pub guide: Guide,
@@ -79,8 +82,11 @@ impl Port {
     }
 
     pub fn testify(&self, world: &World) {
-        self.testimony
-            .send_replace(Some(Signed { run: world.caller.owner.run, testimony: world.testimony() }));
+        self.testimony.send_replace(Some(Signed {
+            run: world.caller.owner.run,
+            testimony: world.testimony(),
+            standing: Some(rebuild::standing(world).into()),
+        }));
     }
 }
 
@@ -116,8 +122,20 @@ async fn greet(stream: TcpStream, security: Security, routes: Routes) {
 }
 
 async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, is_known: bool, routes: Routes) {
-    let service = hyper::service::service_fn(|request| {
-        std::future::ready(Ok::<_, Infallible>(routes.respond(&request, is_known)))
+    let service = hyper::service::service_fn(|request: Request<Incoming>| {
+        let routes = routes.clone();
+        async move {
+            let (code, content_type, body) = match (request.method(), request.uri().path()) {
+                (&Method::POST, STOP_ROUTE) => routes.take_call(request.into_body(), is_known).await,
+                _ => routes.show(&request, is_known),
+            };
+            let mut response = Response::new(Full::<Bytes>::from(body));
+            *response.status_mut() = code;
+            response
+                .headers_mut()
+                .insert("content-type", hyper::header::HeaderValue::from_static(content_type));
+            Ok::<_, Infallible>(response)
+        }
     });
     let mut http = hyper::server::conn::http1::Builder::new();
     http.keep_alive(false)
@@ -127,16 +145,42 @@ async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, is_known: bool, r
         .ok();
 }
 
+/// With its content type.
+type Page = (StatusCode, &'static str, String);
+
+fn text(code: StatusCode, body: &str) -> Page {
+    (code, "text/plain; charset=utf-8", format!("{body}\n"))
+}
+
 impl Routes {
-    fn respond(&self, request: &Request<Incoming>, is_known: bool) -> Response<Full<Bytes>> {
+    /// The loop has the last word, which may take longer than a connection lasts.
+    async fn take_call(&self, body: Incoming, is_known: bool) -> Page {
+        if !is_known {
+            return text(StatusCode::FORBIDDEN, "this takes a client certificate");
+        }
+        let body = Limited::new(body, LARGEST_CALL).collect().await.ok();
+        let Some(fence) = body.and_then(|body| serde_json::from_slice(&body.to_bytes()).ok()) else {
+            return text(StatusCode::BAD_REQUEST, "this is no call from a warden");
+        };
+        let standing = self.testimony.borrow().as_ref().and_then(|signed| signed.standing.clone());
+        if let Some(why) = standing.and_then(|standing| rebuild::objection(&standing, &fence)) {
+            return text(StatusCode::CONFLICT, &why);
+        }
+        match self.handle.tell(control::Request::Rebuild(Ask::Stop(Arc::new(fence)))) {
+            true => text(StatusCode::ACCEPTED, "accepted"),
+            false => text(StatusCode::SERVICE_UNAVAILABLE, "busy"),
+        }
+    }
+
+    fn show(&self, request: &Request<Incoming>, is_known: bool) -> Page {
         let status = self.handle.status.borrow().clone();
-        let text = |code, body: &str| (code, "text/plain; charset=utf-8", format!("{body}\n"));
+
         let json = |body: Option<serde_json::Result<String>>| match body {
             _ if !is_known => text(StatusCode::FORBIDDEN, "this takes a client certificate"),
             Some(Ok(body)) => (StatusCode::OK, "application/json", body),
             _ => text(StatusCode::SERVICE_UNAVAILABLE, "starting"),
         };
-        let (code, content_type, body) = match request.uri().path() {
+        match request.uri().path() {
             _ if !matches!(*request.method(), Method::GET | Method::HEAD) => {
                 text(StatusCode::METHOD_NOT_ALLOWED, "read-only")
             }
@@ -149,10 +193,6 @@ impl Routes {
             "/status" => json(status.as_ref().map(serde_json::to_string)),
             "/testimony" => json(self.testimony.borrow().as_ref().map(serde_json::to_string)),
             _ => text(StatusCode::NOT_FOUND, "try /livez, /readyz, /metrics or /status"),
-        };
-        let mut response = Response::new(Full::from(body));
-        *response.status_mut() = code;
-        response.headers_mut().insert("content-type", hyper::header::HeaderValue::from_static(content_type));
-        response
+        }
     }
 }

@@ -22,6 +22,7 @@ impl Warden {
                 Request::Status => (self.status(), false),
                 Request::History => (self.history().await, false),
                 Request::Briefing { with_errand } => (self.brief(with_errand), false),
+                Request::Rebuild(ask) => self.answer_for_rebuild(ask).await,
                 request => match decide(&self.world, request, &mut done) {
                     Ok(Some(step)) => (self.take(&step, done).await, true),
                     Ok(None) => (Reply::Done(done), false),
@@ -77,7 +78,11 @@ fn decide(world: &World, request: Request, done: &mut Done) -> Decision {
         decide(scene, member)
     };
     match request {
-        Request::Status | Request::History | Request::Briefing { .. } | Request::Init => Ok(None),
+        Request::Status
+        | Request::History
+        | Request::Briefing { .. }
+        | Request::Rebuild(_)
+        | Request::Init => Ok(None),
         Request::Replace(name) => about(&name, request::replace),
         Request::Remove(name) => about(&name, request::remove),
         Request::MoveLeader(name) => about(&name, request::move_leader),

@@ -14,6 +14,7 @@ use super::journal::Journal;
 use super::observe::{Reach, Survey, Surveyor, Vitals};
 use super::outfit::UpgradeSnapshot;
 use super::port::Port;
+use super::rebuild::Rebuilder;
 use super::status::Status;
 use super::{Handle, Options, pace};
 use crate::etcd::DataDir;
@@ -39,6 +40,7 @@ pub struct Warden {
     pub certificates: Certificates,
     pub reach: Reach,
     pub jobs: Jobs,
+    pub rebuilder: Rebuilder,
     pub upgrade_snapshot: UpgradeSnapshot,
     pub port: Port,
     pub inputs: watch::Receiver<Inputs>,
@@ -75,6 +77,7 @@ impl Warden {
             was_cut_short: false,
             reach: Reach::default(),
             jobs: Jobs::default(),
+            rebuilder: Rebuilder::default(),
             upgrade_snapshot: UpgradeSnapshot::default(),
             inputs: handle.inputs.subscribe(),
             reload: handle.reload.subscribe(),

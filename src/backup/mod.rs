@@ -48,7 +48,6 @@ pub async fn verify(source: &Location, access: &Access, progress: &Progress) -> 
 }
 
 /// As [`verify`], and leaves a private copy at `path`. A bad snapshot leaves nothing.
-#[allow(dead_code)]
 pub async fn fetch(source: &Location, access: &Access, path: &Path, progress: &Progress) -> Result<Verified> {
     let (location, source) = Shelf::open(source, access)?.read().await?;
     let snapshot =

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, CommandFactory, Parser, Subcommand};
 
-use super::{backup, change, defrag, member, pki, reboot, run, show};
+use super::{backup, change, defrag, member, pki, reboot, rebuild, run, show};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -65,6 +65,10 @@ pub enum Command {
     /// List, replace or remove members, or move leadership
     #[command(subcommand)]
     Member(member::Command),
+    /// Replace the cluster's data with a snapshot, also on new hosts
+    Restore(rebuild::RestoreArgs),
+    /// Rebuild the cluster from its newest survivor, when a majority is gone for good
+    Recover(rebuild::Args),
     /// Return 0 once this node may reboot
     Drain(reboot::DrainArgs),
     /// Give the disruption slot back after a reboot

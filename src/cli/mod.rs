@@ -9,6 +9,7 @@ mod logging;
 mod member;
 mod pki;
 mod reboot;
+mod rebuild;
 mod run;
 mod show;
 mod table;
@@ -57,6 +58,8 @@ fn dispatch(Cli { state_dir, command }: Cli) -> Result<()> {
         Command::History(output) => show::history(warden, output),
         Command::Endpoints(output) => show::endpoints(warden, output),
         Command::Member(command) => member::run(warden, command),
+        Command::Restore(args) => rebuild::restore(warden, &args),
+        Command::Recover(args) => rebuild::recover(warden, &args),
         Command::Drain(args) => reboot::drain(warden, &args),
         Command::Undrain(args) => reboot::undrain(warden, args),
         Command::Pki(command) => pki::run(command, warden),

@@ -78,6 +78,7 @@ fn headline(status: &Status) -> String {
     let parts = [
         Some(status.cluster.clone().unwrap_or("no spec".into())),
         Some(status.cluster_id.map_or("no cluster yet".into(), |id| format!("ID {id}"))),
+        (status.epoch > 0).then(|| format!("epoch {}", status.epoch)),
         status.size.map(|size| format!("size {size}")),
         status.paused.then(|| "paused".into()),
         status.coordinator.as_ref().map(|node| format!("coordinator {node}")),

@@ -51,8 +51,7 @@ impl DataDir {
 
     /// Only "no such file" counts as absence. Any other failure is an error.
     pub fn contents(&self) -> io::Result<Contents> {
-        let mut segments = entries(&self.0.join("member/wal"))?;
-        segments.retain(|path| path.extension().is_some_and(|extension| extension == "wal"));
+        let segments = self.segments()?;
         // Newest first, since a running etcd may purge the oldest at any moment.
         for segment in segments.iter().rev() {
             let mut head = Vec::new();
@@ -66,6 +65,27 @@ impl DataDir {
             (true, true) => Contents::DatabaseOnly,
             (true, false) => Contents::Nothing,
         })
+    }
+
+    /// Of the log, oldest first.
+    pub(super) fn segments(&self) -> io::Result<Vec<PathBuf>> {
+        let mut segments = entries(&self.0.join("member/wal"))?;
+        segments.retain(|path| path.extension().is_some_and(|extension| extension == "wal"));
+        Ok(segments)
+    }
+
+    /// For a member that is stopped.
+    pub fn copy_into(&self, copy: &Self) -> io::Result<()> {
+        for (folder, files) in
+            [("member/wal", self.segments()?), ("member/snap", entries(&self.0.join("member/snap"))?)]
+        {
+            let folder = Self(copy.0.join(folder));
+            folder.create()?;
+            for file in files.iter().filter(|file| file.is_file()) {
+                fs::copy(file, folder.0.join(file.file_name().unwrap_or_default()))?;
+            }
+        }
+        Ok(())
     }
 
     pub fn size(&self) -> u64 {

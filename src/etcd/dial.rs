@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http_body_util::{BodyExt, Empty, Limited};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Bytes;
-use hyper::{Request, Response};
+use hyper::{Method, Request, Response};
 use hyper_util::rt::TokioIo;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
@@ -84,16 +84,29 @@ impl Dialer {
 
     /// A successful response, over a connection of its own.
     pub async fn get(&self, url: &str, path: &str, limit: Duration) -> Result<Response<Bytes>, Error> {
+        self.request(Method::GET, url, path, vec![], limit).await
+    }
+
+    pub async fn request(
+        &self,
+        method: Method,
+        url: &str,
+        path: &str,
+        body: Vec<u8>,
+        limit: Duration,
+    ) -> Result<Response<Bytes>, Error> {
         within(limit, async {
             let failed = |error: hyper::Error| Error::from_chain(&error);
             let stream = TokioIo::new(self.connect(url, b"http/1.1").await?);
             let (mut sender, connection) =
                 hyper::client::conn::http1::handshake(stream).await.map_err(failed)?;
             let host = url.split_once("://").map_or(url, |(_, authority)| authority);
-            let request = Request::get(path)
+            let request = Request::builder()
+                .method(method)
+                .uri(path)
                 .header("host", host)
                 .header("connection", "close")
-                .body(Empty::<Bytes>::new());
+                .body(Full::<Bytes>::from(body));
             let exchange = async move {
                 let request = request.map_err(|error| Error::from_chain(&error))?;
                 let (head, body) = sender.send_request(request).await.map_err(failed)?.into_parts();

@@ -10,6 +10,7 @@ mod last_words;
 mod maintenance;
 mod peer;
 mod pool;
+mod wal;
 
 pub use client::{Client, Consistency, ListedMember, MemberList, MemberStatus};
 pub use data_dir::{Contents, DataDir};
@@ -20,3 +21,4 @@ pub use last_words::{is_damage, last_words};
 pub use maintenance::quota;
 pub use peer::{cluster_minor, peer_members, peer_reachable};
 pub use pool::Pool;
+pub use wal::{LogReader, commit_whole_log};

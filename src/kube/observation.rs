@@ -11,6 +11,7 @@ pub struct Observation {
     pub listener: Option<SocketAddr>,
     /// Set once the wardens have taken charge of a cluster, not when one merely answers.
     pub cluster: Option<ClusterId>,
+    pub epoch: u32,
     pub edition: Option<Edition>,
     pub is_coordinator: bool,
     pub quorum: bool,
@@ -64,7 +65,7 @@ impl Observation {
         };
         Self {
             cluster: Some(ClusterId(0xc1)),
-            edition: Some(Edition { created: jiff::Timestamp::UNIX_EPOCH, generation: 1 }),
+            edition: Some(Edition { epoch: 0, created: jiff::Timestamp::UNIX_EPOCH, generation: 1 }),
             quorum: true,
             ready: true,
             members: (0..size).map(member).collect(),

@@ -16,7 +16,8 @@ pub enum Duty {
 pub fn duty(stored: &ClusterStatus, own: &ClusterStatus, seen: &Observation) -> Duty {
     let is_stranger = stored.cluster_id().zip(seen.cluster).is_some_and(|(stored, own)| stored != own);
     let reporter = &stored.reporter.node;
-    if is_stranger {
+    // After a restore the status names the cluster that the snapshot was taken of.
+    if is_stranger && seen.epoch <= stored.epoch {
         Duty::None
     } else if seen.is_coordinator || reporter.is_empty() || *reporter == own.reporter.node {
         Duty::Report
@@ -64,9 +65,10 @@ mod tests {
     }
 
     #[test]
-    fn the_coordinator_of_another_cluster_writes_nothing() {
+    fn the_coordinator_of_another_cluster_writes_nothing_unless_it_is_of_a_later_epoch() {
         let stranger =
             Observation { cluster: Some(ClusterId(7)), is_coordinator: true, ..Observation::example(1) };
         assert_eq!(duty_beside_master_2(&stranger), Duty::None);
+        assert_eq!(duty_beside_master_2(&Observation { epoch: 1, ..stranger }), Duty::Report);
     }
 }

@@ -75,16 +75,18 @@ impl Resource {
         let reading = spec::read_bytes(document.to_string().as_bytes(), KIND);
         let created =
             metadata.creation_timestamp.and_then(|time| Timestamp::from_second(time.0.as_second()).ok());
+        // One that etcd-operator left in another shape is simply written anew.
+        let status = ClusterStatus::deserialize(&data["status"]).unwrap_or_default();
         Self {
             uid: metadata.uid.unwrap_or_default(),
             version: metadata.resource_version.unwrap_or_default(),
             edition: Edition {
+                epoch: status.epoch,
                 created: created.unwrap_or_default(),
                 generation: metadata.generation.unwrap_or_default(),
             },
             reading: reading.map_err(|error| error.without_origin().to_string()),
-            // One that etcd-operator left in another shape is simply written anew.
-            status: ClusterStatus::deserialize(&data["status"]).unwrap_or_default(),
+            status,
         }
     }
 

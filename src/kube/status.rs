@@ -29,6 +29,8 @@ pub struct ClusterStatus {
     pub observed_generation: i64,
     #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,
+    /// Counts the restores and recoveries.
+    pub epoch: u32,
     /// Where a new master finds the cluster.
     #[serde(rename = "clientURLs")]
     pub client_urls: Vec<String>,
@@ -146,6 +148,7 @@ impl ClusterStatus {
             target_version: target.map(|target| target.to_string()).unwrap_or_default(),
             observed_generation: resource.edition.generation,
             cluster_id: seen.cluster.map(String::from).or(last.cluster_id.clone()),
+            epoch: seen.epoch.max(last.epoch),
             client_urls,
             warnings: facts.warnings(),
             reporter: Reporter {

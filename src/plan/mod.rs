@@ -9,6 +9,7 @@ mod node;
 mod pause;
 mod preview;
 mod quorum;
+pub mod rebuild;
 pub mod request;
 pub mod rollout;
 mod scene;
@@ -33,7 +34,7 @@ pub use wait::Wait;
 /// What to do next, or why not. `None` means that all is as it should be.
 pub type Verdict = Option<Result<Step, Wait>>;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Plan {
     /// For this node's certificates, and for a change of CA.
     pub tls: Verdict,
@@ -53,6 +54,9 @@ pub struct Plan {
 }
 
 pub fn plan(world: &World) -> Plan {
+    if let Some(verdict) = rebuild::take_over(world) {
+        return Plan { cluster: Some(verdict), coordinating: true, ..Plan::default() };
+    }
     let scene = Scene::current(world);
     Plan {
         tls: trust::tend(world),

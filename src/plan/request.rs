@@ -33,6 +33,9 @@ pub fn init(world: &World) -> Decision {
             "the spec pivots from the boot member at {url}, which takes no `init`; to found an empty cluster, remove selfHosted"
         )));
     }
+    if world.memory.rebuild.is_under_way() {
+        return Err(Wait::Busy("a restore".into()).into());
+    }
     node::may_found(world)?;
     Ok(Some(Step::Remember(Memory { founding: true, ..world.memory.clone() })))
 }

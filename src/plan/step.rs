@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::rebuild::RebuildStep;
 use super::upkeep::Chore;
 use super::{Desired, Entry, Install, Ledger, MemberId, Memory, Registration, Role, Settings, SnapshotOrder};
 
@@ -37,6 +38,7 @@ pub enum Step {
     Commit(Commit),
     Call(Call),
     Chore(Chore),
+    Rebuild(RebuildStep),
 }
 
 impl Step {
@@ -109,6 +111,7 @@ impl fmt::Display for Step {
                 write!(f, "taking a snapshot before leaving 3.{}", order.minor)
             }
             Self::Install(_) => f.write_str("installing this node's copy of the certificates"),
+            Self::Rebuild(step) => step.fmt(f),
             Self::Register(_) => f.write_str("registering this node"),
             Self::Chore(chore) => chore.fmt(f),
             Self::Campaign => f.write_str("becoming the coordinator"),

@@ -118,6 +118,14 @@ pub enum Wait {
     Upkeep(#[from] UpkeepWait),
     #[error(transparent)]
     Tls(#[from] TlsWait),
+    #[error("beginning a new epoch: {0}")]
+    Rebuilding(String),
+    #[error("the cluster has quorum, as {node} sees it, so there is nothing to recover")]
+    HasQuorum { node: String },
+    #[error("fenced: this node runs no member until the restore or recovery on {node} has ended")]
+    Fenced { node: String },
+    #[error("{node} is in cluster {found}, which has this name, and neither cluster descends from the other")]
+    EpochConflict { node: String, found: ClusterId },
 }
 
 impl Wait {
@@ -151,7 +159,20 @@ impl Wait {
             }
             Self::Unsupervised { .. } => "to pivot from it, set selfHosted.bootMemberClientEndpoint".into(),
             Self::MayExist { .. } => "start each silent host, or take it out of --join if it is gone for good".into(),
-            Self::NoQuorum { .. } => "bring back a majority of the members; nothing is removed meanwhile".into(),
+            Self::NoQuorum { .. } => {
+                "bring back a majority of the members; nothing is removed meanwhile. \
+                 If they are gone for good: etcd-warden recover --confirm CLUSTER"
+                    .into()
+            }
+            Self::HasQuorum { .. } => {
+                "`member replace` replaces one member, and `restore` goes back to a snapshot".into()
+            }
+            Self::Fenced { node } => {
+                format!("if {node} is gone for good, run `restore` or `recover` here with --assume-down {node}")
+            }
+            Self::EpochConflict { .. } => {
+                "unless that is a drill: `backup save` on the side that is to stay, and `restore` that there".into()
+            }
             Self::Paused => "etcd-warden resume".into(),
             Self::SlotHeld { node, .. } => format!("if {node} is gone for good: etcd-warden undrain --node {node}"),
             Self::EtcdLacking { .. } => {
@@ -173,7 +194,9 @@ impl Wait {
                 }
             }
             Self::AddressChanged { .. } => {
-                "if most members have moved, give their nodes the old addresses back, and then move one at a time".into()
+                "if most members have moved, list the new addresses in --join on every node, and then run \
+                 etcd-warden recover --confirm CLUSTER"
+                    .into()
             }
             Self::ForeignData { .. } => "move that data away, or correct --data-dir".into(),
             Self::NameTaken { .. } => "give each node its own --node-name".into(),

@@ -10,17 +10,19 @@ use anyhow::{Result, anyhow};
 
 use crate::spec::{Version, VersionReq};
 
-const VERSION_LIMIT: Duration = Duration::from_secs(10);
+pub(super) const VERSION_LIMIT: Duration = Duration::from_secs(10);
 
 /// A program that hangs must not hold up every pass of the loop.
 const ASK_AGAIN_AFTER: Duration = Duration::from_mins(1);
 
+#[derive(Clone)]
 pub struct Binaries {
     etcd_dir: Option<PathBuf>,
     /// By inode and change time, so that a replaced program is asked again.
     known: HashMap<PathBuf, Answer>,
 }
 
+#[derive(Clone)]
 struct Answer {
     stamp: (u64, i64, i64),
     version: Result<Version, String>,
@@ -105,7 +107,7 @@ async fn ask_version(path: &Path) -> Result<Version, String> {
     version.ok_or_else(|| "prints no etcd version".into())
 }
 
-fn on_path() -> Vec<PathBuf> {
+pub(super) fn on_path() -> Vec<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     std::env::split_paths(&path).filter(|dir| dir.is_absolute()).map(|dir| dir.join("etcd")).collect()
 }

@@ -4,6 +4,7 @@ mod binaries;
 pub mod process;
 pub mod static_pod;
 pub mod systemd;
+pub mod workshop;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -58,6 +59,9 @@ pub trait Runtime {
 
     /// Starts etcd with a configuration that must never be used twice. `stop` ends it.
     async fn start_once(&mut self, config: &MemberConfig) -> Result<()>;
+
+    /// For running etcd and its tools on other data than the member's.
+    fn workshop(&self) -> Box<dyn workshop::Workshop>;
 
     /// The end of what the last process wrote.
     async fn log_tail(&mut self) -> String;

@@ -117,6 +117,7 @@ impl Sim {
                 return Ok(true);
             }
             Step::Chore(chore) => return Ok(self.do_chore(host, chore, seen)),
+            Step::Rebuild(step) => return self.rebuild(host, step, ending),
             Step::Call(call) => return Ok(self.call(host, call, ending)),
             Step::Register(_) | Step::Campaign | Step::Open(_) | Step::Commit(_) => {
                 return Ok(self.write(host, step, seen));
@@ -165,14 +166,17 @@ impl Sim {
             (_, Disk::Holds(replica)) => {
                 let tip =
                     self.tip.get_or_insert_with(|| replica.applied.clone().expect("a founder has data"));
-                require(tip.cluster == replica.cluster, || {
-                    format!("a second cluster: {} beside {}", replica.cluster, tip.cluster)
-                })?;
+                require(
+                    tip.cluster == replica.cluster || self.past.epochs.superseded.contains(&replica.cluster),
+                    || format!("a second cluster: {} beside {}", replica.cluster, tip.cluster),
+                )?;
             }
             _ => return Ok(()),
         }
         let read = self.hosts[host].installed().cloned();
         self.hosts[host].process = Some(Etcd { read, settings: Some(settings), ..Etcd::default() });
+        self.check_start(host, cluster)?;
+
         Ok(())
     }
 
@@ -202,6 +206,9 @@ impl Sim {
         else {
             return Ok(());
         };
+        if applied.cluster != tip.cluster {
+            return Ok(());
+        }
         require(applied.index == tip.index, || {
             format!(
                 "acknowledged writes are lost: {id} is forced alone with {} of {} entries",

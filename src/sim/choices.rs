@@ -130,8 +130,11 @@ fn a_preview_lists_the_operations_the_pauses_and_what_would_stop_them() -> Check
 
 #[test]
 fn a_cached_copy_of_an_older_resource_never_wins() -> Checked {
-    let edition =
-        |created, generation| Edition { created: jiff::Timestamp::from_second(created).unwrap(), generation };
+    let edition = |created, generation| Edition {
+        epoch: 0,
+        created: jiff::Timestamp::from_second(created).unwrap(),
+        generation,
+    };
     let mut world = Script::cluster(WITH_LEARNERS, 1, 1)?.world(0);
     let Sight::Current(View { records: Ok(records), .. }) = &mut world.sight else { panic!("no quorum") };
     records.desired.as_mut().unwrap().edition = Some(edition(20, 3));

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Checked;
 use super::act::{Ending, revisions};
+use super::rebuild::Deed;
 use super::rollout::{on_minor, tuned};
 use super::state::{Disk, Phase, Power, Sim};
 use super::tls::TlsEvent;
@@ -70,6 +71,7 @@ pub enum Command {
     Undrain,
     ClearSlot,
     Defrag,
+    Rebuild(Deed),
     SetMinor(u32),
     Tune { is_fatal: bool },
 }
@@ -105,6 +107,7 @@ impl Sim {
             Event::Tls(event) => return self.apply_tls(event),
             Event::AgesPass => self.pass_time(FOREVER),
             Event::Fault(fault, host) => return Ok(self.inject(fault, host)),
+            Event::Person(Command::Rebuild(deed), host) if is_idle(host) => return self.order(deed, host),
             Event::Person(command, host) if is_idle(host) => return self.command(command, host),
             _ => return Ok(false),
         }
@@ -247,6 +250,7 @@ impl Sim {
         }
         let at = &mut self.hosts[host];
         at.was_reimaged |= fault == Fault::Reimage;
+        at.draft.take_if(|_| matches!(fault, Fault::Wipe | Fault::Reimage));
         if let (Fault::KillMemberUnaware | Fault::CutOffUnaware, Disk::Holds(replica)) = (fault, &mut at.disk)
         {
             replica.applied = replica.applied_before.take();
@@ -318,7 +322,7 @@ fn is_current_voter(tip: &super::machine::Machine, replica: &super::state::Repli
 fn decide(command: Command, scene: Scene) -> Decision {
     let own = scene.world.memory.member.as_ref().and_then(|own| scene.view.member(own.id));
     match command {
-        Command::Init => Ok(None),
+        Command::Init | Command::Rebuild(_) => Ok(None),
         Command::Scale(size) => request::change_spec(scene, Spec { size, ..scene.spec.clone() }, true),
         Command::Pause(paused) => request::change_spec(scene, Spec { paused, ..scene.spec.clone() }, true),
         Command::SetMinor(minor) => request::change_spec(scene, on_minor(scene.spec, minor), true),

@@ -56,6 +56,15 @@ impl Machine {
         machine
     }
 
+    /// Its member IDs and revisions are like no other cluster's.
+    pub fn reborn(cluster: ClusterId, name: String, site: &Site) -> Self {
+        let mut machine = Self { next_id: cluster.0 << 8, ..Self::founded(cluster, std::iter::empty()) };
+        let id = machine.add(site.peer_url(), Role::Voter);
+        machine.edit(id, |entry| (entry.name, entry.client_urls) = (name, vec![site.client_url()]));
+        machine.records.revisions.ledger = machine.next_id as i64;
+        machine
+    }
+
     pub fn next(&self) -> Self {
         Self { index: self.index + 1, digest: OnceLock::new(), ..self.clone() }
     }

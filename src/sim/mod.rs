@@ -4,6 +4,7 @@
 //! mended, and the wardens must bring the cluster to its spec and fall silent.
 
 mod act;
+mod bad_days;
 mod choices;
 mod event;
 mod exhaustive;
@@ -12,6 +13,7 @@ mod observe;
 mod promises;
 mod raft;
 mod random;
+mod rebuild;
 mod rollout;
 mod run;
 mod script;

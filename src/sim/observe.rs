@@ -11,16 +11,15 @@ impl Sim {
     pub fn observe(&self, host: usize, read: Option<&Arc<Machine>>) -> World {
         let mut world = self.observe_alone(host, read);
         self.hear_of_tls(host, &mut world);
+        self.canvass(host, &mut world.outlook);
         world
     }
 
     /// Without what other wardens say of certificates, which follows from what they see themselves.
     pub fn observe_alone(&self, host: usize, read: Option<&Arc<Machine>>) -> World {
         let (at, mut world) = (&self.hosts[host], self.observe_locally(host));
-        world.sight = match read.or_else(|| self.quorum_read(host)) {
-            Some(machine) => Sight::Current(self.view(at, machine, MemberId(0), true)),
-            None => self.stale_sight(at),
-        };
+        world.sight = self.sight(host, read);
+
         world.local.etcd = Ok(self.etcd_to_join(&world));
         if world.sight.current().is_none() || world.memory.cluster.is_none() {
             let others = || self.hosts.iter().enumerate().filter(|(other, _)| *other != host);
@@ -33,6 +32,13 @@ impl Sim {
             world.testimonies = wardens.map(|(other, _)| self.observe_locally(other).testimony()).collect();
         }
         world
+    }
+
+    pub fn sight(&self, host: usize, read: Option<&Arc<Machine>>) -> Sight {
+        match read.or_else(|| self.quorum_read(host)) {
+            Some(machine) => Sight::Current(self.view(&self.hosts[host], machine, MemberId(0), true)),
+            None => self.stale_sight(&self.hosts[host]),
+        }
     }
 
     pub fn observe_locally(&self, host: usize) -> World {
@@ -69,6 +75,7 @@ impl Sim {
             sight: Sight::Unobserved,
             contacts: vec![],
             testimonies: vec![],
+            outlook: at.own_outlook(),
             clocks: warden.clocks.clone(),
             chores: self.chores_of(warden),
             caller: warden.caller.clone(),
@@ -80,7 +87,7 @@ impl Sim {
         let at = &self.hosts[host];
         let is_reached =
             self.hosts.iter().any(|other| answers_as_voter(at, other).is_some() && self.is_in_sync(other));
-        self.tip.as_ref().filter(|_| is_reached && self.has_quorum())
+        self.tip.as_ref().filter(|tip| is_reached && at.accepts(tip.cluster) && self.has_quorum())
     }
 
     /// The same choice of witness as the real survey makes, the peer port included.
@@ -147,10 +154,17 @@ fn answers_as_voter<'a>(at: &Host, other: &'a Host) -> Option<(MemberId, &'a Arc
     let (replica, _) = other.running().filter(|(_, process)| {
         process.serving && !process.defragmenting && other.cut_off == at.cut_off && at.is_admitted_by(other)
     })?;
-    Some((replica.id, replica.applied.as_ref().filter(|applied| applied.is_voter(replica.id))?))
+
+    Some((
+        replica.id,
+        replica
+            .applied
+            .as_ref()
+            .filter(|applied| applied.is_voter(replica.id) && at.accepts(replica.cluster))?,
+    ))
 }
 
-fn contact(at: &Host, other: &Host) -> Contact {
+pub fn contact(at: &Host, other: &Host) -> Contact {
     let answer = match other.running() {
         // A person takes a host that is gone for good out of --join.
         _ if other.power == Power::Destroyed => Answer::Refused,

@@ -32,7 +32,11 @@ impl Sim {
         let is_whole = |own: &OwnMember| {
             own.life == Life::Established && at.replica().is_some_and(|replica| replica.id == own.id)
         };
-        if at.process.is_none() && !at.unreadable && at.memory.member.as_ref().is_some_and(is_whole) {
+        if at.process.is_none()
+            && !at.unreadable
+            && !at.memory.rebuild.is_under_way()
+            && at.memory.member.as_ref().is_some_and(is_whole)
+        {
             let alone = plan(&self.observe_locally(host)).member;
             require(matches!(alone, Some(Ok(_))), || {
                 format!("promise 2: a member cannot start from its disk alone: {alone:?}")
@@ -55,6 +59,7 @@ impl Sim {
             Step::Call(call) => {
                 check_recorded(world, call).and_then(|()| self.check_handover(world, call))?
             }
+            Step::Rebuild(step) => self.check_rebuild(host, world, step)?,
             Step::Commit(Commit { ledger: Some(ledger), .. }) => self.check_new_removals(world, ledger)?,
             Step::Remember(Memory { member: Some(taken_up), .. }) if world.memory.member.is_none() => {
                 let is_written_off = taken_up.life == Life::Established && world.local.data == Data::Empty;

@@ -158,7 +158,8 @@ impl Sim {
         let leaders_side = self.leader.and_then(|leader| self.host_running(leader)).map(|host| host.cut_off);
         for host in &mut self.hosts {
             let (Disk::Holds(replica), Some(process)) = (&mut host.disk, &mut host.process) else { continue };
-            process.follows = self.leader.filter(|_| leaders_side == Some(host.cut_off));
+            process.follows =
+                self.leader.filter(|_| leaders_side == Some(host.cut_off) && replica.cluster == tip.cluster);
             if process.follows.is_none() {
                 continue;
             }

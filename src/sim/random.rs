@@ -6,6 +6,7 @@ use strum::IntoEnumIterator;
 use super::Checked;
 use super::act::Ending;
 use super::event::{Command, Event, Fault};
+use super::rebuild::Deed;
 use super::run::Run;
 use super::settle::Fate;
 use super::state::*;
@@ -25,6 +26,28 @@ pub fn replay(seed: u64) -> String {
         "seed {seed}: {:?}\n{}\n{outcome}",
         scheduler.setup,
         scheduler.run.trace.unwrap_or_default().join("\n")
+    )
+}
+
+/// A settled cluster loses hosts, and a person restores and recovers it, also at the worst moments.
+/// Returns how many epochs ended, and the trace.
+pub fn play_bad_day(seed: u64, traced: bool) -> (Checked<usize>, String) {
+    let mut scheduler = Scheduler::new(seed, traced);
+    scheduler.faults.extend([Fault::Destroy, Fault::PowerOff]);
+    scheduler.commands = [Deed::Restore, Deed::Recover, Deed::Recover].map(Command::Rebuild).into();
+    scheduler.commands.push(Command::Scale(scheduler.setup.nodes));
+    let mut play = || {
+        scheduler.run.settle()?;
+        for _ in 0..scheduler.rng.usize(100..400) {
+            let event = scheduler.next_event();
+            scheduler.run.apply(event)?;
+        }
+        scheduler.run.settle_with_help().map(|_| scheduler.run.sim.past.epochs.superseded.len())
+    };
+    let outcome = play();
+    (
+        outcome.clone(),
+        format!("bad day {seed}:\n{}\n{outcome:?}", scheduler.run.trace.unwrap_or_default().join("\n")),
     )
 }
 

@@ -46,6 +46,11 @@ impl Script {
         Self(Run::new(self.0.sim, true))
     }
 
+    pub fn with(mut self, change: impl FnOnce(&mut Sim)) -> Self {
+        change(&mut self.0.sim);
+        Self(Run::new(self.0.sim, true))
+    }
+
     pub fn world(&self, node: usize) -> World {
         self.0.sim.observe(node, None)
     }

@@ -6,6 +6,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use super::machine::Machine;
+use super::rebuild::Epochs;
 use super::tls::{HostTls, Pki, Set};
 use crate::plan::*;
 use crate::spec::{SelfHosted, Spec, Version};
@@ -48,6 +49,7 @@ pub struct Past {
     pub lost_data: BTreeSet<MemberId>,
     /// Away for a long time while the others had quorum.
     pub long_absent: BTreeSet<MemberId>,
+    pub epochs: Epochs,
     /// The minor versions of which a snapshot was taken.
     pub snapshots: BTreeSet<u32>,
 }
@@ -69,6 +71,8 @@ pub struct Host {
     /// Hosts that are cut off reach each other, and nobody else.
     pub cut_off: bool,
     pub disk: Disk,
+    /// The data of a new epoch, beside the live data.
+    pub draft: Option<Arc<Machine>>,
     pub unreadable: bool,
     pub process: Option<Etcd>,
     pub memory: Memory,
@@ -128,6 +132,8 @@ pub struct Warden {
     pub phase: Phase,
     /// Its last step was a launch. Back-off then makes it look at the cluster before the next.
     pub just_launched: bool,
+    pub halted: bool,
+    pub draft: Draft,
     /// The settings on which its member last exited at once.
     pub failed_on: Option<Arc<Settings>>,
     pub snapshot: Option<SnapshotOrder>,
@@ -166,6 +172,7 @@ impl Host {
             power: Power::On,
             cut_off: false,
             disk: Disk::Empty,
+            draft: None,
             unreadable: false,
             process: None,
             memory: Memory::default(),
@@ -194,6 +201,8 @@ impl Host {
             chores: super::upkeep::fresh_chores(),
             phase: Phase::Idle,
             just_launched: false,
+            halted: false,
+            draft: Draft::None,
             failed_on: None,
             snapshot: None,
         });

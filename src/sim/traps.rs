@@ -106,6 +106,15 @@ pub fn trap_for(guard: Guard) -> Checked<Script> {
         | Guard::DownOnlyWhileMixed
         | Guard::FailureIsPutBack
         | Guard::FailureHaltsRollout => super::rollout::trap_for(guard),
+        Guard::FenceBeforeEntering
+        | Guard::WordForEachAbsentee
+        | Guard::RecoverOnlyWithoutQuorum
+        | Guard::NewestSurvivor
+        | Guard::OneRebuildAtATime
+        | Guard::RestartCallsOff
+        | Guard::FollowOnlyWithQuorum
+        | Guard::FollowOnlyDescendant
+        | Guard::FenceOutlastsSilence => super::bad_days::trap_for(guard),
         Guard::UnreadableIsNotLost => Script::cluster(new, 3, 3)?.fault(Fault::Unreadable, 2)?.work(),
         Guard::MajorityDuringDefrag | Guard::DefragmentOnlyFollowers | Guard::ReliefInTurns => {
             super::upkeep::trap_for(guard)

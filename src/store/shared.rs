@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use etcd_client::{Compare, CompareOp, GetOptions, GetResponse, PutOptions, Txn, TxnOp};
+use etcd_client::{Compare, CompareOp, DeleteOptions, GetOptions, GetResponse, PutOptions, Txn, TxnOp};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -99,6 +99,13 @@ pub async fn commit(client: &Client, seen: Revisions, commit: &Commit, node: &st
     let txn =
         Txn::new().when([unchanged(DESIRED, seen.desired), unchanged(LEDGER, seen.ledger)]).and_then(writes);
     client.txn(txn).await
+}
+
+/// Deletes every record but the history.
+pub async fn purge(client: &Client) -> Result<(), Error> {
+    let delete = |from: &str, to: &str| TxnOp::delete(from, Some(DeleteOptions::new().with_range(to)));
+    let around_history = [delete("/etcd-warden/", HISTORY), delete(&format!("{HISTORY}\0"), "/etcd-warden0")];
+    client.txn(Txn::new().and_then(around_history)).await.map(drop)
 }
 
 /// A history that cannot be read is begun afresh: it must not stand in the way of a repair.

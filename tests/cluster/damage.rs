@@ -15,7 +15,7 @@ fn first_log_segment(node: &Node) -> Result<PathBuf> {
     files.filter(|file| file.extension().is_some_and(|kind| kind == "wal")).min().context("there is no log")
 }
 
-fn damage_log(node: &Node) -> Result<()> {
+pub fn damage_log(node: &Node) -> Result<()> {
     Ok(File::options().write(true).open(first_log_segment(node)?)?.write_all_at(&[0x55; 64], 3000)?)
 }
 

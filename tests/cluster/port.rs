@@ -14,9 +14,13 @@ use crate::harness::*;
 const WARDEN_PORT: u16 = 22390;
 
 fn request(node: &Node, config: &ClientConfig, line: &str) -> Result<String> {
+    request_with(node, config, line, "")
+}
+
+fn request_with(node: &Node, config: &ClientConfig, line: &str, body: &str) -> Result<String> {
     let connection = ClientConnection::new(Arc::new(config.clone()), ServerName::try_from(node.address())?)?;
     let mut stream = StreamOwned::new(connection, TcpStream::connect((node.address(), WARDEN_PORT))?);
-    write!(stream, "{line} HTTP/1.1\r\nhost: warden\r\n\r\n")?;
+    write!(stream, "{line} HTTP/1.1\r\nhost: warden\r\ncontent-length: {}\r\n\r\n{body}", body.len())?;
     let mut response = String::new();
     stream.read_to_string(&mut response)?;
     Ok(response)
@@ -53,6 +57,14 @@ fn probes_are_open_status_takes_a_certificate_and_livez_needs_no_quorum() -> Res
         answers(&known, "GET /testimony", &["200 OK", &spare.name])?;
         answers(&known, "POST /status", &["405"])?;
         answers(&known, "GET /", &["404", "/livez"])?;
+        answers(&anonymous, "POST /stop", &["403", "client certificate"])?;
+        answers(&known, "POST /stop", &["400"])?;
+        for (name, refusal) in [("events", "belongs to kube-etcd"), ("kube-etcd", "does not descend")] {
+            let site = r#""host": "::1", "ip": "::1", "tls": true, "clientPort": 1, "peerPort": 2, "metricsPort": 3, "wardenPort": 4"#;
+            let call =
+                format!(r#"{{"cluster": "{name}", "by": "a", "site": {{{site}}}, "epoch": {{"id": "7"}}}}"#);
+            in_order(&request_with(first, &known, "POST /stop", &call)?, &["409", refusal])?;
+        }
 
         expect(
             spare,

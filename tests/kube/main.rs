@@ -2,6 +2,7 @@
 //! Each test runs itself again under scripts/isolate. Logs are kept, and their place named, if it fails.
 
 mod backups;
+mod bad_day;
 mod bed;
 mod founding;
 mod host;
@@ -36,6 +37,12 @@ fn a_cluster_is_founded_once_and_only_when_allowed() -> Result<()> {
 #[ignore = "long: scripts/test --long"]
 fn the_pod_backs_up_with_what_it_may_write_and_read() -> Result<()> {
     isolated(founding::ETCD_SERVERS, backups::story)
+}
+
+#[test]
+#[ignore = "long: scripts/test --long"]
+fn static_pods_are_recovered_and_restored_with_the_api_server_down() -> Result<()> {
+    isolated(bad_day::ETCD_SERVERS, bad_day::story)
 }
 
 fn isolated(etcd_servers: &'static str, story: Story) -> Result<()> {

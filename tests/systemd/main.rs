@@ -4,6 +4,7 @@
 mod support;
 
 mod backups;
+mod bad_day;
 mod cluster;
 mod host;
 mod isolation;

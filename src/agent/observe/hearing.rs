@@ -1,5 +1,6 @@
 //! Asking the other wardens directly, for what etcd cannot carry.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -7,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Targets;
 use crate::etcd::{Dialer, Error};
-use crate::plan::{Answer, Contact, RunId, Testimony};
+use crate::plan::{Answer, Contact, RunId, Standing, Testimony};
 
 const LIMIT: Duration = Duration::from_millis(1500);
 
@@ -18,12 +19,14 @@ pub struct Signed {
     pub run: RunId,
     #[serde(flatten)]
     pub testimony: Testimony,
+    #[serde(default)]
+    pub standing: Option<Arc<Standing>>,
 }
 
 /// The testimonies and, for a node that knows no cluster, the wardens that may be there but gave none.
 /// Any of those may be founding a cluster, or remember one.
 pub async fn hear(dialer: &Dialer, targets: &Targets) -> (Vec<Testimony>, Vec<Contact>) {
-    let answers = join_all(targets.wardens.iter().map(|url| ask(dialer, url))).await;
+    let answers = join_all(targets.wardens.iter().map(|url| ask_warden(dialer, url))).await;
     let (mut testimonies, mut silent) = (vec![], vec![]);
     for (url, answer) in targets.wardens.iter().zip(answers) {
         match answer {
@@ -37,7 +40,7 @@ pub async fn hear(dialer: &Dialer, targets: &Targets) -> (Vec<Testimony>, Vec<Co
     (testimonies, silent)
 }
 
-async fn ask(dialer: &Dialer, url: &str) -> Result<Signed, Error> {
+pub async fn ask_warden(dialer: &Dialer, url: &str) -> Result<Signed, Error> {
     let response = dialer.get(url, "/testimony", LIMIT).await?;
     serde_json::from_slice(response.body()).map_err(|error| Error::from_chain(&error))
 }

@@ -7,8 +7,8 @@ mod targets;
 mod upkeep;
 mod vitals;
 
-pub use hearing::Signed;
+pub use hearing::{Signed, ask_warden};
 pub use preflight::{Reach, obstacle, obstacle_to_move, room_for};
 pub use survey::{Survey, Surveyor};
-pub use targets::{Targets, expects_pause};
+pub use targets::{Targets, expects_pause, warden_beside};
 pub use vitals::Vitals;

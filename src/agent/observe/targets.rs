@@ -81,7 +81,7 @@ pub fn expects_pause(world: &World) -> bool {
 }
 
 /// Hosts that share a configuration share a warden port.
-fn warden_beside(client_url: &str, port: u16) -> Option<String> {
+pub fn warden_beside(client_url: &str, port: u16) -> Option<String> {
     let url = Url::parse(client_url).ok()?;
     Some(format!("{}://{}:{port}", url.scheme(), url.host()?))
 }

@@ -21,6 +21,9 @@ pub struct Status {
     pub cluster: Option<String>,
     #[serde(rename = "clusterID")]
     pub cluster_id: Option<ClusterId>,
+    /// Counts the restores and recoveries.
+    #[serde(default)]
+    pub epoch: u32,
     /// The node whose warden this is.
     pub node: String,
     pub observed_at: Timestamp,

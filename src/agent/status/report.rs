@@ -20,6 +20,7 @@ impl Status {
                 .map(|desired| desired.name.clone())
                 .or(world.source.as_ref().map(|source| source.name.clone())),
             cluster_id: world.cluster_id().or(world.sight.any().map(|view| view.cluster)),
+            epoch: world.epoch().map_or(0, |epoch| epoch.number),
             node: world.node.name.clone(),
             observed_at: world.now,
             quorum: world.sight.current().is_some(),
@@ -148,6 +149,7 @@ fn warnings(world: &World, plan: &Plan, scene: Option<Scene>) -> Vec<String> {
     let lanes = [member, Some(&plan.presence), Some(&plan.spec)].into_iter().flatten();
     let waits = lanes.filter_map(|verdict| verdict.as_ref()?.as_ref().err());
     let mut warnings: Vec<_> = waits.filter(|wait| !is_planned_pause(wait)).map(Wait::explained).collect();
+    warnings.extend(rebuild::warnings(world));
     warnings.extend(world.spec().and_then(|spec| spec.check().ok()).unwrap_or_default());
     if let Some(baseline) =
         world.memory.baseline.as_ref().filter(|baseline| Some(&*baseline.spec) != world.spec())

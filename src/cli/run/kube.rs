@@ -148,6 +148,7 @@ impl Link {
         Observation {
             listener: Some(listener),
             cluster: status.cluster_id.filter(|_| status.generation.is_some()),
+            epoch: status.epoch,
             edition: status.edition,
             is_coordinator: status.coordinator.as_ref() == Some(&status.node),
             quorum: status.quorum,

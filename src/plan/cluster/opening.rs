@@ -62,7 +62,13 @@ fn open(world: &World, view: &View) -> Result<Commit, Wait> {
     let next_ordinal =
         view.members.iter().filter_map(ordinal).max().map_or(0, |highest| highest.saturating_add(1));
     Ok(Commit {
-        ledger: records.ledger.is_none().then(|| Ledger { next_ordinal, boot_members, ..Ledger::default() }),
+        ledger: records.ledger.is_none().then(|| Ledger {
+            next_ordinal,
+            boot_members,
+            cluster: Some(view.cluster),
+            epoch: world.memory.cluster.as_ref().map(|known| known.epoch.clone()).unwrap_or_default(),
+            ..Ledger::default()
+        }),
         desired: records.desired.is_none().then_some(desired),
         note: Some(note),
     })

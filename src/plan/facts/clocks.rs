@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Condition, JoinStage, MemberId, Process, Role, Settings, World};
+use super::{Condition, Draft, EpochId, JoinStage, MemberId, Process, Role, Settings, World};
+
 use crate::plan::guard::Guard;
 use crate::plan::scene::Scene;
 
@@ -18,6 +19,7 @@ pub struct Clocks {
     ailing_leaver: Stopwatch<MemberId>,
     probation: Stopwatch<u64>,
     passed: Stopwatch<Arc<Settings>>,
+    fenced: Stopwatch<(EpochId, bool)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -70,6 +72,7 @@ impl Clocks {
             None if Guard::CountOnlyWithQuorum.is_on() => clocks.unreachable.clear(),
             None => clocks.unreachable.values_mut().for_each(|total| *total = add(*total, elapsed)),
         }
+        clocks.fenced.show(idle_fence(world), elapsed);
         clocks.join.show(scene.and_then(join_progress), elapsed);
         let loose_adds = scene.map(|scene| &scene.ledger.loose_adds).filter(|adds| !adds.is_empty());
         clocks.loose_adds.show(loose_adds.cloned(), elapsed);
@@ -110,6 +113,11 @@ impl Clocks {
         self.join.total()
     }
 
+    /// How long this node has been fenced with no work of its own, and with or without a quorum in sight.
+    pub fn fenced_for(&self) -> Duration {
+        self.fenced.total()
+    }
+
     pub fn adds_loose_for(&self) -> Duration {
         self.loose_adds.total()
     }
@@ -148,6 +156,12 @@ fn ailing_leaver(scene: Scene) -> Option<MemberId> {
         .voters()
         .find(|voter| scene.ledger.is_leaving(voter.id) && !voter.is_healthy())
         .map(|voter| voter.id)
+}
+
+fn idle_fence(world: &World) -> Option<(EpochId, bool)> {
+    let is_idle = !matches!(world.outlook.draft, Draft::Working(_));
+    let fence = world.memory.rebuild.fences.last().filter(|_| is_idle)?;
+    Some((fence.epoch.id, world.sight.current().is_some()))
 }
 
 fn unstarted_partner(world: &World) -> Option<MemberId> {

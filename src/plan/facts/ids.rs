@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 macro_rules! hexadecimal_id {
     ($name:ident) => {
-        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(into = "String", try_from = "String")]
         pub struct $name(pub u64);
 
@@ -45,3 +45,5 @@ hexadecimal_id!(MemberId);
 hexadecimal_id!(RunId);
 // The start of the SHA-256 of a certificate, or of several.
 hexadecimal_id!(Thumbprint);
+// Drawn at random by `restore` and `recover`. That of a first epoch is zero.
+hexadecimal_id!(EpochId);

@@ -2,10 +2,11 @@
 //! It changes only by compare-and-swap, so all wardens agree on the order of its states.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Halt, Keepsake, MemberId, Owner, Rotation, Upkeep};
+use super::{ClusterId, Epoch, Halt, Keepsake, MemberId, Owner, Rotation, Upkeep};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -25,6 +26,11 @@ pub struct Ledger {
     pub slot: Option<Hold>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rotation: Option<Rotation>,
+    /// A snapshot does not say whose it is.
+    #[serde(default)]
+    pub cluster: Option<ClusterId>,
+    #[serde(default)]
+    pub epoch: Arc<Epoch>,
     #[serde(default)]
     pub upkeep: Upkeep,
     #[serde(default)]

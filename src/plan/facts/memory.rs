@@ -1,11 +1,11 @@
 //! What a node keeps on its own disk: enough to run its member with nobody's help.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, Desired, Entry, MemberId, Probation, Reload, Site};
+use super::{ClusterId, Desired, Entry, Epoch, MemberId, Probation, Rebuild, Reload, Rotation, Site};
 use crate::spec::{Pod, Spec, Version};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -25,6 +25,8 @@ pub struct Memory {
     pub ruling: Option<Ruling>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reload: Option<Reload>,
+    #[serde(default, skip_serializing_if = "Rebuild::is_blank")]
+    pub rebuild: Rebuild,
     #[serde(default)]
     pub probation: Option<Probation>,
     /// What the member ran on until a few minutes ago.
@@ -41,6 +43,14 @@ pub struct KnownCluster {
     pub boot_members: BTreeSet<MemberId>,
     /// The other nodes, any of which may hold a member by the time this one next looks.
     pub sites: Vec<Site>,
+    /// Their names, by client URL.
+    #[serde(default)]
+    pub nodes: BTreeMap<String, String>,
+    #[serde(default)]
+    pub epoch: Arc<Epoch>,
+    /// A new epoch goes on with it, since the nodes' certificates do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rotation: Option<Rotation>,
     /// The oldest that a member ran, for when none answers.
     #[serde(default)]
     pub version: Option<Version>,

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::{
-    Caller, Chores, Clocks, ClusterId, Desired, LocalTls, MemberId, Memory, Node, Outfit, Ruling, RunId,
-    Sight,
+    Caller, Chores, Clocks, ClusterId, Desired, LocalTls, MemberId, Memory, Node, Outfit, Outlook, Ruling,
+    RunId, Sight,
 };
 use crate::plan::trust;
 use crate::spec::{Spec, Version};
@@ -24,6 +24,7 @@ pub struct World {
     pub contacts: Vec<Contact>,
     /// What other wardens said, asked at the same times.
     pub testimonies: Vec<Testimony>,
+    pub outlook: Outlook,
     pub clocks: Clocks,
     pub chores: Chores,
     pub caller: Caller,
@@ -47,9 +48,12 @@ pub enum Authority {
     Resource(Edition),
 }
 
-/// Ordered by creation first, so that a cached copy of a deleted resource never beats its successor.
+/// Ordered by creation before generation, so that a cached copy of a deleted resource never beats its successor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Edition {
+    /// As the resource's status has it. A restore takes the resource back to an earlier generation.
+    #[serde(default)]
+    pub epoch: u32,
     pub created: jiff::Timestamp,
     pub generation: i64,
 }
@@ -162,6 +166,7 @@ impl World {
             sight: Sight::Unobserved,
             contacts: vec![],
             testimonies: vec![],
+            outlook: Outlook::default(),
             clocks: Clocks::default(),
             chores: Chores::default(),
             caller: Caller::new(run),
@@ -212,8 +217,8 @@ impl World {
         Testimony {
             node: self.node.name.clone(),
             cluster: self.cluster_id(),
-            founding: self.memory.founding,
             overfull: crate::plan::upkeep::is_overfull(self),
+            founding: self.memory.founding || self.memory.rebuild.is_busy(),
             ready_at: ready.then(|| self.node.site.peer_url()),
             cleared: match self.memory.ruling {
                 Some(Ruling::Cleared(id)) => Some(id),

@@ -51,6 +51,9 @@ fn take_up(world: &World, source: &Source, cluster: ClusterId, id: MemberId) -> 
         members: vec![],
         boot_members: Default::default(),
         sites: vec![],
+        nodes: Default::default(),
+        epoch: Default::default(),
+        rotation: None,
         version: None,
     };
     let own = OwnMember {

@@ -44,7 +44,13 @@ fn learn(world: &World) -> Option<KnownCluster> {
     if sites.len() > MOST_SITES {
         sites = records.nodes.iter().map(|other| other.node.site.clone()).take(MOST_SITES).collect();
     }
+    let mut nodes = world.memory.cluster.as_ref().map(|known| known.nodes.clone()).unwrap_or_default();
+    nodes.extend(records.nodes.iter().map(|other| (other.node.site.client_url(), other.node.name.clone())));
+    nodes.retain(|url, _| sites.iter().any(|site| site.client_url() == *url));
     Some(KnownCluster {
+        epoch: records.ledger.as_ref()?.epoch.clone(),
+        rotation: records.ledger.as_ref()?.rotation.clone(),
+        nodes,
         id: view.cluster,
         desired: records.desired.clone()?,
         members: view.members.iter().map(|member| member.entry.clone()).collect(),

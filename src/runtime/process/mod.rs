@@ -14,6 +14,7 @@ use tokio::process::Child;
 
 pub use lock::{Holder, MemberLock};
 
+use super::workshop::{OnHost, Workshop};
 use super::{Binaries, Liveness, Runtime, binaries};
 use crate::etcd::MemberConfig;
 use crate::spec::{Spec, Version, VersionReq};
@@ -132,6 +133,10 @@ impl Runtime for ProcessRuntime {
 
     async fn start_once(&mut self, config: &MemberConfig) -> Result<()> {
         self.spawn(config, true).await
+    }
+
+    fn workshop(&self) -> Box<dyn Workshop> {
+        Box::new(OnHost(self.binaries.clone()))
     }
 
     async fn log_tail(&mut self) -> String {

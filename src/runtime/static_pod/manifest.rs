@@ -20,7 +20,7 @@ pub const DATA_MOUNT: &str = "/var/lib/etcd";
 /// etcd may spend 7 s draining each listener, and as long again handing over leadership.
 pub const GRACE_SECONDS: u64 = 30;
 const GATES_MOUNT: &str = "/etc/etcd/gates";
-const TLS_MOUNT: &str = "/etc/etcd/tls";
+pub const TLS_MOUNT: &str = "/etc/etcd/tls";
 const DEFAULT_REPOSITORY: &str = "quay.io/coreos/etcd";
 const LAUNCH_ANNOTATION: &str = "etcd.database.coreos.com/launch";
 /// The value of `system-node-critical`, which no admission plugin fills in for a static pod.
@@ -46,6 +46,7 @@ pub struct Owner {
     group: u32,
 }
 
+#[derive(Clone)]
 pub struct Template {
     pub namespace: String,
     pub repository: Option<String>,
@@ -150,8 +151,8 @@ impl Template {
         format!("{}:{tag}", repository.unwrap_or(DEFAULT_REPOSITORY))
     }
 
-    /// All that a trial and a member share, so that what the kubelet refuses is refused in the trial.
-    fn pod(&self, name: &str, spec: &Spec, version: Version, args: &[String]) -> Value {
+    /// All that every pod shares, so that what the kubelet refuses is refused in the trial.
+    pub fn pod(&self, name: &str, spec: &Spec, version: Version, args: &[String]) -> Value {
         let mut security = spec.pod.security_context.clone().unwrap_or_default();
         // The files are handed to this user, whichever the image names.
         security.insert("runAsUser".into(), Owner::of(spec).user.into());
@@ -239,7 +240,7 @@ impl Template {
 }
 
 /// The kubelet expands `$(NAME)` in arguments and variables.
-fn literal(text: &str) -> String {
+pub fn literal(text: &str) -> String {
     text.replace('$', "$$")
 }
 

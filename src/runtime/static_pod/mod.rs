@@ -7,6 +7,7 @@ mod logs;
 mod manifest;
 mod signs;
 mod trial;
+mod workshop;
 
 use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -20,6 +21,8 @@ use self::gate::Gates;
 use self::logs::Log;
 use self::manifest::{Launch, Manifest, Owner, Template};
 use self::trial::Trials;
+use self::workshop::InPods;
+use super::workshop::Workshop;
 use super::{Liveness, Runtime};
 use crate::etcd::{Bootstrap, MemberConfig, last_words};
 use crate::spec::{Spec, Version, VersionReq};
@@ -45,6 +48,7 @@ pub struct StaticPodRuntime {
     gates: Gates,
     one_off_gates: Gates,
     trials: Trials,
+    workshop: InPods,
     /// The log as it was when the signs of life ceased.
     silent_since: Option<(Log, Instant)>,
     last_seen: Option<Liveness>,
@@ -58,8 +62,10 @@ impl StaticPodRuntime {
             "{} is not a directory\n  fix: pass the kubelet's staticPodPath as --manifest-dir",
             manifest_dir.display()
         );
+        let template = Template { namespace, repository };
         let runtime = Self {
-            template: Template { namespace, repository },
+            workshop: InPods::new(template.clone(), &manifest_dir)?,
+            template,
             manifest: Manifest(manifest_dir.join("etcd-warden-member.yaml")),
             data_dir,
             gates: Gates::durable(state_dir),
@@ -199,6 +205,10 @@ impl Runtime for StaticPodRuntime {
 
     async fn start_once(&mut self, config: &MemberConfig) -> Result<()> {
         self.launch(config, true).await
+    }
+
+    fn workshop(&self) -> Box<dyn Workshop> {
+        Box::new(self.workshop.clone())
     }
 
     async fn log_tail(&mut self) -> String {

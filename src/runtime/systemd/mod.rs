@@ -23,6 +23,7 @@ use sd_notify::NotifyState;
 use self::bus::{Bus, Invocation, Job, Phase};
 use self::files::{Files, Lifetime};
 use self::manager::Manager;
+use super::workshop::{OnHost, Workshop};
 use super::{Binaries, Liveness, Runtime};
 use crate::etcd::MemberConfig;
 use crate::spec::{Spec, Version, VersionReq};
@@ -158,6 +159,10 @@ impl Runtime for SystemdRuntime {
         self.launch(config, Lifetime::OneOff).await?;
         self.is_one_off = true;
         Ok(())
+    }
+
+    fn workshop(&self) -> Box<dyn Workshop> {
+        Box::new(OnHost(self.binaries.clone()))
     }
 
     async fn log_tail(&mut self) -> String {

@@ -1,6 +1,7 @@
 //! Setting a scene, and asking questions of it.
 
 mod ballast;
+mod epochs;
 mod faults;
 mod output;
 mod s3;
@@ -12,6 +13,7 @@ use anyhow::{Context, Result, ensure};
 pub use etcd_warden::lab::*;
 
 pub use self::ballast::*;
+pub use self::epochs::*;
 pub use self::faults::*;
 pub use self::output::*;
 pub use self::s3::*;

@@ -17,7 +17,7 @@ use crate::harness::*;
 use crate::support;
 
 const PORT: u16 = 22443;
-const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
+pub const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 
 pub struct ApiServer {
     programs: PathBuf,
@@ -26,6 +26,7 @@ pub struct ApiServer {
     token: String,
     tls: Arc<ClientConfig>,
     process: Option<Child>,
+    pub watch_cache: bool,
 }
 
 #[derive(Debug, Default)]
@@ -64,7 +65,7 @@ impl ApiServer {
         let provider = lab.client_config()?.context("no TLS")?.crypto_provider().clone();
         let tls = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
         let tls = Arc::new(tls.with_root_certificates(roots).with_no_client_auth());
-        Ok(Some(Self { programs, dir, address, token, tls, process: None }))
+        Ok(Some(Self { programs, dir, address, token, tls, process: None, watch_cache: false }))
     }
 
     pub fn kubeconfig(&self) -> PathBuf {
@@ -87,9 +88,10 @@ impl ApiServer {
             --endpoint-reconciler-type=none --tls-cert-file=tls.crt --tls-private-key-file=tls.key
             --token-auth-file=tokens.csv --service-account-key-file=accounts.pub
             --service-account-signing-key-file=tls.key --service-account-issuer=lab
-            --service-cluster-ip-range=198.51.100.0/24 --enable-priority-and-fairness=false --watch-cache=false",
+            --service-cluster-ip-range=198.51.100.0/24 --enable-priority-and-fairness=false --watch-cache={}",
             etcd_servers.join(","),
-            self.address
+            self.address,
+            self.watch_cache
         );
         command.args(flags.split_whitespace()).current_dir(&self.dir).stdout(log.try_clone()?).stderr(log);
         self.process = Some(command.spawn()?);
@@ -102,7 +104,7 @@ impl ApiServer {
         }
     }
 
-    fn request(&self, method: &str, path: &str, body: &str) -> Result<String> {
+    pub fn request(&self, method: &str, path: &str, body: &str) -> Result<String> {
         let connection =
             ClientConnection::new(self.tls.clone(), ServerName::try_from(self.address.clone())?)?;
         let mut stream = StreamOwned::new(connection, TcpStream::connect((self.address.as_str(), PORT))?);

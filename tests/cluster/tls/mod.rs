@@ -1,6 +1,6 @@
 //! Certificates that change, go bad and expire under a running cluster.
 
-mod api_server;
+pub mod api_server;
 mod ca_secret;
 mod expiry;
 mod rotation;

@@ -1,0 +1,80 @@
+//! A work directory, and running etcd's programs to their end in it.
+
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+
+use crate::etcd::{Bootstrap, Client, Dialer, MemberConfig};
+use crate::plan::Site;
+use crate::runtime::workshop::{Errand, Job, Workshop};
+use crate::spec::EnvVar;
+
+const POLL: Duration = Duration::from_millis(100);
+/// For one program to get through a whole database.
+const LIMIT: Duration = Duration::from_mins(30);
+const QUOTA: &str = "ETCD_QUOTA_BACKEND_BYTES";
+
+pub struct Bench {
+    pub dir: PathBuf,
+    pub workshop: Box<dyn Workshop>,
+    pub dialer: Dialer,
+    pub site: Site,
+    /// The first member's.
+    pub config: MemberConfig,
+}
+
+impl Bench {
+    /// Returns its output.
+    pub async fn run_tool(&mut self, args: Vec<String>, is_done: fn(&str, &Path) -> bool) -> Result<String> {
+        let (version, spec) = (self.config.version, self.config.spec.clone().into());
+        let mut job = self.workshop.begin(&self.dir, Errand::Tool { version, spec, args, is_done }).await?;
+        let began = Instant::now();
+        loop {
+            if let Some(output) = job.outcome()? {
+                return job.stop().await.map(|()| output);
+            }
+            ensure!(began.elapsed() < LIMIT, "etcd's snapshot tool has not finished");
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    /// Runs etcd on `data_dir` until it has quorum, on ports that no client or peer knows.
+    pub async fn serve(&mut self, data_dir: &str, bootstrap: Bootstrap) -> Result<(Box<dyn Job>, Client)> {
+        let (client, peer) = (TcpListener::bind((self.site.ip, 0))?, TcpListener::bind((self.site.ip, 0))?);
+        let (listen_client, listen_peer) = (client.local_addr()?, peer.local_addr()?);
+        drop((client, peer));
+        let mut config = MemberConfig {
+            data_dir: data_dir.into(),
+            listen_peer,
+            listen_clients: vec![listen_client],
+            listen_metrics: None,
+            bootstrap,
+            ..self.config.clone()
+        };
+        // A database that has outgrown its quota must still take the new records.
+        let size = self.dir.join(data_dir).join("member/snap/db").metadata()?.len();
+        config.spec.pod.etcd_env.retain(|variable| variable.name != QUOTA);
+        config
+            .spec
+            .pod
+            .etcd_env
+            .push(EnvVar { name: QUOTA.into(), value: size.saturating_add(1 << 30).to_string() });
+
+        let url = Site { client_port: listen_client.port(), ..self.site.clone() }.client_url();
+        let client = Client::new(&self.dialer, &url).await?;
+        let mut job = self.workshop.begin(&self.dir, Errand::Etcd(config.into())).await?;
+        let began = Instant::now();
+        while let Err(error) = client.quorum_read().await {
+            if job.outcome()?.is_some() {
+                bail!("etcd has stopped itself, as a member that was removed does");
+            }
+            let is_locked_out = ["certificate", "user name is empty", "permission denied"];
+            let is_hopeless = is_locked_out.iter().any(|words| error.to_string().contains(words));
+            ensure!(began.elapsed() < LIMIT && !is_hopeless, "etcd does not serve the warden: {error}");
+            tokio::time::sleep(POLL).await;
+        }
+        Ok((job, client))
+    }
+}

@@ -1,0 +1,174 @@
+//! The warden's side of `restore` and `recover`: what it observes for them, and the steps that it takes.
+
+mod bench;
+mod canvass;
+mod draft;
+mod requests;
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use futures::future::join_all;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+pub use self::requests::{Answer, Ask};
+use super::act::Failure;
+use super::observe::{Survey, Vitals};
+use super::warden::Warden;
+use crate::etcd::{Contents, DataDir, LogReader};
+use crate::plan::rebuild::RebuildStep;
+use crate::plan::*;
+
+/// The route of the warden port's one call that changes something.
+pub const STOP_ROUTE: &str = "/stop";
+const CALL_LIMIT: Duration = Duration::from_secs(3);
+/// A peer takes a call up on its next pass, and etcd takes seconds to stop.
+const CALL_EVERY: Duration = Duration::from_secs(3);
+/// A shorter lack of quorum is an election, and not worth reading the log for.
+const READ_LOG_AFTER: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Rebuilder {
+    lookout: canvass::Lookout,
+    log: LogReader,
+    no_quorum_since: Option<Instant>,
+    halted: bool,
+    called: Option<Instant>,
+    draft: watch::Sender<Draft>,
+    drafting: JoinSet<()>,
+}
+
+impl Warden {
+    /// Inside the data directory, so that the draft moves in by a rename.
+    fn work_dirs(&self) -> PathBuf {
+        self.host.data.0.join("rebuild")
+    }
+
+    fn work_dir(&self, id: EpochId) -> PathBuf {
+        self.work_dirs().join(id.to_string())
+    }
+
+    /// It comes before the look at the cluster, whose evidence it must not age.
+    pub async fn look_out(&mut self) {
+        let state = &self.world.memory.rebuild;
+        // A process that was seen after the halt was started by somebody else, and may be started again.
+        self.rebuilder.halted &= !state.fences.is_empty() && !self.world.local.process.is_up();
+        if !state.is_busy() {
+            self.clear_work_away().await;
+        }
+        self.read_log();
+        match self.world.memory.rebuild.is_under_way() {
+            true => self.canvass(self.world.memory.rebuild.is_busy()).await,
+            false => self.keep_watch(),
+        }
+        let (outlook, rebuilder) = (&mut self.world.outlook, &self.rebuilder);
+        outlook.halted = rebuilder.halted;
+        outlook.has_called = rebuilder.called.is_some_and(|at| at.elapsed() < CALL_EVERY);
+        outlook.draft = rebuilder.draft.borrow().clone();
+    }
+
+    async fn clear_work_away(&mut self) {
+        self.rebuilder.drafting.shutdown().await;
+        self.rebuilder.draft.send_replace(Draft::None);
+        if self.work_dirs().exists() {
+            // A pod may still be writing there. The next pass tries again.
+            tokio::fs::remove_dir_all(self.work_dirs()).await.ok();
+        }
+    }
+
+    fn read_log(&mut self) {
+        let Rebuilder { log, no_quorum_since, halted, .. } = &mut self.rebuilder;
+        let has_quorum = self.world.sight.current().is_some();
+        *no_quorum_since = no_quorum_since.or(Some(Instant::now())).filter(|_| !has_quorum);
+        let is_due = *halted || no_quorum_since.is_some_and(|since| since.elapsed() >= READ_LOG_AFTER);
+        if !is_due || !matches!(self.world.local.data, Data::Holds { .. }) {
+            (self.world.outlook.log, *log) = (Holding::Unread, LogReader::default());
+            return;
+        }
+        self.world.outlook.log = match log.end(&self.host.data) {
+            Ok((end, written)) => {
+                let written = written.try_into().unwrap_or_default();
+                Holding::Log(LogEnd { term: end.term, index: end.index, written })
+            }
+            Err(error) => Holding::Unusable(format!("its log cannot be read: {error}")),
+        };
+    }
+
+    pub(super) async fn act_for_rebuild(&mut self, step: &RebuildStep) -> Result<(), Failure> {
+        match step {
+            RebuildStep::Advance { state, .. } => {
+                self.remember(self.world.memory.with_rebuild(state.clone()))?
+            }
+            RebuildStep::Draft(blueprint) => self.begin_draft(blueprint),
+            RebuildStep::Call { fence, nodes } => self.call_to_stop(fence, nodes).await?,
+            RebuildStep::Halt => {
+                self.host.runtime.stop().await?;
+                (self.rebuilder.halted, self.host.vitals) = (true, Vitals::default());
+            }
+            RebuildStep::Enter(arrival) => {
+                self.move_data(arrival).await?;
+                self.remember(self.world.memory.entered(arrival))?;
+                self.forget_old_epoch();
+            }
+        }
+        Ok(())
+    }
+
+    async fn call_to_stop(&mut self, fence: &Fence, nodes: &[std::sync::Arc<Node>]) -> Result<()> {
+        self.rebuilder.called = Some(Instant::now());
+        let (dialer, body) = (self.surveyor.pool.dialer(), serde_json::to_vec(fence)?);
+        let calls = nodes.iter().map(async |node| {
+            let answer = dialer
+                .request(hyper::Method::POST, &node.site.warden_url(), STOP_ROUTE, body.clone(), CALL_LIMIT)
+                .await;
+            answer.map(drop).with_context(|| node.name.clone())
+        });
+        join_all(calls).await.into_iter().collect()
+    }
+
+    /// A crash at any point leaves each of the two sets of data whole, in one place or the other.
+    async fn move_data(&mut self, arrival: &Arrival) -> Result<()> {
+        self.host.runtime.stop().await?;
+        let (data, draft) =
+            (&self.host.data, DataDir(self.work_dir(arrival.cluster.epoch.id).join(draft::DRAFT)));
+        let is_new = |contents| matches!(contents, Contents::Member { cluster, .. } if cluster == arrival.cluster.id.0);
+        if arrival.member.is_some() {
+            if data.contents().is_ok_and(is_new) {
+                return Ok(());
+            }
+            if !is_new(draft.contents()?) {
+                let why = format!("the prepared data is gone from {}", draft.0.display());
+                self.rebuilder.draft.send_replace(Draft::Failed(why.clone()));
+                bail!(why);
+            }
+        }
+        if let Some(name) = &arrival.set_aside_as
+            && data.0.join("member").try_exists()?
+        {
+            let place =
+                data.set_aside(name).with_context(|| format!("cannot move {} aside", data.0.display()))?;
+            tracing::info!(target: super::JOURNAL, "the data of {name} is kept in {}", place.display());
+            #[cfg(feature = "test-support")]
+            super::crash_point::pass_point("after-set-aside", &self.world);
+        }
+        if arrival.member.is_some() {
+            data.take_data_from(&draft).with_context(|| format!("cannot move {} in", draft.0.display()))?;
+            #[cfg(feature = "test-support")]
+            super::crash_point::pass_point("after-move-in", &self.world);
+        }
+        Ok(())
+    }
+
+    /// Member names begin again, so nothing that was learned under one may stay.
+    fn forget_old_epoch(&mut self) {
+        let World { node, memory, source, .. } = self.world.clone();
+        let run = self.world.caller.owner.run;
+        self.world = World { source, ..World::unobserved(Node::clone(&node), memory, run) };
+        self.survey = Survey::of(Sight::Unobserved);
+        self.host.vitals = Vitals::default();
+        (self.rebuilder, self.jobs) = Default::default();
+        self.port.testify(&self.world);
+    }
+}

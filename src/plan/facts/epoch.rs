@@ -1,0 +1,62 @@
+//! A cluster's line of descent. Each `restore` or `recover` begins an epoch, under a new cluster ID.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::{ClusterId, EpochId, KnownCluster, Node};
+
+/// The default is the epoch that founding or a pivot began.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Epoch {
+    pub number: u32,
+    pub id: EpochId,
+    /// The clusters that the person's command found on the nodes, and all that those had replaced.
+    pub ancestors: BTreeSet<ClusterId>,
+    /// Rebuilds that were cut short. A node that was off may yet complete one.
+    pub overrides: BTreeSet<EpochId>,
+    /// The clusters that the data came from. One may be alive and well, as during a drill,
+    /// so it is replaced only on the `absent` nodes.
+    pub sources: BTreeSet<ClusterId>,
+    /// The nodes that the command was told of and did not reach, by name or address.
+    pub absent: BTreeSet<String>,
+    /// The highest that was known as it began.
+    pub revision: i64,
+    /// Its etcd could begin above that, and end the watches from before.
+    pub is_bumped: bool,
+}
+
+impl Epoch {
+    pub fn descends_from(&self, known: &KnownCluster) -> bool {
+        self.ancestors.contains(&known.id) || self.overrides.contains(&known.epoch.id)
+    }
+
+    /// Whether `node`, which belongs to `known`, is to give that cluster up for this one.
+    pub fn supersedes(&self, known: &KnownCluster, node: &Node) -> bool {
+        let was_named = self.absent.contains(&node.name) || self.absent.contains(&node.site.host);
+        self.descends_from(known) || (was_named && self.sources.contains(&known.id))
+    }
+
+    /// Takes over all that `earlier` had replaced, and comes after it.
+    pub fn succeed(&mut self, earlier: &Self) {
+        self.number = self.number.max(earlier.number.saturating_add(1));
+        self.revision = self.revision.max(earlier.revision);
+        self.ancestors.extend(&earlier.ancestors);
+        self.overrides.extend(&earlier.overrides);
+        self.sources.extend(&earlier.sources);
+        self.absent.extend(earlier.absent.iter().cloned());
+    }
+}
+
+impl KnownCluster {
+    fn family(&self) -> impl Iterator<Item = &ClusterId> {
+        self.epoch.ancestors.iter().chain(&self.epoch.sources).chain([&self.id])
+    }
+
+    /// Whether the two are epochs of one cluster.
+    pub fn is_kin(&self, other: &Self) -> bool {
+        let shares_history = self.family().any(|id| other.family().any(|theirs| theirs == id));
+        shares_history || self.epoch.descends_from(other) || other.epoch.descends_from(self)
+    }
+}

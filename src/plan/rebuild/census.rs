@@ -1,0 +1,163 @@
+//! Every node that may hold a member: those whose wardens answer, and those that take a person's word.
+//!
+//! This node's memory may be old, so what each reached warden remembers counts too.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use url::{Host, Url};
+
+use super::standing::standing;
+use crate::plan::guard::Guard;
+use crate::plan::*;
+
+pub struct Census<'a> {
+    world: &'a World,
+    pub own: Standing,
+
+    pub peers: Vec<&'a Standing>,
+}
+
+/// A node whose warden does not answer.
+#[derive(Debug, Default)]
+pub struct Absentee {
+    /// What `--assume-down` takes for it: its own name, its member's name or ID, or its address.
+    pub aliases: BTreeSet<String>,
+    pub has_member: bool,
+    /// Its etcd answers, so nobody's word makes it down.
+    pub is_running: bool,
+    /// The host is up and runs nothing, as a new one does.
+    is_bare: bool,
+}
+
+impl Absentee {
+    pub fn is_named_in(&self, names: &BTreeSet<String>) -> bool {
+        !self.aliases.is_disjoint(names)
+    }
+
+    pub fn takes_a_word(&self) -> bool {
+        self.has_member || !self.is_bare
+    }
+}
+
+fn host_of(url: &str) -> String {
+    match Url::parse(url).ok().as_ref().and_then(Url::host) {
+        Some(Host::Ipv6(ip)) => ip.to_string(),
+        Some(host) => host.to_string(),
+        None => url.into(),
+    }
+}
+
+/// In any epoch, or in none yet. An address may have passed to another cluster's node.
+pub fn is_of_this_cluster(world: &World, peer: &Standing) -> bool {
+    let has_same_name =
+        world.cluster_name().zip(peer.name.as_deref()).is_none_or(|(ours, theirs)| ours == theirs);
+    has_same_name
+        && world
+            .memory
+            .cluster
+            .as_ref()
+            .zip(peer.known.as_ref())
+            .is_none_or(|(ours, theirs)| ours.is_kin(theirs))
+}
+
+impl<'a> Census<'a> {
+    pub fn take(world: &'a World) -> Self {
+        let peers =
+            world.outlook.peers.iter().map(|peer| &**peer).filter(|peer| is_of_this_cluster(world, peer));
+        Self { world, own: standing(world), peers: peers.collect() }
+    }
+
+    /// This node first.
+    pub fn reached(&self) -> impl Iterator<Item = &Standing> + Clone {
+        [&self.own].into_iter().chain(self.peers.iter().copied())
+    }
+
+    pub fn clusters(&self) -> impl Iterator<Item = &KnownCluster> + Clone {
+        self.reached().filter_map(|standing| standing.known.as_deref())
+    }
+
+    /// Each member list that anybody has, with its cluster.
+    pub fn member_lists(&self) -> Vec<(ClusterId, Vec<Arc<Entry>>)> {
+        let listed = |view: &View| (view.cluster, view.members.iter().map(|it| it.entry.clone()).collect());
+        let remembered = self.clusters().map(|known| (known.id, known.members.clone()));
+        remembered.chain(self.world.sight.any().map(listed)).collect()
+    }
+
+    fn node_at(&self, client_url: &str) -> Option<&String> {
+        self.clusters().find_map(|known| known.nodes.get(client_url))
+    }
+
+    fn is_reached(&self, node: &str) -> bool {
+        self.reached().any(|standing| standing.node.name == node)
+    }
+
+    /// Its warden answers, or that of a new node in its place does.
+    fn is_attended(&self, member: &Entry) -> bool {
+        let is_here =
+            |at: &Standing| at.member == Some(member.id) || member.listens_at(&at.node.site.peer_url());
+        let mut nodes = member.client_urls.iter().filter_map(|url| self.node_at(url));
+        self.reached().any(is_here) || nodes.any(|node| self.is_reached(node))
+    }
+
+    /// By the name that a person is most likely to know each under.
+    pub fn absentees(&self) -> BTreeMap<String, Absentee> {
+        let members = self.member_lists().into_iter().flat_map(|(_, members)| members);
+        let (attended, unattended): (Vec<_>, Vec<_>) =
+            members.filter(|member| member.has_started()).partition(|member| self.is_attended(member));
+        let label = |url: &str| self.node_at(url).cloned().unwrap_or_else(|| host_of(url));
+        let mut absentees = BTreeMap::<String, Absentee>::new();
+        for member in &unattended {
+            let urls = || member.client_urls.iter();
+            let name = urls().next().map_or_else(|| member.label(), |url| label(url));
+            let absentee = absentees.entry(name.clone()).or_default();
+            absentee.aliases.extend(urls().map(|url| host_of(url)));
+            absentee.aliases.extend([name, member.label(), member.id.to_string()]);
+            absentee.has_member = true;
+            let seen = self.world.sight.any().and_then(|view| view.member(member.id));
+            absentee.is_running |= seen.is_some_and(|seen| seen.probe.is_ok());
+        }
+        for Contact { url, answer } in &self.world.outlook.unattended {
+            let has_moved = attended.iter().any(|member| member.client_urls.contains(url));
+            let is_ours = |id| self.own.known.is_none() || self.clusters().any(|known| known.id == id);
+            let is_running = matches!(answer, Answer::Cluster(id) if is_ours(*id));
+            if has_moved || self.is_reached(&label(url)) {
+                continue;
+            }
+            let absentee =
+                absentees.entry(label(url)).or_insert(Absentee { is_bare: true, ..Absentee::default() });
+            absentee.aliases.extend([label(url), host_of(url)]);
+            absentee.is_bare &= !is_running && !matches!(answer, Answer::Unknown(_));
+            absentee.is_running |= is_running;
+        }
+        absentees
+    }
+
+    /// Why the old cluster might live on beside the new one.
+    pub fn unaccounted(&self, assumed_down: &BTreeSet<String>) -> Option<String> {
+        let absentees = self.absentees();
+        let names = |fits: &dyn Fn(&Absentee) -> bool| -> Vec<&str> {
+            absentees.iter().filter(|(_, it)| fits(it)).map(|(name, _)| &**name).collect()
+        };
+        let running = names(&|it| it.is_running);
+        let silent = names(&|it| it.takes_a_word() && !it.is_named_in(assumed_down));
+        if !Guard::WordForEachAbsentee.is_on() {
+            None
+        } else if !running.is_empty() {
+            Some(format!(
+                "etcd is running on {}, and no warden there answers to stop it\n  \
+                 fix: start that warden, or stop that etcd for good",
+                running.join(", ")
+            ))
+        } else if !silent.is_empty() {
+            Some(format!(
+                "no warden answers on {}, where old members might form a quorum of their own\n  \
+                 fix: start each warden, or make sure that no etcd runs there and pass --assume-down {}",
+                silent.join(", "),
+                silent.join(" --assume-down ")
+            ))
+        } else {
+            None
+        }
+    }
+}

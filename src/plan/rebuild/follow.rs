@@ -1,0 +1,110 @@
+//! Every other node: it stays stopped while it is fenced, and gives its member up only for a descendant
+//! of its own epoch that has quorum.
+
+use std::sync::Arc;
+
+use super::standing::standing;
+use super::{PATIENCE, advance, halt, records};
+use crate::plan::guard::Guard;
+use crate::plan::*;
+
+pub fn follow(world: &World) -> Verdict {
+    let step = go_over(world).or_else(|| lift_fence(world)).or_else(|| inherit(world));
+    step.map(Ok).or_else(|| stay_fenced(world)).or_else(|| retire_ancestor(world).map(Ok))
+}
+
+fn is_descendant(world: &World, theirs: &KnownCluster) -> bool {
+    match &world.memory.cluster {
+        Some(ours) if ours.id == theirs.id => false,
+        Some(ours) => theirs.epoch.supersedes(ours, &world.node) || !Guard::FollowOnlyDescendant.is_on(),
+        None => world.memory.rebuild.has_fence(theirs.epoch.id),
+    }
+}
+
+fn go_over(world: &World) -> Option<Step> {
+    let serving =
+        world.outlook.peers.iter().filter(|peer| peer.quorum || !Guard::FollowOnlyWithQuorum.is_on());
+    let descendants = serving.filter_map(|peer| Some((peer, peer.known.as_deref()?)));
+    let (peer, theirs) = descendants
+        .filter(|(_, theirs)| is_descendant(world, theirs))
+        .max_by_key(|(_, theirs)| (world.memory.rebuild.has_fence(theirs.epoch.id), theirs.epoch.number))?;
+    let mut cluster = theirs.clone();
+    [&standing(world), peer].into_iter().for_each(|from| cluster.learn_places(from, &world.node.site));
+    let may_be_ours = match &world.local.data {
+        Data::Holds { cluster, .. } => {
+            Some(*cluster) == world.cluster_id() || theirs.epoch.ancestors.contains(cluster)
+        }
+        Data::Remnant | Data::Damaged(_) | Data::Unreadable(_) => world.memory.member.is_some(),
+        // A member that is starting may have data by the time that it has stopped.
+        Data::Empty => world.memory.member.is_some(),
+    };
+    let set_aside_as = may_be_ours.then(|| records::old_name(world));
+    let arrival = Arc::new(Arrival { cluster: Arc::new(cluster), member: None, set_aside_as });
+    let note =
+        format!("epoch {} has replaced this node's cluster, says {}", theirs.epoch.number, peer.node.name);
+    Some(advance(world, note, |state| state.part = Some(Part::Entering(arrival))))
+}
+
+fn lift_fence(world: &World) -> Option<Step> {
+    let mut fences = world.memory.rebuild.fences.iter();
+    let (lifted, why) = fences.find_map(|fence| Some((fence.epoch.id, reason_to_lift(world, fence)?)))?;
+    Some(advance(world, format!("lifting the fence: {why}"), |state| {
+        state.part.take_if(|part| matches!(part, Part::HandedOver { order, .. } if order.id() == lifted));
+        state.lift(lifted, why);
+    }))
+}
+
+/// Silence is no reason: the leader may have begun the epoch, and be cut off from here.
+fn reason_to_lift(world: &World, fence: &Fence) -> Option<String> {
+    let peers = || world.outlook.peers.iter();
+    let has_lasted = world.clocks.fenced_for() >= PATIENCE;
+    let is_alive = world.sight.current().is_some() || !Guard::FenceOutlastsSilence.is_on();
+    if let Some(why) = peers().find_map(|peer| peer.rebuild.why_called_off(fence.epoch.id)) {
+        Some(why.into())
+    } else if has_lasted && is_alive && !peers().any(|peer| peer.rebuild.is_busy()) {
+        Some(format!("the old cluster has kept its quorum, and {} has not gone on", fence.by))
+    } else {
+        None
+    }
+}
+
+fn inherit(world: &World) -> Option<Step> {
+    let order = world.outlook.peers.iter().find_map(|peer| match &peer.rebuild.part {
+        Some(Part::HandedOver { order, heir }) if *heir == world.node.name => Some(order.clone()),
+        _ => None,
+    });
+    let order = order.filter(|order| world.memory.rebuild.has_fence(order.id()))?;
+    let note =
+        format!("taking the recovery over from {}, since this node has the newest data", order.fence.by);
+    Some(advance(world, note, |state| {
+        state.part = Some(Part::Leading { order, run: world.caller.owner.run })
+    }))
+}
+
+pub fn stay_fenced(world: &World) -> Verdict {
+    let fence = world.memory.rebuild.fences.last()?;
+    let node = match &world.memory.rebuild.part {
+        Some(Part::HandedOver { heir, .. }) => heir,
+        _ => &fence.by,
+    };
+    halt(world).or(Some(Err(Wait::Fenced { node: node.clone() })))
+}
+
+/// A node that lost its state, and kept the data of an epoch that is over.
+fn retire_ancestor(world: &World) -> Option<Step> {
+    let Data::Holds { cluster, member } = world.local.data else { return None };
+    let is_over = Scene::current(world)?.ledger.epoch.ancestors.contains(&cluster);
+    (is_over && world.memory.member.is_none())
+        .then(|| Step::Retire { set_aside_as: Some(member.to_string()) })
+}
+
+/// The known peers that are in another cluster of this name, where neither side will follow the other.
+pub fn conflicts(world: &World) -> impl Iterator<Item = Wait> {
+    world.outlook.peers.iter().filter_map(|peer| {
+        let (ours, theirs) = (world.memory.cluster.as_ref()?, peer.known.as_ref()?);
+        let is_rival = ours.id != theirs.id && ours.desired.name == theirs.desired.name;
+        let resolves = is_descendant(world, theirs) || ours.epoch.supersedes(theirs, &peer.node);
+        (is_rival && !resolves)
+            .then(|| Wait::EpochConflict { node: peer.node.name.clone(), found: theirs.id })
+    })
+}

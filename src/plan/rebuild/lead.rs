@@ -1,0 +1,126 @@
+//! The node that carries an order out. Until it enters the new epoch, any trouble calls the order off.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::census::Census;
+use super::standing::objection;
+use super::{Blueprint, PATIENCE, RebuildStep, advance, halt, records, survivors};
+use crate::plan::guard::Guard;
+use crate::plan::*;
+use crate::spec::VersionReq;
+
+/// `None` while a snapshot is being prepared: the cluster is then looked after as usual.
+pub fn lead(world: &World, order: &Arc<Order>, run: RunId) -> Verdict {
+    // The host may have been off for a week, and the cluster have lived on without it.
+    if run != world.caller.owner.run && Guard::RestartCallsOff.is_on() {
+        return Some(Ok(call_off(world, order.id(), "its warden was restarted".into())));
+    }
+    if let Draft::Failed(why) = &world.outlook.draft {
+        return Some(Ok(call_off(world, order.id(), why.clone())));
+    }
+    match (&order.origin, &world.outlook.draft) {
+        (Origin::Snapshot { version, .. }, Draft::None) => Some(Ok(draft(world, order, *version))),
+        (Origin::Snapshot { .. }, Draft::Working(_)) => None,
+        _ => Some(replace_cluster(world, order)),
+    }
+}
+
+fn replace_cluster(world: &World, order: &Arc<Order>) -> Result<Step, Wait> {
+    let census = Census::take(world);
+    let give_up = |why| Ok(call_off(world, order.id(), why));
+    if let Some(why) = census.peers.iter().find_map(|peer| objection(peer, &order.fence)) {
+        return give_up(why);
+    }
+    if let (Origin::Survivors(_), Some(seer)) = (&order.origin, survivors::with_quorum(&census)) {
+        return give_up(format!("the cluster has quorum again, as {} sees it", seer.node.name));
+    }
+    match stop_everywhere(world, &census, order) {
+        Some(Err(wait)) if world.clocks.fenced_for() >= PATIENCE => return give_up(wait.to_string()),
+        Some(verdict) => return verdict,
+        None => {}
+    }
+    match (&world.outlook.draft, &order.origin) {
+        (Draft::Ready(drafted), _) => {
+            let arrival = Arc::new(records::first_arrival(world, &census, order, drafted));
+            let note = format!("every old member that can be reached has stopped for the {}", order.verb());
+            Ok(advance(world, note, |state| state.part = Some(Part::Entering(arrival))))
+        }
+        (Draft::Working(what), _) => Err(Wait::Rebuilding((*what).into())),
+        (_, Origin::Survivors(nodes)) => Ok(choose_heir(world, &census, order, nodes)),
+        _ => give_up("the prepared data is gone".into()),
+    }
+}
+
+/// `None` once every node has either halted or been vouched for.
+fn stop_everywhere(world: &World, census: &Census, order: &Order) -> Verdict {
+    let fence = order.fence.clone();
+    let is_fenced = world.memory.rebuild.has_fence(order.id());
+    if let Some(why) = census.unaccounted(&order.assumed_down) {
+        return Some(if is_fenced {
+            Err(Wait::Rebuilding(why))
+        } else {
+            Ok(call_off(world, order.id(), why))
+        });
+    }
+    if !is_fenced {
+        let note = format!("stopping the old members for the {}", order.verb());
+        return Some(Ok(advance(world, note, |state| state.fences.push(fence))));
+    }
+    let peers = || census.peers.iter().filter(|_| Guard::FenceBeforeEntering.is_on());
+    let unasked = peers().filter(|peer| !peer.rebuild.has_fence(order.id()));
+    let nodes: Vec<_> = unasked.map(|peer| peer.node.clone()).collect();
+    if !nodes.is_empty() && !world.outlook.has_called {
+        return Some(Ok(Step::Rebuild(RebuildStep::Call { fence, nodes })));
+    }
+    halt(world).or_else(|| {
+        let awaited = peers().filter(|peer| !(peer.rebuild.has_fence(order.id()) && peer.halted));
+        let awaited: Vec<_> = awaited.map(|peer| &*peer.node.name).collect();
+        let wait = Wait::Rebuilding(format!("no word yet that etcd has stopped on {}", awaited.join(", ")));
+        (!awaited.is_empty()).then_some(Err(wait))
+    })
+}
+
+/// Only now are the logs final.
+fn choose_heir(world: &World, census: &Census, order: &Arc<Order>, nodes: &BTreeSet<String>) -> Step {
+    let survivors = survivors::ranked(census, |standing| nodes.contains(&standing.node.name));
+    let here = &world.node.name;
+    match (survivors.first(), &world.memory.member) {
+        (Some(newest), Some(own)) if newest.node() == here => {
+            let (ran, wanted) = (own.settings.version, order.desired.spec.version);
+            let version = match wanted {
+                Some(wanted) if wanted.accepts(ran) => wanted,
+                Some(_) => VersionReq::exactly(ran),
+                None => VersionReq::any_patch_of(ran),
+            };
+            draft(world, order, Some(version))
+        }
+        // It is handed over once at most, so that two nodes never both take themselves for its heir.
+        (Some(newest), _) if order.fence.by == *here => {
+            let heir = newest.node().to_owned();
+            let note = format!("handing the recovery over to {heir}, which has the newest data");
+            advance(world, note, |state| state.part = Some(Part::HandedOver { order: order.clone(), heir }))
+        }
+        _ => call_off(world, order.id(), "the data that it was to go on from is no longer usable".into()),
+    }
+}
+
+fn draft(world: &World, order: &Arc<Order>, version: Option<VersionReq>) -> Step {
+    let blueprint = Blueprint { order: order.clone(), site: world.node.site.clone(), version };
+    Step::Rebuild(RebuildStep::Draft(Arc::new(blueprint)))
+}
+
+/// Unless the draft has vanished, in which case the new epoch has never served and never will.
+pub fn enter(world: &World, arrival: &Arc<Arrival>) -> Step {
+    match (&world.outlook.draft, &arrival.member) {
+        (Draft::Failed(why), Some(_)) => call_off(world, arrival.cluster.epoch.id, why.clone()),
+        _ => Step::Rebuild(RebuildStep::Enter(arrival.clone())),
+    }
+}
+
+fn call_off(world: &World, id: EpochId, why: String) -> Step {
+    advance(world, format!("calling the new epoch off: {why}"), |state| {
+        state.part = None;
+        state.lift(id, why);
+    })
+}

@@ -1,0 +1,210 @@
+//! Whether a `restore`, a `recover` or a peer's call to stop is accepted, and what the person is told.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::census::Census;
+use super::standing::{busy_with, objection, standing};
+use super::{advance, survivors};
+use crate::plan::request::{Decision, Refusal};
+use crate::plan::*;
+use crate::spec::{self, Spec, VersionReq};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Wish {
+    /// Drawn at random by the command, so that asking twice begins one epoch.
+    pub id: EpochId,
+    pub confirm: String,
+    pub assumed_down: BTreeSet<String>,
+    /// `None` is `recover`.
+    pub snapshot: Option<Snapshot>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Snapshot {
+    pub source: String,
+    pub has_hash: bool,
+    pub version: Option<VersionReq>,
+}
+
+/// It is shown with a refusal too.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Briefing {
+    pub lines: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+pub fn begin(world: &World, wish: &Wish, briefing: &mut Briefing) -> Decision {
+    let census = Census::take(world);
+    let mut desired = spec_in_force(world, &census).ok_or(Wait::NoSpec)?;
+    if wish.confirm != desired.name {
+        let (name, given) = (&desired.name, &wish.confirm);
+        return Err(Refusal::Invalid(format!("this cluster is {name}, and --confirm says {given:?}")));
+    }
+    if let Some(why) = census.reached().find_map(busy_with) {
+        return Err(Refusal::Invalid(format!("{why}\n  fix: wait for that to end; `status` there shows it")));
+    }
+    let origin = match &wish.snapshot {
+        Some(snapshot) => from_snapshot(world, &census, snapshot, &mut desired, briefing)?,
+        None => from_survivors(&census, &wish.assumed_down, briefing)?,
+    };
+    if let Some(why) = census.unaccounted(&wish.assumed_down) {
+        return Err(Refusal::Invalid(why));
+    }
+    brief(&census, wish, &desired, briefing);
+    let fence = Fence {
+        cluster: desired.name.clone(),
+        by: world.node.name.clone(),
+        site: world.node.site.clone(),
+        epoch: Arc::new(next_epoch(world, &census, wish)),
+    };
+    let rotation = census.clusters().next().and_then(|known| known.rotation.clone());
+    let order =
+        Order { fence: Arc::new(fence), origin, desired, rotation, assumed_down: wish.assumed_down.clone() };
+    let note = format!("beginning a {} of {}", order.verb(), order.desired.name);
+    let part = Part::Leading { order: Arc::new(order), run: world.caller.owner.run };
+    Ok(Some(advance(world, note, |state| state.part = Some(part))))
+}
+
+/// A peer's call.
+pub fn stop(world: &World, fence: Arc<Fence>) -> Decision {
+    let state = &world.memory.rebuild;
+    if state.has_fence(fence.epoch.id) || state.why_called_off(fence.epoch.id).is_some() {
+        return Ok(None);
+    }
+    if let Some(why) = objection(&standing(world), &fence) {
+        return Err(Refusal::Invalid(why));
+    }
+    let note = format!("{} has fenced this node for a restore or a recovery", fence.by);
+    Ok(Some(advance(world, note, |state| state.fences.push(fence))))
+}
+
+/// The newest that any node has seen, or else this node's file.
+fn spec_in_force(world: &World, census: &Census) -> Option<Desired> {
+    let own_epoch = world.epoch().map_or(0, |epoch| epoch.number);
+    let seen = world.sight.any().and_then(|view| view.records.as_ref().ok()?.desired.as_ref());
+    let remembered = census.clusters().map(|known| (known.epoch.number, &known.desired));
+    let candidates = remembered.chain(seen.map(|desired| (own_epoch, desired)));
+    let newest = candidates.max_by_key(|(epoch, desired)| (*epoch, desired.generation));
+    newest.map(|(_, desired)| desired.clone()).or_else(|| Some(world.source.as_ref()?.as_first_generation()))
+}
+
+fn from_snapshot(
+    world: &World,
+    census: &Census,
+    snapshot: &Snapshot,
+    desired: &mut Desired,
+    briefing: &mut Briefing,
+) -> Result<Origin, Refusal> {
+    let Node { name, labels, taints, .. } = &*world.node;
+    if let Some(why) = spec::misfit(&desired.spec.pod, name, labels, taints) {
+        return Err(Refusal::Invalid(format!("{name} {why}\n  fix: run this on a node that fits the spec")));
+    }
+    // A running member holds the ports that the new one is to have.
+    if let Some(why) = world.local.obstacle.clone().filter(|_| !world.local.process.is_up()) {
+        return Err(Wait::LocalObstacle(why).into());
+    }
+    let asked = snapshot.version.or_else(|| version_of_refused_edit(world, desired));
+    if asked.is_some_and(|asked| Some(asked) != desired.spec.version) {
+        desired.spec = Arc::new(Spec { version: asked, ..Spec::clone(&desired.spec) });
+        desired.generation = desired.generation.saturating_add(1);
+    }
+    let ran = census.clusters().find_map(|known| known.version);
+    let version = desired.spec.version.or(ran.map(VersionReq::any_patch_of));
+    let given = world.source.as_ref().and_then(|source| source.spec.version);
+    if let (Some(given), Some(used)) = (given.filter(|given| Some(*given) != version), version) {
+        briefing.warnings.push(format!(
+            "the cluster will run etcd {used}, and this node's spec says {given}; --etcd-version chooses"
+        ));
+    }
+    let epoch = census.clusters().map(|known| known.id).next();
+    briefing.lines.push(match epoch {
+        Some(id) => format!("cluster {id} loses every write made after {}", snapshot.source),
+        None => format!("no node has a cluster, so {} is all that there will be", snapshot.source),
+    });
+    Ok(Origin::Snapshot { source: snapshot.source.clone(), has_hash: snapshot.has_hash, version })
+}
+
+/// A downgrade that the running cluster refused. A file that merely has not been kept up asks for nothing.
+fn version_of_refused_edit(world: &World, desired: &Desired) -> Option<VersionReq> {
+    let source = world.source.as_ref()?;
+    let is_pending = match source.authority {
+        Authority::File => world.memory.baseline.as_ref()?.spec.version != source.spec.version,
+        Authority::Resource(edition) => Some(edition) > desired.edition,
+    };
+    source.spec.version.filter(|_| is_pending)
+}
+
+fn from_survivors(
+    census: &Census,
+    assumed_down: &BTreeSet<String>,
+    briefing: &mut Briefing,
+) -> Result<Origin, Refusal> {
+    if let Some(seer) = survivors::with_quorum(census) {
+        let wait = Wait::HasQuorum { node: seer.node.name.clone() };
+        // Another warden's last look may be from a few seconds before quorum was lost.
+        return Err(if census.own.quorum { Refusal::Invalid(wait.explained()) } else { wait.into() });
+    }
+    if let Some(slow) = census.reached().find(|standing| standing.holding == Holding::Unread) {
+        return Err(Wait::WardenToAct { node: slow.node.name.clone(), what: "read its member's log" }.into());
+    }
+    let is_left_out =
+        |node: &Node| assumed_down.contains(&node.name) || assumed_down.contains(&node.site.host);
+    let survivors = survivors::ranked(census, |standing| !is_left_out(&standing.node));
+    briefing.lines.extend(survivors::account(census, &survivors));
+    if survivors.is_empty() {
+        return Err(Refusal::Invalid(
+            "no node that can be reached has a voter's data\n  \
+             fix: start the warden on one that has, or `etcd-warden restore` a snapshot"
+                .into(),
+        ));
+    }
+    Ok(Origin::Survivors(survivors.iter().map(|survivor| survivor.node().into()).collect()))
+}
+
+fn brief(census: &Census, wish: &Wish, desired: &Desired, briefing: &mut Briefing) {
+    let absentees = census.absentees();
+    let stopped: Vec<_> =
+        census.reached().filter(|it| it.member.is_some()).map(|it| &*it.node.name).collect();
+    let assumed = absentees.iter().filter(|(_, absentee)| absentee.takes_a_word());
+    let assumed: Vec<_> = assumed.map(|(name, _)| &**name).collect();
+    for (nodes, what) in
+        [(stopped, "to be stopped, with the data kept aside"), (assumed, "assumed to be down")]
+    {
+        briefing.lines.extend((!nodes.is_empty()).then(|| format!("{what}: {}", nodes.join(", "))));
+    }
+    for name in &wish.assumed_down {
+        if census.reached().any(|it| it.node.name == *name || it.node.site.host == *name) {
+            briefing
+                .warnings
+                .push(format!("{name} is not down: its warden answers, and will stop its member"));
+        } else if !absentees.values().any(|absentee| absentee.aliases.contains(name)) {
+            briefing.warnings.push(format!("no node is known as {name:?}"));
+        }
+    }
+    if desired.spec.paused {
+        briefing.warnings.push("the cluster is paused, so it stays at one member until it is resumed".into());
+    }
+}
+
+fn next_epoch(world: &World, census: &Census, wish: &Wish) -> Epoch {
+    let mut epoch = Epoch { number: 1, id: wish.id, absent: wish.assumed_down.clone(), ..Epoch::default() };
+    for known in census.clusters() {
+        epoch.succeed(&known.epoch);
+        epoch.ancestors.insert(known.id);
+    }
+    for fence in census.reached().flat_map(|standing| &standing.rebuild.fences) {
+        epoch.succeed(&fence.epoch);
+        epoch.overrides.insert(fence.epoch.id);
+    }
+    if let (Data::Holds { cluster, .. }, None) = (&world.local.data, &world.memory.cluster) {
+        epoch.sources.insert(*cluster);
+    }
+    epoch.absent.extend(census.absentees().into_values().flat_map(|absentee| absentee.aliases));
+    epoch.revision = census.reached().map(|standing| standing.revision).fold(epoch.revision, i64::max);
+    epoch
+}

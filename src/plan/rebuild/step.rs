@@ -1,0 +1,67 @@
+//! What a warden can do for a rebuild.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::plan::*;
+use crate::spec::VersionReq;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum RebuildStep {
+    /// Save this node's part.
+    Advance { state: Rebuild, note: String },
+    /// Begin to make the first member's data, beside the loop.
+    Draft(Arc<Blueprint>),
+    /// Ask these nodes' wardens to fence their members. Their standing shows whether they have.
+    Call { fence: Arc<Fence>, nodes: Vec<Arc<Node>> },
+    /// Stop this node's member, and keep it down.
+    Halt,
+    /// Stop the member, move its data aside, move the draft in, and forget the old cluster. Safe to repeat.
+    Enter(Arc<Arrival>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Blueprint {
+    pub order: Arc<Order>,
+    pub site: Site,
+    /// `None` is the newest that is installed.
+    pub version: Option<VersionReq>,
+}
+
+impl Memory {
+    pub fn with_rebuild(&self, rebuild: Rebuild) -> Self {
+        Self { rebuild, ..self.clone() }
+    }
+
+    /// All that is kept is about the node, and not about the cluster.
+    pub fn entered(&self, arrival: &Arrival) -> Self {
+        Self {
+            cluster: Some(arrival.cluster.clone()),
+            member: arrival.member.clone(),
+            founding: false,
+            drained: false,
+            invitation: None,
+            reload: None,
+            rebuild: Rebuild { fences: vec![], part: None, ..self.rebuild.clone() },
+            ..self.retired()
+        }
+    }
+}
+
+impl fmt::Display for RebuildStep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Advance { note, .. } => f.write_str(note),
+            Self::Draft(blueprint) => write!(f, "preparing the data for the {}", blueprint.order.verb()),
+            Self::Call { nodes, .. } => {
+                let names: Vec<_> = nodes.iter().map(|node| &*node.name).collect();
+                write!(f, "asking {} to stop for the new epoch", names.join(", "))
+            }
+            Self::Halt => f.write_str("stopping this node's member for the new epoch"),
+            Self::Enter(arrival) => {
+                write!(f, "entering epoch {}, cluster {}", arrival.cluster.epoch.number, arrival.cluster.id)?;
+                arrival.set_aside_as.iter().try_for_each(|name| write!(f, ", and moving {name} aside"))
+            }
+        }
+    }
+}

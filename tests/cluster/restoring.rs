@@ -1,0 +1,174 @@
+//! `restore`: of a running cluster, on new hosts, from bad files, and cut short.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::harness::*;
+
+const CONFIRM: &str = "--confirm kube-etcd";
+
+fn restore(snapshot: &Path, flags: &str) -> String {
+    format!("restore {} {CONFIRM} {flags}", snapshot.display()).trim_end().into()
+}
+
+fn pids(nodes: &[&Node]) -> Result<Vec<Option<u32>>> {
+    nodes.iter().map(|node| node.member_pid()).collect()
+}
+
+fn refuses_bad_snapshots(lab: &Lab, all: &[&Node], good: &Path) -> Result<()> {
+    let (bytes, before, bad) = (fs::read(good)?, pids(all)?, lab.dir().join("bad.db"));
+    let mut flipped = bytes.clone();
+    flipped[bytes.len() / 2] ^= 1;
+    for (bytes, cause) in
+        [(&[][..], "is empty"), (&bytes[..bytes.len() - 100], "truncated"), (&flipped, "damaged")]
+    {
+        fs::write(&bad, bytes)?;
+        expect(all[0], &restore(&bad, ""), 1, &[cause, "fix:"])?;
+    }
+    // Only etcd's own tool can tell that this is no database.
+    fs::write(&bad, [0x55; 40960])?;
+    expect(all[0], &restore(&bad, "--skip-hash-check"), 1, &["nothing was restored", "failed"])?;
+    expect(all[0], &restore(good, "--etcd-version 3.2.1"), 1, &["nothing was restored", "no etcd 3.2.1"])?;
+    expect(all[0], &format!("restore {} --confirm etcd", good.display()), 1, &["this cluster is kube-etcd"])?;
+    expect(
+        all[0],
+        &restore(good, "--dry-run"),
+        0,
+        &["loses every write", "master-3", "nothing was changed"],
+    )?;
+    ensure!(pids(all)? == before && all.iter().all(|node| retired(node) == 0), "live data was touched");
+    Ok(())
+}
+
+#[test]
+fn a_restore_replaces_a_running_cluster_and_the_node_that_was_off_rejoins() -> Result<()> {
+    on("3.5", |lab| {
+        let all @ [first, second, third] = nodes(lab);
+        drop(found(lab, &all, 3, |_| {})?);
+        // The records in the snapshot would hold up every change, and then shrink the cluster.
+        third.command(&["drain"])?;
+        first.command(&["pause"])?;
+        first.command(&["scale", "1"])?;
+        etcdctl(lab, first, "put kept yes")?;
+        let snapshot = lab.dir().join("by-etcdctl.db");
+        etcdctl(lab, first, &format!("snapshot save {}", snapshot.display()))?;
+        first.command(&["scale", "3"])?;
+        first.command(&["resume"])?;
+        third.command(&["undrain"])?;
+        let old = first.await_ready(3)?;
+        etcdctl(lab, first, "put lost yes")?;
+        let reached = revision(lab, first)?;
+        refuses_bad_snapshots(lab, &all, &snapshot)?;
+
+        third.kill()?;
+        expect(first, &restore(&snapshot, "--assume-down master-3"), 1, &["etcd is running on master-3"])?;
+        power_off(&[third])?;
+        expect(first, &restore(&snapshot, ""), 1, &["--assume-down master-3"])?;
+        expect(first, &restore(&snapshot, "--assume-down master-3"), 0, &["restored", "epoch 1"])?;
+        second.await_status("its new member", |status| status.quorum && member_on(status, second).is_ok())?;
+        third.start()?;
+        let new = await_epoch(&all, 1)?;
+        ensure!(new.cluster_id != old.cluster_id && ids(&new).is_disjoint(&ids(&old)), "an ID was kept");
+        ensure!(all.iter().all(|node| retired(node) == 1), "old data was not kept");
+        ensure!(keys(lab, third, &["kept", "lost"])? == ["kept"], "it is not the snapshot's data");
+        ensure!(revision(lab, third)? > reached, "the revision went back");
+        let watch = etcdctl(lab, third, &format!("watch --rev {} kept", reached + 1));
+        in_order(&format!("{watch:?}"), &["compacted"])?;
+        expect(second, "history", 0, &["began epoch 1", "by-etcdctl.db"])?;
+
+        // A restart restores nothing again, and a second restore begins above the first.
+        etcdctl(lab, first, "put later yes")?;
+        power_off(&all)?;
+        start(&all)?;
+        ensure!(ids(&first.await_ready(3)?) == ids(&new) && keys(lab, first, &["later"])?.len() == 1);
+        let reached = revision(lab, first)?;
+        expect(second, &restore(&snapshot, ""), 0, &["epoch 2"])?;
+        ensure!(revision(lab, second)? > reached && keys(lab, second, &["kept", "later"])? == ["kept"]);
+        Ok(())
+    })
+}
+
+/// Each of two nodes is killed at its points in turn. `rolls_back` are those from before the data may move.
+fn interrupted(lab: &Lab, points: &[(usize, &str, bool)]) -> Result<()> {
+    let all @ [first, _] = nodes(lab);
+    drop(found(lab, &all, 2, |_| {})?);
+    let snapshot = lab.dir().join("snapshot.db");
+    etcdctl(lab, first, &format!("snapshot save {}", snapshot.display()))?;
+    for &(victim, point, rolls_back) in points {
+        let victim = all[victim];
+        victim.kill()?;
+        let fired = arm(lab, victim, point)?;
+        victim.start()?;
+        let before = victim.await_ready(2)?;
+        etcdctl(lab, first, "put newer yes")?;
+        std::thread::scope(|scope| {
+            let command =
+                scope.spawn(|| first.try_command(&restore(&snapshot, "").split(' ').collect::<Vec<_>>()));
+            until(point, || Ok(fired.exists() && victim.warden_pid().is_none()))?;
+            victim.start()?;
+            let output = command.join().ok().context("the command's thread panicked")??;
+            match rolls_back {
+                true => judge(output, 1, &["nothing was restored", "its warden was restarted"]),
+                false => judge(output, 0, &["restored"]),
+            }
+        })
+        .context(point.to_owned())?;
+        let after = await_epoch(&all, before.epoch + u32::from(!rolls_back))?;
+        ensure!((ids(&after) == ids(&before)) == rolls_back, "{point}: the members are {:?}", after.members);
+        ensure!(keys(lab, first, &["newer"])?.is_empty() != rolls_back, "{point}: it has the wrong data");
+        until("the work to be cleared away", || Ok(!first.state_dir().join("data/rebuild").exists()))?;
+    }
+    Ok(())
+}
+
+#[test]
+fn an_interrupted_restore_rolls_back_or_resumes() -> Result<()> {
+    on("3.6", |lab| interrupted(lab, &[(0, "before-save-entering", true), (0, "after-set-aside", false)]))
+}
+
+#[test]
+#[ignore = "long: scripts/test --long"]
+fn a_restore_survives_the_death_of_either_warden_at_every_step() -> Result<()> {
+    let of_leader =
+        ["after-draft", "after-save-fenced", "after-call-to-stop", "after-halt"].map(|it| (0, it, true));
+    let of_both = [(0, "after-save-entering"), (0, "after-move-in"), (0, "after-enter")];
+    let of_peer =
+        ["after-save-fenced", "after-halt", "after-save-entering", "after-set-aside"].map(|it| (1, it));
+    let resumed = of_both.into_iter().chain(of_peer).map(|(victim, point)| (victim, point, false));
+    on("3.6", |lab| interrupted(lab, &of_leader.into_iter().chain(resumed).collect::<Vec<_>>()))
+}
+
+#[test]
+fn a_restore_goes_back_to_the_etcd_from_before_an_upgrade() -> Result<()> {
+    on("3.5", |lab| {
+        let [node] = nodes(lab);
+        add_flags(node, &["--etcd-dir", &crate::support::etcd_dir().display().to_string()]);
+        drop(found(lab, &[node], 1, |_| {})?);
+        etcdctl(lab, node, "put kept yes")?;
+        let snapshot = lab.dir().join("of-3.5.db");
+        node.command(&["backup", "save", &snapshot.display().to_string()])?;
+        let runs = |minor| {
+            move |status: &Status| {
+                status.ready
+                    && status
+                        .members
+                        .iter()
+                        .all(|it| it.version.is_some_and(|version| version.minor == minor))
+            }
+        };
+        lab.write_spec(|spec| spec.version = "3.6".parse().ok())?;
+        node.await_status("the upgrade", runs(6))?;
+
+        // First as the spec file asks, and then by the flag, against the file.
+        lab.write_spec(|_| {})?;
+        await_words(node, &["not in force", "restore"])?;
+        expect(node, &restore(&snapshot, ""), 0, &["restored"])?;
+        lacks(&words(&node.await_status("the old version", runs(5))?), "not in force")?;
+        expect(node, &restore(&snapshot, "--etcd-version 3.6"), 0, &["restored"])?;
+        node.await_status("the version of the flag", runs(6))?;
+        ensure!(keys(lab, node, &["kept"])?.len() == 1, "the data is gone");
+        Ok(())
+    })
+}

@@ -1,0 +1,77 @@
+//! `recover` and `restore` from a shell on the host, with etcd's tools in pods and the API server down.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use crate::bed::{Bed, SECRETS, condition};
+use crate::host::{self, STATE, local_status, output, shell, until};
+use crate::{ROOT, support};
+
+pub const ETCD_SERVERS: &str = crate::pivot::ETCD_SERVERS;
+
+pub fn story(bed: &mut Bed) -> Result<()> {
+    add_tool_to_image(bed)?;
+    SECRETS.iter().try_for_each(|name| bed.create_secret(name))?;
+    bed.install("manifests")?;
+    let mut resource = bed.example("pivot-master.yaml")?;
+    resource["spec"]["size"] = json!(2);
+    resource["spec"]["pod"]["securityContext"] = json!({ "runAsUser": 9000 });
+    resource["spec"]["pod"]["tolerations"] = json!([{ "operator": "Exists" }]);
+    bed.apply(&resource.to_string())?;
+    bed.add_node(2)?;
+    bed.start_warden(2, &bed.first_flags(2)?)?;
+    bed.await_ready(2)?;
+    bed.kubectl("create configmap kept")?;
+    on_host("backup save snapshot.db")?;
+    bed.kubectl("create configmap lost")?;
+    // The snapshot's resource is now generations behind.
+    for minutes in [6, 7, 8] {
+        bed.patch_spec(json!({ "healing": { "replaceAfter": format!("{minutes}m") } }))?;
+    }
+    bed.await_ready(2)?;
+
+    ["kube-apiserver", "master-2"].iter().try_for_each(|name| bed.kill(name))?;
+    host::kill_all(&host::processes("--data-dir=/var/lib/master-2")?);
+    print!("{}", on_host("recover --confirm kube-etcd --assume-down master-2")?);
+    bed.start_warden(2, &[])?;
+    await_epoch(1)?;
+
+    let flaw = on_host("restore /etc/hostname --skip-hash-check --confirm kube-etcd").err();
+    ensure!(format!("{flaw:?}").contains("etcdutl failed"), "the pod's failure is not told: {flaw:?}");
+    print!("{}", on_host("restore snapshot.db --confirm kube-etcd")?);
+    await_epoch(2)?;
+    ensure!(!Path::new("/etc/kubernetes/manifests/etcd-warden-errand.yaml").exists(), "a pod is left");
+
+    bed.start_api_server()?;
+    bed.kubectl("get configmap kept")?;
+    ensure!(bed.kubectl("get configmap lost").is_err(), "it is not the snapshot's data");
+    let cluster = local_status(None)?["clusterID"].take();
+    bed.await_status("the new cluster ID", |status| {
+        status["clusterID"] == cluster && condition(status, "Ready")
+    })?;
+    bed.patch_spec(json!({ "size": 1 }))?;
+    bed.await_ready(1)
+}
+
+fn add_tool_to_image(bed: &Bed) -> Result<()> {
+    let version = &bed.programs.etcd_version;
+    let programs = support::etcd_dir().join(version);
+    let mut image = Command::new(format!("{ROOT}/scripts/image"));
+    image.args(["--output", "/run/image.tar", "--tag", &format!("quay.io/coreos/etcd:v{version}")]);
+    output(image.arg("--binary").arg(programs.join("etcd")).arg("--also").arg(programs.join("etcdutl")), "")?;
+    shell("ctr -n k8s.io images import /run/image.tar; rm /run/image.tar").map(drop)
+}
+
+fn on_host(line: &str) -> Result<String> {
+    output(Command::new(format!("{STATE}/bin/etcd-warden")).args(line.split(' ')), "")
+}
+
+fn await_epoch(epoch: u32) -> Result<()> {
+    until(&format!("epoch {epoch} to be ready"), || {
+        let status = local_status(None)?;
+        Ok(status["epoch"] == epoch && status["ready"] == true)
+    })
+}
