@@ -57,7 +57,11 @@ fn a_seed_replays_as_the_same_readable_trace() {
 
 #[test]
 fn small_clusters_keep_every_promise_in_every_order() {
-    let most_faults = setting("SIM_FAULTS").unwrap_or(1) as usize;
+    // A further node multiplies the orders as much as another fault does.
+    let faults_on = |nodes| match setting("SIM_FAULTS") {
+        Some(most) => (most as usize).saturating_sub(usize::from(nodes > 2)),
+        None => usize::from(nodes == 1),
+    };
     for version in [WITH_LEARNERS, WITHOUT_LEARNERS] {
         let scenario = |name, nodes, size, trigger| Scenario {
             name,
@@ -78,8 +82,7 @@ fn small_clusters_keep_every_promise_in_every_order() {
             scenario("defragment 3", 3, 3, Some(Event::Person(Command::Defrag, 0))),
             scenario("replace one of 3", 3, 3, Some(Event::Fault(Fault::Wipe, 1))),
         ] {
-            // A third node multiplies the orders as much as another fault does.
-            let (began, faults) = (Instant::now(), most_faults - usize::from(scenario.setup.nodes > 2));
+            let (began, faults) = (Instant::now(), faults_on(scenario.setup.nodes));
             let coverage = scenario.explore(faults).unwrap_or_else(|trace| panic!("{trace}"));
             println!(
                 "etcd {version}, {}, up to {faults} faults: {coverage:?} in {:.1?}",

@@ -42,6 +42,7 @@ fn the_only_member_follows_its_node_to_a_new_address() -> Result<()> {
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn one_of_three_moves_but_when_all_move_status_explains_and_nothing_is_wiped() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, _, third] = nodes(lab);
@@ -75,6 +76,7 @@ fn free_ports(count: u16) -> Option<u16> {
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn members_on_ipv6_join_and_are_replaced_however_the_address_is_spelt() -> Result<()> {
     on("3.6", |lab| {
         let Some(base) = free_ports(12) else {

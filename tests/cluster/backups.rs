@@ -47,6 +47,7 @@ fn warden(lab: &Lab, node: &Node, line: &str) -> Command {
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn the_schedule_outlives_its_coordinator_and_prunes_only_its_own() -> Result<()> {
     on("3.5", |lab| {
         let (all, folder) = (nodes::<3>(lab), lab.dir().join("back ups.d"));
@@ -89,6 +90,7 @@ fn the_schedule_outlives_its_coordinator_and_prunes_only_its_own() -> Result<()>
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn a_clock_that_is_an_hour_ahead_prunes_no_backup() -> Result<()> {
     let library = Path::new("/usr/lib")
         .join(format!("{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH));

@@ -20,6 +20,7 @@ pub fn damage_log(node: &Node) -> Result<()> {
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn one_damaged_member_of_three_rejoins_but_two_are_left_as_they_are() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, second, third] = nodes(lab);
@@ -96,6 +97,7 @@ fn with_small_disk(dir: &Path) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn a_member_on_a_full_disk_is_reported_keeps_its_place_and_returns_once_there_is_room() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, _, cramped] = nodes(lab);

@@ -66,19 +66,20 @@ fn the_story_plays_without_learners_on_3_1() -> Result<()> {
 }
 
 #[test]
-fn the_story_plays_on_3_7() -> Result<()> {
-    play("3.7")
-}
-
-#[test]
-fn the_story_plays_on_3_5_and_on_any_further_versions_asked_for() -> Result<()> {
+fn the_story_plays_on_3_7_and_on_any_further_versions_asked_for() -> Result<()> {
     let further = std::env::var("ETCD_WARDEN_TEST_VERSIONS").unwrap_or_default();
-    let further =
-        further.split([' ', ',']).filter(|version| !["", "3.1", "3.5", "3.6", "3.7"].contains(version));
-    ["3.5"].into_iter().chain(further).try_for_each(|version| play(version).context(format!("on {version}")))
+    let further = further.split([' ', ',']).filter(|version| !["", "3.1", "3.7"].contains(version));
+    ["3.7"].into_iter().chain(further).try_for_each(|version| play(version).context(format!("on {version}")))
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
+fn the_story_plays_on_3_5() -> Result<()> {
+    play("3.5")
+}
+
+#[test]
+#[ignore = "long: scripts/test --long"]
 fn the_story_plays_on_3_6_and_keep_leaves_the_cluster_up_until_clean_up() -> Result<()> {
     let Some(mut demo) = Demo::on("3.6")? else { return Ok(()) };
     let text = judge(demo.command.arg("--keep").output()?, 0, &STORY)?;

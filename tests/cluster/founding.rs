@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 use crate::harness::*;
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn init_founds_once_and_five_nodes_that_start_together_all_join() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, second, ..] = nodes::<5>(lab);
@@ -88,6 +89,7 @@ fn init_waits_for_a_silent_warden_and_does_not_take_itself_for_a_peer() -> Resul
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn a_reimaged_first_node_founds_nothing_while_its_peers_are_silent_and_then_rejoins() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, second, third] = nodes(lab);

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use crate::harness::*;
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn a_member_removed_while_it_was_down_sets_its_data_aside_and_joins_anew() -> Result<()> {
     on("3.6", |lab| {
         let all @ [first, _, absent] = nodes(lab);
@@ -27,6 +28,7 @@ fn a_member_removed_while_it_was_down_sets_its_data_aside_and_joins_anew() -> Re
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn a_slow_start_is_neither_killed_nor_replaced() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, _, slow, spare] = nodes(lab);
@@ -59,6 +61,7 @@ fn a_slow_start_is_neither_killed_nor_replaced() -> Result<()> {
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn lost_quorum_is_reported_and_a_staggered_power_cycle_evicts_nobody() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, second, third, spare] = nodes(lab);

@@ -5,6 +5,7 @@ use anyhow::{Context, Result, ensure};
 use crate::harness::*;
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn a_dead_learner_is_withdrawn_so_that_another_node_can_join() -> Result<()> {
     on("3.5", |lab| {
         let [first, doomed, other] = nodes(lab);
@@ -28,6 +29,7 @@ fn a_dead_learner_is_withdrawn_so_that_another_node_can_join() -> Result<()> {
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn a_spare_that_fails_five_starts_replaces_a_dead_member_while_two_voters_serve() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, _, dead, spare] = nodes(lab);
@@ -96,6 +98,7 @@ fn a_joiner_that_cannot_read_the_member_list_waits_and_founds_nothing() -> Resul
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn a_repair_goes_ahead_of_a_restart_that_is_waiting_for_it() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, mover, dead, spare] = nodes(lab);

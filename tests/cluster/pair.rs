@@ -39,6 +39,7 @@ fn refill(lab: &mut Lab) -> Result<()> {
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn a_wiped_one_of_two_is_refilled_on_3_1() -> Result<()> {
     on("3.1", refill)
 }

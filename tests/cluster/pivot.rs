@@ -52,6 +52,7 @@ fn the_boot_member_stays_and_serves_until_a_slow_successor_has_caught_up_and_is_
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn three_boot_members_each_leave_for_a_successor_whatever_their_names() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, ..] = nodes::<3>(lab);

@@ -50,6 +50,7 @@ fn one_survivor_is_recovered_and_an_old_quorum_that_returns_is_fenced() -> Resul
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn when_every_address_has_changed_the_newest_data_is_found_and_no_write_is_lost() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, second, third] = nodes(lab);

@@ -124,6 +124,7 @@ fn interrupted(lab: &Lab, points: &[(usize, &str, bool)]) -> Result<()> {
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn an_interrupted_restore_rolls_back_or_resumes() -> Result<()> {
     on("3.6", |lab| interrupted(lab, &[(0, "before-save-entering", true), (0, "after-set-aside", false)]))
 }
@@ -141,6 +142,7 @@ fn a_restore_survives_the_death_of_either_warden_at_every_step() -> Result<()> {
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn a_restore_goes_back_to_the_etcd_from_before_an_upgrade() -> Result<()> {
     on("3.5", |lab| {
         let [node] = nodes(lab);

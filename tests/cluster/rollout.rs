@@ -142,6 +142,7 @@ fn one_edit_takes_three_members_from_3_1_to_3_7_whichever_warden_dies() -> Resul
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn a_bad_setting_is_put_back_a_good_one_rolls_out_and_a_mixed_cluster_returns() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, ..] = nodes::<3>(lab);

@@ -20,6 +20,7 @@ fn pids(nodes: &[&Node]) -> Result<Vec<Option<u32>>> {
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn members_are_defragmented_in_turn_by_command_and_by_threshold() -> Result<()> {
     on("3.6", |lab| {
         let all @ [first, ..] = nodes::<3>(lab);
@@ -163,6 +164,7 @@ fn require_true_backup(lab: &Lab, node: &Node) -> Result<()> {
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn an_outvoted_member_is_named_and_gives_no_backup_even_if_it_leads() -> Result<()> {
     on("3.6", |lab| {
         let all @ [first, _, victim] = nodes(lab);

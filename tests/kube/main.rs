@@ -23,6 +23,12 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const CANNOT_ISOLATE: i32 = 125;
 
 #[test]
+fn a_live_control_plane_is_pivoted_and_its_member_outlives_the_daemon_set() -> Result<()> {
+    isolated(pivot::ETCD_SERVERS, pivot::short_story)
+}
+
+#[test]
+#[ignore = "long: scripts/test --long"]
 fn a_live_control_plane_is_pivoted_scaled_and_power_cycled() -> Result<()> {
     isolated(pivot::ETCD_SERVERS, pivot::story)
 }

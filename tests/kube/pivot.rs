@@ -18,6 +18,14 @@ pub const ETCD_SERVERS: &str =
 /// Longer than two of the warden's idle ticks.
 const QUIET: Duration = Duration::from_secs(11);
 
+pub fn short_story(bed: &mut Bed) -> Result<()> {
+    let traffic = Traffic::start(bed, "pivot")?;
+    pivot(bed)?;
+    the_members_outlive_the_daemon_set(bed)?;
+    traffic.finish()?;
+    no_request_was_forbidden(bed)
+}
+
 pub fn story(bed: &mut Bed) -> Result<()> {
     let traffic = Traffic::start(bed, "pivot")?;
     pivot(bed)?;

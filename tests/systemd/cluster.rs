@@ -10,6 +10,18 @@ use crate::site::Site;
 const MEMBER_UNIT: &str = "/etc/systemd/system/etcd-member@default.service";
 
 #[test]
+fn a_pivot_grows_to_three_units_which_systemd_restarts() -> Result<()> {
+    on_hosts(3, "3.5", |site| {
+        site.lab.start_boot(&["boot-etcd"])?;
+        let writer = site.lab.start_writer()?;
+        pivot_and_grow(site)?;
+        kill_the_member(site, &site.hosts[1])?;
+        writer.finish()?.check()
+    })
+}
+
+#[test]
+#[ignore = "long: scripts/test --long"]
 fn members_depend_on_systemd_alone() -> Result<()> {
     on_hosts(3, "3.5", |site| {
         site.lab.start_boot(&["boot-etcd"])?;

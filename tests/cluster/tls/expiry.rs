@@ -38,6 +38,7 @@ fn recover_from_expiry(version: &str, command: &str) -> Result<()> {
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn a_cluster_whose_certificates_have_expired_recovers_on_those_of_a_new_ca() -> Result<()> {
     recover_from_expiry("3.5", "rotate-ca")
 }
