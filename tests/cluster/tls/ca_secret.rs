@@ -99,9 +99,10 @@ fn a_secret_object_gives_the_ca_and_then_another() -> Result<()> {
         let resource = "apiVersion: etcd.database.coreos.com/v1beta2\nkind: EtcdCluster\nmetadata: {name: events}\n\
                         spec: {size: 1, TLS: {caSecret: etcd-ca}}";
         until("the CRD", || api.apply(resource))?;
-        node.setup()
-            .env
-            .extend(["ETCD_WARDEN_SPEC", "ETCD_WARDEN_SECRETS_DIR"].map(|name| (name.into(), String::new())));
+        node.setup().env.extend(
+            ["ETCD_WARDEN_SPEC", "ETCD_WARDEN_SECRETS_DIR", "ETCD_WARDEN_TAINT"]
+                .map(|name| (name.into(), String::new())),
+        );
         node.set_flags(&[
             "--kube",
             "default/events",
