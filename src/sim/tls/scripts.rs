@@ -116,7 +116,9 @@ fn a_node_that_is_reimaged_with_only_the_new_secrets_rejoins_unaided() -> Checke
     let first_gate = three()?.tls(&[SwapCa])?;
     let second_gate = three()?.tls(&[SwapCa])?.tls(&[Confirm(0)])?;
     for script in [unstaged, first_gate, second_gate] {
-        let back = script.fault(Fault::Reimage, 2)?.then(Event::Mend(2))?.work()?.work()?;
+        let back = script.fault(Fault::Reimage, 2)?.then(Event::Mend(2))?.work()?;
+        // The removal waits for the links to a silent member to time out.
+        let back = back.then(Event::AWhilePasses)?.work()?.work()?;
         back.expect("three again", |sim| sim.connected().len() == 3 && sim.hosts[2].process.is_some())
             .end()?;
     }
