@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 
 use prost::Message;
@@ -12,6 +12,7 @@ const RETIRED_KEPT: usize = 2;
 /// A log segment begins with a checksum record and then the metadata record.
 const SEGMENT_HEAD: u64 = 4096;
 const METADATA_RECORD: i64 = 1;
+const COPY_CHUNK: usize = 2 << 20;
 
 #[derive(Clone, Debug)]
 pub struct DataDir(pub PathBuf);
@@ -82,7 +83,7 @@ impl DataDir {
             let folder = Self(copy.0.join(folder));
             folder.create()?;
             for file in files.iter().filter(|file| file.is_file()) {
-                fs::copy(file, folder.0.join(file.file_name().unwrap_or_default()))?;
+                copy_gently(file, &folder.0.join(file.file_name().unwrap_or_default()))?;
             }
         }
         Ok(())
@@ -124,6 +125,23 @@ impl DataDir {
         File::open(&self.0)?.sync_all()?;
         File::open(&source.0)?.sync_all()
     }
+}
+
+/// Unwritten pages count against the memory of the warden's pod. Most of a log segment is zeros, which stay a hole.
+fn copy_gently(from: &Path, to: &Path) -> io::Result<()> {
+    let (source, target) = (File::open(from)?, File::create(to)?);
+    target.set_len(source.metadata()?.len())?;
+    let (mut chunk, zeros) = (Vec::new(), vec![0; COPY_CHUNK]);
+    let mut offset = 0;
+    while (&source).take(COPY_CHUNK as u64).read_to_end(&mut chunk)? > 0 {
+        if !zeros.starts_with(&chunk) {
+            target.write_all_at(&chunk, offset)?;
+            target.sync_data()?;
+        }
+        offset += chunk.len() as u64;
+        chunk.clear();
+    }
+    Ok(())
 }
 
 fn entries(dir: &Path) -> io::Result<Vec<PathBuf>> {
