@@ -167,7 +167,7 @@ fn warnings(world: &World, plan: &Plan, scene: Option<Scene>) -> Vec<String> {
     warnings.extend(
         probes
             .flat_map(|probe| &probe.alarms)
-            .next()
+            .min()
             .map(|alarm| format!("etcd has raised an alarm: {}", alarm.trim())),
     );
     if let Some(Hold { node, since, .. }) =
