@@ -47,15 +47,19 @@ impl Errand {
         let file = shelf.file.clone().unwrap_or_else(|| name.to_string());
         let mut outvoted = vec![];
         for (id, member) in self.order.sources.iter().cloned() {
-            let snapshot = match self.stream(dialer, id, shelf, &file, progress).await {
-                Ok(snapshot) => snapshot,
+            let (snapshot, is_split) = match self.stream(dialer, id, shelf, &file, progress).await {
+                Ok(streamed) => streamed,
                 Err(error) if error.is::<Outvoted>() => {
                     outvoted.push(member);
                     continue;
                 }
                 Err(error) => return Err(error.context(format!("nothing was saved from {member}"))),
             };
-            let unpruned = self.prune(shelf, &before).await.err().map(|error| format!("{error:#}"));
+            // The older backups may be the only ones from before the members came to differ.
+            let unpruned = match is_split {
+                true => Some("the members' data differs, and no majority agrees".into()),
+                false => self.prune(shelf, &before).await.err().map(|error| format!("{error:#}")),
+            };
             return Ok(Taken {
                 location: shelf.folder.locate(&file),
                 snapshot,
@@ -86,6 +90,7 @@ impl Errand {
     }
 
     /// The hashes are compared while it streams, so that the check costs no time.
+    /// Also says whether the members differ with no majority to decide.
     async fn stream(
         &self,
         dialer: &Dialer,
@@ -93,25 +98,29 @@ impl Errand {
         shelf: &Shelf,
         file: &str,
         progress: &Progress,
-    ) -> Result<Snapshot> {
+    ) -> Result<(Snapshot, bool)> {
         let client = self.client(dialer, id).await?;
         // etcd gives a snapshot with no quorum too, of any age.
         client.quorum_read().await.context("it is not in touch with a quorum")?;
         let source = Source::member(&client).await?;
         let draft = shelf.folder.draft(file, source.size).await?;
-        copy::publish(source, draft, self.require_agreement(dialer, id), progress).await
+        let mut is_split = false;
+        let agreement = async { self.require_agreement(dialer, id).await.map(|split| is_split = split) };
+        let snapshot = copy::publish(source, draft, agreement, progress).await?;
+        Ok((snapshot, is_split))
     }
 
-    async fn require_agreement(&self, dialer: &Dialer, source: MemberId) -> Result<()> {
-        let Some(panel) = &self.order.panel else { return Ok(()) };
+    async fn require_agreement(&self, dialer: &Dialer, source: MemberId) -> Result<bool> {
+        let Some(panel) = &self.order.panel else { return Ok(false) };
         let mut members = vec![];
         for id in &panel.members {
             members.push((*id, self.client(dialer, *id).await?));
         }
-        if compare(&members, panel.voters).await.found.outvoted.contains(&source) {
+        let found = compare(&members, panel.voters).await.found;
+        if found.outvoted.contains(&source) {
             bail!(Outvoted);
         }
-        Ok(())
+        Ok(found.split)
     }
 
     async fn prune(&self, shelf: &Shelf, before: &[Stored]) -> Result<()> {

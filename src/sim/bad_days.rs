@@ -154,3 +154,16 @@ fn a_warden_that_dies_at_any_step_leaves_the_old_cluster_or_the_new() -> Checked
     assert_eq!(outcomes, [Some(0), Some(1)].into());
     Ok(())
 }
+
+#[test]
+fn a_recovery_does_not_start_from_settings_that_stopped_a_rollout() -> Checked {
+    let halted = three()?.then(Event::Person(Command::Tune { is_fatal: true }, 0))?.work()?;
+    let alone = halted.fault(Fault::Destroy, 1)?.fault(Fault::Destroy, 2)?.work()?;
+    let is_plain =
+        |sim: &Sim| sim.hosts[0].memory.member.iter().all(|own| own.settings.pod.etcd_env.is_empty());
+    let recovered = alone.then(person(Deed::Recover, 0))?.work()?;
+    recovered
+        .expect("a new epoch on the old settings", |sim| epoch(sim) == 1 && is_plain(sim))
+        .end()
+        .map(drop)
+}

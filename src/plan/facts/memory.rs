@@ -54,6 +54,9 @@ pub struct KnownCluster {
     /// The oldest that a member ran, for when none answers.
     #[serde(default)]
     pub version: Option<Version>,
+    /// The members whose data differs from a majority's, which `recover` must know with no ledger to read.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub outvoted: BTreeSet<MemberId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -55,6 +55,7 @@ fn take_up(world: &World, source: &Source, cluster: ClusterId, id: MemberId) -> 
         epoch: Default::default(),
         rotation: None,
         version: None,
+        outvoted: Default::default(),
     };
     let own = OwnMember {
         id,

@@ -57,6 +57,7 @@ fn learn(world: &World) -> Option<KnownCluster> {
         boot_members: records.ledger.as_ref()?.boot_members.clone(),
         sites,
         version: view.oldest_version(),
+        outvoted: records.ledger.as_ref()?.upkeep.divergence.outvoted.clone(),
     })
 }
 

@@ -77,6 +77,7 @@ pub fn first_arrival(world: &World, census: &Census, order: &Order, drafted: &Dr
         members: vec![Arc::new(entry)],
         boot_members: Default::default(),
         version: Some(drafted.version),
+        outvoted: Default::default(),
         sites: vec![],
         nodes: Default::default(),
         rotation: order.rotation.clone(),

@@ -48,6 +48,7 @@ pub fn begin(world: &World, wish: &Wish, briefing: &mut Briefing) -> Decision {
     if let Some(why) = census.reached().find_map(busy_with) {
         return Err(Refusal::Invalid(format!("{why}\n  fix: wait for that to end; `status` there shows it")));
     }
+    keep_to_proven_configuration(world, &mut desired, briefing);
     let origin = match &wish.snapshot {
         Some(snapshot) => from_snapshot(world, &census, snapshot, &mut desired, briefing)?,
         None => from_survivors(&census, &wish.assumed_down, briefing)?,
@@ -62,7 +63,7 @@ pub fn begin(world: &World, wish: &Wish, briefing: &mut Briefing) -> Decision {
         site: world.node.site.clone(),
         epoch: Arc::new(next_epoch(world, &census, wish)),
     };
-    let rotation = census.clusters().next().and_then(|known| known.rotation.clone());
+    let rotation = best_informed(&census).and_then(|known| known.rotation.clone());
     let order =
         Order { fence: Arc::new(fence), origin, desired, rotation, assumed_down: wish.assumed_down.clone() };
     let note = format!("beginning a {} of {}", order.verb(), order.desired.name);
@@ -91,6 +92,35 @@ fn spec_in_force(world: &World, census: &Census) -> Option<Desired> {
     let candidates = remembered.chain(seen.map(|desired| (own_epoch, desired)));
     let newest = candidates.max_by_key(|(epoch, desired)| (*epoch, desired.generation));
     newest.map(|(_, desired)| desired.clone()).or_else(|| Some(world.source.as_ref()?.as_first_generation()))
+}
+
+/// A rollout may have stopped on settings that etcd cannot run with, and no spec can change without quorum.
+fn keep_to_proven_configuration(world: &World, desired: &mut Desired, briefing: &mut Briefing) {
+    let untried = world.memory.probation.as_ref().filter(|probation| probation.failure.is_none());
+    let proven =
+        untried.map(|probation| &probation.other).or(world.memory.member.as_ref().map(|own| &own.settings));
+    let Some(proven) = proven.filter(|proven| !proven.has_configuration_of(&desired.spec)) else { return };
+    let (Spec { repository, image_tag, pod, .. }, spec) = (proven.as_spec(), Spec::clone(&desired.spec));
+    let spec::Pod { node_selector, tolerations, affinity, .. } = spec.pod.clone();
+    let pod = spec::Pod { node_selector, tolerations, affinity, ..pod };
+    desired.spec = Arc::new(Spec { repository, image_tag, pod, ..spec });
+    desired.generation = desired.generation.saturating_add(1);
+    briefing.warnings.push(
+        "a rollout is unfinished, so the spec goes back to the image and pod settings of this node's member"
+            .into(),
+    );
+}
+
+/// This node may have been away while the others went on.
+fn best_informed<'a>(census: &'a Census) -> Option<&'a KnownCluster> {
+    let knowing = census.reached().filter_map(|standing| Some((standing, standing.known.as_deref()?)));
+    let log_end = |standing: &Standing| match standing.holding {
+        Holding::Log(log) => Some((log.term, log.index)),
+        _ => None,
+    };
+    let newest =
+        knowing.min_by_key(|(it, known)| std::cmp::Reverse((known.epoch.number, it.quorum, log_end(it))));
+    newest.map(|(_, known)| known)
 }
 
 fn from_snapshot(

@@ -31,7 +31,8 @@ fn holding(world: &World) -> Holding {
     let has_voted = known.members.is_empty()
         || known.members.iter().any(|entry| entry.id == own.id && entry.is_voter() && entry.has_started());
     let ledger = world.sight.any().and_then(|view| view.records.as_ref().ok()?.ledger.as_ref());
-    let is_outvoted = ledger.is_some_and(|ledger| ledger.upkeep.divergence.outvoted.contains(&own.id));
+    let is_outvoted = known.outvoted.contains(&own.id)
+        || ledger.is_some_and(|ledger| ledger.upkeep.divergence.outvoted.contains(&own.id));
     match &world.local.data {
         Data::Empty => Holding::Nothing,
         Data::Remnant => Holding::Unusable("its write-ahead log is gone".into()),
