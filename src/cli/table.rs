@@ -59,7 +59,7 @@ pub fn status(status: &Status) -> String {
     if let Some(last) = &status.upkeep.last_backup {
         _ = writeln!(text, "Last backup: {:.0}, by {}, to {}", last.time, last.node, last.location);
     }
-    _ = writeln!(text, "Now:  {}", status.activity.message);
+    _ = writeln!(text, "Now: {}", status.activity.message);
     if let Some(fix) = &status.activity.fix {
         _ = writeln!(text, "  fix: {fix}");
     }

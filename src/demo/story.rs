@@ -171,8 +171,11 @@ impl Story<'_> {
         let victim = self.lab.node_named(before.coordinator.as_deref().unwrap_or_default())?;
         let witness = self.first_nodes().rfind(|node| node.name != victim.name).context("no other node")?;
         let in_flight = std::thread::scope(|scope| {
-            let killer = scope.spawn(|| self.lab.kill_once_an_operation_begins(victim));
-            witness.command(&["scale", "3"])?;
+            let (watching, is_watching) = std::sync::mpsc::channel();
+            let killer = scope.spawn(|| self.lab.kill_once_an_operation_begins(victim, watching));
+            if is_watching.recv().is_ok() {
+                witness.command(&["scale", "3"])?;
+            }
             killer.join().ok().context("the killer panicked")?
         })?;
         let began = Instant::now();

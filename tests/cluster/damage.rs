@@ -61,6 +61,7 @@ fn one_damaged_member_of_three_rejoins_but_two_are_left_as_they_are() -> Result<
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn another_clusters_data_is_named_and_left_untouched() -> Result<()> {
     on("3.5", |lab| {
         let [first, confused, stranger] = nodes(lab);

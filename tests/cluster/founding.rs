@@ -35,6 +35,7 @@ fn init_founds_once_and_five_nodes_that_start_together_all_join() -> Result<()> 
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn init_on_two_hosts_at_once_founds_one_cluster() -> Result<()> {
     on("3.5", |lab| {
         let both = nodes::<2>(lab);

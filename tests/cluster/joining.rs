@@ -73,6 +73,7 @@ fn a_spare_that_fails_five_starts_replaces_a_dead_member_while_two_voters_serve(
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn a_joiner_that_cannot_read_the_member_list_waits_and_founds_nothing() -> Result<()> {
     on("3.5", |lab| {
         let [first, joiner] = nodes(lab);

@@ -5,6 +5,7 @@ use anyhow::{Result, ensure};
 use crate::harness::*;
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn the_boot_member_stays_and_serves_until_a_slow_successor_has_caught_up_and_is_never_needed_again()
 -> Result<()> {
     on("3.5", |lab| {
@@ -69,6 +70,7 @@ fn three_boot_members_each_leave_for_a_successor_whatever_their_names() -> Resul
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn skip_boot_member_removal_keeps_it_until_the_spec_says_otherwise() -> Result<()> {
     on("3.6", |lab| {
         let [node] = nodes(lab);

@@ -24,16 +24,16 @@ const VERSIONS: &str = "3.6 3.1";
 const SIDE_BY_SIDE: &str = "4";
 
 #[test]
-fn another_warden_finishes_an_operation_after_a_crash_at_every_point_in_turn() -> Result<()> {
-    run_all(each_operation("3.6", Crashes::Everywhere(Return::AfterTakeover))).map(drop)
+fn another_warden_finishes_a_replacement_after_a_crash_at_every_point_in_turn() -> Result<()> {
+    let trials = each_operation("3.6", Crashes::Everywhere(Return::AfterTakeover));
+    run_all(trials.into_iter().filter(|trial| trial.operation.name == "replace").collect()).map(drop)
 }
 
 #[test]
 #[ignore = "long: scripts/test --long"]
-fn so_does_the_same_warden_and_both_do_without_learners() -> Result<()> {
-    let runs = [(VERSIONS, Return::AtOnce), ("3.1", Return::AfterTakeover)];
-    run_all(runs.map(|(versions, victim)| each_operation(versions, Crashes::Everywhere(victim))).concat())
-        .map(drop)
+fn every_operation_survives_a_crash_at_every_point_in_turn() -> Result<()> {
+    let crashes = [Return::AfterTakeover, Return::AtOnce].map(Crashes::Everywhere);
+    run_all(crashes.map(|crashes| each_operation(VERSIONS, crashes)).concat()).map(drop)
 }
 
 #[test]

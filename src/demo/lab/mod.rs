@@ -239,7 +239,11 @@ impl Lab {
     }
 
     /// Returns what the operation was. The ledger is read without pause, since an operation may last only milliseconds.
-    pub fn kill_once_an_operation_begins(&self, victim: &Node) -> Result<String> {
+    pub fn kill_once_an_operation_begins(
+        &self,
+        victim: &Node,
+        watching: std::sync::mpsc::Sender<()>,
+    ) -> Result<String> {
         let url = victim
             .await_status("a member", |status| status.ready)?
             .members
@@ -253,6 +257,7 @@ impl Lab {
                 )
             };
             let (began, before) = (Instant::now(), read().await?);
+            watching.send(())?;
             loop {
                 ensure!(
                     began.elapsed() < PATIENCE && !INTERRUPTED.load(Ordering::Relaxed),

@@ -41,11 +41,13 @@ fn each_command_says_what_it_did_or_what_to_do() -> Result<()> {
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn the_files_of_openssl_serve_a_cluster() -> Result<()> {
     serve_with("openssl")
 }
 
 #[test]
+#[ignore = "long: scripts/test --long"]
 fn the_files_of_cfssl_serve_a_cluster() -> Result<()> {
     serve_with("cfssl")
 }
