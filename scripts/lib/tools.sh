@@ -80,3 +80,20 @@ etcd_from_source() { # VERSION
   mv "$work/bin" "$dir"
   rm -rf "$work"
 }
+
+# Unpacked and not installed, since the package would start a service. Newer releases keep promtool apart.
+prometheus_from_apt() {
+  local dir=$ETCD_WARDEN_TOOLS/prometheus work=$ETCD_WARDEN_TOOLS/build/prometheus package
+  [ ! -d "$dir" ] || return 0
+  echo "setup: unpacking prometheus" >&2
+  rm -rf "$work"
+  mkdir -p "$work"
+  as_root apt-get update -qq >/dev/null 2>&1 || true
+  for package in prometheus promtool; do
+    [ ! -x "$work/usr/bin/$package" ] || continue
+    (cd "$work" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$package")
+    dpkg-deb --extract "$work/$package"_*.deb "$work"
+  done
+  mv "$work/usr/bin" "$dir"
+  rm -rf "$work"
+}
