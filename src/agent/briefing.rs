@@ -1,4 +1,4 @@
-//! What a `backup` command learns from the warden. The command does the work itself, so that it writes where
+//! What `backup` or `doctor` learns from the warden. The command does the work itself, so that it writes where
 //! the person can, with the person's variables, and outside the warden's sandbox.
 
 use std::path::PathBuf;
@@ -9,7 +9,7 @@ use super::control::Reply;
 use super::warden::Warden;
 use crate::backup::Errand;
 use crate::plan::{request, upkeep};
-use crate::spec::{Backup, SecretNames};
+use crate::spec::{Backup, SecretNames, Spec};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Briefing {
@@ -19,6 +19,8 @@ pub struct Briefing {
     /// This node's copy of the last good certificates.
     pub tls_dir: PathBuf,
     pub errand: Option<Errand>,
+    #[serde(default)]
+    pub spec: Option<Spec>,
 }
 
 impl Warden {
@@ -32,6 +34,7 @@ impl Warden {
                 secrets_dir: self.options.secrets_dir.clone(),
                 secrets: self.world.spec().and_then(|spec| spec.secrets()),
                 tls_dir: self.host.tls_dir.clone(),
+                spec: self.world.spec().cloned(),
                 errand: order.map(|order| self.errand(order, false)),
             })),
         }

@@ -171,15 +171,21 @@ impl Handle {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum Unreached {
+    #[error("not permitted to use the warden's socket in {}\n  fix: run this as the warden's user, or with sudo", .0.display())]
+    Forbidden(PathBuf),
+    #[error("no warden is running on {}\n  fix: start `etcd-warden run`, or name its directory with --state-dir", .0.display())]
+    Absent(PathBuf),
+}
+
 /// The command's side.
 pub fn ask(state_dir: &Path, request: &Request) -> Result<Reply> {
     let connect = || std::os::unix::net::UnixStream::connect(short_path(&File::open(state_dir)?));
     let dir = state_dir.display();
     let mut stream = connect().map_err(|error| match error.kind() {
-        ErrorKind::PermissionDenied => anyhow!("not permitted to use the warden's socket in {dir}\n  fix: run this as the warden's user, or with sudo"),
-        ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
-            anyhow!("no warden is running on {dir}\n  fix: start `etcd-warden run`, or name its directory with --state-dir")
-        }
+        ErrorKind::PermissionDenied => Unreached::Forbidden(state_dir.into()).into(),
+        ErrorKind::NotFound | ErrorKind::ConnectionRefused => Unreached::Absent(state_dir.into()).into(),
         _ => anyhow!("cannot reach the warden in {dir}: {error}"),
     })?;
     let mut line = String::new();

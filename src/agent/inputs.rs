@@ -35,6 +35,14 @@ pub struct Inputs {
 }
 
 impl Inputs {
+    /// A node with no spec goes by the URLs that it is to join.
+    pub fn wants_tls(&self, spec: Option<&spec::Spec>) -> bool {
+        spec.map_or_else(
+            || self.join.iter().any(|url| url.starts_with("https://")),
+            |spec| spec.tls.is_some(),
+        )
+    }
+
     /// A bad file leaves the last good spec in place. Returns whether anything changed.
     pub fn take_file(&mut self, reading: &Result<Reading, SpecError>) -> bool {
         let before = self.clone();

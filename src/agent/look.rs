@@ -14,14 +14,13 @@ use crate::spec;
 impl Warden {
     pub fn take_inputs(&mut self) {
         let inputs = self.inputs.borrow_and_update().clone();
-        self.world.source = inputs.source;
+        self.world.source = inputs.source.clone();
         self.world.local.unconnected = inputs.unconnected;
         if self.reload.has_changed().unwrap_or_default() {
             self.reload.mark_unchanged();
             self.certificates.expire();
         }
-        let joins_over_tls = inputs.join.iter().any(|url| url.starts_with("https://"));
-        let tls = self.world.spec().map_or(joins_over_tls, |spec| spec.tls.is_some());
+        let tls = inputs.wants_tls(self.world.spec());
         let mut site = Site { tls, ..self.options.site.clone() };
         let former = self.world.memory.member.as_ref().map(|own| &own.settings.site);
         if tls && self.certificates.refresh(self.world.spec(), &site, former, &*self.host.runtime) {

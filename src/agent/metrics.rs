@@ -1,66 +1,115 @@
-//! `/metrics`, drawn from the last status. The names are public surface.
-
-use std::sync::atomic::AtomicI64;
+//! `/metrics`, drawn from the last status. The names are public surface. What is not known has no series.
 
 use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use super::status::Status;
-use crate::plan::Role;
+use super::status::{Status, TlsStatus};
+use crate::plan::{Role, Stage};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub fn render(status: Option<&Status>) -> String {
-    let mut registry = Registry::with_prefix("etcd_warden");
-    for (name, help, value) in status.iter().flat_map(|status| gauges(status)) {
-        let gauge = Gauge::<i64, AtomicI64>::default();
-        gauge.set(value);
-        registry.register(name, help, gauge);
-    }
-    if let Some(tls) = status.and_then(|status| status.tls.as_ref()) {
-        tls.register_metrics(&mut registry);
+    let mut page = Page(Registry::with_prefix("etcd_warden"));
+    page.family("build_info", "The warden's release", "version", [(env!("CARGO_PKG_VERSION"), 1)]);
+    if let Some(status) = status {
+        page.warden(status);
+        page.members(status);
+        page.upkeep(status);
+        status.tls.iter().for_each(|tls| page.certificates(tls));
     }
     let mut text = String::new();
-    encode(&mut text, &registry).ok();
+    encode(&mut text, &page.0).ok();
     text
 }
 
-fn gauges(status: &Status) -> [(&'static str, &'static str, i64); 12] {
-    let number = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
-    let voters = status.members.iter().filter(|member| member.role == Role::Voter);
-    [
-        ("has_quorum", "Whether this warden reaches a quorum", status.quorum.into()),
-        ("cluster_ready", "Whether the cluster is healthy and as the spec asks", status.ready.into()),
-        (
-            "is_coordinator",
-            "Whether this warden coordinates",
-            (status.coordinator.as_ref() == Some(&status.node)).into(),
-        ),
-        ("desired_members", "The size in the spec", number(status.size.unwrap_or_default())),
-        ("voters", "Voting members", number(voters.clone().count())),
-        (
-            "healthy_voters",
-            "Voting members that serve reads through a quorum",
-            number(voters.filter(|voter| voter.healthy).count()),
-        ),
-        (
-            "failure_tolerance",
-            "How many more voters can fail without the loss of quorum",
-            number(status.failure_tolerance),
-        ),
-        (
-            "last_backup_timestamp_seconds",
-            "When the last scheduled backup began, or 0",
-            status.upkeep.last_backup.as_ref().map_or(0, |last| last.time.as_second()),
-        ),
-        ("backup_failing", "Whether the last scheduled backup failed", status.upkeep.backup_failing.into()),
-        ("alarm_raised", "Whether etcd refuses writes under an alarm", status.upkeep.alarm.is_some().into()),
-        ("members_diverged", "Whether the members hold different data", status.upkeep.diverged.into()),
-        (
+struct Page(Registry);
+
+fn number(value: impl TryInto<i64>) -> i64 {
+    value.try_into().unwrap_or(i64::MAX)
+}
+
+impl Page {
+    fn gauge(&mut self, name: &str, help: &str, value: impl TryInto<i64>) {
+        let gauge = Gauge::<i64>::default();
+        gauge.set(number(value));
+        self.0.register(name, help, gauge);
+    }
+
+    fn family<'a>(
+        &mut self,
+        name: &str,
+        help: &str,
+        label: &'static str,
+        series: impl IntoIterator<Item = (&'a str, i64)>,
+    ) {
+        let family = Family::<[(&str, String); 1], Gauge>::default();
+        for (key, value) in series {
+            // A boot member may have any name, and the encoder escapes nothing.
+            family.get_or_create(&[(label, key.replace(['\\', '"', '\n'], "_"))]).set(value);
+        }
+        self.0.register(name, help, family);
+    }
+
+    fn warden(&mut self, status: &Status) {
+        self.gauge("has_quorum", "Whether this warden reaches a quorum", status.quorum);
+        self.gauge("cluster_ready", "Whether the cluster is healthy and as the spec asks", status.ready);
+        let coordinates = status.coordinator.as_ref() == Some(&status.node);
+        self.gauge("is_coordinator", "Whether this warden coordinates", coordinates);
+        self.gauge("paused", "Whether the spec is paused", status.paused);
+        self.family(
+            "activity_info",
+            "What this warden does or waits for",
+            "reason",
+            [(&*status.activity.reason, 1)],
+        );
+        let looked = status.observed_at.as_second();
+        self.gauge(
             "last_observation_timestamp_seconds",
             "When this warden last looked at the cluster",
-            status.observed_at.as_second(),
-        ),
-    ]
+            looked,
+        );
+    }
+
+    fn members(&mut self, status: &Status) {
+        let voters = status.members.iter().filter(|member| member.role == Role::Voter);
+        self.gauge("desired_members", "The size in the spec", status.size.unwrap_or_default());
+        self.gauge("voters", "Voting members", voters.clone().count());
+        let healthy = voters.clone().filter(|voter| voter.healthy).count();
+        self.gauge("healthy_voters", "Voting members that serve reads through a quorum", healthy);
+        let spare = status.failure_tolerance;
+        self.gauge("failure_tolerance", "How many more voters can fail without the loss of quorum", spare);
+        let health = voters.map(|voter| (&*voter.name, voter.healthy.into()));
+        self.family("member_healthy", "Whether a voter serves reads through a quorum", "member", health);
+        let sizes = status.members.iter().filter_map(|member| Some((&*member.name, number(member.db_size?))));
+        self.family("member_database_size_bytes", "The size of a member's database file", "member", sizes);
+    }
+
+    fn upkeep(&mut self, Status { upkeep, .. }: &Status) {
+        let last = upkeep.last_backup.as_ref().map_or(0, |last| last.time.as_second());
+        self.gauge("last_backup_timestamp_seconds", "When the last scheduled backup began, or 0", last);
+        self.gauge("backup_failing", "Whether the last scheduled backup failed", upkeep.backup_failing);
+        if let Some(interval) = upkeep.backup_interval_seconds {
+            self.gauge("backup_interval_seconds", "The spec's time between backups", interval);
+        }
+        if let Some(quota) = upkeep.quota_bytes {
+            self.gauge("quota_bytes", "The spec's limit on a member's database file", quota);
+        }
+        self.gauge("alarm_raised", "Whether etcd refuses writes under an alarm", upkeep.alarm.is_some());
+        self.gauge("members_diverged", "Whether the members hold different data", upkeep.diverged);
+    }
+
+    fn certificates(&mut self, tls: &TlsStatus) {
+        let ends = tls.certificates.iter().map(|it| (&*it.name, it.not_after.as_second()));
+        self.family(
+            "certificate_expiry_timestamp_seconds",
+            "When an installed certificate expires",
+            "certificate",
+            ends,
+        );
+        self.gauge("secrets_usable", "Whether this node's secrets pass every check", tls.secrets_usable);
+        let is_at_gate = tls.ca_rotation.is_some_and(Stage::is_gate);
+        self.gauge("ca_rotation_at_gate", "Whether a CA rotation waits for a person", is_at_gate);
+    }
 }

@@ -7,6 +7,7 @@ mod chores;
 pub mod control;
 #[cfg(feature = "test-support")]
 mod crash_point;
+pub mod doctor;
 mod host;
 pub mod inputs;
 mod journal;

@@ -1,21 +1,23 @@
 //! The warden port: probes, metrics, and this warden's testimony for its peers. Its one call stops
 //! the member for a `restore` or a `recover`.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::{Bytes, Incoming};
+use hyper::body::{Body, Bytes, Incoming};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use rustls::ServerConfig;
 use rustls::server::Acceptor;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
 use tokio_rustls::LazyConfigAcceptor;
 
 use super::certificates::guide::Guide;
@@ -91,18 +93,31 @@ impl Port {
 }
 
 async fn accept(listener: TcpListener, security: watch::Receiver<Security>, routes: Routes) {
-    let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
-    while let Ok(seat) = room.clone().acquire_owned().await {
-        let Ok((stream, _)) = listener.accept().await else {
+    let mut open: Vec<(IpAddr, JoinHandle<_>)> = Vec::new();
+    loop {
+        let Ok((stream, from)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let connection = tokio::time::timeout(
-            LONGEST_CONNECTION,
-            greet(stream, security.borrow().clone(), routes.clone()),
-        );
-        tokio::spawn(async move { drop((connection.await, seat)) });
+        open.retain(|(_, task)| !task.is_finished());
+        if open.len() >= MOST_CONNECTIONS
+            && let Some(index) = first_to_go(open.iter().map(|(from, _)| *from))
+        {
+            open.remove(index).1.abort();
+        }
+        let connection = greet(stream, security.borrow().clone(), routes.clone());
+        open.push((from.ip(), tokio::spawn(tokio::time::timeout(LONGEST_CONNECTION, connection))));
+        // The loop shares this thread, and each connection gets a turn before the next may displace it.
+        tokio::task::yield_now().await;
     }
+}
+
+/// The oldest connection of the address that has the most, so that a crowd shuts out no probe and no peer.
+fn first_to_go(mut oldest_first: impl Iterator<Item = IpAddr> + Clone) -> Option<usize> {
+    let mut counts = BTreeMap::<_, usize>::new();
+    oldest_first.clone().for_each(|from| *counts.entry(from).or_default() += 1);
+    let most = counts.values().max()?;
+    oldest_first.position(|from| counts.get(&from) == Some(most))
 }
 
 async fn greet(stream: TcpStream, security: Security, routes: Routes) {
@@ -158,6 +173,9 @@ impl Routes {
         if !is_known {
             return text(StatusCode::FORBIDDEN, "this takes a client certificate");
         }
+        if body.size_hint().lower() > LARGEST_CALL as u64 {
+            return text(StatusCode::PAYLOAD_TOO_LARGE, "this is too large for a call from a warden");
+        }
         let body = Limited::new(body, LARGEST_CALL).collect().await.ok();
         let Some(fence) = body.and_then(|body| serde_json::from_slice(&body.to_bytes()).ok()) else {
             return text(StatusCode::BAD_REQUEST, "this is no call from a warden");
@@ -194,5 +212,14 @@ impl Routes {
             "/testimony" => json(self.testimony.borrow().as_ref().map(serde_json::to_string)),
             _ => text(StatusCode::NOT_FOUND, "try /livez, /readyz, /metrics or /status"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_crowd_from_one_address_displaces_only_itself() {
+        let from = [1, 2, 3, 2].map(|host| [127, 0, 0, host].into());
+        assert_eq!(super::first_to_go(from.into_iter()), Some(1));
     }
 }

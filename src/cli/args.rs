@@ -5,19 +5,11 @@ use std::path::PathBuf;
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, CommandFactory, Parser, Subcommand};
 
-use super::{backup, change, defrag, member, pki, reboot, rebuild, run, show};
-
-const EXAMPLES: &str = "\
-Examples:
-  etcd-warden run --spec cluster.yaml --address 10.0.0.11 --join https://10.0.0.12:2379
-  etcd-warden status
-  etcd-warden scale 3 --wait
-
-Exit status: 0 done, 1 failed or refused, 2 bad usage or input.";
+use super::{backup, change, defrag, doctor, examples, member, pki, reboot, rebuild, run, show};
 
 /// Supervises a control plane's etcd from each master node, without ever costing quorum.
 #[derive(Parser)]
-#[command(name = "etcd-warden", version, after_help = EXAMPLES)]
+#[command(name = "etcd-warden", version)]
 pub struct Cli {
     /// The node's state, and the socket through which commands reach its warden
     #[arg(long, global = true, value_name = "DIR", default_value = "/var/lib/etcd-warden")]
@@ -36,6 +28,8 @@ pub enum Command {
     Status(show::StatusArgs),
     /// Wait until the cluster is ready, or has a number of members
     Wait(show::WaitArgs),
+    /// Check this node and its cluster, and say how to fix what is wrong. It needs no warden
+    Doctor(Box<doctor::Args>),
     /// Check a spec file, offline
     Validate(change::File),
     /// Show what applying a spec file would do
@@ -49,6 +43,7 @@ pub enum Command {
     },
     /// Change the number of members
     Scale {
+        /// From 1 to 9; an odd number is best
         #[arg(value_parser = clap::value_parser!(u8).range(1..=9))]
         size: u8,
         #[command(flatten)]
@@ -91,7 +86,7 @@ pub enum Command {
 }
 
 pub fn command() -> clap::Command {
-    with_variables(Cli::command())
+    examples::add_to(with_variables(Cli::command()))
 }
 
 /// Every flag is also an `ETCD_WARDEN_*` variable.

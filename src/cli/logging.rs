@@ -1,7 +1,7 @@
 //! Where the warden's log goes.
 
 use std::fs::OpenOptions;
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
@@ -13,6 +13,7 @@ use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::prelude::*;
 
 use super::journald::{self, Prioritized};
+use super::paint::{self, Paint};
 use crate::agent::JOURNAL;
 
 #[derive(clap::Args)]
@@ -35,7 +36,7 @@ enum Format {
 
 /// The error that ends the program.
 pub fn fatal(error: &anyhow::Error) {
-    let text = format!("error: {error:#}\n");
+    let text = format!("{} {error:#}\n", Paint::stderr().apply(paint::BAD, "error:"));
     match journald::is_stderr() {
         true => Prioritized(Level::ERROR).write_all(text.as_bytes()).ok(),
         false => std::io::stderr().write_all(text.as_bytes()).ok(),
@@ -53,7 +54,7 @@ pub fn start(args: &Args, debug_logfile: Option<&Path>) -> Result<()> {
     let stderr = match args.log_format {
         // The journal has its own columns for these.
         Format::Text if to_journald => stderr.with_ansi(false).without_time().with_level(false).boxed(),
-        Format::Text => stderr.with_ansi(std::io::stderr().is_terminal()).boxed(),
+        Format::Text => stderr.with_ansi(Paint::stderr().is_on).boxed(),
         Format::Json => stderr.json().flatten_event(true).boxed(),
     };
     let level = args.log_level.unwrap_or(Level::INFO);

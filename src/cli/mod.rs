@@ -4,15 +4,21 @@ mod args;
 mod backup;
 mod change;
 mod defrag;
+mod doctor;
+mod examples;
 mod journald;
 mod logging;
+#[cfg(test)]
+mod manual;
 mod member;
+mod paint;
 mod pki;
 mod reboot;
 mod rebuild;
 mod run;
 mod show;
 mod table;
+mod ticker;
 mod warden;
 
 use std::process::ExitCode;
@@ -21,6 +27,7 @@ use anyhow::{Context, Result};
 use clap::FromArgMatches;
 
 use self::args::{Cli, Command};
+use self::paint::Paint;
 use self::warden::Warden;
 use crate::agent::control::Request;
 use crate::spec::SpecError;
@@ -49,6 +56,7 @@ fn dispatch(Cli { state_dir, command }: Cli) -> Result<()> {
         Command::Init => change::init(warden),
         Command::Status(args) => show::status(warden, &args),
         Command::Wait(args) => show::wait(warden, &args),
+        Command::Doctor(args) => doctor::run(warden, &state_dir, *args),
         Command::Validate(file) => change::validate(&file),
         Command::Plan(file) => change::plan(warden, &file),
         Command::Apply { file, options } => change::apply(warden, &file, &options),
@@ -78,5 +86,6 @@ fn dispatch(Cli { state_dir, command }: Cli) -> Result<()> {
 }
 
 fn warn(warnings: &[String]) {
-    warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    let label = Paint::stderr().apply(paint::DOUBTFUL, "warning:");
+    warnings.iter().for_each(|warning| eprintln!("{label} {warning}"));
 }

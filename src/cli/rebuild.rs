@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::ticker::Ticker;
 use super::warden::Warden;
 use super::{BadInput, warn};
 use crate::agent::control::{Reply, Request};
@@ -96,6 +97,8 @@ fn stage(warden: Warden, args: &RestoreArgs, staged: &Path) -> Result<String> {
         let size = Path::new(source).metadata().with_context(|| format!("cannot read {source}"))?.len();
         ensure!(size > 0, "{source} is empty\n  fix: use another backup");
         crate::agent::room_for(&crate::etcd::DataDir(staged.into()), size).map_err(anyhow::Error::msg)?;
+        let mut progress = Ticker::begin();
+        progress.show(&format!("copying {source}: {}", Bytes(size)));
         std::fs::copy(source, staged).with_context(|| format!("cannot copy {source}"))?;
         std::fs::set_permissions(staged, PermissionsExt::from_mode(0o600))?;
         return Ok(source.clone());
@@ -129,11 +132,12 @@ fn carry_out(warden: Warden, wish: Wish, args: &Args, verb: &str) -> Result<()> 
 }
 
 fn follow(warden: Warden, id: EpochId, timeout: Duration, verb: &str) -> Result<()> {
-    let (began, mut shown) = (Instant::now(), None);
+    let mut progress = Ticker::begin();
     loop {
         let asked = Instant::now();
         let state = match ask(warden, Ask::Progress(id)) {
             Ok(Answer::Serving { cluster, epoch, is_bumped }) => {
+                drop(progress);
                 say!(
                     "{verb}: cluster {cluster}, epoch {epoch}, is serving; the other nodes join it by themselves"
                 );
@@ -147,12 +151,9 @@ fn follow(warden: Warden, id: EpochId, timeout: Duration, verb: &str) -> Result<
             Ok(other) => bail!("the warden gave an unexpected answer: {other:?}"),
             Err(error) => format!("{error:#}"),
         };
-        let (waited, state) = (began.elapsed(), state.lines().next().unwrap_or_default().to_owned());
+        let (waited, state) = (progress.elapsed(), state.lines().next().unwrap_or_default());
         ensure!(waited < timeout, "not {verb} after {}: {state}", humantime::format_duration(timeout));
-        if shown.as_ref() != Some(&state) {
-            eprintln!("{:5.1}s  {state}", waited.as_secs_f32());
-            shown = Some(state);
-        }
+        progress.show(state);
         std::thread::sleep(asked.elapsed().clamp(POLL, POLL * 5));
     }
 }

@@ -1,19 +1,20 @@
 //! The commands that only look: `status`, `wait`, `history` and `endpoints`.
 
-use std::io::IsTerminal;
+use std::io::Write;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
-use super::table;
 use super::warden::Warden;
+use super::{paint, table};
 use crate::agent::control::{Reply, Request};
 use crate::agent::status::Status;
 use crate::plan::Role;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Output {
+    /// For people, or for programs
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
 }
@@ -39,6 +40,7 @@ pub struct WaitArgs {
     /// `ready`, or `members=N` for exactly N healthy voters with any pivot complete
     #[arg(long = "for", value_name = "GOAL", value_parser = parse_goal)]
     goal: Goal,
+    /// How long to wait before exiting 1
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
     timeout: Duration,
 }
@@ -81,17 +83,17 @@ pub fn status(warden: Warden, args: &StatusArgs) -> Result<()> {
 }
 
 fn watch(warden: Warden, output: Output) -> Result<()> {
-    use std::io::Write;
-    let redraws = output.output == Format::Text && std::io::stdout().is_terminal();
+    let redraws = output.output == Format::Text && paint::takes_escapes(&std::io::stdout());
     loop {
         let status = warden.status();
         // Also how a closed pipe ends the watch.
-        if write!(std::io::stdout(), "{}", if redraws { "\x1b[H\x1b[2J" } else { "\n" }).is_err() {
+        let between = if redraws { "\x1b[H\x1b[2J" } else { "\n" };
+        if write!(std::io::stdout(), "{between}").and_then(|()| std::io::stdout().flush()).is_err() {
             return Ok(());
         }
         match status {
             Ok(status) => output.print(&status, table::status)?,
-            Err(error) => eprintln!("{error:#}"),
+            Err(error) => _ = writeln!(std::io::stderr(), "{error:#}"),
         }
         std::thread::sleep(Duration::from_secs(1));
     }

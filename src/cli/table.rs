@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use comfy_table::Table;
 
+use super::paint::{self, Paint};
 use crate::agent::status::{MemberStatus, Status};
 use crate::spec::Bytes;
 use crate::store::shared::Event;
@@ -36,11 +37,21 @@ pub fn members(members: &[MemberStatus]) -> String {
             (or_dash(member.version), or_dash(member.lag), or_dash(member.db_size.map(Bytes)));
         [member.name.clone(), member.id.to_string(), or_dash(node), role, health.into(), version, lag, size]
     };
-    table(["MEMBER", "ID", "NODE", "ROLE", "HEALTH", "VERSION", "LAG", "DB SIZE"], members.iter().map(row))
+    let header = ["MEMBER", "ID", "NODE", "ROLE", "HEALTH", "VERSION", "LAG", "DB SIZE"];
+    // Afterwards, since the table would count the escapes as text.
+    let words = [
+        ("healthy", paint::GOOD),
+        ("catching up", paint::DOUBTFUL),
+        ("unreachable", paint::BAD),
+        ("unhealthy", paint::BAD),
+    ];
+    words.into_iter().fold(table(header, members.iter().map(row)), |text, (word, colour)| {
+        text.replace(&format!(" {word} "), &format!(" {} ", Paint::stdout().apply(colour, word)))
+    })
 }
 
 pub fn status(status: &Status) -> String {
-    let mut text = format!("{}\n\n", headline(status));
+    let (mut text, paint) = (format!("{}\n\n", headline(status)), Paint::stdout());
     if !status.members.is_empty() {
         _ = writeln!(text, "{}\n", members(&status.members));
     }
@@ -50,7 +61,10 @@ pub fn status(status: &Status) -> String {
     }
     _ = match (status.quorum, status.failure_tolerance) {
         (false, _) if status.cluster_id.is_none() => Ok(()),
-        (false, _) => writeln!(text, "NO QUORUM: the cluster cannot be read or written from this node."),
+        (false, _) => {
+            let alarm = paint.apply(paint::BAD, "NO QUORUM:");
+            writeln!(text, "{alarm} the cluster cannot be read or written from this node.")
+        }
         (true, 0) => writeln!(text, "The cluster has quorum, and cannot survive the failure of a member."),
         (true, 1) => writeln!(text, "The cluster has quorum, and can survive 1 failure."),
         (true, more) => writeln!(text, "The cluster has quorum, and can survive {more} failures."),
@@ -68,7 +82,8 @@ pub fn status(status: &Status) -> String {
             _ = writeln!(text, "{}: {error}", member.name);
         }
     }
-    status.warnings.iter().for_each(|warning| _ = writeln!(text, "warning: {warning}"));
+    let label = paint.apply(paint::DOUBTFUL, "warning:");
+    status.warnings.iter().for_each(|warning| _ = writeln!(text, "{label} {warning}"));
     text
 }
 

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
-use crate::agent::control::{self, Done, Reply, Request};
+use super::ticker::Ticker;
+use crate::agent::control::{self, Done, Reply, Request, Unreached};
 use crate::agent::status::Status;
 
 /// Long enough for an election, or for wardens that started together to register.
@@ -24,15 +25,14 @@ impl<'a> Warden<'a> {
 
     /// Asks until the warden is no longer blocked, for at most `patience`.
     pub fn ask(self, request: &Request, patience: Duration) -> Result<Reply> {
-        let (began, mut said) = (Instant::now(), None);
+        let mut progress = Ticker::begin();
         loop {
             match control::ask(self.state_dir, request)? {
-                Reply::Blocked(why) if began.elapsed() >= patience => bail!(why),
+                Reply::Blocked(why) if progress.elapsed() >= patience => bail!(why),
                 Reply::Refused(why) => bail!(why),
                 Reply::Blocked(why) => {
-                    if patience > PASSING_TROUBLE && said.as_ref() != Some(&why) {
-                        eprintln!("{why}");
-                        said = Some(why);
+                    if patience > PASSING_TROUBLE {
+                        progress.show(&why);
                     }
                     std::thread::sleep(POLL * 2);
                 }
@@ -71,26 +71,22 @@ impl<'a> Warden<'a> {
         goal: &str,
         is_reached: impl Fn(&Status) -> bool,
     ) -> Result<Status> {
-        let (began, mut shown) = (Instant::now(), None);
+        let mut progress = Ticker::begin();
         loop {
             let asked = Instant::now();
             let (state, fix) = match self.status() {
                 Ok(status) if is_reached(&status) => return Ok(status),
                 Ok(status) => (status.activity.message, status.activity.fix),
+                Err(error) if matches!(error.downcast_ref(), Some(Unreached::Forbidden(_))) => {
+                    return Err(error);
+                }
                 Err(error) => (format!("{error:#}"), None),
             };
-            if began.elapsed() >= timeout {
+            if progress.elapsed() >= timeout {
                 let fix = fix.map(|fix| format!("\n  fix: {fix}")).unwrap_or_default();
                 bail!("not {goal} after {}: {state}{fix}", humantime::format_duration(timeout));
             }
-            if shown.as_ref() != Some(&state) {
-                eprintln!(
-                    "{:5.1}s  {}",
-                    began.elapsed().as_secs_f32(),
-                    state.lines().next().unwrap_or_default()
-                );
-                shown = Some(state);
-            }
+            progress.show(state.lines().next().unwrap_or_default());
             // Each question costs the warden a look at the whole cluster.
             std::thread::sleep(asked.elapsed().clamp(POLL, POLL * 10));
         }

@@ -96,9 +96,12 @@ impl DataDir {
         files.filter_map(|file| Some(file.metadata().ok()?.len())).sum()
     }
 
+    pub fn nearest_existing(&self) -> &Path {
+        self.0.ancestors().find(|dir| dir.exists()).unwrap_or(&self.0)
+    }
+
     pub fn free_space(&self) -> io::Result<u64> {
-        let existing = self.0.ancestors().find(|dir| dir.exists()).unwrap_or(&self.0);
-        let stats = nix::sys::statvfs::statvfs(existing)?;
+        let stats = nix::sys::statvfs::statvfs(self.nearest_existing())?;
         Ok(stats.blocks_available().saturating_mul(stats.fragment_size()))
     }
 

@@ -124,6 +124,8 @@ impl SecretNames {
 }
 
 impl Spec {
+    pub const DEFAULT_QUOTA: u64 = 2 << 30;
+
     /// A spec with every other field at its default.
     pub fn of_size(size: usize) -> Self {
         Self {
@@ -162,6 +164,12 @@ impl Spec {
             Tls::Static(secrets) => Some(secrets.names()),
             Tls::CaSecret(_) => None,
         }
+    }
+
+    /// To etcd a negative quota is none at all.
+    pub fn quota(&self) -> u64 {
+        let given = self.etcd_env().get("ETCD_QUOTA_BACKEND_BYTES").and_then(|it| it.parse::<i64>().ok());
+        given.filter(|quota| *quota != 0).map_or(Self::DEFAULT_QUOTA, |it| it.try_into().unwrap_or(u64::MAX))
     }
 
     pub fn etcd_env(&self) -> BTreeMap<String, String> {

@@ -72,6 +72,11 @@ impl Backup {
         Duration::from_secs(self.backup_interval_in_second.unwrap_or(3600))
     }
 
+    /// Beyond a second interval, for a backup that is slow.
+    pub fn overdue_after(&self) -> Duration {
+        self.interval().saturating_mul(2).saturating_add(Duration::from_mins(10))
+    }
+
     /// `None` keeps them all.
     pub fn kept(&self) -> Option<usize> {
         Some(self.max_backups.unwrap_or(5)).filter(|most| *most > 0)

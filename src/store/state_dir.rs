@@ -45,7 +45,11 @@ impl StateDir {
     }
 
     pub fn load_memory(&self) -> Result<Memory> {
-        Ok(self.load(MEMORY)?.unwrap_or_default())
+        Self::peek_memory(&self.path)
+    }
+
+    pub fn peek_memory(dir: &Path) -> Result<Memory> {
+        Ok(Self::peek(dir, MEMORY)?.unwrap_or_default())
     }
 
     pub fn save_memory(&self, memory: &Memory) -> Result<()> {
@@ -54,7 +58,12 @@ impl StateDir {
 
     /// `None` only if there is no such file.
     pub fn load<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        let path = self.path.join(name);
+        Self::peek(&self.path, name)
+    }
+
+    /// Takes no lock, as each file is replaced whole.
+    pub fn peek<T: DeserializeOwned>(dir: &Path, name: &str) -> Result<Option<T>> {
+        let path = dir.join(name);
         let bytes = match fs::read(&path) {
             // A link to a volume that is not mounted is not an absent file.
             Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => return Ok(None),

@@ -92,12 +92,7 @@ fn the_schedule_outlives_its_coordinator_and_prunes_only_its_own() -> Result<()>
 #[test]
 #[ignore = "long: scripts/test --long"]
 fn a_clock_that_is_an_hour_ahead_prunes_no_backup() -> Result<()> {
-    let library = Path::new("/usr/lib")
-        .join(format!("{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH));
-    if !library.exists() {
-        crate::support::missing("libfaketime");
-        return Ok(());
-    }
+    let Some(library) = crate::support::faketime() else { return Ok(()) };
     on("3.1", |lab| {
         let ([node], folder) = (nodes(lab), lab.dir().join("backups"));
         let writer =
@@ -105,7 +100,6 @@ fn a_clock_that_is_an_hour_ahead_prunes_no_backup() -> Result<()> {
         until("the first backup", || Ok(node.command(&["history"])?.contains("backed up to")))?;
         let first = files(&folder);
         node.kill()?;
-        let library = library.display().to_string();
         let shifted =
             [("LD_PRELOAD", library.as_str()), ("FAKETIME", "+1h"), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")];
         node.setup().env.extend(shifted.map(|(name, value)| (name.into(), value.into())));

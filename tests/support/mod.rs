@@ -27,6 +27,16 @@ pub fn lab(version: &str) -> Option<Lab> {
     make().inspect_err(|error| missing(&format!("a lab on etcd {version} ({error:#})"))).ok()
 }
 
+/// The library to preload for a wrong clock, or `None` after `missing`.
+pub fn faketime() -> Option<String> {
+    let library = format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH);
+    if !PathBuf::from(&library).exists() {
+        missing("libfaketime");
+        return None;
+    }
+    Some(library)
+}
+
 /// Says that a test is skipped, past the harness's capture. In CI, fails it.
 #[track_caller]
 pub fn missing(what: &str) {

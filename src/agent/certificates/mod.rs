@@ -3,7 +3,7 @@
 
 mod copy;
 pub mod guide;
-mod offer;
+pub mod offer;
 mod watch;
 
 use std::path::{Path, PathBuf};
@@ -219,6 +219,6 @@ impl Certificates {
     }
 }
 
-fn dialer(identity: &Identity) -> Dialer {
+pub fn dialer(identity: &Identity) -> Dialer {
     Dialer::new(identity.client_config().map_err(|error| error.to_string()))
 }

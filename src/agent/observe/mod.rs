@@ -8,7 +8,7 @@ mod upkeep;
 mod vitals;
 
 pub use hearing::{Signed, ask_warden};
-pub use preflight::{Reach, obstacle, obstacle_to_move, room_for};
+pub use preflight::{Reach, listeners, obstacle, obstacle_to_move, room_for, space_to_join};
 pub use survey::{Survey, Surveyor};
 pub use targets::{Targets, expects_pause, warden_beside};
 pub use vitals::Vitals;

@@ -18,13 +18,17 @@ const REDIAL_EVERY: Duration = Duration::from_secs(10);
 const REDIAL_WHILE_BLIND: Duration = Duration::from_secs(2);
 
 pub fn obstacle(site: &Site, data: &DataDir, view: Option<&View>) -> Option<String> {
-    let probes = view.iter().flat_map(|view| &view.members).filter_map(|member| member.probe.as_ref().ok());
-    let database = probes.map(|probe| probe.db_size).max().unwrap_or_default();
-    // A joiner holds the snapshot that it is sent beside the database that it makes from it.
     ports_free(listeners(site))
         .and_then(|()| writable(data))
-        .and_then(|()| room_for(data, database.saturating_mul(2).saturating_add(LOG_SPACE / 2)))
+        .and_then(|()| room_for(data, space_to_join(view) - LOG_SPACE / 2))
         .err()
+}
+
+/// A joiner holds the snapshot that it is sent beside the database that it makes from it.
+pub fn space_to_join(view: Option<&View>) -> u64 {
+    let probes = view.iter().flat_map(|view| &view.members).filter_map(|member| member.probe.as_ref().ok());
+    let database = probes.map(|probe| probe.db_size).max().unwrap_or_default();
+    database.saturating_mul(2).saturating_add(LOG_SPACE)
 }
 
 /// The member's own process may still hold the addresses that it keeps.
@@ -34,7 +38,7 @@ pub fn obstacle_to_move(from: &Site, to: &Site) -> Option<String> {
 }
 
 /// Each with the flag that sets its port.
-fn listeners(site: &Site) -> impl Iterator<Item = (SocketAddr, &'static str)> + use<> {
+pub fn listeners(site: &Site) -> impl Iterator<Item = (SocketAddr, &'static str)> + use<> {
     let Listeners { peer, clients, metrics } = Listeners::at(site);
     let clients = clients.into_iter().map(|address| (address, "--client-port"));
     clients.chain([(peer, "--peer-port"), (metrics, "--metrics-port")])
@@ -49,7 +53,7 @@ fn ports_free(mut listeners: impl Iterator<Item = (SocketAddr, &'static str)>) -
 }
 
 fn writable(data: &DataDir) -> Result<(), String> {
-    let existing = data.0.ancestors().find(|dir| dir.exists()).unwrap_or(&data.0);
+    let existing = data.nearest_existing();
     access(existing, AccessFlags::W_OK).map_err(|error| {
         format!("cannot write to {}: {}; change --data-dir", existing.display(), error.desc())
     })

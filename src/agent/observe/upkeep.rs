@@ -5,11 +5,10 @@ use super::hearing::hear;
 use crate::agent::warden::Warden;
 use crate::etcd;
 use crate::plan::*;
-use crate::spec::Version;
+use crate::spec::{Spec, Version};
 
 /// From here on a member's status lists the alarms.
 const TELLS_ALARMS: Version = Version::new(3, 4, 0);
-const DEFAULT_QUOTA: u64 = 2 << 30;
 
 impl Warden {
     pub async fn observe_upkeep(&mut self, targets: &Targets) {
@@ -30,9 +29,7 @@ impl Warden {
     }
 
     fn quota_in_spec(&self) -> u64 {
-        let given =
-            self.world.spec().and_then(|spec| spec.etcd_env().get("ETCD_QUOTA_BACKEND_BYTES")?.parse().ok());
-        given.filter(|quota| *quota > 0).unwrap_or(DEFAULT_QUOTA)
+        self.world.spec().map_or(Spec::DEFAULT_QUOTA, Spec::quota)
     }
 
     /// Before 3.4 the question is itself an entry in the log, so it is put only when there is a reason.

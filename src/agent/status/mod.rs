@@ -7,7 +7,7 @@ mod upkeep;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-pub use self::tls::TlsStatus;
+pub use self::tls::{TlsStatus, expiry_warning};
 use self::upkeep::UpkeepStatus;
 use crate::plan::{ClusterId, Edition, Hold, MemberId, Role};
 use crate::spec::Version;

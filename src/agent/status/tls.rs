@@ -3,9 +3,6 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::registry::Registry;
 use serde::{Deserialize, Serialize};
 
 use super::{Activity, Status};
@@ -90,7 +87,7 @@ impl Status {
 }
 
 /// It names a date and no remaining time, so that it stays the same warning and is logged once.
-fn expiry_warning(lifetimes: &[Lifetime], now: Timestamp) -> Option<String> {
+pub fn expiry_warning(lifetimes: &[Lifetime], now: Timestamp) -> Option<String> {
     let near = || lifetimes.iter().filter(|lifetime| lifetime.warn_from <= now);
     let first = near().map(|lifetime| lifetime.not_after).min()?;
     let (state, names): (_, Vec<_>) = match first < now {
@@ -102,34 +99,6 @@ fn expiry_warning(lifetimes: &[Lifetime], now: Timestamp) -> Option<String> {
         "this node's certificates ({}) {state} {first}\n  fix: renew the secrets, for instance with `etcd-warden {fix}`",
         names.join(", ")
     ))
-}
-
-impl TlsStatus {
-    pub fn register_metrics(&self, registry: &mut Registry) {
-        let expiry = Family::<[(&str, String); 1], Gauge>::default();
-        for certificate in &self.certificates {
-            expiry
-                .get_or_create(&[("certificate", certificate.name.clone())])
-                .set(certificate.not_after.as_second());
-        }
-        registry.register(
-            "certificate_expiry_timestamp_seconds",
-            "When an installed certificate expires",
-            expiry,
-        );
-        for (name, help, holds) in [
-            ("secrets_usable", "Whether this node's secrets pass every check", self.secrets_usable),
-            (
-                "ca_rotation_at_gate",
-                "Whether a CA rotation waits for a person",
-                self.ca_rotation.is_some_and(Stage::is_gate),
-            ),
-        ] {
-            let gauge = Gauge::<i64>::default();
-            gauge.set(holds.into());
-            registry.register(name, help, gauge);
-        }
-    }
 }
 
 impl fmt::Display for TlsStatus {

@@ -12,6 +12,9 @@ pub struct UpkeepStatus {
     /// The newest scheduled one.
     pub last_backup: Option<BackupRecord>,
     pub backup_failing: bool,
+    pub backup_interval_seconds: Option<u64>,
+    /// The spec's, unless it sets none at all.
+    pub quota_bytes: Option<u64>,
     /// `NOSPACE` or `CORRUPT`.
     pub alarm: Option<String>,
     /// The members whose data differs from the majority's.
@@ -32,6 +35,8 @@ impl UpkeepStatus {
             last_backup: chores.last_backup.as_ref().map(|last| last.record.clone()),
             backup_failing: scene.spec.backup.is_some()
                 && (recorded.backup_failure.is_some() || chores.backup.outcome().is_some_and(Result::is_err)),
+            backup_interval_seconds: scene.spec.backup.as_ref().map(|backup| backup.interval().as_secs()),
+            quota_bytes: Some(scene.spec.quota()).filter(|quota| *quota < u64::MAX),
             alarm: scene.view.alarm().map(|alarm| alarm.to_string()),
             diverged: divergence.split || !divergence.outvoted.is_empty(),
             outvoted: divergence.outvoted.into_iter().collect(),

@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::agent::inputs::Inputs;
 use crate::etcd::canonical_url;
 use crate::kube::{self, Target};
 use crate::spec::{self, Taint};
@@ -37,7 +38,7 @@ pub struct Flags {
     /// Searched for DIR/etcd and DIR/*/etcd before PATH
     #[arg(long, value_name = "DIR")]
     pub etcd_dir: Option<PathBuf>,
-    /// The member's data [default: STATE_DIR/data]
+    /// The member's data [default: data, in --state-dir]
     #[arg(long, value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
     /// What runs the member [default: process]
@@ -100,6 +101,11 @@ impl Flags {
 
     pub fn data_dir(&self, state_dir: &Path) -> PathBuf {
         self.data_dir.clone().unwrap_or_else(|| state_dir.join("data"))
+    }
+
+    pub fn inputs(&self) -> Inputs {
+        let (taints, join) = (self.taint.clone(), self.join.clone());
+        Inputs { labels: self.label.iter().cloned().collect(), taints, join, ..Inputs::default() }
     }
 
     pub fn node_name(&self) -> Result<String> {

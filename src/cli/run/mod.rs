@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use self::flags::{Flags, RuntimeKind};
+pub use self::flags::{Flags, RuntimeKind};
 use super::{BadInput, logging};
 use crate::agent::inputs::{self, Inputs};
 use crate::agent::{Agent, Options, notify};
@@ -22,7 +22,7 @@ use crate::runtime::{Binaries, Runtime, systemd};
 use crate::spec;
 use crate::store::StateDir;
 
-const LAST_RUN: &str = "flags.json";
+pub const LAST_RUN: &str = "flags.json";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -99,12 +99,7 @@ fn inputs_from_flags(
     memory: &Memory,
     state_dir: &Path,
 ) -> Result<Inputs> {
-    let mut inputs = Inputs {
-        labels: flags.label.iter().cloned().collect(),
-        taints: flags.taint.clone(),
-        join: flags.join.clone(),
-        ..Inputs::default()
-    };
+    let mut inputs = flags.inputs();
     match spec_file.map(spec::read_file) {
         // A node that has a cluster must start its member, whatever has become of the file.
         Some(Err(error)) if memory.cluster.is_none() => return Err(error.into()),
@@ -137,7 +132,7 @@ async fn runtime(flags: &Flags, state_dir: &Path) -> Result<Box<dyn Runtime>> {
     })
 }
 
-fn options(flags: &Flags, memory: &Memory, state_dir: &Path) -> Result<Options> {
+pub fn options(flags: &Flags, memory: &Memory, state_dir: &Path) -> Result<Options> {
     let (host, ip) =
         address::resolve(flags.address.as_deref(), memory.member.as_ref().map(|own| &own.settings.site))?;
     let site = Site {

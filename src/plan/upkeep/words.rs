@@ -1,14 +1,11 @@
 //! What `status` and the log say of the upkeep.
 
 use std::fmt;
-use std::time::Duration;
 
 use super::{Chore, divergence};
 use crate::plan::*;
 use crate::spec::{Bytes, Version};
 
-/// Beyond a second interval, for a backup that is slow.
-const OVERDUE_AFTER: Duration = Duration::from_mins(10);
 const BY_HAND: &str =
     "if this lasts, go on with etcdctl: compact, defrag one member at a time, and alarm disarm";
 
@@ -127,7 +124,7 @@ fn about_backups(scene: Scene) -> Option<String> {
         return Some(format!("the last scheduled backup failed {why}"));
     }
     let Sighting { record, watched_for, .. } = chores.last_backup.as_ref()?;
-    if *watched_for > backup.interval() * 2 + OVERDUE_AFTER {
+    if *watched_for > backup.overdue_after() {
         return Some(format!("overdue: the last scheduled backup is of {:.0}", record.time));
     }
     Some(format!("old backups were not pruned on {}: {}", record.node, record.unpruned.as_ref()?))

@@ -1,0 +1,113 @@
+//! This node by itself: its warden, its certificates and its disk.
+
+use std::time::Duration;
+
+use super::{Facts, GIVE_A_SPEC, Grade, Remark, cluster, milliseconds, ok, or_else};
+use crate::agent::observe::space_to_join;
+use crate::agent::status::expiry_warning;
+use crate::spec::Bytes;
+
+/// What etcd's makers ask of the 99th percentile.
+const SLOW_SYNC: Duration = Duration::from_millis(10);
+
+pub fn warden(Facts { world, warden, .. }: &Facts) -> Remark {
+    let (name, host) = (&world.node.name, &world.node.site.host);
+    match warden {
+        Ok(true) => ok(format!("running on {name}, at {host}")),
+        Ok(false) if world.memory.cluster.is_none() => {
+            ok(format!("not running yet; {name} is checked for a first start at {host}"))
+        }
+        Ok(false) => Grade::Warning.with(
+            format!(
+                "none is running on {name}, so its member is not healed, upgraded or given new certificates"
+            ),
+            "start it; a bare `etcd-warden run` resumes with the flags of the last run",
+        ),
+        Err(why) => Grade::Unknown.explained(why, "read its log, and restart it; that leaves etcd running"),
+    }
+}
+
+pub fn certificates(Facts { world, secrets, .. }: &Facts) -> Vec<Remark> {
+    if !world.node.site.tls {
+        return vec![match world.spec() {
+            None => Grade::Unknown.with("no spec says which secrets to check", GIVE_A_SPEC),
+            Some(_) => Grade::Warning.with(
+                "the spec has no TLS, so whoever reaches the ports can read and write every key",
+                "add TLS to the spec before the cluster is founded; `etcd-warden pki init` makes the secrets",
+            ),
+        }];
+    }
+    let fault = secrets.fault.as_deref().map(|fault| {
+        let grade = if secrets.has_good_copy { Grade::Warning } else { Grade::Failed };
+        let mut remark = grade.explained(fault, "`etcd-warden pki check` lists what the secrets hold");
+        if secrets.has_good_copy {
+            remark.message.push_str("; the last good set stays in use");
+        }
+        remark
+    });
+    let are_in_use = secrets.fault.is_none() || secrets.has_good_copy;
+    let expiry = expiry_warning(&secrets.lifetimes, world.now).filter(|_| are_in_use);
+    let expiry = expiry.map(|warning| Grade::Warning.explained(&warning, "renew the secrets"));
+    or_else(fault.into_iter().chain(expiry), || {
+        let end = secrets.lifetimes.iter().map(|lifetime| lifetime.not_after).min();
+        let until = end.map(|end| format!(" until {end:.0}")).unwrap_or_default();
+        ok(format!("valid for {}{until}", world.node.site.host))
+    })
+}
+
+pub fn fsync(Facts { disk, .. }: &Facts) -> Remark {
+    let path = disk.path.display();
+    let fix = "put --data-dir on a local SSD that nothing else keeps busy";
+    let syncs = match &disk.syncs {
+        Ok(syncs) => syncs,
+        Err(error) => {
+            let fix = "run this as the warden's user; if this is that user, change --data-dir";
+            return Grade::Failed.with(format!("cannot write to {path}: {error}"), fix);
+        }
+    };
+    let percentile =
+        |rank| syncs.get(syncs.len().saturating_sub(1) * rank / 100).copied().unwrap_or_default();
+    let (median, slow) = (percentile(50), percentile(99));
+    let figures = format!(
+        "{} at the 99th percentile and {} at the median, in {path}",
+        milliseconds(slow),
+        milliseconds(median)
+    );
+    if disk.is_memory {
+        Grade::Warning.with(format!("{path} is in memory, so a reboot loses the member's data"), fix)
+    } else if slow > SLOW_SYNC {
+        Grade::Warning.with(format!("{figures}; etcd wants under {}", milliseconds(SLOW_SYNC)), fix)
+    } else {
+        ok(figures)
+    }
+}
+
+pub fn disk(facts: &Facts) -> Remark {
+    let (world, path) = (&facts.world, facts.disk.path.display());
+    let free = match &facts.disk.free {
+        Ok(free) => *free,
+        Err(error) => {
+            return Grade::Unknown.with(format!("cannot measure {path}: {error}"), "check --data-dir");
+        }
+    };
+    let own = world.memory.member.as_ref();
+    // A member that is there needs room only for its log.
+    let needed = space_to_join(world.sight.any().filter(|_| own.is_none()));
+    let held =
+        own.and_then(|own| world.sight.any()?.member(own.id)?.probe.as_ref().ok()).map(|it| it.db_size);
+    // A defragmentation writes a second copy.
+    let wanted = cluster::quota_in_spec(world)
+        .checked_mul(2)
+        .unwrap_or_default()
+        .saturating_sub(held.unwrap_or_default());
+    let has = format!("{} free in {path}", Bytes(free));
+    let fix = "make room on that disk, or put --data-dir on a larger one";
+    if free < needed {
+        Grade::Failed.with(format!("{has}, and a member needs {}", Bytes(needed)), fix)
+    } else if free < wanted {
+        let why = "to grow to its quota and still be defragmented";
+        Grade::Warning.with(format!("{has}, and the database needs {} {why}", Bytes(wanted)), fix)
+    } else {
+        ok(has)
+    }
+}

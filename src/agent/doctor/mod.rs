@@ -1,0 +1,49 @@
+//! `doctor`: a look at this node and its cluster with a warden's eyes, but with no need of one.
+//! [`examine`] gathers the facts and changes nothing. [`diagnose`] judges them and does no I/O.
+
+mod diagnose;
+mod dials;
+mod disk;
+mod examine;
+
+use serde::Serialize;
+
+pub use self::diagnose::diagnose;
+pub use self::examine::{Patient, examine};
+
+/// Its JSON form is public surface.
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub check: Check,
+    pub result: Grade,
+    pub message: String,
+    pub fix: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, strum::EnumIter)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Check {
+    Warden,
+    Certificates,
+    Ports,
+    Peers,
+    Clock,
+    Fsync,
+    Disk,
+    Quota,
+    Versions,
+    Tolerance,
+    Backups,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Grade {
+    Ok,
+    /// The check could not be made.
+    Unknown,
+    Warning,
+    Failed,
+}

@@ -1,0 +1,97 @@
+//! `doctor`.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use super::paint::{self, Paint};
+use super::run::{self, Flags, RuntimeKind};
+use super::show::Output;
+use super::ticker::Ticker;
+use super::warden::Warden;
+use crate::agent::control::{Reply, Request, Unreached};
+use crate::agent::doctor::{Finding, Grade, Patient, diagnose, examine};
+use crate::agent::inputs::Inputs;
+use crate::backup::block_on;
+use crate::plan::{Authority, Source};
+use crate::runtime::Binaries;
+use crate::spec;
+use crate::store::StateDir;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The spec to check against, on a node that knows no cluster and has no warden running
+    #[arg(long, value_name = "FILE")]
+    spec: Option<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten, next_help_heading = "Flags of `run`, over those of its last run")]
+    flags: Flags,
+}
+
+pub fn run(warden: Warden, state_dir: &Path, args: Args) -> Result<()> {
+    let progress = Ticker::begin();
+    progress.hint("checking this node and its cluster");
+    let patient = admit(warden, &std::path::absolute(state_dir)?, args.flags, args.spec.as_deref())?;
+    let findings = diagnose(&block_on(async { Ok(examine(patient).await) })?);
+    drop(progress);
+    args.output.print(&findings, |findings| report(findings, Paint::stdout()))?;
+    let mut failed: Vec<_> =
+        findings.iter().filter(|it| it.result == Grade::Failed).map(|it| it.check.to_string()).collect();
+    failed.dedup();
+    ensure!(failed.is_empty(), "these checks failed: {}", failed.join(", "));
+    Ok(())
+}
+
+fn admit(warden: Warden, state_dir: &Path, flags: Flags, spec_file: Option<&Path>) -> Result<Patient> {
+    let (is_running, wardens_spec) = match consult(warden) {
+        Ok(source) => (Ok(true), source),
+        Err(error) => match error.downcast_ref() {
+            Some(Unreached::Absent(_)) => (Ok(false), None),
+            Some(Unreached::Forbidden(_)) => return Err(error),
+            None => (Err(format!("{error:#}")), None),
+        },
+    };
+    let memory = StateDir::peek_memory(state_dir)?;
+    let last = StateDir::peek(state_dir, run::LAST_RUN)?.unwrap_or_default();
+    let flags = flags.with_absolute_paths()?.or(&last)?;
+    let mut inputs = Inputs { source: wardens_spec, ..flags.inputs() };
+    if let Some(path) = spec_file {
+        inputs.take_file(&Ok(spec::read_file(path)?));
+    }
+    Ok(Patient {
+        options: run::options(&flags, &memory, state_dir)?,
+        state_dir: state_dir.into(),
+        binaries: (flags.runtime() != RuntimeKind::StaticPod).then(|| Binaries::new(flags.etcd_dir)),
+        warden: is_running,
+        memory,
+        inputs,
+    })
+}
+
+/// Until there is a cluster, only the warden knows the spec that it was given.
+fn consult(warden: Warden) -> Result<Option<Source>> {
+    let status = warden.status()?;
+    let (Some(name), None) = (status.cluster, status.generation) else { return Ok(None) };
+    let Reply::Briefing(briefing) = warden.ask(&Request::Briefing { with_errand: false }, Duration::ZERO)?
+    else {
+        return Ok(None);
+    };
+    Ok(briefing.spec.map(|spec| Source { name, spec: spec.into(), authority: Authority::File }))
+}
+
+fn report(findings: &[Finding], paint: Paint) -> String {
+    let mut text = String::new();
+    for Finding { check, result, message, fix } in findings {
+        let colour = match result {
+            Grade::Ok => paint::GOOD,
+            Grade::Unknown | Grade::Warning => paint::DOUBTFUL,
+            Grade::Failed => paint::BAD,
+        };
+        _ = writeln!(text, "{}  {check:12}  {message}", paint.apply(colour, format!("{result:7}")));
+        fix.iter().for_each(|fix| _ = writeln!(text, "{:23}fix: {fix}", ""));
+    }
+    text
+}

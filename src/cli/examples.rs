@@ -1,0 +1,69 @@
+//! The examples that end each command's `--help` and manual page.
+
+const EXIT_STATUS: &str = "Exit status: 0 done, 1 failed or refused, 2 bad usage or input.";
+
+/// Each command shows those that begin with its name.
+const EXAMPLES: &[&str] = &[
+    "run --spec cluster.yaml --address 10.0.0.11 --join https://10.0.0.12:2379",
+    "run --kube kube-system/kube-etcd --runtime static-pod",
+    "run",
+    "init",
+    "status",
+    "status --watch",
+    "status -o json",
+    "wait --for ready",
+    "wait --for members=3 --timeout 10m",
+    "doctor",
+    "doctor --spec cluster.yaml --address 10.0.0.11 --join https://10.0.0.12:2379",
+    "validate -f cluster.yaml",
+    "plan -f cluster.yaml",
+    "apply -f cluster.yaml --wait",
+    "scale 3 --wait",
+    "scale 5 --allow-pending",
+    "pause",
+    "resume",
+    "history",
+    "endpoints",
+    "endpoints -o json",
+    "member list",
+    "member replace kube-etcd-0001 --wait",
+    "member remove 8e9e05c52164694d",
+    "member move-leader kube-etcd-0002",
+    "restore /var/backups/etcd/ --confirm kube-etcd --dry-run",
+    "restore s3://etcd-backups/prod/ --confirm kube-etcd --wait",
+    "recover --confirm kube-etcd --assume-down master-2,master-3 --dry-run",
+    "drain --timeout 30m",
+    "undrain",
+    "undrain --node master-2",
+    "backup save /var/backups/etcd/",
+    "backup list s3://etcd-backups/prod/",
+    "backup verify snapshot.db",
+    "defrag",
+    "pki init --host 10.0.0.11,10.0.0.12,10.0.0.13",
+    "pki issue --host 10.0.0.14",
+    "pki issue --client prometheus",
+    "pki check --host 10.0.0.11",
+    "pki rotate --validity 90d",
+    "pki rotate-ca",
+    "pki rotate-ca --confirm clients-trust",
+    "demo --keep",
+    "completions bash",
+];
+
+const FIRST_STEPS: [&str; 5] = ["demo", EXAMPLES[0], "init", "status", "doctor"];
+
+pub fn add_to(program: clap::Command) -> clap::Command {
+    let after_help = format!("{}\n\n{EXIT_STATUS}", section(&FIRST_STEPS));
+    program.after_help(after_help).mut_subcommands(|command| add_below("", command))
+}
+
+fn add_below(parent: &str, command: clap::Command) -> clap::Command {
+    let path = format!("{parent}{} ", command.get_name());
+    let own: Vec<_> = EXAMPLES.iter().copied().filter(|it| format!("{it} ").starts_with(&path)).collect();
+    let command = if own.is_empty() { command } else { command.after_help(section(&own)) };
+    command.mut_subcommands(|command| add_below(&path, command))
+}
+
+fn section(examples: &[&str]) -> String {
+    examples.iter().fold("Examples:".into(), |text, example| format!("{text}\n  etcd-warden {example}"))
+}

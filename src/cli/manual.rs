@@ -1,0 +1,212 @@
+//! Tests that hold the manual and `--help` against the code.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use clap::{Arg, Command};
+use serde_json::Value;
+
+use crate::spec::{self, Spec};
+
+fn in_checkout(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+fn read(path: &Path) -> String {
+    std::fs::read_to_string(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+}
+
+fn pages() -> Vec<PathBuf> {
+    let docs = in_checkout("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let docs = docs.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
+    docs.chain(["README.md", "pki/README.md"].map(in_checkout)).collect()
+}
+
+/// The rows of the table whose first column is headed `heading`, each as its first cell and as a whole.
+fn table(page: &str, heading: &str) -> Vec<(String, String)> {
+    let text = read(&in_checkout(page)).replace("\\|", "/");
+    let rows = text.lines().skip_while(|line| !line.starts_with(&format!("| {heading} |"))).skip(2);
+    let cells = |row: &str| Some((row.strip_prefix("| ")?.split(" |").next()?.into(), row.into()));
+    let rows: Vec<_> = rows.map_while(cells).collect();
+    assert!(!rows.is_empty(), "{page} has no table of {heading}s");
+    rows
+}
+
+fn in_backticks(text: &str) -> impl Iterator<Item = &str> {
+    text.split('`').skip(1).step_by(2)
+}
+
+fn flags_in(text: &str) -> impl Iterator<Item = &str> {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
+    words.filter(|word| word.starts_with('-') && word.contains(char::is_alphabetic))
+}
+
+fn is_spelt(arg: &Arg, flag: &str) -> bool {
+    arg.get_long().is_some_and(|long| flag == format!("--{long}"))
+        || arg.get_short().is_some_and(|short| flag == format!("-{short}"))
+}
+
+fn takes(command: &Command, flag: &str) -> bool {
+    ["--state-dir", "--help", "--version"].contains(&flag)
+        || command.get_arguments().any(|arg| is_spelt(arg, flag))
+}
+
+/// Each command that does something, by its whole name.
+fn commands() -> Vec<(String, Command)> {
+    fn below(parent: &str, command: &Command) -> Vec<(String, Command)> {
+        let each = command.get_subcommands().filter(|it| !it.is_hide_set()).flat_map(|it| {
+            let name = format!("{parent} {}", it.get_name()).trim().to_owned();
+            if it.has_subcommands() { below(&name, it) } else { vec![(name, it.clone())] }
+        });
+        each.collect()
+    }
+    below("", &super::args::command())
+}
+
+fn is_call_of(line: &str, name: &str) -> bool {
+    format!("{line} ").starts_with(&format!("{name} "))
+}
+
+/// One of several words is a description, which the manual may put in its own.
+fn default_of(arg: &Arg) -> Option<String> {
+    let in_help =
+        || Some(arg.get_help()?.to_string().split_once("[default: ")?.1.strip_suffix(']')?.to_owned());
+    let given = arg.get_default_values().first().map(|value| value.to_string_lossy().into_owned());
+    given.or_else(in_help).filter(|default| !default.contains(' '))
+}
+
+#[test]
+fn each_command_has_examples_that_parse() {
+    for (name, command) in commands() {
+        let help = command.get_after_help().unwrap_or_else(|| panic!("src/cli/examples.rs lacks `{name}`"));
+        for example in help.to_string().lines().skip(1) {
+            let parsed = super::args::command().try_get_matches_from(example.split_whitespace());
+            assert!(parsed.is_ok(), "{example}: {parsed:?}");
+        }
+    }
+}
+
+#[test]
+fn the_reference_has_each_command_with_its_flags_and_their_defaults_and_no_other() {
+    let (rows, commands) = (table("docs/reference.md", "command"), commands());
+    let synopses: Vec<_> = rows.iter().flat_map(|(cell, _)| in_backticks(cell)).collect();
+    let mut faults = Vec::new();
+    let unknown = synopses.iter().filter(|line| !commands.iter().any(|(name, _)| is_call_of(line, name)));
+    faults.extend(unknown.map(|line| format!("`{line}` is no command")));
+    for (name, command) in &commands {
+        let own: Vec<_> = synopses.iter().filter(|line| is_call_of(line, name)).collect();
+        faults.extend(own.is_empty().then(|| format!("`{name}` has no row")));
+        let mut places: Vec<_> = own.iter().map(|line| (line.to_string(), line.to_string())).collect();
+        if own.iter().any(|line| line.contains("FLAGS")) {
+            places.extend(table(
+                if name.starts_with("pki") { "docs/pki.md" } else { "docs/reference.md" },
+                "flag",
+            ));
+        }
+        for arg in command.get_arguments().filter(|arg| !arg.is_positional() && !arg.is_hide_set()) {
+            let place = places.iter().find(|(cell, _)| flags_in(cell).any(|flag| is_spelt(arg, flag)));
+            let default = default_of(arg).unwrap_or_default();
+            if !place.is_some_and(|(_, row)| row.contains(&default)) {
+                faults.push(format!("`{name}` lacks --{} {default}", arg.get_long().unwrap_or_default()));
+            }
+        }
+        let strays = own.iter().flat_map(|line| flags_in(line)).filter(|flag| !takes(command, flag));
+        faults.extend(strays.map(|flag| format!("`{name}` takes no {flag}")));
+    }
+    for (page, owner) in [("docs/reference.md", "run"), ("docs/pki.md", "pki init")] {
+        let (_, command) = commands.iter().find(|(name, _)| name == owner).unwrap();
+        for (cell, _) in table(page, "flag") {
+            let strays = flags_in(&cell).filter(|flag| !takes(command, flag));
+            faults.extend(strays.map(|flag| format!("`{owner}` takes no {flag}")));
+        }
+    }
+    assert!(faults.is_empty(), "docs/reference.md is out of date: {faults:#?}");
+}
+
+#[test]
+fn each_command_line_in_the_manual_names_a_command_and_its_flags() {
+    let (commands, mut faults, mut seen) = (commands(), Vec::new(), 0);
+    for page in pages() {
+        let text = read(&page).replace("\\\n", " ");
+        let parts = text.split("```");
+        let blocks = parts.clone().skip(1).step_by(2).flat_map(str::lines);
+        for code in blocks.chain(parts.step_by(2).flat_map(in_backticks)) {
+            let Some(line) = code.trim_start_matches(['$', ' ']).strip_prefix("etcd-warden ") else {
+                continue;
+            };
+            let line =
+                line.split(['|', '&', '#']).next().unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
+            let command = commands.iter().find(|(name, _)| is_call_of(&line, name));
+            let fits = command.is_some_and(|(_, it)| flags_in(&line).all(|flag| takes(it, flag)));
+            seen += 1;
+            if !fits && !line.starts_with("COMMAND") {
+                faults.push(format!("{}: {line}", page.display()));
+            }
+        }
+    }
+    assert!(faults.is_empty() && seen > 0, "{faults:#?}");
+}
+
+/// What is below a field of `pod` is Kubernetes' own.
+fn fields(path: &str, schema: &Value) -> Vec<String> {
+    match schema["properties"].as_object().filter(|_| !path.starts_with("pod.")) {
+        Some(inner) => inner
+            .iter()
+            .flat_map(|(name, it)| fields(format!("{path}.{name}").trim_matches('.'), it))
+            .collect(),
+        None => vec![path.into()],
+    }
+}
+
+#[test]
+fn the_reference_has_each_field_of_the_spec_and_no_other() {
+    let settings = schemars::generate::SchemaSettings::openapi3().with(|it| it.inline_subschemas = true);
+    let schema = settings.into_generator().into_root_schema_for::<Spec>();
+    let in_code: BTreeSet<_> = fields("", schema.as_value()).into_iter().collect();
+    let rows = table("docs/reference.md", "field");
+    let in_manual: BTreeSet<_> =
+        rows.iter().flat_map(|(cell, _)| in_backticks(cell)).map(String::from).collect();
+    let differing: Vec<_> = in_code.symmetric_difference(&in_manual).collect();
+    assert!(differing.is_empty(), "in only one of the spec and docs/reference.md: {differing:?}");
+}
+
+#[test]
+fn each_spec_in_the_manual_is_valid() {
+    let mut seen = 0;
+    for page in pages() {
+        let text = read(&page);
+        for block in text.split("```").filter_map(|block| block.strip_prefix("yaml\n")) {
+            let spec = match block.strip_prefix("spec:\n") {
+                _ if block.contains("kind: EtcdCluster") => block.to_owned(),
+                Some(part) if part.contains("  size:") => part.to_owned(),
+                Some(part) => format!("  size: 3\n{part}"),
+                None => continue,
+            };
+            spec::read_bytes(spec.as_bytes(), &page.display().to_string()).unwrap();
+            seen += 1;
+        }
+    }
+    assert!(seen > 0);
+}
+
+#[test]
+fn each_link_in_the_manual_leads_somewhere() {
+    let anchor = |line: &str| {
+        let title = line.strip_prefix('#')?.trim_start_matches('#').trim().to_lowercase();
+        Some(title.replace(' ', "-").replace(|c: char| !c.is_alphanumeric() && c != '-' && c != '_', ""))
+    };
+    let mut broken = Vec::new();
+    for page in pages() {
+        let text = read(&page);
+        let links = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, section) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_section = || read(&target).lines().filter_map(anchor).any(|it| it == section);
+            if !(target.exists() && (section.is_empty() || has_section())) {
+                broken.push(format!("{}: {link}", page.display()));
+            }
+        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
+}

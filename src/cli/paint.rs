@@ -1,0 +1,38 @@
+//! Colour, which only a terminal gets, and none that has `NO_COLOR` set.
+
+use std::fmt::Display;
+use std::io::IsTerminal;
+
+use clap::builder::styling::{AnsiColor, Style};
+
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default().bold();
+
+#[derive(Clone, Copy)]
+pub struct Paint {
+    pub is_on: bool,
+}
+
+impl Paint {
+    pub fn stdout() -> Self {
+        Self::of(&std::io::stdout())
+    }
+
+    pub fn stderr() -> Self {
+        Self::of(&std::io::stderr())
+    }
+
+    fn of(stream: &impl IsTerminal) -> Self {
+        let is_declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+        Self { is_on: takes_escapes(stream) && !is_declined }
+    }
+
+    pub fn apply(self, style: Style, text: impl Display) -> String {
+        if self.is_on { format!("{style}{text}{style:#}") } else { text.to_string() }
+    }
+}
+
+pub fn takes_escapes(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}

@@ -1,0 +1,123 @@
+//! The metrics and the alert rules, under promtool and a real Prometheus.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::harness::*;
+
+const PORT: u16 = 22909;
+
+fn program(name: &str) -> Option<Command> {
+    let path = crate::support::tools().join("prometheus").join(name);
+    if !path.exists() {
+        crate::support::missing(name);
+    }
+    path.exists().then(|| Command::new(path))
+}
+
+fn in_checkout(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// The distinct words of `text` that begin with `prefix`.
+fn words_from<'a>(text: &'a str, prefix: &str) -> std::collections::BTreeSet<&'a str> {
+    text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| word.starts_with(prefix)).collect()
+}
+
+#[test]
+fn each_alert_has_a_test_in_which_it_fires_and_an_entry_in_the_manual() -> Result<()> {
+    let Some(mut promtool) = program("promtool") else { return Ok(()) };
+    let tests = in_checkout("tests/fixtures/alerts-test.yaml");
+    judge(promtool.args(["test", "rules"]).arg(&tests).output()?, 0, &["SUCCESS"])?;
+    let rules = fs::read_to_string(in_checkout("manifests/prometheus/alerts.yaml"))?;
+    let (tests, manual) =
+        (fs::read_to_string(tests)?, fs::read_to_string(in_checkout("docs/monitoring.md"))?);
+    for alert in words_from(&rules, "Etcd") {
+        ensure!(tests.contains(&format!("- alertname: {alert}\n")), "{alert} fires in no test");
+    }
+    ensure!(words_from(&rules, "Etcd") == words_from(&manual, "Etcd"), "docs/monitoring.md has other alerts");
+    Ok(())
+}
+
+struct Prometheus(Child, String);
+
+impl Drop for Prometheus {
+    fn drop(&mut self) {
+        _ = (self.0.kill(), self.0.wait());
+    }
+}
+
+impl Prometheus {
+    /// On the shipped configuration, with the lab's address and a faster pace.
+    fn start(mut program: Command, lab: &Lab, node: &Node) -> Result<Self> {
+        let dir = lab.dir();
+        let config = fs::read_to_string(in_checkout("manifests/prometheus/prometheus.yaml"))?;
+        let (head, _) = config.split_once("targets:").context("no targets")?;
+        let config = format!("{}targets: ['{}:22390']", head.replace("15s", "1s"), node.address());
+        fs::write(dir.join("prometheus.yaml"), config)?;
+        fs::copy(in_checkout("manifests/prometheus/alerts.yaml"), dir.join("alerts.yaml"))?;
+        fs::copy(node.state_dir().join("client/etcd-client-ca.crt"), dir.join("etcd-client-ca.crt"))?;
+        let address = format!("{}:{PORT}", node.address());
+        program.current_dir(dir).args(["--config.file=prometheus.yaml", "--storage.tsdb.path=tsdb"]);
+        program
+            .arg(format!("--web.listen-address={address}"))
+            .stderr(File::create(dir.join("prometheus.log"))?);
+        Ok(Self(program.spawn()?, address))
+    }
+
+    fn get(&self, path: &str) -> Result<Value> {
+        let (mut stream, mut response) = (TcpStream::connect(&self.1)?, String::new());
+        write!(stream, "GET /api/v1/{path} HTTP/1.0\r\n\r\n")?;
+        stream.read_to_string(&mut response)?;
+        let (_, body) = response.split_once("\r\n\r\n").context("no body")?;
+        Ok(serde_json::from_str::<Value>(body)?["data"].take())
+    }
+}
+
+#[test]
+fn the_metrics_pass_promtool_and_a_real_prometheus_sees_the_loss_of_quorum() -> Result<()> {
+    let (Some(mut promtool), Some(server)) = (program("promtool"), program("prometheus")) else {
+        return Ok(());
+    };
+    on("3.5", |lab| {
+        let [first, spare] = nodes(lab);
+        let destination = lab.dir().join("backups").display().to_string();
+        let backup = Some(Backup { destination, ..Backup::default() });
+        found(lab, &[first, spare], 1, |spec| spec.backup = backup)?.finish()?.check()?;
+        spare.await_status("a backup", |status| status.ready && status.upkeep.last_backup.is_some())?;
+        let prometheus = Prometheus::start(server, lab, spare)?;
+
+        let mut curl = Command::new("curl");
+        curl.args(["-fsS", "--noproxy", "*", "--cacert"]).arg(lab.dir().join("etcd-client-ca.crt"));
+        let page = judge(curl.arg(format!("https://{}:22390/metrics", spare.address())).output()?, 0, &[])?;
+        fs::write(lab.dir().join("metrics"), &page)?;
+        let page_file = Stdio::from(File::open(lab.dir().join("metrics"))?);
+        judge(promtool.args(["check", "metrics"]).stdin(page_file).output()?, 0, &[])?;
+
+        let served = words_from(&page, "etcd_warden_");
+        let manual = fs::read_to_string(in_checkout("docs/monitoring.md"))?;
+        ensure!(
+            words_from(&manual, "etcd_warden_") == served,
+            "docs/monitoring.md does not list {served:#?}"
+        );
+        let rules = fs::read_to_string(lab.dir().join("alerts.yaml"))?;
+        ensure!(words_from(&rules, "etcd_warden_").is_subset(&served), "a rule reads what is not served");
+
+        until("a scrape of every metric", || {
+            let names = prometheus.get("label/__name__/values")?.to_string();
+            Ok(words_from(&names, "etcd_warden_") == served)
+        })?;
+        let is_pending = |alert| anyhow::Ok(prometheus.get("alerts")?.to_string().contains(alert));
+        until("a quiet spell", || Ok(!is_pending("EtcdNoQuorum")?))?;
+        power_off(&[first])?;
+        until("the alert", || is_pending("EtcdNoQuorum"))?;
+        let rules = prometheus.get("rules")?.to_string();
+        lacks(&rules, "lastError")
+    })
+}
