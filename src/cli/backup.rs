@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 use super::show::Output;
-use super::warden::Warden;
+use super::warden::{Warden, unexpected};
 use super::{BadInput, table, warn};
 use crate::agent::briefing::Briefing;
 use crate::agent::control::{Reply, Request};
@@ -89,7 +89,7 @@ fn save(warden: Warden, dest: Option<Location>, output: Output) -> Result<()> {
 fn brief(warden: Warden, with_errand: bool) -> Result<Briefing> {
     match warden.ask(&Request::Briefing { with_errand }, PATIENCE)? {
         Reply::Briefing(briefing) => Ok(*briefing),
-        other => bail!("the warden gave an unexpected answer: {other:?}"),
+        other => Err(unexpected(other)),
     }
 }
 

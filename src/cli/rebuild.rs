@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::ticker::Ticker;
-use super::warden::Warden;
+use super::warden::{Warden, unexpected};
 use super::{BadInput, warn};
 use crate::agent::control::{Reply, Request};
 use crate::agent::rebuild::{Answer, Ask};
@@ -148,7 +148,7 @@ fn follow(warden: Warden, id: EpochId, timeout: Duration, verb: &str) -> Result<
             }
             Ok(Answer::Failed(why)) => bail!("nothing was {verb}, and the old members go on: {why}"),
             Ok(Answer::UnderWay(state)) => state,
-            Ok(other) => bail!("the warden gave an unexpected answer: {other:?}"),
+            Ok(other) => return Err(unexpected(other)),
             Err(error) => format!("{error:#}"),
         };
         let (waited, state) = (progress.elapsed(), state.lines().next().unwrap_or_default());
@@ -161,13 +161,13 @@ fn follow(warden: Warden, id: EpochId, timeout: Duration, verb: &str) -> Result<
 fn consult(warden: Warden, question: Ask) -> Result<(Briefing, Option<String>)> {
     match ask(warden, question)? {
         Answer::Briefed { briefing, refusal } => Ok((briefing, refusal)),
-        other => bail!("the warden gave an unexpected answer: {other:?}"),
+        other => Err(unexpected(other)),
     }
 }
 
 fn ask(warden: Warden, question: Ask) -> Result<Answer> {
     match warden.ask(&Request::Rebuild(question), PATIENCE)? {
         Reply::Rebuild(answer) => Ok(answer),
-        other => bail!("the warden gave an unexpected answer: {other:?}"),
+        other => Err(unexpected(other)),
     }
 }

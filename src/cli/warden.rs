@@ -13,6 +13,10 @@ use crate::agent::status::Status;
 const PASSING_TROUBLE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(100);
 
+pub fn unexpected(answer: impl std::fmt::Debug) -> anyhow::Error {
+    anyhow::anyhow!("the warden gave an unexpected answer: {answer:?}")
+}
+
 #[derive(Clone, Copy)]
 pub struct Warden<'a> {
     state_dir: &'a Path,
@@ -48,7 +52,7 @@ impl<'a> Warden<'a> {
     pub fn request_within(self, request: &Request, patience: Duration) -> Result<Done> {
         match self.ask(request, patience)? {
             Reply::Done(done) => Ok(done),
-            other => bail!("the warden gave an unexpected answer: {other:?}"),
+            other => Err(unexpected(other)),
         }
     }
 
@@ -60,7 +64,7 @@ impl<'a> Warden<'a> {
     pub fn status(self) -> Result<Status> {
         match self.ask(&Request::Status, Duration::ZERO)? {
             Reply::Status(status) => Ok(*status),
-            other => bail!("the warden gave an unexpected answer: {other:?}"),
+            other => Err(unexpected(other)),
         }
     }
 

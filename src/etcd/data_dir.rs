@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use prost::Message;
 
+use super::wal::Record;
+
 /// How many retired members' data a node keeps.
 const RETIRED_KEPT: usize = 2;
 /// A log segment begins with a checksum record and then the metadata record.
@@ -27,14 +29,6 @@ pub enum Contents {
     },
     /// There is a log, and it does not begin as etcd's do.
     Garbled,
-}
-
-#[derive(Message)]
-struct Record {
-    #[prost(int64, tag = "1")]
-    kind: i64,
-    #[prost(bytes, tag = "3")]
-    data: Vec<u8>,
 }
 
 #[derive(Message)]

@@ -23,13 +23,13 @@ const WORD: u64 = 8;
 const LONGEST_FRAME: u64 = 64 << 20;
 
 #[derive(Message)]
-struct Record {
+pub(super) struct Record {
     #[prost(int64, tag = "1")]
-    kind: i64,
+    pub kind: i64,
     #[prost(uint32, tag = "2")]
     crc: u32,
     #[prost(bytes, tag = "3")]
-    data: Vec<u8>,
+    pub data: Vec<u8>,
 }
 
 #[derive(Message)]

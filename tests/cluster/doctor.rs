@@ -95,3 +95,26 @@ fn a_cluster_is_checked_with_and_without_its_wardens_and_its_quorum() -> Result<
         expect(first, "doctor", 1, &["failed   tolerance", "no quorum", "recover --confirm"]).map(drop)
     })
 }
+
+#[test]
+fn what_would_stop_a_pivot_is_found_beforehand() -> Result<()> {
+    on("3.5", |lab| {
+        let ([node], other) = (nodes(lab), format!("{}/other-secrets", lab.dir().display()));
+        lab.start_boot(&["boot-etcd"])?;
+        lab.write_spec(|_| {})?;
+        let says = |flags: &[&str], code, parts: &[&str]| {
+            judge(before_a_start(lab, node, flags).output()?, code, parts)
+        };
+        until("the boot member", || {
+            says(&[], 0, &["1 host reached", "boot-etcd's", "run 3.5"]).map(|_| true)
+        })?;
+        node.command(&["pki", "init", "--secrets-dir", &other, "--host", &node.address()])?;
+        says(
+            &["--secrets-dir", &other],
+            1,
+            &["failed   peers", "not signed by the CA", "fix: use secrets from"],
+        )?;
+        lab.kill_boot()?;
+        says(&[], 1, &["failed   peers", "boot member", "connection refused", "fix: start"]).map(drop)
+    })
+}

@@ -12,6 +12,7 @@ use crate::harness::*;
 /// Twice the warden's limit for a connection.
 const PATIENCE: Duration = Duration::from_secs(10);
 const MOST_CONNECTIONS: usize = 128;
+const SURPLUS: usize = 32;
 
 fn connect(node: &Node) -> Result<TcpStream> {
     let stream = TcpStream::connect((node.address(), 22390))?;
@@ -54,11 +55,11 @@ fn the_port_bounds_size_time_and_connections_and_serves_through_a_crowd() -> Res
         in_order(&send(node, &call)?, &["413"])?;
         ensure!(answer(unfinished).context("an unfinished request was kept")?.is_empty(), "it was answered");
 
-        // The probe is answered while the newest of the idlers are still there: it has not waited them out.
-        let idlers = (0..MOST_CONNECTIONS + 100).map(|_| connect(node)).collect::<Result<Vec<_>>>()?;
+        // Had the probe waited for the first idlers to time out, only the surplus would be left.
+        let idlers = (0..MOST_CONNECTIONS + SURPLUS).map(|_| connect(node)).collect::<Result<Vec<_>>>()?;
         in_order(&send(node, &padded(1))?, &["200 OK"])?;
         let open = idlers.iter().filter(|idler| is_open(idler)).count();
-        ensure!((MOST_CONNECTIONS - 10..=MOST_CONNECTIONS).contains(&open), "{open} connections are open");
+        ensure!((SURPLUS + 1..=MOST_CONNECTIONS).contains(&open), "{open} connections are open");
         ensure!(!is_open(&idlers[0]), "the oldest was kept");
 
         let (served, is_over) = (AtomicUsize::new(0), AtomicBool::new(false));

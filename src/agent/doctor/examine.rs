@@ -78,7 +78,7 @@ pub async fn examine(patient: Patient) -> Facts {
     let (_, in_use) = read_secrets(&world, &options, installed.clone());
     let dial_as = |identity: fn(&TlsSet) -> &Identity| match &in_use {
         Some(set) => dialer(identity(set)),
-        None => Dialer::new(Err("this node has no certificates to dial with".into())),
+        None => Dialer::new(Err("this node has no certificates to dial with; mend those first".into())),
     };
     let surveyor =
         Surveyor { pool: Pool::new(dial_as(|set| &set.operator)), peer_dialer: dial_as(|set| &set.peer) };

@@ -71,10 +71,7 @@ pub fn versions(Facts { world, program, .. }: &Facts) -> Vec<Remark> {
         Some(Ok((path, version))) => {
             ok(format!("this node has etcd {version} at {}{members}", path.display()))
         }
-        Some(Err(error)) => {
-            let (message, fix) = error.rsplit_once("; ").unwrap_or((error, "install etcd"));
-            Grade::Failed.with(message, fix)
-        }
+        Some(Err(error)) => Grade::Failed.advised(error, "install etcd"),
         None if running.is_empty() => Grade::Unknown.with(
             "the member runs from an image, which only a warden can try",
             "`etcd-warden status` says if it cannot be pulled",
@@ -118,19 +115,24 @@ pub fn tolerance(Facts { world, .. }: &Facts) -> Remark {
     };
     let (voters, troubles) = (view.voters().count(), troubles(view));
     let unsupervised = voters.saturating_sub(troubles.len()).saturating_sub(voters / 2 + 1);
-    let spare = Scene::current(world).map_or(unsupervised, failure_tolerance);
+    let scene = Scene::current(world);
+    let spare = scene.map_or(unsupervised, failure_tolerance);
+    // Its member answers, and is counted as down all the same.
+    let hold = scene.and_then(|scene| scene.ledger.slot.as_ref());
+    let hold = hold.map(|hold| Wait::SlotHeld { node: hold.node.clone(), purpose: hold.purpose }.to_string());
     let state = match spare {
+        0 if voters == 1 => "the failure of the only voter would end quorum".into(),
         0 => format!("the failure of one of the {voters} voters would end quorum"),
         spare => format!("{spare} of the {voters} voters can fail"),
     };
     match (spare, troubles.is_empty()) {
         (0, true) if voters < 3 => {
-            Grade::Warning.with(state.replace("one of the 1 voters", "the only voter"), grow)
+            Grade::Warning.with(state, grow)
         }
         (1.., true) => ok(state),
         _ => Grade::Warning.with(
-            [state].into_iter().chain(troubles).collect::<Vec<_>>().join("; "),
-            "bring the member back, or start a warden on a spare node; `etcd-warden status` says more",
+            [state].into_iter().chain(troubles).chain(hold).collect::<Vec<_>>().join("; "),
+            "`etcd-warden status` says whether that mends itself; if not, bring the member back or add a spare node",
         ),
     }
 }

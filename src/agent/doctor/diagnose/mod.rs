@@ -51,6 +51,12 @@ impl Grade {
         Remark { result: self, message: message.into(), fix: Some(fix.into()) }
     }
 
+    /// For an error that may end in advice of its own.
+    fn advised(self, text: &str, otherwise: &str) -> Remark {
+        let (message, fix) = text.rsplit_once("; ").unwrap_or((text, otherwise));
+        self.with(message, fix)
+    }
+
     /// For a message that may have its own fix on the next line.
     fn explained(self, text: &str, otherwise: &str) -> Remark {
         let (message, fix) = text.split_once("\n  fix: ").unwrap_or((text, otherwise));

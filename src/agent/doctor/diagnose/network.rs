@@ -71,7 +71,11 @@ pub fn peers(Facts { world, dials, .. }: &Facts) -> Vec<Remark> {
         ))
     });
     let furthest = hosts.iter().filter_map(|(host, dials)| Some((fastest(dials)?, host))).max();
-    let mut remarks = or_else(complaints, || match furthest {
+    let mut complaints: Vec<_> = complaints.collect();
+    if complaints.iter().all(|remark| remark.result != Grade::Failed) {
+        complaints.extend(way_in(world));
+    }
+    or_else(complaints.into_iter(), || match furthest {
         Some((time, host)) => ok(format!(
             "{} reached; the longest round trip is {}, to {host}",
             count_hosts(hosts.len()),
@@ -79,36 +83,43 @@ pub fn peers(Facts { world, dials, .. }: &Facts) -> Vec<Remark> {
         )),
         None if world.spec().is_some_and(|spec| spec.size == 1) => ok("there are none"),
         None => Grade::Unknown.with("no other host is known", "pass --join with each master's client URL"),
-    });
-    remarks.extend(boot_member(world));
-    remarks
+    })
 }
 
 /// A host without a member holds up a founding, and nothing once there is a cluster.
 fn unreachable(dial: &Dial, error: &str, has_cluster: bool) -> Remark {
     let url = &dial.url;
     match &dial.member {
-        Some(name) => Grade::Failed.with(
-            format!("cannot reach {name} at {url}: {error}"),
+        Some(name) => Grade::Failed.advised(
+            &format!("cannot reach {name} at {url}: {error}"),
             "start that host's warden and run `etcd-warden doctor` there; check the firewalls between the two",
         ),
-        None => if has_cluster { Grade::Warning } else { Grade::Failed }.with(
-            format!("cannot reach {url}: {error}"),
+        None => if has_cluster { Grade::Warning } else { Grade::Failed }.advised(
+            &format!("cannot reach {url}: {error}"),
             "open the client, peer and warden ports to that host; if it is gone for good, take it out of --join",
         ),
     }
 }
 
-fn boot_member(world: &World) -> Option<Remark> {
-    let spec = world.spec().filter(|_| world.sight.any().is_none() && world.memory.cluster.is_none())?;
-    let contact = world.contacts.iter().find(|contact| contact.is_boot_endpoint_of(spec))?;
-    let error = match &contact.answer {
-        Answer::Cluster(_) => return None,
-        Answer::Refused => "connection refused".into(),
-        Answer::Unknown(error) => error.clone(),
-    };
-    let wait = Wait::BootUnreachable { url: contact.url.clone(), error, tried: vec![] };
-    Some(Grade::Failed.with(wait.to_string(), wait.fix()?))
+/// What keeps a node that knows no cluster from pivoting or joining, although the host may be reached.
+fn way_in(world: &World) -> Option<Remark> {
+    let mut contacts =
+        world.contacts.iter().filter(|_| world.sight.any().is_none() && world.memory.cluster.is_none());
+    contacts.find_map(|contact| {
+        let (url, is_boot) =
+            (contact.url.clone(), world.spec().is_some_and(|it| contact.is_boot_endpoint_of(it)));
+        match &contact.answer {
+            Answer::Refused if is_boot => {
+                let wait = Wait::BootUnreachable { url, error: "connection refused".into(), tried: vec![] };
+                Some(Grade::Failed.explained(&wait.explained(), ""))
+            }
+            Answer::Unknown(error) => Some(Grade::Failed.advised(
+                &format!("cannot use {url}: {error}"),
+                "correct that URL, or mend what listens there",
+            )),
+            _ => None,
+        }
+    })
 }
 
 pub fn clock(Facts { world, dials, .. }: &Facts) -> Vec<Remark> {

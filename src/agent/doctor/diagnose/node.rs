@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{Facts, GIVE_A_SPEC, Grade, Remark, cluster, milliseconds, ok, or_else};
 use crate::agent::observe::space_to_join;
 use crate::agent::status::expiry_warning;
+use crate::plan::{Scene, Wait};
 use crate::spec::Bytes;
 
 /// What etcd's makers ask of the 99th percentile.
@@ -12,6 +13,11 @@ const SLOW_SYNC: Duration = Duration::from_millis(10);
 
 pub fn warden(Facts { world, warden, .. }: &Facts) -> Remark {
     let (name, host) = (&world.node.name, &world.node.site.host);
+    let namesake = Scene::current(world).and_then(|scene| scene.node(name)).map(|other| &other.node.site);
+    if let Some(other) = namesake.filter(|other| other.warden_url() != world.node.site.warden_url()) {
+        let taken = Wait::NameTaken { name: name.clone(), host: other.host.clone() };
+        return Grade::Failed.explained(&taken.explained(), "");
+    }
     match warden {
         Ok(true) => ok(format!("running on {name}, at {host}")),
         Ok(false) if world.memory.cluster.is_none() => {
@@ -74,7 +80,8 @@ pub fn fsync(Facts { disk, .. }: &Facts) -> Remark {
         milliseconds(median)
     );
     if disk.is_memory {
-        Grade::Warning.with(format!("{path} is in memory, so a reboot loses the member's data"), fix)
+        Grade::Warning
+            .with(format!("{figures}, which is in memory, so a reboot loses the member's data"), fix)
     } else if slow > SLOW_SYNC {
         Grade::Warning.with(format!("{figures}; etcd wants under {}", milliseconds(SLOW_SYNC)), fix)
     } else {

@@ -141,6 +141,12 @@ fn faults_of_the_node() {
         Grade::{Failed, Unknown, Warning},
     };
     finds(Warden, Warning, "none is running", |it| it.warden = Ok(false));
+    finds(Warden, Failed, "another warden is registered as a", |it| {
+        let mut node = Node::clone(&it.world.node);
+        node.site.host = "127.0.0.2".into();
+        let namesake = serde_json::json!({"node": node, "run": RunId(2), "blindTo": {}});
+        view(it).records.as_mut().unwrap().nodes.push(serde_json::from_value(namesake).unwrap());
+    });
     finds(Warden, Unknown, "hangs", |it| it.warden = Err("it hangs".into()));
     finds(Certificates, Warning, "expire from", |it| it.world.now += DAY);
     finds(Certificates, Warning, "last good set", |it| it.secrets.fault = Some("bad\n  fix: mend".into()));
