@@ -64,13 +64,10 @@ impl TlsSet {
     }
 
     pub fn credentials(&self, known: &KnownCas) -> Credentials {
-        let [peer, server, operator] = self.identities().map(Identity::trusted);
-        let issuers = Trust {
-            peer: known.vouching_for(&self.peer),
-            server: known.vouching_for(&self.operator),
-            operator: known.vouching_for(&self.server),
-        };
-        Credentials { leaves: self.leaves(), issuers, trust: Trust { peer, server, operator } }
+        let trust = Trust::new(self.identities().map(Identity::trusted));
+        let issuers =
+            Trust::new([&self.peer, &self.operator, &self.server].map(|leaf| known.vouching_for(leaf)));
+        Credentials { leaves: self.leaves(), issuers, trust }
     }
 
     /// The same leaves and keys with other CAs.
@@ -132,7 +129,7 @@ impl Authority {
         let mut known = KnownCas::default();
         known.add(self.trusted.iter().cloned());
         let cas = known.thumbprints();
-        set.trusting(&Trust { peer: cas.clone(), server: cas.clone(), operator: cas }, &known).ok()
+        set.trusting(&Trust::new([cas.clone(), cas.clone(), cas]), &known).ok()
     }
 
     /// A short digest of the certificates, safe to show.

@@ -160,6 +160,7 @@ impl Sim {
                     return Ok(());
                 }
                 self.check_empty_start(id)?;
+                self.past.refilled.extend(self.past.has_stored.get(&id));
                 self.hosts[host].disk =
                     Disk::Holds(Replica { cluster, id, stored: 0, applied: None, applied_before: None });
             }

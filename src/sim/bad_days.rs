@@ -1,5 +1,7 @@
 //! Scripts for `restore` and `recover`: the traps of their guards, and the ways in which they are cut short.
 
+use std::sync::Arc;
+
 use super::Checked;
 use super::act::Ending;
 use super::event::{Command, Event, Fault};
@@ -8,6 +10,7 @@ use super::rebuild::Deed;
 use super::script::Script;
 use super::settle::Fate;
 use super::state::{Disk, Sim, WITH_LEARNERS};
+use super::tls::TlsEvent;
 use crate::plan::rebuild::RebuildStep;
 use crate::plan::*;
 
@@ -166,4 +169,33 @@ fn a_recovery_does_not_start_from_settings_that_stopped_a_rollout() -> Checked {
         .expect("a new epoch on the old settings", |sim| epoch(sim) == 1 && is_plain(sim))
         .end()
         .map(drop)
+}
+
+#[test]
+fn a_member_that_was_outvoted_is_no_survivor_even_with_no_ledger_to_read() -> Checked {
+    let outvoted = three()?.with(|sim| {
+        let mut next = sim.tip.as_ref().unwrap().next();
+        let ledger = Arc::make_mut(next.records.ledger.as_mut().unwrap());
+        ledger.upkeep.divergence.outvoted.insert(next.members[1].id);
+        sim.commit(next);
+    });
+    let outvoted = outvoted.then(Event::Turn(1, Ending::Clean))?.then(Event::Turn(2, Ending::Clean))?;
+    let holding = |node| rebuild::standing(&World { sight: Sight::Blind, ..outvoted.world(node) }).holding;
+    assert!(matches!([1, 2].map(holding), [Holding::Unusable(_), Holding::Log(_)]));
+    Ok(())
+}
+
+#[test]
+fn a_new_epoch_goes_on_from_the_stage_of_a_rotation_that_the_newest_survivor_saw() -> Checked {
+    let first_gate =
+        Script::cluster(WITH_LEARNERS, 5, 5)?.then(Event::Tls(TlsEvent::SwapCa))?.work()?.work()?;
+    let confirmed =
+        first_gate.fault(Fault::PowerOff, 0)?.work()?.then(Event::Tls(TlsEvent::Confirm(1)))?.work()?;
+    let two_left = (2..5).try_fold(confirmed, |script, node| script.fault(Fault::Destroy, node))?;
+    let asked = two_left.then(Event::Mend(0))?.work()?.then(person(Deed::Recover, 0))?;
+    let Some(Part::Leading { order, .. }) = asked.world(0).memory.rebuild.part else {
+        panic!("it is refused")
+    };
+    assert!(order.rotation.as_ref().is_some_and(|rotation| rotation.confirmed), "{:?}", order.rotation);
+    Ok(())
 }

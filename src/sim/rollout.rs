@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use super::act::Ending;
 use super::event::{Command, Event, Fault};
 use super::machine::Machine;
-use super::script::Script;
+use super::script::{Script, restart};
 use super::state::{Host, Sim, WITH_HANDOVER_ONLY, WITH_LEARNERS, WITHOUT_LEARNERS};
 use super::{Checked, require};
 use crate::plan::*;
@@ -124,7 +124,7 @@ impl Sim {
         else {
             return true;
         };
-        let is_halted = ledger.halt.as_ref().is_some_and(|halt| halt.generation == *generation);
+        let is_halted = ledger.halt_of(*generation).is_some();
         let is_too_late = spec.version.is_some_and(|wanted| wanted.minor() < self.cluster_minor(tip));
         let mut running = self.hosts.iter().filter_map(|host| host.process.as_ref()?.settings.as_ref());
         is_halted
@@ -138,10 +138,6 @@ impl Sim {
 
 fn ask(script: Script, command: Command) -> Checked<Script> {
     script.then(Event::Person(command, 0))
-}
-
-fn restart(step: &Step) -> bool {
-    *step == Step::Launch(Launch::Restart)
 }
 
 fn minors(sim: &Sim) -> Vec<u32> {
@@ -185,13 +181,9 @@ fn one_edit_leads_from_the_oldest_version_to_the_newest() -> Checked {
 
 #[test]
 fn the_leader_goes_last_and_hands_over_first() -> Checked {
-    let mut script = ask(Script::cluster(WITH_LEARNERS, 3, 3)?, Command::Tune { is_fatal: false })?;
-    for node in [1, 2, 0] {
-        script = script.until(restart)?.expect("its turn", |sim| sim.hosts[node].pending().is_some());
-        assert_ne!(script.leading_node(), node);
-        script = script.then(Event::Act(node, Ending::Clean))?;
-    }
-    script.end().map(drop)
+    ask(Script::cluster(WITH_LEARNERS, 3, 3)?, Command::Tune { is_fatal: false })?
+        .restart_leader_last()
+        .map(drop)
 }
 
 #[test]

@@ -25,7 +25,9 @@ impl Run {
             return Ok(false);
         }
         let changed = self.apply_and_tell(event)?;
-        self.sim.check_certificates()?;
+        if changed {
+            self.sim.check_certificates()?;
+        }
         match looker {
             _ if changed && !matches!(event, Event::Read(_)) => self.quiet.clear(),
             Some(node) if self.sim.looks_afresh(node) => _ = self.quiet.insert(node),

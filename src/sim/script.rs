@@ -84,6 +84,16 @@ impl Script {
         Ok(self)
     }
 
+    /// Three members restart, the leader last, and none while it leads.
+    pub fn restart_leader_last(mut self) -> Checked<Fate> {
+        for node in [1, 2, 0] {
+            self = self.until(restart)?.expect("its turn", |sim| sim.hosts[node].pending().is_some());
+            assert_ne!(self.leading_node(), node);
+            self = self.then(Event::Act(node, Ending::Clean))?;
+        }
+        self.end()
+    }
+
     pub fn work(self) -> Checked<Self> {
         self.until(|_| false)
     }
@@ -108,6 +118,10 @@ pub fn promote(step: &Step) -> bool {
 
 pub fn remove(step: &Step) -> bool {
     matches!(step, Step::Call(Call::Remove { .. }))
+}
+
+pub fn restart(step: &Step) -> bool {
+    *step == Step::Launch(Launch::Restart)
 }
 
 pub fn first_start(step: &Step) -> bool {

@@ -193,10 +193,11 @@ impl Sim {
         lines
             .map(|(host, plan)| {
                 format!(
-                    "  node-{host}: {} | {} | {}\n",
+                    "  node-{host}: {} | {} | {}{}\n",
                     tell(plan.member),
                     tell(plan.cluster),
-                    tell(plan.tls)
+                    tell(plan.tls),
+                    self.hosts[host].certificates()
                 )
             })
             .collect()

@@ -1,7 +1,8 @@
 //! `scripts/simulate` runs these at full scale, through the variables that `setting` reads.
 
-use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
+use std::{iter, thread};
 
 use strum::IntoEnumIterator;
 
@@ -18,13 +19,25 @@ fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().expect("a number"))
 }
 
-/// How many schedules end with the majority's data destroyed.
-fn play_all(seeds: Range<u64>, step: usize) -> usize {
-    let fate = |seed| {
-        random::play(seed)
-            .unwrap_or_else(|_| panic!("{}\nreplay: scripts/simulate --seed {seed}", random::replay(seed)))
-    };
-    seeds.step_by(step).filter(|seed| fate(*seed) == Fate::MajorityDestroyed).count()
+/// Enough to show the kinds, without drowning them.
+const MOST_FAILURES: usize = 25;
+
+/// How many schedules end with the majority's data destroyed, and the seeds that break a promise.
+fn play_all(seeds: impl Iterator<Item = u64>) -> (usize, Vec<u64>) {
+    let (mut destroyed, mut broken) = (0, vec![]);
+    for seed in seeds {
+        match random::play(seed) {
+            Ok(fate) => destroyed += usize::from(fate == Fate::MajorityDestroyed),
+            Err(why) => {
+                println!("seed {seed}: {}", why.lines().next().unwrap_or_default());
+                broken.push(seed);
+            }
+        }
+        if broken.len() == MOST_FAILURES {
+            break;
+        }
+    }
+    (destroyed, broken)
 }
 
 #[test]
@@ -34,16 +47,19 @@ fn seeded_schedules_keep_every_promise() {
         return assert!(random::play(seed).is_ok());
     }
     let (began, schedules) = (Instant::now(), setting("SIM_SCHEDULES").unwrap_or(500));
-    let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    let destroyed: usize = std::thread::scope(|scope| {
-        let shares: Vec<_> = (0..threads)
-            .map(|first| scope.spawn(move || play_all(first as u64..schedules, threads)))
-            .collect();
-        shares.into_iter().map(|share| share.join().expect("a promise is broken")).sum()
+    let (first, next) = (setting("SIM_FIRST").unwrap_or(0), AtomicU64::new(0));
+    let seeds = || iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|n| *n < schedules);
+    let (destroyed, broken): (Vec<_>, Vec<_>) = thread::scope(|scope| {
+        let threads = 0..thread::available_parallelism().map_or(1, usize::from);
+        let shares: Vec<_> = threads.map(|_| scope.spawn(|| play_all(seeds().map(|n| first + n)))).collect();
+        shares.into_iter().map(|share| share.join().expect("the model has panicked")).unzip()
     });
+    if let Some(seed) = broken.concat().into_iter().min() {
+        panic!("{}\nreplay: scripts/simulate --seed {seed}", random::replay(seed));
+    }
+    let (destroyed, took) = (destroyed.iter().sum::<usize>(), began.elapsed());
     println!(
-        "{schedules} schedules in {:.0?}: no promise broken; in {destroyed} the faults destroyed a majority",
-        began.elapsed()
+        "{schedules} schedules in {took:.0?}: no promise broken; in {destroyed} the faults destroyed a majority"
     );
     assert!(destroyed as u64 * 5 < schedules, "too few schedules have to converge");
 }

@@ -278,5 +278,27 @@ fn a_backup_is_timed_by_every_warden_and_a_wrong_clock_prunes_nothing() -> Check
         [None, Some(4)]
     );
     assert_eq!([time - hour, time + hour].map(|now| due(&restarted, now, Duration::ZERO)), [Some(4); 2]);
+
+    // The old backups may be the only ones from before the members came to differ.
+    let Sight::Current(View { records: Ok(records), .. }) = &mut world.sight else { panic!("no quorum") };
+    std::sync::Arc::make_mut(records.ledger.as_mut().unwrap()).upkeep.divergence.split = true;
+    world.chores = fresh_chores();
+    world.chores = Chores::advanced(&World { now: time + hour, ..world.clone() }, Duration::ZERO);
+    let Some(Ok(Step::Chore(Chore::BackUp(order)))) = &plan(&world).upkeep[2] else { panic!("none is due") };
+    assert_eq!(order.keep, None);
+    Ok(())
+}
+
+#[test]
+fn under_an_alarm_a_member_restarts_only_if_its_certificates_shut_it_out() -> Checked {
+    let mut world = alarmed(3)?.world(1);
+    let Sight::Current(view) = &mut world.sight else { panic!("no quorum") };
+    view.members[1].probe = Err("bad certificate".into());
+    for (reload, expected) in
+        [(Reload::InTurn, None), (Reload::ShutOut, Some(Ok(Step::Launch(Launch::Restart))))]
+    {
+        world.memory.reload = Some(reload);
+        assert_eq!(plan(&world).member, expected);
+    }
     Ok(())
 }

@@ -94,3 +94,30 @@ fn lost_quorum_is_reported_and_a_staggered_power_cycle_evicts_nobody() -> Result
         writer.finish()?.check()
     })
 }
+
+#[test]
+#[ignore = "long: scripts/test --long"]
+fn a_clock_that_jumps_an_hour_evicts_nobody() -> Result<()> {
+    on("3.5", |lab| {
+        let (all @ [first, _, absent, spare], clock) = (nodes(lab), lab.dir().join("clock"));
+        if !follow_clock(first, &clock, "+0")? {
+            return Ok(());
+        }
+        let writer = found(lab, &all, 3, |_| {})?;
+        let before = first.await_ready(3)?;
+        ensure!(before.coordinator.as_ref() == Some(&first.name), "another warden coordinates");
+        power_off(&[absent])?;
+        await_words(first, &["is unreachable", "will be replaced after 5m"])?;
+        std::fs::write(clock, "+1h")?;
+        first.await_status("the jump", |status| {
+            status.observed_at > before.observed_at + Duration::from_hours(1)
+        })?;
+        throughout(SHORT_PATIENCE * 2, || {
+            ensure!(ids(&spare.status()?) == ids(&before), "it was evicted");
+            Ok(())
+        })?;
+        absent.start()?;
+        ensure!(ids(&first.await_ready(3)?) == ids(&before), "it was evicted");
+        writer.finish()?.check()
+    })
+}

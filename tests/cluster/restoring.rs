@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
@@ -171,6 +172,33 @@ fn a_restore_goes_back_to_the_etcd_from_before_an_upgrade() -> Result<()> {
         expect(node, &restore(&snapshot, "--etcd-version 3.6"), 0, &["restored"])?;
         node.await_status("the version of the flag", runs(6))?;
         ensure!(keys(lab, node, &["kept"])?.len() == 1, "the data is gone");
+        Ok(())
+    })
+}
+
+#[test]
+#[ignore = "long: scripts/test --long"]
+fn a_new_host_restores_the_newest_backup_in_a_bucket() -> Result<()> {
+    on("3.6", |lab| {
+        let Some(server) = SeaweedFs::start(lab)? else { return Ok(()) };
+        let [node] = nodes(lab);
+        drop(found(lab, &[node], 1, |_| {})?);
+        let with_s3 = |line: &str, code, parts: &[&str]| {
+            let mut command = Command::new(lab.warden_program());
+            command.env_clear().env("ETCD_WARDEN_STATE_DIR", node.state_dir()).args(line.split(' '));
+            command.env("AWS_ENDPOINT_URL", &server.url).env("AWS_ACCESS_KEY_ID", KEY_ID);
+            judge(command.env("AWS_SECRET_ACCESS_KEY", SECRET_KEY).output()?, code, parts)
+        };
+        for key in ["older", "newer"] {
+            etcdctl(lab, node, &format!("put {key} yes"))?;
+            with_s3("backup save s3://etcd/prod/", 0, &["saved"])?;
+        }
+        etcdctl(lab, node, "put lost yes")?;
+        reimage(node)?;
+        start(&[node])?;
+        with_s3(&format!("restore s3://etcd/none.db {CONFIRM}"), 1, &["NoSuchKey"])?;
+        with_s3(&format!("restore s3://etcd/prod {CONFIRM} --wait"), 0, &["restored", "epoch 1"])?;
+        ensure!(keys(lab, node, &["older", "newer", "lost"])? == ["older", "newer"], "it is other data");
         Ok(())
     })
 }

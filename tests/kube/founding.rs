@@ -36,6 +36,7 @@ pub fn story(bed: &mut Bed) -> Result<()> {
     );
 
     crate::rollout::a_bad_setting_is_put_back(bed)?;
+    crate::rotation::story(bed)?;
     the_warden_brings_back_what_the_kubelet_does_not(bed)?;
     a_wiped_founder_founds_nothing(bed)?;
     racing_wardens_found_one_cluster(bed)

@@ -8,6 +8,7 @@ mod founding;
 mod host;
 mod pivot;
 mod rollout;
+mod rotation;
 #[path = "../support/mod.rs"]
 mod support;
 mod traffic;

@@ -221,3 +221,42 @@ fn remove_a_member_whose_warden_is_away(site: &Site) -> Result<()> {
     ensure!(host.sh("systemctl --failed --no-legend")?.is_empty(), "a unit has failed");
     Ok(())
 }
+
+#[test]
+#[ignore = "long: scripts/test --long"]
+fn the_units_take_new_leaves_and_a_new_ca() -> Result<()> {
+    on_hosts(3, "3.5", |site| {
+        site.lab.start_boot(&["boot-etcd"])?;
+        let writer = site.lab.start_writer()?;
+        pivot_and_grow(site)?;
+        let (admin, secrets) = (&site.hosts[0], site.lab.dir().join("secrets"));
+        let deliver = |command| {
+            site.lab.node(1).command(&["pki", command, "--secrets-dir", &secrets.to_string_lossy()])?;
+            site.hosts.iter().try_for_each(|host| host.receive(&secrets, "/etc/etcd-warden/secrets"))
+        };
+        let serial = |status: &Status| {
+            Some(status.tls.as_ref().filter(|tls| tls.served)?.certificates.first()?.serial.clone())
+        };
+        let pids = || site.hosts.iter().map(|host| host.pid(MEMBER)).collect::<Result<Vec<_>>>();
+
+        site.step("rotate the leaves");
+        let (old, members) =
+            (serial(&admin.await_status("a serial", |status| serial(status).is_some())?), pids()?);
+        deliver("rotate")?;
+        for host in &site.hosts {
+            host.await_status("new leaves", |status| serial(status).is_some() && serial(status) != old)?;
+        }
+        ensure!(pids()? == members, "a member was restarted");
+
+        site.step("rotate the CA");
+        deliver("rotate-ca")?;
+        for (reason, gate) in [("ClientsTrust", "clients-trust"), ("ClientsReissued", "clients-reissued")] {
+            admin.await_status(gate, |status| status.ready && status.activity.reason == reason)?;
+            site.lab.restart_clients_on(&admin.file("/var/lib/etcd-warden/client"))?;
+            admin.sh(&format!("etcd-warden pki rotate-ca --confirm {gate}"))?;
+        }
+        admin.await_output("etcd-warden history", "finished the CA rotation")?;
+        ensure!(pids()? != members, "no member read the new CA");
+        writer.finish()?.check()
+    })
+}

@@ -4,7 +4,7 @@
 //! this protocol, the warden port authenticates both ends by those, and tells which CAs the cluster trusts.
 //! One line of JSON goes each way, and it holds nothing but CA certificates and IDs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -60,7 +60,8 @@ struct Desk {
 impl Guide {
     pub(super) fn brief(&self, world: &World, identity: Option<&Identity>, known: &KnownCas) {
         let reply = trust::word(world).and_then(|word| {
-            let cas = known.pem(word.guidance.trust.cas().collect::<BTreeSet<_>>())?;
+            let cas = known
+                .pem(known.thumbprints().iter().filter(|ca| word.guidance.trust.cas().any(|it| it == *ca)))?;
             Some((Arc::new(Reply { cluster: world.cluster_id()?, word, cas }), Instant::now()))
         });
         self.0.send_modify(|desk| {
@@ -145,9 +146,14 @@ impl Enquiry {
         let answers =
             self.asking.take_if(|asking| asking.is_finished()).and_then(|it| it.now_or_never()?.ok());
         let is_ours = |reply: &Reply| world.cluster_id().is_none_or(|known| known == reply.cluster);
-        let best = answers.into_iter().flatten().filter(is_ours).max_by_key(|reply| reply.word.has_quorum);
-        let Some(Reply { word, cas, .. }) = best else { return false };
-        let Ok(cas) = KnownCas::from_pem(&cas) else { return false };
+        let replies: Vec<_> = answers.into_iter().flatten().filter(is_ours).collect();
+        // After a rotation was begun anew, no one node need have all of its CAs.
+        let Ok(cas) = KnownCas::from_pem(&replies.iter().map(|reply| &*reply.cas).collect::<String>()) else {
+            return false;
+        };
+        let Some(Reply { word, .. }) = replies.into_iter().max_by_key(|reply| reply.word.has_quorum) else {
+            return false;
+        };
         (self.heard, self.cas) = (self.asked_at.map(|asked| (word, asked)), cas);
         true
     }

@@ -1,6 +1,7 @@
 //! Boot members: plain etcd processes, as an installer would start them.
 
 use std::fs;
+use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
@@ -35,7 +36,7 @@ impl Lab {
             .map(|(name, host)| (name, url(host, 12379), url(host, 12380)))
             .collect();
         let cluster: Vec<_> = members.iter().map(|(name, _, peer)| format!("{name}={peer}")).collect();
-        let tls = self.boot_tls_flags()?;
+        let tls = self.plain_tls_dir()?.map(|dir| crate::etcd::tls_args(&dir)).unwrap_or_default();
         for (name, client, peer) in &members {
             let mut etcd = Command::new(&self.etcd);
             etcd.env_clear()
@@ -58,14 +59,18 @@ impl Lab {
         })
     }
 
-    fn boot_tls_flags(&self) -> Result<Vec<String>> {
-        let Some(set) = self.secrets()? else { return Ok(vec![]) };
+    /// The secrets in one folder, for an etcd that has no warden.
+    pub(super) fn plain_tls_dir(&self) -> Result<Option<PathBuf>> {
+        let Some(set) = self.secrets()? else { return Ok(None) };
         let dir = self.dir().join("boot-tls");
-        fs::create_dir_all(&dir)?;
+        if dir.exists() {
+            return Ok(Some(dir));
+        }
+        fs::create_dir(&dir)?;
         set.files().iter().try_for_each(|(name, pem)| {
             crate::store::write_atomically(&dir.join(name), pem.as_bytes(), 0o600)
         })?;
-        Ok(crate::etcd::tls_args(&dir))
+        Ok(Some(dir))
     }
 
     pub fn kill_boot(&self) -> Result<()> {

@@ -1,6 +1,8 @@
 //! Real wardens and real etcd on loopback addresses, for the demo and the integration tests.
 //! Dropping the lab ends every process that it started.
 
+#[cfg(feature = "test-support")]
+mod bare;
 mod boot;
 mod clients;
 mod node;
@@ -23,15 +25,18 @@ pub use self::node::Node;
 pub use self::writer::Tally;
 pub use self::writer::Writer;
 pub use crate::agent::status::{MemberStatus, Status};
-use crate::etcd::{Client, Consistency, Dialer};
+pub use crate::etcd::Client;
+#[cfg(feature = "test-support")]
+pub use crate::etcd::{Bootstrap, Error as EtcdError};
+use crate::etcd::{Consistency, Dialer};
 use crate::pki::{self, InitOptions, TlsSet};
 pub use crate::plan::MemberId;
 use crate::runtime::Binaries;
 use crate::runtime::process::MemberLock;
-pub use crate::spec::Spec;
-use crate::spec::{self, Cluster, SelfHosted, Version, VersionReq};
+use crate::spec::{self, Cluster, SelfHosted, VersionReq};
 #[cfg(feature = "test-support")]
 pub use crate::spec::{Backup, Defrag, EnvVar, S3, Tls};
+pub use crate::spec::{Spec, Version};
 use crate::store::{shared, write_atomically};
 
 /// Nodes are numbered from 1. Boot members follow them.
@@ -164,8 +169,12 @@ impl Lab {
     /// Makes the secrets if need be.
     pub fn secrets(&self) -> Result<Option<TlsSet>> {
         let Some(names) = self.cluster.spec.secrets() else { return Ok(None) };
-        let (out, hosts) =
-            (self.dir().join("secrets"), (1..=NODES + BOOT_HOSTS).map(|host| self.ground.address(host)));
+        let out = self.dir().join("secrets");
+        let hosts = self
+            .nodes
+            .iter()
+            .map(Node::address)
+            .chain((1..=BOOT_HOSTS).map(|host| self.ground.address(NODES + host)));
         if !out.exists() {
             let validity = Duration::from_hours(24 * 30);
             pki::init(&InitOptions {

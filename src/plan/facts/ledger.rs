@@ -172,6 +172,11 @@ impl Ledger {
         self.removals().iter().any(|removal| removal.member == id)
     }
 
+    /// A halt holds only for the generation of the spec that caused it.
+    pub fn halt_of(&self, generation: u64) -> Option<&Halt> {
+        self.halt.as_ref().filter(|halt| halt.generation == generation)
+    }
+
     pub fn hold_on(&self, id: MemberId) -> Option<&Hold> {
         self.slot.as_ref().filter(|hold| hold.member == id)
     }

@@ -44,10 +44,7 @@ impl Site {
 
     fn url(&self, port: u16) -> String {
         let (scheme, host) = (self.scheme(), &self.host);
-        if host.contains(':') {
-            format!("{scheme}://[{host}]:{port}")
-        } else {
-            format!("{scheme}://{host}:{port}")
-        }
+        let (open, close) = if host.contains(':') { ("://[", "]:") } else { ("://", ":") };
+        [scheme, open, host, close, &port.to_string()].concat()
     }
 }

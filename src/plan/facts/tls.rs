@@ -1,6 +1,7 @@
 //! Certificates as the planner knows them: by thumbprint, with no key and no date.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -10,11 +11,11 @@ use super::Thumbprint;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Trust {
     /// Judges other members.
-    pub peer: BTreeSet<Thumbprint>,
+    pub peer: Arc<BTreeSet<Thumbprint>>,
     /// Judges clients.
-    pub server: BTreeSet<Thumbprint>,
+    pub server: Arc<BTreeSet<Thumbprint>>,
     /// Judges servers, on behalf of clients.
-    pub operator: BTreeSet<Thumbprint>,
+    pub operator: Arc<BTreeSet<Thumbprint>>,
 }
 
 /// One set of certificates.
@@ -119,6 +120,10 @@ pub enum Stage {
 }
 
 impl Trust {
+    pub fn new([peer, server, operator]: [BTreeSet<Thumbprint>; 3]) -> Self {
+        Self { peer: peer.into(), server: server.into(), operator: operator.into() }
+    }
+
     fn bundles(&self) -> [&BTreeSet<Thumbprint>; 3] {
         [&self.peer, &self.server, &self.operator]
     }
@@ -129,7 +134,10 @@ impl Trust {
 
     /// Whether each bundle has one of these issuers.
     pub fn accepts(&self, issuers: &Self) -> bool {
-        self.bundles().into_iter().zip(issuers.bundles()).all(|(own, theirs)| !own.is_disjoint(theirs))
+        self.bundles()
+            .into_iter()
+            .zip(issuers.bundles())
+            .all(|(own, theirs)| theirs.iter().any(|ca| own.contains(ca)))
     }
 
     pub fn covers(&self, other: &Self) -> bool {
@@ -137,19 +145,11 @@ impl Trust {
     }
 
     pub fn union(&self, other: &Self) -> Self {
-        Self {
-            peer: &self.peer | &other.peer,
-            server: &self.server | &other.server,
-            operator: &self.operator | &other.operator,
-        }
+        Self::new([0, 1, 2].map(|bundle| self.bundles()[bundle] | other.bundles()[bundle]))
     }
 
     pub fn intersection(&self, other: &Self) -> Self {
-        Self {
-            peer: &self.peer & &other.peer,
-            server: &self.server & &other.server,
-            operator: &self.operator & &other.operator,
-        }
+        Self::new([0, 1, 2].map(|bundle| self.bundles()[bundle] & other.bundles()[bundle]))
     }
 }
 

@@ -41,12 +41,16 @@ fn learn(world: &World) -> Option<KnownCluster> {
             sites.push(other.node.site.clone());
         }
     }
-    if sites.len() > MOST_SITES {
+    let is_pruned = sites.len() > MOST_SITES;
+    if is_pruned {
         sites = records.nodes.iter().map(|other| other.node.site.clone()).take(MOST_SITES).collect();
     }
     let mut nodes = world.memory.cluster.as_ref().map(|known| known.nodes.clone()).unwrap_or_default();
-    nodes.extend(records.nodes.iter().map(|other| (other.node.site.client_url(), other.node.name.clone())));
-    nodes.retain(|url, _| sites.iter().any(|site| site.client_url() == *url));
+    let registered = records.nodes.iter().filter(|other| sites.contains(&other.node.site));
+    nodes.extend(registered.map(|other| (other.node.site.client_url(), other.node.name.clone())));
+    if is_pruned {
+        nodes.retain(|url, _| sites.iter().any(|site| site.client_url() == *url));
+    }
     Some(KnownCluster {
         epoch: records.ledger.as_ref()?.epoch.clone(),
         rotation: records.ledger.as_ref()?.rotation.clone(),

@@ -43,7 +43,7 @@ pub fn may_begin(scene: Scene) -> Result<(), Wait> {
 }
 
 fn next(scene: Scene<'_>) -> Result<Next<'_>, Wait> {
-    let halt = scene.ledger.halt.as_ref().filter(|halt| halt.generation == scene.desired.generation);
+    let halt = scene.ledger.halt_of(scene.desired.generation);
     if let Some(Halt { name, why, .. }) = halt.filter(|_| Guard::FailureHaltsRollout.is_on()).cloned() {
         return Err(Wait::RolloutStopped { name, why });
     }
@@ -136,11 +136,6 @@ fn turns(scene: Scene<'_>) -> Vec<(&Member, Version)> {
     }
 }
 
-/// Whether a rollout has a restart for this member now, on this node or another.
-pub fn is_due(scene: Scene, member: &Member) -> bool {
-    turns(scene).iter().any(|(due, _)| due.id == member.id)
-}
-
 /// The settings that this node's member is to be restarted with now.
 pub fn own_turn(scene: Scene, own: &OwnMember) -> Option<Settings> {
     let (member, version) = turns(scene).into_iter().find(|(member, _)| member.id == own.id)?;
@@ -158,11 +153,9 @@ pub fn may_take_turn(scene: Scene, member: &Member) -> Result<(), Wait> {
         return Err(Wait::Busy(task.to_string()));
     }
     let follower = || {
-        scene.seated().find(|other| {
-            other.id != member.id
-                && other.is_healthy()
-                && (is_due(scene, other) || trust::awaits_restart(scene, other.id))
-        })
+        let turns = turns(scene);
+        let is_due = |id| turns.iter().any(|(due, _)| due.id == id) || trust::awaits_restart(scene, id);
+        scene.seated().find(|other| other.id != member.id && other.is_healthy() && is_due(other.id))
     };
     match (scene.view.leader() == Some(member.id)).then(follower).flatten() {
         Some(follower) => Err(Wait::RollingOut(format!("the leader waits for {}", follower.label()))),
@@ -174,7 +167,7 @@ pub fn may_take_turn(scene: Scene, member: &Member) -> Result<(), Wait> {
 pub fn proven_settings(world: &World) -> Option<&Settings> {
     let records = world.sight.any()?.records.as_ref().ok()?;
     let Desired { generation, spec, .. } = records.desired.as_ref()?;
-    records.ledger.as_ref()?.halt.as_ref().filter(|halt| halt.generation == *generation)?;
+    records.ledger.as_ref()?.halt_of(*generation)?;
     let reports = records.nodes.iter().filter_map(|node| node.member.as_ref());
     let answering = reports.filter(|report| report.condition == Condition::Answering);
     answering

@@ -78,8 +78,7 @@ fn put_back(world: &World, own: &OwnMember, settings: &Settings, generation: u64
 /// A member that keeps exiting needs no turn to try the spec's configuration, which may be the cure.
 fn mend(world: &World, own: &OwnMember) -> Option<Step> {
     let scene = Scene::current(world).filter(|_| world.local.outfit.failing.is_some())?;
-    let is_halted =
-        scene.ledger.halt.as_ref().is_some_and(|halt| halt.generation == scene.desired.generation);
+    let is_halted = scene.ledger.halt_of(scene.desired.generation).is_some();
     let is_spent = |last: &Probation| last.failure.is_some() && last.generation != scene.desired.generation;
     let is_open = world.memory.probation.as_ref().is_none_or(is_spent)
         && !is_halted
@@ -108,8 +107,7 @@ pub fn conclude(scene: Scene, own: &OwnMember, probation: &Probation) -> Step {
     let why = probation.failure.clone();
     let halt = why.map(|why| Halt { generation: probation.generation, name: own.name.clone(), why });
     let is_unsaid = halt.as_ref().is_some_and(|halt| {
-        halt.generation == scene.desired.generation
-            && scene.ledger.halt.as_ref().is_none_or(|said| said.generation != halt.generation)
+        halt.generation == scene.desired.generation && scene.ledger.halt_of(halt.generation).is_none()
     });
     let holds_slot = scene.ledger.hold_on(own.id).is_some_and(|hold| hold.purpose == Purpose::Restart);
     if !holds_slot && !is_unsaid {

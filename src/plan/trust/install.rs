@@ -76,7 +76,10 @@ fn find_way_back(world: &World, installed: &Credentials) -> Verdict {
     let counts =
         |word: &&Word| world.sight.current().is_none() && (word.has_quorum || world.memory.member.is_none());
     let heard = &tls.heard.as_ref().filter(counts)?.guidance;
-    if installed.trust.accepts(&heard.issuers) && heard.trust.accepts(&installed.issuers) && !tls.expired {
+    let gets_along = installed.trust.accepts(&heard.issuers) && heard.trust.accepts(&installed.issuers);
+    // One of two voters is refilled before it can read the ledger, and must accept the clients from its start.
+    let is_ready = world.memory.member.is_some() || installed.trust.covers(&heard.trust);
+    if gets_along && is_ready && !tls.expired {
         return None;
     }
     // `renew` would put back whatever of its own secrets' CAs such a node left out.

@@ -24,17 +24,17 @@ fn proposal(scene: Scene) -> Option<Rotation> {
     if reports.iter().any(|report| report.offered.as_ref() != Some(to)) {
         return None;
     }
+    let trusts = || reports.iter().map(|report| report.trust.clone());
+    // The ledger has only thumbprints. A CA that no node has any more could never be installed.
+    let at_hand = || trusts().fold(to.clone(), |all, own| all.union(&own));
     let (from, in_use) = match &scene.ledger.rotation {
-        Some(rotation) if rotation.to == *to => return None,
-        Some(rotation) => (trusted_by_all(rotation), rotation.guidance().trust),
+        Some(rotation) if rotation.to == *to && at_hand().covers(&rotation.guidance().trust) => return None,
+        Some(rotation) => (
+            trusted_by_all(rotation).intersection(&at_hand()),
+            rotation.guidance().trust.intersection(&at_hand()),
+        ),
         None if reports.iter().all(|report| report.trust == *to) => return None,
-        None => {
-            let trusts = || reports.iter().map(|report| report.trust.clone());
-            (
-                trusts().reduce(|all, own| all.intersection(&own))?,
-                trusts().reduce(|all, own| all.union(&own))?,
-            )
-        }
+        None => (trusts().reduce(|all, own| all.intersection(&own))?, at_hand()),
     };
     let round = scene.ledger.rotation.as_ref().map_or(0, |rotation| rotation.round.wrapping_add(1));
     Some(Rotation {

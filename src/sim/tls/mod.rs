@@ -33,6 +33,8 @@ pub struct HostTls {
     secrets: Set,
     pub installed: Option<Set>,
     reloads_leaves: bool,
+    /// It had no member, and no leaves that the members accept, when it took those that it has.
+    is_latecomer: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,8 +53,7 @@ pub enum TlsEvent {
 }
 
 fn only(ca: u64) -> Trust {
-    let cas = BTreeSet::from([Thumbprint(ca)]);
-    Trust { peer: cas.clone(), server: cas.clone(), operator: cas }
+    Trust::new([(); 3].map(|()| BTreeSet::from([Thumbprint(ca)])))
 }
 
 fn set(ca: u64, leaves: u64) -> Set {
@@ -64,6 +65,19 @@ fn shake_hands(one: &Credentials, other: &Credentials) -> bool {
 }
 
 impl Host {
+    /// For a trace: the CAs of each set's leaves, and those that it trusts.
+    pub fn certificates(&self) -> String {
+        let sets = [
+            ("secrets", self.secrets().map(|it| Credentials::clone(it))),
+            ("installed", self.installed().map(|it| Credentials::clone(it))),
+            ("served", self.serves()),
+        ];
+        let tell = |(name, set): (_, Option<Credentials>)| {
+            set.map(|it| format!(" | {name} {:?} {:?}", it.issuers.peer, it.trust.peer))
+        };
+        sets.into_iter().filter_map(tell).collect()
+    }
+
     fn secrets(&self) -> Option<&Set> {
         Some(&self.tls.as_ref()?.secrets)
     }
@@ -86,7 +100,7 @@ impl Host {
     }
 
     pub fn local_tls(&self) -> LocalTls {
-        let Some(HostTls { secrets, installed, reloads_leaves }) = &self.tls else {
+        let Some(HostTls { secrets, installed, reloads_leaves, .. }) = &self.tls else {
             return LocalTls::default();
         };
         let serving = self.serves().filter(|_| self.process.as_ref().is_some_and(|process| process.serving));
@@ -107,6 +121,8 @@ impl Host {
         let set =
             leaves.map(|leaves| Credentials { trust: order.trust.clone(), ..Credentials::clone(leaves) });
         if let Some((tls, set)) = self.tls.as_mut().zip(set).filter(|_| ending != Ending::Crash) {
+            let is_stranded = tls.installed.as_ref().is_none_or(|old| !order.trust.accepts(&old.issuers));
+            tls.is_latecomer |= is_stranded && self.memory.member.is_none();
             tls.installed = Some(Arc::new(set));
         }
     }
@@ -117,6 +133,9 @@ impl Sim {
     pub fn hear_of_tls(&self, host: usize, world: &mut World) {
         let at = &self.hosts[host];
         let Some(secrets) = at.secrets() else { return };
+        let lacks_cas =
+            |scene| trust::guidance(scene).is_some_and(|wanted| !world.local.tls.knows(&wanted.trust));
+        let is_lost = Scene::current(world).is_none_or(lacks_cas);
         for other in self.nodes().filter(|other| *other != host && self.hosts[*other].cut_off == at.cut_off) {
             let there = &self.hosts[other];
             if let Some(replica) =
@@ -124,14 +143,18 @@ impl Sim {
             {
                 world.local.blind_to.insert(replica.id, "bad certificate".into());
             }
-            if there.warden.is_none() || !there.secrets().is_some_and(|theirs| shake_hands(secrets, theirs)) {
+            // Nobody asks who can find out alone.
+            let would_ask = is_lost || there.memory.member.is_none();
+            if !would_ask
+                || there.warden.is_none()
+                || !there.secrets().is_some_and(|theirs| shake_hands(secrets, theirs))
+            {
                 continue;
             }
             let (theirs, tls) = (self.observe_alone(other, None), &mut world.local.tls);
-            let word = trust::word(&theirs).filter(|word| theirs.local.tls.knows(&word.guidance.trust));
-            if let Some(word) = word.filter(|_| !tls.heard.as_ref().is_some_and(|heard| heard.has_quorum)) {
-                tls.known.extend(word.guidance.trust.cas());
-                tls.heard = Some(word);
+            if let Some(word) = is_lost.then(|| trust::word(&theirs)).flatten() {
+                tls.known.extend(word.guidance.trust.cas().filter(|ca| theirs.local.tls.known.contains(ca)));
+                tls.heard = tls.heard.take().filter(|heard| heard.has_quorum).or(Some(word));
             }
             let is_refused = theirs.sight.current().is_none() && self.quorum_read(host).is_some();
             tls.vacancies.extend(trust::vacancy(&theirs).filter(|_| is_refused));
@@ -164,8 +187,12 @@ impl Sim {
     fn secure(&mut self) -> bool {
         let (first, reloads_leaves) = (set(1, 0), self.version >= WITH_HANDOVER_ONLY);
         for host in self.hosts.iter_mut().filter(|host| !host.is_boot) {
-            host.tls =
-                Some(HostTls { secrets: first.clone(), installed: Some(first.clone()), reloads_leaves });
+            host.tls = Some(HostTls {
+                secrets: first.clone(),
+                installed: Some(first.clone()),
+                reloads_leaves,
+                is_latecomer: false,
+            });
             host.process.iter_mut().for_each(|process| process.read = Some(first.clone()));
         }
         self.pki = Some(Pki { newest: first.clone(), issued: 0, client: first });
@@ -175,7 +202,11 @@ impl Sim {
     /// A reimaged host needs it where the cluster cannot change its trust without that host.
     fn loan(&self, host: usize) -> Option<Set> {
         let (newest, at) = (&self.pki.as_ref()?.newest, &self.hosts[host]);
-        let mut members = self.hosts.iter().filter_map(Host::serves);
+        // What a member is about to read counts too.
+        let both = |at: &Host| {
+            [at.serves(), at.process.as_ref().and(at.installed()).map(|it| Credentials::clone(it))]
+        };
+        let mut members = self.hosts.iter().flat_map(both).flatten();
         let refusing = members.find(|member| !member.trust.accepts(&newest.issuers))?;
         let needs_it = at.was_reimaged && matches!(at.disk, Disk::Empty);
         needs_it.then(|| Arc::new(Credentials { trust: refusing.issuers.clone(), ..refusing }))
@@ -210,19 +241,23 @@ impl Sim {
             let host = self.host_running(member.id)?;
             Some((host, host.serves()?))
         });
-        for (host, own) in members.clone() {
+        let members: Vec<_> = members.collect();
+        for (host, own) in &members {
             let name = &host.node.name;
-            if let Some((other, _)) = members.clone().find(|(_, theirs)| !own.trust.accepts(&theirs.issuers))
-            {
+            if let Some((other, _)) = members.iter().find(|(_, theirs)| !own.trust.accepts(&theirs.issuers)) {
                 return Err(format!("the member on {name} refuses the one on {}", other.node.name));
             }
-            require(own.trust.accepts(&pki.client.issuers), || {
+            // Unless another warden tells it, one of two that was reimaged knows no old CA. Waiting would be worse.
+            let is_uninformed =
+                host.was_reimaged && host.replica().is_some_and(|it| self.past.refilled.contains(&it.id));
+            require(own.trust.accepts(&pki.client.issuers) || is_uninformed, || {
                 format!("the member on {name} refuses the API server")
             })?;
-            // A reimaged host has no leaves from the old CA to serve.
-            require(pki.client.trust.accepts(&own.issuers) || host.was_reimaged, || {
-                format!("the API server refuses the member on {name}")
-            })?;
+            require(
+                pki.client.trust.accepts(&own.issuers)
+                    || host.tls.as_ref().is_some_and(|tls| tls.is_latecomer),
+                || format!("the API server refuses the member on {name}"),
+            )?;
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use crate::plan::*;
 use crate::sim::Checked;
 use crate::sim::act::Ending;
 use crate::sim::event::{Event, Fault};
-use crate::sim::script::Script;
+use crate::sim::script::{Script, first_start, restart};
 use crate::sim::state::{Host, Sim, WITH_LEARNERS, WITHOUT_LEARNERS};
 
 impl Script {
@@ -32,10 +32,6 @@ impl Script {
 
 fn three() -> Checked<Script> {
     Script::cluster(WITH_LEARNERS, 3, 3)
-}
-
-fn restart(step: &Step) -> bool {
-    *step == Step::Launch(Launch::Restart)
 }
 
 /// The three members' nodes have the new secrets, and the spare has not.
@@ -92,13 +88,7 @@ fn a_swap_of_the_ca_waits_for_every_node_and_at_both_gates() -> Checked {
 
 #[test]
 fn the_leader_takes_up_the_new_ca_last() -> Checked {
-    let mut script = three()?.then(Event::Tls(SwapCa))?;
-    for node in [1, 2, 0] {
-        script = script.until(restart)?.expect("its turn", |sim| sim.hosts[node].pending().is_some());
-        assert_ne!(script.leading_node(), node);
-        script = script.then(Event::Act(node, Ending::Clean))?;
-    }
-    script.end().map(drop)
+    three()?.then(Event::Tls(SwapCa))?.restart_leader_last().map(drop)
 }
 
 #[test]
@@ -148,4 +138,27 @@ fn expired_certificates_are_replaced_without_quorum_and_only_then_restart_withou
         assert_eq!(plan(&world).member == Some(Ok(Step::Launch(Launch::Restart))), restarts);
     }
     Ok(())
+}
+
+#[test]
+fn secrets_that_change_twice_do_not_wait_for_a_ca_that_nobody_has() -> Checked {
+    let swap = |script: Script, ca| {
+        [Issue(ca), Deliver(0), Deliver(1), Deliver(2)]
+            .into_iter()
+            .try_fold(script, |it, event| it.then(Event::Tls(event)))
+    };
+    let begins = |step: &Step| matches!(step, Step::Commit(_));
+    let about_to_begin = swap(three()?.tls(&[Secure])?, 2)?.until(begins)?;
+    let begun =
+        (0..3).try_fold(swap(about_to_begin, 3)?, |it, node| it.then(Event::Act(node, Ending::Clean)))?;
+    begun.at(Some(Stage::TrustBoth)).work()?.at(Some(Stage::ClientsTrust)).serving(1, &[1, 3]).end().map(drop)
+}
+
+#[test]
+fn one_of_two_that_is_reimaged_learns_of_the_old_ca_before_it_is_refilled() -> Checked {
+    let second_gate = Script::cluster(WITH_LEARNERS, 2, 2)?.tls(&[SwapCa])?.tls(&[Confirm(0)])?;
+    let reimaged = second_gate.fault(Fault::Reimage, 1)?.then(Event::Mend(1))?;
+    let trusts_both =
+        |sim: &Sim| sim.hosts[1].installed().is_some_and(|it| it.trust == only(1).union(&only(2)));
+    reimaged.until(first_start)?.expect("trust in both", trusts_both).end().map(drop)
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 pub use nix::sys::signal::Signal;
@@ -77,4 +77,22 @@ impl Gate {
     pub fn starts(&self) -> Vec<String> {
         fs::read_to_string(self.0.join("starts")).unwrap_or_default().lines().map(String::from).collect()
     }
+}
+
+/// The time of day of the node's next warden is off by what `file` says at each moment. False after `missing`.
+pub fn follow_clock(node: &Node, file: &Path, offset: &str) -> Result<bool> {
+    let library = format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH);
+    if !Path::new(&library).exists() {
+        crate::support::missing("libfaketime");
+        return Ok(false);
+    }
+    fs::write(file, offset)?;
+    let settings = [
+        ("LD_PRELOAD", library.as_str()),
+        ("FAKETIME_TIMESTAMP_FILE", &file.display().to_string()),
+        ("FAKETIME_NO_CACHE", "1"),
+        ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
+    ];
+    node.setup().env.extend(settings.map(|(name, value)| (name.into(), value.into())));
+    Ok(true)
 }

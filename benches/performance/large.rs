@@ -1,0 +1,152 @@
+//! Backups and joins of databases that are far larger than a control plane's usually is.
+
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use etcd_warden::lab::{Backup, Lab, Node, Spec, block_on, until};
+use nix::sys::signal::Signal;
+
+use crate::bare::Bare;
+use crate::bystander::{Bystander, CONNECTED, seconds};
+use crate::footprint::{highest, memory, warden_pids};
+use crate::operations::signal;
+use crate::report::Target::{Plus, Times, Under};
+use crate::report::{Row, Table};
+use crate::{load, wardens};
+
+const GIB: u64 = 1 << 30;
+const CROWD: u8 = 30;
+/// More than etcd keeps of its log, so that a joiner is sent a snapshot, as in a cluster of some age.
+const AGE: i64 = 120_000;
+
+fn roomy(spec: &mut Spec) {
+    spec.size = 1;
+    spec.pod.etcd_env = vec![wardens::variable("ETCD_QUOTA_BACKEND_BYTES", 8 * GIB)];
+}
+
+fn fill(lab: &Lab, node: &Node, bytes: u64) -> Result<()> {
+    block_on(async {
+        let clients = load::clients(lab, &[node]).await?;
+        load::fill(&clients[0], bytes).await?;
+        while clients[0].revision().await? < AGE {
+            load::throughput(&clients, 200, Duration::from_secs(1)).await?;
+        }
+        Ok(())
+    })
+}
+
+/// Its seconds, and its peak of memory.
+fn run(command: &mut Command) -> Result<(f64, f64)> {
+    Command::new("sync").status()?;
+    let (began, mut peak) = (Instant::now(), 0.0);
+    let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    loop {
+        peak = memory(child.id(), "VmHWM").unwrap_or(peak);
+        if let Some(status) = child.try_wait()? {
+            ensure!(status.success(), "{command:?}: {status}");
+            return Ok((began.elapsed().as_secs_f64(), peak));
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+pub fn measure_backup(version: &str, runs: u8) -> Result<Table> {
+    let lab = crate::lab(version)?;
+    let (node, file) = (lab.node(1), lab.dir().join("snapshot.db"));
+    wardens::found(&lab, &[node], 1, roomy)?;
+    fill(&lab, node, GIB)?;
+    let mut theirs = Command::new(lab.etcd.with_file_name("etcdctl"));
+    theirs.env_clear().current_dir(lab.dir().join("secrets/etcd-client-tls"));
+    theirs.args(["--cacert=etcd-client-ca.crt", "--cert=etcd-client.crt", "--key=etcd-client.key"]);
+    theirs.args(["--endpoints", &lab.client_url(node), "snapshot", "save"]).arg(&file);
+    let mut ours = Command::new(lab.warden_program());
+    ours.env_clear().arg("--state-dir").arg(node.state_dir()).args(["backup", "save"]).arg(&file);
+
+    let mut time = Row::new("`backup save` of 1 GiB, beside `etcdctl snapshot save`", "s", Times(1.1));
+    let mut peak = Row::new("the command's peak of memory", "MiB", Under(64.0));
+    run(&mut theirs)?;
+    for _ in 0..runs {
+        for (command, times, peaks) in [
+            (&mut theirs, &mut time.floor, &mut peak.floor),
+            (&mut ours, &mut time.wardens, &mut peak.wardens),
+        ] {
+            std::fs::remove_file(&file)?;
+            let (took, held) = run(command)?;
+            times.push(took);
+            peaks.push(held);
+        }
+    }
+    let mut restore = Command::new(lab.etcd.with_file_name("etcdutl"));
+    run(restore.current_dir(lab.dir()).args(["snapshot", "restore"]).arg(&file))?;
+    Ok(Table::new(lab.version, runs, vec![time, peak, scheduled_peak(&lab, node, runs)?]))
+}
+
+/// The command streams by itself, so the running warden is measured on scheduled backups.
+fn scheduled_peak(lab: &Lab, node: &Node, runs: u8) -> Result<Row> {
+    let mut row = Row::new("the running warden's peak, through scheduled backups", "MiB", Under(64.0));
+    let destination = lab.dir().join("scheduled").display().to_string();
+    lab.write_spec(|spec| {
+        roomy(spec);
+        spec.backup = Some(Backup {
+            destination,
+            backup_interval_in_second: Some(1),
+            max_backups: Some(1),
+            ..Backup::default()
+        });
+    })?;
+    for run in 0..runs.into() {
+        until("a backup", || Ok(node.log().matches(" saved ").count() > run))?;
+        row.wardens.push(highest(&warden_pids(&[node])?, |pid| memory(pid, "VmHWM"))?);
+    }
+    Ok(row)
+}
+
+pub fn measure_join(version: &str, runs: u8) -> Result<Table> {
+    let mut lab = crate::lab(version)?;
+    lab.add_masters(CROWD);
+    let (etcd, nodes) = (Bystander::new(&lab)?, lab.masters().take(CROWD.into()).collect::<Vec<_>>());
+    let (first, unwarded) = (nodes[0], lab.worker());
+    wardens::found(&lab, &nodes, 1, roomy)?;
+    let resident = || highest(&warden_pids(&nodes)?, |pid| memory(pid, "VmHWM"));
+    let mut time = Row::new("a member joins: 2 GiB, 30 nodes", "s", Times(1.1));
+    let mut peak =
+        Row::new("the wardens' peak of memory, beside that with an empty database", "MiB", Plus(2.0));
+    join_and_leave(&etcd, &nodes)?;
+    peak.floor.push(resident()?);
+    fill(&lab, first, 2 * GIB)?;
+
+    for run in 1..=runs {
+        time.wardens.push(join_and_leave(&etcd, &nodes)?);
+        peak.wardens.push(resident()?);
+        let pids = warden_pids(&nodes)?;
+        pids.iter().try_for_each(|pid| signal(*pid, Signal::SIGSTOP))?;
+        let mut bare = Bare::new(&etcd);
+        Command::new("sync").status()?;
+        time.floor.push(seconds(|| {
+            bare.join(unwarded, &lab.client_url(first))?;
+            etcd.await_members(&[first, unwarded])
+        })?);
+        bare.remove(etcd.id_on(unwarded)?, first)?;
+        bare.discard(unwarded)?;
+        pids.iter().try_for_each(|pid| signal(*pid, Signal::SIGCONT))?;
+        eprintln!("run {run}: floor {:.1?}, wardens {:.1?}", time.floor, time.wardens);
+    }
+    Ok(Table::new(lab.version, runs, vec![time, peak]))
+}
+
+fn join_and_leave(etcd: &Bystander, nodes: &[&Node]) -> Result<f64> {
+    // Wardens that were frozen lose their leases as they wake, and register again.
+    std::thread::sleep(CONNECTED);
+    wardens::settle(nodes, 1)?;
+    Command::new("sync").status()?;
+    // Among equals, the first by name gets the member.
+    let next = nodes[1..].iter().min_by_key(|node| &node.name).unwrap_or(&nodes[0]);
+    let took =
+        seconds(|| nodes[0].command(&["scale", "2"]).and_then(|_| etcd.await_members(&[nodes[0], next])))?;
+    nodes[0].command(&["scale", "1", "--wait"])?;
+    until("its data to be moved aside", || {
+        Ok(std::fs::remove_dir_all(next.state_dir().join("data/retired")).is_ok())
+    })?;
+    Ok(took)
+}

@@ -1,0 +1,77 @@
+//! What wardens cost, each figure beside bare etcd in the same run. `docs/performance.md` gives the method.
+
+mod bare;
+mod bystander;
+mod footprint;
+mod large;
+mod load;
+mod operations;
+mod plot;
+mod report;
+#[path = "../../tests/support/mod.rs"]
+mod support;
+mod upgrades;
+mod wardens;
+
+use anyhow::{Context, Result};
+use clap::{Parser, ValueEnum};
+use etcd_warden::lab::{INTERRUPTED, Lab};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+/// Measures wardens beside bare etcd. Run it on a quiet machine.
+#[derive(Parser)]
+#[command(bin_name = "scripts/bench")]
+struct Args {
+    /// [default: all]
+    parts: Vec<Part>,
+    /// How often each figure is measured
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..=30))]
+    runs: u8,
+    /// The minor version of etcd
+    #[arg(long, default_value = "3.6", value_parser = ["3.5", "3.6", "3.7"])]
+    etcd: String,
+    /// Write the figures into docs/performance.md
+    #[arg(long)]
+    record: bool,
+    /// cargo passes it.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+enum Part {
+    Operations,
+    Upgrades,
+    Footprint,
+    Backup,
+    Large,
+}
+
+fn lab(version: &str) -> Result<Lab> {
+    support::lab(version).with_context(|| format!("etcd {version} is missing"))
+}
+
+fn main() -> Result<()> {
+    let Args { parts, runs, etcd, record, .. } = Args::parse();
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, INTERRUPTED.clone())?;
+    }
+    for part in Part::value_variants().iter().filter(|part| parts.is_empty() || parts.contains(part)) {
+        let table = match part {
+            Part::Operations => operations::measure(&etcd, runs),
+            Part::Upgrades => upgrades::measure(runs),
+            Part::Footprint => footprint::measure(&etcd, runs),
+            Part::Backup => large::measure_backup(&etcd, runs),
+            Part::Large => large::measure_join(&etcd, runs),
+        }?;
+        println!("\n{table}");
+        if record {
+            report::record(&part.to_string(), &table)?;
+        }
+        if record && *part == Part::Operations {
+            std::fs::write(report::docs().join("performance.svg"), plot::draw(&table))?;
+        }
+    }
+    Ok(())
+}

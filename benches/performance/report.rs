@@ -1,0 +1,131 @@
+//! The figures, their targets, and the tables that they make.
+
+use std::fmt::{self, Display};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+/// A bound holds for the worst run. A comparison is of the medians.
+#[derive(Clone, Copy)]
+pub enum Target {
+    Times(f64),
+    AtLeastTimes(f64),
+    Plus(f64),
+    Under(f64),
+    Zero,
+}
+
+pub struct Row {
+    pub name: String,
+    pub unit: &'static str,
+    target: Target,
+    /// Empty where bare etcd has nothing of the kind.
+    pub floor: Vec<f64>,
+    pub wardens: Vec<f64>,
+}
+
+pub struct Table {
+    caption: String,
+    pub rows: Vec<Row>,
+}
+
+pub fn median(figures: &[f64]) -> f64 {
+    let mut sorted = figures.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let at = |index: usize| sorted.get(index).copied().unwrap_or(f64::NAN);
+    at(sorted.len() / 2).midpoint(at(sorted.len().saturating_sub(1) / 2))
+}
+
+impl Row {
+    pub fn new(name: &str, unit: &'static str, target: Target) -> Self {
+        Self { name: name.into(), unit, target, floor: vec![], wardens: vec![] }
+    }
+
+    pub fn worst(&self, figures: &[f64]) -> f64 {
+        let worse = if matches!(self.target, Target::AtLeastTimes(_)) { f64::min } else { f64::max };
+        figures.iter().copied().fold(f64::NAN, worse)
+    }
+
+    pub fn show(&self, figure: f64) -> String {
+        let decimals = match self.unit {
+            "s" | "%" => 2,
+            "MiB" => 1,
+            _ => 0,
+        };
+        format!("{figure:.decimals$} {}", self.unit).trim_end().replace(" %", "%")
+    }
+
+    fn cell(&self, figures: &[f64]) -> String {
+        match figures {
+            [] => String::new(),
+            _ => format!("{} ({})", self.show(median(figures)), self.show(self.worst(figures))),
+        }
+    }
+
+    fn verdict(&self) -> (String, String) {
+        let (floor, ours, worst) = (median(&self.floor), median(&self.wardens), self.worst(&self.wardens));
+        let ratio = format!(": {:.3} times", ours / floor);
+        let (target, is_met, margin) = match self.target {
+            Target::Times(most) => (format!("{most} times"), ours <= floor * most, ratio),
+            Target::AtLeastTimes(least) => (format!("{least} times"), ours >= floor * least, ratio),
+            Target::Plus(most) => (
+                format!("plus {most} {}", self.unit),
+                ours <= floor + most,
+                format!(": plus {}", self.show(ours - floor)),
+            ),
+            Target::Under(bound) => {
+                (format!("under {bound} {}", self.unit).replace(" %", "%"), worst < bound, String::new())
+            }
+            Target::Zero => ("none".into(), worst == 0.0, String::new()),
+        };
+        (
+            target,
+            format!("{}{}", if is_met { "met" } else { "**missed**" }, margin.replace("plus -", "minus ")),
+        )
+    }
+}
+
+impl Table {
+    pub fn new(version: impl Display, runs: u8, rows: Vec<Row>) -> Self {
+        let about = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+        let model =
+            about.lines().find_map(|line| Some(line.strip_prefix("model name")?.split_once(':')?.1.trim()));
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let build = if cfg!(debug_assertions) { ", in a debug build" } else { "" };
+        let machine = format!("{cores} cores of {}", model.unwrap_or(std::env::consts::ARCH));
+        Self {
+            caption: format!("Median (worst) of {runs} runs on etcd {version} and {machine}{build}."),
+            rows,
+        }
+    }
+}
+
+impl Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "| | floor | wardens | target | |\n|---|---|---|---|---|")?;
+        for row in &self.rows {
+            let (target, verdict) = row.verdict();
+            writeln!(
+                f,
+                "| {} | {} | {} | {target} | {verdict} |",
+                row.name,
+                row.cell(&row.floor),
+                row.cell(&row.wardens)
+            )?;
+        }
+        writeln!(f, "\n{}", self.caption)
+    }
+}
+
+pub fn docs() -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("docs")
+}
+
+/// Replaces what is between the part's two marks.
+pub fn record(part: &str, table: &Table) -> Result<()> {
+    let (path, mark) = (docs().join("performance.md"), format!("<!-- {part} -->\n"));
+    let page = std::fs::read_to_string(&path)?;
+    let around = page.split_once(&mark).and_then(|(before, rest)| Some((before, rest.split_once(&mark)?.1)));
+    let (before, after) = around.with_context(|| format!("{} lacks two lines {mark}", path.display()))?;
+    Ok(std::fs::write(path, format!("{before}{mark}\n{table}\n{mark}{after}"))?)
+}
