@@ -97,11 +97,9 @@ impl Sim {
         if let Some((id, machine)) = witnesses.max_by_key(|(id, machine)| (Some(*id) == own, machine.index)) {
             return Sight::Stale(self.view(at, machine, id, false));
         }
-        let only_known = at
-            .memory
-            .cluster
-            .as_ref()
-            .and_then(|known| known.members.first().filter(|_| known.members.len() == 1));
+        let mut started =
+            at.memory.cluster.iter().flat_map(|known| &known.members).filter(|it| it.has_started());
+        let only_known = started.next().filter(|_| started.next().is_none());
         let peer = only_known
             .map(|only| only.id)
             .or(own)

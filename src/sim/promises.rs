@@ -83,7 +83,14 @@ impl Sim {
             }
             _ => {}
         }
-        match self.effect_of(host, step).filter(|_| !disturbed) {
+        // A member that has not come up in ages is put back, whatever the others are doing.
+        let is_stuck = self.hosts[host].running().is_some_and(|(replica, process)| {
+            !process.serving && self.past.long_absent.contains(&replica.id)
+        });
+        let is_put_back = is_stuck
+            && *step == Step::Launch(Launch::Restart)
+            && world.memory.probation.as_ref().is_some_and(|it| it.failure.is_some());
+        match self.effect_of(host, step).filter(|_| !disturbed && !is_put_back) {
             Some(effect) => self.check_quorum(tip, host, &effect, true),
             None => Ok(()),
         }

@@ -151,7 +151,7 @@ impl Enquiry {
         let Ok(cas) = KnownCas::from_pem(&replies.iter().map(|reply| &*reply.cas).collect::<String>()) else {
             return false;
         };
-        let Some(Reply { word, .. }) = replies.into_iter().max_by_key(|reply| reply.word.has_quorum) else {
+        let Some(word) = world.local.tls.best_of(replies.into_iter().map(|reply| reply.word)) else {
             return false;
         };
         (self.heard, self.cas) = (self.asked_at.map(|asked| (word, asked)), cas);

@@ -17,7 +17,7 @@ pub struct Targets {
     pub possible: Vec<String>,
     /// The boot member's endpoint, which may differ from the URL that it advertises.
     pub boot: Option<String>,
-    /// The last resort: the peer URL of the only member that this node knows, or else that of its own.
+    /// The last resort: the peer URL of the only member that is known to have run, or else that of its own.
     pub peer: Option<(MemberId, String)>,
     pub wardens: Vec<String>,
     /// The add of a second voter takes quorum away, and the cluster is down until the wardens have seen that.
@@ -47,7 +47,8 @@ impl Targets {
                 .chain(beside_join)
                 .filter(|url| *url != world.node.site.warden_url()),
         );
-        let only_member = members().next().filter(|_| members().count() == 1);
+        let started = || members().filter(|member| member.has_started());
+        let only_member = started().next().filter(|_| started().count() == 1);
         let own_peer = own.as_ref().map(|(id, site)| (*id, site.peer_url()));
         let only_peer = only_member.and_then(|member| Some((member.id, member.peer_urls.first()?.clone())));
         let peer = only_peer.filter(|(id, _)| own.as_ref().is_none_or(|(own, _)| own != id)).or(own_peer);

@@ -154,6 +154,13 @@ impl Trust {
 }
 
 impl LocalTls {
+    /// Without quorum a warden may be behind the times. One that has yet to hear of these secrets is.
+    pub fn best_of(&self, words: impl Iterator<Item = Word>) -> Option<Word> {
+        let is_current =
+            |word: &Word| self.offered.as_ref().is_some_and(|own| word.guidance.trust.accepts(&own.issuers));
+        words.max_by_key(|word| (word.has_quorum, is_current(word)))
+    }
+
     pub fn knows(&self, trust: &Trust) -> bool {
         trust.cas().all(|ca| self.known.contains(ca))
     }

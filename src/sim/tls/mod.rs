@@ -154,7 +154,7 @@ impl Sim {
             let (theirs, tls) = (self.observe_alone(other, None), &mut world.local.tls);
             if let Some(word) = is_lost.then(|| trust::word(&theirs)).flatten() {
                 tls.known.extend(word.guidance.trust.cas().filter(|ca| theirs.local.tls.known.contains(ca)));
-                tls.heard = tls.heard.take().filter(|heard| heard.has_quorum).or(Some(word));
+                tls.heard = tls.best_of(tls.heard.clone().into_iter().chain([word]));
             }
             let is_refused = theirs.sight.current().is_none() && self.quorum_read(host).is_some();
             tls.vacancies.extend(trust::vacancy(&theirs).filter(|_| is_refused));
@@ -206,7 +206,8 @@ impl Sim {
         let both = |at: &Host| {
             [at.serves(), at.process.as_ref().and(at.installed()).map(|it| Credentials::clone(it))]
         };
-        let mut members = self.hosts.iter().flat_map(both).flatten();
+        let hosts = self.tip.as_ref()?.members.iter().filter_map(|member| self.host_running(member.id));
+        let mut members = hosts.flat_map(both).flatten();
         let refusing = members.find(|member| !member.trust.accepts(&newest.issuers))?;
         let needs_it = at.was_reimaged && matches!(at.disk, Disk::Empty);
         needs_it.then(|| Arc::new(Credentials { trust: refusing.issuers.clone(), ..refusing }))
