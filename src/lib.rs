@@ -22,6 +22,7 @@ mod runtime;
 #[cfg(test)]
 mod sim;
 mod spec;
+mod standalone;
 mod store;
 
 pub use cli::main;

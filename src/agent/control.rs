@@ -179,6 +179,13 @@ pub enum Unreached {
     Absent(PathBuf),
 }
 
+/// The process of the warden that is running, if it can be seen from here.
+pub fn listener(state_dir: &Path) -> Option<nix::unistd::Pid> {
+    let stream = std::os::unix::net::UnixStream::connect(short_path(&File::open(state_dir).ok()?)).ok()?;
+    let peer = nix::sys::socket::getsockopt(&stream, nix::sys::socket::sockopt::PeerCredentials).ok()?;
+    (peer.pid() > 0).then(|| nix::unistd::Pid::from_raw(peer.pid()))
+}
+
 /// The command's side.
 pub fn ask(state_dir: &Path, request: &Request) -> Result<Reply> {
     let connect = || std::os::unix::net::UnixStream::connect(short_path(&File::open(state_dir)?));

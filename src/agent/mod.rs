@@ -22,6 +22,7 @@ pub mod rebuild;
 mod requests;
 mod scheduled_backup;
 pub mod status;
+pub mod transfer;
 mod warden;
 
 use std::path::PathBuf;

@@ -24,6 +24,10 @@ pub enum Command {
     Run(Box<run::Args>),
     /// Found a new cluster on this node. Run it once, on one node
     Init,
+    /// Take over the etcd that kubeadm or a systemd unit runs on this host, with one restart
+    Adopt(Box<run::transfer::AdoptArgs>),
+    /// Leave this node's member to a manifest or a unit that needs no warden
+    Release(run::transfer::Patience),
     /// Show the members and what the wardens are doing. Exits 0 only with quorum
     Status(show::StatusArgs),
     /// Wait until the cluster is ready, or has a number of members

@@ -23,7 +23,7 @@ use crate::store::StateDir;
 #[derive(clap::Args)]
 pub struct Args {
     /// The spec to check against, on a node that knows no cluster and has no warden running
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "kube")]
     spec: Option<PathBuf>,
     #[command(flatten)]
     output: Output,

@@ -54,6 +54,8 @@ fn dispatch(Cli { state_dir, command }: Cli) -> Result<()> {
     match command {
         Command::Run(args) => run::run(&state_dir, *args),
         Command::Init => change::init(warden),
+        Command::Adopt(args) => run::transfer::adopt(&state_dir, &args),
+        Command::Release(patience) => run::transfer::release(&state_dir, &patience),
         Command::Status(args) => show::status(warden, &args),
         Command::Wait(args) => show::wait(warden, &args),
         Command::Doctor(args) => doctor::run(warden, &state_dir, *args),

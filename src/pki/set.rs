@@ -73,6 +73,21 @@ impl TlsSet {
     }
 }
 
+impl Identity {
+    /// From a certificate, a key and a CA bundle of any names.
+    pub fn from_files(paths: [&Path; 3]) -> Result<Self, PkiError> {
+        let [cert, key, ca] = paths.map(|path| {
+            let fix = "make it a PEM file that this user can read";
+            disk::read(path)
+                .map_err(|cause| PkiError::new(path.display(), format!("cannot be read: {cause}"), fix))
+        });
+        let contents = [cert?, key?, ca?];
+        Self::parse(
+            [0, 1, 2].map(|it| PemFile { name: paths[it].display().to_string(), bytes: &contents[it] }),
+        )
+    }
+}
+
 #[cfg(feature = "test-support")]
 impl Identity {
     /// Reads the files that a warden exports for clients.

@@ -14,6 +14,7 @@ pub mod request;
 pub mod rollout;
 mod scene;
 mod step;
+pub mod transfer;
 pub mod trust;
 pub mod upkeep;
 mod version;

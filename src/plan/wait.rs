@@ -98,6 +98,8 @@ pub enum Wait {
     LocalObstacle(String),
     #[error("the data directory belongs to cluster {found}, not to {expected}; it is left untouched")]
     ForeignData { found: ClusterId, expected: ClusterId },
+    #[error("the data directory holds {name}, which no warden runs; it is left untouched")]
+    NotAdopted { name: String },
     #[error("{name} cannot run: {why}. It will be replaced once the other members have quorum")]
     DataLost { name: String, why: String },
     #[error(
@@ -157,7 +159,7 @@ impl Wait {
                  if the pivot is over, pass --join with a member's client URL"
                     .into()
             }
-            Self::Unsupervised { .. } => "to pivot from it, set selfHosted.bootMemberClientEndpoint".into(),
+            Self::Unsupervised { .. } => "run `etcd-warden adopt` on its hosts, or to pivot from it, set selfHosted.bootMemberClientEndpoint".into(),
             Self::MayExist { .. } => "start each silent host, or take it out of --join if it is gone for good".into(),
             Self::NoQuorum { .. } => {
                 "bring back a majority of the members; nothing is removed meanwhile. \
@@ -178,7 +180,8 @@ impl Wait {
             Self::EtcdLacking { .. } => {
                 "install them in --etcd-dir, or name others in upgrade.through; upgrade.ignorePatchFloors overrides a floor".into()
             }
-            Self::NotOurs { name } => format!("etcd-warden member replace {name}"),
+            Self::NotOurs { name } => format!("`etcd-warden adopt` on its host, or etcd-warden member replace {name}"),
+Self::NotAdopted { .. } => "etcd-warden adopt".into(),
             Self::RolloutStopped { .. } => "correct the spec or put it back; to try again as it is, pause and resume".into(),
             Self::NotEnoughNodes { .. } | Self::NoSpare { .. } | Self::NeedsSpare { .. } => {
                 "start a warden on another node that fits the spec, or lower the size".into()

@@ -98,7 +98,7 @@ impl Binaries {
     }
 }
 
-async fn ask_version(path: &Path) -> Result<Version, String> {
+pub async fn ask_version(path: &Path) -> Result<Version, String> {
     let run = command(path).arg("--version").stdin(Stdio::null()).kill_on_drop(true).output();
     let output = tokio::time::timeout(VERSION_LIMIT, run).await.map_err(|_| "hangs on --version")?;
     let output = output.map_err(|error| format!("cannot be run: {error}"))?;

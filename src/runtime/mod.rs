@@ -12,7 +12,7 @@ use std::path::Path;
 use anyhow::Result;
 use async_trait::async_trait;
 
-pub use binaries::Binaries;
+pub use binaries::{Binaries, ask_version};
 
 use crate::etcd::MemberConfig;
 use crate::spec::{Spec, Version, VersionReq};

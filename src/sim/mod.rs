@@ -21,6 +21,7 @@ mod settle;
 mod state;
 mod tests;
 mod tls;
+mod transfer;
 mod traps;
 mod upkeep;
 

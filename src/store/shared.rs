@@ -101,6 +101,13 @@ pub async fn commit(client: &Client, seen: Revisions, commit: &Commit, node: &st
     client.txn(txn).await
 }
 
+/// Deletes every record. False if the spec or the ledger has changed since `seen`.
+pub async fn clear(client: &Client, seen: Revisions) -> Result<bool, Error> {
+    let delete = TxnOp::delete("/etcd-warden/", Some(DeleteOptions::new().with_prefix()));
+    let as_seen = [unchanged(DESIRED, seen.desired), unchanged(LEDGER, seen.ledger)];
+    client.txn(Txn::new().when(as_seen).and_then([delete])).await
+}
+
 /// Deletes every record but the history.
 pub async fn purge(client: &Client) -> Result<(), Error> {
     let delete = |from: &str, to: &str| TxnOp::delete(from, Some(DeleteOptions::new().with_range(to)));

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 
-use self::copy::Copies;
+pub use self::copy::Copies;
 use self::guide::Enquiry;
 pub use self::watch::follow_secrets;
 use crate::etcd::{self, Dialer};

@@ -15,7 +15,7 @@ use crate::spec::{self, Taint};
 #[serde(default, rename_all = "camelCase")]
 pub struct Flags {
     /// Take the spec, this node's labels and address, and the secrets from Kubernetes
-    #[arg(long, value_name = "NAMESPACE/NAME", conflicts_with_all = ["spec", "secrets_dir"])]
+    #[arg(long, value_name = "NAMESPACE/NAME", conflicts_with = "secrets_dir")]
     pub kube: Option<Target>,
     /// A client URL of any member. Repeat it; listing every master on every master is fine
     #[arg(long, value_name = "URL", value_delimiter = ',', value_parser = canonical_url)]

@@ -4,6 +4,7 @@ mod address;
 mod flags;
 mod host_binary;
 mod kube;
+pub mod transfer;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -27,7 +28,7 @@ pub const LAST_RUN: &str = "flags.json";
 #[derive(clap::Args)]
 pub struct Args {
     /// The EtcdCluster spec. It creates the cluster's spec; after that, only edits of the file count
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "kube")]
     spec: Option<PathBuf>,
     #[command(flatten)]
     flags: Flags,
@@ -36,13 +37,14 @@ pub struct Args {
 }
 
 pub fn run(state_dir: &Path, args: Args) -> Result<()> {
-    let state = StateDir::lock(state_dir)?;
+    let state = transfer::await_turn(state_dir)?;
     let memory = state.load_memory()?;
     let last: Option<Flags> = state.load(LAST_RUN)?;
     let mut flags = args.flags.with_absolute_paths()?;
     if let Some(last) = last.as_ref().filter(|_| args.spec.is_none() && flags.kube.is_none()) {
         flags = flags.or(last)?;
     }
+    flags = flags.or(&state.load(transfer::ADOPTED)?.unwrap_or_default())?;
     if let Some(last) = last.as_ref().filter(|_| memory.member.is_some()) {
         refuse_to_strand_member(last, &flags, state.path())?;
     }
@@ -53,7 +55,7 @@ pub fn run(state_dir: &Path, args: Args) -> Result<()> {
     let outcome = executor.block_on(supervise(state, memory, flags, spec_file));
     // A name lookup that hangs must not hold up the exit.
     executor.shutdown_background();
-    outcome
+    outcome.and_then(|()| transfer::make_way(state_dir))
 }
 
 async fn supervise(

@@ -88,6 +88,8 @@ fn may_replace_in_place(scene: Scene, member: &Member) -> Result<(), Wait> {
     let why = if scene.view.members.iter().filter(|other| !scene.is_boot(other.id)).count() < scene.spec.size
     {
         "the cluster is below its size"
+    } else if !scene.ledger.seats.contains_key(&member.id) {
+        "no warden has adopted it"
     } else if scene.is_misplaced(member.id) {
         "its node no longer fits the spec"
     } else if rollout::lags(scene, member) {

@@ -11,6 +11,9 @@ pub fn await_member(world: &World) -> Verdict {
     if let Data::Holds { cluster, member } = world.local.data {
         return Some(match view.member(member) {
             _ if cluster != view.cluster => Err(Wait::ForeignData { found: cluster, expected: view.cluster }),
+            Some(listed) if is_standalone(world, view, listed) => {
+                Err(Wait::NotAdopted { name: listed.label() })
+            }
             Some(listed) => take_up(world, listed, listed.label(), Life::Established),
             None => scene.map(|_| Ok(Step::Retire { set_aside_as: Some(member.to_string()) }))?,
         });
@@ -18,6 +21,18 @@ pub fn await_member(world: &World) -> Verdict {
     answer_invitation(world, view).or_else(|| pair::enter_as_second(world, view)).or_else(|| {
         former_member(world, view).map(|lost| take_up(world, lost, lost.label(), Life::Established))
     })
+}
+
+/// Its data is here, but no warden has it. The exception is a warden's own member whose seat was lost too.
+fn is_standalone(world: &World, view: &View, member: &Member) -> bool {
+    let Some(ledger) = view.records.as_ref().ok().and_then(|records| records.ledger.as_ref()) else {
+        return false;
+    };
+    let is_joining = ledger.join().is_some_and(|join| member.listens_at(&join.peer_url));
+    let is_named_by_a_warden =
+        world.cluster_name().is_some_and(|name| member.name.starts_with(&format!("{name}-")));
+    let runs_here = world.local.process.is_up() && is_named_by_a_warden;
+    member.has_started() && !ledger.seats.contains_key(&member.id) && !is_joining && !runs_here
 }
 
 fn answer_invitation(world: &World, view: &View) -> Verdict {

@@ -97,5 +97,6 @@ pub fn was_reimaged(scene: Scene, id: MemberId) -> bool {
         .view
         .member(id)
         .is_some_and(|member| is_vacant(member) && member.has_started() && member.probe.is_err())
+        && scene.ledger.seats.contains_key(&id)
         && scene.keeper(id).is_none()
 }

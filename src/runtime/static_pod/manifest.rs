@@ -113,6 +113,10 @@ impl Owner {
         Self { user: id("runAsUser").unwrap_or(0), group: id("runAsGroup").or(id("fsGroup")).unwrap_or(0) }
     }
 
+    pub fn ids(self) -> (u32, u32) {
+        (self.user, self.group)
+    }
+
     pub fn check(spec: &Spec) -> Result<()> {
         ensure!(
             Self::of(spec).user != 0 || security_setting(spec, "runAsNonRoot") != Some(&Value::Bool(true)),

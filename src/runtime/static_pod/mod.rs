@@ -6,6 +6,7 @@ mod gate;
 mod logs;
 mod manifest;
 mod signs;
+mod standalone;
 mod trial;
 mod workshop;
 
@@ -20,6 +21,8 @@ use async_trait::async_trait;
 use self::gate::Gates;
 use self::logs::Log;
 use self::manifest::{Launch, Manifest, Owner, Template};
+pub use self::signs::is_locked;
+pub use self::standalone::standalone_pod;
 use self::trial::Trials;
 use self::workshop::InPods;
 use super::workshop::Workshop;
@@ -138,7 +141,7 @@ impl StaticPodRuntime {
     }
 }
 
-async fn wait_for_exit(has_exited: impl Fn() -> Result<bool>) -> Result<()> {
+pub async fn wait_for_exit(has_exited: impl Fn() -> Result<bool>) -> Result<()> {
     let began = Instant::now();
     while !has_exited()? {
         ensure!(

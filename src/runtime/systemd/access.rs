@@ -37,22 +37,27 @@ fn outermost_closed(path: &Path) -> Option<&Path> {
 }
 
 pub fn hand_over(path: &Path, user: &User) -> Result<()> {
-    let handed = path.canonicalize().and_then(|path| chown_tree(&path, user, DEEPEST));
-    handed.with_context(|| format!("cannot give {} to the user {}", path.display(), user.name))
+    give(path, (user.uid.as_raw(), user.gid.as_raw()))
+}
+
+/// To that user and group.
+pub fn give(path: &Path, owner: (u32, u32)) -> Result<()> {
+    let given = path.canonicalize().and_then(|path| chown_tree(&path, owner, DEEPEST));
+    given.with_context(|| format!("cannot give {} to the user {}", path.display(), owner.0))
 }
 
 /// The member can change this tree meanwhile, so each entry is held open and no link is followed.
-fn chown_tree(path: &Path, user: &User, levels: u8) -> io::Result<()> {
+fn chown_tree(path: &Path, (user, group): (u32, u32), levels: u8) -> io::Result<()> {
     let held = match OpenOptions::new().read(true).custom_flags(O_PATH | O_NOFOLLOW).open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
         other => other?,
     };
     let (found, path) = (held.metadata()?, format!("/proc/self/fd/{}", held.as_raw_fd()));
-    if !found.is_symlink() && found.uid() != user.uid.as_raw() {
-        chown(&path, Some(user.uid.as_raw()), Some(user.gid.as_raw()))?;
+    if !found.is_symlink() && found.uid() != user {
+        chown(&path, Some(user), Some(group))?;
     }
     if found.is_dir() && levels > 0 {
-        fs::read_dir(&path)?.try_for_each(|entry| chown_tree(&entry?.path(), user, levels - 1))?;
+        fs::read_dir(&path)?.try_for_each(|entry| chown_tree(&entry?.path(), (user, group), levels - 1))?;
     }
     Ok(())
 }

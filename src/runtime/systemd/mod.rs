@@ -9,6 +9,7 @@ mod files;
 mod journal;
 mod limits;
 mod manager;
+mod standalone;
 mod text;
 mod unit;
 
@@ -20,9 +21,12 @@ use anyhow::Result;
 use async_trait::async_trait;
 use sd_notify::NotifyState;
 
+pub use self::access::give;
 use self::bus::{Bus, Invocation, Job, Phase};
 use self::files::{Files, Lifetime};
 use self::manager::Manager;
+pub use self::standalone::{config_dir, member_unit_name, standalone_name, standalone_unit, unit_dir};
+pub use self::unit::sets as member_unit_sets;
 use super::workshop::{OnHost, Workshop};
 use super::{Binaries, Liveness, Runtime};
 use crate::etcd::MemberConfig;

@@ -73,6 +73,10 @@ pub fn first_start(config: &MemberConfig) -> Option<String> {
     (config.bootstrap != Bootstrap::Sealed).then(|| lines.chain(["FIRST_START=yes\n".into()]).collect())
 }
 
+pub fn sets(setting: &str) -> bool {
+    PATTERN.lines().any(|line| line.split_once('=').is_some_and(|(key, _)| key == setting))
+}
+
 fn resolved(path: &Path) -> Result<PathBuf> {
     path.canonicalize().with_context(|| format!("cannot find {}", path.display()))
 }

@@ -1,0 +1,339 @@
+//! The effects of `adopt` and `release`: a loop like the warden's, in the place of the warden.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+
+use super::certificates::Copies;
+use super::host::Host;
+use super::inputs::Inputs;
+use super::observe::{Survey, Surveyor, Targets, Vitals};
+use crate::etcd::{Bootstrap, Client, Consistency, DataDir, Dialer, MemberConfig, MemberStatus, Pool};
+use crate::pki::{Identity, TlsSet};
+use crate::plan::request::Refusal;
+use crate::plan::transfer::{self, Move, Phase, Side, Signs, Transfer};
+use crate::plan::{Call, Launch, Memory, Node, OwnMember, Revisions, RunId, Sight, World};
+use crate::runtime::{Liveness, Runtime};
+use crate::spec::VersionReq;
+use crate::standalone::Standalone;
+use crate::store::shared;
+
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// How old the evidence of members' health may be when a member is stopped on it.
+const FRESH: Duration = Duration::from_secs(3);
+const STEADY_AFTER: Duration = Duration::from_secs(2);
+
+/// Sees the cluster, and changes nothing on this node.
+pub struct Lookout {
+    pub world: World,
+    inputs: Inputs,
+    surveyor: Surveyor,
+    survey: Survey,
+    said: Option<String>,
+}
+
+impl Lookout {
+    /// `inputs` says which cluster is meant, and where it is.
+    pub fn new(node: Node, memory: Memory, tls: Option<&TlsSet>, inputs: Inputs) -> Self {
+        let dialer = |identity: Option<&Identity>| {
+            let config = identity.map(|identity| identity.client_config().map_err(|error| error.to_string()));
+            Dialer::new(config.unwrap_or(Err("it takes TLS, and this member has none".into())))
+        };
+        let surveyor = Surveyor {
+            pool: Pool::new(dialer(tls.map(|set| &set.operator))),
+            peer_dialer: dialer(tls.map(|set| &set.peer)),
+        };
+        let world = World::unobserved(node, memory, RunId(fastrand::u64(..)));
+        Self { world, inputs, surveyor, survey: Survey::of(Sight::Unobserved), said: None }
+    }
+
+    pub async fn ask(&self, url: &str) -> Result<MemberStatus> {
+        Ok(self.surveyor.pool.call(url, async |client| client.status().await).await?)
+    }
+
+    /// Whether the member lets this node read the records, which takes no quorum.
+    pub async fn try_reading(&self, url: &str) -> Result<()> {
+        Ok(self
+            .surveyor
+            .pool
+            .call(url, async |client| shared::read(client, Consistency::Local).await)
+            .await
+            .map(drop)?)
+    }
+
+    async fn look(&mut self) {
+        let targets = Targets::new(&self.world, &self.inputs);
+        self.survey = self.surveyor.survey(&targets, self.survey.home()).await;
+        (self.world.sight, self.world.now) = (self.survey.sight.clone(), jiff::Timestamp::now());
+        self.world.contacts = std::mem::take(&mut self.survey.contacts);
+    }
+
+    /// Looks until `judge` is content, or there is no more point in waiting.
+    pub async fn until<T>(
+        &mut self,
+        patience: Duration,
+        judge: impl Fn(&World) -> Result<T, Refusal>,
+    ) -> Result<T> {
+        let mut signs = Signs { patience, ..Signs::default() };
+        let mut clock = WaitClock::new();
+        loop {
+            self.look().await;
+            let refusal = match judge(&self.world) {
+                Ok(verdict) => return Ok(verdict),
+                Err(refusal) => refusal,
+            };
+            if let Refusal::Blocked(wait) = &refusal {
+                signs.waited = clock.waited_for(wait.reason());
+                self.say(wait.to_string());
+            }
+            signs.give_up(&refusal).map_or(Ok(()), |why| Err(anyhow::Error::msg(why)))?;
+            tokio::time::sleep(LOOK_EVERY * 2).await;
+        }
+    }
+
+    /// False if the records have changed since the last look.
+    pub async fn clear_records(&self) -> Result<bool> {
+        Ok(shared::clear(&self.home().await?, self.revisions()?).await?)
+    }
+
+    async fn home(&self) -> Result<Client> {
+        Ok(self.surveyor.pool.client(self.survey.home().context("no member answers")?).await?)
+    }
+
+    fn revisions(&self) -> Result<Revisions> {
+        let records = self.world.sight.current().and_then(|view| view.records.as_ref().ok());
+        Ok(records.context("the records have not been read")?.revisions)
+    }
+
+    /// Once for each change. The terminal may be gone, which must not end the work.
+    fn say(&mut self, text: String) {
+        use std::io::Write as _;
+        if self.said.as_ref() != Some(&text) {
+            writeln!(std::io::stderr(), "{text}").ok();
+            self.said = Some(text);
+        }
+    }
+}
+
+/// Minutes in the queue for the slot must not use up the few seconds that a passing trouble gets.
+struct WaitClock {
+    began: Instant,
+    last_in_queue: Instant,
+}
+
+impl WaitClock {
+    fn new() -> Self {
+        Self { began: Instant::now(), last_in_queue: Instant::now() }
+    }
+
+    fn waited_for(&mut self, reason: &str) -> Duration {
+        if !matches!(reason, "SlotHeld" | "Busy") {
+            return self.last_in_queue.elapsed();
+        }
+        self.last_in_queue = Instant::now();
+        self.began.elapsed()
+    }
+}
+
+pub fn installed_certificates(state_dir: &Path) -> Option<TlsSet> {
+    Copies::in_state_dir(state_dir).load()
+}
+
+pub struct Mover {
+    pub lookout: Lookout,
+    host: Host,
+    copies: Copies,
+    pub patience: Duration,
+    pub interrupted: Arc<AtomicBool>,
+}
+
+impl Mover {
+    pub fn new(
+        lookout: Lookout,
+        runtime: Box<dyn Runtime>,
+        state_dir: &Path,
+        data_dir: &Path,
+        patience: Duration,
+    ) -> Self {
+        let copies = Copies::in_state_dir(state_dir);
+        let host = Host {
+            runtime,
+            data: DataDir(data_dir.into()),
+            vitals: Vitals::default(),
+            tls_dir: copies.member_dir(),
+        };
+        Self { lookout, host, copies, patience, interrupted: Arc::default() }
+    }
+
+    pub fn config(&self, member: &OwnMember) -> MemberConfig {
+        self.host.config(&member.name, &member.settings, Bootstrap::Sealed)
+    }
+
+    /// Makes sure that the runtime could start the member, and gives it the certificates that it runs on.
+    pub async fn prepare(&mut self, member: &OwnMember, tls: Option<&TlsSet>) -> Result<()> {
+        let (spec, version, began) = (member.settings.as_spec(), member.settings.version, Instant::now());
+        let has_images = self.host.runtime.installed().await.is_none();
+        let wanted =
+            if has_images { VersionReq::exactly(version) } else { VersionReq::any_patch_of(version) };
+        while let Err(error) = self.host.runtime.provide(Some(wanted), &spec).await {
+            if !has_images || began.elapsed() >= self.patience {
+                return Err(error);
+            }
+            self.lookout.say(format!("{error:#}"));
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+        tls.map_or(Ok(()), |set| self.copies.write(set, &spec, &*self.host.runtime))
+    }
+
+    /// Returns the node's memory from here on. The last phase says how it went.
+    pub async fn carry_out(
+        &mut self,
+        transfer: &mut Transfer,
+        standalone: &Standalone,
+        save: impl Fn(&Transfer) -> Result<()>,
+    ) -> Result<Memory> {
+        let fresh_signs = Signs { patience: self.patience, ..Signs::default() };
+        let (mut signs, mut clock, mut healthy_since) = (fresh_signs.clone(), WaitClock::new(), None);
+        // For when its own member is down.
+        self.lookout.inputs.join.extend(transfer.known.members.iter().flat_map(|it| it.client_urls.clone()));
+        loop {
+            self.lookout.look().await;
+            let own = self.lookout.world.sight.current().and_then(|view| view.member(transfer.member.id));
+            let is_healthy = signs.was_started && own.is_some_and(|own| own.is_healthy());
+            healthy_since = is_healthy.then(|| healthy_since.unwrap_or_else(Instant::now));
+            signs.is_steady = healthy_since.is_some_and(|since| since.elapsed() >= STEADY_AFTER);
+            signs.is_running = transfer.phase == Phase::Stopping && standalone.is_running()?;
+            signs.is_interrupted = self.interrupted.load(Ordering::Relaxed);
+            let is_on_trial = transfer.phase == Phase::Starting && signs.was_started;
+            signs.failing = if is_on_trial { self.failing(transfer.to, standalone).await } else { None };
+            signs.failing.take_if(|_| is_healthy);
+
+            let phase = transfer.phase.clone();
+            let hindrance = match transfer::next(&self.lookout.world, transfer, &signs) {
+                Ok(Move::Conclude(memory)) => return Ok(*memory),
+                Ok(next) => {
+                    signs.was_started |= matches!(next, Move::Start(_));
+                    self.make(next, transfer, standalone, &save).await?.map(|failure| ("Failed", failure))
+                }
+                Err(wait) => Some((wait.reason(), wait.to_string())),
+            };
+            if transfer.phase != phase {
+                (signs, clock, healthy_since) = (fresh_signs.clone(), WaitClock::new(), None);
+            } else if let Some((reason, text)) = hindrance {
+                // The planner has had its chance to give up.
+                if signs.waited > self.patience * 2 {
+                    bail!(text);
+                }
+                signs.waited = clock.waited_for(reason);
+                self.lookout.say(text);
+                tokio::time::sleep(LOOK_EVERY).await;
+            }
+        }
+    }
+
+    async fn failing(&mut self, side: Side, standalone: &Standalone) -> Option<String> {
+        let Host { runtime, data, vitals, .. } = &mut self.host;
+        match side {
+            Side::Standalone => standalone.failing().await,
+            Side::Warden => {
+                vitals.process(&mut **runtime, data).await;
+                vitals.failing()
+            }
+        }
+    }
+
+    /// Returns what went wrong, if it is worth another try.
+    async fn make(
+        &mut self,
+        next: Move,
+        transfer: &mut Transfer,
+        standalone: &Standalone,
+        save: &impl Fn(&Transfer) -> Result<()>,
+    ) -> Result<Option<String>> {
+        let (name, to) = (transfer.member.name.clone(), transfer.to);
+        let runner =
+            |side| if side == Side::Warden { "the warden".into() } else { standalone.place.to_string() };
+        transfer.phase = match next {
+            Move::Enter(phase) => phase,
+            Move::Stop if self.lookout.survey.probed_at.elapsed() > FRESH && standalone.is_running()? => {
+                return Ok(Some("the members are slow to answer".into()));
+            }
+            Move::Stop => {
+                transfer.phase = Phase::Stopping;
+                save(transfer)?;
+                self.pass("stopping");
+                self.lookout.say(format!("stopping {name} under {}", runner(to.other())));
+                let stopped = self.stop(to.other(), standalone).await;
+                self.pass("stopped");
+                stopped.map_or_else(|error| Phase::Restoring(format!("{error:#}")), |()| Phase::Starting)
+            }
+            Move::Revert(why) => {
+                self.lookout.say(format!("{name} does not come up under {}: {why}", runner(to)));
+                self.stop(to, standalone).await?;
+                self.pass("reverted");
+                Phase::Restoring(why)
+            }
+            Move::Start(side) => {
+                self.lookout.say(format!("starting {name} under {}", runner(side)));
+                let started = self.start(side, &transfer.member, standalone).await;
+                self.pass("started");
+                match started {
+                    Err(error) if side == to => Phase::Reverting(format!("{error:#}")),
+                    outcome => return outcome.map(|()| None),
+                }
+            }
+            other => return Ok(self.call(other).await.err().map(|error| format!("{error:#}"))),
+        };
+        save(transfer).map(|()| None)
+    }
+
+    async fn call(&mut self, next: Move) -> Result<()> {
+        let lookout = &mut self.lookout;
+        match next {
+            Move::Commit(commit) => {
+                shared::commit(
+                    &lookout.home().await?,
+                    lookout.revisions()?,
+                    &commit,
+                    &lookout.world.node.name,
+                )
+                .await?;
+            }
+            Move::Clear => _ = lookout.clear_records().await?,
+            Move::HandOver(Call::MoveLeader { via, to }) => {
+                lookout.say(format!("handing leadership to member {to}"));
+                let url = lookout.survey.routes.get(&via).context("the leader has not answered")?;
+                return Ok(lookout.surveyor.pool.client(url).await?.move_leader(to.0).await?);
+            }
+            _ => return Ok(()),
+        }
+        self.pass("recorded");
+        Ok(())
+    }
+
+    async fn stop(&mut self, side: Side, standalone: &Standalone) -> Result<()> {
+        match side {
+            Side::Warden => self.host.runtime.stop().await,
+            Side::Standalone => standalone.park().await,
+        }
+    }
+
+    async fn start(&mut self, side: Side, member: &OwnMember, standalone: &Standalone) -> Result<()> {
+        match side {
+            Side::Standalone => standalone.start().await,
+            // An earlier run got this far.
+            Side::Warden if matches!(self.host.runtime.inspect().await?, Liveness::Up(1..)) => {
+                self.host.seal(member).await
+            }
+            Side::Warden => self.host.launch(member, &Launch::Resume).await,
+        }
+    }
+
+    fn pass(&self, _point: &str) {
+        #[cfg(feature = "test-support")]
+        super::crash_point::pass_point(&format!("transfer-{_point}"), &self.lookout.world);
+    }
+}

@@ -1,0 +1,173 @@
+//! What `adopt` and `release` share: the record that makes them resumable, and their ending.
+
+mod adopt;
+mod release;
+mod turn;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+pub use self::adopt::{Args as AdoptArgs, adopt};
+pub use self::release::release;
+pub use self::turn::{await_turn, make_way};
+use super::flags::Flags;
+use super::{LAST_RUN, runtime};
+use crate::agent::inputs::Inputs;
+use crate::agent::transfer::{Lookout, Mover, installed_certificates};
+use crate::pki::TlsSet;
+use crate::plan::transfer::{Phase, Side, Transfer};
+use crate::plan::{ClusterId, Memory, Node, Site};
+use crate::standalone::Standalone;
+use crate::store::StateDir;
+
+/// It exists only while a transfer is under way.
+const RECORD: &str = "transfer.json";
+/// What `adopt` found: the defaults of every later `run`.
+pub const ADOPTED: &str = "adopted.json";
+/// What `release` said. While it is there, a warden does nothing.
+const RELEASED: &str = "released.json";
+const PATIENCE: Duration = Duration::from_mins(3);
+
+#[derive(clap::Args)]
+pub struct Patience {
+    /// How long to wait for this node's turn, and then for the member before it is put back
+    #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = parse_timeout)]
+    timeout: Duration,
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, String> {
+    let timeout = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    let range = Duration::from_secs(5)..=Duration::from_hours(24);
+    range.contains(&timeout).then_some(timeout).ok_or("choose from 5s to 24h".into())
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Record {
+    transfer: Transfer,
+    standalone: Standalone,
+    flags: Flags,
+    /// For the person, if it succeeds.
+    report: Vec<String>,
+}
+
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let executor = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = executor.block_on(work);
+    executor.shutdown_background();
+    outcome
+}
+
+/// The package's units keep it beside the state, under `/etc`.
+fn config_dir(state_dir: &Path) -> PathBuf {
+    match state_dir.strip_prefix("/var/lib").ok().and_then(Path::to_str) {
+        Some(name) if name == "etcd-warden" || name.starts_with("etcd-warden@") => {
+            Path::new("/etc").join(name)
+        }
+        _ => state_dir.into(),
+    }
+}
+
+fn lookout(
+    flags: &Flags,
+    site: &Site,
+    memory: Memory,
+    cluster: Option<ClusterId>,
+    tls: Option<&TlsSet>,
+) -> Result<Lookout> {
+    let (labels, taints) = (flags.label.iter().cloned().collect(), flags.taint.clone());
+    let node = Node { name: flags.node_name()?, site: site.clone(), labels, taints, cordoned: false };
+    let inputs = Inputs { join: vec![site.client_url()], cluster, ..Inputs::default() };
+    Ok(Lookout::new(node, memory, tls, inputs))
+}
+
+async fn mover(
+    state: &StateDir,
+    flags: &Flags,
+    transfer: &Transfer,
+    tls: Option<&TlsSet>,
+    patience: Duration,
+) -> Result<Mover> {
+    let lookout =
+        lookout(flags, &transfer.member.settings.site, state.load_memory()?, Some(transfer.known.id), tls)?;
+    let runtime = runtime(flags, state.path()).await?;
+    Ok(Mover::new(lookout, runtime, state.path(), &flags.data_dir(state.path()), patience))
+}
+
+/// A lost terminal must not leave the member down. Before it has stopped, a signal calls the transfer off.
+fn outlast_signals(mover: &Mover) -> Result<()> {
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register(signal, Arc::clone(&mover.interrupted))?;
+    }
+    Ok(())
+}
+
+/// Takes one that was cut short to its end. Returns its direction if it came to succeed.
+async fn resume(state: &StateDir, patience: Duration, is_command: bool) -> Result<Option<Side>> {
+    let Some(record) = state.load::<Record>(RECORD)? else { return Ok(None) };
+    let tls = installed_certificates(state.path());
+    let mut mover = mover(state, &record.flags, &record.transfer, tls.as_ref(), patience).await?;
+    let (to, had_begun) = (record.transfer.to, record.transfer.phase != Phase::Queueing);
+    mover.interrupted.store(true, std::sync::atomic::Ordering::Relaxed);
+    if is_command {
+        outlast_signals(&mover)?;
+    }
+    match finish(state, &mut mover, record).await? {
+        Ok(()) => Ok(Some(to)),
+        Err(failure) if had_begun && is_command => bail!(failure),
+        Err(failure) => {
+            super::super::warn(&[failure]);
+            Ok(None)
+        }
+    }
+}
+
+/// The inner error is a transfer that has ended with the member where it was.
+async fn finish(state: &StateDir, mover: &mut Mover, record: Record) -> Result<Result<(), String>> {
+    let (mut transfer, standalone) = (record.transfer.clone(), &record.standalone);
+    let save =
+        |transfer: &Transfer| state.save(RECORD, &Record { transfer: transfer.clone(), ..record.clone() });
+    save(&transfer)?;
+    let verb = if transfer.to == Side::Warden { "adopt" } else { "release" };
+    let memory = mover.carry_out(&mut transfer, standalone, save).await;
+    let memory = memory.with_context(|| format!("unfinished, so run `etcd-warden {verb}` again"))?;
+
+    let name = &transfer.member.name;
+    let outcome = match (transfer.phase, transfer.to) {
+        (Phase::Settling(Some(why)), Side::Warden) => {
+            Err(format!("{name} was not adopted, and is left to {}: {why}", standalone.place))
+        }
+        (Phase::Settling(Some(why)), Side::Standalone) => {
+            Err(format!("{name} was not released, and is left to the warden: {why}"))
+        }
+        (_, Side::Warden) => {
+            state.save(LAST_RUN, &record.flags)?;
+            state.save(ADOPTED, &adopt::defaults(&record.flags))?;
+            state.save_memory(&memory)?;
+            forget(state, RELEASED).map(Ok)?
+        }
+        (_, Side::Standalone) => release::conclude(state, &record.report).map(Ok)?,
+    };
+    forget(state, RECORD)?;
+    if outcome.is_ok() {
+        record.report.iter().for_each(|line| say!("{line}"));
+    }
+    if outcome.is_ok() && transfer.to == Side::Warden {
+        adopt::furnish(state.path(), &record.flags, &memory);
+    }
+    Ok(outcome)
+}
+
+fn forget(state: &StateDir, name: &str) -> Result<()> {
+    let path = state.path().join(name);
+    match fs::remove_file(&path).and_then(|()| fs::File::open(state.path())?.sync_all()) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        outcome => outcome.with_context(|| format!("cannot remove {}", path.display())),
+    }
+}

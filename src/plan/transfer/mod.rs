@@ -1,0 +1,171 @@
+//! `adopt` and `release`: passing a running member between a standalone manifest or unit and a warden.
+//!
+//! Both are one restart under the disruption slot, with a way back. The node's warden does not run meanwhile.
+
+mod admit;
+mod settle;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::admit::{admit, adoption, release};
+pub use self::settle::{may_leave, nobody_is_left};
+use super::request::Refusal;
+use super::{Call, Commit, KnownCluster, Member, Memory, OwnMember, Scene, Wait, World};
+use super::{cluster, quorum, version};
+
+/// Long enough for an election, or for the lease of a warden that has stopped to run out.
+const PASSING_TROUBLE: Duration = Duration::from_secs(8);
+
+/// What runs a member.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Side {
+    Warden,
+    Standalone,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Transfer {
+    pub to: Side,
+    /// With the spec that the records are opened with, if there are none.
+    pub known: Arc<KnownCluster>,
+    pub member: OwnMember,
+    pub phase: Phase,
+}
+
+/// Each is saved before it is acted on. The texts say why the transfer has failed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Phase {
+    /// Nothing has been stopped.
+    Queueing,
+    Stopping,
+    Starting,
+    /// The new side is to stop.
+    Reverting(String),
+    /// The old side is to start.
+    Restoring(String),
+    /// Only the records are left to do.
+    Settling(Option<String>),
+}
+
+/// What is known beyond the `World`, of the present phase.
+#[derive(Clone, Debug, Default)]
+pub struct Signs {
+    /// Some process has the member's data open.
+    pub is_running: bool,
+    pub was_started: bool,
+    /// The member has been healthy for a moment.
+    pub is_steady: bool,
+    /// How the member last ended, if it keeps exiting.
+    pub failing: Option<String>,
+    pub is_interrupted: bool,
+    pub waited: Duration,
+    pub patience: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Move {
+    Commit(Commit),
+    /// Delete everything under `/etcd-warden/`.
+    Clear,
+    HandOver(Call),
+    /// Stop the old side and keep it from starting, which leads to `Starting`.
+    Stop,
+    /// The same for the new side, which leads to `Restoring`.
+    Revert(String),
+    Start(Side),
+    Enter(Phase),
+    /// With the node's memory from here on.
+    Conclude(Box<Memory>),
+}
+
+impl Side {
+    pub fn other(self) -> Self {
+        match self {
+            Self::Warden => Self::Standalone,
+            Self::Standalone => Self::Warden,
+        }
+    }
+}
+
+impl Signs {
+    fn is_overdue(&self) -> bool {
+        self.waited >= self.patience
+    }
+
+    /// The reason to stop waiting for a turn. Another node's turn is worth the wait; a sick cluster is not.
+    pub fn give_up(&self, refusal: &Refusal) -> Option<String> {
+        let (wait, patience) = match refusal {
+            Refusal::Invalid(why) => return Some(why.clone()),
+            Refusal::Blocked(wait @ (Wait::SlotHeld { .. } | Wait::Busy(_))) => (wait, self.patience),
+            Refusal::Blocked(wait) => (wait, self.patience.min(PASSING_TROUBLE)),
+        };
+        (self.waited >= patience).then(|| wait.explained())
+    }
+}
+
+pub fn next(world: &World, transfer: &Transfer, signs: &Signs) -> Result<Move, Wait> {
+    let listed = world.sight.any().and_then(|view| view.member(transfer.member.id));
+    let state = || listed.and_then(Member::trouble).unwrap_or("it does not answer").to_owned();
+    let returning = || Wait::CatchingUp { name: transfer.member.name.clone(), state: state() };
+    let enter = |phase| Ok(Move::Enter(phase));
+    match &transfer.phase {
+        Phase::Queueing if signs.is_interrupted => enter(Phase::Settling(Some("it was interrupted".into()))),
+        Phase::Queueing => {
+            take_turn(world, transfer).or_else(|refusal| match (signs.give_up(&refusal), refusal) {
+                (None, Refusal::Blocked(wait)) => Err(wait),
+                (why, _) => enter(Phase::Settling(why)),
+            })
+        }
+        Phase::Stopping if !signs.is_running => Ok(Move::Stop),
+        // A command was cut short here, perhaps long ago, so its evidence counts for nothing.
+        Phase::Stopping => {
+            take_turn(world, transfer).or_else(|refusal| match (signs.give_up(&refusal), refusal) {
+                (None, Refusal::Blocked(wait)) => Err(wait),
+                (why, _) => enter(Phase::Restoring(why.unwrap_or_default())),
+            })
+        }
+        Phase::Starting if !signs.was_started => Ok(Move::Start(transfer.to)),
+        Phase::Starting if signs.is_steady => enter(Phase::Settling(None)),
+        Phase::Starting if let Some(why) = &signs.failing => enter(Phase::Reverting(why.clone())),
+        Phase::Starting if signs.is_overdue() && !listed.is_some_and(Member::is_healthy) => {
+            let patience = humantime::format_duration(signs.patience);
+            enter(Phase::Reverting(format!("it was not healthy after {patience}: {}", state())))
+        }
+        Phase::Starting => Err(returning()),
+        // It has come up after all, and the quorum may depend on it by now.
+        Phase::Reverting(_) if listed.is_some_and(Member::is_healthy) => enter(Phase::Starting),
+        Phase::Reverting(why) => Ok(Move::Revert(why.clone())),
+        Phase::Restoring(_) if !signs.was_started => Ok(Move::Start(transfer.to.other())),
+        Phase::Restoring(why) if signs.is_steady => enter(Phase::Settling(Some(why.clone()))),
+        Phase::Restoring(why) if signs.is_overdue() => {
+            enter(Phase::Settling(Some(format!("{why}\nit is not healthy there either: {}", state()))))
+        }
+        Phase::Restoring(_) => Err(returning()),
+        Phase::Settling(None) => settle::succeed(world, transfer),
+        Phase::Settling(Some(why)) => settle::fail(world, transfer, why, signs.waited >= PASSING_TROUBLE),
+    }
+}
+
+/// Take the slot, hand leadership over, and stop, each on fresh evidence.
+fn take_turn(world: &World, transfer: &Transfer) -> Result<Move, Refusal> {
+    let slot = admit(world, transfer)?;
+    // While it is registered, the coordinator goes by its word on who owns the member.
+    if Scene::current(world).is_some_and(|scene| scene.node(&world.node.name).is_some()) {
+        return Err(Wait::WardenToAct { node: world.node.name.clone(), what: "stand aside" }.into());
+    }
+    if let Some(commit) = slot {
+        return Ok(Move::Commit(commit));
+    }
+    let scene = Scene::current(world).ok_or(Wait::Looking)?;
+    let member = scene.view.member(transfer.member.id).ok_or(Wait::Looking)?;
+    quorum::may_restart(scene, member)?;
+    let must_move =
+        scene.view.leader().ok_or(Wait::NoLeader)? == member.id && version::can_move_leader(scene.view);
+    Ok(must_move.then(|| cluster::hand_over(scene, member.id)).flatten().map_or(Move::Stop, Move::HandOver))
+}

@@ -1,0 +1,82 @@
+//! An etcd that no warden runs: reading how it is set up, and stopping and starting it.
+
+mod derive;
+mod manifest;
+mod options;
+mod place;
+mod secrets;
+#[cfg(test)]
+mod tests;
+mod unit;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+pub use self::derive::Derived;
+pub use self::manifest::read as read_manifest;
+use self::options::Options;
+pub use self::place::{Place, Standalone};
+pub use self::secrets::{Secrets, supply_secrets};
+pub use self::unit::{is_active, property, read as read_unit};
+use crate::spec::Spec;
+
+const LARGEST_FILE: u64 = 1 << 20;
+
+/// What a manifest or a unit says.
+pub struct Found {
+    pub place: Place,
+    options: Options,
+    /// The version, the image and the pod's policy.
+    spec: Spec,
+    /// The etcd that a unit runs.
+    pub program: Option<PathBuf>,
+    /// The host's folder behind each of the member's.
+    mounts: BTreeMap<PathBuf, PathBuf>,
+    working_dir: PathBuf,
+    findings: Findings,
+}
+
+/// The settings that are not carried over.
+#[derive(Clone, Debug, Default)]
+pub struct Findings {
+    /// By name, with the reason. Each takes a person's word.
+    pub losses: BTreeMap<String, String>,
+    /// The warden has its own, or they only counted at the first start.
+    pub replaced: Vec<String>,
+}
+
+impl Findings {
+    pub fn lose(&mut self, setting: impl Into<String>, why: impl Into<String>) {
+        self.losses.insert(setting.into(), why.into());
+    }
+}
+
+impl Found {
+    fn on_host(&self, path: &str) -> Result<PathBuf> {
+        let path = self.working_dir.join(path);
+        let mut mounts = self.mounts.iter().rev();
+        let found = mounts.find_map(|(inside, host)| Some(host.join(path.strip_prefix(inside).ok()?)));
+        let found = found.with_context(|| format!("{} is on no hostPath volume", path.display()))?;
+        Ok(found.components().collect())
+    }
+}
+
+fn read_yaml(path: &Path) -> Result<serde_json::Map<String, serde_json::Value>> {
+    let read = || {
+        let file = path.metadata()?;
+        ensure!(file.is_file() && file.len() <= LARGEST_FILE, "it is not a file of up to 1 MiB");
+        Ok(serde_saphyr::from_slice(&std::fs::read(path)?)?)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn text_of(value: &serde_json::Value) -> String {
+    match value {
+        serde_json::Value::Null => String::new(),
+        serde_json::Value::String(text) => text.clone(),
+        serde_json::Value::Array(items) => items.iter().map(text_of).collect::<Vec<_>>().join(","),
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,156 @@
+//! Reading a unit by its running etcd. That process has its flags and variables as systemd worked them out,
+//! from drop-ins, environment files, specifiers and any shell in between.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Findings, Found, Options, Place};
+use crate::runtime::{ask_version, systemd};
+use crate::spec::{Spec, VersionReq};
+
+/// Longer than systemd gives a unit to stop.
+const LIMIT: Duration = Duration::from_mins(2);
+/// The process shows what came of these.
+const READ: &str = "ExecStart Environment EnvironmentFile PassEnvironment UnsetEnvironment WorkingDirectory \
+    MemoryMax MemoryLimit MemoryLow CPUQuota CPUWeight";
+/// Beside those that the member's unit sets itself.
+const REPLACED: &str = "Group DynamicUser PermissionsStartOnly NotifyAccess KillMode TimeoutSec TimeoutStartSec \
+    StartLimitInterval StartLimitBurst StandardOutput StandardError StateDirectory ReadWritePaths \
+    TemporaryFileSystem BindPaths BindReadOnlyPaths";
+const OPEN_FILES: u64 = 65536;
+
+pub(super) async fn systemctl(args: &[&str]) -> Result<String> {
+    let mut command = tokio::process::Command::new("systemctl");
+    command
+        .args((!nix::unistd::geteuid().is_root()).then_some("--user"))
+        .args(args)
+        .env_remove("NOTIFY_SOCKET");
+    // In a group of its own, so that Ctrl-C does not end it half-way.
+    let run = command.stdin(Stdio::null()).process_group(0).kill_on_drop(true).output();
+    let what = format!("`systemctl {}`", args.join(" "));
+    let output = tokio::time::timeout(LIMIT, run).await.with_context(|| format!("{what} hangs"))?;
+    let output = output.with_context(|| format!("cannot run {what}"))?;
+    ensure!(output.status.success(), "{what} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(String::from_utf8_lossy(&output.stdout).trim().into())
+}
+
+pub async fn property(unit: &str, name: &str) -> Result<String> {
+    systemctl(&["show", "--value", "--property", name, "--", unit]).await
+}
+
+pub async fn is_active(unit: &str) -> bool {
+    property(unit, "MainPID").await.is_ok_and(|pid| pid != "0" && !pid.is_empty())
+}
+
+pub async fn read(unit: &str) -> Result<Found> {
+    from_unit(unit).await.with_context(|| format!("cannot adopt the unit {unit}"))
+}
+
+async fn from_unit(unit: &str) -> Result<Found> {
+    let (name, main) = (property(unit, "Id").await?, property(unit, "MainPID").await?);
+    ensure!(main != "0", "it is not running\n  fix: start it, or name the right one with --unit");
+    let process = etcd_process(&main)
+        .context("it runs no program called etcd; one in a container cannot be adopted")?;
+    let words = |file: &str| {
+        let text =
+            fs::read_to_string(process.join(file)).with_context(|| format!("cannot read its {file}"))?;
+        anyhow::Ok(text.split_terminator('\0').map(String::from).collect::<Vec<_>>())
+    };
+    let env = words("environ")?.into_iter().filter_map(|pair| {
+        let (name, value) = pair.split_once('=').filter(|(name, _)| is_read_by_etcd(name))?;
+        Some((name.to_owned(), value.to_owned()))
+    });
+    let options = Options::new(words("cmdline")?.get(1..).unwrap_or_default(), env)?;
+
+    // A package manager brings new patches, and each host gets them in its own time.
+    let version = ask_version(&process.join("exe")).await.map_err(|why| anyhow::anyhow!("its etcd {why}"))?;
+    let mut spec = Spec { version: Some(VersionReq::any_patch_of(version)), ..Spec::of_size(1) };
+    read_resources(&name, &mut spec).await?;
+    let mut findings = sort_settings(&systemctl(&["cat", "--", &name]).await?);
+    for relation in ["RequiredBy", "BoundBy", "ConsistsOf"] {
+        for other in property(&name, relation).await?.split_whitespace() {
+            findings.lose(
+                other,
+                format!("it is tied to {name}, and would stop with it; let it use Wants= instead"),
+            );
+        }
+    }
+    Ok(Found {
+        place: Place::Unit { name, text: None },
+        options,
+        spec,
+        program: fs::read_link(process.join("exe")).ok(),
+        mounts: [("/".into(), "/".into())].into(),
+        working_dir: fs::read_link(process.join("cwd"))?,
+        findings,
+    })
+}
+
+/// The main process, or the child of a shell that is.
+fn etcd_process(main: &str) -> Option<PathBuf> {
+    let is_child = |process: &PathBuf| {
+        let status = fs::read_to_string(process.join("status")).unwrap_or_default();
+        status.lines().any(|line| line.strip_prefix("PPid:").is_some_and(|parent| parent.trim() == main))
+    };
+    let is_etcd = |process: &PathBuf| {
+        let program = fs::read_link(process.join("exe")).unwrap_or_default();
+        program.file_name().is_some_and(|name| name.to_string_lossy().starts_with("etcd"))
+    };
+    let children = fs::read_dir("/proc").ok()?.flatten().map(|entry| entry.path()).filter(is_child);
+    [Path::new("/proc").join(main)].into_iter().chain(children).find(is_etcd)
+}
+
+/// By etcd or by Go's runtime. The rest is systemd's, or served to build the command line.
+fn is_read_by_etcd(name: &str) -> bool {
+    ["ETCD_", "GO", "GRPC_", "SSL_CERT_", "LD_"].iter().any(|start| name.starts_with(start))
+        || name.to_uppercase().ends_with("_PROXY")
+        || name == "TZ"
+}
+
+async fn read_resources(unit: &str, spec: &mut Spec) -> Result<()> {
+    let amount =
+        async |name| anyhow::Ok(property(unit, name).await?.parse::<u64>().ok().filter(|it| *it > 0));
+    let bytes = |it: u64| if it.is_multiple_of(1 << 20) { format!("{}Mi", it >> 20) } else { it.to_string() };
+    let quota = humantime::parse_duration(&property(unit, "CPUQuotaPerSecUSec").await?).ok();
+    let memory = amount("MemoryMax").await?.or(amount("MemoryLimit").await?);
+    let resources = &mut spec.pod.resources;
+    resources.limits.extend(memory.map(|it| ("memory".into(), bytes(it))));
+    resources.limits.extend(quota.map(|it| ("cpu".into(), format!("{}m", it.as_millis()))));
+    resources.requests.extend(amount("MemoryLow").await?.map(|it| ("memory".into(), bytes(it))));
+    resources.requests.extend(amount("CPUWeight").await?.map(|it| ("cpu".into(), format!("{it}0m"))));
+    Ok(())
+}
+
+/// Those of `[Service]`, in the unit and its drop-ins.
+pub(super) fn sort_settings(text: &str) -> Findings {
+    let (mut findings, mut section) = (Findings::default(), "");
+    let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}').trim());
+    let joined = lines
+        .filter(|line| !line.starts_with(['#', ';']))
+        .collect::<Vec<_>>()
+        .join("\n")
+        .replace("\\\n", " ");
+    let is_among = |list: &str, key: &str| list.split_whitespace().any(|it| it == key);
+    for line in joined.lines() {
+        section = if line.starts_with('[') { line } else { section };
+        let Some((key, value)) = line.split_once('=').filter(|_| section == "[Service]") else { continue };
+        let (key, value) = (key.trim(), value.trim());
+        let is_more_files = key == "LimitNOFILE" && !value.parse().is_ok_and(|most: u64| most <= OPEN_FILES);
+        let is_condition = key == "ExecCondition" && !value.contains("member/wal");
+        if is_among(READ, key) || value.is_empty() {
+            findings.losses.remove(key);
+        } else if (is_among(REPLACED, key) || systemd::member_unit_sets(key))
+            && !is_more_files
+            && !is_condition
+        {
+            findings.replaced.push(key.into());
+        } else {
+            findings.lose(key, "a spec has no such field; a drop-in for etcd-member@.service can set it");
+        }
+    }
+    findings
+}

@@ -1,0 +1,385 @@
+//! `adopt` and `release`, on members that are started as Debian's etcd-server starts them.
+
+use anyhow::{Context, Result, ensure};
+use etcd_warden::lab::{Status, Writer, until};
+
+use crate::host::{Host, MEMBER, WARDEN};
+use crate::isolation::on_hosts;
+use crate::site::Site;
+
+const STANDALONE: &str = "etcd-standalone";
+const DATA: &str = "/var/lib/etcd/default";
+/// The settings of the package's unit.
+const UNIT: &str = "[Service]
+Environment=DAEMON_ARGS= ETCD_NAME=%H ETCD_DATA_DIR=/var/lib/etcd/default
+EnvironmentFile=-/etc/default/%p
+Type=notify
+User=etcd
+PermissionsStartOnly=true
+ExecStart=/usr/bin/etcd $DAEMON_ARGS
+Restart=on-abnormal
+LimitNOFILE=65536
+
+[Install]
+WantedBy=multi-user.target
+Alias=etcd2.service
+";
+const POISON: &str = "[Service]\nEnvironment=ETCD_HEARTBEAT_INTERVAL=soon\n";
+
+#[test]
+fn a_unit_is_put_back_adopted_and_released() -> Result<()> {
+    on_hosts(1, "3.5", |site| {
+        let (writer, host) = (start_debian(site)?, &site.hosts[0]);
+        let before = identity(site, host)?;
+        show_and_refuse(site, host)?;
+        put_back(site, host)?;
+        adopt(site, host)?;
+        release(site, host)?;
+        ensure!(identity(site, host)? == before && records(site)? == 0);
+        writer.finish()?.check()
+    })
+}
+
+#[test]
+#[ignore = "long: scripts/test --long"]
+fn three_debian_members_are_adopted_replaced_rotated_and_released() -> Result<()> {
+    on_hosts(3, "3.5", |site| {
+        let (writer, [first, second, third]) = (start_debian(site)?, &site.hosts[..]) else {
+            anyhow::bail!("three hosts")
+        };
+        let (cluster, member) = identity(site, first)?;
+        refuse_an_unhealthy_cluster(site, first, third)?;
+
+        let untouched = second.pid("etcd")?;
+        lead(site, first)?;
+        ensure!(adopt(site, first)?.contains("handing leadership"), "the leader did not hand over");
+        live_half_adopted(site, first, third)?;
+        ensure!(second.pid("etcd")? == untouched, "a member that no warden owns was restarted");
+
+        site.step("adopt the other two at once, one with its warden running");
+        second.receive(&first.file("/etc/etcd-warden"), "/etc/etcd-warden")?;
+        second.write("/etc/etcd-warden/warden.env", &format!("ETCD_WARDEN_JOIN={}\n", url(first)))?;
+        second.sh("systemctl start etcd-warden")?;
+        first.await_status("a second warden", |status| status.nodes.len() == 2)?;
+        second.refuses("etcd-warden adopt", "Nice: a spec has no such field")?;
+        let adoptions = [
+            second.command("etcd-warden adopt --without Nice").spawn()?,
+            third.command("etcd-warden adopt").spawn()?,
+        ];
+        for mut adoption in adoptions {
+            ensure!(adoption.wait()?.success(), "an adoption failed");
+        }
+        site.hosts.iter().try_for_each(|host| host.sh("systemctl enable --now etcd-warden").map(drop))?;
+        first.await_status("three wardens", |status| status.ready && status.nodes.len() == 3)?;
+        ensure!(identity(site, first)? == (cluster, member) && second.member_name()? == second.name);
+
+        site.step("replace one");
+        first.sh("etcd-warden member replace master-3")?;
+        let is_replaced =
+            |status: &Status| status.members.iter().any(|member| member.name == "kube-etcd-0000");
+        first.await_status("a successor", |status| {
+            status.ready && status.members.len() == 3 && is_replaced(status)
+        })?;
+        rotate_leaves(site)?;
+
+        lead(site, first)?;
+        for host in &site.hosts {
+            ensure!(records(site)? > 0, "the records went before the last node");
+            release(site, host)?;
+        }
+        ensure!(records(site)? == 0 && identity(site, first)? == (cluster, member));
+        let tally = writer.finish()?;
+        let gap = tally.longest_gap();
+        site.step(&format!(
+            "{} writes acknowledged, {} lost; longest gap {gap:.1?}",
+            tally.acknowledged, tally.lost
+        ));
+        tally.check()?;
+
+        site.step("remove every trace of the wardens, and cut the power");
+        for host in &site.hosts {
+            host.sh("dpkg --no-triggers --purge etcd-warden; rm -r /var/lib/etcd-warden /etc/etcd-warden")?;
+            host.cut_power()?;
+        }
+        site.hosts.iter().try_for_each(Host::boot)?;
+        start_writer(site)?.finish()?.check()?;
+        site.hosts.iter().try_for_each(|host| host.pid(STANDALONE).map(drop))?;
+        ensure!(identity(site, first)? == (cluster, member) && first.pid("etcd").is_err());
+        Ok(())
+    })
+}
+
+#[test]
+#[ignore = "long: scripts/test --long"]
+fn adopt_and_release_are_finished_after_a_death_at_each_point() -> Result<()> {
+    on_hosts(3, "3.5", |site| {
+        let (writer, host) = (start_debian(site)?, &site.hosts[0]);
+        let before = identity(site, host)?;
+        let die_at = |point: &str, command: &str| {
+            site.step(&format!("{command} dies at {point}"));
+            host.sh(&format!("rm -rf /srv/fired; mkdir /srv/fired; echo transfer-{point} >/srv/armed"))?;
+            host.sh(&format!(
+                "! ETCD_WARDEN_CRASH_POINTS=/srv etcd-warden {command}; test -e /srv/fired/transfer-{point}"
+            ))
+        };
+        for point in ["recorded", "stopping", "stopped", "started"] {
+            for (command, unit) in [("adopt", MEMBER), ("release", STANDALONE)] {
+                die_at(point, command)?;
+                host.sh(&format!("etcd-warden {command}"))?;
+                ensure!(
+                    host.sh("pgrep -x etcd")? == host.pid(unit)?.to_string()
+                        && identity(site, host)? == before
+                );
+            }
+            ensure!(records(site)? == 0, "records are left");
+        }
+
+        site.step("a warden finishes what a power cut has interrupted");
+        host.sh("systemctl enable etcd-warden")?;
+        die_at("stopped", "adopt")?;
+        host.cut_power()?;
+        host.boot()?;
+        host.await_ready(3)?;
+        ensure!(host.sh("pgrep -x etcd")? == host.pid(MEMBER)?.to_string());
+
+        site.step("a release that fails is put back, also after a death");
+        host.write("/etc/systemd/system/etcd-standalone.service.d/poison.conf", POISON)?;
+        die_at("reverted", "release")?;
+        host.await_ready(3)?;
+        ensure!(
+            host.sh("pgrep -x etcd")? == host.pid(MEMBER)?.to_string() && identity(site, host)? == before
+        );
+        writer.finish()?.check()
+    })
+}
+
+fn url(host: &Host) -> String {
+    format!("https://{}:2379", host.address)
+}
+
+fn start_writer(site: &Site) -> Result<Writer> {
+    site.lab.start_writer_at(site.hosts.iter().map(url).collect())
+}
+
+/// The cluster's ID and the member's.
+fn identity(site: &Site, host: &Host) -> Result<(u64, u64)> {
+    let mut ids = (0, 0);
+    until("the member to answer", || {
+        ids = site
+            .lab
+            .call(&url(host), async |client| client.status().await)
+            .map(|it| (it.cluster, it.member))?;
+        Ok(true)
+    })?;
+    Ok(ids)
+}
+
+fn records(site: &Site) -> Result<usize> {
+    let (etcdctl, secret) =
+        (site.lab.etcd.with_file_name("etcdctl"), site.lab.dir().join("secrets/etcd-client-tls"));
+    let mut get = std::process::Command::new(etcdctl);
+    get.current_dir(secret).args([
+        "--cert=etcd-client.crt",
+        "--key=etcd-client.key",
+        "--cacert=etcd-client-ca.crt",
+    ]);
+    get.args([
+        "--endpoints",
+        &url(&site.hosts[0]),
+        "--command-timeout=30s",
+        "get",
+        "--prefix",
+        "--keys-only",
+        "/etcd-warden/",
+    ]);
+    Ok(crate::isolation::output(&mut get)?.split_whitespace().count())
+}
+
+fn lead(site: &Site, host: &Host) -> Result<()> {
+    let (_, id) = identity(site, host)?;
+    until("a handover", || {
+        site.hosts
+            .iter()
+            .for_each(|via| _ = site.lab.call(&url(via), async |client| client.move_leader(id).await));
+        Ok(site.lab.call(&url(host), async |client| client.status().await)?.leader == Some(id))
+    })
+}
+
+/// The first host has its settings in variables, the second in flags, and the third in a configuration file.
+fn start_debian(site: &Site) -> Result<Writer> {
+    site.lab.secrets()?;
+    let peers = site.hosts.iter().map(|host| format!("{}=https://{}:2380", host.name, host.address));
+    let peers = peers.collect::<Vec<_>>().join(",");
+    for (index, host) in site.hosts.iter().enumerate() {
+        let (client, peer) = (url(host), format!("https://{}:2380", host.address));
+        let settings = [
+            ("listen-client-urls", format!("{client},https://127.0.0.1:2379")),
+            ("advertise-client-urls", client),
+            ("listen-peer-urls", peer.clone()),
+            ("initial-advertise-peer-urls", peer),
+            ("initial-cluster", peers.clone()),
+            ("snapshot-count", "5000".into()),
+        ];
+        let files = |side: &str, stem: &str| {
+            [("cert", ".crt"), ("key", ".key"), ("trusted-ca", "-ca.crt")]
+                .map(|(flag, end)| (format!("{side}{flag}-file"), format!("/etc/etcd/{stem}/{stem}{end}")))
+        };
+        let plain = settings.iter().map(|(flag, value)| (flag.to_string(), value.clone()));
+        let all = plain.clone().chain(files("", "server")).chain(files("peer-", "peer"));
+        let yaml = |indent: &str, pairs: &[(String, String)]| {
+            pairs.iter().map(|(key, value)| format!("{indent}{key}: {value}\r\n")).collect::<String>()
+        };
+        let defaults: String = match index {
+            0 => all
+                .map(|(flag, value)| {
+                    format!("ETCD_{}=\"{value}\" \r\n", flag.to_uppercase().replace('-', "_"))
+                })
+                .collect(),
+            1 => {
+                host.write("/etc/systemd/system/etcd.service.d/nice.conf", "[Service]\nNice=1\n")?;
+                format!(
+                    "DAEMON_ARGS=\"{}\"\n",
+                    all.map(|(flag, value)| format!("--{flag} {value} ")).collect::<String>()
+                )
+            }
+            _ => {
+                let (top, server, peer) =
+                    (yaml("", &plain.collect::<Vec<_>>()), files("", "server"), files("", "peer"));
+                let (server, peer) = (yaml("  ", &server), yaml("  ", &peer));
+                let tls = format!("client-transport-security:\n{server}peer-transport-security:\n{peer}");
+                host.write(
+                    "/etc/etcd/etcd.yaml",
+                    &format!("\u{feff}name: {}\ndata-dir: {DATA}\n{top}{tls}", host.name),
+                )?;
+                "DAEMON_ARGS=--config-file=/etc/etcd/etcd.yaml\n".into()
+            }
+        };
+        host.write("/etc/default/etcd", &defaults)?;
+        host.write("/usr/lib/systemd/system/etcd.service", UNIT)?;
+        host.sh("mkdir -p /etc/etcd; useradd --system --user-group etcd; install -d -m 700 -o etcd -g etcd /var/lib/etcd")?;
+        for stem in ["server", "peer"] {
+            host.receive(
+                &site.lab.dir().join(format!("secrets/etcd-{stem}-tls")),
+                &format!("/etc/etcd/{stem}"),
+            )?;
+        }
+        host.sh("mv /usr/local/bin/etcd /usr/bin; chown -R etcd /etc/etcd; systemctl enable --now --no-block etcd")?;
+    }
+    site.hosts.iter().try_for_each(|host| host.await_property("etcd", "SubState", "running"))?;
+    start_writer(site)
+}
+
+fn show_and_refuse(site: &Site, host: &Host) -> Result<()> {
+    site.step("a dry run, and refusals");
+    let etcd = host.pid("etcd")?;
+    let spec = host.sh("etcd-warden adopt --dry-run | tee /root/spec.yaml")?;
+    println!("{spec}");
+    ensure!(spec.contains("ETCD_SNAPSHOT_COUNT") && spec.contains("can be adopted"));
+    ensure!(host.sh("etcd-warden validate -f /root/spec.yaml")?.contains("size 1, etcd 3.5, mutual TLS"));
+    host.refuses(
+        "etcd-warden adopt --data-dir /var/lib/other",
+        "--data-dir is \"/var/lib/other\", but etcd.service has",
+    )?;
+    host.refuses("etcd-warden adopt --unit dbus-broker", "no unit called dbus-broker is running")?;
+    host.refuses("etcd-warden release", "no warden has run")?;
+
+    site.lab.start_boot(&["stranger"])?;
+    let stranger = site.lab.client_urls().into_iter().next().context("no stranger")?;
+    host.refuses(&format!("etcd-warden adopt --join {stranger}"), "of --join, of cluster")?;
+    site.lab.kill_boot()?;
+    ensure!(
+        host.pid("etcd")? == etcd && records(site)? == 0 && host.sh("ls /var/lib/etcd-warden")?.is_empty()
+    );
+    Ok(())
+}
+
+fn put_back(site: &Site, host: &Host) -> Result<()> {
+    site.step("a member that does not come up is put back");
+    host.write("/etc/systemd/system/etcd-member@.service.d/poison.conf", POISON)?;
+    host.refuses("etcd-warden adopt", "was not adopted, and is left to etcd.service")?;
+    ensure!(host.sh("pgrep -x etcd")? == host.pid("etcd")?.to_string() && records(site)? == 0);
+    ensure!(host.sh(&format!("find {DATA} ! -user etcd"))?.is_empty(), "its data was not given back");
+    host.sh("cd /etc/systemd/system; rm -r etcd-member@.service.d; test ! -e etcd-member@default.service")
+        .map(drop)
+}
+
+fn refuse_an_unhealthy_cluster(site: &Site, host: &Host, other: &Host) -> Result<()> {
+    site.step("an unhealthy cluster and a wrong data directory are refused");
+    let pids = [host.pid("etcd")?, other.pid("etcd")?];
+    other.sh(&format!(
+        "cp -a {DATA} /var/lib/etcd/copy; sed -i s,{DATA},/var/lib/etcd/copy, /etc/etcd/etcd.yaml"
+    ))?;
+    other.refuses("etcd-warden adopt", "no etcd is running on /var/lib/etcd/copy")?;
+    other
+        .sh(&format!("rm -r /var/lib/etcd/copy; sed -i s,/var/lib/etcd/copy,{DATA}, /etc/etcd/etcd.yaml"))?;
+    ensure!(other.pid("etcd")? == pids[1]);
+    other.sh("systemctl stop etcd")?;
+    host.refuses("etcd-warden adopt", "not every voter is healthy (master-3: ")?;
+    ensure!(host.pid("etcd")? == pids[0] && records(site)? == 0);
+    other.sh("systemctl start etcd").map(drop)
+}
+
+/// Returns what the command said.
+fn adopt(site: &Site, host: &Host) -> Result<String> {
+    site.step(&format!("adopt {}", host.name));
+    let said = host.sh("etcd-warden adopt 2>&1")?;
+    println!("{said}");
+    let member = host.pid(MEMBER)?;
+    host.sh("systemctl enable --now etcd-warden")?;
+    let status = host.await_ready(site.hosts.len())?;
+    println!("warnings: {:?}", status.warnings);
+    ensure!(host.member_name()? == host.name && status.members.iter().all(|member| !member.boot));
+    ensure!(status.tls.is_some_and(|tls| tls.secrets_usable), "the warden has no secrets");
+    host.sh(&format!("grep -qz ETCD_SNAPSHOT_COUNT=5000 /proc/{member}/environ"))?;
+    host.sh("! systemctl start etcd && ! systemctl start etcd2")?;
+    ensure!(host.pid("etcd").is_err() && host.sh("etcd-warden adopt")?.starts_with("unchanged"));
+    ensure!(host.pid(MEMBER)? == member, "it took a second restart");
+    Ok(said)
+}
+
+fn live_half_adopted(site: &Site, host: &Host, standalone: &Host) -> Result<()> {
+    site.step("a member that no warden owns stays, also when it is down or surplus");
+    host.sh("cd /etc/etcd-warden; sed 's/size: 3/size: 1\\n  healing: {replaceAfter: 1s}/' cluster.yaml >/root/one.yaml")?;
+    host.sh("etcd-warden apply -f /root/one.yaml")?;
+    standalone.sh("systemctl stop etcd")?;
+    let down = host.await_status("a report", |status| status.activity.reason == "Degraded")?.observed_at;
+    host.refuses("etcd-warden drain --timeout 1s", "quorum takes 2")?;
+    host.refuses("etcd-warden release", "not every voter is healthy")?;
+    let later =
+        host.await_status("time to pass", |status| status.observed_at.duration_since(down).as_secs() >= 10)?;
+    ensure!(later.members.len() == 3 && later.operation.is_none());
+    standalone.sh("systemctl start etcd")?;
+    host.sh("etcd-warden apply -f /etc/etcd-warden/cluster.yaml --wait").map(drop)
+}
+
+fn rotate_leaves(site: &Site) -> Result<()> {
+    site.step("rotate the leaves");
+    let serial = |status: &Status| {
+        status.tls.as_ref().filter(|tls| tls.served).map(|tls| tls.certificates[0].serial.clone())
+    };
+    for host in &site.hosts {
+        let before = serial(&host.await_status("its certificate", |status| serial(status).is_some())?);
+        host.receive(&site.lab.dir().join("secrets/etcd-ca"), "/etc/etcd-warden/secrets/etcd-ca")?;
+        host.sh("etcd-warden pki rotate")?;
+        host.await_status("a new certificate", |status| {
+            status.ready && serial(status).is_some() && serial(status) != before
+        })?;
+    }
+    Ok(())
+}
+
+fn release(site: &Site, host: &Host) -> Result<()> {
+    site.step(&format!("release {}", host.name));
+    let said = host.sh("etcd-warden release 2>&1")?;
+    println!("{said}");
+    ensure!(said.contains("server     expires 20"), "it does not say when the certificates expire");
+    let member = host.pid(STANDALONE)?;
+    host.await_output("journalctl -u etcd-warden -o cat", "this node was released")?;
+    host.pid(WARDEN)?;
+    ensure!(
+        host.sh("etcd-warden release")?.starts_with("unchanged")
+            && host.sh("pgrep -x etcd")? == member.to_string()
+    );
+    host.sh("cd /etc/systemd/system; test ! -e etcd-member@default.service; ! grep -v '^#' etcd-standalone.service | grep warden")
+        .map(drop)
+}
