@@ -55,8 +55,9 @@ fn admit(warden: Warden, state_dir: &Path, flags: Flags, spec_file: Option<&Path
         },
     };
     let memory = StateDir::peek_memory(state_dir)?;
-    let last = StateDir::peek(state_dir, run::LAST_RUN)?.unwrap_or_default();
-    let flags = flags.with_absolute_paths()?.or(&last)?;
+    let stored = |name| StateDir::peek(state_dir, name).map(Option::unwrap_or_default);
+    let flags =
+        flags.with_absolute_paths()?.or(&stored(run::LAST_RUN)?)?.or(&stored(run::transfer::ADOPTED)?)?;
     let mut inputs = Inputs { source: wardens_spec, ..flags.inputs() };
     if let Some(path) = spec_file {
         inputs.take_file(&Ok(spec::read_file(path)?));

@@ -210,3 +210,29 @@ fn each_link_in_the_manual_leads_somewhere() {
     }
     assert!(broken.is_empty(), "{broken:#?}");
 }
+
+fn source_of(path: &Path) -> String {
+    match path.read_dir() {
+        Ok(entries) => entries.map(|entry| source_of(&entry.unwrap().path())).collect(),
+        Err(_) => read(path),
+    }
+}
+
+#[test]
+fn each_folder_is_in_the_architectures_table_and_uses_only_what_that_allows() {
+    let rows = table("docs/architecture.md", "folder in `src/`");
+    let folders: Vec<_> = rows.iter().map(|(cell, _)| cell.trim_matches(['`', '/'])).collect();
+    let found = in_checkout("src").read_dir().unwrap().map(Result::unwrap).filter(|it| it.path().is_dir());
+    let found: BTreeSet<_> = found.map(|it| it.file_name().into_string().unwrap()).collect();
+    assert_eq!(found, folders.iter().map(ToString::to_string).collect());
+    for (index, (folder, (_, row))) in folders.iter().zip(&rows).enumerate() {
+        let rule = row.rsplit(" | ").next().unwrap();
+        let allowed =
+            if rule.contains("the above") { folders[..index].to_vec() } else { in_backticks(rule).collect() };
+        let source = source_of(&in_checkout("src").join(folder));
+        for other in folders.iter().filter(|other| *other != folder && !allowed.contains(other)) {
+            let is_used = ["::", ";"].iter().any(|end| source.contains(&format!("crate::{other}{end}")));
+            assert!(!is_used, "src/{folder} uses {other}");
+        }
+    }
+}

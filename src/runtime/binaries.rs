@@ -69,10 +69,14 @@ impl Binaries {
 
     /// The program for a member that has run `version`. A package manager may have changed its patch since.
     pub async fn for_member(&mut self, version: Version) -> Result<PathBuf> {
-        if let Ok((exact, _)) = self.find(Some(VersionReq::exactly(version))).await {
-            return Ok(exact);
+        Ok(self.nearest_to(version).await?.0)
+    }
+
+    pub async fn nearest_to(&mut self, version: Version) -> Result<(PathBuf, Version)> {
+        match self.find(Some(VersionReq::exactly(version))).await {
+            Err(_) => self.find(Some(VersionReq::any_patch_of(version))).await,
+            exact => exact,
         }
-        Ok(self.find(Some(VersionReq::any_patch_of(version))).await?.0)
     }
 
     fn in_etcd_dir(&self) -> Vec<PathBuf> {

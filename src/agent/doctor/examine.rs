@@ -18,7 +18,7 @@ use crate::etcd::{self, DataDir, Dialer, Pool};
 use crate::pki::{Identity, Lifetime, TlsSet};
 use crate::plan::{MemberId, Memory, Node, RunId, Site, World, version_to_join};
 use crate::runtime::Binaries;
-use crate::spec::{Version, VersionReq};
+use crate::spec::Version;
 
 /// The node, as `run` would have it.
 pub struct Patient {
@@ -139,10 +139,7 @@ async fn quotas(survey: &Survey, dialer: &Dialer) -> BTreeMap<MemberId, u64> {
 async fn program(world: &World, binaries: Option<Binaries>) -> Option<Result<(PathBuf, Version), String>> {
     let mut binaries = binaries?;
     let found = match world.memory.member.as_ref().map(|own| own.settings.version) {
-        Some(version) => match binaries.find(Some(VersionReq::exactly(version))).await {
-            Err(_) => binaries.find(Some(VersionReq::any_patch_of(version))).await,
-            exact => exact,
-        },
+        Some(version) => binaries.nearest_to(version).await,
         None => binaries.find(version_to_join(world)).await,
     };
     Some(found.map_err(|error| format!("{error:#}")))

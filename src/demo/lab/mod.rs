@@ -25,6 +25,7 @@ pub use self::node::Node;
 pub use self::writer::Tally;
 pub use self::writer::Writer;
 pub use crate::agent::status::{MemberStatus, Status};
+pub use crate::backup::block_on;
 pub use crate::etcd::Client;
 #[cfg(feature = "test-support")]
 pub use crate::etcd::{Bootstrap, Error as EtcdError};
@@ -81,10 +82,6 @@ impl Ground {
         command.stdin(File::open(self.dir.join(MARK))?).stdout(log.try_clone()?).stderr(log).process_group(0);
         command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))
     }
-}
-
-pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }
 
 /// Waits for a condition. An error counts as "not yet", and is shown if time runs out.

@@ -1,5 +1,6 @@
 //! The pods that the kubelet is given, and the file that holds one.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
@@ -217,23 +218,10 @@ impl Template {
         let volumes = [("data", &*config.data_dir, DATA_MOUNT), ("gates", gates, GATES_MOUNT)];
         let volumes = volumes.into_iter().chain(tls.map(|(copies, _)| ("tls", copies, TLS_MOUNT)));
         pod["spec"]["restartPolicy"] = json!(if launch.once { "Never" } else { "Always" });
-        pod["spec"]["volumes"] = volumes
-            .clone()
-            .map(|(name, path, _)| json!({ "name": name, "hostPath": { "path": path, "type": "Directory" } }))
-            .collect();
-
-        let container = &mut pod["spec"]["containers"][0];
-        container["volumeMounts"] = volumes
-            .map(|(name, _, mount)| json!({ "name": name, "mountPath": mount, "readOnly": name != "data" }))
-            .collect();
-        container["env"] = config
-            .env()
-            .iter()
-            .map(|(name, value)| json!({ "name": name, "value": literal(value) }))
-            .collect();
+        equip(&mut pod, &volumes.collect::<Vec<_>>(), &config.env());
         // Readiness only. No probe can tell a hung member from one that replays its log or waits for quorum.
         if let Some(metrics) = config.metrics_address() {
-            container["readinessProbe"] = json!({
+            pod["spec"]["containers"][0]["readinessProbe"] = json!({
                 "httpGet": { "host": metrics.ip(), "port": metrics.port(), "path": "/health" },
                 "periodSeconds": 5,
                 "timeoutSeconds": 5,
@@ -241,6 +229,22 @@ impl Template {
         }
         pod
     }
+}
+
+/// Each volume is a name, a path on the host and one in the container. Only the first can be written to.
+pub fn equip(pod: &mut Value, volumes: &[(&str, impl Serialize, &str)], env: &BTreeMap<String, String>) {
+    pod["spec"]["volumes"] = volumes
+        .iter()
+        .map(|(name, path, _)| json!({ "name": name, "hostPath": { "path": path, "type": "Directory" } }))
+        .collect();
+    let container = &mut pod["spec"]["containers"][0];
+    container["volumeMounts"] = volumes
+        .iter()
+        .enumerate()
+        .map(|(index, (name, _, mount))| json!({ "name": name, "mountPath": mount, "readOnly": index > 0 }))
+        .collect();
+    container["env"] =
+        env.iter().map(|(name, value)| json!({ "name": name, "value": literal(value) })).collect();
 }
 
 /// The kubelet expands `$(NAME)` in arguments and variables.
@@ -286,7 +290,7 @@ mod tests {
         assert_eq!(pod["metadata"]["labels"], labels);
         let container = &pod["spec"]["containers"][0];
         assert_eq!(container["resources"]["limits"]["memory"], "1Gi");
-        assert_eq!(container["readinessProbe"]["httpGet"]["port"], 2381);
+        assert_eq!(pod["spec"]["containers"][0]["readinessProbe"]["httpGet"]["port"], 2381);
         assert!(container["livenessProbe"].is_null() && container["startupProbe"].is_null());
     }
 

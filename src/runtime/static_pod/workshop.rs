@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use serde_json::json;
 
-use super::manifest::{Manifest, Owner, TLS_MOUNT, Template, literal, new_pod_name, new_uid};
+use super::manifest::{Manifest, Owner, TLS_MOUNT, Template, equip, new_pod_name, new_uid};
 use super::{logs, signs, wait_for_exit};
 use crate::etcd::MemberConfig;
 use crate::runtime::workshop::{Errand, Job, TOOL_ENV, Workshop, complaint, tools_of};
@@ -81,19 +81,10 @@ impl Workshop for InPods {
         let (uid, mut pod) = (new_uid(), self.template.pod(&new_pod_name(POD), &spec, version, &args));
         pod["metadata"]["uid"] = json!(uid);
         pod["spec"]["restartPolicy"] = json!("OnFailure");
-        pod["spec"]["volumes"] = volumes
-            .iter()
-            .map(|(name, path, _)| json!({ "name": name, "hostPath": { "path": path, "type": "Directory" } }))
-            .collect();
+        equip(&mut pod, &volumes, &env);
         let container = &mut pod["spec"]["containers"][0];
         container["command"] = json!([program]);
         container["workingDir"] = json!(WORK_MOUNT);
-        container["env"] =
-            env.iter().map(|(name, value)| json!({ "name": name, "value": literal(value) })).collect();
-        container["volumeMounts"] = volumes
-            .iter()
-            .map(|(name, _, mount)| json!({ "name": name, "mountPath": mount, "readOnly": *name != "work" }))
-            .collect();
 
         let (manifest, image) = (Manifest(self.manifest.clone()), self.template.image(&spec, version));
         manifest.write(&pod)?;
