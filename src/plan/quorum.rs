@@ -105,13 +105,28 @@ fn allow_for_loose_adds(
     healthy: usize,
     voters: usize,
 ) -> Result<(), Wait> {
-    let recent = scene.world.clocks.adds_loose_for() < scene.spec.replace_after();
-    if !recent || healthy >= majority(voters + 1) || !Guard::LooseAddCounts.is_on() {
+    if healthy >= majority(voters + 1) {
         return Ok(());
     }
     let is_free =
         |peer_url: &str| scene.view.member_at(peer_url).is_none_or(|member| Some(member.id) == leaving);
-    match scene.ledger.loose_adds.iter().find(|(peer_url, role)| **role == Role::Voter && is_free(peer_url)) {
+    await_loose_adds(scene, act, is_free)
+}
+
+/// Waits for as long as an unanswered add of a voter may land at a peer URL that matters.
+pub fn await_loose_adds(
+    scene: Scene,
+    act: impl Fn() -> String,
+    matters: impl Fn(&str) -> bool,
+) -> Result<(), Wait> {
+    let is_recent =
+        scene.world.clocks.adds_loose_for() < scene.spec.replace_after() && Guard::LooseAddCounts.is_on();
+    match scene
+        .ledger
+        .loose_adds
+        .iter()
+        .find(|(url, role)| is_recent && **role == Role::Voter && matters(url))
+    {
         Some((peer_url, _)) => Err(Wait::LooseAdd { act: act(), peer_url: peer_url.clone() }),
         None => Ok(()),
     }

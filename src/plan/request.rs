@@ -163,7 +163,12 @@ pub fn drain(scene: Scene) -> Decision {
         Some(member) => stand_aside(scene, member)?,
         None => match scene.ledger.join().filter(|join| join.node == world.node.name) {
             Some(join) => return Err(Wait::Busy(Task::Join(join.clone()).to_string()).into()),
-            None => None,
+            None => {
+                // This node would have to start that voter, and the others would count on it.
+                let own = world.node.site.peer_url();
+                quorum::await_loose_adds(scene, || format!("drain {}", world.node.name), |url| url == own)?;
+                None
+            }
         },
     };
     Ok(step.or_else(|| mark_drained(world, true)))

@@ -97,7 +97,15 @@ impl Sim {
             Event::Expire(host) => return Ok(self.expire(host, false)),
             Event::Land(flight) if flight < self.in_flight.len() && self.has_quorum() => {
                 let flight = self.in_flight.remove(flight);
-                self.land(&flight.call, flight.admitted);
+                if self.land(&flight.call, flight.admitted)
+                    && flight.ancient
+                    && let Call::Add { peer_url, .. } = &flight.call
+                {
+                    // Not covered: nobody waits for an add for longer than `replaceAfter`.
+                    self.hosts
+                        .iter_mut()
+                        .for_each(|host| host.drained &= host.node.site.peer_url() != *peer_url);
+                }
             }
             Event::Vanish(flight) if flight < self.in_flight.len() => drop(self.in_flight.remove(flight)),
             Event::Mend(host) => return Ok(self.hosts[host].end_defragmentation(Ok(())) || self.mend(host)),
@@ -178,6 +186,7 @@ impl Sim {
             self.past.long_absent.extend(absent);
         }
         if elapsed > A_WHILE {
+            self.hosts.iter_mut().flat_map(|host| &mut host.process).for_each(|it| it.is_old |= !it.serving);
             // A warden that sleeps for ages finds its evidence stale; only what it had sent is still on its way.
             self.in_flight.iter_mut().for_each(|flight| flight.ancient = true);
             for host in self.nodes() {

@@ -84,9 +84,8 @@ impl Sim {
             _ => {}
         }
         // A member that has not come up in ages is put back, whatever the others are doing.
-        let is_stuck = self.hosts[host].running().is_some_and(|(replica, process)| {
-            !process.serving && self.past.long_absent.contains(&replica.id)
-        });
+        let is_stuck =
+            self.hosts[host].process.as_ref().is_some_and(|process| process.is_old && !process.serving);
         let is_put_back = is_stuck
             && *step == Step::Launch(Launch::Restart)
             && world.memory.probation.as_ref().is_some_and(|it| it.failure.is_some());

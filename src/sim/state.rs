@@ -120,6 +120,8 @@ pub struct Etcd {
     /// Its files were deleted under it.
     pub unlinked: bool,
     pub defragmenting: bool,
+    /// Ages passed while it was starting.
+    pub is_old: bool,
     /// The certificates that it found as it started.
     pub read: Option<Set>,
     /// What it was started with. A boot member has none.

@@ -214,3 +214,12 @@ fn a_join_goes_ahead_of_a_restart_that_would_pause_two_voters() -> Checked {
         .end()
         .map(drop)
 }
+
+#[test]
+fn a_spare_is_not_drained_while_a_voter_may_yet_be_added_at_its_address() -> Checked {
+    let on_its_way = Script::cluster(WITHOUT_LEARNERS, 4, 3)?.scale(4)?.until(add)?;
+    let given_up = on_its_way.then(Event::Act(0, Ending::Delayed))?.scale(3)?.work()?;
+    let refused = given_up.drain(3)?.expect("no permission", |sim| !sim.hosts[3].drained);
+    let later = refused.then(Event::AgesPass)?.drain(3)?;
+    later.expect("permission", |sim| sim.hosts[3].drained).end().map(drop)
+}
