@@ -50,13 +50,14 @@ fn answer_invitation(world: &World, view: &View) -> Verdict {
             .map(|added| take_up(world, added, join.name.clone(), Life::Unborn));
     }
     let scene = Scene::current(world)?;
-    if !invited {
-        return Some(Ok(Step::Remember(Memory {
-            invitation: Some(join.name.clone()),
-            ..world.memory.clone()
-        })));
-    }
     let is_fit = world.obstacle().is_none() && world.local.blind_to.is_empty();
+    if !invited {
+        // Past the check, it was this node before a reimaging that was found fit.
+        let accept =
+            || Ok(Step::Remember(Memory { invitation: Some(join.name.clone()), ..world.memory.clone() }));
+        return (is_fit || join.stage == JoinStage::Checking).then(accept);
+    }
+
     (join.stage == JoinStage::Checking && is_fit).then(|| {
         let confirmed = Task::Join(Join { stage: JoinStage::Adding, ..join.clone() });
         Ok(Step::Commit(scene.edit_ledger(|ledger| {
@@ -70,7 +71,8 @@ fn former_member<'a>(world: &World, view: &'a View) -> Option<&'a Member> {
     let ledger = view.records.as_ref().ok()?.ledger.as_ref()?;
     let peer_url = world.node.site.peer_url();
     let is_withdrawn = |member: &Member| ledger.is_leaving(member.id) && !member.has_started();
-    let was_joining = ledger.join().is_some_and(|join| join.peer_url == peer_url);
+    let was_joining = ledger.join().is_some_and(|join| join.peer_url == peer_url)
+        || ledger.loose_adds.contains_key(&peer_url);
     view.members.iter().filter(|member| member.probe.is_err() && !is_withdrawn(member)).find(|member| {
         match ledger.seats.get(&member.id) {
             Some(seat) => seat.node == world.node.name || member.listens_at(&peer_url),

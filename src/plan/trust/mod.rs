@@ -64,10 +64,13 @@ pub fn word(world: &World) -> Option<Word> {
 pub fn obstacle(world: &World) -> Option<String> {
     let rotation = Scene::current(world)?.ledger.rotation.as_ref()?;
     let installed = world.local.tls.installed.as_ref().filter(|_| guard::Guard::JoinerKeepsUp.is_on())?;
-    let lacks_cas = rotation.stage > Stage::TrustBoth && !installed.trust.covers(&rotation.guidance().trust);
+    let needed =
+        if rotation.stage == Stage::TrustBoth { rotation.from.clone() } else { rotation.guidance().trust };
+    let lacks_cas = !installed.trust.covers(&needed);
     let lacks_leaves = rotation.stage > Stage::NewLeaves && !rotation.to.accepts(&installed.issuers);
-    (lacks_cas || lacks_leaves)
-        .then(|| "the cluster is changing its CA, and the new secrets have not reached this node".into())
+    (lacks_cas || lacks_leaves).then(|| {
+        "the cluster is changing its CA, and this node lacks the secrets that the members have".into()
+    })
 }
 
 /// Whether the member has yet to read the CAs that the ledger asks for, though its warden may not know it yet.
