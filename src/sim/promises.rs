@@ -73,11 +73,11 @@ impl Sim {
             Step::Chore(Chore::Defragment(member)) if !disturbed => {
                 self.check_defragmentation(host, world, *member)?
             }
-            Step::Retire { .. } => {
+            Step::Retire { set_aside_as } => {
                 require(own.is_none_or(|own| tip.member(own).is_none()), || {
                     "promise 5: a member is retired while it is one".into()
                 })?;
-                require(world.sight.current().is_some(), || {
+                require(world.sight.current().is_some() || set_aside_as.is_none(), || {
                     "promise 5: data is moved aside with no quorum in sight".into()
                 })?;
             }

@@ -11,6 +11,9 @@ pub fn keep(world: &World, own: &OwnMember) -> Verdict {
     if let Process::Unknown(error) = &world.local.process {
         return Some(Err(Wait::LocalUnknown(error.clone())));
     }
+    if let Some(step) = pair::make_way(world, own) {
+        return Some(step);
+    }
     // A member that lags has a list from before this one was added.
     let view = if Guard::RetireNeedsQuorum.is_on() { world.sight.current() } else { world.sight.any() };
     if own.life == Life::Removed {

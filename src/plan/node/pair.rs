@@ -64,6 +64,15 @@ pub fn enter_as_second(world: &World, view: &View) -> Verdict {
     Some(entry::take_up(world, second, name, Life::Unborn))
 }
 
+/// A late add may have put a second voter at this address just after the member here was removed for its lost
+/// data. There is no quorum to confirm the removal then, and nothing to lose by it.
+pub fn make_way(world: &World, own: &OwnMember) -> Verdict {
+    let view = world.sight.stale().filter(|view| view.member(own.id).is_none())?;
+    let second = view.member_at(&own.settings.site.peer_url()).filter(|second| !second.has_started())?;
+    let is_lost = world.local.data == Data::Empty && matches!(own.life, Life::Established | Life::Removed);
+    (is_lost && view.partner_of(second.id).is_some()).then_some(Ok(Step::Retire { set_aside_as: None }))
+}
+
 /// One of two voters that has lost its data cannot be removed, so it starts empty under its old ID.
 /// That is safe only because every acknowledged write is on the other voter too.
 pub fn refill(world: &World, own: &OwnMember) -> Verdict {

@@ -210,7 +210,11 @@ impl Sim {
         let mut members = hosts.flat_map(both).flatten();
         let refusing = members.find(|member| !member.trust.accepts(&newest.issuers))?;
         let needs_it = at.was_reimaged && matches!(at.disk, Disk::Empty);
-        needs_it.then(|| Arc::new(Credentials { trust: refusing.issuers.clone(), ..refusing }))
+        // Only when the secrets have changed again in mid-rotation do the old ones not suffice.
+        let is_midway =
+            self.tip.as_ref()?.ledger()?.rotation.as_ref().is_some_and(|it| it.stage > Stage::TrustBoth);
+        let trust = if is_midway { &refusing.trust } else { &refusing.issuers }.clone();
+        needs_it.then(|| Arc::new(Credentials { trust, ..refusing }))
     }
 
     fn confirm(&mut self, host: usize) -> Checked<bool> {
@@ -231,7 +235,11 @@ impl Sim {
         else {
             return Err(format!("{gate} is asked for, and cannot be confirmed"));
         };
-        self.pki.iter_mut().for_each(|pki| pki.client = exported.clone());
+        for pki in self.pki.iter_mut() {
+            let leaves = if gate == Stage::ClientsTrust { &pki.client } else { &exported };
+            pki.client =
+                Arc::new(Credentials { trust: exported.trust.clone(), ..Credentials::clone(leaves) });
+        }
         self.carry_out(host, &step, revisions(&world), Ending::Clean)
     }
 
