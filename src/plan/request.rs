@@ -133,8 +133,10 @@ fn condemn(scene: Scene, member: &Member) -> Result<Commit, Refusal> {
     }
     Ok(scene.edit_ledger(|ledger| {
         ledger.condemned.insert(member.id);
-        // Its node is gone, or the person would not ask. A member that is up may still be about to stop.
-        ledger.slot.take_if(|hold| hold.member == member.id && !member.is_healthy());
+        // Its node is gone, or the person would not ask. One that shows any sign of life may still go down.
+        let is_alive =
+            |node: &str| member.is_healthy() || scene.node(node).is_some() || node == scene.world.node.name;
+        ledger.slot.take_if(|hold| hold.member == member.id && !is_alive(&hold.node));
     }))
 }
 

@@ -223,3 +223,11 @@ fn a_spare_is_not_drained_while_a_voter_may_yet_be_added_at_its_address() -> Che
     let later = refused.then(Event::AgesPass)?.drain(3)?;
     later.expect("permission", |sim| sim.hosts[3].drained).end().map(drop)
 }
+
+#[test]
+fn asking_to_replace_the_member_of_a_drained_node_that_is_still_up_keeps_its_hold() -> Checked {
+    let drained = Script::cluster(WITH_LEARNERS, 3, 3)?.drain(1)?.fault(Fault::KillMember, 1)?;
+    let asked = drained.then(Event::Person(Command::ReplaceOwnMember, 1))?;
+    let is_held = |ledger: &crate::plan::Ledger| !ledger.condemned.is_empty() && ledger.slot.is_some();
+    asked.expect("the hold", |sim| sim.tip.iter().flat_map(|tip| tip.ledger()).all(is_held)).end().map(drop)
+}

@@ -79,13 +79,9 @@ fn next(scene: Scene<'_>) -> Result<Next<'_>, Wait> {
 pub fn advance(scene: Scene) -> Verdict {
     if let Some(hold) = scene.ledger.slot.as_ref().filter(|hold| hold.purpose == Purpose::Restart)
         && let Some(member) = scene.view.member(hold.member)
-        && let Some(settings) = scene.report(member.id).and_then(|report| report.settings.as_ref())
+        && scene.report(member.id).is_some()
     {
-        return Some(Err(Wait::RollingOut(format!(
-            "restarting {} on etcd {}",
-            member.label(),
-            settings.version
-        ))));
+        return Some(Err(Wait::RollingOut(format!("restarting {}", member.label()))));
     }
     if !is_pending(scene) {
         return None;

@@ -22,7 +22,9 @@ pub fn next(world: &World) -> Verdict {
         Some(_) if is_unattached(world) => None,
         // Only a rotation changes what a member trusts.
         Some(guidance) if is_resting_member(world) && guidance.trust != installed.trust => None,
-        Some(guidance) => follow(world, installed, &guidance, world.local.tls.expired),
+        Some(guidance) => {
+            follow(world, installed, &never_back(world, installed, guidance), world.local.tls.expired)
+        }
         None => find_way_back(world, installed).or_else(|| outlive_expiry(world, installed).map(Ok)),
     }
 }
@@ -47,6 +49,16 @@ fn is_unattached(world: &World) -> bool {
     let has_only_boot_members =
         |known: &KnownCluster| known.members.iter().all(|member| known.boot_members.contains(&member.id));
     world.memory.member.is_none() && world.memory.cluster.as_deref().is_none_or(has_only_boot_members)
+}
+
+/// Other wardens may end a stage on this node's word that it has leaves from the new CA, however old that word is.
+fn never_back(world: &World, installed: &Credentials, guidance: Guidance) -> Guidance {
+    match Scene::current(world).and_then(|scene| scene.ledger.rotation.as_ref()) {
+        Some(Rotation { to, .. }) if to.accepts(&installed.issuers) => {
+            Guidance { issuers: to.clone(), ..guidance }
+        }
+        _ => guidance,
+    }
 }
 
 fn is_resting_member(world: &World) -> bool {

@@ -156,7 +156,9 @@ fn partly_offered(scene: Scene) -> Option<TlsWait> {
 pub fn confirm(scene: Scene, gate: Stage) -> Decision {
     let Some(rotation) = &scene.ledger.rotation else {
         let why = partly_offered(scene).map(|wait| format!(": {wait}")).unwrap_or_default();
-        return Err(Refusal::Invalid(format!("no CA rotation is under way{why}")));
+        return Err(Refusal::Invalid(format!(
+            "no CA rotation is under way{why}\n  fix: one begins when every member's node has the new secrets"
+        )));
     };
     if rotation.stage < gate {
         return Err(successor(scene, rotation).err().unwrap_or(Wait::Busy("the CA rotation".into())).into());

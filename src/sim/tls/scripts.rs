@@ -162,3 +162,15 @@ fn one_of_two_that_is_reimaged_learns_of_the_old_ca_before_it_is_refilled() -> C
         |sim: &Sim| sim.hosts[1].installed().is_some_and(|it| it.trust == only(1).union(&only(2)));
     reimaged.until(first_start)?.expect("trust in both", trusts_both).end().map(drop)
 }
+
+#[test]
+fn a_node_keeps_leaves_from_the_ca_that_a_rotation_is_bound_for() -> Checked {
+    let switched = three()?.tls(&[SwapCa])?.tls(&[Confirm(0)])?;
+    let reverted = switched.tls(&[Issue(1), Deliver(0), Deliver(1), Deliver(2)])?;
+    let mut world = reverted.tls(&[Issue(2)])?.then(Event::Tls(Deliver(1)))?.world(1);
+    let Sight::Current(View { records: Ok(records), .. }) = &mut world.sight else { panic!("no quorum") };
+    std::sync::Arc::make_mut(records.ledger.as_mut().unwrap()).rotation.as_mut().unwrap().stage =
+        Stage::TrustBoth;
+    assert!(!matches!(plan(&world).tls, Some(Ok(Step::Install(_)))));
+    Ok(())
+}
