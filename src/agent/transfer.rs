@@ -18,13 +18,16 @@ use crate::plan::transfer::{self, Move, Phase, Side, Signs, Transfer};
 use crate::plan::{Call, Launch, Memory, Node, OwnMember, Revisions, RunId, Sight, World};
 use crate::runtime::{Liveness, Runtime};
 use crate::spec::VersionReq;
-use crate::standalone::Standalone;
+use crate::standalone::{Place, Standalone};
 use crate::store::shared;
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// How old the evidence of members' health may be when a member is stopped on it.
 const FRESH: Duration = Duration::from_secs(3);
 const STEADY_AFTER: Duration = Duration::from_secs(2);
+/// For the kubelet to delete the trial's mirror pod, which nothing on the node shows. If the API server has
+/// lost its etcd by then, that call hangs, and the kubelet starts no pod meanwhile.
+const AFTER_TRIAL: Duration = Duration::from_secs(10);
 
 /// Sees the cluster, and changes nothing on this node.
 pub struct Lookout {
@@ -185,6 +188,9 @@ impl Mover {
             self.lookout.say(format!("{error:#}"));
             tokio::time::sleep(LOOK_EVERY).await;
         }
+        if has_images {
+            tokio::time::sleep(AFTER_TRIAL).await;
+        }
         tls.map_or(Ok(()), |set| self.copies.write(set, &spec, &*self.host.runtime))
     }
 
@@ -200,7 +206,10 @@ impl Mover {
         // For when its own member is down.
         self.lookout.inputs.join.extend(transfer.known.members.iter().flat_map(|it| it.client_urls.clone()));
         loop {
-            self.lookout.look().await;
+            // A start needs no evidence, and the member is down until it comes.
+            if signs.was_started || !matches!(transfer.phase, Phase::Starting | Phase::Restoring(_)) {
+                self.lookout.look().await;
+            }
             let own = self.lookout.world.sight.current().and_then(|view| view.member(transfer.member.id));
             let is_healthy = signs.was_started && own.is_some_and(|own| own.is_healthy());
             healthy_since = is_healthy.then(|| healthy_since.unwrap_or_else(Instant::now));
@@ -322,6 +331,10 @@ impl Mover {
     }
 
     async fn start(&mut self, side: Side, member: &OwnMember, standalone: &Standalone) -> Result<()> {
+        // Under another name the old pod's mirror is an orphan, and the kubelet hangs on deleting it.
+        if let Place::Pod { name: Some(name), .. } = &standalone.place {
+            self.host.runtime.follow_pod(name);
+        }
         match side {
             Side::Standalone => standalone.start().await,
             // An earlier run got this far.

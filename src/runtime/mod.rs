@@ -60,6 +60,9 @@ pub trait Runtime {
     /// Starts etcd with a configuration that must never be used twice. `stop` ends it.
     async fn start_once(&mut self, config: &MemberConfig) -> Result<()>;
 
+    /// Has the next start take the name of the pod that it follows.
+    fn follow_pod(&mut self, _name: &str) {}
+
     /// For running etcd and its tools on other data than the member's.
     fn workshop(&self) -> Box<dyn workshop::Workshop>;
 

@@ -68,8 +68,10 @@ fn from_pod(pod: &Value, path: &Path) -> Result<Found> {
     }
     spec.pod.annotations = texts(&pod["metadata"]["annotations"]);
     findings.replaced.extend(spec.pod.annotations.remove(KUBEADM_URLS).map(|_| KUBEADM_URLS.into()));
-    spec.pod.security_context =
-        pod["spec"]["securityContext"].as_object().filter(|it| !it.is_empty()).cloned();
+    let mut security = pod["spec"]["securityContext"].as_object().cloned().unwrap_or_default();
+    // That is a member's user by default.
+    security.retain(|field, value| field != "runAsUser" || *value != 0);
+    spec.pod.security_context = Some(security).filter(|it| !it.is_empty());
     spec.pod.resources.requests = texts(&container["resources"]["requests"]);
     spec.pod.resources.limits = texts(&container["resources"]["limits"]);
 
@@ -83,7 +85,7 @@ fn from_pod(pod: &Value, path: &Path) -> Result<Found> {
     }
     let args: Vec<_> = words.iter().skip(1).map(|word| unescape(word)).collect::<Result<_>>()?;
     Ok(Found {
-        place: Place::Pod { manifest: path.into() },
+        place: Place::Pod { manifest: path.into(), name: pod["metadata"]["name"].as_str().map(String::from) },
         options: Options::new(&args, env)?,
         spec,
         program: None,

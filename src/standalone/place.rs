@@ -24,6 +24,8 @@ ConditionPathExists=!/
 pub enum Place {
     Pod {
         manifest: PathBuf,
+        #[serde(default)]
+        name: Option<String>,
     },
     Unit {
         name: String,
@@ -46,7 +48,7 @@ pub struct Standalone {
 impl std::fmt::Display for Place {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Pod { manifest } => manifest.display().fmt(f),
+            Self::Pod { manifest, .. } => manifest.display().fmt(f),
             Self::Unit { name, .. } => name.fmt(f),
         }
     }
@@ -72,7 +74,7 @@ impl Standalone {
 
     pub async fn park(&self) -> Result<()> {
         match &self.place {
-            Place::Pod { manifest } => {
+            Place::Pod { manifest, .. } => {
                 match fs::read(manifest) {
                     Err(error) if error.kind() == ErrorKind::NotFound => {}
                     bytes => {
@@ -101,8 +103,8 @@ impl Standalone {
     pub async fn start(&self) -> Result<()> {
         systemd::give(&self.data_dir, self.owner)?;
         match &self.place {
-            Place::Pod { manifest } if manifest.exists() => Ok(()),
-            Place::Pod { manifest } => {
+            Place::Pod { manifest, .. } if manifest.exists() => Ok(()),
+            Place::Pod { manifest, .. } => {
                 let bytes = fs::read(&self.parked)
                     .with_context(|| format!("cannot read {}", self.parked.display()))?;
                 write(manifest, &bytes, 0o600)

@@ -91,8 +91,11 @@ impl Bed {
         self.write_kubeconfig("admin.json", &self.admin_token)?;
 
         self.start("containerd", Command::new("containerd").arg("--config=containerd.toml"))?;
-        self.start_boot_member()?;
         self.import_images()?;
+        match self.etcd_servers {
+            crate::kubeadm::ETCD_SERVERS => crate::kubeadm::start_etcd(self)?,
+            _ => self.start_boot_member()?,
+        }
         self.start_api_server()?;
         let common = "--kubeconfig=admin.json --leader-elect=false --secure-port=0";
         self.start_kubernetes("kube-scheduler", common)?;

@@ -6,6 +6,7 @@ mod bad_day;
 mod bed;
 mod founding;
 mod host;
+mod kubeadm;
 mod pivot;
 mod rollout;
 mod rotation;
@@ -50,6 +51,12 @@ fn the_pod_backs_up_with_what_it_may_write_and_read() -> Result<()> {
 #[ignore = "long: scripts/test --long"]
 fn static_pods_are_recovered_and_restored_with_the_api_server_down() -> Result<()> {
     isolated(bad_day::ETCD_SERVERS, bad_day::story)
+}
+
+#[test]
+#[ignore = "long: scripts/test --long"]
+fn kubeadms_etcd_is_adopted_and_released() -> Result<()> {
+    isolated(kubeadm::ETCD_SERVERS, kubeadm::story)
 }
 
 fn isolated(etcd_servers: &'static str, story: Story) -> Result<()> {

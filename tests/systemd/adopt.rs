@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use etcd_warden::lab::{Status, Writer, until};
 
 use crate::host::{Host, MEMBER, WARDEN};
-use crate::isolation::on_hosts;
+use crate::isolation::{on_hosts, output};
 use crate::site::Site;
 
 const STANDALONE: &str = "etcd-standalone";
@@ -153,6 +153,67 @@ fn adopt_and_release_are_finished_after_a_death_at_each_point() -> Result<()> {
     })
 }
 
+#[test]
+#[ignore = "long: scripts/test --long"]
+fn a_leader_that_cannot_hand_over_is_adopted_and_released() -> Result<()> {
+    on_hosts(3, "3.1", |site| {
+        let writer = start_debian(site)?;
+        let leads = |host: &&Host| {
+            let status = site.lab.call(&url(host), async |client| client.status().await);
+            status.is_ok_and(|status| status.leader == Some(status.member))
+        };
+        let host = site.hosts.iter().find(leads).context("no member leads")?;
+        host.sh("rm -rf /etc/systemd/system/etcd.service.d; systemctl daemon-reload")?;
+        let before = identity(site, host)?;
+        adopt(site, host)?;
+        release(site, host)?;
+        ensure!(identity(site, host)? == before && records(site)? == 0);
+        writer.finish()?.check()
+    })
+}
+
+#[test]
+#[ignore = "long: scripts/test --long"]
+fn a_founded_cluster_is_released_and_adopted_again() -> Result<()> {
+    on_hosts(2, "3.5", |site| {
+        let (host, spare) = (&site.hosts[0], &site.hosts[1]);
+        let spec = site.lab.write_spec(|spec| (spec.size, spec.pod) = (1, Default::default()))?;
+        for each in &site.hosts {
+            each.receive(&spec, "/etc/etcd-warden/cluster.yaml")?;
+            each.receive(&site.lab.dir().join("secrets"), "/etc/etcd-warden/secrets")?;
+        }
+        host.sh("systemd-run --unit by-hand etcd-warden run --spec /etc/etcd-warden/cluster.yaml")?;
+        host.await_output("etcd-warden init", "founded")?;
+        spare.write("/etc/etcd-warden/warden.env", &format!("ETCD_WARDEN_JOIN={}\n", url(host)))?;
+        spare.sh("systemctl start etcd-warden")?;
+        host.await_status("a spare", |status| status.ready && status.nodes.len() == 2)?;
+        let (writer, before, warden) = (start_writer(site)?, identity(site, host)?, host.pid("by-hand")?);
+
+        site.step("release a plain process, and then the spare");
+        ensure!(host.sh("etcd-warden release")?.contains("so do not delete the state directory"));
+        ensure!(host.sh("pgrep -x etcd")? == host.pid(STANDALONE)?.to_string());
+        ensure!(records(site)? > 0, "the records went before the last node");
+        ensure!(spare.sh("etcd-warden release")?.contains("has no member") && records(site)? == 0);
+
+        site.step("etcd's own RBAC is refused");
+        for arguments in ["user add root:word", "role add root", "user grant-role root root", "auth enable"] {
+            etcdctl(site, arguments)?;
+        }
+        host.refuses("etcd-warden adopt", "etcd's own RBAC")?;
+        etcdctl(site, "--user root:word auth disable")?;
+
+        site.step("adopt what release left, and lose the terminal half-way");
+        host.sh(
+            "etcd-warden adopt 2>/root/said & until grep -q stopping /root/said || ! kill -0 $!; do :; done
+            kill -HUP $!; wait $! || { cat /root/said; exit 1; }",
+        )?;
+        host.await_ready(1)?;
+        ensure!(host.pid("by-hand")? == warden && host.sh("pgrep -x etcd")? == host.pid(MEMBER)?.to_string());
+        ensure!(identity(site, host)? == before);
+        writer.finish()?.check()
+    })
+}
+
 fn url(host: &Host) -> String {
     format!("https://{}:2379", host.address)
 }
@@ -174,25 +235,16 @@ fn identity(site: &Site, host: &Host) -> Result<(u64, u64)> {
     Ok(ids)
 }
 
+fn etcdctl(site: &Site, arguments: &str) -> Result<String> {
+    let mut etcdctl = std::process::Command::new(site.lab.etcd.with_file_name("etcdctl"));
+    etcdctl.env("ETCDCTL_API", "3").current_dir(site.lab.dir().join("secrets/etcd-client-tls"));
+    etcdctl.args(["--cert=etcd-client.crt", "--key=etcd-client.key", "--cacert=etcd-client-ca.crt"]);
+    etcdctl.args(["--endpoints", &url(&site.hosts[0]), "--command-timeout=30s"]);
+    output(etcdctl.args(arguments.split(' ')))
+}
+
 fn records(site: &Site) -> Result<usize> {
-    let (etcdctl, secret) =
-        (site.lab.etcd.with_file_name("etcdctl"), site.lab.dir().join("secrets/etcd-client-tls"));
-    let mut get = std::process::Command::new(etcdctl);
-    get.current_dir(secret).args([
-        "--cert=etcd-client.crt",
-        "--key=etcd-client.key",
-        "--cacert=etcd-client-ca.crt",
-    ]);
-    get.args([
-        "--endpoints",
-        &url(&site.hosts[0]),
-        "--command-timeout=30s",
-        "get",
-        "--prefix",
-        "--keys-only",
-        "/etcd-warden/",
-    ]);
-    Ok(crate::isolation::output(&mut get)?.split_whitespace().count())
+    Ok(etcdctl(site, "get --prefix --keys-only /etcd-warden/")?.split_whitespace().count())
 }
 
 fn lead(site: &Site, host: &Host) -> Result<()> {

@@ -55,6 +55,7 @@ pub struct StaticPodRuntime {
     /// The log as it was when the signs of life ceased.
     silent_since: Option<(Log, Instant)>,
     last_seen: Option<Liveness>,
+    next_pod_name: Option<String>,
 }
 
 impl StaticPodRuntime {
@@ -76,6 +77,7 @@ impl StaticPodRuntime {
             trials: Trials::new(Manifest(manifest_dir.join("etcd-warden-trial.yaml")))?,
             silent_since: None,
             last_seen: None,
+            next_pod_name: None,
         };
         // A one-off run does not outlast the warden that began it.
         if runtime.manifest.launch().is_ok_and(|launch| launch.is_some_and(|launch| launch.once)) {
@@ -93,6 +95,7 @@ impl StaticPodRuntime {
         {
             launch.pod_name.clone_from(&last.pod_name);
         }
+        launch.pod_name = self.next_pod_name.take().unwrap_or(launch.pod_name);
         let tls_copies = config.tls_dir.as_deref().and_then(Path::parent);
         for path in tls_copies.into_iter().chain([&*config.data_dir]) {
             launch.owner.take(path)?;
@@ -208,6 +211,10 @@ impl Runtime for StaticPodRuntime {
 
     async fn start_once(&mut self, config: &MemberConfig) -> Result<()> {
         self.launch(config, true).await
+    }
+
+    fn follow_pod(&mut self, name: &str) {
+        self.next_pod_name = Some(name.into());
     }
 
     fn workshop(&self) -> Box<dyn Workshop> {

@@ -9,7 +9,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::turn::take_turn;
 use super::{
-    ADOPTED, Patience, RECORD, Record, block_on, config_dir, finish, lookout, mover, outlast_signals, resume,
+    ADOPTED, Patience, RECORD, Record, announce_pauses, block_on, config_dir, finish, lookout, mover,
+    outlast_signals, resume,
 };
 use crate::agent::transfer::{Lookout, installed_certificates};
 use crate::cli::run::flags::{Flags, RuntimeKind};
@@ -88,7 +89,7 @@ async fn find(args: &Args, flags: &Flags, state_dir: &Path) -> Result<Place> {
     if args.unit.is_none()
         && manifest.try_exists().with_context(|| format!("cannot read {}", manifest.display()))?
     {
-        return Ok(Place::Pod { manifest });
+        return Ok(Place::Pod { manifest, name: None });
     }
     let units = match (&args.unit, &args.manifest) {
         (Some(unit), _) => vec![unit.clone()],
@@ -117,7 +118,7 @@ async fn take_over(
 ) -> Result<()> {
     let bad_input = |error: anyhow::Error| BadInput(format!("{error:#}"));
     let mut found = match &place {
-        Place::Pod { manifest } => standalone::read_manifest(manifest).map_err(bad_input)?,
+        Place::Pod { manifest, .. } => standalone::read_manifest(manifest).map_err(bad_input)?,
         Place::Unit { name, .. } => standalone::read_unit(name).await?,
     };
     let wanted = given.or(&last)?;
@@ -146,20 +147,14 @@ async fn take_over(
     derived.compare_with(&in_force.spec);
     if args.dry_run {
         let size = if proposal.is_ok() { "" } else { "; its size will be the number of members" };
-        say!(
-            "# From {}{size}\n{}{}",
-            one_line(&found.place.to_string()),
-            document(in_force)?,
-            account(&derived, &flags)
-        );
+        let (place, account) = (one_line(&found.place.to_string()), account(&derived, &flags));
+        say!("# From {place}{size}\n{}{}", document(in_force)?, account.trim_end());
     }
     let (mut lookout, transfer, standalone, tls) = proposal?;
     require_consent(&derived.findings, &args.without)?;
     in_force_is_valid(&transfer)?;
     lookout.until(args.patience.timeout, |world| transfer::admit(world, &transfer)).await?;
-    if transfer.known.members.len() <= 2 {
-        warn(&["a cluster of one or two has no member to spare, so writes pause for the restart".into()]);
-    }
+    announce_pauses(&transfer, &standalone);
     let (running, wanted) = (transfer.member.settings.version, transfer.known.desired.spec.version);
     if let Some(wanted) = wanted.filter(|wanted| !wanted.accepts(running)) {
         warn(&[format!(
@@ -207,7 +202,7 @@ fn flags(
     state_dir: &Path,
 ) -> Result<(Flags, SecretNames)> {
     let (site, manifest) =
-        (&derived.site, if let Place::Pod { manifest } = &found.place { Some(manifest) } else { None });
+        (&derived.site, if let Place::Pod { manifest, .. } = &found.place { Some(manifest) } else { None });
     let fixed = Flags {
         address: Some(site.host.clone()),
         data_dir: Some(derived.data_dir.clone()),
@@ -291,7 +286,7 @@ async fn examine(
         );
     }
     let data = derived.data_dir.join("member").metadata()?;
-    let name = if let Place::Pod { manifest } = place { manifest.file_name() } else { None };
+    let name = if let Place::Pod { manifest, .. } = place { manifest.file_name() } else { None };
     let standalone = Standalone {
         place: place.clone(),
         parked: state_dir.join("parked").join(name.unwrap_or_default()),

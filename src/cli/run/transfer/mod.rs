@@ -20,10 +20,11 @@ use super::flags::Flags;
 use super::{LAST_RUN, runtime};
 use crate::agent::inputs::Inputs;
 use crate::agent::transfer::{Lookout, Mover, installed_certificates};
+use crate::cli::warn;
 use crate::pki::TlsSet;
 use crate::plan::transfer::{Phase, Side, Transfer};
 use crate::plan::{ClusterId, Memory, Node, Site};
-use crate::standalone::Standalone;
+use crate::standalone::{Place, Standalone};
 use crate::store::StateDir;
 
 /// It exists only while a transfer is under way.
@@ -32,12 +33,12 @@ const RECORD: &str = "transfer.json";
 pub const ADOPTED: &str = "adopted.json";
 /// What `release` said. While it is there, a warden does nothing.
 const RELEASED: &str = "released.json";
-const PATIENCE: Duration = Duration::from_mins(3);
+const PATIENCE: Duration = Duration::from_mins(5);
 
 #[derive(clap::Args)]
 pub struct Patience {
     /// How long to wait for this node's turn, and then for the member before it is put back
-    #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = parse_timeout)]
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_timeout)]
     timeout: Duration,
 }
 
@@ -100,6 +101,17 @@ async fn mover(
     Ok(Mover::new(lookout, runtime, state.path(), &flags.data_dir(state.path()), patience))
 }
 
+fn announce_pauses(transfer: &Transfer, standalone: &Standalone) {
+    if transfer.known.members.len() <= 2 {
+        warn(&["a cluster of one or two has no member to spare, so writes pause for the restart".into()]);
+    }
+    if matches!(standalone.place, Place::Pod { .. }) {
+        warn(
+            &["if the kubelet's API server dials only this member, the restart takes about a minute".into()],
+        );
+    }
+}
+
 /// A lost terminal must not leave the member down. Before it has stopped, a signal calls the transfer off.
 fn outlast_signals(mover: &Mover) -> Result<()> {
     for signal in [SIGINT, SIGTERM, SIGHUP] {
@@ -122,7 +134,7 @@ async fn resume(state: &StateDir, patience: Duration, is_command: bool) -> Resul
         Ok(()) => Ok(Some(to)),
         Err(failure) if had_begun && is_command => bail!(failure),
         Err(failure) => {
-            super::super::warn(&[failure]);
+            warn(&[failure]);
             Ok(None)
         }
     }

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::turn::take_turn;
 use super::{
-    ADOPTED, Patience, RECORD, RELEASED, Record, block_on, finish, forget, lookout, mover, outlast_signals,
-    resume,
+    ADOPTED, Patience, RECORD, RELEASED, Record, announce_pauses, block_on, finish, forget, lookout, mover,
+    outlast_signals, resume,
 };
 use crate::agent::transfer::{Lookout, installed_certificates};
 use crate::cli::run::flags::{Flags, RuntimeKind};
@@ -102,9 +102,7 @@ async fn hand_back(state: &StateDir, flags: Flags, transfer: Transfer, patience:
             .await
             .context("cannot leave a systemd unit in the warden's place")?,
     };
-    if transfer.known.members.len() <= 2 {
-        warn(&["a cluster of one or two has no member to spare, so writes pause for the restart".into()]);
-    }
+    announce_pauses(&transfer, &standalone);
     let (member, data_dir) = (&transfer.member, &standalone.data_dir);
     let mut report = vec![format!("released {} ({}) to {}", member.name, member.id, standalone.place)];
     let inside =
@@ -142,8 +140,12 @@ fn draft_pod(
     let secret = flags.secrets_dir.as_ref().zip(transfer.known.desired.spec.secrets());
     let is_current = |folder: &PathBuf| {
         let theirs = Secrets::in_kubeadm_folder(folder).load(None, &transfer.member.settings.site.host).ok();
-        let is_root =
-            config.spec.pod.security_context.as_ref().is_none_or(|it| !it.contains_key("runAsUser"));
+        let is_root = config
+            .spec
+            .pod
+            .security_context
+            .as_ref()
+            .is_none_or(|it| it.get("runAsUser").is_none_or(|user| *user == 0));
         is_root
             && theirs
                 .zip(tls)
@@ -157,7 +159,12 @@ fn draft_pod(
     let (pod, owner) = static_pod::standalone_pod(&config, flags.etcd_repository.clone(), kubeadm.is_some());
     tls.filter(|_| kubeadm.is_none()).map(|set| copy_certificates(set, &copy, owner)).transpose()?;
     let parked = state_dir.join("parked/standalone.yaml");
-    let standalone = Standalone { place: Place::Pod { manifest }, parked, data_dir: config.data_dir, owner };
+    let standalone = Standalone {
+        place: Place::Pod { manifest, name: pod["metadata"]["name"].as_str().map(String::from) },
+        parked,
+        data_dir: config.data_dir,
+        owner,
+    };
     standalone.keep_manifest(&serde_json::to_vec_pretty(&pod)?)?;
     Ok((standalone, tls_dir))
 }
