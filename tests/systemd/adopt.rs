@@ -191,7 +191,7 @@ fn a_founded_cluster_is_released_and_adopted_again() -> Result<()> {
 
         site.step("release a plain process, and then the spare");
         ensure!(host.sh("etcd-warden release")?.contains("so do not delete the state directory"));
-        ensure!(host.sh("pgrep -x etcd")? == host.pid(STANDALONE)?.to_string());
+        until("one etcd", || Ok(host.sh("pgrep -x etcd")? == host.pid(STANDALONE)?.to_string()))?;
         ensure!(records(site)? > 0, "the records went before the last node");
         ensure!(spare.sh("etcd-warden release")?.contains("has no member") && records(site)? == 0);
 

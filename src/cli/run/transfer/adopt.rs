@@ -9,8 +9,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::turn::take_turn;
 use super::{
-    ADOPTED, Patience, RECORD, Record, announce_pauses, block_on, config_dir, finish, lookout, mover,
-    outlast_signals, resume,
+    ADOPTED, ON_PATH, Patience, RECORD, Record, announce_pauses, block_on, config_dir, finish, lookout,
+    mover, outlast_signals, resume,
 };
 use crate::agent::transfer::{Lookout, installed_certificates};
 use crate::cli::run::flags::{Flags, RuntimeKind};
@@ -24,9 +24,6 @@ use crate::runtime::systemd;
 use crate::spec::{self, SecretNames};
 use crate::standalone::{self, Derived, Findings, Found, Place, Standalone};
 use crate::store::{StateDir, write_atomically};
-
-/// A warden looks there by itself.
-const ON_PATH: [&str; 4] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin"];
 
 #[derive(clap::Args)]
 #[group(skip)]

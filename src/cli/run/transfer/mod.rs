@@ -24,6 +24,8 @@ use crate::cli::warn;
 use crate::pki::TlsSet;
 use crate::plan::transfer::{Phase, Side, Transfer};
 use crate::plan::{ClusterId, Memory, Node, Site};
+use crate::runtime::Binaries;
+use crate::spec::Version;
 use crate::standalone::{Place, Standalone};
 use crate::store::StateDir;
 
@@ -33,6 +35,8 @@ const RECORD: &str = "transfer.json";
 pub const ADOPTED: &str = "adopted.json";
 /// What `release` said. While it is there, a warden does nothing.
 const RELEASED: &str = "released.json";
+/// The `PATH` of a unit, and so of the packaged warden.
+const ON_PATH: [&str; 4] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin"];
 const PATIENCE: Duration = Duration::from_mins(5);
 
 #[derive(clap::Args)]
@@ -88,6 +92,16 @@ fn lookout(
     Ok(Lookout::new(node, memory, tls, inputs))
 }
 
+/// sudo or cron may give a command a shorter `PATH` than the warden has.
+async fn etcd_dir(flags: &Flags, version: Version) -> Option<PathBuf> {
+    for dir in [flags.etcd_dir.clone()].into_iter().chain(ON_PATH.map(|dir| Some(dir.into()))) {
+        if Binaries::new(dir.clone()).for_member(version).await.is_ok() {
+            return dir;
+        }
+    }
+    flags.etcd_dir.clone()
+}
+
 async fn mover(
     state: &StateDir,
     flags: &Flags,
@@ -97,7 +111,8 @@ async fn mover(
 ) -> Result<Mover> {
     let lookout =
         lookout(flags, &transfer.member.settings.site, state.load_memory()?, Some(transfer.known.id), tls)?;
-    let runtime = runtime(flags, state.path()).await?;
+    let etcd_dir = etcd_dir(flags, transfer.member.settings.version).await;
+    let runtime = runtime(&Flags { etcd_dir, ..flags.clone() }, state.path()).await?;
     Ok(Mover::new(lookout, runtime, state.path(), &flags.data_dir(state.path()), patience))
 }
 

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::turn::take_turn;
 use super::{
-    ADOPTED, Patience, RECORD, RELEASED, Record, announce_pauses, block_on, finish, forget, lookout, mover,
-    outlast_signals, resume,
+    ADOPTED, Patience, RECORD, RELEASED, Record, announce_pauses, block_on, etcd_dir, finish, forget,
+    lookout, mover, outlast_signals, resume,
 };
 use crate::agent::transfer::{Lookout, installed_certificates};
 use crate::cli::run::flags::{Flags, RuntimeKind};
@@ -178,7 +178,7 @@ async fn draft_unit(
     let stem = systemd::standalone_name(state_dir);
     let (name, folder) = (format!("{stem}.service"), systemd::config_dir()?.join(stem));
     ensure!(!standalone::is_active(&name).await, "{name} is running already");
-    let program = Binaries::new(flags.etcd_dir.clone()).for_member(config.version).await?;
+    let program = Binaries::new(etcd_dir(flags, config.version).await).for_member(config.version).await?;
     let config = MemberConfig { tls_dir: tls.map(|_| folder.join("pki")), ..config };
     let (text, owner) = systemd::standalone_unit(&config, &program)?;
     tls.map(|set| copy_certificates(set, &folder.join("pki"), owner)).transpose()?;

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, waitpid};
 use sd_notify::NotifyState;
 
 use super::{PATIENCE, RECORD, RELEASED, block_on, resume};
@@ -75,6 +76,8 @@ pub fn await_turn(state_dir: &Path) -> Result<StateDir> {
     let (released, record) = (state_dir.join(RELEASED), state_dir.join(RECORD));
     loop {
         lock.lock()?;
+        // A member that was a plain process is still this one's child, and may have been stopped.
+        waitpid(None, Some(WaitPidFlag::WNOHANG)).ok();
         let state = StateDir::lock(state_dir)?;
         block_on(resume(&state, PATIENCE, false))?;
         if !released.exists() {
