@@ -1,0 +1,10 @@
+//! The simulation with only what it needs, so that `scripts/simulate` can optimize it in a minute.
+//! The library's own tests run it too, at a small scale.
+#![allow(dead_code, unused_imports)]
+
+#[path = "../src/plan/mod.rs"]
+mod plan;
+#[path = "../src/sim/mod.rs"]
+mod sim;
+#[path = "../src/spec/mod.rs"]
+mod spec;
