@@ -55,7 +55,14 @@ pub fn may_stop(scene: Scene, member: &Member) -> Result<(), Wait> {
 pub fn may_restart(scene: Scene, member: &Member) -> Result<(), Wait> {
     let others_are_well =
         scene.view.voters().all(|voter| voter.id == member.id || is_dependable(scene, voter));
-    if scene.view.voters().count() <= 2 && others_are_well { Ok(()) } else { may_stop(scene, member) }
+    if scene.view.voters().count() > 2 || !others_are_well {
+        return may_stop(scene, member);
+    }
+    await_loose_adds(
+        scene,
+        || format!("restart {}", member.label()),
+        |url| scene.view.member_at(url).is_none(),
+    )
 }
 
 /// A member may be removed only if there is a healthy majority now, and among those that remain.
