@@ -52,6 +52,10 @@ pub async fn read(unit: &str) -> Result<Found> {
 
 async fn from_unit(unit: &str) -> Result<Found> {
     let (name, main) = (property(unit, "Id").await?, property(unit, "MainPID").await?);
+    ensure!(
+        !name.starts_with("etcd-member@"),
+        "it is a warden's own\n  fix: start that warden, with --join if it has lost its state"
+    );
     ensure!(main != "0", "it is not running\n  fix: start it, or name the right one with --unit");
     let process = etcd_process(&main)
         .context("it runs no program called etcd; one in a container cannot be adopted")?;

@@ -153,13 +153,20 @@ fn on_certificates_of_its_own(bed: &mut Bed) -> Result<()> {
     says("adopt", 0, "adopted master-1")?;
     bed.start("warden", Command::new(WARDEN).arg("run"))?;
     until("the warden", || served_serial().map(|_| true))?;
-    let kubeadms = served_serial()?;
+
     let mut cluster: serde_json::Value =
         serde_saphyr::from_str(&fs::read_to_string("/etc/etcd-warden/cluster.yaml")?)?;
     cluster["spec"]["TLS"] = serde_json::json!({ "caSecret": "etcd" });
     fs::write("own.json", cluster.to_string())?;
     says("apply -f own.json", 0, "caSecret")?;
-    until("a certificate of its own", || Ok(served_serial()? != kubeadms))?;
+    // kubeadm's certificates stay until they are due, but their files are no longer needed.
+    shell(&format!("cd {PKI}/etcd; rm server.* peer.* healthcheck-client.*"))?;
+    let removed = jiff::Timestamp::now();
+    until("the CA alone to do", || {
+        let status = host::local_status(None)?;
+        let observed: jiff::Timestamp = serde_json::from_value(status["observedAt"].clone())?;
+        Ok(observed.duration_since(removed).as_secs() > 11 && status["tls"]["secretsUsable"] == true)
+    })?;
     says("release", 0, &format!("its certificates are in {PKI}/etcd-standalone"))?;
     bed.kill("warden")
 }

@@ -385,6 +385,10 @@ fn adopt(site: &Site, host: &Host) -> Result<String> {
     host.sh(&format!("grep -qz ETCD_SNAPSHOT_COUNT=5000 /proc/{member}/environ"))?;
     host.sh("! systemctl start etcd && ! systemctl start etcd2")?;
     ensure!(host.pid("etcd").is_err() && host.sh("etcd-warden adopt")?.starts_with("unchanged"));
+    host.refuses(
+        &format!("etcd-warden adopt --state-dir /srv/other --unit {MEMBER}"),
+        "it is a warden's own",
+    )?;
     ensure!(host.pid(MEMBER)? == member, "it took a second restart");
     Ok(said)
 }

@@ -121,9 +121,9 @@ fn announce_pauses(transfer: &Transfer, standalone: &Standalone) {
         warn(&["a cluster of one or two has no member to spare, so writes pause for the restart".into()]);
     }
     if matches!(standalone.place, Place::Pod { .. }) {
-        warn(
-            &["if the kubelet's API server dials only this member, the restart takes about a minute".into()],
-        );
+        warn(&[
+            "if the kubelet's API server dials only this member, the restart takes a minute or two".into()
+        ]);
     }
 }
 

@@ -1,5 +1,7 @@
 //! The effects of `adopt` and `release`: a loop like the warden's, in the place of the warden.
 
+mod lookout;
+
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,15 +9,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
+pub use self::lookout::Lookout;
+use self::lookout::WaitClock;
 use super::certificates::Copies;
 use super::host::Host;
-use super::inputs::Inputs;
-use super::observe::{Survey, Surveyor, Targets, Vitals};
-use crate::etcd::{Bootstrap, Client, Consistency, DataDir, Dialer, MemberConfig, MemberStatus, Pool};
-use crate::pki::{Identity, TlsSet};
-use crate::plan::request::Refusal;
+use super::observe::Vitals;
+use crate::etcd::{Bootstrap, DataDir, MemberConfig};
+use crate::pki::TlsSet;
 use crate::plan::transfer::{self, Move, Phase, Side, Signs, Transfer};
-use crate::plan::{Call, Launch, Memory, Node, OwnMember, Revisions, RunId, Sight, World};
+use crate::plan::{Call, Launch, Memory, OwnMember};
 use crate::runtime::{Liveness, Runtime};
 use crate::spec::VersionReq;
 use crate::standalone::{Place, Standalone};
@@ -28,118 +30,6 @@ const STEADY_AFTER: Duration = Duration::from_secs(2);
 /// For the kubelet to delete the trial's mirror pod, which nothing on the node shows. If the API server has
 /// lost its etcd by then, that call hangs, and the kubelet starts no pod meanwhile.
 const AFTER_TRIAL: Duration = Duration::from_secs(10);
-
-/// Sees the cluster, and changes nothing on this node.
-pub struct Lookout {
-    pub world: World,
-    inputs: Inputs,
-    surveyor: Surveyor,
-    survey: Survey,
-    said: Option<String>,
-}
-
-impl Lookout {
-    /// `inputs` says which cluster is meant, and where it is.
-    pub fn new(node: Node, memory: Memory, tls: Option<&TlsSet>, inputs: Inputs) -> Self {
-        let dialer = |identity: Option<&Identity>| {
-            let config = identity.map(|identity| identity.client_config().map_err(|error| error.to_string()));
-            Dialer::new(config.unwrap_or(Err("it takes TLS, and this member has none".into())))
-        };
-        let surveyor = Surveyor {
-            pool: Pool::new(dialer(tls.map(|set| &set.operator))),
-            peer_dialer: dialer(tls.map(|set| &set.peer)),
-        };
-        let world = World::unobserved(node, memory, RunId(fastrand::u64(..)));
-        Self { world, inputs, surveyor, survey: Survey::of(Sight::Unobserved), said: None }
-    }
-
-    pub async fn ask(&self, url: &str) -> Result<MemberStatus> {
-        Ok(self.surveyor.pool.call(url, async |client| client.status().await).await?)
-    }
-
-    /// Whether the member lets this node read the records, which takes no quorum.
-    pub async fn try_reading(&self, url: &str) -> Result<()> {
-        Ok(self
-            .surveyor
-            .pool
-            .call(url, async |client| shared::read(client, Consistency::Local).await)
-            .await
-            .map(drop)?)
-    }
-
-    async fn look(&mut self) {
-        let targets = Targets::new(&self.world, &self.inputs);
-        self.survey = self.surveyor.survey(&targets, self.survey.home()).await;
-        (self.world.sight, self.world.now) = (self.survey.sight.clone(), jiff::Timestamp::now());
-        self.world.contacts = std::mem::take(&mut self.survey.contacts);
-    }
-
-    /// Looks until `judge` is content, or there is no more point in waiting.
-    pub async fn until<T>(
-        &mut self,
-        patience: Duration,
-        judge: impl Fn(&World) -> Result<T, Refusal>,
-    ) -> Result<T> {
-        let mut signs = Signs { patience, ..Signs::default() };
-        let mut clock = WaitClock::new();
-        loop {
-            self.look().await;
-            let refusal = match judge(&self.world) {
-                Ok(verdict) => return Ok(verdict),
-                Err(refusal) => refusal,
-            };
-            if let Refusal::Blocked(wait) = &refusal {
-                signs.waited = clock.waited_for(wait.reason());
-                self.say(wait.to_string());
-            }
-            signs.give_up(&refusal).map_or(Ok(()), |why| Err(anyhow::Error::msg(why)))?;
-            tokio::time::sleep(LOOK_EVERY * 2).await;
-        }
-    }
-
-    /// False if the records have changed since the last look.
-    pub async fn clear_records(&self) -> Result<bool> {
-        Ok(shared::clear(&self.home().await?, self.revisions()?).await?)
-    }
-
-    async fn home(&self) -> Result<Client> {
-        Ok(self.surveyor.pool.client(self.survey.home().context("no member answers")?).await?)
-    }
-
-    fn revisions(&self) -> Result<Revisions> {
-        let records = self.world.sight.current().and_then(|view| view.records.as_ref().ok());
-        Ok(records.context("the records have not been read")?.revisions)
-    }
-
-    /// Once for each change. The terminal may be gone, which must not end the work.
-    fn say(&mut self, text: String) {
-        use std::io::Write as _;
-        if self.said.as_ref() != Some(&text) {
-            writeln!(std::io::stderr(), "{text}").ok();
-            self.said = Some(text);
-        }
-    }
-}
-
-/// Minutes in the queue for the slot must not use up the few seconds that a passing trouble gets.
-struct WaitClock {
-    began: Instant,
-    last_in_queue: Instant,
-}
-
-impl WaitClock {
-    fn new() -> Self {
-        Self { began: Instant::now(), last_in_queue: Instant::now() }
-    }
-
-    fn waited_for(&mut self, reason: &str) -> Duration {
-        if !matches!(reason, "SlotHeld" | "Busy") {
-            return self.last_in_queue.elapsed();
-        }
-        self.last_in_queue = Instant::now();
-        self.began.elapsed()
-    }
-}
 
 pub fn installed_certificates(state_dir: &Path) -> Option<TlsSet> {
     Copies::in_state_dir(state_dir).load()

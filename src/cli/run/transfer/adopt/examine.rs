@@ -1,0 +1,94 @@
+//! Holding what a manifest or a unit says against the host and the running member.
+
+use std::net::TcpListener;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use crate::agent::transfer::Lookout;
+use crate::cli::run::flags::Flags;
+use crate::cli::run::transfer::lookout;
+use crate::cli::run::{address, options};
+use crate::etcd::{self, Contents, DataDir};
+use crate::pki::TlsSet;
+use crate::plan::{ClusterId, MemberId, Memory};
+use crate::spec::SecretNames;
+use crate::standalone::{Derived, Found, Place, Standalone};
+
+/// The data directory must be in use, and by the very member that answers at this address.
+pub async fn examine(
+    found: &Found,
+    derived: &Derived,
+    flags: &Flags,
+    names: &SecretNames,
+    memory: Memory,
+    state_dir: &Path,
+) -> Result<(Lookout, MemberId, Standalone, Option<TlsSet>)> {
+    let (site, place, dir) = (&derived.site, &found.place, derived.data_dir.display());
+    ensure!(
+        address::is_on_this_host(site.ip),
+        "{place} advertises {}, which is no address of this host",
+        site.host
+    );
+    let secrets_dir = options(flags, &memory, state_dir)?.secrets_dir;
+    let contents =
+        DataDir(derived.data_dir.clone()).contents().with_context(|| format!("cannot read {dir}"))?;
+    let Contents::Member { cluster, member } = contents else {
+        bail!("{dir}, the data directory that {place} names, holds no member's data");
+    };
+    let (cluster, id) = (ClusterId(cluster), MemberId(member));
+    if let Some(known) = memory.cluster.as_ref().filter(|known| known.id != cluster) {
+        bail!(
+            "this node belongs to cluster {}, and {place} to cluster {cluster}\n  fix: pass another --state-dir",
+            known.id
+        );
+    }
+    let data = derived.data_dir.join("member").metadata()?;
+    let name = if let Place::Pod { manifest, .. } = place { manifest.file_name() } else { None };
+    let standalone = Standalone {
+        place: place.clone(),
+        parked: state_dir.join("parked").join(name.unwrap_or_default()),
+        data_dir: derived.data_dir.clone(),
+        owner: (data.uid(), data.gid()),
+    };
+    ensure!(standalone.is_running()?, "no etcd is running on {dir}, the data directory that {place} names");
+
+    let given = TlsSet::load(&secrets_dir, names).ok().map(|set| set.operator);
+    let tls = derived.secrets.as_ref().map(|secrets| secrets.load(given, &site.host)).transpose()?;
+    let lookout = lookout(flags, site, memory, Some(cluster), tls.as_ref())?;
+    let url = site.client_url();
+    let own = lookout.ask(&url).await.with_context(|| format!("the member does not answer at {url}"))?;
+    ensure!(
+        (own.cluster, own.member) == (cluster.0, id.0),
+        "{dir} holds member {id} of cluster {cluster}, but {url} is member {:x} of cluster {:x}",
+        own.member,
+        own.cluster
+    );
+    lookout
+        .try_reading(&url)
+        .await
+        .context("its keys cannot be read, and a warden does not support etcd's own RBAC")?;
+    let wanted = derived.spec.version.filter(|wanted| !wanted.accepts(own.version));
+    wanted.map_or(Ok(()), |wanted| {
+        Err(anyhow!("{place} names etcd {wanted}, but the member runs {}", own.version))
+    })?;
+    for url in &flags.join {
+        let theirs = match lookout.ask(url).await {
+            // The list may have every master, with a member or not.
+            Err(etcd::Error::ConnectionRefused) => continue,
+            answer => answer.with_context(|| format!("{url}, of --join, does not answer"))?.cluster,
+        };
+        ensure!(
+            theirs == cluster.0,
+            "{place} is a member of cluster {cluster}, and {url}, of --join, of cluster {theirs:x}"
+        );
+    }
+    if !derived.has_metrics {
+        let local = if site.ip.is_loopback() { site.ip } else { [127, 0, 0, 1].into() };
+        TcpListener::bind((local, site.metrics_port)).with_context(|| {
+            format!("port {} is not free for the member's metrics; pass --metrics-port", site.metrics_port)
+        })?;
+    }
+    Ok((lookout, id, standalone, tls))
+}

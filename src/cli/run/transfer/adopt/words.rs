@@ -1,0 +1,75 @@
+//! What `adopt` shows.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use crate::cli::run::flags::Flags;
+use crate::cli::run::transfer::config_dir;
+use crate::plan::Desired;
+use crate::plan::transfer::Transfer;
+use crate::spec;
+use crate::standalone::{Derived, Findings, Place, Standalone};
+
+pub fn require_consent(findings: &Findings, without: &[String]) -> Result<()> {
+    let is_allowed = |setting: &String| without.iter().any(|it| it.trim().trim_start_matches('-') == setting);
+    let open: Vec<_> = findings.losses.iter().filter(|(setting, _)| !is_allowed(setting)).collect();
+    let lines: String = open.iter().map(|(setting, why)| format!("\n  {setting}: {why}")).collect();
+    let names = open.iter().map(|(setting, _)| setting.as_str()).collect::<Vec<_>>().join(",");
+    ensure!(
+        open.is_empty(),
+        "these settings cannot be carried over:{lines}\n  fix: change them first, or pass --without {names}"
+    );
+    Ok(())
+}
+
+pub fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+pub fn document(desired: &Desired) -> Result<String> {
+    #[derive(serde::Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Document<'a> {
+        api_version: &'a str,
+        kind: &'a str,
+        metadata: serde_json::Value,
+        spec: &'a spec::Spec,
+    }
+    let (api_version, metadata) =
+        ("etcd.database.coreos.com/v1beta2", serde_json::json!({ "name": desired.name }));
+    Ok(serde_saphyr::to_string(&Document {
+        api_version,
+        kind: "EtcdCluster",
+        metadata,
+        spec: &desired.spec,
+    })?)
+}
+
+/// As comments, so that the output of a dry run is a spec file.
+pub fn account(derived: &Derived, flags: &Flags) -> String {
+    let Derived { site, data_dir, findings, .. } = derived;
+    let mut lines = vec![format!("kept: {}, {}, {}", site.client_url(), site.peer_url(), data_dir.display())];
+    lines.extend(
+        flags.secrets_dir.iter().filter(|_| site.tls).map(|dir| format!("secrets: in {}", dir.display())),
+    );
+    let replaced = findings.replaced.iter().map(String::as_str).collect::<std::collections::BTreeSet<_>>();
+    lines.push(format!("replaced by the warden's own: {}", Vec::from_iter(replaced).join(", ")));
+    lines.extend(findings.losses.iter().map(|(setting, why)| format!("not carried over: {setting}: {why}")));
+    lines.iter().map(|line| format!("# {}\n", one_line(line))).collect()
+}
+
+pub fn report(transfer: &Transfer, standalone: &Standalone, state_dir: &Path) -> Result<Vec<String>> {
+    let (member, place, parking) = (&transfer.member, &standalone.place, standalone.parking_place()?);
+    let unit = config_dir(state_dir).strip_prefix("/etc").ok().map(|name| name.display().to_string());
+    let start = match (place, unit) {
+        (Place::Unit { .. }, Some(unit)) => format!("systemctl enable --now {unit}"),
+        _ => format!("etcd-warden run --state-dir {}", state_dir.display()),
+    };
+    let parked = if matches!(place, Place::Pod { .. }) { "as" } else { "by" };
+    Ok(vec![
+        format!("adopted {} ({}) of cluster {}", member.name, member.id, transfer.known.id),
+        format!("{place} is parked {parked} {}", parking.display()),
+        format!("unless this node's warden runs already, start it: {start}"),
+    ])
+}
