@@ -1,5 +1,7 @@
 //! The first half of a pass: bringing the warden's `World` up to date.
 
+use std::io::ErrorKind;
+use std::net::TcpListener;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -122,6 +124,9 @@ impl Warden {
     }
 
     async fn check_fitness(&mut self) {
+        let peer = (self.world.node.site.ip, self.world.node.site.peer_port);
+        let is_in_use = || TcpListener::bind(peer).is_err_and(|error| error.kind() == ErrorKind::AddrInUse);
+        self.world.local.is_occupied = self.world.memory.member.is_none() && is_in_use();
         let (world, host) = (&self.world, &mut self.host);
         if let Some(own) = &world.memory.member {
             self.world.local.obstacle = observe::obstacle_to_move(&own.settings.site, &world.node.site);

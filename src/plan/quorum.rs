@@ -79,7 +79,12 @@ pub fn may_remove(scene: Scene, member: &Member, is_repair: bool) -> Result<(), 
     let is_sound = member.is_healthy() && !scene.has_lost_data(member.id);
     let (voters, healthy) = others(scene, member, if is_sound { is_dependable } else { is_up });
     require_majority(scene, act, healthy, voters)?;
-    if is_repair { Ok(()) } else { allow_for_loose_adds(scene, act, Some(member.id), healthy, voters) }
+    // A member that still serves may be what keeps the quorum once a late add has landed.
+    if is_repair && !member.is_healthy() {
+        Ok(())
+    } else {
+        allow_for_loose_adds(scene, act, Some(member.id), healthy, voters)
+    }
 }
 
 /// A new voter, or a learner that etcd may refuse otherwise, needs every voter healthy.

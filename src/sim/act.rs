@@ -160,7 +160,9 @@ impl Sim {
                     return Ok(());
                 }
                 self.check_empty_start(id)?;
-                self.past.refilled.extend(self.past.has_stored.get(&id));
+                if !self.has_quorum() {
+                    self.past.hurried.insert(id);
+                }
                 self.hosts[host].disk =
                     Disk::Holds(Replica { cluster, id, stored: 0, applied: None, applied_before: None });
             }

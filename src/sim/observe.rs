@@ -64,6 +64,7 @@ impl Sim {
                 data,
                 etcd: Ok(self.version),
                 obstacle: None,
+                is_occupied: false,
                 blind_to: Default::default(),
                 backing_off: false,
                 progress: 0,

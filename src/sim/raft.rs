@@ -156,10 +156,15 @@ impl Sim {
     fn replicate(&mut self) {
         let Some(tip) = self.tip.clone() else { return };
         let leaders_side = self.leader.and_then(|leader| self.host_running(leader)).map(|host| host.cut_off);
+        let leaders_set = self.leader.and_then(|leader| self.host_running(leader)?.serves());
         for host in &mut self.hosts {
+            // A removed member that missed a change of CA is never told of its removal.
+            let is_stranger = host.replica().is_some_and(|it| tip.member(it.id).is_none())
+                && !host.is_heard_by(leaders_set.as_ref());
             let (Disk::Holds(replica), Some(process)) = (&mut host.disk, &mut host.process) else { continue };
-            process.follows =
-                self.leader.filter(|_| leaders_side == Some(host.cut_off) && replica.cluster == tip.cluster);
+            process.follows = self.leader.filter(|_| {
+                leaders_side == Some(host.cut_off) && replica.cluster == tip.cluster && !is_stranger
+            });
             if process.follows.is_none() {
                 continue;
             }

@@ -47,8 +47,8 @@ pub struct Sim {
 pub struct Past {
     pub has_stored: BTreeSet<MemberId>,
     pub lost_data: BTreeSet<MemberId>,
-    /// Started empty once more, under the same ID.
-    pub refilled: BTreeSet<MemberId>,
+    /// Started empty while the cluster was down for want of them.
+    pub hurried: BTreeSet<MemberId>,
     /// Away for a long time while the others had quorum.
     pub long_absent: BTreeSet<MemberId>,
     pub epochs: Epochs,

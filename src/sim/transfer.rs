@@ -9,7 +9,7 @@ use super::script::Script;
 use super::state::{Etcd, Sim, WITH_LEARNERS};
 use super::{Checked, require};
 use crate::plan::transfer::{self, Move, Phase, Side, Signs, Transfer};
-use crate::plan::{Ledger, MemberId, Memory, Records, Scene, Step, Wait, plan, request};
+use crate::plan::*;
 
 const PATIENCE: Duration = Duration::from_mins(1);
 
@@ -42,7 +42,7 @@ fn carry_out(
     mut transfer: Transfer,
     mut meddle: impl FnMut(&mut Sim, usize, &mut Transfer, &mut Signs),
 ) -> Checked<Option<String>> {
-    let fresh = Signs { patience: PATIENCE, ..Signs::default() };
+    let fresh = Signs { patience: PATIENCE, has_seen: true, ..Signs::default() };
     let mut signs = fresh.clone();
     for look in 0..200 {
         meddle(sim, look, &mut transfer, &mut signs);
@@ -228,5 +228,52 @@ fn an_adoption_waits_for_another_nodes_turn() -> Checked {
         assert!(why.is_some_and(|why| why.contains("node-0 holds the disruption slot")));
         assert!(Arc::ptr_eq(&tip, sim.tip.as_ref().unwrap()), "something was written");
     });
+    Ok(())
+}
+
+#[test]
+fn an_adoption_that_would_make_a_member_surplus_is_refused() -> Checked {
+    half_adopted()?.scale(1)?.with(|sim| {
+        let transfer = order(sim, 1, Side::Warden);
+        let why = carry_out(sim, 1, transfer, |_, _, _, _| {}).unwrap();
+        assert!(why.is_some_and(|why| why.contains("raise the size to 3")));
+    });
+    Ok(())
+}
+
+#[test]
+fn a_resumed_adoption_stops_nothing_blindly_and_gives_way_to_a_person() -> Checked {
+    half_adopted()?.with(|sim| {
+        let transfer = Transfer { phase: Phase::Starting, ..order(sim, 1, Side::Warden) };
+        let blind = World { sight: Sight::Blind, ..sim.observe(1, None) };
+        let overdue = Signs { was_started: true, is_running: true, ..Signs::default() };
+        assert!(transfer::next(&blind, &transfer, &overdue).is_err());
+        let unparked = Signs { is_unparked: true, is_steady: true, ..overdue };
+        assert!(matches!(transfer::next(&sim.observe(1, None), &transfer, &unparked), Ok(Move::Revert(_))));
+    });
+    Ok(())
+}
+
+#[test]
+fn a_standalone_member_is_not_taken_up_when_the_records_are_gone() -> Checked {
+    let mut world =
+        half_adopted()?.with(|sim| sim.hosts[1].start_warden()).fault(Fault::KillMember, 1)?.work()?.world(1);
+    let Sight::Current(view) = &mut world.sight else { panic!("no quorum") };
+    view.records = Ok(Records::default());
+    assert!(matches!(plan(&world).member, Some(Err(Wait::NotAdopted { .. }))));
+    Ok(())
+}
+
+#[test]
+fn a_restore_does_not_count_on_a_warden_to_stop_a_standalone_member() -> Checked {
+    let beside = half_adopted()?.with(|sim| (1..3).for_each(|host| sim.hosts[host].start_warden()));
+    let asked = beside.then(Event::Person(Command::Rebuild(super::rebuild::Deed::Restore), 0))?;
+    let mut world = asked.expect("a refusal", |sim| !sim.hosts[0].memory.rebuild.is_under_way()).world(3);
+    // Nor, if that member serves nobody, is its node said to have stopped.
+    world.outlook.halted = true;
+    for is_occupied in [true, false] {
+        world.local.is_occupied = is_occupied;
+        assert_eq!(rebuild::standing(&world).halted, !is_occupied);
+    }
     Ok(())
 }

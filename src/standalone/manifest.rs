@@ -27,7 +27,27 @@ const CONTAINER_REPLACED: [&str; 5] =
 
 pub fn read(path: &Path) -> Result<Found> {
     let pod = Value::Object(read_yaml(path)?);
-    from_pod(&pod, path).with_context(|| format!("cannot adopt {}", path.display()))
+    from_pod(&pod, path)
+        .and_then(|found| require_no_copy(path, &pod).map(|()| found))
+        .with_context(|| format!("cannot adopt {}", path.display()))
+}
+
+/// The kubelet reads every file there that is not hidden, and would start `etcd.yaml.bak` in its place.
+fn require_no_copy(path: &Path, pod: &Value) -> Result<()> {
+    let beside = path.parent().into_iter().flat_map(Path::read_dir).flatten().flatten();
+    let mut others =
+        beside.filter(|it| !it.file_name().to_string_lossy().starts_with('.')).map(|it| it.path());
+    let name = &pod["metadata"]["name"];
+    let is_copy = |other: &PathBuf| {
+        other != path
+            && read_yaml(other).is_ok_and(|it| it.get("metadata").is_some_and(|it| it["name"] == *name))
+    };
+    match others.find(is_copy) {
+        Some(copy) => {
+            bail!("{} is the same pod\n  fix: move that file out of the kubelet's directory", copy.display())
+        }
+        None => Ok(()),
+    }
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::unit::{property, systemctl};
+use crate::etcd::{Contents, DataDir};
 use crate::runtime::{static_pod, systemd};
 use crate::store::write_atomically;
 
@@ -100,7 +101,21 @@ impl Standalone {
         }
     }
 
+    pub fn is_parked(&self) -> Result<bool> {
+        Ok(match &self.place {
+            Place::Pod { manifest, .. } => !manifest.try_exists()?,
+            Place::Unit { .. } => self.parking_place()?.try_exists()?,
+        })
+    }
+
     pub async fn start(&self) -> Result<()> {
+        // Its own configuration may say `new`, and would found an empty cluster where the API server dials.
+        anyhow::ensure!(
+            matches!(DataDir(self.data_dir.clone()).contents()?, Contents::Member { .. }),
+            "{} holds no member's data any more, so {} stays parked\n  fix: mount its disk again",
+            self.data_dir.display(),
+            self.place
+        );
         systemd::give(&self.data_dir, self.owner)?;
         match &self.place {
             Place::Pod { manifest, .. } if manifest.exists() => Ok(()),

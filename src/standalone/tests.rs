@@ -9,9 +9,9 @@ const KUBEADM: &str = include_str!("../../tests/fixtures/adopt/kubeadm-1.34.yaml
 const LAST_FLAG: &str = "    - --watch-progress-notify-interval=5s\n";
 
 fn derive_manifest(text: &str) -> Result<Derived> {
-    let file = tempfile::NamedTempFile::new()?;
-    std::fs::write(&file, text)?;
-    read_manifest(file.path())?.derive(|host| Ok(host.parse()?), 2381, 2390)
+    let folder = tempfile::tempdir()?;
+    std::fs::write(folder.path().join("etcd.yaml"), text)?;
+    read_manifest(&folder.path().join("etcd.yaml"))?.derive(|host| Ok(host.parse()?), 2381, 2390)
 }
 
 fn with_flags(flags: &str) -> Result<Derived> {
@@ -149,5 +149,28 @@ fn a_later_member_loses_only_what_the_clusters_spec_lacks() -> Result<()> {
     later.spec.pod.resources.limits.insert("memory".into(), "1Gi".into());
     later.compare_with(&first);
     assert_eq!(losses(&later), ["heartbeat-interval", "pod.resources.limits.memory", "snapshot-count"]);
+    Ok(())
+}
+
+#[test]
+fn a_copy_of_the_manifest_that_the_kubelet_would_read_is_refused() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    for (file, is_refused) in [("etcd.yaml", false), (".etcd.yaml.swp", false), ("etcd.yaml.bak", true)] {
+        std::fs::write(folder.path().join(file), KUBEADM)?;
+        let error = read_manifest(&folder.path().join("etcd.yaml")).err().map(|error| format!("{error:#}"));
+        assert_eq!(error.is_some_and(|error| error.contains("etcd.yaml.bak is the same pod")), is_refused);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_parked_manifest_is_not_put_back_on_a_directory_with_no_data() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let (manifest, parked) = (folder.path().join("etcd.yaml"), folder.path().join("parked.yaml"));
+    let place = Place::Pod { manifest: manifest.clone(), name: None };
+    let standalone = Standalone { place, parked, data_dir: folder.path().join("data"), owner: (0, 0) };
+    standalone.keep_manifest(KUBEADM.as_bytes())?;
+    assert!(standalone.start().await.unwrap_err().to_string().contains("holds no member's data"));
+    assert!(standalone.is_parked()? && !manifest.exists());
     Ok(())
 }

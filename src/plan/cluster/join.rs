@@ -65,6 +65,7 @@ fn note_loose_add(ledger: &mut Ledger, join: &Join) {
         ledger.loose_adds.pop_first();
     }
     ledger.loose_adds.insert(join.peer_url.clone(), join.role);
+    ledger.loose_adds_so_far = ledger.loose_adds_so_far.wrapping_add(1);
 }
 
 fn reason_to_give_up(scene: Scene, join: &Join) -> Option<String> {

@@ -14,7 +14,7 @@ use crate::plan::scene::Scene;
 pub struct Clocks {
     unreachable: BTreeMap<MemberId, Duration>,
     join: Stopwatch<JoinProgress>,
-    loose_adds: Stopwatch<BTreeMap<String, Role>>,
+    loose_adds: Stopwatch<(BTreeMap<String, Role>, u32)>,
     stranded: Stopwatch<MemberId>,
     ailing_leaver: Stopwatch<MemberId>,
     probation: Stopwatch<u64>,
@@ -74,8 +74,8 @@ impl Clocks {
         }
         clocks.fenced.show(idle_fence(world), elapsed);
         clocks.join.show(scene.and_then(join_progress), elapsed);
-        let loose_adds = scene.map(|scene| &scene.ledger.loose_adds).filter(|adds| !adds.is_empty());
-        clocks.loose_adds.show(loose_adds.cloned(), elapsed);
+        let ledger = scene.map(|scene| scene.ledger).filter(|ledger| !ledger.loose_adds.is_empty());
+        clocks.loose_adds.show(ledger.map(|it| (it.loose_adds.clone(), it.loose_adds_so_far)), elapsed);
         clocks.ailing_leaver.show(scene.and_then(ailing_leaver), elapsed);
         clocks.passed.show(world.memory.earlier_settings.clone(), elapsed);
         clocks.probation.show(unproven_settings(world), elapsed);

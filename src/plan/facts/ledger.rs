@@ -22,6 +22,9 @@ pub struct Ledger {
     pub operation: Option<Operation>,
     /// Adds whose outcome nobody saw, by peer URL. They may land at any time.
     pub loose_adds: BTreeMap<String, Role>,
+    /// Tells a new one from an old one at the same peer URL.
+    #[serde(default)]
+    pub loose_adds_so_far: u32,
     /// The cluster's one disruption slot.
     pub slot: Option<Hold>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

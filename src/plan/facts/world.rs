@@ -79,6 +79,8 @@ pub struct Local {
     pub etcd: Result<Version, String>,
     /// What is wrong with the ports, the disk or the certificates, for a new member.
     pub obstacle: Option<String>,
+    /// The node has no member, and yet something holds its peer port, as a standalone etcd does.
+    pub is_occupied: bool,
     pub blind_to: BTreeMap<MemberId, String>,
     /// The member has been exiting quickly, and its next start is not due yet.
     pub backing_off: bool,
@@ -151,6 +153,7 @@ impl World {
             data: Data::Unreadable(unknown()),
             etcd: Err(unknown()),
             obstacle: None,
+            is_occupied: false,
             blind_to: BTreeMap::new(),
             backing_off: false,
             progress: 0,

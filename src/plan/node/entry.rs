@@ -25,14 +25,16 @@ pub fn await_member(world: &World) -> Verdict {
 
 /// Its data is here, but no warden has it. The exception is a warden's own member whose seat was lost too.
 fn is_standalone(world: &World, view: &View, member: &Member) -> bool {
-    let Some(ledger) = view.records.as_ref().ok().and_then(|records| records.ledger.as_ref()) else {
-        return false;
-    };
-    let is_joining = ledger.join().is_some_and(|join| member.listens_at(&join.peer_url));
+    let is_recorded = view.records.iter().flat_map(|records| &records.ledger).any(|ledger| {
+        ledger.seats.contains_key(&member.id)
+            || ledger.join().is_some_and(|join| member.listens_at(&join.peer_url))
+    });
+    // Any pod that has the data open looks like the warden's own.
+    let runs_pods = matches!(world.local.outfit.stock.as_deref(), Some(Stock::Images(_)));
     let is_named_by_a_warden =
         world.cluster_name().is_some_and(|name| member.name.starts_with(&format!("{name}-")));
-    let runs_here = world.local.process.is_up() && is_named_by_a_warden;
-    member.has_started() && !ledger.seats.contains_key(&member.id) && !is_joining && !runs_here
+    let runs_here = world.local.process.is_up() && is_named_by_a_warden && !runs_pods;
+    member.has_started() && !is_recorded && !runs_here
 }
 
 fn answer_invitation(world: &World, view: &View) -> Verdict {

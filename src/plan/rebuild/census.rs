@@ -94,10 +94,15 @@ impl<'a> Census<'a> {
 
     /// Its warden answers, or that of a new node in its place does.
     fn is_attended(&self, member: &Entry) -> bool {
-        let is_here =
-            |at: &Standing| at.member == Some(member.id) || member.listens_at(&at.node.site.peer_url());
         let mut nodes = member.client_urls.iter().filter_map(|url| self.node_at(url));
-        self.reached().any(is_here) || nodes.any(|node| self.is_reached(node))
+        let has_successor = self.reached().any(|at| member.listens_at(&at.node.site.peer_url()))
+            || nodes.any(|node| self.is_reached(node));
+        // One that answers is still there, and a warden stops only the member that is its own.
+        self.reached().any(|at| at.member == Some(member.id)) || (has_successor && !self.answers(member))
+    }
+
+    fn answers(&self, member: &Entry) -> bool {
+        self.world.sight.any().and_then(|view| view.member(member.id)).is_some_and(|seen| seen.probe.is_ok())
     }
 
     /// By the name that a person is most likely to know each under.
@@ -114,8 +119,7 @@ impl<'a> Census<'a> {
             absentee.aliases.extend(urls().map(|url| host_of(url)));
             absentee.aliases.extend([name, member.label(), member.id.to_string()]);
             absentee.has_member = true;
-            let seen = self.world.sight.any().and_then(|view| view.member(member.id));
-            absentee.is_running |= seen.is_some_and(|seen| seen.probe.is_ok());
+            absentee.is_running |= self.answers(member);
         }
         for Contact { url, answer } in &self.world.outlook.unattended {
             let has_moved = attended.iter().any(|member| member.client_urls.contains(url));
@@ -146,7 +150,7 @@ impl<'a> Census<'a> {
         } else if !running.is_empty() {
             Some(format!(
                 "etcd is running on {}, and no warden there answers to stop it\n  \
-                 fix: start that warden, or stop that etcd for good",
+                 fix: start that warden, `etcd-warden adopt` that etcd, or stop it for good",
                 running.join(", ")
             ))
         } else if !silent.is_empty() {

@@ -15,7 +15,7 @@ pub fn standing(world: &World) -> Standing {
         revision: probes.map(|probe| probe.revision).max().unwrap_or_default(),
         holding: holding(world),
         rebuild: world.memory.rebuild.clone(),
-        halted: is_halted(world),
+        halted: is_halted(world) && !world.local.is_occupied,
     }
 }
 

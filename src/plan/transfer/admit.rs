@@ -144,6 +144,11 @@ fn may_adopt(scene: Scene, member: &Member, settings: &Settings) -> Result<(), R
         refuse(format!(
             "the cluster's spec does not fit {name}, or has just changed\n  fix: compare them with --dry-run"
         ))
+    } else if seat(member).is_none() && scene.seated().count() >= scene.spec.size {
+        let size = scene.view.members.len();
+        refuse(format!(
+            "the wardens have as many members as the spec's size, so one would be removed\n  fix: raise the size to {size}"
+        ))
     } else if let Some(misfit) = scene.misfit(&scene.world.node) {
         refuse(format!(
             "{here} {misfit}, so {name} would be moved away\n  fix: pass the node's --label and --taint"

@@ -58,6 +58,10 @@ pub enum Phase {
 pub struct Signs {
     /// Some process has the member's data open.
     pub is_running: bool,
+    /// Somebody has put the standalone etcd back while it was being adopted.
+    pub is_unparked: bool,
+    /// This run has seen the cluster, so a member's silence is not this command's own fault.
+    pub has_seen: bool,
     pub was_started: bool,
     /// The member has been healthy for a moment.
     pub is_steady: bool,
@@ -114,6 +118,8 @@ pub fn next(world: &World, transfer: &Transfer, signs: &Signs) -> Result<Move, W
     let state = || listed.and_then(Member::trouble).unwrap_or("it does not answer").to_owned();
     let returning = || Wait::CatchingUp { name: transfer.member.name.clone(), state: state() };
     let enter = |phase| Ok(Move::Enter(phase));
+    let is_healthy = listed.is_some_and(Member::is_healthy);
+    let is_ailing = !is_healthy && (signs.has_seen || !signs.is_running);
     match &transfer.phase {
         Phase::Queueing if signs.is_interrupted => enter(Phase::Settling(Some("it was interrupted".into()))),
         Phase::Queueing => {
@@ -130,16 +136,23 @@ pub fn next(world: &World, transfer: &Transfer, signs: &Signs) -> Result<Move, W
                 (why, _) => enter(Phase::Restoring(why.unwrap_or_default())),
             })
         }
+        Phase::Starting | Phase::Reverting(_) if signs.is_unparked => {
+            // Which of the two serves cannot be told.
+            if let Some((scene, member)) = Scene::current(world).zip(listed).filter(|_| is_healthy) {
+                quorum::may_restart(scene, member)?;
+            }
+            Ok(Move::Revert("somebody has put it back".into()))
+        }
         Phase::Starting if !signs.was_started => Ok(Move::Start(transfer.to)),
         Phase::Starting if signs.is_steady => enter(Phase::Settling(None)),
         Phase::Starting if let Some(why) = &signs.failing => enter(Phase::Reverting(why.clone())),
-        Phase::Starting if signs.is_overdue() && !listed.is_some_and(Member::is_healthy) => {
+        Phase::Starting if signs.is_overdue() && is_ailing => {
             let patience = humantime::format_duration(signs.patience);
             enter(Phase::Reverting(format!("it was not healthy after {patience}: {}", state())))
         }
         Phase::Starting => Err(returning()),
         // It has come up after all, and the quorum may depend on it by now.
-        Phase::Reverting(_) if listed.is_some_and(Member::is_healthy) => enter(Phase::Starting),
+        Phase::Reverting(_) if !is_ailing => enter(Phase::Starting),
         Phase::Reverting(why) => Ok(Move::Revert(why.clone())),
         Phase::Restoring(_) if !signs.was_started => Ok(Move::Start(transfer.to.other())),
         Phase::Restoring(why) if signs.is_steady => enter(Phase::Settling(Some(why.clone()))),
@@ -147,7 +160,7 @@ pub fn next(world: &World, transfer: &Transfer, signs: &Signs) -> Result<Move, W
             enter(Phase::Settling(Some(format!("{why}\nit is not healthy there either: {}", state()))))
         }
         Phase::Restoring(_) => Err(returning()),
-        Phase::Settling(None) => settle::succeed(world, transfer),
+        Phase::Settling(None) => settle::succeed(world, transfer, signs.waited >= PASSING_TROUBLE),
         Phase::Settling(Some(why)) => settle::fail(world, transfer, why, signs.waited >= PASSING_TROUBLE),
     }
 }

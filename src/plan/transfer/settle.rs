@@ -4,7 +4,7 @@ use super::{Move, Side, Transfer};
 use crate::plan::request::Refusal;
 use crate::plan::{Commit, Ledger, Memory, Purpose, Scene, Wait, World};
 
-pub fn succeed(world: &World, transfer: &Transfer) -> Result<Move, Wait> {
+pub fn succeed(world: &World, transfer: &Transfer, is_overdue: bool) -> Result<Move, Wait> {
     let (id, name, node) = (transfer.member.id, &transfer.member.name, &world.node.name);
     let memory = match transfer.to {
         Side::Standalone => Memory::default(),
@@ -17,7 +17,7 @@ pub fn succeed(world: &World, transfer: &Transfer) -> Result<Move, Wait> {
     let Some(scene) = Scene::current(world) else {
         // A warden records its own seat. One that is left behind could get a released member replaced.
         let has_no_records = world.sight.current().is_some_and(|view| view.records.is_ok());
-        let may_end = has_no_records || transfer.to == Side::Warden;
+        let may_end = has_no_records || (transfer.to == Side::Warden && is_overdue);
         return may_end.then(|| Move::Conclude(memory.into())).ok_or(Wait::NoQuorum { troubles: vec![] });
     };
     let mut ledger = without_hold(scene, transfer);

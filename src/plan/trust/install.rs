@@ -54,7 +54,9 @@ fn is_unattached(world: &World) -> bool {
 /// Other wardens may end a stage on this node's word that it has leaves from the new CA, however old that word is.
 fn never_back(world: &World, installed: &Credentials, guidance: Guidance) -> Guidance {
     match Scene::current(world).and_then(|scene| scene.ledger.rotation.as_ref()) {
-        Some(Rotation { to, .. }) if to.accepts(&installed.issuers) => {
+        Some(Rotation { to, .. })
+            if matches!(world.local.data, Data::Holds { .. }) && to.accepts(&installed.issuers) =>
+        {
             Guidance { issuers: to.clone(), ..guidance }
         }
         _ => guidance,

@@ -67,7 +67,8 @@ pub fn obstacle(world: &World) -> Option<String> {
     let needed =
         if rotation.stage == Stage::TrustBoth { rotation.from.clone() } else { rotation.guidance().trust };
     let lacks_cas = !installed.trust.covers(&needed);
-    let lacks_leaves = rotation.stage > Stage::NewLeaves && !rotation.to.accepts(&installed.issuers);
+    let issuers = if rotation.stage > Stage::NewLeaves { &rotation.to } else { &rotation.both };
+    let lacks_leaves = !issuers.accepts(&installed.issuers);
     (lacks_cas || lacks_leaves).then(|| {
         "the cluster is changing its CA, and this node lacks the secrets that the members have".into()
     })

@@ -87,7 +87,7 @@ impl Host {
     }
 
     /// The CAs that its member read as it started, and the leaves that a handshake would show.
-    fn serves(&self) -> Option<Credentials> {
+    pub fn serves(&self) -> Option<Credentials> {
         let read = self.process.as_ref()?.read.as_ref()?;
         let leaves = self.installed().filter(|_| self.tls.as_ref().is_some_and(|tls| tls.reloads_leaves));
         Some(Credentials { trust: read.trust.clone(), ..Credentials::clone(leaves.unwrap_or(read)) })
@@ -97,6 +97,11 @@ impl Host {
     pub fn is_admitted_by(&self, other: &Self) -> bool {
         let own = self.installed().or(self.secrets());
         own.zip(other.serves()).is_none_or(|(own, theirs)| shake_hands(own, &theirs))
+    }
+
+    /// Whether its member would shake hands with one that serves these.
+    pub fn is_heard_by(&self, theirs: Option<&Credentials>) -> bool {
+        self.serves().zip(theirs).is_none_or(|(own, theirs)| shake_hands(&own, theirs))
     }
 
     pub fn local_tls(&self) -> LocalTls {
@@ -258,7 +263,7 @@ impl Sim {
             }
             // Unless another warden tells it, one of two that was reimaged knows no old CA. Waiting would be worse.
             let is_uninformed =
-                host.was_reimaged && host.replica().is_some_and(|it| self.past.refilled.contains(&it.id));
+                host.was_reimaged && host.replica().is_some_and(|it| self.past.hurried.contains(&it.id));
             require(own.trust.accepts(&pki.client.issuers) || is_uninformed, || {
                 format!("the member on {name} refuses the API server")
             })?;
