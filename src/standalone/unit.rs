@@ -20,7 +20,9 @@ const READ: &str = "ExecStart Environment EnvironmentFile PassEnvironment UnsetE
 /// Beside those that the member's unit sets itself.
 const REPLACED: &str = "Group DynamicUser PermissionsStartOnly NotifyAccess KillMode TimeoutSec TimeoutStartSec \
     StartLimitInterval StartLimitBurst StandardOutput StandardError StateDirectory ReadWritePaths \
-    TemporaryFileSystem BindPaths BindReadOnlyPaths";
+    TemporaryFileSystem BindPaths BindReadOnlyPaths RequiresMountsFor";
+/// The member's unit starts after these too.
+const AWAITED: &str = "network.target network-online.target local-fs.target basic.target sysinit.target";
 const OPEN_FILES: u64 = 65536;
 
 pub(super) async fn systemctl(args: &[&str]) -> Result<String> {
@@ -129,7 +131,7 @@ async fn read_resources(unit: &str, spec: &mut Spec) -> Result<()> {
     Ok(())
 }
 
-/// Those of `[Service]`, in the unit and its drop-ins.
+/// Those of `[Unit]` and `[Service]`, in the unit and its drop-ins.
 pub(super) fn sort_settings(text: &str) -> Findings {
     let (mut findings, mut section) = (Findings::default(), "");
     let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}').trim());
@@ -141,15 +143,22 @@ pub(super) fn sort_settings(text: &str) -> Findings {
     let is_among = |list: &str, key: &str| list.split_whitespace().any(|it| it == key);
     for line in joined.lines() {
         section = if line.starts_with('[') { line } else { section };
-        let Some((key, value)) = line.split_once('=').filter(|_| section == "[Service]") else { continue };
+        let Some((key, value)) = line.split_once('=').filter(|_| ["[Unit]", "[Service]"].contains(&section))
+        else {
+            continue;
+        };
         let (key, value) = (key.trim(), value.trim());
         let is_more_files = key == "LimitNOFILE" && !value.parse().is_ok_and(|most: u64| most <= OPEN_FILES);
         let is_condition = key == "ExecCondition" && !value.contains("member/wal");
+        // The member's unit has the words of some of these, but with values of its own.
+        let is_other_tie =
+            ["After", "Wants"].contains(&key) && !value.split_whitespace().all(|it| is_among(AWAITED, it));
         if is_among(READ, key) || value.is_empty() {
             findings.losses.remove(key);
         } else if (is_among(REPLACED, key) || systemd::member_unit_sets(key))
             && !is_more_files
             && !is_condition
+            && !is_other_tie
         {
             findings.replaced.push(key.into());
         } else {

@@ -3,8 +3,8 @@
 mod lookout;
 
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
@@ -35,12 +35,16 @@ pub fn installed_certificates(state_dir: &Path) -> Option<TlsSet> {
     Copies::in_state_dir(state_dir).load()
 }
 
+/// For the whole process, since a signal handler cannot be taken back.
+pub static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
 pub struct Mover {
     pub lookout: Lookout,
     host: Host,
     copies: Copies,
     pub patience: Duration,
-    pub interrupted: Arc<AtomicBool>,
+    /// An earlier run was cut short, so one that has not stopped anything is called off.
+    pub is_resumed: bool,
 }
 
 impl Mover {
@@ -58,7 +62,7 @@ impl Mover {
             vitals: Vitals::default(),
             tls_dir: copies.member_dir(),
         };
-        Self { lookout, host, copies, patience, interrupted: Arc::default() }
+        Self { lookout, host, copies, patience, is_resumed: false }
     }
 
     pub fn config(&self, member: &OwnMember) -> MemberConfig {
@@ -93,6 +97,7 @@ impl Mover {
     ) -> Result<Memory> {
         let fresh_signs = Signs { patience: self.patience, ..Signs::default() };
         let (mut signs, mut clock, mut healthy_since) = (fresh_signs.clone(), WaitClock::new(), None);
+        let mut has_seen = false;
         // For when its own member is down.
         self.lookout.inputs.join.extend(transfer.known.members.iter().flat_map(|it| it.client_urls.clone()));
         loop {
@@ -104,8 +109,14 @@ impl Mover {
             let is_healthy = signs.was_started && own.is_some_and(|own| own.is_healthy());
             healthy_since = is_healthy.then(|| healthy_since.unwrap_or_else(Instant::now));
             signs.is_steady = healthy_since.is_some_and(|since| since.elapsed() >= STEADY_AFTER);
-            signs.is_running = transfer.phase == Phase::Stopping && standalone.is_running()?;
-            signs.is_interrupted = self.interrupted.load(Ordering::Relaxed);
+            let was_running = std::mem::replace(&mut signs.is_running, standalone.is_running()?);
+            // A stop that an earlier run had set going may have ended only now.
+            signs.was_started &=
+                !(was_running && !signs.is_running && matches!(transfer.phase, Phase::Restoring(_)));
+            signs.is_interrupted = self.is_resumed || INTERRUPTED.load(Ordering::Relaxed);
+            has_seen |= self.lookout.world.sight.any().is_some();
+            signs.has_seen = has_seen;
+            signs.is_unparked = transfer.to == Side::Warden && !standalone.is_parked()?;
             let is_on_trial = transfer.phase == Phase::Starting && signs.was_started;
             signs.failing = if is_on_trial { self.failing(transfer.to, standalone).await } else { None };
             signs.failing.take_if(|_| is_healthy);

@@ -19,7 +19,7 @@ pub use self::turn::{await_turn, make_way};
 use super::flags::Flags;
 use super::{LAST_RUN, runtime};
 use crate::agent::inputs::Inputs;
-use crate::agent::transfer::{Lookout, Mover, installed_certificates};
+use crate::agent::transfer::{INTERRUPTED, Lookout, Mover, installed_certificates};
 use crate::cli::warn;
 use crate::pki::TlsSet;
 use crate::plan::transfer::{Phase, Side, Transfer};
@@ -128,9 +128,9 @@ fn announce_pauses(transfer: &Transfer, standalone: &Standalone) {
 }
 
 /// A lost terminal must not leave the member down. Before it has stopped, a signal calls the transfer off.
-fn outlast_signals(mover: &Mover) -> Result<()> {
+fn outlast_signals() -> Result<()> {
     for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::flag::register(signal, Arc::clone(&mover.interrupted))?;
+        signal_hook::flag::register(signal, Arc::clone(&INTERRUPTED))?;
     }
     Ok(())
 }
@@ -141,9 +141,9 @@ async fn resume(state: &StateDir, patience: Duration, is_command: bool) -> Resul
     let tls = installed_certificates(state.path());
     let mut mover = mover(state, &record.flags, &record.transfer, tls.as_ref(), patience).await?;
     let (to, had_begun) = (record.transfer.to, record.transfer.phase != Phase::Queueing);
-    mover.interrupted.store(true, std::sync::atomic::Ordering::Relaxed);
+    mover.is_resumed = true;
     if is_command {
-        outlast_signals(&mover)?;
+        outlast_signals()?;
     }
     match finish(state, &mut mover, record).await? {
         Ok(()) => Ok(Some(to)),

@@ -115,7 +115,7 @@ async fn hand_back(state: &StateDir, flags: Flags, transfer: Transfer, patience:
     if transfer.known.desired.spec.backup.is_some() {
         report.push("scheduled backups end when the last warden leaves".into());
     }
-    outlast_signals(&mover)?;
+    outlast_signals()?;
     finish(state, &mut mover, Record { transfer, standalone, flags, report })
         .await?
         .map_err(|why| anyhow!(why))

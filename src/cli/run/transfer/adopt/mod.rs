@@ -188,7 +188,7 @@ async fn take_over(
     );
     let mut mover = mover(state, &flags, &transfer, tls.as_ref(), args.patience.timeout).await?;
     mover.prepare(&transfer.member, tls.as_ref()).await?;
-    outlast_signals(&mover)?;
+    outlast_signals()?;
     let report = report(&transfer, &standalone, state_dir)?;
     finish(state, &mut mover, Record { transfer, standalone, flags, report })
         .await?
