@@ -109,7 +109,7 @@ pub fn story(bed: &mut Bed) -> Result<()> {
     says("adopt --manifest elsewhere.yaml", 1, "holds no member's data")?;
     ensure!(etcd()? == first, "a refusal stopped the member");
     put_back(bed, &original)?;
-    until("the API server", || bed.kubectl("get configmap before").map(|_| true))?;
+    restart_api_server(bed)?;
 
     says("adopt", 0, "adopted master-1")?;
     let member = host::static_member()?;
@@ -117,7 +117,7 @@ pub fn story(bed: &mut Bed) -> Result<()> {
     ensure!(fs::read(format!("{STATE}/parked/etcd.yaml"))? == original);
     says("adopt", 0, "unchanged")?;
 
-    until("the API server", || bed.kubectl("get configmap before").map(|_| true))?;
+    restart_api_server(bed)?;
     let traffic = Traffic::start(bed, "adopted")?;
     bed.install("manifests/examples/adopted")?;
     until("the DaemonSet's warden", || served_serial().map(|_| true))?;
@@ -131,7 +131,8 @@ pub fn story(bed: &mut Bed) -> Result<()> {
 
     says("release", 0, &format!("its certificates are in {PKI}/etcd"))?;
     ensure!(!Path::new(MANIFEST).exists() && etcdctl(bed, "get --prefix /etcd-warden/")?.is_empty());
-    until("the API server", || bed.kubectl("delete --ignore-not-found daemonset/etcd-warden").map(|_| true))?;
+    restart_api_server(bed)?;
+    bed.kubectl("delete daemonset/etcd-warden")?;
     until("the warden to go", || Ok(host::pod_warden().is_err()))?;
     fs::remove_dir_all(STATE)?;
     let released = etcd()?;
@@ -169,6 +170,13 @@ fn on_certificates_of_its_own(bed: &mut Bed) -> Result<()> {
     })?;
     says("release", 0, &format!("its certificates are in {PKI}/etcd-standalone"))?;
     bed.kill("warden")
+}
+
+/// It has a connection for each kind of object, and after an outage each may take two minutes to redial.
+fn restart_api_server(bed: &mut Bed) -> Result<()> {
+    bed.kill("kube-apiserver")?;
+    bed.start_api_server()?;
+    bed.kubectl("get configmap before").map(drop)
 }
 
 fn served_serial() -> Result<serde_json::Value> {
