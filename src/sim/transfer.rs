@@ -52,7 +52,7 @@ fn carry_out(
         signs.is_steady = signs.was_started && sim.has_quorum() && sim.is_in_sync(&sim.hosts[host]);
         match transfer::next(&world, &transfer, &signs) {
             Err(_) => signs.waited += Duration::from_secs(5),
-            Ok(Move::Commit(commit)) => _ = sim.write(host, &Step::Commit(commit), revisions(&world)),
+            Ok(Move::Commit(commit)) => _ = sim.write(host, &Step::Commit(*commit), revisions(&world)),
             Ok(Move::Clear) => {
                 let mut next = sim.tip.as_ref().unwrap().next();
                 next.records = Records::default();

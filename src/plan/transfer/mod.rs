@@ -74,7 +74,7 @@ pub struct Signs {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Move {
-    Commit(Commit),
+    Commit(Box<Commit>),
     /// Delete everything under `/etcd-warden/`.
     Clear,
     HandOver(Call),
@@ -173,7 +173,7 @@ fn take_turn(world: &World, transfer: &Transfer) -> Result<Move, Refusal> {
         return Err(Wait::WardenToAct { node: world.node.name.clone(), what: "stand aside" }.into());
     }
     if let Some(commit) = slot {
-        return Ok(Move::Commit(commit));
+        return Ok(Move::Commit(commit.into()));
     }
     let scene = Scene::current(world).ok_or(Wait::Looking)?;
     let member = scene.view.member(transfer.member.id).ok_or(Wait::Looking)?;

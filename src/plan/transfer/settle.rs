@@ -66,7 +66,7 @@ fn record(scene: Scene, ledger: Ledger, note: String) -> Option<Move> {
         return Some(Move::Clear);
     }
     (ledger != *scene.ledger)
-        .then(|| Move::Commit(Commit { ledger: Some(ledger), desired: None, note: Some(note) }))
+        .then(|| Move::Commit(Commit { ledger: Some(ledger), desired: None, note: Some(note) }.into()))
 }
 
 /// A warden that is still running would open the records again.
