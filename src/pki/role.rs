@@ -75,11 +75,11 @@ mod tests {
     use crate::pki::Authority;
 
     #[test]
-    fn the_readme_lists_every_layout() {
-        let readme = include_str!("../../pki/README.md");
+    fn the_manual_lists_every_layout() {
+        let manual = [include_str!("../../pki/README.md"), include_str!("../../docs/reference.md")].concat();
         let of_roles = Role::ALL.into_iter().flat_map(Role::accepted_layouts).map(|it| it.join("` `"));
         for layout in of_roles.chain(Authority::LAYOUTS.map(|it| it.join("` `"))) {
-            assert!(readme.contains(&layout), "{layout}");
+            assert!(manual.contains(&layout), "{layout}");
         }
     }
 }
