@@ -199,3 +199,11 @@ fn a_new_epoch_goes_on_from_the_stage_of_a_rotation_that_the_newest_survivor_saw
     assert!(order.rotation.as_ref().is_some_and(|rotation| rotation.confirmed), "{:?}", order.rotation);
     Ok(())
 }
+
+#[test]
+fn a_recovery_does_not_overlook_the_epoch_that_a_spare_has_begun() -> Checked {
+    let restoring = Script::cluster(WITH_LEARNERS, 2, 1)?.then(person(Deed::Restore, 1))?.until(enters)?;
+    let started = restoring.then(Event::Act(1, Ending::Clean))?.then(Event::Turn(1, Ending::Clean))?;
+    let asked = started.then(person(Deed::Recover, 0))?.fault(Fault::KillWarden, 1)?.work()?;
+    asked.expect("the restore's epoch", |sim| epoch(sim) == 1).end().map(drop)
+}

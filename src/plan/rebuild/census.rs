@@ -88,6 +88,11 @@ impl<'a> Census<'a> {
         self.clusters().find_map(|known| known.nodes.get(client_url))
     }
 
+    /// A node that had that cluster when the order was given may have fallen silent since.
+    fn is_being_replaced(&self, cluster: ClusterId) -> bool {
+        matches!(&self.own.rebuild.part, Some(Part::Leading { order, .. }) if order.fence.epoch.ancestors.contains(&cluster))
+    }
+
     fn is_reached(&self, node: &str) -> bool {
         self.reached().any(|standing| standing.node.name == node)
     }
@@ -123,8 +128,15 @@ impl<'a> Census<'a> {
         }
         for Contact { url, answer } in &self.world.outlook.unattended {
             let has_moved = attended.iter().any(|member| member.client_urls.contains(url));
-            let is_ours = |id| self.own.known.is_none() || self.clusters().any(|known| known.id == id);
-            let is_running = matches!(answer, Answer::Cluster(id) if is_ours(*id));
+            let is_ours = |id| {
+                self.own.known.is_none()
+                    || self.clusters().any(|known| known.id == id)
+                    || self.is_being_replaced(id)
+            };
+            // An earlier order may have begun its epoch there, under an ID that nobody here has heard of.
+            let mut fences = self.reached().flat_map(|standing| &standing.rebuild.fences);
+            let has_led = fences.any(|fence| fence.site.client_url() == *url);
+            let is_running = matches!(answer, Answer::Cluster(id) if is_ours(*id) || has_led);
             if has_moved || self.is_reached(&label(url)) {
                 continue;
             }
