@@ -105,11 +105,14 @@ fn scheduled_peak(lab: &Lab, node: &Node, runs: u8) -> Result<Row> {
 pub fn measure_join(version: &str, runs: u8) -> Result<Table> {
     let mut lab = crate::lab(version)?;
     lab.add_masters(CROWD);
-    let (etcd, nodes) = (Bystander::new(&lab)?, lab.masters().take(CROWD.into()).collect::<Vec<_>>());
+    let (etcd, mut nodes) = (Bystander::new(&lab)?, lab.masters().take(CROWD.into()).collect::<Vec<_>>());
+    // Among equals, the first by name gets the member.
+    nodes.sort_by_key(|node| &node.name);
     let (first, unwarded) = (nodes[0], lab.worker());
     wardens::found(&lab, &nodes, 1, roomy)?;
     let resident = || highest(&warden_pids(&nodes)?, |pid| memory(pid, "VmHWM"));
     let mut time = Row::new("a member joins: 2 GiB, 30 nodes", "s", Times(1.1));
+    let mut alone = Row::new("the same, with the 28 other wardens frozen", "s", Times(1.1));
     let mut peak =
         Row::new("the wardens' peak of memory, beside that with an empty database", "MiB", Plus(2.0));
     join_and_leave(&etcd, &nodes)?;
@@ -120,7 +123,9 @@ pub fn measure_join(version: &str, runs: u8) -> Result<Table> {
         time.wardens.push(join_and_leave(&etcd, &nodes)?);
         peak.wardens.push(resident()?);
         let pids = warden_pids(&nodes)?;
-        pids.iter().try_for_each(|pid| signal(*pid, Signal::SIGSTOP))?;
+        pids[2..].iter().try_for_each(|pid| signal(*pid, Signal::SIGSTOP))?;
+        alone.wardens.push(join_and_leave(&etcd, &nodes[..2])?);
+        pids[..2].iter().try_for_each(|pid| signal(*pid, Signal::SIGSTOP))?;
         let mut bare = Bare::new(&etcd);
         Command::new("sync").status()?;
         time.floor.push(seconds(|| {
@@ -130,18 +135,21 @@ pub fn measure_join(version: &str, runs: u8) -> Result<Table> {
         bare.remove(etcd.id_on(unwarded)?, first)?;
         bare.discard(unwarded)?;
         pids.iter().try_for_each(|pid| signal(*pid, Signal::SIGCONT))?;
-        eprintln!("run {run}: floor {:.1?}, wardens {:.1?}", time.floor, time.wardens);
+        eprintln!(
+            "run {run}: floor {:.1?}, wardens {:.1?}, two {:.1?}",
+            time.floor, time.wardens, alone.wardens
+        );
     }
-    Ok(Table::new(lab.version, runs, vec![time, peak]))
+    alone.floor.clone_from(&time.floor);
+    Ok(Table::new(lab.version, runs, vec![time, alone, peak]))
 }
 
 fn join_and_leave(etcd: &Bystander, nodes: &[&Node]) -> Result<f64> {
-    // Wardens that were frozen lose their leases as they wake, and register again.
+    // The leases of wardens that are frozen run out, and those that were frozen register again.
     std::thread::sleep(CONNECTED);
     wardens::settle(nodes, 1)?;
     Command::new("sync").status()?;
-    // Among equals, the first by name gets the member.
-    let next = nodes[1..].iter().min_by_key(|node| &node.name).unwrap_or(&nodes[0]);
+    let next = nodes[1];
     let took =
         seconds(|| nodes[0].command(&["scale", "2"]).and_then(|_| etcd.await_members(&[nodes[0], next])))?;
     nodes[0].command(&["scale", "1", "--wait"])?;
