@@ -92,7 +92,7 @@ pub fn may_add(scene: Scene) -> Result<(), Wait> {
     let all_healthy = scene.view.voters().all(|voter| is_up(scene, voter));
     match &scene.ledger.slot {
         _ if all_healthy || !Guard::AddOnlyWhenAllHealthy.is_on() => Ok(()),
-        Some(hold) => Err(Wait::SlotHeld { node: hold.node.clone(), purpose: hold.purpose }),
+        Some(hold) => Err(Wait::behind(hold)),
         None => Err(Wait::VoterUnhealthy { act: "add a member".into(), troubles: scene.troubles() }),
     }
 }
@@ -148,7 +148,7 @@ pub fn await_loose_adds(
 pub fn may_disrupt(scene: Scene, member: &Member) -> Result<(), Wait> {
     let held = scene.ledger.slot.as_ref().filter(|hold| hold.member != member.id);
     if let Some(hold) = held.filter(|_| Guard::OneHolderAtATime.is_on()) {
-        return Err(Wait::SlotHeld { node: hold.node.clone(), purpose: hold.purpose });
+        return Err(Wait::behind(hold));
     }
     // Clients that have not found the newest member may have no other than this one.
     let lagging = scene

@@ -179,9 +179,7 @@ pub fn drain(scene: Scene) -> Decision {
 fn stand_aside(scene: Scene, member: &Member) -> Result<Option<Step>, Wait> {
     match scene.ledger.hold_on(member.id) {
         None => Ok(Some(Step::Commit(node::take_slot(scene, member, Purpose::Drain)?))),
-        Some(hold) if hold.purpose != Purpose::Drain => {
-            Err(Wait::SlotHeld { node: hold.node.clone(), purpose: hold.purpose })
-        }
+        Some(hold) if hold.purpose != Purpose::Drain => Err(Wait::behind(hold)),
         Some(_) => {
             quorum::may_stop(scene, member)?;
             let leads = scene.view.leader().ok_or(Wait::NoLeader)? == member.id;

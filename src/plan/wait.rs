@@ -1,7 +1,7 @@
 //! Why a warden is not acting. Being blocked is a result, not an error.
 
 use super::upkeep::UpkeepWait;
-use super::{ClusterId, Purpose, TlsWait};
+use super::{ClusterId, Hold, Purpose, TlsWait};
 use crate::spec::{Version, VersionReq};
 
 fn list(items: &[String]) -> String {
@@ -131,6 +131,10 @@ pub enum Wait {
 }
 
 impl Wait {
+    pub fn behind(hold: &Hold) -> Self {
+        Self::SlotHeld { node: hold.node.clone(), purpose: hold.purpose }
+    }
+
     pub fn reason(&self) -> &'static str {
         match self {
             Self::Tls(wait) => wait.into(),

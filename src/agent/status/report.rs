@@ -16,9 +16,7 @@ impl Status {
             || (plan.cluster == Some(Err(Wait::Paused))
                 && scene.is_some_and(|scene| is_complete(scene) && !rollout::is_pending(scene)));
         Self {
-            cluster: desired
-                .map(|desired| desired.name.clone())
-                .or(world.source.as_ref().map(|source| source.name.clone())),
+            cluster: world.cluster_name().map(String::from),
             cluster_id: world.cluster_id().or(world.sight.any().map(|view| view.cluster)),
             epoch: world.epoch().map_or(0, |epoch| epoch.number),
             node: world.node.name.clone(),
@@ -130,7 +128,7 @@ fn activity(plan: &Plan, scene: Option<Scene>, failure: Option<&str>) -> Activit
         (Some(Err(wait)), ..) if is_planned_pause(wait) => waiting(wait),
         (_, Some(Err(wait)), _) | (Some(Err(wait)), None, _) => waiting(wait),
         (None, None, _) => match scene.and_then(|scene| scene.ledger.slot.as_ref()) {
-            Some(hold) => waiting(&Wait::SlotHeld { node: hold.node.clone(), purpose: hold.purpose }),
+            Some(hold) => waiting(&Wait::behind(hold)),
             None => Activity {
                 reason: "Steady".into(),
                 message: "nothing to do: the cluster is as the spec asks".into(),
@@ -163,9 +161,10 @@ fn warnings(world: &World, plan: &Plan, scene: Option<Scene>) -> Vec<String> {
     warnings.extend(scene.node(&world.node.name).and_then(|_| shortage(scene)));
     warnings.extend(rollout::known_faults(scene));
     warnings.extend(upkeep::warnings(scene, plan));
-    let probes = scene.view.members.iter().filter_map(|member| member.probe.as_ref().ok());
     warnings.extend(
-        probes
+        scene
+            .view
+            .probes()
             .flat_map(|probe| &probe.alarms)
             .min()
             .map(|alarm| format!("etcd has raised an alarm: {}", alarm.trim())),

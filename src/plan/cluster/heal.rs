@@ -41,7 +41,7 @@ fn diagnose(scene: Scene, member: &Member) -> Option<Result<Cause, Wait>> {
 fn judge_absence(scene: Scene, member: &Member) -> Option<Result<Cause, Wait>> {
     let away_for = scene.world.clocks.unreachable_for(member.id)?;
     if let Some(hold) = scene.ledger.hold_on(member.id).filter(|hold| hold.purpose == Purpose::Drain) {
-        return Some(Err(Wait::SlotHeld { node: hold.node.clone(), purpose: hold.purpose }));
+        return Some(Err(Wait::behind(hold)));
     }
     let (name, error) = (member.label(), scene.trouble(member).unwrap_or_default());
     let patience = scene.spec.replace_after();

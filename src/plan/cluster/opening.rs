@@ -8,14 +8,9 @@ pub fn find_or_open(world: &World) -> Verdict {
     Some(match &world.sight {
         Sight::Unobserved => Err(Wait::Looking),
         Sight::Blind => Err(unreachable(world)),
-        Sight::Stale(view) => Err(no_quorum(view)),
+        Sight::Stale(view) => Err(Wait::NoQuorum { troubles: view.troubles() }),
         Sight::Current(view) => open(world, view).map(Step::Open),
     })
-}
-
-fn no_quorum(view: &View) -> Wait {
-    let troubles = view.voters().filter_map(|voter| Some(format!("{}: {}", voter.label(), voter.trouble()?)));
-    Wait::NoQuorum { troubles: troubles.collect() }
 }
 
 fn unreachable(world: &World) -> Wait {
@@ -57,13 +52,10 @@ fn open(world: &World, view: &View) -> Result<Commit, Wait> {
         }
         (None, None) => return Err(Wait::Unsupervised { cluster: view.cluster }),
     };
-    let ordinal =
-        |member: &Member| member.name.strip_prefix(&desired.name)?.strip_prefix('-')?.parse::<u32>().ok();
-    let next_ordinal =
-        view.members.iter().filter_map(ordinal).max().map_or(0, |highest| highest.saturating_add(1));
+
     Ok(Commit {
         ledger: records.ledger.is_none().then(|| Ledger {
-            next_ordinal,
+            next_ordinal: view.next_ordinal(&desired.name),
             boot_members,
             cluster: Some(view.cluster),
             epoch: world.memory.cluster.as_ref().map(|known| known.epoch.clone()).unwrap_or_default(),

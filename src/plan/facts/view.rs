@@ -143,7 +143,19 @@ impl View {
         self.probes().map(|probe| probe.version).max()
     }
 
-    fn probes(&self) -> impl Iterator<Item = &Probe> {
+    /// Each voter that is not healthy, with its error.
+    pub fn troubles(&self) -> Vec<String> {
+        self.voters().filter_map(|voter| Some(format!("{}: {}", voter.label(), voter.trouble()?))).collect()
+    }
+
+    /// For a ledger that begins among members: the first number above those in their names.
+    pub fn next_ordinal(&self, cluster: &str) -> u32 {
+        let ordinal =
+            |member: &Member| member.name.strip_prefix(cluster)?.strip_prefix('-')?.parse::<u32>().ok();
+        self.members.iter().filter_map(ordinal).max().map_or(0, |highest| highest.saturating_add(1))
+    }
+
+    pub fn probes(&self) -> impl Iterator<Item = &Probe> {
         self.members.iter().filter_map(|member| member.probe.as_ref().ok())
     }
 }

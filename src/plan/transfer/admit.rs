@@ -70,7 +70,7 @@ pub fn admit(world: &World, transfer: &Transfer) -> Result<Option<Commit>, Refus
     let hold = scene.ledger.slot.as_ref();
     let is_ours = |purpose, id| purpose == Purpose::Restart && id == member.id;
     if let Some(hold) = hold.filter(|hold| !is_ours(hold.purpose, hold.member)) {
-        return Err(Wait::SlotHeld { node: hold.node.clone(), purpose: hold.purpose }.into());
+        return Err(Wait::behind(hold).into());
     }
     if let Some(task) = scene.ledger.task() {
         return Err(Wait::Busy(task.to_string()).into());
@@ -97,11 +97,8 @@ pub fn admit(world: &World, transfer: &Transfer) -> Result<Option<Commit>, Refus
 /// The members that are found are nobody's yet. None is a boot member, so none is on its way out.
 fn with_records(world: &World, view: &View, transfer: &Transfer) -> World {
     let (mut view, known) = (view.clone(), &transfer.known);
-    let ordinal =
-        |member: &Member| member.name.strip_prefix(&format!("{}-", known.desired.name))?.parse::<u32>().ok();
     let ledger = Ledger {
-        next_ordinal: view.members.iter().filter_map(ordinal).max().map_or(0, |last| last.saturating_add(1)),
-
+        next_ordinal: view.next_ordinal(&known.desired.name),
         cluster: Some(view.cluster),
         epoch: known.epoch.clone(),
         ..Ledger::default()

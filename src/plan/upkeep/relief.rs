@@ -32,9 +32,7 @@ fn next_step(scene: Scene) -> Result<Step, Wait> {
     }
     // One that does not answer may be having its turn.
     if !scene.view.voters().all(Member::is_healthy) {
-        let trouble = |voter: &Member| Some(format!("{}: {}", voter.label(), voter.trouble()?));
-        let troubles = scene.view.voters().filter_map(trouble).collect();
-        return Err(Wait::VoterUnhealthy { act: "go on".into(), troubles });
+        return Err(Wait::VoterUnhealthy { act: "go on".into(), troubles: scene.view.troubles() });
     }
     let is_settled = chores.alarm.is_some_and(|(_, lasted)| lasted >= SETTLE);
     if !is_settled || scene.view.voters().any(|voter| !chores.quotas.contains_key(&voter.id)) {

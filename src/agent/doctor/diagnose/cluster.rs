@@ -102,7 +102,7 @@ pub fn tolerance(Facts { world, .. }: &Facts) -> Remark {
     let grow = "start wardens on three nodes, and set the size to 3";
     let Some(view) = world.sight.current() else {
         if world.memory.cluster.is_some() || world.sight.any().is_some() {
-            let wait = Wait::NoQuorum { troubles: world.sight.any().map(troubles).unwrap_or_default() };
+            let wait = Wait::NoQuorum { troubles: world.sight.any().map(View::troubles).unwrap_or_default() };
             return Grade::Failed.explained(&wait.explained(), "");
         }
         return match prospect(world).map(|spec| spec.size) {
@@ -113,13 +113,13 @@ pub fn tolerance(Facts { world, .. }: &Facts) -> Remark {
             Err(unknown) => unknown,
         };
     };
-    let (voters, troubles) = (view.voters().count(), troubles(view));
+    let (voters, troubles) = (view.voters().count(), view.troubles());
     let unsupervised = voters.saturating_sub(troubles.len()).saturating_sub(voters / 2 + 1);
     let scene = Scene::current(world);
     let spare = scene.map_or(unsupervised, failure_tolerance);
     // Its member answers, and is counted as down all the same.
     let hold = scene.and_then(|scene| scene.ledger.slot.as_ref());
-    let hold = hold.map(|hold| Wait::SlotHeld { node: hold.node.clone(), purpose: hold.purpose }.to_string());
+    let hold = hold.map(|hold| Wait::behind(hold).to_string());
     let state = match spare {
         0 if voters == 1 => "the failure of the only voter would end quorum".into(),
         0 => format!("the failure of one of the {voters} voters would end quorum"),
@@ -135,10 +135,6 @@ pub fn tolerance(Facts { world, .. }: &Facts) -> Remark {
             "`etcd-warden status` says whether that mends itself; if not, bring the member back or add a spare node",
         ),
     }
-}
-
-fn troubles(view: &View) -> Vec<String> {
-    view.voters().filter_map(|voter| Some(format!("{}: {}", voter.label(), voter.trouble()?))).collect()
 }
 
 pub fn backups(Facts { world, .. }: &Facts) -> Remark {
