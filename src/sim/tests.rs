@@ -64,6 +64,18 @@ fn seeded_schedules_keep_every_promise() {
     assert!(destroyed as u64 * 5 < schedules, "too few schedules have to converge");
 }
 
+/// Each has broken a promise. A change to what the scheduler draws makes them ordinary seeds.
+const REGRESSIONS: [u64; 24] = [
+    3397, 4501, 6509, 55965, 70325, 74029, 77920, 130684, 191596, 192052, 292133, 333229, 363082, 363757,
+    439068, 478357, 574309, 736429, 740181, 770781, 803229, 855981, 871437, 987104,
+];
+
+#[test]
+fn the_rare_schedules_that_found_faults_keep_every_promise() {
+    let (_, broken) = play_all(REGRESSIONS.into_iter());
+    assert!(broken.is_empty(), "replay each of {broken:?} with scripts/simulate --seed");
+}
+
 #[test]
 fn a_seed_replays_as_the_same_readable_trace() {
     let trace = random::replay(7);
