@@ -15,6 +15,7 @@ mod backup;
 mod cli;
 mod demo;
 mod etcd;
+mod executor;
 mod kube;
 mod pki;
 mod plan;

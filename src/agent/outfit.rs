@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use super::act::Failure;
 use super::observe::room_for;
 use super::warden::Warden;
 use crate::etcd::{self, Client, DataDir};
@@ -56,9 +57,12 @@ impl Warden {
         etcd::cluster_minor(&self.surveyor.peer_dialer, &own.settings.site.peer_url()).await.ok()?
     }
 
-    pub async fn begin_upgrade_snapshot(&mut self, via: MemberId, order: SnapshotOrder) -> Result<()> {
-        let url = self.survey.routes.get(&via).context("the member to ask has not answered")?;
-        let client = self.surveyor.pool.client(url).await?;
+    pub async fn begin_upgrade_snapshot(
+        &mut self,
+        via: MemberId,
+        order: SnapshotOrder,
+    ) -> Result<(), Failure> {
+        let client = self.client_of(via).await?;
         let source = self.world.sight.any().and_then(|view| view.member(via)?.probe.as_ref().ok());
         let size = source.map_or(0, |probe| probe.db_size);
         let path = self.state.path().join(format!("upgrades/etcd-3.{}.db", order.minor));

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use super::JOURNAL;
 use crate::backup::{Access, Errand, Progress, Shelf, Taken};
 use crate::etcd::Dialer;
+use crate::executor::block_on;
 use crate::plan::BackupRecord;
 use crate::spec::{Backup, Bytes, Location};
 
@@ -23,7 +24,7 @@ pub async fn run(
         let location = spec.location()?;
         require_lasting(&location)?;
         let shelf = Shelf::open(&location, &Access::from_spec(&spec.s3, &secrets_dir))?;
-        crate::backup::block_on(errand.run(&dialer, &shelf, &Progress::hidden()))
+        block_on(errand.run(&dialer, &shelf, &Progress::hidden()))
     };
     let outcome = tokio::task::spawn_blocking(take).await.context("it crashed").flatten();
     let Taken { location, snapshot, member, name, unpruned, .. } =

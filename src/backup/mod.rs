@@ -18,7 +18,6 @@ use anyhow::{Context, Result};
 
 pub use self::check::Snapshot;
 use self::copy::Source;
-use self::folder::Folder;
 pub use self::hashes::compare;
 pub use self::progress::Progress;
 pub use self::s3::{Access, secret_keys};
@@ -53,14 +52,6 @@ pub async fn fetch(source: &Location, access: &Access, path: &Path, progress: &P
     let snapshot =
         write_file(source, path, progress).await.with_context(|| format!("cannot use {location}"))?;
     Ok(Verified { location, snapshot })
-}
-
-/// Runs one of these on a thread that has no runtime. A name lookup that hangs is not waited for.
-pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let executor = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = executor.block_on(work);
-    executor.shutdown_background();
-    outcome
 }
 
 async fn write_file(source: Source, path: &Path, progress: &Progress) -> Result<Snapshot> {

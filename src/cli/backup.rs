@@ -9,8 +9,9 @@ use super::warden::{Warden, unexpected};
 use super::{BadInput, table, warn};
 use crate::agent::briefing::Briefing;
 use crate::agent::control::{Reply, Request};
-use crate::backup::{self, Access, Progress, Shelf, Stored, block_on};
+use crate::backup::{self, Access, Progress, Shelf, Stored};
 use crate::etcd::Dialer;
+use crate::executor::block_on;
 use crate::pki::TlsSet;
 use crate::spec::{Bytes, Location};
 

@@ -14,7 +14,7 @@ use super::warden::Warden;
 use crate::agent::control::{Reply, Request, Unreached};
 use crate::agent::doctor::{Finding, Grade, Patient, diagnose, examine};
 use crate::agent::inputs::Inputs;
-use crate::backup::block_on;
+use crate::executor::block_on;
 use crate::plan::{Authority, Source};
 use crate::runtime::Binaries;
 use crate::spec;

@@ -12,6 +12,7 @@ use super::{BadInput, warn};
 use crate::agent::control::{Reply, Request};
 use crate::agent::rebuild::{Answer, Ask};
 use crate::backup::{self, Progress};
+use crate::executor::block_on;
 use crate::plan::EpochId;
 use crate::plan::rebuild::request::{Briefing, Snapshot, Wish};
 use crate::spec::{Bytes, Location, VersionReq};
@@ -104,8 +105,7 @@ fn stage(warden: Warden, args: &RestoreArgs, staged: &Path) -> Result<String> {
         return Ok(source.clone());
     }
     let (location, access) = super::backup::locate(warden, Some(args.source.clone()))?;
-    let verified =
-        backup::block_on(backup::fetch(&location, &access, staged, &Progress::shown("verifying")))?;
+    let verified = block_on(backup::fetch(&location, &access, staged, &Progress::shown("verifying")))?;
     say!("verified {}: {}", verified.location, Bytes(verified.snapshot.size));
     Ok(verified.location)
 }

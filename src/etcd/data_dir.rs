@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use prost::Message;
 
-use super::wal::Record;
+use super::wal::{Record, frame_lengths};
 
 /// How many retired members' data a node keeps.
 const RETIRED_KEPT: usize = 2;
@@ -159,19 +159,16 @@ fn entries(dir: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// Each frame is a little-endian length, whose top byte holds the padding, and then a protobuf record.
 fn metadata(mut head: &[u8]) -> Option<Metadata> {
     loop {
-        let (length, rest) = head.split_first_chunk::<8>()?;
-        let padding = if length[7] & 0x80 == 0 { 0 } else { usize::from(length[7] & 0x07) };
-        let length = usize::try_from(u64::from_le_bytes(*length) & (u64::MAX >> 8))
-            .ok()
-            .filter(|length| *length > 0)?;
+        let (first, rest) = head.split_first_chunk()?;
+        let (length, padded) = frame_lengths(*first);
+        let length = usize::try_from(length).ok().filter(|length| *length > 0)?;
         let record = Record::decode(rest.get(..length)?).ok()?;
         if record.kind == METADATA_RECORD {
             return Metadata::decode(record.data.as_slice()).ok();
         }
-        head = rest.get(length + padding..)?;
+        head = rest.get(usize::try_from(padded).ok()?..)?;
     }
 }
 

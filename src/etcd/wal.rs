@@ -104,8 +104,7 @@ impl LogReader {
             frame.clear();
             reader.by_ref().take(WORD).read_to_end(&mut frame)?;
             let Some(&head) = frame.first_chunk().filter(|head| **head != [0; 8]) else { return Ok(()) };
-            let length = u64::from_le_bytes(head) & (u64::MAX >> 8);
-            let padded = length + if head[7] & 0x80 == 0 { 0 } else { u64::from(head[7] & 0x07) };
+            let (length, padded) = frame_lengths(head);
             frame.clear();
             reader.by_ref().take(padded.min(LONGEST_FRAME)).read_to_end(&mut frame)?;
             let is_whole = frame.len() as u64 == padded;
@@ -140,6 +139,12 @@ impl LogReader {
         self.crc = *crc;
         Some(())
     }
+}
+
+/// Of the record, without and with its padding, which the top byte of the frame's head holds.
+pub(super) fn frame_lengths(head: [u8; 8]) -> (u64, u64) {
+    let length = u64::from_le_bytes(head) & (u64::MAX >> 8);
+    (length, length + if head[7] & 0x80 == 0 { 0 } else { u64::from(head[7] & 0x07) })
 }
 
 /// A write that was cut short leaves a sector as it was. It was never acknowledged.

@@ -1,8 +1,7 @@
 //! The secrets, checked and then kept on the host as Kubernetes would mount them.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -10,7 +9,7 @@ use k8s_openapi::api::core::v1::Secret;
 
 use crate::pki::{Authority, PkiError, TlsSet};
 use crate::spec::{SecretNames, Tls};
-use crate::store::write_atomically;
+use crate::store::write_private_files;
 
 /// By name: the secret, `None` if there is none, or why it cannot be read.
 pub type Secrets = BTreeMap<String, Result<Option<Secret>, String>>;
@@ -86,9 +85,5 @@ impl Checked {
 }
 
 fn write(dir: &Path, files: &[(&str, &[u8])]) -> Result<()> {
-    let write = || {
-        DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
-        files.iter().try_for_each(|(file, bytes)| write_atomically(&dir.join(file), bytes, 0o600))
-    };
-    write().with_context(|| format!("cannot write to {}", dir.display()))
+    write_private_files(dir, files).with_context(|| format!("cannot write to {}", dir.display()))
 }

@@ -128,7 +128,7 @@ impl Found {
             warden_port,
         };
 
-        let local = if ip.is_loopback() { ip } else { Ipv4Addr::LOCALHOST.into() };
+        let local = site.loopback();
         let kept: [(bool, Vec<SocketAddr>); 3] = [
             (site.tls, vec![(ip, site.peer_port).into()]),
             (site.tls, vec![(ip, site.client_port).into(), (local, site.client_port).into()]),

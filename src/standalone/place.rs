@@ -1,7 +1,7 @@
 //! Parking a standalone manifest or unit where it cannot start, and starting it. Each is safe to repeat.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::unit::{property, systemctl};
 use crate::etcd::{Contents, DataDir};
 use crate::runtime::{static_pod, systemd};
-use crate::store::write_atomically;
+use crate::store::{remove_durably, write_atomically};
 
 /// A drop-in and not a mask, because Debian's package lifts a mask when it is upgraded.
 const PARKING: &str = "\
@@ -82,7 +82,7 @@ impl Standalone {
                         self.keep_manifest(&bytes.with_context(|| format!("cannot read {}", self.place))?)?
                     }
                 }
-                remove(manifest)?;
+                remove_durably(manifest)?;
                 static_pod::wait_for_exit(|| Ok(!self.is_running()?)).await
             }
             Place::Unit { name, .. } => {
@@ -129,7 +129,7 @@ impl Standalone {
                     write(&systemd::unit_dir()?.join(name), text.as_bytes(), 0o644)?;
                     systemctl(&["enable", "--no-reload", "--", name]).await?;
                 }
-                remove(&self.parking_place()?)?;
+                remove_durably(&self.parking_place()?)?;
                 systemctl(&["daemon-reload"]).await?;
                 // etcd tells systemd that it is ready only once it has quorum.
                 systemctl(&["start", "--no-block", "--", name]).await.map(drop)
@@ -149,14 +149,4 @@ fn write(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     let written =
         fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| write_atomically(path, bytes, mode));
     written.with_context(|| format!("cannot write {}", path.display()))
-}
-
-/// Synced, so that a power cut does not bring two members up on one directory.
-fn remove(path: &Path) -> Result<()> {
-    let removed: io::Result<()> =
-        fs::remove_file(path).and_then(|()| File::open(path.parent().unwrap_or(path))?.sync_all());
-    match removed {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        outcome => outcome.with_context(|| format!("cannot remove {}", path.display())),
-    }
 }

@@ -1,8 +1,7 @@
 //! A standalone member's TLS files, as the three secrets.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -11,7 +10,7 @@ use jiff::Timestamp;
 use super::Found;
 use crate::pki::{Identity, TlsSet};
 use crate::spec::SecretNames;
-use crate::store::write_atomically;
+use crate::store::write_private_files;
 
 /// A certificate, its key, and the CAs that are trusted.
 type Trio = [PathBuf; 3];
@@ -91,14 +90,9 @@ pub fn supply_secrets(secrets_dir: &Path, names: &SecretNames, set: &TlsSet) -> 
     secrets.retain(|folder, _| !folder.exists());
     for (folder, files) in &secrets {
         let draft = secrets_dir.join(".adopted.new");
-        let write = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(&draft)?;
-            files
-                .iter()
-                .try_for_each(|(name, pem)| write_atomically(&draft.join(name), pem.as_bytes(), 0o600))?;
-            fs::rename(&draft, folder)
-        };
-        write().with_context(|| format!("cannot write {}", folder.display()))?;
+        write_private_files(&draft, files)
+            .and_then(|()| fs::rename(&draft, folder))
+            .with_context(|| format!("cannot write {}", folder.display()))?;
     }
     Ok(secrets.into_keys().collect())
 }

@@ -6,6 +6,6 @@ mod session;
 pub mod shared;
 mod state_dir;
 
-pub use file::{replace_link, write_atomically};
+pub use file::{remove_durably, replace_link, write_atomically, write_private_files};
 pub use session::Session;
 pub use state_dir::StateDir;

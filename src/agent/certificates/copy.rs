@@ -1,8 +1,7 @@
 //! The member's copy of the certificates, and the clients'. Each is switched by one link, so that no file is
 //! ever seen half written.
 
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -10,7 +9,7 @@ use anyhow::{Context, Result};
 use crate::pki::TlsSet;
 use crate::runtime::Runtime;
 use crate::spec::Spec;
-use crate::store::{replace_link, write_atomically};
+use crate::store::{replace_link, write_private_files};
 
 const CURRENT: &str = "current";
 
@@ -82,9 +81,7 @@ fn switch(
 ) -> Result<()> {
     let name = set.fingerprint();
     let write = || {
-        let dir = parent.join(&name);
-        DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
-        files.iter().try_for_each(|(file, pem)| write_atomically(&dir.join(file), pem.as_bytes(), 0o600))?;
+        write_private_files(&parent.join(&name), files)?;
         prepare()?;
         anyhow::Ok(replace_link(&parent.join(CURRENT), Path::new(&name))?)
     };

@@ -15,7 +15,8 @@ use jiff::Timestamp;
 pub use self::copy::Copies;
 use self::guide::Enquiry;
 pub use self::watch::follow_secrets;
-use crate::etcd::{self, Dialer};
+use super::observe::Surveyor;
+use crate::etcd::{self, Dialer, Pool};
 use crate::pki::{Identity, KnownCas, Lifetime, TlsSet};
 use crate::plan::{Install, LocalTls, Site, Thumbprint, World};
 use crate::runtime::Runtime;
@@ -219,6 +220,16 @@ impl Certificates {
     }
 }
 
-pub fn dialer(identity: &Identity) -> Dialer {
+/// `lack` is the error of each dial that takes TLS, if there is no set.
+pub fn surveyor(set: Option<&TlsSet>, lack: &str) -> Surveyor {
+    let dial_as =
+        |identity: Option<&Identity>| identity.map_or_else(|| Dialer::new(Err(lack.into())), dialer);
+    Surveyor {
+        pool: Pool::new(dial_as(set.map(|set| &set.operator))),
+        peer_dialer: dial_as(set.map(|set| &set.peer)),
+    }
+}
+
+fn dialer(identity: &Identity) -> Dialer {
     Dialer::new(identity.client_config().map_err(|error| error.to_string()))
 }

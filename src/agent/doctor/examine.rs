@@ -11,11 +11,11 @@ use tokio::net::TcpSocket;
 use super::dials::{self, Dial};
 use super::disk::Disk;
 use crate::agent::Options;
-use crate::agent::certificates::{Certificates, dialer, offer};
+use crate::agent::certificates::{self, Certificates, dialer, offer};
 use crate::agent::inputs::Inputs;
-use crate::agent::observe::{Survey, Surveyor, Targets, listeners};
-use crate::etcd::{self, DataDir, Dialer, Pool};
-use crate::pki::{Identity, Lifetime, TlsSet};
+use crate::agent::observe::{Survey, Targets, listeners};
+use crate::etcd::{self, DataDir, Dialer};
+use crate::pki::{Lifetime, TlsSet};
 use crate::plan::{MemberId, Memory, Node, RunId, Site, World, version_to_join};
 use crate::runtime::Binaries;
 use crate::spec::Version;
@@ -76,12 +76,10 @@ pub async fn examine(patient: Patient) -> Facts {
 
     let installed = Certificates::new(options.secrets_dir.clone(), &state_dir).in_use().cloned();
     let (_, in_use) = read_secrets(&world, &options, installed.clone());
-    let dial_as = |identity: fn(&TlsSet) -> &Identity| match &in_use {
-        Some(set) => dialer(identity(set)),
-        None => Dialer::new(Err("this node has no certificates to dial with; mend those first".into())),
-    };
-    let surveyor =
-        Surveyor { pool: Pool::new(dial_as(|set| &set.operator)), peer_dialer: dial_as(|set| &set.peer) };
+    let surveyor = certificates::surveyor(
+        in_use.as_ref(),
+        "this node has no certificates to dial with; mend those first",
+    );
     let targets = Targets::new(&world, &inputs);
     let survey = surveyor.survey(&targets, None).await;
     (world.sight, world.contacts) = (survey.sight.clone(), survey.contacts.clone());

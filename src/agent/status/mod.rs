@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::tls::{TlsStatus, expiry_warning};
 use self::upkeep::UpkeepStatus;
-use crate::plan::{ClusterId, Edition, Hold, MemberId, Role};
+use crate::plan::{ClusterId, Edition, Hold, MemberId, Role, Wait};
 use crate::spec::Version;
 
 /// A warden looks every few seconds, unless a long step holds it up.
@@ -93,6 +93,16 @@ pub struct Activity {
     pub reason: String,
     pub message: String,
     pub fix: Option<String>,
+}
+
+impl Activity {
+    fn working(message: impl ToString) -> Self {
+        Self { reason: "Working".into(), message: message.to_string(), fix: None }
+    }
+
+    fn waiting(wait: &Wait) -> Self {
+        Self { reason: wait.reason().into(), message: wait.to_string(), fix: wait.fix() }
+    }
 }
 
 impl Status {

@@ -112,23 +112,20 @@ fn node(scene: Scene, registration: &Registration) -> NodeStatus {
 }
 
 fn activity(plan: &Plan, scene: Option<Scene>, failure: Option<&str>) -> Activity {
-    let working = |message| Activity { reason: "Working".into(), message, fix: None };
-    let waiting =
-        |wait: &Wait| Activity { reason: wait.reason().into(), message: wait.to_string(), fix: wait.fix() };
     let task = scene.and_then(|scene| scene.ledger.task());
     match (&plan.member, &plan.cluster, task) {
         _ if let Some(failure) = failure => {
             Activity { reason: "Retrying".into(), message: failure.into(), fix: None }
         }
-        _ if let Some(wait) = upkeep::headline(scene, plan) => waiting(&wait),
-        _ if let Some(Ok(step)) = &plan.upkeep[0] => working(step.to_string()),
-        (Some(Ok(step)), ..) | (_, Some(Ok(step)), None) => working(step.to_string()),
-        (_, Some(Ok(_)), Some(task)) => working(task.to_string()),
+        _ if let Some(wait) = upkeep::headline(scene, plan) => Activity::waiting(&wait),
+        _ if let Some(Ok(step)) = &plan.upkeep[0] => Activity::working(step),
+        (Some(Ok(step)), ..) | (_, Some(Ok(step)), None) => Activity::working(step),
+        (_, Some(Ok(_)), Some(task)) => Activity::working(task),
         // "No quorum" would ask a person to mend what is mending itself.
-        (Some(Err(wait)), ..) if is_planned_pause(wait) => waiting(wait),
-        (_, Some(Err(wait)), _) | (Some(Err(wait)), None, _) => waiting(wait),
+        (Some(Err(wait)), ..) if is_planned_pause(wait) => Activity::waiting(wait),
+        (_, Some(Err(wait)), _) | (Some(Err(wait)), None, _) => Activity::waiting(wait),
         (None, None, _) => match scene.and_then(|scene| scene.ledger.slot.as_ref()) {
-            Some(hold) => waiting(&Wait::behind(hold)),
+            Some(hold) => Activity::waiting(&Wait::behind(hold)),
             None => Activity {
                 reason: "Steady".into(),
                 message: "nothing to do: the cluster is as the spec asks".into(),

@@ -68,16 +68,14 @@ impl Status {
             Some(Ok(step)) => {
                 self.ready = false;
                 if has_the_floor {
-                    self.activity =
-                        Activity { reason: "Working".into(), message: step.to_string(), fix: None };
+                    self.activity = Activity::working(step);
                 }
             }
             Some(Err(wait @ Wait::Tls(tls))) if tls.is_a_fault() => self.warnings.push(wait.explained()),
             Some(Err(wait)) => {
                 self.ready &= matches!(wait, Wait::Tls(tls) if tls.is_a_gate()) || *wait == Wait::Paused;
                 if has_the_floor {
-                    self.activity =
-                        Activity { reason: wait.reason().into(), message: wait.to_string(), fix: wait.fix() };
+                    self.activity = Activity::waiting(wait);
                 } else if matches!(wait, Wait::Tls(_)) && wait.fix().is_some() {
                     self.warnings.push(wait.explained());
                 }

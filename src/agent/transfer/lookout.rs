@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::LOOK_EVERY;
+use crate::agent::certificates;
 use crate::agent::inputs::Inputs;
 use crate::agent::observe::{Survey, Surveyor, Targets};
-use crate::etcd::{self, Client, Consistency, Dialer, MemberStatus, Pool};
-use crate::pki::{Identity, TlsSet};
+use crate::etcd::{self, Client, Consistency, MemberStatus};
+use crate::pki::TlsSet;
 use crate::plan::request::Refusal;
 use crate::plan::transfer::Signs;
 use crate::plan::{Memory, Node, Revisions, RunId, Sight, World};
@@ -26,14 +27,7 @@ pub struct Lookout {
 impl Lookout {
     /// `inputs` says which cluster is meant, and where it is.
     pub fn new(node: Node, memory: Memory, tls: Option<&TlsSet>, inputs: Inputs) -> Self {
-        let dialer = |identity: Option<&Identity>| {
-            let config = identity.map(|identity| identity.client_config().map_err(|error| error.to_string()));
-            Dialer::new(config.unwrap_or(Err("it takes TLS, and this member has none".into())))
-        };
-        let surveyor = Surveyor {
-            pool: Pool::new(dialer(tls.map(|set| &set.operator))),
-            peer_dialer: dialer(tls.map(|set| &set.peer)),
-        };
+        let surveyor = certificates::surveyor(tls, "it takes TLS, and this member has none");
         let world = World::unobserved(node, memory, RunId(fastrand::u64(..)));
         Self { world, inputs, surveyor, survey: Survey::of(Sight::Unobserved), said: None }
     }

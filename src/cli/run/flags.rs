@@ -103,6 +103,18 @@ impl Flags {
         self.data_dir.clone().unwrap_or_else(|| state_dir.join("data"))
     }
 
+    pub fn manifest_dir(&self) -> PathBuf {
+        self.manifest_dir.clone().unwrap_or("/etc/kubernetes/manifests".into())
+    }
+
+    pub fn metrics_port(&self) -> u16 {
+        self.metrics_port.unwrap_or(2381)
+    }
+
+    pub fn warden_port(&self) -> u16 {
+        self.warden_port.unwrap_or(2390)
+    }
+
     pub fn inputs(&self) -> Inputs {
         let (taints, join) = (self.taint.clone(), self.join.clone());
         Inputs { labels: self.label.iter().cloned().collect(), taints, join, ..Inputs::default() }

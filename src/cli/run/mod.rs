@@ -16,6 +16,7 @@ use super::{BadInput, logging};
 use crate::agent::inputs::{self, Inputs};
 use crate::agent::{Agent, Options, notify};
 use crate::etcd::{Contents, DataDir};
+use crate::executor::block_on;
 use crate::plan::{Memory, Site};
 use crate::runtime::process::ProcessRuntime;
 use crate::runtime::static_pod::{self, StaticPodRuntime};
@@ -51,11 +52,8 @@ pub fn run(state_dir: &Path, args: Args) -> Result<()> {
     logging::start(&args.logging, flags.debug_logfile_path.as_deref())?;
     let spec_file = args.spec.map(std::path::absolute).transpose()?;
 
-    let executor = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = executor.block_on(supervise(state, memory, flags, spec_file));
-    // A name lookup that hangs must not hold up the exit.
-    executor.shutdown_background();
-    outcome.and_then(|()| transfer::make_way(state_dir))
+    block_on(supervise(state, memory, flags, spec_file))?;
+    transfer::make_way(state_dir)
 }
 
 async fn supervise(
@@ -124,7 +122,7 @@ async fn runtime(flags: &Flags, state_dir: &Path) -> Result<Box<dyn Runtime>> {
         RuntimeKind::Systemd => systemd::open(state_dir, binaries).await?,
         RuntimeKind::StaticPod => {
             let options = static_pod::Options {
-                manifest_dir: flags.manifest_dir.clone().unwrap_or("/etc/kubernetes/manifests".into()),
+                manifest_dir: flags.manifest_dir(),
                 data_dir: flags.data_dir(state_dir),
                 namespace: flags.kube.as_ref().map_or("kube-system", |target| &target.namespace).into(),
                 repository: flags.etcd_repository.clone(),
@@ -143,8 +141,8 @@ pub fn options(flags: &Flags, memory: &Memory, state_dir: &Path) -> Result<Optio
         tls: false,
         client_port: flags.client_port.unwrap_or(2379),
         peer_port: flags.peer_port.unwrap_or(2380),
-        metrics_port: flags.metrics_port.unwrap_or(2381),
-        warden_port: flags.warden_port.unwrap_or(2390),
+        metrics_port: flags.metrics_port(),
+        warden_port: flags.warden_port(),
     };
     let ports = std::collections::BTreeSet::from([
         0,

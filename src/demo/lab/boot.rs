@@ -1,6 +1,5 @@
 //! Boot members: plain etcd processes, as an installer would start them.
 
-use std::fs;
 use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -9,6 +8,7 @@ use anyhow::Result;
 
 use super::{Lab, NODES, block_on, until};
 use crate::etcd::Client;
+use crate::store::write_private_files;
 
 #[derive(Default)]
 pub struct Boot {
@@ -63,13 +63,9 @@ impl Lab {
     pub(super) fn plain_tls_dir(&self) -> Result<Option<PathBuf>> {
         let Some(set) = self.secrets()? else { return Ok(None) };
         let dir = self.dir().join("boot-tls");
-        if dir.exists() {
-            return Ok(Some(dir));
+        if !dir.exists() {
+            write_private_files(&dir, &set.files())?;
         }
-        fs::create_dir(&dir)?;
-        set.files().iter().try_for_each(|(name, pem)| {
-            crate::store::write_atomically(&dir.join(name), pem.as_bytes(), 0o600)
-        })?;
         Ok(Some(dir))
     }
 

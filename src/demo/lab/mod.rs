@@ -25,11 +25,11 @@ pub use self::node::Node;
 pub use self::writer::Tally;
 pub use self::writer::Writer;
 pub use crate::agent::status::{MemberStatus, Status};
-pub use crate::backup::block_on;
 pub use crate::etcd::Client;
 #[cfg(feature = "test-support")]
 pub use crate::etcd::{Bootstrap, Error as EtcdError};
 use crate::etcd::{Consistency, Dialer};
+pub use crate::executor::block_on;
 use crate::pki::{self, InitOptions, TlsSet};
 pub use crate::plan::MemberId;
 use crate::runtime::Binaries;

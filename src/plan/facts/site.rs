@@ -1,6 +1,6 @@
 //! Where a node's member and warden listen.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +29,12 @@ impl Site {
 
     pub fn warden_url(&self) -> String {
         self.url(self.warden_port)
+    }
+
+    /// Clients on the node itself can always use loopback. On a loopback address that is the only one,
+    /// so that several nodes can share a machine.
+    pub fn loopback(&self) -> IpAddr {
+        if self.ip.is_loopback() { self.ip } else { Ipv4Addr::LOCALHOST.into() }
     }
 
     /// Whether a member would listen at the same addresses.

@@ -1,7 +1,7 @@
 //! The pods that the kubelet is given, and the file that holds one.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::os::unix::fs::{MetadataExt, lchown};
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::etcd::MemberConfig;
 use crate::spec::{Spec, Version};
-use crate::store::write_atomically;
+use crate::store::{remove_durably, write_atomically};
 
 pub const CONTAINER: &str = "etcd";
 pub const TRIAL: &str = "etcd-warden-trial";
@@ -70,11 +70,7 @@ impl Manifest {
     }
 
     pub fn remove(&self) -> Result<()> {
-        let sync = |()| File::open(self.0.parent().unwrap_or(&self.0))?.sync_all();
-        match fs::remove_file(&self.0).and_then(sync) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            outcome => outcome.with_context(|| format!("cannot remove {}", self.0.display())),
-        }
+        remove_durably(&self.0).map(drop)
     }
 
     pub fn launch(&self) -> Result<Option<Launch>> {
@@ -219,20 +215,28 @@ impl Template {
         let volumes = volumes.into_iter().chain(tls.map(|(copies, _)| ("tls", copies, TLS_MOUNT)));
         pod["spec"]["restartPolicy"] = json!(if launch.once { "Never" } else { "Always" });
         equip(&mut pod, &volumes.collect::<Vec<_>>(), &config.env());
-        // Readiness only. No probe can tell a hung member from one that replays its log or waits for quorum.
-        if let Some(metrics) = config.metrics_address() {
-            pod["spec"]["containers"][0]["readinessProbe"] = json!({
-                "httpGet": { "host": metrics.ip(), "port": metrics.port(), "path": "/health" },
-                "periodSeconds": 5,
-                "timeoutSeconds": 5,
-            });
-        }
+        add_readiness_probe(&mut pod, config);
         pod
     }
 }
 
+/// No liveness probe: none can tell a hung member from one that replays its log or waits for quorum.
+pub fn add_readiness_probe(pod: &mut Value, config: &MemberConfig) {
+    if let Some(metrics) = config.metrics_address() {
+        pod["spec"]["containers"][0]["readinessProbe"] = json!({
+            "httpGet": { "host": metrics.ip(), "port": metrics.port(), "path": "/health" },
+            "periodSeconds": 5,
+            "timeoutSeconds": 5,
+        });
+    }
+}
+
 /// Each volume is a name, a path on the host and one in the container. Only the first can be written to.
-pub fn equip(pod: &mut Value, volumes: &[(&str, impl Serialize, &str)], env: &BTreeMap<String, String>) {
+pub fn equip(
+    pod: &mut Value,
+    volumes: &[(&str, impl Serialize, impl Serialize)],
+    env: &BTreeMap<String, String>,
+) {
     pod["spec"]["volumes"] = volumes
         .iter()
         .map(|(name, path, _)| json!({ "name": name, "hostPath": { "path": path, "type": "Directory" } }))

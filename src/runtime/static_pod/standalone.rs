@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::manifest::{Owner, Template, literal};
+use super::manifest::{Owner, Template, add_readiness_probe, equip, literal};
 use crate::etcd::MemberConfig;
 
 /// With the user and the group that it runs as. Each folder has the host's path.
@@ -20,14 +20,12 @@ pub fn standalone_pod(
     metadata["annotations"] = json!(config.spec.pod.annotations);
     metadata["annotations"]["kubeadm.kubernetes.io/etcd.advertise-client-urls"] = json!(config.client_url);
 
-    let volumes = [("etcd-data", &config.data_dir)]
-        .into_iter()
-        .chain(config.tls_dir.iter().map(|dir| ("etcd-certs", dir)));
+    let certificates = config.tls_dir.iter().map(|dir| ("etcd-certs", dir, dir));
+    let volumes: Vec<_> =
+        [("etcd-data", &config.data_dir, &config.data_dir)].into_iter().chain(certificates).collect();
     pod["spec"]["restartPolicy"] = json!("Always");
-    pod["spec"]["volumes"] = volumes
-        .clone()
-        .map(|(name, path)| json!({ "name": name, "hostPath": { "path": path, "type": "Directory" } }))
-        .collect();
+    equip(&mut pod, &volumes, &config.env());
+    add_readiness_probe(&mut pod, config);
 
     let flag = |arg: &String| match arg.rsplit_once('/') {
         Some((start, _)) if has_one_ca && arg.contains("trusted-ca-file=") => {
@@ -39,14 +37,5 @@ pub fn standalone_pod(
     container.as_object_mut().map(|fields| fields.remove("args"));
     container["command"] =
         ["etcd".into()].into_iter().chain(config.args().iter().map(flag)).collect::<Vec<String>>().into();
-    container["env"] =
-        config.env().iter().map(|(name, value)| json!({ "name": name, "value": literal(value) })).collect();
-    container["volumeMounts"] = volumes
-        .map(|(name, path)| json!({ "name": name, "mountPath": path, "readOnly": name != "etcd-data" }))
-        .collect();
-    if let Some(metrics) = config.metrics_address() {
-        let health = json!({ "host": metrics.ip(), "port": metrics.port(), "path": "/health" });
-        container["readinessProbe"] = json!({ "httpGet": health, "periodSeconds": 5, "timeoutSeconds": 5 });
-    }
     (pod, Owner::of(&config.spec).ids())
 }

@@ -1,7 +1,7 @@
 //! The files by which systemd knows the member.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind};
+use std::fs::{self, DirBuilder};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use nix::unistd::{AccessFlags, access};
 
 use super::manager::Manager;
-use crate::store::{replace_link, write_atomically};
+use crate::store::{remove_durably, replace_link, write_atomically};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Lifetime {
@@ -63,7 +63,7 @@ impl Files {
             create(path, 0o755, || write_atomically(path, text.as_bytes(), 0o644))?;
         }
         if lifetime == Lifetime::Lasting && !self.boot_link.exists() {
-            remove(&self.one_off)?;
+            remove_durably(&self.one_off)?;
             create(&self.boot_link, 0o755, || replace_link(&self.boot_link, path))?;
         }
         Ok(changed)
@@ -73,31 +73,22 @@ impl Files {
         let path = &self.first_start;
         match variables {
             Some(text) => create(path, 0o700, || write_atomically(path, text.as_bytes(), 0o600)),
-            None => remove(path).map(drop),
+            None => remove_durably(path).map(drop),
         }
     }
 
     pub fn disable(&self) -> Result<()> {
-        remove(&self.boot_link).map(drop)
+        remove_durably(&self.boot_link).map(drop)
     }
 
     /// Returns whether there was a unit. A person's mask stays.
     pub fn remove(&self) -> Result<bool> {
-        remove(&self.first_start)?;
-        Ok((self.lasting.is_file() && remove(&self.lasting)?) | remove(&self.one_off)?)
+        remove_durably(&self.first_start)?;
+        Ok((self.lasting.is_file() && remove_durably(&self.lasting)?) | remove_durably(&self.one_off)?)
     }
 }
 
 fn create(path: &Path, dir_mode: u32, write: impl FnOnce() -> io::Result<()>) -> Result<()> {
     let dir = DirBuilder::new().recursive(true).mode(dir_mode).create(path.parent().unwrap_or(path));
     dir.and_then(|()| write()).with_context(|| format!("cannot write {}", path.display()))
-}
-
-/// Synced, so that a power cut does not bring a retired member back.
-fn remove(path: &Path) -> Result<bool> {
-    match fs::remove_file(path).and_then(|()| File::open(path.parent().unwrap_or(path))?.sync_all()) {
-        Ok(()) => Ok(true),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-        Err(error) => Err(error).with_context(|| format!("cannot remove {}", path.display())),
-    }
 }

@@ -4,7 +4,6 @@ mod adopt;
 mod release;
 mod turn;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,7 +26,7 @@ use crate::plan::{ClusterId, Memory, Node, Site};
 use crate::runtime::Binaries;
 use crate::spec::Version;
 use crate::standalone::{Place, Standalone};
-use crate::store::StateDir;
+use crate::store::{StateDir, remove_durably};
 
 /// It exists only while a transfer is under way.
 const RECORD: &str = "transfer.json";
@@ -60,13 +59,6 @@ struct Record {
     flags: Flags,
     /// For the person, if it succeeds.
     report: Vec<String>,
-}
-
-fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let executor = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = executor.block_on(work);
-    executor.shutdown_background();
-    outcome
 }
 
 /// The package's units keep it beside the state, under `/etc`.
@@ -192,9 +184,5 @@ async fn finish(state: &StateDir, mover: &mut Mover, record: Record) -> Result<R
 }
 
 fn forget(state: &StateDir, name: &str) -> Result<()> {
-    let path = state.path().join(name);
-    match fs::remove_file(&path).and_then(|()| fs::File::open(state.path())?.sync_all()) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
-        outcome => outcome.with_context(|| format!("cannot remove {}", path.display())),
-    }
+    remove_durably(&state.path().join(name)).map(drop)
 }

@@ -1,7 +1,6 @@
 //! `release`: from a warden's member to a manifest or a unit that needs no warden.
 
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -9,20 +8,21 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::turn::take_turn;
 use super::{
-    ADOPTED, Patience, RECORD, RELEASED, Record, announce_pauses, block_on, etcd_dir, finish, forget,
-    lookout, mover, outlast_signals, resume,
+    ADOPTED, Patience, RECORD, RELEASED, Record, announce_pauses, etcd_dir, finish, forget, lookout, mover,
+    outlast_signals, resume,
 };
 use crate::agent::transfer::{Lookout, installed_certificates};
 use crate::cli::run::flags::{Flags, RuntimeKind};
 use crate::cli::run::{LAST_RUN, options};
 use crate::cli::warn;
 use crate::etcd::MemberConfig;
+use crate::executor::block_on;
 use crate::pki::TlsSet;
 use crate::plan::transfer::{self, Side, Transfer};
 use crate::plan::{Memory, Scene, Site};
 use crate::runtime::{Binaries, static_pod, systemd};
 use crate::standalone::{self, Place, Secrets, Standalone};
-use crate::store::{StateDir, write_atomically};
+use crate::store::{StateDir, write_private_files};
 
 pub fn release(state_dir: &Path, Patience { timeout }: &Patience) -> Result<()> {
     let (state_dir, patience) = (&std::path::absolute(state_dir)?, *timeout);
@@ -128,7 +128,7 @@ fn draft_pod(
     config: MemberConfig,
     tls: Option<&TlsSet>,
 ) -> Result<(Standalone, Option<PathBuf>)> {
-    let manifest_dir = flags.manifest_dir.clone().unwrap_or("/etc/kubernetes/manifests".into());
+    let manifest_dir = flags.manifest_dir();
     let manifest = manifest_dir.join("etcd.yaml");
     ensure!(
         !manifest.exists(),
@@ -195,10 +195,7 @@ async fn draft_unit(
 fn copy_certificates(set: &TlsSet, folder: &Path, owner: (u32, u32)) -> Result<()> {
     let write = || {
         fs::create_dir_all(folder.parent().unwrap_or(folder))?;
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        set.files()
-            .iter()
-            .try_for_each(|(name, pem)| write_atomically(&folder.join(name), pem.as_bytes(), 0o600))
+        write_private_files(folder, &set.files())
     };
     write().with_context(|| format!("cannot write to {}", folder.display()))?;
     systemd::give(folder, owner)

@@ -14,8 +14,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use sd_notify::NotifyState;
 
-use super::{PATIENCE, RECORD, RELEASED, block_on, resume};
+use super::{PATIENCE, RECORD, RELEASED, resume};
 use crate::agent::control;
+use crate::executor::block_on;
 use crate::store::StateDir;
 
 const LOCK: &str = "transfer.lock";

@@ -85,8 +85,7 @@ pub async fn examine(
         );
     }
     if !derived.has_metrics {
-        let local = if site.ip.is_loopback() { site.ip } else { [127, 0, 0, 1].into() };
-        TcpListener::bind((local, site.metrics_port)).with_context(|| {
+        TcpListener::bind((site.loopback(), site.metrics_port)).with_context(|| {
             format!("port {} is not free for the member's metrics; pass --metrics-port", site.metrics_port)
         })?;
     }

@@ -15,13 +15,13 @@ pub use self::node_flags::defaults;
 use self::words::{account, document, one_line, report, require_consent};
 use super::turn::take_turn;
 use super::{
-    ADOPTED, Patience, RECORD, Record, announce_pauses, block_on, config_dir, finish, mover, outlast_signals,
-    resume,
+    ADOPTED, Patience, RECORD, Record, announce_pauses, config_dir, finish, mover, outlast_signals, resume,
 };
 use crate::agent::transfer::installed_certificates;
 use crate::cli::run::flags::Flags;
 use crate::cli::run::{LAST_RUN, address};
 use crate::cli::{BadInput, warn};
+use crate::executor::block_on;
 use crate::pki::TlsSet;
 use crate::plan::transfer::{self, Side};
 use crate::plan::{Desired, Memory};
@@ -86,7 +86,7 @@ pub fn adopt(state_dir: &Path, args: &Args) -> Result<()> {
 }
 
 async fn find(args: &Args, flags: &Flags, state_dir: &Path) -> Result<Place> {
-    let usual = flags.manifest_dir.clone().unwrap_or("/etc/kubernetes/manifests".into()).join("etcd.yaml");
+    let usual = flags.manifest_dir().join("etcd.yaml");
     let manifest = args.manifest.as_ref().map(std::path::absolute).transpose()?.unwrap_or(usual);
     if args.unit.is_none()
         && manifest.try_exists().with_context(|| format!("cannot read {}", manifest.display()))?
@@ -130,8 +130,7 @@ async fn take_over(
     };
     let wanted = given.or(&last)?;
     let resolve = |host: &str| Ok(address::resolve(Some(host), None)?.1);
-    let derived =
-        found.derive(resolve, wanted.metrics_port.unwrap_or(2381), wanted.warden_port.unwrap_or(2390));
+    let derived = found.derive(resolve, wanted.metrics_port(), wanted.warden_port());
     let mut derived = derived.with_context(|| format!("cannot adopt {}", found.place)).map_err(bad_input)?;
     let (flags, names) = node_flags::derive(&found, &derived, &given, &last, state_dir)?;
     derived.spec.tls = derived.secrets.is_some().then(|| names.clone().into());
