@@ -61,6 +61,32 @@ fn forget_arguments(node: &Node) {
 }
 
 #[test]
+fn as_the_first_process_of_a_container_a_warden_ends_on_term_whether_it_runs_or_is_released() -> Result<()> {
+    on("3.5", |lab| {
+        let [node] = nodes(lab);
+        lab.write_spec(|_| {})?;
+        let container = ["unshare", "--map-root-user", "--pid", "--fork", "--kill-child"];
+        node.setup().wrapper = container.map(String::from).into();
+        let terminate = || {
+            let unshare = node.warden_pid().context("no warden")?;
+            let warden = fs::read_to_string(format!("/proc/{unshare}/task/{unshare}/children"))?;
+            signal(Some(warden.trim().parse()?), Signal::SIGTERM)?;
+            until("the warden to exit", || Ok(node.exit_status().is_some()))?;
+            ensure!(node.exit_status().is_some_and(|exit| exit.success()), "it ended badly");
+            Ok(())
+        };
+        start(&[node])?;
+        terminate()?;
+        in_order(&node.log(), &["stopping; etcd is left running"])?;
+
+        expect(node, "release", 0, &["released this node"])?;
+        node.start()?;
+        until("the warden to idle", || Ok(node.log().contains("this node was released")))?;
+        terminate()
+    })
+}
+
+#[test]
 fn a_steady_cluster_logs_nothing_and_writes_nothing() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, ..] = [lab.node(1), lab.node(2), lab.worker()];

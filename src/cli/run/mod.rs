@@ -8,8 +8,11 @@ pub mod transfer;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, ensure};
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 pub use self::flags::{Flags, RuntimeKind};
 use super::{BadInput, logging};
@@ -38,6 +41,7 @@ pub struct Args {
 }
 
 pub fn run(state_dir: &Path, args: Args) -> Result<()> {
+    let is_starting = exit_on_signals_as_process_one()?;
     let state = transfer::await_turn(state_dir)?;
     let memory = state.load_memory()?;
     let last: Option<Flags> = state.load(LAST_RUN)?;
@@ -52,8 +56,20 @@ pub fn run(state_dir: &Path, args: Args) -> Result<()> {
     logging::start(&args.logging, flags.debug_logfile_path.as_deref())?;
     let spec_file = args.spec.map(std::path::absolute).transpose()?;
 
-    block_on(supervise(state, memory, flags, spec_file))?;
+    block_on(supervise(state, memory, flags, spec_file, &is_starting))?;
     transfer::make_way(state_dir)
+}
+
+/// The first process of a container ignores a signal that it has no handler for, and a warden may wait for long
+/// before its agent starts: on a released node, or for its Node. It exits for as long as the result is set.
+fn exit_on_signals_as_process_one() -> Result<Arc<AtomicBool>> {
+    let is_starting = Arc::new(AtomicBool::new(true));
+    if std::process::id() == 1 {
+        for signal in [SIGTERM, SIGINT] {
+            signal_hook::flag::register_conditional_shutdown(signal, 0, is_starting.clone())?;
+        }
+    }
+    Ok(is_starting)
 }
 
 async fn supervise(
@@ -61,6 +77,7 @@ async fn supervise(
     memory: Memory,
     mut flags: Flags,
     spec_file: Option<PathBuf>,
+    is_starting: &AtomicBool,
 ) -> Result<()> {
     let link = kube::Link::open(&flags, &memory, state.path()).await?;
     let inputs = match &link {
@@ -81,6 +98,7 @@ async fn supervise(
 
     let listener = SocketAddr::new(options.site.ip, options.site.warden_port);
     let runtime = runtime(&flags, state.path()).await?;
+    is_starting.store(false, Ordering::SeqCst);
     let agent = Agent::start(options, state, memory, runtime, inputs)?;
     if let Some(path) = spec_file {
         tokio::spawn(inputs::follow_file(path, agent.handle.clone()));
