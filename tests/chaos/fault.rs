@@ -6,11 +6,10 @@ use anyhow::Result;
 use fastrand::Rng;
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 
 use crate::network::{Block, Cut};
 use crate::record::{Effect, HOSTS, Host, View, majority};
-use crate::{Rig, rotation};
+use crate::{Rig, rotation, support};
 
 /// `None` if it makes no sense now, or would destroy data that only a minority holds.
 type Inject = fn(&mut Turn) -> Result<Option<Fault>>;
@@ -68,9 +67,9 @@ fn lasting(
 
 /// The process may have ended meanwhile.
 fn signal(pid: u32, signal: Signal) -> Result<()> {
-    match kill(Pid::from_raw(pid.try_into()?), signal) {
-        Ok(()) | Err(Errno::ESRCH) => Ok(()),
-        Err(error) => Err(error.into()),
+    match support::signal(pid, signal) {
+        Err(error) if error.downcast_ref() == Some(&Errno::ESRCH) => Ok(()),
+        outcome => outcome,
     }
 }
 

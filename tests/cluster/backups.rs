@@ -92,17 +92,15 @@ fn the_schedule_outlives_its_coordinator_and_prunes_only_its_own() -> Result<()>
 #[test]
 #[ignore = "long: scripts/test --long"]
 fn a_clock_that_is_an_hour_ahead_prunes_no_backup() -> Result<()> {
-    let Some(library) = crate::support::faketime() else { return Ok(()) };
     on("3.1", |lab| {
+        let Some(ahead) = wrong_clock(&lab.dir().join("clock"), "+1h")? else { return Ok(()) };
         let ([node], folder) = (nodes(lab), lab.dir().join("backups"));
         let writer =
             found(lab, &[node], 1, |spec| spec.backup = Some(every(1800, 1, &folder.display().to_string())))?;
         until("the first backup", || Ok(node.command(&["history"])?.contains("backed up to")))?;
         let first = files(&folder);
         node.kill()?;
-        let shifted =
-            [("LD_PRELOAD", library.as_str()), ("FAKETIME", "+1h"), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")];
-        node.setup().env.extend(shifted.map(|(name, value)| (name.into(), value.into())));
+        node.setup().env.extend(ahead);
         node.start()?;
         node.await_status("the early backup", |status| serial(status) == 2)?;
         ensure!(files(&folder).len() == 2 && files(&folder)[..1] == first, "{:?}", files(&folder));
@@ -121,12 +119,12 @@ fn save_despite(lab: &Lab, node: &Node, harm: impl Fn(u32) -> Result<()>) -> Res
         while draft().is_none() && save.try_wait()?.is_none() {
             std::thread::yield_now();
         }
-        signal(Some(save.id()), Signal::SIGSTOP).ok();
+        signal(save.id(), Signal::SIGSTOP).ok();
         let is_early = draft().is_some_and(|draft| draft.len() < 10 * MEGABYTE as u64);
         if is_early {
             harm(save.id())?;
         }
-        signal(Some(save.id()), Signal::SIGCONT).ok();
+        signal(save.id(), Signal::SIGCONT).ok();
         let output = save.wait_with_output()?;
         if is_early {
             ensure!(files(&folder).is_empty(), "{:?} is left", files(&folder));
@@ -179,7 +177,7 @@ fn a_bad_snapshot_a_full_disk_and_a_cut_stream_publish_nothing() -> Result<()> {
             "it left a trace"
         );
 
-        judge(save_despite(lab, node, |save| signal(Some(save), Signal::SIGINT))?, 1, &["interrupted"])?;
+        judge(save_despite(lab, node, |save| signal(save, Signal::SIGINT))?, 1, &["interrupted"])?;
         judge(save_despite(lab, node, |_| node.kill_member())?, 1, &["nothing was saved", "broke off"])?;
         writer.finish()?.check()
     })

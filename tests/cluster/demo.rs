@@ -103,7 +103,7 @@ fn ctrl_c_leaves_nothing_behind() -> Result<()> {
     let mut lines = BufReader::new(running.stdout.take().context("no output")?).lines().map_while(Result::ok);
     lines.find(|line| line.starts_with("4. ")).context("the demo ended early")?;
     ensure!(demo.processes()? > 5, "the wardens and a member should be running");
-    signal(Some(running.id()), Signal::SIGINT)?;
+    signal(running.id(), Signal::SIGINT)?;
     judge(running.wait_with_output()?, 1, &["interrupted"])?;
     demo.left_nothing()
 }

@@ -57,13 +57,12 @@ fn a_node_is_checked_before_any_cluster_exists_and_is_left_as_it_was() -> Result
         says(&join, 1, &["failed   peers", "no answer within", "fix:"])?;
         drop(silent);
 
-        let Some(library) = crate::support::faketime() else { return Ok(()) };
+        let Some(ahead) = wrong_clock(&lab.dir().join("clock"), "+1h")? else { return Ok(()) };
         start(&[other])?;
         expect(other, "doctor", 0, &["running on master-2", "ok       certificates", "a cluster of 3"])?;
         says(&join, 0, &["ok       clock"])?;
-        let mut ahead = before_a_start(lab, node, &join);
-        ahead.env("LD_PRELOAD", library).env("FAKETIME", "+1h").env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
-        judge(ahead.output()?, 0, &["warning  clock", " s behind this node's", "chrony"]).map(drop)
+        let output = before_a_start(lab, node, &join).envs(ahead).output()?;
+        judge(output, 0, &["warning  clock", " s behind this node's", "chrony"]).map(drop)
     })
 }
 

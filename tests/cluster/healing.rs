@@ -100,9 +100,8 @@ fn lost_quorum_is_reported_and_a_staggered_power_cycle_evicts_nobody() -> Result
 fn a_clock_that_jumps_an_hour_evicts_nobody() -> Result<()> {
     on("3.5", |lab| {
         let (all @ [first, _, absent, spare], clock) = (nodes(lab), lab.dir().join("clock"));
-        if !follow_clock(first, &clock, "+0")? {
-            return Ok(());
-        }
+        let Some(variables) = wrong_clock(&clock, "+0")? else { return Ok(()) };
+        first.setup().env.extend(variables);
         let writer = found(lab, &all, 3, |_| {})?;
         let before = first.await_ready(3)?;
         ensure!(before.coordinator.as_ref() == Some(&first.name), "another warden coordinates");

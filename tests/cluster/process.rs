@@ -70,7 +70,7 @@ fn as_the_first_process_of_a_container_a_warden_ends_on_term_whether_it_runs_or_
         let terminate = || {
             let unshare = node.warden_pid().context("no warden")?;
             let warden = fs::read_to_string(format!("/proc/{unshare}/task/{unshare}/children"))?;
-            signal(Some(warden.trim().parse()?), Signal::SIGTERM)?;
+            signal(warden.trim().parse::<u32>()?, Signal::SIGTERM)?;
             until("the warden to exit", || Ok(node.exit_status().is_some()))?;
             ensure!(node.exit_status().is_some_and(|exit| exit.success()), "it ended badly");
             Ok(())

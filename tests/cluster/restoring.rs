@@ -14,10 +14,6 @@ fn restore(snapshot: &Path, flags: &str) -> String {
     format!("restore {} {CONFIRM} {flags}", snapshot.display()).trim_end().into()
 }
 
-fn pids(nodes: &[&Node]) -> Result<Vec<Option<u32>>> {
-    nodes.iter().map(|node| node.member_pid()).collect()
-}
-
 fn refuses_bad_snapshots(lab: &Lab, all: &[&Node], good: &Path) -> Result<()> {
     let (bytes, before, bad) = (fs::read(good)?, pids(all)?, lab.dir().join("bad.db"));
     let mut flipped = bytes.clone();

@@ -47,10 +47,6 @@ fn minors(status: &Status) -> Vec<u32> {
     status.members.iter().filter_map(|member| Some(member.version?.minor)).collect()
 }
 
-fn pids(nodes: &[&Node]) -> Result<Vec<Option<u32>>> {
-    nodes.iter().map(|node| node.member_pid()).collect()
-}
-
 /// Runs `work`, and returns how many members' processes ended meanwhile.
 /// It fails if one ends before each of the others has served a read through a quorum.
 fn one_at_a_time(lab: &Lab, nodes: &[&Node], work: impl FnOnce() -> Result<()>) -> Result<usize> {

@@ -15,10 +15,6 @@ fn are_small(status: &Status) -> bool {
     status.members.iter().all(|member| member.db_size.is_some_and(|size| size < 5 * MEGABYTE as u64))
 }
 
-fn pids(nodes: &[&Node]) -> Result<Vec<Option<u32>>> {
-    nodes.iter().map(|node| node.member_pid()).collect()
-}
-
 #[test]
 #[ignore = "long: scripts/test --long"]
 fn members_are_defragmented_in_turn_by_command_and_by_threshold() -> Result<()> {

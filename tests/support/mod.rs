@@ -2,9 +2,13 @@
 #![allow(dead_code)]
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
+use anyhow::{Context, Result};
 use etcd_warden::lab::Lab;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 pub const WARDEN: &str = env!("CARGO_BIN_EXE_etcd-warden");
 
@@ -27,14 +31,36 @@ pub fn lab(version: &str) -> Option<Lab> {
     make().inspect_err(|error| missing(&format!("a lab on etcd {version} ({error:#})"))).ok()
 }
 
-/// The library to preload for a wrong clock, or `None` after `missing`.
-pub fn faketime() -> Option<String> {
+/// The variables that put a program's time of day off by what `file` says at each moment, at first by `offset`.
+/// `None` after `missing`.
+pub fn wrong_clock(file: &Path, offset: &str) -> Result<Option<[(String, String); 4]>> {
     let library = format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH);
-    if !PathBuf::from(&library).exists() {
+    if !Path::new(&library).exists() {
         missing("libfaketime");
-        return None;
+        return Ok(None);
     }
-    Some(library)
+    std::fs::write(file, offset)?;
+    let settings = [
+        ("LD_PRELOAD", library.as_str()),
+        ("FAKETIME_TIMESTAMP_FILE", &file.display().to_string()),
+        ("FAKETIME_NO_CACHE", "1"),
+        ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
+    ];
+    Ok(Some(settings.map(|(name, value)| (name.into(), value.into()))))
+}
+
+/// Takes a process that may not be running, as the lab's nodes give it.
+pub fn signal(pid: impl Into<Option<u32>>, signal: Signal) -> Result<()> {
+    Ok(kill(Pid::from_raw(pid.into().context("it is not running")?.try_into()?), signal)?)
+}
+
+/// The lab's own, with the operator's certificate.
+pub fn etcdctl(lab: &Lab, url: &str) -> Command {
+    let mut etcdctl = Command::new(lab.etcd.with_file_name("etcdctl"));
+    etcdctl.env_clear().env("ETCDCTL_API", "3").current_dir(lab.dir().join("secrets/etcd-client-tls"));
+    etcdctl.args(["--cacert=etcd-client-ca.crt", "--cert=etcd-client.crt", "--key=etcd-client.key"]);
+    etcdctl.args(["--endpoints", url]);
+    etcdctl
 }
 
 /// Says that a test is skipped, past the harness's capture. In CI, fails it.

@@ -1,21 +1,12 @@
 //! What a cluster holds after a `restore` or a `recover`, as etcd's own client tells it.
 
-use std::process::Command;
-
 use anyhow::{Context, Result, ensure};
 
 use super::{Lab, Node, Status};
 
 /// `line` is split at spaces.
 pub fn etcdctl(lab: &Lab, node: &Node, line: &str) -> Result<String> {
-    let files = lab.dir().join("secrets/etcd-client-tls/etcd-client").display().to_string();
-    let mut etcdctl = Command::new(lab.etcd.with_file_name("etcdctl"));
-    etcdctl.env_clear().env("ETCDCTL_API", "3").args(["--endpoints", &lab.client_url(node)]);
-    etcdctl.args([
-        format!("--cert={files}.crt"),
-        format!("--key={files}.key"),
-        format!("--cacert={files}-ca.crt"),
-    ]);
+    let mut etcdctl = crate::support::etcdctl(lab, &lab.client_url(node));
     let output =
         etcdctl.args(["--dial-timeout=20s", "--command-timeout=20s"]).args(line.split(' ')).output()?;
     ensure!(output.status.success(), "etcdctl {line}: {}", String::from_utf8_lossy(&output.stderr));

@@ -2,18 +2,13 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 pub use nix::sys::signal::Signal;
-use nix::sys::signal::kill;
-use nix::unistd::Pid;
 
 use super::{Lab, Node, add_flags};
-
-pub fn signal(pid: Option<u32>, signal: Signal) -> Result<()> {
-    Ok(kill(Pid::from_raw(pid.context("it is not running")?.try_into()?), signal)?)
-}
+pub use crate::support::{signal, wrong_clock};
 
 pub fn power_off(nodes: &[&Node]) -> Result<()> {
     nodes.iter().try_for_each(|node| node.kill())?;
@@ -77,22 +72,4 @@ impl Gate {
     pub fn starts(&self) -> Vec<String> {
         fs::read_to_string(self.0.join("starts")).unwrap_or_default().lines().map(String::from).collect()
     }
-}
-
-/// The time of day of the node's next warden is off by what `file` says at each moment. False after `missing`.
-pub fn follow_clock(node: &Node, file: &Path, offset: &str) -> Result<bool> {
-    let library = format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH);
-    if !Path::new(&library).exists() {
-        crate::support::missing("libfaketime");
-        return Ok(false);
-    }
-    fs::write(file, offset)?;
-    let settings = [
-        ("LD_PRELOAD", library.as_str()),
-        ("FAKETIME_TIMESTAMP_FILE", &file.display().to_string()),
-        ("FAKETIME_NO_CACHE", "1"),
-        ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
-    ];
-    node.setup().env.extend(settings.map(|(name, value)| (name.into(), value.into())));
-    Ok(true)
 }

@@ -83,6 +83,10 @@ pub fn ids(status: &Status) -> BTreeSet<MemberId> {
     status.members.iter().map(|member| member.id).collect()
 }
 
+pub fn pids(nodes: &[&Node]) -> Result<Vec<Option<u32>>> {
+    nodes.iter().map(|node| node.member_pid()).collect()
+}
+
 pub fn member_on<'a>(status: &'a Status, node: &Node) -> Result<&'a MemberStatus> {
     let found = status.members.iter().find(|member| member.node.as_ref() == Some(&node.name));
     found.with_context(|| format!("{} has no member: {:?}", node.name, status.members))

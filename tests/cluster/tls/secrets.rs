@@ -108,7 +108,3 @@ pub fn await_end_of_rotation(node: &Node) -> Result<Status> {
         status.ready && status.tls.as_ref().is_some_and(|tls| tls.ca_rotation.is_none())
     })
 }
-
-pub fn pids(nodes: &[&Node]) -> Result<Vec<Option<u32>>> {
-    nodes.iter().map(|node| node.member_pid()).collect()
-}
