@@ -8,7 +8,6 @@ use anyhow::{Context, Result};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::act::Failure;
 use super::observe::room_for;
 use super::warden::Warden;
 use crate::etcd::{self, Client, DataDir};
@@ -57,11 +56,7 @@ impl Warden {
         etcd::cluster_minor(&self.surveyor.peer_dialer, &own.settings.site.peer_url()).await.ok()?
     }
 
-    pub async fn begin_upgrade_snapshot(
-        &mut self,
-        via: MemberId,
-        order: SnapshotOrder,
-    ) -> Result<(), Failure> {
+    pub async fn begin_upgrade_snapshot(&mut self, via: MemberId, order: SnapshotOrder) -> Result<()> {
         let client = self.client_of(via).await?;
         let source = self.world.sight.any().and_then(|view| view.member(via)?.probe.as_ref().ok());
         let size = source.map_or(0, |probe| probe.db_size);
