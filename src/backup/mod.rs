@@ -18,6 +18,7 @@ use anyhow::{Context, Result};
 
 pub use self::check::Snapshot;
 use self::copy::Source;
+use self::folder::Folder;
 pub use self::hashes::compare;
 pub use self::progress::Progress;
 pub use self::s3::{Access, secret_keys};

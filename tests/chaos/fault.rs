@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::Result;
 use fastrand::Rng;
 use nix::errno::Errno;
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::Signal;
 
 use crate::network::{Block, Cut};
 use crate::record::{Effect, HOSTS, Host, View, majority};

@@ -11,7 +11,7 @@ use tokio::net::TcpSocket;
 use super::dials::{self, Dial};
 use super::disk::Disk;
 use crate::agent::Options;
-use crate::agent::certificates::{self, Certificates, dialer, offer};
+use crate::agent::certificates::{self, Certificates, offer};
 use crate::agent::inputs::Inputs;
 use crate::agent::observe::{Survey, Targets, listeners};
 use crate::etcd::{self, DataDir, Dialer};
