@@ -93,6 +93,31 @@ fn the_one_whole_member_of_three_is_recovered_from() -> Result<()> {
     })
 }
 
+#[test]
+#[ignore = "long: scripts/test --long"]
+fn an_upgrade_that_a_recovery_interrupts_takes_its_snapshot_again() -> Result<()> {
+    on("3.5", |lab| {
+        let all @ [first, second] = nodes(lab);
+        all.iter()
+            .for_each(|node| add_flags(node, &["--etcd-dir", &crate::support::etcd_dir().to_string_lossy()]));
+        let died = arm(lab, second, "before-restart")?;
+        drop(found(lab, &all, 2, |_| {})?);
+        lab.write_spec(|spec| (spec.size, spec.version) = (2, "3.6".parse().ok()))?;
+        until("the first restart", || Ok(died.exists()))?;
+        power_off(&[second])?;
+        let snapshot = first.state_dir().join("upgrades/etcd-3.5.db");
+        std::fs::remove_file(&snapshot)?;
+
+        await_words(first, &["no quorum"])?;
+        expect(first, &format!("{RECOVER} --assume-down master-2"), 0, &["recovered"])?;
+        until("the upgrade", || {
+            Ok(first.command(&["history"])?.contains("restarted kube-etcd-0000 on etcd 3.6"))
+        })?;
+        ensure!(snapshot.exists(), "the snapshot of the old epoch was taken for the new one's");
+        Ok(())
+    })
+}
+
 /// Their tools differ, and before 3.4.27 they cannot bump the revision.
 fn one_of_two_is_recovered_and_restored(version: &str) -> Result<()> {
     on(version, |lab| {

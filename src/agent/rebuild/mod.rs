@@ -168,7 +168,7 @@ impl Warden {
         self.world = World { source, ..World::unobserved(Node::clone(&node), memory, run) };
         self.survey = Survey::of(Sight::Unobserved);
         self.host.vitals = Vitals::default();
-        (self.rebuilder, self.jobs) = Default::default();
+        (self.rebuilder, self.jobs, self.upgrade_snapshot) = Default::default();
         self.port.testify(&self.world);
     }
 }
