@@ -1,7 +1,5 @@
 //! Carrying out a step. Nothing is decided here.
 
-use std::time::Duration;
-
 use anyhow::{Context, anyhow};
 
 use super::observe::Surveyor;
@@ -9,9 +7,6 @@ use super::warden::Warden;
 use crate::etcd::{self, Client};
 use crate::plan::*;
 use crate::store::shared;
-
-/// How old the evidence of members' health may be when an act relies on it.
-const FRESH: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -155,7 +150,7 @@ impl Warden {
     }
 
     pub fn require_fresh_evidence(&self) -> Result<(), Failure> {
-        if self.survey.probed_at.elapsed() <= FRESH { Ok(()) } else { Err(Failure::Outdated) }
+        if self.survey.is_fresh() { Ok(()) } else { Err(Failure::Outdated) }
     }
 
     pub async fn commit(&self, commit: &Commit) -> Result<(), Failure> {

@@ -83,6 +83,10 @@ impl Host {
             (Ok(()), _) => self.runtime.start(&config).await,
         };
         self.vitals.launched(started.as_ref().err());
+        if matches!(launch, Launch::Empty(members) if members.iter().any(|it| it.id == own.id && !it.is_voter()))
+        {
+            self.vitals.launched_as_learner();
+        }
         started
     }
 

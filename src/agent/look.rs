@@ -1,14 +1,13 @@
 //! The first half of a pass: bringing the warden's `World` up to date.
 
-use std::io::ErrorKind;
-use std::net::TcpListener;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::JOURNAL;
 use super::host::Host;
 use super::inputs::Inputs;
-use super::observe::{self, Reach, Surveyor, Targets};
+use super::observe::{self, Ports, Reach, Surveyor, Targets};
 use super::warden::Warden;
 use crate::plan::*;
 use crate::spec;
@@ -49,14 +48,23 @@ impl Warden {
         (local.outfit.failing, local.outfit.is_steady) = (vitals.failing(), vitals.is_steady());
         local.outfit.relapsing = vitals.relapsing();
         local.backing_off = vitals.backoff().is_some();
-        local.progress = if local.process == Process::Starting { data.size() >> 20 } else { 0 };
+        local.progress = if local.process == Process::Starting { vitals.progress(data) } else { 0 };
+        let was_known = local.missed_announcement;
+        local.missed_announcement = vitals.debut().is_some_and(|debut| debut.is_overdue());
+        if local.missed_announcement && !was_known {
+            tracing::info!(target: JOURNAL, "the new member missed its own announcement, which etcd repeats after 7 s");
+        }
     }
 
     /// False if it must be done again: the member's process changed meanwhile, or the look is incomplete.
     pub async fn observe(&mut self) -> bool {
         self.look_out().await;
         self.check_reach().await;
-        let targets = Targets::new(&self.world, &self.inputs.borrow());
+        let mut targets = Targets::new(&self.world, &self.inputs.borrow());
+        if let Some((debut, own)) = self.host.vitals.debut().zip(self.world.memory.member.as_ref()) {
+            debut.listen(&self.surveyor.peer_dialer, own).await;
+            targets.glance_at = Some(own.settings.site.client_url());
+        }
         // Not twice in a row, or a member in a crash loop would keep the warden from ever seeing the cluster.
         let may_cut_short = !std::mem::take(&mut self.was_cut_short);
         let mut survey = tokio::select! {
@@ -124,21 +132,22 @@ impl Warden {
     }
 
     async fn check_fitness(&mut self) {
-        let peer = (self.world.node.site.ip, self.world.node.site.peer_port);
-        let is_in_use = || TcpListener::bind(peer).is_err_and(|error| error.kind() == ErrorKind::AddrInUse);
-        self.world.local.is_occupied = self.world.memory.member.is_none() && is_in_use();
-        let (world, host) = (&self.world, &mut self.host);
-        if let Some(own) = &world.memory.member {
-            self.world.local.obstacle = observe::obstacle_to_move(&own.settings.site, &world.node.site);
+        let site = &self.world.node.site;
+        if let Some(own) = &self.world.memory.member {
+            self.world.local.is_occupied = false;
+            self.world.local.obstacle = observe::obstacle_to_move(&own.settings.site, site);
             return;
         }
+        let ports = Ports::probe(observe::listeners(site));
+        self.world.local.is_occupied = ports.is_in_use((site.ip, site.peer_port).into());
+        let (world, host) = (&self.world, &mut self.host);
         let Some(spec) = world.spec() else { return };
         let etcd =
             host.runtime.provide(version_to_join(world), spec).await.map_err(|error| format!("{error:#}"));
         let certificates = self.certificates.obstacle.clone().filter(|_| world.node.site.tls);
         let obstacle = certificates
             .or(host.vitals.resting())
-            .or_else(|| observe::obstacle(&world.node.site, &host.data, world.sight.any()));
+            .or_else(|| observe::obstacle(&ports, &host.data, world.sight.any()));
         (self.world.local.etcd, self.world.local.obstacle) = (etcd, obstacle);
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::act::Progress;
-use super::observe::expects_pause;
+use super::observe::{Vitals, expects_pause};
 use crate::plan::{Plan, Process, Scene, Wait, World, upkeep};
 
 /// etcd says nothing when its five-second connection rule is met, or when a learner has caught up.
@@ -14,13 +14,17 @@ const IDLE: Duration = Duration::from_secs(5);
 /// A join that takes longer than this is a large one, and gains nothing from haste.
 const SHORT_JOIN: Duration = Duration::from_secs(8);
 
-pub fn rest(world: &World, plan: &Plan, progress: Progress, backoff: Option<Duration>) -> Option<Duration> {
+/// Up to this many other nodes, every warden follows the cluster closely.
+const USUAL_COMPANY: usize = 8;
+
+pub fn rest(world: &World, plan: &Plan, progress: Progress, vitals: &mut Vitals) -> Option<Duration> {
     let rest = match (progress, Scene::current(world)) {
         (Progress::Made, _) => return None,
         (Progress::Refused, _) => EAGER * 2,
         (Progress::Failed, _) => BRISK,
         // If the second voter starts before the first has stepped down, there is no election to wait for.
         (Progress::None, _) if is_party(world) && expects_pause(world) => EAGER,
+        (Progress::None, Some(_)) if vitals.debut().is_some() => EAGER,
         (Progress::None, Some(scene)) => with_quorum(scene, plan),
         (Progress::None, None) if world.memory.member.is_some() || world.sight.any().is_some() => BRISK,
         // Each look costs a handshake with every other warden, and `init` wakes the loop by itself.
@@ -28,7 +32,22 @@ pub fn rest(world: &World, plan: &Plan, progress: Progress, backoff: Option<Dura
         (Progress::None, None) => BRISK * 2,
     };
     let backup = Scene::current(world).and_then(upkeep::backup_due_in).map(|due| due.max(BRISK));
-    Some(backoff.into_iter().chain(backup).fold(rest, Duration::min))
+    Some(vitals.backoff().into_iter().chain(backup).fold((rest * leisure(world)).min(IDLE), Duration::min))
+}
+
+/// How many times more slowly a node goes that only looks on. Each look costs etcd a reading of every registration,
+/// and each canvass costs every warden a handshake, so at one pace the total would grow with the square of the nodes.
+pub fn leisure(world: &World) -> u32 {
+    let has_part = is_party(world)
+        || world.memory.rebuild.is_under_way()
+        || Scene::current(world).is_some_and(Scene::is_coordinator);
+    let others = world.memory.cluster.as_ref().filter(|_| !has_part).map_or(0, |known| known.sites.len());
+    others.div_ceil(USUAL_COMPANY).max(1).try_into().unwrap_or(1)
+}
+
+/// How long changes of the records gather before a look, unless they call on this node.
+pub fn lag(world: &World) -> Duration {
+    WATCHFUL * (leisure(world) - 1)
 }
 
 fn is_party(world: &World) -> bool {

@@ -70,7 +70,7 @@ impl Warden {
         Self {
             host: Host { runtime, data, vitals: Vitals::default(), tls_dir: certificates.member_dir() },
             surveyor: Surveyor::with(&certificates),
-            session: Session::start(handle.wake.clone()),
+            session: Session::start(options.node_name.clone(), handle.wake.clone()),
             journal: Journal::begin(&node, &memory),
             world: World::unobserved(node, memory, RunId(fastrand::u64(..))),
             survey: Survey::of(Sight::Unobserved),
@@ -115,12 +115,13 @@ impl Warden {
                 continue;
             }
             let progress = self.act_on(&plan).await;
-            let Some(rest) = pace::rest(&self.world, &plan, progress, self.host.vitals.backoff()) else {
+            let Some(rest) = pace::rest(&self.world, &plan, progress, &mut self.host.vitals) else {
                 continue;
             };
             tokio::select! {
                 () = tokio::time::sleep(rest) => {}
                 () = self.handle.wake.notified() => {}
+                () = self.session.changed(pace::lag(&self.world)) => {}
                 () = self.host.runtime.changed() => {}
                 _ = self.inputs.changed() => self.certificates.expire(),
             }

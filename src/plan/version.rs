@@ -1,6 +1,6 @@
 //! What the planner needs to know of etcd's versions.
 
-use super::{Stock, View, World, rollout};
+use super::{View, World, rollout};
 use crate::spec::{Version, VersionReq};
 
 const MOVE_LEADER: Version = Version::new(3, 3, 0);
@@ -27,7 +27,7 @@ pub fn version_to_join(world: &World) -> Option<VersionReq> {
     let newest = view.and_then(View::newest_version);
     let running =
         newest.filter(|newest| wanted.is_some_and(|wanted| wanted.minor() >= newest.minor)).unwrap_or(oldest);
-    let takes_image = matches!(world.local.outfit.stock.as_deref(), Some(Stock::Images(_)));
+    let takes_image = world.local.outfit.runs_pods();
     Some(match wanted {
         Some(wanted) if wanted.minor() == running.minor => wanted,
         Some(_) if takes_image => VersionReq::exactly(running),

@@ -88,6 +88,38 @@ fn no_member_leaves_while_clients_have_yet_to_find_another() -> Checked {
 }
 
 #[test]
+fn a_learner_that_missed_its_announcement_is_restarted_or_promoted_but_never_both() -> Checked {
+    let is_at = |wanted: fn(&JoinStage) -> bool| move |step: &Step| matches!(step, Step::Commit(Commit { ledger: Some(ledger), .. }) if ledger.join().is_some_and(|it| wanted(&it.stage)));
+    let caught_up = Script::cluster(WITH_LEARNERS, 2, 1)?
+        .scale(2)?
+        .until(is_at(|it| matches!(it, JoinStage::Promoting(_))))?;
+    let caught_up = (0..3).try_fold(caught_up, |script, _| script.then(Event::Turn(1, Ending::Clean)))?;
+    let warn =
+        |world: &mut World| edit_registration(world, 1, |it| it.member.as_mut().unwrap().may_restart = true);
+    let restarts = |world: &World| plan(world).member == Some(Ok(Step::Launch(Launch::Restart)));
+
+    let mut joiner = caught_up.world(1);
+    joiner.local.missed_announcement = true;
+    assert!(!restarts(&joiner));
+
+    assert!(
+        matches!(plan(&joiner).presence, Some(Ok(Step::Register(it))) if it.member.as_ref().unwrap().may_restart)
+    );
+    warn(&mut joiner);
+    assert!(restarts(&joiner));
+    joiner.local.outfit.stock = Some(Arc::new(Stock::Images(None)));
+    assert!(!restarts(&joiner));
+
+    let recorded = caught_up.then(Event::Act(0, Ending::Clean))?;
+    let (mut coordinator, mut joiner) = (recorded.world(0), recorded.world(1));
+    assert!(matches!(plan(&coordinator).cluster, Some(Ok(Step::Call(Call::Promote { .. })))));
+    joiner.local.missed_announcement = true;
+    [&mut coordinator, &mut joiner].into_iter().for_each(warn);
+    assert!(matches!(plan(&coordinator).cluster, Some(Err(Wait::CatchingUp { .. }))) && !restarts(&joiner));
+    Ok(())
+}
+
+#[test]
 fn a_slow_learner_stays_for_as_long_as_it_makes_progress() -> Checked {
     let started = Script::cluster(WITH_LEARNERS, 2, 1)?
         .scale(2)?

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 
-use super::shared::LIVE;
+use super::shared::{LIVE, calls_on};
 use crate::etcd::{Client, Error};
 
 /// With etcd's half-second expiry scan, a dead coordinator is succeeded within five seconds.
@@ -19,16 +19,26 @@ pub struct Session {
     /// Healthy voters, the preferred one first.
     voters: watch::Sender<Vec<Client>>,
     lease: watch::Sender<Option<i64>>,
+    changed: Arc<Notify>,
     _tasks: JoinSet<()>,
 }
 
 impl Session {
-    pub fn start(wake: Arc<Notify>) -> Self {
+    /// `wake` is for the changes that call on `node`.
+    pub fn start(node: String, wake: Arc<Notify>) -> Self {
         let (voters, lease) = (watch::Sender::new(vec![]), watch::Sender::new(None));
-        let mut tasks = JoinSet::new();
+        let (mut tasks, changed) = (JoinSet::new(), Arc::<Notify>::default());
         tasks.spawn(renew(voters.subscribe(), lease.clone()));
-        tasks.spawn(follow(voters.subscribe(), wake));
-        Self { voters, lease, _tasks: tasks }
+        tasks.spawn(follow(voters.subscribe(), node, wake, changed.clone()));
+        Self { voters, lease, changed, _tasks: tasks }
+    }
+
+    /// Returns `lag` after any other change of the records.
+    pub async fn changed(&self, lag: Duration) {
+        self.changed.notified().await;
+        if !lag.is_zero() {
+            tokio::time::sleep(lag).await;
+        }
     }
 
     pub fn use_voters(&self, voters: Vec<Client>) {
@@ -80,19 +90,22 @@ async fn renew(voters: watch::Receiver<Vec<Client>>, held: watch::Sender<Option<
     }
 }
 
-async fn follow(mut voters: watch::Receiver<Vec<Client>>, wake: Arc<Notify>) {
+async fn follow(
+    mut voters: watch::Receiver<Vec<Client>>,
+    node: String,
+    wake: Arc<Notify>,
+    changed: Arc<Notify>,
+) {
     loop {
         let client = voters.borrow_and_update().first().cloned();
         let watching = async {
             let Some(client) = &client else { return std::future::pending().await };
             if let Ok(mut stream) = client.watch_prefix(LIVE).await {
                 // The first message confirms the watch, and covers whatever changed before it.
-                while stream
-                    .message()
-                    .await
-                    .is_ok_and(|message| message.is_some_and(|message| !message.canceled()))
-                {
-                    wake.notify_one();
+                while let Some(message) = stream.message().await.ok().flatten().filter(|it| !it.canceled()) {
+                    let is_urgent =
+                        message.created() || message.events().iter().any(|event| calls_on(event, &node));
+                    if is_urgent { &wake } else { &changed }.notify_one();
                 }
             }
             wake.notify_one();

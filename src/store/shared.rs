@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::envelope;
 use crate::etcd::{Client, Consistency, Error};
-use crate::plan::{ClusterId, Commit, Coordinator, MemberId, Records, Registration, Revisions};
+use crate::plan::{ClusterId, Commit, Coordinator, Ledger, MemberId, Records, Registration, Revisions};
 
 /// What every pass reads, and every warden watches.
 pub(super) const LIVE: &str = "/etcd-warden/live/";
@@ -69,6 +69,16 @@ fn decode(response: &GetResponse) -> Result<Records, String> {
         }
     }
     Ok(records)
+}
+
+/// Whether the cluster may be waiting for `node` to hear of this, even if it has no member.
+pub(super) fn calls_on(change: &etcd_client::Event, node: &str) -> bool {
+    let Some(pair) = change.kv() else { return false };
+    let invites = |ledger: Ledger| ledger.join().is_some_and(|join| join.node == node);
+    match pair.key_str() {
+        Ok(LEDGER) => envelope::open(pair.value()).is_ok_and(invites),
+        key => key.is_ok_and(|key| key == COORDINATOR),
+    }
 }
 
 fn put(key: &str, record: &impl Serialize, lease: Option<i64>) -> Result<TxnOp, Error> {

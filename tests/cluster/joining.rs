@@ -1,6 +1,6 @@
 //! Joins that go wrong cost the cluster nothing.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::harness::*;
 
@@ -130,5 +130,30 @@ fn a_repair_goes_ahead_of_a_restart_that_is_waiting_for_it() -> Result<()> {
             &["unreachable for too long", &joined, "took the disruption slot", "moved"],
         )?;
         writer.finish()?.check()
+    })
+}
+
+/// It is a race within etcd, which about every other join loses.
+#[test]
+#[ignore = "long: scripts/test --long"]
+fn a_learner_that_misses_its_own_announcement_is_restarted_before_its_promotion() -> Result<()> {
+    on("3.6", |lab| {
+        let all @ [first, _, last] = nodes(lab);
+        let writer = found(lab, &all, 3, |_| {})?;
+        for _ in 0..30 {
+            let (old, logged) = (member_on(&first.await_ready(3)?, last)?.id, last.log().len());
+            last.wipe_data()?;
+            await_replacement(first, old, 3)?;
+            let log = last.log().split_off(logged);
+            if log.contains("restarting this node's member") {
+                in_order(
+                    &log,
+                    &["missed its own announcement", "restarting this node's member", "is a voter"],
+                )?;
+                lacks(&first.command(&["history"])?, "disruption slot")?;
+                return writer.finish()?.check();
+            }
+        }
+        bail!("no learner was restarted")
     })
 }

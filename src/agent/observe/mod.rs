@@ -1,5 +1,6 @@
 //! Finding out how things stand. Nothing here changes anything.
 
+mod debut;
 mod hearing;
 mod preflight;
 mod survey;
@@ -8,7 +9,7 @@ mod upkeep;
 mod vitals;
 
 pub use hearing::{Signed, ask_warden};
-pub use preflight::{Reach, listeners, obstacle, obstacle_to_move, room_for, space_to_join};
+pub use preflight::{Ports, Reach, listeners, obstacle, obstacle_to_move, room_for, space_to_join};
 pub use survey::{Survey, Surveyor};
 pub use targets::{Targets, expects_pause, warden_beside};
 pub use vitals::Vitals;

@@ -2,6 +2,7 @@
 //! so they name no figure that changes by the second.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::time::{Duration, Instant};
 
@@ -12,16 +13,14 @@ use crate::etcd::{DataDir, Dialer, peer_reachable};
 use crate::plan::{Member, MemberId, Site, View};
 
 const MIB: u64 = 1 << 20;
-/// etcd allocates two log segments of 64 MB before it writes anything.
-const LOG_SPACE: u64 = 128 * MIB;
+const LOG_SEGMENT: u64 = 64 * MIB;
+/// etcd allocates this much before it writes anything.
+const LOG_SPACE: u64 = 2 * LOG_SEGMENT;
 const REDIAL_EVERY: Duration = Duration::from_secs(10);
 const REDIAL_WHILE_BLIND: Duration = Duration::from_secs(2);
 
-pub fn obstacle(site: &Site, data: &DataDir, view: Option<&View>) -> Option<String> {
-    ports_free(listeners(site))
-        .and_then(|()| writable(data))
-        .and_then(|()| room_for(data, space_to_join(view) - LOG_SPACE / 2))
-        .err()
+pub fn obstacle(ports: &Ports, data: &DataDir, view: Option<&View>) -> Option<String> {
+    ports.obstacle().or_else(|| writable(data).and_then(|()| has_free(data, space_to_join(view))).err())
 }
 
 /// A joiner holds the snapshot that it is sent beside the database that it makes from it.
@@ -34,7 +33,7 @@ pub fn space_to_join(view: Option<&View>) -> u64 {
 /// The member's own process may still hold the addresses that it keeps.
 pub fn obstacle_to_move(from: &Site, to: &Site) -> Option<String> {
     let held: Vec<_> = listeners(from).map(|(address, _)| address).collect();
-    ports_free(listeners(to).filter(|(address, _)| !held.contains(address))).err()
+    Ports::probe(listeners(to).filter(|(address, _)| !held.contains(address))).obstacle()
 }
 
 /// Each with the flag that sets its port.
@@ -44,12 +43,28 @@ pub fn listeners(site: &Site) -> impl Iterator<Item = (SocketAddr, &'static str)
     clients.chain([(peer, "--peer-port"), (metrics, "--metrics-port")])
 }
 
-fn ports_free(mut listeners: impl Iterator<Item = (SocketAddr, &'static str)>) -> Result<(), String> {
-    listeners.try_for_each(|(address, flag)| {
-        TcpListener::bind(address)
-            .map(drop)
-            .map_err(|error| format!("cannot listen on {address}: {error}; free it, or change {flag}"))
-    })
+/// The addresses that could not be listened on.
+pub struct Ports(Vec<(SocketAddr, &'static str, io::Error)>);
+
+impl Ports {
+    pub fn probe(listeners: impl Iterator<Item = (SocketAddr, &'static str)>) -> Self {
+        Self(
+            listeners
+                .filter_map(|(address, flag)| Some((address, flag, TcpListener::bind(address).err()?)))
+                .collect(),
+        )
+    }
+
+    pub fn is_in_use(&self, wanted: SocketAddr) -> bool {
+        self.0
+            .iter()
+            .any(|(address, _, error)| *address == wanted && error.kind() == io::ErrorKind::AddrInUse)
+    }
+
+    fn obstacle(&self) -> Option<String> {
+        let (address, flag, error) = self.0.first()?;
+        Some(format!("cannot listen on {address}: {error}; free it, or change {flag}"))
+    }
 }
 
 fn writable(data: &DataDir) -> Result<(), String> {
@@ -59,8 +74,13 @@ fn writable(data: &DataDir) -> Result<(), String> {
     })
 }
 
+/// Beside the next segment of a running member's log.
 pub fn room_for(data: &DataDir, bytes: u64) -> Result<(), String> {
-    let needed = bytes.saturating_add(LOG_SPACE / 2).div_ceil(LOG_SPACE / 2).saturating_mul(LOG_SPACE / 2);
+    has_free(data, bytes.saturating_add(LOG_SEGMENT))
+}
+
+fn has_free(data: &DataDir, bytes: u64) -> Result<(), String> {
+    let needed = bytes.div_ceil(LOG_SEGMENT).saturating_mul(LOG_SEGMENT);
     match data.free_space() {
         Ok(free) if free >= needed => Ok(()),
         Ok(_) => Err(format!(

@@ -20,6 +20,9 @@ use crate::store::shared;
 /// How long the member that answered last time has before the others are asked too.
 const HEAD_START: Duration = Duration::from_millis(200);
 const EXPECTED_PAUSE: Duration = Duration::from_millis(250);
+const GLANCE: Duration = Duration::from_millis(100);
+/// How old the evidence of members' health may be when an act relies on it.
+const FRESH: Duration = Duration::from_secs(3);
 
 pub struct Surveyor {
     pub pool: Pool,
@@ -53,6 +56,10 @@ impl Survey {
         }
     }
 
+    pub fn is_fresh(&self) -> bool {
+        self.probed_at.elapsed() <= FRESH
+    }
+
     /// The URL of the member that gave the account.
     pub fn home(&self) -> Option<&str> {
         self.routes.get(&self.sight.any()?.witness).map(String::as_str)
@@ -75,8 +82,10 @@ impl Surveyor {
             return survey;
         }
         let everywhere = [targets.named.as_slice(), &targets.possible].concat();
-        let (replies, (testimonies, silent)) =
-            tokio::join!(self.ask(everywhere, false), hear(self.pool.dialer(), targets));
+        let (replies, (testimonies, silent)) = tokio::join!(
+            join_all(everywhere.into_iter().map(|url| self.ask(url, false))),
+            hear(self.pool.dialer(), targets)
+        );
         let first_to_answer =
             replies.iter().find_map(|reply| Some((reply.status.as_ref().ok()?.cluster, &reply.url)));
         let survey = match (targets.cluster, first_to_answer) {
@@ -118,7 +127,11 @@ impl Surveyor {
             [url.to_owned()].into_iter().chain(reported).chain(advertised).chain(targets.boot.clone()),
         );
         let probed_at = Instant::now();
-        let (members, routes) = match_up(cluster, list, &self.ask(urls, true).await);
+        let replies = urls.into_iter().map(async |url| match targets.glance_at.as_ref() == Some(&url) {
+            true => self.glance(url).await,
+            false => self.ask(url, true).await,
+        });
+        let (members, routes) = match_up(cluster, list, &join_all(replies).await);
         let view = View { cluster, witness: reading.witness, members, records: reading.records };
         Some(Survey { routes, probed_at, ..Survey::of(Sight::Current(view)) })
     }
@@ -173,23 +186,27 @@ impl Surveyor {
         Survey::of(Sight::Blind)
     }
 
-    async fn ask(&self, urls: Vec<String>, through_quorum: bool) -> Vec<Reply> {
-        join_all(urls.into_iter().map(async |url| {
-            let read = async {
-                match through_quorum {
-                    true => self
-                        .pool
-                        .call(&url, async |client| client.quorum_read().await)
-                        .await
-                        .map_err(|error| error.to_string()),
-                    false => Err("it answers, but not through a quorum".into()),
-                }
-            };
-            let (status, quorum_read) =
-                tokio::join!(self.pool.call(&url, async |client| client.status().await), read);
-            Reply { url, status, quorum_read }
-        }))
-        .await
+    async fn ask(&self, url: String, through_quorum: bool) -> Reply {
+        let read = async {
+            match through_quorum {
+                true => self
+                    .pool
+                    .call(&url, async |client| client.quorum_read().await)
+                    .await
+                    .map_err(|error| error.to_string()),
+                false => Err("it answers, but not through a quorum".into()),
+            }
+        };
+        let (status, quorum_read) =
+            tokio::join!(self.pool.call(&url, async |client| client.status().await), read);
+        Reply { url, status, quorum_read }
+    }
+
+    async fn glance(&self, url: String) -> Reply {
+        let silence = Error::Timeout(GLANCE);
+        let unanswered =
+            Reply { url: url.clone(), quorum_read: Err(silence.to_string()), status: Err(silence) };
+        tokio::time::timeout(GLANCE, self.ask(url, true)).await.unwrap_or(unanswered)
     }
 }
 

@@ -22,6 +22,8 @@ pub struct Targets {
     pub wardens: Vec<String>,
     /// The add of a second voter takes quorum away, and the cluster is down until the wardens have seen that.
     pub expects_pause: bool,
+    /// The client URL of a member that is watched too closely to be waited for.
+    pub glance_at: Option<String>,
 }
 
 impl Targets {
@@ -62,6 +64,7 @@ impl Targets {
             peer,
             wardens,
             expects_pause: expects_pause(world),
+            glance_at: None,
         }
     }
 }

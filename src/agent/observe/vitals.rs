@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::debut::Debut;
 use super::preflight::room_for;
 use crate::etcd::{Contents, DataDir, is_damage, last_words};
 use crate::plan::{ClusterId, Data, MemberId, Process};
@@ -15,6 +16,8 @@ const LONGEST_DELAY: Duration = Duration::from_secs(10);
 const DAMAGE_AFTER: u32 = 3;
 /// A person may have mended the files, so they are tried again now and then.
 const DAMAGE_HOLDS: Duration = Duration::from_secs(60);
+/// Each new count is a new registration, which wakes other wardens.
+const COUNT_EVERY: Duration = Duration::from_secs(3);
 const FIRST_REST: Duration = Duration::from_secs(2);
 const LONGEST_REST: Duration = Duration::from_mins(5);
 
@@ -35,11 +38,15 @@ pub struct Vitals {
     rest: Option<(String, Instant)>,
 }
 
+#[derive(Default)]
 struct Run {
     /// `None` between the launch and the first sight of it.
     incarnation: Option<u64>,
     /// When it first answered.
     answered: Option<Instant>,
+    debut: Option<Debut>,
+    /// The MiB in its directory, and when they were counted.
+    received: Option<(u64, Instant)>,
 }
 
 fn doubled(first: Duration, times: u32, longest: Duration) -> Duration {
@@ -48,12 +55,29 @@ fn doubled(first: Duration, times: u32, longest: Duration) -> Duration {
 
 impl Vitals {
     pub fn launched(&mut self, failure: Option<&anyhow::Error>) {
-        self.run = Some(Run { incarnation: None, answered: None });
+        self.run = Some(Run::default());
         self.down_since = None;
 
         if let Some(failure) = failure {
             self.ended(format!("{failure:#}"), false);
         }
+    }
+
+    pub fn launched_as_learner(&mut self) {
+        self.run.iter_mut().for_each(|run| run.debut = Some(Debut::begin()));
+    }
+
+    /// Until the learner answers.
+    pub fn debut(&mut self) -> Option<&mut Debut> {
+        let run = self.run.as_mut().filter(|run| run.answered.is_none())?;
+        run.debut.as_mut().filter(|debut| !debut.is_over())
+    }
+
+    /// Grows while a member that has yet to answer is sent its data.
+    pub fn progress(&mut self, data: &DataDir) -> u64 {
+        let Some(run) = self.run.as_mut() else { return 0 };
+        run.received.take_if(|(_, counted)| counted.elapsed() >= COUNT_EVERY);
+        run.received.get_or_insert_with(|| (data.size() >> 20, Instant::now())).0
     }
 
     pub fn answered(&mut self, as_healthy_voter: bool) {
@@ -130,7 +154,7 @@ impl Vitals {
             );
         }
         // One that was running before this warden came may be a slow starter too.
-        let run = self.run.get_or_insert(Run { incarnation: None, answered: None });
+        let run = self.run.get_or_insert_default();
         run.incarnation = seen;
         if run.answered.is_some() || self.exits_in_a_row > 1 { Process::Running } else { Process::Starting }
     }

@@ -9,6 +9,7 @@ use futures::future::join_all;
 use tokio::task::JoinSet;
 
 use crate::agent::observe::{Signed, ask_warden, warden_beside};
+use crate::agent::pace;
 use crate::agent::warden::Warden;
 use crate::etcd::{Dialer, Error};
 use crate::plan::*;
@@ -85,9 +86,8 @@ impl Warden {
         else {
             return;
         };
-        if !task.is_empty()
-            || asked.is_some_and(|at| at.elapsed() < if is_well { WHILE_WELL } else { WHILE_AILING })
-        {
+        let interval = if is_well { WHILE_WELL } else { WHILE_AILING } * pace::leisure(&self.world);
+        if !task.is_empty() || asked.is_some_and(|at| at.elapsed() < interval) {
             return;
         }
         let hearings = hear(self.surveyor.pool.dialer().clone(), self.places().into_iter().collect());

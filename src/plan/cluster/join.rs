@@ -110,6 +110,9 @@ fn bring_in(scene: Scene, join: &Join, member: &Member) -> Result<Step, Wait> {
         };
         return Err(Wait::CatchingUp { name: join.name.clone(), state });
     }
+    if scene.report(member.id).is_some_and(|report| report.may_restart) {
+        return Err(Wait::CatchingUp { name: join.name.clone(), state: "its warden may restart it".into() });
+    }
     quorum::may_promote(scene, member)?;
     let promoting = JoinStage::Promoting(member.id);
     if join.stage != promoting {

@@ -86,6 +86,9 @@ pub struct Report {
     pub site: Site,
     /// Grows while a joining member receives data, which it does before it answers anyone.
     pub progress: u64,
+    /// It is a learner that its warden may be about to restart, so it is not to be promoted.
+    #[serde(default)]
+    pub may_restart: bool,
     #[serde(default)]
     pub settings: Option<Arc<Settings>>,
     #[serde(default)]

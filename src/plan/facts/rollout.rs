@@ -66,6 +66,12 @@ pub struct Outfit {
     pub snapshot: Option<(SnapshotOrder, SnapshotState)>,
 }
 
+impl Outfit {
+    pub fn runs_pods(&self) -> bool {
+        matches!(self.stock.as_deref(), Some(Stock::Images(_)))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SnapshotOrder {
     pub generation: u64,

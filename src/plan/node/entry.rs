@@ -30,7 +30,7 @@ fn is_standalone(world: &World, view: &View, member: &Member) -> bool {
             || ledger.join().is_some_and(|join| member.listens_at(&join.peer_url))
     });
     // Any pod that has the data open looks like the warden's own.
-    let runs_pods = matches!(world.local.outfit.stock.as_deref(), Some(Stock::Images(_)));
+    let runs_pods = world.local.outfit.runs_pods();
     let is_named_by_a_warden =
         world.cluster_name().is_some_and(|name| member.name.starts_with(&format!("{name}-")));
     let runs_here = world.local.process.is_up() && is_named_by_a_warden && !runs_pods;

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{pair, restart};
+use super::{hasten, pair, restart};
 use crate::plan::guard::Guard;
 use crate::plan::*;
 
@@ -42,11 +42,13 @@ pub fn keep(world: &World, own: &OwnMember) -> Verdict {
         (_, true) if own.life != Life::Established => Some(Ok(Step::Seal)),
         (false, true) => Some(start(world, own, Launch::Resume)),
         (false, false) => first_start(world, own),
-        (true, true) => pair::rule_on_second(world, own).or_else(|| {
-            // Upkeep waits for a healthy member, which one that is shut out becomes only by its restart.
-            let may_restart = !upkeep::has_the_floor(world) || trust::is_shut_out(world, own);
-            restart::when_due(world, own).filter(|_| may_restart)
-        }),
+        (true, true) => {
+            pair::rule_on_second(world, own).or_else(|| hasten::restart(world, own).map(Ok)).or_else(|| {
+                // Upkeep waits for a healthy member, which one that is shut out becomes only by its restart.
+                let may_restart = !upkeep::has_the_floor(world) || trust::is_shut_out(world, own);
+                restart::when_due(world, own).filter(|_| may_restart)
+            })
+        }
         (true, false) => None,
     }
 }

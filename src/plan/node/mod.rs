@@ -2,6 +2,7 @@
 
 mod entry;
 mod founding;
+mod hasten;
 mod keep;
 mod pair;
 mod presence;

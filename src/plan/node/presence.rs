@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::keep;
+use super::{hasten, keep};
 use crate::plan::*;
 
 /// Bounds the state file when nodes come and go.
@@ -95,6 +95,7 @@ fn report(world: &World, own: &OwnMember) -> Report {
         condition,
         site: own.settings.site.clone(),
         progress: world.local.progress,
+        may_restart: hasten::may_restart(world),
         settings: Some(own.settings.clone()),
         stock: world.local.outfit.stock.clone(),
     }
