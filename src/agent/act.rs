@@ -101,7 +101,7 @@ impl Warden {
                     .await?)
             }
             Step::Campaign => {
-                let (home, seen) = (self.home().await?, self.revisions()?);
+                let (home, seen) = (self.home().await?, self.survey.revisions()?);
                 let candidate =
                     Coordinator { node: self.world.node.name.clone(), run: self.world.caller.owner.run };
                 let won = self
@@ -155,17 +155,13 @@ impl Warden {
 
     pub async fn commit(&self, commit: &Commit) -> Result<(), Failure> {
         let committed =
-            shared::commit(&self.home().await?, self.revisions()?, commit, &self.world.node.name).await?;
+            shared::commit(&self.home().await?, self.survey.revisions()?, commit, &self.world.node.name)
+                .await?;
         committed.then_some(()).ok_or(Failure::Outdated)
     }
 
     pub async fn home(&self) -> Result<Client, Failure> {
         Ok(self.surveyor.pool.client(self.survey.home().context("no member answers")?).await?)
-    }
-
-    fn revisions(&self) -> anyhow::Result<Revisions> {
-        let records = self.world.sight.current().and_then(|view| view.records.as_ref().ok());
-        Ok(records.context("the records have not been read")?.revisions)
     }
 }
 

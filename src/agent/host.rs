@@ -1,6 +1,6 @@
 //! The acts that touch this node's member and its data.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -29,10 +29,8 @@ pub struct Listeners {
 }
 
 impl Listeners {
-    /// Clients on the node itself can always use loopback. On a loopback address that is the only one,
-    /// so that several nodes can share a machine.
     pub fn at(site: &Site) -> Self {
-        let local = if site.ip.is_loopback() { site.ip } else { IpAddr::V4(Ipv4Addr::LOCALHOST) };
+        let local = site.loopback();
         let mut clients = vec![(site.ip, site.client_port).into(), (local, site.client_port).into()];
         clients.dedup();
         Self { peer: (site.ip, site.peer_port).into(), clients, metrics: (local, site.metrics_port).into() }
@@ -139,12 +137,7 @@ impl Host {
 
     /// Runs etcd until it has quorum, on ports that no client or peer knows.
     async fn run_once(&mut self, config: MemberConfig, site: &Site, pool: &Pool) -> Result<()> {
-        let (client, peer) = (TcpListener::bind((site.ip, 0))?, TcpListener::bind((site.ip, 0))?);
-        let (listen_client, listen_peer) = (client.local_addr()?, peer.local_addr()?);
-        drop((client, peer));
-        let url = Site { client_port: listen_client.port(), ..site.clone() }.client_url();
-        let config =
-            MemberConfig { listen_peer, listen_clients: vec![listen_client], listen_metrics: None, ..config };
+        let (config, url) = out_of_sight(config, site)?;
         self.prepare(&config)?;
         self.runtime.start_once(&config).await?;
         let outcome = self.await_quorum(&url, pool).await;
@@ -165,6 +158,17 @@ impl Host {
         }
         Ok(())
     }
+}
+
+/// The same member on ports that no client or peer knows, with the URL at which it then serves.
+pub fn out_of_sight(config: MemberConfig, site: &Site) -> Result<(MemberConfig, String)> {
+    let (client, peer) = (TcpListener::bind((site.ip, 0))?, TcpListener::bind((site.ip, 0))?);
+    let (listen_client, listen_peer) = (client.local_addr()?, peer.local_addr()?);
+    let url = Site { client_port: listen_client.port(), ..site.clone() }.client_url();
+    Ok((
+        MemberConfig { listen_peer, listen_clients: vec![listen_client], listen_metrics: None, ..config },
+        url,
+    ))
 }
 
 /// etcd compares only the URLs, and wants the names distinct. IDs are distinct; names may be empty or repeated.

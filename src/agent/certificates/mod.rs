@@ -15,8 +15,7 @@ use jiff::Timestamp;
 pub use self::copy::Copies;
 use self::guide::Enquiry;
 pub use self::watch::follow_secrets;
-use super::observe::Surveyor;
-use crate::etcd::{self, Dialer, Pool};
+use crate::etcd::{self, Dialer};
 use crate::pki::{Identity, KnownCas, Lifetime, TlsSet};
 use crate::plan::{Install, LocalTls, Site, Thumbprint, World};
 use crate::runtime::Runtime;
@@ -82,13 +81,6 @@ impl Certificates {
 
     fn offered(&self) -> Option<&TlsSet> {
         self.last_read.as_ref().filter(|_| self.problem.is_none())
-    }
-
-    pub fn dialer(&self, identity: impl Fn(&TlsSet) -> &Identity) -> Dialer {
-        let missing = || {
-            self.problem.clone().unwrap_or_else(|| "it takes TLS, and the spec names no TLS secrets".into())
-        };
-        self.in_use().map_or_else(|| Dialer::new(Err(missing())), |set| dialer(identity(set)))
     }
 
     pub fn expire(&mut self) {
@@ -220,16 +212,6 @@ impl Certificates {
     }
 }
 
-/// `lack` is the error of each dial that takes TLS, if there is no set.
-pub fn surveyor(set: Option<&TlsSet>, lack: &str) -> Surveyor {
-    let dial_as =
-        |identity: Option<&Identity>| identity.map_or_else(|| Dialer::new(Err(lack.into())), dialer);
-    Surveyor {
-        pool: Pool::new(dial_as(set.map(|set| &set.operator))),
-        peer_dialer: dial_as(set.map(|set| &set.peer)),
-    }
-}
-
-fn dialer(identity: &Identity) -> Dialer {
+pub fn dialer(identity: &Identity) -> Dialer {
     Dialer::new(identity.client_config().map_err(|error| error.to_string()))
 }

@@ -11,9 +11,9 @@ use tokio::net::TcpSocket;
 use super::dials::{self, Dial};
 use super::disk::Disk;
 use crate::agent::Options;
-use crate::agent::certificates::{self, Certificates, offer};
+use crate::agent::certificates::{Certificates, offer};
 use crate::agent::inputs::Inputs;
-use crate::agent::observe::{Survey, Targets, listeners};
+use crate::agent::observe::{Survey, Surveyor, Targets, listeners};
 use crate::etcd::{self, DataDir, Dialer};
 use crate::pki::{Lifetime, TlsSet};
 use crate::plan::{MemberId, Memory, Node, RunId, Site, World, version_to_join};
@@ -76,10 +76,8 @@ pub async fn examine(patient: Patient) -> Facts {
 
     let installed = Certificates::new(options.secrets_dir.clone(), &state_dir).in_use().cloned();
     let (_, in_use) = read_secrets(&world, &options, installed.clone());
-    let surveyor = certificates::surveyor(
-        in_use.as_ref(),
-        "this node has no certificates to dial with; mend those first",
-    );
+    let surveyor =
+        Surveyor::new(in_use.as_ref(), "this node has no certificates to dial with; mend those first");
     let targets = Targets::new(&world, &inputs);
     let survey = surveyor.survey(&targets, None).await;
     (world.sight, world.contacts) = (survey.sight.clone(), survey.contacts.clone());

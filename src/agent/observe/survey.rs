@@ -10,10 +10,11 @@ use futures::stream::{FuturesUnordered, StreamExt};
 
 use super::hearing::hear;
 use super::targets::{Targets, distinct};
-use crate::agent::certificates::Certificates;
+use crate::agent::certificates::{Certificates, dialer};
 use crate::etcd::{
     Client, Consistency, Dialer, Error, ListedMember, MemberList, MemberStatus, Pool, peer_members,
 };
+use crate::pki::{Identity, TlsSet};
 use crate::plan::*;
 use crate::store::shared;
 
@@ -36,7 +37,7 @@ pub struct Survey {
     /// The client URL at which each member answered.
     pub routes: HashMap<MemberId, String>,
     /// No member's health is older than this.
-    pub probed_at: Instant,
+    probed_at: Instant,
 }
 
 struct Reply {
@@ -60,6 +61,12 @@ impl Survey {
         self.probed_at.elapsed() <= FRESH
     }
 
+    /// What a commit that follows from this look is conditional on.
+    pub fn revisions(&self) -> anyhow::Result<Revisions> {
+        let records = self.sight.current().and_then(|view| view.records.as_ref().ok());
+        Ok(records.context("the records have not been read")?.revisions)
+    }
+
     /// The URL of the member that gave the account.
     pub fn home(&self) -> Option<&str> {
         self.routes.get(&self.sight.any()?.witness).map(String::as_str)
@@ -67,11 +74,20 @@ impl Survey {
 }
 
 impl Surveyor {
-    pub fn with(certificates: &Certificates) -> Self {
+    /// With no set, `lack` is the error of each dial that takes TLS.
+    pub fn new(set: Option<&TlsSet>, lack: &str) -> Self {
+        let dial_as =
+            |identity: Option<&Identity>| identity.map_or_else(|| Dialer::new(Err(lack.into())), dialer);
         Self {
-            pool: Pool::new(certificates.dialer(|set| &set.operator)),
-            peer_dialer: certificates.dialer(|set| &set.peer),
+            pool: Pool::new(dial_as(set.map(|set| &set.operator))),
+            peer_dialer: dial_as(set.map(|set| &set.peer)),
         }
+    }
+
+    pub fn with(certificates: &Certificates) -> Self {
+        let lack =
+            certificates.problem.as_deref().unwrap_or("it takes TLS, and the spec names no TLS secrets");
+        Self::new(certificates.in_use(), lack)
     }
 
     pub async fn survey(&self, targets: &Targets, home: Option<&str>) -> Survey {

@@ -5,7 +5,7 @@ use super::hearing::hear;
 use crate::agent::warden::Warden;
 use crate::etcd;
 use crate::plan::*;
-use crate::spec::{Spec, Version};
+use crate::spec::Version;
 
 /// From here on a member's status lists the alarms.
 const TELLS_ALARMS: Version = Version::new(3, 4, 0);
@@ -28,17 +28,13 @@ impl Warden {
         Scene::current(&self.world).is_some_and(upkeep::awaits_other_warden)
     }
 
-    fn quota_in_spec(&self) -> u64 {
-        self.world.spec().map_or(Spec::DEFAULT_QUOTA, Spec::quota)
-    }
-
     /// Before 3.4 the question is itself an entry in the log, so it is put only when there is a reason.
     async fn ask_for_alarms(&mut self) {
         let Some(view) = self.world.sight.current().filter(|view| view.oldest_version() < Some(TELLS_ALARMS))
         else {
             return;
         };
-        let is_large = |probe: &Probe| probe.db_size >= self.quota_in_spec() / 4 * 3;
+        let is_large = |probe: &Probe| probe.db_size >= self.world.quota_in_spec() / 4 * 3;
         let has_reason = self.world.chores.alarm.is_some()
             || self
                 .journal
@@ -66,7 +62,7 @@ impl Warden {
     /// From the members themselves: in a rollout, or as boot members, they need not have the spec's.
     async fn ask_for_quotas(&mut self) {
         let Some(view) = self.world.sight.current() else { return };
-        let (in_spec, quotas) = (self.quota_in_spec(), &mut self.world.chores.quotas);
+        let (in_spec, quotas) = (self.world.quota_in_spec(), &mut self.world.chores.quotas);
         let healthy = || view.voters().filter(|voter| voter.is_healthy());
         quotas.retain(|id, _| healthy().any(|voter| voter.id == *id));
         for voter in healthy() {

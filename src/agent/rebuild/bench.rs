@@ -1,11 +1,11 @@
 //! A work directory, and running etcd's programs to their end in it.
 
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 
+use crate::agent::host::out_of_sight;
 use crate::etcd::{Bootstrap, Client, Dialer, MemberConfig};
 use crate::plan::Site;
 use crate::runtime::workshop::{Errand, Job, Workshop};
@@ -42,17 +42,8 @@ impl Bench {
 
     /// Runs etcd on `data_dir` until it has quorum, on ports that no client or peer knows.
     pub async fn serve(&mut self, data_dir: &str, bootstrap: Bootstrap) -> Result<(Box<dyn Job>, Client)> {
-        let (client, peer) = (TcpListener::bind((self.site.ip, 0))?, TcpListener::bind((self.site.ip, 0))?);
-        let (listen_client, listen_peer) = (client.local_addr()?, peer.local_addr()?);
-        drop((client, peer));
-        let mut config = MemberConfig {
-            data_dir: data_dir.into(),
-            listen_peer,
-            listen_clients: vec![listen_client],
-            listen_metrics: None,
-            bootstrap,
-            ..self.config.clone()
-        };
+        let config = MemberConfig { data_dir: data_dir.into(), bootstrap, ..self.config.clone() };
+        let (mut config, url) = out_of_sight(config, &self.site)?;
         // A database that has outgrown its quota must still take the new records.
         let size = self.dir.join(data_dir).join("member/snap/db").metadata()?.len();
         config.spec.pod.etcd_env.retain(|variable| variable.name != QUOTA);
@@ -62,7 +53,6 @@ impl Bench {
             .etcd_env
             .push(EnvVar { name: QUOTA.into(), value: size.saturating_add(1 << 30).to_string() });
 
-        let url = Site { client_port: listen_client.port(), ..self.site.clone() }.client_url();
         let client = Client::new(&self.dialer, &url).await?;
         let mut job = self.workshop.begin(&self.dir, Errand::Etcd(config.into())).await?;
         let began = Instant::now();

@@ -5,14 +5,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::LOOK_EVERY;
-use crate::agent::certificates;
 use crate::agent::inputs::Inputs;
 use crate::agent::observe::{Survey, Surveyor, Targets};
 use crate::etcd::{self, Client, Consistency, MemberStatus};
 use crate::pki::TlsSet;
 use crate::plan::request::Refusal;
 use crate::plan::transfer::Signs;
-use crate::plan::{Memory, Node, Revisions, RunId, Sight, World};
+use crate::plan::{Memory, Node, RunId, Sight, World};
 use crate::store::shared;
 
 /// Sees the cluster, and changes nothing on this node.
@@ -27,7 +26,7 @@ pub struct Lookout {
 impl Lookout {
     /// `inputs` says which cluster is meant, and where it is.
     pub fn new(node: Node, memory: Memory, tls: Option<&TlsSet>, inputs: Inputs) -> Self {
-        let surveyor = certificates::surveyor(tls, "it takes TLS, and this member has none");
+        let surveyor = Surveyor::new(tls, "it takes TLS, and this member has none");
         let world = World::unobserved(node, memory, RunId(fastrand::u64(..)));
         Self { world, inputs, surveyor, survey: Survey::of(Sight::Unobserved), said: None }
     }
@@ -78,16 +77,11 @@ impl Lookout {
 
     /// False if the records have changed since the last look.
     pub async fn clear_records(&self) -> Result<bool> {
-        Ok(shared::clear(&self.home().await?, self.revisions()?).await?)
+        Ok(shared::clear(&self.home().await?, self.survey.revisions()?).await?)
     }
 
     pub(super) async fn home(&self) -> Result<Client> {
         Ok(self.surveyor.pool.client(self.survey.home().context("no member answers")?).await?)
-    }
-
-    pub(super) fn revisions(&self) -> Result<Revisions> {
-        let records = self.world.sight.current().and_then(|view| view.records.as_ref().ok());
-        Ok(records.context("the records have not been read")?.revisions)
     }
 
     /// Once for each change. The terminal may be gone, which must not end the work.

@@ -24,8 +24,6 @@ use crate::standalone::{Place, Standalone};
 use crate::store::shared;
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
-/// How old the evidence of members' health may be when a member is stopped on it.
-const FRESH: Duration = Duration::from_secs(3);
 const STEADY_AFTER: Duration = Duration::from_secs(2);
 /// For the kubelet to delete the trial's mirror pod, which nothing on the node shows. If the API server has
 /// lost its etcd by then, that call hangs, and the kubelet starts no pod meanwhile.
@@ -168,7 +166,7 @@ impl Mover {
             |side| if side == Side::Warden { "the warden".into() } else { standalone.place.to_string() };
         transfer.phase = match next {
             Move::Enter(phase) => phase,
-            Move::Stop if self.lookout.survey.probed_at.elapsed() > FRESH && standalone.is_running()? => {
+            Move::Stop if !self.lookout.survey.is_fresh() && standalone.is_running()? => {
                 return Ok(Some("the members are slow to answer".into()));
             }
             Move::Stop => {
@@ -206,7 +204,7 @@ impl Mover {
             Move::Commit(commit) => {
                 shared::commit(
                     &lookout.home().await?,
-                    lookout.revisions()?,
+                    lookout.survey.revisions()?,
                     &commit,
                     &lookout.world.node.name,
                 )

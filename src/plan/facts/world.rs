@@ -192,6 +192,10 @@ impl World {
         self.desired().map(|desired| &*desired.spec).or(self.source.as_ref().map(|source| &*source.spec))
     }
 
+    pub fn quota_in_spec(&self) -> u64 {
+        self.spec().map_or(Spec::DEFAULT_QUOTA, Spec::quota)
+    }
+
     pub fn cluster_id(&self) -> Option<ClusterId> {
         self.memory.cluster.as_ref().map(|known| known.id)
     }

@@ -9,10 +9,6 @@ use crate::spec::{Bytes, Spec};
 
 const NEARLY_FULL_PERCENT: u64 = 80;
 
-pub fn quota_in_spec(world: &World) -> u64 {
-    world.spec().map_or(Spec::DEFAULT_QUOTA, Spec::quota)
-}
-
 fn answering(world: &World) -> impl Iterator<Item = (&Member, &Probe)> + Clone {
     let members = world.sight.any().into_iter().flat_map(|view| &view.members);
     members.filter_map(|member| Some((member, member.probe.as_ref().ok()?)))
@@ -31,7 +27,7 @@ fn prospect(world: &World) -> Result<&Spec, Remark> {
 
 pub fn quota(Facts { world, quotas, .. }: &Facts) -> Remark {
     let usage = answering(world).map(|(member, probe)| {
-        let quota = quotas.get(&member.id).copied().unwrap_or_else(|| quota_in_spec(world));
+        let quota = quotas.get(&member.id).copied().unwrap_or_else(|| world.quota_in_spec());
         (probe.db_size.saturating_mul(100) / quota.max(1), probe.db_size, quota, member.label())
     });
     let Some((percent, size, quota, name)) = usage.max() else {

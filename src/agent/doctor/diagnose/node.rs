@@ -103,10 +103,8 @@ pub fn disk(facts: &Facts) -> Remark {
     let held =
         own.and_then(|own| world.sight.any()?.member(own.id)?.probe.as_ref().ok()).map(|it| it.db_size);
     // A defragmentation writes a second copy.
-    let wanted = cluster::quota_in_spec(world)
-        .checked_mul(2)
-        .unwrap_or_default()
-        .saturating_sub(held.unwrap_or_default());
+    let wanted =
+        world.quota_in_spec().checked_mul(2).unwrap_or_default().saturating_sub(held.unwrap_or_default());
     let has = format!("{} free in {path}", Bytes(free));
     let fix = "make room on that disk, or put --data-dir on a larger one";
     if free < needed {
