@@ -9,7 +9,8 @@ use etcd_warden::lab::{Bootstrap, Node, Version};
 use nix::sys::signal::Signal;
 
 use crate::bystander::{Bystander, insist};
-use crate::operations::{Operator, signal};
+use crate::operations::Operator;
+use crate::support::signal;
 
 pub struct Bare<'a> {
     etcd: &'a Bystander<'a>,

@@ -7,9 +7,9 @@ use etcd_warden::lab::{Lab, Node, block_on};
 use nix::sys::signal::Signal;
 
 use crate::bystander::{Bystander, CONNECTED, seconds};
-use crate::operations::signal;
 use crate::report::Target::{AtLeastTimes, Under, Zero};
 use crate::report::{Row, Table};
+use crate::support::signal;
 use crate::{load, wardens};
 
 const IDLE: Duration = Duration::from_secs(20);

@@ -10,9 +10,9 @@ use nix::sys::signal::Signal;
 use crate::bare::Bare;
 use crate::bystander::{Bystander, CONNECTED, seconds};
 use crate::footprint::{highest, memory, warden_pids};
-use crate::operations::signal;
 use crate::report::Target::{Plus, Times, Under};
 use crate::report::{Row, Table};
+use crate::support::{etcdctl, signal};
 use crate::{load, wardens};
 
 const GIB: u64 = 1 << 30;
@@ -56,10 +56,8 @@ pub fn measure_backup(version: &str, runs: u8) -> Result<Table> {
     let (node, file) = (lab.node(1), lab.dir().join("snapshot.db"));
     wardens::found(&lab, &[node], 1, roomy)?;
     fill(&lab, node, GIB)?;
-    let mut theirs = Command::new(lab.etcd.with_file_name("etcdctl"));
-    theirs.env_clear().current_dir(lab.dir().join("secrets/etcd-client-tls"));
-    theirs.args(["--cacert=etcd-client-ca.crt", "--cert=etcd-client.crt", "--key=etcd-client.key"]);
-    theirs.args(["--endpoints", &lab.client_url(node), "snapshot", "save"]).arg(&file);
+    let mut theirs = etcdctl(&lab, &lab.client_url(node));
+    theirs.args(["snapshot", "save"]).arg(&file);
     let mut ours = Command::new(lab.warden_program());
     ours.env_clear().arg("--state-dir").arg(node.state_dir()).args(["backup", "save"]).arg(&file);
 

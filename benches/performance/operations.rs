@@ -5,8 +5,6 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use etcd_warden::lab::Node;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 
 use crate::bare::Bare;
 use crate::bystander::{Bystander, CONNECTED, insist, seconds};
@@ -34,10 +32,6 @@ pub trait Operator {
     fn kill(&mut self, victim: &Node) -> Result<()>;
     fn drain_leader(&mut self, ranked: &[&Node]) -> Result<()>;
     fn restart_all(&mut self, ranked: &[&Node]) -> Result<()>;
-}
-
-pub fn signal(pid: u32, signal: Signal) -> Result<()> {
-    Ok(kill(Pid::from_raw(pid.try_into()?), signal)?)
 }
 
 pub fn measure(version: &str, runs: u8) -> Result<Table> {

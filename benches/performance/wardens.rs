@@ -5,7 +5,8 @@ use etcd_warden::lab::{EnvVar, Lab, Node, Spec, until};
 use nix::sys::signal::Signal;
 
 use crate::bystander::{Bystander, insist, seconds};
-use crate::operations::{Operator, signal};
+use crate::operations::Operator;
+use crate::support::signal;
 
 pub struct Wardens<'a>(pub &'a Bystander<'a>);
 
@@ -95,7 +96,7 @@ impl Operator for Wardens<'_> {
     }
 
     fn forget(&mut self, node: &Node) -> Result<()> {
-        signal(node.warden_pid().context("no warden")?, Signal::SIGTERM)
+        signal(node.warden_pid(), Signal::SIGTERM)
     }
 
     fn wipe(&mut self, victim: &Node, _: u64, _: &Node) -> Result<()> {
