@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use futures::future::join_all;
 use futures::stream::{FuturesUnordered, StreamExt};
 

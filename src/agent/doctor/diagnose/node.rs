@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Facts, GIVE_A_SPEC, Grade, Remark, cluster, milliseconds, ok, or_else};
+use super::{Facts, GIVE_A_SPEC, Grade, Remark, milliseconds, ok, or_else};
 use crate::agent::observe::space_to_join;
 use crate::agent::status::expiry_warning;
 use crate::plan::{Scene, Wait};
