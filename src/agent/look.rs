@@ -1,14 +1,15 @@
 //! The first half of a pass: bringing the warden's `World` up to date.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::JOURNAL;
 use super::host::Host;
 use super::inputs::Inputs;
 use super::observe::{self, Ports, Reach, Surveyor, Targets};
 use super::warden::Warden;
+use super::{JOURNAL, pace};
 use crate::plan::*;
 use crate::spec;
 
@@ -58,9 +59,12 @@ impl Warden {
 
     /// False if it must be done again: the member's process changed meanwhile, or the look is incomplete.
     pub async fn observe(&mut self) -> bool {
+        let lacks_quorum = self.world.sight.current().is_none();
+        self.no_quorum_since = self.no_quorum_since.or(Some(Instant::now())).filter(|_| lacks_quorum);
         self.look_out().await;
         self.check_reach().await;
         let mut targets = Targets::new(&self.world, &self.inputs.borrow());
+        targets.is_patient = self.is_patient();
         if let Some((debut, own)) = self.host.vitals.debut().zip(self.world.memory.member.as_ref()) {
             debut.listen(&self.surveyor.peer_dialer, own).await;
             targets.glance_at = Some(own.settings.site.client_url());
@@ -94,6 +98,14 @@ impl Warden {
         !(self.is_candidate() && Scene::current(&self.world).is_some() && self.reach.is_untried())
     }
 
+    pub fn without_quorum_for(&self) -> Duration {
+        self.no_quorum_since.map(|since| since.elapsed()).unwrap_or_default()
+    }
+
+    pub fn is_patient(&self) -> bool {
+        pace::is_patient(&self.world, self.without_quorum_for())
+    }
+
     async fn observe_certificates(&mut self, targets: &Targets) {
         let world = &self.world;
         if !world.node.site.tls {
@@ -105,7 +117,9 @@ impl Warden {
         if let Some(own) = world.memory.member.as_ref().filter(answers) {
             self.certificates.prove_served(&own.settings.site).await;
         }
-        self.certificates.enquire(world, &targets.wardens);
+        if !targets.is_patient || world.sight.current().is_some() {
+            self.certificates.enquire(world, &targets.wardens);
+        }
         self.world.local.tls =
             LocalTls { vacancies: self.port.guide.vacancies(), ..self.certificates.facts(world) };
         self.certificates.brief(&self.port.guide, &self.world);

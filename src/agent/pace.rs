@@ -45,6 +45,11 @@ pub fn leisure(world: &World) -> u32 {
     others.div_ceil(USUAL_COMPANY).max(1).try_into().unwrap_or(1)
 }
 
+/// A leader that stalls for a moment, or an election, must not set every onlooker dialling every other.
+pub fn is_patient(world: &World, without_quorum_for: Duration) -> bool {
+    leisure(world) > 1 && without_quorum_for < IDLE
+}
+
 /// How long changes of the records gather before a look, unless they call on this node.
 pub fn lag(world: &World) -> Duration {
     WATCHFUL * (leisure(world) - 1)
@@ -69,4 +74,24 @@ fn with_quorum(scene: Scene, plan: &Plan) -> Duration {
     } else {
         IDLE
     }
+}
+
+#[test]
+fn only_an_onlooker_in_a_crowd_goes_slowly() {
+    use serde_json::{from_value, json};
+
+    let among = |others: usize, invitation: Option<&str>| {
+        let site = json!({"host": "a", "ip": "127.0.0.1", "tls": false, "clientPort": 1, "peerPort": 2,
+            "metricsPort": 3, "wardenPort": 4});
+        let node = json!({"name": "a", "site": site, "labels": {}, "taints": [], "cordoned": false});
+        let known = json!({"id": "1", "desired": {"name": "c", "generation": 1, "spec": {"size": 1}},
+            "members": [], "bootMembers": [], "sites": vec![site; others]});
+        let memory =
+            from_value(json!({"cluster": known, "founding": false, "invitation": invitation})).unwrap();
+        let world = World::unobserved(from_value(node).unwrap(), memory, Default::default());
+        (lag(&world).as_secs(), [0, 5].map(|seconds| is_patient(&world, Duration::from_secs(seconds))))
+    };
+    assert_eq!(among(8, None), (0, [false, false]));
+    assert_eq!(among(29, None), (3, [true, false]));
+    assert_eq!(among(29, Some("c-0001")), (0, [false, false]));
 }

@@ -36,6 +36,7 @@ pub struct Warden {
     /// How `world` was come by.
     pub survey: Survey,
     pub was_cut_short: bool,
+    pub no_quorum_since: Option<Instant>,
     pub handle: Handle,
     pub certificates: Certificates,
     pub reach: Reach,
@@ -75,6 +76,7 @@ impl Warden {
             world: World::unobserved(node, memory, RunId(fastrand::u64(..))),
             survey: Survey::of(Sight::Unobserved),
             was_cut_short: false,
+            no_quorum_since: None,
             reach: Reach::default(),
             jobs: Jobs::default(),
             rebuilder: Rebuilder::default(),

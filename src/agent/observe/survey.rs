@@ -99,10 +99,11 @@ impl Surveyor {
             return survey;
         }
         let everywhere = [targets.named.as_slice(), &targets.possible].concat();
-        let (replies, (testimonies, silent)) = tokio::join!(
-            join_all(everywhere.into_iter().map(|url| self.ask(url, false))),
-            hear(self.pool.dialer(), targets)
-        );
+        let replies = join_all(everywhere.into_iter().map(|url| self.ask(url, false)));
+        let hearing = async {
+            if targets.is_patient { Default::default() } else { hear(self.pool.dialer(), targets).await }
+        };
+        let (replies, (testimonies, silent)) = tokio::join!(replies, hearing);
         let first_to_answer =
             replies.iter().find_map(|reply| Some((reply.status.as_ref().ok()?.cluster, &reply.url)));
         let survey = match (targets.cluster, first_to_answer) {

@@ -24,6 +24,8 @@ pub struct Targets {
     pub expects_pause: bool,
     /// The client URL of a member that is watched too closely to be waited for.
     pub glance_at: Option<String>,
+    /// A lack of quorum is no reason yet to ask the other wardens.
+    pub is_patient: bool,
 }
 
 impl Targets {
@@ -65,6 +67,7 @@ impl Targets {
             wardens,
             expects_pause: expects_pause(world),
             glance_at: None,
+            is_patient: false,
         }
     }
 }

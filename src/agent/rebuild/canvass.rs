@@ -86,7 +86,8 @@ impl Warden {
         else {
             return;
         };
-        let interval = if is_well { WHILE_WELL } else { WHILE_AILING } * pace::leisure(&self.world);
+        let interval =
+            if is_well || self.is_patient() { WHILE_WELL } else { WHILE_AILING } * pace::leisure(&self.world);
         if !task.is_empty() || asked.is_some_and(|at| at.elapsed() < interval) {
             return;
         }

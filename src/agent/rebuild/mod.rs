@@ -33,7 +33,7 @@ const READ_LOG_AFTER: Duration = Duration::from_secs(2);
 pub struct Rebuilder {
     lookout: canvass::Lookout,
     log: LogReader,
-    no_quorum_since: Option<Instant>,
+
     halted: bool,
     called: Option<Instant>,
     draft: watch::Sender<Draft>,
@@ -79,10 +79,8 @@ impl Warden {
     }
 
     fn read_log(&mut self) {
-        let Rebuilder { log, no_quorum_since, halted, .. } = &mut self.rebuilder;
-        let has_quorum = self.world.sight.current().is_some();
-        *no_quorum_since = no_quorum_since.or(Some(Instant::now())).filter(|_| !has_quorum);
-        let is_due = *halted || no_quorum_since.is_some_and(|since| since.elapsed() >= READ_LOG_AFTER);
+        let is_due = self.rebuilder.halted || self.without_quorum_for() >= READ_LOG_AFTER;
+        let log = &mut self.rebuilder.log;
         if !is_due || !matches!(self.world.local.data, Data::Holds { .. }) {
             (self.world.outlook.log, *log) = (Holding::Unread, LogReader::default());
             return;
