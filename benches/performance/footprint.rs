@@ -12,7 +12,8 @@ use crate::report::{Row, Table};
 use crate::support::signal;
 use crate::{load, wardens};
 
-const IDLE: Duration = Duration::from_secs(20);
+/// As long as the slowest of a warden's rounds, in which it asks the other wardens how they stand.
+const IDLE: Duration = Duration::from_secs(30);
 /// Short enough that no frozen warden loses its lease.
 const WINDOW: Duration = Duration::from_secs(1);
 const WINDOWS: u8 = 12;

@@ -110,7 +110,7 @@ pub fn measure_join(version: &str, runs: u8) -> Result<Table> {
     wardens::found(&lab, &nodes, 1, roomy)?;
     let resident = || highest(&warden_pids(&nodes)?, |pid| memory(pid, "VmHWM"));
     let mut time = Row::new("a member joins: 2 GiB, 30 nodes", "s", Times(1.1));
-    let mut alone = Row::new("the same, with the 28 other wardens frozen", "s", Times(1.1));
+
     let mut peak =
         Row::new("the wardens' peak of memory, beside that with an empty database", "MiB", Plus(2.0));
     join_and_leave(&etcd, &nodes)?;
@@ -121,9 +121,7 @@ pub fn measure_join(version: &str, runs: u8) -> Result<Table> {
         time.wardens.push(join_and_leave(&etcd, &nodes)?);
         peak.wardens.push(resident()?);
         let pids = warden_pids(&nodes)?;
-        pids[2..].iter().try_for_each(|pid| signal(*pid, Signal::SIGSTOP))?;
-        alone.wardens.push(join_and_leave(&etcd, &nodes[..2])?);
-        pids[..2].iter().try_for_each(|pid| signal(*pid, Signal::SIGSTOP))?;
+        pids.iter().try_for_each(|pid| signal(*pid, Signal::SIGSTOP))?;
         let mut bare = Bare::new(&etcd);
         Command::new("sync").status()?;
         time.floor.push(seconds(|| {
@@ -133,17 +131,14 @@ pub fn measure_join(version: &str, runs: u8) -> Result<Table> {
         bare.remove(etcd.id_on(unwarded)?, first)?;
         bare.discard(unwarded)?;
         pids.iter().try_for_each(|pid| signal(*pid, Signal::SIGCONT))?;
-        eprintln!(
-            "run {run}: floor {:.1?}, wardens {:.1?}, two {:.1?}",
-            time.floor, time.wardens, alone.wardens
-        );
+        eprintln!("run {run}: floor {:.1?}, wardens {:.1?}", time.floor, time.wardens);
     }
-    alone.floor.clone_from(&time.floor);
-    Ok(Table::new(lab.version, runs, vec![time, alone, peak]))
+
+    Ok(Table::new(lab.version, runs, vec![time, peak]))
 }
 
 fn join_and_leave(etcd: &Bystander, nodes: &[&Node]) -> Result<f64> {
-    // The leases of wardens that are frozen run out, and those that were frozen register again.
+    // Wardens that were frozen register again.
     std::thread::sleep(CONNECTED);
     wardens::settle(nodes, 1)?;
     Command::new("sync").status()?;
