@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Api, Client, Config};
 use serde_json::{Value, json};
@@ -143,7 +143,8 @@ impl Bed {
             --etcd-cafile={client}-ca.crt --cert-dir=certs --advertise-address=192.0.2.1 --token-auth-file=tokens.csv
             --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key
             --service-account-issuer=https://kubernetes.default.svc --authorization-mode=RBAC
-            --service-cluster-ip-range=198.51.100.0/24 --audit-policy-file=audit-policy.yaml --audit-log-path=audit.log",
+            --service-cluster-ip-range=198.51.100.0/24 --audit-policy-file=audit-policy.yaml --audit-log-path=audit.log
+            --kubelet-preferred-address-types=InternalIP",
             self.etcd_servers
         );
         self.start_kubernetes("kube-apiserver", &flags)?;
@@ -214,6 +215,14 @@ impl Bed {
     pub fn kubectl_with(&self, arguments: &[&str], input: &str) -> Result<String> {
         let mut kubectl = Command::new(self.programs.kubernetes.join("kubectl"));
         output(kubectl.args(["--kubeconfig=admin.json", "--cache-dir=kubectl-cache"]).args(arguments), input)
+    }
+
+    /// With the pod's mounts, capabilities and limits, every check can still be made.
+    pub fn doctor_in_the_pod(&self) -> Result<()> {
+        let report = self.kubectl("exec ds/etcd-warden -- etcd-warden doctor")?;
+        print!("{report}");
+        ensure!(!report.lines().any(|line| line.starts_with("unknown")), "a check was not made");
+        Ok(())
     }
 
     pub fn apply(&self, document: &str) -> Result<()> {

@@ -53,13 +53,10 @@ pub fn start_etcd(bed: &mut Bed) -> Result<()> {
     ] {
         fs::copy(format!("{PKI}/{from}"), format!("secrets/etcd-client-tls/etcd-client{to}"))?;
     }
-    fs::write("alone.yaml", fs::read_to_string("kubelet.yaml")? + ALONE)?;
-    bed.start("kubelet-alone", program("kubelet").args(["--config=alone.yaml", "--node-ip=192.0.2.1"]))?;
+    bed.start("kubelet-alone", program("kubelet").args(["--config=kubelet.yaml", "--node-ip=192.0.2.1"]))?;
     until("kubeadm's etcd", || identity(bed).map(|_| true))?;
     bed.kill("kubelet-alone")
 }
-
-const ALONE: &str = "authentication: {webhook: {enabled: false}}\nauthorization: {mode: AlwaysAllow}\n";
 
 fn etcdctl(bed: &Bed, arguments: &str) -> Result<String> {
     let mut etcdctl =
@@ -116,11 +113,14 @@ pub fn story(bed: &mut Bed) -> Result<()> {
     ensure!(identity(bed)? == before && etcd()? == member && !Path::new(KUBEADMS).exists());
     ensure!(fs::read(format!("{STATE}/parked/etcd.yaml"))? == original);
     says("adopt", 0, "unchanged")?;
+    says("doctor", 0, "none is running on master-1")?;
 
     restart_api_server(bed)?;
     let traffic = Traffic::start(bed, "adopted")?;
     bed.install("manifests/examples/adopted")?;
     until("the DaemonSet's warden", || served_serial().map(|_| true))?;
+    bed.doctor_in_the_pod()?;
+    says("doctor", 0, "running on master-1, at 192.0.2.1")?;
     let old = served_serial()?;
     kubeadm("certs renew etcd-server", &local(bed))?;
     until("kubeadm's renewed certificate to be served", || Ok(served_serial()? != old))?;

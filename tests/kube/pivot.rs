@@ -59,6 +59,7 @@ fn pivot(bed: &mut Bed) -> Result<()> {
     bed.kubectl("wait etcd/kube-etcd --for=condition=Available")?;
     until("the boot member to exit", || bed.has_exited("boot-etcd"))?;
     bed.await_event("Pivoted")?;
+    bed.doctor_in_the_pod()?;
     let mirror = "get pods -l app=etcd,etcd_cluster=kube-etcd,etcd_node=kube-etcd-0000 --no-headers";
     until("the member's pod to be ready", || Ok(bed.kubectl(mirror)?.contains("1/1")))?;
     let taints = bed.kubectl("get node master-1 -o jsonpath={.spec.taints[*].key}")?;
@@ -79,7 +80,7 @@ fn grow(bed: &mut Bed) -> Result<()> {
     bed.await_ready(3)?;
     await_endpoints(bed, 3)?;
     print!("{}", bed.kubectl("get etcd")?);
-    Ok(())
+    bed.doctor_in_the_pod()
 }
 
 fn await_endpoints(bed: &Bed, count: usize) -> Result<()> {

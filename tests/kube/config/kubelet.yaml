@@ -10,3 +10,6 @@ failSwapOn: false
 resolvConf: ""
 makeIPTablesUtilChains: false
 localStorageCapacityIsolation: false
+# For `kubectl exec`, and for running with no API server. The network is the test's own.
+authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
+authorization: {mode: AlwaysAllow}
