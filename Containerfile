@@ -2,11 +2,8 @@
 FROM docker.io/library/rust:1.95-bookworm AS build
 RUN apt-get update && apt-get install -y --no-install-recommends protobuf-compiler libprotobuf-dev
 WORKDIR /src
-COPY Cargo.toml Cargo.lock ./
-COPY src src
-# These two hold files that are compiled in.
-COPY pki pki
-COPY systemd systemd
+# Cargo refuses a manifest whose tests and benchmarks are missing, also when it builds neither.
+COPY . .
 # Static, because the pod leaves a copy that must run on the host.
 RUN cargo rustc --locked --release --bin etcd-warden -- -C target-feature=+crt-static
 
