@@ -23,7 +23,21 @@ pub fn short_story(bed: &mut Bed) -> Result<()> {
     pivot(bed)?;
     the_members_outlive_the_daemon_set(bed)?;
     traffic.finish()?;
-    no_request_was_forbidden(bed)
+    no_request_was_forbidden(bed)?;
+    uninstall(bed)
+}
+
+/// As docs/kubernetes.md has it.
+fn uninstall(bed: &Bed) -> Result<()> {
+    let members = host::members()?;
+    bed.install("manifests")?;
+    until("the warden to be back", || Ok(local_status(None)?["ready"] == true))?;
+    bed.kubectl_with(&["delete", "-k", &format!("{ROOT}/manifests")], "")?;
+    until("the warden to be uninstalled", || Ok(host::pod_warden().is_err()))?;
+    bed.kubectl("get service kube-etcd-client")?;
+    ensure!(host::members()? == members, "uninstalling stopped a member");
+    shell("rm /etc/kubernetes/manifests/etcd-warden-*.yaml; rm -r /var/lib/etcd-warden")?;
+    until("etcd to end", || Ok(host::members()?.is_empty()))
 }
 
 pub fn story(bed: &mut Bed) -> Result<()> {
@@ -53,10 +67,14 @@ fn pivot(bed: &mut Bed) -> Result<()> {
     bed.install("manifests")?;
     bed.apply(&bed.example("pivot-master.yaml")?.to_string())?;
     bed.await_reason("the secret etcd-peer-tls does not exist")?;
-    SECRETS.iter().try_for_each(|name| bed.create_secret(name))?;
+    let pki = "pki init --secrets-dir secrets --host 192.0.2.1,192.0.2.2,192.0.2.3 --manifests -";
+    let secrets = output(Command::new(crate::support::WARDEN).args(pki.split(' ')), "")?;
+    bed.kubectl_with(&["apply", "--server-side", "-f", "-"], &secrets)?;
     bed.await_status("phase Running", |status| status["phase"] == "Running")?;
     bed.await_status("the boot member to be gone", |status| condition(status, "Pivoted"))?;
     bed.kubectl("wait etcd/kube-etcd --for=condition=Available")?;
+    bed.kubectl("wait etcd/kube-etcd --for=condition=Pivoted")?;
+    ensure!(bed.kubectl("logs ds/etcd-warden")?.contains("becoming the coordinator"));
     until("the boot member to exit", || bed.has_exited("boot-etcd"))?;
     bed.await_event("Pivoted")?;
     bed.doctor_in_the_pod()?;
