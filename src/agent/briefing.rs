@@ -21,6 +21,9 @@ pub struct Briefing {
     pub errand: Option<Errand>,
     #[serde(default)]
     pub spec: Option<Spec>,
+    /// The warden's `PATH`, which under systemd is not the person's.
+    #[serde(default)]
+    pub path: Option<String>,
 }
 
 impl Warden {
@@ -35,6 +38,7 @@ impl Warden {
                 secrets: self.world.spec().and_then(|spec| spec.secrets()),
                 tls_dir: self.host.tls_dir.clone(),
                 spec: self.world.spec().cloned(),
+                path: std::env::var("PATH").ok(),
                 errand: order.map(|order| self.errand(order, false)),
             })),
         }

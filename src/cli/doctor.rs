@@ -46,41 +46,55 @@ pub fn run(warden: Warden, state_dir: &Path, args: Args) -> Result<()> {
 }
 
 fn admit(warden: Warden, state_dir: &Path, flags: Flags, spec_file: Option<&Path>) -> Result<Patient> {
-    let (is_running, wardens_spec) = match consult(warden) {
-        Ok(source) => (Ok(true), source),
+    let (is_running, told) = match consult(warden) {
+        Ok(told) => (Ok(true), told),
         Err(error) => match error.downcast_ref() {
-            Some(Unreached::Absent(_)) => (Ok(false), None),
+            Some(Unreached::Absent(_)) => (Ok(false), Told::default()),
             Some(Unreached::Forbidden(_)) => return Err(error),
-            None => (Err(format!("{error:#}")), None),
+            None => (Err(format!("{error:#}")), Told::default()),
         },
     };
     let memory = StateDir::peek_memory(state_dir)?;
     let stored = |name| StateDir::peek(state_dir, name).map(Option::unwrap_or_default);
     let flags =
         flags.with_absolute_paths()?.or(&stored(run::LAST_RUN)?)?.or(&stored(run::transfer::ADOPTED)?)?;
-    let mut inputs = Inputs { source: wardens_spec, ..flags.inputs() };
+    let mut inputs = Inputs { source: told.source, ..flags.inputs() };
     if let Some(path) = spec_file {
         inputs.take_file(&Ok(spec::read_file(path)?));
     }
     Ok(Patient {
         options: run::options(&flags, &memory, state_dir)?,
         state_dir: state_dir.into(),
-        binaries: (flags.runtime() != RuntimeKind::StaticPod).then(|| Binaries::new(flags.etcd_dir)),
+        way_to_start: run::transfer::way_to_start(state_dir, flags.runtime() == RuntimeKind::Systemd),
+        binaries: (flags.runtime() != RuntimeKind::StaticPod)
+            .then(|| Binaries::new(flags.etcd_dir).with_path(told.path.as_deref())),
         warden: is_running,
         memory,
         inputs,
     })
 }
 
-/// Until there is a cluster, only the warden knows the spec that it was given.
-fn consult(warden: Warden) -> Result<Option<Source>> {
+/// What only a running warden knows.
+#[derive(Default)]
+struct Told {
+    /// The spec that it was given, until there is a cluster.
+    source: Option<Source>,
+    path: Option<String>,
+}
+
+fn consult(warden: Warden) -> Result<Told> {
     let status = warden.status()?;
-    let (Some(name), None) = (status.cluster, status.generation) else { return Ok(None) };
+    // One that is stuck would keep the other checks waiting.
+    if status.is_outdated() && status.generation.is_some() {
+        return Ok(Told::default());
+    }
     let Reply::Briefing(briefing) = warden.ask(&Request::Briefing { with_errand: false }, Duration::ZERO)?
     else {
-        return Ok(None);
+        return Ok(Told::default());
     };
-    Ok(briefing.spec.map(|spec| Source { name, spec: spec.into(), authority: Authority::File }))
+    let given = status.cluster.zip(briefing.spec).filter(|_| status.generation.is_none());
+    let source = given.map(|(name, spec)| Source { name, spec: spec.into(), authority: Authority::File });
+    Ok(Told { source, path: briefing.path })
 }
 
 fn report(findings: &[Finding], paint: Paint) -> String {

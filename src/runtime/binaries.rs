@@ -1,6 +1,7 @@
 //! The etcd programs on this host, each known by what its `--version` says.
 
 use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -18,6 +19,7 @@ const ASK_AGAIN_AFTER: Duration = Duration::from_mins(1);
 #[derive(Clone)]
 pub struct Binaries {
     etcd_dir: Option<PathBuf>,
+    on_path: Vec<PathBuf>,
     /// By inode and change time, so that a replaced program is asked again.
     known: HashMap<PathBuf, Answer>,
 }
@@ -31,13 +33,18 @@ struct Answer {
 
 impl Binaries {
     pub fn new(etcd_dir: Option<PathBuf>) -> Self {
-        Self { etcd_dir, known: HashMap::new() }
+        Self { etcd_dir, on_path: on_path(), known: HashMap::new() }
+    }
+
+    /// As another process sees them, if its `PATH` is known.
+    pub fn with_path(self, path: Option<&str>) -> Self {
+        Self { on_path: path.map_or(self.on_path, |path| in_list(path.as_ref())), ..self }
     }
 
     /// The newest that fits, from `--etcd-dir` if possible and otherwise from `PATH`.
     pub async fn find(&mut self, wanted: Option<VersionReq>) -> Result<(PathBuf, Version)> {
         let mut seen = Vec::new();
-        for candidates in [self.in_etcd_dir(), on_path()] {
+        for candidates in [self.in_etcd_dir(), self.on_path.clone()] {
             let mut fitting = Vec::new();
             for path in candidates.into_iter().filter(|path| path.is_file()) {
                 match self.version_of(&path).await {
@@ -61,7 +68,7 @@ impl Binaries {
 
     pub async fn versions(&mut self) -> BTreeSet<Version> {
         let mut versions = BTreeSet::new();
-        for path in [self.in_etcd_dir(), on_path()].concat() {
+        for path in [self.in_etcd_dir(), self.on_path.clone()].concat() {
             versions.extend(self.version_of(&path).await);
         }
         versions
@@ -112,8 +119,11 @@ pub async fn ask_version(path: &Path) -> Result<Version, String> {
 }
 
 pub(super) fn on_path() -> Vec<PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    std::env::split_paths(&path).filter(|dir| dir.is_absolute()).map(|dir| dir.join("etcd")).collect()
+    in_list(&std::env::var_os("PATH").unwrap_or_default())
+}
+
+fn in_list(path: &OsStr) -> Vec<PathBuf> {
+    std::env::split_paths(path).filter(|dir| dir.is_absolute()).map(|dir| dir.join("etcd")).collect()
 }
 
 /// etcd obeys `ETCD_*`, `NOTIFY_SOCKET` and the proxy variables. None of the warden's are meant for it.

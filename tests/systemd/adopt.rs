@@ -377,9 +377,12 @@ fn adopt(site: &Site, host: &Host) -> Result<String> {
     let said = host.sh("etcd-warden adopt 2>&1")?;
     println!("{said}");
     let member = host.pid(MEMBER)?;
-    host.sh("systemctl enable --now etcd-warden")?;
+    let start = "systemctl enable --now etcd-warden";
+    ensure!(said.contains(start) && host.sh("etcd-warden doctor")?.contains(start));
+    host.sh(start)?;
     let status = host.await_ready(site.hosts.len())?;
     println!("warnings: {:?}", status.warnings);
+    ensure!(host.sh("etcd-warden doctor")?.contains("this node's own, or free"));
     ensure!(host.member_name()? == host.name && status.members.iter().all(|member| !member.boot));
     ensure!(status.tls.is_some_and(|tls| tls.secrets_usable), "the warden has no secrets");
     host.sh(&format!("grep -qz ETCD_SNAPSHOT_COUNT=5000 /proc/{member}/environ"))?;

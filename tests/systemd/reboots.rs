@@ -75,10 +75,11 @@ fn found(site: &Site) -> Result<()> {
     admin.sh(&format!("echo ETCD_WARDEN_JOIN={} >>/etc/etcd-warden/warden.env", urls.join(",")))?;
     admin.sh(&format!("etcd-warden pki init --host {}", addresses.join(",")))?;
     site.hosts[1..].iter().try_for_each(|host| configure_like(admin, host))?;
-    admin.sh(
-        "systemctl enable --now etcd-warden; etcd-warden init; etcd-warden wait --for ready --timeout 2m",
-    )?;
+    // etcd is on the unit's PATH, and not on this shell's.
+    admin.sh("systemctl enable --now etcd-warden; etcd-warden doctor")?;
+    admin.sh("etcd-warden init; etcd-warden wait --for ready --timeout 2m")?;
     admin.await_ready(3)?;
+    site.hosts.iter().try_for_each(|host| host.sh("etcd-warden doctor").map(drop))?;
     admin.sh("! grep -qrEi 'state=new|force.new' /etc/systemd/system/etcd-member* /run/systemd/system /run/etcd-member*").map(drop)
 }
 

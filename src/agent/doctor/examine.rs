@@ -30,11 +30,14 @@ pub struct Patient {
     pub binaries: Option<Binaries>,
     /// Whether one is running, or why that is not known.
     pub warden: Result<bool, String>,
+    /// The command that starts one.
+    pub way_to_start: String,
 }
 
 pub struct Facts {
     pub world: World,
     pub warden: Result<bool, String>,
+    pub way_to_start: String,
     pub secrets: Secrets,
     pub ports: Vec<Port>,
     pub dials: Vec<Dial>,
@@ -62,7 +65,7 @@ pub struct Port {
 }
 
 pub async fn examine(patient: Patient) -> Facts {
-    let Patient { options, state_dir, memory, inputs, binaries, warden } = patient;
+    let Patient { options, state_dir, memory, inputs, binaries, warden, way_to_start } = patient;
     let node = |site| Node {
         name: options.node_name.clone(),
         site,
@@ -91,6 +94,7 @@ pub async fn examine(patient: Patient) -> Facts {
         program: program(&world, binaries).await,
         disk: Disk::measure(&DataDir(options.data_dir)),
         warden,
+        way_to_start,
         world,
     }
 }

@@ -71,7 +71,7 @@ pub fn peers(Facts { world, dials, .. }: &Facts) -> Vec<Remark> {
         ))
     });
     let furthest = hosts.iter().filter_map(|(host, dials)| Some((fastest(dials)?, host))).max();
-    let mut complaints: Vec<_> = complaints.collect();
+    let mut complaints: Vec<_> = stranded(world).into_iter().chain(complaints).collect();
     if complaints.iter().all(|remark| remark.result != Grade::Failed) {
         complaints.extend(way_in(world));
     }
@@ -83,6 +83,17 @@ pub fn peers(Facts { world, dials, .. }: &Facts) -> Vec<Remark> {
         )),
         None if world.spec().is_some_and(|spec| spec.size == 1) => ok("there are none"),
         None => Grade::Unknown.with("no other host is known", "pass --join with each master's client URL"),
+    })
+}
+
+/// The others have likely moved too, and then no advice about their old addresses helps.
+fn stranded(world: &World) -> Option<Remark> {
+    let (own, members) = (world.memory.member.as_ref()?, &world.memory.cluster.as_ref()?.members);
+    let (listed, new) = (members.iter().find(|member| member.id == own.id)?, world.node.site.peer_url());
+    let needs_quorum = members.len() > 1 && world.sight.current().is_none();
+    (needs_quorum && !listed.listens_at(&new)).then(|| {
+        Grade::Warning
+            .explained(&Wait::AddressChanged { old: listed.peer_urls.join(","), new }.explained(), "")
     })
 }
 

@@ -11,7 +11,7 @@ use crate::spec::Bytes;
 /// What etcd's makers ask of the 99th percentile.
 const SLOW_SYNC: Duration = Duration::from_millis(10);
 
-pub fn warden(Facts { world, warden, .. }: &Facts) -> Remark {
+pub fn warden(Facts { world, warden, way_to_start, .. }: &Facts) -> Remark {
     let (name, host) = (&world.node.name, &world.node.site.host);
     let namesake = Scene::current(world).and_then(|scene| scene.node(name)).map(|other| &other.node.site);
     if let Some(other) = namesake.filter(|other| other.warden_url() != world.node.site.warden_url()) {
@@ -27,7 +27,7 @@ pub fn warden(Facts { world, warden, .. }: &Facts) -> Remark {
             format!(
                 "none is running on {name}, so its member is not healed, upgraded or given new certificates"
             ),
-            "start it; a bare `etcd-warden run` resumes with the flags of the last run",
+            format!("start it: {way_to_start}"),
         ),
         Err(why) => Grade::Unknown.explained(why, "read its log, and restart it; that leaves etcd running"),
     }

@@ -77,6 +77,7 @@ fn healthy() -> Facts {
     Facts {
         world,
         warden: Ok(true),
+        way_to_start: "etcd-warden run".into(),
         secrets: Secrets { fault: None, has_good_copy: true, lifetimes: vec![lifetime] },
         ports: vec![port(1, "--client-port"), port(4, "--warden-port")],
         dials: vec![Dial {
@@ -180,6 +181,11 @@ fn faults_of_the_network() {
     finds(Peers, Grade::Ok, "101.0 ms", |it| {
         it.dials[0].round_trip = Ok(Duration::from_millis(101));
         spec(it).pod.etcd_env.push(EnvVar { name: "ETCD_ELECTION_TIMEOUT".into(), value: "2000".into() });
+    });
+    finds(Peers, Warning, "address has changed", |it| {
+        let members = (1..=3).map(|number| member(number).entry).collect();
+        Arc::make_mut(it.world.memory.cluster.as_mut().unwrap()).members = members;
+        it.world.sight = Sight::Blind;
     });
     finds(Peers, Unknown, "no other host", |it| it.dials.clear());
     finds(Clock, Warning, "ahead of", |it| it.dials[0].skew = skew(2));

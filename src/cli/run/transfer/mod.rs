@@ -71,6 +71,14 @@ fn config_dir(state_dir: &Path) -> PathBuf {
     }
 }
 
+/// The command that starts this node's warden. One run by hand would be in the way of the package's unit.
+pub fn way_to_start(state_dir: &Path, is_under_systemd: bool) -> String {
+    match config_dir(state_dir).strip_prefix("/etc") {
+        Ok(unit) if is_under_systemd => format!("systemctl enable --now {}", unit.display()),
+        _ => format!("etcd-warden run --state-dir {}", state_dir.display()),
+    }
+}
+
 fn lookout(
     flags: &Flags,
     site: &Site,

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use crate::cli::run::flags::Flags;
-use crate::cli::run::transfer::config_dir;
+use crate::cli::run::transfer::way_to_start;
 use crate::plan::Desired;
 use crate::plan::transfer::Transfer;
 use crate::spec;
@@ -61,11 +61,7 @@ pub fn account(derived: &Derived, flags: &Flags) -> String {
 
 pub fn report(transfer: &Transfer, standalone: &Standalone, state_dir: &Path) -> Result<Vec<String>> {
     let (member, place, parking) = (&transfer.member, &standalone.place, standalone.parking_place()?);
-    let unit = config_dir(state_dir).strip_prefix("/etc").ok().map(|name| name.display().to_string());
-    let start = match (place, unit) {
-        (Place::Unit { .. }, Some(unit)) => format!("systemctl enable --now {unit}"),
-        _ => format!("etcd-warden run --state-dir {}", state_dir.display()),
-    };
+    let start = way_to_start(state_dir, matches!(place, Place::Unit { .. }));
     let parked = if matches!(place, Place::Pod { .. }) { "as" } else { "by" };
     Ok(vec![
         format!("adopted {} ({}) of cluster {}", member.name, member.id, transfer.known.id),
