@@ -119,6 +119,19 @@ fn check_last_words(site: &Site, host: &Host) -> Result<()> {
     host.await_ready(1).map(drop)
 }
 
+#[test]
+#[ignore = "long: scripts/test --long"]
+fn a_released_unit_is_found_however_the_state_directory_is_spelt() -> Result<()> {
+    on_hosts(1, "3.5", |site| {
+        let host = &site.hosts[0];
+        host.write("/etc/etcd-warden/cluster.yaml", "size: 1\n")?;
+        host.sh("systemctl start etcd-warden; etcd-warden init; etcd-warden wait --for ready; etcd-warden release")?;
+        let said = host.sh("etcd-warden adopt --dry-run --state-dir /var/lib/etcd-warden/")?;
+        ensure!(said.contains("From etcd-standalone.service"), "{said}");
+        Ok(())
+    })
+}
+
 const USER_MANAGER: &str = "\
 [Service]
 Type=notify

@@ -96,7 +96,11 @@ async fn find(args: &Args, flags: &Flags, state_dir: &Path) -> Result<Place> {
     let units = match (&args.unit, &args.manifest) {
         (Some(unit), _) => vec![unit.clone()],
         (None, Some(_)) => bail!(BadInput(format!("{} does not exist", manifest.display()))),
-        (None, None) => vec![systemd::standalone_name(state_dir), "etcd".into()],
+        (None, None) => {
+            // `release` named its unit after the real path.
+            let real = state_dir.canonicalize().unwrap_or(state_dir.into());
+            vec![systemd::standalone_name(&real), "etcd".into()]
+        }
     };
     for name in &units {
         if standalone::is_active(name).await {
