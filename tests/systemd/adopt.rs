@@ -1,29 +1,14 @@
-//! `adopt` and `release`, on members that are started as Debian's etcd-server starts them.
+//! `adopt` and `release`, on Debian's unit.
 
 use anyhow::{Context, Result, ensure};
-use etcd_warden::lab::{Status, Writer, until};
+use etcd_warden::lab::{Status, until};
 
+use crate::debian::{DATA, install_debian, start_debian, start_writer, url};
 use crate::host::{Host, MEMBER, WARDEN};
 use crate::isolation::{on_hosts, output};
 use crate::site::Site;
 
 const STANDALONE: &str = "etcd-standalone";
-const DATA: &str = "/var/lib/etcd/default";
-/// The settings of the package's unit.
-const UNIT: &str = "[Service]
-Environment=DAEMON_ARGS= ETCD_NAME=%H ETCD_DATA_DIR=/var/lib/etcd/default
-EnvironmentFile=-/etc/default/%p
-Type=notify
-User=etcd
-PermissionsStartOnly=true
-ExecStart=/usr/bin/etcd $DAEMON_ARGS
-Restart=on-abnormal
-LimitNOFILE=65536
-
-[Install]
-WantedBy=multi-user.target
-Alias=etcd2.service
-";
 const POISON: &str = "[Service]\nEnvironment=ETCD_HEARTBEAT_INTERVAL=soon\n";
 
 #[test]
@@ -214,12 +199,52 @@ fn a_founded_cluster_is_released_and_adopted_again() -> Result<()> {
     })
 }
 
-fn url(host: &Host) -> String {
-    format!("https://{}:2379", host.address)
+#[test]
+#[ignore = "long: scripts/test --long"]
+fn a_member_without_tls_is_adopted_grown_and_released() -> Result<()> {
+    on_hosts(2, "3.5", |site| {
+        let (host, second) = (&site.hosts[0], &site.hosts[1]);
+        let (client, peer) =
+            (format!("http://{}:2379", host.address), format!("http://{}:2380", host.address));
+        install_debian(
+            host,
+            &format!(
+                "ETCD_LISTEN_CLIENT_URLS={client},http://localhost:2379\nETCD_ADVERTISE_CLIENT_URLS={client}
+                ETCD_LISTEN_PEER_URLS={peer}\nETCD_INITIAL_ADVERTISE_PEER_URLS={peer}\n"
+            ),
+        )?;
+        host.await_property("etcd", "SubState", "running")?;
+        let writer = site.lab.start_writer_at(vec![client.clone()])?;
+
+        host.sh("etcd-warden adopt; systemctl enable --now etcd-warden")?;
+        ensure!(host.await_ready(1)?.tls.is_none() && host.member_name()? == host.name);
+        second.receive(&host.file("/etc/etcd-warden"), "/etc/etcd-warden")?;
+        second.write("/etc/etcd-warden/warden.env", &format!("ETCD_WARDEN_JOIN={client}\n"))?;
+        second.sh("systemctl start etcd-warden")?;
+        host.sh("etcd-warden scale 2 --wait")?;
+        for each in &site.hosts {
+            each.sh("etcd-warden release; test ! -e /etc/etcd-standalone/pki")?;
+            ensure!(each.sh("pgrep -x etcd")? == each.pid(STANDALONE)?.to_string());
+        }
+        writer.finish()?.check()
+    })
 }
 
-fn start_writer(site: &Site) -> Result<Writer> {
-    site.lab.start_writer_at(site.hosts.iter().map(url).collect())
+#[test]
+#[ignore = "long: scripts/test --long"]
+fn debians_etcd_is_adopted_as_the_package_leaves_it() -> Result<()> {
+    on_hosts(1, "3.4", |site| {
+        let host = &site.hosts[0];
+        host.receive(&site.lab.etcd.with_file_name("etcdctl"), "/usr/bin/etcdctl")?;
+        install_debian(host, "")?;
+        host.await_output("etcdctl put kept yes", "OK")?;
+        host.sh("etcd-warden adopt; systemctl enable --now etcd-warden")?;
+        host.await_ready(1)?;
+        ensure!(host.sh("pgrep -x etcd")? == host.pid(MEMBER)?.to_string());
+        host.sh("etcd-warden release")?;
+        ensure!(host.sh("etcdctl get kept --print-value-only")? == "yes");
+        Ok(())
+    })
 }
 
 /// The cluster's ID and the member's.
@@ -255,70 +280,6 @@ fn lead(site: &Site, host: &Host) -> Result<()> {
             .for_each(|via| _ = site.lab.call(&url(via), async |client| client.move_leader(id).await));
         Ok(site.lab.call(&url(host), async |client| client.status().await)?.leader == Some(id))
     })
-}
-
-/// The first host has its settings in variables, the second in flags, and the third in a configuration file.
-fn start_debian(site: &Site) -> Result<Writer> {
-    site.lab.secrets()?;
-    let peers = site.hosts.iter().map(|host| format!("{}=https://{}:2380", host.name, host.address));
-    let peers = peers.collect::<Vec<_>>().join(",");
-    for (index, host) in site.hosts.iter().enumerate() {
-        let (client, peer) = (url(host), format!("https://{}:2380", host.address));
-        let settings = [
-            ("listen-client-urls", format!("{client},https://127.0.0.1:2379")),
-            ("advertise-client-urls", client),
-            ("listen-peer-urls", peer.clone()),
-            ("initial-advertise-peer-urls", peer),
-            ("initial-cluster", peers.clone()),
-            ("snapshot-count", "5000".into()),
-        ];
-        let files = |side: &str, stem: &str| {
-            [("cert", ".crt"), ("key", ".key"), ("trusted-ca", "-ca.crt")]
-                .map(|(flag, end)| (format!("{side}{flag}-file"), format!("/etc/etcd/{stem}/{stem}{end}")))
-        };
-        let plain = settings.iter().map(|(flag, value)| (flag.to_string(), value.clone()));
-        let all = plain.clone().chain(files("", "server")).chain(files("peer-", "peer"));
-        let yaml = |indent: &str, pairs: &[(String, String)]| {
-            pairs.iter().map(|(key, value)| format!("{indent}{key}: {value}\r\n")).collect::<String>()
-        };
-        let defaults: String = match index {
-            0 => all
-                .map(|(flag, value)| {
-                    format!("ETCD_{}=\"{value}\" \r\n", flag.to_uppercase().replace('-', "_"))
-                })
-                .collect(),
-            1 => {
-                host.write("/etc/systemd/system/etcd.service.d/nice.conf", "[Service]\nNice=1\n")?;
-                format!(
-                    "DAEMON_ARGS=\"{}\"\n",
-                    all.map(|(flag, value)| format!("--{flag} {value} ")).collect::<String>()
-                )
-            }
-            _ => {
-                let (top, server, peer) =
-                    (yaml("", &plain.collect::<Vec<_>>()), files("", "server"), files("", "peer"));
-                let (server, peer) = (yaml("  ", &server), yaml("  ", &peer));
-                let tls = format!("client-transport-security:\n{server}peer-transport-security:\n{peer}");
-                host.write(
-                    "/etc/etcd/etcd.yaml",
-                    &format!("\u{feff}name: {}\ndata-dir: {DATA}\n{top}{tls}", host.name),
-                )?;
-                "DAEMON_ARGS=--config-file=/etc/etcd/etcd.yaml\n".into()
-            }
-        };
-        host.write("/etc/default/etcd", &defaults)?;
-        host.write("/usr/lib/systemd/system/etcd.service", UNIT)?;
-        host.sh("mkdir -p /etc/etcd; useradd --system --user-group etcd; install -d -m 700 -o etcd -g etcd /var/lib/etcd")?;
-        for stem in ["server", "peer"] {
-            host.receive(
-                &site.lab.dir().join(format!("secrets/etcd-{stem}-tls")),
-                &format!("/etc/etcd/{stem}"),
-            )?;
-        }
-        host.sh("mv /usr/local/bin/etcd /usr/bin; chown -R etcd /etc/etcd; systemctl enable --now --no-block etcd")?;
-    }
-    site.hosts.iter().try_for_each(|host| host.await_property("etcd", "SubState", "running"))?;
-    start_writer(site)
 }
 
 fn show_and_refuse(site: &Site, host: &Host) -> Result<()> {

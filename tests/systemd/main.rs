@@ -7,6 +7,7 @@ mod adopt;
 mod backups;
 mod bad_day;
 mod cluster;
+mod debian;
 mod host;
 mod isolation;
 mod managers;
