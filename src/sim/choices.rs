@@ -101,12 +101,14 @@ fn a_learner_that_missed_its_announcement_is_restarted_or_promoted_but_never_bot
     let mut joiner = caught_up.world(1);
     joiner.local.missed_announcement = true;
     assert!(!restarts(&joiner));
-
     assert!(
         matches!(plan(&joiner).presence, Some(Ok(Step::Register(it))) if it.member.as_ref().unwrap().may_restart)
     );
     warn(&mut joiner);
     assert!(restarts(&joiner));
+    let mut beside_an_earlier_release = joiner.clone();
+    edit_registration(&mut beside_an_earlier_release, 0, |it| it.heeds_may_restart = false);
+    assert!(!restarts(&beside_an_earlier_release));
     joiner.local.outfit.stock = Some(Arc::new(Stock::Images(None)));
     assert!(!restarts(&joiner));
 

@@ -74,6 +74,9 @@ pub struct Registration {
     pub unconnected: Option<MemberId>,
     #[serde(default)]
     pub tls: Option<TlsReport>,
+    /// Earlier releases would promote a learner whatever its `may_restart` says.
+    #[serde(default)]
+    pub heeds_may_restart: bool,
 }
 
 /// What a warden says of its own member.

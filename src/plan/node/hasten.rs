@@ -13,7 +13,8 @@ pub fn may_restart(world: &World) -> bool {
 
 pub fn restart(world: &World, own: &OwnMember) -> Option<Step> {
     let scene = Scene::current(world).filter(|scene| may_restart(world) && !scene.spec.paused)?;
-    let has_warned = scene.report(own.id)?.may_restart;
+    // Any warden may become the coordinator.
+    let has_warned = scene.report(own.id)?.may_restart && scene.nodes().all(|it| it.heeds_may_restart);
     let is_unpromoted =
         scene.ledger.join()?.stage == JoinStage::CatchingUp(own.id) && !scene.view.member(own.id)?.is_voter();
     (has_warned && is_unpromoted).then_some(Step::Launch(Launch::Restart))

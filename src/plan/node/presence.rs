@@ -74,6 +74,7 @@ fn registration(world: &World) -> Registration {
         blind_to: world.local.blind_to.clone(),
         unconnected: world.local.unconnected,
         tls: trust::report(world),
+        heeds_may_restart: true,
         member,
     }
 }
