@@ -41,13 +41,14 @@ pub fn leisure(world: &World) -> u32 {
     let has_part = is_party(world)
         || world.memory.rebuild.is_under_way()
         || Scene::current(world).is_some_and(Scene::is_coordinator);
-    let others = world.memory.cluster.as_ref().filter(|_| !has_part).map_or(0, |known| known.sites.len());
-    others.div_ceil(USUAL_COMPANY).max(1).try_into().unwrap_or(1)
+    let remembered = world.memory.cluster.as_ref().map_or(0, |known| known.sites.len());
+    let others = Scene::current(world).map_or(remembered, |scene| scene.nodes().count().saturating_sub(1));
+    if has_part { 1 } else { others.div_ceil(USUAL_COMPANY).max(1).try_into().unwrap_or(1) }
 }
 
 /// A leader that stalls for a moment, or an election, must not set every onlooker dialling every other.
 pub fn is_patient(world: &World, without_quorum_for: Duration) -> bool {
-    leisure(world) > 1 && without_quorum_for < IDLE
+    leisure(world) > 1 && without_quorum_for < IDLE && !expects_pause(world)
 }
 
 /// How long changes of the records gather before a look, unless they call on this node.

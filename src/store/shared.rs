@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::envelope;
 use crate::etcd::{Client, Consistency, Error};
-use crate::plan::{ClusterId, Commit, Coordinator, Ledger, MemberId, Records, Registration, Revisions};
+use crate::plan::{
+    ClusterId, Commit, Coordinator, JoinStage, Ledger, MemberId, Records, Registration, Revisions,
+};
 
 /// What every pass reads, and every warden watches.
 pub(super) const LIVE: &str = "/etcd-warden/live/";
@@ -74,9 +76,12 @@ fn decode(response: &GetResponse) -> Result<Records, String> {
 /// Whether the cluster may be waiting for `node` to hear of this, even if it has no member.
 pub(super) fn calls_on(change: &etcd_client::Event, node: &str) -> bool {
     let Some(pair) = change.kv() else { return false };
-    let invites = |ledger: Ledger| ledger.join().is_some_and(|join| join.node == node);
+    // Any host may have clients that a new member must wait for, and has to say so before the promotion.
+    let concerns = |ledger: Ledger| {
+        ledger.join().is_some_and(|join| join.node == node || matches!(join.stage, JoinStage::CatchingUp(_)))
+    };
     match pair.key_str() {
-        Ok(LEDGER) => envelope::open(pair.value()).is_ok_and(invites),
+        Ok(LEDGER) => envelope::open(pair.value()).is_ok_and(concerns),
         key => key.is_ok_and(|key| key == COORDINATOR),
     }
 }

@@ -33,7 +33,6 @@ const READ_LOG_AFTER: Duration = Duration::from_secs(2);
 pub struct Rebuilder {
     lookout: canvass::Lookout,
     log: LogReader,
-
     halted: bool,
     called: Option<Instant>,
     draft: watch::Sender<Draft>,
@@ -166,7 +165,7 @@ impl Warden {
         self.world = World { source, ..World::unobserved(Node::clone(&node), memory, run) };
         self.survey = Survey::of(Sight::Unobserved);
         self.host.vitals = Vitals::default();
-        (self.rebuilder, self.jobs, self.upgrade_snapshot) = Default::default();
+        (self.rebuilder, self.jobs, self.upgrade_snapshot, self.no_quorum_since) = Default::default();
         self.port.testify(&self.world);
     }
 }
