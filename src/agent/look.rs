@@ -46,6 +46,7 @@ impl Warden {
         // The process first: the directory of one that is seen to be down cannot change any more.
         local.process = vitals.process(&mut **runtime, data).await;
         local.data = vitals.data(data);
+        local.incarnation = vitals.incarnation();
         (local.outfit.failing, local.outfit.is_steady) = (vitals.failing(), vitals.is_steady());
         local.outfit.relapsing = vitals.relapsing();
         local.backing_off = vitals.backoff().is_some();

@@ -122,6 +122,19 @@ fn a_learner_that_missed_its_announcement_is_restarted_or_promoted_but_never_bot
 }
 
 #[test]
+fn a_restart_between_two_looks_has_the_members_compared_again() -> Checked {
+    let mut world = Script::cluster(WITH_LEARNERS, 3, 3)?.world(0);
+    world.chores.compared = world.sight.current().unwrap().members.iter().map(|member| member.id).collect();
+    let still_compared = [Some(7), None, Some(7), Some(8)].map(|incarnation| {
+        edit_registration(&mut world, 2, |it| it.member.as_mut().unwrap().incarnation = incarnation);
+        world.chores = Chores::advanced(&world, Duration::ZERO);
+        world.chores.compared.len()
+    });
+    assert_eq!(still_compared, [3, 3, 3, 2]);
+    Ok(())
+}
+
+#[test]
 fn a_slow_learner_stays_for_as_long_as_it_makes_progress() -> Checked {
     let started = Script::cluster(WITH_LEARNERS, 2, 1)?
         .scale(2)?

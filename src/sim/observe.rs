@@ -68,6 +68,7 @@ impl Sim {
                 blind_to: Default::default(),
                 backing_off: false,
                 progress: 0,
+                incarnation: None,
                 missed_announcement: false,
                 unconnected: None,
                 tls: at.local_tls(),

@@ -67,6 +67,10 @@ impl Vitals {
         self.run.iter_mut().for_each(|run| run.debut = Some(Debut::begin()));
     }
 
+    pub fn incarnation(&self) -> Option<u64> {
+        self.run.as_ref()?.incarnation
+    }
+
     /// Until the learner answers.
     pub fn debut(&mut self) -> Option<&mut Debut> {
         let run = self.run.as_mut().filter(|run| run.answered.is_none())?;

@@ -34,8 +34,9 @@ pub struct Chores {
     pub last_backup: Option<Sighting>,
 
     pub comparison: Job<Comparison>,
-    /// The voters that were asked last time, and have been healthy ever since.
+    /// The voters that were asked last time, and have been healthy in the same process ever since.
     pub compared: BTreeSet<MemberId>,
+    incarnations: BTreeMap<MemberId, u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -117,7 +118,7 @@ impl Chores {
         let is_bloated = own.is_some_and(|own| scene.is_bloated(own));
         chores.bloated_for =
             is_bloated.then(|| chores.bloated_for.map_or(Duration::ZERO, |total| add(total, elapsed)));
-        chores.compared.retain(|id| scene.view.member(*id).is_some_and(|member| member.is_healthy()));
+        chores.follow_absences(scene);
         if !scene.is_coordinator() && scene.view.alarm() != Some(Alarm::Corrupt) {
             chores.comparison.forget();
         }
@@ -140,6 +141,18 @@ impl Chores {
                 (self.comparison, self.compared) = (Job::Running, panel.members.iter().copied().collect())
             }
             Chore::BackUp(_) => self.backup = Job::Running,
+        }
+    }
+
+    fn follow_absences(&mut self, scene: Scene) {
+        self.compared.retain(|id| scene.view.member(*id).is_some_and(|member| member.is_healthy()));
+        self.incarnations.retain(|id, _| scene.view.member(*id).is_some());
+        for id in scene.view.members.iter().map(|member| member.id) {
+            if let Some(now) = scene.report(id).and_then(|report| report.incarnation)
+                && self.incarnations.insert(id, now).is_some_and(|before| before != now)
+            {
+                self.compared.remove(&id);
+            }
         }
     }
 

@@ -92,6 +92,9 @@ pub struct Report {
     /// It is a learner that its warden may be about to restart, so it is not to be promoted.
     #[serde(default)]
     pub may_restart: bool,
+    /// Differs for each process, and so shows a restart that fell between another warden's looks.
+    #[serde(default)]
+    pub incarnation: Option<u64>,
     #[serde(default)]
     pub settings: Option<Arc<Settings>>,
     #[serde(default)]

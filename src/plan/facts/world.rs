@@ -85,6 +85,7 @@ pub struct Local {
     /// The member has been exiting quickly, and its next start is not due yet.
     pub backing_off: bool,
     pub progress: u64,
+    pub incarnation: Option<u64>,
     /// The member is a new learner that holds its own announcement, and yet serves nobody.
     pub missed_announcement: bool,
     /// A member to which this host's clients have yet to connect.
@@ -159,6 +160,7 @@ impl World {
             blind_to: BTreeMap::new(),
             backing_off: false,
             progress: 0,
+            incarnation: None,
             missed_announcement: false,
             unconnected: None,
             tls: LocalTls::default(),

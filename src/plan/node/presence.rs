@@ -97,6 +97,7 @@ fn report(world: &World, own: &OwnMember) -> Report {
         site: own.settings.site.clone(),
         progress: world.local.progress,
         may_restart: hasten::may_restart(world),
+        incarnation: world.local.incarnation,
         settings: Some(own.settings.clone()),
         stock: world.local.outfit.stock.clone(),
     }
