@@ -3,9 +3,11 @@
 use std::io;
 use std::time::Duration;
 
+/// It sounds like a fault, and is part of every growth.
+const TOO_SOON: &str = "unhealthy cluster";
 /// etcd's answers that prove a request was not applied. Their codes differ by version, their texts do not.
 const REFUSALS: [&str; 12] = [
-    "unhealthy cluster",
+    TOO_SOON,
     "re-configuration failed due to not enough started members",
     "Peer URLs already exists",
     "member ID already exist",
@@ -75,7 +77,9 @@ impl From<etcd_client::Error> for Error {
             etcd_client::Error::GRpcStatus(status) if status.source().is_none() => {
                 let text = status.message();
                 let is_refusal = REFUSALS.iter().any(|refusal| text.contains(refusal));
-                if is_refusal {
+                if text.contains(TOO_SOON) {
+                    Self::Refused(format!("{text}, as it says until every member has been connected for 5 s"))
+                } else if is_refusal {
                     Self::Refused(text.into())
                 } else {
                     Self::Failed(with_tls_advice(text.into()))

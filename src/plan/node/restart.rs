@@ -23,7 +23,8 @@ pub fn when_due(world: &World, own: &OwnMember) -> Verdict {
     match scene.ledger.hold_on(own.id) {
         Some(hold) if hold.purpose == Purpose::Drain => stay_out_of_the_lead(scene, member),
         Some(_) if is_due => Some(restart(scene, own, member, settings)),
-        Some(_) => is_well.then(|| Ok(give_back(scene, format!("{} needs no further restart", own.name)))),
+        Some(_) => is_well
+            .then(|| Ok(give_back(scene, format!("{} is healthy after its turn to restart", own.name)))),
         None if !is_due => None,
         None if scene.spec.paused && !scene.ledger.is_leaving(own.id) => Some(Err(Wait::Paused)),
         None if scene.view.voters().count() <= 2 && cluster::can_grow(scene) => {

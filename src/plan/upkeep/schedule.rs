@@ -58,7 +58,11 @@ fn record(scene: Scene) -> Option<Commit> {
     let why = chores.backup.outcome()?.as_ref().err().filter(|_| scene.is_coordinator())?;
     (recorded.backup_failure.as_ref() != Some(why)).then(|| {
         let commit = scene.edit_ledger(|ledger| ledger.upkeep.backup_failure = Some(why.clone()));
-        Commit { note: recorded.backup_failure.is_none().then(|| format!("a backup failed {why}")), ..commit }
+        let cause = why.lines().next().unwrap_or_default();
+        Commit {
+            note: recorded.backup_failure.is_none().then(|| format!("a backup failed {cause}")),
+            ..commit
+        }
     })
 }
 
