@@ -58,13 +58,15 @@ fn main() -> Result<()> {
         signal_hook::flag::register(signal, INTERRUPTED.clone())?;
     }
     for part in Part::value_variants().iter().filter(|part| parts.is_empty() || parts.contains(part)) {
-        let table = match part {
+        let began = report::Ticks::now();
+        let mut table = match part {
             Part::Operations => operations::measure(&etcd, runs),
             Part::Upgrades => upgrades::measure(runs),
             Part::Footprint => footprint::measure(&etcd, runs),
             Part::Backup => large::measure_backup(&etcd, runs),
             Part::Large => large::measure_join(&etcd, runs),
         }?;
+        table.note_theft(began);
         println!("\n{table}");
         if record {
             report::record(&part.to_string(), &table)?;

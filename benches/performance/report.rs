@@ -29,6 +29,25 @@ pub struct Table {
     pub rows: Vec<Row>,
 }
 
+/// Processor time since the boot: all that was asked for, and what a hypervisor withheld of that.
+pub struct Ticks {
+    wanted: f64,
+    stolen: f64,
+}
+
+impl Ticks {
+    pub fn now() -> Self {
+        let stat = std::fs::read_to_string("/proc/stat").unwrap_or_default();
+        let ticks: Vec<f64> = stat.split_whitespace().skip(1).map_while(|it| it.parse().ok()).collect();
+        match ticks[..] {
+            [user, nice, system, _idle, _iowait, irq, softirq, stolen, ..] => {
+                Self { wanted: user + nice + system + irq + softirq + stolen, stolen }
+            }
+            _ => Self { wanted: 0.0, stolen: 0.0 },
+        }
+    }
+}
+
 pub fn median(figures: &[f64]) -> f64 {
     let mut sorted = figures.to_vec();
     sorted.sort_by(f64::total_cmp);
@@ -96,6 +115,15 @@ impl Table {
         Self {
             caption: format!("Median (worst) of {runs} runs on etcd {version} and {machine}{build}."),
             rows,
+        }
+    }
+
+    /// On a virtual machine this is most of the difference between two runs.
+    pub fn note_theft(&mut self, before: Ticks) {
+        let now = Ticks::now();
+        let percent = 100.0 * (now.stolen - before.stolen) / (now.wanted - before.wanted);
+        if percent >= 1.0 {
+            self.caption += &format!(" The hypervisor withheld {percent:.0}% of the processor time.");
         }
     }
 }
