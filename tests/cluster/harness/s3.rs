@@ -1,6 +1,7 @@
 //! A real SeaweedFS with one bucket, on an address of the lab's.
 
 use std::fs::{self, File};
+use std::net::TcpListener;
 use std::process::{Child, Command};
 
 use anyhow::{Result, ensure};
@@ -10,10 +11,15 @@ use super::{Lab, until};
 pub const KEY_ID: &str = "backups";
 pub const SECRET_KEY: &str = "not/a+real=key";
 
+const SERVICES: [&str; 4] = ["master", "volume", "filer", "s3"];
+
 pub struct SeaweedFs {
     pub url: String,
     pub tls_url: String,
     process: Child,
+    /// Its services meet on sockets in `/tmp` that are named after their gRPC ports alone, so two servers with the
+    /// same ports would cross. A port that is held on another address is the machine's only one with that number.
+    reserved: Vec<(&'static str, TcpListener)>,
 }
 
 impl SeaweedFs {
@@ -51,8 +57,14 @@ impl SeaweedFs {
             "-filer.localSocket=filer.sock",
         ]);
         weed.arg("-s3.cert.file").arg(tls.join("server.crt")).arg("-s3.key.file").arg(tls.join("server.key"));
+        let mut reserved = Vec::new();
+        for service in SERVICES {
+            let listener = TcpListener::bind("127.0.0.1:0")?;
+            weed.arg(format!("-{service}.port.grpc={}", listener.local_addr()?.port()));
+            reserved.push((service, listener));
+        }
         let (url, tls_url) = (format!("http://{address}:8333"), format!("https://{address}:8334"));
-        let server = Self { url, tls_url, process: weed.spawn()? };
+        let server = Self { url, tls_url, process: weed.spawn()?, reserved };
         until("the bucket", || server.curl(&["-X", "PUT"], "").map(|_| true))?;
         until("a writable bucket", || {
             server.curl(&["-X", "PUT", "-d", "mine"], "/prod/notes.txt").map(|_| true)
@@ -98,5 +110,10 @@ impl Drop for SeaweedFs {
     fn drop(&mut self) {
         self.process.kill().ok();
         self.process.wait().ok();
+        for (service, listener) in &self.reserved {
+            if let Ok(address) = listener.local_addr() {
+                fs::remove_file(format!("/tmp/seaweedfs-{service}-grpc-{}.sock", address.port())).ok();
+            }
+        }
     }
 }
