@@ -42,7 +42,8 @@ impl<'a> Bare<'a> {
     pub fn join(&mut self, node: &Node, via: &str) -> Result<()> {
         let (etcd, url) = (self.etcd, self.etcd.lab.peer_url(node));
         insist("the add", || etcd.call_url(via, async |client| client.add_member(&url, true).await))?;
-        let members = etcd.call_url(via, async |client| client.members().await)?.members;
+        let members =
+            insist("the list", || etcd.call_url(via, async |client| client.members().await))?.members;
         let (own, others): (Vec<_>, Vec<_>) = members.into_iter().partition(|it| it.peer_urls.contains(&url));
         let id = own.first().context("the add left no member")?.id;
         self.start(

@@ -29,7 +29,7 @@ fn fill(lab: &Lab, node: &Node, bytes: u64) -> Result<()> {
     block_on(async {
         let clients = load::clients(lab, &[node]).await?;
         load::fill(&clients[0], bytes).await?;
-        while clients[0].revision().await? < AGE {
+        while load::patiently(|| clients[0].revision()).await? < AGE {
             load::throughput(&clients, 200, Duration::from_secs(1)).await?;
         }
         Ok(())
@@ -121,9 +121,9 @@ pub fn measure_join(version: &str, runs: u8) -> Result<Table> {
         time.wardens.push(join_and_leave(&etcd, &nodes)?);
         peak.wardens.push(resident()?);
         let pids = warden_pids(&nodes)?;
+        rest(&nodes)?;
         pids.iter().try_for_each(|pid| signal(*pid, Signal::SIGSTOP))?;
         let mut bare = Bare::new(&etcd);
-        Command::new("sync").status()?;
         time.floor.push(seconds(|| {
             bare.join(unwarded, &lab.client_url(first))?;
             etcd.await_members(&[first, unwarded])
@@ -137,11 +137,16 @@ pub fn measure_join(version: &str, runs: u8) -> Result<Table> {
     Ok(Table::new(lab.version, runs, vec![time, peak]))
 }
 
-fn join_and_leave(etcd: &Bystander, nodes: &[&Node]) -> Result<f64> {
-    // Wardens that were frozen register again.
+/// Wardens that were frozen register again. The floor rests as long, so that neither side
+/// begins on the heels of the other's deleted gigabytes.
+fn rest(nodes: &[&Node]) -> Result<()> {
     std::thread::sleep(CONNECTED);
     wardens::settle(nodes, 1)?;
-    Command::new("sync").status()?;
+    Ok(Command::new("sync").status().map(drop)?)
+}
+
+fn join_and_leave(etcd: &Bystander, nodes: &[&Node]) -> Result<f64> {
+    rest(nodes)?;
     let next = nodes[1];
     let took =
         seconds(|| nodes[0].command(&["scale", "2"]).and_then(|_| etcd.await_members(&[nodes[0], next])))?;

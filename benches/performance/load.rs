@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use etcd_client::{Txn, TxnOp};
-use etcd_warden::lab::{Client, Lab, Node, block_on};
+use etcd_warden::lab::{Client, EtcdError, Lab, Node, block_on};
 use futures::StreamExt;
 use futures::future::try_join_all;
 use futures::stream::FuturesUnordered;
@@ -13,6 +13,7 @@ use tokio::time::MissedTickBehavior;
 
 const BEAT: Duration = Duration::from_millis(5);
 const WRITE_LIMIT: Duration = Duration::from_secs(1);
+const STALL: Duration = Duration::from_mins(1);
 /// Connections are made before, and what an operation leaves behind is watched after.
 const MARGIN: Duration = Duration::from_millis(1200);
 
@@ -69,10 +70,21 @@ pub async fn throughput(clients: &[Client], writers: usize, window: Duration) ->
     Ok(f64::from(written.into_iter().sum::<u32>()) / began.elapsed().as_secs_f64())
 }
 
+/// While etcd syncs gigabytes to a slow disk it answers nothing in time.
+pub async fn patiently<T, F: Future<Output = Result<T, EtcdError>>>(ask: impl Fn() -> F) -> Result<T> {
+    let began = Instant::now();
+    loop {
+        match ask().await {
+            Err(_) if began.elapsed() < STALL => tokio::time::sleep(BEAT).await,
+            answer => return answer.context("etcd stalled while it was being filled"),
+        }
+    }
+}
+
 /// Random values, until the database has that size.
 pub async fn fill(client: &Client, bytes: u64) -> Result<()> {
     let mut value = vec![0; 1 << 20];
-    while client.status().await?.db_size < bytes {
+    while patiently(|| client.status()).await?.db_size < bytes {
         fastrand::fill(&mut value);
         let put = TxnOp::put(format!("/ballast/{}", fastrand::u64(..)), value.clone(), None);
         // A slow disk makes one late now and then, and only the size counts.
