@@ -4,6 +4,7 @@
 
 #[path = "../src/plan/mod.rs"]
 mod plan;
+#[cfg(test)]
 #[path = "../src/sim/mod.rs"]
 mod sim;
 #[path = "../src/spec/mod.rs"]
