@@ -70,6 +70,14 @@ fn with_tls_advice(text: String) -> String {
     }
 }
 
+fn with_timing_advice(refusal: &str) -> String {
+    if refusal.contains(TOO_SOON) {
+        format!("{refusal}, as it says until every member has been connected for 5 s")
+    } else {
+        refusal.into()
+    }
+}
+
 impl From<etcd_client::Error> for Error {
     fn from(error: etcd_client::Error) -> Self {
         use std::error::Error as _;
@@ -77,10 +85,8 @@ impl From<etcd_client::Error> for Error {
             etcd_client::Error::GRpcStatus(status) if status.source().is_none() => {
                 let text = status.message();
                 let is_refusal = REFUSALS.iter().any(|refusal| text.contains(refusal));
-                if text.contains(TOO_SOON) {
-                    Self::Refused(format!("{text}, as it says until every member has been connected for 5 s"))
-                } else if is_refusal {
-                    Self::Refused(text.into())
+                if is_refusal {
+                    Self::Refused(with_timing_advice(text))
                 } else {
                     Self::Failed(with_tls_advice(text.into()))
                 }
@@ -106,6 +112,12 @@ mod tests {
 
     fn answer(text: &str) -> Error {
         etcd_client::Error::GRpcStatus(tonic::Status::unavailable(text)).into()
+    }
+
+    #[test]
+    fn only_the_refusal_that_time_mends_says_so() {
+        assert!(answer("etcdserver: unhealthy cluster").to_string().contains("connected for 5 s"));
+        assert!(!answer("etcdserver: Peer URLs already exists").to_string().contains("5 s"));
     }
 
     #[test]
