@@ -35,7 +35,7 @@ spec:
       containers:
         - name: warden
           # scripts/image builds it. Point `images` in an overlay at your registry.
-          image: localhost/etcd-warden:0.1.0
+          image: localhost/etcd-warden:0.2.0
           args: [run, --kube=kube-system/kube-etcd, --runtime=static-pod]
           env:
             - name: ETCD_WARDEN_NODE_NAME

@@ -48,6 +48,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job }} has not been as its spec asks for an hour."
+      - alert: EtcdSpecRefused
+        expr: etcd_warden_spec_refused == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The spec that {{ $labels.instance }} was given is not in force."
       - alert: EtcdWardenPaused
         expr: max by (job) (etcd_warden_paused) == 1
         for: 1d

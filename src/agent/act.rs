@@ -6,12 +6,14 @@ use super::observe::Surveyor;
 use super::warden::Warden;
 use crate::etcd::{self, Client};
 use crate::plan::*;
-use crate::store::shared;
+use crate::store::shared::{self, Author};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     #[error("things changed in the meantime")]
     Outdated,
+    #[error("{}", .0.explained())]
+    Blocked(Box<Wait>),
     #[error(transparent)]
     Etcd(#[from] etcd::Error),
     #[error("{0:#}")]
@@ -29,6 +31,9 @@ pub enum Progress {
 impl Warden {
     /// Takes the first step that works, so that one which keeps failing starves no other.
     pub async fn act_on(&mut self, plan: &Plan) -> Progress {
+        if plan.resigns {
+            self.session.end().await;
+        }
         let mut progress = Progress::None;
         for step in plan.steps() {
             let memory = self.world.memory.clone();
@@ -76,7 +81,8 @@ impl Warden {
                 self.remember(self.world.memory.sealed())
             }
             Step::Retire { set_aside_as } => {
-                self.host.retire(set_aside_as.as_deref()).await?;
+                let holder = self.world.sight.current().map(|view| view.cluster);
+                self.host.retire(set_aside_as.as_deref(), holder).await?;
                 self.remember(self.world.memory.retired())
             }
             Step::Found { name, settings } => {
@@ -94,11 +100,11 @@ impl Warden {
                 Ok(())
             }
             Step::Register(registration) => {
-                let home = self.home().await?;
-                Ok(self
-                    .session
-                    .with_lease(&home, async |lease| shared::register(&home, registration, lease).await)
-                    .await?)
+                let (home, signer) = (self.home().await?, &*self.surveyor.signer);
+                let cluster = self.world.sight.any().context("no member answers")?.cluster;
+                let register =
+                    async |lease| shared::register(&home, signer, cluster, registration, lease).await;
+                Ok(self.session.with_lease(&home, register).await?)
             }
             Step::Campaign => {
                 let (home, seen) = (self.home().await?, self.survey.revisions()?);
@@ -109,7 +115,18 @@ impl Warden {
                     .with_lease(&home, async |lease| shared::campaign(&home, seen, &candidate, lease).await);
                 won.await?.then_some(()).ok_or(Failure::Outdated)
             }
-            Step::Open(commit) | Step::Commit(commit) => self.commit(commit).await,
+            Step::Open(commit) => {
+                let (home, permit) = (self.home().await?, self.permit(commit)?);
+                let events = if self.world.records_copy().is_some() { self.history.events() } else { &[] };
+                shared::open(&home, self.author()?, permit, events)
+                    .await?
+                    .then_some(())
+                    .ok_or(Failure::Outdated)
+            }
+            Step::Commit(commit) => {
+                self.commit(commit).await?;
+                self.remember(self.world.memory.having_made(commit))
+            }
             Step::Chore(chore) => self.do_chore(chore).await,
             Step::Call(call) => self.call(call).await,
             Step::Rebuild(step) => self.act_for_rebuild(step).await,
@@ -118,7 +135,9 @@ impl Warden {
 
     pub fn remember(&mut self, memory: Memory) -> Result<(), Failure> {
         if memory != self.world.memory {
-            self.state.save_memory(&memory)?;
+            if memory.too_new.is_none() {
+                self.state.save_memory(&memory)?;
+            }
             self.journal.note_memory(&self.world.memory, &memory);
             let settings = |memory: &Memory| memory.member.as_ref().map(|own| own.settings.clone());
             if settings(&memory) != settings(&self.world.memory) {
@@ -154,10 +173,16 @@ impl Warden {
     }
 
     pub async fn commit(&self, commit: &Commit) -> Result<(), Failure> {
-        let committed =
-            shared::commit(&self.home().await?, self.survey.revisions()?, commit, &self.world.node.name)
-                .await?;
+        let committed = shared::commit(&self.home().await?, self.author()?, self.permit(commit)?).await?;
         committed.then_some(()).ok_or(Failure::Outdated)
+    }
+
+    fn permit<'a>(&self, commit: &'a Commit) -> Result<format::Permit<'a>, Failure> {
+        format::permit(&self.world, commit).map_err(|wait| Failure::Blocked(wait.into()))
+    }
+
+    fn author(&self) -> anyhow::Result<Author<'_>> {
+        self.surveyor.author(&self.world, &self.survey)
     }
 
     pub async fn home(&self) -> Result<Client, Failure> {

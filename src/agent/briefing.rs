@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::control::Reply;
 use super::warden::Warden;
-use crate::backup::Errand;
+use crate::backup::{Errand, Lineage};
 use crate::plan::{request, upkeep};
 use crate::spec::{Backup, SecretNames, Spec};
 
@@ -24,6 +24,8 @@ pub struct Briefing {
     /// The warden's `PATH`, which under systemd is not the person's.
     #[serde(default)]
     pub path: Option<String>,
+    #[serde(default)]
+    pub lineage: Lineage,
 }
 
 impl Warden {
@@ -40,7 +42,23 @@ impl Warden {
                 spec: self.world.spec().cloned(),
                 path: std::env::var("PATH").ok(),
                 errand: order.map(|order| self.errand(order, false)),
+                lineage: self.lineage(),
             })),
+        }
+    }
+
+    fn lineage(&self) -> Lineage {
+        let (world, known) = (&self.world, self.world.memory.cluster.as_ref());
+        // A warden that has started with no quorum has only its member's copy of the ledger.
+        let own_view = world.sight.any().filter(|view| known.is_some_and(|known| known.id == view.cluster));
+        let recorded = own_view
+            .and_then(|view| view.records.as_ref().ok()?.ledger.as_ref()?.upkeep.last_backup.as_ref());
+        let seen = world.chores.last_backup.as_ref().map(|last| &last.record);
+        Lineage {
+            name: world.cluster_name().map(String::from),
+            id: known.map(|known| known.id),
+            epoch: world.epoch().cloned().unwrap_or_default(),
+            last_backup: recorded.into_iter().chain(seen).max_by_key(|record| record.serial).cloned(),
         }
     }
 }

@@ -1,5 +1,7 @@
 //! The upkeep's effects. Its calls may take minutes, so each runs beside the loop and wakes it at its end.
 
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,18 +10,23 @@ use tokio::sync::{Notify, oneshot};
 
 use super::act::Failure;
 use super::warden::Warden;
-use super::{JOURNAL, scheduled_backup};
+use super::{JOURNAL, outfit, scheduled_backup};
 use crate::backup::{self, Errand};
-use crate::etcd::Client;
+use crate::etcd::{Client, DataDir};
 use crate::plan::upkeep::{BackupOrder, Chore, Panel};
 use crate::plan::*;
 
+/// In the state or the data directory. Each replaces the last, which bounds the room that they take.
+const SNAPSHOT: &str = "compaction/before.db";
+
 #[derive(Default)]
 pub struct Jobs {
-    compaction: Runner<Result<(), String>>,
+    compaction: Runner<Result<bool, String>>,
     defrag: Runner<Result<(), String>>,
     backup: Runner<Result<BackupRecord, String>>,
     comparison: Runner<Comparison>,
+    hearing: Runner<Vec<Testimony>>,
+    heard: Job<Vec<Testimony>>,
 }
 
 struct Runner<T>(Option<(oneshot::Receiver<T>, Instant)>);
@@ -58,23 +65,48 @@ impl Jobs {
         self.backup.collect(&mut chores.backup);
         self.comparison.collect(&mut chores.comparison);
     }
+
+    /// What the last hearing brought. The next begins, and wakes nobody.
+    pub fn hear(&mut self, next: impl Future<Output = Vec<Testimony>> + Send + 'static) -> Vec<Testimony> {
+        self.hearing.collect(&mut self.heard);
+        if self.hearing.0.is_none() {
+            self.hearing.start(Arc::default(), next);
+        }
+        self.heard.outcome().cloned().unwrap_or_default()
+    }
+
+    pub fn forget_hearing(&mut self) {
+        (self.hearing, self.heard) = Default::default();
+    }
 }
 
 impl Warden {
     pub async fn do_chore(&mut self, chore: &Chore) -> Result<(), Failure> {
         let wake = self.handle.wake.clone();
         match chore {
-            &Chore::Compact { member, revision } => {
-                let client = self.client_of(member).await?;
+            &Chore::Compact { member, revision, snapshot_of } => {
+                let (client, mut snapshot) = (self.client_of(member).await?, None);
+                if let Some(id) = snapshot_of {
+                    let probe = self.world.sight.any().and_then(|view| view.member(id)?.probe.as_ref().ok());
+                    let size = probe.map_or(0, |it| it.db_size);
+                    // The state directory may be on a small root disk.
+                    let (state, data) = (DataDir(self.state.path().into()), &self.host.data);
+                    let roomier =
+                        if state.free_space().ok() >= data.free_space().ok() { &state } else { data };
+                    let path = roomier.0.join(SNAPSHOT);
+                    snapshot = Some(Snapshot { source: self.client_of(id).await?, size, path });
+                }
                 self.jobs.compaction.start(wake, async move {
-                    client.compact(revision).await.map_err(|error| error.to_string())
+                    compact(client, revision, snapshot).await.map_err(|error| format!("{error:#}"))
                 });
             }
             Chore::Defragment(member) => {
                 let client = self.client_of(*member).await?;
                 self.require_fresh_evidence()?;
+                remove_stale_copy(&self.host.data.0)?;
                 self.jobs.defrag.start(wake, defragment(client));
             }
+            Chore::HoldBack(_) => {}
             Chore::Disarm { via, alarm, then } => {
                 self.require_fresh_evidence()?;
                 self.client_of(*via).await?.disarm(alarm.into()).await?;
@@ -105,12 +137,42 @@ impl Warden {
     }
 
     pub fn errand(&self, order: BackupOrder, scheduled: bool) -> Errand {
-        Errand { order, routes: self.survey.routes.clone().into_iter().collect(), scheduled }
+        let spools = vec![self.state.path().into(), self.host.data.0.clone()];
+        Errand { order, routes: self.survey.routes.clone().into_iter().collect(), scheduled, spools }
     }
 
     pub async fn client_of(&self, member: MemberId) -> Result<Client, Failure> {
         let url = self.survey.routes.get(&member).context("the member to ask has not answered")?;
         Ok(self.surveyor.pool.client(url).await?)
+    }
+}
+
+struct Snapshot {
+    source: Client,
+    size: u64,
+    path: PathBuf,
+}
+
+/// Returns whether it saved the snapshot.
+async fn compact(client: Client, revision: i64, snapshot: Option<Snapshot>) -> Result<bool> {
+    let has_history = client.has_history_before(revision).await?;
+    let snapshot = snapshot.filter(|_| has_history);
+    if let Some(Snapshot { source, size, path }) = &snapshot {
+        let path =
+            outfit::save(source, path.clone(), *size).await.context("a snapshot must be saved first")?;
+        tracing::info!(target: JOURNAL, "kept the history before revision {revision} in {path}");
+    }
+    client.compact(revision).await?;
+    Ok(snapshot.is_some())
+}
+
+/// Before 3.2.29, 3.3.19 and 3.4.4 etcd defragments into the copy that an interrupted run has left, and so brings
+/// deleted keys back. No run is at work on it: the member has just served a read.
+fn remove_stale_copy(data: &Path) -> Result<()> {
+    let copy = data.join("member/snap/db.tmp");
+    match std::fs::remove_file(&copy) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        removal => removal.with_context(|| format!("cannot remove {}", copy.display())),
     }
 }
 

@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
@@ -15,11 +15,11 @@ use tokio::sync::oneshot;
 
 use super::Handle;
 use super::briefing::Briefing;
-use super::rebuild;
 use super::status::Status;
-use crate::plan::{MemberId, Preview, Stage};
+use super::{inputs, rebuild};
+use crate::plan::{Desired, MemberId, Preview, Stage};
 use crate::spec::{Change, Spec};
-use crate::store::shared::Event;
+use crate::store::{Event, keep_unknown};
 
 pub const MOST_PENDING: usize = 64;
 const LONGEST_REQUEST: u64 = 4 << 20;
@@ -33,14 +33,23 @@ const REQUEST_LIMIT: Duration = Duration::from_secs(45);
 pub enum Request {
     Status,
     History,
+    /// The live spec, as a quorum has it.
+    Spec,
+    /// Has the spec file and the secrets read again before any later request is answered.
+    Reread,
     Init,
     Plan {
         name: String,
         spec: Box<Spec>,
+        /// The file says `paused: false`.
+        #[serde(default)]
+        resumes: bool,
     },
     Apply {
         name: String,
         spec: Box<Spec>,
+        #[serde(default)]
+        resumes: bool,
         allow_pending: bool,
     },
     Scale {
@@ -51,6 +60,7 @@ pub enum Request {
     Replace(String),
     Remove(String),
     MoveLeader(String),
+    Claim,
     Drain,
     Undrain(Option<String>),
     Defrag {
@@ -69,6 +79,7 @@ pub enum Request {
 pub enum Reply {
     Status(Box<Status>),
     History(Vec<Event>),
+    Spec(Desired),
     Briefing(Box<Briefing>),
     Done(Done),
     Rebuild(rebuild::Answer),
@@ -81,6 +92,9 @@ pub enum Reply {
 pub struct Done {
     pub changed: bool,
     pub changes: Vec<Change>,
+    /// The generation of the spec that those are changes of.
+    #[serde(default)]
+    pub generation: u64,
     pub preview: Preview,
     pub warnings: Vec<String>,
     /// The member that the request named.
@@ -122,11 +136,22 @@ pub(super) fn serve(state_dir: &Path, handle: Handle) -> Result<()> {
     Ok(())
 }
 
+/// A newer command may send a spec with a field that this warden would drop, and then report as applied.
+fn read_request(line: &str) -> Result<Request> {
+    let sent: serde_json::Value = serde_json::from_str(line)?;
+    let request = Request::deserialize(&sent)?;
+    if let Request::Plan { spec, .. } | Request::Apply { spec, .. } = &request {
+        let sent = &sent.get("plan").unwrap_or(&sent["apply"])["spec"];
+        ensure!(keep_unknown(sent, &**spec).is_none(), "the spec has a field of a later release");
+    }
+    Ok(request)
+}
+
 async fn converse(mut stream: UnixStream, handle: Handle) -> io::Result<()> {
     let (reader, mut writer) = stream.split();
     let (mut reader, mut line) = (BufReader::new(reader.take(LONGEST_REQUEST)), String::new());
     reader.read_line(&mut line).await?;
-    let reply = match serde_json::from_str(&line) {
+    let reply = match read_request(&line) {
         // A command that was interrupted must not take effect later.
         Ok(request) => tokio::select! {
             reply = handle.ask(request) => reply,
@@ -151,6 +176,9 @@ impl Handle {
     }
 
     pub async fn ask(&self, request: Request) -> Reply {
+        if matches!(request, Request::Reread) {
+            inputs::reread_file(self).await;
+        }
         let wants_status = matches!(request, Request::Status);
         let (reply, answer) = oneshot::channel();
         let answer = async {
@@ -210,4 +238,21 @@ pub fn ask(state_dir: &Path, request: &Request) -> Result<Reply> {
     )?;
     serde_json::from_str(&line)
         .context("the warden's answer is of another release; restart the warden to upgrade it")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn a_spec_with_a_field_of_a_later_release_is_not_applied_without_it() {
+        for command in ["plan", "apply"] {
+            let is_taken = |spec| {
+                let request = json!({command: {"name": "c", "spec": spec, "allow_pending": false}});
+                super::read_request(&request.to_string()).is_ok()
+            };
+            assert!(is_taken(json!({"size": 3, "healing": {"replaceAfter": "1m"}})));
+            assert!(!is_taken(json!({"size": 3, "healing": {"later": true}})));
+        }
+    }
 }

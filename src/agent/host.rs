@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 
 use super::observe::Vitals;
 use crate::etcd::{Bootstrap, Contents, DataDir, MemberConfig, Pool, last_words};
-use crate::plan::{Entry, Launch, OwnMember, Settings, Site};
+use crate::plan::{ClusterId, Entry, Launch, OwnMember, Settings, Site};
 use crate::runtime::{Liveness, Runtime};
 
 /// A one-off run opens the whole database before it answers.
@@ -92,17 +92,34 @@ impl Host {
         self.runtime.seal(&self.config(&own.name, &own.settings, Bootstrap::Sealed)).await
     }
 
-    pub async fn retire(&mut self, set_aside_as: Option<&str>) -> Result<()> {
+    /// `holder` is the cluster whose quorum has just answered.
+    pub async fn retire(&mut self, set_aside_as: Option<&str>, holder: Option<ClusterId>) -> Result<()> {
         self.runtime.stop().await?;
         if let Some(name) = set_aside_as {
-            let place = self
-                .data
-                .set_aside(name)
-                .with_context(|| format!("cannot move {} aside", self.data.0.display()))?;
-            tracing::info!(target: super::JOURNAL, "the data of {name} is kept in {}", place.display());
+            self.set_aside(name)?;
+            holder.into_iter().for_each(|cluster| self.prune(cluster));
         }
         self.vitals.retired();
         Ok(())
+    }
+
+    pub fn set_aside(&self, name: &str) -> Result<()> {
+        let place = self
+            .data
+            .set_aside(name)
+            .with_context(|| format!("cannot move {} aside", self.data.0.display()))?;
+        tracing::info!(target: super::JOURNAL, "the data of {name} is kept in {}", place.display());
+        Ok(())
+    }
+
+    /// A failure holds nothing up. The next retirement tries again.
+    fn prune(&self, cluster: ClusterId) {
+        match self.data.prune_retired(cluster.0) {
+            Ok(pruned) => pruned.iter().for_each(|place| {
+                tracing::info!(target: super::JOURNAL, "deleted {}, whose writes the cluster holds", place.display());
+            }),
+            Err(error) => tracing::warn!("cannot prune the data of former members: {error}"),
+        }
     }
 
     /// The data is made beside its place and then moved in, so that an interrupted founding leaves none.

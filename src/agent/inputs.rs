@@ -19,6 +19,8 @@ const SETTLE: Duration = Duration::from_millis(250);
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Inputs {
     pub source: Option<Source>,
+    /// The spec file, if it can be read again.
+    pub file: Option<PathBuf>,
     /// Why the newest spec is not in force.
     pub problem: Option<String>,
     pub labels: BTreeMap<String, String>,
@@ -47,12 +49,16 @@ impl Inputs {
     pub fn take_file(&mut self, reading: &Result<Reading, SpecError>) -> bool {
         let before = self.clone();
         self.problem = reading.as_ref().err().map(ToString::to_string);
-        if let Ok(Reading { cluster, warnings }) = reading {
-            let spec = cluster.spec.clone().into();
-            self.source = Some(Source { name: cluster.name.clone(), spec, authority: Authority::File });
+        if let Ok(Reading { cluster, warnings, switched_off }) = reading {
+            self.source = Some(Source {
+                name: cluster.name.clone(),
+                spec: cluster.spec.clone().into(),
+                authority: Authority::File,
+                switched_off: switched_off.clone(),
+            });
             if self.source != before.source {
                 // Those about the spec in force are in the status, and are logged from there.
-                let in_status = cluster.spec.check().unwrap_or_default();
+                let in_status = cluster.spec.warnings();
                 let about_the_file = warnings.iter().filter(|warning| !in_status.contains(warning));
                 about_the_file.for_each(|warning| tracing::warn!("{warning}"));
             }
@@ -61,11 +67,8 @@ impl Inputs {
     }
 }
 
-pub async fn follow_file(path: PathBuf, handle: Handle) {
-    // A pipe gives its contents once.
-    if path.exists() && !path.is_file() {
-        return;
-    }
+pub async fn follow_file(handle: Handle) {
+    let Some(path) = handle.inputs.borrow().file.clone() else { return };
     let mut reload = handle.reload.subscribe();
     let mut edits = edits_beside(&path).map_or_else(|_| futures::stream::pending().boxed(), StreamExt::boxed);
     loop {
@@ -74,12 +77,21 @@ pub async fn follow_file(path: PathBuf, handle: Handle) {
             _ = reload.changed() => {}
             () = tokio::time::sleep(REREAD_EVERY) => {}
         }
-        let first = std::fs::metadata(&path).and_then(|file| file.modified()).ok();
         tokio::time::sleep(SETTLE).await;
-        let reading = spec::read_file(&path);
-        if first == std::fs::metadata(&path).and_then(|file| file.modified()).ok() {
-            handle.inputs.send_if_modified(|inputs| inputs.take_file(&reading));
-        }
+        reread_file(&handle).await;
+    }
+}
+
+/// Takes in the spec file as it is now, unless it is still being written.
+pub async fn reread_file(handle: &Handle) {
+    let Some(path) = handle.inputs.borrow().file.clone() else { return };
+    let modified = || std::fs::metadata(&path).and_then(|file| file.modified()).ok();
+    let first = modified();
+    let age = first.and_then(|time| time.elapsed().ok()).unwrap_or_default();
+    tokio::time::sleep(SETTLE.saturating_sub(age)).await;
+    let reading = spec::read_form_of_file(&path);
+    if first == modified() {
+        handle.inputs.send_if_modified(|inputs| inputs.take_file(&reading));
     }
 }
 

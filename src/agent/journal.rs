@@ -89,7 +89,7 @@ impl Journal {
 
     pub fn note_memory(&self, before: &Memory, after: &Memory) {
         let (Some(after), before) = (&after.cluster, before.cluster.as_deref()) else { return };
-        let json = |spec: &spec::Spec| serde_json::to_string(spec).unwrap_or_default();
+        let json = |spec: &spec::Spec| serde_json::to_string(&spec.redacted()).unwrap_or_default();
         let old = before.map(|known| &known.desired);
         if old != Some(&after.desired) {
             let (old, new) = (old.map(|old| json(&old.spec)), json(&after.desired.spec));
@@ -113,7 +113,10 @@ impl Journal {
         let has_lasted = !self.activity.news(std::slice::from_ref(&gist), now).is_empty();
         let is_notable = activity.reason == "Steady" || (has_lasted && activity.reason != "Working");
         if is_notable && self.waiting.as_ref() != Some(&gist) {
-            info!(reason = activity.reason, fix = activity.fix, "{}", activity.message);
+            match &*activity.reason {
+                "FormatTooNew" => warn!(reason = activity.reason, fix = activity.fix, "{}", activity.message),
+                _ => info!(reason = activity.reason, fix = activity.fix, "{}", activity.message),
+            }
             self.waiting = Some(gist);
         }
     }

@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
-
 use super::host::Host;
 use super::inputs::Inputs;
 use super::observe::{self, Ports, Reach, Surveyor, Targets};
@@ -12,6 +10,7 @@ use super::warden::Warden;
 use super::{JOURNAL, pace};
 use crate::plan::*;
 use crate::spec;
+use crate::store::RECORDS_COPY;
 
 impl Warden {
     pub fn take_inputs(&mut self) {
@@ -24,28 +23,34 @@ impl Warden {
         }
         let tls = inputs.wants_tls(self.world.spec());
         let mut site = Site { tls, ..self.options.site.clone() };
-        let former = self.world.memory.member.as_ref().map(|own| &own.settings.site);
-        if tls && self.certificates.refresh(self.world.spec(), &site, former, &*self.host.runtime) {
+        let running = self.world.memory.member.as_ref().map(|own| &*own.settings);
+        if tls && self.certificates.refresh(self.world.spec(), &site, running, &*self.host.runtime) {
             self.surveyor = Surveyor::with(&self.certificates);
         }
         self.port.secure(site.tls, self.certificates.in_use().map(|set| &set.server));
-        // A member does not move to an address that its certificates do not name.
+        // A member does not move to an address that its certificates do not name. A clone must not seem to stay.
         if let Some(own) =
             self.world.memory.member.as_ref().filter(|_| site.tls && self.certificates.obstacle.is_some())
+            && self.world.memory.former_name(&self.options.node_name).is_none()
         {
             site = own.settings.site.clone();
         }
         let Inputs { labels, taints, cordoned, .. } = inputs;
         self.world.node =
             Arc::new(Node { name: self.options.node_name.clone(), site, labels, taints, cordoned });
-        self.world.local.tls = self.certificates.facts(&self.world);
+        let facts = self.certificates.facts(&self.world);
+        if facts.offered != self.world.local.tls.offered {
+            self.surveyor.believe_offered(&self.certificates);
+        }
+        self.world.local.tls = facts;
     }
 
     pub async fn observe_member(&mut self) {
         let (Host { runtime, data, vitals, .. }, local) = (&mut self.host, &mut self.world.local);
         // The process first: the directory of one that is seen to be down cannot change any more.
         local.process = vitals.process(&mut **runtime, data).await;
-        local.data = vitals.data(data);
+        self.world.find_data(vitals.data(data), vitals.mount(data));
+        let local = &mut self.world.local;
         local.incarnation = vitals.incarnation();
         (local.outfit.failing, local.outfit.is_steady) = (vitals.failing(), vitals.is_steady());
         local.outfit.relapsing = vitals.relapsing();
@@ -79,17 +84,21 @@ impl Warden {
                 return false;
             }
         };
-        self.world.sight = survey.sight.clone();
-        self.world.contacts = std::mem::take(&mut survey.contacts);
-        self.world.testimonies = std::mem::take(&mut survey.testimonies);
-        self.world.now = Timestamp::now();
+        survey.show(&mut self.world);
         self.survey = survey;
+        self.observe_history().await;
 
         let own = self.world.memory.member.as_ref().and_then(|own| self.world.sight.any()?.member(own.id));
         if let Some(own) = own.filter(|own| own.probe.is_ok()) {
             self.host.vitals.answered(own.is_voter() && own.is_healthy());
         }
         self.observe_member().await;
+        // What follows serves steps that such a warden does not take, and some of it starts trial pods.
+        if self.world.memory.too_new.is_some() {
+            return true;
+        }
+        self.copy_records();
+        self.observe_standstill();
         self.observe_outfit().await;
         self.observe_upkeep(&targets).await;
         self.observe_certificates(&targets).await;
@@ -97,6 +106,29 @@ impl Warden {
         self.tend_session().await;
         // A node must not offer itself on the strength of dials that it has yet to make.
         !(self.is_candidate() && Scene::current(&self.world).is_some() && self.reach.is_untried())
+    }
+
+    /// A history that is too new counts as any other such record does.
+    async fn observe_history(&mut self) {
+        let Ok(home) = self.home().await else { return };
+        let scene = Scene::current(&self.world).filter(|_| self.world.memory.too_new.is_none());
+        let believed = scene.filter(|it| !it.records.is_set_aside).map(|it| it.records.revisions.latest());
+        let (Sight::Current(view) | Sight::Stale(view)) = &mut self.world.sight else { return };
+        if view.records.is_ok() {
+            self.history.refresh(&home, view.cluster, believed, &self.state).await;
+            if let Some(found) = self.history.too_new() {
+                view.records = Err(Unread::TooNew(found.clone()));
+            }
+        }
+    }
+
+    /// Before anything is planned from them. A disk that is full must not stop a repair, so a failure is only told.
+    fn copy_records(&mut self) {
+        let Some(copy) = records::newer_copy(&self.world) else { return };
+        if let Err(error) = self.state.save(RECORDS_COPY, &*copy) {
+            tracing::warn!("{error:#}");
+        }
+        self.world.copy = Some(copy);
     }
 
     pub fn without_quorum_for(&self) -> Duration {
@@ -118,6 +150,7 @@ impl Warden {
         if let Some(own) = world.memory.member.as_ref().filter(answers) {
             self.certificates.prove_served(&own.settings.site).await;
         }
+        self.certificates.run_trial(world).await;
         if !targets.is_patient || world.sight.current().is_some() {
             self.certificates.enquire(world, &targets.wardens);
         }
@@ -134,7 +167,8 @@ impl Warden {
 
     /// Goes by the last member list, so that slow dials do not age the evidence that is gathered next.
     async fn check_reach(&mut self) {
-        if !self.is_candidate() {
+        let Local { standstill, outfit, .. } = &self.world.local;
+        if !self.is_candidate() && standstill.is_none() && outfit.failing.is_none() {
             self.reach = Reach::default();
         } else if let Some(scene) = Scene::current(&self.world) {
             let is_asked = scene

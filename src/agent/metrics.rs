@@ -58,6 +58,8 @@ impl Page {
         let coordinates = status.coordinator.as_ref() == Some(&status.node);
         self.gauge("is_coordinator", "Whether this warden coordinates", coordinates);
         self.gauge("paused", "Whether the spec is paused", status.paused);
+        let is_refused = status.spec_problem.is_some();
+        self.gauge("spec_refused", "Whether this node's spec file or resource is not in force", is_refused);
         self.family(
             "activity_info",
             "What this warden does or waits for",

@@ -21,6 +21,7 @@ mod port;
 pub mod rebuild;
 mod requests;
 mod scheduled_backup;
+mod standstill;
 pub mod status;
 pub mod transfer;
 mod warden;
@@ -60,6 +61,8 @@ pub struct Handle {
     pub reload: watch::Sender<()>,
     requests: mpsc::Sender<control::Pending>,
     wake: Arc<Notify>,
+    /// Once the other wardens have been asked whether this node's epoch is over.
+    has_asked: Arc<Notify>,
 }
 
 impl Handle {
@@ -93,6 +96,7 @@ impl Agent {
             reload: watch::Sender::new(()),
             requests,
             wake: Arc::default(),
+            has_asked: Arc::default(),
         };
         let port = port::Port::open(&options.site, handle.clone())?;
         control::serve(state.path(), handle.clone())?;

@@ -9,11 +9,14 @@ use super::status::Status;
 
 /// systemd drops a message of more than 4 KiB, and the watchdog's food with it.
 const LONGEST_LINE: usize = 300;
+const LONGEST_QUESTION: Duration = Duration::from_secs(5);
 
 pub async fn follow(handle: Handle) {
     if std::env::var_os("NOTIFY_SOCKET").is_none() {
         return;
     }
+    // At boot the member's unit waits for this one's, so that a member of an epoch that is over never starts.
+    tokio::time::timeout(LONGEST_QUESTION, handle.has_asked.notified()).await.ok();
     // Ready means that commands are taken. A boot must not wait for quorum.
     send(&[NotifyState::Ready, NotifyState::Status("starting")]);
     let patience = sd_notify::watchdog_enabled().map_or(Duration::MAX, |limit| limit / 3);

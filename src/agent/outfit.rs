@@ -10,11 +10,13 @@ use tokio::task::JoinSet;
 
 use super::observe::room_for;
 use super::warden::Warden;
-use crate::etcd::{self, Client, DataDir};
+use crate::etcd::{self, Client, DataDir, Dialer};
 use crate::plan::*;
 
 /// A failure is shown for this long, and then the snapshot is tried again.
 const RETRY_AFTER: Duration = Duration::from_secs(30);
+/// Short, because a member that is still starting leaves a connection hanging, and the look with it.
+const DIAL_LIMIT: Duration = Duration::from_millis(500);
 
 /// The snapshot is taken beside the loop, which has a member to look after meanwhile.
 #[derive(Default)]
@@ -29,10 +31,34 @@ impl Warden {
             Some(programs) => Stock::Programs(programs),
             None => Stock::Images(self.try_images().await),
         };
-        let cluster_minor = self.cluster_minor().await;
+        let (cluster_minor, failed_dial) = tokio::join!(self.cluster_minor(), self.dial_member());
         let outfit = &mut self.world.local.outfit;
         (outfit.stock, outfit.cluster_minor) = (Some(Arc::new(stock)), cluster_minor);
+        outfit.failed_dial = failed_dial;
         outfit.snapshot = self.upgrade_snapshot.state.borrow().clone();
+    }
+
+    /// Connects to a member on probation as a peer would and as a client would.
+    async fn dial_member(&self) -> Option<FailedDial> {
+        let World { memory, local, .. } = &self.world;
+        memory.probation.as_ref().filter(|it| it.failure.is_none() && local.process.is_up())?;
+        let site = &memory.member.as_ref().filter(|own| !own.outdated)?.settings.site;
+        let dial = async |dialer: &Dialer, url: String| {
+            dialer.get(&url, "/version", DIAL_LIMIT).await.err().map(|error| (url, error))
+        };
+        let (as_peer, as_client) = tokio::join!(
+            dial(&self.surveyor.peer_dialer, site.peer_url()),
+            dial(self.surveyor.pool.dialer(), site.client_url())
+        );
+        let (url, error) =
+            as_peer.into_iter().chain(as_client).max_by_key(|(_, error)| error.is_rejection())?;
+        let so_far = local.outfit.failed_dial.as_ref().map_or(0, |dial| dial.rejections);
+        Some(match error.is_rejection() {
+            true if site.tls => {
+                FailedDial { why: format!("TLS fails at {url}: {error}"), rejections: so_far + 1 }
+            }
+            rejects => FailedDial { why: format!("{url}: {error}"), rejections: so_far + u32::from(rejects) },
+        })
     }
 
     async fn try_images(&mut self) -> Option<Tried> {
@@ -81,7 +107,7 @@ impl Warden {
     }
 }
 
-async fn save(client: &Client, path: PathBuf, size: u64) -> Result<String> {
+pub async fn save(client: &Client, path: PathBuf, size: u64) -> Result<String> {
     let folder = DataDir(path.parent().unwrap_or(&path).into());
     // The member's own data may be on this disk, and must not find it full.
     room_for(&folder, size.saturating_mul(2)).map_err(anyhow::Error::msg)?;

@@ -26,6 +26,7 @@ pub fn rest(world: &World, plan: &Plan, progress: Progress, vitals: &mut Vitals)
         (Progress::None, _) if is_party(world) && expects_pause(world) => EAGER,
         (Progress::None, Some(_)) if vitals.debut().is_some() => EAGER,
         (Progress::None, Some(scene)) => with_quorum(scene, plan),
+        (Progress::None, None) if plan.resigns => WATCHFUL,
         (Progress::None, None) if world.memory.member.is_some() || world.sight.any().is_some() => BRISK,
         // Each look costs a handshake with every other warden, and `init` wakes the loop by itself.
         (Progress::None, None) if matches!(plan.cluster, Some(Err(Wait::NotFounded { .. }))) => WATCHFUL * 2,
@@ -66,9 +67,11 @@ fn with_quorum(scene: Scene, plan: &Plan) -> Duration {
         || plan.cluster.as_ref().is_some_and(|verdict| *verdict != Err(Wait::Paused));
     let is_working = scene.ledger.operation.is_some() && scene.is_coordinator();
     let holds_slot = scene.ledger.slot.as_ref().is_some_and(|hold| hold.node == scene.world.node.name);
+    let is_starting =
+        scene.world.local.process == Process::Starting && scene.world.local.standstill.is_none();
     if is_working && scene.world.clocks.join_stalled_for() < SHORT_JOIN {
         EAGER
-    } else if is_working || holds_slot || scene.world.local.process == Process::Starting {
+    } else if is_working || holds_slot || is_starting {
         BRISK
     } else if is_waiting {
         WATCHFUL

@@ -83,7 +83,11 @@ impl Port {
         }
     }
 
+    /// A warden that cannot read its own state gives none: peers would take a gap in it for a fact.
     pub fn testify(&self, world: &World) {
+        if world.memory.too_new.is_some() {
+            return;
+        }
         self.testimony.send_replace(Some(Signed {
             run: world.caller.owner.run,
             testimony: world.testimony(),

@@ -17,10 +17,19 @@ impl Warden {
             if reply.is_closed() {
                 continue;
             }
+            if let Request::Plan { spec, .. } | Request::Apply { spec, .. } = &request {
+                let revoked = self.certificates.revocation_by(&self.world, spec);
+                self.world.local.tls.revoked_by.extend(revoked);
+            }
             let mut done = Done::default();
             let (answer, acted) = match request {
                 Request::Status => (self.status(), false),
                 Request::History => (self.history().await, false),
+                Request::Spec => (self.live_spec(), false),
+                Request::Reread => {
+                    self.certificates.expire();
+                    (Reply::Done(done), true)
+                }
                 Request::Briefing { with_errand } => (self.brief(with_errand), false),
                 Request::Rebuild(ask) => self.answer_for_rebuild(ask).await,
                 request => match decide(&self.world, request, &mut done) {
@@ -43,13 +52,27 @@ impl Warden {
         status.map_or(Reply::Blocked("the warden is starting".into()), |status| Reply::Status(status.into()))
     }
 
+    /// One that is held back under a NOSPACE alarm counts, or `apply --wait` would take it for replaced.
+    fn live_spec(&self) -> Reply {
+        let newest = |scene: Scene| {
+            upkeep::held_back(scene)
+                .and_then(|commit| commit.desired)
+                .unwrap_or_else(|| scene.desired.clone())
+        };
+        request::scene(&self.world)
+            .map_or_else(|wait| Reply::Blocked(wait.explained()), |scene| Reply::Spec(newest(scene)))
+    }
+
     async fn history(&self) -> Reply {
-        let consistency =
-            if self.world.sight.current().is_some() { Consistency::Quorum } else { Consistency::Local };
-        let events = async { Ok::<_, Failure>(shared::history(&self.home().await?, consistency).await?) };
-        events
-            .await
-            .map_or_else(|error| Reply::Blocked(format!("cannot read the history: {error}")), Reply::History)
+        let events =
+            async { Ok::<_, Failure>(shared::history(&self.home().await?, Consistency::Quorum).await?) };
+        match self.world.sight.current() {
+            None if !self.history.events().is_empty() => Reply::History(self.history.events().to_vec()),
+            _ => events.await.map_or_else(
+                |error| Reply::Blocked(format!("cannot read the history: {error}")),
+                Reply::History,
+            ),
+        }
     }
 
     async fn take(&mut self, step: &Step, done: Done) -> Reply {
@@ -58,6 +81,7 @@ impl Warden {
             Err(
                 failure @ (Failure::Outdated | Failure::Etcd(Error::Refused(_) | Error::ConnectionRefused)),
             ) => Reply::Blocked(format!("{step}: {failure}")),
+            Err(Failure::Blocked(wait)) => Reply::Blocked(wait.explained()),
             Err(Failure::Etcd(error)) => {
                 Reply::Blocked(format!("{step}: {error}; it may have taken effect all the same"))
             }
@@ -71,6 +95,9 @@ fn decide(world: &World, request: Request, done: &mut Done) -> Decision {
     if matches!(request, Request::Init) {
         return request::init(world);
     }
+    if matches!(request, Request::Claim) {
+        return request::claim(world);
+    }
     let scene = request::scene(world)?;
     let mut about = |name: &str, decide: fn(Scene, &Member) -> Decision| {
         let member = request::find_member(scene, name)?;
@@ -80,8 +107,11 @@ fn decide(world: &World, request: Request, done: &mut Done) -> Decision {
     match request {
         Request::Status
         | Request::History
+        | Request::Spec
+        | Request::Reread
         | Request::Briefing { .. }
         | Request::Rebuild(_)
+        | Request::Claim
         | Request::Init => Ok(None),
         Request::Replace(name) => about(&name, request::replace),
         Request::Remove(name) => about(&name, request::remove),
@@ -90,13 +120,17 @@ fn decide(world: &World, request: Request, done: &mut Done) -> Decision {
         Request::Confirm(gate) => trust::confirm(scene, gate),
         Request::Drain => request::drain(scene),
         Request::Undrain(node) => request::undrain(scene, node.as_deref()),
-        Request::Plan { name, spec } => {
+        Request::Plan { name, spec, resumes } => {
+            let spec = request::as_applied(scene, *spec, resumes);
             describe(scene, &spec, done);
-            request::apply(scene, &name, *spec, true).map(|_| None)
+            request::apply(scene, &name, spec, true).map(|_| None)
         }
-        Request::Apply { name, spec, allow_pending } => {
+        Request::Apply { name, spec, resumes, allow_pending } => {
+            let spec = request::as_applied(scene, *spec, resumes);
             describe(scene, &spec, done);
-            request::apply(scene, &name, *spec, allow_pending)
+            let quota = spec.quota();
+            let ordinary = request::apply(scene, &name, spec, allow_pending);
+            upkeep::past_nospace_alarm(scene, (&name, quota), ordinary, &mut done.warnings)
         }
         Request::Scale { size, allow_pending } => {
             let spec = Spec { size, ..scene.spec.clone() };
@@ -109,6 +143,7 @@ fn decide(world: &World, request: Request, done: &mut Done) -> Decision {
 
 fn describe(scene: Scene, spec: &Spec, done: &mut Done) {
     done.changes = spec::diff(scene.spec, spec);
+    done.generation = scene.desired.generation;
     done.preview = preview(scene, spec);
     done.warnings.extend(shortage(Scene { spec, ..scene }));
     done.warnings.extend(rollout::known_faults(Scene { spec, ..scene }));

@@ -24,7 +24,10 @@ pub async fn run(
         let location = spec.location()?;
         require_lasting(&location)?;
         let shelf = Shelf::open(&location, &Access::from_spec(&spec.s3, &secrets_dir))?;
-        block_on(errand.run(&dialer, &shelf, &Progress::hidden()))
+        block_on(async {
+            errand.make_way(&shelf).await?;
+            errand.run(&dialer, &shelf, &Progress::hidden()).await
+        })
     };
     let outcome = tokio::task::spawn_blocking(take).await.context("it crashed").flatten();
     let Taken { location, snapshot, member, name, unpruned, .. } =

@@ -20,10 +20,10 @@ use super::{Handle, Options, pace};
 use crate::etcd::DataDir;
 use crate::plan::*;
 use crate::runtime::Runtime;
-use crate::store::{Session, StateDir};
+use crate::store::{HistoryCopy, RECORDS_COPY, Session, StateDir};
 
 /// A longer gap between two looks means that the warden itself stood still, and saw nothing.
-const LONGEST_GAP: Duration = Duration::from_secs(10);
+pub const LONGEST_GAP: Duration = Duration::from_secs(10);
 
 pub struct Warden {
     pub options: Options,
@@ -31,6 +31,7 @@ pub struct Warden {
     pub host: Host,
     pub surveyor: Surveyor,
     pub session: Session,
+    pub history: HistoryCopy,
     pub journal: Journal,
     pub world: World,
     /// How `world` was come by.
@@ -59,7 +60,8 @@ impl Warden {
         pending: mpsc::Receiver<Pending>,
         port: Port,
     ) -> Self {
-        let certificates = Certificates::new(options.secrets_dir.clone(), state.path());
+        let mut certificates = Certificates::new(options.secrets_dir.clone(), state.path());
+        certificates.may_mend = memory.too_new.is_none();
         let data = DataDir(options.data_dir.clone());
         let node = Node {
             name: options.node_name.clone(),
@@ -68,12 +70,16 @@ impl Warden {
             taints: vec![],
             cordoned: false,
         };
+        // A damaged one is as good as none: the next look replaces it.
+        let copy: Option<Arc<RecordsCopy>> = state.load(RECORDS_COPY).ok().flatten();
+        let copy = copy.filter(|copy| memory.cluster.as_ref().is_some_and(|known| !copy.is_behind(known)));
         Self {
             host: Host { runtime, data, vitals: Vitals::default(), tls_dir: certificates.member_dir() },
             surveyor: Surveyor::with(&certificates),
             session: Session::start(options.node_name.clone(), handle.wake.clone()),
+            history: HistoryCopy::load(&state),
             journal: Journal::begin(&node, &memory),
-            world: World::unobserved(node, memory, RunId(fastrand::u64(..))),
+            world: World { copy, ..World::unobserved(node, memory, RunId(fastrand::u64(..))) },
             survey: Survey::of(Sight::Unobserved),
             was_cut_short: false,
             no_quorum_since: None,
@@ -98,7 +104,11 @@ impl Warden {
         self.port.testify(&self.world);
         loop {
             self.take_inputs();
-            if self.renew_certificates().await || self.start_from_disk().await {
+            if self.renew_certificates().await {
+                continue;
+            }
+            self.ask_before_first_start().await;
+            if self.start_from_disk().await {
                 continue;
             }
             // The look must show what a job that has ended has done.
@@ -153,16 +163,9 @@ impl Warden {
     fn publish(&mut self, plan: &Plan) {
         let matters = self.world.node.site.tls && (self.world.memory.member.is_some() || self.is_candidate());
         let certificates = self.certificates.problem.clone().filter(|_| matters);
-        let spec = self
-            .inputs
-            .borrow()
-            .problem
-            .as_ref()
-            .map(|problem| format!("the last good spec stays in force: {problem}"));
         let mut status = Status::new(&self.world, plan, self.journal.failure());
-        status
-            .warnings
-            .extend(spec.into_iter().chain(certificates).chain(self.inputs.borrow().warnings.clone()));
+        status.add_spec(&self.world, plan, self.inputs.borrow().problem.as_deref());
+        status.warnings.extend(certificates.into_iter().chain(self.inputs.borrow().warnings.clone()));
         status.add_tls(&self.world, plan, self.certificates.lifetimes());
         self.journal.note_status(&status);
         self.port.testify(&self.world);

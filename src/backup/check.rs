@@ -4,7 +4,7 @@ use ring::digest::{Context, SHA256, SHA256_OUTPUT_LEN as DIGEST};
 
 /// In the first meta page, after the page header.
 const BOLT_MAGIC: (usize, [u8; 4]) = (16, 0xED0C_DAED_u32.to_le_bytes());
-const HEAD: usize = 20;
+pub const HEAD: usize = 20;
 /// A database is a whole number of these, which is how etcd's tools tell that a digest follows.
 const SECTOR: u64 = 512;
 
@@ -21,7 +21,7 @@ pub enum Flaw {
     #[error("the snapshot is empty\n  fix: use another backup")]
     Empty,
     #[error(
-        "it is not an etcd snapshot\n  fix: name a file from `backup save` or `etcdctl snapshot save`, unpacked if it is compressed"
+        "it is not an etcd snapshot\n  fix: name a file from `backup save` or `etcdctl snapshot save`, as it is or in gzip or zip"
     )]
     Foreign,
     #[error(
@@ -40,8 +40,23 @@ pub struct Checker {
     size: u64,
 }
 
-pub fn ends_in_digest(size: u64) -> bool {
+fn ends_in_digest(size: u64) -> bool {
     size % SECTOR == DIGEST as u64
+}
+
+/// Whether these first bytes are those of a bolt database.
+pub fn is_database(head: &[u8]) -> bool {
+    let (offset, magic) = BOLT_MAGIC;
+    head.get(offset..HEAD) == Some(&magic)
+}
+
+/// A backup replaces no other kind of file. `size` is that of the one at `location`.
+pub fn require_replaceable(location: &str, size: Option<u64>) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        size.is_some_and(|size| size == 0 || ends_in_digest(size)),
+        "{location} exists and is not a snapshot, so it is left alone\n  fix: choose another name, or remove it"
+    );
+    Ok(())
 }
 
 impl Checker {
@@ -60,10 +75,9 @@ impl Checker {
     }
 
     pub fn finish(self) -> Result<Snapshot, Flaw> {
-        let (offset, magic) = BOLT_MAGIC;
         if self.size == 0 {
             Err(Flaw::Empty)
-        } else if self.head.get(offset..HEAD).is_some_and(|found| found != magic) {
+        } else if self.head.len() == HEAD && !is_database(&self.head) {
             Err(Flaw::Foreign)
         } else if self.size < SECTOR || !ends_in_digest(self.size) {
             Err(Flaw::Truncated(self.size))

@@ -13,7 +13,7 @@ use crate::etcd::Client;
 pub const BATCH: usize = 512 << 10;
 
 pub struct Source {
-    /// As announced. Only the checksum says whether all of it came.
+    /// As announced, which for a packed file is too little. Only the checksum says whether all of it came.
     pub size: u64,
     pub chunks: BoxStream<'static, Result<Bytes>>,
 }
@@ -60,6 +60,7 @@ async fn pump(
         let (mut checker, mut next) = (Checker::new(), source.chunks.try_next().await?);
         while let Some(batch) = next {
             bar.inc(batch.len() as u64);
+            bar.set_length(source.size.max(bar.position()));
             let hashed = batch.clone();
             let hash = tokio::task::spawn_blocking(move || {
                 checker.update(&hashed);
@@ -85,7 +86,7 @@ async fn pump(
 #[cfg(test)]
 mod tests {
     use super::super::check::example;
-    use super::super::folder::Folder;
+    use super::super::folder::{Existing, Folder};
     use super::super::local::Directory;
     use super::*;
 
@@ -93,7 +94,7 @@ mod tests {
     async fn attempt(chunks: Vec<Result<Bytes>>, approval: Result<()>) -> (Result<Snapshot>, Vec<Vec<u8>>) {
         let dir = tempfile::tempdir().unwrap();
         std::fs::write(dir.path().join("old.db"), [1; 544]).unwrap();
-        let draft = Directory(dir.path().into()).draft("old.db", 4128).await.unwrap();
+        let draft = Directory(dir.path().into()).draft("old.db", 4128, Existing::Replace).await.unwrap();
         let source = Source { size: 4128, chunks: stream::iter(chunks).boxed() };
         let outcome = publish(source, draft, async { approval }, &Progress::hidden()).await;
         let files = dir.path().read_dir().unwrap().map(|file| std::fs::read(file.unwrap().path()).unwrap());

@@ -1,22 +1,47 @@
 //! What a directory and an S3 prefix have in common.
 
+use std::path::Path;
+
 use anyhow::Result;
 use async_trait::async_trait;
 use hyper::body::Bytes;
 
 use super::copy::Source;
 
+/// What becomes of a file that has a draft's name by the time that the draft is published.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Existing {
+    Replace,
+    /// The draft fails with [`TryAgain`].
+    Keep,
+}
+
+/// A failed write that will go differently if it is begun anew.
+#[derive(Debug, thiserror::Error)]
+pub enum TryAgain {
+    #[error("another backup has taken its name")]
+    NameTaken,
+    #[error("the server takes no checksums")]
+    NoChecksums,
+}
+
 #[async_trait]
 pub trait Folder: Send + Sync {
     /// Where `name` is, as a person would give it to a command.
     fn locate(&self, name: &str) -> String;
+
+    /// `None` if it is not in this host's file system.
+    fn path(&self) -> Option<&Path>;
 
     /// The files directly in it, with their sizes. A folder that does not exist has none.
     async fn list(&self) -> Result<Vec<(String, u64)>>;
 
     async fn read(&self, name: &str) -> Result<Source>;
 
-    async fn draft(&self, name: &str, size: u64) -> Result<Box<dyn Draft>>;
+    async fn draft(&self, name: &str, size: u64, existing: Existing) -> Result<Box<dyn Draft>>;
+
+    /// Makes an empty file.
+    async fn touch(&self, name: &str) -> Result<()>;
 
     async fn delete(&self, name: &str) -> Result<()>;
 }

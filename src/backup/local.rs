@@ -14,9 +14,9 @@ use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use tempfile::TempPath;
 use tokio::task::spawn_blocking;
 
-use super::check::ends_in_digest;
+use super::check::require_replaceable;
 use super::copy::{BATCH, Source};
-use super::folder::{Draft, Folder};
+use super::folder::{Draft, Existing, Folder, TryAgain};
 use crate::spec::Bytes as Size;
 
 const DRAFT_PREFIX: &str = ".etcd-warden-";
@@ -27,12 +27,19 @@ const FLUSH_EVERY: u64 = 8 << 20;
 
 pub struct Directory(pub PathBuf);
 
+/// Appends to a large file, and leaves the disk to etcd as far as it can.
+pub struct Writer {
+    pub file: Arc<File>,
+    dir: PathBuf,
+    unflushed: u64,
+}
+
 struct LocalDraft {
-    /// Locked for as long as its writer lives.
-    file: Arc<File>,
+    /// Its file is locked for as long as it lives.
+    writer: Writer,
     path: TempPath,
     target: PathBuf,
-    unflushed: u64,
+    existing: Existing,
 }
 
 impl Directory {
@@ -44,13 +51,25 @@ impl Directory {
         Ok((Self(dir.into()), name.into()))
     }
 
-    /// A draft that nobody has locked is what a killed writer left.
+    /// A file with no name, which goes with its last handle, however the process ends.
+    pub fn scratch(&self, size: u64) -> Result<Writer> {
+        self.require_room(size)?;
+        Ok(self.writer(tempfile::tempfile_in(&self.0).map_err(|error| cannot_write(&self.0, error))?))
+    }
+
+    fn writer(&self, file: File) -> Writer {
+        Writer { file: file.into(), dir: self.0.clone(), unflushed: 0 }
+    }
+
+    /// A draft that nobody has locked is what a killed writer left. An empty one may be about to be locked.
     fn sweep(&self) {
         let is_draft = |name: &str| name.starts_with(DRAFT_PREFIX) && name.ends_with(DRAFT_SUFFIX);
+        let is_abandoned =
+            |file: File| file.metadata().is_ok_and(|it| it.len() > 0) && file.try_lock().is_ok();
         for entry in self.0.read_dir().into_iter().flatten().flatten() {
-            let is_abandoned =
-                || File::options().write(true).open(entry.path()).is_ok_and(|file| file.try_lock().is_ok());
-            if entry.file_name().to_str().is_some_and(is_draft) && is_abandoned() {
+            if entry.file_name().to_str().is_some_and(is_draft)
+                && File::options().write(true).open(entry.path()).is_ok_and(is_abandoned)
+            {
                 fs::remove_file(entry.path()).ok();
             }
         }
@@ -91,6 +110,10 @@ impl Folder for Directory {
         self.0.join(name).display().to_string()
     }
 
+    fn path(&self) -> Option<&Path> {
+        Some(&self.0)
+    }
+
     async fn list(&self) -> Result<Vec<(String, u64)>> {
         let entries = match self.0.read_dir() {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(vec![]),
@@ -121,16 +144,11 @@ impl Folder for Directory {
         Ok(Source { size, chunks: chunks.boxed() })
     }
 
-    async fn draft(&self, name: &str, size: u64) -> Result<Box<dyn Draft>> {
+    async fn draft(&self, name: &str, size: u64, existing: Existing) -> Result<Box<dyn Draft>> {
         let target = self.0.join(name);
-        ensure!(
-            target
-                .metadata()
-                .ok()
-                .is_none_or(|old| old.is_file() && (old.len() == 0 || ends_in_digest(old.len()))),
-            "{} exists and is not a snapshot, so it is left alone\n  fix: choose another name, or remove it",
-            target.display()
-        );
+        if let Ok(old) = target.metadata() {
+            require_replaceable(&self.locate(name), old.is_file().then_some(old.len()))?;
+        }
         let failed = |error| cannot_write(&self.0, error);
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0).map_err(failed)?;
         self.sweep();
@@ -139,7 +157,11 @@ impl Folder for Directory {
         let (file, path) = draft.map_err(failed)?.into_parts();
         // Where there are no locks, no sweep gets one either.
         file.try_lock().ok();
-        Ok(Box::new(LocalDraft { file: file.into(), path, target, unflushed: 0 }))
+        Ok(Box::new(LocalDraft { writer: self.writer(file), path, target, existing }))
+    }
+
+    async fn touch(&self, name: &str) -> Result<()> {
+        File::create(self.0.join(name)).map(drop).map_err(|error| cannot_write(&self.0, error))
     }
 
     async fn delete(&self, name: &str) -> Result<()> {
@@ -150,33 +172,57 @@ impl Folder for Directory {
     }
 }
 
-#[async_trait]
-impl Draft for LocalDraft {
-    async fn write(&mut self, bytes: Bytes) -> Result<()> {
+impl Writer {
+    pub async fn write(&mut self, bytes: Bytes) -> Result<()> {
         self.unflushed += bytes.len() as u64;
-        let (file, flush) = (self.file.clone(), self.unflushed >= FLUSH_EVERY);
+        let (file, dir, flush) =
+            (self.file.clone(), Directory(self.dir.clone()), self.unflushed >= FLUSH_EVERY);
         self.unflushed %= FLUSH_EVERY;
         let write = move || {
-            (&*file).write_all(&bytes)?;
-            // This starts the write-back. Left to the end, it would stall etcd's own syncs, and the
-            // pages would count against a pod's memory.
+            (&*file).write_all(&bytes).map_err(|error| cannot_write(&dir.0, error))?;
             if flush {
+                // This starts the write-back. Left to the end, it would stall etcd's own syncs, and the
+                // pages would count against a pod's memory.
                 posix_fadvise(&*file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED).ok();
+                // Others write too, and a packed file does not say how large it gets.
+                dir.require_room(0)?;
             }
             Ok(())
         };
-        spawn_blocking(write).await?.map_err(|error| cannot_write(&self.target, error))
+        spawn_blocking(write).await?
+    }
+}
+
+fn rename(draft: TempPath, target: &Path, existing: Existing) -> io::Result<()> {
+    if existing == Existing::Replace {
+        return Ok(draft.persist(target)?);
+    }
+    match draft.persist_noclobber(target) {
+        Err(_) if target.exists() => Err(ErrorKind::AlreadyExists.into()),
+        // Some network file systems have neither such a rename nor hard links.
+        Err(refused) => Ok(refused.path.persist(target)?),
+        Ok(()) => Ok(()),
+    }
+}
+
+#[async_trait]
+impl Draft for LocalDraft {
+    async fn write(&mut self, bytes: Bytes) -> Result<()> {
+        self.writer.write(bytes).await
     }
 
     async fn publish(self: Box<Self>) -> Result<()> {
-        let Self { file, path, target, .. } = *self;
+        let Self { writer, path, target, existing } = *self;
         let publish = move || {
             let sync = || {
-                file.sync_all()?;
-                path.persist(&target)?;
-                File::open(target.parent().unwrap_or(&target))?.sync_all()
+                writer.file.sync_all()?;
+                rename(path, &target, existing)?;
+                File::open(&writer.dir)?.sync_all()
             };
-            sync().map_err(|error| cannot_write(&target, error))
+            sync().map_err(|error| match error.kind() {
+                ErrorKind::AlreadyExists => TryAgain::NameTaken.into(),
+                _ => cannot_write(&target, error),
+            })
         };
         spawn_blocking(publish).await?
     }
@@ -192,11 +238,11 @@ mod tests {
     async fn an_abandoned_draft_is_swept_and_one_in_use_is_not() {
         let dir = tempfile::tempdir().unwrap();
         let folder = Directory(dir.path().into());
-        let in_use = folder.draft("a.db", 0).await.unwrap();
+        let in_use = folder.draft("a.db", 0, Existing::Keep).await.unwrap();
         for name in [".etcd-warden-killed.part", "theirs.part"] {
             fs::write(dir.path().join(name), "x").unwrap();
         }
-        folder.draft("b.db", 0).await.unwrap().discard().await;
+        folder.draft("b.db", 0, Existing::Keep).await.unwrap().discard().await;
         in_use.publish().await.unwrap();
         let mut left = folder.list().await.unwrap();
         left.sort();
@@ -204,11 +250,23 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn of_two_drafts_with_one_name_the_first_stays() {
+        let dir = tempfile::tempdir().unwrap();
+        let folder = Directory(dir.path().into());
+        let mut first = folder.draft("a.db", 0, Existing::Keep).await.unwrap();
+        let second = folder.draft("a.db", 0, Existing::Keep).await.unwrap();
+        first.write("first".into()).await.unwrap();
+        first.publish().await.unwrap();
+        assert!(second.publish().await.unwrap_err().is::<TryAgain>());
+        assert_eq!(folder.list().await.unwrap(), [("a.db".into(), 5)]);
+    }
+
+    #[tokio::test]
     async fn neither_another_file_nor_the_last_of_the_disk_is_taken() {
         let dir = tempfile::tempdir().unwrap();
         fs::write(dir.path().join("db"), [0; 4096]).unwrap();
         let refusal = async |name, size| {
-            Directory(dir.path().into()).draft(name, size).await.err().unwrap().to_string()
+            Directory(dir.path().into()).draft(name, size, Existing::Replace).await.err().unwrap().to_string()
         };
         assert!(refusal("db", 0).await.contains("is not a snapshot"));
         assert!(refusal("huge.db", u64::MAX / 2).await.contains("make room"));

@@ -2,6 +2,7 @@
 //! tools restore, and it gets its name only after its checksum has matched.
 
 mod check;
+mod choice;
 mod copy;
 mod folder;
 mod hashes;
@@ -10,29 +11,38 @@ mod name;
 mod progress;
 mod s3;
 mod shelf;
+mod spool;
 mod take;
+mod unpack;
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 pub use self::check::Snapshot;
+pub use self::choice::Lineage;
 use self::copy::Source;
-use self::folder::Folder;
+use self::folder::{Existing, Folder};
 pub use self::hashes::compare;
+use self::local::Directory;
 pub use self::progress::Progress;
 pub use self::s3::{Access, secret_keys};
 pub use self::shelf::{Shelf, Stored};
 pub use self::take::{Errand, Taken};
 use crate::etcd::Client;
-use crate::spec::Location;
+
+/// Where any user may keep a large file for a while.
+pub const VAR_TMP: &str = "/var/tmp";
 
 /// A snapshot whose checksum has matched, and where it is from.
 #[derive(Clone, Debug, serde::Serialize)]
 pub struct Verified {
     pub location: String,
+    /// Unpacked, if the file is packed.
     #[serde(flatten)]
     pub snapshot: Snapshot,
+    #[serde(skip)]
+    pub warnings: Vec<String>,
 }
 
 /// Streams the snapshot of `client`'s member to `path`, which is either replaced whole or left alone.
@@ -40,23 +50,39 @@ pub async fn save_file(client: &Client, path: &Path) -> Result<Snapshot> {
     write_file(Source::member(client).await?, path, &Progress::hidden()).await
 }
 
-/// Reads a snapshot to its end. A folder stands for the newest backup in it.
-pub async fn verify(source: &Location, access: &Access, progress: &Progress) -> Result<Verified> {
-    let (location, source) = Shelf::open(source, access)?.read().await?;
-    let snapshot = copy::check(source, progress).await.with_context(|| format!("cannot use {location}"))?;
-    Ok(Verified { location, snapshot })
+/// Reads a snapshot to its end. A folder stands for the newest backup of the cluster's own line.
+pub async fn verify(shelf: &Shelf, lineage: &Lineage, progress: &Progress) -> Result<Verified> {
+    let (shelf, choice) = shelf.choose(lineage).await?;
+    let location = shelf.folder.locate(&choice.file);
+    // `/tmp` is often in memory.
+    let scratch = Directory(std::env::var_os("TMPDIR").unwrap_or(VAR_TMP.into()).into());
+    let check =
+        async { copy::check(unpack::read(&*shelf.folder, &choice.file, &scratch).await?, progress).await };
+    let snapshot = check.await.with_context(|| format!("cannot use {location}"))?;
+    Ok(Verified {
+        location,
+        snapshot,
+        warnings: choice.doubt.into_iter().chain(choice.passed_over).collect(),
+    })
 }
 
-/// As [`verify`], and leaves a private copy at `path`. A bad snapshot leaves nothing.
-pub async fn fetch(source: &Location, access: &Access, path: &Path, progress: &Progress) -> Result<Verified> {
-    let (location, source) = Shelf::open(source, access)?.read().await?;
-    let snapshot =
-        write_file(source, path, progress).await.with_context(|| format!("cannot use {location}"))?;
-    Ok(Verified { location, snapshot })
+/// As [`verify`], and leaves a private copy at `path`. A bad snapshot leaves nothing, and a doubtful choice is
+/// refused, since the copy is to replace a cluster's data.
+pub async fn fetch(shelf: &Shelf, lineage: &Lineage, path: &Path, progress: &Progress) -> Result<Verified> {
+    let (shelf, choice) = shelf.choose(lineage).await?;
+    if let Some(doubt) = choice.doubt {
+        bail!(doubt);
+    }
+    let (location, (scratch, _)) = (shelf.folder.locate(&choice.file), Directory::around(path)?);
+    let copy = async {
+        write_file(unpack::read(&*shelf.folder, &choice.file, &scratch).await?, path, progress).await
+    };
+    let snapshot = copy.await.with_context(|| format!("cannot use {location}"))?;
+    Ok(Verified { location, snapshot, warnings: choice.passed_over })
 }
 
 async fn write_file(source: Source, path: &Path, progress: &Progress) -> Result<Snapshot> {
-    let (folder, name) = local::Directory::around(path)?;
-    let draft = folder.draft(&name, source.size).await?;
+    let (folder, name) = Directory::around(path)?;
+    let draft = folder.draft(&name, source.size, Existing::Replace).await?;
     copy::publish(source, draft, async { Ok(()) }, progress).await
 }

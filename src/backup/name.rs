@@ -24,6 +24,27 @@ pub struct Name {
     pub scheduled: bool,
 }
 
+/// That one cluster has replaced another by a `restore` or a `recover`. An empty file with this name says so to
+/// a host that remembers neither. It is hidden, so that no script takes it for the newest backup.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Succession {
+    pub new: ClusterId,
+    pub old: ClusterId,
+}
+
+impl Succession {
+    pub fn parse(text: &str) -> Option<Self> {
+        let (new, old) = text.strip_prefix(".etcd-warden-")?.split_once("-replaces-")?;
+        Some(Self { new: new.to_owned().try_into().ok()?, old: old.to_owned().try_into().ok()? })
+    }
+}
+
+impl fmt::Display for Succession {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, ".etcd-warden-{}-replaces-{}", self.new, self.old)
+    }
+}
+
 impl Name {
     /// Only a name exactly as we would write it: any other file is somebody else's.
     pub fn parse(text: &str) -> Option<Self> {

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use serde::Serialize;
 
-use super::copy::Source;
+use super::choice::{Choice, Lineage};
 use super::folder::Folder;
 use super::local::Directory;
-use super::name::Name;
+use super::name::{Name, Succession};
 use super::s3::{Access, Prefix};
 use crate::spec::Location;
 
@@ -26,6 +26,25 @@ pub struct Stored {
     #[serde(flatten)]
     pub name: Name,
     pub size: u64,
+}
+
+/// What wardens have put in a folder.
+#[derive(Default)]
+pub(super) struct Contents {
+    /// Oldest first.
+    pub backups: Vec<Stored>,
+    pub successions: Vec<Succession>,
+}
+
+impl Contents {
+    pub fn of(folder: &dyn Folder, files: &[(String, u64)]) -> Self {
+        let stored = |(file, size): &(String, u64)| {
+            Some(Stored { name: Name::parse(file)?, location: folder.locate(file), size: *size })
+        };
+        let mut backups: Vec<_> = files.iter().filter_map(stored).collect();
+        backups.sort_by(|one, other| one.name.cmp(&other.name));
+        Self { backups, successions: files.iter().filter_map(|(file, _)| Succession::parse(file)).collect() }
+    }
 }
 
 /// For what does not exist yet.
@@ -63,37 +82,25 @@ impl Shelf {
         if let Some(file) = &self.file {
             bail!("{} names one file\n  fix: end a folder's name with /", self.folder.locate(file));
         }
-        let ours = |(file, size): (String, u64)| {
-            Some(Stored { name: Name::parse(&file)?, location: self.folder.locate(&file), size })
-        };
-        let mut stored: Vec<_> = self.folder.list().await?.into_iter().filter_map(ours).collect();
-        stored.sort_by(|one, other| one.name.cmp(&other.name));
-        Ok(stored)
+        Ok(self.contents().await?.backups)
     }
 
-    /// The file, or the newest backup in the folder, and where it is.
-    pub(super) async fn read(&self) -> Result<(String, Source)> {
-        let file = match &self.file {
-            Some(file) => file.clone(),
-            None => match (self.list().await?, &self.namesake) {
-                (stored, Some(object)) if stored.is_empty() => return Box::pin(object.read()).await,
-                (stored, _) => self.newest(stored)?.to_string(),
-            },
-        };
-        Ok((self.folder.locate(&file), self.folder.read(&file).await?))
-    }
-
-    fn newest(&self, mut stored: Vec<Stored>) -> Result<Name> {
-        let place = self.folder.locate("");
-        let newest = stored.pop().with_context(|| {
-            format!("there is no backup of a warden's in {place}\n  fix: check the place, or name the snapshot's file")
-        })?;
-        if let Some(other) = stored.iter().find(|other| other.name.cluster != newest.name.cluster) {
-            let (one, other) = (&newest.name.cluster, &other.name.cluster);
-            bail!(
-                "{place} holds backups of both {one} and {other}\n  fix: name one file; `backup list` shows them"
-            );
+    /// One file has none.
+    pub(super) async fn contents(&self) -> Result<Contents> {
+        match self.file {
+            Some(_) => Ok(Contents::default()),
+            None => Ok(Contents::of(&*self.folder, &self.folder.list().await?)),
         }
-        Ok(newest.name)
+    }
+
+    /// The file that this place stands for, and the shelf that has it.
+    pub(super) async fn choose(&self, lineage: &Lineage) -> Result<(&Self, Choice)> {
+        let contents = self.contents().await?;
+        let shelf = self.namesake.as_deref().filter(|_| contents.backups.is_empty()).unwrap_or(self);
+        let choice = match &shelf.file {
+            Some(file) => Choice { file: file.clone(), passed_over: vec![], doubt: None },
+            None => lineage.choose(&self.folder.locate(""), &contents)?,
+        };
+        Ok((shelf, choice))
     }
 }

@@ -1,17 +1,24 @@
 //! One backup from start to end: name it, stream it from a member that the others agree with, and prune.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::check::Flaw;
 use super::copy::{self, Source};
-use super::name::Name;
-use super::{Progress, Shelf, Snapshot, Stored, compare};
+use super::folder::{Existing, TryAgain};
+use super::name::{Name, Succession};
+use super::shelf::Contents;
+use super::{Progress, Shelf, Snapshot, Stored, compare, spool};
 use crate::etcd::{Client, Dialer};
 use crate::plan::MemberId;
 use crate::plan::upkeep::BackupOrder;
+
+/// Of those that race for a name, one gets it in each round.
+const TRIES: usize = 20;
 
 /// An order, with what it takes to carry it out away from the warden's loop.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -20,6 +27,9 @@ pub struct Errand {
     /// The members' client URLs.
     pub routes: BTreeMap<MemberId, String>,
     pub scheduled: bool,
+    /// Local folders that may hold the snapshot on its way, the best first.
+    #[serde(default)]
+    pub spools: Vec<PathBuf>,
 }
 
 #[derive(Serialize)]
@@ -40,9 +50,56 @@ pub struct Taken {
 #[error("its data differs from the majority's")]
 struct Outvoted;
 
+async fn with_retries<T>(write: impl AsyncFn() -> Result<T>) -> Result<T> {
+    let mut tries = 1..TRIES;
+    loop {
+        match write().await {
+            Err(error) if error.is::<TryAgain>() && tries.next().is_some() => {}
+            outcome => return outcome,
+        }
+    }
+}
+
 impl Errand {
     pub async fn run(&self, dialer: &Dialer, shelf: &Shelf, progress: &Progress) -> Result<Taken> {
-        let before = if shelf.file.is_some() { vec![] } else { shelf.list().await? };
+        with_retries(async || self.attempt(dialer, shelf, progress).await).await
+    }
+
+    /// For a spec's destination that is one file. Until an epoch has a backup on record, that file is another
+    /// cluster's only one. An ancestor's is copied aside. A cluster that the data merely came from may be alive.
+    pub async fn make_way(&self, shelf: &Shelf) -> Result<()> {
+        let (BackupOrder { epoch, cluster_id, after, .. }, folder) = (&self.order, &shelf.folder);
+        let Some(file) = shelf.file.as_ref().filter(|_| epoch.number > 0 && *after == 0) else {
+            return Ok(());
+        };
+        let (files, aside) = (folder.list().await?, format!("{file}.before-{cluster_id}"));
+        let has = |name: &String| files.iter().any(|(found, _)| found == name);
+        if !has(file) || has(&aside) {
+            return Ok(());
+        }
+        ensure!(
+            epoch.sources.is_subset(&epoch.ancestors),
+            "{} may be the only backup of the cluster that this one was restored from\n  \
+             fix: in a drill, choose another destination; if that cluster is gone, move the file away",
+            folder.locate(file)
+        );
+        let copy = async || {
+            let source = folder.read(file).await?;
+            let draft = folder.draft(&aside, source.size, Existing::Replace).await?;
+            copy::publish(source, draft, async { Ok(()) }, &Progress::hidden()).await
+        };
+        match with_retries(copy).await {
+            Err(error) if !error.is::<Flaw>() => Err(error.context("cannot keep the old cluster's backup")),
+            _ => Ok(()),
+        }
+    }
+
+    async fn attempt(&self, dialer: &Dialer, shelf: &Shelf, progress: &Progress) -> Result<Taken> {
+        let contents = shelf.contents().await?;
+        for succession in self.unmarked(&contents) {
+            shelf.folder.touch(&succession.to_string()).await?;
+        }
+        let before = contents.backups;
         let name = self.name_after(&before)?;
         let file = shelf.file.clone().unwrap_or_else(|| name.to_string());
         let mut outvoted = vec![];
@@ -72,8 +129,16 @@ impl Errand {
         bail!("nothing was saved: the data of {} differs from the majority's", outvoted.join(" and "))
     }
 
+    /// This cluster's ancestors that have backups there, and are not yet marked as replaced by it.
+    fn unmarked(&self, contents: &Contents) -> Vec<Succession> {
+        let ancestors = self.order.epoch.ancestors.iter().copied();
+        let present = ancestors.filter(|old| contents.backups.iter().any(|it| it.name.cluster_id == *old));
+        let successions = present.map(|old| Succession { new: self.order.cluster_id, old });
+        successions.filter(|succession| !contents.successions.contains(succession)).collect()
+    }
+
     fn name_after(&self, before: &[Stored]) -> Result<Name> {
-        let highest = before.iter().map(|stored| stored.name.serial).fold(self.order.after, u64::max);
+        let highest = before.iter().map(|stored| stored.name.serial).fold(self.order.last_serial(), u64::max);
         Ok(Name {
             serial: highest
                 .checked_add(1)
@@ -102,11 +167,20 @@ impl Errand {
         let client = self.client(dialer, id).await?;
         // etcd gives a snapshot with no quorum too, of any age.
         client.quorum_read().await.context("it is not in touch with a quorum")?;
-        let source = Source::member(&client).await?;
-        let draft = shelf.folder.draft(file, source.size).await?;
+        // The destination is opened first, so that etcd waits for none of it.
+        let existing = if shelf.file.is_some() { Existing::Replace } else { Existing::Keep };
+        let draft = shelf.folder.draft(file, client.status().await?.db_size, existing).await?;
+        let (source, relay) = match Source::member(&client).await {
+            Ok(source) => spool::relay(source, shelf.folder.path(), &self.spools),
+            Err(error) => {
+                draft.discard().await;
+                return Err(error);
+            }
+        };
         let mut is_split = false;
         let agreement = async { self.require_agreement(dialer, id).await.map(|split| is_split = split) };
-        let snapshot = copy::publish(source, draft, agreement, progress).await?;
+        let meanwhile = async { tokio::try_join!(relay, agreement).map(drop) };
+        let snapshot = copy::publish(source, draft, meanwhile, progress).await?;
         Ok((snapshot, is_split))
     }
 
@@ -142,9 +216,55 @@ impl Errand {
 
 #[cfg(test)]
 mod tests {
+    use super::super::Access;
+    use super::super::check::example;
     use super::*;
-    use crate::plan::ClusterId;
+    use crate::plan::{ClusterId, Epoch};
     use crate::spec::Location;
+
+    fn errand(after: u64, keep: Option<usize>, epoch: Epoch) -> Errand {
+        let (cluster, cluster_id) = ("etcd".into(), ClusterId(0xc1));
+        let order = BackupOrder {
+            cluster,
+            cluster_id,
+            epoch: epoch.into(),
+            sources: vec![],
+            panel: None,
+            after,
+            keep,
+        };
+        Errand { order, routes: BTreeMap::new(), scheduled: true, spools: vec![] }
+    }
+
+    /// The first epoch after a restore of cluster c0's data, on its own nodes or on others.
+    fn restored(in_place: bool) -> Epoch {
+        let (sources, ancestors) = ([ClusterId(0xc0)].into(), in_place.then_some(ClusterId(0xc0)));
+        Epoch { number: 1, sources, ancestors: ancestors.into_iter().collect(), ..Epoch::default() }
+    }
+
+    #[test]
+    fn a_new_epoch_numbers_above_the_old_one_even_in_an_empty_folder() {
+        let serial = |after, epoch| errand(after, None, epoch).name_after(&[]).unwrap().serial;
+        assert!(serial(0, restored(true)) > serial(500_000, Epoch::default()));
+        assert_eq!(serial(serial(0, restored(true)), restored(true)), serial(0, restored(true)) + 1);
+    }
+
+    #[tokio::test]
+    async fn one_file_is_kept_aside_for_an_ancestor_and_left_alone_by_a_drill() {
+        let dir = tempfile::tempdir().unwrap();
+        let file = dir.path().join("last.db");
+        let shelf = Shelf::open(&Location::Path(file.display().to_string()), &Access::from_env()).unwrap();
+        let make_way = async |after, epoch| errand(after, None, epoch).make_way(&shelf).await;
+        make_way(0, restored(false)).await.unwrap();
+
+        std::fs::write(&file, example()).unwrap();
+        assert!(make_way(0, restored(false)).await.unwrap_err().to_string().contains("in a drill"));
+        make_way(0, Epoch::default()).await.unwrap();
+        make_way(7, restored(false)).await.unwrap();
+        assert_eq!(dir.path().read_dir().unwrap().count(), 1);
+        make_way(0, restored(true)).await.unwrap();
+        assert_eq!(std::fs::read(dir.path().join("last.db.before-c1")).unwrap(), example());
+    }
 
     #[tokio::test]
     async fn retention_goes_by_serial_and_takes_only_this_clusters_scheduled_backups() {
@@ -160,19 +280,8 @@ mod tests {
         ];
         files.iter().for_each(|file| std::fs::write(dir.path().join(file), "").unwrap());
         let location = Location::Path(format!("{}/", dir.path().display()));
-        let before = Shelf::open(&location, &super::super::Access::from_env()).unwrap().list().await.unwrap();
-        let errand = |keep| Errand {
-            order: BackupOrder {
-                cluster: "etcd".into(),
-                cluster_id: ClusterId(0xc1),
-                sources: vec![],
-                panel: None,
-                after: 2,
-                keep,
-            },
-            routes: BTreeMap::new(),
-            scheduled: true,
-        };
+        let before = Shelf::open(&location, &Access::from_env()).unwrap().list().await.unwrap();
+        let errand = |keep| errand(2, keep, Epoch::default());
         let pruned = |keep| errand(keep).surplus(&before).map(|old| old.name.serial).collect::<Vec<_>>();
         assert_eq!([None, Some(4), Some(3), Some(1)].map(pruned), [vec![], vec![], vec![1], vec![6, 5, 1]]);
         assert_eq!(errand(None).name_after(&before).unwrap().serial, 7);

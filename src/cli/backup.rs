@@ -1,5 +1,6 @@
 //! `backup save|list|verify`.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -9,7 +10,7 @@ use super::warden::{Warden, unexpected};
 use super::{BadInput, table, warn};
 use crate::agent::briefing::Briefing;
 use crate::agent::control::{Reply, Request};
-use crate::backup::{self, Access, Progress, Shelf, Stored};
+use crate::backup::{self, Access, Progress, Shelf, Stored, Verified};
 use crate::etcd::Dialer;
 use crate::executor::block_on;
 use crate::pki::TlsSet;
@@ -47,13 +48,16 @@ pub fn run(warden: Warden, command: Command) -> Result<()> {
     match command {
         Command::Save { dest, output } => save(warden, dest, output),
         Command::List { folder, output } => {
-            let (location, access) = locate(warden, folder)?;
-            let shelf = Shelf::open(&location, &access)?;
+            let briefing = consult(warden, folder.as_ref())?;
+            let shelf = open(folder, briefing.as_ref())?;
             output.print(&block_on(shelf.list())?, |stored| listing(stored))
         }
         Command::Verify { source, output } => {
-            let (location, access) = locate(warden, source)?;
-            let verified = block_on(backup::verify(&location, &access, &Progress::shown("verifying")))?;
+            let briefing = consult(warden, source.as_ref())?;
+            let shelf = open(source, briefing.as_ref())?;
+            let lineage = briefing.map(|briefing| briefing.lineage).unwrap_or_default();
+            let verified = block_on(backup::verify(&shelf, &lineage, &Progress::shown("verifying")))?;
+            warn(&verified.warnings);
             output.print(&verified, |it| {
                 format!(
                     "verified {}: {}, sha256 {}",
@@ -66,11 +70,24 @@ pub fn run(warden: Warden, command: Command) -> Result<()> {
     }
 }
 
+/// Leaves a checked and unpacked copy of the snapshot that `source` stands for at `path`.
+pub fn fetch(warden: Warden, source: &Location, path: &Path) -> Result<Verified> {
+    let briefing = brief(warden, false)?;
+    let shelf = open(Some(source.clone()), Some(&briefing))?;
+    let verified = block_on(backup::fetch(&shelf, &briefing.lineage, path, &Progress::shown("verifying")))?;
+    warn(&verified.warnings);
+    Ok(verified)
+}
+
 fn save(warden: Warden, dest: Option<Location>, output: Output) -> Result<()> {
-    let briefing = brief(warden, true)?;
-    let (location, access) = resolve(dest, Some(&briefing))?;
-    let (shelf, dialer) = (Shelf::open(&location, &access)?, dialer(&briefing)?);
-    let errand = briefing.errand.context("the warden named no member")?;
+    let (briefing, is_named) = (brief(warden, true)?, dest.is_some());
+    let (shelf, dialer) = (open(dest, Some(&briefing))?, dialer(&briefing)?);
+    let mut errand = briefing.errand.context("the warden named no member")?;
+    // This user may be unable to write where the warden can.
+    errand.spools.push(backup::VAR_TMP.into());
+    if !is_named {
+        block_on(errand.make_way(&shelf))?;
+    }
     let taken = block_on(errand.run(&dialer, &shelf, &Progress::shown("saving").catching_signals()?))?;
     let passed_over = taken.outvoted.iter().map(|name| {
         format!("the data of {name} differs from the majority's\n  fix: etcd-warden member replace {name}")
@@ -94,17 +111,16 @@ fn brief(warden: Warden, with_errand: bool) -> Result<Briefing> {
     }
 }
 
-/// The place, and the way to it. A warden is asked only for what it may add, and one that is named needs none.
-pub fn locate(warden: Warden, named: Option<Location>) -> Result<(Location, Access)> {
-    let briefing = match named {
-        Some(Location::Path(_)) => None,
-        Some(Location::S3 { .. }) => brief(warden, false).ok(),
+/// A warden is asked only for what it may add, and a place that is named needs none.
+fn consult(warden: Warden, named: Option<&Location>) -> Result<Option<Briefing>> {
+    Ok(match named {
+        Some(Location::Path(path)) if !Path::new(path).is_dir() => None,
+        Some(_) => brief(warden, false).ok(),
         None => Some(brief(warden, false).context("no place was named, and the spec's is not known")?),
-    };
-    resolve(named, briefing.as_ref())
+    })
 }
 
-fn resolve(named: Option<Location>, briefing: Option<&Briefing>) -> Result<(Location, Access)> {
+fn open(named: Option<Location>, briefing: Option<&Briefing>) -> Result<Shelf> {
     let spec = briefing.and_then(|briefing| Some((briefing.backup.as_ref()?, &briefing.secrets_dir)));
     let location = match (named, spec) {
         (Some(named), _) => named,
@@ -116,7 +132,7 @@ fn resolve(named: Option<Location>, briefing: Option<&Briefing>) -> Result<(Loca
     let access = spec
         .into_iter()
         .fold(Access::from_env(), |access, (backup, secrets)| access.or_spec(&backup.s3, secrets));
-    Ok((location, access))
+    Shelf::open(&location, &access)
 }
 
 fn dialer(Briefing { secrets, secrets_dir, tls_dir, .. }: &Briefing) -> Result<Dialer> {

@@ -1,5 +1,6 @@
 //! The commands that check or change the spec, and `init`.
 
+use std::cell::{Cell, OnceCell};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -7,9 +8,10 @@ use anyhow::{Result, bail, ensure};
 
 use super::warden::Warden;
 use super::warn;
-use crate::agent::control::{Done, Request};
+use crate::agent::control::{Done, Reply, Request};
 use crate::agent::status::{Activity, Status};
-use crate::spec::{self, Cluster, Spec};
+use crate::plan::Desired;
+use crate::spec::{self, Change, Cluster, Spec};
 
 const FOUNDING_LIMIT: Duration = Duration::from_mins(5);
 
@@ -34,15 +36,16 @@ pub struct Options {
 }
 
 impl File {
-    fn read(&self) -> Result<Cluster> {
+    /// With whether it says `paused: false`.
+    fn read(&self) -> Result<(Cluster, bool)> {
         let reading = spec::read_file(&self.file)?;
         warn(&reading.warnings);
-        Ok(reading.cluster)
+        Ok((reading.cluster, reading.switched_off.contains("paused")))
     }
 }
 
 pub fn validate(file: &File) -> Result<()> {
-    let Cluster { name, spec } = file.read()?;
+    let (Cluster { name, spec }, _) = file.read()?;
     let version = spec.version.map_or("as installed".into(), |version| version.to_string());
     let tls = if spec.tls.is_some() { "mutual TLS" } else { "plain HTTP" };
     let pivot = spec.boot_endpoint().map(|url| format!(", pivoting from {url}")).unwrap_or_default();
@@ -51,14 +54,16 @@ pub fn validate(file: &File) -> Result<()> {
 }
 
 pub fn plan(warden: Warden, file: &File) -> Result<()> {
-    let Cluster { name, spec } = file.read()?;
-    describe(&warden.request(&Request::Plan { name, spec: spec.into() })?);
+    let (Cluster { name, spec }, resumes) = file.read()?;
+    describe(&warden.request(&Request::Plan { name, spec: spec.into(), resumes })?);
     Ok(())
 }
 
 pub fn apply(warden: Warden, file: &File, options: &Options) -> Result<()> {
-    let Cluster { name, spec } = file.read()?;
-    submit(warden, &Request::Apply { name, spec: spec.into(), allow_pending: options.allow_pending }, options)
+    let (Cluster { name, spec }, resumes) = file.read()?;
+    let allow_pending = options.allow_pending;
+    let request = Request::Apply { name, spec: spec.clone().into(), resumes, allow_pending };
+    submit(warden, &request, options, |live| Spec { paused: live.paused, ..spec.clone() })
 }
 
 pub fn scale(warden: Warden, size: usize, options: &Options) -> Result<()> {
@@ -70,20 +75,55 @@ pub fn scale(warden: Warden, size: usize, options: &Options) -> Result<()> {
             .filter(|warning| !others.contains(warning))
             .collect::<Vec<_>>(),
     );
-    submit(warden, &Request::Scale { size, allow_pending: options.allow_pending }, options)
+    let request = Request::Scale { size, allow_pending: options.allow_pending };
+    submit(warden, &request, options, |live| Spec { size, ..live.clone() })
 }
 
-fn submit(warden: Warden, request: &Request, options: &Options) -> Result<()> {
-    describe(&warden.request(request)?);
-    if options.wait {
-        let has_stopped = |status: &Status| status.activity.reason == "RolloutStopped";
-        let status =
-            warden.wait_until(options.timeout, "ready", |status| status.ready || has_stopped(status))?;
-        let Activity { message, fix, .. } = status.activity;
-        ensure!(status.ready, "{message}\n  fix: {}", fix.unwrap_or_default());
-        say!("ready");
+/// `as_asked` is what the request would make of a live spec.
+fn submit(
+    warden: Warden,
+    request: &Request,
+    options: &Options,
+    as_asked: impl Fn(&Spec) -> Spec,
+) -> Result<()> {
+    let done = warden.request(request)?;
+    describe(&done);
+    if !options.wait {
+        return Ok(());
     }
+    let (compared, replaced) = (Cell::new(None), OnceCell::new());
+    let status = warden.wait_until(options.timeout, "ready", |status| {
+        if status.generation != compared.get() {
+            match warden.ask_once(&Request::Spec) {
+                // Under a NOSPACE alarm the change is yet to be recorded.
+                Ok(Reply::Spec(live)) if live.generation <= done.generation => {}
+                Ok(Reply::Spec(live)) => {
+                    _ = replacement(&as_asked(&live.spec), &live).map(|it| replaced.set(it))
+                }
+                // A warden of 0.1.0 cannot say.
+                Ok(Reply::Refused(_)) => {}
+                _ => return false,
+            }
+            compared.set(status.generation);
+        }
+        replaced.get().is_some() || status.ready || status.activity.reason == "RolloutStopped"
+    })?;
+    if let Some(replacement) = replaced.into_inner() {
+        bail!(
+            "{replacement}\n  fix: `etcd-warden history` shows on which node; ask again if this is still wanted"
+        );
+    }
+    let Activity { message, fix, .. } = status.activity;
+    ensure!(status.ready, "{message}\n  fix: {}", fix.unwrap_or_default());
+    say!("ready");
     Ok(())
+}
+
+fn replacement(asked: &Spec, live: &Desired) -> Option<String> {
+    let changes: Vec<_> = spec::diff(asked, &live.spec).iter().map(Change::redacted).collect();
+    (!changes.is_empty()).then(|| {
+        format!("the change was replaced by spec generation {}: {}", live.generation, changes.join(", "))
+    })
 }
 
 fn describe(done: &Done) {

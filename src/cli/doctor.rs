@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::paint::{self, Paint};
-use super::run::{self, Flags, RuntimeKind};
+use super::run::{self, Flags, RuntimeKind, Stored};
 use super::show::Output;
 use super::ticker::Ticker;
 use super::warden::Warden;
@@ -18,7 +18,6 @@ use crate::executor::block_on;
 use crate::plan::{Authority, Source};
 use crate::runtime::Binaries;
 use crate::spec;
-use crate::store::StateDir;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,11 +53,9 @@ fn admit(warden: Warden, state_dir: &Path, flags: Flags, spec_file: Option<&Path
             None => (Err(format!("{error:#}")), Told::default()),
         },
     };
-    let memory = StateDir::peek_memory(state_dir)?;
-    let stored = |name| StateDir::peek(state_dir, name).map(Option::unwrap_or_default);
-    let flags =
-        flags.with_absolute_paths()?.or(&stored(run::LAST_RUN)?)?.or(&stored(run::transfer::ADOPTED)?)?;
-    let mut inputs = Inputs { source: told.source, ..flags.inputs() };
+    let Stored { memory, last_run, adopted } = Stored::read(state_dir)?;
+    let flags = flags.with_absolute_paths()?.or(&last_run.unwrap_or_default())?.or(&adopted)?;
+    let mut inputs = Inputs { source: told.source, problem: told.problem, ..flags.inputs() };
     if let Some(path) = spec_file {
         inputs.take_file(&Ok(spec::read_file(path)?));
     }
@@ -80,6 +77,8 @@ struct Told {
     /// The spec that it was given, until there is a cluster.
     source: Option<Source>,
     path: Option<String>,
+    /// Why its spec file or resource is not in force.
+    problem: Option<String>,
 }
 
 fn consult(warden: Warden) -> Result<Told> {
@@ -93,8 +92,13 @@ fn consult(warden: Warden) -> Result<Told> {
         return Ok(Told::default());
     };
     let given = status.cluster.zip(briefing.spec).filter(|_| status.generation.is_none());
-    let source = given.map(|(name, spec)| Source { name, spec: spec.into(), authority: Authority::File });
-    Ok(Told { source, path: briefing.path })
+    let source = given.map(|(name, spec)| Source {
+        name,
+        spec: spec.into(),
+        authority: Authority::File,
+        switched_off: [].into(),
+    });
+    Ok(Told { source, path: briefing.path, problem: status.spec_problem })
 }
 
 fn report(findings: &[Finding], paint: Paint) -> String {

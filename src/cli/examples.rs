@@ -32,6 +32,7 @@ const EXAMPLES: &[&str] = &[
     "member replace kube-etcd-0001 --wait",
     "member remove 8e9e05c52164694d",
     "member move-leader kube-etcd-0002",
+    "member claim",
     "restore /var/backups/etcd/ --confirm kube-etcd --dry-run",
     "restore s3://etcd-backups/prod/ --confirm kube-etcd --wait",
     "recover --confirm kube-etcd --assume-down master-2,master-3 --dry-run",

@@ -1,4 +1,4 @@
-//! `member list|replace|remove|move-leader`.
+//! `member list|replace|remove|move-leader|claim`.
 
 use std::time::Duration;
 
@@ -22,6 +22,8 @@ pub enum Command {
         /// A name or a hexadecimal ID
         member: String,
     },
+    /// Confirm that this node, with its present name, address and disk, is where its member belongs
+    Claim,
 }
 
 #[derive(clap::Args)]
@@ -50,6 +52,7 @@ pub fn run(warden: Warden, command: Command) -> Result<()> {
         Command::Remove(target) => {
             dismiss(warden, &Request::Remove(target.member.clone()), &target, "removed")
         }
+        Command::Claim => warden.tell(&Request::Claim, "the member belongs on this node as it is now"),
         Command::MoveLeader { member } => {
             warden.tell(&Request::MoveLeader(member.clone()), &format!("{member} is the leader"))
         }

@@ -3,6 +3,8 @@
 mod args;
 mod backup;
 mod change;
+#[cfg(test)]
+mod compatibility;
 mod defrag;
 mod doctor;
 mod examples;

@@ -11,8 +11,6 @@ use super::warden::{Warden, unexpected};
 use super::{BadInput, warn};
 use crate::agent::control::{Reply, Request};
 use crate::agent::rebuild::{Answer, Ask};
-use crate::backup::{self, Progress};
-use crate::executor::block_on;
 use crate::plan::EpochId;
 use crate::plan::rebuild::request::{Briefing, Snapshot, Wish};
 use crate::spec::{Bytes, Location, VersionReq};
@@ -48,6 +46,9 @@ pub struct RestoreArgs {
     /// The etcd to run on it, which becomes the spec's version [default: the spec's]
     #[arg(long, value_name = "VERSION")]
     etcd_version: Option<VersionReq>,
+    /// The quota to run it with, which becomes the spec's ETCD_QUOTA_BACKEND_BYTES [default: the spec's]
+    #[arg(long, value_name = "BYTES", value_parser = clap::value_parser!(u64).range(1..1 << 63))]
+    quota_backend_bytes: Option<u64>,
     /// SOURCE is a copy of a member's member/snap/db, which has no checksum
     #[arg(long)]
     skip_hash_check: bool,
@@ -72,7 +73,12 @@ pub fn recover(warden: Warden, args: &Args) -> Result<()> {
 }
 
 pub fn restore(warden: Warden, args: &RestoreArgs) -> Result<()> {
-    let snapshot = |source| Snapshot { source, has_hash: !args.skip_hash_check, version: args.etcd_version };
+    let snapshot = |source| Snapshot {
+        source,
+        has_hash: !args.skip_hash_check,
+        version: args.etcd_version,
+        quota: args.quota_backend_bytes,
+    };
     let mut wish = args.common.wish(Some(snapshot(String::new())));
     // A refusal should not come only after a long download.
     if let (_, Some(refusal)) = consult(warden, Ask::Preview(wish.clone()))? {
@@ -104,8 +110,7 @@ fn stage(warden: Warden, args: &RestoreArgs, staged: &Path) -> Result<String> {
         std::fs::set_permissions(staged, PermissionsExt::from_mode(0o600))?;
         return Ok(source.clone());
     }
-    let (location, access) = super::backup::locate(warden, Some(args.source.clone()))?;
-    let verified = block_on(backup::fetch(&location, &access, staged, &Progress::shown("verifying")))?;
+    let verified = super::backup::fetch(warden, &args.source, staged)?;
     say!("verified {}: {}", verified.location, Bytes(verified.snapshot.size));
     Ok(verified.location)
 }
@@ -141,7 +146,7 @@ fn follow(warden: Warden, id: EpochId, timeout: Duration, verb: &str) -> Result<
                 say!(
                     "{verb}: cluster {cluster}, epoch {epoch}, is serving; the other nodes join it by themselves"
                 );
-                let stale = "this etcd cannot bump its revision, so clients may go on from stale caches\n  \
+                let stale = "the warden that led it could not raise the revision, so clients may go on from stale caches\n  \
                              fix: restart every API server, controller and kubelet";
                 warn((!is_bumped).then(|| stale.to_owned()).as_slice());
                 return Ok(());

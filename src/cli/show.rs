@@ -77,6 +77,7 @@ pub fn status(warden: Warden, args: &StatusArgs) -> Result<()> {
     }
     let status = warden.status()?;
     args.output.print(&status, table::status)?;
+    ensure!(!status.is_denied(), "whether there is quorum is unknown");
     ensure!(status.quorum, "no quorum");
     ensure!(!status.is_outdated(), "whether there is quorum now is unknown");
     Ok(())
@@ -104,8 +105,10 @@ pub fn wait(warden: Warden, args: &WaitArgs) -> Result<()> {
         Goal::Ready => "ready".to_owned(),
         Goal::Members(count) => format!("at {count} healthy members"),
     };
+    // A warden that is not running reads them as it starts.
+    warden.ask_once(&Request::Reread).ok();
     warden.wait_until(args.timeout, &goal, |status| match args.goal {
-        Goal::Ready => status.ready,
+        Goal::Ready => status.ready && status.spec_problem.is_none(),
         Goal::Members(count) => has_members(status, count),
     })?;
     say!("{goal}");
@@ -124,6 +127,7 @@ pub fn history(warden: Warden, output: Output) -> Result<()> {
     let Reply::History(events) = warden.ask(&Request::History, Duration::ZERO)? else {
         bail!("the warden sent no history")
     };
+    super::warn(warden.status()?.last_known().as_slice());
     output.print(&events, |events| table::history(events))
 }
 

@@ -7,7 +7,7 @@ use comfy_table::Table;
 use super::paint::{self, Paint};
 use crate::agent::status::{MemberStatus, Status};
 use crate::spec::Bytes;
-use crate::store::shared::Event;
+use crate::store::Event;
 
 /// An older status is not presented as the present.
 const FRESH_SECONDS: i64 = 5;
@@ -29,6 +29,7 @@ pub fn members(members: &[MemberStatus]) -> String {
         let health = match (member.healthy, &member.error, member.version) {
             (true, ..) => "healthy",
             (_, None, _) => "catching up",
+            (_, _, None) if member.running => "not serving",
             (_, _, None) => "unreachable",
             (_, _, Some(_)) => "unhealthy",
         };
@@ -42,6 +43,7 @@ pub fn members(members: &[MemberStatus]) -> String {
     let words = [
         ("healthy", paint::GOOD),
         ("catching up", paint::DOUBTFUL),
+        ("not serving", paint::BAD),
         ("unreachable", paint::BAD),
         ("unhealthy", paint::BAD),
     ];
@@ -60,7 +62,7 @@ pub fn status(status: &Status) -> String {
         _ = writeln!(text, "This was observed {age} s ago: the warden is busy with a long step.");
     }
     _ = match (status.quorum, status.failure_tolerance) {
-        (false, _) if status.cluster_id.is_none() => Ok(()),
+        (false, _) if status.cluster_id.is_none() || status.is_denied() => Ok(()),
         (false, _) => {
             let alarm = paint.apply(paint::BAD, "NO QUORUM:");
             writeln!(text, "{alarm} the cluster cannot be read or written from this node.")
@@ -69,10 +71,12 @@ pub fn status(status: &Status) -> String {
         (true, 1) => writeln!(text, "The cluster has quorum, and can survive 1 failure."),
         (true, more) => writeln!(text, "The cluster has quorum, and can survive {more} failures."),
     };
+    status.fleet.iter().filter_map(|fleet| fleet.summary()).for_each(|line| _ = writeln!(text, "{line}"));
     status.tls.iter().for_each(|tls| _ = writeln!(text, "{tls}"));
     if let Some(last) = &status.upkeep.last_backup {
         _ = writeln!(text, "Last backup: {:.0}, by {}, to {}", last.time, last.node, last.location);
     }
+    status.last_known().iter().for_each(|note| _ = writeln!(text, "The {note}."));
     _ = writeln!(text, "Now: {}", status.activity.message);
     if let Some(fix) = &status.activity.fix {
         _ = writeln!(text, "  fix: {fix}");

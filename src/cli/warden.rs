@@ -8,6 +8,7 @@ use anyhow::{Result, bail};
 use super::ticker::Ticker;
 use crate::agent::control::{self, Done, Reply, Request, Unreached};
 use crate::agent::status::Status;
+use crate::spec::Span;
 
 /// Long enough for an election, or for wardens that started together to register.
 const PASSING_TROUBLE: Duration = Duration::from_secs(5);
@@ -27,11 +28,15 @@ impl<'a> Warden<'a> {
         Self { state_dir }
     }
 
+    pub fn ask_once(self, request: &Request) -> Result<Reply> {
+        control::ask(self.state_dir, request)
+    }
+
     /// Asks until the warden is no longer blocked, for at most `patience`.
     pub fn ask(self, request: &Request, patience: Duration) -> Result<Reply> {
         let mut progress = Ticker::begin();
         loop {
-            match control::ask(self.state_dir, request)? {
+            match self.ask_once(request)? {
                 Reply::Blocked(why) if progress.elapsed() >= patience => bail!(why),
                 Reply::Refused(why) => bail!(why),
                 Reply::Blocked(why) => {
@@ -80,6 +85,12 @@ impl<'a> Warden<'a> {
             let asked = Instant::now();
             let (state, fix) = match self.status() {
                 Ok(status) if is_reached(&status) => return Ok(status),
+                Ok(Status { ready: true, spec_problem: Some(problem), .. }) => {
+                    match problem.rsplit_once("\n  fix: ") {
+                        Some((cause, fix)) => (cause.into(), Some(fix.into())),
+                        None => (problem, None),
+                    }
+                }
                 Ok(status) => (status.activity.message, status.activity.fix),
                 Err(error) if matches!(error.downcast_ref(), Some(Unreached::Forbidden(_))) => {
                     return Err(error);
@@ -88,7 +99,7 @@ impl<'a> Warden<'a> {
             };
             if progress.elapsed() >= timeout {
                 let fix = fix.map(|fix| format!("\n  fix: {fix}")).unwrap_or_default();
-                bail!("not {goal} after {}: {state}{fix}", humantime::format_duration(timeout));
+                bail!("not {goal} after {}: {state}{fix}", Span(timeout));
             }
             progress.show(state.lines().next().unwrap_or_default());
             // Each question costs the warden a look at the whole cluster.

@@ -4,9 +4,9 @@ pub mod lab;
 mod story;
 
 use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 
 use anyhow::Result;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use self::lab::Lab;
 use crate::spec::{self, VersionReq};
@@ -37,14 +37,16 @@ pub fn run(args: &Args) -> Result<()> {
     if let Some(dir) = &args.clean_up {
         return lab::clean_up(dir);
     }
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::flag::register(signal, lab::INTERRUPTED.clone())?;
-    }
+    lab::catch_interrupts()?;
     let mut lab = Lab::new(std::env::current_exe()?, args.etcd_dir.clone(), args.etcd_version)?;
     if let Some(path) = &args.from {
         lab.cluster = spec::read_file(path)?.cluster;
     }
-    story::play(&lab)?;
+    story::play(&lab).inspect_err(|_| {
+        if !lab::INTERRUPTED.load(Ordering::Relaxed) {
+            say!("{}", lab.report());
+        }
+    })?;
     if args.keep {
         let (program, node) = (lab.warden_program().display().to_string(), lab.node(1).state_dir());
         let dir = lab.keep();

@@ -16,6 +16,8 @@ use crate::spec::Version;
 
 pub(super) const QUERY: Duration = Duration::from_millis(1500);
 pub(super) const CHANGE: Duration = Duration::from_secs(3);
+/// gRPC's default of 4 MiB is less than the records of a large spec, which 0.1.0 took, come to.
+const LARGEST_ANSWER: usize = 64 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Consistency {
@@ -137,7 +139,8 @@ impl Client {
             Consistency::Quorum => (&self.led, options),
             Consistency::Local => (&self.local, options.with_serializable()),
         };
-        within(QUERY, client.kv_client().get(key, Some(options))).await
+        within(QUERY, client.kv_client().max_decoding_message_size(LARGEST_ANSWER).get(key, Some(options)))
+            .await
     }
 
     /// Succeeds only on a voter that follows a leader with quorum and has applied all that is committed.

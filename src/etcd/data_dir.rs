@@ -1,4 +1,4 @@
-//! A member's data directory: whose it is, and moving its contents aside.
+//! A member's data directory: whose it is, and moving its contents.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read};
@@ -9,11 +9,9 @@ use prost::Message;
 
 use super::wal::{Record, frame_lengths};
 
-/// How many retired members' data a node keeps.
-const RETIRED_KEPT: usize = 2;
 /// A log segment begins with a checksum record and then the metadata record.
 const SEGMENT_HEAD: u64 = 4096;
-const METADATA_RECORD: i64 = 1;
+pub(super) const METADATA_RECORD: i64 = 1;
 const COPY_CHUNK: usize = 2 << 20;
 
 #[derive(Clone, Debug)]
@@ -32,11 +30,11 @@ pub enum Contents {
 }
 
 #[derive(Message)]
-struct Metadata {
+pub(super) struct Metadata {
     #[prost(uint64, tag = "1")]
-    member: u64,
+    pub member: u64,
     #[prost(uint64, tag = "2")]
-    cluster: u64,
+    pub cluster: u64,
 }
 
 impl DataDir {
@@ -69,16 +67,12 @@ impl DataDir {
         Ok(segments)
     }
 
-    /// For a member that is stopped.
-    pub fn copy_into(&self, copy: &Self) -> io::Result<()> {
-        for (folder, files) in
-            [("member/wal", self.segments()?), ("member/snap", entries(&self.0.join("member/snap"))?)]
-        {
-            let folder = Self(copy.0.join(folder));
-            folder.create()?;
-            for file in files.iter().filter(|file| file.is_file()) {
-                copy_gently(file, &folder.0.join(file.file_name().unwrap_or_default()))?;
-            }
+    /// All but the log, of a member that is stopped.
+    pub(super) fn copy_snapshots_into(&self, copy: &Self) -> io::Result<()> {
+        let folder = Self(copy.0.join("member/snap"));
+        folder.create()?;
+        for file in entries(&self.0.join("member/snap"))?.iter().filter(|file| file.is_file()) {
+            copy_gently(file, &folder.0.join(file.file_name().unwrap_or_default()))?;
         }
         Ok(())
     }
@@ -90,6 +84,10 @@ impl DataDir {
         files.filter_map(|file| Some(file.metadata().ok()?.len())).sum()
     }
 
+    pub fn database_size(&self) -> u64 {
+        self.0.join("member/snap/db").metadata().map_or(0, |file| file.len())
+    }
+
     pub fn nearest_existing(&self) -> &Path {
         self.0.ancestors().find(|dir| dir.exists()).unwrap_or(&self.0)
     }
@@ -97,23 +95,6 @@ impl DataDir {
     pub fn free_space(&self) -> io::Result<u64> {
         let stats = nix::sys::statvfs::statvfs(self.nearest_existing())?;
         Ok(stats.blocks_available().saturating_mul(stats.fragment_size()))
-    }
-
-    /// Moves the data to `retired/NUMBER-name/member`, inside the directory because that may be a mount point.
-    /// Numbers, not dates, order them: a wrong clock must not get the newest pruned.
-    pub fn set_aside(&self, name: &str) -> io::Result<PathBuf> {
-        let number = |path: &PathBuf| path.file_name()?.to_str()?.split_once('-')?.0.parse::<u32>().ok();
-        let mut retired = entries(&self.0.join("retired"))?;
-        retired.retain(|path| number(path).is_some());
-        let next = retired.iter().filter_map(number).max().map_or(1, |last| last.saturating_add(1));
-        let target = Self(self.0.join(format!("retired/{next:06}-{}", name.replace('/', "_"))));
-        target.create()?;
-        target.take_data_from(self)?;
-        retired.retain(|old| fs::remove_dir(old).is_err());
-        for old in retired.iter().rev().skip(RETIRED_KEPT - 1) {
-            fs::remove_dir_all(old)?;
-        }
-        Ok(target.0)
     }
 
     /// One rename, so a crash leaves the data whole in one place or the other.
@@ -124,7 +105,7 @@ impl DataDir {
     }
 }
 
-/// Unwritten pages count against the memory of the warden's pod. Most of a log segment is zeros, which stay a hole.
+/// Unwritten pages count against the memory of the warden's pod. Zeros stay a hole.
 fn copy_gently(from: &Path, to: &Path) -> io::Result<()> {
     let (source, target) = (File::open(from)?, File::create(to)?);
     target.set_len(source.metadata()?.len())?;
@@ -141,7 +122,7 @@ fn copy_gently(from: &Path, to: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn entries(dir: &Path) -> io::Result<Vec<PathBuf>> {
+pub(super) fn entries(dir: &Path) -> io::Result<Vec<PathBuf>> {
     let mut paths = match fs::read_dir(dir) {
         Ok(entries) => entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?,
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -202,21 +183,6 @@ mod tests {
         let dir = DataDir(temp.path().join("data"));
         std::os::unix::fs::symlink("unmounted/etcd", &dir.0).unwrap();
         assert!(dir.contents().unwrap_err().to_string().contains("link to nowhere"));
-    }
-
-    #[test]
-    fn the_newest_two_retired_members_are_kept_and_nothing_foreign_is_touched() {
-        let temp = tempfile::tempdir().unwrap();
-        let dir = DataDir(temp.path().into());
-        write(&dir, "retired/mine/notes", b"");
-        for name in ["a", "b", "c"] {
-            write(&dir, "member/snap/db", name.as_bytes());
-            dir.set_aside(name).unwrap();
-        }
-        let kept = entries(&dir.0.join("retired")).unwrap();
-        assert_eq!(kept, ["000002-b", "000003-c", "mine"].map(|name| dir.0.join("retired").join(name)));
-        assert_eq!(fs::read(kept[1].join("member/snap/db")).unwrap(), b"c");
-        assert_eq!(dir.contents().unwrap(), Contents::Nothing);
     }
 
     proptest::proptest! {

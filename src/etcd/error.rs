@@ -21,14 +21,23 @@ const REFUSALS: [&str; 12] = [
     "requested lease not found",
 ];
 
+/// The answers of etcd's own authentication.
+const DENIALS: [&str; 4] =
+    ["permission denied", "user name is empty", "user name not found", "invalid auth token"];
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("connection refused")]
     ConnectionRefused,
-    #[error("no answer within {}", humantime::format_duration(*.0))]
+    #[error("no answer within {}", crate::spec::Span(*.0))]
     Timeout(Duration),
     #[error("{0}")]
     Refused(String),
+    #[error("{0}")]
+    Denied(String),
+    /// One end of the handshake does not accept the other's.
+    #[error("{0}")]
+    Certificate(String),
     #[error("{0}")]
     Failed(String),
 }
@@ -36,7 +45,12 @@ pub enum Error {
 impl Error {
     /// Whether the request can be ruled out from ever taking effect.
     pub fn is_definite(&self) -> bool {
-        matches!(self, Self::ConnectionRefused | Self::Refused(_))
+        matches!(self, Self::ConnectionRefused | Self::Refused(_) | Self::Denied(_))
+    }
+
+    /// Whether something answered and turned the call away, as opposed to silence or a closed port.
+    pub fn is_rejection(&self) -> bool {
+        matches!(self, Self::Certificate(_) | Self::Failed(_))
     }
 
     pub fn is_lease_gone(&self) -> bool {
@@ -53,20 +67,28 @@ impl Error {
         if io_errors.any(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
             return Self::ConnectionRefused;
         }
-        Self::Failed(with_tls_advice(chain().last().unwrap_or(error).to_string()))
+        with_tls_advice(chain().last().unwrap_or(error).to_string())
     }
 }
 
-fn with_tls_advice(text: String) -> String {
+fn with_tls_advice(text: String) -> Error {
     let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
     if says(&["UnknownIssuer", "BadSignature"]) {
-        "its certificate is not signed by the CA in this node's secrets; use secrets from the cluster's own CA".into()
+        Error::Certificate(
+            "its certificate is not signed by the CA in this node's secrets; use secrets from the cluster's own CA".into(),
+        )
     } else if says(&["BadCertificate", "UnknownCA", "CertificateRequired", "CertificateUnknown"]) {
-        "it does not accept this node's certificate; use secrets from a CA that it trusts".into()
+        Error::Certificate(
+            "it does not accept this node's certificate; use secrets from a CA that it trusts".into(),
+        )
+    } else if says(&["invalid peer certificate", "CertificateExpired"]) {
+        Error::Certificate(text)
     } else if says(&["InvalidContentType", "tls handshake eof"]) {
-        format!("the TLS handshake failed ({text}); if it speaks plain HTTP, its URL must say http")
+        Error::Failed(format!(
+            "the TLS handshake failed ({text}); if it speaks plain HTTP, its URL must say http"
+        ))
     } else {
-        text
+        Error::Failed(text)
     }
 }
 
@@ -87,8 +109,13 @@ impl From<etcd_client::Error> for Error {
                 let is_refusal = REFUSALS.iter().any(|refusal| text.contains(refusal));
                 if is_refusal {
                     Self::Refused(with_timing_advice(text))
+                } else if DENIALS.iter().any(|denial| {
+                    text.contains(&format!("etcdserver: {denial}"))
+                        || text.contains(&format!("auth: {denial}"))
+                }) {
+                    Self::Denied(text.into())
                 } else {
-                    Self::Failed(with_tls_advice(text.into()))
+                    with_tls_advice(text.into())
                 }
             }
             etcd_client::Error::GRpcStatus(status) => Self::from_chain(status),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use crate::spec::{Spec, Version};
+use crate::spec::{self, Spec, Version};
 
 /// All that a runtime needs to run a member.
 #[derive(Clone, Debug, PartialEq)]
@@ -58,7 +58,7 @@ impl MemberConfig {
     }
 
     pub fn env(&self) -> BTreeMap<String, String> {
-        super::env::spelt_for(self.version, self.spec.etcd_env())
+        spec::spelt_for(self.version, self.spec.etcd_env())
     }
 
     /// The metrics port exists from 3.3.

@@ -2,8 +2,12 @@
 
 const LONGEST: usize = 300;
 
-/// Only what proves that the files are at fault. Anything else may be the host's doing, and costs no data.
-const DAMAGE: [&str; 14] = [
+const IN_BOLT: &str = "a crash in its database";
+
+/// Only what proves that the files are at fault, which saves the wait for `replaceAfter`.
+/// A member that keeps exiting with other words, or with none, is replaced after that wait.
+const DAMAGE: [&str; 15] = [
+    IN_BOLT,
     "snapshot file doesn't exist",
     "failed to recover v3 backend from snapshot",
     "does not match with snapshot index",
@@ -13,22 +17,49 @@ const DAMAGE: [&str; 14] = [
     "wal: snapshot not found",
     "wal: max entry size limit exceeded",
     "wal: slice bounds out of range",
-    "proto: illegal",
+    "proto: ",
     "was the raft log corrupted",
     "invalid database",
     "checksum error",
     "freepages: failed to get all reachable pages",
 ];
-const HOST_FAULTS: [&str; 4] =
-    ["no space left", "file too large", "permission denied", "read-only file system"];
+/// What a new member on the same node would meet too.
+const HOST_FAULTS: [&str; 12] = [
+    "no space left",
+    "file too large",
+    "permission denied",
+    "read-only file system",
+    "out of memory",
+    "cannot allocate memory",
+    "too many open files",
+    "address already in use",
+    "cannot assign requested address",
+    "failed to verify flags",
+    "error verifying flags",
+    "flag provided",
+];
 
 /// The last fatal line, without the time stamp that would make each repeat look like news.
 pub fn last_words(log: &str) -> Option<String> {
-    let fatal = log.lines().rev().find_map(fatal_message);
+    let fatal = log.lines().rev().find_map(fatal_message).or_else(|| crash(log));
     let message =
         fatal.or_else(|| log.lines().find(|line| line.starts_with("flag provided")).map(String::from));
-    let plain = || log.lines().next_back().filter(|line| !line.starts_with(['{', '2'])).map(String::from);
+    let plain =
+        || log.lines().next_back().filter(|line| !line.starts_with(['{', '2', '\t'])).map(String::from);
     Some(message.or_else(plain)?.chars().take(LONGEST).collect())
+}
+
+/// A panic or a fault that Go itself reports. bolt trusts the pages that it maps, so a bad one ends it in
+/// ever new words, and what tells is whose code was running.
+fn crash(log: &str) -> Option<String> {
+    let start = ["panic: ", "fatal error: "].into_iter().flat_map(|head| log.match_indices(head));
+    let start = start.map(|(at, _)| at).filter(|at| *at == 0 || log[..*at].ends_with('\n')).max()?;
+    let mut lines = log[start..].lines();
+    let message = lines.next()?;
+    let mut frames = lines.skip_while(|line| !line.starts_with("goroutine ")).skip(1);
+    let culprit = frames.find(|line| !["\t", "runtime.", "panic("].iter().any(|own| line.starts_with(own)));
+    let is_bolt = culprit.is_some_and(|frame| frame.contains("/bbolt") || frame.contains("/boltdb/"));
+    Some(if is_bolt { format!("{IN_BOLT}: {message}") } else { message.into() })
 }
 
 fn fatal_message(line: &str) -> Option<String> {
@@ -49,9 +80,16 @@ fn fatal_message(line: &str) -> Option<String> {
     bare.or(after(" C | ")).or(bad_setting).map(String::from)
 }
 
+fn says(last_words: &str, signs: &[&str]) -> bool {
+    signs.iter().any(|sign| last_words.to_lowercase().contains(sign))
+}
+
 pub fn is_damage(last_words: &str) -> bool {
-    let says = |signs: &[&str]| signs.iter().any(|sign| last_words.to_lowercase().contains(sign));
-    says(&DAMAGE) && !says(&HOST_FAULTS)
+    says(last_words, &DAMAGE) && !is_host_fault(last_words)
+}
+
+pub fn is_host_fault(last_words: &str) -> bool {
+    says(last_words, &HOST_FAULTS)
 }
 
 #[cfg(test)]
@@ -80,6 +118,23 @@ goroutine 1 [running]:"#;
         ] {
             assert!(last_words(line).unwrap().ends_with("invalid value for ETCD_SNAPSHOT_COUNT"));
         }
+    }
+
+    #[test]
+    fn a_crash_is_damage_by_where_it_happened_and_is_never_told_by_a_stack_frame() {
+        let ending = |message: &str, function: &str| {
+            let frames =
+                format!("runtime.sigpanic()\n\t/go/signal.go:9\n{function}(0x7f)\n\t/go/page.go:83 +0x2a");
+            last_words(&format!("{{}}\n{message}\n\ngoroutine 112 [running]:\n{frames}\n")).unwrap()
+        };
+        let bolt = "go.etcd.io/bbolt/internal/common.(*Page).FastCheck";
+        assert_eq!(ending("fatal error: fault", bolt), "a crash in its database: fatal error: fault");
+        assert!(is_damage(&ending("panic: in words of a later release", bolt)));
+        assert!(!is_damage(&ending("fatal error: runtime: out of memory", bolt)));
+        let elsewhere =
+            ending("panic: index out of range", "go.etcd.io/etcd/server/v3/lease.(*lessor).Grant");
+        assert_eq!((&*elsewhere, is_damage(&elsewhere)), ("panic: index out of range", false));
+        assert_eq!(last_words("main.main()\n\t/go/main.go:31 +0x2a"), None);
     }
 
     #[test]

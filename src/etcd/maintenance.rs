@@ -50,11 +50,20 @@ impl Client {
         Ok((answer.hash(), answer.compact_version()))
     }
 
+    /// Whether a compaction to `revision` would discard anything.
+    pub async fn has_history_before(&self, revision: i64) -> Result<bool, Error> {
+        let before = GetOptions::new().with_count_only().with_revision(revision.saturating_sub(1));
+        match self.get("health", before, Consistency::Quorum).await {
+            Err(error) if is_compacted(&error) => Ok(false),
+            answer => answer.map(|_| true),
+        }
+    }
+
     /// Returns once this member has freed the pages, also if another has asked first.
     pub async fn compact(&self, revision: i64) -> Result<(), Error> {
         let physical = Some(CompactionOptions::new().with_physical());
         match within(REWRITE, self.led.kv_client().compact(revision, physical)).await {
-            Err(error) if !error.to_string().contains("has been compacted") => Err(error),
+            Err(error) if !is_compacted(&error) => Err(error),
             _ => Ok(()),
         }
     }
@@ -93,6 +102,10 @@ impl Client {
         }
         Ok(())
     }
+}
+
+fn is_compacted(error: &Error) -> bool {
+    error.to_string().contains("has been compacted")
 }
 
 impl SnapshotStream {

@@ -1,24 +1,28 @@
 //! etcd as a program: its API, its flags by version, its data directory and its dying words.
 
+mod bolt;
 mod client;
 mod data_dir;
 mod dial;
-mod env;
 mod error;
 mod flags;
 mod last_words;
 mod maintenance;
 mod peer;
 mod pool;
+mod retired;
+mod salvage;
 mod wal;
 
+pub use bolt::raise_revision;
 pub use client::{Client, Consistency, ListedMember, MemberList, MemberStatus};
 pub use data_dir::{Contents, DataDir};
 pub use dial::{Dialer, canonical_url};
 pub use error::Error;
 pub use flags::{Bootstrap, MemberConfig, reloads_certificates, tls_args};
-pub use last_words::{is_damage, last_words};
+pub use last_words::{is_damage, is_host_fault, last_words};
 pub use maintenance::quota;
 pub use peer::{cluster_minor, peer_members, peer_reachable};
 pub use pool::Pool;
-pub use wal::{LogReader, commit_whole_log};
+pub use salvage::{has_joined, salvage};
+pub use wal::LogReader;

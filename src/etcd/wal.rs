@@ -1,11 +1,12 @@
-//! Where a member's write-ahead log ends. A member that starts without quorum tells nobody that.
+//! A member's write-ahead log, and where it ends. A member that starts without quorum tells nobody that.
 //!
 //! A segment is a row of frames: a length, a record, and padding. Each record has the checksum of all the
 //! data so far. Zeros follow the last.
 
+use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -13,41 +14,47 @@ use prost::Message;
 
 use super::DataDir;
 
-const ENTRY: i64 = 2;
-const STATE: i64 = 3;
+pub(super) const ENTRY: i64 = 2;
+pub(super) const STATE: i64 = 3;
 const CHECKSUM: i64 = 4;
-const SNAPSHOT: i64 = 5;
+pub(super) const SNAPSHOT: i64 = 5;
 const SECTOR: u64 = 512;
 const WORD: u64 = 8;
 /// Far above etcd's largest request. A longer frame is damage, and is not read into memory.
 const LONGEST_FRAME: u64 = 64 << 20;
+/// Unwritten pages count against the memory of the warden's pod.
+const SYNC_EVERY: usize = 2 << 20;
 
 #[derive(Message)]
 pub(super) struct Record {
-    #[prost(int64, tag = "1")]
+    #[prost(int64, required, tag = "1")]
     pub kind: i64,
-    #[prost(uint32, tag = "2")]
+    #[prost(uint32, required, tag = "2")]
     crc: u32,
     #[prost(bytes, tag = "3")]
     pub data: Vec<u8>,
 }
 
 #[derive(Message)]
-struct Entry {
+pub(super) struct Entry {
+    #[prost(int32, required, tag = "1")]
+    pub kind: i32,
     #[prost(uint64, tag = "2")]
-    term: u64,
+    pub term: u64,
     #[prost(uint64, tag = "3")]
-    index: u64,
+    pub index: u64,
+    #[prost(bytes, tag = "4")]
+    pub data: Vec<u8>,
 }
 
 #[derive(Clone, Copy, Message)]
-struct State {
+pub(super) struct State {
     #[prost(uint64, tag = "1")]
-    term: u64,
+    pub term: u64,
     #[prost(uint64, tag = "2")]
-    vote: u64,
+    pub vote: u64,
     #[prost(uint64, tag = "3")]
-    commit: u64,
+    pub commit: u64,
 }
 
 #[derive(Message)]
@@ -88,15 +95,33 @@ impl LogReader {
             *self = Self::default();
             // A segment that has just been begun holds no entry.
             if let Some(previous) = older.last() {
-                self.read_on(previous)?;
+                self.read(previous, |_| Ok(()))?;
             }
             (self.segment, self.offset) = (segment, 0);
         }
-        self.read_on(newest)?;
-        Ok((self.entry.max(self.snapshot), file.modified()?))
+        self.read_on(newest, |_| Ok(()))?;
+        Ok((self.position(), file.modified()?))
     }
 
-    fn read_on(&mut self, segment: &Path) -> io::Result<()> {
+    pub(super) fn position(&self) -> Position {
+        self.entry.max(self.snapshot)
+    }
+
+    pub(super) fn state(&self) -> State {
+        self.state
+    }
+
+    /// A whole segment, which follows the last that was read.
+    pub(super) fn read(
+        &mut self,
+        segment: &Path,
+        each: impl FnMut(Record) -> io::Result<()>,
+    ) -> io::Result<()> {
+        self.offset = 0;
+        self.read_on(segment, each)
+    }
+
+    fn read_on(&mut self, segment: &Path, mut each: impl FnMut(Record) -> io::Result<()>) -> io::Result<()> {
         let mut reader = BufReader::new(File::open(segment)?);
         reader.seek(SeekFrom::Start(self.offset))?;
         let mut frame = Vec::new();
@@ -109,8 +134,9 @@ impl LogReader {
             reader.by_ref().take(padded.min(LONGEST_FRAME)).read_to_end(&mut frame)?;
             let is_whole = frame.len() as u64 == padded;
             let record = frame.get(..length as usize).and_then(|bytes| Record::decode(bytes).ok());
-            if is_whole && record.is_some_and(|record| self.take(&record).is_some()) {
+            if let Some(record) = record.filter(|record| is_whole && self.take(record).is_some()) {
                 self.offset += WORD + padded;
+                each(record)?;
             } else if padded <= LONGEST_FRAME && (!is_whole || is_torn(self.offset + WORD, &frame)) {
                 return Ok(());
             } else {
@@ -121,12 +147,14 @@ impl LogReader {
     }
 
     fn take(&mut self, Record { kind, crc, data }: &Record) -> Option<()> {
-        if *kind != CHECKSUM && crc32c::crc32c_append(self.crc, data) != *crc {
+        // The first segment that is read goes on from one that is not.
+        let is_first = *kind == CHECKSUM && self.crc == 0;
+        if !is_first && crc32c::crc32c_append(self.crc, data) != *crc {
             return None;
         }
         match *kind {
             ENTRY => {
-                let Entry { term, index } = Entry::decode(&**data).ok()?;
+                let Entry { term, index, .. } = Entry::decode(&**data).ok()?;
                 self.entry = Position { index, term };
             }
             SNAPSHOT => {
@@ -153,27 +181,37 @@ fn is_torn(offset: u64, frame: &[u8]) -> bool {
     rest.chunks(SECTOR as usize).chain([first]).any(|sector| sector.iter().all(|byte| *byte == 0))
 }
 
-/// Marks the whole log as committed, as raft would on electing this member. It is for a copy of the data.
-///
-/// etcd syncs entries, but not the news that they are committed. `--force-new-cluster` alone would
-/// therefore drop the last acknowledged writes of a member that was killed.
-pub fn commit_whole_log(copy: &DataDir) -> io::Result<()> {
-    let mut reader = LogReader::default();
-    reader.end(copy)?;
-    let LogReader { segment: Some((path, _)), offset, crc, entry, state, .. } = reader else { return Ok(()) };
-    if state.commit >= entry.index {
-        return Ok(());
+/// Writes one segment.
+pub(super) struct LogWriter {
+    file: File,
+    crc: u32,
+    pending: Vec<u8>,
+}
+
+impl LogWriter {
+    /// `crc` is what the segment before it ended with.
+    pub fn create(data: &DataDir, name: &OsStr, crc: u32) -> io::Result<Self> {
+        let folder = DataDir(data.0.join("member/wal"));
+        folder.create()?;
+        Ok(Self { file: File::create(folder.0.join(name))?, crc, pending: vec![] })
     }
-    let data = State { term: state.term.max(entry.term), commit: entry.index, ..state }.encode_to_vec();
-    let file = File::options().write(true).open(path)?;
-    let size = file.metadata()?.len();
-    file.set_len(offset)?;
-    file.set_len(size)?;
-    file.write_all_at(
-        &framed(&Record { kind: STATE, crc: crc32c::crc32c_append(crc, &data), data }),
-        offset,
-    )?;
-    file.sync_all()
+
+    pub fn append(&mut self, kind: i64, data: Vec<u8>) -> io::Result<()> {
+        self.crc = crc32c::crc32c_append(self.crc, &data);
+        self.pending.extend(framed(&Record { kind, crc: self.crc, data }));
+        if self.pending.len() < SYNC_EVERY { Ok(()) } else { self.sync() }
+    }
+
+    /// Returns the checksum that the next segment goes on from.
+    pub fn finish(mut self) -> io::Result<u32> {
+        self.sync().map(|()| self.crc)
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.file.write_all(&self.pending)?;
+        self.pending.clear();
+        self.file.sync_data()
+    }
 }
 
 fn framed(record: &Record) -> Vec<u8> {
@@ -184,36 +222,51 @@ fn framed(record: &Record) -> Vec<u8> {
 }
 
 #[cfg(test)]
+pub(super) mod example {
+    use super::super::data_dir::{METADATA_RECORD, Metadata};
+    use super::*;
+
+    pub fn metadata(cluster: u64, member: u64) -> (i64, Vec<u8>) {
+        (METADATA_RECORD, Metadata { member, cluster }.encode_to_vec())
+    }
+
+    /// It spans sectors.
+    pub fn entry(term: u64, index: u64) -> (i64, Vec<u8>) {
+        (ENTRY, Entry { kind: 0, term, index, data: vec![7; 1024] }.encode_to_vec())
+    }
+
+    pub fn state(term: u64, commit: u64) -> (i64, Vec<u8>) {
+        (STATE, State { term, vote: 1, commit }.encode_to_vec())
+    }
+
+    pub fn write_log(data: &DataDir, segments: &[&[(i64, Vec<u8>)]]) {
+        let mut crc = 0;
+        for (number, records) in segments.iter().enumerate() {
+            let mut writer = LogWriter::create(data, format!("{number}-0.wal").as_ref(), crc).unwrap();
+            writer.file.set_len(8192).unwrap();
+            for (kind, data) in [(CHECKSUM, vec![])].iter().chain(*records).cloned() {
+                writer.append(kind, data).unwrap();
+            }
+            crc = writer.finish().unwrap();
+        }
+    }
+}
+
+#[cfg(test)]
 mod tests {
+    use std::os::unix::fs::FileExt;
+
+    use super::example::{entry, state, write_log};
     use super::*;
 
     struct Log {
         dir: tempfile::TempDir,
-        crc: u32,
-    }
-
-    fn entry(term: u64, index: u64) -> (i64, Vec<u8>) {
-        // Field 4, the payload, makes it span sectors.
-        (ENTRY, [Entry { term, index }.encode_to_vec(), vec![0x22, 0x80, 0x08], vec![7; 1024]].concat())
-    }
-
-    fn state(term: u64, commit: u64) -> (i64, Vec<u8>) {
-        (STATE, State { term, vote: 1, commit }.encode_to_vec())
     }
 
     impl Log {
         fn of(segments: &[&[(i64, Vec<u8>)]]) -> Self {
-            let mut log = Self { dir: tempfile::tempdir().unwrap(), crc: 0 };
-            std::fs::create_dir_all(log.dir.path().join("member/wal")).unwrap();
-            for (number, records) in segments.iter().enumerate() {
-                let mut bytes = framed(&Record { kind: CHECKSUM, crc: log.crc, data: vec![] });
-                for (kind, data) in records.iter().cloned() {
-                    log.crc = crc32c::crc32c_append(log.crc, &data);
-                    bytes.extend(framed(&Record { kind, crc: log.crc, data }));
-                }
-                bytes.resize(8192, 0);
-                std::fs::write(log.dir.path().join(format!("member/wal/{number}-0.wal")), bytes).unwrap();
-            }
+            let log = Self { dir: tempfile::tempdir().unwrap() };
+            write_log(&log.data(), segments);
             log
         }
 
@@ -249,14 +302,18 @@ mod tests {
     }
 
     #[test]
-    fn a_whole_log_is_committed_over_a_torn_write_and_a_reader_reads_on() {
-        let log = Log::of(&[&[entry(1, 1), state(1, 1), entry(2, 2), entry(2, 3)]]);
-        log.overwrite(2560, &[0; 1024]);
-        let mut reader = LogReader::default();
+    fn a_segment_that_lacks_its_end_is_damage_if_another_follows() {
+        let log = Log::of(&[&[entry(1, 1), entry(1, 2)], &[entry(1, 3)]]);
+        log.overwrite(1536, &[0; 1024]);
+        assert!(log.end().unwrap_err().to_string().contains("1-0.wal is damaged at byte 0"));
+    }
+
+    #[test]
+    fn a_reader_reads_on_from_where_it_stopped() {
+        let (log, mut reader) = (Log::of(&[&[entry(1, 1)]]), LogReader::default());
         reader.end(&log.data()).unwrap();
-        commit_whole_log(&log.data()).unwrap();
+        write_log(&log.data(), &[&[entry(1, 1), entry(2, 2)]]);
         assert_eq!(reader.end(&log.data()).unwrap().0, Position { index: 2, term: 2 });
-        assert_eq!((reader.state.term, reader.state.vote, reader.state.commit), (2, 1, 2));
     }
 
     proptest::proptest! {

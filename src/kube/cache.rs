@@ -3,17 +3,17 @@
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::Options;
 use super::node::NodeFacts;
 use super::resource::{Accepted, Resource, Target};
 use crate::etcd::canonical_url;
-use crate::plan::ClusterId;
-use crate::store::write_atomically;
-
-const FORMAT: u32 = 1;
+use crate::plan::{ClusterId, Format, format};
+use crate::store::envelope::{self, Unreadable};
+use crate::store::{keep_unknown, write_atomically};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -26,9 +26,10 @@ pub struct Cache {
     pub claim: Option<String>,
 }
 
+/// The file. Its frame has no checksum, since the API can always replace it.
 #[derive(Serialize, Deserialize)]
-struct Stored {
-    format: u32,
+pub struct CacheFile {
+    format: Format,
     target: Target,
     cache: Cache,
 }
@@ -43,9 +44,10 @@ impl Cache {
         let path = path(options);
         let stored = match std::fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Self::default(),
-            bytes => bytes.ok().and_then(|bytes| serde_json::from_slice::<Stored>(&bytes).ok()),
+            bytes => bytes.ok().and_then(|bytes| serde_json::from_slice::<CacheFile>(&bytes).ok()),
         };
-        let usable = stored.filter(|stored| stored.format == FORMAT && stored.target == options.target);
+        let usable =
+            stored.filter(|stored| stored.format <= Format::NEWEST && stored.target == options.target);
         usable.map(|stored| stored.cache).unwrap_or_else(|| {
             tracing::warn!("{} is not a cache of {}, and is ignored", path.display(), options.target);
             Self::default()
@@ -53,9 +55,27 @@ impl Cache {
     }
 
     pub(super) fn save(&self, options: &Options) -> Result<()> {
-        let stored = Stored { format: FORMAT, target: options.target.clone(), cache: self.clone() };
-        write_atomically(&path(options), &serde_json::to_vec(&stored)?, 0o600)
-            .with_context(|| format!("cannot write {}", path(options).display()))
+        let path = path(options);
+        let write = || {
+            let bytes = self.in_place_of(&std::fs::read(&path).unwrap_or_default(), &options.target)?;
+            anyhow::Ok(write_atomically(&path, &bytes, 0o600)?)
+        };
+        write().with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// The file's next contents, with the unknown fields of `stored` if that is a cache of the same resource.
+    fn in_place_of(&self, stored: &[u8], target: &Target) -> Result<Vec<u8>> {
+        if let Some(format) = envelope::too_new(stored) {
+            bail!(Unreadable::Newer(format));
+        }
+        let file = CacheFile { format: format::needed_by(self), target: target.clone(), cache: self.clone() };
+        let last = serde_json::from_slice::<CacheFile>(stored).ok().filter(|last| last.target == *target);
+        let kept = last.and_then(|last| {
+            let mut kept = keep_unknown(&serde_json::from_slice::<Value>(stored).ok()?, &file)?;
+            kept["format"] = last.format.max(file.format).0.into();
+            Some(kept)
+        });
+        Ok(kept.map_or_else(|| serde_json::to_vec(&file), |kept| serde_json::to_vec(&kept))?)
     }
 
     /// An invalid spec or an empty status takes nothing away.
@@ -76,6 +96,21 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_rewrite_keeps_unknown_fields_of_the_same_resource_and_leaves_a_newer_format_alone() {
+        let rewrite = |format: u32, target: &str| {
+            let cache = json!({"clientUrls": [], "later": 1});
+            let stored = json!({"format": format, "target": {"namespace": "a", "name": "b"}, "cache": cache});
+            let new = Cache { claim: Some("new".into()), ..Cache::default() };
+            let bytes = new.in_place_of(stored.to_string().as_bytes(), &target.parse().unwrap()).ok()?;
+            let file: Value = serde_json::from_slice(&bytes).unwrap();
+            Some(json!([file["format"], file["cache"]["later"], file["cache"]["claim"]]))
+        };
+        assert_eq!(rewrite(2, "a/b"), Some(json!([2, 1, "new"])));
+        assert_eq!(rewrite(2, "a/other"), Some(json!([1, null, "new"])));
+        assert_eq!(rewrite(Format::NEWEST.0 + 1, "a/b"), None);
+    }
 
     #[test]
     fn a_resource_that_is_made_again_and_invalid_takes_nothing_away() {

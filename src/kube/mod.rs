@@ -22,6 +22,8 @@ mod status;
 use std::path::PathBuf;
 
 pub use self::cache::Cache;
+#[cfg(test)]
+pub use self::cache::CacheFile;
 pub use self::client::{connect, parse_server};
 pub use self::connections::Connections;
 pub use self::follow::{Seen, follow};

@@ -8,7 +8,8 @@ pub enum Duty {
     Report,
     /// The status is wrong. If it stays so, its reporter has lost the API.
     StandIn,
-    /// The status disagrees with a warden that has no quorum, which proves nothing while its reporter lives.
+    /// The status disagrees with a warden that has no quorum or cannot read the records, which proves nothing
+    /// while its reporter lives.
     StandInIfDead,
     None,
 }
@@ -23,7 +24,7 @@ pub fn duty(stored: &ClusterStatus, own: &ClusterStatus, seen: &Observation) -> 
         Duty::Report
     } else if essentials(stored) == essentials(own) {
         Duty::None
-    } else if seen.quorum {
+    } else if seen.quorum && seen.reason != "FormatTooNew" {
         Duty::StandIn
     } else {
         Duty::StandInIfDead
@@ -40,7 +41,7 @@ fn essentials(status: &ClusterStatus) -> impl PartialEq {
 mod tests {
     use super::*;
     use crate::kube::status::tests::{pivoting, status};
-    use crate::plan::ClusterId;
+    use crate::plan::{ClusterId, Format, TooNew, Wait};
 
     fn duty_beside_master_2(seen: &Observation) -> Duty {
         let mut resource = pivoting();
@@ -62,6 +63,15 @@ mod tests {
         );
         assert_eq!(duty_beside_master_2(&Observation::example(2)), Duty::StandIn);
         assert_eq!(duty_beside_master_2(&Observation::default()), Duty::StandInIfDead);
+    }
+
+    #[test]
+    fn a_warden_that_cannot_read_the_records_does_not_correct_a_reporter_that_can() {
+        let differing = Observation::example(2);
+        assert_eq!(duty_beside_master_2(&differing), Duty::StandIn);
+        let reason =
+            Wait::FormatTooNew(TooNew { record: String::new(), format: Format::NEWEST }).reason().into();
+        assert_eq!(duty_beside_master_2(&Observation { reason, ..differing }), Duty::StandInIfDead);
     }
 
     #[test]

@@ -72,7 +72,7 @@ impl Resource {
             "metadata": { "name": metadata.name },
             "spec": data["spec"],
         });
-        let reading = spec::read_bytes(document.to_string().as_bytes(), KIND);
+        let reading = spec::read_form_of_bytes(document.to_string().as_bytes());
         let created =
             metadata.creation_timestamp.and_then(|time| Timestamp::from_second(time.0.as_second()).ok());
         // One that etcd-operator left in another shape is simply written anew.
@@ -85,7 +85,7 @@ impl Resource {
                 created: created.unwrap_or_default(),
                 generation: metadata.generation.unwrap_or_default(),
             },
-            reading: reading.map_err(|error| error.without_origin().to_string()),
+            reading: reading.map_err(|error| error.to_string()),
             status,
         }
     }

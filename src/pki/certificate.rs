@@ -1,54 +1,111 @@
+use std::fmt;
 use std::net::IpAddr;
 
 use jiff::Timestamp;
 use rustls::pki_types::CertificateDer;
-use x509_parser::prelude::{ASN1Time, GeneralName, ParsedExtension, X509Certificate, X509Error, X509Version};
+use x509_parser::prelude::{ASN1Time, ParsedExtension, X509Error, X509Version};
 
 use super::role::Usage;
+use super::trust::thumbprint;
+use super::x509::{self, Algorithm, KeyKind, Name, NameConstraints, Policies, PublicKey};
+use crate::plan::Leaf;
 
 /// A certificate, and the facts about it that checks and messages need.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Certificate {
     pub der: CertificateDer<'static>,
+    pub serial: Vec<u8>,
     pub subject: String,
     pub subject_der: Vec<u8>,
+    pub common_name: String,
     pub issuer: String,
+    pub issuer_der: Vec<u8>,
     pub not_before: Timestamp,
     pub not_after: Timestamp,
-    /// The addresses and DNS names among its subject alternative names.
+    /// Its subject alternative names.
+    pub names: Vec<Name>,
+    /// The addresses and DNS names among them.
     pub hosts: Vec<String>,
     pub usages: Vec<Usage>,
     /// As a DER `SubjectPublicKeyInfo`.
     pub public_key: Vec<u8>,
+    pub key: PublicKey,
     pub key_id: Option<Vec<u8>>,
     pub is_ca: bool,
+    pub path_length: Option<usize>,
+    pub constraints: NameConstraints,
+    pub policies: Policies,
+    pub unknown_critical: Option<String>,
+    /// Why etcd cannot read it, as a phrase that follows its name.
+    pub syntax_fault: Option<String>,
     allows_cert_sign: bool,
-    pub is_v3: bool,
+    is_v3: bool,
 }
 
 impl Certificate {
     pub fn parse(der: &[u8]) -> Result<Self, X509Error> {
         // What follows is the trust settings of `openssl x509 -trustout`, which etcd would choke on.
         let (after, x509) = x509_parser::parse_x509_certificate(der)?;
-        let names = x509.subject_alternative_name()?;
-        Ok(Self {
+        let common_name = x509.subject().iter_common_name().last().and_then(|name| name.as_str().ok());
+        let mut certificate = Self {
             der: der.strip_suffix(after).unwrap_or(der).to_vec().into(),
+            serial: x509.serial.to_bytes_be(),
             subject: x509.subject().to_string(),
             subject_der: x509.subject().as_raw().to_vec(),
+            common_name: common_name.unwrap_or_default().into(),
             issuer: x509.issuer().to_string(),
+            issuer_der: x509.issuer().as_raw().to_vec(),
             not_before: timestamp(x509.validity().not_before),
             not_after: timestamp(x509.validity().not_after),
-            hosts: names.iter().flat_map(|it| &it.value.general_names).filter_map(host).collect(),
-            usages: usages(&x509)?,
+            names: vec![],
+            hosts: vec![],
+            usages: vec![Usage::Server, Usage::Client],
             public_key: x509.public_key().raw.to_vec(),
-            key_id: x509.iter_extensions().find_map(|it| match it.parsed_extension() {
-                ParsedExtension::SubjectKeyIdentifier(id) => Some(id.0.to_vec()),
-                _ => None,
-            }),
-            is_ca: x509.is_ca(),
-            allows_cert_sign: x509.key_usage()?.is_none_or(|it| it.value.key_cert_sign()),
+            key: PublicKey::of(x509.public_key()),
+            key_id: None,
+            is_ca: false,
+            path_length: None,
+            constraints: NameConstraints::default(),
+            policies: Policies::default(),
+            unknown_critical: x509::unknown_critical_extension(&x509),
+            syntax_fault: x509::syntax_fault(&x509),
+            allows_cert_sign: true,
             is_v3: x509.version() == X509Version::V3,
-        })
+        };
+        x509.iter_extensions().for_each(|extension| certificate.read(extension.parsed_extension()));
+        Ok(certificate)
+    }
+
+    fn read(&mut self, extension: &ParsedExtension) {
+        match extension {
+            ParsedExtension::SubjectAlternativeName(it) => {
+                self.names = it.general_names.iter().filter_map(Name::of).collect();
+                self.hosts = self.names.iter().filter_map(Name::host).collect();
+            }
+            ParsedExtension::ExtendedKeyUsage(it) if !it.any => self.usages.retain(|usage| match usage {
+                Usage::Server => it.server_auth,
+                Usage::Client => it.client_auth,
+            }),
+            ParsedExtension::BasicConstraints(it) => {
+                self.is_ca = it.ca;
+                self.path_length = it.path_len_constraint.and_then(|length| length.try_into().ok());
+            }
+            ParsedExtension::KeyUsage(it) => self.allows_cert_sign = it.flags == 0 || it.key_cert_sign(),
+            ParsedExtension::SubjectKeyIdentifier(id) => self.key_id = Some(id.0.to_vec()),
+            ParsedExtension::NameConstraints(it) => self.constraints = NameConstraints::of(it),
+            other => self.policies.read(other),
+        }
+    }
+
+    pub fn as_leaf(&self) -> Leaf {
+        // An address that is written as a DNS name matches no connection.
+        let counts = |name: &&Name| !matches!(name, Name::Dns(text) if text.parse::<IpAddr>().is_ok());
+        Leaf {
+            thumbprint: thumbprint(&self.der),
+            common_name: self.common_name.clone(),
+            hosts: self.names.iter().filter(counts).filter_map(Name::host).collect(),
+            is_rsa: self.key.kind == KeyKind::Rsa,
+        }
     }
 
     /// When two thirds of its life have passed.
@@ -78,31 +135,29 @@ impl Certificate {
         }
     }
 
+    /// `None` if the algorithm is not supported.
+    pub fn verify_signature(&self, ca: &Self) -> Option<bool> {
+        let (_, x509) = x509_parser::parse_x509_certificate(&self.der).ok()?;
+        let algorithm = Algorithm::of(&x509.signature_algorithm)?;
+        ca.key.verifies(algorithm, x509.tbs_certificate.as_ref(), &x509.signature_value.data)
+    }
+
+    /// Also with RSA and SHA-1, so that such a certificate is known as its CA's, and can be reissued.
     pub fn is_signed_by(&self, ca: &Self) -> bool {
-        let parsed = [self, ca].map(|certificate| x509_parser::parse_x509_certificate(&certificate.der));
-        matches!(parsed, [Ok((_, own)), Ok((_, ca))] if own.verify_signature(Some(ca.public_key())).is_ok())
+        self.verify_signature(ca).unwrap_or_else(|| {
+            let parsed = [self, ca].map(|certificate| x509_parser::parse_x509_certificate(&certificate.der));
+            matches!(parsed, [Ok((_, own)), Ok((_, ca))] if own.verify_signature(Some(ca.public_key())).is_ok())
+        })
+    }
+}
+
+impl fmt::Debug for Certificate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.subject)
     }
 }
 
 /// X.509's "never expires", the last second of 9999, is just past the range of a `Timestamp`.
 fn timestamp(time: ASN1Time) -> Timestamp {
     Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX)
-}
-
-fn host(name: &GeneralName) -> Option<String> {
-    match *name {
-        GeneralName::DNSName(name) => Some(name.to_ascii_lowercase()),
-        GeneralName::IPAddress(bytes) => {
-            let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
-            v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok().map(|ip| ip.to_string())
-        }
-        _ => None,
-    }
-}
-
-fn usages(x509: &X509Certificate) -> Result<Vec<Usage>, X509Error> {
-    // Without the extension, every usage is allowed.
-    let (server, client) =
-        x509.extended_key_usage()?.map_or((true, true), |it| (it.value.server_auth, it.value.client_auth));
-    Ok([server.then_some(Usage::Server), client.then_some(Usage::Client)].into_iter().flatten().collect())
 }

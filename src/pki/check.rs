@@ -1,18 +1,13 @@
 //! Finds, before a member depends on a set, whatever would fail its handshakes.
 
 use std::net::Ipv4Addr;
-use std::time::Duration;
 
 use jiff::Timestamp;
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::pki_types::UnixTime;
-use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
-use rustls::{CertificateError, Error as TlsError};
 
 use super::certificate::Certificate;
 use super::hosts::parse_host;
-use super::identity::{provider, roots};
 use super::role::Usage;
+use super::x509::{self, Rejection};
 use super::{Identity, PkiError, TlsSet};
 
 impl TlsSet {
@@ -46,115 +41,58 @@ impl TlsSet {
 
 impl Identity {
     pub(super) fn check_use(&self, usage: Usage, judge: &Identity, now: Timestamp) -> Result<(), PkiError> {
-        self.check_form(usage)?;
-        self.check_dates(now)?;
-        self.check_chain(usage, judge, now)
-    }
-
-    fn check_form(&self, usage: Usage) -> Result<(), PkiError> {
-        if !self.leaf.is_v3 {
-            return Err(self.fault("is not an X.509 v3 certificate", "reissue it with an extendedKeyUsage"));
+        let mut all = [&self.leaf].into_iter().chain(&self.intermediates).chain(&judge.cas);
+        if let Some((unreadable, fault)) = all.find_map(|it| Some((it, it.syntax_fault.as_ref()?))) {
+            let fix = "etcd cannot read such a certificate; reissue it, or take it out of the file";
+            return Err(self.blame(judge, unreadable, fault, fix));
         }
-        if self.leaf.is_ca {
-            return Err(self.fault("is a CA's own certificate", "use one that a CA issued, with CA:FALSE"));
-        }
-        if !self.leaf.usages.contains(&usage) {
-            let fix = format!("reissue it with {usage} among its extended key usages");
-            return Err(self.fault(format!("does not allow {usage}"), fix));
-        }
-        Ok(())
-    }
-
-    fn check_dates(&self, now: Timestamp) -> Result<(), PkiError> {
-        let fix = if now < self.leaf.not_before {
-            "correct the clock of this node or of the issuer, or wait until then"
-        } else {
-            "reissue it; where the CA is, `etcd-warden pki issue` does that"
-        };
-        self.leaf.date_fault(now).map_or(Ok(()), |fault| Err(self.fault(fault, fix)))
-    }
-
-    fn check_chain(&self, usage: Usage, judge: &Identity, now: Timestamp) -> Result<(), PkiError> {
-        let current = judge.cas.iter().filter(|ca| issuer_fault(ca, now).is_none());
-        let Err(cause) = self.verify(usage, current, now) else { return Ok(()) };
-        if let Some(error) = self.unfit_issuer(judge, now) {
-            return Err(error);
-        }
-        if let TlsError::InvalidCertificate(
-            CertificateError::UnsupportedSignatureAlgorithmContext { .. }
-            | CertificateError::UnsupportedSignatureAlgorithmForPublicKeyContext { .. },
-        ) = cause
-        {
-            let fix = "reissue it with SHA-256 or SHA-384, from a CA with an RSA, P-256 or P-384 key";
-            return Err(self.fault("is signed with SHA-1 or another unsupported algorithm", fix));
-        }
-        let TlsError::InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::BadSignature) =
-            cause
-        else {
-            return Err(
-                self.fault(format!("does not verify against {}: {cause}", judge.ca_file), "reissue it")
-            );
-        };
-        let (issuer, trusted) = (&self.leaf.issuer, list(judge.cas.iter().map(|ca| &ca.subject)));
-        let fault = if judge.cas.iter().any(|ca| ca.subject == *issuer) {
-            format!(
-                "is not signed by a CA in {} (another CA with the name {issuer} signed it)",
-                judge.ca_file
-            )
-        } else {
-            format!(
-                "is not signed by a CA in {} (its issuer is {issuer}; that file has {trusted})",
-                judge.ca_file
-            )
-        };
-        Err(self.fault(
-            fault,
-            "reissue it from that CA, add its own CA there, or append the missing intermediate",
-        ))
-    }
-
-    fn verify<'a>(
-        &self,
-        usage: Usage,
-        cas: impl Iterator<Item = &'a Certificate>,
-        now: Timestamp,
-    ) -> Result<(), TlsError> {
-        let (leaf, roots, provider) = (&self.leaf.der, roots(cas), provider());
-        let fit = self.intermediates.iter().filter(|it| it.signing_fault().is_none());
-        let chain: Vec<_> = fit.map(|it| it.der.clone()).collect();
-        let now = UnixTime::since_unix_epoch(Duration::from_secs(now.as_second().try_into().unwrap_or(0)));
-        match usage {
-            Usage::Server => {
-                let algorithms = provider.signature_verification_algorithms.all;
-                verify_server_cert_signed_by_trust_anchor(&leaf.try_into()?, &roots, &chain, now, algorithms)
+        x509::verify(&self.leaf, &self.intermediates, &judge.cas, usage, now).map_err(|why| match why {
+            Rejection::UnknownIssuer => self.unknown_issuer(judge),
+            Rejection::OutOfDate(it, fault) => {
+                let fix = if now < it.not_before {
+                    "correct the clock of this node or of the issuer, or wait until then"
+                } else if *it == self.leaf {
+                    "reissue it; where the CA is, `etcd-warden pki issue` does that"
+                } else {
+                    "check this node's clock, or renew the CA and reissue its certificates"
+                };
+                self.blame(judge, it, &fault, fix)
             }
-            Usage::Client => {
-                let verifier = WebPkiClientVerifier::builder_with_provider(roots, provider).build();
-                let verifier = verifier.map_err(|_no_roots| CertificateError::UnknownIssuer)?;
-                verifier.verify_client_cert(leaf, &chain, now).map(drop)
+            Rejection::Unfit(it, fault) if *it == self.leaf => self.fault(fault, "reissue it"),
+            Rejection::Unfit(it, fault) => {
+                self.blame(judge, it, &fault, "reissue that CA, or take the certificates from another")
             }
-        }
-    }
-
-    /// An intermediate or CA that signed part of the chain and cannot vouch for it at `now`.
-    fn unfit_issuer(&self, judge: &Identity, now: Timestamp) -> Option<PkiError> {
-        let signed = |ca| self.intermediates.iter().chain([&self.leaf]).any(|it| it.is_signed_by(ca));
-        let intermediates = self.intermediates.iter().map(|it| (&self.cert_file, it));
-        intermediates.chain(judge.cas.iter().map(|it| (&judge.ca_file, it))).find_map(|(file, ca)| {
-            let (fault, fix) = issuer_fault(ca, now).filter(|_| signed(ca))?;
-            Some(PkiError::new(file, format!("holds the CA {}, which {fault}", ca.subject), fix))
         })
     }
 
+    fn blame(&self, judge: &Identity, culprit: &Certificate, fault: &str, fix: &str) -> PkiError {
+        if *culprit == self.leaf {
+            return self.fault(fault, fix);
+        }
+        let file = if judge.cas.contains(culprit) { &judge.ca_file } else { &self.cert_file };
+        PkiError::new(file, format!("holds the CA {}, which {fault}", culprit.subject), fix)
+    }
+
+    fn unknown_issuer(&self, judge: &Identity) -> PkiError {
+        let (issuer, trusted) = (&self.leaf.issuer, list(judge.cas.iter().map(|ca| &ca.subject)));
+        let detail = if judge.cas.iter().any(|ca| ca.subject == *issuer) {
+            format!("another CA with the name {issuer} signed it")
+        } else {
+            format!("its issuer is {issuer}; that file has {trusted}")
+        };
+        self.fault(
+            format!("is not signed by a CA in {} ({detail})", judge.ca_file),
+            "reissue it from that CA, add its own CA there, or append the missing intermediate",
+        )
+    }
+
     fn check_names(&self, host: &str) -> Result<(), PkiError> {
-        let name = parse_host(host)?;
-        if ParsedCertificate::try_from(&self.leaf.der)
-            .and_then(|leaf| verify_server_name(&leaf, &name))
-            .is_ok()
-        {
+        parse_host(host)?;
+        let leaf = self.leaf.as_leaf();
+        if leaf.names(host) {
             return Ok(());
         }
-        let instead = match self.leaf.hosts.as_slice() {
+        let instead = match leaf.hosts.as_slice() {
             [] => "it has no subject alternative names, and a common name does not count".to_owned(),
             hosts => format!("it names {}", list(hosts.iter())),
         };
@@ -166,13 +104,6 @@ impl Identity {
     fn fault(&self, fault: impl Into<String>, fix: impl Into<String>) -> PkiError {
         PkiError::new(&self.cert_file, fault, fix)
     }
-}
-
-/// The fault and its fix. rustls takes a trusted CA on its name and key alone, but etcd does not.
-fn issuer_fault(ca: &Certificate, now: Timestamp) -> Option<(String, &'static str)> {
-    let renew = "check this node's clock, or renew the CA and reissue its certificates";
-    let replace = "reissue the certificates from a CA that has CA:TRUE and keyCertSign";
-    ca.date_fault(now).map(|fault| (fault, renew)).or_else(|| Some((ca.signing_fault()?.into(), replace)))
 }
 
 fn list<'a>(items: impl ExactSizeIterator<Item = &'a String>) -> String {
@@ -301,6 +232,13 @@ mod tests {
             check(&[&only(ExtendedKeyUsagePurpose::ClientAuth)], &[&ca], HOST),
             "does not allow serverAuth",
         );
-        assert_says(check(&[&ca], &[&ca], HOST), "is a CA's own certificate");
+        assert_eq!(check(&[&only(ExtendedKeyUsagePurpose::Any)], &[&ca], HOST), Ok(()));
+
+        let narrow =
+            Issued::ca("root", None, |it| it.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth]);
+        assert_says(
+            check(&[&narrow.leaf(&[HOST], |_| {})], &[&narrow], HOST),
+            "ca.crt holds the CA CN=root, which does not allow clientAuth",
+        );
     }
 }

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::ring::kx_group;
-use rustls::server::WebPkiClientVerifier;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, ServerConfig};
 
 use super::PkiError;
 use super::certificate::Certificate;
 use super::pem_file::{PemFile, encode_certificates};
+use super::verifier::Verifier;
 
 /// A certificate, the key that fits it, and the CAs that its holder trusts.
 ///
@@ -22,7 +22,7 @@ pub struct Identity {
     pub(super) leaf: Certificate,
     pub(super) intermediates: Vec<Certificate>,
     pub(super) cas: Vec<Certificate>,
-    signer: Arc<CertifiedKey>,
+    pub(super) signer: Arc<CertifiedKey>,
     cert_pem: String,
     key_pem: String,
     ca_pem: String,
@@ -80,18 +80,17 @@ impl Identity {
         let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
         Ok(builder
             .map_err(|cause| self.unusable(cause))?
-            .with_root_certificates(roots(&self.cas))
+            .dangerous()
+            .with_custom_certificate_verifier(Verifier::new(&self.cas))
             .with_client_cert_resolver(self.resolver()))
     }
 
     /// Lets a client in without a certificate, but not with one that the CA bundle does not vouch for.
     pub fn server_config(&self) -> Result<ServerConfig, PkiError> {
-        let verifier = WebPkiClientVerifier::builder_with_provider(roots(&self.cas), provider());
-        let verifier = verifier.allow_unauthenticated().build().map_err(|cause| self.unusable(cause))?;
         let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
         Ok(builder
             .map_err(|cause| self.unusable(cause))?
-            .with_client_cert_verifier(verifier)
+            .with_client_cert_verifier(Verifier::new(&self.cas))
             .with_cert_resolver(self.resolver()))
     }
 
@@ -109,13 +108,6 @@ pub(super) fn provider() -> Arc<CryptoProvider> {
     // A client sends a share of the first group with each hello, and ring's P-384 costs more than all the rest.
     let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
     Arc::new(CryptoProvider { kx_groups, ..rustls::crypto::ring::default_provider() })
-}
-
-/// One odd certificate does not spoil a bundle: it only vouches for nothing.
-pub(super) fn roots<'a>(cas: impl IntoIterator<Item = &'a Certificate>) -> Arc<RootCertStore> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(cas.into_iter().map(|ca| ca.der.clone()));
-    Arc::new(roots)
 }
 
 impl PartialEq for Identity {
@@ -155,7 +147,10 @@ mod tests {
         let set = fresh_set(&[HOST]);
         let builder =
             ClientConfig::builder_with_provider(provider()).with_protocol_versions(&[&TLS12]).unwrap();
-        let client = builder.with_root_certificates(roots(&set.operator.cas)).with_no_client_auth();
+        let client = builder
+            .dangerous()
+            .with_custom_certificate_verifier(Verifier::new(&set.operator.cas))
+            .with_no_client_auth();
         assert_eq!(handshake(client, &set.server), Ok(false));
     }
 
@@ -168,6 +163,17 @@ mod tests {
     }
 
     #[test]
+    fn a_certificate_is_worth_nothing_without_its_key_or_under_another_name() {
+        let (set, other) = (fresh_set(&[HOST]), fresh_set(&[]));
+        let chain = set.server.signer.cert.clone();
+        let signer = Arc::new(CertifiedKey::new(chain, other.server.signer.key.clone()));
+        let keyless = Identity { signer, ..set.server.clone() };
+        assert!(handshake(set.operator.client_config().unwrap(), &keyless).is_err());
+        assert!(handshake(keyless.client_config().unwrap(), &set.server).is_err());
+        assert!(handshake(other.operator.client_config().unwrap(), &other.server).is_err());
+    }
+
+    #[test]
     fn every_key_format_of_openssl_completes_a_handshake() {
         let openssl = Openssl::new();
         for (command, tag) in [
@@ -175,6 +181,8 @@ mod tests {
             ("genpkey -algorithm RSA", "BEGIN PRIVATE KEY"),
             ("ecparam -genkey -name prime256v1", "BEGIN EC PRIVATE KEY"),
             ("genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-384", "BEGIN PRIVATE KEY"),
+            ("genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-521", "BEGIN PRIVATE KEY"),
+            ("ecparam -genkey -name secp521r1", "BEGIN EC PRIVATE KEY"),
         ] {
             let key = openssl.run(command);
             let both_ends = identity(&openssl.certify(&key), &key, &openssl.ca).unwrap();

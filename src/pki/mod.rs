@@ -8,21 +8,27 @@ mod error;
 mod hosts;
 mod identity;
 mod lifetime;
+mod p521;
 mod pem_file;
 mod profile;
 mod role;
 mod set;
+mod settings;
+mod signature;
 mod store;
-
 mod trust;
+mod verifier;
+mod x509;
 
 #[cfg(test)]
-mod testing;
+pub mod testing;
 
 pub use authority::Authority;
 pub use error::PkiError;
 pub use identity::Identity;
 pub use lifetime::Lifetime;
 pub use set::TlsSet;
+pub use settings::RevocationList;
+pub use signature::PeerKey;
 pub use store::{Changes, Contents, InitOptions, ManifestFile, NewCa, Order, Store, init};
 pub use trust::KnownCas;

@@ -7,9 +7,9 @@ use rustls::pki_types::{PrivateKeyDer, PrivatePkcs1KeyDer, PrivatePkcs8KeyDer, P
 
 use rustls::sign::SigningKey;
 
-use super::PkiError;
 use super::certificate::Certificate;
 use super::identity::provider;
+use super::{PkiError, p521};
 
 const CERTIFICATE: &str = "CERTIFICATE";
 const COPY_AGAIN: &str = "copy the whole file again from its source";
@@ -21,7 +21,6 @@ pub(super) struct PemFile<'a> {
 }
 
 pub(super) struct PrivateKey {
-    pub der: PrivateKeyDer<'static>,
     pub pem: String,
     pub signer: Arc<dyn SigningKey>,
 }
@@ -55,11 +54,13 @@ impl PemFile<'_> {
         let blocks = self.blocks(&text)?;
         let (der, pem) =
             blocks.iter().find_map(as_private_key).ok_or_else(|| self.lacks("private key", &blocks))?;
-        let signer = provider().key_provider.load_private_key(der.clone_key()).map_err(|_| {
-            let fix = "use RSA of 2048 to 4096 bits, or ECDSA on P-256 or P-384 that includes its public key";
+        let on_p521 = || p521::Key::parse(&der).map(|key| Arc::new(key) as Arc<dyn SigningKey>);
+        let by_ring = provider().key_provider.load_private_key(der.clone_key()).ok();
+        let signer = by_ring.or_else(on_p521).ok_or_else(|| {
+            let fix = "use RSA of 2048 to 4096 bits, or ECDSA on P-256, P-384 or P-521 that includes its public key";
             self.error("holds a key that is damaged or of an unsupported kind", fix)
         })?;
-        Ok(PrivateKey { der, pem, signer })
+        Ok(PrivateKey { pem, signer })
     }
 
     pub fn is_not_the_key_of(&self, certificate: &PemFile) -> PkiError {

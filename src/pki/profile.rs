@@ -6,7 +6,9 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::PkiError;
+use super::certificate::Certificate;
 use super::role::{Role, Usage};
+use super::x509::Name;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -38,6 +40,21 @@ pub(super) struct Profile {
     pub common_name: String,
     pub usages: Vec<Usage>,
     pub names_hosts: bool,
+    /// In DER. It takes the place of the common name.
+    #[serde(skip)]
+    pub subject: Option<Vec<u8>>,
+    /// Beside the hosts, if it names those.
+    #[serde(skip)]
+    pub names: Vec<Name>,
+}
+
+impl Profile {
+    /// etcd knows its users and its allowed peers by these names, so a renewal keeps them.
+    pub fn renewing(&self, old: Option<&Certificate>) -> Self {
+        let Some(old) = old else { return self.clone() };
+        let names = old.names.iter().filter(|name| !self.names_hosts || name.host().is_none());
+        Self { subject: Some(old.subject_der.clone()), names: names.cloned().collect(), ..self.clone() }
+    }
 }
 
 impl Profiles {

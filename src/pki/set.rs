@@ -68,6 +68,14 @@ impl TlsSet {
         [(Role::Peer, &self.peer), (Role::Server, &self.server), (Role::Operator, &self.operator)]
     }
 
+    pub(super) fn of(&self, role: Role) -> &Identity {
+        match role {
+            Role::Peer => &self.peer,
+            Role::Server => &self.server,
+            Role::Operator => &self.operator,
+        }
+    }
+
     pub(super) fn from_roles(read: impl Fn(Role) -> Result<Identity, PkiError>) -> Result<Self, PkiError> {
         Ok(Self { peer: read(Role::Peer)?, server: read(Role::Server)?, operator: read(Role::Operator)? })
     }

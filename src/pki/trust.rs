@@ -8,13 +8,13 @@ use ring::digest::{SHA256, digest};
 use super::certificate::Certificate;
 use super::pem_file::{PemFile, encode_certificates};
 use super::{Authority, Identity, PkiError, TlsSet};
-use crate::plan::{Credentials, Thumbprint, Trust};
+use crate::plan::{Credentials, Leaves, Thumbprint, Trust};
 
 /// The CA certificates that a node has at hand. Being here makes none of them trusted.
 #[derive(Clone, Default)]
 pub struct KnownCas(BTreeMap<Thumbprint, Certificate>);
 
-fn thumbprint(bytes: &[u8]) -> Thumbprint {
+pub(super) fn thumbprint(bytes: &[u8]) -> Thumbprint {
     Thumbprint(u64::from_be_bytes(digest(&SHA256, bytes).as_ref().first_chunk().copied().unwrap_or_default()))
 }
 
@@ -49,9 +49,9 @@ impl KnownCas {
     }
 }
 
-/// By name and signature, whatever the dates.
+/// By name and signature, whatever the dates. A certificate that is trusted itself needs no issuer.
 pub(super) fn has_issued_any(ca: &Certificate, chain: &[&Certificate]) -> bool {
-    chain.iter().any(|issued| issued.issuer == ca.subject && issued.is_signed_by(ca))
+    chain.iter().any(|issued| *issued == ca || (issued.issuer == ca.subject && issued.is_signed_by(ca)))
 }
 
 impl TlsSet {
@@ -61,6 +61,20 @@ impl TlsSet {
 
     pub fn leaves(&self) -> Thumbprint {
         thumbprint(self.identities().map(Identity::cert_pem).concat().as_bytes())
+    }
+
+    pub fn as_leaves(&self) -> Leaves {
+        let [peer, server, client] = self.identities().map(|identity| identity.leaf.as_leaf());
+        Leaves { peer, server, client }
+    }
+
+    /// The leaves of `old` that this set replaces. One that only names other hosts still does for its node.
+    pub fn supersedes(&self, old: &Self) -> Vec<Thumbprint> {
+        let pairs =
+            self.identities().into_iter().zip(old.identities()).map(|(new, old)| (&new.leaf, &old.leaf));
+        let replaced =
+            pairs.filter(|(new, old)| new != old && (new.key != old.key || new.hosts == old.hosts));
+        replaced.map(|(_, old)| thumbprint(&old.der)).collect()
     }
 
     pub fn credentials(&self, known: &KnownCas) -> Credentials {

@@ -72,8 +72,8 @@ impl Guard {
 
     pub fn without<T>(self, run: impl FnOnce() -> T) -> T {
         SWITCHED_OFF.set(Some(self));
-        let result = run();
+        let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run));
         SWITCHED_OFF.set(None);
-        result
+        result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }

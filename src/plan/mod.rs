@@ -4,23 +4,27 @@
 
 mod cluster;
 mod facts;
+pub mod format;
 mod guard;
 mod node;
 mod pause;
 mod preview;
 mod quorum;
 pub mod rebuild;
+pub mod records;
 pub mod request;
 pub mod rollout;
 mod scene;
 mod step;
+#[cfg(test)]
+mod tests;
 pub mod transfer;
 pub mod trust;
 pub mod upkeep;
 mod version;
 mod wait;
 
-pub use cluster::{shortage, unfit};
+pub use cluster::{no_quorum, shortage, unfit};
 pub use facts::*;
 #[cfg(test)]
 pub use guard::Guard;
@@ -49,28 +53,38 @@ pub struct Plan {
     pub cluster: Verdict,
     /// For the database: its size, the members' hashes, and the backups.
     pub upkeep: [Verdict; 3],
+    /// This warden is to give up its registration and the coordinator's role.
+    pub resigns: bool,
     /// An alarm is raised, so etcd refuses every write.
     frozen: bool,
     coordinating: bool,
 }
 
 pub fn plan(world: &World) -> Plan {
-    if let Some(verdict) = rebuild::take_over(world) {
+    // A new epoch goes by the state directory alone, so records in etcd that are too new do not hold it up.
+    if world.memory.too_new.is_none()
+        && let Some(verdict) = rebuild::take_over(world)
+    {
         return Plan { cluster: Some(verdict), coordinating: true, ..Plan::default() };
     }
+    if let Some(plan) = format::stand_aside(world) {
+        return plan;
+    }
+    let readable = |verdict| format::hold_back(world, verdict);
     let scene = Scene::current(world);
     Plan {
-        tls: trust::tend(world),
-        member: node::look_after_member(world),
-        presence: node::keep_present(world),
-        spec: node::submit_spec(world),
-        upkeep: upkeep::plan(world),
+        tls: readable(trust::tend(world)),
+        member: readable(node::look_after_member(world)),
+        presence: readable(node::keep_present(world).or_else(|| records::sign(world))),
+        spec: readable(node::submit_spec(world)),
+        upkeep: node::require_original(world).map(|()| upkeep::plan(world).map(readable)).unwrap_or_default(),
+        resigns: false,
         frozen: scene.is_some_and(|scene| scene.view.alarm().is_some()),
         coordinating: scene.is_some_and(|scene| scene.is_coordinator()),
-        cluster: match scene {
+        cluster: readable(match scene {
             Some(scene) => cluster::coordinate(scene),
             None => cluster::find_or_open(world),
-        },
+        }),
     }
 }
 

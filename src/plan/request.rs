@@ -1,5 +1,6 @@
 //! What a person's command comes to. Each is refused, or changes nothing, or is one step.
 
+pub use super::node::claim;
 use super::*;
 use crate::spec::Spec;
 
@@ -20,11 +21,17 @@ impl From<Wait> for Refusal {
 pub type Decision = Result<Option<Step>, Refusal>;
 
 pub fn scene(world: &World) -> Result<Scene<'_>, Wait> {
+    format::require_readable(world)?;
+    // The other members may serve for a moment yet, and what they take is given up.
+    if let Some(fence) = world.memory.rebuild.fences.last() {
+        return Err(Wait::Fenced { node: fence.by.clone() });
+    }
     Scene::current(world)
         .ok_or_else(|| cluster::find_or_open(world).and_then(Result::err).unwrap_or(Wait::Looking))
 }
 
 pub fn init(world: &World) -> Decision {
+    format::require_readable(world)?;
     if world.memory.cluster.is_some() || world.memory.founding {
         return Ok(None);
     }
@@ -36,8 +43,14 @@ pub fn init(world: &World) -> Decision {
     if world.memory.rebuild.is_under_way() {
         return Err(Wait::Busy("a restore".into()).into());
     }
+    world.spec().map(Spec::check).transpose().map_err(|error| Refusal::Invalid(error.to_string()))?;
     node::may_found(world)?;
     Ok(Some(Step::Remember(Memory { founding: true, ..world.memory.clone() })))
+}
+
+/// A file that is silent about a pause leaves it be. `resumes` is for one that says `paused: false`.
+pub fn as_applied(scene: Scene, spec: Spec, resumes: bool) -> Spec {
+    Spec { paused: spec.paused || (scene.spec.paused && !resumes), ..spec }
 }
 
 pub fn apply(scene: Scene, name: &str, spec: Spec, pending: bool) -> Decision {
@@ -47,7 +60,11 @@ pub fn apply(scene: Scene, name: &str, spec: Spec, pending: bool) -> Decision {
             "the file is for cluster {name}, and this is {live}; set metadata.name to {live} if it is meant"
         )));
     }
-    change_spec(scene, spec, pending)
+    let mut step = change_spec(scene, spec, pending)?;
+    if let Some(Step::Commit(commit)) = &mut step {
+        commit.replaces_spec = true;
+    }
+    Ok(step)
 }
 
 /// With `pending`, the size may be raised beyond the nodes that are there so far.
@@ -56,14 +73,15 @@ pub fn change_spec(scene: Scene, spec: Spec, pending: bool) -> Decision {
         return Ok(None);
     }
     require_own_spec(scene)?;
-    spec.check().map_err(|error| Refusal::Invalid(error.to_string()))?;
     node::may_change_spec(scene, &spec).map_err(Refusal::Invalid)?;
     if let Some(shortage) =
         shortage(Scene { spec: &spec, ..scene }).filter(|_| spec.size > scene.spec.size && !pending)
     {
         return Err(Wait::SizeTooLarge(shortage).into());
     }
-    Ok(Some(Step::Commit(scene.edit_spec(spec))))
+    let commit = scene.edit_spec(spec);
+    format::permit(scene.world, &commit)?;
+    Ok(Some(Step::Commit(commit)))
 }
 
 fn require_own_spec(scene: Scene) -> Result<(), Refusal> {
@@ -160,11 +178,15 @@ pub fn move_leader(scene: Scene, heir: &Member) -> Decision {
 
 /// Asked again and again until there is no step left. Only then may the node go down.
 pub fn drain(scene: Scene) -> Decision {
+    node::require_original(scene.world)?;
     let world = scene.world;
     let step = match world.memory.member.as_ref().and_then(|own| scene.view.member(own.id)) {
         Some(member) => stand_aside(scene, member)?,
         None => match scene.ledger.join().filter(|join| join.node == world.node.name) {
             Some(join) => return Err(Wait::Busy(Task::Join(join.clone()).to_string()).into()),
+            None if let Some(member) = standalone_member(scene) => {
+                return Err(Wait::NotAdopted { name: member.label() }.into());
+            }
             None => {
                 // This node would have to start that voter, and the others would count on it.
                 let own = world.node.site.peer_url();
@@ -174,6 +196,16 @@ pub fn drain(scene: Scene) -> Decision {
         },
     };
     Ok(step.or_else(|| mark_drained(world, true)))
+}
+
+/// A member on this node that no warden has. It would go down with the node, and only its own warden takes the slot.
+fn standalone_member(scene: Scene<'_>) -> Option<&Member> {
+    let World { local, node, .. } = scene.world;
+    let member = match local.data {
+        Data::Holds { cluster, member } if cluster == scene.view.cluster => scene.view.member(member),
+        _ => scene.view.member_at(&node.site.peer_url()).filter(|_| local.is_occupied),
+    };
+    member.filter(|member| !scene.ledger.seats.contains_key(&member.id))
 }
 
 fn stand_aside(scene: Scene, member: &Member) -> Result<Option<Step>, Wait> {
@@ -198,6 +230,7 @@ pub fn undrain(scene: Scene, named: Option<&str>) -> Decision {
     if let Some(node) = named {
         return clear_hold(scene, node);
     }
+    node::require_original(scene.world)?;
     let own = scene.world.memory.member.as_ref().and_then(|own| scene.view.member(own.id));
     let hold = own.and_then(|own| scene.ledger.hold_on(own.id)).filter(|hold| hold.purpose == Purpose::Drain);
     let (Some(member), Some(hold)) = (own, hold) else { return Ok(mark_drained(scene.world, false)) };

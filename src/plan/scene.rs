@@ -67,15 +67,19 @@ impl<'a> Scene<'a> {
         spec::misfit(&self.spec.pod, &node.name, &node.labels, &node.taints)
     }
 
+    fn evicts(self, node: &Node) -> bool {
+        spec::eviction(&self.spec.pod, &node.name, &node.labels, &node.taints).is_some()
+    }
+
     /// A warden's absence changes nothing either way.
     pub fn is_misplaced(self, id: MemberId) -> bool {
         let as_recorded = || self.ledger.seats.get(&id).is_some_and(|seat| seat.misplaced);
-        self.keeper(id).map_or_else(as_recorded, |keeper| self.misfit(&keeper.node).is_some())
+        self.keeper(id).map_or_else(as_recorded, |keeper| self.evicts(&keeper.node))
     }
 
     pub fn seat_on(self, name: &str) -> Seat {
         let node = self.node(name).map(|registration| &*registration.node);
-        let misplaced = node.is_some_and(|node| self.misfit(node).is_some());
+        let misplaced = node.is_some_and(|node| self.evicts(node));
         Seat { node: name.into(), zone: node.and_then(Node::zone).cloned(), misplaced }
     }
 
@@ -105,16 +109,26 @@ impl<'a> Scene<'a> {
     pub fn edit_ledger(self, change: impl FnOnce(&mut Ledger)) -> Commit {
         let mut ledger = self.ledger.clone();
         change(&mut ledger);
-        Commit { ledger: Some(ledger), desired: None, note: None }
+        self.complete(Commit { ledger: Some(ledger), ..Commit::default() })
+    }
+
+    /// A commit signs both records. So while this node's copy stands in for them, it must write both.
+    pub fn complete(self, commit: Commit) -> Commit {
+        if !self.records.is_set_aside {
+            return commit;
+        }
+        let ledger = commit.ledger.or_else(|| Some(self.ledger.clone()));
+        let desired = commit.desired.or_else(|| Some(self.desired.clone()));
+        Commit { ledger, desired, replaces_spec: true, ..commit }
     }
 
     pub fn edit_spec(self, spec: Spec) -> Commit {
-        let changes: Vec<_> = spec::diff(self.spec, &spec).iter().map(ToString::to_string).collect();
+        let changes: Vec<_> = spec::diff(self.spec, &spec).iter().map(spec::Change::redacted).collect();
         let generation = self.desired.generation.saturating_add(1);
-        Commit {
-            ledger: None,
+        self.complete(Commit {
             desired: Some(Desired { generation, spec: spec.into(), ..self.desired.clone() }),
             note: Some(format!("spec generation {generation}: {}", changes.join(", "))),
-        }
+            ..Commit::default()
+        })
     }
 }

@@ -8,6 +8,7 @@ use super::upkeep::Chore;
 use super::{Desired, Entry, Install, Ledger, MemberId, Memory, Registration, Role, Settings, SnapshotOrder};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(test, derive(strum::IntoStaticStr, strum::VariantNames))]
 pub enum Step {
     Remember(Memory),
     Launch(Launch),
@@ -48,6 +49,7 @@ impl Step {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(test, derive(strum::IntoStaticStr, strum::VariantNames))]
 pub enum Launch {
     /// From the data that it has.
     Resume,
@@ -58,10 +60,12 @@ pub enum Launch {
 }
 
 /// A change of the records, made only if they are still as observed.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Commit {
     pub ledger: Option<Ledger>,
     pub desired: Option<Desired>,
+    /// The spec was given whole, so it keeps none of the old one's fields that this release does not know.
+    pub replaces_spec: bool,
     /// A line for `history`.
     pub note: Option<String>,
 }
@@ -74,6 +78,7 @@ impl Commit {
 
 /// A request to etcd that nothing can fence or recall. `via` is the member to send it to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(test, derive(strum::IntoStaticStr, strum::VariantNames))]
 pub enum Call {
     Add { via: MemberId, name: String, peer_url: String, role: Role },
     Promote { via: MemberId, member: MemberId },
@@ -110,7 +115,7 @@ impl fmt::Display for Step {
             Self::SnapshotForUpgrade { order, .. } => {
                 write!(f, "taking a snapshot before leaving 3.{}", order.minor)
             }
-            Self::Install(_) => f.write_str("installing this node's copy of the certificates"),
+            Self::Install(order) => order.fmt(f),
             Self::Rebuild(step) => step.fmt(f),
             Self::Register(_) => f.write_str("registering this node"),
             Self::Chore(chore) => chore.fmt(f),

@@ -1,7 +1,7 @@
 //! Why a warden is not acting. Being blocked is a result, not an error.
 
 use super::upkeep::UpkeepWait;
-use super::{ClusterId, Hold, Purpose, TlsWait};
+use super::{ClusterId, Format, Hold, Purpose, TlsWait, TooNew, Unread};
 use crate::spec::{Version, VersionReq};
 
 fn list(items: &[String]) -> String {
@@ -10,6 +10,7 @@ fn list(items: &[String]) -> String {
 
 /// The variant's name is the `reason` in `status`, so it is public surface.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr)]
+#[cfg_attr(test, derive(strum::VariantNames))]
 pub enum Wait {
     #[error("looking for the cluster")]
     Looking,
@@ -24,9 +25,17 @@ pub enum Wait {
     #[error("there may be a cluster already{}", list(.evidence))]
     MayExist { evidence: Vec<String> },
     #[error("the cluster has no quorum, as far as this node can see{}", list(.troubles))]
-    NoQuorum { troubles: Vec<String> },
+    NoQuorum { troubles: Vec<String>, may_be_lost: bool },
+    #[error("etcd refuses this warden's requests, so whether it has quorum is unknown: {0}")]
+    AccessDenied(String),
+    #[error("the records in etcd {why}, and the warden on {node} is to put them back from its copy")]
+    RecordsMissing { why: String, node: String },
     #[error("the records in etcd cannot be read: {0}")]
     RecordsUnreadable(String),
+    #[error("{0}, so this warden coordinates nothing and leaves its member running")]
+    FormatTooNew(TooNew),
+    #[error("waiting to write a record of format {format} until every warden reads it{}", list(.wardens))]
+    FormatHeldBack { format: Format, wardens: Vec<String> },
     #[error("paused: no membership change will begin")]
     Paused,
     #[error(
@@ -98,6 +107,12 @@ pub enum Wait {
     LocalObstacle(String),
     #[error("the data directory belongs to cluster {found}, not to {expected}; it is left untouched")]
     ForeignData { found: ClusterId, expected: ClusterId },
+    #[error(
+        "this disk may be a clone, so nothing is started from it: it holds {name}, which belongs to {owner}"
+    )]
+    Cloned { name: String, owner: String },
+    #[error("the data on this node is unknown, and not lost: {0}")]
+    NotMounted(String),
     #[error("the data directory holds {name}, which no warden runs; it is left untouched")]
     NotAdopted { name: String },
     #[error("{name} cannot run: {why}. It will be replaced once the other members have quorum")]
@@ -128,6 +143,15 @@ pub enum Wait {
     Fenced { node: String },
     #[error("{node} is in cluster {found}, which has this name, and neither cluster descends from the other")]
     EpochConflict { node: String, found: ClusterId },
+}
+
+impl From<&Unread> for Wait {
+    fn from(unread: &Unread) -> Self {
+        match unread {
+            Unread::TooNew(found) => Self::FormatTooNew(found.clone()),
+            Unread::Failed(why) => Self::RecordsUnreadable(why.clone()),
+        }
+    }
 }
 
 impl Wait {
@@ -165,9 +189,15 @@ impl Wait {
             }
             Self::Unsupervised { .. } => "run `etcd-warden adopt` on its hosts, or to pivot from it, set selfHosted.bootMemberClientEndpoint".into(),
             Self::MayExist { .. } => "start each silent host, or take it out of --join if it is gone for good".into(),
+            Self::AccessDenied(_) => "the wardens do not work with etcd's own authentication: `etcdctl auth disable`".into(),
+            Self::RecordsMissing { node, .. } => format!("start the warden on {node}, or read its `status`"),
+            Self::NoQuorum { may_be_lost: false, .. } => {
+                "the members may be well, so mend this node's certificates or network; `etcd-warden doctor` tests both".into()
+            }
             Self::NoQuorum { .. } => {
                 "bring back a majority of the members; nothing is removed meanwhile. \
-                 If they are gone for good: etcd-warden recover --confirm CLUSTER"
+                 If they are gone for good: etcd-warden recover --confirm CLUSTER, \
+                 or if no member's data is left, `restore` a backup"
                     .into()
             }
             Self::HasQuorum { .. } => {
@@ -179,6 +209,8 @@ impl Wait {
             Self::EpochConflict { .. } => {
                 "unless that is a drill: `backup save` on the side that is to stay, and `restore` that there".into()
             }
+            Self::FormatTooNew(_) => "run the newer etcd-warden that wrote it on this node".into(),
+            Self::FormatHeldBack { .. } => "run this release of etcd-warden, or a newer one, on those nodes".into(),
             Self::Paused => "etcd-warden resume".into(),
             Self::SlotHeld { node, .. } => format!("if {node} is gone for good: etcd-warden undrain --node {node}"),
             Self::EtcdLacking { .. } => {
@@ -187,7 +219,14 @@ impl Wait {
             Self::NotOurs { name } => format!("`etcd-warden adopt` on its host, or etcd-warden member replace {name}"),
 Self::NotAdopted { .. } => "etcd-warden adopt".into(),
             Self::RolloutStopped { .. } => "correct the spec or put it back; to try again as it is, pause and resume".into(),
-            Self::NotEnoughNodes { .. } | Self::NoSpare { .. } | Self::NeedsSpare { .. } => {
+            Self::Cloned { owner, .. } => {
+                format!("if this is {owner} itself, which has moved and runs nowhere else: etcd-warden member claim")
+            }
+            Self::NotMounted(_) => "mount it; if that disk is gone for good: etcd-warden member claim".into(),
+            Self::NoSpare { name, .. } => format!(
+                "mend it, start a warden on another node that fits the spec, or lower the size: etcd-warden member remove {name}"
+            ),
+            Self::NotEnoughNodes { .. } | Self::NeedsSpare { .. } => {
                 "start a warden on another node that fits the spec, or lower the size".into()
             }
             Self::SizeTooLarge(_) => {

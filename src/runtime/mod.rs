@@ -8,6 +8,7 @@ pub mod workshop;
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -16,6 +17,9 @@ pub use binaries::{Binaries, ask_version};
 
 use crate::etcd::MemberConfig;
 use crate::spec::{Spec, Version, VersionReq};
+
+/// For etcd to turn its clients away and to write its database out.
+const BRIEF_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Liveness {
@@ -38,6 +42,11 @@ pub trait Runtime {
     /// An error means "unknown", which is not "down".
     async fn inspect(&mut self) -> Result<Liveness>;
 
+    /// A count of bytes that moves with what the member reads, writes and pages in. `None` where that is hidden.
+    fn work_done(&self) -> Option<u64> {
+        None
+    }
+
     /// Returns when `inspect` may have news. It is cancelled and called again all the time.
     async fn changed(&mut self);
 
@@ -50,6 +59,12 @@ pub trait Runtime {
 
     /// Stops the member gracefully, returns once it has exited, and keeps it down. Safe to repeat.
     async fn stop(&mut self) -> Result<()>;
+
+    /// As `stop`, for when every member stops. etcd would wait 7 s for open watches, and as long again for
+    /// another to take its leadership, so a runtime that can kill it does so after a brief grace.
+    async fn halt(&mut self) -> Result<()> {
+        self.stop().await
+    }
 
     /// A runtime that keeps members running by itself should finish this even if the warden dies half-way.
     async fn restart(&mut self, config: &MemberConfig) -> Result<()> {

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::local_faults::LocalFault;
 use super::machine::Machine;
-use super::state::{Disk, Etcd, Flight, Phase, Replica, Sim};
-use super::{Checked, require};
+use super::state::{Disk, Etcd, Flight, Host, Log, Phase, Replica, Sim};
+use super::upkeep::is_periodic;
+use super::{Checked, require, tally};
 use crate::plan::*;
 
 /// How a step ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Ending {
     Clean,
     /// The warden dies between the step's writes, or just after it has sent its call.
@@ -23,47 +25,50 @@ pub enum Ending {
 impl Sim {
     pub fn read(&mut self, host: usize) {
         if let Some(machine) = self.quorum_read(host).cloned() {
-            self.set_phase(host, Phase::Read { machine, disturbed: false });
+            self.set_phase(host, Phase::Read(machine));
         }
     }
 
     /// Observes and plans. Returns whether there is a step to take.
     pub fn decide(&mut self, host: usize) -> Checked<bool> {
-        let (read, disturbed) = match self.set_phase(host, Phase::Idle) {
-            Phase::Read { machine, disturbed } => (Some(machine), disturbed),
-            _ => (None, false),
-        };
+        let read =
+            if let Phase::Read(machine) = self.set_phase(host, Phase::Idle) { Some(machine) } else { None };
         let mut world = self.observe(host, read.as_ref());
         self.tick(host, &mut world, Duration::ZERO);
         let full = plan(&world);
+        tally::note_waits(&full);
+        rebuild::conflicts(&world).for_each(|conflict| tally::note_wait(&conflict));
         self.check_plan(host, &world, &full)?;
-        // Like the real loop, it starts a member from disk without regard to the cluster.
+        // Like the real loop, it starts a member from disk without regard to the cluster, but not to later epochs.
         let at = &self.hosts[host];
         let is_due = at.process.is_none() && at.warden.as_ref().is_some_and(|warden| !warden.just_launched);
-        let from_disk = is_due.then(|| plan(&self.observe_locally(host)).member).flatten();
-        let step = from_disk.and_then(Result::ok).or_else(|| full.steps().next().cloned());
+        let unobserved = || World { outlook: world.outlook.clone(), ..self.observe_locally(host) };
+        let from_disk = is_due.then(|| plan(&unobserved())).inspect(tally::note_waits);
+        let in_turn = || full.steps().find(|step| self.periodic || !is_periodic(step)).cloned();
+        let step = from_disk.and_then(|plan| plan.member?.ok()).or_else(in_turn);
         self.hosts[host]
             .warden
             .iter_mut()
             .for_each(|warden| warden.just_launched = matches!(step, Some(Step::Launch(_))));
         let Some(step) = step else { return Ok(false) };
-        self.check_step(host, &world, &step, disturbed)?;
+        self.check_step(host, &world, &step)?;
+        Self::check_not_forged(&step)?;
         self.check_switch(&world, &step)?;
         self.set_phase(host, Phase::Decided { step: Arc::new(step), seen: revisions(&world) });
         Ok(true)
     }
 
     pub fn tick(&mut self, host: usize, world: &mut World, elapsed: Duration) {
+        self.keep_copy(host, world);
         world.clocks = Clocks::advanced(world, elapsed);
         world.chores = Chores::advanced(world, elapsed);
         self.hosts[host].warden.iter_mut().for_each(|warden| warden.keep_time(world));
     }
 
     fn set_phase(&mut self, host: usize, phase: Phase) -> Phase {
-        std::mem::replace(
-            &mut self.hosts[host].warden.as_mut().expect("only a warden has a phase").phase,
-            phase,
-        )
+        let warden = self.hosts[host].warden.as_mut().expect("only a warden has a phase");
+        warden.has_slept = false;
+        std::mem::replace(&mut warden.phase, phase)
     }
 
     /// Returns whether the step had any effect.
@@ -77,9 +82,13 @@ impl Sim {
     }
 
     pub fn carry_out(&mut self, host: usize, step: &Step, seen: Revisions, ending: Ending) -> Checked<bool> {
+        tally::note_step(step);
         let at = &mut self.hosts[host];
         let finally = match step {
-            Step::Remember(memory) => memory.clone(),
+            Step::Remember(memory) => {
+                at.warden.iter_mut().for_each(|warden| warden.has_failed_to_start = false);
+                memory.clone()
+            }
             Step::Seal => at.memory.sealed(),
             Step::Install(order) => {
                 at.install(order, ending);
@@ -88,6 +97,8 @@ impl Sim {
             Step::Launch(launch) => {
                 at.memory = at.memory.about_to_launch();
                 self.launch(host, launch)?;
+                let Host { warden, process, .. } = &mut self.hosts[host];
+                warden.iter_mut().for_each(|warden| warden.has_failed_to_start = process.is_none());
                 self.hosts[host].memory.launched()
             }
             Step::Retire { set_aside_as } => {
@@ -95,7 +106,7 @@ impl Sim {
                 if set_aside_as.is_some() && at.unreadable {
                     return Ok(false);
                 } else if set_aside_as.is_some() {
-                    at.disk = Disk::Empty;
+                    (at.disk, at.standalone) = (Disk::Empty, None);
                 }
                 at.memory.retired()
             }
@@ -119,9 +130,11 @@ impl Sim {
             Step::Chore(chore) => return Ok(self.do_chore(host, chore, seen)),
             Step::Rebuild(step) => return self.rebuild(host, step, ending),
             Step::Call(call) => return Ok(self.call(host, call, ending)),
-            Step::Register(_) | Step::Campaign | Step::Open(_) | Step::Commit(_) => {
-                return Ok(self.write(host, step, seen));
-            }
+            Step::Register(_) | Step::Campaign => return Ok(self.write(host, step, seen)),
+            Step::Open(commit) | Step::Commit(commit) => match self.write(host, step, seen) {
+                true => self.hosts[host].memory.having_made(commit),
+                false => return Ok(false),
+            },
         };
         if ending != Ending::Crash {
             self.hosts[host].memory = finally;
@@ -144,7 +157,7 @@ impl Sim {
         }
         let at = &self.hosts[host];
         match (launch, &at.disk) {
-            _ if at.unreadable || at.process.is_some() => return Ok(()),
+            _ if at.unreadable || at.process.is_some() || at.has(LocalFault::CrashLoop) => return Ok(()),
             (Launch::Empty(members), Disk::Empty) => {
                 // etcd refuses to join with a member list that is not its peers'.
                 let urls = |members: &[Arc<Entry>]| {
@@ -163,8 +176,14 @@ impl Sim {
                 if !self.has_quorum() {
                     self.past.hurried.insert(id);
                 }
-                self.hosts[host].disk =
-                    Disk::Holds(Replica { cluster, id, stored: 0, applied: None, applied_before: None });
+                self.hosts[host].disk = Disk::Holds(Replica {
+                    cluster,
+                    id,
+                    stored: 0,
+                    log: Log::default(),
+                    applied: None,
+                    applied_before: None,
+                });
             }
             (_, Disk::Holds(replica)) => {
                 let tip =
@@ -221,17 +240,14 @@ impl Sim {
         let mut alone = applied.next();
         alone.members.retain(|member| member.id == id);
         let alone = Arc::new(alone);
-        (self.hosts[host].disk, self.tip, self.leader) =
-            (Disk::Holds(Replica::of(&alone, id)), Some(alone), None);
+        self.log.index += 1;
+        self.hosts[host].disk = Disk::Holds(Replica { log: self.log, ..Replica::of(&alone, id) });
+        (self.tip, self.leader) = (Some(alone), None);
         Ok(())
     }
 
     pub fn write(&mut self, host: usize, step: &Step, seen: Revisions) -> bool {
-        let (Some(tip), Some(warden)) =
-            (self.quorum_read(host).filter(|tip| !tip.alarm), &self.hosts[host].warden)
-        else {
-            return false;
-        };
+        let Some(tip) = self.quorum_read(host).filter(|tip| tip.alarm.is_none()) else { return false };
         let mut next = tip.next();
         let records = &mut next.records;
         let now = records.revisions;
@@ -242,19 +258,20 @@ impl Sim {
                 records.nodes.sort_by(|one, other| one.node.name.cmp(&other.node.name));
             }
             Step::Campaign if now.coordinator == seen.coordinator => {
-                let run = warden.caller.owner.run;
+                let run = RunId(self.hosts[host].runs);
                 records.coordinator = Some(Coordinator { node: self.hosts[host].node.name.clone(), run });
                 records.revisions.coordinator = run.0 as i64;
             }
             Step::Open(commit) | Step::Commit(commit)
                 if (now.desired, now.ledger) == (seen.desired, seen.ledger) =>
             {
+                records.authorship = Authorship::Signed;
                 if let Some(ledger) = &commit.ledger {
                     (records.ledger, records.revisions.ledger) =
-                        (Some(Arc::new(ledger.clone())), now.ledger + 1);
+                        (Some(Arc::new(ledger.clone())), now.latest() + 1);
                 }
                 if let Some(desired) = &commit.desired {
-                    (records.desired, records.revisions.desired) = (Some(desired.clone()), now.desired + 1);
+                    (records.desired, records.revisions.desired) = (Some(desired.clone()), now.latest() + 1);
                 }
             }
             _ => return false,
@@ -263,7 +280,7 @@ impl Sim {
         true
     }
 
-    fn call(&mut self, host: usize, call: &Call, ending: Ending) -> bool {
+    pub fn call(&mut self, host: usize, call: &Call, ending: Ending) -> bool {
         let via = self.host_running(call.via()).filter(|via| via.cut_off == self.hosts[host].cut_off);
         let arrives = via.is_some_and(|via| self.is_in_sync(via)) && self.has_quorum();
         let (outcome, landed) = match ending {
@@ -275,7 +292,7 @@ impl Sim {
             Ending::ReplyLost if arrives => (Outcome::InDoubt, self.land(call, false)),
             _ => {
                 let admitted = arrives && !matches!(call, Call::Add { .. }) && self.admits(call);
-                self.in_flight.push(Flight { call: call.clone(), admitted, ancient: false });
+                self.in_flight.push(Flight { call: call.clone(), admitted, age: Duration::ZERO });
                 (Outcome::InDoubt, false)
             }
         };

@@ -54,11 +54,12 @@ impl Scenario {
                     explorer.path.iter().try_for_each(|event| advance(&mut start, *event).map(drop));
                 replayed.and_then(|()| start.settle()).ok();
                 Err(format!(
-                    "{}: {:?}\n{}\nBROKEN: {broken}",
+                    "{}: {:?}\n{}\nBROKEN: {broken:?}",
                     self.name,
                     self.setup,
                     start.trace.unwrap_or_default().join("\n")
-                ))
+                )
+                .into())
             }
         }
     }
@@ -79,7 +80,9 @@ fn fingerprint(sim: &Sim) -> u64 {
 
 /// The event, and then every idle warden's note of what it can see.
 fn advance(run: &mut Run, event: Event) -> Checked<bool> {
-    if !run.apply(event)? {
+    // A step that has no effect still ends the warden's pause.
+    let resumes = matches!(event, Event::Act(node, _) if run.sim.hosts[node].pending().is_some());
+    if !run.apply(event)? && !resumes {
         return Ok(false);
     }
     for node in run.sim.nodes() {

@@ -13,8 +13,7 @@ pub struct Machine {
     pub index: u32,
     pub members: Vec<Arc<Entry>>,
     pub records: Records,
-    /// NOSPACE.
-    pub alarm: bool,
+    pub alarm: Option<Alarm>,
     /// Zero until the first upgrade.
     pub cluster_minor: u32,
     next_id: u64,
@@ -44,7 +43,7 @@ impl Machine {
             index: 1,
             members: vec![],
             records: Records::default(),
-            alarm: false,
+            alarm: None,
             cluster_minor: 0,
             next_id: 0xa0,
             digest: OnceLock::new(),
@@ -87,6 +86,11 @@ impl Machine {
 
     pub fn ledger(&self) -> Option<&Ledger> {
         self.records.ledger.as_deref()
+    }
+
+    /// The format that a warden must read to take part.
+    pub fn format(&self) -> Format {
+        format::needed_by(&self.records.desired)
     }
 
     fn add(&mut self, peer_url: String, role: Role) -> MemberId {

@@ -1,13 +1,20 @@
 //! The real planner and the real records, run against a model of etcd and of the hosts.
 //!
 //! A run is a sequence of [`event::Event`]s. The promises are checked at each one. Then every fault is
-//! mended, and the wardens must bring the cluster to its spec and fall silent.
+//! mended, and the wardens must bring the cluster to its spec and fall silent. The events come from a seed
+//! (`random`), from a search of every order (`exhaustive`), or from one of the `scripts`.
 
 mod act;
-mod bad_days;
-mod choices;
+mod ailments;
+mod client;
+mod commands;
 mod event;
+mod exemption;
 mod exhaustive;
+mod faults;
+mod judge;
+mod liveness;
+mod local_faults;
 mod machine;
 mod observe;
 mod promises;
@@ -17,17 +24,37 @@ mod rebuild;
 mod rollout;
 mod run;
 mod script;
+mod scripts;
 mod settle;
 mod state;
+mod survivors;
+mod tally;
 mod tests;
+mod themes;
+mod time;
 mod tls;
 mod transfer;
-mod traps;
 mod upkeep;
 
 /// A broken promise, in words.
-type Checked<T = ()> = Result<T, String>;
+#[derive(Clone, PartialEq)]
+struct Broken(String);
+
+type Checked<T = ()> = Result<T, Broken>;
+
+impl<T: Into<String>> From<T> for Broken {
+    fn from(what: T) -> Self {
+        Self(what.into())
+    }
+}
+
+/// Unescaped, since it may hold a trace.
+impl std::fmt::Debug for Broken {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
 
 fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Checked {
-    if holds { Ok(()) } else { Err(otherwise()) }
+    if holds { Ok(()) } else { Err(otherwise().into()) }
 }

@@ -1,15 +1,18 @@
 //! What a warden would see: only what is on its side of a partition, and only from members that serve.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
+use super::local_faults::LocalFault;
 use super::machine::Machine;
-use super::state::{Disk, Host, Power, Replica, Sim};
+use super::state::{Disk, Host, Power, Replica, Sim, Warden};
 use crate::plan::*;
 
 impl Sim {
     /// `read` is an earlier reading of the records and the member list, to be combined with probes made now.
     pub fn observe(&self, host: usize, read: Option<&Arc<Machine>>) -> World {
         let mut world = self.observe_alone(host, read);
+        self.hear_under_alarm(host, &mut world);
         self.hear_of_tls(host, &mut world);
         self.canvass(host, &mut world.outlook);
         world
@@ -20,8 +23,12 @@ impl Sim {
         let (at, mut world) = (&self.hosts[host], self.observe_locally(host));
         world.sight = self.sight(host, read);
 
-        world.local.etcd = Ok(self.etcd_to_join(&world));
-        if world.sight.current().is_none() || world.memory.cluster.is_none() {
+        self.deny(&mut world);
+
+        let all_sign = world.records_copy().map(|copy| copy.all_sign);
+        let read = world.sight.current().and_then(|view| view.records.as_ref().ok());
+        let is_in_doubt = read.is_some_and(|read| records::needs_testimonies(read, true, all_sign));
+        if world.sight.current().is_none() || world.memory.cluster.is_none() || is_in_doubt {
             let others = || self.hosts.iter().enumerate().filter(|(other, _)| *other != host);
             let is_named = |other: &Host| {
                 !other.is_boot || self.source.spec.boot_endpoint() == Some(&other.node.site.client_url())
@@ -31,6 +38,8 @@ impl Sim {
             let wardens = others().filter(|(_, other)| other.warden.is_some() && other.cut_off == at.cut_off);
             world.testimonies = wardens.map(|(other, _)| self.observe_locally(other).testimony()).collect();
         }
+        records::screen(&mut world);
+        world.local.etcd = Ok(self.etcd_to_join(&world));
         world
     }
 
@@ -43,7 +52,8 @@ impl Sim {
 
     pub fn observe_locally(&self, host: usize) -> World {
         let at = &self.hosts[host];
-        let warden = at.warden.as_ref().expect("only a warden observes");
+        // `adopt` and `release` look as a warden does that has just started.
+        let warden = at.warden.as_ref().map_or_else(|| Cow::Owned(Warden::new(RunId(0))), Cow::Borrowed);
         let data = match (&at.disk, &at.process) {
             _ if at.unreadable => Data::Unreadable("input/output error".into()),
             (Disk::Empty, _) => Data::Empty,
@@ -51,20 +61,25 @@ impl Sim {
             (Disk::Damaged, _) => Data::Damaged("crc mismatch".into()),
             (Disk::Holds(replica), _) => Data::Holds { cluster: replica.cluster, member: replica.id },
         };
-        let process = match &at.process {
+        let process = match at.process.as_ref().filter(|_| at.standalone.is_none()) {
             Some(process) if process.serving => Process::Running,
             Some(_) => Process::Starting,
             None => Process::Stopped(String::new()),
         };
-        World {
+        let mut world = World {
             node: at.node.clone(),
+            release: at.release(),
             memory: at.memory.clone(),
+            copy: at.copy.0.clone(),
             local: Local {
                 process,
                 data,
+                mount: None,
+                is_unmounted: false,
+                standstill: None,
                 etcd: Ok(self.version),
                 obstacle: None,
-                is_occupied: false,
+                is_occupied: at.standalone.is_some() && at.process.is_some(),
                 blind_to: Default::default(),
                 backing_off: false,
                 progress: 0,
@@ -77,13 +92,16 @@ impl Sim {
             source: Some(self.source.clone()),
             sight: Sight::Unobserved,
             contacts: vec![],
+            rejections: vec![],
             testimonies: vec![],
             outlook: at.own_outlook(),
             clocks: warden.clocks.clone(),
-            chores: self.chores_of(warden),
+            chores: self.chores_of(&warden),
             caller: warden.caller.clone(),
             now: jiff::Timestamp::UNIX_EPOCH,
-        }
+        };
+        self.show_local_faults(at, &mut world);
+        world
     }
 
     pub fn quorum_read(&self, host: usize) -> Option<&Arc<Machine>> {
@@ -128,12 +146,12 @@ impl Sim {
             let reads = through_quorum && self.is_in_sync(host) && applied.is_voter(id);
             Some(Probe {
                 version: self.version_on(host),
-                leader: process.follows,
+                leader: process.follows.filter(|_| !(reads && at.has(LocalFault::SeesNoLeader))),
                 applied: applied.index.into(),
-                revision: applied.records.revisions.ledger,
+                revision: applied.records.revisions.ledger + applied.alarm.map_or(0, |_| self.past.deletions),
                 db_size: host.db_size(),
                 db_in_use: Some(0),
-                alarms: applied.alarm.then(|| "alarm:NOSPACE".into()).into_iter().collect(),
+                alarms: applied.alarm.iter().map(|alarm| format!("alarm:{alarm}")).collect(),
                 quorum_read: if reads { Ok(()) } else { Err("no quorum".into()) },
             })
         };
@@ -145,7 +163,7 @@ impl Sim {
             cluster: machine.cluster,
             witness,
             members: machine.members.iter().map(member).collect(),
-            records: Ok(machine.records.clone()),
+            records: at.read_records(machine).cloned(),
         }
     }
 }

@@ -1,15 +1,17 @@
-//! The six promises, checked against what is true and not against what a warden believes.
+//! The promises, checked against what is true and not against what a warden believes.
 
 use std::collections::BTreeSet;
 
+use super::exemption::{Exemption, require_unless};
+use super::local_faults::LocalFault;
 use super::machine::{Machine, majority};
-use super::state::{Power, Sim, WITH_HANDOVER_ONLY, WITH_LEARNERS};
+use super::state::{Power, Sim, WITH_LEARNERS};
 use super::{Checked, require};
 use crate::plan::upkeep::Chore;
 use crate::plan::*;
 
 /// Something that changes how many voters there are, or how many are up.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Effect {
     AddVoter(String),
     Promote(MemberId),
@@ -34,11 +36,13 @@ impl Sim {
         };
         if at.process.is_none()
             && !at.unreadable
+            && !self.is_wedged(at)
             && !at.memory.rebuild.is_under_way()
             && at.memory.member.as_ref().is_some_and(is_whole)
         {
-            let alone = plan(&self.observe_locally(host)).member;
-            require(matches!(alone, Some(Ok(_))), || {
+            let alone = self.verdict_from_disk(host);
+            let starts = matches!(alone, Some(Ok(_) | Err(Wait::BackingOff { .. })));
+            require_unless(starts, Exemption::StateTooNew.when(at.has(LocalFault::StateTooNew)), || {
                 format!("promise 2: a member cannot start from its disk alone: {alone:?}")
             })?;
         }
@@ -48,8 +52,8 @@ impl Sim {
         })
     }
 
-    /// `disturbed` says that a fault came between the warden's reading and its decision.
-    pub fn check_step(&self, host: usize, world: &World, step: &Step, disturbed: bool) -> Checked {
+    pub fn check_step(&self, host: usize, world: &World, step: &Step) -> Checked {
+        self.check_clone(host, step)?;
         let Some(tip) = &self.tip else { return Ok(()) };
         let own = self.hosts[host]
             .replica()
@@ -59,8 +63,17 @@ impl Sim {
             Step::Call(call) => {
                 check_recorded(world, call).and_then(|()| self.check_handover(world, call))?
             }
+            Step::Launch(_) => {
+                self.check_launch(host, world).and_then(|()| self.check_upkeep(host, world, step))?
+            }
             Step::Rebuild(step) => self.check_rebuild(host, world, step)?,
-            Step::Commit(Commit { ledger: Some(ledger), .. }) => self.check_new_removals(world, ledger)?,
+            Step::Commit(Commit { ledger: Some(ledger), .. }) => {
+                self.check_new_removals(host, world, ledger)?;
+                let mut outvoted = ledger.upkeep.divergence.outvoted.iter();
+                require(outvoted.all(|id| self.past.diverged == Some(*id)), || {
+                    "a member with sound data is outvoted".into()
+                })?
+            }
             Step::Remember(Memory { member: Some(taken_up), .. }) if world.memory.member.is_none() => {
                 let is_written_off = taken_up.life == Life::Established && world.local.data == Data::Empty;
                 let may_have_run = self.hosts[host].was_reimaged
@@ -70,9 +83,7 @@ impl Sim {
                     "promise 6: a member that never ran is taken for one that lost its data".into()
                 })?;
             }
-            Step::Chore(Chore::Defragment(member)) if !disturbed => {
-                self.check_defragmentation(host, world, *member)?
-            }
+            Step::Chore(_) => self.check_upkeep(host, world, step)?,
             Step::Retire { set_aside_as } => {
                 require(own.is_none_or(|own| tip.member(own).is_none()), || {
                     "promise 5: a member is retired while it is one".into()
@@ -83,16 +94,20 @@ impl Sim {
             }
             _ => {}
         }
-        // A member that has not come up in ages is put back, whatever the others are doing.
-        let is_stuck =
-            self.hosts[host].process.as_ref().is_some_and(|process| process.is_old && !process.serving);
+        let Some(effect) = self.effect_of(host, step) else { return Ok(()) };
+        let is_stuck = self.hosts[host]
+            .running()
+            .is_some_and(|(_, process)| !process.serving && process.starting_for >= self.replace_after());
         let is_put_back = is_stuck
             && *step == Step::Launch(Launch::Restart)
             && world.memory.probation.as_ref().is_some_and(|it| it.failure.is_some());
-        match self.effect_of(host, step).filter(|_| !disturbed && !is_put_back) {
-            Some(effect) => self.check_quorum(tip, host, &effect, true),
-            None => Ok(()),
-        }
+        let exemption = Exemption::PutBackAnyway.when(is_put_back);
+        self.check_quorum(tip, host, &effect, true)
+            .or_else(|broken| require_unless(false, exemption, || broken.0))
+    }
+
+    pub fn check_stop_of(&self, tip: &Machine, host: usize, member: MemberId) -> Checked {
+        self.check_quorum(tip, host, &Effect::Stop(member), true)
     }
 
     pub fn check_drain(&self, host: usize) -> Checked {
@@ -135,12 +150,11 @@ impl Sim {
 
     /// Promise 1. Whichever of the acts already under way take effect, this one must not be what costs quorum.
     fn check_quorum(&self, tip: &Machine, host: usize, effect: &Effect, may_pause: bool) -> Checked {
-        let mut under_way: Vec<_> = self
-            .in_flight
-            .iter()
-            .filter(|flight| !flight.ancient)
-            .filter_map(|flight| effect_of_call(&flight.call))
-            .collect();
+        let (recent, overdue): (Vec<_>, Vec<_>) = self.in_flight.iter().partition(|flight| {
+            flight.age < self.replace_after() || !matches!(flight.call, Call::Add { .. })
+        });
+        let mut under_way: BTreeSet<_> =
+            recent.iter().filter_map(|flight| effect_of_call(&flight.call)).collect();
         for (other, at) in self
             .hosts
             .iter()
@@ -154,8 +168,17 @@ impl Sim {
                     .map(|replica| Effect::Stop(replica.id)),
             );
         }
-        under_way.dedup();
-        under_way.truncate(8);
+        let overdue: Vec<_> = overdue
+            .iter()
+            .filter_map(|flight| effect_of_call(&flight.call))
+            .filter(|it| !under_way.contains(it))
+            .collect();
+        under_way.extend(overdue.iter().cloned());
+        // A call about a member that has gone does nothing, and would only double the subsets.
+        under_way.retain(|effect| match effect {
+            Effect::AddVoter(_) => true,
+            Effect::Promote(id) | Effect::Remove(id) | Effect::Stop(id) => tip.member(*id).is_some(),
+        });
         let connected = self.connected();
         for chosen in 0..1_u32 << under_way.len() {
             let mut effects: Vec<_> = under_way
@@ -168,10 +191,13 @@ impl Sim {
             effects.push(effect);
             let after = prospect(tip, &connected, &effects);
             let is_inherent = match effect {
+                _ if self.is_relief_pausing(host, may_pause && matches!(effect, Effect::Stop(_))) => true,
                 Effect::Stop(_) => may_pause && tip.voters().count() <= 2,
-                _ => self.version < WITH_LEARNERS && after.started == 1 && after.unstarted == 1,
+                _ => self.oldest_version() < WITH_LEARNERS && after.started == 1 && after.unstarted == 1,
             };
-            require(!before.has_quorum() || after.has_quorum() || is_inherent, || {
+            let is_late = effects.iter().any(|effect| overdue.contains(effect));
+            let exemption = Exemption::InherentPause.when(is_inherent).or(Exemption::LateAdd.when(is_late));
+            require_unless(!before.has_quorum() || after.has_quorum(), exemption, || {
                 format!(
                     "promise 1: {effects:?} leaves {} of {} voters up",
                     after.up,
@@ -186,13 +212,15 @@ impl Sim {
         let removes_leader = matches!(call, Call::Remove { member, .. } if self.leader == Some(*member));
         let knows_it =
             world.sight.current().and_then(|view| view.member(self.leader?)).is_some_and(Member::is_healthy);
-        require(!removes_leader || !knows_it || self.version < WITH_HANDOVER_ONLY, || {
-            "the leader is removed without a handover".into()
-        })
+        require_unless(
+            !removes_leader || !knows_it,
+            Exemption::InherentPause.when(!self.can_hand_over()),
+            || "the leader is removed without a handover".into(),
+        )
     }
 
     /// Promises 2 and 6: a member goes only for a reason that is true.
-    fn check_new_removals(&self, world: &World, ledger: &Ledger) -> Checked {
+    fn check_new_removals(&self, host: usize, world: &World, ledger: &Ledger) -> Checked {
         let Some(scene) = Scene::current(world) else { return Ok(()) };
         for Removal { member, name, cause } in
             ledger.removals().iter().filter(|removal| !scene.ledger.is_leaving(removal.member))
@@ -201,7 +229,11 @@ impl Sim {
             let (boot, own): (Vec<_>, Vec<_>) =
                 scene.view.voters().partition(|voter| scene.is_boot(voter.id));
             let is_true = match cause {
-                Cause::Unreachable => self.past.long_absent.contains(member),
+                Cause::Unreachable => {
+                    let absence =
+                        self.hosts[host].warden.as_ref().and_then(|warden| warden.absences.get(member));
+                    absence.is_some_and(|absence| *absence >= self.replace_after())
+                }
                 Cause::DataLost => {
                     self.past.lost_data.contains(member) || !self.past.has_stored.contains(member)
                 }

@@ -4,9 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::machine::{Machine, majority};
-use super::state::{Disk, Etcd, Host, Replica, Sim, WITH_LENIENT_ADDS};
+use super::state::{Disk, Etcd, Host, Log, Replica, Sim, WITH_HANDOVER_ONLY, WITH_LENIENT_ADDS};
 use super::{Checked, require};
 use crate::plan::*;
+
+/// Clients go on writing to a leader that has lost its quorum, so its log is the longest and not the newest.
+/// This is divided by the term, so that the earliest leader has the most.
+const APPENDED_IN_VAIN: u64 = 1_000_000;
 
 impl Sim {
     /// The running members on the leader's side of any partition.
@@ -42,24 +46,58 @@ impl Sim {
 
     /// Takes quorum for granted.
     pub fn commit(&mut self, next: Machine) {
-        // Left out: a crash in the instant of going from two voters to one strands etcd, whoever asked for it.
-        let took_several =
-            next.voters().count() > 1 && self.tip.as_ref().is_some_and(|tip| tip.voters().count() > 1);
+        // A sole voter commits its whole log as it starts.
+        let took_several = self.tip.as_ref().is_some_and(|tip| tip.voters().count() > 1);
+        self.log.index += 1;
         let next = Arc::new(next);
         let in_sync: Vec<_> = self.hosts.iter().map(|host| self.is_in_sync(host)).collect();
         for (host, _) in self.hosts.iter_mut().zip(in_sync).filter(|(_, in_sync)| *in_sync) {
             let Disk::Holds(replica) = &mut host.disk else { continue };
-            replica.stored = next.index;
+            (replica.stored, replica.log) = (next.index, self.log);
             replica.applied_before = replica.applied.replace(next.clone()).filter(|_| took_several);
         }
         self.leader.take_if(|leader| !next.is_voter(*leader));
         self.tip = Some(next);
     }
 
+    /// A new leader appends an entry of its own term, which reaches those that follow it already.
+    fn begin_term(&mut self) {
+        self.log = Log { term: self.log.term + 1, index: self.log.index + 1 };
+        for host in 0..self.hosts.len() {
+            let follows = self.is_in_sync(&self.hosts[host]);
+            if let (true, Disk::Holds(replica)) = (follows, &mut self.hosts[host].disk) {
+                replica.log = self.log;
+            }
+        }
+    }
+
+    fn step_down(&mut self) {
+        let leader = self.leader.take();
+        self.matched.clear();
+        for host in self.hosts.iter_mut().filter(|host| host.process.is_some()) {
+            if let Disk::Holds(replica) = &mut host.disk
+                && Some(replica.id) == leader
+            {
+                replica.log.index += APPENDED_IN_VAIN / replica.log.term.max(1);
+            }
+        }
+    }
+
+    /// The oldest etcd that a running member has.
+    pub fn oldest_version(&self) -> crate::spec::Version {
+        let running = self.hosts.iter().filter(|host| host.process.is_some() && self.is_member(host));
+        running.map(|host| self.version_on(host)).min().unwrap_or(self.version)
+    }
+
+    pub fn can_hand_over(&self) -> bool {
+        self.oldest_version() >= WITH_HANDOVER_ONLY
+            && self.tip.iter().flat_map(|tip| tip.voters()).count() > 1
+    }
+
     pub fn admits(&self, call: &Call) -> bool {
-        self.tip
-            .as_ref()
-            .is_some_and(|tip| tip.admits(call, &self.connected(), self.version >= WITH_LENIENT_ADDS))
+        self.tip.as_ref().is_some_and(|tip| {
+            tip.admits(call, &self.connected(), self.oldest_version() >= WITH_LENIENT_ADDS)
+        })
     }
 
     /// Whether the call took effect. It takes quorum for granted.
@@ -74,6 +112,7 @@ impl Sim {
                     .filter(|process| process.follows == Some(via))
                     .for_each(|process| process.follows = Some(to));
                 self.leader = Some(to);
+                self.begin_term();
             }
             return moves;
         }
@@ -88,8 +127,7 @@ impl Sim {
         // First, so that the cluster's version lags behind a member that has just come up.
         self.follow_versions();
         if !self.leader_holds_on() {
-            self.leader = None;
-            self.matched.clear();
+            self.step_down();
             let hosts = self.hosts.len();
             for candidate in (0..hosts).map(|turn| (first + turn) % hosts) {
                 if self.leader.is_none() {
@@ -149,6 +187,8 @@ impl Sim {
             if let Disk::Holds(replica) = &mut self.hosts[candidate].disk {
                 replica.applied = Some(tip);
             }
+        } else {
+            self.begin_term();
         }
         Ok(())
     }
@@ -170,7 +210,10 @@ impl Sim {
             }
             if tip.member(replica.id).is_none() {
                 host.end_process();
-            } else if replica.applied.as_ref().is_none_or(|applied| applied.index != tip.index) {
+                continue;
+            }
+            replica.log = self.log;
+            if replica.applied.as_ref().is_none_or(|applied| applied.index != tip.index) {
                 (replica.stored, replica.applied, replica.applied_before) =
                     (tip.index, Some(tip.clone()), None);
             }

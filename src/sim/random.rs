@@ -1,17 +1,18 @@
-//! One schedule for each seed. A seed draws its own few kinds of fault, so that rare mixtures are common somewhere.
+//! One schedule for each seed. A seed draws its own few kinds of fault and themes, so that rare mixtures are common somewhere.
 
 use fastrand::Rng;
 use strum::IntoEnumIterator;
 
 use super::Checked;
 use super::act::Ending;
-use super::event::{Command, Event, Fault};
+use super::event::{Command, Event, Fault, LocalFault};
 use super::rebuild::Deed;
 use super::run::Run;
 use super::settle::Fate;
 use super::state::*;
+use super::themes::Theme;
 use super::tls::TlsEvent;
-use crate::plan::Step;
+use crate::plan::{Call, Step};
 
 pub fn play(seed: u64) -> Checked<Fate> {
     Scheduler::new(seed, false).play()
@@ -21,33 +22,12 @@ pub fn play(seed: u64) -> Checked<Fate> {
 pub fn replay(seed: u64) -> String {
     let mut scheduler = Scheduler::new(seed, true);
     let outcome =
-        scheduler.play().map_or_else(|broken| format!("BROKEN: {broken}"), |fate| format!("{fate:?}"));
+        scheduler.play().map_or_else(|broken| format!("BROKEN: {broken:?}"), |fate| format!("{fate:?}"));
     format!(
-        "seed {seed}: {:?}\n{}\n{outcome}",
+        "seed {seed}: {:?} {:?}\n{}\n{outcome}",
         scheduler.setup,
+        scheduler.themes,
         scheduler.run.trace.unwrap_or_default().join("\n")
-    )
-}
-
-/// A settled cluster loses hosts, and a person restores and recovers it, also at the worst moments.
-/// Returns how many epochs ended, and the trace.
-pub fn play_bad_day(seed: u64, traced: bool) -> (Checked<usize>, String) {
-    let mut scheduler = Scheduler::new(seed, traced);
-    scheduler.faults.extend([Fault::Destroy, Fault::PowerOff]);
-    scheduler.commands = [Deed::Restore, Deed::Recover, Deed::Recover].map(Command::Rebuild).into();
-    scheduler.commands.push(Command::Scale(scheduler.setup.nodes));
-    let mut play = || {
-        scheduler.run.settle()?;
-        for _ in 0..scheduler.rng.usize(100..400) {
-            let event = scheduler.next_event();
-            scheduler.run.apply(event)?;
-        }
-        scheduler.run.settle_with_help().map(|_| scheduler.run.sim.past.epochs.superseded.len())
-    };
-    let outcome = play();
-    (
-        outcome.clone(),
-        format!("bad day {seed}:\n{}\n{outcome:?}", scheduler.run.trace.unwrap_or_default().join("\n")),
     )
 }
 
@@ -55,12 +35,10 @@ struct Scheduler {
     rng: Rng,
     setup: Setup,
     run: Run,
+    themes: Vec<Theme>,
     faults: Vec<Fault>,
-    commands: Vec<Command>,
     /// One event in so many is trouble.
     calm: u32,
-    /// Its certificates change too, which takes many more events.
-    rotates: bool,
     /// A warden that is held up between its phases, and for how many more events.
     paused: Option<(usize, u32)>,
 }
@@ -69,7 +47,7 @@ impl Scheduler {
     fn new(seed: u64, traced: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
         let nodes = rng.choice([2, 3, 3, 4, 4, 5, 6]).unwrap();
-        let setup = Setup {
+        let mut setup = Setup {
             version: rng
                 .choice([WITHOUT_LEARNERS, WITH_HANDOVER_ONLY, WITH_LEARNERS, WITH_LENIENT_ADDS])
                 .unwrap(),
@@ -78,45 +56,69 @@ impl Scheduler {
             size: rng.usize(1..=nodes.min(5)),
         };
         let faults = Fault::iter().filter(|_| rng.u8(..4) == 0).collect();
-        let minor = |above| Command::SetMinor(setup.version.minor + above);
-        let kinds: [&[Command]; _] = [
-            &[minor(0), minor(1), minor(1), minor(2)],
-            &[Command::Tune { is_fatal: false }, Command::Tune { is_fatal: true }],
-            &[Command::Scale(1), Command::Scale(2), Command::Scale(3), Command::Scale(nodes)],
-            &[Command::Drain, Command::Drain, Command::Drain, Command::Undrain],
-            &[Command::ReplaceOwnMember],
-            &[Command::Pause(true), Command::Pause(false)],
-            &[Command::Scale(setup.size + 1), Command::Scale(setup.size.max(2) - 1)],
-        ];
-        let commands = kinds.into_iter().filter(|_| rng.u8(..5) < 2).flatten().copied().collect();
+        let odds = rng.choice([4, 8, 8]).unwrap();
+        let themes: Vec<_> = Theme::iter().filter(|_| rng.u8(..odds) == 0).collect();
         let calm = rng.choice([6, 15, 40]).unwrap();
-        Self {
-            rng,
-            setup,
-            run: Run::new(Sim::new(setup), traced),
-            faults,
-            commands,
-            calm,
-            rotates: seed % 8 == 5,
-            paused: None,
+        // Records are cleared only when no spare's warden is left.
+        if themes.contains(&Theme::Transfers) && rng.bool() {
+            (setup.nodes, setup.size) = (nodes.min(3), nodes.min(3));
         }
+        let mut sim = Sim::new(setup);
+        if setup.boot_members == 0 && themes.contains(&Theme::Transfers) {
+            sim.found_standalone();
+        }
+        Self { rng, setup, run: Run::new(sim, traced), themes, faults, calm, paused: None }
+    }
+
+    fn has(&self, theme: Theme) -> bool {
+        self.themes.contains(&theme)
     }
 
     fn play(&mut self) -> Checked<Fate> {
-        if self.setup.boot_members == 0 {
+        if self.run.sim.tip.is_none() {
             self.race_to_found()?;
         }
         if self.rng.bool() {
             self.run.run_until_quiet()?;
         }
-        if self.rotates {
+        if self.has(Theme::Disasters) {
+            self.run.settle()?;
+            if self.rng.u8(..8) == 0 {
+                self.fork()?;
+            }
+        }
+        if self.has(Theme::Certificates) {
             self.begin_rotation()?;
         }
-        for _ in 0..self.rng.usize(if self.rotates { 100..1200 } else { 30..300 }) {
-            let event = self.next_event();
-            self.run.apply(event)?;
+        self.run.apply(Event::Periodic(self.has(Theme::Divergence)))?;
+        // A change of CA takes many more events.
+        let most = if self.has(Theme::Certificates) { 1200 } else { 400 };
+        for _ in 0..self.rng.usize(30..most) {
+            let events = self.next_events();
+            self.apply_all(events)?;
         }
         self.run.settle()
+    }
+
+    fn apply_all(&mut self, events: impl IntoIterator<Item = Event>) -> Checked {
+        events.into_iter().try_for_each(|event| self.run.apply(event).map(drop))
+    }
+
+    /// Two parts of the nodes each begin an epoch while the other is off.
+    fn fork(&mut self) -> Checked {
+        let (nodes, border) = (self.setup.nodes, self.rng.usize(1..self.setup.nodes));
+        for part in [0..border, border..nodes] {
+            let power =
+                |it| if part.contains(&it) { Event::Mend(it) } else { Event::Fault(Fault::PowerOff, it) };
+            self.apply_all((0..nodes).map(power))?;
+            self.run.apply(Event::Person(Command::Rebuild(Deed::RestoreUnaware), part.start))?;
+            for _ in 0..self.rng.usize(..20) {
+                self.apply_all(
+                    part.clone().map(|node| Event::Turn(node, Ending::Clean)).chain([Event::Raft(0)]),
+                )?;
+            }
+        }
+        Ok(())
     }
 
     /// No warden stays down here: a host with nothing listening looks like one that never had a cluster.
@@ -128,6 +130,7 @@ impl Scheduler {
                 2 => Event::Fault(self.rng.choice([Fault::CutOff, Fault::RestartWarden]).unwrap(), node),
                 3..5 => Event::Mend(node),
                 5 => Event::Raft(0),
+                6 if self.has(Theme::Misconfiguration) => Event::Local(LocalFault::NoSpec, node),
                 _ => self.next_phase(node),
             };
             self.run.apply(event)?;
@@ -137,36 +140,36 @@ impl Scheduler {
 
     fn begin_rotation(&mut self) -> Checked {
         self.run.settle()?;
-        self.calm *= 4;
+        self.calm *= 3;
+        if self.rng.u8(..4) == 0 {
+            return self.run.apply(Event::Tls(TlsEvent::SwapCa)).map(drop);
+        }
         let events = [TlsEvent::Secure, TlsEvent::Issue(self.rng.choice([1, 2, 2, 2]).unwrap())];
-        events.into_iter().try_for_each(|event| self.run.apply(Event::Tls(event)).map(drop))
+        self.apply_all(events.map(Event::Tls))
     }
 
-    fn next_event(&mut self) -> Event {
-        if self.rotates && self.rng.u8(..10) == 0 {
-            let node = self.rng.usize(..self.setup.nodes);
-            return Event::Tls(match self.rng.u8(..60) {
+    fn next_events(&mut self) -> Vec<Event> {
+        let (node, host) = (self.rng.usize(..self.setup.nodes), self.rng.usize(..self.run.sim.hosts.len()));
+        if self.has(Theme::Certificates) && self.rng.u8(..10) == 0 {
+            return vec![Event::Tls(match self.rng.u8(..60) {
                 0 => TlsEvent::Issue(self.rng.u64(1..=3)),
-                1..30 => TlsEvent::Deliver(node),
+                1..5 => TlsEvent::Refuse(node),
+                5..8 => TlsEvent::Relent(node),
+                8..34 => TlsEvent::Deliver(node),
                 _ => TlsEvent::Confirm(node),
-            });
+            })];
         }
         self.paused = self.paused.and_then(|(node, left)| Some((node, left.checked_sub(1)?)));
-        let (node, host) = (self.rng.usize(..self.setup.nodes), self.rng.usize(..self.run.sim.hosts.len()));
-        let is_calling = |node: &usize| matches!(self.run.sim.hosts[*node].pending(), Some(Step::Call(_)));
-        let caller = self
-            .run
-            .sim
-            .nodes()
-            .find(is_calling)
-            .filter(|caller| self.paused.is_none_or(|(paused, _)| paused != *caller));
+        let sim = &self.run.sim;
+        let is_calling = |node: &usize| matches!(sim.hosts[*node].pending(), Some(Step::Call(_)));
+        let caller =
+            sim.nodes().find(is_calling).filter(|it| self.paused.is_none_or(|(paused, _)| paused != *it));
         // The moments around a membership change are the ones that matter.
-        let is_delicate =
-            caller.is_some() || !self.run.sim.in_flight.is_empty() || !self.run.sim.has_quorum();
+        let is_delicate = caller.is_some() || !sim.in_flight.is_empty() || !sim.has_quorum();
         if self.rng.u32(..if is_delicate { self.calm / 2 } else { self.calm }) == 0 {
             return self.trouble(node, host);
         }
-        match (self.rng.u8(..40), caller) {
+        vec![match (self.rng.u8(..40), caller) {
             (0..6, Some(caller)) => Event::Act(
                 caller,
                 self.rng.choice([Ending::Crash, Ending::ReplyLost, Ending::Delayed]).unwrap(),
@@ -175,34 +178,55 @@ impl Scheduler {
                 self.paused = Some((caller, self.rng.u32(20..200)));
                 Event::Fault(Fault::Lapse, caller)
             }
+            (30..36, Some(caller))
+                if (self.has(Theme::Scaling) || self.setup.size == 2)
+                    && let Some(joiner) = self.joiner_of(caller) =>
+            {
+                let vanishes = Event::Fault(Fault::PowerOff, joiner);
+                return vec![
+                    vanishes,
+                    Event::Act(caller, Ending::Clean),
+                    Event::Raft(0),
+                    Event::AWhilePasses,
+                ];
+            }
             (0..6, _) => Event::Raft(host),
             (6..9, _) => Event::Expire(node),
             (9..11, _) => Event::Mend(host),
             _ if self.paused.is_some_and(|(paused, _)| paused == node) => Event::Raft(host),
             _ => self.next_phase(node),
-        }
+        }]
+    }
+
+    /// The node whose member this warden is about to add.
+    fn joiner_of(&self, caller: usize) -> Option<usize> {
+        let Some(Step::Call(Call::Add { peer_url, .. })) = self.run.sim.hosts[caller].pending() else {
+            return None;
+        };
+        self.run.sim.hosts.iter().position(|host| host.node.site.peer_url() == *peer_url)
     }
 
     fn next_phase(&mut self, node: usize) -> Event {
         match (self.run.sim.hosts[node].warden.as_ref().map(|warden| &warden.phase), self.rng.u8(..6)) {
+            (None, _) => Event::Turn(node, Ending::Clean),
             (Some(Phase::Decided { .. }), _) => Event::Act(node, Ending::Clean),
-            (Some(Phase::Read { .. }), _) | (_, 0..2) => Event::Decide(node),
+            (Some(Phase::Read(_)), _) | (_, 0..2) => Event::Decide(node),
             (_, 2) => Event::Read(node),
             _ => Event::Turn(node, Ending::Clean),
         }
     }
 
-    fn trouble(&mut self, node: usize, host: usize) -> Event {
+    fn trouble(&mut self, node: usize, host: usize) -> Vec<Event> {
         let flight = self.rng.usize(..self.run.sim.in_flight.len().max(1));
-        match (self.rng.u8(..20), self.rng.choice(&self.faults), self.rng.choice(&self.commands)) {
+        vec![match (self.rng.u8(..28), self.rng.choice(&self.faults), self.rng.choice(&self.themes)) {
             (0..9, Some(fault), _) => Event::Fault(*fault, host),
-            (0..15, _, Some(command)) => Event::Person(*command, node),
-            (15, ..) => Event::AWhilePasses,
-            (19, ..) if self.commands.contains(&Command::Defrag) && self.rng.bool() => Event::FillUp,
-            (16, ..) => Event::AgesPass,
-            (17, ..) => Event::Act(node, Ending::Crash),
-            (18, ..) if self.rng.bool() => Event::Vanish(flight),
+            (0..20, _, Some(theme)) => return theme.draw(&mut self.rng, self.setup, node),
+            (20..22, ..) => Event::AWhilePasses,
+            (22, ..) => Event::MinutesPass,
+            (23, ..) => Event::AgesPass,
+            (24, ..) => Event::Act(node, Ending::Crash),
+            (25, ..) if self.rng.bool() => Event::Vanish(flight),
             _ => Event::Land(flight),
-        }
+        }]
     }
 }

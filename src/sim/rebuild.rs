@@ -3,22 +3,22 @@
 //! Raft runs only for the newest cluster. That is enough, since an old member that runs at all, on a host
 //! that nobody vouched for, is a broken promise.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::act::Ending;
-use super::event::{Command, Event, Fault};
+use super::exemption::{Exemption, require_unless};
 use super::machine::Machine;
 use super::observe::contact;
-use super::run::Run;
-use super::settle::Fate;
-use super::state::{Disk, Host, Phase, Power, Replica, Sim};
-use super::{Checked, require};
+use super::state::{Disk, Host, Log, PEER_PORT, Power, Replica, Sim};
+use super::survivors::Survivor;
+use super::{Checked, require, tally};
 use crate::plan::rebuild::request::{self, Briefing, Snapshot, Wish};
 use crate::plan::rebuild::{Blueprint, RebuildStep, standing};
+use crate::plan::request::Refusal;
 use crate::plan::*;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Deed {
     Restore,
     Recover,
@@ -32,7 +32,13 @@ pub struct Epochs {
     pub superseded: BTreeSet<ClusterId>,
     vouched_for: BTreeSet<usize>,
     /// A host that was said to be down has run an old member. The wardens can then only catch up with it.
-    word_has_failed: bool,
+    pub word_has_failed: bool,
+    /// The nodes that were to carry each order out.
+    pub leaders: BTreeSet<(EpochId, usize)>,
+    /// For each `recover`, what its survivors held as it was asked for.
+    pub survivors: BTreeMap<EpochId, Vec<Survivor>>,
+    /// What the warden that took each order keeps in its memory, by that node.
+    bases: BTreeMap<(EpochId, usize), Option<Arc<Basis>>>,
 }
 
 impl Host {
@@ -46,16 +52,13 @@ impl Host {
     }
 
     pub fn own_outlook(&self) -> Outlook {
-        let end =
-            |replica: &Replica| LogEnd { term: 1, index: replica.stored.into(), written: Default::default() };
+        let holding = |Replica { log: Log { term, index }, applied, .. }: &Replica| match applied {
+            Some(_) => Holding::Log(LogEnd { term: *term, index: *index, written: Default::default() }),
+            None => Holding::Unusable("its member never caught up".into()),
+        };
         let (halted, draft) =
             self.warden.as_ref().map(|it| (it.halted, it.draft.clone())).unwrap_or_default();
-        Outlook {
-            log: self.replica().map(end).map_or(Holding::Unread, Holding::Log),
-            halted,
-            draft,
-            ..Outlook::default()
-        }
+        Outlook { log: self.replica().map_or(Holding::Unread, holding), halted, draft, ..Outlook::default() }
     }
 }
 
@@ -63,6 +66,8 @@ impl Sim {
     /// Until the first command nobody has anything to tell, and the other runs are spared the cost.
     pub fn canvass(&self, host: usize, outlook: &mut Outlook) {
         let at = &self.hosts[host];
+        let order = at.memory.rebuild.order();
+        outlook.basis = order.and_then(|order| self.past.epochs.bases.get(&(order.id(), host))?.clone());
         for (number, other) in self.hosts.iter().enumerate().filter(|(other, _)| *other != host) {
             if self.past.epochs.commands == 0 {
                 return;
@@ -75,21 +80,45 @@ impl Sim {
         }
     }
 
-    /// The person names every host that is down, and no other.
-    pub fn order(&mut self, deed: Deed, host: usize) -> Checked<bool> {
-        self.past.epochs.commands += 1;
-        let down: BTreeSet<_> = (0..self.hosts.len()).filter(|host| self.hosts[*host].is_down()).collect();
-        let wish = Wish {
+    fn hosts_down(&self) -> BTreeSet<usize> {
+        (0..self.hosts.len()).filter(|host| self.hosts[*host].is_down()).collect()
+    }
+
+    /// The person names every host that is down, and the former address of each that has moved and has no data.
+    fn wish(&self, deed: Deed) -> Wish {
+        let has_left = |host: &Host| host.node.site.peer_port != PEER_PORT && host.replica().is_none();
+        let named = self.hosts.iter().filter(|host| host.is_down() || has_left(host));
+        Wish {
             id: EpochId(0x1000 + self.past.epochs.commands),
             confirm: self.source.name.clone(),
-            assumed_down: down.iter().map(|host| self.hosts[*host].node.site.host.clone()).collect(),
+            assumed_down: named.map(|host| host.node.site.host.clone()).collect(),
             snapshot: (deed != Deed::Recover).then(|| Snapshot {
                 source: "a.db".into(),
                 has_hash: true,
                 version: None,
+                quota: None,
             }),
+        }
+    }
+
+    /// What each node says to a `restore`, for the report of a failure.
+    pub fn refusals(&self) -> String {
+        let answer = |node| {
+            request::begin(&self.observe(node, None), &self.wish(Deed::Restore), &mut Briefing::default())
         };
-        let decision = request::begin(&self.observe(host, None), &wish, &mut Briefing::default());
+        let refusals =
+            self.nodes().filter_map(|node| Some(format!("  node-{node}: {:?}\n", answer(node).err()?)));
+        refusals.chain([self.verdicts()]).collect()
+    }
+
+    pub fn order(&mut self, deed: Deed, host: usize) -> Checked<bool> {
+        self.past.epochs.commands += 1;
+        let (down, wish) = (self.hosts_down(), self.wish(deed));
+        let world = self.observe(host, None);
+        let decision = request::begin(&world, &wish, &mut Briefing::default());
+        if let Err(Refusal::Blocked(wait)) = &decision {
+            tally::note_wait(wait);
+        }
         let Ok(Some(Step::Rebuild(RebuildStep::Advance { state, .. }))) = decision else { return Ok(false) };
         let Some(Part::Leading { order, .. }) = &state.part else { return Err("an order is not led".into()) };
         let mut may_return =
@@ -101,7 +130,13 @@ impl Sim {
         require(deed != Deed::Recover || self.quorum_read(host).is_none(), || {
             "a cluster with quorum is recovered".into()
         })?;
+        if deed == Deed::Recover {
+            let survivors = self.survivors(host);
+            self.past.epochs.survivors.insert(wish.id, survivors);
+        }
         self.past.epochs.word_has_failed |= is_forked;
+        self.past.epochs.leaders.insert((wish.id, host));
+        self.past.epochs.bases.insert((wish.id, host), Basis::of(&world));
         self.past.epochs.vouched_for.extend(down);
         self.hosts[host].memory.rebuild = state;
         Ok(true)
@@ -110,6 +145,10 @@ impl Sim {
     pub fn rebuild(&mut self, host: usize, step: &RebuildStep, ending: Ending) -> Checked<bool> {
         match step {
             RebuildStep::Advance { state, .. } => {
+                if let Some(Part::HandedOver { order, heir }) = &state.part {
+                    let heir = self.hosts.iter().position(|host| host.node.name == *heir);
+                    self.past.epochs.leaders.extend(heir.map(|heir| (order.id(), heir)));
+                }
                 let at = &mut self.hosts[host];
                 at.memory.rebuild = state.clone();
                 if let Some(warden) = &mut at.warden {
@@ -130,7 +169,9 @@ impl Sim {
                     .try_fold(false, |any, peer| Ok(self.call_to_stop(host, peer, fence)? || any));
             }
             RebuildStep::Halt => {
-                self.end_process(host);
+                if self.hosts[host].standalone.is_none() {
+                    self.end_process(host);
+                }
                 self.hosts[host].warden.iter_mut().for_each(|warden| warden.halted = true);
             }
             RebuildStep::Enter(arrival) => return self.enter(host, arrival, ending),
@@ -140,8 +181,7 @@ impl Sim {
 
     fn call_to_stop(&mut self, from: usize, peer: usize, fence: &Arc<Fence>) -> Checked<bool> {
         let at = &self.hosts[peer];
-        let is_between_passes = at.warden.as_ref().is_some_and(|warden| matches!(warden.phase, Phase::Idle));
-        if !is_between_passes || at.cut_off != self.hosts[from].cut_off {
+        if !at.is_idle() || at.cut_off != self.hosts[from].cut_off {
             return Ok(false);
         }
         match request::stop(&self.observe(peer, None), fence.clone()) {
@@ -155,14 +195,22 @@ impl Sim {
         let mut machine = Machine::reborn(cluster, blueprint.order.first_name(), &blueprint.site);
         let found =
             at.replica().and_then(|it| it.applied.as_ref()).or(self.tip.as_ref()).and_then(|it| it.ledger());
-        let (member, version) = (machine.members[0].id, self.version);
-        let drafted = Drafted { cluster, member, version, epoch: blueprint.epoch(found, 0, version) };
+        let (member, version) = (machine.members[0].id, self.etcd_for(blueprint.version));
+        machine.cluster_minor = version.minor;
+        let drafted = Drafted {
+            cluster,
+            member,
+            version,
+            epoch: blueprint.epoch(found, 0),
+            order: blueprint.order.clone(),
+        };
         let Commit { ledger, desired, .. } = blueprint.first_records(&drafted);
         (machine.records.ledger, machine.records.desired) = (ledger.map(Arc::new), desired);
         let has_material =
             matches!(blueprint.order.origin, Origin::Snapshot { .. }) || at.replica().is_some();
         let works = has_material && !at.unreadable;
         let at = &mut self.hosts[host];
+        at.drafted_from = at.writes();
         at.draft = works.then(|| Arc::new(machine));
         let outcome =
             if works { Draft::Ready(drafted.into()) } else { Draft::Failed("it cannot be read".into()) };
@@ -183,6 +231,7 @@ impl Sim {
             (None, _) if arrival.set_aside_as.is_some() => at.disk = Disk::Empty,
             _ => {}
         }
+        at.standalone = None;
         if ending != Ending::Crash {
             (at.memory, at.drained) = (at.memory.entered(arrival), false);
             // The warden forgets all that it had learned, as a new one has.
@@ -191,6 +240,7 @@ impl Sim {
                 at.replica().filter(|_| arrival.member.is_some()).and_then(|it| it.applied.clone())
             {
                 self.begin_epoch(first, &arrival.cluster)?;
+                self.note_first_certificates(host);
             }
         }
         Ok(true)
@@ -203,19 +253,20 @@ impl Sim {
             self.past.epochs.superseded.insert(new.id);
             return Ok(());
         }
-        for at in self.hosts.iter().filter(|_| !self.past.epochs.word_has_failed) {
+        let exemption = Exemption::NotDown.when(self.past.epochs.word_has_failed);
+        for at in &self.hosts {
             let name = &at.node.name;
-            require(at.process.is_none(), || {
+            require_unless(at.process.is_none(), exemption, || {
                 format!("promise 4: an old member runs on {name} as {} begins", new.id)
             })?;
-            let rival =
-                at.memory.cluster.as_ref().filter(|it| {
-                    at.power != Power::Destroyed && it.id != new.id && !new.epoch.descends_from(it)
-                });
-            require(rival.is_none(), || {
+            let is_rival = |it: &Arc<KnownCluster>| it.id != new.id && !new.epoch.descends_from(it);
+            let has_rival = at.power != Power::Destroyed && at.memory.cluster.as_ref().is_some_and(is_rival);
+            require_unless(!has_rival, exemption, || {
                 format!("promise 4: {} begins beside the cluster of {name}", new.id)
             })?;
         }
+        // Terms begin again, so only the epoch tells the new logs from the old.
+        self.log = Log { term: 1, index: first.index.into() };
         self.past.epochs.superseded.insert(old.cluster);
         (self.tip, self.leader) = (Some(first), None);
         self.matched.clear();
@@ -229,17 +280,30 @@ impl Sim {
         let epochs = &mut self.past.epochs;
         let is_old = epochs.superseded.contains(&cluster);
         epochs.word_has_failed |= (is_old || is_pending) && epochs.vouched_for.contains(&host);
-        require(!is_old || epochs.word_has_failed, || {
+        require_unless(!is_old, Exemption::NotDown.when(epochs.word_has_failed), || {
             format!("promise 4: an old member starts on node-{host}")
+        })
+    }
+
+    /// Promise 4: a warden starts no member of an epoch that it can find out to be over.
+    pub fn check_launch(&self, host: usize, world: &World) -> Checked {
+        let at = &self.hosts[host];
+        let Some(own) = at.memory.cluster.as_ref().filter(|_| world.memory.too_new.is_none()) else {
+            return Ok(());
+        };
+        let reached = self.hosts.iter().filter(|other| other.warden.is_some() && other.cut_off == at.cut_off);
+        let mut clusters = reached.flat_map(|other| &other.memory.cluster);
+        require(!clusters.any(|theirs| theirs.id != own.id && theirs.epoch.supersedes(own, &at.node)), || {
+            format!("promise 4: an old member starts on node-{host}, within reach of a later epoch")
         })
     }
 
     pub fn check_rebuild(&self, host: usize, world: &World, step: &RebuildStep) -> Checked {
         match step {
-            RebuildStep::Draft(blueprint) => self.check_heir(host, blueprint),
             RebuildStep::Advance { state: Rebuild { part: Some(Part::Entering(arrival)), .. }, .. } => {
                 let new = &arrival.cluster;
                 if let Some(Part::Leading { run, .. }) = &world.memory.rebuild.part {
+                    self.check_recovery(host, new.epoch.id)?;
                     return require(*run == world.caller.owner.run, || {
                         "promise 5: an order that was interrupted is carried out later, unasked".into()
                     });
@@ -254,20 +318,6 @@ impl Sim {
             _ => Ok(()),
         }
     }
-
-    fn check_heir(&self, host: usize, blueprint: &Blueprint) -> Checked {
-        let (Origin::Survivors(nodes), Some(own)) = (&blueprint.order.origin, self.hosts[host].replica())
-        else {
-            return Ok(());
-        };
-        let is_offered = |at: &&Host| nodes.contains(&at.node.name) && at.warden.is_some() && !at.unreadable;
-        let others = self.hosts.iter().filter(is_offered).filter(|at| at.cut_off == self.hosts[host].cut_off);
-        let longest =
-            others.filter_map(Host::replica).filter(|it| it.cluster == own.cluster).map(|it| it.stored).max();
-        require(longest <= Some(own.stored), || {
-            "acknowledged writes are lost: a survivor has newer data".into()
-        })
-    }
 }
 
 impl Host {
@@ -278,34 +328,5 @@ impl Host {
             if let Some(Part::Entering(arrival)) = &rebuild.part { Some(&arrival.cluster) } else { None };
         cluster.iter().chain(entering).any(|known| !epoch.descends_from(known))
             || rebuild.fences.iter().any(|fence| !epoch.overrides.contains(&fence.epoch.id))
-    }
-}
-
-impl Run {
-    /// As `settle`, with a person at hand who recovers, or else restores, a cluster that is stuck.
-    pub fn settle_with_help(&mut self) -> Checked<Fate> {
-        for _ in 0..5 {
-            self.run_until_quiet()?;
-            self.apply(Event::AgesPass)?;
-            self.run_until_quiet()?;
-            let is_fenced =
-                self.sim.hosts.iter().any(|at| at.warden.is_some() && at.memory.rebuild.is_under_way());
-            if self.sim.has_quorum() && !is_fenced && self.settle()? == Fate::Converged {
-                return Ok(Fate::Converged);
-            }
-            for host in self.sim.nodes() {
-                if self.sim.hosts[host].process.as_ref().is_some_and(|process| process.unlinked) {
-                    self.apply(Event::Fault(Fault::KillMember, host))?;
-                }
-            }
-            'tries: for deed in [Deed::Recover, Deed::Restore] {
-                for host in self.sim.nodes() {
-                    if self.apply(Event::Person(Command::Rebuild(deed), host))? {
-                        break 'tries;
-                    }
-                }
-            }
-        }
-        Err("neither recover nor restore brings the cluster back".into())
     }
 }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::Checked;
 use super::event::Event;
 use super::state::{Phase, Sim};
+use super::{Checked, tally};
 
 pub struct Run {
     pub sim: Sim,
@@ -18,6 +18,11 @@ impl Run {
         Self { sim, trace: traced.then(Vec::new), quiet: BTreeSet::new() }
     }
 
+    pub fn edit(&mut self, change: impl FnOnce(&mut Sim)) {
+        change(&mut self.sim);
+        self.quiet.clear();
+    }
+
     pub fn apply(&mut self, event: Event) -> Checked<bool> {
         let looker = if let Event::Decide(node) | Event::Turn(node, _) = event { Some(node) } else { None };
         let looker = looker.filter(|node| self.sim.looks_afresh(*node));
@@ -26,6 +31,7 @@ impl Run {
         }
         let changed = self.apply_and_tell(event)?;
         if changed {
+            tally::note_event(&event);
             self.sim.check_certificates()?;
         }
         match looker {
@@ -41,7 +47,7 @@ impl Run {
         let (before, step) = (self.sim.summary(), self.sim.step_of(event));
         let outcome = self.sim.apply(event);
         let after = self.sim.summary();
-        if outcome != Ok(false) {
+        if outcome != Ok(false) || (matches!(event, Event::Act(..)) && !step.is_empty()) {
             trace.push(format!("{:<36} {step}", format!("{event:?}")).trim_end().into());
             trace.extend((before != after).then(|| format!("{:36} => {after}", "")));
         }
@@ -63,6 +69,9 @@ impl Sim {
                 String::new()
             };
         };
+        if let Some(mover) = &self.hosts[host].mover {
+            return format!("passing its member to {:?}: {:?}", mover.transfer.to, mover.transfer.phase);
+        }
         let mut copy = self.clone();
         if copy.hosts[host].warden.is_some() && copy.hosts[host].pending().is_none() {
             copy.decide(host).ok();

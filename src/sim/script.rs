@@ -1,17 +1,21 @@
-//! The verbs of a scenario that is written out by hand.
+//! The verbs of a scenario that is written out as a script. Each says what happens, and panics if it does not.
+//! A broken promise is an `Err` instead, so the two are never mistaken for each other.
 
 use std::sync::Arc;
 
-use super::Checked;
+use strum::IntoEnumIterator;
+
 use super::act::Ending;
 use super::event::{Command, Event, Fault};
 use super::run::Run;
-use super::settle::Fate;
+use super::settle::{Fate, MOST_ROUNDS};
 use super::state::{Setup, Sim};
-use crate::plan::{Call, Launch, Node, Step, World};
+use super::{Broken, Checked};
+use crate::plan::{Call, Guard, Launch, Ledger, Node, Step, World};
 use crate::spec::Version;
 
-/// Members sit on the first nodes, and node 0 leads and coordinates.
+/// A run that is told event by event. Members sit on the first nodes, and node 0 leads and coordinates.
+#[must_use = "a script ends with `end`"]
 pub struct Script(Run);
 
 impl Script {
@@ -20,35 +24,126 @@ impl Script {
     }
 
     pub fn cluster(version: Version, nodes: usize, size: usize) -> Checked<Self> {
-        let mut script = Self::unsettled(version, nodes, 1, size);
-        script.0.apply(Event::Raft(0))?;
-        while script.0.apply(Event::Turn(0, Ending::Clean))? {}
-        script.0.settle()?;
+        let mut script = Self::unsettled(version, nodes, 1, size).then(Event::Raft(0))?.alone(0)?;
+        script.settle(Fate::Converged)?;
         Ok(script)
     }
 
+    fn apply(&mut self, event: Event) -> Checked<bool> {
+        self.0.apply(event).map_err(|broken| self.with_trace(broken))
+    }
+
+    fn settle(&mut self, expected: Fate) -> Checked {
+        let fate = self.0.settle().map_err(|broken| self.with_trace(broken))?;
+        self.insist(fate == expected, &format!("{expected:?}, not {fate:?}"));
+        Ok(())
+    }
+
+    fn trace(&self) -> String {
+        self.0.trace.as_deref().unwrap_or_default().join("\n")
+    }
+
+    fn with_trace(&self, Broken(what): Broken) -> Broken {
+        Broken(format!("{what}\n{}", self.trace()))
+    }
+
+    /// With a guard off the script is bound to go differently, and only a broken promise counts.
+    #[track_caller]
+    fn insist(&self, holds: bool, what: &str) {
+        assert!(holds || !Guard::iter().all(Guard::is_on), "expected {what}:\n{}", self.trace());
+    }
+
+    /// The event is possible, and takes effect.
+    #[track_caller]
     pub fn then(mut self, event: Event) -> Checked<Self> {
-        self.0.apply(event)?;
+        let happened = self.apply(event)?;
+        self.insist(happened, &format!("{event:?} to take effect"));
         Ok(self)
     }
 
-    pub fn fault(mut self, fault: Fault, host: usize) -> Checked<Self> {
-        assert!(self.0.apply(Event::Fault(fault, host))?, "{fault:?} is not possible on host {host}");
+    /// The event has no effect: a command or a call is refused, or a warden takes no step.
+    #[track_caller]
+    pub fn refused(mut self, event: Event) -> Checked<Self> {
+        let happened = self.apply(event)?;
+        self.insist(!happened, &format!("{event:?} to have no effect"));
         Ok(self)
     }
 
+    #[track_caller]
+    pub fn fault(self, fault: Fault, host: usize) -> Checked<Self> {
+        self.then(Event::Fault(fault, host))
+    }
+
+    #[track_caller]
+    pub fn ask(self, command: Command, node: usize) -> Checked<Self> {
+        self.then(Event::Person(command, node))
+    }
+
+    #[track_caller]
     pub fn scale(self, size: usize) -> Checked<Self> {
-        self.then(Event::Person(Command::Scale(size), 0))
+        self.ask(Command::Scale(size), 0)
     }
 
-    pub fn with_node(mut self, node: usize, change: impl FnOnce(&mut Node)) -> Self {
-        change(Arc::make_mut(&mut self.0.sim.hosts[node].node));
-        Self(Run::new(self.0.sim, true))
+    /// The paused warden carries out the step that it has decided on.
+    #[track_caller]
+    pub fn act(self, node: usize) -> Checked<Self> {
+        self.then(Event::Act(node, Ending::Clean))
+    }
+
+    /// The same for the only warden that is paused.
+    #[track_caller]
+    pub fn resume(self) -> Checked<Self> {
+        let node = self.paused_node();
+        self.act(node)
+    }
+
+    #[track_caller]
+    pub fn paused_node(&self) -> usize {
+        let sim = &self.0.sim;
+        let paused: Vec<_> = sim.nodes().filter(|node| sim.hosts[*node].pending().is_some()).collect();
+        assert_eq!(paused.len(), 1, "expected one paused warden:\n{}", self.trace());
+        paused[0]
+    }
+
+    /// `drain` lets the node go down.
+    #[track_caller]
+    pub fn drain(self, node: usize) -> Checked<Self> {
+        Ok(self.try_drain(node)?.expect("permission to go down", |sim| sim.hosts[node].drained))
+    }
+
+    #[track_caller]
+    pub fn drain_refused(self, node: usize) -> Checked<Self> {
+        Ok(self.try_drain(node)?.expect("no permission to go down", |sim| !sim.hosts[node].drained))
+    }
+
+    fn try_drain(mut self, node: usize) -> Checked<Self> {
+        assert!(self.0.sim.hosts[node].is_idle(), "no warden on node {node} would hear the command");
+        for _ in 0..5 {
+            self.apply(Event::Person(Command::Drain, node))?;
+        }
+        Ok(self)
+    }
+
+    pub fn with_node(self, node: usize, change: impl FnOnce(&mut Node)) -> Self {
+        self.with(|sim| change(Arc::make_mut(&mut sim.hosts[node].node)))
     }
 
     pub fn with(mut self, change: impl FnOnce(&mut Sim)) -> Self {
-        change(&mut self.0.sim);
-        Self(Run::new(self.0.sim, true))
+        self.0.edit(change);
+        self
+    }
+
+    pub fn with_ledger(self, change: impl FnOnce(&mut Ledger)) -> Self {
+        self.with(|sim| {
+            let mut next = sim.tip.as_ref().unwrap().next();
+            change(Arc::make_mut(next.records.ledger.as_mut().unwrap()));
+            next.records.revisions.ledger = next.records.revisions.latest() + 1;
+            sim.commit(next);
+        })
+    }
+
+    pub fn sim(&self) -> &Sim {
+        &self.0.sim
     }
 
     pub fn world(&self, node: usize) -> World {
@@ -62,49 +157,85 @@ impl Script {
             .unwrap()
     }
 
-    /// It may be refused.
-    pub fn drain(self, node: usize) -> Checked<Self> {
-        (0..5).try_fold(self, |script, _| script.then(Event::Person(Command::Drain, node)))
-    }
-
-    /// Lets the wardens work, with nothing mended, until one has decided on such a step. That one is left paused.
-    pub fn until(mut self, is_awaited: impl Fn(&Step) -> bool) -> Checked<Self> {
-        for _ in 0..60 {
-            self.0.apply(Event::Raft(0))?;
+    /// Whether a warden decided on such a step before all fell silent. Nothing is mended, and no time passes.
+    fn work_until(&mut self, is_awaited: impl Fn(&Step) -> bool) -> Checked<bool> {
+        for _ in 0..MOST_ROUNDS {
+            let mut stirred = self.apply(Event::Raft(0))?;
             for node in self.0.sim.nodes() {
-                self.0.apply(Event::Expire(node))?;
-                if self.0.apply(Event::Decide(node))? {
+                stirred |= self.apply(Event::Expire(node))?;
+                if self.0.sim.hosts[node].mover.is_some() {
+                    stirred |= self.apply(Event::Turn(node, Ending::Clean))?;
+                } else if self.apply(Event::Decide(node))? {
                     if self.0.sim.hosts[node].pending().is_some_and(&is_awaited) {
-                        return Ok(self);
+                        return Ok(true);
                     }
-                    self.0.apply(Event::Act(node, Ending::Clean))?;
+                    let is_retry = self.0.sim.hosts[node].retries_a_start();
+                    stirred |= self.apply(Event::Act(node, Ending::Clean))?
+                        && !(is_retry && self.0.sim.hosts[node].process.is_none());
                 }
             }
+            if !stirred {
+                return Ok(false);
+            }
         }
+        Err(self.with_trace("the wardens never fall silent".into()))
+    }
+
+    /// The wardens work until one has decided on such a step. That one is left paused.
+    #[track_caller]
+    pub fn until(mut self, is_awaited: impl Fn(&Step) -> bool) -> Checked<Self> {
+        let came = self.work_until(is_awaited)?;
+        self.insist(came, "the awaited step");
+        Ok(self)
+    }
+
+    /// The wardens work until they fall silent, and none decides on such a step.
+    #[track_caller]
+    pub fn never(mut self, is_ruled_out: impl Fn(&Step) -> bool) -> Checked<Self> {
+        let came = self.work_until(is_ruled_out)?;
+        self.insist(!came, "no such step");
+        Ok(self)
+    }
+
+    /// The wardens work until they fall silent.
+    pub fn work(self) -> Checked<Self> {
+        self.never(|_| false)
+    }
+
+    /// One warden takes every step that it can, and at least one, while raft and the others stand still.
+    #[track_caller]
+    pub fn alone(mut self, node: usize) -> Checked<Self> {
+        let mut steps = 0;
+        while steps < MOST_ROUNDS && self.apply(Event::Turn(node, Ending::Clean))? {
+            steps += 1;
+        }
+        self.insist((1..MOST_ROUNDS).contains(&steps), &format!("node {node} to take some steps and rest"));
         Ok(self)
     }
 
     /// Three members restart, the leader last, and none while it leads.
-    pub fn restart_leader_last(mut self) -> Checked<Fate> {
+    pub fn restart_leader_last(mut self) -> Checked {
         for node in [1, 2, 0] {
             self = self.until(restart)?.expect("its turn", |sim| sim.hosts[node].pending().is_some());
             assert_ne!(self.leading_node(), node);
-            self = self.then(Event::Act(node, Ending::Clean))?;
+            self = self.act(node)?;
         }
         self.end()
     }
 
-    pub fn work(self) -> Checked<Self> {
-        self.until(|_| false)
-    }
-
+    #[track_caller]
     pub fn expect(self, what: &str, holds: impl Fn(&Sim) -> bool) -> Self {
-        assert!(holds(&self.0.sim), "expected {what}:\n{}", self.0.trace.unwrap_or_default().join("\n"));
+        self.insist(holds(&self.0.sim), what);
         self
     }
 
-    pub fn end(mut self) -> Checked<Fate> {
-        self.0.settle()
+    /// Every fault is mended, and the cluster converges.
+    pub fn end(self) -> Checked {
+        self.end_as(Fate::Converged)
+    }
+
+    pub fn end_as(mut self, fate: Fate) -> Checked {
+        self.settle(fate)
     }
 }
 

@@ -1,13 +1,18 @@
 //! The whole simulated world: hosts, their disks and processes, and the calls on their way.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::client::CopyOnDisk;
+use super::local_faults::LocalFault;
 use super::machine::Machine;
 use super::rebuild::Epochs;
+use super::survivors::Writes;
 use super::tls::{HostTls, Pki, Set};
+use super::transfer::Mover;
 use crate::plan::*;
 use crate::spec::{SelfHosted, Spec, Version};
 
@@ -16,6 +21,9 @@ pub const WITH_HANDOVER_ONLY: Version = Version::new(3, 3, 15);
 pub const WITH_LEARNERS: Version = Version::new(3, 5, 16);
 /// From here on etcd admits an add while a minority is disconnected.
 pub const WITH_LENIENT_ADDS: Version = Version::new(3, 6, 11);
+
+/// A change of address is modelled as the next port.
+pub const PEER_PORT: u16 = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Setup {
@@ -35,11 +43,17 @@ pub struct Sim {
     /// The last committed state. Every entry up to it has been acknowledged.
     pub tip: Option<Arc<Machine>>,
     pub leader: Option<MemberId>,
+    /// Where the last leader's log ends.
+    pub log: Log,
     /// The members whose logs the present leader believes that it knows.
     pub matched: BTreeSet<MemberId>,
     pub in_flight: Vec<Flight>,
     pub past: Past,
     pub pki: Option<Pki>,
+    /// Scheduled backups and comparisons of hashes run.
+    pub periodic: bool,
+    /// etcd refuses every request of a warden.
+    pub has_auth: bool,
 }
 
 /// What has truly happened to members, which no warden can see.
@@ -47,10 +61,14 @@ pub struct Sim {
 pub struct Past {
     pub has_stored: BTreeSet<MemberId>,
     pub lost_data: BTreeSet<MemberId>,
+    /// Wedged or damaged, which a successor on the same node is not.
+    pub ailing: BTreeSet<MemberId>,
     /// Started empty while the cluster was down for want of them.
     pub hurried: BTreeSet<MemberId>,
-    /// Away for a long time while the others had quorum.
-    pub long_absent: BTreeSet<MemberId>,
+    /// The member whose data has differed from the others'.
+    pub diverged: Option<MemberId>,
+    /// How often a person has deleted keys to make room.
+    pub deletions: i64,
     pub epochs: Epochs,
     /// The minor versions of which a snapshot was taken.
     pub snapshots: BTreeSet<u32>,
@@ -61,8 +79,7 @@ pub struct Flight {
     pub call: Call,
     /// It has passed etcd's strict check already.
     pub admitted: bool,
-    /// It has been on its way for longer than `replaceAfter`.
-    pub ancient: bool,
+    pub age: Duration,
 }
 
 #[derive(Clone, Hash)]
@@ -75,12 +92,22 @@ pub struct Host {
     pub disk: Disk,
     /// The data of a new epoch, beside the live data.
     pub draft: Option<Arc<Machine>>,
+    pub drafted_from: Option<Writes>,
     pub unreadable: bool,
+    pub faults: BTreeSet<LocalFault>,
+    /// What a manifest or unit that is no warden's runs its member with.
+    pub standalone: Option<Arc<Settings>>,
+    /// An `adopt` or `release` that is under way.
+    pub mover: Option<Mover>,
+    /// Why the last one failed.
+    pub failed_transfer: Option<String>,
     pub process: Option<Etcd>,
     pub memory: Memory,
+    pub copy: CopyOnDisk,
     pub warden: Option<Warden>,
     pub runs: u64,
     pub was_reimaged: bool,
+    pub was_released: bool,
     /// `drain` has returned 0, so it may go down at any moment.
     pub drained: bool,
     /// Its member's file fills the quota.
@@ -106,10 +133,24 @@ pub enum Disk {
 pub struct Replica {
     pub cluster: ClusterId,
     pub id: MemberId,
+    /// How many of the acknowledged entries it has.
     pub stored: u32,
+    pub log: Log,
     pub applied: Option<Arc<Machine>>,
     /// What it would have applied, had it not heard that its last entry was committed.
     pub applied_before: Option<Arc<Machine>>,
+}
+
+/// The end of a log as its file shows it, with entries that were never committed.
+#[derive(Clone, Copy, Default)]
+pub struct Log {
+    pub term: u64,
+    pub index: u64,
+}
+
+/// Only `recover` reads it, and no exhaustive search has that. Every election would make a new state.
+impl Hash for Log {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
 #[derive(Clone, Default, Hash)]
@@ -120,8 +161,7 @@ pub struct Etcd {
     /// Its files were deleted under it.
     pub unlinked: bool,
     pub defragmenting: bool,
-    /// Ages passed while it was starting.
-    pub is_old: bool,
+    pub starting_for: Duration,
     /// The certificates that it found as it started.
     pub read: Option<Set>,
     /// What it was started with. A boot member has none.
@@ -136,11 +176,16 @@ pub struct Warden {
     pub phase: Phase,
     /// Its last step was a launch. Back-off then makes it look at the cluster before the next.
     pub just_launched: bool,
+    pub has_failed_to_start: bool,
     pub halted: bool,
     pub draft: Draft,
     /// The settings on which its member last exited at once.
     pub failed_on: Option<Arc<Settings>>,
     pub snapshot: Option<SnapshotOrder>,
+    /// For how long each member has truly been away from a quorum, as far as this warden was awake for it.
+    pub absences: BTreeMap<MemberId, Duration>,
+    /// A while has passed since it decided on a call.
+    pub has_slept: bool,
 }
 
 /// Any number of events may pass between two phases.
@@ -148,14 +193,30 @@ pub struct Warden {
 pub enum Phase {
     Idle,
     /// It has read the records and the member list, and has yet to ask the members.
-    Read {
-        machine: Arc<Machine>,
-        disturbed: bool,
-    },
+    Read(Arc<Machine>),
     Decided {
         step: Arc<Step>,
         seen: Revisions,
     },
+}
+
+impl Warden {
+    pub fn new(run: RunId) -> Self {
+        Self {
+            caller: Caller::new(run),
+            clocks: Clocks::default(),
+            chores: super::upkeep::fresh_chores(),
+            phase: Phase::Idle,
+            just_launched: false,
+            has_failed_to_start: false,
+            halted: false,
+            draft: Draft::None,
+            failed_on: None,
+            snapshot: None,
+            absences: BTreeMap::new(),
+            has_slept: false,
+        }
+    }
 }
 
 impl Host {
@@ -166,7 +227,7 @@ impl Host {
             ip: ip.into(),
             tls: false,
             client_port: 1,
-            peer_port: 2,
+            peer_port: PEER_PORT,
             metrics_port: 3,
             warden_port: 4,
         };
@@ -177,12 +238,19 @@ impl Host {
             cut_off: false,
             disk: Disk::Empty,
             draft: None,
+            drafted_from: None,
             unreadable: false,
+            faults: BTreeSet::new(),
+            standalone: None,
+            mover: None,
+            failed_transfer: None,
             process: None,
             memory: Memory::default(),
+            copy: CopyOnDisk::default(),
             warden: None,
             runs: u64::from(number) << 8,
             was_reimaged: false,
+            was_released: false,
             drained: false,
             bloated: false,
             tls: None,
@@ -199,17 +267,16 @@ impl Host {
 
     pub fn start_warden(&mut self) {
         self.runs += 1;
-        self.warden = Some(Warden {
-            caller: Caller::new(RunId(self.runs)),
-            clocks: Clocks::default(),
-            chores: super::upkeep::fresh_chores(),
-            phase: Phase::Idle,
-            just_launched: false,
-            halted: false,
-            draft: Draft::None,
-            failed_on: None,
-            snapshot: None,
-        });
+        self.warden = Some(Warden::new(RunId(self.runs)));
+    }
+
+    pub fn runs_without_files(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| process.unlinked)
+    }
+
+    /// Whether a warden is what runs its member, or would.
+    pub fn has_own_warden(&self) -> bool {
+        !self.is_boot && self.standalone.is_none() && self.mover.is_none()
     }
 
     pub fn end_process(&mut self) {
@@ -217,6 +284,17 @@ impl Host {
         if self.process.take().is_some_and(|process| process.unlinked) {
             self.disk = Disk::Empty;
         }
+    }
+
+    /// Whether it has a warden that is between two passes.
+    pub fn is_idle(&self) -> bool {
+        self.warden.as_ref().is_some_and(|warden| matches!(warden.phase, Phase::Idle))
+    }
+
+    /// Whether its warden is about to start a member that has only just failed to start.
+    pub fn retries_a_start(&self) -> bool {
+        self.warden.as_ref().is_some_and(|warden| warden.has_failed_to_start)
+            && matches!(self.pending(), Some(Step::Launch(_)))
     }
 
     pub fn pending(&self) -> Option<&Step> {
@@ -238,6 +316,7 @@ impl Replica {
             cluster: machine.cluster,
             id,
             stored: machine.index,
+            log: Log { term: 1, index: machine.index.into() },
             applied: Some(machine.clone()),
             applied_before: None,
         }
@@ -262,7 +341,8 @@ impl Sim {
         });
         let spec = Arc::new(Spec { self_hosted, ..Spec::of_size(size) });
         hosts.extend(boot);
-        let source = Source { name: "etcd".into(), spec, authority: Authority::File };
+        let source =
+            Source { name: "etcd".into(), spec, authority: Authority::File, switched_off: [].into() };
         Self {
             version,
             source,
@@ -273,6 +353,9 @@ impl Sim {
             in_flight: vec![],
             past: Past::default(),
             pki: None,
+            log: Log::default(),
+            periodic: false,
+            has_auth: false,
         }
     }
 
@@ -287,8 +370,17 @@ impl Sim {
         })
     }
 
-    pub fn size(&self) -> usize {
+    pub fn is_member(&self, host: &Host) -> bool {
+        let (Some(tip), Some(replica)) = (&self.tip, host.replica()) else { return false };
+        tip.cluster == replica.cluster && tip.member(replica.id).is_some()
+    }
+
+    pub fn spec(&self) -> &Spec {
         let live = self.tip.as_ref().and_then(|tip| tip.records.desired.as_ref());
-        live.map_or(self.source.spec.size, |desired| desired.spec.size)
+        live.map_or(&self.source.spec, |desired| &desired.spec)
+    }
+
+    pub fn size(&self) -> usize {
+        self.spec().size
     }
 }

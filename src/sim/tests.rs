@@ -4,83 +4,85 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 use std::{iter, thread};
 
-use strum::IntoEnumIterator;
-
 use super::event::{Command, Event, Fault};
 use super::exhaustive::Scenario;
 use super::random;
 use super::settle::Fate;
 use super::state::{Setup, WITH_LEARNERS, WITHOUT_LEARNERS};
+use super::tally::Tally;
 use super::tls::TlsEvent;
-use super::traps::trap_for;
-use crate::plan::Guard;
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().expect("a number"))
 }
 
+/// Enough to reach everything, and few enough for a debug build.
+const SCHEDULES_IN_CI: u64 = 3000;
 /// Enough to show the kinds, without drowning them.
-const MOST_FAILURES: usize = 25;
+const MOST_FAILURES: usize = 100;
 
-/// How many schedules end with the majority's data destroyed, and the seeds that break a promise.
-fn play_all(seeds: impl Iterator<Item = u64>) -> (usize, Vec<u64>) {
-    let (mut destroyed, mut broken) = (0, vec![]);
+#[derive(Default)]
+struct Results {
+    tally: Tally,
+    /// How many schedules converged only with a person's help.
+    rescued: u64,
+    broken: Vec<u64>,
+}
+
+fn play_all(seeds: impl Iterator<Item = u64>) -> Results {
+    let mut results = Results::default();
     for seed in seeds {
-        match random::play(seed) {
-            Ok(fate) => destroyed += usize::from(fate == Fate::MajorityDestroyed),
+        match results.tally.count(|| random::play(seed)) {
+            Ok(fate) => results.rescued += u64::from(fate != Fate::Converged),
             Err(why) => {
-                println!("seed {seed}: {}", why.lines().next().unwrap_or_default());
-                broken.push(seed);
+                println!("seed {seed}: {}", why.0.lines().next().unwrap_or_default());
+                results.broken.push(seed);
             }
         }
-        if broken.len() == MOST_FAILURES {
+        if results.broken.len() == MOST_FAILURES {
             break;
         }
     }
-    (destroyed, broken)
+    results
 }
 
 #[test]
-fn seeded_schedules_keep_every_promise() {
+fn seeded_schedules_reach_everything_and_keep_every_promise() {
     if let Some(seed) = setting("SIM_SEED") {
         println!("{}", random::replay(seed));
         return assert!(random::play(seed).is_ok());
     }
-    let (began, schedules) = (Instant::now(), setting("SIM_SCHEDULES").unwrap_or(500));
+    let (began, schedules) = (Instant::now(), setting("SIM_SCHEDULES").unwrap_or(SCHEDULES_IN_CI));
     let (first, next) = (setting("SIM_FIRST").unwrap_or(0), AtomicU64::new(0));
     let seeds = || iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|n| *n < schedules);
-    let (destroyed, broken): (Vec<_>, Vec<_>) = thread::scope(|scope| {
-        let threads = 0..thread::available_parallelism().map_or(1, usize::from);
+    let mut all = Results::default();
+    thread::scope(|scope| {
+        let threads = 0..setting("SIM_THREADS").unwrap_or(1);
         let shares: Vec<_> = threads.map(|_| scope.spawn(|| play_all(seeds().map(|n| first + n)))).collect();
-        shares.into_iter().map(|share| share.join().expect("the model has panicked")).unzip()
+        for share in shares.into_iter().map(|share| share.join().expect("the model has panicked")) {
+            all.tally.add(share.tally);
+            all.rescued += share.rescued;
+            all.broken.extend(share.broken);
+        }
     });
-    if let Some(seed) = broken.concat().into_iter().min() {
+    let Results { tally, rescued, broken } = all;
+    print!("{tally}");
+    if let Some(seed) = broken.into_iter().min() {
         panic!("{}\nreplay: scripts/simulate --seed {seed}", random::replay(seed));
     }
-    let (destroyed, took) = (destroyed.iter().sum::<usize>(), began.elapsed());
     println!(
-        "{schedules} schedules in {took:.0?}: no promise broken; in {destroyed} the faults destroyed a majority"
+        "{schedules} schedules in {:.0?}: no promise broken; {rescued} took a person's help",
+        began.elapsed()
     );
-    assert!(destroyed as u64 * 5 < schedules, "too few schedules have to converge");
-}
-
-/// Each has broken a promise. A change to what the scheduler draws makes them ordinary seeds.
-const REGRESSIONS: [u64; 24] = [
-    3397, 4501, 6509, 55965, 70325, 74029, 77920, 130684, 191596, 192052, 292133, 333229, 363082, 363757,
-    439068, 478357, 574309, 736429, 740181, 770781, 803229, 855981, 871437, 987104,
-];
-
-#[test]
-fn the_rare_schedules_that_found_faults_keep_every_promise() {
-    let (_, broken) = play_all(REGRESSIONS.into_iter());
-    assert!(broken.is_empty(), "replay each of {broken:?} with scripts/simulate --seed");
+    assert_eq!(tally.never_occurred(), [""; 0], "these never occurred");
+    assert!(rescued * 3 < schedules, "too few schedules have to converge unaided");
 }
 
 #[test]
 fn a_seed_replays_as_the_same_readable_trace() {
     let trace = random::replay(7);
     assert_eq!(trace, random::replay(7));
-    assert!(trace.contains("adding etcd-000") && trace.ends_with("Converged"), "{trace}");
+    assert!(trace.contains("registering this node") && trace.contains("=> a"), "{trace}");
 }
 
 #[test]
@@ -111,7 +113,7 @@ fn small_clusters_keep_every_promise_in_every_order() {
             scenario("replace one of 3", 3, 3, Some(Event::Fault(Fault::Wipe, 1))),
         ] {
             let (began, faults) = (Instant::now(), faults_on(scenario.setup.nodes));
-            let coverage = scenario.explore(faults).unwrap_or_else(|trace| panic!("{trace}"));
+            let coverage = scenario.explore(faults).unwrap_or_else(|trace| panic!("{trace:?}"));
             println!(
                 "etcd {version}, {}, up to {faults} faults: {coverage:?} in {:.1?}",
                 scenario.name,
@@ -119,15 +121,5 @@ fn small_clusters_keep_every_promise_in_every_order() {
             );
             assert!(coverage.endings > faults);
         }
-    }
-}
-
-#[test]
-fn each_guard_is_missed_when_it_is_off() {
-    for guard in Guard::iter() {
-        let play = || trap_for(guard)?.end();
-        assert_eq!(play(), Ok(Fate::Converged), "the trap for {guard:?}, with every guard on");
-        let broken = guard.without(play).expect_err(&format!("nothing misses {guard:?}"));
-        println!("without {guard:?}: {broken}");
     }
 }

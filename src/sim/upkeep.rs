@@ -1,26 +1,29 @@
-//! Defragmentation and the NOSPACE alarm in the model. A member that is being defragmented answers nobody, and
-//! counts as down until `Mend` ends that. Backups and hashes take no member away, and are left out.
+//! The upkeep of the database in the model. A member that is being defragmented answers nobody, and counts as
+//! down until `Mend` ends that. Backups and hashes are there for when they are taken, and from whom.
 
 use std::time::Duration;
 
-use super::act::Ending;
-use super::event::{Command, Event, Fault};
-use super::run::Run;
-use super::script::Script;
-use super::state::{Host, Phase, Sim, WITH_HANDOVER_ONLY, WITH_LEARNERS, Warden};
+use super::exemption::{Exemption, require_unless};
+use super::local_faults::LocalFault;
+use super::script::restart;
+use super::state::{Host, Phase, Sim, Warden};
 use super::{Checked, require};
-use crate::plan::upkeep::Chore;
+use crate::plan::request::{self, Decision};
+use crate::plan::upkeep::{BackupOrder, Chore, Panel};
 use crate::plan::*;
+use crate::spec::{Spec, Version};
 
-const QUOTA: u64 = 1 << 30;
+const QUOTA: u64 = Spec::DEFAULT_QUOTA;
+/// For how long a silent voter is waited for under an alarm, as the manual gives it.
+const PATIENCE: Duration = Duration::from_mins(1);
 
 pub fn fresh_chores() -> Chores {
     let mut chores = Chores::default();
-    (chores.room, chores.comparison) = (Some(u64::MAX), Job::Running);
+    chores.room = Some(u64::MAX);
     chores
 }
 
-fn ended(outcome: Result<(), String>) -> Job<Result<(), String>> {
+fn ended<T>(outcome: T) -> Job<T> {
     Job::Ended { outcome, took: Duration::ZERO, ago: Duration::ZERO }
 }
 
@@ -28,12 +31,33 @@ impl Warden {
     pub fn keep_time(&mut self, world: &World) {
         (self.clocks, self.chores) = (world.clocks.clone(), world.chores.clone());
         self.chores.quotas.clear();
+        self.chores.room = Some(u64::MAX);
     }
 }
 
 impl Host {
     pub fn db_size(&self) -> u64 {
-        if self.bloated { QUOTA } else { 0 }
+        match (self.bloated, self.has(LocalFault::Fragmented)) {
+            (true, _) => QUOTA,
+            (false, true) => QUOTA / 4,
+            (false, false) => 0,
+        }
+    }
+
+    pub fn finish_slow_jobs(&mut self) {
+        for warden in self.warden.iter_mut().filter(|warden| warden.chores.compaction.is_running()) {
+            warden.chores.compaction = ended(Ok(true));
+        }
+    }
+
+    pub fn quota(&self) -> u64 {
+        let settings = self.process.as_ref().and_then(|process| process.settings.as_ref());
+        settings.map_or(QUOTA, |settings| settings.as_spec().quota())
+    }
+
+    /// Whether its member is silent for a defragmentation, or its warden has decided to silence it.
+    fn is_at_its_turn(&self) -> bool {
+        self.is_defragmenting() || self.pending().is_some_and(|step| defragment(step) || restart(step))
     }
 
     pub fn is_defragmenting(&self) -> bool {
@@ -44,7 +68,10 @@ impl Host {
     pub fn end_defragmentation(&mut self, outcome: Result<(), String>) -> bool {
         let was_at_it =
             self.process.as_mut().is_some_and(|process| std::mem::take(&mut process.defragmenting));
-        self.bloated &= !(was_at_it && outcome.is_ok());
+        if was_at_it && outcome.is_ok() {
+            self.bloated &= self.has(LocalFault::TooManyKeys);
+            self.faults.remove(&LocalFault::Fragmented);
+        }
         if let Some(warden) = self.warden.as_mut().filter(|warden| warden.chores.defrag.is_running()) {
             warden.chores.defrag = ended(outcome);
         }
@@ -54,7 +81,11 @@ impl Host {
 
 impl Sim {
     pub fn is_alarmed(&self) -> bool {
-        self.tip.as_ref().is_some_and(|tip| tip.alarm)
+        self.alarm().is_some()
+    }
+
+    pub fn alarm(&self) -> Option<Alarm> {
+        self.tip.as_ref()?.alarm
     }
 
     pub fn chores_of(&self, warden: &Warden) -> Chores {
@@ -62,11 +93,65 @@ impl Sim {
         chores.quotas = self
             .tip
             .iter()
-            .filter(|tip| tip.alarm)
+            .filter(|tip| tip.alarm == Some(Alarm::NoSpace))
             .flat_map(|tip| tip.voters())
-            .map(|id| (id, QUOTA))
+            .map(|id| (id, self.host_running(id).map_or(QUOTA, Host::quota)))
             .collect();
         chores
+    }
+
+    /// What a warden learns besides under a NOSPACE alarm.
+    pub fn hear_under_alarm(&self, host: usize, world: &mut World) {
+        let Sight::Current(view) = &mut world.sight else { return };
+        if view.alarm() != Some(Alarm::NoSpace) {
+            return;
+        }
+        for member in &mut view.members {
+            let is_risky = self.host_running(member.id).is_some_and(|it| it.has(LocalFault::RiskyDefrag));
+            for probe in member.probe.iter_mut().filter(|probe| is_risky && probe.version.minor == 5) {
+                probe.version = Version::new(3, 5, 5);
+            }
+        }
+        let answers = |other: &usize| {
+            let at = &self.hosts[*other];
+            *other != host && at.warden.is_some() && at.cut_off == self.hosts[host].cut_off
+        };
+        let testify =
+            |other| World { sight: self.sight(other, None), ..self.observe_locally(other) }.testimony();
+        world.testimonies = self.nodes().filter(answers).map(testify).collect();
+    }
+
+    /// Whether a NOSPACE alarm stands for want of a warden, which the manual leaves to a person.
+    pub fn is_full_without_warden(&self) -> bool {
+        let is_unkept = |id| self.host_running(id).is_some_and(|host| host.bloated && !host.has_own_warden());
+        let is_unattended = self.hosts.iter().all(|host| host.warden.is_none());
+        self.alarm() == Some(Alarm::NoSpace)
+            && self.has_quorum()
+            && (is_unattended || self.tip.iter().flat_map(|tip| tip.voters()).any(is_unkept))
+    }
+
+    /// Whether a turn under a NOSPACE alarm is why quorum is at stake, and has been put off for long enough.
+    pub fn is_relief_pausing(&self, host: usize, stops: bool) -> bool {
+        let has_waited = |at: &Host| {
+            let alarm = at.warden.as_ref().and_then(|warden| warden.chores.alarm);
+            alarm.is_some_and(|(_, lasted)| lasted >= PATIENCE)
+        };
+        let is_pausing = |at: &Host| at.is_defragmenting() || (at.is_at_its_turn() && has_waited(at));
+        self.alarm() == Some(Alarm::NoSpace)
+            && ((stops && has_waited(&self.hosts[host])) || self.hosts.iter().any(is_pausing))
+    }
+
+    /// The places in the member list that a person may name while no majority agrees, the likeliest first.
+    pub fn suspects(&self) -> Vec<usize> {
+        let Some((tip, ledger)) = self.tip.as_ref().and_then(|tip| Some((tip, tip.ledger()?))) else {
+            return vec![];
+        };
+        let is_boot = |place: &usize| ledger.boot_members.contains(&tip.members[*place].id);
+        let has_surplus = tip.members.len() > self.size();
+        let places = (0..tip.members.len()).filter(|_| ledger.upkeep.divergence.split);
+        let mut places: Vec<_> = places.filter(|place| has_surplus || is_boot(place)).collect();
+        places.sort_by_key(|place| (self.host_running(tip.members[*place].id).is_some(), !is_boot(place)));
+        places
     }
 
     pub fn fill_up(&mut self) -> bool {
@@ -74,17 +159,17 @@ impl Sim {
         let is_possible = has_records && self.has_quorum() && !self.is_alarmed();
         if is_possible {
             self.hosts.iter_mut().for_each(|host| host.bloated = host.replica().is_some());
-            self.set_alarm(true);
+            self.set_alarm(Some(Alarm::NoSpace));
         }
         is_possible
     }
 
     pub fn shrink_and_disarm(&mut self) {
         self.hosts.iter_mut().for_each(|host| host.bloated = false);
-        self.set_alarm(false);
+        self.set_alarm(None);
     }
 
-    fn set_alarm(&mut self, alarm: bool) {
+    pub fn set_alarm(&mut self, alarm: Option<Alarm>) {
         let mut next = self.tip.as_ref().expect("a cluster").next();
         next.alarm = alarm;
         self.commit(next);
@@ -94,20 +179,39 @@ impl Sim {
         if matches!(chore, Chore::Disarm { .. }) && self.quorum_read(host).is_none() {
             return false;
         }
+        let found =
+            if let Chore::Compare(panel) = chore { self.compare(panel) } else { Comparison::default() };
         let at = &mut self.hosts[host];
+        let (is_slow, node) = (at.has(LocalFault::SlowDisk), at.node.name.clone());
+        let written =
+            if at.has(LocalFault::FullDisk) { Err("no space left on device".into()) } else { Ok(()) };
         let chores = &mut at.warden.as_mut().expect("only a warden acts").chores;
         chores.begin(chore);
         match (chore, &mut at.process) {
-            (Chore::Compact { .. }, _) => chores.compaction = ended(Ok(())),
+            (Chore::Compact { .. }, _) if is_slow => {}
+            (Chore::Compact { snapshot_of, .. }, _) => {
+                chores.compaction = ended(written.map(|()| snapshot_of.is_some()))
+            }
+            (Chore::HoldBack(_), _) => {}
             (Chore::Defragment(_), Some(process)) => process.defragmenting = true,
             (Chore::Defragment(_), None) => chores.defrag = ended(Err("connection refused".into())),
             (Chore::Disarm { then, .. }, _) => {
-                self.set_alarm(false);
+                self.set_alarm(None);
                 self.write(host, &Step::Commit(Commit::clone(then)), seen);
             }
-            (Chore::Compare(_) | Chore::BackUp(_), _) => panic!("{chore} is not modelled"),
+            (Chore::Compare(_), _) => chores.comparison = ended(found),
+            (Chore::BackUp(order), _) => chores.backup = ended(written.map(|()| backup(order, node))),
         }
         true
+    }
+
+    fn compare(&self, panel: &Panel) -> Comparison {
+        let answer = |id: &MemberId| {
+            let differs =
+                self.host_running(*id)?.has(LocalFault::Diverged) && self.past.diverged == Some(*id);
+            Some((*id, Fingerprint::Hash { compacted: 0, hash: differs.into() }))
+        };
+        Comparison::of(&panel.members.iter().filter_map(answer).collect::<Vec<_>>(), panel.voters)
     }
 
     /// Evidence is good for seconds. The turns under an alarm rely on that, as they have no slot to rely on.
@@ -120,185 +224,89 @@ impl Sim {
         }
     }
 
-    /// Promise 3, and the leader's exemption.
-    pub fn check_defragmentation(&self, host: usize, world: &World, member: MemberId) -> Checked {
+    /// Promise 3, that the leader hands over where it can, and that no history goes without a snapshot.
+    pub fn check_upkeep(&self, host: usize, world: &World, step: &Step) -> Checked {
+        let is_full = world.sight.current().and_then(View::alarm) == Some(Alarm::NoSpace);
+        match step {
+            Step::Chore(Chore::Defragment(member)) => self.check_defragmentation(host, world, *member),
+            Step::Chore(Chore::Compact { snapshot_of, .. }) => {
+                require(snapshot_of.is_some() || world.chores.has_snapshot, || {
+                    "promise 5: the history is compacted with no snapshot".into()
+                })
+            }
+            Step::Launch(Launch::Restart) if is_full && plan(world).member.is_none() => {
+                self.check_only_turn(host, world)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_defragmentation(&self, host: usize, world: &World, member: MemberId) -> Checked {
         let scene = Scene::current(world).ok_or("a defragmentation with no quorum in sight")?;
         let is_alarmed = scene.view.alarm().is_some();
         require(is_alarmed || scene.ledger.hold_on(member).is_some(), || {
             "promise 3: a member is defragmented without the slot".into()
         })?;
-        let is_at_it = |other: &Host| {
-            let is_member = other.replica().is_some_and(|replica| scene.view.member(replica.id).is_some());
-            is_member && (other.is_defragmenting() || other.pending().is_some_and(defragment))
-        };
-        require(self.nodes().all(|other| other == host || !is_at_it(&self.hosts[other])), || {
-            "promise 3: two members are defragmented at once".into()
-        })?;
-        let must_lead = is_alarmed && (self.version < WITH_HANDOVER_ONLY || scene.view.voters().count() == 1);
-        require(self.leader != Some(member) || must_lead, || "the leader is defragmented".into())
-    }
-}
-
-impl Run {
-    /// With etcdctl, and only in a state that the documentation leaves to a person.
-    pub fn relieve_by_hand(&mut self) -> Checked<bool> {
-        let sim = &self.sim;
-        let Some(tip) = sim.tip.as_ref().filter(|tip| tip.alarm && sim.has_quorum()) else {
-            return Ok(false);
-        };
-        let ledger = tip.ledger().ok_or("no records")?;
-        let is_beyond =
-            |id| sim.host_running(id).is_none_or(|host| host.is_boot || !ledger.seats.contains_key(&id));
-        let is_drained = ledger.slot.as_ref().is_some_and(|hold| hold.purpose == Purpose::Drain);
-        require(
-            tip.voters().any(is_beyond)
-                || is_drained
-                || ledger.operation.is_some()
-                || !ledger.loose_adds.is_empty(),
-            || "no convergence: the NOSPACE alarm is left raised".into(),
-        )?;
-        self.apply(Event::ByHand)
-    }
-}
-
-fn defragment(step: &Step) -> bool {
-    matches!(step, Step::Chore(Chore::Defragment(_)))
-}
-
-fn defragmenting(sim: &Sim) -> Vec<usize> {
-    sim.nodes().filter(|node| sim.hosts[*node].is_defragmenting()).collect()
-}
-
-fn asked(nodes: usize, size: usize) -> Checked<Script> {
-    Script::cluster(WITH_LEARNERS, nodes, size)?.then(Event::Person(Command::Defrag, 0))
-}
-
-fn alarmed(size: usize) -> Checked<Script> {
-    Script::cluster(WITH_LEARNERS, size, size)?.then(Event::FillUp)?.then(Event::AWhilePasses)
-}
-
-pub fn trap_for(guard: Guard) -> Checked<Script> {
-    match guard {
-        Guard::MajorityDuringDefrag => asked(3, 3)?.fault(Fault::PowerOff, 2)?.work(),
-        Guard::ReliefInTurns => alarmed(3)?.until(defragment)?.until(defragment),
-        _ => asked(3, 3),
-    }
-}
-
-#[test]
-fn followers_go_first_one_at_a_time_and_the_leader_hands_over() -> Checked {
-    let mut script = asked(3, 3)?;
-    for node in [1, 2, 0] {
-        let at_it = script.work()?.expect("one member at it", |sim| defragmenting(sim) == [node]);
-        assert_ne!(at_it.leading_node(), node);
-        script = at_it.then(Event::Mend(node))?;
-    }
-    script.work()?.expect("nothing left", |sim| defragmenting(sim).is_empty()).end().map(drop)
-}
-
-#[test]
-fn a_long_defragmentation_costs_neither_the_member_nor_the_slot_even_with_a_new_warden() -> Checked {
-    let at_it = asked(4, 3)?.work()?.then(Event::AgesPass)?.work()?;
-    let inherited = at_it.fault(Fault::RestartWarden, 1)?.work()?.then(Event::AgesPass)?.work()?.drain(2)?;
-    inherited
-        .expect("no replacement and no drain", |sim| {
-            sim.hosts[3].memory.member.is_none() && !sim.hosts[2].drained
+        self.check_only_turn(host, world)?;
+        let is_drained = |id| scene.ledger.hold_on(id).is_some_and(|hold| hold.purpose == Purpose::Drain);
+        let stays = |id| id != member && !scene.ledger.is_leaving(id) && !is_drained(id);
+        let has_heir = self.can_hand_over() && scene.view.voters().any(|it| it.is_healthy() && stays(it.id));
+        require(self.leader != Some(member) || (is_alarmed && !has_heir), || {
+            "the leader is defragmented".into()
         })
-        .expect("the same member at it", |sim| defragmenting(sim) == [1])
-        .end()
-        .map(drop)
-}
-
-#[test]
-fn an_alarm_is_lifted_at_any_size_by_wardens_that_could_never_register() -> Checked {
-    for size in [1, 2, 3, 5] {
-        let restarted =
-            (0..size).try_fold(alarmed(size)?, |script, node| script.fault(Fault::RestartWarden, node))?;
-        let turn = |script: Script, node| script.then(Event::AWhilePasses)?.work()?.then(Event::Mend(node));
-        let relieved = (0..size).try_fold(restarted.work()?, turn)?.work()?;
-        relieved
-            .expect("no alarm", |sim| {
-                !sim.is_alarmed() && sim.hosts.iter().all(|host| !host.bloated || host.is_boot)
-            })
-            .end()?;
     }
-    Ok(())
+
+    /// A member that has long been silent, with no warden to say why, cannot be told from one that is down.
+    fn check_only_turn(&self, host: usize, world: &World) -> Checked {
+        let view = world.sight.current().ok_or("a turn with no quorum in sight")?;
+        let others = self.nodes().filter(|other| *other != host).map(|other| &self.hosts[other]);
+        for other in others.filter(|it| it.is_defragmenting() || it.pending().is_some_and(defragment)) {
+            let Some(id) = other.replica().map(|it| it.id).filter(|id| view.member(*id).is_some()) else {
+                continue;
+            };
+            let is_told = other.cut_off == self.hosts[host].cut_off
+                && other.warden.as_ref().is_some_and(|warden| warden.chores.defrag.is_running());
+            let silent_for = world.chores.silent.get(&id).copied().max(world.clocks.unreachable_for(id));
+            let seems_down = self.is_alarmed() && !is_told && silent_for >= Some(PATIENCE);
+            require_unless(false, Exemption::InherentPause.when(seems_down), || {
+                "promise 3: two members are defragmented at once".into()
+            })?;
+        }
+        Ok(())
+    }
 }
 
-#[test]
-fn a_hold_that_cannot_be_given_back_does_not_block_the_relief() -> Checked {
-    let held = asked(3, 3)?.until(defragment)?.then(Event::Act(1, Ending::Clean))?.then(Event::FillUp)?;
-    let waiting = held
-        .then(Event::AWhilePasses)?
-        .work()?
-        .expect("only the holder at it", |sim| defragmenting(sim) == [1]);
-    let next = waiting.then(Event::Mend(1))?.work()?;
-    next.expect("the next at it", |sim| defragmenting(sim) == [0]).end().map(drop)
+impl Sim {
+    /// Every change of the members is then refused, and `status` asks for a higher quota.
+    pub fn lacks_room_for_rollout(&self) -> bool {
+        let is_full = self.hosts.iter().any(|host| host.bloated && self.is_member(host));
+        is_full && self.spec().quota() <= QUOTA && !self.is_rolled_out()
+    }
 }
 
-#[test]
-fn a_backup_is_timed_by_every_warden_and_a_wrong_clock_prunes_nothing() -> Checked {
-    use crate::spec::Backup;
-    let hour = Duration::from_hours(1);
-    let mut world = Script::cluster(WITH_LEARNERS, 3, 3)?.world(0);
-    let Sight::Current(View { records: Ok(records), .. }) = &mut world.sight else { panic!("no quorum") };
-    let (destination, time) = ("/backups".to_owned(), world.now + hour * 24);
-    let spec = std::sync::Arc::make_mut(&mut records.desired.as_mut().unwrap().spec);
-    spec.backup =
-        Some(Backup { destination: destination.clone(), max_backups: Some(3), ..Backup::default() });
-    std::sync::Arc::make_mut(records.ledger.as_mut().unwrap()).upkeep.last_backup = Some(BackupRecord {
-        serial: 7,
-        time,
-        node: "another".into(),
-        destination,
-        location: String::new(),
+/// An `apply` that doubles the quota.
+pub fn raise_quota(scene: Scene) -> Decision {
+    let (name, quota) = (scene.desired.name.as_str(), scene.spec.quota().saturating_mul(2));
+    let spec = Spec { pod: scene.spec.pod.with_quota(quota), ..scene.spec.clone() };
+    upkeep::past_nospace_alarm(scene, (name, quota), request::apply(scene, name, spec, true), &mut vec![])
+}
+
+fn backup(order: &BackupOrder, node: String) -> BackupRecord {
+    BackupRecord {
+        serial: order.after + 1,
+        time: jiff::Timestamp::UNIX_EPOCH,
+        node,
+        destination: "/backups".into(),
+        location: "/backups".into(),
         size: 0,
         unpruned: None,
-    });
-
-    // How many it would keep, if one is due after it has watched for so long.
-    let due = |world: &World, now, watched| {
-        let mut world = World { now, ..world.clone() };
-        for elapsed in [Duration::ZERO, watched] {
-            world.chores = Chores::advanced(&world, elapsed);
-        }
-        let Some(Ok(Step::Chore(Chore::BackUp(order)))) = &plan(&world).upkeep[2] else { return None };
-        assert_eq!(
-            (order.after, order.sources.last().map(|(id, _)| *id)),
-            (7, world.sight.current()?.leader())
-        );
-        order.keep
-    };
-    let restarted = World { chores: fresh_chores(), ..world.clone() };
-    for now in [time - hour * 9, time, time + hour * 9] {
-        assert_eq!([due(&world, now, hour / 2), due(&world, now, hour)], [None, Some(3)]);
     }
-    assert_eq!(
-        [hour / 4, hour / 2].map(|watched| due(&restarted, time + hour / 2, watched)),
-        [None, Some(4)]
-    );
-    assert_eq!([time - hour, time + hour].map(|now| due(&restarted, now, Duration::ZERO)), [Some(4); 2]);
-
-    // The old backups may be the only ones from before the members came to differ.
-    let Sight::Current(View { records: Ok(records), .. }) = &mut world.sight else { panic!("no quorum") };
-    std::sync::Arc::make_mut(records.ledger.as_mut().unwrap()).upkeep.divergence.split = true;
-    world.chores = fresh_chores();
-    world.chores = Chores::advanced(&World { now: time + hour, ..world.clone() }, Duration::ZERO);
-    let Some(Ok(Step::Chore(Chore::BackUp(order)))) = &plan(&world).upkeep[2] else { panic!("none is due") };
-    assert_eq!(order.keep, None);
-    Ok(())
 }
 
-#[test]
-fn under_an_alarm_a_member_restarts_only_if_its_certificates_shut_it_out() -> Checked {
-    let mut world = alarmed(3)?.world(1);
-    let Sight::Current(view) = &mut world.sight else { panic!("no quorum") };
-    view.members[1].probe = Err("bad certificate".into());
-    for (reload, expected) in
-        [(Reload::InTurn, None), (Reload::ShutOut, Some(Ok(Step::Launch(Launch::Restart))))]
-    {
-        world.memory.reload = Some(reload);
-        assert_eq!(plan(&world).member, expected);
-    }
-    Ok(())
+pub fn is_periodic(step: &Step) -> bool {
+    matches!(step, Step::Chore(Chore::Compare(_) | Chore::BackUp(_)))
+}
+
+pub fn defragment(step: &Step) -> bool {
+    matches!(step, Step::Chore(Chore::Defragment(_)))
 }

@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use super::error::{SpecError, malformed};
 use super::names::check_secret_name;
-use super::{SecretNames, Spec, Tls, endpoint};
+use super::{SecretNames, Span, Spec, Tls, Version, endpoint, env};
 
 const MAX_SIZE: usize = 9;
+/// As JSON. Each member's registration repeats most of it, and every warden reads them all on every look.
+const MAX_BYTES: usize = 64 << 10;
 
 /// The upper bound is as good as never, and keeps a deadline from overflowing a clock.
 const REPLACE_AFTER: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_hours(100 * 366 * 24);
@@ -15,6 +17,45 @@ const REPLACE_AFTER: RangeInclusive<Duration> = Duration::from_secs(1)..=Duratio
 impl Spec {
     /// Refuses a spec that cannot be run, and returns warnings about one that can.
     pub fn check(&self) -> Result<Vec<String>, SpecError> {
+        self.check_on(None).map(|()| self.warnings())
+    }
+
+    /// If the spec names no version, its settings are held against the one that is running.
+    pub fn check_on(&self, running: Option<Version>) -> Result<(), SpecError> {
+        self.check_form()?;
+        self.check_length()?;
+        env::check(&self.pod.etcd_env, self.version.map(|it| it.minor()).or(running.map(|it| it.minor)))
+    }
+
+    /// The spec less whatever must not reach a member of that version.
+    pub fn without_refused(&self, version: Version) -> Self {
+        let mut spec = self.clone();
+        spec.repository.take_if(|repository| check_repository(repository).is_err());
+        spec.image_tag.take_if(|tag| check_image_tag(tag).is_err());
+        spec.pod.drop_malformed();
+        env::drop_harmful(&mut spec.pod.etcd_env, Some(version.minor));
+        if !spec.pod.annotations.is_empty() && spec.check_length().is_err() {
+            spec.pod.annotations.clear();
+        }
+        spec
+    }
+
+    fn check_length(&self) -> Result<(), SpecError> {
+        match serde_json::to_vec(self).map_or(0, |json| json.len()) {
+            ..=MAX_BYTES => Ok(()),
+            length => Err(SpecError::new(
+                format!(
+                    "the spec takes {} KiB as JSON, and may take {}",
+                    length.div_ceil(1024),
+                    MAX_BYTES >> 10
+                ),
+                "shorten it; pod.annotations is the likely place",
+            )),
+        }
+    }
+
+    /// The rules that every release has had, and so any cluster's spec meets.
+    pub fn check_form(&self) -> Result<(), SpecError> {
         check_size(self.size).map_err(|e| e.at("size"))?;
         if let Some(version) = self.version {
             version.supported().map_err(|e| e.at("version"))?;
@@ -35,8 +76,7 @@ impl Spec {
         self.upgrade.check()?;
         self.backup.iter().try_for_each(|backup| backup.check())?;
         self.defrag.iter().try_for_each(|defrag| defrag.check())?;
-        self.pod.check()?;
-        Ok(self.warnings())
+        self.pod.check()
     }
 
     fn check_boot_endpoint(&self) -> Result<(), SpecError> {
@@ -52,7 +92,7 @@ impl Spec {
         Ok(())
     }
 
-    fn warnings(&self) -> Vec<String> {
+    pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         if self.size.is_multiple_of(2) {
             let (even, odd) = (self.size, self.size.saturating_sub(1));
@@ -94,7 +134,7 @@ fn check_replace_after(delay: Duration) -> Result<(), SpecError> {
     if REPLACE_AFTER.contains(&delay) {
         return Ok(());
     }
-    let cause = format!("{} is out of range", humantime::format_duration(delay));
+    let cause = format!("{} is out of range", Span(delay));
     Err(SpecError::new(cause, "choose from 1s to 100 years; the default is 5m"))
 }
 
@@ -140,6 +180,24 @@ mod tests {
         let warnings = Spec::of_size(4).check().unwrap();
         assert_eq!(warnings[0], "size: 4 is even, and survives no more failures than 3");
         assert!(warnings[1].contains("plain HTTP"));
+    }
+
+    #[test]
+    fn a_spec_is_refused_above_the_stated_length() {
+        let annotated = |length| {
+            let mut spec = Spec::of_size(5);
+            spec.pod.annotations.insert("note".into(), "x".repeat(length));
+            spec
+        };
+        assert!(annotated(65_000).check().is_ok());
+        assert!(
+            annotated(1_000_000)
+                .check()
+                .unwrap_err()
+                .to_string()
+                .contains("977 KiB as JSON, and may take 64")
+        );
+        assert_eq!(annotated(1_000_000).without_refused(Version::new(3, 6, 0)), Spec::of_size(5));
     }
 
     #[test]

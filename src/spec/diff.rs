@@ -4,7 +4,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::error::child_path;
+use super::error::{child_path, excerpt};
 use super::{Spec, is_default};
 
 /// One field that differs between two specs. A list counts as one field.
@@ -32,6 +32,57 @@ fn changes(path: &str, old: Option<&Value>, new: Option<&Value>) -> Vec<Change> 
     keys.into_iter()
         .flat_map(|key| changes(&child_path(path, key), entry(old, key), entry(new, key)))
         .collect()
+}
+
+/// The path of each field, entry or item that `old` has and `new` lacks.
+pub fn losses(old: &Spec, new: &Spec) -> Vec<String> {
+    // One kind of TLS in place of the other takes nothing away.
+    let old = Spec { tls: new.tls.clone().or(old.tls.clone()), ..old.clone() };
+    to_json(&old).map(|old| missing("", &old, to_json(new).as_ref())).unwrap_or_default()
+}
+
+fn missing(path: &str, old: &Value, new: Option<&Value>) -> Vec<String> {
+    match (old, new) {
+        (Value::Object(entries), _) if !entries.is_empty() => entries
+            .iter()
+            .flat_map(|(key, old)| missing(&child_path(path, key), old, entry(new, key)))
+            .collect(),
+        (Value::Array(items), Some(Value::Array(now))) => {
+            let lost = |(i, item): (usize, &Value)| match name_of(item) {
+                Some(name) => match now.iter().find(|other| name_of(other) == Some(name)) {
+                    None => vec![child_path(path, name)],
+                    kept => missing(&child_path(path, name), item, kept),
+                },
+                None => missing(&format!("{path}[{i}]"), item, now.get(i)),
+            };
+            items.iter().enumerate().flat_map(lost).collect()
+        }
+        (_, None) => vec![path.to_owned()],
+        (_, Some(_)) => vec![],
+    }
+}
+
+fn name_of(item: &Value) -> Option<&str> {
+    item.get("name")?.as_str()
+}
+
+/// Whether the field's values stay out of the history, the log and the status.
+pub(super) fn may_hold_secrets(field: &str) -> bool {
+    field == "pod.etcdEnv" || field.starts_with("pod.annotations.")
+}
+
+impl Change {
+    /// As it is displayed, but with no value that may be a secret.
+    pub fn redacted(&self) -> String {
+        if !may_hold_secrets(&self.field) {
+            return self.to_string();
+        }
+        let [old, new] = [&self.old, &self.new]
+            .map(|list| list.as_ref().and_then(Value::as_array).map_or(&[][..], Vec::as_slice));
+        let differing = old.iter().chain(new).filter(|item| !old.contains(item) || !new.contains(item));
+        let names: BTreeSet<_> = differing.filter_map(name_of).map(excerpt).collect();
+        format!("{}: changed {}", self.field, Vec::from_iter(names).join(" ")).trim_end().to_owned()
+    }
 }
 
 /// Always `Some`: serialization fails only on a map whose keys are not strings, and a spec has none.

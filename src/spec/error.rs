@@ -28,12 +28,16 @@ impl SpecError {
     }
 
     /// For a spec that came from no file.
-    pub fn without_origin(self) -> Self {
+    pub(super) fn without_origin(self) -> Self {
         Self { origin: None, line: None, ..self }
     }
 
     pub(super) fn field(&self) -> &str {
         &self.field
+    }
+
+    pub(super) fn into_cause(self) -> String {
+        self.cause
     }
 
     /// For command-line arguments, which have no file or field.
@@ -82,4 +86,16 @@ pub(super) fn malformed(text: &str, expected: &str, fix: &str) -> SpecError {
         return SpecError::new(cause, format!("render the template, or {fix}"));
     }
     SpecError::new(format!("{} is not {expected}", quoted(text)), fix)
+}
+
+/// The known name that a misspelt one was most likely meant for.
+pub(super) fn closest<'a>(written: &str, known: &[&'a str]) -> Option<&'a str> {
+    const MIN_SIMILARITY: f64 = 0.6;
+    let written: String = written.chars().take(64).flat_map(char::to_lowercase).collect();
+    known
+        .iter()
+        .map(|name| (strsim::normalized_damerau_levenshtein(&written, &name.to_lowercase()), *name))
+        .filter(|(similarity, _)| *similarity >= MIN_SIMILARITY)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
 }

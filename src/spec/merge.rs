@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::diff::{entry, keys_of, show, to_json};
+use super::diff::{entry, keys_of, may_hold_secrets, show, to_json};
 use super::error::child_path;
 use super::{Spec, SpecError};
 
@@ -25,7 +25,7 @@ pub fn merge(old_file: &Spec, new_file: &Spec, live: &Spec) -> Result<Merged, Sp
             "apply the whole file",
         )
     })?;
-    spec.check()?;
+    spec.check_form()?;
     Ok(Merged { spec, conflicts })
 }
 
@@ -41,9 +41,12 @@ fn merge_field(path: &str, values: [Option<&Value>; 3], conflicts: &mut Vec<Stri
     let divisible = path != "TLS" || new.is_some();
     let Some(keys) = keys_of(&values).filter(|_| divisible) else {
         let [old, new, kept] = values.map(show);
-        conflicts.push(format!(
-            "{path}: the file changed from {old} to {new}, but the live value is {kept} and stays"
-        ));
+        conflicts.push(match may_hold_secrets(path) {
+            true => format!("{path}: the file changed, but so has the live value, which stays"),
+            false => format!(
+                "{path}: the file changed from {old} to {new}, but the live value is {kept} and stays"
+            ),
+        });
         return live.cloned();
     };
     let merge_entry = |key: &String| {
@@ -82,6 +85,14 @@ mod tests {
             merged.conflicts,
             ["size: the file changed from 1 to 3, but the live value is 5 and stays"]
         );
+    }
+
+    #[test]
+    fn a_conflict_shows_no_variables_value() {
+        let with =
+            |value| spec(&format!("size: 1, pod: {{etcdEnv: [{{name: ETCD_AUTH_TOKEN, value: {value}}}]}}"));
+        let conflicts = merge(&with("hunter1"), &with("hunter2"), &with("hunter3")).unwrap().conflicts;
+        assert!(conflicts.len() == 1 && !conflicts[0].contains("hunter"), "{conflicts:?}");
     }
 
     #[test]

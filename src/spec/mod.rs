@@ -2,7 +2,7 @@
 //!
 //! A spec arrives in two ways. One that a person wrote goes through [`read_file`], which forgives any
 //! notation but no misspelling. A stored one goes through `Deserialize`, which skips unknown fields
-//! because a neighbouring release may have written it.
+//! because a neighbouring release may have written it. The store puts them back when it rewrites the spec.
 
 mod affinity;
 mod check;
@@ -15,6 +15,7 @@ mod names;
 mod placement;
 mod pod;
 mod read;
+mod span;
 mod taint;
 mod types;
 mod upgrade;
@@ -26,14 +27,15 @@ mod properties;
 
 pub use affinity::{Affinity, NodeAffinity, NodeSelector, Operator, Requirement, Term};
 pub use check::parse_repository;
-pub use diff::{Change, diff};
-pub use env::EnvVar;
+pub use diff::{Change, diff, losses};
+pub use env::{EnvVar, spelt_for};
 pub use error::SpecError;
 pub use merge::merge;
 pub use names::{parse_cluster_name, parse_label, parse_namespace};
-pub use placement::misfit;
+pub use placement::{eviction, misfit};
 pub use pod::{Pod, Resources};
-pub use read::{Reading, read_bytes, read_file};
+pub use read::{Reading, read_bytes, read_file, read_form_of_bytes, read_form_of_file};
+pub use span::Span;
 pub use taint::{Taint, TaintEffect, Toleration, TolerationOperator};
 pub use types::{Cluster, Healing, SecretNames, SelfHosted, Spec, Tls};
 pub use upgrade::Upgrade;

@@ -6,11 +6,17 @@ use super::{Pod, Taint, TaintEffect, Term};
 
 type Labels = BTreeMap<String, String>;
 
-/// Why a node may not hold a member, as a phrase that follows the node's name. `None` means that it may.
+/// Why a node may not be given a member, as a phrase that follows the node's name. `None` means that it may.
 pub fn misfit(pod: &Pod, node_name: &str, labels: &Labels, taints: &[Taint]) -> Option<String> {
     selector_misfit(pod, labels)
         .or_else(|| affinity_misfit(pod, node_name, labels))
         .or_else(|| taint_misfit(pod, taints))
+}
+
+/// Why a node may not keep the member that it has. Of its taints only `NoExecute` counts for that.
+pub fn eviction(pod: &Pod, node_name: &str, labels: &Labels, taints: &[Taint]) -> Option<String> {
+    let evicting: Vec<_> = taints.iter().filter(|it| it.effect == TaintEffect::NoExecute).cloned().collect();
+    misfit(pod, node_name, labels, &evicting)
 }
 
 fn selector_misfit(pod: &Pod, labels: &Labels) -> Option<String> {

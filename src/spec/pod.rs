@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use super::error::{SpecError, child_path, malformed};
 use super::names::{check_label, check_label_key};
-use super::{Affinity, EnvVar, NodeSelector, Toleration, env, is_default};
+use super::{Affinity, EnvVar, NodeSelector, Toleration, is_default};
 
 /// Where members run, and with what.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -56,8 +56,20 @@ impl Pod {
         for (i, toleration) in self.tolerations.iter().enumerate() {
             toleration.check().map_err(|e| e.at(format!("pod.tolerations[{i}]")))?;
         }
-        self.required_affinity().map_or(Ok(()), NodeSelector::check)?;
-        env::check(&self.etcd_env)
+        self.required_affinity().map_or(Ok(()), NodeSelector::check)
+    }
+
+    /// Without the placement rules, which do not reach the process.
+    pub fn of_process(&self) -> Self {
+        Self { node_selector: BTreeMap::new(), tolerations: vec![], affinity: None, ..self.clone() }
+    }
+
+    pub(super) fn drop_malformed(&mut self) {
+        self.labels.retain(|key, value| check_pod_label(key, value).is_ok());
+        self.annotations.retain(|key, _| check_label_key(key).is_ok());
+        for quantities in [&mut self.resources.requests, &mut self.resources.limits] {
+            quantities.retain(|name, quantity| check_resource(name, quantity).is_ok());
+        }
     }
 }
 

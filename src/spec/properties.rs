@@ -38,7 +38,7 @@ prop_compose! {
         tolerations in vec(any_toleration(), 0..2),
         affinity in option::of(any_affinity()),
         limits in btree_map("cpu|memory", "1|0\\.50|1e3|64Mi", 0..2),
-        env in btree_map("A|ETCD_DEBUG", "[^\\x00]{0,8}", 0..2),
+        env in btree_map("TZ|GODEBUG", "[^\\x00]{0,8}", 0..2),
         annotations in btree_map(WORD, "(?s).{0,8}", 0..2),
         user in option::of(0..3),
     ) -> Pod {

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Backup, Defrag, Pod, Upgrade, VersionReq, is_default};
+use super::{Backup, Defrag, Pod, Upgrade, VersionReq, env, is_default};
 
 const DEFAULT_REPLACE_AFTER: Duration = Duration::from_secs(5 * 60);
 
@@ -168,8 +168,16 @@ impl Spec {
 
     /// To etcd a negative quota is none at all.
     pub fn quota(&self) -> u64 {
-        let given = self.etcd_env().get("ETCD_QUOTA_BACKEND_BYTES").and_then(|it| it.parse::<i64>().ok());
+        let given = self.etcd_env().get("ETCD_QUOTA_BACKEND_BYTES").and_then(|it| env::integer(it));
         given.filter(|quota| *quota != 0).map_or(Self::DEFAULT_QUOTA, |it| it.try_into().unwrap_or(u64::MAX))
+    }
+
+    /// For a log: a variable or an annotation may hold a secret.
+    pub fn redacted(&self) -> Self {
+        let mut spec = self.clone();
+        let variables = spec.pod.etcd_env.iter_mut().map(|var| &mut var.value);
+        variables.chain(spec.pod.annotations.values_mut()).for_each(|value| *value = "(hidden)".into());
+        spec
     }
 
     pub fn etcd_env(&self) -> BTreeMap<String, String> {

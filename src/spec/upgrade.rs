@@ -29,6 +29,11 @@ pub struct Upgrade {
     /// Leave a minor version from a lower patch than etcd's makers ask for.
     #[serde(skip_serializing_if = "is_default")]
     pub ignore_patch_floors: bool,
+    /// A field that takes format 2 and has no effect, with which tests bring that format into use.
+    #[cfg(feature = "test-support")]
+    #[serde(skip_serializing_if = "is_default")]
+    #[cfg_attr(test, schemars(skip))]
+    pub later_field: bool,
 }
 
 impl Upgrade {

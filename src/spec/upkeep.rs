@@ -1,4 +1,4 @@
-//! `backup` and `defrag`.
+//! `backup`, `defrag` and the quota.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::error::{SpecError, malformed};
-use super::is_default;
 use super::names::check_secret_name;
+use super::{EnvVar, Pod, is_default};
 
 const YEAR_IN_SECONDS: u64 = 365 * 24 * 3600;
 
@@ -141,6 +141,19 @@ impl Defrag {
             (_, Some(0)) => refuse("defrag.thresholdMB", "choose 1 or more; the default is 100"),
             _ => Ok(()),
         }
+    }
+}
+
+impl Pod {
+    /// The inverse of [`super::Spec::quota`].
+    pub fn with_quota(&self, bytes: u64) -> Self {
+        let value = i64::try_from(bytes).unwrap_or(-1).to_string();
+        let (mut pod, quota) = (self.clone(), EnvVar { name: "ETCD_QUOTA_BACKEND_BYTES".into(), value });
+        match pod.etcd_env.iter_mut().find(|variable| variable.name == quota.name) {
+            Some(variable) => *variable = quota,
+            None => pod.etcd_env.push(quota),
+        }
+        pod
     }
 }
 

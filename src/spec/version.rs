@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::{SpecError, malformed};
 
-const SUPPORTED_MINORS: RangeInclusive<u32> = 1..=7;
+pub(super) const SUPPORTED_MINORS: RangeInclusive<u32> = 1..=7;
 
 /// The version of an etcd binary or member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -167,15 +167,15 @@ impl Found {
                 "client-cert-auth" | "peer-client-cert-auth" | "auto-tls" | "peer-auto-tls" => true,
                 "cert-file" | "key-file" | "trusted-ca-file" | "peer-cert-file" | "peer-key-file" => !tls,
                 "peer-trusted-ca-file" => !tls,
+                "log-output" | "log-outputs" => variable.value.split(',').all(is_stream),
                 _ => variable.value.is_empty(),
             };
-            let pod = Pod { etcd_env: vec![variable.clone()], ..Pod::default() };
             if ["initial-cluster", "discovery", "proxy"].iter().any(|start| setting.starts_with(start)) {
                 self.findings.replaced.push(setting);
             } else if is_as_the_wardens {
                 continue;
-            } else if (Spec { pod, ..Spec::of_size(1) }).check().is_err() {
-                self.findings.lose(setting, "the warden owns that setting");
+            } else if let Some(why) = variable.refusal(minor) {
+                self.findings.lose(setting, why);
             } else if names_a_file(&setting, &variable.value) {
                 self.findings.lose(setting, "it names a file, which the member could not reach");
             } else {
@@ -186,10 +186,12 @@ impl Found {
     }
 }
 
+fn is_stream(output: &str) -> bool {
+    ["default", "stderr", "stdout", "systemd/journal"].contains(&output)
+}
+
 fn names_a_file(setting: &str, value: &str) -> bool {
-    let is_stream = |output| ["default", "stderr", "stdout", "systemd/journal"].contains(&output);
-    let is_log_file = setting.starts_with("log-output") && !value.split(',').all(is_stream);
-    setting.ends_with("-file") || is_log_file || value.split([',', '=']).any(|part| part.starts_with('/'))
+    setting.ends_with("-file") || value.split([',', '=']).any(|part| part.starts_with('/'))
 }
 
 impl Derived {

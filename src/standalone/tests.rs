@@ -179,8 +179,5 @@ async fn a_parked_manifest_is_not_put_back_on_a_directory_with_no_data() -> Resu
 fn a_units_ties_to_other_units_are_named() {
     let text = "[Unit]\nDescription=etcd\nAfter=network.target wg-quick@wg0.service\nWants=network-online.target\n\
                 Before=kube-apiserver.service\nConditionPathExists=/srv\n[Install]\nWantedBy=multi-user.target\n";
-    assert_eq!(
-        unit::sort_settings(text).losses.keys().collect::<Vec<_>>(),
-        ["After", "Before", "ConditionPathExists"]
-    );
+    assert_eq!(unit::sort_settings(text).losses.keys().collect::<Vec<_>>(), ["After", "ConditionPathExists"]);
 }

@@ -14,9 +14,9 @@ use crate::spec::{Spec, VersionReq};
 
 /// Longer than systemd gives a unit to stop.
 const LIMIT: Duration = Duration::from_mins(2);
-/// The process shows what came of these.
+/// The process, or systemd, shows what came of these.
 const READ: &str = "ExecStart Environment EnvironmentFile PassEnvironment UnsetEnvironment WorkingDirectory \
-    MemoryMax MemoryLimit MemoryLow CPUQuota CPUWeight";
+    MemoryMax MemoryLimit MemoryLow CPUQuota CPUWeight Before";
 /// Beside those that the member's unit sets itself.
 const REPLACED: &str = "Group DynamicUser PermissionsStartOnly NotifyAccess KillMode TimeoutSec TimeoutStartSec \
     StartLimitInterval StartLimitBurst StandardOutput StandardError StateDirectory ReadWritePaths \
@@ -153,7 +153,7 @@ pub(super) fn sort_settings(text: &str) -> Findings {
         // The member's unit has the words of some of these, but with values of its own.
         let is_other_tie =
             ["After", "Wants"].contains(&key) && !value.split_whitespace().all(|it| is_among(AWAITED, it));
-        if is_among(READ, key) || value.is_empty() {
+        if is_among(READ, key) || value.is_empty() || line == systemd::ROOT_SLICE {
             findings.losses.remove(key);
         } else if (is_among(REPLACED, key) || systemd::member_unit_sets(key))
             && !is_more_files

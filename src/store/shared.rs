@@ -1,76 +1,34 @@
 //! The records in etcd, under `/etcd-warden/`.
 
-use std::sync::Arc;
+use etcd_client::{Compare, CompareOp, DeleteOptions, GetOptions, KeyValue, PutOptions, Txn, TxnOp};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use etcd_client::{Compare, CompareOp, DeleteOptions, GetOptions, GetResponse, PutOptions, Txn, TxnOp};
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-
-use super::envelope;
+use super::history::{self, Event, KEY as HISTORY};
+pub use super::reading::{Reading, read};
+use super::signature::{self, Position};
+use super::{Signer, envelope};
 use crate::etcd::{Client, Consistency, Error};
-use crate::plan::{
-    ClusterId, Commit, Coordinator, JoinStage, Ledger, MemberId, Records, Registration, Revisions,
-};
+use crate::plan::format::Permit;
+use crate::plan::{ClusterId, Commit, Coordinator, Desired, JoinStage, Ledger, Registration, Revisions};
 
 /// What every pass reads, and every warden watches.
 pub(super) const LIVE: &str = "/etcd-warden/live/";
-const DESIRED: &str = "/etcd-warden/live/spec";
-const LEDGER: &str = "/etcd-warden/live/ledger";
-const COORDINATOR: &str = "/etcd-warden/live/coordinator";
-const NODES: &str = "/etcd-warden/live/nodes/";
-const HISTORY: &str = "/etcd-warden/history";
+pub(super) const DESIRED: &str = "/etcd-warden/live/spec";
+pub(super) const LEDGER: &str = "/etcd-warden/live/ledger";
+pub(super) const SIGNATURE: &str = "/etcd-warden/live/signature";
+pub(super) const COORDINATOR: &str = "/etcd-warden/live/coordinator";
+pub(super) const NODES: &str = "/etcd-warden/live/nodes/";
+const SET_ASIDE: &str = "/etcd-warden/set-aside/";
+/// Enough to see what it was. A longer one must not make the commit too large for etcd.
+const LONGEST_SET_ASIDE: usize = 64 << 10;
 
-const HISTORY_KEPT: usize = 100;
-const LONGEST_NOTE: usize = 1000;
-
-pub struct Reading {
-    pub cluster: ClusterId,
-    pub witness: MemberId,
-    pub records: Result<Records, String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Event {
-    pub time: Timestamp,
-    /// The node whose warden recorded it.
-    pub node: String,
-    pub message: String,
-}
-
-pub async fn read(client: &Client, consistency: Consistency) -> Result<Reading, Error> {
-    let response = client.get(LIVE, GetOptions::new().with_prefix(), consistency).await?;
-    let header = response.header().ok_or(Error::Failed("its answer has no header".into()))?;
-    Ok(Reading {
-        cluster: ClusterId(header.cluster_id()),
-        witness: MemberId(header.member_id()),
-        records: decode(&response),
-    })
-}
-
-fn decode(response: &GetResponse) -> Result<Records, String> {
-    let mut records = Records::default();
-    for pair in response.kvs() {
-        let (key, value) = (String::from_utf8_lossy(pair.key()), pair.value());
-        let unreadable = |error| format!("{key}: {error}");
-        match &*key {
-            DESIRED => {
-                records.desired = Some(envelope::open(value).map_err(unreadable)?);
-                records.revisions.desired = pair.mod_revision();
-            }
-            LEDGER => {
-                records.ledger = Some(envelope::open(value).map_err(unreadable)?);
-                records.revisions.ledger = pair.mod_revision();
-            }
-            COORDINATOR => {
-                records.coordinator = Some(envelope::open(value).map_err(unreadable)?);
-                records.revisions.coordinator = pair.mod_revision();
-            }
-            // One that cannot be read is as good as lapsed, and a lapse alone leads to nothing.
-            _ if key.starts_with(NODES) => records.nodes.extend(envelope::open(value).ok().map(Arc::new)),
-            _ => {}
-        }
-    }
-    Ok(records)
+/// Who commits, and to which records.
+#[derive(Clone, Copy)]
+pub struct Author<'a> {
+    pub node: &'a str,
+    pub signer: &'a dyn Signer,
+    pub seen: Revisions,
 }
 
 /// Whether the cluster may be waiting for `node` to hear of this, even if it has no member.
@@ -86,59 +44,203 @@ pub(super) fn calls_on(change: &etcd_client::Event, node: &str) -> bool {
     }
 }
 
-fn put(key: &str, record: &impl Serialize, lease: Option<i64>) -> Result<TxnOp, Error> {
-    let value = envelope::seal(record).map_err(|error| Error::from_chain(&error))?;
-    Ok(TxnOp::put(key, value, lease.map(|lease| PutOptions::new().with_lease(lease))))
+fn on_lease(key: &str, value: Vec<u8>, lease: i64) -> TxnOp {
+    TxnOp::put(key, value, Some(PutOptions::new().with_lease(lease)))
+}
+
+/// Empty if there is no such key.
+async fn stored(client: &Client, key: &str, consistency: Consistency) -> Result<Vec<u8>, Error> {
+    let response = client.get(key, GetOptions::new(), consistency).await?;
+    Ok(response.kvs().first().map(|pair| pair.value().to_vec()).unwrap_or_default())
 }
 
 fn unchanged(key: &str, revision: i64) -> Compare {
     Compare::mod_revision(key, CompareOp::Equal, revision)
 }
 
-/// False if the spec or the ledger has changed since `seen`.
-pub async fn commit(client: &Client, seen: Revisions, commit: &Commit, node: &str) -> Result<bool, Error> {
-    let mut writes = Vec::new();
-    writes.extend(commit.ledger.as_ref().map(|ledger| put(LEDGER, ledger, None)).transpose()?);
-    writes.extend(commit.desired.as_ref().map(|desired| put(DESIRED, desired, None)).transpose()?);
-    if let Some(note) = &commit.note {
-        // Only commits write the history, so the comparisons below guard it too.
-        let mut events = history(client, Consistency::Quorum).await?;
-        events.push(Event {
-            time: Timestamp::now(),
-            node: node.into(),
-            message: note.chars().take(LONGEST_NOTE).collect(),
-        });
-        events.drain(..events.len().saturating_sub(HISTORY_KEPT));
-        writes.push(put(HISTORY, &events, None)?);
+/// The keys that a commit rewrites. Its comparisons show afterwards that they were read as they were seen.
+struct Stored {
+    cluster: ClusterId,
+    pairs: Vec<KeyValue>,
+}
+
+impl Stored {
+    async fn read(client: &Client) -> Result<Self, Error> {
+        let gets = [DESIRED, LEDGER, SIGNATURE, HISTORY]
+            .map(|key| client.get(key, GetOptions::new(), Consistency::Quorum));
+        let mut responses = futures::future::try_join_all(gets).await?;
+        let header = responses.iter().find_map(|response| response.header());
+        let cluster = ClusterId(header.ok_or(Error::Failed("its answer has no header".into()))?.cluster_id());
+        Ok(Self { cluster, pairs: responses.iter_mut().flat_map(|response| response.take_kvs()).collect() })
     }
-    let txn =
-        Txn::new().when([unchanged(DESIRED, seen.desired), unchanged(LEDGER, seen.ledger)]).and_then(writes);
-    client.txn(txn).await
+
+    fn pair(&self, key: &str) -> Option<&KeyValue> {
+        self.pairs.iter().find(|pair| pair.key() == key.as_bytes())
+    }
+
+    /// Empty if there is no such key.
+    fn value(&self, key: &str) -> &[u8] {
+        self.pair(key).map_or(&[], KeyValue::value)
+    }
+
+    fn revisions(&self) -> Revisions {
+        let [desired, ledger] = [DESIRED, LEDGER].map(|key| self.pair(key).map_or(0, KeyValue::mod_revision));
+        Revisions { desired, ledger, coordinator: 0 }
+    }
+
+    /// An absent key has no position that could not come again, so it is created before anything is signed.
+    async fn signature(&self, client: &Client) -> Result<Option<KeyValue>, Error> {
+        if let Some(pair) = self.pair(SIGNATURE) {
+            return Ok(Some(pair.clone()));
+        }
+        let blank = envelope::seal(&"").map_err(|error| Error::from_chain(&error))?;
+        client
+            .txn(Txn::new().when([unchanged(SIGNATURE, 0)]).and_then([TxnOp::put(SIGNATURE, blank, None)]))
+            .await?;
+        Ok(client.get(SIGNATURE, GetOptions::new(), Consistency::Quorum).await?.take_kvs().pop())
+    }
+
+    /// Puts `values`, with a signature of the spec and the ledger as they then stand.
+    async fn replace(
+        &self,
+        client: &Client,
+        author: Author<'_>,
+        values: Vec<(String, Vec<u8>)>,
+    ) -> Result<bool, Error> {
+        if (Revisions { coordinator: 0, ..author.seen }) != self.revisions() {
+            return Ok(false);
+        }
+        let after = |key| {
+            values.iter().find(|(put, _)| put == key).map_or(self.value(key), |(_, value)| value.as_slice())
+        };
+        let Some(last) = self.signature(client).await? else { return Ok(false) };
+        let message = signature::of_records(self.cluster, Position::of(&last), after(DESIRED), after(LEDGER));
+        let signature = envelope::seal(&author.signer.sign(&message).map_err(Error::Failed)?);
+        let signature = (SIGNATURE.to_owned(), signature.map_err(|error| Error::from_chain(&error))?);
+        let as_seen = [
+            unchanged(DESIRED, author.seen.desired),
+            unchanged(LEDGER, author.seen.ledger),
+            unchanged(SIGNATURE, last.mod_revision()),
+        ];
+        let puts: Vec<_> =
+            values.into_iter().chain([signature]).map(|(key, value)| TxnOp::put(key, value, None)).collect();
+        client.txn(Txn::new().when(as_seen).and_then(puts)).await
+    }
+}
+
+/// Seals `record` with the unknown fields of `stored`.
+fn reseal<T: Serialize + DeserializeOwned>(
+    key: &str,
+    replaced: Option<&str>,
+    stored: &[u8],
+    record: &T,
+) -> Result<(String, Vec<u8>), Error> {
+    let value = envelope::reseal_replacing(replaced, stored, record);
+    Ok((key.into(), value.map_err(|error| Error::Failed(format!("{key}: {error}")))?))
+}
+
+/// The values that `commit` puts in the place of those that `stored` gives for each key.
+fn values<'a>(
+    commit: &Commit,
+    node: &str,
+    stored: impl Fn(&str) -> &'a [u8],
+) -> Result<Vec<(String, Vec<u8>)>, Error> {
+    let Commit { ledger, desired, replaces_spec, note } = commit;
+    let events = note.as_ref().map(|note| history::with_note(stored(HISTORY), node, note)).transpose()?;
+    let values = [
+        ledger.as_ref().map(|ledger| reseal(LEDGER, None, stored(LEDGER), ledger)),
+        desired
+            .as_ref()
+            .map(|desired| reseal(DESIRED, replaces_spec.then_some("spec"), stored(DESIRED), desired)),
+        events.map(|events| reseal(HISTORY, None, stored(HISTORY), &events)),
+    ];
+    values.into_iter().flatten().collect()
+}
+
+/// False if the spec or the ledger has changed since it was seen.
+pub async fn commit(client: &Client, author: Author<'_>, permit: Permit<'_>) -> Result<bool, Error> {
+    let stored = Stored::read(client).await?;
+    stored.replace(client, author, values(permit.commit(), author.node, |key| stored.value(key))?).await
+}
+
+/// As [`commit`], for records that are missing or not believed. Nothing of those is kept in the new ones.
+/// The history goes on from `events`, if this node has any.
+pub async fn open(
+    client: &Client,
+    author: Author<'_>,
+    permit: Permit<'_>,
+    events: &[Event],
+) -> Result<bool, Error> {
+    let stored = Stored::read(client).await?;
+    let own = envelope::seal(&events).map_err(|error| Error::from_chain(&error))?;
+    let history = if events.is_empty() { stored.value(HISTORY) } else { &own };
+    let mut values = values(permit.commit(), author.node, |key| if key == HISTORY { history } else { &[] })?;
+    let replaced =
+        values.iter().filter_map(|(key, _)| Some((key.strip_prefix(LIVE)?, stored.pair(key)?.value())));
+    let set_aside: Vec<_> = replaced
+        .map(|(name, old)| {
+            (format!("{SET_ASIDE}{name}"), old.iter().copied().take(LONGEST_SET_ASIDE).collect())
+        })
+        .collect();
+    values.extend(set_aside);
+    stored.replace(client, author, values).await
+}
+
+#[cfg(feature = "test-support")]
+pub async fn put_signed(client: &Client, signer: &dyn Signer, key: &str, frame: &str) -> Result<bool, Error> {
+    let stored = Stored::read(client).await?;
+    let author = Author { node: "", signer, seen: stored.revisions() };
+    stored.replace(client, author, vec![(key.into(), frame.into())]).await
 }
 
 /// Deletes every record. False if the spec or the ledger has changed since `seen`.
 pub async fn clear(client: &Client, seen: Revisions) -> Result<bool, Error> {
+    // This fails on one that is too new, which is not this release's to delete.
+    history(client, Consistency::Quorum).await?;
     let delete = TxnOp::delete("/etcd-warden/", Some(DeleteOptions::new().with_prefix()));
     let as_seen = [unchanged(DESIRED, seen.desired), unchanged(LEDGER, seen.ledger)];
     client.txn(Txn::new().when(as_seen).and_then([delete])).await
 }
 
-/// Deletes every record but the history.
+/// Deletes every record of a snapshot's data, but for a history that this release can go on with.
 pub async fn purge(client: &Client) -> Result<(), Error> {
     let delete = |from: &str, to: &str| TxnOp::delete(from, Some(DeleteOptions::new().with_range(to)));
-    let around_history = [delete("/etcd-warden/", HISTORY), delete(&format!("{HISTORY}\0"), "/etcd-warden0")];
-    client.txn(Txn::new().and_then(around_history)).await.map(drop)
+    let mut deletes =
+        vec![delete("/etcd-warden/", HISTORY), delete(&format!("{HISTORY}\0"), "/etcd-warden0")];
+    if envelope::too_new(&stored(client, HISTORY, Consistency::Quorum).await?).is_some() {
+        deletes.push(TxnOp::delete(HISTORY, None));
+    }
+    client.txn(Txn::new().and_then(deletes)).await.map(drop)
 }
 
-/// A history that cannot be read is begun afresh: it must not stand in the way of a repair.
+/// The spec in its frame, as that member has it. Empty if there is none.
+pub async fn stored_spec(client: &Client) -> Result<Vec<u8>, Error> {
+    stored(client, DESIRED, Consistency::Local).await
+}
+
+/// Puts a stored spec among purged records, so that the commit which replaces it keeps its unknown fields.
+pub async fn put_spec_back(client: &Client, spec: &[u8]) -> Result<Revisions, Error> {
+    if envelope::open::<Desired>(spec).is_ok() {
+        client.txn(Txn::new().and_then([TxnOp::put(DESIRED, spec, None)])).await?;
+    }
+    Ok(Stored::read(client).await?.revisions())
+}
+
 pub async fn history(client: &Client, consistency: Consistency) -> Result<Vec<Event>, Error> {
-    let response = client.get(HISTORY, GetOptions::new(), consistency).await?;
-    Ok(response.kvs().first().and_then(|pair| envelope::open(pair.value()).ok()).unwrap_or_default())
+    history::events(&stored(client, HISTORY, consistency).await?)
 }
 
-pub async fn register(client: &Client, registration: &Registration, lease: i64) -> Result<(), Error> {
+pub async fn register(
+    client: &Client,
+    signer: &dyn Signer,
+    cluster: ClusterId,
+    registration: &Registration,
+    lease: i64,
+) -> Result<(), Error> {
+    let sign = |bytes: &[u8]| signer.sign(&signature::of_registration(cluster, lease, bytes));
+    let value = envelope::seal_signed(registration, sign).map_err(Error::Failed)?;
     let key = format!("{NODES}{}", registration.node.name);
-    client.txn(Txn::new().and_then([put(&key, registration, Some(lease))?])).await.map(drop)
+    client.txn(Txn::new().and_then([on_lease(&key, value, lease)])).await.map(drop)
 }
 
 /// False if another warden got there first.
@@ -148,10 +250,7 @@ pub async fn campaign(
     candidate: &Coordinator,
     lease: i64,
 ) -> Result<bool, Error> {
-    let txn = Txn::new().when([unchanged(COORDINATOR, seen.coordinator)]).and_then([put(
-        COORDINATOR,
-        candidate,
-        Some(lease),
-    )?]);
-    client.txn(txn).await
+    let put =
+        on_lease(COORDINATOR, envelope::seal(candidate).map_err(|error| Error::from_chain(&error))?, lease);
+    client.txn(Txn::new().when([unchanged(COORDINATOR, seen.coordinator)]).and_then([put])).await
 }

@@ -1,19 +1,23 @@
 //! A node's state directory, held by one warden at a time.
 
+use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::ErrorKind;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::envelope::{self, Unreadable};
-use super::write_atomically;
-use crate::plan::Memory;
+use super::{remove_durably, write_atomically};
+use crate::plan::{Memory, TooNew};
 
-const MEMORY: &str = "state.json";
+pub const MEMORY: &str = "state.json";
+pub const RECORDS_COPY: &str = "records.json";
+const PROVENANCE: &str = "provenance.json";
 
 pub struct StateDir {
     path: PathBuf,
@@ -49,11 +53,23 @@ impl StateDir {
     }
 
     pub fn peek_memory(dir: &Path) -> Result<Memory> {
-        Ok(Self::peek(dir, MEMORY)?.unwrap_or_default())
+        // One that is damaged is learned again, and must not keep the member from starting.
+        let provenance = Self::peek(dir, PROVENANCE).ok().flatten().map(Arc::new);
+        Ok(Memory { provenance, ..Self::peek(dir, MEMORY)?.unwrap_or_default() })
     }
 
     pub fn save_memory(&self, memory: &Memory) -> Result<()> {
+        self.save_provenance(memory)?;
         self.save(MEMORY, memory)
+    }
+
+    /// In a file of its own, which leaves `state.json` in a format that every release reads.
+    pub fn save_provenance(&self, memory: &Memory) -> Result<()> {
+        match memory.provenance.as_deref() {
+            wanted if self.load(PROVENANCE).is_ok_and(|stored| stored.as_ref() == wanted) => Ok(()),
+            Some(provenance) => self.save(PROVENANCE, provenance),
+            None => remove_durably(&self.path.join(PROVENANCE)).map(drop),
+        }
     }
 
     /// `None` only if there is no such file.
@@ -79,10 +95,34 @@ impl StateDir {
         }
     }
 
-    pub fn save(&self, name: &str, record: &impl Serialize) -> Result<()> {
+    /// For a directory that is too new. `None` if this release can make nothing of the file.
+    pub fn peek_any_format<T: DeserializeOwned>(dir: &Path, name: &str) -> Option<T> {
+        envelope::open_any_format(&fs::read(dir.join(name)).ok()?).ok()
+    }
+
+    /// The first file in a format that this release does not read. A newer release's own kinds of file count too.
+    pub fn too_new(dir: &Path) -> Option<TooNew> {
+        let files = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
+        let records: BTreeSet<_> = files
+            .filter(|path| path.extension().is_some_and(|kind| kind == "json") && path.is_file())
+            .collect();
+        records.into_iter().find_map(|path| {
+            let format = envelope::too_new(&fs::read(&path).ok()?)?;
+            Some(TooNew { record: path.display().to_string(), format })
+        })
+    }
+
+    /// Keeps the file's unknown fields, and refuses to replace one that is too new.
+    pub fn save<T: Serialize + DeserializeOwned>(&self, name: &str, record: &T) -> Result<()> {
         let path = self.path.join(name);
-        write_atomically(&path, &envelope::seal(record)?, 0o600)
-            .with_context(|| format!("cannot write {}", path.display()))
+        let write = || {
+            let stored = match fs::read(&path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => vec![],
+                stored => stored?,
+            };
+            anyhow::Ok(write_atomically(&path, &envelope::reseal(&stored, record)?, 0o600)?)
+        };
+        write().with_context(|| format!("cannot write {}", path.display()))
     }
 }
 
@@ -108,6 +148,38 @@ mod tests {
         assert_eq!(memory.member.as_ref().unwrap().name, "kube-etcd-0000");
         assert_eq!(memory.cluster.as_ref().unwrap().desired.name, "kube-etcd");
         assert_eq!(load(&envelope::seal(&memory).unwrap()).unwrap(), memory);
+    }
+
+    #[test]
+    fn a_changed_format_is_damage_and_not_a_newer_release() {
+        for format in [2, 3, 9] {
+            let bytes = String::from_utf8_lossy(FORMAT_1).replacen(":1,", &format!(":{format},"), 1);
+            assert!(load(bytes.as_bytes()).unwrap_err().to_string().contains("it is damaged"));
+            assert_eq!(envelope::too_new(bytes.as_bytes()), None);
+        }
+    }
+
+    #[test]
+    fn the_provenance_is_kept_beside_the_state_and_its_damage_stops_nothing() {
+        let dir = tempfile::tempdir().unwrap();
+        let state = StateDir::lock(dir.path()).unwrap();
+        let memory = load(FORMAT_1).unwrap().last_run_as(Some("master-1".into()));
+        assert_eq!(memory.former_name("copy"), Some("master-1"));
+        for _ in 0..2 {
+            state.save_memory(&memory).unwrap();
+            assert_eq!(state.load_memory().unwrap(), memory);
+            assert!(fs::read_to_string(dir.path().join(MEMORY)).unwrap().starts_with(r#"{"format":1,"#));
+            fs::write(dir.path().join(PROVENANCE), "{").unwrap();
+            assert_eq!(state.load_memory().unwrap(), load(FORMAT_1).unwrap());
+        }
+    }
+
+    #[test]
+    fn the_provenance_opens_as_it_was_first_written() {
+        let first = serde_json::json!({"member": "a1", "node": "master-1",
+            "volume": {"dataDir": "/mnt/disk/etcd", "within": "etcd"}});
+        let opened: crate::plan::Provenance = serde_json::from_value(first.clone()).unwrap();
+        assert_eq!(serde_json::to_value(opened).unwrap(), first);
     }
 
     #[test]
@@ -137,7 +209,7 @@ mod tests {
         }
 
         #[test]
-        fn a_newer_format_is_named_whatever_its_shape(format in 2..u32::MAX) {
+        fn a_newer_format_is_named_whatever_its_shape(format in crate::plan::Format::NEWEST.0 + 1..u32::MAX) {
             let error = load(format!(r#"{{"format":{format},"shape":[]}}"#).as_bytes()).unwrap_err().to_string();
             prop_assert!(error.contains(&format!("format {format}")) && error.contains("newer etcd-warden"), "{error}");
         }

@@ -1,8 +1,9 @@
 //! The faults and the operations. A new one is a function here, and a line in `MENU`.
 
 use std::fs;
+use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use fastrand::Rng;
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
@@ -29,6 +30,10 @@ pub const MENU: &[(&str, usize, Inject)] = &[
     ("power off all", 1, |turn| power_off(turn, HOSTS.into())),
     ("wipe data", 5, wipe_data),
     ("wipe host", 3, wipe_host),
+    ("damage database", 2, damage_database),
+    ("wedge member", 1, wedge_member),
+    ("clone disk", 2, clone_disk),
+    ("tamper with records", 4, crate::records::tamper),
     ("partition", 2, |turn| partition(turn, Block::Everything)),
     ("one-way packets", 2, |turn| partition(turn, Block::Packets)),
     ("one-way connections", 2, |turn| partition(turn, Block::Connections)),
@@ -185,6 +190,65 @@ fn wipe_data(turn: &mut Turn) -> Result<Option<Fault>> {
     };
     node.wipe_data()?;
     passing(format!("wipe the data of {}", turn.host), vec![effect])
+}
+
+/// The file is cut short while the host is off.
+fn damage_database(turn: &mut Turn) -> Result<Option<Fault>> {
+    let (host, node) = (turn.host, turn.rig.lab.node(turn.host));
+    let database = node.state_dir().join("data/member/snap/db");
+    // One of two is refilled only if its directory is empty.
+    let can_heal = |it: &Effect| matches!(it, Effect::Lost(_)) && turn.is_attended(host) && database.exists();
+    let Some(effect) = turn.wipe_effect().filter(can_heal) else { return Ok(None) };
+    node.kill()?;
+    node.kill_member()?;
+    fs::File::options().write(true).open(database).and_then(|file| file.set_len(3 << 12)).ok();
+    let effects = vec![effect, Effect::Unattended(host), Effect::Dead(host)];
+    lasting(format!("damage the database of {host}"), effects, move |rig| rig.lab.node(host).start())
+}
+
+/// The member freezes, under a new warden that has never seen it answer.
+fn wedge_member(turn: &mut Turn) -> Result<Option<Fault>> {
+    let (host, node) = (turn.host, turn.rig.lab.node(turn.host));
+    if !turn.is_attended(host) {
+        return Ok(None);
+    }
+    let Some(frozen) = pause_member(turn)? else { return Ok(None) };
+    node.kill()?;
+    node.start()?;
+    let effects = vec![Effect::Frozen(host), Effect::Unattended(host)];
+    Ok(Some(Fault { what: format!("wedge member {host}"), effects, ..frozen }))
+}
+
+/// A host with no member boots from a copy of the victim's disk.
+fn clone_disk(turn: &mut Turn) -> Result<Option<Fault>> {
+    let (lab, host) = (&turn.rig.lab, turn.host);
+    let is_spare = |other: &Host| turn.view.members().all(|member| member.host != *other);
+    let is_settled = |node: Host| lab.node(node).status().is_ok_and(|status| status.ready);
+    let is_calm =
+        turn.in_effect.is_empty() && turn.view.voter_on(host).is_some() && !rotation::is_under_way(turn.rig);
+    let Some(spare) = HOSTS.into_iter().find(is_spare).filter(|it| is_calm && is_settled(*it)) else {
+        return Ok(None);
+    };
+    let clone = lab.node(spare);
+    if clone.member_pid()?.is_some() {
+        return Ok(None);
+    }
+    clone.kill()?;
+    fs::remove_dir_all(clone.state_dir())?;
+    // Files come and go under it, so it may complain.
+    Command::new("cp")
+        .args(["-a", "--sparse=always"])
+        .args([lab.node(host).state_dir(), clone.state_dir()])
+        .output()?;
+    let said_before = clone.log().len();
+    clone.start()?;
+    lasting(format!("clone the disk of {host} onto {spare}"), vec![Effect::Unattended(spare)], move |rig| {
+        // Once it has moved the copy aside, it is a spare like any other.
+        let log = rig.lab.node(spare).log().split_off(said_before);
+        let as_clone = log.split("retiring").next().unwrap_or_default();
+        ensure!(!as_clone.contains("starting this node's member"), "the clone has started a member");
+        Ok(())
+    })
 }
 
 /// A reimaged host: its warden's state goes too.

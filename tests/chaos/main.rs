@@ -5,6 +5,7 @@ mod fault;
 mod injector;
 mod network;
 mod record;
+mod records;
 mod report;
 mod rollout;
 mod rotation;
@@ -58,10 +59,11 @@ fn faults_cost_no_write_and_no_more_than_their_own_stall() -> Result<()> {
     let network = Network::build()?;
     let lab = Lab::in_subnet(network::SUBNET, warden, Some(support::etcd_dir()), version.parse().ok())?;
     println!("\nseed {seed}, etcd {}, files in {}", lab.version, lab.dir().display());
-    found_cluster(&lab)?;
+    found_cluster(&lab).inspect_err(|_| println!("{}", lab.report()))?;
     let rig = Rig { watcher: Watcher::start(&lab)?, lab, network };
     // A kept lab's processes end with the namespace.
     run(&rig, seed, length)
+        .inspect_err(|_| println!("{}", rig.lab.report()))
         .with_context(|| format!("seed {seed} failed; the logs are kept in {}", rig.lab.keep().display()))
 }
 

@@ -42,7 +42,6 @@ fn the_only_member_follows_its_node_to_a_new_address() -> Result<()> {
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn one_of_three_moves_but_when_all_move_status_explains_and_nothing_is_wiped() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, _, third] = nodes(lab);
@@ -69,6 +68,48 @@ fn one_of_three_moves_but_when_all_move_status_explains_and_nothing_is_wiped() -
     })
 }
 
+#[test]
+fn a_clone_starts_nothing_and_a_node_that_has_changed_its_name_and_address_is_claimed() -> Result<()> {
+    on("3.6", |lab| {
+        let [first, second, original, early, late] = nodes(lab);
+        let writer = found(lab, &[first, second, original], 3, |_| {})?;
+        let before = original.await_ready(3)?;
+        power_off(&[original])?;
+        [early, late].into_iter().try_for_each(|clone| clone_disk(original, clone))?;
+        // As an earlier release leaves it. A restart must not make it forget whose disk it is.
+        std::fs::remove_file(early.state_dir().join("provenance.json")).ok();
+        for _ in 0..2 {
+            early.kill()?;
+            early.start()?;
+            await_words(early, &["may be a clone", &original.name, "etcd-warden member claim"])?;
+        }
+
+        original.start()?;
+        original.await_ready(3)?;
+        late.start()?;
+        for clone in [early, late] {
+            until("the copy to be moved aside", || Ok(retired(clone) == 1))?;
+            lacks(&clone.log(), "starting this node's member")?;
+            clone.kill()?;
+        }
+        ensure!(ids(&first.await_ready(3)?) == ids(&before), "a member was replaced");
+
+        power_off(&[original])?;
+        move_to(original, lab.node(6));
+        original.setup().env.push(("ETCD_WARDEN_NODE_NAME".into(), "renamed".into()));
+        original.start()?;
+        await_words(original, &["may be a clone"])?;
+        until("the claim", || original.command(&["member", "claim"]).map(|_| true))?;
+        let is_there = |member: &MemberStatus| {
+            member.node.as_deref() == Some("renamed") && member.peer_urls[0].contains(&lab.node(6).address())
+        };
+        let after =
+            first.await_status("the move", |status| status.ready && status.members.iter().any(is_there))?;
+        ensure!(ids(&after) == ids(&before), "the member was replaced");
+        writer.finish()?.check()
+    })
+}
+
 /// Below the ephemeral range, where no outgoing connection takes one.
 fn free_ports(count: u16) -> Option<u16> {
     let is_free = |port| TcpListener::bind(("::1", port)).is_ok();
@@ -76,7 +117,6 @@ fn free_ports(count: u16) -> Option<u16> {
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn members_on_ipv6_join_and_are_replaced_however_the_address_is_spelt() -> Result<()> {
     on("3.6", |lab| {
         let Some(base) = free_ports(12) else {

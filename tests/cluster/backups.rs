@@ -46,8 +46,20 @@ fn warden(lab: &Lab, node: &Node, line: &str) -> Command {
     command
 }
 
+/// Five at once must be five backups.
+fn save_together(lab: &Lab, node: &Node, folder: &str) -> Result<()> {
+    let mut save = warden(lab, node, &format!("backup save {folder}"));
+    save.stdout(Stdio::piped()).stderr(Stdio::piped());
+    for save in (0..5).map(|_| save.spawn()).collect::<Vec<_>>() {
+        judge(save?.wait_with_output()?, 0, &["saved"])?;
+    }
+    let listing = warden(lab, node, &format!("backup list {folder}")).output()?;
+    let listing = judge(listing, 0, &[])?;
+    ensure!(listing.matches("-manual.db").count() == 5, "{listing}");
+    Ok(())
+}
+
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn the_schedule_outlives_its_coordinator_and_prunes_only_its_own() -> Result<()> {
     on("3.5", |lab| {
         let (all, folder) = (nodes::<3>(lab), lab.dir().join("back ups.d"));
@@ -90,7 +102,6 @@ fn the_schedule_outlives_its_coordinator_and_prunes_only_its_own() -> Result<()>
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn a_clock_that_is_an_hour_ahead_prunes_no_backup() -> Result<()> {
     on("3.1", |lab| {
         let Some(ahead) = wrong_clock(&lab.dir().join("clock"), "+1h")? else { return Ok(()) };
@@ -116,7 +127,7 @@ fn save_despite(lab: &Lab, node: &Node, harm: impl Fn(u32) -> Result<()>) -> Res
             warden(lab, node, "backup save cut/").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let draft =
             || folder.join(files(&folder).into_iter().find(|name| name.ends_with(".part"))?).metadata().ok();
-        while draft().is_none() && save.try_wait()?.is_none() {
+        while draft().is_none_or(|draft| draft.len() == 0) && save.try_wait()?.is_none() {
             std::thread::yield_now();
         }
         signal(save.id(), Signal::SIGSTOP).ok();
@@ -183,6 +194,93 @@ fn a_bad_snapshot_a_full_disk_and_a_cut_stream_publish_nothing() -> Result<()> {
     })
 }
 
+/// How many snapshots the member has sent to their end.
+fn snapshots_sent(lab: &Lab, node: &Node) -> Result<String> {
+    let mut curl = Command::new("curl");
+    curl.current_dir(lab.dir().join("secrets/etcd-client-tls")).args(["-sS", "--noproxy", "*"]);
+    curl.args(["--cacert", "etcd-client-ca.crt", "--cert", "etcd-client.crt", "--key", "etcd-client.key"]);
+    let metrics = judge(curl.arg(format!("{}/metrics", lab.client_url(node))).output()?, 0, &[])?;
+    let sent = r#"grpc_server_handled_total{grpc_code="OK",grpc_method="Snapshot""#;
+    Ok(metrics.lines().find(|line| line.starts_with(sent)).unwrap_or_default().into())
+}
+
+#[test]
+fn no_destination_loses_a_backup_or_holds_etcds_stream() -> Result<()> {
+    on("3.6", |lab| {
+        let ([node], endpoint) = (nodes(lab), mock_s3()?);
+        drop(found(lab, &[node], 1, |_| {})?);
+        let save_to = |bucket: &str| {
+            let mut save = warden(lab, node, &format!("backup save s3://{bucket}/prod/"));
+            save.env("AWS_ENDPOINT_URL", &endpoint).env("AWS_ACCESS_KEY_ID", KEY_ID);
+            save.env("AWS_SECRET_ACCESS_KEY", SECRET_KEY);
+            save
+        };
+        save_together(lab, node, "together/")?;
+        judge(save_to("locked").output()?, 0, &["saved s3://locked/"])?;
+        judge(save_to("plain").output()?, 0, &["saved s3://plain/"])?;
+
+        // More than an upload and the sockets on its way hold.
+        add_ballast(lab, node, 48)?;
+        let (before, mut save) = (snapshots_sent(lab, node)?, save_to("stalled").spawn()?);
+        let sent = until("the end of etcd's stream", || Ok(snapshots_sent(lab, node)? != before));
+        save.kill()?;
+        save.wait()?;
+        sent
+    })
+}
+
+#[test]
+fn a_drill_shares_the_folder_and_is_never_taken_for_production() -> Result<()> {
+    on("3.6", |lab| {
+        let ([production, drill, new_host], folder) = (nodes(lab), lab.dir().join("backups"));
+        let schedule = every(3600, 1, &folder.display().to_string());
+        drop(found(lab, &[production], 1, |spec| spec.backup = Some(schedule))?);
+        production.await_status("the first backup", |status| serial(status) > 0)?;
+        etcdctl(lab, production, "put real yes")?;
+        expect(production, "backup save", 0, &["-000002-"])?;
+        let restore = format!("restore {} --confirm kube-etcd --wait", folder.display());
+
+        start(&[drill, new_host])?;
+        expect(drill, &restore, 0, &["-000002-", "restored"])?;
+        drill.await_status("the drill's backup", |status| serial(status) > 0)?;
+        etcdctl(lab, drill, "put drill yes")?;
+        expect(drill, "backup save", 0, &["saved"])?;
+
+        expect(production, &restore, 0, &["-000002-", "restored", "passed over"])?;
+        ensure!(keys(lab, production, &["real", "drill"])? == ["real"], "it has the drill's data");
+        let after = production.await_status("a backup of the new epoch", |status| serial(status) > 0)?;
+        let refusal = expect(new_host, &restore, 1, &["more than one cluster", "fix: name"])?;
+        ensure!(refusal.matches(".db").count() == 2, "only production's newest and the drill's: {refusal}");
+        ensure!(refusal.contains(&format!("-{}-", serial(&after))), "{refusal}");
+        ensure!(count(&files(&folder), "-auto.db") == 3, "a cluster pruned another's: {:?}", files(&folder));
+        Ok(())
+    })
+}
+
+#[test]
+fn a_packed_snapshot_is_restored_and_serials_go_on_from_there() -> Result<()> {
+    on("3.6", |lab| {
+        let [node] = nodes(lab);
+        let schedule = every(3600, 1, &lab.dir().join("last.db").display().to_string());
+        drop(found(lab, &[node], 1, |spec| spec.backup = Some(schedule))?);
+        let before = serial(&node.await_status("the first backup", |status| serial(status) > 0)?);
+        let first = fs::read(lab.dir().join("last.db"))?;
+        etcdctl(lab, node, "put kept yes")?;
+        let packed = lab.dir().join("snapshot.db");
+        node.command(&["backup", "save", &packed.display().to_string()])?;
+        etcdctl(lab, node, "put lost yes")?;
+        judge(Command::new("gzip").arg(&packed).output()?, 0, &[])?;
+        expect(node, &format!("restore {}.gz --confirm kube-etcd", packed.display()), 0, &["restored"])?;
+        ensure!(keys(lab, node, &["kept", "lost"])? == ["kept"], "it is not the snapshot's data");
+
+        let after = node.await_status("the next backup", |status| status.epoch == 1 && serial(status) > 0)?;
+        ensure!(serial(&after) > before, "the serial went from {before} to {}", serial(&after));
+        let kept = files(lab.dir()).into_iter().find(|name| name.starts_with("last.db.before-"));
+        ensure!(fs::read(lab.dir().join(kept.context("the old cluster's only backup is gone")?))? == first);
+        Ok(())
+    })
+}
+
 #[test]
 fn backups_go_to_s3_and_its_death_is_reported() -> Result<()> {
     on("3.5", |lab| {
@@ -244,6 +342,13 @@ fn backups_go_to_s3_and_its_death_is_reported() -> Result<()> {
         fresh("backup verify fetched.db", "", 0, &["verified"])?;
         server.curl(&["-T", &lab.dir().join("fetched.db").display().to_string()], "/plain")?;
         fresh("backup verify s3://etcd/plain", SECRET_KEY, 0, &["verified s3://etcd/plain:"])?;
+
+        save_together(lab, node, "s3://etcd/together/")?;
+        expect(node, "backup save s3://etcd/prod/notes.txt", 1, &["is not a snapshot, so it is left alone"])?;
+        let packed = Command::new("gzip").arg("-1").arg(lab.dir().join("fetched.db")).output()?;
+        judge(packed, 0, &[])?;
+        server.curl(&["-T", &lab.dir().join("fetched.db.gz").display().to_string()], "/one.db.gz")?;
+        fresh("backup verify s3://etcd/one.db.gz", SECRET_KEY, 0, &["verified", " MB"])?;
 
         drop(server);
         expect(node, "backup save", 1, &["the bucket etcd", "refused", "that the server is up"])?;

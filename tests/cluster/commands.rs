@@ -20,6 +20,18 @@ fn validate_and_pki_init_need_no_warden() -> Result<()> {
         )?;
         lab.write_spec(|spec| spec.size = 0)?;
         expect(node, &validate, 2, &["size", "fix:"])?;
+        for (name, value) in [
+            ("ETCD_EXPERIMENTAL_FORCE_NEW_CLUSTER", "true"),
+            ("ETCD_UNSAFE_NO_FSYNC", "true"),
+            ("ETCD_LOG_OUTPUTS", "/etc/passwd"),
+            ("ETCD_QUOTA_BACKEND_BYTES", "8G"),
+            ("ETCD_LOGGER", "capnslog"),
+        ] {
+            lab.write_spec(|spec| {
+                spec.pod.etcd_env = vec![EnvVar { name: name.into(), value: value.into() }]
+            })?;
+            expect(node, &validate, 2, &["line", "pod.etcdEnv[0]", name, "fix:"])?;
+        }
         expect(node, &format!("validate -f {dir}/absent.yaml"), 2, &["absent.yaml"])?;
 
         let pki_init = format!("pki init --secrets-dir {dir}/made --host {}", node.address());
@@ -90,8 +102,12 @@ fn grow(lab: &Lab, node: &Node) -> Result<()> {
 
 fn show(lab: &Lab, node: &Node) -> Result<()> {
     expect(node, "wait --for ready", 0, &["ready"])?;
+    // After the restart of the only member, the next went to whichever node had registered again first.
+    let status = node.await_ready(3)?;
+    let mut masters = nodes::<3>(lab);
+    masters.sort_by_key(|master| member_on(&status, master).map(|member| &member.name).ok());
     let table =
-        ["MEMBER", "NODE", "ROLE", "HEALTH", "VERSION", "LAG", "DB SIZE", "kube-etcd-0002", "master-3"];
+        ["MEMBER", "NODE", "ROLE", "HEALTH", "VERSION", "LAG", "DB SIZE", "kube-etcd-0002", &masters[2].name];
     in_order(&expect(node, "status", 0, &table)?, &["can survive 1 failure", "Now: nothing to do"])?;
     expect(node, "status -o yaml", 0, &["clusterID:", "quorum: true"])?;
     let json = |args: &[&str]| anyhow::Ok(serde_json::from_str::<Vec<Value>>(&node.command(args)?)?);
@@ -106,7 +122,7 @@ fn show(lab: &Lab, node: &Node) -> Result<()> {
         0,
         &["spec generation 2: paused", "added kube-etcd-0001", "added kube-etcd-0002"],
     )?;
-    expect(node, "endpoints", 0, &[&nodes::<3>(lab).map(|node| lab.client_url(node)).join(",")]).map(drop)
+    expect(node, "endpoints", 0, &[&masters.map(|master| lab.client_url(master)).join(",")]).map(drop)
 }
 
 fn change_members(node: &Node) -> Result<()> {
@@ -125,4 +141,32 @@ fn change_members(node: &Node) -> Result<()> {
     expect(node, "scale 1 --wait", 0, &["remove", "ready"])?;
     let last = node.await_ready(1)?.members.remove(0).name;
     expect(node, &format!("member remove {last}"), 1, &["quorum"]).map(drop)
+}
+
+#[test]
+fn a_wait_fails_when_another_change_replaces_its_own() -> Result<()> {
+    on("3.6", |lab| {
+        let [node] = nodes(lab);
+        found(lab, &[node], 1, |_| {})?.finish()?.check()?;
+        let says = ["replaced by spec generation 3", "size: 5 -> 1"];
+        std::thread::scope(|scope| {
+            let waiting = scope.spawn(|| expect(node, "scale 5 --allow-pending --wait", 1, &says));
+            node.await_status("the first change", |status| status.size == Some(5))?;
+            until("the second", || node.command(&["scale", "1"]).map(|_| true))?;
+            waiting.join().ok().context("the wait panicked")?.map(drop)
+        })
+    })
+}
+
+#[test]
+fn records_beyond_the_default_size_of_an_answer_are_read() -> Result<()> {
+    on("3.6", |lab| {
+        let [node] = nodes(lab);
+        found(lab, &[node], 1, |_| {})?.finish()?.check()?;
+        for number in 0..5 {
+            let key = format!("/etcd-warden/live/nodes/large-{number}");
+            until("a large record", || put(lab, node, &key, vec![b'x'; MEGABYTE]).map(|()| true))?;
+        }
+        until("a pause", || node.command(&["pause"]).map(|_| true))
+    })
 }

@@ -13,7 +13,6 @@ fn version_of_list(api: &ApiServer) -> Result<u64> {
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn the_objects_are_back_on_new_hosts_and_an_old_watch_is_told_to_relist() -> Result<()> {
     on("3.6", |lab| {
         let Some(mut api) = ApiServer::beside(lab)? else { return Ok(()) };

@@ -20,7 +20,6 @@ pub fn damage_log(node: &Node) -> Result<()> {
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn one_damaged_member_of_three_rejoins_but_two_are_left_as_they_are() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, second, third] = nodes(lab);
@@ -61,7 +60,29 @@ fn one_damaged_member_of_three_rejoins_but_two_are_left_as_they_are() -> Result<
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
+fn a_damaged_database_is_replaced_on_its_own_node_whatever_etcd_says_of_it() -> Result<()> {
+    on("3.6", |lab| {
+        let all @ [first, _, third] = nodes(lab);
+        let gate = Gate::before(lab, third)?;
+        let writer = found(lab, &all, 3, |_| {})?;
+        let truncated = member_on(&first.await_ready(3)?, third)?.id;
+        third.await_ready(3)?;
+        power_off(&[third])?;
+        File::options().write(true).open(third.state_dir().join("data/member/snap/db"))?.set_len(3 << 12)?;
+        third.start()?;
+        let unexplained = member_on(&await_replacement(first, truncated, 3)?, third)?.id;
+        lacks(&third.log(), ".go:")?;
+
+        lab.write_spec(|spec| (spec.size, spec.healing.replace_after) = (3, Some(SHORT_PATIENCE * 2)))?;
+        gate.fail_on_present_data(third)?;
+        third.kill_member()?;
+        await_replacement(first, unexplained, 3)?;
+        ensure!(retired(third) == 2, "the damaged data was not kept");
+        writer.finish()?.check()
+    })
+}
+
+#[test]
 fn another_clusters_data_is_named_and_left_untouched() -> Result<()> {
     on("3.5", |lab| {
         let [first, confused, stranger] = nodes(lab);
@@ -97,19 +118,75 @@ fn with_small_disk(dir: &Path) -> Vec<String> {
     words.map(String::from).into()
 }
 
+/// Runs what follows with `disk` mounted at `dir`.
+fn with_disk(disk: &Path, dir: &Path) -> Vec<String> {
+    let script = r#"mkdir -p -m 700 "$0" "$1" && mount --bind "$0" "$1" && shift && exec "$@""#;
+    let [disk, dir] = [disk, dir].map(|path| path.display().to_string());
+    ["unshare", "--map-root-user", "--mount", "sh", "-c", script, &disk, &dir].map(String::from).into()
+}
+
+fn can_run(wrapper: &[String]) -> bool {
+    let works =
+        Command::new(&wrapper[0]).args(&wrapper[1..]).arg("true").status().is_ok_and(|it| it.success());
+    if !works {
+        crate::support::missing("unshare, and leave to make a user namespace");
+    }
+    works
+}
+
 #[test]
-#[ignore = "long: scripts/test --long"]
+fn a_missing_mount_is_waited_for_and_a_blank_disk_is_not() -> Result<()> {
+    on("3.6", |lab| {
+        let (all @ [first, _, third], disk) = (nodes(lab), lab.dir().join("disk"));
+        let mounted = with_disk(&disk, &third.state_dir().join("data"));
+        if !can_run(&mounted) {
+            return Ok(());
+        }
+        let boot = |wrapper: &[String]| {
+            third.setup().wrapper = wrapper.into();
+            third.start()
+        };
+        third.setup().wrapper = mounted.clone();
+        let writer = found(lab, &all, 3, |_| {})?;
+        let before = third.await_ready(3)?;
+
+        // As an earlier release leaves it: the place is learned from the running member.
+        let (record, member) = (third.state_dir().join("provenance.json"), third.member_pid()?);
+        third.kill()?;
+        fs::remove_file(&record).ok();
+        boot(&mounted)?;
+        until("the place to be learned", || Ok(record.exists()))?;
+        third.await_ready(3)?;
+        ensure!(third.member_pid()? == member, "the member was restarted");
+
+        power_off(&[third])?;
+        boot(&[])?;
+        await_words(third, &["is not mounted", "etcd-warden member claim"])?;
+        await_words(first, &["is not mounted"])?;
+        power_off(&[third])?;
+        boot(&mounted)?;
+        ensure!(ids(&third.await_ready(3)?) == ids(&before), "it was taken for lost");
+
+        power_off(&[third])?;
+        fs::remove_dir_all(&disk)?;
+        boot(&mounted)?;
+        let on_new_disk = member_on(&await_replacement(third, member_on(&before, third)?.id, 3)?, third)?.id;
+
+        power_off(&[third])?;
+        boot(&[])?;
+        await_words(third, &["is not mounted"])?;
+        third.command(&["member", "claim"])?;
+        await_replacement(first, on_new_disk, 3)?;
+        writer.finish()?.check()
+    })
+}
+
+#[test]
 fn a_member_on_a_full_disk_is_reported_keeps_its_place_and_returns_once_there_is_room() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, _, cramped] = nodes(lab);
         let wrapper = with_small_disk(&cramped.state_dir().join("data"));
-        if !Command::new(&wrapper[0])
-            .args(&wrapper[1..])
-            .arg("true")
-            .status()
-            .is_ok_and(|exit| exit.success())
-        {
-            crate::support::missing("unshare, and leave to make a user namespace");
+        if !can_run(&wrapper) {
             return Ok(());
         }
         cramped.setup().wrapper = wrapper;
@@ -118,15 +195,17 @@ fn a_member_on_a_full_disk_is_reported_keeps_its_place_and_returns_once_there_is
 
         let warden = cramped.warden_pid().context("no warden")?;
         let filler = format!("/proc/{warden}/root{}/data/filler", cramped.state_dir().display());
-        let mut file = File::create(&filler)?;
-        while file.write_all(&[1; 1 << 16]).is_ok() {}
-        drop(file);
         let (url, value) = (lab.client_url(first), "x".repeat(100_000));
-        until("the member to run out of room", || {
-            lab.call(&url, async |client| client.put(&value, SHORT_PATIENCE).await)?;
-            Ok(cramped.log().contains("member is down"))
+        // Again and again: as etcd restarts, it may give up the log segment that it had allocated in advance.
+        until("the member to be down for want of room", || {
+            let mut file = File::options().append(true).create(true).open(&filler)?;
+            while file.write_all(&[1; 1 << 16]).is_ok() {}
+            let status = first.status()?;
+            if member_on(&status, cramped)?.healthy {
+                lab.call(&url, async |client| client.put(&value, SHORT_PATIENCE).await)?;
+            }
+            Ok(["make room on it", "no spare node is ready"].iter().all(|part| words(&status).contains(part)))
         })?;
-        await_words(first, &["make room on it", "no spare node is ready"])?;
         await_writes(&writer)?;
 
         fs::remove_file(filler)?;

@@ -6,7 +6,6 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use etcd_client::{DeleteOptions, Txn, TxnOp};
 use tempfile::TempDir;
 
 use crate::harness::*;
@@ -61,25 +60,36 @@ fn play(version: &str) -> Result<()> {
 }
 
 #[test]
-fn the_story_plays_without_learners_on_3_1() -> Result<()> {
+fn the_story_plays_on_3_1() -> Result<()> {
     play("3.1")
 }
 
 #[test]
-fn the_story_plays_on_3_7_and_on_any_further_versions_asked_for() -> Result<()> {
-    let further = std::env::var("ETCD_WARDEN_TEST_VERSIONS").unwrap_or_default();
-    let further = further.split([' ', ',']).filter(|version| !["", "3.1", "3.7"].contains(version));
-    ["3.7"].into_iter().chain(further).try_for_each(|version| play(version).context(format!("on {version}")))
+fn the_story_plays_on_3_2() -> Result<()> {
+    play("3.2")
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
+fn the_story_plays_on_3_3() -> Result<()> {
+    play("3.3")
+}
+
+#[test]
+fn the_story_plays_on_3_4() -> Result<()> {
+    play("3.4")
+}
+
+#[test]
 fn the_story_plays_on_3_5() -> Result<()> {
     play("3.5")
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
+fn the_story_plays_on_3_7() -> Result<()> {
+    play("3.7")
+}
+
+#[test]
 fn the_story_plays_on_3_6_and_keep_leaves_the_cluster_up_until_clean_up() -> Result<()> {
     let Some(mut demo) = Demo::on("3.6")? else { return Ok(()) };
     let text = judge(demo.command.arg("--keep").output()?, 0, &STORY)?;
@@ -106,24 +116,4 @@ fn ctrl_c_leaves_nothing_behind() -> Result<()> {
     signal(running.id(), Signal::SIGINT)?;
     judge(running.wait_with_output()?, 1, &["interrupted"])?;
     demo.left_nothing()
-}
-
-#[test]
-fn the_writer_that_every_test_relies_on_notices_a_lost_write() -> Result<()> {
-    on("3.5", |lab| {
-        lab.start_boot(&["boot-etcd"])?;
-        let writer = lab.start_writer()?;
-        await_writes(&writer)?;
-        let delete =
-            Txn::new().and_then([TxnOp::delete("/written/", Some(DeleteOptions::new().with_prefix()))]);
-        lab.call(&lab.client_urls()[0], async |client| client.txn(delete).await)?;
-        let tally = writer.finish()?;
-        ensure!(
-            tally.lost >= 20 && tally.check().is_err(),
-            "{} of {} are lost",
-            tally.lost,
-            tally.acknowledged
-        );
-        Ok(())
-    })
 }

@@ -67,7 +67,6 @@ fn a_node_is_checked_before_any_cluster_exists_and_is_left_as_it_was() -> Result
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn a_cluster_is_checked_with_and_without_its_wardens_and_its_quorum() -> Result<()> {
     on("3.5", |lab| {
         let [first, second, third] = nodes(lab);

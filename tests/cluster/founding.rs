@@ -9,7 +9,6 @@ use anyhow::{Result, ensure};
 use crate::harness::*;
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn init_founds_once_and_five_nodes_that_start_together_all_join() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, second, ..] = nodes::<5>(lab);
@@ -35,7 +34,6 @@ fn init_founds_once_and_five_nodes_that_start_together_all_join() -> Result<()> 
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn init_on_two_hosts_at_once_founds_one_cluster() -> Result<()> {
     on("3.5", |lab| {
         let both = nodes::<2>(lab);
@@ -90,7 +88,6 @@ fn init_waits_for_a_silent_warden_and_does_not_take_itself_for_a_peer() -> Resul
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn a_reimaged_first_node_founds_nothing_while_its_peers_are_silent_and_then_rejoins() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, second, third] = nodes(lab);

@@ -7,7 +7,6 @@ use anyhow::{Result, ensure};
 use crate::harness::*;
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn a_member_removed_while_it_was_down_sets_its_data_aside_and_joins_anew() -> Result<()> {
     on("3.6", |lab| {
         let all @ [first, _, absent] = nodes(lab);
@@ -28,8 +27,7 @@ fn a_member_removed_while_it_was_down_sets_its_data_aside_and_joins_anew() -> Re
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
-fn a_slow_start_is_neither_killed_nor_replaced() -> Result<()> {
+fn a_slow_start_is_neither_killed_nor_replaced_and_a_wedged_member_is() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, _, slow, spare] = nodes(lab);
         let gate = Gate::before(lab, slow)?;
@@ -56,12 +54,23 @@ fn a_slow_start_is_neither_killed_nor_replaced() -> Result<()> {
         gate.release()?;
         first.await_ready(3)?;
         is_left_alone()?;
+
+        // With no spare, and under a warden that has never seen it answer.
+        spare.kill()?;
+        let wedged = slow.member_pid()?;
+        slow.kill()?;
+        signal(wedged, Signal::SIGSTOP)?;
+        slow.start()?;
+        let gone = member_on(&before, slow)?.id;
+        first.await_status("the removal", |status| status.quorum && !ids(status).contains(&gone))?;
+        // Its warden would wait half a minute before it kills it.
+        signal(wedged, Signal::SIGKILL).ok();
+        member_on(&await_replacement(first, gone, 3)?, slow)?;
         writer.finish()?.check()
     })
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn lost_quorum_is_reported_and_a_staggered_power_cycle_evicts_nobody() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, second, third, spare] = nodes(lab);
@@ -86,6 +95,10 @@ fn lost_quorum_is_reported_and_a_staggered_power_cycle_evicts_nobody() -> Result
             ensure!(!spare.status()?.quorum && third.member_pid()? == alone, "it did not just wait");
             Ok(())
         })?;
+        let known = ["master-1", "not serving", "as this node last knew them", " ago)", "it is running"];
+        let said = expect(third, "status", 1, &[])?;
+        known.iter().try_for_each(|part| in_order(&said, &[part]))?;
+        expect(third, "history", 0, &["is a healthy voter", "as this node last knew them"])?;
         second.start()?;
         await_words(spare, &["kube-etcd-0000 is unreachable", "will be replaced after"])?;
         first.start()?;
@@ -96,7 +109,6 @@ fn lost_quorum_is_reported_and_a_staggered_power_cycle_evicts_nobody() -> Result
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn a_clock_that_jumps_an_hour_evicts_nobody() -> Result<()> {
     on("3.5", |lab| {
         let (all @ [first, _, absent, spare], clock) = (nodes(lab), lab.dir().join("clock"));

@@ -5,7 +5,6 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::harness::*;
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn a_dead_learner_is_withdrawn_so_that_another_node_can_join() -> Result<()> {
     on("3.5", |lab| {
         let [first, doomed, other] = nodes(lab);
@@ -29,7 +28,6 @@ fn a_dead_learner_is_withdrawn_so_that_another_node_can_join() -> Result<()> {
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn a_spare_that_fails_five_starts_replaces_a_dead_member_while_two_voters_serve() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, _, dead, spare] = nodes(lab);
@@ -73,7 +71,6 @@ fn a_spare_that_fails_five_starts_replaces_a_dead_member_while_two_voters_serve(
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn a_joiner_that_cannot_read_the_member_list_waits_and_founds_nothing() -> Result<()> {
     on("3.5", |lab| {
         let [first, joiner] = nodes(lab);
@@ -99,7 +96,6 @@ fn a_joiner_that_cannot_read_the_member_list_waits_and_founds_nothing() -> Resul
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn a_repair_goes_ahead_of_a_restart_that_is_waiting_for_it() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, mover, dead, spare] = nodes(lab);
@@ -135,7 +131,6 @@ fn a_repair_goes_ahead_of_a_restart_that_is_waiting_for_it() -> Result<()> {
 
 /// It is a race within etcd, which about every other join loses.
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn a_learner_that_misses_its_own_announcement_is_restarted_before_its_promotion() -> Result<()> {
     on("3.6", |lab| {
         let all @ [first, _, last] = nodes(lab);

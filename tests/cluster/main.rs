@@ -1,7 +1,6 @@
 //! The wardens as a person uses them, on real etcd with the `process` runtime.
 //!
-//! `ETCD_WARDEN_KEEP_LOGS=1` keeps each lab's folder, and `ETCD_WARDEN_TEST_VERSIONS="3.2 3.7"` plays the
-//! demo on further versions.
+//! `ETCD_WARDEN_KEEP_LOGS=1` keeps each lab's folder.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -19,6 +18,7 @@ mod doctor;
 mod founding;
 mod healing;
 mod joining;
+mod lab;
 mod load;
 mod monitoring;
 mod pair;
@@ -26,6 +26,7 @@ mod pivot;
 mod pki;
 mod port;
 mod process;
+mod records;
 mod recovering;
 mod restoring;
 mod rollout;

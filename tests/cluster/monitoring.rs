@@ -115,6 +115,8 @@ fn the_metrics_pass_promtool_and_a_real_prometheus_sees_the_loss_of_quorum() -> 
         })?;
         let is_pending = |alert| anyhow::Ok(prometheus.get("alerts")?.to_string().contains(alert));
         until("a quiet spell", || Ok(!is_pending("EtcdNoQuorum")?))?;
+        fs::write(lab.dir().join("spec/cluster.json"), "sise: 1")?;
+        until("the alert of the file", || is_pending("EtcdSpecRefused"))?;
         power_off(&[first])?;
         until("the alert", || is_pending("EtcdNoQuorum"))?;
         let rules = prometheus.get("rules")?.to_string();

@@ -5,7 +5,6 @@ use anyhow::{Result, ensure};
 use crate::harness::*;
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn an_add_from_one_to_two_is_undone_when_the_joiner_was_never_cleared() -> Result<()> {
     on("3.1", |lab| {
         let [first, joiner] = nodes(lab);
@@ -40,13 +39,11 @@ fn refill(lab: &mut Lab) -> Result<()> {
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn a_wiped_one_of_two_is_refilled_on_3_1() -> Result<()> {
     on("3.1", refill)
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn a_wiped_one_of_two_is_refilled_on_3_5() -> Result<()> {
     on("3.5", refill)
 }

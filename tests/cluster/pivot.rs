@@ -5,7 +5,6 @@ use anyhow::{Result, ensure};
 use crate::harness::*;
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn the_boot_member_stays_and_serves_until_a_slow_successor_has_caught_up_and_is_never_needed_again()
 -> Result<()> {
     on("3.5", |lab| {
@@ -53,7 +52,6 @@ fn the_boot_member_stays_and_serves_until_a_slow_successor_has_caught_up_and_is_
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn three_boot_members_each_leave_for_a_successor_whatever_their_names() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, ..] = nodes::<3>(lab);
@@ -70,7 +68,6 @@ fn three_boot_members_each_leave_for_a_successor_whatever_their_names() -> Resul
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn skip_boot_member_removal_keeps_it_until_the_spec_says_otherwise() -> Result<()> {
     on("3.6", |lab| {
         let [node] = nodes(lab);
@@ -85,7 +82,8 @@ fn skip_boot_member_removal_keeps_it_until_the_spec_says_otherwise() -> Result<(
         expect(node, "wait --for members=1", 0, &[])?;
         throughout(SHORT_PATIENCE, || expect(node, "member list", 0, &["boot-etcd", "(boot)"]).map(drop))?;
 
-        lab.write_spec(|_| {})?;
+        let file = lab.write_spec(|_| {})?.display().to_string();
+        until("the change", || node.command(&["apply", "-f", &file]).map(|_| true))?;
         ensure!(node.await_ready(1)?.members.iter().all(|member| !member.boot), "the wrong member left");
         writer.finish()?.check()
     })

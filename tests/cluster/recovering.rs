@@ -36,21 +36,31 @@ fn one_survivor_is_recovered_and_an_old_quorum_that_returns_is_fenced() -> Resul
         expect(first, &command, 0, &["assumed to be down: master-2, master-3", "recovered", "epoch 1"])?;
         ensure!(revision(lab, first)? > reached, "the revision went back");
 
+        // Within reach of the new epoch, the first etcd that each of them runs is one that joins it.
+        let gates = [Gate::before(lab, second)?, Gate::before(lab, third)?];
+        start(&[second, third])?;
+        await_epoch(&all, 1)?;
+        let names_first = format!("//{}:", first.address());
+        let joins = |gate: &Gate| gate.starts().first().is_some_and(|line| line.contains(&names_first));
+        ensure!(gates.iter().all(joins), "an old member was started");
+
         // This is what cannot be fenced: they do not reach the new epoch, and are a majority of the old.
+        power_off(&[second, third])?;
+        await_words(first, &["no quorum"])?;
+        expect(first, &command, 0, &["recovered", "epoch 2"])?;
         first.kill()?;
         start(&[second, third])?;
-        second.await_status("the old quorum", |status| status.quorum && status.epoch == 0)?;
+        second.await_status("the old quorum", |status| status.quorum && status.epoch == 1)?;
         until("a write to it", || etcdctl(lab, second, "put split yes").map(|_| true))?;
         first.start()?;
-        await_epoch(&all, 1)?;
+        await_epoch(&all, 2)?;
         ensure!(keys(lab, third, &["kept", "split"])? == ["kept"], "it is not the survivor's data");
-        ensure!(all.iter().all(|node| retired(node) == 1), "old data was not kept");
+        ensure!(all.iter().all(|node| retired(node) >= 2), "old data was not kept");
         Ok(())
     })
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn when_every_address_has_changed_the_newest_data_is_found_and_no_write_is_lost() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, second, third] = nodes(lab);
@@ -76,7 +86,6 @@ fn when_every_address_has_changed_the_newest_data_is_found_and_no_write_is_lost(
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn the_one_whole_member_of_three_is_recovered_from() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, second, third] = nodes(lab);
@@ -94,7 +103,6 @@ fn the_one_whole_member_of_three_is_recovered_from() -> Result<()> {
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn an_upgrade_that_a_recovery_interrupts_takes_its_snapshot_again() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, second] = nodes(lab);
@@ -118,7 +126,39 @@ fn an_upgrade_that_a_recovery_interrupts_takes_its_snapshot_again() -> Result<()
     })
 }
 
-/// Their tools differ, and before 3.4.27 they cannot bump the revision.
+/// It is also all that a voter's warden knows, if both were down before it saw the promotion.
+fn a_learner_is_recovered_from(version: &str) -> Result<()> {
+    on(version, |lab| {
+        let all @ [first, second] = nodes(lab);
+        let died = [arm(lab, first, "before-promote")?, arm(lab, second, "before-promote")?];
+        drop(found(lab, &all, 1, |_| {})?);
+        etcdctl(lab, first, "put kept yes")?;
+        // After a restore the log begins with a snapshot, and only that names the first member.
+        let snapshot = lab.dir().join("snapshot.db").display().to_string();
+        first.command(&["backup", "save", &snapshot])?;
+        first.command(&["restore", &snapshot, "--confirm", "kube-etcd", "--wait"])?;
+        until("the growth", || first.command(&["scale", "2"]).map(|_| true))?;
+        until("the learner to catch up", || Ok(died.iter().any(|it| it.exists())))?;
+        power_off(&all)?;
+        start(&[second])?;
+        let command = format!("{RECOVER} --assume-down master-1");
+        expect(second, &command, 0, &["master-2: has the newest data", "may be lost", "recovered"])?;
+        ensure!(keys(lab, second, &["kept"])?.len() == 1, "the data is gone");
+        Ok(())
+    })
+}
+
+#[test]
+fn a_learner_is_recovered_from_on_3_4() -> Result<()> {
+    a_learner_is_recovered_from("3.4")
+}
+
+#[test]
+fn a_learner_is_recovered_from_on_3_7() -> Result<()> {
+    a_learner_is_recovered_from("3.7")
+}
+
+/// For each etcd that no other test recovers. Their tools differ, and before 3.4.27 cannot bump the revision.
 fn one_of_two_is_recovered_and_restored(version: &str) -> Result<()> {
     on(version, |lab| {
         let all @ [first, second] = nodes(lab);
@@ -129,30 +169,47 @@ fn one_of_two_is_recovered_and_restored(version: &str) -> Result<()> {
         power_off(&all)?;
         std::fs::remove_dir_all(second.state_dir())?;
         start(&[first])?;
-        let said = expect(
-            first,
-            &format!("{RECOVER} --assume-down master-2"),
-            0,
-            &["no acknowledged", "recovered"],
-        )?;
-        ensure!(said.contains("restart every API server") == (lab.version.minor < 5), "{said}");
+        expect(first, &format!("{RECOVER} --assume-down master-2"), 0, &["no acknowledged", "recovered"])?;
         second.start()?;
         await_epoch(&all, 1)?;
         nothing_is_lost(writer)?;
-        expect(
-            second,
-            &format!("restore {} --confirm kube-etcd --wait", snapshot.display()),
-            0,
-            &["epoch 2", "ready"],
-        )
-        .map(drop)
+
+        let reached = revision(lab, first)?;
+        let restore = format!("restore {} --confirm kube-etcd --wait", snapshot.display());
+        lacks(&expect(second, &restore, 0, &["epoch 2", "ready"])?, "restart every API server")?;
+        await_epoch(&all, 2)?;
+        for node in all {
+            ensure!(revision(lab, node)? > reached, "the revision went back on {}", node.name);
+            in_order(
+                &format!("{:?}", etcdctl(lab, node, &format!("get --rev {reached} a"))),
+                &["compacted"],
+            )?;
+        }
+        Ok(())
     })
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
-fn the_oldest_etcd_and_any_that_are_asked_for_are_recovered_and_restored() -> Result<()> {
-    let asked = std::env::var("ETCD_WARDEN_TEST_VERSIONS").unwrap_or_default();
-    let versions = asked.split([',', ' ']).filter(|version| !version.is_empty());
-    ["3.1"].into_iter().chain(versions).try_for_each(one_of_two_is_recovered_and_restored)
+fn one_of_two_is_recovered_and_restored_on_3_1() -> Result<()> {
+    one_of_two_is_recovered_and_restored("3.1")
+}
+
+#[test]
+fn one_of_two_is_recovered_and_restored_on_3_2() -> Result<()> {
+    one_of_two_is_recovered_and_restored("3.2")
+}
+
+#[test]
+fn one_of_two_is_recovered_and_restored_on_3_3() -> Result<()> {
+    one_of_two_is_recovered_and_restored("3.3")
+}
+
+#[test]
+fn one_of_two_is_recovered_and_restored_on_3_4() -> Result<()> {
+    one_of_two_is_recovered_and_restored("3.4")
+}
+
+#[test]
+fn one_of_two_is_recovered_and_restored_on_3_7() -> Result<()> {
+    one_of_two_is_recovered_and_restored("3.7")
 }

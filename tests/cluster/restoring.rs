@@ -121,17 +121,12 @@ fn interrupted(lab: &Lab, points: &[(usize, &str, bool)]) -> Result<()> {
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
-fn an_interrupted_restore_rolls_back_or_resumes() -> Result<()> {
-    on("3.6", |lab| interrupted(lab, &[(0, "before-save-entering", true), (0, "after-set-aside", false)]))
-}
-
-#[test]
-#[ignore = "long: scripts/test --long"]
 fn a_restore_survives_the_death_of_either_warden_at_every_step() -> Result<()> {
     let of_leader =
-        ["after-draft", "after-save-fenced", "after-call-to-stop", "after-halt"].map(|it| (0, it, true));
-    let of_both = [(0, "after-save-entering"), (0, "after-move-in"), (0, "after-enter")];
+        ["after-draft", "after-save-fenced", "after-call-to-stop", "after-halt", "before-save-entering"]
+            .map(|it| (0, it, true));
+    let of_both =
+        ["after-save-entering", "after-set-aside", "after-move-in", "after-enter"].map(|it| (0, it));
     let of_peer =
         ["after-save-fenced", "after-halt", "after-save-entering", "after-set-aside"].map(|it| (1, it));
     let resumed = of_both.into_iter().chain(of_peer).map(|(victim, point)| (victim, point, false));
@@ -139,7 +134,6 @@ fn a_restore_survives_the_death_of_either_warden_at_every_step() -> Result<()> {
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn a_restore_goes_back_to_the_etcd_from_before_an_upgrade() -> Result<()> {
     on("3.5", |lab| {
         let [node] = nodes(lab);
@@ -168,12 +162,67 @@ fn a_restore_goes_back_to_the_etcd_from_before_an_upgrade() -> Result<()> {
         expect(node, &restore(&snapshot, "--etcd-version 3.6"), 0, &["restored"])?;
         node.await_status("the version of the flag", runs(6))?;
         ensure!(keys(lab, node, &["kept"])?.len() == 1, "the data is gone");
+
+        // However many restores follow, nothing else holds what the first one replaced.
+        expect(node, &restore(&snapshot, ""), 0, &["epoch 3"])?;
+        ensure!(retired(node) == 3, "the data of an earlier epoch was pruned");
+        let before_upgrade = node.state_dir().join("upgrades/etcd-3.5.epoch-0.db");
+        ensure!(before_upgrade.exists(), "the next upgrade would overwrite the first one's snapshot");
         Ok(())
     })
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
+fn a_snapshot_is_restored_only_if_its_live_data_fits_the_quota() -> Result<()> {
+    on("3.6", |lab| {
+        let [node] = nodes(lab);
+        drop(found(lab, &[node], 1, |_| {})?);
+        let [full, hollow] = ["full.db", "hollow.db"].map(|name| lab.dir().join(name));
+        add_ballast(lab, node, 15)?;
+        etcdctl(lab, node, &format!("snapshot save {}", full.display()))?;
+        delete_ballast(lab, node)?;
+        etcdctl(lab, node, &format!("snapshot save {}", hollow.display()))?;
+        reimage(node)?;
+        let quota = EnvVar { name: "ETCD_QUOTA_BACKEND_BYTES".into(), value: "8000000".into() };
+        drop(found(lab, &[node], 1, |spec| spec.pod.etcd_env.push(quota))?);
+
+        let before = pids(&[node])?;
+        expect(node, &restore(&full, ""), 1, &["nothing was restored", "15 MB", "8 MB", "--quota"])?;
+        ensure!(pids(&[node])? == before, "the member was stopped");
+        for (snapshot, flags) in [(&hollow, "--wait"), (&full, "--wait --quota-backend-bytes 40000000")] {
+            expect(node, &restore(snapshot, flags), 0, &["restored", "ready"])?;
+            etcdctl(lab, node, "put room yes")?;
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_change_on_another_node_while_a_restore_is_prepared_is_carried_over() -> Result<()> {
+    on("3.6", |lab| {
+        let all @ [first, spare] = nodes(lab);
+        let gate = Gate::before(lab, first)?;
+        let tool = lab.dir().join(format!("gate-{}/etcdutl", first.name));
+        std::os::unix::fs::symlink(lab.etcd.with_file_name("etcdutl"), tool)?;
+        drop(found(lab, &all, 1, |_| {})?);
+        let snapshot = lab.dir().join("snapshot.db");
+        etcdctl(lab, first, &format!("snapshot save {}", snapshot.display()))?;
+        gate.hold()?;
+        std::thread::scope(|scope| {
+            let command = scope.spawn(|| expect(first, &restore(&snapshot, ""), 0, &["restored"]));
+            let is_drafting = || Ok(gate.starts().iter().any(|line| line.contains("--data-dir=draft")));
+            let paused = until("the draft", is_drafting)
+                .and_then(|()| until("the pause", || spare.command(&["pause"]).map(|_| true)));
+            gate.release()?;
+            command.join().ok().context("the command's thread panicked")?.and(paused)
+        })?;
+        let status = first.await_status("the new epoch", |status| status.epoch == 1 && status.quorum)?;
+        ensure!(status.paused, "the pause is gone");
+        Ok(())
+    })
+}
+
+#[test]
 fn a_new_host_restores_the_newest_backup_in_a_bucket() -> Result<()> {
     on("3.6", |lab| {
         let Some(server) = SeaweedFs::start(lab)? else { return Ok(()) };

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::harness::*;
 use crate::support;
+use crate::tls::trial::damaged_revocation_list;
 
 /// Adds those minor versions of etcd to a folder that only this node searches.
 fn install(lab: &Lab, node: &Node, minors: &[&str]) -> Result<bool> {
@@ -41,6 +42,11 @@ fn proposal(lab: &Lab, size: usize, version: &str, edit: impl FnOnce(&mut Spec))
 fn setting(name: &str, value: &str) -> impl FnOnce(&mut Spec) {
     let variable = EnvVar { name: name.into(), value: value.into() };
     |spec| spec.pod.etcd_env = vec![variable]
+}
+
+/// It passes every check, and etcd exits on it.
+fn fatal_setting() -> impl FnOnce(&mut Spec) {
+    setting("ETCD_AUTH_TOKEN", "jwt,sign-method=RS256,priv-key=/no/such/key")
 }
 
 fn minors(status: &Status) -> Vec<u32> {
@@ -93,7 +99,7 @@ fn one_edit_takes_three_members_from_3_1_to_3_7_whichever_warden_dies() -> Resul
         if !has_most || !install_on_all(lab, &[first, second], &["3.5"])? {
             return Ok(());
         }
-        let writer = found(lab, &all, 3, setting("ETCD_EXPERIMENTAL_CORRUPT_CHECK_TIME", "1h"))?;
+        let writer = found(lab, &all, 3, |_| {})?;
         let (before, untouched) = (first.await_ready(3)?, pids(&all)?);
         let file = proposal(lab, 3, "3.7", setting("ETCD_EXPERIMENTAL_CORRUPT_CHECK_TIME", "1h"))?;
         expect(first, &format!("apply -f {file}"), 1, &["on master-3: etcd 3.5.32 or a later 3.5", "fix:"])?;
@@ -138,7 +144,6 @@ fn one_edit_takes_three_members_from_3_1_to_3_7_whichever_warden_dies() -> Resul
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn a_bad_setting_is_put_back_a_good_one_rolls_out_and_a_mixed_cluster_returns() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, ..] = nodes::<3>(lab);
@@ -148,14 +153,19 @@ fn a_bad_setting_is_put_back_a_good_one_rolls_out_and_a_mixed_cluster_returns() 
         let writer = found(lab, &all, 3, |_| {})?;
         let (members, before) = (ids(&first.await_ready(3)?), pids(&all)?);
 
-        let bad = proposal(lab, 3, "3.5", setting("ETCD_SNAPSHOT_COUNT", "many"))?;
-        let says = ["the rollout has stopped", "back on the old ones", "ETCD_SNAPSHOT_COUNT", "fix:"];
+        let bad = proposal(lab, 3, "3.5", fatal_setting())?;
+        let says = ["the rollout has stopped", "back on the old ones", "invalid auth options", "fix:"];
         expect(first, &format!("apply -f {bad} --wait --timeout 2m"), 1, &says)?;
         let after = pids(&all)?;
         ensure!(
             before.iter().zip(&after).filter(|(old, new)| old != new).count() == 1,
             "{before:?}, {after:?}"
         );
+
+        // The member is healthy on this one, since it dials its peers. They cannot dial it.
+        let deaf = proposal(lab, 3, "3.5", setting("ETCD_PEER_CRL_FILE", &damaged_revocation_list(lab)?))?;
+        let says = ["the rollout has stopped", "turns new connections away", "TLS fails at https://"];
+        expect(first, &format!("apply -f {deaf} --wait --timeout 2m"), 1, &says)?;
 
         let good = proposal(lab, 3, "3.5", setting("ETCD_SNAPSHOT_COUNT", "4321"))?;
         let apply =
@@ -208,13 +218,19 @@ fn a_pivot_joins_at_the_boot_members_version_and_a_lone_member_survives_a_bad_se
             &["removed boot-etcd", "snapshot of etcd 3.5", "restarted kube-etcd-0000 on etcd 3.6"],
         )?;
 
-        let bad = proposal(lab, 1, "3.6", setting("ETCD_SNAPSHOT_COUNT", "many"))?;
+        add_ballast(lab, node, 6)?;
+        let tight = proposal(lab, 1, "3.6", setting("ETCD_QUOTA_BACKEND_BYTES", "2000000"))?;
         expect(
             node,
-            &format!("apply -f {bad} --wait --timeout 2m"),
+            &format!("apply -f {tight}"),
             1,
-            &["pause: a cluster of one", "has stopped"],
+            &["a quota of 2 MB", "the database, which takes", "fix:"],
         )?;
+
+        // The member runs on this one, and no client gets in, so no command could undo it.
+        let shut = proposal(lab, 1, "3.6", setting("ETCD_CLIENT_CRL_FILE", &damaged_revocation_list(lab)?))?;
+        let says = ["pause: a cluster of one", "has stopped", "TLS fails at"];
+        expect(node, &format!("apply -f {shut} --wait --timeout 2m"), 1, &says)?;
         writer.finish()?.check()
     })
 }

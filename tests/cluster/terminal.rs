@@ -21,7 +21,6 @@ fn on_a_terminal(lab: &Lab, node: &Node, line: &str) -> Command {
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn only_a_terminal_gets_colour_and_a_watch_outlives_the_warden() -> Result<()> {
     on("3.5", |lab| {
         let [node] = nodes(lab);

@@ -1,6 +1,7 @@
 //! A database that is hollow, full, or not the same on every member.
 
 use std::fs;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -16,7 +17,6 @@ fn are_small(status: &Status) -> bool {
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn members_are_defragmented_in_turn_by_command_and_by_threshold() -> Result<()> {
     on("3.6", |lab| {
         let all @ [first, ..] = nodes::<3>(lab);
@@ -74,11 +74,44 @@ fn fill(lab: &Lab, node: &Node, mut numbers: impl Iterator<Item = usize>) -> Res
     })
 }
 
+const QUOTA: u64 = 16 << 20;
+
+fn set_quota(spec: &mut Spec, bytes: u64) {
+    spec.pod.etcd_env = vec![setting("ETCD_QUOTA_BACKEND_BYTES", &bytes.to_string())];
+}
+
+fn found_small(lab: &Lab, all: &[&Node]) -> Result<Writer> {
+    found(lab, all, all.len(), |spec| set_quota(spec, QUOTA))
+}
+
+fn database(node: &Node) -> PathBuf {
+    node.state_dir().join("data/member/snap/db")
+}
+
+fn require_snapshot(all: &[&Node]) -> Result<()> {
+    let mut snapshots = all.iter().map(|node| node.state_dir().join("compaction/before.db"));
+    let snapshot =
+        snapshots.find(|path| path.exists()).context("no snapshot was saved before the compaction")?;
+    all[0].command(&["backup", "verify", &snapshot.display().to_string()]).map(drop)
+}
+
+/// A relief that frees a little lets more in.
+fn fill_with_live_data(lab: &Lab, node: &Node) -> Result<()> {
+    let mut numbers = 0..;
+    until("live data that fills the quota", || {
+        fill(lab, node, &mut numbers)?;
+        Ok(node.status()?.activity.reason == "QuotaExceeded")
+    })
+}
+
+fn await_doubled_quota(node: &Node) -> Result<Status> {
+    node.await_status("the higher quota", |status| {
+        status.ready && status.upkeep.quota_bytes == Some(2 * QUOTA)
+    })
+}
+
 /// The alarm is raised while no warden runs, so that they all start without a write.
-fn relieve(lab: &Lab, all: &[&Node]) -> Result<Writer> {
-    let writer = found(lab, all, all.len(), |spec| {
-        spec.pod.etcd_env = vec![setting("ETCD_QUOTA_BACKEND_BYTES", "16777216")]
-    })?;
+fn relieve(lab: &Lab, all: &[&Node], writer: &Writer) -> Result<()> {
     let (before, processes) = (all[0].await_ready(all.len())?, pids(all)?);
     all.iter().try_for_each(|node| node.kill())?;
     fill(lab, all[0], std::iter::repeat(0))?;
@@ -87,23 +120,19 @@ fn relieve(lab: &Lab, all: &[&Node]) -> Result<Writer> {
     let after =
         all[0].await_status("the relief", |status| status.ready && status.nodes.len() == all.len())?;
     ensure!(ids(&after) == ids(&before) && pids(all)? == processes, "a member was restarted or replaced");
-    await_writes(&writer)?;
-    Ok(writer)
+    await_writes(writer)
 }
 
 #[test]
 fn a_full_database_is_relieved_unless_its_live_data_fills_it() -> Result<()> {
     on("3.5", |lab| {
         let all = nodes::<3>(lab);
-        let writer = relieve(lab, &all)?;
+        let writer = found_small(lab, &all)?;
+        relieve(lab, &all, &writer)?;
+        require_snapshot(&all)?;
         all[0].await_status("every member's turn", |status| status.ready && are_small(status))?;
         expect(all[0], "history", 0, &["disarmed the NOSPACE alarm"])?;
-        // A relief that frees a little lets more in.
-        let mut numbers = 0..;
-        until("live data that fills the quota", || {
-            fill(lab, all[0], &mut numbers)?;
-            Ok(all[0].status()?.activity.reason == "QuotaExceeded")
-        })?;
+        fill_with_live_data(lab, all[0])?;
         all.iter().try_for_each(|node| {
             await_words(node, &["the live data itself fills the quota", "delete keys"]).map(drop)
         })?;
@@ -116,15 +145,92 @@ fn a_full_database_is_relieved_unless_its_live_data_fills_it() -> Result<()> {
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
-fn a_full_database_is_relieved_on_3_1() -> Result<()> {
-    on("3.1", |lab| relieve(lab, &nodes::<3>(lab))?.finish()?.check())
+fn a_quota_is_raised_under_the_alarm_by_apply_on_one_node() -> Result<()> {
+    on("3.6", |lab| {
+        let all = nodes::<3>(lab);
+        let writer = found_small(lab, &all)?;
+        let before = all[0].await_ready(3)?;
+        fill_with_live_data(lab, all[0])?;
+        let spec = fs::read_to_string(lab.dir().join("spec/cluster.json"))?;
+        let file = lab.dir().join("raised.json");
+        fs::write(&file, spec.replace(&QUOTA.to_string(), &(2 * QUOTA).to_string()))?;
+        all[2].command(&["apply", "-f", &file.display().to_string(), "--wait", "--timeout", "2m"])?;
+        ensure!(ids(&await_doubled_quota(all[0])?) == ids(&before), "a member was replaced");
+        await_writes(&writer)?;
+        writer.finish()?.check()
+    })
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
-fn a_full_lone_member_is_relieved_on_3_6() -> Result<()> {
-    on("3.6", |lab| relieve(lab, &nodes::<1>(lab))?.finish()?.check())
+fn writes_return_while_a_voter_is_frozen() -> Result<()> {
+    on("3.6", |lab| {
+        let all @ [first, second, frozen] = nodes(lab);
+        let writer = found(lab, &all, 3, |spec| {
+            set_quota(spec, QUOTA);
+            spec.healing.replace_after = Some(SHORT_PATIENCE);
+        })?;
+        all.iter().try_for_each(|node| node.kill())?;
+        fill(lab, first, std::iter::repeat(0))?;
+        signal(frozen.member_pid()?, Signal::SIGSTOP)?;
+        start(&[first, second])?;
+        until("a write", || put(lab, first, "/small", "value").map(|()| true))?;
+        signal(frozen.member_pid()?, Signal::SIGCONT)?;
+        frozen.start()?;
+        first.await_ready(3)?;
+        writer.finish()?.check()
+    })
+}
+
+#[test]
+fn on_3_1_an_interrupted_defragmentation_brings_no_deleted_key_back() -> Result<()> {
+    on("3.1", |lab| {
+        let all = nodes::<3>(lab);
+        let writer = found_small(lab, &all)?;
+        until("a write", || put(lab, all[0], "/ballast/deleted", FALSE).map(|()| true))?;
+        let copy = lab.dir().join("copy.db");
+        all[0].command(&["backup", "save", &copy.display().to_string()])?;
+        delete_ballast(lab, all[0])?;
+        for node in all {
+            fs::copy(&copy, database(node).with_extension("tmp"))?;
+        }
+        relieve(lab, &all, &writer)?;
+        let status = all[0].await_ready(3)?;
+        for node in all {
+            let is_defragmented = member_on(&status, node)?.db_size.is_some_and(|size| size < QUOTA / 2);
+            ensure!(
+                !(is_defragmented && holds(&fs::read(database(node))?, FALSE)),
+                "the deleted key is back"
+            );
+        }
+        writer.finish()?.check()
+    })
+}
+
+#[test]
+fn a_lone_member_is_compacted_in_time_and_relieved_and_takes_a_higher_quota_from_its_file() -> Result<()> {
+    on("3.6", |lab| {
+        let [node] = nodes(lab);
+        let writer = found_small(lab, &[node])?;
+        let has_room =
+            |status: &Status| status.members[0].db_size_in_use.is_some_and(|it| it < QUOTA / 4 * 3);
+        let write = || put(lab, node, "/ballast/one", vec![b'x'; MEGABYTE / 10]).map(|()| true);
+        for _ in 0..50 {
+            (0..5).try_for_each(|_| until("a write", write))?;
+            node.await_status("a compaction", has_room)?;
+        }
+        lacks(&node.log(), "NOSPACE")?;
+        require_snapshot(&[node])?;
+
+        relieve(lab, &[node], &writer)?;
+        fill_with_live_data(lab, node)?;
+        lab.write_spec(|spec| {
+            spec.size = 1;
+            set_quota(spec, 2 * QUOTA);
+        })?;
+        await_doubled_quota(node)?;
+        await_writes(&writer)?;
+        writer.finish()?.check()
+    })
 }
 
 const TRUE: &[u8] = b"the value that was written";
@@ -136,8 +242,7 @@ fn holds(bytes: &[u8], value: &[u8]) -> bool {
 
 /// Changes one value in the member's database, and leaves it and its warden stopped.
 fn falsify(lab: &Lab, node: &Node) -> Result<MemberStatus> {
-    let (member, file) =
-        (member_on(&node.await_ready(3)?, node)?.clone(), node.state_dir().join("data/member/snap/db"));
+    let (member, file) = (member_on(&node.await_ready(3)?, node)?.clone(), database(node));
     put(lab, node, "/precious", TRUE)?;
     node.kill()?;
     signal(node.member_pid()?, Signal::SIGTERM)?;
@@ -160,7 +265,6 @@ fn require_true_backup(lab: &Lab, node: &Node) -> Result<()> {
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn an_outvoted_member_is_named_and_gives_no_backup_even_if_it_leads() -> Result<()> {
     on("3.6", |lab| {
         let all @ [first, _, victim] = nodes(lab);
@@ -186,7 +290,6 @@ fn an_outvoted_member_is_named_and_gives_no_backup_even_if_it_leads() -> Result<
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn under_a_corrupt_alarm_only_the_outvoted_member_can_be_replaced() -> Result<()> {
     on("3.6", |lab| {
         let all @ [first, _, victim] = nodes(lab);

@@ -51,7 +51,7 @@ fn pivot_without_the_reply(version: &str) -> Result<()> {
     points.attach(node);
     points.arm("")?;
     node.start()?;
-    let status = node.await_ready(1)?;
+    let status = node.await_ready(1).inspect_err(|_| eprintln!("{}", lab.report()))?;
 
     ensure!(!points.trace()?.iter().any(|point| point == "after-add"), "the warden got a reply");
     let adds = adds.load(Ordering::SeqCst);

@@ -23,25 +23,52 @@ const VERSIONS: &str = "3.6 3.1";
 /// A trial mostly waits, for leases and for etcd's five-second rule.
 const SIDE_BY_SIDE: &str = "4";
 
-#[test]
-fn another_warden_finishes_a_replacement_after_a_crash_at_every_point_in_turn() -> Result<()> {
-    let trials = each_operation("3.6", Crashes::Everywhere(Return::AfterTakeover));
-    run_all(trials.into_iter().filter(|trial| trial.operation.name == "replace").collect()).map(drop)
+/// A module with a test for each etcd and each way of going on, so that the runner can spread them.
+macro_rules! dies_at_every_point_in_turn {
+    ($($operation:ident),*) => {$(
+        mod $operation {
+            use super::*;
+
+            #[test]
+            fn is_resumed_by_the_same_warden_on_3_1() -> Result<()> {
+                crash_everywhere(stringify!($operation), "3.1", Return::AtOnce)
+            }
+
+            #[test]
+            fn is_resumed_by_the_same_warden_on_3_6() -> Result<()> {
+                crash_everywhere(stringify!($operation), "3.6", Return::AtOnce)
+            }
+
+            #[test]
+            fn is_finished_by_another_warden_on_3_1() -> Result<()> {
+                crash_everywhere(stringify!($operation), "3.1", Return::AfterTakeover)
+            }
+
+            #[test]
+            fn is_finished_by_another_warden_on_3_6() -> Result<()> {
+                crash_everywhere(stringify!($operation), "3.6", Return::AfterTakeover)
+            }
+        }
+    )*};
+}
+
+dies_at_every_point_in_turn!(pivot, grow, shrink, replace);
+
+fn crash_everywhere(name: &str, version: &str, victim: Return) -> Result<()> {
+    let operation = OPERATIONS.iter().find(|it| it.name == name).context("there is no such operation")?;
+    if support::lab(version).is_some() {
+        let trial = Trial { version: version.into(), operation, crashes: Crashes::Everywhere(victim) };
+        println!("{trial}: {}", trial.run()?);
+    }
+    Ok(())
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
-fn every_operation_survives_a_crash_at_every_point_in_turn() -> Result<()> {
-    let crashes = [Return::AfterTakeover, Return::AtOnce].map(Crashes::Everywhere);
-    run_all(crashes.map(|crashes| each_operation(VERSIONS, crashes)).concat()).map(drop)
-}
-
-#[test]
-#[ignore = "takes half an hour; run scripts/crash-points"]
+#[ignore = "a soak of half an hour, with a fresh cluster for each point; scripts/crash-points runs it"]
 fn matrix() -> Result<()> {
     let point = setting("CRASH_POINT", "");
     let mut trials = Vec::new();
-    for (trial, outcome) in run_all(each_operation(VERSIONS, Crashes::None))? {
+    for (trial, outcome) in run_all(traced_trials())? {
         for passed in outcome.passed.into_iter().filter(|passed| point.is_empty() || *passed == point) {
             let crashes =
                 [Return::AtOnce, Return::WhenDone].map(|victim| Crashes::At(passed.clone(), victim));
@@ -59,12 +86,13 @@ fn setting(name: &str, default: &str) -> String {
     std::env::var(name).unwrap_or(default.into())
 }
 
-fn each_operation(versions: &str, crashes: Crashes) -> Vec<Trial> {
-    let (versions, only) = (setting("CRASH_ETCD", versions), setting("CRASH_OPERATION", ""));
+/// Each chosen operation on each chosen etcd, with no crash, to find its points.
+fn traced_trials() -> Vec<Trial> {
+    let (versions, only) = (setting("CRASH_ETCD", VERSIONS), setting("CRASH_OPERATION", ""));
     let mut trials = Vec::new();
     for version in versions.split_whitespace().filter(|version| support::lab(version).is_some()) {
         for operation in OPERATIONS.iter().filter(|operation| only.is_empty() || operation.name == only) {
-            trials.push(Trial { version: version.into(), operation, crashes: crashes.clone() });
+            trials.push(Trial { version: version.into(), operation, crashes: Crashes::None });
         }
     }
     trials

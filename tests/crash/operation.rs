@@ -1,4 +1,5 @@
-//! The operations that get interrupted. A new one is an entry here; its crash points are found by running it.
+//! The operations that get interrupted. A new one is an entry here and a name in `main.rs`; its crash points
+//! are found by running it.
 
 use anyhow::{Context, Result};
 use etcd_warden::lab::Lab;

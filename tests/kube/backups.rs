@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::Result;
 use serde_json::json;
 
-use crate::bed::{Bed, SECRETS};
+use crate::bed::Bed;
 use crate::host::{self, STATE, until};
 
 fn on_the_host(line: &str) -> Result<String> {
@@ -18,13 +18,9 @@ fn await_warning(words: &str) -> Result<()> {
     until(words, || Ok(host::local_status(None)?["warnings"].to_string().contains(words)))
 }
 
-pub fn story(bed: &mut Bed) -> Result<()> {
-    SECRETS.iter().try_for_each(|name| bed.create_secret(name))?;
-    bed.install("manifests/examples/founding")?;
-    let mut resource = bed.example("founding/cluster.yaml")?;
-    resource["spec"]["backup"] = json!({ "destination": "/backups", "backupIntervalInSecond": 2 });
-    bed.apply(&resource.to_string())?;
-    bed.await_ready(1)?;
+/// For a cluster of one that is ready. It is left with no backups in its spec.
+pub fn story(bed: &Bed) -> Result<()> {
+    bed.patch_spec(json!({ "backup": { "destination": "/backups", "backupIntervalInSecond": 2 } }))?;
     await_warning("below the state directory")?;
     bed.patch_spec(json!({ "backup": { "destination": format!("{STATE}/backups") } }))?;
     until("a backup", || Ok(on_the_host("backup verify")?.contains("-auto.db")))?;
@@ -46,5 +42,7 @@ pub fn story(bed: &mut Bed) -> Result<()> {
             .map_while(Result::ok)
             .take_while(|line| !line.is_empty());
         Ok(head.any(|line| line.contains("Credential=from-the-api/")))
-    })
+    })?;
+    bed.patch_spec(json!({ "backup": null }))?;
+    bed.await_ready(1)
 }

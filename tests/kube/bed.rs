@@ -11,7 +11,7 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Api, Client, Config};
 use serde_json::{Value, json};
 
-use crate::host::{output, shell, until};
+use crate::host::{STATE, output, shell, until};
 use crate::{ROOT, support};
 
 pub const SECRETS: [&str; 3] = ["etcd-peer-tls", "etcd-server-tls", "etcd-client-tls"];
@@ -61,9 +61,22 @@ impl Bed {
             return Ok(fs::remove_dir_all(&bed.dir)?);
         };
         shell("cp -r /var/log/pods .").ok();
-        let state = bed.kubectl("get etcd,pods --request-timeout=10s").unwrap_or_default();
-        let status = bed.resource("kube-etcd").unwrap_or_default();
-        Err(error.context(format!("{state}\n{:#}\nthe logs are in {}", status["status"], bed.dir.display())))
+        eprintln!("{}", bed.report());
+        Err(error)
+    }
+
+    /// The resource's status, and each warden's own with the end of its log.
+    fn report(&self) -> String {
+        let objects = self.kubectl("get etcd,pods --request-timeout=10s").unwrap_or_default();
+        let status = self.status().unwrap_or_default();
+        let wardens = shell(&format!(
+            "exec 2>&1
+            for dir in {STATE} /var/lib/master-?; do echo --- $dir; '{}' status --state-dir $dir || true; done
+            tail --verbose --lines 20 master-?.log host-warden.log pods/*_etcd-warden-*/*/*.log || true",
+            support::WARDEN
+        ));
+        let wardens = wardens.unwrap_or_else(|error| format!("{error:#}"));
+        format!("{objects}\n{status:#}\n{wardens}\nthe logs are in {}", self.dir.display())
     }
 
     fn bring_up(&mut self) -> Result<()> {
@@ -241,6 +254,8 @@ impl Bed {
         let mut resource: Value =
             serde_saphyr::from_str(&fs::read_to_string(format!("{ROOT}/manifests/examples/{path}"))?)?;
         resource["spec"]["version"] = json!(self.programs.etcd_version);
+        // With no request its container gets 2 CPU shares to every other process's 1024, and starves among the tests.
+        resource["spec"]["pod"]["resources"] = json!({ "requests": { "cpu": "500m" } });
         Ok(resource)
     }
 

@@ -35,6 +35,7 @@ pub fn story(bed: &mut Bed) -> Result<()> {
         "the stored manifest could found a cluster"
     );
 
+    crate::backups::story(bed)?;
     crate::rollout::a_bad_setting_is_put_back(bed)?;
     crate::rotation::story(bed)?;
     the_warden_brings_back_what_the_kubelet_does_not(bed)?;

@@ -15,7 +15,6 @@ mod support;
 mod traffic;
 
 use std::process::Command;
-use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 
@@ -25,42 +24,26 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const CANNOT_ISOLATE: i32 = 125;
 
 #[test]
-fn a_live_control_plane_is_pivoted_and_its_member_outlives_the_daemon_set() -> Result<()> {
-    isolated(pivot::ETCD_SERVERS, pivot::short_story)
-}
-
-#[test]
-#[ignore = "long: scripts/test --long"]
-fn a_live_control_plane_is_pivoted_scaled_and_power_cycled() -> Result<()> {
+fn a_live_control_plane_is_pivoted_scaled_power_cycled_and_uninstalled() -> Result<()> {
     isolated(pivot::ETCD_SERVERS, pivot::story)
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
-fn a_cluster_is_founded_once_and_only_when_allowed() -> Result<()> {
+fn a_cluster_is_founded_once_when_allowed_and_is_backed_up_and_rotated() -> Result<()> {
     isolated(founding::ETCD_SERVERS, founding::story)
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
-fn the_pod_backs_up_with_what_it_may_write_and_read() -> Result<()> {
-    isolated(founding::ETCD_SERVERS, backups::story)
-}
-
-#[test]
-#[ignore = "long: scripts/test --long"]
 fn static_pods_are_recovered_and_restored_with_the_api_server_down() -> Result<()> {
     isolated(bad_day::ETCD_SERVERS, bad_day::story)
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn kubeadms_etcd_is_adopted_and_released() -> Result<()> {
     isolated(kubeadm::ETCD_SERVERS, kubeadm::story)
 }
 
 fn isolated(etcd_servers: &'static str, story: Story) -> Result<()> {
-    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let Some(programs) = bed::Programs::find() else {
         support::missing("Kubernetes, containerd and etcd 3.6");
         return Ok(());
@@ -68,13 +51,12 @@ fn isolated(etcd_servers: &'static str, story: Story) -> Result<()> {
     if std::env::var_os("ETCD_WARDEN_ISOLATED").is_some() {
         return Bed::run(programs, etcd_servers, story);
     }
-    let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
     let test = std::thread::current().name().context("the test has no name")?.to_owned();
     // The shell stays as PID 1, to reap the containers' orphans.
     let status = Command::new(format!("{ROOT}/scripts/isolate"))
         .args(["sh", "-c", "\"$@\"; exit $?", "sh"])
         .arg(std::env::current_exe()?)
-        .args(["--exact", &test, "--include-ignored", "--nocapture", "--quiet"])
+        .args(["--exact", &test, "--nocapture", "--quiet"])
         .env("ETCD_WARDEN_TOOLS", support::tools())
         .status()?;
     if status.code() == Some(CANNOT_ISOLATE) {

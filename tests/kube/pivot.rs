@@ -6,6 +6,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use etcd_warden::lab::Status;
 use serde_json::json;
 
 use crate::ROOT;
@@ -17,28 +18,6 @@ pub const ETCD_SERVERS: &str =
     "https://127.0.0.1:12379,https://192.0.2.1:2379,https://192.0.2.2:2379,https://192.0.2.3:2379";
 /// Longer than two of the warden's idle ticks.
 const QUIET: Duration = Duration::from_secs(11);
-
-pub fn short_story(bed: &mut Bed) -> Result<()> {
-    let traffic = Traffic::start(bed, "pivot")?;
-    pivot(bed)?;
-    the_members_outlive_the_daemon_set(bed)?;
-    traffic.finish()?;
-    no_request_was_forbidden(bed)?;
-    uninstall(bed)
-}
-
-/// As docs/kubernetes.md has it.
-fn uninstall(bed: &Bed) -> Result<()> {
-    let members = host::members()?;
-    bed.install("manifests")?;
-    until("the warden to be back", || Ok(local_status(None)?["ready"] == true))?;
-    bed.kubectl_with(&["delete", "-k", &format!("{ROOT}/manifests")], "")?;
-    until("the warden to be uninstalled", || Ok(host::pod_warden().is_err()))?;
-    bed.kubectl("get service kube-etcd-client")?;
-    ensure!(host::members()? == members, "uninstalling stopped a member");
-    shell("rm /etc/kubernetes/manifests/etcd-warden-*.yaml; rm -r /var/lib/etcd-warden")?;
-    until("etcd to end", || Ok(host::members()?.is_empty()))
-}
 
 pub fn story(bed: &mut Bed) -> Result<()> {
     let traffic = Traffic::start(bed, "pivot")?;
@@ -55,12 +34,14 @@ pub fn story(bed: &mut Bed) -> Result<()> {
 
     let traffic = Traffic::start(bed, "upgrade-and-shrink")?;
     crate::rollout::story(bed)?;
+    lead_from_the_static_pod()?;
     bed.kubectl("scale etcd/kube-etcd --replicas=1")?;
     bed.await_ready(1)?;
     await_endpoints(bed, 1)?;
     until("two members to stop", || Ok(host::members()?.len() == 1))?;
     the_cluster_outlives_the_resource(bed)?;
-    traffic.finish()
+    traffic.finish()?;
+    uninstall(bed)
 }
 
 fn pivot(bed: &mut Bed) -> Result<()> {
@@ -226,6 +207,14 @@ fn power_cut(bed: &mut Bed) -> Result<()> {
     })
 }
 
+/// The leader is the last to go in a shrink.
+fn lead_from_the_static_pod() -> Result<()> {
+    let status: Status = serde_json::from_value(local_status(None)?)?;
+    let own = status.members.iter().find(|member| member.node.as_ref() == Some(&status.node));
+    let name = &own.context("master-1 has no member")?.name;
+    output(Command::new(crate::support::WARDEN).args(["member", "move-leader", name]), "").map(drop)
+}
+
 fn the_cluster_outlives_the_resource(bed: &Bed) -> Result<()> {
     let (members, resource) = (host::members()?, bed.resource("kube-etcd")?);
     bed.kubectl("delete etcd kube-etcd")?;
@@ -243,4 +232,15 @@ fn the_cluster_outlives_the_resource(bed: &Bed) -> Result<()> {
     );
     ensure!(host::members()? == members, "deleting the resource stopped a member");
     Ok(())
+}
+
+/// As docs/kubernetes.md has it.
+fn uninstall(bed: &Bed) -> Result<()> {
+    let members = host::members()?;
+    bed.kubectl_with(&["delete", "-k", &format!("{ROOT}/manifests")], "")?;
+    until("the warden to be uninstalled", || Ok(host::pod_warden().is_err()))?;
+    bed.kubectl("get service kube-etcd-client")?;
+    ensure!(host::members()? == members, "uninstalling stopped a member");
+    shell("rm /etc/kubernetes/manifests/etcd-warden-*.yaml; rm -r /var/lib/etcd-warden")?;
+    until("etcd to end", || Ok(host::members()?.is_empty()))
 }

@@ -22,7 +22,8 @@ pub fn story(bed: &Bed) -> Result<()> {
 
 /// For a cluster of one, so that it is the static pod which fails.
 pub fn a_bad_setting_is_put_back(bed: &Bed) -> Result<()> {
-    bed.patch_spec(json!({ "pod": { "etcdEnv": [{ "name": "ETCD_SNAPSHOT_COUNT", "value": "many" }] } }))?;
+    let fatal = json!({ "name": "ETCD_AUTH_TOKEN", "value": "jwt,sign-method=RS256,priv-key=/no/such/key" });
+    bed.patch_spec(json!({ "pod": { "etcdEnv": [fatal] } }))?;
     bed.await_reason("failed on the new settings and is back on the old ones")?;
     bed.patch_spec(json!({ "pod": { "etcdEnv": null } }))?;
     bed.await_ready(1)

@@ -1,12 +1,13 @@
 //! What the test binaries share. Each includes it with `#[path]`, and uses only a part.
 #![allow(dead_code)]
 
+use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use etcd_warden::lab::Lab;
+use etcd_warden::lab::{Lab, catch_interrupts};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -26,8 +27,10 @@ pub fn etcd_dir() -> PathBuf {
 
 /// A lab on that etcd, such as "3.5", or `None` after `missing`.
 pub fn lab(version: &str) -> Option<Lab> {
-    let make =
-        || Lab::new(WARDEN.into(), Some(etcd_dir()), Some(version.parse().map_err(anyhow::Error::msg)?));
+    let make = || {
+        catch_interrupts()?;
+        Lab::new(WARDEN.into(), Some(etcd_dir()), Some(version.parse().map_err(anyhow::Error::msg)?))
+    };
     make().inspect_err(|error| missing(&format!("a lab on etcd {version} ({error:#})"))).ok()
 }
 
@@ -63,10 +66,17 @@ pub fn etcdctl(lab: &Lab, url: &str) -> Command {
     etcdctl
 }
 
-/// Says that a test is skipped, past the harness's capture. In CI, fails it.
+/// Says that a test is skipped, past the runner's capture. In CI, fails it.
 #[track_caller]
 pub fn missing(what: &str) {
     let test = std::thread::current().name().unwrap_or("a test").to_owned();
     assert!(std::env::var_os("CI").is_none(), "{test} needs {what}; scripts/setup installs it");
-    writeln!(std::io::stderr(), "SKIPPED {test}: it needs {what}; scripts/setup installs it").ok();
+    let line = format!("SKIPPED {test}: it needs {what}; scripts/setup installs it\n");
+    match std::env::var_os("ETCD_WARDEN_SKIPPED") {
+        Some(list) => {
+            File::options().append(true).open(list).and_then(|mut it| it.write_all(line.as_bytes()))
+        }
+        None => std::io::stderr().write_all(line.as_bytes()),
+    }
+    .ok();
 }

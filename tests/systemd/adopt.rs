@@ -10,6 +10,7 @@ use crate::site::Site;
 
 const STANDALONE: &str = "etcd-standalone";
 const POISON: &str = "[Service]\nEnvironment=ETCD_HEARTBEAT_INTERVAL=soon\n";
+const API_SERVER: &str = "[Unit]\nAfter=etcd.service\n[Service]\nExecStart=sleep infinity\n[Install]\nWantedBy=multi-user.target\n";
 
 #[test]
 fn a_unit_is_put_back_adopted_and_released() -> Result<()> {
@@ -26,7 +27,6 @@ fn a_unit_is_put_back_adopted_and_released() -> Result<()> {
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn three_debian_members_are_adopted_replaced_rotated_and_released() -> Result<()> {
     on_hosts(3, "3.5", |site| {
         let (writer, [first, second, third]) = (start_debian(site)?, &site.hosts[..]) else {
@@ -95,7 +95,6 @@ fn three_debian_members_are_adopted_replaced_rotated_and_released() -> Result<()
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn adopt_and_release_are_finished_after_a_death_at_each_point() -> Result<()> {
     on_hosts(3, "3.5", |site| {
         let (writer, host) = (start_debian(site)?, &site.hosts[0]);
@@ -139,7 +138,6 @@ fn adopt_and_release_are_finished_after_a_death_at_each_point() -> Result<()> {
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn a_leader_that_cannot_hand_over_is_adopted_and_released() -> Result<()> {
     on_hosts(3, "3.1", |site| {
         let writer = start_debian(site)?;
@@ -158,7 +156,6 @@ fn a_leader_that_cannot_hand_over_is_adopted_and_released() -> Result<()> {
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn a_founded_cluster_is_released_and_adopted_again() -> Result<()> {
     on_hosts(2, "3.5", |site| {
         let (host, spare) = (&site.hosts[0], &site.hosts[1]);
@@ -180,6 +177,10 @@ fn a_founded_cluster_is_released_and_adopted_again() -> Result<()> {
         ensure!(records(site)? > 0, "the records went before the last node");
         ensure!(spare.sh("etcd-warden release")?.contains("has no member") && records(site)? == 0);
 
+        site.step("the released unit is found however the state directory is spelt");
+        let said = host.sh("etcd-warden adopt --dry-run --state-dir /var/lib/etcd-warden/")?;
+        ensure!(said.contains("From etcd-standalone.service"), "{said}");
+
         site.step("etcd's own RBAC is refused");
         for arguments in ["user add root:word", "role add root", "user grant-role root root", "auth enable"] {
             etcdctl(site, arguments)?;
@@ -200,7 +201,6 @@ fn a_founded_cluster_is_released_and_adopted_again() -> Result<()> {
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn a_member_without_tls_is_adopted_grown_and_released() -> Result<()> {
     on_hosts(2, "3.5", |site| {
         let (host, second) = (&site.hosts[0], &site.hosts[1]);
@@ -231,17 +231,25 @@ fn a_member_without_tls_is_adopted_grown_and_released() -> Result<()> {
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn debians_etcd_is_adopted_as_the_package_leaves_it() -> Result<()> {
     on_hosts(1, "3.4", |site| {
         let host = &site.hosts[0];
         host.receive(&site.lab.etcd.with_file_name("etcdctl"), "/usr/bin/etcdctl")?;
         install_debian(host, "")?;
         host.await_output("etcdctl put kept yes", "OK")?;
+        host.write("/etc/systemd/system/kube-apiserver.service", API_SERVER)?;
+        host.sh("systemctl enable --now kube-apiserver")?;
+        let require_after = |unit: &str| {
+            let earlier = host.property("kube-apiserver", "After")?;
+            ensure!(earlier.contains(unit), "the API server comes after {earlier}");
+            Ok(())
+        };
         host.sh("etcd-warden adopt; systemctl enable --now etcd-warden")?;
         host.await_ready(1)?;
         ensure!(host.sh("pgrep -x etcd")? == host.pid(MEMBER)?.to_string());
-        host.sh("etcd-warden release")?;
+        require_after(MEMBER)?;
+        ensure!(!host.sh("etcd-warden release 2>&1")?.contains("does not apply"));
+        require_after(STANDALONE)?;
         ensure!(host.sh("etcdctl get kept --print-value-only")? == "yes");
         Ok(())
     })
@@ -382,10 +390,10 @@ fn rotate_leaves(site: &Site) -> Result<()> {
         host.receive(&site.lab.dir().join("secrets/etcd-ca"), "/etc/etcd-warden/secrets/etcd-ca")?;
         host.sh("etcd-warden pki rotate")?;
         host.await_status("a new certificate", |status| {
-            status.ready && serial(status).is_some() && serial(status) != before
+            serial(status).is_some() && serial(status) != before
         })?;
     }
-    Ok(())
+    site.hosts[0].await_status("the end of the rotation", |status| status.ready).map(drop)
 }
 
 fn release(site: &Site, host: &Host) -> Result<()> {

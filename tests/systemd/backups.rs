@@ -6,7 +6,6 @@ use etcd_warden::lab::Backup;
 use crate::isolation::on_hosts;
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn the_unit_backs_up_where_it_may_and_says_where_it_may_not() -> Result<()> {
     on_hosts(1, "3.5", |site| {
         let host = &site.hosts[0];

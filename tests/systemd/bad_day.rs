@@ -6,7 +6,6 @@ use crate::host::{Host, MEMBER};
 use crate::isolation::on_hosts;
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn a_fence_outlasts_a_reboot_and_both_commands_work_in_the_sandbox() -> Result<()> {
     on_hosts(2, "3.6", |site| {
         let (first, second) = (&site.hosts[0], &site.hosts[1]);
@@ -45,6 +44,11 @@ fn a_fence_outlasts_a_reboot_and_both_commands_work_in_the_sandbox() -> Result<(
         second.sh("etcd-warden recover --confirm kube-etcd --assume-down master-1")?;
         first.boot()?;
         await_epoch(first, 2)?;
+        let said = first.sh("journalctl -u etcd-warden -o cat")?;
+        ensure!(
+            said.contains("master-2 is in epoch 2"),
+            "it did not ask before its old member started:\n{said}"
+        );
         first.sh("test $(ls /var/lib/etcd-warden/data/retired | wc -l) = 2").map(drop)
     })
 }

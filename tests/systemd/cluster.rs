@@ -10,18 +10,6 @@ use crate::site::Site;
 const MEMBER_UNIT: &str = "/etc/systemd/system/etcd-member@default.service";
 
 #[test]
-fn a_pivot_grows_to_three_units_which_systemd_restarts() -> Result<()> {
-    on_hosts(3, "3.5", |site| {
-        site.lab.start_boot(&["boot-etcd"])?;
-        let writer = site.lab.start_writer()?;
-        pivot_and_grow(site)?;
-        kill_the_member(site, &site.hosts[1])?;
-        writer.finish()?.check()
-    })
-}
-
-#[test]
-#[ignore = "long: scripts/test --long"]
 fn members_depend_on_systemd_alone() -> Result<()> {
     on_hosts(3, "3.5", |site| {
         site.lab.start_boot(&["boot-etcd"])?;
@@ -30,6 +18,7 @@ fn members_depend_on_systemd_alone() -> Result<()> {
         disturb_the_warden(site, &site.hosts[0])?;
         kill_the_member(site, &site.hosts[1])?;
         wipe_a_member_that_no_warden_has_sealed(site, &site.hosts[2])?;
+        rotate_the_leaves_and_the_ca(site)?;
         upgrade(site)?;
         restart_every_manager_with_no_warden(site)?;
         remove_a_member_whose_warden_is_away(site)?;
@@ -152,18 +141,18 @@ fn upgrade(site: &Site) -> Result<()> {
     site.step("try a bad setting, and then upgrade with a memory limit");
     let (admin, newer) = (&site.hosts[0], crate::support::lab("3.6").context("etcd 3.6 is missing")?);
     site.hosts.iter().try_for_each(|host| host.receive(&newer.etcd, "/usr/bin/etcd"))?;
-    let apply = |variable: &str| {
+    let apply = |name: &str, value: &str| {
         let file = site.lab.write_spec(|spec| {
             (spec.size, spec.version) = (3, "3.6".parse().ok());
             spec.pod.resources.limits.insert("memory".into(), "1Gi".into());
-            spec.pod.etcd_env = vec![EnvVar { name: "ETCD_SNAPSHOT_COUNT".into(), value: variable.into() }];
+            spec.pod.etcd_env = vec![EnvVar { name: name.into(), value: value.into() }];
         })?;
         admin.receive(&file, "/root/next.json")?;
         admin.await_output("etcd-warden apply -f /root/next.json", "unchanged")
     };
-    apply("many")?;
+    apply("ETCD_AUTH_TOKEN", "jwt,sign-method=RS256,priv-key=/no/such/key")?;
     admin.await_status("a stop", |status| status.activity.reason == "RolloutStopped")?;
-    apply("5000")?;
+    apply("ETCD_SNAPSHOT_COUNT", "5000")?;
     let is_upgraded = |status: &Status| status.members.iter().all(|it| it.version == Some(newer.version));
     admin.await_status("the upgrade", |status| status.ready && is_upgraded(status))?;
     site.hosts.iter().try_for_each(|host| host.await_property(MEMBER, "MemoryMax", "1073741824"))
@@ -222,41 +211,34 @@ fn remove_a_member_whose_warden_is_away(site: &Site) -> Result<()> {
     Ok(())
 }
 
-#[test]
-#[ignore = "long: scripts/test --long"]
-fn the_units_take_new_leaves_and_a_new_ca() -> Result<()> {
-    on_hosts(3, "3.5", |site| {
-        site.lab.start_boot(&["boot-etcd"])?;
-        let writer = site.lab.start_writer()?;
-        pivot_and_grow(site)?;
-        let (admin, secrets) = (&site.hosts[0], site.lab.dir().join("secrets"));
-        let deliver = |command| {
-            site.lab.node(1).command(&["pki", command, "--secrets-dir", &secrets.to_string_lossy()])?;
-            site.hosts.iter().try_for_each(|host| host.receive(&secrets, "/etc/etcd-warden/secrets"))
-        };
-        let serial = |status: &Status| {
-            Some(status.tls.as_ref().filter(|tls| tls.served)?.certificates.first()?.serial.clone())
-        };
-        let pids = || site.hosts.iter().map(|host| host.pid(MEMBER)).collect::<Result<Vec<_>>>();
+fn rotate_the_leaves_and_the_ca(site: &Site) -> Result<()> {
+    let (admin, secrets) = (&site.hosts[0], site.lab.dir().join("secrets"));
+    let deliver = |command| {
+        site.lab.node(1).command(&["pki", command, "--secrets-dir", &secrets.to_string_lossy()])?;
+        site.hosts.iter().try_for_each(|host| host.receive(&secrets, "/etc/etcd-warden/secrets"))
+    };
+    let serial = |status: &Status| {
+        Some(status.tls.as_ref().filter(|tls| tls.served)?.certificates.first()?.serial.clone())
+    };
+    let pids = || site.hosts.iter().map(|host| host.pid(MEMBER)).collect::<Result<Vec<_>>>();
 
-        site.step("rotate the leaves");
-        let (old, members) =
-            (serial(&admin.await_status("a serial", |status| serial(status).is_some())?), pids()?);
-        deliver("rotate")?;
-        for host in &site.hosts {
-            host.await_status("new leaves", |status| serial(status).is_some() && serial(status) != old)?;
-        }
-        ensure!(pids()? == members, "a member was restarted");
+    site.step("rotate the leaves");
+    let (old, members) =
+        (serial(&admin.await_status("a serial", |status| serial(status).is_some())?), pids()?);
+    deliver("rotate")?;
+    for host in &site.hosts {
+        host.await_status("new leaves", |status| serial(status).is_some() && serial(status) != old)?;
+    }
+    ensure!(pids()? == members, "a member was restarted");
 
-        site.step("rotate the CA");
-        deliver("rotate-ca")?;
-        for (reason, gate) in [("ClientsTrust", "clients-trust"), ("ClientsReissued", "clients-reissued")] {
-            admin.await_status(gate, |status| status.ready && status.activity.reason == reason)?;
-            site.lab.restart_clients_on(&admin.file("/var/lib/etcd-warden/client"))?;
-            admin.sh(&format!("etcd-warden pki rotate-ca --confirm {gate}"))?;
-        }
-        admin.await_output("etcd-warden history", "finished the CA rotation")?;
-        ensure!(pids()? != members, "no member read the new CA");
-        writer.finish()?.check()
-    })
+    site.step("rotate the CA");
+    deliver("rotate-ca")?;
+    for (reason, gate) in [("ClientsTrust", "clients-trust"), ("ClientsReissued", "clients-reissued")] {
+        admin.await_status(gate, |status| status.ready && status.activity.reason == reason)?;
+        site.lab.restart_clients_on(&admin.file("/var/lib/etcd-warden/client"))?;
+        admin.sh(&format!("etcd-warden pki rotate-ca --confirm {gate}"))?;
+    }
+    admin.await_output("etcd-warden history", "finished the CA rotation")?;
+    ensure!(pids()? != members, "no member read the new CA");
+    Ok(())
 }

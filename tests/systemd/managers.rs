@@ -12,7 +12,6 @@ const AWKWARD_DIR: &str = "/srv/closed: \"50%n\" \\ $HOME/it's ${x}; é";
 const EVENTS: &str = "etcd-member@events";
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn two_confined_clusters_share_a_host() -> Result<()> {
     on_hosts(1, "3.5", |site| {
         let host = &site.hosts[0];
@@ -27,7 +26,7 @@ fn found_two(site: &Site, host: &Host) -> Result<()> {
     site.step("found two clusters");
     host.write("/etc/etcd-warden/cluster.yaml", "size: 1\n")?;
     let pod = json!({
-        "etcdEnv": [{"name": "NOTE", "value": AWKWARD_VALUE}],
+        "etcdEnv": [{"name": "ETCDCTL_NOTE", "value": AWKWARD_VALUE}],
         "resources": {"requests": {"cpu": "250m"}, "limits": {"cpu": "1500m", "memory": "1Gi"}},
     });
     host.write("/etc/etcd-warden@events/cluster.yaml", &json!({"size": 1, "pod": pod}).to_string())?;
@@ -79,6 +78,9 @@ fn check_confinement(site: &Site, host: &Host) -> Result<()> {
     {
         ensure!(host.property(EVENTS, name)? == value, "{name} is {}", host.property(EVENTS, name)?);
     }
+    // A slice that asks for nothing would leave the member no weight and no protected memory.
+    let group = host.property(EVENTS, "ControlGroup")?;
+    ensure!(group == "/etcd-member@events.service", "it runs in {group}");
     let log = host.sh("journalctl -t etcd-warden -p info..info -o cat")?;
     ensure!(
         log.lines().any(|line| line.starts_with("founding a cluster")),
@@ -93,9 +95,10 @@ fn check_awkward_text(site: &Site, host: &Host) -> Result<()> {
     host.shut_down()?;
     host.boot()?;
     let member = host.pid(EVENTS)?;
-    for (file, wanted) in
-        [("environ", format!("NOTE={AWKWARD_VALUE}")), ("cmdline", format!("--data-dir={AWKWARD_DIR}"))]
-    {
+    for (file, wanted) in [
+        ("environ", format!("ETCDCTL_NOTE={AWKWARD_VALUE}")),
+        ("cmdline", format!("--data-dir={AWKWARD_DIR}")),
+    ] {
         let words = host.sh(&format!("cat /proc/{member}/{file}"))?;
         ensure!(words.split('\0').any(|word| word == wanted), "{wanted:?} is not in {words:?}");
     }
@@ -119,19 +122,6 @@ fn check_last_words(site: &Site, host: &Host) -> Result<()> {
     host.await_ready(1).map(drop)
 }
 
-#[test]
-#[ignore = "long: scripts/test --long"]
-fn a_released_unit_is_found_however_the_state_directory_is_spelt() -> Result<()> {
-    on_hosts(1, "3.5", |site| {
-        let host = &site.hosts[0];
-        host.write("/etc/etcd-warden/cluster.yaml", "size: 1\n")?;
-        host.sh("systemctl start etcd-warden; etcd-warden init; etcd-warden wait --for ready; etcd-warden release")?;
-        let said = host.sh("etcd-warden adopt --dry-run --state-dir /var/lib/etcd-warden/")?;
-        ensure!(said.contains("From etcd-standalone.service"), "{said}");
-        Ok(())
-    })
-}
-
 const USER_MANAGER: &str = "\
 [Service]
 Type=notify
@@ -150,7 +140,6 @@ fn as_alice(script: &str) -> String {
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn a_user_manager_runs_the_member_too() -> Result<()> {
     on_hosts(1, "3.6", |site| {
         let host = &site.hosts[0];

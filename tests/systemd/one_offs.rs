@@ -8,7 +8,6 @@ use crate::isolation::on_hosts;
 const ONE_OFF_UNIT: &str = "/run/systemd/system/etcd-member@default.service";
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn founding_and_forcing_leave_nothing_behind() -> Result<()> {
     // Only before etcd 3.4 can a join cost the first member its quorum.
     on_hosts(2, "3.1", |site| {

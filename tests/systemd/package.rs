@@ -7,7 +7,6 @@ use anyhow::{Result, ensure};
 use crate::isolation::{has, output, package};
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn the_package_is_whole_and_lintian_finds_no_error() -> Result<()> {
     if !has(&["dpkg-shlibdeps", "lintian"]) {
         return Ok(());

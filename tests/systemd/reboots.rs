@@ -22,33 +22,14 @@ spec:
 ";
 
 #[test]
-#[ignore = "long: scripts/test --long"]
-fn hosts_reboot_one_at_a_time_and_a_dead_one_is_replaced() -> Result<()> {
-    on_hosts(3, "3.5", |site| {
+fn hosts_reboot_one_at_a_time_and_dead_ones_are_replaced() -> Result<()> {
+    on_hosts(3, "3.6", |site| {
         found(site)?;
+        replace_a_dead_host_at_the_same_address(site)?;
         race_to_drain(site)?;
         reboot_the_leader_while_a_restart_is_due(site)?;
         clear_an_overdue_drain(site)?;
         replace_a_drained_host_at_a_new_address(site)
-    })
-}
-
-#[test]
-#[ignore = "long: scripts/test --long"]
-fn a_dead_host_is_replaced_at_the_same_address() -> Result<()> {
-    on_hosts(3, "3.6", |site| {
-        found(site)?;
-        site.step("reinstall a host");
-        let (admin, dead) = (&site.hosts[0], &site.hosts[2]);
-        let name = dead.member_name()?;
-        dead.cut_power()?;
-        dead.erase_disk()?;
-        replace_after(admin, "2s")?;
-        admin.await_status("a wait for a spare", |status| status.activity.reason == "NoSpare")?;
-        replace_after(admin, "5m")?;
-        site.install(dead)?;
-        configure_like(admin, dead)?;
-        admin.await_status("a successor", |status| is_whole_without(status, &name)).map(drop)
     })
 }
 
@@ -81,6 +62,20 @@ fn found(site: &Site) -> Result<()> {
     admin.await_ready(3)?;
     site.hosts.iter().try_for_each(|host| host.sh("etcd-warden doctor").map(drop))?;
     admin.sh("! grep -qrEi 'state=new|force.new' /etc/systemd/system/etcd-member* /run/systemd/system /run/etcd-member*").map(drop)
+}
+
+fn replace_a_dead_host_at_the_same_address(site: &Site) -> Result<()> {
+    site.step("reinstall a host");
+    let (admin, dead) = (&site.hosts[0], &site.hosts[2]);
+    let name = dead.member_name()?;
+    dead.cut_power()?;
+    dead.erase_disk()?;
+    replace_after(admin, "2s")?;
+    admin.await_status("a wait for a spare", |status| status.activity.reason == "NoSpare")?;
+    replace_after(admin, "5m")?;
+    site.install(dead)?;
+    configure_like(admin, dead)?;
+    admin.await_status("a successor", |status| is_whole_without(status, &name)).map(drop)
 }
 
 fn race_to_drain(site: &Site) -> Result<()> {
@@ -197,7 +192,8 @@ fn backdate_the_hold(site: &Site, admin: &Host) -> Result<()> {
     ledger["record"]["slot"]["since"] =
         (jiff::Timestamp::now() - jiff::SignedDuration::from_hours(1)).to_string().into();
     ledger["crc32"] = crc32fast::hash(ledger["record"].to_string().as_bytes()).into();
-    etcdctl(&["put", key, &ledger.to_string()]).map(drop)
+    let (secrets, url) = (admin.file("/etc/etcd-warden/secrets"), format!("https://{}:2379", admin.address));
+    site.lab.put_as_warden(&secrets, &url, key, &ledger.to_string())
 }
 
 fn replace_a_drained_host_at_a_new_address(site: &Site) -> Result<()> {

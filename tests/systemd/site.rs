@@ -63,16 +63,19 @@ impl Site {
         println!("{:5.1}s  {what}", self.began.elapsed().as_secs_f32());
     }
 
-    pub fn show_journals(&self) {
+    /// Prints each running host's `status`, the end of its warden's log, and the end of its journal.
+    pub fn report(&self) {
+        let scripts = [
+            "etcd-warden status",
+            "journalctl --quiet --no-hostname --unit 'etcd-warden*' --lines 20",
+            r#"journalctl --quiet --no-hostname | grep -v '"level":"\(info\|warn\)' | tail -n 30"#,
+        ];
         for host in self.hosts.iter().filter(|host| host.is_on()) {
-            let journal = host.sh(
-                "journalctl --quiet --no-hostname | grep -v '\"level\":\"\\(info\\|warn\\)' | tail -n 50",
-            );
-            println!(
-                "--- the journal of {}\n{}",
-                host.name,
-                journal.unwrap_or_else(|error| format!("{error:#}"))
-            );
+            for script in scripts {
+                let said =
+                    host.sh(&format!("{script} 2>&1 || true")).unwrap_or_else(|error| format!("{error:#}"));
+                println!("--- on {}: {script}\n{said}", host.name);
+            }
         }
     }
 }

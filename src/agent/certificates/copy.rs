@@ -7,11 +7,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use crate::pki::TlsSet;
+use crate::plan::Thumbprint;
 use crate::runtime::Runtime;
+use crate::runtime::static_pod::TLS_MOUNT;
 use crate::spec::Spec;
-use crate::store::{replace_link, write_private_files};
+use crate::store::{remove_durably, replace_link, write_private_files};
 
 const CURRENT: &str = "current";
+/// A link to the last set that worked. It is there only while the current one is on trial.
+const FORMER: &str = "former";
+const SUPERSEDED: &str = "superseded.json";
 
 pub struct Copies {
     member: PathBuf,
@@ -28,6 +33,12 @@ impl Copies {
         self.member.join(CURRENT)
     }
 
+    /// Where the warden finds a file that a setting names. A static pod sees this folder under another path.
+    pub fn on_host(&self, path: &str) -> PathBuf {
+        let in_pod = Path::new(path).strip_prefix(TLS_MOUNT).map(|rest| self.member.join(rest));
+        in_pod.ok().filter(|it| it.exists()).unwrap_or_else(|| path.into())
+    }
+
     pub fn client_dir(&self) -> &Path {
         &self.client
     }
@@ -36,23 +47,64 @@ impl Copies {
         TlsSet::load_copy(&self.member_dir()).ok()
     }
 
+    pub fn load_former(&self) -> Option<TlsSet> {
+        TlsSet::load_copy(&self.member.join(FORMER)).ok()
+    }
+
+    pub fn load_superseded(&self) -> Vec<Thumbprint> {
+        let saved = fs::read(self.member.join(SUPERSEDED)).unwrap_or_default();
+        serde_json::from_slice(&saved).unwrap_or_default()
+    }
+
+    pub fn save_superseded(&self, leaves: &[Thumbprint]) -> Result<()> {
+        Ok(write_private_files(&self.member, &[(SUPERSEDED, serde_json::to_vec(leaves)?)])?)
+    }
+
     /// The clients' copy goes first: a gate that opens on the member's must not send anyone to old files.
     pub fn write(&self, set: &TlsSet, spec: &Spec, runtime: &dyn Runtime) -> Result<()> {
         self.export(set)?;
-        switch(&self.member, set, &set.files(), || runtime.grant(&self.member, spec))
+        switch(&self.member, set, &set.files(), || runtime.grant(&self.member, spec))?;
+        remove_durably(&self.member.join(FORMER))?;
+        sweep(&self.member);
+        Ok(())
+    }
+
+    /// The clients keep their files until the trial is passed.
+    pub fn write_on_trial(
+        &self,
+        set: &TlsSet,
+        former: &TlsSet,
+        spec: &Spec,
+        runtime: &dyn Runtime,
+    ) -> Result<()> {
+        switch(&self.member, set, &set.files(), || {
+            write_private_files(&self.member.join(former.fingerprint()), &former.files())?;
+            replace_link(&self.member.join(FORMER), Path::new(&former.fingerprint()))?;
+            runtime.grant(&self.member, spec)
+        })
     }
 
     /// Puts back what somebody has deleted or changed, or a crash has left undone.
-    pub fn mend(&self, set: &TlsSet, spec: &Spec, runtime: &dyn Runtime) -> Result<()> {
+    pub fn mend(
+        &self,
+        set: &TlsSet,
+        former: Option<&TlsSet>,
+        spec: &Spec,
+        runtime: &dyn Runtime,
+    ) -> Result<()> {
         let holds = |dir: &Path, files: &[(&str, &str)]| {
             files
                 .iter()
                 .all(|(name, pem)| fs::read(dir.join(name)).is_ok_and(|found| found == pem.as_bytes()))
         };
+        let exported = former.unwrap_or(set);
         if !holds(&self.member_dir(), &set.files()) {
-            self.write(set, spec, runtime)
-        } else if !holds(&self.client, &client_files(set)) {
-            self.export(set)
+            match former {
+                Some(former) => self.write_on_trial(set, former, spec, runtime),
+                None => self.write(set, spec, runtime),
+            }
+        } else if !holds(&self.client, &client_files(exported)) {
+            self.export(exported)
         } else {
             Ok(())
         }
@@ -86,11 +138,18 @@ fn switch(
         anyhow::Ok(replace_link(&parent.join(CURRENT), Path::new(&name))?)
     };
     write().with_context(|| format!("cannot write to {}", parent.display()))?;
-    // The switch has been made, so a leftover is no failure. The next one clears it away.
+    sweep(parent);
+    Ok(())
+}
+
+/// Removes the folders that no link leads to. A leftover is no failure: the next switch clears it away.
+fn sweep(parent: &Path) {
+    let is_linked = |name: &Path| {
+        [CURRENT, FORMER].iter().any(|link| fs::read_link(parent.join(link)).is_ok_and(|to| to == name))
+    };
     for old in fs::read_dir(parent).into_iter().flatten().flatten() {
-        if old.file_name() != *name && old.file_type().is_ok_and(|kind| kind.is_dir()) {
+        if !is_linked(old.file_name().as_ref()) && old.file_type().is_ok_and(|kind| kind.is_dir()) {
             fs::remove_dir_all(old.path()).ok();
         }
     }
-    Ok(())
 }

@@ -20,8 +20,9 @@ use tokio::task::JoinHandle;
 use tokio_rustls::StartHandshake;
 
 use crate::etcd::Dialer;
-use crate::pki::{Identity, KnownCas};
+use crate::pki::{KnownCas, PeerKey, TlsSet};
 use crate::plan::*;
+use crate::store::{Signer, signature};
 
 const PROTOCOL: &[u8] = b"etcd-warden-trust/1";
 const LONGEST_LINE: u64 = 8 << 20;
@@ -37,6 +38,24 @@ const MOST_VACANCIES: usize = 16;
 struct Question {
     /// The peer URL of a node that has neither a member nor data.
     vacant_at: Option<String>,
+    /// A vacancy gets a member removed, so a client certificate is not enough to report one.
+    #[serde(default)]
+    signature: Option<String>,
+}
+
+impl Question {
+    fn new(vacant_at: Option<String>, key: &impl Signer) -> Self {
+        Self { signature: vacant_at.as_deref().and_then(|url| key.sign(&vacancy_at(url)).ok()), vacant_at }
+    }
+
+    fn signed_vacancy(self, key: &impl Signer) -> Option<String> {
+        let signature = self.signature?;
+        self.vacant_at.filter(|url| key.verify(&vacancy_at(url), &signature))
+    }
+}
+
+fn vacancy_at(peer_url: &str) -> Vec<u8> {
+    signature::message("vacancy", &[peer_url.as_bytes()])
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,13 +71,13 @@ pub struct Guide(watch::Sender<Desk>);
 
 #[derive(Default)]
 struct Desk {
-    identity: Option<(Identity, Arc<ServerConfig>)>,
+    secrets: Option<(TlsSet, Arc<ServerConfig>)>,
     reply: Option<(Arc<Reply>, Instant)>,
     vacancies: BTreeMap<String, Instant>,
 }
 
 impl Guide {
-    pub(super) fn brief(&self, world: &World, identity: Option<&Identity>, known: &KnownCas) {
+    pub(super) fn brief(&self, world: &World, secrets: Option<&TlsSet>, known: &KnownCas) {
         let reply = trust::word(world).and_then(|word| {
             let cas = known
                 .pem(known.thumbprints().iter().filter(|ca| word.guidance.trust.cas().any(|it| it == *ca)))?;
@@ -67,11 +86,11 @@ impl Guide {
         self.0.send_modify(|desk| {
             desk.reply = reply;
             desk.vacancies.retain(|_, told| told.elapsed() < FRESH);
-            if desk.identity.as_ref().map(|(held, _)| held) != identity {
-                desk.identity = identity.and_then(|identity| {
-                    let mut config = identity.server_config().ok()?;
+            if desk.secrets.as_ref().map(|(held, _)| held) != secrets {
+                desk.secrets = secrets.and_then(|set| {
+                    let mut config = set.server.server_config().ok()?;
                     config.alpn_protocols = vec![PROTOCOL.into()];
-                    Some((identity.clone(), Arc::new(config)))
+                    Some((set.clone(), Arc::new(config)))
                 });
             }
         });
@@ -87,14 +106,15 @@ impl Guide {
     }
 
     pub async fn answer(&self, start: StartHandshake<TcpStream>) -> Option<()> {
-        let (config, reply) = {
+        let (key, config, reply) = {
             let desk = self.0.borrow();
             let (reply, _) = desk.reply.as_ref().filter(|(_, seen)| seen.elapsed() < FRESH)?;
-            (desk.identity.as_ref()?.1.clone(), reply.clone())
+            let (set, config) = desk.secrets.as_ref()?;
+            (PeerKey::new(set, None), config.clone(), reply.clone())
         };
         let mut stream = start.into_stream(config).await.ok()?;
         stream.get_ref().1.peer_certificates()?;
-        let Question { vacant_at } = receive(&mut stream).await.ok()?;
+        let vacant_at = receive::<Question>(&mut stream).await.ok()?.signed_vacancy(&key);
         self.0.send_modify(|desk| {
             if desk.vacancies.len() < MOST_VACANCIES {
                 desk.vacancies.extend(vacant_at.map(|url| (url, Instant::now())));
@@ -130,8 +150,9 @@ impl Enquiry {
         is_lost && self.asking.is_none() && self.asked_at.is_none_or(|at| at.elapsed() >= ASK_EVERY)
     }
 
-    pub fn begin(&mut self, dialer: Dialer, world: &World, wardens: &[String]) {
-        let (question, wardens) = (Question { vacant_at: trust::vacancy(world) }, wardens.to_vec());
+    pub fn begin(&mut self, offered: &TlsSet, world: &World, wardens: &[String]) {
+        let question = Question::new(trust::vacancy(world), &PeerKey::new(offered, None));
+        let (dialer, wardens) = (super::dialer(&offered.operator), wardens.to_vec());
         self.asked_at = Some(Instant::now());
         self.asking = Some(tokio::spawn(async move {
             let each = wardens.iter().map(|url| tokio::time::timeout(LIMIT, ask(&dialer, url, &question)));
@@ -174,4 +195,22 @@ async fn send(stream: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) 
 async fn receive<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpin)) -> Result<T> {
     let line = BufReader::new(stream.take(LONGEST_LINE)).lines().next_line().await?;
     Ok(serde_json::from_str(&line.context("it said nothing")?)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pki::testing::{HOST, fresh_set};
+    use crate::store::signature::Checksum;
+
+    #[test]
+    fn only_a_holder_of_a_peer_key_reports_a_vacancy() {
+        let (key, url) = (PeerKey::new(&fresh_set(&[HOST]), None), Some("https://h2:2380".to_owned()));
+        assert_eq!(Question::new(url.clone(), &key).signed_vacancy(&key), url);
+        assert_eq!(Question::new(url.clone(), &Checksum).signed_vacancy(&key), None);
+        assert_eq!(Question { vacant_at: url, signature: None }.signed_vacancy(&key), None);
+        let elsewhere =
+            Question { vacant_at: Some("https://h3:2380".into()), ..Question::new(Some("a".into()), &key) };
+        assert_eq!(elsewhere.signed_vacancy(&key), None);
+    }
 }

@@ -4,6 +4,8 @@
 mod copy;
 pub mod guide;
 pub mod offer;
+mod revocation;
+mod trial;
 mod watch;
 
 use std::path::{Path, PathBuf};
@@ -14,15 +16,19 @@ use jiff::Timestamp;
 
 pub use self::copy::Copies;
 use self::guide::Enquiry;
+use self::trial::{Setback, Trial};
 pub use self::watch::follow_secrets;
 use crate::etcd::{self, Dialer};
-use crate::pki::{Identity, KnownCas, Lifetime, TlsSet};
-use crate::plan::{Install, LocalTls, Site, Thumbprint, World};
+use crate::pki::{Identity, KnownCas, Lifetime, PkiError, TlsSet};
+use crate::plan::trust::{Demands, InstallFor};
+use crate::plan::{self, Install, LocalTls, Rejected, Settings, Site, Thumbprint, World};
 use crate::runtime::Runtime;
 use crate::spec::{Spec, Tls};
 
 const REREAD_EVERY: Duration = Duration::from_secs(10);
 const REREAD_WHILE_BAD: Duration = Duration::from_secs(1);
+/// The three leaves of each of the last four sets.
+const MOST_SUPERSEDED: usize = 12;
 
 pub struct Certificates {
     secrets_dir: PathBuf,
@@ -36,26 +42,39 @@ pub struct Certificates {
     pub problem: Option<String>,
     /// Why no member could run here on the installed set.
     pub obstacle: Option<String>,
+    /// Whether a copy that is not as this release writes it is written again.
+    pub may_mend: bool,
     /// The leaves that handshakes with the member have shown.
     served: Option<Thumbprint>,
+    is_unfit: bool,
+    trial: Option<Trial>,
+    setback: Option<Setback>,
+    superseded: Vec<Thumbprint>,
     enquiry: Enquiry,
     known: KnownCas,
     /// The part that follows from the sets, which takes signature checks to work out.
     facts: LocalTls,
-    read: Option<(Option<Tls>, Instant)>,
+    read: Option<(Option<Tls>, Demands, Instant)>,
 }
 
 impl Certificates {
     pub fn new(secrets_dir: PathBuf, state_dir: &Path) -> Self {
         let copies = Copies::in_state_dir(state_dir);
+        let installed = copies.load();
+        let former = copies.load_former().filter(|former| installed.as_ref().is_some_and(|it| it != former));
         let mut certificates = Self {
             secrets_dir,
-            installed: copies.load(),
+            installed,
+            is_unfit: false,
+            trial: former.map(Trial::new),
+            setback: None,
+            superseded: copies.load_superseded(),
             copies,
             lifetimes: vec![],
             last_read: None,
             problem: None,
             obstacle: None,
+            may_mend: true,
             served: None,
             enquiry: Enquiry::default(),
             known: KnownCas::default(),
@@ -79,7 +98,7 @@ impl Certificates {
         self.installed.as_ref().or(self.last_read.as_ref())
     }
 
-    fn offered(&self) -> Option<&TlsSet> {
+    pub fn offered(&self) -> Option<&TlsSet> {
         self.last_read.as_ref().filter(|_| self.problem.is_none())
     }
 
@@ -93,49 +112,84 @@ impl Certificates {
         &mut self,
         spec: Option<&Spec>,
         site: &Site,
-        former: Option<&Site>,
+        running: Option<&Settings>,
         runtime: &dyn Runtime,
     ) -> bool {
         let tls = spec.and_then(|spec| spec.tls.as_ref());
+        let demands = spec.map(|spec| Demands::of(spec, running.map(|it| it.version))).unwrap_or_default();
         let interval = if self.problem.is_some() { REREAD_WHILE_BAD } else { REREAD_EVERY };
-        if self.read.as_ref().is_some_and(|(read, at)| read.as_ref() == tls && at.elapsed() < interval) {
+        let is_fresh = |(read, judged, at): &(Option<Tls>, Demands, Instant)| {
+            read.as_ref() == tls && *judged == demands && at.elapsed() < interval
+        };
+        if self.read.as_ref().is_some_and(is_fresh) {
             return false;
         }
-        self.read = Some((tls.cloned(), Instant::now()));
+        self.read = Some((tls.cloned(), demands.clone(), Instant::now()));
         let (now, before) =
             (Timestamp::now(), (self.offered().cloned(), self.in_use().cloned(), self.problem.take()));
 
         let held = self.installed.iter().chain(&self.last_read);
-        let read = offer::read(&self.secrets_dir, tls, [site].into_iter().chain(former), held, now);
-        let verdict = read.and_then(|set| self.last_read.insert(set).check(&site.host, now));
+        let sites = [site].into_iter().chain(running.map(|settings| &settings.site));
+        let read = offer::read(&self.secrets_dir, tls, &demands, sites, held, now);
+        let judge = |set: &TlsSet| {
+            set.check(&site.host, now)?;
+            set.check_demands(&demands)?;
+            revocation::check_in_force(set, &demands, &self.copies)
+        };
+        let verdict = read.and_then(|set| judge(self.last_read.insert(set)));
+        let installed = self.installed.as_ref().map(judge);
         self.problem = verdict.err().map(|error| error.to_string());
-        self.judge_installed(site, now);
-        if let Some((set, spec)) = self.installed.as_ref().zip(spec)
-            && let Err(error) = self.copies.mend(set, spec, runtime)
+        self.note_verdict(installed);
+        // Certificates that have run out are no way back.
+        self.trial.take_if(|trial| trial.former.lifetimes().iter().any(|it| it.not_after < now));
+        let former = self.trial.as_ref().map(|trial| &trial.former);
+        if let Some((set, spec)) = self.installed.as_ref().zip(spec).filter(|_| self.may_mend)
+            && let Err(error) = self.copies.mend(set, former, spec, runtime)
         {
             self.obstacle = Some(format!("{error:#}"));
         }
 
         if self.offered() != before.0.as_ref() {
+            self.setback.take_if(|_| before.0.is_some());
             self.take_stock();
         }
         self.in_use() != before.1.as_ref() || (self.in_use().is_none() && self.problem != before.2)
     }
 
-    fn judge_installed(&mut self, site: &Site, now: Timestamp) {
-        let fault = match &self.installed {
-            Some(installed) => installed.check(&site.host, now).err().map(|error| error.to_string()),
+    fn note_verdict(&mut self, on_installed: Option<Result<(), PkiError>>) {
+        self.is_unfit = matches!(on_installed, Some(Err(_)));
+        let fault = match on_installed {
+            Some(verdict) => verdict.err().map(|error| error.to_string()),
             None => Some("its certificates are not installed yet".into()),
         };
         self.obstacle = fault.map(|fault| self.problem.clone().unwrap_or(fault));
     }
 
     pub fn install(&mut self, order: &Install, world: &World, runtime: &dyn Runtime) -> Result<()> {
-        let mut sets = self.offered().into_iter().chain(&self.installed);
+        let former = self.trial.as_ref().map(|trial| &trial.former);
+        let mut sets = self.offered().into_iter().chain(&self.installed).chain(former);
         let leaves =
             sets.find(|set| set.leaves() == order.leaves).context("the secrets have changed again")?;
         let set = leaves.trusting(&order.trust, &self.known)?;
-        self.copies.write(&set, world.spec().unwrap_or(&Spec::of_size(1)), runtime)?;
+        let (former, no_spec) = (former.or(self.installed.as_ref()).cloned(), Spec::of_size(1));
+        let spec = world.spec().unwrap_or(&no_spec);
+        match (&order.purpose, former) {
+            (InstallFor::Trial, Some(former)) => {
+                self.copies.write_on_trial(&set, &former, spec, runtime)?;
+                self.trial = Some(Trial::new(former));
+            }
+            (purpose, former) => {
+                self.note_superseded(&set, former.filter(|_| matches!(spec.tls, Some(Tls::Static(_)))))?;
+                self.copies.write(&set, spec, runtime)?;
+                self.trial = None;
+                self.setback = match (purpose, self.facts.installed.clone()) {
+                    (InstallFor::GoingBack(why), Some(plan::Credentials { leaves, trust, .. })) => Some(
+                        Setback::after(self.setback.take(), Rejected { leaves, trust, why: why.clone() }),
+                    ),
+                    _ => None,
+                };
+            }
+        }
         self.installed = Some(set);
         self.take_stock();
         // The obstacle is judged anew, for the address that the node has now.
@@ -143,14 +197,30 @@ impl Certificates {
         Ok(())
     }
 
+    fn note_superseded(&mut self, set: &TlsSet, former: Option<TlsSet>) -> Result<()> {
+        let (in_use, newest) =
+            (set.as_leaves().thumbprints(), former.iter().flat_map(|it| set.supersedes(it)));
+        let all = newest.chain(self.superseded.iter().copied()).filter(|leaf| !in_use.contains(leaf));
+        let superseded: Vec<_> = all.take(MOST_SUPERSEDED).collect();
+        if superseded != self.superseded {
+            self.copies.save_superseded(&superseded)?;
+            self.superseded = superseded;
+        }
+        Ok(())
+    }
+
     fn take_stock(&mut self) {
         let (installed, offered) = (self.installed.as_ref(), self.offered());
         let mut known = self.enquiry.cas().clone();
-        installed.into_iter().chain(offered).for_each(|set| known.add_set(set));
+        let former = self.trial.as_ref().map(|trial| &trial.former);
+        installed.into_iter().chain(offered).chain(former).for_each(|set| known.add_set(set));
         let changed_files = offered.zip(installed).map(|(new, old)| new.ca_files_unlike(old).join(", "));
         self.facts = LocalTls {
             installed: installed.map(|set| set.credentials(&known)),
             offered: offered.map(|set| set.credentials(&known)),
+            trial: former.map(|set| plan::Trial { former: set.credentials(&known), outcome: None }),
+            leaves: installed.map(|set| set.as_leaves().into()),
+            superseded: self.superseded.clone(),
             known: known.thumbprints(),
             changed_files: changed_files.unwrap_or_default(),
             client_dir: self.copies.client_dir().display().to_string(),
@@ -165,7 +235,13 @@ impl Certificates {
             return LocalTls::default();
         }
         let (own, now) = (world.memory.member.as_ref(), Timestamp::now());
+        let trial = self.facts.trial.clone().zip(self.trial.as_ref());
+        let specs = world.spec().into_iter().chain(world.source.as_ref().map(|source| &*source.spec));
         LocalTls {
+            revoked_by: specs.filter_map(|spec| self.revocation_by(world, spec)).collect(),
+            is_unfit: self.is_unfit,
+            trial: trial.map(|(facts, trial)| plan::Trial { outcome: trial.outcome.clone(), ..facts }),
+            rejected: self.setback.as_ref().and_then(Setback::in_force),
             expired: self.lifetimes.iter().any(|lifetime| lifetime.not_after < now),
             served: own.is_some() && self.is_served(),
             reads_leaves_once: own.is_some_and(|own| !etcd::reloads_certificates(own.settings.version)),
@@ -197,18 +273,34 @@ impl Certificates {
         }
     }
 
+    pub async fn run_trial(&mut self, world: &World) {
+        let is_served = self.is_served();
+        if let (Some(trial), Some(set), Some(own)) = (&mut self.trial, &self.installed, &world.memory.member)
+            && world.memory.reload.is_none()
+        {
+            trial.run(set, &own.settings.site, world, is_served).await;
+        }
+    }
+
+    /// An entry for [`LocalTls::revoked_by`].
+    pub fn revocation_by(&self, world: &World, spec: &Spec) -> Option<(Spec, String)> {
+        let (set, own) = self.installed.as_ref().zip(world.memory.member.as_ref())?;
+        let fault = revocation::check_change(set, &own.settings, spec, &self.copies).err()?;
+        Some((spec.clone(), format!("on {}, {fault}", world.node.name)))
+    }
+
     /// Asks the other wardens what the cluster trusts, if this node cannot find that out by itself.
     pub fn enquire(&mut self, world: &World, wardens: &[String]) {
         if self.enquiry.collect(world) {
             self.take_stock();
         }
-        if let Some(offered) = self.offered().filter(|_| self.enquiry.is_due(world)) {
-            self.enquiry.begin(dialer(&offered.operator), world, wardens);
+        if let Some(offered) = self.offered().filter(|_| self.enquiry.is_due(world)).cloned() {
+            self.enquiry.begin(&offered, world, wardens);
         }
     }
 
     pub fn brief(&self, guide: &guide::Guide, world: &World) {
-        guide.brief(world, self.offered().or(self.installed.as_ref()).map(|set| &set.server), &self.known);
+        guide.brief(world, self.offered().or(self.installed.as_ref()), &self.known);
     }
 }
 

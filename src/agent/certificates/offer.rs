@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use crate::pki::{Authority, PkiError, TlsSet};
 use crate::plan::Site;
+use crate::plan::trust::Demands;
 use crate::spec::{SecretNames, Tls};
 
 /// Where `pki init` puts the CA.
@@ -16,6 +17,7 @@ const CONVENTIONAL_CA: &str = "etcd-ca";
 pub fn read<'a>(
     secrets_dir: &Path,
     tls: Option<&Tls>,
+    demands: &Demands,
     sites: impl Iterator<Item = &'a Site>,
     held: impl Iterator<Item = &'a TlsSet>,
     now: Timestamp,
@@ -31,9 +33,13 @@ pub fn read<'a>(
     };
     // etcd matches a peer's certificate against its source address, whatever name it advertises.
     let hosts: Vec<_> = sites.flat_map(|site| [site.host.clone(), site.ip.to_string()]).collect();
-    let fits = |set: &TlsSet| hosts.iter().all(|host| set.check(host, now).is_ok());
-    let kept = held.filter_map(|set| authority.still_issues(set, now)).find(fits);
-    kept.map_or_else(|| authority.issue_set(&hosts, now, None), Ok)
+    let fits = |set: &TlsSet| {
+        hosts.iter().all(|host| set.check(host, now).is_ok())
+            && (!demands.can_serve(false) || set.check_demands(demands).is_ok())
+    };
+    let held: Vec<_> = held.collect();
+    let kept = held.iter().filter_map(|set| authority.still_issues(set, now)).find(fits);
+    kept.map_or_else(|| authority.renew_set(held.first().copied(), demands, &hosts, now), Ok)
 }
 
 #[cfg(test)]
@@ -61,7 +67,9 @@ mod tests {
         let (ca, other_ca, tls) = (secrets(), secrets(), Tls::CaSecret(CONVENTIONAL_CA.into()));
         let issue = |dir: &tempfile::TempDir, host, held: Option<&TlsSet>, days: u64| {
             let now = Timestamp::now() + Duration::from_hours(24 * days);
-            let set = read(dir.path(), Some(&tls), [site(host)].iter(), held.into_iter(), now).unwrap();
+            let set =
+                read(dir.path(), Some(&tls), &Demands::default(), [site(host)].iter(), held.into_iter(), now)
+                    .unwrap();
             set.check(host, now).map(|()| set).unwrap()
         };
         let first = issue(&ca, "192.0.2.11", None, 0);
@@ -69,5 +77,21 @@ mod tests {
         assert_ne!(issue(&ca, "192.0.2.11", Some(&first), 244).leaves(), first.leaves());
         assert_ne!(issue(&ca, "192.0.2.12", Some(&first), 0).leaves(), first.leaves());
         assert_ne!(issue(&other_ca, "192.0.2.11", Some(&first), 0).leaves(), first.leaves());
+    }
+
+    #[test]
+    fn a_node_issues_the_names_that_the_members_demand_and_a_renewal_keeps_them() {
+        let (ca, tls) = (secrets(), Tls::CaSecret(CONVENTIONAL_CA.into()));
+        let issue = |demands: &Demands, host, held: Option<&TlsSet>| {
+            read(ca.path(), Some(&tls), demands, [site(host)].iter(), held.into_iter(), Timestamp::now())
+                .unwrap()
+        };
+        let mut demands = Demands::default();
+        (demands.peer_common_names, demands.client_hosts) = (vec!["members".into()], vec!["clients".into()]);
+        let first = issue(&demands, "192.0.2.11", None);
+        let renewed = issue(&Demands::default(), "192.0.2.12", Some(&first));
+        assert_ne!(renewed.leaves(), first.leaves());
+        assert_eq!([first.check_demands(&demands), renewed.check_demands(&demands)], [Ok(()), Ok(())]);
+        assert!(renewed.as_leaves().server.names("192.0.2.11"));
     }
 }

@@ -16,6 +16,7 @@ use crate::agent::inputs::Inputs;
 use crate::agent::observe::{Survey, Surveyor, Targets, listeners};
 use crate::etcd::{self, DataDir, Dialer};
 use crate::pki::{Lifetime, TlsSet};
+use crate::plan::trust::Demands;
 use crate::plan::{MemberId, Memory, Node, RunId, Site, World, version_to_join};
 use crate::runtime::Binaries;
 use crate::spec::Version;
@@ -38,6 +39,8 @@ pub struct Facts {
     pub world: World,
     pub warden: Result<bool, String>,
     pub way_to_start: String,
+    /// Why the running warden's spec file or resource is not in force.
+    pub spec_problem: Option<String>,
     pub secrets: Secrets,
     pub ports: Vec<Port>,
     pub dials: Vec<Dial>,
@@ -82,8 +85,8 @@ pub async fn examine(patient: Patient) -> Facts {
     let surveyor =
         Surveyor::new(in_use.as_ref(), "this node has no certificates to dial with; mend those first");
     let targets = Targets::new(&world, &inputs);
-    let survey = surveyor.survey(&targets, None).await;
-    (world.sight, world.contacts) = (survey.sight.clone(), survey.contacts.clone());
+    let mut survey = surveyor.survey(&targets, None).await;
+    survey.show(&mut world);
 
     Facts {
         // Again, since the cluster's spec may name other secrets than this node's.
@@ -93,6 +96,7 @@ pub async fn examine(patient: Patient) -> Facts {
         quotas: quotas(&survey, surveyor.pool.dialer()).await,
         program: program(&world, binaries).await,
         disk: Disk::measure(&DataDir(options.data_dir)),
+        spec_problem: inputs.problem,
         warden,
         way_to_start,
         world,
@@ -106,8 +110,13 @@ fn read_secrets(world: &World, options: &Options, installed: Option<TlsSet>) -> 
         return Default::default();
     }
     let tls = world.spec().and_then(|spec| spec.tls.as_ref());
-    let read = offer::read(&options.secrets_dir, tls, [site].into_iter(), installed.iter(), now);
-    let verdict = read.as_ref().map_err(Clone::clone).and_then(|set| set.check(&site.host, now));
+    let version = world.memory.member.as_ref().map(|own| own.settings.version);
+    let demands = world.spec().map(|spec| Demands::of(spec, version)).unwrap_or_default();
+    let read = offer::read(&options.secrets_dir, tls, &demands, [site].into_iter(), installed.iter(), now);
+    let verdict = read.as_ref().map_err(Clone::clone).and_then(|set| {
+        set.check(&site.host, now)?;
+        set.check_demands(&demands)
+    });
     let copy = installed.filter(|set| set.check(&site.host, now).is_ok());
     let has_good_copy = copy.is_some();
     let in_use = copy.or(read.ok());

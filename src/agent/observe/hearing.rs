@@ -25,10 +25,10 @@ pub struct Signed {
 
 /// The testimonies and, for a node that knows no cluster, the wardens that may be there but gave none.
 /// Any of those may be founding a cluster, or remember one.
-pub async fn hear(dialer: &Dialer, targets: &Targets) -> (Vec<Testimony>, Vec<Contact>) {
-    let answers = join_all(targets.wardens.iter().map(|url| ask_warden(dialer, url))).await;
+pub async fn hear(dialer: &Dialer, targets: &Targets, urls: &[String]) -> (Vec<Testimony>, Vec<Contact>) {
+    let answers = join_all(urls.iter().map(|url| ask_warden(dialer, url))).await;
     let (mut testimonies, mut silent) = (vec![], vec![]);
-    for (url, answer) in targets.wardens.iter().zip(answers) {
+    for (url, answer) in urls.iter().zip(answers) {
         match answer {
             Ok(signed) if signed.run != targets.run => testimonies.push(signed.testimony),
             Err(error) if error != Error::ConnectionRefused && targets.cluster.is_none() => {

@@ -1,7 +1,9 @@
 //! Finding out how things stand. Nothing here changes anything.
 
 mod debut;
+mod headway;
 mod hearing;
+mod mount;
 mod preflight;
 mod survey;
 mod targets;

@@ -15,9 +15,10 @@ use crate::agent::certificates::{Certificates, dialer};
 use crate::etcd::{
     Client, Consistency, Dialer, Error, ListedMember, MemberList, MemberStatus, Pool, peer_members,
 };
-use crate::pki::{Identity, TlsSet};
+use crate::pki::{Identity, PeerKey, TlsSet};
 use crate::plan::*;
-use crate::store::shared;
+use crate::store::signature::Checksum;
+use crate::store::{Signer, shared};
 
 /// How long the member that answered last time has before the others are asked too.
 const HEAD_START: Duration = Duration::from_millis(200);
@@ -29,12 +30,14 @@ const FRESH: Duration = Duration::from_secs(3);
 pub struct Surveyor {
     pub pool: Pool,
     pub peer_dialer: Dialer,
+    pub signer: Arc<dyn Signer>,
 }
 
 pub struct Survey {
     pub sight: Sight,
-    pub contacts: Vec<Contact>,
-    pub testimonies: Vec<Testimony>,
+    contacts: Vec<Contact>,
+    rejections: Vec<Rejection>,
+    testimonies: Vec<Testimony>,
     /// The client URL at which each member answered.
     pub routes: HashMap<MemberId, String>,
     /// No member's health is older than this.
@@ -52,10 +55,20 @@ impl Survey {
         Self {
             sight,
             contacts: vec![],
+            rejections: vec![],
             testimonies: vec![],
             routes: HashMap::new(),
             probed_at: Instant::now(),
         }
+    }
+
+    /// Gives the world what was seen, less the records that are not to be believed.
+    pub fn show(&mut self, world: &mut World) {
+        (world.sight, world.now) = (self.sight.clone(), jiff::Timestamp::now());
+        world.contacts = std::mem::take(&mut self.contacts);
+        world.rejections = std::mem::take(&mut self.rejections);
+        world.testimonies = std::mem::take(&mut self.testimonies);
+        records::screen(world);
     }
 
     pub fn is_fresh(&self) -> bool {
@@ -82,13 +95,27 @@ impl Surveyor {
         Self {
             pool: Pool::new(dial_as(set.map(|set| &set.operator))),
             peer_dialer: dial_as(set.map(|set| &set.peer)),
+            signer: signer(set, None),
         }
     }
 
     pub fn with(certificates: &Certificates) -> Self {
         let lack =
             certificates.problem.as_deref().unwrap_or("it takes TLS, and the spec names no TLS secrets");
-        Self::new(certificates.in_use(), lack)
+        Self {
+            signer: signer(certificates.in_use(), certificates.offered()),
+            ..Self::new(certificates.in_use(), lack)
+        }
+    }
+
+    /// After a change of the secrets that leaves the connections as they are.
+    pub fn believe_offered(&mut self, certificates: &Certificates) {
+        self.signer = signer(certificates.in_use(), certificates.offered());
+    }
+
+    /// For a commit that follows from `survey`.
+    pub fn author<'a>(&'a self, world: &'a World, survey: &Survey) -> anyhow::Result<shared::Author<'a>> {
+        Ok(shared::Author { node: &world.node.name, signer: &*self.signer, seen: survey.revisions()? })
     }
 
     pub async fn survey(&self, targets: &Targets, home: Option<&str>) -> Survey {
@@ -101,12 +128,16 @@ impl Surveyor {
         let everywhere = [targets.named.as_slice(), &targets.possible].concat();
         let replies = join_all(everywhere.into_iter().map(|url| self.ask(url, false)));
         let hearing = async {
-            if targets.is_patient { Default::default() } else { hear(self.pool.dialer(), targets).await }
+            if targets.is_patient {
+                Default::default()
+            } else {
+                hear(self.pool.dialer(), targets, &targets.wardens).await
+            }
         };
         let (replies, (testimonies, silent)) = tokio::join!(replies, hearing);
         let first_to_answer =
             replies.iter().find_map(|reply| Some((reply.status.as_ref().ok()?.cluster, &reply.url)));
-        let survey = match (targets.cluster, first_to_answer) {
+        let mut survey = match (targets.cluster, first_to_answer) {
             (Some(known), _) => self.without_quorum(known, targets, &replies).await,
             (None, Some((found, url))) => {
                 match self.with_quorum(ClusterId(found), targets, Some(url)).await {
@@ -117,7 +148,11 @@ impl Surveyor {
             (None, None) => Survey::of(Sight::Blind),
         };
         let named = replies.iter().filter(|reply| targets.named.contains(&reply.url));
-        Survey { contacts: named.map(contact).chain(silent).collect(), testimonies, ..survey }
+        let errors = replies.iter().filter_map(|reply| reply.status.as_ref().err());
+        survey.rejections.extend(errors.filter_map(rejection));
+        survey.testimonies.retain(|heard| testimonies.iter().all(|it| it.node != heard.node));
+        survey.testimonies.extend(testimonies);
+        Survey { contacts: named.map(contact).chain(silent).collect(), ..survey }
     }
 
     /// Then there is no quorum to wait for, and each moment spent trying is one without writes.
@@ -149,9 +184,14 @@ impl Surveyor {
             true => self.glance(url).await,
             false => self.ask(url, true).await,
         });
-        let (members, routes) = match_up(cluster, list, &join_all(replies).await);
+        let hearing = async {
+            let urls = reading.records.as_ref().map(|records| targets.wardens_to_judge(records));
+            hear(self.pool.dialer(), targets, &urls.unwrap_or_default()).await.0
+        };
+        let (replies, testimonies) = tokio::join!(join_all(replies), hearing);
+        let (members, routes) = match_up(cluster, list, &replies);
         let view = View { cluster, witness: reading.witness, members, records: reading.records };
-        Some(Survey { routes, probed_at, ..Survey::of(Sight::Current(view)) })
+        Some(Survey { routes, probed_at, testimonies, ..Survey::of(Sight::Current(view)) })
     }
 
     async fn first_account<'a>(
@@ -160,8 +200,7 @@ impl Surveyor {
         urls: &'a [String],
     ) -> Option<(&'a str, shared::Reading, MemberList)> {
         let attempt = async |url: &'a String| {
-            let (reading, list) =
-                self.pool.call(url, async |client| account(client, Consistency::Quorum).await).await.ok()?;
+            let (reading, list) = self.account(url, Consistency::Quorum).await.ok()?;
             (reading.cluster == cluster && list.cluster == cluster.0).then_some((url.as_str(), reading, list))
         };
         let mut attempts: FuturesUnordered<_> = urls.iter().take(1).map(attempt).collect();
@@ -188,20 +227,32 @@ impl Surveyor {
             let (members, routes) = match_up(cluster, list, replies);
             Survey { routes, ..Survey::of(Sight::Stale(View { cluster, witness, members, records })) }
         };
+        let mut rejections = vec![];
         for (_, url) in answering {
-            if let Ok((reading, list)) =
-                self.pool.call(url, async |client| account(client, Consistency::Local).await).await
-            {
-                return stale(reading.witness, list, reading.records);
+            match self.account(url, Consistency::Local).await {
+                Ok((reading, list)) => return stale(reading.witness, list, reading.records),
+                Err(error) => rejections.extend(rejection(&error)),
             }
         }
         if let Some((id, peer_url)) = &targets.peer
             && let Ok(list) = peer_members(&self.peer_dialer, peer_url).await
             && list.cluster == cluster.0
         {
-            return stale(*id, list, Err("no member serves clients".into()));
+            return Survey { rejections, ..stale(*id, list, Err("no member serves clients".into())) };
         }
-        Survey::of(Sight::Blind)
+        Survey { rejections, ..Survey::of(Sight::Blind) }
+    }
+
+    /// In this order, so that the list is no older than the ledger.
+    async fn account(
+        &self,
+        url: &str,
+        consistency: Consistency,
+    ) -> Result<(shared::Reading, MemberList), Error> {
+        let read = async |client: &Client| {
+            Ok((shared::read(client, &*self.signer, consistency).await?, client.members().await?))
+        };
+        self.pool.call(url, read).await
     }
 
     async fn ask(&self, url: String, through_quorum: bool) -> Reply {
@@ -228,10 +279,19 @@ impl Surveyor {
     }
 }
 
-/// In this order, so that the list is no older than the ledger.
-async fn account(client: &Client, consistency: Consistency) -> Result<(shared::Reading, MemberList), Error> {
-    let reading = shared::read(client, consistency).await?;
-    Ok((reading, client.members().await?))
+fn signer(set: Option<&TlsSet>, offered: Option<&TlsSet>) -> Arc<dyn Signer> {
+    match set {
+        Some(set) => Arc::new(PeerKey::new(set, offered)),
+        None => Arc::new(Checksum),
+    }
+}
+
+fn rejection(error: &Error) -> Option<Rejection> {
+    match error {
+        Error::Denied(words) => Some(Rejection::Permission(words.clone())),
+        Error::Certificate(_) => Some(Rejection::Certificate),
+        _ => None,
+    }
 }
 
 fn contact(reply: &Reply) -> Contact {
@@ -296,6 +356,6 @@ fn silence(entry: &Entry, replies: &[Reply]) -> String {
             format!("{url} is member {:x} of cluster {:x}", other.member, other.cluster)
         }
         None if entry.has_started() => "it was not reached".into(),
-        None => "it has not served yet".into(),
+        None => format!("it has not served yet, and its peer URL is {}", entry.peer_urls.join(",")),
     }
 }

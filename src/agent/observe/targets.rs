@@ -4,7 +4,10 @@ use url::Url;
 
 use crate::agent::inputs::Inputs;
 use crate::etcd::canonical_url;
-use crate::plan::{ClusterId, JoinStage, MemberId, Role, RunId, Scene, Site, World};
+use crate::plan::{ClusterId, JoinStage, MemberId, Records, Role, RunId, Scene, Site, World, records};
+
+/// Bounds the dials that unsigned registrations can cause.
+const MOST_CLAIMED: usize = 16;
 
 pub struct Targets {
     /// Any other cluster is a stranger.
@@ -26,6 +29,10 @@ pub struct Targets {
     pub glance_at: Option<String>,
     /// A lack of quorum is no reason yet to ask the other wardens.
     pub is_patient: bool,
+    tls: bool,
+    knows_cluster: bool,
+    /// As this node's copy of the records has it.
+    all_sign: Option<bool>,
 }
 
 impl Targets {
@@ -68,7 +75,21 @@ impl Targets {
             expects_pause: expects_pause(world),
             glance_at: None,
             is_patient: false,
+            tls: world.node.site.tls,
+            knows_cluster: known.is_some(),
+            all_sign: world.records_copy().map(|copy| copy.all_sign),
         }
+    }
+
+    /// The wardens whose testimonies it takes to judge `records`, which for signed ones is none.
+    pub fn wardens_to_judge(&self, records: &Records) -> Vec<String> {
+        if !records::needs_testimonies(records, self.knows_cluster, self.all_sign) {
+            return vec![];
+        }
+        // A client may have made these up. Under TLS only a host of the cluster can answer at one.
+        let unsigned = records.nodes.iter().filter(|it| records.unsigned.contains(&it.node.name));
+        let claimed = unsigned.map(|it| &it.node.site).filter(|site| site.tls == self.tls).take(MOST_CLAIMED);
+        distinct(self.wardens.iter().cloned().chain(claimed.map(Site::warden_url)))
     }
 }
 

@@ -1,7 +1,9 @@
 //! What the upkeep needs to know beyond the survey. A healthy cluster is asked nothing more.
 
+use futures::future::join_all;
+
 use super::Targets;
-use super::hearing::hear;
+use super::hearing::ask_warden;
 use crate::agent::warden::Warden;
 use crate::etcd;
 use crate::plan::*;
@@ -15,17 +17,22 @@ impl Warden {
         self.world.chores.room = self.host.data.free_space().ok();
         self.ask_for_alarms().await;
         if self.world.sight.current().and_then(View::alarm) != Some(Alarm::NoSpace) {
+            self.jobs.forget_hearing();
             return self.world.chores.quotas.clear();
         }
         self.ask_for_quotas().await;
-        if self.is_others_turn() {
-            self.world.testimonies = hear(self.surveyor.pool.dialer(), targets).await.0;
+        if self.world.testimonies.is_empty() {
+            self.hear_wardens(targets);
         }
     }
 
-    /// A silent warden makes a look too slow to act on, so none is asked by the one that is to act.
-    fn is_others_turn(&self) -> bool {
-        Scene::current(&self.world).is_some_and(upkeep::awaits_other_warden)
+    /// Beside the loop, since a silent warden would make each look too slow to act on.
+    fn hear_wardens(&mut self, targets: &Targets) {
+        let (dialer, urls, run) = (self.surveyor.pool.dialer().clone(), targets.wardens.clone(), targets.run);
+        self.world.testimonies = self.jobs.hear(async move {
+            let answers = join_all(urls.iter().map(|url| ask_warden(&dialer, url))).await;
+            answers.into_iter().flatten().filter(|it| it.run != run).map(|it| it.testimony).collect()
+        });
     }
 
     /// Before 3.4 the question is itself an entry in the log, so it is put only when there is a reason.

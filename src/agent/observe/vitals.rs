@@ -1,11 +1,14 @@
 //! This node's member as a process and a directory, and how its recent starts went.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::debut::Debut;
+use super::headway::{Headway, Sample};
+use super::mount::Mounts;
 use super::preflight::room_for;
-use crate::etcd::{Contents, DataDir, is_damage, last_words};
-use crate::plan::{ClusterId, Data, MemberId, Process};
+use crate::etcd::{Contents, DataDir, is_damage, is_host_fault, last_words};
+use crate::plan::{ClusterId, Data, Member, MemberId, Mount, Process};
 use crate::runtime::{Liveness, Runtime};
 
 /// A process that has been answering for this long has not "failed to start".
@@ -33,6 +36,9 @@ pub struct Vitals {
     failed_starts: u32,
     exits_on_settings: u32,
     damaged_in_a_row: u32,
+    /// The last exit had a cause that a new member would meet too.
+    blames_host: bool,
+    mounts: Mounts,
     has_served: bool,
     failed_joins: u32,
     rest: Option<(String, Instant)>,
@@ -47,6 +53,7 @@ struct Run {
     debut: Option<Debut>,
     /// The MiB in its directory, and when they were counted.
     received: Option<(u64, Instant)>,
+    headway: Headway,
 }
 
 fn doubled(first: Duration, times: u32, longest: Duration) -> Duration {
@@ -60,6 +67,7 @@ impl Vitals {
 
         if let Some(failure) = failure {
             self.ended(format!("{failure:#}"), false);
+            self.blames_host = true;
         }
     }
 
@@ -82,6 +90,29 @@ impl Vitals {
         let Some(run) = self.run.as_mut() else { return 0 };
         run.received.take_if(|(_, counted)| counted.elapsed() >= COUNT_EVERY);
         run.received.get_or_insert_with(|| (data.size() >> 20, Instant::now())).0
+    }
+
+    /// Whether the process has stopped getting anywhere. Only a member that is `ailing` is watched for that.
+    pub fn is_stalled(&mut self, ailing: Option<&Member>, runtime: &dyn Runtime, data: &DataDir) -> bool {
+        let Some(run) = self.run.as_mut() else { return false };
+        let Some(member) = ailing else {
+            run.headway = Headway::default();
+            return false;
+        };
+        run.headway.is_stalled(Instant::now(), || Sample {
+            work: runtime.work_done(),
+            applied: member.probe.as_ref().ok().map(|probe| probe.applied),
+            files: data.size(),
+            database: data.database_size(),
+        })
+    }
+
+    pub fn blames_host(&self) -> bool {
+        self.blames_host && self.run.is_none()
+    }
+
+    pub fn mount(&mut self, data: &DataDir) -> Option<Arc<Mount>> {
+        self.mounts.of(data)
     }
 
     pub fn answered(&mut self, as_healthy_voter: bool) {
@@ -142,6 +173,7 @@ impl Vitals {
         {
             let (words, disk_full) = (last_words(&runtime.log_tail().await), room_for(data, 0).err());
             let damaged = disk_full.is_none() && words.as_deref().is_some_and(is_damage);
+            self.blames_host = words.as_deref().is_some_and(is_host_fault);
             let why: Vec<_> = [status, words, disk_full].into_iter().flatten().collect();
             self.ended(
                 if why.is_empty() {

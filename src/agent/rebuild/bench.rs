@@ -6,15 +6,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 
 use crate::agent::host::out_of_sight;
-use crate::etcd::{Bootstrap, Client, Dialer, MemberConfig};
+use crate::etcd::{Client, Dialer, MemberConfig};
 use crate::plan::Site;
+use crate::plan::rebuild::request::with_quota;
 use crate::runtime::workshop::{Errand, Job, Workshop};
-use crate::spec::EnvVar;
 
 const POLL: Duration = Duration::from_millis(100);
 /// For one program to get through a whole database.
 const LIMIT: Duration = Duration::from_mins(30);
-const QUOTA: &str = "ETCD_QUOTA_BACKEND_BYTES";
 
 pub struct Bench {
     pub dir: PathBuf,
@@ -41,24 +40,19 @@ impl Bench {
     }
 
     /// Runs etcd on `data_dir` until it has quorum, on ports that no client or peer knows.
-    pub async fn serve(&mut self, data_dir: &str, bootstrap: Bootstrap) -> Result<(Box<dyn Job>, Client)> {
-        let config = MemberConfig { data_dir: data_dir.into(), bootstrap, ..self.config.clone() };
+    pub async fn serve(&mut self, data_dir: &str) -> Result<(Box<dyn Job>, Client)> {
+        let config = MemberConfig { data_dir: data_dir.into(), ..self.config.clone() };
         let (mut config, url) = out_of_sight(config, &self.site)?;
         // A database that has outgrown its quota must still take the new records.
         let size = self.dir.join(data_dir).join("member/snap/db").metadata()?.len();
-        config.spec.pod.etcd_env.retain(|variable| variable.name != QUOTA);
-        config
-            .spec
-            .pod
-            .etcd_env
-            .push(EnvVar { name: QUOTA.into(), value: size.saturating_add(1 << 30).to_string() });
+        config.spec = with_quota(&config.spec, size.saturating_add(1 << 30));
 
         let client = Client::new(&self.dialer, &url).await?;
         let mut job = self.workshop.begin(&self.dir, Errand::Etcd(config.into())).await?;
         let began = Instant::now();
         while let Err(error) = client.quorum_read().await {
             if job.outcome()?.is_some() {
-                bail!("etcd has stopped itself, as a member that was removed does");
+                bail!("etcd has stopped itself");
             }
             let is_locked_out = ["certificate", "user name is empty", "permission denied"];
             let is_hopeless = is_locked_out.iter().any(|words| error.to_string().contains(words));

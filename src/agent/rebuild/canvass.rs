@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::StreamExt;
 use futures::future::join_all;
+use futures::stream::FuturesUnordered;
 use tokio::task::JoinSet;
 
 use crate::agent::observe::{Signed, ask_warden, warden_beside};
@@ -103,11 +105,57 @@ impl Warden {
         });
     }
 
+    /// Once in a run, since the host may have been off while its cluster was replaced. Only an answer keeps
+    /// the member down, and silence holds it up for seconds.
+    pub async fn ask_before_first_start(&mut self) {
+        if std::mem::replace(&mut self.rebuilder.has_asked, true) {
+            return;
+        }
+        self.observe_member().await;
+        let World { memory, local, .. } = &self.world;
+        let is_due = memory.member.is_some() && memory.too_new.is_none() && !memory.rebuild.is_under_way();
+        if is_due
+            && !local.process.is_up()
+            && let Some(fence) = self.hear_of_descendant().await
+        {
+            self.fence(&fence).await;
+        }
+        self.handle.has_asked.notify_one();
+    }
+
+    async fn hear_of_descendant(&mut self) -> Option<Step> {
+        let dialer = self.surveyor.pool.dialer().clone();
+        // A host that is booting, or a warden that is busy, may miss the first call.
+        let ask = async |url: String| match ask_warden(&dialer, &url).await {
+            Err(error) if error != Error::ConnectionRefused => ask_warden(&dialer, &url).await,
+            answer => answer,
+        };
+        let mut answers: FuturesUnordered<_> =
+            self.places().into_iter().filter_map(|place| place.warden_url).map(&ask).collect();
+        while let Some(answer) = answers.next().await {
+            let signed = answer.ok().filter(|signed| signed.run != self.world.caller.owner.run);
+            self.world.outlook.peers.extend(signed.and_then(|signed| signed.standing));
+            if let Some(fence) = rebuild::fence_for_descendant(&self.world) {
+                return Some(fence);
+            }
+        }
+        None
+    }
+
     /// Everywhere that any warden knows of. For a `census`, etcd itself is asked where no warden answers.
     pub(super) async fn canvass(&mut self, census: bool) {
+        self.canvass_from(self.places(), census).await;
+    }
+
+    /// The node that calls may be a new one, which has had no quorum to register with.
+    pub(super) async fn canvass_about(&mut self, fence: &Fence) {
+        self.canvass_from(self.places().into_iter().chain([place_of(&fence.site)]).collect(), false).await;
+    }
+
+    async fn canvass_from(&mut self, mut places: BTreeSet<Place>, census: bool) {
         self.rebuilder.lookout = Lookout::default();
         let (run, dialer) = (self.world.caller.owner.run, self.surveyor.pool.dialer());
-        let (mut places, mut hearings) = (self.places(), Vec::<Hearing>::new());
+        let mut hearings = Vec::<Hearing>::new();
         for _ in 0..MOST_ROUNDS {
             places.retain(|place| hearings.iter().all(|(asked, _)| asked.client_url != place.client_url));
             hearings.extend(hear(dialer.clone(), places.into_iter().collect()).await);

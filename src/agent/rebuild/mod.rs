@@ -5,6 +5,7 @@ mod canvass;
 mod draft;
 mod requests;
 
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -17,7 +18,7 @@ pub use self::requests::{Answer, Ask};
 use super::act::Failure;
 use super::observe::{Survey, Vitals};
 use super::warden::Warden;
-use crate::etcd::{Contents, DataDir, LogReader};
+use crate::etcd::{self, Contents, DataDir, LogReader};
 use crate::plan::rebuild::RebuildStep;
 use crate::plan::*;
 
@@ -32,7 +33,11 @@ const READ_LOG_AFTER: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct Rebuilder {
     lookout: canvass::Lookout,
+    /// Before the member's first start.
+    has_asked: bool,
     log: LogReader,
+    /// The member whose log was found to hold its own add.
+    joined: Option<MemberId>,
     halted: bool,
     called: Option<Instant>,
     draft: watch::Sender<Draft>,
@@ -54,7 +59,7 @@ impl Warden {
         let state = &self.world.memory.rebuild;
         // A process that was seen after the halt was started by somebody else, and may be started again.
         self.rebuilder.halted &= !state.fences.is_empty() && !self.world.local.process.is_up();
-        if !state.is_busy() {
+        if !state.is_busy() && self.world.memory.too_new.is_none() {
             self.clear_work_away().await;
         }
         self.read_log();
@@ -71,6 +76,7 @@ impl Warden {
     async fn clear_work_away(&mut self) {
         self.rebuilder.drafting.shutdown().await;
         self.rebuilder.draft.send_replace(Draft::None);
+        self.world.outlook.basis = None;
         if self.work_dirs().exists() {
             // A pod may still be writing there. The next pass tries again.
             tokio::fs::remove_dir_all(self.work_dirs()).await.ok();
@@ -79,18 +85,42 @@ impl Warden {
 
     fn read_log(&mut self) {
         let is_due = self.rebuilder.halted || self.without_quorum_for() >= READ_LOG_AFTER;
-        let log = &mut self.rebuilder.log;
-        if !is_due || !matches!(self.world.local.data, Data::Holds { .. }) {
-            (self.world.outlook.log, *log) = (Holding::Unread, LogReader::default());
-            return;
-        }
-        self.world.outlook.log = match log.end(&self.host.data) {
-            Ok((end, written)) => {
-                let written = written.try_into().unwrap_or_default();
-                Holding::Log(LogEnd { term: end.term, index: end.index, written })
+        self.world.outlook.log = match self.world.local.data {
+            Data::Holds { member, .. } if is_due => self
+                .log_of(member)
+                .unwrap_or_else(|error| Holding::Unusable(format!("its log cannot be read: {error}"))),
+            _ => {
+                self.rebuilder.log = LogReader::default();
+                Holding::Unread
             }
-            Err(error) => Holding::Unusable(format!("its log cannot be read: {error}")),
         };
+    }
+
+    fn log_of(&mut self, member: MemberId) -> std::io::Result<Holding> {
+        let (end, written) = self.rebuilder.log.end(&self.host.data)?;
+        let has_voted = self.world.memory.cluster.as_ref().is_some_and(|known| known.has_voter(member));
+        let is_known = (has_voted && end.index > 0) || self.rebuilder.joined == Some(member);
+        if !is_known && !etcd::has_joined(&self.host.data, member.0)? {
+            return Ok(Holding::Unusable("its member never caught up with the cluster".into()));
+        }
+        self.rebuilder.joined = Some(member);
+        let written = written.try_into().unwrap_or_default();
+        Ok(Holding::Log(LogEnd { term: end.term, index: end.index, written }))
+    }
+
+    /// Saves the fence, and halts with no look between: among members that are stopping, that takes seconds.
+    async fn fence(&mut self, step: &Step) -> bool {
+        let is_saved = self.act(step).await.is_ok();
+        if is_saved {
+            self.act(&Step::Rebuild(RebuildStep::Halt)).await.ok();
+        }
+        is_saved
+    }
+
+    async fn halt(&mut self) -> Result<()> {
+        // etcd waits for an open watch before it stops.
+        self.session.use_voters(vec![]);
+        self.host.runtime.halt().await
     }
 
     pub(super) async fn act_for_rebuild(&mut self, step: &RebuildStep) -> Result<(), Failure> {
@@ -98,14 +128,19 @@ impl Warden {
             RebuildStep::Advance { state, .. } => {
                 self.remember(self.world.memory.with_rebuild(state.clone()))?
             }
-            RebuildStep::Draft(blueprint) => self.begin_draft(blueprint),
+            RebuildStep::Draft(blueprint) => self.begin_draft(blueprint).await,
             RebuildStep::Call { fence, nodes } => self.call_to_stop(fence, nodes).await?,
             RebuildStep::Halt => {
-                self.host.runtime.stop().await?;
+                self.halt().await?;
                 (self.rebuilder.halted, self.host.vitals) = (true, Vitals::default());
             }
             RebuildStep::Enter(arrival) => {
                 self.move_data(arrival).await?;
+                if let Err(error) = self.keep_upgrade_snapshots() {
+                    tracing::warn!(
+                        "the next upgrade may overwrite the snapshot from before the last: {error}"
+                    );
+                }
                 self.remember(self.world.memory.entered(arrival))?;
                 self.forget_old_epoch();
             }
@@ -127,7 +162,7 @@ impl Warden {
 
     /// A crash at any point leaves each of the two sets of data whole, in one place or the other.
     async fn move_data(&mut self, arrival: &Arrival) -> Result<()> {
-        self.host.runtime.stop().await?;
+        self.halt().await?;
         let (data, draft) =
             (&self.host.data, DataDir(self.work_dir(arrival.cluster.epoch.id).join(draft::DRAFT)));
         let is_new = |contents| matches!(contents, Contents::Member { cluster, .. } if cluster == arrival.cluster.id.0);
@@ -144,9 +179,7 @@ impl Warden {
         if let Some(name) = &arrival.set_aside_as
             && data.0.join("member").try_exists()?
         {
-            let place =
-                data.set_aside(name).with_context(|| format!("cannot move {} aside", data.0.display()))?;
-            tracing::info!(target: super::JOURNAL, "the data of {name} is kept in {}", place.display());
+            self.host.set_aside(name)?;
             #[cfg(feature = "test-support")]
             super::crash_point::pass_point("after-set-aside", &self.world);
         }
@@ -158,6 +191,20 @@ impl Warden {
         Ok(())
     }
 
+    /// Gives each a second name. The new epoch need not hold what they do, and its own upgrades replace the first.
+    fn keep_upgrade_snapshots(&self) -> std::io::Result<()> {
+        let extension = format!("epoch-{}.db", self.world.epoch().map_or(0, |epoch| epoch.number));
+        for file in self.state.path().join("upgrades").read_dir().into_iter().flatten() {
+            let (path, name) =
+                file.map(|file| (file.path(), file.file_name().to_string_lossy().into_owned()))?;
+            let minor = name.strip_prefix("etcd-3.").and_then(|rest| rest.strip_suffix(".db"));
+            if minor.is_some_and(|minor| minor.parse::<u32>().is_ok()) && path.metadata()?.nlink() == 1 {
+                std::fs::hard_link(&path, path.with_extension(&extension))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Member names begin again, so nothing that was learned under one may stay.
     fn forget_old_epoch(&mut self) {
         let World { node, memory, source, .. } = self.world.clone();
@@ -165,7 +212,8 @@ impl Warden {
         self.world = World { source, ..World::unobserved(Node::clone(&node), memory, run) };
         self.survey = Survey::of(Sight::Unobserved);
         self.host.vitals = Vitals::default();
-        (self.rebuilder, self.jobs, self.upgrade_snapshot, self.no_quorum_since) = Default::default();
+        self.rebuilder = Rebuilder { has_asked: true, ..Rebuilder::default() };
+        (self.jobs, self.upgrade_snapshot, self.no_quorum_since) = Default::default();
         self.port.testify(&self.world);
     }
 }

@@ -13,7 +13,7 @@ use crate::agent::warden::Warden;
 use crate::etcd::DataDir;
 use crate::plan::rebuild::request::{self, Briefing, Wish};
 use crate::plan::request::Refusal;
-use crate::plan::{ClusterId, Draft, EpochId, Fence, Part, Step};
+use crate::plan::{Basis, ClusterId, Draft, EpochId, Fence, Part, Step};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -45,13 +45,22 @@ impl Warden {
             Ask::Begin(wish) => (self.consider(&wish, true).await.unwrap_or_else(refused), true),
             Ask::Inbox(id) => (self.open_inbox(id).map_or_else(refused, Reply::Rebuild), false),
             Ask::Progress(id) => (Reply::Rebuild(self.progress(id)), false),
-            Ask::Stop(fence) => {
-                let acted = match request::stop(&self.world, fence) {
-                    Ok(Some(step)) => self.act(&step).await.is_ok(),
-                    _ => false,
-                };
-                (Reply::Done(Default::default()), acted)
+            Ask::Stop(fence) => (Reply::Done(Default::default()), self.take_call(fence).await),
+        }
+    }
+
+    /// With whether a step was taken.
+    async fn take_call(&mut self, fence: Arc<Fence>) -> bool {
+        if !self.world.memory.rebuild.has_fence(fence.epoch.id) {
+            self.canvass_about(&fence).await;
+        }
+        match request::stop(&self.world, fence) {
+            Ok(Some(step)) => self.fence(&step).await,
+            Err(Refusal::Invalid(why)) => {
+                tracing::warn!("refusing a call to stop this node's member: {why}");
+                false
             }
+            Ok(None) | Err(Refusal::Blocked(_)) => false,
         }
     }
 
@@ -91,6 +100,7 @@ impl Warden {
             // With it goes whatever a command that was killed has left.
             fs::remove_dir_all(self.inbox()).ok();
         }
+        self.world.outlook.basis = Basis::of(&self.world);
         Ok(self.act(step).await?)
     }
 

@@ -1,15 +1,19 @@
 //! What `status` shows. Its JSON form is public surface.
 
+mod fleet;
 mod report;
+mod spec;
 mod tls;
 mod upkeep;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use self::fleet::FleetStatus;
+pub use self::spec::refused_setting;
 pub use self::tls::{TlsStatus, expiry_warning};
 use self::upkeep::UpkeepStatus;
-use crate::plan::{ClusterId, Edition, Hold, MemberId, Role, Wait};
+use crate::plan::{ClusterId, Edition, Format, Hold, MemberId, Role, Wait};
 use crate::spec::Version;
 
 /// A warden looks every few seconds, unless a long step holds it up.
@@ -26,7 +30,13 @@ pub struct Status {
     pub epoch: u32,
     /// The node whose warden this is.
     pub node: String,
+    /// This warden's release. 0.1.0 does not say.
+    #[serde(default)]
+    pub version: Option<String>,
     pub observed_at: Timestamp,
+    /// Without quorum: when this node took the copy of the records that nodes, backups and history are told from.
+    #[serde(default)]
+    pub copied_at: Option<Timestamp>,
     pub quorum: bool,
     /// Every voter is healthy, the membership is as the spec asks, and nothing is under way.
     pub ready: bool,
@@ -36,6 +46,9 @@ pub struct Status {
     pub generation: Option<u64>,
     /// The edition of the Kubernetes resource that is in force.
     pub edition: Option<Edition>,
+    /// Why this node's spec file or resource is not in force.
+    #[serde(default)]
+    pub spec_problem: Option<String>,
     pub coordinator: Option<String>,
     /// How many more voters can fail without the loss of quorum.
     pub failure_tolerance: usize,
@@ -43,6 +56,8 @@ pub struct Status {
     pub slot: Option<Hold>,
     pub members: Vec<MemberStatus>,
     pub nodes: Vec<NodeStatus>,
+    #[serde(default)]
+    pub fleet: Option<FleetStatus>,
     /// Why this node could not start a member, while it has none.
     #[serde(default)]
     pub obstacle: Option<String>,
@@ -65,6 +80,9 @@ pub struct MemberStatus {
     pub boot: bool,
     /// A voter that serves reads through a quorum.
     pub healthy: bool,
+    /// Its process is known to be up, whether or not it answers.
+    #[serde(default)]
+    pub running: bool,
     pub error: Option<String>,
     pub version: Option<Version>,
     pub lag: Option<u64>,
@@ -85,6 +103,12 @@ pub struct NodeStatus {
     pub member: Option<MemberId>,
     /// Why it is no place for a member.
     pub unfit: Option<String>,
+    /// Its warden's release.
+    #[serde(default)]
+    pub version: Option<String>,
+    /// The formats of records that its warden reads.
+    #[serde(default)]
+    pub formats: Vec<Format>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -96,8 +120,12 @@ pub struct Activity {
 }
 
 impl Activity {
+    pub const STEADY: &str = "Steady";
+    pub const WORKING: &str = "Working";
+    pub const RETRYING: &str = "Retrying";
+
     fn working(message: impl ToString) -> Self {
-        Self { reason: "Working".into(), message: message.to_string(), fix: None }
+        Self { reason: Self::WORKING.into(), message: message.to_string(), fix: None }
     }
 
     fn waiting(wait: &Wait) -> Self {
@@ -108,6 +136,21 @@ impl Activity {
 impl Status {
     pub fn age(&self) -> SignedDuration {
         Timestamp::now().duration_since(self.observed_at)
+    }
+
+    /// etcd's own authentication keeps the warden from finding out whether there is quorum.
+    pub fn is_denied(&self) -> bool {
+        self.activity.reason == Wait::AccessDenied(String::new()).reason()
+    }
+
+    /// Says how old that is which is told from the copy.
+    pub fn last_known(&self) -> Option<String> {
+        let copied_at = self.copied_at?;
+        let age = self.observed_at.duration_since(copied_at).as_secs().try_into().unwrap_or_default();
+        let age = humantime::format_duration(std::time::Duration::from_secs(age));
+        Some(format!(
+            "nodes, backups and history are as this node last knew them, from {copied_at:.0} ({age} ago)"
+        ))
     }
 
     /// Too old to vouch for quorum.

@@ -1,6 +1,6 @@
 //! From what a warden sees and plans to what it shows.
 
-use super::{Activity, MemberStatus, NodeStatus, Status, UpkeepStatus};
+use super::{Activity, FleetStatus, MemberStatus, NodeStatus, Status, UpkeepStatus};
 use crate::plan::*;
 
 /// Longer than any reboot.
@@ -20,7 +20,9 @@ impl Status {
             cluster_id: world.cluster_id().or(world.sight.any().map(|view| view.cluster)),
             epoch: world.epoch().map_or(0, |epoch| epoch.number),
             node: world.node.name.clone(),
+            version: Some(world.release.version.clone()),
             observed_at: world.now,
+            copied_at: world.records_copy().filter(|_| world.sight.current().is_none()).map(|copy| copy.time),
             quorum: world.sight.current().is_some(),
             ready: idle && members.iter().all(|member| member.healthy) && scene.is_some_and(is_undisturbed),
             paused: world.spec().is_some_and(|spec| spec.paused),
@@ -28,22 +30,36 @@ impl Status {
             size: world.spec().map(|spec| spec.size),
             generation: desired.map(|desired| desired.generation),
             edition: desired.and_then(|desired| desired.edition),
+            spec_problem: None,
             coordinator: scene.and_then(|scene| Some(scene.records.coordinator.as_ref()?.node.clone())),
-            failure_tolerance: scene.map_or(0, failure_tolerance),
+            failure_tolerance: scene.map_or_else(|| tolerance_without_records(world), failure_tolerance),
             operation: scene.and_then(|scene| scene.ledger.task()).map(ToString::to_string),
             slot: scene.and_then(|scene| scene.ledger.slot.clone()),
             nodes: scene
                 .iter()
                 .flat_map(|scene| scene.nodes().map(|registration| node(*scene, registration)))
                 .collect(),
-            obstacle: world.obstacle().filter(|_| world.memory.member.is_none()),
-            upkeep: scene.map(UpkeepStatus::new).unwrap_or_default(),
+            fleet: scene.map(FleetStatus::new),
+            obstacle: world.obstacle().filter(|_| world.memory.member.is_none() && !plan.resigns),
+            upkeep: scene.map_or_else(|| last_upkeep(world), UpkeepStatus::new),
             tls: None,
             activity: activity(plan, scene, failure),
             warnings: warnings(world, plan, scene),
             members,
         }
     }
+}
+
+fn last_upkeep(world: &World) -> UpkeepStatus {
+    let last_backup = world.last_ledger().and_then(|ledger| ledger.upkeep.last_backup.clone());
+    UpkeepStatus { last_backup, ..UpkeepStatus::default() }
+}
+
+/// For a warden that cannot read them, and sees the members all the same.
+fn tolerance_without_records(world: &World) -> usize {
+    let voters =
+        world.sight.current().filter(|_| world.too_new().is_some()).into_iter().flat_map(View::voters);
+    voters.clone().filter(|voter| voter.is_healthy()).count().saturating_sub(voters.count() / 2 + 1)
 }
 
 /// A move of this node's member is not yet known to the coordinator when its warden has just started.
@@ -76,12 +92,21 @@ fn members(world: &World, scene: Option<Scene>) -> Vec<MemberStatus> {
 
 fn member(world: &World, scene: Option<Scene>, member: &Member) -> MemberStatus {
     let view = world.sight.any();
-    let ledger = view.and_then(|view| view.records.as_ref().ok()?.ledger.as_deref());
+    let ledger = world.last_ledger();
+    let runs_here =
+        world.memory.member.as_ref().is_some_and(|own| own.id == member.id) && world.local.process.is_up();
     let joining = ledger.and_then(Ledger::join).filter(|join| member.listens_at(&join.peer_url));
     let probe = member.probe.as_ref().ok();
     let error = match scene {
         _ if probe.is_some() && !member.is_voter() => None,
         Some(scene) => scene.trouble(member),
+        None if runs_here
+            && world.local.process == Process::Starting
+            && world.rejections.is_empty()
+            && probe.is_none() =>
+        {
+            Some("it is running, and serves no client until it has been part of a quorum".into())
+        }
         None => member.trouble().map(String::from),
     };
     MemberStatus {
@@ -92,6 +117,7 @@ fn member(world: &World, scene: Option<Scene>, member: &Member) -> MemberStatus 
         leader: view.and_then(View::leader) == Some(member.id),
         boot: ledger.is_some_and(|ledger| ledger.boot_members.contains(&member.id)),
         healthy: member.is_voter() && error.is_none(),
+        running: runs_here || probe.is_some(),
         error,
         version: probe.map(|probe| probe.version),
         lag: view.and_then(|view| view.lag(member)),
@@ -108,6 +134,8 @@ fn node(scene: Scene, registration: &Registration) -> NodeStatus {
         address: registration.node.site.host.clone(),
         member: registration.member.as_ref().map(|report| report.id),
         unfit: unfit(scene, registration),
+        version: Some(registration.release.version.clone()),
+        formats: registration.release.formats.iter().copied().collect(),
     }
 }
 
@@ -115,7 +143,7 @@ fn activity(plan: &Plan, scene: Option<Scene>, failure: Option<&str>) -> Activit
     let task = scene.and_then(|scene| scene.ledger.task());
     match (&plan.member, &plan.cluster, task) {
         _ if let Some(failure) = failure => {
-            Activity { reason: "Retrying".into(), message: failure.into(), fix: None }
+            Activity { reason: Activity::RETRYING.into(), message: failure.into(), fix: None }
         }
         _ if let Some(wait) = upkeep::headline(scene, plan) => Activity::waiting(&wait),
         _ if let Some(Ok(step)) = &plan.upkeep[0] => Activity::working(step),
@@ -123,11 +151,12 @@ fn activity(plan: &Plan, scene: Option<Scene>, failure: Option<&str>) -> Activit
         (_, Some(Ok(_)), Some(task)) => Activity::working(task),
         // "No quorum" would ask a person to mend what is mending itself.
         (Some(Err(wait)), ..) if is_planned_pause(wait) => Activity::waiting(wait),
+        (Some(Err(wait @ (Wait::Cloned { .. } | Wait::NotMounted(_)))), ..) => Activity::waiting(wait),
         (_, Some(Err(wait)), _) | (Some(Err(wait)), None, _) => Activity::waiting(wait),
         (None, None, _) => match scene.and_then(|scene| scene.ledger.slot.as_ref()) {
             Some(hold) => Activity::waiting(&Wait::behind(hold)),
             None => Activity {
-                reason: "Steady".into(),
+                reason: Activity::STEADY.into(),
                 message: "nothing to do: the cluster is as the spec asks".into(),
                 fix: None,
             },
@@ -144,8 +173,8 @@ fn warnings(world: &World, plan: &Plan, scene: Option<Scene>) -> Vec<String> {
     let lanes = [member, Some(&plan.presence), Some(&plan.spec)].into_iter().flatten();
     let waits = lanes.filter_map(|verdict| verdict.as_ref()?.as_ref().err());
     let mut warnings: Vec<_> = waits.filter(|wait| !is_planned_pause(wait)).map(Wait::explained).collect();
-    warnings.extend(rebuild::warnings(world));
-    warnings.extend(world.spec().and_then(|spec| spec.check().ok()).unwrap_or_default());
+    warnings.extend(rebuild::warnings(world).into_iter().filter(|_| !plan.resigns));
+    warnings.extend(world.spec().into_iter().flat_map(|spec| spec.warnings()));
     if let Some(baseline) =
         world.memory.baseline.as_ref().filter(|baseline| Some(&*baseline.spec) != world.spec())
     {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Activity, Status};
 use crate::pki::Lifetime;
-use crate::plan::{Plan, Scene, Stage, TlsWait, Wait, World};
+use crate::plan::{Plan, Scene, Stage, Wait, World};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -59,10 +59,7 @@ impl Status {
 
     /// A gate may stay shut for days, with the cluster whole, so it leaves `ready` alone.
     fn add_tls_verdict(&mut self, plan: &Plan) {
-        let is_rotating = matches!(&plan.tls, Some(Err(Wait::Tls(TlsWait::RotatingCa { .. }))));
-        // The restarts of a rotation are a rollout's, but not of the spec.
-        let has_the_floor =
-            self.activity.reason == "Steady" || (is_rotating && self.activity.reason == "RollingOut");
+        let has_the_floor = matches!(&*self.activity.reason, "Steady" | "RotatingCa" | "LeavesNotServed");
         match &plan.tls {
             None => {}
             Some(Ok(step)) => {

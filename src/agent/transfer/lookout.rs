@@ -7,11 +7,12 @@ use anyhow::{Context, Result};
 use super::LOOK_EVERY;
 use crate::agent::inputs::Inputs;
 use crate::agent::observe::{Survey, Surveyor, Targets};
+use crate::agent::warden::LONGEST_GAP;
 use crate::etcd::{self, Client, Consistency, MemberStatus};
 use crate::pki::TlsSet;
 use crate::plan::request::Refusal;
 use crate::plan::transfer::Signs;
-use crate::plan::{Memory, Node, RunId, Sight, World};
+use crate::plan::{Clocks, Memory, Node, RunId, Sight, World};
 use crate::store::shared;
 
 /// Sees the cluster, and changes nothing on this node.
@@ -20,6 +21,7 @@ pub struct Lookout {
     pub(super) inputs: Inputs,
     pub(super) surveyor: Surveyor,
     pub(super) survey: Survey,
+    last_look: Instant,
     said: Option<String>,
 }
 
@@ -28,7 +30,14 @@ impl Lookout {
     pub fn new(node: Node, memory: Memory, tls: Option<&TlsSet>, inputs: Inputs) -> Self {
         let surveyor = Surveyor::new(tls, "it takes TLS, and this member has none");
         let world = World::unobserved(node, memory, RunId(fastrand::u64(..)));
-        Self { world, inputs, surveyor, survey: Survey::of(Sight::Unobserved), said: None }
+        Self {
+            world,
+            inputs,
+            surveyor,
+            survey: Survey::of(Sight::Unobserved),
+            last_look: Instant::now(),
+            said: None,
+        }
     }
 
     pub async fn ask(&self, url: &str) -> Result<MemberStatus, etcd::Error> {
@@ -40,7 +49,7 @@ impl Lookout {
         Ok(self
             .surveyor
             .pool
-            .call(url, async |client| shared::read(client, Consistency::Local).await)
+            .call(url, async |client| shared::read(client, &*self.surveyor.signer, Consistency::Local).await)
             .await
             .map(drop)?)
     }
@@ -48,8 +57,9 @@ impl Lookout {
     pub(super) async fn look(&mut self) {
         let targets = Targets::new(&self.world, &self.inputs);
         self.survey = self.surveyor.survey(&targets, self.survey.home()).await;
-        (self.world.sight, self.world.now) = (self.survey.sight.clone(), jiff::Timestamp::now());
-        self.world.contacts = std::mem::take(&mut self.survey.contacts);
+        self.survey.show(&mut self.world);
+        let elapsed = std::mem::replace(&mut self.last_look, Instant::now()).elapsed();
+        self.world.clocks = Clocks::advanced(&self.world, elapsed.min(LONGEST_GAP));
     }
 
     /// Looks until `judge` is content, or there is no more point in waiting.
@@ -106,6 +116,9 @@ impl WaitClock {
     }
 
     pub(super) fn waited_for(&mut self, reason: &str) -> Duration {
+        if reason == "LooseAdd" {
+            *self = Self::new();
+        }
         if !matches!(reason, "SlotHeld" | "Busy") {
             return self.last_in_queue.elapsed();
         }

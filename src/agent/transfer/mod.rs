@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 
 pub use self::lookout::Lookout;
 use self::lookout::WaitClock;
@@ -17,7 +17,7 @@ use super::observe::Vitals;
 use crate::etcd::{Bootstrap, DataDir, MemberConfig};
 use crate::pki::TlsSet;
 use crate::plan::transfer::{self, Move, Phase, Side, Signs, Transfer};
-use crate::plan::{Call, Launch, Memory, OwnMember};
+use crate::plan::{Call, Launch, Memory, OwnMember, format};
 use crate::runtime::{Liveness, Runtime};
 use crate::spec::VersionReq;
 use crate::standalone::{Place, Standalone};
@@ -204,9 +204,8 @@ impl Mover {
             Move::Commit(commit) => {
                 shared::commit(
                     &lookout.home().await?,
-                    lookout.survey.revisions()?,
-                    &commit,
-                    &lookout.world.node.name,
+                    lookout.surveyor.author(&lookout.world, &lookout.survey)?,
+                    format::permit(&lookout.world, &commit).map_err(|wait| anyhow!(wait.explained()))?,
                 )
                 .await?;
             }

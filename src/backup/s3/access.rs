@@ -17,6 +17,15 @@ const ENDPOINT: [&str; 3] = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_END
 const CA_BUNDLE: &str = "AWS_CA_BUNDLE";
 const CA_FILE: &str = "ca.crt";
 const PROFILES: [&str; 2] = ["config", "credentials"];
+/// Amazon's partitions that are not under `amazonaws.com`, by how their regions begin. object_store knows none.
+const PARTITIONS: [(&str, &str); 6] = [
+    ("cn-", "amazonaws.com.cn"),
+    ("eusc-", "amazonaws.eu"),
+    ("us-iso-", "c2s.ic.gov"),
+    ("us-isob-", "sc2s.sgov.gov"),
+    ("eu-isoe-", "cloud.adc-e.uk"),
+    ("us-isof-", "csp.hci.ic.gov"),
+];
 
 /// Values by the name of their variable.
 type Layer = BTreeMap<String, String>;
@@ -95,7 +104,7 @@ impl Access {
             region.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)),
             "{region:?} is no region of S3"
         );
-        let endpoint = first(&ENDPOINT).unwrap_or_else(|| format!("https://s3.{region}.amazonaws.com"));
+        let endpoint = first(&ENDPOINT).unwrap_or_else(|| amazons_endpoint(&region));
         Ok(Settings {
             key_id: key(KEY_ID)?,
             secret_key: key(SECRET_KEY)?,
@@ -105,6 +114,11 @@ impl Access {
             region,
         })
     }
+}
+
+fn amazons_endpoint(region: &str) -> String {
+    let partition = PARTITIONS.iter().find(|(start, _)| region.starts_with(start));
+    format!("https://s3.{region}.{}", partition.map_or("amazonaws.com", |(_, domain)| domain))
 }
 
 fn clean(text: &str) -> &str {
@@ -192,6 +206,19 @@ mod tests {
             assert_eq!(keys(resolve(&files, &[], false)), ("id".into(), "k=y".into(), None));
         }
         assert_eq!(resolve(&operator, &[], false).unwrap().region, "eu-west-1");
+    }
+
+    #[test]
+    fn the_default_endpoint_is_in_the_regions_partition() {
+        for (region, endpoint) in [
+            ("eu-west-1", "https://s3.eu-west-1.amazonaws.com"),
+            ("us-gov-west-1", "https://s3.us-gov-west-1.amazonaws.com"),
+            ("cn-north-1", "https://s3.cn-north-1.amazonaws.com.cn"),
+            ("eusc-de-east-1", "https://s3.eusc-de-east-1.amazonaws.eu"),
+        ] {
+            let variables = [(KEY_ID, "a"), (SECRET_KEY, "b"), (REGION[0], region)];
+            assert_eq!(resolve(&[], &variables, true).unwrap().endpoint, endpoint);
+        }
     }
 
     #[test]

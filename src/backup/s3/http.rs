@@ -6,6 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use http_body_util::BodyExt;
+use hyper::header::{HeaderValue, IF_NONE_MATCH};
+use hyper::{Method, StatusCode};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_timeout::TimeoutConnector;
 use hyper_util::client::legacy::{Client, connect};
@@ -19,12 +21,18 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 
+use crate::backup::folder::Existing;
+
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// A slow link may take as long as it needs. Only silence is a failure.
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
-pub struct Connector(Client<TimeoutConnector<HttpsConnector<connect::HttpConnector>>, HttpRequestBody>);
+pub struct Connector {
+    client: Client<TimeoutConnector<HttpsConnector<connect::HttpConnector>>, HttpRequestBody>,
+    /// object_store cannot complete an upload on the condition that its name is free, so that is added here.
+    existing: Existing,
+}
 
 impl Connector {
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, which S3 does not require")]
@@ -39,7 +47,25 @@ impl Connector {
         connector.set_read_timeout(Some(LONGEST_SILENCE));
         connector.set_write_timeout(Some(LONGEST_SILENCE));
         connector.set_reset_reader_on_write(true);
-        Ok(Self(Client::builder(TokioExecutor::new()).build(connector)))
+        Ok(Self {
+            client: Client::builder(TokioExecutor::new()).build(connector),
+            existing: Existing::Replace,
+        })
+    }
+
+    pub fn with(&self, existing: Existing) -> Self {
+        Self { existing, ..self.clone() }
+    }
+
+    async fn send(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let response = self.client.request(request).await.map_err(|error| {
+            HttpError::new(
+                if error.is_connect() { HttpErrorKind::Connect } else { HttpErrorKind::Interrupted },
+                error,
+            )
+        })?;
+        let broke_off = |error| HttpError::new(HttpErrorKind::Interrupted, error);
+        Ok(response.map(|body| HttpResponseBody::new(body.map_err(broke_off))))
     }
 }
 
@@ -65,13 +91,17 @@ impl HttpConnector for Connector {
 #[async_trait]
 impl HttpService for Connector {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let response = self.0.request(request).await.map_err(|error| {
-            HttpError::new(
-                if error.is_connect() { HttpErrorKind::Connect } else { HttpErrorKind::Interrupted },
-                error,
-            )
-        })?;
-        let broke_off = |error| HttpError::new(HttpErrorKind::Interrupted, error);
-        Ok(response.map(|body| HttpResponseBody::new(body.map_err(broke_off))))
+        let completes_upload = request.method() == Method::POST
+            && request.uri().query().is_some_and(|it| it.starts_with("uploadId="));
+        if completes_upload && self.existing == Existing::Keep {
+            let mut conditional = request.clone();
+            conditional.headers_mut().insert(IF_NONE_MATCH, HeaderValue::from_static("*"));
+            let response = self.send(conditional).await?;
+            // Not every server has conditional writes.
+            if ![StatusCode::NOT_IMPLEMENTED, StatusCode::BAD_REQUEST].contains(&response.status()) {
+                return Ok(response);
+            }
+        }
+        self.send(request).await
     }
 }

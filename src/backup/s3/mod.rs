@@ -2,20 +2,24 @@
 
 mod access;
 mod http;
+mod site;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 use hyper::body::Bytes;
-use object_store::aws::{AmazonS3, AmazonS3Builder};
+use object_store::aws::{AmazonS3, AmazonS3Builder, Checksum};
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, RetryConfig, WriteMultipart};
+use object_store::{ObjectStore, ObjectStoreExt, PutPayload, RetryConfig, WriteMultipart};
 
 pub use self::access::{Access, secret_keys};
+use self::http::Connector;
+use self::site::Site;
+use super::check::require_replaceable;
 use super::copy::Source;
-use super::folder::{Draft, Folder};
+use super::folder::{Draft, Existing, Folder, TryAgain};
 
 /// S3's least. Its 10,000 parts then hold 48 GiB, far more than etcd does.
 const PART: usize = 5 << 20;
@@ -26,25 +30,23 @@ const RETRY_WITHIN: Duration = Duration::from_secs(20);
 
 pub struct Prefix {
     store: AmazonS3,
+    builder: AmazonS3Builder,
+    connector: Connector,
     prefix: Path,
     site: Site,
-}
-
-/// What an error needs to say where it happened.
-#[derive(Clone)]
-struct Site {
-    bucket: String,
-    endpoint: String,
 }
 
 struct Upload {
     parts: WriteMultipart,
     site: Site,
+    /// Where no object may have appeared meanwhile.
+    reserved: Option<(AmazonS3, Path)>,
 }
 
 impl Prefix {
     pub fn open(bucket: &str, prefix: &str, access: &Access) -> Result<Self> {
         let settings = access.resolve()?;
+        let connector = Connector::trusting(settings.authorities.as_deref())?;
         // Not `from_env`, and never without keys: either would have it ask the host's metadata service for some.
         let mut builder = AmazonS3Builder::new()
             .with_access_key_id(settings.key_id)
@@ -53,7 +55,7 @@ impl Prefix {
             .with_region(settings.region)
             .with_endpoint(&settings.endpoint)
             .with_disable_bulk_delete(true)
-            .with_http_connector(http::Connector::trusting(settings.authorities.as_deref())?)
+            .with_http_connector(connector.clone())
             .with_retry(RetryConfig {
                 max_retries: RETRIES,
                 retry_timeout: RETRY_WITHIN,
@@ -62,39 +64,23 @@ impl Prefix {
         if let Some(token) = settings.token {
             builder = builder.with_token(token);
         }
-        let site = Site { bucket: bucket.into(), endpoint: settings.endpoint };
+        let site = Site::new(bucket, &settings.endpoint);
         let prefix = Path::parse(prefix).with_context(|| format!("{prefix:?} is no prefix for S3"))?;
-        Ok(Self { store: builder.build().map_err(|error| site.explain("use", &error))?, prefix, site })
+        let store = builder.clone().build().map_err(|error| site.explain("use", &error))?;
+        Ok(Self { store, builder, connector, prefix, site })
     }
 
-    fn path(&self, name: &str) -> Result<Path> {
+    /// A bucket with Object Lock takes no data without a checksum.
+    fn writer(&self, existing: Existing) -> Result<AmazonS3> {
+        let mut builder = self.builder.clone().with_http_connector(self.connector.with(existing));
+        if self.site.takes_checksums() {
+            builder = builder.with_checksum_algorithm(Checksum::SHA256);
+        }
+        builder.build().map_err(|error| self.site.explain("use", &error))
+    }
+
+    fn key(&self, name: &str) -> Result<Path> {
         Path::parse(format!("{}/{name}", self.prefix)).with_context(|| format!("{name:?} is no name for S3"))
-    }
-}
-
-impl Site {
-    /// The server's own words, or else the innermost cause. The layers between repeat each other.
-    fn explain(&self, act: &str, error: &object_store::Error) -> anyhow::Error {
-        let chain = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-        let innermost = chain.last().map(ToString::to_string).unwrap_or_default();
-        let element = |name| Some(innermost.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
-        let fix = match element("Code") {
-            Some("NoSuchBucket") => "create the bucket, or correct its name",
-            Some("NoSuchKey") => "check the name; `backup list` shows what is there",
-            Some("InvalidAccessKeyId" | "SignatureDoesNotMatch" | "AccessDenied" | "ExpiredToken") => {
-                "check the credentials, and that they may list, read, write and delete there"
-            }
-            Some("RequestTimeTooSkewed") => "set this host's clock",
-            _ if innermost.contains("certificate") => {
-                "put the server's CA in the secret's ca.crt, or in AWS_CA_BUNDLE"
-            }
-            _ => "check the endpoint and the region, and that the server is up",
-        };
-        let cause = match (element("Code"), element("Message")) {
-            (Some(code), Some(message)) => format!("{code}: {message}"),
-            _ => innermost.chars().filter(|c| !c.is_control()).take(300).collect(),
-        };
-        anyhow!("cannot {act} the bucket {} at {}: {cause}\n  fix: {fix}", self.bucket, self.endpoint)
     }
 }
 
@@ -103,6 +89,10 @@ impl Folder for Prefix {
     fn locate(&self, name: &str) -> String {
         let slash = if self.prefix.as_ref().is_empty() { "" } else { "/" };
         format!("s3://{}/{}{slash}{name}", self.site.bucket, self.prefix)
+    }
+
+    fn path(&self) -> Option<&std::path::Path> {
+        None
     }
 
     async fn list(&self) -> Result<Vec<(String, u64)>> {
@@ -117,21 +107,32 @@ impl Folder for Prefix {
     async fn read(&self, name: &str) -> Result<Source> {
         let (site, act) = (self.site.clone(), format!("read {name} from"));
         let failed = move |error| site.explain(&act, &error);
-        let object = self.store.get(&self.path(name)?).await.map_err(&failed)?;
+        let object = self.store.get(&self.key(name)?).await.map_err(&failed)?;
         Ok(Source { size: object.meta.size, chunks: object.into_stream().map_err(failed).boxed() })
     }
 
-    async fn draft(&self, name: &str, _: u64) -> Result<Box<dyn Draft>> {
-        let upload = self.store.put_multipart(&self.path(name)?).await;
-        let upload = upload.map_err(|error| self.site.explain("write to", &error))?;
+    async fn draft(&self, name: &str, _: u64, existing: Existing) -> Result<Box<dyn Draft>> {
+        let (writer, key) = (self.writer(existing)?, self.key(name)?);
+        if existing == Existing::Replace
+            && let Ok(old) = self.store.head(&key).await
+        {
+            require_replaceable(&self.locate(name), Some(old.size))?;
+        }
+        let upload = writer.put_multipart(&key).await.map_err(|error| self.site.explain_write(&error))?;
         Ok(Box::new(Upload {
             parts: WriteMultipart::new_with_chunk_size(upload, PART),
             site: self.site.clone(),
+            reserved: (existing == Existing::Keep).then_some((writer, key)),
         }))
     }
 
+    async fn touch(&self, name: &str) -> Result<()> {
+        let put = self.writer(Existing::Replace)?.put(&self.key(name)?, PutPayload::new()).await;
+        put.map(drop).map_err(|error| self.site.explain_write(&error))
+    }
+
     async fn delete(&self, name: &str) -> Result<()> {
-        match self.store.delete(&self.path(name)?).await {
+        match self.store.delete(&self.key(name)?).await {
             Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
             Err(error) => Err(self.site.explain(&format!("delete {name} from"), &error)),
         }
@@ -142,14 +143,21 @@ impl Folder for Prefix {
 impl Draft for Upload {
     async fn write(&mut self, bytes: Bytes) -> Result<()> {
         let room = self.parts.wait_for_capacity(PARTS_IN_FLIGHT).await;
-        room.map_err(|error| self.site.explain("write to", &error))?;
+        room.map_err(|error| self.site.explain_write(&error))?;
         self.parts.put(bytes);
         Ok(())
     }
 
     async fn publish(self: Box<Self>) -> Result<()> {
-        let Self { parts, site } = *self;
-        parts.finish().await.map(drop).map_err(|error| site.explain("write to", &error))
+        // For a server that ignores the condition on the upload's completion.
+        if let Some((store, key)) = &self.reserved
+            && store.head(key).await.is_ok()
+        {
+            self.discard().await;
+            return Err(TryAgain::NameTaken.into());
+        }
+        let Self { parts, site, .. } = *self;
+        parts.finish().await.map(drop).map_err(|error| site.explain_write(&error))
     }
 
     async fn discard(self: Box<Self>) {

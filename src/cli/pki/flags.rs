@@ -47,7 +47,7 @@ impl Place {
         let contents = match (&self.ca_secret, &self.spec) {
             (Some(name), _) => Contents::Ca(name.clone()),
             (None, None) => Contents::Secrets(SecretNames::conventional()),
-            (None, Some(path)) => match spec::read_file(path)?.cluster.spec.tls {
+            (None, Some(path)) => match spec::read_form_of_file(path)?.cluster.spec.tls {
                 Some(Tls::Static(secrets)) => Contents::Secrets(secrets.names()),
                 Some(Tls::CaSecret(name)) => Contents::Ca(name),
                 None => bail!(BadInput(format!("{} names no secrets; add TLS to it", path.display()))),

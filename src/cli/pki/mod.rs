@@ -46,9 +46,12 @@ pub enum Command {
     Rotate {
         #[command(flatten)]
         writing: Writing,
-        /// A host that the certificates are no longer to name
+        /// A host that the certificates are no longer to name. Only a new CA ends its access, so this makes one
         #[arg(long, value_name = "IP|HOST", value_delimiter = ',')]
         drop_host: Vec<String>,
+        /// Only take the name out. Whoever has the old keys keeps their access
+        #[arg(long, requires = "drop_host")]
+        keep_ca: bool,
     },
     /// Replace the CA and the three secrets. The wardens bring them in by stages
     RotateCa(RotateCa),
@@ -64,11 +67,14 @@ pub struct RotateCa {
     /// Take the CA in this folder instead of making one
     #[arg(long, value_name = "DIR", conflicts_with = "ca_validity")]
     new_ca: Option<PathBuf>,
+    /// A host that the certificates are no longer to name
+    #[arg(long, value_name = "IP|HOST", value_delimiter = ',')]
+    drop_host: Vec<String>,
     /// Go on although the old CA's key is not here
     #[arg(long)]
     old_ca_lost: bool,
     /// Instead, tell the wardens that the clients are ready for the next stage
-    #[arg(long, value_name = "GATE", conflicts_with_all = ["ca_validity", "new_ca", "old_ca_lost", "manifests"])]
+    #[arg(long, value_name = "GATE", conflicts_with_all = ["ca_validity", "new_ca", "drop_host", "old_ca_lost", "manifests"])]
     confirm: Option<Gate>,
 }
 
@@ -90,9 +96,14 @@ pub fn run(command: Command, warden: Warden) -> Result<()> {
             writing.run(|store, order| store.issue(&Order { clients: client, ..order }, now))
         }
         Command::Check { place, host } => report::findings(&place.store()?, &host, now).map_err(bad_input),
-        Command::Rotate { writing, drop_host } => {
-            writing.run(|store, order| store.rotate(&Order { drop_hosts: drop_host, ..order }, now))
-        }
+        Command::Rotate { writing, drop_host, keep_ca } => writing.run(|store, order| {
+            let order = Order { drop_hosts: drop_host, ..order };
+            if keep_ca || order.drop_hosts.is_empty() {
+                store.rotate(&order, now)
+            } else {
+                store.retire_hosts(&order, now)
+            }
+        }),
         Command::RotateCa(RotateCa { confirm: Some(gate), .. }) => {
             let stage = match gate {
                 Gate::ClientsTrust => Stage::ClientsTrust,
@@ -103,9 +114,16 @@ pub fn run(command: Command, warden: Warden) -> Result<()> {
                 &format!("confirmed {stage}; `etcd-warden status` shows how it goes on"),
             )
         }
-        Command::RotateCa(RotateCa { writing, ca_validity, new_ca, old_ca_lost, confirm: None }) => {
+        Command::RotateCa(RotateCa {
+            writing,
+            ca_validity,
+            new_ca,
+            drop_host,
+            old_ca_lost,
+            confirm: None,
+        }) => {
             let new = NewCa { from: new_ca, validity: ca_validity, old_is_lost: old_ca_lost };
-            writing.run(|store, order| store.rotate_ca(&order, &new, now))
+            writing.run(|store, order| store.rotate_ca(&Order { drop_hosts: drop_host, ..order }, &new, now))
         }
     }
 }

@@ -14,6 +14,13 @@ pub fn changes(changes: &Changes, secrets_dir: &Path, has_manifests: bool) -> Ve
     if changes.finished_earlier_run {
         lines.push("finished a run that was interrupted".into());
     }
+    if !changes.dropped.is_empty() && changes.ca.is_some() {
+        lines.push(format!(
+            "whoever has the disk of {} holds keys that the members trust, and only a new CA ends that; \
+             it does so at the last stage of the change that begins here",
+            listed(&changes.dropped)
+        ));
+    }
     lines.extend(changes.retired.iter().map(|it| format!("kept what was replaced in {}", it.display())));
     lines.extend(changes.ca.iter().map(|it| format!("wrote the CA in {}; keep it safe", it.display())));
     if !changes.secrets.is_empty() {
@@ -40,7 +47,13 @@ pub fn warnings(changes: &Changes) -> Vec<String> {
     let cut_short = changes.cut_short.map(|end| {
         format!("the certificates end early, with their CA, at {end}\n  fix: etcd-warden pki rotate-ca")
     });
-    behind.chain(cut_short).collect()
+    let still_trusted = (!changes.dropped.is_empty() && changes.ca.is_none()).then(|| {
+        format!(
+            "any keys that {} had still give access to all data\n  fix: etcd-warden pki rotate-ca",
+            listed(&changes.dropped)
+        )
+    });
+    behind.chain(cut_short).chain(still_trusted).collect()
 }
 
 pub fn findings(store: &Store, hosts: &[String], now: Timestamp) -> Result<(), PkiError> {

@@ -4,6 +4,7 @@ mod address;
 mod flags;
 mod host_binary;
 mod kube;
+mod stored;
 pub mod transfer;
 
 use std::net::SocketAddr;
@@ -15,6 +16,7 @@ use anyhow::{Result, ensure};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 pub use self::flags::{Flags, RuntimeKind};
+pub use self::stored::Stored;
 use super::{BadInput, logging};
 use crate::agent::inputs::{self, Inputs};
 use crate::agent::{Agent, Options, notify};
@@ -43,13 +45,12 @@ pub struct Args {
 pub fn run(state_dir: &Path, args: Args) -> Result<()> {
     let is_starting = exit_on_signals_as_process_one()?;
     let state = transfer::await_turn(state_dir)?;
-    let memory = state.load_memory()?;
-    let last: Option<Flags> = state.load(LAST_RUN)?;
+    let Stored { memory, last_run: last, adopted } = Stored::read(state.path())?;
     let mut flags = args.flags.with_absolute_paths()?;
     if let Some(last) = last.as_ref().filter(|_| args.spec.is_none() && flags.kube.is_none()) {
         flags = flags.or(last)?;
     }
-    flags = flags.or(&state.load(transfer::ADOPTED)?.unwrap_or_default())?;
+    flags = flags.or(&adopted)?;
     if let Some(last) = last.as_ref().filter(|_| memory.member.is_some()) {
         refuse_to_strand_member(last, &flags, state.path())?;
     }
@@ -88,10 +89,13 @@ async fn supervise(
     let options = options(&flags, &memory, state.path())?;
     flags.node_name = Some(options.node_name.clone());
     flags.address = Some(options.site.host.clone());
-    if state.load(LAST_RUN)?.as_ref() != Some(&flags) {
+    let may_write = memory.too_new.is_none();
+    if may_write && state.load(LAST_RUN)?.as_ref() != Some(&flags) {
+        // The last flags may be all that tells whose disk this is.
+        state.save_provenance(&memory)?;
         state.save(LAST_RUN, &flags)?;
     }
-    if flags.runtime() == RuntimeKind::StaticPod {
+    if may_write && flags.runtime() == RuntimeKind::StaticPod {
         let state_dir = state.path().to_owned();
         tokio::task::spawn_blocking(move || host_binary::leave(&state_dir));
     }
@@ -100,9 +104,7 @@ async fn supervise(
     let runtime = runtime(&flags, state.path()).await?;
     is_starting.store(false, Ordering::SeqCst);
     let agent = Agent::start(options, state, memory, runtime, inputs)?;
-    if let Some(path) = spec_file {
-        tokio::spawn(inputs::follow_file(path, agent.handle.clone()));
-    }
+    tokio::spawn(inputs::follow_file(agent.handle.clone()));
     if let Some(link) = link {
         tokio::spawn(link.serve(agent.handle.clone(), listener));
     }
@@ -117,13 +119,16 @@ fn inputs_from_flags(
     memory: &Memory,
     state_dir: &Path,
 ) -> Result<Inputs> {
-    let mut inputs = flags.inputs();
-    match spec_file.map(spec::read_file) {
+    // A pipe gives its contents once.
+    let file = spec_file.filter(|path| path.is_file() || !path.exists()).map(Path::to_owned);
+    let mut inputs = Inputs { file, ..flags.inputs() };
+    let may_have_cluster = memory.cluster.is_some() || memory.too_new.is_some();
+    match spec_file.map(spec::read_form_of_file) {
         // A node that has a cluster must start its member, whatever has become of the file.
-        Some(Err(error)) if memory.cluster.is_none() => return Err(error.into()),
+        Some(Err(error)) if !may_have_cluster => return Err(error.into()),
         Some(reading) => _ = inputs.take_file(&reading),
         None => ensure!(
-            memory.cluster.is_some() || !flags.join.is_empty(),
+            may_have_cluster || !flags.join.is_empty(),
             BadInput(format!(
                 "{} holds no cluster to resume\n  fix: pass --spec FILE, --kube NAMESPACE/NAME, or --join URL",
                 state_dir.display()

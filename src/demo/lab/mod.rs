@@ -6,10 +6,13 @@ mod bare;
 mod boot;
 mod clients;
 mod node;
+#[cfg(feature = "test-support")]
+mod records;
+mod report;
 mod writer;
 
 use std::fs::{self, File};
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,6 +21,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::Signal;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 pub use self::clients::ClientFiles;
 pub use self::node::Node;
@@ -49,6 +53,14 @@ const MARK: &str = "member.lock";
 
 pub static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
+/// From now on these signals end each wait with an error, so that the lab is dropped and its processes end.
+pub fn catch_interrupts() -> Result<()> {
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register(signal, INTERRUPTED.clone())?;
+    }
+    Ok(())
+}
+
 pub struct Lab {
     /// What `write_spec` starts from.
     pub cluster: Cluster,
@@ -59,6 +71,8 @@ pub struct Lab {
     nodes: Vec<Node>,
     boot: boot::Boot,
     kept: bool,
+    /// Keeps other labs out of this one's subnet.
+    reservation: Option<TcpListener>,
 }
 
 /// What the lab's nodes share.
@@ -75,11 +89,17 @@ impl Ground {
         Ipv4Addr::new(a, b, c, host).to_string()
     }
 
-    /// In a group of its own, so that Ctrl-C reaches only the lab, which then cleans up in order.
+    /// In a session of its own, so that Ctrl-C reaches only the lab, which then cleans up in order. Linux also
+    /// shares the processors out by session, and wardens that shared one would starve beside their members.
     fn spawn(&self, command: &mut Command, log: &str) -> Result<std::process::Child> {
         use std::os::unix::process::CommandExt;
         let log = File::options().append(true).create(true).open(self.dir.join(log))?;
-        command.stdin(File::open(self.dir.join(MARK))?).stdout(log.try_clone()?).stderr(log).process_group(0);
+        command.stdin(File::open(self.dir.join(MARK))?).stdout(log.try_clone()?).stderr(log);
+        // SAFETY: between fork and exec the closure makes one system call, and neither allocates nor locks.
+        #[expect(unsafe_code)]
+        unsafe {
+            command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?));
+        }
         command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))
     }
 }
@@ -102,9 +122,24 @@ pub fn until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> 
     }
 }
 
+/// A part of loopback that no other lab has, for as long as the listener is open.
+fn reserve_subnet() -> Result<([u8; 3], TcpListener)> {
+    let reserve = |_| {
+        let subnet @ [a, b, c] = [127, fastrand::u8(1..255), fastrand::u8(..)];
+        Some((subnet, TcpListener::bind((Ipv4Addr::new(a, b, c, 254), node::CLIENT_PORT)).ok()?))
+    };
+    (0..100)
+        .find_map(reserve)
+        .with_context(|| format!("cannot listen on port {} of loopback", node::CLIENT_PORT))
+}
+
 impl Lab {
+    /// On loopback addresses of its own.
     pub fn new(warden: PathBuf, etcd_dir: Option<PathBuf>, version: Option<VersionReq>) -> Result<Self> {
-        Self::in_subnet([127, fastrand::u8(1..255), fastrand::u8(..)], warden, etcd_dir, version)
+        let (subnet, reservation) = reserve_subnet()?;
+        let mut lab = Self::in_subnet(subnet, warden, etcd_dir, version)?;
+        lab.reservation = Some(reservation);
+        Ok(lab)
     }
 
     pub fn in_subnet(
@@ -130,6 +165,7 @@ impl Lab {
             nodes,
             boot: boot::Boot::default(),
             kept: false,
+            reservation: None,
         })
     }
 
@@ -259,7 +295,10 @@ impl Lab {
             let client = Client::new(&self.dialer()?, &url.context("no member has a URL")?).await?;
             let read = async || {
                 anyhow::Ok(
-                    shared::read(&client, Consistency::Local).await?.records.map_err(anyhow::Error::msg)?,
+                    shared::read(&client, &crate::store::signature::Checksum, Consistency::Local)
+                        .await?
+                        .records
+                        .map_err(anyhow::Error::msg)?,
                 )
             };
             let (began, before) = (Instant::now(), read().await?);

@@ -32,6 +32,8 @@ pub struct Setup {
     pub wrapper: Vec<String>,
     /// An empty value unsets the variable.
     pub env: Vec<(String, String)>,
+    /// Another warden than the lab's, such as an earlier release. Commands on this node use it too.
+    pub program: Option<PathBuf>,
 }
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -61,8 +63,9 @@ impl Node {
     }
 
     /// The caller's own `ETCD_WARDEN_*` variables may be meant for a real warden.
-    fn program(&self, wrapper: &[String]) -> Command {
-        let mut words = wrapper.iter().map(PathBuf::from).chain([self.ground.warden.clone()]);
+    fn program(&self, setup: &Setup, wrapper: &[String]) -> Command {
+        let warden = setup.program.as_ref().unwrap_or(&self.ground.warden);
+        let mut words = wrapper.iter().map(PathBuf::from).chain([warden.clone()]);
         let mut command = Command::new(words.next().unwrap_or_default());
         command.args(words).env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         command.env("ETCD_WARDEN_STATE_DIR", self.state_dir());
@@ -71,7 +74,7 @@ impl Node {
 
     pub fn run_command(&self) -> Command {
         let (setup, dir) = (self.setup(), &self.ground.dir);
-        let mut command = self.program(&setup.wrapper);
+        let mut command = self.program(&setup, &setup.wrapper);
         command.arg("run").args(&setup.flags);
         command
             .env("ETCD_WARDEN_SPEC", dir.join("spec/cluster.json"))
@@ -142,7 +145,8 @@ impl Node {
     }
 
     pub fn try_command(&self, args: &[&str]) -> Result<Output> {
-        Ok(self.program(&[]).args(args).output()?)
+        let mut command = self.program(&self.setup(), &[]);
+        Ok(command.args(args).output()?)
     }
 
     /// Its standard output, if it succeeds.

@@ -11,22 +11,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rcgen::KeyPair;
+use rustls::sign::SigningKey;
 
-pub(super) use self::sign::key_pair;
 use super::certificate::Certificate;
 use super::disk::Files;
 use super::hosts::Hosts;
 use super::pem_file::{PemFile, encode_certificates};
 use super::profile::{Profile, Profiles};
+use super::role::Role;
+use super::x509::{KeyKind, Name};
 use super::{Identity, PkiError, TlsSet};
+use crate::plan::trust::Demands;
 
 /// Two are equal when their files are.
 #[derive(Clone)]
 pub struct Authority {
     files: Files,
     cert_file: String,
-    key: Arc<KeyPair>,
+    key: Arc<dyn SigningKey>,
     pub(super) certificate: Certificate,
     /// Its issuer, that one's issuer and so on, as far as the secret holds them.
     parents: Vec<Certificate>,
@@ -67,6 +69,40 @@ impl Authority {
         TlsSet::from_roles(|role| self.issue(profiles.of(role), &terms, None))
     }
 
+    /// As [`Authority::issue_set`], with the subjects and names of `old`, and those that the members demand.
+    pub fn renew_set(
+        &self,
+        old: Option<&TlsSet>,
+        demands: &Demands,
+        hosts: &[String],
+        now: Timestamp,
+    ) -> Result<TlsSet, PkiError> {
+        TlsSet::from_roles(|role| {
+            let old = old.map(|set| set.of(role));
+            let mut profile = Profiles::get()?.of(role).renewing(old.map(|it| &it.leaf));
+            let (common_names, allowed_hosts): (&[String], &[String]) = match role {
+                Role::Peer => (&demands.peer_common_names, &demands.peer_hosts),
+                Role::Server => (&[], &[]),
+                Role::Operator => (&[], &demands.client_hosts),
+            };
+            let is_allowed = old.is_some_and(|it| common_names.contains(&it.leaf.common_name));
+            if let Some(name) = common_names.first().filter(|_| !is_allowed) {
+                (profile.common_name, profile.subject) = (name.clone(), None);
+            }
+            let is_named =
+                old.is_some_and(|it| allowed_hosts.iter().any(|host| it.leaf.as_leaf().names(host)));
+            profile.names.extend(allowed_hosts.first().filter(|_| !is_named).cloned().map(Name::Dns));
+            // New keys are ECDSA, which the members' cipher suites may not serve.
+            let kept = old.filter(|it| it.leaf.key.kind == KeyKind::Rsa && !demands.can_serve(false));
+
+            let mut terms = Terms::new(hosts, now, None)?;
+            terms.hosts.extend(old.iter().flat_map(|it| &it.leaf.hosts));
+            // A new CA's constraints may forbid a name that this node does not need.
+            self.issue(&profile, &terms, kept)
+                .or_else(|_| self.issue(&profile, &Terms::new(hosts, now, None)?, kept))
+        })
+    }
+
     /// Whether `identity` should be issued again: another CA signed it, it is not valid yet, or it is past
     /// [`Identity::renew_at`]. One that ends with the CA is kept, since its successor would last no longer.
     pub fn should_renew(&self, identity: &Identity, now: Timestamp) -> bool {
@@ -88,21 +124,22 @@ impl Authority {
         [&self.certificate].into_iter().chain(&self.parents)
     }
 
-    /// With `key`, or else a new one.
+    /// With the key of `kept`, or else a new one.
     pub(super) fn issue(
         &self,
         profile: &Profile,
         terms: &Terms,
-        key: Option<KeyPair>,
+        kept: Option<&Identity>,
     ) -> Result<Identity, PkiError> {
         self.check_dates(terms.now)?;
-        let key = key.map_or_else(sign::generate_key, Ok)?;
-        let leaf = sign::leaf(self, profile, terms, &key)?;
+        let new_key = sign::generate_key()?;
+        let leaf = sign::leaf(self, profile, terms, &new_key, kept.map(|it| it.leaf.public_key.as_slice()))?;
+        let key = kept.map_or_else(|| new_key.serialize_pem(), |it| it.key_pem().into());
         let intermediates = self.chain().filter(|ca| !ca.is_signed_by(ca));
         let name = format!("the {} certificate from {}", profile.common_name, self.cert_file);
         let identity = Identity::parse([
             PemFile { name, bytes: encode_certificates([&leaf].into_iter().chain(intermediates)).as_bytes() },
-            PemFile { name: "its key".into(), bytes: key.serialize_pem().as_bytes() },
+            PemFile { name: "its key".into(), bytes: key.as_bytes() },
             PemFile { name: self.cert_file.clone(), bytes: encode_certificates(&self.trusted).as_bytes() },
         ])?;
         // A CA's constraints may forbid what it has just signed.
@@ -123,7 +160,7 @@ pub(super) fn check_validity(validity: Duration) -> Result<Duration, PkiError> {
     if (Duration::from_secs(1)..=Duration::from_hours(100 * 366 * 24)).contains(&validity) {
         return Ok(validity);
     }
-    let subject = format!("a validity of {}", humantime::format_duration(validity));
+    let subject = format!("a validity of {}", crate::spec::Span(validity));
     Err(PkiError::new(subject, "is out of range", "choose from 1s to 100 years"))
 }
 

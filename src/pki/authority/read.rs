@@ -1,7 +1,6 @@
 //! From a CA secret's files to the certificate that signs, its chain, and the bundle to trust.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -60,7 +59,7 @@ impl Authority {
         let used = |name: &String| [cert_name, key_name, BUNDLE].contains(&name.as_str());
         Ok(Self {
             files: files.clone().into_iter().filter(|(name, _)| used(name)).collect(),
-            key: Arc::new(sign::key_pair(&key, &certificate)?),
+            key: key.signer,
             cert_file: cert_file.name,
             certificate,
             parents,

@@ -1,36 +1,36 @@
-//! Keys and signatures, by rcgen, and the two conversions that it lacks.
+//! Keys and certificates. rcgen drafts them, and what it cannot spell or sign is put in afterwards.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
-    KeyIdMethod, KeyPair, KeyUsagePurpose, SerialNumber, SigningKey,
+    KeyIdMethod, KeyPair, KeyUsagePurpose, SanType, SerialNumber,
 };
 use ring::rand::SystemRandom;
-use rustls::pki_types::PrivateKeyDer;
+use rustls::SignatureScheme;
+use rustls::pki_types::{AlgorithmIdentifier, alg_id};
 use time::OffsetDateTime;
-use x509_parser::asn1_rs::{Any, BitString, FromDer, OctetString, Sequence, ToDer};
+use x509_parser::asn1_rs::{Any, BitString, FromDer, Sequence, ToDer};
 
 use super::{Authority, Terms};
 use crate::pki::PkiError;
 use crate::pki::certificate::Certificate;
-use crate::pki::pem_file::PrivateKey;
 use crate::pki::profile::{Profile, Profiles};
 use crate::pki::role::Usage;
+use crate::pki::x509::Name;
+
+/// One for each kind of key that a CA may have.
+const SCHEMES: [(SignatureScheme, AlgorithmIdentifier); 5] = [
+    (SignatureScheme::RSA_PKCS1_SHA256, alg_id::RSA_PKCS1_SHA256),
+    (SignatureScheme::ECDSA_NISTP521_SHA512, alg_id::ECDSA_SHA512),
+    (SignatureScheme::ECDSA_NISTP384_SHA384, alg_id::ECDSA_SHA384),
+    (SignatureScheme::ECDSA_NISTP256_SHA256, alg_id::ECDSA_SHA256),
+    (SignatureScheme::ED25519, alg_id::ED25519),
+];
 
 pub(super) fn generate_key() -> Result<KeyPair, PkiError> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(not_made)
-}
-
-/// rcgen reads only PKCS#8, which is a PKCS#1 or SEC1 key behind the algorithm that its certificate names.
-pub(in crate::pki) fn key_pair(key: &PrivateKey, certificate: &Certificate) -> Result<KeyPair, PkiError> {
-    if let PrivateKeyDer::Pkcs8(der) = &key.der {
-        return KeyPair::try_from(der).map_err(not_made);
-    }
-    let [algorithm, _public_key] = fields(&certificate.public_key)?.try_into().map_err(|_| malformed())?;
-    let (version, inner) = (der(0_u8)?, der(OctetString::new(key.der.secret_der()))?);
-    KeyPair::try_from(sequence(&[&version, algorithm, &inner])?).map_err(not_made)
 }
 
 /// In PEM.
@@ -46,15 +46,23 @@ pub(super) fn root(
     Ok(params.self_signed(key).map_err(not_made)?.pem())
 }
 
+/// For `kept_key`, a `SubjectPublicKeyInfo`, or else for `new_key`.
 pub(super) fn leaf(
     ca: &Authority,
     profile: &Profile,
     terms: &Terms,
-    key: &KeyPair,
+    new_key: &KeyPair,
+    kept_key: Option<&[u8]>,
 ) -> Result<Certificate, PkiError> {
-    let hosts = terms.hosts.iter().filter(|_| profile.names_hosts).cloned().collect();
+    let hosts = terms.hosts.iter().filter(|_| profile.names_hosts).cloned();
+    let hosts = hosts.chain(profile.names.iter().filter_map(Name::host)).collect();
     let left_to_ca = Duration::try_from(ca.not_after().duration_since(terms.now)).map_err(not_made)?;
     let mut params = params(&profile.common_name, hosts, terms.now, terms.validity.min(left_to_ca))?;
+    params.subject_alt_names.extend(profile.names.iter().filter_map(|name| match name {
+        Name::Email(mailbox) => mailbox.as_str().try_into().ok().map(SanType::Rfc822Name),
+        Name::Uri(uri) => uri.as_str().try_into().ok().map(SanType::URI),
+        Name::Dns(_) | Name::Ip(_) => None,
+    }));
     params.is_ca = IsCa::ExplicitNoCa;
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     params.extended_key_usages = profile.usages.iter().copied().map(purpose).collect();
@@ -64,20 +72,32 @@ pub(super) fn leaf(
         params.use_authority_key_identifier_extension = true;
         issuer.key_identifier_method = KeyIdMethod::PreSpecified(id.clone());
     }
-    let draft = params.signed_by(key, &Issuer::new(issuer, &*ca.key)).map_err(not_made)?;
-    Certificate::parse(&with_issuer(draft.der(), ca)?).map_err(not_made)
+    let draft = params.signed_by(new_key, &Issuer::new(issuer, new_key)).map_err(not_made)?;
+    Certificate::parse(&finish(draft.der(), ca, profile.subject.as_deref(), kept_key)?).map_err(not_made)
 }
 
 /// Verifiers compare names byte for byte, and rcgen cannot spell one that repeats an attribute, such as
-/// `DC=example, DC=com`. So the CA's own bytes go into the draft, which is then signed again.
-fn with_issuer(draft: &[u8], ca: &Authority) -> Result<Vec<u8>, PkiError> {
-    const AFTER_VERSION_SERIAL_AND_ALGORITHM: usize = 3;
-    let [body, algorithm, _signature] = fields(draft)?.try_into().map_err(|_| malformed())?;
-    let mut body = fields(body)?;
-    *body.get_mut(AFTER_VERSION_SERIAL_AND_ALGORITHM).ok_or_else(malformed)? = &ca.certificate.subject_der;
-    let body = sequence(&body)?;
-    let signature = ca.key.sign(&body).map_err(not_made)?;
-    sequence(&[&body, algorithm, &der(BitString::new(0, &signature))?])
+/// `DC=example, DC=com`. Nor does it read every key that etcd does.
+fn finish(
+    draft: &[u8],
+    ca: &Authority,
+    subject: Option<&[u8]>,
+    key: Option<&[u8]>,
+) -> Result<Vec<u8>, PkiError> {
+    let signer = ca.key.choose_scheme(&SCHEMES.map(|(scheme, _)| scheme));
+    let identified =
+        signer.and_then(|it| Some((SCHEMES.into_iter().find(|row| row.0 == it.scheme())?.1, it)));
+    let (algorithm, signer) = identified.ok_or_else(|| not_made("the CA's key is of an unsupported kind"))?;
+    let algorithm = sequence(&[algorithm.as_ref()])?;
+
+    let [body, _algorithm, _signature] = fields(draft)?.try_into().map_err(|_| malformed())?;
+    let [version, serial, _algorithm, _issuer, validity, drafted_subject, drafted_key, extensions] =
+        fields(body)?.try_into().map_err(|_| malformed())?;
+    let (issuer, subject, key) =
+        (&ca.certificate.subject_der, subject.unwrap_or(drafted_subject), key.unwrap_or(drafted_key));
+    let body = sequence(&[version, serial, &algorithm, issuer, validity, subject, key, extensions])?;
+    let signature = signer.sign(&body).map_err(not_made)?;
+    sequence(&[&body, &algorithm, &der(BitString::new(0, &signature))?])
 }
 
 fn fields(sequence: &[u8]) -> Result<Vec<&[u8]>, PkiError> {

@@ -31,6 +31,7 @@ fn every_kind_of_key_signs_in_every_layout() {
         "ecparam -genkey -name prime256v1 -out own.key",
         "ecparam -genkey -name secp384r1 -out own.key",
         "genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -out own.key",
+        "ecparam -genkey -name secp521r1 -out own.key",
         "genpkey -algorithm ed25519 -out own.key",
     ];
     for (command, [cert_name, key_name]) in commands.into_iter().zip(Authority::LAYOUTS.into_iter().cycle()) {
@@ -122,7 +123,7 @@ fn a_ca_that_cannot_sign_is_named() {
     let permitted_subtrees = vec![GeneralSubtree::DnsName("example.com".into())];
     let constraints = NameConstraints { permitted_subtrees, excluded_subtrees: Vec::new() };
     let narrow = pair(&Issued::ca("narrow", None, |it| it.name_constraints = Some(constraints))).unwrap();
-    assert_says(narrow.issue_set(&[HOST], Timestamp::now(), None), "NameConstraintViolation");
+    assert_says(narrow.issue_set(&[HOST], Timestamp::now(), None), "name constraints that forbid localhost");
 }
 
 #[test]

@@ -85,6 +85,7 @@ impl Store {
             changes.clients.push(self.root.join(&client.folder));
         }
         changes.note_expiry(&ca, &terms);
+        changes.dropped.clone_from(&order.drop_hosts);
         batch.commit(&self.root)?;
         Ok(changes)
     }

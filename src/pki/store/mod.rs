@@ -72,6 +72,7 @@ pub struct Changes {
     pub clients_behind: Vec<String>,
     /// The CA's expiry, if it cut the certificates short.
     pub cut_short: Option<Timestamp>,
+    pub dropped: Vec<String>,
 }
 
 impl Changes {
@@ -170,7 +171,8 @@ impl Order {
             if Profiles::get()?.loopback.contains(host) {
                 return Err(PkiError::new(host, "is always named, for local clients", "do not drop it"));
             }
-            if !terms.hosts.remove(host) {
+            // With no secrets here, each warden names its own host.
+            if !terms.hosts.remove(host) && !secrets.is_empty() {
                 let fix = "`etcd-warden pki check` lists the hosts that they name";
                 return Err(PkiError::new(host, "is not named by the certificates", fix));
             }

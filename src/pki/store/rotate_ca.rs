@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::batch::Batch;
+use super::batch::{Batch, Journal};
 use super::secret::{Key, Secret};
 use super::{Changes, Order, Store};
 use crate::pki::disk::Files;
@@ -65,9 +65,22 @@ impl Store {
         }
         secrets.iter().for_each(|secret| changes.note_secret(secret, &terms));
         changes.note_expiry(&ca, &terms);
+        changes.dropped.clone_from(&order.drop_hosts);
         changes.retired = self.retire(&old_files, &secrets)?;
         batch.commit(&self.root)?;
         Ok(changes)
+    }
+
+    /// A host keeps its copy of the keys, and etcd takes them for as long as it trusts their CA.
+    pub fn retire_hosts(&self, order: &Order, now: Timestamp) -> Result<Changes, PkiError> {
+        let is_intermediate = |ca: &Authority| ca.certificate.issuer_der != ca.certificate.subject_der;
+        if !Journal::is_pending(&self.root) && self.find_ca()?.as_ref().is_some_and(is_intermediate) {
+            let fault = "holds an intermediate CA, and only a new CA ends a dropped host's access";
+            let fix = "get another from its issuer, and run `etcd-warden pki rotate-ca --new-ca DIR --drop-host HOST`; \
+                       to take out a name and end nobody's access, add --keep-ca";
+            return Err(PkiError::new(self.ca_folder().display(), fault, fix));
+        }
+        self.rotate_ca(order, &NewCa::default(), now)
     }
 
     fn successor(&self, order: &Order, new: &NewCa, now: Timestamp) -> Result<Authority, PkiError> {

@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use super::batch::Batch;
-use crate::pki::authority::{Terms, key_pair};
+use crate::pki::authority::Terms;
 use crate::pki::certificate::Certificate;
 use crate::pki::disk::{self, Files};
 use crate::pki::hosts::Hosts;
@@ -121,12 +121,9 @@ impl Secret {
     pub fn issue(&self, batch: &mut Batch, ca: &Authority, terms: &Terms, key: Key) -> Result<(), PkiError> {
         let [cert_name, key_name, _] = self.layout;
         let kept =
-            self.identity.as_ref().ok().filter(|_| key == Key::Keep).and_then(|identity| {
-                key_pair(&self.file(key_name)?.private_key().ok()?, &identity.leaf).ok()
-            });
-        let is_new = kept.is_none();
-        let identity = ca.issue(&self.profile, terms, kept)?;
-        if is_new {
+            self.identity.as_ref().ok().filter(|_| key == Key::Keep && self.files.contains_key(key_name));
+        let identity = ca.issue(&self.profile.renewing(self.leaf.as_ref()), terms, kept)?;
+        if kept.is_none() {
             batch.write(self.folder.join(key_name), identity.key_pem());
         }
         batch.write(self.folder.join(cert_name), identity.cert_pem());

@@ -47,9 +47,18 @@ fn judge_absence(scene: Scene, member: &Member) -> Option<Result<Cause, Wait>> {
     let patience = scene.spec.replace_after();
     Some(if away_for < patience && Guard::ReplaceOnlyOverdue.is_on() {
         Err(Wait::NotYetOverdue { name, error, after: humantime::format_duration(patience).to_string() })
-    } else if scale::has_surplus(scene) || placement::ready_spare(scene).is_ok() {
+    } else if scale::has_surplus(scene)
+        || placement::ready_spare(scene).is_ok()
+        || is_replaceable(scene, member)
+    {
         Ok(Cause::Unreachable)
     } else {
         Err(Wait::NoSpare { name, error, nodes: placement::unfit_nodes(scene) })
     })
+}
+
+/// Its own node is the place for its successor: the member gets nowhere, and nothing is wrong with the node.
+fn is_replaceable(scene: Scene, member: &Member) -> bool {
+    scene.report(member.id).is_some_and(|report| report.replaceable)
+        && scene.keeper(member.id).is_some_and(|keeper| placement::unfit(scene, keeper).is_none())
 }

@@ -3,6 +3,7 @@
 mod heal;
 mod join;
 mod leader;
+mod no_quorum;
 mod opening;
 mod pivot;
 mod placement;
@@ -12,6 +13,7 @@ mod scale;
 mod seats;
 
 pub use leader::hand_over;
+pub use no_quorum::no_quorum;
 pub use opening::{evidence_of_other_cluster, find_or_open};
 pub use placement::{ready_spare, shortage, unfit};
 
@@ -40,7 +42,9 @@ pub fn coordinate(scene: Scene) -> Verdict {
 /// A rollout goes on behind a task that is blocked. The member that it is restarting is no trouble to report.
 fn roll_out(scene: Scene, blocked: Option<Wait>) -> Verdict {
     match rollout::advance(scene) {
-        Some(Err(wait)) if !matches!(wait, Wait::RollingOut(_) | Wait::RolloutStopped { .. }) => {
+        Some(Err(wait))
+            if !matches!(wait, Wait::RollingOut(_) | Wait::RolloutStopped { .. } | Wait::Tls(_)) =>
+        {
             Some(Err(blocked.unwrap_or(wait)))
         }
         verdict => verdict.or(blocked.map(Err)),

@@ -8,37 +8,36 @@ pub fn find_or_open(world: &World) -> Verdict {
     Some(match &world.sight {
         Sight::Unobserved => Err(Wait::Looking),
         Sight::Blind => Err(unreachable(world)),
-        Sight::Stale(view) => Err(Wait::NoQuorum { troubles: view.troubles() }),
+        Sight::Stale(_) => Err(no_quorum(world)),
         Sight::Current(view) => open(world, view).map(Step::Open),
     })
 }
 
 fn unreachable(world: &World) -> Wait {
-    let error = |contact: &Contact| match (&contact.answer, world.cluster_id()) {
-        (Answer::Cluster(found), Some(known)) if *found != known => {
-            format!("it is cluster {found}, not {known}")
-        }
-        (Answer::Cluster(found), _) => format!("it answers for cluster {found}"),
-        (Answer::Refused, _) => "connection refused".into(),
-        (Answer::Unknown(error), _) => error.clone(),
-    };
-    let spec = world.spec().filter(|_| world.cluster_id().is_none());
+    if world.cluster_id().is_some() || world.denial().is_some() {
+        return no_quorum(world);
+    }
     let (boot, others): (Vec<_>, Vec<_>) =
-        world.contacts.iter().partition(|contact| spec.is_some_and(|spec| contact.is_boot_endpoint_of(spec)));
-    let tried = others.iter().map(|contact| format!("{}: {}", contact.url, error(contact))).collect();
+        world.contacts.iter().partition(|it| world.spec().is_some_and(|spec| it.is_boot_endpoint_of(spec)));
+    let tried = others.iter().map(|contact| contact.describe(None)).collect();
     match boot.first() {
-        _ if world.cluster_id().is_some() => Wait::NoQuorum { troubles: tried },
-        Some(boot) => Wait::BootUnreachable { url: boot.url.clone(), error: error(boot), tried },
+        Some(boot) => {
+            Wait::BootUnreachable { url: boot.url.clone(), error: boot.answer.describe(None), tried }
+        }
         None if world.spec().is_none() && others.is_empty() => Wait::NoSpec,
         None => Wait::NotFounded { tried },
     }
 }
 
-/// Creates whichever record is missing: after founding, before a pivot, or after somebody deleted it.
+/// Creates whichever record is missing: after founding, before a pivot, or after somebody deleted or replaced it.
 fn open(world: &World, view: &View) -> Result<Commit, Wait> {
-    let records = view.records.as_ref().map_err(|error| Wait::RecordsUnreadable(error.clone()))?;
+    let records = view.records.as_ref().map_err(Wait::from)?;
+    if let Some(commit) = records::from_copy(world, view, records)? {
+        return Ok(commit);
+    }
     let (desired, boot_members, note) = match (&world.memory.cluster, &world.source) {
         (Some(known), _) => (known.desired.clone(), known.boot_members.clone(), "opened the records".into()),
+        (None, _) if records.is_set_aside => return Err(records::awaited(records, "a member's node")),
         (None, Some(source)) => {
             may_pivot(world, view, source)?;
             let names: Vec<_> = view.members.iter().map(|member| member.label()).collect();
@@ -59,10 +58,12 @@ fn open(world: &World, view: &View) -> Result<Commit, Wait> {
             boot_members,
             cluster: Some(view.cluster),
             epoch: world.memory.cluster.as_ref().map(|known| known.epoch.clone()).unwrap_or_default(),
+            rotation: world.memory.cluster.as_ref().and_then(|known| known.rotation.clone()),
             ..Ledger::default()
         }),
         desired: records.desired.is_none().then_some(desired),
         note: Some(note),
+        ..Commit::default()
     })
 }
 

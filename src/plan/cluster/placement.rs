@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::plan::{Member, Registration, Scene, Wait};
+use crate::plan::{Member, Registration, Scene, Wait, upkeep};
 
 /// Why a node is no place for a new member, as things stand.
 pub fn unfit(scene: Scene, candidate: &Registration) -> Option<String> {
@@ -69,11 +69,12 @@ pub fn shortage(scene: Scene) -> Option<String> {
 
 /// The member to lose when there are too many.
 pub fn most_expendable(scene: Scene<'_>) -> Option<&Member> {
-    let leader = scene.view.leader();
+    let (leader, outvoted) = (scene.view.leader(), upkeep::divergence(scene).outvoted);
     scene.seated().max_by_key(|member| {
         let zone = scene.ledger.seats.get(&member.id).and_then(|seat| seat.zone.as_ref());
         (
             scene.ledger.condemned.contains(&member.id),
+            outvoted.contains(&member.id),
             !member.is_healthy(),
             scene.is_unwanted(member.id),
             members_in_zone(scene, zone),

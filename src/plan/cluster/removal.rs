@@ -4,12 +4,19 @@ use std::time::Duration;
 
 use super::{assign, call_as_owner, first_open, heal, leader};
 use crate::plan::guard::Guard;
+use crate::plan::upkeep::UpkeepWait;
 use crate::plan::*;
 
 /// Applying a removal waits for the links to that member to close, and one that went dead takes 5 s to.
 const LINKS_TIME_OUT: Duration = Duration::from_secs(6);
 
 pub fn propose(scene: Scene, member: &Member, cause: Cause) -> Result<Removal, Wait> {
+    // The member that the wardens would choose may be the only one whose data is right.
+    let Divergence { split, outvoted } = upkeep::divergence(scene);
+    let is_singled_out = outvoted.contains(&member.id) || scene.ledger.condemned.contains(&member.id);
+    if split && !is_singled_out && !cause.is_repair() {
+        return Err(UpkeepWait::NoMajorityAgrees { name: member.label() }.into());
+    }
     let is_repair = is_repair(member, cause);
     if !is_repair {
         quorum::may_disrupt(scene, member)?;

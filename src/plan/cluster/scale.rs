@@ -25,7 +25,11 @@ pub fn grow(scene: Scene) -> Proposal {
         if scene.ledger.seats.is_empty() {
             rollout::may_begin(scene)?;
         }
-        let spare = placement::ready_spare(scene)?;
+        let spare = placement::ready_spare(scene).map_err(|wait| match (&wait, remove_condemned(scene)) {
+            // That says why the member's own node will not do either.
+            (Wait::NotEnoughNodes { .. }, Some(Err(closer @ Wait::NeedsSpare { .. }))) => closer,
+            _ => wait,
+        })?;
         may_add(scene)?;
         Ok(Task::Join(Join {
             name: format!("{}-{:04}", scene.desired.name, scene.ledger.next_ordinal),
@@ -49,17 +53,15 @@ pub fn may_add(scene: Scene) -> Result<(), Wait> {
     quorum::may_add(scene)?;
     // Once a second voter is added, only the first member's own warden can clear it or undo the add.
     let mut voters = scene.view.voters();
-    match (voters.next().and_then(|first| scene.ledger.seats.get_key_value(&first.id)), voters.next()) {
-        (Some((first, seat)), None)
-            if joining_role(scene) == Role::Voter && scene.keeper(*first).is_none() =>
-        {
-            Err(Wait::WardenToAct {
-                node: seat.node.clone(),
-                what: "come back before a second voter is added",
-            })
-        }
-        _ => Ok(()),
+    let (Some(first), None) = (voters.next(), voters.next()) else { return Ok(()) };
+    if joining_role(scene) == Role::Learner || scene.is_boot(first.id) || scene.keeper(first.id).is_some() {
+        return Ok(());
     }
+    let (node, what) = match scene.ledger.seats.get(&first.id) {
+        Some(seat) => (seat.node.clone(), "come back before a second voter is added"),
+        None => (format!("the host of {}", first.label()), "adopt it before a second voter is added"),
+    };
+    Err(Wait::WardenToAct { node, what })
 }
 
 pub fn shrink(scene: Scene) -> Proposal {
@@ -90,7 +92,9 @@ fn may_replace_in_place(scene: Scene, member: &Member) -> Result<(), Wait> {
         "the cluster is below its size"
     } else if !scene.ledger.seats.contains_key(&member.id) {
         "no warden has adopted it"
-    } else if scene.is_misplaced(member.id) {
+    } else if scene.is_misplaced(member.id)
+        || scene.keeper(member.id).is_some_and(|keeper| scene.misfit(&keeper.node).is_some())
+    {
         "its node no longer fits the spec"
     } else if rollout::lags(scene, member) {
         "its node has not yet run a member as the spec now asks"

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::{Alarm, BackupRecord, ClusterId, Comparison, FOREVER, MemberId, Purpose, World};
-use crate::plan::Scene;
 use crate::plan::upkeep::Chore;
+use crate::plan::{Commit, Scene};
 
 /// Clocks that differ by less agree well enough.
 const SKEW: jiff::SignedDuration = jiff::SignedDuration::from_mins(1);
@@ -21,9 +21,19 @@ pub struct Chores {
     pub alarm: Option<(Alarm, Duration)>,
     /// A change of the ledger proves a break that fell between two looks.
     ledger_revision: i64,
+    /// Under an alarm: for how long each voter has not been healthy.
+    pub silent: BTreeMap<MemberId, Duration>,
+    /// Under an alarm: for how long this node's member has been healthy without a break.
+    pub healthy_for: Option<Duration>,
+    /// What `apply` could not record under the alarm.
+    pub held_back: Option<Commit>,
 
-    pub compaction: Job<Result<(), String>>,
-    /// The revision of the last compaction under this alarm, and whether a defragmentation has followed it.
+    /// Ends with whether it saved a snapshot.
+    pub compaction: Job<Result<bool, String>>,
+    /// A compaction under this alarm has saved a snapshot.
+    pub has_snapshot: bool,
+    pub mark: Option<Mark>,
+    /// The revision of the last compaction since an alarm came or went, and whether a defragmentation followed.
     pub relief: Option<(i64, bool)>,
     pub defrag: Job<Result<(), String>>,
     /// This run of the warden has made the call for which its node holds the slot.
@@ -58,6 +68,28 @@ pub struct Sighting {
     pub watched_for: Duration,
     /// Its age by the time of day when this warden started, which is all that there is to go by then.
     pub age_at_start: Duration,
+}
+
+/// The revision up to which the history is compacted next, if it keeps growing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Mark {
+    pub revision: i64,
+    /// The least that the data has taken since then.
+    pub used: u64,
+    /// The same for the file, which also grows when no free run of pages is long enough.
+    pub size: u64,
+    pub age: Duration,
+}
+
+impl Mark {
+    /// By the fullest healthy voter. There is none while the database takes less than a quarter of the quota.
+    pub fn present(scene: Scene) -> Option<Self> {
+        let probes = scene.view.voters().filter(|voter| voter.is_healthy()).flat_map(|voter| &voter.probe);
+        let used = probes.clone().map(|probe| probe.db_in_use.unwrap_or(probe.db_size)).max()?;
+        let size = probes.clone().map(|probe| probe.db_size).max()?;
+        let revision = probes.map(|probe| probe.revision).min()?;
+        (used >= scene.spec.quota() / 4).then_some(Self { revision, used, size, age: Duration::ZERO })
+    }
 }
 
 impl<T> Job<T> {
@@ -106,12 +138,23 @@ impl Chores {
         chores.backup.age(elapsed);
         chores.comparison.age(elapsed);
         chores.last_backup.iter_mut().for_each(|last| last.watched_for = add(last.watched_for, elapsed));
+        let healthy_for = chores.healthy_for.take();
         // With one voter or two, a defragmentation takes the scene away. It must not be forgotten over that.
         let Some(scene) = Scene::current(world) else { return chores };
+        if chores.cluster.is_some_and(|known| known != scene.view.cluster) {
+            (chores.held_back, chores.mark) = (None, None);
+        }
         chores.follow_backups(scene);
         chores.follow_alarm(scene, elapsed);
+        chores.follow_silences(scene, elapsed);
+        chores.follow_growth(scene, elapsed);
+        chores
+            .held_back
+            .take_if(|it| it.desired.iter().all(|new| new.generation <= scene.desired.generation));
 
         let own = scene.own_member();
+        chores.healthy_for = (chores.alarm.is_some() && own.is_some_and(|own| own.is_healthy()))
+            .then(|| healthy_for.map_or(Duration::ZERO, |total| add(total, elapsed)));
         chores.slot_used &= own
             .and_then(|own| scene.ledger.hold_on(own.id))
             .is_some_and(|hold| hold.purpose == Purpose::Defrag);
@@ -137,6 +180,7 @@ impl Chores {
             }
             // One that is raised again at once is a new alarm.
             Chore::Disarm { .. } => (self.alarm, self.relief) = (None, None),
+            Chore::HoldBack(commit) => self.held_back = Some(Commit::clone(commit)),
             Chore::Compare(panel) => {
                 (self.comparison, self.compared) = (Job::Running, panel.members.iter().copied().collect())
             }
@@ -169,6 +213,26 @@ impl Chores {
                 self.comparison.forget();
             }
         }
+        self.has_snapshot = self.alarm.is_some()
+            && self.relief.is_some()
+            && (self.has_snapshot || self.compaction.outcome() == Some(&Ok(true)));
+    }
+
+    fn follow_silences(&mut self, scene: Scene, elapsed: Duration) {
+        let silent = scene.view.voters().filter(|voter| self.alarm.is_some() && !voter.is_healthy());
+        let so_far = |id| self.silent.get(&id).map_or(Duration::ZERO, |total| add(*total, elapsed));
+        self.silent = silent.map(|voter| (voter.id, so_far(voter.id))).collect();
+    }
+
+    fn follow_growth(&mut self, scene: Scene, elapsed: Duration) {
+        let compacted = self.relief.filter(|_| self.compaction.outcome().is_some_and(Result::is_ok));
+        let ahead = self.mark.filter(|mark| compacted.is_none_or(|(revision, _)| revision < mark.revision));
+        self.mark = Mark::present(scene).filter(|_| self.alarm.is_none()).map(|now| match ahead {
+            Some(Mark { revision, used, size, age }) => {
+                Mark { revision, used: used.min(now.used), size: size.min(now.size), age: add(age, elapsed) }
+            }
+            None => now,
+        });
     }
 
     fn follow_backups(&mut self, scene: Scene) {

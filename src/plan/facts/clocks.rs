@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Condition, Draft, EpochId, JoinStage, MemberId, Process, Role, Settings, World};
+use super::{Condition, Draft, EpochId, JoinStage, Member, MemberId, Process, Role, RunId, Settings, World};
 
 use crate::plan::guard::Guard;
+use crate::plan::node::original;
 use crate::plan::scene::Scene;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -19,6 +20,7 @@ pub struct Clocks {
     ailing_leaver: Stopwatch<MemberId>,
     probation: Stopwatch<u64>,
     passed: Stopwatch<Arc<Settings>>,
+    original: Stopwatch<RunId>,
     fenced: Stopwatch<(EpochId, bool)>,
 }
 
@@ -73,6 +75,7 @@ impl Clocks {
             None => clocks.unreachable.values_mut().for_each(|total| *total = add(*total, elapsed)),
         }
         clocks.fenced.show(idle_fence(world), elapsed);
+        clocks.original.show(original(world).map(|other| other.run), elapsed);
         clocks.join.show(scene.and_then(join_progress), elapsed);
         let ledger = scene.map(|scene| scene.ledger).filter(|ledger| !ledger.loose_adds.is_empty());
         clocks.loose_adds.show(ledger.map(|it| (it.loose_adds.clone(), it.loose_adds_so_far)), elapsed);
@@ -88,7 +91,12 @@ impl Clocks {
 
     fn count_unreachable(&mut self, scene: Scene, elapsed: Duration) {
         let before = std::mem::take(&mut self.unreachable);
-        for member in scene.view.members.iter().filter(|member| member.probe.is_err()) {
+        // One that answers and follows no leader counts only on its own warden's word.
+        let is_away = |member: &&Member| {
+            let is_down = matches!(scene.condition(member.id), Some(Condition::Down(_)));
+            member.probe.is_err() || (is_down && member.is_voter() && !member.is_healthy())
+        };
+        for member in scene.view.members.iter().filter(is_away) {
             let so_far = before.get(&member.id).copied();
             let total = match scene.condition(member.id) {
                 // Its own warden reaches it, so the fault is on the way from here.
@@ -116,6 +124,11 @@ impl Clocks {
     /// How long this node has been fenced with no work of its own, and with or without a quorum in sight.
     pub fn fenced_for(&self) -> Duration {
         self.fenced.total()
+    }
+
+    /// How long another warden has had the member that is on this node's disk.
+    pub fn original_seen_for(&self) -> Duration {
+        self.original.total()
     }
 
     pub fn adds_loose_for(&self) -> Duration {
@@ -176,5 +189,5 @@ fn unproven_settings(world: &World) -> Option<u64> {
         Some(view) => !view.member(own.id)?.is_healthy(),
         None => world.local.process != Process::Running,
     };
-    is_to_blame.then_some(probation.generation)
+    (is_to_blame || world.local.outfit.failed_dial.is_some()).then_some(probation.generation)
 }

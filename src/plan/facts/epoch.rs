@@ -23,7 +23,7 @@ pub struct Epoch {
     pub absent: BTreeSet<String>,
     /// The highest that was known as it began.
     pub revision: i64,
-    /// Its etcd could begin above that, and end the watches from before.
+    /// It began above that, and ended the watches from before. Under 0.1.0 only newer versions of etcd did.
     pub is_bumped: bool,
 }
 

@@ -106,6 +106,7 @@ pub struct Removal {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "camelCase")]
+#[cfg_attr(test, derive(strum::IntoStaticStr, strum::VariantNames))]
 pub enum Cause {
     #[strum(to_string = "it is a boot member and has a successor")]
     Pivot,

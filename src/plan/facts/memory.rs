@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, Desired, Entry, Epoch, MemberId, Probation, Rebuild, Reload, Rotation, Site};
+use super::{ClusterId, Desired, Entry, Epoch, MemberId, Probation, Rebuild, Reload, Rotation, Site, TooNew};
 use crate::spec::{Pod, Spec, Version};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -32,6 +32,13 @@ pub struct Memory {
     /// What the member ran on until a few minutes ago.
     #[serde(default)]
     pub earlier_settings: Option<Arc<Settings>>,
+    /// Kept in a file of its own.
+    #[serde(skip)]
+    pub provenance: Option<Arc<super::Provenance>>,
+    /// A file of the state directory that only a newer release reads. The rest is then as much as this one
+    /// could make out, and is never saved.
+    #[serde(skip)]
+    pub too_new: Option<Arc<TooNew>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -101,25 +108,20 @@ impl Settings {
         Spec { repository, image_tag, pod, ..Spec::of_size(1) }
     }
 
-    /// All but the version and the site.
+    /// All but the version and the site. An earlier release may have started the member with what is now refused.
     pub fn has_configuration_of(&self, spec: &Spec) -> bool {
-        (&self.repository, &self.image_tag) == (&spec.repository, &spec.image_tag)
-            && self.pod == of_process(&spec.pod)
+        let is_that_of = |spec: &Spec| {
+            (&self.repository, &self.image_tag) == (&spec.repository, &spec.image_tag)
+                && self.pod == spec.pod.of_process()
+        };
+        is_that_of(spec) || is_that_of(&spec.without_refused(self.version))
     }
 
+    /// Whoever wrote `spec`, nothing in it that is refused gets past here.
     pub fn new(site: &Site, version: Version, spec: &Spec) -> Self {
-        Self {
-            site: site.clone(),
-            version,
-            repository: spec.repository.clone(),
-            image_tag: spec.image_tag.clone(),
-            pod: of_process(&spec.pod),
-        }
+        let Spec { repository, image_tag, pod, .. } = spec.without_refused(version);
+        Self { site: site.clone(), version, repository, image_tag, pod: pod.of_process() }
     }
-}
-
-fn of_process(pod: &Pod) -> Pod {
-    Pod { node_selector: Default::default(), tolerations: vec![], affinity: None, ..pod.clone() }
 }
 
 /// The spec file as it was when last dealt with. Only what changes from here is submitted.
@@ -136,6 +138,13 @@ pub enum Ruling {
     Cleared(MemberId),
     /// It will never be cleared, and is to be forced out.
     Undoing(MemberId),
+}
+
+impl KnownCluster {
+    /// Whether the member is known to have run as a voter. The founder knows no list until it has had quorum.
+    pub fn has_voter(&self, id: MemberId) -> bool {
+        self.members.is_empty() || self.members.iter().any(|entry| entry.id == id && entry.has_voted())
+    }
 }
 
 impl Memory {

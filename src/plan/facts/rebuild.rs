@@ -141,6 +141,18 @@ pub struct Outlook {
     pub draft: Draft,
     /// The other wardens were called a moment ago.
     pub has_called: bool,
+    /// Of the order that this node leads, if it was given here.
+    pub basis: Option<Arc<Basis>>,
+}
+
+/// How the cluster stood as an order was given. It is not stored, since a restart calls the order off.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Basis {
+    pub desired: Desired,
+    /// As this node remembered it.
+    pub rotation: Option<Rotation>,
+    /// The members that some node still remembered, and that a quorum no longer listed.
+    pub removed: BTreeSet<MemberId>,
 }
 
 /// The first member's data, which is made beside the live data.
@@ -159,6 +171,8 @@ pub struct Drafted {
     pub member: MemberId,
     pub version: Version,
     pub epoch: Arc<Epoch>,
+    /// As it stood when the records were written.
+    pub order: Arc<Order>,
 }
 
 impl Order {
@@ -190,6 +204,14 @@ impl Rebuild {
     /// Whether this node may be about to begin or enter an epoch.
     pub fn is_busy(&self) -> bool {
         matches!(self.part, Some(Part::Leading { .. } | Part::Entering(_)))
+    }
+
+    /// The one that this node leads, or has handed over.
+    pub fn order(&self) -> Option<&Order> {
+        match &self.part {
+            Some(Part::Leading { order, .. } | Part::HandedOver { order, .. }) => Some(order),
+            Some(Part::Entering(_)) | None => None,
+        }
     }
 
     pub fn has_fence(&self, id: EpochId) -> bool {

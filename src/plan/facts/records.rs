@@ -1,11 +1,13 @@
 //! What the wardens share through etcd.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Edition, Ledger, MemberId, RunId, Settings, Site, Stock, TlsReport};
+use super::{
+    Authorship, Edition, Format, Ledger, MemberId, Release, RunId, Settings, Site, Stock, TlsReport,
+};
 use crate::spec::{Spec, Taint};
 
 const ZONE_LABELS: [&str; 2] = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
@@ -16,6 +18,13 @@ pub struct Records {
     pub ledger: Option<Arc<Ledger>>,
     pub nodes: Vec<Arc<Registration>>,
     pub coordinator: Option<Coordinator>,
+    pub authorship: Authorship,
+    /// The nodes whose registrations bear no signature that this node can verify.
+    pub unsigned: BTreeSet<String>,
+    /// The spec and the ledger in etcd are not believed, and are not the ones here.
+    pub is_set_aside: bool,
+    /// The newest among their frames.
+    pub format: Format,
     /// A commit succeeds only if these still stand.
     pub revisions: Revisions,
 }
@@ -25,6 +34,13 @@ pub struct Revisions {
     pub desired: i64,
     pub ledger: i64,
     pub coordinator: i64,
+}
+
+impl Revisions {
+    /// Of the last commit.
+    pub fn latest(self) -> i64 {
+        self.desired.max(self.ledger)
+    }
 }
 
 /// The one live copy of the spec.
@@ -77,6 +93,8 @@ pub struct Registration {
     /// Earlier releases would promote a learner whatever its `may_restart` says.
     #[serde(default)]
     pub heeds_may_restart: bool,
+    #[serde(default = "Release::first")]
+    pub release: Arc<Release>,
 }
 
 /// What a warden says of its own member.
@@ -92,6 +110,9 @@ pub struct Report {
     /// It is a learner that its warden may be about to restart, so it is not to be promoted.
     #[serde(default)]
     pub may_restart: bool,
+    /// It gets nowhere, and its own node could run its successor.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub replaceable: bool,
     /// Differs for each process, and so shows a restart that fell between another warden's looks.
     #[serde(default)]
     pub incarnation: Option<u64>,

@@ -61,9 +61,19 @@ pub struct Outfit {
     pub relapsing: Option<String>,
     /// The member has been answering for a moment, so it did not merely start.
     pub is_steady: bool,
+    /// Asked only while the member is on probation.
+    pub failed_dial: Option<FailedDial>,
     /// The minor version that the member holds the cluster to be on. Asked only during an upgrade.
     pub cluster_minor: Option<u32>,
     pub snapshot: Option<(SnapshotOrder, SnapshotState)>,
+}
+
+/// A new connection to one of the member's ports that did not work.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct FailedDial {
+    pub why: String,
+    /// How many in a row the member has broken off. One that is still starting only leaves them unanswered.
+    pub rejections: u32,
 }
 
 impl Outfit {

@@ -1,11 +1,13 @@
 //! Certificates as the planner knows them: by thumbprint, with no key and no date.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::Thumbprint;
+use crate::spec::Spec;
 
 /// CAs, for each of the three secrets. They stay apart, so that a CA for clients never vouches for a peer.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -27,6 +29,49 @@ pub struct Credentials {
     pub trust: Trust,
 }
 
+/// What etcd's settings may ask of a certificate.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Leaf {
+    pub thumbprint: Thumbprint,
+    pub common_name: String,
+    /// Addresses, and DNS names in lower case.
+    pub hosts: Vec<String>,
+    pub is_rsa: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Leaves {
+    pub peer: Leaf,
+    pub server: Leaf,
+    pub client: Leaf,
+}
+
+/// The installed set is on trial, and the one before it is kept.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Trial {
+    pub former: Credentials,
+    /// What new connections to and from the member have shown, once that is clear.
+    pub outcome: Option<Result<(), String>>,
+}
+
+/// A set that has failed its trial, and is not due for another.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Rejected {
+    pub leaves: Thumbprint,
+    pub trust: Trust,
+    pub why: String,
+}
+
+/// Certificates that a member's node is about to try, is trying, or has given up.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Renewal {
+    pub leaves: Thumbprint,
+    pub claims_turn: bool,
+    pub failure: Option<String>,
+}
+
 /// This node's certificates. It is empty in a cluster without TLS.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct LocalTls {
@@ -38,6 +83,16 @@ pub struct LocalTls {
     pub known: BTreeSet<Thumbprint>,
     /// An installed leaf, or what vouches for it, has run out.
     pub expired: bool,
+    /// The installed set fails a check, as when the node has a new address.
+    pub is_unfit: bool,
+    pub trial: Option<Trial>,
+    pub rejected: Option<Rejected>,
+    /// Of the installed set.
+    pub leaves: Option<Arc<Leaves>>,
+    /// Specs whose revocation lists, which are files on this node, would shut its member out, and why.
+    pub revoked_by: Vec<(Spec, String)>,
+    /// The last few leaves that new secrets have replaced here.
+    pub superseded: Vec<Thumbprint>,
     /// A fresh handshake on each of the member's ports has shown the installed leaf.
     pub served: bool,
     /// The member's etcd reads its leaves only as it starts, as every version does its CAs.
@@ -89,6 +144,13 @@ pub struct TlsReport {
     pub expired: bool,
     /// The round of the rotation that the warden has seen. It will install nothing for an earlier one.
     pub round: Option<u32>,
+    /// Like the two after it, only from a node that has a member.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leaves: Option<Arc<Leaves>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub superseded: Vec<Thumbprint>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renewal: Option<Renewal>,
 }
 
 /// A change of CA, as the ledger records it.
@@ -117,6 +179,27 @@ pub enum Stage {
     NewLeaves,
     ClientsReissued,
     DropOld,
+}
+
+impl Leaf {
+    /// As Go matches a host: a wildcard stands for one whole label, and a common name does not count.
+    pub fn names(&self, host: &str) -> bool {
+        let address = |text: &str| text.parse::<IpAddr>().ok().map(|ip| ip.to_canonical());
+        if let Some(wanted) = address(host) {
+            return self.hosts.iter().any(|own| address(own) == Some(wanted));
+        }
+        let host = host.strip_suffix('.').unwrap_or(host).to_ascii_lowercase();
+        let parent = host.split_once('.').map(|(_, parent)| parent);
+        self.hosts
+            .iter()
+            .any(|own| *own == host || own.strip_prefix("*.").is_some_and(|it| Some(it) == parent))
+    }
+}
+
+impl Leaves {
+    pub fn thumbprints(&self) -> [Thumbprint; 3] {
+        [&self.peer, &self.server, &self.client].map(|leaf| leaf.thumbprint)
+    }
 }
 
 impl Trust {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, MemberId, Records, Role};
+use super::{ClusterId, MemberId, Records, Role, Unread};
 use crate::spec::Version;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -26,7 +26,7 @@ pub struct View {
     /// The member that gave this account.
     pub witness: MemberId,
     pub members: Vec<Member>,
-    pub records: Result<Records, String>,
+    pub records: Result<Records, Unread>,
 }
 
 /// A line of etcd's member list.
@@ -67,6 +67,11 @@ impl Entry {
 
     pub fn has_started(&self) -> bool {
         !self.name.is_empty()
+    }
+
+    /// Whether it may hold acknowledged writes as one of their majority.
+    pub fn has_voted(&self) -> bool {
+        self.is_voter() && self.has_started()
     }
 
     pub fn listens_at(&self, peer_url: &str) -> bool {

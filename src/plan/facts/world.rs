@@ -1,27 +1,31 @@
 //! All that one warden knows at one moment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::{
-    Caller, Chores, Clocks, ClusterId, Desired, LocalTls, MemberId, Memory, Node, Outfit, Outlook, Ruling,
-    RunId, Sight,
+    Caller, Chores, Clocks, ClusterId, CopyStatus, Desired, LocalTls, MemberId, Memory, Node, Outfit,
+    Outlook, RecordsCopy, Release, Ruling, RunId, Sight,
 };
-use crate::plan::trust;
+use crate::plan::{records, trust, upkeep};
 use crate::spec::{Spec, Version};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct World {
     pub node: Arc<Node>,
+    pub release: Arc<Release>,
     pub memory: Memory,
+    pub copy: Option<Arc<RecordsCopy>>,
     pub local: Local,
     pub source: Option<Source>,
     pub sight: Sight,
     /// The client URLs that were tried while no quorum answered, or no records were found.
     pub contacts: Vec<Contact>,
+    /// How members turned this node away at those times.
+    pub rejections: Vec<Rejection>,
     /// What other wardens said, asked at the same times.
     pub testimonies: Vec<Testimony>,
     pub outlook: Outlook,
@@ -38,6 +42,8 @@ pub struct Source {
     pub name: String,
     pub spec: Arc<Spec>,
     pub authority: Authority,
+    /// The flags that a file gives as false, where it might have left them out.
+    pub switched_off: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -75,6 +81,10 @@ impl Source {
 pub struct Local {
     pub process: Process,
     pub data: Data,
+    pub mount: Option<Arc<super::Mount>>,
+    /// The data is `Unreadable` because its file system is missing.
+    pub is_unmounted: bool,
+    pub standstill: Option<Standstill>,
     /// The etcd that a new member would run here.
     pub etcd: Result<Version, String>,
     /// What is wrong with the ports, the disk or the certificates, for a new member.
@@ -92,6 +102,13 @@ pub struct Local {
     pub unconnected: Option<MemberId>,
     pub tls: LocalTls,
     pub outfit: Outfit,
+}
+
+/// A voter that keeps exiting, or runs and makes no progress, while the others have quorum.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Standstill {
+    /// Nothing is wrong with the ports, the disk, the program or the certificates.
+    pub is_host_fit: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -132,6 +149,14 @@ pub enum Answer {
     Unknown(String),
 }
 
+/// A member is there, and does not let this node in.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Rejection {
+    Certificate,
+    /// By etcd's own authentication, with its words.
+    Permission(String),
+}
+
 /// What a warden tells its peers directly, for when etcd cannot carry it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -145,6 +170,20 @@ pub struct Testimony {
     /// Under a NOSPACE alarm: its member is compacted and defragmented, and fills its quota even so.
     #[serde(default)]
     pub overfull: bool,
+    #[serde(default)]
+    pub has_quorum: bool,
+    /// 0.1.0 keeps no copy, and signs nothing.
+    #[serde(default)]
+    pub records: Option<CopyStatus>,
+    /// Its member may be silent on purpose, for a defragmentation or a restart.
+    #[serde(default)]
+    pub has_turn: bool,
+    /// The quota that its member runs with.
+    #[serde(default)]
+    pub quota: Option<u64>,
+    /// Under a NOSPACE alarm: the higher quota of a spec that it has been given and cannot record.
+    #[serde(default)]
+    pub proposed_quota: Option<u64>,
 }
 
 impl World {
@@ -154,6 +193,9 @@ impl World {
         let local = Local {
             process: Process::Unknown(unknown()),
             data: Data::Unreadable(unknown()),
+            mount: None,
+            is_unmounted: false,
+            standstill: None,
             etcd: Err(unknown()),
             obstacle: None,
             is_occupied: false,
@@ -168,11 +210,14 @@ impl World {
         };
         Self {
             node: Arc::new(node),
+            release: Release::this(),
             memory,
+            copy: None,
             local,
             source: None,
             sight: Sight::Unobserved,
             contacts: vec![],
+            rejections: vec![],
             testimonies: vec![],
             outlook: Outlook::default(),
             clocks: Clocks::default(),
@@ -229,7 +274,12 @@ impl World {
         Testimony {
             node: self.node.name.clone(),
             cluster: self.cluster_id(),
-            overfull: crate::plan::upkeep::is_overfull(self),
+            has_quorum: self.sight.current().is_some(),
+            records: Some(records::copy_status(self)),
+            overfull: upkeep::is_overfull(self),
+            has_turn: upkeep::has_turn(self),
+            quota: upkeep::own_quota(self),
+            proposed_quota: upkeep::proposed_quota(self),
             founding: self.memory.founding || self.memory.rebuild.is_busy(),
             ready_at: ready.then(|| self.node.site.peer_url()),
             cleared: match self.memory.ruling {
@@ -240,7 +290,25 @@ impl World {
     }
 }
 
+impl Answer {
+    /// `known` is the cluster that was expected.
+    pub fn describe(&self, known: Option<ClusterId>) -> String {
+        match (self, known) {
+            (Self::Cluster(found), Some(known)) if *found != known => {
+                format!("it is cluster {found}, not {known}")
+            }
+            (Self::Cluster(found), _) => format!("it answers for cluster {found}"),
+            (Self::Refused, _) => "connection refused".into(),
+            (Self::Unknown(error), _) => error.clone(),
+        }
+    }
+}
+
 impl Contact {
+    pub fn describe(&self, known: Option<ClusterId>) -> String {
+        format!("{}: {}", self.url, self.answer.describe(known))
+    }
+
     /// However the address is spelt.
     pub fn is_boot_endpoint_of(&self, spec: &Spec) -> bool {
         spec.boot_endpoint().is_some_and(|endpoint| Url::parse(endpoint) == Url::parse(&self.url))

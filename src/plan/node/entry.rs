@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use super::pair;
+use super::{clone, keep, pair};
 use crate::plan::*;
 
 pub fn await_member(world: &World) -> Verdict {
+    if let Some(verdict) = clone::stand_back(world).or_else(|| keep::missing_mount(world)) {
+        return Some(verdict);
+    }
     let view = world.sight.any().filter(|view| Some(view.cluster) == world.cluster_id())?;
     let scene = Scene::current(world);
     if let Data::Holds { cluster, member } = world.local.data {
@@ -75,9 +78,16 @@ fn former_member<'a>(world: &World, view: &'a View) -> Option<&'a Member> {
     let is_withdrawn = |member: &Member| ledger.is_leaving(member.id) && !member.has_started();
     let was_joining = ledger.join().is_some_and(|join| join.peer_url == peer_url)
         || ledger.loose_adds.contains_key(&peer_url);
+    // A name alone proves little: a clone has it too, and the original may only be rebooting.
+    let is_overdue = |member: &Member| {
+        let away_for = world.clocks.unreachable_for(member.id);
+        away_for.zip(world.spec()).is_some_and(|(away_for, spec)| away_for >= spec.replace_after())
+    };
     view.members.iter().filter(|member| member.probe.is_err() && !is_withdrawn(member)).find(|member| {
         match ledger.seats.get(&member.id) {
-            Some(seat) => seat.node == world.node.name || member.listens_at(&peer_url),
+            Some(seat) => {
+                member.listens_at(&peer_url) || (seat.node == world.node.name && is_overdue(member))
+            }
             None => was_joining && member.has_started() && member.listens_at(&peer_url),
         }
     })
@@ -88,5 +98,6 @@ pub fn take_up(world: &World, member: &Member, name: String, life: Life) -> Resu
     let spec = rollout::proven_settings(world).map(Settings::as_spec).or_else(|| world.spec().cloned());
     let settings = Arc::new(Settings::new(&world.node.site, version, &spec.ok_or(Wait::NoSpec)?));
     let own = OwnMember { id: member.id, name, settings, life, outdated: false };
-    Ok(Step::Remember(Memory { member: Some(own), invitation: None, ..world.memory.clone() }))
+    let provenance = Some(Arc::new(world.provenance_of(member.id)));
+    Ok(Step::Remember(Memory { member: Some(own), invitation: None, provenance, ..world.memory.clone() }))
 }

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{hasten, pair, restart};
+use super::{clone, hasten, pair, restart};
 use crate::plan::guard::Guard;
 use crate::plan::*;
 
@@ -17,10 +17,13 @@ pub fn keep(world: &World, own: &OwnMember) -> Verdict {
     // A member that lags has a list from before this one was added.
     let view = if Guard::RetireNeedsQuorum.is_on() { world.sight.current() } else { world.sight.any() };
     if own.life == Life::Removed {
-        return view.map(|_| Ok(retire(world, own)));
+        return missing_mount(world).or(view.map(|_| Ok(retire(world, own.name.clone()))));
     }
     if view.is_some_and(|view| view.member(own.id).is_none()) {
         return Some(Ok(Step::Remember(world.memory.with_member(|own| own.life = Life::Removed))));
+    }
+    if let Some(verdict) = clone::stand_back(world).or_else(|| missing_mount(world)) {
+        return Some(verdict);
     }
     // Before any verdict on the data: a new etcd may call damaged what the old one can open.
     if let Some(step) = rollout::probation::rescue(world, own) {
@@ -50,6 +53,13 @@ pub fn keep(world: &World, own: &OwnMember) -> Verdict {
             })
         }
         (true, false) => None,
+    }
+}
+
+pub fn missing_mount(world: &World) -> Verdict {
+    match &world.local.data {
+        Data::Unreadable(why) if world.local.is_unmounted => Some(Err(Wait::NotMounted(why.clone()))),
+        _ => None,
     }
 }
 
@@ -109,6 +119,8 @@ pub fn start_empty(world: &World, own: &OwnMember, view: &View) -> Result<Step, 
 
 fn start(world: &World, own: &OwnMember, launch: Launch) -> Result<Step, Wait> {
     match &world.local.process {
+        // It may be running at the address where it is listed. One look is enough, whatever that shows.
+        _ if world.sight == Sight::Unobserved && !clone::is_listed_here(world, own) => Err(Wait::Looking),
         _ if own.settings.site != world.node.site => Ok(Step::Remember(moved_here(world))),
         Process::Stopped(exit) if world.local.backing_off => {
             Err(Wait::BackingOff { name: own.name.clone(), exit: exit.clone() })
@@ -125,8 +137,8 @@ pub fn moved_here(world: &World) -> Memory {
 }
 
 /// The quorum that answers without this member holds whatever its data held.
-fn retire(world: &World, own: &OwnMember) -> Step {
-    Step::Retire { set_aside_as: may_hold_ours(world).then(|| own.name.clone()) }
+pub fn retire(world: &World, name: String) -> Step {
+    Step::Retire { set_aside_as: may_hold_ours(world).then_some(name) }
 }
 
 fn may_hold_ours(world: &World) -> bool {

@@ -1,5 +1,7 @@
 //! What each warden decides for its own node, whoever coordinates.
 
+mod claim;
+mod clone;
 mod entry;
 mod founding;
 mod hasten;
@@ -9,16 +11,22 @@ mod presence;
 mod restart;
 mod spec_source;
 
+pub use claim::claim;
+pub use clone::{original, require_original};
 pub use founding::may_found;
 pub use presence::keep_present;
 pub use restart::take_slot;
 pub use spec_source::{may_change_spec, submit_spec};
 
-use super::{Verdict, World};
+use super::{Launch, Step, Verdict, World};
 
 pub fn look_after_member(world: &World) -> Verdict {
     match &world.memory.member {
-        Some(own) => keep::keep(world, own),
+        Some(own) => match (keep::keep(world, own), world.denial()) {
+            // What is safe without quorum is not when etcd only refuses to show that it has one.
+            (Some(Ok(Step::Launch(Launch::Restart))), Some(denial)) => Some(Err(denial)),
+            (verdict, _) => verdict,
+        },
         None if world.memory.founding => founding::found(world),
         None => entry::await_member(world),
     }

@@ -92,17 +92,13 @@ pub fn refill(world: &World, own: &OwnMember) -> Verdict {
     if view.member(own.id).is_some_and(|listed| !listed.has_started()) {
         return Some(keep::start_empty(world, own, view));
     }
-    let (Ok(_), Ok(Records { ledger: Some(ledger), desired: Some(desired), .. })) =
-        (&survivor.probe, &view.records)
-    else {
+    let (Ok(_), Ok(Records { ledger: Some(ledger), .. })) = (&survivor.probe, &view.records) else {
         return wait("the other's records can be read");
     };
     if may_have_other_voters(view, ledger) && Guard::RefillOnlyResolved.is_on() {
         return wait("no change of the voters is unresolved");
     }
-    if desired.spec.paused {
-        return wait("the cluster is not paused");
-    }
+    // Also while the cluster is paused, since `resume` is a write.
     Some(keep::start_empty(world, own, view))
 }
 

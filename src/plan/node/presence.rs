@@ -2,18 +2,39 @@
 
 use std::sync::Arc;
 
-use super::{hasten, keep};
+use super::{clone, hasten, keep};
 use crate::plan::*;
 
 /// Bounds the state file when nodes come and go.
 const MOST_SITES: usize = 64;
 
 pub fn keep_present(world: &World) -> Verdict {
-    if let Some(known) = learn(world).filter(|known| world.memory.cluster.as_deref() != Some(known)) {
-        return Some(Ok(Step::Remember(Memory { cluster: Some(Arc::new(known)), ..world.memory.clone() })));
+    let Memory { cluster, provenance, .. } = &world.memory;
+    let known = learn(world).or_else(|| learn_own_vote(world)).filter(|it| cluster.as_deref() != Some(it));
+    let own = learn_provenance(world).filter(|it| provenance.as_deref() != Some(it)).map(Arc::new);
+    let remember = |cluster| {
+        let provenance = own.clone().or(provenance.clone());
+        Ok(Step::Remember(Memory { cluster, provenance, ..world.memory.clone() }))
+    };
+    if let Some(known) = known {
+        return Some(remember(Some(Arc::new(known))));
     }
+    // The provenance can wait, so that a full disk does not keep this node from registering.
+    match take_part(world) {
+        step @ Some(Ok(_)) => step,
+        other => own.as_ref().map(|_| remember(cluster.clone())).or(other),
+    }
+}
+
+fn take_part(world: &World) -> Verdict {
     let scene = Scene::current(world)?;
     let registration = registration(world);
+    if let Some(namesake) = namesake(scene).filter(|_| registration.member.is_none()) {
+        return Some(Err(Wait::NameTaken {
+            name: world.node.name.clone(),
+            host: namesake.peer_urls.join(","),
+        }));
+    }
     match scene.node(&world.node.name) {
         // If that was this node at its last address, the registration lapses in a moment.
         Some(other) if other.node.site != world.node.site && other.run != registration.run => {
@@ -24,9 +45,27 @@ pub fn keep_present(world: &World) -> Verdict {
     }
 }
 
+/// A member that answers on another node of this name, whose warden must find the name free when it returns.
+fn namesake(scene: Scene<'_>) -> Option<&Member> {
+    let Node { name, site, .. } = &*scene.world.node;
+    scene.seated().find(|member| {
+        scene.ledger.seats.get(&member.id).is_some_and(|seat| seat.node == *name)
+            && member.probe.is_ok()
+            && !member.listens_at(&site.peer_url())
+    })
+}
+
+/// A new name or a new disk is taken in once the member's data is found under it.
+fn learn_provenance(world: &World) -> Option<Provenance> {
+    let own = world.memory.member.as_ref()?;
+    let has_data = matches!(world.local.data, Data::Holds { member, .. } if member == own.id);
+    (has_data && clone::require_original(world).is_ok()).then(|| world.provenance_of(own.id))
+}
+
 /// An earlier run on this node is dead, since this one holds the state directory's lock.
 fn is_vacant(scene: Scene) -> bool {
     !scene.is_coordinator()
+        && clone::require_original(scene.world).is_ok()
         && scene.records.coordinator.as_ref().is_none_or(|last| last.node == scene.world.node.name)
 }
 
@@ -65,27 +104,47 @@ fn learn(world: &World) -> Option<KnownCluster> {
     })
 }
 
+/// A voter stays one, so any member's word will do. `recover` counts the voters to say what may be lost.
+fn learn_own_vote(world: &World) -> Option<KnownCluster> {
+    let (known, own) = world.memory.cluster.as_ref().zip(world.memory.member.as_ref())?;
+    let view = world.sight.stale().filter(|view| view.cluster == known.id && !known.has_voter(own.id))?;
+    let listed = view.member(own.id).filter(|listed| listed.has_voted())?;
+    let others = known.members.iter().filter(|entry| entry.id != own.id);
+    Some(KnownCluster {
+        members: others.chain([&listed.entry]).cloned().collect(),
+        ..KnownCluster::clone(known)
+    })
+}
+
 fn registration(world: &World) -> Registration {
-    let member = world.memory.member.as_ref().map(|own| report(world, own));
+    let cloned = clone::require_original(world).err();
+    let member = world.memory.member.as_ref().filter(|_| cloned.is_none()).map(|own| report(world, own));
+    let obstacle = || cloned.map(|wait| wait.to_string()).or_else(|| world.obstacle());
     Registration {
         node: world.node.clone(),
         run: world.caller.owner.run,
-        obstacle: member.is_none().then(|| world.obstacle()).flatten(),
+        obstacle: member.is_none().then(obstacle).flatten(),
         blind_to: world.local.blind_to.clone(),
         unconnected: world.local.unconnected,
         tls: trust::report(world),
         heeds_may_restart: true,
+        release: world.release.clone(),
         member,
     }
 }
 
 fn report(world: &World, own: &OwnMember) -> Report {
     let probe = world.sight.any().and_then(|view| view.member(own.id)).map(|member| &member.probe);
+    let standstill = standstill(world, own);
     let condition = match (keep::loss(world, own), &world.local.process, probe) {
         (Some(why), ..) => Condition::DataLost(why),
+        (_, Process::Stopped(_), _) if let Data::Unreadable(why) = &world.local.data => {
+            Condition::Down(why.clone())
+        }
         (_, Process::Stopped(why) | Process::Unknown(why), _) => Condition::Down(why.clone()),
         // Its process may still listen at the old site, so the new one must not be advertised yet.
         _ if own.outdated => Condition::Down("it is about to restart".into()),
+        _ if standstill.is_some() => Condition::Down("it runs, but neither serves nor makes progress".into()),
         (_, _, Some(Ok(_))) => Condition::Answering,
         (_, Process::Starting, _) => Condition::Starting,
         _ if upkeep::may_be_defragmenting(world, own.id) => Condition::Defragmenting,
@@ -97,8 +156,22 @@ fn report(world: &World, own: &OwnMember) -> Report {
         site: own.settings.site.clone(),
         progress: world.local.progress,
         may_restart: hasten::may_restart(world),
+        replaceable: standstill.is_some_and(|it| it.is_host_fit)
+            && matches!(world.local.data, Data::Holds { .. })
+            && !world.memory.drained,
         incarnation: world.local.incarnation,
         settings: Some(own.settings.clone()),
         stock: world.local.outfit.stock.clone(),
     }
+}
+
+/// Not while the member waits for something else, which has its own patience and its own way back.
+fn standstill(world: &World, own: &OwnMember) -> Option<Standstill> {
+    let (standstill, scene) = (world.local.standstill?, Scene::current(world)?);
+    let is_excused = scene.ledger.join().is_some_and(|join| join.member() == Some(own.id))
+        || !scene.view.member(own.id)?.listens_at(&own.settings.site.peer_url())
+        || world.memory.probation.as_ref().is_some_and(|probation| probation.failure.is_none())
+        || trust::is_shut_out(world, own)
+        || upkeep::may_be_defragmenting(world, own.id);
+    (!is_excused).then_some(standstill)
 }

@@ -16,7 +16,9 @@ pub fn when_due(world: &World, own: &OwnMember) -> Verdict {
     let is_pressing = has_moved || own.outdated || must_give_up_leadership(scene, member);
     let is_well = member.is_healthy() && world.local.outfit.is_steady;
     if let Some(probation) = world.memory.probation.as_ref().filter(|_| !is_pressing) {
-        return is_well.then(|| Ok(rollout::probation::conclude(scene, own, probation)));
+        // A member that no peer can dial still looks healthy, over the connections that it opens itself.
+        let has_passed = is_well && world.local.outfit.failed_dial.is_none();
+        return has_passed.then(|| Ok(rollout::probation::conclude(scene, own, probation)));
     }
     let settings = rollout::own_turn(scene, own);
     let is_due = is_pressing || settings.is_some() || world.memory.reload.is_some();

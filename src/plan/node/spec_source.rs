@@ -1,5 +1,7 @@
 //! How this node's copy of the spec reaches the live one, without undoing what was changed elsewhere.
 
+use std::sync::Arc;
+
 use crate::plan::*;
 use crate::spec::{self, Spec};
 
@@ -22,37 +24,69 @@ fn submit_edition(scene: Scene, spec: &Spec, edition: Edition) -> Verdict {
         return None;
     }
     Some(may_change_spec(scene, spec).map_err(Wait::SpecRefused).map(|()| {
-        let mut commit = scene.edit_spec(spec.clone());
+        let mut commit = Commit { replaces_spec: true, ..scene.edit_spec(spec.clone()) };
         commit.desired.iter_mut().for_each(|desired| desired.edition = Some(edition));
         Step::Commit(commit)
     }))
 }
 
 fn submit_edit(world: &World, file: &Source) -> Verdict {
+    let baseline = world.memory.baseline.as_ref();
+    let is_paused = baseline.is_some_and(|it| it.spec.paused) && world.spec().is_some_and(|live| live.paused);
+    let edited = match is_paused && !file.switched_off.contains("paused") {
+        true => Arc::new(Spec { paused: true, ..Spec::clone(&file.spec) }),
+        false => file.spec.clone(),
+    };
     let settle = |conflicts| {
-        let baseline = Some(Baseline { spec: file.spec.clone(), conflicts });
+        let baseline = Some(Baseline { spec: edited.clone(), conflicts });
         Some(Ok(Step::Remember(Memory { baseline, ..world.memory.clone() })))
     };
-    let baseline = match &world.memory.baseline {
-        Some(baseline) if baseline.spec == file.spec => return None,
+    let baseline = match baseline {
+        Some(baseline) if baseline.spec == edited => return None,
         Some(baseline) if world.desired().is_some() => baseline,
         _ => return settle(vec![]),
     };
     let scene = Scene::current(world)?;
-    let merged = spec::merge(&baseline.spec, &file.spec, scene.spec).map_err(|error| error.to_string());
-    match merged.and_then(|merged| may_change_spec(scene, &merged.spec).map(|()| merged)) {
+    let merged = spec::merge(&baseline.spec, &edited, scene.spec).map_err(|error| error.to_string());
+    let checked = merged.and_then(|merged| {
+        takes_nothing_away(scene.spec, &merged.spec, file)?;
+        if merged.spec != *scene.spec {
+            may_change_spec(scene, &merged.spec)?;
+        }
+        Ok(merged)
+    });
+    match checked {
         Err(why) => Some(Err(Wait::SpecRefused(why))),
         Ok(merged) if merged.spec == *scene.spec => settle(merged.conflicts),
         Ok(merged) => Some(Ok(Step::Commit(scene.edit_spec(merged.spec)))),
     }
 }
 
+/// The start of a spec is often a valid spec, and its last value may be cut short too. So all of such an edit waits.
+fn takes_nothing_away(live: &Spec, merged: &Spec, file: &Source) -> Result<(), String> {
+    const MOST_NAMED: usize = 8;
+    let mut lost = spec::losses(live, merged);
+    lost.retain(|field| !file.switched_off.contains(field));
+    if lost.is_empty() {
+        return Ok(());
+    }
+    let more = if lost.len() > MOST_NAMED { " and more" } else { "" };
+    lost.truncate(MOST_NAMED);
+    Err(format!(
+        "the file has lost {}{more}, as one that is cut short would\n  \
+         fix: put that back, or if it is meant to go: etcd-warden apply -f FILE",
+        lost.join(", ")
+    ))
+}
+
+/// For `plan`, `apply`, the commands that change one field, a file's edit and the Kubernetes resource alike.
 pub fn may_change_spec(scene: Scene, new: &Spec) -> Result<(), String> {
     if new.tls.is_some() != scene.spec.tls.is_some() {
         return Err(
             "TLS cannot be switched on or off in a running cluster; put the TLS field back as it was".into(),
         );
     }
+    rollout::vet_change(scene, new)?;
     if (new.version, &new.upgrade) != (scene.spec.version, &scene.spec.upgrade) {
         rollout::may_begin(Scene { spec: new, ..scene }).map_err(|wait| wait.explained())?;
     }

@@ -84,6 +84,33 @@ impl<'a> Census<'a> {
         remembered.chain(self.world.sight.any().map(listed)).collect()
     }
 
+    /// The newest that any node has seen, or else this node's file.
+    pub fn spec_in_force(&self) -> Option<Desired> {
+        let world = self.world;
+        let own_epoch = world.epoch().map_or(0, |epoch| epoch.number);
+        let seen = world.sight.any().and_then(|view| view.records.as_ref().ok()?.desired.as_ref());
+        let remembered = self.clusters().map(|known| (known.epoch.number, &known.desired));
+        let candidates = remembered.chain(seen.map(|desired| (own_epoch, desired)));
+        let newest = candidates.max_by_key(|(epoch, desired)| (*epoch, desired.generation));
+        newest
+            .map(|(_, desired)| desired.clone())
+            .or_else(|| Some(world.source.as_ref()?.as_first_generation()))
+    }
+
+    /// The members that can never vote again, though a node remembers them. Only a quorum can tell,
+    /// so an order goes on with what it was told before it stopped that.
+    pub fn removed(&self) -> BTreeSet<MemberId> {
+        match (self.own.rebuild.order(), self.world.sight.current()) {
+            (Some(_), _) => self.world.outlook.basis.iter().flat_map(|it| &it.removed).copied().collect(),
+            (None, Some(view)) => {
+                let lists = self.clusters().filter(|known| known.id == view.cluster);
+                let remembered = lists.flat_map(|known| &known.members).map(|member| member.id);
+                remembered.filter(|id| view.member(*id).is_none()).collect()
+            }
+            (None, None) => BTreeSet::new(),
+        }
+    }
+
     fn node_at(&self, client_url: &str) -> Option<&String> {
         self.clusters().find_map(|known| known.nodes.get(client_url))
     }
@@ -113,8 +140,10 @@ impl<'a> Census<'a> {
     /// By the name that a person is most likely to know each under.
     pub fn absentees(&self) -> BTreeMap<String, Absentee> {
         let members = self.member_lists().into_iter().flat_map(|(_, members)| members);
-        let (attended, unattended): (Vec<_>, Vec<_>) =
+        let (attended, mut unattended): (Vec<_>, Vec<_>) =
             members.filter(|member| member.has_started()).partition(|member| self.is_attended(member));
+        let removed = self.removed();
+        unattended.retain(|member| !removed.contains(&member.id));
         let label = |url: &str| self.node_at(url).cloned().unwrap_or_else(|| host_of(url));
         let mut absentees = BTreeMap::<String, Absentee>::new();
         for member in &unattended {

@@ -10,6 +10,7 @@ use crate::plan::*;
 
 pub fn follow(world: &World) -> Verdict {
     let step = go_over(world).or_else(|| lift_fence(world)).or_else(|| inherit(world));
+    let step = step.or_else(|| fence_for_descendant(world));
     step.map(Ok).or_else(|| stay_fenced(world)).or_else(|| retire_ancestor(world).map(Ok))
 }
 
@@ -19,6 +20,28 @@ fn is_descendant(world: &World, theirs: &KnownCluster) -> bool {
         Some(ours) => theirs.epoch.supersedes(ours, &world.node) || !Guard::FollowOnlyDescendant.is_on(),
         None => world.memory.rebuild.has_fence(theirs.epoch.id),
     }
+}
+
+/// The epochs that have replaced this node's, with or without quorum, each with a peer that is in it or entering it.
+fn descendants(world: &World) -> impl Iterator<Item = (&Standing, &KnownCluster)> {
+    let clusters = world.outlook.peers.iter().flat_map(|peer| {
+        let entering = match &peer.rebuild.part {
+            Some(Part::Entering(arrival)) => Some(&arrival.cluster),
+            _ => None,
+        };
+        peer.known.iter().chain(entering).map(move |theirs| (&**peer, &**theirs))
+    });
+    clusters.filter(|(_, theirs)| is_descendant(world, theirs))
+}
+
+/// For a node that was not there to be fenced. Any write that its member acknowledged from now on would be lost.
+pub fn fence_for_descendant(world: &World) -> Option<Step> {
+    let (peer, theirs) =
+        descendants(world).find(|(_, theirs)| !world.memory.rebuild.has_fence(theirs.epoch.id))?;
+    let Node { name, site, .. } = Node::clone(&peer.node);
+    let note = format!("{name} is in epoch {}, which has replaced this node's", theirs.epoch.number);
+    let fence = Fence { cluster: theirs.desired.name.clone(), by: name, site, epoch: theirs.epoch.clone() };
+    Some(advance(world, note, |state| state.fences.push(Arc::new(fence))))
 }
 
 fn go_over(world: &World) -> Option<Step> {
@@ -59,9 +82,20 @@ fn reason_to_lift(world: &World, fence: &Fence) -> Option<String> {
     let peers = || world.outlook.peers.iter();
     let has_lasted = world.clocks.fenced_for() >= PATIENCE;
     let is_alive = world.sight.current().is_some() || !Guard::FenceOutlastsSilence.is_on();
-    if let Some(why) = peers().find_map(|peer| peer.rebuild.why_called_off(fence.epoch.id)) {
+    // One that had begun the epoch would be in it, and one that had lost its memory would have no member.
+    let knows_of_none = |peer: &Arc<Standing>| {
+        let is_as_before = peer.member.is_some() && peer.known.as_ref().map(|it| it.id) == world.cluster_id();
+        peer.node.name == fence.by && is_as_before && !peer.rebuild.is_under_way()
+    };
+    if descendants(world).any(|(_, theirs)| theirs.epoch.id == fence.epoch.id) {
+        None
+    } else if let Some(why) = peers().find_map(|peer| peer.rebuild.why_called_off(fence.epoch.id)) {
         Some(why.into())
-    } else if has_lasted && is_alive && !peers().any(|peer| peer.rebuild.is_busy()) {
+    } else if peers().any(|peer| peer.rebuild.is_busy()) {
+        None
+    } else if peers().any(knows_of_none) {
+        Some(format!("{} is still in the old cluster, and leads no restore or recovery", fence.by))
+    } else if has_lasted && is_alive {
         Some(format!("the old cluster has kept its quorum, and {} has not gone on", fence.by))
     } else {
         None

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::census::Census;
 use super::standing::objection;
-use super::{Blueprint, PATIENCE, RebuildStep, advance, halt, records, survivors};
+use super::{Blueprint, PATIENCE, RebuildStep, advance, basis, halt, records, survivors};
 use crate::plan::guard::Guard;
 use crate::plan::*;
 use crate::spec::VersionReq;
@@ -20,7 +20,7 @@ pub fn lead(world: &World, order: &Arc<Order>, run: RunId) -> Verdict {
         return Some(Ok(call_off(world, order.id(), why.clone())));
     }
     match (&order.origin, &world.outlook.draft) {
-        (Origin::Snapshot { version, .. }, Draft::None) => Some(Ok(draft(world, order, *version))),
+        (Origin::Snapshot { version, .. }, Draft::None) => Some(Ok(draft(world, order, *version, None))),
         (Origin::Snapshot { .. }, Draft::Working(_)) => None,
         _ => Some(replace_cluster(world, order)),
     }
@@ -41,14 +41,29 @@ fn replace_cluster(world: &World, order: &Arc<Order>) -> Result<Step, Wait> {
         None => {}
     }
     match (&world.outlook.draft, &order.origin) {
-        (Draft::Ready(drafted), _) => {
-            let arrival = Arc::new(records::first_arrival(world, &census, order, drafted));
-            let note = format!("every old member that can be reached has stopped for the {}", order.verb());
-            Ok(advance(world, note, |state| state.part = Some(Part::Entering(arrival))))
-        }
+        (Draft::Ready(drafted), _) => Ok(complete(world, &census, order, drafted)),
         (Draft::Working(what), _) => Err(Wait::Rebuilding((*what).into())),
         (_, Origin::Survivors(nodes)) => Ok(choose_heir(world, &census, order, nodes)),
         _ => give_up("the prepared data is gone".into()),
+    }
+}
+
+fn complete(world: &World, census: &Census, order: &Arc<Order>, drafted: &Arc<Drafted>) -> Step {
+    match basis::with_changes(world, census, order) {
+        Err(why) => call_off(world, order.id(), why),
+        Ok(changed) if changed != **order => {
+            let part = Part::Leading { order: Arc::new(changed), run: world.caller.owner.run };
+            let note = "carrying over what was changed since the restore began".into();
+            advance(world, note, |state| state.part = Some(part))
+        }
+        Ok(_) if drafted.order != *order => {
+            draft(world, order, Some(VersionReq::exactly(drafted.version)), Some(drafted.clone()))
+        }
+        Ok(_) => {
+            let arrival = Arc::new(records::first_arrival(world, census, order, drafted));
+            let note = format!("every old member that can be reached has stopped for the {}", order.verb());
+            advance(world, note, |state| state.part = Some(Part::Entering(arrival)))
+        }
     }
 }
 
@@ -85,6 +100,10 @@ fn stop_everywhere(world: &World, census: &Census, order: &Order) -> Verdict {
 fn choose_heir(world: &World, census: &Census, order: &Arc<Order>, nodes: &BTreeSet<String>) -> Step {
     let survivors = survivors::ranked(census, |standing| nodes.contains(&standing.node.name));
     let here = &world.node.name;
+    // It may have had the newest, and the person was told that it would count.
+    if let Some(node) = nodes.iter().find(|node| survivors.iter().all(|survivor| survivor.node() != *node)) {
+        return call_off(world, order.id(), format!("the data on {node} is no longer usable"));
+    }
     match (survivors.first(), &world.memory.member) {
         (Some(newest), Some(own)) if newest.node() == here => {
             let (ran, wanted) = (own.settings.version, order.desired.spec.version);
@@ -93,7 +112,7 @@ fn choose_heir(world: &World, census: &Census, order: &Arc<Order>, nodes: &BTree
                 Some(_) => VersionReq::exactly(ran),
                 None => VersionReq::any_patch_of(ran),
             };
-            draft(world, order, Some(version))
+            draft(world, order, Some(version), None)
         }
         // It is handed over once at most, so that two nodes never both take themselves for its heir.
         (Some(newest), _) if order.fence.by == *here => {
@@ -105,8 +124,13 @@ fn choose_heir(world: &World, census: &Census, order: &Arc<Order>, nodes: &BTree
     }
 }
 
-fn draft(world: &World, order: &Arc<Order>, version: Option<VersionReq>) -> Step {
-    let blueprint = Blueprint { order: order.clone(), site: world.node.site.clone(), version };
+fn draft(
+    world: &World,
+    order: &Arc<Order>,
+    version: Option<VersionReq>,
+    amends: Option<Arc<Drafted>>,
+) -> Step {
+    let blueprint = Blueprint { order: order.clone(), site: world.node.site.clone(), version, amends };
     Step::Rebuild(RebuildStep::Draft(Arc::new(blueprint)))
 }
 

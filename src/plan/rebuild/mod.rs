@@ -4,6 +4,7 @@
 //! *fence* its member, and only then *enters* the new epoch. The others *follow* once that has quorum,
 //! and join it as any new node does.
 
+mod basis;
 mod census;
 mod follow;
 mod lead;
@@ -16,8 +17,10 @@ mod survivors;
 use std::time::Duration;
 
 pub use census::is_of_this_cluster;
-
-pub use records::{bumps_revision, first_revision};
+#[cfg(test)]
+pub use follow::conflicts;
+pub use follow::fence_for_descendant;
+pub use records::first_revision;
 pub use standing::{objection, standing};
 pub use step::{Blueprint, RebuildStep};
 
@@ -34,7 +37,7 @@ pub fn take_over(world: &World) -> Verdict {
         Some(Part::HandedOver { .. }) | None => return follow::follow(world),
     };
     // A node may lead while it is still fenced for an earlier order.
-    led.or_else(|| follow::stay_fenced(world))
+    led.or_else(|| fence_for_descendant(world).map(Ok)).or_else(|| follow::stay_fenced(world))
 }
 
 pub fn warnings(world: &World) -> Vec<String> {

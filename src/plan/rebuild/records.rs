@@ -5,16 +5,11 @@ use std::sync::Arc;
 use super::Blueprint;
 use super::census::Census;
 use crate::plan::*;
-use crate::spec::Version;
 
 /// More writes than a cluster takes between two looks of a warden, however far apart. etcd's manual uses it too.
 const MARGIN: i64 = 1_000_000_000;
 /// A clock that is only just ahead may be a wrong one.
 const CLEARLY_AHEAD: i64 = 1_000_000;
-
-pub fn bumps_revision(version: Version) -> bool {
-    matches!((version.minor, version.patch), (4, 27..) | (5, 10..) | (6.., _))
-}
 
 /// A revision above any that a client can have seen. `highest` is the highest that is known.
 ///
@@ -31,9 +26,8 @@ pub fn first_revision(highest: i64, now: jiff::Timestamp) -> i64 {
 
 impl Blueprint {
     /// `found` is the ledger among the data, which says only where that came from.
-    pub fn epoch(&self, found: Option<&Ledger>, revision: i64, version: Version) -> Arc<Epoch> {
-        let mut epoch =
-            Epoch { revision, is_bumped: bumps_revision(version), ..Epoch::clone(&self.order.fence.epoch) };
+    pub fn epoch(&self, found: Option<&Ledger>, revision: i64) -> Arc<Epoch> {
+        let mut epoch = Epoch { revision, is_bumped: true, ..Epoch::clone(&self.order.fence.epoch) };
         if let Some(Ledger { cluster, epoch: theirs, .. }) = found {
             epoch.number = epoch.number.max(theirs.number.saturating_add(1));
             epoch.sources.extend(cluster.iter().chain(&theirs.ancestors).chain(&theirs.sources));
@@ -47,6 +41,10 @@ impl Blueprint {
             Origin::Snapshot { source, .. } => format!("restored from {source}"),
             Origin::Survivors(_) => "recovered from this node's data".into(),
         };
+        let note = match self.amends {
+            None => format!("began epoch {} as cluster {cluster}, {from}", epoch.number),
+            Some(_) => "carried over what was changed while the restore was prepared".into(),
+        };
         Commit {
             ledger: Some(Ledger {
                 next_ordinal: 1,
@@ -56,7 +54,8 @@ impl Blueprint {
                 ..Ledger::default()
             }),
             desired: Some(self.order.desired.clone()),
-            note: Some(format!("began epoch {} as cluster {cluster}, {from}", epoch.number)),
+            note: Some(note),
+            ..Commit::default()
         }
     }
 }

@@ -10,7 +10,7 @@ use super::standing::{busy_with, objection, standing};
 use super::{advance, survivors};
 use crate::plan::request::{Decision, Refusal};
 use crate::plan::*;
-use crate::spec::{self, Spec, VersionReq};
+use crate::spec::{self, EnvVar, Spec, VersionReq};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -29,6 +29,7 @@ pub struct Snapshot {
     pub source: String,
     pub has_hash: bool,
     pub version: Option<VersionReq>,
+    pub quota: Option<u64>,
 }
 
 /// It is shown with a refusal too.
@@ -39,8 +40,10 @@ pub struct Briefing {
 }
 
 pub fn begin(world: &World, wish: &Wish, briefing: &mut Briefing) -> Decision {
+    format::require_readable(world)?;
+    world.denial().map_or(Ok(()), Err)?;
     let census = Census::take(world);
-    let mut desired = spec_in_force(world, &census).ok_or(Wait::NoSpec)?;
+    let mut desired = census.spec_in_force().ok_or(Wait::NoSpec)?;
     if wish.confirm != desired.name {
         let (name, given) = (&desired.name, &wish.confirm);
         return Err(Refusal::Invalid(format!("this cluster is {name}, and --confirm says {given:?}")));
@@ -71,8 +74,11 @@ pub fn begin(world: &World, wish: &Wish, briefing: &mut Briefing) -> Decision {
     Ok(Some(advance(world, note, |state| state.part = Some(part))))
 }
 
-/// A peer's call.
+/// A peer's call. `world` has the other wardens' answers from after it came.
 pub fn stop(world: &World, fence: Arc<Fence>) -> Decision {
+    if world.memory.too_new.is_some() {
+        format::require_readable(world)?;
+    }
     let state = &world.memory.rebuild;
     if state.has_fence(fence.epoch.id) || state.why_called_off(fence.epoch.id).is_some() {
         return Ok(None);
@@ -80,18 +86,11 @@ pub fn stop(world: &World, fence: Arc<Fence>) -> Decision {
     if let Some(why) = objection(&standing(world), &fence) {
         return Err(Refusal::Invalid(why));
     }
+    if !world.outlook.peers.iter().filter_map(|peer| peer.rebuild.order()).any(|order| order.fence == fence) {
+        return Err(Refusal::Invalid(format!("{} does not confirm a restore or a recovery", fence.by)));
+    }
     let note = format!("{} has fenced this node for a restore or a recovery", fence.by);
     Ok(Some(advance(world, note, |state| state.fences.push(fence))))
-}
-
-/// The newest that any node has seen, or else this node's file.
-fn spec_in_force(world: &World, census: &Census) -> Option<Desired> {
-    let own_epoch = world.epoch().map_or(0, |epoch| epoch.number);
-    let seen = world.sight.any().and_then(|view| view.records.as_ref().ok()?.desired.as_ref());
-    let remembered = census.clusters().map(|known| (known.epoch.number, &known.desired));
-    let candidates = remembered.chain(seen.map(|desired| (own_epoch, desired)));
-    let newest = candidates.max_by_key(|(epoch, desired)| (*epoch, desired.generation));
-    newest.map(|(_, desired)| desired.clone()).or_else(|| Some(world.source.as_ref()?.as_first_generation()))
 }
 
 /// A rollout may have stopped on settings that etcd cannot run with, and no spec can change without quorum.
@@ -143,6 +142,10 @@ fn from_snapshot(
         desired.spec = Arc::new(Spec { version: asked, ..Spec::clone(&desired.spec) });
         desired.generation = desired.generation.saturating_add(1);
     }
+    if let Some(quota) = snapshot.quota.filter(|quota| *quota != desired.spec.quota()) {
+        desired.spec = Arc::new(with_quota(&desired.spec, quota));
+        desired.generation = desired.generation.saturating_add(1);
+    }
     let ran = census.clusters().find_map(|known| known.version);
     let version = desired.spec.version.or(ran.map(VersionReq::any_patch_of));
     let given = world.source.as_ref().and_then(|source| source.spec.version);
@@ -157,6 +160,13 @@ fn from_snapshot(
         None => format!("no node has a cluster, so {} is all that there will be", snapshot.source),
     });
     Ok(Origin::Snapshot { source: snapshot.source.clone(), has_hash: snapshot.has_hash, version })
+}
+
+pub fn with_quota(spec: &Spec, bytes: u64) -> Spec {
+    let (mut spec, name) = (spec.clone(), "ETCD_QUOTA_BACKEND_BYTES");
+    spec.pod.etcd_env.retain(|variable| variable.name != name);
+    spec.pod.etcd_env.push(EnvVar { name: name.into(), value: bytes.to_string() });
+    spec
 }
 
 /// A downgrade that the running cluster refused. A file that merely has not been kept up asks for nothing.
@@ -188,7 +198,7 @@ fn from_survivors(
     briefing.lines.extend(survivors::account(census, &survivors));
     if survivors.is_empty() {
         return Err(Refusal::Invalid(
-            "no node that can be reached has a voter's data\n  \
+            "no node that can be reached has a member's data\n  \
              fix: start the warden on one that has, or `etcd-warden restore` a snapshot"
                 .into(),
         ));

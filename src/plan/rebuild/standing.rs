@@ -9,7 +9,7 @@ pub fn standing(world: &World) -> Standing {
         node: world.node.clone(),
         name: world.cluster_name().map(String::from),
         known: world.memory.cluster.clone(),
-        member: world.memory.member.as_ref().map(|own| own.id),
+        member: own_member(world).map(|own| own.id),
         quorum: world.sight.current().is_some_and(|view| Some(view.cluster) == world.cluster_id()),
         founding: world.memory.founding,
         revision: probes.map(|probe| probe.revision).max().unwrap_or_default(),
@@ -23,13 +23,15 @@ pub fn is_halted(world: &World) -> bool {
     world.outlook.halted && matches!(world.local.process, Process::Stopped(_))
 }
 
+/// A clone cannot stop the original, nor say what that holds.
+fn own_member(world: &World) -> Option<&OwnMember> {
+    world.memory.member.as_ref().filter(|_| node::require_original(world).is_ok())
+}
+
 fn holding(world: &World) -> Holding {
-    let (Some(own), Some(known)) = (&world.memory.member, &world.memory.cluster) else {
+    let (Some(own), Some(known)) = (own_member(world), &world.memory.cluster) else {
         return Holding::Nothing;
     };
-    // The founder knows no member list until it has had quorum.
-    let has_voted = known.members.is_empty()
-        || known.members.iter().any(|entry| entry.id == own.id && entry.is_voter() && entry.has_started());
     let ledger = world.sight.any().and_then(|view| view.records.as_ref().ok()?.ledger.as_ref());
     let is_outvoted = known.outvoted.contains(&own.id)
         || ledger.is_some_and(|ledger| ledger.upkeep.divergence.outvoted.contains(&own.id));
@@ -42,7 +44,7 @@ fn holding(world: &World) -> Holding {
             Holding::Unusable("its data is another member's".into())
         }
         Data::Holds { .. } if is_outvoted => Holding::Unusable("its data differs from the majority's".into()),
-        Data::Holds { .. } if !has_voted => Holding::Unusable("its member is not a voter".into()),
+        // Raft's order of logs holds whatever the member's role, which its warden may not have seen change.
         Data::Holds { .. } => world.outlook.log.clone(),
     }
 }

@@ -7,6 +7,7 @@ use crate::plan::*;
 use crate::spec::VersionReq;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(test, derive(strum::IntoStaticStr, strum::VariantNames))]
 pub enum RebuildStep {
     /// Save this node's part.
     Advance { state: Rebuild, note: String },
@@ -14,7 +15,7 @@ pub enum RebuildStep {
     Draft(Arc<Blueprint>),
     /// Ask these nodes' wardens to fence their members. Their standing shows whether they have.
     Call { fence: Arc<Fence>, nodes: Vec<Arc<Node>> },
-    /// Stop this node's member, and keep it down.
+    /// Stop this node's member at once, and keep it down.
     Halt,
     /// Stop the member, move its data aside, move the draft in, and forget the old cluster. Safe to repeat.
     Enter(Arc<Arrival>),
@@ -26,6 +27,8 @@ pub struct Blueprint {
     pub site: Site,
     /// `None` is the newest that is installed.
     pub version: Option<VersionReq>,
+    /// The data is there already, and only its records are to be written again.
+    pub amends: Option<Arc<Drafted>>,
 }
 
 impl Memory {

@@ -105,6 +105,9 @@ fn has_images(scene: Scene, member: &Member, seat: &Seat) -> Result<(), Wait> {
 /// The images that this node's member has ahead of it.
 pub fn images_to_try(world: &World) -> Vec<Version> {
     let (Some(own), Some(spec)) = (&world.memory.member, world.spec()) else { return vec![] };
+    if spec.check_form().is_err() {
+        return vec![];
+    }
     let answered = world.sight.any().and_then(|view| Some(view.member(own.id)?.probe.as_ref().ok()?.version));
     route::stops(answered.unwrap_or(own.settings.version), &own.settings, spec, &Stock::Images(None))
         .unwrap_or_default()

@@ -7,12 +7,15 @@ mod check;
 mod outlook;
 pub mod probation;
 mod route;
+mod vet;
 
 use std::sync::Arc;
 
-pub use self::check::images_to_try;
-use self::check::{Journey, running};
+use self::check::Journey;
+pub use self::check::{images_to_try, running};
 pub use self::outlook::{known_faults, outlook};
+use self::vet::vet;
+pub use self::vet::vet_change;
 use super::guard::Guard;
 use super::*;
 use crate::spec::Version;
@@ -39,6 +42,7 @@ pub fn lags(scene: Scene, member: &Member) -> bool {
 
 /// Why `scene`'s spec must be refused, as far as that can be known before it is in force.
 pub fn may_begin(scene: Scene) -> Result<(), Wait> {
+    vet(scene).map_err(Wait::SpecRefused)?;
     check::journeys(scene).map(drop)
 }
 
@@ -50,6 +54,7 @@ fn next(scene: Scene<'_>) -> Result<Next<'_>, Wait> {
     if scene.spec.paused {
         return Err(Wait::Paused);
     }
+    vet(scene).map_err(Wait::SpecRefused)?;
     let journeys = check::journeys(scene)?;
     check::all_set(scene, &journeys)?;
 
@@ -81,7 +86,9 @@ pub fn advance(scene: Scene) -> Verdict {
         && let Some(member) = scene.view.member(hold.member)
         && scene.report(member.id).is_some()
     {
-        return Some(Err(Wait::RollingOut(format!("restarting {}", member.label()))));
+        let trouble = scene.trouble(member).map(|trouble| format!(": {trouble}")).unwrap_or_default();
+        let for_the_spec = || Wait::RollingOut(format!("restarting {}{trouble}", member.label()));
+        return Some(Err(trust::explain_restart(scene, member).unwrap_or_else(for_the_spec)));
     }
     if !is_pending(scene) {
         return None;
@@ -159,11 +166,14 @@ pub fn may_take_turn(scene: Scene, member: &Member) -> Result<(), Wait> {
     }
 }
 
-/// While a rollout is halted, a new member takes settings that a member is seen to run on, and not the spec's.
+/// While a rollout is halted or refused, a new member takes settings that a member is seen to run on, and not the spec's.
 pub fn proven_settings(world: &World) -> Option<&Settings> {
     let records = world.sight.any()?.records.as_ref().ok()?;
     let Desired { generation, spec, .. } = records.desired.as_ref()?;
-    records.ledger.as_ref()?.halt_of(*generation)?;
+    let is_refused = || Scene::current(world).is_some_and(|scene| is_pending(scene) && vet(scene).is_err());
+    if records.ledger.as_ref()?.halt_of(*generation).is_none() && !is_refused() {
+        return None;
+    }
     let reports = records.nodes.iter().filter_map(|node| node.member.as_ref());
     let answering = reports.filter(|report| report.condition == Condition::Answering);
     answering

@@ -5,9 +5,12 @@ use std::time::Duration;
 
 use crate::plan::guard::Guard;
 use crate::plan::*;
+use crate::spec::Span;
 
 /// However short `replaceAfter` is, opening a large database takes a while.
 const LEAST_PATIENCE: Duration = Duration::from_mins(1);
+/// One failed connection may be chance. A warden tries several times a second.
+const MOST_REJECTIONS: u32 = 8;
 /// For this long after it has passed, a member that keeps dying goes back to its old configuration.
 const WARRANTY: Duration = Duration::from_mins(10);
 
@@ -25,7 +28,8 @@ pub fn rescue(world: &World, own: &OwnMember) -> Option<Step> {
     let failing = world.local.outfit.failing.clone().filter(|_| !is_healthy || own.outdated);
     match &probation.failure {
         None => {
-            let why = failing.or_else(|| overdue(world))?;
+            let withdrawn = || withdrawn(world, own, probation).filter(|_| !is_healthy);
+            let why = failing.or_else(|| rejecting(world)).or_else(withdrawn).or_else(|| overdue(world))?;
             Some(put_back(world, own, &probation.other, probation.generation, why))
         }
         Some(why) if failing.is_some_and(|exit| is_too_late(own, probation, &exit)) => {
@@ -34,7 +38,9 @@ pub fn rescue(world: &World, own: &OwnMember) -> Option<Step> {
         }
         Some(_) => {
             let Local { process, data, outfit, .. } = &world.local;
-            let is_left_running = own.outdated && process.is_up() && !outfit.is_steady && !is_healthy;
+            // One that serves waits for a safe moment, unless the members say that there is no quorum to lose.
+            let is_of_use = is_healthy || (outfit.is_steady && world.sight.stale().is_none());
+            let is_left_running = own.outdated && process.is_up() && !is_of_use;
             (is_left_running && matches!(data, Data::Holds { .. })).then_some(Step::Launch(Launch::Restart))
         }
     }
@@ -43,7 +49,28 @@ pub fn rescue(world: &World, own: &OwnMember) -> Option<Step> {
 fn overdue(world: &World) -> Option<String> {
     let patience = world.spec()?.replace_after().max(LEAST_PATIENCE);
     (world.clocks.on_probation_for() >= patience)
-        .then(|| format!("it was not healthy after {}", humantime::format_duration(patience)))
+        .then(|| format!("it was not healthy after {}{}", Span(patience), failed_dial(world)))
+}
+
+/// A member that turns connections away is not merely slow, so it gets no patience.
+fn rejecting(world: &World) -> Option<String> {
+    let dial = world.local.outfit.failed_dial.as_ref().filter(|dial| dial.rejections >= MOST_REJECTIONS)?;
+    Some(format!("it turns new connections away: {}", dial.why))
+}
+
+/// A configuration that the spec no longer asks for is not worth waiting for.
+fn withdrawn(world: &World, own: &OwnMember, probation: &Probation) -> Option<String> {
+    let Desired { generation, spec, .. } = world.desired()?;
+    let is_withdrawn = *generation > probation.generation
+        && own.settings.version == probation.other.version
+        && !own.settings.has_configuration_of(spec)
+        // The database may need a raised quota that the spec keeps.
+        && probation.other.as_spec().quota() >= own.settings.as_spec().quota().min(spec.quota());
+    is_withdrawn.then(|| format!("the spec changed again before it was healthy{}", failed_dial(world)))
+}
+
+fn failed_dial(world: &World) -> String {
+    world.local.outfit.failed_dial.as_ref().map(|dial| format!(": {}", dial.why)).unwrap_or_default()
 }
 
 /// The cluster's version may have moved up in the moment that the new one ran. Then only that one starts.
@@ -83,7 +110,8 @@ fn mend(world: &World, own: &OwnMember) -> Option<Step> {
     let is_open = world.memory.probation.as_ref().is_none_or(is_spent)
         && !is_halted
         && !scene.spec.paused
-        && !own.settings.has_configuration_of(scene.spec);
+        && !own.settings.has_configuration_of(scene.spec)
+        && super::vet(scene).is_ok();
     let settings = || Settings::new(&own.settings.site, own.settings.version, scene.spec);
     is_open.then(|| Step::Remember(super::switch_to(world, own, settings())))
 }

@@ -6,7 +6,7 @@ use super::{Phase, Side, Transfer};
 use crate::plan::request::Refusal;
 use crate::plan::{
     Commit, Desired, KnownCluster, Ledger, Life, Member, MemberId, OwnMember, Purpose, Scene, Settings,
-    Sight, View, Wait, World, cluster, node,
+    Sight, View, Wait, World, no_quorum, node,
 };
 
 fn refuse<T>(why: String) -> Result<T, Refusal> {
@@ -14,11 +14,13 @@ fn refuse<T>(why: String) -> Result<T, Refusal> {
 }
 
 fn current(world: &World) -> Result<&View, Wait> {
-    let view = world.sight.current().ok_or_else(|| match cluster::find_or_open(world) {
-        Some(Err(wait @ Wait::NoQuorum { .. })) => wait,
-        _ => Wait::NoQuorum { troubles: vec![] },
-    })?;
-    view.records.as_ref().map(|_| view).map_err(|error| Wait::RecordsUnreadable(error.clone()))
+    let view = world.sight.current().ok_or_else(|| no_quorum(world))?;
+    let records = view.records.as_ref().map_err(Wait::from)?;
+    if records.is_set_aside {
+        Err(crate::plan::records::awaited(records, "a member's node"))
+    } else {
+        Ok(view)
+    }
 }
 
 fn listed(view: &View, id: MemberId) -> Result<&Member, Refusal> {
@@ -164,6 +166,8 @@ fn may_release(scene: Scene, member: &Member) -> Result<(), Refusal> {
         "its replacement"
     } else if is_outdated || memory.probation.is_some() || memory.reload.is_some() {
         "a restart"
+    } else if memory.member.as_ref().is_some_and(|own| !member.listens_at(&own.settings.site.peer_url())) {
+        "a change of address"
     } else if memory.rebuild.is_under_way() {
         "a restore or a recovery"
     } else {

@@ -73,6 +73,7 @@ pub struct Signs {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(test, derive(strum::IntoStaticStr, strum::VariantNames))]
 pub enum Move {
     Commit(Box<Commit>),
     /// Delete everything under `/etcd-warden/`.
@@ -106,6 +107,8 @@ impl Signs {
     pub fn give_up(&self, refusal: &Refusal) -> Option<String> {
         let (wait, patience) = match refusal {
             Refusal::Invalid(why) => return Some(why.clone()),
+            // That ends by itself after `replaceAfter`, and another run would have to count from the start.
+            Refusal::Blocked(Wait::LooseAdd { .. }) => return None,
             Refusal::Blocked(wait @ (Wait::SlotHeld { .. } | Wait::Busy(_))) => (wait, self.patience),
             Refusal::Blocked(wait) => (wait, self.patience.min(PASSING_TROUBLE)),
         };

@@ -2,7 +2,7 @@
 
 use super::{Move, Side, Transfer};
 use crate::plan::request::Refusal;
-use crate::plan::{Commit, Ledger, Memory, Purpose, Scene, Wait, World};
+use crate::plan::{Commit, Ledger, Memory, Purpose, Scene, Wait, World, no_quorum};
 
 pub fn succeed(world: &World, transfer: &Transfer, is_overdue: bool) -> Result<Move, Wait> {
     let (id, name, node) = (transfer.member.id, &transfer.member.name, &world.node.name);
@@ -16,9 +16,10 @@ pub fn succeed(world: &World, transfer: &Transfer, is_overdue: bool) -> Result<M
     };
     let Some(scene) = Scene::current(world) else {
         // A warden records its own seat. One that is left behind could get a released member replaced.
-        let has_no_records = world.sight.current().is_some_and(|view| view.records.is_ok());
+        let has_no_records =
+            world.sight.current().is_some_and(|view| view.records.as_ref().is_ok_and(|it| !it.is_set_aside));
         let may_end = has_no_records || (transfer.to == Side::Warden && is_overdue);
-        return may_end.then(|| Move::Conclude(memory.into())).ok_or(Wait::NoQuorum { troubles: vec![] });
+        return may_end.then(|| Move::Conclude(memory.into())).ok_or_else(|| no_quorum(world));
     };
     let mut ledger = without_hold(scene, transfer);
     let note = match transfer.to {
@@ -51,7 +52,7 @@ pub fn fail(world: &World, transfer: &Transfer, why: &str, is_overdue: bool) -> 
             Ok(record(scene, without_hold(scene, transfer), note).unwrap_or(conclude))
         }
         _ if is_overdue || world.sight.current().is_some() => Ok(conclude),
-        _ => Err(Wait::NoQuorum { troubles: vec![] }),
+        _ => Err(no_quorum(world)),
     }
 }
 
@@ -66,7 +67,7 @@ fn record(scene: Scene, ledger: Ledger, note: String) -> Option<Move> {
         return Some(Move::Clear);
     }
     (ledger != *scene.ledger)
-        .then(|| Move::Commit(Commit { ledger: Some(ledger), desired: None, note: Some(note) }.into()))
+        .then(|| Move::Commit(Commit { ledger: Some(ledger), note: Some(note), ..Commit::default() }.into()))
 }
 
 /// A warden that is still running would open the records again.
@@ -84,7 +85,7 @@ pub fn may_leave(world: &World) -> Result<(), Refusal> {
         return Err(Wait::Busy("founding or restoring the cluster".into()).into());
     }
     if world.memory.cluster.is_some() && world.sight.current().is_none() {
-        return Err(Wait::NoQuorum { troubles: vec![] }.into());
+        return Err(no_quorum(world).into());
     }
     let Some(scene) = Scene::current(world) else { return Ok(()) };
     match scene.ledger.task().filter(|_| scene.ledger.join().is_some_and(|join| join.node == *here)) {

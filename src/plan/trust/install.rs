@@ -1,6 +1,8 @@
 //! Which leaves and which CAs this node's copy should hold.
 
-use super::{TlsWait, guidance};
+use std::fmt;
+
+use super::{TlsWait, guidance, trial};
 use crate::plan::guard::Guard;
 use crate::plan::*;
 
@@ -11,15 +13,93 @@ pub struct Install {
     pub trust: Trust,
     /// Saved before the files change, so that no crash leaves a process that is taken for up to date.
     pub reload: Option<Reload>,
+    pub purpose: InstallFor,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum InstallFor {
+    Keeping,
+    /// The last set that worked stays at hand.
+    Trial,
+    /// With why the trial failed.
+    GoingBack(String),
+}
+
+impl fmt::Display for Install {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.purpose {
+            InstallFor::Keeping => f.write_str("installing this node's copy of the certificates"),
+            InstallFor::Trial => f.write_str("trying new certificates on this node's member"),
+            InstallFor::GoingBack(why) => write!(f, "going back to the former certificates: {why}"),
+        }
+    }
 }
 
 pub fn next(world: &World) -> Verdict {
-    if let Some(step) = renew(world) {
+    if let Some(step) = trial::conclude(world) {
         return Some(Ok(step));
     }
+    match wanted(world)? {
+        Ok(order) => in_turn(world, order),
+        Err(wait) => Some(Err(wait.into())),
+    }
+}
+
+/// What is safe whatever the cluster is doing, and so is done before it is asked.
+pub fn renew(world: &World) -> Option<Step> {
+    // A warden that stands aside cannot register, so it takes no turn.
+    if world.memory.too_new.is_none() && world.too_new().is_some() {
+        return trial::conclude(world).or_else(|| in_turn(world, renewed(world)?)?.ok());
+    }
+    renewed(world).filter(|order| order.purpose == InstallFor::Keeping).map(Step::Install)
+}
+
+/// New leaves that this node has yet to install.
+pub fn awaited_leaves(world: &World) -> Option<Thumbprint> {
+    let installed = world.local.tls.installed.as_ref()?;
+    Some(wanted(world)?.ok()?.leaves).filter(|leaves| *leaves != installed.leaves)
+}
+
+fn in_turn(world: &World, wanted: Install) -> Verdict {
+    let tls = &world.local.tls;
+    let Some(installed) = tls.installed.as_ref().filter(|_| wanted.purpose == InstallFor::Trial) else {
+        return Some(Ok(Step::Install(wanted)));
+    };
+    let is_rejected = |order: &Install| {
+        let rejected =
+            tls.rejected.as_ref().filter(|it| (it.leaves, &it.trust) == (order.leaves, &order.trust));
+        rejected.map(|it| TlsWait::CertificatesPutBack { node: world.node.name.clone(), why: it.why.clone() })
+    };
+    let has_turn = match is_rejected(&wanted) {
+        Some(wait) => return Some(Err(wait.into())),
+        // New CAs take a restart, and that has its own turn.
+        None if wanted.leaves == installed.leaves => Ok(()),
+        None => trial::may_begin(world, wanted.leaves),
+    };
+    let Err(wait) = has_turn else { return Some(Ok(Step::Install(wanted))) };
+    // The member that has the turn may be waiting for this one to read the new CAs.
+    let only_cas = install(world, installed, &wanted.trust, false);
+    if wanted.trust != installed.trust && is_rejected(&only_cas).is_none() {
+        return Some(Ok(Step::Install(only_cas)));
+    }
+    wait.map(|wait| Err(wait.into()))
+}
+
+type Wanted = Option<Result<Install, TlsWait>>;
+
+fn wanted(world: &World) -> Wanted {
+    match (renewed(world), guided(world)) {
+        // New leaves may wait long for their turn, and must not hold up the CAs.
+        (Some(renewed), Some(Ok(guided))) if renewed.purpose == InstallFor::Trial => Some(Ok(guided)),
+        (renewed, guided) => renewed.map(Ok).or(guided),
+    }
+}
+
+fn guided(world: &World) -> Wanted {
     let installed = world.local.tls.installed.as_ref()?;
     match Scene::current(world).and_then(guidance) {
         Some(_) if is_unattached(world) => None,
+        Some(_) if has_yet_to_remember_rotation(world) => None,
         // Only a rotation changes what a member trusts.
         Some(guidance) if is_resting_member(world) && guidance.trust != installed.trust => None,
         Some(guidance) => {
@@ -29,10 +109,10 @@ pub fn next(world: &World) -> Verdict {
     }
 }
 
-/// What is safe whatever the cluster is doing, and so is done before it is asked.
-pub fn renew(world: &World) -> Option<Step> {
+/// The secrets, as far as they can be taken with no word from the cluster.
+fn renewed(world: &World) -> Option<Install> {
     let tls = &world.local.tls;
-    let offered = tls.offered.as_ref()?;
+    let offered = tls.offered.as_ref().filter(|_| world.memory.too_new.is_none())?;
     let Some(installed) = &tls.installed else { return Some(install(world, offered, &offered.trust, true)) };
     let has_new_leaves = offered.leaves != installed.leaves;
     if is_unattached(world) {
@@ -63,28 +143,35 @@ fn never_back(world: &World, installed: &Credentials, guidance: Guidance) -> Gui
     }
 }
 
+/// A new epoch goes on with the rotation that nodes remember. Without it, the new CA among the installed ones
+/// would pass for one that the clients trust already.
+fn has_yet_to_remember_rotation(world: &World) -> bool {
+    let recorded = Scene::current(world).and_then(|scene| scene.ledger.rotation.as_ref());
+    recorded.is_some() && recorded != world.memory.cluster.as_ref().and_then(|known| known.rotation.as_ref())
+}
+
 fn is_resting_member(world: &World) -> bool {
     world.memory.member.is_some()
         && Scene::current(world).is_some_and(|scene| scene.ledger.rotation.is_none())
 }
 
-fn follow(world: &World, installed: &Credentials, guidance: &Guidance, is_shut_out: bool) -> Verdict {
+fn follow(world: &World, installed: &Credentials, guidance: &Guidance, is_shut_out: bool) -> Wanted {
     let tls = &world.local.tls;
     if !tls.knows(&guidance.trust) {
-        return Some(Err(TlsWait::CaMissing.into()));
+        return Some(Err(TlsWait::CaMissing));
     }
     let offer_from = |cas: &Trust| tls.offered.as_ref().filter(|offered| cas.accepts(&offered.issuers));
     let still_good = (!tls.expired && guidance.trust.accepts(&installed.issuers)).then_some(installed);
     // Leaves that only the members accept are better than none. A reimaged node has no others.
     let Some(leaves) = offer_from(&guidance.issuers).or(still_good).or(offer_from(&guidance.trust)) else {
-        return (!tls.expired).then_some(Err(TlsWait::CaNotTrusted.into()));
+        return (!tls.expired).then_some(Err(TlsWait::CaNotTrusted));
     };
     let is_new = leaves.leaves != installed.leaves || guidance.trust != installed.trust;
     is_new.then(|| Ok(install(world, leaves, &guidance.trust, is_shut_out)))
 }
 
 /// A node that was reimaged, or was away while the CA changed, cannot read the ledger. Another warden tells it.
-fn find_way_back(world: &World, installed: &Credentials) -> Verdict {
+fn find_way_back(world: &World, installed: &Credentials) -> Wanted {
     let tls = &world.local.tls;
     // A warden with no quorum may be behind the times, so its word is good only where no member is at stake.
     let counts =
@@ -104,21 +191,34 @@ fn find_way_back(world: &World, installed: &Credentials) -> Verdict {
 }
 
 /// Expired leaves leave nothing to stage. The old CA stays trusted, since clients may still be valid under it.
-fn outlive_expiry(world: &World, installed: &Credentials) -> Option<Step> {
+fn outlive_expiry(world: &World, installed: &Credentials) -> Option<Install> {
     let tls = &world.local.tls;
     let offered = tls.offered.as_ref().filter(|_| tls.expired && world.sight != Sight::Unobserved)?;
     Some(install(world, offered, &installed.trust.union(&offered.trust), true))
 }
 
-fn install(world: &World, leaves: &Credentials, trust: &Trust, is_shut_out: bool) -> Step {
+/// On trial, if what it replaces works and would still do.
+fn install(world: &World, leaves: &Credentials, trust: &Trust, is_shut_out: bool) -> Install {
     let tls = &world.local.tls;
+    let former = tls.trial.as_ref().map(|trial| &trial.former).or(tls.installed.as_ref());
+    let would_do =
+        |old: &Credentials| trust.accepts(&old.issuers) && (old.leaves, &old.trust) != (leaves.leaves, trust);
+    let is_trial = !is_shut_out && trial::has_way_back(world) && former.is_some_and(would_do);
+    let purpose = if is_trial { InstallFor::Trial } else { InstallFor::Keeping };
+    Install { purpose, ..order(world, leaves, trust, is_shut_out) }
+}
+
+pub fn order(world: &World, leaves: &Credentials, trust: &Trust, is_shut_out: bool) -> Install {
+    let tls = &world.local.tls;
+    // A member that keeps exiting is judged on these files only once it has been started on them.
+    let reads_leaves = tls.reads_leaves_once || world.local.outfit.failing.is_some();
     // The operator's bundle is the warden's alone.
     let is_unread = tls.installed.as_ref().is_none_or(|old| {
         (&old.trust.peer, &old.trust.server) != (&trust.peer, &trust.server)
-            || (old.leaves != leaves.leaves && tls.reads_leaves_once)
+            || (old.leaves != leaves.leaves && reads_leaves)
     });
     let urgency = if is_shut_out { Reload::ShutOut } else { Reload::InTurn };
     let needs_restart = world.memory.member.is_some() && (is_unread || world.memory.reload.is_some());
     let reload = world.memory.reload.max(needs_restart.then_some(urgency));
-    Step::Install(Install { leaves: leaves.leaves, trust: trust.clone(), reload })
+    Install { leaves: leaves.leaves, trust: trust.clone(), reload, purpose: InstallFor::Keeping }
 }

@@ -1,14 +1,18 @@
 //! Changing certificates with no outage.
 //!
-//! Each warden installs its own node's files (`install`). A change of CA goes by stages in the ledger,
-//! which any warden advances (`rotation`). The restarts are the ordinary ones, through the disruption slot.
+//! Each warden installs its own node's files (`install`), if they suit the members' settings (`demands`), and
+//! goes back if they do not work (`trial`). A change of CA goes by stages in the ledger, which any warden
+//! advances (`rotation`). The restarts are the ordinary ones, through the disruption slot.
 
+mod demands;
 mod install;
 mod rotation;
+mod trial;
 mod wait;
 
-pub use install::{Install, renew};
-pub use rotation::confirm;
+pub use demands::{Demands, suit_certificates};
+pub use install::{Install, InstallFor, renew};
+pub use rotation::{confirm, explain_restart};
 pub use wait::TlsWait;
 
 use super::*;
@@ -25,10 +29,16 @@ pub fn tend(world: &World) -> Verdict {
 pub fn report(world: &World) -> Option<TlsReport> {
     let tls = &world.local.tls;
     let installed = tls.installed.as_ref()?;
+    let has_member = world.memory.member.is_some();
+    // Others end a stage on this node's word, so it gives none that it may have to take back.
+    let keeps_trust = tls.trial.as_ref().is_none_or(|trial| trial.former.trust == installed.trust);
     Some(TlsReport {
         trust: installed.trust.clone(),
-        is_read: world.memory.reload.is_none(),
-        serves: tls.served.then(|| installed.issuers.clone()),
+        is_read: world.memory.reload.is_none() && keeps_trust,
+        serves: (tls.served && tls.trial.is_none()).then(|| installed.issuers.clone()),
+        leaves: tls.leaves.clone().filter(|_| has_member),
+        superseded: if has_member { tls.superseded.clone() } else { vec![] },
+        renewal: trial::renewal(world, install::awaited_leaves(world)),
         offered: tls.offered.as_ref().map(|offered| offered.trust.clone()),
         expired: tls.expired,
         round: Scene::current(world).and_then(|scene| Some(scene.ledger.rotation.as_ref()?.round)),

@@ -1,11 +1,19 @@
 //! The stages of a change of CA. Each begins only when every member has completed the one before.
 
-use super::{TlsWait, report_on};
+use super::{TlsWait, report_on, trial};
 use crate::plan::guard::Guard;
 use crate::plan::request::{Decision, Refusal};
 use crate::plan::*;
 
 pub fn steer(scene: Scene) -> Verdict {
+    let wait_or_step = advance(scene);
+    match trial::failure_of(scene, None) {
+        Some(failure) if !matches!(wait_or_step, Some(Ok(_))) => Some(Err(failure.into())),
+        _ => wait_or_step,
+    }
+}
+
+fn advance(scene: Scene) -> Verdict {
     let next = match (proposal(scene), &scene.ledger.rotation) {
         (Some(anew), _) => Ok(Some(anew)),
         (None, Some(rotation)) => successor(scene, rotation),
@@ -129,14 +137,41 @@ fn record(scene: Scene, rotation: Option<Rotation>) -> Result<Step, Wait> {
 fn nodes_where(scene: Scene, holds: impl Fn(&Member, Option<&TlsReport>) -> bool) -> Vec<String> {
     let place =
         |member: &Member| scene.ledger.seats.get(&member.id).map_or(member.label(), |seat| seat.node.clone());
-    scene.view.members.iter().filter(|member| holds(member, report_on(scene, member.id))).map(place).collect()
+    let members = scene.view.members.iter().filter(|member| holds(member, report_on(scene, member.id)));
+    let mut nodes: Vec<_> = members.map(place).collect();
+    nodes.sort();
+    nodes
 }
 
+/// Nodes may each have leaves of their own. But one that two nodes shared is out of date once either replaces it.
 fn unserved(scene: Scene) -> Option<TlsWait> {
+    let reports = scene.seated().filter_map(|member| report_on(scene, member.id));
+    let superseded: Vec<_> = reports.flat_map(|report| &report.superseded).collect();
+    let lacks_secrets = |report: &TlsReport| {
+        let mut own = report.leaves.iter().flat_map(|leaves| leaves.thumbprints());
+        report.renewal.is_none() && own.any(|leaf| superseded.contains(&&leaf))
+    };
+    let is_behind = |it: &TlsReport| it.serves.is_none() || it.renewal.is_some() || lacks_secrets(it);
     let nodes = nodes_where(scene, |member, report| {
-        member.is_voter() && member.is_healthy() && report.is_some_and(|report| report.serves.is_none())
+        member.is_voter() && member.is_healthy() && report.is_some_and(is_behind)
     });
-    (!nodes.is_empty()).then_some(TlsWait::LeavesNotServed { nodes })
+    let lack = nodes_where(scene, |_, report| report.is_some_and(lacks_secrets));
+    (!nodes.is_empty()).then_some(TlsWait::LeavesNotServed { nodes, lack })
+}
+
+/// What a member's restart is for, if that is certificates and not the spec.
+pub fn explain_restart(scene: Scene, member: &Member) -> Option<Wait> {
+    let (keeper, report) = scene.keeper(member.id).zip(report_on(scene, member.id))?;
+    let wait = match &scene.ledger.rotation {
+        _ if rollout::is_pending(scene) => return None,
+        Some(Rotation { stage, .. }) => {
+            let behind = vec![format!("{}: it is restarting", member.label())];
+            TlsWait::RotatingCa { stage: *stage, behind, absent: None }
+        }
+        None if report.is_read && report.renewal.is_none() => return None,
+        None => TlsWait::LeavesNotServed { nodes: vec![keeper.node.name.clone()], lack: vec![] },
+    };
+    Some(wait.into())
 }
 
 fn partly_offered(scene: Scene) -> Option<TlsWait> {

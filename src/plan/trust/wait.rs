@@ -4,9 +4,12 @@ use crate::plan::Stage;
 
 /// The variant's name is the `reason` in `status`, so it is public surface.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr)]
+#[cfg_attr(test, derive(strum::VariantNames))]
 pub enum TlsWait {
-    #[error("waiting for a fresh handshake to show the installed certificates on {}", .nodes.join(", "))]
-    LeavesNotServed { nodes: Vec<String> },
+    #[error("waiting for a fresh handshake to show the new certificates on {}", .nodes.join(", "))]
+    LeavesNotServed { nodes: Vec<String>, lack: Vec<String> },
+    #[error("{node} went back to its former certificates, because {why}")]
+    CertificatesPutBack { node: String, why: String },
     #[error(
         "the secrets on {} hold another CA than the cluster runs on{}, which is not used until they are on {} too",
         .have.join(", "), in_brackets(.files), .lack.join(", ")
@@ -40,7 +43,14 @@ impl TlsWait {
 
     pub fn fix(&self) -> Option<String> {
         Some(match self {
-            Self::LeavesNotServed { .. } => return None,
+            Self::LeavesNotServed { lack, .. } if lack.is_empty() => return None,
+            Self::LeavesNotServed { lack, .. } => format!(
+                "bring the new secrets to {}, where a certificate is still in use that another node has replaced",
+                lack.join(", ")
+            ),
+            Self::CertificatesPutBack { .. } => {
+                "correct the secrets, or put the old ones back; these are tried again now and then, or when that warden restarts".into()
+            }
             Self::NewCaPending { .. } => {
                 "to change the CA, give every member's node the new secrets and a running warden; otherwise put the old secrets back".into()
             }
@@ -56,7 +66,7 @@ impl TlsWait {
                  {client_dir}/etcd-client.crt, then run `etcd-warden pki rotate-ca --confirm clients-reissued`"
             ),
             Self::CaMissing => "give this node the secrets that the members' nodes have".into(),
-Self::CaNotTrusted => "wait if the cluster is changing to that CA; otherwise give this node secrets from the cluster's own".into(),
+            Self::CaNotTrusted => "wait if the cluster is changing to that CA; otherwise give this node secrets from the cluster's own".into(),
         })
     }
 }

@@ -56,18 +56,23 @@ fn on_request(scene: Scene, member: &Member, allow_pause: bool) -> Result<Step, 
 }
 
 fn by_threshold(scene: Scene, member: &Member) -> Result<Step, Wait> {
-    if let Some(probe) = member.probe.as_ref().ok().filter(|probe| is_risky(probe.version)) {
-        return Err(UpkeepWait::DefragRisky { name: member.label(), version: probe.version }.into());
-    }
+    is_safe(member)?;
     is_pause_allowed(scene, member, false)?;
     let is_patient = scene.world.chores.bloated_for < Some(FOLLOWERS_FIRST);
     after_followers(scene, member, |other| is_patient && scene.is_bloated(other))?;
     take_slot(scene, member, false)
 }
 
-/// On these a defragmentation, or a crash during one, can damage the data.
+/// On these a crash during a defragmentation makes the member apply entries twice.
 pub fn is_risky(version: Version) -> bool {
-    matches!((version.minor, version.patch), (1, _) | (2, ..29) | (3, ..19) | (4, ..4) | (5, ..6))
+    matches!((version.minor, version.patch), (5, ..6))
+}
+
+pub fn is_safe(member: &Member) -> Result<(), Wait> {
+    match member.probe.as_ref().ok().filter(|probe| is_risky(probe.version)) {
+        Some(probe) => Err(UpkeepWait::DefragRisky { name: member.label(), version: probe.version }.into()),
+        None => Ok(()),
+    }
 }
 
 fn after_followers(scene: Scene, member: &Member, is_due: impl Fn(&Member) -> bool) -> Result<(), Wait> {
@@ -112,7 +117,7 @@ fn with_slot(scene: Scene, member: &Member, allow_pause: bool) -> Result<Step, W
     step_down_or_call(scene, member, allow_pause)
 }
 
-pub fn step_down_or_call(scene: Scene, member: &Member, allow_pause: bool) -> Result<Step, Wait> {
+fn step_down_or_call(scene: Scene, member: &Member, allow_pause: bool) -> Result<Step, Wait> {
     let leads = scene.view.leader().ok_or(Wait::NoLeader)? == member.id;
     if !leads || !Guard::DefragmentOnlyFollowers.is_on() || (allow_pause && !can_step_down(scene)) {
         return chore(Chore::Defragment(member.id));
@@ -139,13 +144,22 @@ fn conclude(scene: Scene, member: &Member, outcome: &Result<(), String>) -> Step
     }))
 }
 
-pub fn may_defragment(scene: Scene, member: &Member, allow_pause: bool) -> Result<(), Wait> {
+/// Whether the member is a caught-up voter with its files in place.
+pub fn is_in_order(scene: Scene, member: &Member) -> Result<(), Wait> {
     let behind =
         scene.view.lag(member).filter(|lag| *lag > MOST_LAG).map(|lag| format!("{lag} entries behind"));
     let learning = (!member.is_voter()).then(|| "it is a learner".into());
-    if let Some(state) = scene.trouble(member).or(behind).or(learning) {
+    // etcd writes a new file beside the old one, and some versions panic if they cannot.
+    let has_files = matches!(scene.world.local.data, Data::Holds { .. });
+    let fileless = (!has_files).then(|| "its files are not in place".into());
+    if let Some(state) = scene.trouble(member).or(behind).or(learning).or(fileless) {
         return Err(Wait::CatchingUp { name: member.label(), state });
     }
+    Ok(())
+}
+
+fn may_defragment(scene: Scene, member: &Member, allow_pause: bool) -> Result<(), Wait> {
+    is_in_order(scene, member)?;
     has_room(scene, member)?;
     is_pause_allowed(scene, member, allow_pause)?;
     match allow_pause {
@@ -155,7 +169,7 @@ pub fn may_defragment(scene: Scene, member: &Member, allow_pause: bool) -> Resul
     }
 }
 
-fn has_room(scene: Scene, member: &Member) -> Result<(), Wait> {
+pub fn has_room(scene: Scene, member: &Member) -> Result<(), Wait> {
     let copy = member.probe.as_ref().map_or(0, |probe| probe.db_in_use.unwrap_or(probe.db_size));
     let needed = copy.saturating_add(SPARE_ROOM);
     match scene.world.chores.room {

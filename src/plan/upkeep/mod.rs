@@ -1,25 +1,31 @@
 //! Looking after the database itself: its size, its backups, and that every member has the same one.
 
+mod compaction;
 mod defrag;
 mod divergence;
+mod quota;
 mod relief;
 mod schedule;
 mod words;
 
 pub use self::defrag::request as request_defrag;
 pub use self::divergence::{divergence, past_corrupt_alarm};
-pub use self::relief::{awaits_other_warden, is_overfull};
+pub use self::quota::{held_back, own_quota, past_nospace_alarm, proposed_quota};
+pub use self::relief::{has_turn, is_overfull};
 pub use self::schedule::{backup_due_in, order_backup};
 pub use self::words::{UpkeepWait, headline, warnings};
 use super::*;
 
-/// All but `Disarm` only begin a job, which goes on beside the loop.
+/// All but `Disarm` and `HoldBack` only begin a job, which goes on beside the loop.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(test, derive(strum::IntoStaticStr, strum::VariantNames))]
 pub enum Chore {
-    /// Through this node's member, and until that has freed the pages.
+    /// Through that member, and until it has freed the pages.
     Compact {
         member: MemberId,
         revision: i64,
+        /// This member's snapshot is saved first, unless the history is gone already.
+        snapshot_of: Option<MemberId>,
     },
     /// Always this node's own member, which serves nothing meanwhile.
     Defragment(MemberId),
@@ -29,6 +35,8 @@ pub enum Chore {
         alarm: Alarm,
         then: Box<Commit>,
     },
+    /// Keeps a change of the spec in mind until it can be recorded.
+    HoldBack(Box<Commit>),
     Compare(Panel),
     BackUp(BackupOrder),
 }
@@ -45,6 +53,8 @@ pub struct Panel {
 pub struct BackupOrder {
     pub cluster: String,
     pub cluster_id: ClusterId,
+    #[serde(default)]
+    pub epoch: std::sync::Arc<Epoch>,
     /// Each with its name, the best first. The next is for when the panel outvotes one.
     pub sources: Vec<(MemberId, String)>,
     pub panel: Option<Panel>,
@@ -60,7 +70,12 @@ pub fn plan(world: &World) -> [Verdict; 3] {
     let database = match scene.view.alarm() {
         Some(Alarm::Corrupt) => Some(divergence::answer_alarm(scene)),
         Some(Alarm::NoSpace) => Some(relief::relieve(scene)),
-        None => defrag::when_due(scene),
+        None => {
+            match quota::held_back(scene).map(|it| Ok(Step::Commit(it))).or(compaction::when_due(scene)) {
+                Some(Ok(step)) => Some(Ok(step)),
+                waiting => defrag::when_due(scene).or(waiting),
+            }
+        }
     };
     [database, divergence::watch(scene), schedule::when_due(scene)]
 }
@@ -86,6 +101,20 @@ impl<'a> Scene<'a> {
         self.view.member(self.world.memory.member.as_ref()?.id)
     }
 
+    fn is_own(self, member: &Member) -> bool {
+        self.own_member().is_some_and(|own| own.id == member.id)
+    }
+
+    /// What the other wardens of this cluster say. They are asked under a NOSPACE alarm.
+    fn peers(self) -> impl Iterator<Item = &'a Testimony> {
+        self.world.testimonies.iter().filter(move |peer| peer.cluster == Some(self.view.cluster))
+    }
+
+    fn testimony_on(self, member: &Member) -> Option<&'a Testimony> {
+        let seat = self.ledger.seats.get(&member.id)?;
+        self.peers().find(|peer| peer.node == seat.node)
+    }
+
     /// Past the thresholds of `spec.defrag`.
     pub fn is_bloated(self, member: &Member) -> bool {
         let (Some(thresholds), Ok(probe)) = (&self.spec.defrag, &member.probe) else { return false };
@@ -108,5 +137,9 @@ fn chore(chore: Chore) -> Result<Step, Wait> {
 }
 
 fn disarm(scene: Scene, alarm: Alarm, then: Commit) -> Result<Step, Wait> {
-    chore(Chore::Disarm { via: scene.view.leader().ok_or(Wait::NoLeader)?, alarm, then: then.into() })
+    chore(Chore::Disarm {
+        via: scene.view.leader().ok_or(Wait::NoLeader)?,
+        alarm,
+        then: scene.complete(then).into(),
+    })
 }

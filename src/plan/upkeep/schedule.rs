@@ -7,6 +7,16 @@ use crate::plan::*;
 use crate::spec::Backup;
 
 const RETRY_AFTER: Duration = Duration::from_mins(1);
+/// More than a century of hourly backups.
+const SERIALS_PER_EPOCH: u64 = 1_000_000;
+
+impl BackupOrder {
+    /// The serial number that this backup must exceed. A new epoch has no record of the old one's backups, and
+    /// they may be on a node that is gone, so each epoch has a range of its own.
+    pub fn last_serial(&self) -> u64 {
+        self.after.max(u64::from(self.epoch.number) * SERIALS_PER_EPOCH)
+    }
+}
 
 pub fn when_due(scene: Scene) -> Verdict {
     let backup = scene.spec.backup.as_ref()?;
@@ -79,6 +89,7 @@ pub fn order_backup(scene: Scene) -> Result<BackupOrder, Wait> {
     Ok(BackupOrder {
         cluster: scene.desired.name.clone(),
         cluster_id: scene.view.cluster,
+        epoch: scene.ledger.epoch.clone(),
         sources: sources.iter().map(|source| (source.id, source.label())).collect(),
         panel: divergence::panel(scene),
         after: scene.world.chores.last_backup.as_ref().map_or(0, |last| last.record.serial),

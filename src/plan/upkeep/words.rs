@@ -6,11 +6,11 @@ use super::{Chore, divergence};
 use crate::plan::*;
 use crate::spec::{Bytes, Version};
 
-const BY_HAND: &str =
-    "if this lasts, go on with etcdctl: compact, defrag one member at a time, and alarm disarm";
+const RAISE: &str = "raise ETCD_QUOTA_BACKEND_BYTES in pod.etcdEnv, with `etcd-warden apply -f FILE`";
 
 /// As with [`Wait`], the variant's name is public surface.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr)]
+#[cfg_attr(test, derive(strum::VariantNames))]
 pub enum UpkeepWait {
     #[error("defragmenting {name}")]
     Defragmenting { name: String },
@@ -18,7 +18,7 @@ pub enum UpkeepWait {
     DefragQueued { name: String, after: String },
     #[error("defragmenting {name} would pause the cluster: {why}")]
     DefragWouldPause { name: String, why: &'static str },
-    #[error("{name} is past spec.defrag, but on etcd {version} a defragmentation can damage data")]
+    #[error("{name} is not defragmented, because on etcd {version} that can damage data")]
     DefragRisky { name: String, version: Version },
     #[error("defragmenting {name} takes {} free on the disk of {node}", Bytes(*.needed))]
     NoRoomToDefrag { name: String, node: String, needed: u64 },
@@ -28,10 +28,10 @@ pub enum UpkeepWait {
     NoSpace(Box<Wait>),
     #[error("looking at the members' sizes and quotas")]
     Sizing,
-    #[error("compacting the history")]
+    #[error("saving a snapshot and compacting the history")]
     Compacting,
     #[error("{name} must be defragmented, and has no warden to do it")]
-    Unkept { name: String },
+    Unkept { name: String, url: String, revision: i64 },
     #[error(
         "etcd refuses writes under a NOSPACE alarm, and the live data itself fills the quota: \
          compacted and defragmented, {name} takes {} of {}", Bytes(*.size), Bytes(*.quota)
@@ -39,6 +39,8 @@ pub enum UpkeepWait {
     QuotaExceeded { name: String, size: u64, quota: u64 },
     #[error("etcd refuses writes under a CORRUPT alarm, and {}", blame(.outvoted))]
     Corrupt { outvoted: Vec<String> },
+    #[error("{name} is not removed: the members' data differs, and no majority says whose is right")]
+    NoMajorityAgrees { name: String },
     #[error("no healthy voter that agrees with the majority can give a snapshot")]
     NoBackupSource,
 }
@@ -57,16 +59,26 @@ impl UpkeepWait {
             Self::DefragRisky { .. } => "upgrade etcd, or take a backup and run `etcd-warden defrag`".into(),
             Self::NoRoomToDefrag { .. } => "make room on that disk".into(),
             Self::NoSpace(cause) => match &**cause {
-                Wait::Upkeep(Self::Sizing | Self::Compacting | Self::Defragmenting { .. }) => return None,
-                Wait::Upkeep(cause) => cause.fix().unwrap_or(BY_HAND.into()),
+                Wait::Upkeep(Self::DefragRisky { .. }) => RAISE.into(),
+                Wait::Upkeep(Self::NoRoomToDefrag { .. }) => format!("make room on that disk, or {RAISE}"),
+                Wait::Upkeep(Self::ChoreFailed { .. }) => format!("mend that, or {RAISE}"),
+                Wait::Upkeep(cause) => cause.fix()?,
                 Wait::WardenToAct { node, .. } => {
-                    format!("if this lasts, see `etcd-warden status` on {node}")
+                    format!(
+                        "if this lasts, see `etcd-warden status` on {node}, and start its warden if it is down"
+                    )
                 }
-                _ => BY_HAND.into(),
+                _ => return None,
             },
-            Self::QuotaExceeded { .. } => "delete keys, which etcd still allows, and the wardens go on; \
-                 then raise ETCD_QUOTA_BACKEND_BYTES in pod.etcdEnv"
-                .into(),
+            Self::Unkept { url, revision, .. } => {
+                format!(
+                    "etcdctl --endpoints {url} compact --physical {revision}; etcdctl --endpoints {url} defrag"
+                )
+            }
+            Self::QuotaExceeded { .. } => format!("{RAISE}; or delete keys, which etcd still allows"),
+            Self::NoMajorityAgrees { .. } => {
+                "`etcd-warden member remove` the member that you trust least".into()
+            }
             Self::Corrupt { outvoted } => match outvoted.first() {
                 Some(name) => format!("etcd-warden member replace {name}"),
                 None => "if that stays so, restore a backup, or accept the data with `etcdctl alarm disarm`"
@@ -136,6 +148,7 @@ impl fmt::Display for Chore {
             Self::Compact { revision, .. } => write!(f, "compacting the history to revision {revision}"),
             Self::Defragment(_) => f.write_str("defragmenting this node's member"),
             Self::Disarm { alarm, .. } => write!(f, "disarming the {alarm} alarm"),
+            Self::HoldBack(_) => f.write_str("holding back the spec until the NOSPACE alarm is lifted"),
             Self::Compare(_) => f.write_str("comparing the members' hashes"),
             Self::BackUp(_) => f.write_str("taking a scheduled backup"),
         }

@@ -92,6 +92,20 @@ impl Holder {
         self.pid
     }
 
+    /// A count of bytes that moves with what the process and its children page in, allocate, read and write.
+    pub fn work_done(&self) -> Option<u64> {
+        const PAGE: u64 = 4096;
+        let read = |file| fs::read_to_string(format!("/proc/{}/{file}", self.pid));
+        let (stat, io) = (read("stat").ok()?, read("io").unwrap_or_default());
+        let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
+        // Counted from the state: the four kinds of page fault, and the resident set.
+        let pages = [7, 8, 9, 10, 21].into_iter().filter_map(|at| fields.get(at)?.parse::<u64>().ok());
+        let bytes = io.lines().filter_map(|line| {
+            line.strip_prefix("read_bytes: ").or(line.strip_prefix("write_bytes: "))?.parse::<u64>().ok()
+        });
+        Some(pages.map(|pages| pages.wrapping_mul(PAGE)).chain(bytes).fold(0, u64::wrapping_add))
+    }
+
     pub fn signal(&self, signal: Signal) -> io::Result<()> {
         match pidfd_send_signal(&self.pidfd, signal) {
             Ok(()) | Err(Errno::SRCH) => Ok(()),

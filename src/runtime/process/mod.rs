@@ -15,7 +15,7 @@ use tokio::process::Child;
 pub use lock::{Holder, MemberLock};
 
 use super::workshop::{OnHost, Workshop};
-use super::{Binaries, Liveness, Runtime, binaries};
+use super::{BRIEF_GRACE, Binaries, Liveness, Runtime, binaries};
 use crate::etcd::MemberConfig;
 use crate::spec::{Spec, Version, VersionReq};
 
@@ -63,6 +63,15 @@ impl ProcessRuntime {
         Ok(())
     }
 
+    async fn stop_within(&mut self, grace: Duration) -> Result<()> {
+        if self.signal_and_wait(Signal::TERM, grace).await?
+            || self.signal_and_wait(Signal::KILL, AFTER_KILL).await?
+        {
+            return Ok(());
+        }
+        bail!("the member does not exit, even on SIGKILL")
+    }
+
     /// Whether all of them have exited in time.
     async fn signal_and_wait(&mut self, signal: Signal, limit: Duration) -> Result<bool> {
         let holders = self.lock.holders()?;
@@ -106,6 +115,10 @@ impl Runtime for ProcessRuntime {
         Ok(Liveness::Down(status.map(|status| status.to_string())))
     }
 
+    fn work_done(&self) -> Option<u64> {
+        self.lock.holders().ok()?.iter().filter_map(Holder::work_done).reduce(u64::wrapping_add)
+    }
+
     async fn changed(&mut self) {
         match &self.holder {
             Some(holder) => holder.exited().await,
@@ -123,12 +136,11 @@ impl Runtime for ProcessRuntime {
     }
 
     async fn stop(&mut self) -> Result<()> {
-        if self.signal_and_wait(Signal::TERM, GRACE).await?
-            || self.signal_and_wait(Signal::KILL, AFTER_KILL).await?
-        {
-            return Ok(());
-        }
-        bail!("the member does not exit, even on SIGKILL")
+        self.stop_within(GRACE).await
+    }
+
+    async fn halt(&mut self) -> Result<()> {
+        self.stop_within(BRIEF_GRACE).await
     }
 
     async fn start_once(&mut self, config: &MemberConfig) -> Result<()> {

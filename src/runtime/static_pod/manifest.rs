@@ -300,7 +300,7 @@ mod tests {
 
     #[test]
     fn a_variable_stays_text() {
-        let pod = member("{size: 1, pod: {etcdEnv: [{name: A, value: '$(B) $$'}]}}", false);
+        let pod = member("{size: 1, pod: {etcdEnv: [{name: TZ, value: '$(B) $$'}]}}", false);
         assert_eq!(pod["spec"]["containers"][0]["env"][0]["value"], "$$(B) $$$$");
     }
 

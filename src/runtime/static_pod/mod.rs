@@ -20,6 +20,7 @@ use async_trait::async_trait;
 
 use self::gate::Gates;
 use self::logs::Log;
+pub use self::manifest::TLS_MOUNT;
 use self::manifest::{Launch, Manifest, Owner, Template};
 pub use self::signs::is_locked;
 pub use self::standalone::standalone_pod;
@@ -142,6 +143,19 @@ impl StaticPodRuntime {
             _ => Liveness::Up(incarnation.finish()),
         })
     }
+}
+
+/// What would be written for the launch that `stored` records: the manifest, and its sealed gate's name and target.
+#[cfg(test)]
+pub fn launch_again(stored: &Path, config: &MemberConfig, state_dir: &Path) -> (String, String) {
+    let (launch, scratch) =
+        (Manifest(stored.into()).launch().unwrap().unwrap(), tempfile::tempdir().unwrap());
+    let template = Template { namespace: "kube-system".into(), repository: None };
+    let (manifest, gates) = (Manifest(scratch.path().join("manifest")), Gates::durable(scratch.path()));
+    manifest.write(&template.member(config, &launch, Gates::durable(state_dir).dir())).unwrap();
+    gates.seal(&launch.uid).unwrap();
+    let target = gates.dir().join(&launch.uid).read_link().unwrap();
+    (std::fs::read_to_string(manifest.0).unwrap(), format!("{} {}", launch.uid, target.display()))
 }
 
 pub async fn wait_for_exit(has_exited: impl Fn() -> Result<bool>) -> Result<()> {

@@ -122,6 +122,13 @@ impl Bus {
         self.call(MANAGER_PATH, MANAGER, "ResetFailedUnit", &(self.unit.clone(),)).await.ok();
     }
 
+    /// Hastens a stop that is under way. It fails if the process has just gone.
+    pub async fn kill(&mut self) {
+        self.call(MANAGER_PATH, MANAGER, "KillUnit", &(self.unit.clone(), "all", nix::libc::SIGKILL))
+            .await
+            .ok();
+    }
+
     /// Returns once the job is over. systemd finishes it even if the warden does not wait.
     pub async fn run(&mut self, job: Job, limit: Duration) -> Result<()> {
         let (began, unit, is_stop) = (Instant::now(), self.unit.clone(), matches!(job, Job::Stop));

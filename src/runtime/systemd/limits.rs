@@ -9,6 +9,9 @@ const LEAST_QUOTA: f64 = 1.0;
 /// systemd takes a quota in hundredths of a percent, in 31 bits.
 const GREATEST_QUOTA: f64 = 1e7;
 const GREATEST_BYTES: f64 = (1_u64 << 62) as f64;
+/// A weight counts only among a slice's own units, and memory is protected only as far as each slice above is.
+/// A template's slice and `system.slice` ask for nothing, so a member that does goes beside them.
+pub const ROOT_SLICE: &str = "Slice=-.slice";
 
 pub fn settings(Resources { requests, limits }: &Resources) -> Vec<String> {
     // As in Kubernetes, zero is no limit, and a request defaults to the limit.
@@ -23,6 +26,7 @@ pub fn settings(Resources { requests, limits }: &Resources) -> Vec<String> {
             .map(|cpus| format!("CPUQuota={:.1}%", (cpus * 100.0).clamp(LEAST_QUOTA, GREATEST_QUOTA))),
         // One CPU weighs as much as a unit that asks for nothing.
         request("cpu").map(|cpus| format!("CPUWeight={:.0}", (cpus * 100.0).clamp(1.0, 10_000.0))),
+        request("memory").or(request("cpu")).map(|_| ROOT_SLICE.into()),
     ];
     settings.into_iter().flatten().collect()
 }
@@ -50,15 +54,18 @@ mod tests {
             of(
                 r#"{"requests": {"cpu": "250m", "memory": "129e6"}, "limits": {"cpu": "1.5", "memory": "1.5Gi"}}"#
             ),
-            "MemoryMax=1610612736 MemoryLow=129000000 CPUQuota=150.0% CPUWeight=25"
+            "MemoryMax=1610612736 MemoryLow=129000000 CPUQuota=150.0% CPUWeight=25 Slice=-.slice"
         );
-        assert_eq!(of(r#"{"limits": {"memory": "1.1G"}}"#), "MemoryMax=1100000000 MemoryLow=1100000000");
+        assert_eq!(
+            of(r#"{"limits": {"memory": "1.1G"}}"#),
+            "MemoryMax=1100000000 MemoryLow=1100000000 Slice=-.slice"
+        );
     }
 
     #[test]
     fn extremes_stay_within_what_systemd_takes() {
         assert_eq!(of(r#"{"limits": {"cpu": "0", "memory": "0", "ephemeral-storage": "1Gi"}}"#), "");
-        assert_eq!(of(r#"{"limits": {"cpu": "1n"}}"#), "CPUQuota=1.0% CPUWeight=1");
-        assert_eq!(of(r#"{"limits": {"cpu": "1E"}}"#), "CPUQuota=10000000.0% CPUWeight=10000");
+        assert_eq!(of(r#"{"limits": {"cpu": "1n"}}"#), "CPUQuota=1.0% CPUWeight=1 Slice=-.slice");
+        assert_eq!(of(r#"{"limits": {"cpu": "1E"}}"#), "CPUQuota=10000000.0% CPUWeight=10000 Slice=-.slice");
     }
 }

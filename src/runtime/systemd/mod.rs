@@ -24,11 +24,12 @@ use sd_notify::NotifyState;
 pub use self::access::give;
 use self::bus::{Bus, Invocation, Job, Phase};
 use self::files::{Files, Lifetime};
+pub use self::limits::ROOT_SLICE;
 use self::manager::Manager;
 pub use self::standalone::{config_dir, member_unit_name, standalone_name, standalone_unit, unit_dir};
 pub use self::unit::sets as member_unit_sets;
 use super::workshop::{OnHost, Workshop};
-use super::{Binaries, Liveness, Runtime};
+use super::{BRIEF_GRACE, Binaries, Liveness, Runtime};
 use crate::etcd::MemberConfig;
 use crate::spec::{Spec, Version, VersionReq};
 
@@ -66,6 +67,12 @@ pub async fn open(state_dir: &Path, binaries: Binaries) -> Result<Box<dyn Runtim
     }
     tracing::info!("this node's member is the unit {name} of {}", runtime.manager);
     Ok(Box::new(runtime))
+}
+
+/// The unit that the system manager would be given.
+#[cfg(test)]
+pub fn system_unit(config: &MemberConfig, program: &Path) -> Result<String> {
+    unit::render(config, program, &Manager::System, Lifetime::Lasting)
 }
 
 impl SystemdRuntime {
@@ -151,6 +158,14 @@ impl Runtime for SystemdRuntime {
             self.bus.reload().await?;
         }
         Ok(())
+    }
+
+    async fn halt(&mut self) -> Result<()> {
+        self.files.disable()?;
+        if self.bus.run(Job::Stop, BRIEF_GRACE).await.is_err() {
+            self.bus.kill().await;
+        }
+        self.stop().await
     }
 
     async fn restart(&mut self, config: &MemberConfig) -> Result<()> {

@@ -1,12 +1,12 @@
 //! A cursor into the tree that gives values their types, and errors their place.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::Debug;
 use std::str::FromStr;
 
 use super::tree::{Content, Node};
-use crate::spec::error::{SpecError, child_path, malformed};
+use crate::spec::error::{SpecError, child_path, closest, malformed};
 
 /// Fields that are accepted but have no effect, each with the reason.
 pub(super) type Ignored = &'static [(&'static str, &'static str)];
@@ -16,6 +16,7 @@ pub(super) type Ignored = &'static [(&'static str, &'static str)];
 pub(super) struct Notes {
     warnings: RefCell<Vec<String>>,
     lines: RefCell<HashMap<String, usize>>,
+    pub switched_off: RefCell<BTreeSet<String>>,
 }
 
 impl Notes {
@@ -138,7 +139,11 @@ impl<'a> Field<'a> {
         let text = self.text()?;
         match text.to_ascii_lowercase().as_str() {
             "true" | "yes" | "on" => Ok(true),
-            "false" | "no" | "off" | "" => Ok(false),
+            "false" | "no" | "off" => {
+                self.notes.switched_off.borrow_mut().insert(self.path.clone());
+                Ok(false)
+            }
+            "" => Ok(false),
             _ => Err(self.place(malformed(&text, "a boolean", "write true or false"))),
         }
     }
@@ -226,15 +231,4 @@ impl<'a> Field<'a> {
         };
         self.error(format!("expected {expected}, found {found}"), "check the indentation, dashes and colons")
     }
-}
-
-fn closest<'a>(written: &str, known: &[&'a str]) -> Option<&'a str> {
-    const MIN_SIMILARITY: f64 = 0.6;
-    let written: String = written.chars().take(64).flat_map(char::to_lowercase).collect();
-    known
-        .iter()
-        .map(|name| (strsim::normalized_damerau_levenshtein(&written, &name.to_lowercase()), *name))
-        .filter(|(similarity, _)| *similarity >= MIN_SIMILARITY)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, name)| name)
 }

@@ -13,6 +13,7 @@ mod upkeep;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -20,38 +21,56 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use self::field::Notes;
-use super::{Cluster, SpecError};
+use super::{Cluster, Spec, SpecError};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Reading {
     pub cluster: Cluster,
     /// Each begins with the field that it is about.
     pub warnings: Vec<String>,
+    /// The flags that are written as false. The spec does not tell those from the ones that are left out.
+    pub switched_off: BTreeSet<String>,
 }
+
+type Check = fn(&Spec) -> Result<(), SpecError>;
 
 /// Reads a file or a pipe. An endless one is refused once it passes the size limit.
 pub fn read_file(path: &Path) -> Result<Reading, SpecError> {
-    let origin = path.display().to_string();
-    let mut bytes = Vec::new();
-    File::open(path).and_then(|file| file.take(text::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)).map_err(
-        |cause| {
-            SpecError::new(format!("cannot be read: {cause}"), "give the path of a readable file")
-                .in_file(&origin)
-        },
-    )?;
-    read_bytes(&bytes, &origin)
+    read_path(path, |spec| spec.check_on(None))
 }
 
 /// Reads YAML or JSON. `origin` is the name that errors give it.
 pub fn read_bytes(bytes: &[u8], origin: &str) -> Result<Reading, SpecError> {
-    read(bytes).map_err(|error| error.in_file(origin))
+    read(bytes, |spec| spec.check_on(None)).map_err(|error| error.in_file(origin))
 }
 
-fn read(bytes: &[u8]) -> Result<Reading, SpecError> {
+/// For a warden, which leaves the members' settings to the planner: its cluster may run with them already.
+pub fn read_form_of_file(path: &Path) -> Result<Reading, SpecError> {
+    read_path(path, Spec::check_form)
+}
+
+/// The same for a spec that comes from no file.
+pub fn read_form_of_bytes(bytes: &[u8]) -> Result<Reading, SpecError> {
+    read(bytes, Spec::check_form).map_err(SpecError::without_origin)
+}
+
+fn read_path(path: &Path, check: Check) -> Result<Reading, SpecError> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(text::MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|cause| {
+            SpecError::new(format!("cannot be read: {cause}"), "give the path of a readable file")
+        })
+        .and_then(|_| read(&bytes, check))
+        .map_err(|error| error.in_file(&path.display().to_string()))
+}
+
+fn read(bytes: &[u8], check: Check) -> Result<Reading, SpecError> {
     let documents = tree::parse(&text::decode(bytes)?)?;
     let notes = Notes::default();
     let cluster = document::read_cluster(&documents, &notes)?;
-    let mut warnings = cluster.spec.check().map_err(|error| notes.locate(error))?;
+    check(&cluster.spec).map_err(|error| notes.locate(error))?;
+    let (mut warnings, switched_off) = (cluster.spec.warnings(), notes.switched_off.take());
     warnings.extend(notes.into_warnings());
-    Ok(Reading { cluster, warnings })
+    Ok(Reading { cluster, warnings, switched_off })
 }

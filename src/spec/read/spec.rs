@@ -98,10 +98,15 @@ fn read_healing(healing: &Field) -> Result<Healing, SpecError> {
 }
 
 fn read_upgrade(upgrade: &Field) -> Result<Upgrade, SpecError> {
+    #[cfg(feature = "test-support")]
+    let [through, ignore_floors, later] = upgrade.fields(["through", "ignorePatchFloors", "laterField"])?;
+    #[cfg(not(feature = "test-support"))]
     let [through, ignore_floors] = upgrade.fields(["through", "ignorePatchFloors"])?;
     Ok(Upgrade {
         through: through.list(|it| it.parse(VersionReq::parse))?,
         ignore_patch_floors: ignore_floors.flag()?,
+        #[cfg(feature = "test-support")]
+        later_field: later.flag()?,
     })
 }
 

@@ -59,12 +59,12 @@ fn the_field_decides_the_type_of_a_scalar() {
         "size: ' 3 '\npaused: 'True'\nversion: 3.5\nrepository: null\nhealing: {replaceAfter: 1.5h}
 pod:
   nodeSelector: {master: , rack: 010, ssd: true}
-  etcdEnv: [{name: A, value: 1.10}, {name: B, value: ' null '}]
+  etcdEnv: [{name: GOGC, value: 1.10}, {name: TZ, value: ' null '}]
   securityContext: {runAsUser: '9000', runAsNonRoot: yes, seLinuxOptions: {level: 1}}",
     );
     assert_eq!((spec.size, spec.paused, spec.replace_after()), (3, true, Duration::from_mins(90)));
     assert_eq!(json!(spec.pod.node_selector), json!({"master": "", "rack": "010", "ssd": "true"}));
-    assert_eq!(json!(spec.etcd_env()), json!({"A": "1.10", "B": " null "}));
+    assert_eq!(json!(spec.etcd_env()), json!({"GOGC": "1.10", "TZ": " null "}));
     assert_eq!(
         json!(spec.pod.security_context),
         json!({"runAsUser": 9000, "runAsNonRoot": true, "seLinuxOptions": {"level": "1"}})

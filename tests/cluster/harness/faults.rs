@@ -20,6 +20,15 @@ pub fn reimage(node: &Node) -> Result<()> {
     Ok(fs::remove_dir_all(node.state_dir())?)
 }
 
+/// Copies the disk of a node that is off.
+pub fn clone_disk(template: &Node, clone: &Node) -> Result<()> {
+    let mut copy = std::process::Command::new("cp");
+    let status =
+        copy.args(["-a", "--sparse=always"]).args([template.state_dir(), clone.state_dir()]).status()?;
+    anyhow::ensure!(status.success(), "cp: {status}");
+    Ok(())
+}
+
 /// The node's warden dies the first time that it passes `point`. The file that is returned then exists.
 pub fn arm(lab: &Lab, node: &Node, point: &str) -> Result<PathBuf> {
     let dir = lab.dir().join(format!("crash-points-{}", node.name));
@@ -37,6 +46,10 @@ here=${0%/*}
 if [ "$1" != --version ]; then
     echo "$*" >>"$here/starts"
     while [ -e "$here/held" ]; do sleep 0.2; done
+    if [ -e "$here/cursed" ]; then
+        echo "words that nobody has listed"
+        exit 1
+    fi
     if [ -e "$here/broken" ]; then
         echo "this start fails on purpose"
         exit 1
@@ -62,6 +75,13 @@ impl Gate {
 
     pub fn fail_starts(&self) -> Result<()> {
         Ok(fs::write(self.0.join("broken"), "")?)
+    }
+
+    /// Starts fail until the member's data has been moved aside.
+    pub fn fail_on_present_data(&self, node: &Node) -> Result<()> {
+        let mark = node.state_dir().join("data/member/mark");
+        fs::write(&mark, "")?;
+        Ok(std::os::unix::fs::symlink(mark, self.0.join("cursed"))?)
     }
 
     pub fn release(&self) -> Result<()> {

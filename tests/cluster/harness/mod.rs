@@ -21,19 +21,10 @@ pub use self::s3::*;
 /// The shortest `replaceAfter` that a healthy member on a busy machine does not run into.
 pub const SHORT_PATIENCE: Duration = Duration::from_secs(6);
 
-/// Runs `test` in a fresh lab. A failure comes with the end of each warden's log.
+/// Runs `test` in a fresh lab. A failure comes with each warden's status and the end of its log.
 pub fn on(version: &str, test: impl FnOnce(&mut Lab) -> Result<()>) -> Result<()> {
     let Some(mut lab) = crate::support::lab(version) else { return Ok(()) };
-    test(&mut lab).inspect_err(|_| {
-        eprintln!("the lab is {}", lab.dir().display());
-        for node in (1..=9).map(|number| lab.node(number)) {
-            let log = node.log();
-            let lines: Vec<_> = log.lines().collect();
-            lines[lines.len().saturating_sub(20)..]
-                .iter()
-                .for_each(|line| eprintln!("{}: {line}", node.name));
-        }
-    })
+    test(&mut lab).inspect_err(|_| eprintln!("{}", lab.report()))
 }
 
 pub fn nodes<const N: usize>(lab: &Lab) -> [&Node; N] {

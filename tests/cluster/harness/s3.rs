@@ -1,7 +1,8 @@
-//! A real SeaweedFS with one bucket, on an address of the lab's.
+//! A real SeaweedFS with one bucket, on an address of the lab's, and a mock of what other servers do.
 
 use std::fs::{self, File};
-use std::net::TcpListener;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command};
 
 use anyhow::{Result, ensure};
@@ -116,4 +117,50 @@ impl Drop for SeaweedFs {
             }
         }
     }
+}
+
+/// Returns the URL of a server that takes uploads and keeps nothing. Each bucket has a habit:
+///
+/// - `locked` has Object Lock, so each part needs a checksum.
+/// - `plain` knows neither checksums nor conditional writes.
+/// - `stalled` never reads a part.
+pub fn mock_s3() -> Result<String> {
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let url = format!("http://{}", listener.local_addr()?);
+    std::thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            std::thread::spawn(move || answer(&stream));
+        }
+    });
+    Ok(url)
+}
+
+fn answer(mut stream: &TcpStream) -> io::Result<()> {
+    let mut reader = BufReader::new(stream);
+    let lines = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    let head: Vec<_> = lines.map(|line| line.to_lowercase()).collect();
+    let line = |start: &str| head.iter().find_map(|line| line.strip_prefix(start));
+    while line("put /stalled/").is_some() {
+        std::thread::park();
+    }
+    let length = line("content-length: ").and_then(|length| length.parse().ok()).unwrap_or(0);
+    io::copy(&mut reader.take(length), &mut io::sink())?;
+
+    let has_checksum = line("x-amz-checksum-").is_some();
+    let (status, body) = match () {
+        () if line("put /locked/").is_some() && !has_checksum => {
+            (400, "<Error><Code>InvalidRequest</Code><Message>a checksum is required</Message></Error>")
+        }
+        () if line("put /plain/").is_some() && has_checksum => {
+            (400, "<Error><Code>InvalidArgument</Code></Error>")
+        }
+        () if line("post /plain/").and(line("if-none-match")).is_some() => (501, ""),
+        () if line("head ").is_some() => (404, ""),
+        () => (200, "<Result><UploadId>1</UploadId><ETag>1</ETag></Result>"),
+    };
+    let length = body.len();
+    write!(
+        stream,
+        "HTTP/1.1 {status} \r\netag: 1\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n{body}"
+    )
 }

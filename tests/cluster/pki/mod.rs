@@ -1,5 +1,8 @@
 //! The `pki` commands, and the files of other tools.
 
+mod chains;
+mod differential;
+
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
@@ -9,14 +12,16 @@ use anyhow::{Result, ensure};
 use crate::harness::*;
 use crate::support;
 
+fn pki_in(dir: &std::path::Path, line: &str, code: i32, parts: &[&str]) -> Result<String> {
+    let mut command = Command::new(support::WARDEN);
+    command.current_dir(dir).arg("pki").args(line.split(' ')).arg("--secrets-dir=made");
+    judge(command.output()?, code, parts)
+}
+
 #[test]
 fn each_command_says_what_it_did_or_what_to_do() -> Result<()> {
     let dir = tempfile::tempdir()?;
-    let pki = |line: &str, code, parts: &[&str]| {
-        let mut command = Command::new(support::WARDEN);
-        command.current_dir(&dir).arg("pki").args(line.split(' ')).arg("--secrets-dir=made");
-        judge(command.output()?, code, parts)
-    };
+    let pki = |line: &str, code, parts: &[&str]| pki_in(dir.path(), line, code, parts);
     pki("issue --host a", 2, &["holds no CA", "pki init"])?;
     pki("init --host a --manifests absent/secrets.yaml", 2, &["a folder that does not exist"])?;
     pki("init --host a --manifests secrets.yaml", 0, &["the CA", "clients/kube-apiserver", "secrets.yaml"])?;
@@ -41,13 +46,28 @@ fn each_command_says_what_it_did_or_what_to_do() -> Result<()> {
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
+fn dropping_a_host_begins_a_change_of_ca() -> Result<()> {
+    let dir = tempfile::tempdir()?;
+    let pki = |line: &str, code, parts: &[&str]| pki_in(dir.path(), line, code, parts);
+    let trusted = || fs::read(dir.path().join("made/etcd-server-tls/server-ca.crt"));
+    pki("init --host a,b,c", 0, &[])?;
+    let before = trusted()?;
+    pki("rotate --drop-host c", 0, &["c holds keys", "only a new CA", "etcd-ca/retired/1", "status"])?;
+    let after = trusted()?;
+    ensure!(after != before, "the dropped host's certificates are still trusted");
+    pki("check --host c", 2, &["does not name c"])?;
+
+    pki("rotate --drop-host b --keep-ca", 0, &["warning", "b", "still", "rotate-ca"])?;
+    ensure!(trusted()? == after, "the CA has changed");
+    pki("rotate --ca-secret etcd-ca --drop-host a", 0, &["only a new CA", "etcd-ca/retired/2"]).map(drop)
+}
+
+#[test]
 fn the_files_of_openssl_serve_a_cluster() -> Result<()> {
     serve_with("openssl")
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn the_files_of_cfssl_serve_a_cluster() -> Result<()> {
     serve_with("cfssl")
 }

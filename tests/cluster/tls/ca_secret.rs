@@ -44,7 +44,6 @@ fn a_warden_renews_at_two_thirds_and_not_because_it_restarts() -> Result<()> {
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn nodes_that_are_reimaged_or_off_while_the_ca_changes_find_their_way_back() -> Result<()> {
     on("3.7", |lab| {
         let nodes @ [first, second, third, spare] = nodes::<4>(lab);
@@ -78,7 +77,6 @@ fn nodes_that_are_reimaged_or_off_while_the_ca_changes_find_their_way_back() -> 
 
 /// The API server runs on an etcd of its own, so that there is one before the cluster is founded.
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn a_secret_object_gives_the_ca_and_then_another() -> Result<()> {
     on("3.6", |lab| {
         let Some(mut api) = ApiServer::beside(lab)? else { return Ok(()) };

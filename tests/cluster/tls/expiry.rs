@@ -15,7 +15,11 @@ fn recover_from_expiry(version: &str, command: &str) -> Result<()> {
         let writer = found(lab, &nodes, 3, |_| {})?;
         let before = first.status()?;
         lab.restart_clients(first)?;
-        pki(lab, "rotate --validity 14s")?;
+        // Taking turns, the last node might find them expired, and keep its old ones.
+        power_off(&nodes)?;
+        nodes.iter().try_for_each(|node| fs::remove_file(node.state_dir().join("tls/current")))?;
+        pki(lab, "rotate --validity 20s")?;
+        nodes.iter().try_for_each(|node| node.start())?;
         nodes.iter().try_for_each(|node| {
             await_words(node, &["(peer, server, client) expire", "pki rotate"]).map(drop)
         })?;
@@ -38,19 +42,16 @@ fn recover_from_expiry(version: &str, command: &str) -> Result<()> {
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn a_cluster_whose_certificates_have_expired_recovers_on_those_of_a_new_ca() -> Result<()> {
     recover_from_expiry("3.5", "rotate-ca")
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn a_cluster_whose_certificates_have_expired_recovers_on_new_leaves() -> Result<()> {
     ["3.1", "3.6"].iter().try_for_each(|version| recover_from_expiry(version, "rotate"))
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn a_certificate_from_a_clock_that_is_ahead_is_reported_once_and_used_when_it_is_valid() -> Result<()> {
     on("3.5", |lab| {
         let [node] = nodes(lab);

@@ -5,3 +5,4 @@ mod ca_secret;
 mod expiry;
 mod rotation;
 mod secrets;
+pub mod trial;

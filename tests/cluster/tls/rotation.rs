@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::api_server::ApiServer;
 use super::secrets::*;
+use super::trial::{await_the_last_node, offer_a_key_that_etcd_cannot_read};
 use crate::harness::*;
 
 #[test]
@@ -109,7 +110,7 @@ fn leaves_and_then_the_ca_change_under_an_api_server_while_wardens_are_killed() 
 }
 
 /// The first node gets its files one at a time, by way of every kind of bad set.
-fn rotate_leaves(lab: &Lab, nodes @ [first, second, third]: [&Node; 3]) -> Result<()> {
+fn rotate_leaves(lab: &Lab, nodes @ [first, second, _]: [&Node; 3]) -> Result<()> {
     let (old_serial, old_leaves) = (serial(&first.status()?), newest_leaves(lab)?);
     pki(lab, "rotate")?;
     let (from, to) = (origin(lab).join("etcd-peer-tls"), secrets_of(lab, first).join("etcd-peer-tls"));
@@ -125,13 +126,14 @@ fn rotate_leaves(lab: &Lab, nodes @ [first, second, third]: [&Node; 3]) -> Resul
         ensure!(served(lab, first)? == old_leaves, "a bad set reached the member");
     }
     fs::copy(from.join("peer.key"), to.join("peer.key"))?;
-    await_other_leaves(first, old_serial.as_ref())?;
+    first.await_status("the new peer leaf", |status| serial(status) != old_serial)?;
     for secret in &STATIC[1..] {
         copy_files(&origin(lab).join(secret), &secrets_of(lab, first).join(secret))?;
     }
     until("the first node's server leaf", || Ok(served(lab, first)? == newest_leaves(lab)?))?;
 
-    [second, third].iter().try_for_each(|node| deliver(lab, node))?;
+    deliver(lab, second)?;
+    await_the_last_node(lab, nodes)?;
     for node in nodes {
         let status = await_other_leaves(node, old_serial.as_ref())?;
         ensure!(status.warnings.is_empty(), "{:?}", status.warnings);
@@ -190,13 +192,16 @@ fn with_wardens_dying(
 }
 
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn an_etcd_that_does_not_reload_is_restarted_for_new_leaves_and_changes_its_ca() -> Result<()> {
     on("3.1", |lab| {
         let nodes @ [first, ..] = nodes::<3>(lab);
+        give_each_its_own(lab, &nodes)?;
         let writer = found(lab, &nodes, 3, |_| {})?;
         let (before, old) = (pids(&nodes)?, serial(&first.status()?));
+        offer_a_key_that_etcd_cannot_read(lab, &nodes)?;
+
         pki(lab, "rotate")?;
+        nodes.iter().try_for_each(|node| deliver(lab, node))?;
         for node in nodes {
             await_other_leaves(node, old.as_ref())?;
             ensure!(
@@ -209,6 +214,7 @@ fn an_etcd_that_does_not_reload_is_restarted_for_new_leaves_and_changes_its_ca()
 
         lab.restart_clients(first)?;
         pki(lab, "rotate-ca")?;
+        nodes.iter().try_for_each(|node| deliver(lab, node))?;
         pass_both_gates(lab, first)?;
         ensure!(served(lab, first)? == newest_leaves(lab)?, "the old leaves are served");
         writer.finish()?.check()
@@ -226,7 +232,6 @@ pub fn pass_both_gates(lab: &Lab, node: &Node) -> Result<()> {
 
 /// The two that are left cannot restart to accept the new CA, and it has nothing from the old.
 #[test]
-#[ignore = "long: scripts/test --long"]
 fn a_node_that_is_reimaged_before_any_member_trusts_its_ca_comes_back() -> Result<()> {
     on("3.5", |lab| {
         let nodes @ [first, _, third] = nodes::<3>(lab);

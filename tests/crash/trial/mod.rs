@@ -76,7 +76,7 @@ impl Trial {
     pub fn run(&self) -> Result<Outcome> {
         let lab = support::lab(&self.version).context("that etcd is not installed")?;
         let mut run = Run { trial: self, lab: &lab, points: Points::new(&lab)?, before: BTreeMap::new() };
-        run.play().map_err(|error| anyhow!("{error:#}\n{}", run.last_words()))
+        run.play().map_err(|error| anyhow!("{error:#}\n{}", run.report()))
     }
 }
 
@@ -155,18 +155,8 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    fn last_words(&self) -> String {
-        let tail = |node: &Node| {
-            let log = node.log();
-            let lines: Vec<_> = log.lines().collect();
-            format!("\n{}:\n  {}", node.name, lines[lines.len().saturating_sub(8)..].join("\n  "))
-        };
-        let trace = self.points.trace().unwrap_or_default().join(" ");
-        format!(
-            "in {}\ntrace: {trace}{}",
-            self.lab.dir().display(),
-            self.nodes().map(tail).collect::<String>()
-        )
+    fn report(&self) -> String {
+        format!("trace: {}\n{}", self.points.trace().unwrap_or_default().join(" "), self.lab.report())
     }
 }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{Facts, GIVE_A_SPEC, Grade, Remark, ok};
-use crate::plan::{Alarm, Member, Probe, Scene, View, Wait, World, failure_tolerance};
-use crate::spec::{Bytes, Spec};
+use crate::plan::{Alarm, Member, Probe, Scene, View, Wait, World, failure_tolerance, format, no_quorum};
+use crate::spec::{Bytes, Span, Spec};
 
 const NEARLY_FULL_PERCENT: u64 = 80;
 
@@ -98,8 +98,10 @@ pub fn tolerance(Facts { world, .. }: &Facts) -> Remark {
     let grow = "start wardens on three nodes, and set the size to 3";
     let Some(view) = world.sight.current() else {
         if world.memory.cluster.is_some() || world.sight.any().is_some() {
-            let wait = Wait::NoQuorum { troubles: world.sight.any().map(View::troubles).unwrap_or_default() };
-            return Grade::Failed.explained(&wait.explained(), "");
+            let wait = no_quorum(world);
+            // Its advice is `recover`, which is for a warden that can read what it would replace.
+            let fix = format::require_readable(world).err().as_ref().unwrap_or(&wait).fix();
+            return Grade::Failed.with(wait.to_string(), fix.unwrap_or_default());
         }
         return match prospect(world).map(|spec| spec.size) {
             Ok(size @ ..3) => {
@@ -140,7 +142,7 @@ pub fn backups(Facts { world, .. }: &Facts) -> Remark {
     let Some(backup) = &spec.backup else {
         return Grade::Warning.with("none are scheduled", "set backup.destination in the spec");
     };
-    let (place, interval) = (&backup.destination, humantime::format_duration(backup.interval()));
+    let (place, interval) = (&backup.destination, Span(backup.interval()));
     let records = world.sight.any().and_then(|view| view.records.as_ref().ok());
     let Some(upkeep) = records.and_then(|records| Some(&records.ledger.as_ref()?.upkeep)) else {
         let planned = || ok(format!("one will go to {place} every {interval}"));
@@ -156,7 +158,7 @@ pub fn backups(Facts { world, .. }: &Facts) -> Remark {
     let age = age.map(Duration::from_secs);
     let newest = match last.zip(age) {
         Some((last, age)) => {
-            format!("the last is {} old, at {}", humantime::format_duration(age), last.location)
+            format!("the last is {} old, at {}", Span(age), last.location)
         }
         None => format!("none has gone to {place} yet"),
     };

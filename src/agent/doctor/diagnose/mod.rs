@@ -17,7 +17,7 @@ const GIVE_A_SPEC: &str = "pass --spec FILE, or --join with a member's client UR
 
 pub fn diagnose(facts: &Facts) -> Vec<Finding> {
     let remarks = |check| match check {
-        Check::Warden => vec![node::warden(facts)],
+        Check::Warden => [node::warden(facts)].into_iter().chain(node::spec(facts)).collect(),
         Check::Certificates => node::certificates(facts),
         Check::Ports => network::ports(facts),
         Check::Peers => network::peers(facts),

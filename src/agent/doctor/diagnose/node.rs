@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::{Facts, GIVE_A_SPEC, Grade, Remark, milliseconds, ok, or_else};
 use crate::agent::observe::space_to_join;
-use crate::agent::status::expiry_warning;
-use crate::plan::{Scene, Wait};
+use crate::agent::status::{expiry_warning, refused_setting};
+use crate::plan::{Scene, Wait, format};
 use crate::spec::Bytes;
 
 /// What etcd's makers ask of the 99th percentile.
@@ -13,6 +13,9 @@ const SLOW_SYNC: Duration = Duration::from_millis(10);
 
 pub fn warden(Facts { world, warden, way_to_start, .. }: &Facts) -> Remark {
     let (name, host) = (&world.node.name, &world.node.site.host);
+    if let Err(wait) = format::require_readable(world) {
+        return Grade::Failed.explained(&wait.explained(), "");
+    }
     let namesake = Scene::current(world).and_then(|scene| scene.node(name)).map(|other| &other.node.site);
     if let Some(other) = namesake.filter(|other| other.warden_url() != world.node.site.warden_url()) {
         let taken = Wait::NameTaken { name: name.clone(), host: other.host.clone() };
@@ -31,6 +34,11 @@ pub fn warden(Facts { world, warden, way_to_start, .. }: &Facts) -> Remark {
         ),
         Err(why) => Grade::Unknown.explained(why, "read its log, and restart it; that leaves etcd running"),
     }
+}
+
+pub fn spec(Facts { world, spec_problem, .. }: &Facts) -> impl Iterator<Item = Remark> {
+    let not_in_force = spec_problem.as_ref().map(|why| Grade::Failed.explained(why, "correct the spec"));
+    not_in_force.into_iter().chain(refused_setting(world).map(|why| Grade::Warning.explained(&why, "")))
 }
 
 pub fn certificates(Facts { world, secrets, .. }: &Facts) -> Vec<Remark> {

@@ -78,6 +78,7 @@ fn healthy() -> Facts {
         world,
         warden: Ok(true),
         way_to_start: "etcd-warden run".into(),
+        spec_problem: None,
         secrets: Secrets { fault: None, has_good_copy: true, lifetimes: vec![lifetime] },
         ports: vec![port(1, "--client-port"), port(4, "--warden-port")],
         dials: vec![Dial {
@@ -218,4 +219,12 @@ fn faults_of_the_cluster() {
     {
         finds(check, grade, words, |it| it.world.sight = Sight::Blind);
     }
+}
+
+#[test]
+fn a_spec_that_is_refused_is_named() {
+    finds(Check::Warden, Grade::Failed, "sise", |it| it.spec_problem = Some("sise: unknown field".into()));
+    finds(Check::Warden, Grade::Warning, "ETCD_UNSAFE_NO_FSYNC", |it| {
+        spec(it).pod.etcd_env.push(EnvVar { name: "ETCD_UNSAFE_NO_FSYNC".into(), value: "true".into() });
+    });
 }

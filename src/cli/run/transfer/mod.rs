@@ -1,6 +1,7 @@
 //! What `adopt` and `release` share: the record that makes them resumable, and their ending.
 
 mod adopt;
+mod order;
 mod release;
 mod turn;
 
@@ -53,12 +54,16 @@ fn parse_timeout(text: &str) -> Result<Duration, String> {
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Record {
+pub struct Record {
     transfer: Transfer,
     standalone: Standalone,
     flags: Flags,
     /// For the person, if it succeeds.
     report: Vec<String>,
+}
+
+pub fn is_under_way(state_dir: &Path) -> bool {
+    state_dir.join(RECORD).exists()
 }
 
 /// The package's units keep it beside the state, under `/etc`.

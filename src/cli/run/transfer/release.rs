@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+use super::order::{self, Followers};
 use super::turn::take_turn;
 use super::{
     ADOPTED, Patience, RECORD, RELEASED, Record, announce_pauses, etcd_dir, finish, forget, lookout, mover,
@@ -87,7 +88,7 @@ async fn leave(state: &StateDir, mut lookout: Lookout, patience: Duration) -> Re
 
 /// The mark goes first, so that no warden finds a node that merely has no memory.
 pub fn conclude(state: &StateDir, report: &[String]) -> Result<()> {
-    state.save(RELEASED, &report)?;
+    state.save(RELEASED, &report.to_vec())?;
     state.save_memory(&Memory::default())?;
     forget(state, ADOPTED)
 }
@@ -180,11 +181,12 @@ async fn draft_unit(
     ensure!(!standalone::is_active(&name).await, "{name} is running already");
     let program = Binaries::new(etcd_dir(flags, config.version).await).for_member(config.version).await?;
     let config = MemberConfig { tls_dir: tls.map(|_| folder.join("pki")), ..config };
-    let (text, owner) = systemd::standalone_unit(&config, &program)?;
+    let (mut text, owner) = systemd::standalone_unit(&config, &program)?;
     tls.map(|set| copy_certificates(set, &folder.join("pki"), owner)).transpose()?;
     let member_unit = systemd::member_unit_name(state_dir);
+    text.extend(Followers::of(&member_unit).await?.section());
     for drop_in in standalone::property(&member_unit, "DropInPaths").await?.split_whitespace() {
-        if drop_in.contains("/etcd-member@") {
+        if drop_in.contains("/etcd-member@") && !drop_in.ends_with(order::DROP_IN) {
             warn(&[format!("{drop_in} does not apply to {name}; copy it to {name}.d if it should")]);
         }
     }

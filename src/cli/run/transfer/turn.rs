@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use sd_notify::NotifyState;
@@ -17,6 +17,7 @@ use sd_notify::NotifyState;
 use super::{PATIENCE, RECORD, RELEASED, resume};
 use crate::agent::control;
 use crate::executor::block_on;
+use crate::plan::Wait;
 use crate::store::StateDir;
 
 const LOCK: &str = "transfer.lock";
@@ -29,6 +30,9 @@ pub(super) struct Turn {
 }
 
 pub(super) fn take_turn(state_dir: &Path) -> Result<Turn> {
+    if let Some(found) = StateDir::too_new(state_dir) {
+        bail!(Wait::FormatTooNew(found).explained());
+    }
     let lock = || {
         DirBuilder::new().recursive(true).mode(0o700).create(state_dir)?;
         let lock = File::create(state_dir.join(LOCK))?;
@@ -80,6 +84,9 @@ pub fn await_turn(state_dir: &Path) -> Result<StateDir> {
         // A member that was a plain process is still this one's child, and may have been stopped.
         waitpid(None, Some(WaitPidFlag::WNOHANG)).ok();
         let state = StateDir::lock(state_dir)?;
+        if StateDir::too_new(state_dir).is_some() {
+            return Ok(state);
+        }
         block_on(resume(&state, PATIENCE, false))?;
         if !released.exists() {
             return Ok(state);

@@ -35,6 +35,32 @@ fn rotate_changes_every_key_and_nothing_else() {
 }
 
 #[test]
+fn a_renewal_keeps_the_subject_and_the_names() {
+    let (secrets, openssl, now) = (Secrets::new(&[HOST]), Openssl::new(), Timestamp::now());
+    let path = |file: &str| secrets.path(file).display().to_string();
+    for stem in ["peer/peer", "operator/etcd-client"] {
+        openssl.run(&format!(
+            "req -x509 -key {0}.key -out {0}.crt -CA {1}.crt -CAkey {1}.key -subj /DC=a/DC=b/O=ops/CN=root
+             -addext basicConstraints=CA:FALSE
+             -addext subjectAltName=IP:{HOST},DNS:own,email:a@example.com,URI:spiffe://example.com/etcd",
+            path(stem),
+            path("etcd-ca/ca"),
+        ));
+    }
+    secrets.store().rotate(&Order::default(), now).unwrap();
+    rotate_ca(&secrets, &NewCa::default()).unwrap();
+    for stem in ["peer/peer", "operator/etcd-client"] {
+        let shown = openssl.run(&format!("x509 -in {}.crt -noout -subject -ext subjectAltName", path(stem)));
+        let shown = shown.replace(' ', "");
+        for part in
+            ["DC=a,DC=b,O=ops,CN=root", "DNS:own", "email:a@example.com", "URI:spiffe://example.com/etcd"]
+        {
+            assert!(shown.contains(part), "{stem} has lost {part}: {shown}");
+        }
+    }
+}
+
+#[test]
 fn every_retired_ca_is_kept_with_its_secrets() {
     let secrets = Secrets::new(&[HOST]);
     let mut generations = Vec::new();

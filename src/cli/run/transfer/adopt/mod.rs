@@ -13,6 +13,7 @@ use nix::unistd::geteuid;
 use self::examine::examine;
 pub use self::node_flags::defaults;
 use self::words::{account, document, one_line, report, require_consent};
+use super::order::Followers;
 use super::turn::take_turn;
 use super::{
     ADOPTED, Patience, RECORD, Record, announce_pauses, config_dir, finish, mover, outlast_signals, resume,
@@ -138,6 +139,12 @@ async fn take_over(
     let mut derived = derived.with_context(|| format!("cannot adopt {}", found.place)).map_err(bad_input)?;
     let (flags, names) = node_flags::derive(&found, &derived, &given, &last, state_dir)?;
     derived.spec.tls = derived.secrets.is_some().then(|| names.clone().into());
+    let followers = match &found.place {
+        Place::Unit { name, .. } => {
+            Some(Followers::of(name).await?.without_cycles(&mut derived.findings).await?)
+        }
+        Place::Pod { .. } => None,
+    };
     let desired = Desired {
         name: args.cluster_name.clone(),
         generation: 1,
@@ -157,7 +164,8 @@ async fn take_over(
     derived.compare_with(&in_force.spec);
     if args.dry_run {
         let size = if proposal.is_ok() { "" } else { "; its size will be the number of members" };
-        let (place, account) = (one_line(&found.place.to_string()), account(&derived, &flags));
+        let (place, account) =
+            (one_line(&found.place.to_string()), account(&derived, &flags, followers.as_ref()));
         say!("# From {place}{size}\n{}{}", document(in_force)?, account.trim_end());
     }
     let (mut lookout, transfer, standalone, tls) = proposal?;
@@ -181,7 +189,7 @@ async fn take_over(
         );
         return Ok(());
     }
-    eprint!("{}", account(&derived, &flags));
+    eprint!("{}", account(&derived, &flags, followers.as_ref()));
 
     let turn = take_turn(state_dir)?;
     let state = &turn.state;
@@ -191,6 +199,7 @@ async fn take_over(
     );
     let mut mover = mover(state, &flags, &transfer, tls.as_ref(), args.patience.timeout).await?;
     mover.prepare(&transfer.member, tls.as_ref()).await?;
+    followers.map(|followers| followers.keep(state.path())).transpose()?;
     outlast_signals()?;
     let report = report(&transfer, &standalone, state_dir)?;
     finish(state, &mut mover, Record { transfer, standalone, flags, report })

@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use crate::cli::run::flags::Flags;
+use crate::cli::run::transfer::order::Followers;
 use crate::cli::run::transfer::way_to_start;
 use crate::plan::Desired;
 use crate::plan::transfer::Transfer;
@@ -47,12 +48,13 @@ pub fn document(desired: &Desired) -> Result<String> {
 }
 
 /// As comments, so that the output of a dry run is a spec file.
-pub fn account(derived: &Derived, flags: &Flags) -> String {
+pub fn account(derived: &Derived, flags: &Flags, followers: Option<&Followers>) -> String {
     let Derived { site, data_dir, findings, .. } = derived;
     let mut lines = vec![format!("kept: {}, {}, {}", site.client_url(), site.peer_url(), data_dir.display())];
     lines.extend(
         flags.secrets_dir.iter().filter(|_| site.tls).map(|dir| format!("secrets: in {}", dir.display())),
     );
+    lines.extend(followers.and_then(Followers::names).map(|names| format!("starts before: {names}")));
     let replaced = findings.replaced.iter().map(String::as_str).collect::<std::collections::BTreeSet<_>>();
     lines.push(format!("replaced by the warden's own: {}", Vec::from_iter(replaced).join(", ")));
     lines.extend(findings.losses.iter().map(|(setting, why)| format!("not carried over: {setting}: {why}")));

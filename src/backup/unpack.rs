@@ -1,0 +1,189 @@
+//! Reading a snapshot that is packed in gzip or zip. Its first bytes say so, whatever its name.
+
+use std::fs::File;
+use std::io::{BufReader, Read, Seek};
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use flate2::read::MultiGzDecoder;
+use futures::stream::{self, StreamExt, TryStreamExt};
+use hyper::body::Bytes;
+use tokio::sync::mpsc;
+use zip::ZipArchive;
+
+use super::check::{Flaw, HEAD, is_database};
+use super::copy::{BATCH, Source};
+use super::folder::Folder;
+use super::local::Directory;
+
+/// Four times the largest quota that etcd recommends.
+const LARGEST: u64 = 32 << 30;
+
+#[derive(Clone, Copy)]
+enum Packing {
+    Gzip,
+    Zip,
+}
+
+/// The snapshot in that file. A packed one from elsewhere is first copied to `scratch`, since a zip is read
+/// from its end.
+pub async fn read(folder: &dyn Folder, name: &str, scratch: &Directory) -> Result<Source> {
+    let (packing, mut source) = sniff(folder.read(name).await?).await?;
+    let Some(packing) = packing else { return Ok(source) };
+    let file = match folder.path().map(|dir| dir.join(name)).filter(|path| path.is_file()) {
+        Some(path) => Arc::new(File::open(path)?),
+        None => {
+            let mut copy = scratch.scratch(source.size)?;
+            while let Some(batch) = source.chunks.try_next().await? {
+                copy.write(batch).await?;
+            }
+            copy.file
+        }
+    };
+    let (sender, mut batches) = mpsc::channel(1);
+    tokio::task::spawn_blocking(move || {
+        let emit = |batch| sender.blocking_send(Ok(batch)).is_ok();
+        if let Err(error) = packing.unpack(BufReader::new(file), LARGEST, emit) {
+            sender.blocking_send(Err(error)).ok();
+        }
+    });
+    Ok(Source { size: source.size, chunks: stream::poll_fn(move |waker| batches.poll_recv(waker)).boxed() })
+}
+
+async fn sniff(Source { size, chunks }: Source) -> Result<(Option<Packing>, Source)> {
+    let (mut chunks, mut head) = (chunks.fuse(), vec![]);
+    while head.len() < HEAD
+        && let Some(batch) = chunks.try_next().await?
+    {
+        head.extend_from_slice(&batch);
+    }
+    let packing = match head[..] {
+        [0x1f, 0x8b, ..] => Some(Packing::Gzip),
+        [b'P', b'K', 3, 4, ..] => Some(Packing::Zip),
+        _ => None,
+    };
+    Ok((packing, Source { size, chunks: stream::iter([Ok(Bytes::from(head))]).chain(chunks).boxed() }))
+}
+
+impl Packing {
+    /// Until the end, or until `emit` wants no more.
+    fn unpack(self, mut file: impl Read + Seek, largest: u64, emit: impl FnMut(Bytes) -> bool) -> Result<()> {
+        file.rewind()?;
+        match self {
+            Self::Gzip => pour(MultiGzDecoder::new(file), largest, emit),
+            Self::Zip => {
+                let mut archive = ZipArchive::new(file).map_err(cannot_unpack)?;
+                let index = only_database(&mut archive)?;
+                pour(archive.by_index(index).map_err(cannot_unpack)?, largest, emit)
+            }
+        }
+    }
+}
+
+/// RKE keeps its own state beside the snapshot.
+fn only_database(archive: &mut ZipArchive<impl Read + Seek>) -> Result<usize> {
+    let mut found = vec![];
+    for index in 0..archive.len() {
+        let (entry, mut head) = (archive.by_index(index).map_err(cannot_unpack)?, vec![]);
+        entry.take(HEAD as u64).read_to_end(&mut head).map_err(cannot_unpack)?;
+        found.extend(is_database(&head).then_some(index));
+    }
+    match found[..] {
+        [] => bail!(Flaw::Foreign),
+        [only] => Ok(only),
+        _ => bail!("it holds {} snapshots\n  fix: unzip it, and name the one that you mean", found.len()),
+    }
+}
+
+fn pour(mut unpacked: impl Read, largest: u64, mut emit: impl FnMut(Bytes) -> bool) -> Result<()> {
+    let mut size = 0;
+    loop {
+        let mut batch = Vec::with_capacity(BATCH);
+        unpacked.by_ref().take(BATCH as u64).read_to_end(&mut batch).map_err(cannot_unpack)?;
+        ensure!(size > 0 || batch.is_empty() || is_database(&batch), Flaw::Foreign);
+        size += batch.len() as u64;
+        ensure!(
+            size <= largest,
+            "it unpacks to more than {} GiB\n  fix: if that is really its size, unpack it yourself",
+            largest >> 30
+        );
+        if batch.is_empty() || !emit(batch.into()) {
+            return Ok(());
+        }
+    }
+}
+
+fn cannot_unpack(error: impl std::fmt::Display) -> anyhow::Error {
+    anyhow!("it cannot be unpacked: {error}\n  fix: unpack it yourself, or use another backup")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Cursor, Write};
+
+    use flate2::write::GzEncoder;
+    use zip::ZipWriter;
+    use zip::write::SimpleFileOptions;
+
+    use super::super::check::example;
+    use super::super::{Progress, copy};
+    use super::*;
+
+    fn gzip(bytes: &[u8]) -> Vec<u8> {
+        let mut encoder = GzEncoder::new(vec![], flate2::Compression::fast());
+        encoder.write_all(bytes).unwrap();
+        encoder.finish().unwrap()
+    }
+
+    /// As Go writes one, with each entry's size after its data.
+    fn zip(entries: &[&[u8]]) -> Vec<u8> {
+        let mut writer = ZipWriter::new_stream(vec![]);
+        for (index, bytes) in entries.iter().enumerate() {
+            writer.start_file(format!("backup/{index}"), SimpleFileOptions::default()).unwrap();
+            writer.write_all(bytes).unwrap();
+        }
+        writer.finish().unwrap().into_inner()
+    }
+
+    async fn size(bytes: &[u8]) -> Result<u64> {
+        let dir = tempfile::tempdir()?;
+        std::fs::write(dir.path().join("any"), bytes)?;
+        let folder = Directory(dir.path().into());
+        Ok(copy::check(read(&folder, "any", &folder).await?, &Progress::hidden()).await?.size)
+    }
+
+    #[tokio::test]
+    async fn a_packed_snapshot_has_the_size_of_the_plain_one() {
+        let plain = example();
+        let in_two_parts = [gzip(&plain[..100]), gzip(&plain[100..])].concat();
+        for bytes in [gzip(&plain), in_two_parts, zip(&[&plain]), zip(&[b"{}", &plain]), plain.clone()] {
+            assert_eq!(size(&bytes).await.unwrap(), plain.len() as u64);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_bad_archive_is_refused_with_its_cause() {
+        let plain = example();
+        let (gzipped, zipped) = (gzip(&plain), zip(&[&plain]));
+        for (bytes, cause) in [
+            (&gzipped[..gzipped.len() - 9], "cannot be unpacked"),
+            (&zipped[..zipped.len() / 2], "cannot be unpacked"),
+            (&gzip(&plain[..4096]), "truncated"),
+            (&gzip(&[0; 4128]), "not an etcd snapshot"),
+            (&gzip(b""), "is empty"),
+            (&zip(&[b"{}"]), "not an etcd snapshot"),
+            (&zip(&[&plain, &plain]), "holds 2 snapshots"),
+        ] {
+            let error = size(bytes).await.unwrap_err().to_string();
+            assert!(error.contains(cause), "{cause}: {error}");
+        }
+    }
+
+    #[test]
+    fn nothing_is_unpacked_beyond_the_bound() {
+        for (packing, bytes) in [(Packing::Gzip, gzip(&example())), (Packing::Zip, zip(&[&example()]))] {
+            let error = packing.unpack(Cursor::new(bytes), 4096, |_| panic!("it was passed on")).unwrap_err();
+            assert!(error.to_string().contains("unpacks to more than"));
+        }
+    }
+}

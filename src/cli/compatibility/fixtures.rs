@@ -1,0 +1,173 @@
+//! Everything that 0.1.0 stored opens whole, and would be written back as it was.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{format_1, read};
+use crate::agent::transfer::installed_certificates;
+use crate::backup::{self, Access, Progress, Shelf};
+use crate::cli::run::{Flags, Stored, transfer};
+use crate::executor::block_on;
+use crate::kube::{self, Cache, CacheFile};
+use crate::pki::{self, InitOptions, TlsSet};
+use crate::plan::*;
+use crate::spec::{Location, SecretNames};
+use crate::store::{Event, envelope};
+
+fn files_below(path: &Path) -> Vec<PathBuf> {
+    match path.read_dir() {
+        Ok(entries) => entries.flat_map(|entry| files_below(&entry.unwrap().path())).collect(),
+        Err(_) => vec![path.into()],
+    }
+}
+
+fn open<T: DeserializeOwned>(path: &str) -> T {
+    envelope::open(read(&format_1(path)).as_bytes()).unwrap()
+}
+
+fn json(path: &Path) -> Value {
+    serde_json::from_str(&read(path)).unwrap()
+}
+
+/// The frame that this release makes of what it reads.
+fn rewritten<T: Serialize + DeserializeOwned>(path: &Path) -> Value {
+    let record: T =
+        envelope::open(read(path).as_bytes()).unwrap_or_else(|it| panic!("{}: {it}", path.display()));
+    serde_json::from_slice(&envelope::seal(&record).unwrap()).unwrap()
+}
+
+#[test]
+fn each_record_opens_with_nothing_dropped_and_is_written_back_in_format_1() {
+    let is_record = |path: &PathBuf| {
+        let is_in =
+            |folder| path.strip_prefix(format_1("")).unwrap().iter().nth(1).is_some_and(|it| it == folder);
+        path.extension().is_some_and(|kind| kind == "json") && (is_in("state") || is_in("etcd"))
+    };
+    let records: Vec<_> = files_below(&format_1("")).into_iter().filter(is_record).collect();
+    assert!(!records.is_empty());
+    for path in records {
+        let (stored, is_registration) = (json(&path), path.parent().unwrap().ends_with("nodes"));
+        let again = match path.file_stem().unwrap().to_str().unwrap() {
+            _ if is_registration => {
+                let mut again = rewritten::<Registration>(&path);
+                let release = again["record"].as_object_mut().unwrap().remove("release");
+                assert_eq!(release.unwrap(), serde_json::json!({"version": "0.1.0", "formats": [1]}));
+                again
+            }
+            "spec" => rewritten::<Desired>(&path),
+            "ledger" => rewritten::<Ledger>(&path),
+            "coordinator" => rewritten::<Coordinator>(&path),
+            "history" => rewritten::<Vec<Event>>(&path),
+            "state" => rewritten::<Memory>(&path),
+            "flags" | "adopted" => rewritten::<Flags>(&path),
+            "transfer" => rewritten::<transfer::Record>(&path),
+            "released" => rewritten::<Vec<String>>(&path),
+            "kube" => serde_json::to_value(CacheFile::deserialize(&stored).unwrap()).unwrap(),
+            other => panic!("no test opens {other}"),
+        };
+        for part in ["format", "record", "target", "cache"] {
+            assert_eq!(again[part], stored[part], "{}", path.display());
+        }
+    }
+}
+
+#[test]
+fn each_moment_reads_as_what_was_under_way() {
+    let memory = |moment: &str| Stored::read(&format_1(moment).join("state")).unwrap().memory;
+    let ledger = |moment: &str| open::<Ledger>(&format!("{moment}/etcd/live/ledger.json"));
+
+    let joiner = memory("join").member.unwrap();
+    assert_eq!(
+        (joiner.life, ledger("join").join().unwrap().stage),
+        (Life::Unborn, JoinStage::CatchingUp(joiner.id))
+    );
+    assert!(memory("drained").drained && ledger("drained").slot.unwrap().purpose == Purpose::Drain);
+    assert!(ledger("drained").keepsakes.contains_key(&5) && ledger("drained").upkeep.last_backup.is_some());
+    assert_eq!(memory("ca-change").reload, Some(Reload::InTurn));
+    assert_eq!(ledger("ca-change").rotation.unwrap().stage, Stage::TrustBoth);
+    let fenced = memory("recovery-fenced").rebuild;
+    assert!(matches!(fenced.part, Some(Part::Leading { .. })) && fenced.fences.len() == 1);
+    assert!(matches!(memory("recovery-entering").rebuild.part, Some(Part::Entering(_))));
+    assert!(ledger("recovered").epoch.ancestors.contains(&memory("drained").cluster.unwrap().id));
+    assert!(transfer::is_under_way(&format_1("adoption/state")) && ledger("adoption").slot.is_some());
+    assert!(ledger("adopted").seats.contains_key(&memory("adopted").member.unwrap().id));
+    assert_eq!(memory("released"), Memory::default());
+
+    let (target, state_dir) = ("kube-system/kube-etcd".parse().unwrap(), format_1("kubernetes/state"));
+    let cache =
+        Cache::load(&kube::Options { target, node: "master-1".into(), state_dir, allow_founding: false });
+    assert!(cache.resource.is_some() && cache.node.is_some());
+}
+
+#[test]
+fn each_record_and_file_that_the_architecture_lists_has_a_fixture() {
+    let page = read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/architecture.md"));
+    let rows = page.lines().skip_while(|line| !line.starts_with("| where |")).skip(2);
+    let cells = rows.map_while(|row| row.strip_prefix("| ")?.split(" | ").next());
+    let places: Vec<_> = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect();
+    let files = files_below(&format_1(""));
+    let listed: String =
+        files.iter().filter(|path| path.ends_with("files.txt")).map(|path| read(path)).collect();
+    assert!(!places.is_empty());
+    for place in places {
+        let is_there = match place.strip_prefix("/etcd-warden/") {
+            Some(key) => {
+                files.iter().any(|it| it.ends_with(format!("etcd/{}.json", key.replace("NAME", "master-1"))))
+            }
+            None => listed.split_whitespace().any(|word| word == place.trim_start_matches("STATE/")),
+        };
+        assert!(is_there, "{place} has no fixture");
+    }
+}
+
+/// No key is committed, so new certificates are put in the places that the list names.
+#[test]
+fn certificates_are_found_where_they_were_left() {
+    let (dir, names) = (tempfile::tempdir().unwrap(), SecretNames::conventional());
+    let (out, state) = (dir.path().join("made"), dir.path().join("state"));
+    let (hosts, validity) = (vec!["127.0.0.11".into()], std::time::Duration::from_hours(24));
+    pki::init(&InitOptions { out: out.clone(), hosts, names: names.clone(), validity }).unwrap();
+    let set = TlsSet::load(&out, &names).unwrap();
+    for line in read(&format_1("kubernetes/files.txt")).lines() {
+        match line.split(' ').collect::<Vec<_>>()[..] {
+            ["d", _, path] => fs::create_dir_all(state.join(path)).unwrap(),
+            ["l", _, path, target] => std::os::unix::fs::symlink(target, state.join(path)).unwrap(),
+            ["f", _, path]
+                if let Some((_, pem)) = set.files().iter().find(|it| Path::new(path).ends_with(it.0)) =>
+            {
+                fs::write(state.join(path), pem).unwrap()
+            }
+            _ => {}
+        }
+    }
+    assert!(installed_certificates(&state) == Some(set.clone()));
+    assert!(TlsSet::load(&kube::secrets_folder(&state), &names).unwrap() == set);
+}
+
+#[test]
+fn each_snapshot_verifies_and_the_backups_are_listed_as_they_were() {
+    let (dir, access) = (tempfile::tempdir().unwrap(), Access::from_env());
+    let at = |path: &Path| Location::Path(path.display().to_string());
+    let as_stored =
+        |value: Value| value.to_string().replace(dir.path().to_str().unwrap(), "/var/lib/backups");
+    let saved = json(&format_1("backup/save.json"));
+
+    let mut digests = vec![];
+    for packed in
+        files_below(&format_1("")).iter().filter(|path| path.extension().is_some_and(|it| it == "gz"))
+    {
+        let path = dir.path().join(packed.file_stem().unwrap());
+        fs::write(&path, Command::new("gzip").arg("-dc").arg(packed).output().unwrap().stdout).unwrap();
+        let shelf = Shelf::open(&at(&path), &access).unwrap();
+        let verified = block_on(backup::verify(&shelf, &Default::default(), &Progress::hidden()));
+        digests.push(verified.unwrap().snapshot.sha256);
+    }
+    assert!(digests.len() == 3 && digests.iter().any(|digest| saved["sha256"] == *digest), "{digests:?}");
+    let listed = block_on(Shelf::open(&at(dir.path()), &access).unwrap().list()).unwrap();
+    assert_eq!(as_stored(serde_json::json!(listed)), json(&format_1("backup/list.json")).to_string());
+}

@@ -1,0 +1,66 @@
+//! A new release restarts no member: from what 0.1.0 remembered, it arrives at the same settings, and at the same
+//! command line, unit and manifest.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+use super::{format_1, read};
+use crate::agent::inputs::Inputs;
+use crate::agent::transfer::{Lookout, Mover};
+use crate::cli::run::Stored;
+use crate::etcd::MemberConfig;
+use crate::plan::{Node, Settings};
+use crate::runtime::process::ProcessRuntime;
+use crate::runtime::{Binaries, static_pod, systemd};
+
+/// The paths in it begin with `root`.
+fn config(moment: &str, root: &str, state_dir: &str) -> MemberConfig {
+    let Stored { memory, last_run, .. } = Stored::read(&format_1(moment).join("state")).unwrap();
+    let (own, spec) = (memory.member.clone().unwrap(), &memory.cluster.as_ref().unwrap().desired.spec);
+    let site = own.settings.site.clone();
+    assert_eq!(Settings::new(&site, own.settings.version, spec), *own.settings, "a rollout would begin");
+
+    let data_dir = format!("{root}{}", last_run.unwrap().data_dir(Path::new(state_dir)).display());
+    let state_dir = Path::new(&format!("{root}{state_dir}")).to_owned();
+    let node =
+        Node { name: String::new(), site, labels: Default::default(), taints: vec![], cordoned: false };
+    let lookout = Lookout::new(node, memory, None, Inputs::default());
+    let runtime = Box::new(ProcessRuntime::new(&state_dir, Binaries::new(None)));
+    Mover::new(lookout, runtime, &state_dir, Path::new(&data_dir), Duration::ZERO).config(&own)
+}
+
+#[test]
+fn a_process_has_the_same_arguments_and_variables() {
+    let config = config("drained", "", "/var/lib/master-1");
+    let variables = config.env().into_iter().map(|(name, value)| format!("{name}={value}"));
+    let now: Vec<_> = config.args().into_iter().chain(variables).collect();
+    assert_eq!(now, read(&format_1("drained/process.txt")).lines().collect::<Vec<_>>());
+}
+
+#[test]
+fn a_unit_has_the_same_text() {
+    // The text follows from which folders exist, and which are closed to the member's user.
+    let dir = tempfile::tempdir_in("/tmp").unwrap();
+    let root = dir.path().canonicalize().unwrap();
+    let open = ["", "usr", "usr/local", "usr/local/bin", "var", "var/lib"].map(|path| (path, 0o755));
+    let closed = ["var/lib/etcd", "var/lib/etcd/default", "var/lib/etcd-warden"].map(|path| (path, 0o700));
+    for (path, mode) in open.into_iter().chain(closed) {
+        fs::create_dir_all(root.join(path)).unwrap();
+        fs::set_permissions(root.join(path), Permissions::from_mode(mode)).unwrap();
+    }
+    let (program, root) = (root.join("usr/local/bin/etcd"), root.to_str().unwrap());
+    fs::write(&program, "").unwrap();
+    let now = systemd::system_unit(&config("adopted", root, "/var/lib/etcd-warden"), &program).unwrap();
+    assert_eq!(now.replace(root, ""), read(&format_1("adopted/etcd-member@default.service")));
+}
+
+#[test]
+fn a_static_pod_has_the_same_manifest_and_gate() {
+    let (stored, state_dir) = (format_1("kubernetes/etcd-warden-member.yaml"), "/var/lib/master-1");
+    let (manifest, gate) =
+        static_pod::launch_again(&stored, &config("kubernetes", "", state_dir), Path::new(state_dir));
+    assert_eq!(manifest, read(&stored));
+    assert!(read(&format_1("kubernetes/files.txt")).contains(&format!(" gates/{gate}\n")), "{gate}");
+}

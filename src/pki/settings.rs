@@ -1,0 +1,60 @@
+//! A set, held against what the members' own settings ask of certificates.
+
+use std::path::Path;
+
+use x509_parser::parse_x509_crl;
+
+use super::{Identity, PkiError, TlsSet, disk};
+use crate::plan::trust::Demands;
+
+impl TlsSet {
+    pub fn check_demands(&self, demands: &Demands) -> Result<(), PkiError> {
+        let Some(misfit) = demands.misfit(&self.as_leaves()) else { return Ok(()) };
+        let fix = "reissue it to suit, or change pod.etcdEnv first";
+        Err(PkiError::new(&self.named(misfit.leaf).cert_file, misfit.fault, fix))
+    }
+
+    fn named(&self, leaf: &str) -> &Identity {
+        match leaf {
+            "peer" => &self.peer,
+            "server" => &self.server,
+            _ => &self.operator,
+        }
+    }
+}
+
+/// etcd reads the list at each handshake, and refuses everybody if it cannot.
+pub struct RevocationList {
+    file: String,
+    serials: Vec<Vec<u8>>,
+    pub is_v2_in_der: bool,
+}
+
+impl RevocationList {
+    pub fn load(path: &Path) -> Result<Self, PkiError> {
+        let unusable = |fault: String| {
+            let fix =
+                "put a revocation list in DER there, on every node, or remove the setting from pod.etcdEnv";
+            PkiError::new(path.display(), fault, fix)
+        };
+        let bytes = disk::read(path).map_err(|cause| unusable(format!("cannot be read: {cause}")))?;
+        let from_pem = pem::parse(&bytes).ok().map(pem::Pem::into_contents);
+        let (_, list) = parse_x509_crl(from_pem.as_ref().unwrap_or(&bytes))
+            .map_err(|_| unusable("is not a certificate revocation list".into()))?;
+        let serials = list.iter_revoked_certificates().map(|entry| entry.serial().to_bytes_be()).collect();
+        let is_v2_in_der = from_pem.is_none() && list.version().is_some();
+        Ok(Self { file: path.display().to_string(), serials, is_v2_in_der })
+    }
+
+    /// etcd goes by the serial alone, whoever issued it, and looks at every certificate that is sent.
+    pub fn check(&self, identity: &Identity) -> Result<(), PkiError> {
+        let mut sent = [&identity.leaf].into_iter().chain(&identity.intermediates);
+        let Some(revoked) = sent.find(|it| self.serials.contains(&it.serial)) else { return Ok(()) };
+        let fault = format!("holds {}, whose serial is revoked in {}", revoked.subject, self.file);
+        Err(PkiError::new(
+            &identity.cert_file,
+            fault,
+            "reissue it, for instance with `etcd-warden pki rotate`",
+        ))
+    }
+}

@@ -1,0 +1,23 @@
+//! What the records have gained since format 1, and so which format a record needs.
+
+use serde::Serialize;
+
+use super::scan::scan;
+use crate::plan::Format;
+
+/// Each field and variant that 0.1.0 does not know: its type, its name in JSON, and the first format that has it.
+/// A test holds this list against the stored types. `docs/architecture.md` has the rules for choosing the format.
+pub const ADDITIONS: &[(&str, &str, Format)] = &[
+    #[cfg(feature = "test-support")]
+    ("Upgrade", "laterField", Format(2)),
+];
+
+/// The lowest format that holds `record`. A field counts only if it is serialized.
+pub fn needed_by(record: &impl Serialize) -> Format {
+    let mut needed = Format::FIRST;
+    scan(record, &mut |owner, name| {
+        let declared = ADDITIONS.iter().filter(|addition| (addition.0, addition.1) == (owner, name));
+        needed = declared.fold(needed, |needed, (.., format)| needed.max(*format));
+    });
+    needed
+}

@@ -1,0 +1,137 @@
+//! Which records a warden believes. Any client of etcd can put, delete or mirror them.
+
+mod put_back;
+
+use std::sync::Arc;
+
+pub use self::put_back::{awaited, from_copy};
+use super::*;
+use crate::spec::Spec;
+
+/// Takes out of the world's view whatever no warden of this cluster wrote. It runs before anything is planned.
+pub fn screen(world: &mut World) {
+    let Some(Ok(read)) = world.sight.any().map(|view| &view.records) else { return };
+    let is_registered = |records: &Records, node: &str| records.nodes.iter().any(|it| it.node.name == node);
+    let has_stray_coordinator = read.coordinator.as_ref().is_some_and(|it| !is_registered(read, &it.node));
+    if read.authorship == Authorship::Signed && read.unsigned.is_empty() && !has_stray_coordinator {
+        return;
+    }
+    let mut records = read.clone();
+    if expects_signatures(world) {
+        let unsigned = std::mem::take(&mut records.unsigned);
+        records.nodes.retain(|registration| !unsigned.contains(&registration.node.name));
+        // A node that cannot verify the records either lacks a CA, and is no judge of the coordinator.
+        let is_judge = records.authorship == Authorship::Signed;
+        records.coordinator =
+            records.coordinator.take().filter(|it| !is_judge || is_registered(&records, &it.node));
+    }
+    if !is_believed(world, &records) {
+        // Under an alarm nothing can be put back, and relieving it takes records.
+        let stand_in = world.records_copy().filter(|_| world.sight.any().and_then(View::alarm).is_some());
+        (records.desired, records.ledger) =
+            stand_in.map(|it| (it.desired.clone(), it.ledger.clone())).unzip();
+        records.is_set_aside = true;
+    }
+    if let Sight::Current(view) | Sight::Stale(view) = &mut world.sight {
+        view.records = Ok(records);
+    }
+}
+
+fn is_believed(world: &World, records: &Records) -> bool {
+    let (copy, revision) = (world.records_copy(), records.revisions.latest());
+    let is_whole = records.desired.is_some() && records.ledger.is_some();
+    let is_renamed =
+        copy.zip(records.desired.as_ref()).is_some_and(|(it, live)| it.desired.name != live.name);
+    match records.authorship {
+        Authorship::Signed => true,
+        Authorship::Foreign(_) | Authorship::Damaged(_) => false,
+        // It cannot tell 0.1.0 from an intruder, so it runs nothing that its own spec does not ask for.
+        Authorship::Unsigned if world.memory.cluster.is_none() && testimonies(world).next().is_none() => {
+            records.desired.as_ref().is_none_or(|live| runs_own_spec(world, &live.spec))
+        }
+        Authorship::Unsigned if !expects_signatures(world) => !is_renamed && (is_whole || copy.is_none()),
+        // The signer's CA may be one that this node has dropped since, or has yet to get.
+        Authorship::Unsigned => {
+            let of_members =
+                members_copies(world).filter_map(|(_, theirs)| theirs.all_sign.then_some(theirs.revision));
+            is_whole && copy.map(|own| own.revision).into_iter().chain(of_members).any(|it| it == revision)
+        }
+    }
+}
+
+fn runs_own_spec(world: &World, live: &Spec) -> bool {
+    world.source.as_ref().is_some_and(|Source { spec: own, .. }| {
+        (&own.repository, &own.image_tag, &own.pod) == (&live.repository, &live.image_tag, &live.pod)
+    })
+}
+
+/// A registration could be forged, so only a warden's own testimony shows that it is of a release that does not sign.
+fn expects_signatures(world: &World) -> bool {
+    let all_sign = world.records_copy().is_some_and(|own| own.all_sign)
+        || testimonies(world).any(|it| it.records.is_some_and(|theirs| theirs.all_sign));
+    all_sign && testimonies(world).all(|it| it.records.is_some())
+}
+
+fn testimonies(world: &World) -> impl Iterator<Item = &Testimony> {
+    let cluster = world.sight.any().map(|view| view.cluster);
+    world.testimonies.iter().filter(move |it| it.cluster == cluster)
+}
+
+/// Before the first seat, every node's word is as good as a member's.
+fn has_say(world: &World, node: &str) -> bool {
+    let seats = world.records_copy().map(|copy| &copy.ledger.seats).filter(|seats| !seats.is_empty());
+    let is_listed = |id: &MemberId| world.sight.any().is_some_and(|view| view.member(*id).is_some());
+    seats.is_none_or(|seats| seats.iter().any(|(id, seat)| seat.node == node && is_listed(id)))
+}
+
+fn members_copies(world: &World) -> impl Iterator<Item = (&str, CopyStatus)> {
+    let heard = testimonies(world).filter_map(|it| Some((it.node.as_str(), it.records?)));
+    heard.filter(|(node, _)| has_say(world, node))
+}
+
+/// Whether `records`, as they were read, can be judged only with the other wardens' testimonies.
+/// `all_sign` is that of this node's copy.
+pub fn needs_testimonies(records: &Records, knows_cluster: bool, all_sign: Option<bool>) -> bool {
+    match records.desired.is_some() && records.ledger.is_some() {
+        true => {
+            records.authorship != Authorship::Signed
+                || (!records.unsigned.is_empty() && all_sign != Some(false))
+        }
+        false => knows_cluster,
+    }
+}
+
+/// A member's node that is not registered may come back as any release.
+fn do_all_sign(scene: Scene) -> bool {
+    scene.records.unsigned.is_empty() && scene.seated().all(|member| scene.keeper(member.id).is_some())
+}
+
+/// Signs records that are believed and unsigned: 0.1.0 wrote them, or their signer's CA has been dropped.
+pub fn sign(world: &World) -> Verdict {
+    let scene = Scene::current(world).filter(|scene| scene.records.authorship == Authorship::Unsigned)?;
+    let is_due = !scene.records.is_set_aside && (expects_signatures(world) || do_all_sign(scene));
+    (is_due && has_say(world, &world.node.name)).then(|| Ok(Step::Commit(Commit::default())))
+}
+
+/// This node's copy after a look, if that has changed it.
+pub fn newer_copy(world: &World) -> Option<Arc<RecordsCopy>> {
+    let scene = Scene::current(world).filter(|scene| !scene.records.is_set_aside)?;
+    let is_signed = scene.records.authorship == Authorship::Signed;
+    let all_sign = expects_signatures(world) || (is_signed && do_all_sign(scene));
+    let (cluster, revision) = (scene.view.cluster, scene.records.revisions.latest());
+    let is_same = |it: &RecordsCopy| (it.cluster, it.revision, it.all_sign) == (cluster, revision, all_sign);
+    let ledger = scene.records.ledger.clone().filter(|_| !world.copy.as_deref().is_some_and(is_same))?;
+    Some(Arc::new(RecordsCopy {
+        cluster,
+        revision,
+        time: world.now,
+        desired: scene.desired.clone(),
+        ledger,
+        all_sign,
+    }))
+}
+
+pub fn copy_status(world: &World) -> CopyStatus {
+    let (revision, all_sign) = world.records_copy().map(|it| (it.revision, it.all_sign)).unwrap_or_default();
+    CopyStatus { revision, all_sign, is_live: Scene::current(world).is_some() }
+}

@@ -1,0 +1,50 @@
+//! Putting back records that were deleted or set aside. Missing records are unknown, not empty.
+
+use super::{has_say, members_copies, testimonies};
+use crate::plan::*;
+
+/// As a phrase that follows "the records in etcd".
+fn why_missing(records: &Records) -> String {
+    match &records.authorship {
+        Authorship::Foreign(cluster) => format!("were those of cluster {cluster}"),
+        Authorship::Damaged(why) => format!("were damaged ({why})"),
+        _ if records.revisions.desired == 0 || records.revisions.ledger == 0 => "were deleted".into(),
+        _ => "were not signed by a warden of this cluster".into(),
+    }
+}
+
+pub fn awaited(records: &Records, node: &str) -> Wait {
+    Wait::RecordsMissing { why: why_missing(records), node: node.into() }
+}
+
+/// The commit that puts this node's copy back, once no member's node has a newer one. `None` if it has no copy.
+pub fn from_copy(world: &World, view: &View, records: &Records) -> Result<Option<Commit>, Wait> {
+    let (copy, why) = (world.records_copy(), why_missing(records));
+    let own = copy.map_or(0, |copy| copy.revision);
+    let mut ahead = members_copies(world).filter(|(_, theirs)| theirs.is_live || theirs.revision > own);
+    if let Some((node, _)) = ahead.next() {
+        return Err(awaited(records, node));
+    }
+    let Some(copy) = copy else { return Ok(None) };
+    let here = world.node.name.as_str();
+    let mut seats = copy.ledger.seats.iter().filter(|(id, _)| view.member(**id).is_some());
+    if let Some((_, seat)) = seats.clone().next().filter(|_| !has_say(world, here)) {
+        return Err(awaited(records, &seat.node));
+    }
+
+    // A node that does not answer may have taken the slot since, so it has it until it gives it back.
+    let silent =
+        seats.find(|(_, seat)| seat.node != here && testimonies(world).all(|it| it.node != seat.node));
+    let presumed = silent.map(|(member, seat)| Hold {
+        node: seat.node.clone(),
+        member: *member,
+        purpose: Purpose::Restart,
+        since: world.now,
+    });
+    Ok(Some(Commit {
+        ledger: Some(Ledger { slot: copy.ledger.slot.clone().or(presumed), ..Ledger::clone(&copy.ledger) }),
+        desired: Some(copy.desired.clone()),
+        note: Some(format!("the records {why}, and were put back from this node's copy")),
+        ..Commit::default()
+    }))
+}

@@ -1,0 +1,397 @@
+//! A cluster to put before the planner. Member `m3` has ID 3 and runs on node `n3`.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::plan::request::{Decision, Refusal};
+use crate::plan::{node::keep_present, *};
+use crate::spec::{SelfHosted, Spec, Version};
+
+const CLUSTER: ClusterId = ClusterId(0xc1);
+const MASTER: &str = "master";
+/// The revision of the ledger, and the index that healthy members have applied.
+pub const TIP: u32 = 1000;
+
+/// The world as the warden on `n1` sees it. At first all is well: `n1` coordinates and `m1` leads.
+#[derive(Clone)]
+pub struct Case {
+    world: World,
+    members: Vec<Member>,
+    nodes: Vec<Registration>,
+    ledger: Ledger,
+    spec: Spec,
+    /// Set if there is no quorum: the member whose own account this is.
+    witness: Option<MemberId>,
+    unchanged_for: Duration,
+}
+
+pub fn id(n: u8) -> MemberId {
+    MemberId(n.into())
+}
+
+pub fn site(n: u8) -> Site {
+    let ip = Ipv4Addr::new(192, 0, 2, n).into();
+    let (client_port, peer_port, metrics_port, warden_port) = (2379, 2380, 2381, 2390);
+    Site { host: format!("h{n}"), ip, tls: false, client_port, peer_port, metrics_port, warden_port }
+}
+
+fn node(n: u8) -> Node {
+    let labels = [(MASTER.into(), String::new())].into();
+    Node { name: format!("n{n}"), site: site(n), labels, taints: vec![], cordoned: false }
+}
+
+impl Case {
+    /// That many healthy voters on etcd 3.6, and a spec of that size.
+    pub fn of(voters: u8) -> Self {
+        let mut spec = Spec::of_size(voters.into());
+        spec.pod.node_selector.insert(MASTER.into(), String::new());
+        let mut world = World::unobserved(node(1), Memory::default(), RunId(1));
+        world.local.process = Process::Running;
+        world.local.data = Data::Holds { cluster: CLUSTER, member: id(1) };
+        world.local.etcd = Ok(Version::new(3, 6, 17));
+        world.local.outfit.is_steady = true;
+        let (life, settings) = (Life::Established, settings(1, &spec));
+        world.memory.member =
+            Some(OwnMember { id: id(1), name: "m1".into(), settings, life, outdated: false });
+        let ledger = Ledger { next_ordinal: 9, ..Ledger::default() };
+        let (witness, unchanged_for) = (None, Duration::ZERO);
+        let empty = Self { world, members: vec![], nodes: vec![], ledger, spec, witness, unchanged_for };
+        (1..=voters).fold(empty, Self::voter)
+    }
+
+    pub fn on_minor(self, minor: u32) -> Self {
+        self.each_probe(|probe| probe.version.minor = minor)
+    }
+
+    pub fn led_by(self, n: u8) -> Self {
+        self.each_probe(|probe| probe.leader = Some(id(n)))
+    }
+
+    pub fn leaderless(self) -> Self {
+        self.each_probe(|probe| probe.leader = None)
+    }
+
+    fn each_probe(mut self, change: impl Fn(&mut Probe)) -> Self {
+        self.members.iter_mut().flat_map(|member| &mut member.probe).for_each(change);
+        self
+    }
+
+    pub fn without_quorum(mut self, witness: u8) -> Self {
+        self.witness = Some(id(witness));
+        self
+    }
+
+    /// Things have been as they are for that long.
+    pub fn after(mut self, seconds: u64) -> Self {
+        self.unchanged_for = Duration::from_secs(seconds);
+        self
+    }
+
+    pub fn size(self, size: usize) -> Self {
+        self.spec(|spec| spec.size = size)
+    }
+
+    pub fn paused(self) -> Self {
+        self.spec(|spec| spec.paused = true)
+    }
+
+    pub fn replace_after(self, seconds: u64) -> Self {
+        self.spec(|spec| spec.healing.replace_after = Some(Duration::from_secs(seconds)))
+    }
+
+    pub fn keeping_boot_members(self) -> Self {
+        let keep = SelfHosted { boot_member_client_endpoint: None, skip_boot_member_removal: true };
+        self.spec(|spec| spec.self_hosted = Some(keep))
+    }
+
+    /// A node with a warden and no member.
+    pub fn spare(mut self, n: u8) -> Self {
+        self.nodes.push(Registration {
+            node: node(n).into(),
+            run: RunId(n.into()),
+            member: None,
+            obstacle: None,
+            blind_to: Default::default(),
+            unconnected: None,
+            tls: None,
+            heeds_may_restart: true,
+            release: Release::this(),
+        });
+        self
+    }
+
+    /// A healthy voter that no warden owns.
+    pub fn stranger(mut self, n: u8) -> Self {
+        let entry = Entry {
+            id: id(n),
+            name: format!("m{n}"),
+            role: Role::Voter,
+            peer_urls: vec![site(n).peer_url()],
+            client_urls: vec![site(n).client_url()],
+        };
+        let probe = Probe {
+            version: Version::new(3, 6, 17),
+            leader: Some(id(1)),
+            applied: TIP.into(),
+            revision: TIP.into(),
+            db_size: 0,
+            db_in_use: None,
+            alarms: vec![],
+            quorum_read: Ok(()),
+        };
+        self.members.push(Member { entry: entry.into(), probe: Ok(probe) });
+        self
+    }
+
+    pub fn boot(self, n: u8) -> Self {
+        self.stranger(n).ledger(|ledger| _ = ledger.boot_members.insert(id(n)))
+    }
+
+    pub fn voter(self, n: u8) -> Self {
+        let report = Report {
+            id: id(n),
+            condition: Condition::Answering,
+            site: site(n),
+            progress: 0,
+            may_restart: false,
+            replaceable: false,
+            incarnation: None,
+            settings: Some(settings(n, &self.spec)),
+            stock: Some(Stock::Programs([Version::new(3, 6, 17)].into()).into()),
+        };
+        let seat = Seat { node: format!("n{n}"), zone: None, misplaced: false };
+        let seated = self.stranger(n).spare(n).ledger(|ledger| _ = ledger.seats.insert(id(n), seat));
+        seated.node(n, |node| node.member = Some(report))
+    }
+
+    /// One that has caught up. A learner serves no read through a quorum.
+    pub fn learner(self, n: u8) -> Self {
+        self.voter(n).entry(n, |entry| entry.role = Role::Learner).cut_off(n)
+    }
+
+    pub fn unstarted(self, n: u8) -> Self {
+        self.entry(n, |entry| entry.name.clear()).silent(n)
+    }
+
+    /// It answers, but not through a quorum.
+    pub fn cut_off(self, n: u8) -> Self {
+        self.probe(n, |probe| probe.quorum_read = Err("no quorum".into()))
+    }
+
+    /// It does not answer this warden, whatever its own says.
+    pub fn silent(self, n: u8) -> Self {
+        self.member(n, |member| member.probe = Err("no answer".into()))
+    }
+
+    /// Its process has exited.
+    pub fn down(self, n: u8) -> Self {
+        self.silent(n).condition(n, Condition::Down("it exited".into()))
+    }
+
+    /// Neither the member nor its warden is heard of.
+    pub fn gone(self, n: u8) -> Self {
+        self.silent(n).without_warden(n)
+    }
+
+    pub fn without_warden(mut self, n: u8) -> Self {
+        self.nodes.retain(|it| it.node.name != format!("n{n}"));
+        self
+    }
+
+    /// Its files were deleted under it.
+    pub fn lost_data(self, n: u8) -> Self {
+        self.condition(n, Condition::DataLost("its data directory is empty".into()))
+    }
+
+    pub fn condition(self, n: u8, condition: Condition) -> Self {
+        self.report(n, |report| report.condition = condition)
+    }
+
+    pub fn cordoned(self, n: u8) -> Self {
+        self.node(n, |it| Arc::make_mut(&mut it.node).cordoned = true)
+    }
+
+    /// The node no longer fits the spec.
+    pub fn unlabelled(self, n: u8) -> Self {
+        self.node(n, |it| _ = Arc::make_mut(&mut it.node).labels.remove(MASTER))
+            .ledger(|ledger| ledger.seats.get_mut(&id(n)).into_iter().for_each(|seat| seat.misplaced = true))
+    }
+
+    pub fn in_zone(self, n: u8, zone: &str) -> Self {
+        let label = ("topology.kubernetes.io/zone".to_owned(), zone.to_owned());
+        self.node(n, |it| Arc::make_mut(&mut it.node).labels.extend([label])).ledger(|ledger| {
+            ledger.seats.get_mut(&id(n)).into_iter().for_each(|it| it.zone = Some(zone.into()))
+        })
+    }
+
+    pub fn condemned(self, n: u8) -> Self {
+        self.ledger(|ledger| _ = ledger.condemned.insert(id(n)))
+    }
+
+    pub fn holds(self, n: u8, purpose: Purpose) -> Self {
+        let hold = Hold { node: format!("n{n}"), member: id(n), purpose, since: self.world.now };
+        self.ledger(|ledger| ledger.slot = Some(hold))
+    }
+
+    /// An add at that node's peer URL got no answer.
+    pub fn unanswered_add(self, n: u8, role: Role) -> Self {
+        self.ledger(|ledger| _ = ledger.loose_adds.insert(site(n).peer_url(), role))
+    }
+
+    pub fn doing(self, task: Task) -> Self {
+        let owner = self.world.caller.owner;
+        self.ledger(|ledger| ledger.operation = Some(Operation { owner, task }))
+    }
+
+    pub fn joining(self, n: u8, role: Role, stage: JoinStage) -> Self {
+        let (name, node, peer_url) = (format!("m{n}"), format!("n{n}"), site(n).peer_url());
+        self.doing(Task::Join(Join { name, node, peer_url, role, stage }))
+    }
+
+    pub fn removing(self, n: u8, cause: Cause) -> Self {
+        let removal = Removal { member: id(n), name: format!("m{n}"), cause };
+        let removals = [self.ledger.removals(), &[removal]].concat();
+        self.doing(Task::Remove(removals))
+    }
+
+    /// Another warden began the operation.
+    pub fn inherited(self) -> Self {
+        self.ledger(|ledger| ledger.operation.as_mut().unwrap().owner.run = RunId(0xdead))
+    }
+
+    pub fn spec(mut self, change: impl FnOnce(&mut Spec)) -> Self {
+        change(&mut self.spec);
+        self
+    }
+
+    pub fn ledger(mut self, change: impl FnOnce(&mut Ledger)) -> Self {
+        change(&mut self.ledger);
+        self
+    }
+
+    /// For what only `n1` knows.
+    pub fn here(mut self, change: impl FnOnce(&mut World)) -> Self {
+        change(&mut self.world);
+        self
+    }
+
+    pub fn own(self, change: impl FnOnce(&mut OwnMember)) -> Self {
+        self.here(|world| change(world.memory.member.as_mut().unwrap()))
+    }
+
+    pub fn node(mut self, n: u8, change: impl FnOnce(&mut Registration)) -> Self {
+        change(self.nodes.iter_mut().find(|it| it.node.name == format!("n{n}")).unwrap());
+        self
+    }
+
+    pub fn report(self, n: u8, change: impl FnOnce(&mut Report)) -> Self {
+        self.node(n, |node| change(node.member.as_mut().unwrap()))
+    }
+
+    fn member(mut self, n: u8, change: impl FnOnce(&mut Member)) -> Self {
+        change(self.members.iter_mut().find(|member| member.id == id(n)).unwrap());
+        self
+    }
+
+    pub fn entry(self, n: u8, change: impl FnOnce(&mut Entry)) -> Self {
+        self.member(n, |member| change(Arc::make_mut(&mut member.entry)))
+    }
+
+    pub fn probe(self, n: u8, change: impl FnOnce(&mut Probe)) -> Self {
+        self.member(n, |member| change(member.probe.as_mut().unwrap()))
+    }
+
+    pub fn unlisted(mut self, n: u8) -> Self {
+        self.members.retain(|member| member.id != id(n));
+        self
+    }
+
+    /// The node has remembered the cluster, and the clocks have run.
+    pub fn world(&self) -> World {
+        let desired =
+            Desired { name: "etcd".into(), generation: 1, spec: self.spec.clone().into(), edition: None };
+        let records = Records {
+            desired: Some(desired),
+            ledger: Some(self.ledger.clone().into()),
+            nodes: self.nodes.iter().cloned().map(Arc::new).collect(),
+            coordinator: Some(Coordinator { node: "n1".into(), run: RunId(1) }),
+            revisions: Revisions { ledger: TIP.into(), ..Revisions::default() },
+            ..Records::default()
+        };
+        let witness = self.witness.unwrap_or(id(1));
+        let view = View { cluster: CLUSTER, witness, members: self.members.clone(), records: Ok(records) };
+        let mut world = World { sight: Sight::Current(view.clone()), ..self.world.clone() };
+        let Some(Ok(Step::Remember(memory))) = keep_present(&world) else { panic!("it learns nothing") };
+        world.memory = memory;
+        if self.witness.is_some() {
+            world.sight = Sight::Stale(view);
+        }
+        for elapsed in [Duration::ZERO, self.unchanged_for] {
+            world.clocks = Clocks::advanced(&world, elapsed);
+        }
+        world
+    }
+
+    /// The coordinator's next step, or the reason that it waits, begins with `expected`.
+    #[track_caller]
+    pub fn coordinator(&self, expected: &str) -> Verdict {
+        begins(plan(&self.world()).cluster, expected)
+    }
+
+    /// The same for `n1`'s own member.
+    #[track_caller]
+    pub fn warden(&self, expected: &str) -> Verdict {
+        begins(plan(&self.world()).member, expected)
+    }
+
+    /// The same for a person's command on `n1`.
+    #[track_caller]
+    pub fn answers(&self, command: impl Fn(Scene) -> Decision, expected: &str) -> Verdict {
+        let verdict = match command(Scene::current(&self.world()).unwrap()) {
+            Ok(step) => step.map(Ok),
+            Err(Refusal::Blocked(wait)) => Some(Err(wait)),
+            Err(Refusal::Invalid(why)) => Some(Err(Wait::SpecRefused(why))),
+        };
+        begins(verdict, expected)
+    }
+}
+
+fn settings(n: u8, spec: &Spec) -> Arc<Settings> {
+    Settings::new(&site(n), Version::new(3, 6, 17), spec).into()
+}
+
+#[track_caller]
+pub fn begins(verdict: Verdict, expected: &str) -> Verdict {
+    let said = match &verdict {
+        None => "nothing".into(),
+        Some(Ok(step)) => step.to_string(),
+        Some(Err(Wait::SpecRefused(why))) => format!("refused: {why}"),
+        Some(Err(wait)) => format!("{}: {wait}", wait.reason()),
+    };
+    assert!(said.starts_with(expected), "expected {expected:?}, not {said:?}");
+    verdict
+}
+
+pub fn commit(verdict: Verdict) -> Commit {
+    let Some(Ok(Step::Commit(commit))) = verdict else { panic!("{verdict:?} is no commit") };
+    commit
+}
+
+pub fn ledger(verdict: Verdict) -> Ledger {
+    commit(verdict).ledger.unwrap()
+}
+
+pub fn call(verdict: Verdict) -> Call {
+    let Some(Ok(Step::Call(call))) = verdict else { panic!("{verdict:?} is no call") };
+    call
+}
+
+pub fn memory(verdict: Verdict) -> Memory {
+    let Some(Ok(Step::Remember(memory))) = verdict else { panic!("{verdict:?} saves nothing") };
+    memory
+}
+
+pub fn member(scene: Scene<'_>, n: u8) -> &Member {
+    scene.view.member(id(n)).unwrap()
+}

@@ -1,0 +1,15 @@
+//! The quorum, membership and disruption rules, each on the smallest cluster that shows it.
+//! `scripts/mutants` checks that no part of a rule can change unnoticed.
+
+mod case;
+mod defragmenting;
+mod healing;
+mod joining;
+mod pair;
+mod provenance;
+mod quorum;
+mod removing;
+mod requests;
+mod restarting;
+mod scaling;
+mod settings;

@@ -1,0 +1,75 @@
+//! A removal that is recorded.
+
+use super::case::{Case, call, id, ledger};
+use crate::plan::{Call, Cause, Purpose, Role};
+
+#[test]
+fn the_call_goes_to_the_leader_and_the_record_ends_with_the_member() {
+    let case = Case::of(4).led_by(2).removing(4, Cause::Surplus);
+    assert_eq!(call(case.coordinator("removing member 4")).via(), id(2));
+    case.clone().inherited().coordinator("recording: removing m4");
+    case.clone().leaderless().coordinator("NoLeader");
+
+    let done = case.unlisted(4).ledger(|ledger| _ = ledger.seats.remove(&id(4)));
+    assert_eq!(ledger(done.coordinator("recording: removed m4")).operation, None);
+    let left = ledger(done.removing(3, Cause::DataLost).coordinator("recording: removed m4"));
+    assert!(left.is_leaving(id(3)) && !left.is_leaving(id(4)));
+}
+
+#[test]
+fn a_leader_hands_over_to_the_voter_that_is_likeliest_to_stay() {
+    let heir = |case: Case| call(case.removing(1, Cause::Surplus).coordinator("handing leadership"));
+    let to = |n| Call::MoveLeader { via: id(1), to: id(n) };
+    assert_eq!(heir(Case::of(5)), to(2));
+    assert_eq!(heir(Case::of(5).cut_off(2)), to(3));
+    assert_eq!(heir(Case::of(5).condemned(2)), to(3));
+    assert_eq!(heir(Case::of(5).ledger(|it| _ = it.upkeep.divergence.outvoted.insert(id(2)))), to(3));
+    assert_eq!(heir(Case::of(1).boot(2).voter(3)), to(3));
+    assert_eq!(heir(Case::of(5).removing(1, Cause::Surplus).removing(2, Cause::DataLost)), to(3));
+}
+
+#[test]
+fn before_3_3_a_leader_is_restarted_first_if_its_warden_can_do_that_safely() {
+    let removing_leader = |case: Case| case.on_minor(1).removing(1, Cause::Surplus);
+    removing_leader(Case::of(3)).coordinator("WardenToAct");
+    for case in [Case::of(2), Case::of(3).without_warden(1), Case::of(3).lost_data(1)] {
+        assert_ne!(call(removing_leader(case).coordinator("removing member 1")).via(), id(1));
+    }
+}
+
+#[test]
+fn a_voter_that_fell_silent_goes_once_its_links_have_timed_out() {
+    let removing = |case: Case| case.removing(3, Cause::Requested);
+    removing(Case::of(3).gone(3)).after(5).coordinator("LinksClosing");
+    removing(Case::of(3).gone(3)).after(6).coordinator("removing member 3");
+    let never_linked = [Case::of(3).down(3), Case::of(3).unstarted(3), Case::of(2).learner(3).gone(3)];
+    for case in never_linked {
+        removing(case).coordinator("removing member 3");
+    }
+}
+
+#[test]
+fn a_repair_overtakes_a_removal_that_it_would_unblock() {
+    let blocked = Case::of(3).removing(2, Cause::Surplus).down(3);
+    blocked.coordinator("QuorumAtRisk");
+
+    let blocked = blocked.lost_data(3);
+    let both = ledger(blocked.coordinator("recording: began removing m3 ahead of a blocked removal"));
+    assert!(both.is_leaving(id(2)) && both.is_leaving(id(3)));
+    blocked.paused().coordinator("QuorumAtRisk");
+}
+
+#[test]
+fn only_a_repair_begins_while_the_slot_is_held() {
+    let held = || Case::of(5).holds(2, Purpose::Drain);
+    held().size(4).coordinator("SlotHeld");
+    held().size(4).condemned(5).coordinator("SlotHeld");
+    held().size(4).cut_off(5).coordinator("SlotHeld");
+    held().condemned(5).cut_off(5).coordinator("recording: began removing m5");
+    held().lost_data(5).coordinator("recording: began removing m5");
+}
+
+#[test]
+fn the_evidence_is_weighed_again_before_the_call() {
+    Case::of(2).removing(2, Cause::Surplus).unanswered_add(9, Role::Voter).coordinator("LooseAdd");
+}

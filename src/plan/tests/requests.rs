@@ -1,0 +1,197 @@
+//! A person's commands.
+
+use super::case::{Case, commit, id, ledger, member, memory};
+use crate::plan::request::{self, Decision};
+use crate::plan::{
+    Authority, Cause, ClusterId, Data, Edition, JoinStage, Memory, Purpose, Role, Scene, Sight, Source, plan,
+};
+use crate::spec::Spec;
+
+const SAVING: &str = "saving this node's state";
+
+fn replace(n: u8) -> impl Fn(Scene) -> Decision {
+    move |scene| request::replace(scene, member(scene, n))
+}
+
+fn remove(n: u8) -> impl Fn(Scene) -> Decision {
+    move |scene| request::remove(scene, member(scene, n))
+}
+
+fn move_leader(n: u8) -> impl Fn(Scene) -> Decision {
+    move |scene| request::move_leader(scene, member(scene, n))
+}
+
+fn undrain(node: Option<&str>) -> impl Fn(Scene) -> Decision {
+    move |scene| request::undrain(scene, node)
+}
+
+fn source(authority: Authority) -> Source {
+    Source { name: "etcd".into(), spec: Spec::of_size(3).into(), authority, switched_off: [].into() }
+}
+
+fn drained(case: Case) -> Case {
+    case.here(|world| world.memory.drained = true)
+}
+
+#[test]
+fn replace_is_refused_if_the_member_would_have_to_go_first_and_cannot() {
+    assert!(
+        ledger(Case::of(3).answers(replace(3), "recording: asked to replace m3")).condemned.contains(&id(3))
+    );
+    Case::of(3).condemned(3).answers(replace(3), "nothing");
+    Case::of(3).paused().answers(replace(3), "Paused");
+    Case::of(1).spare(2).answers(replace(1), "recording: asked to replace m1");
+    Case::of(1).answers(replace(1), "QuorumAtRisk");
+    Case::of(2).cut_off(2).spare(3).answers(replace(2), "QuorumAtRisk");
+}
+
+#[test]
+fn replace_ends_the_members_hold_only_if_its_node_shows_no_sign_of_life() {
+    let slot = |case: Case, n| ledger(case.answers(replace(n), "recording: asked")).slot;
+    let held = |n| Case::of(5).holds(n, Purpose::Drain);
+    assert!(slot(held(3).gone(3), 3).is_none());
+    assert!(slot(held(3).down(3), 3).is_some());
+    assert!(slot(held(3).without_warden(3), 3).is_some());
+    assert!(slot(held(1).gone(1), 1).is_some());
+    assert!(slot(held(3).gone(3).gone(4), 4).is_some());
+}
+
+#[test]
+fn remove_lowers_the_size_to_the_members_that_stay() {
+    let size =
+        |case: Case, n| commit(case.answers(remove(n), "recording: asked")).desired.map(|it| it.spec.size);
+    assert_eq!(size(Case::of(3), 3), Some(2));
+    assert_eq!(size(Case::of(3).condemned(3), 3), Some(2));
+    assert_eq!(size(Case::of(4).condemned(4).boot(7), 3), Some(2));
+    assert_eq!(size(Case::of(4).size(3), 3), None);
+    assert_eq!(size(Case::of(2).size(3).boot(7), 7), None);
+    Case::of(3).answers(remove(3), "recording: asked to remove m3, and lowered the size to 2");
+    Case::of(3).size(2).condemned(3).answers(remove(3), "nothing");
+    Case::of(3).down(2).answers(remove(3), "QuorumAtRisk");
+    Case::of(1).boot(7).answers(remove(1), "refused: no member would be left");
+}
+
+#[test]
+fn leadership_moves_only_to_a_healthy_voter_that_stays() {
+    Case::of(3).answers(move_leader(2), "handing leadership to member 2");
+    Case::of(3).answers(move_leader(1), "nothing");
+    Case::of(3).on_minor(2).answers(move_leader(2), "refused: leadership can be moved only");
+    Case::of(3).learner(4).answers(move_leader(4), "refused: m4 is a learner");
+    Case::of(3).cut_off(2).answers(move_leader(2), "refused: m2 is not healthy");
+    Case::of(3).removing(2, Cause::Surplus).answers(move_leader(2), "refused: m2 is about to stop");
+    Case::of(3).holds(2, Purpose::Drain).answers(move_leader(2), "refused: m2 is about to stop");
+}
+
+#[test]
+fn drain_takes_the_slot_hands_over_and_only_then_lets_the_node_go() {
+    Case::of(3).answers(request::drain, "recording: n1 took the disruption slot for a drain");
+    let held = Case::of(3).holds(1, Purpose::Drain);
+    held.answers(request::drain, "handing leadership");
+    assert!(memory(held.clone().led_by(2).answers(request::drain, SAVING)).drained);
+    held.clone().on_minor(2).answers(request::drain, SAVING);
+    drained(held.clone().led_by(2)).answers(request::drain, "nothing");
+    drained(held.led_by(2)).down(3).answers(request::drain, "QuorumAtRisk");
+}
+
+#[test]
+fn drain_waits_for_whatever_else_is_under_way() {
+    Case::of(2).answers(request::drain, "QuorumAtRisk");
+    Case::of(5).holds(1, Purpose::Restart).answers(request::drain, "SlotHeld");
+    Case::of(5).holds(2, Purpose::Drain).answers(request::drain, "SlotHeld");
+    Case::of(5).removing(1, Cause::Surplus).answers(request::drain, "Busy");
+}
+
+#[test]
+fn a_node_with_no_member_is_drained_unless_one_is_on_its_way() {
+    let case = || Case::of(3).here(|world| world.memory.member = None);
+    case()
+        .joining(4, Role::Voter, JoinStage::Adding)
+        .unanswered_add(4, Role::Voter)
+        .answers(request::drain, SAVING);
+    case().joining(1, Role::Voter, JoinStage::Adding).answers(request::drain, "Busy");
+    case().unanswered_add(1, Role::Voter).answers(request::drain, "LooseAdd");
+}
+
+#[test]
+fn undrain_gives_the_slot_back_once_the_member_is_healthy() {
+    let held = Case::of(3).holds(1, Purpose::Drain);
+    drained(held.clone()).cut_off(1).answers(undrain(None), "CatchingUp");
+    assert!(!memory(drained(held.clone()).answers(undrain(None), SAVING)).drained);
+    assert_eq!(ledger(held.answers(undrain(None), "recording: the hold of n1")).slot, None);
+    Case::of(3).holds(1, Purpose::Restart).answers(undrain(None), "nothing");
+}
+
+#[test]
+fn undrain_of_a_named_node_clears_that_nodes_hold_alone() {
+    let case = Case::of(3).spare(4).holds(2, Purpose::Restart).gone(2).gone(3);
+    case.answers(undrain(Some("n2")), "recording: the hold of n2");
+    case.answers(undrain(Some("n3")), "nothing");
+    drained(case.clone()).answers(undrain(Some("n4")), "nothing");
+    drained(case.clone()).answers(undrain(Some("n1")), SAVING);
+    case.answers(undrain(Some("n9")), "refused: no node is called");
+}
+
+#[test]
+fn the_size_is_raised_beyond_the_nodes_only_if_that_is_allowed() {
+    let scale = |size, pending| {
+        move |scene: Scene| request::change_spec(scene, Spec { size, ..scene.spec.clone() }, pending)
+    };
+    let changed = "recording: spec generation 2";
+    Case::of(3).answers(scale(3, false), "nothing");
+    Case::of(3).answers(scale(4, false), "SizeTooLarge");
+    assert!(!commit(Case::of(3).answers(scale(4, true), changed)).replaces_spec);
+    Case::of(3).spare(4).answers(scale(4, false), changed);
+    Case::of(3).size(5).answers(scale(4, false), changed);
+    let pause =
+        |scene: Scene| request::change_spec(scene, Spec { paused: true, ..scene.spec.clone() }, false);
+    Case::of(3).size(5).answers(pause, changed);
+}
+
+#[test]
+fn a_spec_is_applied_only_to_the_cluster_that_it_names() {
+    let apply = |name| move |scene: Scene| request::apply(scene, name, Spec::of_size(1), false);
+    assert!(commit(Case::of(3).answers(apply("etcd"), "recording: spec generation 2")).replaces_spec);
+    Case::of(3).answers(apply("events"), "refused: the file is for cluster events");
+}
+
+#[test]
+fn a_kubernetes_resource_gives_the_whole_spec_and_no_command_changes_it() {
+    let case = Case::of(3).here(|world| {
+        let edition = Edition { epoch: 0, created: world.now, generation: 1 };
+        world.source = Some(source(Authority::Resource(edition)));
+    });
+    case.answers(remove(3), "refused: the Kubernetes resource is the source");
+    assert!(commit(plan(&case.world()).spec).replaces_spec);
+}
+
+#[test]
+fn a_member_is_found_by_its_name_or_its_id() {
+    let world = Case::of(3).stranger(26).unstarted(26).world();
+    let find = |wanted| request::find_member(request::scene(&world).unwrap(), wanted).ok().map(|it| it.id);
+    assert_eq!(["m2", "1a", "0x1a"].map(find), [2, 26, 26].map(|n| Some(id(n))));
+    assert_eq!(["m9", ""].map(find), [None, None]);
+}
+
+#[test]
+fn init_founds_only_on_a_node_that_knows_no_cluster_and_only_once() {
+    let mut world = Case::of(1).world();
+    (world.source, world.local.data) = (Some(source(Authority::File)), Data::Empty);
+    assert_eq!(request::init(&world), Ok(None));
+    (world.memory, world.sight) = (Memory::default(), Sight::Blind);
+    world.memory = memory(request::init(&world).unwrap().map(Ok));
+    assert!(world.memory.founding);
+    assert_eq!(request::init(&world), Ok(None));
+}
+
+#[test]
+fn a_node_is_not_drained_while_it_has_a_member_that_is_not_adopted() {
+    let beside = |case: Case| case.here(|world| world.memory.member = None);
+    let unadopted = || beside(Case::of(0).stranger(1).voter(2).voter(3));
+    let elsewhere = |case: Case| case.here(|world| world.local.data = Data::Empty);
+    let occupied = |case: Case| case.here(|world| world.local.is_occupied = true);
+    unadopted().answers(request::drain, "NotAdopted");
+    occupied(elsewhere(unadopted())).answers(request::drain, "NotAdopted");
+    elsewhere(unadopted()).answers(request::drain, SAVING);
+    let foreign = Data::Holds { cluster: ClusterId(7), member: id(1) };
+    unadopted().here(|world| world.local.data = foreign).answers(request::drain, SAVING);
+}

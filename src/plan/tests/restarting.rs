@@ -1,0 +1,135 @@
+//! A warden's restart of its own running member.
+
+use std::sync::Arc;
+
+use super::case::{Case, begins, ledger, memory, site};
+use crate::plan::{Cause, Probation, Purpose, Reload, Sight, plan};
+use crate::spec::EnvVar;
+
+const TAKES_SLOT: &str = "recording: n1 took the disruption slot for a restart";
+const RESTARTS: &str = "restarting this node's member";
+const SAVING: &str = "saving this node's state";
+
+/// Its process runs on settings that have been replaced, which does not wait for a rollout.
+fn outdated(case: Case) -> Case {
+    case.own(|own| own.outdated = true)
+}
+
+fn moved(case: Case) -> Case {
+    case.here(|world| Arc::make_mut(&mut world.node).site = site(7))
+}
+
+fn rolling_out(case: Case) -> Case {
+    case.spec(|spec| {
+        spec.pod.etcd_env = vec![EnvVar { name: "ETCD_SNAPSHOT_COUNT".into(), value: "1".into() }]
+    })
+}
+
+fn on_probation(case: Case) -> Case {
+    case.here(|world| {
+        let other = world.memory.member.as_ref().unwrap().settings.clone();
+        world.memory.probation = Some(Probation { generation: 1, other, failure: None });
+    })
+}
+
+#[test]
+fn a_restart_takes_the_slot_hands_over_and_gives_the_slot_back() {
+    Case::of(3).warden("nothing");
+    assert_eq!(ledger(outdated(Case::of(3)).warden(TAKES_SLOT)).slot.unwrap().purpose, Purpose::Restart);
+    let held = Case::of(3).holds(1, Purpose::Restart);
+    outdated(held.clone()).warden("handing leadership to member 2");
+    outdated(held.clone()).on_minor(2).warden(RESTARTS);
+    outdated(held.clone()).led_by(2).warden(RESTARTS);
+    held.clone().cut_off(1).warden("nothing");
+    held.clone().here(|world| world.local.outfit.is_steady = false).warden("nothing");
+    assert_eq!(ledger(held.warden("recording: m1 is healthy after its turn")).slot, None);
+}
+
+#[test]
+fn a_restart_that_has_become_unsafe_gives_the_slot_back() {
+    outdated(Case::of(3).holds(1, Purpose::Restart)).down(3).warden("recording: put off the restart of m1");
+}
+
+#[test]
+fn a_restart_waits_for_whatever_else_is_under_way() {
+    outdated(Case::of(3)).down(3).warden("QuorumAtRisk");
+    outdated(Case::of(5)).holds(2, Purpose::Restart).warden("SlotHeld");
+    outdated(Case::of(5)).removing(2, Cause::Surplus).warden("Busy");
+    outdated(Case::of(3)).paused().warden("Paused");
+}
+
+#[test]
+fn one_member_or_two_grow_first_if_they_are_to() {
+    outdated(Case::of(2)).warden(TAKES_SLOT);
+    outdated(Case::of(2)).spare(4).warden(TAKES_SLOT);
+    outdated(Case::of(2)).size(3).warden(TAKES_SLOT);
+    outdated(Case::of(2))
+        .size(3)
+        .spare(4)
+        .warden("Busy: waiting for the operation in flight: adding a member");
+    outdated(Case::of(3)).size(4).spare(4).warden(TAKES_SLOT);
+}
+
+#[test]
+fn a_drained_member_stays_out_of_the_lead_and_is_not_restarted() {
+    let drained = outdated(Case::of(3).holds(1, Purpose::Drain));
+    drained.warden("handing leadership");
+    drained.led_by(2).warden("nothing");
+}
+
+#[test]
+fn a_rollout_takes_the_leader_last_and_queues_quietly() {
+    rolling_out(Case::of(3)).warden("nothing");
+    let follower = rolling_out(Case::of(3)).led_by(2);
+    follower.warden(TAKES_SLOT);
+    follower.clone().holds(3, Purpose::Restart).warden("nothing");
+    follower.clone().holds(3, Purpose::Drain).warden("SlotHeld");
+    assert!(memory(follower.holds(1, Purpose::Restart).warden(SAVING)).probation.is_some());
+}
+
+#[test]
+fn new_certificates_take_a_turn_too() {
+    Case::of(3).here(|world| world.memory.reload = Some(Reload::InTurn)).warden(TAKES_SLOT);
+}
+
+#[test]
+fn probation_ends_once_the_member_is_well() {
+    let case = on_probation(Case::of(3).led_by(2).holds(1, Purpose::Restart));
+    case.warden("recording: restarted m1");
+    case.clone().cut_off(1).warden("nothing");
+    outdated(rolling_out(case)).warden(RESTARTS);
+}
+
+#[test]
+fn before_3_3_a_leader_that_is_to_be_removed_restarts_to_hand_over() {
+    let leaving = |voters| Case::of(voters).on_minor(2).removing(1, Cause::Surplus);
+    leaving(3).warden(TAKES_SLOT);
+    leaving(3).paused().warden(TAKES_SLOT);
+    for case in [leaving(2), leaving(3).led_by(2), leaving(3).on_minor(3), Case::of(3).on_minor(2)] {
+        case.warden("nothing");
+    }
+}
+
+#[test]
+fn a_member_follows_its_node_to_a_new_address_if_it_could_run_there() {
+    moved(Case::of(3)).warden(TAKES_SLOT);
+    let own = memory(moved(Case::of(3).holds(1, Purpose::Restart)).warden(SAVING)).member.unwrap();
+    assert!(own.outdated && own.settings.site == site(7));
+    let blocked = |case: Case| case.here(|world| world.local.obstacle = Some("the port is taken".into()));
+    blocked(moved(Case::of(3))).warden("LocalObstacle");
+    blocked(Case::of(3)).warden("nothing");
+}
+
+#[test]
+fn with_no_member_in_sight_only_the_only_voter_restarts() {
+    let blind = |case: Case, expected| {
+        let mut world = case.world();
+        world.sight = Sight::Blind;
+        begins(plan(&world).member, expected)
+    };
+    blind(Case::of(1), "nothing");
+    blind(moved(Case::of(1)), SAVING);
+    blind(outdated(Case::of(1)), RESTARTS);
+    blind(outdated(Case::of(3)), "nothing");
+    blind(moved(Case::of(3)), "AddressChanged: this node's address has changed from http://h1:2380 to");
+}

@@ -1,0 +1,137 @@
+//! Faults that deceive a warden about its own member: a cloned disk, a missing mount, a wedged process,
+//! and damage that etcd reports in words that nobody has listed.
+
+use std::sync::{Arc, LazyLock};
+
+use super::local_faults::LocalFault;
+use super::state::{Disk, Host, Sim};
+use super::{Checked, require};
+use crate::plan::*;
+
+fn mount(within: &str) -> Arc<Mount> {
+    let volume = Volume { data_dir: "/mnt/disk/etcd".into(), within: within.into() };
+    Arc::new(Mount { volume, pending: None })
+}
+
+static MOUNTED: LazyLock<Arc<Mount>> = LazyLock::new(|| mount("etcd"));
+static UNMOUNTED: LazyLock<Arc<Mount>> = LazyLock::new(|| mount("mnt/disk/etcd"));
+
+impl Host {
+    /// The member of which it has a copy. That is no replica, since it must never run.
+    pub fn cloned_member(&self) -> Option<MemberId> {
+        let is_copy = self.has(LocalFault::Cloned) && self.memory.former_name(&self.node.name).is_some();
+        self.memory.member.as_ref().filter(|_| is_copy).map(|own| own.id)
+    }
+
+    /// Whether it has a member that has settled in, and nothing else under way.
+    fn has_plain_member(&self) -> bool {
+        let Memory { member, ruling, rebuild, provenance, .. } = &self.memory;
+        let id = member.as_ref().filter(|own| own.life == Life::Established).map(|own| own.id);
+        self.has_own_warden()
+            && self.replica().is_some_and(|replica| Some(replica.id) == id)
+            && provenance.as_ref().is_some_and(|known| known.member == id && known.volume.is_some())
+            && ruling.is_none()
+            && !rebuild.is_under_way()
+    }
+}
+
+impl Sim {
+    pub fn can_ail(&self, fault: LocalFault, at: &Host) -> bool {
+        if fault != LocalFault::Cloned {
+            return at.has_plain_member() && !at.runs_without_files() && !at.unreadable;
+        }
+        let is_blank = at.memory.member.is_none() && matches!(at.disk, Disk::Empty) && at.has_own_warden();
+        let is_awaited = at.memory.invitation.is_some()
+            || at.memory.rebuild.is_under_way()
+            || self.tip.as_ref().is_none_or(|tip| tip.is_taken(&at.node.site.peer_url()));
+        is_blank && !is_awaited && self.pki.is_none() && self.template().is_some()
+    }
+
+    /// The host whose disk is cloned: one whose member is down, if there is one.
+    fn template(&self) -> Option<&Host> {
+        let members = self.hosts.iter().filter(|host| host.has_plain_member() && self.is_member(host));
+        members.min_by_key(|host| host.process.is_some())
+    }
+
+    pub fn ail(&mut self, fault: LocalFault, host: usize) {
+        self.end_process(host);
+        let copied = self.template().map(|template| template.memory.clone());
+        let at = &mut self.hosts[host];
+        match fault {
+            LocalFault::Cloned => {
+                (at.memory, at.was_reimaged, at.drained) = (copied.unwrap_or_default(), true, false);
+                at.start_warden();
+            }
+            LocalFault::Unmounted => at.unreadable = true,
+            _ => self.past.ailing.extend(at.replica().map(|replica| replica.id)),
+        }
+    }
+
+    /// Whether the fault has hold of the member, and not of one that it has replaced.
+    fn suffers(&self, at: &Host, fault: LocalFault) -> bool {
+        at.has(fault)
+            && at.process.is_none()
+            && at.has_own_warden()
+            && at.replica().is_some_and(|replica| self.past.ailing.contains(&replica.id))
+    }
+
+    /// To raft it is down. A warden that stops it for a fence sees it end.
+    pub fn is_wedged(&self, at: &Host) -> bool {
+        self.suffers(at, LocalFault::Wedged) && at.warden.as_ref().is_none_or(|warden| !warden.halted)
+    }
+
+    pub fn show_ailments(&self, at: &Host, world: &mut World) {
+        let (data, mount) = match at.cloned_member().zip(world.cluster_id()) {
+            _ if at.has(LocalFault::Unmounted) => (Data::Empty, &UNMOUNTED),
+            Some((member, cluster)) if !at.unreadable => (Data::Holds { cluster, member }, &MOUNTED),
+            _ => (world.local.data.clone(), &MOUNTED),
+        };
+        world.find_data(data, Some(Arc::clone(mount)));
+        if self.is_wedged(at) {
+            world.local.process = Process::Starting;
+        } else if self.suffers(at, LocalFault::UnknownDamage) {
+            world.local.backing_off = true;
+        } else {
+            return;
+        }
+        world.local.standstill = Some(Standstill { is_host_fit: !at.has(LocalFault::PortTaken) });
+    }
+
+    /// `member claim`, where it is true: nobody claims a clone, and a disk that is not mounted is given up by it.
+    pub fn claim(&mut self, host: usize) -> bool {
+        let at = &self.hosts[host];
+        let may_give_up = at.is_idle() && at.has(LocalFault::Unmounted) && self.is_held_elsewhere(host);
+        let decision = may_give_up.then(|| request::claim(&self.observe(host, None)));
+        let Some(Ok(Some(Step::Remember(memory)))) = decision else { return false };
+        let at = &mut self.hosts[host];
+        self.past.lost_data.extend(at.replica().map(|replica| replica.id));
+        at.faults.remove(&LocalFault::Unmounted);
+        (at.memory, at.disk, at.unreadable) = (memory, Disk::Empty, false);
+        true
+    }
+
+    /// What the warden makes of its member with no member's help. A node that has moved may take one look.
+    pub fn verdict_from_disk(&self, host: usize) -> Verdict {
+        let world = self.observe_locally(host);
+        match plan(&world).member {
+            Some(Err(Wait::Looking)) => plan(&World { sight: Sight::Blind, ..world }).member,
+            verdict => verdict,
+        }
+    }
+
+    /// A clone neither runs the member, nor speaks or acts for it.
+    pub fn check_clone(&self, host: usize, step: &Step) -> Checked {
+        let at = &self.hosts[host];
+        let Some(id) = at.cloned_member() else { return Ok(()) };
+        let settings = |memory: &Memory| memory.member.as_ref().map(|own| own.settings.clone());
+        let usurps = match step {
+            Step::Launch(_) | Step::ForceAlone | Step::Chore(upkeep::Chore::Defragment(_)) => true,
+            Step::Register(registration) => registration.member.is_some(),
+            Step::Remember(memory) => {
+                settings(memory) != settings(&at.memory) || memory.provenance != at.memory.provenance
+            }
+            _ => false,
+        };
+        require(!usurps, || format!("promise 4: a clone takes member {id} for its own: {step}"))
+    }
+}

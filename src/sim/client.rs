@@ -1,0 +1,94 @@
+//! What any client of etcd can do to the wardens' records, and each node's copy of them.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use super::state::Sim;
+use super::{Checked, require};
+use crate::plan::*;
+
+const INTRUDER: &str = "an image that no warden asked for";
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
+pub enum Tampering {
+    Delete,
+    /// Puts a spec with another image.
+    Forge,
+    /// Puts another cluster's records.
+    Mirror,
+    /// Turns on etcd's own authentication, which knows no warden.
+    EnableAuth,
+}
+
+/// Only tampering reads it, and no exhaustive search has that. Every look would make a new state.
+#[derive(Clone, Default)]
+pub struct CopyOnDisk(pub Option<Arc<RecordsCopy>>);
+
+impl Hash for CopyOnDisk {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
+
+impl Sim {
+    pub fn tamper(&mut self, tampering: Tampering) -> bool {
+        let Some(tip) = self.tip.as_ref().filter(|_| self.has_quorum() && !self.is_alarmed()) else {
+            return false;
+        };
+        if tampering == Tampering::EnableAuth {
+            return !std::mem::replace(&mut self.has_auth, true);
+        }
+        // With the last commit on no member's node, this would be a fault that destroys the only copy.
+        let revision = tip.records.revisions.latest();
+        let mut keepers = self.hosts.iter().filter(|host| self.is_member(host) && !host.is_boot).peekable();
+        let is_copied = keepers.peek().is_some()
+            && keepers.all(|host| {
+                let copy =
+                    host.copy.0.as_ref().filter(|_| host.memory.cluster.is_some() && host.has_own_warden());
+                copy.is_some_and(|copy| {
+                    (copy.cluster, copy.revision) == (tip.cluster, revision) && copy.all_sign
+                })
+            });
+        let mut next = tip.next();
+        let records = &mut next.records;
+        let Some(desired) = records.desired.as_mut().filter(|_| is_copied) else { return false };
+        Arc::make_mut(&mut desired.spec).repository = Some(INTRUDER.into());
+        (records.revisions.desired, records.authorship) = (revision + 1, Authorship::Unsigned);
+        match tampering {
+            Tampering::Delete => {
+                *records = Records {
+                    revisions: records.revisions,
+                    authorship: Authorship::Unsigned,
+                    ..Records::default()
+                }
+            }
+            Tampering::Mirror => {
+                (records.ledger, records.authorship) =
+                    (Some(Arc::default()), Authorship::Foreign(ClusterId(0xf0f0)))
+            }
+            Tampering::Forge | Tampering::EnableAuth => {}
+        }
+        self.commit(next);
+        true
+    }
+
+    /// What is left of a look at the cluster once etcd has refused every request.
+    pub fn deny(&self, world: &mut World) {
+        if self.has_auth && world.sight.any().is_some() {
+            (world.sight, world.rejections) =
+                (Sight::Blind, vec![Rejection::Permission("permission denied".into())]);
+        }
+    }
+
+    pub fn keep_copy(&mut self, host: usize, world: &mut World) {
+        if let Some(copy) = records::newer_copy(world).filter(|_| world.memory.too_new.is_none()) {
+            (self.hosts[host].copy.0, world.copy) = (Some(copy.clone()), Some(copy));
+        }
+    }
+
+    /// Promise 7: no member gets settings that a client put there.
+    pub fn check_not_forged(step: &Step) -> Checked {
+        let own = if let Step::Remember(memory) = step { memory.member.as_ref() } else { None };
+        require(own.is_none_or(|own| own.settings.repository.as_deref() != Some(INTRUDER)), || {
+            format!("promise 7: a member is to run {INTRUDER}")
+        })
+    }
+}

@@ -1,0 +1,169 @@
+//! What a person asks of the wardens.
+
+use super::act::{Ending, revisions};
+use super::rebuild::Deed;
+use super::rollout::{on_minor, tuned};
+use super::state::{Host, Power, Sim};
+use super::{Checked, require, tally};
+use crate::plan::request::{self, Decision, Refusal};
+use crate::plan::transfer::Side;
+use crate::plan::*;
+use crate::spec::{Backup, Defrag, Spec, Upgrade};
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
+pub enum Command {
+    Init,
+    /// With `--allow-pending`.
+    Scale(usize),
+    /// By one, and only if a node is there for it.
+    Grow,
+    Pause(bool),
+    ReplaceOwnMember,
+    /// The member at this place in the list.
+    Remove(usize),
+    Drain,
+    Undrain,
+    ClearSlot,
+    Claim,
+    Defrag,
+    RaiseQuota,
+    /// Puts `defrag` and `backup` in the spec.
+    ScheduleUpkeep,
+    /// Sets or clears a field of the spec that the first release cannot keep.
+    UseNewFormat(bool),
+    Rebuild(Deed),
+    SetMinor(u32),
+    Tune {
+        is_fatal: bool,
+    },
+    Adopt,
+    Release,
+    /// Stops an etcd that no warden has for good and erases its data. On a node, a warden takes its place.
+    Dismantle,
+}
+
+impl Sim {
+    /// Returns whether it changed anything.
+    pub fn command(&mut self, command: Command, host: usize) -> Checked<bool> {
+        match command {
+            Command::Adopt => return Ok(self.begin_transfer(host, Side::Warden)),
+            Command::Release => return Ok(self.begin_transfer(host, Side::Standalone)),
+            Command::Claim => return Ok(self.claim(host)),
+            Command::Dismantle => return Ok(self.dismantle(host)),
+            Command::Remove(place)
+                if self.hosts.iter().all(|it| it.warden.is_none() && it.mover.is_none()) =>
+            {
+                return Ok(self.remove_with_etcdctl(place));
+            }
+            Command::ClearSlot if !self.is_slot_abandoned() => return Ok(false),
+            _ if !self.hosts[host].is_idle() => return Ok(false),
+            Command::Rebuild(deed) => return self.order(deed, host),
+            _ => {}
+        }
+        let world = self.observe(host, None);
+        let decision = match command {
+            Command::Init => request::init(&world),
+            _ => request::scene(&world).map_err(Refusal::from).and_then(|scene| decide(command, scene)),
+        };
+        match (command, decision) {
+            (_, Ok(Some(step))) => {
+                self.check_step(host, &world, &step)?;
+                self.check_format(&step)?;
+                let took_effect = self.carry_out(host, &step, revisions(&world), Ending::Clean)?;
+                self.hosts[host].drained &= command != Command::Undrain;
+                Ok(took_effect)
+            }
+            (Command::Drain, Ok(None)) if !self.hosts[host].drained => {
+                self.check_drain(host)?;
+                self.hosts[host].drained = true;
+                Ok(true)
+            }
+            (_, Err(Refusal::Blocked(wait))) => {
+                tally::note_wait(&wait);
+                Ok(false)
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// `adopt` is refused beside a dead member, and until the first there is no warden to remove that.
+    fn remove_with_etcdctl(&mut self, place: usize) -> bool {
+        let member = self.tip.as_ref().and_then(|tip| tip.members.get(place)).map(|member| member.id);
+        let is_dead =
+            |id: &MemberId| !self.hosts.iter().any(|host| host.replica().is_some_and(|it| it.id == *id));
+        match (self.leader.filter(|_| self.has_quorum()), member.filter(is_dead)) {
+            (Some(via), Some(member)) => self.land(&Call::Remove { via, member }, false),
+            _ => false,
+        }
+    }
+
+    /// Its holder is gone for good, or is left from an `adopt` that failed with no quorum.
+    fn is_slot_abandoned(&self) -> bool {
+        let is_gone =
+            |at: &Host| at.power == Power::Destroyed || (at.standalone.is_some() && at.mover.is_none());
+        self.slot_holder().is_some_and(|host| is_gone(&self.hosts[host]))
+    }
+
+    pub fn slot_holder(&self) -> Option<usize> {
+        let hold = self.tip.as_ref()?.ledger()?.slot.as_ref()?;
+        self.hosts.iter().position(|host| host.node.name == hold.node)
+    }
+
+    /// No format comes into use that a registered warden does not read.
+    fn check_format(&self, step: &Step) -> Checked {
+        let (Step::Commit(commit), Some(tip)) = (step, &self.tip) else { return Ok(()) };
+        let needed = format::needed_by(&commit.desired);
+        let mut registered = self.hosts.iter().filter(|host| {
+            let run = host.warden.as_ref().map(|warden| warden.caller.owner.run);
+            tip.records.nodes.iter().any(|registration| Some(registration.run) == run)
+        });
+        require(
+            needed <= tip.format() || registered.all(|host| host.release().formats.contains(&needed)),
+            || format!("format {needed} is written beside a warden that does not read it"),
+        )
+    }
+}
+
+fn decide(command: Command, scene: Scene) -> Decision {
+    let own = scene.own_member();
+    let change = |spec| request::change_spec(scene, spec, true);
+    let spec = scene.spec.clone();
+    match command {
+        Command::Init | Command::Rebuild(_) | Command::Adopt | Command::Release | Command::Dismantle => {
+            Ok(None)
+        }
+        Command::Claim => request::claim(scene.world),
+        Command::Scale(size) => change(Spec { size, ..spec }),
+        Command::Grow => request::change_spec(scene, Spec { size: spec.size + 1, ..spec }, false),
+        Command::Pause(paused) => change(Spec { paused, ..spec }),
+        Command::SetMinor(minor) => {
+            // The refusal carries only this reason's words.
+            let spec = on_minor(&spec, minor);
+            rollout::may_begin(Scene { spec: &spec, ..scene }).err().iter().for_each(tally::note_wait);
+            change(spec)
+        }
+        Command::Tune { is_fatal } => change(tuned(&spec, is_fatal)),
+        Command::ScheduleUpkeep => {
+            let backup = Backup {
+                destination: "/backups".into(),
+                backup_interval_in_second: Some(30),
+                ..Backup::default()
+            };
+            change(Spec { backup: Some(backup), defrag: Some(Defrag::default()), ..spec })
+        }
+        Command::UseNewFormat(later_field) => {
+            change(Spec { upgrade: Upgrade { later_field, ..spec.upgrade.clone() }, ..spec })
+        }
+        Command::ReplaceOwnMember => own.map_or(Ok(None), |own| request::replace(scene, own)),
+        Command::Remove(place) => {
+            scene.view.members.get(place).map_or(Ok(None), |it| request::remove(scene, it))
+        }
+        Command::RaiseQuota => super::upkeep::raise_quota(scene),
+        Command::Defrag => upkeep::request_defrag(scene, false, &mut vec![]),
+        Command::Drain => request::drain(scene),
+        Command::Undrain => request::undrain(scene, None),
+        Command::ClearSlot => {
+            scene.ledger.slot.as_ref().map_or(Ok(None), |hold| request::undrain(scene, Some(&hold.node)))
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! What befalls a host, its warden, its member and its data, and what of that can be mended.
+
+use std::sync::Arc;
+
+use super::Checked;
+use super::machine::Machine;
+use super::state::{Disk, Etcd, Power, Replica, Sim};
+use crate::plan::*;
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::EnumIter, strum::IntoStaticStr, strum::VariantNames)]
+pub enum Fault {
+    KillWarden,
+    RestartWarden,
+    /// A live warden's lease runs out, as it does for one that is paused.
+    Lapse,
+    KillMember,
+    /// The member has stored its last entry, and has not learned that it was committed.
+    KillMemberUnaware,
+    CutOff,
+    CutOffUnaware,
+    PowerOff,
+    Destroy,
+    Wipe,
+    WipeUnderRunningMember,
+    Damage,
+    Reimage,
+    Unreadable,
+    ChangeAddress,
+}
+
+impl Sim {
+    pub fn inject(&mut self, fault: Fault, host: usize) -> bool {
+        let at = &self.hosts[host];
+        let id = at.replica().map(|replica| replica.id);
+        let is_possible = match fault {
+            _ if at.power != Power::On => false,
+            Fault::KillWarden | Fault::RestartWarden => at.warden.is_some(),
+            Fault::Lapse => return at.warden.is_some() && self.expire(host, true),
+            Fault::KillMember => at.process.is_some(),
+            Fault::KillMemberUnaware | Fault::CutOffUnaware => {
+                let is_follower = fault == Fault::KillMemberUnaware || self.leader != id;
+                is_follower
+                    && !at.cut_off
+                    && at.running().is_some_and(|(replica, _)| replica.applied_before.is_some())
+            }
+            Fault::CutOff => !at.cut_off,
+            Fault::PowerOff => true,
+            // The data of a member that no warden has is a person's to look after.
+            _ if !at.has_own_warden() => false,
+            Fault::Unreadable => !at.unreadable,
+            Fault::ChangeAddress => {
+                at.memory.member.as_ref().is_some_and(|own| own.life == Life::Established)
+                    && at.node.site.peer_port < 9
+            }
+            Fault::Destroy
+                if self.nodes().filter(|node| self.hosts[*node].power != Power::Destroyed).count() == 1 =>
+            {
+                false
+            }
+            Fault::Destroy | Fault::Reimage => self.is_held_elsewhere(host),
+            Fault::Wipe | Fault::Damage => id.is_some() && self.is_held_elsewhere(host),
+            Fault::WipeUnderRunningMember => at.process.is_some() && self.is_held_elsewhere(host),
+        };
+        if !is_possible {
+            return false;
+        }
+        if matches!(
+            fault,
+            Fault::Destroy | Fault::Reimage | Fault::Wipe | Fault::Damage | Fault::WipeUnderRunningMember
+        ) {
+            self.past.lost_data.extend(id);
+        }
+        if matches!(
+            fault,
+            Fault::KillMember
+                | Fault::KillMemberUnaware
+                | Fault::PowerOff
+                | Fault::Destroy
+                | Fault::Wipe
+                | Fault::Damage
+                | Fault::Reimage
+        ) {
+            self.end_process(host);
+        }
+        let at = &mut self.hosts[host];
+        if matches!(fault, Fault::Destroy | Fault::Reimage) {
+            at.clear_local_faults();
+        }
+        if let (Fault::PowerOff, Some(mover)) = (fault, &mut at.mover) {
+            mover.interrupt();
+        }
+        at.was_reimaged |= fault == Fault::Reimage;
+        at.draft.take_if(|_| matches!(fault, Fault::Wipe | Fault::Reimage));
+        if let (Fault::KillMemberUnaware | Fault::CutOffUnaware, Disk::Holds(replica)) = (fault, &mut at.disk)
+        {
+            replica.applied = replica.applied_before.take();
+        }
+        match fault {
+            Fault::KillWarden => at.warden = None,
+            Fault::RestartWarden => at.start_warden(),
+            Fault::CutOff | Fault::CutOffUnaware => at.cut_off = true,
+            Fault::PowerOff => (at.power, at.warden) = (Power::Off, None),
+            Fault::Destroy => (at.power, at.warden, at.disk) = (Power::Destroyed, None, Disk::Empty),
+            Fault::Wipe => at.disk = Disk::Empty,
+            Fault::Damage => at.disk = Disk::Damaged,
+            Fault::WipeUnderRunningMember => {
+                at.process.iter_mut().for_each(|process| process.unlinked = true)
+            }
+            Fault::Reimage => {
+                at.tls.iter_mut().for_each(|tls| tls.installed = None);
+                (at.disk, at.memory, at.warden, at.drained) = (Disk::Empty, Memory::default(), None, false)
+            }
+            Fault::Unreadable => at.unreadable = true,
+            Fault::ChangeAddress => {
+                Arc::make_mut(&mut at.node).site.peer_port += 1;
+                at.start_warden();
+            }
+            Fault::Lapse | Fault::KillMember | Fault::KillMemberUnaware => {}
+        }
+        true
+    }
+
+    /// No supervisor survives the loss of the only copy, so that fault is left out.
+    pub fn is_held_elsewhere(&self, host: usize) -> bool {
+        self.hosts.iter().enumerate().filter(|(other, _)| *other != host).any(|(_, other)| {
+            let is_whole = !other.process.as_ref().is_some_and(|process| process.unlinked);
+            let holds_all =
+                |tip: &&Arc<_>| other.replica().is_some_and(|replica| is_current_voter(tip, replica));
+            is_whole && self.tip.as_ref().filter(holds_all).is_some()
+        })
+    }
+
+    /// Undoes every fault of the host that can be undone.
+    pub fn mend(&mut self, host: usize) -> Checked<bool> {
+        if self.hosts[host].end_defragmentation(Ok(())) {
+            return Ok(true);
+        }
+        let had_local_faults = self.mend_local_faults(host);
+        let at = &mut self.hosts[host];
+        if at.power == Power::Destroyed {
+            return Ok(false);
+        }
+        let is_listed = |replica: &Replica| {
+            self.tip.as_ref().is_some_and(|tip| tip.cluster == replica.cluster && tip.is_voter(replica.id))
+        };
+        let starts_etcd = (at.is_boot || at.standalone.is_some())
+            && at.process.is_none()
+            && at.replica().is_some_and(is_listed);
+        let starts_warden = at.warden.is_none() && at.has_own_warden();
+        let is_back = at.power == Power::Off && !at.is_boot;
+        if !(at.cut_off || at.unreadable || starts_etcd || starts_warden || is_back) {
+            return Ok(had_local_faults);
+        }
+        (at.power, at.cut_off, at.unreadable) = (Power::On, false, false);
+        if starts_warden {
+            at.start_warden();
+        }
+        if let Some(cluster) = at.replica().map(|replica| replica.cluster).filter(|_| starts_etcd) {
+            let (read, settings) = (at.installed().cloned(), at.standalone.clone());
+            at.process = Some(Etcd { read, settings, ..Etcd::default() });
+            self.check_start(host, cluster)?;
+        }
+        Ok(true)
+    }
+}
+
+fn is_current_voter(tip: &Machine, replica: &Replica) -> bool {
+    replica.cluster == tip.cluster && replica.stored == tip.index && tip.is_voter(replica.id)
+}

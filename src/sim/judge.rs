@@ -1,0 +1,169 @@
+//! Whether a cluster that has fallen silent is as its spec asks, and if not, whether the manual says why.
+
+use super::exemption::Exemption;
+use super::machine::{Machine, majority};
+use super::state::{Disk, Host, Power, Sim};
+use super::{Checked, require};
+use crate::plan::*;
+
+impl Sim {
+    /// The nodes that could hold a member.
+    pub fn living(&self) -> impl Iterator<Item = &Host> {
+        self.hosts.iter().filter(|host| !host.is_boot && host.power == Power::On)
+    }
+
+    fn unless(&self, holds: bool, what: &str) -> Checked {
+        require(holds, || format!("no convergence: {what}\n{}", self.verdicts()))
+    }
+
+    pub fn judge(&self) -> Checked {
+        let tip = self.judge_membership()?;
+        self.unless(!self.is_alarmed(), "an alarm is left raised")?;
+        self.unless(self.is_rotated(tip), "a member does not run on the newest secrets")?;
+        self.unless(self.is_rolled_out(), "a member does not run as the spec asks")?;
+        self.unless(!self.hosts.iter().any(Host::runs_without_files), "a member runs on deleted files")?;
+        self.unless(self.living().all(Host::has_own_warden), "a member is not adopted")?;
+        let is_in = |host: &Host| host.accepts(tip.cluster) && !host.memory.rebuild.is_under_way();
+        self.unless(self.living().all(is_in), "a node is not in the newest epoch")
+    }
+
+    /// As many members as the size asks for and the nodes allow, and no others.
+    pub fn judge_membership(&self) -> Checked<&Machine> {
+        let tip = self.tip.as_ref().ok_or("no cluster was founded")?;
+        self.unless(self.has_quorum(), "there is no quorum")?;
+        let ledger =
+            tip.ledger().ok_or_else(|| format!("no convergence: no records\n{}", self.verdicts()))?;
+        self.unless(ledger.operation.is_none() && ledger.slot.is_none(), "an operation or a hold is left")?;
+        let in_place = |host: &&Host| {
+            let entry = host.replica().and_then(|replica| tip.member(replica.id));
+            self.is_in_sync(host)
+                && entry.is_some_and(|entry| entry.is_voter() && entry.listens_at(&host.node.site.peer_url()))
+        };
+        let wanted = self.size().min(self.living().count());
+        self.unless(
+            self.living().filter(in_place).count() == wanted,
+            &format!("{wanted} healthy voters are wanted"),
+        )?;
+        let boot = tip.members.iter().filter(|member| ledger.boot_members.contains(&member.id)).count();
+        let boot_needed =
+            if wanted < self.size() { ledger.boot_members.len().saturating_sub(wanted) } else { 0 };
+        self.unless(boot <= boot_needed && tip.members.len() == wanted + boot, "a member too many is left")?;
+        let with_data = self.living().filter(|host| host.replica().is_some()).count();
+        self.unless(with_data == wanted, "a removed member is not retired")?;
+        Ok(tip)
+    }
+
+    /// Why only `recover` or `restore` can go on from here.
+    pub fn beyond_wardens(&self) -> Option<Exemption> {
+        let tip = self.tip.as_ref()?;
+        let is_forked =
+            self.past.epochs.word_has_failed && !self.living().all(|host| host.accepts(tip.cluster));
+        Exemption::RebuildAbandoned
+            .when(self.living().any(|host| self.is_abandoned(host)))
+            .or(Exemption::OnlyLeaversLeft.when(self.only_leavers_have_data(tip)))
+            .or_else(|| (!self.has_quorum()).then(|| self.lacks_data(tip)).flatten())
+            .or(Exemption::NotDown.when(is_forked))
+    }
+
+    /// Whether it is fenced for an order whose leading node has lost all memory of it.
+    fn is_abandoned(&self, host: &Host) -> bool {
+        host.memory.rebuild.fences.iter().any(|fence| {
+            let leaders = self.past.epochs.leaders.iter().filter(|(id, _)| *id == fence.epoch.id);
+            leaders
+                .map(|(_, node)| &self.hosts[*node])
+                .any(|it| it.power == Power::Destroyed || it.was_reimaged || it.was_released)
+        })
+    }
+
+    fn keeper(&self, tip: &Machine, id: MemberId) -> Option<&Host> {
+        self.hosts
+            .iter()
+            .find(|host| host.replica().is_some_and(|it| (it.cluster, it.id) == (tip.cluster, id)))
+    }
+
+    /// Recorded removals cannot be cancelled, and the members that were to stay have been destroyed since.
+    fn only_leavers_have_data(&self, tip: &Machine) -> bool {
+        let Some(ledger) = tip.ledger().filter(|ledger| ledger.removals().len() > 1) else { return false };
+        tip.voters().filter(|voter| self.keeper(tip, *voter).is_some()).all(|voter| ledger.is_leaving(voter))
+    }
+
+    fn lacks_data(&self, tip: &Machine) -> Option<Exemption> {
+        let intact: Vec<_> = tip.voters().filter_map(|id| self.keeper(tip, id)).collect();
+        let voters = tip.voters().count();
+        // If none of them heard that the last removal was committed, they go by the voters before it.
+        let known_voters = |host: &&Host| Some(host.replica()?.applied.as_ref()?.voters().count());
+        let known = intact.iter().filter_map(known_voters).min().unwrap_or_default();
+        match (&intact[..], voters) {
+            ([survivor], 2) => self.lacks_partner(tip, survivor),
+            _ if intact.len() < majority(voters) => Some(Exemption::MajorityLost),
+            _ => Exemption::RemovalUnheard.when(known > voters && intact.len() < majority(known)),
+        }
+    }
+
+    /// One of two voters has no data.
+    fn lacks_partner(&self, tip: &Machine, survivor: &Host) -> Option<Exemption> {
+        let other = tip.members.iter().find(|it| it.is_voter() && self.keeper(tip, it.id).is_none())?;
+        let home = self.living().find(|host| {
+            let has_it = host.memory.member.as_ref().is_some_and(|own| own.id == other.id);
+            matches!(host.disk, Disk::Empty) && (has_it || other.listens_at(&host.node.site.peer_url()))
+        });
+        let is_serving = survivor.process.as_ref().is_some_and(|process| process.serving);
+        if !other.has_started() {
+            // A member is not released, nor a second added beside it, while the wardens still wait for an add.
+            if !survivor.is_boot && !survivor.has_own_warden() {
+                return Exemption::LateAdd.when(tip.ledger().is_some_and(|it| !it.loose_adds.is_empty()));
+            }
+            // Nobody can undo the add to a boot member, or one whose joiner was cleared.
+            let is_final = survivor.is_boot || survivor.memory.ruling == Some(Ruling::Cleared(other.id));
+            let is_forgotten = self.past.lost_data.contains(&other.id)
+                || home.is_none_or(|home| home.memory.member.is_none());
+            return Exemption::SecondVoterLost
+                .when(is_final && (home.is_none() || (!is_serving && is_forgotten)));
+        }
+        let Some(home) = home else { return Some(Exemption::MajorityLost) };
+        let applied = survivor.replica().and_then(|replica| replica.applied.as_ref());
+        let is_resolved = applied.is_some_and(|applied| {
+            let may_change_voters = |task: &Task| !matches!(task, Task::Readdress(_));
+            let is_settled =
+                applied.ledger().is_some_and(|ledger| !ledger.task().is_some_and(may_change_voters));
+            applied.voters().eq(tip.voters())
+                && is_settled
+                && applied.records.authorship == Authorship::Signed
+        });
+        let has_moved = !other.listens_at(&home.node.site.peer_url());
+        Exemption::RefillUnsafe.when(has_moved || !is_serving || !is_resolved)
+    }
+
+    /// The command finishes no operation.
+    pub fn is_adoption_barred(&self) -> bool {
+        let Some(ledger) = self.tip.as_ref().and_then(|tip| tip.ledger()) else { return false };
+        let is_refused = |words: &str| {
+            let standalone = self.hosts.iter().filter(|host| host.standalone.is_some());
+            standalone.flat_map(|host| &host.failed_transfer).any(|why| why.contains(words))
+        };
+        let is_unattended = ledger.operation.is_some() && self.hosts.iter().all(|host| host.warden.is_none());
+        self.has_quorum() && is_unattended && is_refused("the operation in flight")
+    }
+
+    pub fn verdicts(&self) -> String {
+        let wardens = self.nodes().filter(|host| self.hosts[*host].warden.is_some());
+        let tell = |verdict: Verdict| {
+            verdict.map_or("-".into(), |verdict| {
+                verdict.map_or_else(|wait| wait.to_string(), |step| step.to_string())
+            })
+        };
+        let lines = wardens.map(|host| (host, plan(&self.observe(host, None))));
+        lines
+            .map(|(host, plan)| {
+                format!(
+                    "  node-{host}: {} | {} | {} | {}{}\n",
+                    tell(plan.member),
+                    tell(plan.cluster),
+                    tell(plan.upkeep[0].clone()),
+                    tell(plan.tls),
+                    self.hosts[host].certificates()
+                )
+            })
+            .collect()
+    }
+}

@@ -1,0 +1,180 @@
+//! It heals. After any one fault on a steady cluster, which nobody mends, the cluster returns to its spec by itself,
+//! or `status` names one command that takes it there.
+
+use std::fmt::Debug;
+
+use strum::IntoEnumIterator;
+
+use super::act::Ending;
+use super::event::{Command, Event, Fault, LocalFault};
+use super::rebuild::Deed;
+use super::run::Run;
+use super::settle::MOST_ROUNDS;
+use super::state::{Setup, Sim, WITH_LEARNERS, WITHOUT_LEARNERS};
+use super::{Checked, require};
+use crate::plan::*;
+
+/// Each of the wardens' clocks may begin only when another has run out.
+const MOST_WAITS: usize = 4;
+
+/// Whether the node can hold no member until a person has mended it.
+fn takes_the_node(fault: Event) -> bool {
+    use {Fault::*, LocalFault::*};
+    matches!(
+        fault,
+        Event::Fault(PowerOff | Destroy | CutOff | CutOffUnaware | Unreadable, _)
+            | Event::Local(CrashLoop | Unmounted, _)
+    )
+}
+
+/// With three members or more, only these may take a person.
+fn may_take_a_person(fault: Event, Setup { nodes, size, .. }: Setup) -> bool {
+    let is_alarm = matches!(fault, Event::Local(LocalFault::CorruptAlarm, _));
+    size < 3 || is_alarm || (takes_the_node(fault) && nodes == size)
+}
+
+impl Sim {
+    /// Only healthy voters, as many as the size asks for and that many nodes can hold, and nothing under way.
+    fn is_at_spec(&self, nodes: usize) -> bool {
+        let Some(tip) = self.tip.as_ref().filter(|_| self.has_quorum() && !self.is_alarmed()) else {
+            return false;
+        };
+        let is_well = |member: &Entry| {
+            self.host_running(member.id).is_some_and(|host| {
+                let is_in_place = member.is_voter() && member.listens_at(&host.node.site.peer_url());
+                is_in_place && self.is_in_sync(host) && !host.runs_without_files()
+            })
+        };
+        tip.members.iter().all(|member| is_well(member))
+            && (self.size().min(nodes)..=self.size()).contains(&tip.members.len())
+            && tip.ledger().is_some_and(|ledger| ledger.operation.is_none() && ledger.slot.is_none())
+    }
+
+    /// The fixes that `status` gives on that node.
+    fn advice(&self, node: usize) -> Option<String> {
+        let at = &self.hosts[node];
+        let Plan { member, upkeep: [upkeep, ..], cluster, .. } =
+            (at.warden.is_some() && !at.cut_off).then(|| plan(&self.observe(node, None)))?;
+        let fixes: Vec<_> = [member, upkeep, cluster].into_iter().filter_map(|it| it?.err()?.fix()).collect();
+        Some(fixes.join("; "))
+    }
+
+    /// The first command in `fix` that the model's person knows.
+    fn command_in(&self, fix: &str) -> Option<Command> {
+        let members = &self.tip.as_ref()?.members;
+        let named = members.iter().position(|member| fix.contains(&member.name));
+        let ailing = members.iter().position(|member| self.host_running(member.id).is_none());
+        let known = [
+            ("member claim", Some(Command::Claim)),
+            ("member remove", named.or(ailing).map(Command::Remove)),
+            ("member replace", Some(Command::ReplaceOwnMember)),
+            ("etcd-warden recover", Some(Command::Rebuild(Deed::Recover))),
+            ("restore", Some(Command::Rebuild(Deed::Restore))),
+        ];
+        known
+            .into_iter()
+            .filter_map(|(words, it)| fix.find(words).zip(it))
+            .min_by_key(|it| it.0)
+            .map(|it| it.1)
+    }
+}
+
+impl Run {
+    /// The wardens work and time passes. Nothing is mended.
+    fn leave_alone(&mut self) -> Checked {
+        for _ in 0..MOST_WAITS {
+            for round in 0..MOST_ROUNDS / 10 {
+                let mut stirred = self.apply(Event::Raft(round))?;
+                for node in self.sim.nodes() {
+                    stirred |=
+                        self.apply(Event::Expire(node))? | self.apply(Event::Turn(node, Ending::Clean))?;
+                }
+                if !stirred {
+                    break;
+                }
+            }
+            self.apply(Event::AgesPass)?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether the fault was possible.
+    fn outlive(&mut self, setup: Setup, fault: Event, victim: usize) -> Checked<bool> {
+        // No supervisor survives the loss of the only copy.
+        if (setup.size == 1 && victim == 0 && takes_the_node(fault)) || !self.apply(fault)? {
+            return Ok(false);
+        }
+        match fault {
+            Event::Local(LocalFault::CorruptAlarm, _) => _ = self.apply(Event::Periodic(true))?,
+            Event::Fault(Fault::Reimage, _) => self.edit(|sim| sim.hosts[victim].start_warden()),
+            // It must not matter that the warden never saw the member answer.
+            Event::Local(LocalFault::Wedged, _) => {
+                _ = self.apply(Event::Fault(Fault::RestartWarden, victim))?
+            }
+            _ => {}
+        }
+        let nodes = setup.nodes - usize::from(takes_the_node(fault));
+        self.leave_alone()?;
+        if self.sim.is_at_spec(nodes) {
+            return Ok(true);
+        }
+        require(may_take_a_person(fault, setup), || "it does not heal by itself".into())?;
+
+        let is_in_doubt = matches!(fault, Event::Local(LocalFault::Unmounted, _));
+        let first = Some(victim).filter(|_| is_in_doubt || !takes_the_node(fault));
+        let advice =
+            first.into_iter().chain(self.sim.nodes().filter(|node| *node != victim)).find_map(|node| {
+                let fix = self.sim.advice(node)?;
+                Some((node, self.sim.command_in(&fix)?, fix))
+            });
+        let (node, command, fix) = advice.ok_or("it does not heal, and no `status` names a command")?;
+        // It is advised for members that are gone, and the person has to vouch for that.
+        if command == Command::Rebuild(Deed::Recover) && takes_the_node(fault) {
+            self.apply(Event::Fault(Fault::PowerOff, victim))?;
+        }
+        require(self.apply(Event::Person(command, node))?, || format!("the advice is refused: {fix}"))?;
+        self.leave_alone()?;
+        require(self.sim.is_at_spec(nodes), || format!("the advice does not work: {fix}")).map(|()| true)
+    }
+}
+
+fn failure(what: impl Debug, why: super::Broken, run: &Run) -> String {
+    let trace = std::env::var_os("SIM_TRACE").and(run.trace.as_ref()).map(|trace| trace.join("\n"));
+    format!("{what:?}: {why:?}\n{}{}", run.sim.verdicts(), trace.unwrap_or_default())
+}
+
+#[test]
+fn after_any_one_fault_the_cluster_heals_or_status_names_the_command() -> Checked {
+    let (mut failures, mut tried) = (vec![], vec![]);
+    for version in [WITH_LEARNERS, WITHOUT_LEARNERS] {
+        for (nodes, size) in [(2, 1), (2, 2), (3, 2), (3, 3), (4, 3), (5, 5)] {
+            let setup = Setup { version, nodes, boot_members: 1, size };
+            let mut steady = Run::new(Sim::new(setup), false);
+            steady.settle()?;
+            // The first leads and coordinates, and the last is the spare, if there is one.
+            for victim in (0..nodes).filter(|node| *node < 2 || *node >= size) {
+                let faults = Fault::iter().map(|fault| Event::Fault(fault, victim));
+                for fault in faults.chain(LocalFault::iter().map(|fault| Event::Local(fault, victim))) {
+                    let mut run = Run::new(steady.sim.clone(), std::env::var_os("SIM_TRACE").is_some());
+                    match run.outlive(setup, fault, victim) {
+                        Ok(was_possible) => tried.extend(was_possible.then_some(fault)),
+                        Err(why) => failures.push(failure((setup, fault), why, &run)),
+                    }
+                }
+            }
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    let was_tried =
+        |fault: &Fault| tried.iter().any(|it| matches!(it, Event::Fault(same, _) if same == fault));
+    let was_met =
+        |fault: &LocalFault| tried.iter().any(|it| matches!(it, Event::Local(same, _) if same == fault));
+    assert_eq!(Fault::iter().filter(|fault| !was_tried(fault)).collect::<Vec<_>>(), []);
+    // That takes a member which no warden has.
+    assert_eq!(
+        LocalFault::iter().filter(|fault| !was_met(fault)).collect::<Vec<_>>(),
+        [LocalFault::WardenBeside]
+    );
+    println!("{} single faults", tried.len());
+    Ok(())
+}

@@ -1,0 +1,13 @@
+//! Scenarios that are written out event by event, with the verbs of [`super::script`].
+
+mod bad_days;
+mod choices;
+mod clients;
+mod exemptions;
+mod late_adds;
+mod releases;
+mod rollout;
+mod tls;
+mod transfer;
+mod traps;
+mod upkeep;

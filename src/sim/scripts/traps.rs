@@ -1,0 +1,258 @@
+//! The traps of the design, each as a short script. With every guard on, a script must end well.
+//! With the guard that it names off, it must break a promise.
+
+use std::panic::catch_unwind;
+
+use strum::IntoEnumIterator;
+
+use crate::plan::{Guard, Launch, Step};
+use crate::sim::act::Ending;
+use crate::sim::event::{Command, Event, Fault};
+use crate::sim::script::{Script, add, first_start, promote, remove};
+use crate::sim::state::{Sim, WITH_LEARNERS, WITHOUT_LEARNERS};
+use crate::sim::{Broken, Checked};
+
+fn voters(sim: &Sim) -> usize {
+    sim.tip.iter().flat_map(|tip| tip.voters()).count()
+}
+
+/// The second voter's host goes down, and the first waits for it for longer than it has patience.
+fn second_voter_vanishes(script: Script) -> Checked<Script> {
+    script.fault(Fault::PowerOff, 1)?.work()?.then(Event::AWhilePasses)?.work()
+}
+
+fn trap_for(guard: Guard) -> Checked<Script> {
+    let (new, old) = (WITH_LEARNERS, WITHOUT_LEARNERS);
+    match guard {
+        Guard::JoinAsLearner | Guard::HandOverFirst => Script::unsettled(new, 1, 1, 1).work(),
+        Guard::NewCaGoesByStages
+        | Guard::StageAwaitsRestarts
+        | Guard::GatesAwaitAPerson
+        | Guard::DropOnlyUnusedCa
+        | Guard::JoinerKeepsUp => super::tls::trap_for(guard),
+        Guard::BootNeedsSuccessor => Script::unsettled(new, 1, 3, 3).work(),
+        Guard::MajorityAfterRemoval => {
+            let recorded = Script::cluster(new, 3, 3)?.scale(2)?.until(remove)?;
+            recorded.fault(Fault::RestartWarden, 0)?.fault(Fault::PowerOff, 1)?.work()
+        }
+        Guard::RemovalSafeEitherWay => {
+            let on_its_way =
+                Script::cluster(old, 2, 2)?.scale(1)?.until(remove)?.then(Event::Act(0, Ending::Delayed))?;
+            let stays = on_its_way.leading_node();
+            on_its_way
+                .fault(Fault::WipeUnderRunningMember, stays)?
+                .then(Event::Turn(stays, Ending::Clean))?
+                .work()
+        }
+        Guard::MajorityAfterStop => Script::cluster(new, 3, 3)?.fault(Fault::PowerOff, 2)?.drain_refused(1),
+        Guard::HolderCountsAsDown | Guard::AddOnlyWhenAllHealthy => {
+            Script::cluster(old, 4, 3)?.drain(1)?.scale(4)?.work()
+        }
+        Guard::OneHolderAtATime => Script::cluster(new, 5, 5)?.drain(1)?.drain_refused(2),
+        Guard::LooseAddCounts => {
+            let on_its_way =
+                Script::cluster(old, 4, 3)?.scale(4)?.until(add)?.then(Event::Act(0, Ending::Delayed))?;
+            on_its_way.scale(3)?.work()?.drain_refused(1)
+        }
+        Guard::PromoteOnlyCaughtUp => {
+            Script::cluster(new, 2, 1)?.scale(2)?.until(first_start)?.fault(Fault::PowerOff, 1)?.work()
+        }
+        Guard::ReplaceOnlyOverdue => Script::cluster(new, 4, 3)?.fault(Fault::PowerOff, 2)?.work(),
+        Guard::CountOnlyWithQuorum => {
+            let dark = Script::cluster(new, 4, 3)?
+                .fault(Fault::PowerOff, 2)?
+                .work()?
+                .fault(Fault::PowerOff, 1)?
+                .work()?;
+            dark.then(Event::AgesPass)?.then(Event::Mend(1))?.then(Event::Turn(1, Ending::Clean))?.work()
+        }
+        Guard::JoinerAwaitsClearance => {
+            let added = Script::cluster(old, 2, 1)?.scale(2)?.until(add)?.act(0)?;
+            let uncleared = added.fault(Fault::KillWarden, 0)?.never(first_start)?;
+            // What would follow, had it started: an entry is committed, and the first does not hear of that.
+            let events =
+                [Event::Act(1, Ending::Clean), Event::Raft(0), Event::Fault(Fault::KillMemberUnaware, 0)];
+            let unstarted = events.into_iter().try_fold(uncleared, Script::refused)?;
+            second_voter_vanishes(unstarted.then(Event::Mend(0))?)
+        }
+        Guard::UndoOnlyUncleared => {
+            let started = Script::cluster(old, 2, 1)?.scale(2)?.until(first_start)?.act(1)?;
+            second_voter_vanishes(started.then(Event::Raft(0))?.fault(Fault::KillMemberUnaware, 0)?)
+        }
+        Guard::RefillOnlyPair => {
+            Script::cluster(new, 3, 3)?.fault(Fault::PowerOff, 2)?.fault(Fault::Wipe, 1)?.work()
+        }
+        Guard::RefillAfterStepDown => {
+            Script::cluster(new, 2, 2)?.fault(Fault::Wipe, 1)?.refused(Event::Turn(1, Ending::Clean))
+        }
+        Guard::RefillOnlyResolved => {
+            let promoted = Script::cluster(new, 3, 2)?.scale(3)?.until(promote)?.act(0)?;
+            promoted.fault(Fault::CutOffUnaware, 1)?.fault(Fault::CutOff, 0)?.fault(Fault::Wipe, 0)?.work()
+        }
+        Guard::VoterStartsEmptyOnce => {
+            let started = Script::cluster(old, 4, 3)?.scale(4)?.until(first_start)?.act(3)?;
+            started.then(Event::Raft(0))?.fault(Fault::Wipe, 3)?.work()
+        }
+        Guard::RetireNeedsQuorum => {
+            let added = Script::cluster(new, 4, 3)?.scale(4)?.until(add)?.act(0)?;
+            let started = added.fault(Fault::CutOffUnaware, 2)?.until(first_start)?.act(3)?;
+            started.fault(Fault::CutOff, 3)?.work()
+        }
+        Guard::OneMinorAtATime
+        | Guard::ClusterVersionFirst
+        | Guard::PatchFloors
+        | Guard::SnapshotBeforeUpgrade
+        | Guard::DownOnlyWhileMixed
+        | Guard::FailureIsPutBack
+        | Guard::FailureHaltsRollout => super::rollout::trap_for(guard),
+        Guard::FenceBeforeEntering
+        | Guard::WordForEachAbsentee
+        | Guard::RecoverOnlyWithoutQuorum
+        | Guard::NewestSurvivor
+        | Guard::OneRebuildAtATime
+        | Guard::RestartCallsOff
+        | Guard::FollowOnlyWithQuorum
+        | Guard::FollowOnlyDescendant
+        | Guard::FenceOutlastsSilence => super::bad_days::trap_for(guard),
+        Guard::UnreadableIsNotLost => Script::cluster(new, 3, 3)?.fault(Fault::Unreadable, 2)?.work(),
+        Guard::MajorityDuringDefrag | Guard::DefragmentOnlyFollowers | Guard::ReliefInTurns => {
+            super::upkeep::trap_for(guard)
+        }
+        Guard::FoundOnlyAlone => {
+            let founded =
+                Script::unsettled(new, 2, 0, 1).fault(Fault::KillWarden, 1)?.ask(Command::Init, 0)?.work()?;
+            founded
+                .then(Event::Mend(1))?
+                .fault(Fault::CutOff, 1)?
+                .refused(Event::Person(Command::Init, 1))?
+                .work()
+        }
+    }
+}
+
+/// Words of the promise that the trap must break, so that it cannot fail for some other reason.
+fn harm_without(guard: Guard) -> &'static str {
+    use Guard::*;
+    match guard {
+        MajorityAfterRemoval
+        | RemovalSafeEitherWay
+        | MajorityAfterStop
+        | HolderCountsAsDown
+        | LooseAddCounts
+        | JoinAsLearner
+        | AddOnlyWhenAllHealthy
+        | PromoteOnlyCaughtUp
+        | MajorityDuringDefrag => "promise 1",
+        OneHolderAtATime | ReliefInTurns => "promise 3",
+        FenceBeforeEntering | WordForEachAbsentee | OneRebuildAtATime | FenceOutlastsSilence => "promise 4",
+        RetireNeedsQuorum | RestartCallsOff | FollowOnlyWithQuorum | FollowOnlyDescendant => "promise 5",
+        BootNeedsSuccessor | ReplaceOnlyOverdue | CountOnlyWithQuorum | UnreadableIsNotLost => "promise 6",
+        JoinerAwaitsClearance | UndoOnlyUncleared | NewestSurvivor => "acknowledged writes are lost",
+        RefillOnlyPair | RefillOnlyResolved | VoterStartsEmptyOnce => "no memory of what it acknowledged",
+        RefillAfterStepDown => "raft panics",
+        HandOverFirst => "without a handover",
+        FoundOnlyAlone => "a second cluster",
+        DefragmentOnlyFollowers => "the leader is defragmented",
+        NewCaGoesByStages | StageAwaitsRestarts | GatesAwaitAPerson | DropOnlyUnusedCa | JoinerKeepsUp => {
+            "refuses"
+        }
+        RecoverOnlyWithoutQuorum => "a cluster with quorum is recovered",
+        OneMinorAtATime => "does not run as the spec asks",
+        ClusterVersionFirst => "is started in a cluster on",
+        PatchFloors => "below its floor",
+        SnapshotBeforeUpgrade => "with no snapshot",
+        DownOnlyWhileMixed => "cannot start in a cluster on",
+        FailureIsPutBack | FailureHaltsRollout => "never fall silent",
+    }
+}
+
+#[test]
+fn each_guard_is_missed_when_it_is_off() {
+    let is_missed = |guard: Guard| {
+        let play = || trap_for(guard)?.end();
+        assert_eq!(play(), Ok(()), "the trap for {guard:?}, with every guard on");
+        let Err(Broken(harm)) = guard.without(play) else { panic!("nothing misses {guard:?}") };
+        let harm = harm.lines().next().unwrap_or_default();
+        assert!(harm.contains(harm_without(guard)), "without {guard:?}, something else breaks: {harm}");
+        println!("without {guard:?}: {harm}");
+    };
+    let failed: Vec<_> = Guard::iter().filter(|guard| catch_unwind(|| is_missed(*guard)).is_err()).collect();
+    assert_eq!(failed, []);
+}
+
+#[test]
+fn a_failed_add_of_a_second_voter_is_undone() -> Checked {
+    let added = Script::cluster(WITHOUT_LEARNERS, 2, 1)?.scale(2)?.until(add)?.fault(Fault::PowerOff, 1)?;
+    let stranded = added.act(0)?.work()?.expect("a pause", |sim| !sim.has_quorum());
+    let undone = stranded.then(Event::AWhilePasses)?.work()?;
+    undone.expect("one voter, with quorum", |sim| sim.has_quorum() && voters(sim) == 1).end()
+}
+
+#[test]
+fn a_paused_coordinators_add_lands_after_the_join_was_given_up() -> Checked {
+    let paused = Script::cluster(WITH_LEARNERS, 3, 2)?.scale(3)?.until(add)?.fault(Fault::Lapse, 0)?;
+    let given_up = paused.ask(Command::Scale(2), 1)?.work()?;
+    let stray = given_up.act(0)?.expect("a stray", |sim| sim.tip.iter().all(|tip| tip.members.len() == 3));
+    stray.work()?.expect("no stray", |sim| sim.tip.iter().all(|tip| tip.members.len() == 2)).end()
+}
+
+#[test]
+fn a_repair_overtakes_a_removal_that_it_blocks() -> Checked {
+    let recorded =
+        Script::cluster(WITH_LEARNERS, 3, 3)?.scale(2)?.until(remove)?.fault(Fault::RestartWarden, 0)?;
+    let repaired = recorded.fault(Fault::Wipe, 1)?.work()?;
+    repaired.expect("two healthy voters", |sim| voters(sim) == 2 && sim.connected().len() == 2).end()
+}
+
+#[test]
+fn a_drain_does_not_count_on_a_member_that_is_being_removed() -> Checked {
+    let held = Script::cluster(WITH_LEARNERS, 5, 5)?.ask(Command::Drain, 2)?.fault(Fault::PowerOff, 4)?;
+    let asked = held.then(Event::Mend(4))?.ask(Command::ReplaceOwnMember, 4)?.until(remove)?;
+    let recovered = asked.work()?.fault(Fault::PowerOff, 1)?.drain_refused(2)?;
+    recovered.expect("the removal still to come", |sim| sim.hosts[0].pending().is_some_and(remove)).end()
+}
+
+#[test]
+fn the_slot_blocks_a_shrink_but_no_repair() -> Checked {
+    let held = Script::cluster(WITH_LEARNERS, 5, 5)?
+        .drain(1)?
+        .scale(3)?
+        .work()?
+        .expect("no shrink", |sim| voters(sim) == 5);
+    held.fault(Fault::Wipe, 2)?.work()?.expect("a repair", |sim| voters(sim) == 4).end()
+}
+
+#[test]
+fn a_drained_node_is_not_replaced_and_takes_no_member() -> Checked {
+    let rebooting = Script::cluster(WITH_LEARNERS, 4, 3)?
+        .drain(1)?
+        .fault(Fault::PowerOff, 1)?
+        .work()?
+        .then(Event::AgesPass)?;
+    rebooting
+        .work()?
+        .expect("no replacement", |sim| sim.hosts[3].memory.member.is_none() && voters(sim) == 3)
+        .end()?;
+    let spare = Script::cluster(WITH_LEARNERS, 4, 3)?.drain(3)?.scale(4)?.work()?;
+    spare.expect("no growth", |sim| voters(sim) == 3).end()
+}
+
+#[test]
+fn a_join_goes_ahead_of_a_restart_that_would_pause_two_voters() -> Checked {
+    let waiting = Script::cluster(WITH_LEARNERS, 4, 3)?
+        .fault(Fault::Destroy, 2)?
+        .fault(Fault::ChangeAddress, 1)?
+        .work()?;
+    let restarting = waiting.then(Event::AgesPass)?.until(|step| *step == Step::Launch(Launch::Restart))?;
+    restarting
+        .expect("three healthy voters", |sim| sim.connected().len() == 3 && sim.hosts[1].pending().is_some())
+        .end()
+}
+
+#[test]
+fn asking_to_replace_the_member_of_a_drained_node_that_is_still_up_keeps_its_hold() -> Checked {
+    let drained = Script::cluster(WITH_LEARNERS, 3, 3)?.drain(1)?.fault(Fault::KillMember, 1)?;
+    let asked = drained.ask(Command::ReplaceOwnMember, 1)?;
+    let is_held = |ledger: &crate::plan::Ledger| !ledger.condemned.is_empty() && ledger.slot.is_some();
+    asked.expect("the hold", |sim| sim.tip.iter().flat_map(|tip| tip.ledger()).all(is_held)).end()
+}

@@ -1,0 +1,143 @@
+//! What has occurred in a run. The lists come from the enums, so a new variant is demanded by itself.
+
+use std::any::type_name;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use strum::VariantNames;
+
+use super::act::Ending;
+use super::client::Tampering;
+use super::commands::Command;
+use super::event::Event;
+use super::exemption::Exemption;
+use super::faults::Fault;
+use super::local_faults::LocalFault;
+use super::rebuild::Deed;
+use super::tls::TlsEvent;
+use crate::plan::rebuild::RebuildStep;
+use crate::plan::transfer::Move;
+use crate::plan::upkeep::{Chore, UpkeepWait};
+use crate::plan::*;
+
+/// An enum's path, and one of its variants.
+type Name = (&'static str, &'static str);
+
+thread_local! {
+    /// Apart from the model, whose states must compare equal however they were reached.
+    static OCCURRED: RefCell<BTreeSet<Name>> = const { RefCell::new(BTreeSet::new()) };
+}
+
+pub fn note<'a, T>(value: &'a T)
+where
+    &'a T: Into<&'static str>,
+{
+    OCCURRED.with_borrow_mut(|occurred| occurred.insert((type_name::<T>(), value.into())));
+}
+
+pub fn note_event(event: &Event) {
+    note(event);
+    match event {
+        Event::Act(_, ending) | Event::Turn(_, ending) => note(ending),
+        Event::Fault(fault, _) => note(fault),
+        Event::Local(fault, _) => note(fault),
+        Event::Person(command, _) => note(command),
+        Event::Tls(event) => note(event),
+        Event::Tamper(tampering) => note(tampering),
+        _ => {}
+    }
+    if let Event::Person(Command::Rebuild(deed), _) = event {
+        note(deed);
+    }
+}
+
+pub fn note_step(step: &Step) {
+    note(step);
+    match step {
+        Step::Launch(launch) => note(launch),
+        Step::Call(call) => note(call),
+        Step::Chore(chore) => note(chore),
+        Step::Rebuild(step) => note(step),
+        Step::Commit(Commit { ledger: Some(ledger), .. }) => {
+            ledger.removals().iter().for_each(|removal| note(&removal.cause))
+        }
+        _ => {}
+    }
+}
+
+pub fn note_wait(wait: &Wait) {
+    note(wait);
+    match wait {
+        Wait::Tls(wait) => note(wait),
+        Wait::Upkeep(wait) => note(wait),
+        _ => {}
+    }
+    if let Wait::Upkeep(UpkeepWait::NoSpace(cause)) = wait {
+        note_wait(cause);
+    }
+}
+
+pub fn note_waits(plan: &Plan) {
+    let verdicts = [&plan.tls, &plan.member, &plan.presence, &plan.spec, &plan.cluster];
+    verdicts.into_iter().chain(&plan.upkeep).flatten().filter_map(|it| it.as_ref().err()).for_each(note_wait);
+}
+
+/// Whether it has occurred on this thread, which for a test is in that test.
+pub fn has_occurred(exemption: Exemption) -> bool {
+    OCCURRED.with_borrow(|occurred| occurred.contains(&(type_name::<Exemption>(), exemption.into())))
+}
+
+fn names<T: VariantNames>() -> Vec<Name> {
+    T::VARIANTS.iter().map(|variant| (type_name::<T>(), *variant)).collect()
+}
+
+/// What a run must reach, by kind.
+fn demanded() -> [(&'static str, Vec<Name>); 5] {
+    let steps =
+        [names::<Step>(), names::<Launch>(), names::<Call>(), names::<Chore>(), names::<RebuildStep>()];
+    [
+        ("events", [names::<Event>(), names::<Ending>(), names::<TlsEvent>()].concat()),
+        ("faults", [names::<Fault>(), names::<LocalFault>(), names::<Tampering>()].concat()),
+        ("commands", [names::<Command>(), names::<Deed>()].concat()),
+        ("steps", [steps.concat(), names::<Move>(), names::<Cause>()].concat()),
+        ("reasons to wait", [names::<Wait>(), names::<TlsWait>(), names::<UpkeepWait>()].concat()),
+    ]
+}
+
+fn label((path, variant): &Name) -> String {
+    format!("{}::{variant}", path.rsplit("::").next().unwrap_or(path))
+}
+
+/// In how many schedules each thing occurred.
+#[derive(Default)]
+pub struct Tally(BTreeMap<Name, u64>);
+
+impl Tally {
+    pub fn count<T>(&mut self, schedule: impl FnOnce() -> T) -> T {
+        OCCURRED.take();
+        let outcome = schedule();
+        OCCURRED.take().into_iter().for_each(|name| *self.0.entry(name).or_default() += 1);
+        outcome
+    }
+
+    pub fn add(&mut self, other: Self) {
+        other.0.into_iter().for_each(|(name, count)| *self.0.entry(name).or_default() += count);
+    }
+
+    pub fn never_occurred(&self) -> Vec<String> {
+        let all = demanded().into_iter().flat_map(|(_, names)| names);
+        all.filter(|name| !self.0.contains_key(name)).map(|name| label(&name)).collect()
+    }
+}
+
+impl std::fmt::Display for Tally {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        for (kind, names) in demanded().into_iter().chain([("exemptions", names::<Exemption>())]) {
+            writeln!(f, "{} {kind}, and the schedules in which each occurred:", names.len())?;
+            for name in &names {
+                writeln!(f, "{:>10}  {}", self.0.get(name).unwrap_or(&0), label(name))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,181 @@
+//! The troubles that go together. A schedule draws a few themes, so that each rare state is common somewhere.
+
+use fastrand::Rng;
+
+use super::act::Ending;
+use super::client::Tampering;
+use super::commands::Command::{self, *};
+use super::event::Event::{self, AWhilePasses, Decide, FillUp, Mend, Raft, Read};
+use super::faults::Fault::{self, *};
+use super::local_faults::LocalFault::{self, *};
+use super::rebuild::Deed::{Recover, Restore, RestoreUnaware};
+use super::state::Setup;
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::EnumIter)]
+pub enum Theme {
+    Upgrades,
+    Settings,
+    Scaling,
+    Drains,
+    Replacements,
+    Pauses,
+    Placement,
+    Misconfiguration,
+    Defragmentation,
+    NoSpace,
+    Divergence,
+    Disasters,
+    Transfers,
+    Releases,
+    Certificates,
+    Clients,
+}
+
+impl Theme {
+    /// One trouble, mostly on `node`: a single event, or a few that seldom meet by chance.
+    pub fn draw(self, rng: &mut Rng, Setup { version, nodes, size, .. }: Setup, node: usize) -> Vec<Event> {
+        let other = (node + rng.usize(1..nodes)) % nodes;
+        let ask = |command: Command| vec![Event::Person(command, node)];
+        let fault = |fault: Fault| vec![Event::Fault(fault, node)];
+        let local = |fault: LocalFault| vec![Event::Local(fault, node)];
+        let all = |event: &dyn Fn(usize) -> Event| (0..nodes).map(event).collect::<Vec<_>>();
+        let rounds = |n| [all(&|node| Event::Turn(node, Ending::Clean)), vec![Raft(0)]].concat().repeat(n);
+        let everywhere = |fault: LocalFault| all(&|node| Event::Local(fault, node));
+        let (minor, tune) = (|above| ask(SetMinor(version.minor + above)), |is_fatal| ask(Tune { is_fatal }));
+        let troubles: &[&[Vec<Event>]] = match self {
+            Self::Upgrades => &[
+                &[minor(0)],
+                &[ask(SetMinor(version.minor - 1))],
+                &[minor(1)],
+                &[minor(2)],
+                &[local(NoOtherEtcd), minor(1)],
+                &[everywhere(SlowDisk), minor(1)],
+                &[everywhere(FullDisk), minor(1)],
+            ],
+            Self::Settings => {
+                &[&[tune(false)], &[tune(true)], &[everywhere(PullFails), tune(false)], &[local(CrashLoop)]]
+            }
+            Self::Scaling => &[
+                &[ask(Scale(1))],
+                &[ask(Scale(2))],
+                &[ask(Scale(rng.usize(1..=nodes)))],
+                &[ask(Scale(size + 1))],
+                &[ask(Scale(size.max(2) - 1))],
+                &[ask(Grow)],
+            ],
+            Self::Drains => &[
+                &[ask(Drain)],
+                &[ask(Drain).repeat(4)],
+                &[ask(Undrain)],
+                &[ask(Drain).repeat(4), fault(PowerOff)],
+                &[ask(Drain).repeat(4), fault(Destroy), vec![Event::Person(ClearSlot, other)]],
+                &[everywhere(SeesNoLeader), ask(Drain).repeat(2)],
+            ],
+            Self::Replacements => &[
+                &[ask(ReplaceOwnMember)],
+                &[ask(Remove(other))],
+                &[local(Wedged), fault(RestartWarden)],
+                &[local(UnknownDamage)],
+                &[ask(Scale(nodes + 1)), ask(ReplaceOwnMember)],
+            ],
+            Self::Pauses => &[&[ask(Pause(true))], &[ask(Pause(false))], &[ask(Pause(true)), fault(Wipe)]],
+            Self::Placement => &[
+                &[local(Cordon)],
+                &[local(Taint)],
+                &[everywhere(SlowClients)],
+                &[everywhere(SlowClients), ask(Drain)],
+                &[ask(Scale(rng.usize(1..=nodes)))],
+            ],
+            Self::Misconfiguration => &[
+                &[local(PortTaken)],
+                &[local(PortTaken), fault(ChangeAddress)],
+                &[local(ForeignData)],
+                &[everywhere(Cloned)],
+                &[fault(PowerOff), everywhere(Cloned)],
+                &[local(Unmounted)],
+                &[local(Unmounted), ask(Claim)],
+                &[local(NoSpec), ask(Init)],
+                &[local(WrongSpec)],
+                &[local(RecordsUnreadable)],
+            ],
+            Self::Defragmentation => &[
+                &[ask(Defrag)],
+                &[ask(ScheduleUpkeep), everywhere(Fragmented)],
+                &[ask(ScheduleUpkeep), everywhere(Fragmented), everywhere(FullDisk)],
+            ],
+            Self::NoSpace => &[
+                &[vec![FillUp]],
+                &[vec![AWhilePasses]],
+                &[vec![FillUp, AWhilePasses], ask(RaiseQuota)],
+                &[everywhere(RiskyDefrag), vec![FillUp, AWhilePasses], rounds(1)],
+                &[everywhere(TooManyKeys), vec![FillUp, AWhilePasses], rounds(4), all(&Mend), rounds(1)],
+                &[
+                    everywhere(rng.choice([TooManyKeys, SlowDisk, FullDisk, RiskyDefrag]).unwrap()),
+                    vec![FillUp, AWhilePasses],
+                ],
+            ],
+            Self::Divergence => &[
+                &[local(Diverged)],
+                &[local(CorruptAlarm)],
+                &[
+                    ask(Scale(2)),
+                    rounds(12),
+                    local(Diverged),
+                    vec![Event::AgesPass],
+                    rounds(3),
+                    ask(Scale(1)),
+                ],
+                &[ask(ReplaceOwnMember)],
+                &[ask(ScheduleUpkeep)],
+                &[ask(ScheduleUpkeep), all(&Read), all(&|node| Event::Fault(KillMember, node)), all(&Decide)],
+            ],
+            Self::Disasters => &[
+                &[fault(rng.choice([Destroy, PowerOff, CutOff]).unwrap())],
+                &[ask(Rebuild(rng.choice([Restore, RestoreUnaware]).unwrap()))],
+                &[local(SlowDisk), ask(Rebuild(Recover))],
+                &[fault(CutOff), vec![Raft(other), Raft(other)]],
+                &[fault(Reimage), vec![Mend(node)], ask(Rebuild(Recover))],
+                &[ask(Rebuild(Recover)), vec![Event::Fault(Unreadable, other)]],
+                // Only two are left, and a person acts before raft has brought them into step.
+                &[
+                    all(&|it| if it == node || it == other { Mend(it) } else { Event::Fault(PowerOff, it) }),
+                    ask(Rebuild(Recover)),
+                ],
+            ],
+            Self::Transfers => &[
+                &[ask(Adopt)],
+                &[ask(Release)],
+                &[all(&|node| Event::Person(Release, node))],
+                &[ask(Adopt), ask(Release), local(CrashLoop)],
+                &[everywhere(WardenBeside)],
+                &[minor(1)],
+                &[ask(Release), vec![Event::Person(SetMinor(version.minor + 1), other)]],
+            ],
+            Self::Releases => &[
+                &[local(OlderRelease)],
+                &[local(StateTooNew)],
+                &[ask(UseNewFormat(true))],
+                &[ask(UseNewFormat(false))],
+            ],
+            Self::Clients => &[
+                &[vec![Event::Tamper(Tampering::EnableAuth)]],
+                &[ask(Drain).repeat(4)],
+                &[
+                    all(&|it| Event::Turn(it, super::act::Ending::Clean)),
+                    vec![Event::Tamper(Tampering::Delete)],
+                ],
+                &[
+                    all(&|it| Event::Turn(it, super::act::Ending::Clean)),
+                    vec![Event::Tamper(Tampering::Forge)],
+                ],
+                &[
+                    all(&|it| Event::Turn(it, super::act::Ending::Clean)),
+                    vec![Event::Tamper(Tampering::Mirror)],
+                ],
+            ],
+            // The scheduler hands out the secrets.
+            Self::Certificates => &[&[]],
+        };
+        troubles[rng.usize(..troubles.len())].concat()
+    }
+}

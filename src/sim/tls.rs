@@ -1,0 +1,349 @@
+//! Certificates: the secrets on each host, who accepts whom, and what a rotation promises.
+//!
+//! A warden sees only the members with which a handshake would succeed. Members and the API server are not
+//! parted by certificates in the model, because it is a broken promise if they would be.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::act::{Ending, revisions};
+use super::event::Event;
+use super::exemption::{Exemption, require_unless};
+use super::machine::Machine;
+use super::run::Run;
+use super::state::{Disk, Host, Power, Sim, WITH_HANDOVER_ONLY};
+use super::{Checked, tally};
+use crate::plan::trust::InstallFor;
+use crate::plan::*;
+
+pub type Set = Arc<Credentials>;
+
+#[derive(Clone, Hash)]
+pub struct Pki {
+    /// The secrets that are on their way to every host.
+    newest: Set,
+    issued: u64,
+    /// What the API server read as it started.
+    client: Set,
+    /// An epoch has begun on certificates that the API server does not get along with.
+    has_left_clients: bool,
+}
+
+#[derive(Clone, Hash)]
+pub struct HostTls {
+    secrets: Set,
+    pub installed: Option<Set>,
+    reloads_leaves: bool,
+    /// It had no member, and no leaves that the members accept, when it took those that it has.
+    is_latecomer: bool,
+    /// The last set that worked, while the installed one is on trial.
+    former: Option<Set>,
+    /// The next trial fails, or the one under way.
+    is_refused: bool,
+    rejected: Option<Rejected>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
+pub enum TlsEvent {
+    /// Puts a cluster that has settled on certificates from the first CA.
+    Secure,
+    /// New secrets from the CA with this number, which reach no host yet.
+    Issue(u64),
+    Deliver(usize),
+    /// `Secure`, and then another CA's secrets on every host at once.
+    SwapCa,
+    /// A person does what `status` on this host asks at a gate.
+    Confirm(usize),
+    /// A person gives a host with no member what the members accept.
+    Lend(usize),
+    /// New connections fail with whatever this host tries next, for a reason that no check foresaw.
+    Refuse(usize),
+    /// That reason is gone, and it is time for another trial.
+    Relent(usize),
+}
+
+pub fn only(ca: u64) -> Trust {
+    Trust::new([(); 3].map(|()| BTreeSet::from([Thumbprint(ca)])))
+}
+
+pub fn set(ca: u64, leaves: u64) -> Set {
+    Arc::new(Credentials { leaves: Thumbprint(leaves), issuers: only(ca), trust: only(ca) })
+}
+
+fn shake_hands(one: &Credentials, other: &Credentials) -> bool {
+    one.trust.accepts(&other.issuers) && other.trust.accepts(&one.issuers)
+}
+
+impl Host {
+    /// For a trace: the CAs of each set's leaves, and those that it trusts.
+    pub fn certificates(&self) -> String {
+        let sets = [
+            ("secrets", self.secrets().map(|it| Credentials::clone(it))),
+            ("installed", self.installed().map(|it| Credentials::clone(it))),
+            ("served", self.serves()),
+        ];
+        let tell = |(name, set): (_, Option<Credentials>)| {
+            set.map(|it| format!(" | {name} {:?} {:?}", it.issuers.peer, it.trust.peer))
+        };
+        sets.into_iter().filter_map(tell).collect()
+    }
+
+    fn secrets(&self) -> Option<&Set> {
+        Some(&self.tls.as_ref()?.secrets)
+    }
+
+    pub fn installed(&self) -> Option<&Set> {
+        self.tls.as_ref()?.installed.as_ref()
+    }
+
+    /// The CAs that its member read as it started, and the leaves that a handshake would show.
+    pub fn serves(&self) -> Option<Credentials> {
+        let read = self.process.as_ref()?.read.as_ref()?;
+        let leaves = self.installed().filter(|_| self.tls.as_ref().is_some_and(|tls| tls.reloads_leaves));
+        Some(Credentials { trust: read.trust.clone(), ..Credentials::clone(leaves.unwrap_or(read)) })
+    }
+
+    /// Whether this host's warden and the other's member accept each other.
+    pub fn is_admitted_by(&self, other: &Self) -> bool {
+        let own = self.installed().or(self.secrets());
+        own.zip(other.serves()).is_none_or(|(own, theirs)| shake_hands(own, &theirs))
+    }
+
+    /// Whether its member would shake hands with one that serves these.
+    pub fn is_heard_by(&self, theirs: Option<&Credentials>) -> bool {
+        self.serves().zip(theirs).is_none_or(|(own, theirs)| shake_hands(&own, theirs))
+    }
+
+    pub fn local_tls(&self) -> LocalTls {
+        let Some(HostTls { secrets, installed, reloads_leaves, former, is_refused, rejected, .. }) =
+            &self.tls
+        else {
+            return LocalTls::default();
+        };
+        let serving = self.serves().filter(|_| self.process.as_ref().is_some_and(|process| process.serving));
+        let served = serving.zip(installed.as_ref()).is_some_and(|(served, own)| served.leaves == own.leaves);
+        let outcome = (served && self.memory.reload.is_none())
+            .then(|| if *is_refused { Err("bad certificate".into()) } else { Ok(()) });
+        let sets = installed.iter().chain([secrets]).chain(former);
+        LocalTls {
+            installed: installed.as_deref().cloned(),
+            offered: Some(Credentials::clone(secrets)),
+            known: sets.flat_map(|set| set.trust.cas()).copied().collect(),
+            served,
+            trial: installed.as_ref().and(former.as_deref()).map(|it| Trial { former: it.clone(), outcome }),
+            rejected: rejected.clone(),
+            reads_leaves_once: !reloads_leaves,
+            ..LocalTls::default()
+        }
+    }
+
+    pub fn install(&mut self, order: &Install, ending: Ending) {
+        self.memory.reload = order.reload;
+        let former = self.tls.as_ref().and_then(|tls| tls.former.as_ref());
+        let mut sets = self.secrets().into_iter().chain(self.installed()).chain(former);
+        let leaves = sets.find(|set| set.leaves == order.leaves);
+        let set =
+            leaves.map(|leaves| Credentials { trust: order.trust.clone(), ..Credentials::clone(leaves) });
+        if let Some((tls, set)) = self.tls.as_mut().zip(set).filter(|_| ending != Ending::Crash) {
+            let is_stranded = tls.installed.as_ref().is_none_or(|old| !order.trust.accepts(&old.issuers));
+            tls.is_latecomer |= is_stranded && self.memory.member.is_none();
+            let old = tls.installed.replace(Arc::new(set));
+            match &order.purpose {
+                InstallFor::Trial => tls.former = tls.former.take().or(old),
+                InstallFor::Keeping => (tls.former, tls.rejected) = (None, None),
+                InstallFor::GoingBack(why) => {
+                    let rejected =
+                        |it: Set| Rejected { leaves: it.leaves, trust: it.trust.clone(), why: why.clone() };
+                    (tls.former, tls.rejected) = (None, old.map(rejected));
+                }
+            }
+        }
+    }
+}
+
+impl Sim {
+    /// What the wardens learn from each other under the offered CA, and from dialling peer ports.
+    pub fn hear_of_tls(&self, host: usize, world: &mut World) {
+        let at = &self.hosts[host];
+        let Some(secrets) = at.secrets() else { return };
+        let lacks_cas =
+            |scene| trust::guidance(scene).is_some_and(|wanted| !world.local.tls.knows(&wanted.trust));
+        let is_lost = Scene::current(world).is_none_or(lacks_cas);
+        for other in self.nodes().filter(|other| *other != host && self.hosts[*other].cut_off == at.cut_off) {
+            let there = &self.hosts[other];
+            if let Some(replica) = there
+                .replica()
+                .filter(|_| at.memory.member.is_none() && self.is_member(there) && !at.is_admitted_by(there))
+            {
+                world.local.blind_to.insert(replica.id, "bad certificate".into());
+            }
+            // Nobody asks who can find out alone.
+            let would_ask = is_lost || there.memory.member.is_none();
+            if !would_ask
+                || there.warden.is_none()
+                || !there.secrets().is_some_and(|theirs| shake_hands(secrets, theirs))
+            {
+                continue;
+            }
+            let (theirs, tls) = (self.observe_alone(other, None), &mut world.local.tls);
+            if let Some(word) = is_lost.then(|| trust::word(&theirs)).flatten() {
+                tls.known.extend(word.guidance.trust.cas().filter(|ca| theirs.local.tls.known.contains(ca)));
+                tls.heard = tls.best_of(tls.heard.clone().into_iter().chain([word]));
+            }
+            let is_refused = theirs.sight.current().is_none() && self.quorum_read(host).is_some();
+            tls.vacancies.extend(trust::vacancy(&theirs).filter(|_| is_refused));
+        }
+    }
+
+    pub fn apply_tls(&mut self, event: TlsEvent) -> Checked<bool> {
+        let (host, secrets) = match (event, &mut self.pki) {
+            (TlsEvent::Secure, None) => return Ok(self.secure()),
+            (TlsEvent::SwapCa, None) => {
+                let events = [TlsEvent::Secure, TlsEvent::Issue(2)]
+                    .into_iter()
+                    .chain(self.nodes().map(TlsEvent::Deliver));
+                return events.map(|event| self.apply_tls(event)).collect::<Checked<Vec<_>>>().map(|_| true);
+            }
+            (TlsEvent::Issue(ca), Some(pki)) => {
+                pki.issued += 1;
+                pki.newest = set(ca, pki.issued);
+                return Ok(true);
+            }
+            (TlsEvent::Confirm(host), Some(_)) => return self.confirm(host),
+            (TlsEvent::Deliver(host), Some(pki)) => (host, Some(pki.newest.clone())),
+            (TlsEvent::Lend(host), Some(_)) => {
+                (host, self.loan(host).inspect(|_| tally::note(&Exemption::ReimagedInRotation)))
+            }
+            (TlsEvent::Refuse(host) | TlsEvent::Relent(host), Some(_)) => {
+                let Some(tls) = &mut self.hosts[host].tls else { return Ok(false) };
+                let is_refused = event == TlsEvent::Refuse(host);
+                let is_due_again = tls.rejected.take_if(|_| !is_refused).is_some();
+                return Ok(std::mem::replace(&mut tls.is_refused, is_refused) != is_refused || is_due_again);
+            }
+            _ => return Ok(false),
+        };
+        let Some((tls, secrets)) = self.hosts[host].tls.as_mut().zip(secrets) else { return Ok(false) };
+        Ok(std::mem::replace(&mut tls.secrets, secrets.clone()) != secrets)
+    }
+
+    fn secure(&mut self) -> bool {
+        let (first, reloads_leaves) = (set(1, 0), self.version >= WITH_HANDOVER_ONLY);
+        for host in self.hosts.iter_mut().filter(|host| !host.is_boot) {
+            host.tls = Some(HostTls {
+                secrets: first.clone(),
+                installed: Some(first.clone()),
+                reloads_leaves,
+                is_latecomer: false,
+                former: None,
+                is_refused: false,
+                rejected: None,
+            });
+            host.process.iter_mut().for_each(|process| process.read = Some(first.clone()));
+        }
+        self.pki = Some(Pki { newest: first.clone(), issued: 0, client: first, has_left_clients: false });
+        true
+    }
+
+    /// A reimaged host needs it where the cluster cannot change its trust without that host.
+    fn loan(&self, host: usize) -> Option<Set> {
+        let (newest, at) = (&self.pki.as_ref()?.newest, &self.hosts[host]);
+        // What a member is about to read counts too.
+        let both = |at: &Host| {
+            [at.serves(), at.process.as_ref().and(at.installed()).map(|it| Credentials::clone(it))]
+        };
+        let hosts = self.tip.as_ref()?.members.iter().filter_map(|member| self.host_running(member.id));
+        let mut members = hosts.flat_map(both).flatten();
+        let refusing = members.find(|member| !member.trust.accepts(&newest.issuers))?;
+        let needs_it = at.was_reimaged && matches!(at.disk, Disk::Empty) && at.power != Power::Destroyed;
+        // Only when the secrets have changed again in mid-rotation do the old ones not suffice.
+        let is_midway =
+            self.tip.as_ref()?.ledger()?.rotation.as_ref().is_some_and(|it| it.stage > Stage::TrustBoth);
+        let trust = if is_midway { &refusing.trust } else { &refusing.issuers }.clone();
+        needs_it.then(|| Arc::new(Credentials { trust, ..refusing }))
+    }
+
+    fn confirm(&mut self, host: usize) -> Checked<bool> {
+        let at = &self.hosts[host];
+        if !self.is_member(at) || at.memory.member.is_none() || !at.is_idle() || self.is_alarmed() {
+            return Ok(false);
+        }
+        let world = self.observe(host, None);
+        let gate = match plan(&world).tls {
+            Some(Err(Wait::Tls(TlsWait::ClientsTrust { .. }))) => Stage::ClientsTrust,
+            Some(Err(Wait::Tls(TlsWait::ClientsReissued { .. }))) => Stage::ClientsReissued,
+            _ => return Ok(false),
+        };
+        let (Some(exported), Some(Ok(Some(step)))) =
+            (at.installed().cloned(), Scene::current(&world).map(|scene| trust::confirm(scene, gate)))
+        else {
+            return Err(format!("{gate} is asked for, and cannot be confirmed").into());
+        };
+        for pki in self.pki.iter_mut() {
+            let leaves = if gate == Stage::ClientsTrust { &pki.client } else { &exported };
+            pki.client =
+                Arc::new(Credentials { trust: exported.trust.clone(), ..Credentials::clone(leaves) });
+        }
+        self.carry_out(host, &step, revisions(&world), Ending::Clean)
+    }
+
+    /// An epoch that a reimaged node begins knows no old CA.
+    pub fn note_first_certificates(&mut self, host: usize) {
+        let at = &self.hosts[host];
+        if let (Some(pki), Some(own)) = (&mut self.pki, at.installed().or(at.secrets())) {
+            pki.has_left_clients |= at.was_reimaged && !shake_hands(own, &pki.client);
+        }
+    }
+
+    /// No two members, and no member and the API server, would fail a new handshake.
+    pub fn check_certificates(&self) -> Checked {
+        let (Some(pki), Some(tip)) = (&self.pki, &self.tip) else { return Ok(()) };
+        let members = tip.members.iter().filter_map(|member| {
+            let host = self.host_running(member.id)?;
+            Some((host, host.serves()?))
+        });
+        let members: Vec<_> = members.collect();
+        for (host, own) in &members {
+            let name = &host.node.name;
+            if let Some((other, _)) = members.iter().find(|(_, theirs)| !own.trust.accepts(&theirs.issuers)) {
+                return Err(format!("the member on {name} refuses the one on {}", other.node.name).into());
+            }
+            let is_latecomer = host.tls.as_ref().is_some_and(|tls| tls.is_latecomer);
+            // Unless another warden tells it, one of two that was reimaged knows no old CA. Waiting would be worse.
+            let is_uninformed =
+                host.was_reimaged && host.replica().is_some_and(|it| self.past.hurried.contains(&it.id));
+            require_unless(
+                own.trust.accepts(&pki.client.issuers),
+                Exemption::ReimagedInRotation.when(is_uninformed || pki.has_left_clients),
+                || format!("the member on {name} refuses the API server"),
+            )?;
+            require_unless(
+                pki.client.trust.accepts(&own.issuers),
+                Exemption::ReimagedInRotation.when(is_latecomer || pki.has_left_clients),
+                || format!("the API server refuses the member on {name}"),
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Every member serves the newest leaves, and trusts no CA but theirs.
+    pub fn is_rotated(&self, tip: &Machine) -> bool {
+        self.pki.as_ref().is_none_or(|pki| {
+            tip.ledger().is_some_and(|ledger| ledger.rotation.is_none())
+                && self.hosts.iter().filter_map(Host::serves).all(|served| served == *pki.newest)
+        })
+    }
+}
+
+impl Run {
+    /// The secrets arrive, and a person answers the gates.
+    pub fn do_tls_chores(&mut self) -> Checked<bool> {
+        let mut stirred = false;
+        for host in self.sim.nodes() {
+            let supply =
+                if self.sim.loan(host).is_some() { TlsEvent::Lend(host) } else { TlsEvent::Deliver(host) };
+            stirred |= self.apply(Event::Tls(TlsEvent::Relent(host)))?;
+            stirred |= self.apply(Event::Tls(supply))? | self.apply(Event::Tls(TlsEvent::Confirm(host)))?;
+        }
+        Ok(stirred)
+    }
+}

@@ -1,0 +1,141 @@
+//! What `pod.etcdEnv` may set. No message repeats a value, since it may be a secret.
+
+mod combinations;
+mod spelling;
+mod table;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::spelling::spelt_for;
+use self::table::{FOREIGN, OWNED, SETTINGS, fits};
+use self::value::Kind;
+pub(super) use self::value::integer;
+use super::error::{SpecError, closest, excerpt, malformed};
+use super::is_default;
+use super::version::SUPPORTED_MINORS;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct EnvVar {
+    pub name: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub value: String,
+}
+
+impl EnvVar {
+    /// Why a member on that minor version may not have this one, whatever the others are.
+    pub fn refusal(&self, minor: u32) -> Option<String> {
+        let on = |minor| judge(self, minor).err();
+        let fault = match SUPPORTED_MINORS.contains(&minor) {
+            true => on(minor)?,
+            false => SUPPORTED_MINORS.map(on).collect::<Option<Vec<_>>>()?.pop()?,
+        };
+        let (Fault::Name(error) | Fault::Value(error) | Fault::Ignored(error)) = fault;
+        Some(error.into_cause())
+    }
+}
+
+enum Fault {
+    Name(SpecError),
+    Value(SpecError),
+    /// A setting of other versions. This one starts, and ignores it.
+    Ignored(SpecError),
+}
+
+/// With no minor version, any one that takes them all will do.
+pub(super) fn check(vars: &[EnvVar], minor: Option<u32>) -> Result<(), SpecError> {
+    let Some((i, fault)) = faults(vars, minor).into_iter().next() else { return Ok(()) };
+    Err(match fault {
+        Fault::Name(error) | Fault::Ignored(error) => error.at(format!("pod.etcdEnv[{i}].name")),
+        Fault::Value(error) => error.at(format!("pod.etcdEnv[{i}].value")),
+    })
+}
+
+/// Leaves only what it does no harm to start that version with.
+pub(super) fn drop_harmful(vars: &mut Vec<EnvVar>, minor: Option<u32>) {
+    let is_harmful = |(_, fault): &(usize, Fault)| !matches!(fault, Fault::Ignored(_));
+    while let Some((i, _)) = faults(vars, minor).into_iter().find(is_harmful) {
+        vars.remove(i);
+    }
+}
+
+/// Each with the index of the variable that is to blame.
+fn faults(vars: &[EnvVar], minor: Option<u32>) -> Vec<(usize, Fault)> {
+    let Some(minor) = minor.filter(|minor| SUPPORTED_MINORS.contains(minor)) else {
+        let on_each = SUPPORTED_MINORS.rev().map(|minor| faults(vars, Some(minor)));
+        let weight = |faults: &Vec<(usize, Fault)>| {
+            (faults.len(), faults.iter().filter(|(_, fault)| matches!(fault, Fault::Ignored(_))).count())
+        };
+        return on_each.min_by_key(weight).unwrap_or_default();
+    };
+    let each = vars.iter().enumerate().filter_map(|(i, var)| {
+        let is_repeated = vars.iter().take(i).any(|earlier| earlier.name == var.name);
+        let twice =
+            || Fault::Name(SpecError::new(format!("{} is set twice", excerpt(&var.name)), "keep one"));
+        Some((i, judge(var, minor).err().or_else(|| is_repeated.then(twice))?))
+    });
+    each.chain(combinations::clash(vars, minor).map(|(i, error)| (i, Fault::Value(error)))).collect()
+}
+
+fn judge(EnvVar { name, value }: &EnvVar, minor: u32) -> Result<(), Fault> {
+    if value.contains('\0') {
+        return Err(Fault::Value(SpecError::new("contains a NUL character", "remove it")));
+    }
+    let kind = kind_of(name, minor)?;
+    // etcd takes an empty variable for an unset one.
+    if value.is_empty() || kind.takes(value) {
+        return Ok(());
+    }
+    let cause = format!("this is not a value for {name} on etcd 3.{minor}");
+    Err(Fault::Value(SpecError::new(cause, format!("write {}", kind.expected()))))
+}
+
+fn kind_of(name: &str, minor: u32) -> Result<&'static Kind, Fault> {
+    let is_identifier = name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if !is_identifier {
+        // What follows an equals sign is a value.
+        let shown = name.split_inclusive('=').next().unwrap_or_default();
+        let fix = "use letters, digits and '_', as in ETCD_SNAPSHOT_COUNT";
+        return Err(Fault::Name(malformed(shown, "the name of an environment variable", fix)));
+    }
+    let refusal = |why: &str, fix: &str| {
+        Fault::Name(SpecError::new(format!("{} may not be set: {why}", excerpt(name)), fix))
+    };
+    let Some(setting) = name.strip_prefix("ETCD_") else {
+        let foreign = FOREIGN.iter().find(|(pattern, _)| fits(pattern, name));
+        return foreign.map(|(_, kind)| kind).ok_or_else(|| {
+            let allowed: Vec<_> = FOREIGN.iter().map(|(pattern, _)| *pattern).collect();
+            let fix = format!("remove it; besides ETCD_* there may be {}", allowed.join(", "));
+            refusal("it is not etcd's, and could change the code that a member runs", &fix)
+        });
+    };
+    let renamed = spelling::renamed(setting);
+    if let Some((what, _)) = OWNED.iter().find(|(_, owned)| owned.iter().any(|it| fits(it, renamed))) {
+        return Err(refusal(&format!("the warden owns {what}"), "remove it"));
+    }
+    let on = |minor| {
+        let read_as = spelling::read_as(setting, minor);
+        SETTINGS.iter().find(|(name, minors, _)| *name == read_as && minors.contains(&minor))
+    };
+    if let Some((.., kind)) = on(minor) {
+        return Ok(kind);
+    }
+    let mut others = SUPPORTED_MINORS.filter(|other| on(*other).is_some());
+    let Some(first) = others.next() else {
+        let known: Vec<_> = SETTINGS.iter().map(|(name, ..)| *name).collect();
+        let fix =
+            closest(setting, &known).map_or("remove it".into(), |it| format!("did you mean ETCD_{it}?"));
+        return Err(refusal("no version of etcd has such a setting", &fix));
+    };
+    let cause = match others.next_back().unwrap_or(first) {
+        last if last < minor => {
+            format!("{name} was removed after etcd 3.{last}, and 3.{minor} would ignore it")
+        }
+        _ => format!("{name} came with etcd 3.{first}, and 3.{minor} would ignore it"),
+    };
+    Err(Fault::Ignored(SpecError::new(cause, "remove it")))
+}

@@ -1,0 +1,87 @@
+//! The last events, which are kept beside the live records so that no pass has to read them.
+
+use etcd_client::GetOptions;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::StateDir;
+use super::envelope::{self, Unreadable};
+use crate::etcd::{Client, Consistency, Error};
+use crate::plan::{ClusterId, TooNew};
+
+pub(super) const KEY: &str = "/etcd-warden/history";
+const FILE: &str = "history.json";
+const KEPT: usize = 100;
+const LONGEST_NOTE: usize = 1000;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Event {
+    pub time: Timestamp,
+    /// The node whose warden recorded it.
+    pub node: String,
+    pub message: String,
+}
+
+/// A damaged history is begun afresh: it must not stand in the way of a repair.
+pub(super) fn events(stored: &[u8]) -> Result<Vec<Event>, Error> {
+    match envelope::open(stored) {
+        Err(newer @ Unreadable::Newer(_)) => Err(Error::Failed(format!("{KEY}: {newer}"))),
+        events => Ok(events.unwrap_or_default()),
+    }
+}
+
+pub(super) fn with_note(stored: &[u8], node: &str, note: &str) -> Result<Vec<Event>, Error> {
+    let mut events = events(stored)?;
+    let message = note.chars().take(LONGEST_NOTE).collect();
+    events.push(Event { time: Timestamp::now(), node: node.into(), message });
+    events.drain(..events.len().saturating_sub(KEPT));
+    Ok(events)
+}
+
+/// This node's copy of the history, which is fetched only when it has changed.
+#[derive(Default)]
+pub struct HistoryCopy {
+    /// The last revision of it that was copied.
+    copied: Option<(ClusterId, i64)>,
+    events: Vec<Event>,
+    too_new: Option<TooNew>,
+}
+
+impl HistoryCopy {
+    /// A damaged file is as good as none: the next look replaces it.
+    pub fn load(state: &StateDir) -> Self {
+        Self { events: state.load(FILE).ok().flatten().unwrap_or_default(), ..Self::default() }
+    }
+
+    /// With no answer, the last finding stands. The events are taken and saved only if they are no newer than
+    /// the `believed` revision of the records, since a warden writes them with a commit.
+    pub async fn refresh(
+        &mut self,
+        client: &Client,
+        cluster: ClusterId,
+        believed: Option<i64>,
+        state: &StateDir,
+    ) {
+        let seen = self.copied.filter(|(of, _)| *of == cluster).map_or(0, |(_, revision)| revision);
+        let changed = GetOptions::new().with_min_mod_revision(seen.saturating_add(1));
+        let Ok(response) = client.get(KEY, changed, Consistency::Local).await else { return };
+        let pair = response.kvs().first();
+        let format = pair.and_then(|pair| envelope::too_new(pair.value()));
+        self.too_new = format.map(|format| TooNew { record: KEY.into(), format });
+        if let Some(pair) = pair.filter(|pair| format.is_none() && Some(pair.mod_revision()) <= believed) {
+            (self.copied, self.events) =
+                (Some((cluster, pair.mod_revision())), events(pair.value()).unwrap_or_default());
+            if let Err(error) = state.save(FILE, &self.events) {
+                tracing::debug!("{error:#}");
+            }
+        }
+    }
+
+    pub fn events(&self) -> &[Event] {
+        &self.events
+    }
+
+    pub fn too_new(&self) -> Option<&TooNew> {
+        self.too_new.as_ref()
+    }
+}

@@ -1,0 +1,76 @@
+//! Telling an object that has changed from another that has taken its place.
+
+use serde_json::Value;
+
+/// The whole of the object: it is replaced, never edited.
+const WHOLE: &[&str] = &[""];
+/// Nothing: there is only ever the one.
+const ONLY: &[&str] = &[];
+
+/// By the name of a field, the paths below it that say which object it holds. `NAME/*` is each entry of a map or
+/// a list, and `*` in a path is any item. A test requires a row for each optional object and each map of objects.
+pub const IDENTITIES: &[(&str, &[&str])] = &[
+    // The ledger.
+    ("operation", &["task/join/name", "task/remove/*/member", "task/readdress"]),
+    ("owner", WHOLE),
+    ("remove/*", &["member"]),
+    ("seats/*", ONLY),
+    ("slot", WHOLE),
+    ("rotation", &["from", "to", "round"]),
+    ("epoch", &["id"]),
+    ("halt", WHOLE),
+    ("keepsakes/*", WHOLE),
+    ("lastBackup", &["serial", "time"]),
+    ("defrag/*", ONLY),
+    // The spec.
+    ("edition", WHOLE),
+    ("selfHosted", ONLY),
+    ("TLS", ONLY),
+    ("backup", ONLY),
+    ("defrag", ONLY),
+    ("affinity", ONLY),
+    ("requiredDuringSchedulingIgnoredDuringExecution", ONLY),
+    ("etcdEnv/*", &["name"]),
+    ("tolerations/*", &["key", "effect"]),
+    // The state directory.
+    ("cluster", &["id"]),
+    ("members/*", &["id"]),
+    ("member", &["id"]),
+    ("site", &["host"]),
+    ("baseline", ONLY),
+    ("probation", &["generation"]),
+    ("other", WHOLE),
+    ("earlierSettings", WHOLE),
+    ("part", &["leading/order/fence/epoch/id", "handedOver/order/fence/epoch/id", "entering/cluster/id"]),
+    ("kube", WHOLE),
+    ("resource", &["edition"]),
+    ("node", ONLY),
+];
+
+/// A field with no row always holds the same object.
+pub fn is_same_field(parent: &str, key: &str, old: &Value, new: &Value) -> bool {
+    agree(row(key).or_else(|| row(&format!("{parent}/*"))).unwrap_or(ONLY), old, new)
+}
+
+/// An item of a list with no row is the same only if it is equal.
+pub fn is_same_item(list: &str, old: &Value, new: &Value) -> bool {
+    agree(row(&format!("{list}/*")).unwrap_or(WHOLE), old, new)
+}
+
+fn row(name: &str) -> Option<&'static [&'static str]> {
+    IDENTITIES.iter().find(|(field, _)| *field == name).map(|(_, paths)| *paths)
+}
+
+fn agree(paths: &[&str], old: &Value, new: &Value) -> bool {
+    paths.iter().all(|path| {
+        let (old, new) = (values_at(old, path), values_at(new, path));
+        old == new || old.iter().any(|value| new.contains(value))
+    })
+}
+
+fn values_at<'a>(root: &'a Value, path: &str) -> Vec<&'a Value> {
+    path.split_terminator('/').fold(vec![root], |values, segment| match segment {
+        "*" => values.into_iter().filter_map(Value::as_array).flatten().collect(),
+        key => values.into_iter().filter_map(|value| value.get(key)).collect(),
+    })
+}
