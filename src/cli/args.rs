@@ -87,6 +87,9 @@ pub enum Command {
     /// Write the manual pages into a folder, for a package
     #[command(hide = true)]
     ManPages { dir: PathBuf },
+    /// Keep the member from starting if its cluster has been replaced, for its static pod
+    #[command(hide = true)]
+    CheckEpoch(run::CheckEpochArgs),
 }
 
 pub fn command() -> clap::Command {

@@ -55,6 +55,7 @@ fn dispatch(Cli { state_dir, command }: Cli) -> Result<()> {
     let warden = Warden::at(&state_dir);
     match command {
         Command::Run(args) => run::run(&state_dir, *args),
+        Command::CheckEpoch(args) => run::check_epoch(&state_dir, &args),
         Command::Init => change::init(warden),
         Command::Adopt(args) => run::transfer::adopt(&state_dir, &args),
         Command::Release(patience) => run::transfer::release(&state_dir, &patience),

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use crate::bed::{Bed, SECRETS, condition};
@@ -44,16 +44,43 @@ pub fn story(bed: &mut Bed) -> Result<()> {
     print!("{}", on_host("restore snapshot.db --confirm kube-etcd")?);
     await_epoch(2)?;
     ensure!(!Path::new("/etc/kubernetes/manifests/etcd-warden-errand.yaml").exists(), "a pod is left");
+    shell("grep -q 'StopContainer for .* with timeout [12] (s)' containerd.log")
+        .context("no pod was hurried")?;
+    a_pod_of_a_replaced_epoch_never_starts(bed)?;
 
     bed.start_api_server()?;
     bed.kubectl("get configmap kept")?;
     ensure!(bed.kubectl("get configmap lost").is_err(), "it is not the snapshot's data");
+    await_epoch(3)?;
     let cluster = local_status(None)?["clusterID"].take();
     bed.await_status("the new cluster ID", |status| {
         status["clusterID"] == cluster && condition(status, "Ready")
     })?;
     bed.patch_spec(json!({ "size": 1 }))?;
     bed.await_ready(1)
+}
+
+/// master-1 is off while master-2 recovers, and boots with no API server to start its warden.
+fn a_pod_of_a_replaced_epoch_never_starts(bed: &mut Bed) -> Result<()> {
+    bed.kill("kubelet")?;
+    host::kill_pods()?;
+    let recover = "recover --state-dir /var/lib/master-2 --confirm kube-etcd --assume-down master-1";
+    print!("{}", output(Command::new(support::WARDEN).args(recover.split(' ')), "")?);
+
+    let logs = "/var/log/pods/*_kube-etcd-0*";
+    shell(&format!("rm -f {logs}/*/*.log"))?;
+    bed.start_kubelet()?;
+    let said = |container| shell(&format!("cat {logs}/{container}/*.log"));
+    let (refusal, start) = ("mkdir /etc/etcd/gates", "restarting local member");
+    until("the kubelet to start etcd", || {
+        said("etcd").map(|log| log.contains(refusal) || log.contains(start))
+    })?;
+    ensure!(!said("etcd")?.contains(start), "the old member has started");
+    until("the reason", || Ok(said("epoch-check")?.contains("master-2 is in epoch 3")))?;
+
+    bed.start("host-warden", Command::new(format!("{STATE}/bin/etcd-warden")).arg("run"))?;
+    await_epoch(3)?;
+    bed.kill("host-warden")
 }
 
 fn add_tool_to_image(bed: &Bed) -> Result<()> {

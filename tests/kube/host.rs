@@ -69,6 +69,16 @@ pub fn kill_all(pids: &[Pid]) {
     pids.iter().for_each(|pid| _ = kill(*pid, Signal::SIGKILL));
 }
 
+/// As a reboot leaves them, for a kubelet that is not running.
+pub fn kill_pods() -> Result<()> {
+    until("every container to be dead", || {
+        let running = shell("ctr -n k8s.io tasks list | awk '$3 == \"RUNNING\" { print $2 }'")?;
+        let pids = running.lines().map(|pid| Ok(Pid::from_raw(pid.parse()?))).collect::<Result<Vec<_>>>()?;
+        kill_all(&pids);
+        Ok(pids.is_empty())
+    })
+}
+
 /// What the warden of master-1 says.
 pub fn local_status(program: Option<&str>) -> Result<Value> {
     let mut status = Command::new(program.unwrap_or(crate::support::WARDEN));

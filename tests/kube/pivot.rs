@@ -1,6 +1,7 @@
 //! bootkube's story: the API server's own etcd is taken over under it.
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -60,7 +61,7 @@ fn pivot(bed: &mut Bed) -> Result<()> {
     bed.await_event("Pivoted")?;
     bed.doctor_in_the_pod()?;
     let mirror = "get pods -l app=etcd,etcd_cluster=kube-etcd,etcd_node=kube-etcd-0000 --no-headers";
-    until("the member's pod to be ready", || Ok(bed.kubectl(mirror)?.contains("1/1")))?;
+    until("the member's pod to be ready", || Ok(bed.kubectl(mirror)?.contains("2/2")))?;
     let taints = bed.kubectl("get node master-1 -o jsonpath={.spec.taints[*].key}")?;
     ensure!(taints.contains("not-ready"), "the story is meant for a master with no CNI: {taints}");
     Ok(())
@@ -160,12 +161,13 @@ fn no_request_was_forbidden(bed: &Bed) -> Result<()> {
 /// There is no warden on master-1, and its manifest still has the flags with which the member joined.
 fn a_wiped_member_is_never_started_empty(bed: &Bed) -> Result<()> {
     ensure!(fs::read_to_string(MANIFEST)?.contains("=https://192.0.2.1:12380"), "the pod has no join flags");
-    fs::remove_dir_all(format!("{STATE}/data/member"))?;
+    // etcd then deletes the folder itself, so its next start is one from a directory that is wiped.
+    shell(&format!("rm {STATE}/data/member/wal/*"))?;
     host::kill_all(&[host::static_member()?]);
     until("etcd to find no data directory", || {
         shell("grep -q 'mkdir /etc/etcd/gates' /var/log/pods/*kube-etcd-0000*/etcd/*.log").map(|_| true)
     })?;
-    ensure!(!Path::new(&format!("{STATE}/data/member")).exists(), "the kubelet started the member empty");
+    ensure!(!Path::new(&format!("{STATE}/data/member/wal")).exists(), "the kubelet started the member empty");
     bed.await_status("the member to be unready", |status| {
         status["members"]["unready"] == json!(["kube-etcd-0000"])
     })?;
@@ -179,12 +181,17 @@ fn a_wiped_member_is_never_started_empty(bed: &Bed) -> Result<()> {
 fn power_cut(bed: &mut Bed) -> Result<()> {
     let before = bed.status()?;
     ["kube-apiserver", "kubelet", "master-2", "master-3"].iter().try_for_each(|name| bed.kill(name))?;
-    host::kill_all(&[host::members()?, vec![host::pod_warden()?]].concat());
+    host::kill_pods()?;
+    host::kill_all(&host::members()?);
     until("every member to be dead", || Ok(host::members()?.is_empty()))?;
 
+    // The pod's epoch check runs it, and etcd must not depend on that.
+    let program = format!("{STATE}/bin/etcd-warden");
+    fs::set_permissions(&program, Permissions::from_mode(0o644))?;
     bed.start_kubelet()?;
     until("the static pod, with no warden and no API server", || host::static_member().map(|_| true))?;
-    let (program, member) = (format!("{STATE}/bin/etcd-warden"), host::static_member()?);
+    fs::set_permissions(&program, Permissions::from_mode(0o755))?;
+    let member = host::static_member()?;
     bed.start("host-warden", Command::new(&program).arg("run"))?;
     [2, 3].into_iter().try_for_each(|number| bed.start_warden(number, &[]))?;
     until("the cluster, from local state", || Ok(local_status(Some(&program))?["ready"] == true))?;

@@ -61,22 +61,42 @@ fn standings(hearings: &[Hearing], own: RunId) -> Vec<Arc<Standing>> {
     signed.filter_map(|signed| signed.standing.clone()).collect()
 }
 
+fn places(world: &World, join: &[String]) -> BTreeSet<Place> {
+    let (memory, own) = (&world.memory, &world.node.site);
+    let sites = memory.cluster.iter().flat_map(|known| &known.sites);
+    let mut places: BTreeSet<_> =
+        sites.chain(memory.rebuild.fences.iter().map(|fence| &fence.site)).map(place_of).collect();
+    for url in join {
+        if places.iter().all(|place| place.client_url != *url) {
+            places.insert(Place { client_url: url.clone(), warden_url: warden_beside(url, own.warden_port) });
+        }
+    }
+    places.retain(|place| place.client_url != own.client_url());
+    places
+}
+
+/// The step that fences this node, as soon as a warden turns out to be in a later epoch.
+pub async fn hear_of_descendant(world: &mut World, dialer: &Dialer, join: &[String]) -> Option<Step> {
+    // A host that is booting, or a warden that is busy, may miss the first call.
+    let ask = async |url: String| match ask_warden(dialer, &url).await {
+        Err(error) if error != Error::ConnectionRefused => ask_warden(dialer, &url).await,
+        answer => answer,
+    };
+    let mut answers: FuturesUnordered<_> =
+        places(world, join).into_iter().filter_map(|place| place.warden_url).map(&ask).collect();
+    while let Some(answer) = answers.next().await {
+        let signed = answer.ok().filter(|signed| signed.run != world.caller.owner.run);
+        world.outlook.peers.extend(signed.and_then(|signed| signed.standing));
+        if let Some(fence) = rebuild::fence_for_descendant(world) {
+            return Some(fence);
+        }
+    }
+    None
+}
+
 impl Warden {
     fn places(&self) -> BTreeSet<Place> {
-        let (memory, own) = (&self.world.memory, &self.world.node.site);
-        let sites = memory.cluster.iter().flat_map(|known| &known.sites);
-        let mut places: BTreeSet<_> =
-            sites.chain(memory.rebuild.fences.iter().map(|fence| &fence.site)).map(place_of).collect();
-        for url in &self.inputs.borrow().join {
-            if places.iter().all(|place| place.client_url != *url) {
-                places.insert(Place {
-                    client_url: url.clone(),
-                    warden_url: warden_beside(url, own.warden_port),
-                });
-            }
-        }
-        places.retain(|place| place.client_url != own.client_url());
-        places
+        places(&self.world, &self.inputs.borrow().join)
     }
 
     pub(super) fn keep_watch(&mut self) {
@@ -103,43 +123,6 @@ impl Warden {
             }
             peers
         });
-    }
-
-    /// Once in a run, since the host may have been off while its cluster was replaced. Only an answer keeps
-    /// the member down, and silence holds it up for seconds.
-    pub async fn ask_before_first_start(&mut self) {
-        if std::mem::replace(&mut self.rebuilder.has_asked, true) {
-            return;
-        }
-        self.observe_member().await;
-        let World { memory, local, .. } = &self.world;
-        let is_due = memory.member.is_some() && memory.too_new.is_none() && !memory.rebuild.is_under_way();
-        if is_due
-            && !local.process.is_up()
-            && let Some(fence) = self.hear_of_descendant().await
-        {
-            self.fence(&fence).await;
-        }
-        self.handle.has_asked.notify_one();
-    }
-
-    async fn hear_of_descendant(&mut self) -> Option<Step> {
-        let dialer = self.surveyor.pool.dialer().clone();
-        // A host that is booting, or a warden that is busy, may miss the first call.
-        let ask = async |url: String| match ask_warden(&dialer, &url).await {
-            Err(error) if error != Error::ConnectionRefused => ask_warden(&dialer, &url).await,
-            answer => answer,
-        };
-        let mut answers: FuturesUnordered<_> =
-            self.places().into_iter().filter_map(|place| place.warden_url).map(&ask).collect();
-        while let Some(answer) = answers.next().await {
-            let signed = answer.ok().filter(|signed| signed.run != self.world.caller.owner.run);
-            self.world.outlook.peers.extend(signed.and_then(|signed| signed.standing));
-            if let Some(fence) = rebuild::fence_for_descendant(&self.world) {
-                return Some(fence);
-            }
-        }
-        None
     }
 
     /// Everywhere that any warden knows of. For a `census`, etcd itself is asked where no warden answers.

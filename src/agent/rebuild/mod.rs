@@ -3,6 +3,7 @@
 mod bench;
 mod canvass;
 mod draft;
+mod first_start;
 mod requests;
 
 use std::os::unix::fs::MetadataExt;
@@ -14,6 +15,7 @@ use futures::future::join_all;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+pub use self::first_start::objection_to_start;
 pub use self::requests::{Answer, Ask};
 use super::act::Failure;
 use super::observe::{Survey, Vitals};

@@ -1,8 +1,8 @@
 //! `run`: from flags and stored state to a running agent.
 
 mod address;
+mod check_epoch;
 mod flags;
-mod host_binary;
 mod kube;
 mod stored;
 pub mod transfer;
@@ -15,6 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Result, ensure};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+pub use self::check_epoch::{Args as CheckEpochArgs, check_epoch};
 pub use self::flags::{Flags, RuntimeKind};
 pub use self::stored::Stored;
 use super::{BadInput, logging};
@@ -24,7 +25,7 @@ use crate::etcd::{Contents, DataDir};
 use crate::executor::block_on;
 use crate::plan::{Memory, Site};
 use crate::runtime::process::ProcessRuntime;
-use crate::runtime::static_pod::{self, StaticPodRuntime};
+use crate::runtime::static_pod::{self, StaticPodRuntime, host_binary};
 use crate::runtime::{Binaries, Runtime, systemd};
 use crate::spec;
 use crate::store::StateDir;

@@ -3,6 +3,7 @@
 //! Rewriting a manifest restarts the pod, so a new member keeps the flags that let it join from nothing.
 //! Sealing points the link at the same directory by way of the write-ahead log. The running process notices
 //! nothing; one that finds the log gone finds no data directory, and cannot make one on a read-only mount.
+//! One that finds the log's folder empty deletes it to put a new one in its place, and so loses its way too.
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};

@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -71,6 +72,14 @@ impl Manifest {
 
     pub fn remove(&self) -> Result<()> {
         remove_durably(&self.0).map(drop)
+    }
+
+    /// Has the kubelet end the pod, and kill it after `grace`. It is still the same pod, since it names its UID.
+    pub fn expire(&self, grace: Duration) -> Result<()> {
+        let mut pod: Value = serde_json::from_slice(&fs::read(&self.0)?)?;
+        pod["spec"]["terminationGracePeriodSeconds"] = json!(grace.as_secs());
+        pod["spec"]["activeDeadlineSeconds"] = json!(1);
+        self.write(&pod)
     }
 
     pub fn launch(&self) -> Result<Option<Launch>> {
@@ -257,7 +266,7 @@ pub fn literal(text: &str) -> String {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use k8s_openapi::api::core::v1::Pod;
 
     use super::*;
@@ -272,7 +281,7 @@ mod tests {
         crate::spec::read_bytes(yaml.as_bytes(), "test").unwrap().cluster.spec
     }
 
-    fn member(yaml: &str, once: bool) -> Value {
+    pub fn member(yaml: &str, once: bool) -> Value {
         let config = MemberConfig { spec: spec(yaml), ..MemberConfig::example(VERSION) };
         template(None).member(&config, &Launch::new(&config, once), Path::new("/state/gates"))
     }

@@ -2,7 +2,9 @@
 //!
 //! The warden writes files and reads files. It needs no privilege, no host PIDs and no container runtime.
 
+mod epoch_check;
 mod gate;
+pub mod host_binary;
 mod logs;
 mod manifest;
 mod signs;
@@ -27,7 +29,7 @@ pub use self::standalone::standalone_pod;
 use self::trial::Trials;
 use self::workshop::InPods;
 use super::workshop::Workshop;
-use super::{Liveness, Runtime};
+use super::{BRIEF_GRACE, Liveness, Runtime};
 use crate::etcd::{Bootstrap, MemberConfig, last_words};
 use crate::spec::{Spec, Version, VersionReq};
 
@@ -48,6 +50,7 @@ pub struct Options {
 pub struct StaticPodRuntime {
     template: Template,
     manifest: Manifest,
+    state_dir: PathBuf,
     data_dir: PathBuf,
     gates: Gates,
     one_off_gates: Gates,
@@ -72,6 +75,7 @@ impl StaticPodRuntime {
             workshop: InPods::new(template.clone(), &manifest_dir)?,
             template,
             manifest: Manifest(manifest_dir.join("etcd-warden-member.yaml")),
+            state_dir: state_dir.into(),
             data_dir,
             gates: Gates::durable(state_dir),
             one_off_gates: Gates::until_reboot(),
@@ -106,7 +110,11 @@ impl StaticPodRuntime {
             Bootstrap::Join(_) | Bootstrap::Found { .. } => gates.open(&launch.uid)?,
             Bootstrap::Sealed | Bootstrap::ForceAlone => gates.seal(&launch.uid)?,
         }
-        self.manifest.write(&self.template.member(config, &launch, gates.dir()))?;
+        let mut pod = self.template.member(config, &launch, gates.dir());
+        if !once {
+            epoch_check::add_to(&mut pod, &self.state_dir, &gates.dir().join(&launch.uid));
+        }
+        self.manifest.write(&pod)?;
         let has_begun = || anyhow::Ok(!logs::of_pod(&launch.uid)?.is_empty());
         wait_for_exit(|| Ok(has_begun()? || !self.is_running(last.as_ref())?)).await?;
         self.gates.close_all_but(Some(&launch.uid))
@@ -145,7 +153,7 @@ impl StaticPodRuntime {
     }
 }
 
-/// What would be written for the launch that `stored` records: the manifest, and its sealed gate's name and target.
+/// What would be written for the launch that `stored` records: etcd's part of the manifest, and its sealed gate's name and target.
 #[cfg(test)]
 pub fn launch_again(stored: &Path, config: &MemberConfig, state_dir: &Path) -> (String, String) {
     let (launch, scratch) =
@@ -216,6 +224,16 @@ impl Runtime for StaticPodRuntime {
         self.gates.close_all_but(None)?;
         self.one_off_gates.close_all_but(None)?;
         wait_for_exit(has_exited).await
+    }
+
+    async fn halt(&mut self) -> Result<()> {
+        if let Some(launch) = self.manifest.launch().ok().flatten() {
+            self.manifest.expire(BRIEF_GRACE)?;
+            // A kubelet that has not read that yet would stop the pod with the grace that it had before.
+            let exit = wait_for_exit(|| Ok(!self.is_running(Some(&launch))?));
+            tokio::time::timeout(SILENCE, exit).await.ok();
+        }
+        self.stop().await
     }
 
     /// One rename, which the kubelet follows through by itself.

@@ -16,7 +16,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 pub use self::adopt::{Args as AdoptArgs, adopt};
 pub use self::release::release;
 pub use self::turn::{await_turn, make_way};
-use super::flags::Flags;
+use super::flags::{Flags, RuntimeKind};
 use super::{LAST_RUN, runtime};
 use crate::agent::inputs::Inputs;
 use crate::agent::transfer::{INTERRUPTED, Lookout, Mover, installed_certificates};
@@ -25,6 +25,7 @@ use crate::pki::TlsSet;
 use crate::plan::transfer::{Phase, Side, Transfer};
 use crate::plan::{ClusterId, Memory, Node, Site};
 use crate::runtime::Binaries;
+use crate::runtime::static_pod::host_binary;
 use crate::spec::Version;
 use crate::standalone::{Place, Standalone};
 use crate::store::{StateDir, remove_durably};
@@ -117,6 +118,9 @@ async fn mover(
     let lookout =
         lookout(flags, &transfer.member.settings.site, state.load_memory()?, Some(transfer.known.id), tls)?;
     let etcd_dir = etcd_dir(flags, transfer.member.settings.version).await;
+    if flags.runtime() == RuntimeKind::StaticPod && transfer.to == Side::Warden {
+        host_binary::leave(state.path());
+    }
     let runtime = runtime(&Flags { etcd_dir, ..flags.clone() }, state.path()).await?;
     Ok(Mover::new(lookout, runtime, state.path(), &flags.data_dir(state.path()), patience))
 }

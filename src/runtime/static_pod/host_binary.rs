@@ -3,24 +3,28 @@
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const THIS_PROGRAM: &str = "/proc/self/exe";
 
+pub fn path(state_dir: &Path) -> PathBuf {
+    state_dir.join("bin/etcd-warden")
+}
+
 pub fn leave(state_dir: &Path) {
-    let dir = state_dir.join("bin");
-    if let Err(error) = copy_into(&dir) {
-        tracing::warn!("cannot leave a copy of this program in {}: {error}", dir.display());
+    let copy = path(state_dir);
+    if let Err(error) = copy_to(&copy) {
+        tracing::warn!("cannot leave a copy of this program at {}: {error}", copy.display());
     }
 }
 
 /// Streamed, because the pod has less memory than two copies would take.
-fn copy_into(dir: &Path) -> io::Result<()> {
-    let (copy, draft) = (dir.join("etcd-warden"), dir.join(".etcd-warden.new"));
-    if is_this_program(&copy).unwrap_or(false) {
+fn copy_to(copy: &Path) -> io::Result<()> {
+    let (dir, draft) = (copy.with_file_name(""), copy.with_file_name(".etcd-warden.new"));
+    if is_this_program(copy).unwrap_or(false) {
         return Ok(());
     }
-    fs::create_dir_all(dir)?;
+    fs::create_dir_all(&dir)?;
     let mut file = File::create(&draft)?;
     io::copy(&mut File::open(THIS_PROGRAM)?, &mut file)?;
     file.set_permissions(Permissions::from_mode(0o755))?;

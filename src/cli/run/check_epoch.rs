@@ -1,0 +1,47 @@
+//! `check-epoch`: what a member's static pod runs before etcd.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use super::Stored;
+use crate::agent::rebuild::objection_to_start;
+use crate::executor::block_on;
+use crate::plan::Node;
+use crate::store::remove_durably;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The link to the member's data, which is removed if its cluster has been replaced
+    #[arg(long, value_name = "PATH")]
+    gate: PathBuf,
+    /// Afterwards, wait for a signal
+    #[arg(long)]
+    stay: bool,
+}
+
+pub fn check_epoch(state_dir: &Path, Args { gate, stay }: &Args) -> Result<()> {
+    let mut signals = Signals::new([SIGTERM, SIGINT])?;
+    match objection(state_dir)? {
+        Some(why) => {
+            remove_durably(gate)?;
+            say!("the member is not to start: {why}");
+        }
+        None => say!("no warden knows of a later epoch"),
+    }
+    if *stay {
+        signals.forever().next();
+    }
+    Ok(())
+}
+
+fn objection(state_dir: &Path) -> Result<Option<String>> {
+    let Stored { memory, last_run, .. } = Stored::read(state_dir)?;
+    // A member that is being adopted is not in the state yet.
+    let Some((own, flags)) = memory.member.as_ref().zip(last_run) else { return Ok(None) };
+    let (name, site) = (flags.node_name()?, own.settings.site.clone());
+    let node = Node { name, site, labels: Default::default(), taints: vec![], cordoned: false };
+    block_on(async { Ok(objection_to_start(node, memory, &flags.inputs().join, state_dir).await) })
+}

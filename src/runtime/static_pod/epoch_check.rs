@@ -1,0 +1,99 @@
+//! The container that asks, before etcd starts, whether a `restore` or `recover` has replaced its cluster.
+//!
+//! After a reboot the kubelet starts the member with no warden. It starts a pod's containers in order, and
+//! waits for each one's `postStart` hook, but goes on if that fails. An init container would hold etcd up
+//! for as long as the program on the host was missing or broken.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::host_binary;
+use super::manifest::{CONTAINER, literal};
+
+const NAME: &str = "epoch-check";
+/// For a program that is not static. An image of etcd has no libraries.
+const LIBRARIES: [(&str, &str); 2] = [("lib", "/lib"), ("lib64", "/lib64")];
+
+/// Puts it first in a member's pod. It removes `gate` if the member must not start.
+pub fn add_to(pod: &mut Value, state_dir: &Path, gate: &Path) {
+    let check = [
+        host_binary::path(state_dir).display().to_string(),
+        "check-epoch".into(),
+        format!("--state-dir={}", state_dir.display()),
+        format!("--gate={}", gate.display()),
+    ];
+    let libraries = LIBRARIES.map(|(name, dir)| (name, Path::new(dir)));
+    let libraries =
+        libraries.into_iter().filter(|(_, dir)| !cfg!(target_feature = "crt-static") && dir.exists());
+    let read: Vec<_> = [("state", state_dir)].into_iter().chain(libraries).collect();
+    let mounts = read.iter().map(|(name, dir)| json!({ "name": name, "mountPath": dir, "readOnly": true }));
+
+    let etcd = pod["spec"]["containers"][0].take();
+    let container = json!({
+        "name": NAME,
+        "image": etcd["image"],
+        "imagePullPolicy": etcd["imagePullPolicy"],
+        // A hook's output is in no log, so the container asks too. One that exited would leave the pod unready.
+        "command": check.iter().map(|word| literal(word)).chain(["--stay".into()]).collect::<Vec<_>>(),
+        "lifecycle": { "postStart": { "exec": { "command": check } } },
+        "resources": resources_beside(&etcd),
+        "volumeMounts": mounts.chain([json!({ "name": "gates", "mountPath": gate.parent() })]).collect::<Value>(),
+        "securityContext": {
+            "runAsUser": 0,
+            "runAsNonRoot": false,
+            "allowPrivilegeEscalation": false,
+            "readOnlyRootFilesystem": true,
+            // The certificates belong to the member's user.
+            "capabilities": { "drop": ["ALL"], "add": ["DAC_OVERRIDE"] },
+        },
+    });
+    pod["spec"]["containers"] = json!([container, etcd]);
+    pod["metadata"]["annotations"]["kubectl.kubernetes.io/default-container"] = json!(CONTAINER);
+    if let Some(volumes) = pod["spec"]["volumes"].as_array_mut() {
+        // With no type, since one that the kubelet finds fault with keeps the whole pod from starting.
+        volumes.extend(read.iter().map(|(name, dir)| json!({ "name": name, "hostPath": { "path": dir } })));
+    }
+}
+
+/// A pod's class of service is Guaranteed only if every container's requests are its limits.
+fn resources_beside(etcd: &Value) -> Value {
+    let fixed = json!({ "cpu": "100m", "memory": "64Mi" });
+    match etcd["resources"]["limits"].get("cpu") {
+        Some(_) => json!({ "requests": fixed, "limits": fixed }),
+        None => json!({ "requests": { "cpu": "20m", "memory": "16Mi" } }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Pod;
+
+    use super::super::manifest::tests::member;
+    use super::*;
+
+    fn checked(yaml: &str) -> Value {
+        let mut pod = member(yaml, false);
+        add_to(&mut pod, Path::new("/$(state)"), Path::new("/$(state)/gates/uid"));
+        assert_eq!(json!(serde_json::from_value::<Pod>(pod.clone()).unwrap()), pod);
+        pod["spec"]["containers"].take()
+    }
+
+    #[test]
+    fn it_comes_before_etcd_and_its_paths_stay_text() {
+        let containers = checked("size: 1");
+        assert_eq!((&containers[0]["name"], &containers[1]["name"]), (&json!(NAME), &json!(CONTAINER)));
+        assert_eq!(containers[0]["command"][3], "--gate=/$$(state)/gates/uid");
+        assert_eq!(
+            containers[0]["lifecycle"]["postStart"]["exec"]["command"][3],
+            "--gate=/$(state)/gates/uid"
+        );
+    }
+
+    #[test]
+    fn a_guaranteed_pod_stays_one() {
+        let containers = checked("{size: 1, pod: {resources: {limits: {cpu: '2', memory: 1Gi}}}}");
+        assert_eq!(containers[0]["resources"]["requests"], containers[0]["resources"]["limits"]);
+        assert!(checked("size: 1")[0]["resources"]["limits"].is_null());
+    }
+}
