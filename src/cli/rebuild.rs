@@ -73,13 +73,14 @@ pub fn recover(warden: Warden, args: &Args) -> Result<()> {
 }
 
 pub fn restore(warden: Warden, args: &RestoreArgs) -> Result<()> {
-    let snapshot = |source| Snapshot {
+    let snapshot = |source, size| Snapshot {
         source,
         has_hash: !args.skip_hash_check,
         version: args.etcd_version,
         quota: args.quota_backend_bytes,
+        size,
     };
-    let mut wish = args.common.wish(Some(snapshot(String::new())));
+    let mut wish = args.common.wish(Some(snapshot(String::new(), None)));
     // A refusal should not come only after a long download.
     if let (_, Some(refusal)) = consult(warden, Ask::Preview(wish.clone()))? {
         bail!(refusal);
@@ -87,7 +88,7 @@ pub fn restore(warden: Warden, args: &RestoreArgs) -> Result<()> {
     let Answer::Inbox(path) = ask(warden, Ask::Inbox(wish.id))? else { bail!("the warden named no place") };
     // The warden takes the file away as it begins. Otherwise it is deleted here.
     let staged = tempfile::TempPath::try_from_path(path)?;
-    wish.snapshot = Some(snapshot(stage(warden, args, &staged)?));
+    wish.snapshot = Some(snapshot(stage(warden, args, &staged)?, Some(staged.metadata()?.len())));
     let owner = staged.parent().context("the warden named no place")?.metadata()?;
     if staged.metadata()?.uid() != owner.uid() {
         std::os::unix::fs::chown(&staged, Some(owner.uid()), Some(owner.gid()))?;

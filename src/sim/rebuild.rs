@@ -68,10 +68,12 @@ impl Sim {
         let at = &self.hosts[host];
         let order = at.memory.rebuild.order();
         outlook.basis = order.and_then(|order| self.past.epochs.bases.get(&(order.id(), host))?.clone());
+        // The CA may change under a node that is slow to prepare a restore, and its call takes a handshake.
+        let is_refused_by = |other: &Host| order.is_some() && at.has_fallen_behind(other);
         for (number, other) in self.hosts.iter().enumerate().filter(|(other, _)| *other != host) {
             if self.past.epochs.commands == 0 {
                 return;
-            } else if other.warden.is_some() && other.cut_off == at.cut_off {
+            } else if other.warden.is_some() && other.cut_off == at.cut_off && !is_refused_by(other) {
                 let world = World { sight: self.sight(number, None), ..self.observe_locally(number) };
                 outlook.peers.push(Arc::new(standing(&world)));
             } else {
@@ -97,6 +99,7 @@ impl Sim {
                 has_hash: true,
                 version: None,
                 quota: None,
+                size: None,
             }),
         }
     }

@@ -109,6 +109,12 @@ impl Host {
         own.zip(other.serves()).is_none_or(|(own, theirs)| shake_hands(own, &theirs))
     }
 
+    /// Whether the other host has leaves from a later CA, and their wardens no longer accept each other.
+    pub fn has_fallen_behind(&self, other: &Self) -> bool {
+        let Some((own, theirs)) = self.installed().zip(other.installed()) else { return false };
+        !other.was_reimaged && own.leaves < theirs.leaves && !shake_hands(own, theirs)
+    }
+
     /// Whether its member would shake hands with one that serves these.
     pub fn is_heard_by(&self, theirs: Option<&Credentials>) -> bool {
         self.serves().zip(theirs).is_none_or(|(own, theirs)| shake_hands(&own, theirs))

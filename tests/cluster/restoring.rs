@@ -187,6 +187,8 @@ fn a_snapshot_is_restored_only_if_its_live_data_fits_the_quota() -> Result<()> {
         drop(found(lab, &[node], 1, |spec| spec.pod.etcd_env.push(quota))?);
 
         let before = pids(&[node])?;
+        let dry_run = node.try_command(&restore(&full, "--dry-run").split(' ').collect::<Vec<_>>())?;
+        in_order(&String::from_utf8(dry_run.stderr)?, &["the snapshot takes", "the quota is 8 MB"])?;
         expect(node, &restore(&full, ""), 1, &["nothing was restored", "15 MB", "8 MB", "--quota"])?;
         ensure!(pids(&[node])? == before, "the member was stopped");
         for (snapshot, flags) in [(&hollow, "--wait"), (&full, "--wait --quota-backend-bytes 40000000")] {

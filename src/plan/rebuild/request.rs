@@ -10,7 +10,7 @@ use super::standing::{busy_with, objection, standing};
 use super::{advance, survivors};
 use crate::plan::request::{Decision, Refusal};
 use crate::plan::*;
-use crate::spec::{self, EnvVar, Spec, VersionReq};
+use crate::spec::{self, Bytes, EnvVar, Spec, VersionReq};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,6 +30,8 @@ pub struct Snapshot {
     pub has_hash: bool,
     pub version: Option<VersionReq>,
     pub quota: Option<u64>,
+    /// Of the file, once it has been fetched.
+    pub size: Option<u64>,
 }
 
 /// It is shown with a refusal too.
@@ -145,6 +147,13 @@ fn from_snapshot(
     if let Some(quota) = snapshot.quota.filter(|quota| *quota != desired.spec.quota()) {
         desired.spec = Arc::new(with_quota(&desired.spec, quota));
         desired.generation = desired.generation.saturating_add(1);
+    }
+    if let Some(size) = snapshot.size.filter(|size| *size > desired.spec.quota()) {
+        briefing.warnings.push(format!(
+            "the snapshot takes {}, and the quota is {}; it is refused unless it fits once it is compacted",
+            Bytes(size),
+            Bytes(desired.spec.quota())
+        ));
     }
     let ran = census.clusters().find_map(|known| known.version);
     let version = desired.spec.version.or(ran.map(VersionReq::any_patch_of));
