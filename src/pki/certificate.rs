@@ -73,6 +73,8 @@ impl Certificate {
             is_v3: x509.version() == X509Version::V3,
         };
         x509.iter_extensions().for_each(|extension| certificate.read(extension.parsed_extension()));
+        // A limit that cannot be read is not an absent one.
+        certificate.usages.retain(|_| x509.extended_key_usage().is_ok());
         Ok(certificate)
     }
 
@@ -160,4 +162,24 @@ impl fmt::Debug for Certificate {
 /// X.509's "never expires", the last second of 9999, is just past the range of a `Timestamp`.
 fn timestamp(time: ASN1Time) -> Timestamp {
     Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{CertificateParams, CustomExtension, KeyPair};
+
+    use super::*;
+
+    #[test]
+    fn extended_key_usages_that_cannot_be_read_allow_nothing() {
+        let usages = |extensions| {
+            let mut params = CertificateParams::default();
+            params.custom_extensions = extensions;
+            Certificate::parse(params.self_signed(&KeyPair::generate().unwrap()).unwrap().der())
+                .unwrap()
+                .usages
+        };
+        assert_eq!(usages(vec![]).len(), 2);
+        assert!(usages(vec![CustomExtension::from_oid_content(&[2, 5, 29, 37], vec![5, 0])]).is_empty());
+    }
 }
