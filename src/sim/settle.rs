@@ -175,7 +175,7 @@ impl Run {
         }
     }
 
-    /// Each etcd that no warden would stop goes first.
+    /// Each etcd that no warden would stop for it goes first.
     fn rebuild(&mut self) -> Checked<bool> {
         for host in 0..self.sim.hosts.len() {
             if self.apply(Event::Person(Command::Dismantle, host))? {

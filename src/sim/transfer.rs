@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::act::revisions;
 use super::local_faults::LocalFault;
 use super::machine::Machine;
-use super::state::{Disk, Etcd, Power, Replica, Sim};
+use super::state::{Disk, Etcd, Host, Power, Replica, Sim};
 use super::{Checked, require, tally};
 use crate::plan::transfer::{self, Move, Phase, Side, Signs, Transfer};
 use crate::plan::*;
@@ -129,7 +129,10 @@ impl Sim {
         let has_moved = match next {
             Err(_) => false,
             Ok(Move::Commit(commit)) => self.write(host, &Step::Commit(*commit), revisions(&world)),
-            Ok(Move::Clear) => can_write && self.clear_records(),
+            Ok(Move::Clear) => {
+                mover.signs.has_cleared = can_write && self.clear_records();
+                mover.signs.has_cleared
+            }
             Ok(Move::HandOver(call)) => self.land(&call, true),
             Ok(Move::Stop) => {
                 self.check_stop(host)?;
@@ -201,9 +204,16 @@ impl Sim {
         })
     }
 
+    /// The records went with the last `release`, so the two sides of a fork no longer share any history.
+    fn is_stranger(&self, host: &Host) -> bool {
+        let Some((theirs, tip)) = host.memory.cluster.as_ref().zip(self.tip.as_ref()) else { return false };
+        let mut known = self.hosts.iter().flat_map(|host| &host.memory.cluster);
+        self.past.epochs.word_has_failed && known.any(|ours| ours.id == tip.cluster && !ours.is_kin(theirs))
+    }
+
     pub fn dismantle(&mut self, host: usize) -> bool {
         let at = &self.hosts[host];
-        if at.has_own_warden() || at.power == Power::Destroyed {
+        if (at.has_own_warden() && !self.is_stranger(at)) || at.power == Power::Destroyed {
             return false;
         }
         self.past.lost_data.extend(at.replica().map(|replica| replica.id));

@@ -43,6 +43,7 @@ pub struct Mover {
     pub patience: Duration,
     /// An earlier run was cut short, so one that has not stopped anything is called off.
     pub is_resumed: bool,
+    has_cleared: bool,
 }
 
 impl Mover {
@@ -60,7 +61,7 @@ impl Mover {
             vitals: Vitals::default(),
             tls_dir: copies.member_dir(),
         };
-        Self { lookout, host, copies, patience, is_resumed: false }
+        Self { lookout, host, copies, patience, is_resumed: false, has_cleared: false }
     }
 
     pub fn config(&self, member: &OwnMember) -> MemberConfig {
@@ -113,7 +114,7 @@ impl Mover {
                 !(was_running && !signs.is_running && matches!(transfer.phase, Phase::Restoring(_)));
             signs.is_interrupted = self.is_resumed || INTERRUPTED.load(Ordering::Relaxed);
             has_seen |= self.lookout.world.sight.any().is_some();
-            signs.has_seen = has_seen;
+            (signs.has_seen, signs.has_cleared) = (has_seen, self.has_cleared);
             signs.is_unparked = transfer.to == Side::Warden && !standalone.is_parked()?;
             let is_on_trial = transfer.phase == Phase::Starting && signs.was_started;
             signs.failing = if is_on_trial { self.failing(transfer.to, standalone).await } else { None };
@@ -209,7 +210,7 @@ impl Mover {
                 )
                 .await?;
             }
-            Move::Clear => _ = lookout.clear_records().await?,
+            Move::Clear => self.has_cleared = lookout.clear_records().await?,
             Move::HandOver(Call::MoveLeader { via, to }) => {
                 lookout.say(format!("handing leadership to member {to}"));
                 let url = lookout.survey.routes.get(&via).context("the leader has not answered")?;

@@ -14,6 +14,7 @@ mod spec_source;
 pub use claim::claim;
 pub use clone::{original, require_original};
 pub use founding::may_found;
+pub use keep::loss;
 pub use presence::keep_present;
 pub use restart::take_slot;
 pub use spec_source::{may_change_spec, submit_spec};

@@ -64,9 +64,23 @@ fn learn_provenance(world: &World) -> Option<Provenance> {
 
 /// An earlier run on this node is dead, since this one holds the state directory's lock.
 fn is_vacant(scene: Scene) -> bool {
+    let is_over =
+        |last: &Coordinator| last.node == scene.world.node.name || is_turned_away(scene, &last.node);
     !scene.is_coordinator()
         && clone::require_original(scene.world).is_ok()
-        && scene.records.coordinator.as_ref().is_none_or(|last| last.node == scene.world.node.name)
+        && scene.records.coordinator.as_ref().is_none_or(is_over)
+}
+
+/// A node that was reimaged in a change of CA may reach only some members, and so see no majority for a repair.
+/// One whose member serves reaches them all.
+fn is_turned_away(scene: Scene, coordinator: &str) -> bool {
+    let own = scene.world.memory.member.as_ref().and_then(|own| scene.view.member(own.id));
+    let serves = own.is_some_and(|own| own.is_healthy() && !scene.has_lost_data(own.id));
+    let is_outside = |it: &Registration| match &it.member {
+        Some(report) => matches!(report.condition, Condition::DataLost(_)),
+        None => !it.blind_to.is_empty(),
+    };
+    scene.ledger.rotation.is_some() && serves && scene.node(coordinator).is_some_and(is_outside)
 }
 
 /// A stale account will do for a node that knows nothing, but never replaces what a quorum said.

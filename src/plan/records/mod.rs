@@ -77,11 +77,11 @@ fn testimonies(world: &World) -> impl Iterator<Item = &Testimony> {
     world.testimonies.iter().filter(move |it| it.cluster == cluster)
 }
 
-/// Before the first seat, every node's word is as good as a member's.
+/// While no member with a warden answers, as before the first seat, every node's word is as good as a member's.
 fn has_say(world: &World, node: &str) -> bool {
-    let seats = world.records_copy().map(|copy| &copy.ledger.seats).filter(|seats| !seats.is_empty());
-    let is_listed = |id: &MemberId| world.sight.any().is_some_and(|view| view.member(*id).is_some());
-    seats.is_none_or(|seats| seats.iter().any(|(id, seat)| seat.node == node && is_listed(id)))
+    let seats = world.records_copy().into_iter().flat_map(|copy| &copy.ledger.seats);
+    let mut listed = seats.filter_map(|(id, seat)| Some((world.sight.any()?.member(*id)?, seat)));
+    listed.clone().any(|(_, seat)| seat.node == node) || listed.all(|(member, _)| member.probe.is_err())
 }
 
 fn members_copies(world: &World) -> impl Iterator<Item = (&str, CopyStatus)> {

@@ -68,6 +68,8 @@ pub struct Signs {
     /// How the member last ended, if it keeps exiting.
     pub failing: Option<String>,
     pub is_interrupted: bool,
+    /// This run has deleted the records. If they are back, some warden is left after all.
+    pub has_cleared: bool,
     pub waited: Duration,
     pub patience: Duration,
 }
@@ -163,8 +165,8 @@ pub fn next(world: &World, transfer: &Transfer, signs: &Signs) -> Result<Move, W
             enter(Phase::Settling(Some(format!("{why}\nit is not healthy there either: {}", state()))))
         }
         Phase::Restoring(_) => Err(returning()),
-        Phase::Settling(None) => settle::succeed(world, transfer, signs.waited >= PASSING_TROUBLE),
-        Phase::Settling(Some(why)) => settle::fail(world, transfer, why, signs.waited >= PASSING_TROUBLE),
+        Phase::Settling(None) => settle::succeed(world, transfer, signs),
+        Phase::Settling(Some(why)) => settle::fail(world, transfer, why, signs),
     }
 }
 

@@ -1,10 +1,10 @@
 //! The records at the end of a transfer, and after the last warden.
 
-use super::{Move, Side, Transfer};
+use super::{Move, PASSING_TROUBLE, Side, Signs, Transfer};
 use crate::plan::request::Refusal;
 use crate::plan::{Commit, Ledger, Memory, Purpose, Scene, Wait, World, no_quorum};
 
-pub fn succeed(world: &World, transfer: &Transfer, is_overdue: bool) -> Result<Move, Wait> {
+pub fn succeed(world: &World, transfer: &Transfer, signs: &Signs) -> Result<Move, Wait> {
     let (id, name, node) = (transfer.member.id, &transfer.member.name, &world.node.name);
     let memory = match transfer.to {
         Side::Standalone => Memory::default(),
@@ -18,7 +18,7 @@ pub fn succeed(world: &World, transfer: &Transfer, is_overdue: bool) -> Result<M
         // A warden records its own seat. One that is left behind could get a released member replaced.
         let has_no_records =
             world.sight.current().is_some_and(|view| view.records.as_ref().is_ok_and(|it| !it.is_set_aside));
-        let may_end = has_no_records || (transfer.to == Side::Warden && is_overdue);
+        let may_end = has_no_records || (transfer.to == Side::Warden && signs.waited >= PASSING_TROUBLE);
         return may_end.then(|| Move::Conclude(memory.into())).ok_or_else(|| no_quorum(world));
     };
     let mut ledger = without_hold(scene, transfer);
@@ -34,11 +34,11 @@ pub fn succeed(world: &World, transfer: &Transfer, is_overdue: bool) -> Result<M
     };
 
     ledger.seats.retain(|id, _| scene.view.member(*id).is_some());
-    Ok(record(scene, ledger, note).unwrap_or(Move::Conclude(memory.into())))
+    Ok(record(scene, ledger, note, signs).unwrap_or(Move::Conclude(memory.into())))
 }
 
 /// Without quorum the slot stays taken, until the node's warden, another try or `undrain` gives it back.
-pub fn fail(world: &World, transfer: &Transfer, why: &str, is_overdue: bool) -> Result<Move, Wait> {
+pub fn fail(world: &World, transfer: &Transfer, why: &str, signs: &Signs) -> Result<Move, Wait> {
     let conclude = Move::Conclude(world.memory.clone().into());
     match Scene::current(world) {
         // The slot is then the warden's own.
@@ -49,9 +49,9 @@ pub fn fail(world: &World, transfer: &Transfer, why: &str, is_overdue: bool) -> 
                 transfer.member.name,
                 why.lines().next().unwrap_or_default()
             );
-            Ok(record(scene, without_hold(scene, transfer), note).unwrap_or(conclude))
+            Ok(record(scene, without_hold(scene, transfer), note, signs).unwrap_or(conclude))
         }
-        _ if is_overdue || world.sight.current().is_some() => Ok(conclude),
+        _ if signs.waited >= PASSING_TROUBLE || world.sight.current().is_some() => Ok(conclude),
         _ => Err(no_quorum(world)),
     }
 }
@@ -62,8 +62,8 @@ fn without_hold(scene: Scene, transfer: &Transfer) -> Ledger {
     ledger
 }
 
-fn record(scene: Scene, ledger: Ledger, note: String) -> Option<Move> {
-    if nobody_is_left(Scene { ledger: &ledger, ..scene }) {
+fn record(scene: Scene, ledger: Ledger, note: String, signs: &Signs) -> Option<Move> {
+    if !signs.has_cleared && nobody_is_left(Scene { ledger: &ledger, ..scene }) {
         return Some(Move::Clear);
     }
     (ledger != *scene.ledger)

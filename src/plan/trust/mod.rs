@@ -72,12 +72,21 @@ pub fn word(world: &World) -> Option<Word> {
 
 /// A stage that is over stays over, so a joiner must bring with it whatever that stage asked of members.
 pub fn obstacle(world: &World) -> Option<String> {
-    let rotation = Scene::current(world)?.ledger.rotation.as_ref()?;
+    let scene = Scene::current(world)?;
+    let rotation = scene.ledger.rotation.as_ref()?;
     let installed = world.local.tls.installed.as_ref().filter(|_| guard::Guard::JoinerKeepsUp.is_on())?;
     let needed =
         if rotation.stage == Stage::TrustBoth { rotation.from.clone() } else { rotation.guidance().trust };
     let lacks_cas = !installed.trust.covers(&needed);
-    let issuers = if rotation.stage > Stage::NewLeaves { &rotation.to } else { &rotation.both };
+    // A member that has the new CA on trial may go back, and would then refuse a peer with leaves from it.
+    let mut reports = scene.seated().filter_map(|member| report_on(scene, member.id));
+    let issuers = match rotation.stage {
+        Stage::TrustBoth if reports.any(|it| !it.is_read || !it.trust.covers(&rotation.both)) => {
+            &rotation.from
+        }
+        Stage::TrustBoth | Stage::ClientsTrust | Stage::NewLeaves => &rotation.both,
+        Stage::ClientsReissued | Stage::DropOld => &rotation.to,
+    };
     let lacks_leaves = !issuers.accepts(&installed.issuers);
     (lacks_cas || lacks_leaves).then(|| {
         "the cluster is changing its CA, and this node lacks the secrets that the members have".into()

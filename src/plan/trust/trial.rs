@@ -33,9 +33,10 @@ fn is_restarting(world: &World, own: &OwnMember) -> bool {
     hold.is_some_and(|hold| hold.purpose == Purpose::Restart)
 }
 
-/// Whether there is something to go back to.
+/// Whether there is a member to try certificates on, and something to go back to.
 pub fn has_way_back(world: &World) -> bool {
-    world.memory.member.is_some() && !world.local.tls.expired && !world.local.tls.is_unfit
+    let can_run = world.memory.member.as_ref().is_some_and(|own| node::loss(world, own).is_none());
+    can_run && !world.local.tls.expired && !world.local.tls.is_unfit
 }
 
 /// For new leaves. An error with no reason passes by itself.

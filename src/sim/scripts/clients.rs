@@ -6,7 +6,7 @@ use crate::plan::*;
 use crate::sim::Checked;
 use crate::sim::client::Tampering;
 use crate::sim::event::{Event, Fault};
-use crate::sim::script::{Script, restart};
+use crate::sim::script::{Script, remove, restart};
 use crate::sim::state::{Sim, WITH_LEARNERS};
 
 fn records(sim: &Sim) -> &Records {
@@ -111,4 +111,16 @@ fn a_warden_that_etcd_refuses_restarts_no_member_as_shut_out() -> Checked {
     world.rejections.clear();
     assert_eq!(plan(&world).member, Some(Ok(Step::Launch(Launch::Restart))));
     script.end()
+}
+
+#[test]
+fn a_spare_puts_them_back_if_no_member_with_a_warden_is_left() -> Checked {
+    let pivoting = Script::unsettled(WITH_LEARNERS, 2, 3, 1).then(Event::Raft(0))?.alone(0)?;
+    let script = pivoting.until(remove)?.with(|sim| {
+        let mut next = sim.tip.as_ref().unwrap().next();
+        next.records = Records { revisions: next.records.revisions, ..Records::default() };
+        sim.commit(next);
+    });
+    let destroyed = script.fault(Fault::Destroy, 0)?.work()?;
+    destroyed.expect("records", |sim| records(sim).ledger.is_some()).end()
 }

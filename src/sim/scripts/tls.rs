@@ -301,3 +301,33 @@ fn a_recovery_just_after_a_rotation_began_still_waits_for_the_clients() -> Check
     let alone = installing.act(node)?.fault(Fault::Destroy, 1 - node)?.then(Event::Raft(0))?;
     alone.ask(Command::Rebuild(Deed::Recover), node)?.work()?.at(Some(Stage::ClientsTrust)).end()
 }
+
+#[test]
+fn a_coordinator_that_some_members_turn_away_does_not_hold_up_its_own_repair() -> Checked {
+    let swapped =
+        three()?.then(Event::Tls(SwapCa))?.until(restart)?.resume()?.then(Event::Raft(0))?.alone(1)?;
+    let reimaged = swapped.fault(Fault::Reimage, 0)?.then(Event::Raft(0))?.then(Event::Mend(0))?.alone(0)?;
+    let old = reimaged.world(0).memory.member.unwrap().id;
+    let is_gone = |sim: &Sim| sim.tip.as_ref().is_some_and(|tip| tip.member(old).is_none());
+    reimaged.work()?.expect("its removal", is_gone).end()
+}
+
+#[test]
+fn a_node_whose_member_has_lost_its_data_takes_new_leaves_with_no_trial() -> Checked {
+    let wiped = three()?.tls(&[Secure])?.fault(Fault::Wipe, 1)?;
+    let offered = wiped.then(Event::Tls(Issue(1)))?.then(Event::Tls(Deliver(1)))?.alone(1)?;
+    offered.expect("new leaves", |sim| with_new_leaves(sim) == 1).end()
+}
+
+#[test]
+fn no_joiner_brings_leaves_from_a_ca_that_a_member_may_yet_give_up() -> Checked {
+    let mut world = one_trusts_both()?.world(3);
+    let both = Credentials { trust: only(1).union(&only(2)), ..Credentials::clone(&set(2, 1)) };
+    world.local.tls.installed = Some(both.clone());
+    assert!(trust::obstacle(&world).is_some());
+
+    let mut world = at_the_first_gate_with_a_spare()?.world(3);
+    world.local.tls.installed = Some(both);
+    assert_eq!(trust::obstacle(&world), None);
+    Ok(())
+}

@@ -240,3 +240,19 @@ fn an_unanswered_add_holds_up_a_release_and_an_adoption_for_replace_after() -> C
     }
     script.end()
 }
+
+#[test]
+fn the_last_to_leave_clears_the_records_once_though_a_spare_puts_them_back() -> Checked {
+    let script = half_adopted()?.ask(Command::Release, 0)?;
+    let alone = script.fault(Fault::KillWarden, 3)?.then(Event::Expire(3))?;
+    let (transfer, mut world) = (alone.sim().hosts[0].mover.clone().unwrap().transfer, alone.world(0));
+    let Sight::Current(View { records: Ok(records), .. }) = &mut world.sight else { panic!("no quorum") };
+    records.nodes.clear();
+    let transfer = Transfer { phase: Phase::Settling(None), ..transfer };
+    let next = |has_cleared| transfer::next(&world, &transfer, &Signs { has_cleared, ..Signs::default() });
+    assert_eq!(next(false), Ok(Move::Clear));
+    assert!(
+        matches!(next(true), Ok(Move::Commit(commit)) if commit.ledger.iter().all(|it| it.seats.is_empty()))
+    );
+    Ok(())
+}
