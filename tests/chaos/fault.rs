@@ -1,16 +1,13 @@
 //! The faults and the operations. A new one is a function here, and a line in `MENU`.
 
-use std::fs;
-use std::process::Command;
-
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
 use fastrand::Rng;
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
 
 use crate::network::{Block, Cut};
-use crate::record::{Effect, HOSTS, Host, View, majority};
-use crate::{Rig, rotation, support};
+use crate::record::{Effect, HOSTS, Host, Time, View, majority};
+use crate::{Rig, disks, rotation, support};
 
 /// `None` if it makes no sense now, or would destroy data that only a minority holds.
 type Inject = fn(&mut Turn) -> Result<Option<Fault>>;
@@ -28,11 +25,14 @@ pub const MENU: &[(&str, usize, Inject)] = &[
     ("pause member", 2, pause_member),
     ("power off host", 2, |turn| power_off(turn, vec![turn.host])),
     ("power off all", 1, |turn| power_off(turn, HOSTS.into())),
-    ("wipe data", 5, wipe_data),
-    ("wipe host", 3, wipe_host),
-    ("damage database", 2, damage_database),
     ("wedge member", 1, wedge_member),
-    ("clone disk", 2, clone_disk),
+    ("wipe data", 5, disks::wipe_data),
+    ("wipe host", 3, disks::wipe_host),
+    ("damage database", 3, disks::damage_database),
+    ("clone disk", 2, disks::clone_disk),
+    ("missing mount", 2, disks::miss_mount),
+    ("NOSPACE", 2, disks::run_out_of_space),
+    ("cut spec file", 1, crate::rollout::cut_spec_file),
     ("tamper with records", 4, crate::records::tamper),
     ("partition", 2, |turn| partition(turn, Block::Everything)),
     ("one-way packets", 2, |turn| partition(turn, Block::Packets)),
@@ -45,6 +45,7 @@ pub struct Turn<'a> {
     /// The victim: the leader or the coordinator more often than by chance.
     pub host: Host,
     pub view: View,
+    pub began: Time,
     /// Of the faults that are not yet healed.
     pub in_effect: Vec<Effect>,
     /// The size last set, and those asked for since with no answer.
@@ -62,7 +63,7 @@ pub fn passing(what: String, effects: Vec<Effect>) -> Result<Option<Fault>> {
     Ok(Some(Fault { what, effects, heal: None }))
 }
 
-fn lasting(
+pub fn lasting(
     what: String,
     effects: Vec<Effect>,
     heal: impl FnOnce(&Rig) -> Result<()> + 'static,
@@ -79,7 +80,7 @@ fn signal(pid: u32, signal: Signal) -> Result<()> {
 }
 
 impl Turn<'_> {
-    fn is_attended(&self, host: Host) -> bool {
+    pub fn is_attended(&self, host: Host) -> bool {
         !self.in_effect.contains(&Effect::Unattended(host))
     }
 
@@ -91,12 +92,25 @@ impl Turn<'_> {
             && (serving.contains(&self.host) || !self.is_split())
     }
 
+    /// For a fault that begins from a steady cluster, at a voter. False while another fault is in effect.
+    pub fn calm_down(&mut self) -> Result<bool> {
+        let Some(size) = self.sizes.last().copied().filter(|_| self.in_effect.is_empty()) else {
+            return Ok(false);
+        };
+        crate::converge(self.rig, size)?;
+        (self.view, self.began) =
+            (self.rig.watcher.view().context("no leader was seen")?, self.rig.watcher.now());
+        self.host = self.view.voter_on(self.host).map_or(self.view.leader, |voter| voter.host);
+        *self.sizes = vec![size];
+        Ok(true)
+    }
+
     fn is_split(&self) -> bool {
         self.in_effect.iter().any(|effect| matches!(effect, Effect::Split(_)))
     }
 
     /// What wiping the victim would do, if the data is safe without it.
-    fn wipe_effect(&self) -> Option<Effect> {
+    pub fn wipe_effect(&self) -> Option<Effect> {
         let victim = self.view.members().find(|member| member.host == self.host)?;
         let serving = self.rig.watcher.serving();
         let others = self.view.voters.iter().filter(|voter| voter.host != self.host);
@@ -183,29 +197,6 @@ fn power_off(turn: &mut Turn, mut hosts: Vec<Host>) -> Result<Option<Fault>> {
     lasting(what, effects, move |rig| hosts.iter().try_for_each(|host| rig.lab.node(*host).start()))
 }
 
-fn wipe_data(turn: &mut Turn) -> Result<Option<Fault>> {
-    let node = turn.rig.lab.node(turn.host);
-    let Some(effect) = turn.wipe_effect().filter(|_| node.state_dir().join("data/member").exists()) else {
-        return Ok(None);
-    };
-    node.wipe_data()?;
-    passing(format!("wipe the data of {}", turn.host), vec![effect])
-}
-
-/// The file is cut short while the host is off.
-fn damage_database(turn: &mut Turn) -> Result<Option<Fault>> {
-    let (host, node) = (turn.host, turn.rig.lab.node(turn.host));
-    let database = node.state_dir().join("data/member/snap/db");
-    // One of two is refilled only if its directory is empty.
-    let can_heal = |it: &Effect| matches!(it, Effect::Lost(_)) && turn.is_attended(host) && database.exists();
-    let Some(effect) = turn.wipe_effect().filter(can_heal) else { return Ok(None) };
-    node.kill()?;
-    node.kill_member()?;
-    fs::File::options().write(true).open(database).and_then(|file| file.set_len(3 << 12)).ok();
-    let effects = vec![effect, Effect::Unattended(host), Effect::Dead(host)];
-    lasting(format!("damage the database of {host}"), effects, move |rig| rig.lab.node(host).start())
-}
-
 /// The member freezes, under a new warden that has never seen it answer.
 fn wedge_member(turn: &mut Turn) -> Result<Option<Fault>> {
     let (host, node) = (turn.host, turn.rig.lab.node(turn.host));
@@ -217,56 +208,6 @@ fn wedge_member(turn: &mut Turn) -> Result<Option<Fault>> {
     node.start()?;
     let effects = vec![Effect::Frozen(host), Effect::Unattended(host)];
     Ok(Some(Fault { what: format!("wedge member {host}"), effects, ..frozen }))
-}
-
-/// A host with no member boots from a copy of the victim's disk.
-fn clone_disk(turn: &mut Turn) -> Result<Option<Fault>> {
-    let (lab, host) = (&turn.rig.lab, turn.host);
-    let is_spare = |other: &Host| turn.view.members().all(|member| member.host != *other);
-    let is_settled = |node: Host| lab.node(node).status().is_ok_and(|status| status.ready);
-    let is_calm =
-        turn.in_effect.is_empty() && turn.view.voter_on(host).is_some() && !rotation::is_under_way(turn.rig);
-    let Some(spare) = HOSTS.into_iter().find(is_spare).filter(|it| is_calm && is_settled(*it)) else {
-        return Ok(None);
-    };
-    let clone = lab.node(spare);
-    if clone.member_pid()?.is_some() {
-        return Ok(None);
-    }
-    clone.kill()?;
-    fs::remove_dir_all(clone.state_dir())?;
-    // Files come and go under it, so it may complain.
-    Command::new("cp")
-        .args(["-a", "--sparse=always"])
-        .args([lab.node(host).state_dir(), clone.state_dir()])
-        .output()?;
-    let said_before = clone.log().len();
-    clone.start()?;
-    lasting(format!("clone the disk of {host} onto {spare}"), vec![Effect::Unattended(spare)], move |rig| {
-        // Once it has moved the copy aside, it is a spare like any other.
-        let log = rig.lab.node(spare).log().split_off(said_before);
-        let as_clone = log.split("retiring").next().unwrap_or_default();
-        ensure!(!as_clone.contains("starting this node's member"), "the clone has started a member");
-        Ok(())
-    })
-}
-
-/// A reimaged host: its warden's state goes too.
-fn wipe_host(turn: &mut Turn) -> Result<Option<Fault>> {
-    let (host, node) = (turn.host, turn.rig.lab.node(turn.host));
-    // One of two cannot be refilled by a member that does not trust its CA yet.
-    let can_return = |effect: &Effect| matches!(effect, Effect::Lost(_)) || !rotation::is_under_way(turn.rig);
-    let Some(effect) = turn.wipe_effect().filter(|it| turn.is_attended(host) && can_return(it)) else {
-        return Ok(None);
-    };
-    node.kill()?;
-    node.kill_member()?;
-    // Moved and not deleted, for the sake of the member's log.
-    let aside = node.state_dir().with_extension(format!("until-{}", turn.rig.watcher.now().as_millis()));
-    fs::rename(node.state_dir(), &aside)?;
-    fs::remove_dir_all(aside.join("data")).ok();
-    let effects = vec![effect, Effect::Unattended(host)];
-    lasting(format!("wipe all of host {host}"), effects, move |rig| rig.lab.node(host).start())
 }
 
 fn partition(turn: &mut Turn, block: Block) -> Result<Option<Fault>> {

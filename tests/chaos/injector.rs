@@ -73,12 +73,12 @@ impl<'a> Injector<'a> {
             let (host, began) = (self.victim(&mut rng, &view, &in_effect), self.rig.watcher.now());
             let (view, in_effect) = (view.clone(), in_effect.clone());
             let mut turn =
-                Turn { rig: self.rig, rng: rng.fork(), host, view, in_effect, sizes: &mut self.sizes };
+                Turn { rig: self.rig, rng: rng.fork(), host, view, began, in_effect, sizes: &mut self.sizes };
             if let Some(fault) = inject(&mut turn).with_context(|| format!("cannot {kind} ({host})"))? {
                 *self.counts.entry(kind).or_default() += 1;
                 self.rig.watcher.tell(&fault.what);
                 let length = fault.heal.as_ref().map(|_| draw_time(&mut rng, &LENGTHS)).unwrap_or_default();
-                self.active.push(Active { fault, began, due: began + length });
+                self.active.push(Active { fault, began: turn.began, due: turn.began + length });
                 break;
             }
         }

@@ -1,6 +1,7 @@
 //! Five hosts under random faults and concurrent writers. `scripts/chaos` sets the length and the seed.
 
 mod client;
+mod disks;
 mod fault;
 mod injector;
 mod network;
@@ -67,11 +68,13 @@ fn faults_cost_no_write_and_no_more_than_their_own_stall() -> Result<()> {
         .with_context(|| format!("seed {seed} failed; the logs are kept in {}", rig.lab.keep().display()))
 }
 
+fn write_spec(lab: &Lab) -> Result<()> {
+    lab.write_spec(|spec| (spec.size, spec.healing.replace_after) = (FIRST_SIZE, Some(REPLACE_AFTER)))
+        .map(drop)
+}
+
 fn found_cluster(lab: &Lab) -> Result<()> {
-    lab.write_spec(|spec| {
-        spec.size = FIRST_SIZE;
-        spec.healing.replace_after = Some(REPLACE_AFTER);
-    })?;
+    write_spec(lab)?;
     let everyone = HOSTS.map(|host| lab.client_url(lab.node(host))).join(",");
     for host in HOSTS {
         lab.node(host).set_flags(&[

@@ -65,6 +65,10 @@ pub enum Effect {
     Unattended(Host),
     /// These hosts are cut off from the rest, in one direction at least.
     Split(Vec<Host>),
+    /// etcd refuses every write, until the wardens have lifted it.
+    Alarm,
+    /// No warden is ready while it refuses its spec file.
+    CutFile,
 }
 
 /// The members, as the leader listed them.

@@ -3,13 +3,13 @@
 use std::fs;
 use std::ops::Range;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use etcd_warden::lab::{EnvVar, Spec};
 
-use crate::fault::{Fault, Turn, ask_for_size};
-use crate::record::{HOSTS, Host, Time};
+use crate::fault::{Fault, Turn, ask_for_size, lasting};
+use crate::record::{Effect, HOSTS, Host, Time};
 use crate::stalls::RECOVERY;
-use crate::{REPLACE_AFTER, Rig};
+use crate::{FIRST_SIZE, REPLACE_AFTER, Rig};
 
 const NEWEST_MINOR: u32 = 7;
 
@@ -33,6 +33,19 @@ pub fn roll_out(turn: &mut Turn) -> Result<Option<Fault>> {
         &format!("roll out a setting on 3.{minor}"),
         &["apply", "-f", &file.to_string_lossy()],
     )
+}
+
+/// Every node's file loses its last fields for a while.
+pub fn cut_spec_file(turn: &mut Turn) -> Result<Option<Fault>> {
+    turn.rig.lab.write_spec(|spec| spec.size = FIRST_SIZE)?;
+    lasting("cut the spec file".into(), vec![Effect::CutFile], |rig| {
+        for log in HOSTS.map(|host| rig.lab.node(host).log()) {
+            let mut in_force =
+                log.lines().filter_map(|line| line.split_once(" is in force")?.1.split_once("new="));
+            ensure!(in_force.all(|(_, spec)| spec.contains("replaceAfter")), "the spec has lost a field");
+        }
+        crate::write_spec(&rig.lab)
+    })
 }
 
 /// From each stop by choice until the next start.

@@ -33,6 +33,8 @@ pub enum Cause {
     Inherent,
     #[strum(to_string = "a restart among one or two voters, or one that a fault overtook")]
     Restart,
+    #[strum(to_string = "an alarm was raised")]
+    Alarm,
     #[strum(to_string = "the machine stood still")]
     Machine,
 }
@@ -93,7 +95,7 @@ impl<'a> Judge<'a> {
                     recovered(record, host, during.end, restarted(record, &[host], during.end))
                 }
                 Effect::Lost(_) => Time::MAX,
-                Effect::Unattended(_) => during.end,
+                Effect::Unattended(_) | Effect::Alarm | Effect::CutFile => during.end,
                 Effect::Split(_) => {
                     // TCP doubles its wait with each try, so a connection may lie idle for as long again.
                     let deadline = during.end + (during.end - during.start) + RECOVERY;
@@ -130,6 +132,8 @@ impl<'a> Judge<'a> {
             !has_majority(view, &[in_effect(&self.harms, at), in_effect(&self.restarts, at)].concat())
         }) {
             Some(Cause::Restart)
+        } else if in_effect(&self.harms, at).contains(&&Effect::Alarm) {
+            Some(Cause::Alarm)
         } else if self.is_inherent(stall, at) {
             Some(Cause::Inherent)
         } else {
@@ -231,7 +235,7 @@ fn fells(effect: &Effect, member: &Member) -> bool {
     match *effect {
         Effect::Frozen(host) | Effect::Dead(host) => host == member.host,
         Effect::Lost(id) => id == member.id,
-        Effect::Unattended(_) | Effect::Split(_) => false,
+        Effect::Unattended(_) | Effect::Split(_) | Effect::Alarm | Effect::CutFile => false,
     }
 }
 
