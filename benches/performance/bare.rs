@@ -1,8 +1,8 @@
 //! The floor: each operation as a tight loop of etcd's own calls, with no check and no record.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
-use std::process::Child;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
 
 use anyhow::{Context, Result, ensure};
 use etcd_warden::lab::{Bootstrap, Node, Version};
@@ -113,5 +113,19 @@ impl Operator for Bare<'_> {
             self.etcd.await_members(ranked)?;
         }
         self.drain_leader(ranked)
+    }
+
+    fn restore(&mut self, ranked: &[&Node], snapshot: &Path) -> Result<()> {
+        let (first, url) = (ranked[0], self.etcd.lab.peer_url(ranked[0]));
+        let restored = first.state_dir().join("restored");
+        let mut tool = Command::new(self.program.0.with_file_name("etcdutl"));
+        tool.args(["snapshot", "restore"]).arg(snapshot).arg("--data-dir").arg(&restored);
+        tool.args(["--name", &first.name, "--initial-advertise-peer-urls", &url]);
+        let output = tool.arg(format!("--initial-cluster={}={url}", first.name)).output()?;
+        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        ranked.iter().try_for_each(|node| self.discard(node))?;
+        std::fs::rename(restored, first.state_dir().join("bare"))?;
+        self.start(first, Bootstrap::Sealed)?;
+        self.etcd.await_members(&ranked[..1])
     }
 }

@@ -1,5 +1,6 @@
 //! One life of a cluster, lived by wardens and by the floor in turn.
 
+use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use crate::bystander::{Bystander, CONNECTED, insist, seconds};
 use crate::load::longest_gap;
 use crate::report::Target::{Plus, Times, Under};
 use crate::report::{Row, Table};
+use crate::support::etcdctl;
 use crate::wardens::Wardens;
 
 /// Lets one operation's wake die down before the next is timed.
@@ -32,6 +34,7 @@ pub trait Operator {
     fn kill(&mut self, victim: &Node) -> Result<()>;
     fn drain_leader(&mut self, ranked: &[&Node]) -> Result<()>;
     fn restart_all(&mut self, ranked: &[&Node]) -> Result<()>;
+    fn restore(&mut self, ranked: &[&Node], snapshot: &Path) -> Result<()>;
 }
 
 pub fn measure(version: &str, runs: u8) -> Result<Table> {
@@ -43,6 +46,7 @@ pub fn measure(version: &str, runs: u8) -> Result<Table> {
         Row::new("write gap: the leader is removed", "ms", Under(150.0)),
         Row::new("write gap: the leader is drained", "ms", Under(150.0)),
         Row::new("write gap: every member is restarted", "ms", Under(150.0)),
+        Row::new("writes pause for a restore", "s", Under(4.0)),
         Row::new("a restarted warden resumes", "s", Under(1.0)),
         Row::new("another takes over from a dead one", "s", Under(6.0)),
     ];
@@ -103,5 +107,11 @@ fn live<'a>(etcd: &Bystander<'a>, operator: &mut dyn Operator) -> Result<(Vec<f6
     let ranked = etcd.by_rank(three)?;
     let restarted =
         longest_gap(lab, three, || operator.restart_all(&ranked).and_then(|()| etcd.await_members(three)))?;
-    Ok((vec![pivot, grow, wipe, kill, removed, drained, restarted], ranked))
+    sleep(CALM);
+    let snapshot = lab.dir().join("snapshot.db");
+    let saved =
+        etcdctl(lab, &lab.client_url(ranked[0])).args(["snapshot", "save"]).arg(&snapshot).output()?;
+    ensure!(saved.status.success(), "{}", String::from_utf8_lossy(&saved.stderr));
+    let restored = longest_gap(lab, three, || operator.restore(&ranked, &snapshot))? / 1000.0;
+    Ok((vec![pivot, grow, wipe, kill, removed, drained, restarted, restored], ranked))
 }

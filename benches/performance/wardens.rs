@@ -1,5 +1,7 @@
 //! Each operation as a person asks wardens for it.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, ensure};
 use etcd_warden::lab::{EnvVar, Lab, Node, Spec, until};
 use nix::sys::signal::Signal;
@@ -119,6 +121,16 @@ impl Operator for Wardens<'_> {
         let old = ranked[0].member_pid()?;
         self.0.lab.write_spec(|spec| (spec.size, spec.pod.etcd_env) = (1, vec![variable("GOGC", 100)]))?;
         until("the leader's turn", || Ok(ranked[0].member_pid()?.is_some_and(|new| Some(new) != old)))?;
+        settle(ranked, ranked.len())
+    }
+
+    fn restore(&mut self, ranked: &[&Node], snapshot: &Path) -> Result<()> {
+        ranked[0].command(&[
+            "restore",
+            &snapshot.to_string_lossy(),
+            "--confirm",
+            &self.0.lab.cluster.name,
+        ])?;
         settle(ranked, ranked.len())
     }
 }
