@@ -10,20 +10,23 @@ macro_rules! say {
     }};
 }
 
+mod adopt;
 mod agent;
 mod backup;
+mod block_on;
 mod cli;
 mod demo;
+mod doctor;
 mod etcd;
-mod executor;
+mod fs;
 mod kube;
+mod model;
 mod pki;
 mod plan;
 mod runtime;
 #[cfg(test)]
 mod sim;
 mod spec;
-mod standalone;
 mod store;
 
 pub use cli::main;

@@ -2,6 +2,8 @@
 //! The library's own tests run it too, at a small scale.
 #![allow(dead_code, unused_imports)]
 
+#[path = "../src/model/mod.rs"]
+mod model;
 #[path = "../src/plan/mod.rs"]
 mod plan;
 #[cfg(test)]

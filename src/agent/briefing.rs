@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::control::Reply;
 use super::warden::Warden;
-use crate::backup::{Errand, Lineage};
-use crate::plan::{request, upkeep};
+use crate::backup::{Lineage, OneOff};
+use crate::plan::{maintenance, request};
 use crate::spec::{Backup, SecretNames, Spec};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -18,7 +18,8 @@ pub struct Briefing {
     pub secrets: Option<SecretNames>,
     /// This node's copy of the last good certificates.
     pub tls_dir: PathBuf,
-    pub errand: Option<Errand>,
+    #[serde(rename = "errand")]
+    pub one_off: Option<OneOff>,
     #[serde(default)]
     pub spec: Option<Spec>,
     /// The warden's `PATH`, which under systemd is not the person's.
@@ -30,8 +31,8 @@ pub struct Briefing {
 
 impl Warden {
     /// Only an errand takes quorum.
-    pub fn brief(&self, with_errand: bool) -> Reply {
-        let order = with_errand.then(|| request::scene(&self.world).and_then(upkeep::order_backup));
+    pub fn brief(&self, with_one_off: bool) -> Reply {
+        let order = with_one_off.then(|| request::cluster(&self.world).and_then(maintenance::order_backup));
         match order.transpose() {
             Err(wait) => Reply::Blocked(wait.explained()),
             Ok(order) => Reply::Briefing(Box::new(Briefing {
@@ -41,19 +42,20 @@ impl Warden {
                 tls_dir: self.host.tls_dir.clone(),
                 spec: self.world.spec().cloned(),
                 path: std::env::var("PATH").ok(),
-                errand: order.map(|order| self.errand(order, false)),
+                one_off: order.map(|order| self.one_off(order, false)),
                 lineage: self.lineage(),
             })),
         }
     }
 
     fn lineage(&self) -> Lineage {
-        let (world, known) = (&self.world, self.world.memory.cluster.as_ref());
-        // A warden that has started with no quorum has only its member's copy of the ledger.
-        let own_view = world.sight.any().filter(|view| known.is_some_and(|known| known.id == view.cluster));
+        let (world, known) = (&self.world, self.world.node_state.cluster.as_ref());
+        // A warden that has started with no quorum has only its member's copy of the cluster state.
+        let own_view =
+            world.cluster_view.any().filter(|view| known.is_some_and(|known| known.id == view.cluster));
         let recorded = own_view
-            .and_then(|view| view.records.as_ref().ok()?.ledger.as_ref()?.upkeep.last_backup.as_ref());
-        let seen = world.chores.last_backup.as_ref().map(|last| &last.record);
+            .and_then(|view| view.records.as_ref().ok()?.state.as_ref()?.maintenance.last_backup.as_ref());
+        let seen = world.jobs.last_backup.as_ref().map(|last| &last.record);
         Lineage {
             name: world.cluster_name().map(String::from),
             id: known.map(|known| known.id),

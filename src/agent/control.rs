@@ -16,12 +16,13 @@ use tokio::sync::oneshot;
 use super::Handle;
 use super::briefing::Briefing;
 use super::status::Status;
-use super::{inputs, rebuild};
-use crate::plan::{Desired, MemberId, Preview, Stage};
+use super::{inputs, recovery};
+use crate::model::{Desired, MemberId, Stage};
+use crate::plan::Preview;
 use crate::spec::{Change, Spec};
 use crate::store::{Event, keep_unknown};
 
-pub const MOST_PENDING: usize = 64;
+pub const MAX_PENDING: usize = 64;
 const LONGEST_REQUEST: u64 = 4 << 20;
 /// After this long, `status` gets the last one, which carries its age.
 /// It is never `ready`, since it may be from before the change that somebody is waiting for.
@@ -67,11 +68,13 @@ pub enum Request {
         allow_pause: bool,
     },
     Briefing {
-        with_errand: bool,
+        #[serde(rename = "withErrand")]
+        with_one_off: bool,
     },
     /// Opens this gate of a CA rotation.
     Confirm(Stage),
-    Rebuild(rebuild::Ask),
+    #[serde(rename = "rebuild")]
+    Recovery(recovery::Ask),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -82,7 +85,8 @@ pub enum Reply {
     Spec(Desired),
     Briefing(Box<Briefing>),
     Done(Done),
-    Rebuild(rebuild::Answer),
+    #[serde(rename = "rebuild")]
+    Recovery(recovery::Answer),
     /// Asking again may succeed.
     Blocked(String),
     Refused(String),

@@ -10,8 +10,7 @@ use std::path::PathBuf;
 
 use nix::sys::signal::{Signal, raise};
 
-use crate::plan::rebuild::RebuildStep;
-use crate::plan::*;
+use crate::model::*;
 
 pub fn pass(when: &str, step: &Step, world: &World) {
     if let Some(mutation) = mutation(step) {
@@ -36,40 +35,40 @@ pub fn pass_point(point: &str, world: &World) {
 /// Named by the state that it leads to, so that the name is the same before and after.
 fn mutation(step: &Step) -> Option<&'static str> {
     Some(match step {
-        Step::Remember(Memory { ruling: Some(Ruling::Undoing(_)), .. }) => "save-undoing",
-        Step::Remember(Memory { founding: true, .. }) => "save-founding",
-        Step::Remember(Memory { member: Some(own), ruling, .. }) => match own.life {
-            Life::Unborn => "save-new-member",
-            Life::Removed => "save-removed",
+        Step::SaveState(NodeState { pair_decision: Some(PairDecision::Undoing(_)), .. }) => "save-undoing",
+        Step::SaveState(NodeState { founding: true, .. }) => "save-founding",
+        Step::SaveState(NodeState { member: Some(own), pair_decision, .. }) => match own.lifecycle {
+            Lifecycle::Unborn => "save-new-member",
+            Lifecycle::Removed => "save-removed",
             _ if own.outdated => "save-settings",
-            _ if ruling.is_some() => "save-cleared",
+            _ if pair_decision.is_some() => "save-cleared",
             _ => return None,
         },
-        Step::Remember(Memory { invitation: Some(_), .. }) => "save-invitation",
-        Step::Remember(_) | Step::Register(_) | Step::Campaign | Step::SnapshotForUpgrade { .. } => {
+        Step::SaveState(NodeState { invitation: Some(_), .. }) => "save-invitation",
+        Step::SaveState(_) | Step::Register(_) | Step::Campaign | Step::SnapshotForUpgrade { .. } => {
             return None;
         }
         Step::Launch(Launch::Empty(_)) => "first-start",
         Step::Launch(Launch::Resume) => "start",
         Step::Launch(Launch::Restart) => "restart",
-        Step::Chore(upkeep::Chore::Defragment(_)) => "defragment",
-        Step::Chore(_) => return None,
+        Step::Maintenance(MaintenanceStep::Defragment(_)) => "defragment",
+        Step::Maintenance(_) => return None,
         Step::Install(install) => install.reload.map(|_| "install")?,
-        Step::Rebuild(RebuildStep::Advance { state, .. }) => match state.part {
-            Some(Part::Entering(_)) => "save-entering",
+        Step::Recovery(RecoveryStep::Advance { state, .. }) => match state.part {
+            Some(RecoveryPhase::Entering(_)) => "save-entering",
             _ if !state.fences.is_empty() => "save-fenced",
             _ => return None,
         },
-        Step::Rebuild(RebuildStep::Draft(_)) => "draft",
-        Step::Rebuild(RebuildStep::Call { .. }) => "call-to-stop",
-        Step::Rebuild(RebuildStep::Halt) => "halt",
-        Step::Rebuild(RebuildStep::Enter(_)) => "enter",
+        Step::Recovery(RecoveryStep::Draft(_)) => "draft",
+        Step::Recovery(RecoveryStep::Call { .. }) => "call-to-stop",
+        Step::Recovery(RecoveryStep::Halt) => "halt",
+        Step::Recovery(RecoveryStep::Enter(_)) => "enter",
         Step::Seal => "seal",
         Step::Retire { .. } => "retire",
         Step::Found { .. } => "found",
         Step::ForceAlone => "force-alone",
         Step::Open(_) => "open-records",
-        Step::Commit(commit) => match commit.ledger.as_ref()?.task() {
+        Step::Commit(commit) => match commit.state.as_ref()?.task() {
             Some(Task::Join(join)) => match join.stage {
                 JoinStage::Checking => "record-checking",
                 JoinStage::Adding => "record-adding",
@@ -80,7 +79,7 @@ fn mutation(step: &Step) -> Option<&'static str> {
             Some(Task::Remove(_)) => "update-removal",
             Some(Task::Readdress(_)) => "record-readdress",
             None if commit.note.as_ref().is_some_and(|note| note.starts_with("removed")) => "record-removed",
-            None => match commit.ledger.as_ref()?.rotation.as_ref().map(|rotation| rotation.stage) {
+            None => match commit.state.as_ref()?.rotation.as_ref().map(|rotation| rotation.stage) {
                 Some(Stage::TrustBoth) => "record-trust-both",
                 Some(Stage::NewLeaves) => "record-new-leaves",
                 Some(Stage::DropOld) => "record-drop-old",

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
-use super::observe::Vitals;
-use crate::etcd::{Bootstrap, Contents, DataDir, MemberConfig, Pool, last_words};
-use crate::plan::{ClusterId, Entry, Launch, OwnMember, Settings, Site};
+use super::observe::ProcessMonitor;
+use crate::etcd::{Bootstrap, Contents, DataDir, MemberConfig, Pool, exit_reason};
+use crate::model::{ClusterId, Entry, Launch, OwnMember, Settings, Site};
 use crate::runtime::{Liveness, Runtime};
 
 /// A one-off run opens the whole database before it answers.
@@ -18,7 +18,7 @@ const ONE_OFF_LIMIT: Duration = Duration::from_mins(10);
 pub struct Host {
     pub runtime: Box<dyn Runtime>,
     pub data: DataDir,
-    pub vitals: Vitals,
+    pub monitor: ProcessMonitor,
     pub tls_dir: PathBuf,
 }
 
@@ -80,10 +80,10 @@ impl Host {
             }
             (Ok(()), _) => self.runtime.start(&config).await,
         };
-        self.vitals.launched(started.as_ref().err());
+        self.monitor.launched(started.as_ref().err());
         if matches!(launch, Launch::Empty(members) if members.iter().any(|it| it.id == own.id && !it.is_voter()))
         {
-            self.vitals.launched_as_learner();
+            self.monitor.launched_as_learner();
         }
         started
     }
@@ -99,7 +99,7 @@ impl Host {
             self.set_aside(name)?;
             holder.into_iter().for_each(|cluster| self.prune(cluster));
         }
-        self.vitals.retired();
+        self.monitor.retired();
         Ok(())
     }
 
@@ -154,12 +154,12 @@ impl Host {
 
     /// Runs etcd until it has quorum, on ports that no client or peer knows.
     async fn run_once(&mut self, config: MemberConfig, site: &Site, pool: &Pool) -> Result<()> {
-        let (config, url) = out_of_sight(config, site)?;
+        let (config, url) = out_of_view(config, site)?;
         self.prepare(&config)?;
         self.runtime.start_once(&config).await?;
         let outcome = self.await_quorum(&url, pool).await;
         self.runtime.stop().await?;
-        self.vitals = Vitals::default();
+        self.monitor = ProcessMonitor::default();
         outcome
     }
 
@@ -167,7 +167,7 @@ impl Host {
         let began = Instant::now();
         while let Err(error) = pool.call(url, async |client| client.quorum_read().await).await {
             if let Ok(Liveness::Down(status)) = self.runtime.inspect().await {
-                let words = last_words(&self.runtime.log_tail().await).or(status);
+                let words = exit_reason(&self.runtime.log_tail().await).or(status);
                 bail!("etcd exited: {}", words.unwrap_or_default());
             }
             anyhow::ensure!(began.elapsed() < ONE_OFF_LIMIT, "etcd did not become ready: {error}");
@@ -178,7 +178,7 @@ impl Host {
 }
 
 /// The same member on ports that no client or peer knows, with the URL at which it then serves.
-pub fn out_of_sight(config: MemberConfig, site: &Site) -> Result<(MemberConfig, String)> {
+pub fn out_of_view(config: MemberConfig, site: &Site) -> Result<(MemberConfig, String)> {
     let (client, peer) = (TcpListener::bind((site.ip, 0))?, TcpListener::bind((site.ip, 0))?);
     let (listen_client, listen_peer) = (client.local_addr()?, peer.local_addr()?);
     let url = Site { client_port: listen_client.port(), ..site.clone() }.client_url();

@@ -8,7 +8,7 @@ use futures::StreamExt;
 use inotify::{Inotify, WatchMask};
 
 use super::Handle;
-use crate::plan::{Authority, ClusterId, MemberId, Source};
+use crate::model::{Authority, ClusterId, MemberId, Source};
 use crate::spec::{self, Reading, SpecError, Taint};
 
 /// For file systems on which inotify is silent.

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use tracing::{debug, info, warn};
 
-use super::act::Failure;
+use super::execute::Failure;
 use super::status::Status;
 use crate::etcd::Error;
-use crate::plan::upkeep::Chore;
-use crate::plan::{Memory, Node, Step};
+use crate::model::MaintenanceStep;
+use crate::model::{Node, NodeState, Step};
 use crate::spec;
 
 /// The target of the events that `--debug-logfile-path` keeps.
@@ -43,9 +43,9 @@ impl Lasting {
 }
 
 impl Journal {
-    pub fn begin(node: &Node, memory: &Memory) -> Self {
-        let cluster = memory.cluster.as_ref().map(|known| known.id.to_string());
-        let member = memory.member.as_ref().map(|own| &own.name);
+    pub fn begin(node: &Node, node_state: &NodeState) -> Self {
+        let cluster = node_state.cluster.as_ref().map(|known| known.id.to_string());
+        let member = node_state.member.as_ref().map(|own| &own.name);
         let version = env!("CARGO_PKG_VERSION");
         info!(target: JOURNAL, node = node.name, address = node.site.host, cluster, member, "etcd-warden {version} started");
         Self::default()
@@ -65,7 +65,9 @@ impl Journal {
             Ok(())
                 if matches!(
                     step,
-                    Step::Remember(_) | Step::Register(_) | Step::Chore(Chore::Compare(_) | Chore::BackUp(_))
+                    Step::SaveState(_)
+                        | Step::Register(_)
+                        | Step::Maintenance(MaintenanceStep::Compare(_) | MaintenanceStep::BackUp(_))
                 ) =>
             {
                 debug!("{step}")
@@ -87,7 +89,7 @@ impl Journal {
         self.failure = None;
     }
 
-    pub fn note_memory(&self, before: &Memory, after: &Memory) {
+    pub fn note_node_state(&self, before: &NodeState, after: &NodeState) {
         let (Some(after), before) = (&after.cluster, before.cluster.as_deref()) else { return };
         let json = |spec: &spec::Spec| serde_json::to_string(&spec.redacted()).unwrap_or_default();
         let old = before.map(|known| &known.desired);

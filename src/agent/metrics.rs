@@ -6,7 +6,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::status::{Status, TlsStatus};
-use crate::plan::{Role, Stage};
+use crate::model::{Role, Stage};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -16,7 +16,7 @@ pub fn render(status: Option<&Status>) -> String {
     if let Some(status) = status {
         page.warden(status);
         page.members(status);
-        page.upkeep(status);
+        page.maintenance(status);
         status.tls.iter().for_each(|tls| page.certificates(tls));
     }
     let mut text = String::new();
@@ -88,18 +88,18 @@ impl Page {
         self.family("member_database_size_bytes", "The size of a member's database file", "member", sizes);
     }
 
-    fn upkeep(&mut self, Status { upkeep, .. }: &Status) {
-        let last = upkeep.last_backup.as_ref().map_or(0, |last| last.time.as_second());
+    fn maintenance(&mut self, Status { maintenance, .. }: &Status) {
+        let last = maintenance.last_backup.as_ref().map_or(0, |last| last.time.as_second());
         self.gauge("last_backup_timestamp_seconds", "When the last scheduled backup began, or 0", last);
-        self.gauge("backup_failing", "Whether the last scheduled backup failed", upkeep.backup_failing);
-        if let Some(interval) = upkeep.backup_interval_seconds {
+        self.gauge("backup_failing", "Whether the last scheduled backup failed", maintenance.backup_failing);
+        if let Some(interval) = maintenance.backup_interval_seconds {
             self.gauge("backup_interval_seconds", "The spec's time between backups", interval);
         }
-        if let Some(quota) = upkeep.quota_bytes {
+        if let Some(quota) = maintenance.quota_bytes {
             self.gauge("quota_bytes", "The spec's limit on a member's database file", quota);
         }
-        self.gauge("alarm_raised", "Whether etcd refuses writes under an alarm", upkeep.alarm.is_some());
-        self.gauge("members_diverged", "Whether the members hold different data", upkeep.diverged);
+        self.gauge("alarm_raised", "Whether etcd refuses writes under an alarm", maintenance.alarm.is_some());
+        self.gauge("members_diverged", "Whether the members hold different data", maintenance.diverged);
     }
 
     fn certificates(&mut self, tls: &TlsStatus) {

@@ -1,30 +1,27 @@
 //! The warden itself: observe, plan, act, and the endpoints that show it.
 
-mod act;
 pub mod briefing;
-mod certificates;
-mod chores;
+pub mod certificates;
 pub mod control;
 #[cfg(feature = "test-support")]
-mod crash_point;
-pub mod doctor;
-mod host;
+pub mod crash_point;
+mod execute;
+pub mod host;
 pub mod inputs;
+mod jobs;
 mod journal;
-mod look;
 mod metrics;
 pub mod notify;
-mod observe;
-mod outfit;
+pub mod observe;
 mod pace;
 mod port;
-pub mod rebuild;
+pub mod recovery;
 mod requests;
+mod rollout;
 mod scheduled_backup;
-mod standstill;
+mod stall;
 pub mod status;
-pub mod transfer;
-mod warden;
+pub mod warden;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -38,7 +35,7 @@ use tokio::sync::{Notify, mpsc, watch};
 pub use journal::JOURNAL;
 pub use observe::room_for;
 
-use crate::plan::{Memory, Site};
+use crate::model::{NodeState, Site};
 use crate::runtime::Runtime;
 use crate::store::StateDir;
 
@@ -84,12 +81,12 @@ impl Agent {
     pub fn start(
         options: Options,
         state: StateDir,
-        memory: Memory,
+        node_state: NodeState,
         runtime: Box<dyn Runtime>,
         inputs: inputs::Inputs,
     ) -> Result<Self> {
         let signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
-        let (requests, pending) = mpsc::channel(control::MOST_PENDING);
+        let (requests, pending) = mpsc::channel(control::MAX_PENDING);
         let handle = Handle {
             inputs: watch::Sender::new(inputs),
             status: watch::Sender::new(None),
@@ -101,7 +98,7 @@ impl Agent {
         let port = port::Port::open(&options.site, handle.clone())?;
         control::serve(state.path(), handle.clone())?;
         tokio::spawn(certificates::follow_secrets(options.secrets_dir.clone(), handle.clone()));
-        let warden = warden::Warden::new(options, state, memory, runtime, handle.clone(), pending, port);
+        let warden = warden::Warden::new(options, state, node_state, runtime, handle.clone(), pending, port);
         Ok(Self { handle, warden, signals })
     }
 

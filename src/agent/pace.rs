@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::act::Progress;
-use super::observe::{Vitals, expects_pause};
-use crate::plan::{Plan, Process, Scene, Wait, World, upkeep};
+use super::execute::Progress;
+use super::observe::{ProcessMonitor, expects_pause};
+use crate::model::{Cluster, Process, Wait, World};
+use crate::plan::{Plan, maintenance};
 
 /// etcd says nothing when its five-second connection rule is met, or when a learner has caught up.
 const EAGER: Duration = Duration::from_millis(50);
@@ -17,33 +18,41 @@ const SHORT_JOIN: Duration = Duration::from_secs(8);
 /// Up to this many other nodes, every warden follows the cluster closely.
 const USUAL_COMPANY: usize = 8;
 
-pub fn rest(world: &World, plan: &Plan, progress: Progress, vitals: &mut Vitals) -> Option<Duration> {
-    let rest = match (progress, Scene::current(world)) {
+pub fn rest(
+    world: &World,
+    plan: &Plan,
+    progress: Progress,
+    monitor: &mut ProcessMonitor,
+) -> Option<Duration> {
+    let rest = match (progress, Cluster::current(world)) {
         (Progress::Made, _) => return None,
         (Progress::Refused, _) => EAGER * 2,
         (Progress::Failed, _) => BRISK,
         // If the second voter starts before the first has stepped down, there is no election to wait for.
         (Progress::None, _) if is_party(world) && expects_pause(world) => EAGER,
-        (Progress::None, Some(_)) if vitals.debut().is_some() => EAGER,
-        (Progress::None, Some(scene)) => with_quorum(scene, plan),
+        (Progress::None, Some(_)) if monitor.announcement().is_some() => EAGER,
+        (Progress::None, Some(cluster)) => with_quorum(cluster, plan),
         (Progress::None, None) if plan.resigns => WATCHFUL,
-        (Progress::None, None) if world.memory.member.is_some() || world.sight.any().is_some() => BRISK,
+        (Progress::None, None) if world.node_state.member.is_some() || world.cluster_view.any().is_some() => {
+            BRISK
+        }
         // Each look costs a handshake with every other warden, and `init` wakes the loop by itself.
         (Progress::None, None) if matches!(plan.cluster, Some(Err(Wait::NotFounded { .. }))) => WATCHFUL * 2,
         (Progress::None, None) => BRISK * 2,
     };
-    let backup = Scene::current(world).and_then(upkeep::backup_due_in).map(|due| due.max(BRISK));
-    Some(vitals.backoff().into_iter().chain(backup).fold((rest * leisure(world)).min(IDLE), Duration::min))
+    let backup = Cluster::current(world).and_then(maintenance::backup_due_in).map(|due| due.max(BRISK));
+    Some(monitor.backoff().into_iter().chain(backup).fold((rest * leisure(world)).min(IDLE), Duration::min))
 }
 
 /// How many times more slowly a node goes that only looks on. Each look costs etcd a reading of every registration,
 /// and each canvass costs every warden a handshake, so at one pace the total would grow with the square of the nodes.
 pub fn leisure(world: &World) -> u32 {
     let has_part = is_party(world)
-        || world.memory.rebuild.is_under_way()
-        || Scene::current(world).is_some_and(Scene::is_coordinator);
-    let remembered = world.memory.cluster.as_ref().map_or(0, |known| known.sites.len());
-    let others = Scene::current(world).map_or(remembered, |scene| scene.nodes().count().saturating_sub(1));
+        || world.node_state.recovery.is_under_way()
+        || Cluster::current(world).is_some_and(Cluster::is_coordinator);
+    let remembered = world.node_state.cluster.as_ref().map_or(0, |known| known.sites.len());
+    let others =
+        Cluster::current(world).map_or(remembered, |cluster| cluster.nodes().count().saturating_sub(1));
     if has_part { 1 } else { others.div_ceil(USUAL_COMPANY).max(1).try_into().unwrap_or(1) }
 }
 
@@ -58,18 +67,17 @@ pub fn lag(world: &World) -> Duration {
 }
 
 fn is_party(world: &World) -> bool {
-    world.memory.member.is_some() || world.memory.invitation.is_some()
+    world.node_state.member.is_some() || world.node_state.invitation.is_some()
 }
 
-fn with_quorum(scene: Scene, plan: &Plan) -> Duration {
+fn with_quorum(cluster: Cluster, plan: &Plan) -> Duration {
     let is_waiting = plan.member.is_some()
-        || plan.upkeep[0].is_some()
-        || plan.cluster.as_ref().is_some_and(|verdict| *verdict != Err(Wait::Paused));
-    let is_working = scene.ledger.operation.is_some() && scene.is_coordinator();
-    let holds_slot = scene.ledger.slot.as_ref().is_some_and(|hold| hold.node == scene.world.node.name);
-    let is_starting =
-        scene.world.local.process == Process::Starting && scene.world.local.standstill.is_none();
-    if is_working && scene.world.clocks.join_stalled_for() < SHORT_JOIN {
+        || plan.maintenance[0].is_some()
+        || plan.cluster.as_ref().is_some_and(|decision| *decision != Err(Wait::Paused));
+    let is_working = cluster.state.operation.is_some() && cluster.is_coordinator();
+    let holds_slot = cluster.state.slot.as_ref().is_some_and(|hold| hold.node == cluster.world.node.name);
+    let is_starting = cluster.world.local.process == Process::Starting && cluster.world.local.stall.is_none();
+    if is_working && cluster.world.clocks.join_stalled_for() < SHORT_JOIN {
         EAGER
     } else if is_working || holds_slot || is_starting {
         BRISK
@@ -90,9 +98,9 @@ fn only_an_onlooker_in_a_crowd_goes_slowly() {
         let node = json!({"name": "a", "site": site, "labels": {}, "taints": [], "cordoned": false});
         let known = json!({"id": "1", "desired": {"name": "c", "generation": 1, "spec": {"size": 1}},
             "members": [], "bootMembers": [], "sites": vec![site; others]});
-        let memory =
+        let node_state =
             from_value(json!({"cluster": known, "founding": false, "invitation": invitation})).unwrap();
-        let world = World::unobserved(from_value(node).unwrap(), memory, Default::default());
+        let world = World::unobserved(from_value(node).unwrap(), node_state, Default::default());
         (lag(&world).as_secs(), [0, 5].map(|seconds| is_patient(&world, Duration::from_secs(seconds))))
     };
     assert_eq!(among(8, None), (0, [false, false]));

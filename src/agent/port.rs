@@ -1,4 +1,4 @@
-//! The warden port: probes, metrics, and this warden's testimony for its peers. Its one call stops
+//! The warden port: probes, metrics, and this warden's peer status for its peers. Its one call stops
 //! the member for a `restore` or a `recover`.
 
 use std::collections::BTreeMap;
@@ -21,13 +21,14 @@ use tokio::task::JoinHandle;
 use tokio_rustls::LazyConfigAcceptor;
 
 use super::certificates::guide::Guide;
-use super::observe::Signed;
-use super::rebuild::{Ask, STOP_ROUTE};
+use super::observe::PeerStatusResponse;
+use super::recovery::{Ask, STOP_ROUTE};
 use super::{Handle, control, metrics};
+use crate::model::{Site, World};
 use crate::pki::Identity;
-use crate::plan::{Site, World, rebuild};
+use crate::plan::recovery;
 
-const MOST_CONNECTIONS: usize = 128;
+const MAX_CONNECTIONS: usize = 128;
 const LONGEST_CONNECTION: Duration = Duration::from_secs(5);
 const LARGEST_REQUEST: usize = 16 << 10;
 const LARGEST_CALL: usize = 256 << 10;
@@ -35,7 +36,7 @@ const LARGEST_CALL: usize = 256 << 10;
 pub struct Port {
     pub guide: Guide,
     security: watch::Sender<Security>,
-    testimony: watch::Sender<Option<Signed>>,
+    peer_status: watch::Sender<Option<PeerStatusResponse>>,
     identity: Option<Identity>,
 }
 
@@ -51,7 +52,7 @@ enum Security {
 struct Routes {
     guide: Guide,
     handle: Handle,
-    testimony: watch::Receiver<Option<Signed>>,
+    peer_status: watch::Receiver<Option<PeerStatusResponse>>,
 }
 
 impl Port {
@@ -63,10 +64,10 @@ impl Port {
         let port = Self {
             guide: Guide::default(),
             security: watch::Sender::new(Security::Closed),
-            testimony: watch::Sender::new(None),
+            peer_status: watch::Sender::new(None),
             identity: None,
         };
-        let routes = Routes { guide: port.guide.clone(), handle, testimony: port.testimony.subscribe() };
+        let routes = Routes { guide: port.guide.clone(), handle, peer_status: port.peer_status.subscribe() };
         tokio::spawn(accept(TcpListener::from_std(listener)?, port.security.subscribe(), routes));
         Ok(port)
     }
@@ -84,14 +85,14 @@ impl Port {
     }
 
     /// A warden that cannot read its own state gives none: peers would take a gap in it for a fact.
-    pub fn testify(&self, world: &World) {
-        if world.memory.too_new.is_some() {
+    pub fn publish_status(&self, world: &World) {
+        if world.node_state.too_new.is_some() {
             return;
         }
-        self.testimony.send_replace(Some(Signed {
+        self.peer_status.send_replace(Some(PeerStatusResponse {
             run: world.caller.owner.run,
-            testimony: world.testimony(),
-            standing: Some(rebuild::standing(world).into()),
+            peer_status: world.peer_status(),
+            recovery_status: Some(recovery::recovery_status(world).into()),
         }));
     }
 }
@@ -104,7 +105,7 @@ async fn accept(listener: TcpListener, security: watch::Receiver<Security>, rout
             continue;
         };
         open.retain(|(_, task)| !task.is_finished());
-        if open.len() >= MOST_CONNECTIONS
+        if open.len() >= MAX_CONNECTIONS
             && let Some(index) = first_to_go(open.iter().map(|(from, _)| *from))
         {
             open.remove(index).1.abort();
@@ -184,11 +185,14 @@ impl Routes {
         let Some(fence) = body.and_then(|body| serde_json::from_slice(&body.to_bytes()).ok()) else {
             return text(StatusCode::BAD_REQUEST, "this is no call from a warden");
         };
-        let standing = self.testimony.borrow().as_ref().and_then(|signed| signed.standing.clone());
-        if let Some(why) = standing.and_then(|standing| rebuild::objection(&standing, &fence)) {
+        let recovery_status =
+            self.peer_status.borrow().as_ref().and_then(|response| response.recovery_status.clone());
+        if let Some(why) =
+            recovery_status.and_then(|recovery_status| recovery::objection(&recovery_status, &fence))
+        {
             return text(StatusCode::CONFLICT, &why);
         }
-        match self.handle.tell(control::Request::Rebuild(Ask::Stop(Arc::new(fence)))) {
+        match self.handle.tell(control::Request::Recovery(Ask::Stop(Arc::new(fence)))) {
             true => text(StatusCode::ACCEPTED, "accepted"),
             false => text(StatusCode::SERVICE_UNAVAILABLE, "busy"),
         }
@@ -213,7 +217,7 @@ impl Routes {
             "/readyz" => text(StatusCode::SERVICE_UNAVAILABLE, "no quorum"),
             "/metrics" => (StatusCode::OK, metrics::CONTENT_TYPE, metrics::render(status.as_deref())),
             "/status" => json(status.as_ref().map(serde_json::to_string)),
-            "/testimony" => json(self.testimony.borrow().as_ref().map(serde_json::to_string)),
+            "/testimony" => json(self.peer_status.borrow().as_ref().map(serde_json::to_string)),
             _ => text(StatusCode::NOT_FOUND, "try /livez, /readyz, /metrics or /status"),
         }
     }

@@ -1,11 +1,12 @@
 //! Answering commands: the planner decides, and the loop takes the step like any other.
 
-use super::act::Failure;
 use super::control::{Done, Pending, Reply, Request};
+use super::execute::Failure;
 use super::warden::Warden;
 use crate::etcd::{Consistency, Error};
-use crate::plan::request::{self, Decision, Refusal};
-use crate::plan::{Member, Scene, Step, World, preview, rollout, shortage, trust, upkeep};
+use crate::model::{Cluster, Member, Step, World};
+use crate::plan::request::{self, Refusal, RequestDecision};
+use crate::plan::{maintenance, preview, rollout, shortage, tls};
 use crate::spec::{self, Spec};
 use crate::store::shared;
 
@@ -30,8 +31,8 @@ impl Warden {
                     self.certificates.expire();
                     (Reply::Done(done), true)
                 }
-                Request::Briefing { with_errand } => (self.brief(with_errand), false),
-                Request::Rebuild(ask) => self.answer_for_rebuild(ask).await,
+                Request::Briefing { with_one_off } => (self.brief(with_one_off), false),
+                Request::Recovery(ask) => self.answer_for_recovery(ask).await,
                 request => match decide(&self.world, request, &mut done) {
                     Ok(Some(step)) => (self.take(&step, done).await, true),
                     Ok(None) => (Reply::Done(done), false),
@@ -54,19 +55,19 @@ impl Warden {
 
     /// One that is held back under a NOSPACE alarm counts, or `apply --wait` would take it for replaced.
     fn live_spec(&self) -> Reply {
-        let newest = |scene: Scene| {
-            upkeep::held_back(scene)
+        let newest = |cluster: Cluster| {
+            maintenance::held_back(cluster)
                 .and_then(|commit| commit.desired)
-                .unwrap_or_else(|| scene.desired.clone())
+                .unwrap_or_else(|| cluster.desired.clone())
         };
-        request::scene(&self.world)
-            .map_or_else(|wait| Reply::Blocked(wait.explained()), |scene| Reply::Spec(newest(scene)))
+        request::cluster(&self.world)
+            .map_or_else(|wait| Reply::Blocked(wait.explained()), |cluster| Reply::Spec(newest(cluster)))
     }
 
     async fn history(&self) -> Reply {
         let events =
             async { Ok::<_, Failure>(shared::history(&self.home().await?, Consistency::Quorum).await?) };
-        match self.world.sight.current() {
+        match self.world.cluster_view.current() {
             None if !self.history.events().is_empty() => Reply::History(self.history.events().to_vec()),
             _ => events.await.map_or_else(
                 |error| Reply::Blocked(format!("cannot read the history: {error}")),
@@ -91,18 +92,18 @@ impl Warden {
 }
 
 /// Fills in `done` with what the person is to be told.
-fn decide(world: &World, request: Request, done: &mut Done) -> Decision {
+fn decide(world: &World, request: Request, done: &mut Done) -> RequestDecision {
     if matches!(request, Request::Init) {
         return request::init(world);
     }
     if matches!(request, Request::Claim) {
         return request::claim(world);
     }
-    let scene = request::scene(world)?;
-    let mut about = |name: &str, decide: fn(Scene, &Member) -> Decision| {
-        let member = request::find_member(scene, name)?;
+    let cluster = request::cluster(world)?;
+    let mut about = |name: &str, decide: fn(Cluster, &Member) -> RequestDecision| {
+        let member = request::find_member(cluster, name)?;
         done.member = Some(member.id);
-        decide(scene, member)
+        decide(cluster, member)
     };
     match request {
         Request::Status
@@ -110,41 +111,45 @@ fn decide(world: &World, request: Request, done: &mut Done) -> Decision {
         | Request::Spec
         | Request::Reread
         | Request::Briefing { .. }
-        | Request::Rebuild(_)
+        | Request::Recovery(_)
         | Request::Claim
         | Request::Init => Ok(None),
         Request::Replace(name) => about(&name, request::replace),
         Request::Remove(name) => about(&name, request::remove),
         Request::MoveLeader(name) => about(&name, request::move_leader),
-        Request::Defrag { allow_pause } => upkeep::request_defrag(scene, allow_pause, &mut done.warnings),
-        Request::Confirm(gate) => trust::confirm(scene, gate),
-        Request::Drain => request::drain(scene),
-        Request::Undrain(node) => request::undrain(scene, node.as_deref()),
+        Request::Defrag { allow_pause } => {
+            maintenance::request_defrag(cluster, allow_pause, &mut done.warnings)
+        }
+        Request::Confirm(gate) => tls::confirm(cluster, gate),
+        Request::Drain => request::drain(cluster),
+        Request::Undrain(node) => request::undrain(cluster, node.as_deref()),
         Request::Plan { name, spec, resumes } => {
-            let spec = request::as_applied(scene, *spec, resumes);
-            describe(scene, &spec, done);
-            request::apply(scene, &name, spec, true).map(|_| None)
+            let spec = request::as_applied(cluster, *spec, resumes);
+            describe(cluster, &spec, done);
+            request::apply(cluster, &name, spec, true).map(|_| None)
         }
         Request::Apply { name, spec, resumes, allow_pending } => {
-            let spec = request::as_applied(scene, *spec, resumes);
-            describe(scene, &spec, done);
+            let spec = request::as_applied(cluster, *spec, resumes);
+            describe(cluster, &spec, done);
             let quota = spec.quota();
-            let ordinary = request::apply(scene, &name, spec, allow_pending);
-            upkeep::past_nospace_alarm(scene, (&name, quota), ordinary, &mut done.warnings)
+            let ordinary = request::apply(cluster, &name, spec, allow_pending);
+            maintenance::past_nospace_alarm(cluster, (&name, quota), ordinary, &mut done.warnings)
         }
         Request::Scale { size, allow_pending } => {
-            let spec = Spec { size, ..scene.spec.clone() };
-            describe(scene, &spec, done);
-            request::change_spec(scene, spec, allow_pending)
+            let spec = Spec { size, ..cluster.spec.clone() };
+            describe(cluster, &spec, done);
+            request::change_spec(cluster, spec, allow_pending)
         }
-        Request::Pause(paused) => request::change_spec(scene, Spec { paused, ..scene.spec.clone() }, true),
+        Request::Pause(paused) => {
+            request::change_spec(cluster, Spec { paused, ..cluster.spec.clone() }, true)
+        }
     }
 }
 
-fn describe(scene: Scene, spec: &Spec, done: &mut Done) {
-    done.changes = spec::diff(scene.spec, spec);
-    done.generation = scene.desired.generation;
-    done.preview = preview(scene, spec);
-    done.warnings.extend(shortage(Scene { spec, ..scene }));
-    done.warnings.extend(rollout::known_faults(Scene { spec, ..scene }));
+fn describe(cluster: Cluster, spec: &Spec, done: &mut Done) {
+    done.changes = spec::diff(cluster.spec, spec);
+    done.generation = cluster.desired.generation;
+    done.preview = preview(cluster, spec);
+    done.warnings.extend(shortage(Cluster { spec, ..cluster }));
+    done.warnings.extend(rollout::known_faults(Cluster { spec, ..cluster }));
 }

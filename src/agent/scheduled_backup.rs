@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::JOURNAL;
-use crate::backup::{Access, Errand, Progress, Shelf, Taken};
+use crate::backup::{Access, BackupStore, OneOff, Progress, Taken};
+use crate::block_on::block_on;
 use crate::etcd::Dialer;
-use crate::executor::block_on;
-use crate::plan::BackupRecord;
+use crate::model::BackupRecord;
 use crate::spec::{Backup, Bytes, Location};
 
 pub async fn run(
-    errand: Errand,
+    one_off: OneOff,
     dialer: Dialer,
     spec: Backup,
     secrets_dir: PathBuf,
@@ -23,10 +23,10 @@ pub async fn run(
     let take = move || {
         let location = spec.location()?;
         require_lasting(&location)?;
-        let shelf = Shelf::open(&location, &Access::from_spec(&spec.s3, &secrets_dir))?;
+        let backup_store = BackupStore::open(&location, &Access::from_spec(&spec.s3, &secrets_dir))?;
         block_on(async {
-            errand.make_way(&shelf).await?;
-            errand.run(&dialer, &shelf, &Progress::hidden()).await
+            one_off.make_way(&backup_store).await?;
+            one_off.run(&dialer, &backup_store, &Progress::hidden()).await
         })
     };
     let outcome = tokio::task::spawn_blocking(take).await.context("it crashed").flatten();

@@ -6,18 +6,19 @@ use std::time::{Duration, Instant};
 use tokio::sync::{mpsc, watch};
 
 use super::certificates::Certificates;
-use super::chores::Jobs;
 use super::control::Pending;
 use super::host::Host;
 use super::inputs::Inputs;
+use super::jobs::JobRunner;
 use super::journal::Journal;
-use super::observe::{Reach, Survey, Surveyor, Vitals};
-use super::outfit::UpgradeSnapshot;
+use super::observe::{Observation, Observer, ProcessMonitor, Reach};
 use super::port::Port;
-use super::rebuild::Rebuilder;
+use super::recovery::RecoveryDriver;
+use super::rollout::UpgradeSnapshot;
 use super::status::Status;
 use super::{Handle, Options, pace};
 use crate::etcd::DataDir;
+use crate::model::*;
 use crate::plan::*;
 use crate::runtime::Runtime;
 use crate::store::{HistoryCopy, RECORDS_COPY, Session, StateDir};
@@ -29,20 +30,20 @@ pub struct Warden {
     pub options: Options,
     pub state: StateDir,
     pub host: Host,
-    pub surveyor: Surveyor,
+    pub observer: Observer,
     pub session: Session,
     pub history: HistoryCopy,
     pub journal: Journal,
     pub world: World,
     /// How `world` was come by.
-    pub survey: Survey,
+    pub observation: Observation,
     pub was_cut_short: bool,
     pub no_quorum_since: Option<Instant>,
     pub handle: Handle,
     pub certificates: Certificates,
     pub reach: Reach,
-    pub jobs: Jobs,
-    pub rebuilder: Rebuilder,
+    pub job_runner: JobRunner,
+    pub recovery_driver: RecoveryDriver,
     pub upgrade_snapshot: UpgradeSnapshot,
     pub port: Port,
     pub inputs: watch::Receiver<Inputs>,
@@ -54,14 +55,14 @@ impl Warden {
     pub fn new(
         options: Options,
         state: StateDir,
-        memory: Memory,
+        node_state: NodeState,
         runtime: Box<dyn Runtime>,
         handle: Handle,
         pending: mpsc::Receiver<Pending>,
         port: Port,
     ) -> Self {
         let mut certificates = Certificates::new(options.secrets_dir.clone(), state.path());
-        certificates.may_mend = memory.too_new.is_none();
+        certificates.may_mend = node_state.too_new.is_none();
         let data = DataDir(options.data_dir.clone());
         let node = Node {
             name: options.node_name.clone(),
@@ -72,20 +73,26 @@ impl Warden {
         };
         // A damaged one is as good as none: the next look replaces it.
         let copy: Option<Arc<RecordsCopy>> = state.load(RECORDS_COPY).ok().flatten();
-        let copy = copy.filter(|copy| memory.cluster.as_ref().is_some_and(|known| !copy.is_behind(known)));
+        let copy =
+            copy.filter(|copy| node_state.cluster.as_ref().is_some_and(|known| !copy.is_behind(known)));
         Self {
-            host: Host { runtime, data, vitals: Vitals::default(), tls_dir: certificates.member_dir() },
-            surveyor: Surveyor::with(&certificates),
+            host: Host {
+                runtime,
+                data,
+                monitor: ProcessMonitor::default(),
+                tls_dir: certificates.member_dir(),
+            },
+            observer: Observer::with(&certificates),
             session: Session::start(options.node_name.clone(), handle.wake.clone()),
             history: HistoryCopy::load(&state),
-            journal: Journal::begin(&node, &memory),
-            world: World { copy, ..World::unobserved(node, memory, RunId(fastrand::u64(..))) },
-            survey: Survey::of(Sight::Unobserved),
+            journal: Journal::begin(&node, &node_state),
+            world: World { copy, ..World::unobserved(node, node_state, RunId(fastrand::u64(..))) },
+            observation: Observation::of(ClusterView::Unobserved),
             was_cut_short: false,
             no_quorum_since: None,
             reach: Reach::default(),
-            jobs: Jobs::default(),
-            rebuilder: Rebuilder::default(),
+            job_runner: JobRunner::default(),
+            recovery_driver: RecoveryDriver::default(),
             upgrade_snapshot: UpgradeSnapshot::default(),
             inputs: handle.inputs.subscribe(),
             reload: handle.reload.subscribe(),
@@ -101,7 +108,7 @@ impl Warden {
     pub async fn supervise(&mut self) {
         let mut requests = Vec::new();
         let mut last_look = Instant::now();
-        self.port.testify(&self.world);
+        self.port.publish_status(&self.world);
         loop {
             self.take_inputs();
             if self.renew_certificates().await {
@@ -112,14 +119,14 @@ impl Warden {
                 continue;
             }
             // The look must show what a job that has ended has done.
-            self.jobs.collect(&mut self.world.chores);
+            self.job_runner.collect(&mut self.world.jobs);
             // A request is judged by a look that began after it came.
             requests.extend(std::iter::from_fn(|| self.pending.try_recv().ok()));
             if !self.observe().await {
                 continue;
             }
             self.world.clocks = Clocks::advanced(&self.world, last_look.elapsed().min(LONGEST_GAP));
-            self.world.chores = Chores::advanced(&self.world, last_look.elapsed().min(LONGEST_GAP));
+            self.world.jobs = Jobs::advanced(&self.world, last_look.elapsed().min(LONGEST_GAP));
             last_look = Instant::now();
             let plan = plan(&self.world);
             self.publish(&plan);
@@ -127,7 +134,7 @@ impl Warden {
                 continue;
             }
             let progress = self.act_on(&plan).await;
-            let Some(rest) = pace::rest(&self.world, &plan, progress, &mut self.host.vitals) else {
+            let Some(rest) = pace::rest(&self.world, &plan, progress, &mut self.host.monitor) else {
                 continue;
             };
             tokio::select! {
@@ -143,10 +150,10 @@ impl Warden {
     /// A member that is down is started before the cluster is asked anything: it may be the missing majority.
     async fn start_from_disk(&mut self) -> bool {
         self.observe_member().await;
-        if self.world.local.process.is_up() || self.world.memory.member.is_none() {
+        if self.world.local.process.is_up() || self.world.node_state.member.is_none() {
             return false;
         }
-        match plan(&World { sight: Sight::Unobserved, ..self.world.clone() }).member {
+        match plan(&World { cluster_view: ClusterView::Unobserved, ..self.world.clone() }).member {
             Some(Ok(step)) => self.act(&step).await.is_ok(),
             _ => false,
         }
@@ -154,21 +161,22 @@ impl Warden {
 
     /// Before the member is started, and before the cluster is asked anything: both take certificates.
     async fn renew_certificates(&mut self) -> bool {
-        match trust::renew(&self.world) {
+        match tls::renew(&self.world) {
             Some(step) => self.act(&step).await.is_ok(),
             None => false,
         }
     }
 
     fn publish(&mut self, plan: &Plan) {
-        let matters = self.world.node.site.tls && (self.world.memory.member.is_some() || self.is_candidate());
+        let matters =
+            self.world.node.site.tls && (self.world.node_state.member.is_some() || self.is_candidate());
         let certificates = self.certificates.problem.clone().filter(|_| matters);
         let mut status = Status::new(&self.world, plan, self.journal.failure());
         status.add_spec(&self.world, plan, self.inputs.borrow().problem.as_deref());
         status.warnings.extend(certificates.into_iter().chain(self.inputs.borrow().warnings.clone()));
         status.add_tls(&self.world, plan, self.certificates.lifetimes());
         self.journal.note_status(&status);
-        self.port.testify(&self.world);
+        self.port.publish_status(&self.world);
         self.handle.status.send_replace(Some(Arc::new(status)));
     }
 }

@@ -9,8 +9,8 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::name::{Name, Succession};
-use super::shelf::{Contents, Stored};
-use crate::plan::{BackupRecord, ClusterId, Epoch};
+use super::store::{Contents, Stored};
+use crate::model::{BackupRecord, ClusterId, Epoch};
 
 const NAME_A_FILE: &str = "fix: name the file that you mean; `backup list` shows them all";
 

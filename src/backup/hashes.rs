@@ -3,7 +3,7 @@
 use futures::future::join_all;
 
 use crate::etcd::Client;
-use crate::plan::{Comparison, Divergence, Fingerprint, MemberId};
+use crate::model::{Comparison, Divergence, Fingerprint, MemberId};
 
 /// A difference counts only if a second round finds the same one.
 pub async fn compare(members: &[(MemberId, Client)], voters: usize) -> Comparison {

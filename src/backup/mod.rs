@@ -10,8 +10,8 @@ mod local;
 mod name;
 mod progress;
 mod s3;
-mod shelf;
 mod spool;
+mod store;
 mod take;
 mod unpack;
 
@@ -27,8 +27,8 @@ pub use self::hashes::compare;
 use self::local::Directory;
 pub use self::progress::Progress;
 pub use self::s3::{Access, secret_keys};
-pub use self::shelf::{Shelf, Stored};
-pub use self::take::{Errand, Taken};
+pub use self::store::{BackupStore, Stored};
+pub use self::take::{OneOff, Taken};
 use crate::etcd::Client;
 
 /// Where any user may keep a large file for a while.
@@ -51,13 +51,14 @@ pub async fn save_file(client: &Client, path: &Path) -> Result<Snapshot> {
 }
 
 /// Reads a snapshot to its end. A folder stands for the newest backup of the cluster's own line.
-pub async fn verify(shelf: &Shelf, lineage: &Lineage, progress: &Progress) -> Result<Verified> {
-    let (shelf, choice) = shelf.choose(lineage).await?;
-    let location = shelf.folder.locate(&choice.file);
+pub async fn verify(backup_store: &BackupStore, lineage: &Lineage, progress: &Progress) -> Result<Verified> {
+    let (backup_store, choice) = backup_store.choose(lineage).await?;
+    let location = backup_store.folder.locate(&choice.file);
     // `/tmp` is often in memory.
     let scratch = Directory(std::env::var_os("TMPDIR").unwrap_or(VAR_TMP.into()).into());
-    let check =
-        async { copy::check(unpack::read(&*shelf.folder, &choice.file, &scratch).await?, progress).await };
+    let check = async {
+        copy::check(unpack::read(&*backup_store.folder, &choice.file, &scratch).await?, progress).await
+    };
     let snapshot = check.await.with_context(|| format!("cannot use {location}"))?;
     Ok(Verified {
         location,
@@ -68,14 +69,19 @@ pub async fn verify(shelf: &Shelf, lineage: &Lineage, progress: &Progress) -> Re
 
 /// As [`verify`], and leaves a private copy at `path`. A bad snapshot leaves nothing, and a doubtful choice is
 /// refused, since the copy is to replace a cluster's data.
-pub async fn fetch(shelf: &Shelf, lineage: &Lineage, path: &Path, progress: &Progress) -> Result<Verified> {
-    let (shelf, choice) = shelf.choose(lineage).await?;
+pub async fn fetch(
+    backup_store: &BackupStore,
+    lineage: &Lineage,
+    path: &Path,
+    progress: &Progress,
+) -> Result<Verified> {
+    let (backup_store, choice) = backup_store.choose(lineage).await?;
     if let Some(doubt) = choice.doubt {
         bail!(doubt);
     }
-    let (location, (scratch, _)) = (shelf.folder.locate(&choice.file), Directory::around(path)?);
+    let (location, (scratch, _)) = (backup_store.folder.locate(&choice.file), Directory::around(path)?);
     let copy = async {
-        write_file(unpack::read(&*shelf.folder, &choice.file, &scratch).await?, path, progress).await
+        write_file(unpack::read(&*backup_store.folder, &choice.file, &scratch).await?, path, progress).await
     };
     let snapshot = copy.await.with_context(|| format!("cannot use {location}"))?;
     Ok(Verified { location, snapshot, warnings: choice.passed_over })

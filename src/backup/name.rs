@@ -9,7 +9,7 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
-use crate::plan::ClusterId;
+use crate::model::ClusterId;
 
 const TIME: &str = "%Y%m%dT%H%M%SZ";
 

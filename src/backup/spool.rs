@@ -31,7 +31,7 @@ pub fn relay(source: Source, destination: Option<&Path>, dirs: &[PathBuf]) -> Re
     }
     match dirs.iter().find_map(|dir| Directory(dir.clone()).scratch(source.size).ok()) {
         Some(spool) => through_disk(source, spool),
-        None => through_memory(source, LONGEST_HOLD),
+        None => through_node_state(source, LONGEST_HOLD),
     }
 }
 
@@ -56,7 +56,7 @@ fn through_disk(Source { size, mut chunks }: Source, mut spool: Writer) -> Relay
     (Source { size, chunks: unread.then(read).boxed() }, fill.boxed())
 }
 
-fn through_memory(Source { size, mut chunks }: Source, mut patience: Duration) -> Relay {
+fn through_node_state(Source { size, mut chunks }: Source, mut patience: Duration) -> Relay {
     let (mut sender, unread) = mpsc::channel(1);
     let fill = async move {
         while let Some(batch) = chunks.try_next().await? {
@@ -96,10 +96,10 @@ mod tests {
 
     #[tokio::test]
     async fn with_no_room_a_quick_destination_is_served_and_a_stalled_one_is_given_up() {
-        let (relayed, fill) = through_memory(source(), Duration::from_hours(1));
+        let (relayed, fill) = through_node_state(source(), Duration::from_hours(1));
         let (read, filled) = tokio::join!(bytes(relayed), fill);
         assert!(filled.is_ok() && read == bytes(source()).await);
-        let (_unread, fill) = through_memory(source(), Duration::from_millis(1));
+        let (_unread, fill) = through_node_state(source(), Duration::from_millis(1));
         assert!(fill.await.unwrap_err().to_string().contains("make room"));
     }
 }

@@ -11,18 +11,18 @@ use super::check::Flaw;
 use super::copy::{self, Source};
 use super::folder::{Existing, TryAgain};
 use super::name::{Name, Succession};
-use super::shelf::Contents;
-use super::{Progress, Shelf, Snapshot, Stored, compare, spool};
+use super::store::Contents;
+use super::{BackupStore, Progress, Snapshot, Stored, compare, spool};
 use crate::etcd::{Client, Dialer};
-use crate::plan::MemberId;
-use crate::plan::upkeep::BackupOrder;
+use crate::model::BackupOrder;
+use crate::model::MemberId;
 
 /// Of those that race for a name, one gets it in each round.
 const TRIES: usize = 20;
 
 /// An order, with what it takes to carry it out away from the warden's loop.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Errand {
+pub struct OneOff {
     pub order: BackupOrder,
     /// The members' client URLs.
     pub routes: BTreeMap<MemberId, String>,
@@ -60,16 +60,21 @@ async fn with_retries<T>(write: impl AsyncFn() -> Result<T>) -> Result<T> {
     }
 }
 
-impl Errand {
-    pub async fn run(&self, dialer: &Dialer, shelf: &Shelf, progress: &Progress) -> Result<Taken> {
-        with_retries(async || self.attempt(dialer, shelf, progress).await).await
+impl OneOff {
+    pub async fn run(
+        &self,
+        dialer: &Dialer,
+        backup_store: &BackupStore,
+        progress: &Progress,
+    ) -> Result<Taken> {
+        with_retries(async || self.attempt(dialer, backup_store, progress).await).await
     }
 
     /// For a spec's destination that is one file. Until an epoch has a backup on record, that file is another
     /// cluster's only one. An ancestor's is copied aside. A cluster that the data merely came from may be alive.
-    pub async fn make_way(&self, shelf: &Shelf) -> Result<()> {
-        let (BackupOrder { epoch, cluster_id, after, .. }, folder) = (&self.order, &shelf.folder);
-        let Some(file) = shelf.file.as_ref().filter(|_| epoch.number > 0 && *after == 0) else {
+    pub async fn make_way(&self, backup_store: &BackupStore) -> Result<()> {
+        let (BackupOrder { epoch, cluster_id, after, .. }, folder) = (&self.order, &backup_store.folder);
+        let Some(file) = backup_store.file.as_ref().filter(|_| epoch.number > 0 && *after == 0) else {
             return Ok(());
         };
         let (files, aside) = (folder.list().await?, format!("{file}.before-{cluster_id}"));
@@ -94,17 +99,22 @@ impl Errand {
         }
     }
 
-    async fn attempt(&self, dialer: &Dialer, shelf: &Shelf, progress: &Progress) -> Result<Taken> {
-        let contents = shelf.contents().await?;
+    async fn attempt(
+        &self,
+        dialer: &Dialer,
+        backup_store: &BackupStore,
+        progress: &Progress,
+    ) -> Result<Taken> {
+        let contents = backup_store.contents().await?;
         for succession in self.unmarked(&contents) {
-            shelf.folder.touch(&succession.to_string()).await?;
+            backup_store.folder.touch(&succession.to_string()).await?;
         }
         let before = contents.backups;
         let name = self.name_after(&before)?;
-        let file = shelf.file.clone().unwrap_or_else(|| name.to_string());
+        let file = backup_store.file.clone().unwrap_or_else(|| name.to_string());
         let mut outvoted = vec![];
         for (id, member) in self.order.sources.iter().cloned() {
-            let (snapshot, is_split) = match self.stream(dialer, id, shelf, &file, progress).await {
+            let (snapshot, is_split) = match self.stream(dialer, id, backup_store, &file, progress).await {
                 Ok(streamed) => streamed,
                 Err(error) if error.is::<Outvoted>() => {
                     outvoted.push(member);
@@ -115,10 +125,10 @@ impl Errand {
             // The older backups may be the only ones from before the members came to differ.
             let unpruned = match is_split {
                 true => Some("the members' data differs, and no majority agrees".into()),
-                false => self.prune(shelf, &before).await.err().map(|error| format!("{error:#}")),
+                false => self.prune(backup_store, &before).await.err().map(|error| format!("{error:#}")),
             };
             return Ok(Taken {
-                location: shelf.folder.locate(&file),
+                location: backup_store.folder.locate(&file),
                 snapshot,
                 member,
                 name,
@@ -160,7 +170,7 @@ impl Errand {
         &self,
         dialer: &Dialer,
         id: MemberId,
-        shelf: &Shelf,
+        backup_store: &BackupStore,
         file: &str,
         progress: &Progress,
     ) -> Result<(Snapshot, bool)> {
@@ -168,10 +178,10 @@ impl Errand {
         // etcd gives a snapshot with no quorum too, of any age.
         client.quorum_read().await.context("it is not in touch with a quorum")?;
         // The destination is opened first, so that etcd waits for none of it.
-        let existing = if shelf.file.is_some() { Existing::Replace } else { Existing::Keep };
-        let draft = shelf.folder.draft(file, client.status().await?.db_size, existing).await?;
+        let existing = if backup_store.file.is_some() { Existing::Replace } else { Existing::Keep };
+        let draft = backup_store.folder.draft(file, client.status().await?.db_size, existing).await?;
         let (source, relay) = match Source::member(&client).await {
-            Ok(source) => spool::relay(source, shelf.folder.path(), &self.spools),
+            Ok(source) => spool::relay(source, backup_store.folder.path(), &self.spools),
             Err(error) => {
                 draft.discard().await;
                 return Err(error);
@@ -185,21 +195,21 @@ impl Errand {
     }
 
     async fn require_agreement(&self, dialer: &Dialer, source: MemberId) -> Result<bool> {
-        let Some(panel) = &self.order.panel else { return Ok(false) };
+        let Some(hash_check) = &self.order.hash_check else { return Ok(false) };
         let mut members = vec![];
-        for id in &panel.members {
+        for id in &hash_check.members {
             members.push((*id, self.client(dialer, *id).await?));
         }
-        let found = compare(&members, panel.voters).await.found;
+        let found = compare(&members, hash_check.voters).await.found;
         if found.outvoted.contains(&source) {
             bail!(Outvoted);
         }
         Ok(found.split)
     }
 
-    async fn prune(&self, shelf: &Shelf, before: &[Stored]) -> Result<()> {
+    async fn prune(&self, backup_store: &BackupStore, before: &[Stored]) -> Result<()> {
         for old in self.surplus(before) {
-            shelf.folder.delete(&old.name.to_string()).await?;
+            backup_store.folder.delete(&old.name.to_string()).await?;
         }
         Ok(())
     }
@@ -219,21 +229,21 @@ mod tests {
     use super::super::Access;
     use super::super::check::example;
     use super::*;
-    use crate::plan::{ClusterId, Epoch};
+    use crate::model::{ClusterId, Epoch};
     use crate::spec::Location;
 
-    fn errand(after: u64, keep: Option<usize>, epoch: Epoch) -> Errand {
+    fn one_off(after: u64, keep: Option<usize>, epoch: Epoch) -> OneOff {
         let (cluster, cluster_id) = ("etcd".into(), ClusterId(0xc1));
         let order = BackupOrder {
             cluster,
             cluster_id,
             epoch: epoch.into(),
             sources: vec![],
-            panel: None,
+            hash_check: None,
             after,
             keep,
         };
-        Errand { order, routes: BTreeMap::new(), scheduled: true, spools: vec![] }
+        OneOff { order, routes: BTreeMap::new(), scheduled: true, spools: vec![] }
     }
 
     /// The first epoch after a restore of cluster c0's data, on its own nodes or on others.
@@ -244,7 +254,7 @@ mod tests {
 
     #[test]
     fn a_new_epoch_numbers_above_the_old_one_even_in_an_empty_folder() {
-        let serial = |after, epoch| errand(after, None, epoch).name_after(&[]).unwrap().serial;
+        let serial = |after, epoch| one_off(after, None, epoch).name_after(&[]).unwrap().serial;
         assert!(serial(0, restored(true)) > serial(500_000, Epoch::default()));
         assert_eq!(serial(serial(0, restored(true)), restored(true)), serial(0, restored(true)) + 1);
     }
@@ -253,8 +263,9 @@ mod tests {
     async fn one_file_is_kept_aside_for_an_ancestor_and_left_alone_by_a_drill() {
         let dir = tempfile::tempdir().unwrap();
         let file = dir.path().join("last.db");
-        let shelf = Shelf::open(&Location::Path(file.display().to_string()), &Access::from_env()).unwrap();
-        let make_way = async |after, epoch| errand(after, None, epoch).make_way(&shelf).await;
+        let backup_store =
+            BackupStore::open(&Location::Path(file.display().to_string()), &Access::from_env()).unwrap();
+        let make_way = async |after, epoch| one_off(after, None, epoch).make_way(&backup_store).await;
         make_way(0, restored(false)).await.unwrap();
 
         std::fs::write(&file, example()).unwrap();
@@ -280,10 +291,10 @@ mod tests {
         ];
         files.iter().for_each(|file| std::fs::write(dir.path().join(file), "").unwrap());
         let location = Location::Path(format!("{}/", dir.path().display()));
-        let before = Shelf::open(&location, &Access::from_env()).unwrap().list().await.unwrap();
-        let errand = |keep| errand(2, keep, Epoch::default());
-        let pruned = |keep| errand(keep).surplus(&before).map(|old| old.name.serial).collect::<Vec<_>>();
+        let before = BackupStore::open(&location, &Access::from_env()).unwrap().list().await.unwrap();
+        let one_off = |keep| one_off(2, keep, Epoch::default());
+        let pruned = |keep| one_off(keep).surplus(&before).map(|old| old.name.serial).collect::<Vec<_>>();
         assert_eq!([None, Some(4), Some(3), Some(1)].map(pruned), [vec![], vec![], vec![1], vec![6, 5, 1]]);
-        assert_eq!(errand(None).name_after(&before).unwrap().serial, 7);
+        assert_eq!(one_off(None).name_after(&before).unwrap().serial, 7);
     }
 }

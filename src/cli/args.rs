@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, CommandFactory, Parser, Subcommand};
 
-use super::{backup, change, defrag, doctor, examples, member, pki, reboot, rebuild, run, show};
+use super::{backup, change, defrag, doctor, examples, member, pki, reboot, recovery, run, show};
 
 /// Supervises a control plane's etcd from each master node, without ever costing quorum.
 #[derive(Parser)]
@@ -25,9 +25,9 @@ pub enum Command {
     /// Found a new cluster on this node. Run it once, on one node
     Init,
     /// Take over the etcd that kubeadm or a systemd unit runs on this host, with one restart
-    Adopt(Box<run::transfer::AdoptArgs>),
+    Adopt(Box<run::adopt::AdoptArgs>),
     /// Leave this node's member to a manifest or a unit that needs no warden
-    Release(run::transfer::Patience),
+    Release(run::adopt::Patience),
     /// Show the members and what the wardens are doing. Exits 0 only with quorum
     Status(show::StatusArgs),
     /// Wait until the cluster is ready, or has a number of members
@@ -65,9 +65,9 @@ pub enum Command {
     #[command(subcommand)]
     Member(member::Command),
     /// Replace the cluster's data with a snapshot, also on new hosts
-    Restore(rebuild::RestoreArgs),
+    Restore(recovery::RestoreArgs),
     /// Rebuild the cluster from its newest survivor, when a majority is gone for good
-    Recover(rebuild::Args),
+    Recover(recovery::Args),
     /// Return 0 once this node may reboot
     Drain(reboot::DrainArgs),
     /// Give the disruption slot back after a reboot

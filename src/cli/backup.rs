@@ -10,9 +10,9 @@ use super::warden::{Warden, unexpected};
 use super::{BadInput, table, warn};
 use crate::agent::briefing::Briefing;
 use crate::agent::control::{Reply, Request};
-use crate::backup::{self, Access, Progress, Shelf, Stored, Verified};
+use crate::backup::{self, Access, BackupStore, Progress, Stored, Verified};
+use crate::block_on::block_on;
 use crate::etcd::Dialer;
-use crate::executor::block_on;
 use crate::pki::TlsSet;
 use crate::spec::{Bytes, Location};
 
@@ -49,14 +49,14 @@ pub fn run(warden: Warden, command: Command) -> Result<()> {
         Command::Save { dest, output } => save(warden, dest, output),
         Command::List { folder, output } => {
             let briefing = consult(warden, folder.as_ref())?;
-            let shelf = open(folder, briefing.as_ref())?;
-            output.print(&block_on(shelf.list())?, |stored| listing(stored))
+            let backup_store = open(folder, briefing.as_ref())?;
+            output.print(&block_on(backup_store.list())?, |stored| listing(stored))
         }
         Command::Verify { source, output } => {
             let briefing = consult(warden, source.as_ref())?;
-            let shelf = open(source, briefing.as_ref())?;
+            let backup_store = open(source, briefing.as_ref())?;
             let lineage = briefing.map(|briefing| briefing.lineage).unwrap_or_default();
-            let verified = block_on(backup::verify(&shelf, &lineage, &Progress::shown("verifying")))?;
+            let verified = block_on(backup::verify(&backup_store, &lineage, &Progress::shown("verifying")))?;
             warn(&verified.warnings);
             output.print(&verified, |it| {
                 format!(
@@ -73,22 +73,24 @@ pub fn run(warden: Warden, command: Command) -> Result<()> {
 /// Leaves a checked and unpacked copy of the snapshot that `source` stands for at `path`.
 pub fn fetch(warden: Warden, source: &Location, path: &Path) -> Result<Verified> {
     let briefing = brief(warden, false)?;
-    let shelf = open(Some(source.clone()), Some(&briefing))?;
-    let verified = block_on(backup::fetch(&shelf, &briefing.lineage, path, &Progress::shown("verifying")))?;
+    let backup_store = open(Some(source.clone()), Some(&briefing))?;
+    let verified =
+        block_on(backup::fetch(&backup_store, &briefing.lineage, path, &Progress::shown("verifying")))?;
     warn(&verified.warnings);
     Ok(verified)
 }
 
 fn save(warden: Warden, dest: Option<Location>, output: Output) -> Result<()> {
     let (briefing, is_named) = (brief(warden, true)?, dest.is_some());
-    let (shelf, dialer) = (open(dest, Some(&briefing))?, dialer(&briefing)?);
-    let mut errand = briefing.errand.context("the warden named no member")?;
+    let (backup_store, dialer) = (open(dest, Some(&briefing))?, dialer(&briefing)?);
+    let mut one_off = briefing.one_off.context("the warden named no member")?;
     // This user may be unable to write where the warden can.
-    errand.spools.push(backup::VAR_TMP.into());
+    one_off.spools.push(backup::VAR_TMP.into());
     if !is_named {
-        block_on(errand.make_way(&shelf))?;
+        block_on(one_off.make_way(&backup_store))?;
     }
-    let taken = block_on(errand.run(&dialer, &shelf, &Progress::shown("saving").catching_signals()?))?;
+    let taken =
+        block_on(one_off.run(&dialer, &backup_store, &Progress::shown("saving").catching_signals()?))?;
     let passed_over = taken.outvoted.iter().map(|name| {
         format!("the data of {name} differs from the majority's\n  fix: etcd-warden member replace {name}")
     });
@@ -104,8 +106,8 @@ fn save(warden: Warden, dest: Option<Location>, output: Output) -> Result<()> {
     })
 }
 
-fn brief(warden: Warden, with_errand: bool) -> Result<Briefing> {
-    match warden.ask(&Request::Briefing { with_errand }, PATIENCE)? {
+fn brief(warden: Warden, with_one_off: bool) -> Result<Briefing> {
+    match warden.ask(&Request::Briefing { with_one_off }, PATIENCE)? {
         Reply::Briefing(briefing) => Ok(*briefing),
         other => Err(unexpected(other)),
     }
@@ -120,7 +122,7 @@ fn consult(warden: Warden, named: Option<&Location>) -> Result<Option<Briefing>>
     })
 }
 
-fn open(named: Option<Location>, briefing: Option<&Briefing>) -> Result<Shelf> {
+fn open(named: Option<Location>, briefing: Option<&Briefing>) -> Result<BackupStore> {
     let spec = briefing.and_then(|briefing| Some((briefing.backup.as_ref()?, &briefing.secrets_dir)));
     let location = match (named, spec) {
         (Some(named), _) => named,
@@ -132,7 +134,7 @@ fn open(named: Option<Location>, briefing: Option<&Briefing>) -> Result<Shelf> {
     let access = spec
         .into_iter()
         .fold(Access::from_env(), |access, (backup, secrets)| access.or_spec(&backup.s3, secrets));
-    Shelf::open(&location, &access)
+    BackupStore::open(&location, &access)
 }
 
 fn dialer(Briefing { secrets, secrets_dir, tls_dir, .. }: &Briefing) -> Result<Dialer> {

@@ -10,8 +10,8 @@ use super::warden::Warden;
 use super::warn;
 use crate::agent::control::{Done, Reply, Request};
 use crate::agent::status::{Activity, Status};
-use crate::plan::Desired;
-use crate::spec::{self, Change, Cluster, Spec};
+use crate::model::Desired;
+use crate::spec::{self, Change, EtcdCluster, Spec};
 
 const FOUNDING_LIMIT: Duration = Duration::from_mins(5);
 
@@ -37,7 +37,7 @@ pub struct Options {
 
 impl File {
     /// With whether it says `paused: false`.
-    fn read(&self) -> Result<(Cluster, bool)> {
+    fn read(&self) -> Result<(EtcdCluster, bool)> {
         let reading = spec::read_file(&self.file)?;
         warn(&reading.warnings);
         Ok((reading.cluster, reading.switched_off.contains("paused")))
@@ -45,7 +45,7 @@ impl File {
 }
 
 pub fn validate(file: &File) -> Result<()> {
-    let (Cluster { name, spec }, _) = file.read()?;
+    let (EtcdCluster { name, spec }, _) = file.read()?;
     let version = spec.version.map_or("as installed".into(), |version| version.to_string());
     let tls = if spec.tls.is_some() { "mutual TLS" } else { "plain HTTP" };
     let pivot = spec.boot_endpoint().map(|url| format!(", pivoting from {url}")).unwrap_or_default();
@@ -54,13 +54,13 @@ pub fn validate(file: &File) -> Result<()> {
 }
 
 pub fn plan(warden: Warden, file: &File) -> Result<()> {
-    let (Cluster { name, spec }, resumes) = file.read()?;
+    let (EtcdCluster { name, spec }, resumes) = file.read()?;
     describe(&warden.request(&Request::Plan { name, spec: spec.into(), resumes })?);
     Ok(())
 }
 
 pub fn apply(warden: Warden, file: &File, options: &Options) -> Result<()> {
-    let (Cluster { name, spec }, resumes) = file.read()?;
+    let (EtcdCluster { name, spec }, resumes) = file.read()?;
     let allow_pending = options.allow_pending;
     let request = Request::Apply { name, spec: spec.clone().into(), resumes, allow_pending };
     submit(warden, &request, options, |live| Spec { paused: live.paused, ..spec.clone() })

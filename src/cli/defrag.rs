@@ -8,7 +8,7 @@ use super::warden::Warden;
 use super::warn;
 use crate::agent::control::Request;
 use crate::agent::status::Status;
-use crate::plan::{MemberId, Purpose};
+use crate::model::{MemberId, Purpose};
 use crate::spec::Bytes;
 
 #[derive(clap::Args)]
@@ -29,15 +29,15 @@ pub fn run(warden: Warden, args: &Args) -> Result<()> {
         // A status from a busy warden may be from before the request.
         let is_new = status.observed_at > before.observed_at;
         let holds_slot = status.slot.as_ref().is_some_and(|hold| hold.purpose == Purpose::Defrag);
-        is_new && status.quorum && status.upkeep.defrag_pending.is_empty() && !holds_slot
+        is_new && status.quorum && status.maintenance.defrag_pending.is_empty() && !holds_slot
     })?;
     for member in &after.members {
-        match after.upkeep.defrag_failed.get(&member.id) {
+        match after.maintenance.defrag_failed.get(&member.id) {
             Some(why) => say!("{}: {why}", member.name),
             None => say!("{}: {} -> {}", member.name, size(&before, member.id), size(&after, member.id)),
         }
     }
-    ensure!(after.upkeep.defrag_failed.is_empty(), "not every member was defragmented");
+    ensure!(after.maintenance.defrag_failed.is_empty(), "not every member was defragmented");
     Ok(())
 }
 

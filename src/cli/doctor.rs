@@ -12,10 +12,10 @@ use super::show::Output;
 use super::ticker::Ticker;
 use super::warden::Warden;
 use crate::agent::control::{Reply, Request, Unreached};
-use crate::agent::doctor::{Finding, Grade, Patient, diagnose, examine};
 use crate::agent::inputs::Inputs;
-use crate::executor::block_on;
-use crate::plan::{Authority, Source};
+use crate::block_on::block_on;
+use crate::doctor::{Finding, Grade, Patient, diagnose, examine};
+use crate::model::{Authority, Source};
 use crate::runtime::Binaries;
 use crate::spec;
 
@@ -53,20 +53,20 @@ fn admit(warden: Warden, state_dir: &Path, flags: Flags, spec_file: Option<&Path
             None => (Err(format!("{error:#}")), Told::default()),
         },
     };
-    let Stored { memory, last_run, adopted } = Stored::read(state_dir)?;
+    let Stored { node_state, last_run, adopted } = Stored::read(state_dir)?;
     let flags = flags.with_absolute_paths()?.or(&last_run.unwrap_or_default())?.or(&adopted)?;
     let mut inputs = Inputs { source: told.source, problem: told.problem, ..flags.inputs() };
     if let Some(path) = spec_file {
         inputs.take_file(&Ok(spec::read_file(path)?));
     }
     Ok(Patient {
-        options: run::options(&flags, &memory, state_dir)?,
+        options: run::options(&flags, &node_state, state_dir)?,
         state_dir: state_dir.into(),
-        way_to_start: run::transfer::way_to_start(state_dir, flags.runtime() == RuntimeKind::Systemd),
+        way_to_start: run::adopt::way_to_start(state_dir, flags.runtime() == RuntimeKind::Systemd),
         binaries: (flags.runtime() != RuntimeKind::StaticPod)
             .then(|| Binaries::new(flags.etcd_dir).with_path(told.path.as_deref())),
         warden: is_running,
-        memory,
+        node_state,
         inputs,
     })
 }
@@ -87,7 +87,7 @@ fn consult(warden: Warden) -> Result<Told> {
     if status.is_outdated() && status.generation.is_some() {
         return Ok(Told::default());
     }
-    let Reply::Briefing(briefing) = warden.ask(&Request::Briefing { with_errand: false }, Duration::ZERO)?
+    let Reply::Briefing(briefing) = warden.ask(&Request::Briefing { with_one_off: false }, Duration::ZERO)?
     else {
         return Ok(Told::default());
     };

@@ -16,7 +16,7 @@ mod member;
 mod paint;
 mod pki;
 mod reboot;
-mod rebuild;
+mod recovery;
 mod run;
 mod show;
 mod table;
@@ -57,8 +57,8 @@ fn dispatch(Cli { state_dir, command }: Cli) -> Result<()> {
         Command::Run(args) => run::run(&state_dir, *args),
         Command::CheckEpoch(args) => run::check_epoch(&state_dir, &args),
         Command::Init => change::init(warden),
-        Command::Adopt(args) => run::transfer::adopt(&state_dir, &args),
-        Command::Release(patience) => run::transfer::release(&state_dir, &patience),
+        Command::Adopt(args) => run::adopt::adopt(&state_dir, &args),
+        Command::Release(patience) => run::adopt::release(&state_dir, &patience),
         Command::Status(args) => show::status(warden, &args),
         Command::Wait(args) => show::wait(warden, &args),
         Command::Doctor(args) => doctor::run(warden, &state_dir, *args),
@@ -71,8 +71,8 @@ fn dispatch(Cli { state_dir, command }: Cli) -> Result<()> {
         Command::History(output) => show::history(warden, output),
         Command::Endpoints(output) => show::endpoints(warden, output),
         Command::Member(command) => member::run(warden, command),
-        Command::Restore(args) => rebuild::restore(warden, &args),
-        Command::Recover(args) => rebuild::recover(warden, &args),
+        Command::Restore(args) => recovery::restore(warden, &args),
+        Command::Recover(args) => recovery::recover(warden, &args),
         Command::Drain(args) => reboot::drain(warden, &args),
         Command::Undrain(args) => reboot::undrain(warden, args),
         Command::Pki(command) => pki::run(command, warden),

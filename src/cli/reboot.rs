@@ -8,7 +8,7 @@ use super::warden::Warden;
 use crate::agent::control::Request;
 
 /// Leadership may come back a few times, but not for ever.
-const MOST_STEPS: usize = 10;
+const MAX_STEPS: usize = 10;
 
 #[derive(clap::Args)]
 pub struct DrainArgs {
@@ -50,7 +50,7 @@ pub fn undrain(warden: Warden, args: UndrainArgs) -> Result<()> {
 /// Repeats a request until it takes no more steps. Returns whether it took any.
 fn settle(warden: Warden, request: &Request, timeout: Duration) -> Result<bool> {
     let began = Instant::now();
-    for steps in 0..MOST_STEPS {
+    for steps in 0..MAX_STEPS {
         if !warden.request_within(request, timeout.saturating_sub(began.elapsed()))?.changed {
             return Ok(steps > 0);
         }

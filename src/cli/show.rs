@@ -10,7 +10,7 @@ use super::warden::Warden;
 use super::{paint, table};
 use crate::agent::control::{Reply, Request};
 use crate::agent::status::Status;
-use crate::plan::Role;
+use crate::model::Role;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Output {

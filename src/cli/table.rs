@@ -73,7 +73,7 @@ pub fn status(status: &Status) -> String {
     };
     status.fleet.iter().filter_map(|fleet| fleet.summary()).for_each(|line| _ = writeln!(text, "{line}"));
     status.tls.iter().for_each(|tls| _ = writeln!(text, "{tls}"));
-    if let Some(last) = &status.upkeep.last_backup {
+    if let Some(last) = &status.maintenance.last_backup {
         _ = writeln!(text, "Last backup: {:.0}, by {}, to {}", last.time, last.node, last.location);
     }
     status.last_known().iter().for_each(|note| _ = writeln!(text, "The {note}."));

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::{Client, Dialer, Error};
 
-const MOST_CLIENTS: usize = 128;
+const MAX_CLIENTS: usize = 128;
 /// One late answer is no reason to reconnect: on a starved host the handshake would make the next one later.
 const LONGEST_SILENCE: Duration = Duration::from_secs(3);
 
@@ -31,7 +31,7 @@ impl Pool {
         }
         let client = Client::new(&self.dialer, url).await?;
         let mut clients = self.clients.borrow_mut();
-        if clients.len() >= MOST_CLIENTS {
+        if clients.len() >= MAX_CLIENTS {
             clients.clear();
         }
         Ok(clients.entry(url.to_owned()).or_insert((client, Instant::now())).0.clone())

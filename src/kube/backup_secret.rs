@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use super::follow::{Seen, states, update};
 use super::{Options, secrets};
-use crate::store::write_atomically;
+use crate::fs::write_atomically;
 
 const SUBJECT: &str = "backup secret";
 

@@ -11,9 +11,11 @@ use super::Options;
 use super::node::NodeFacts;
 use super::resource::{Accepted, Resource, Target};
 use crate::etcd::canonical_url;
-use crate::plan::{ClusterId, Format, format};
+use crate::fs::write_atomically;
+use crate::model::{ClusterId, Format};
+use crate::plan::format;
 use crate::store::envelope::{self, Unreadable};
-use crate::store::{keep_unknown, write_atomically};
+use crate::store::keep_unknown;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -9,7 +9,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use super::{Member, Observation, service};
-use crate::plan::MemberId;
+use crate::model::MemberId;
 
 /// gRPC's longest back-off with its jitter. A client that has not come by then does not list the member.
 const PATIENCE: Duration = Duration::from_secs(150);

@@ -71,7 +71,7 @@ mod tests {
     use super::*;
     use crate::kube::Cache;
     use crate::kube::resource::Resource;
-    use crate::plan::ClusterId;
+    use crate::model::ClusterId;
 
     struct Case {
         options: Options,

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use crate::plan::{ClusterId, Edition, MemberId};
+use crate::model::{ClusterId, Edition, MemberId};
 use crate::spec::Version;
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -41,7 +41,7 @@ fn essentials(status: &ClusterStatus) -> impl PartialEq {
 mod tests {
     use super::*;
     use crate::kube::status::tests::{pivoting, status};
-    use crate::plan::{ClusterId, Format, TooNew, Wait};
+    use crate::model::{ClusterId, Format, TooNew, Wait};
 
     fn duty_beside_master_2(seen: &Observation) -> Duty {
         let mut resource = pivoting();

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::status::ClusterStatus;
-use crate::plan::Edition;
+use crate::model::Edition;
 use crate::spec::{self, Spec};
 
 pub const GROUP: &str = "etcd.database.coreos.com";

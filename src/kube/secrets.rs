@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Secret;
 
+use crate::fs::write_private_files;
 use crate::pki::{Authority, PkiError, TlsSet};
 use crate::spec::{SecretNames, Tls};
-use crate::store::write_private_files;
 
 /// By name: the secret, `None` if there is none, or why it cannot be read.
 pub type Secrets = BTreeMap<String, Result<Option<Secret>, String>>;

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::resource::Resource;
 use super::{Member, Observation, service};
-use crate::plan::ClusterId;
+use crate::model::ClusterId;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]

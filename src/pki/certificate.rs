@@ -8,7 +8,7 @@ use x509_parser::prelude::{ASN1Time, ParsedExtension, X509Error, X509Version};
 use super::role::Usage;
 use super::trust::thumbprint;
 use super::x509::{self, Algorithm, KeyKind, Name, NameConstraints, Policies, PublicKey};
-use crate::plan::Leaf;
+use crate::model::Leaf;
 
 /// A certificate, and the facts about it that checks and messages need.
 #[derive(Clone, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use std::path::Path;
 use x509_parser::parse_x509_crl;
 
 use super::{Identity, PkiError, TlsSet, disk};
-use crate::plan::trust::Demands;
+use crate::plan::tls::Demands;
 
 impl TlsSet {
     pub fn check_demands(&self, demands: &Demands) -> Result<(), PkiError> {

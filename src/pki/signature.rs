@@ -15,7 +15,7 @@ use crate::store::Signer;
 const TAG: &str = "SIGNATURE";
 const LONGEST_CHAIN: usize = 8;
 /// Every look reads the same few records, so each is verified once.
-const MOST_REMEMBERED: usize = 1024;
+const MAX_REMEMBERED: usize = 1024;
 
 /// Signs as this node, and believes any holder of a peer certificate.
 pub struct PeerKey {
@@ -71,7 +71,7 @@ impl Signer for PeerKey {
         let both =
             [message, signature.as_bytes()].map(|part| digest(&SHA256, part).as_ref().to_vec()).concat();
         let mut verified = self.verified.lock().unwrap_or_else(PoisonError::into_inner);
-        if verified.len() >= MOST_REMEMBERED {
+        if verified.len() >= MAX_REMEMBERED {
             verified.clear();
         }
         verified.contains(&both) || (self.check(message, signature).is_some() && verified.insert(both))

@@ -8,7 +8,7 @@ use ring::digest::{SHA256, digest};
 use super::certificate::Certificate;
 use super::pem_file::{PemFile, encode_certificates};
 use super::{Authority, Identity, PkiError, TlsSet};
-use crate::plan::{Credentials, Leaves, Thumbprint, Trust};
+use crate::model::{Credentials, Leaves, Thumbprint, Trust};
 
 /// The CA certificates that a node has at hand. Being here makes none of them trusted.
 #[derive(Clone, Default)]

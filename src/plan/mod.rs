@@ -1,58 +1,49 @@
 //! Every decision. Nothing here does I/O, reads a clock or draws a random number.
 //!
-//! [`plan`] turns one warden's [`World`] into a [`Verdict`] for each of its concerns.
+//! [`plan`] turns one warden's [`World`] into a [`Decision`] for each of its concerns.
 
-mod cluster;
-mod facts;
+pub mod adopt;
 pub mod format;
-mod guard;
-mod node;
+pub mod maintenance;
+mod member;
+mod membership;
 mod pause;
+mod peer_status;
 mod preview;
 mod quorum;
-pub mod rebuild;
 pub mod records;
+pub mod recovery;
 pub mod request;
 pub mod rollout;
-mod scene;
-mod step;
 #[cfg(test)]
 mod tests;
-pub mod transfer;
-pub mod trust;
-pub mod upkeep;
+pub mod tls;
 mod version;
-mod wait;
 
-pub use cluster::{no_quorum, shortage, unfit};
-pub use facts::*;
-#[cfg(test)]
-pub use guard::Guard;
+pub use membership::{no_quorum, shortage, unfit};
 pub use preview::{Preview, preview};
 pub use quorum::failure_tolerance;
-pub use scene::Scene;
-pub use step::{Call, Commit, Launch, Step};
-pub use trust::{Install, TlsWait};
 pub use version::version_to_join;
-pub use wait::Wait;
+
+use crate::model::*;
 
 /// What to do next, or why not. `None` means that all is as it should be.
-pub type Verdict = Option<Result<Step, Wait>>;
+pub type Decision = Option<Result<Step, Wait>>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     /// For this node's certificates, and for a change of CA.
-    pub tls: Verdict,
+    pub tls: Decision,
     /// For this node's own member.
-    pub member: Verdict,
+    pub member: Decision,
     /// For what this node remembers and tells the others.
-    pub presence: Verdict,
+    pub presence: Decision,
     /// For an edit of this node's spec.
-    pub spec: Verdict,
+    pub spec: Decision,
     /// For the membership. Every warden works it out, for `status`; only the coordinator acts on it.
-    pub cluster: Verdict,
+    pub cluster: Decision,
     /// For the database: its size, the members' hashes, and the backups.
-    pub upkeep: [Verdict; 3],
+    pub maintenance: [Decision; 3],
     /// This warden is to give up its registration and the coordinator's role.
     pub resigns: bool,
     /// An alarm is raised, so etcd refuses every write.
@@ -62,28 +53,30 @@ pub struct Plan {
 
 pub fn plan(world: &World) -> Plan {
     // A new epoch goes by the state directory alone, so records in etcd that are too new do not hold it up.
-    if world.memory.too_new.is_none()
-        && let Some(verdict) = rebuild::take_over(world)
+    if world.node_state.too_new.is_none()
+        && let Some(decision) = recovery::take_over(world)
     {
-        return Plan { cluster: Some(verdict), coordinating: true, ..Plan::default() };
+        return Plan { cluster: Some(decision), coordinating: true, ..Plan::default() };
     }
     if let Some(plan) = format::stand_aside(world) {
         return plan;
     }
-    let readable = |verdict| format::hold_back(world, verdict);
-    let scene = Scene::current(world);
+    let readable = |decision| format::hold_back(world, decision);
+    let cluster = Cluster::current(world);
     Plan {
-        tls: readable(trust::tend(world)),
-        member: readable(node::look_after_member(world)),
-        presence: readable(node::keep_present(world).or_else(|| records::sign(world))),
-        spec: readable(node::submit_spec(world)),
-        upkeep: node::require_original(world).map(|()| upkeep::plan(world).map(readable)).unwrap_or_default(),
+        tls: readable(tls::tend(world)),
+        member: readable(member::look_after_member(world)),
+        presence: readable(member::keep_present(world).or_else(|| records::sign(world))),
+        spec: readable(member::submit_spec(world)),
+        maintenance: member::require_original(world)
+            .map(|()| maintenance::plan(world).map(readable))
+            .unwrap_or_default(),
         resigns: false,
-        frozen: scene.is_some_and(|scene| scene.view.alarm().is_some()),
-        coordinating: scene.is_some_and(|scene| scene.is_coordinator()),
-        cluster: readable(match scene {
-            Some(scene) => cluster::coordinate(scene),
-            None => cluster::find_or_open(world),
+        frozen: cluster.is_some_and(|cluster| cluster.view.alarm().is_some()),
+        coordinating: cluster.is_some_and(|cluster| cluster.is_coordinator()),
+        cluster: readable(match cluster {
+            Some(cluster) => membership::coordinate(cluster),
+            None => membership::find_or_open(world),
         }),
     }
 }
@@ -96,8 +89,8 @@ impl Plan {
         let cluster = (self.coordinating || opens_records).then_some(&self.cluster);
         [Some(&self.tls), Some(&self.member), Some(&self.presence), Some(&self.spec), cluster]
             .into_iter()
-            .chain(self.upkeep.iter().map(Some))
-            .filter_map(|verdict| verdict?.as_ref()?.as_ref().ok())
+            .chain(self.maintenance.iter().map(Some))
+            .filter_map(|decision| decision?.as_ref()?.as_ref().ok())
             .filter(|step| !(self.frozen && step.writes_records()))
     }
 }

@@ -1,6 +1,7 @@
 //! The pauses in service that no order of steps avoids. `plan` announces them.
 
-use super::{Role, Scene, Task, version};
+use super::version;
+use crate::model::{Cluster, Role, Task};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum Pause {
@@ -14,14 +15,14 @@ pub enum Pause {
     SmallRestart,
 }
 
-pub fn inherent_in(scene: Scene, task: &Task) -> Option<Pause> {
-    let voters = scene.view.voters().count();
+pub fn inherent_in(cluster: Cluster, task: &Task) -> Option<Pause> {
+    let voters = cluster.view.voters().count();
     match task {
         Task::Join(join) if join.role == Role::Voter && voters == 1 => Some(Pause::SecondVoter),
-        Task::Remove(removals) if !version::can_move_leader(scene.view) => {
-            let leader = scene.view.leader()?;
+        Task::Remove(removals) if !version::can_move_leader(cluster.view) => {
+            let leader = cluster.view.leader()?;
             let removes_leader = removals.iter().any(|removal| removal.member == leader);
-            (removes_leader && (scene.is_boot(leader) || voters <= 2)).then_some(Pause::LeaderRemoved)
+            (removes_leader && (cluster.is_boot(leader) || voters <= 2)).then_some(Pause::LeaderRemoved)
         }
         _ => None,
     }

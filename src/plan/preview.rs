@@ -5,10 +5,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::*;
+use crate::model::*;
 use crate::spec::Spec;
 
 /// More than the longest real path: nine boot members replaced by nine others.
-const MOST_TASKS: usize = 32;
+const MAX_TASKS: usize = 32;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Preview {
@@ -18,16 +19,16 @@ pub struct Preview {
     pub blocked: Option<String>,
 }
 
-pub fn preview(scene: Scene, spec: &Spec) -> Preview {
+pub fn preview(cluster: Cluster, spec: &Spec) -> Preview {
     let mut preview = Preview::default();
-    let (mut view, mut records) = (scene.view.clone(), scene.records.clone());
-    records.desired = Some(Desired { spec: Arc::new(spec.clone()), ..scene.desired.clone() });
-    let mut in_flight = scene.ledger.task().cloned();
-    for _ in 0..MOST_TASKS {
+    let (mut view, mut records) = (cluster.view.clone(), cluster.records.clone());
+    records.desired = Some(Desired { spec: Arc::new(spec.clone()), ..cluster.desired.clone() });
+    let mut in_flight = cluster.state.task().cloned();
+    for _ in 0..MAX_TASKS {
         view.records = Ok(records.clone());
-        let world = World { sight: Sight::Current(view.clone()), ..scene.world.clone() };
-        let Some(scene) = Scene::current(&world) else { break };
-        let task = match in_flight.take().map(Ok).or_else(|| cluster::next_task(scene)) {
+        let world = World { cluster_view: ClusterView::Current(view.clone()), ..cluster.world.clone() };
+        let Some(cluster) = Cluster::current(&world) else { break };
+        let task = match in_flight.take().map(Ok).or_else(|| membership::next_task(cluster)) {
             Some(Ok(task)) => task,
             Some(Err(wait)) => {
                 preview.blocked = Some(wait.to_string());
@@ -36,17 +37,17 @@ pub fn preview(scene: Scene, spec: &Spec) -> Preview {
             None => break,
         };
         preview.steps.push(describe(&task));
-        preview.pauses.extend(pause::inherent_in(scene, &task).map(|pause| pause.to_string()));
-        let mut ledger = Ledger { operation: None, ..scene.ledger.clone() };
-        suppose_done(scene, &task, &mut view.members, &mut ledger);
-        records.ledger = Some(Arc::new(ledger));
+        preview.pauses.extend(pause::inherent_in(cluster, &task).map(|pause| pause.to_string()));
+        let mut state = ClusterState { operation: None, ..cluster.state.clone() };
+        suppose_done(cluster, &task, &mut view.members, &mut state);
+        records.state = Some(Arc::new(state));
         for registration in &mut records.nodes {
             if registration.member.as_ref().is_some_and(|report| view.member(report.id).is_none()) {
                 Arc::make_mut(registration).member = None;
             }
         }
     }
-    match rollout::outlook(Scene { spec, ..scene }) {
+    match rollout::forecast(Cluster { spec, ..cluster }) {
         Ok(restarts) => {
             let is_small = !restarts.is_empty() && view.voters().count() <= 2;
             preview.pauses.extend(is_small.then(|| pause::Pause::SmallRestart.to_string()));
@@ -64,19 +65,18 @@ fn describe(task: &Task) -> String {
     }
 }
 
-fn suppose_done(scene: Scene, task: &Task, members: &mut Vec<Member>, ledger: &mut Ledger) {
+fn suppose_done(cluster: Cluster, task: &Task, members: &mut Vec<Member>, state: &mut ClusterState) {
     match task {
         Task::Join(join) => {
             let Some(model) = members.iter().find(|member| member.is_healthy()).cloned() else { return };
-            let id = MemberId(u64::from(ledger.next_ordinal) + u64::from(scene.ledger.join().is_none()));
+            let id = MemberId(u64::from(state.next_ordinal) + u64::from(cluster.state.join().is_none()));
             let peer_urls = vec![join.peer_url.clone()];
             let entry =
                 Entry { id, name: join.name.clone(), role: Role::Voter, peer_urls, client_urls: vec![] };
             members.retain(|member| !member.listens_at(&join.peer_url));
             members.push(Member { entry: Arc::new(entry), ..model });
-            ledger.seats.insert(id, scene.seat_on(&join.node));
-            ledger.next_ordinal =
-                ledger.next_ordinal.saturating_add(u32::from(scene.ledger.join().is_none()));
+            state.assignments.insert(id, cluster.assignment_on(&join.node));
+            state.next_ordinal = state.next_ordinal.saturating_add(u32::from(cluster.state.join().is_none()));
         }
         Task::Remove(removals) => {
             members.retain(|member| removals.iter().all(|removal| removal.member != member.id))
@@ -87,5 +87,5 @@ fn suppose_done(scene: Scene, task: &Task, members: &mut Vec<Member>, ledger: &m
             }
         }
     }
-    ledger.seats.retain(|id, _| members.iter().any(|member| member.id == *id));
+    state.assignments.retain(|id, _| members.iter().any(|member| member.id == *id));
 }

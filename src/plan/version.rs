@@ -1,6 +1,7 @@
 //! What the planner needs to know of etcd's versions.
 
-use super::{View, World, rollout};
+use super::rollout;
+use crate::model::{View, World};
 use crate::spec::{Version, VersionReq};
 
 const MOVE_LEADER: Version = Version::new(3, 3, 0);
@@ -21,13 +22,13 @@ pub fn version_to_join(world: &World) -> Option<VersionReq> {
     if let Some(proven) = rollout::proven_settings(world) {
         return Some(VersionReq::exactly(proven.version));
     }
-    let (view, wanted) = (world.sight.any(), world.spec()?.version);
-    let remembered = || world.memory.cluster.as_ref()?.version;
+    let (view, wanted) = (world.cluster_view.any(), world.spec()?.version);
+    let remembered = || world.node_state.cluster.as_ref()?.version;
     let Some(oldest) = view.and_then(View::oldest_version).or_else(remembered) else { return wanted };
     let newest = view.and_then(View::newest_version);
     let running =
         newest.filter(|newest| wanted.is_some_and(|wanted| wanted.minor() >= newest.minor)).unwrap_or(oldest);
-    let takes_image = world.local.outfit.runs_pods();
+    let takes_image = world.local.rollout.runs_pods();
     Some(match wanted {
         Some(wanted) if wanted.minor() == running.minor => wanted,
         Some(_) if takes_image => VersionReq::exactly(running),

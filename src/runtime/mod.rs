@@ -1,10 +1,10 @@
 //! Starting, stopping and inspecting this node's one member. A runtime decides nothing.
 
 mod binaries;
+pub mod one_off;
 pub mod process;
 pub mod static_pod;
 pub mod systemd;
-pub mod workshop;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -79,7 +79,7 @@ pub trait Runtime {
     fn follow_pod(&mut self, _name: &str) {}
 
     /// For running etcd and its tools on other data than the member's.
-    fn workshop(&self) -> Box<dyn workshop::Workshop>;
+    fn one_off(&self) -> Box<dyn one_off::OneOffRunner>;
 
     /// The end of what the last process wrote.
     async fn log_tail(&mut self) -> String;

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use super::local_faults::LocalFault;
 use super::machine::Machine;
+use super::maintenance::is_periodic;
 use super::state::{Disk, Etcd, Flight, Host, Log, Phase, Replica, Sim};
-use super::upkeep::is_periodic;
 use super::{Checked, require, tally};
+use crate::model::*;
 use crate::plan::*;
 
 /// How a step ends.
@@ -37,12 +38,13 @@ impl Sim {
         self.tick(host, &mut world, Duration::ZERO);
         let full = plan(&world);
         tally::note_waits(&full);
-        rebuild::conflicts(&world).for_each(|conflict| tally::note_wait(&conflict));
+        recovery::conflicts(&world).for_each(|conflict| tally::note_wait(&conflict));
         self.check_plan(host, &world, &full)?;
         // Like the real loop, it starts a member from disk without regard to the cluster, but not to later epochs.
         let at = &self.hosts[host];
         let is_due = at.process.is_none() && at.warden.as_ref().is_some_and(|warden| !warden.just_launched);
-        let unobserved = || World { outlook: world.outlook.clone(), ..self.observe_locally(host) };
+        let unobserved =
+            || World { recovery_view: world.recovery_view.clone(), ..self.observe_locally(host) };
         let from_disk = is_due.then(|| plan(&unobserved())).inspect(tally::note_waits);
         let in_turn = || full.steps().find(|step| self.periodic || !is_periodic(step)).cloned();
         let step = from_disk.and_then(|plan| plan.member?.ok()).or_else(in_turn);
@@ -61,7 +63,7 @@ impl Sim {
     pub fn tick(&mut self, host: usize, world: &mut World, elapsed: Duration) {
         self.keep_copy(host, world);
         world.clocks = Clocks::advanced(world, elapsed);
-        world.chores = Chores::advanced(world, elapsed);
+        world.jobs = Jobs::advanced(world, elapsed);
         self.hosts[host].warden.iter_mut().for_each(|warden| warden.keep_time(world));
     }
 
@@ -85,21 +87,21 @@ impl Sim {
         tally::note_step(step);
         let at = &mut self.hosts[host];
         let finally = match step {
-            Step::Remember(memory) => {
+            Step::SaveState(node_state) => {
                 at.warden.iter_mut().for_each(|warden| warden.has_failed_to_start = false);
-                memory.clone()
+                node_state.clone()
             }
-            Step::Seal => at.memory.sealed(),
+            Step::Seal => at.node_state.sealed(),
             Step::Install(order) => {
                 at.install(order, ending);
                 return Ok(true);
             }
             Step::Launch(launch) => {
-                at.memory = at.memory.about_to_launch();
+                at.node_state = at.node_state.about_to_launch();
                 self.launch(host, launch)?;
                 let Host { warden, process, .. } = &mut self.hosts[host];
                 warden.iter_mut().for_each(|warden| warden.has_failed_to_start = process.is_none());
-                self.hosts[host].memory.launched()
+                self.hosts[host].node_state.launched()
             }
             Step::Retire { set_aside_as } => {
                 at.end_process();
@@ -108,7 +110,7 @@ impl Sim {
                 } else if set_aside_as.is_some() {
                     (at.disk, at.standalone) = (Disk::Empty, None);
                 }
-                at.memory.retired()
+                at.node_state.retired()
             }
             Step::Found { name, settings } => {
                 let machine = Arc::new(Machine::founded(
@@ -120,24 +122,24 @@ impl Sim {
             }
             Step::ForceAlone => {
                 self.force_alone(host)?;
-                self.hosts[host].memory.forced_alone()
+                self.hosts[host].node_state.forced_alone()
             }
             Step::SnapshotForUpgrade { order, .. } => {
                 at.warden.iter_mut().for_each(|warden| warden.snapshot = Some(*order));
                 self.past.snapshots.insert(order.minor);
                 return Ok(true);
             }
-            Step::Chore(chore) => return Ok(self.do_chore(host, chore, seen)),
-            Step::Rebuild(step) => return self.rebuild(host, step, ending),
+            Step::Maintenance(step) => return Ok(self.maintain(host, step, seen)),
+            Step::Recovery(step) => return self.recovery(host, step, ending),
             Step::Call(call) => return Ok(self.call(host, call, ending)),
             Step::Register(_) | Step::Campaign => return Ok(self.write(host, step, seen)),
             Step::Open(commit) | Step::Commit(commit) => match self.write(host, step, seen) {
-                true => self.hosts[host].memory.having_made(commit),
+                true => self.hosts[host].node_state.having_made(commit),
                 false => return Ok(false),
             },
         };
         if ending != Ending::Crash {
-            self.hosts[host].memory = finally;
+            self.hosts[host].node_state = finally;
         }
         Ok(true)
     }
@@ -147,7 +149,7 @@ impl Sim {
             self.stop_gracefully(host);
         }
         let at = &self.hosts[host];
-        let (Some(own), Some(known)) = (&at.memory.member, &at.memory.cluster) else {
+        let (Some(own), Some(known)) = (&at.node_state.member, &at.node_state.cluster) else {
             return Err("a launch with no member".into());
         };
         let (id, cluster, settings) = (own.id, known.id, own.settings.clone());
@@ -263,12 +265,12 @@ impl Sim {
                 records.revisions.coordinator = run.0 as i64;
             }
             Step::Open(commit) | Step::Commit(commit)
-                if (now.desired, now.ledger) == (seen.desired, seen.ledger) =>
+                if (now.desired, now.state) == (seen.desired, seen.state) =>
             {
                 records.authorship = Authorship::Signed;
-                if let Some(ledger) = &commit.ledger {
-                    (records.ledger, records.revisions.ledger) =
-                        (Some(Arc::new(ledger.clone())), now.latest() + 1);
+                if let Some(state) = &commit.state {
+                    (records.state, records.revisions.state) =
+                        (Some(Arc::new(state.clone())), now.latest() + 1);
                 }
                 if let Some(desired) = &commit.desired {
                     (records.desired, records.revisions.desired) = (Some(desired.clone()), now.latest() + 1);
@@ -303,7 +305,7 @@ impl Sim {
 
 pub fn revisions(world: &World) -> Revisions {
     world
-        .sight
+        .cluster_view
         .any()
         .and_then(|view| view.records.as_ref().ok())
         .map(|records| records.revisions)

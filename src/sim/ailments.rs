@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock};
 use super::local_faults::LocalFault;
 use super::state::{Disk, Host, Sim};
 use super::{Checked, require};
+use crate::model::*;
 use crate::plan::*;
 
 fn mount(within: &str) -> Arc<Mount> {
@@ -19,19 +20,19 @@ static UNMOUNTED: LazyLock<Arc<Mount>> = LazyLock::new(|| mount("mnt/disk/etcd")
 impl Host {
     /// The member of which it has a copy. That is no replica, since it must never run.
     pub fn cloned_member(&self) -> Option<MemberId> {
-        let is_copy = self.has(LocalFault::Cloned) && self.memory.former_name(&self.node.name).is_some();
-        self.memory.member.as_ref().filter(|_| is_copy).map(|own| own.id)
+        let is_copy = self.has(LocalFault::Cloned) && self.node_state.former_name(&self.node.name).is_some();
+        self.node_state.member.as_ref().filter(|_| is_copy).map(|own| own.id)
     }
 
     /// Whether it has a member that has settled in, and nothing else under way.
     fn has_plain_member(&self) -> bool {
-        let Memory { member, ruling, rebuild, provenance, .. } = &self.memory;
-        let id = member.as_ref().filter(|own| own.life == Life::Established).map(|own| own.id);
+        let NodeState { member, pair_decision, recovery, provenance, .. } = &self.node_state;
+        let id = member.as_ref().filter(|own| own.lifecycle == Lifecycle::Established).map(|own| own.id);
         self.has_own_warden()
             && self.replica().is_some_and(|replica| Some(replica.id) == id)
             && provenance.as_ref().is_some_and(|known| known.member == id && known.volume.is_some())
-            && ruling.is_none()
-            && !rebuild.is_under_way()
+            && pair_decision.is_none()
+            && !recovery.is_under_way()
     }
 }
 
@@ -40,9 +41,10 @@ impl Sim {
         if fault != LocalFault::Cloned {
             return at.has_plain_member() && !at.runs_without_files() && !at.unreadable;
         }
-        let is_blank = at.memory.member.is_none() && matches!(at.disk, Disk::Empty) && at.has_own_warden();
-        let is_awaited = at.memory.invitation.is_some()
-            || at.memory.rebuild.is_under_way()
+        let is_blank =
+            at.node_state.member.is_none() && matches!(at.disk, Disk::Empty) && at.has_own_warden();
+        let is_awaited = at.node_state.invitation.is_some()
+            || at.node_state.recovery.is_under_way()
             || self.tip.as_ref().is_none_or(|tip| tip.is_taken(&at.node.site.peer_url()));
         is_blank && !is_awaited && self.pki.is_none() && self.template().is_some()
     }
@@ -55,11 +57,11 @@ impl Sim {
 
     pub fn ail(&mut self, fault: LocalFault, host: usize) {
         self.end_process(host);
-        let copied = self.template().map(|template| template.memory.clone());
+        let copied = self.template().map(|template| template.node_state.clone());
         let at = &mut self.hosts[host];
         match fault {
             LocalFault::Cloned => {
-                (at.memory, at.was_reimaged, at.drained) = (copied.unwrap_or_default(), true, false);
+                (at.node_state, at.was_reimaged, at.drained) = (copied.unwrap_or_default(), true, false);
                 at.start_warden();
             }
             LocalFault::Unmounted => at.unreadable = true,
@@ -94,7 +96,7 @@ impl Sim {
         } else {
             return;
         }
-        world.local.standstill = Some(Standstill { is_host_fit: !at.has(LocalFault::PortTaken) });
+        world.local.stall = Some(Stall { is_host_fit: !at.has(LocalFault::PortTaken) });
     }
 
     /// `member claim`, where it is true: nobody claims a clone, and a disk that is not mounted is given up by it.
@@ -102,20 +104,22 @@ impl Sim {
         let at = &self.hosts[host];
         let may_give_up = at.is_idle() && at.has(LocalFault::Unmounted) && self.is_held_elsewhere(host);
         let decision = may_give_up.then(|| request::claim(&self.observe(host, None)));
-        let Some(Ok(Some(Step::Remember(memory)))) = decision else { return false };
+        let Some(Ok(Some(Step::SaveState(node_state)))) = decision else { return false };
         let at = &mut self.hosts[host];
         self.past.lost_data.extend(at.replica().map(|replica| replica.id));
         at.faults.remove(&LocalFault::Unmounted);
-        (at.memory, at.disk, at.unreadable) = (memory, Disk::Empty, false);
+        (at.node_state, at.disk, at.unreadable) = (node_state, Disk::Empty, false);
         true
     }
 
     /// What the warden makes of its member with no member's help. A node that has moved may take one look.
-    pub fn verdict_from_disk(&self, host: usize) -> Verdict {
+    pub fn decision_from_disk(&self, host: usize) -> Decision {
         let world = self.observe_locally(host);
         match plan(&world).member {
-            Some(Err(Wait::Looking)) => plan(&World { sight: Sight::Blind, ..world }).member,
-            verdict => verdict,
+            Some(Err(Wait::Looking)) => {
+                plan(&World { cluster_view: ClusterView::Unreachable, ..world }).member
+            }
+            decision => decision,
         }
     }
 
@@ -123,12 +127,13 @@ impl Sim {
     pub fn check_clone(&self, host: usize, step: &Step) -> Checked {
         let at = &self.hosts[host];
         let Some(id) = at.cloned_member() else { return Ok(()) };
-        let settings = |memory: &Memory| memory.member.as_ref().map(|own| own.settings.clone());
+        let settings = |node_state: &NodeState| node_state.member.as_ref().map(|own| own.settings.clone());
         let usurps = match step {
-            Step::Launch(_) | Step::ForceAlone | Step::Chore(upkeep::Chore::Defragment(_)) => true,
+            Step::Launch(_) | Step::ForceAlone | Step::Maintenance(MaintenanceStep::Defragment(_)) => true,
             Step::Register(registration) => registration.member.is_some(),
-            Step::Remember(memory) => {
-                settings(memory) != settings(&at.memory) || memory.provenance != at.memory.provenance
+            Step::SaveState(node_state) => {
+                settings(node_state) != settings(&at.node_state)
+                    || node_state.provenance != at.node_state.provenance
             }
             _ => false,
         };

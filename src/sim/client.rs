@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::state::Sim;
 use super::{Checked, require};
+use crate::model::*;
 use crate::plan::*;
 
 const INTRUDER: &str = "an image that no warden asked for";
@@ -41,8 +42,11 @@ impl Sim {
         let mut keepers = self.hosts.iter().filter(|host| self.is_member(host) && !host.is_boot).peekable();
         let is_copied = keepers.peek().is_some()
             && keepers.all(|host| {
-                let copy =
-                    host.copy.0.as_ref().filter(|_| host.memory.cluster.is_some() && host.has_own_warden());
+                let copy = host
+                    .copy
+                    .0
+                    .as_ref()
+                    .filter(|_| host.node_state.cluster.is_some() && host.has_own_warden());
                 copy.is_some_and(|copy| {
                     (copy.cluster, copy.revision) == (tip.cluster, revision) && copy.all_sign
                 })
@@ -61,7 +65,7 @@ impl Sim {
                 }
             }
             Tampering::Mirror => {
-                (records.ledger, records.authorship) =
+                (records.state, records.authorship) =
                     (Some(Arc::default()), Authorship::Foreign(ClusterId(0xf0f0)))
             }
             Tampering::Forge | Tampering::EnableAuth => {}
@@ -72,21 +76,21 @@ impl Sim {
 
     /// What is left of a look at the cluster once etcd has refused every request.
     pub fn deny(&self, world: &mut World) {
-        if self.has_auth && world.sight.any().is_some() {
-            (world.sight, world.rejections) =
-                (Sight::Blind, vec![Rejection::Permission("permission denied".into())]);
+        if self.has_auth && world.cluster_view.any().is_some() {
+            (world.cluster_view, world.rejections) =
+                (ClusterView::Unreachable, vec![Rejection::Permission("permission denied".into())]);
         }
     }
 
     pub fn keep_copy(&mut self, host: usize, world: &mut World) {
-        if let Some(copy) = records::newer_copy(world).filter(|_| world.memory.too_new.is_none()) {
+        if let Some(copy) = records::newer_copy(world).filter(|_| world.node_state.too_new.is_none()) {
             (self.hosts[host].copy.0, world.copy) = (Some(copy.clone()), Some(copy));
         }
     }
 
     /// Promise 7: no member gets settings that a client put there.
     pub fn check_not_forged(step: &Step) -> Checked {
-        let own = if let Step::Remember(memory) = step { memory.member.as_ref() } else { None };
+        let own = if let Step::SaveState(node_state) = step { node_state.member.as_ref() } else { None };
         require(own.is_none_or(|own| own.settings.repository.as_deref() != Some(INTRUDER)), || {
             format!("promise 7: a member is to run {INTRUDER}")
         })

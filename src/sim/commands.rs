@@ -1,12 +1,13 @@
 //! What a person asks of the wardens.
 
 use super::act::{Ending, revisions};
-use super::rebuild::Deed;
+use super::recovery::RecoveryKind;
 use super::rollout::{on_minor, tuned};
 use super::state::{Host, Power, Sim};
 use super::{Checked, require, tally};
-use crate::plan::request::{self, Decision, Refusal};
-use crate::plan::transfer::Side;
+use crate::model::*;
+use crate::plan::adopt::Side;
+use crate::plan::request::{self, Refusal, RequestDecision};
 use crate::plan::*;
 use crate::spec::{Backup, Defrag, Spec, Upgrade};
 
@@ -28,10 +29,10 @@ pub enum Command {
     Defrag,
     RaiseQuota,
     /// Puts `defrag` and `backup` in the spec.
-    ScheduleUpkeep,
+    ScheduleMaintenance,
     /// Sets or clears a field of the spec that the first release cannot keep.
     UseNewFormat(bool),
-    Rebuild(Deed),
+    Recovery(RecoveryKind),
     SetMinor(u32),
     Tune {
         is_fatal: bool,
@@ -46,24 +47,24 @@ impl Sim {
     /// Returns whether it changed anything.
     pub fn command(&mut self, command: Command, host: usize) -> Checked<bool> {
         match command {
-            Command::Adopt => return Ok(self.begin_transfer(host, Side::Warden)),
-            Command::Release => return Ok(self.begin_transfer(host, Side::Standalone)),
+            Command::Adopt => return Ok(self.begin_migration(host, Side::Warden)),
+            Command::Release => return Ok(self.begin_migration(host, Side::Standalone)),
             Command::Claim => return Ok(self.claim(host)),
             Command::Dismantle => return Ok(self.dismantle(host)),
             Command::Remove(place)
-                if self.hosts.iter().all(|it| it.warden.is_none() && it.mover.is_none()) =>
+                if self.hosts.iter().all(|it| it.warden.is_none() && it.migrator.is_none()) =>
             {
                 return Ok(self.remove_with_etcdctl(place));
             }
             Command::ClearSlot if !self.is_slot_abandoned() => return Ok(false),
             _ if !self.hosts[host].is_idle() => return Ok(false),
-            Command::Rebuild(deed) => return self.order(deed, host),
+            Command::Recovery(kind) => return self.order(kind, host),
             _ => {}
         }
         let world = self.observe(host, None);
         let decision = match command {
             Command::Init => request::init(&world),
-            _ => request::scene(&world).map_err(Refusal::from).and_then(|scene| decide(command, scene)),
+            _ => request::cluster(&world).map_err(Refusal::from).and_then(|cluster| decide(command, cluster)),
         };
         match (command, decision) {
             (_, Ok(Some(step))) => {
@@ -100,12 +101,12 @@ impl Sim {
     /// Its holder is gone for good, or is left from an `adopt` that failed with no quorum.
     fn is_slot_abandoned(&self) -> bool {
         let is_gone =
-            |at: &Host| at.power == Power::Destroyed || (at.standalone.is_some() && at.mover.is_none());
+            |at: &Host| at.power == Power::Destroyed || (at.standalone.is_some() && at.migrator.is_none());
         self.slot_holder().is_some_and(|host| is_gone(&self.hosts[host]))
     }
 
     pub fn slot_holder(&self) -> Option<usize> {
-        let hold = self.tip.as_ref()?.ledger()?.slot.as_ref()?;
+        let hold = self.tip.as_ref()?.state()?.slot.as_ref()?;
         self.hosts.iter().position(|host| host.node.name == hold.node)
     }
 
@@ -124,26 +125,26 @@ impl Sim {
     }
 }
 
-fn decide(command: Command, scene: Scene) -> Decision {
-    let own = scene.own_member();
-    let change = |spec| request::change_spec(scene, spec, true);
-    let spec = scene.spec.clone();
+fn decide(command: Command, cluster: Cluster) -> RequestDecision {
+    let own = cluster.own_member();
+    let change = |spec| request::change_spec(cluster, spec, true);
+    let spec = cluster.spec.clone();
     match command {
-        Command::Init | Command::Rebuild(_) | Command::Adopt | Command::Release | Command::Dismantle => {
+        Command::Init | Command::Recovery(_) | Command::Adopt | Command::Release | Command::Dismantle => {
             Ok(None)
         }
-        Command::Claim => request::claim(scene.world),
+        Command::Claim => request::claim(cluster.world),
         Command::Scale(size) => change(Spec { size, ..spec }),
-        Command::Grow => request::change_spec(scene, Spec { size: spec.size + 1, ..spec }, false),
+        Command::Grow => request::change_spec(cluster, Spec { size: spec.size + 1, ..spec }, false),
         Command::Pause(paused) => change(Spec { paused, ..spec }),
         Command::SetMinor(minor) => {
             // The refusal carries only this reason's words.
             let spec = on_minor(&spec, minor);
-            rollout::may_begin(Scene { spec: &spec, ..scene }).err().iter().for_each(tally::note_wait);
+            rollout::may_begin(Cluster { spec: &spec, ..cluster }).err().iter().for_each(tally::note_wait);
             change(spec)
         }
         Command::Tune { is_fatal } => change(tuned(&spec, is_fatal)),
-        Command::ScheduleUpkeep => {
+        Command::ScheduleMaintenance => {
             let backup = Backup {
                 destination: "/backups".into(),
                 backup_interval_in_second: Some(30),
@@ -154,16 +155,16 @@ fn decide(command: Command, scene: Scene) -> Decision {
         Command::UseNewFormat(later_field) => {
             change(Spec { upgrade: Upgrade { later_field, ..spec.upgrade.clone() }, ..spec })
         }
-        Command::ReplaceOwnMember => own.map_or(Ok(None), |own| request::replace(scene, own)),
+        Command::ReplaceOwnMember => own.map_or(Ok(None), |own| request::replace(cluster, own)),
         Command::Remove(place) => {
-            scene.view.members.get(place).map_or(Ok(None), |it| request::remove(scene, it))
+            cluster.view.members.get(place).map_or(Ok(None), |it| request::remove(cluster, it))
         }
-        Command::RaiseQuota => super::upkeep::raise_quota(scene),
-        Command::Defrag => upkeep::request_defrag(scene, false, &mut vec![]),
-        Command::Drain => request::drain(scene),
-        Command::Undrain => request::undrain(scene, None),
+        Command::RaiseQuota => super::maintenance::raise_quota(cluster),
+        Command::Defrag => maintenance::request_defrag(cluster, false, &mut vec![]),
+        Command::Drain => request::drain(cluster),
+        Command::Undrain => request::undrain(cluster, None),
         Command::ClearSlot => {
-            scene.ledger.slot.as_ref().map_or(Ok(None), |hold| request::undrain(scene, Some(&hold.node)))
+            cluster.state.slot.as_ref().map_or(Ok(None), |hold| request::undrain(cluster, Some(&hold.node)))
         }
     }
 }

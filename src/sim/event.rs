@@ -12,7 +12,7 @@ use super::state::{Phase, Sim};
 use super::time::A_WHILE;
 use super::tls::TlsEvent;
 use super::{Checked, tally};
-use crate::plan::*;
+use crate::model::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Event {
@@ -61,7 +61,7 @@ impl Sim {
                 let fits = self.decide(host)? && (ending == Ending::Clean || self.can_end_so(host, ending));
                 return Ok(fits && (self.act(host, ending)? || ending != Ending::Clean));
             }
-            Event::Turn(host, Ending::Clean) if self.hosts[host].mover.is_some() => {
+            Event::Turn(host, Ending::Clean) if self.hosts[host].migrator.is_some() => {
                 return self.move_on(host);
             }
             Event::Raft(first) => return self.run_raft(first),

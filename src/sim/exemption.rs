@@ -38,9 +38,9 @@ pub enum Exemption {
     #[strum(message = "Nodes that `--assume-down` names and that are not down")]
     NotDown,
     #[strum(message = "An `adopt` or `release` that is refused")]
-    TransferRefused,
+    MigrationRefused,
     #[strum(message = "The loss of the node that leads a `restore` or `recover`")]
-    RebuildAbandoned,
+    RecoveryAbandoned,
     #[strum(message = "A node that is reimaged in the middle of a change of CA")]
     ReimagedInRotation,
     #[strum(message = "A state directory that only a newer release reads")]

@@ -13,7 +13,8 @@ use super::event::{Event, Fault};
 use super::run::Run;
 use super::state::{Disk, Phase, Setup, Sim};
 use super::tls::TlsEvent;
-use crate::plan::{Step, plan};
+use crate::model::Step;
+use crate::plan::plan;
 
 /// An order of events that is longer than this does not end.
 const LONGEST_PATH: usize = 400;
@@ -87,9 +88,9 @@ fn advance(run: &mut Run, event: Event) -> Checked<bool> {
     }
     for node in run.sim.nodes() {
         if run.sim.hosts[node].warden.as_ref().is_some_and(|warden| matches!(warden.phase, Phase::Idle))
-            && let Some(Ok(Step::Remember(memory))) = plan(&run.sim.observe(node, None)).presence
+            && let Some(Ok(Step::SaveState(node_state))) = plan(&run.sim.observe(node, None)).presence
         {
-            run.sim.hosts[node].memory = memory;
+            run.sim.hosts[node].node_state = node_state;
         }
     }
     Ok(true)

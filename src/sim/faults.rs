@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Checked;
 use super::machine::Machine;
 use super::state::{Disk, Etcd, Power, Replica, Sim};
-use crate::plan::*;
+use crate::model::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::EnumIter, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Fault {
@@ -49,7 +49,7 @@ impl Sim {
             _ if !at.has_own_warden() => false,
             Fault::Unreadable => !at.unreadable,
             Fault::ChangeAddress => {
-                at.memory.member.as_ref().is_some_and(|own| own.life == Life::Established)
+                at.node_state.member.as_ref().is_some_and(|own| own.lifecycle == Lifecycle::Established)
                     && at.node.site.peer_port < 9
             }
             Fault::Destroy
@@ -86,8 +86,8 @@ impl Sim {
         if matches!(fault, Fault::Destroy | Fault::Reimage) {
             at.clear_local_faults();
         }
-        if let (Fault::PowerOff, Some(mover)) = (fault, &mut at.mover) {
-            mover.interrupt();
+        if let (Fault::PowerOff, Some(migrator)) = (fault, &mut at.migrator) {
+            migrator.interrupt();
         }
         at.was_reimaged |= fault == Fault::Reimage;
         at.draft.take_if(|_| matches!(fault, Fault::Wipe | Fault::Reimage));
@@ -108,7 +108,8 @@ impl Sim {
             }
             Fault::Reimage => {
                 at.tls.iter_mut().for_each(|tls| tls.installed = None);
-                (at.disk, at.memory, at.warden, at.drained) = (Disk::Empty, Memory::default(), None, false)
+                (at.disk, at.node_state, at.warden, at.drained) =
+                    (Disk::Empty, NodeState::default(), None, false)
             }
             Fault::Unreadable => at.unreadable = true,
             Fault::ChangeAddress => {

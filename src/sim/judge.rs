@@ -4,6 +4,7 @@ use super::exemption::Exemption;
 use super::machine::{Machine, majority};
 use super::state::{Disk, Host, Power, Sim};
 use super::{Checked, require};
+use crate::model::*;
 use crate::plan::*;
 
 impl Sim {
@@ -13,7 +14,7 @@ impl Sim {
     }
 
     fn unless(&self, holds: bool, what: &str) -> Checked {
-        require(holds, || format!("no convergence: {what}\n{}", self.verdicts()))
+        require(holds, || format!("no convergence: {what}\n{}", self.decisions()))
     }
 
     pub fn judge(&self) -> Checked {
@@ -23,7 +24,7 @@ impl Sim {
         self.unless(self.is_rolled_out(), "a member does not run as the spec asks")?;
         self.unless(!self.hosts.iter().any(Host::runs_without_files), "a member runs on deleted files")?;
         self.unless(self.living().all(Host::has_own_warden), "a member is not adopted")?;
-        let is_in = |host: &Host| host.accepts(tip.cluster) && !host.memory.rebuild.is_under_way();
+        let is_in = |host: &Host| host.accepts(tip.cluster) && !host.node_state.recovery.is_under_way();
         self.unless(self.living().all(is_in), "a node is not in the newest epoch")
     }
 
@@ -31,9 +32,8 @@ impl Sim {
     pub fn judge_membership(&self) -> Checked<&Machine> {
         let tip = self.tip.as_ref().ok_or("no cluster was founded")?;
         self.unless(self.has_quorum(), "there is no quorum")?;
-        let ledger =
-            tip.ledger().ok_or_else(|| format!("no convergence: no records\n{}", self.verdicts()))?;
-        self.unless(ledger.operation.is_none() && ledger.slot.is_none(), "an operation or a hold is left")?;
+        let state = tip.state().ok_or_else(|| format!("no convergence: no records\n{}", self.decisions()))?;
+        self.unless(state.operation.is_none() && state.slot.is_none(), "an operation or a hold is left")?;
         let in_place = |host: &&Host| {
             let entry = host.replica().and_then(|replica| tip.member(replica.id));
             self.is_in_sync(host)
@@ -44,9 +44,9 @@ impl Sim {
             self.living().filter(in_place).count() == wanted,
             &format!("{wanted} healthy voters are wanted"),
         )?;
-        let boot = tip.members.iter().filter(|member| ledger.boot_members.contains(&member.id)).count();
+        let boot = tip.members.iter().filter(|member| state.boot_members.contains(&member.id)).count();
         let boot_needed =
-            if wanted < self.size() { ledger.boot_members.len().saturating_sub(wanted) } else { 0 };
+            if wanted < self.size() { state.boot_members.len().saturating_sub(wanted) } else { 0 };
         self.unless(boot <= boot_needed && tip.members.len() == wanted + boot, "a member too many is left")?;
         let with_data = self.living().filter(|host| host.replica().is_some()).count();
         self.unless(with_data == wanted, "a removed member is not retired")?;
@@ -58,7 +58,7 @@ impl Sim {
         let tip = self.tip.as_ref()?;
         let is_forked =
             self.past.epochs.word_has_failed && !self.living().all(|host| host.accepts(tip.cluster));
-        Exemption::RebuildAbandoned
+        Exemption::RecoveryAbandoned
             .when(self.living().any(|host| self.is_abandoned(host)))
             .or(Exemption::OnlyLeaversLeft.when(self.only_leavers_have_data(tip)))
             .or_else(|| (!self.has_quorum()).then(|| self.lacks_data(tip)).flatten())
@@ -67,7 +67,7 @@ impl Sim {
 
     /// Whether it is fenced for an order whose leading node has lost all memory of it.
     fn is_abandoned(&self, host: &Host) -> bool {
-        host.memory.rebuild.fences.iter().any(|fence| {
+        host.node_state.recovery.fences.iter().any(|fence| {
             let leaders = self.past.epochs.leaders.iter().filter(|(id, _)| *id == fence.epoch.id);
             leaders
                 .map(|(_, node)| &self.hosts[*node])
@@ -83,8 +83,8 @@ impl Sim {
 
     /// Recorded removals cannot be cancelled, and the members that were to stay have been destroyed since.
     fn only_leavers_have_data(&self, tip: &Machine) -> bool {
-        let Some(ledger) = tip.ledger().filter(|ledger| ledger.removals().len() > 1) else { return false };
-        tip.voters().filter(|voter| self.keeper(tip, *voter).is_some()).all(|voter| ledger.is_leaving(voter))
+        let Some(state) = tip.state().filter(|state| state.removals().len() > 1) else { return false };
+        tip.voters().filter(|voter| self.keeper(tip, *voter).is_some()).all(|voter| state.is_leaving(voter))
     }
 
     fn lacks_data(&self, tip: &Machine) -> Option<Exemption> {
@@ -104,19 +104,20 @@ impl Sim {
     fn lacks_partner(&self, tip: &Machine, survivor: &Host) -> Option<Exemption> {
         let other = tip.members.iter().find(|it| it.is_voter() && self.keeper(tip, it.id).is_none())?;
         let home = self.living().find(|host| {
-            let has_it = host.memory.member.as_ref().is_some_and(|own| own.id == other.id);
+            let has_it = host.node_state.member.as_ref().is_some_and(|own| own.id == other.id);
             matches!(host.disk, Disk::Empty) && (has_it || other.listens_at(&host.node.site.peer_url()))
         });
         let is_serving = survivor.process.as_ref().is_some_and(|process| process.serving);
         if !other.has_started() {
             // A member is not released, nor a second added beside it, while the wardens still wait for an add.
             if !survivor.is_boot && !survivor.has_own_warden() {
-                return Exemption::LateAdd.when(tip.ledger().is_some_and(|it| !it.loose_adds.is_empty()));
+                return Exemption::LateAdd.when(tip.state().is_some_and(|it| !it.unanswered_adds.is_empty()));
             }
             // Nobody can undo the add to a boot member, or one whose joiner was cleared.
-            let is_final = survivor.is_boot || survivor.memory.ruling == Some(Ruling::Cleared(other.id));
+            let is_final = survivor.is_boot
+                || survivor.node_state.pair_decision == Some(PairDecision::Cleared(other.id));
             let is_forgotten = self.past.lost_data.contains(&other.id)
-                || home.is_none_or(|home| home.memory.member.is_none());
+                || home.is_none_or(|home| home.node_state.member.is_none());
             return Exemption::SecondVoterLost
                 .when(is_final && (home.is_none() || (!is_serving && is_forgotten)));
         }
@@ -125,7 +126,7 @@ impl Sim {
         let is_resolved = applied.is_some_and(|applied| {
             let may_change_voters = |task: &Task| !matches!(task, Task::Readdress(_));
             let is_settled =
-                applied.ledger().is_some_and(|ledger| !ledger.task().is_some_and(may_change_voters));
+                applied.state().is_some_and(|state| !state.task().is_some_and(may_change_voters));
             applied.voters().eq(tip.voters())
                 && is_settled
                 && applied.records.authorship == Authorship::Signed
@@ -136,20 +137,20 @@ impl Sim {
 
     /// The command finishes no operation.
     pub fn is_adoption_barred(&self) -> bool {
-        let Some(ledger) = self.tip.as_ref().and_then(|tip| tip.ledger()) else { return false };
+        let Some(state) = self.tip.as_ref().and_then(|tip| tip.state()) else { return false };
         let is_refused = |words: &str| {
             let standalone = self.hosts.iter().filter(|host| host.standalone.is_some());
-            standalone.flat_map(|host| &host.failed_transfer).any(|why| why.contains(words))
+            standalone.flat_map(|host| &host.failed_migration).any(|why| why.contains(words))
         };
-        let is_unattended = ledger.operation.is_some() && self.hosts.iter().all(|host| host.warden.is_none());
+        let is_unattended = state.operation.is_some() && self.hosts.iter().all(|host| host.warden.is_none());
         self.has_quorum() && is_unattended && is_refused("the operation in flight")
     }
 
-    pub fn verdicts(&self) -> String {
+    pub fn decisions(&self) -> String {
         let wardens = self.nodes().filter(|host| self.hosts[*host].warden.is_some());
-        let tell = |verdict: Verdict| {
-            verdict.map_or("-".into(), |verdict| {
-                verdict.map_or_else(|wait| wait.to_string(), |step| step.to_string())
+        let tell = |decision: Decision| {
+            decision.map_or("-".into(), |decision| {
+                decision.map_or_else(|wait| wait.to_string(), |step| step.to_string())
             })
         };
         let lines = wardens.map(|host| (host, plan(&self.observe(host, None))));
@@ -159,7 +160,7 @@ impl Sim {
                     "  node-{host}: {} | {} | {} | {}{}\n",
                     tell(plan.member),
                     tell(plan.cluster),
-                    tell(plan.upkeep[0].clone()),
+                    tell(plan.maintenance[0].clone()),
                     tell(plan.tls),
                     self.hosts[host].certificates()
                 )

@@ -7,15 +7,16 @@ use strum::IntoEnumIterator;
 
 use super::act::Ending;
 use super::event::{Command, Event, Fault, LocalFault};
-use super::rebuild::Deed;
+use super::recovery::RecoveryKind;
 use super::run::Run;
-use super::settle::MOST_ROUNDS;
+use super::settle::MAX_ROUNDS;
 use super::state::{Setup, Sim, WITH_LEARNERS, WITHOUT_LEARNERS};
 use super::{Checked, require};
+use crate::model::*;
 use crate::plan::*;
 
 /// Each of the wardens' clocks may begin only when another has run out.
-const MOST_WAITS: usize = 4;
+const MAX_WAITS: usize = 4;
 
 /// Whether the node can hold no member until a person has mended it.
 fn takes_the_node(fault: Event) -> bool {
@@ -47,15 +48,16 @@ impl Sim {
         };
         tip.members.iter().all(|member| is_well(member))
             && (self.size().min(nodes)..=self.size()).contains(&tip.members.len())
-            && tip.ledger().is_some_and(|ledger| ledger.operation.is_none() && ledger.slot.is_none())
+            && tip.state().is_some_and(|state| state.operation.is_none() && state.slot.is_none())
     }
 
     /// The fixes that `status` gives on that node.
     fn advice(&self, node: usize) -> Option<String> {
         let at = &self.hosts[node];
-        let Plan { member, upkeep: [upkeep, ..], cluster, .. } =
+        let Plan { member, maintenance: [maintenance, ..], cluster, .. } =
             (at.warden.is_some() && !at.cut_off).then(|| plan(&self.observe(node, None)))?;
-        let fixes: Vec<_> = [member, upkeep, cluster].into_iter().filter_map(|it| it?.err()?.fix()).collect();
+        let fixes: Vec<_> =
+            [member, maintenance, cluster].into_iter().filter_map(|it| it?.err()?.fix()).collect();
         Some(fixes.join("; "))
     }
 
@@ -68,8 +70,8 @@ impl Sim {
             ("member claim", Some(Command::Claim)),
             ("member remove", named.or(ailing).map(Command::Remove)),
             ("member replace", Some(Command::ReplaceOwnMember)),
-            ("etcd-warden recover", Some(Command::Rebuild(Deed::Recover))),
-            ("restore", Some(Command::Rebuild(Deed::Restore))),
+            ("etcd-warden recover", Some(Command::Recovery(RecoveryKind::Recover))),
+            ("restore", Some(Command::Recovery(RecoveryKind::Restore))),
         ];
         known
             .into_iter()
@@ -82,8 +84,8 @@ impl Sim {
 impl Run {
     /// The wardens work and time passes. Nothing is mended.
     fn leave_alone(&mut self) -> Checked {
-        for _ in 0..MOST_WAITS {
-            for round in 0..MOST_ROUNDS / 10 {
+        for _ in 0..MAX_WAITS {
+            for round in 0..MAX_ROUNDS / 10 {
                 let mut stirred = self.apply(Event::Raft(round))?;
                 for node in self.sim.nodes() {
                     stirred |=
@@ -129,7 +131,7 @@ impl Run {
             });
         let (node, command, fix) = advice.ok_or("it does not heal, and no `status` names a command")?;
         // It is advised for members that are gone, and the person has to vouch for that.
-        if command == Command::Rebuild(Deed::Recover) && takes_the_node(fault) {
+        if command == Command::Recovery(RecoveryKind::Recover) && takes_the_node(fault) {
             self.apply(Event::Fault(Fault::PowerOff, victim))?;
         }
         require(self.apply(Event::Person(command, node))?, || format!("the advice is refused: {fix}"))?;
@@ -140,7 +142,7 @@ impl Run {
 
 fn failure(what: impl Debug, why: super::Broken, run: &Run) -> String {
     let trace = std::env::var_os("SIM_TRACE").and(run.trace.as_ref()).map(|trace| trace.join("\n"));
-    format!("{what:?}: {why:?}\n{}{}", run.sim.verdicts(), trace.unwrap_or_default())
+    format!("{what:?}: {why:?}\n{}{}", run.sim.decisions(), trace.unwrap_or_default())
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::machine::Machine;
 use super::state::{Disk, Host, Power, Sim};
-use crate::plan::*;
+use crate::model::*;
 
 #[derive(
     Clone,
@@ -94,7 +94,7 @@ impl Host {
 
     pub fn clear_local_faults(&mut self) {
         if self.cloned_member().is_some() {
-            (self.memory, self.warden) = (Memory::default(), None);
+            (self.node_state, self.warden) = (NodeState::default(), None);
         }
         for fault in std::mem::take(&mut self.faults) {
             match fault {
@@ -105,7 +105,7 @@ impl Host {
                     self.start_warden()
                 }
                 LocalFault::WardenBeside if self.standalone.is_some() => {
-                    (self.warden, self.memory) = (None, Memory::default())
+                    (self.warden, self.node_state) = (None, NodeState::default())
                 }
                 _ => {}
             }
@@ -120,9 +120,11 @@ impl Sim {
         let may_diverge = at.replica().is_some_and(|own| self.past.diverged.is_none_or(|id| id == own.id));
         let is_possible = match fault {
             _ if at.power != Power::On || at.is_boot || at.has(fault) => false,
-            LocalFault::WardenBeside => at.standalone.is_some() && at.mover.is_none() && self.pki.is_none(),
+            LocalFault::WardenBeside => {
+                at.standalone.is_some() && at.migrator.is_none() && self.pki.is_none()
+            }
             LocalFault::CrashLoop => {
-                at.mover.is_some() || (at.replica().is_some() && at.standalone.is_none())
+                at.migrator.is_some() || (at.replica().is_some() && at.standalone.is_none())
             }
             _ if at.warden.is_none() => false,
             LocalFault::Cloned | LocalFault::Unmounted | LocalFault::Wedged | LocalFault::UnknownDamage => {
@@ -150,7 +152,7 @@ impl Sim {
                 self.ail(fault, host)
             }
             // Under `adopt` or `release`, only the new side fails.
-            LocalFault::CrashLoop if at.mover.is_none() => self.end_process(host),
+            LocalFault::CrashLoop if at.migrator.is_none() => self.end_process(host),
             LocalFault::Diverged | LocalFault::CorruptAlarm => {
                 at.faults.insert(LocalFault::Diverged);
                 self.past.diverged = at.replica().map(|replica| replica.id);
@@ -180,7 +182,7 @@ impl Sim {
     pub fn show_local_faults(&self, at: &Host, world: &mut World) {
         self.show_ailments(at, world);
         let is_empty = world.local.data == Data::Empty && matches!(at.disk, Disk::Empty);
-        let (local, has_cluster) = (&mut world.local, at.memory.cluster.is_some());
+        let (local, has_cluster) = (&mut world.local, at.node_state.cluster.is_some());
         for fault in &at.faults {
             match fault {
                 LocalFault::SlowClients => {
@@ -188,7 +190,7 @@ impl Sim {
                 }
                 LocalFault::PortTaken => local.obstacle = Some("a port is taken".into()),
                 // A node whose member has failed rests, so that another gets its turn.
-                LocalFault::CrashLoop if at.memory.member.is_none() && at.mover.is_none() => {
+                LocalFault::CrashLoop if at.node_state.member.is_none() && at.migrator.is_none() => {
                     local.obstacle = Some("its last member failed".into())
                 }
                 LocalFault::CrashLoop => local.backing_off = true,
@@ -200,29 +202,34 @@ impl Sim {
                     world.source.iter_mut().for_each(|source| source.name = "another".into())
                 }
                 LocalFault::NoOtherEtcd => {
-                    local.outfit.stock = Some(Arc::new(Stock::Programs([self.version_on(at)].into())))
+                    local.rollout.available_versions =
+                        Some(Arc::new(AvailableVersions::Programs([self.version_on(at)].into())))
                 }
                 LocalFault::PullFails => {
-                    let desired = at.memory.cluster.as_ref().map(|known| &known.desired);
+                    let desired = at.node_state.cluster.as_ref().map(|known| &known.desired);
                     let trouble = Some("the pull failed".into());
                     let tried = desired.map(|desired| Tried { generation: desired.generation, trouble });
-                    local.outfit.stock = Some(Arc::new(Stock::Images(tried)));
+                    local.rollout.available_versions = Some(Arc::new(AvailableVersions::Images(tried)));
                 }
                 LocalFault::SlowDisk => {
-                    local.outfit.snapshot.iter_mut().for_each(|(_, state)| *state = SnapshotState::Streaming);
-                    if matches!(world.outlook.draft, Draft::Ready(_)) {
-                        world.outlook.draft = Draft::Working("restoring the snapshot");
+                    local
+                        .rollout
+                        .snapshot
+                        .iter_mut()
+                        .for_each(|(_, state)| *state = SnapshotState::Streaming);
+                    if matches!(world.recovery_view.draft, Draft::Ready(_)) {
+                        world.recovery_view.draft = Draft::Working("restoring the snapshot");
                     }
                 }
                 LocalFault::FullDisk => {
-                    world.chores.room = Some(0);
-                    for (_, state) in local.outfit.snapshot.iter_mut() {
+                    world.jobs.room = Some(0);
+                    for (_, state) in local.rollout.snapshot.iter_mut() {
                         *state = SnapshotState::Failed("no space left on device".into());
                     }
                 }
                 LocalFault::StateTooNew if at.warden.is_some() => {
                     let found = TooNew { record: "state.json".into(), format: Format(Format::NEWEST.0 + 1) };
-                    world.memory.too_new = Some(Arc::new(found));
+                    world.node_state.too_new = Some(Arc::new(found));
                 }
                 _ => {}
             }

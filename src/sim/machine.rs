@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
+use crate::model::*;
 use crate::plan::*;
 
 /// The state after a number of committed entries.
@@ -60,7 +61,7 @@ impl Machine {
         let mut machine = Self { next_id: cluster.0 << 8, ..Self::founded(cluster, std::iter::empty()) };
         let id = machine.add(site.peer_url(), Role::Voter);
         machine.edit(id, |entry| (entry.name, entry.client_urls) = (name, vec![site.client_url()]));
-        machine.records.revisions.ledger = machine.next_id as i64;
+        machine.records.revisions.state = machine.next_id as i64;
         machine
     }
 
@@ -84,8 +85,8 @@ impl Machine {
         self.members.iter().any(|member| member.listens_at(peer_url))
     }
 
-    pub fn ledger(&self) -> Option<&Ledger> {
-        self.records.ledger.as_deref()
+    pub fn state(&self) -> Option<&ClusterState> {
+        self.records.state.as_deref()
     }
 
     /// The format that a warden must read to take part.

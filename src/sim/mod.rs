@@ -5,6 +5,7 @@
 //! (`random`), from a search of every order (`exhaustive`), or from one of the `scripts`.
 
 mod act;
+mod adopt;
 mod ailments;
 mod client;
 mod commands;
@@ -16,11 +17,12 @@ mod judge;
 mod liveness;
 mod local_faults;
 mod machine;
+mod maintenance;
 mod observe;
 mod promises;
 mod raft;
 mod random;
-mod rebuild;
+mod recovery;
 mod rollout;
 mod run;
 mod script;
@@ -33,8 +35,6 @@ mod tests;
 mod themes;
 mod time;
 mod tls;
-mod transfer;
-mod upkeep;
 
 /// A broken promise, in words.
 #[derive(Clone, PartialEq)]

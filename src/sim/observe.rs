@@ -6,29 +6,30 @@ use std::sync::Arc;
 use super::local_faults::LocalFault;
 use super::machine::Machine;
 use super::state::{Disk, Host, Power, Replica, Sim, Warden};
+use crate::model::*;
 use crate::plan::*;
 
 impl Sim {
     /// `read` is an earlier reading of the records and the member list, to be combined with probes made now.
     pub fn observe(&self, host: usize, read: Option<&Arc<Machine>>) -> World {
         let mut world = self.observe_alone(host, read);
-        self.hear_under_alarm(host, &mut world);
-        self.hear_of_tls(host, &mut world);
-        self.canvass(host, &mut world.outlook);
+        self.ask_peers_under_alarm(host, &mut world);
+        self.ask_peers_about_tls(host, &mut world);
+        self.poll_peers(host, &mut world.recovery_view);
         world
     }
 
     /// Without what other wardens say of certificates, which follows from what they see themselves.
     pub fn observe_alone(&self, host: usize, read: Option<&Arc<Machine>>) -> World {
         let (at, mut world) = (&self.hosts[host], self.observe_locally(host));
-        world.sight = self.sight(host, read);
+        world.cluster_view = self.cluster_view(host, read);
 
         self.deny(&mut world);
 
         let all_sign = world.records_copy().map(|copy| copy.all_sign);
-        let read = world.sight.current().and_then(|view| view.records.as_ref().ok());
-        let is_in_doubt = read.is_some_and(|read| records::needs_testimonies(read, true, all_sign));
-        if world.sight.current().is_none() || world.memory.cluster.is_none() || is_in_doubt {
+        let read = world.cluster_view.current().and_then(|view| view.records.as_ref().ok());
+        let is_in_doubt = read.is_some_and(|read| records::needs_peer_statuses(read, true, all_sign));
+        if world.cluster_view.current().is_none() || world.node_state.cluster.is_none() || is_in_doubt {
             let others = || self.hosts.iter().enumerate().filter(|(other, _)| *other != host);
             let is_named = |other: &Host| {
                 !other.is_boot || self.source.spec.boot_endpoint() == Some(&other.node.site.client_url())
@@ -36,17 +37,18 @@ impl Sim {
             world.contacts =
                 others().filter(|(_, other)| is_named(other)).map(|(_, other)| contact(at, other)).collect();
             let wardens = others().filter(|(_, other)| other.warden.is_some() && other.cut_off == at.cut_off);
-            world.testimonies = wardens.map(|(other, _)| self.observe_locally(other).testimony()).collect();
+            world.peer_statuses =
+                wardens.map(|(other, _)| self.observe_locally(other).peer_status()).collect();
         }
         records::screen(&mut world);
         world.local.etcd = Ok(self.etcd_to_join(&world));
         world
     }
 
-    pub fn sight(&self, host: usize, read: Option<&Arc<Machine>>) -> Sight {
+    pub fn cluster_view(&self, host: usize, read: Option<&Arc<Machine>>) -> ClusterView {
         match read.or_else(|| self.quorum_read(host)) {
-            Some(machine) => Sight::Current(self.view(&self.hosts[host], machine, MemberId(0), true)),
-            None => self.stale_sight(&self.hosts[host]),
+            Some(machine) => ClusterView::Current(self.view(&self.hosts[host], machine, MemberId(0), true)),
+            None => self.stale_view(&self.hosts[host]),
         }
     }
 
@@ -69,34 +71,34 @@ impl Sim {
         let mut world = World {
             node: at.node.clone(),
             release: at.release(),
-            memory: at.memory.clone(),
+            node_state: at.node_state.clone(),
             copy: at.copy.0.clone(),
             local: Local {
                 process,
                 data,
                 mount: None,
                 is_unmounted: false,
-                standstill: None,
+                stall: None,
                 etcd: Ok(self.version),
                 obstacle: None,
                 is_occupied: at.standalone.is_some() && at.process.is_some(),
-                blind_to: Default::default(),
+                unreachable_peers: Default::default(),
                 backing_off: false,
                 progress: 0,
                 incarnation: None,
                 missed_announcement: false,
                 unconnected: None,
                 tls: at.local_tls(),
-                outfit: self.outfit(at),
+                rollout: self.rollout(at),
             },
             source: Some(self.source.clone()),
-            sight: Sight::Unobserved,
+            cluster_view: ClusterView::Unobserved,
             contacts: vec![],
             rejections: vec![],
-            testimonies: vec![],
-            outlook: at.own_outlook(),
+            peer_statuses: vec![],
+            recovery_view: at.own_recovery_view(),
             clocks: warden.clocks.clone(),
-            chores: self.chores_of(&warden),
+            jobs: self.jobs_of(&warden),
             caller: warden.caller.clone(),
             now: jiff::Timestamp::UNIX_EPOCH,
         };
@@ -112,14 +114,14 @@ impl Sim {
     }
 
     /// The same choice of witness as the real survey makes, the peer port included.
-    fn stale_sight(&self, at: &Host) -> Sight {
-        let own = at.memory.member.as_ref().map(|own| own.id);
+    fn stale_view(&self, at: &Host) -> ClusterView {
+        let own = at.node_state.member.as_ref().map(|own| own.id);
         let witnesses = self.hosts.iter().filter_map(|other| answers_as_voter(at, other));
         if let Some((id, machine)) = witnesses.max_by_key(|(id, machine)| (Some(*id) == own, machine.index)) {
-            return Sight::Stale(self.view(at, machine, id, false));
+            return ClusterView::Stale(self.view(at, machine, id, false));
         }
         let mut started =
-            at.memory.cluster.iter().flat_map(|known| &known.members).filter(|it| it.has_started());
+            at.node_state.cluster.iter().flat_map(|known| &known.members).filter(|it| it.has_started());
         let only_known = started.next().filter(|_| started.next().is_none());
         let peer = only_known
             .map(|only| only.id)
@@ -127,11 +129,11 @@ impl Sim {
             .and_then(|id| self.host_running(id))
             .filter(|peer| peer.cut_off == at.cut_off && at.is_admitted_by(peer));
         match peer.and_then(Host::replica) {
-            Some(Replica { id, applied: Some(machine), .. }) => Sight::Stale(View {
+            Some(Replica { id, applied: Some(machine), .. }) => ClusterView::Stale(View {
                 records: Err("no member serves clients".into()),
                 ..self.view(at, machine, *id, false)
             }),
-            _ => Sight::Blind,
+            _ => ClusterView::Unreachable,
         }
     }
 
@@ -148,7 +150,7 @@ impl Sim {
                 version: self.version_on(host),
                 leader: process.follows.filter(|_| !(reads && at.has(LocalFault::SeesNoLeader))),
                 applied: applied.index.into(),
-                revision: applied.records.revisions.ledger + applied.alarm.map_or(0, |_| self.past.deletions),
+                revision: applied.records.revisions.state + applied.alarm.map_or(0, |_| self.past.deletions),
                 db_size: host.db_size(),
                 db_in_use: Some(0),
                 alarms: applied.alarm.iter().map(|alarm| format!("alarm:{alarm}")).collect(),

@@ -7,7 +7,7 @@ use super::local_faults::LocalFault;
 use super::machine::{Machine, majority};
 use super::state::{Power, Sim, WITH_LEARNERS};
 use super::{Checked, require};
-use crate::plan::upkeep::Chore;
+use crate::model::*;
 use crate::plan::*;
 
 /// Something that changes how many voters there are, or how many are up.
@@ -32,21 +32,22 @@ impl Sim {
     pub fn check_plan(&self, host: usize, world: &World, full: &Plan) -> Checked {
         let at = &self.hosts[host];
         let is_whole = |own: &OwnMember| {
-            own.life == Life::Established && at.replica().is_some_and(|replica| replica.id == own.id)
+            own.lifecycle == Lifecycle::Established
+                && at.replica().is_some_and(|replica| replica.id == own.id)
         };
         if at.process.is_none()
             && !at.unreadable
             && !self.is_wedged(at)
-            && !at.memory.rebuild.is_under_way()
-            && at.memory.member.as_ref().is_some_and(is_whole)
+            && !at.node_state.recovery.is_under_way()
+            && at.node_state.member.as_ref().is_some_and(is_whole)
         {
-            let alone = self.verdict_from_disk(host);
+            let alone = self.decision_from_disk(host);
             let starts = matches!(alone, Some(Ok(_) | Err(Wait::BackingOff { .. })));
             require_unless(starts, Exemption::StateTooNew.when(at.has(LocalFault::StateTooNew)), || {
                 format!("promise 2: a member cannot start from its disk alone: {alone:?}")
             })?;
         }
-        let is_well = world.sight.current().is_some_and(|view| view.voters().all(Member::is_healthy));
+        let is_well = world.cluster_view.current().is_some_and(|view| view.voters().all(Member::is_healthy));
         require(is_well || full.cluster.is_some(), || {
             "promise 6: a voter is down, and the warden gives no reason to wait".into()
         })
@@ -64,18 +65,21 @@ impl Sim {
                 check_recorded(world, call).and_then(|()| self.check_handover(world, call))?
             }
             Step::Launch(_) => {
-                self.check_launch(host, world).and_then(|()| self.check_upkeep(host, world, step))?
+                self.check_launch(host, world).and_then(|()| self.check_maintenance(host, world, step))?
             }
-            Step::Rebuild(step) => self.check_rebuild(host, world, step)?,
-            Step::Commit(Commit { ledger: Some(ledger), .. }) => {
-                self.check_new_removals(host, world, ledger)?;
-                let mut outvoted = ledger.upkeep.divergence.outvoted.iter();
+            Step::Recovery(step) => self.check_recovery_step(host, world, step)?,
+            Step::Commit(Commit { state: Some(state), .. }) => {
+                self.check_new_removals(host, world, state)?;
+                let mut outvoted = state.maintenance.divergence.outvoted.iter();
                 require(outvoted.all(|id| self.past.diverged == Some(*id)), || {
                     "a member with sound data is outvoted".into()
                 })?
             }
-            Step::Remember(Memory { member: Some(taken_up), .. }) if world.memory.member.is_none() => {
-                let is_written_off = taken_up.life == Life::Established && world.local.data == Data::Empty;
+            Step::SaveState(NodeState { member: Some(taken_up), .. })
+                if world.node_state.member.is_none() =>
+            {
+                let is_written_off =
+                    taken_up.lifecycle == Lifecycle::Established && world.local.data == Data::Empty;
                 let may_have_run = self.hosts[host].was_reimaged
                     || self.past.has_stored.contains(&taken_up.id)
                     || tip.member(taken_up.id).is_none();
@@ -83,12 +87,12 @@ impl Sim {
                     "promise 6: a member that never ran is taken for one that lost its data".into()
                 })?;
             }
-            Step::Chore(_) => self.check_upkeep(host, world, step)?,
+            Step::Maintenance(_) => self.check_maintenance(host, world, step)?,
             Step::Retire { set_aside_as } => {
                 require(own.is_none_or(|own| tip.member(own).is_none()), || {
                     "promise 5: a member is retired while it is one".into()
                 })?;
-                require(world.sight.current().is_some() || set_aside_as.is_none(), || {
+                require(world.cluster_view.current().is_some() || set_aside_as.is_none(), || {
                     "promise 5: data is moved aside with no quorum in sight".into()
                 })?;
             }
@@ -100,7 +104,7 @@ impl Sim {
             .is_some_and(|(_, process)| !process.serving && process.starting_for >= self.replace_after());
         let is_put_back = is_stuck
             && *step == Step::Launch(Launch::Restart)
-            && world.memory.probation.as_ref().is_some_and(|it| it.failure.is_some());
+            && world.node_state.probation.as_ref().is_some_and(|it| it.failure.is_some());
         let exemption = Exemption::PutBackAnyway.when(is_put_back);
         self.check_quorum(tip, host, &effect, true)
             .or_else(|broken| require_unless(false, exemption, || broken.0))
@@ -113,7 +117,8 @@ impl Sim {
     pub fn check_drain(&self, host: usize) -> Checked {
         let others = self.hosts.iter().filter(|other| other.drained && other.power != Power::Destroyed);
         let is_member = |id| self.tip.as_ref().is_some_and(|tip| tip.member(id).is_some());
-        let holds_slot = others.filter_map(|other| other.memory.member.as_ref()).any(|own| is_member(own.id));
+        let holds_slot =
+            others.filter_map(|other| other.node_state.member.as_ref()).any(|own| is_member(own.id));
         match (&self.tip, self.hosts[host].replica()) {
             (Some(tip), Some(replica)) if is_member(replica.id) => {
                 require(!holds_slot, || "promise 3: two nodes are drained at once".into())?;
@@ -141,7 +146,7 @@ impl Sim {
     fn effect_of(&self, host: usize, step: &Step) -> Option<Effect> {
         match step {
             Step::Call(call) => effect_of_call(call),
-            Step::Launch(Launch::Restart) | Step::Chore(Chore::Defragment(_)) => {
+            Step::Launch(Launch::Restart) | Step::Maintenance(MaintenanceStep::Defragment(_)) => {
                 Some(Effect::Stop(self.hosts[host].replica()?.id))
             }
             _ => None,
@@ -191,7 +196,7 @@ impl Sim {
             effects.push(effect);
             let after = prospect(tip, &connected, &effects);
             let is_inherent = match effect {
-                _ if self.is_relief_pausing(host, may_pause && matches!(effect, Effect::Stop(_))) => true,
+                _ if self.is_nospace_pausing(host, may_pause && matches!(effect, Effect::Stop(_))) => true,
                 Effect::Stop(_) => may_pause && tip.voters().count() <= 2,
                 _ => self.oldest_version() < WITH_LEARNERS && after.started == 1 && after.unstarted == 1,
             };
@@ -210,8 +215,11 @@ impl Sim {
 
     fn check_handover(&self, world: &World, call: &Call) -> Checked {
         let removes_leader = matches!(call, Call::Remove { member, .. } if self.leader == Some(*member));
-        let knows_it =
-            world.sight.current().and_then(|view| view.member(self.leader?)).is_some_and(Member::is_healthy);
+        let knows_it = world
+            .cluster_view
+            .current()
+            .and_then(|view| view.member(self.leader?))
+            .is_some_and(Member::is_healthy);
         require_unless(
             !removes_leader || !knows_it,
             Exemption::InherentPause.when(!self.can_hand_over()),
@@ -220,14 +228,14 @@ impl Sim {
     }
 
     /// Promises 2 and 6: a member goes only for a reason that is true.
-    fn check_new_removals(&self, host: usize, world: &World, ledger: &Ledger) -> Checked {
-        let Some(scene) = Scene::current(world) else { return Ok(()) };
+    fn check_new_removals(&self, host: usize, world: &World, state: &ClusterState) -> Checked {
+        let Some(cluster) = Cluster::current(world) else { return Ok(()) };
         for Removal { member, name, cause } in
-            ledger.removals().iter().filter(|removal| !scene.ledger.is_leaving(removal.member))
+            state.removals().iter().filter(|removal| !cluster.state.is_leaving(removal.member))
         {
-            let entry = scene.view.member(*member).ok_or("a stranger is removed")?;
+            let entry = cluster.view.member(*member).ok_or("a stranger is removed")?;
             let (boot, own): (Vec<_>, Vec<_>) =
-                scene.view.voters().partition(|voter| scene.is_boot(voter.id));
+                cluster.view.voters().partition(|voter| cluster.is_boot(voter.id));
             let is_true = match cause {
                 Cause::Unreachable => {
                     let absence =
@@ -238,10 +246,10 @@ impl Sim {
                     self.past.lost_data.contains(member) || !self.past.has_stored.contains(member)
                 }
                 Cause::FailedJoin => !entry.is_voter() || !entry.has_started(),
-                Cause::Requested => scene.ledger.condemned.contains(member),
-                Cause::Surplus => own.len() > scene.spec.size,
+                Cause::Requested => cluster.state.condemned.contains(member),
+                Cause::Surplus => own.len() > cluster.spec.size,
                 Cause::Pivot => {
-                    own.len() >= scene.spec.size || own.len() + boot.len() > ledger.boot_members.len()
+                    own.len() >= cluster.spec.size || own.len() + boot.len() > state.boot_members.len()
                 }
             };
             require(is_true, || format!("promise 6: {name} is removed because {cause}, which is not so"))?;
@@ -250,9 +258,9 @@ impl Sim {
     }
 }
 
-/// Promise 3: a change of membership is in the ledger before it is asked for, under its caller's name.
+/// Promise 3: a change of membership is in the cluster state before it is asked for, under its caller's name.
 fn check_recorded(world: &World, call: &Call) -> Checked {
-    let operation = Scene::current(world).and_then(|scene| scene.ledger.operation.as_ref());
+    let operation = Cluster::current(world).and_then(|cluster| cluster.state.operation.as_ref());
     let is_recorded = match (
         call,
         operation.filter(|operation| operation.owner == world.caller.owner).map(|operation| &operation.task),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::machine::{Machine, majority};
 use super::state::{Disk, Etcd, Host, Log, Replica, Sim, WITH_HANDOVER_ONLY, WITH_LENIENT_ADDS};
 use super::{Checked, require};
-use crate::plan::*;
+use crate::model::*;
 
 /// Clients go on writing to a leader that has lost its quorum, so its log is the longest and not the newest.
 /// This is divided by the term, so that the earliest leader has the most.
@@ -231,7 +231,7 @@ impl Sim {
             return;
         };
         if let Some(own) = at
-            .memory
+            .node_state
             .member
             .as_ref()
             .filter(|_| tip.member(replica.id).is_some_and(|entry| !entry.has_started()))

@@ -6,13 +6,13 @@ use strum::IntoEnumIterator;
 use super::Checked;
 use super::act::Ending;
 use super::event::{Command, Event, Fault, LocalFault};
-use super::rebuild::Deed;
+use super::recovery::RecoveryKind;
 use super::run::Run;
 use super::settle::Fate;
 use super::state::*;
 use super::themes::Theme;
 use super::tls::TlsEvent;
-use crate::plan::{Call, Step};
+use crate::model::{Call, Step};
 
 pub fn play(seed: u64) -> Checked<Fate> {
     Scheduler::new(seed, false).play()
@@ -111,7 +111,7 @@ impl Scheduler {
             let power =
                 |it| if part.contains(&it) { Event::Mend(it) } else { Event::Fault(Fault::PowerOff, it) };
             self.apply_all((0..nodes).map(power))?;
-            self.run.apply(Event::Person(Command::Rebuild(Deed::RestoreUnaware), part.start))?;
+            self.run.apply(Event::Person(Command::Recovery(RecoveryKind::RestoreUnaware), part.start))?;
             for _ in 0..self.rng.usize(..20) {
                 self.apply_all(
                     part.clone().map(|node| Event::Turn(node, Ending::Clean)).chain([Event::Raft(0)]),

@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use super::machine::Machine;
 use super::state::{Host, Sim};
 use super::{Checked, require};
+use crate::model::*;
 use crate::plan::*;
 use crate::spec::{EnvVar, Spec, Version, VersionReq};
 
@@ -40,15 +41,15 @@ impl Sim {
         machine.cluster_minor.max(self.version.minor)
     }
 
-    pub fn outfit(&self, at: &Host) -> Outfit {
-        static STOCK: LazyLock<Arc<Stock>> =
-            LazyLock::new(|| Arc::new(Stock::Programs(installed().collect())));
-        let own = at.memory.member.as_ref().map(|own| &own.settings);
+    pub fn rollout(&self, at: &Host) -> RolloutStatus {
+        static AVAILABLE: LazyLock<Arc<AvailableVersions>> =
+            LazyLock::new(|| Arc::new(AvailableVersions::Programs(installed().collect())));
+        let own = at.node_state.member.as_ref().map(|own| &own.settings);
         let warden = at.warden.as_ref();
         let has_failed =
             warden.is_some_and(|it| it.failed_on.as_ref() == own) && own.is_some() && at.process.is_none();
-        Outfit {
-            stock: Some(STOCK.clone()),
+        RolloutStatus {
+            available_versions: Some(AVAILABLE.clone()),
             failing: has_failed.then(|| "etcd exited: a fatal setting, or an invalid downgrade".into()),
             relapsing: None,
             failed_dial: None,
@@ -73,7 +74,7 @@ impl Sim {
 
     /// A fatal setting spares a joiner, whose failure the joins' own scenarios cover.
     pub fn exits_at_once(&self, at: &Host, settings: &Settings) -> bool {
-        let is_tried = at.memory.probation.as_ref().is_some_and(|probation| probation.failure.is_none());
+        let is_tried = at.node_state.probation.as_ref().is_some_and(|probation| probation.failure.is_none());
         let applied = at.replica().and_then(|replica| replica.applied.as_ref());
         (is_tried && settings.pod.etcd_env.iter().any(|variable| variable.name == FATAL))
             || applied.is_some_and(|applied| settings.version.minor < self.cluster_minor(applied))
@@ -100,9 +101,11 @@ impl Sim {
 
     /// Checked as a warden chooses new settings for its member.
     pub fn check_switch(&self, world: &World, step: &Step) -> Checked {
-        let (Some(tip), Some(old), Step::Remember(Memory { member: Some(new), probation: Some(_), .. })) =
-            (&self.tip, world.memory.member.as_ref().filter(|_| world.memory.probation.is_none()), step)
-        else {
+        let (Some(tip), Some(old), Step::SaveState(NodeState { member: Some(new), probation: Some(_), .. })) = (
+            &self.tip,
+            world.node_state.member.as_ref().filter(|_| world.node_state.probation.is_none()),
+            step,
+        ) else {
             return Ok(());
         };
         let (from, to, cluster) = (old.settings.version, new.settings.version, self.cluster_minor(tip));

@@ -69,8 +69,11 @@ impl Sim {
                 String::new()
             };
         };
-        if let Some(mover) = &self.hosts[host].mover {
-            return format!("passing its member to {:?}: {:?}", mover.transfer.to, mover.transfer.phase);
+        if let Some(migrator) = &self.hosts[host].migrator {
+            return format!(
+                "passing its member to {:?}: {:?}",
+                migrator.migration.to, migrator.migration.phase
+            );
         }
         let mut copy = self.clone();
         if copy.hosts[host].warden.is_some() && copy.hosts[host].pending().is_none() {

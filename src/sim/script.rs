@@ -8,10 +8,10 @@ use strum::IntoEnumIterator;
 use super::act::Ending;
 use super::event::{Command, Event, Fault};
 use super::run::Run;
-use super::settle::{Fate, MOST_ROUNDS};
+use super::settle::{Fate, MAX_ROUNDS};
 use super::state::{Setup, Sim};
 use super::{Broken, Checked};
-use crate::plan::{Call, Guard, Launch, Ledger, Node, Step, World};
+use crate::model::{Call, ClusterState, Guard, Launch, Node, Step, World};
 use crate::spec::Version;
 
 /// A run that is told event by event. Members sit on the first nodes, and node 0 leads and coordinates.
@@ -133,11 +133,11 @@ impl Script {
         self
     }
 
-    pub fn with_ledger(self, change: impl FnOnce(&mut Ledger)) -> Self {
+    pub fn with_state(self, change: impl FnOnce(&mut ClusterState)) -> Self {
         self.with(|sim| {
             let mut next = sim.tip.as_ref().unwrap().next();
-            change(Arc::make_mut(next.records.ledger.as_mut().unwrap()));
-            next.records.revisions.ledger = next.records.revisions.latest() + 1;
+            change(Arc::make_mut(next.records.state.as_mut().unwrap()));
+            next.records.revisions.state = next.records.revisions.latest() + 1;
             sim.commit(next);
         })
     }
@@ -159,11 +159,11 @@ impl Script {
 
     /// Whether a warden decided on such a step before all fell silent. Nothing is mended, and no time passes.
     fn work_until(&mut self, is_awaited: impl Fn(&Step) -> bool) -> Checked<bool> {
-        for _ in 0..MOST_ROUNDS {
+        for _ in 0..MAX_ROUNDS {
             let mut stirred = self.apply(Event::Raft(0))?;
             for node in self.0.sim.nodes() {
                 stirred |= self.apply(Event::Expire(node))?;
-                if self.0.sim.hosts[node].mover.is_some() {
+                if self.0.sim.hosts[node].migrator.is_some() {
                     stirred |= self.apply(Event::Turn(node, Ending::Clean))?;
                 } else if self.apply(Event::Decide(node))? {
                     if self.0.sim.hosts[node].pending().is_some_and(&is_awaited) {
@@ -206,10 +206,10 @@ impl Script {
     #[track_caller]
     pub fn alone(mut self, node: usize) -> Checked<Self> {
         let mut steps = 0;
-        while steps < MOST_ROUNDS && self.apply(Event::Turn(node, Ending::Clean))? {
+        while steps < MAX_ROUNDS && self.apply(Event::Turn(node, Ending::Clean))? {
             steps += 1;
         }
-        self.insist((1..MOST_ROUNDS).contains(&steps), &format!("node {node} to take some steps and rest"));
+        self.insist((1..MAX_ROUNDS).contains(&steps), &format!("node {node} to take some steps and rest"));
         Ok(self)
     }
 

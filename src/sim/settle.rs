@@ -6,14 +6,14 @@
 use super::act::Ending;
 use super::event::{Command, Event, Fault};
 use super::exemption::Exemption;
-use super::rebuild::Deed;
+use super::recovery::RecoveryKind;
 use super::run::Run;
 use super::state::Host;
 use super::{Checked, tally};
 
-pub const MOST_ROUNDS: usize = 500;
+pub const MAX_ROUNDS: usize = 500;
 /// More than any schedule has troubles that take a person.
-const MOST_REBUILDS: usize = 4;
+const MAX_RECOVERIES: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
@@ -25,7 +25,7 @@ pub enum Fate {
 impl Run {
     /// Runs the wardens until they have nothing more to do, with no time passing.
     pub fn run_until_quiet(&mut self) -> Checked<bool> {
-        for round in 0..MOST_ROUNDS {
+        for round in 0..MAX_ROUNDS {
             let mut stirred = self.apply(Event::Raft(round))?;
             for host in 0..self.sim.hosts.len() {
                 stirred |= self.apply(Event::Mend(host))? | self.apply(Event::Expire(host))?;
@@ -40,7 +40,8 @@ impl Run {
                 let has_failed =
                     at.process.is_none() && at.warden.as_ref().is_some_and(|warden| warden.just_launched);
                 stirred |= acted
-                    && (!has_failed || at.memory.probation.as_ref().is_some_and(|it| it.failure.is_none()));
+                    && (!has_failed
+                        || at.node_state.probation.as_ref().is_some_and(|it| it.failure.is_none()));
             }
             stirred |= self.apply(Event::Land(0))?;
             if !stirred {
@@ -52,8 +53,8 @@ impl Run {
 
     pub fn settle(&mut self) -> Checked<Fate> {
         self.apply(Event::Periodic(false))?;
-        let (mut fate, mut rebuilds) = (Fate::Converged, 0);
-        for _ in 0..MOST_ROUNDS / 5 {
+        let (mut fate, mut recoveries) = (Fate::Converged, 0);
+        for _ in 0..MAX_ROUNDS / 5 {
             self.run_until_quiet()?;
             if self.finish_what_was_begun()? {
                 continue;
@@ -63,8 +64,8 @@ impl Run {
                 continue;
             }
             if self.sim.is_adoption_barred() {
-                tally::note(&Exemption::TransferRefused);
-                return Ok(Fate::Rescued(Exemption::TransferRefused));
+                tally::note(&Exemption::MigrationRefused);
+                return Ok(Fate::Rescued(Exemption::MigrationRefused));
             }
             let beyond_wardens = self.sim.beyond_wardens();
             if beyond_wardens.is_none() && self.follow_advice()? {
@@ -79,8 +80,8 @@ impl Run {
                 self.apply(Event::Fault(Fault::KillMember, host))?;
                 Exemption::RunsWithoutFiles
             } else if let Some(exemption) = beyond_wardens {
-                rebuilds += 1;
-                if rebuilds > MOST_REBUILDS || !self.rebuild()? {
+                recoveries += 1;
+                if recoveries > MAX_RECOVERIES || !self.recovery()? {
                     return Err(
                         format!("no recover or restore ends {exemption:?}\n{}", self.sim.refusals()).into()
                     );
@@ -110,15 +111,15 @@ impl Run {
     fn finish_what_was_begun(&mut self) -> Checked<bool> {
         let sim = &self.sim;
         let is_held = sim.slot_holder().is_some();
-        let chores = [
-            (sim.tip.is_none() && sim.hosts.iter().all(|at| !at.memory.founding), Command::Init),
+        let jobs = [
+            (sim.tip.is_none() && sim.hosts.iter().all(|at| !at.node_state.founding), Command::Init),
             (is_held, Command::ClearSlot),
             (sim.spec().paused, Command::Pause(false)),
-            (is_held || sim.hosts.iter().any(|at| at.memory.drained), Command::Undrain),
+            (is_held || sim.hosts.iter().any(|at| at.node_state.drained), Command::Undrain),
         ];
-        let mut stirred = self.do_tls_chores()?;
-        for (_, chore) in chores.into_iter().filter(|(is_due, _)| *is_due) {
-            stirred |= self.ask_anywhere(chore)?;
+        let mut stirred = self.tend_certificates()?;
+        for (_, step) in jobs.into_iter().filter(|(is_due, _)| *is_due) {
+            stirred |= self.ask_anywhere(step)?;
         }
         Ok(stirred)
     }
@@ -134,13 +135,13 @@ impl Run {
         let Some(tip) = sim.tip.clone().filter(|_| sim.has_quorum() && !sim.is_alarmed()) else {
             return Ok(false);
         };
-        let is_halted = tip.records.desired.as_ref().zip(tip.ledger()).is_some_and(|(desired, ledger)| {
-            ledger.halt_of(desired.generation).is_some() && !sim.is_rolled_out()
+        let is_halted = tip.records.desired.as_ref().zip(tip.state()).is_some_and(|(desired, state)| {
+            state.halt_of(desired.generation).is_some() && !sim.is_rolled_out()
         });
         let (minor, living) = (sim.cluster_minor(&tip), sim.living().count());
         let dead = tip.members.iter().position(|member| sim.host_running(member.id).is_none());
         let is_standalone =
-            |host: &usize| sim.hosts[*host].standalone.is_some() && sim.hosts[*host].mover.is_none();
+            |host: &usize| sim.hosts[*host].standalone.is_some() && sim.hosts[*host].migrator.is_none();
         if let Some(host) = sim.slot_holder().into_iter().chain(sim.nodes()).find(is_standalone) {
             self.adopt(host, dead)
         } else if sim.lacks_room_for_rollout() {
@@ -176,13 +177,13 @@ impl Run {
     }
 
     /// Each etcd that no warden would stop for it goes first.
-    fn rebuild(&mut self) -> Checked<bool> {
+    fn recovery(&mut self) -> Checked<bool> {
         for host in 0..self.sim.hosts.len() {
             if self.apply(Event::Person(Command::Dismantle, host))? {
                 self.apply(Event::Mend(host))?;
             }
         }
-        Ok(self.ask_anywhere(Command::Rebuild(Deed::Recover))?
-            || self.ask_anywhere(Command::Rebuild(Deed::Restore))?)
+        Ok(self.ask_anywhere(Command::Recovery(RecoveryKind::Recover))?
+            || self.ask_anywhere(Command::Recovery(RecoveryKind::Restore))?)
     }
 }

@@ -6,14 +6,14 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::adopt::Migrator;
 use super::client::CopyOnDisk;
 use super::local_faults::LocalFault;
 use super::machine::Machine;
-use super::rebuild::Epochs;
+use super::recovery::Epochs;
 use super::survivors::Writes;
 use super::tls::{HostTls, Pki, Set};
-use super::transfer::Mover;
-use crate::plan::*;
+use crate::model::*;
 use crate::spec::{SelfHosted, Spec, Version};
 
 pub const WITHOUT_LEARNERS: Version = Version::new(3, 1, 16);
@@ -98,11 +98,11 @@ pub struct Host {
     /// What a manifest or unit that is no warden's runs its member with.
     pub standalone: Option<Arc<Settings>>,
     /// An `adopt` or `release` that is under way.
-    pub mover: Option<Mover>,
+    pub migrator: Option<Migrator>,
     /// Why the last one failed.
-    pub failed_transfer: Option<String>,
+    pub failed_migration: Option<String>,
     pub process: Option<Etcd>,
-    pub memory: Memory,
+    pub node_state: NodeState,
     pub copy: CopyOnDisk,
     pub warden: Option<Warden>,
     pub runs: u64,
@@ -172,7 +172,7 @@ pub struct Etcd {
 pub struct Warden {
     pub caller: Caller,
     pub clocks: Clocks,
-    pub chores: Chores,
+    pub jobs: Jobs,
     pub phase: Phase,
     /// Its last step was a launch. Back-off then makes it look at the cluster before the next.
     pub just_launched: bool,
@@ -205,7 +205,7 @@ impl Warden {
         Self {
             caller: Caller::new(run),
             clocks: Clocks::default(),
-            chores: super::upkeep::fresh_chores(),
+            jobs: super::maintenance::fresh_jobs(),
             phase: Phase::Idle,
             just_launched: false,
             has_failed_to_start: false,
@@ -242,10 +242,10 @@ impl Host {
             unreadable: false,
             faults: BTreeSet::new(),
             standalone: None,
-            mover: None,
-            failed_transfer: None,
+            migrator: None,
+            failed_migration: None,
             process: None,
-            memory: Memory::default(),
+            node_state: NodeState::default(),
             copy: CopyOnDisk::default(),
             warden: None,
             runs: u64::from(number) << 8,
@@ -276,7 +276,7 @@ impl Host {
 
     /// Whether a warden is what runs its member, or would.
     pub fn has_own_warden(&self) -> bool {
-        !self.is_boot && self.standalone.is_none() && self.mover.is_none()
+        !self.is_boot && self.standalone.is_none() && self.migrator.is_none()
     }
 
     pub fn end_process(&mut self) {

@@ -3,7 +3,7 @@
 use super::local_faults::LocalFault;
 use super::state::{Host, Sim};
 use super::{Checked, require};
-use crate::plan::*;
+use crate::model::*;
 
 /// The acknowledged writes in one member's data. Those that a leader appended in vain do not count.
 #[derive(Clone, Copy, Debug, Hash)]
@@ -29,9 +29,9 @@ impl Writes {
 impl Host {
     pub fn writes(&self) -> Option<Writes> {
         let replica = self.replica()?;
-        let recorded = replica.applied.as_ref()?.ledger().map_or(0, |ledger| ledger.epoch.number);
-        // A client may have deleted the ledger.
-        let known = self.memory.cluster.as_ref().filter(|known| known.id == replica.cluster);
+        let recorded = replica.applied.as_ref()?.state().map_or(0, |state| state.epoch.number);
+        // A client may have deleted the cluster state.
+        let known = self.node_state.cluster.as_ref().filter(|known| known.id == replica.cluster);
         let epoch = known.map_or(recorded, |known| known.epoch.number.max(recorded));
         Some(Writes { cluster: replica.cluster, epoch, entries: replica.stored })
     }
@@ -41,7 +41,7 @@ impl Sim {
     /// Those that a command on `host` reaches.
     pub fn survivors(&self, host: usize) -> Vec<Survivor> {
         let survives = |at: &Host| {
-            let (Some(replica), Some(own)) = (at.replica(), &at.memory.member) else { return false };
+            let (Some(replica), Some(own)) = (at.replica(), &at.node_state.member) else { return false };
             let is_reached = at.warden.is_some() && at.cut_off == self.hosts[host].cut_off;
             let is_sound = !at.unreadable
                 && at.running().is_none_or(|(_, process)| !process.unlinked)

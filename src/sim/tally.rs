@@ -13,11 +13,10 @@ use super::event::Event;
 use super::exemption::Exemption;
 use super::faults::Fault;
 use super::local_faults::LocalFault;
-use super::rebuild::Deed;
+use super::recovery::RecoveryKind;
 use super::tls::TlsEvent;
-use crate::plan::rebuild::RebuildStep;
-use crate::plan::transfer::Move;
-use crate::plan::upkeep::{Chore, UpkeepWait};
+use crate::model::*;
+use crate::plan::adopt::MigrationStep;
 use crate::plan::*;
 
 /// An enum's path, and one of its variants.
@@ -46,8 +45,8 @@ pub fn note_event(event: &Event) {
         Event::Tamper(tampering) => note(tampering),
         _ => {}
     }
-    if let Event::Person(Command::Rebuild(deed), _) = event {
-        note(deed);
+    if let Event::Person(Command::Recovery(kind), _) = event {
+        note(kind);
     }
 }
 
@@ -56,10 +55,10 @@ pub fn note_step(step: &Step) {
     match step {
         Step::Launch(launch) => note(launch),
         Step::Call(call) => note(call),
-        Step::Chore(chore) => note(chore),
-        Step::Rebuild(step) => note(step),
-        Step::Commit(Commit { ledger: Some(ledger), .. }) => {
-            ledger.removals().iter().for_each(|removal| note(&removal.cause))
+        Step::Maintenance(step) => note(step),
+        Step::Recovery(step) => note(step),
+        Step::Commit(Commit { state: Some(state), .. }) => {
+            state.removals().iter().for_each(|removal| note(&removal.cause))
         }
         _ => {}
     }
@@ -69,17 +68,22 @@ pub fn note_wait(wait: &Wait) {
     note(wait);
     match wait {
         Wait::Tls(wait) => note(wait),
-        Wait::Upkeep(wait) => note(wait),
+        Wait::Maintenance(wait) => note(wait),
         _ => {}
     }
-    if let Wait::Upkeep(UpkeepWait::NoSpace(cause)) = wait {
+    if let Wait::Maintenance(MaintenanceWait::NoSpace(cause)) = wait {
         note_wait(cause);
     }
 }
 
 pub fn note_waits(plan: &Plan) {
-    let verdicts = [&plan.tls, &plan.member, &plan.presence, &plan.spec, &plan.cluster];
-    verdicts.into_iter().chain(&plan.upkeep).flatten().filter_map(|it| it.as_ref().err()).for_each(note_wait);
+    let decisions = [&plan.tls, &plan.member, &plan.presence, &plan.spec, &plan.cluster];
+    decisions
+        .into_iter()
+        .chain(&plan.maintenance)
+        .flatten()
+        .filter_map(|it| it.as_ref().err())
+        .for_each(note_wait);
 }
 
 /// Whether it has occurred on this thread, which for a test is in that test.
@@ -93,14 +97,19 @@ fn names<T: VariantNames>() -> Vec<Name> {
 
 /// What a run must reach, by kind.
 fn demanded() -> [(&'static str, Vec<Name>); 5] {
-    let steps =
-        [names::<Step>(), names::<Launch>(), names::<Call>(), names::<Chore>(), names::<RebuildStep>()];
+    let steps = [
+        names::<Step>(),
+        names::<Launch>(),
+        names::<Call>(),
+        names::<MaintenanceStep>(),
+        names::<RecoveryStep>(),
+    ];
     [
         ("events", [names::<Event>(), names::<Ending>(), names::<TlsEvent>()].concat()),
         ("faults", [names::<Fault>(), names::<LocalFault>(), names::<Tampering>()].concat()),
-        ("commands", [names::<Command>(), names::<Deed>()].concat()),
-        ("steps", [steps.concat(), names::<Move>(), names::<Cause>()].concat()),
-        ("reasons to wait", [names::<Wait>(), names::<TlsWait>(), names::<UpkeepWait>()].concat()),
+        ("commands", [names::<Command>(), names::<RecoveryKind>()].concat()),
+        ("steps", [steps.concat(), names::<MigrationStep>(), names::<Cause>()].concat()),
+        ("reasons to wait", [names::<Wait>(), names::<TlsWait>(), names::<MaintenanceWait>()].concat()),
     ]
 }
 

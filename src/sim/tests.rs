@@ -19,7 +19,7 @@ fn setting(name: &str) -> Option<u64> {
 /// Enough to reach everything, and few enough for a debug build.
 const SCHEDULES_IN_CI: u64 = 3000;
 /// Enough to show the kinds, without drowning them.
-const MOST_FAILURES: usize = 100;
+const MAX_FAILURES: usize = 100;
 
 #[derive(Default)]
 struct Results {
@@ -39,7 +39,7 @@ fn play_all(seeds: impl Iterator<Item = u64>) -> Results {
                 results.broken.push(seed);
             }
         }
-        if results.broken.len() == MOST_FAILURES {
+        if results.broken.len() == MAX_FAILURES {
             break;
         }
     }

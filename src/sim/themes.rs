@@ -8,7 +8,7 @@ use super::commands::Command::{self, *};
 use super::event::Event::{self, AWhilePasses, Decide, FillUp, Mend, Raft, Read};
 use super::faults::Fault::{self, *};
 use super::local_faults::LocalFault::{self, *};
-use super::rebuild::Deed::{Recover, Restore, RestoreUnaware};
+use super::recovery::RecoveryKind::{Recover, Restore, RestoreUnaware};
 use super::state::Setup;
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::EnumIter)]
@@ -100,8 +100,8 @@ impl Theme {
             ],
             Self::Defragmentation => &[
                 &[ask(Defrag)],
-                &[ask(ScheduleUpkeep), everywhere(Fragmented)],
-                &[ask(ScheduleUpkeep), everywhere(Fragmented), everywhere(FullDisk)],
+                &[ask(ScheduleMaintenance), everywhere(Fragmented)],
+                &[ask(ScheduleMaintenance), everywhere(Fragmented), everywhere(FullDisk)],
             ],
             Self::NoSpace => &[
                 &[vec![FillUp]],
@@ -126,20 +126,25 @@ impl Theme {
                     ask(Scale(1)),
                 ],
                 &[ask(ReplaceOwnMember)],
-                &[ask(ScheduleUpkeep)],
-                &[ask(ScheduleUpkeep), all(&Read), all(&|node| Event::Fault(KillMember, node)), all(&Decide)],
+                &[ask(ScheduleMaintenance)],
+                &[
+                    ask(ScheduleMaintenance),
+                    all(&Read),
+                    all(&|node| Event::Fault(KillMember, node)),
+                    all(&Decide),
+                ],
             ],
             Self::Disasters => &[
                 &[fault(rng.choice([Destroy, PowerOff, CutOff]).unwrap())],
-                &[ask(Rebuild(rng.choice([Restore, RestoreUnaware]).unwrap()))],
-                &[local(SlowDisk), ask(Rebuild(Recover))],
+                &[ask(Recovery(rng.choice([Restore, RestoreUnaware]).unwrap()))],
+                &[local(SlowDisk), ask(Recovery(Recover))],
                 &[fault(CutOff), vec![Raft(other), Raft(other)]],
-                &[fault(Reimage), vec![Mend(node)], ask(Rebuild(Recover))],
-                &[ask(Rebuild(Recover)), vec![Event::Fault(Unreadable, other)]],
+                &[fault(Reimage), vec![Mend(node)], ask(Recovery(Recover))],
+                &[ask(Recovery(Recover)), vec![Event::Fault(Unreadable, other)]],
                 // Only two are left, and a person acts before raft has brought them into step.
                 &[
                     all(&|it| if it == node || it == other { Mend(it) } else { Event::Fault(PowerOff, it) }),
-                    ask(Rebuild(Recover)),
+                    ask(Recovery(Recover)),
                 ],
             ],
             Self::Transfers => &[

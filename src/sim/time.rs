@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::act::Ending;
 use super::state::{Phase, Sim};
-use crate::plan::*;
+use crate::model::*;
 
 /// Longer than a joiner is waited for, and a tenth of `replaceAfter`.
 pub const A_WHILE: Duration = Duration::from_secs(30);

@@ -13,7 +13,7 @@ use super::machine::Machine;
 use super::run::Run;
 use super::state::{Disk, Host, Power, Sim, WITH_HANDOVER_ONLY};
 use super::{Checked, tally};
-use crate::plan::trust::InstallFor;
+use crate::model::*;
 use crate::plan::*;
 
 pub type Set = Arc<Credentials>;
@@ -128,7 +128,7 @@ impl Host {
         };
         let serving = self.serves().filter(|_| self.process.as_ref().is_some_and(|process| process.serving));
         let served = serving.zip(installed.as_ref()).is_some_and(|(served, own)| served.leaves == own.leaves);
-        let outcome = (served && self.memory.reload.is_none())
+        let outcome = (served && self.node_state.reload.is_none())
             .then(|| if *is_refused { Err("bad certificate".into()) } else { Ok(()) });
         let sets = installed.iter().chain([secrets]).chain(former);
         LocalTls {
@@ -144,7 +144,7 @@ impl Host {
     }
 
     pub fn install(&mut self, order: &Install, ending: Ending) {
-        self.memory.reload = order.reload;
+        self.node_state.reload = order.reload;
         let former = self.tls.as_ref().and_then(|tls| tls.former.as_ref());
         let mut sets = self.secrets().into_iter().chain(self.installed()).chain(former);
         let leaves = sets.find(|set| set.leaves == order.leaves);
@@ -152,7 +152,7 @@ impl Host {
             leaves.map(|leaves| Credentials { trust: order.trust.clone(), ..Credentials::clone(leaves) });
         if let Some((tls, set)) = self.tls.as_mut().zip(set).filter(|_| ending != Ending::Crash) {
             let is_stranded = tls.installed.as_ref().is_none_or(|old| !order.trust.accepts(&old.issuers));
-            tls.is_latecomer |= is_stranded && self.memory.member.is_none();
+            tls.is_latecomer |= is_stranded && self.node_state.member.is_none();
             let old = tls.installed.replace(Arc::new(set));
             match &order.purpose {
                 InstallFor::Trial => tls.former = tls.former.take().or(old),
@@ -169,22 +169,21 @@ impl Host {
 
 impl Sim {
     /// What the wardens learn from each other under the offered CA, and from dialling peer ports.
-    pub fn hear_of_tls(&self, host: usize, world: &mut World) {
+    pub fn ask_peers_about_tls(&self, host: usize, world: &mut World) {
         let at = &self.hosts[host];
         let Some(secrets) = at.secrets() else { return };
         let lacks_cas =
-            |scene| trust::guidance(scene).is_some_and(|wanted| !world.local.tls.knows(&wanted.trust));
-        let is_lost = Scene::current(world).is_none_or(lacks_cas);
+            |cluster| tls::guidance(cluster).is_some_and(|wanted| !world.local.tls.knows(&wanted.trust));
+        let is_lost = Cluster::current(world).is_none_or(lacks_cas);
         for other in self.nodes().filter(|other| *other != host && self.hosts[*other].cut_off == at.cut_off) {
             let there = &self.hosts[other];
-            if let Some(replica) = there
-                .replica()
-                .filter(|_| at.memory.member.is_none() && self.is_member(there) && !at.is_admitted_by(there))
-            {
-                world.local.blind_to.insert(replica.id, "bad certificate".into());
+            if let Some(replica) = there.replica().filter(|_| {
+                at.node_state.member.is_none() && self.is_member(there) && !at.is_admitted_by(there)
+            }) {
+                world.local.unreachable_peers.insert(replica.id, "bad certificate".into());
             }
             // Nobody asks who can find out alone.
-            let would_ask = is_lost || there.memory.member.is_none();
+            let would_ask = is_lost || there.node_state.member.is_none();
             if !would_ask
                 || there.warden.is_none()
                 || !there.secrets().is_some_and(|theirs| shake_hands(secrets, theirs))
@@ -192,12 +191,12 @@ impl Sim {
                 continue;
             }
             let (theirs, tls) = (self.observe_alone(other, None), &mut world.local.tls);
-            if let Some(word) = is_lost.then(|| trust::word(&theirs)).flatten() {
+            if let Some(word) = is_lost.then(|| tls::word(&theirs)).flatten() {
                 tls.known.extend(word.guidance.trust.cas().filter(|ca| theirs.local.tls.known.contains(ca)));
                 tls.heard = tls.best_of(tls.heard.clone().into_iter().chain([word]));
             }
-            let is_refused = theirs.sight.current().is_none() && self.quorum_read(host).is_some();
-            tls.vacancies.extend(trust::vacancy(&theirs).filter(|_| is_refused));
+            let is_refused = theirs.cluster_view.current().is_none() && self.quorum_read(host).is_some();
+            tls.vacancies.extend(tls::vacancy(&theirs).filter(|_| is_refused));
         }
     }
 
@@ -263,14 +262,14 @@ impl Sim {
         let needs_it = at.was_reimaged && matches!(at.disk, Disk::Empty) && at.power != Power::Destroyed;
         // Only when the secrets have changed again in mid-rotation do the old ones not suffice.
         let is_midway =
-            self.tip.as_ref()?.ledger()?.rotation.as_ref().is_some_and(|it| it.stage > Stage::TrustBoth);
+            self.tip.as_ref()?.state()?.rotation.as_ref().is_some_and(|it| it.stage > Stage::TrustBoth);
         let trust = if is_midway { &refusing.trust } else { &refusing.issuers }.clone();
         needs_it.then(|| Arc::new(Credentials { trust, ..refusing }))
     }
 
     fn confirm(&mut self, host: usize) -> Checked<bool> {
         let at = &self.hosts[host];
-        if !self.is_member(at) || at.memory.member.is_none() || !at.is_idle() || self.is_alarmed() {
+        if !self.is_member(at) || at.node_state.member.is_none() || !at.is_idle() || self.is_alarmed() {
             return Ok(false);
         }
         let world = self.observe(host, None);
@@ -280,7 +279,7 @@ impl Sim {
             _ => return Ok(false),
         };
         let (Some(exported), Some(Ok(Some(step)))) =
-            (at.installed().cloned(), Scene::current(&world).map(|scene| trust::confirm(scene, gate)))
+            (at.installed().cloned(), Cluster::current(&world).map(|cluster| tls::confirm(cluster, gate)))
         else {
             return Err(format!("{gate} is asked for, and cannot be confirmed").into());
         };
@@ -334,7 +333,7 @@ impl Sim {
     /// Every member serves the newest leaves, and trusts no CA but theirs.
     pub fn is_rotated(&self, tip: &Machine) -> bool {
         self.pki.as_ref().is_none_or(|pki| {
-            tip.ledger().is_some_and(|ledger| ledger.rotation.is_none())
+            tip.state().is_some_and(|state| state.rotation.is_none())
                 && self.hosts.iter().filter_map(Host::serves).all(|served| served == *pki.newest)
         })
     }
@@ -342,7 +341,7 @@ impl Sim {
 
 impl Run {
     /// The secrets arrive, and a person answers the gates.
-    pub fn do_tls_chores(&mut self) -> Checked<bool> {
+    pub fn tend_certificates(&mut self) -> Checked<bool> {
         let mut stirred = false;
         for host in self.sim.nodes() {
             let supply =

@@ -10,6 +10,7 @@ mod diff;
 mod endpoint;
 mod env;
 mod error;
+mod maintenance;
 mod merge;
 mod names;
 mod placement;
@@ -19,7 +20,6 @@ mod span;
 mod taint;
 mod types;
 mod upgrade;
-mod upkeep;
 mod version;
 
 #[cfg(test)]
@@ -30,6 +30,7 @@ pub use check::parse_repository;
 pub use diff::{Change, diff, losses};
 pub use env::{EnvVar, spelt_for};
 pub use error::SpecError;
+pub use maintenance::{Backup, Bytes, Defrag, Location, S3, check_s3_endpoint};
 pub use merge::merge;
 pub use names::{parse_cluster_name, parse_label, parse_namespace};
 pub use placement::{eviction, misfit};
@@ -37,9 +38,8 @@ pub use pod::{Pod, Resources};
 pub use read::{Reading, read_bytes, read_file, read_form_of_bytes, read_form_of_file};
 pub use span::Span;
 pub use taint::{Taint, TaintEffect, Toleration, TolerationOperator};
-pub use types::{Cluster, Healing, SecretNames, SelfHosted, Spec, Tls};
+pub use types::{EtcdCluster, Healing, SecretNames, SelfHosted, Spec, Tls};
 pub use upgrade::Upgrade;
-pub use upkeep::{Backup, Bytes, Defrag, Location, S3, check_s3_endpoint};
 pub use version::{Version, VersionReq};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -8,7 +8,7 @@ use super::{Backup, Defrag, Pod, Upgrade, VersionReq, env, is_default};
 const DEFAULT_REPLACE_AFTER: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Cluster {
+pub struct EtcdCluster {
     pub name: String,
     pub spec: Spec,
 }

@@ -8,7 +8,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::unknown::keep_unknown;
-use crate::plan::{Format, format};
+use crate::model::Format;
+use crate::plan::format;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unreadable {
@@ -33,7 +34,7 @@ struct Envelope<'a> {
     crc32: u32,
     #[serde(borrow)]
     record: &'a RawValue,
-    /// Of a registration. The spec and the ledger have theirs in a record of its own.
+    /// Of a registration. The spec and the cluster state have theirs in a record of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     signature: Option<String>,
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::StateDir;
 use super::envelope::{self, Unreadable};
 use crate::etcd::{Client, Consistency, Error};
-use crate::plan::{ClusterId, TooNew};
+use crate::model::{ClusterId, TooNew};
 
 pub(super) const KEY: &str = "/etcd-warden/history";
 const FILE: &str = "history.json";

@@ -1,7 +1,6 @@
 //! The records: those that the wardens share in etcd, and each node's own on disk.
 
 pub mod envelope;
-mod file;
 mod history;
 mod reading;
 mod session;
@@ -10,11 +9,10 @@ pub mod signature;
 mod state_dir;
 mod unknown;
 
-pub use file::{remove_durably, replace_link, write_atomically, write_private_files};
 pub use history::{Event, HistoryCopy};
 pub use session::Session;
 pub use signature::Signer;
-pub use state_dir::{MEMORY, RECORDS_COPY, StateDir};
+pub use state_dir::{NODE_STATE, RECORDS_COPY, StateDir};
 #[cfg(test)]
 pub use unknown::IDENTITIES;
 pub use unknown::{as_read, keep_unknown};

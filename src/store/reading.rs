@@ -5,11 +5,11 @@ use std::sync::Arc;
 use etcd_client::{GetOptions, KeyValue};
 use serde::de::DeserializeOwned;
 
-use super::shared::{COORDINATOR, DESIRED, LEDGER, LIVE, NODES, SIGNATURE};
+use super::shared::{CLUSTER_STATE, COORDINATOR, DESIRED, LIVE, NODES, SIGNATURE};
 use super::signature::{self, Position};
 use super::{Signer, envelope};
 use crate::etcd::{Client, Consistency, Error};
-use crate::plan::{
+use crate::model::{
     Authorship, ClusterId, Format, MemberId, Records, Registration, Revisions, TooNew, Unread,
 };
 
@@ -40,7 +40,7 @@ impl Live<'_> {
             format: self.format()?,
             revisions: Revisions {
                 desired: revision(DESIRED),
-                ledger: revision(LEDGER),
+                state: revision(CLUSTER_STATE),
                 coordinator: revision(COORDINATOR),
             },
             // One that is damaged, or was mirrored without its lease, is as good as lapsed.
@@ -61,11 +61,11 @@ impl Live<'_> {
                 .extend((!self.is_registered_by_a_warden(pair)).then(|| registration.node.name.clone()));
             records.nodes.push(registration);
         }
-        match self.open(DESIRED).and_then(|desired| Ok((desired, self.open(LEDGER)?))) {
-            Ok(both) => (records.desired, records.ledger) = both,
+        match self.open(DESIRED).and_then(|desired| Ok((desired, self.open(CLUSTER_STATE)?))) {
+            Ok(both) => (records.desired, records.state) = both,
             Err(why) => return Ok(Records { authorship: Authorship::Damaged(why), ..records }),
         }
-        records.authorship = match records.ledger.as_ref().and_then(|ledger| ledger.cluster) {
+        records.authorship = match records.state.as_ref().and_then(|state| state.cluster) {
             Some(other) if other != self.cluster => Authorship::Foreign(other),
             _ if self.is_committed_by_a_warden() => Authorship::Signed,
             _ => Authorship::Unsigned,
@@ -101,7 +101,7 @@ impl Live<'_> {
         };
         let value = |key| self.pair(key).map_or(&[][..], KeyValue::value);
         let message =
-            signature::of_records(self.cluster, Position::before(pair), value(DESIRED), value(LEDGER));
+            signature::of_records(self.cluster, Position::before(pair), value(DESIRED), value(CLUSTER_STATE));
         self.signer.verify(&message, &signed)
     }
 

@@ -9,13 +9,15 @@ pub use super::reading::{Reading, read};
 use super::signature::{self, Position};
 use super::{Signer, envelope};
 use crate::etcd::{Client, Consistency, Error};
+use crate::model::{
+    ClusterId, ClusterState, Commit, Coordinator, Desired, JoinStage, Registration, Revisions,
+};
 use crate::plan::format::Permit;
-use crate::plan::{ClusterId, Commit, Coordinator, Desired, JoinStage, Ledger, Registration, Revisions};
 
 /// What every pass reads, and every warden watches.
 pub(super) const LIVE: &str = "/etcd-warden/live/";
 pub(super) const DESIRED: &str = "/etcd-warden/live/spec";
-pub(super) const LEDGER: &str = "/etcd-warden/live/ledger";
+pub(super) const CLUSTER_STATE: &str = "/etcd-warden/live/ledger";
 pub(super) const SIGNATURE: &str = "/etcd-warden/live/signature";
 pub(super) const COORDINATOR: &str = "/etcd-warden/live/coordinator";
 pub(super) const NODES: &str = "/etcd-warden/live/nodes/";
@@ -35,11 +37,11 @@ pub struct Author<'a> {
 pub(super) fn calls_on(change: &etcd_client::Event, node: &str) -> bool {
     let Some(pair) = change.kv() else { return false };
     // Any host may have clients that a new member must wait for, and has to say so before the promotion.
-    let concerns = |ledger: Ledger| {
-        ledger.join().is_some_and(|join| join.node == node || matches!(join.stage, JoinStage::CatchingUp(_)))
+    let concerns = |state: ClusterState| {
+        state.join().is_some_and(|join| join.node == node || matches!(join.stage, JoinStage::CatchingUp(_)))
     };
     match pair.key_str() {
-        Ok(LEDGER) => envelope::open(pair.value()).is_ok_and(concerns),
+        Ok(CLUSTER_STATE) => envelope::open(pair.value()).is_ok_and(concerns),
         key => key.is_ok_and(|key| key == COORDINATOR),
     }
 }
@@ -66,7 +68,7 @@ struct Stored {
 
 impl Stored {
     async fn read(client: &Client) -> Result<Self, Error> {
-        let gets = [DESIRED, LEDGER, SIGNATURE, HISTORY]
+        let gets = [DESIRED, CLUSTER_STATE, SIGNATURE, HISTORY]
             .map(|key| client.get(key, GetOptions::new(), Consistency::Quorum));
         let mut responses = futures::future::try_join_all(gets).await?;
         let header = responses.iter().find_map(|response| response.header());
@@ -84,8 +86,9 @@ impl Stored {
     }
 
     fn revisions(&self) -> Revisions {
-        let [desired, ledger] = [DESIRED, LEDGER].map(|key| self.pair(key).map_or(0, KeyValue::mod_revision));
-        Revisions { desired, ledger, coordinator: 0 }
+        let [desired, state] =
+            [DESIRED, CLUSTER_STATE].map(|key| self.pair(key).map_or(0, KeyValue::mod_revision));
+        Revisions { desired, state, coordinator: 0 }
     }
 
     /// An absent key has no position that could not come again, so it is created before anything is signed.
@@ -100,7 +103,7 @@ impl Stored {
         Ok(client.get(SIGNATURE, GetOptions::new(), Consistency::Quorum).await?.take_kvs().pop())
     }
 
-    /// Puts `values`, with a signature of the spec and the ledger as they then stand.
+    /// Puts `values`, with a signature of the spec and the cluster state as they then stand.
     async fn replace(
         &self,
         client: &Client,
@@ -114,12 +117,13 @@ impl Stored {
             values.iter().find(|(put, _)| put == key).map_or(self.value(key), |(_, value)| value.as_slice())
         };
         let Some(last) = self.signature(client).await? else { return Ok(false) };
-        let message = signature::of_records(self.cluster, Position::of(&last), after(DESIRED), after(LEDGER));
+        let message =
+            signature::of_records(self.cluster, Position::of(&last), after(DESIRED), after(CLUSTER_STATE));
         let signature = envelope::seal(&author.signer.sign(&message).map_err(Error::Failed)?);
         let signature = (SIGNATURE.to_owned(), signature.map_err(|error| Error::from_chain(&error))?);
         let as_seen = [
             unchanged(DESIRED, author.seen.desired),
-            unchanged(LEDGER, author.seen.ledger),
+            unchanged(CLUSTER_STATE, author.seen.state),
             unchanged(SIGNATURE, last.mod_revision()),
         ];
         let puts: Vec<_> =
@@ -145,10 +149,10 @@ fn values<'a>(
     node: &str,
     stored: impl Fn(&str) -> &'a [u8],
 ) -> Result<Vec<(String, Vec<u8>)>, Error> {
-    let Commit { ledger, desired, replaces_spec, note } = commit;
+    let Commit { state, desired, replaces_spec, note } = commit;
     let events = note.as_ref().map(|note| history::with_note(stored(HISTORY), node, note)).transpose()?;
     let values = [
-        ledger.as_ref().map(|ledger| reseal(LEDGER, None, stored(LEDGER), ledger)),
+        state.as_ref().map(|state| reseal(CLUSTER_STATE, None, stored(CLUSTER_STATE), state)),
         desired
             .as_ref()
             .map(|desired| reseal(DESIRED, replaces_spec.then_some("spec"), stored(DESIRED), desired)),
@@ -157,7 +161,7 @@ fn values<'a>(
     values.into_iter().flatten().collect()
 }
 
-/// False if the spec or the ledger has changed since it was seen.
+/// False if the spec or the cluster state has changed since it was seen.
 pub async fn commit(client: &Client, author: Author<'_>, permit: Permit<'_>) -> Result<bool, Error> {
     let stored = Stored::read(client).await?;
     stored.replace(client, author, values(permit.commit(), author.node, |key| stored.value(key))?).await
@@ -193,12 +197,12 @@ pub async fn put_signed(client: &Client, signer: &dyn Signer, key: &str, frame: 
     stored.replace(client, author, vec![(key.into(), frame.into())]).await
 }
 
-/// Deletes every record. False if the spec or the ledger has changed since `seen`.
+/// Deletes every record. False if the spec or the cluster state has changed since `seen`.
 pub async fn clear(client: &Client, seen: Revisions) -> Result<bool, Error> {
     // This fails on one that is too new, which is not this release's to delete.
     history(client, Consistency::Quorum).await?;
     let delete = TxnOp::delete("/etcd-warden/", Some(DeleteOptions::new().with_prefix()));
-    let as_seen = [unchanged(DESIRED, seen.desired), unchanged(LEDGER, seen.ledger)];
+    let as_seen = [unchanged(DESIRED, seen.desired), unchanged(CLUSTER_STATE, seen.state)];
     client.txn(Txn::new().when(as_seen).and_then([delete])).await
 }
 

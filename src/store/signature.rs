@@ -3,7 +3,7 @@
 use etcd_client::KeyValue;
 use ring::digest::{SHA256, digest};
 
-use crate::plan::ClusterId;
+use crate::model::ClusterId;
 
 pub trait Signer: Send + Sync {
     fn sign(&self, message: &[u8]) -> Result<String, String>;
@@ -49,8 +49,8 @@ impl Position {
 }
 
 /// One signature covers both, so that every commit renews the spec's across changes of CA.
-pub(super) fn of_records(cluster: ClusterId, at: Position, spec: &[u8], ledger: &[u8]) -> Vec<u8> {
-    message(&format!("records of {cluster} at {}.{}", at.create_revision, at.version), &[spec, ledger])
+pub(super) fn of_records(cluster: ClusterId, at: Position, spec: &[u8], state: &[u8]) -> Vec<u8> {
+    message(&format!("records of {cluster} at {}.{}", at.create_revision, at.version), &[spec, state])
 }
 
 pub(super) fn of_registration(cluster: ClusterId, lease: i64, registration: &[u8]) -> Vec<u8> {

@@ -12,10 +12,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::envelope::{self, Unreadable};
-use super::{remove_durably, write_atomically};
-use crate::plan::{Memory, TooNew};
+use crate::fs::{remove_durably, write_atomically};
+use crate::model::{NodeState, TooNew};
 
-pub const MEMORY: &str = "state.json";
+pub const NODE_STATE: &str = "state.json";
 pub const RECORDS_COPY: &str = "records.json";
 const PROVENANCE: &str = "provenance.json";
 
@@ -48,24 +48,24 @@ impl StateDir {
         &self.path
     }
 
-    pub fn load_memory(&self) -> Result<Memory> {
-        Self::peek_memory(&self.path)
+    pub fn load_node_state(&self) -> Result<NodeState> {
+        Self::peek_node_state(&self.path)
     }
 
-    pub fn peek_memory(dir: &Path) -> Result<Memory> {
+    pub fn peek_node_state(dir: &Path) -> Result<NodeState> {
         // One that is damaged is learned again, and must not keep the member from starting.
         let provenance = Self::peek(dir, PROVENANCE).ok().flatten().map(Arc::new);
-        Ok(Memory { provenance, ..Self::peek(dir, MEMORY)?.unwrap_or_default() })
+        Ok(NodeState { provenance, ..Self::peek(dir, NODE_STATE)?.unwrap_or_default() })
     }
 
-    pub fn save_memory(&self, memory: &Memory) -> Result<()> {
-        self.save_provenance(memory)?;
-        self.save(MEMORY, memory)
+    pub fn save_node_state(&self, node_state: &NodeState) -> Result<()> {
+        self.save_provenance(node_state)?;
+        self.save(NODE_STATE, node_state)
     }
 
     /// In a file of its own, which leaves `state.json` in a format that every release reads.
-    pub fn save_provenance(&self, memory: &Memory) -> Result<()> {
-        match memory.provenance.as_deref() {
+    pub fn save_provenance(&self, node_state: &NodeState) -> Result<()> {
+        match node_state.provenance.as_deref() {
             wanted if self.load(PROVENANCE).is_ok_and(|stored| stored.as_ref() == wanted) => Ok(()),
             Some(provenance) => self.save(PROVENANCE, provenance),
             None => remove_durably(&self.path.join(PROVENANCE)).map(drop),
@@ -136,18 +136,18 @@ mod tests {
     /// As format 1 was first written. Every later release must open it.
     const FORMAT_1: &[u8] = include_bytes!("../../tests/fixtures/format-1/state.json");
 
-    fn load(bytes: &[u8]) -> Result<Memory> {
+    fn load(bytes: &[u8]) -> Result<NodeState> {
         let dir = tempfile::tempdir()?;
-        fs::write(dir.path().join(MEMORY), bytes)?;
-        StateDir::lock(dir.path())?.load_memory()
+        fs::write(dir.path().join(NODE_STATE), bytes)?;
+        StateDir::lock(dir.path())?.load_node_state()
     }
 
     #[test]
     fn format_1_opens_whole() {
-        let memory = load(FORMAT_1).unwrap();
-        assert_eq!(memory.member.as_ref().unwrap().name, "kube-etcd-0000");
-        assert_eq!(memory.cluster.as_ref().unwrap().desired.name, "kube-etcd");
-        assert_eq!(load(&envelope::seal(&memory).unwrap()).unwrap(), memory);
+        let node_state = load(FORMAT_1).unwrap();
+        assert_eq!(node_state.member.as_ref().unwrap().name, "kube-etcd-0000");
+        assert_eq!(node_state.cluster.as_ref().unwrap().desired.name, "kube-etcd");
+        assert_eq!(load(&envelope::seal(&node_state).unwrap()).unwrap(), node_state);
     }
 
     #[test]
@@ -163,14 +163,14 @@ mod tests {
     fn the_provenance_is_kept_beside_the_state_and_its_damage_stops_nothing() {
         let dir = tempfile::tempdir().unwrap();
         let state = StateDir::lock(dir.path()).unwrap();
-        let memory = load(FORMAT_1).unwrap().last_run_as(Some("master-1".into()));
-        assert_eq!(memory.former_name("copy"), Some("master-1"));
+        let node_state = load(FORMAT_1).unwrap().last_run_as(Some("master-1".into()));
+        assert_eq!(node_state.former_name("copy"), Some("master-1"));
         for _ in 0..2 {
-            state.save_memory(&memory).unwrap();
-            assert_eq!(state.load_memory().unwrap(), memory);
-            assert!(fs::read_to_string(dir.path().join(MEMORY)).unwrap().starts_with(r#"{"format":1,"#));
+            state.save_node_state(&node_state).unwrap();
+            assert_eq!(state.load_node_state().unwrap(), node_state);
+            assert!(fs::read_to_string(dir.path().join(NODE_STATE)).unwrap().starts_with(r#"{"format":1,"#));
             fs::write(dir.path().join(PROVENANCE), "{").unwrap();
-            assert_eq!(state.load_memory().unwrap(), load(FORMAT_1).unwrap());
+            assert_eq!(state.load_node_state().unwrap(), load(FORMAT_1).unwrap());
         }
     }
 
@@ -178,15 +178,15 @@ mod tests {
     fn the_provenance_opens_as_it_was_first_written() {
         let first = serde_json::json!({"member": "a1", "node": "master-1",
             "volume": {"dataDir": "/mnt/disk/etcd", "within": "etcd"}});
-        let opened: crate::plan::Provenance = serde_json::from_value(first.clone()).unwrap();
+        let opened: crate::model::Provenance = serde_json::from_value(first.clone()).unwrap();
         assert_eq!(serde_json::to_value(opened).unwrap(), first);
     }
 
     #[test]
     fn a_link_to_nowhere_is_not_a_new_node() {
         let dir = tempfile::tempdir().unwrap();
-        std::os::unix::fs::symlink("unmounted/state.json", dir.path().join(MEMORY)).unwrap();
-        assert!(StateDir::lock(dir.path()).unwrap().load_memory().is_err());
+        std::os::unix::fs::symlink("unmounted/state.json", dir.path().join(NODE_STATE)).unwrap();
+        assert!(StateDir::lock(dir.path()).unwrap().load_node_state().is_err());
     }
 
     proptest! {
@@ -209,7 +209,7 @@ mod tests {
         }
 
         #[test]
-        fn a_newer_format_is_named_whatever_its_shape(format in crate::plan::Format::NEWEST.0 + 1..u32::MAX) {
+        fn a_newer_format_is_named_whatever_its_shape(format in crate::model::Format::NEWEST.0 + 1..u32::MAX) {
             let error = load(format!(r#"{{"format":{format},"shape":[]}}"#).as_bytes()).unwrap_err().to_string();
             prop_assert!(error.contains(&format!("format {format}")) && error.contains("newer etcd-warden"), "{error}");
         }

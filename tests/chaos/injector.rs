@@ -13,8 +13,8 @@ use crate::fault::{Fault, MENU, Turn};
 use crate::record::{Effect, HOSTS, Harm, Host, Time, View};
 use crate::{FIRST_SIZE, Rig, rotation};
 
-const MOST_AT_ONCE: usize = 3;
-const MOST_DRAWS: usize = 20;
+const MAX_AT_ONCE: usize = 3;
+const MAX_DRAWS: usize = 20;
 /// In milliseconds. A member is added only after five calm seconds, so some gaps are long.
 const GAPS: [Range<u64>; 4] = [600..2000, 1000..4000, 3000..8000, 7000..14_000];
 /// In milliseconds. The longest outlast `replaceAfter`.
@@ -52,7 +52,7 @@ impl<'a> Injector<'a> {
         while watcher.now() < end {
             self.heal(watcher.now())?;
             self.require_no_warden_exited()?;
-            if watcher.now() >= next && self.active.len() < MOST_AT_ONCE {
+            if watcher.now() >= next && self.active.len() < MAX_AT_ONCE {
                 rotation::answer_gate(self.rig, &self.in_effect())?;
                 let rng = self.rng.fork();
                 self.inject(rng)?;
@@ -68,7 +68,7 @@ impl<'a> Injector<'a> {
         let menu: Vec<_> = MENU.iter().flat_map(|dish| std::iter::repeat_n(dish, dish.1)).collect();
         let view = self.rig.watcher.view().context("no leader was seen")?;
         let in_effect = self.in_effect();
-        for _ in 0..MOST_DRAWS {
+        for _ in 0..MAX_DRAWS {
             let (kind, _, inject) = rng.choice(&menu).context("the menu is empty")?;
             let (host, began) = (self.victim(&mut rng, &view, &in_effect), self.rig.watcher.now());
             let (view, in_effect) = (view.clone(), in_effect.clone());

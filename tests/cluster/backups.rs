@@ -25,13 +25,13 @@ fn count(names: &[String], ending: &str) -> usize {
 }
 
 fn serial(status: &Status) -> u64 {
-    status.upkeep.last_backup.as_ref().map_or(0, |last| last.serial)
+    status.maintenance.last_backup.as_ref().map_or(0, |last| last.serial)
 }
 
 fn await_backups(node: &Node, more: u64) -> Result<Status> {
     let so_far = serial(&node.status()?);
     node.await_status("more backups", |status| {
-        serial(status) >= so_far + more && !status.upkeep.backup_failing
+        serial(status) >= so_far + more && !status.maintenance.backup_failing
     })
 }
 
@@ -75,7 +75,7 @@ fn the_schedule_outlives_its_coordinator_and_prunes_only_its_own() -> Result<()>
         let follower = before.members.iter().find(|member| !member.leader).context("no follower")?;
         witness.command(&["member", "move-leader", &follower.name])?;
         coordinator.kill()?;
-        let last = await_backups(witness, 6)?.upkeep.last_backup.context("no backup")?;
+        let last = await_backups(witness, 6)?.maintenance.last_backup.context("no backup")?;
         ensure!(last.node != coordinator.name && last.serial >= 10, "{last:?}");
 
         lab.write_spec(|spec| {

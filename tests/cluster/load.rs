@@ -11,7 +11,7 @@ use crate::harness::*;
 
 /// Twice the warden's limit for a connection.
 const PATIENCE: Duration = Duration::from_secs(10);
-const MOST_CONNECTIONS: usize = 128;
+const MAX_CONNECTIONS: usize = 128;
 const SURPLUS: usize = 32;
 
 fn connect(node: &Node) -> Result<TcpStream> {
@@ -56,10 +56,10 @@ fn the_port_bounds_size_time_and_connections_and_serves_through_a_crowd() -> Res
         ensure!(answer(unfinished).context("an unfinished request was kept")?.is_empty(), "it was answered");
 
         // Had the probe waited for the first idlers to time out, only the surplus would be left.
-        let idlers = (0..MOST_CONNECTIONS + SURPLUS).map(|_| connect(node)).collect::<Result<Vec<_>>>()?;
+        let idlers = (0..MAX_CONNECTIONS + SURPLUS).map(|_| connect(node)).collect::<Result<Vec<_>>>()?;
         in_order(&send(node, &padded(1))?, &["200 OK"])?;
         let open = idlers.iter().filter(|idler| is_open(idler)).count();
-        ensure!((SURPLUS + 1..=MOST_CONNECTIONS).contains(&open), "{open} connections are open");
+        ensure!((SURPLUS + 1..=MAX_CONNECTIONS).contains(&open), "{open} connections are open");
         ensure!(!is_open(&idlers[0]), "the oldest was kept");
 
         let (served, is_over) = (AtomicUsize::new(0), AtomicBool::new(false));

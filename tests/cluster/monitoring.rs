@@ -90,7 +90,7 @@ fn the_metrics_pass_promtool_and_a_real_prometheus_sees_the_loss_of_quorum() -> 
         let destination = lab.dir().join("backups").display().to_string();
         let backup = Some(Backup { destination, ..Backup::default() });
         found(lab, &[first, spare], 1, |spec| spec.backup = backup)?.finish()?.check()?;
-        spare.await_status("a backup", |status| status.ready && status.upkeep.last_backup.is_some())?;
+        spare.await_status("a backup", |status| status.ready && status.maintenance.last_backup.is_some())?;
         let prometheus = Prometheus::start(server, lab, spare)?;
 
         let mut curl = Command::new("curl");

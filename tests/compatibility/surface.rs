@@ -139,7 +139,9 @@ fn json_metrics_routes_and_exit_codes_are_as_in_their_snapshots() -> Result<()> 
         let mut answers = routes(lab, node, "with no cluster")?;
 
         until("a founding", || node.command(&["init"]).map(|_| true))?;
-        node.await_status("a first backup", |status| status.ready && status.upkeep.last_backup.is_some())?;
+        node.await_status("a first backup", |status| {
+            status.ready && status.maintenance.last_backup.is_some()
+        })?;
         json(node)?;
         metrics(lab, node)?;
         answers.extend(routes(lab, node, "with quorum")?);

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use crate::fs::{remove_durably, replace_link, write_private_files};
+use crate::model::Thumbprint;
 use crate::pki::TlsSet;
-use crate::plan::Thumbprint;
 use crate::runtime::Runtime;
 use crate::runtime::static_pod::TLS_MOUNT;
 use crate::spec::Spec;
-use crate::store::{remove_durably, replace_link, write_private_files};
 
 const CURRENT: &str = "current";
 /// A link to the last set that worked. It is there only while the current one is on trial.

@@ -1,6 +1,6 @@
 //! The way back for a node that has only the new secrets, while the members serve the old CA's certificates.
 //!
-//! It cannot verify them, and so cannot read the ledger. But their wardens have the new secrets too. Asked for
+//! It cannot verify them, and so cannot read the cluster state. But their wardens have the new secrets too. Asked for
 //! this protocol, the warden port authenticates both ends by those, and tells which CAs the cluster trusts.
 //! One line of JSON goes each way, and it holds nothing but CA certificates and IDs.
 
@@ -20,6 +20,7 @@ use tokio::task::JoinHandle;
 use tokio_rustls::StartHandshake;
 
 use crate::etcd::Dialer;
+use crate::model::*;
 use crate::pki::{KnownCas, PeerKey, TlsSet};
 use crate::plan::*;
 use crate::store::{Signer, signature};
@@ -31,7 +32,7 @@ const LIMIT: Duration = Duration::from_secs(3);
 /// An idle warden looks every five seconds. What is older than this is neither told nor acted on.
 const FRESH: Duration = Duration::from_secs(10);
 /// More than a cluster has members.
-const MOST_VACANCIES: usize = 16;
+const MAX_VACANCIES: usize = 16;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -61,7 +62,7 @@ fn vacancy_at(peer_url: &str) -> Vec<u8> {
 #[derive(Serialize, Deserialize)]
 struct Reply {
     cluster: ClusterId,
-    word: Word,
+    word: PeerGuidance,
     cas: String,
 }
 
@@ -78,7 +79,7 @@ struct Desk {
 
 impl Guide {
     pub(super) fn brief(&self, world: &World, secrets: Option<&TlsSet>, known: &KnownCas) {
-        let reply = trust::word(world).and_then(|word| {
+        let reply = tls::word(world).and_then(|word| {
             let cas = known
                 .pem(known.thumbprints().iter().filter(|ca| word.guidance.trust.cas().any(|it| it == *ca)))?;
             Some((Arc::new(Reply { cluster: world.cluster_id()?, word, cas }), Instant::now()))
@@ -116,7 +117,7 @@ impl Guide {
         stream.get_ref().1.peer_certificates()?;
         let vacant_at = receive::<Question>(&mut stream).await.ok()?.signed_vacancy(&key);
         self.0.send_modify(|desk| {
-            if desk.vacancies.len() < MOST_VACANCIES {
+            if desk.vacancies.len() < MAX_VACANCIES {
                 desk.vacancies.extend(vacant_at.map(|url| (url, Instant::now())));
             }
         });
@@ -129,12 +130,12 @@ impl Guide {
 pub(super) struct Enquiry {
     asked_at: Option<Instant>,
     asking: Option<JoinHandle<Vec<Reply>>>,
-    heard: Option<(Word, Instant)>,
+    heard: Option<(PeerGuidance, Instant)>,
     cas: KnownCas,
 }
 
 impl Enquiry {
-    pub fn word(&self) -> Option<Word> {
+    pub fn word(&self) -> Option<PeerGuidance> {
         self.heard.as_ref().filter(|(_, asked)| asked.elapsed() < FRESH).map(|(word, _)| word.clone())
     }
 
@@ -143,15 +144,17 @@ impl Enquiry {
     }
 
     pub fn is_due(&self, world: &World) -> bool {
-        let is_lost = match Scene::current(world) {
-            Some(scene) => trust::guidance(scene).is_some_and(|wanted| !world.local.tls.knows(&wanted.trust)),
+        let is_lost = match Cluster::current(world) {
+            Some(cluster) => {
+                tls::guidance(cluster).is_some_and(|wanted| !world.local.tls.knows(&wanted.trust))
+            }
             None => world.contacts.iter().any(|contact| matches!(contact.answer, Answer::Unknown(_))),
         };
         is_lost && self.asking.is_none() && self.asked_at.is_none_or(|at| at.elapsed() >= ASK_EVERY)
     }
 
     pub fn begin(&mut self, offered: &TlsSet, world: &World, wardens: &[String]) {
-        let question = Question::new(trust::vacancy(world), &PeerKey::new(offered, None));
+        let question = Question::new(tls::vacancy(world), &PeerKey::new(offered, None));
         let (dialer, wardens) = (super::dialer(&offered.operator), wardens.to_vec());
         self.asked_at = Some(Instant::now());
         self.asking = Some(tokio::spawn(async move {
@@ -163,7 +166,7 @@ impl Enquiry {
     /// Returns whether there is a new answer.
     pub fn collect(&mut self, world: &World) -> bool {
         // What this node has read by itself since is newer than anything that it was told.
-        self.heard.take_if(|_| world.sight.current().is_some());
+        self.heard.take_if(|_| world.cluster_view.current().is_some());
         let answers =
             self.asking.take_if(|asking| asking.is_finished()).and_then(|it| it.now_or_never()?.ok());
         let is_ours = |reply: &Reply| world.cluster_id().is_none_or(|known| known == reply.cluster);

@@ -19,16 +19,17 @@ use self::guide::Enquiry;
 use self::trial::{Setback, Trial};
 pub use self::watch::follow_secrets;
 use crate::etcd::{self, Dialer};
+use crate::model::InstallFor;
+use crate::model::{Install, LocalTls, Rejected, Settings, Site, Thumbprint, World};
 use crate::pki::{Identity, KnownCas, Lifetime, PkiError, TlsSet};
-use crate::plan::trust::{Demands, InstallFor};
-use crate::plan::{self, Install, LocalTls, Rejected, Settings, Site, Thumbprint, World};
+use crate::plan::tls::Demands;
 use crate::runtime::Runtime;
 use crate::spec::{Spec, Tls};
 
 const REREAD_EVERY: Duration = Duration::from_secs(10);
 const REREAD_WHILE_BAD: Duration = Duration::from_secs(1);
 /// The three leaves of each of the last four sets.
-const MOST_SUPERSEDED: usize = 12;
+const MAX_SUPERSEDED: usize = 12;
 
 pub struct Certificates {
     secrets_dir: PathBuf,
@@ -81,7 +82,7 @@ impl Certificates {
             facts: LocalTls::default(),
             read: None,
         };
-        certificates.take_stock();
+        certificates.refresh_facts();
         certificates
     }
 
@@ -151,7 +152,7 @@ impl Certificates {
 
         if self.offered() != before.0.as_ref() {
             self.setback.take_if(|_| before.0.is_some());
-            self.take_stock();
+            self.refresh_facts();
         }
         self.in_use() != before.1.as_ref() || (self.in_use().is_none() && self.problem != before.2)
     }
@@ -183,15 +184,18 @@ impl Certificates {
                 self.copies.write(&set, spec, runtime)?;
                 self.trial = None;
                 self.setback = match (purpose, self.facts.installed.clone()) {
-                    (InstallFor::GoingBack(why), Some(plan::Credentials { leaves, trust, .. })) => Some(
-                        Setback::after(self.setback.take(), Rejected { leaves, trust, why: why.clone() }),
-                    ),
+                    (InstallFor::GoingBack(why), Some(crate::model::Credentials { leaves, trust, .. })) => {
+                        Some(Setback::after(
+                            self.setback.take(),
+                            Rejected { leaves, trust, why: why.clone() },
+                        ))
+                    }
                     _ => None,
                 };
             }
         }
         self.installed = Some(set);
-        self.take_stock();
+        self.refresh_facts();
         // The obstacle is judged anew, for the address that the node has now.
         self.expire();
         Ok(())
@@ -201,7 +205,7 @@ impl Certificates {
         let (in_use, newest) =
             (set.as_leaves().thumbprints(), former.iter().flat_map(|it| set.supersedes(it)));
         let all = newest.chain(self.superseded.iter().copied()).filter(|leaf| !in_use.contains(leaf));
-        let superseded: Vec<_> = all.take(MOST_SUPERSEDED).collect();
+        let superseded: Vec<_> = all.take(MAX_SUPERSEDED).collect();
         if superseded != self.superseded {
             self.copies.save_superseded(&superseded)?;
             self.superseded = superseded;
@@ -209,7 +213,7 @@ impl Certificates {
         Ok(())
     }
 
-    fn take_stock(&mut self) {
+    fn refresh_facts(&mut self) {
         let (installed, offered) = (self.installed.as_ref(), self.offered());
         let mut known = self.enquiry.cas().clone();
         let former = self.trial.as_ref().map(|trial| &trial.former);
@@ -218,7 +222,7 @@ impl Certificates {
         self.facts = LocalTls {
             installed: installed.map(|set| set.credentials(&known)),
             offered: offered.map(|set| set.credentials(&known)),
-            trial: former.map(|set| plan::Trial { former: set.credentials(&known), outcome: None }),
+            trial: former.map(|set| crate::model::Trial { former: set.credentials(&known), outcome: None }),
             leaves: installed.map(|set| set.as_leaves().into()),
             superseded: self.superseded.clone(),
             known: known.thumbprints(),
@@ -234,13 +238,14 @@ impl Certificates {
         if !world.node.site.tls {
             return LocalTls::default();
         }
-        let (own, now) = (world.memory.member.as_ref(), Timestamp::now());
+        let (own, now) = (world.node_state.member.as_ref(), Timestamp::now());
         let trial = self.facts.trial.clone().zip(self.trial.as_ref());
         let specs = world.spec().into_iter().chain(world.source.as_ref().map(|source| &*source.spec));
         LocalTls {
             revoked_by: specs.filter_map(|spec| self.revocation_by(world, spec)).collect(),
             is_unfit: self.is_unfit,
-            trial: trial.map(|(facts, trial)| plan::Trial { outcome: trial.outcome.clone(), ..facts }),
+            trial: trial
+                .map(|(facts, trial)| crate::model::Trial { outcome: trial.outcome.clone(), ..facts }),
             rejected: self.setback.as_ref().and_then(Setback::in_force),
             expired: self.lifetimes.iter().any(|lifetime| lifetime.not_after < now),
             served: own.is_some() && self.is_served(),
@@ -275,8 +280,9 @@ impl Certificates {
 
     pub async fn run_trial(&mut self, world: &World) {
         let is_served = self.is_served();
-        if let (Some(trial), Some(set), Some(own)) = (&mut self.trial, &self.installed, &world.memory.member)
-            && world.memory.reload.is_none()
+        if let (Some(trial), Some(set), Some(own)) =
+            (&mut self.trial, &self.installed, &world.node_state.member)
+            && world.node_state.reload.is_none()
         {
             trial.run(set, &own.settings.site, world, is_served).await;
         }
@@ -284,7 +290,7 @@ impl Certificates {
 
     /// An entry for [`LocalTls::revoked_by`].
     pub fn revocation_by(&self, world: &World, spec: &Spec) -> Option<(Spec, String)> {
-        let (set, own) = self.installed.as_ref().zip(world.memory.member.as_ref())?;
+        let (set, own) = self.installed.as_ref().zip(world.node_state.member.as_ref())?;
         let fault = revocation::check_change(set, &own.settings, spec, &self.copies).err()?;
         Some((spec.clone(), format!("on {}, {fault}", world.node.name)))
     }
@@ -292,7 +298,7 @@ impl Certificates {
     /// Asks the other wardens what the cluster trusts, if this node cannot find that out by itself.
     pub fn enquire(&mut self, world: &World, wardens: &[String]) {
         if self.enquiry.collect(world) {
-            self.take_stock();
+            self.refresh_facts();
         }
         if let Some(offered) = self.offered().filter(|_| self.enquiry.is_due(world)).cloned() {
             self.enquiry.begin(&offered, world, wardens);

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
+use crate::model::Site;
 use crate::pki::{Authority, PkiError, TlsSet};
-use crate::plan::Site;
-use crate::plan::trust::Demands;
+use crate::plan::tls::Demands;
 use crate::spec::{SecretNames, Tls};
 
 /// Where `pki init` puts the CA.

@@ -1,9 +1,9 @@
 //! The revocation lists that `pod.etcdEnv` names, held against this node's certificates.
 
 use super::Copies;
+use crate::model::Settings;
 use crate::pki::{Identity, PkiError, RevocationList, TlsSet};
-use crate::plan::Settings;
-use crate::plan::trust::Demands;
+use crate::plan::tls::Demands;
 use crate::spec::Spec;
 
 fn lists<'a>(set: &'a TlsSet, demands: &'a Demands) -> impl Iterator<Item = (&'a Identity, &'a String)> {

@@ -6,8 +6,8 @@ use futures::future::join_all;
 
 use super::dialer;
 use crate::etcd::{Error, peer_reachable};
+use crate::model::{Rejected, Site, World};
 use crate::pki::{Identity, TlsSet};
-use crate::plan::{Rejected, Site, World};
 
 /// A member that is killed in mid-handshake must not be taken for one that refuses.
 const LASTING: Duration = Duration::from_secs(3);
@@ -34,7 +34,7 @@ impl Trial {
             return;
         }
         // A client certificate that the members refuse leaves this node with no view.
-        let (view, known) = (world.sight.any(), world.memory.cluster.as_deref());
+        let (view, known) = (world.cluster_view.any(), world.node_state.cluster.as_deref());
         let listed = view.into_iter().flat_map(|view| &view.members).map(|member| &member.entry);
         let members =
             || listed.clone().chain(known.filter(|_| view.is_none()).into_iter().flat_map(|it| &it.members));

@@ -1,17 +1,18 @@
 //! Finding out how things stand. Nothing here changes anything.
 
-mod debut;
-mod headway;
-mod hearing;
+mod announcement;
+mod maintenance;
+mod monitor;
 mod mount;
+mod observation;
+mod peers;
 mod preflight;
-mod survey;
+mod startup;
 mod targets;
-mod upkeep;
-mod vitals;
+mod world;
 
-pub use hearing::{Signed, ask_warden};
+pub use monitor::ProcessMonitor;
+pub use observation::{Observation, Observer};
+pub use peers::{PeerStatusResponse, ask_warden};
 pub use preflight::{Ports, Reach, listeners, obstacle, obstacle_to_move, room_for, space_to_join};
-pub use survey::{Survey, Surveyor};
 pub use targets::{Targets, expects_pause, warden_beside};
-pub use vitals::Vitals;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::etcd::DataDir;
-use crate::plan::{Mount, Volume};
+use crate::model::{Mount, Volume};
 
 /// Reads the table only when the directory has become another, or a mount is awaited.
 #[derive(Default)]

@@ -10,14 +10,14 @@ use nix::unistd::{AccessFlags, access};
 
 use crate::agent::host::Listeners;
 use crate::etcd::{DataDir, Dialer, peer_reachable};
-use crate::plan::{Member, MemberId, Site, View};
+use crate::model::{Member, MemberId, Site, View};
 
 const MIB: u64 = 1 << 20;
 const LOG_SEGMENT: u64 = 64 * MIB;
 /// etcd allocates this much before it writes anything.
 const LOG_SPACE: u64 = 2 * LOG_SEGMENT;
 const REDIAL_EVERY: Duration = Duration::from_secs(10);
-const REDIAL_WHILE_BLIND: Duration = Duration::from_secs(2);
+const REDIAL_WHILE_UNREACHABLE: Duration = Duration::from_secs(2);
 
 pub fn obstacle(ports: &Ports, data: &DataDir, view: Option<&View>) -> Option<String> {
     ports.obstacle().or_else(|| writable(data).and_then(|()| has_free(data, space_to_join(view))).err())
@@ -95,7 +95,7 @@ fn has_free(data: &DataDir, bytes: u64) -> Result<(), String> {
 /// Which members this node cannot reach as a peer.
 #[derive(Default)]
 pub struct Reach {
-    pub blind_to: BTreeMap<MemberId, String>,
+    pub unreachable_peers: BTreeMap<MemberId, String>,
     dialled: Option<(Vec<MemberId>, Instant)>,
 }
 
@@ -107,7 +107,8 @@ impl Reach {
     pub async fn refresh(&mut self, dialer: &Dialer, site: &Site, view: &View, must_be_fresh: bool) {
         let members: Vec<_> = view.members.iter().filter(|member| member.has_started()).collect();
         let ids: Vec<_> = members.iter().map(|member| member.id).collect();
-        let interval = if self.blind_to.is_empty() { REDIAL_EVERY } else { REDIAL_WHILE_BLIND };
+        let interval =
+            if self.unreachable_peers.is_empty() { REDIAL_EVERY } else { REDIAL_WHILE_UNREACHABLE };
         if !must_be_fresh
             && self.dialled.as_ref().is_some_and(|(dialled, at)| *dialled == ids && at.elapsed() < interval)
         {
@@ -115,7 +116,7 @@ impl Reach {
         }
         let dials =
             members.iter().map(async |member| Some((member.id, dial(dialer, site, member).await.err()?)));
-        self.blind_to = futures::future::join_all(dials).await.into_iter().flatten().collect();
+        self.unreachable_peers = futures::future::join_all(dials).await.into_iter().flatten().collect();
         self.dialled = Some((ids, Instant::now()));
     }
 }

@@ -4,10 +4,11 @@ use url::Url;
 
 use crate::agent::inputs::Inputs;
 use crate::etcd::canonical_url;
-use crate::plan::{ClusterId, JoinStage, MemberId, Records, Role, RunId, Scene, Site, World, records};
+use crate::model::{Cluster, ClusterId, JoinStage, MemberId, Records, Role, RunId, Site, World};
+use crate::plan::records;
 
 /// Bounds the dials that unsigned registrations can cause.
-const MOST_CLAIMED: usize = 16;
+const MAX_CLAIMED: usize = 16;
 
 pub struct Targets {
     /// Any other cluster is a stranger.
@@ -38,14 +39,14 @@ pub struct Targets {
 impl Targets {
     /// `world` is the last one observed.
     pub fn new(world: &World, Inputs { join, cluster, .. }: &Inputs) -> Self {
-        let known = world.memory.cluster.as_deref();
+        let known = world.node_state.cluster.as_deref();
         let members = || known.iter().flat_map(|known| &known.members);
         let sites = || known.iter().flat_map(|known| &known.sites);
         let boot_is_there =
             known.is_none_or(|known| members().any(|member| known.boot_members.contains(&member.id)));
         let boot =
             world.spec().and_then(|spec| canonical_url(spec.boot_endpoint()?).ok()).filter(|_| boot_is_there);
-        let own = world.memory.member.as_ref().map(|own| (own.id, own.settings.site.clone()));
+        let own = world.node_state.member.as_ref().map(|own| (own.id, own.settings.site.clone()));
 
         let own_url = own.iter().map(|(_, site)| site.client_url());
         let member_urls = members().flat_map(|member| member.client_urls.iter().cloned());
@@ -81,29 +82,29 @@ impl Targets {
         }
     }
 
-    /// The wardens whose testimonies it takes to judge `records`, which for signed ones is none.
+    /// The wardens whose peer statuses it takes to judge `records`, which for signed ones is none.
     pub fn wardens_to_judge(&self, records: &Records) -> Vec<String> {
-        if !records::needs_testimonies(records, self.knows_cluster, self.all_sign) {
+        if !records::needs_peer_statuses(records, self.knows_cluster, self.all_sign) {
             return vec![];
         }
         // A client may have made these up. Under TLS only a host of the cluster can answer at one.
         let unsigned = records.nodes.iter().filter(|it| records.unsigned.contains(&it.node.name));
-        let claimed = unsigned.map(|it| &it.node.site).filter(|site| site.tls == self.tls).take(MOST_CLAIMED);
+        let claimed = unsigned.map(|it| &it.node.site).filter(|site| site.tls == self.tls).take(MAX_CLAIMED);
         distinct(self.wardens.iter().cloned().chain(claimed.map(Site::warden_url)))
     }
 }
 
 pub fn expects_pause(world: &World) -> bool {
-    let about_to = Scene::current(world).is_some_and(|scene| {
-        let adds_voter = scene
-            .ledger
+    let about_to = Cluster::current(world).is_some_and(|cluster| {
+        let adds_voter = cluster
+            .state
             .join()
             .is_some_and(|join| join.role == Role::Voter && join.stage == JoinStage::Adding);
-        adds_voter && scene.view.voters().count() == 1
+        adds_voter && cluster.view.voters().count() == 1
     });
     about_to
         || world
-            .sight
+            .cluster_view
             .stale()
             .is_some_and(|view| view.voters().count() == 2 && view.voters().any(|voter| !voter.has_started()))
 }

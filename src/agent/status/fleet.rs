@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::plan::{Format, Scene, format};
+use crate::model::{Cluster, Format};
+use crate::plan::format;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -20,7 +21,7 @@ pub struct FleetStatus {
 }
 
 impl FleetStatus {
-    pub fn new(Scene { world, .. }: Scene) -> Self {
+    pub fn new(Cluster { world, .. }: Cluster) -> Self {
         let usable = world.release.formats.iter().rfind(|it| format::may_write(world, **it).is_ok());
         let mut status = Self {
             versions: BTreeMap::new(),

@@ -1,19 +1,19 @@
 //! What `status` shows. Its JSON form is public surface.
 
 mod fleet;
+mod maintenance;
 mod report;
 mod spec;
 mod tls;
-mod upkeep;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use self::fleet::FleetStatus;
+use self::maintenance::MaintenanceStatus;
 pub use self::spec::refused_setting;
 pub use self::tls::{TlsStatus, expiry_warning};
-use self::upkeep::UpkeepStatus;
-use crate::plan::{ClusterId, Edition, Format, Hold, MemberId, Role, Wait};
+use crate::model::{ClusterId, Edition, Format, Hold, MemberId, Role, Wait};
 use crate::spec::Version;
 
 /// A warden looks every few seconds, unless a long step holds it up.
@@ -61,8 +61,8 @@ pub struct Status {
     /// Why this node could not start a member, while it has none.
     #[serde(default)]
     pub obstacle: Option<String>,
-    #[serde(default)]
-    pub upkeep: UpkeepStatus,
+    #[serde(rename = "upkeep", default)]
+    pub maintenance: MaintenanceStatus,
     #[serde(default)]
     pub tls: Option<TlsStatus>,
     pub activity: Activity,

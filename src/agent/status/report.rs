@@ -1,6 +1,7 @@
 //! From what a warden sees and plans to what it shows.
 
-use super::{Activity, FleetStatus, MemberStatus, NodeStatus, Status, UpkeepStatus};
+use super::{Activity, FleetStatus, MaintenanceStatus, MemberStatus, NodeStatus, Status};
+use crate::model::*;
 use crate::plan::*;
 
 /// Longer than any reboot.
@@ -9,97 +10,100 @@ const DRAIN_OVERDUE: jiff::SignedDuration = jiff::SignedDuration::from_mins(30);
 impl Status {
     /// `failure` is the last step's, if it failed.
     pub fn new(world: &World, plan: &Plan, failure: Option<&str>) -> Self {
-        let scene = Scene::current(world);
+        let cluster = Cluster::current(world);
         let desired = world.desired();
-        let members = members(world, scene);
+        let members = members(world, cluster);
         let idle = plan.cluster.is_none()
             || (plan.cluster == Some(Err(Wait::Paused))
-                && scene.is_some_and(|scene| is_complete(scene) && !rollout::is_pending(scene)));
+                && cluster.is_some_and(|cluster| is_complete(cluster) && !rollout::is_pending(cluster)));
         Self {
             cluster: world.cluster_name().map(String::from),
-            cluster_id: world.cluster_id().or(world.sight.any().map(|view| view.cluster)),
+            cluster_id: world.cluster_id().or(world.cluster_view.any().map(|view| view.cluster)),
             epoch: world.epoch().map_or(0, |epoch| epoch.number),
             node: world.node.name.clone(),
             version: Some(world.release.version.clone()),
             observed_at: world.now,
-            copied_at: world.records_copy().filter(|_| world.sight.current().is_none()).map(|copy| copy.time),
-            quorum: world.sight.current().is_some(),
-            ready: idle && members.iter().all(|member| member.healthy) && scene.is_some_and(is_undisturbed),
+            copied_at: world
+                .records_copy()
+                .filter(|_| world.cluster_view.current().is_none())
+                .map(|copy| copy.time),
+            quorum: world.cluster_view.current().is_some(),
+            ready: idle && members.iter().all(|member| member.healthy) && cluster.is_some_and(is_undisturbed),
             paused: world.spec().is_some_and(|spec| spec.paused),
-            founding: world.memory.founding,
+            founding: world.node_state.founding,
             size: world.spec().map(|spec| spec.size),
             generation: desired.map(|desired| desired.generation),
             edition: desired.and_then(|desired| desired.edition),
             spec_problem: None,
-            coordinator: scene.and_then(|scene| Some(scene.records.coordinator.as_ref()?.node.clone())),
-            failure_tolerance: scene.map_or_else(|| tolerance_without_records(world), failure_tolerance),
-            operation: scene.and_then(|scene| scene.ledger.task()).map(ToString::to_string),
-            slot: scene.and_then(|scene| scene.ledger.slot.clone()),
-            nodes: scene
+            coordinator: cluster.and_then(|cluster| Some(cluster.records.coordinator.as_ref()?.node.clone())),
+            failure_tolerance: cluster.map_or_else(|| tolerance_without_records(world), failure_tolerance),
+            operation: cluster.and_then(|cluster| cluster.state.task()).map(ToString::to_string),
+            slot: cluster.and_then(|cluster| cluster.state.slot.clone()),
+            nodes: cluster
                 .iter()
-                .flat_map(|scene| scene.nodes().map(|registration| node(*scene, registration)))
+                .flat_map(|cluster| cluster.nodes().map(|registration| node(*cluster, registration)))
                 .collect(),
-            fleet: scene.map(FleetStatus::new),
-            obstacle: world.obstacle().filter(|_| world.memory.member.is_none() && !plan.resigns),
-            upkeep: scene.map_or_else(|| last_upkeep(world), UpkeepStatus::new),
+            fleet: cluster.map(FleetStatus::new),
+            obstacle: world.obstacle().filter(|_| world.node_state.member.is_none() && !plan.resigns),
+            maintenance: cluster.map_or_else(|| last_maintenance(world), MaintenanceStatus::new),
             tls: None,
-            activity: activity(plan, scene, failure),
-            warnings: warnings(world, plan, scene),
+            activity: activity(plan, cluster, failure),
+            warnings: warnings(world, plan, cluster),
             members,
         }
     }
 }
 
-fn last_upkeep(world: &World) -> UpkeepStatus {
-    let last_backup = world.last_ledger().and_then(|ledger| ledger.upkeep.last_backup.clone());
-    UpkeepStatus { last_backup, ..UpkeepStatus::default() }
+fn last_maintenance(world: &World) -> MaintenanceStatus {
+    let last_backup = world.last_state().and_then(|state| state.maintenance.last_backup.clone());
+    MaintenanceStatus { last_backup, ..MaintenanceStatus::default() }
 }
 
 /// For a warden that cannot read them, and sees the members all the same.
 fn tolerance_without_records(world: &World) -> usize {
     let voters =
-        world.sight.current().filter(|_| world.too_new().is_some()).into_iter().flat_map(View::voters);
+        world.cluster_view.current().filter(|_| world.too_new().is_some()).into_iter().flat_map(View::voters);
     voters.clone().filter(|voter| voter.is_healthy()).count().saturating_sub(voters.count() / 2 + 1)
 }
 
 /// A move of this node's member is not yet known to the coordinator when its warden has just started.
-fn is_undisturbed(scene: Scene) -> bool {
-    let own = scene.world.memory.member.as_ref().and_then(|own| scene.view.member(own.id));
-    scene.ledger.slot.is_none()
-        && scene.view.alarm().is_none()
-        && own.is_none_or(|own| own.listens_at(&scene.world.node.site.peer_url()))
+fn is_undisturbed(cluster: Cluster) -> bool {
+    let own = cluster.world.node_state.member.as_ref().and_then(|own| cluster.view.member(own.id));
+    cluster.state.slot.is_none()
+        && cluster.view.alarm().is_none()
+        && own.is_none_or(|own| own.listens_at(&cluster.world.node.site.peer_url()))
 }
 
 /// Whether the membership is as the spec asks, for when the planner is paused and does not say.
-fn is_complete(scene: Scene) -> bool {
-    let counted = scene
+fn is_complete(cluster: Cluster) -> bool {
+    let counted = cluster
         .view
         .members
         .iter()
-        .filter(|member| !(scene.is_boot(member.id) && scene.spec.keeps_boot_members()));
-    counted.clone().count() == scene.spec.size && counted.clone().all(|member| !scene.is_boot(member.id))
+        .filter(|member| !(cluster.is_boot(member.id) && cluster.spec.keeps_boot_members()));
+    counted.clone().count() == cluster.spec.size && counted.clone().all(|member| !cluster.is_boot(member.id))
 }
 
-fn members(world: &World, scene: Option<Scene>) -> Vec<MemberStatus> {
-    let known = world.memory.cluster.as_deref();
-    let Some(view) = world.sight.any() else {
+fn members(world: &World, cluster: Option<Cluster>) -> Vec<MemberStatus> {
+    let known = world.node_state.cluster.as_deref();
+    let Some(view) = world.cluster_view.any() else {
         let unanswered = |entry| Member { entry, probe: Err("no answer".into()) };
         let remembered = known.iter().flat_map(|known| known.members.iter().cloned().map(unanswered));
         return remembered.map(|remembered| member(world, None, &remembered)).collect();
     };
-    view.members.iter().map(|listed| member(world, scene, listed)).collect()
+    view.members.iter().map(|listed| member(world, cluster, listed)).collect()
 }
 
-fn member(world: &World, scene: Option<Scene>, member: &Member) -> MemberStatus {
-    let view = world.sight.any();
-    let ledger = world.last_ledger();
-    let runs_here =
-        world.memory.member.as_ref().is_some_and(|own| own.id == member.id) && world.local.process.is_up();
-    let joining = ledger.and_then(Ledger::join).filter(|join| member.listens_at(&join.peer_url));
+fn member(world: &World, cluster: Option<Cluster>, member: &Member) -> MemberStatus {
+    let view = world.cluster_view.any();
+    let state = world.last_state();
+    let runs_here = world.node_state.member.as_ref().is_some_and(|own| own.id == member.id)
+        && world.local.process.is_up();
+    let joining = state.and_then(ClusterState::join).filter(|join| member.listens_at(&join.peer_url));
     let probe = member.probe.as_ref().ok();
-    let error = match scene {
+    let error = match cluster {
         _ if probe.is_some() && !member.is_voter() => None,
-        Some(scene) => scene.trouble(member),
+        Some(cluster) => cluster.trouble(member),
         None if runs_here
             && world.local.process == Process::Starting
             && world.rejections.is_empty()
@@ -112,10 +116,10 @@ fn member(world: &World, scene: Option<Scene>, member: &Member) -> MemberStatus 
     MemberStatus {
         id: member.id,
         name: joining.map_or_else(|| member.label(), |join| join.name.clone()),
-        node: ledger.and_then(|ledger| Some(ledger.seats.get(&member.id)?.node.clone())),
+        node: state.and_then(|state| Some(state.assignments.get(&member.id)?.node.clone())),
         role: member.role,
         leader: view.and_then(View::leader) == Some(member.id),
-        boot: ledger.is_some_and(|ledger| ledger.boot_members.contains(&member.id)),
+        boot: state.is_some_and(|state| state.boot_members.contains(&member.id)),
         healthy: member.is_voter() && error.is_none(),
         running: runs_here || probe.is_some(),
         error,
@@ -128,32 +132,32 @@ fn member(world: &World, scene: Option<Scene>, member: &Member) -> MemberStatus 
     }
 }
 
-fn node(scene: Scene, registration: &Registration) -> NodeStatus {
+fn node(cluster: Cluster, registration: &Registration) -> NodeStatus {
     NodeStatus {
         name: registration.node.name.clone(),
         address: registration.node.site.host.clone(),
         member: registration.member.as_ref().map(|report| report.id),
-        unfit: unfit(scene, registration),
+        unfit: unfit(cluster, registration),
         version: Some(registration.release.version.clone()),
         formats: registration.release.formats.iter().copied().collect(),
     }
 }
 
-fn activity(plan: &Plan, scene: Option<Scene>, failure: Option<&str>) -> Activity {
-    let task = scene.and_then(|scene| scene.ledger.task());
+fn activity(plan: &Plan, cluster: Option<Cluster>, failure: Option<&str>) -> Activity {
+    let task = cluster.and_then(|cluster| cluster.state.task());
     match (&plan.member, &plan.cluster, task) {
         _ if let Some(failure) = failure => {
             Activity { reason: Activity::RETRYING.into(), message: failure.into(), fix: None }
         }
-        _ if let Some(wait) = upkeep::headline(scene, plan) => Activity::waiting(&wait),
-        _ if let Some(Ok(step)) = &plan.upkeep[0] => Activity::working(step),
+        _ if let Some(wait) = maintenance::headline(cluster, plan) => Activity::waiting(&wait),
+        _ if let Some(Ok(step)) = &plan.maintenance[0] => Activity::working(step),
         (Some(Ok(step)), ..) | (_, Some(Ok(step)), None) => Activity::working(step),
         (_, Some(Ok(_)), Some(task)) => Activity::working(task),
         // "No quorum" would ask a person to mend what is mending itself.
         (Some(Err(wait)), ..) if is_planned_pause(wait) => Activity::waiting(wait),
         (Some(Err(wait @ (Wait::Cloned { .. } | Wait::NotMounted(_)))), ..) => Activity::waiting(wait),
         (_, Some(Err(wait)), _) | (Some(Err(wait)), None, _) => Activity::waiting(wait),
-        (None, None, _) => match scene.and_then(|scene| scene.ledger.slot.as_ref()) {
+        (None, None, _) => match cluster.and_then(|cluster| cluster.state.slot.as_ref()) {
             Some(hold) => Activity::waiting(&Wait::behind(hold)),
             None => Activity {
                 reason: Activity::STEADY.into(),
@@ -168,27 +172,27 @@ fn is_planned_pause(wait: &Wait) -> bool {
     matches!(wait, Wait::SecondVoter { .. } | Wait::AwaitingRefill { .. })
 }
 
-fn warnings(world: &World, plan: &Plan, scene: Option<Scene>) -> Vec<String> {
+fn warnings(world: &World, plan: &Plan, cluster: Option<Cluster>) -> Vec<String> {
     let member = plan.cluster.is_some().then_some(&plan.member);
     let lanes = [member, Some(&plan.presence), Some(&plan.spec)].into_iter().flatten();
-    let waits = lanes.filter_map(|verdict| verdict.as_ref()?.as_ref().err());
+    let waits = lanes.filter_map(|decision| decision.as_ref()?.as_ref().err());
     let mut warnings: Vec<_> = waits.filter(|wait| !is_planned_pause(wait)).map(Wait::explained).collect();
-    warnings.extend(rebuild::warnings(world).into_iter().filter(|_| !plan.resigns));
+    warnings.extend(recovery::warnings(world).into_iter().filter(|_| !plan.resigns));
     warnings.extend(world.spec().into_iter().flat_map(|spec| spec.warnings()));
     if let Some(baseline) =
-        world.memory.baseline.as_ref().filter(|baseline| Some(&*baseline.spec) != world.spec())
+        world.node_state.baseline.as_ref().filter(|baseline| Some(&*baseline.spec) != world.spec())
     {
         warnings.extend(
             baseline.conflicts.iter().map(|conflict| format!("conflict in the spec file: {conflict}")),
         );
     }
-    let Some(scene) = scene else { return warnings };
+    let Some(cluster) = cluster else { return warnings };
     // The count means nothing while it lacks even this node.
-    warnings.extend(scene.node(&world.node.name).and_then(|_| shortage(scene)));
-    warnings.extend(rollout::known_faults(scene));
-    warnings.extend(upkeep::warnings(scene, plan));
+    warnings.extend(cluster.node(&world.node.name).and_then(|_| shortage(cluster)));
+    warnings.extend(rollout::known_faults(cluster));
+    warnings.extend(maintenance::warnings(cluster, plan));
     warnings.extend(
-        scene
+        cluster
             .view
             .probes()
             .flat_map(|probe| &probe.alarms)
@@ -196,7 +200,7 @@ fn warnings(world: &World, plan: &Plan, scene: Option<Scene>) -> Vec<String> {
             .map(|alarm| format!("etcd has raised an alarm: {}", alarm.trim())),
     );
     if let Some(Hold { node, since, .. }) =
-        scene.ledger.slot.as_ref().filter(|hold| world.now.duration_since(hold.since) > DRAIN_OVERDUE)
+        cluster.state.slot.as_ref().filter(|hold| world.now.duration_since(hold.since) > DRAIN_OVERDUE)
     {
         warnings.push(format!(
             "overdue: {node} has held the disruption slot since {since:.0}\n  fix: etcd-warden undrain there, or undrain --node {node} here"

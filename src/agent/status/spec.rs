@@ -1,7 +1,8 @@
 //! What `status` says of a spec that is not in force, or that should not be.
 
 use super::Status;
-use crate::plan::{Plan, Step, Wait, World};
+use crate::model::{Step, Wait, World};
+use crate::plan::Plan;
 
 impl Status {
     /// `unreadable` is why this node's file or resource was not taken in.
@@ -18,7 +19,7 @@ impl Status {
 
 /// What the spec in force has that `apply` would refuse.
 pub fn refused_setting(world: &World) -> Option<String> {
-    let running = world.sight.any().and_then(|view| view.newest_version());
+    let running = world.cluster_view.any().and_then(|view| view.newest_version());
     let error = world.spec()?.check_on(running).err()?;
     Some(format!("the spec has a setting that is refused, and no member is restarted to take it: {error}"))
 }

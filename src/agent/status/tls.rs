@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Activity, Status};
+use crate::model::{Cluster, Stage, Wait, World};
 use crate::pki::Lifetime;
-use crate::plan::{Plan, Scene, Stage, Wait, World};
+use crate::plan::Plan;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -50,15 +51,16 @@ impl Status {
             certificates: certificates.collect(),
             served: tls.served,
             secrets_usable: tls.offered.is_some(),
-            ca_rotation: Scene::current(world).and_then(|scene| Some(scene.ledger.rotation.as_ref()?.stage)),
+            ca_rotation: Cluster::current(world)
+                .and_then(|cluster| Some(cluster.state.rotation.as_ref()?.stage)),
             client_dir: tls.client_dir.clone(),
         });
         self.warnings.extend(expiry_warning(lifetimes, world.now));
-        self.add_tls_verdict(plan);
+        self.add_tls_decision(plan);
     }
 
     /// A gate may stay shut for days, with the cluster whole, so it leaves `ready` alone.
-    fn add_tls_verdict(&mut self, plan: &Plan) {
+    fn add_tls_decision(&mut self, plan: &Plan) {
         let has_the_floor = matches!(&*self.activity.reason, "Steady" | "RotatingCa" | "LeavesNotServed");
         match &plan.tls {
             None => {}

@@ -9,13 +9,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{format_1, read};
-use crate::agent::transfer::installed_certificates;
-use crate::backup::{self, Access, Progress, Shelf};
-use crate::cli::run::{Flags, Stored, transfer};
-use crate::executor::block_on;
+use crate::adopt::installed_certificates;
+use crate::backup::{self, Access, BackupStore, Progress};
+use crate::block_on::block_on;
+use crate::cli::run::{Flags, Stored, adopt};
 use crate::kube::{self, Cache, CacheFile};
+use crate::model::*;
 use crate::pki::{self, InitOptions, TlsSet};
-use crate::plan::*;
 use crate::spec::{Location, SecretNames};
 use crate::store::{Event, envelope};
 
@@ -60,12 +60,12 @@ fn each_record_opens_with_nothing_dropped_and_is_written_back_in_format_1() {
                 again
             }
             "spec" => rewritten::<Desired>(&path),
-            "ledger" => rewritten::<Ledger>(&path),
+            "ledger" => rewritten::<ClusterState>(&path),
             "coordinator" => rewritten::<Coordinator>(&path),
             "history" => rewritten::<Vec<Event>>(&path),
-            "state" => rewritten::<Memory>(&path),
+            "state" => rewritten::<NodeState>(&path),
             "flags" | "adopted" => rewritten::<Flags>(&path),
-            "transfer" => rewritten::<transfer::Record>(&path),
+            "transfer" => rewritten::<adopt::Record>(&path),
             "released" => rewritten::<Vec<String>>(&path),
             "kube" => serde_json::to_value(CacheFile::deserialize(&stored).unwrap()).unwrap(),
             other => panic!("no test opens {other}"),
@@ -78,25 +78,28 @@ fn each_record_opens_with_nothing_dropped_and_is_written_back_in_format_1() {
 
 #[test]
 fn each_moment_reads_as_what_was_under_way() {
-    let memory = |moment: &str| Stored::read(&format_1(moment).join("state")).unwrap().memory;
-    let ledger = |moment: &str| open::<Ledger>(&format!("{moment}/etcd/live/ledger.json"));
+    let node_state = |moment: &str| Stored::read(&format_1(moment).join("state")).unwrap().node_state;
+    let state = |moment: &str| open::<ClusterState>(&format!("{moment}/etcd/live/ledger.json"));
 
-    let joiner = memory("join").member.unwrap();
+    let joiner = node_state("join").member.unwrap();
     assert_eq!(
-        (joiner.life, ledger("join").join().unwrap().stage),
-        (Life::Unborn, JoinStage::CatchingUp(joiner.id))
+        (joiner.lifecycle, state("join").join().unwrap().stage),
+        (Lifecycle::Unborn, JoinStage::CatchingUp(joiner.id))
     );
-    assert!(memory("drained").drained && ledger("drained").slot.unwrap().purpose == Purpose::Drain);
-    assert!(ledger("drained").keepsakes.contains_key(&5) && ledger("drained").upkeep.last_backup.is_some());
-    assert_eq!(memory("ca-change").reload, Some(Reload::InTurn));
-    assert_eq!(ledger("ca-change").rotation.unwrap().stage, Stage::TrustBoth);
-    let fenced = memory("recovery-fenced").rebuild;
-    assert!(matches!(fenced.part, Some(Part::Leading { .. })) && fenced.fences.len() == 1);
-    assert!(matches!(memory("recovery-entering").rebuild.part, Some(Part::Entering(_))));
-    assert!(ledger("recovered").epoch.ancestors.contains(&memory("drained").cluster.unwrap().id));
-    assert!(transfer::is_under_way(&format_1("adoption/state")) && ledger("adoption").slot.is_some());
-    assert!(ledger("adopted").seats.contains_key(&memory("adopted").member.unwrap().id));
-    assert_eq!(memory("released"), Memory::default());
+    assert!(node_state("drained").drained && state("drained").slot.unwrap().purpose == Purpose::Drain);
+    assert!(
+        state("drained").upgrade_snapshots.contains_key(&5)
+            && state("drained").maintenance.last_backup.is_some()
+    );
+    assert_eq!(node_state("ca-change").reload, Some(Reload::InTurn));
+    assert_eq!(state("ca-change").rotation.unwrap().stage, Stage::TrustBoth);
+    let fenced = node_state("recovery-fenced").recovery;
+    assert!(matches!(fenced.part, Some(RecoveryPhase::Leading { .. })) && fenced.fences.len() == 1);
+    assert!(matches!(node_state("recovery-entering").recovery.part, Some(RecoveryPhase::Entering(_))));
+    assert!(state("recovered").epoch.ancestors.contains(&node_state("drained").cluster.unwrap().id));
+    assert!(adopt::is_under_way(&format_1("adoption/state")) && state("adoption").slot.is_some());
+    assert!(state("adopted").assignments.contains_key(&node_state("adopted").member.unwrap().id));
+    assert_eq!(node_state("released"), NodeState::default());
 
     let (target, state_dir) = ("kube-system/kube-etcd".parse().unwrap(), format_1("kubernetes/state"));
     let cache =
@@ -163,11 +166,11 @@ fn each_snapshot_verifies_and_the_backups_are_listed_as_they_were() {
     {
         let path = dir.path().join(packed.file_stem().unwrap());
         fs::write(&path, Command::new("gzip").arg("-dc").arg(packed).output().unwrap().stdout).unwrap();
-        let shelf = Shelf::open(&at(&path), &access).unwrap();
-        let verified = block_on(backup::verify(&shelf, &Default::default(), &Progress::hidden()));
+        let backup_store = BackupStore::open(&at(&path), &access).unwrap();
+        let verified = block_on(backup::verify(&backup_store, &Default::default(), &Progress::hidden()));
         digests.push(verified.unwrap().snapshot.sha256);
     }
     assert!(digests.len() == 3 && digests.iter().any(|digest| saved["sha256"] == *digest), "{digests:?}");
-    let listed = block_on(Shelf::open(&at(dir.path()), &access).unwrap().list()).unwrap();
+    let listed = block_on(BackupStore::open(&at(dir.path()), &access).unwrap().list()).unwrap();
     assert_eq!(as_stored(serde_json::json!(listed)), json(&format_1("backup/list.json")).to_string());
 }

@@ -7,18 +7,19 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::{format_1, read};
+use crate::adopt::{CommandObserver, Migrator};
 use crate::agent::inputs::Inputs;
-use crate::agent::transfer::{Lookout, Mover};
 use crate::cli::run::Stored;
 use crate::etcd::MemberConfig;
-use crate::plan::{Node, Settings};
+use crate::model::{Node, Settings};
 use crate::runtime::process::ProcessRuntime;
 use crate::runtime::{Binaries, static_pod, systemd};
 
 /// The paths in it begin with `root`.
 fn config(moment: &str, root: &str, state_dir: &str) -> MemberConfig {
-    let Stored { memory, last_run, .. } = Stored::read(&format_1(moment).join("state")).unwrap();
-    let (own, spec) = (memory.member.clone().unwrap(), &memory.cluster.as_ref().unwrap().desired.spec);
+    let Stored { node_state, last_run, .. } = Stored::read(&format_1(moment).join("state")).unwrap();
+    let (own, spec) =
+        (node_state.member.clone().unwrap(), &node_state.cluster.as_ref().unwrap().desired.spec);
     let site = own.settings.site.clone();
     assert_eq!(Settings::new(&site, own.settings.version, spec), *own.settings, "a rollout would begin");
 
@@ -26,9 +27,9 @@ fn config(moment: &str, root: &str, state_dir: &str) -> MemberConfig {
     let state_dir = Path::new(&format!("{root}{state_dir}")).to_owned();
     let node =
         Node { name: String::new(), site, labels: Default::default(), taints: vec![], cordoned: false };
-    let lookout = Lookout::new(node, memory, None, Inputs::default());
+    let observer = CommandObserver::new(node, node_state, None, Inputs::default());
     let runtime = Box::new(ProcessRuntime::new(&state_dir, Binaries::new(None)));
-    Mover::new(lookout, runtime, &state_dir, Path::new(&data_dir), Duration::ZERO).config(&own)
+    Migrator::new(observer, runtime, &state_dir, Path::new(&data_dir), Duration::ZERO).config(&own)
 }
 
 #[test]

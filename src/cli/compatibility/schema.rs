@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use super::probe::{Kind, Shape, shape_of};
 use super::{format_1, read};
-use crate::cli::run::{Flags, transfer};
+use crate::cli::run::{Flags, adopt};
 use crate::kube::CacheFile;
+use crate::model::*;
 use crate::plan::format::ADDITIONS;
-use crate::plan::*;
 use crate::store::{Event, IDENTITIES};
 
 /// Fields that any release may skip. Only a record that no other warden rewrites can have one.
@@ -15,26 +15,45 @@ const SKIPPABLE: &[&str] = &[
     "CopyStatus.allSign",
     "CopyStatus.isLive",
     "CopyStatus.revision",
-    "Testimony.hasQuorum",
-    "Testimony.records",
+    "PeerStatus.hasQuorum",
+    "PeerStatus.records",
     "Registration.release",
     "Release.version",
     "Release.formats",
-    "Testimony.hasTurn",
-    "Testimony.quota",
-    "Testimony.proposedQuota",
+    "PeerStatus.hasTurn",
+    "PeerStatus.quota",
+    "PeerStatus.proposedQuota",
     "Report.replaceable",
 ];
 const SKIPPABLE_OF_TLS: [&str; 6] =
     ["TlsReport.leaves:", "TlsReport.superseded:", "TlsReport.renewal:", "Leaves.", "Leaf.", "Renewal."];
+/// The types that 0.1.0 called something else. No type's name is stored.
+const RENAMED: [(&str, &str); 16] = [
+    ("Arrival", "NewEpoch"),
+    ("Holding", "DataStatus"),
+    ("Keepsake", "UpgradeSnapshotRecord"),
+    ("Ledger", "ClusterState"),
+    ("Life", "Lifecycle"),
+    ("Memory", "NodeState"),
+    ("Part", "RecoveryPhase"),
+    ("Rebuild", "RecoveryState"),
+    ("Ruling", "PairDecision"),
+    ("Seat", "MemberAssignment"),
+    ("Standing", "RecoveryStatus"),
+    ("Stock", "AvailableVersions"),
+    ("Testimony", "PeerStatus"),
+    ("Transfer", "Migration"),
+    ("Upkeep", "Maintenance"),
+    ("Word", "PeerGuidance"),
+];
 /// The last format that differs from the first only in fields.
 const ONLY_FIELDS: Format = Format(2);
 
 /// What another release may rewrite.
 fn rewritten() -> Vec<Shape> {
-    let in_etcd = [shape_of::<Ledger>(), shape_of::<Desired>(), shape_of::<Event>()];
+    let in_etcd = [shape_of::<ClusterState>(), shape_of::<Desired>(), shape_of::<Event>()];
     let on_disk =
-        [shape_of::<Memory>(), shape_of::<Flags>(), shape_of::<transfer::Record>(), shape_of::<CacheFile>()];
+        [shape_of::<NodeState>(), shape_of::<Flags>(), shape_of::<adopt::Record>(), shape_of::<CacheFile>()];
     in_etcd.into_iter().chain(on_disk).collect()
 }
 
@@ -43,9 +62,9 @@ fn only_read() -> Vec<Shape> {
     vec![
         shape_of::<Registration>(),
         shape_of::<Coordinator>(),
-        shape_of::<Testimony>(),
-        shape_of::<Standing>(),
-        shape_of::<Word>(),
+        shape_of::<PeerStatus>(),
+        shape_of::<RecoveryStatus>(),
+        shape_of::<PeerGuidance>(),
     ]
 }
 
@@ -77,9 +96,17 @@ fn lines(shapes: &[Shape]) -> BTreeSet<String> {
     parts(shapes).into_iter().map(line).collect()
 }
 
+fn with_todays_names(line: &str) -> String {
+    let rename = |word: &str| {
+        let renamed = RENAMED.iter().find(|(then, _)| *then == word.trim_end_matches(['.', ' ']));
+        renamed.map_or(word.into(), |(then, now)| word.replacen(then, now, 1))
+    };
+    line.split_inclusive(['.', ' ']).map(rename).collect()
+}
+
 #[test]
 fn nothing_is_stored_that_the_first_release_would_drop_or_misread_unless_its_format_is_declared() {
-    let then: BTreeSet<_> = read(&format_1("schema.txt")).lines().map(String::from).collect();
+    let then: BTreeSet<_> = read(&format_1("schema.txt")).lines().map(with_todays_names).collect();
     let (rewritten, only_read) = (lines(&rewritten()), lines(&only_read()));
     let now = &rewritten | &only_read;
     let declared = |line: &str| {

@@ -9,8 +9,8 @@ use strum::VariantNames;
 use super::probe::{Kind, Shape, shape_of};
 use super::snapshot;
 use crate::agent::status::{Activity, MemberStatus, Status};
-use crate::plan::upkeep::UpkeepWait;
-use crate::plan::{TlsWait, Wait};
+use crate::model::MaintenanceWait;
+use crate::model::{TlsWait, Wait};
 use crate::store::Event;
 
 /// Each command and group of commands, by its whole name. A width of zero wraps no line.
@@ -73,8 +73,8 @@ fn each_command_that_prints_json_has_a_snapshot() {
 
 #[test]
 fn reasons() -> Result<()> {
-    let of_waits = [Wait::VARIANTS, TlsWait::VARIANTS, UpkeepWait::VARIANTS].concat();
-    let of_waits = of_waits.into_iter().filter(|name| !["Tls", "Upkeep"].contains(name));
+    let of_waits = [Wait::VARIANTS, TlsWait::VARIANTS, MaintenanceWait::VARIANTS].concat();
+    let of_waits = of_waits.into_iter().filter(|name| !["Tls", "Maintenance"].contains(name));
     let others = [Activity::STEADY, Activity::WORKING, Activity::RETRYING];
     snapshot::hold("reasons", BTreeSet::from_iter(of_waits.chain(others)))
 }

@@ -13,8 +13,8 @@ use self::flags::{Place, Writing};
 use super::BadInput;
 use super::warden::Warden;
 use crate::agent::control::Request;
+use crate::model::Stage;
 use crate::pki::{NewCa, Order, PkiError};
-use crate::plan::Stage;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -5,7 +5,7 @@ use std::net::{IpAddr, ToSocketAddrs};
 use anyhow::Result;
 
 use crate::cli::BadInput;
-use crate::plan::Site;
+use crate::model::Site;
 
 /// `last` is where this node's member has been listening. A member must start even with DNS down,
 /// and a new default route is no reason to move it.

@@ -15,7 +15,7 @@ use crate::agent::inputs::Inputs;
 use crate::agent::status::Status;
 use crate::cli::BadInput;
 use crate::kube::{self, Cache, Connections, Member, Observation, Options, Seen};
-use crate::plan::{Authority, Memory, Role, Source};
+use crate::model::{Authority, NodeState, Role, Source};
 
 /// How long a node that has a member waits for its Node, if the cache has none that it can use.
 const NODE_PATIENCE: Duration = Duration::from_secs(5);
@@ -32,14 +32,14 @@ pub struct Link {
 
 impl Link {
     /// Returns once this node's labels and address are known, which with a cache is at once.
-    pub async fn open(flags: &Flags, memory: &Memory, state_dir: &Path) -> Result<Option<Self>> {
+    pub async fn open(flags: &Flags, node_state: &NodeState, state_dir: &Path) -> Result<Option<Self>> {
         let Some(target) = flags.kube.clone() else { return Ok(None) };
         let (node, allow_founding) = (flags.node_name()?, flags.allow_founding);
         let options = Options { target, node, state_dir: state_dir.into(), allow_founding };
         let mut seen = Seen { cache: Cache::load(&options), ..Seen::default() };
         let client = match kube::connect(flags.kubeconfig.as_deref(), flags.api_server.as_deref()).await {
             Ok(client) => Some(client),
-            Err(error) if memory.cluster.is_none() && seen.cache.node.is_none() => {
+            Err(error) if node_state.cluster.is_none() && seen.cache.node.is_none() => {
                 bail!(BadInput(format!("--kube: {error:#}")))
             }
             Err(error) => {
@@ -50,7 +50,7 @@ impl Link {
         let link = Self { options, flags: flags.clone(), client, seen: watch::Sender::new(seen) };
         if let Some(client) = &link.client {
             tokio::spawn(kube::follow(client.clone(), link.options.clone(), link.seen.clone()));
-            if memory.member.is_none() {
+            if node_state.member.is_none() {
                 link.await_node().await;
             } else {
                 tokio::time::timeout(NODE_PATIENCE, link.await_node()).await.ok();

@@ -1,11 +1,11 @@
 //! `run`: from flags and stored state to a running agent.
 
 mod address;
+pub mod adopt;
 mod check_epoch;
 mod flags;
 mod kube;
 mod stored;
-pub mod transfer;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -21,9 +21,9 @@ pub use self::stored::Stored;
 use super::{BadInput, logging};
 use crate::agent::inputs::{self, Inputs};
 use crate::agent::{Agent, Options, notify};
+use crate::block_on::block_on;
 use crate::etcd::{Contents, DataDir};
-use crate::executor::block_on;
-use crate::plan::{Memory, Site};
+use crate::model::{NodeState, Site};
 use crate::runtime::process::ProcessRuntime;
 use crate::runtime::static_pod::{self, StaticPodRuntime, host_binary};
 use crate::runtime::{Binaries, Runtime, systemd};
@@ -45,21 +45,21 @@ pub struct Args {
 
 pub fn run(state_dir: &Path, args: Args) -> Result<()> {
     let is_starting = exit_on_signals_as_process_one()?;
-    let state = transfer::await_turn(state_dir)?;
-    let Stored { memory, last_run: last, adopted } = Stored::read(state.path())?;
+    let state = adopt::await_turn(state_dir)?;
+    let Stored { node_state, last_run: last, adopted } = Stored::read(state.path())?;
     let mut flags = args.flags.with_absolute_paths()?;
     if let Some(last) = last.as_ref().filter(|_| args.spec.is_none() && flags.kube.is_none()) {
         flags = flags.or(last)?;
     }
     flags = flags.or(&adopted)?;
-    if let Some(last) = last.as_ref().filter(|_| memory.member.is_some()) {
+    if let Some(last) = last.as_ref().filter(|_| node_state.member.is_some()) {
         refuse_to_strand_member(last, &flags, state.path())?;
     }
     logging::start(&args.logging, flags.debug_logfile_path.as_deref())?;
     let spec_file = args.spec.map(std::path::absolute).transpose()?;
 
-    block_on(supervise(state, memory, flags, spec_file, &is_starting))?;
-    transfer::make_way(state_dir)
+    block_on(supervise(state, node_state, flags, spec_file, &is_starting))?;
+    adopt::make_way(state_dir)
 }
 
 /// The first process of a container ignores a signal that it has no handler for, and a warden may wait for long
@@ -76,24 +76,24 @@ fn exit_on_signals_as_process_one() -> Result<Arc<AtomicBool>> {
 
 async fn supervise(
     state: StateDir,
-    memory: Memory,
+    node_state: NodeState,
     mut flags: Flags,
     spec_file: Option<PathBuf>,
     is_starting: &AtomicBool,
 ) -> Result<()> {
-    let link = kube::Link::open(&flags, &memory, state.path()).await?;
+    let link = kube::Link::open(&flags, &node_state, state.path()).await?;
     let inputs = match &link {
         Some(link) => link.inputs(),
-        None => inputs_from_flags(&flags, spec_file.as_deref(), &memory, state.path())?,
+        None => inputs_from_flags(&flags, spec_file.as_deref(), &node_state, state.path())?,
     };
     flags.address = flags.address.or_else(|| Some(link.as_ref()?.address()?.to_string()));
-    let options = options(&flags, &memory, state.path())?;
+    let options = options(&flags, &node_state, state.path())?;
     flags.node_name = Some(options.node_name.clone());
     flags.address = Some(options.site.host.clone());
-    let may_write = memory.too_new.is_none();
+    let may_write = node_state.too_new.is_none();
     if may_write && state.load(LAST_RUN)?.as_ref() != Some(&flags) {
         // The last flags may be all that tells whose disk this is.
-        state.save_provenance(&memory)?;
+        state.save_provenance(&node_state)?;
         state.save(LAST_RUN, &flags)?;
     }
     if may_write && flags.runtime() == RuntimeKind::StaticPod {
@@ -104,7 +104,7 @@ async fn supervise(
     let listener = SocketAddr::new(options.site.ip, options.site.warden_port);
     let runtime = runtime(&flags, state.path()).await?;
     is_starting.store(false, Ordering::SeqCst);
-    let agent = Agent::start(options, state, memory, runtime, inputs)?;
+    let agent = Agent::start(options, state, node_state, runtime, inputs)?;
     tokio::spawn(inputs::follow_file(agent.handle.clone()));
     if let Some(link) = link {
         tokio::spawn(link.serve(agent.handle.clone(), listener));
@@ -117,13 +117,13 @@ async fn supervise(
 fn inputs_from_flags(
     flags: &Flags,
     spec_file: Option<&Path>,
-    memory: &Memory,
+    node_state: &NodeState,
     state_dir: &Path,
 ) -> Result<Inputs> {
     // A pipe gives its contents once.
     let file = spec_file.filter(|path| path.is_file() || !path.exists()).map(Path::to_owned);
     let mut inputs = Inputs { file, ..flags.inputs() };
-    let may_have_cluster = memory.cluster.is_some() || memory.too_new.is_some();
+    let may_have_cluster = node_state.cluster.is_some() || node_state.too_new.is_some();
     match spec_file.map(spec::read_form_of_file) {
         // A node that has a cluster must start its member, whatever has become of the file.
         Some(Err(error)) if !may_have_cluster => return Err(error.into()),
@@ -156,9 +156,9 @@ async fn runtime(flags: &Flags, state_dir: &Path) -> Result<Box<dyn Runtime>> {
     })
 }
 
-pub fn options(flags: &Flags, memory: &Memory, state_dir: &Path) -> Result<Options> {
+pub fn options(flags: &Flags, node_state: &NodeState, state_dir: &Path) -> Result<Options> {
     let (host, ip) =
-        address::resolve(flags.address.as_deref(), memory.member.as_ref().map(|own| &own.settings.site))?;
+        address::resolve(flags.address.as_deref(), node_state.member.as_ref().map(|own| &own.settings.site))?;
     let site = Site {
         host,
         ip,

@@ -5,15 +5,15 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{Flags, LAST_RUN, transfer};
-use crate::plan::{Memory, TooNew};
-use crate::store::{self, MEMORY, StateDir};
+use super::{Flags, LAST_RUN, adopt};
+use crate::model::{NodeState, TooNew};
+use crate::store::{self, NODE_STATE, StateDir};
 
 /// The parts of `state.json` that say whether and how the member may start. No format changes their meaning.
 const OF_THE_MEMBER: [&str; 3] = ["member", "ruling", "rebuild"];
 
 pub struct Stored {
-    pub memory: Memory,
+    pub node_state: NodeState,
     pub last_run: Option<Flags>,
     pub adopted: Flags,
 }
@@ -23,30 +23,31 @@ impl Stored {
         if let Some(found) = StateDir::too_new(dir) {
             return Ok(Self::as_far_as_known(dir, found));
         }
-        let (memory, last_run) = (StateDir::peek_memory(dir)?, StateDir::peek::<Flags>(dir, LAST_RUN)?);
+        let (node_state, last_run) =
+            (StateDir::peek_node_state(dir)?, StateDir::peek::<Flags>(dir, LAST_RUN)?);
         Ok(Self {
-            memory: memory.last_run_as(last_run.as_ref().and_then(|last| last.node_name.clone())),
+            node_state: node_state.last_run_as(last_run.as_ref().and_then(|last| last.node_name.clone())),
             last_run,
-            adopted: StateDir::peek(dir, transfer::ADOPTED)?.unwrap_or_default(),
+            adopted: StateDir::peek(dir, adopt::ADOPTED)?.unwrap_or_default(),
         })
     }
 
     /// The memory has a member only if this release knows all that would go into starting it.
     fn as_far_as_known(dir: &Path, found: TooNew) -> Self {
-        let stored = StateDir::peek_any_format::<Value>(dir, MEMORY).unwrap_or_default();
-        let known = store::as_read::<Memory>(&stored).unwrap_or_default();
+        let stored = StateDir::peek_any_format::<Value>(dir, NODE_STATE).unwrap_or_default();
+        let known = store::as_read::<NodeState>(&stored).unwrap_or_default();
         let last_run = StateDir::peek_any_format(dir, LAST_RUN);
         let is_whole = OF_THE_MEMBER.iter().all(|part| is_covered(&stored[part], &known[part]));
 
-        let mut memory: Memory = serde_json::from_value(known).unwrap_or_default();
-        memory.member.take_if(|_| !is_whole || last_run.is_none() || transfer::is_under_way(dir));
+        let mut node_state: NodeState = serde_json::from_value(known).unwrap_or_default();
+        node_state.member.take_if(|_| !is_whole || last_run.is_none() || adopt::is_under_way(dir));
         // Going back to them, or forgetting them, would be a write that stands before each start.
-        memory.earlier_settings = None;
-        memory.too_new = Some(found.into());
+        node_state.earlier_settings = None;
+        node_state.too_new = Some(found.into());
         Self {
-            memory,
+            node_state,
             last_run,
-            adopted: StateDir::peek_any_format(dir, transfer::ADOPTED).unwrap_or_default(),
+            adopted: StateDir::peek_any_format(dir, adopt::ADOPTED).unwrap_or_default(),
         }
     }
 }
@@ -66,35 +67,35 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::plan::Format;
+    use crate::model::Format;
     use crate::store::envelope;
 
     /// Whether a node still knows its member once `name` is too new, and holds `record` or else what it held.
     fn knows_member(name: &str, record: Option<Value>) -> bool {
         let dir = tempfile::tempdir().unwrap();
         let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1/drained/state");
-        for file in [MEMORY, LAST_RUN] {
+        for file in [NODE_STATE, LAST_RUN] {
             fs::copy(fixtures.join(file), dir.path().join(file)).unwrap();
         }
         let record = record.or_else(|| StateDir::peek(dir.path(), name).unwrap());
         let frame = envelope::seal_as(Format(Format::NEWEST.0 + 1), &record).unwrap();
         fs::write(dir.path().join(name), frame).unwrap();
-        let memory = Stored::read(dir.path()).unwrap().memory;
-        assert_eq!(memory.earlier_settings, None);
-        assert!(memory.too_new.unwrap().record.ends_with(name));
-        memory.member.is_some()
+        let node_state = Stored::read(dir.path()).unwrap().node_state;
+        assert_eq!(node_state.earlier_settings, None);
+        assert!(node_state.too_new.unwrap().record.ends_with(name));
+        node_state.member.is_some()
     }
 
     #[test]
     fn any_file_may_be_too_new_and_only_some_hide_how_the_member_starts() {
         let other_shape = || Some(json!("of another shape"));
-        assert!(knows_member(MEMORY, None) && knows_member(LAST_RUN, None));
+        assert!(knows_member(NODE_STATE, None) && knows_member(LAST_RUN, None));
         let fixture = include_bytes!("../../../tests/fixtures/format-1/drained/state/state.json");
         let mut after_rollout: Value = envelope::open(fixture).unwrap();
         after_rollout["earlierSettings"] = after_rollout["member"]["settings"].clone();
-        assert!(knows_member(MEMORY, Some(after_rollout)));
+        assert!(knows_member(NODE_STATE, Some(after_rollout)));
         assert!(knows_member("kube.json", other_shape()) && knows_member("later.json", other_shape()));
-        for name in [MEMORY, LAST_RUN, "transfer.json"] {
+        for name in [NODE_STATE, LAST_RUN, "transfer.json"] {
             assert!(!knows_member(name, other_shape()), "{name}");
         }
     }

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::{Lab, NODES, block_on, until};
 use crate::etcd::Client;
-use crate::store::write_private_files;
+use crate::fs::write_private_files;
 
 #[derive(Default)]
 pub struct Boot {

@@ -29,20 +29,21 @@ pub use self::node::Node;
 pub use self::writer::Tally;
 pub use self::writer::Writer;
 pub use crate::agent::status::{MemberStatus, Status};
+pub use crate::block_on::block_on;
 pub use crate::etcd::Client;
 #[cfg(feature = "test-support")]
 pub use crate::etcd::{Bootstrap, Error as EtcdError};
 use crate::etcd::{Consistency, Dialer};
-pub use crate::executor::block_on;
+use crate::fs::write_atomically;
+pub use crate::model::MemberId;
 use crate::pki::{self, InitOptions, TlsSet};
-pub use crate::plan::MemberId;
 use crate::runtime::Binaries;
 use crate::runtime::process::MemberLock;
-use crate::spec::{self, Cluster, SelfHosted, VersionReq};
+use crate::spec::{self, EtcdCluster, SelfHosted, VersionReq};
 #[cfg(feature = "test-support")]
 pub use crate::spec::{Backup, Defrag, EnvVar, S3, Tls};
 pub use crate::spec::{Spec, Version};
-use crate::store::{shared, write_atomically};
+use crate::store::shared;
 
 /// Nodes are numbered from 1. Boot members follow them.
 const NODES: u8 = 9;
@@ -63,7 +64,7 @@ pub fn catch_interrupts() -> Result<()> {
 
 pub struct Lab {
     /// What `write_spec` starts from.
-    pub cluster: Cluster,
+    pub cluster: EtcdCluster,
     pub version: Version,
     pub etcd: PathBuf,
     pub client_files: ClientFiles,
@@ -280,7 +281,7 @@ impl Lab {
         block_on(async { Ok(call(&Client::new(&self.dialer()?, url).await?).await?) })
     }
 
-    /// Returns what the operation was. The ledger is read without pause, since an operation may last only milliseconds.
+    /// Returns what the operation was. The cluster state is read without pause, since an operation may last only milliseconds.
     pub fn kill_once_an_operation_begins(
         &self,
         victim: &Node,
@@ -309,8 +310,8 @@ impl Lab {
                     "no operation began"
                 );
                 let records = read().await?;
-                let task = records.ledger.as_ref().and_then(|ledger| ledger.task()).map(ToString::to_string);
-                if task.is_some() || records.revisions.ledger != before.revisions.ledger {
+                let task = records.state.as_ref().and_then(|state| state.task()).map(ToString::to_string);
+                if task.is_some() || records.revisions.state != before.revisions.state {
                     victim.kill()?;
                     return Ok(task.unwrap_or("finishing".into()));
                 }

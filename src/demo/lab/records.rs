@@ -9,7 +9,7 @@ use crate::pki::{PeerKey, TlsSet};
 use crate::store::shared;
 
 impl Lab {
-    /// Puts the spec or the ledger through the member at `url`, signed with the peer key in `secrets`.
+    /// Puts the spec or the cluster state through the member at `url`, signed with the peer key in `secrets`.
     pub fn put_as_warden(&self, secrets: &Path, url: &str, key: &str, frame: &str) -> Result<()> {
         let set = TlsSet::load(secrets, &self.cluster.spec.secrets().context("the lab has no TLS")?)?;
         block_on(async {

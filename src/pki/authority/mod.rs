@@ -21,7 +21,7 @@ use super::profile::{Profile, Profiles};
 use super::role::Role;
 use super::x509::{KeyKind, Name};
 use super::{Identity, PkiError, TlsSet};
-use crate::plan::trust::Demands;
+use crate::plan::tls::Demands;
 
 /// Two are equal when their files are.
 #[derive(Clone)]

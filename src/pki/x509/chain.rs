@@ -7,7 +7,7 @@ use crate::pki::certificate::Certificate;
 use crate::pki::role::Usage;
 
 /// Go's own bound, which also keeps a crafted chain from taking long.
-const MOST_SIGNATURE_CHECKS: usize = 100;
+const MAX_SIGNATURE_CHECKS: usize = 100;
 
 pub enum Rejection<'a> {
     UnknownIssuer,
@@ -31,7 +31,7 @@ pub fn verify<'a>(
     usage: Usage,
     now: Timestamp,
 ) -> Result<(), Rejection<'a>> {
-    let mut search = Search { intermediates, trusted, usage, now, checks_left: MOST_SIGNATURE_CHECKS };
+    let mut search = Search { intermediates, trusted, usage, now, checks_left: MAX_SIGNATURE_CHECKS };
     search.admit(leaf)?;
     if trusted.contains(leaf) { Ok(()) } else { search.extend(&[], leaf) }
 }

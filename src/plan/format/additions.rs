@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::scan::scan;
-use crate::plan::Format;
+use crate::model::Format;
 
 /// Each field and variant that 0.1.0 does not know: its type, its name in JSON, and the first format that has it.
 /// A test holds this list against the stored types. `docs/architecture.md` has the rules for choosing the format.

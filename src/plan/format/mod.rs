@@ -12,7 +12,8 @@ pub use self::additions::ADDITIONS;
 pub use self::additions::needed_by;
 pub use self::too_new::require_readable;
 pub(super) use self::too_new::stand_aside;
-use super::{Commit, Format, Ledger, Records, Release, Step, Verdict, Wait, World};
+use super::Decision;
+use crate::model::{ClusterState, Commit, Format, Records, Release, Step, Wait, World};
 
 /// A commit that has passed [`permit`]. The store takes no other, so no writer can leave the rule out.
 #[derive(Clone, Copy)]
@@ -31,7 +32,7 @@ impl<'a> Permit<'a> {
 
 /// A commit may be written only in a format that every warden of the cluster reads.
 pub fn permit<'a>(world: &World, commit: &'a Commit) -> Result<Permit<'a>, Wait> {
-    may_write(world, needed_by(&(&commit.ledger, &commit.desired))).map(|()| Permit(commit))
+    may_write(world, needed_by(&(&commit.state, &commit.desired))).map(|()| Permit(commit))
 }
 
 /// A format that is in use already shuts nobody out who is not shut out now. So a repair, which adds nothing
@@ -46,30 +47,31 @@ pub fn may_write(world: &World, format: Format) -> Result<(), Wait> {
 }
 
 /// Turns a step that may not be written yet into the reason why.
-pub(super) fn hold_back(world: &World, verdict: Verdict) -> Verdict {
+pub(super) fn hold_back(world: &World, decision: Decision) -> Decision {
     let check = |step: Step| match &step {
         Step::Open(commit) | Step::Commit(commit) => permit(world, commit).map(drop).map(|()| step),
         Step::Register(registration) => may_write(world, needed_by(registration)).map(|()| step),
         _ => Ok(step),
     };
-    verdict.map(|verdict| verdict.and_then(check))
+    decision.map(|decision| decision.and_then(check))
 }
 
 /// The newest format that a warden must read to take part.
 pub fn in_use(world: &World) -> Format {
-    let ledger = records(world).and_then(|records| records.ledger.as_ref());
-    needed_by(&(ledger, world.desired())).max(records(world).map_or(Format::FIRST, |records| records.format))
+    let state = records(world).and_then(|records| records.state.as_ref());
+    needed_by(&(state, world.desired())).max(records(world).map_or(Format::FIRST, |records| records.format))
 }
 
 /// The nodes that count, each with its warden's release. That of a member's node is unknown while it is not
 /// registered, since it may return as any release.
 pub fn fleet(world: &World) -> BTreeMap<&str, Option<&Release>> {
-    let ledger = records(world).and_then(|records| records.ledger.as_deref());
-    let seats = ledger.iter().flat_map(|ledger| ledger.seats.values()).map(|seat| &seat.node);
-    let joining = ledger.and_then(Ledger::join).map(|join| &join.node);
+    let state = records(world).and_then(|records| records.state.as_deref());
+    let assignments =
+        state.iter().flat_map(|state| state.assignments.values()).map(|assignment| &assignment.node);
+    let joining = state.and_then(ClusterState::join).map(|join| &join.node);
     let registered = records(world).into_iter().flat_map(|records| &records.nodes);
 
-    let mut fleet: BTreeMap<_, _> = seats.chain(joining).map(|node| (node.as_str(), None)).collect();
+    let mut fleet: BTreeMap<_, _> = assignments.chain(joining).map(|node| (node.as_str(), None)).collect();
     fleet.extend(registered.map(|warden| (warden.node.name.as_str(), Some(&*warden.release))));
     fleet.insert(&world.node.name, Some(&world.release));
     fleet
@@ -86,5 +88,5 @@ pub fn holding_back(world: &World, format: Format) -> Vec<String> {
 }
 
 fn records(world: &World) -> Option<&Records> {
-    world.sight.current()?.records.as_ref().ok()
+    world.cluster_view.current()?.records.as_ref().ok()
 }

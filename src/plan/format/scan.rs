@@ -136,7 +136,7 @@ compounds! {
 mod tests {
     use std::collections::BTreeMap;
 
-    use crate::plan::{DefragRequest, JoinStage, MemberId, Role};
+    use crate::model::{DefragRequest, JoinStage, MemberId, Role};
     use crate::spec::Spec;
 
     #[test]

@@ -1,5 +1,6 @@
 //! A warden that has met a format too new for it keeps its member running, and leaves the rest to newer wardens.
 
+use crate::model::*;
 use crate::plan::*;
 
 /// For whatever would act on the records.
@@ -10,21 +11,22 @@ pub fn require_readable(world: &World) -> Result<(), Wait> {
 /// The whole plan of such a warden. `None` for any other.
 pub fn stand_aside(world: &World) -> Option<Plan> {
     let cluster = Some(Err(require_readable(world).err()?));
-    let member = if world.memory.too_new.is_some() { only_resume(world) } else { keep_member(world) };
-    Some(Plan { tls: trust::renew(world).map(Ok), member, cluster, resigns: true, ..Plan::default() })
+    let member = if world.node_state.too_new.is_some() { only_resume(world) } else { keep_member(world) };
+    Some(Plan { tls: tls::renew(world).map(Ok), member, cluster, resigns: true, ..Plan::default() })
 }
 
 /// The records in etcd are too new. Advice that is given without them may be to destroy what they describe.
-fn keep_member(world: &World) -> Verdict {
-    world.memory.member.as_ref()?;
-    node::look_after_member(world).filter(|verdict| !verdict.as_ref().is_err_and(|wait| wait.fix().is_some()))
+fn keep_member(world: &World) -> Decision {
+    world.node_state.member.as_ref()?;
+    member::look_after_member(world)
+        .filter(|decision| !decision.as_ref().is_err_and(|wait| wait.fix().is_some()))
 }
 
 /// The state directory is too new, so nothing can be saved. Only a start from the member's data needs no record.
-fn only_resume(world: &World) -> Verdict {
+fn only_resume(world: &World) -> Decision {
     let is_down = !world.local.process.is_up() && matches!(world.local.data, Data::Holds { .. });
-    let may_run = world.memory.member.is_some() && !world.memory.rebuild.is_under_way();
-    match may_run.then(|| node::look_after_member(world)).flatten() {
+    let may_run = world.node_state.member.is_some() && !world.node_state.recovery.is_under_way();
+    match may_run.then(|| member::look_after_member(world)).flatten() {
         resume @ Some(Ok(Step::Launch(Launch::Resume)) | Err(Wait::BackingOff { .. })) => resume,
         _ => is_down.then(|| {
             Err(Wait::LocalUnknown(

@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 pub use self::put_back::{awaited, from_copy};
 use super::*;
+use crate::model::*;
 use crate::spec::Spec;
 
 /// Takes out of the world's view whatever no warden of this cluster wrote. It runs before anything is planned.
 pub fn screen(world: &mut World) {
-    let Some(Ok(read)) = world.sight.any().map(|view| &view.records) else { return };
+    let Some(Ok(read)) = world.cluster_view.any().map(|view| &view.records) else { return };
     let is_registered = |records: &Records, node: &str| records.nodes.iter().any(|it| it.node.name == node);
     let has_stray_coordinator = read.coordinator.as_ref().is_some_and(|it| !is_registered(read, &it.node));
     if read.authorship == Authorship::Signed && read.unsigned.is_empty() && !has_stray_coordinator {
@@ -27,26 +28,28 @@ pub fn screen(world: &mut World) {
     }
     if !is_believed(world, &records) {
         // Under an alarm nothing can be put back, and relieving it takes records.
-        let stand_in = world.records_copy().filter(|_| world.sight.any().and_then(View::alarm).is_some());
-        (records.desired, records.ledger) =
-            stand_in.map(|it| (it.desired.clone(), it.ledger.clone())).unzip();
+        let stand_in =
+            world.records_copy().filter(|_| world.cluster_view.any().and_then(View::alarm).is_some());
+        (records.desired, records.state) = stand_in.map(|it| (it.desired.clone(), it.state.clone())).unzip();
         records.is_set_aside = true;
     }
-    if let Sight::Current(view) | Sight::Stale(view) = &mut world.sight {
+    if let ClusterView::Current(view) | ClusterView::Stale(view) = &mut world.cluster_view {
         view.records = Ok(records);
     }
 }
 
 fn is_believed(world: &World, records: &Records) -> bool {
     let (copy, revision) = (world.records_copy(), records.revisions.latest());
-    let is_whole = records.desired.is_some() && records.ledger.is_some();
+    let is_whole = records.desired.is_some() && records.state.is_some();
     let is_renamed =
         copy.zip(records.desired.as_ref()).is_some_and(|(it, live)| it.desired.name != live.name);
     match records.authorship {
         Authorship::Signed => true,
         Authorship::Foreign(_) | Authorship::Damaged(_) => false,
         // It cannot tell 0.1.0 from an intruder, so it runs nothing that its own spec does not ask for.
-        Authorship::Unsigned if world.memory.cluster.is_none() && testimonies(world).next().is_none() => {
+        Authorship::Unsigned
+            if world.node_state.cluster.is_none() && peer_statuses(world).next().is_none() =>
+        {
             records.desired.as_ref().is_none_or(|live| runs_own_spec(world, &live.spec))
         }
         Authorship::Unsigned if !expects_signatures(world) => !is_renamed && (is_whole || copy.is_none()),
@@ -65,34 +68,36 @@ fn runs_own_spec(world: &World, live: &Spec) -> bool {
     })
 }
 
-/// A registration could be forged, so only a warden's own testimony shows that it is of a release that does not sign.
+/// A registration could be forged, so only a warden's own peer status shows that it is of a release that does not sign.
 fn expects_signatures(world: &World) -> bool {
     let all_sign = world.records_copy().is_some_and(|own| own.all_sign)
-        || testimonies(world).any(|it| it.records.is_some_and(|theirs| theirs.all_sign));
-    all_sign && testimonies(world).all(|it| it.records.is_some())
+        || peer_statuses(world).any(|it| it.records.is_some_and(|theirs| theirs.all_sign));
+    all_sign && peer_statuses(world).all(|it| it.records.is_some())
 }
 
-fn testimonies(world: &World) -> impl Iterator<Item = &Testimony> {
-    let cluster = world.sight.any().map(|view| view.cluster);
-    world.testimonies.iter().filter(move |it| it.cluster == cluster)
+fn peer_statuses(world: &World) -> impl Iterator<Item = &PeerStatus> {
+    let cluster = world.cluster_view.any().map(|view| view.cluster);
+    world.peer_statuses.iter().filter(move |it| it.cluster == cluster)
 }
 
 /// While no member with a warden answers, as before the first seat, every node's word is as good as a member's.
 fn has_say(world: &World, node: &str) -> bool {
-    let seats = world.records_copy().into_iter().flat_map(|copy| &copy.ledger.seats);
-    let mut listed = seats.filter_map(|(id, seat)| Some((world.sight.any()?.member(*id)?, seat)));
-    listed.clone().any(|(_, seat)| seat.node == node) || listed.all(|(member, _)| member.probe.is_err())
+    let assignments = world.records_copy().into_iter().flat_map(|copy| &copy.state.assignments);
+    let mut listed =
+        assignments.filter_map(|(id, assignment)| Some((world.cluster_view.any()?.member(*id)?, assignment)));
+    listed.clone().any(|(_, assignment)| assignment.node == node)
+        || listed.all(|(member, _)| member.probe.is_err())
 }
 
 fn members_copies(world: &World) -> impl Iterator<Item = (&str, CopyStatus)> {
-    let heard = testimonies(world).filter_map(|it| Some((it.node.as_str(), it.records?)));
+    let heard = peer_statuses(world).filter_map(|it| Some((it.node.as_str(), it.records?)));
     heard.filter(|(node, _)| has_say(world, node))
 }
 
-/// Whether `records`, as they were read, can be judged only with the other wardens' testimonies.
+/// Whether `records`, as they were read, can be judged only with the other wardens' peer statuses.
 /// `all_sign` is that of this node's copy.
-pub fn needs_testimonies(records: &Records, knows_cluster: bool, all_sign: Option<bool>) -> bool {
-    match records.desired.is_some() && records.ledger.is_some() {
+pub fn needs_peer_statuses(records: &Records, knows_cluster: bool, all_sign: Option<bool>) -> bool {
+    match records.desired.is_some() && records.state.is_some() {
         true => {
             records.authorship != Authorship::Signed
                 || (!records.unsigned.is_empty() && all_sign != Some(false))
@@ -102,36 +107,38 @@ pub fn needs_testimonies(records: &Records, knows_cluster: bool, all_sign: Optio
 }
 
 /// A member's node that is not registered may come back as any release.
-fn do_all_sign(scene: Scene) -> bool {
-    scene.records.unsigned.is_empty() && scene.seated().all(|member| scene.keeper(member.id).is_some())
+fn do_all_sign(cluster: Cluster) -> bool {
+    cluster.records.unsigned.is_empty()
+        && cluster.assigned().all(|member| cluster.warden(member.id).is_some())
 }
 
 /// Signs records that are believed and unsigned: 0.1.0 wrote them, or their signer's CA has been dropped.
-pub fn sign(world: &World) -> Verdict {
-    let scene = Scene::current(world).filter(|scene| scene.records.authorship == Authorship::Unsigned)?;
-    let is_due = !scene.records.is_set_aside && (expects_signatures(world) || do_all_sign(scene));
+pub fn sign(world: &World) -> Decision {
+    let cluster =
+        Cluster::current(world).filter(|cluster| cluster.records.authorship == Authorship::Unsigned)?;
+    let is_due = !cluster.records.is_set_aside && (expects_signatures(world) || do_all_sign(cluster));
     (is_due && has_say(world, &world.node.name)).then(|| Ok(Step::Commit(Commit::default())))
 }
 
 /// This node's copy after a look, if that has changed it.
 pub fn newer_copy(world: &World) -> Option<Arc<RecordsCopy>> {
-    let scene = Scene::current(world).filter(|scene| !scene.records.is_set_aside)?;
-    let is_signed = scene.records.authorship == Authorship::Signed;
-    let all_sign = expects_signatures(world) || (is_signed && do_all_sign(scene));
-    let (cluster, revision) = (scene.view.cluster, scene.records.revisions.latest());
-    let is_same = |it: &RecordsCopy| (it.cluster, it.revision, it.all_sign) == (cluster, revision, all_sign);
-    let ledger = scene.records.ledger.clone().filter(|_| !world.copy.as_deref().is_some_and(is_same))?;
+    let cluster = Cluster::current(world).filter(|cluster| !cluster.records.is_set_aside)?;
+    let is_signed = cluster.records.authorship == Authorship::Signed;
+    let all_sign = expects_signatures(world) || (is_signed && do_all_sign(cluster));
+    let (id, revision) = (cluster.view.cluster, cluster.records.revisions.latest());
+    let is_same = |it: &RecordsCopy| (it.cluster, it.revision, it.all_sign) == (id, revision, all_sign);
+    let state = cluster.records.state.clone().filter(|_| !world.copy.as_deref().is_some_and(is_same))?;
     Some(Arc::new(RecordsCopy {
-        cluster,
+        cluster: id,
         revision,
         time: world.now,
-        desired: scene.desired.clone(),
-        ledger,
+        desired: cluster.desired.clone(),
+        state,
         all_sign,
     }))
 }
 
 pub fn copy_status(world: &World) -> CopyStatus {
     let (revision, all_sign) = world.records_copy().map(|it| (it.revision, it.all_sign)).unwrap_or_default();
-    CopyStatus { revision, all_sign, is_live: Scene::current(world).is_some() }
+    CopyStatus { revision, all_sign, is_live: Cluster::current(world).is_some() }
 }

@@ -1,14 +1,14 @@
 //! Putting back records that were deleted or set aside. Missing records are unknown, not empty.
 
-use super::{has_say, members_copies, testimonies};
-use crate::plan::*;
+use super::{has_say, members_copies, peer_statuses};
+use crate::model::*;
 
 /// As a phrase that follows "the records in etcd".
 fn why_missing(records: &Records) -> String {
     match &records.authorship {
         Authorship::Foreign(cluster) => format!("were those of cluster {cluster}"),
         Authorship::Damaged(why) => format!("were damaged ({why})"),
-        _ if records.revisions.desired == 0 || records.revisions.ledger == 0 => "were deleted".into(),
+        _ if records.revisions.desired == 0 || records.revisions.state == 0 => "were deleted".into(),
         _ => "were not signed by a warden of this cluster".into(),
     }
 }
@@ -27,22 +27,26 @@ pub fn from_copy(world: &World, view: &View, records: &Records) -> Result<Option
     }
     let Some(copy) = copy else { return Ok(None) };
     let here = world.node.name.as_str();
-    let mut seats = copy.ledger.seats.iter().filter(|(id, _)| view.member(**id).is_some());
-    if let Some((_, seat)) = seats.clone().next().filter(|_| !has_say(world, here)) {
-        return Err(awaited(records, &seat.node));
+    let mut assignments = copy.state.assignments.iter().filter(|(id, _)| view.member(**id).is_some());
+    if let Some((_, assignment)) = assignments.clone().next().filter(|_| !has_say(world, here)) {
+        return Err(awaited(records, &assignment.node));
     }
 
     // A node that does not answer may have taken the slot since, so it has it until it gives it back.
-    let silent =
-        seats.find(|(_, seat)| seat.node != here && testimonies(world).all(|it| it.node != seat.node));
-    let presumed = silent.map(|(member, seat)| Hold {
-        node: seat.node.clone(),
+    let silent = assignments.find(|(_, assignment)| {
+        assignment.node != here && peer_statuses(world).all(|it| it.node != assignment.node)
+    });
+    let presumed = silent.map(|(member, assignment)| Hold {
+        node: assignment.node.clone(),
         member: *member,
         purpose: Purpose::Restart,
         since: world.now,
     });
     Ok(Some(Commit {
-        ledger: Some(Ledger { slot: copy.ledger.slot.clone().or(presumed), ..Ledger::clone(&copy.ledger) }),
+        state: Some(ClusterState {
+            slot: copy.state.slot.clone().or(presumed),
+            ..ClusterState::clone(&copy.state)
+        }),
         desired: Some(copy.desired.clone()),
         note: Some(format!("the records {why}, and were put back from this node's copy")),
         ..Commit::default()

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::route;
-use crate::plan::guard::Guard;
-use crate::plan::*;
+use crate::model::*;
 use crate::spec::Version;
 
 /// A member that has restarts ahead of it.
@@ -15,26 +14,28 @@ pub struct Journey<'a> {
 }
 
 /// Its own word if it answers, or else its warden's.
-pub fn running(scene: Scene, member: &Member) -> Option<Version> {
-    let reported = || Some(scene.report(member.id)?.settings.as_ref()?.version);
+pub fn running(cluster: Cluster, member: &Member) -> Option<Version> {
+    let reported = || Some(cluster.report(member.id)?.settings.as_ref()?.version);
     member.probe.as_ref().map(|probe| probe.version).ok().or_else(reported)
 }
 
 /// For each member whose warden is there to say. What is lacking is listed for all of them at once.
-pub fn journeys(scene: Scene<'_>) -> Result<Vec<Journey<'_>>, Wait> {
-    may_go_down(scene)?;
+pub fn journeys(cluster: Cluster<'_>) -> Result<Vec<Journey<'_>>, Wait> {
+    may_go_down(cluster)?;
     let (mut journeys, mut nodes_by_lack) = (vec![], BTreeMap::<_, Vec<_>>::new());
-    for member in scene.seated() {
-        let (Some(keeper), Some(running)) = (scene.keeper(member.id), running(scene, member)) else {
+    for member in cluster.assigned() {
+        let (Some(warden), Some(running)) = (cluster.warden(member.id), running(cluster, member)) else {
             continue;
         };
-        let Some(Report { settings: Some(settings), stock: Some(stock), .. }) = &keeper.member else {
+        let Some(Report { settings: Some(settings), available_versions: Some(available_versions), .. }) =
+            &warden.member
+        else {
             continue;
         };
-        match route::stops(running, settings, scene.spec, stock) {
+        match route::stops(running, settings, cluster.spec, available_versions) {
             Ok(stops) if stops.is_empty() => {}
             Ok(stops) => journeys.push(Journey { member, running, stops }),
-            Err(lacks) => nodes_by_lack.entry(lacks).or_default().push(keeper.node.name.as_str()),
+            Err(lacks) => nodes_by_lack.entry(lacks).or_default().push(warden.node.name.as_str()),
         }
     }
     let needs =
@@ -44,44 +45,56 @@ pub fn journeys(scene: Scene<'_>) -> Result<Vec<Journey<'_>>, Wait> {
 
 /// etcd moves the cluster's version up once no member runs the old one, and no older binary starts after that.
 /// A member that holds the slot may be leaving the old version at this moment.
-fn may_go_down(scene: Scene) -> Result<(), Wait> {
-    let (Some(wanted), true) = (scene.spec.version, Guard::DownOnlyWhileMixed.is_on()) else { return Ok(()) };
-    let versions = scene.view.members.iter().filter_map(|member| Some((member.id, running(scene, member)?)));
+fn may_go_down(cluster: Cluster) -> Result<(), Wait> {
+    let (Some(wanted), true) = (cluster.spec.version, Guard::DownOnlyWhileMixed.is_on()) else {
+        return Ok(());
+    };
+    let versions =
+        cluster.view.members.iter().filter_map(|member| Some((member.id, running(cluster, member)?)));
     let Some(newest) = versions.clone().map(|(_, version)| version).max() else { return Ok(()) };
-    let is_restarting = |id| scene.ledger.hold_on(id).is_some_and(|hold| hold.purpose == Purpose::Restart);
-    let bound_for = scene.desired.spec.version.map_or(0, |live| live.minor());
+    let is_restarting = |id| cluster.state.hold_on(id).is_some_and(|hold| hold.purpose == Purpose::Restart);
+    let bound_for = cluster.desired.spec.version.map_or(0, |live| live.minor());
     let may_reach = |(id, it): (_, Version)| it.minor + u32::from(is_restarting(id) && it.minor < bound_for);
     let none_is_above = versions.clone().all(|member| may_reach(member) <= wanted.minor());
-    let mut staying = versions.filter(|(id, _)| !scene.ledger.is_leaving(*id));
+    let mut staying = versions.filter(|(id, _)| !cluster.state.is_leaving(*id));
     if none_is_above || staying.any(|member| may_reach(member) <= wanted.minor()) {
         return Ok(());
     }
-    let snapshot =
-        scene.ledger.keepsakes.get(&wanted.minor()).map(|kept| format!("{} on {}", kept.path, kept.node));
+    let snapshot = cluster
+        .state
+        .upgrade_snapshots
+        .get(&wanted.minor())
+        .map(|kept| format!("{} on {}", kept.path, kept.node));
     Err(Wait::VersionMismatch { wanted, running: newest, snapshot })
 }
 
 /// Every member must be there, in health, with a warden that has found it fit for the whole way.
-pub fn all_set(scene: Scene, journeys: &[Journey]) -> Result<(), Wait> {
+pub fn all_set(cluster: Cluster, journeys: &[Journey]) -> Result<(), Wait> {
     let changes_minor = journeys.iter().any(|it| it.stops.iter().any(|stop| stop.minor > it.running.minor));
-    let is_behind =
-        |member| running(scene, member).zip(scene.spec.version).is_none_or(|(it, to)| it.minor < to.minor());
-    for member in &scene.view.members {
-        match scene.ledger.seats.get(&member.id) {
+    let is_behind = |member| {
+        running(cluster, member).zip(cluster.spec.version).is_none_or(|(it, to)| it.minor < to.minor())
+    };
+    for member in &cluster.view.members {
+        match cluster.state.assignments.get(&member.id) {
             None if changes_minor && is_behind(member) => return Err(Wait::NotOurs { name: member.label() }),
             None => {}
-            Some(seat)
-                if scene.report(member.id).is_none_or(|it| it.settings.is_none() || it.stock.is_none()) =>
+            Some(assignment)
+                if cluster
+                    .report(member.id)
+                    .is_none_or(|it| it.settings.is_none() || it.available_versions.is_none()) =>
             {
-                return Err(Wait::WardenToAct { node: seat.node.clone(), what: "say what its node can run" });
+                return Err(Wait::WardenToAct {
+                    node: assignment.node.clone(),
+                    what: "say what its node can run",
+                });
             }
-            Some(seat) if journeys.iter().any(|it| it.member.id == member.id) => {
-                has_images(scene, member, seat)?
+            Some(assignment) if journeys.iter().any(|it| it.member.id == member.id) => {
+                has_images(cluster, member, assignment)?
             }
             Some(_) => {}
         }
     }
-    let troubles = scene.troubles();
+    let troubles = cluster.troubles();
     if troubles.is_empty() {
         Ok(())
     } else {
@@ -89,14 +102,16 @@ pub fn all_set(scene: Scene, journeys: &[Journey]) -> Result<(), Wait> {
     }
 }
 
-fn has_images(scene: Scene, member: &Member, seat: &Seat) -> Result<(), Wait> {
-    let Some(Stock::Images(tried)) = scene.report(member.id).and_then(|it| it.stock.as_deref()) else {
+fn has_images(cluster: Cluster, member: &Member, assignment: &MemberAssignment) -> Result<(), Wait> {
+    let Some(AvailableVersions::Images(tried)) =
+        cluster.report(member.id).and_then(|it| it.available_versions.as_deref())
+    else {
         return Ok(());
     };
-    match tried.as_ref().filter(|tried| tried.generation == scene.desired.generation) {
-        None => Err(Wait::WardenToAct { node: seat.node.clone(), what: "try the images" }),
+    match tried.as_ref().filter(|tried| tried.generation == cluster.desired.generation) {
+        None => Err(Wait::WardenToAct { node: assignment.node.clone(), what: "try the images" }),
         Some(Tried { trouble: Some(why), .. }) => {
-            Err(Wait::ImageNotReady { node: seat.node.clone(), why: why.clone() })
+            Err(Wait::ImageNotReady { node: assignment.node.clone(), why: why.clone() })
         }
         Some(_) => Ok(()),
     }
@@ -104,11 +119,17 @@ fn has_images(scene: Scene, member: &Member, seat: &Seat) -> Result<(), Wait> {
 
 /// The images that this node's member has ahead of it.
 pub fn images_to_try(world: &World) -> Vec<Version> {
-    let (Some(own), Some(spec)) = (&world.memory.member, world.spec()) else { return vec![] };
+    let (Some(own), Some(spec)) = (&world.node_state.member, world.spec()) else { return vec![] };
     if spec.check_form().is_err() {
         return vec![];
     }
-    let answered = world.sight.any().and_then(|view| Some(view.member(own.id)?.probe.as_ref().ok()?.version));
-    route::stops(answered.unwrap_or(own.settings.version), &own.settings, spec, &Stock::Images(None))
-        .unwrap_or_default()
+    let answered =
+        world.cluster_view.any().and_then(|view| Some(view.member(own.id)?.probe.as_ref().ok()?.version));
+    route::stops(
+        answered.unwrap_or(own.settings.version),
+        &own.settings,
+        spec,
+        &AvailableVersions::Images(None),
+    )
+    .unwrap_or_default()
 }

@@ -4,7 +4,7 @@
 //! which any warden can see. Each member's own warden restarts it, when it is that member's turn.
 
 mod check;
-mod outlook;
+mod forecast;
 pub mod probation;
 mod route;
 mod vet;
@@ -13,11 +13,11 @@ use std::sync::Arc;
 
 use self::check::Journey;
 pub use self::check::{images_to_try, running};
-pub use self::outlook::{known_faults, outlook};
+pub use self::forecast::{forecast, known_faults};
 use self::vet::vet;
 pub use self::vet::vet_change;
-use super::guard::Guard;
 use super::*;
+use crate::model::*;
 use crate::spec::Version;
 
 /// What a rollout needs next.
@@ -30,49 +30,53 @@ enum Next<'a> {
 }
 
 /// Whether any member is known not to run as the spec asks.
-pub fn is_pending(scene: Scene) -> bool {
-    scene.seated().any(|member| lags(scene, member))
+pub fn is_pending(cluster: Cluster) -> bool {
+    cluster.assigned().any(|member| lags(cluster, member))
 }
 
-pub fn lags(scene: Scene, member: &Member) -> bool {
-    let settings = scene.report(member.id).and_then(|report| report.settings.as_ref());
-    running(scene, member).zip(scene.spec.version).is_some_and(|(it, wanted)| !wanted.accepts(it))
-        || settings.is_some_and(|settings| !settings.has_configuration_of(scene.spec))
+pub fn lags(cluster: Cluster, member: &Member) -> bool {
+    let settings = cluster.report(member.id).and_then(|report| report.settings.as_ref());
+    running(cluster, member).zip(cluster.spec.version).is_some_and(|(it, wanted)| !wanted.accepts(it))
+        || settings.is_some_and(|settings| !settings.has_configuration_of(cluster.spec))
 }
 
-/// Why `scene`'s spec must be refused, as far as that can be known before it is in force.
-pub fn may_begin(scene: Scene) -> Result<(), Wait> {
-    vet(scene).map_err(Wait::SpecRefused)?;
-    check::journeys(scene).map(drop)
+/// Why `cluster`'s spec must be refused, as far as that can be known before it is in force.
+pub fn may_begin(cluster: Cluster) -> Result<(), Wait> {
+    vet(cluster).map_err(Wait::SpecRefused)?;
+    check::journeys(cluster).map(drop)
 }
 
-fn next(scene: Scene<'_>) -> Result<Next<'_>, Wait> {
-    let halt = scene.ledger.halt_of(scene.desired.generation);
+fn next(cluster: Cluster<'_>) -> Result<Next<'_>, Wait> {
+    let halt = cluster.state.halt_of(cluster.desired.generation);
     if let Some(Halt { name, why, .. }) = halt.filter(|_| Guard::FailureHaltsRollout.is_on()).cloned() {
         return Err(Wait::RolloutStopped { name, why });
     }
-    if scene.spec.paused {
+    if cluster.spec.paused {
         return Err(Wait::Paused);
     }
-    vet(scene).map_err(Wait::SpecRefused)?;
-    let journeys = check::journeys(scene)?;
-    check::all_set(scene, &journeys)?;
+    vet(cluster).map_err(Wait::SpecRefused)?;
+    let journeys = check::journeys(cluster)?;
+    check::all_set(cluster, &journeys)?;
 
-    let versions = || scene.view.members.iter().filter_map(|member| running(scene, member));
+    let versions = || cluster.view.members.iter().filter_map(|member| running(cluster, member));
     let oldest = versions().min().ok_or(Wait::Looking)?;
-    let may_leave =
-        |running: Version| running.minor == oldest.minor && route::unmet_floor(scene.spec, oldest).is_none();
+    let may_leave = |running: Version| {
+        running.minor == oldest.minor && route::unmet_floor(cluster.spec, oldest).is_none()
+    };
     let turn = |&Journey { member, running, ref stops }: &Journey<'_>| {
         let stop = *stops.first()?;
         (stop.minor <= running.minor || may_leave(running)).then_some((member.id, stop))
     };
     let turns =
-        journeys.iter().filter_map(turn).filter_map(|(id, stop)| Some((scene.view.member(id)?, stop)));
+        journeys.iter().filter_map(turn).filter_map(|(id, stop)| Some((cluster.view.member(id)?, stop)));
     let turns: Vec<_> = turns.collect();
 
     let newest = versions().max().unwrap_or(oldest);
-    let is_kept =
-        scene.ledger.keepsakes.get(&oldest.minor).is_some_and(|it| it.generation == scene.desired.generation);
+    let is_kept = cluster
+        .state
+        .upgrade_snapshots
+        .get(&oldest.minor)
+        .is_some_and(|it| it.generation == cluster.desired.generation);
     let begins_minor = turns.iter().any(|(_, stop)| stop.minor > newest.minor);
     Ok(match begins_minor && !is_kept && Guard::SnapshotBeforeUpgrade.is_on() {
         true => Next::Snapshot { minor: oldest.minor },
@@ -81,40 +85,40 @@ fn next(scene: Scene<'_>) -> Result<Next<'_>, Wait> {
 }
 
 /// The coordinator's part: the snapshot before a minor step, and otherwise only the telling.
-pub fn advance(scene: Scene) -> Verdict {
-    if let Some(hold) = scene.ledger.slot.as_ref().filter(|hold| hold.purpose == Purpose::Restart)
-        && let Some(member) = scene.view.member(hold.member)
-        && scene.report(member.id).is_some()
+pub fn advance(cluster: Cluster) -> Decision {
+    if let Some(hold) = cluster.state.slot.as_ref().filter(|hold| hold.purpose == Purpose::Restart)
+        && let Some(member) = cluster.view.member(hold.member)
+        && cluster.report(member.id).is_some()
     {
-        let trouble = scene.trouble(member).map(|trouble| format!(": {trouble}")).unwrap_or_default();
+        let trouble = cluster.trouble(member).map(|trouble| format!(": {trouble}")).unwrap_or_default();
         let for_the_spec = || Wait::RollingOut(format!("restarting {}{trouble}", member.label()));
-        return Some(Err(trust::explain_restart(scene, member).unwrap_or_else(for_the_spec)));
+        return Some(Err(tls::explain_restart(cluster, member).unwrap_or_else(for_the_spec)));
     }
-    if !is_pending(scene) {
+    if !is_pending(cluster) {
         return None;
     }
-    Some(next(scene).and_then(|next| match next {
-        Next::Snapshot { minor } => take_snapshot(scene, minor),
+    Some(next(cluster).and_then(|next| match next {
+        Next::Snapshot { minor } => take_snapshot(cluster, minor),
         Next::Restart(turns) => {
             let first = turns.first().ok_or(Wait::Looking)?;
-            quorum::may_disrupt(scene, first.0)?;
+            quorum::may_disrupt(cluster, first.0)?;
             let each = turns.iter().map(|(member, version)| format!("{} to {version}", member.label()));
             Err(Wait::RollingOut(format!("next are {}", each.collect::<Vec<_>>().join(", "))))
         }
     }))
 }
 
-fn take_snapshot(scene: Scene, minor: u32) -> Result<Step, Wait> {
-    let order = SnapshotOrder { generation: scene.desired.generation, minor };
-    let taken = scene.world.local.outfit.snapshot.as_ref().filter(|(taken, _)| *taken == order);
+fn take_snapshot(cluster: Cluster, minor: u32) -> Result<Step, Wait> {
+    let order = SnapshotOrder { generation: cluster.desired.generation, minor };
+    let taken = cluster.world.local.rollout.snapshot.as_ref().filter(|(taken, _)| *taken == order);
     match taken.map(|(_, state)| state) {
         None => {
             // A follower, because serving a snapshot slows a member down.
-            let healthy = scene
+            let healthy = cluster
                 .view
                 .voters()
-                .filter(|voter| quorum::is_dependable(scene, voter) && !scene.is_outvoted(voter.id));
-            let source = healthy.min_by_key(|voter| Some(voter.id) == scene.view.leader());
+                .filter(|voter| quorum::is_dependable(cluster, voter) && !cluster.is_outvoted(voter.id));
+            let source = healthy.min_by_key(|voter| Some(voter.id) == cluster.view.leader());
             Ok(Step::SnapshotForUpgrade { via: source.ok_or(Wait::NoLeader)?.id, order })
         }
         Some(SnapshotState::Streaming) => {
@@ -122,45 +126,45 @@ fn take_snapshot(scene: Scene, minor: u32) -> Result<Step, Wait> {
         }
         Some(SnapshotState::Failed(why)) => Err(Wait::SnapshotFailed { minor, why: why.clone() }),
         Some(SnapshotState::Saved(path)) => {
-            let node = scene.world.node.name.clone();
+            let node = cluster.world.node.name.clone();
             let note = format!("kept a verified snapshot of etcd 3.{minor} in {path} on {node}");
-            let kept = Keepsake { generation: order.generation, node, path: path.clone() };
+            let kept = UpgradeSnapshotRecord { generation: order.generation, node, path: path.clone() };
             Ok(Step::Commit(
-                scene.edit_ledger(|ledger| _ = ledger.keepsakes.insert(minor, kept)).noting(note),
+                cluster.edit_state(|state| _ = state.upgrade_snapshots.insert(minor, kept)).noting(note),
             ))
         }
     }
 }
 
-fn turns(scene: Scene<'_>) -> Vec<(&Member, Version)> {
-    match is_pending(scene).then(|| next(scene)) {
+fn turns(cluster: Cluster<'_>) -> Vec<(&Member, Version)> {
+    match is_pending(cluster).then(|| next(cluster)) {
         Some(Ok(Next::Restart(turns))) => turns,
         _ => vec![],
     }
 }
 
 /// The settings that this node's member is to be restarted with now.
-pub fn own_turn(scene: Scene, own: &OwnMember) -> Option<Settings> {
-    let (member, version) = turns(scene).into_iter().find(|(member, _)| member.id == own.id)?;
-    let running = running(scene, member)?;
+pub fn own_turn(cluster: Cluster, own: &OwnMember) -> Option<Settings> {
+    let (member, version) = turns(cluster).into_iter().find(|(member, _)| member.id == own.id)?;
+    let running = running(cluster, member)?;
     // The cluster's version follows its members' by some seconds, and must not be two behind.
-    let has_followed = scene.world.local.outfit.cluster_minor == Some(running.minor);
-    let is_reported = scene.report(own.id)?.settings.as_ref() == Some(&own.settings);
+    let has_followed = cluster.world.local.rollout.cluster_minor == Some(running.minor);
+    let is_reported = cluster.report(own.id)?.settings.as_ref() == Some(&own.settings);
     let may_step = version.minor <= running.minor || has_followed || !Guard::ClusterVersionFirst.is_on();
-    (is_reported && may_step).then(|| Settings::new(&own.settings.site, version, scene.spec))
+    (is_reported && may_step).then(|| Settings::new(&own.settings.site, version, cluster.spec))
 }
 
 /// Repairs go first, and the leader last, so that leadership moves once.
-pub fn may_take_turn(scene: Scene, member: &Member) -> Result<(), Wait> {
-    if let Some(Ok(task)) = cluster::next_task(scene) {
+pub fn may_take_turn(cluster: Cluster, member: &Member) -> Result<(), Wait> {
+    if let Some(Ok(task)) = membership::next_task(cluster) {
         return Err(Wait::Busy(task.to_string()));
     }
     let follower = || {
-        let turns = turns(scene);
-        let is_due = |id| turns.iter().any(|(due, _)| due.id == id) || trust::awaits_restart(scene, id);
-        scene.seated().find(|other| other.id != member.id && other.is_healthy() && is_due(other.id))
+        let turns = turns(cluster);
+        let is_due = |id| turns.iter().any(|(due, _)| due.id == id) || tls::awaits_restart(cluster, id);
+        cluster.assigned().find(|other| other.id != member.id && other.is_healthy() && is_due(other.id))
     };
-    match (scene.view.leader() == Some(member.id)).then(follower).flatten() {
+    match (cluster.view.leader() == Some(member.id)).then(follower).flatten() {
         Some(follower) => Err(Wait::RollingOut(format!("the leader waits for {}", follower.label()))),
         None => Ok(()),
     }
@@ -168,10 +172,11 @@ pub fn may_take_turn(scene: Scene, member: &Member) -> Result<(), Wait> {
 
 /// While a rollout is halted or refused, a new member takes settings that a member is seen to run on, and not the spec's.
 pub fn proven_settings(world: &World) -> Option<&Settings> {
-    let records = world.sight.any()?.records.as_ref().ok()?;
+    let records = world.cluster_view.any()?.records.as_ref().ok()?;
     let Desired { generation, spec, .. } = records.desired.as_ref()?;
-    let is_refused = || Scene::current(world).is_some_and(|scene| is_pending(scene) && vet(scene).is_err());
-    if records.ledger.as_ref()?.halt_of(*generation).is_none() && !is_refused() {
+    let is_refused =
+        || Cluster::current(world).is_some_and(|cluster| is_pending(cluster) && vet(cluster).is_err());
+    if records.state.as_ref()?.halt_of(*generation).is_none() && !is_refused() {
         return None;
     }
     let reports = records.nodes.iter().filter_map(|node| node.member.as_ref());
@@ -182,9 +187,10 @@ pub fn proven_settings(world: &World) -> Option<&Settings> {
 }
 
 /// The member's memory once it is to run on `settings`, with the way back.
-pub fn switch_to(world: &World, own: &OwnMember, settings: Settings) -> Memory {
+pub fn switch_to(world: &World, own: &OwnMember, settings: Settings) -> NodeState {
     let generation = world.desired().map_or(0, |desired| desired.generation);
     let probation = Probation { generation, other: own.settings.clone(), failure: None };
-    let switched = world.memory.with_member(|own| (own.settings, own.outdated) = (Arc::new(settings), true));
-    Memory { probation: Some(probation), ..switched }
+    let switched =
+        world.node_state.with_member(|own| (own.settings, own.outdated) = (Arc::new(settings), true));
+    NodeState { probation: Some(probation), ..switched }
 }

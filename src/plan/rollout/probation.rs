@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::plan::guard::Guard;
-use crate::plan::*;
+use crate::model::*;
 use crate::spec::Span;
 
 /// However short `replaceAfter` is, opening a large database takes a while.
-const LEAST_PATIENCE: Duration = Duration::from_mins(1);
+const MIN_PATIENCE: Duration = Duration::from_mins(1);
 /// One failed connection may be chance. A warden tries several times a second.
-const MOST_REJECTIONS: u32 = 8;
+const MAX_REJECTIONS: u32 = 8;
 /// For this long after it has passed, a member that keeps dying goes back to its old configuration.
 const WARRANTY: Duration = Duration::from_mins(10);
 
@@ -19,13 +18,14 @@ pub fn rescue(world: &World, own: &OwnMember) -> Option<Step> {
     if !Guard::FailureIsPutBack.is_on() {
         return None;
     }
-    let is_healthy = world.sight.any().and_then(|view| view.member(own.id)).is_some_and(Member::is_healthy);
+    let is_healthy =
+        world.cluster_view.any().and_then(|view| view.member(own.id)).is_some_and(Member::is_healthy);
     if let Some(step) = mend(world, own).filter(|_| !is_healthy) {
         return Some(step);
     }
-    let Some(probation) = &world.memory.probation else { return watch_for_relapse(world, own) };
+    let Some(probation) = &world.node_state.probation else { return watch_for_relapse(world, own) };
     // A launch can fail with the old process still running.
-    let failing = world.local.outfit.failing.clone().filter(|_| !is_healthy || own.outdated);
+    let failing = world.local.rollout.failing.clone().filter(|_| !is_healthy || own.outdated);
     match &probation.failure {
         None => {
             let withdrawn = || withdrawn(world, own, probation).filter(|_| !is_healthy);
@@ -37,9 +37,9 @@ pub fn rescue(world: &World, own: &OwnMember) -> Option<Step> {
             Some(put_back(world, own, &forward, probation.generation, why.clone()))
         }
         Some(_) => {
-            let Local { process, data, outfit, .. } = &world.local;
+            let Local { process, data, rollout, .. } = &world.local;
             // One that serves waits for a safe moment, unless the members say that there is no quorum to lose.
-            let is_of_use = is_healthy || (outfit.is_steady && world.sight.stale().is_none());
+            let is_of_use = is_healthy || (rollout.is_steady && world.cluster_view.stale().is_none());
             let is_left_running = own.outdated && process.is_up() && !is_of_use;
             (is_left_running && matches!(data, Data::Holds { .. })).then_some(Step::Launch(Launch::Restart))
         }
@@ -47,14 +47,14 @@ pub fn rescue(world: &World, own: &OwnMember) -> Option<Step> {
 }
 
 fn overdue(world: &World) -> Option<String> {
-    let patience = world.spec()?.replace_after().max(LEAST_PATIENCE);
+    let patience = world.spec()?.replace_after().max(MIN_PATIENCE);
     (world.clocks.on_probation_for() >= patience)
         .then(|| format!("it was not healthy after {}{}", Span(patience), failed_dial(world)))
 }
 
 /// A member that turns connections away is not merely slow, so it gets no patience.
 fn rejecting(world: &World) -> Option<String> {
-    let dial = world.local.outfit.failed_dial.as_ref().filter(|dial| dial.rejections >= MOST_REJECTIONS)?;
+    let dial = world.local.rollout.failed_dial.as_ref().filter(|dial| dial.rejections >= MAX_REJECTIONS)?;
     Some(format!("it turns new connections away: {}", dial.why))
 }
 
@@ -70,7 +70,7 @@ fn withdrawn(world: &World, own: &OwnMember, probation: &Probation) -> Option<St
 }
 
 fn failed_dial(world: &World) -> String {
-    world.local.outfit.failed_dial.as_ref().map(|dial| format!(": {}", dial.why)).unwrap_or_default()
+    world.local.rollout.failed_dial.as_ref().map(|dial| format!(": {}", dial.why)).unwrap_or_default()
 }
 
 /// The cluster's version may have moved up in the moment that the new one ran. Then only that one starts.
@@ -81,9 +81,9 @@ fn is_too_late(own: &OwnMember, probation: &Probation, exit: &str) -> bool {
 
 /// A memory limit that is too low kills slowly, and by then every member may have it. The version stays.
 fn watch_for_relapse(world: &World, own: &OwnMember) -> Option<Step> {
-    let before = world.memory.earlier_settings.as_ref()?;
-    let Some(why) = world.local.outfit.relapsing.clone() else {
-        let forget = || Step::Remember(Memory { earlier_settings: None, ..world.memory.clone() });
+    let before = world.node_state.earlier_settings.as_ref()?;
+    let Some(why) = world.local.rollout.relapsing.clone() else {
+        let forget = || Step::SaveState(NodeState { earlier_settings: None, ..world.node_state.clone() });
         return (world.clocks.since_passing() >= WARRANTY).then(forget);
     };
     let settings = match before.version == own.settings.version {
@@ -95,7 +95,7 @@ fn watch_for_relapse(world: &World, own: &OwnMember) -> Option<Step> {
 
 fn put_back(world: &World, own: &OwnMember, settings: &Settings, generation: u64, why: String) -> Step {
     let probation = Probation { generation, other: own.settings.clone(), failure: Some(why) };
-    Step::Remember(Memory {
+    Step::SaveState(NodeState {
         probation: Some(probation),
         earlier_settings: None,
         ..running_on(world, own, settings)
@@ -104,47 +104,47 @@ fn put_back(world: &World, own: &OwnMember, settings: &Settings, generation: u64
 
 /// A member that keeps exiting needs no turn to try the spec's configuration, which may be the cure.
 fn mend(world: &World, own: &OwnMember) -> Option<Step> {
-    let scene = Scene::current(world).filter(|_| world.local.outfit.failing.is_some())?;
-    let is_halted = scene.ledger.halt_of(scene.desired.generation).is_some();
-    let is_spent = |last: &Probation| last.failure.is_some() && last.generation != scene.desired.generation;
-    let is_open = world.memory.probation.as_ref().is_none_or(is_spent)
+    let cluster = Cluster::current(world).filter(|_| world.local.rollout.failing.is_some())?;
+    let is_halted = cluster.state.halt_of(cluster.desired.generation).is_some();
+    let is_spent = |last: &Probation| last.failure.is_some() && last.generation != cluster.desired.generation;
+    let is_open = world.node_state.probation.as_ref().is_none_or(is_spent)
         && !is_halted
-        && !scene.spec.paused
-        && !own.settings.has_configuration_of(scene.spec)
-        && super::vet(scene).is_ok();
-    let settings = || Settings::new(&own.settings.site, own.settings.version, scene.spec);
-    is_open.then(|| Step::Remember(super::switch_to(world, own, settings())))
+        && !cluster.spec.paused
+        && !own.settings.has_configuration_of(cluster.spec)
+        && super::vet(cluster).is_ok();
+    let settings = || Settings::new(&own.settings.site, own.settings.version, cluster.spec);
+    is_open.then(|| Step::SaveState(super::switch_to(world, own, settings())))
 }
 
-fn running_on(world: &World, own: &OwnMember, settings: &Settings) -> Memory {
+fn running_on(world: &World, own: &OwnMember, settings: &Settings) -> NodeState {
     let settings = Settings { site: own.settings.site.clone(), ..settings.clone() };
-    world.memory.with_member(|own| (own.settings, own.outdated) = (Arc::new(settings), true))
+    world.node_state.with_member(|own| (own.settings, own.outdated) = (Arc::new(settings), true))
 }
 
 /// Forgets new settings that the process was never started with, so that none waits to strike without the slot.
 pub fn take_back(world: &World, own: &OwnMember, member: &Member) -> Option<Step> {
-    let probation = world.memory.probation.as_ref().filter(|it| own.outdated && it.failure.is_none())?;
+    let probation = world.node_state.probation.as_ref().filter(|it| own.outdated && it.failure.is_none())?;
     let runs_as_before =
         member.probe.as_ref().is_ok_and(|probe| probe.version.minor == probation.other.version.minor);
     runs_as_before
-        .then(|| Step::Remember(Memory { probation: None, ..running_on(world, own, &probation.other) }))
+        .then(|| Step::SaveState(NodeState { probation: None, ..running_on(world, own, &probation.other) }))
 }
 
 /// For a member that is healthy again. The slot goes back together with the word that halts the rollout.
-pub fn conclude(scene: Scene, own: &OwnMember, probation: &Probation) -> Step {
+pub fn conclude(cluster: Cluster, own: &OwnMember, probation: &Probation) -> Step {
     let why = probation.failure.clone();
     let halt = why.map(|why| Halt { generation: probation.generation, name: own.name.clone(), why });
     let is_unsaid = halt.as_ref().is_some_and(|halt| {
-        halt.generation == scene.desired.generation && scene.ledger.halt_of(halt.generation).is_none()
+        halt.generation == cluster.desired.generation && cluster.state.halt_of(halt.generation).is_none()
     });
-    let holds_slot = scene.ledger.hold_on(own.id).is_some_and(|hold| hold.purpose == Purpose::Restart);
+    let holds_slot = cluster.state.hold_on(own.id).is_some_and(|hold| hold.purpose == Purpose::Restart);
     if !holds_slot && !is_unsaid {
-        let memory = &scene.world.memory;
+        let node_state = &cluster.world.node_state;
         let is_reconfigured =
             halt.is_none() && !probation.other.has_configuration_of(&own.settings.as_spec());
         let earlier_settings =
-            is_reconfigured.then(|| probation.other.clone()).or(memory.earlier_settings.clone());
-        return Step::Remember(Memory { probation: None, earlier_settings, ..memory.clone() });
+            is_reconfigured.then(|| probation.other.clone()).or(node_state.earlier_settings.clone());
+        return Step::SaveState(NodeState { probation: None, earlier_settings, ..node_state.clone() });
     }
     let note = match &halt {
         Some(Halt { name, why, .. }) => {
@@ -152,9 +152,9 @@ pub fn conclude(scene: Scene, own: &OwnMember, probation: &Probation) -> Step {
         }
         None => format!("restarted {} on etcd {}", own.name, own.settings.version),
     };
-    let commit = scene.edit_ledger(|ledger| {
-        ledger.slot.take_if(|_| holds_slot);
-        ledger.halt = halt.filter(|_| is_unsaid).or(ledger.halt.take());
+    let commit = cluster.edit_state(|state| {
+        state.slot.take_if(|_| holds_slot);
+        state.halt = halt.filter(|_| is_unsaid).or(state.halt.take());
     });
     Step::Commit(commit.noting(note))
 }

@@ -1,7 +1,7 @@
 //! The versions that one member passes through on its way to the spec's.
 
-use crate::plan::guard::Guard;
-use crate::plan::{Settings, Stock};
+use crate::model::Guard;
+use crate::model::{AvailableVersions, Settings};
 use crate::spec::{Spec, Version, VersionReq};
 
 /// No member may leave a minor version until all have reached this patch of it.
@@ -27,7 +27,7 @@ pub fn stops(
     running: Version,
     settings: &Settings,
     spec: &Spec,
-    stock: &Stock,
+    available_versions: &AvailableVersions,
 ) -> Result<Vec<Version>, Vec<String>> {
     let target = spec.version.unwrap_or(VersionReq::any_patch_of(running));
     if target.accepts(running) && settings.has_configuration_of(spec) {
@@ -35,41 +35,44 @@ pub fn stops(
     }
     let first = running.minor + u32::from(unmet_floor(spec, running).is_none());
     let on_the_way = (first..target.minor()).filter(|_| Guard::OneMinorAtATime.is_on());
-    let unchanged = pick(stock, VersionReq::exactly(running)).ok().filter(|_| target.accepts(running));
-    let last = unchanged.map_or_else(|| pick(stock, target), Ok);
+    let unchanged =
+        pick(available_versions, VersionReq::exactly(running)).ok().filter(|_| target.accepts(running));
+    let last = unchanged.map_or_else(|| pick(available_versions, target), Ok);
 
-    let stops: Vec<_> = on_the_way.map(|minor| waypoint(spec, stock, minor)).chain([last]).collect();
-    let is_leaving = target.minor() > running.minor && matches!(stock, Stock::Programs(_));
-    let way_back = pick(stock, VersionReq::any_patch_of(running)).err().filter(|_| is_leaving);
+    let stops: Vec<_> =
+        on_the_way.map(|minor| waypoint(spec, available_versions, minor)).chain([last]).collect();
+    let is_leaving =
+        target.minor() > running.minor && matches!(available_versions, AvailableVersions::Programs(_));
+    let way_back = pick(available_versions, VersionReq::any_patch_of(running)).err().filter(|_| is_leaving);
     let way_back = way_back.map(|lack| format!("{lack} (to fall back on)"));
     let lacks: Vec<_> =
         way_back.into_iter().chain(stops.iter().filter_map(|stop| stop.clone().err())).collect();
     if lacks.is_empty() { Ok(stops.into_iter().flatten().collect()) } else { Err(lacks) }
 }
 
-fn waypoint(spec: &Spec, stock: &Stock, minor: u32) -> Result<Version, String> {
+fn waypoint(spec: &Spec, available_versions: &AvailableVersions, minor: u32) -> Result<Version, String> {
     let named = spec.upgrade.through.iter().copied().find(|version| version.minor() == minor);
     let for_images = WAYPOINTS.into_iter().find(|version| version.minor == minor);
-    let wanted = match (named.filter(|named| named.exact().is_some()), for_images, stock) {
+    let wanted = match (named.filter(|named| named.exact().is_some()), for_images, available_versions) {
         (Some(exact), ..) => exact,
-        (None, Some(version), Stock::Images(_)) => VersionReq::exactly(version),
+        (None, Some(version), AvailableVersions::Images(_)) => VersionReq::exactly(version),
         (None, ..) => VersionReq::any_patch_of(Version::new(3, minor, 0)),
     };
-    let found = pick(stock, wanted);
+    let found = pick(available_versions, wanted);
     match unmet_floor(spec, found.clone().unwrap_or(wanted.exact().unwrap_or(Version::new(3, minor, 0)))) {
         Some(floor) => Err(format!("etcd {floor} or a later 3.{minor} (the floor for 3.{})", minor + 1)),
         None => found,
     }
 }
 
-fn pick(stock: &Stock, wanted: VersionReq) -> Result<Version, String> {
-    match stock {
-        Stock::Programs(installed) => installed
+fn pick(available_versions: &AvailableVersions, wanted: VersionReq) -> Result<Version, String> {
+    match available_versions {
+        AvailableVersions::Programs(installed) => installed
             .iter()
             .copied()
             .rfind(|version| wanted.accepts(*version))
             .ok_or_else(|| format!("etcd {wanted}")),
-        Stock::Images(_) => {
+        AvailableVersions::Images(_) => {
             wanted.exact().ok_or_else(|| format!("an exact version for its image, not {wanted}"))
         }
     }
@@ -78,9 +81,14 @@ fn pick(stock: &Stock, wanted: VersionReq) -> Result<Version, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::Site;
+    use crate::model::Site;
 
-    fn route(running: &str, wanted: &str, stock: &Stock, edit: impl FnOnce(&mut Spec)) -> String {
+    fn route(
+        running: &str,
+        wanted: &str,
+        available_versions: &AvailableVersions,
+        edit: impl FnOnce(&mut Spec),
+    ) -> String {
         let (running, mut spec) = (running.parse().unwrap(), Spec::of_size(3));
         let ip = [10, 0, 0, 1].into();
         let site = Site {
@@ -95,21 +103,21 @@ mod tests {
         let settings = Settings::new(&site, running, &spec);
         spec.version = wanted.parse().ok();
         edit(&mut spec);
-        match stops(running, &settings, &spec, stock) {
+        match stops(running, &settings, &spec, available_versions) {
             Ok(stops) => stops.iter().map(Version::to_string).collect::<Vec<_>>().join(" "),
             Err(lacks) => format!("lacks {}", lacks.join(", ")),
         }
     }
 
-    fn programs(versions: &str) -> Stock {
-        Stock::Programs(versions.split(' ').map(|version| version.parse().unwrap()).collect())
+    fn programs(versions: &str) -> AvailableVersions {
+        AvailableVersions::Programs(versions.split(' ').map(|version| version.parse().unwrap()).collect())
     }
 
     #[test]
     fn a_jump_passes_through_the_newest_patch_of_each_minor() {
-        let stock = programs("3.3.15 3.4.1 3.4.16 3.5.37 3.6.17");
-        assert_eq!(route("3.3.8", "3.6", &stock, |_| {}), "3.4.16 3.5.37 3.6.17");
-        assert_eq!(route("3.2.21", "3.3", &stock, |_| {}), "lacks etcd 3.2 (to fall back on)");
+        let available_versions = programs("3.3.15 3.4.1 3.4.16 3.5.37 3.6.17");
+        assert_eq!(route("3.3.8", "3.6", &available_versions, |_| {}), "3.4.16 3.5.37 3.6.17");
+        assert_eq!(route("3.2.21", "3.3", &available_versions, |_| {}), "lacks etcd 3.2 (to fall back on)");
     }
 
     #[test]
@@ -125,7 +133,7 @@ mod tests {
 
     #[test]
     fn images_have_default_waypoints_which_the_spec_may_replace() {
-        let images = Stock::Images(None);
+        let images = AvailableVersions::Images(None);
         assert_eq!(route("3.3.8", "3.6.17", &images, |_| {}), "3.4.45 3.5.33 3.6.17");
         let through = |spec: &mut Spec| spec.upgrade.through = vec!["3.4.16".parse().unwrap()];
         assert_eq!(route("3.3.8", "3.5.37", &images, through), "3.4.16 3.5.37");
@@ -134,11 +142,11 @@ mod tests {
 
     #[test]
     fn a_newer_patch_on_the_disk_restarts_nothing_and_rides_on_no_other_change() {
-        let stock = programs("3.5.16 3.5.37");
+        let available_versions = programs("3.5.16 3.5.37");
         let tuned = |spec: &mut Spec| spec.image_tag = Some("other".into());
-        assert_eq!(route("3.5.16", "3.5", &stock, |_| {}), "");
-        assert_eq!(route("3.5.16", "3.5", &stock, tuned), "3.5.16");
-        assert_eq!(route("3.5.10", "3.5", &stock, tuned), "3.5.37");
-        assert_eq!(route("3.5.37", "3.5.16", &stock, |_| {}), "3.5.16");
+        assert_eq!(route("3.5.16", "3.5", &available_versions, |_| {}), "");
+        assert_eq!(route("3.5.16", "3.5", &available_versions, tuned), "3.5.16");
+        assert_eq!(route("3.5.10", "3.5", &available_versions, tuned), "3.5.37");
+        assert_eq!(route("3.5.37", "3.5.16", &available_versions, |_| {}), "3.5.16");
     }
 }

@@ -1,38 +1,39 @@
 //! The one check of a spec against the cluster as it is, whoever wrote the spec and however it came.
 
-use crate::plan::{Scene, Settings, trust};
+use crate::model::{Cluster, Settings};
+use crate::plan::tls;
 use crate::spec::{Bytes, Spec};
 
-/// Why `scene`'s spec must not reach a member.
-pub fn vet(scene: Scene) -> Result<(), String> {
-    scene.spec.check_on(scene.view.newest_version()).map_err(|error| error.to_string())?;
-    trust::suit_certificates(scene)?;
-    fits_quota(scene)
+/// Why `cluster`'s spec must not reach a member.
+pub fn vet(cluster: Cluster) -> Result<(), String> {
+    cluster.spec.check_on(cluster.view.newest_version()).map_err(|error| error.to_string())?;
+    tls::suit_certificates(cluster)?;
+    fits_quota(cluster)
 }
 
-/// The same for a change from `scene`'s spec. One that leaves the members as they are may keep a fault that the
+/// The same for a change from `cluster`'s spec. One that leaves the members as they are may keep a fault that the
 /// live spec has already, so a cluster that an earlier release set up can still be scaled and paused.
-pub fn vet_change(scene: Scene, new: &Spec) -> Result<(), String> {
+pub fn vet_change(cluster: Cluster, new: &Spec) -> Result<(), String> {
     let for_members =
         |spec: &Spec| (spec.version, spec.repository.clone(), spec.image_tag.clone(), spec.pod.of_process());
-    match vet(Scene { spec: new, ..scene }) {
-        Err(_) if for_members(new) == for_members(scene.spec) && vet(scene).is_err() => {
+    match vet(Cluster { spec: new, ..cluster }) {
+        Err(_) if for_members(new) == for_members(cluster.spec) && vet(cluster).is_err() => {
             new.check_form().map_err(|error| error.to_string())
         }
-        verdict => verdict,
+        decision => decision,
     }
 }
 
 /// One member that starts above its quota stops the whole cluster's writes.
-fn fits_quota(scene: Scene) -> Result<(), String> {
-    let quota = scene.spec.quota();
-    let running = scene.seated().filter_map(|member| scene.report(member.id)?.settings.as_deref());
+fn fits_quota(cluster: Cluster) -> Result<(), String> {
+    let quota = cluster.spec.quota();
+    let running = cluster.assigned().filter_map(|member| cluster.report(member.id)?.settings.as_deref());
     let present: Vec<_> = running.map(Settings::as_spec).map(|spec| spec.quota()).collect();
-    let is_pivoting = scene.ledger.seats.is_empty();
-    if present.iter().all(|it| *it == quota) && !is_pivoting && quota == scene.desired.spec.quota() {
+    let is_pivoting = cluster.state.assignments.is_empty();
+    if present.iter().all(|it| *it == quota) && !is_pivoting && quota == cluster.desired.spec.quota() {
         return Ok(());
     }
-    let size = scene.view.probes().map(|probe| probe.db_size).max().unwrap_or_default();
+    let size = cluster.view.probes().map(|probe| probe.db_size).max().unwrap_or_default();
     // The database grows while members restart. Any quota that it fits in is better than a lower one, though.
     let is_lowered = present.iter().any(|it| *it > quota);
     let needed = if is_lowered { size.saturating_add(size / 4) } else { size };

@@ -4,13 +4,13 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::plan::request::{Decision, Refusal};
-use crate::plan::{node::keep_present, *};
+use crate::plan::request::{Refusal, RequestDecision};
+use crate::plan::{member::keep_present, *};
 use crate::spec::{SelfHosted, Spec, Version};
 
 const CLUSTER: ClusterId = ClusterId(0xc1);
 const MASTER: &str = "master";
-/// The revision of the ledger, and the index that healthy members have applied.
+/// The revision of the cluster state, and the index that healthy members have applied.
 pub const TIP: u32 = 1000;
 
 /// The world as the warden on `n1` sees it. At first all is well: `n1` coordinates and `m1` leads.
@@ -19,7 +19,7 @@ pub struct Case {
     world: World,
     members: Vec<Member>,
     nodes: Vec<Registration>,
-    ledger: Ledger,
+    state: ClusterState,
     spec: Spec,
     /// Set if there is no quorum: the member whose own account this is.
     witness: Option<MemberId>,
@@ -46,17 +46,17 @@ impl Case {
     pub fn of(voters: u8) -> Self {
         let mut spec = Spec::of_size(voters.into());
         spec.pod.node_selector.insert(MASTER.into(), String::new());
-        let mut world = World::unobserved(node(1), Memory::default(), RunId(1));
+        let mut world = World::unobserved(node(1), NodeState::default(), RunId(1));
         world.local.process = Process::Running;
         world.local.data = Data::Holds { cluster: CLUSTER, member: id(1) };
         world.local.etcd = Ok(Version::new(3, 6, 17));
-        world.local.outfit.is_steady = true;
-        let (life, settings) = (Life::Established, settings(1, &spec));
-        world.memory.member =
-            Some(OwnMember { id: id(1), name: "m1".into(), settings, life, outdated: false });
-        let ledger = Ledger { next_ordinal: 9, ..Ledger::default() };
+        world.local.rollout.is_steady = true;
+        let (lifecycle, settings) = (Lifecycle::Established, settings(1, &spec));
+        world.node_state.member =
+            Some(OwnMember { id: id(1), name: "m1".into(), settings, lifecycle, outdated: false });
+        let state = ClusterState { next_ordinal: 9, ..ClusterState::default() };
         let (witness, unchanged_for) = (None, Duration::ZERO);
-        let empty = Self { world, members: vec![], nodes: vec![], ledger, spec, witness, unchanged_for };
+        let empty = Self { world, members: vec![], nodes: vec![], state, spec, witness, unchanged_for };
         (1..=voters).fold(empty, Self::voter)
     }
 
@@ -112,7 +112,7 @@ impl Case {
             run: RunId(n.into()),
             member: None,
             obstacle: None,
-            blind_to: Default::default(),
+            unreachable_peers: Default::default(),
             unconnected: None,
             tls: None,
             heeds_may_restart: true,
@@ -145,7 +145,7 @@ impl Case {
     }
 
     pub fn boot(self, n: u8) -> Self {
-        self.stranger(n).ledger(|ledger| _ = ledger.boot_members.insert(id(n)))
+        self.stranger(n).state(|state| _ = state.boot_members.insert(id(n)))
     }
 
     pub fn voter(self, n: u8) -> Self {
@@ -158,11 +158,12 @@ impl Case {
             replaceable: false,
             incarnation: None,
             settings: Some(settings(n, &self.spec)),
-            stock: Some(Stock::Programs([Version::new(3, 6, 17)].into()).into()),
+            available_versions: Some(AvailableVersions::Programs([Version::new(3, 6, 17)].into()).into()),
         };
-        let seat = Seat { node: format!("n{n}"), zone: None, misplaced: false };
-        let seated = self.stranger(n).spare(n).ledger(|ledger| _ = ledger.seats.insert(id(n), seat));
-        seated.node(n, |node| node.member = Some(report))
+        let assignment = MemberAssignment { node: format!("n{n}"), zone: None, misplaced: false };
+        let assigned =
+            self.stranger(n).spare(n).state(|state| _ = state.assignments.insert(id(n), assignment));
+        assigned.node(n, |node| node.member = Some(report))
     }
 
     /// One that has caught up. A learner serves no read through a quorum.
@@ -214,34 +215,35 @@ impl Case {
 
     /// The node no longer fits the spec.
     pub fn unlabelled(self, n: u8) -> Self {
-        self.node(n, |it| _ = Arc::make_mut(&mut it.node).labels.remove(MASTER))
-            .ledger(|ledger| ledger.seats.get_mut(&id(n)).into_iter().for_each(|seat| seat.misplaced = true))
+        self.node(n, |it| _ = Arc::make_mut(&mut it.node).labels.remove(MASTER)).state(|state| {
+            state.assignments.get_mut(&id(n)).into_iter().for_each(|assignment| assignment.misplaced = true)
+        })
     }
 
     pub fn in_zone(self, n: u8, zone: &str) -> Self {
         let label = ("topology.kubernetes.io/zone".to_owned(), zone.to_owned());
-        self.node(n, |it| Arc::make_mut(&mut it.node).labels.extend([label])).ledger(|ledger| {
-            ledger.seats.get_mut(&id(n)).into_iter().for_each(|it| it.zone = Some(zone.into()))
+        self.node(n, |it| Arc::make_mut(&mut it.node).labels.extend([label])).state(|state| {
+            state.assignments.get_mut(&id(n)).into_iter().for_each(|it| it.zone = Some(zone.into()))
         })
     }
 
     pub fn condemned(self, n: u8) -> Self {
-        self.ledger(|ledger| _ = ledger.condemned.insert(id(n)))
+        self.state(|state| _ = state.condemned.insert(id(n)))
     }
 
     pub fn holds(self, n: u8, purpose: Purpose) -> Self {
         let hold = Hold { node: format!("n{n}"), member: id(n), purpose, since: self.world.now };
-        self.ledger(|ledger| ledger.slot = Some(hold))
+        self.state(|state| state.slot = Some(hold))
     }
 
     /// An add at that node's peer URL got no answer.
     pub fn unanswered_add(self, n: u8, role: Role) -> Self {
-        self.ledger(|ledger| _ = ledger.loose_adds.insert(site(n).peer_url(), role))
+        self.state(|state| _ = state.unanswered_adds.insert(site(n).peer_url(), role))
     }
 
     pub fn doing(self, task: Task) -> Self {
         let owner = self.world.caller.owner;
-        self.ledger(|ledger| ledger.operation = Some(Operation { owner, task }))
+        self.state(|state| state.operation = Some(Operation { owner, task }))
     }
 
     pub fn joining(self, n: u8, role: Role, stage: JoinStage) -> Self {
@@ -251,13 +253,13 @@ impl Case {
 
     pub fn removing(self, n: u8, cause: Cause) -> Self {
         let removal = Removal { member: id(n), name: format!("m{n}"), cause };
-        let removals = [self.ledger.removals(), &[removal]].concat();
+        let removals = [self.state.removals(), &[removal]].concat();
         self.doing(Task::Remove(removals))
     }
 
     /// Another warden began the operation.
     pub fn inherited(self) -> Self {
-        self.ledger(|ledger| ledger.operation.as_mut().unwrap().owner.run = RunId(0xdead))
+        self.state(|state| state.operation.as_mut().unwrap().owner.run = RunId(0xdead))
     }
 
     pub fn spec(mut self, change: impl FnOnce(&mut Spec)) -> Self {
@@ -265,8 +267,8 @@ impl Case {
         self
     }
 
-    pub fn ledger(mut self, change: impl FnOnce(&mut Ledger)) -> Self {
-        change(&mut self.ledger);
+    pub fn state(mut self, change: impl FnOnce(&mut ClusterState)) -> Self {
+        change(&mut self.state);
         self
     }
 
@@ -277,7 +279,7 @@ impl Case {
     }
 
     pub fn own(self, change: impl FnOnce(&mut OwnMember)) -> Self {
-        self.here(|world| change(world.memory.member.as_mut().unwrap()))
+        self.here(|world| change(world.node_state.member.as_mut().unwrap()))
     }
 
     pub fn node(mut self, n: u8, change: impl FnOnce(&mut Registration)) -> Self {
@@ -313,19 +315,19 @@ impl Case {
             Desired { name: "etcd".into(), generation: 1, spec: self.spec.clone().into(), edition: None };
         let records = Records {
             desired: Some(desired),
-            ledger: Some(self.ledger.clone().into()),
+            state: Some(self.state.clone().into()),
             nodes: self.nodes.iter().cloned().map(Arc::new).collect(),
             coordinator: Some(Coordinator { node: "n1".into(), run: RunId(1) }),
-            revisions: Revisions { ledger: TIP.into(), ..Revisions::default() },
+            revisions: Revisions { state: TIP.into(), ..Revisions::default() },
             ..Records::default()
         };
         let witness = self.witness.unwrap_or(id(1));
         let view = View { cluster: CLUSTER, witness, members: self.members.clone(), records: Ok(records) };
-        let mut world = World { sight: Sight::Current(view.clone()), ..self.world.clone() };
-        let Some(Ok(Step::Remember(memory))) = keep_present(&world) else { panic!("it learns nothing") };
-        world.memory = memory;
+        let mut world = World { cluster_view: ClusterView::Current(view.clone()), ..self.world.clone() };
+        let Some(Ok(Step::SaveState(node_state))) = keep_present(&world) else { panic!("it learns nothing") };
+        world.node_state = node_state;
         if self.witness.is_some() {
-            world.sight = Sight::Stale(view);
+            world.cluster_view = ClusterView::Stale(view);
         }
         for elapsed in [Duration::ZERO, self.unchanged_for] {
             world.clocks = Clocks::advanced(&world, elapsed);
@@ -335,25 +337,25 @@ impl Case {
 
     /// The coordinator's next step, or the reason that it waits, begins with `expected`.
     #[track_caller]
-    pub fn coordinator(&self, expected: &str) -> Verdict {
+    pub fn coordinator(&self, expected: &str) -> Decision {
         begins(plan(&self.world()).cluster, expected)
     }
 
     /// The same for `n1`'s own member.
     #[track_caller]
-    pub fn warden(&self, expected: &str) -> Verdict {
+    pub fn warden(&self, expected: &str) -> Decision {
         begins(plan(&self.world()).member, expected)
     }
 
     /// The same for a person's command on `n1`.
     #[track_caller]
-    pub fn answers(&self, command: impl Fn(Scene) -> Decision, expected: &str) -> Verdict {
-        let verdict = match command(Scene::current(&self.world()).unwrap()) {
+    pub fn answers(&self, command: impl Fn(Cluster) -> RequestDecision, expected: &str) -> Decision {
+        let decision = match command(Cluster::current(&self.world()).unwrap()) {
             Ok(step) => step.map(Ok),
             Err(Refusal::Blocked(wait)) => Some(Err(wait)),
             Err(Refusal::Invalid(why)) => Some(Err(Wait::SpecRefused(why))),
         };
-        begins(verdict, expected)
+        begins(decision, expected)
     }
 }
 
@@ -362,36 +364,36 @@ fn settings(n: u8, spec: &Spec) -> Arc<Settings> {
 }
 
 #[track_caller]
-pub fn begins(verdict: Verdict, expected: &str) -> Verdict {
-    let said = match &verdict {
+pub fn begins(decision: Decision, expected: &str) -> Decision {
+    let said = match &decision {
         None => "nothing".into(),
         Some(Ok(step)) => step.to_string(),
         Some(Err(Wait::SpecRefused(why))) => format!("refused: {why}"),
         Some(Err(wait)) => format!("{}: {wait}", wait.reason()),
     };
     assert!(said.starts_with(expected), "expected {expected:?}, not {said:?}");
-    verdict
+    decision
 }
 
-pub fn commit(verdict: Verdict) -> Commit {
-    let Some(Ok(Step::Commit(commit))) = verdict else { panic!("{verdict:?} is no commit") };
+pub fn commit(decision: Decision) -> Commit {
+    let Some(Ok(Step::Commit(commit))) = decision else { panic!("{decision:?} is no commit") };
     commit
 }
 
-pub fn ledger(verdict: Verdict) -> Ledger {
-    commit(verdict).ledger.unwrap()
+pub fn state(decision: Decision) -> ClusterState {
+    commit(decision).state.unwrap()
 }
 
-pub fn call(verdict: Verdict) -> Call {
-    let Some(Ok(Step::Call(call))) = verdict else { panic!("{verdict:?} is no call") };
+pub fn call(decision: Decision) -> Call {
+    let Some(Ok(Step::Call(call))) = decision else { panic!("{decision:?} is no call") };
     call
 }
 
-pub fn memory(verdict: Verdict) -> Memory {
-    let Some(Ok(Step::Remember(memory))) = verdict else { panic!("{verdict:?} saves nothing") };
-    memory
+pub fn node_state(decision: Decision) -> NodeState {
+    let Some(Ok(Step::SaveState(node_state))) = decision else { panic!("{decision:?} saves nothing") };
+    node_state
 }
 
-pub fn member(scene: Scene<'_>, n: u8) -> &Member {
-    scene.view.member(id(n)).unwrap()
+pub fn member(cluster: Cluster<'_>, n: u8) -> &Member {
+    cluster.view.member(id(n)).unwrap()
 }

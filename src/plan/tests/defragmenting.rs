@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::case::{Case, begins, id};
-use crate::plan::upkeep::Chore;
+use crate::model::*;
 use crate::plan::*;
 use crate::spec::{Spec, Version};
 
@@ -16,33 +16,33 @@ fn full(voters: u8) -> Case {
     let full =
         Case::of(voters).probe(1, |probe| (probe.db_size, probe.alarms) = (QUOTA, vec!["NOSPACE".into()]));
     full.led_by(voters).here(|world| {
-        world.chores.alarm = Some((Alarm::NoSpace, Duration::from_secs(5)));
-        world.chores.healthy_for = Some(Duration::from_secs(5));
-        world.chores.quotas = (1..=voters).map(|n| (id(n), QUOTA)).collect();
-        world.chores.room = Some(u64::MAX);
-        world.chores.relief = Some((1, false));
+        world.jobs.alarm = Some((Alarm::NoSpace, Duration::from_secs(5)));
+        world.jobs.healthy_for = Some(Duration::from_secs(5));
+        world.jobs.quotas = (1..=voters).map(|n| (id(n), QUOTA)).collect();
+        world.jobs.room = Some(u64::MAX);
+        world.jobs.nospace = Some((1, false));
     })
 }
 
 #[track_caller]
-fn next(case: &Case, expected: &str) -> Verdict {
-    begins(plan(&case.world()).upkeep[0].clone(), expected)
+fn next(case: &Case, expected: &str) -> Decision {
+    begins(plan(&case.world()).maintenance[0].clone(), expected)
 }
 
 fn ended<T>(outcome: T) -> Job<T> {
     Job::Ended { outcome, took: Duration::ZERO, ago: Duration::ZERO }
 }
 
-fn fix(verdict: Verdict) -> String {
-    verdict.unwrap().unwrap_err().fix().unwrap()
+fn fix(decision: Decision) -> String {
+    decision.unwrap().unwrap_err().fix().unwrap()
 }
 
 /// The warden on that node holds a spec with twice the quota.
 fn proposed_by(case: Case, n: u8, cluster: Option<ClusterId>) -> Case {
-    let own = case.world().testimony();
+    let own = case.world().peer_status();
     let (node, cluster) = (format!("n{n}"), cluster.or(own.cluster));
     case.here(|world| {
-        world.testimonies = vec![Testimony { node, cluster, proposed_quota: Some(2 * QUOTA), ..own }]
+        world.peer_statuses = vec![PeerStatus { node, cluster, proposed_quota: Some(2 * QUOTA), ..own }]
     })
 }
 
@@ -56,23 +56,23 @@ fn a_member_is_defragmented_only_if_its_files_are_there_whatever_it_last_reporte
 
 #[test]
 fn a_member_that_has_just_returned_lets_a_turn_that_passed_it_over_show() {
-    next(&full(3).here(|world| world.chores.healthy_for = Some(Duration::ZERO)), &format!("{ALARM}looking"));
+    next(&full(3).here(|world| world.jobs.healthy_for = Some(Duration::ZERO)), &format!("{ALARM}looking"));
 }
 
 #[test]
 fn the_first_compaction_under_an_alarm_saves_a_snapshot_of_a_member_that_agrees() {
-    let source = |case: Case| match next(&case.here(|world| world.chores.relief = None), "compacting") {
-        Some(Ok(Step::Chore(Chore::Compact { snapshot_of, .. }))) => snapshot_of,
+    let source = |case: Case| match next(&case.here(|world| world.jobs.nospace = None), "compacting") {
+        Some(Ok(Step::Maintenance(MaintenanceStep::Compact { snapshot_of, .. }))) => snapshot_of,
         other => panic!("{other:?}"),
     };
     assert_eq!(source(full(3)), Some(id(1)));
-    assert_eq!(source(full(3).ledger(|it| _ = it.upkeep.divergence.outvoted.insert(id(1)))), Some(id(2)));
-    assert_eq!(source(full(3).here(|world| world.chores.has_snapshot = true)), None);
+    assert_eq!(source(full(3).state(|it| _ = it.maintenance.divergence.outvoted.insert(id(1)))), Some(id(2)));
+    assert_eq!(source(full(3).here(|world| world.jobs.has_snapshot = true)), None);
 }
 
 #[test]
 fn a_disk_with_no_room_for_the_snapshot_leaves_the_higher_quota() {
-    let failed = full(3).here(|world| world.chores.compaction = ended(Err("no room".into())));
+    let failed = full(3).here(|world| world.jobs.compaction = ended(Err("no room".into())));
     assert!(fix(next(&failed, &format!("{ALARM}cannot compact m1: no room"))).contains("etcd-warden apply"));
     next(&proposed_by(failed, 2, None), "saving this node's state");
 }
@@ -88,8 +88,8 @@ fn an_etcd_whose_defragmentation_can_damage_data_is_not_defragmented_under_an_al
 fn only_a_warden_of_this_cluster_raises_the_quota_and_changes_nothing_else() {
     next(&proposed_by(full(3), 2, Some(ClusterId(0xbad))), "defragmenting");
     let case = proposed_by(full(3).spec(|spec| spec.image_tag = Some("next".into())), 2, None);
-    let raised = super::case::memory(next(&case, "saving")).member.unwrap().settings;
-    let before = case.world().memory.member.unwrap().settings;
+    let raised = super::case::node_state(next(&case, "saving")).member.unwrap().settings;
+    let before = case.world().node_state.member.unwrap().settings;
     assert_eq!(*raised, Settings { pod: before.pod.with_quota(2 * QUOTA), ..Settings::clone(&before) });
 }
 
@@ -108,8 +108,10 @@ fn the_warden_that_holds_the_spec_disarms_the_alarm_and_records_it() {
         switched_off: [].into(),
     };
     let holder = relieved().here(|world| world.source = Some(source));
-    assert_eq!(holder.world().testimony().proposed_quota, Some(2 * QUOTA));
-    let Some(Ok(Step::Chore(Chore::Disarm { then, .. }))) = next(&holder, "disarming") else { panic!() };
+    assert_eq!(holder.world().peer_status().proposed_quota, Some(2 * QUOTA));
+    let Some(Ok(Step::Maintenance(MaintenanceStep::Disarm { then, .. }))) = next(&holder, "disarming") else {
+        panic!()
+    };
     assert_eq!(then.desired.unwrap().spec, spec);
 }
 
@@ -119,8 +121,8 @@ fn a_full_learner_is_promoted_with_the_one_write_that_each_disarming_allows() {
     let joining =
         |stage| relieved().learner(4).probe(4, |it| it.db_size = QUOTA).joining(4, Role::Learner, stage);
     let disarming = next(&joining(JoinStage::CatchingUp(id(4))), "disarming");
-    let Some(Ok(Step::Chore(Chore::Disarm { then, .. }))) = disarming else { panic!() };
-    assert_eq!(then.ledger.unwrap().join().unwrap().stage, JoinStage::Promoting(id(4)));
+    let Some(Ok(Step::Maintenance(MaintenanceStep::Disarm { then, .. }))) = disarming else { panic!() };
+    assert_eq!(then.state.unwrap().join().unwrap().stage, JoinStage::Promoting(id(4)));
     next(&joining(JoinStage::Promoting(id(4))), "promoting");
 }
 
@@ -136,33 +138,35 @@ fn apply_gives_only_the_quota_where_the_resource_is_the_source() {
         switched_off: [].into(),
     };
     let case = full(3).here(|world| world.source = Some(source));
-    let apply = |scene: Scene, name: &str| {
-        let ordinary = request::apply(scene, name, Spec { size: 1, ..raised.clone() }, true);
-        upkeep::past_nospace_alarm(scene, (name, raised.quota()), ordinary, &mut vec![])
+    let apply = |cluster: Cluster, name: &str| {
+        let ordinary = request::apply(cluster, name, Spec { size: 1, ..raised.clone() }, true);
+        maintenance::past_nospace_alarm(cluster, (name, raised.quota()), ordinary, &mut vec![])
     };
-    case.answers(|scene| apply(scene, "another"), "refused: the file is for cluster another");
-    let held = case.answers(|scene| apply(scene, "etcd"), "holding back");
-    let Some(Ok(Step::Chore(Chore::HoldBack(commit)))) = held else { panic!() };
+    case.answers(|cluster| apply(cluster, "another"), "refused: the file is for cluster another");
+    let held = case.answers(|cluster| apply(cluster, "etcd"), "holding back");
+    let Some(Ok(Step::Maintenance(MaintenanceStep::HoldBack(commit)))) = held else { panic!() };
     assert_eq!(*commit.desired.unwrap().spec, raised);
 }
 
 /// The coordinator looks once for each `(revision, percent of the quota, minutes since the last look)`.
 /// Returns the revisions that it compacts to.
 fn compactions(case: &Case, tells_use: bool, looks: &[(i64, u64, u64)]) -> Vec<i64> {
-    let (mut chores, mut compacted) = (Chores::default(), vec![]);
+    let (mut jobs, mut compacted) = (Jobs::default(), vec![]);
     for &(revision, percent, minutes) in looks {
         let used = QUOTA / 100 * percent;
         let seen = case.clone().probe(1, |probe| {
             (probe.revision, probe.db_size, probe.db_in_use) = (revision, used, tells_use.then_some(used));
         });
-        let mut world = World { chores, ..seen.world() };
-        world.chores = Chores::advanced(&world, Duration::from_mins(minutes));
-        if let Some(Ok(Step::Chore(chore @ Chore::Compact { revision, .. }))) = &plan(&world).upkeep[0] {
+        let mut world = World { jobs, ..seen.world() };
+        world.jobs = Jobs::advanced(&world, Duration::from_mins(minutes));
+        if let Some(Ok(Step::Maintenance(step @ MaintenanceStep::Compact { revision, .. }))) =
+            &plan(&world).maintenance[0]
+        {
             compacted.push(*revision);
-            world.chores.begin(chore);
-            world.chores.compaction = ended(Ok(true));
+            world.jobs.begin(step);
+            world.jobs.compaction = ended(Ok(true));
         }
-        chores = world.chores;
+        jobs = world.jobs;
     }
     compacted
 }

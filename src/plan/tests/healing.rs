@@ -1,6 +1,7 @@
 //! Which members the coordinator gives up, and when.
 
-use super::case::{Case, id, ledger, site};
+use super::case::{Case, id, site, state};
+use crate::model::*;
 use crate::plan::*;
 
 const REPLACED: &str = "recording: began removing m3, because it has been unreachable for too long";
@@ -30,7 +31,9 @@ fn a_member_that_gets_nowhere_is_replaced_on_its_own_node_if_that_is_fit() {
     case.clone().after(59).coordinator("NotYetOverdue");
     case.clone().after(60).coordinator(REPLACED);
     case.clone().unlabelled(3).after(60).coordinator("NoSpare");
-    case.node(3, |node| _ = node.blind_to.insert(id(2), String::new())).after(60).coordinator("NoSpare");
+    case.node(3, |node| _ = node.unreachable_peers.insert(id(2), String::new()))
+        .after(60)
+        .coordinator("NoSpare");
     Case::of(3).down(3).after(3600).coordinator("NoSpare");
 
     let follows_nobody = stuck(Case::of(3).cut_off(3)).after(60);
@@ -40,18 +43,21 @@ fn a_member_that_gets_nowhere_is_replaced_on_its_own_node_if_that_is_fit() {
 
 #[test]
 fn a_start_is_over_once_it_makes_no_progress_unless_it_waits_for_something_else() {
-    let report = |case: Case, standstill| {
-        let case = case.here(|it| (it.local.process, it.local.standstill) = (Process::Starting, standstill));
+    let report = |case: Case, stall| {
+        let case = case.here(|it| (it.local.process, it.local.stall) = (Process::Starting, stall));
         let Some(Ok(Step::Register(it))) = plan(&case.silent(1).world()).presence else {
             panic!("no report")
         };
         it.member.as_ref().map(|it| (it.condition == Condition::Starting, it.replaceable)).unwrap()
     };
-    let stalled = |is_host_fit| Some(Standstill { is_host_fit });
+    let stalled = |is_host_fit| Some(Stall { is_host_fit });
     assert_eq!(report(Case::of(3), None), (true, false));
     assert_eq!(report(Case::of(3), stalled(true)), (false, true));
     assert_eq!(report(Case::of(3), stalled(false)), (false, false));
-    assert_eq!(report(Case::of(3).here(|world| world.memory.drained = true), stalled(true)), (false, false));
+    assert_eq!(
+        report(Case::of(3).here(|world| world.node_state.drained = true), stalled(true)),
+        (false, false)
+    );
     let joining = Case::of(3).joining(1, Role::Voter, JoinStage::CatchingUp(id(1)));
     let moving = Case::of(3).entry(1, |entry| entry.peer_urls = vec![site(7).peer_url()]);
     assert_eq!([joining, moving].map(|case| report(case, stalled(true))), [(true, false); 2]);
@@ -100,22 +106,24 @@ fn a_condemned_member_goes_before_its_successor_only_if_it_is_unhealthy_or_outvo
         (Case::of(3).spare(4).condemned(3), "recording: began removing m3, because a person");
     case.coordinator("recording: began checking n4");
     case.clone().cut_off(3).coordinator(requested);
-    case.ledger(|ledger| _ = ledger.upkeep.divergence.outvoted.insert(id(3))).coordinator(requested);
+    case.state(|state| _ = state.maintenance.divergence.outvoted.insert(id(3))).coordinator(requested);
     Case::of(3).cut_off(3).coordinator("Degraded");
 }
 
 #[test]
-fn the_ledger_forgets_members_that_have_left() {
-    let without_m3 = |case: Case| ledger(case.unlisted(3).coordinator("updating the records"));
+fn the_state_forgets_members_that_have_left() {
+    let without_m3 = |case: Case| state(case.unlisted(3).coordinator("updating the records"));
     let tidied = without_m3(Case::of(3).condemned(3).holds(3, Purpose::Drain));
-    assert!(tidied.seats.keys().eq(&[id(1), id(2)]) && tidied.condemned.is_empty() && tidied.slot.is_none());
+    assert!(
+        tidied.assignments.keys().eq(&[id(1), id(2)]) && tidied.condemned.is_empty() && tidied.slot.is_none()
+    );
     assert!(without_m3(Case::of(3).holds(2, Purpose::Drain)).slot.is_some());
 }
 
 #[test]
 fn a_member_belongs_to_the_node_that_reports_it() {
-    let case = Case::of(3).ledger(|ledger| _ = ledger.seats.remove(&id(3)));
-    assert_eq!(ledger(case.coordinator("updating the records")).seats[&id(3)].node, "n3");
+    let case = Case::of(3).state(|state| _ = state.assignments.remove(&id(3)));
+    assert_eq!(state(case.coordinator("updating the records")).assignments[&id(3)].node, "n3");
 }
 
 #[test]
@@ -129,12 +137,12 @@ fn a_voter_is_readdressed_once_it_listens_at_a_free_address() {
     moved_to(7).doing(task.clone()).coordinator("moving member 3 to http://h7:2380");
     moved_to(8).doing(task.clone()).coordinator("recording: gave up moving member 3");
     let done = moved_to(7).doing(task).entry(3, |entry| entry.peer_urls = vec![site(7).peer_url()]);
-    assert_eq!(ledger(done.coordinator("recording: moved m3")).operation, None);
+    assert_eq!(state(done.coordinator("recording: moved m3")).operation, None);
 }
 
 #[test]
 fn a_joiner_is_no_case_for_repair() {
     let world =
         Case::of(3).size(4).learner(4).joining(4, Role::Learner, JoinStage::CatchingUp(id(4))).world();
-    assert_eq!(cluster::next_task(crate::plan::Scene::current(&world).unwrap()), None);
+    assert_eq!(membership::next_task(crate::model::Cluster::current(&world).unwrap()), None);
 }

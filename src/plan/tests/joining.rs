@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::case::{Case, TIP, call, id, ledger, site};
-use crate::plan::{Cause, Condition, JoinStage, Purpose, Role};
+use super::case::{Case, TIP, call, id, site, state};
+use crate::model::{Cause, Condition, JoinStage, Purpose, Role};
 
 fn before_the_add(stage: JoinStage) -> Case {
     Case::of(3).size(4).spare(4).joining(4, Role::Learner, stage)
@@ -25,26 +25,26 @@ fn the_add_waits_for_the_node_to_confirm_and_for_every_voter() {
 
 #[test]
 fn a_successor_takes_the_add_as_still_able_to_land() {
-    let noted = ledger(before_the_add(JoinStage::Adding).inherited().coordinator("recording: checking n4"));
-    assert_eq!(noted.loose_adds, [(site(4).peer_url(), Role::Learner)].into());
-    assert_eq!(noted.loose_adds_so_far, 1);
+    let noted = state(before_the_add(JoinStage::Adding).inherited().coordinator("recording: checking n4"));
+    assert_eq!(noted.unanswered_adds, [(site(4).peer_url(), Role::Learner)].into());
+    assert_eq!(noted.unanswered_adds_so_far, 1);
 }
 
 #[test]
-fn the_ledger_keeps_64_unanswered_adds() {
+fn the_state_keeps_64_unanswered_adds() {
     for (before, after) in [(63, 64), (64, 64)] {
         let case = (100..100 + before)
             .fold(before_the_add(JoinStage::Adding), |it, n| it.unanswered_add(n, Role::Learner));
-        assert_eq!(ledger(case.inherited().coordinator("recording: checking")).loose_adds.len(), after);
+        assert_eq!(state(case.inherited().coordinator("recording: checking")).unanswered_adds.len(), after);
     }
 }
 
 #[test]
 fn a_member_at_the_joiners_address_is_the_joiner_only_once_the_add_was_due() {
     let added =
-        ledger(before_the_add(JoinStage::Adding).stranger(4).coordinator("recording: added m4 (4) on n4"));
+        state(before_the_add(JoinStage::Adding).stranger(4).coordinator("recording: added m4 (4) on n4"));
     assert_eq!(added.join().unwrap().stage, JoinStage::CatchingUp(id(4)));
-    assert!(added.seats[&id(4)].node == "n4" && added.loose_adds.is_empty());
+    assert!(added.assignments[&id(4)].node == "n4" && added.unanswered_adds.is_empty());
     before_the_add(JoinStage::Checking)
         .stranger(4)
         .coordinator("recording: gave up on m4 on n4: an earlier add");
@@ -64,7 +64,7 @@ fn a_join_is_given_up_before_the_add_for_any_reason_to_doubt_it() {
         (case().unlabelled(4), "lacks the label"),
     ] {
         assert_eq!(
-            ledger(case.coordinator(&format!("recording: gave up on m4 on n4: {why}"))).operation,
+            state(case.coordinator(&format!("recording: gave up on m4 on n4: {why}"))).operation,
             None
         );
     }
@@ -72,7 +72,7 @@ fn a_join_is_given_up_before_the_add_for_any_reason_to_doubt_it() {
 }
 
 #[test]
-fn a_learner_is_promoted_once_it_has_the_ledger_a_leader_and_all_but_256_entries() {
+fn a_learner_is_promoted_once_it_has_the_state_a_leader_and_all_but_256_entries() {
     let behind = |entries: u32| catching_up().probe(4, |probe| probe.applied = (TIP - entries).into());
     behind(256).coordinator("recording: promoting m4");
     behind(257).coordinator("CatchingUp: waiting for m4 to catch up: 257 entries behind");
@@ -86,16 +86,19 @@ fn a_learner_is_promoted_once_it_has_the_ledger_a_leader_and_all_but_256_entries
 fn only_the_recorded_owner_calls_for_the_promotion() {
     let case = catching_up().joining(4, Role::Learner, JoinStage::Promoting(id(4)));
     case.coordinator("promoting member 4");
-    let taken_over = ledger(case.inherited().coordinator("recording: promoting m4"));
+    let taken_over = state(case.inherited().coordinator("recording: promoting m4"));
     assert_eq!(taken_over.operation.unwrap().owner, catching_up().world().caller.owner);
 }
 
 #[test]
 fn a_join_ends_with_a_healthy_voter() {
     let promoted = Case::of(4).joining(4, Role::Learner, JoinStage::Promoting(id(4)));
-    assert_eq!(ledger(promoted.coordinator("recording: m4 on n4 is a healthy voter")).operation, None);
+    assert_eq!(state(promoted.coordinator("recording: m4 on n4 is a healthy voter")).operation, None);
     promoted.clone().cut_off(4).coordinator("CatchingUp");
-    promoted.unlisted(4).ledger(|it| _ = it.seats.remove(&id(4))).coordinator("recording: gave up on m4");
+    promoted
+        .unlisted(4)
+        .state(|it| _ = it.assignments.remove(&id(4)))
+        .coordinator("recording: gave up on m4");
     catching_up().probe(4, |probe| probe.quorum_read = Ok(())).coordinator("recording: promoting m4");
 }
 
@@ -119,7 +122,7 @@ fn a_learner_that_runs_gets_replace_after_and_one_that_does_not_gets_30_seconds(
 #[test]
 fn a_joiner_is_withdrawn_unless_it_has_run_as_a_voter() {
     let withdrawn =
-        ledger(catching_up().lost_data(4).coordinator("recording: began withdrawing m4: its data"));
+        state(catching_up().lost_data(4).coordinator("recording: began withdrawing m4: its data"));
     assert_eq!(withdrawn.removals()[0].cause, Cause::FailedJoin);
     catching_up().condemned(4).coordinator("recording: began withdrawing m4: a person");
 

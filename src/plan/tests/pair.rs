@@ -1,9 +1,10 @@
 //! Two voters without quorum: a second that has not started, and one that has lost its data.
 
-use super::case::{Case, begins, id, memory, site};
-use crate::plan::{
-    Cause, Data, JoinStage, Life, Process, Readdress, Role, Ruling, Sight, Task, Testimony, plan,
+use super::case::{Case, begins, id, node_state, site};
+use crate::model::{
+    Cause, ClusterView, Data, JoinStage, Lifecycle, PairDecision, PeerStatus, Process, Readdress, Role, Task,
 };
+use crate::plan::plan;
 
 const SAVING: &str = "saving this node's state";
 const REFILLS: &str = "starting this node's member with no data";
@@ -14,20 +15,20 @@ fn stranded() -> Case {
     added.without_quorum(1)
 }
 
-fn hearing(case: Case, change: impl FnOnce(&mut Testimony)) -> Case {
+fn peers(case: Case, change: impl FnOnce(&mut PeerStatus)) -> Case {
     case.here(|world| {
-        let mut testimony = world.testimony();
-        change(&mut testimony);
-        world.testimonies.push(testimony);
+        let mut peer_status = world.peer_status();
+        change(&mut peer_status);
+        world.peer_statuses.push(peer_status);
     })
 }
 
 fn ready_at(case: Case, n: u8) -> Case {
-    hearing(case, |peer| peer.ready_at = Some(site(n).peer_url()))
+    peers(case, |peer| peer.ready_at = Some(site(n).peer_url()))
 }
 
-fn ruled(case: Case, ruling: Ruling) -> Case {
-    case.here(|world| world.memory.ruling = Some(ruling))
+fn ruled(case: Case, pair_decision: PairDecision) -> Case {
+    case.here(|world| world.node_state.pair_decision = Some(pair_decision))
 }
 
 fn emptied(case: Case) -> Case {
@@ -38,24 +39,24 @@ fn emptied(case: Case) -> Case {
 
 #[test]
 fn a_second_voter_is_cleared_once_its_warden_is_heard_and_is_undone_after_15_seconds() {
-    let ruling = |case: Case| memory(case.warden(SAVING)).ruling;
-    assert_eq!(ruling(ready_at(stranded(), 2)), Some(Ruling::Cleared(id(2))));
+    let pair_decision = |case: Case| node_state(case.warden(SAVING)).pair_decision;
+    assert_eq!(pair_decision(ready_at(stranded(), 2)), Some(PairDecision::Cleared(id(2))));
     ready_at(stranded(), 3).after(14).warden("SecondVoter");
-    assert_eq!(ruling(stranded().after(15)), Some(Ruling::Undoing(id(2))));
-    ruled(stranded(), Ruling::Undoing(id(2))).warden("undoing the add");
+    assert_eq!(pair_decision(stranded().after(15)), Some(PairDecision::Undoing(id(2))));
+    ruled(stranded(), PairDecision::Undoing(id(2))).warden("undoing the add");
 }
 
 #[test]
 fn a_second_voter_is_never_both_cleared_and_undone() {
-    ready_at(ruled(stranded(), Ruling::Cleared(id(2))), 2).after(3600).warden("SecondVoter");
+    ready_at(ruled(stranded(), PairDecision::Cleared(id(2))), 2).after(3600).warden("SecondVoter");
     let without_files = |case: Case| case.here(|world| world.local.data = Data::Empty);
-    ready_at(ruled(without_files(stranded()), Ruling::Undoing(id(2))), 2).warden("SecondVoter");
+    ready_at(ruled(without_files(stranded()), PairDecision::Undoing(id(2))), 2).warden("SecondVoter");
     without_files(stranded()).after(3600).warden("SecondVoter");
 }
 
 #[test]
 fn only_an_add_that_a_warden_made_is_undone_and_only_on_the_members_own_account() {
-    let by_hand = || stranded().ledger(|ledger| ledger.operation = None).after(3600);
+    let by_hand = || stranded().state(|state| state.operation = None).after(3600);
     by_hand().warden("SecondVoter");
     by_hand().joining(3, Role::Voter, JoinStage::Adding).warden("SecondVoter");
     by_hand().unanswered_add(2, Role::Voter).warden(SAVING);
@@ -64,7 +65,7 @@ fn only_an_add_that_a_warden_made_is_undone_and_only_on_the_members_own_account(
 
     for (case, expected) in [(by_hand(), SAVING), (by_hand().without_warden(2).spare(3), "SecondVoter")] {
         let mut world = case.world();
-        let Sight::Stale(view) = &mut world.sight else { panic!("it has quorum") };
+        let ClusterView::Stale(view) = &mut world.cluster_view else { panic!("it has quorum") };
         view.records = Err("no member serves clients".into());
         begins(plan(&world).member, expected);
     }
@@ -72,15 +73,16 @@ fn only_an_add_that_a_warden_made_is_undone_and_only_on_the_members_own_account(
 
 /// `m1` was added as a voter beside `m2`, as its own warden sees it.
 fn second(case: Case) -> Case {
-    emptied(case.stranger(1).unstarted(1).spare(1).without_quorum(2)).here(|world| world.memory.member = None)
+    emptied(case.stranger(1).unstarted(1).spare(1).without_quorum(2))
+        .here(|world| world.node_state.member = None)
 }
 
 #[test]
 fn a_second_voter_starts_once_it_is_cleared_or_if_the_first_is_a_boot_member() {
     let case = || second(Case::of(0).voter(2));
-    let cleared = |case, n| hearing(case, |peer| peer.cleared = Some(id(n)));
+    let cleared = |case, n| peers(case, |peer| peer.cleared = Some(id(n)));
     cleared(case(), 3).warden("SecondVoter");
-    assert_eq!(memory(cleared(case(), 1).warden(SAVING)).member.unwrap().life, Life::Unborn);
+    assert_eq!(node_state(cleared(case(), 1).warden(SAVING)).member.unwrap().lifecycle, Lifecycle::Unborn);
     second(Case::of(0).boot(2)).warden(SAVING);
     cleared(case(), 1).without_quorum(3).warden("nothing");
     cleared(case(), 1).entry(1, |entry| entry.name = "m1".into()).warden("nothing");
@@ -92,7 +94,7 @@ fn a_member_that_was_removed_for_its_lost_data_makes_way_for_a_late_add() {
     let late = late.entry(5, |entry| entry.peer_urls = vec![site(1).peer_url()]);
     emptied(late.clone()).warden("retiring this node's member");
     late.warden("nothing");
-    emptied(late.clone()).own(|own| own.life = Life::Unborn).warden("nothing");
+    emptied(late.clone()).own(|own| own.lifecycle = Lifecycle::Unborn).warden("nothing");
     emptied(late.clone()).voter(3).warden("DataLost");
     emptied(late).entry(5, |entry| entry.name = "m5".into()).warden("DataLost");
 }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::case::{Case, begins, id, memory, site};
+use super::case::{Case, begins, id, node_state, site};
+use crate::model::*;
 use crate::plan::request::Refusal;
 use crate::plan::*;
 
@@ -21,22 +22,22 @@ fn started_as(name: &str, case: Case, seconds: u64) -> World {
     world
 }
 
-fn seeing(sight: Sight, world: &World) -> World {
-    World { sight, ..world.clone() }
+fn seeing(cluster_view: ClusterView, world: &World) -> World {
+    World { cluster_view, ..world.clone() }
 }
 
 fn without_state(mut world: World) -> World {
-    (world.memory.member, world.memory.provenance) = (None, None);
+    (world.node_state.member, world.node_state.provenance) = (None, None);
     world
 }
 
 fn claimed(world: &World) -> World {
-    World { memory: memory(request::claim(world).unwrap().map(Ok)), ..world.clone() }
+    World { node_state: node_state(request::claim(world).unwrap().map(Ok)), ..world.clone() }
 }
 
 fn registration(world: &World) -> Arc<Registration> {
     match plan(world).presence {
-        Some(Ok(Step::Remember(memory))) => registration(&World { memory, ..world.clone() }),
+        Some(Ok(Step::SaveState(node_state))) => registration(&World { node_state, ..world.clone() }),
         Some(Ok(Step::Register(registration))) => registration,
         other => panic!("{other:?} is no registration"),
     }
@@ -46,12 +47,12 @@ fn registration(world: &World) -> Arc<Registration> {
 fn a_clone_starts_nothing_and_does_not_speak_for_the_member() {
     for case in [Case::of(3), Case::of(3).gone(1)] {
         let mut clone = started_as("n7", case, 0);
-        for sight in [clone.sight.clone(), Sight::Blind, Sight::Unobserved] {
-            begins(plan(&seeing(sight, &clone)).member, "Cloned");
+        for cluster_view in [clone.cluster_view.clone(), ClusterView::Unreachable, ClusterView::Unobserved] {
+            begins(plan(&seeing(cluster_view, &clone)).member, "Cloned");
         }
         begins(plan(&without_state(clone.clone())).member, "Cloned");
-        assert!(request::drain(Scene::current(&clone).unwrap()).is_err());
-        assert_eq!(rebuild::standing(&clone).member, None);
+        assert!(request::drain(Cluster::current(&clone).unwrap()).is_err());
+        assert_eq!(recovery::recovery_status(&clone).member, None);
 
         clone.local.data = Data::Empty;
         assert_eq!(registration(&clone).member, None);
@@ -88,21 +89,24 @@ fn a_namesake_leaves_the_name_free_and_writes_off_no_member_that_may_be_rebootin
 #[test]
 fn a_node_with_a_new_address_or_a_new_name_is_the_same_node() {
     let moved = started_as("n1", Case::of(3).gone(1), 0);
-    begins(plan(&seeing(Sight::Unobserved, &moved)).member, "Looking");
-    for sight in [moved.sight.clone(), Sight::Blind] {
-        assert_eq!(memory(plan(&seeing(sight, &moved)).member).member.unwrap().settings.site, site(7));
+    begins(plan(&seeing(ClusterView::Unobserved, &moved)).member, "Looking");
+    for cluster_view in [moved.cluster_view.clone(), ClusterView::Unreachable] {
+        assert_eq!(
+            node_state(plan(&seeing(cluster_view, &moved)).member).member.unwrap().settings.site,
+            site(7)
+        );
     }
 
-    let mut renamed = seeing(Sight::Unobserved, &started_as("n7", Case::of(3).gone(1), 0));
+    let mut renamed = seeing(ClusterView::Unobserved, &started_as("n7", Case::of(3).gone(1), 0));
     Arc::make_mut(&mut renamed.node).site = site(1);
     begins(plan(&renamed).member, "starting this node's member");
-    assert_eq!(memory(plan(&renamed).presence).former_name("n1"), Some("n7"));
+    assert_eq!(node_state(plan(&renamed).presence).former_name("n1"), Some("n7"));
 }
 
 #[test]
 fn a_node_with_both_is_claimed_without_quorum_but_not_beside_its_original() {
     let moved = started_as("n7", Case::of(3).gone(1), 0);
-    let after = memory(plan(&claimed(&seeing(Sight::Blind, &moved))).member);
+    let after = node_state(plan(&claimed(&seeing(ClusterView::Unreachable, &moved))).member);
     assert_eq!(after.member.unwrap().settings.site, site(7));
     assert_eq!(request::claim(&claimed(&moved)), Ok(None));
     begins(plan(&claimed(&without_state(moved))).member, "starting this node's member");
@@ -143,7 +147,7 @@ fn an_empty_directory_is_unknown_only_where_a_mount_is_missing() {
 #[test]
 fn a_node_whose_mount_is_missing_retires_nothing_and_takes_no_new_member() {
     let mut removed = emptied(Case::of(3).unlisted(1), "etcd", "mnt/disk/etcd");
-    removed.memory = memory(plan(&removed).member);
+    removed.node_state = node_state(plan(&removed).member);
     begins(plan(&removed).member, "NotMounted");
 
     // The state directory was on that mount too.
@@ -151,6 +155,6 @@ fn a_node_whose_mount_is_missing_retires_nothing_and_takes_no_new_member() {
     blank.find_data(Data::Empty, mount("mnt/disk/etcd", Some("/mnt/disk")));
     begins(plan(&blank).member, "NotMounted");
     assert!(blank.obstacle().is_some_and(|why| why.contains("/etc/fstab")));
-    assert_eq!(claimed(&blank).memory.volume().map(|it| &it.within), Some(&"mnt/disk/etcd".into()));
-    assert_eq!(Case::of(3).world().memory.provenance.unwrap().member, Some(id(1)));
+    assert_eq!(claimed(&blank).node_state.volume().map(|it| &it.within), Some(&"mnt/disk/etcd".into()));
+    assert_eq!(Case::of(3).world().node_state.provenance.unwrap().member, Some(id(1)));
 }

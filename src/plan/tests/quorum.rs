@@ -1,24 +1,25 @@
 //! What may be stopped, removed, added and promoted.
 
 use super::case::{Case, id, member};
-use crate::plan::{Cause, Member, Purpose, Role, Scene, Wait, quorum};
+use crate::model::{Cause, Cluster, Member, Purpose, Role, Wait};
+use crate::plan::quorum;
 
 const YES: &str = "yes";
 const AT_RISK: &str = "QuorumAtRisk";
 const LATE_ADD: &str = "LooseAdd";
 
-fn may(case: Case, rule: impl Fn(Scene, &Member) -> Result<(), Wait>, n: u8) -> &'static str {
+fn may(case: Case, rule: impl Fn(Cluster, &Member) -> Result<(), Wait>, n: u8) -> &'static str {
     let world = case.world();
-    let scene = Scene::current(&world).unwrap();
-    rule(scene, member(scene, n)).err().map_or(YES, |wait| wait.reason())
+    let cluster = Cluster::current(&world).unwrap();
+    rule(cluster, member(cluster, n)).err().map_or(YES, |wait| wait.reason())
 }
 
-fn remove(scene: Scene, member: &Member) -> Result<(), Wait> {
-    quorum::may_remove(scene, member, false)
+fn remove(cluster: Cluster, member: &Member) -> Result<(), Wait> {
+    quorum::may_remove(cluster, member, false)
 }
 
-fn repair(scene: Scene, member: &Member) -> Result<(), Wait> {
-    quorum::may_remove(scene, member, true)
+fn repair(cluster: Cluster, member: &Member) -> Result<(), Wait> {
+    quorum::may_remove(cluster, member, true)
 }
 
 #[test]
@@ -114,7 +115,7 @@ fn an_unanswered_add_is_harmless_if_it_is_old_or_a_learners_or_its_url_stays_tak
 
 #[test]
 fn an_add_takes_every_voter() {
-    let add = |scene: Scene, _: &Member| quorum::may_add(scene);
+    let add = |cluster: Cluster, _: &Member| quorum::may_add(cluster);
     assert_eq!(may(Case::of(5), add, 1), YES);
     assert_eq!(may(Case::of(5).cut_off(5), add, 1), "VoterUnhealthy");
     assert_eq!(may(Case::of(5).holds(5, Purpose::Drain), add, 1), "SlotHeld");
@@ -144,7 +145,7 @@ fn only_the_newest_member_is_disrupted_while_clients_have_yet_to_find_it() {
 
 #[test]
 fn the_failure_tolerance_is_the_dependable_voters_beyond_a_majority() {
-    let tolerance = |case: Case| quorum::failure_tolerance(Scene::current(&case.world()).unwrap());
+    let tolerance = |case: Case| quorum::failure_tolerance(Cluster::current(&case.world()).unwrap());
     assert_eq!([1, 2, 3, 4, 5].map(Case::of).map(tolerance), [0, 0, 1, 1, 2]);
     assert_eq!(tolerance(Case::of(5).lost_data(5)), 1);
 }

@@ -1,7 +1,7 @@
 //! A removal that is recorded.
 
-use super::case::{Case, call, id, ledger};
-use crate::plan::{Call, Cause, Purpose, Role};
+use super::case::{Case, call, id, state};
+use crate::model::{Call, Cause, Purpose, Role};
 
 #[test]
 fn the_call_goes_to_the_leader_and_the_record_ends_with_the_member() {
@@ -10,9 +10,9 @@ fn the_call_goes_to_the_leader_and_the_record_ends_with_the_member() {
     case.clone().inherited().coordinator("recording: removing m4");
     case.clone().leaderless().coordinator("NoLeader");
 
-    let done = case.unlisted(4).ledger(|ledger| _ = ledger.seats.remove(&id(4)));
-    assert_eq!(ledger(done.coordinator("recording: removed m4")).operation, None);
-    let left = ledger(done.removing(3, Cause::DataLost).coordinator("recording: removed m4"));
+    let done = case.unlisted(4).state(|state| _ = state.assignments.remove(&id(4)));
+    assert_eq!(state(done.coordinator("recording: removed m4")).operation, None);
+    let left = state(done.removing(3, Cause::DataLost).coordinator("recording: removed m4"));
     assert!(left.is_leaving(id(3)) && !left.is_leaving(id(4)));
 }
 
@@ -23,7 +23,7 @@ fn a_leader_hands_over_to_the_voter_that_is_likeliest_to_stay() {
     assert_eq!(heir(Case::of(5)), to(2));
     assert_eq!(heir(Case::of(5).cut_off(2)), to(3));
     assert_eq!(heir(Case::of(5).condemned(2)), to(3));
-    assert_eq!(heir(Case::of(5).ledger(|it| _ = it.upkeep.divergence.outvoted.insert(id(2)))), to(3));
+    assert_eq!(heir(Case::of(5).state(|it| _ = it.maintenance.divergence.outvoted.insert(id(2)))), to(3));
     assert_eq!(heir(Case::of(1).boot(2).voter(3)), to(3));
     assert_eq!(heir(Case::of(5).removing(1, Cause::Surplus).removing(2, Cause::DataLost)), to(3));
 }
@@ -54,7 +54,7 @@ fn a_repair_overtakes_a_removal_that_it_would_unblock() {
     blocked.coordinator("QuorumAtRisk");
 
     let blocked = blocked.lost_data(3);
-    let both = ledger(blocked.coordinator("recording: began removing m3 ahead of a blocked removal"));
+    let both = state(blocked.coordinator("recording: began removing m3 ahead of a blocked removal"));
     assert!(both.is_leaving(id(2)) && both.is_leaving(id(3)));
     blocked.paused().coordinator("QuorumAtRisk");
 }

@@ -1,28 +1,30 @@
 //! A person's commands.
 
-use super::case::{Case, commit, id, ledger, member, memory};
-use crate::plan::request::{self, Decision};
-use crate::plan::{
-    Authority, Cause, ClusterId, Data, Edition, JoinStage, Memory, Purpose, Role, Scene, Sight, Source, plan,
+use super::case::{Case, commit, id, member, node_state, state};
+use crate::model::{
+    Authority, Cause, Cluster, ClusterId, ClusterView, Data, Edition, JoinStage, NodeState, Purpose, Role,
+    Source,
 };
+use crate::plan::plan;
+use crate::plan::request::{self, RequestDecision};
 use crate::spec::Spec;
 
 const SAVING: &str = "saving this node's state";
 
-fn replace(n: u8) -> impl Fn(Scene) -> Decision {
-    move |scene| request::replace(scene, member(scene, n))
+fn replace(n: u8) -> impl Fn(Cluster) -> RequestDecision {
+    move |cluster| request::replace(cluster, member(cluster, n))
 }
 
-fn remove(n: u8) -> impl Fn(Scene) -> Decision {
-    move |scene| request::remove(scene, member(scene, n))
+fn remove(n: u8) -> impl Fn(Cluster) -> RequestDecision {
+    move |cluster| request::remove(cluster, member(cluster, n))
 }
 
-fn move_leader(n: u8) -> impl Fn(Scene) -> Decision {
-    move |scene| request::move_leader(scene, member(scene, n))
+fn move_leader(n: u8) -> impl Fn(Cluster) -> RequestDecision {
+    move |cluster| request::move_leader(cluster, member(cluster, n))
 }
 
-fn undrain(node: Option<&str>) -> impl Fn(Scene) -> Decision {
-    move |scene| request::undrain(scene, node)
+fn undrain(node: Option<&str>) -> impl Fn(Cluster) -> RequestDecision {
+    move |cluster| request::undrain(cluster, node)
 }
 
 fn source(authority: Authority) -> Source {
@@ -30,13 +32,13 @@ fn source(authority: Authority) -> Source {
 }
 
 fn drained(case: Case) -> Case {
-    case.here(|world| world.memory.drained = true)
+    case.here(|world| world.node_state.drained = true)
 }
 
 #[test]
 fn replace_is_refused_if_the_member_would_have_to_go_first_and_cannot() {
     assert!(
-        ledger(Case::of(3).answers(replace(3), "recording: asked to replace m3")).condemned.contains(&id(3))
+        state(Case::of(3).answers(replace(3), "recording: asked to replace m3")).condemned.contains(&id(3))
     );
     Case::of(3).condemned(3).answers(replace(3), "nothing");
     Case::of(3).paused().answers(replace(3), "Paused");
@@ -47,7 +49,7 @@ fn replace_is_refused_if_the_member_would_have_to_go_first_and_cannot() {
 
 #[test]
 fn replace_ends_the_members_hold_only_if_its_node_shows_no_sign_of_life() {
-    let slot = |case: Case, n| ledger(case.answers(replace(n), "recording: asked")).slot;
+    let slot = |case: Case, n| state(case.answers(replace(n), "recording: asked")).slot;
     let held = |n| Case::of(5).holds(n, Purpose::Drain);
     assert!(slot(held(3).gone(3), 3).is_none());
     assert!(slot(held(3).down(3), 3).is_some());
@@ -87,7 +89,7 @@ fn drain_takes_the_slot_hands_over_and_only_then_lets_the_node_go() {
     Case::of(3).answers(request::drain, "recording: n1 took the disruption slot for a drain");
     let held = Case::of(3).holds(1, Purpose::Drain);
     held.answers(request::drain, "handing leadership");
-    assert!(memory(held.clone().led_by(2).answers(request::drain, SAVING)).drained);
+    assert!(node_state(held.clone().led_by(2).answers(request::drain, SAVING)).drained);
     held.clone().on_minor(2).answers(request::drain, SAVING);
     drained(held.clone().led_by(2)).answers(request::drain, "nothing");
     drained(held.led_by(2)).down(3).answers(request::drain, "QuorumAtRisk");
@@ -103,7 +105,7 @@ fn drain_waits_for_whatever_else_is_under_way() {
 
 #[test]
 fn a_node_with_no_member_is_drained_unless_one_is_on_its_way() {
-    let case = || Case::of(3).here(|world| world.memory.member = None);
+    let case = || Case::of(3).here(|world| world.node_state.member = None);
     case()
         .joining(4, Role::Voter, JoinStage::Adding)
         .unanswered_add(4, Role::Voter)
@@ -116,8 +118,8 @@ fn a_node_with_no_member_is_drained_unless_one_is_on_its_way() {
 fn undrain_gives_the_slot_back_once_the_member_is_healthy() {
     let held = Case::of(3).holds(1, Purpose::Drain);
     drained(held.clone()).cut_off(1).answers(undrain(None), "CatchingUp");
-    assert!(!memory(drained(held.clone()).answers(undrain(None), SAVING)).drained);
-    assert_eq!(ledger(held.answers(undrain(None), "recording: the hold of n1")).slot, None);
+    assert!(!node_state(drained(held.clone()).answers(undrain(None), SAVING)).drained);
+    assert_eq!(state(held.answers(undrain(None), "recording: the hold of n1")).slot, None);
     Case::of(3).holds(1, Purpose::Restart).answers(undrain(None), "nothing");
 }
 
@@ -134,7 +136,7 @@ fn undrain_of_a_named_node_clears_that_nodes_hold_alone() {
 #[test]
 fn the_size_is_raised_beyond_the_nodes_only_if_that_is_allowed() {
     let scale = |size, pending| {
-        move |scene: Scene| request::change_spec(scene, Spec { size, ..scene.spec.clone() }, pending)
+        move |cluster: Cluster| request::change_spec(cluster, Spec { size, ..cluster.spec.clone() }, pending)
     };
     let changed = "recording: spec generation 2";
     Case::of(3).answers(scale(3, false), "nothing");
@@ -142,14 +144,15 @@ fn the_size_is_raised_beyond_the_nodes_only_if_that_is_allowed() {
     assert!(!commit(Case::of(3).answers(scale(4, true), changed)).replaces_spec);
     Case::of(3).spare(4).answers(scale(4, false), changed);
     Case::of(3).size(5).answers(scale(4, false), changed);
-    let pause =
-        |scene: Scene| request::change_spec(scene, Spec { paused: true, ..scene.spec.clone() }, false);
+    let pause = |cluster: Cluster| {
+        request::change_spec(cluster, Spec { paused: true, ..cluster.spec.clone() }, false)
+    };
     Case::of(3).size(5).answers(pause, changed);
 }
 
 #[test]
 fn a_spec_is_applied_only_to_the_cluster_that_it_names() {
-    let apply = |name| move |scene: Scene| request::apply(scene, name, Spec::of_size(1), false);
+    let apply = |name| move |cluster: Cluster| request::apply(cluster, name, Spec::of_size(1), false);
     assert!(commit(Case::of(3).answers(apply("etcd"), "recording: spec generation 2")).replaces_spec);
     Case::of(3).answers(apply("events"), "refused: the file is for cluster events");
 }
@@ -167,7 +170,7 @@ fn a_kubernetes_resource_gives_the_whole_spec_and_no_command_changes_it() {
 #[test]
 fn a_member_is_found_by_its_name_or_its_id() {
     let world = Case::of(3).stranger(26).unstarted(26).world();
-    let find = |wanted| request::find_member(request::scene(&world).unwrap(), wanted).ok().map(|it| it.id);
+    let find = |wanted| request::find_member(request::cluster(&world).unwrap(), wanted).ok().map(|it| it.id);
     assert_eq!(["m2", "1a", "0x1a"].map(find), [2, 26, 26].map(|n| Some(id(n))));
     assert_eq!(["m9", ""].map(find), [None, None]);
 }
@@ -177,15 +180,15 @@ fn init_founds_only_on_a_node_that_knows_no_cluster_and_only_once() {
     let mut world = Case::of(1).world();
     (world.source, world.local.data) = (Some(source(Authority::File)), Data::Empty);
     assert_eq!(request::init(&world), Ok(None));
-    (world.memory, world.sight) = (Memory::default(), Sight::Blind);
-    world.memory = memory(request::init(&world).unwrap().map(Ok));
-    assert!(world.memory.founding);
+    (world.node_state, world.cluster_view) = (NodeState::default(), ClusterView::Unreachable);
+    world.node_state = node_state(request::init(&world).unwrap().map(Ok));
+    assert!(world.node_state.founding);
     assert_eq!(request::init(&world), Ok(None));
 }
 
 #[test]
 fn a_node_is_not_drained_while_it_has_a_member_that_is_not_adopted() {
-    let beside = |case: Case| case.here(|world| world.memory.member = None);
+    let beside = |case: Case| case.here(|world| world.node_state.member = None);
     let unadopted = || beside(Case::of(0).stranger(1).voter(2).voter(3));
     let elsewhere = |case: Case| case.here(|world| world.local.data = Data::Empty);
     let occupied = |case: Case| case.here(|world| world.local.is_occupied = true);

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::case::{Case, begins, ledger, memory, site};
-use crate::plan::{Cause, Probation, Purpose, Reload, Sight, plan};
+use super::case::{Case, begins, node_state, site, state};
+use crate::model::{Cause, ClusterView, Probation, Purpose, Reload};
+use crate::plan::plan;
 use crate::spec::EnvVar;
 
 const TAKES_SLOT: &str = "recording: n1 took the disruption slot for a restart";
@@ -27,22 +28,22 @@ fn rolling_out(case: Case) -> Case {
 
 fn on_probation(case: Case) -> Case {
     case.here(|world| {
-        let other = world.memory.member.as_ref().unwrap().settings.clone();
-        world.memory.probation = Some(Probation { generation: 1, other, failure: None });
+        let other = world.node_state.member.as_ref().unwrap().settings.clone();
+        world.node_state.probation = Some(Probation { generation: 1, other, failure: None });
     })
 }
 
 #[test]
 fn a_restart_takes_the_slot_hands_over_and_gives_the_slot_back() {
     Case::of(3).warden("nothing");
-    assert_eq!(ledger(outdated(Case::of(3)).warden(TAKES_SLOT)).slot.unwrap().purpose, Purpose::Restart);
+    assert_eq!(state(outdated(Case::of(3)).warden(TAKES_SLOT)).slot.unwrap().purpose, Purpose::Restart);
     let held = Case::of(3).holds(1, Purpose::Restart);
     outdated(held.clone()).warden("handing leadership to member 2");
     outdated(held.clone()).on_minor(2).warden(RESTARTS);
     outdated(held.clone()).led_by(2).warden(RESTARTS);
     held.clone().cut_off(1).warden("nothing");
-    held.clone().here(|world| world.local.outfit.is_steady = false).warden("nothing");
-    assert_eq!(ledger(held.warden("recording: m1 is healthy after its turn")).slot, None);
+    held.clone().here(|world| world.local.rollout.is_steady = false).warden("nothing");
+    assert_eq!(state(held.warden("recording: m1 is healthy after its turn")).slot, None);
 }
 
 #[test]
@@ -84,12 +85,12 @@ fn a_rollout_takes_the_leader_last_and_queues_quietly() {
     follower.warden(TAKES_SLOT);
     follower.clone().holds(3, Purpose::Restart).warden("nothing");
     follower.clone().holds(3, Purpose::Drain).warden("SlotHeld");
-    assert!(memory(follower.holds(1, Purpose::Restart).warden(SAVING)).probation.is_some());
+    assert!(node_state(follower.holds(1, Purpose::Restart).warden(SAVING)).probation.is_some());
 }
 
 #[test]
 fn new_certificates_take_a_turn_too() {
-    Case::of(3).here(|world| world.memory.reload = Some(Reload::InTurn)).warden(TAKES_SLOT);
+    Case::of(3).here(|world| world.node_state.reload = Some(Reload::InTurn)).warden(TAKES_SLOT);
 }
 
 #[test]
@@ -113,7 +114,7 @@ fn before_3_3_a_leader_that_is_to_be_removed_restarts_to_hand_over() {
 #[test]
 fn a_member_follows_its_node_to_a_new_address_if_it_could_run_there() {
     moved(Case::of(3)).warden(TAKES_SLOT);
-    let own = memory(moved(Case::of(3).holds(1, Purpose::Restart)).warden(SAVING)).member.unwrap();
+    let own = node_state(moved(Case::of(3).holds(1, Purpose::Restart)).warden(SAVING)).member.unwrap();
     assert!(own.outdated && own.settings.site == site(7));
     let blocked = |case: Case| case.here(|world| world.local.obstacle = Some("the port is taken".into()));
     blocked(moved(Case::of(3))).warden("LocalObstacle");
@@ -124,7 +125,7 @@ fn a_member_follows_its_node_to_a_new_address_if_it_could_run_there() {
 fn with_no_member_in_sight_only_the_only_voter_restarts() {
     let blind = |case: Case, expected| {
         let mut world = case.world();
-        world.sight = Sight::Blind;
+        world.cluster_view = ClusterView::Unreachable;
         begins(plan(&world).member, expected)
     };
     blind(Case::of(1), "nothing");

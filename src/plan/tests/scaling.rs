@@ -1,7 +1,8 @@
 //! Growing, shrinking, and the pivot from boot members.
 
-use super::case::{Case, id, ledger};
-use crate::plan::{Purpose, Role, Scene, shortage};
+use super::case::{Case, id, state};
+use crate::model::{Cluster, Purpose, Role};
+use crate::plan::shortage;
 use crate::spec::EnvVar;
 
 fn with_new_setting(case: Case) -> Case {
@@ -14,7 +15,7 @@ fn with_new_setting(case: Case) -> Case {
 fn a_new_member_takes_the_next_name_and_is_a_learner_from_3_4_on() {
     for (minor, role) in [(3, Role::Voter), (4, Role::Learner)] {
         let begun =
-            ledger(Case::of(3).size(4).spare(4).on_minor(minor).coordinator("recording: began checking n4"));
+            state(Case::of(3).size(4).spare(4).on_minor(minor).coordinator("recording: began checking n4"));
         let join = begun.join().unwrap();
         assert_eq!((join.name.as_str(), join.role, begun.next_ordinal), ("etcd-0009", role, 10));
     }
@@ -52,22 +53,22 @@ fn a_node_takes_a_member_only_if_it_is_free_and_fit() {
         .size(5)
         .without_warden(4)
         .unlisted(5)
-        .ledger(|it| _ = it.seats.remove(&id(5)))
+        .state(|it| _ = it.assignments.remove(&id(5)))
         .coordinator("NotEnoughNodes");
     case()
         .without_warden(3)
-        .ledger(|it| it.seats.get_mut(&id(3)).unwrap().node = "n4".into())
+        .state(|it| it.assignments.get_mut(&id(3)).unwrap().node = "n4".into())
         .coordinator("NotEnoughNodes");
     case().node(4, |node| node.obstacle = Some("full".into())).coordinator("NodeNotReady");
 
-    let blind = case().node(4, |node| _ = node.blind_to.insert(id(3), "it cannot reach m3".into()));
+    let blind = case().node(4, |node| _ = node.unreachable_peers.insert(id(3), "it cannot reach m3".into()));
     blind.coordinator("NodeNotReady: waiting to add a member on n4: it cannot reach m3");
     blind.size(3).gone(3).after(3600).coordinator("recording: began removing m3");
 }
 
 #[test]
 fn a_shortage_counts_the_members_and_the_free_nodes_that_fit() {
-    let shortage = |case: Case| shortage(Scene::current(&case.world()).unwrap());
+    let shortage = |case: Case| shortage(Cluster::current(&case.world()).unwrap());
     let case = Case::of(3).unlabelled(3).spare(4).spare(5).spare(6).spare(7).unlabelled(7).boot(8);
     assert_eq!(shortage(case.clone().size(5)), None);
     let said =
@@ -121,7 +122,7 @@ fn a_healthy_member_is_replaced_in_place_only_if_its_successor_is_likely_to_come
 #[test]
 fn each_boot_member_leaves_for_one_successor_up_to_the_size() {
     let pivot = "recording: began removing m7, because it is a boot member";
-    let one_has_left = |case: Case| case.boot(7).ledger(|ledger| _ = ledger.boot_members.insert(id(8)));
+    let one_has_left = |case: Case| case.boot(7).state(|state| _ = state.boot_members.insert(id(8)));
     Case::of(1).boot(7).coordinator(pivot);
     Case::of(1).size(3).boot(7).coordinator(pivot);
     Case::of(1).boot(7).keeping_boot_members().coordinator("nothing");
@@ -155,7 +156,7 @@ fn status_tells_of_a_rollout_that_moves_and_otherwise_of_the_task_that_is_blocke
 
 #[test]
 fn a_member_that_has_diverged_is_the_surplus_before_any_that_no_person_has_named() {
-    let outvoted = || Case::of(5).size(4).ledger(|it| _ = it.upkeep.divergence.outvoted.insert(id(2)));
+    let outvoted = || Case::of(5).size(4).state(|it| _ = it.maintenance.divergence.outvoted.insert(id(2)));
     for case in [outvoted(), outvoted().led_by(2), outvoted().unlabelled(5), outvoted().cut_off(4)] {
         case.coordinator("recording: began removing m2");
     }
@@ -164,7 +165,7 @@ fn a_member_that_has_diverged_is_the_surplus_before_any_that_no_person_has_named
 
 #[test]
 fn while_the_members_differ_with_no_majority_only_a_person_chooses_who_goes() {
-    let split = |case: Case| case.size(1).ledger(|it| it.upkeep.divergence.split = true);
+    let split = |case: Case| case.size(1).state(|it| it.maintenance.divergence.split = true);
     split(Case::of(2)).coordinator("NoMajorityAgrees: m2 is not removed");
     split(Case::of(1).boot(2)).coordinator("NoMajorityAgrees: m2 is not removed");
     split(Case::of(2)).condemned(2).coordinator("recording: began removing m2");

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::case::{Case, begins, commit, id, ledger, memory};
-use crate::plan::request::{self, Decision};
+use super::case::{Case, begins, commit, id, node_state, state};
+use crate::model::*;
+use crate::plan::request::{self, RequestDecision};
 use crate::plan::*;
 use crate::spec::{self, EnvVar, Spec};
 
@@ -16,11 +17,11 @@ fn set(name: &str, value: &str) -> impl Fn(&mut Spec) + Clone + use<> {
     move |spec| spec.pod.etcd_env.push(variable.clone())
 }
 
-fn change(edit: impl Fn(&mut Spec)) -> impl Fn(Scene) -> Decision {
-    move |scene| {
-        let mut spec = scene.spec.clone();
+fn change(edit: impl Fn(&mut Spec)) -> impl Fn(Cluster) -> RequestDecision {
+    move |cluster| {
+        let mut spec = cluster.spec.clone();
         edit(&mut spec);
-        request::change_spec(scene, spec, true)
+        request::change_spec(cluster, spec, true)
     }
 }
 
@@ -35,16 +36,17 @@ fn running_with(edit: impl Fn(&mut Spec)) -> Case {
     (1..=3).fold(case, |case, n| case.report(n, |report| report.settings.iter_mut().for_each(put_on)))
 }
 
-fn holding(case: Case, bytes: u64) -> Case {
+fn data_status(case: Case, bytes: u64) -> Case {
     case.probe(2, |probe| probe.db_size = bytes)
 }
 
 /// What comes of this node's file changing from `old`, which is also the live spec, to `new`.
 #[track_caller]
-fn edit(old: &str, new: &str, expected: &str) -> Verdict {
+fn edit(old: &str, new: &str, expected: &str) -> Decision {
     let [old, new] = [old, new].map(|text| spec::read_form_of_bytes(text.as_bytes()).unwrap());
     let case = Case::of(3).spec(|spec| *spec = old.cluster.spec.clone()).here(|world| {
-        world.memory.baseline = Some(Baseline { spec: old.cluster.spec.clone().into(), conflicts: vec![] });
+        world.node_state.baseline =
+            Some(Baseline { spec: old.cluster.spec.clone().into(), conflicts: vec![] });
         let (spec, switched_off) = (new.cluster.spec.into(), new.switched_off);
         world.source = Some(Source { name: "etcd".into(), spec, authority: Authority::File, switched_off });
     });
@@ -54,23 +56,23 @@ fn edit(old: &str, new: &str, expected: &str) -> Verdict {
 /// The variables with which `n1` would start a member that it has been invited to run.
 fn of_a_joiner(case: Case) -> Vec<String> {
     let invited = case.joining(1, Role::Learner, JoinStage::CatchingUp(id(1))).here(|world| {
-        (world.memory.member, world.memory.invitation) = (None, Some("m1".into()));
+        (world.node_state.member, world.node_state.invitation) = (None, Some("m1".into()));
         (world.local.data, world.local.process) = (Data::Empty, Process::Stopped(String::new()));
     });
-    let own = memory(invited.report(1, |report| report.settings = None).warden(SAVING)).member.unwrap();
+    let own = node_state(invited.report(1, |report| report.settings = None).warden(SAVING)).member.unwrap();
     own.settings.pod.etcd_env.iter().map(|variable| variable.name.clone()).collect()
 }
 
 #[test]
 fn a_quota_must_leave_room_for_the_database() {
-    let case = holding(Case::of(3), 6_000_000);
+    let case = data_status(Case::of(3), 6_000_000);
     let refusal = "refused: pod.etcdEnv: a quota of 2 MB leaves no room for the database, which takes 6 MB";
     case.answers(change(set(QUOTA, "2000000")), refusal);
     case.answers(change(set(QUOTA, "7000000")), "refused");
     case.answers(change(set(QUOTA, "8000000")), CHANGED);
     case.spec(set(QUOTA, "2000000")).coordinator(refusal);
 
-    let full = holding(running_with(set(QUOTA, "2000000")), 6_000_000);
+    let full = data_status(running_with(set(QUOTA, "2000000")), 6_000_000);
     full.answers(change(|spec| spec.pod.etcd_env[0].value = "7000000".into()), CHANGED);
     full.answers(change(|spec| spec.size = 1), CHANGED);
 }
@@ -106,7 +108,7 @@ fn a_live_spec_that_is_refused_restarts_and_mends_no_member() {
     tuned_too.warden("nothing");
     tuned_too.coordinator("refused: pod.etcdEnv[0].name: LD_PRELOAD may not be set");
     let exiting =
-        |case: Case| case.down(1).here(|world| world.local.outfit.failing = Some("it exited".into()));
+        |case: Case| case.down(1).here(|world| world.local.rollout.failing = Some("it exited".into()));
     exiting(tuned_too.clone()).warden("nothing");
     exiting(Case::of(3).spec(set("GOGC", "50"))).warden(SAVING);
     tuned_too.spare(4).size(4).coordinator("recording: began checking n4");
@@ -119,7 +121,7 @@ fn a_new_member_gets_no_refused_setting_from_the_spec_or_from_another_node() {
     assert_eq!(of_a_joiner(running_with(both)), ["GOGC"]);
     assert_eq!(of_a_joiner(Case::of(3).spec(both)), [""; 0]);
     let halt = Halt { generation: 1, name: "m2".into(), why: String::new() };
-    let halted = running_with(both).spec(|spec| spec.pod.etcd_env.clear()).ledger(|it| it.halt = Some(halt));
+    let halted = running_with(both).spec(|spec| spec.pod.etcd_env.clear()).state(|it| it.halt = Some(halt));
     assert_eq!(of_a_joiner(halted), ["GOGC"]);
 }
 
@@ -165,7 +167,7 @@ fn only_a_file_that_says_so_lifts_a_pause() {
     edit(paused, "{size: 3, paused: false}", "recording: spec generation 2: paused");
 
     let world = Case::of(3).paused().world();
-    let applied = |resumes| request::as_applied(Scene::current(&world).unwrap(), Spec::of_size(3), resumes);
+    let applied = |resumes| request::as_applied(Cluster::current(&world).unwrap(), Spec::of_size(3), resumes);
     assert_eq!([applied(false).paused, applied(true).paused], [true, false]);
 }
 
@@ -177,29 +179,29 @@ fn only_a_taint_that_evicts_moves_a_member() {
     };
     tainted("NoSchedule").spare(4).coordinator("nothing");
     tainted("NoSchedule").condemned(3).coordinator("NeedsSpare");
-    let evicted = ledger(tainted("NoExecute").spare(4).coordinator("updating the records"));
-    assert!(evicted.seats[&id(3)].misplaced);
+    let evicted = state(tainted("NoExecute").spare(4).coordinator("updating the records"));
+    assert!(evicted.assignments[&id(3)].misplaced);
 }
 
 /// `m1` has been restarted on a setting, in generation 0 of the spec.
 fn on_probation(case: Case) -> Case {
-    let old = Case::of(3).world().memory.member.unwrap().settings;
-    case.led_by(2)
-        .holds(1, Purpose::Restart)
-        .here(|world| world.memory.probation = Some(Probation { generation: 0, other: old, failure: None }))
+    let old = Case::of(3).world().node_state.member.unwrap().settings;
+    case.led_by(2).holds(1, Purpose::Restart).here(|world| {
+        world.node_state.probation = Some(Probation { generation: 0, other: old, failure: None })
+    })
 }
 
 fn turning_away(case: Case, rejections: u32) -> Case {
     case.here(|world| {
-        world.local.outfit.failed_dial = Some(FailedDial { why: "TLS fails".into(), rejections })
+        world.local.rollout.failed_dial = Some(FailedDial { why: "TLS fails".into(), rejections })
     })
 }
 
 #[track_caller]
 fn is_put_back(case: Case, why: &str) {
-    let memory = memory(case.warden(SAVING));
-    assert_eq!(memory.member.unwrap().settings.pod.etcd_env, []);
-    assert_eq!(memory.probation.unwrap().failure.unwrap(), why);
+    let node_state = node_state(case.warden(SAVING));
+    assert_eq!(node_state.member.unwrap().settings.pod.etcd_env, []);
+    assert_eq!(node_state.probation.unwrap().failure.unwrap(), why);
 }
 
 #[test]
@@ -226,7 +228,11 @@ fn a_member_passes_only_once_it_takes_new_connections() {
 #[test]
 fn going_back_needs_no_quorum() {
     let put_back = on_probation(Case::of(2)).own(|own| own.outdated = true).here(|world| {
-        world.memory.probation.iter_mut().for_each(|probation| probation.failure = Some("TLS fails".into()));
+        world
+            .node_state
+            .probation
+            .iter_mut()
+            .for_each(|probation| probation.failure = Some("TLS fails".into()));
     });
     put_back.cut_off(1).cut_off(2).without_quorum(1).warden("restarting this node's member");
 }

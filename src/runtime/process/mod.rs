@@ -14,7 +14,7 @@ use tokio::process::Child;
 
 pub use lock::{Holder, MemberLock};
 
-use super::workshop::{OnHost, Workshop};
+use super::one_off::{OnHost, OneOffRunner};
 use super::{BRIEF_GRACE, Binaries, Liveness, Runtime, binaries};
 use crate::etcd::MemberConfig;
 use crate::spec::{Spec, Version, VersionReq};
@@ -147,7 +147,7 @@ impl Runtime for ProcessRuntime {
         self.spawn(config, true).await
     }
 
-    fn workshop(&self) -> Box<dyn Workshop> {
+    fn one_off(&self) -> Box<dyn OneOffRunner> {
         Box::new(OnHost(self.binaries.clone()))
     }
 

@@ -15,13 +15,13 @@ const NAME: &str = "epoch-check";
 /// For a program that is not static. An image of etcd has no libraries.
 const LIBRARIES: [(&str, &str); 2] = [("lib", "/lib"), ("lib64", "/lib64")];
 
-/// Puts it first in a member's pod. It removes `gate` if the member must not start.
-pub fn add_to(pod: &mut Value, state_dir: &Path, gate: &Path) {
+/// Puts it first in a member's pod. It removes `data_link` if the member must not start.
+pub fn add_to(pod: &mut Value, state_dir: &Path, data_link: &Path) {
     let check = [
         host_binary::path(state_dir).display().to_string(),
         "check-epoch".into(),
         format!("--state-dir={}", state_dir.display()),
-        format!("--gate={}", gate.display()),
+        format!("--data-link={}", data_link.display()),
     ];
     let libraries = LIBRARIES.map(|(name, dir)| (name, Path::new(dir)));
     let libraries =
@@ -38,7 +38,7 @@ pub fn add_to(pod: &mut Value, state_dir: &Path, gate: &Path) {
         "command": check.iter().map(|word| literal(word)).chain(["--stay".into()]).collect::<Vec<_>>(),
         "lifecycle": { "postStart": { "exec": { "command": check } } },
         "resources": resources_beside(&etcd),
-        "volumeMounts": mounts.chain([json!({ "name": "gates", "mountPath": gate.parent() })]).collect::<Value>(),
+        "volumeMounts": mounts.chain([json!({ "name": "gates", "mountPath": data_link.parent() })]).collect::<Value>(),
         "securityContext": {
             "runAsUser": 0,
             "runAsNonRoot": false,
@@ -83,10 +83,10 @@ mod tests {
     fn it_comes_before_etcd_and_its_paths_stay_text() {
         let containers = checked("size: 1");
         assert_eq!((&containers[0]["name"], &containers[1]["name"]), (&json!(NAME), &json!(CONTAINER)));
-        assert_eq!(containers[0]["command"][3], "--gate=/$$(state)/gates/uid");
+        assert_eq!(containers[0]["command"][3], "--data-link=/$$(state)/gates/uid");
         assert_eq!(
             containers[0]["lifecycle"]["postStart"]["exec"]["command"][3],
-            "--gate=/$(state)/gates/uid"
+            "--data-link=/$(state)/gates/uid"
         );
     }
 

@@ -13,15 +13,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::etcd::MemberConfig;
+use crate::fs::{remove_durably, write_atomically};
 use crate::spec::{Spec, Version};
-use crate::store::{remove_durably, write_atomically};
 
 pub const CONTAINER: &str = "etcd";
 pub const TRIAL: &str = "etcd-warden-trial";
 pub const DATA_MOUNT: &str = "/var/lib/etcd";
 /// etcd may spend 7 s draining each listener, and as long again handing over leadership.
 pub const GRACE_SECONDS: u64 = 30;
-const GATES_MOUNT: &str = "/etc/etcd/gates";
+const DATA_LINKS_MOUNT: &str = "/etc/etcd/gates";
 pub const TLS_MOUNT: &str = "/etc/etcd/tls";
 const DEFAULT_REPOSITORY: &str = "quay.io/coreos/etcd";
 const LAUNCH_ANNOTATION: &str = "etcd.database.coreos.com/launch";
@@ -199,11 +199,11 @@ impl Template {
         self.pod(TRIAL, spec, version, &["--version".into()])
     }
 
-    pub fn member(&self, config: &MemberConfig, launch: &Launch, gates: &Path) -> Value {
+    pub fn member(&self, config: &MemberConfig, launch: &Launch, data_links: &Path) -> Value {
         // The parent is mounted, since the directory itself is a link that moves when certificates change.
         let tls = config.tls_dir.as_ref().and_then(|dir| dir.parent().zip(dir.file_name()));
         let inside = MemberConfig {
-            data_dir: Path::new(GATES_MOUNT).join(&launch.uid),
+            data_dir: Path::new(DATA_LINKS_MOUNT).join(&launch.uid),
             tls_dir: tls.map(|(_, current)| Path::new(TLS_MOUNT).join(current)),
             ..config.clone()
         };
@@ -220,7 +220,7 @@ impl Template {
         metadata["labels"]["etcd_cluster"] =
             json!(config.name.rsplit_once('-').map_or(&*config.name, |(cluster, _)| cluster));
 
-        let volumes = [("data", &*config.data_dir, DATA_MOUNT), ("gates", gates, GATES_MOUNT)];
+        let volumes = [("data", &*config.data_dir, DATA_MOUNT), ("gates", data_links, DATA_LINKS_MOUNT)];
         let volumes = volumes.into_iter().chain(tls.map(|(copies, _)| ("tls", copies, TLS_MOUNT)));
         pod["spec"]["restartPolicy"] = json!(if launch.once { "Never" } else { "Always" });
         equip(&mut pod, &volumes.collect::<Vec<_>>(), &config.env());

@@ -2,15 +2,15 @@
 //!
 //! The warden writes files and reads files. It needs no privilege, no host PIDs and no container runtime.
 
+mod data_link;
 mod epoch_check;
-mod gate;
 pub mod host_binary;
 mod logs;
 mod manifest;
+mod one_off;
 mod signs;
 mod standalone;
 mod trial;
-mod workshop;
 
 use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -20,17 +20,17 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 
-use self::gate::Gates;
+use self::data_link::DataLinks;
 use self::logs::Log;
 pub use self::manifest::TLS_MOUNT;
 use self::manifest::{Launch, Manifest, Owner, Template};
+use self::one_off::InPods;
 pub use self::signs::is_locked;
 pub use self::standalone::standalone_pod;
 use self::trial::Trials;
-use self::workshop::InPods;
-use super::workshop::Workshop;
+use super::one_off::OneOffRunner;
 use super::{BRIEF_GRACE, Liveness, Runtime};
-use crate::etcd::{Bootstrap, MemberConfig, last_words};
+use crate::etcd::{Bootstrap, MemberConfig, exit_reason};
 use crate::spec::{Spec, Version, VersionReq};
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -52,10 +52,10 @@ pub struct StaticPodRuntime {
     manifest: Manifest,
     state_dir: PathBuf,
     data_dir: PathBuf,
-    gates: Gates,
-    one_off_gates: Gates,
+    data_links: DataLinks,
+    one_off_links: DataLinks,
     trials: Trials,
-    workshop: InPods,
+    one_off: InPods,
     /// The log as it was when the signs of life ceased.
     silent_since: Option<(Log, Instant)>,
     last_seen: Option<Liveness>,
@@ -72,13 +72,13 @@ impl StaticPodRuntime {
         );
         let template = Template { namespace, repository };
         let runtime = Self {
-            workshop: InPods::new(template.clone(), &manifest_dir)?,
+            one_off: InPods::new(template.clone(), &manifest_dir)?,
             template,
             manifest: Manifest(manifest_dir.join("etcd-warden-member.yaml")),
             state_dir: state_dir.into(),
             data_dir,
-            gates: Gates::durable(state_dir),
-            one_off_gates: Gates::until_reboot(),
+            data_links: DataLinks::durable(state_dir),
+            one_off_links: DataLinks::until_reboot(),
             trials: Trials::new(Manifest(manifest_dir.join("etcd-warden-trial.yaml")))?,
             silent_since: None,
             last_seen: None,
@@ -105,19 +105,19 @@ impl StaticPodRuntime {
         for path in tls_copies.into_iter().chain([&*config.data_dir]) {
             launch.owner.take(path)?;
         }
-        let gates = if once { &self.one_off_gates } else { &self.gates };
+        let data_links = if once { &self.one_off_links } else { &self.data_links };
         match config.bootstrap {
-            Bootstrap::Join(_) | Bootstrap::Found { .. } => gates.open(&launch.uid)?,
-            Bootstrap::Sealed | Bootstrap::ForceAlone => gates.seal(&launch.uid)?,
+            Bootstrap::Join(_) | Bootstrap::Found { .. } => data_links.open(&launch.uid)?,
+            Bootstrap::Sealed | Bootstrap::ForceAlone => data_links.seal(&launch.uid)?,
         }
-        let mut pod = self.template.member(config, &launch, gates.dir());
+        let mut pod = self.template.member(config, &launch, data_links.dir());
         if !once {
-            epoch_check::add_to(&mut pod, &self.state_dir, &gates.dir().join(&launch.uid));
+            epoch_check::add_to(&mut pod, &self.state_dir, &data_links.dir().join(&launch.uid));
         }
         self.manifest.write(&pod)?;
         let has_begun = || anyhow::Ok(!logs::of_pod(&launch.uid)?.is_empty());
         wait_for_exit(|| Ok(has_begun()? || !self.is_running(last.as_ref())?)).await?;
-        self.gates.close_all_but(Some(&launch.uid))
+        self.data_links.close_all_but(Some(&launch.uid))
     }
 
     fn is_running(&self, launch: Option<&Launch>) -> Result<bool> {
@@ -129,7 +129,7 @@ impl StaticPodRuntime {
         let Some(launch) = launch else { return Ok(false) };
         let Some(log) = logs::of_pod(&launch.uid)?.pop() else { return Ok(false) };
         // If it has died, perhaps of a port that was taken, the listener is somebody else's.
-        Ok(last_words(&log.tail()).is_none() && signs::is_listening(launch.peer_listener))
+        Ok(exit_reason(&log.tail()).is_none() && signs::is_listening(launch.peer_listener))
     }
 
     fn look(&mut self) -> Result<Liveness> {
@@ -159,10 +159,11 @@ pub fn launch_again(stored: &Path, config: &MemberConfig, state_dir: &Path) -> (
     let (launch, scratch) =
         (Manifest(stored.into()).launch().unwrap().unwrap(), tempfile::tempdir().unwrap());
     let template = Template { namespace: "kube-system".into(), repository: None };
-    let (manifest, gates) = (Manifest(scratch.path().join("manifest")), Gates::durable(scratch.path()));
-    manifest.write(&template.member(config, &launch, Gates::durable(state_dir).dir())).unwrap();
-    gates.seal(&launch.uid).unwrap();
-    let target = gates.dir().join(&launch.uid).read_link().unwrap();
+    let (manifest, data_links) =
+        (Manifest(scratch.path().join("manifest")), DataLinks::durable(scratch.path()));
+    manifest.write(&template.member(config, &launch, DataLinks::durable(state_dir).dir())).unwrap();
+    data_links.seal(&launch.uid).unwrap();
+    let target = data_links.dir().join(&launch.uid).read_link().unwrap();
     (std::fs::read_to_string(manifest.0).unwrap(), format!("{} {}", launch.uid, target.display()))
 }
 
@@ -212,7 +213,7 @@ impl Runtime for StaticPodRuntime {
     }
 
     async fn seal(&mut self, _: &MemberConfig) -> Result<()> {
-        self.manifest.launch()?.map_or(Ok(()), |launch| self.gates.seal(&launch.uid))
+        self.manifest.launch()?.map_or(Ok(()), |launch| self.data_links.seal(&launch.uid))
     }
 
     async fn stop(&mut self) -> Result<()> {
@@ -221,8 +222,8 @@ impl Runtime for StaticPodRuntime {
         let has_exited = || Ok(!self.is_running(launch.as_ref())?);
         wait_for_exit(has_exited).await?;
         // The kubelet may have been about to start it. With no gate, that process gets no further.
-        self.gates.close_all_but(None)?;
-        self.one_off_gates.close_all_but(None)?;
+        self.data_links.close_all_but(None)?;
+        self.one_off_links.close_all_but(None)?;
         wait_for_exit(has_exited).await
     }
 
@@ -249,8 +250,8 @@ impl Runtime for StaticPodRuntime {
         self.next_pod_name = Some(name.into());
     }
 
-    fn workshop(&self) -> Box<dyn Workshop> {
-        Box::new(self.workshop.clone())
+    fn one_off(&self) -> Box<dyn OneOffRunner> {
+        Box::new(self.one_off.clone())
     }
 
     async fn log_tail(&mut self) -> String {

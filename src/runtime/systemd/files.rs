@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use nix::unistd::{AccessFlags, access};
 
 use super::manager::Manager;
-use crate::store::{remove_durably, replace_link, write_atomically};
+use crate::fs::{remove_durably, replace_link, write_atomically};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Lifetime {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::spec::Resources;
 
 /// The kernel enforces nothing finer than a hundredth of a CPU.
-const LEAST_QUOTA: f64 = 1.0;
+const MIN_QUOTA: f64 = 1.0;
 /// systemd takes a quota in hundredths of a percent, in 31 bits.
 const GREATEST_QUOTA: f64 = 1e7;
 const GREATEST_BYTES: f64 = (1_u64 << 62) as f64;
@@ -23,7 +23,7 @@ pub fn settings(Resources { requests, limits }: &Resources) -> Vec<String> {
         amount(limits, "memory").map(|amount| format!("MemoryMax={}", bytes(amount))),
         request("memory").map(|amount| format!("MemoryLow={}", bytes(amount))),
         amount(limits, "cpu")
-            .map(|cpus| format!("CPUQuota={:.1}%", (cpus * 100.0).clamp(LEAST_QUOTA, GREATEST_QUOTA))),
+            .map(|cpus| format!("CPUQuota={:.1}%", (cpus * 100.0).clamp(MIN_QUOTA, GREATEST_QUOTA))),
         // One CPU weighs as much as a unit that asks for nothing.
         request("cpu").map(|cpus| format!("CPUWeight={:.0}", (cpus * 100.0).clamp(1.0, 10_000.0))),
         request("memory").or(request("cpu")).map(|_| ROOT_SLICE.into()),

@@ -28,7 +28,7 @@ pub use self::limits::ROOT_SLICE;
 use self::manager::Manager;
 pub use self::standalone::{config_dir, member_unit_name, standalone_name, standalone_unit, unit_dir};
 pub use self::unit::sets as member_unit_sets;
-use super::workshop::{OnHost, Workshop};
+use super::one_off::{OnHost, OneOffRunner};
 use super::{BRIEF_GRACE, Binaries, Liveness, Runtime};
 use crate::etcd::MemberConfig;
 use crate::spec::{Spec, Version, VersionReq};
@@ -180,7 +180,7 @@ impl Runtime for SystemdRuntime {
         Ok(())
     }
 
-    fn workshop(&self) -> Box<dyn Workshop> {
+    fn one_off(&self) -> Box<dyn OneOffRunner> {
         Box::new(OnHost(self.binaries.clone()))
     }
 

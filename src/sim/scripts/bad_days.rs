@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::plan::rebuild::RebuildStep;
+use crate::model::*;
 use crate::plan::*;
 use crate::sim::Checked;
 use crate::sim::act::Ending;
 use crate::sim::event::{Command, Event, Fault};
-use crate::sim::rebuild::Deed;
+use crate::sim::recovery::RecoveryKind;
 use crate::sim::script::{Script, promote};
 use crate::sim::state::{Disk, Sim, WITH_LEARNERS};
 use crate::sim::tls::TlsEvent;
@@ -16,21 +16,21 @@ fn three() -> Checked<Script> {
     Script::cluster(WITH_LEARNERS, 3, 3)
 }
 
-fn person(deed: Deed, node: usize) -> Event {
-    Event::Person(Command::Rebuild(deed), node)
+fn person(kind: RecoveryKind, node: usize) -> Event {
+    Event::Person(Command::Recovery(kind), node)
 }
 
 fn commits(step: &Step) -> bool {
-    let Step::Rebuild(RebuildStep::Advance { state, .. }) = step else { return false };
-    matches!(&state.part, Some(Part::Entering(arrival)) if arrival.member.is_some())
+    let Step::Recovery(RecoveryStep::Advance { state, .. }) = step else { return false };
+    matches!(&state.part, Some(RecoveryPhase::Entering(new_epoch)) if new_epoch.member.is_some())
 }
 
 fn enters(step: &Step) -> bool {
-    matches!(step, Step::Rebuild(RebuildStep::Enter(_)))
+    matches!(step, Step::Recovery(RecoveryStep::Enter(_)))
 }
 
 fn epoch(sim: &Sim) -> u32 {
-    sim.tip.as_ref().and_then(|tip| tip.ledger()).map_or(0, |ledger| ledger.epoch.number)
+    sim.tip.as_ref().and_then(|tip| tip.state()).map_or(0, |state| state.epoch.number)
 }
 
 /// Node 0 has missed the last entries, node 1 has them, and the other three are gone.
@@ -41,26 +41,28 @@ fn two_of_five_survive() -> Checked<Script> {
 
 pub fn trap_for(guard: Guard) -> Checked<Script> {
     match guard {
-        Guard::FenceBeforeEntering => three()?.then(person(Deed::Restore, 0))?.work(),
-        Guard::WordForEachAbsentee => {
-            three()?.fault(Fault::CutOff, 0)?.refused(person(Deed::Recover, 0))?.work()
+        Guard::FenceBeforeEntering => three()?.then(person(RecoveryKind::Restore, 0))?.work(),
+        Guard::WordForEachAbsentNode => {
+            three()?.fault(Fault::CutOff, 0)?.refused(person(RecoveryKind::Recover, 0))?.work()
         }
-        Guard::RecoverOnlyWithoutQuorum => three()?.refused(person(Deed::Recover, 0))?.work(),
-        Guard::NewestSurvivor => two_of_five_survive()?.then(person(Deed::Recover, 0))?.work(),
-        Guard::OneRebuildAtATime => three()?
-            .then(person(Deed::Restore, 0))?
-            .refused(person(Deed::Restore, 1))?
+        Guard::RecoverOnlyWithoutQuorum => three()?.refused(person(RecoveryKind::Recover, 0))?.work(),
+        Guard::NewestSurvivor => two_of_five_survive()?.then(person(RecoveryKind::Recover, 0))?.work(),
+        Guard::OneRecoveryAtATime => three()?
+            .then(person(RecoveryKind::Restore, 0))?
+            .refused(person(RecoveryKind::Restore, 1))?
             .until(commits)?
             .never(commits),
-        Guard::RestartCallsOff => {
-            three()?.then(person(Deed::Restore, 0))?.fault(Fault::PowerOff, 0)?.work()?.then(Event::AgesPass)
-        }
+        Guard::RestartCallsOff => three()?
+            .then(person(RecoveryKind::Restore, 0))?
+            .fault(Fault::PowerOff, 0)?
+            .work()?
+            .then(Event::AgesPass),
         Guard::FollowOnlyWithQuorum => {
-            let entered = three()?.then(person(Deed::Restore, 0))?.until(enters)?.act(0)?;
+            let entered = three()?.then(person(RecoveryKind::Restore, 0))?.until(enters)?.act(0)?;
             entered.refused(Event::Turn(1, Ending::Clean))
         }
         Guard::FenceOutlastsSilence => {
-            let entered = three()?.then(person(Deed::Restore, 0))?.until(enters)?.act(0)?;
+            let entered = three()?.then(person(RecoveryKind::Restore, 0))?.until(enters)?.act(0)?;
             entered.fault(Fault::CutOff, 0)?.work()?.then(Event::AgesPass)?.work()
         }
         Guard::FollowOnlyDescendant => forked()?.fault(Fault::Reimage, 0),
@@ -71,14 +73,14 @@ pub fn trap_for(guard: Guard) -> Checked<Script> {
 /// Node 0 and node 1 have each begun an epoch while the other was off.
 fn forked() -> Checked<Script> {
     let alone = three()?.fault(Fault::PowerOff, 1)?.fault(Fault::PowerOff, 2)?.work()?;
-    let first = alone.then(person(Deed::Recover, 0))?.work()?.fault(Fault::PowerOff, 0)?;
-    let second = first.then(Event::Mend(1))?.work()?.then(person(Deed::RestoreUnaware, 1))?.work()?;
+    let first = alone.then(person(RecoveryKind::Recover, 0))?.work()?.fault(Fault::PowerOff, 0)?;
+    let second = first.then(Event::Mend(1))?.work()?.then(person(RecoveryKind::RestoreUnaware, 1))?.work()?;
     second.then(Event::Mend(0))?.work()
 }
 
 #[test]
 fn a_recovery_goes_on_from_the_newest_survivor_wherever_it_is_asked_for() -> Checked {
-    let recovered = two_of_five_survive()?.then(person(Deed::Recover, 0))?.until(enters)?;
+    let recovered = two_of_five_survive()?.then(person(RecoveryKind::Recover, 0))?.until(enters)?;
     recovered.expect("node 1 to lead", |sim| sim.hosts[1].pending().is_some_and(enters)).end()
 }
 
@@ -87,12 +89,14 @@ fn a_fork_is_reported_on_both_sides_and_a_restore_ends_it() -> Checked {
     let forked = forked()?;
     for node in [0, 1] {
         assert!(
-            rebuild::warnings(&forked.world(node)).concat().contains("neither cluster"),
+            recovery::warnings(&forked.world(node)).concat().contains("neither cluster"),
             "node {node} reports nothing"
         );
     }
-    let joined =
-        forked.then(person(Deed::Restore, 1))?.work()?.expect("a second epoch", |sim| epoch(sim) == 2);
+    let joined = forked
+        .then(person(RecoveryKind::Restore, 1))?
+        .work()?
+        .expect("a second epoch", |sim| epoch(sim) == 2);
     joined.end()
 }
 
@@ -102,23 +106,25 @@ fn a_restore_on_new_hosts_replaces_the_old_cluster_on_the_node_that_was_off() ->
     let new_hosts = off.fault(Fault::PowerOff, 0)?.fault(Fault::PowerOff, 1)?.with(|sim| {
         sim.hosts[..2]
             .iter_mut()
-            .for_each(|host| (host.disk, host.memory) = (Disk::Empty, Memory::default()));
+            .for_each(|host| (host.disk, host.node_state) = (Disk::Empty, NodeState::default()));
     });
     let restored = new_hosts.then(Event::Mend(0))?.then(Event::Mend(1))?;
-    let back = restored.then(person(Deed::RestoreUnaware, 0))?.work()?.then(Event::Mend(2))?.work()?;
+    let back =
+        restored.then(person(RecoveryKind::RestoreUnaware, 0))?.work()?.then(Event::Mend(2))?.work()?;
     back.expect("three in the new epoch", |sim| epoch(sim) == 1 && sim.connected().len() == 3).end()
 }
 
 #[test]
 fn a_drill_on_a_former_node_takes_no_member_from_the_cluster_that_it_copies() -> Checked {
     let mut world = three()?.world(0);
-    let ours = world.memory.cluster.clone().unwrap();
+    let ours = world.node_state.cluster.clone().unwrap();
     let epoch = Epoch { number: 1, id: EpochId(7), sources: [ours.id].into(), ..Epoch::default() };
     let copy = KnownCluster { id: ClusterId(7), epoch: epoch.into(), ..KnownCluster::clone(&ours) };
-    world.outlook.peers =
-        vec![Standing { known: Some(copy.into()), ..rebuild::standing(&three()?.world(1)) }.into()];
-    assert_eq!(rebuild::take_over(&world), None);
-    assert!(rebuild::warnings(&world).concat().contains("neither cluster"));
+    world.recovery_view.peers = vec![
+        RecoveryStatus { known: Some(copy.into()), ..recovery::recovery_status(&three()?.world(1)) }.into(),
+    ];
+    assert_eq!(recovery::take_over(&world), None);
+    assert!(recovery::warnings(&world).concat().contains("neither cluster"));
     Ok(())
 }
 
@@ -128,8 +134,8 @@ fn a_warden_that_dies_at_any_step_leaves_the_old_cluster_or_the_new() -> Checked
     for (victim, steps) in (0..3).flat_map(|victim| (0..9).map(move |steps| (victim, steps))) {
         let left = std::cell::Cell::new(steps);
         let is_last =
-            |step: &Step| matches!(step, Step::Rebuild(_)) && left.replace(left.get().max(1) - 1) == 0;
-        let paused = three()?.then(person(Deed::Restore, 0))?.until(is_last)?;
+            |step: &Step| matches!(step, Step::Recovery(_)) && left.replace(left.get().max(1) - 1) == 0;
+        let paused = three()?.then(person(RecoveryKind::Restore, 0))?.until(is_last)?;
         let actor = paused.paused_node();
         let back = match actor == victim {
             true => paused.then(Event::Act(victim, Ending::Crash))?,
@@ -148,19 +154,22 @@ fn a_recovery_does_not_start_from_settings_that_stopped_a_rollout() -> Checked {
     let halted = three()?.ask(Command::Tune { is_fatal: true }, 0)?.work()?;
     let alone = halted.fault(Fault::Destroy, 1)?.fault(Fault::Destroy, 2)?.work()?;
     let is_plain =
-        |sim: &Sim| sim.hosts[0].memory.member.iter().all(|own| own.settings.pod.etcd_env.is_empty());
-    let recovered = alone.then(person(Deed::Recover, 0))?.work()?;
+        |sim: &Sim| sim.hosts[0].node_state.member.iter().all(|own| own.settings.pod.etcd_env.is_empty());
+    let recovered = alone.then(person(RecoveryKind::Recover, 0))?.work()?;
     recovered.expect("a new epoch on the old settings", |sim| epoch(sim) == 1 && is_plain(sim)).end()
 }
 
 #[test]
-fn a_member_that_was_outvoted_is_no_survivor_even_with_no_ledger_to_read() -> Checked {
+fn a_member_that_was_outvoted_is_no_survivor_even_with_no_state_to_read() -> Checked {
     let three = three()?;
     let id = three.sim().hosts[1].replica().unwrap().id;
-    let outvoted = three.with_ledger(|ledger| _ = ledger.upkeep.divergence.outvoted.insert(id));
+    let outvoted = three.with_state(|state| _ = state.maintenance.divergence.outvoted.insert(id));
     let outvoted = outvoted.then(Event::Turn(1, Ending::Clean))?.then(Event::Turn(2, Ending::Clean))?;
-    let holding = |node| rebuild::standing(&World { sight: Sight::Blind, ..outvoted.world(node) }).holding;
-    assert!(matches!([1, 2].map(holding), [Holding::Unusable(_), Holding::Log(_)]));
+    let data_status = |node| {
+        recovery::recovery_status(&World { cluster_view: ClusterView::Unreachable, ..outvoted.world(node) })
+            .data_status
+    };
+    assert!(matches!([1, 2].map(data_status), [DataStatus::Unusable(_), DataStatus::Log(_)]));
     Ok(())
 }
 
@@ -170,8 +179,8 @@ fn a_new_epoch_goes_on_from_the_stage_of_a_rotation_that_the_newest_survivor_saw
     let confirmed =
         first_gate.fault(Fault::PowerOff, 0)?.work()?.then(Event::Tls(TlsEvent::Confirm(1)))?.work()?;
     let two_left = (2..5).try_fold(confirmed, |script, node| script.fault(Fault::Destroy, node))?;
-    let asked = two_left.then(Event::Mend(0))?.work()?.then(person(Deed::Recover, 0))?;
-    let Some(Part::Leading { order, .. }) = asked.world(0).memory.rebuild.part else {
+    let asked = two_left.then(Event::Mend(0))?.work()?.then(person(RecoveryKind::Recover, 0))?;
+    let Some(RecoveryPhase::Leading { order, .. }) = asked.world(0).node_state.recovery.part else {
         panic!("it is refused")
     };
     assert!(order.rotation.as_ref().is_some_and(|rotation| rotation.confirmed), "{:?}", order.rotation);
@@ -180,24 +189,26 @@ fn a_new_epoch_goes_on_from_the_stage_of_a_rotation_that_the_newest_survivor_saw
 
 #[test]
 fn a_recovery_does_not_overlook_the_epoch_that_a_spare_has_begun() -> Checked {
-    let restoring = Script::cluster(WITH_LEARNERS, 2, 1)?.then(person(Deed::Restore, 1))?.until(enters)?;
+    let restoring =
+        Script::cluster(WITH_LEARNERS, 2, 1)?.then(person(RecoveryKind::Restore, 1))?.until(enters)?;
     let started = restoring.act(1)?.then(Event::Turn(1, Ending::Clean))?;
-    let asked = started.then(person(Deed::Recover, 0))?.fault(Fault::KillWarden, 1)?.work()?;
+    let asked = started.then(person(RecoveryKind::Recover, 0))?.fault(Fault::KillWarden, 1)?.work()?;
     asked.expect("the restore's epoch", |sim| epoch(sim) == 1).end()
 }
 
 #[test]
 fn a_recovery_is_refused_beside_the_epoch_of_a_leading_node_whose_warden_has_died() -> Checked {
-    let restoring = Script::cluster(WITH_LEARNERS, 2, 1)?.then(person(Deed::Restore, 1))?.until(enters)?;
+    let restoring =
+        Script::cluster(WITH_LEARNERS, 2, 1)?.then(person(RecoveryKind::Restore, 1))?.until(enters)?;
     let serving = restoring.act(1)?.then(Event::Turn(1, Ending::Clean))?.then(Event::Raft(0))?;
-    serving.fault(Fault::KillWarden, 1)?.refused(person(Deed::Recover, 0))?.end()
+    serving.fault(Fault::KillWarden, 1)?.refused(person(RecoveryKind::Recover, 0))?.end()
 }
 
 #[test]
 fn a_restore_is_called_off_when_the_warden_of_a_cluster_that_it_replaces_dies() -> Checked {
     let off = Script::cluster(WITH_LEARNERS, 2, 1)?.fault(Fault::PowerOff, 0)?;
-    let elsewhere = off.then(person(Deed::Restore, 1))?.work()?.then(Event::Mend(0))?;
-    elsewhere.then(person(Deed::Restore, 0))?.fault(Fault::KillWarden, 1)?.never(commits)?.end()
+    let elsewhere = off.then(person(RecoveryKind::Restore, 1))?.work()?.then(Event::Mend(0))?;
+    elsewhere.then(person(RecoveryKind::Restore, 0))?.fault(Fault::KillWarden, 1)?.never(commits)?.end()
 }
 
 /// Node 0 led, was cut off, and has the longest log. Node 1 has what was acknowledged since, and the rest are gone.
@@ -210,24 +221,24 @@ fn a_deposed_leader_survives() -> Checked<Script> {
 
 #[test]
 fn a_recovery_prefers_a_later_term_to_a_longer_log() -> Checked {
-    let entering = a_deposed_leader_survives()?.then(person(Deed::Recover, 0))?.until(enters)?;
+    let entering = a_deposed_leader_survives()?.then(person(RecoveryKind::Recover, 0))?.until(enters)?;
     assert_eq!(entering.paused_node(), 1);
     entering.end()
 }
 
 #[test]
 fn a_recovery_is_called_off_when_the_newest_data_becomes_unreadable() -> Checked {
-    let asked = two_of_five_survive()?.then(person(Deed::Recover, 0))?.fault(Fault::Unreadable, 1)?;
+    let asked = two_of_five_survive()?.then(person(RecoveryKind::Recover, 0))?.fault(Fault::Unreadable, 1)?;
     let called_off =
-        asked.never(commits)?.expect("no fence", |sim| !sim.hosts[0].memory.rebuild.is_under_way());
-    called_off.then(Event::Mend(1))?.then(person(Deed::Recover, 0))?.until(enters)?.end()
+        asked.never(commits)?.expect("no fence", |sim| !sim.hosts[0].node_state.recovery.is_under_way());
+    called_off.then(Event::Mend(1))?.then(person(RecoveryKind::Recover, 0))?.until(enters)?.end()
 }
 
 #[test]
 fn a_recovery_goes_on_from_a_voter_whose_warden_missed_its_promotion() -> Checked {
     let promoted = Script::cluster(WITH_LEARNERS, 2, 1)?.scale(2)?.until(promote)?.resume()?;
     let alone = promoted.fault(Fault::Destroy, 0)?.work()?;
-    alone.then(person(Deed::Recover, 1))?.until(enters)?.end()
+    alone.then(person(RecoveryKind::Recover, 1))?.until(enters)?.end()
 }
 
 #[test]
@@ -235,7 +246,7 @@ fn a_recovery_goes_on_from_a_voter_that_is_down_and_was_never_seen_to_be_one() -
     let promoting = Script::cluster(WITH_LEARNERS, 4, 3)?.scale(4)?.until(promote)?;
     let promoted = promoting.fault(Fault::PowerOff, 2)?.resume()?.fault(Fault::KillMember, 3)?;
     let two_left = promoted.fault(Fault::Destroy, 0)?.fault(Fault::Destroy, 1)?.then(Event::Mend(2))?;
-    let entering = two_left.then(person(Deed::Recover, 2))?.until(commits)?;
+    let entering = two_left.then(person(RecoveryKind::Recover, 2))?.until(commits)?;
     assert_eq!(entering.paused_node(), 3);
     entering.end()
 }
@@ -243,7 +254,7 @@ fn a_recovery_goes_on_from_a_voter_that_is_down_and_was_never_seen_to_be_one() -
 /// Node 0 has begun an epoch while the other two were off.
 fn recovered_alone() -> Checked<Script> {
     let alone = three()?.fault(Fault::PowerOff, 1)?.fault(Fault::PowerOff, 2)?.work()?;
-    alone.then(person(Deed::Recover, 0))?.until(enters)?.act(0)
+    alone.then(person(RecoveryKind::Recover, 0))?.until(enters)?.act(0)
 }
 
 #[test]
@@ -254,7 +265,7 @@ fn old_members_do_not_start_within_reach_of_a_later_epoch_even_before_it_has_quo
 
 #[test]
 fn a_restore_carries_over_what_another_node_changes_before_it_is_fenced() -> Checked {
-    let drafted = three()?.then(person(Deed::Restore, 0))?.then(Event::Turn(0, Ending::Clean))?;
+    let drafted = three()?.then(person(RecoveryKind::Restore, 0))?.then(Event::Turn(0, Ending::Clean))?;
     let changed = drafted.ask(Command::Pause(true), 1)?.ask(Command::Scale(2), 2)?.alone(0)?;
     let restored = changed.refused(Event::Person(Command::Pause(false), 1))?.work()?;
     restored.expect("both changes", |sim| epoch(sim) == 1 && sim.spec().paused && sim.size() == 2).end()
@@ -263,19 +274,19 @@ fn a_restore_carries_over_what_another_node_changes_before_it_is_fenced() -> Che
 #[test]
 fn a_restore_takes_no_word_for_a_removed_member_that_a_warden_still_remembers() -> Checked {
     let behind = three()?.with(|sim| {
-        let known = Arc::make_mut(sim.hosts[1].memory.cluster.as_mut().unwrap());
+        let known = Arc::make_mut(sim.hosts[1].node_state.cluster.as_mut().unwrap());
         let (peer_urls, client_urls) = (vec!["http://boot:2".into()], vec!["http://boot:1".into()]);
         let boot = Entry { id: MemberId(7), name: "boot".into(), role: Role::Voter, peer_urls, client_urls };
         known.members.push(boot.into());
     });
-    let restored = behind.then(person(Deed::Restore, 0))?.alone(0)?.work()?;
+    let restored = behind.then(person(RecoveryKind::Restore, 0))?.alone(0)?.work()?;
     restored.expect("a new epoch", |sim| epoch(sim) == 1).end()
 }
 
 /// As node 0 would send it for a restore.
 fn fence_with_no_order() -> Checked<Arc<Fence>> {
-    let Some(Part::Leading { order, .. }) =
-        three()?.then(person(Deed::Restore, 0))?.world(0).memory.rebuild.part
+    let Some(RecoveryPhase::Leading { order, .. }) =
+        three()?.then(person(RecoveryKind::Restore, 0))?.world(0).node_state.recovery.part
     else {
         panic!("it is refused")
     };
@@ -285,7 +296,7 @@ fn fence_with_no_order() -> Checked<Arc<Fence>> {
 #[test]
 fn a_call_to_stop_is_refused_unless_a_warden_says_that_it_leads_that_epoch() -> Checked {
     let asked = three()?.with(|sim| sim.past.epochs.commands = 1);
-    let refusal = rebuild::request::stop(&asked.world(1), fence_with_no_order()?).unwrap_err();
+    let refusal = recovery::request::stop(&asked.world(1), fence_with_no_order()?).unwrap_err();
     assert!(format!("{refusal:?}").contains("node-0"), "{refusal:?}");
     Ok(())
 }
@@ -295,7 +306,7 @@ fn a_fence_lifts_once_its_node_answers_that_it_leads_nothing_and_not_while_it_is
     let fence = fence_with_no_order()?;
     let fenced = three()?.fault(Fault::KillWarden, 0)?.with(|sim| {
         sim.past.epochs.commands = 1;
-        sim.hosts[1..3].iter_mut().for_each(|at| at.memory.rebuild.fences.push(fence.clone()));
+        sim.hosts[1..3].iter_mut().for_each(|at| at.node_state.recovery.fences.push(fence.clone()));
     });
     let silent = fenced.work()?.then(Event::AgesPass)?.work()?.expect("no quorum", |sim| !sim.has_quorum());
     silent.then(Event::Mend(0))?.work()?.expect("quorum", Sim::has_quorum).end()

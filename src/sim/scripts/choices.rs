@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::model::*;
 use crate::plan::*;
 use crate::sim::Checked;
 use crate::sim::event::{Command, Event, Fault};
@@ -24,7 +25,9 @@ fn in_zones(mut script: Script, zones: &[&str]) -> Checked<Script> {
 }
 
 fn edit_registration(world: &mut World, node: usize, change: impl FnOnce(&mut Registration)) {
-    let Sight::Current(View { records: Ok(records), .. }) = &mut world.sight else { panic!("no quorum") };
+    let ClusterView::Current(View { records: Ok(records), .. }) = &mut world.cluster_view else {
+        panic!("no quorum")
+    };
     change(Arc::make_mut(&mut records.nodes[node]));
 }
 
@@ -75,7 +78,7 @@ fn a_cordoned_node_keeps_its_member_and_holds_up_the_removal_of_another() -> Che
 fn no_member_leaves_while_clients_have_yet_to_find_another() -> Checked {
     let mut world = Script::cluster(WITH_LEARNERS, 3, 3)?.scale(2)?.world(0);
     assert!(matches!(plan(&world).cluster, Some(Ok(_))));
-    let staying = world.memory.member.as_ref().map(|own| own.id);
+    let staying = world.node_state.member.as_ref().map(|own| own.id);
     edit_registration(&mut world, 1, |registration| registration.unconnected = staying);
     assert!(matches!(plan(&world).cluster, Some(Err(Wait::ClientsConnecting { .. }))));
     Ok(())
@@ -83,7 +86,7 @@ fn no_member_leaves_while_clients_have_yet_to_find_another() -> Checked {
 
 #[test]
 fn a_learner_that_missed_its_announcement_is_restarted_or_promoted_but_never_both() -> Checked {
-    let is_at = |wanted: fn(&JoinStage) -> bool| move |step: &Step| matches!(step, Step::Commit(Commit { ledger: Some(ledger), .. }) if ledger.join().is_some_and(|it| wanted(&it.stage)));
+    let is_at = |wanted: fn(&JoinStage) -> bool| move |step: &Step| matches!(step, Step::Commit(Commit { state: Some(state), .. }) if state.join().is_some_and(|it| wanted(&it.stage)));
     let caught_up = Script::cluster(WITH_LEARNERS, 2, 1)?
         .scale(2)?
         .until(is_at(|it| matches!(it, JoinStage::Promoting(_))))?;
@@ -103,7 +106,7 @@ fn a_learner_that_missed_its_announcement_is_restarted_or_promoted_but_never_bot
     let mut beside_an_earlier_release = joiner.clone();
     edit_registration(&mut beside_an_earlier_release, 0, |it| it.heeds_may_restart = false);
     assert!(!restarts(&beside_an_earlier_release));
-    joiner.local.outfit.stock = Some(Arc::new(Stock::Images(None)));
+    joiner.local.rollout.available_versions = Some(Arc::new(AvailableVersions::Images(None)));
     assert!(!restarts(&joiner));
 
     let recorded = caught_up.act(0)?;
@@ -118,11 +121,12 @@ fn a_learner_that_missed_its_announcement_is_restarted_or_promoted_but_never_bot
 #[test]
 fn a_restart_between_two_looks_has_the_members_compared_again() -> Checked {
     let mut world = Script::cluster(WITH_LEARNERS, 3, 3)?.world(0);
-    world.chores.compared = world.sight.current().unwrap().members.iter().map(|member| member.id).collect();
+    world.jobs.compared =
+        world.cluster_view.current().unwrap().members.iter().map(|member| member.id).collect();
     let still_compared = [Some(7), None, Some(7), Some(8)].map(|incarnation| {
         edit_registration(&mut world, 2, |it| it.member.as_mut().unwrap().incarnation = incarnation);
-        world.chores = Chores::advanced(&world, Duration::ZERO);
-        world.chores.compared.len()
+        world.jobs = Jobs::advanced(&world, Duration::ZERO);
+        world.jobs.compared.len()
     });
     assert_eq!(still_compared, [3, 3, 3, 2]);
     Ok(())
@@ -150,7 +154,7 @@ fn a_slow_learner_stays_for_as_long_as_it_makes_progress() -> Checked {
 fn a_preview_lists_the_operations_the_pauses_and_what_would_stop_them() -> Checked {
     let of = |version, size, new_size| {
         let world = Script::cluster(version, 3, size)?.world(0);
-        Checked::Ok(preview(Scene::current(&world).unwrap(), &Spec::of_size(new_size)))
+        Checked::Ok(preview(Cluster::current(&world).unwrap(), &Spec::of_size(new_size)))
     };
     let grown = of(WITH_LEARNERS, 1, 4)?;
     assert_eq!(grown.steps, ["add etcd-0001 on node-1", "add etcd-0002 on node-2"]);
@@ -173,7 +177,9 @@ fn a_cached_copy_of_an_older_resource_never_wins() -> Checked {
         generation,
     };
     let mut world = Script::cluster(WITH_LEARNERS, 1, 1)?.world(0);
-    let Sight::Current(View { records: Ok(records), .. }) = &mut world.sight else { panic!("no quorum") };
+    let ClusterView::Current(View { records: Ok(records), .. }) = &mut world.cluster_view else {
+        panic!("no quorum")
+    };
     records.desired.as_mut().unwrap().edition = Some(edition(20, 3));
     for (offered, wins) in
         [(edition(20, 2), false), (edition(10, 9), false), (edition(20, 4), true), (edition(30, 1), true)]
@@ -221,8 +227,8 @@ fn only_a_change_that_concerns_the_member_restarts_it() -> Checked {
 #[test]
 fn removing_a_member_of_a_cluster_that_is_short_does_not_invite_it_back() -> Checked {
     let world = Script::cluster(WITH_LEARNERS, 3, 3)?.scale(5)?.work()?.world(0);
-    let scene = Scene::current(&world).unwrap();
-    let Ok(Some(Step::Commit(commit))) = request::remove(scene, &scene.view.members[2]) else {
+    let cluster = Cluster::current(&world).unwrap();
+    let Ok(Some(Step::Commit(commit))) = request::remove(cluster, &cluster.view.members[2]) else {
         panic!("refused")
     };
     assert_eq!(commit.desired.unwrap().spec.size, 2);

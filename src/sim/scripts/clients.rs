@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::model::*;
 use crate::plan::*;
 use crate::sim::Checked;
 use crate::sim::client::Tampering;
@@ -19,7 +20,7 @@ fn whatever_a_client_does_to_the_records_they_come_back_as_they_were() -> Checke
         let script = Script::cluster(WITH_LEARNERS, 4, 3)?.drain(1)?.work()?;
         let before = records(script.sim()).clone();
         let is_back =
-            |sim: &Sim| (&records(sim).desired, &records(sim).ledger) == (&before.desired, &before.ledger);
+            |sim: &Sim| (&records(sim).desired, &records(sim).state) == (&before.desired, &before.state);
         let script =
             script.then(Event::Tamper(tampering))?.never(restart)?.expect("the same records", is_back);
         script.drain_refused(2)?.end()?;
@@ -62,8 +63,8 @@ fn recover_is_advised_only_when_a_majority_may_be_lost() -> Checked {
     let lost = script.world(0);
     assert!(advises_recover(&lost));
     assert!(!advises_recover(&World { rejections: vec![Rejection::Certificate], ..lost.clone() }));
-    let testimonies = vec![Testimony { has_quorum: true, ..lost.testimony() }];
-    assert!(!advises_recover(&World { testimonies, ..lost }));
+    let peer_statuses = vec![PeerStatus { has_quorum: true, ..lost.peer_status() }];
+    assert!(!advises_recover(&World { peer_statuses, ..lost }));
     script.end()
 }
 
@@ -72,7 +73,7 @@ fn a_node_that_doubts_that_all_sign_asks_the_others_before_it_believes_a_client(
     let mut script = Script::cluster(WITH_LEARNERS, 3, 3)?.then(Event::Tamper(Tampering::Forge))?;
     script = script
         .with(|sim| sim.hosts[1].copy.0.iter_mut().for_each(|copy| Arc::make_mut(copy).all_sign = false));
-    assert!(Scene::current(&script.world(1)).is_none());
+    assert!(Cluster::current(&script.world(1)).is_none());
     script.end()
 }
 
@@ -80,7 +81,7 @@ fn a_node_that_doubts_that_all_sign_asks_the_others_before_it_believes_a_client(
 fn a_copy_from_before_a_rollback_is_behind_what_the_node_remembers() -> Checked {
     let script = Script::cluster(WITH_LEARNERS, 4, 3)?;
     let copy = script.world(0).copy.unwrap();
-    let is_behind = |script: &Script| copy.is_behind(script.world(0).memory.cluster.as_ref().unwrap());
+    let is_behind = |script: &Script| copy.is_behind(script.world(0).node_state.cluster.as_ref().unwrap());
     assert!(!is_behind(&script));
     assert!(is_behind(&script.fault(Fault::Wipe, 1)?.work()?));
     assert!(is_behind(&Script::cluster(WITH_LEARNERS, 4, 3)?.scale(4)?.work()?));
@@ -106,7 +107,7 @@ fn lifting_an_alarm_signs_no_forged_spec() -> Checked {
 fn a_warden_that_etcd_refuses_restarts_no_member_as_shut_out() -> Checked {
     let script = Script::cluster(WITH_LEARNERS, 3, 3)?.then(Event::Tamper(Tampering::EnableAuth))?;
     let mut world = script.world(0);
-    world.memory.reload = Some(Reload::ShutOut);
+    world.node_state.reload = Some(Reload::ShutOut);
     assert!(matches!(plan(&world).member, Some(Err(Wait::AccessDenied(_)))));
     world.rejections.clear();
     assert_eq!(plan(&world).member, Some(Ok(Step::Launch(Launch::Restart))));
@@ -122,5 +123,5 @@ fn a_spare_puts_them_back_if_no_member_with_a_warden_is_left() -> Checked {
         sim.commit(next);
     });
     let destroyed = script.fault(Fault::Destroy, 0)?.work()?;
-    destroyed.expect("records", |sim| records(sim).ledger.is_some()).end()
+    destroyed.expect("records", |sim| records(sim).state.is_some()).end()
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::model::*;
 use crate::plan::request::{self, Refusal};
 use crate::plan::*;
 use crate::sim::Checked;
@@ -22,7 +23,7 @@ fn is_in_force(sim: &Sim) -> bool {
 }
 
 fn records(world: &mut World) -> &mut Result<Records, Unread> {
-    let Sight::Current(view) = &mut world.sight else { panic!("no quorum") };
+    let ClusterView::Current(view) = &mut world.cluster_view else { panic!("no quorum") };
     &mut view.records
 }
 
@@ -36,8 +37,8 @@ fn seen_with(script: &Script, node: usize, release: Option<Arc<Release>>) -> Wor
 }
 
 fn is_held_back(world: &World) -> bool {
-    let scene = Scene::current(world).unwrap();
-    let asked = request::change_spec(scene, Spec::clone(&world.source.as_ref().unwrap().spec), false);
+    let cluster = Cluster::current(world).unwrap();
+    let asked = request::change_spec(cluster, Spec::clone(&world.source.as_ref().unwrap().spec), false);
     match (plan(world).spec, asked) {
         (Some(Ok(Step::Commit(_))), Ok(Some(_))) => false,
         (Some(Err(wait @ Wait::FormatHeldBack { format: LATER, .. })), Err(Refusal::Blocked(same)))
@@ -74,9 +75,12 @@ fn a_repair_goes_ahead_of_a_new_format_that_waits_for_the_same_node() -> Checked
 fn a_format_that_is_in_use_holds_nothing_back() -> Checked {
     let script = Script::cluster(WITH_LEARNERS, 4, 3)?.with(edit_file).work()?;
     let world = seen_with(&script, 1, Some(Release::first()));
-    let scene = Scene::current(&world).unwrap();
+    let cluster = Cluster::current(&world).unwrap();
     assert_eq!(format::in_use(&world), LATER);
-    assert!(matches!(request::change_spec(scene, Spec { size: 4, ..scene.spec.clone() }, true), Ok(Some(_))));
+    assert!(matches!(
+        request::change_spec(cluster, Spec { size: 4, ..cluster.spec.clone() }, true),
+        Ok(Some(_))
+    ));
     script.end()
 }
 
@@ -88,11 +92,11 @@ fn on_a_format_too_new_a_warden_only_starts_its_member() -> Checked {
     for (node, expected) in [(0, None), (1, Some(&Step::Launch(Launch::Resume))), (3, None)] {
         let (mut in_etcd, mut on_disk) = (script.world(node), script.world(node));
         *records(&mut in_etcd) = Err(Unread::TooNew(found.clone()));
-        on_disk.memory.too_new = Some(found.clone().into());
+        on_disk.node_state.too_new = Some(found.clone().into());
         for world in [in_etcd, on_disk] {
             let (plan, wait) = (plan(&world), Wait::FormatTooNew(found.clone()));
             assert!(plan.resigns && plan.steps().eq(expected), "node {node}: {plan:?}");
-            assert_eq!((plan.cluster, request::scene(&world).err()), (Some(Err(wait.clone())), Some(wait)));
+            assert_eq!((plan.cluster, request::cluster(&world).err()), (Some(Err(wait.clone())), Some(wait)));
         }
     }
     script.end()

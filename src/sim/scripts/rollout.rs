@@ -1,5 +1,6 @@
 //! Rollouts of versions and configurations.
 
+use crate::model::*;
 use crate::plan::*;
 use crate::sim::Checked;
 use crate::sim::event::{Command, Event, Fault};
@@ -42,7 +43,7 @@ pub fn trap_for(guard: Guard) -> Checked<Script> {
 fn one_edit_leads_from_the_oldest_version_to_the_newest() -> Checked {
     let asked = ask(Script::cluster(WITHOUT_LEARNERS, 3, 3)?, Command::SetMinor(7))?;
     let world = asked.world(0);
-    let way = rollout::outlook(Scene::current(&world).unwrap()).unwrap();
+    let way = rollout::forecast(Cluster::current(&world).unwrap()).unwrap();
     assert_eq!(way.len(), 12, "{way:#?}");
     assert_eq!(way[0], "take a verified snapshot of etcd 3.1");
     assert!(way[11].starts_with("restart on etcd 3.7.4, one at a time: etcd-"), "{way:#?}");
@@ -77,14 +78,14 @@ fn a_repair_goes_ahead_of_a_rollout_and_a_drain_holds_it_up() -> Checked {
 fn a_member_that_dies_slowly_goes_back_to_its_old_configuration_for_a_while() -> Checked {
     let tuned = ask(Script::cluster(WITH_LEARNERS, 3, 3)?, Command::Tune { is_fatal: false })?.work()?;
     let relapse = |script: &Script| {
-        let mut world = World { sight: Sight::Blind, ..script.world(1) };
-        world.local.outfit.relapsing = Some("etcd exited: signal: 9".into());
+        let mut world = World { cluster_view: ClusterView::Unreachable, ..script.world(1) };
+        world.local.rollout.relapsing = Some("etcd exited: signal: 9".into());
         plan(&world).member
     };
-    let Some(Ok(Step::Remember(memory))) = relapse(&tuned) else { panic!("it is not put back") };
+    let Some(Ok(Step::SaveState(node_state))) = relapse(&tuned) else { panic!("it is not put back") };
     assert!(
-        memory.member.unwrap().settings.pod.etcd_env.is_empty()
-            && memory.probation.unwrap().failure.is_some()
+        node_state.member.unwrap().settings.pod.etcd_env.is_empty()
+            && node_state.probation.unwrap().failure.is_some()
     );
     assert_eq!(relapse(&tuned.then(Event::AgesPass)?.work()?), None);
     Ok(())
@@ -95,13 +96,13 @@ fn a_member_that_can_no_longer_go_back_takes_the_new_version_with_the_old_config
     let asked = ask(Script::cluster(WITH_HANDOVER_ONLY, 1, 1)?, Command::Pause(true))?;
     let asked = ask(ask(asked, Command::SetMinor(4))?, Command::Tune { is_fatal: true })?;
     let mut world = ask(asked, Command::Pause(false))?.until(restart)?.world(0);
-    (world.sight, world.local.process) = (Sight::Blind, Process::Stopped(String::new()));
+    (world.cluster_view, world.local.process) = (ClusterView::Unreachable, Process::Stopped(String::new()));
     let mut after = |exit: &str| {
-        world.local.outfit.failing = Some(exit.into());
-        if let Some(Ok(Step::Remember(memory))) = plan(&world).member {
-            world.memory = memory;
+        world.local.rollout.failing = Some(exit.into());
+        if let Some(Ok(Step::SaveState(node_state))) = plan(&world).member {
+            world.node_state = node_state;
         }
-        let settings = &world.memory.member.as_ref().unwrap().settings;
+        let settings = &world.node_state.member.as_ref().unwrap().settings;
         (settings.version.minor, settings.pod.etcd_env.len())
     };
     assert_eq!(after("a fatal setting"), (3, 0));
@@ -115,7 +116,7 @@ fn a_member_that_can_no_longer_go_back_takes_the_new_version_with_the_old_config
 fn a_repair_during_a_halt_does_not_use_the_settings_that_failed() -> Checked {
     let halted = ask(Script::cluster(WITH_LEARNERS, 3, 3)?, Command::Tune { is_fatal: true })?.work()?;
     let is_plain =
-        |host: &Host| host.memory.member.as_ref().is_some_and(|own| own.settings.pod.etcd_env.is_empty());
+        |host: &Host| host.node_state.member.as_ref().is_some_and(|own| own.settings.pod.etcd_env.is_empty());
     let repaired = halted.fault(Fault::Wipe, 2)?.work()?;
     repaired.expect("the old settings", |sim| sim.connected().len() == 3 && is_plain(&sim.hosts[2])).end()
 }

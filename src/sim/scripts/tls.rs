@@ -1,10 +1,10 @@
 //! Rotations, written out.
 
-use crate::plan::trust::InstallFor;
+use crate::model::*;
 use crate::plan::*;
 use crate::sim::Checked;
 use crate::sim::event::{Command, Event, Fault};
-use crate::sim::rebuild::Deed;
+use crate::sim::recovery::RecoveryKind;
 use crate::sim::script::{Script, add, first_start, restart};
 use crate::sim::state::{Host, Sim, WITH_LEARNERS, WITHOUT_LEARNERS};
 use crate::sim::tls::TlsEvent::{self, Confirm, Deliver, Issue, Refuse, Relent, Secure, SwapCa};
@@ -18,7 +18,7 @@ impl Script {
     }
 
     fn at(self, stage: Option<Stage>) -> Self {
-        let reached = |sim: &Sim| Some(sim.tip.as_ref()?.ledger()?.rotation.as_ref()?.stage);
+        let reached = |sim: &Sim| Some(sim.tip.as_ref()?.state()?.rotation.as_ref()?.stage);
         self.expect(&format!("the stage {stage:?}"), |sim| reached(sim) == stage)
     }
 
@@ -101,7 +101,7 @@ fn new_leaves_are_tried_on_one_member_before_the_next_gets_them() -> Checked {
 fn leaves_that_fail_go_back_without_quorum_and_reach_no_other_member() -> Checked {
     let refused = renewed_everywhere(three()?, &[Refuse(0), Refuse(1), Refuse(2)])?;
     let failing = refused.until(installs(|it| matches!(it, InstallFor::GoingBack(_))))?;
-    let blind = World { sight: Sight::Blind, ..failing.world(failing.paused_node()) };
+    let blind = World { cluster_view: ClusterView::Unreachable, ..failing.world(failing.paused_node()) };
     assert!(matches!(plan(&blind).tls, Some(Ok(Step::Install(back))) if back.leaves == Thumbprint(0)));
 
     let halted = failing.resume()?.never(installs(|_| true))?;
@@ -145,10 +145,10 @@ fn a_swap_of_the_ca_waits_for_every_node_and_at_both_gates() -> Checked {
 
     let first_gate = partly.tls(&[Deliver(1)])?.then(Event::AgesPass)?.work()?;
     let world = first_gate.world(0);
-    assert!(trust::confirm(Scene::current(&world).unwrap(), Stage::ClientsReissued).is_err());
+    assert!(tls::confirm(Cluster::current(&world).unwrap(), Stage::ClientsReissued).is_err());
     let second_gate = first_gate.at(Some(Stage::ClientsTrust)).serving(1, &[1, 2]).tls(&[Confirm(1)])?;
     let world = second_gate.world(0);
-    assert_eq!(trust::confirm(Scene::current(&world).unwrap(), Stage::ClientsTrust), Ok(None));
+    assert_eq!(tls::confirm(Cluster::current(&world).unwrap(), Stage::ClientsTrust), Ok(None));
     let done = second_gate.at(Some(Stage::ClientsReissued)).serving(2, &[1, 2]).tls(&[Confirm(2)])?;
     done.at(None).serving(2, &[2]).end()
 }
@@ -193,7 +193,8 @@ fn a_node_that_was_off_throughout_finds_its_way_back() -> Checked {
 #[test]
 fn expired_certificates_are_replaced_without_quorum_and_only_then_restart_without_the_slot() -> Checked {
     let mut world = three()?.tls(&[Secure])?.world(0);
-    (world.sight, world.local.tls.offered) = (Sight::Blind, Some(Credentials::clone(&set(2, 1))));
+    (world.cluster_view, world.local.tls.offered) =
+        (ClusterView::Unreachable, Some(Credentials::clone(&set(2, 1))));
     assert_eq!(plan(&world).tls, None);
 
     world.local.tls.expired = true;
@@ -201,7 +202,7 @@ fn expired_certificates_are_replaced_without_quorum_and_only_then_restart_withou
     assert_eq!((install.leaves, install.trust), (Thumbprint(1), only(1).union(&only(2))));
 
     for (reload, restarts) in [(Some(Reload::InTurn), false), (install.reload, true)] {
-        world.memory.reload = reload;
+        world.node_state.reload = reload;
         assert_eq!(plan(&world).member == Some(Ok(Step::Launch(Launch::Restart))), restarts);
     }
     Ok(())
@@ -234,11 +235,15 @@ fn a_node_keeps_leaves_from_the_ca_that_a_rotation_is_bound_for() -> Checked {
     let switched = three()?.tls(&[SwapCa])?.tls(&[Confirm(0)])?;
     let reverted = switched.tls(&[Issue(1), Deliver(0), Deliver(1), Deliver(2)])?;
     let mut world = reverted.tls(&[Issue(2)])?.then(Event::Tls(Deliver(1)))?.world(1);
-    let Sight::Current(View { records: Ok(records), .. }) = &mut world.sight else { panic!("no quorum") };
-    std::sync::Arc::make_mut(records.ledger.as_mut().unwrap()).rotation.as_mut().unwrap().stage =
+    let ClusterView::Current(View { records: Ok(records), .. }) = &mut world.cluster_view else {
+        panic!("no quorum")
+    };
+    std::sync::Arc::make_mut(records.state.as_mut().unwrap()).rotation.as_mut().unwrap().stage =
         Stage::TrustBoth;
-    let Some(Ok(Step::Remember(memory))) = plan(&world).presence else { panic!("the stage is not noted") };
-    world.memory = memory;
+    let Some(Ok(Step::SaveState(node_state))) = plan(&world).presence else {
+        panic!("the stage is not noted")
+    };
+    world.node_state = node_state;
     assert!(!matches!(plan(&world).tls, Some(Ok(Step::Install(_)))));
     Ok(())
 }
@@ -253,7 +258,7 @@ fn one_trusts_both() -> Checked<Script> {
 fn a_joiner_that_is_reimaged_after_its_check_is_checked_again() -> Checked {
     let checked = one_trusts_both()?.scale(4)?.until(add)?;
     let reimaged = checked.fault(Fault::Reimage, 3)?.then(Event::Mend(3))?.alone(3)?;
-    reimaged.expect("no acceptance", |sim| sim.hosts[3].memory.invitation.is_none()).resume()?.end()
+    reimaged.expect("no acceptance", |sim| sim.hosts[3].node_state.invitation.is_none()).resume()?.end()
 }
 
 #[test]
@@ -271,7 +276,7 @@ fn a_joiner_needs_the_cas_and_the_leaves_that_the_first_stage_goes_on_with() -> 
     for (ca, trust, is_fit) in [(1, only(1), true), (2, only(2), false), (9, only(1).union(&only(9)), false)]
     {
         world.local.tls.installed = Some(Credentials { trust, ..Credentials::clone(&set(ca, 1)) });
-        assert_eq!(trust::obstacle(&world).is_none(), is_fit, "with leaves from CA {ca}");
+        assert_eq!(tls::obstacle(&world).is_none(), is_fit, "with leaves from CA {ca}");
     }
     Ok(())
 }
@@ -287,8 +292,8 @@ fn a_reimaged_node_prefers_the_word_of_a_warden_that_knows_of_its_secrets() -> C
 
 #[test]
 fn a_rotation_begins_anew_when_no_node_has_one_of_its_cas_any_more() -> Checked {
-    let lacking = one_trusts_both()?.with_ledger(|ledger| {
-        ledger.rotation.iter_mut().for_each(|rotation| rotation.both = rotation.both.union(&only(9)))
+    let lacking = one_trusts_both()?.with_state(|state| {
+        state.rotation.iter_mut().for_each(|rotation| rotation.both = rotation.both.union(&only(9)))
     });
     lacking.work()?.at(Some(Stage::ClientsTrust)).serving(1, &[1, 2]).end()
 }
@@ -299,7 +304,7 @@ fn a_recovery_just_after_a_rotation_began_still_waits_for_the_clients() -> Check
     let installing = swapped.until(|step| matches!(step, Step::Install(_)))?;
     let node = installing.paused_node();
     let alone = installing.act(node)?.fault(Fault::Destroy, 1 - node)?.then(Event::Raft(0))?;
-    alone.ask(Command::Rebuild(Deed::Recover), node)?.work()?.at(Some(Stage::ClientsTrust)).end()
+    alone.ask(Command::Recovery(RecoveryKind::Recover), node)?.work()?.at(Some(Stage::ClientsTrust)).end()
 }
 
 #[test]
@@ -307,7 +312,7 @@ fn a_coordinator_that_some_members_turn_away_does_not_hold_up_its_own_repair() -
     let swapped =
         three()?.then(Event::Tls(SwapCa))?.until(restart)?.resume()?.then(Event::Raft(0))?.alone(1)?;
     let reimaged = swapped.fault(Fault::Reimage, 0)?.then(Event::Raft(0))?.then(Event::Mend(0))?.alone(0)?;
-    let old = reimaged.world(0).memory.member.unwrap().id;
+    let old = reimaged.world(0).node_state.member.unwrap().id;
     let is_gone = |sim: &Sim| sim.tip.as_ref().is_some_and(|tip| tip.member(old).is_none());
     reimaged.work()?.expect("its removal", is_gone).end()
 }
@@ -324,10 +329,10 @@ fn no_joiner_brings_leaves_from_a_ca_that_a_member_may_yet_give_up() -> Checked 
     let mut world = one_trusts_both()?.world(3);
     let both = Credentials { trust: only(1).union(&only(2)), ..Credentials::clone(&set(2, 1)) };
     world.local.tls.installed = Some(both.clone());
-    assert!(trust::obstacle(&world).is_some());
+    assert!(tls::obstacle(&world).is_some());
 
     let mut world = at_the_first_gate_with_a_spare()?.world(3);
     world.local.tls.installed = Some(both);
-    assert_eq!(trust::obstacle(&world), None);
+    assert_eq!(tls::obstacle(&world), None);
     Ok(())
 }

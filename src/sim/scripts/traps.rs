@@ -5,7 +5,7 @@ use std::panic::catch_unwind;
 
 use strum::IntoEnumIterator;
 
-use crate::plan::{Guard, Launch, Step};
+use crate::model::{Guard, Launch, Step};
 use crate::sim::act::Ending;
 use crate::sim::event::{Command, Event, Fault};
 use crate::sim::script::{Script, add, first_start, promote, remove};
@@ -49,7 +49,7 @@ fn trap_for(guard: Guard) -> Checked<Script> {
             Script::cluster(old, 4, 3)?.drain(1)?.scale(4)?.work()
         }
         Guard::OneHolderAtATime => Script::cluster(new, 5, 5)?.drain(1)?.drain_refused(2),
-        Guard::LooseAddCounts => {
+        Guard::UnansweredAddCounts => {
             let on_its_way =
                 Script::cluster(old, 4, 3)?.scale(4)?.until(add)?.then(Event::Act(0, Ending::Delayed))?;
             on_its_way.scale(3)?.work()?.drain_refused(1)
@@ -106,17 +106,17 @@ fn trap_for(guard: Guard) -> Checked<Script> {
         | Guard::FailureIsPutBack
         | Guard::FailureHaltsRollout => super::rollout::trap_for(guard),
         Guard::FenceBeforeEntering
-        | Guard::WordForEachAbsentee
+        | Guard::WordForEachAbsentNode
         | Guard::RecoverOnlyWithoutQuorum
         | Guard::NewestSurvivor
-        | Guard::OneRebuildAtATime
+        | Guard::OneRecoveryAtATime
         | Guard::RestartCallsOff
         | Guard::FollowOnlyWithQuorum
         | Guard::FollowOnlyDescendant
         | Guard::FenceOutlastsSilence => super::bad_days::trap_for(guard),
         Guard::UnreadableIsNotLost => Script::cluster(new, 3, 3)?.fault(Fault::Unreadable, 2)?.work(),
-        Guard::MajorityDuringDefrag | Guard::DefragmentOnlyFollowers | Guard::ReliefInTurns => {
-            super::upkeep::trap_for(guard)
+        Guard::MajorityDuringDefrag | Guard::DefragmentOnlyFollowers | Guard::NospaceInTurns => {
+            super::maintenance::trap_for(guard)
         }
         Guard::FoundOnlyAlone => {
             let founded =
@@ -138,13 +138,15 @@ fn harm_without(guard: Guard) -> &'static str {
         | RemovalSafeEitherWay
         | MajorityAfterStop
         | HolderCountsAsDown
-        | LooseAddCounts
+        | UnansweredAddCounts
         | JoinAsLearner
         | AddOnlyWhenAllHealthy
         | PromoteOnlyCaughtUp
         | MajorityDuringDefrag => "promise 1",
-        OneHolderAtATime | ReliefInTurns => "promise 3",
-        FenceBeforeEntering | WordForEachAbsentee | OneRebuildAtATime | FenceOutlastsSilence => "promise 4",
+        OneHolderAtATime | NospaceInTurns => "promise 3",
+        FenceBeforeEntering | WordForEachAbsentNode | OneRecoveryAtATime | FenceOutlastsSilence => {
+            "promise 4"
+        }
         RetireNeedsQuorum | RestartCallsOff | FollowOnlyWithQuorum | FollowOnlyDescendant => "promise 5",
         BootNeedsSuccessor | ReplaceOnlyOverdue | CountOnlyWithQuorum | UnreadableIsNotLost => "promise 6",
         JoinerAwaitsClearance | UndoOnlyUncleared | NewestSurvivor => "acknowledged writes are lost",
@@ -231,7 +233,7 @@ fn a_drained_node_is_not_replaced_and_takes_no_member() -> Checked {
         .then(Event::AgesPass)?;
     rebooting
         .work()?
-        .expect("no replacement", |sim| sim.hosts[3].memory.member.is_none() && voters(sim) == 3)
+        .expect("no replacement", |sim| sim.hosts[3].node_state.member.is_none() && voters(sim) == 3)
         .end()?;
     let spare = Script::cluster(WITH_LEARNERS, 4, 3)?.drain(3)?.scale(4)?.work()?;
     spare.expect("no growth", |sim| voters(sim) == 3).end()
@@ -253,6 +255,6 @@ fn a_join_goes_ahead_of_a_restart_that_would_pause_two_voters() -> Checked {
 fn asking_to_replace_the_member_of_a_drained_node_that_is_still_up_keeps_its_hold() -> Checked {
     let drained = Script::cluster(WITH_LEARNERS, 3, 3)?.drain(1)?.fault(Fault::KillMember, 1)?;
     let asked = drained.ask(Command::ReplaceOwnMember, 1)?;
-    let is_held = |ledger: &crate::plan::Ledger| !ledger.condemned.is_empty() && ledger.slot.is_some();
-    asked.expect("the hold", |sim| sim.tip.iter().flat_map(|tip| tip.ledger()).all(is_held)).end()
+    let is_held = |state: &crate::model::ClusterState| !state.condemned.is_empty() && state.slot.is_some();
+    asked.expect("the hold", |sim| sim.tip.iter().flat_map(|tip| tip.state()).all(is_held)).end()
 }

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 /// An empty database, with the wardens' records in it, is above any smaller quota.
-const LEAST_QUOTA: i64 = 1_000_000;
+const MIN_QUOTA: i64 = 1_000_000;
 
 /// Go's names, without their `TLS_`.
 const CIPHER_SUITES: [&str; 27] = [
@@ -62,7 +62,7 @@ impl Kind {
             Self::Duration => is_duration(value),
             Self::OneOf(words) => words.contains(&value),
             Self::Retention => value.parse::<u32>().is_ok() || is_duration(value),
-            Self::Quota => integer(value).is_some_and(|bytes| !(1..LEAST_QUOTA).contains(&bytes)),
+            Self::Quota => integer(value).is_some_and(|bytes| !(1..MIN_QUOTA).contains(&bytes)),
             Self::CipherSuites => value
                 .split(',')
                 .all(|suite| suite.strip_prefix("TLS_").is_some_and(|suite| CIPHER_SUITES.contains(&suite))),
@@ -92,7 +92,7 @@ impl Kind {
             Self::Duration => "a duration in ms, s, m or h, such as 500ms or 1h30m".into(),
             Self::OneOf(words) => words.join(" or "),
             Self::Retention => "a whole number, or a duration in s, m or h".into(),
-            Self::Quota => format!("a number of bytes from {LEAST_QUOTA}, with no unit: 8589934592 is 8 GiB"),
+            Self::Quota => format!("a number of bytes from {MIN_QUOTA}, with no unit: 8589934592 is 8 GiB"),
             Self::CipherSuites => {
                 "Go's names, such as TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256, with only commas between".into()
             }

@@ -5,7 +5,7 @@ use super::spec::read_spec;
 use super::tree::Node;
 use crate::spec::error::excerpt;
 use crate::spec::names::check_cluster_name;
-use crate::spec::{Cluster, SpecError};
+use crate::spec::{EtcdCluster, SpecError};
 
 const BARE_SPEC_NAME: &str = "kube-etcd";
 
@@ -43,7 +43,7 @@ struct Contents<'a> {
     others: Vec<String>,
 }
 
-pub(super) fn read_cluster(documents: &[Node], notes: &Notes) -> Result<Cluster, SpecError> {
+pub(super) fn read_cluster(documents: &[Node], notes: &Notes) -> Result<EtcdCluster, SpecError> {
     let mut contents = Contents::default();
     for document in documents {
         contents.add(Field::root(document, notes))?;
@@ -51,7 +51,7 @@ pub(super) fn read_cluster(documents: &[Node], notes: &Notes) -> Result<Cluster,
     match contents.clusters.as_slice() {
         [] => Err(no_cluster(&contents.others)),
         [only] if is_bare_spec(only) => {
-            Ok(Cluster { name: BARE_SPEC_NAME.to_owned(), spec: read_spec(only)? })
+            Ok(EtcdCluster { name: BARE_SPEC_NAME.to_owned(), spec: read_spec(only)? })
         }
         [only] => read_resource(only),
         [first, second, ..] => {
@@ -90,14 +90,14 @@ fn is_bare_spec(document: &Field) -> bool {
     ["apiVersion", "kind", "metadata", "spec"].iter().all(|key| document.get(key).is_empty())
 }
 
-fn read_resource(resource: &Field) -> Result<Cluster, SpecError> {
+fn read_resource(resource: &Field) -> Result<EtcdCluster, SpecError> {
     let [api_version, kind, metadata, spec, _status] =
         resource.fields(["apiVersion", "kind", "metadata", "spec", "status"])?;
     if let Some(missing) = [api_version, kind].iter().find(|field| field.is_empty()) {
         return Err(missing.error("is missing", use_current_type()));
     }
     let [name, ..] = metadata.fields(METADATA_FIELDS)?;
-    Ok(Cluster {
+    Ok(EtcdCluster {
         name: name.parse(|name| check_cluster_name(name).map(|()| name.to_owned()))?,
         spec: read_spec(&spec.required()?.clone().into_root())?,
     })

@@ -3,12 +3,12 @@
 
 mod document;
 mod field;
+mod maintenance;
 mod pod;
 mod security;
 mod spec;
 mod text;
 mod tree;
-mod upkeep;
 
 #[cfg(test)]
 mod tests;
@@ -21,11 +21,11 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use self::field::Notes;
-use super::{Cluster, Spec, SpecError};
+use super::{EtcdCluster, Spec, SpecError};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Reading {
-    pub cluster: Cluster,
+    pub cluster: EtcdCluster,
     /// Each begins with the field that it is about.
     pub warnings: Vec<String>,
     /// The flags that are written as false. The spec does not tell those from the ones that are left out.

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::field::{Field, Ignored};
+use super::maintenance::{read_backup, read_defrag};
 use super::pod::{self, ONE_MEMBER_A_NODE, read_pod};
-use super::upkeep::{read_backup, read_defrag};
 use crate::spec::error::malformed;
 use crate::spec::{Healing, SecretNames, SelfHosted, Spec, SpecError, Tls, Upgrade, VersionReq};
 

@@ -10,7 +10,7 @@ const ONLY: &[&str] = &[];
 /// By the name of a field, the paths below it that say which object it holds. `NAME/*` is each entry of a map or
 /// a list, and `*` in a path is any item. A test requires a row for each optional object and each map of objects.
 pub const IDENTITIES: &[(&str, &[&str])] = &[
-    // The ledger.
+    // The cluster state.
     ("operation", &["task/join/name", "task/remove/*/member", "task/readdress"]),
     ("owner", WHOLE),
     ("remove/*", &["member"]),

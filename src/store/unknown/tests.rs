@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::plan::*;
+use crate::model::*;
 use crate::spec::Spec;
 use crate::store::Event;
 use crate::store::envelope;
@@ -40,7 +40,7 @@ fn lost<T: Serialize + DeserializeOwned + PartialEq>(
     before.into_iter().filter(|place| !after.contains(place)).collect()
 }
 
-fn ledger(task: Value) -> Value {
+fn state(task: Value) -> Value {
     json!({
         "later": {"deep": [1, {"er": null}]}, "nextOrdinal": 2, "bootMembers": [], "condemned": [], "looseAdds": {},
         "seats": {"a": {"node": "one", "later": 1}, "b": {"node": "two", "later": 2}},
@@ -52,26 +52,26 @@ fn ledger(task: Value) -> Value {
 
 fn joining() -> Value {
     let join = json!({"name": "c-2", "node": "three", "peerUrl": "u", "role": "learner", "stage": "adding", "later": 7});
-    ledger(json!({"join": join}))
+    state(json!({"join": join}))
 }
 
-fn task(ledger: &mut Ledger) -> &mut Task {
-    &mut ledger.operation.as_mut().unwrap().task
+fn task(state: &mut ClusterState) -> &mut Task {
+    &mut state.operation.as_mut().unwrap().task
 }
 
-fn join(ledger: &mut Ledger) -> &mut Join {
-    let Task::Join(join) = task(ledger) else { panic!("no join") };
+fn join(state: &mut ClusterState) -> &mut Join {
+    let Task::Join(join) = task(state) else { panic!("no join") };
     join
 }
 
 #[test]
 fn they_stay_at_every_depth_while_their_objects_change() {
-    let edit = |ledger: &mut Ledger| {
-        ledger.next_ordinal += 1;
-        ledger.seats.values_mut().for_each(|seat| seat.misplaced = true);
-        ledger.upkeep.defrag.insert(MemberId(0xa), DefragRequest::Asked { allow_pause: true });
-        ledger.operation.as_mut().unwrap().owner.run = RunId(2);
-        join(ledger).stage = JoinStage::Promoting(MemberId(0xc));
+    let edit = |state: &mut ClusterState| {
+        state.next_ordinal += 1;
+        state.assignments.values_mut().for_each(|assignment| assignment.misplaced = true);
+        state.maintenance.defrag.insert(MemberId(0xa), DefragRequest::Asked { allow_pause: true });
+        state.operation.as_mut().unwrap().owner.run = RunId(2);
+        join(state).stage = JoinStage::Promoting(MemberId(0xc));
     };
     assert_eq!(lost(&joining(), edit), [""; 0]);
     assert_eq!(rewritten(&joining(), edit)["later"], joining()["later"]);
@@ -80,24 +80,28 @@ fn they_stay_at_every_depth_while_their_objects_change() {
 #[test]
 fn they_go_with_their_objects_and_never_pass_to_a_successor() {
     let of_join = ["/operation", "/operation/task/join"];
-    assert_eq!(lost(&joining(), |it: &mut Ledger| it.operation = None), of_join);
+    assert_eq!(lost(&joining(), |it: &mut ClusterState| it.operation = None), of_join);
     assert_eq!(lost(&joining(), |it| join(it).name = "c-3".into()), of_join);
     assert_eq!(lost(&joining(), |it| *task(it) = Task::Remove(vec![])), of_join);
-    assert_eq!(lost(&joining(), |it: &mut Ledger| _ = it.seats.remove(&MemberId(0xa))), ["/seats/a"]);
     assert_eq!(
-        lost(&joining(), |it: &mut Ledger| it.slot.as_mut().unwrap().member = MemberId(0xb)),
+        lost(&joining(), |it: &mut ClusterState| _ = it.assignments.remove(&MemberId(0xa))),
+        ["/seats/a"]
+    );
+    assert_eq!(
+        lost(&joining(), |it: &mut ClusterState| it.slot.as_mut().unwrap().member = MemberId(0xb)),
         ["/slot"]
     );
-    let fail =
-        |it: &mut Ledger| _ = it.upkeep.defrag.insert(MemberId(0xa), DefragRequest::Failed("no".into()));
+    let fail = |it: &mut ClusterState| {
+        _ = it.maintenance.defrag.insert(MemberId(0xa), DefragRequest::Failed("no".into()))
+    };
     assert_eq!(lost(&joining(), fail), ["/upkeep/defrag/a/asked"]);
 }
 
 #[test]
 fn they_follow_an_item_that_moves_in_its_list() {
-    let stored = ledger(json!({"remove": [{"member": "a", "name": "c-0", "cause": "surplus", "later": 7}]}));
+    let stored = state(json!({"remove": [{"member": "a", "name": "c-0", "cause": "surplus", "later": 7}]}));
     let repair = Removal { member: MemberId(0xb), name: "c-1".into(), cause: Cause::DataLost };
-    let overtaken = rewritten(&stored, |it: &mut Ledger| {
+    let overtaken = rewritten(&stored, |it: &mut ClusterState| {
         *task(it) = Task::Remove([std::slice::from_ref(&repair), it.removals()].concat())
     });
     assert_eq!(places("", &overtaken["operation"]), ["", "/task/remove/1"]);
@@ -130,8 +134,8 @@ fn a_member_does_not_inherit_those_of_the_nodes_last_member() {
     let settings = json!({"site": site, "version": "3.5.0", "pod": {}, "later": 1});
     let member = json!({"id": "a", "name": "c-0", "settings": settings, "life": "unborn", "outdated": false, "later": 2});
     let stored = json!({"founding": false, "member": member, "later": 3});
-    assert_eq!(lost(&stored, |it: &mut Memory| *it = it.sealed()), [""; 0]);
-    let succeed = |it: &mut Memory| *it = it.with_member(|own| own.id = MemberId(0xb));
+    assert_eq!(lost(&stored, |it: &mut NodeState| *it = it.sealed()), [""; 0]);
+    let succeed = |it: &mut NodeState| *it = it.with_member(|own| own.id = MemberId(0xb));
     assert_eq!(lost(&stored, succeed), ["/member", "/member/settings"]);
 }
 

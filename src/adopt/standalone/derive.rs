@@ -1,0 +1,220 @@
+//! From what a manifest or a unit says to a spec and a site, with every setting accounted for.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use url::Url;
+
+use super::options::{is_on, name_of};
+use super::{Findings, Found, Secrets};
+use crate::etcd::canonical_url;
+use crate::model::Site;
+use crate::spec::{self, EnvVar, Pod, Spec};
+
+pub struct Derived {
+    /// Without its size and its TLS.
+    pub spec: Spec,
+    pub site: Site,
+    /// It has a metrics port already.
+    pub has_metrics: bool,
+    pub data_dir: PathBuf,
+    pub secrets: Option<Secrets>,
+    pub findings: Findings,
+}
+
+/// An `http(s)://HOST:PORT`.
+struct Endpoint {
+    tls: bool,
+    host: String,
+    port: u16,
+}
+
+impl Endpoint {
+    fn parse(text: &str) -> Option<Self> {
+        let url = Url::parse(&canonical_url(text).ok()?).ok()?;
+        let host = url.host_str()?.trim_matches(['[', ']']).into();
+        Some(Self { tls: url.scheme() == "https", host, port: url.port_or_known_default()? })
+    }
+
+    fn address(&self) -> Option<SocketAddr> {
+        let ip =
+            if self.host == "localhost" { Some(Ipv4Addr::LOCALHOST.into()) } else { self.host.parse().ok() };
+        Some(SocketAddr::new(ip?, self.port))
+    }
+}
+
+impl Found {
+    /// `resolve` gives this host's address by a name. The ports are for where the member has none.
+    pub fn derive(
+        &mut self,
+        resolve: impl Fn(&str) -> Result<IpAddr>,
+        metrics_port: u16,
+        warden_port: u16,
+    ) -> Result<Derived> {
+        let mut used = vec![];
+        if let Some(file) = self.options.take("config-file") {
+            used.push(self.on_host(&file)?);
+            self.options.replace_with_file(&self.on_host(&file)?)?;
+        }
+        ensure!(
+            !self.options.take("force-new-cluster").is_some_and(|it| is_on(&it)),
+            "force-new-cluster is set, so its next start would drop the other members\n  fix: remove it, and restart etcd"
+        );
+        ensure!(
+            self.options.take("wal-dir").is_none(),
+            "wal-dir is set, and a warden keeps the log with the data\n  \
+             fix: stop etcd, move the log to member/wal in the data directory, and start it without wal-dir"
+        );
+        let name = self.options.take("name").unwrap_or("default".into());
+        let data_dir = self.options.take("data-dir").unwrap_or(format!("{name}.etcd"));
+        let data_dir = self.on_host(&data_dir).context("its data is not on this host")?;
+        let has_metrics = self.options.0.contains_key("ETCD_LISTEN_METRICS_URLS");
+        let site = self.site(resolve, metrics_port, warden_port)?;
+        let secrets = site.tls.then(|| Secrets::of(self)).transpose()?;
+
+        used.extend(secrets.iter().flat_map(Secrets::files).chain([&data_dir]).cloned());
+        for (inside, _) in self.mounts.iter().filter(|(_, host)| !used.iter().any(|it| it.starts_with(host)))
+        {
+            let why = "the member's pod mounts only its data and its certificates";
+            self.findings.lose(inside.display().to_string(), why);
+        }
+        let mut spec = self.spec.clone();
+        spec.pod.etcd_env = self.tuning(site.tls);
+        spec.check()?;
+        Ok(Derived { spec, site, has_metrics, data_dir, secrets, findings: self.findings.clone() })
+    }
+
+    fn site(
+        &mut self,
+        resolve: impl Fn(&str) -> Result<IpAddr>,
+        metrics_port: u16,
+        warden_port: u16,
+    ) -> Result<Site> {
+        let mut urls = |flag: &'static str, default: &str| {
+            let list = self.options.take(flag).unwrap_or(default.into());
+            let urls = list.split(',').map(str::trim).filter(|url| !url.is_empty());
+            (flag, urls.map(|url| (url.to_owned(), Endpoint::parse(url))).collect::<Vec<_>>())
+        };
+        let (peers, clients) = ("http://localhost:2380", "http://localhost:2379");
+        let (_, advertised_peers) = urls("initial-advertise-peer-urls", peers);
+        let advertised = urls("advertise-client-urls", clients);
+        let listening = [
+            urls("listen-peer-urls", peers),
+            urls("listen-client-urls", clients),
+            urls("listen-metrics-urls", ""),
+        ];
+        let [(_, Some(peer))] = &advertised_peers[..] else {
+            bail!("initial-advertise-peer-urls is not one http or https URL, which a warden's member has");
+        };
+        let candidates =
+            advertised.1.iter().filter_map(|(_, url)| url.as_ref()).filter(|url| url.tls == peer.tls);
+        let client = candidates.min_by_key(|url| url.host != peer.host).context(
+            "it has TLS for its clients or for its peers only, and a warden's member has it for both or for neither",
+        )?;
+        let bound = |index: usize| listening[index].1.iter().filter_map(|(_, url)| url.as_ref()?.address());
+        let bound_peer = bound(0).map(|it| it.ip()).find(|ip| !ip.is_unspecified());
+        let ip = match bound_peer.filter(|_| peer.host.parse::<IpAddr>().is_err()) {
+            Some(ip) => ip,
+            None => resolve(&peer.host)?,
+        };
+        let site = Site {
+            host: peer.host.clone(),
+            ip,
+            tls: peer.tls,
+            client_port: client.port,
+            peer_port: peer.port,
+            metrics_port: bound(2).next().map_or(metrics_port, |it| it.port()),
+            warden_port,
+        };
+
+        let local = site.loopback();
+        let kept: [(bool, Vec<SocketAddr>); 3] = [
+            (site.tls, vec![(ip, site.peer_port).into()]),
+            (site.tls, vec![(ip, site.client_port).into(), (local, site.client_port).into()]),
+            (false, vec![(local, site.metrics_port).into()]),
+        ];
+        for ((flag, urls), (tls, kept)) in listening.iter().zip(kept) {
+            let is_kept =
+                |url: &Endpoint| url.tls == tls && url.address().is_some_and(|it| kept.contains(&it));
+            let lost =
+                urls.iter().filter(|(_, url)| !url.as_ref().is_some_and(is_kept)).map(|(text, _)| &**text);
+            let (lost, kept) = (lost.collect::<Vec<_>>().join(","), kept.iter().map(ToString::to_string));
+            if !lost.is_empty() {
+                let kept = kept.collect::<Vec<_>>().join(" and ");
+                self.findings
+                    .lose(*flag, format!("the member would listen on {kept} only, and not on {lost}"));
+            }
+        }
+        if advertised.1.iter().any(|(text, _)| canonical_url(text) != Ok(site.client_url())) {
+            self.findings
+                .lose(advertised.0, format!("the member would advertise {} only", site.client_url()));
+        }
+        Ok(site)
+    }
+
+    /// All that is left of the options, as far as `pod.etcdEnv` may hold it.
+    fn tuning(&mut self, tls: bool) -> Vec<EnvVar> {
+        let mut carried = vec![];
+        let minor = self.spec.version.map_or(0, |version| version.minor());
+        for (name, value) in std::mem::take(&mut self.options.0) {
+            let (setting, variable) = (name_of(&name), EnvVar { name, value });
+            let is_as_the_wardens = match setting.as_str() {
+                "strict-reconfig-check" => is_on(&variable.value),
+                "pre-vote" => is_on(&variable.value) || minor < 4,
+                "initial-election-tick-advance" => is_on(&variable.value) == (minor > 3),
+                // A trusted CA alone makes etcd ask for a certificate, and without TLS none of these counts.
+                "client-cert-auth" | "peer-client-cert-auth" | "auto-tls" | "peer-auto-tls" => true,
+                "cert-file" | "key-file" | "trusted-ca-file" | "peer-cert-file" | "peer-key-file" => !tls,
+                "peer-trusted-ca-file" => !tls,
+                "log-output" | "log-outputs" => variable.value.split(',').all(is_stream),
+                _ => variable.value.is_empty(),
+            };
+            if ["initial-cluster", "discovery", "proxy"].iter().any(|start| setting.starts_with(start)) {
+                self.findings.replaced.push(setting);
+            } else if is_as_the_wardens {
+                continue;
+            } else if let Some(why) = variable.refusal(minor) {
+                self.findings.lose(setting, why);
+            } else if names_a_file(&setting, &variable.value) {
+                self.findings.lose(setting, "it names a file, which the member could not reach");
+            } else {
+                carried.push(variable);
+            }
+        }
+        carried
+    }
+}
+
+fn is_stream(output: &str) -> bool {
+    ["default", "stderr", "stdout", "systemd/journal"].contains(&output)
+}
+
+fn names_a_file(setting: &str, value: &str) -> bool {
+    setting.ends_with("-file") || value.split([',', '=']).any(|part| part.starts_with('/'))
+}
+
+impl Derived {
+    /// A later member runs as the cluster's spec says, so whatever only its own configuration says is lost.
+    pub fn compare_with(&mut self, live: &Spec) {
+        let live_env = live.etcd_env();
+        for EnvVar { name, value } in
+            self.spec.pod.etcd_env.iter().filter(|it| live_env.get(&it.name) != Some(&it.value))
+        {
+            let theirs =
+                live_env.get(name).map_or("does not set it".into(), |theirs| format!("says {theirs:?}"));
+            self.findings
+                .lose(name_of(name), format!("it is {value:?} here, and the cluster's spec {theirs}"));
+        }
+        let rest = |spec: &Spec| Spec {
+            repository: spec.repository.clone(),
+            image_tag: spec.image_tag.clone(),
+            pod: Pod { etcd_env: vec![], ..spec.pod.clone() },
+            ..Spec::of_size(1)
+        };
+        for change in spec::diff(&rest(&self.spec), &rest(live)).iter().filter(|change| change.old.is_some())
+        {
+            self.findings.lose(&change.field, format!("the cluster's spec differs ({change})"));
+        }
+    }
+}

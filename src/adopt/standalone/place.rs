@@ -1,0 +1,152 @@
+//! Parking a standalone manifest or unit where it cannot start, and starting it. Each is safe to repeat.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::unit::{property, systemctl};
+use crate::etcd::{Contents, DataDir};
+use crate::fs::{remove_durably, write_atomically};
+use crate::runtime::{static_pod, systemd};
+
+/// A drop-in and not a mask, because Debian's package lifts a mask when it is upgraded.
+const PARKING: &str = "\
+# etcd-warden has taken this etcd over. `etcd-warden release` is the way back.
+[Unit]
+RefuseManualStart=yes
+ConditionPathExists=!/
+";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Place {
+    Pod {
+        manifest: PathBuf,
+        #[serde(default)]
+        name: Option<String>,
+    },
+    Unit {
+        name: String,
+        /// For one that `release` writes.
+        text: Option<String>,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Standalone {
+    pub place: Place,
+    /// Where a manifest is kept while it is out of the kubelet's sight.
+    pub parked: PathBuf,
+    pub data_dir: PathBuf,
+    /// The user and the group that it needs its data to belong to.
+    pub owner: (u32, u32),
+}
+
+impl std::fmt::Display for Place {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Pod { manifest, .. } => manifest.display().fmt(f),
+            Self::Unit { name, .. } => name.fmt(f),
+        }
+    }
+}
+
+impl Standalone {
+    pub fn is_running(&self) -> Result<bool> {
+        static_pod::is_locked(&self.data_dir)
+            .with_context(|| format!("cannot look into {}", self.data_dir.display()))
+    }
+
+    /// The file that keeps it, or keeps it down.
+    pub fn parking_place(&self) -> Result<PathBuf> {
+        Ok(match &self.place {
+            Place::Pod { .. } => self.parked.clone(),
+            Place::Unit { name, .. } => systemd::unit_dir()?.join(format!("{name}.d/zz-parked.conf")),
+        })
+    }
+
+    pub fn keep_manifest(&self, bytes: &[u8]) -> Result<()> {
+        write(&self.parked, bytes, 0o600)
+    }
+
+    pub async fn park(&self) -> Result<()> {
+        match &self.place {
+            Place::Pod { manifest, .. } => {
+                match fs::read(manifest) {
+                    Err(error) if error.kind() == ErrorKind::NotFound => {}
+                    bytes => {
+                        self.keep_manifest(&bytes.with_context(|| format!("cannot read {}", self.place))?)?
+                    }
+                }
+                remove_durably(manifest)?;
+                static_pod::wait_for_exit(|| Ok(!self.is_running()?)).await
+            }
+            Place::Unit { name, .. } => {
+                write(&self.parking_place()?, PARKING.as_bytes(), 0o644)?;
+                systemctl(&["daemon-reload"]).await?;
+                if property(name, "LoadState").await? == "loaded" {
+                    systemctl(&["stop", "--", name]).await?;
+                    systemctl(&["reset-failed", "--", name]).await.ok();
+                }
+                anyhow::ensure!(
+                    !self.is_running()?,
+                    "{name} has stopped, but some process still has its data open"
+                );
+                Ok(())
+            }
+        }
+    }
+
+    pub fn is_parked(&self) -> Result<bool> {
+        Ok(match &self.place {
+            Place::Pod { manifest, .. } => !manifest.try_exists()?,
+            Place::Unit { .. } => self.parking_place()?.try_exists()?,
+        })
+    }
+
+    pub async fn start(&self) -> Result<()> {
+        // Its own configuration may say `new`, and would found an empty cluster where the API server dials.
+        anyhow::ensure!(
+            matches!(DataDir(self.data_dir.clone()).contents()?, Contents::Member { .. }),
+            "{} holds no member's data any more, so {} stays parked\n  fix: mount its disk again",
+            self.data_dir.display(),
+            self.place
+        );
+        systemd::give(&self.data_dir, self.owner)?;
+        match &self.place {
+            Place::Pod { manifest, .. } if manifest.exists() => Ok(()),
+            Place::Pod { manifest, .. } => {
+                let bytes = fs::read(&self.parked)
+                    .with_context(|| format!("cannot read {}", self.parked.display()))?;
+                write(manifest, &bytes, 0o600)
+            }
+            Place::Unit { name, text } => {
+                if let Some(text) = text {
+                    write(&systemd::unit_dir()?.join(name), text.as_bytes(), 0o644)?;
+                    systemctl(&["enable", "--no-reload", "--", name]).await?;
+                }
+                remove_durably(&self.parking_place()?)?;
+                systemctl(&["daemon-reload"]).await?;
+                // etcd tells systemd that it is ready only once it has quorum.
+                systemctl(&["start", "--no-block", "--", name]).await.map(drop)
+            }
+        }
+    }
+
+    /// Says so if it keeps exiting. A kubelet does not tell.
+    pub async fn failing(&self) -> Option<String> {
+        let Place::Unit { name, .. } = &self.place else { return None };
+        let restarts: u32 = property(name, "NRestarts").await.ok()?.parse().ok()?;
+        (restarts >= 2).then(|| format!("it keeps exiting; see `journalctl -u {name}`"))
+    }
+}
+
+fn write(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    let written =
+        fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| write_atomically(path, bytes, mode));
+    written.with_context(|| format!("cannot write {}", path.display()))
+}

@@ -1,0 +1,183 @@
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use super::*;
+
+/// As `kubeadm init phase etcd local` wrote it.
+const KUBEADM: &str = include_str!("../../../tests/fixtures/adopt/kubeadm-1.34.yaml");
+const LAST_FLAG: &str = "    - --watch-progress-notify-interval=5s\n";
+
+fn derive_manifest(text: &str) -> Result<Derived> {
+    let folder = tempfile::tempdir()?;
+    std::fs::write(folder.path().join("etcd.yaml"), text)?;
+    read_manifest(&folder.path().join("etcd.yaml"))?.derive(|host| Ok(host.parse()?), 2381, 2390)
+}
+
+fn with_flags(flags: &str) -> Result<Derived> {
+    let lines: String = flags.split(' ').map(|flag| format!("    - \"{flag}\"\n")).collect();
+    derive_manifest(&KUBEADM.replace(LAST_FLAG, &format!("{LAST_FLAG}{lines}")))
+}
+
+fn losses(derived: &Derived) -> Vec<&str> {
+    derived.findings.losses.keys().map(String::as_str).collect()
+}
+
+fn map(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
+    pairs.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect()
+}
+
+#[test]
+fn kubeadms_manifest_is_carried_over_whole() -> Result<()> {
+    for text in [KUBEADM.to_owned(), format!("\u{feff}{}", KUBEADM.replace('\n', " \r\n"))] {
+        let derived = derive_manifest(&text)?;
+        let Derived { spec, site, .. } = &derived;
+        assert_eq!(losses(&derived), [""; 0]);
+        assert_eq!(spec.version, "3.6.5".parse().ok());
+        assert_eq!(spec.image_tag.as_deref(), Some("{version}-0"));
+        let tuning = [
+            ("ETCD_FEATURE_GATES", "InitialCorruptCheck=true"),
+            ("ETCD_SNAPSHOT_COUNT", "10000"),
+            ("ETCD_WATCH_PROGRESS_NOTIFY_INTERVAL", "5s"),
+        ];
+        assert_eq!(spec.etcd_env(), map(&tuning));
+        assert_eq!(spec.pod.resources.requests, map(&[("cpu", "100m"), ("memory", "100Mi")]));
+        assert_eq!(
+            [site.client_url(), site.peer_url()],
+            ["https://192.0.2.1:2379", "https://192.0.2.1:2380"]
+        );
+        assert!(derived.findings.replaced.contains(&"livenessProbe".into()));
+    }
+    Ok(())
+}
+
+#[test]
+fn paths_are_the_hosts() -> Result<()> {
+    let moved = KUBEADM.replace("      path: /var/lib/etcd\n", "      path: /mnt/fast disk\n");
+    let derived =
+        derive_manifest(&moved.replace("--data-dir=/var/lib/etcd", "--data-dir=/var/lib/etcd/$$main/"))?;
+    assert_eq!(derived.data_dir, Path::new("/mnt/fast disk/$main"));
+    Ok(())
+}
+
+#[test]
+fn what_cannot_be_carried_over_is_named() -> Result<()> {
+    for (flag, setting) in [
+        ("--listen-client-urls=https://0.0.0.0:2379", "listen-client-urls"),
+        ("--listen-client-urls=https://192.0.2.1:2379,http://127.0.0.1:2379", "listen-client-urls"),
+        ("--listen-client-urls=https://192.0.2.1:2379,unix://etcd.sock", "listen-client-urls"),
+        ("--listen-metrics-urls=http://192.0.2.1:2381", "listen-metrics-urls"),
+        ("--advertise-client-urls=https://192.0.2.1:2379,https://etcd.example:2379", "advertise-client-urls"),
+        ("--strict-reconfig-check=false", "strict-reconfig-check"),
+        ("--client-crl-file=revoked.pem", "client-crl-file"),
+        ("--peer-client-cert-file=/etc/kubernetes/pki/etcd/other.crt", "peer-client-cert-file"),
+        ("--log-outputs=stderr,etcd.log", "log-outputs"),
+        ("--auth-token=jwt,pub-key=/etc/jwt.pub", "auth-token"),
+    ] {
+        assert_eq!(losses(&with_flags(flag)?), [setting], "{flag}");
+    }
+    let more = "  tolerations: [{operator: Exists}]\n  hostNetwork: true\n";
+    let text = KUBEADM.replace("  hostNetwork: true\n", more).replace("3.6.5-0", "3.6.5-0@sha256:00");
+    assert_eq!(losses(&derive_manifest(&text)?), ["image-digest", "tolerations"]);
+    Ok(())
+}
+
+#[test]
+fn what_no_consent_makes_safe_is_refused() {
+    for (flag, cause) in [
+        ("--force-new-cluster", "force-new-cluster is set"),
+        ("--wal-dir=/var/lib/etcd/log", "wal-dir is set"),
+        ("--data-dir=/data", "no hostPath volume"),
+        ("--trusted-ca-file=", "trusted-ca-file is not set"),
+        ("--advertise-client-urls=http://192.0.2.1:2379", "for its peers only"),
+        ("--initial-advertise-peer-urls=https://192.0.2.1:2380,https://192.0.2.1:7001", "not one"),
+        ("--name=$(NODE)", "write the value out"),
+    ] {
+        let error = format!("{:#}", with_flags(flag).err().expect(flag));
+        assert!(error.contains(cause), "{flag}: {error}");
+    }
+}
+
+#[test]
+fn flags_are_read_in_each_of_gos_spellings() -> Result<()> {
+    let args =
+        "-name a --enable-pprof --quota-backend-bytes -1 --cors=x=y --debug".split(' ').map(String::from);
+    let options = Options::new(&args.collect::<Vec<_>>(), map(&[("ETCD_NAME", "b"), ("ETCD_WAL_DIR", "")]))?;
+    let expected = [
+        ("ETCD_CORS", "x=y"),
+        ("ETCD_DEBUG", "true"),
+        ("ETCD_ENABLE_PPROF", "true"),
+        ("ETCD_NAME", "a"),
+        ("ETCD_QUOTA_BACKEND_BYTES", "-1"),
+    ];
+    assert_eq!(options.0, map(&expected));
+    Ok(())
+}
+
+#[test]
+fn a_configuration_file_replaces_flags_and_variables() -> Result<()> {
+    let file = tempfile::NamedTempFile::new()?;
+    let text = "\u{feff}wal-dir:\r\nelection-timeout: 2000\r\ngrpc-keepalive-timeout: 20000000000\r\n\
+        log-outputs: [stderr, stdout]\r\npeer-transport-security:\r\n  cert-file: /a.crt\r\n  key-file:\r\n";
+    std::fs::write(&file, text)?;
+    let mut options = Options(map(&[("ETCD_NAME", "ignored"), ("GOGC", "50")]));
+    options.replace_with_file(file.path())?;
+    let expected = [
+        ("ETCD_ELECTION_TIMEOUT", "2000"),
+        ("ETCD_GRPC_KEEPALIVE_TIMEOUT", "20000000000ns"),
+        ("ETCD_LOG_OUTPUTS", "stderr,stdout"),
+        ("ETCD_PEER_CERT_FILE", "/a.crt"),
+        ("GOGC", "50"),
+    ];
+    assert_eq!(options.0, map(&expected));
+    Ok(())
+}
+
+#[test]
+fn a_units_own_settings_are_named() {
+    let text = "\u{feff}[Service]\r\nType=notify\r\nExecStart=/usr/bin/etcd \\\r\n# why\r\n  --name=a\r\n Nice = -5\r\n\
+        ExecStartPre=/bin/true\r\nLimitNOFILE=infinity\r\n[Install]\r\nAlias=etcd2.service\r\n[Service]\r\nExecStartPre=\r\n";
+    let findings = unit::sort_settings(text);
+    assert_eq!(findings.losses.keys().collect::<Vec<_>>(), ["LimitNOFILE", "Nice"]);
+    assert_eq!(findings.replaced, ["Type"]);
+}
+
+#[test]
+fn a_later_member_loses_only_what_the_clusters_spec_lacks() -> Result<()> {
+    let first = with_flags("--enable-pprof")?.spec;
+    let mut later = with_flags("--snapshot-count=5 --heartbeat-interval=200")?;
+    later.spec.pod.resources.limits.insert("memory".into(), "1Gi".into());
+    later.compare_with(&first);
+    assert_eq!(losses(&later), ["heartbeat-interval", "pod.resources.limits.memory", "snapshot-count"]);
+    Ok(())
+}
+
+#[test]
+fn a_copy_of_the_manifest_that_the_kubelet_would_read_is_refused() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    for (file, is_refused) in [("etcd.yaml", false), (".etcd.yaml.swp", false), ("etcd.yaml.bak", true)] {
+        std::fs::write(folder.path().join(file), KUBEADM)?;
+        let error = read_manifest(&folder.path().join("etcd.yaml")).err().map(|error| format!("{error:#}"));
+        assert_eq!(error.is_some_and(|error| error.contains("etcd.yaml.bak is the same pod")), is_refused);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_parked_manifest_is_not_put_back_on_a_directory_with_no_data() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let (manifest, parked) = (folder.path().join("etcd.yaml"), folder.path().join("parked.yaml"));
+    let place = Place::Pod { manifest: manifest.clone(), name: None };
+    let standalone = Standalone { place, parked, data_dir: folder.path().join("data"), owner: (0, 0) };
+    standalone.keep_manifest(KUBEADM.as_bytes())?;
+    assert!(standalone.start().await.unwrap_err().to_string().contains("holds no member's data"));
+    assert!(standalone.is_parked()? && !manifest.exists());
+    Ok(())
+}
+
+#[test]
+fn a_units_ties_to_other_units_are_named() {
+    let text = "[Unit]\nDescription=etcd\nAfter=network.target wg-quick@wg0.service\nWants=network-online.target\n\
+                Before=kube-apiserver.service\nConditionPathExists=/srv\n[Install]\nWantedBy=multi-user.target\n";
+    assert_eq!(unit::sort_settings(text).losses.keys().collect::<Vec<_>>(), ["After", "ConditionPathExists"]);
+}

@@ -1,0 +1,71 @@
+//! The units that start after a member and stop before it, such as an API server. They name the member's unit
+//! in `After=`, and a transfer changes that name, so the new unit names them in `Before=`.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use crate::adopt::standalone::{self, Findings};
+use crate::fs::{remove_durably, write_atomically};
+use crate::runtime::systemd;
+
+pub const DROP_IN: &str = "adopted-order.conf";
+/// systemd orders every enabled service before these by itself.
+const IMPLIED: [&str; 3] = ["shutdown.target", "multi-user.target", "default.target"];
+/// What the member's unit waits for.
+const AWAITED: [&str; 3] = ["network-online.target", "basic.target", "etcd-warden.service"];
+
+pub struct Followers(BTreeSet<String>);
+
+impl Followers {
+    /// Whichever of the two units says so.
+    pub async fn of(unit: &str) -> Result<Self> {
+        let later = related(unit, "Before").await?;
+        Ok(Self(later.into_iter().filter(|other| !IMPLIED.contains(&other.as_str())).collect()))
+    }
+
+    /// Without those that the member's unit itself waits for. systemd would break such a cycle at boot by
+    /// leaving one of its units out.
+    pub async fn without_cycles(mut self, findings: &mut Findings) -> Result<Self> {
+        let (mut seen, mut unvisited) = (BTreeSet::new(), Vec::from(AWAITED.map(String::from)));
+        while !self.0.is_empty()
+            && let Some(unit) = unvisited.pop()
+        {
+            if self.0.remove(&unit) {
+                findings
+                    .lose(&unit, "it starts after etcd, and the member's unit waits for it, with the network or the warden");
+            }
+            let earlier = related(&unit, "After").await?;
+            unvisited.extend(earlier.into_iter().filter(|other| seen.insert(other.clone())));
+        }
+        Ok(self)
+    }
+
+    /// `None` if there are none.
+    pub fn names(&self) -> Option<String> {
+        (!self.0.is_empty()).then(|| Vec::from_iter(self.0.iter().map(String::as_str)).join(" "))
+    }
+
+    /// For the end of a unit.
+    pub fn section(&self) -> Option<String> {
+        self.names().map(|names| format!("\n[Unit]\nBefore={names}\n"))
+    }
+
+    /// In a drop-in, since the warden writes the member's unit anew.
+    pub fn keep(&self, state_dir: &Path) -> Result<()> {
+        let dir = systemd::unit_dir()?.join(format!("{}.d", systemd::member_unit_name(state_dir)));
+        let path = dir.join(DROP_IN);
+        let Some(section) = self.section() else { return remove_durably(&path).map(drop) };
+        let text = format!("# These came after the unit that `etcd-warden adopt` took over.\n{section}");
+        let written = fs::create_dir_all(&dir).and_then(|()| write_atomically(&path, text.as_bytes(), 0o644));
+        written.with_context(|| format!("cannot write {}", path.display()))
+    }
+}
+
+async fn related(unit: &str, relation: &str) -> Result<Vec<String>> {
+    // `systemctl` quotes a name that has an escape in it.
+    let unquote = |name: &str| name.trim_matches('"').replace(r"\\", r"\");
+    Ok(standalone::property(unit, relation).await?.split_whitespace().map(unquote).collect())
+}

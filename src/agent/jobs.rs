@@ -1,0 +1,193 @@
+//! Maintenance's effects. Its calls may take minutes, so each runs beside the loop and wakes it at its end.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use tokio::sync::{Notify, oneshot};
+
+use super::execute::Failure;
+use super::warden::Warden;
+use super::{JOURNAL, rollout, scheduled_backup};
+use crate::backup::{self, OneOff};
+use crate::etcd::{Client, DataDir};
+use crate::model::*;
+
+/// In the state or the data directory. Each replaces the last, which bounds the room that they take.
+const SNAPSHOT: &str = "compaction/before.db";
+
+#[derive(Default)]
+pub struct JobRunner {
+    compaction: Runner<Result<bool, String>>,
+    defrag: Runner<Result<(), String>>,
+    backup: Runner<Result<BackupRecord, String>>,
+    comparison: Runner<Comparison>,
+    peers: Runner<Vec<PeerStatus>>,
+    heard: Job<Vec<PeerStatus>>,
+}
+
+struct Runner<T>(Option<(oneshot::Receiver<T>, Instant)>);
+
+impl<T> Default for Runner<T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<T: Send + 'static> Runner<T> {
+    fn start(&mut self, wake: Arc<Notify>, work: impl Future<Output = T> + Send + 'static) {
+        let (sender, receiver) = oneshot::channel();
+        tokio::spawn(async move {
+            sender.send(work.await).ok();
+            wake.notify_one();
+        });
+        self.0 = Some((receiver, Instant::now()));
+    }
+
+    fn collect(&mut self, job: &mut Job<T>) {
+        let Some((receiver, began)) = &mut self.0 else { return };
+        *job = match receiver.try_recv() {
+            Ok(outcome) => Job::Ended { outcome, took: began.elapsed(), ago: Duration::ZERO },
+            Err(oneshot::error::TryRecvError::Empty) => return,
+            Err(oneshot::error::TryRecvError::Closed) => Job::Idle,
+        };
+        self.0 = None;
+    }
+}
+
+impl JobRunner {
+    pub fn collect(&mut self, jobs: &mut Jobs) {
+        self.compaction.collect(&mut jobs.compaction);
+        self.defrag.collect(&mut jobs.defrag);
+        self.backup.collect(&mut jobs.backup);
+        self.comparison.collect(&mut jobs.comparison);
+    }
+
+    /// What the last hearing brought. The next begins, and wakes nobody.
+    pub fn ask_peers(
+        &mut self,
+        next: impl Future<Output = Vec<PeerStatus>> + Send + 'static,
+    ) -> Vec<PeerStatus> {
+        self.peers.collect(&mut self.heard);
+        if self.peers.0.is_none() {
+            self.peers.start(Arc::default(), next);
+        }
+        self.heard.outcome().cloned().unwrap_or_default()
+    }
+
+    pub fn forget_peer_statuses(&mut self) {
+        (self.peers, self.heard) = Default::default();
+    }
+}
+
+impl Warden {
+    pub async fn maintain(&mut self, step: &MaintenanceStep) -> Result<(), Failure> {
+        let wake = self.handle.wake.clone();
+        match step {
+            &MaintenanceStep::Compact { member, revision, snapshot_of } => {
+                let (client, mut snapshot) = (self.client_of(member).await?, None);
+                if let Some(id) = snapshot_of {
+                    let probe =
+                        self.world.cluster_view.any().and_then(|view| view.member(id)?.probe.as_ref().ok());
+                    let size = probe.map_or(0, |it| it.db_size);
+                    // The state directory may be on a small root disk.
+                    let (state, data) = (DataDir(self.state.path().into()), &self.host.data);
+                    let roomier =
+                        if state.free_space().ok() >= data.free_space().ok() { &state } else { data };
+                    let path = roomier.0.join(SNAPSHOT);
+                    snapshot = Some(Snapshot { source: self.client_of(id).await?, size, path });
+                }
+                self.job_runner.compaction.start(wake, async move {
+                    compact(client, revision, snapshot).await.map_err(|error| format!("{error:#}"))
+                });
+            }
+            MaintenanceStep::Defragment(member) => {
+                let client = self.client_of(*member).await?;
+                self.require_fresh_evidence()?;
+                remove_stale_copy(&self.host.data.0)?;
+                self.job_runner.defrag.start(wake, defragment(client));
+            }
+            MaintenanceStep::HoldBack(_) => {}
+            MaintenanceStep::Disarm { via, alarm, then } => {
+                self.require_fresh_evidence()?;
+                self.client_of(*via).await?.disarm(alarm.into()).await?;
+                self.world.jobs.begin(step);
+                return self.commit(then).await;
+            }
+            MaintenanceStep::Compare(HashCheck { members, voters }) => {
+                let (mut clients, voters) = (vec![], *voters);
+                for id in members {
+                    clients.push((*id, self.client_of(*id).await?));
+                }
+                self.job_runner
+                    .comparison
+                    .start(wake, async move { backup::compare(&clients, voters).await });
+            }
+            MaintenanceStep::BackUp(order) => {
+                let spec = self
+                    .world
+                    .spec()
+                    .and_then(|spec| spec.backup.clone())
+                    .context("the spec has no backup")?;
+                let (one_off, dialer) =
+                    (self.one_off(order.clone(), true), self.observer.pool.dialer().clone());
+                let (node, secrets_dir) = (self.options.node_name.clone(), self.options.secrets_dir.clone());
+                self.job_runner
+                    .backup
+                    .start(wake, scheduled_backup::run(one_off, dialer, spec, secrets_dir, node));
+            }
+        }
+        self.world.jobs.begin(step);
+        Ok(())
+    }
+
+    pub fn one_off(&self, order: BackupOrder, scheduled: bool) -> OneOff {
+        let spools = vec![self.state.path().into(), self.host.data.0.clone()];
+        OneOff { order, routes: self.observation.routes.clone().into_iter().collect(), scheduled, spools }
+    }
+
+    pub async fn client_of(&self, member: MemberId) -> Result<Client, Failure> {
+        let url = self.observation.routes.get(&member).context("the member to ask has not answered")?;
+        Ok(self.observer.pool.client(url).await?)
+    }
+}
+
+struct Snapshot {
+    source: Client,
+    size: u64,
+    path: PathBuf,
+}
+
+/// Returns whether it saved the snapshot.
+async fn compact(client: Client, revision: i64, snapshot: Option<Snapshot>) -> Result<bool> {
+    let has_history = client.has_history_before(revision).await?;
+    let snapshot = snapshot.filter(|_| has_history);
+    if let Some(Snapshot { source, size, path }) = &snapshot {
+        let path =
+            rollout::save(source, path.clone(), *size).await.context("a snapshot must be saved first")?;
+        tracing::info!(target: JOURNAL, "kept the history before revision {revision} in {path}");
+    }
+    client.compact(revision).await?;
+    Ok(snapshot.is_some())
+}
+
+/// Before 3.2.29, 3.3.19 and 3.4.4 etcd defragments into the copy that an interrupted run has left, and so brings
+/// deleted keys back. No run is at work on it: the member has just served a read.
+fn remove_stale_copy(data: &Path) -> Result<()> {
+    let copy = data.join("member/snap/db.tmp");
+    match std::fs::remove_file(&copy) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        removal => removal.with_context(|| format!("cannot remove {}", copy.display())),
+    }
+}
+
+async fn defragment(client: Client) -> Result<(), String> {
+    let began = Instant::now();
+    let outcome = client.defragment().await.map_err(|error| error.to_string());
+    if outcome.is_ok() {
+        tracing::info!(target: JOURNAL, "the defragmentation took {:.1?}", began.elapsed());
+    }
+    outcome
+}

@@ -1,0 +1,41 @@
+//! A new learner's first seconds. It announces itself through raft, and serves once it has applied that entry.
+//! If the entry comes inside the leader's snapshot it is never applied, and etcd waits 7 s before it tries again.
+
+use std::time::{Duration, Instant};
+
+use crate::etcd::{Dialer, peer_members};
+use crate::model::OwnMember;
+
+/// Later than this, etcd's own second try is about as near as a restart.
+const WORTH_WATCHING: Duration = Duration::from_secs(4);
+/// From applying the entry to serving clients takes a few milliseconds.
+const SERVES_WITHIN: Duration = Duration::from_millis(200);
+
+pub struct Announcement {
+    began: Instant,
+    announced: Option<Instant>,
+}
+
+impl Announcement {
+    pub fn begin() -> Self {
+        Self { began: Instant::now(), announced: None }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.began.elapsed() >= WORTH_WATCHING
+    }
+
+    /// The peer port answers all along, and its own list has the member's client URL once the entry has come.
+    pub async fn listen(&mut self, dialer: &Dialer, own: &OwnMember) {
+        if self.announced.is_none()
+            && let Ok(list) = peer_members(dialer, &own.settings.site.peer_url()).await
+            && list.members.iter().any(|listed| listed.id == own.id.0 && !listed.client_urls.is_empty())
+        {
+            self.announced = Some(Instant::now());
+        }
+    }
+
+    pub fn is_overdue(&self) -> bool {
+        self.announced.is_some_and(|at| at.elapsed() >= SERVES_WITHIN)
+    }
+}

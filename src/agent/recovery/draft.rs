@@ -1,0 +1,269 @@
+//! Making the first member's data of a new epoch, beside the loop and beside the live data.
+//!
+//! It is run once before anything depends on it. So the wardens' old records are gone before any warden can
+//! read them, and data that this etcd cannot use is found out while the old cluster can still go on.
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::sync::{Notify, watch};
+
+use super::work_dir::WorkDir;
+use crate::agent::observe::room_for;
+use crate::agent::warden::Warden;
+use crate::backup;
+use crate::etcd::{self, Bootstrap, Client, Consistency, DataDir};
+use crate::model::*;
+use crate::plan::format::Permit;
+use crate::plan::recovery::first_revision;
+use crate::spec::{Bytes, Version};
+use crate::store::Signer;
+use crate::store::shared::{self, Author};
+
+pub const SNAPSHOT: &str = "snapshot.db";
+pub const DRAFT: &str = "draft";
+const COPY: &str = "copy";
+/// Two log segments, as etcd allocates them.
+const LOG_SPACE: u64 = 128 << 20;
+/// A call may time out on a database that is still being compacted.
+const TRIES: usize = 20;
+
+struct Drafter {
+    work_dir: WorkDir,
+    blueprint: Arc<Blueprint>,
+    live: DataDir,
+    node: String,
+    signer: Arc<dyn Signer>,
+    /// The spec as the old epoch stored it, for the fields that this release does not know. It may be empty.
+    old_spec: Vec<u8>,
+    state: watch::Sender<Draft>,
+    wake: Arc<Notify>,
+}
+
+impl Warden {
+    pub(super) async fn begin_draft(&mut self, blueprint: &Arc<Blueprint>) {
+        let Blueprint { order, site, .. } = &**blueprint;
+        // The version is filled in once it is known.
+        let settings = Settings::new(site, Version::new(3, 0, 0), &order.desired.spec);
+        let work_dir = WorkDir {
+            dir: self.work_dir(order.id()),
+            one_off: self.host.runtime.one_off(),
+            dialer: self.observer.pool.dialer().clone(),
+            site: site.clone(),
+            config: self.host.config(&order.first_name(), &settings, Bootstrap::Sealed),
+        };
+        let old_spec = async { anyhow::Ok(shared::stored_spec(&self.home().await?).await?) }.await;
+        let mut drafter = Drafter {
+            work_dir,
+            blueprint: blueprint.clone(),
+            live: self.host.data.clone(),
+            node: self.world.node.name.clone(),
+            signer: self.observer.signer.clone(),
+            old_spec: old_spec.unwrap_or_default(),
+            state: self.recovery_driver.draft.clone(),
+            wake: self.handle.wake.clone(),
+        };
+        drafter.report(Draft::Working("looking for etcd and its tools"));
+        self.recovery_driver.drafting.spawn(async move {
+            let outcome = match drafter.blueprint.amends.clone() {
+                Some(drafted) => drafter.amend(&drafted).await,
+                None => drafter.draft().await,
+            };
+            drafter.report(outcome.map_or_else(|error| Draft::Failed(format!("{error:#}")), Draft::Ready));
+        });
+    }
+}
+
+impl Drafter {
+    fn report(&self, state: Draft) {
+        self.state.send_replace(state);
+        self.wake.notify_one();
+    }
+
+    async fn draft(&mut self) -> Result<Arc<Drafted>> {
+        self.work_dir.config.version = self.work_dir.one_off.version(self.blueprint.version).await?;
+        let has_hash = match self.blueprint.order.origin {
+            Origin::Snapshot { has_hash, .. } => has_hash,
+            Origin::Survivors(_) => self.salvage().await.map(|()| true)?,
+        };
+        let revision = self.unpack(has_hash).await?;
+        self.report(Draft::Working("trying the new data, and replacing the wardens' records in it"));
+        let (mut etcd, client) = self.work_dir.serve(DRAFT).await?;
+        let drafted = self.identify(&client, revision).await?;
+        self.record(&client, &drafted).await?;
+        if tool_bumps_revision(drafted.version) {
+            etcd.stop().await?;
+        } else {
+            compact(&client).await?;
+            etcd.stop().await?;
+            self.raise_revision(revision).await?;
+        }
+        Ok(Arc::new(drafted))
+    }
+
+    async fn amend(&mut self, earlier: &Drafted) -> Result<Arc<Drafted>> {
+        self.report(Draft::Working("carrying over what was changed meanwhile"));
+        self.work_dir.config.version = earlier.version;
+        let drafted = Drafted { order: self.blueprint.order.clone(), ..earlier.clone() };
+        let (mut etcd, client) = self.work_dir.serve(DRAFT).await?;
+        self.old_spec = patiently(|| shared::stored_spec(&client)).await?;
+        self.record(&client, &drafted).await?;
+        etcd.stop().await?;
+        Ok(Arc::new(drafted))
+    }
+
+    /// Writes the records, and sees to it that there is room for more.
+    async fn record(&mut self, client: &Client, drafted: &Drafted) -> Result<()> {
+        let records = self.blueprint.first_records(drafted);
+        let Self { old_spec, node, signer, .. } = &*self;
+        let writing = patiently(|| replace_records(client, old_spec, &records, node, &**signer));
+        writing.await.context("cannot write to the new data")?;
+
+        let quota = drafted.order.desired.spec.quota();
+        let fits = |size| size <= quota - quota / 20;
+        let size = patiently(|| client.status()).await?.db_size;
+        if fits(size) {
+            return Ok(());
+        }
+        self.report(Draft::Working("compacting and defragmenting the new data, which fills the quota"));
+        compact(client).await?;
+        room_for(&self.live, size).map_err(anyhow::Error::msg)?;
+        client.defragment().await.context("cannot defragment the new data")?;
+        let size = patiently(|| client.status()).await?.db_size;
+        // A survivor's data is all that there is, and it was no smaller before.
+        ensure!(
+            fits(size) || matches!(drafted.order.origin, Origin::Survivors(_)),
+            "the snapshot's live data takes {}, and the quota is {}, so etcd would refuse writes\n  \
+             fix: pass a larger quota, such as --quota-backend-bytes {}",
+            Bytes(size),
+            Bytes(quota),
+            size.saturating_mul(2).next_multiple_of(1 << 20)
+        );
+        Ok(())
+    }
+
+    async fn raise_revision(&mut self, revision: i64) -> Result<()> {
+        self.report(Draft::Working("raising the revision of the new data"));
+        etcd::raise_revision(&DataDir(self.work_dir.dir.join(DRAFT)), revision)
+            .context("cannot raise the revision")?;
+        let (mut etcd, client) = self.work_dir.serve(DRAFT).await?;
+        let found = patiently(|| client.revision()).await?;
+        ensure!(found >= revision, "etcd begins at revision {found}, and not at {revision}");
+        etcd.stop().await
+    }
+
+    /// Takes a snapshot of a copy of this node's stopped member. The original is only read.
+    async fn salvage(&mut self) -> Result<()> {
+        self.report(Draft::Working("copying this node's data"));
+        room_for(&self.live, self.live.size().saturating_mul(2)).map_err(anyhow::Error::msg)?;
+        let (live, copy) = (self.live.clone(), DataDir(self.work_dir.dir.join(COPY)));
+        let copying = move || etcd::salvage(&live, &copy, fastrand::u64(1..));
+        tokio::task::spawn_blocking(copying).await?.context("cannot copy this node's data")?;
+
+        self.report(Draft::Working("replaying the log of this node's member"));
+        let (mut etcd, client) = self.work_dir.serve(COPY).await?;
+        self.old_spec = patiently(|| shared::stored_spec(&client)).await?;
+        backup::save_file(&client, &self.work_dir.dir.join(SNAPSHOT)).await?;
+        etcd.stop().await?;
+        Ok(tokio::fs::remove_dir_all(self.work_dir.dir.join(COPY)).await?)
+    }
+
+    /// Returns the revision that the data is to begin at.
+    async fn unpack(&mut self, has_hash: bool) -> Result<i64> {
+        let size = fs::metadata(self.work_dir.dir.join(SNAPSHOT))?.len();
+        room_for(&self.live, size.saturating_add(LOG_SPACE)).map_err(anyhow::Error::msg)?;
+        self.report(Draft::Working("reading the snapshot"));
+        let status = ["snapshot", "status", SNAPSHOT, "--write-out=json"].map(String::from);
+        let status = self.work_dir.run_tool(status.into(), |output, _| revision_in(output).is_some()).await?;
+        let revision = revision_in(&status).context("etcd's tool names no revision for the snapshot")?;
+
+        let etcd::MemberConfig { name, peer_url, version, .. } = &self.work_dir.config;
+        let mut args: Vec<_> =
+            ["snapshot", "restore", SNAPSHOT, "--data-dir", DRAFT].map(String::from).into();
+        args.extend([
+            format!("--name={name}"),
+            format!("--initial-cluster={name}={peer_url}"),
+            format!("--initial-advertise-peer-urls={peer_url}"),
+            // etcd derives the cluster ID from the addresses and the token alone.
+            format!("--initial-cluster-token={}", self.blueprint.order.id()),
+            format!("--skip-hash-check={}", !has_hash),
+        ]);
+        let highest = revision.max(self.blueprint.order.fence.epoch.revision);
+        let first = first_revision(highest, jiff::Timestamp::now());
+        if tool_bumps_revision(*version) {
+            args.extend([format!("--bump-revision={}", first - revision), "--mark-compacted".into()]);
+        }
+        self.report(Draft::Working("unpacking the snapshot"));
+        let is_done = if version.minor < 4 {
+            has_log
+        } else {
+            |output: &str, _: &Path| output.contains("restored snapshot")
+        };
+        self.work_dir.run_tool(args, is_done).await?;
+        tokio::fs::remove_file(self.work_dir.dir.join(SNAPSHOT)).await?;
+        Ok(first)
+    }
+
+    async fn identify(&mut self, client: &Client, revision: i64) -> Result<Drafted> {
+        let signer = &*self.signer;
+        let shared::Reading { cluster, witness, records } =
+            patiently(|| shared::read(client, signer, Consistency::Quorum)).await?;
+        let (found, version) = (records.ok().and_then(|records| records.state), self.work_dir.config.version);
+        let epoch = self.blueprint.epoch(found.as_deref(), revision);
+        Ok(Drafted { cluster, member: witness, version, epoch, order: self.blueprint.order.clone() })
+    }
+}
+
+fn tool_bumps_revision(version: Version) -> bool {
+    matches!((version.minor, version.patch), (4, 27..) | (5, 10..) | (6.., _))
+}
+
+async fn patiently<T, E, F: Future<Output = Result<T, E>>>(call: impl Fn() -> F) -> Result<T, E> {
+    for _ in 1..TRIES {
+        if let Ok(answer) = call().await {
+            return Ok(answer);
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+    call().await
+}
+
+/// No client can ask for the history, since the new epoch begins compacted.
+async fn compact(client: &Client) -> Result<()> {
+    let revision = patiently(|| client.revision()).await?;
+    client.compact(revision).await.context("cannot compact the new data")
+}
+
+/// The alarms name members that are no more, so nothing could disarm them later.
+async fn replace_records(
+    client: &Client,
+    old_spec: &[u8],
+    records: &Commit,
+    node: &str,
+    signer: &dyn Signer,
+) -> Result<()> {
+    for alarm in ["CORRUPT", "NOSPACE"] {
+        client.disarm(alarm).await?;
+    }
+    shared::purge(client).await?;
+    let seen = shared::put_spec_back(client, old_spec).await?;
+    ensure!(
+        shared::commit(client, Author { node, signer, seen }, Permit::for_new_epoch(records)).await?,
+        "an earlier try came between"
+    );
+    Ok(())
+}
+
+/// The older tools say nothing at the end. The log is the last thing that they write.
+fn has_log(_: &str, dir: &Path) -> bool {
+    dir.join(DRAFT).join("member/wal").exists()
+}
+
+fn revision_in(status: &str) -> Option<i64> {
+    status
+        .lines()
+        .find_map(|line| serde_json::from_str::<serde_json::Value>(line).ok()?.get("revision")?.as_i64())
+}

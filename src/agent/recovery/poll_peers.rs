@@ -1,0 +1,176 @@
+//! Asking the other wardens how they stand. Old members that return may have a quorum of their own, so it
+//! is asked now and then even while all looks well.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::StreamExt;
+use futures::future::join_all;
+use futures::stream::FuturesUnordered;
+use tokio::task::JoinSet;
+
+use crate::agent::observe::{PeerStatusResponse, ask_warden, warden_beside};
+use crate::agent::pace;
+use crate::agent::warden::Warden;
+use crate::etcd::{Dialer, Error};
+use crate::model::*;
+use crate::plan::*;
+
+const WHILE_WELL: Duration = Duration::from_secs(30);
+const WHILE_AILING: Duration = Duration::from_secs(2);
+/// Each round asks at the places that the last one heard of.
+const MAX_ROUNDS: usize = 3;
+
+/// Beside the loop, which must not wait for a host that is down.
+#[derive(Default)]
+pub struct PeerPoll {
+    asked: Option<Instant>,
+    task: JoinSet<Vec<Arc<RecoveryStatus>>>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    client_url: String,
+    warden_url: Option<String>,
+}
+
+type PeerAnswer = (Place, Result<PeerStatusResponse, Error>);
+
+fn place_of(site: &Site) -> Place {
+    Place { client_url: site.client_url(), warden_url: Some(site.warden_url()) }
+}
+
+async fn ask_peers(dialer: Dialer, places: Vec<Place>) -> Vec<PeerAnswer> {
+    let asks = places.into_iter().map(|place| {
+        let dialer = dialer.clone();
+        async move {
+            let answer = match &place.warden_url {
+                Some(url) => ask_warden(&dialer, url).await,
+                None => Err(Error::ConnectionRefused),
+            };
+            (place, answer)
+        }
+    });
+    join_all(asks).await
+}
+
+/// A warden may answer at several places, and this one at some of them.
+fn recovery_statuses(answers: &[PeerAnswer], own: RunId) -> Vec<Arc<RecoveryStatus>> {
+    let mut seen = BTreeSet::from([own]);
+    let response = answers.iter().flat_map(|(_, answer)| answer).filter(|response| seen.insert(response.run));
+    response.filter_map(|response| response.recovery_status.clone()).collect()
+}
+
+fn places(world: &World, join: &[String]) -> BTreeSet<Place> {
+    let (node_state, own) = (&world.node_state, &world.node.site);
+    let sites = node_state.cluster.iter().flat_map(|known| &known.sites);
+    let mut places: BTreeSet<_> =
+        sites.chain(node_state.recovery.fences.iter().map(|fence| &fence.site)).map(place_of).collect();
+    for url in join {
+        if places.iter().all(|place| place.client_url != *url) {
+            places.insert(Place { client_url: url.clone(), warden_url: warden_beside(url, own.warden_port) });
+        }
+    }
+    places.retain(|place| place.client_url != own.client_url());
+    places
+}
+
+/// The step that fences this node, as soon as a warden turns out to be in a later epoch.
+pub async fn find_descendant(world: &mut World, dialer: &Dialer, join: &[String]) -> Option<Step> {
+    // A host that is booting, or a warden that is busy, may miss the first call.
+    let ask = async |url: String| match ask_warden(dialer, &url).await {
+        Err(error) if error != Error::ConnectionRefused => ask_warden(dialer, &url).await,
+        answer => answer,
+    };
+    let mut answers: FuturesUnordered<_> =
+        places(world, join).into_iter().filter_map(|place| place.warden_url).map(&ask).collect();
+    while let Some(answer) = answers.next().await {
+        let response = answer.ok().filter(|response| response.run != world.caller.owner.run);
+        world.recovery_view.peers.extend(response.and_then(|response| response.recovery_status));
+        if let Some(fence) = recovery::fence_for_descendant(world) {
+            return Some(fence);
+        }
+    }
+    None
+}
+
+impl Warden {
+    fn places(&self) -> BTreeSet<Place> {
+        places(&self.world, &self.inputs.borrow().join)
+    }
+
+    pub(super) fn keep_watch(&mut self) {
+        if let Some(Ok(peers)) = self.recovery_driver.peer_poll.task.try_join_next() {
+            self.world.recovery_view.peers = peers;
+        }
+        let is_well =
+            self.world.cluster_view.current().is_some_and(|view| view.voters().all(Member::is_healthy));
+        let (PeerPoll { asked, task }, Some(cluster)) =
+            (&self.recovery_driver.peer_poll, self.world.cluster_id())
+        else {
+            return;
+        };
+        let interval =
+            if is_well || self.is_patient() { WHILE_WELL } else { WHILE_AILING } * pace::leisure(&self.world);
+        if !task.is_empty() || asked.is_some_and(|at| at.elapsed() < interval) {
+            return;
+        }
+        let answers = ask_peers(self.observer.pool.dialer().clone(), self.places().into_iter().collect());
+        let (run, wake) = (self.world.caller.owner.run, self.handle.wake.clone());
+        self.recovery_driver.peer_poll.asked = Some(Instant::now());
+        self.recovery_driver.peer_poll.task.spawn(async move {
+            let peers = recovery_statuses(&answers.await, run);
+            if peers.iter().flat_map(|peer| &peer.known).any(|known| known.id != cluster) {
+                wake.notify_one();
+            }
+            peers
+        });
+    }
+
+    /// Everywhere that any warden knows of. For a `inventory`, etcd itself is asked where no warden answers.
+    pub(super) async fn poll_peers(&mut self, inventory: bool) {
+        self.poll_peers_at(self.places(), inventory).await;
+    }
+
+    /// The node that calls may be a new one, which has had no quorum to register with.
+    pub(super) async fn poll_peers_about(&mut self, fence: &Fence) {
+        self.poll_peers_at(self.places().into_iter().chain([place_of(&fence.site)]).collect(), false).await;
+    }
+
+    async fn poll_peers_at(&mut self, mut places: BTreeSet<Place>, inventory: bool) {
+        self.recovery_driver.peer_poll = PeerPoll::default();
+        let (run, dialer) = (self.world.caller.owner.run, self.observer.pool.dialer());
+        let mut answers = Vec::<PeerAnswer>::new();
+        for _ in 0..MAX_ROUNDS {
+            places.retain(|place| answers.iter().all(|(asked, _)| asked.client_url != place.client_url));
+            answers.extend(ask_peers(dialer.clone(), places.into_iter().collect()).await);
+            let peers = recovery_statuses(&answers, run);
+            let ours = peers.iter().filter(|peer| recovery::is_of_this_cluster(&self.world, peer));
+            places = ours.flat_map(|peer| &peer.known).flat_map(|known| &known.sites).map(place_of).collect();
+        }
+        self.world.recovery_view.peers = recovery_statuses(&answers, run);
+        if inventory {
+            let contacts = join_all(answers.iter().map(|answer| self.unattended(answer))).await;
+            self.world.recovery_view.unattended = contacts.into_iter().flatten().collect();
+        }
+    }
+
+    async fn unattended(&self, (place, answer): &PeerAnswer) -> Option<Contact> {
+        let url = &place.client_url;
+        // The etcd on another port of a warden's host is somebody else's.
+        let is_its_own = |recovery_status: &Arc<RecoveryStatus>| {
+            url.ends_with(&format!(":{}", recovery_status.node.site.client_port))
+        };
+        if answer.as_ref().is_ok_and(|response| response.recovery_status.as_ref().is_some_and(is_its_own)) {
+            return None;
+        }
+        let answer = match (self.observer.pool.call(url, async |client| client.status().await).await, answer)
+        {
+            (Ok(status), _) => Answer::Cluster(ClusterId(status.cluster)),
+            (Err(Error::ConnectionRefused), Ok(_) | Err(Error::ConnectionRefused)) => Answer::Refused,
+            (Err(error), _) => Answer::Unknown(error.to_string()),
+        };
+        Some(Contact { url: url.clone(), answer })
+    }
+}

@@ -1,0 +1,64 @@
+//! A work directory, and running etcd's programs to their end in it.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+
+use crate::agent::host::out_of_view;
+use crate::etcd::{Client, Dialer, MemberConfig};
+use crate::model::Site;
+use crate::plan::recovery::request::with_quota;
+use crate::runtime::one_off::{Job, OneOff, OneOffRunner};
+
+const POLL: Duration = Duration::from_millis(100);
+/// For one program to get through a whole database.
+const LIMIT: Duration = Duration::from_mins(30);
+
+pub struct WorkDir {
+    pub dir: PathBuf,
+    pub one_off: Box<dyn OneOffRunner>,
+    pub dialer: Dialer,
+    pub site: Site,
+    /// The first member's.
+    pub config: MemberConfig,
+}
+
+impl WorkDir {
+    /// Returns its output.
+    pub async fn run_tool(&mut self, args: Vec<String>, is_done: fn(&str, &Path) -> bool) -> Result<String> {
+        let (version, spec) = (self.config.version, self.config.spec.clone().into());
+        let mut job = self.one_off.begin(&self.dir, OneOff::Tool { version, spec, args, is_done }).await?;
+        let began = Instant::now();
+        loop {
+            if let Some(output) = job.outcome()? {
+                return job.stop().await.map(|()| output);
+            }
+            ensure!(began.elapsed() < LIMIT, "etcd's snapshot tool has not finished");
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    /// Runs etcd on `data_dir` until it has quorum, on ports that no client or peer knows.
+    pub async fn serve(&mut self, data_dir: &str) -> Result<(Box<dyn Job>, Client)> {
+        let config = MemberConfig { data_dir: data_dir.into(), ..self.config.clone() };
+        let (mut config, url) = out_of_view(config, &self.site)?;
+        // A database that has outgrown its quota must still take the new records.
+        let size = self.dir.join(data_dir).join("member/snap/db").metadata()?.len();
+        config.spec = with_quota(&config.spec, size.saturating_add(1 << 30));
+
+        let client = Client::new(&self.dialer, &url).await?;
+        let mut job = self.one_off.begin(&self.dir, OneOff::Etcd(config.into())).await?;
+        let began = Instant::now();
+        while let Err(error) = client.quorum_read().await {
+            if job.outcome()?.is_some() {
+                bail!("etcd has stopped itself");
+            }
+            let is_locked_out = ["certificate", "user name is empty", "permission denied"];
+            let is_hopeless = is_locked_out.iter().any(|words| error.to_string().contains(words));
+            ensure!(began.elapsed() < LIMIT && !is_hopeless, "etcd does not serve the warden: {error}");
+            tokio::time::sleep(POLL).await;
+        }
+        Ok((job, client))
+    }
+}

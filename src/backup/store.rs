@@ -1,0 +1,106 @@
+//! A place that a person names: one file, or a folder of backups, on this host or in S3.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use serde::Serialize;
+
+use super::choice::{Choice, Lineage};
+use super::folder::Folder;
+use super::local::Directory;
+use super::name::{Name, Succession};
+use super::s3::{Access, Prefix};
+use crate::spec::Location;
+
+pub struct BackupStore {
+    pub(super) folder: Box<dyn Folder>,
+    /// The one file that is meant, if it is not the whole folder.
+    pub(super) file: Option<String>,
+    /// In S3 a name with no extension may be an object's too. That is read if the folder holds no backup.
+    namesake: Option<Box<Self>>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Stored {
+    pub location: String,
+    #[serde(flatten)]
+    pub name: Name,
+    pub size: u64,
+}
+
+/// What wardens have put in a folder.
+#[derive(Default)]
+pub(super) struct Contents {
+    /// Oldest first.
+    pub backups: Vec<Stored>,
+    pub successions: Vec<Succession>,
+}
+
+impl Contents {
+    pub fn of(folder: &dyn Folder, files: &[(String, u64)]) -> Self {
+        let stored = |(file, size): &(String, u64)| {
+            Some(Stored { name: Name::parse(file)?, location: folder.locate(file), size: *size })
+        };
+        let mut backups: Vec<_> = files.iter().filter_map(stored).collect();
+        backups.sort_by(|one, other| one.name.cmp(&other.name));
+        Self { backups, successions: files.iter().filter_map(|(file, _)| Succession::parse(file)).collect() }
+    }
+}
+
+/// For what does not exist yet.
+fn looks_like_file(path: &str) -> bool {
+    !path.ends_with('/') && Path::new(path).extension().is_some()
+}
+
+impl BackupStore {
+    /// Touches no network.
+    pub fn open(location: &Location, access: &Access) -> Result<Self> {
+        let backup_store = |folder: Box<dyn Folder>, file| Self { folder, file, namesake: None };
+        let object = |bucket: &str, key: &str| {
+            let (prefix, name) = key.rsplit_once('/').unwrap_or(("", key));
+            anyhow::Ok(backup_store(Box::new(Prefix::open(bucket, prefix, access)?), Some(name.into())))
+        };
+        Ok(match location {
+            Location::Path(path)
+                if Path::new(path).metadata().map_or(looks_like_file(path), |it| !it.is_dir()) =>
+            {
+                let (directory, name) = Directory::around(Path::new(path))?;
+                backup_store(Box::new(directory), Some(name))
+            }
+            Location::Path(path) => backup_store(Box::new(Directory(std::path::absolute(path)?)), None),
+            Location::S3 { bucket, key } if looks_like_file(key) => object(bucket, key)?,
+            Location::S3 { bucket, key } => {
+                let may_be_object = !key.is_empty() && !key.ends_with('/');
+                let namesake = may_be_object.then(|| object(bucket, key)).transpose()?.map(Box::new);
+                Self { namesake, ..backup_store(Box::new(Prefix::open(bucket, key, access)?), None) }
+            }
+        })
+    }
+
+    /// The backups that wardens have made there, oldest first.
+    pub async fn list(&self) -> Result<Vec<Stored>> {
+        if let Some(file) = &self.file {
+            bail!("{} names one file\n  fix: end a folder's name with /", self.folder.locate(file));
+        }
+        Ok(self.contents().await?.backups)
+    }
+
+    /// One file has none.
+    pub(super) async fn contents(&self) -> Result<Contents> {
+        match self.file {
+            Some(_) => Ok(Contents::default()),
+            None => Ok(Contents::of(&*self.folder, &self.folder.list().await?)),
+        }
+    }
+
+    /// The file that this place stands for, and the shelf that has it.
+    pub(super) async fn choose(&self, lineage: &Lineage) -> Result<(&Self, Choice)> {
+        let contents = self.contents().await?;
+        let backup_store = self.namesake.as_deref().filter(|_| contents.backups.is_empty()).unwrap_or(self);
+        let choice = match &backup_store.file {
+            Some(file) => Choice { file: file.clone(), passed_over: vec![], doubt: None },
+            None => lineage.choose(&self.folder.locate(""), &contents)?,
+        };
+        Ok((backup_store, choice))
+    }
+}

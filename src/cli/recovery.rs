@@ -1,0 +1,181 @@
+//! `restore` and `recover`. The warden does the work, and goes on if the command is interrupted.
+
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::ticker::Ticker;
+use super::warden::{Warden, unexpected};
+use super::{BadInput, warn};
+use crate::agent::control::{Reply, Request};
+use crate::agent::recovery::{Answer, Ask};
+use crate::model::EpochId;
+use crate::plan::recovery::request::{Briefing, RecoveryRequest, Snapshot};
+use crate::spec::{Bytes, Location, VersionReq};
+
+/// For wardens that have just started to have looked around.
+const PATIENCE: Duration = Duration::from_secs(20);
+const POLL: Duration = Duration::from_millis(200);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The cluster's name, to show that this is meant
+    #[arg(long, value_name = "CLUSTER")]
+    confirm: String,
+    /// Your word that no etcd runs on a node whose warden does not answer. Repeat it
+    #[arg(long, value_name = "NODE", value_delimiter = ',')]
+    assume_down: Vec<String>,
+    /// Show what would be done, and do nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Return only when the cluster has grown back to its size
+    #[arg(long)]
+    wait: bool,
+    /// How long to wait. The wardens go on either way
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct RestoreArgs {
+    /// A snapshot file, s3://BUCKET/KEY, or a folder of backups for its newest
+    source: Location,
+    /// The etcd to run on it, which becomes the spec's version [default: the spec's]
+    #[arg(long, value_name = "VERSION")]
+    etcd_version: Option<VersionReq>,
+    /// The quota to run it with, which becomes the spec's ETCD_QUOTA_BACKEND_BYTES [default: the spec's]
+    #[arg(long, value_name = "BYTES", value_parser = clap::value_parser!(u64).range(1..1 << 63))]
+    quota_backend_bytes: Option<u64>,
+    /// SOURCE is a copy of a member's member/snap/db, which has no checksum
+    #[arg(long)]
+    skip_hash_check: bool,
+    #[command(flatten)]
+    common: Args,
+}
+
+impl Args {
+    fn request(&self, snapshot: Option<Snapshot>) -> RecoveryRequest {
+        let names = self.assume_down.iter().map(|name| name.trim().trim_matches(['[', ']']).to_owned());
+        RecoveryRequest {
+            id: EpochId(fastrand::u64(1..)),
+            confirm: self.confirm.trim().into(),
+            assumed_down: names.filter(|name| !name.is_empty()).collect(),
+            snapshot,
+        }
+    }
+}
+
+pub fn recover(warden: Warden, args: &Args) -> Result<()> {
+    carry_out(warden, args.request(None), args, "recovered")
+}
+
+pub fn restore(warden: Warden, args: &RestoreArgs) -> Result<()> {
+    let snapshot = |source, size| Snapshot {
+        source,
+        has_hash: !args.skip_hash_check,
+        version: args.etcd_version,
+        quota: args.quota_backend_bytes,
+        size,
+    };
+    let mut request = args.common.request(Some(snapshot(String::new(), None)));
+    // A refusal should not come only after a long download.
+    if let (_, Some(refusal)) = consult(warden, Ask::Preview(request.clone()))? {
+        bail!(refusal);
+    }
+    let Answer::Inbox(path) = ask(warden, Ask::Inbox(request.id))? else {
+        bail!("the warden named no place")
+    };
+    // The warden takes the file away as it begins. Otherwise it is deleted here.
+    let staged = tempfile::TempPath::try_from_path(path)?;
+    request.snapshot = Some(snapshot(stage(warden, args, &staged)?, Some(staged.metadata()?.len())));
+    let owner = staged.parent().context("the warden named no place")?.metadata()?;
+    if staged.metadata()?.uid() != owner.uid() {
+        std::os::unix::fs::chown(&staged, Some(owner.uid()), Some(owner.gid()))?;
+    }
+    carry_out(warden, request, &args.common, "restored")
+}
+
+/// Returns where the snapshot is from. It is the copy that is checked, so the source may change meanwhile.
+fn stage(warden: Warden, args: &RestoreArgs, staged: &Path) -> Result<String> {
+    if args.skip_hash_check {
+        let Location::Path(source) = &args.source else {
+            bail!(BadInput("--skip-hash-check takes a local file".into()));
+        };
+        let size = Path::new(source).metadata().with_context(|| format!("cannot read {source}"))?.len();
+        ensure!(size > 0, "{source} is empty\n  fix: use another backup");
+        crate::agent::room_for(&crate::etcd::DataDir(staged.into()), size).map_err(anyhow::Error::msg)?;
+        let mut progress = Ticker::begin();
+        progress.show(&format!("copying {source}: {}", Bytes(size)));
+        std::fs::copy(source, staged).with_context(|| format!("cannot copy {source}"))?;
+        std::fs::set_permissions(staged, PermissionsExt::from_mode(0o600))?;
+        return Ok(source.clone());
+    }
+    let verified = super::backup::fetch(warden, &args.source, staged)?;
+    say!("verified {}: {}", verified.location, Bytes(verified.snapshot.size));
+    Ok(verified.location)
+}
+
+fn carry_out(warden: Warden, request: RecoveryRequest, args: &Args, verb: &str) -> Result<()> {
+    let (began, id) = (Instant::now(), request.id);
+    let (briefing, refusal) =
+        consult(warden, if args.dry_run { Ask::Preview(request) } else { Ask::Begin(request) })?;
+    briefing.lines.iter().for_each(|line| say!("{line}"));
+    warn(&briefing.warnings);
+    if let Some(refusal) = refusal {
+        bail!(refusal);
+    }
+    if args.dry_run {
+        say!("nothing was changed");
+        return Ok(());
+    }
+    follow(warden, id, args.timeout, verb)?;
+    if args.wait {
+        warden.wait_until(args.timeout.saturating_sub(began.elapsed()), "ready", |status| status.ready)?;
+        say!("ready");
+    }
+    Ok(())
+}
+
+fn follow(warden: Warden, id: EpochId, timeout: Duration, verb: &str) -> Result<()> {
+    let mut progress = Ticker::begin();
+    loop {
+        let asked = Instant::now();
+        let state = match ask(warden, Ask::Progress(id)) {
+            Ok(Answer::Serving { cluster, epoch, is_bumped }) => {
+                drop(progress);
+                say!(
+                    "{verb}: cluster {cluster}, epoch {epoch}, is serving; the other nodes join it by themselves"
+                );
+                let stale = "the warden that led it could not raise the revision, so clients may go on from stale caches\n  \
+                             fix: restart every API server, controller and kubelet";
+                warn((!is_bumped).then(|| stale.to_owned()).as_slice());
+                return Ok(());
+            }
+            Ok(Answer::Failed(why)) => bail!("nothing was {verb}, and the old members go on: {why}"),
+            Ok(Answer::UnderWay(state)) => state,
+            Ok(other) => return Err(unexpected(other)),
+            Err(error) => format!("{error:#}"),
+        };
+        let (waited, state) = (progress.elapsed(), state.lines().next().unwrap_or_default());
+        ensure!(waited < timeout, "not {verb} after {}: {state}", humantime::format_duration(timeout));
+        progress.show(state);
+        std::thread::sleep(asked.elapsed().clamp(POLL, POLL * 5));
+    }
+}
+
+fn consult(warden: Warden, question: Ask) -> Result<(Briefing, Option<String>)> {
+    match ask(warden, question)? {
+        Answer::Briefed { briefing, refusal } => Ok((briefing, refusal)),
+        other => Err(unexpected(other)),
+    }
+}
+
+fn ask(warden: Warden, question: Ask) -> Result<Answer> {
+    match warden.ask(&Request::Recovery(question), PATIENCE)? {
+        Reply::Recovery(answer) => Ok(answer),
+        other => Err(unexpected(other)),
+    }
+}

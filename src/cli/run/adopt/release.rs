@@ -1,0 +1,209 @@
+//! `release`: from a warden's member to a manifest or a unit that needs no warden.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::turn::take_turn;
+use super::{
+    ADOPTED, Patience, RECORD, RELEASED, Record, announce_pauses, etcd_dir, finish, forget, migrator,
+    observer, outlast_signals, resume,
+};
+use crate::adopt::standalone::{self, Place, Secrets, Standalone};
+use crate::adopt::unit_order::Followers;
+use crate::adopt::{CommandObserver, installed_certificates};
+use crate::block_on::block_on;
+use crate::cli::run::flags::{Flags, RuntimeKind};
+use crate::cli::run::{LAST_RUN, options};
+use crate::cli::warn;
+use crate::etcd::MemberConfig;
+use crate::fs::write_private_files;
+use crate::model::{Cluster, NodeState, Site};
+use crate::pki::TlsSet;
+use crate::plan::adopt::{self, Migration, Side};
+use crate::runtime::{Binaries, static_pod, systemd};
+use crate::store::StateDir;
+
+pub fn release(state_dir: &Path, Patience { timeout }: &Patience) -> Result<()> {
+    let (state_dir, patience) = (&std::path::absolute(state_dir)?, *timeout);
+    block_on(async {
+        if state_dir.join(RECORD).exists()
+            && resume(&take_turn(state_dir)?.state, patience, true).await? == Some(Side::Standalone)
+        {
+            return Ok(());
+        }
+        if let Some(report) = StateDir::peek::<Vec<String>>(state_dir, RELEASED)? {
+            say!("unchanged: {}", report.join("\n"));
+            return Ok(());
+        }
+        let flags: Flags = StateDir::peek(state_dir, LAST_RUN)?.with_context(|| {
+            format!(
+                "no warden has run on {}\n  fix: name its directory with --state-dir",
+                state_dir.display()
+            )
+        })?;
+        // Once while the warden still runs, and again on what it has left.
+        examine(state_dir, &flags, patience).await?;
+        let turn = take_turn(state_dir)?;
+        match examine(state_dir, &flags, patience).await? {
+            (_, Some(migration)) => hand_back(&turn.state, flags, migration, patience).await,
+            (observer, None) => leave(&turn.state, observer, patience).await,
+        }
+    })
+}
+
+async fn examine(
+    state_dir: &Path,
+    flags: &Flags,
+    patience: Duration,
+) -> Result<(CommandObserver, Option<Migration>)> {
+    let node_state = StateDir::peek_node_state(state_dir)?;
+    let options = options(flags, &node_state, state_dir)?;
+    let names = node_state.cluster.as_ref().and_then(|known| known.desired.spec.secrets());
+    // A node that can have no member may have no copy either.
+    let tls = installed_certificates(state_dir).or_else(|| TlsSet::load(&options.secrets_dir, &names?).ok());
+    let site = node_state
+        .member
+        .as_ref()
+        .map_or(Site { tls: tls.is_some(), ..options.site }, |own| own.settings.site.clone());
+    let mut observer = observer(flags, &site, node_state, None, tls.as_ref())?;
+    let migration = adopt::release(&observer.world);
+    match &migration {
+        Some(migration) => _ = observer.until(patience, |world| adopt::admit(world, migration)).await?,
+        None => observer.until(patience, adopt::may_leave).await?,
+    }
+    Ok((observer, migration))
+}
+
+async fn leave(state: &StateDir, mut observer: CommandObserver, patience: Duration) -> Result<()> {
+    let is_last = |observer: &CommandObserver| {
+        observer.world.node_state.cluster.is_some()
+            && Cluster::current(&observer.world).is_some_and(adopt::nobody_is_left)
+    };
+    while is_last(&observer) && !observer.clear_records().await? {
+        observer.until(patience, adopt::may_leave).await?;
+    }
+    let report = ["released this node, which has no member".to_owned()];
+    conclude(state, &report)?;
+    say!("{}", report.join("\n"));
+    Ok(())
+}
+
+/// The mark goes first, so that no warden finds a node that merely has no memory.
+pub fn conclude(state: &StateDir, report: &[String]) -> Result<()> {
+    state.save(RELEASED, &report.to_vec())?;
+    state.save_node_state(&NodeState::default())?;
+    forget(state, ADOPTED)
+}
+
+async fn hand_back(state: &StateDir, flags: Flags, migration: Migration, patience: Duration) -> Result<()> {
+    let tls = installed_certificates(state.path()).filter(|_| migration.member.settings.site.tls);
+    let mut migrator = migrator(state, &flags, &migration, tls.as_ref(), patience).await?;
+    let config = migrator.config(&migration.member);
+    let (standalone, tls_dir) = match flags.runtime() {
+        RuntimeKind::StaticPod => draft_pod(state.path(), &flags, &migration, config, tls.as_ref())?,
+        RuntimeKind::Systemd | RuntimeKind::Process => draft_unit(state.path(), &flags, config, tls.as_ref())
+            .await
+            .context("cannot leave a systemd unit in the warden's place")?,
+    };
+    announce_pauses(&migration, &standalone);
+    let (member, data_dir) = (&migration.member, &standalone.data_dir);
+    let mut report = vec![format!("released {} ({}) to {}", member.name, member.id, standalone.place)];
+    let inside =
+        if data_dir.starts_with(state.path()) { ", so do not delete the state directory" } else { "" };
+    report.push(format!("its data is in {}{inside}", data_dir.display()));
+    if let Some((set, dir)) = tls.as_ref().zip(tls_dir) {
+        report.push(format!("its certificates are in {}, and no warden renews them now:", dir.display()));
+        report.extend(set.lifetimes().iter().map(|it| format!("  {:<9}  expires {}", it.name, it.not_after)));
+    }
+    if migration.known.desired.spec.backup.is_some() {
+        report.push("scheduled backups end when the last warden leaves".into());
+    }
+    outlast_signals()?;
+    finish(state, &mut migrator, Record { migration, standalone, flags, report })
+        .await?
+        .map_err(|why| anyhow!(why))
+}
+
+fn draft_pod(
+    state_dir: &Path,
+    flags: &Flags,
+    migration: &Migration,
+    config: MemberConfig,
+    tls: Option<&TlsSet>,
+) -> Result<(Standalone, Option<PathBuf>)> {
+    let manifest_dir = flags.manifest_dir();
+    let manifest = manifest_dir.join("etcd.yaml");
+    ensure!(
+        !manifest.exists(),
+        "{} exists\n  fix: move it out of the kubelet's directory",
+        manifest.display()
+    );
+
+    // kubeadm's own folder serves again if it holds what the member runs on, so that kubeadm can renew it.
+    let secret = flags.secrets_dir.as_ref().zip(migration.known.desired.spec.secrets());
+    let is_current = |folder: &PathBuf| {
+        let theirs = Secrets::in_kubeadm_folder(folder).load(None, &migration.member.settings.site.host).ok();
+        let is_root = config
+            .spec
+            .pod
+            .security_context
+            .as_ref()
+            .is_none_or(|it| it.get("runAsUser").is_none_or(|user| *user == 0));
+        is_root
+            && theirs
+                .zip(tls)
+                .is_some_and(|(theirs, ours)| (&theirs.peer, &theirs.server) == (&ours.peer, &ours.server))
+    };
+    let kubeadm = secret.map(|(dir, names)| dir.join(names.server)).filter(is_current);
+    let copy = manifest_dir.with_file_name("pki").join(systemd::standalone_name(state_dir));
+    let tls_dir = tls.map(|_| kubeadm.clone().unwrap_or(copy.clone()));
+
+    let config = MemberConfig { tls_dir: tls_dir.clone(), ..config };
+    let (pod, owner) = static_pod::standalone_pod(&config, flags.etcd_repository.clone(), kubeadm.is_some());
+    tls.filter(|_| kubeadm.is_none()).map(|set| copy_certificates(set, &copy, owner)).transpose()?;
+    let parked = state_dir.join("parked/standalone.yaml");
+    let standalone = Standalone {
+        place: Place::Pod { manifest, name: pod["metadata"]["name"].as_str().map(String::from) },
+        parked,
+        data_dir: config.data_dir,
+        owner,
+    };
+    standalone.keep_manifest(&serde_json::to_vec_pretty(&pod)?)?;
+    Ok((standalone, tls_dir))
+}
+
+async fn draft_unit(
+    state_dir: &Path,
+    flags: &Flags,
+    config: MemberConfig,
+    tls: Option<&TlsSet>,
+) -> Result<(Standalone, Option<PathBuf>)> {
+    let stem = systemd::standalone_name(state_dir);
+    let (name, folder) = (format!("{stem}.service"), systemd::config_dir()?.join(stem));
+    ensure!(!standalone::is_active(&name).await, "{name} is running already");
+    let program = Binaries::new(etcd_dir(flags, config.version).await).for_member(config.version).await?;
+    let config = MemberConfig { tls_dir: tls.map(|_| folder.join("pki")), ..config };
+    let (mut text, owner) = systemd::standalone_unit(&config, &program)?;
+    tls.map(|set| copy_certificates(set, &folder.join("pki"), owner)).transpose()?;
+    let member_unit = systemd::member_unit_name(state_dir);
+    text.extend(Followers::of(&member_unit).await?.section());
+    for drop_in in standalone::property(&member_unit, "DropInPaths").await?.split_whitespace() {
+        if drop_in.contains("/etcd-member@") && !drop_in.ends_with(crate::adopt::unit_order::DROP_IN) {
+            warn(&[format!("{drop_in} does not apply to {name}; copy it to {name}.d if it should")]);
+        }
+    }
+    let place = Place::Unit { name, text: Some(text) };
+    Ok((Standalone { place, parked: PathBuf::new(), data_dir: config.data_dir, owner }, config.tls_dir))
+}
+
+fn copy_certificates(set: &TlsSet, folder: &Path, owner: (u32, u32)) -> Result<()> {
+    let write = || {
+        fs::create_dir_all(folder.parent().unwrap_or(folder))?;
+        write_private_files(folder, &set.files())
+    };
+    write().with_context(|| format!("cannot write to {}", folder.display()))?;
+    systemd::give(folder, owner)
+}

@@ -1,0 +1,93 @@
+//! Holding what a manifest or a unit says against the host and the running member.
+
+use std::net::TcpListener;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use crate::adopt::CommandObserver;
+use crate::adopt::standalone::{Derived, Found, Place, Standalone};
+use crate::cli::run::adopt::observer;
+use crate::cli::run::flags::Flags;
+use crate::cli::run::{address, options};
+use crate::etcd::{self, Contents, DataDir};
+use crate::model::{ClusterId, MemberId, NodeState};
+use crate::pki::TlsSet;
+use crate::spec::SecretNames;
+
+/// The data directory must be in use, and by the very member that answers at this address.
+pub async fn examine(
+    found: &Found,
+    derived: &Derived,
+    flags: &Flags,
+    names: &SecretNames,
+    node_state: NodeState,
+    state_dir: &Path,
+) -> Result<(CommandObserver, MemberId, Standalone, Option<TlsSet>)> {
+    let (site, place, dir) = (&derived.site, &found.place, derived.data_dir.display());
+    ensure!(
+        address::is_on_this_host(site.ip),
+        "{place} advertises {}, which is no address of this host",
+        site.host
+    );
+    let secrets_dir = options(flags, &node_state, state_dir)?.secrets_dir;
+    let contents =
+        DataDir(derived.data_dir.clone()).contents().with_context(|| format!("cannot read {dir}"))?;
+    let Contents::Member { cluster, member } = contents else {
+        bail!("{dir}, the data directory that {place} names, holds no member's data");
+    };
+    let (cluster, id) = (ClusterId(cluster), MemberId(member));
+    if let Some(known) = node_state.cluster.as_ref().filter(|known| known.id != cluster) {
+        bail!(
+            "this node belongs to cluster {}, and {place} to cluster {cluster}\n  fix: pass another --state-dir",
+            known.id
+        );
+    }
+    let data = derived.data_dir.join("member").metadata()?;
+    let name = if let Place::Pod { manifest, .. } = place { manifest.file_name() } else { None };
+    let standalone = Standalone {
+        place: place.clone(),
+        parked: state_dir.join("parked").join(name.unwrap_or_default()),
+        data_dir: derived.data_dir.clone(),
+        owner: (data.uid(), data.gid()),
+    };
+    ensure!(standalone.is_running()?, "no etcd is running on {dir}, the data directory that {place} names");
+
+    let given = TlsSet::load(&secrets_dir, names).ok().map(|set| set.operator);
+    let tls = derived.secrets.as_ref().map(|secrets| secrets.load(given, &site.host)).transpose()?;
+    let observer = observer(flags, site, node_state, Some(cluster), tls.as_ref())?;
+    let url = site.client_url();
+    let own = observer.ask(&url).await.with_context(|| format!("the member does not answer at {url}"))?;
+    ensure!(
+        (own.cluster, own.member) == (cluster.0, id.0),
+        "{dir} holds member {id} of cluster {cluster}, but {url} is member {:x} of cluster {:x}",
+        own.member,
+        own.cluster
+    );
+    observer
+        .try_reading(&url)
+        .await
+        .context("its keys cannot be read, and a warden does not support etcd's own RBAC")?;
+    let wanted = derived.spec.version.filter(|wanted| !wanted.accepts(own.version));
+    wanted.map_or(Ok(()), |wanted| {
+        Err(anyhow!("{place} names etcd {wanted}, but the member runs {}", own.version))
+    })?;
+    for url in &flags.join {
+        let theirs = match observer.ask(url).await {
+            // The list may have every master, with a member or not.
+            Err(etcd::Error::ConnectionRefused) => continue,
+            answer => answer.with_context(|| format!("{url}, of --join, does not answer"))?.cluster,
+        };
+        ensure!(
+            theirs == cluster.0,
+            "{place} is a member of cluster {cluster}, and {url}, of --join, of cluster {theirs:x}"
+        );
+    }
+    if !derived.has_metrics {
+        TcpListener::bind((site.loopback(), site.metrics_port)).with_context(|| {
+            format!("port {} is not free for the member's metrics; pass --metrics-port", site.metrics_port)
+        })?;
+    }
+    Ok((observer, id, standalone, tls))
+}

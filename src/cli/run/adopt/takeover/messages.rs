@@ -1,0 +1,73 @@
+//! What `adopt` shows.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use crate::adopt::standalone::{Derived, Findings, Place, Standalone};
+use crate::adopt::unit_order::Followers;
+use crate::cli::run::adopt::way_to_start;
+use crate::cli::run::flags::Flags;
+use crate::model::Desired;
+use crate::plan::adopt::Migration;
+use crate::spec;
+
+pub fn require_consent(findings: &Findings, without: &[String]) -> Result<()> {
+    let is_allowed = |setting: &String| without.iter().any(|it| it.trim().trim_start_matches('-') == setting);
+    let open: Vec<_> = findings.losses.iter().filter(|(setting, _)| !is_allowed(setting)).collect();
+    let lines: String = open.iter().map(|(setting, why)| format!("\n  {setting}: {why}")).collect();
+    let names = open.iter().map(|(setting, _)| setting.as_str()).collect::<Vec<_>>().join(",");
+    ensure!(
+        open.is_empty(),
+        "these settings cannot be carried over:{lines}\n  fix: change them first, or pass --without {names}"
+    );
+    Ok(())
+}
+
+pub fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+pub fn document(desired: &Desired) -> Result<String> {
+    #[derive(serde::Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Document<'a> {
+        api_version: &'a str,
+        kind: &'a str,
+        metadata: serde_json::Value,
+        spec: &'a spec::Spec,
+    }
+    let (api_version, metadata) =
+        ("etcd.database.coreos.com/v1beta2", serde_json::json!({ "name": desired.name }));
+    Ok(serde_saphyr::to_string(&Document {
+        api_version,
+        kind: "EtcdCluster",
+        metadata,
+        spec: &desired.spec,
+    })?)
+}
+
+/// As comments, so that the output of a dry run is a spec file.
+pub fn account(derived: &Derived, flags: &Flags, followers: Option<&Followers>) -> String {
+    let Derived { site, data_dir, findings, .. } = derived;
+    let mut lines = vec![format!("kept: {}, {}, {}", site.client_url(), site.peer_url(), data_dir.display())];
+    lines.extend(
+        flags.secrets_dir.iter().filter(|_| site.tls).map(|dir| format!("secrets: in {}", dir.display())),
+    );
+    lines.extend(followers.and_then(Followers::names).map(|names| format!("starts before: {names}")));
+    let replaced = findings.replaced.iter().map(String::as_str).collect::<std::collections::BTreeSet<_>>();
+    lines.push(format!("replaced by the warden's own: {}", Vec::from_iter(replaced).join(", ")));
+    lines.extend(findings.losses.iter().map(|(setting, why)| format!("not carried over: {setting}: {why}")));
+    lines.iter().map(|line| format!("# {}\n", one_line(line))).collect()
+}
+
+pub fn report(migration: &Migration, standalone: &Standalone, state_dir: &Path) -> Result<Vec<String>> {
+    let (member, place, parking) = (&migration.member, &standalone.place, standalone.parking_place()?);
+    let start = way_to_start(state_dir, matches!(place, Place::Unit { .. }));
+    let parked = if matches!(place, Place::Pod { .. }) { "as" } else { "by" };
+    Ok(vec![
+        format!("adopted {} ({}) of cluster {}", member.name, member.id, migration.known.id),
+        format!("{place} is parked {parked} {}", parking.display()),
+        format!("unless this node's warden runs already, start it: {start}"),
+    ])
+}

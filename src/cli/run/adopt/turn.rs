@@ -1,0 +1,105 @@
+//! How a transfer and the node's warden take turns at the state directory.
+//!
+//! The command holds a lock and stops the warden, which starts itself again and waits for that lock.
+
+use std::fs::{DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, waitpid};
+use sd_notify::NotifyState;
+
+use super::{PATIENCE, RECORD, RELEASED, resume};
+use crate::agent::control;
+use crate::block_on::block_on;
+use crate::model::Wait;
+use crate::store::StateDir;
+
+const LOCK: &str = "transfer.lock";
+const STOP_LIMIT: Duration = Duration::from_secs(30);
+
+/// The state directory is let go of first, so that a waiting warden finds it free.
+pub(super) struct Turn {
+    pub state: StateDir,
+    _lock: File,
+}
+
+pub(super) fn take_turn(state_dir: &Path) -> Result<Turn> {
+    if let Some(found) = StateDir::too_new(state_dir) {
+        bail!(Wait::FormatTooNew(found).explained());
+    }
+    let lock = || {
+        DirBuilder::new().recursive(true).mode(0o700).create(state_dir)?;
+        let lock = File::create(state_dir.join(LOCK))?;
+        if lock.try_lock().is_err() {
+            eprintln!("waiting for another adopt or release on this node");
+            lock.lock()?;
+        }
+        std::io::Result::Ok(lock)
+    };
+    let lock =
+        lock().with_context(|| format!("cannot write to {}; run this as root", state_dir.display()))?;
+    let (began, mut asked) = (Instant::now(), None);
+    loop {
+        match StateDir::lock(state_dir) {
+            Ok(state) => return Ok(Turn { state, _lock: lock }),
+            Err(error) if began.elapsed() >= STOP_LIMIT => return Err(error),
+            Err(_) => {}
+        }
+        if let Some(warden) = control::listener(state_dir).filter(|warden| asked != Some(*warden)) {
+            kill(warden, Signal::SIGTERM).context("cannot ask this node's warden to stand aside")?;
+            asked = Some(warden);
+        }
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+/// For a warden that has stopped. If a command asked for that, the warden starts again and this does not return.
+pub fn make_way(state_dir: &Path) -> Result<()> {
+    if !File::open(state_dir.join(LOCK)).is_ok_and(|lock| lock.try_lock().is_err()) {
+        return Ok(());
+    }
+    let error = std::process::Command::new(std::env::current_exe()?).args(std::env::args_os().skip(1)).exec();
+    Err(error).context("cannot start again after standing aside")
+}
+
+/// For a warden that starts. It finishes a transfer that was cut short, and idles on a released node.
+pub fn await_turn(state_dir: &Path) -> Result<StateDir> {
+    let Ok(lock) = File::open(state_dir.join(LOCK)) else { return StateDir::lock(state_dir) };
+    let (_until_return, returned) = channel::<()>();
+    std::thread::spawn(move || {
+        while returned.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
+            let waiting = NotifyState::Status("standing aside for adopt or release");
+            sd_notify::notify(&[NotifyState::Ready, NotifyState::Watchdog, waiting]).ok();
+        }
+    });
+    let (released, record) = (state_dir.join(RELEASED), state_dir.join(RECORD));
+    loop {
+        lock.lock()?;
+        // A member that was a plain process is still this one's child, and may have been stopped.
+        waitpid(None, Some(WaitPidFlag::WNOHANG)).ok();
+        let state = StateDir::lock(state_dir)?;
+        if StateDir::too_new(state_dir).is_some() {
+            return Ok(state);
+        }
+        block_on(resume(&state, PATIENCE, false))?;
+        if !released.exists() {
+            return Ok(state);
+        }
+        drop(state);
+        lock.unlock()?;
+        eprintln!(
+            "this node was released, so its warden does nothing\n  \
+             fix: stop the warden, or `etcd-warden adopt`; to offer the node for a new member, delete {}",
+            released.display()
+        );
+        while released.exists() && !record.exists() {
+            std::thread::sleep(Duration::from_secs(1));
+        }
+    }
+}

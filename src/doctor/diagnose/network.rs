@@ -1,0 +1,177 @@
+//! This node's ports, the way to the other hosts, and their clocks.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::SignedDuration;
+
+use super::{Facts, Grade, Remark, milliseconds, ok, or_else};
+use crate::doctor::dials::{Dial, Skew};
+use crate::doctor::examine::Port;
+use crate::model::{Answer, Wait, World};
+
+const DEFAULT_ELECTION_TIMEOUT: Duration = Duration::from_secs(1);
+/// etcd's makers ask for an election timeout of this many round trips.
+const ROUND_TRIPS_AN_ELECTION: u32 = 10;
+/// From here on etcd warns too.
+const LARGEST_SKEW: SignedDuration = SignedDuration::from_secs(1);
+
+pub fn ports(Facts { world, ports, warden, .. }: &Facts) -> Vec<Remark> {
+    let own = world.node_state.member.as_ref();
+    let answers =
+        own.and_then(|own| world.cluster_view.any()?.member(own.id)).is_some_and(|own| own.probe.is_ok());
+    let complaint = |Port { address, flag, is_free }: &Port| {
+        let is_wardens = *flag == "--warden-port";
+        let look = format!("`ss -ltnp sport = :{}` shows what listens there", address.port());
+        match (is_free, own) {
+            (Ok(true), _) => None,
+            (Err(error), _) => {
+                Some(Grade::Failed.with(
+                    format!("cannot listen on {address}: {error}"),
+                    format!("change --address or {flag}"),
+                ))
+            }
+            _ if is_wardens && *warden != Ok(false) => None,
+            (_, Some(_)) if !is_wardens && answers => None,
+            (_, Some(own)) if !is_wardens => Some(Grade::Unknown.with(
+                format!("{address} is in use, and {} does not answer to show that it is the user", own.name),
+                look,
+            )),
+            _ => Some(
+                Grade::Failed
+                    .with(format!("{address} is in use"), format!("free it, or change {flag}; {look}")),
+            ),
+        }
+    };
+    or_else(ports.iter().filter_map(complaint), || {
+        let mut numbers: Vec<_> = ports.iter().map(|port| port.address.port().to_string()).collect();
+        numbers.dedup();
+        let are_free = ports.iter().all(|port| port.is_free == Ok(true));
+        ok(format!(
+            "{} are {}",
+            numbers.join(", "),
+            if are_free { "free" } else { "this node's own, or free" }
+        ))
+    })
+}
+
+pub fn peers(Facts { world, dials, .. }: &Facts) -> Vec<Remark> {
+    let in_spec = world.spec().and_then(|spec| spec.etcd_env().get("ETCD_ELECTION_TIMEOUT")?.parse().ok());
+    let election = in_spec.map_or(DEFAULT_ELECTION_TIMEOUT, Duration::from_millis);
+    let hosts = by_host(dials);
+    let fastest = |dials: &[&Dial]| dials.iter().filter_map(|dial| dial.round_trip.clone().ok()).min();
+    let complaints = hosts.iter().filter_map(|(host, dials)| {
+        if let Some((dial, error)) = dials.iter().find_map(|dial| Some((dial, dial.round_trip.as_ref().err()?))) {
+            return Some(unreachable(dial, error, world.cluster_view.any().is_some()));
+        }
+        let round_trip = fastest(dials).filter(|it| *it > election / ROUND_TRIPS_AN_ELECTION)?;
+        let (heartbeat, needed) = (round_trip.as_millis(), (round_trip * ROUND_TRIPS_AN_ELECTION).as_millis());
+        Some(Grade::Warning.with(
+            format!("a round trip to {host} takes {}, so leaders may be lost", milliseconds(round_trip)),
+            format!("in pod.etcdEnv, raise ETCD_HEARTBEAT_INTERVAL to {heartbeat} and ETCD_ELECTION_TIMEOUT above {needed}"),
+        ))
+    });
+    let furthest = hosts.iter().filter_map(|(host, dials)| Some((fastest(dials)?, host))).max();
+    let mut complaints: Vec<_> = stranded(world).into_iter().chain(complaints).collect();
+    if complaints.iter().all(|remark| remark.result != Grade::Failed) {
+        complaints.extend(way_in(world));
+    }
+    or_else(complaints.into_iter(), || match furthest {
+        Some((time, host)) => ok(format!(
+            "{} reached; the longest round trip is {}, to {host}",
+            count_hosts(hosts.len()),
+            milliseconds(time)
+        )),
+        None if world.spec().is_some_and(|spec| spec.size == 1) => ok("there are none"),
+        None => Grade::Unknown.with("no other host is known", "pass --join with each master's client URL"),
+    })
+}
+
+/// The others have likely moved too, and then no advice about their old addresses helps.
+fn stranded(world: &World) -> Option<Remark> {
+    let (own, members) = (world.node_state.member.as_ref()?, &world.node_state.cluster.as_ref()?.members);
+    let (listed, new) = (members.iter().find(|member| member.id == own.id)?, world.node.site.peer_url());
+    let needs_quorum = members.len() > 1 && world.cluster_view.current().is_none();
+    (needs_quorum && !listed.listens_at(&new)).then(|| {
+        Grade::Warning
+            .explained(&Wait::AddressChanged { old: listed.peer_urls.join(","), new }.explained(), "")
+    })
+}
+
+/// A host without a member holds up a founding, and nothing once there is a cluster.
+fn unreachable(dial: &Dial, error: &str, has_cluster: bool) -> Remark {
+    let url = &dial.url;
+    match &dial.member {
+        Some(name) => Grade::Failed.advised(
+            &format!("cannot reach {name} at {url}: {error}"),
+            "start that host's warden and run `etcd-warden doctor` there; check the firewalls between the two",
+        ),
+        None => if has_cluster { Grade::Warning } else { Grade::Failed }.advised(
+            &format!("cannot reach {url}: {error}"),
+            "open the client, peer and warden ports to that host; if it is gone for good, take it out of --join",
+        ),
+    }
+}
+
+/// What keeps a node that knows no cluster from pivoting or joining, although the host may be reached.
+fn way_in(world: &World) -> Option<Remark> {
+    let mut contacts = world
+        .contacts
+        .iter()
+        .filter(|_| world.cluster_view.any().is_none() && world.node_state.cluster.is_none());
+    contacts.find_map(|contact| {
+        let (url, is_boot) =
+            (contact.url.clone(), world.spec().is_some_and(|it| contact.is_boot_endpoint_of(it)));
+        match &contact.answer {
+            Answer::Refused if is_boot => {
+                let wait = Wait::BootUnreachable { url, error: "connection refused".into(), tried: vec![] };
+                Some(Grade::Failed.explained(&wait.explained(), ""))
+            }
+            Answer::Unknown(error) => Some(Grade::Failed.advised(
+                &format!("cannot use {url}: {error}"),
+                "correct that URL, or mend what listens there",
+            )),
+            _ => None,
+        }
+    })
+}
+
+pub fn clock(Facts { world, dials, .. }: &Facts) -> Vec<Remark> {
+    let hosts = by_host(dials);
+    let told =
+        hosts.iter().filter_map(|(host, dials)| Some((host, dials.iter().find_map(|dial| dial.skew)?)));
+    let complaints = told.clone().filter_map(|(host, Skew { least, most })| {
+        let side =
+            if least > LARGEST_SKEW { "ahead of" } else { (most < -LARGEST_SKEW).then_some("behind")? };
+        let seconds = (least.as_secs_f64() + most.as_secs_f64()).abs() / 2.0;
+        Some(Grade::Warning.with(
+            format!(
+                "the clock of {host} is {seconds:.0} s {side} this node's, which upsets certificates' dates"
+            ),
+            "run a time service such as chrony on both",
+        ))
+    });
+    let bound = told.clone().map(|(_, skew)| skew.least.abs().max(skew.most.abs())).max();
+    or_else(complaints, || match bound {
+        Some(bound) => {
+            ok(format!("within {:.0} s of {}", bound.as_secs_f64().ceil(), count_hosts(told.count())))
+        }
+        None if hosts.is_empty() && world.spec().is_some_and(|spec| spec.size == 1) => {
+            ok("there is no other to compare with")
+        }
+        None => Grade::Unknown.with(
+            "no member or warden on another host tells its time",
+            "start a warden on a host in --join, and run this again",
+        ),
+    })
+}
+
+fn by_host(dials: &[Dial]) -> BTreeMap<String, Vec<&Dial>> {
+    let mut hosts = BTreeMap::<_, Vec<_>>::new();
+    dials.iter().for_each(|dial| hosts.entry(dial.host()).or_default().push(dial));
+    hosts
+}
+
+fn count_hosts(count: usize) -> String {
+    format!("{count} {}", if count == 1 { "host" } else { "hosts" })
+}

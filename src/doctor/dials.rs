@@ -1,0 +1,99 @@
+//! Dialling the other hosts: whether they answer, how fast, and what their clocks say.
+
+use std::time::{Duration, Instant};
+
+use jiff::{SignedDuration, Timestamp};
+use url::Url;
+
+use crate::agent::observe::{Observer, Targets, warden_beside};
+use crate::etcd::{Dialer, Error};
+use crate::model::World;
+
+const LIMIT: Duration = Duration::from_millis(1500);
+/// The fastest counts, since this host may be busy.
+const ROUNDS: usize = 3;
+
+pub struct Dial {
+    pub url: String,
+    /// The member whose peer URL this is. Any other port may have nothing behind it yet.
+    pub member: Option<String>,
+    /// The time that the host took to accept or refuse a connection.
+    pub round_trip: Result<Duration, String>,
+    pub skew: Option<Skew>,
+}
+
+/// How far the other host's clock is ahead. HTTP tells the time in whole seconds.
+#[derive(Clone, Copy)]
+pub struct Skew {
+    pub least: SignedDuration,
+    pub most: SignedDuration,
+}
+
+impl Dial {
+    pub fn host(&self) -> String {
+        let host = Url::parse(&self.url).ok().and_then(|url| Some(url.host()?.to_string()));
+        host.unwrap_or_else(|| self.url.clone())
+    }
+}
+
+pub async fn dial_all(world: &World, targets: &Targets, observer: &Observer) -> Vec<Dial> {
+    let site = &world.node.site;
+    let members = match world.cluster_view.any() {
+        Some(view) => view.members.iter().map(|member| member.entry.clone()).collect(),
+        None => world.node_state.cluster.iter().flat_map(|known| known.members.clone()).collect::<Vec<_>>(),
+    };
+    let others = members.iter().filter(|member| member.has_started() && Some(member.id) != targets.own);
+    let peers = others.flat_map(|member| member.peer_urls.iter().map(|url| (url, member.label())));
+    let peers =
+        peers.map(|(url, name)| dial(&observer.peer_dialer, url.clone(), Some(name), Some("/version")));
+
+    let dialer = observer.pool.dialer();
+    let wardens = targets.wardens.iter().map(|url| dial(dialer, url.clone(), None, Some("/livez")));
+    // A firewall in front of a host that has no member yet would otherwise show only at its join.
+    let vacant = targets.named.iter().chain(&targets.possible).filter(|url| {
+        **url != site.client_url() && members.iter().all(|member| !member.client_urls.contains(url))
+    });
+    let vacant = vacant.flat_map(|url| {
+        let peer_url = warden_beside(url, site.peer_port).filter(|_| targets.boot.as_ref() != Some(url));
+        [url.clone()].into_iter().chain(peer_url)
+    });
+    let vacant = vacant.map(|url| dial(dialer, url, None, None));
+    futures::future::join_all(peers.chain(wardens).chain(vacant)).await
+}
+
+async fn dial(dialer: &Dialer, url: String, member: Option<String>, page: Option<&str>) -> Dial {
+    let (mut round_trip, mut skew) = (round_trip(dialer, &url).await, None);
+    if let Some(page) = page.filter(|_| round_trip.is_ok()) {
+        match ask_time(dialer, &url, page).await {
+            Ok(told) => skew = told,
+            Err(Error::ConnectionRefused) if member.is_none() => {}
+            Err(error) => round_trip = Err(error.to_string()),
+        }
+    }
+    Dial { url, member, round_trip, skew }
+}
+
+async fn round_trip(dialer: &Dialer, url: &str) -> Result<Duration, String> {
+    let (without_tls, mut fastest) = (url.replacen("https://", "http://", 1), LIMIT);
+    for _ in 0..ROUNDS {
+        let began = Instant::now();
+        match tokio::time::timeout(LIMIT, dialer.connect(&without_tls, b"")).await {
+            Ok(Ok(_) | Err(Error::ConnectionRefused)) => fastest = fastest.min(began.elapsed()),
+            Ok(Err(error)) => return Err(error.to_string()),
+            Err(_) => return Err(Error::Timeout(LIMIT).to_string()),
+        }
+    }
+    Ok(fastest)
+}
+
+async fn ask_time(dialer: &Dialer, url: &str, page: &str) -> Result<Option<Skew>, Error> {
+    let before = Timestamp::now();
+    let response = dialer.get(url, page, LIMIT).await?;
+    let after = Timestamp::now();
+    let date = response.headers().get("date");
+    let told = date.and_then(|date| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok());
+    Ok(told.map(|told| Skew {
+        least: told.duration_since(after),
+        most: told.duration_since(before).saturating_add(SignedDuration::from_secs(1)),
+    }))
+}

@@ -1,0 +1,156 @@
+//! Gathering the facts.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use tokio::net::TcpSocket;
+
+use super::dials::{self, Dial};
+use super::disk::Disk;
+use crate::agent::Options;
+use crate::agent::certificates::{Certificates, offer};
+use crate::agent::inputs::Inputs;
+use crate::agent::observe::{Observation, Observer, Targets, listeners};
+use crate::etcd::{self, DataDir, Dialer};
+use crate::model::{MemberId, Node, NodeState, RunId, Site, World};
+use crate::pki::{Lifetime, TlsSet};
+use crate::plan::tls::Demands;
+use crate::plan::version_to_join;
+use crate::runtime::Binaries;
+use crate::spec::Version;
+
+/// The node, as `run` would have it.
+pub struct Patient {
+    pub options: Options,
+    pub state_dir: PathBuf,
+    pub node_state: NodeState,
+    pub inputs: Inputs,
+    /// `None` where the member runs from an image.
+    pub binaries: Option<Binaries>,
+    /// Whether one is running, or why that is not known.
+    pub warden: Result<bool, String>,
+    /// The command that starts one.
+    pub way_to_start: String,
+}
+
+pub struct Facts {
+    pub world: World,
+    pub warden: Result<bool, String>,
+    pub way_to_start: String,
+    /// Why the running warden's spec file or resource is not in force.
+    pub spec_problem: Option<String>,
+    pub secrets: Secrets,
+    pub ports: Vec<Port>,
+    pub dials: Vec<Dial>,
+    pub disk: Disk,
+    /// Those that the members tell. The others have the spec's.
+    pub quotas: BTreeMap<MemberId, u64>,
+    /// The etcd that this node's member would be started on. `None` where that is an image.
+    pub program: Option<Result<(PathBuf, Version), String>>,
+}
+
+#[derive(Default)]
+pub struct Secrets {
+    /// Why a warden would refuse them.
+    pub fault: Option<String>,
+    /// The node's own copy of the last good set still works.
+    pub has_good_copy: bool,
+    /// Of the copy while that is good, and otherwise of the secrets.
+    pub lifetimes: Vec<Lifetime>,
+}
+
+pub struct Port {
+    pub address: SocketAddr,
+    pub flag: &'static str,
+    pub is_free: Result<bool, String>,
+}
+
+pub async fn examine(patient: Patient) -> Facts {
+    let Patient { options, state_dir, node_state, inputs, binaries, warden, way_to_start } = patient;
+    let node = |site| Node {
+        name: options.node_name.clone(),
+        site,
+        labels: inputs.labels.clone(),
+        taints: inputs.taints.clone(),
+        cordoned: false,
+    };
+    let mut world = World::unobserved(node(options.site.clone()), node_state, RunId(fastrand::u64(..)));
+    (world.source, world.now) = (inputs.source.clone(), Timestamp::now());
+    world.node = node(Site { tls: inputs.wants_tls(world.spec()), ..options.site.clone() }).into();
+
+    let installed = Certificates::new(options.secrets_dir.clone(), &state_dir).in_use().cloned();
+    let (_, in_use) = read_secrets(&world, &options, installed.clone());
+    let observer =
+        Observer::new(in_use.as_ref(), "this node has no certificates to dial with; mend those first");
+    let targets = Targets::new(&world, &inputs);
+    let mut observation = observer.observation(&targets, None).await;
+    observation.show(&mut world);
+
+    Facts {
+        // Again, since the cluster's spec may name other secrets than this node's.
+        secrets: read_secrets(&world, &options, installed).0,
+        ports: ports(&world.node.site),
+        dials: dials::dial_all(&world, &targets, &observer).await,
+        quotas: quotas(&observation, observer.pool.dialer()).await,
+        program: program(&world, binaries).await,
+        disk: Disk::measure(&DataDir(options.data_dir)),
+        spec_problem: inputs.problem,
+        warden,
+        way_to_start,
+        world,
+    }
+}
+
+/// With the set to dial with.
+fn read_secrets(world: &World, options: &Options, installed: Option<TlsSet>) -> (Secrets, Option<TlsSet>) {
+    let (site, now) = (&world.node.site, world.now);
+    if !site.tls {
+        return Default::default();
+    }
+    let tls = world.spec().and_then(|spec| spec.tls.as_ref());
+    let version = world.node_state.member.as_ref().map(|own| own.settings.version);
+    let demands = world.spec().map(|spec| Demands::of(spec, version)).unwrap_or_default();
+    let read = offer::read(&options.secrets_dir, tls, &demands, [site].into_iter(), installed.iter(), now);
+    let decision = read.as_ref().map_err(Clone::clone).and_then(|set| {
+        set.check(&site.host, now)?;
+        set.check_demands(&demands)
+    });
+    let copy = installed.filter(|set| set.check(&site.host, now).is_ok());
+    let has_good_copy = copy.is_some();
+    let in_use = copy.or(read.ok());
+    let lifetimes = in_use.iter().flat_map(TlsSet::lifetimes).collect();
+    (Secrets { fault: decision.err().map(|error| error.to_string()), has_good_copy, lifetimes }, in_use)
+}
+
+fn ports(site: &Site) -> Vec<Port> {
+    let all = listeners(site).chain([((site.ip, site.warden_port).into(), "--warden-port")]);
+    all.map(|(address, flag)| Port { address, flag, is_free: is_free(address) }).collect()
+}
+
+/// A socket that is bound but does not listen is in the way of no member that starts just then.
+fn is_free(address: SocketAddr) -> Result<bool, String> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
+    match socket.and_then(|socket| socket.set_reuseaddr(true).and_then(|()| socket.bind(address))) {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == ErrorKind::AddrInUse => Ok(false),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
+async fn quotas(observation: &Observation, dialer: &Dialer) -> BTreeMap<MemberId, u64> {
+    let asked =
+        observation.routes.iter().map(async |(id, url)| Some((*id, etcd::quota(dialer, url).await.ok()??)));
+    futures::future::join_all(asked).await.into_iter().flatten().collect()
+}
+
+async fn program(world: &World, binaries: Option<Binaries>) -> Option<Result<(PathBuf, Version), String>> {
+    let mut binaries = binaries?;
+    let found = match world.node_state.member.as_ref().map(|own| own.settings.version) {
+        Some(version) => binaries.nearest_to(version).await,
+        None => binaries.find(version_to_join(world)).await,
+    };
+    Some(found.map_err(|error| format!("{error:#}")))
+}

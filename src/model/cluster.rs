@@ -1,0 +1,157 @@
+//! A world in which the cluster has quorum and records, with the questions that decisions ask of it.
+
+use super::*;
+use crate::spec::{self, Spec};
+
+#[derive(Clone, Copy)]
+pub struct Cluster<'a> {
+    pub world: &'a World,
+    pub view: &'a View,
+    pub records: &'a Records,
+    pub desired: &'a Desired,
+    pub spec: &'a Spec,
+    pub state: &'a ClusterState,
+}
+
+impl<'a> Cluster<'a> {
+    pub fn current(world: &'a World) -> Option<Self> {
+        let view = world.cluster_view.current()?;
+        let records = view.records.as_ref().ok()?;
+        let desired = records.desired.as_ref()?;
+        Some(Self { world, view, records, desired, spec: &desired.spec, state: records.state.as_deref()? })
+    }
+
+    pub fn is_coordinator(self) -> bool {
+        self.records
+            .coordinator
+            .as_ref()
+            .is_some_and(|coordinator| coordinator.run == self.world.caller.owner.run)
+    }
+
+    pub fn own_member(self) -> Option<&'a Member> {
+        self.view.member(self.world.node_state.member.as_ref()?.id)
+    }
+
+    pub fn nodes(self) -> impl Iterator<Item = &'a Registration> + Clone {
+        self.records.nodes.iter().map(|registration| &**registration)
+    }
+
+    pub fn node(self, name: &str) -> Option<&'a Registration> {
+        self.nodes().find(|registration| registration.node.name == name)
+    }
+
+    /// The live warden that has this member, if there is one.
+    pub fn warden(self, id: MemberId) -> Option<&'a Registration> {
+        let assignment = self.state.assignments.get(&id)?;
+        self.node(&assignment.node)
+            .filter(|warden| warden.member.as_ref().is_some_and(|report| report.id == id))
+    }
+
+    pub fn report(self, id: MemberId) -> Option<&'a Report> {
+        self.warden(id)?.member.as_ref()
+    }
+
+    pub fn condition(self, id: MemberId) -> Option<&'a Condition> {
+        self.report(id).map(|report| &report.condition)
+    }
+
+    pub fn is_boot(self, id: MemberId) -> bool {
+        self.state.boot_members.contains(&id)
+    }
+
+    /// The members that wardens own.
+    pub fn assigned(self) -> impl Iterator<Item = &'a Member> + Clone {
+        self.view.members.iter().filter(move |member| self.state.assignments.contains_key(&member.id))
+    }
+
+    pub fn has_lost_data(self, id: MemberId) -> bool {
+        matches!(self.condition(id), Some(Condition::DataLost(_))) || self.was_reimaged(id)
+    }
+
+    /// The member's node was reimaged with secrets that no member accepts yet, so it cannot report the loss itself.
+    /// Until the member is removed, none of three could restart to accept them.
+    fn was_reimaged(self, id: MemberId) -> bool {
+        let is_vacant =
+            |member: &Member| self.world.local.tls.vacancies.iter().any(|url| member.listens_at(url));
+        self.view
+            .member(id)
+            .is_some_and(|member| is_vacant(member) && member.has_started() && member.probe.is_err())
+            && self.state.assignments.contains_key(&id)
+            && self.warden(id).is_none()
+    }
+
+    /// Past the thresholds of `spec.defrag`.
+    pub fn is_bloated(self, member: &Member) -> bool {
+        let (Some(thresholds), Ok(probe)) = (&self.spec.defrag, &member.probe) else { return false };
+        probe.db_in_use.is_some_and(|in_use| thresholds.is_passed(probe.db_size, in_use))
+    }
+
+    pub fn misfit(self, node: &Node) -> Option<String> {
+        spec::misfit(&self.spec.pod, &node.name, &node.labels, &node.taints)
+    }
+
+    fn evicts(self, node: &Node) -> bool {
+        spec::eviction(&self.spec.pod, &node.name, &node.labels, &node.taints).is_some()
+    }
+
+    /// A warden's absence changes nothing either way.
+    pub fn is_misplaced(self, id: MemberId) -> bool {
+        let as_recorded = || self.state.assignments.get(&id).is_some_and(|assignment| assignment.misplaced);
+        self.warden(id).map_or_else(as_recorded, |warden| self.evicts(&warden.node))
+    }
+
+    pub fn assignment_on(self, name: &str) -> MemberAssignment {
+        let node = self.node(name).map(|registration| &*registration.node);
+        let misplaced = node.is_some_and(|node| self.evicts(node));
+        MemberAssignment { node: name.into(), zone: node.and_then(Node::zone).cloned(), misplaced }
+    }
+
+    /// It is to go, once it has a successor.
+    pub fn is_unwanted(self, id: MemberId) -> bool {
+        self.state.condemned.contains(&id) || self.has_lost_data(id) || self.is_misplaced(id)
+    }
+
+    /// What is wrong with a member, preferring its own warden's account.
+    pub fn trouble(self, member: &Member) -> Option<String> {
+        match (self.condition(member.id), member.trouble()) {
+            (Some(Condition::DataLost(why)), _) | (Some(Condition::Down(why)), Some(_)) => Some(why.clone()),
+            (Some(Condition::Defragmenting), Some(_)) => Some("it is being defragmented".into()),
+            (Some(Condition::Starting), Some(error)) => Some(format!("starting ({error})")),
+            (_, error) => error.map(str::to_owned),
+        }
+    }
+
+    /// Each voter that is not healthy, with its error.
+    pub fn troubles(self) -> Vec<String> {
+        self.view
+            .voters()
+            .filter_map(|voter| Some(format!("{}: {}", voter.label(), self.trouble(voter)?)))
+            .collect()
+    }
+
+    pub fn edit_state(self, change: impl FnOnce(&mut ClusterState)) -> Commit {
+        let mut state = self.state.clone();
+        change(&mut state);
+        self.complete(Commit { state: Some(state), ..Commit::default() })
+    }
+
+    /// A commit signs both records. So while this node's copy stands in for them, it must write both.
+    pub fn complete(self, commit: Commit) -> Commit {
+        if !self.records.is_set_aside {
+            return commit;
+        }
+        let state = commit.state.or_else(|| Some(self.state.clone()));
+        let desired = commit.desired.or_else(|| Some(self.desired.clone()));
+        Commit { state, desired, replaces_spec: true, ..commit }
+    }
+
+    pub fn edit_spec(self, spec: Spec) -> Commit {
+        let changes: Vec<_> = spec::diff(self.spec, &spec).iter().map(spec::Change::redacted).collect();
+        let generation = self.desired.generation.saturating_add(1);
+        self.complete(Commit {
+            desired: Some(Desired { generation, spec: spec.into(), ..self.desired.clone() }),
+            note: Some(format!("spec generation {generation}: {}", changes.join(", "))),
+            ..Commit::default()
+        })
+    }
+}

@@ -1,0 +1,66 @@
+//! What a warden knows and what it can do: observations, the records in etcd and on disk, steps, and reasons to wait.
+
+mod authorship;
+mod caller;
+mod clocks;
+mod cluster;
+mod cluster_state;
+mod epoch;
+mod guard;
+mod ids;
+mod jobs;
+mod maintenance;
+mod node_state;
+mod provenance;
+mod records;
+mod recovery;
+mod release;
+mod rollout;
+mod site;
+mod step;
+mod tls;
+mod view;
+mod wait;
+mod world;
+
+pub use self::authorship::{Authorship, CopyStatus, RecordsCopy};
+pub use self::caller::{Caller, Outcome, Owner};
+pub use self::clocks::{Clocks, FOREVER};
+pub use self::cluster::Cluster;
+pub use self::cluster_state::{
+    Cause, ClusterState, Hold, Join, JoinStage, MemberAssignment, Operation, Purpose, Readdress, Removal,
+    Role, Task,
+};
+pub use self::epoch::Epoch;
+pub use self::guard::Guard;
+pub use self::ids::{ClusterId, EpochId, MemberId, RunId, Thumbprint};
+pub use self::jobs::{CompactionMark, Job, Jobs, SeenBackup};
+pub use self::maintenance::{
+    Alarm, BackupRecord, Comparison, DefragRequest, Divergence, Fingerprint, Maintenance,
+};
+pub use self::node_state::{Baseline, KnownCluster, Lifecycle, NodeState, OwnMember, PairDecision, Settings};
+pub use self::provenance::{Mount, Provenance, Volume};
+pub use self::records::{Condition, Coordinator, Desired, Node, Records, Registration, Report, Revisions};
+pub use self::recovery::{
+    Basis, DataStatus, Draft, Drafted, Fence, LogEnd, NewEpoch, Order, Origin, RecoveryPhase, RecoveryState,
+    RecoveryStatus, RecoveryView,
+};
+pub use self::release::{Format, Release, TooNew, Unread};
+pub use self::rollout::{
+    AvailableVersions, FailedDial, Halt, Probation, RolloutStatus, SnapshotOrder, SnapshotState, Tried,
+    UpgradeSnapshotRecord,
+};
+pub use self::site::Site;
+pub use self::step::{
+    BackupOrder, Blueprint, Call, Commit, HashCheck, Install, InstallFor, Launch, MaintenanceStep,
+    RecoveryStep, Step,
+};
+pub use self::tls::{
+    Credentials, Guidance, Leaf, Leaves, LocalTls, PeerGuidance, Rejected, Reload, Renewal, Rotation, Stage,
+    TlsReport, Trial, Trust,
+};
+pub use self::view::{ClusterView, Entry, Member, Probe, View};
+pub use self::wait::{MaintenanceWait, TlsWait, Wait};
+pub use self::world::{
+    Answer, Authority, Contact, Data, Edition, Local, PeerStatus, Process, Rejection, Source, Stall, World,
+};

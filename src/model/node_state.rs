@@ -1,0 +1,185 @@
+//! What a node keeps on its own disk: enough to run its member with nobody's help.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    ClusterId, Desired, Entry, Epoch, MemberId, Probation, RecoveryState, Reload, Rotation, Site, TooNew,
+};
+use crate::spec::{Pod, Spec, Version};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeState {
+    pub cluster: Option<Arc<KnownCluster>>,
+    pub member: Option<OwnMember>,
+    pub baseline: Option<Baseline>,
+    /// A person has run `init`, and the cluster does not exist yet.
+    pub founding: bool,
+    /// A person is about to reboot this node, so it takes no new member.
+    #[serde(default)]
+    pub drained: bool,
+    /// The name under which this node has agreed to join.
+    pub invitation: Option<String>,
+    /// What this node, as the only voter, has decided about a second one.
+    #[serde(rename = "ruling")]
+    pub pair_decision: Option<PairDecision>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reload: Option<Reload>,
+    #[serde(rename = "rebuild", default, skip_serializing_if = "RecoveryState::is_blank")]
+    pub recovery: RecoveryState,
+    #[serde(default)]
+    pub probation: Option<Probation>,
+    /// What the member ran on until a few minutes ago.
+    #[serde(default)]
+    pub earlier_settings: Option<Arc<Settings>>,
+    /// Kept in a file of its own.
+    #[serde(skip)]
+    pub provenance: Option<Arc<super::Provenance>>,
+    /// A file of the state directory that only a newer release reads. The rest is then as much as this one
+    /// could make out, and is never saved.
+    #[serde(skip)]
+    pub too_new: Option<Arc<TooNew>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct KnownCluster {
+    pub id: ClusterId,
+    pub desired: Desired,
+    pub members: Vec<Arc<Entry>>,
+    pub boot_members: BTreeSet<MemberId>,
+    /// The other nodes, any of which may hold a member by the time this one next looks.
+    pub sites: Vec<Site>,
+    /// Their names, by client URL.
+    #[serde(default)]
+    pub nodes: BTreeMap<String, String>,
+    #[serde(default)]
+    pub epoch: Arc<Epoch>,
+    /// A new epoch goes on with it, since the nodes' certificates do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rotation: Option<Rotation>,
+    /// The oldest that a member ran, for when none answers.
+    #[serde(default)]
+    pub version: Option<Version>,
+    /// The members whose data differs from a majority's, which `recover` must know with no cluster state to read.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub outvoted: BTreeSet<MemberId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OwnMember {
+    pub id: MemberId,
+    pub name: String,
+    pub settings: Arc<Settings>,
+    #[serde(rename = "life")]
+    pub lifecycle: Lifecycle,
+    /// The process may still run with earlier settings.
+    pub outdated: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Lifecycle {
+    Unborn,
+    /// Started, though no data has been seen yet.
+    Attempted,
+    /// It has had data, so an empty directory is a loss.
+    Established,
+    /// A quorum has answered without it.
+    Removed,
+}
+
+/// Everything that a member's process is started from. A change takes a restart.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Settings {
+    pub site: Site,
+    pub version: Version,
+    pub repository: Option<String>,
+    pub image_tag: Option<String>,
+    /// Without the placement rules, which do not reach the process.
+    pub pod: Pod,
+}
+
+impl Settings {
+    /// The image and the pod, as a spec gives them.
+    pub fn as_spec(&self) -> Spec {
+        let Self { repository, image_tag, pod, .. } = self.clone();
+        Spec { repository, image_tag, pod, ..Spec::of_size(1) }
+    }
+
+    /// All but the version and the site. An earlier release may have started the member with what is now refused.
+    pub fn has_configuration_of(&self, spec: &Spec) -> bool {
+        let is_that_of = |spec: &Spec| {
+            (&self.repository, &self.image_tag) == (&spec.repository, &spec.image_tag)
+                && self.pod == spec.pod.of_process()
+        };
+        is_that_of(spec) || is_that_of(&spec.without_refused(self.version))
+    }
+
+    /// Whoever wrote `spec`, nothing in it that is refused gets past here.
+    pub fn new(site: &Site, version: Version, spec: &Spec) -> Self {
+        let Spec { repository, image_tag, pod, .. } = spec.without_refused(version);
+        Self { site: site.clone(), version, repository, image_tag, pod: pod.of_process() }
+    }
+}
+
+/// The spec file as it was when last dealt with. Only what changes from here is submitted.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Baseline {
+    pub spec: Arc<Spec>,
+    pub conflicts: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum PairDecision {
+    /// It may start. From then on it may hold acknowledged writes, so its add is never undone.
+    Cleared(MemberId),
+    /// It will never be cleared, and is to be forced out.
+    Undoing(MemberId),
+}
+
+impl KnownCluster {
+    /// Whether the member is known to have run as a voter. The founder knows no list until it has had quorum.
+    pub fn has_voter(&self, id: MemberId) -> bool {
+        self.members.is_empty() || self.members.iter().any(|entry| entry.id == id && entry.has_voted())
+    }
+}
+
+impl NodeState {
+    pub fn with_member(&self, change: impl FnOnce(&mut OwnMember)) -> Self {
+        let mut node_state = self.clone();
+        node_state.member.as_mut().map(change);
+        node_state
+    }
+
+    /// Saved before the process is launched: it may vote before the warden next looks.
+    pub fn about_to_launch(&self) -> Self {
+        self.with_member(|own| {
+            if own.lifecycle == Lifecycle::Unborn {
+                own.lifecycle = Lifecycle::Attempted;
+            }
+        })
+    }
+
+    pub fn launched(&self) -> Self {
+        Self { reload: None, ..self.with_member(|own| own.outdated = false) }
+    }
+
+    pub fn sealed(&self) -> Self {
+        self.with_member(|own| own.lifecycle = Lifecycle::Established)
+    }
+
+    pub fn retired(&self) -> Self {
+        Self { member: None, pair_decision: None, probation: None, earlier_settings: None, ..self.clone() }
+    }
+
+    pub fn forced_alone(&self) -> Self {
+        Self { pair_decision: None, ..self.clone() }
+    }
+}

@@ -1,0 +1,97 @@
+//! What a rollout is planned from, and what it leaves in the records.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Settings;
+use crate::spec::Version;
+
+/// The versions of etcd that a node can run.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum AvailableVersions {
+    Programs(BTreeSet<Version>),
+    /// Any image may be there for the pulling, so each is tried once a spec calls for it.
+    Images(Option<Tried>),
+}
+
+/// How the images fared that one generation of the spec calls for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Tried {
+    pub generation: u64,
+    pub trouble: Option<String>,
+}
+
+/// A member's change of settings, until it has been seen healthy on the new ones or on the old.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Probation {
+    pub generation: u64,
+    /// The settings that are not in use: the old ones, or after a failure the new.
+    pub other: Arc<Settings>,
+    /// Why it was put back.
+    pub failure: Option<String>,
+}
+
+/// No member changes its settings while this generation of the spec is in force.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Halt {
+    pub generation: u64,
+    pub name: String,
+    pub why: String,
+}
+
+/// Where the data is kept as it was before the cluster left a minor version.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct UpgradeSnapshotRecord {
+    pub generation: u64,
+    pub node: String,
+    pub path: String,
+}
+
+/// What a node observes of itself for the sake of rollouts.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct RolloutStatus {
+    pub available_versions: Option<Arc<AvailableVersions>>,
+    /// How the member last ended, if it keeps exiting on its present settings.
+    pub failing: Option<String>,
+    /// The same, counting the exits that came after it had served for a while.
+    pub relapsing: Option<String>,
+    /// The member has been answering for a moment, so it did not merely start.
+    pub is_steady: bool,
+    /// Asked only while the member is on probation.
+    pub failed_dial: Option<FailedDial>,
+    /// The minor version that the member holds the cluster to be on. Asked only during an upgrade.
+    pub cluster_minor: Option<u32>,
+    pub snapshot: Option<(SnapshotOrder, SnapshotState)>,
+}
+
+/// A new connection to one of the member's ports that did not work.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct FailedDial {
+    pub why: String,
+    /// How many in a row the member has broken off. One that is still starting only leaves them unanswered.
+    pub rejections: u32,
+}
+
+impl RolloutStatus {
+    pub fn runs_pods(&self) -> bool {
+        matches!(self.available_versions.as_deref(), Some(AvailableVersions::Images(_)))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SnapshotOrder {
+    pub generation: u64,
+    /// The minor version that the cluster is about to leave.
+    pub minor: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum SnapshotState {
+    Streaming,
+    Saved(String),
+    Failed(String),
+}

@@ -1,0 +1,34 @@
+//! The step that switches this node's copy of the certificates.
+
+use std::fmt;
+
+use crate::model::*;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Install {
+    /// The offered ones, or those installed already.
+    pub leaves: Thumbprint,
+    pub trust: Trust,
+    /// Saved before the files change, so that no crash leaves a process that is taken for up to date.
+    pub reload: Option<Reload>,
+    pub purpose: InstallFor,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum InstallFor {
+    Keeping,
+    /// The last set that worked stays at hand.
+    Trial,
+    /// With why the trial failed.
+    GoingBack(String),
+}
+
+impl fmt::Display for Install {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.purpose {
+            InstallFor::Keeping => f.write_str("installing this node's copy of the certificates"),
+            InstallFor::Trial => f.write_str("trying new certificates on this node's member"),
+            InstallFor::GoingBack(why) => write!(f, "going back to the former certificates: {why}"),
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! The steps that look after the database.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::*;
+
+/// All but `Disarm` and `HoldBack` only begin a job, which goes on beside the loop.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(test, derive(strum::IntoStaticStr, strum::VariantNames))]
+pub enum MaintenanceStep {
+    /// Through that member, and until it has freed the pages.
+    Compact {
+        member: MemberId,
+        revision: i64,
+        /// This member's snapshot is saved first, unless the history is gone already.
+        snapshot_of: Option<MemberId>,
+    },
+    /// Always this node's own member, which serves nothing meanwhile.
+    Defragment(MemberId),
+    /// Nothing can be recorded until the alarm is off, so the record follows at once.
+    Disarm {
+        via: MemberId,
+        alarm: Alarm,
+        then: Box<Commit>,
+    },
+    /// Keeps a change of the spec in mind until it can be recorded.
+    HoldBack(Box<Commit>),
+    Compare(HashCheck),
+    BackUp(BackupOrder),
+}
+
+/// The members whose hashes are compared.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct HashCheck {
+    pub members: Vec<MemberId>,
+    /// Including those that cannot be asked.
+    pub voters: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct BackupOrder {
+    pub cluster: String,
+    pub cluster_id: ClusterId,
+    #[serde(default)]
+    pub epoch: Arc<Epoch>,
+    /// Each with its name, the best first. The next is for when the panel outvotes one.
+    pub sources: Vec<(MemberId, String)>,
+    #[serde(rename = "panel")]
+    pub hash_check: Option<HashCheck>,
+    /// The highest serial number that is known, here or on another node.
+    pub after: u64,
+    /// How many scheduled backups stay. `None` prunes nothing.
+    pub keep: Option<usize>,
+}
+
+impl fmt::Display for MaintenanceStep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Compact { revision, .. } => write!(f, "compacting the history to revision {revision}"),
+            Self::Defragment(_) => f.write_str("defragmenting this node's member"),
+            Self::Disarm { alarm, .. } => write!(f, "disarming the {alarm} alarm"),
+            Self::HoldBack(_) => f.write_str("holding back the spec until the NOSPACE alarm is lifted"),
+            Self::Compare(_) => f.write_str("comparing the members' hashes"),
+            Self::BackUp(_) => f.write_str("taking a scheduled backup"),
+        }
+    }
+}

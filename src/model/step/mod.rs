@@ -1,0 +1,147 @@
+//! What a warden can do. A step settles every choice, so that carrying it out takes none.
+
+mod install;
+mod maintenance;
+mod recovery;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use self::install::{Install, InstallFor};
+pub use self::maintenance::{BackupOrder, HashCheck, MaintenanceStep};
+pub use self::recovery::{Blueprint, RecoveryStep};
+use super::{ClusterState, Desired, Entry, MemberId, NodeState, Registration, Role, Settings, SnapshotOrder};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(test, derive(strum::IntoStaticStr, strum::VariantNames))]
+pub enum Step {
+    SaveState(NodeState),
+    Launch(Launch),
+    /// Rewrite the member's stored configuration so that it cannot start from an empty directory.
+    Seal,
+    /// Stop the member for good, move its data aside under this name, and forget it.
+    Retire {
+        set_aside_as: Option<String>,
+    },
+    /// Make the data of a new cluster of one, without serving it.
+    Found {
+        name: String,
+        settings: Arc<Settings>,
+    },
+    /// Stop the member, and run it once with `--force-new-cluster`.
+    ForceAlone,
+    /// Begin to stream a snapshot from that member to this node's disk.
+    SnapshotForUpgrade {
+        via: MemberId,
+        order: SnapshotOrder,
+    },
+    /// Switch this node's copy of the certificates.
+    Install(Install),
+    Register(Arc<Registration>),
+    Campaign,
+    /// Create the records. Any warden may, since there is no coordinator before them.
+    Open(Commit),
+    Commit(Commit),
+    Call(Call),
+    Maintenance(MaintenanceStep),
+    Recovery(RecoveryStep),
+}
+
+impl Step {
+    pub fn writes_records(&self) -> bool {
+        matches!(self, Self::Register(_) | Self::Campaign | Self::Open(_) | Self::Commit(_))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(test, derive(strum::IntoStaticStr, strum::VariantNames))]
+pub enum Launch {
+    /// From the data that it has.
+    Resume,
+    /// From an empty directory, into a cluster of these members.
+    Empty(Vec<Arc<Entry>>),
+    /// Stop it gracefully, and start it with its present settings.
+    Restart,
+}
+
+/// A change of the records, made only if they are still as observed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Commit {
+    pub state: Option<ClusterState>,
+    pub desired: Option<Desired>,
+    /// The spec was given whole, so it keeps none of the old one's fields that this release does not know.
+    pub replaces_spec: bool,
+    /// A line for `history`.
+    pub note: Option<String>,
+}
+
+impl Commit {
+    pub fn noting(self, note: String) -> Self {
+        Self { note: Some(note), ..self }
+    }
+}
+
+/// A request to etcd that nothing can fence or recall. `via` is the member to send it to.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(test, derive(strum::IntoStaticStr, strum::VariantNames))]
+pub enum Call {
+    Add { via: MemberId, name: String, peer_url: String, role: Role },
+    Promote { via: MemberId, member: MemberId },
+    Remove { via: MemberId, member: MemberId },
+    Readdress { via: MemberId, member: MemberId, peer_url: String },
+    MoveLeader { via: MemberId, to: MemberId },
+}
+
+impl Call {
+    pub fn via(&self) -> MemberId {
+        let (Self::Add { via, .. }
+        | Self::Promote { via, .. }
+        | Self::Remove { via, .. }
+        | Self::Readdress { via, .. }
+        | Self::MoveLeader { via, .. }) = self;
+        *via
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::SaveState(_) => f.write_str("saving this node's state"),
+            Self::Launch(Launch::Resume) => f.write_str("starting this node's member"),
+            Self::Launch(Launch::Empty(_)) => f.write_str("starting this node's member with no data"),
+            Self::Launch(Launch::Restart) => f.write_str("restarting this node's member"),
+            Self::Seal => f.write_str("tying this node's member to its data"),
+            Self::Retire { set_aside_as: Some(name) } => {
+                write!(f, "retiring {name} and moving its data aside")
+            }
+            Self::Retire { set_aside_as: None } => f.write_str("retiring this node's member"),
+            Self::Found { name, .. } => write!(f, "founding a cluster with {name}"),
+            Self::ForceAlone => f.write_str("undoing the add of a second member that never started"),
+            Self::SnapshotForUpgrade { order, .. } => {
+                write!(f, "taking a snapshot before leaving 3.{}", order.minor)
+            }
+            Self::Install(order) => order.fmt(f),
+            Self::Recovery(step) => step.fmt(f),
+            Self::Register(_) => f.write_str("registering this node"),
+            Self::Maintenance(step) => step.fmt(f),
+            Self::Campaign => f.write_str("becoming the coordinator"),
+            Self::Open(commit) | Self::Commit(commit) => {
+                let task = commit.state.as_ref().and_then(ClusterState::task);
+                match (&commit.note, task) {
+                    (Some(note), _) => write!(f, "recording: {note}"),
+                    (None, Some(task)) => write!(f, "recording: {task}"),
+                    (None, None) => f.write_str("updating the records"),
+                }
+            }
+            Self::Call(Call::Add { name, peer_url, role, .. }) => {
+                write!(f, "adding {name} at {peer_url} as a {role}")
+            }
+            Self::Call(Call::Promote { member, .. }) => write!(f, "promoting member {member}"),
+            Self::Call(Call::Remove { member, .. }) => write!(f, "removing member {member}"),
+            Self::Call(Call::Readdress { member, peer_url, .. }) => {
+                write!(f, "moving member {member} to {peer_url}")
+            }
+            Self::Call(Call::MoveLeader { to, .. }) => write!(f, "handing leadership to member {to}"),
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! The cluster as one member describes it, with what each member said of itself.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{ClusterId, MemberId, Records, Role, Unread};
+use crate::spec::Version;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum ClusterView {
+    /// The cluster has not been asked yet.
+    Unobserved,
+    /// No member of the cluster answers.
+    Unreachable,
+    /// One member's own account, with no quorum behind it. It may be of any age.
+    Stale(View),
+    /// The records were read through a quorum, and the member list after them.
+    Current(View),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct View {
+    pub cluster: ClusterId,
+    /// The member that gave this account.
+    pub witness: MemberId,
+    pub members: Vec<Member>,
+    pub records: Result<Records, Unread>,
+}
+
+/// A line of etcd's member list.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    pub id: MemberId,
+    /// Empty until the member has started once.
+    pub name: String,
+    pub role: Role,
+    pub peer_urls: Vec<String>,
+    pub client_urls: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Member {
+    pub entry: Arc<Entry>,
+    pub probe: Result<Probe, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Probe {
+    pub version: Version,
+    pub leader: Option<MemberId>,
+    pub applied: u64,
+    pub revision: i64,
+    pub db_size: u64,
+    pub db_in_use: Option<u64>,
+    pub alarms: Vec<String>,
+    /// A linearizable read through this member: proof that it follows a leader and is caught up.
+    pub quorum_read: Result<(), String>,
+}
+
+impl Entry {
+    pub fn is_voter(&self) -> bool {
+        self.role == Role::Voter
+    }
+
+    pub fn has_started(&self) -> bool {
+        !self.name.is_empty()
+    }
+
+    /// Whether it may hold acknowledged writes as one of their majority.
+    pub fn has_voted(&self) -> bool {
+        self.is_voter() && self.has_started()
+    }
+
+    pub fn listens_at(&self, peer_url: &str) -> bool {
+        self.peer_urls.iter().any(|url| url == peer_url)
+    }
+
+    pub fn label(&self) -> String {
+        if self.has_started() { self.name.clone() } else { self.id.to_string() }
+    }
+}
+
+impl Deref for Member {
+    type Target = Entry;
+
+    fn deref(&self) -> &Entry {
+        &self.entry
+    }
+}
+
+impl Member {
+    pub fn is_healthy(&self) -> bool {
+        self.trouble().is_none()
+    }
+
+    pub fn trouble(&self) -> Option<&str> {
+        match &self.probe {
+            Ok(probe) => probe.quorum_read.as_ref().err().map(String::as_str),
+            Err(error) => Some(error),
+        }
+    }
+}
+
+impl View {
+    pub fn member(&self, id: MemberId) -> Option<&Member> {
+        self.members.iter().find(|member| member.id == id)
+    }
+
+    pub fn member_at(&self, peer_url: &str) -> Option<&Member> {
+        self.members.iter().find(|member| member.listens_at(peer_url))
+    }
+
+    pub fn voters(&self) -> impl Iterator<Item = &Member> + Clone {
+        self.members.iter().filter(|member| member.is_voter())
+    }
+
+    /// The other voter, if `id` is one of exactly two.
+    pub fn partner_of(&self, id: MemberId) -> Option<&Member> {
+        let mut voters = self.voters();
+        match (voters.next()?, voters.next()?, voters.next()) {
+            (one, other, None) | (other, one, None) if one.id == id => Some(other),
+            _ => None,
+        }
+    }
+
+    /// Only a healthy member's word counts: a cut-off one goes on naming the old leader.
+    pub fn leader(&self) -> Option<MemberId> {
+        self.members
+            .iter()
+            .filter(|member| member.is_healthy())
+            .find_map(|member| member.probe.as_ref().ok()?.leader)
+    }
+
+    /// How many log entries `member` is behind the furthest.
+    pub fn lag(&self, member: &Member) -> Option<u64> {
+        let furthest = self.probes().map(|probe| probe.applied).max()?;
+        Some(furthest.saturating_sub(member.probe.as_ref().ok()?.applied))
+    }
+
+    pub fn oldest_version(&self) -> Option<Version> {
+        self.probes().map(|probe| probe.version).min()
+    }
+
+    pub fn newest_version(&self) -> Option<Version> {
+        self.probes().map(|probe| probe.version).max()
+    }
+
+    /// Each voter that is not healthy, with its error.
+    pub fn troubles(&self) -> Vec<String> {
+        self.voters().filter_map(|voter| Some(format!("{}: {}", voter.label(), voter.trouble()?))).collect()
+    }
+
+    /// For a cluster state that begins among members: the first number above those in their names.
+    pub fn next_ordinal(&self, cluster: &str) -> u32 {
+        let ordinal =
+            |member: &Member| member.name.strip_prefix(cluster)?.strip_prefix('-')?.parse::<u32>().ok();
+        self.members.iter().filter_map(ordinal).max().map_or(0, |highest| highest.saturating_add(1))
+    }
+
+    pub fn probes(&self) -> impl Iterator<Item = &Probe> {
+        self.members.iter().filter_map(|member| member.probe.as_ref().ok())
+    }
+}
+
+impl ClusterView {
+    pub fn current(&self) -> Option<&View> {
+        match self {
+            Self::Current(view) => Some(view),
+            _ => None,
+        }
+    }
+
+    pub fn stale(&self) -> Option<&View> {
+        match self {
+            Self::Stale(view) => Some(view),
+            _ => None,
+        }
+    }
+
+    pub fn any(&self) -> Option<&View> {
+        self.current().or(self.stale())
+    }
+}

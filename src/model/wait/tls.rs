@@ -1,0 +1,72 @@
+//! Why new certificates are not in force yet.
+
+use crate::model::Stage;
+
+/// The variant's name is the `reason` in `status`, so it is public surface.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr)]
+#[cfg_attr(test, derive(strum::VariantNames))]
+pub enum TlsWait {
+    #[error("waiting for a fresh handshake to show the new certificates on {}", .nodes.join(", "))]
+    LeavesNotServed { nodes: Vec<String>, lack: Vec<String> },
+    #[error("{node} went back to its former certificates, because {why}")]
+    CertificatesPutBack { node: String, why: String },
+    #[error(
+        "the secrets on {} hold another CA than the cluster runs on{}, which is not used until they are on {} too",
+        .have.join(", "), in_brackets(.files), .lack.join(", ")
+    )]
+    NewCaPending { files: String, have: Vec<String>, lack: Vec<String> },
+    #[error("changing the CA, at the stage {stage} ({})", .behind.join("; "))]
+    RotatingCa { stage: Stage, behind: Vec<String>, absent: Option<String> },
+    #[error("the members trust the new CA, and keep their old certificates until every client trusts it too")]
+    ClientsTrust { client_dir: String },
+    #[error("the members serve certificates from the new CA, and trust the old one until no client needs it")]
+    ClientsReissued { client_dir: String },
+    #[error("the cluster trusts a CA whose certificate this node lacks")]
+    CaMissing,
+    #[error("the cluster does not trust the CA of this node's secrets")]
+    CaNotTrusted,
+}
+
+fn in_brackets(text: &str) -> String {
+    if text.is_empty() { String::new() } else { format!(" (in {text})") }
+}
+
+impl TlsWait {
+    pub fn is_a_gate(&self) -> bool {
+        matches!(self, Self::ClientsTrust { .. } | Self::ClientsReissued { .. })
+    }
+
+    /// Some node has other secrets than it should.
+    pub fn is_a_fault(&self) -> bool {
+        matches!(self, Self::NewCaPending { .. } | Self::CaMissing | Self::CaNotTrusted)
+    }
+
+    pub fn fix(&self) -> Option<String> {
+        Some(match self {
+            Self::LeavesNotServed { lack, .. } if lack.is_empty() => return None,
+            Self::LeavesNotServed { lack, .. } => format!(
+                "bring the new secrets to {}, where a certificate is still in use that another node has replaced",
+                lack.join(", ")
+            ),
+            Self::CertificatesPutBack { .. } => {
+                "correct the secrets, or put the old ones back; these are tried again now and then, or when that warden restarts".into()
+            }
+            Self::NewCaPending { .. } => {
+                "to change the CA, give every member's node the new secrets and a running warden; otherwise put the old secrets back".into()
+            }
+            Self::RotatingCa { absent, .. } => {
+                format!("if its node will not return as it was: etcd-warden member replace {}", absent.as_ref()?)
+            }
+            Self::ClientsTrust { client_dir } => format!(
+                "restart each API server and other client with {client_dir}/etcd-client-ca.crt as its CA file, \
+                 then run `etcd-warden pki rotate-ca --confirm clients-trust`"
+            ),
+            Self::ClientsReissued { client_dir } => format!(
+                "restart each API server and other client with a certificate from the new CA, such as \
+                 {client_dir}/etcd-client.crt, then run `etcd-warden pki rotate-ca --confirm clients-reissued`"
+            ),
+            Self::CaMissing => "give this node the secrets that the members' nodes have".into(),
+            Self::CaNotTrusted => "wait if the cluster is changing to that CA; otherwise give this node secrets from the cluster's own".into(),
+        })
+    }
+}

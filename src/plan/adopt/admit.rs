@@ -1,0 +1,190 @@
+//! What must hold before a transfer stops anything.
+
+use std::sync::Arc;
+
+use super::{Migration, Phase, Side};
+use crate::model::{
+    Cluster, ClusterState, ClusterView, Commit, Desired, KnownCluster, Lifecycle, Member, MemberId,
+    OwnMember, Purpose, Settings, View, Wait, World,
+};
+use crate::plan::request::Refusal;
+use crate::plan::{member, no_quorum};
+
+fn refuse<T>(why: String) -> Result<T, Refusal> {
+    Err(Refusal::Invalid(why))
+}
+
+fn current(world: &World) -> Result<&View, Wait> {
+    let view = world.cluster_view.current().ok_or_else(|| no_quorum(world))?;
+    let records = view.records.as_ref().map_err(Wait::from)?;
+    if records.is_set_aside {
+        Err(crate::plan::records::awaited(records, "a member's node"))
+    } else {
+        Ok(view)
+    }
+}
+
+fn listed(view: &View, id: MemberId) -> Result<&Member, Refusal> {
+    view.member(id).map_or_else(|| refuse(format!("{id} is not a member of cluster {}", view.cluster)), Ok)
+}
+
+/// The member takes the cluster's spec if there is one, and otherwise the cluster takes `derived`.
+pub fn adoption(world: &World, id: MemberId, derived: &Desired) -> Result<Migration, Refusal> {
+    let view = current(world)?;
+    let member = listed(view, id)?;
+    let version =
+        member.probe.as_ref().map_err(|error| Wait::Degraded { troubles: vec![error.clone()] })?.version;
+    let records = view.records.as_ref().ok();
+    let desired = records.and_then(|records| records.desired.clone()).unwrap_or_else(|| {
+        let mut desired = derived.clone();
+        Arc::make_mut(&mut desired.spec).size = view.members.len();
+        desired
+    });
+    let settings = Arc::new(Settings::new(&world.node.site, version, &desired.spec));
+    let known = KnownCluster {
+        id: view.cluster,
+        desired,
+        members: view.members.iter().map(|member| member.entry.clone()).collect(),
+        boot_members: Default::default(),
+        sites: vec![],
+        nodes: Default::default(),
+        epoch: records.and_then(|it| Some(it.state.as_ref()?.epoch.clone())).unwrap_or_default(),
+        rotation: None,
+        version: view.oldest_version(),
+        outvoted: Default::default(),
+    };
+    let member = OwnMember {
+        id,
+        name: member.name.clone(),
+        settings,
+        lifecycle: Lifecycle::Established,
+        outdated: false,
+    };
+    Ok(Migration { to: Side::Warden, known: known.into(), member, phase: Phase::Queueing })
+}
+
+/// `None` on a node that has no member.
+pub fn release(world: &World) -> Option<Migration> {
+    let (known, member) = world.node_state.cluster.clone().zip(world.node_state.member.clone())?;
+    Some(Migration { to: Side::Standalone, known, member, phase: Phase::Queueing })
+}
+
+/// The commit that takes the disruption slot, and opens the records if need be. `None` once it is held.
+pub fn admit(world: &World, migration: &Migration) -> Result<Option<Commit>, Refusal> {
+    let view = current(world)?;
+    let supposed = with_records(world, view, migration);
+    let cluster = Cluster::current(&supposed).ok_or(Wait::Looking)?;
+    let member = listed(view, migration.member.id)?;
+    let hold = cluster.state.slot.as_ref();
+    let is_ours = |purpose, id| purpose == Purpose::Restart && id == member.id;
+    if let Some(hold) = hold.filter(|hold| !is_ours(hold.purpose, hold.member)) {
+        return Err(Wait::behind(hold).into());
+    }
+    if let Some(task) = cluster.state.task() {
+        return Err(Wait::Busy(task.to_string()).into());
+    }
+    match migration.to {
+        Side::Warden => may_adopt(cluster, member, &migration.member.settings)?,
+        Side::Standalone => may_release(cluster, member)?,
+    }
+    require_health(cluster)?;
+    if hold.is_some() {
+        return Ok(None);
+    }
+    let mut commit = member::take_slot(cluster, member, Purpose::Restart)?;
+    let has_spec = view.records.as_ref().is_ok_and(|records| records.desired.is_some());
+    commit.desired = (!has_spec).then(|| cluster.desired.clone());
+    let verb = if migration.to == Side::Warden { "adopt" } else { "release" };
+    Ok(Some(commit.noting(format!(
+        "{} took the disruption slot to {verb} {}",
+        world.node.name,
+        member.label()
+    ))))
+}
+
+/// The members that are found are nobody's yet. None is a boot member, so none is on its way out.
+fn with_records(world: &World, view: &View, migration: &Migration) -> World {
+    let (mut view, known) = (view.clone(), &migration.known);
+    let state = ClusterState {
+        next_ordinal: view.next_ordinal(&known.desired.name),
+        cluster: Some(view.cluster),
+        epoch: known.epoch.clone(),
+        ..ClusterState::default()
+    };
+    if let Ok(records) = &mut view.records {
+        records.desired.get_or_insert_with(|| known.desired.clone());
+        records.state.get_or_insert_with(|| state.into());
+    }
+    World { cluster_view: ClusterView::Current(view), ..world.clone() }
+}
+
+fn require_health(cluster: Cluster) -> Result<(), Refusal> {
+    if let Some(alarm) = cluster.view.alarm() {
+        return refuse(format!("etcd's {alarm} alarm is raised\n  fix: remove its cause, and disarm it"));
+    }
+    let troubles = cluster.troubles();
+    if troubles.is_empty() { Ok(()) } else { Err(Wait::Degraded { troubles }.into()) }
+}
+
+fn may_adopt(cluster: Cluster, member: &Member, settings: &Settings) -> Result<(), Refusal> {
+    let (name, here, peer_url) = (member.label(), &cluster.world.node.name, settings.site.peer_url());
+    let assignment =
+        |member: &Member| cluster.state.assignments.get(&member.id).map(|assignment| &assignment.node);
+    if !member.is_voter() {
+        refuse(format!("{name} is a learner\n  fix: promote it first"))
+    } else if member.peer_urls != [peer_url.clone()] {
+        refuse(format!(
+            "the cluster knows {name} at {}, and its configuration says {peer_url}\n  \
+             fix: make them agree on one URL, with `etcdctl member update` or initial-advertise-peer-urls",
+            member.peer_urls.join(",")
+        ))
+    } else if cluster.is_boot(member.id) {
+        refuse(format!("{name} is a boot member of a pivot, which gives it a successor instead"))
+    } else if let Some(warden) = cluster.warden(member.id).filter(|warden| warden.node.name != *here) {
+        refuse(format!("{name} belongs to the warden on {}", warden.node.name))
+    } else if let Some(other) =
+        cluster.assigned().find(|other| other.id != member.id && assignment(other) == Some(here))
+    {
+        refuse(format!("a node called {here} has {} already\n  fix: pass another --node-name", other.label()))
+    } else if !settings.has_configuration_of(cluster.spec) || settings.site.tls != cluster.spec.tls.is_some()
+    {
+        refuse(format!(
+            "the cluster's spec does not fit {name}, or has just changed\n  fix: compare them with --dry-run"
+        ))
+    } else if assignment(member).is_none() && cluster.assigned().count() >= cluster.spec.size {
+        let size = cluster.view.members.len();
+        refuse(format!(
+            "the wardens have as many members as the spec's size, so one would be removed\n  fix: raise the size to {size}"
+        ))
+    } else if let Some(misfit) = cluster.misfit(&cluster.world.node) {
+        refuse(format!(
+            "{here} {misfit}, so {name} would be moved away\n  fix: pass the node's --label and --taint"
+        ))
+    } else {
+        Ok(())
+    }
+}
+
+fn may_release(cluster: Cluster, member: &Member) -> Result<(), Refusal> {
+    let node_state = &cluster.world.node_state;
+    let is_outdated =
+        node_state.member.as_ref().is_some_and(|own| own.outdated || own.lifecycle != Lifecycle::Established);
+    let unfinished = if cluster.state.rotation.is_some() {
+        "a CA rotation"
+    } else if cluster.state.condemned.contains(&member.id) {
+        "its replacement"
+    } else if is_outdated || node_state.probation.is_some() || node_state.reload.is_some() {
+        "a restart"
+    } else if node_state.member.as_ref().is_some_and(|own| !member.listens_at(&own.settings.site.peer_url()))
+    {
+        "a change of address"
+    } else if node_state.recovery.is_under_way() {
+        "a restore or a recovery"
+    } else {
+        return Ok(());
+    };
+    refuse(format!(
+        "{} is in the middle of {unfinished}\n  fix: let the wardens finish; `etcd-warden status` shows what is left",
+        member.label()
+    ))
+}

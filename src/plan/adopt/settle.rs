@@ -1,0 +1,118 @@
+//! The records at the end of a transfer, and after the last warden.
+
+use super::{Migration, MigrationStatus, MigrationStep, PASSING_TROUBLE, Side};
+use crate::model::{Cluster, ClusterState, Commit, NodeState, Purpose, Wait, World};
+use crate::plan::no_quorum;
+use crate::plan::request::Refusal;
+
+pub fn succeed(
+    world: &World,
+    migration: &Migration,
+    status: &MigrationStatus,
+) -> Result<MigrationStep, Wait> {
+    let (id, name, node) = (migration.member.id, &migration.member.name, &world.node.name);
+    let node_state = match migration.to {
+        Side::Standalone => NodeState::default(),
+        Side::Warden => NodeState {
+            cluster: Some(migration.known.clone()),
+            member: Some(migration.member.clone()),
+            ..NodeState::default()
+        },
+    };
+    let Some(cluster) = Cluster::current(world) else {
+        // A warden records its own seat. One that is left behind could get a released member replaced.
+        let has_no_records = world
+            .cluster_view
+            .current()
+            .is_some_and(|view| view.records.as_ref().is_ok_and(|it| !it.is_set_aside));
+        let may_end = has_no_records || (migration.to == Side::Warden && status.waited >= PASSING_TROUBLE);
+        return may_end.then(|| MigrationStep::Conclude(node_state.into())).ok_or_else(|| no_quorum(world));
+    };
+    let mut state = without_hold(cluster, migration);
+    let note = match migration.to {
+        Side::Warden => {
+            state.assignments.entry(id).or_insert_with(|| cluster.assignment_on(node));
+            format!("adopted {name} ({id}) on {node}")
+        }
+        Side::Standalone => {
+            state.assignments.remove(&id);
+            format!("released {name} ({id}) on {node}")
+        }
+    };
+
+    state.assignments.retain(|id, _| cluster.view.member(*id).is_some());
+    Ok(record(cluster, state, note, status).unwrap_or(MigrationStep::Conclude(node_state.into())))
+}
+
+/// Without quorum the slot stays taken, until the node's warden, another try or `undrain` gives it back.
+pub fn fail(
+    world: &World,
+    migration: &Migration,
+    why: &str,
+    status: &MigrationStatus,
+) -> Result<MigrationStep, Wait> {
+    let conclude = MigrationStep::Conclude(world.node_state.clone().into());
+    match Cluster::current(world) {
+        // The slot is then the warden's own.
+        _ if world.node_state.probation.is_some() => Ok(conclude),
+        Some(cluster) if cluster.view.alarm().is_none() => {
+            let note = format!(
+                "left {} as it was: {}",
+                migration.member.name,
+                why.lines().next().unwrap_or_default()
+            );
+            Ok(record(cluster, without_hold(cluster, migration), note, status).unwrap_or(conclude))
+        }
+        _ if status.waited >= PASSING_TROUBLE || world.cluster_view.current().is_some() => Ok(conclude),
+        _ => Err(no_quorum(world)),
+    }
+}
+
+fn without_hold(cluster: Cluster, migration: &Migration) -> ClusterState {
+    let mut state = cluster.state.clone();
+    state.slot.take_if(|hold| hold.member == migration.member.id && hold.purpose == Purpose::Restart);
+    state
+}
+
+fn record(
+    cluster: Cluster,
+    state: ClusterState,
+    note: String,
+    status: &MigrationStatus,
+) -> Option<MigrationStep> {
+    if !status.has_cleared && nobody_is_left(Cluster { state: &state, ..cluster }) {
+        return Some(MigrationStep::Clear);
+    }
+    (state != *cluster.state).then(|| {
+        MigrationStep::Commit(Commit { state: Some(state), note: Some(note), ..Commit::default() }.into())
+    })
+}
+
+/// A warden that is still running would open the records again.
+pub fn nobody_is_left(cluster: Cluster) -> bool {
+    let is_idle = cluster.state.slot.is_none() && cluster.state.operation.is_none();
+    is_idle
+        && cluster.assigned().next().is_none()
+        && cluster.nodes().all(|it| it.node.name == cluster.world.node.name)
+}
+
+/// For a node that remembers no member.
+pub fn may_leave(world: &World) -> Result<(), Refusal> {
+    let here = &world.node.name;
+    if world.node_state.founding || world.node_state.recovery.is_under_way() {
+        return Err(Wait::Busy("founding or restoring the cluster".into()).into());
+    }
+    if world.node_state.cluster.is_some() && world.cluster_view.current().is_none() {
+        return Err(no_quorum(world).into());
+    }
+    let Some(cluster) = Cluster::current(world) else { return Ok(()) };
+    match cluster.state.task().filter(|_| cluster.state.join().is_some_and(|join| join.node == *here)) {
+        Some(task) => Err(Wait::Busy(task.to_string()).into()),
+        None if cluster.state.assignments.values().any(|assignment| assignment.node == *here) => {
+            Err(Refusal::Invalid(format!(
+                "the cluster has a member on {here}, which this node does not remember\n  fix: start its warden first"
+            )))
+        }
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,48 @@
+//! Compacting a history that nobody else does, before it fills the quota.
+//!
+//! The coordinator compacts up to a [`CompactionMark`] once half of the room that was left at that mark is gone. An API
+//! server keeps ten minutes at most, so unless the quota is only minutes away it has got there first, and nothing
+//! is done. The file does not shrink, but etcd writes to the freed pages instead of growing it.
+
+use std::time::Duration;
+
+use super::{divergence, step};
+use crate::model::*;
+use crate::plan::*;
+
+/// Before etcd 3.4 only the file's size is known, which grows again only when the freed pages are used up.
+const UNREACHABLE_PERIOD: Duration = Duration::from_mins(30);
+const RETRY_AFTER: Duration = Duration::from_secs(30);
+
+pub fn when_due(cluster: Cluster) -> Decision {
+    let Jobs { mark, compaction, .. } = &cluster.world.jobs;
+    if !cluster.is_coordinator() || cluster.spec.paused || compaction.is_running() {
+        return None;
+    }
+    let (mark, now) = (mark.as_ref()?, CompactionMark::present(cluster)?);
+    let quota = cluster.spec.quota();
+    // With no alarm, members whose files are beyond the spec's quota run with another, which is not known.
+    if now.size >= quota {
+        return None;
+    }
+    let is_filling = now.used >= mark.used.midpoint(quota) || now.size >= mark.size.midpoint(quota);
+    let is_unreachable = cluster.view.probes().all(|probe| probe.db_in_use.is_none());
+    if now.revision <= mark.revision || !(is_filling || (is_unreachable && mark.age >= UNREACHABLE_PERIOD)) {
+        return None;
+    }
+    let member = source(cluster)?;
+    Some(match compaction.outcome() {
+        Some(Err(why)) if !compaction.rest_left(RETRY_AFTER).is_zero() => {
+            Err(MaintenanceWait::ChoreFailed { act: "compact", name: "the history".into(), why: why.clone() }
+                .into())
+        }
+        _ => step(MaintenanceStep::Compact { member, revision: mark.revision, snapshot_of: Some(member) }),
+    })
+}
+
+/// The member that gives the snapshot: one that agrees with the majority, and at best this node's own.
+pub fn source(cluster: Cluster) -> Option<MemberId> {
+    let outvoted = divergence(cluster).outvoted;
+    let healthy = cluster.view.voters().filter(|voter| voter.is_healthy());
+    Some(healthy.min_by_key(|it| (outvoted.contains(&it.id), !cluster.is_own(it), cluster.leads(it)))?.id)
+}

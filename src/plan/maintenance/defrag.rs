@@ -1,0 +1,228 @@
+//! Defragmenting this node's member. It serves nothing meanwhile, so this goes as a restart does:
+//! take the disruption slot, hand over, check the quorum again, call, and give the slot back.
+
+use std::time::Duration;
+
+use super::step;
+use crate::model::*;
+use crate::plan::request::{Refusal, RequestDecision};
+use crate::plan::*;
+use crate::spec::Version;
+
+/// The copy is made beside the database, and the log must still find room for a new segment.
+const SPARE_ROOM: u64 = 128 << 20;
+/// A follower that is further behind may be sent a snapshot, which some versions mix up with the copy.
+const MAX_LAG: u64 = 256;
+const REST: Duration = Duration::from_mins(10);
+/// How long the leader lets bloated followers go first, so that leadership moves once. They may never go.
+const FOLLOWERS_FIRST: Duration = Duration::from_mins(2);
+
+pub fn under_way(world: &World) -> Decision {
+    let own = world.node_state.member.as_ref().filter(|_| world.jobs.defrag.is_running())?;
+    Some(Err(MaintenanceWait::Defragmenting { name: own.name.clone() }.into()))
+}
+
+pub fn when_due(cluster: Cluster) -> Decision {
+    let (member, jobs) = (cluster.own_member()?, &cluster.world.jobs);
+    let asked = asked(cluster, member);
+    under_way(cluster.world).or_else(|| match cluster.state.hold_on(member.id) {
+        Some(hold) if hold.purpose != Purpose::Defrag => None,
+        Some(_) => Some(with_slot(cluster, member, asked.unwrap_or(false))),
+        None if asked.is_some() => Some(on_request(cluster, member, asked?)),
+        None if !cluster.is_bloated(member)
+            || cluster.spec.paused
+            || !jobs.defrag.rest_left(REST).is_zero() =>
+        {
+            None
+        }
+        None => Some(by_threshold(cluster, member)),
+    })
+}
+
+/// Whether the person allows a pause, if one has asked.
+fn asked(cluster: Cluster, member: &Member) -> Option<bool> {
+    match cluster.state.maintenance.defrag.get(&member.id)? {
+        DefragRequest::Asked { allow_pause } => Some(*allow_pause),
+        DefragRequest::Failed(_) => None,
+    }
+}
+
+fn on_request(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<Step, Wait> {
+    if let Err(wait) = has_room(cluster, member).and_then(|()| is_pause_allowed(cluster, member, allow_pause))
+    {
+        return Ok(conclude(cluster, member, &Err(wait.explained())));
+    }
+    after_followers(cluster, member, |other| asked(cluster, other).is_some())?;
+    take_slot(cluster, member, allow_pause)
+}
+
+fn by_threshold(cluster: Cluster, member: &Member) -> Result<Step, Wait> {
+    is_safe(member)?;
+    is_pause_allowed(cluster, member, false)?;
+    let is_patient = cluster.world.jobs.bloated_for < Some(FOLLOWERS_FIRST);
+    after_followers(cluster, member, |other| is_patient && cluster.is_bloated(other))?;
+    take_slot(cluster, member, false)
+}
+
+/// On these a crash during a defragmentation makes the member apply entries twice.
+pub fn is_risky(version: Version) -> bool {
+    matches!((version.minor, version.patch), (5, ..6))
+}
+
+pub fn is_safe(member: &Member) -> Result<(), Wait> {
+    match member.probe.as_ref().ok().filter(|probe| is_risky(probe.version)) {
+        Some(probe) => {
+            Err(MaintenanceWait::DefragRisky { name: member.label(), version: probe.version }.into())
+        }
+        None => Ok(()),
+    }
+}
+
+fn after_followers(cluster: Cluster, member: &Member, is_due: impl Fn(&Member) -> bool) -> Result<(), Wait> {
+    let mut others =
+        cluster.assigned().filter(|other| other.id != member.id && cluster.warden(other.id).is_some());
+    match others.find(|other| cluster.leads(member) && is_due(other)) {
+        Some(follower) => {
+            Err(MaintenanceWait::DefragQueued { name: member.label(), after: follower.label() }.into())
+        }
+        None => Ok(()),
+    }
+}
+
+fn take_slot(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<Step, Wait> {
+    if cluster.spec.paused {
+        return Err(Wait::Paused);
+    }
+    if let Some(task) = cluster.state.task().cloned().or_else(|| membership::next_task(cluster)?.ok()) {
+        return Err(Wait::Busy(task.to_string()));
+    }
+    quorum::may_disrupt(cluster, member)?;
+    may_defragment(cluster, member, allow_pause)?;
+    let node = cluster.world.node.name.clone();
+    let note = format!("{node} took the disruption slot to defragment {}", member.label());
+    let hold = Hold { node, member: member.id, purpose: Purpose::Defrag, since: cluster.world.now };
+    Ok(Step::Commit(cluster.edit_state(|state| state.slot = Some(hold)).noting(note)))
+}
+
+/// A warden that finds the slot taken by its last run calls again: only an answer proves that etcd is done.
+fn with_slot(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<Step, Wait> {
+    let jobs = &cluster.world.jobs;
+    if let Some(state) = cluster.trouble(member) {
+        return Err(Wait::CatchingUp { name: member.label(), state });
+    }
+    if let Some(outcome) = jobs.defrag.outcome().filter(|_| jobs.slot_used) {
+        return Ok(conclude(cluster, member, outcome));
+    }
+    // The evidence must be fresh at the call, not just at the grant. Holding on would block repairs.
+    if let Err(wait) = may_defragment(cluster, member, allow_pause) {
+        let note = format!("put off defragmenting {}: {wait}", member.label());
+        return Ok(Step::Commit(cluster.edit_state(|state| state.slot = None).noting(note)));
+    }
+    step_down_or_call(cluster, member, allow_pause)
+}
+
+fn step_down_or_call(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<Step, Wait> {
+    let leads = cluster.view.leader().ok_or(Wait::NoLeader)? == member.id;
+    if !leads || !Guard::DefragmentOnlyFollowers.is_on() || (allow_pause && !can_step_down(cluster)) {
+        return step(MaintenanceStep::Defragment(member.id));
+    }
+    membership::hand_over(cluster, member.id).map(Step::Call).ok_or(Wait::NoLeader)
+}
+
+fn can_step_down(cluster: Cluster) -> bool {
+    version::can_move_leader(cluster.view) && cluster.view.voters().count() > 1
+}
+
+fn conclude(cluster: Cluster, member: &Member, outcome: &Result<(), String>) -> Step {
+    let commit = cluster.edit_state(|state| {
+        state.slot.take_if(|hold| hold.member == member.id);
+        let requests = &mut state.maintenance.defrag;
+        requests.retain(|id, _| cluster.view.member(*id).is_some());
+        if let (Some(_), Err(why)) = (requests.remove(&member.id), outcome) {
+            requests.insert(member.id, DefragRequest::Failed(why.clone()));
+        }
+    });
+    Step::Commit(commit.noting(match outcome {
+        Ok(()) => format!("defragmented {}", member.label()),
+        Err(why) => format!("did not defragment {}: {why}", member.label()),
+    }))
+}
+
+/// Whether the member is a caught-up voter with its files in place.
+pub fn is_in_order(cluster: Cluster, member: &Member) -> Result<(), Wait> {
+    let behind =
+        cluster.view.lag(member).filter(|lag| *lag > MAX_LAG).map(|lag| format!("{lag} entries behind"));
+    let learning = (!member.is_voter()).then(|| "it is a learner".into());
+    // etcd writes a new file beside the old one, and some versions panic if they cannot.
+    let has_files = matches!(cluster.world.local.data, Data::Holds { .. });
+    let fileless = (!has_files).then(|| "its files are not in place".into());
+    if let Some(state) = cluster.trouble(member).or(behind).or(learning).or(fileless) {
+        return Err(Wait::CatchingUp { name: member.label(), state });
+    }
+    Ok(())
+}
+
+fn may_defragment(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<(), Wait> {
+    is_in_order(cluster, member)?;
+    has_room(cluster, member)?;
+    is_pause_allowed(cluster, member, allow_pause)?;
+    match allow_pause {
+        _ if !Guard::MajorityDuringDefrag.is_on() => Ok(()),
+        true => quorum::may_restart(cluster, member),
+        false => quorum::may_stop(cluster, member),
+    }
+}
+
+pub fn has_room(cluster: Cluster, member: &Member) -> Result<(), Wait> {
+    let copy = member.probe.as_ref().map_or(0, |probe| probe.db_in_use.unwrap_or(probe.db_size));
+    let needed = copy.saturating_add(SPARE_ROOM);
+    match cluster.world.jobs.room {
+        Some(room) if room >= needed => Ok(()),
+        _ => Err(MaintenanceWait::NoRoomToDefrag {
+            name: member.label(),
+            node: cluster.world.node.name.clone(),
+            needed,
+        }
+        .into()),
+    }
+}
+
+fn is_pause_allowed(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<(), Wait> {
+    let why = match cluster.view.voters().count() {
+        _ if allow_pause => return Ok(()),
+        ..=2 => "the cluster has fewer than three voters",
+        _ if cluster.leads(member) && !can_step_down(cluster) => {
+            "it leads, and cannot hand over before etcd 3.3"
+        }
+        _ => return Ok(()),
+    };
+    Err(MaintenanceWait::DefragWouldPause { name: member.label(), why }.into())
+}
+
+/// The `defrag` command: each member's own warden does the rest. Returns what the person should know, too.
+pub fn request(cluster: Cluster, allow_pause: bool, warnings: &mut Vec<String>) -> RequestDecision {
+    if let Some(alarm) = cluster.view.alarm() {
+        let what = "no request can be recorded; `etcd-warden status` shows what is being done about it";
+        return Err(Refusal::Invalid(format!("etcd's {alarm} alarm is raised, so {what}")));
+    }
+    if cluster.spec.paused {
+        return Err(Wait::Paused.into());
+    }
+    let (kept, unkept): (Vec<_>, Vec<_>) =
+        cluster.view.voters().partition(|voter| cluster.warden(voter.id).is_some());
+    let first =
+        kept.first().ok_or_else(|| Refusal::Invalid("no member has a warden to defragment it".into()))?;
+    if cluster.view.voters().count() <= 2 {
+        is_pause_allowed(cluster, first, allow_pause).map_err(|wait| Refusal::Invalid(wait.explained()))?;
+    }
+    warnings.extend(
+        unkept.iter().map(|voter| format!("{} is left out: no warden runs beside it", voter.label())),
+    );
+    let risky = cluster.view.oldest_version().filter(|version| is_risky(*version));
+    warnings.extend(
+        risky.map(|version| format!("on etcd {version} a defragmentation has been known to damage data")),
+    );
+    let requests = kept.iter().map(|voter| (voter.id, DefragRequest::Asked { allow_pause })).collect();
+    let commit = cluster.edit_state(|state| state.maintenance.defrag = requests);
+    Ok(Some(Step::Commit(commit.noting("asked to defragment".into()))))
+}

@@ -1,0 +1,113 @@
+//! Whether the members hold the same data. One that a majority outvotes is named, and gives neither a backup
+//! nor, as leader, a snapshot to another member. Replacing it is a person's decision.
+
+use std::time::Duration;
+
+use super::{disarm, step};
+use crate::model::*;
+use crate::plan::*;
+use crate::spec::Version;
+
+const HASH_KV: Version = Version::new(3, 3, 0);
+const PERIOD: Duration = Duration::from_hours(1);
+/// A comparison reads every member's whole database, which must not add to the trouble of one that flaps.
+const MIN_GAP: Duration = Duration::from_secs(30);
+
+/// As recorded, with what this warden has found since. Under an alarm its own finding is all that there is.
+pub fn divergence(cluster: Cluster) -> Divergence {
+    let recorded = &cluster.state.maintenance.divergence;
+    let mut known =
+        cluster.world.jobs.comparison.outcome().map_or_else(|| recorded.clone(), |own| recorded.after(own));
+    known.outvoted.retain(|id| cluster.view.member(*id).is_some());
+    known.split &= cluster.view.voters().count() > 1;
+    known
+}
+
+/// `None` if there is nothing to compare. Hashes of different minor versions need not be equal.
+pub fn hash_check(cluster: Cluster) -> Option<HashCheck> {
+    let oldest = cluster.view.oldest_version().filter(|oldest| *oldest >= HASH_KV)?;
+    let healthy = cluster.view.voters().filter(|voter| voter.is_healthy());
+    let is_uniform =
+        healthy.clone().flat_map(|voter| &voter.probe).all(|probe| probe.version.minor == oldest.minor);
+    let hash_check =
+        HashCheck { members: healthy.map(|voter| voter.id).collect(), voters: cluster.view.voters().count() };
+    (is_uniform && hash_check.members.len() > 1).then_some(hash_check)
+}
+
+pub fn watch(cluster: Cluster) -> Decision {
+    match cluster.view.alarm() {
+        Some(Alarm::Corrupt) => compare_when_due(cluster, true),
+        None if cluster.is_coordinator() => {
+            record(cluster).or_else(|| unassign(cluster)).map(Ok).or_else(|| compare_when_due(cluster, false))
+        }
+        _ => None,
+    }
+}
+
+/// Members diverge in a crash, so one that has been away is not left for the hour.
+fn compare_when_due(cluster: Cluster, is_alarmed: bool) -> Decision {
+    let (jobs, hash_check) = (&cluster.world.jobs, hash_check(cluster)?);
+    let is_inconclusive = jobs.comparison.outcome() == Some(&Comparison::default());
+    let has_newcomer = hash_check.members.iter().any(|id| !jobs.compared.contains(id));
+    let gap = if has_newcomer || (is_alarmed && is_inconclusive) { MIN_GAP } else { PERIOD };
+    let is_calm = is_alarmed || (cluster.state.operation.is_none() && cluster.state.slot.is_none());
+    let is_due = is_calm && !jobs.comparison.is_running() && jobs.comparison.rest_left(gap).is_zero();
+    is_due.then(|| step(MaintenanceStep::Compare(hash_check)))
+}
+
+fn record(cluster: Cluster) -> Option<Step> {
+    let (now, before) = (divergence(cluster), &cluster.state.maintenance.divergence);
+    let note = match now.outvoted.difference(&before.outvoted).find_map(|id| cluster.view.member(*id)) {
+        _ if now == *before => return None,
+        Some(member) => format!("found that the data of {} differs from the majority's", member.label()),
+        None if now.split => "found that the members' data differs, with no majority".into(),
+        None if now.outvoted.is_empty() => "no member's data is known to differ any more".into(),
+        None => "fewer members' data differs than before".into(),
+    };
+    Some(Step::Commit(cluster.edit_state(|state| state.maintenance.divergence = now).noting(note)))
+}
+
+fn unassign(cluster: Cluster) -> Option<Step> {
+    let leader = cluster
+        .view
+        .leader()
+        .filter(|leader| cluster.state.maintenance.divergence.outvoted.contains(leader))?;
+    let has_heir = |call: &Call| matches!(call, Call::MoveLeader { to, .. } if !cluster.is_outvoted(*to));
+    membership::hand_over(cluster, leader)
+        .filter(|call| has_heir(call) && !cluster.spec.paused)
+        .map(Step::Call)
+}
+
+/// etcd raises the alarm anew for as long as the member is there, and its removal needs writes.
+pub fn answer_alarm(cluster: Cluster) -> Result<Step, Wait> {
+    let outvoted = divergence(cluster).outvoted;
+    if !outvoted.is_empty() && outvoted.is_subset(&cluster.state.condemned) && !cluster.spec.paused {
+        let note = "disarmed the CORRUPT alarm, to go on replacing the outvoted member".into();
+        return disarm(cluster, Alarm::Corrupt, cluster.edit_state(|_| {}).noting(note));
+    }
+    Err(blame(cluster))
+}
+
+fn blame(cluster: Cluster) -> Wait {
+    let outvoted = divergence(cluster).outvoted.into_iter().filter_map(|id| cluster.view.member(id));
+    MaintenanceWait::Corrupt { outvoted: outvoted.map(|member| member.label()).collect() }.into()
+}
+
+/// The step that records a person's `member replace`. The alarm gives way only for a member that is outvoted.
+pub fn past_corrupt_alarm(cluster: Cluster, member: &Member, mut commit: Commit) -> Result<Step, Wait> {
+    if cluster.view.alarm() != Some(Alarm::Corrupt) {
+        return Ok(Step::Commit(commit));
+    }
+    let found = divergence(cluster);
+    if !found.outvoted.contains(&member.id) {
+        return Err(blame(cluster));
+    }
+    commit.state.iter_mut().for_each(|state| state.maintenance.divergence = found.clone());
+    disarm(cluster, Alarm::Corrupt, commit)
+}
+
+impl Cluster<'_> {
+    pub fn is_outvoted(self, id: MemberId) -> bool {
+        self.state.maintenance.divergence.outvoted.contains(&id)
+    }
+}

@@ -1,0 +1,89 @@
+//! Looking after the database itself: its size, its backups, and that every member has the same one.
+
+mod compaction;
+mod defrag;
+mod divergence;
+mod messages;
+mod nospace;
+mod quota;
+mod schedule;
+
+pub use self::defrag::request as request_defrag;
+pub use self::divergence::{divergence, past_corrupt_alarm};
+pub use self::messages::{headline, warnings};
+pub use self::nospace::{has_turn, is_overfull};
+pub use self::quota::{held_back, own_quota, past_nospace_alarm, proposed_quota};
+pub use self::schedule::{backup_due_in, order_backup};
+use super::*;
+use crate::model::*;
+
+/// For this node's database, for the comparison of hashes, and for the backups.
+pub fn plan(world: &World) -> [Decision; 3] {
+    let Some(cluster) = Cluster::current(world) else { return [defrag::under_way(world), None, None] };
+    let database = match cluster.view.alarm() {
+        Some(Alarm::Corrupt) => Some(divergence::answer_alarm(cluster)),
+        Some(Alarm::NoSpace) => Some(nospace::lift_nospace(cluster)),
+        None => {
+            match quota::held_back(cluster).map(|it| Ok(Step::Commit(it))).or(compaction::when_due(cluster)) {
+                Some(Ok(step)) => Some(Ok(step)),
+                waiting => defrag::when_due(cluster).or(waiting),
+            }
+        }
+    };
+    [database, divergence::watch(cluster), schedule::when_due(cluster)]
+}
+
+/// Whether this node's member must not be restarted by choice. Under NOSPACE no slot can be taken or given
+/// back, so the members take turns without one, and nothing else may disrupt them.
+pub fn has_the_floor(world: &World) -> bool {
+    Cluster::current(world).is_some_and(|cluster| {
+        let hold = cluster.own_member().and_then(|own| cluster.state.hold_on(own.id));
+        hold.is_some_and(|hold| hold.purpose == Purpose::Defrag)
+            || cluster.view.alarm() == Some(Alarm::NoSpace)
+    })
+}
+
+/// A defragmentation may take longer than `replaceAfter`, and is no reason to replace the member.
+pub fn may_be_defragmenting(world: &World, member: MemberId) -> bool {
+    let hold = Cluster::current(world).and_then(|cluster| cluster.state.hold_on(member));
+    world.jobs.defrag.is_running()
+        || (hold.is_some_and(|hold| hold.purpose == Purpose::Defrag) && !world.jobs.slot_used)
+}
+
+impl<'a> Cluster<'a> {
+    fn is_own(self, member: &Member) -> bool {
+        self.own_member().is_some_and(|own| own.id == member.id)
+    }
+
+    /// What the other wardens of this cluster say. They are asked under a NOSPACE alarm.
+    fn peers(self) -> impl Iterator<Item = &'a PeerStatus> {
+        self.world.peer_statuses.iter().filter(move |peer| peer.cluster == Some(self.view.cluster))
+    }
+
+    fn peer_status_on(self, member: &Member) -> Option<&'a PeerStatus> {
+        let assignment = self.state.assignments.get(&member.id)?;
+        self.peers().find(|peer| peer.node == assignment.node)
+    }
+
+    /// The coordinator. Under an alarm none can be elected, and the leader's warden stands in.
+    fn is_steward(self) -> bool {
+        let stands_in = self.records.coordinator.is_none() && self.view.alarm().is_some();
+        self.is_coordinator() || (stands_in && self.own_member().is_some_and(|own| self.leads(own)))
+    }
+
+    fn leads(self, member: &Member) -> bool {
+        self.view.leader() == Some(member.id)
+    }
+}
+
+fn step(step: MaintenanceStep) -> Result<Step, Wait> {
+    Ok(Step::Maintenance(step))
+}
+
+fn disarm(cluster: Cluster, alarm: Alarm, then: Commit) -> Result<Step, Wait> {
+    step(MaintenanceStep::Disarm {
+        via: cluster.view.leader().ok_or(Wait::NoLeader)?,
+        alarm,
+        then: cluster.complete(then).into(),
+    })
+}

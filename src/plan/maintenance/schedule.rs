@@ -1,0 +1,99 @@
+//! When a backup is due, and which member it comes from.
+
+use std::time::Duration;
+
+use super::{divergence, step};
+use crate::model::*;
+use crate::plan::*;
+use crate::spec::Backup;
+
+const RETRY_AFTER: Duration = Duration::from_mins(1);
+/// More than a century of hourly backups.
+const SERIALS_PER_EPOCH: u64 = 1_000_000;
+
+impl BackupOrder {
+    /// The serial number that this backup must exceed. A new epoch has no record of the old one's backups, and
+    /// they may be on a node that is gone, so each epoch has a range of its own.
+    pub fn last_serial(&self) -> u64 {
+        self.after.max(u64::from(self.epoch.number) * SERIALS_PER_EPOCH)
+    }
+}
+
+pub fn when_due(cluster: Cluster) -> Decision {
+    let backup = cluster.spec.backup.as_ref()?;
+    if let Some(commit) = record(cluster).filter(|_| cluster.view.alarm().is_none()) {
+        return Some(Ok(Step::Commit(commit)));
+    }
+    backup_due_in(cluster)?.is_zero().then(|| {
+        let keep = backup.kept().filter(|_| !divergence(cluster).split);
+        // A backup that a wrong clock brings forward must not push a good one out.
+        let keep = keep.map(|most| most.saturating_add(is_due_by_time_of_day(cluster, backup).into()));
+        step(MaintenanceStep::BackUp(BackupOrder { keep, ..order_backup(cluster)? }))
+    })
+}
+
+/// `None` if the next one is not this warden's to begin.
+pub fn backup_due_in(cluster: Cluster) -> Option<Duration> {
+    let (backup, job) = (cluster.spec.backup.as_ref()?, &cluster.world.jobs.backup);
+    let by_schedule =
+        last(cluster, backup).map_or(Duration::ZERO, |last| backup.interval().saturating_sub(last.age()));
+    let by_retry = job.rest_left(backup.interval().min(RETRY_AFTER));
+    (cluster.is_steward() && !job.is_running()).then_some(by_schedule.max(by_retry))
+}
+
+/// A new destination has none yet.
+fn last<'a>(cluster: Cluster<'a>, backup: &Backup) -> Option<&'a SeenBackup> {
+    cluster.world.jobs.last_backup.as_ref().filter(|last| last.record.destination == backup.destination)
+}
+
+fn is_due_by_time_of_day(cluster: Cluster, backup: &Backup) -> bool {
+    last(cluster, backup).is_some_and(|last| last.watched_for < backup.interval())
+}
+
+/// Whoever knows of a newer backup records it, as it may have been made under an alarm or a lost election.
+fn record(cluster: Cluster) -> Option<Commit> {
+    let (jobs, recorded) = (&cluster.world.jobs, &cluster.state.maintenance);
+    let is_news =
+        |last: &&SeenBackup| recorded.last_backup.as_ref().is_none_or(|it| it.serial < last.record.serial);
+    if let Some(SeenBackup { record, .. }) = jobs.last_backup.as_ref().filter(is_news) {
+        let commit = cluster.edit_state(|state| {
+            (state.maintenance.last_backup, state.maintenance.backup_failure) = (Some(record.clone()), None);
+        });
+        // One line for each would soon be all of the history.
+        let is_first = recorded.last_backup.is_none() || recorded.backup_failure.is_some();
+        return Some(Commit {
+            note: is_first.then(|| format!("backed up to {}", record.location)),
+            ..commit
+        });
+    }
+    let why = jobs.backup.outcome()?.as_ref().err().filter(|_| cluster.is_coordinator())?;
+    (recorded.backup_failure.as_ref() != Some(why)).then(|| {
+        let commit = cluster.edit_state(|state| state.maintenance.backup_failure = Some(why.clone()));
+        let cause = why.lines().next().unwrap_or_default();
+        Commit {
+            note: recorded.backup_failure.is_none().then(|| format!("a backup failed {cause}")),
+            ..commit
+        }
+    })
+}
+
+/// A healthy voter has applied all that was committed. Followers come first, since a snapshot slows a member
+/// down, and of those this node's own.
+pub fn order_backup(cluster: Cluster) -> Result<BackupOrder, Wait> {
+    let (outvoted, own) = (divergence(cluster).outvoted, cluster.own_member().map(|own| own.id));
+    let mut sources: Vec<_> =
+        cluster.view.voters().filter(|it| it.is_healthy() && !outvoted.contains(&it.id)).collect();
+    sources.sort_by_key(|it| (!quorum::is_dependable(cluster, it), cluster.leads(it), Some(it.id) != own));
+    if sources.is_empty() {
+        return Err(MaintenanceWait::NoBackupSource.into());
+    }
+    Ok(BackupOrder {
+        cluster: cluster.desired.name.clone(),
+        cluster_id: cluster.view.cluster,
+        epoch: cluster.state.epoch.clone(),
+        sources: sources.iter().map(|source| (source.id, source.label())).collect(),
+        hash_check: divergence::hash_check(cluster),
+        after: cluster.world.jobs.last_backup.as_ref().map_or(0, |last| last.record.serial),
+        keep: None,
+    })
+}

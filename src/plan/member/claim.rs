@@ -1,0 +1,36 @@
+//! `member claim`: a person's word that this node, as it is now, is where its member belongs.
+//! It takes no quorum, since that member may be what the quorum lacks.
+
+use std::sync::Arc;
+
+use super::{clone, entry};
+use crate::model::*;
+use crate::plan::request::{Refusal, RequestDecision};
+use crate::plan::*;
+
+pub fn claim(world: &World) -> RequestDecision {
+    format::require_readable(world)?;
+    let known = world.node_state.provenance.as_deref().cloned().unwrap_or_default();
+    let provenance = match (clone::require_original(world), &world.node_state.member) {
+        (Err(_), _) if let Some(place) = clone::seen_backup(world) => {
+            return Err(Refusal::Invalid(format!(
+                "this disk's member is at {place}, so this is a clone\n  \
+                 fix: leave it; it moves its copy aside once that member and its warden are well"
+            )));
+        }
+        (Err(_), Some(_)) => Provenance { node: world.node.name.clone(), ..known },
+        (Err(wait), None) => {
+            let listed =
+                world.member_on_disk().and_then(|id| world.cluster_view.any()?.member(id)).ok_or(wait)?;
+            return Ok(Some(entry::take_up(world, listed, listed.label(), Lifecycle::Established)?));
+        }
+        (Ok(()), _) if world.local.is_unmounted => {
+            Provenance { volume: world.local.mount.as_ref().map(|mount| mount.volume.clone()), ..known }
+        }
+        (Ok(()), _) => return Ok(None),
+    };
+    Ok(Some(Step::SaveState(NodeState {
+        provenance: Some(Arc::new(provenance)),
+        ..world.node_state.clone()
+    })))
+}

@@ -1,0 +1,63 @@
+//! A disk that was copied, as a template of a virtual machine is. Two processes under one member ID would
+//! vote twice, and take each other's messages.
+//!
+//! A node that keeps its name or its address is the same node, unless its member shows itself elsewhere.
+//! One that has changed both is a clone or has moved, and while the original is silent only a person knows which.
+
+use std::time::Duration;
+
+use crate::model::*;
+use crate::plan::*;
+
+/// The registration of this node's own last run, at its last address, lapses well within this.
+const LEASES_LAPSE: Duration = Duration::from_secs(10);
+
+/// As far as this node remembers.
+pub fn is_listed_here(world: &World, own: &OwnMember) -> bool {
+    let (here, last) = (&world.node.site, &own.settings.site);
+    match world.node_state.cluster.iter().flat_map(|known| &known.members).find(|entry| entry.id == own.id) {
+        Some(entry) => entry.listens_at(&here.peer_url()),
+        None => (&last.host, last.peer_port) == (&here.host, here.peer_port),
+    }
+}
+
+/// Where the member shows itself, if that is not here.
+pub fn seen_backup(world: &World) -> Option<String> {
+    let member = world.listed_elsewhere()?;
+    let answers = member.probe.is_ok() && matches!(world.local.process, Process::Stopped(_));
+    (answers || world.original().is_some()).then(|| member.peer_urls.join(","))
+}
+
+/// The node that the member belongs to, if this one has neither its name nor its address.
+fn other_node(world: &World) -> Option<String> {
+    if let Some(own) = &world.node_state.member {
+        let former = world.node_state.former_name(&world.node.name)?;
+        return (!is_listed_here(world, own)).then(|| former.into());
+    }
+    let state = world.cluster_view.any()?.records.as_ref().ok()?.state.as_ref()?;
+    let assignment = state.assignments.get(&world.listed_elsewhere()?.id)?;
+    (assignment.node != world.node.name).then(|| assignment.node.clone())
+}
+
+/// Whatever speaks or acts for this node's member asks this first.
+pub fn require_original(world: &World) -> Result<(), Wait> {
+    let Some(owner) = other_node(world).or_else(|| Some(format!("the node at {}", seen_backup(world)?)))
+    else {
+        return Ok(());
+    };
+    let remembered = world.node_state.member.as_ref().map(|own| own.name.clone());
+    let name = remembered.or_else(|| Some(world.listed_elsewhere()?.label())).unwrap_or_default();
+    Err(Wait::Cloned { name, owner })
+}
+
+/// A clone starts nothing. Once the original is seen to be well, it moves the copy aside and is a new node.
+pub fn stand_back(world: &World) -> Decision {
+    let wait = require_original(world).err()?;
+    let is_proven = world.clocks.original_seen_for() >= LEASES_LAPSE
+        && world.original().is_some()
+        && matches!(world.local.process, Process::Stopped(_));
+    Some(match world.listed_elsewhere().filter(|member| is_proven && member.is_healthy()) {
+        Some(member) => Ok(super::keep::retire(world, format!("copy-of-{}", member.label()))),
+        None => Err(wait),
+    })
+}

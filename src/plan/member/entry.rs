@@ -1,0 +1,110 @@
+//! A node with no member: accepting an invitation, or finding that it had a member after all.
+
+use std::sync::Arc;
+
+use super::{clone, keep, pair};
+use crate::model::*;
+use crate::plan::*;
+
+pub fn await_member(world: &World) -> Decision {
+    if let Some(decision) = clone::stand_back(world).or_else(|| keep::missing_mount(world)) {
+        return Some(decision);
+    }
+    let view = world.cluster_view.any().filter(|view| Some(view.cluster) == world.cluster_id())?;
+    let cluster = Cluster::current(world);
+    if let Data::Holds { cluster: found, member } = world.local.data {
+        return Some(match view.member(member) {
+            _ if found != view.cluster => Err(Wait::ForeignData { found, expected: view.cluster }),
+            Some(listed) if is_standalone(world, view, listed) => {
+                Err(Wait::NotAdopted { name: listed.label() })
+            }
+            Some(listed) => take_up(world, listed, listed.label(), Lifecycle::Established),
+            None => cluster.map(|_| Ok(Step::Retire { set_aside_as: Some(member.to_string()) }))?,
+        });
+    }
+    answer_invitation(world, view).or_else(|| pair::enter_as_second(world, view)).or_else(|| {
+        former_member(world, view).map(|lost| take_up(world, lost, lost.label(), Lifecycle::Established))
+    })
+}
+
+/// Its data is here, but no warden has it. The exception is a warden's own member whose seat was lost too.
+fn is_standalone(world: &World, view: &View, member: &Member) -> bool {
+    let is_recorded = view.records.iter().flat_map(|records| &records.state).any(|state| {
+        state.assignments.contains_key(&member.id)
+            || state.join().is_some_and(|join| member.listens_at(&join.peer_url))
+    });
+    // Any pod that has the data open looks like the warden's own.
+    let runs_pods = world.local.rollout.runs_pods();
+    let is_named_by_a_warden =
+        world.cluster_name().is_some_and(|name| member.name.starts_with(&format!("{name}-")));
+    let runs_here = world.local.process.is_up() && is_named_by_a_warden && !runs_pods;
+    member.has_started() && !is_recorded && !runs_here
+}
+
+fn answer_invitation(world: &World, view: &View) -> Decision {
+    let join = view.records.as_ref().ok()?.state.as_ref()?.join()?;
+    if join.node != world.node.name || join.peer_url != world.node.site.peer_url() {
+        return None;
+    }
+    let invited = world.node_state.invitation.as_ref() == Some(&join.name);
+    // The invitation is used up here, so one that is still there proves that the member has never run.
+    // No quorum is needed for that, and this member may be what the quorum lacks.
+    if let Some(id) = join.member() {
+        return view
+            .member(id)
+            .filter(|_| invited)
+            .map(|added| take_up(world, added, join.name.clone(), Lifecycle::Unborn));
+    }
+    let cluster = Cluster::current(world)?;
+    let is_fit = world.obstacle().is_none() && world.local.unreachable_peers.is_empty();
+    if !invited {
+        // Past the check, it was this node before a reimaging that was found fit.
+        let accept = || {
+            Ok(Step::SaveState(NodeState { invitation: Some(join.name.clone()), ..world.node_state.clone() }))
+        };
+        return (is_fit || join.stage == JoinStage::Checking).then(accept);
+    }
+
+    (join.stage == JoinStage::Checking && is_fit).then(|| {
+        let confirmed = Task::Join(Join { stage: JoinStage::Adding, ..join.clone() });
+        Ok(Step::Commit(cluster.edit_state(|state| {
+            state.operation.iter_mut().for_each(|operation| operation.task = confirmed.clone())
+        })))
+    })
+}
+
+/// The member that this node ran before it was reimaged. One that answers is running somewhere else.
+fn former_member<'a>(world: &World, view: &'a View) -> Option<&'a Member> {
+    let state = view.records.as_ref().ok()?.state.as_ref()?;
+    let peer_url = world.node.site.peer_url();
+    let is_withdrawn = |member: &Member| state.is_leaving(member.id) && !member.has_started();
+    let was_joining = state.join().is_some_and(|join| join.peer_url == peer_url)
+        || state.unanswered_adds.contains_key(&peer_url);
+    // A name alone proves little: a clone has it too, and the original may only be rebooting.
+    let is_overdue = |member: &Member| {
+        let away_for = world.clocks.unreachable_for(member.id);
+        away_for.zip(world.spec()).is_some_and(|(away_for, spec)| away_for >= spec.replace_after())
+    };
+    view.members.iter().filter(|member| member.probe.is_err() && !is_withdrawn(member)).find(|member| {
+        match state.assignments.get(&member.id) {
+            Some(assignment) => {
+                member.listens_at(&peer_url) || (assignment.node == world.node.name && is_overdue(member))
+            }
+            None => was_joining && member.has_started() && member.listens_at(&peer_url),
+        }
+    })
+}
+
+pub fn take_up(world: &World, member: &Member, name: String, lifecycle: Lifecycle) -> Result<Step, Wait> {
+    let version = world.local.etcd.clone().map_err(Wait::LocalObstacle)?;
+    let spec = rollout::proven_settings(world).map(Settings::as_spec).or_else(|| world.spec().cloned());
+    let settings = Arc::new(Settings::new(&world.node.site, version, &spec.ok_or(Wait::NoSpec)?));
+    let own = OwnMember { id: member.id, name, settings, lifecycle, outdated: false };
+    let provenance = Some(Arc::new(world.provenance_of(member.id)));
+    Ok(Step::SaveState(NodeState {
+        member: Some(own),
+        invitation: None,
+        provenance,
+        ..world.node_state.clone()
+    }))
+}

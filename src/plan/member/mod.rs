@@ -1,0 +1,35 @@
+//! What each warden decides for its own node, whoever coordinates.
+
+mod claim;
+mod clone;
+mod entry;
+mod founding;
+mod keep;
+mod learner_restart;
+mod pair;
+mod presence;
+mod restart;
+mod spec_source;
+
+pub use claim::claim;
+pub use clone::require_original;
+pub use founding::may_found;
+pub use keep::loss;
+pub use presence::keep_present;
+pub use restart::take_slot;
+pub use spec_source::{may_change_spec, submit_spec};
+
+use super::Decision;
+use crate::model::{Launch, Step, World};
+
+pub fn look_after_member(world: &World) -> Decision {
+    match &world.node_state.member {
+        Some(own) => match (keep::keep(world, own), world.denial()) {
+            // What is safe without quorum is not when etcd only refuses to show that it has one.
+            (Some(Ok(Step::Launch(Launch::Restart))), Some(denial)) => Some(Err(denial)),
+            (decision, _) => decision,
+        },
+        None if world.node_state.founding => founding::found(world),
+        None => entry::await_member(world),
+    }
+}

@@ -1,0 +1,197 @@
+//! What a node remembers of the cluster, what it tells the cluster, and who coordinates.
+
+use std::sync::Arc;
+
+use super::{clone, keep, learner_restart};
+use crate::model::*;
+use crate::plan::*;
+
+/// Bounds the state file when nodes come and go.
+const MAX_SITES: usize = 64;
+
+pub fn keep_present(world: &World) -> Decision {
+    let NodeState { cluster, provenance, .. } = &world.node_state;
+    let known = learn(world).or_else(|| learn_own_vote(world)).filter(|it| cluster.as_deref() != Some(it));
+    let own = learn_provenance(world).filter(|it| provenance.as_deref() != Some(it)).map(Arc::new);
+    let save_state = |cluster| {
+        let provenance = own.clone().or(provenance.clone());
+        Ok(Step::SaveState(NodeState { cluster, provenance, ..world.node_state.clone() }))
+    };
+    if let Some(known) = known {
+        return Some(save_state(Some(Arc::new(known))));
+    }
+    // The provenance can wait, so that a full disk does not keep this node from registering.
+    match take_part(world) {
+        step @ Some(Ok(_)) => step,
+        other => own.as_ref().map(|_| save_state(cluster.clone())).or(other),
+    }
+}
+
+fn take_part(world: &World) -> Decision {
+    let cluster = Cluster::current(world)?;
+    let registration = registration(world);
+    if let Some(namesake) = namesake(cluster).filter(|_| registration.member.is_none()) {
+        return Some(Err(Wait::NameTaken {
+            name: world.node.name.clone(),
+            host: namesake.peer_urls.join(","),
+        }));
+    }
+    match cluster.node(&world.node.name) {
+        // If that was this node at its last address, the registration lapses in a moment.
+        Some(other) if other.node.site != world.node.site && other.run != registration.run => {
+            Some(Err(Wait::NameTaken { name: other.node.name.clone(), host: other.node.site.host.clone() }))
+        }
+        Some(registered) if *registered == registration => is_vacant(cluster).then_some(Ok(Step::Campaign)),
+        _ => Some(Ok(Step::Register(Arc::new(registration)))),
+    }
+}
+
+/// A member that answers on another node of this name, whose warden must find the name free when it returns.
+fn namesake(cluster: Cluster<'_>) -> Option<&Member> {
+    let Node { name, site, .. } = &*cluster.world.node;
+    cluster.assigned().find(|member| {
+        cluster.state.assignments.get(&member.id).is_some_and(|assignment| assignment.node == *name)
+            && member.probe.is_ok()
+            && !member.listens_at(&site.peer_url())
+    })
+}
+
+/// A new name or a new disk is taken in once the member's data is found under it.
+fn learn_provenance(world: &World) -> Option<Provenance> {
+    let own = world.node_state.member.as_ref()?;
+    let has_data = matches!(world.local.data, Data::Holds { member, .. } if member == own.id);
+    (has_data && clone::require_original(world).is_ok()).then(|| world.provenance_of(own.id))
+}
+
+/// An earlier run on this node is dead, since this one holds the state directory's lock.
+fn is_vacant(cluster: Cluster) -> bool {
+    let is_over =
+        |last: &Coordinator| last.node == cluster.world.node.name || is_turned_away(cluster, &last.node);
+    !cluster.is_coordinator()
+        && clone::require_original(cluster.world).is_ok()
+        && cluster.records.coordinator.as_ref().is_none_or(is_over)
+}
+
+/// A node that was reimaged in a change of CA may reach only some members, and so see no majority for a repair.
+/// One whose member serves reaches them all.
+fn is_turned_away(cluster: Cluster, coordinator: &str) -> bool {
+    let own = cluster.world.node_state.member.as_ref().and_then(|own| cluster.view.member(own.id));
+    let serves = own.is_some_and(|own| own.is_healthy() && !cluster.has_lost_data(own.id));
+    let is_outside = |it: &Registration| match &it.member {
+        Some(report) => matches!(report.condition, Condition::DataLost(_)),
+        None => !it.unreachable_peers.is_empty(),
+    };
+    cluster.state.rotation.is_some() && serves && cluster.node(coordinator).is_some_and(is_outside)
+}
+
+/// A stale account will do for a node that knows nothing, but never replaces what a quorum said.
+fn learn(world: &World) -> Option<KnownCluster> {
+    let view = if world.node_state.cluster.is_some() {
+        world.cluster_view.current()
+    } else {
+        world.cluster_view.any()
+    }?;
+    let records = view.records.as_ref().ok().filter(|_| !world.node_state.founding)?;
+    // A lapsed registration is no reason to forget where that node was.
+    let mut sites = world.node_state.cluster.as_ref().map(|known| known.sites.clone()).unwrap_or_default();
+    for other in records.nodes.iter().filter(|other| other.node.name != world.node.name).take(MAX_SITES) {
+        if !sites.contains(&other.node.site) {
+            sites.push(other.node.site.clone());
+        }
+    }
+    let is_pruned = sites.len() > MAX_SITES;
+    if is_pruned {
+        sites = records.nodes.iter().map(|other| other.node.site.clone()).take(MAX_SITES).collect();
+    }
+    let mut nodes = world.node_state.cluster.as_ref().map(|known| known.nodes.clone()).unwrap_or_default();
+    let registered = records.nodes.iter().filter(|other| sites.contains(&other.node.site));
+    nodes.extend(registered.map(|other| (other.node.site.client_url(), other.node.name.clone())));
+    if is_pruned {
+        nodes.retain(|url, _| sites.iter().any(|site| site.client_url() == *url));
+    }
+    Some(KnownCluster {
+        epoch: records.state.as_ref()?.epoch.clone(),
+        rotation: records.state.as_ref()?.rotation.clone(),
+        nodes,
+        id: view.cluster,
+        desired: records.desired.clone()?,
+        members: view.members.iter().map(|member| member.entry.clone()).collect(),
+        boot_members: records.state.as_ref()?.boot_members.clone(),
+        sites,
+        version: view.oldest_version(),
+        outvoted: records.state.as_ref()?.maintenance.divergence.outvoted.clone(),
+    })
+}
+
+/// A voter stays one, so any member's word will do. `recover` counts the voters to say what may be lost.
+fn learn_own_vote(world: &World) -> Option<KnownCluster> {
+    let (known, own) = world.node_state.cluster.as_ref().zip(world.node_state.member.as_ref())?;
+    let view =
+        world.cluster_view.stale().filter(|view| view.cluster == known.id && !known.has_voter(own.id))?;
+    let listed = view.member(own.id).filter(|listed| listed.has_voted())?;
+    let others = known.members.iter().filter(|entry| entry.id != own.id);
+    Some(KnownCluster {
+        members: others.chain([&listed.entry]).cloned().collect(),
+        ..KnownCluster::clone(known)
+    })
+}
+
+fn registration(world: &World) -> Registration {
+    let cloned = clone::require_original(world).err();
+    let member = world.node_state.member.as_ref().filter(|_| cloned.is_none()).map(|own| report(world, own));
+    let obstacle = || cloned.map(|wait| wait.to_string()).or_else(|| world.obstacle());
+    Registration {
+        node: world.node.clone(),
+        run: world.caller.owner.run,
+        obstacle: member.is_none().then(obstacle).flatten(),
+        unreachable_peers: world.local.unreachable_peers.clone(),
+        unconnected: world.local.unconnected,
+        tls: tls::report(world),
+        heeds_may_restart: true,
+        release: world.release.clone(),
+        member,
+    }
+}
+
+fn report(world: &World, own: &OwnMember) -> Report {
+    let probe = world.cluster_view.any().and_then(|view| view.member(own.id)).map(|member| &member.probe);
+    let stall = stall(world, own);
+    let condition = match (keep::loss(world, own), &world.local.process, probe) {
+        (Some(why), ..) => Condition::DataLost(why),
+        (_, Process::Stopped(_), _) if let Data::Unreadable(why) = &world.local.data => {
+            Condition::Down(why.clone())
+        }
+        (_, Process::Stopped(why) | Process::Unknown(why), _) => Condition::Down(why.clone()),
+        // Its process may still listen at the old site, so the new one must not be advertised yet.
+        _ if own.outdated => Condition::Down("it is about to restart".into()),
+        _ if stall.is_some() => Condition::Down("it runs, but neither serves nor makes progress".into()),
+        (_, _, Some(Ok(_))) => Condition::Answering,
+        (_, Process::Starting, _) => Condition::Starting,
+        _ if maintenance::may_be_defragmenting(world, own.id) => Condition::Defragmenting,
+        (_, Process::Running, _) => Condition::Down("it runs, but does not answer its own warden".into()),
+    };
+    Report {
+        id: own.id,
+        condition,
+        site: own.settings.site.clone(),
+        progress: world.local.progress,
+        may_restart: learner_restart::may_restart(world),
+        replaceable: stall.is_some_and(|it| it.is_host_fit)
+            && matches!(world.local.data, Data::Holds { .. })
+            && !world.node_state.drained,
+        incarnation: world.local.incarnation,
+        settings: Some(own.settings.clone()),
+        available_versions: world.local.rollout.available_versions.clone(),
+    }
+}
+
+/// Not while the member waits for something else, which has its own patience and its own way back.
+fn stall(world: &World, own: &OwnMember) -> Option<Stall> {
+    let (stall, cluster) = (world.local.stall?, Cluster::current(world)?);
+    let is_excused = cluster.state.join().is_some_and(|join| join.member() == Some(own.id))
+        || !cluster.view.member(own.id)?.listens_at(&own.settings.site.peer_url())
+        || world.node_state.probation.as_ref().is_some_and(|probation| probation.failure.is_none())
+        || tls::is_shut_out(world, own)
+        || maintenance::may_be_defragmenting(world, own.id);
+    (!is_excused).then_some(stall)
+}

@@ -1,0 +1,95 @@
+//! How this node's copy of the spec reaches the live one, without undoing what was changed elsewhere.
+
+use std::sync::Arc;
+
+use crate::model::*;
+use crate::plan::*;
+use crate::spec::{self, Spec};
+
+pub fn submit_spec(world: &World) -> Decision {
+    let source = world.source.as_ref()?;
+    if let Some(live) = world.desired().filter(|live| live.name != source.name) {
+        return Some(Err(Wait::SpecRefused(format!(
+            "it is for cluster {}, and this is {}",
+            source.name, live.name
+        ))));
+    }
+    match source.authority {
+        Authority::File => submit_edit(world, source),
+        Authority::Resource(edition) => submit_edition(Cluster::current(world)?, &source.spec, edition),
+    }
+}
+
+fn submit_edition(cluster: Cluster, spec: &Spec, edition: Edition) -> Decision {
+    if cluster.desired.edition >= Some(edition) {
+        return None;
+    }
+    Some(may_change_spec(cluster, spec).map_err(Wait::SpecRefused).map(|()| {
+        let mut commit = Commit { replaces_spec: true, ..cluster.edit_spec(spec.clone()) };
+        commit.desired.iter_mut().for_each(|desired| desired.edition = Some(edition));
+        Step::Commit(commit)
+    }))
+}
+
+fn submit_edit(world: &World, file: &Source) -> Decision {
+    let baseline = world.node_state.baseline.as_ref();
+    let is_paused = baseline.is_some_and(|it| it.spec.paused) && world.spec().is_some_and(|live| live.paused);
+    let edited = match is_paused && !file.switched_off.contains("paused") {
+        true => Arc::new(Spec { paused: true, ..Spec::clone(&file.spec) }),
+        false => file.spec.clone(),
+    };
+    let settle = |conflicts| {
+        let baseline = Some(Baseline { spec: edited.clone(), conflicts });
+        Some(Ok(Step::SaveState(NodeState { baseline, ..world.node_state.clone() })))
+    };
+    let baseline = match baseline {
+        Some(baseline) if baseline.spec == edited => return None,
+        Some(baseline) if world.desired().is_some() => baseline,
+        _ => return settle(vec![]),
+    };
+    let cluster = Cluster::current(world)?;
+    let merged = spec::merge(&baseline.spec, &edited, cluster.spec).map_err(|error| error.to_string());
+    let checked = merged.and_then(|merged| {
+        takes_nothing_away(cluster.spec, &merged.spec, file)?;
+        if merged.spec != *cluster.spec {
+            may_change_spec(cluster, &merged.spec)?;
+        }
+        Ok(merged)
+    });
+    match checked {
+        Err(why) => Some(Err(Wait::SpecRefused(why))),
+        Ok(merged) if merged.spec == *cluster.spec => settle(merged.conflicts),
+        Ok(merged) => Some(Ok(Step::Commit(cluster.edit_spec(merged.spec)))),
+    }
+}
+
+/// The start of a spec is often a valid spec, and its last value may be cut short too. So all of such an edit waits.
+fn takes_nothing_away(live: &Spec, merged: &Spec, file: &Source) -> Result<(), String> {
+    const MAX_NAMED: usize = 8;
+    let mut lost = spec::losses(live, merged);
+    lost.retain(|field| !file.switched_off.contains(field));
+    if lost.is_empty() {
+        return Ok(());
+    }
+    let more = if lost.len() > MAX_NAMED { " and more" } else { "" };
+    lost.truncate(MAX_NAMED);
+    Err(format!(
+        "the file has lost {}{more}, as one that is cut short would\n  \
+         fix: put that back, or if it is meant to go: etcd-warden apply -f FILE",
+        lost.join(", ")
+    ))
+}
+
+/// For `plan`, `apply`, the commands that change one field, a file's edit and the Kubernetes resource alike.
+pub fn may_change_spec(cluster: Cluster, new: &Spec) -> Result<(), String> {
+    if new.tls.is_some() != cluster.spec.tls.is_some() {
+        return Err(
+            "TLS cannot be switched on or off in a running cluster; put the TLS field back as it was".into(),
+        );
+    }
+    rollout::vet_change(cluster, new)?;
+    if (new.version, &new.upgrade) != (cluster.spec.version, &cluster.spec.upgrade) {
+        rollout::may_begin(Cluster { spec: new, ..cluster }).map_err(|wait| wait.explained())?;
+    }
+    Ok(())
+}

@@ -1,0 +1,155 @@
+//! The coordinator's side of a join: check, add, clear to start, wait for catch-up, promote.
+
+use std::time::Duration;
+
+use super::{assign, call_as_owner, finish, heal, is_owner, leader, placement, scale};
+use crate::model::*;
+use crate::plan::*;
+
+/// How long a joiner gets when nothing shows that it is even running.
+const SILENT_JOINER: Duration = Duration::from_secs(30);
+/// However short `replaceAfter` is, a joiner's warden needs a moment to start it.
+const TIME_TO_START: Duration = Duration::from_secs(10);
+/// Under load every follower trails by a few entries. etcd's own test, 90% of the log, would pass millions.
+const MAX_LAG: u64 = 256;
+/// Bounds the cluster state. There is one loose add for each address at most.
+const MAX_UNANSWERED_ADDS: usize = 64;
+
+pub fn advance(cluster: Cluster, join: &Join) -> Result<Step, Wait> {
+    match join.member() {
+        None => add(cluster, join),
+        Some(id) => match cluster.view.member(id) {
+            Some(member) => bring_in(cluster, join, member),
+            None => Ok(finish(cluster, format!("gave up on {}: somebody removed it", join.name))),
+        },
+    }
+}
+
+fn add(cluster: Cluster, join: &Join) -> Result<Step, Wait> {
+    // The last owner may have made the call, or be about to.
+    let inherited = join.stage == JoinStage::Adding && !is_owner(cluster);
+    let edit = |change: &dyn Fn(&mut ClusterState)| {
+        cluster.edit_state(|state| {
+            if inherited {
+                note_unanswered_add(state, join);
+            }
+            change(state);
+        })
+    };
+    // A member that is there before the node has confirmed is left over from an earlier add.
+    if let Some(member) = cluster.view.member_at(&join.peer_url).filter(|_| join.stage == JoinStage::Adding) {
+        let commit = edit(&|state| {
+            state.assignments.insert(member.id, cluster.assignment_on(&join.node));
+            assign(cluster, state, at_stage(join, JoinStage::CatchingUp(member.id)));
+        });
+        let note = format!("added {} ({}) on {} as a {}", join.name, member.id, join.node, member.role);
+        return Ok(Step::Commit(commit.noting(note)));
+    }
+    if let Some(why) = reason_to_give_up(cluster, join) {
+        let commit = edit(&|state| state.operation = None);
+        return Ok(Step::Commit(commit.noting(format!("gave up on {} on {}: {why}", join.name, join.node))));
+    }
+    if inherited {
+        return Ok(Step::Commit(edit(&|state| assign(cluster, state, at_stage(join, JoinStage::Checking)))));
+    }
+    if join.stage == JoinStage::Checking {
+        return Err(Wait::WardenToAct { node: join.node.clone(), what: "confirm that it is ready" });
+    }
+    scale::may_add(cluster)?;
+    let Join { name, peer_url, role, .. } = join.clone();
+    Ok(Step::Call(Call::Add { via: leader::via(cluster, None)?, name, peer_url, role }))
+}
+
+fn note_unanswered_add(state: &mut ClusterState, join: &Join) {
+    if state.unanswered_adds.len() >= MAX_UNANSWERED_ADDS {
+        state.unanswered_adds.pop_first();
+    }
+    state.unanswered_adds.insert(join.peer_url.clone(), join.role);
+    state.unanswered_adds_so_far = state.unanswered_adds_so_far.wrapping_add(1);
+}
+
+fn reason_to_give_up(cluster: Cluster, join: &Join) -> Option<String> {
+    let Some(spare) = cluster.node(&join.node) else { return Some("its warden is gone".into()) };
+    let why = if cluster.world.caller.added.as_ref() == Some(&join.name) {
+        "its add was undone"
+    } else if cluster.view.member_at(&join.peer_url).is_some() {
+        "an earlier add has landed at its address"
+    } else if cluster.spec.paused {
+        "the cluster is paused"
+    } else if !scale::is_short(cluster) {
+        "the cluster no longer needs it"
+    } else if spare.node.site.peer_url() != join.peer_url {
+        "the node's address changed"
+    } else if matches!(heal::next_repair(cluster), Some(Ok(_))) {
+        "a repair comes first"
+    } else if cluster.world.clocks.join_stalled_for() >= SILENT_JOINER {
+        "it could not be added in time"
+    } else {
+        return placement::unfit(cluster, spare);
+    };
+    Some(why.into())
+}
+
+fn bring_in(cluster: Cluster, join: &Join, member: &Member) -> Result<Step, Wait> {
+    if member.is_voter() && member.is_healthy() {
+        return Ok(finish(cluster, format!("{} on {} is a healthy voter", join.name, join.node)));
+    }
+    if let Some(why) = reason_to_withdraw(cluster, member) {
+        // One that was promoted is a member like any other, and gets the same patience.
+        if member.is_voter() && member.has_started() {
+            return Ok(finish(cluster, format!("{} on {} is a voter, but {why}", join.name, join.node)));
+        }
+        let removal = Removal { member: member.id, name: join.name.clone(), cause: Cause::FailedJoin };
+        let commit = cluster.edit_state(|state| assign(cluster, state, Task::Remove(vec![removal])));
+        return Ok(Step::Commit(commit.noting(format!("began withdrawing {}: {why}", join.name))));
+    }
+    if member.is_voter() || (!is_caught_up(cluster, member) && Guard::PromoteOnlyCaughtUp.is_on()) {
+        let state = match cluster.view.lag(member) {
+            Some(lag) => format!("{lag} entries behind"),
+            None => cluster.trouble(member).unwrap_or_default(),
+        };
+        return Err(Wait::CatchingUp { name: join.name.clone(), state });
+    }
+    if cluster.report(member.id).is_some_and(|report| report.may_restart) {
+        return Err(Wait::CatchingUp { name: join.name.clone(), state: "its warden may restart it".into() });
+    }
+    quorum::may_promote(cluster, member)?;
+    let promoting = JoinStage::Promoting(member.id);
+    if join.stage != promoting {
+        return Ok(Step::Commit(
+            cluster.edit_state(|state| assign(cluster, state, at_stage(join, promoting))),
+        ));
+    }
+    Ok(call_as_owner(cluster, Call::Promote { via: leader::via(cluster, None)?, member: member.id }))
+}
+
+/// It has applied the cluster state as it now stands, and so everything that was acknowledged before.
+fn is_caught_up(cluster: Cluster, learner: &Member) -> bool {
+    let has_state =
+        |probe: &Probe| probe.revision >= cluster.records.revisions.state && probe.leader.is_some();
+    learner.probe.as_ref().is_ok_and(has_state) && cluster.view.lag(learner).is_some_and(|lag| lag <= MAX_LAG)
+}
+
+fn reason_to_withdraw(cluster: Cluster, member: &Member) -> Option<String> {
+    let is_running = member.probe.is_ok()
+        || matches!(cluster.condition(member.id), Some(Condition::Starting | Condition::Answering));
+    let patience = if is_running {
+        cluster.spec.replace_after().max(SILENT_JOINER)
+    } else {
+        cluster.spec.replace_after().clamp(TIME_TO_START, SILENT_JOINER)
+    };
+    if cluster.has_lost_data(member.id) {
+        Some("its data is lost".into())
+    } else if cluster.state.condemned.contains(&member.id) {
+        Some("a person asked for its removal".into())
+    } else if cluster.world.clocks.join_stalled_for() >= patience {
+        let trouble = cluster.trouble(member).unwrap_or_default();
+        Some(format!("it made no progress for {} ({trouble})", humantime::format_duration(patience)))
+    } else {
+        None
+    }
+}
+
+fn at_stage(join: &Join, stage: JoinStage) -> Task {
+    Task::Join(Join { stage, ..join.clone() })
+}

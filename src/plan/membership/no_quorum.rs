@@ -1,0 +1,31 @@
+//! Why no quorum is in sight. `recover` is advised only if a majority may really be lost.
+
+use crate::model::*;
+
+pub fn no_quorum(world: &World) -> Wait {
+    let tried = || world.contacts.iter().map(|contact| contact.describe(world.cluster_id())).collect();
+    let troubles = world.cluster_view.any().map_or_else(tried, View::troubles);
+    world.denial().unwrap_or(Wait::NoQuorum { troubles, may_be_lost: !may_be_alive(world) })
+}
+
+impl World {
+    /// A cluster that refuses this warden may be as well as ever.
+    pub fn denial(&self) -> Option<Wait> {
+        self.rejections.iter().find_map(|rejection| match rejection {
+            Rejection::Permission(words) => Some(Wait::AccessDenied(words.clone())),
+            Rejection::Certificate => None,
+        })
+    }
+}
+
+/// Any sign that the fault is between this node and a cluster that works.
+fn may_be_alive(world: &World) -> bool {
+    let is_led = |view: &View| {
+        let led =
+            view.voters().filter(|voter| voter.probe.as_ref().is_ok_and(|probe| probe.leader.is_some()));
+        led.count() > view.voters().count() / 2
+    };
+    world.rejections.contains(&Rejection::Certificate)
+        || world.cluster_view.any().is_some_and(is_led)
+        || world.peer_statuses.iter().any(|it| it.has_quorum && it.cluster == world.cluster_id())
+}

@@ -1,0 +1,26 @@
+//! When a boot member may leave.
+
+use super::{Proposal, removal};
+use crate::model::Guard;
+use crate::model::{Cause, Cluster, Task, Wait};
+use crate::plan::quorum;
+
+/// Each boot member leaves for one successor, as far as the size calls for successors.
+pub fn dismiss_boot(cluster: Cluster) -> Proposal {
+    if cluster.spec.keeps_boot_members() {
+        return None;
+    }
+    let leader = cluster.view.leader();
+    let present = cluster.view.members.iter().filter(|member| cluster.is_boot(member.id));
+    let next = present.clone().min_by_key(|boot| (boot.is_healthy(), Some(boot.id) == leader))?;
+
+    let gone = cluster.state.boot_members.len() - present.count();
+    let successors = cluster
+        .assigned()
+        .filter(|member| member.is_voter() && quorum::is_dependable(cluster, member))
+        .count();
+    if successors < (gone + 1).min(cluster.spec.size) && Guard::BootNeedsSuccessor.is_on() {
+        return Some(Err(Wait::NoSuccessor { name: next.label() }));
+    }
+    Some(removal::propose(cluster, next, Cause::Pivot).map(|removal| Task::Remove(vec![removal])))
+}

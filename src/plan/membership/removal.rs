@@ -1,0 +1,87 @@
+//! Removing a member. A recorded removal is never cancelled, because its call may already be on its way.
+
+use std::time::Duration;
+
+use super::{assign, call_as_owner, first_open, heal, leader};
+use crate::model::*;
+use crate::plan::*;
+
+/// Applying a removal waits for the links to that member to close, and one that went dead takes 5 s to.
+const LINKS_TIME_OUT: Duration = Duration::from_secs(6);
+
+pub fn propose(cluster: Cluster, member: &Member, cause: Cause) -> Result<Removal, Wait> {
+    // The member that the wardens would choose may be the only one whose data is right.
+    let Divergence { split, outvoted } = maintenance::divergence(cluster);
+    let is_singled_out = outvoted.contains(&member.id) || cluster.state.condemned.contains(&member.id);
+    if split && !is_singled_out && !cause.is_repair() {
+        return Err(MaintenanceWait::NoMajorityAgrees { name: member.label() }.into());
+    }
+    let is_repair = is_repair(member, cause);
+    if !is_repair {
+        quorum::may_disrupt(cluster, member)?;
+    }
+    quorum::may_remove(cluster, member, is_repair)?;
+    Ok(Removal { member: member.id, name: member.label(), cause })
+}
+
+fn is_repair(member: &Member, cause: Cause) -> bool {
+    cause.is_repair() || (cause == Cause::Requested && !member.is_healthy())
+}
+
+pub fn advance(cluster: Cluster, removals: &[Removal]) -> Result<Step, Wait> {
+    if let Some(done) = removals.iter().find(|removal| cluster.view.member(removal.member).is_none()) {
+        let left = removals.iter().filter(|removal| removal.member != done.member).cloned().collect();
+        return Ok(record(cluster, left, format!("removed {} ({})", done.name, done.member)));
+    }
+    let targets =
+        removals.iter().filter_map(|removal| Some((cluster.view.member(removal.member)?, removal.cause)));
+    let next = first_open(targets.map(|(member, cause)| remove(cluster, member, cause)));
+    next.unwrap_or_else(|| Ok(record(cluster, vec![], "nothing to remove".into()))).or_else(|blocked| {
+        // What blocks the removal may be a member that only a repair will deal with.
+        let repair = heal::next_repair(cluster)
+            .filter(|_| !cluster.spec.paused)
+            .and_then(Result::ok)
+            .ok_or(blocked)?;
+        let note =
+            format!("began removing {} ahead of a blocked removal, because {}", repair.name, repair.cause);
+        Ok(record(cluster, [removals, &[repair]].concat(), note))
+    })
+}
+
+fn record(cluster: Cluster, removals: Vec<Removal>, note: String) -> Step {
+    let commit = cluster.edit_state(|state| match removals.is_empty() {
+        true => state.operation = None,
+        false => assign(cluster, state, Task::Remove(removals)),
+    });
+    Step::Commit(commit.noting(note))
+}
+
+fn remove(cluster: Cluster, member: &Member, cause: Cause) -> Result<Step, Wait> {
+    quorum::may_remove(cluster, member, is_repair(member, cause))?;
+    if may_hang(cluster, member) {
+        return Err(Wait::LinksClosing { name: member.label() });
+    }
+    let leads = cluster.view.leader().ok_or(Wait::NoLeader)? == member.id;
+    if leads && member.is_healthy() && Guard::HandOverFirst.is_on() {
+        if version::can_move_leader(cluster.view) {
+            return leader::hand_over(cluster, member.id).map(Step::Call).ok_or(Wait::NoLeader);
+        }
+        // An older etcd hands over only as it shuts down, which is for its own warden to ask.
+        let can_restart = !cluster.has_lost_data(member.id) && quorum::may_stop(cluster, member).is_ok();
+        if let Some(warden) = cluster.warden(member.id).filter(|_| can_restart) {
+            return Err(Wait::WardenToAct { node: warden.node.name.clone(), what: "give up leadership" });
+        }
+    }
+    Ok(call_as_owner(
+        cluster,
+        Call::Remove { via: leader::via(cluster, Some(member.id))?, member: member.id },
+    ))
+}
+
+/// A process that has exited has closed its links. One that is cut off or frozen has not, and writes would stall.
+fn may_hang(cluster: Cluster, member: &Member) -> bool {
+    let has_exited =
+        matches!(cluster.condition(member.id), Some(Condition::Down(_) | Condition::DataLost(_)));
+    let is_out_of_touch = member.is_voter() && member.has_started() && !member.is_healthy() && !has_exited;
+    is_out_of_touch && cluster.world.clocks.out_of_touch_for(member.id) < LINKS_TIME_OUT
+}

@@ -1,0 +1,114 @@
+//! Growing and shrinking. A member that must move gets its successor first, and is then the surplus.
+
+use super::{Proposal, first_open, placement, removal};
+use crate::model::*;
+use crate::plan::*;
+
+/// Members that no warden owns count towards the size, but are never the surplus.
+pub fn is_short(cluster: Cluster) -> bool {
+    let staying = cluster
+        .view
+        .members
+        .iter()
+        .filter(|member| !cluster.is_boot(member.id) && !cluster.is_unwanted(member.id));
+    staying.count() < cluster.spec.size
+}
+
+pub fn can_grow(cluster: Cluster) -> bool {
+    is_short(cluster) && placement::ready_spare(cluster).is_ok()
+}
+
+pub fn has_surplus(cluster: Cluster) -> bool {
+    cluster.assigned().count() > cluster.spec.size
+}
+
+pub fn grow(cluster: Cluster) -> Proposal {
+    is_short(cluster).then(|| {
+        // A pivot to an older etcd is refused before it begins. Later, a wrong version must block no repair.
+        if cluster.state.assignments.is_empty() {
+            rollout::may_begin(cluster)?;
+        }
+        let spare =
+            placement::ready_spare(cluster).map_err(|wait| match (&wait, remove_condemned(cluster)) {
+                // That says why the member's own node will not do either.
+                (Wait::NotEnoughNodes { .. }, Some(Err(closer @ Wait::NeedsSpare { .. }))) => closer,
+                _ => wait,
+            })?;
+        may_add(cluster)?;
+        Ok(Task::Join(Join {
+            name: format!("{}-{:04}", cluster.desired.name, cluster.state.next_ordinal),
+            node: spare.node.name.clone(),
+            peer_url: spare.node.site.peer_url(),
+            role: joining_role(cluster),
+            stage: JoinStage::Checking,
+        }))
+    })
+}
+
+pub fn joining_role(cluster: Cluster) -> Role {
+    if version::has_learners(cluster.view) && Guard::JoinAsLearner.is_on() {
+        Role::Learner
+    } else {
+        Role::Voter
+    }
+}
+
+pub fn may_add(cluster: Cluster) -> Result<(), Wait> {
+    quorum::may_add(cluster)?;
+    // Once a second voter is added, only the first member's own warden can clear it or undo the add.
+    let mut voters = cluster.view.voters();
+    let (Some(first), None) = (voters.next(), voters.next()) else { return Ok(()) };
+    if joining_role(cluster) == Role::Learner
+        || cluster.is_boot(first.id)
+        || cluster.warden(first.id).is_some()
+    {
+        return Ok(());
+    }
+    let (node, what) = match cluster.state.assignments.get(&first.id) {
+        Some(assignment) => (assignment.node.clone(), "come back before a second voter is added"),
+        None => (format!("the host of {}", first.label()), "adopt it before a second voter is added"),
+    };
+    Err(Wait::WardenToAct { node, what })
+}
+
+pub fn shrink(cluster: Cluster) -> Proposal {
+    let member = placement::most_expendable(cluster).filter(|_| has_surplus(cluster))?;
+    let cause = if cluster.state.condemned.contains(&member.id) { Cause::Requested } else { Cause::Surplus };
+    Some(removal::propose(cluster, member, cause).map(|removal| Task::Remove(vec![removal])))
+}
+
+/// With no spare node, a condemned member's own node is the place for its successor.
+pub fn remove_condemned(cluster: Cluster) -> Proposal {
+    if can_grow(cluster) {
+        return None;
+    }
+    let condemned = cluster.state.condemned.iter().filter_map(|id| cluster.view.member(*id));
+    let propose = |member| {
+        may_replace_in_place(cluster, member)
+            .and_then(|()| removal::propose(cluster, member, Cause::Requested))
+    };
+    Some(first_open(condemned.map(propose))?.map(|removal| Task::Remove(vec![removal])))
+}
+
+/// A healthy member makes way for its own successor only if that is likely to come, and only one at a time.
+fn may_replace_in_place(cluster: Cluster, member: &Member) -> Result<(), Wait> {
+    if member.probe.is_err() || !is_short(cluster) || cluster.is_boot(member.id) {
+        return Ok(());
+    }
+    let why = if cluster.view.members.iter().filter(|other| !cluster.is_boot(other.id)).count()
+        < cluster.spec.size
+    {
+        "the cluster is below its size"
+    } else if !cluster.state.assignments.contains_key(&member.id) {
+        "no warden has adopted it"
+    } else if cluster.is_misplaced(member.id)
+        || cluster.warden(member.id).is_some_and(|warden| cluster.misfit(&warden.node).is_some())
+    {
+        "its node no longer fits the spec"
+    } else if rollout::lags(cluster, member) {
+        "its node has not yet run a member as the spec now asks"
+    } else {
+        return Ok(());
+    };
+    Err(Wait::NeedsSpare { name: member.label(), why })
+}

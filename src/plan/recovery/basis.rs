@@ -1,0 +1,58 @@
+//! The cluster serves on while a snapshot is prepared. What a person changes in that time is carried over.
+
+use std::sync::Arc;
+
+use super::inventory::Inventory;
+use crate::model::*;
+use crate::spec;
+
+impl Basis {
+    /// From the world in which an order is accepted.
+    pub fn of(world: &World) -> Option<Arc<Self>> {
+        let inventory = Inventory::take(world);
+        let (desired, rotation) = (inventory.spec_in_force()?, own_rotation(world).cloned());
+        Some(Arc::new(Self { desired, rotation, removed: inventory.removed() }))
+    }
+}
+
+fn own_rotation(world: &World) -> Option<&Rotation> {
+    world.node_state.cluster.as_ref()?.rotation.as_ref()
+}
+
+/// The order with the changes since it was given, or why the two do not combine.
+///
+/// It is final once every node has stopped: a warden remembers a change before it acknowledges it.
+pub fn with_changes(world: &World, inventory: &Inventory, order: &Order) -> Result<Order, String> {
+    let mut order = order.clone();
+    let (Some(basis), Origin::Snapshot { .. }) = (&world.recovery_view.basis, &order.origin) else {
+        return Ok(order);
+    };
+    if own_rotation(world) != basis.rotation.as_ref() {
+        order.rotation = own_rotation(world).cloned();
+    }
+    let Some(latest) = inventory.spec_in_force().filter(|it| it.generation > basis.desired.generation) else {
+        return Ok(order);
+    };
+    let merged = spec::merge(&basis.desired.spec, &latest.spec, &order.desired.spec);
+    let Some(merged) = merged.ok().filter(|merged| merged.conflicts.is_empty()) else {
+        return Err(
+            "the spec was changed meanwhile, where the restore changes it too\n  fix: run it again".into()
+        );
+    };
+    if merged.spec != *order.desired.spec {
+        let generation = latest.generation.max(order.desired.generation).saturating_add(1);
+        order.desired = Desired { generation, spec: merged.spec.into(), ..latest };
+    }
+    Ok(order)
+}
+
+impl NodeState {
+    /// After a commit. This node may be fenced before its next look shows it what it has written.
+    pub fn having_made(&self, commit: &Commit) -> Self {
+        let mut node_state = self.clone();
+        if let Some((known, desired)) = node_state.cluster.as_mut().zip(commit.desired.as_ref()) {
+            Arc::make_mut(known).desired = desired.clone();
+        }
+        node_state
+    }
+}

@@ -1,0 +1,280 @@
+//! Whether a `restore`, a `recover` or a peer's call to stop is accepted, and what the person is told.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::inventory::Inventory;
+use super::recovery_status::{busy_with, objection, recovery_status};
+use super::{advance, survivors};
+use crate::model::*;
+use crate::plan::request::{Refusal, RequestDecision};
+use crate::plan::*;
+use crate::spec::{self, Bytes, EnvVar, Spec, VersionReq};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RecoveryRequest {
+    /// Drawn at random by the command, so that asking twice begins one epoch.
+    pub id: EpochId,
+    pub confirm: String,
+    pub assumed_down: BTreeSet<String>,
+    /// `None` is `recover`.
+    pub snapshot: Option<Snapshot>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Snapshot {
+    pub source: String,
+    pub has_hash: bool,
+    pub version: Option<VersionReq>,
+    pub quota: Option<u64>,
+    /// Of the file, once it has been fetched.
+    pub size: Option<u64>,
+}
+
+/// It is shown with a refusal too.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Briefing {
+    pub lines: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+pub fn begin(world: &World, request: &RecoveryRequest, briefing: &mut Briefing) -> RequestDecision {
+    format::require_readable(world)?;
+    world.denial().map_or(Ok(()), Err)?;
+    let inventory = Inventory::take(world);
+    let mut desired = inventory.spec_in_force().ok_or(Wait::NoSpec)?;
+    if request.confirm != desired.name {
+        let (name, given) = (&desired.name, &request.confirm);
+        return Err(Refusal::Invalid(format!("this cluster is {name}, and --confirm says {given:?}")));
+    }
+    if let Some(why) = inventory.reached().find_map(busy_with) {
+        return Err(Refusal::Invalid(format!("{why}\n  fix: wait for that to end; `status` there shows it")));
+    }
+    keep_to_proven_configuration(world, &mut desired, briefing);
+    let origin = match &request.snapshot {
+        Some(snapshot) => from_snapshot(world, &inventory, snapshot, &mut desired, briefing)?,
+        None => from_survivors(&inventory, &request.assumed_down, briefing)?,
+    };
+    if let Some(why) = inventory.unaccounted(&request.assumed_down) {
+        return Err(Refusal::Invalid(why));
+    }
+    brief(&inventory, request, &desired, briefing);
+    let fence = Fence {
+        cluster: desired.name.clone(),
+        by: world.node.name.clone(),
+        site: world.node.site.clone(),
+        epoch: Arc::new(next_epoch(world, &inventory, request)),
+    };
+    let rotation = best_informed(&inventory).and_then(|known| known.rotation.clone());
+    let order = Order {
+        fence: Arc::new(fence),
+        origin,
+        desired,
+        rotation,
+        assumed_down: request.assumed_down.clone(),
+    };
+    let note = format!("beginning a {} of {}", order.verb(), order.desired.name);
+    let part = RecoveryPhase::Leading { order: Arc::new(order), run: world.caller.owner.run };
+    Ok(Some(advance(world, note, |state| state.part = Some(part))))
+}
+
+/// A peer's call. `world` has the other wardens' answers from after it came.
+pub fn stop(world: &World, fence: Arc<Fence>) -> RequestDecision {
+    if world.node_state.too_new.is_some() {
+        format::require_readable(world)?;
+    }
+    let state = &world.node_state.recovery;
+    if state.has_fence(fence.epoch.id) || state.why_called_off(fence.epoch.id).is_some() {
+        return Ok(None);
+    }
+    if let Some(why) = objection(&recovery_status(world), &fence) {
+        return Err(Refusal::Invalid(why));
+    }
+    if !world
+        .recovery_view
+        .peers
+        .iter()
+        .filter_map(|peer| peer.recovery.order())
+        .any(|order| order.fence == fence)
+    {
+        return Err(Refusal::Invalid(format!("{} does not confirm a restore or a recovery", fence.by)));
+    }
+    let note = format!("{} has fenced this node for a restore or a recovery", fence.by);
+    Ok(Some(advance(world, note, |state| state.fences.push(fence))))
+}
+
+/// A rollout may have stopped on settings that etcd cannot run with, and no spec can change without quorum.
+fn keep_to_proven_configuration(world: &World, desired: &mut Desired, briefing: &mut Briefing) {
+    let untried = world.node_state.probation.as_ref().filter(|probation| probation.failure.is_none());
+    let proven = untried.map(|probation| &probation.other).or(world
+        .node_state
+        .member
+        .as_ref()
+        .map(|own| &own.settings));
+    let Some(proven) = proven.filter(|proven| !proven.has_configuration_of(&desired.spec)) else { return };
+    let (Spec { repository, image_tag, pod, .. }, spec) = (proven.as_spec(), Spec::clone(&desired.spec));
+    let spec::Pod { node_selector, tolerations, affinity, .. } = spec.pod.clone();
+    let pod = spec::Pod { node_selector, tolerations, affinity, ..pod };
+    desired.spec = Arc::new(Spec { repository, image_tag, pod, ..spec });
+    desired.generation = desired.generation.saturating_add(1);
+    briefing.warnings.push(
+        "a rollout is unfinished, so the spec goes back to the image and pod settings of this node's member"
+            .into(),
+    );
+}
+
+/// This node may have been away while the others went on.
+fn best_informed<'a>(inventory: &'a Inventory) -> Option<&'a KnownCluster> {
+    let knowing = inventory
+        .reached()
+        .filter_map(|recovery_status| Some((recovery_status, recovery_status.known.as_deref()?)));
+    let log_end = |recovery_status: &RecoveryStatus| match recovery_status.data_status {
+        DataStatus::Log(log) => Some((log.term, log.index)),
+        _ => None,
+    };
+    let newest =
+        knowing.min_by_key(|(it, known)| std::cmp::Reverse((known.epoch.number, it.quorum, log_end(it))));
+    newest.map(|(_, known)| known)
+}
+
+fn from_snapshot(
+    world: &World,
+    inventory: &Inventory,
+    snapshot: &Snapshot,
+    desired: &mut Desired,
+    briefing: &mut Briefing,
+) -> Result<Origin, Refusal> {
+    let Node { name, labels, taints, .. } = &*world.node;
+    if let Some(why) = spec::misfit(&desired.spec.pod, name, labels, taints) {
+        return Err(Refusal::Invalid(format!("{name} {why}\n  fix: run this on a node that fits the spec")));
+    }
+    // A running member holds the ports that the new one is to have.
+    if let Some(why) = world.local.obstacle.clone().filter(|_| !world.local.process.is_up()) {
+        return Err(Wait::LocalObstacle(why).into());
+    }
+    let asked = snapshot.version.or_else(|| version_of_refused_edit(world, desired));
+    if asked.is_some_and(|asked| Some(asked) != desired.spec.version) {
+        desired.spec = Arc::new(Spec { version: asked, ..Spec::clone(&desired.spec) });
+        desired.generation = desired.generation.saturating_add(1);
+    }
+    if let Some(quota) = snapshot.quota.filter(|quota| *quota != desired.spec.quota()) {
+        desired.spec = Arc::new(with_quota(&desired.spec, quota));
+        desired.generation = desired.generation.saturating_add(1);
+    }
+    if let Some(size) = snapshot.size.filter(|size| *size > desired.spec.quota()) {
+        briefing.warnings.push(format!(
+            "the snapshot takes {}, and the quota is {}; it is refused unless it fits once it is compacted",
+            Bytes(size),
+            Bytes(desired.spec.quota())
+        ));
+    }
+    let ran = inventory.clusters().find_map(|known| known.version);
+    let version = desired.spec.version.or(ran.map(VersionReq::any_patch_of));
+    let given = world.source.as_ref().and_then(|source| source.spec.version);
+    if let (Some(given), Some(used)) = (given.filter(|given| Some(*given) != version), version) {
+        briefing.warnings.push(format!(
+            "the cluster will run etcd {used}, and this node's spec says {given}; --etcd-version chooses"
+        ));
+    }
+    let epoch = inventory.clusters().map(|known| known.id).next();
+    briefing.lines.push(match epoch {
+        Some(id) => format!("cluster {id} loses every write made after {}", snapshot.source),
+        None => format!("no node has a cluster, so {} is all that there will be", snapshot.source),
+    });
+    Ok(Origin::Snapshot { source: snapshot.source.clone(), has_hash: snapshot.has_hash, version })
+}
+
+pub fn with_quota(spec: &Spec, bytes: u64) -> Spec {
+    let (mut spec, name) = (spec.clone(), "ETCD_QUOTA_BACKEND_BYTES");
+    spec.pod.etcd_env.retain(|variable| variable.name != name);
+    spec.pod.etcd_env.push(EnvVar { name: name.into(), value: bytes.to_string() });
+    spec
+}
+
+/// A downgrade that the running cluster refused. A file that merely has not been kept up asks for nothing.
+fn version_of_refused_edit(world: &World, desired: &Desired) -> Option<VersionReq> {
+    let source = world.source.as_ref()?;
+    let is_pending = match source.authority {
+        Authority::File => world.node_state.baseline.as_ref()?.spec.version != source.spec.version,
+        Authority::Resource(edition) => Some(edition) > desired.edition,
+    };
+    source.spec.version.filter(|_| is_pending)
+}
+
+fn from_survivors(
+    inventory: &Inventory,
+    assumed_down: &BTreeSet<String>,
+    briefing: &mut Briefing,
+) -> Result<Origin, Refusal> {
+    if let Some(seer) = survivors::with_quorum(inventory) {
+        let wait = Wait::HasQuorum { node: seer.node.name.clone() };
+        // Another warden's last look may be from a few seconds before quorum was lost.
+        return Err(if inventory.own.quorum { Refusal::Invalid(wait.explained()) } else { wait.into() });
+    }
+    if let Some(slow) =
+        inventory.reached().find(|recovery_status| recovery_status.data_status == DataStatus::Unread)
+    {
+        return Err(Wait::WardenToAct { node: slow.node.name.clone(), what: "read its member's log" }.into());
+    }
+    let is_left_out =
+        |node: &Node| assumed_down.contains(&node.name) || assumed_down.contains(&node.site.host);
+    let survivors = survivors::ranked(inventory, |recovery_status| !is_left_out(&recovery_status.node));
+    briefing.lines.extend(survivors::account(inventory, &survivors));
+    if survivors.is_empty() {
+        return Err(Refusal::Invalid(
+            "no node that can be reached has a member's data\n  \
+             fix: start the warden on one that has, or `etcd-warden restore` a snapshot"
+                .into(),
+        ));
+    }
+    Ok(Origin::Survivors(survivors.iter().map(|survivor| survivor.node().into()).collect()))
+}
+
+fn brief(inventory: &Inventory, request: &RecoveryRequest, desired: &Desired, briefing: &mut Briefing) {
+    let absent_nodes = inventory.absent_nodes();
+    let stopped: Vec<_> =
+        inventory.reached().filter(|it| it.member.is_some()).map(|it| &*it.node.name).collect();
+    let assumed = absent_nodes.iter().filter(|(_, absent_node)| absent_node.takes_a_word());
+    let assumed: Vec<_> = assumed.map(|(name, _)| &**name).collect();
+    for (nodes, what) in
+        [(stopped, "to be stopped, with the data kept aside"), (assumed, "assumed to be down")]
+    {
+        briefing.lines.extend((!nodes.is_empty()).then(|| format!("{what}: {}", nodes.join(", "))));
+    }
+    for name in &request.assumed_down {
+        if inventory.reached().any(|it| it.node.name == *name || it.node.site.host == *name) {
+            briefing
+                .warnings
+                .push(format!("{name} is not down: its warden answers, and will stop its member"));
+        } else if !absent_nodes.values().any(|absent_node| absent_node.aliases.contains(name)) {
+            briefing.warnings.push(format!("no node is known as {name:?}"));
+        }
+    }
+    if desired.spec.paused {
+        briefing.warnings.push("the cluster is paused, so it stays at one member until it is resumed".into());
+    }
+}
+
+fn next_epoch(world: &World, inventory: &Inventory, request: &RecoveryRequest) -> Epoch {
+    let mut epoch =
+        Epoch { number: 1, id: request.id, absent: request.assumed_down.clone(), ..Epoch::default() };
+    for known in inventory.clusters() {
+        epoch.succeed(&known.epoch);
+        epoch.ancestors.insert(known.id);
+    }
+    for fence in inventory.reached().flat_map(|recovery_status| &recovery_status.recovery.fences) {
+        epoch.succeed(&fence.epoch);
+        epoch.overrides.insert(fence.epoch.id);
+    }
+    if let (Data::Holds { cluster, .. }, None) = (&world.local.data, &world.node_state.cluster) {
+        epoch.sources.insert(*cluster);
+    }
+    epoch.absent.extend(inventory.absent_nodes().into_values().flat_map(|absent_node| absent_node.aliases));
+    epoch.revision =
+        inventory.reached().map(|recovery_status| recovery_status.revision).fold(epoch.revision, i64::max);
+    epoch
+}

@@ -1,0 +1,101 @@
+//! Whose data `recover` goes on from, and what it may lack.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use super::inventory::Inventory;
+use crate::model::*;
+
+#[derive(Clone, Copy)]
+pub struct Survivor<'a> {
+    pub recovery_status: &'a RecoveryStatus,
+    pub known: &'a KnownCluster,
+    pub log: LogEnd,
+}
+
+impl Survivor<'_> {
+    pub fn node(&self) -> &str {
+        &self.recovery_status.node.name
+    }
+
+    /// Within an epoch, raft's own order of logs.
+    fn age(&self) -> (u32, u64, u64) {
+        (self.known.epoch.number, self.log.term, self.log.index)
+    }
+}
+
+/// The newest first. Among equals this node comes first.
+pub fn ranked<'a>(
+    inventory: &'a Inventory,
+    may_serve: impl Fn(&RecoveryStatus) -> bool,
+) -> Vec<Survivor<'a>> {
+    let survivor =
+        |recovery_status: &'a RecoveryStatus| match (&recovery_status.data_status, &recovery_status.known) {
+            (DataStatus::Log(log), Some(known)) => Some(Survivor { recovery_status, known, log: *log }),
+            _ => None,
+        };
+    let mut survivors: Vec<_> = inventory.reached().filter(|it| may_serve(it)).filter_map(survivor).collect();
+    if Guard::NewestSurvivor.is_on() {
+        survivors.sort_by_key(|survivor| Reverse(survivor.age()));
+    }
+    survivors
+}
+
+pub fn with_quorum<'a>(inventory: &'a Inventory) -> Option<&'a RecoveryStatus> {
+    inventory
+        .reached()
+        .find(|recovery_status| recovery_status.quorum && Guard::RecoverOnlyWithoutQuorum.is_on())
+}
+
+/// One line for each node that has data, and then one on what may be lost.
+pub fn account(inventory: &Inventory, survivors: &[Survivor]) -> Vec<String> {
+    let newest = survivors.first();
+    let line = |recovery_status: &RecoveryStatus| {
+        let node = &recovery_status.node.name;
+        let state =
+            match (&recovery_status.data_status, survivors.iter().find(|it| it.node() == node), newest) {
+                (DataStatus::Nothing | DataStatus::Unread, ..) => return None,
+                (DataStatus::Unusable(why), ..) => format!("not usable: {why}"),
+                (_, Some(survivor), Some(newest)) => describe(survivor, newest),
+                _ => "left out by --assume-down".into(),
+            };
+        Some(format!("{node}: {state}"))
+    };
+    inventory
+        .reached()
+        .filter_map(line)
+        .chain(newest.map(|newest| loss(inventory, survivors, newest)))
+        .collect()
+}
+
+fn describe(survivor: &Survivor, newest: &Survivor) -> String {
+    let LogEnd { term, index, written } = survivor.log;
+    let rank = match survivor.age() {
+        _ if survivor.node() == newest.node() => "has the newest data",
+        age if age == newest.age() => "has the same data",
+        _ => "has older data",
+    };
+    format!("{rank}, up to log entry {index} of term {term}, last written to at {written:.0}")
+}
+
+/// Every acknowledged write is on a majority. If the missing voters are none, a survivor has it, and so has the newest.
+fn loss(inventory: &Inventory, survivors: &[Survivor], newest: &Survivor) -> String {
+    let present: BTreeSet<_> =
+        survivors.iter().filter_map(|survivor| survivor.recovery_status.member).collect();
+    let lists = inventory.member_lists().into_iter().filter(|(cluster, _)| *cluster == newest.known.id);
+    let mut missing_majorities = lists.filter_map(|(_, members)| {
+        let voters = members.iter().filter(|member| member.is_voter());
+        let missing = voters.clone().filter(|voter| !present.contains(&voter.id));
+        let missing: Vec<_> = missing.map(|voter| voter.label()).collect();
+        (missing.len() > voters.count() / 2).then_some(missing)
+    });
+    match missing_majorities.next_back() {
+        Some(missing) => format!(
+            "may be lost: any write after entry {} that {} acknowledged without {}",
+            newest.log.index,
+            missing.join(" and "),
+            newest.node()
+        ),
+        None => "no acknowledged write is lost: each majority of the last known voters has a survivor".into(),
+    }
+}

@@ -1,0 +1,38 @@
+//! What `plan` and `status` say of a rollout.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::check;
+use crate::model::{Cluster, Wait};
+
+/// The whole way to `cluster`'s spec, a line for each snapshot and for each round of restarts.
+pub fn forecast(cluster: Cluster) -> Result<Vec<String>, Wait> {
+    let journeys = check::journeys(cluster)?;
+    let mut rounds = BTreeMap::<_, Vec<_>>::new();
+    for journey in &journeys {
+        journey.stops.iter().for_each(|stop| rounds.entry(*stop).or_default().push(journey.member));
+    }
+    let mut newest =
+        cluster.view.members.iter().filter_map(|member| Some(check::running(cluster, member)?.minor)).max();
+    let mut lines = vec![];
+    for (version, mut members) in rounds {
+        if let Some(left) = newest.filter(|newest| *newest < version.minor) {
+            lines.push(format!("take a verified snapshot of etcd 3.{left}"));
+            newest = Some(version.minor);
+        }
+        members.sort_by_key(|member| Some(member.id) == cluster.view.leader());
+        let names: Vec<_> = members.iter().map(|member| member.label()).collect();
+        lines.push(format!("restart on etcd {version}, one at a time: {}", names.join(", ")));
+    }
+    Ok(lines)
+}
+
+/// For each version that a member runs or will pass through.
+pub fn known_faults(cluster: Cluster) -> Vec<String> {
+    let running = cluster.view.members.iter().filter_map(|member| check::running(cluster, member));
+    let ahead = check::journeys(cluster).into_iter().flatten().flat_map(|journey| journey.stops);
+    // The spec's own warnings cover the version that it names.
+    let named = cluster.spec.version.and_then(|version| version.exact());
+    let versions: BTreeSet<_> = running.chain(ahead).filter(|version| Some(*version) != named).collect();
+    versions.into_iter().filter_map(|version| version.known_fault()).collect()
+}

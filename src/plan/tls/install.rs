@@ -1,0 +1,196 @@
+//! Which leaves and which CAs this node's copy should hold.
+
+use super::{guidance, trial};
+use crate::model::*;
+use crate::plan::*;
+
+pub fn next(world: &World) -> Decision {
+    if let Some(step) = trial::conclude(world) {
+        return Some(Ok(step));
+    }
+    match wanted(world)? {
+        Ok(order) => in_turn(world, order),
+        Err(wait) => Some(Err(wait.into())),
+    }
+}
+
+/// What is safe whatever the cluster is doing, and so is done before it is asked.
+pub fn renew(world: &World) -> Option<Step> {
+    // A warden that stands aside cannot register, so it takes no turn.
+    if world.node_state.too_new.is_none() && world.too_new().is_some() {
+        return trial::conclude(world).or_else(|| in_turn(world, renewed(world)?)?.ok());
+    }
+    renewed(world).filter(|order| order.purpose == InstallFor::Keeping).map(Step::Install)
+}
+
+/// New leaves that this node has yet to install.
+pub fn awaited_leaves(world: &World) -> Option<Thumbprint> {
+    let installed = world.local.tls.installed.as_ref()?;
+    Some(wanted(world)?.ok()?.leaves).filter(|leaves| *leaves != installed.leaves)
+}
+
+fn in_turn(world: &World, wanted: Install) -> Decision {
+    let tls = &world.local.tls;
+    let Some(installed) = tls.installed.as_ref().filter(|_| wanted.purpose == InstallFor::Trial) else {
+        return Some(Ok(Step::Install(wanted)));
+    };
+    let is_rejected = |order: &Install| {
+        let rejected =
+            tls.rejected.as_ref().filter(|it| (it.leaves, &it.trust) == (order.leaves, &order.trust));
+        rejected.map(|it| TlsWait::CertificatesPutBack { node: world.node.name.clone(), why: it.why.clone() })
+    };
+    let has_turn = match is_rejected(&wanted) {
+        Some(wait) => return Some(Err(wait.into())),
+        // New CAs take a restart, and that has its own turn.
+        None if wanted.leaves == installed.leaves => Ok(()),
+        None => trial::may_begin(world, wanted.leaves),
+    };
+    let Err(wait) = has_turn else { return Some(Ok(Step::Install(wanted))) };
+    // The member that has the turn may be waiting for this one to read the new CAs.
+    let only_cas = install(world, installed, &wanted.trust, false);
+    if wanted.trust != installed.trust && is_rejected(&only_cas).is_none() {
+        return Some(Ok(Step::Install(only_cas)));
+    }
+    wait.map(|wait| Err(wait.into()))
+}
+
+type Wanted = Option<Result<Install, TlsWait>>;
+
+fn wanted(world: &World) -> Wanted {
+    match (renewed(world), guided(world)) {
+        // New leaves may wait long for their turn, and must not hold up the CAs.
+        (Some(renewed), Some(Ok(guided))) if renewed.purpose == InstallFor::Trial => Some(Ok(guided)),
+        (renewed, guided) => renewed.map(Ok).or(guided),
+    }
+}
+
+fn guided(world: &World) -> Wanted {
+    let installed = world.local.tls.installed.as_ref()?;
+    match Cluster::current(world).and_then(guidance) {
+        Some(_) if is_unattached(world) => None,
+        Some(_) if has_yet_to_remember_rotation(world) => None,
+        // Only a rotation changes what a member trusts.
+        Some(guidance) if is_resting_member(world) && guidance.trust != installed.trust => None,
+        Some(guidance) => {
+            follow(world, installed, &never_back(world, installed, guidance), world.local.tls.expired)
+        }
+        None => find_way_back(world, installed).or_else(|| outlive_expiry(world, installed).map(Ok)),
+    }
+}
+
+/// The secrets, as far as they can be taken with no word from the cluster.
+fn renewed(world: &World) -> Option<Install> {
+    let tls = &world.local.tls;
+    let offered = tls.offered.as_ref().filter(|_| world.node_state.too_new.is_none())?;
+    let Some(installed) = &tls.installed else { return Some(install(world, offered, &offered.trust, true)) };
+    let has_new_leaves = offered.leaves != installed.leaves;
+    if is_unattached(world) {
+        let is_new = has_new_leaves || !installed.trust.covers(&offered.trust);
+        return is_new.then(|| install(world, offered, &offered.trust, false));
+    }
+    // Whoever accepts the old leaves then accepts the new.
+    let same_issuers = offered.issuers.covers(&installed.issuers) || !Guard::NewCaGoesByStages.is_on();
+    (has_new_leaves && same_issuers).then(|| install(world, offered, &installed.trust, tls.expired))
+}
+
+/// No member that this node knows of depends on a warden's certificates.
+fn is_unattached(world: &World) -> bool {
+    let has_only_boot_members =
+        |known: &KnownCluster| known.members.iter().all(|member| known.boot_members.contains(&member.id));
+    world.node_state.member.is_none() && world.node_state.cluster.as_deref().is_none_or(has_only_boot_members)
+}
+
+/// Other wardens may end a stage on this node's word that it has leaves from the new CA, however old that word is.
+fn never_back(world: &World, installed: &Credentials, guidance: Guidance) -> Guidance {
+    match Cluster::current(world).and_then(|cluster| cluster.state.rotation.as_ref()) {
+        Some(Rotation { to, .. })
+            if matches!(world.local.data, Data::Holds { .. }) && to.accepts(&installed.issuers) =>
+        {
+            Guidance { issuers: to.clone(), ..guidance }
+        }
+        _ => guidance,
+    }
+}
+
+/// A new epoch goes on with the rotation that nodes remember. Without it, the new CA among the installed ones
+/// would pass for one that the clients trust already.
+fn has_yet_to_remember_rotation(world: &World) -> bool {
+    let recorded = Cluster::current(world).and_then(|cluster| cluster.state.rotation.as_ref());
+    recorded.is_some()
+        && recorded != world.node_state.cluster.as_ref().and_then(|known| known.rotation.as_ref())
+}
+
+fn is_resting_member(world: &World) -> bool {
+    world.node_state.member.is_some()
+        && Cluster::current(world).is_some_and(|cluster| cluster.state.rotation.is_none())
+}
+
+fn follow(world: &World, installed: &Credentials, guidance: &Guidance, is_shut_out: bool) -> Wanted {
+    let tls = &world.local.tls;
+    if !tls.knows(&guidance.trust) {
+        return Some(Err(TlsWait::CaMissing));
+    }
+    let offer_from = |cas: &Trust| tls.offered.as_ref().filter(|offered| cas.accepts(&offered.issuers));
+    let still_good = (!tls.expired && guidance.trust.accepts(&installed.issuers)).then_some(installed);
+    // Leaves that only the members accept are better than none. A reimaged node has no others.
+    let Some(leaves) = offer_from(&guidance.issuers).or(still_good).or(offer_from(&guidance.trust)) else {
+        return (!tls.expired).then_some(Err(TlsWait::CaNotTrusted));
+    };
+    let is_new = leaves.leaves != installed.leaves || guidance.trust != installed.trust;
+    is_new.then(|| Ok(install(world, leaves, &guidance.trust, is_shut_out)))
+}
+
+/// A node that was reimaged, or was away while the CA changed, cannot read the cluster state. Another warden tells it.
+fn find_way_back(world: &World, installed: &Credentials) -> Wanted {
+    let tls = &world.local.tls;
+    // A warden with no quorum may be behind the times, so its word is good only where no member is at stake.
+    let counts = |word: &&PeerGuidance| {
+        world.cluster_view.current().is_none() && (word.has_quorum || world.node_state.member.is_none())
+    };
+    let heard = &tls.heard.as_ref().filter(counts)?.guidance;
+    let gets_along = installed.trust.accepts(&heard.issuers) && heard.trust.accepts(&installed.issuers);
+    // One of two voters is refilled before it can read the cluster state, and must accept the clients from its start.
+    let is_ready = world.node_state.member.is_some() || installed.trust.covers(&heard.trust);
+    if gets_along && is_ready && !tls.expired {
+        return None;
+    }
+    // `renew` would put back whatever of its own secrets' CAs such a node left out.
+    let own =
+        tls.offered.as_ref().filter(|offered| is_unattached(world) && heard.trust.accepts(&offered.issuers));
+    let trust = own.map_or_else(|| heard.trust.clone(), |own| own.trust.union(&heard.trust));
+    follow(world, installed, &Guidance { trust, ..heard.clone() }, true)
+}
+
+/// Expired leaves leave nothing to stage. The old CA stays trusted, since clients may still be valid under it.
+fn outlive_expiry(world: &World, installed: &Credentials) -> Option<Install> {
+    let tls = &world.local.tls;
+    let offered =
+        tls.offered.as_ref().filter(|_| tls.expired && world.cluster_view != ClusterView::Unobserved)?;
+    Some(install(world, offered, &installed.trust.union(&offered.trust), true))
+}
+
+/// On trial, if what it replaces works and would still do.
+fn install(world: &World, leaves: &Credentials, trust: &Trust, is_shut_out: bool) -> Install {
+    let tls = &world.local.tls;
+    let former = tls.trial.as_ref().map(|trial| &trial.former).or(tls.installed.as_ref());
+    let would_do =
+        |old: &Credentials| trust.accepts(&old.issuers) && (old.leaves, &old.trust) != (leaves.leaves, trust);
+    let is_trial = !is_shut_out && trial::has_way_back(world) && former.is_some_and(would_do);
+    let purpose = if is_trial { InstallFor::Trial } else { InstallFor::Keeping };
+    Install { purpose, ..order(world, leaves, trust, is_shut_out) }
+}
+
+pub fn order(world: &World, leaves: &Credentials, trust: &Trust, is_shut_out: bool) -> Install {
+    let tls = &world.local.tls;
+    // A member that keeps exiting is judged on these files only once it has been started on them.
+    let reads_leaves = tls.reads_leaves_once || world.local.rollout.failing.is_some();
+    // The operator's bundle is the warden's alone.
+    let is_unread = tls.installed.as_ref().is_none_or(|old| {
+        (&old.trust.peer, &old.trust.server) != (&trust.peer, &trust.server)
+            || (old.leaves != leaves.leaves && reads_leaves)
+    });
+    let urgency = if is_shut_out { Reload::ShutOut } else { Reload::InTurn };
+    let needs_restart = world.node_state.member.is_some() && (is_unread || world.node_state.reload.is_some());
+    let reload = world.node_state.reload.max(needs_restart.then_some(urgency));
+    Install { leaves: leaves.leaves, trust: trust.clone(), reload, purpose: InstallFor::Keeping }
+}

@@ -1,0 +1,114 @@
+//! Changing certificates with no outage.
+//!
+//! Each warden installs its own node's files (`install`), if they suit the members' settings (`demands`), and
+//! goes back if they do not work (`trial`). A change of CA goes by stages in the cluster state, which any warden
+//! advances (`rotation`). The restarts are the ordinary ones, through the disruption slot.
+
+mod demands;
+mod install;
+mod rotation;
+mod trial;
+
+pub use demands::{Demands, suit_certificates};
+pub use install::renew;
+pub use rotation::{confirm, explain_restart};
+
+use super::*;
+use crate::model::*;
+
+/// The first step that there is; failing that, the first reason to wait.
+pub fn tend(world: &World) -> Decision {
+    world.local.tls.installed.as_ref().or(world.local.tls.offered.as_ref())?;
+    match (install::next(world), Cluster::current(world).and_then(rotation::steer)) {
+        (Some(Err(_)), Some(Ok(step))) => Some(Ok(step)),
+        (own, shared) => own.or(shared),
+    }
+}
+
+pub fn report(world: &World) -> Option<TlsReport> {
+    let tls = &world.local.tls;
+    let installed = tls.installed.as_ref()?;
+    let has_member = world.node_state.member.is_some();
+    // Others end a stage on this node's word, so it gives none that it may have to take back.
+    let keeps_trust = tls.trial.as_ref().is_none_or(|trial| trial.former.trust == installed.trust);
+    Some(TlsReport {
+        trust: installed.trust.clone(),
+        is_read: world.node_state.reload.is_none() && keeps_trust,
+        serves: (tls.served && tls.trial.is_none()).then(|| installed.issuers.clone()),
+        leaves: tls.leaves.clone().filter(|_| has_member),
+        superseded: if has_member { tls.superseded.clone() } else { vec![] },
+        renewal: trial::renewal(world, install::awaited_leaves(world)),
+        offered: tls.offered.as_ref().map(|offered| offered.trust.clone()),
+        expired: tls.expired,
+        round: Cluster::current(world).and_then(|cluster| Some(cluster.state.rotation.as_ref()?.round)),
+    })
+}
+
+fn report_on(cluster: Cluster<'_>, id: MemberId) -> Option<&TlsReport> {
+    cluster.warden(id)?.tls.as_ref()
+}
+
+/// What a rotation asks for, or else what the members run on, if they are agreed and it still works.
+pub fn guidance(cluster: Cluster) -> Option<Guidance> {
+    if let Some(rotation) = &cluster.state.rotation {
+        return Some(rotation.guidance());
+    }
+    let mut reports = cluster.assigned().filter_map(|member| report_on(cluster, member.id));
+    let trust = &reports.clone().find(|report| !report.expired)?.trust;
+    let is_agreed = reports.all(|report| report.is_read && report.trust == *trust);
+    is_agreed.then(|| Guidance { trust: trust.clone(), issuers: trust.clone() })
+}
+
+/// What a warden tells a node that cannot read the cluster state. Without quorum it has only its own files to go by.
+pub fn word(world: &World) -> Option<PeerGuidance> {
+    if let Some(cluster) = Cluster::current(world) {
+        return Some(PeerGuidance { guidance: guidance(cluster)?, has_quorum: true });
+    }
+    let Credentials { trust, issuers, .. } =
+        world.local.tls.installed.clone().filter(|_| world.node_state.member.is_some())?;
+    Some(PeerGuidance { guidance: Guidance { trust, issuers }, has_quorum: false })
+}
+
+/// A stage that is over stays over, so a joiner must bring with it whatever that stage asked of members.
+pub fn obstacle(world: &World) -> Option<String> {
+    let cluster = Cluster::current(world)?;
+    let rotation = cluster.state.rotation.as_ref()?;
+    let installed = world.local.tls.installed.as_ref().filter(|_| Guard::JoinerKeepsUp.is_on())?;
+    let needed =
+        if rotation.stage == Stage::TrustBoth { rotation.from.clone() } else { rotation.guidance().trust };
+    let lacks_cas = !installed.trust.covers(&needed);
+    // A member that has the new CA on trial may go back, and would then refuse a peer with leaves from it.
+    let mut reports = cluster.assigned().filter_map(|member| report_on(cluster, member.id));
+    let issuers = match rotation.stage {
+        Stage::TrustBoth if reports.any(|it| !it.is_read || !it.trust.covers(&rotation.both)) => {
+            &rotation.from
+        }
+        Stage::TrustBoth | Stage::ClientsTrust | Stage::NewLeaves => &rotation.both,
+        Stage::ClientsReissued | Stage::DropOld => &rotation.to,
+    };
+    let lacks_leaves = !issuers.accepts(&installed.issuers);
+    (lacks_cas || lacks_leaves).then(|| {
+        "the cluster is changing its CA, and this node lacks the secrets that the members have".into()
+    })
+}
+
+/// Whether the member has yet to read the CAs that the cluster state asks for, though its warden may not know it yet.
+pub fn awaits_restart(cluster: Cluster, id: MemberId) -> bool {
+    let wanted = cluster.state.rotation.as_ref().map(|rotation| rotation.guidance().trust);
+    report_on(cluster, id)
+        .is_some_and(|report| !report.is_read || wanted.is_some_and(|wanted| wanted != report.trust))
+}
+
+/// The one restart that takes no slot: certificate errors keep the member from serving already.
+pub fn is_shut_out(world: &World, own: &OwnMember) -> bool {
+    let serves =
+        world.cluster_view.current().and_then(|view| view.member(own.id)).is_some_and(Member::is_healthy);
+    world.node_state.reload == Some(Reload::ShutOut)
+        && world.cluster_view != ClusterView::Unobserved
+        && !serves
+}
+
+/// What a node that cannot register tells the wardens that it asks for guidance.
+pub fn vacancy(world: &World) -> Option<String> {
+    (world.node_state.member.is_none() && world.local.data == Data::Empty).then(|| world.node.site.peer_url())
+}

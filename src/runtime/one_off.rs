@@ -1,0 +1,168 @@
+//! Running etcd's programs on data that is not the member's, while the member runs on.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use async_trait::async_trait;
+use rustix::process::Signal;
+use tokio::process::{Child, Command};
+
+use super::{Binaries, binaries};
+use crate::etcd::{MemberConfig, exit_reason};
+use crate::spec::{Spec, Version, VersionReq};
+
+const STOP_LIMIT: Duration = Duration::from_mins(2);
+
+/// Each runs in a directory of its own, to which its paths are relative.
+pub enum OneOff {
+    Etcd(Box<MemberConfig>),
+    /// `etcdutl`, or `etcdctl` from before there was one.
+    Tool {
+        version: Version,
+        spec: Box<Spec>,
+        args: Vec<String>,
+        /// For where an exit cannot be seen: whether this output, and the directory, show that it has succeeded.
+        is_done: fn(&str, &Path) -> bool,
+    },
+}
+
+/// One errand at a time. None outlasts the warden's next start.
+#[async_trait]
+pub trait OneOffRunner: Send {
+    async fn version(&mut self, wanted: Option<VersionReq>) -> Result<Version>;
+
+    async fn begin(&mut self, dir: &Path, one_off: OneOff) -> Result<Box<dyn Job>>;
+}
+
+/// Dropping it ends it.
+#[async_trait]
+pub trait Job: Send {
+    /// Its output once it has succeeded, and an error once it has failed.
+    fn outcome(&mut self) -> Result<Option<String>>;
+
+    /// Gracefully. Returns once it has let go of its files.
+    async fn stop(&mut self) -> Result<()>;
+}
+
+/// In order of preference. Not every image of 3.5 has `etcdutl`.
+pub fn tools_of(version: Version) -> &'static [&'static str] {
+    match version.minor {
+        ..5 => &["etcdctl"],
+        5 => &["etcdctl", "etcdutl"],
+        _ => &["etcdutl"],
+    }
+}
+
+/// Before 3.4 `etcdctl` has no snapshot command without it.
+pub const TOOL_ENV: (&str, &str) = ("ETCDCTL_API", "3");
+
+pub fn complaint(output: &str) -> String {
+    let of_tool = output.lines().find_map(|line| line.strip_prefix("Error:")).map(|line| line.trim().into());
+    let bare_panic = || output.lines().find(|line| line.starts_with("panic:")).map(String::from);
+    let words = of_tool.or_else(|| exit_reason(output).filter(|_| !output.contains("goroutine ")));
+    words.or_else(bare_panic).or_else(|| exit_reason(output)).unwrap_or_else(|| "it gave no reason".into())
+}
+
+/// Errands as children of the warden.
+pub struct OnHost(pub Binaries);
+
+struct Process {
+    program: PathBuf,
+    child: Child,
+    output: PathBuf,
+}
+
+impl OnHost {
+    /// Another minor version's tool writes data that this etcd may misread.
+    async fn tool(&mut self, version: Version) -> Result<PathBuf> {
+        let etcd = self.0.for_member(version).await?;
+        let beside = [etcd.clone(), etcd.canonicalize()?].into_iter().chain(binaries::on_path());
+        let names = tools_of(version);
+        let candidates: Vec<_> =
+            beside.flat_map(|etcd| names.iter().map(move |name| etcd.with_file_name(name))).collect();
+        for tool in candidates {
+            if version_of_tool(&tool).await.is_some_and(|found| found.minor == version.minor) {
+                return Ok(tool);
+            }
+        }
+        bail!(
+            "no {} of etcd {} is installed\n  fix: put it beside {}, or on PATH",
+            names.join(" or "),
+            VersionReq::any_patch_of(version),
+            etcd.display()
+        )
+    }
+}
+
+async fn version_of_tool(tool: &Path) -> Option<Version> {
+    let run = binaries::command(tool).arg("version").envs([TOOL_ENV]).kill_on_drop(true).output();
+    let output = tokio::time::timeout(binaries::VERSION_LIMIT, run).await.ok()?.ok()?;
+    String::from_utf8_lossy(&output.stdout).lines().next()?.split_once("version:")?.1.parse().ok()
+}
+
+#[async_trait]
+impl OneOffRunner for OnHost {
+    async fn version(&mut self, wanted: Option<VersionReq>) -> Result<Version> {
+        let version = self.0.find(wanted).await?.1;
+        self.tool(version).await.map(|_| version)
+    }
+
+    async fn begin(&mut self, dir: &Path, one_off: OneOff) -> Result<Box<dyn Job>> {
+        let (program, args, env) = match one_off {
+            OneOff::Etcd(config) => (self.0.for_member(config.version).await?, config.args(), config.env()),
+            OneOff::Tool { version, args, .. } => {
+                (self.tool(version).await?, args, [(TOOL_ENV.0.into(), TOOL_ENV.1.into())].into())
+            }
+        };
+        let output = dir.join("errand.log");
+        let log = File::create(&output).with_context(|| format!("cannot write {}", output.display()))?;
+        let mut command = binaries::command(&program);
+        command
+            .args(args)
+            .envs(env)
+            .current_dir(dir)
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log);
+        let child =
+            tied_to_warden(command).spawn().with_context(|| format!("cannot run {}", program.display()))?;
+        Ok(Box::new(Process { program, child, output }))
+    }
+}
+
+fn tied_to_warden(mut command: Command) -> Command {
+    // SAFETY: between fork and exec the closure makes one system call, which neither allocates nor locks.
+    #[expect(unsafe_code)]
+    unsafe {
+        command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?));
+    }
+    command.kill_on_drop(true);
+    command
+}
+
+#[async_trait]
+impl Job for Process {
+    fn outcome(&mut self) -> Result<Option<String>> {
+        let Some(status) = self.child.try_wait()? else { return Ok(None) };
+        let output = String::from_utf8_lossy(&fs::read(&self.output)?).into_owned();
+        anyhow::ensure!(
+            status.success(),
+            "{} failed ({status}): {}",
+            self.program.display(),
+            complaint(&output)
+        );
+        Ok(Some(output))
+    }
+
+    async fn stop(&mut self) -> Result<()> {
+        if let Some(pid) = self.child.id().and_then(|id| rustix::process::Pid::from_raw(id.try_into().ok()?))
+        {
+            rustix::process::kill_process(pid, Signal::TERM)?;
+        }
+        let exit = tokio::time::timeout(STOP_LIMIT, self.child.wait()).await;
+        Ok(exit.with_context(|| format!("{} does not exit", self.program.display()))?.map(drop)?)
+    }
+}

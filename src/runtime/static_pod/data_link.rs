@@ -1,0 +1,84 @@
+//! The link through which a pod's etcd reaches its data.
+//!
+//! Rewriting a manifest restarts the pod, so a new member keeps the flags that let it join from nothing.
+//! Sealing points the link at the same directory by way of the write-ahead log. The running process notices
+//! nothing; one that finds the log gone finds no data directory, and cannot make one on a read-only mount.
+//! One that finds the log's folder empty deletes it to put a new one in its place, and so loses its way too.
+
+use std::fs::{self, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::manifest::DATA_MOUNT;
+use crate::fs::replace_link;
+
+/// A directory with a link for each launch, named by the pod's UID.
+pub struct DataLinks(PathBuf);
+
+impl DataLinks {
+    pub fn durable(state_dir: &Path) -> Self {
+        Self(state_dir.join("gates"))
+    }
+
+    /// A manifest that a power cut leaves behind leads nowhere.
+    pub fn until_reboot() -> Self {
+        Self("/run/etcd-warden/gates".into())
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn open(&self, uid: &str) -> Result<()> {
+        self.point(uid, Path::new(DATA_MOUNT))
+    }
+
+    pub fn seal(&self, uid: &str) -> Result<()> {
+        self.point(uid, &by_way_of_the_log(Path::new(DATA_MOUNT)))
+    }
+
+    fn point(&self, uid: &str, target: &Path) -> Result<()> {
+        let point = || {
+            fs::create_dir_all(&self.0)?;
+            fs::set_permissions(&self.0, Permissions::from_mode(0o755))?;
+            replace_link(&self.0.join(uid), target)
+        };
+        point().with_context(|| format!("cannot write to {}", self.0.display()))
+    }
+
+    pub fn close_all_but(&self, kept: Option<&str>) -> Result<()> {
+        let close = |data_link: io::Result<fs::DirEntry>| match data_link? {
+            data_link if data_link.file_name().to_str() == kept => Ok(()),
+            data_link => fs::remove_file(data_link.path()),
+        };
+        match fs::read_dir(&self.0).and_then(|mut data_links| data_links.try_for_each(close)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            outcome => outcome.with_context(|| format!("cannot clear {}", self.0.display())),
+        }
+    }
+}
+
+fn by_way_of_the_log(data_dir: &Path) -> PathBuf {
+    data_dir.join("member/wal/../..")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sealed_gate_leads_to_the_data_only_while_there_is_a_log() {
+        let dir = tempfile::tempdir().unwrap();
+        let (data_links, data) =
+            (DataLinks::durable(dir.path()), dir.path().canonicalize().unwrap().join("data"));
+        fs::create_dir_all(data.join("member/wal")).unwrap();
+        data_links.point("uid", &by_way_of_the_log(&data)).unwrap();
+        let data_link = data_links.dir().join("uid");
+        assert_eq!(data_link.canonicalize().unwrap(), data);
+        fs::remove_dir(data.join("member/wal")).unwrap();
+        assert!(fs::create_dir_all(data_link.join("member/wal")).is_err());
+    }
+}

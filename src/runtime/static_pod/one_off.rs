@@ -1,0 +1,125 @@
+//! Errands as one-shot pods. The kubelet shows no exit status without an API server, but it starts a
+//! container that has failed again, and that leaves a second log.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use async_trait::async_trait;
+use serde_json::json;
+
+use super::manifest::{Manifest, Owner, TLS_MOUNT, Template, equip, new_pod_name, new_uid};
+use super::{logs, signs, wait_for_exit};
+use crate::etcd::MemberConfig;
+use crate::runtime::one_off::{Job, OneOff, OneOffRunner, TOOL_ENV, complaint, tools_of};
+use crate::spec::{Version, VersionReq};
+
+const POD: &str = "etcd-warden-errand";
+const WORK_MOUNT: &str = "/var/lib/etcd-errand";
+/// For the kubelet to take the pod up, and to pull its image.
+const START_LIMIT: Duration = Duration::from_mins(5);
+
+#[derive(Clone)]
+pub struct InPods {
+    template: Template,
+    manifest: PathBuf,
+}
+
+struct Pod {
+    manifest: Manifest,
+    uid: String,
+    program: &'static str,
+    image: String,
+    began: Instant,
+    dir: PathBuf,
+    data_dir: Option<PathBuf>,
+    is_done: fn(&str, &Path) -> bool,
+}
+
+impl InPods {
+    pub fn new(template: Template, manifest_dir: &Path) -> Result<Self> {
+        let manifest = manifest_dir.join(format!("{POD}.yaml"));
+        Manifest(manifest.clone()).remove()?;
+        Ok(Self { template, manifest })
+    }
+}
+
+#[async_trait]
+impl OneOffRunner for InPods {
+    async fn version(&mut self, wanted: Option<VersionReq>) -> Result<Version> {
+        let exact = wanted.and_then(|wanted| wanted.exact());
+        exact.context("an image takes an exact version\n  fix: pass one such as --etcd-version 3.5.16")
+    }
+
+    async fn begin(&mut self, dir: &Path, one_off: OneOff) -> Result<Box<dyn Job>> {
+        let mut volumes = vec![("work", dir.to_owned(), WORK_MOUNT)];
+        let (program, version, spec, args, env, data_dir, is_done): (
+            _,
+            _,
+            _,
+            _,
+            _,
+            _,
+            fn(&str, &Path) -> bool,
+        ) = match one_off {
+            OneOff::Tool { version, spec, args, is_done } => {
+                let env = [(TOOL_ENV.0.to_owned(), TOOL_ENV.1.to_owned())].into();
+                (tools_of(version)[0], version, *spec, args, env, None, is_done)
+            }
+            OneOff::Etcd(config) => {
+                let tls = config.tls_dir.as_ref().and_then(|dir| dir.parent().zip(dir.file_name()));
+                volumes.extend(tls.map(|(copies, _)| ("tls", copies.to_owned(), TLS_MOUNT)));
+                let tls_dir = tls.map(|(_, current)| Path::new(TLS_MOUNT).join(current));
+                let inside = MemberConfig { tls_dir, ..*config };
+                let (args, env, data_dir) = (inside.args(), inside.env(), dir.join(&inside.data_dir));
+                ("etcd", inside.version, inside.spec, args, env, Some(data_dir), |_, _| false)
+            }
+        };
+        Owner::check(&spec)?;
+        Owner::of(&spec).take(dir)?;
+
+        let (uid, mut pod) = (new_uid(), self.template.pod(&new_pod_name(POD), &spec, version, &args));
+        pod["metadata"]["uid"] = json!(uid);
+        pod["spec"]["restartPolicy"] = json!("OnFailure");
+        equip(&mut pod, &volumes, &env);
+        let container = &mut pod["spec"]["containers"][0];
+        container["command"] = json!([program]);
+        container["workingDir"] = json!(WORK_MOUNT);
+
+        let (manifest, image) = (Manifest(self.manifest.clone()), self.template.image(&spec, version));
+        manifest.write(&pod)?;
+        let (began, dir) = (Instant::now(), dir.into());
+        Ok(Box::new(Pod { manifest, uid, program, image, began, dir, data_dir, is_done }))
+    }
+}
+
+#[async_trait]
+impl Job for Pod {
+    fn outcome(&mut self) -> Result<Option<String>> {
+        let (logs, Self { program, image, .. }) = (logs::of_pod(&self.uid)?, &*self);
+        let Some(first) = logs.first() else {
+            if self.began.elapsed() < START_LIMIT {
+                return Ok(None);
+            }
+            bail!("the kubelet has not started {program}\n  fix: check that it runs, and can pull {image}");
+        };
+        let output = first.tail();
+        match logs.iter().any(|log| log.restarts > 0) {
+            true if output.is_empty() => bail!("{program} does not start; is it in the image {image}?"),
+            true => bail!("{program} failed: {}", complaint(&output)),
+            false => Ok((self.is_done)(&output, &self.dir).then_some(output)),
+        }
+    }
+
+    async fn stop(&mut self) -> Result<()> {
+        self.manifest.remove()?;
+        let Some(data_dir) = self.data_dir.clone() else { return Ok(()) };
+        wait_for_exit(move || Ok(!signs::is_locked(&data_dir)?)).await
+    }
+}
+
+impl Drop for Pod {
+    fn drop(&mut self) {
+        self.manifest.remove().ok();
+    }
+}

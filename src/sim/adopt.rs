@@ -1,0 +1,233 @@
+//! `adopt` and `release` in the model. The command takes its warden's place, and each `Turn` is one of its looks.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::act::revisions;
+use super::local_faults::LocalFault;
+use super::machine::Machine;
+use super::state::{Disk, Etcd, Host, Power, Replica, Sim};
+use super::{Checked, require, tally};
+use crate::model::*;
+use crate::plan::adopt::{self, Migration, MigrationStatus, MigrationStep, Phase, Side};
+
+pub const PATIENCE: Duration = Duration::from_mins(1);
+
+/// A command that is under way.
+#[derive(Clone)]
+pub struct Migrator {
+    pub migration: Migration,
+    status: MigrationStatus,
+    clocks: Clocks,
+}
+
+impl Hash for Migrator {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        format!("{:?} {:?}", self.migration.phase, self.status).hash(hasher);
+        self.clocks.hash(hasher);
+    }
+}
+
+impl Migrator {
+    /// It dies, and a person runs it again.
+    pub fn interrupt(&mut self) {
+        self.status =
+            MigrationStatus { patience: PATIENCE, is_interrupted: true, ..MigrationStatus::default() };
+        self.clocks = Clocks::default();
+    }
+
+    fn enter(&mut self, phase: Phase) {
+        self.migration.phase = phase;
+        self.status = MigrationStatus { was_started: false, waited: Duration::ZERO, ..self.status.clone() };
+    }
+}
+
+impl Sim {
+    /// A cluster that runs on the first nodes, with no warden beside its members and no records.
+    pub fn found_standalone(&mut self) {
+        let hosts = &mut self.hosts[..self.source.spec.size];
+        let founders = hosts.iter().map(|host| (host.node.name.clone(), &host.node.site));
+        let tip = Arc::new(Machine::founded(ClusterId(0xc0), founders));
+        for (host, id) in hosts.iter_mut().zip(tip.voters()) {
+            let settings = Some(Arc::new(Settings::new(&host.node.site, self.version, &self.source.spec)));
+            (host.disk, host.warden) = (Disk::Holds(Replica::of(&tip, id)), None);
+            (host.process, host.standalone) =
+                (Some(Etcd { settings: settings.clone(), ..Etcd::default() }), settings);
+        }
+        self.tip = Some(tip);
+    }
+
+    /// No member is released beside a boot member, which the model could not adopt.
+    pub fn begin_migration(&mut self, host: usize, to: Side) -> bool {
+        let at = &self.hosts[host];
+        let has_boot = self.hosts.iter().any(|host| host.is_boot && self.is_member(host));
+        let is_whole =
+            at.replica().is_some() && !at.unreadable && at.running().is_none_or(|(_, it)| !it.unlinked);
+        // The real command takes the node's address from the member.
+        let is_moving = at.node_state.member.as_ref().is_some_and(|own| own.settings.site != at.node.site);
+        let is_possible = match to {
+            _ if at.power != Power::On
+                || at.migrator.is_some()
+                || !is_whole
+                || at.has(LocalFault::StateTooNew) =>
+            {
+                false
+            }
+            Side::Warden => at.standalone.is_some() && at.warden.is_none(),
+            Side::Standalone => at.is_idle() && at.standalone.is_none() && !has_boot && !is_moving,
+        };
+        if !is_possible {
+            return false;
+        }
+        let world = self.observe(host, None);
+        let migration = match (to, at.replica()) {
+            (Side::Warden, Some(own)) => {
+                adopt::adoption(&world, own.id, &self.source.as_first_generation()).ok()
+            }
+            _ => adopt::release(&world),
+        };
+        let Some(migration) = migration else { return false };
+        let at = &mut self.hosts[host];
+        at.warden = None;
+        let status = MigrationStatus { patience: PATIENCE, ..MigrationStatus::default() };
+        at.migrator = Some(Migrator { migration, status, clocks: Clocks::default() });
+        true
+    }
+
+    /// Time passes for the command, if there is one.
+    pub fn keep_waiting(&mut self, host: usize, elapsed: Duration) {
+        let Some(mut migrator) = self.hosts[host].migrator.clone() else { return };
+        migrator.status.waited = (migrator.status.waited + elapsed).min(PATIENCE);
+        if self.hosts[host].power == Power::On {
+            migrator.clocks = Clocks::advanced(&self.observe_recovery(host, &migrator), elapsed);
+        }
+        self.hosts[host].migrator = Some(migrator);
+    }
+
+    fn observe_recovery(&self, host: usize, migrator: &Migrator) -> World {
+        let mut world = World { clocks: migrator.clocks.clone(), ..self.observe(host, None) };
+        world.clocks = Clocks::advanced(&world, Duration::ZERO);
+        world
+    }
+
+    /// Returns whether the command got any further.
+    pub fn move_on(&mut self, host: usize) -> Checked<bool> {
+        let at = &self.hosts[host];
+        let Some(mut migrator) = at.migrator.clone().filter(|_| at.power == Power::On) else {
+            return Ok(false);
+        };
+        let world = self.observe_recovery(host, &migrator);
+        migrator.clocks = world.clocks.clone();
+        let status = &mut migrator.status;
+        let own = world.cluster_view.current().and_then(|view| view.member(migrator.migration.member.id));
+        status.is_running = at.process.is_some();
+        status.is_steady = status.was_started && own.is_some_and(Member::is_healthy);
+        status.has_seen |= world.cluster_view.any().is_some();
+        status.failing = (status.was_started && at.has(LocalFault::CrashLoop) && at.process.is_none())
+            .then(|| "it keeps exiting".into());
+        let next = adopt::next(&world, &migrator.migration, status);
+        next.as_ref().map_or_else(tally::note_wait, tally::note);
+        let can_write = self.quorum_read(host).is_some() && !self.is_alarmed();
+        let has_moved = match next {
+            Err(_) => false,
+            Ok(MigrationStep::Commit(commit)) => self.write(host, &Step::Commit(*commit), revisions(&world)),
+            Ok(MigrationStep::Clear) => {
+                migrator.status.has_cleared = can_write && self.clear_records();
+                migrator.status.has_cleared
+            }
+            Ok(MigrationStep::HandOver(call)) => self.land(&call, true),
+            Ok(MigrationStep::Stop) => {
+                self.check_stop(host)?;
+                self.park(host);
+                migrator.enter(Phase::Starting);
+                true
+            }
+            Ok(MigrationStep::Revert(why)) => {
+                self.park(host);
+                migrator.enter(Phase::Restoring(why));
+                true
+            }
+            Ok(MigrationStep::Start(side)) => {
+                migrator.status.was_started = true;
+                self.start_under(side, host, &migrator.migration)?;
+                true
+            }
+            Ok(MigrationStep::Enter(phase)) => {
+                migrator.enter(phase);
+                true
+            }
+            Ok(MigrationStep::Conclude(node_state)) => {
+                let at = &mut self.hosts[host];
+                let failure = if let Phase::Settling(why) = migrator.migration.phase { why } else { None };
+                (at.node_state, at.migrator, at.failed_migration) = (*node_state, None, failure);
+                at.was_released |= migrator.migration.to == Side::Standalone && at.failed_migration.is_none();
+                at.drained &= at.node_state.drained;
+                return Ok(true);
+            }
+        };
+        self.hosts[host].migrator = Some(migrator);
+        Ok(has_moved)
+    }
+
+    fn park(&mut self, host: usize) {
+        self.stop_gracefully(host);
+        self.hosts[host].standalone = None;
+    }
+
+    fn start_under(&mut self, side: Side, host: usize, migration: &Migration) -> Checked {
+        let (at, settings) = (&mut self.hosts[host], Some(migration.member.settings.clone()));
+        at.standalone = settings.clone().filter(|_| side == Side::Standalone);
+        let exits = side == migration.to && at.has(LocalFault::CrashLoop);
+        if exits || at.process.is_some() {
+            return Ok(());
+        }
+        at.process = Some(Etcd { read: at.installed().cloned(), settings, ..Etcd::default() });
+        self.check_start(host, migration.known.id)
+    }
+
+    /// A revision is never used again.
+    fn clear_records(&mut self) -> bool {
+        let Some(mut next) = self.tip.as_ref().map(|tip| tip.next()) else { return false };
+        let Revisions { desired, state, .. } = next.records.revisions;
+        let revisions = Revisions { desired: desired + 1, state: state + 1, coordinator: 0 };
+        next.records = Records { revisions, ..Records::default() };
+        self.commit(next);
+        true
+    }
+
+    fn check_stop(&self, host: usize) -> Checked {
+        let (Some(tip), Some((own, _))) = (&self.tip, self.hosts[host].running()) else { return Ok(()) };
+        self.check_stop_of(tip, host, own.id)?;
+        require(self.leader != Some(own.id) || !self.can_hand_over(), || {
+            "the leader is stopped without a handover".into()
+        })?;
+        require(tip.state().is_some_and(|state| state.hold_on(own.id).is_some()), || {
+            "promise 3: a member is stopped without the slot".into()
+        })
+    }
+
+    /// The records went with the last `release`, so the two sides of a fork no longer share any history.
+    fn is_stranger(&self, host: &Host) -> bool {
+        let Some((theirs, tip)) = host.node_state.cluster.as_ref().zip(self.tip.as_ref()) else {
+            return false;
+        };
+        let mut known = self.hosts.iter().flat_map(|host| &host.node_state.cluster);
+        self.past.epochs.word_has_failed && known.any(|ours| ours.id == tip.cluster && !ours.is_kin(theirs))
+    }
+
+    pub fn dismantle(&mut self, host: usize) -> bool {
+        let at = &self.hosts[host];
+        if (at.has_own_warden() && !self.is_stranger(at)) || at.power == Power::Destroyed {
+            return false;
+        }
+        self.past.lost_data.extend(at.replica().map(|replica| replica.id));
+        self.end_process(host);
+        let at = &mut self.hosts[host];
+        (at.disk, at.node_state, at.standalone, at.migrator) =
+            (Disk::Empty, NodeState::default(), None, None);
+        (at.was_reimaged, at.drained, at.warden) = (true, false, None);
+        at.power = if at.is_boot { Power::Destroyed } else { Power::On };
+        true
+    }
+}

@@ -1,0 +1,325 @@
+//! Maintenance of the database in the model. A member that is being defragmented answers nobody, and counts as
+//! down until `Mend` ends that. Backups and hashes are there for when they are taken, and from whom.
+
+use std::time::Duration;
+
+use super::exemption::{Exemption, require_unless};
+use super::local_faults::LocalFault;
+use super::script::restart;
+use super::state::{Host, Phase, Sim, Warden};
+use super::{Checked, require};
+use crate::model::*;
+use crate::plan::request::{self, RequestDecision};
+use crate::plan::*;
+use crate::spec::{Spec, Version};
+
+const QUOTA: u64 = Spec::DEFAULT_QUOTA;
+/// For how long a silent voter is waited for under an alarm, as the manual gives it.
+const PATIENCE: Duration = Duration::from_mins(1);
+
+pub fn fresh_jobs() -> Jobs {
+    let mut jobs = Jobs::default();
+    jobs.room = Some(u64::MAX);
+    jobs
+}
+
+fn ended<T>(outcome: T) -> Job<T> {
+    Job::Ended { outcome, took: Duration::ZERO, ago: Duration::ZERO }
+}
+
+impl Warden {
+    pub fn keep_time(&mut self, world: &World) {
+        (self.clocks, self.jobs) = (world.clocks.clone(), world.jobs.clone());
+        self.jobs.quotas.clear();
+        self.jobs.room = Some(u64::MAX);
+    }
+}
+
+impl Host {
+    pub fn db_size(&self) -> u64 {
+        match (self.bloated, self.has(LocalFault::Fragmented)) {
+            (true, _) => QUOTA,
+            (false, true) => QUOTA / 4,
+            (false, false) => 0,
+        }
+    }
+
+    pub fn finish_slow_jobs(&mut self) {
+        for warden in self.warden.iter_mut().filter(|warden| warden.jobs.compaction.is_running()) {
+            warden.jobs.compaction = ended(Ok(true));
+        }
+    }
+
+    pub fn quota(&self) -> u64 {
+        let settings = self.process.as_ref().and_then(|process| process.settings.as_ref());
+        settings.map_or(QUOTA, |settings| settings.as_spec().quota())
+    }
+
+    /// Whether its member is silent for a defragmentation, or its warden has decided to silence it.
+    fn is_at_its_turn(&self) -> bool {
+        self.is_defragmenting() || self.pending().is_some_and(|step| defragment(step) || restart(step))
+    }
+
+    pub fn is_defragmenting(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| process.defragmenting)
+    }
+
+    /// Only the run of the warden that made the call hears of its end.
+    pub fn end_defragmentation(&mut self, outcome: Result<(), String>) -> bool {
+        let was_at_it =
+            self.process.as_mut().is_some_and(|process| std::mem::take(&mut process.defragmenting));
+        if was_at_it && outcome.is_ok() {
+            self.bloated &= self.has(LocalFault::TooManyKeys);
+            self.faults.remove(&LocalFault::Fragmented);
+        }
+        if let Some(warden) = self.warden.as_mut().filter(|warden| warden.jobs.defrag.is_running()) {
+            warden.jobs.defrag = ended(outcome);
+        }
+        was_at_it
+    }
+}
+
+impl Sim {
+    pub fn is_alarmed(&self) -> bool {
+        self.alarm().is_some()
+    }
+
+    pub fn alarm(&self) -> Option<Alarm> {
+        self.tip.as_ref()?.alarm
+    }
+
+    pub fn jobs_of(&self, warden: &Warden) -> Jobs {
+        let mut jobs = warden.jobs.clone();
+        jobs.quotas = self
+            .tip
+            .iter()
+            .filter(|tip| tip.alarm == Some(Alarm::NoSpace))
+            .flat_map(|tip| tip.voters())
+            .map(|id| (id, self.host_running(id).map_or(QUOTA, Host::quota)))
+            .collect();
+        jobs
+    }
+
+    /// What a warden learns besides under a NOSPACE alarm.
+    pub fn ask_peers_under_alarm(&self, host: usize, world: &mut World) {
+        let ClusterView::Current(view) = &mut world.cluster_view else { return };
+        if view.alarm() != Some(Alarm::NoSpace) {
+            return;
+        }
+        for member in &mut view.members {
+            let is_risky = self.host_running(member.id).is_some_and(|it| it.has(LocalFault::RiskyDefrag));
+            for probe in member.probe.iter_mut().filter(|probe| is_risky && probe.version.minor == 5) {
+                probe.version = Version::new(3, 5, 5);
+            }
+        }
+        let answers = |other: &usize| {
+            let at = &self.hosts[*other];
+            *other != host && at.warden.is_some() && at.cut_off == self.hosts[host].cut_off
+        };
+        let publish_status = |other| {
+            World { cluster_view: self.cluster_view(other, None), ..self.observe_locally(other) }
+                .peer_status()
+        };
+        world.peer_statuses = self.nodes().filter(answers).map(publish_status).collect();
+    }
+
+    /// Whether a NOSPACE alarm stands for want of a warden, which the manual leaves to a person.
+    pub fn is_full_without_warden(&self) -> bool {
+        let is_unkept = |id| self.host_running(id).is_some_and(|host| host.bloated && !host.has_own_warden());
+        let is_unattended = self.hosts.iter().all(|host| host.warden.is_none());
+        self.alarm() == Some(Alarm::NoSpace)
+            && self.has_quorum()
+            && (is_unattended || self.tip.iter().flat_map(|tip| tip.voters()).any(is_unkept))
+    }
+
+    /// Whether a turn under a NOSPACE alarm is why quorum is at stake, and has been put off for long enough.
+    pub fn is_nospace_pausing(&self, host: usize, stops: bool) -> bool {
+        let has_waited = |at: &Host| {
+            let alarm = at.warden.as_ref().and_then(|warden| warden.jobs.alarm);
+            alarm.is_some_and(|(_, lasted)| lasted >= PATIENCE)
+        };
+        let is_pausing = |at: &Host| at.is_defragmenting() || (at.is_at_its_turn() && has_waited(at));
+        self.alarm() == Some(Alarm::NoSpace)
+            && ((stops && has_waited(&self.hosts[host])) || self.hosts.iter().any(is_pausing))
+    }
+
+    /// The places in the member list that a person may name while no majority agrees, the likeliest first.
+    pub fn suspects(&self) -> Vec<usize> {
+        let Some((tip, state)) = self.tip.as_ref().and_then(|tip| Some((tip, tip.state()?))) else {
+            return vec![];
+        };
+        let is_boot = |place: &usize| state.boot_members.contains(&tip.members[*place].id);
+        let has_surplus = tip.members.len() > self.size();
+        let places = (0..tip.members.len()).filter(|_| state.maintenance.divergence.split);
+        let mut places: Vec<_> = places.filter(|place| has_surplus || is_boot(place)).collect();
+        places.sort_by_key(|place| (self.host_running(tip.members[*place].id).is_some(), !is_boot(place)));
+        places
+    }
+
+    pub fn fill_up(&mut self) -> bool {
+        let has_records = self.tip.as_ref().is_some_and(|tip| tip.state().is_some());
+        let is_possible = has_records && self.has_quorum() && !self.is_alarmed();
+        if is_possible {
+            self.hosts.iter_mut().for_each(|host| host.bloated = host.replica().is_some());
+            self.set_alarm(Some(Alarm::NoSpace));
+        }
+        is_possible
+    }
+
+    pub fn shrink_and_disarm(&mut self) {
+        self.hosts.iter_mut().for_each(|host| host.bloated = false);
+        self.set_alarm(None);
+    }
+
+    pub fn set_alarm(&mut self, alarm: Option<Alarm>) {
+        let mut next = self.tip.as_ref().expect("a cluster").next();
+        next.alarm = alarm;
+        self.commit(next);
+    }
+
+    pub fn maintain(&mut self, host: usize, step: &MaintenanceStep, seen: Revisions) -> bool {
+        if matches!(step, MaintenanceStep::Disarm { .. }) && self.quorum_read(host).is_none() {
+            return false;
+        }
+        let found = if let MaintenanceStep::Compare(hash_check) = step {
+            self.compare(hash_check)
+        } else {
+            Comparison::default()
+        };
+        let at = &mut self.hosts[host];
+        let (is_slow, node) = (at.has(LocalFault::SlowDisk), at.node.name.clone());
+        let written =
+            if at.has(LocalFault::FullDisk) { Err("no space left on device".into()) } else { Ok(()) };
+        let jobs = &mut at.warden.as_mut().expect("only a warden acts").jobs;
+        jobs.begin(step);
+        match (step, &mut at.process) {
+            (MaintenanceStep::Compact { .. }, _) if is_slow => {}
+            (MaintenanceStep::Compact { snapshot_of, .. }, _) => {
+                jobs.compaction = ended(written.map(|()| snapshot_of.is_some()))
+            }
+            (MaintenanceStep::HoldBack(_), _) => {}
+            (MaintenanceStep::Defragment(_), Some(process)) => process.defragmenting = true,
+            (MaintenanceStep::Defragment(_), None) => jobs.defrag = ended(Err("connection refused".into())),
+            (MaintenanceStep::Disarm { then, .. }, _) => {
+                self.set_alarm(None);
+                self.write(host, &Step::Commit(Commit::clone(then)), seen);
+            }
+            (MaintenanceStep::Compare(_), _) => jobs.comparison = ended(found),
+            (MaintenanceStep::BackUp(order), _) => jobs.backup = ended(written.map(|()| backup(order, node))),
+        }
+        true
+    }
+
+    fn compare(&self, hash_check: &HashCheck) -> Comparison {
+        let answer = |id: &MemberId| {
+            let differs =
+                self.host_running(*id)?.has(LocalFault::Diverged) && self.past.diverged == Some(*id);
+            Some((*id, Fingerprint::Hash { compacted: 0, hash: differs.into() }))
+        };
+        Comparison::of(&hash_check.members.iter().filter_map(answer).collect::<Vec<_>>(), hash_check.voters)
+    }
+
+    /// Evidence is good for seconds. The turns under an alarm rely on that, as they have no slot to rely on.
+    pub fn outdate_evidence(&mut self) {
+        let is_alarmed = self.is_alarmed();
+        for host in self.hosts.iter_mut().filter(|_| is_alarmed) {
+            if matches!(host.pending(), Some(Step::Maintenance(_) | Step::Launch(Launch::Restart))) {
+                host.warden.iter_mut().for_each(|warden| warden.phase = Phase::Idle);
+            }
+        }
+    }
+
+    /// Promise 3, that the leader hands over where it can, and that no history goes without a snapshot.
+    pub fn check_maintenance(&self, host: usize, world: &World, step: &Step) -> Checked {
+        let is_full = world.cluster_view.current().and_then(View::alarm) == Some(Alarm::NoSpace);
+        match step {
+            Step::Maintenance(MaintenanceStep::Defragment(member)) => {
+                self.check_defragmentation(host, world, *member)
+            }
+            Step::Maintenance(MaintenanceStep::Compact { snapshot_of, .. }) => {
+                require(snapshot_of.is_some() || world.jobs.has_snapshot, || {
+                    "promise 5: the history is compacted with no snapshot".into()
+                })
+            }
+            Step::Launch(Launch::Restart) if is_full && plan(world).member.is_none() => {
+                self.check_only_turn(host, world)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_defragmentation(&self, host: usize, world: &World, member: MemberId) -> Checked {
+        let cluster = Cluster::current(world).ok_or("a defragmentation with no quorum in sight")?;
+        let is_alarmed = cluster.view.alarm().is_some();
+        require(is_alarmed || cluster.state.hold_on(member).is_some(), || {
+            "promise 3: a member is defragmented without the slot".into()
+        })?;
+        self.check_only_turn(host, world)?;
+        let is_drained = |id| cluster.state.hold_on(id).is_some_and(|hold| hold.purpose == Purpose::Drain);
+        let stays = |id| id != member && !cluster.state.is_leaving(id) && !is_drained(id);
+        let has_heir =
+            self.can_hand_over() && cluster.view.voters().any(|it| it.is_healthy() && stays(it.id));
+        require(self.leader != Some(member) || (is_alarmed && !has_heir), || {
+            "the leader is defragmented".into()
+        })
+    }
+
+    /// A member that has long been silent, with no warden to say why, cannot be told from one that is down.
+    fn check_only_turn(&self, host: usize, world: &World) -> Checked {
+        let view = world.cluster_view.current().ok_or("a turn with no quorum in sight")?;
+        let others = self.nodes().filter(|other| *other != host).map(|other| &self.hosts[other]);
+        for other in others.filter(|it| it.is_defragmenting() || it.pending().is_some_and(defragment)) {
+            let Some(id) = other.replica().map(|it| it.id).filter(|id| view.member(*id).is_some()) else {
+                continue;
+            };
+            let is_told = other.cut_off == self.hosts[host].cut_off
+                && other.warden.as_ref().is_some_and(|warden| warden.jobs.defrag.is_running());
+            let silent_for = world.jobs.silent.get(&id).copied().max(world.clocks.unreachable_for(id));
+            let seems_down = self.is_alarmed() && !is_told && silent_for >= Some(PATIENCE);
+            require_unless(false, Exemption::InherentPause.when(seems_down), || {
+                "promise 3: two members are defragmented at once".into()
+            })?;
+        }
+        Ok(())
+    }
+}
+
+impl Sim {
+    /// Every change of the members is then refused, and `status` asks for a higher quota.
+    pub fn lacks_room_for_rollout(&self) -> bool {
+        let is_full = self.hosts.iter().any(|host| host.bloated && self.is_member(host));
+        is_full && self.spec().quota() <= QUOTA && !self.is_rolled_out()
+    }
+}
+
+/// An `apply` that doubles the quota.
+pub fn raise_quota(cluster: Cluster) -> RequestDecision {
+    let (name, quota) = (cluster.desired.name.as_str(), cluster.spec.quota().saturating_mul(2));
+    let spec = Spec { pod: cluster.spec.pod.with_quota(quota), ..cluster.spec.clone() };
+    maintenance::past_nospace_alarm(
+        cluster,
+        (name, quota),
+        request::apply(cluster, name, spec, true),
+        &mut vec![],
+    )
+}
+
+fn backup(order: &BackupOrder, node: String) -> BackupRecord {
+    BackupRecord {
+        serial: order.after + 1,
+        time: jiff::Timestamp::UNIX_EPOCH,
+        node,
+        destination: "/backups".into(),
+        location: "/backups".into(),
+        size: 0,
+        unpruned: None,
+    }
+}
+
+pub fn is_periodic(step: &Step) -> bool {
+    matches!(step, Step::Maintenance(MaintenanceStep::Compare(_) | MaintenanceStep::BackUp(_)))
+}
+
+pub fn defragment(step: &Step) -> bool {
+    matches!(step, Step::Maintenance(MaintenanceStep::Defragment(_)))
+}

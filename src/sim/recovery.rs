@@ -1,0 +1,357 @@
+//! `restore` and `recover` in the model, and what they promise.
+//!
+//! Raft runs only for the newest cluster. That is enough, since an old member that runs at all, on a host
+//! that nobody vouched for, is a broken promise.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::act::Ending;
+use super::exemption::{Exemption, require_unless};
+use super::machine::Machine;
+use super::observe::contact;
+use super::state::{Disk, Host, Log, PEER_PORT, Power, Replica, Sim};
+use super::survivors::Survivor;
+use super::{Checked, require, tally};
+use crate::model::*;
+use crate::plan::recovery::recovery_status;
+use crate::plan::recovery::request::{self, Briefing, RecoveryRequest, Snapshot};
+use crate::plan::request::Refusal;
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
+pub enum RecoveryKind {
+    Restore,
+    Recover,
+    /// Although a node that is off is in an epoch that the others know nothing of.
+    RestoreUnaware,
+}
+
+#[derive(Clone, Default, Hash)]
+pub struct Epochs {
+    pub commands: u64,
+    pub superseded: BTreeSet<ClusterId>,
+    vouched_for: BTreeSet<usize>,
+    /// A host that was said to be down has run an old member. The wardens can then only catch up with it.
+    pub word_has_failed: bool,
+    /// The nodes that were to carry each order out.
+    pub leaders: BTreeSet<(EpochId, usize)>,
+    /// For each `recover`, what its survivors held as it was asked for.
+    pub survivors: BTreeMap<EpochId, Vec<Survivor>>,
+    /// What the warden that took each order keeps in its memory, by that node.
+    bases: BTreeMap<(EpochId, usize), Option<Arc<Basis>>>,
+}
+
+impl Host {
+    fn is_down(&self) -> bool {
+        self.warden.is_none() && self.process.is_none()
+    }
+
+    /// Whether its warden would take an answer from that cluster.
+    pub fn accepts(&self, cluster: ClusterId) -> bool {
+        self.node_state.cluster.as_ref().is_none_or(|known| known.id == cluster)
+    }
+
+    pub fn own_recovery_view(&self) -> RecoveryView {
+        let data_status = |Replica { log: Log { term, index }, applied, .. }: &Replica| match applied {
+            Some(_) => DataStatus::Log(LogEnd { term: *term, index: *index, written: Default::default() }),
+            None => DataStatus::Unusable("its member never caught up".into()),
+        };
+        let (halted, draft) =
+            self.warden.as_ref().map(|it| (it.halted, it.draft.clone())).unwrap_or_default();
+        RecoveryView {
+            log: self.replica().map_or(DataStatus::Unread, data_status),
+            halted,
+            draft,
+            ..RecoveryView::default()
+        }
+    }
+}
+
+impl Sim {
+    /// Until the first command nobody has anything to tell, and the other runs are spared the cost.
+    pub fn poll_peers(&self, host: usize, recovery_view: &mut RecoveryView) {
+        let at = &self.hosts[host];
+        let order = at.node_state.recovery.order();
+        recovery_view.basis =
+            order.and_then(|order| self.past.epochs.bases.get(&(order.id(), host))?.clone());
+        // The CA may change under a node that is slow to prepare a restore, and its call takes a handshake.
+        let is_refused_by = |other: &Host| order.is_some() && at.has_fallen_behind(other);
+        for (number, other) in self.hosts.iter().enumerate().filter(|(other, _)| *other != host) {
+            if self.past.epochs.commands == 0 {
+                return;
+            } else if other.warden.is_some() && other.cut_off == at.cut_off && !is_refused_by(other) {
+                let world =
+                    World { cluster_view: self.cluster_view(number, None), ..self.observe_locally(number) };
+                recovery_view.peers.push(Arc::new(recovery_status(&world)));
+            } else {
+                recovery_view.unattended.push(contact(at, other));
+            }
+        }
+    }
+
+    fn hosts_down(&self) -> BTreeSet<usize> {
+        (0..self.hosts.len()).filter(|host| self.hosts[*host].is_down()).collect()
+    }
+
+    /// The person names every host that is down, and the former address of each that has moved and has no data.
+    fn request(&self, kind: RecoveryKind) -> RecoveryRequest {
+        let has_left = |host: &Host| host.node.site.peer_port != PEER_PORT && host.replica().is_none();
+        let named = self.hosts.iter().filter(|host| host.is_down() || has_left(host));
+        RecoveryRequest {
+            id: EpochId(0x1000 + self.past.epochs.commands),
+            confirm: self.source.name.clone(),
+            assumed_down: named.map(|host| host.node.site.host.clone()).collect(),
+            snapshot: (kind != RecoveryKind::Recover).then(|| Snapshot {
+                source: "a.db".into(),
+                has_hash: true,
+                version: None,
+                quota: None,
+                size: None,
+            }),
+        }
+    }
+
+    /// What each node says to a `restore`, for the report of a failure.
+    pub fn refusals(&self) -> String {
+        let answer = |node| {
+            request::begin(
+                &self.observe(node, None),
+                &self.request(RecoveryKind::Restore),
+                &mut Briefing::default(),
+            )
+        };
+        let refusals =
+            self.nodes().filter_map(|node| Some(format!("  node-{node}: {:?}\n", answer(node).err()?)));
+        refusals.chain([self.decisions()]).collect()
+    }
+
+    pub fn order(&mut self, kind: RecoveryKind, host: usize) -> Checked<bool> {
+        self.past.epochs.commands += 1;
+        let (down, request) = (self.hosts_down(), self.request(kind));
+        let world = self.observe(host, None);
+        let decision = request::begin(&world, &request, &mut Briefing::default());
+        if let Err(Refusal::Blocked(wait)) = &decision {
+            tally::note_wait(wait);
+        }
+        let Ok(Some(Step::Recovery(RecoveryStep::Advance { state, .. }))) = decision else {
+            return Ok(false);
+        };
+        let Some(RecoveryPhase::Leading { order, .. }) = &state.part else {
+            return Err("an order is not led".into());
+        };
+        let mut may_return =
+            down.iter().map(|host| &self.hosts[*host]).filter(|at| at.power != Power::Destroyed);
+        let is_forked = may_return.any(|at| at.is_beyond(&order.fence.epoch));
+        if is_forked && kind != RecoveryKind::RestoreUnaware {
+            return Ok(false);
+        }
+        require(kind != RecoveryKind::Recover || self.quorum_read(host).is_none(), || {
+            "a cluster with quorum is recovered".into()
+        })?;
+        if kind == RecoveryKind::Recover {
+            let survivors = self.survivors(host);
+            self.past.epochs.survivors.insert(request.id, survivors);
+        }
+        self.past.epochs.word_has_failed |= is_forked;
+        self.past.epochs.leaders.insert((request.id, host));
+        self.past.epochs.bases.insert((request.id, host), Basis::of(&world));
+        self.past.epochs.vouched_for.extend(down);
+        self.hosts[host].node_state.recovery = state;
+        Ok(true)
+    }
+
+    pub fn recovery(&mut self, host: usize, step: &RecoveryStep, ending: Ending) -> Checked<bool> {
+        match step {
+            RecoveryStep::Advance { state, .. } => {
+                if let Some(RecoveryPhase::HandedOver { order, heir }) = &state.part {
+                    let heir = self.hosts.iter().position(|host| host.node.name == *heir);
+                    self.past.epochs.leaders.extend(heir.map(|heir| (order.id(), heir)));
+                }
+                let at = &mut self.hosts[host];
+                at.node_state.recovery = state.clone();
+                if let Some(warden) = &mut at.warden {
+                    warden.halted &= !state.fences.is_empty();
+                    if !state.is_busy() {
+                        (warden.draft, at.draft) = (Draft::None, None);
+                    }
+                }
+            }
+            RecoveryStep::Draft(blueprint) => self.draft(host, blueprint),
+            RecoveryStep::Call { fence, nodes } => {
+                // A warden that dies has made only the first of its calls.
+                let nodes = &nodes[..if ending == Ending::Crash { 1 } else { nodes.len() }];
+                let called: Vec<_> =
+                    self.nodes().filter(|peer| nodes.contains(&self.hosts[*peer].node)).collect();
+                return called
+                    .into_iter()
+                    .try_fold(false, |any, peer| Ok(self.call_to_stop(host, peer, fence)? || any));
+            }
+            RecoveryStep::Halt => {
+                if self.hosts[host].standalone.is_none() {
+                    self.end_process(host);
+                }
+                self.hosts[host].warden.iter_mut().for_each(|warden| warden.halted = true);
+            }
+            RecoveryStep::Enter(new_epoch) => return self.enter(host, new_epoch, ending),
+        }
+        Ok(true)
+    }
+
+    fn call_to_stop(&mut self, from: usize, peer: usize, fence: &Arc<Fence>) -> Checked<bool> {
+        let at = &self.hosts[peer];
+        if !at.is_idle() || at.cut_off != self.hosts[from].cut_off {
+            return Ok(false);
+        }
+        match request::stop(&self.observe(peer, None), fence.clone()) {
+            Ok(Some(step)) => self.carry_out(peer, &step, Revisions::default(), Ending::Clean),
+            _ => Ok(false),
+        }
+    }
+
+    fn draft(&mut self, host: usize, blueprint: &Blueprint) {
+        let (cluster, at) = (ClusterId(blueprint.order.id().0), &self.hosts[host]);
+        let mut machine = Machine::reborn(cluster, blueprint.order.first_name(), &blueprint.site);
+        let found =
+            at.replica().and_then(|it| it.applied.as_ref()).or(self.tip.as_ref()).and_then(|it| it.state());
+        let (member, version) = (machine.members[0].id, self.etcd_for(blueprint.version));
+        machine.cluster_minor = version.minor;
+        let drafted = Drafted {
+            cluster,
+            member,
+            version,
+            epoch: blueprint.epoch(found, 0),
+            order: blueprint.order.clone(),
+        };
+        let Commit { state, desired, .. } = blueprint.first_records(&drafted);
+        (machine.records.state, machine.records.desired) = (state.map(Arc::new), desired);
+        let has_material =
+            matches!(blueprint.order.origin, Origin::Snapshot { .. }) || at.replica().is_some();
+        let works = has_material && !at.unreadable;
+        let at = &mut self.hosts[host];
+        at.drafted_from = at.writes();
+        at.draft = works.then(|| Arc::new(machine));
+        let outcome =
+            if works { Draft::Ready(drafted.into()) } else { Draft::Failed("it cannot be read".into()) };
+        at.warden.iter_mut().for_each(|warden| warden.draft = outcome.clone());
+    }
+
+    fn enter(&mut self, host: usize, new_epoch: &NewEpoch, ending: Ending) -> Checked<bool> {
+        self.end_process(host);
+        let at = &mut self.hosts[host];
+        let is_moved_in = at.replica().is_some_and(|replica| replica.cluster == new_epoch.cluster.id);
+        match (&new_epoch.member, at.draft.take_if(|_| !at.unreadable)) {
+            _ if at.unreadable => return Ok(false),
+            (Some(own), Some(machine)) => at.disk = Disk::Holds(Replica::of(&machine, own.id)),
+            (Some(_), None) if !is_moved_in => {
+                at.warden.iter_mut().for_each(|warden| warden.draft = Draft::Failed("it is gone".into()));
+                return Ok(true);
+            }
+            (None, _) if new_epoch.set_aside_as.is_some() => at.disk = Disk::Empty,
+            _ => {}
+        }
+        at.standalone = None;
+        if ending != Ending::Crash {
+            (at.node_state, at.drained) = (at.node_state.entered(new_epoch), false);
+            // The warden forgets all that it had learned, as a new one has.
+            at.start_warden();
+            if let Some(first) =
+                at.replica().filter(|_| new_epoch.member.is_some()).and_then(|it| it.applied.clone())
+            {
+                self.begin_epoch(first, &new_epoch.cluster)?;
+                self.note_first_certificates(host);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Promise 4.
+    fn begin_epoch(&mut self, first: Arc<Machine>, new: &KnownCluster) -> Checked {
+        let Some(old) = self.tip.clone() else { return Err("an epoch follows none".into()) };
+        if old.state().is_some_and(|state| state.epoch.descends_from(new)) {
+            self.past.epochs.superseded.insert(new.id);
+            return Ok(());
+        }
+        let exemption = Exemption::NotDown.when(self.past.epochs.word_has_failed);
+        for at in &self.hosts {
+            let name = &at.node.name;
+            require_unless(at.process.is_none(), exemption, || {
+                format!("promise 4: an old member runs on {name} as {} begins", new.id)
+            })?;
+            let is_rival = |it: &Arc<KnownCluster>| it.id != new.id && !new.epoch.descends_from(it);
+            let has_rival =
+                at.power != Power::Destroyed && at.node_state.cluster.as_ref().is_some_and(is_rival);
+            require_unless(!has_rival, exemption, || {
+                format!("promise 4: {} begins beside the cluster of {name}", new.id)
+            })?;
+        }
+        // Terms begin again, so only the epoch tells the new logs from the old.
+        self.log = Log { term: 1, index: first.index.into() };
+        self.past.epochs.superseded.insert(old.cluster);
+        (self.tip, self.leader) = (Some(first), None);
+        self.matched.clear();
+        self.in_flight.clear();
+        Ok(())
+    }
+
+    /// Promise 4: once an epoch has begun, an old member starts only where a person's word stood in for a fence.
+    pub fn check_start(&mut self, host: usize, cluster: ClusterId) -> Checked {
+        let is_pending = self.hosts.iter().any(|at| at.node_state.recovery.is_under_way());
+        let epochs = &mut self.past.epochs;
+        let is_old = epochs.superseded.contains(&cluster);
+        epochs.word_has_failed |= (is_old || is_pending) && epochs.vouched_for.contains(&host);
+        require_unless(!is_old, Exemption::NotDown.when(epochs.word_has_failed), || {
+            format!("promise 4: an old member starts on node-{host}")
+        })
+    }
+
+    /// Promise 4: a warden starts no member of an epoch that it can find out to be over.
+    pub fn check_launch(&self, host: usize, world: &World) -> Checked {
+        let at = &self.hosts[host];
+        let Some(own) = at.node_state.cluster.as_ref().filter(|_| world.node_state.too_new.is_none()) else {
+            return Ok(());
+        };
+        let reached = self.hosts.iter().filter(|other| other.warden.is_some() && other.cut_off == at.cut_off);
+        let mut clusters = reached.flat_map(|other| &other.node_state.cluster);
+        require(!clusters.any(|theirs| theirs.id != own.id && theirs.epoch.supersedes(own, &at.node)), || {
+            format!("promise 4: an old member starts on node-{host}, within reach of a later epoch")
+        })
+    }
+
+    pub fn check_recovery_step(&self, host: usize, world: &World, step: &RecoveryStep) -> Checked {
+        match step {
+            RecoveryStep::Advance {
+                state: RecoveryState { part: Some(RecoveryPhase::Entering(new_epoch)), .. },
+                ..
+            } => {
+                let new = &new_epoch.cluster;
+                if let Some(RecoveryPhase::Leading { run, .. }) = &world.node_state.recovery.part {
+                    self.check_recovery(host, new.epoch.id)?;
+                    return require(*run == world.caller.owner.run, || {
+                        "promise 5: an order that was interrupted is carried out later, unasked".into()
+                    });
+                }
+                let serves = self.has_quorum() && self.tip.as_ref().is_some_and(|tip| tip.cluster == new.id);
+                require(serves, || "promise 5: data is moved aside for a cluster that has no quorum".into())?;
+                let own = world.node_state.cluster.as_ref();
+                require(own.is_none_or(|own| new.epoch.supersedes(own, &world.node)), || {
+                    "promise 5: a member is given up for a cluster that does not descend from its own".into()
+                })
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Host {
+    /// Whether it is in an epoch, or on its way into one, that `epoch` knows nothing of.
+    fn is_beyond(&self, epoch: &Epoch) -> bool {
+        let NodeState { cluster, recovery, .. } = &self.node_state;
+        let entering = if let Some(RecoveryPhase::Entering(new_epoch)) = &recovery.part {
+            Some(&new_epoch.cluster)
+        } else {
+            None
+        };
+        cluster.iter().chain(entering).any(|known| !epoch.descends_from(known))
+            || recovery.fences.iter().any(|fence| !epoch.overrides.contains(&fence.epoch.id))
+    }
+}
