@@ -10,7 +10,10 @@ use std::path::PathBuf;
 
 use nix::sys::signal::{Signal, raise};
 
-use crate::model::*;
+use crate::model::{
+    Call, JoinStage, Launch, Lifecycle, MaintenanceStep, NodeState, PairDecision, RecoveryPhase,
+    RecoveryStep, Stage, Step, Task, World,
+};
 
 pub fn pass(when: &str, step: &Step, world: &World) {
     if let Some(mutation) = mutation(step) {

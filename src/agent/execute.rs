@@ -5,8 +5,10 @@ use anyhow::{Context, anyhow};
 use super::observe::Observer;
 use super::warden::Warden;
 use crate::etcd::{self, Client};
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{
+    Call, Commit, Coordinator, Launch, NodeState, Outcome, OwnMember, Role, Step, Wait, World,
+};
+use crate::plan::{Plan, format};
 use crate::store::shared::{self, Author};
 
 #[derive(Debug, thiserror::Error)]

@@ -13,7 +13,9 @@ use super::warden::Warden;
 use super::{JOURNAL, rollout, scheduled_backup};
 use crate::backup::{self, OneOff};
 use crate::etcd::{Client, DataDir};
-use crate::model::*;
+use crate::model::{
+    BackupOrder, BackupRecord, Comparison, HashCheck, Job, Jobs, MaintenanceStep, MemberId, PeerStatus,
+};
 
 /// In the state or the data directory. Each replaces the last, which bounds the room that they take.
 const SNAPSHOT: &str = "compaction/before.db";

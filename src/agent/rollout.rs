@@ -11,8 +11,8 @@ use tokio::task::JoinSet;
 use super::observe::room_for;
 use super::warden::Warden;
 use crate::etcd::{self, Client, DataDir, Dialer};
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{AvailableVersions, FailedDial, MemberId, SnapshotOrder, SnapshotState, Tried, World};
+use crate::plan::rollout;
 
 /// A failure is shown for this long, and then the snapshot is tried again.
 const RETRY_AFTER: Duration = Duration::from_secs(30);

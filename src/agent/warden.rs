@@ -18,8 +18,8 @@ use super::rollout::UpgradeSnapshot;
 use super::status::Status;
 use super::{Handle, Options, pace};
 use crate::etcd::DataDir;
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{Clocks, ClusterView, Jobs, Node, NodeState, RecordsCopy, RunId, World};
+use crate::plan::{Plan, plan, tls};
 use crate::runtime::Runtime;
 use crate::store::{HistoryCopy, RECORDS_COPY, Session, StateDir};
 

@@ -1,6 +1,9 @@
 //! A world in which the cluster has quorum and records, with the questions that decisions ask of it.
 
-use super::*;
+use super::{
+    ClusterState, Commit, Condition, Desired, Member, MemberAssignment, MemberId, Node, Records,
+    Registration, Report, View, World,
+};
 use crate::spec::{self, Spec};
 
 #[derive(Clone, Copy)]

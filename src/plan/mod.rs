@@ -25,7 +25,7 @@ pub use preview::{Preview, preview};
 pub use quorum::failure_tolerance;
 pub use version::version_to_join;
 
-use crate::model::*;
+use crate::model::{Cluster, Step, Wait, World};
 
 /// What to do next, or why not. `None` means that all is as it should be.
 pub type Decision = Option<Result<Step, Wait>>;

@@ -1,7 +1,7 @@
 //! What a warden concludes about its own node, and tells the other wardens.
 
 use super::{maintenance, records, tls};
-use crate::model::*;
+use crate::model::{Data, PairDecision, PeerStatus, World};
 
 impl World {
     /// Why this node could not start a new member.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::*;
-use crate::model::*;
+use super::{membership, pause, rollout};
+use crate::model::{Cluster, ClusterState, ClusterView, Desired, Entry, Member, MemberId, Role, Task, World};
 use crate::spec::Spec;
 
 /// More than the longest real path: nine boot members replaced by nine others.

@@ -1,8 +1,10 @@
 //! What a person's command comes to. Each is refused, or changes nothing, or is one step.
 
 pub use super::member::claim;
-use super::*;
-use crate::model::*;
+use super::{format, maintenance, member, membership, quorum, shortage, version};
+use crate::model::{
+    Call, Cluster, Commit, Data, Hold, Member, MemberId, NodeState, Purpose, Source, Step, Task, Wait, World,
+};
 use crate::spec::Spec;
 
 #[derive(Debug, PartialEq)]

@@ -20,9 +20,9 @@ use tokio::task::JoinHandle;
 use tokio_rustls::StartHandshake;
 
 use crate::etcd::Dialer;
-use crate::model::*;
+use crate::model::{Answer, Cluster, ClusterId, PeerGuidance, World};
 use crate::pki::{KnownCas, PeerKey, TlsSet};
-use crate::plan::*;
+use crate::plan::tls;
 use crate::store::{Signer, signature};
 
 const PROTOCOL: &[u8] = b"etcd-warden-trust/1";

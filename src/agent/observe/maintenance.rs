@@ -6,7 +6,7 @@ use super::Targets;
 use super::peers::ask_warden;
 use crate::agent::warden::Warden;
 use crate::etcd;
-use crate::model::*;
+use crate::model::{Alarm, ClusterView, Probe, View};
 use crate::spec::Version;
 
 /// From here on a member's status lists the alarms.

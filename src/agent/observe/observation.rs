@@ -15,9 +15,12 @@ use crate::agent::certificates::{Certificates, dialer};
 use crate::etcd::{
     Client, Consistency, Dialer, Error, ListedMember, MemberList, MemberStatus, Pool, peer_members,
 };
-use crate::model::*;
+use crate::model::{
+    Answer, ClusterId, ClusterView, Contact, Entry, Member, MemberId, PeerStatus, Probe, Rejection,
+    Revisions, Role, View, World,
+};
 use crate::pki::{Identity, PeerKey, TlsSet};
-use crate::plan::*;
+use crate::plan::records;
 use crate::store::signature::Checksum;
 use crate::store::{Signer, shared};
 

@@ -8,8 +8,10 @@ use crate::agent::inputs::Inputs;
 use crate::agent::observe::{self, Observer, Ports, Reach, Targets};
 use crate::agent::warden::Warden;
 use crate::agent::{JOURNAL, pace};
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{
+    Cluster, ClusterView, JoinStage, Local, LocalTls, Node, OwnMember, Process, Site, Unread,
+};
+use crate::plan::{records, version_to_join};
 use crate::spec;
 use crate::store::RECORDS_COPY;
 

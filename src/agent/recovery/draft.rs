@@ -16,7 +16,7 @@ use crate::agent::observe::room_for;
 use crate::agent::warden::Warden;
 use crate::backup;
 use crate::etcd::{self, Bootstrap, Client, Consistency, DataDir};
-use crate::model::*;
+use crate::model::{Blueprint, Commit, Draft, Drafted, Origin, Settings};
 use crate::plan::format::Permit;
 use crate::plan::recovery::first_revision;
 use crate::spec::{Bytes, Version};

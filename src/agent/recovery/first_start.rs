@@ -7,7 +7,7 @@ use super::poll_peers::find_descendant;
 use crate::agent::certificates::Copies;
 use crate::agent::observe::Observer;
 use crate::agent::warden::Warden;
-use crate::model::*;
+use crate::model::{Node, NodeState, RunId, World};
 
 impl Warden {
     /// Once in a run.

@@ -21,7 +21,10 @@ use super::execute::Failure;
 use super::observe::{Observation, ProcessMonitor};
 use super::warden::Warden;
 use crate::etcd::{self, Contents, DataDir, LogReader};
-use crate::model::*;
+use crate::model::{
+    ClusterView, Data, DataStatus, Draft, EpochId, Fence, LogEnd, MemberId, NewEpoch, Node, RecoveryStep,
+    Step, World,
+};
 
 /// The route of the warden port's one call that changes something.
 pub const STOP_ROUTE: &str = "/stop";

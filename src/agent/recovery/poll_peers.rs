@@ -14,8 +14,8 @@ use crate::agent::observe::{PeerStatusResponse, ask_warden, warden_beside};
 use crate::agent::pace;
 use crate::agent::warden::Warden;
 use crate::etcd::{Dialer, Error};
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{Answer, ClusterId, Contact, Fence, Member, RecoveryStatus, RunId, Site, Step, World};
+use crate::plan::recovery;
 
 const WHILE_WELL: Duration = Duration::from_secs(30);
 const WHILE_AILING: Duration = Duration::from_secs(2);

@@ -1,8 +1,8 @@
 //! From what a warden sees and plans to what it shows.
 
 use super::{Activity, FleetStatus, MaintenanceStatus, MemberStatus, NodeStatus, Status};
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{Cluster, ClusterState, Hold, Member, Process, Registration, View, Wait, World};
+use crate::plan::{Plan, failure_tolerance, maintenance, recovery, rollout, shortage, unfit};
 
 /// Longer than any reboot.
 const DRAIN_OVERDUE: jiff::SignedDuration = jiff::SignedDuration::from_mins(30);

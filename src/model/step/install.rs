@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::model::*;
+use crate::model::{Reload, Thumbprint, Trust};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Install {

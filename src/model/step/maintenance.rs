@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::*;
+use crate::model::{Alarm, ClusterId, Commit, Epoch, MemberId};
 
 /// All but `Disarm` and `HoldBack` only begin a job, which goes on beside the loop.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

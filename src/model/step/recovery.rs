@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::model::*;
+use crate::model::{Drafted, Fence, NewEpoch, Node, NodeState, Order, RecoveryState, Site};
 use crate::spec::VersionReq;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -1,7 +1,7 @@
 //! A warden that has met a format too new for it keeps its member running, and leaves the rest to newer wardens.
 
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{Data, Launch, Step, Wait, World};
+use crate::plan::{Decision, Plan, member, tls};
 
 /// For whatever would act on the records.
 pub fn require_readable(world: &World) -> Result<(), Wait> {

@@ -7,8 +7,8 @@
 use std::time::Duration;
 
 use super::{divergence, step};
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{Cluster, CompactionMark, Jobs, MaintenanceStep, MaintenanceWait, MemberId};
+use crate::plan::Decision;
 
 /// Before etcd 3.4 only the file's size is known, which grows again only when the freed pages are used up.
 const UNREACHABLE_PERIOD: Duration = Duration::from_mins(30);

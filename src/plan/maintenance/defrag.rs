@@ -4,9 +4,12 @@
 use std::time::Duration;
 
 use super::step;
-use crate::model::*;
+use crate::model::{
+    Cluster, Data, DefragRequest, Guard, Hold, MaintenanceStep, MaintenanceWait, Member, Purpose, Step, Wait,
+    World,
+};
 use crate::plan::request::{Refusal, RequestDecision};
-use crate::plan::*;
+use crate::plan::{Decision, membership, quorum, version};
 use crate::spec::Version;
 
 /// The copy is made beside the database, and the log must still find room for a new segment.

@@ -4,8 +4,11 @@
 use std::time::Duration;
 
 use super::{disarm, step};
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{
+    Alarm, Call, Cluster, Commit, Comparison, Divergence, HashCheck, MaintenanceStep, MaintenanceWait,
+    Member, MemberId, Step, Wait,
+};
+use crate::plan::{Decision, membership};
 use crate::spec::Version;
 
 const HASH_KV: Version = Version::new(3, 3, 0);

@@ -1,8 +1,8 @@
 //! What `status` and the log say of maintenance.
 
 use super::divergence;
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{Cluster, Condition, Divergence, MaintenanceWait, Purpose, SeenBackup, Wait};
+use crate::plan::Plan;
 
 /// What `status` puts first: an alarm, or why a member is silent.
 pub fn headline(cluster: Option<Cluster>, plan: &Plan) -> Option<Wait> {

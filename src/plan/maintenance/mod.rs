@@ -14,8 +14,10 @@ pub use self::messages::{headline, warnings};
 pub use self::nospace::{has_turn, is_overfull};
 pub use self::quota::{held_back, own_quota, past_nospace_alarm, proposed_quota};
 pub use self::schedule::{backup_due_in, order_backup};
-use super::*;
-use crate::model::*;
+use super::Decision;
+use crate::model::{
+    Alarm, Cluster, Commit, MaintenanceStep, Member, MemberId, PeerStatus, Purpose, Step, Wait, World,
+};
 
 /// For this node's database, for the comparison of hashes, and for the backups.
 pub fn plan(world: &World) -> [Decision; 3] {

@@ -7,8 +7,11 @@
 use std::time::Duration;
 
 use super::{compaction, defrag, disarm, quota, step};
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{
+    Alarm, Cluster, ClusterState, Commit, DefragRequest, Guard, Job, JoinStage, MaintenanceStep,
+    MaintenanceWait, Member, MemberId, Probe, Purpose, Records, Role, Step, Task, Wait, World,
+};
+use crate::plan::{Decision, membership, quorum, version};
 
 /// Longer than evidence stays fresh, so that whatever was decided before has begun or has lapsed.
 const SETTLE: Duration = Duration::from_secs(4);

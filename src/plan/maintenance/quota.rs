@@ -5,9 +5,12 @@
 
 use std::sync::Arc;
 
-use crate::model::*;
+use crate::model::{
+    Alarm, Cluster, Commit, Desired, Launch, MaintenanceStep, MaintenanceWait, Member, NodeState, OwnMember,
+    Probation, Probe, Settings, Source, Step, Wait, World,
+};
 use crate::plan::request::RequestDecision;
-use crate::plan::*;
+use crate::plan::{member, rollout};
 use crate::spec::Spec;
 
 /// etcd counts the request too, and takes ones of up to 1.5 MiB.

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{divergence, step};
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{BackupOrder, Cluster, Commit, MaintenanceStep, MaintenanceWait, SeenBackup, Step, Wait};
+use crate::plan::{Decision, quorum};
 use crate::spec::Backup;
 
 const RETRY_AFTER: Duration = Duration::from_mins(1);

@@ -4,9 +4,9 @@
 use std::sync::Arc;
 
 use super::{clone, entry};
-use crate::model::*;
+use crate::model::{Lifecycle, NodeState, Provenance, Step, World};
+use crate::plan::format;
 use crate::plan::request::{Refusal, RequestDecision};
-use crate::plan::*;
 
 pub fn claim(world: &World) -> RequestDecision {
     format::require_readable(world)?;

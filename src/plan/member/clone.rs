@@ -6,8 +6,8 @@
 
 use std::time::Duration;
 
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{OwnMember, Process, Wait, World};
+use crate::plan::Decision;
 
 /// The registration of this node's own last run, at its last address, lapses well within this.
 const LEASES_LAPSE: Duration = Duration::from_secs(10);

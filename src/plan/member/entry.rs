@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use super::{clone, keep, pair};
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{
+    Cluster, Data, Join, JoinStage, Lifecycle, Member, NodeState, OwnMember, Settings, Step, Task, View,
+    Wait, World,
+};
+use crate::plan::{Decision, rollout};
 
 pub fn await_member(world: &World) -> Decision {
     if let Some(decision) = clone::stand_back(world).or_else(|| keep::missing_mount(world)) {

@@ -5,8 +5,11 @@
 
 use std::sync::Arc;
 
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{
+    ClusterId, ClusterView, Data, Guard, KnownCluster, Lifecycle, MemberId, NodeState, OwnMember, Settings,
+    Source, Step, Wait, World,
+};
+use crate::plan::{Decision, membership};
 
 pub fn may_found(world: &World) -> Result<Step, Wait> {
     let source = world.source.as_ref().ok_or(Wait::NoSpec)?;

@@ -4,8 +4,11 @@
 use std::sync::Arc;
 
 use super::{clone, learner_restart, pair, restart};
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{
+    ClusterView, Data, Guard, Launch, Lifecycle, Member, NodeState, OwnMember, PairDecision, Process, Step,
+    View, Wait, World,
+};
+use crate::plan::{Decision, maintenance, rollout, tls};
 
 pub fn keep(world: &World, own: &OwnMember) -> Decision {
     if let Process::Unknown(error) = &world.local.process {

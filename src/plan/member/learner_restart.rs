@@ -4,7 +4,7 @@
 //! it may restart, and does so only if the records that show this still have the join before its promotion.
 //! The coordinator records the promotion before it reads them again and makes the call: one of the two sees the other.
 
-use crate::model::*;
+use crate::model::{Cluster, JoinStage, Launch, OwnMember, Step, World};
 
 /// A kubelet may take longer over a restart than etcd over its wait.
 pub fn may_restart(world: &World) -> bool {

@@ -4,8 +4,11 @@
 use std::time::Duration;
 
 use super::{entry, keep};
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{
+    ClusterState, Data, Guard, JoinStage, Lifecycle, NodeState, OwnMember, PairDecision, Records, Role, Step,
+    Task, View, Wait, World,
+};
+use crate::plan::Decision;
 
 /// How long the cluster stays down for a second voter whose warden does not show itself.
 const PATIENCE_FOR_SECOND: Duration = Duration::from_secs(15);

@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use super::{clone, keep, learner_restart};
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{
+    Cluster, Condition, Coordinator, Data, KnownCluster, Member, Node, NodeState, OwnMember, Process,
+    Provenance, Registration, Report, Stall, Step, Wait, World,
+};
+use crate::plan::{Decision, maintenance, tls};
 
 /// Bounds the state file when nodes come and go.
 const MAX_SITES: usize = 64;

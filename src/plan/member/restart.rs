@@ -1,8 +1,10 @@
 //! Restarting a running member by choice: take the disruption slot, hand over, restart, give the slot back.
 
 use super::keep;
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{
+    Cluster, ClusterView, Commit, Hold, Launch, Member, OwnMember, Purpose, Settings, Step, Wait, World,
+};
+use crate::plan::{Decision, membership, quorum, rollout, tls, version};
 
 pub fn when_due(world: &World, own: &OwnMember) -> Decision {
     let has_moved = !own.settings.site.suits_same_member(&world.node.site);

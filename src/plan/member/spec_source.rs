@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{Authority, Baseline, Cluster, Commit, Edition, NodeState, Source, Step, Wait, World};
+use crate::plan::{Decision, rollout};
 use crate::spec::{self, Spec};
 
 pub fn submit_spec(world: &World) -> Decision {

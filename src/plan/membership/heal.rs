@@ -2,7 +2,7 @@
 //! The order is forced: etcd refuses even a learner while one of three voters is down.
 
 use super::{Proposal, first_open, placement, removal, scale};
-use crate::model::*;
+use crate::model::{Cause, Cluster, Guard, Member, Purpose, Removal, Task, Wait};
 
 pub fn repair(cluster: Cluster) -> Proposal {
     Some(next_repair(cluster)?.map(|removal| Task::Remove(vec![removal])))

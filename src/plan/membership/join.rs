@@ -3,8 +3,11 @@
 use std::time::Duration;
 
 use super::{assign, call_as_owner, finish, heal, is_owner, leader, placement, scale};
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{
+    Call, Cause, Cluster, ClusterState, Condition, Guard, Join, JoinStage, Member, Probe, Removal, Step,
+    Task, Wait,
+};
+use crate::plan::quorum;
 
 /// How long a joiner gets when nothing shows that it is even running.
 const SILENT_JOINER: Duration = Duration::from_secs(30);

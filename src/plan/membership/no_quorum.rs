@@ -1,6 +1,6 @@
 //! Why no quorum is in sight. `recover` is advised only if a majority may really be lost.
 
-use crate::model::*;
+use crate::model::{Rejection, View, Wait, World};
 
 pub fn no_quorum(world: &World) -> Wait {
     let tried = || world.contacts.iter().map(|contact| contact.describe(world.cluster_id())).collect();

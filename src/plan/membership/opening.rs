@@ -2,8 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{
+    Answer, ClusterId, ClusterState, ClusterView, Commit, Contact, Data, PeerStatus, Source, Step, View,
+    Wait, World,
+};
+use crate::plan::{Decision, no_quorum, records};
 
 pub fn find_or_open(world: &World) -> Decision {
     Some(match &world.cluster_view {

@@ -1,7 +1,7 @@
 //! Telling the cluster that a member now listens elsewhere.
 
 use super::{Proposal, call_as_owner, finish, leader};
-use crate::model::*;
+use crate::model::{Call, Cluster, Condition, Member, Readdress, Step, Task, Wait};
 
 /// Only once the process listens there, and never for a learner: etcd would make it a voter.
 fn pending(cluster: Cluster, voter: &Member) -> Option<Readdress> {

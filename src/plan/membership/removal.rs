@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use super::{assign, call_as_owner, first_open, heal, leader};
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{
+    Call, Cause, Cluster, Condition, Divergence, Guard, MaintenanceWait, Member, Removal, Step, Task, Wait,
+};
+use crate::plan::{maintenance, quorum, version};
 
 /// Applying a removal waits for the links to that member to close, and one that went dead takes 5 s to.
 const LINKS_TIME_OUT: Duration = Duration::from_secs(6);

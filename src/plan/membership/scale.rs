@@ -1,8 +1,8 @@
 //! Growing and shrinking. A member that must move gets its successor first, and is then the surplus.
 
 use super::{Proposal, first_open, placement, removal};
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{Cause, Cluster, Guard, Join, JoinStage, Member, Role, Task, Wait};
+use crate::plan::{quorum, rollout, version};
 
 /// Members that no warden owns count towards the size, but are never the surplus.
 pub fn is_short(cluster: Cluster) -> bool {

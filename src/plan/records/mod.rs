@@ -5,8 +5,11 @@ mod put_back;
 use std::sync::Arc;
 
 pub use self::put_back::{awaited, from_copy};
-use super::*;
-use crate::model::*;
+use super::Decision;
+use crate::model::{
+    Authorship, Cluster, ClusterView, Commit, CopyStatus, PeerStatus, Records, RecordsCopy, Source, Step,
+    View, World,
+};
 use crate::spec::Spec;
 
 /// Takes out of the world's view whatever no warden of this cluster wrote. It runs before anything is planned.

@@ -1,7 +1,7 @@
 //! Putting back records that were deleted or set aside. Missing records are unknown, not empty.
 
 use super::{has_say, members_copies, peer_statuses};
-use crate::model::*;
+use crate::model::{Authorship, ClusterState, Commit, Hold, Purpose, Records, View, Wait, World};
 
 /// As a phrase that follows "the records in etcd".
 fn why_missing(records: &Records) -> String {

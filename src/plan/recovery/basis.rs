@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::inventory::Inventory;
-use crate::model::*;
+use crate::model::{Basis, Commit, Desired, NodeState, Order, Origin, Rotation, World};
 use crate::spec;
 
 impl Basis {

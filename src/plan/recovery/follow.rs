@@ -5,8 +5,11 @@ use std::sync::Arc;
 
 use super::recovery_status::recovery_status;
 use super::{PATIENCE, advance, halt, records};
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{
+    Cluster, Data, Fence, Guard, KnownCluster, NewEpoch, Node, RecoveryPhase, RecoveryStatus, Step, Wait,
+    World,
+};
+use crate::plan::Decision;
 
 pub fn follow(world: &World) -> Decision {
     let step = go_over(world).or_else(|| lift_fence(world)).or_else(|| inherit(world));

@@ -8,7 +8,10 @@ use std::sync::Arc;
 use url::{Host, Url};
 
 use super::recovery_status::recovery_status;
-use crate::model::*;
+use crate::model::{
+    Answer, ClusterId, Contact, Desired, Entry, Guard, KnownCluster, MemberId, RecoveryPhase, RecoveryStatus,
+    View, World,
+};
 
 pub struct Inventory<'a> {
     world: &'a World,

@@ -6,8 +6,11 @@ use std::sync::Arc;
 use super::inventory::Inventory;
 use super::recovery_status::objection;
 use super::{PATIENCE, advance, basis, halt, records, survivors};
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{
+    Blueprint, Draft, Drafted, EpochId, Guard, NewEpoch, Order, Origin, RecoveryPhase, RecoveryStep, RunId,
+    Step, Wait, World,
+};
+use crate::plan::Decision;
 use crate::spec::VersionReq;
 
 /// `None` while a snapshot is being prepared: the cluster is then looked after as usual.

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use super::inventory::Inventory;
-use crate::model::*;
+use crate::model::{
+    Blueprint, ClusterState, Commit, Drafted, Entry, Epoch, KnownCluster, Lifecycle, NewEpoch, Order, Origin,
+    OwnMember, RecoveryStatus, Role, Settings, Site, World,
+};
 
 /// More writes than a cluster takes between two looks of a warden, however far apart. etcd's manual uses it too.
 const MARGIN: i64 = 1_000_000_000;

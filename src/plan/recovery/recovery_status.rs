@@ -1,7 +1,7 @@
 //! What this warden shows its peers, and whether one would stop for a fence.
 
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{Data, DataStatus, Fence, Guard, OwnMember, Process, RecoveryStatus, World};
+use crate::plan::member;
 
 pub fn recovery_status(world: &World) -> RecoveryStatus {
     let probes = world.cluster_view.any().into_iter().flat_map(|view| &view.members).flat_map(|it| &it.probe);

@@ -8,9 +8,12 @@ use serde::{Deserialize, Serialize};
 use super::inventory::Inventory;
 use super::recovery_status::{busy_with, objection, recovery_status};
 use super::{advance, survivors};
-use crate::model::*;
+use crate::model::{
+    Authority, Data, DataStatus, Desired, Epoch, EpochId, Fence, KnownCluster, Node, Order, Origin,
+    RecoveryPhase, RecoveryStatus, Wait, World,
+};
+use crate::plan::format;
 use crate::plan::request::{Refusal, RequestDecision};
-use crate::plan::*;
 use crate::spec::{self, Bytes, EnvVar, Spec, VersionReq};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

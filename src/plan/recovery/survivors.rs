@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::inventory::Inventory;
-use crate::model::*;
+use crate::model::{DataStatus, Guard, KnownCluster, LogEnd, RecoveryStatus};
 
 #[derive(Clone, Copy)]
 pub struct Survivor<'a> {

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::route;
-use crate::model::*;
+use crate::model::{
+    AvailableVersions, Cluster, Guard, Member, MemberAssignment, Purpose, Report, Tried, Wait, World,
+};
 use crate::spec::Version;
 
 /// A member that has restarts ahead of it.

@@ -16,8 +16,11 @@ pub use self::check::{images_to_try, running};
 pub use self::forecast::{forecast, known_faults};
 use self::vet::vet;
 pub use self::vet::vet_change;
-use super::*;
-use crate::model::*;
+use super::{Decision, membership, quorum, tls};
+use crate::model::{
+    Cluster, Condition, Desired, Guard, Halt, Member, NodeState, OwnMember, Probation, Purpose, Settings,
+    SnapshotOrder, SnapshotState, Step, UpgradeSnapshotRecord, Wait, World,
+};
 use crate::spec::Version;
 
 /// What a rollout needs next.

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::model::*;
+use crate::model::{
+    Cluster, Data, Desired, Guard, Halt, Launch, Local, Member, NodeState, OwnMember, Probation, Purpose,
+    Settings, Step, World,
+};
 use crate::spec::Span;
 
 /// However short `replaceAfter` is, opening a large database takes a while.

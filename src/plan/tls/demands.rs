@@ -1,8 +1,8 @@
 //! What the members' own settings, in `pod.etcdEnv`, ask of certificates.
 
 use super::report_on;
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{Cluster, Leaf, Leaves, Member, Settings};
+use crate::plan::rollout;
 use crate::spec::{Spec, Tls, Version};
 
 const PEER_CN: &str = "ETCD_PEER_CERT_ALLOWED_CN";

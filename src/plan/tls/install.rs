@@ -1,8 +1,11 @@
 //! Which leaves and which CAs this node's copy should hold.
 
 use super::{guidance, trial};
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{
+    Cluster, ClusterView, Credentials, Data, Guard, Guidance, Install, InstallFor, KnownCluster,
+    PeerGuidance, Reload, Rotation, Step, Thumbprint, TlsWait, Trust, World,
+};
+use crate::plan::Decision;
 
 pub fn next(world: &World) -> Decision {
     if let Some(step) = trial::conclude(world) {

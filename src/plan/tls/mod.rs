@@ -13,8 +13,11 @@ pub use demands::{Demands, suit_certificates};
 pub use install::renew;
 pub use rotation::{confirm, explain_restart};
 
-use super::*;
-use crate::model::*;
+use super::Decision;
+use crate::model::{
+    Cluster, ClusterView, Credentials, Data, Guard, Guidance, Member, MemberId, OwnMember, PeerGuidance,
+    Reload, Stage, TlsReport, World,
+};
 
 /// The first step that there is; failing that, the first reason to wait.
 pub fn tend(world: &World) -> Decision {

@@ -1,9 +1,9 @@
 //! The stages of a change of CA. Each begins only when every member has completed the one before.
 
 use super::{report_on, trial};
-use crate::model::*;
+use crate::model::{Cluster, Guard, Member, Rotation, Stage, Step, TlsReport, TlsWait, Trust, Wait};
 use crate::plan::request::{Refusal, RequestDecision};
-use crate::plan::*;
+use crate::plan::{Decision, rollout};
 
 pub fn steer(cluster: Cluster) -> Decision {
     let wait_or_step = advance(cluster);

@@ -5,8 +5,11 @@
 
 use super::install::order;
 use super::report_on;
-use crate::model::*;
-use crate::plan::*;
+use crate::model::{
+    Cluster, ClusterView, Install, InstallFor, Member, OwnMember, Purpose, Rejected, Renewal, Step,
+    Thumbprint, TlsWait, World,
+};
+use crate::plan::member;
 
 /// Keeps what is on trial, or goes back.
 pub fn conclude(world: &World) -> Option<Step> {

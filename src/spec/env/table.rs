@@ -2,7 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use super::value::Kind::{self, *};
+use super::value::Kind::{
+    self, Boolean, CipherSuites, Duration, Gates, GoMemory, Number, OneOf, Origins, Quota, Retention, Text,
+};
 
 /// The settings that the warden owns, without their `ETCD_`. A `*` stands for any start or end.
 pub const OWNED: &[(&str, &[&str])] = &[
