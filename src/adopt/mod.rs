@@ -132,18 +132,18 @@ impl Migrator {
                 Ok(MigrationStep::Conclude(node_state)) => return Ok(*node_state),
                 Ok(next) => {
                     status.was_started |= matches!(next, MigrationStep::Start(_));
-                    self.make(next, migration, standalone, &save).await?.map(|failure| ("Failed", failure))
+                    self.make(next, migration, standalone, &save).await?.map(|failure| (failure, None))
                 }
-                Err(wait) => Some((wait.reason(), wait.to_string())),
+                Err(wait) => Some((wait.to_string(), Some(wait))),
             };
             if migration.phase != phase {
                 (status, clock, healthy_since) = (fresh_status.clone(), WaitClock::new(), None);
-            } else if let Some((reason, text)) = hindrance {
+            } else if let Some((text, wait)) = hindrance {
                 // The planner has had its chance to give up.
                 if status.waited > self.patience * 2 {
                     bail!(text);
                 }
-                status.waited = clock.waited_for(reason);
+                status.waited = clock.waited_for(wait.as_ref());
                 self.observer.say(text);
                 tokio::time::sleep(LOOK_EVERY).await;
             }

@@ -9,7 +9,7 @@ use crate::agent::inputs::Inputs;
 use crate::agent::observe::{Observation, Observer, Targets};
 use crate::agent::warden::LONGEST_GAP;
 use crate::etcd::{self, Client, Consistency, MemberStatus};
-use crate::model::{Clocks, ClusterView, Node, NodeState, RunId, World};
+use crate::model::{Clocks, ClusterView, Node, NodeState, RunId, Wait, World};
 use crate::pki::TlsSet;
 use crate::plan::adopt::MigrationStatus;
 use crate::plan::request::Refusal;
@@ -77,7 +77,7 @@ impl CommandObserver {
                 Err(refusal) => refusal,
             };
             if let Refusal::Blocked(wait) = &refusal {
-                status.waited = clock.waited_for(wait.reason());
+                status.waited = clock.waited_for(Some(wait));
                 self.say(wait.to_string());
             }
             status.give_up(&refusal).map_or(Ok(()), |why| Err(anyhow::Error::msg(why)))?;
@@ -115,11 +115,11 @@ impl WaitClock {
         Self { began: Instant::now(), last_in_queue: Instant::now() }
     }
 
-    pub(super) fn waited_for(&mut self, reason: &str) -> Duration {
-        if reason == "LooseAdd" {
+    pub(super) fn waited_for(&mut self, wait: Option<&Wait>) -> Duration {
+        if matches!(wait, Some(Wait::LooseAdd { .. })) {
             *self = Self::new();
         }
-        if !matches!(reason, "SlotHeld" | "Busy") {
+        if !matches!(wait, Some(Wait::SlotHeld { .. } | Wait::Busy(_))) {
             return self.last_in_queue.elapsed();
         }
         self.last_in_queue = Instant::now();

@@ -1,20 +1,19 @@
 //! Maintenance's effects. Its calls may take minutes, so each runs beside the loop and wakes it at its end.
 
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
-use tokio::sync::{Notify, oneshot};
 
 use super::execute::Failure;
+use super::task::Task;
 use super::warden::Warden;
 use super::{JOURNAL, rollout, scheduled_backup};
 use crate::backup::{self, OneOff};
 use crate::etcd::{Client, DataDir};
+use crate::fs::unless_absent;
 use crate::model::{
-    BackupOrder, BackupRecord, Comparison, HashCheck, Job, Jobs, MaintenanceStep, MemberId, PeerStatus,
+    BackupOrder, BackupRecord, Comparison, HashCheck, Jobs, MaintenanceStep, MemberId, PeerStatus,
 };
 
 /// In the state or the data directory. Each replaces the last, which bounds the room that they take.
@@ -22,71 +21,44 @@ const SNAPSHOT: &str = "compaction/before.db";
 
 #[derive(Default)]
 pub struct JobRunner {
-    compaction: Runner<Result<bool, String>>,
-    defrag: Runner<Result<(), String>>,
-    backup: Runner<Result<BackupRecord, String>>,
-    comparison: Runner<Comparison>,
-    peers: Runner<Vec<PeerStatus>>,
-    heard: Job<Vec<PeerStatus>>,
-}
-
-struct Runner<T>(Option<(oneshot::Receiver<T>, Instant)>);
-
-impl<T> Default for Runner<T> {
-    fn default() -> Self {
-        Self(None)
-    }
-}
-
-impl<T: Send + 'static> Runner<T> {
-    fn start(&mut self, wake: Arc<Notify>, work: impl Future<Output = T> + Send + 'static) {
-        let (sender, receiver) = oneshot::channel();
-        tokio::spawn(async move {
-            sender.send(work.await).ok();
-            wake.notify_one();
-        });
-        self.0 = Some((receiver, Instant::now()));
-    }
-
-    fn collect(&mut self, job: &mut Job<T>) {
-        let Some((receiver, began)) = &mut self.0 else { return };
-        *job = match receiver.try_recv() {
-            Ok(outcome) => Job::Ended { outcome, took: began.elapsed(), ago: Duration::ZERO },
-            Err(oneshot::error::TryRecvError::Empty) => return,
-            Err(oneshot::error::TryRecvError::Closed) => Job::Idle,
-        };
-        self.0 = None;
-    }
+    compaction: Task<Result<bool, String>>,
+    defrag: Task<Result<(), String>>,
+    backup: Task<Result<BackupRecord, String>>,
+    comparison: Task<Comparison>,
+    peers: Task<Vec<PeerStatus>>,
+    peer_statuses: Vec<PeerStatus>,
 }
 
 impl JobRunner {
     pub fn collect(&mut self, jobs: &mut Jobs) {
-        self.compaction.collect(&mut jobs.compaction);
-        self.defrag.collect(&mut jobs.defrag);
-        self.backup.collect(&mut jobs.backup);
-        self.comparison.collect(&mut jobs.comparison);
+        self.compaction.collect_into(&mut jobs.compaction);
+        self.defrag.collect_into(&mut jobs.defrag);
+        self.backup.collect_into(&mut jobs.backup);
+        self.comparison.collect_into(&mut jobs.comparison);
     }
 
-    /// What the last hearing brought. The next begins, and wakes nobody.
+    /// Returns the last answers, and asks again. The answers wake nobody.
     pub fn ask_peers(
         &mut self,
         next: impl Future<Output = Vec<PeerStatus>> + Send + 'static,
     ) -> Vec<PeerStatus> {
-        self.peers.collect(&mut self.heard);
-        if self.peers.0.is_none() {
-            self.peers.start(Arc::default(), next);
+        if let Some(answers) = self.peers.collect() {
+            self.peer_statuses = answers;
         }
-        self.heard.outcome().cloned().unwrap_or_default()
+        if !self.peers.is_pending() {
+            self.peers.start(next);
+        }
+        self.peer_statuses.clone()
     }
 
     pub fn forget_peer_statuses(&mut self) {
-        (self.peers, self.heard) = Default::default();
+        (self.peers, self.peer_statuses) = Default::default();
     }
 }
 
 impl Warden {
     pub async fn maintain(&mut self, step: &MaintenanceStep) -> Result<(), Failure> {
-        let wake = self.handle.wake.clone();
+        let handle = &self.handle;
         match step {
             &MaintenanceStep::Compact { member, revision, snapshot_of } => {
                 let (client, mut snapshot) = (self.client_of(member).await?, None);
@@ -101,15 +73,15 @@ impl Warden {
                     let path = roomier.0.join(SNAPSHOT);
                     snapshot = Some(Snapshot { source: self.client_of(id).await?, size, path });
                 }
-                self.job_runner.compaction.start(wake, async move {
+                self.job_runner.compaction.start(handle.wake_after(async move {
                     compact(client, revision, snapshot).await.map_err(|error| format!("{error:#}"))
-                });
+                }));
             }
             MaintenanceStep::Defragment(member) => {
                 let client = self.client_of(*member).await?;
                 self.require_fresh_evidence()?;
                 remove_stale_copy(&self.host.data.0)?;
-                self.job_runner.defrag.start(wake, defragment(client));
+                self.job_runner.defrag.start(handle.wake_after(defragment(client)));
             }
             MaintenanceStep::HoldBack(_) => {}
             MaintenanceStep::Disarm { via, alarm, then } => {
@@ -125,7 +97,7 @@ impl Warden {
                 }
                 self.job_runner
                     .comparison
-                    .start(wake, async move { backup::compare(&clients, voters).await });
+                    .start(handle.wake_after(async move { backup::compare(&clients, voters).await }));
             }
             MaintenanceStep::BackUp(order) => {
                 let spec = self
@@ -136,9 +108,13 @@ impl Warden {
                 let (one_off, dialer) =
                     (self.one_off(order.clone(), true), self.observer.pool.dialer().clone());
                 let (node, secrets_dir) = (self.options.node_name.clone(), self.options.secrets_dir.clone());
-                self.job_runner
-                    .backup
-                    .start(wake, scheduled_backup::run(one_off, dialer, spec, secrets_dir, node));
+                self.job_runner.backup.start(handle.wake_after(scheduled_backup::run(
+                    one_off,
+                    dialer,
+                    spec,
+                    secrets_dir,
+                    node,
+                )));
             }
         }
         self.world.jobs.begin(step);
@@ -179,10 +155,7 @@ async fn compact(client: Client, revision: i64, snapshot: Option<Snapshot>) -> R
 /// deleted keys back. No run is at work on it: the member has just served a read.
 fn remove_stale_copy(data: &Path) -> Result<()> {
     let copy = data.join("member/snap/db.tmp");
-    match std::fs::remove_file(&copy) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        removal => removal.with_context(|| format!("cannot remove {}", copy.display())),
-    }
+    unless_absent(std::fs::remove_file(&copy)).with_context(|| format!("cannot remove {}", copy.display()))
 }
 
 async fn defragment(client: Client) -> Result<(), String> {

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use tracing::{debug, info, warn};
 
 use super::execute::Failure;
-use super::status::Status;
+use super::status::{Activity, Status};
 use crate::etcd::Error;
-use crate::model::MaintenanceStep;
+use crate::model::{MaintenanceStep, Reason};
 use crate::model::{Node, NodeState, Step};
 use crate::spec;
 
@@ -21,6 +21,8 @@ const LASTING: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct Journal {
     failure: Option<String>,
+    /// Whether that failure was etcd refusing a write under an alarm.
+    pub has_met_alarm: bool,
     /// The gist of the last activity that was logged.
     waiting: Option<String>,
     activity: Lasting,
@@ -57,7 +59,7 @@ impl Journal {
     }
 
     pub fn note_calm(&mut self) {
-        self.failure = None;
+        (self.failure, self.has_met_alarm) = (None, false);
     }
 
     pub fn note_step(&mut self, step: &Step, outcome: &Result<(), Failure>) {
@@ -83,10 +85,11 @@ impl Journal {
                     Failure::Etcd(Error::Refused(_)) => info!("{text}; trying again"),
                     _ => warn!("{text}; trying again"),
                 }
+                self.has_met_alarm = matches!(failure, Failure::Etcd(error) if error.is_alarm());
                 return self.failure = Some(text);
             }
         }
-        self.failure = None;
+        (self.failure, self.has_met_alarm) = (None, false);
     }
 
     pub fn note_node_state(&self, before: &NodeState, after: &NodeState) {
@@ -113,11 +116,12 @@ impl Journal {
         // A step is logged when it is taken, and a figure that moves is no change.
         let gist = activity.message.replace(|c: char| c.is_ascii_digit(), "");
         let has_lasted = !self.activity.news(std::slice::from_ref(&gist), now).is_empty();
-        let is_notable = activity.reason == "Steady" || (has_lasted && activity.reason != "Working");
+        let is_notable = activity.is(Activity::STEADY) || (has_lasted && !activity.is(Activity::WORKING));
         if is_notable && self.waiting.as_ref() != Some(&gist) {
-            match &*activity.reason {
-                "FormatTooNew" => warn!(reason = activity.reason, fix = activity.fix, "{}", activity.message),
-                _ => info!(reason = activity.reason, fix = activity.fix, "{}", activity.message),
+            if activity.is(Reason::FormatTooNew) {
+                warn!(reason = activity.reason, fix = activity.fix, "{}", activity.message);
+            } else {
+                info!(reason = activity.reason, fix = activity.fix, "{}", activity.message);
             }
             self.waiting = Some(gist);
         }

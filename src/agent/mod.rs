@@ -21,6 +21,7 @@ mod rollout;
 mod scheduled_backup;
 mod stall;
 pub mod status;
+mod task;
 pub mod warden;
 
 use std::path::PathBuf;
@@ -67,6 +68,16 @@ impl Handle {
     pub fn reread(&self) {
         self.reload.send_replace(());
         self.wake.notify_one();
+    }
+
+    /// Has the loop go on as soon as `work` has ended.
+    fn wake_after<T, F: Future<Output = T>>(&self, work: F) -> impl Future<Output = T> + use<T, F> {
+        let wake = self.wake.clone();
+        async move {
+            let outcome = work.await;
+            wake.notify_one();
+            outcome
+        }
     }
 }
 

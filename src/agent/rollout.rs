@@ -2,13 +2,12 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use tokio::sync::watch;
-use tokio::task::JoinSet;
 
 use super::observe::room_for;
+use super::task::Task;
 use super::warden::Warden;
 use crate::etcd::{self, Client, DataDir, Dialer};
 use crate::model::{AvailableVersions, FailedDial, MemberId, SnapshotOrder, SnapshotState, Tried, World};
@@ -22,8 +21,26 @@ const DIAL_LIMIT: Duration = Duration::from_millis(500);
 /// The snapshot is taken beside the loop, which has a member to look after meanwhile.
 #[derive(Default)]
 pub struct UpgradeSnapshot {
-    state: watch::Sender<Option<(SnapshotOrder, SnapshotState)>>,
-    task: JoinSet<()>,
+    order: Option<SnapshotOrder>,
+    task: Task<Result<String>>,
+    ended: Option<(SnapshotState, Instant)>,
+}
+
+impl UpgradeSnapshot {
+    fn state(&mut self) -> Option<(SnapshotOrder, SnapshotState)> {
+        if let Some(outcome) = self.task.collect() {
+            let state = outcome
+                .map_or_else(|error| SnapshotState::Failed(format!("{error:#}")), SnapshotState::Saved);
+            self.ended = Some((state, Instant::now()));
+        }
+        let state = match &self.ended {
+            None if self.task.is_pending() => SnapshotState::Streaming,
+            None => return None,
+            Some((SnapshotState::Failed(_), at)) if at.elapsed() >= RETRY_AFTER => return None,
+            Some((state, _)) => state.clone(),
+        };
+        Some((self.order?, state))
+    }
 }
 
 impl Warden {
@@ -37,7 +54,7 @@ impl Warden {
         (rollout.available_versions, rollout.cluster_minor) =
             (Some(Arc::new(available_versions)), cluster_minor);
         rollout.failed_dial = failed_dial;
-        rollout.snapshot = self.upgrade_snapshot.state.borrow().clone();
+        rollout.snapshot = self.upgrade_snapshot.state();
     }
 
     /// Connects to a member on probation as a peer would and as a client would.
@@ -90,21 +107,10 @@ impl Warden {
         let size = source.map_or(0, |probe| probe.db_size);
         let path = self.state.path().join(format!("upgrades/etcd-3.{}.db", order.minor));
 
-        let (state, wake) = (self.upgrade_snapshot.state.clone(), self.handle.wake.clone());
-        state.send_replace(Some((order, SnapshotState::Streaming)));
-        self.upgrade_snapshot.task = JoinSet::new();
-        self.upgrade_snapshot.task.spawn(async move {
-            let outcome = save(&client, path, size).await;
-            let has_failed = outcome.is_err();
-            let outcome = outcome
-                .map_or_else(|error| SnapshotState::Failed(format!("{error:#}")), SnapshotState::Saved);
-            state.send_replace(Some((order, outcome)));
-            wake.notify_one();
-            if has_failed {
-                tokio::time::sleep(RETRY_AFTER).await;
-                state.send_replace(None);
-            }
-        });
+        self.upgrade_snapshot = UpgradeSnapshot { order: Some(order), ..UpgradeSnapshot::default() };
+        self.upgrade_snapshot
+            .task
+            .start(self.handle.wake_after(async move { save(&client, path, size).await }));
         Ok(())
     }
 }

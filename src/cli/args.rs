@@ -66,7 +66,7 @@ pub enum Command {
     Member(member::Command),
     /// Replace the cluster's data with a snapshot, also on new hosts
     Restore(recovery::RestoreArgs),
-    /// Rebuild the cluster from its newest survivor, when a majority is gone for good
+    /// Recover the cluster from its newest survivor, when a majority is gone for good
     Recover(recovery::Args),
     /// Return 0 once this node may reboot
     Drain(reboot::DrainArgs),

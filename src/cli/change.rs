@@ -10,7 +10,7 @@ use super::warden::Warden;
 use super::warn;
 use crate::agent::control::{Done, Reply, Request};
 use crate::agent::status::{Activity, Status};
-use crate::model::Desired;
+use crate::model::{Desired, Reason};
 use crate::spec::{self, Change, EtcdCluster, Spec};
 
 const FOUNDING_LIMIT: Duration = Duration::from_mins(5);
@@ -106,7 +106,7 @@ fn submit(
             }
             compared.set(status.generation);
         }
-        replaced.get().is_some() || status.ready || status.activity.reason == "RolloutStopped"
+        replaced.get().is_some() || status.ready || status.activity.is(Reason::RolloutStopped)
     })?;
     if let Some(replacement) = replaced.into_inner() {
         bail!(

@@ -8,11 +8,11 @@ use serde_json::Value;
 
 use crate::spec::{self, Spec};
 
-fn in_checkout(path: &str) -> PathBuf {
+pub(super) fn in_checkout(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-fn read(path: &Path) -> String {
+pub(super) fn read(path: &Path) -> String {
     std::fs::read_to_string(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
 }
 
@@ -23,7 +23,7 @@ fn pages() -> Vec<PathBuf> {
 }
 
 /// The rows of the table whose first column is headed `heading`, each as its first cell and as a whole.
-fn table(page: &str, heading: &str) -> Vec<(String, String)> {
+pub(super) fn table(page: &str, heading: &str) -> Vec<(String, String)> {
     let text = read(&in_checkout(page)).replace("\\|", "/");
     let rows = text.lines().skip_while(|line| !line.starts_with(&format!("| {heading} |"))).skip(2);
     let cells = |row: &str| Some((row.strip_prefix("| ")?.split(" |").next()?.into(), row.into()));
@@ -32,7 +32,7 @@ fn table(page: &str, heading: &str) -> Vec<(String, String)> {
     rows
 }
 
-fn in_backticks(text: &str) -> impl Iterator<Item = &str> {
+pub(super) fn in_backticks(text: &str) -> impl Iterator<Item = &str> {
     text.split('`').skip(1).step_by(2)
 }
 
@@ -209,30 +209,4 @@ fn each_link_in_the_manual_leads_somewhere() {
         }
     }
     assert!(broken.is_empty(), "{broken:#?}");
-}
-
-fn source_of(path: &Path) -> String {
-    match path.read_dir() {
-        Ok(entries) => entries.map(|entry| source_of(&entry.unwrap().path())).collect(),
-        Err(_) => read(path),
-    }
-}
-
-#[test]
-fn each_folder_is_in_the_architectures_table_and_uses_only_what_that_allows() {
-    let rows = table("docs/architecture.md", "folder in `src/`");
-    let folders: Vec<_> = rows.iter().map(|(cell, _)| cell.trim_matches(['`', '/'])).collect();
-    let found = in_checkout("src").read_dir().unwrap().map(Result::unwrap).filter(|it| it.path().is_dir());
-    let found: BTreeSet<_> = found.map(|it| it.file_name().into_string().unwrap()).collect();
-    assert_eq!(found, folders.iter().map(ToString::to_string).collect());
-    for (index, (folder, (_, row))) in folders.iter().zip(&rows).enumerate() {
-        let rule = row.rsplit(" | ").next().unwrap();
-        let allowed =
-            if rule.contains("the above") { folders[..index].to_vec() } else { in_backticks(rule).collect() };
-        let source = source_of(&in_checkout("src").join(folder));
-        for other in folders.iter().filter(|other| *other != folder && !allowed.contains(other)) {
-            let is_used = ["::", ";"].iter().any(|end| source.contains(&format!("crate::{other}{end}")));
-            assert!(!is_used, "src/{folder} uses {other}");
-        }
-    }
 }

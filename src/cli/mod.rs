@@ -9,6 +9,8 @@ mod defrag;
 mod doctor;
 mod examples;
 mod journald;
+#[cfg(test)]
+mod layers;
 mod logging;
 #[cfg(test)]
 mod manual;

@@ -53,6 +53,11 @@ impl Error {
         matches!(self, Self::Certificate(_) | Self::Failed(_))
     }
 
+    /// Whether etcd turned a write away under a NOSPACE or CORRUPT alarm.
+    pub fn is_alarm(&self) -> bool {
+        matches!(self, Self::Failed(text) if text.contains("space exceeded") || text.contains("corrupt"))
+    }
+
     pub fn is_lease_gone(&self) -> bool {
         self.to_string().contains("lease not found")
     }

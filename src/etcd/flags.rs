@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+use crate::model::Capability;
 use crate::spec::{self, Spec, Version};
 
 /// All that a runtime needs to run a member.
@@ -61,17 +62,18 @@ impl MemberConfig {
         spec::spelt_for(self.version, self.spec.etcd_env())
     }
 
-    /// The metrics port exists from 3.3.
     pub fn metrics_address(&self) -> Option<SocketAddr> {
-        self.listen_metrics.filter(|_| self.version >= Version::new(3, 3, 0))
+        if self.version.has(Capability::MetricsPort) { self.listen_metrics } else { None }
     }
 
     /// Keeps a restarting member from deposing a healthy leader, as far as each version can.
     fn election_arg(&self) -> Option<&'static str> {
-        match (self.version.minor, self.version.patch) {
-            (1, 14..) | (2, 19..) | (3, 4..) => Some("--initial-election-tick-advance=false"),
-            (4, _) => Some("--pre-vote=true"),
-            _ => None,
+        if self.version.has(Capability::PreVoteByDefault) {
+            None
+        } else if self.version.has(Capability::PreVote) {
+            Some("--pre-vote=true")
+        } else {
+            self.version.has(Capability::ElectionTickFlag).then_some("--initial-election-tick-advance=false")
         }
     }
 
@@ -92,11 +94,6 @@ impl MemberConfig {
         }
         args
     }
-}
-
-/// Also for a client that dials an IP address, and so sends no server name.
-pub fn reloads_certificates(version: Version) -> bool {
-    matches!((version.minor, version.patch), (2, 19..) | (3, 4..) | (4.., _))
 }
 
 /// Mutual TLS on both ports.

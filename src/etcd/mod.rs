@@ -20,7 +20,7 @@ pub use data_dir::{Contents, DataDir};
 pub use dial::{Dialer, canonical_url};
 pub use error::Error;
 pub use exit_reason::{exit_reason, is_damage, is_host_fault};
-pub use flags::{Bootstrap, MemberConfig, reloads_certificates, tls_args};
+pub use flags::{Bootstrap, MemberConfig, tls_args};
 pub use maintenance::quota;
 pub use peer::{cluster_minor, peer_members, peer_reachable};
 pub use pool::Pool;

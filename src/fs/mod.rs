@@ -1,55 +1,68 @@
 //! Writes that a power cut leaves either undone or complete.
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
-/// Hidden, so that a kubelet or systemd watching the directory passes it over.
-fn draft_of(path: &Path) -> io::Result<PathBuf> {
-    let draft = path.with_file_name(format!(".{}.new", path.file_name().unwrap_or_default().display()));
-    match fs::remove_file(&draft) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-        _ => Ok(draft),
-    }
+/// Where the next contents of `path` wait.
+///
+/// The name is hidden, so that a kubelet or systemd watching the directory passes it over. It is fixed, so that
+/// a write clears what an interrupted one left.
+pub fn staged(path: &Path) -> PathBuf {
+    path.with_file_name(format!(".{}.new", path.file_name().unwrap_or_default().display()))
 }
 
-fn publish(draft: &Path, path: &Path) -> io::Result<()> {
-    fs::rename(draft, path)?;
-    sync_folder_of(path)
+/// Writes and syncs the next contents of `path`, which [`publish`] then puts in its place.
+pub fn stage(path: &Path, mode: u32, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+    unless_absent(fs::remove_file(staged(path)))?;
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(staged(path))?;
+    fill(&mut file)?;
+    file.sync_all()
 }
 
-fn sync_folder_of(path: &Path) -> io::Result<()> {
-    File::open(path.parent().unwrap_or(path))?.sync_all()
+pub fn publish(path: &Path) -> io::Result<()> {
+    fs::rename(staged(path), path)?;
+    sync_folder(folder_of(path))
 }
 
 pub fn write_atomically(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
-    let draft = draft_of(path)?;
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&draft)?;
-    file.write_all(bytes)?;
-    file.sync_all()?;
-    publish(&draft, path)
+    stage(path, mode, |file| file.write_all(bytes))?;
+    publish(path)
 }
 
 pub fn replace_link(link: &Path, target: &Path) -> io::Result<()> {
-    let draft = draft_of(link)?;
-    symlink(target, &draft)?;
-    publish(&draft, link)
+    unless_absent(fs::remove_file(staged(link)))?;
+    symlink(target, staged(link))?;
+    publish(link)
 }
 
-/// For keys. Each file is replaced by itself, and `dir` is made if need be.
+/// Writes files that hold keys, each by itself, and makes `dir` if need be.
 pub fn write_private_files(dir: &Path, files: &[(&str, impl AsRef<[u8]>)]) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
     files.iter().try_for_each(|(name, bytes)| write_atomically(&dir.join(name), bytes.as_ref(), 0o600))
 }
 
-/// No power cut brings the file back. Returns whether it was there.
+/// Removes a file so that no power cut brings it back. Returns whether it was there.
 pub fn remove_durably(path: &Path) -> anyhow::Result<bool> {
-    match fs::remove_file(path).and_then(|()| sync_folder_of(path)) {
+    match fs::remove_file(path).and_then(|()| sync_folder(folder_of(path))) {
         Ok(()) => Ok(true),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
         Err(error) => Err(error).with_context(|| format!("cannot remove {}", path.display())),
     }
+}
+
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
+}
+
+/// Takes a file that is not there for success.
+pub fn unless_absent(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }

@@ -2,6 +2,7 @@
 
 mod authorship;
 mod caller;
+mod capabilities;
 mod clocks;
 mod cluster;
 mod cluster_state;
@@ -25,6 +26,7 @@ mod world;
 
 pub use self::authorship::{Authorship, CopyStatus, RecordsCopy};
 pub use self::caller::{Caller, Outcome, Owner};
+pub use self::capabilities::Capability;
 pub use self::clocks::{Clocks, FOREVER};
 pub use self::cluster::Cluster;
 pub use self::cluster_state::{
@@ -60,7 +62,7 @@ pub use self::tls::{
     TlsReport, Trial, Trust,
 };
 pub use self::view::{ClusterView, Entry, Member, Probe, View};
-pub use self::wait::{MaintenanceWait, TlsWait, Wait};
+pub use self::wait::{MaintenanceWait, Reason, TlsReason, TlsWait, Wait};
 pub use self::world::{
     Answer, Authority, Contact, Data, Edition, Local, PeerStatus, Process, Rejection, Source, Stall, World,
 };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, MemberId, Records, Role, Unread};
+use super::{Capability, ClusterId, MemberId, Records, Role, Unread};
 use crate::spec::Version;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -142,6 +142,11 @@ impl View {
 
     pub fn oldest_version(&self) -> Option<Version> {
         self.probes().map(|probe| probe.version).min()
+    }
+
+    /// Whether every member that answers has it. False if none does.
+    pub fn all_have(&self, capability: Capability) -> bool {
+        self.oldest_version().is_some_and(|oldest| oldest.has(capability))
     }
 
     pub fn newest_version(&self) -> Option<Version> {

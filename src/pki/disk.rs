@@ -1,10 +1,10 @@
-//! Bounded reads, and writes that a crash leaves either done or not done.
+//! Reading and writing the files of secrets, with errors that name the file and the fix.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, fchown};
+use std::path::Path;
 
 use super::PkiError;
 
@@ -55,42 +55,24 @@ pub(super) fn lock(folder: &Path) -> Result<File, PkiError> {
     File::open(folder).and_then(|handle| handle.lock().map(|()| handle)).map_err(unwritable(folder))
 }
 
-/// Where the next contents of `target` wait. The name is fixed, so a run clears what an interrupted one left.
-pub(super) fn staged(target: &Path) -> PathBuf {
-    target.with_file_name(format!(".{}.new", target.file_name().unwrap_or_default().display()))
-}
-
 pub(super) fn stage(target: &Path, contents: &[u8], mode: u32) -> Result<(), PkiError> {
-    let staged = staged(target);
-    let write = || {
-        unless_absent(fs::remove_file(&staged))?;
-        let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&staged)?;
+    let fill = |file: &mut File| {
         if let Ok(old) = fs::metadata(target) {
             // Whoever read the old file must read the new. Only root can give it away.
-            fchown(&file, Some(old.uid()), Some(old.gid())).ok();
+            fchown(&*file, Some(old.uid()), Some(old.gid())).ok();
         }
-        file.write_all(contents)?;
-        file.sync_all()
+        file.write_all(contents)
     };
-    write().map_err(unwritable(target))
+    crate::fs::stage(target, mode, fill).map_err(unwritable(target))
 }
 
 pub(super) fn write(target: &Path, contents: &[u8], mode: u32) -> Result<(), PkiError> {
     stage(target, contents, mode)?;
-    fs::rename(staged(target), target).map_err(unwritable(target))?;
-    sync_folder(folder_of(target))
-}
-
-pub(super) fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    crate::fs::publish(target).map_err(unwritable(target))
 }
 
 pub(super) fn sync_folder(folder: &Path) -> Result<(), PkiError> {
-    File::open(folder).and_then(|handle| handle.sync_all()).map_err(unwritable(folder))
-}
-
-pub(super) fn unless_absent(result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|cause| if cause.kind() == ErrorKind::NotFound { Ok(()) } else { Err(cause) })
+    crate::fs::sync_folder(folder).map_err(unwritable(folder))
 }
 
 pub(super) fn unwritable(path: &Path) -> impl FnOnce(io::Error) -> PkiError {

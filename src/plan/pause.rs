@@ -1,7 +1,6 @@
 //! The pauses in service that no order of steps avoids. `plan` announces them.
 
-use super::version;
-use crate::model::{Cluster, Role, Task};
+use crate::model::{Capability, Cluster, Role, Task};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum Pause {
@@ -19,7 +18,7 @@ pub fn inherent_in(cluster: Cluster, task: &Task) -> Option<Pause> {
     let voters = cluster.view.voters().count();
     match task {
         Task::Join(join) if join.role == Role::Voter && voters == 1 => Some(Pause::SecondVoter),
-        Task::Remove(removals) if !version::can_move_leader(cluster.view) => {
+        Task::Remove(removals) if !cluster.view.all_have(Capability::MoveLeader) => {
             let leader = cluster.view.leader()?;
             let removes_leader = removals.iter().any(|removal| removal.member == leader);
             (removes_leader && (cluster.is_boot(leader) || voters <= 2)).then_some(Pause::LeaderRemoved)

@@ -1,9 +1,10 @@
 //! What a person's command comes to. Each is refused, or changes nothing, or is one step.
 
 pub use super::member::claim;
-use super::{format, maintenance, member, membership, quorum, shortage, version};
+use super::{format, maintenance, member, membership, quorum, shortage};
 use crate::model::{
-    Call, Cluster, Commit, Data, Hold, Member, MemberId, NodeState, Purpose, Source, Step, Task, Wait, World,
+    Call, Capability, Cluster, Commit, Data, Hold, Member, MemberId, NodeState, Purpose, Source, Step, Task,
+    Wait, World,
 };
 use crate::spec::Spec;
 
@@ -166,7 +167,7 @@ pub fn move_leader(cluster: Cluster, heir: &Member) -> RequestDecision {
     let leader = cluster.view.leader().ok_or(Wait::NoLeader)?;
     let objection = if leader == heir.id {
         return Ok(None);
-    } else if !version::can_move_leader(cluster.view) {
+    } else if !cluster.view.all_have(Capability::MoveLeader) {
         "leadership can be moved only from etcd 3.3 on".into()
     } else if !heir.is_voter() {
         format!("{} is a learner", heir.label())
@@ -223,7 +224,7 @@ fn stand_aside(cluster: Cluster, member: &Member) -> Result<Option<Step>, Wait> 
         Some(_) => {
             quorum::may_stop(cluster, member)?;
             let leads = cluster.view.leader().ok_or(Wait::NoLeader)? == member.id;
-            let must_move = leads && version::can_move_leader(cluster.view);
+            let must_move = leads && cluster.view.all_have(Capability::MoveLeader);
             Ok(must_move.then(|| membership::hand_over(cluster, member.id)).flatten().map(Step::Call))
         }
     }

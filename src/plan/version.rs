@@ -1,20 +1,8 @@
-//! What the planner needs to know of etcd's versions.
+//! Which version of etcd a new member runs.
 
 use super::rollout;
 use crate::model::{View, World};
-use crate::spec::{Version, VersionReq};
-
-const MOVE_LEADER: Version = Version::new(3, 3, 0);
-const LEARNERS: Version = Version::new(3, 4, 0);
-
-/// An older member takes the add of a learner for the add of a voter, without a word.
-pub fn has_learners(view: &View) -> bool {
-    view.oldest_version().is_some_and(|oldest| oldest >= LEARNERS)
-}
-
-pub fn can_move_leader(view: &View) -> bool {
-    view.oldest_version().is_some_and(|oldest| oldest >= MOVE_LEADER)
-}
+use crate::spec::VersionReq;
 
 /// The version that a new member must run: of the minors that members run, the nearest to the spec's.
 /// `None` leaves it open, for a cluster that is yet to be founded from a spec that names none.

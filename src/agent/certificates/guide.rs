@@ -9,16 +9,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use futures::FutureExt;
 use rustls::ServerConfig;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
 use tokio_rustls::StartHandshake;
 
+use crate::agent::task::Task;
 use crate::etcd::Dialer;
 use crate::model::{Answer, Cluster, ClusterId, PeerGuidance, World};
 use crate::pki::{KnownCas, PeerKey, TlsSet};
@@ -129,7 +128,7 @@ impl Guide {
 #[derive(Default)]
 pub(super) struct Enquiry {
     asked_at: Option<Instant>,
-    asking: Option<JoinHandle<Vec<Reply>>>,
+    asking: Task<Vec<Reply>>,
     heard: Option<(PeerGuidance, Instant)>,
     cas: KnownCas,
 }
@@ -150,25 +149,24 @@ impl Enquiry {
             }
             None => world.contacts.iter().any(|contact| matches!(contact.answer, Answer::Unknown(_))),
         };
-        is_lost && self.asking.is_none() && self.asked_at.is_none_or(|at| at.elapsed() >= ASK_EVERY)
+        is_lost && !self.asking.is_pending() && self.asked_at.is_none_or(|at| at.elapsed() >= ASK_EVERY)
     }
 
     pub fn begin(&mut self, offered: &TlsSet, world: &World, wardens: &[String]) {
         let question = Question::new(tls::vacancy(world), &PeerKey::new(offered, None));
         let (dialer, wardens) = (super::dialer(&offered.operator), wardens.to_vec());
         self.asked_at = Some(Instant::now());
-        self.asking = Some(tokio::spawn(async move {
+        self.asking.start(async move {
             let each = wardens.iter().map(|url| tokio::time::timeout(LIMIT, ask(&dialer, url, &question)));
             futures::future::join_all(each).await.into_iter().flatten().flatten().collect()
-        }));
+        });
     }
 
     /// Returns whether there is a new answer.
     pub fn collect(&mut self, world: &World) -> bool {
         // What this node has read by itself since is newer than anything that it was told.
         self.heard.take_if(|_| world.cluster_view.current().is_some());
-        let answers =
-            self.asking.take_if(|asking| asking.is_finished()).and_then(|it| it.now_or_never()?.ok());
+        let answers = self.asking.collect();
         let is_ours = |reply: &Reply| world.cluster_id().is_none_or(|known| known == reply.cluster);
         let replies: Vec<_> = answers.into_iter().flatten().filter(is_ours).collect();
         // After a rotation was begun anew, no one node need have all of its CAs.

@@ -18,8 +18,8 @@ pub use self::copy::Copies;
 use self::guide::Enquiry;
 use self::trial::{Setback, Trial};
 pub use self::watch::follow_secrets;
-use crate::etcd::{self, Dialer};
-use crate::model::InstallFor;
+use crate::etcd::Dialer;
+use crate::model::{Capability, InstallFor};
 use crate::model::{Install, LocalTls, Rejected, Settings, Site, Thumbprint, World};
 use crate::pki::{Identity, KnownCas, Lifetime, PkiError, TlsSet};
 use crate::plan::tls::Demands;
@@ -249,7 +249,8 @@ impl Certificates {
             rejected: self.setback.as_ref().and_then(Setback::in_force),
             expired: self.lifetimes.iter().any(|lifetime| lifetime.not_after < now),
             served: own.is_some() && self.is_served(),
-            reads_leaves_once: own.is_some_and(|own| !etcd::reloads_certificates(own.settings.version)),
+            reads_leaves_once: own
+                .is_some_and(|own| !own.settings.version.has(Capability::ReloadCertificates)),
             heard: self.enquiry.word(),
             ..self.facts.clone()
         }

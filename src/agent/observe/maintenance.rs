@@ -6,11 +6,7 @@ use super::Targets;
 use super::peers::ask_warden;
 use crate::agent::warden::Warden;
 use crate::etcd;
-use crate::model::{Alarm, ClusterView, Probe, View};
-use crate::spec::Version;
-
-/// From here on a member's status lists the alarms.
-const TELLS_ALARMS: Version = Version::new(3, 4, 0);
+use crate::model::{Alarm, Capability, ClusterView, Probe, View};
 
 impl Warden {
     pub async fn observe_maintenance(&mut self, targets: &Targets) {
@@ -38,16 +34,13 @@ impl Warden {
     /// Before 3.4 the question is itself an entry in the log, so it is put only when there is a reason.
     async fn ask_for_alarms(&mut self) {
         let Some(view) =
-            self.world.cluster_view.current().filter(|view| view.oldest_version() < Some(TELLS_ALARMS))
+            self.world.cluster_view.current().filter(|view| !view.all_have(Capability::AlarmsInStatus))
         else {
             return;
         };
         let is_large = |probe: &Probe| probe.db_size >= self.world.quota_in_spec() / 4 * 3;
         let has_reason = self.world.jobs.alarm.is_some()
-            || self
-                .journal
-                .failure()
-                .is_some_and(|why| why.contains("space exceeded") || why.contains("corrupt"))
+            || self.journal.has_met_alarm
             || view.members.iter().flat_map(|member| &member.probe).any(is_large);
         if !has_reason {
             return;

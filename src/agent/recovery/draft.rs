@@ -16,7 +16,7 @@ use crate::agent::observe::room_for;
 use crate::agent::warden::Warden;
 use crate::backup;
 use crate::etcd::{self, Bootstrap, Client, Consistency, DataDir};
-use crate::model::{Blueprint, Commit, Draft, Drafted, Origin, Settings};
+use crate::model::{Blueprint, Capability, Commit, Draft, Drafted, Origin, Settings};
 use crate::plan::format::Permit;
 use crate::plan::recovery::first_revision;
 use crate::spec::{Bytes, Version};
@@ -67,7 +67,7 @@ impl Warden {
             wake: self.handle.wake.clone(),
         };
         drafter.report(Draft::Working("looking for etcd and its tools"));
-        self.recovery_driver.drafting.spawn(async move {
+        self.recovery_driver.drafting.start(async move {
             let outcome = match drafter.blueprint.amends.clone() {
                 Some(drafted) => drafter.amend(&drafted).await,
                 None => drafter.draft().await,
@@ -94,7 +94,7 @@ impl Drafter {
         let (mut etcd, client) = self.work_dir.serve(DRAFT).await?;
         let drafted = self.identify(&client, revision).await?;
         self.record(&client, &drafted).await?;
-        if tool_bumps_revision(drafted.version) {
+        if drafted.version.has(Capability::BumpRevision) {
             etcd.stop().await?;
         } else {
             compact(&client).await?;
@@ -193,15 +193,12 @@ impl Drafter {
         ]);
         let highest = revision.max(self.blueprint.order.fence.epoch.revision);
         let first = first_revision(highest, jiff::Timestamp::now());
-        if tool_bumps_revision(*version) {
+        if version.has(Capability::BumpRevision) {
             args.extend([format!("--bump-revision={}", first - revision), "--mark-compacted".into()]);
         }
         self.report(Draft::Working("unpacking the snapshot"));
-        let is_done = if version.minor < 4 {
-            has_log
-        } else {
-            |output: &str, _: &Path| output.contains("restored snapshot")
-        };
+        let says_so = |output: &str, _: &Path| output.contains("restored snapshot");
+        let is_done = if version.has(Capability::RestoreLogsSuccess) { says_so } else { has_log };
         self.work_dir.run_tool(args, is_done).await?;
         tokio::fs::remove_file(self.work_dir.dir.join(SNAPSHOT)).await?;
         Ok(first)
@@ -215,10 +212,6 @@ impl Drafter {
         let epoch = self.blueprint.epoch(found.as_deref(), revision);
         Ok(Drafted { cluster, member: witness, version, epoch, order: self.blueprint.order.clone() })
     }
-}
-
-fn tool_bumps_revision(version: Version) -> bool {
-    matches!((version.minor, version.patch), (4, 27..) | (5, 10..) | (6.., _))
 }
 
 async fn patiently<T, E, F: Future<Output = Result<T, E>>>(call: impl Fn() -> F) -> Result<T, E> {

@@ -13,12 +13,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use futures::future::join_all;
 use tokio::sync::watch;
-use tokio::task::JoinSet;
 
 pub use self::first_start::objection_to_start;
 pub use self::requests::{Answer, Ask};
 use super::execute::Failure;
 use super::observe::{Observation, ProcessMonitor};
+use super::task::Task;
 use super::warden::Warden;
 use crate::etcd::{self, Contents, DataDir, LogReader};
 use crate::model::{
@@ -45,7 +45,7 @@ pub struct RecoveryDriver {
     halted: bool,
     called: Option<Instant>,
     draft: watch::Sender<Draft>,
-    drafting: JoinSet<()>,
+    drafting: Task<()>,
 }
 
 impl Warden {
@@ -78,7 +78,7 @@ impl Warden {
     }
 
     async fn clear_work_away(&mut self) {
-        self.recovery_driver.drafting.shutdown().await;
+        self.recovery_driver.drafting.cancel().await;
         self.recovery_driver.draft.send_replace(Draft::None);
         self.world.recovery_view.basis = None;
         if self.work_dirs().exists() {

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
-use tokio::task::JoinSet;
 
 use crate::agent::observe::{PeerStatusResponse, ask_warden, warden_beside};
 use crate::agent::pace;
+use crate::agent::task::Task;
 use crate::agent::warden::Warden;
 use crate::etcd::{Dialer, Error};
 use crate::model::{Answer, ClusterId, Contact, Fence, Member, RecoveryStatus, RunId, Site, Step, World};
@@ -26,7 +26,7 @@ const MAX_ROUNDS: usize = 3;
 #[derive(Default)]
 pub struct PeerPoll {
     asked: Option<Instant>,
-    task: JoinSet<Vec<Arc<RecoveryStatus>>>,
+    task: Task<Vec<Arc<RecoveryStatus>>>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -101,7 +101,7 @@ impl Warden {
     }
 
     pub(super) fn keep_watch(&mut self) {
-        if let Some(Ok(peers)) = self.recovery_driver.peer_poll.task.try_join_next() {
+        if let Some(peers) = self.recovery_driver.peer_poll.task.collect() {
             self.world.recovery_view.peers = peers;
         }
         let is_well =
@@ -113,13 +113,13 @@ impl Warden {
         };
         let interval =
             if is_well || self.is_patient() { WHILE_WELL } else { WHILE_AILING } * pace::leisure(&self.world);
-        if !task.is_empty() || asked.is_some_and(|at| at.elapsed() < interval) {
+        if task.is_pending() || asked.is_some_and(|at| at.elapsed() < interval) {
             return;
         }
         let answers = ask_peers(self.observer.pool.dialer().clone(), self.places().into_iter().collect());
         let (run, wake) = (self.world.caller.owner.run, self.handle.wake.clone());
         self.recovery_driver.peer_poll.asked = Some(Instant::now());
-        self.recovery_driver.peer_poll.task.spawn(async move {
+        self.recovery_driver.peer_poll.task.start(async move {
             let peers = recovery_statuses(&answers.await, run);
             if peers.iter().flat_map(|peer| &peer.known).any(|known| known.id != cluster) {
                 wake.notify_one();

@@ -13,7 +13,7 @@ use self::fleet::FleetStatus;
 use self::maintenance::MaintenanceStatus;
 pub use self::spec::refused_setting;
 pub use self::tls::{TlsStatus, expiry_warning};
-use crate::model::{ClusterId, Edition, Format, Hold, MemberId, Role, Wait};
+use crate::model::{ClusterId, Edition, Format, Hold, MemberId, Reason, Role, Wait};
 use crate::spec::Version;
 
 /// A warden looks every few seconds, unless a long step holds it up.
@@ -124,6 +124,11 @@ impl Activity {
     pub const WORKING: &str = "Working";
     pub const RETRYING: &str = "Retrying";
 
+    /// Whether it has this reason. The field is text, since a warden of another release may give one that is new.
+    pub fn is(&self, reason: impl Into<&'static str>) -> bool {
+        self.reason == reason.into()
+    }
+
     fn working(message: impl ToString) -> Self {
         Self { reason: Self::WORKING.into(), message: message.to_string(), fix: None }
     }
@@ -140,7 +145,7 @@ impl Status {
 
     /// etcd's own authentication keeps the warden from finding out whether there is quorum.
     pub fn is_denied(&self) -> bool {
-        self.activity.reason == Wait::AccessDenied(String::new()).reason()
+        self.activity.is(Reason::AccessDenied)
     }
 
     /// Says how old that is which is told from the copy.

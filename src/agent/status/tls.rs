@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Activity, Status};
-use crate::model::{Cluster, Stage, Wait, World};
+use crate::model::{Cluster, Stage, TlsReason, Wait, World};
 use crate::pki::Lifetime;
 use crate::plan::Plan;
 
@@ -61,19 +61,21 @@ impl Status {
 
     /// A gate may stay shut for days, with the cluster whole, so it leaves `ready` alone.
     fn add_tls_decision(&mut self, plan: &Plan) {
-        let has_the_floor = matches!(&*self.activity.reason, "Steady" | "RotatingCa" | "LeavesNotServed");
+        let may_replace_activity = self.activity.is(Activity::STEADY)
+            || self.activity.is(TlsReason::RotatingCa)
+            || self.activity.is(TlsReason::LeavesNotServed);
         match &plan.tls {
             None => {}
             Some(Ok(step)) => {
                 self.ready = false;
-                if has_the_floor {
+                if may_replace_activity {
                     self.activity = Activity::working(step);
                 }
             }
             Some(Err(wait @ Wait::Tls(tls))) if tls.is_a_fault() => self.warnings.push(wait.explained()),
             Some(Err(wait)) => {
                 self.ready &= matches!(wait, Wait::Tls(tls) if tls.is_a_gate()) || *wait == Wait::Paused;
-                if has_the_floor {
+                if may_replace_activity {
                     self.activity = Activity::waiting(wait);
                 } else if matches!(wait, Wait::Tls(_)) && wait.fix().is_some() {
                     self.warnings.push(wait.explained());

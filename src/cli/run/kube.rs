@@ -15,7 +15,7 @@ use crate::agent::inputs::Inputs;
 use crate::agent::status::Status;
 use crate::cli::BadInput;
 use crate::kube::{self, Cache, Connections, Member, Observation, Options, Seen};
-use crate::model::{Authority, NodeState, Role, Source};
+use crate::model::{Authority, NodeState, Reason, Role, Source};
 
 /// How long a node that has a member waits for its Node, if the cache has none that it can use.
 const NODE_PATIENCE: Duration = Duration::from_secs(5);
@@ -156,7 +156,7 @@ impl Link {
             quorum: status.quorum,
             ready: status.ready,
             paused: status.paused,
-            finds_nothing: activity.reason == "NotFounded" && !status.founding,
+            finds_nothing: activity.is(Reason::NotFounded) && !status.founding,
             obstacle: status.obstacle.clone(),
             members: members.collect(),
             reason: activity.reason.clone(),

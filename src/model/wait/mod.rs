@@ -4,7 +4,7 @@ mod maintenance;
 mod tls;
 
 pub use self::maintenance::MaintenanceWait;
-pub use self::tls::TlsWait;
+pub use self::tls::{TlsReason, TlsWait};
 use super::{ClusterId, Format, Hold, Purpose, TooNew, Unread};
 use crate::spec::{Version, VersionReq};
 
@@ -13,7 +13,8 @@ fn list(items: &[String]) -> String {
 }
 
 /// The variant's name is the `reason` in `status`, so it is public surface.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr, strum::EnumDiscriminants)]
+#[strum_discriminants(name(Reason), derive(strum::IntoStaticStr))]
 #[cfg_attr(test, derive(strum::VariantNames))]
 pub enum Wait {
     #[error("looking for the cluster")]
@@ -215,14 +216,14 @@ impl Wait {
             }
             Self::FormatTooNew(_) => "run the newer etcd-warden that wrote it on this node".into(),
             Self::FormatHeldBack { .. } => "run this release of etcd-warden, or a newer one, on those nodes".into(),
-            Self::Paused => "etcd-warden resume".into(),
+            Self::Paused => "etcd-warden resume; or with --kube, take `paused` out of the resource".into(),
             Self::SlotHeld { node, .. } => format!("if {node} is gone for good: etcd-warden undrain --node {node}"),
             Self::EtcdLacking { .. } => {
                 "install them in --etcd-dir, or name others in upgrade.through; upgrade.ignorePatchFloors overrides a floor".into()
             }
             Self::NotOurs { name } => format!("`etcd-warden adopt` on its host, or etcd-warden member replace {name}"),
 Self::NotAdopted { .. } => "etcd-warden adopt".into(),
-            Self::RolloutStopped { .. } => "correct the spec or put it back; to try again as it is, pause and resume".into(),
+            Self::RolloutStopped { .. } => "correct the spec or put it back; to try again as it is, pause and resume (with --kube, in the resource)".into(),
             Self::Cloned { owner, .. } => {
                 format!("if this is {owner} itself, which has moved and runs nowhere else: etcd-warden member claim")
             }

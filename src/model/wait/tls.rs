@@ -3,7 +3,8 @@
 use crate::model::Stage;
 
 /// The variant's name is the `reason` in `status`, so it is public surface.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr, strum::EnumDiscriminants)]
+#[strum_discriminants(name(TlsReason), derive(strum::IntoStaticStr))]
 #[cfg_attr(test, derive(strum::VariantNames))]
 pub enum TlsWait {
     #[error("waiting for a fresh handshake to show the new certificates on {}", .nodes.join(", "))]

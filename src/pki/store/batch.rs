@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::fs::{folder_of, staged, unless_absent};
 use crate::pki::{PkiError, disk};
 
 const JOURNAL: &str = ".unfinished.json";
@@ -50,12 +51,12 @@ impl Batch {
 
     pub fn prepare(&self, root: &Path) -> Result<(), PkiError> {
         let stage = |(path, contents, mode): &(PathBuf, Vec<u8>, u32)| {
-            disk::create_folder(disk::folder_of(&root.join(path)))?;
+            disk::create_folder(folder_of(&root.join(path)))?;
             disk::stage(&root.join(path), contents, *mode)
         };
         if let Err(error) = self.contents.iter().try_for_each(stage) {
             for path in &self.journal.replace {
-                fs::remove_file(disk::staged(&root.join(path))).ok();
+                fs::remove_file(staged(&root.join(path))).ok();
             }
             return Err(error);
         }
@@ -89,10 +90,10 @@ impl Journal {
 
     fn carry_out(&self, root: &Path) -> Result<(), PkiError> {
         for path in self.replace.iter().map(|path| root.join(path)) {
-            disk::unless_absent(fs::rename(disk::staged(&path), &path)).map_err(disk::unwritable(&path))?;
+            unless_absent(fs::rename(staged(&path), &path)).map_err(disk::unwritable(&path))?;
         }
         for path in self.remove.iter().map(|path| root.join(path)) {
-            disk::unless_absent(fs::remove_file(&path)).map_err(disk::unwritable(&path))?;
+            unless_absent(fs::remove_file(&path)).map_err(disk::unwritable(&path))?;
         }
         self.sync_folders(root)?;
         fs::remove_file(root.join(JOURNAL)).map_err(disk::unwritable(root))?;

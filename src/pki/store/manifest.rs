@@ -8,6 +8,7 @@ use k8s_openapi::ByteString;
 use serde_json::json;
 
 use super::{Contents, Store};
+use crate::fs::folder_of;
 use crate::pki::{Authority, PkiError, TlsSet, disk};
 
 const HEADER: &str = "# Written by etcd-warden pki. It holds private keys.\n";
@@ -57,7 +58,7 @@ impl ManifestFile {
             Ok(old) if old.is_empty() || old.starts_with(HEADER.as_bytes()) => return Ok(Self(path)),
             Ok(_) => "is left alone, because it holds something else".into(),
             Err(cause) if cause.kind() != ErrorKind::NotFound => format!("cannot be replaced: {cause}"),
-            Err(_) if disk::folder_of(&path).is_dir() => return Ok(Self(path)),
+            Err(_) if folder_of(&path).is_dir() => return Ok(Self(path)),
             Err(_) => "is in a folder that does not exist".into(),
         };
         Err(PkiError::new(path.display(), fault, "name a new file, or - for standard output"))

@@ -13,8 +13,10 @@ use serde::{Deserialize, Serialize};
 pub use self::admit::{admit, adoption, release};
 pub use self::settle::{may_leave, nobody_is_left};
 use super::request::Refusal;
-use super::{membership, quorum, version};
-use crate::model::{Call, Cluster, Commit, KnownCluster, Member, NodeState, OwnMember, Wait, World};
+use super::{membership, quorum};
+use crate::model::{
+    Call, Capability, Cluster, Commit, KnownCluster, Member, NodeState, OwnMember, Wait, World,
+};
 
 /// Long enough for an election, or for the lease of a warden that has stopped to run out.
 const PASSING_TROUBLE: Duration = Duration::from_secs(8);
@@ -183,8 +185,8 @@ fn take_turn(world: &World, migration: &Migration) -> Result<MigrationStep, Refu
     let cluster = Cluster::current(world).ok_or(Wait::Looking)?;
     let member = cluster.view.member(migration.member.id).ok_or(Wait::Looking)?;
     quorum::may_restart(cluster, member)?;
-    let must_move =
-        cluster.view.leader().ok_or(Wait::NoLeader)? == member.id && version::can_move_leader(cluster.view);
+    let must_move = cluster.view.leader().ok_or(Wait::NoLeader)? == member.id
+        && cluster.view.all_have(Capability::MoveLeader);
     Ok(must_move
         .then(|| membership::hand_over(cluster, member.id))
         .flatten()

@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use super::step;
 use crate::model::{
-    Cluster, Data, DefragRequest, Guard, Hold, MaintenanceStep, MaintenanceWait, Member, Purpose, Step, Wait,
-    World,
+    Capability, Cluster, Data, DefragRequest, Guard, Hold, MaintenanceStep, MaintenanceWait, Member, Purpose,
+    Step, Wait, World,
 };
 use crate::plan::request::{Refusal, RequestDecision};
-use crate::plan::{Decision, membership, quorum, version};
-use crate::spec::Version;
+use crate::plan::{Decision, membership, quorum};
 
 /// The copy is made beside the database, and the log must still find room for a new segment.
 const SPARE_ROOM: u64 = 128 << 20;
@@ -67,13 +66,8 @@ fn by_threshold(cluster: Cluster, member: &Member) -> Result<Step, Wait> {
     take_slot(cluster, member, false)
 }
 
-/// On these a crash during a defragmentation makes the member apply entries twice.
-pub fn is_risky(version: Version) -> bool {
-    matches!((version.minor, version.patch), (5, ..6))
-}
-
 pub fn is_safe(member: &Member) -> Result<(), Wait> {
-    match member.probe.as_ref().ok().filter(|probe| is_risky(probe.version)) {
+    match member.probe.as_ref().ok().filter(|probe| probe.version.has_risky_defrag()) {
         Some(probe) => {
             Err(MaintenanceWait::DefragRisky { name: member.label(), version: probe.version }.into())
         }
@@ -133,7 +127,7 @@ fn step_down_or_call(cluster: Cluster, member: &Member, allow_pause: bool) -> Re
 }
 
 fn can_step_down(cluster: Cluster) -> bool {
-    version::can_move_leader(cluster.view) && cluster.view.voters().count() > 1
+    cluster.view.all_have(Capability::MoveLeader) && cluster.view.voters().count() > 1
 }
 
 fn conclude(cluster: Cluster, member: &Member, outcome: &Result<(), String>) -> Step {
@@ -221,7 +215,7 @@ pub fn request(cluster: Cluster, allow_pause: bool, warnings: &mut Vec<String>) 
     warnings.extend(
         unkept.iter().map(|voter| format!("{} is left out: no warden runs beside it", voter.label())),
     );
-    let risky = cluster.view.oldest_version().filter(|version| is_risky(*version));
+    let risky = cluster.view.oldest_version().filter(|version| version.has_risky_defrag());
     warnings.extend(
         risky.map(|version| format!("on etcd {version} a defragmentation has been known to damage data")),
     );

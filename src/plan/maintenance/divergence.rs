@@ -5,13 +5,11 @@ use std::time::Duration;
 
 use super::{disarm, step};
 use crate::model::{
-    Alarm, Call, Cluster, Commit, Comparison, Divergence, HashCheck, MaintenanceStep, MaintenanceWait,
-    Member, MemberId, Step, Wait,
+    Alarm, Call, Capability, Cluster, Commit, Comparison, Divergence, HashCheck, MaintenanceStep,
+    MaintenanceWait, Member, MemberId, Step, Wait,
 };
 use crate::plan::{Decision, membership};
-use crate::spec::Version;
 
-const HASH_KV: Version = Version::new(3, 3, 0);
 const PERIOD: Duration = Duration::from_hours(1);
 /// A comparison reads every member's whole database, which must not add to the trouble of one that flaps.
 const MIN_GAP: Duration = Duration::from_secs(30);
@@ -28,7 +26,7 @@ pub fn divergence(cluster: Cluster) -> Divergence {
 
 /// `None` if there is nothing to compare. Hashes of different minor versions need not be equal.
 pub fn hash_check(cluster: Cluster) -> Option<HashCheck> {
-    let oldest = cluster.view.oldest_version().filter(|oldest| *oldest >= HASH_KV)?;
+    let oldest = cluster.view.oldest_version().filter(|oldest| oldest.has(Capability::HashKv))?;
     let healthy = cluster.view.voters().filter(|voter| voter.is_healthy());
     let is_uniform =
         healthy.clone().flat_map(|voter| &voter.probe).all(|probe| probe.version.minor == oldest.minor);

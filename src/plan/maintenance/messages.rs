@@ -1,7 +1,7 @@
 //! What `status` and the log say of maintenance.
 
 use super::divergence;
-use crate::model::{Cluster, Condition, Divergence, MaintenanceWait, Purpose, SeenBackup, Wait};
+use crate::model::{Capability, Cluster, Condition, Divergence, MaintenanceWait, Purpose, SeenBackup, Wait};
 use crate::plan::Plan;
 
 /// What `status` puts first: an alarm, or why a member is silent.
@@ -24,7 +24,7 @@ pub fn warnings(cluster: Cluster, plan: &Plan) -> Vec<String> {
     };
     let waits = plan.maintenance.iter().flatten().filter_map(|decision| decision.as_ref().err());
     let waits = waits.filter(|wait| !is_queueing(wait) && cluster.view.alarm().is_none());
-    let waits = waits.map(|wait| format!("upkeep is held up: {}", wait.explained()));
+    let waits = waits.map(|wait| format!("maintenance is held up: {}", wait.explained()));
     let Divergence { outvoted, split } = divergence(cluster);
     let outvoted = outvoted.iter().filter_map(|id| cluster.view.member(*id)).map(|member| {
         let name = member.label();
@@ -38,8 +38,12 @@ pub fn warnings(cluster: Cluster, plan: &Plan) -> Vec<String> {
     let failed = cluster.own_member().zip(cluster.world.jobs.defrag.outcome()).and_then(|(own, outcome)| {
         Some(format!("the last defragmentation of {} failed: {}", own.label(), outcome.as_ref().err()?))
     });
-    let blind =
-        cluster.spec.defrag.as_ref().and(cluster.view.oldest_version()).filter(|oldest| oldest.minor < 4);
+    let blind = cluster
+        .spec
+        .defrag
+        .as_ref()
+        .and(cluster.view.oldest_version())
+        .filter(|oldest| !oldest.has(Capability::SizeInUse));
     let blind = blind.map(|version| {
         format!("defrag: has no effect, because etcd {version} does not tell its size in use\n  fix: run `etcd-warden defrag` now and then")
     });

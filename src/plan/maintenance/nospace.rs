@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use super::{compaction, defrag, disarm, quota, step};
 use crate::model::{
-    Alarm, Cluster, ClusterState, Commit, DefragRequest, Guard, Job, JoinStage, MaintenanceStep,
+    Alarm, Capability, Cluster, ClusterState, Commit, DefragRequest, Guard, Job, JoinStage, MaintenanceStep,
     MaintenanceWait, Member, MemberId, Probe, Purpose, Records, Role, Step, Task, Wait, World,
 };
-use crate::plan::{Decision, membership, quorum, version};
+use crate::plan::{Decision, membership, quorum};
 
 /// Longer than evidence stays fresh, so that whatever was decided before has begun or has lapsed.
 const SETTLE: Duration = Duration::from_secs(4);
@@ -123,11 +123,11 @@ fn conclude(cluster: Cluster) -> Result<Step, Wait> {
 
 /// Members that were not far behind the full ones. They are done the ordinary way, once there is a slot again.
 fn stragglers(cluster: Cluster) -> Vec<(MemberId, DefragRequest)> {
-    let needs_no_pause = healthy(cluster).count() > 2 && version::can_move_leader(cluster.view);
+    let needs_no_pause = healthy(cluster).count() > 2 && cluster.view.all_have(Capability::MoveLeader);
     let large = healthy(cluster).filter(|(voter, probe)| {
         let is_large = quota::of(cluster, voter).is_some_and(|quota| probe.db_size >= quota / 2);
         let is_kept = cluster.state.assignments.contains_key(&voter.id);
-        needs_no_pause && is_large && is_kept && !defrag::is_risky(probe.version)
+        needs_no_pause && is_large && is_kept && !probe.version.has_risky_defrag()
     });
     large.map(|(voter, _)| (voter.id, DefragRequest::Asked { allow_pause: false })).collect()
 }
@@ -233,7 +233,7 @@ fn disrupt(cluster: Cluster, member: &Member, step: Step) -> Result<Step, Wait> 
     }
     let leads = cluster.view.leader().ok_or(Wait::NoLeader)? == member.id;
     let hands_over =
-        leads && version::can_move_leader(cluster.view) && Guard::DefragmentOnlyFollowers.is_on();
+        leads && cluster.view.all_have(Capability::MoveLeader) && Guard::DefragmentOnlyFollowers.is_on();
     Ok(membership::hand_over(cluster, member.id).filter(|_| hands_over).map_or(step, Step::Call))
 }
 

@@ -2,9 +2,10 @@
 
 use super::keep;
 use crate::model::{
-    Cluster, ClusterView, Commit, Hold, Launch, Member, OwnMember, Purpose, Settings, Step, Wait, World,
+    Capability, Cluster, ClusterView, Commit, Hold, Launch, Member, OwnMember, Purpose, Settings, Step, Wait,
+    World,
 };
-use crate::plan::{Decision, membership, quorum, rollout, tls, version};
+use crate::plan::{Decision, membership, quorum, rollout, tls};
 
 pub fn when_due(world: &World, own: &OwnMember) -> Decision {
     let has_moved = !own.settings.site.suits_same_member(&world.node.site);
@@ -74,12 +75,12 @@ fn leads(cluster: Cluster, member: &Member) -> bool {
 fn must_give_up_leadership(cluster: Cluster, member: &Member) -> bool {
     cluster.state.is_leaving(member.id)
         && leads(cluster, member)
-        && !version::can_move_leader(cluster.view)
+        && !cluster.view.all_have(Capability::MoveLeader)
         && quorum::may_stop(cluster, member).is_ok()
 }
 
 fn stay_out_of_the_lead(cluster: Cluster, member: &Member) -> Decision {
-    let must_move = leads(cluster, member) && version::can_move_leader(cluster.view);
+    let must_move = leads(cluster, member) && cluster.view.all_have(Capability::MoveLeader);
     must_move.then(|| membership::hand_over(cluster, member.id)).flatten().map(|call| Ok(Step::Call(call)))
 }
 

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::{assign, call_as_owner, first_open, heal, leader};
 use crate::model::{
-    Call, Cause, Cluster, Condition, Divergence, Guard, MaintenanceWait, Member, Removal, Step, Task, Wait,
+    Call, Capability, Cause, Cluster, Condition, Divergence, Guard, MaintenanceWait, Member, Removal, Step,
+    Task, Wait,
 };
-use crate::plan::{maintenance, quorum, version};
+use crate::plan::{maintenance, quorum};
 
 /// Applying a removal waits for the links to that member to close, and one that went dead takes 5 s to.
 const LINKS_TIME_OUT: Duration = Duration::from_secs(6);
@@ -65,7 +66,7 @@ fn remove(cluster: Cluster, member: &Member, cause: Cause) -> Result<Step, Wait>
     }
     let leads = cluster.view.leader().ok_or(Wait::NoLeader)? == member.id;
     if leads && member.is_healthy() && Guard::HandOverFirst.is_on() {
-        if version::can_move_leader(cluster.view) {
+        if cluster.view.all_have(Capability::MoveLeader) {
             return leader::hand_over(cluster, member.id).map(Step::Call).ok_or(Wait::NoLeader);
         }
         // An older etcd hands over only as it shuts down, which is for its own warden to ask.

@@ -1,8 +1,8 @@
 //! Growing and shrinking. A member that must move gets its successor first, and is then the surplus.
 
 use super::{Proposal, first_open, placement, removal};
-use crate::model::{Cause, Cluster, Guard, Join, JoinStage, Member, Role, Task, Wait};
-use crate::plan::{quorum, rollout, version};
+use crate::model::{Capability, Cause, Cluster, Guard, Join, JoinStage, Member, Role, Task, Wait};
+use crate::plan::{quorum, rollout};
 
 /// Members that no warden owns count towards the size, but are never the surplus.
 pub fn is_short(cluster: Cluster) -> bool {
@@ -46,7 +46,7 @@ pub fn grow(cluster: Cluster) -> Proposal {
 }
 
 pub fn joining_role(cluster: Cluster) -> Role {
-    if version::has_learners(cluster.view) && Guard::JoinAsLearner.is_on() {
+    if cluster.view.all_have(Capability::Learners) && Guard::JoinAsLearner.is_on() {
         Role::Learner
     } else {
         Role::Voter

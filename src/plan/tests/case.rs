@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::model::*;
 use crate::plan::request::{Refusal, RequestDecision};
 use crate::plan::{member::keep_present, *};
 use crate::spec::{SelfHosted, Spec, Version};

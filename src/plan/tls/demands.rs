@@ -1,7 +1,7 @@
 //! What the members' own settings, in `pod.etcdEnv`, ask of certificates.
 
 use super::report_on;
-use crate::model::{Cluster, Leaf, Leaves, Member, Settings};
+use crate::model::{Capability, Cluster, Leaf, Leaves, Member, Settings};
 use crate::plan::rollout;
 use crate::spec::{Spec, Tls, Version};
 
@@ -32,22 +32,20 @@ pub struct Misfit {
 impl Demands {
     /// A version of etcd ignores a setting that it does not have yet. With none given, the newest is assumed.
     pub fn of(spec: &Spec, version: Option<Version>) -> Self {
-        let (env, (minor, patch)) =
-            (spec.etcd_env(), version.map_or((u32::MAX, 0), |it| (it.minor, it.patch)));
+        let (env, has) = (spec.etcd_env(), |capability| version.is_none_or(|it| it.has(capability)));
         let value = |name: &str, is_read: bool| env.get(name).filter(|it| is_read && !it.is_empty()).cloned();
         let list = |name, is_read| -> Vec<_> {
             value(name, is_read).iter().flat_map(|it| it.split(',')).map(String::from).collect()
         };
-        let has_tls13 = matches!((minor, patch), (4, 25..) | (5, 8..) | (6.., _))
-            && value("ETCD_TLS_MAX_VERSION", true).is_none_or(|it| it != "TLS1.2");
-        let has_suites = matches!((minor, patch), (2, 22..) | (3, 7..) | (4.., _));
+        let has_tls13 =
+            has(Capability::Tls13) && value("ETCD_TLS_MAX_VERSION", true).is_none_or(|it| it != "TLS1.2");
         Self {
-            peer_common_names: list(PEER_CN, minor >= 3),
-            peer_hosts: list(PEER_HOSTNAME, minor >= 4),
-            client_hosts: list(CLIENT_HOSTNAME, minor >= 4),
-            peer_crl: value("ETCD_PEER_CRL_FILE", minor >= 3),
-            client_crl: value("ETCD_CLIENT_CRL_FILE", minor >= 3),
-            suites: list(CIPHER_SUITES, has_suites && !has_tls13),
+            peer_common_names: list(PEER_CN, has(Capability::AllowedCommonName)),
+            peer_hosts: list(PEER_HOSTNAME, has(Capability::AllowedHostname)),
+            client_hosts: list(CLIENT_HOSTNAME, has(Capability::AllowedHostname)),
+            peer_crl: value("ETCD_PEER_CRL_FILE", has(Capability::RevocationLists)),
+            client_crl: value("ETCD_CLIENT_CRL_FILE", has(Capability::RevocationLists)),
+            suites: list(CIPHER_SUITES, has(Capability::CipherSuites) && !has_tls13),
         }
     }
 
@@ -116,6 +114,7 @@ pub fn suit_certificates(cluster: Cluster) -> Result<(), String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Thumbprint;
     use crate::spec::EnvVar;
 
     fn fault(env: &str, minor: u32, is_rsa: bool) -> Option<String> {

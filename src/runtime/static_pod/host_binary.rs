@@ -1,9 +1,10 @@
 //! A copy of this program in `STATE/bin`, for when there is no API server to start its pod.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+
+use crate::fs::{folder_of, publish, stage};
 
 const THIS_PROGRAM: &str = "/proc/self/exe";
 
@@ -20,18 +21,12 @@ pub fn leave(state_dir: &Path) {
 
 /// Streamed, because the pod has less memory than two copies would take.
 fn copy_to(copy: &Path) -> io::Result<()> {
-    let (dir, draft) = (copy.with_file_name(""), copy.with_file_name(".etcd-warden.new"));
     if is_this_program(copy).unwrap_or(false) {
         return Ok(());
     }
-    fs::create_dir_all(&dir)?;
-    let mut file = File::create(&draft)?;
-    io::copy(&mut File::open(THIS_PROGRAM)?, &mut file)?;
-    file.set_permissions(Permissions::from_mode(0o755))?;
-    file.sync_all()?;
-    drop(file);
-    fs::rename(draft, copy)?;
-    File::open(dir)?.sync_all()
+    fs::create_dir_all(folder_of(copy))?;
+    stage(copy, 0o755, |file| io::copy(&mut File::open(THIS_PROGRAM)?, file).map(drop))?;
+    publish(copy)
 }
 
 fn is_this_program(path: &Path) -> io::Result<bool> {

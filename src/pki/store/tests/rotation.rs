@@ -1,4 +1,5 @@
 use super::*;
+use crate::fs::staged;
 use crate::pki::Identity;
 use crate::pki::store::batch::Batch;
 
@@ -138,7 +139,7 @@ fn a_rotation_cut_short_at_any_file_is_finished_and_not_begun_again() {
         paths.iter().for_each(|path| batch.write(path.clone(), fs::read(next.path("").join(path)).unwrap()));
         batch.prepare(&root).unwrap();
         for path in paths[..renamed].iter().map(|path| root.join(path)) {
-            fs::rename(disk::staged(&path), path).unwrap();
+            fs::rename(staged(&path), path).unwrap();
         }
         assert_says(secrets.store().check(&[], Timestamp::now()), "was interrupted");
         assert!(rotate_ca(&secrets, &NewCa::default()).unwrap().finished_earlier_run);

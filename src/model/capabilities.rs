@@ -1,0 +1,75 @@
+//! What each version of etcd can do. The variables that each one reads are in `spec::env`.
+
+use crate::spec::Version;
+
+/// Something that only some of the supported versions of etcd have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Capability {
+    /// `--initial-election-tick-advance`.
+    ElectionTickFlag,
+    /// It reads its leaves anew for each handshake, also for a client that dials an IP address.
+    ReloadCertificates,
+    CipherSuites,
+    MoveLeader,
+    HashKv,
+    MetricsPort,
+    AllowedCommonName,
+    RevocationLists,
+    /// Without it, etcd takes the add of a learner for the add of a voter, and says nothing.
+    Learners,
+    PreVote,
+    AllowedHostname,
+    /// A member's status lists the alarms.
+    AlarmsInStatus,
+    /// A member's status has the size of its database that is in use.
+    SizeInUse,
+    /// `snapshot restore` logs that it has finished.
+    RestoreLogsSuccess,
+    Tls13,
+    /// `snapshot restore --bump-revision`.
+    BumpRevision,
+    PreVoteByDefault,
+}
+
+impl Capability {
+    /// The first patch that has it, for each minor version that gained it. Every later minor version has it.
+    fn since(self) -> &'static [(u32, u32)] {
+        match self {
+            Self::ElectionTickFlag => &[(1, 14), (2, 19), (3, 4)],
+            Self::ReloadCertificates => &[(2, 19), (3, 4)],
+            Self::CipherSuites => &[(2, 22), (3, 7)],
+            Self::MoveLeader | Self::HashKv | Self::MetricsPort => &[(3, 0)],
+            Self::AllowedCommonName | Self::RevocationLists => &[(3, 0)],
+            Self::Learners | Self::PreVote | Self::AllowedHostname => &[(4, 0)],
+            Self::AlarmsInStatus | Self::SizeInUse | Self::RestoreLogsSuccess => &[(4, 0)],
+            Self::Tls13 => &[(4, 25), (5, 8)],
+            Self::BumpRevision => &[(4, 27), (5, 10)],
+            Self::PreVoteByDefault => &[(5, 0)],
+        }
+    }
+}
+
+impl Version {
+    pub fn has(self, capability: Capability) -> bool {
+        let since = capability.since();
+        since.iter().all(|&(minor, _)| self.minor > minor)
+            || since.iter().any(|&(minor, patch)| self.minor == minor && self.patch >= patch)
+    }
+
+    /// Whether a crash during a defragmentation makes the member apply entries twice.
+    pub fn has_risky_defrag(self) -> bool {
+        self.minor == 5 && self.patch < 6
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_capability_that_was_backported_is_missing_from_the_first_patches_of_each_minor() {
+        let has = |(minor, patch)| Version::new(3, minor, patch).has(Capability::BumpRevision);
+        assert_eq!([(3, 30), (4, 26), (5, 9)].map(has), [false; 3]);
+        assert_eq!([(4, 27), (5, 10), (6, 0)].map(has), [true; 3]);
+    }
+}
