@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::control::Reply;
 use super::warden::Warden;
-use crate::backup::{Lineage, OneOff};
+use crate::backup::{BackupJob, Lineage};
 use crate::plan::{maintenance, request};
 use crate::spec::{Backup, SecretNames, Spec};
 
@@ -19,7 +19,7 @@ pub struct Briefing {
     /// This node's copy of the last good certificates.
     pub tls_dir: PathBuf,
     #[serde(rename = "errand")]
-    pub one_off: Option<OneOff>,
+    pub backup_job: Option<BackupJob>,
     #[serde(default)]
     pub spec: Option<Spec>,
     /// The warden's `PATH`, which under systemd is not the person's.
@@ -31,8 +31,9 @@ pub struct Briefing {
 
 impl Warden {
     /// Only an errand takes quorum.
-    pub fn brief(&self, with_one_off: bool) -> Reply {
-        let order = with_one_off.then(|| request::cluster(&self.world).and_then(maintenance::order_backup));
+    pub fn brief(&self, with_backup_job: bool) -> Reply {
+        let order =
+            with_backup_job.then(|| request::cluster(&self.world).and_then(maintenance::order_backup));
         match order.transpose() {
             Err(wait) => Reply::Blocked(wait.explained()),
             Ok(order) => Reply::Briefing(Box::new(Briefing {
@@ -42,7 +43,7 @@ impl Warden {
                 tls_dir: self.host.tls_dir.clone(),
                 spec: self.world.spec().cloned(),
                 path: std::env::var("PATH").ok(),
-                one_off: order.map(|order| self.one_off(order, false)),
+                backup_job: order.map(|order| self.backup_job(order, false)),
                 lineage: self.lineage(),
             })),
         }

@@ -69,7 +69,7 @@ pub enum Request {
     },
     Briefing {
         #[serde(rename = "withErrand")]
-        with_one_off: bool,
+        with_backup_job: bool,
     },
     /// Opens this gate of a CA rotation.
     Confirm(Stage),

@@ -9,7 +9,7 @@ use super::execute::Failure;
 use super::task::Task;
 use super::warden::Warden;
 use super::{JOURNAL, rollout, scheduled_backup};
-use crate::backup::{self, OneOff};
+use crate::backup::{self, BackupJob};
 use crate::etcd::{Client, DataDir};
 use crate::fs::unless_absent;
 use crate::model::{
@@ -105,11 +105,11 @@ impl Warden {
                     .spec()
                     .and_then(|spec| spec.backup.clone())
                     .context("the spec has no backup")?;
-                let (one_off, dialer) =
-                    (self.one_off(order.clone(), true), self.observer.pool.dialer().clone());
+                let (backup_job, dialer) =
+                    (self.backup_job(order.clone(), true), self.observer.pool.dialer().clone());
                 let (node, secrets_dir) = (self.options.node_name.clone(), self.options.secrets_dir.clone());
                 self.job_runner.backup.start(handle.wake_after(scheduled_backup::run(
-                    one_off,
+                    backup_job,
                     dialer,
                     spec,
                     secrets_dir,
@@ -121,9 +121,9 @@ impl Warden {
         Ok(())
     }
 
-    pub fn one_off(&self, order: BackupOrder, scheduled: bool) -> OneOff {
+    pub fn backup_job(&self, order: BackupOrder, scheduled: bool) -> BackupJob {
         let spools = vec![self.state.path().into(), self.host.data.0.clone()];
-        OneOff { order, routes: self.observation.routes.clone().into_iter().collect(), scheduled, spools }
+        BackupJob { order, routes: self.observation.routes.clone().into_iter().collect(), scheduled, spools }
     }
 
     pub async fn client_of(&self, member: MemberId) -> Result<Client, Failure> {

@@ -31,7 +31,7 @@ impl Warden {
                     self.certificates.expire();
                     (Reply::Done(done), true)
                 }
-                Request::Briefing { with_one_off } => (self.brief(with_one_off), false),
+                Request::Briefing { with_backup_job } => (self.brief(with_backup_job), false),
                 Request::Recovery(ask) => self.answer_for_recovery(ask).await,
                 request => match decide(&self.world, request, &mut done) {
                     Ok(Some(step)) => (self.take(&step, done).await, true),

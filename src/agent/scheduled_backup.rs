@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::JOURNAL;
-use crate::backup::{Access, BackupStore, OneOff, Progress, Taken};
+use crate::backup::{Access, BackupJob, BackupStore, Progress, Taken};
 use crate::block_on::block_on;
 use crate::etcd::Dialer;
 use crate::model::BackupRecord;
 use crate::spec::{Backup, Bytes, Location};
 
 pub async fn run(
-    one_off: OneOff,
+    backup_job: BackupJob,
     dialer: Dialer,
     spec: Backup,
     secrets_dir: PathBuf,
@@ -25,8 +25,8 @@ pub async fn run(
         require_lasting(&location)?;
         let backup_store = BackupStore::open(&location, &Access::from_spec(&spec.s3, &secrets_dir))?;
         block_on(async {
-            one_off.make_way(&backup_store).await?;
-            one_off.run(&dialer, &backup_store, &Progress::hidden()).await
+            backup_job.make_way(&backup_store).await?;
+            backup_job.run(&dialer, &backup_store, &Progress::hidden()).await
         })
     };
     let outcome = tokio::task::spawn_blocking(take).await.context("it crashed").flatten();

@@ -22,7 +22,7 @@ const TRIES: usize = 20;
 
 /// An order, with what it takes to carry it out away from the warden's loop.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct OneOff {
+pub struct BackupJob {
     pub order: BackupOrder,
     /// The members' client URLs.
     pub routes: BTreeMap<MemberId, String>,
@@ -60,7 +60,7 @@ async fn with_retries<T>(write: impl AsyncFn() -> Result<T>) -> Result<T> {
     }
 }
 
-impl OneOff {
+impl BackupJob {
     pub async fn run(
         &self,
         dialer: &Dialer,
@@ -232,7 +232,7 @@ mod tests {
     use crate::model::{ClusterId, Epoch};
     use crate::spec::Location;
 
-    fn one_off(after: u64, keep: Option<usize>, epoch: Epoch) -> OneOff {
+    fn backup_job(after: u64, keep: Option<usize>, epoch: Epoch) -> BackupJob {
         let (cluster, cluster_id) = ("etcd".into(), ClusterId(0xc1));
         let order = BackupOrder {
             cluster,
@@ -243,7 +243,7 @@ mod tests {
             after,
             keep,
         };
-        OneOff { order, routes: BTreeMap::new(), scheduled: true, spools: vec![] }
+        BackupJob { order, routes: BTreeMap::new(), scheduled: true, spools: vec![] }
     }
 
     /// The first epoch after a restore of cluster c0's data, on its own nodes or on others.
@@ -254,7 +254,7 @@ mod tests {
 
     #[test]
     fn a_new_epoch_numbers_above_the_old_one_even_in_an_empty_folder() {
-        let serial = |after, epoch| one_off(after, None, epoch).name_after(&[]).unwrap().serial;
+        let serial = |after, epoch| backup_job(after, None, epoch).name_after(&[]).unwrap().serial;
         assert!(serial(0, restored(true)) > serial(500_000, Epoch::default()));
         assert_eq!(serial(serial(0, restored(true)), restored(true)), serial(0, restored(true)) + 1);
     }
@@ -265,7 +265,7 @@ mod tests {
         let file = dir.path().join("last.db");
         let backup_store =
             BackupStore::open(&Location::Path(file.display().to_string()), &Access::from_env()).unwrap();
-        let make_way = async |after, epoch| one_off(after, None, epoch).make_way(&backup_store).await;
+        let make_way = async |after, epoch| backup_job(after, None, epoch).make_way(&backup_store).await;
         make_way(0, restored(false)).await.unwrap();
 
         std::fs::write(&file, example()).unwrap();
@@ -292,9 +292,9 @@ mod tests {
         files.iter().for_each(|file| std::fs::write(dir.path().join(file), "").unwrap());
         let location = Location::Path(format!("{}/", dir.path().display()));
         let before = BackupStore::open(&location, &Access::from_env()).unwrap().list().await.unwrap();
-        let one_off = |keep| one_off(2, keep, Epoch::default());
-        let pruned = |keep| one_off(keep).surplus(&before).map(|old| old.name.serial).collect::<Vec<_>>();
+        let backup_job = |keep| backup_job(2, keep, Epoch::default());
+        let pruned = |keep| backup_job(keep).surplus(&before).map(|old| old.name.serial).collect::<Vec<_>>();
         assert_eq!([None, Some(4), Some(3), Some(1)].map(pruned), [vec![], vec![], vec![1], vec![6, 5, 1]]);
-        assert_eq!(one_off(None).name_after(&before).unwrap().serial, 7);
+        assert_eq!(backup_job(None).name_after(&before).unwrap().serial, 7);
     }
 }

@@ -83,14 +83,14 @@ pub fn fetch(warden: Warden, source: &Location, path: &Path) -> Result<Verified>
 fn save(warden: Warden, dest: Option<Location>, output: Output) -> Result<()> {
     let (briefing, is_named) = (brief(warden, true)?, dest.is_some());
     let (backup_store, dialer) = (open(dest, Some(&briefing))?, dialer(&briefing)?);
-    let mut one_off = briefing.one_off.context("the warden named no member")?;
+    let mut backup_job = briefing.backup_job.context("the warden named no member")?;
     // This user may be unable to write where the warden can.
-    one_off.spools.push(backup::VAR_TMP.into());
+    backup_job.spools.push(backup::VAR_TMP.into());
     if !is_named {
-        block_on(one_off.make_way(&backup_store))?;
+        block_on(backup_job.make_way(&backup_store))?;
     }
     let taken =
-        block_on(one_off.run(&dialer, &backup_store, &Progress::shown("saving").catching_signals()?))?;
+        block_on(backup_job.run(&dialer, &backup_store, &Progress::shown("saving").catching_signals()?))?;
     let passed_over = taken.outvoted.iter().map(|name| {
         format!("the data of {name} differs from the majority's\n  fix: etcd-warden member replace {name}")
     });
@@ -106,8 +106,8 @@ fn save(warden: Warden, dest: Option<Location>, output: Output) -> Result<()> {
     })
 }
 
-fn brief(warden: Warden, with_one_off: bool) -> Result<Briefing> {
-    match warden.ask(&Request::Briefing { with_one_off }, PATIENCE)? {
+fn brief(warden: Warden, with_backup_job: bool) -> Result<Briefing> {
+    match warden.ask(&Request::Briefing { with_backup_job }, PATIENCE)? {
         Reply::Briefing(briefing) => Ok(*briefing),
         other => Err(unexpected(other)),
     }

@@ -87,7 +87,8 @@ fn consult(warden: Warden) -> Result<Told> {
     if status.is_outdated() && status.generation.is_some() {
         return Ok(Told::default());
     }
-    let Reply::Briefing(briefing) = warden.ask(&Request::Briefing { with_one_off: false }, Duration::ZERO)?
+    let Reply::Briefing(briefing) =
+        warden.ask(&Request::Briefing { with_backup_job: false }, Duration::ZERO)?
     else {
         return Ok(Told::default());
     };

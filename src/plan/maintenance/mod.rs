@@ -37,7 +37,7 @@ pub fn plan(world: &World) -> [Decision; 3] {
 
 /// Whether this node's member must not be restarted by choice. Under NOSPACE no slot can be taken or given
 /// back, so the members take turns without one, and nothing else may disrupt them.
-pub fn has_the_floor(world: &World) -> bool {
+pub fn blocks_restart(world: &World) -> bool {
     Cluster::current(world).is_some_and(|cluster| {
         let hold = cluster.own_member().and_then(|own| cluster.state.hold_on(own.id));
         hold.is_some_and(|hold| hold.purpose == Purpose::Defrag)

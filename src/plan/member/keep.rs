@@ -59,7 +59,7 @@ pub fn keep(world: &World, own: &OwnMember) -> Decision {
                 .or_else(|| learner_restart::restart(world, own).map(Ok))
                 .or_else(|| {
                     // Maintenance waits for a healthy member, which one that is shut out becomes only by its restart.
-                    let may_restart = !maintenance::has_the_floor(world) || tls::is_shut_out(world, own);
+                    let may_restart = !maintenance::blocks_restart(world) || tls::is_shut_out(world, own);
                     restart::when_due(world, own).filter(|_| may_restart)
                 })
         }
