@@ -1,3 +1,5 @@
+//! A parsed X.509 certificate.
+
 use std::fmt;
 use std::net::IpAddr;
 
@@ -26,6 +28,7 @@ pub(super) struct Certificate {
     pub names: Vec<Name>,
     /// The addresses and DNS names among them.
     pub hosts: Vec<String>,
+    /// The extended key usages that it allows.
     pub usages: Vec<Usage>,
     /// As a DER `SubjectPublicKeyInfo`.
     pub public_key: Vec<u8>,
@@ -35,6 +38,7 @@ pub(super) struct Certificate {
     pub path_length: Option<usize>,
     pub constraints: NameConstraints,
     pub policies: Policies,
+    /// The name or OID of a critical extension that Go does not understand.
     pub unknown_critical: Option<String>,
     /// Why etcd cannot read it, as a phrase that follows its name.
     pub syntax_fault: Option<String>,
@@ -73,7 +77,7 @@ impl Certificate {
             is_v3: x509.version() == X509Version::V3,
         };
         x509.iter_extensions().for_each(|extension| certificate.read(extension.parsed_extension()));
-        // A limit that cannot be read is not an absent one.
+        // Extended key usages that cannot be read allow nothing, whereas absent ones allow everything.
         certificate.usages.retain(|_| x509.extended_key_usage().is_ok());
         Ok(certificate)
     }
@@ -99,6 +103,7 @@ impl Certificate {
         }
     }
 
+    /// The facts about it that the planner needs.
     pub fn as_leaf(&self) -> Leaf {
         // An address that is written as a DNS name matches no connection.
         let counts = |name: &&Name| !matches!(name, Name::Dns(text) if text.parse::<IpAddr>().is_ok());
@@ -137,14 +142,15 @@ impl Certificate {
         }
     }
 
-    /// `None` if the algorithm is not supported.
+    /// Whether `ca` signed it. `None` if the algorithm is not supported.
     pub fn verify_signature(&self, ca: &Self) -> Option<bool> {
         let (_, x509) = x509_parser::parse_x509_certificate(&self.der).ok()?;
         let algorithm = Algorithm::of(&x509.signature_algorithm)?;
         ca.key.verifies(algorithm, x509.tbs_certificate.as_ref(), &x509.signature_value.data)
     }
 
-    /// Also with RSA and SHA-1, so that such a certificate is known as its CA's, and can be reissued.
+    /// Whether `ca` signed it, even with RSA and SHA-1.
+    /// Such a certificate must be recognised as its CA's, so that it can be reissued.
     pub fn is_signed_by(&self, ca: &Self) -> bool {
         self.verify_signature(ca).unwrap_or_else(|| {
             let parsed = [self, ca].map(|certificate| x509_parser::parse_x509_certificate(&certificate.der));
@@ -159,6 +165,7 @@ impl fmt::Debug for Certificate {
     }
 }
 
+/// Converts a certificate's date, saturating.
 /// X.509's "never expires", the last second of 9999, is just past the range of a `Timestamp`.
 fn timestamp(time: ASN1Time) -> Timestamp {
     Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX)

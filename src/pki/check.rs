@@ -1,4 +1,4 @@
-//! Finds, before a member depends on a set, whatever would fail its handshakes.
+//! Finds whatever would fail the handshakes of a `TlsSet`, before a member depends on it.
 
 use std::net::Ipv4Addr;
 
@@ -26,28 +26,29 @@ impl TlsSet {
     /// The checks that are the same on every node.
     pub(super) fn check_trust(&self, now: Timestamp) -> Result<(), PkiError> {
         let Self { peer, server, operator } = self;
-        // Each certificate is judged by the CA bundle at the other end of its connections.
-        for (holder, usage, judge) in [
+        // Each certificate is verified against the CA bundle at the other end of its connections.
+        for (holder, usage, other_end) in [
             (peer, Usage::Server, peer),
             (peer, Usage::Client, peer),
             (server, Usage::Server, operator),
             (operator, Usage::Client, server),
         ] {
-            holder.check_use(usage, judge, now)?;
+            holder.check_use(usage, other_end, now)?;
         }
         Ok(())
     }
 }
 
 impl Identity {
-    pub(super) fn check_use(&self, usage: Usage, judge: &Identity, now: Timestamp) -> Result<(), PkiError> {
-        let mut all = [&self.leaf].into_iter().chain(&self.intermediates).chain(&judge.cas);
+    /// Checks that `other_end`, going by its CA bundle, would accept this certificate for `usage`.
+    pub(super) fn check_use(&self, usage: Usage, other_end: &Identity, now: Timestamp) -> Result<(), PkiError> {
+        let mut all = [&self.leaf].into_iter().chain(&self.intermediates).chain(&other_end.cas);
         if let Some((unreadable, fault)) = all.find_map(|it| Some((it, it.syntax_fault.as_ref()?))) {
             let fix = "etcd cannot read such a certificate; reissue it, or take it out of the file";
-            return Err(self.blame(judge, unreadable, fault, fix));
+            return Err(self.blame(other_end, unreadable, fault, fix));
         }
-        x509::verify(&self.leaf, &self.intermediates, &judge.cas, usage, now).map_err(|why| match why {
-            Rejection::UnknownIssuer => self.unknown_issuer(judge),
+        x509::verify(&self.leaf, &self.intermediates, &other_end.cas, usage, now).map_err(|why| match why {
+            Rejection::UnknownIssuer => self.unknown_issuer(other_end),
             Rejection::OutOfDate(it, fault) => {
                 let fix = if now < it.not_before {
                     "correct the clock of this node or of the issuer, or wait until then"
@@ -56,32 +57,33 @@ impl Identity {
                 } else {
                     "check this node's clock, or renew the CA and reissue its certificates"
                 };
-                self.blame(judge, it, &fault, fix)
+                self.blame(other_end, it, &fault, fix)
             }
             Rejection::Unfit(it, fault) if *it == self.leaf => self.fault(fault, "reissue it"),
             Rejection::Unfit(it, fault) => {
-                self.blame(judge, it, &fault, "reissue that CA, or take the certificates from another")
+                self.blame(other_end, it, &fault, "reissue that CA, or take the certificates from another")
             }
         })
     }
 
-    fn blame(&self, judge: &Identity, culprit: &Certificate, fault: &str, fix: &str) -> PkiError {
+    /// The error about `culprit`, which names the file that holds it.
+    fn blame(&self, other_end: &Identity, culprit: &Certificate, fault: &str, fix: &str) -> PkiError {
         if *culprit == self.leaf {
             return self.fault(fault, fix);
         }
-        let file = if judge.cas.contains(culprit) { &judge.ca_file } else { &self.cert_file };
+        let file = if other_end.cas.contains(culprit) { &other_end.ca_file } else { &self.cert_file };
         PkiError::new(file, format!("holds the CA {}, which {fault}", culprit.subject), fix)
     }
 
-    fn unknown_issuer(&self, judge: &Identity) -> PkiError {
-        let (issuer, trusted) = (&self.leaf.issuer, list(judge.cas.iter().map(|ca| &ca.subject)));
-        let detail = if judge.cas.iter().any(|ca| ca.subject == *issuer) {
+    fn unknown_issuer(&self, other_end: &Identity) -> PkiError {
+        let (issuer, trusted) = (&self.leaf.issuer, list(other_end.cas.iter().map(|ca| &ca.subject)));
+        let detail = if other_end.cas.iter().any(|ca| ca.subject == *issuer) {
             format!("another CA with the name {issuer} signed it")
         } else {
             format!("its issuer is {issuer}; that file has {trusted}")
         };
         self.fault(
-            format!("is not signed by a CA in {} ({detail})", judge.ca_file),
+            format!("is not signed by a CA in {} ({detail})", other_end.ca_file),
             "reissue it from that CA, add its own CA there, or append the missing intermediate",
         )
     }

@@ -14,9 +14,10 @@ pub(super) const PUBLIC: u32 = 0o644;
 /// The most that a Kubernetes secret can hold.
 const MAX_BYTES: u64 = 1 << 20;
 
+/// The contents of a secret's files, by file name.
 pub type Files = BTreeMap<String, Vec<u8>>;
 
-/// Those of the named files that exist in `folder`.
+/// Reads those of the named files that exist in `folder`.
 pub(super) fn read_files<'a>(
     folder: &Path,
     names: impl IntoIterator<Item = &'a str>,
@@ -55,6 +56,7 @@ pub(super) fn lock(folder: &Path) -> Result<File, PkiError> {
     File::open(folder).and_then(|handle| handle.lock().map(|()| handle)).map_err(unwritable(folder))
 }
 
+/// Writes the new contents beside `target`, ready to be renamed over it.
 pub(super) fn stage(target: &Path, contents: &[u8], mode: u32) -> Result<(), PkiError> {
     let fill = |file: &mut File| {
         if let Ok(old) = fs::metadata(target) {

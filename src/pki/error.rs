@@ -1,3 +1,5 @@
+//! The error for certificates that cannot be used or made.
+
 use std::fmt::Display;
 
 use crate::spec::SpecError;

@@ -1,3 +1,5 @@
+//! The hosts that a certificate names, in normalised form.
+
 use std::collections::BTreeSet;
 
 use rustls::pki_types::ServerName;
@@ -9,15 +11,15 @@ use super::PkiError;
 pub(super) struct Hosts(BTreeSet<String>);
 
 impl Hosts {
-    /// An empty item, as a trailing comma makes, is passed over.
+    /// Parses and normalises the hosts. An empty item, as a trailing comma makes, is skipped.
     pub fn parse(hosts: &[impl AsRef<str>]) -> Result<Self, PkiError> {
         let given = hosts.iter().map(|host| host.as_ref().trim()).filter(|host| !host.is_empty());
-        given.map(normal).collect::<Result<_, _>>().map(Self)
+        given.map(normalise).collect::<Result<_, _>>().map(Self)
     }
 
     /// Adds a certificate's names, but for those that no handshake could match.
     pub fn extend<'a>(&mut self, hosts: impl IntoIterator<Item = &'a String>) {
-        self.0.extend(hosts.into_iter().filter_map(|host| normal(host).ok()));
+        self.0.extend(hosts.into_iter().filter_map(|host| normalise(host).ok()));
     }
 
     pub fn remove(&mut self, host: &str) -> bool {
@@ -36,7 +38,7 @@ pub(super) fn parse_host(host: &str) -> Result<ServerName<'_>, PkiError> {
     })
 }
 
-fn normal(host: &str) -> Result<String, PkiError> {
+fn normalise(host: &str) -> Result<String, PkiError> {
     let spell = |name: ServerName| name.to_str().trim_end_matches('.').to_ascii_lowercase();
     if let Some(Ok(domain @ ServerName::DnsName(_))) = host.strip_prefix("*.").map(parse_host) {
         return Ok(format!("*.{}", spell(domain)));

@@ -1,3 +1,5 @@
+//! One TLS identity, and the rustls configurations that use it.
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -74,7 +76,7 @@ impl Identity {
         self.leaf.renew_at()
     }
 
-    /// Presents the certificate and trusts the CA bundle. ALPN is the caller's to set.
+    /// A client that presents the certificate and trusts the CA bundle. ALPN is the caller's to set.
     pub fn client_config(&self) -> Result<ClientConfig, PkiError> {
         // The defaults include TLS 1.2, the newest that etcd speaks before 3.4.25 and 3.5.8.
         let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
@@ -85,7 +87,7 @@ impl Identity {
             .with_client_cert_resolver(self.resolver()))
     }
 
-    /// Lets a client in without a certificate, but not with one that the CA bundle does not vouch for.
+    /// A server that admits a client with no certificate, but not one whose certificate fails the CA bundle.
     pub fn server_config(&self) -> Result<ServerConfig, PkiError> {
         let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
         Ok(builder

@@ -1,4 +1,4 @@
-//! When the certificates that a set depends on run out.
+//! When the certificates that a `TlsSet` depends on expire.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -8,13 +8,15 @@ use super::{Identity, TlsSet};
 
 const LONGEST_NOTICE: SignedDuration = SignedDuration::from_hours(90 * 24);
 
+/// When one certificate expires, and when to start warning of it.
 pub struct Lifetime {
     /// `peer`, `server` or `client`; with `-ca` for whichever of its issuers runs out first.
     pub name: String,
     pub subject: String,
     pub serial: String,
     pub not_after: Timestamp,
-    /// For the last quarter of its life, by when a renewal at two thirds is overdue.
+    /// When warnings begin: for the last quarter of its life, and at most `LONGEST_NOTICE` before the end.
+    /// By then a renewal at two thirds is overdue.
     pub warn_from: Timestamp,
 }
 
@@ -36,20 +38,20 @@ impl Lifetime {
 impl TlsSet {
     pub fn lifetimes(&self) -> Vec<Lifetime> {
         let Self { peer, server, operator } = self;
-        let judged = [("peer", peer, peer), ("server", server, operator), ("client", operator, server)];
-        let leaves = judged.iter().map(|(name, holder, _)| Lifetime::of((*name).into(), &holder.leaf));
-        let issuers = judged.iter().filter_map(|(name, holder, judge)| {
-            Some(Lifetime::of(format!("{name}-ca"), weakest_issuer(holder, judge)?))
+        let roles = [("peer", peer, peer), ("server", server, operator), ("client", operator, server)];
+        let leaves = roles.iter().map(|(name, holder, _)| Lifetime::of((*name).into(), &holder.leaf));
+        let issuers = roles.iter().filter_map(|(name, holder, other_end)| {
+            Some(Lifetime::of(format!("{name}-ca"), weakest_issuer(holder, other_end)?))
         });
         leaves.chain(issuers).collect()
     }
 }
 
-/// A handshake needs only one path to a trusted CA, and all of that path. So this is the first to expire
-/// on the path that lasts longest.
-fn weakest_issuer<'a>(holder: &'a Identity, judge: &'a Identity) -> Option<&'a Certificate> {
+/// The issuer that expires first on the longest-lasting path to a CA that `other_end` trusts.
+/// A handshake needs only one such path, but all of that path.
+fn weakest_issuer<'a>(holder: &'a Identity, other_end: &'a Identity) -> Option<&'a Certificate> {
     let chain = holder.chain();
-    let paths = judge.cas.iter().filter_map(|ca| {
+    let paths = other_end.cas.iter().filter_map(|ca| {
         let length = chain.iter().position(|link| has_issued_any(ca, &[link]))?;
         chain.iter().skip(1).take(length).copied().chain([ca]).min_by_key(|issuer| issuer.not_after)
     });

@@ -10,7 +10,7 @@ use rustls::{SignatureAlgorithm, SignatureScheme};
 
 use super::x509::Hash;
 
-/// TLS 1.3 always offers the first. The oldest versions of etcd offer only the others.
+/// The schemes to sign with. TLS 1.3 always offers the first; the oldest etcd versions offer only the others.
 const SCHEMES: [(SignatureScheme, Hash); 3] = [
     (SignatureScheme::ECDSA_NISTP521_SHA512, Hash::Sha512),
     (SignatureScheme::ECDSA_NISTP384_SHA384, Hash::Sha384),
@@ -20,6 +20,7 @@ const SCHEMES: [(SignatureScheme, Hash); 3] = [
 #[derive(Debug)]
 pub(super) struct Key(ecdsa::SigningKey);
 
+/// A key, with the scheme that was chosen for a signature.
 #[derive(Debug)]
 struct KeyInUse(ecdsa::SigningKey, SignatureScheme, Hash);
 
@@ -61,7 +62,8 @@ pub(super) fn verifies(point: &[u8], hash: Hash, message: &[u8], signature: &[u8
     parsed.is_some_and(|(key, signature)| key.verify_prehash(&prehash(hash, message), &signature).is_ok())
 }
 
-/// The library takes no digest that is under half the size of the curve. Zeros in front leave its value alone.
+/// Hashes `message`, and pads the digest with leading zeros, which leave its value alone.
+/// The library takes no digest that is under half the size of the curve.
 fn prehash(hash: Hash, message: &[u8]) -> Vec<u8> {
     let algorithm = match hash {
         Hash::Sha256 => &SHA256,

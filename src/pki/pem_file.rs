@@ -1,4 +1,4 @@
-//! PEM as people and their tools write it.
+//! Reads and writes PEM, and tolerates the untidy files that people and their tools make.
 
 use std::sync::Arc;
 
@@ -63,6 +63,7 @@ impl PemFile<'_> {
         Ok(PrivateKey { pem, signer })
     }
 
+    /// The error for a key file that does not match its certificate file.
     pub fn is_not_the_key_of(&self, certificate: &PemFile) -> PkiError {
         self.error(
             format!("is not the key of {}", certificate.name),
@@ -74,6 +75,7 @@ impl PemFile<'_> {
         PkiError::new(&self.name, fault, fix)
     }
 
+    /// The file as ASCII, in trimmed lines that are not empty.
     /// PEM is ASCII, so dropping all else removes byte order marks and no-break spaces, and undoes UTF-16.
     fn text(&self) -> String {
         let ascii: String =

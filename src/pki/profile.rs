@@ -10,12 +10,13 @@ use super::certificate::Certificate;
 use super::role::{Role, Usage};
 use super::x509::Name;
 
+/// The contents of `pki/profiles.json`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Profiles {
     #[serde(with = "humantime_serde")]
     pub validity: Duration,
-    /// Lets a node whose clock is behind accept a new certificate.
+    /// How long before its issue a certificate is valid, so that a node whose clock is behind accepts it.
     #[serde(with = "humantime_serde")]
     pub backdate: Duration,
     pub loopback: Vec<String>,
@@ -34,22 +35,25 @@ pub(super) struct CaProfile {
     pub validity: Duration,
 }
 
+/// The subject, usages and names of one kind of leaf certificate.
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct Profile {
     pub common_name: String,
     pub usages: Vec<Usage>,
+    /// Whether the certificate names the nodes' hosts.
     pub names_hosts: bool,
-    /// In DER. It takes the place of the common name.
+    /// A whole subject, in DER, which takes the place of the common name.
     #[serde(skip)]
     pub subject: Option<Vec<u8>>,
-    /// Beside the hosts, if it names those.
+    /// More subject alternative names, besides any hosts.
     #[serde(skip)]
     pub names: Vec<Name>,
 }
 
 impl Profile {
-    /// etcd knows its users and its allowed peers by these names, so a renewal keeps them.
+    /// This profile with the subject and the names of `old`.
+    /// etcd knows its users and its allowed peers by those, so a renewal keeps them.
     pub fn renewing(&self, old: Option<&Certificate>) -> Self {
         let Some(old) = old else { return self.clone() };
         let names = old.names.iter().filter(|name| !self.names_hosts || name.host().is_none());

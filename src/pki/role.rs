@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::spec::SecretNames;
 
+/// What an identity is for: traffic between members, the client port, or the warden as a client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
     Peer,
@@ -11,6 +12,7 @@ pub(super) enum Role {
     Operator,
 }
 
+/// An extended key usage: the end of a connection at which a certificate may be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
 pub(super) enum Usage {
     #[serde(rename = "serverAuth")]

@@ -1,3 +1,5 @@
+//! A node's three TLS identities, and reading them from secrets.
+
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -28,7 +30,7 @@ impl TlsSet {
         })
     }
 
-    /// `fetch` gives the files of the secret with the given name.
+    /// Reads the three secrets. `fetch` gives the files of the secret with the given name.
     pub fn from_secrets(
         names: &SecretNames,
         fetch: impl Fn(&str) -> Result<BTreeMap<String, Vec<u8>>, PkiError>,
@@ -82,7 +84,7 @@ impl TlsSet {
 }
 
 impl Identity {
-    /// From a certificate, a key and a CA bundle of any names.
+    /// Reads a certificate, a key and a CA bundle from files of any names.
     pub fn from_files(paths: [&Path; 3]) -> Result<Self, PkiError> {
         let [cert, key, ca] = paths.map(|path| {
             let fix = "make it a PEM file that this user can read";

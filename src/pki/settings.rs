@@ -1,4 +1,4 @@
-//! A set, held against what the members' own settings ask of certificates.
+//! Checks a `TlsSet` against what `pod.etcdEnv` requires of certificates, including revocation lists.
 
 use std::path::Path;
 
@@ -23,7 +23,7 @@ impl TlsSet {
     }
 }
 
-/// etcd reads the list at each handshake, and refuses everybody if it cannot.
+/// A certificate revocation list. etcd reads it at each handshake, and refuses everybody if it cannot.
 pub struct RevocationList {
     file: String,
     serials: Vec<Vec<u8>>,
@@ -46,6 +46,7 @@ impl RevocationList {
         Ok(Self { file: path.display().to_string(), serials, is_v2_in_der })
     }
 
+    /// Fails if the identity's leaf or one of its intermediates is revoked.
     /// etcd goes by the serial alone, whoever issued it, and looks at every certificate that is sent.
     pub fn check(&self, identity: &Identity) -> Result<(), PkiError> {
         let mut sent = [&identity.leaf].into_iter().chain(&identity.intermediates);

@@ -1,4 +1,4 @@
-//! Signing with a peer key, which tells a warden's word from that of any other client of etcd.
+//! Signing with a peer key, which tells a warden's records from those of any other client of etcd.
 
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
@@ -14,10 +14,10 @@ use crate::store::Signer;
 
 const TAG: &str = "SIGNATURE";
 const LONGEST_CHAIN: usize = 8;
-/// Every look reads the same few records, so each is verified once.
+/// The size of the cache of verified signatures. Every observation reads the same few records again.
 const MAX_REMEMBERED: usize = 1024;
 
-/// Signs as this node, and believes any holder of a peer certificate.
+/// Signs with this node's peer key, and accepts the signature of any holder of a peer certificate.
 pub struct PeerKey {
     identity: Identity,
     cas: Vec<Certificate>,
@@ -25,12 +25,14 @@ pub struct PeerKey {
 }
 
 impl PeerKey {
-    /// The `offered` CAs count too, since another node may be a step ahead in a change of CA.
+    /// Signs with `set`, and trusts the peer CAs of both sets.
+    /// The `offered` ones count because another node may be a step ahead in a change of CA.
     pub fn new(set: &TlsSet, offered: Option<&TlsSet>) -> Self {
         let cas = [set].into_iter().chain(offered).flat_map(|set| set.peer.cas.clone()).collect();
         Self { identity: set.peer.clone(), cas, verified: Mutex::default() }
     }
 
+    /// Whether `leaf` is a peer certificate from a trusted CA.
     /// Dates do not count: a record outlives the certificate that it was signed with.
     fn is_peer(&self, leaf: &Certificate, intermediates: &[Certificate]) -> bool {
         // One CA often issues both kinds, and a client's certificate does not serve a host.
@@ -55,13 +57,13 @@ impl PeerKey {
 }
 
 impl Signer for PeerKey {
-    /// The certificates and then the signature, in PEM.
+    /// Returns the certificates and then the signature, in PEM.
     fn sign(&self, message: &[u8]) -> Result<String, String> {
         let Identity { cert_file, ca_file, signer, .. } = &self.identity;
         let bytes = signer.key.choose_scheme(&schemes()).and_then(|signer| signer.sign(message).ok());
         let block = pem::Pem::new(TAG, bytes.ok_or_else(|| format!("the key of {cert_file} cannot sign"))?);
         let signature = format!("{}{}", self.identity.cert_pem(), pem::encode(&block));
-        // No warden would believe it, so it must not take the place of a record that they do believe.
+        // A record with a signature that no warden accepts must not replace one that they do accept.
         self.verify(message, &signature).then_some(signature).ok_or_else(|| {
             format!("{cert_file} is no peer certificate: it takes serverAuth, a host, and a CA of {ca_file}")
         })

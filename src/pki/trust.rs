@@ -1,4 +1,4 @@
-//! A set taken apart into leaves and CAs, so that a change of CA can put them together in stages.
+//! Takes a `TlsSet` apart into leaves and CAs, so that a change of CA can combine them in stages.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -37,19 +37,21 @@ impl KnownCas {
         self.0.keys().copied().collect()
     }
 
-    /// `None` if one of them is not at hand.
+    /// The `wanted` CAs as a PEM bundle. `None` if one of them is not known.
     pub fn pem<'a>(&self, wanted: impl IntoIterator<Item = &'a Thumbprint>) -> Option<String> {
         let cas: Option<Vec<_>> = wanted.into_iter().map(|ca| self.0.get(ca).cloned()).collect();
         Some(encode_certificates(&cas?))
     }
 
+    /// The known CAs that the certificate of `holder` chains to.
     fn vouching_for(&self, holder: &Identity) -> BTreeSet<Thumbprint> {
         let chain = holder.chain();
         self.0.iter().filter(|(_, ca)| has_issued_any(ca, &chain)).map(|(ca, _)| *ca).collect()
     }
 }
 
-/// By name and signature, whatever the dates. A certificate that is trusted itself needs no issuer.
+/// Whether `ca` issued a certificate of `chain`, by name and signature, whatever the dates.
+/// It also counts if `ca` is in the chain: a certificate that is trusted itself needs no issuer.
 pub(super) fn has_issued_any(ca: &Certificate, chain: &[&Certificate]) -> bool {
     chain.iter().any(|issued| *issued == ca || (issued.issuer == ca.subject && issued.is_signed_by(ca)))
 }
@@ -59,6 +61,7 @@ impl TlsSet {
         [&self.peer, &self.server, &self.operator]
     }
 
+    /// One thumbprint for the certificates of all three identities.
     pub fn leaves(&self) -> Thumbprint {
         thumbprint(self.identities().map(Identity::cert_pem).concat().as_bytes())
     }
@@ -68,7 +71,8 @@ impl TlsSet {
         Leaves { peer, server, client }
     }
 
-    /// The leaves of `old` that this set replaces. One that only names other hosts still does for its node.
+    /// The leaves of `old` that this set replaces.
+    /// One with the same key and other hosts is not among them, since it is still good for its own node.
     pub fn supersedes(&self, old: &Self) -> Vec<Thumbprint> {
         let pairs =
             self.identities().into_iter().zip(old.identities()).map(|(new, old)| (&new.leaf, &old.leaf));
@@ -77,6 +81,7 @@ impl TlsSet {
         replaced.map(|(_, old)| thumbprint(&old.der)).collect()
     }
 
+    /// The set as thumbprints, for the planner: its leaves, their issuers, and the CAs that it trusts.
     pub fn credentials(&self, known: &KnownCas) -> Credentials {
         let trust = Trust::new(self.identities().map(Identity::trusted));
         let issuers =
@@ -135,7 +140,7 @@ impl Identity {
 }
 
 impl Authority {
-    /// The leaves of `set` with this CA's bundle, unless it is time to issue others.
+    /// The leaves of `set` with this CA's bundle. `None` if it is time to issue new ones.
     pub fn still_issues(&self, set: &TlsSet, now: Timestamp) -> Option<TlsSet> {
         if set.identities().into_iter().any(|identity| self.should_renew(identity, now)) {
             return None;

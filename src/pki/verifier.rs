@@ -1,4 +1,4 @@
-//! The wardens' own handshakes take what etcd takes.
+//! Certificate verification for the wardens' own handshakes, which accepts what etcd accepts.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use super::certificate::Certificate;
 use super::role::Usage;
 use super::x509::{self, Algorithm, Hash, KeyKind, Rejection};
 
-/// In order of preference, each with the one kind of key that TLS 1.3 allows it for.
+/// The signature schemes in order of preference, each with the one kind of key that TLS 1.3 allows it for.
 const SCHEMES: [(SignatureScheme, Algorithm, Option<KeyKind>); 10] = [
     (SignatureScheme::ECDSA_NISTP384_SHA384, Algorithm::Ecdsa(Hash::Sha384), Some(KeyKind::P384)),
     (SignatureScheme::ECDSA_NISTP256_SHA256, Algorithm::Ecdsa(Hash::Sha256), Some(KeyKind::P256)),
@@ -30,6 +30,7 @@ const SCHEMES: [(SignatureScheme, Algorithm, Option<KeyKind>); 10] = [
     (SignatureScheme::RSA_PKCS1_SHA256, Algorithm::RsaPkcs1(Hash::Sha256), None),
 ];
 
+/// A rustls verifier of servers and clients that follows Go's rules.
 #[derive(Debug)]
 pub(super) struct Verifier {
     trusted: Vec<Certificate>,
@@ -42,7 +43,7 @@ impl Verifier {
         Arc::new(Self { trusted: trusted.to_vec(), subjects })
     }
 
-    /// Returns the leaf.
+    /// Verifies a chain for `usage`, and returns its parsed leaf.
     pub fn verify(
         &self,
         leaf: &CertificateDer,

@@ -8,9 +8,11 @@ use super::names::check_secret_name;
 use super::{SecretNames, Span, Spec, Tls, Version, endpoint, env};
 
 const MAX_SIZE: usize = 9;
-/// As JSON. Each member's registration repeats most of it, and every warden reads them all on every look.
+/// The largest spec, as JSON.
+/// Each member's registration repeats most of it, and every warden reads them all at every observation.
 const MAX_BYTES: usize = 64 << 10;
 
+/// The range of `healing.replaceAfter`.
 /// The upper bound is as good as never, and keeps a deadline from overflowing a clock.
 const REPLACE_AFTER: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_hours(100 * 366 * 24);
 
@@ -20,14 +22,15 @@ impl Spec {
         self.check_on(None).map(|()| self.warnings())
     }
 
-    /// If the spec names no version, its settings are held against the one that is running.
+    /// Checks the whole spec, including its length and `pod.etcdEnv`.
+    /// If the spec names no version, the settings are checked against the `running` one.
     pub fn check_on(&self, running: Option<Version>) -> Result<(), SpecError> {
         self.check_form()?;
         self.check_length()?;
         env::check(&self.pod.etcd_env, self.version.map(|it| it.minor()).or(running.map(|it| it.minor)))
     }
 
-    /// The spec less whatever must not reach a member of that version.
+    /// A copy without the values that must not reach a member of that version.
     pub fn without_refused(&self, version: Version) -> Self {
         let mut spec = self.clone();
         spec.repository.take_if(|repository| check_repository(repository).is_err());
@@ -54,7 +57,7 @@ impl Spec {
         }
     }
 
-    /// The rules that every release has had, and so any cluster's spec meets.
+    /// Checks only the rules that every release has had, which any running cluster's spec therefore meets.
     pub fn check_form(&self) -> Result<(), SpecError> {
         check_size(self.size).map_err(|e| e.at("size"))?;
         if let Some(version) = self.version {

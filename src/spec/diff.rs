@@ -1,3 +1,5 @@
+//! The differences between two specs, field by field.
+
 use std::collections::BTreeSet;
 use std::fmt;
 
@@ -72,7 +74,7 @@ pub(super) fn may_hold_secrets(field: &str) -> bool {
 }
 
 impl Change {
-    /// As it is displayed, but with no value that may be a secret.
+    /// The change as it is displayed, but with no value that may be a secret.
     pub fn redacted(&self) -> String {
         if !may_hold_secrets(&self.field) {
             return self.to_string();
@@ -85,6 +87,7 @@ impl Change {
     }
 }
 
+/// The spec as JSON.
 /// Always `Some`: serialization fails only on a map whose keys are not strings, and a spec has none.
 pub(super) fn to_json(spec: &Spec) -> Option<Value> {
     serde_json::to_value(spec).ok()

@@ -1,3 +1,5 @@
+//! Validation of the boot member's client URL.
+
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use super::error::{SpecError, malformed};

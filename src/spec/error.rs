@@ -1,3 +1,5 @@
+//! The error for a refused spec, and helpers that word it.
+
 use std::fmt;
 
 /// Why a spec is refused: where, the cause and the fix.
@@ -27,7 +29,7 @@ impl SpecError {
         Self { origin: Some(origin.to_owned()), ..self }
     }
 
-    /// For a spec that came from no file.
+    /// Drops the file and the line, for a spec that came from no file.
     pub(super) fn without_origin(self) -> Self {
         Self { origin: None, line: None, ..self }
     }
@@ -40,7 +42,7 @@ impl SpecError {
         self.cause
     }
 
-    /// For command-line arguments, which have no file or field.
+    /// The cause and the fix on one line, for command-line arguments, which have no file or field.
     pub(super) fn into_one_line(self) -> String {
         format!("{}; {}", self.cause, self.fix)
     }

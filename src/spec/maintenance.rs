@@ -1,4 +1,4 @@
-//! `backup`, `defrag` and the quota.
+//! The spec's `backup` and `defrag` sections, and the quota.
 
 use std::fmt;
 use std::str::FromStr;
@@ -64,7 +64,7 @@ pub enum Location {
     S3 { bucket: String, key: String },
 }
 
-/// A size, as people read it.
+/// A size in bytes, displayed in kB, MB or GB.
 pub struct Bytes(pub u64);
 
 impl Backup {
@@ -72,16 +72,17 @@ impl Backup {
         Duration::from_secs(self.backup_interval_in_second.unwrap_or(3600))
     }
 
-    /// Beyond a second interval, for a backup that is slow.
+    /// The age at which the newest backup is overdue: two intervals, and a margin for a slow backup.
     pub fn overdue_after(&self) -> Duration {
         self.interval().saturating_mul(2).saturating_add(Duration::from_mins(10))
     }
 
-    /// `None` keeps them all.
+    /// How many backups to keep. `None` keeps them all.
     pub fn kept(&self) -> Option<usize> {
-        Some(self.max_backups.unwrap_or(5)).filter(|most| *most > 0)
+        Some(self.max_backups.unwrap_or(5)).filter(|max| *max > 0)
     }
 
+    /// The destination, with a final slash unless it ends in `.db`.
     /// A folder whose name has a dot must not be taken for one file, which each backup would replace.
     pub fn location(&self) -> Result<Location, SpecError> {
         let slash = if self.is_one_file() || self.destination.ends_with('/') { "" } else { "/" };
@@ -112,7 +113,7 @@ impl Backup {
         if !(1..=YEAR_IN_SECONDS).contains(&self.interval().as_secs()) {
             return refuse("backupIntervalInSecond", "is out of range", "choose from 1 second to a year");
         }
-        if self.is_one_file() && self.max_backups.is_some_and(|most| most != 1) {
+        if self.is_one_file() && self.max_backups.is_some_and(|max| max != 1) {
             return refuse("maxBackups", "cannot be met, since the destination is one file", "name a folder");
         }
         if let Some(name) = &self.s3.aws_secret {
@@ -126,6 +127,7 @@ impl Backup {
 }
 
 impl Defrag {
+    /// Whether the unused part of a database reaches both thresholds.
     pub fn is_passed(&self, size: u64, in_use: u64) -> bool {
         let unused = size.saturating_sub(in_use);
         unused >= u64::from(self.threshold_mb.unwrap_or(100)) * 1_000_000
@@ -145,7 +147,7 @@ impl Defrag {
 }
 
 impl Pod {
-    /// The inverse of [`super::Spec::quota`].
+    /// A copy with the quota set in `etcdEnv`. The inverse of [`super::Spec::quota`].
     pub fn with_quota(&self, bytes: u64) -> Self {
         let value = i64::try_from(bytes).unwrap_or(-1).to_string();
         let (mut pod, quota) = (self.clone(), EnvVar { name: "ETCD_QUOTA_BACKEND_BYTES".into(), value });
@@ -157,7 +159,7 @@ impl Pod {
     }
 }
 
-/// Returns it in the form that requests are made from.
+/// Checks the URL of an S3 server, and returns it normalised, as the base for requests.
 pub fn check_s3_endpoint(text: &str) -> Result<String, SpecError> {
     let fix = "write one such as https://s3.example.com:9000";
     match Url::parse(text) {
@@ -179,10 +181,10 @@ impl Location {
             _ if text.is_empty() || text.contains(char::is_control) || text.contains("${") => Err(bad()),
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case("s3") => {
                 let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
-                let has_odd_step = key.split_terminator('/').any(|step| matches!(step, "" | "." | ".."));
+                let has_bad_segment = key.split_terminator('/').any(|part| matches!(part, "" | "." | ".."));
                 if !bucket.starts_with(|c: char| c.is_ascii_alphanumeric())
                     || !is_plain(bucket)
-                    || has_odd_step
+                    || has_bad_segment
                 {
                     return Err(bad());
                 }

@@ -7,6 +7,7 @@ use super::diff::{entry, keys_of, may_hold_secrets, show, to_json};
 use super::error::child_path;
 use super::{Spec, SpecError};
 
+/// The live spec with an edit applied, and the parts of the edit that could not be.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Merged {
     pub spec: Spec,

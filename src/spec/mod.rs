@@ -1,6 +1,6 @@
 //! The `EtcdCluster` spec: its types, the reader, validation and the placement rules.
 //!
-//! A spec arrives in two ways. One that a person wrote goes through [`read_file`], which forgives any
+//! A spec arrives in two ways. One that a person wrote goes through [`read_file`], which accepts any
 //! notation but no misspelling. A stored one goes through `Deserialize`, which skips unknown fields
 //! because a neighbouring release may have written it. The store puts them back when it rewrites the spec.
 

@@ -2,7 +2,7 @@
 
 use super::error::{SpecError, malformed};
 
-/// Leaves room for the `-0000` of a member's name in a DNS label.
+/// The longest cluster name. It leaves room for the `-0000` of a member's name in a DNS label.
 const MAX_CLUSTER_NAME: usize = 58;
 const MAX_LABEL: usize = 63;
 const MAX_SUBDOMAIN: usize = 253;
@@ -59,7 +59,7 @@ pub(super) fn check_cluster_name(name: &str) -> Result<(), SpecError> {
     Err(malformed(name, "a valid cluster name", &fix))
 }
 
-/// A secret's name becomes a folder's name, so this also keeps it inside the secrets directory.
+/// Checks a secret's name. It becomes a folder's name, so this also keeps it inside the secrets directory.
 pub(super) fn check_secret_name(name: &str) -> Result<(), SpecError> {
     if is_subdomain(name) {
         return Ok(());

@@ -59,8 +59,8 @@ mod tests {
     use super::*;
     use crate::spec::{parse_label, read_bytes};
 
-    /// Judges the node `n1` against the given fields of `pod`.
-    fn judge(pod: &str, labels: &[&str], taints: &[&str]) -> Option<String> {
+    /// Why the node `n1` does not fit the given fields of `pod`, if it does not.
+    fn unfit(pod: &str, labels: &[&str], taints: &[&str]) -> Option<String> {
         let reading = read_bytes(format!("{{size: 1, pod: {{{pod}}}}}").as_bytes(), "test").unwrap();
         let labels = labels.iter().map(|label| parse_label(label).unwrap()).collect();
         let taints: Vec<Taint> = taints.iter().map(|taint| taint.parse().unwrap()).collect();
@@ -76,9 +76,9 @@ mod tests {
     #[test]
     fn a_selector_needs_the_key_and_the_value() {
         let pod = "nodeSelector: {master: ''}";
-        assert_eq!(judge(pod, &["master", "zone=a"], &[]), None);
-        assert_eq!(judge(pod, &[], &[]).unwrap(), "lacks the label master");
-        assert_eq!(judge(pod, &["master=true"], &[]).unwrap(), r#"has the label master="true", not """#);
+        assert_eq!(unfit(pod, &["master", "zone=a"], &[]), None);
+        assert_eq!(unfit(pod, &[], &[]).unwrap(), "lacks the label master");
+        assert_eq!(unfit(pod, &["master=true"], &[]).unwrap(), r#"has the label master="true", not """#);
     }
 
     #[test]
@@ -94,7 +94,7 @@ mod tests {
             ("Lt, values: [10]", [true, false, false]),
         ] {
             let pod = affinity(&format!("{{matchExpressions: [{{key: disks, operator: {rule}}}]}}"));
-            let fits = ["disks=2", "disks=many", "other"].map(|label| judge(&pod, &[label], &[]).is_none());
+            let fits = ["disks=2", "disks=many", "other"].map(|label| unfit(&pod, &[label], &[]).is_none());
             assert_eq!(fits, expected, "{rule}");
         }
     }
@@ -105,12 +105,12 @@ mod tests {
             "{matchExpressions: [{key: a, operator: Exists}, {key: b, operator: Exists}]},
              {matchFields: [{key: metadata.name, operator: NotIn, values: [n1]}]}",
         );
-        assert_eq!(judge(&pod, &["a", "b"], &[]), None);
+        assert_eq!(unfit(&pod, &["a", "b"], &[]), None);
         assert_eq!(
-            judge(&pod, &["a"], &[]).unwrap(),
+            unfit(&pod, &["a"], &[]).unwrap(),
             "does not meet the node affinity (b Exists, or metadata.name NotIn [n1])"
         );
-        assert!(judge(&affinity("{}"), &[], &[]).is_some());
+        assert!(unfit(&affinity("{}"), &[], &[]).is_some());
     }
 
     #[test]
@@ -125,8 +125,8 @@ mod tests {
             ("{key: a, value: b, effect: NoSchedule}", "a=b:NoSchedule", true),
             ("{key: a, value: b, effect: NoSchedule}", "a=b:NoExecute", false),
         ] {
-            let verdict = judge(&format!("tolerations: [{toleration}]"), &[], &[taint]);
-            assert_eq!(verdict.is_none(), fits, "{toleration} against {taint}");
+            let reason = unfit(&format!("tolerations: [{toleration}]"), &[], &[taint]);
+            assert_eq!(reason.is_none(), fits, "{toleration} against {taint}");
         }
     }
 }

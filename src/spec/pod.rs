@@ -1,3 +1,5 @@
+//! The spec's `pod` section, and its validation.
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
@@ -59,11 +61,12 @@ impl Pod {
         self.required_affinity().map_or(Ok(()), NodeSelector::check)
     }
 
-    /// Without the placement rules, which do not reach the process.
+    /// A copy without the placement rules, which do not affect the running process.
     pub fn of_process(&self) -> Self {
         Self { node_selector: BTreeMap::new(), tolerations: vec![], affinity: None, ..self.clone() }
     }
 
+    /// Removes the labels, annotations and resources that `check` would refuse.
     pub(super) fn drop_malformed(&mut self) {
         self.labels.retain(|key, value| check_pod_label(key, value).is_ok());
         self.annotations.retain(|key, _| check_label_key(key).is_ok());

@@ -1,4 +1,4 @@
-//! Laws that hold for every spec.
+//! Property tests of reading, comparing and merging specs.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use super::*;
 const EVERY_FIELD: &str =
     include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/specs/ok/every-field.yaml"));
 
-/// Few enough that specs often agree, and each easy for YAML to take for something else.
+/// Sample words: few enough that specs often agree, and each easy for YAML to take for something else.
 const WORD: &str = "a|b|null|true|no|1\\.10|010|1e3";
 
 prop_compose! {

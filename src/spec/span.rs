@@ -1,7 +1,9 @@
+//! Durations in messages.
+
 use std::fmt;
 use std::time::Duration;
 
-/// A length of time, as a person says it: in two units at most.
+/// A duration, displayed as a person says it: in two units at most.
 pub struct Span(pub Duration);
 
 impl fmt::Display for Span {

@@ -1,3 +1,5 @@
+//! Node taints and the spec's tolerations, as in Kubernetes.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -7,6 +9,7 @@ use super::error::{SpecError, malformed};
 use super::names::{check_label_key, check_label_value};
 use super::{is_default, parse_label};
 
+/// A node's taint, written as `KEY[=VALUE]:EFFECT`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Taint {
     pub key: String,

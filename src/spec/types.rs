@@ -1,3 +1,5 @@
+//! The `EtcdCluster` resource, its `Spec`, and the spec's smaller sections.
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -7,6 +9,7 @@ use super::{Backup, Defrag, Pod, Upgrade, VersionReq, env, is_default};
 
 const DEFAULT_REPLACE_AFTER: Duration = Duration::from_secs(5 * 60);
 
+/// The parts of the resource that matter here: its name and its spec.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct EtcdCluster {
     pub name: String,
@@ -158,7 +161,7 @@ impl Spec {
         self.healing.replace_after.unwrap_or(DEFAULT_REPLACE_AFTER)
     }
 
-    /// Those of `TLS.static`.
+    /// The secret names of `TLS.static`. `None` with `TLS.caSecret`, or with no TLS.
     pub fn secrets(&self) -> Option<SecretNames> {
         match self.tls.as_ref()? {
             Tls::Static(secrets) => Some(secrets.names()),
@@ -166,13 +169,13 @@ impl Spec {
         }
     }
 
-    /// To etcd a negative quota is none at all.
+    /// The backend quota in bytes. To etcd a negative quota is none at all, which here is `u64::MAX`.
     pub fn quota(&self) -> u64 {
         let given = self.etcd_env().get("ETCD_QUOTA_BACKEND_BYTES").and_then(|it| env::integer(it));
         given.filter(|quota| *quota != 0).map_or(Self::DEFAULT_QUOTA, |it| it.try_into().unwrap_or(u64::MAX))
     }
 
-    /// For a log: a variable or an annotation may hold a secret.
+    /// A copy for logs, without the values of variables and annotations, which may hold secrets.
     pub fn redacted(&self) -> Self {
         let mut spec = self.clone();
         let variables = spec.pod.etcd_env.iter_mut().map(|var| &mut var.value);

@@ -4,19 +4,20 @@ use serde::{Deserialize, Serialize};
 
 use super::{SpecError, Version, VersionReq, is_default};
 
-/// Bugs that lose or corrupt data, each with the first patch that is free of it. The worst of a minor comes first.
+/// etcd's bugs that lose or corrupt data, each with the first patch that is free of it.
+/// The worst of a minor version comes first.
 const FAULTS: [(Version, &str); 9] = [
     (Version::new(3, 2, 29), "defragmentation can corrupt the database"),
     (Version::new(3, 3, 21), "a crash can leave its log and its snapshot at odds"),
     (Version::new(3, 4, 8), "a crash can leave its log and its snapshot at odds"),
     (Version::new(3, 4, 21), "a cluster of one can lose an acknowledged write"),
-    (Version::new(3, 4, 38), DEFRAGMENTING_A_LAGGARD),
+    (Version::new(3, 4, 38), DEFRAG_WHILE_CATCHING_UP),
     (Version::new(3, 5, 3), "members can silently diverge after a kill under load"),
     (Version::new(3, 5, 5), "a cluster of one can lose an acknowledged write"),
-    (Version::new(3, 5, 23), DEFRAGMENTING_A_LAGGARD),
-    (Version::new(3, 6, 5), DEFRAGMENTING_A_LAGGARD),
+    (Version::new(3, 5, 23), DEFRAG_WHILE_CATCHING_UP),
+    (Version::new(3, 6, 5), DEFRAG_WHILE_CATCHING_UP),
 ];
-const DEFRAGMENTING_A_LAGGARD: &str = "defragmenting a member that is catching up can corrupt it";
+const DEFRAG_WHILE_CATCHING_UP: &str = "defragmenting a member that is catching up can corrupt it";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -59,6 +60,7 @@ impl Upgrade {
 }
 
 impl Version {
+    /// A warning that names this version's worst data-loss bug, and the first patch with none.
     pub fn known_fault(self) -> Option<String> {
         let mut faults = FAULTS.iter().filter(|(fixed, _)| fixed.minor == self.minor && self < *fixed);
         let (worst, last) = (faults.clone().next()?, faults.next_back()?);

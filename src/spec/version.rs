@@ -1,3 +1,5 @@
+//! etcd versions: the exact one that a binary has, and the one that a spec asks for.
+
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
@@ -54,7 +56,7 @@ impl VersionReq {
         self.minor
     }
 
-    /// Reads the notation alone: a stored spec may name a version that only a later release supports.
+    /// Parses without checking support: a stored spec may name a version that only a later release supports.
     pub(super) fn parse(text: &str) -> Result<Self, SpecError> {
         match numbers(text).as_deref() {
             Some(&[major, minor]) => Ok(Self { major, minor, patch: None }),

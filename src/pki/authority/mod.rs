@@ -23,7 +23,7 @@ use super::x509::{KeyKind, Name};
 use super::{Identity, PkiError, TlsSet};
 use crate::plan::tls::Demands;
 
-/// Two are equal when their files are.
+/// A CA that can issue certificates: its key, its chain and its bundle. Two are equal when their files are.
 #[derive(Clone)]
 pub struct Authority {
     files: Files,
@@ -36,7 +36,7 @@ pub struct Authority {
     pub(super) trusted: Vec<Certificate>,
 }
 
-/// What the certificates of one issue have in common.
+/// What the certificates that are issued together have in common.
 pub(super) struct Terms {
     pub hosts: Hosts,
     pub now: Timestamp,
@@ -57,7 +57,7 @@ impl Terms {
 }
 
 impl Authority {
-    /// A node's three identities, with new keys, for `hosts` and loopback.
+    /// Issues a node's three identities, with new keys, for `hosts` and loopback.
     /// They last `validity`, by default a year, or until the CA expires if that is sooner.
     pub fn issue_set(
         &self,
@@ -69,7 +69,8 @@ impl Authority {
         TlsSet::from_roles(|role| self.issue(profiles.of(role), &terms, None))
     }
 
-    /// As [`Authority::issue_set`], with the subjects and names of `old`, and those that the members demand.
+    /// As [`Authority::issue_set`], but keeps the subjects and names of `old`,
+    /// and includes those that the members' settings require.
     pub fn renew_set(
         &self,
         old: Option<&TlsSet>,
@@ -124,7 +125,7 @@ impl Authority {
         [&self.certificate].into_iter().chain(&self.parents)
     }
 
-    /// With the key of `kept`, or else a new one.
+    /// Issues one identity, with the key of `kept` or else a new one.
     pub(super) fn issue(
         &self,
         profile: &Profile,

@@ -1,4 +1,4 @@
-//! From a CA secret's files to the certificate that signs, its chain, and the bundle to trust.
+//! Reads a CA secret's files: the certificate that signs, its chain, and the bundle to trust.
 
 use std::path::Path;
 use std::time::Duration;
@@ -15,8 +15,8 @@ const KUBEADM: [&str; 2] = ["ca.crt", "ca.key"];
 const BUNDLE: &str = "ca.crt";
 
 impl Authority {
-    /// The certificate and the key: kubeadm's, cfssl's, and those of a `kubernetes.io/tls` secret.
-    /// That one is last, because beside a `ca.key` it is a leaf.
+    /// File names of a CA's certificate and key: kubeadm's, cfssl's, and a `kubernetes.io/tls` secret's.
+    /// Those are last, because a `tls.crt` beside a `ca.key` is a leaf.
     pub(in crate::pki) const LAYOUTS: [[&str; 2]; 3] =
         [KUBEADM, ["ca.pem", "ca-key.pem"], ["tls.crt", "tls.key"]];
 
@@ -33,7 +33,8 @@ impl Authority {
         disk::read_files(folder, Self::LAYOUTS.into_iter().flatten())
     }
 
-    /// `secret` is the name that messages give it. Its dates are judged when it issues.
+    /// Reads a CA from the files of a secret, which messages call `secret`.
+    /// Its dates are checked only when it issues.
     pub fn from_secret(secret: &str, files: &Files) -> Result<Self, PkiError> {
         let [cert_name, key_name] = layout(secret, files)?;
         let file = |name: &str| Some(PemFile { name: format!("{secret}/{name}"), bytes: files.get(name)? });
@@ -67,7 +68,7 @@ impl Authority {
         })
     }
 
-    /// A new root, in memory.
+    /// Makes a new root CA, in memory.
     pub(in crate::pki) fn generate(
         secret: &str,
         common_name: &str,
@@ -83,7 +84,7 @@ impl Authority {
     }
 }
 
-/// The key decides, because `ca.crt` also goes with `tls.crt`.
+/// Finds which file names the secret uses. The key decides, because `ca.crt` also goes with `tls.crt`.
 fn layout(secret: &str, files: &Files) -> Result<[&'static str; 2], PkiError> {
     let layouts = Authority::LAYOUTS.into_iter();
     let by_key = layouts.clone().find(|[_, key]| files.contains_key(*key));
@@ -94,6 +95,7 @@ fn layout(secret: &str, files: &Files) -> Result<[&'static str; 2], PkiError> {
     })
 }
 
+/// The issuers of `certificate` among `known`, the nearest first.
 fn parents(certificate: &Certificate, known: &[Certificate]) -> Vec<Certificate> {
     let mut chain = vec![certificate];
     // No key twice, which stops at a root and in a ring of cross-signed CAs.

@@ -1,4 +1,4 @@
-//! Keys and certificates. rcgen drafts them, and what it cannot spell or sign is put in afterwards.
+//! Makes keys and certificates. rcgen drafts them, and what it cannot encode or sign is put in afterwards.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ use crate::pki::profile::{Profile, Profiles};
 use crate::pki::role::Usage;
 use crate::pki::x509::Name;
 
-/// One for each kind of key that a CA may have.
+/// A signature scheme for each kind of key that a CA may have.
 const SCHEMES: [(SignatureScheme, AlgorithmIdentifier); 5] = [
     (SignatureScheme::RSA_PKCS1_SHA256, alg_id::RSA_PKCS1_SHA256),
     (SignatureScheme::ECDSA_NISTP521_SHA512, alg_id::ECDSA_SHA512),
@@ -33,7 +33,7 @@ pub(super) fn generate_key() -> Result<KeyPair, PkiError> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(not_made)
 }
 
-/// In PEM.
+/// Makes a self-signed CA certificate, in PEM.
 pub(super) fn root(
     name: &str,
     now: Timestamp,
@@ -46,7 +46,7 @@ pub(super) fn root(
     Ok(params.self_signed(key).map_err(not_made)?.pem())
 }
 
-/// For `kept_key`, a `SubjectPublicKeyInfo`, or else for `new_key`.
+/// Makes a leaf certificate for `kept_key`, a `SubjectPublicKeyInfo`, or else for `new_key`.
 pub(super) fn leaf(
     ca: &Authority,
     profile: &Profile,
@@ -76,7 +76,8 @@ pub(super) fn leaf(
     Certificate::parse(&finish(draft.der(), ca, profile.subject.as_deref(), kept_key)?).map_err(not_made)
 }
 
-/// Verifiers compare names byte for byte, and rcgen cannot spell one that repeats an attribute, such as
+/// Puts the real issuer, subject and public key into rcgen's draft, and signs it with the CA's key.
+/// Verifiers compare names byte for byte, and rcgen cannot encode one that repeats an attribute, such as
 /// `DC=example, DC=com`. Nor does it read every key that etcd does.
 fn finish(
     draft: &[u8],
@@ -100,6 +101,7 @@ fn finish(
     sequence(&[&body, &algorithm, &der(BitString::new(0, &signature))?])
 }
 
+/// Splits a DER sequence into its encoded fields.
 fn fields(sequence: &[u8]) -> Result<Vec<&[u8]>, PkiError> {
     let (mut rest, mut fields) = (Any::from_der(sequence).map_err(not_made)?.1.data, Vec::new());
     while !rest.is_empty() {
@@ -127,7 +129,7 @@ fn params(
     let date = |time: Result<Timestamp, jiff::Error>| {
         OffsetDateTime::from_unix_timestamp(time.map_err(not_made)?.as_second()).map_err(not_made)
     };
-    // Any more, and a short-lived certificate would be born due for renewal.
+    // Backdated any further, a short-lived certificate could be due for renewal as soon as it is issued.
     let backdate = Profiles::get()?.backdate.min(validity / 10);
     // rcgen would derive the serial from the key, and a reissued certificate keeps its key.
     let serial: [u8; 16] = ring::rand::generate(&SystemRandom::new()).map_err(not_made)?.expose();

@@ -1,3 +1,5 @@
+//! Tests of reading a CA and issuing from it.
+
 use jiff::SignedDuration;
 use rcgen::{GeneralSubtree, IsCa, NameConstraints};
 

@@ -14,14 +14,15 @@ use crate::pki::{PkiError, disk};
 
 const JOURNAL: &str = ".unfinished.json";
 
-/// Paths are relative to the folder that the batch is committed in.
+/// Files to write and remove together. Paths are relative to the folder that it is committed in.
 #[derive(Default)]
 pub(super) struct Batch {
     contents: Vec<(PathBuf, Vec<u8>, u32)>,
     journal: Journal,
 }
 
-/// Written once every file is staged. From then on the batch counts as made.
+/// The list of a batch's renames and removals.
+/// It is written once every file is staged, and from then on the batch counts as committed.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Journal {
     pub replace: Vec<PathBuf>,
@@ -49,6 +50,7 @@ impl Batch {
         self.journal.carry_out(root)
     }
 
+    /// Stages every file and then writes the journal. Nothing is replaced yet.
     pub fn prepare(&self, root: &Path) -> Result<(), PkiError> {
         let stage = |(path, contents, mode): &(PathBuf, Vec<u8>, u32)| {
             disk::create_folder(folder_of(&root.join(path)))?;

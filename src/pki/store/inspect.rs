@@ -9,13 +9,15 @@ use crate::pki::hosts::Hosts;
 use crate::pki::role::Usage;
 use crate::pki::{Authority, PkiError, TlsSet};
 
+/// What `pki check` reports when the secrets are usable.
 #[derive(Debug, Default)]
 pub struct Findings {
     pub certificates: Vec<Summary>,
-    /// About what works now, or is not the wardens' to use.
+    /// Problems that do not stop a warden: a certificate that is due for renewal, or a client's that fails.
     pub warnings: Vec<String>,
 }
 
+/// One certificate in the report.
 #[derive(Debug)]
 pub struct Summary {
     pub name: String,
@@ -24,7 +26,7 @@ pub struct Summary {
 }
 
 impl Store {
-    /// Fails if the warden of any of `hosts` would refuse the secrets.
+    /// Checks the folder, and fails if the warden of any of `hosts` would refuse the secrets.
     pub fn check(&self, hosts: &[String], now: Timestamp) -> Result<Findings, PkiError> {
         if Journal::is_pending(&self.root) {
             let fault = "holds a change that is under way or was interrupted";

@@ -33,7 +33,7 @@ impl Store {
         self.renew(order, Task::Init { ca_validity }, now)
     }
 
-    /// Issues whatever is missing, due for renewal or short of a host, and keeps the keys.
+    /// Issues whatever is missing, is due for renewal or lacks a host, and keeps the keys.
     pub fn issue(&self, order: &Order, now: Timestamp) -> Result<Changes, PkiError> {
         self.renew(order, Task::Issue, now)
     }
@@ -65,7 +65,7 @@ impl Store {
 
         let terms = order.terms(&secrets, now)?;
         let key = if matches!(task, Task::Rotate) { Key::New } else { Key::Keep };
-        let is_wanted = |secret: &&Secret| key == Key::New || !secret.serves(&ca, &terms);
+        let is_wanted = |secret: &&Secret| key == Key::New || !secret.is_up_to_date(&ca, &terms);
         for secret in secrets.iter().filter(is_wanted) {
             secret.trust_also(&mut batch, &ca)?;
             secret.issue(&mut batch, &ca, &terms, key)?;
@@ -99,7 +99,7 @@ impl Store {
 }
 
 impl Order {
-    /// By default a CA outlasts its first certificates.
+    /// The validity of a new CA. By default it outlasts its first certificates.
     pub(super) fn ca_validity(&self, given: Option<Duration>) -> Result<Duration, PkiError> {
         check_validity(given.unwrap_or(Profiles::get()?.ca.validity.max(self.validity.unwrap_or_default())))
     }

@@ -1,4 +1,4 @@
-//! What the wardens are given, as Kubernetes Secrets.
+//! The folder's secrets, as manifests of Kubernetes Secrets.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
@@ -14,7 +14,7 @@ use crate::pki::{Authority, PkiError, TlsSet, disk};
 const HEADER: &str = "# Written by etcd-warden pki. It holds private keys.\n";
 
 impl Store {
-    /// YAML documents. The CA's key is among them only if the wardens are to have it.
+    /// The Secrets, as YAML documents. The CA's key is among them only if the wardens are to have it.
     pub fn manifests(&self, namespace: &str) -> Result<String, PkiError> {
         let _lock = self.lock()?;
         let mut secrets = BTreeMap::<&str, BTreeMap<String, ByteString>>::new();
@@ -49,7 +49,7 @@ impl Store {
     }
 }
 
-/// A place for manifests that holds nothing else, such as a key.
+/// A path that is safe to write manifests to: it holds nothing else, such as a key.
 pub struct ManifestFile(PathBuf);
 
 impl ManifestFile {

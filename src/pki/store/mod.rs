@@ -32,13 +32,14 @@ use crate::spec::SecretNames;
 const CA_FOLDER: &str = "etcd-ca";
 const CLIENTS: &str = "clients";
 
+/// The secrets folder on which a `pki` command works.
 #[derive(Clone, Debug)]
 pub struct Store {
     root: PathBuf,
     contents: Contents,
 }
 
-/// What the wardens are given.
+/// Which secrets the wardens are given.
 #[derive(Clone, Debug)]
 pub enum Contents {
     /// Three secrets. Their CA stays here, in `etcd-ca`.
@@ -47,7 +48,7 @@ pub enum Contents {
     Ca(String),
 }
 
-/// What to put into the certificates, beside what they already hold.
+/// What a command asks to change in the certificates, besides what they already hold.
 #[derive(Clone, Debug, Default)]
 pub struct Order {
     pub hosts: Vec<String>,
@@ -57,6 +58,7 @@ pub struct Order {
     pub validity: Option<Duration>,
 }
 
+/// What a command did, for its report.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Changes {
     pub finished_earlier_run: bool,
@@ -72,6 +74,7 @@ pub struct Changes {
     pub clients_behind: Vec<String>,
     /// The CA's expiry, if it cut the certificates short.
     pub cut_short: Option<Timestamp>,
+    /// The hosts that were taken out of the certificates.
     pub dropped: Vec<String>,
 }
 
@@ -89,7 +92,7 @@ pub struct InitOptions {
     pub validity: Duration,
 }
 
-/// [`Store::init`] for three secrets, now.
+/// Runs [`Store::init`] for three secrets, at the present time.
 pub fn init(InitOptions { out, hosts, names, validity }: &InitOptions) -> Result<Changes, PkiError> {
     let order = Order { hosts: hosts.clone(), validity: Some(*validity), ..Order::default() };
     Store::new(out.clone(), Contents::Secrets(names.clone()))?.init(&order, None, Timestamp::now())
@@ -121,7 +124,7 @@ impl Store {
         self.root.join(self.ca_name())
     }
 
-    /// `None` if there is no trace of one. Part of one is an error.
+    /// Loads the CA. `None` if there is no trace of one; part of one is an error.
     fn find_ca(&self) -> Result<Option<Authority>, PkiError> {
         let is_absent = Authority::read_folder(&self.ca_folder())?.is_empty();
         (!is_absent).then(|| Authority::load(&self.root, self.ca_name())).transpose()
@@ -145,7 +148,7 @@ impl Store {
         Role::ALL.into_iter().map(|role| Secret::of_role(&self.root, role, names)).collect()
     }
 
-    /// Those that have a folder, and `more`.
+    /// The clients that have a folder, and those named in `more`.
     fn clients(&self, more: &[String]) -> Result<Vec<Secret>, PkiError> {
         let entries = fs::read_dir(self.root.join(CLIENTS)).into_iter().flatten().flatten();
         let folders =
@@ -163,7 +166,7 @@ impl Order {
         Terms::new(&self.hosts, now, self.validity).map(drop)
     }
 
-    /// No host of `secrets` is lost, unless it is dropped by name.
+    /// The hosts and the validity to issue with. No host of `secrets` is lost, unless it is dropped by name.
     fn terms(&self, secrets: &[Secret], now: Timestamp) -> Result<Terms, PkiError> {
         let mut terms = Terms::new(&self.hosts, now, self.validity)?;
         terms.hosts.extend(secrets.iter().flat_map(Secret::hosts));
@@ -190,7 +193,7 @@ fn check_client_name(name: &str) -> Result<(), PkiError> {
     check_name(name, "a client's name")
 }
 
-/// It becomes a folder's name, so the rule is that of the three secrets.
+/// Checks a name that becomes a folder's, by the same rule as the names of the three secrets.
 fn check_name(name: &str, what: &str) -> Result<(), PkiError> {
     SecretNames { peer: name.into(), ..SecretNames::conventional() }.check().map_err(|_| {
         let fix = "use lower-case letters, digits and inner '-' or '.'";

@@ -14,16 +14,19 @@ use crate::pki::{Authority, PkiError};
 
 const RETIRED: &str = "retired";
 
+/// The options of `pki rotate-ca`.
 #[derive(Clone, Debug, Default)]
 pub struct NewCa {
     /// The folder of a CA to take instead of making one.
     pub from: Option<PathBuf>,
     pub validity: Option<Duration>,
+    /// Go on without the old CA (`--old-ca-lost`).
     /// Lacking the old CA usually means that this is one node's copy, which must not get a CA of its own.
     pub old_is_lost: bool,
 }
 
 impl Store {
+    /// Replaces the CA and the secrets, and keeps a copy of the old ones.
     /// Clients learn to trust the new CA but keep their certificates, which the members still require.
     pub fn rotate_ca(&self, order: &Order, new: &NewCa, now: Timestamp) -> Result<Changes, PkiError> {
         order.check(now)?;
@@ -71,7 +74,8 @@ impl Store {
         Ok(changes)
     }
 
-    /// A host keeps its copy of the keys, and etcd takes them for as long as it trusts their CA.
+    /// Drops hosts and ends their access, by changing the CA.
+    /// A host keeps its copy of the keys, and etcd accepts them for as long as it trusts their CA.
     pub fn retire_hosts(&self, order: &Order, now: Timestamp) -> Result<Changes, PkiError> {
         let is_intermediate = |ca: &Authority| ca.certificate.issuer_der != ca.certificate.subject_der;
         if !Journal::is_pending(&self.root) && self.find_ca()?.as_ref().is_some_and(is_intermediate) {
@@ -83,6 +87,7 @@ impl Store {
         self.rotate_ca(order, &NewCa::default(), now)
     }
 
+    /// The new CA: the one in `new.from`, or else a generated one.
     fn successor(&self, order: &Order, new: &NewCa, now: Timestamp) -> Result<Authority, PkiError> {
         let Some(folder) = &new.from else {
             // A name of its own tells the two apart in a bundle and in a log.

@@ -1,3 +1,5 @@
+//! One identity's folder in the store: what it holds, and how it is reissued.
+
 use std::path::{Path, PathBuf};
 
 use super::batch::Batch;
@@ -19,16 +21,17 @@ pub(super) struct Secret {
     pub folder: PathBuf,
     root: PathBuf,
     profile: Profile,
-    /// The one that is written.
+    /// The file names that are written. Others may be read.
     layout: Layout,
     pub files: Files,
     leaf: Option<Certificate>,
     pub identity: Result<Identity, PkiError>,
 }
 
+/// Whether a reissued certificate keeps its key.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Key {
-    /// A reissue is then one rename, so no reader ever sees a pair that does not fit.
+    /// Keep the key. A reissue is then one rename, so no reader ever sees a pair that does not match.
     Keep,
     New,
 }
@@ -82,7 +85,7 @@ impl Secret {
         self.leaf.as_ref().is_some_and(|leaf| !leaf.is_signed_by(&ca.certificate))
     }
 
-    /// Refuses unless `ca` could issue again all that would be overwritten or hidden.
+    /// Refuses unless `ca` could reissue every file here that would be overwritten or hidden.
     pub fn check_is_from(&self, ca: Option<&Authority>, ca_name: &str) -> Result<(), PkiError> {
         let Some(first) = self.files.keys().next() else { return Ok(()) };
         let refuse = |name: &str, why: String| {
@@ -93,7 +96,7 @@ impl Secret {
             Err(PkiError::new(path.display(), format!("is left alone, because {why}"), fix))
         };
         let Some(ca) = ca else { return refuse(first, format!("there is no CA in {ca_name} to reissue it")) };
-        let [cert_name, _, ca_name_here] = self.layout;
+        let [cert_name, _, bundle_name] = self.layout;
         let foreign = || format!("it was not made with the CA in {ca_name}");
         if !self.layout.iter().all(|name| self.files.contains_key(*name))
             && let Some(other) = self.files.keys().find(|name| !self.layout.contains(&name.as_str()))
@@ -105,12 +108,13 @@ impl Secret {
             return refuse(cert_name, foreign());
         }
         if self.bundle()?.is_some_and(|bundle| !ca.chain().any(|it| bundle.contains(it))) {
-            return refuse(ca_name_here, foreign());
+            return refuse(bundle_name, foreign());
         }
         Ok(())
     }
 
-    pub fn serves(&self, ca: &Authority, terms: &Terms) -> bool {
+    /// Whether it needs no reissue: it is from `ca`, is not due for renewal, and names the right hosts.
+    pub fn is_up_to_date(&self, ca: &Authority, terms: &Terms) -> bool {
         let mut named = Hosts::default();
         named.extend(self.hosts());
         let is_current = |it: &Identity| it.not_after() >= terms.now && !ca.should_renew(it, terms.now);

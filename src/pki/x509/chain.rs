@@ -1,4 +1,4 @@
-//! The search for a path from a leaf to a trusted CA. Every certificate on it is judged, the CA's own too.
+//! The search for a path from a leaf to a trusted CA. Every certificate on it is checked, the CA's own too.
 
 use jiff::Timestamp;
 
@@ -6,12 +6,13 @@ use super::policy;
 use crate::pki::certificate::Certificate;
 use crate::pki::role::Usage;
 
-/// Go's own bound, which also keeps a crafted chain from taking long.
+/// The limit on one search. It is Go's own, and keeps a crafted chain from taking long.
 const MAX_SIGNATURE_CHECKS: usize = 100;
 
+/// Why a chain is refused. Each text is a phrase that follows the certificate's name.
 pub enum Rejection<'a> {
     UnknownIssuer,
-    /// The text is a phrase that follows the certificate's name.
+    /// The certificate has expired, or is not valid yet.
     OutOfDate(&'a Certificate, String),
     Unfit(&'a Certificate, String),
 }
@@ -37,7 +38,8 @@ pub fn verify<'a>(
 }
 
 impl<'a> Search<'a> {
-    /// Any one path will do. Failing that, the first that came to a certificate at fault tells why.
+    /// Searches on from `last` towards a trusted CA. Any one path will do.
+    /// If there is none, the error is that of the first path that came to a certificate at fault.
     fn extend(&mut self, below: &[&'a Certificate], last: &'a Certificate) -> Result<(), Rejection<'a>> {
         let chain = [below, &[last]].concat();
         let (trusted, intermediates) = (self.trusted, self.intermediates);
@@ -62,6 +64,7 @@ impl<'a> Search<'a> {
         Err(rejection)
     }
 
+    /// Checks what every certificate on a path must meet: its critical extensions, usage and dates.
     fn admit(&self, it: &'a Certificate) -> Result<(), Rejection<'a>> {
         if let Some(name) = &it.unknown_critical {
             let fault = format!("has a critical extension that etcd does not understand ({name})");
@@ -74,6 +77,7 @@ impl<'a> Search<'a> {
         it.date_fault(self.now).map_or(Ok(()), |fault| Err(Rejection::OutOfDate(it, fault)))
     }
 
+    /// Checks that `ca` may issue the certificates `below` it.
     fn admit_issuer(
         &self,
         ca: &'a Certificate,
@@ -108,7 +112,7 @@ fn check_signature<'a>(signed: &'a Certificate, ca: &Certificate) -> Result<(), 
 }
 
 fn check_policies<'a>(chain: &[&'a Certificate], ca: &'a Certificate) -> Result<(), Rejection<'a>> {
-    match chain.first().filter(|_| !policy::hold(&[chain, &[ca]].concat())) {
+    match chain.first().filter(|_| !policy::are_met(&[chain, &[ca]].concat())) {
         Some(leaf) => Err(Rejection::Unfit(leaf, "has no certificate policy that its chain requires".into())),
         None => Ok(()),
     }

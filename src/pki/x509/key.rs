@@ -28,6 +28,7 @@ pub enum Hash {
     Sha512,
 }
 
+/// A signature algorithm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Algorithm {
     RsaPkcs1(Hash),
@@ -43,7 +44,7 @@ pub struct PublicKey {
 }
 
 impl Algorithm {
-    /// `None` for SHA-1, and whatever else Go does not take.
+    /// The algorithm with that identifier. `None` for SHA-1, and whatever else Go does not accept.
     pub fn of(identifier: &AlgorithmIdentifier) -> Option<Self> {
         Some(match identifier.algorithm.to_id_string().as_str() {
             "1.2.840.113549.1.1.11" => Self::RsaPkcs1(Hash::Sha256),
@@ -82,7 +83,7 @@ impl PublicKey {
         Self { kind, bits: info.subject_public_key.data.to_vec() }
     }
 
-    /// `None` if this program cannot tell.
+    /// Whether this key made the signature. `None` for a curve and hash that this program lacks.
     pub fn verifies(&self, algorithm: Algorithm, message: &[u8], signature: &[u8]) -> Option<bool> {
         use Algorithm::{Ecdsa, RsaPkcs1, RsaPss};
         let by_ring: &dyn VerificationAlgorithm = match (self.kind, algorithm) {

@@ -1,7 +1,7 @@
-//! Certificates as Go's `crypto/x509` judges them, since etcd and its clients are written in Go.
+//! Certificates as Go's `crypto/x509` verifies them, since etcd and its clients are written in Go.
 //!
 //! rustls's own verifier is made for the web. It refuses much that etcd takes, and looks at a trusted CA's
-//! name and key alone. `tests/cluster/pki/differential.rs` holds these rules against real etcd.
+//! name and key alone. `tests/cluster/pki/differential.rs` tests these rules against real etcd.
 
 mod chain;
 mod key;

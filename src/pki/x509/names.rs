@@ -7,16 +7,17 @@ use std::net::IpAddr;
 use url::{Host, Url};
 use x509_parser::extensions::{self, GeneralName, GeneralSubtree};
 
-/// The four kinds that Go knows.
+/// A subject alternative name, of the four kinds that Go knows.
 #[derive(Clone, PartialEq, Eq)]
 pub enum Name {
     Dns(String),
-    /// In a constraint, an address and then its mask.
+    /// An address's bytes. In a constraint, an address and then its mask.
     Ip(Vec<u8>),
     Email(String),
     Uri(String),
 }
 
+/// The names that a CA permits and excludes in the certificates below it.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct NameConstraints {
     permitted: Vec<Name>,
@@ -89,7 +90,7 @@ impl Name {
         }
     }
 
-    /// A wildcard also stands for the excluded name.
+    /// As `is_within`, but also true for a wildcard that could stand for the excluded name.
     fn may_be_within(&self, subtree: &Self) -> bool {
         let stands_for = |own: &str, theirs: &str| {
             own.strip_prefix("*.")
@@ -139,6 +140,7 @@ impl NameConstraints {
             && self.permitted.iter().chain(&self.excluded).all(is_sound)
     }
 
+    /// Whether the constraints allow `name`.
     /// A kind of name of which none is listed as permitted is not limited.
     pub fn allow(&self, name: &Name) -> bool {
         let is_readable = matches!(name, Name::Ip(_)) || name.domain().is_some();

@@ -8,10 +8,11 @@ use crate::pki::certificate::Certificate;
 
 const ANY: &str = "2.5.29.32.0";
 
+/// A certificate's policy extensions.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Policies {
     asserted: BTreeSet<String>,
-    /// The issuer's policy, and what it is called below.
+    /// Pairs of an issuer's policy and its name in the certificates below.
     mappings: Vec<(String, String)>,
     // Each counts the further certificates until it applies.
     require_explicit: Option<u32>,
@@ -39,7 +40,7 @@ impl Policies {
         }
     }
 
-    /// Those of the policies that are valid above it which stay so.
+    /// The policies that stay valid at this certificate, out of those that are valid `above` it.
     fn narrow(&self, above: &BTreeSet<String>, any_counts: bool) -> BTreeSet<String> {
         let named =
             self.asserted.iter().filter(|it| *it != ANY && (above.contains(*it) || above.contains(ANY)));
@@ -47,8 +48,9 @@ impl Policies {
     }
 }
 
-/// For a chain from the leaf to the trusted CA, whose own policies do not count.
-pub(super) fn hold(chain: &[&Certificate]) -> bool {
+/// Whether a chain, from the leaf to the trusted CA, meets its policy constraints.
+/// The trusted CA's own policies do not count.
+pub(super) fn are_met(chain: &[&Certificate]) -> bool {
     let [leaf, intermediates @ .., _] = chain else { return true };
     let mut valid = BTreeSet::from([ANY.to_owned()]);
     let [mut explicit, mut mapping, mut any] = [u32::MAX; 3];

@@ -1,4 +1,5 @@
-//! What Go cannot parse. One such certificate in a bundle keeps etcd from starting, even if it signed nothing.
+//! Finds certificates that Go cannot parse.
+//! One of them in a bundle keeps etcd from starting, even if it signed nothing.
 
 use std::collections::BTreeSet;
 
@@ -31,7 +32,7 @@ fn known(extension: &X509Extension) -> Option<(&'static str, bool)> {
     KNOWN.iter().find(|(known, ..)| *known == oid).map(|(_, name, may_be_critical)| (*name, *may_be_critical))
 }
 
-/// As a phrase that follows the certificate's name.
+/// Why Go cannot parse the certificate, as a phrase that follows its name.
 pub fn syntax_fault(x509: &X509Certificate) -> Option<String> {
     let mut attributes = x509.subject().iter_attributes().chain(x509.issuer().iter_attributes());
     let mut seen = BTreeSet::new();
@@ -97,6 +98,7 @@ fn is_text(value: &Any) -> bool {
     }
 }
 
+/// The name or OID of a critical extension that Go does not understand.
 /// Go parses such a certificate, but takes it into no chain.
 pub fn unknown_critical_extension(x509: &X509Certificate) -> Option<String> {
     x509.iter_extensions().filter(|extension| extension.critical).find_map(|extension| {

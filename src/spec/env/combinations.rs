@@ -1,4 +1,4 @@
-//! Settings that etcd takes one by one, and not together.
+//! Settings that etcd accepts one by one, but not together.
 
 use super::{EnvVar, integer};
 use crate::spec::SpecError;
@@ -11,8 +11,8 @@ const TLS_MAX: &str = "ETCD_TLS_MAX_VERSION";
 const ALLOWED_CN: &str = "ETCD_PEER_CERT_ALLOWED_CN";
 const ALLOWED_HOSTNAME: &str = "ETCD_PEER_CERT_ALLOWED_HOSTNAME";
 
-/// The first, with the index of the variable that is to blame.
-pub fn clash(vars: &[EnvVar], minor: u32) -> Option<(usize, SpecError)> {
+/// The first conflict among `vars`, with the index of the variable that is to blame.
+pub fn first_conflict(vars: &[EnvVar], minor: u32) -> Option<(usize, SpecError)> {
     let index = |name: &str| vars.iter().position(|var| var.name == name && !var.value.is_empty());
     let value = |name: &str| Some(vars.get(index(name)?)?.value.as_str());
     let blame = |name: &str, cause: String, fix: &str| Some((index(name)?, SpecError::new(cause, fix)));
@@ -39,7 +39,7 @@ pub fn clash(vars: &[EnvVar], minor: u32) -> Option<(usize, SpecError)> {
         let cause = format!("{SUITES} cannot go with a {TLS_MIN} of TLS1.3, whose suites are fixed");
         return blame(SUITES, cause, "remove one of them");
     }
-    // From 3.5 etcd does not serve without the one that HTTP/2 requires. Before, any that a warden has will do.
+    // From 3.5 etcd needs the suite that HTTP/2 requires. Before, any that a warden supports will do.
     let is_enough = |suite: &str| {
         suite.ends_with("AES_128_GCM_SHA256")
             || (minor < 5 && (suite.contains("GCM") || suite.contains("CHACHA")))

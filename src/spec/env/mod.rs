@@ -10,7 +10,7 @@ mod value;
 use serde::{Deserialize, Serialize};
 
 pub use self::spelling::spelt_for;
-use self::table::{FOREIGN, OWNED, SETTINGS, fits};
+use self::table::{NON_ETCD, OWNED, SETTINGS, fits};
 use self::value::Kind;
 pub(super) use self::value::integer;
 use super::error::{SpecError, closest, excerpt, malformed};
@@ -26,9 +26,9 @@ pub struct EnvVar {
 }
 
 impl EnvVar {
-    /// Why a member on that minor version may not have this one, whatever the others are.
+    /// Why a member on that minor version may not have this variable, whatever the other variables are.
     pub fn refusal(&self, minor: u32) -> Option<String> {
-        let on = |minor| judge(self, minor).err();
+        let on = |minor| check_var(self, minor).err();
         let fault = match SUPPORTED_MINORS.contains(&minor) {
             true => on(minor)?,
             false => SUPPORTED_MINORS.map(on).collect::<Option<Vec<_>>>()?.pop()?,
@@ -38,14 +38,15 @@ impl EnvVar {
     }
 }
 
+/// What is wrong with one variable.
 enum Fault {
     Name(SpecError),
     Value(SpecError),
-    /// A setting of other versions. This one starts, and ignores it.
+    /// A setting that only other versions have. This version starts, and ignores it.
     Ignored(SpecError),
 }
 
-/// With no minor version, any one that takes them all will do.
+/// Checks `pod.etcdEnv` against a minor version. With none, any version that accepts it all will do.
 pub(super) fn check(vars: &[EnvVar], minor: Option<u32>) -> Result<(), SpecError> {
     let Some((i, fault)) = faults(vars, minor).into_iter().next() else { return Ok(()) };
     Err(match fault {
@@ -54,7 +55,7 @@ pub(super) fn check(vars: &[EnvVar], minor: Option<u32>) -> Result<(), SpecError
     })
 }
 
-/// Leaves only what it does no harm to start that version with.
+/// Removes every refused variable, except those that the version would merely ignore.
 pub(super) fn drop_harmful(vars: &mut Vec<EnvVar>, minor: Option<u32>) {
     let is_harmful = |(_, fault): &(usize, Fault)| !matches!(fault, Fault::Ignored(_));
     while let Some((i, _)) = faults(vars, minor).into_iter().find(is_harmful) {
@@ -62,7 +63,8 @@ pub(super) fn drop_harmful(vars: &mut Vec<EnvVar>, minor: Option<u32>) {
     }
 }
 
-/// Each with the index of the variable that is to blame.
+/// Every fault, with the index of the variable that is to blame.
+/// With no supported minor version, the faults on the version that has the fewest.
 fn faults(vars: &[EnvVar], minor: Option<u32>) -> Vec<(usize, Fault)> {
     let Some(minor) = minor.filter(|minor| SUPPORTED_MINORS.contains(minor)) else {
         let on_each = SUPPORTED_MINORS.rev().map(|minor| faults(vars, Some(minor)));
@@ -75,12 +77,12 @@ fn faults(vars: &[EnvVar], minor: Option<u32>) -> Vec<(usize, Fault)> {
         let is_repeated = vars.iter().take(i).any(|earlier| earlier.name == var.name);
         let twice =
             || Fault::Name(SpecError::new(format!("{} is set twice", excerpt(&var.name)), "keep one"));
-        Some((i, judge(var, minor).err().or_else(|| is_repeated.then(twice))?))
+        Some((i, check_var(var, minor).err().or_else(|| is_repeated.then(twice))?))
     });
-    each.chain(combinations::clash(vars, minor).map(|(i, error)| (i, Fault::Value(error)))).collect()
+    each.chain(combinations::first_conflict(vars, minor).map(|(i, error)| (i, Fault::Value(error)))).collect()
 }
 
-fn judge(EnvVar { name, value }: &EnvVar, minor: u32) -> Result<(), Fault> {
+fn check_var(EnvVar { name, value }: &EnvVar, minor: u32) -> Result<(), Fault> {
     if value.contains('\0') {
         return Err(Fault::Value(SpecError::new("contains a NUL character", "remove it")));
     }
@@ -93,6 +95,7 @@ fn judge(EnvVar { name, value }: &EnvVar, minor: u32) -> Result<(), Fault> {
     Err(Fault::Value(SpecError::new(cause, format!("write {}", kind.expected()))))
 }
 
+/// The kind of value that the variable takes on that minor version, or why it may not be set.
 fn kind_of(name: &str, minor: u32) -> Result<&'static Kind, Fault> {
     let is_identifier = name.starts_with(|c: char| !c.is_ascii_digit())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
@@ -106,9 +109,9 @@ fn kind_of(name: &str, minor: u32) -> Result<&'static Kind, Fault> {
         Fault::Name(SpecError::new(format!("{} may not be set: {why}", excerpt(name)), fix))
     };
     let Some(setting) = name.strip_prefix("ETCD_") else {
-        let foreign = FOREIGN.iter().find(|(pattern, _)| fits(pattern, name));
-        return foreign.map(|(_, kind)| kind).ok_or_else(|| {
-            let allowed: Vec<_> = FOREIGN.iter().map(|(pattern, _)| *pattern).collect();
+        let entry = NON_ETCD.iter().find(|(pattern, _)| fits(pattern, name));
+        return entry.map(|(_, kind)| kind).ok_or_else(|| {
+            let allowed: Vec<_> = NON_ETCD.iter().map(|(pattern, _)| *pattern).collect();
             let fix = format!("remove it; besides ETCD_* there may be {}", allowed.join(", "));
             refusal("it is not etcd's, and could change the code that a member runs", &fix)
         });

@@ -1,4 +1,4 @@
-//! `pod.etcdEnv`, in the spelling that a version of etcd reads.
+//! Translates `pod.etcdEnv` into the variable names that a version of etcd reads.
 //!
 //! 3.6 renamed the experimental settings and 3.7 dropped the old names. etcd only warns of a variable that it
 //! does not know, so an upgrade would silently lose the tuning.
@@ -11,7 +11,8 @@ const EXPERIMENTAL: &str = "ETCD_EXPERIMENTAL_";
 const RENAMED_IN: u32 = 6;
 const FEATURE_GATES: &str = "ETCD_FEATURE_GATES";
 
-const NOW_GATES: [(&str, &str); 6] = [
+/// The experimental settings that became feature gates in 3.6, each with its gate's name.
+const BECAME_GATES: [(&str, &str); 6] = [
     ("INITIAL_CORRUPT_CHECK", "InitialCorruptCheck"),
     ("COMPACT_HASH_CHECK_ENABLED", "CompactHashCheck"),
     ("STOP_GRPC_SERVICE_ON_DEFRAG", "StopGRPCServiceOnDefrag"),
@@ -20,18 +21,19 @@ const NOW_GATES: [(&str, &str); 6] = [
     ("TXN_MODE_WRITE_WITH_SHARED_BUFFER", "TxnModeWriteWithSharedBuffer"),
 ];
 
-/// A setting's name once it is no longer experimental. Here and below a setting is a variable without `ETCD_`.
+/// A setting's name once it is no longer experimental.
+/// Here and below a setting is a variable without `ETCD_`.
 pub fn renamed(setting: &str) -> &str {
     setting.strip_prefix("EXPERIMENTAL_").unwrap_or(setting)
 }
 
-/// The setting whose values that minor version takes for this one. A feature gate goes by its old name.
+/// The name under which to look a setting up for that minor version. A feature gate keeps its old name.
 pub fn read_as(setting: &str, minor: u32) -> &str {
-    let is_gate = NOW_GATES.iter().any(|(old, _)| *old == renamed(setting));
+    let is_gate = BECAME_GATES.iter().any(|(old, _)| *old == renamed(setting));
     if minor < RENAMED_IN || is_gate { setting } else { renamed(setting) }
 }
 
-/// Where both spellings are given, the new one counts.
+/// Rewrites `env` with the names that `version` reads. Where both spellings are given, the new one counts.
 pub fn spelt_for(version: Version, env: BTreeMap<String, String>) -> BTreeMap<String, String> {
     if version.minor < RENAMED_IN {
         return env;
@@ -40,7 +42,7 @@ pub fn spelt_for(version: Version, env: BTreeMap<String, String>) -> BTreeMap<St
         env.into_iter().partition(|(name, _)| name.starts_with(EXPERIMENTAL));
     for (name, value) in old {
         let setting = name.trim_start_matches(EXPERIMENTAL);
-        let Some((_, gate)) = NOW_GATES.iter().find(|(old, _)| *old == setting) else {
+        let Some((_, gate)) = BECAME_GATES.iter().find(|(old, _)| *old == setting) else {
             env.entry(format!("ETCD_{setting}")).or_insert(value);
             continue;
         };

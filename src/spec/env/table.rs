@@ -6,7 +6,8 @@ use super::value::Kind::{
     self, Boolean, CipherSuites, Duration, Gates, GoMemory, Number, OneOf, Origins, Quota, Retention, Text,
 };
 
-/// The settings that the warden owns, without their `ETCD_`. A `*` stands for any start or end.
+/// The settings that the warden owns, without their `ETCD_`, grouped by what they control.
+/// A `*` stands for any start or end.
 pub const OWNED: &[(&str, &[&str])] = &[
     ("the member's name", &["NAME"]),
     ("the data directory", &["DATA_DIR", "WAL_DIR"]),
@@ -20,9 +21,10 @@ pub const OWNED: &[(&str, &[&str])] = &[
     ("the flags, all of which a configuration file would replace", &["CONFIG_FILE"]),
 ];
 
-/// All that may be set besides etcd's own. No list of the harmful ones could be complete: the loader, libc,
-/// a shell and Go's libraries each read variables that load code, or send traffic and keys elsewhere.
-pub const FOREIGN: &[(&str, Kind)] = &[
+/// The only variables that may be set besides etcd's own.
+/// No list of the harmful ones could be complete: the loader, libc, a shell and Go's libraries each read
+/// variables that load code, or send traffic and keys elsewhere.
+pub const NON_ETCD: &[(&str, Kind)] = &[
     ("GOGC", Text),
     ("GOMAXPROCS", Text),
     ("GOMEMLIMIT", GoMemory),
@@ -39,7 +41,7 @@ const LEVELS: &[&str] = &["debug", "info", "warn", "error", "panic", "fatal"];
 const TLS_VERSIONS: Kind = OneOf(&["TLS1.2", "TLS1.3"]);
 const FREELISTS: Kind = OneOf(&["array", "map"]);
 
-/// etcd's own, without their `ETCD_`, each with the minor versions whose newest patch has it.
+/// etcd's own settings, without their `ETCD_`, each with the minor versions whose newest patch has it.
 /// A setting whose values differ by version has a row for each.
 pub const SETTINGS: &[(&str, RangeInclusive<u32>, Kind)] = &[
     ("AUTH_TOKEN", 2..=7, Text),
@@ -107,7 +109,7 @@ pub const SETTINGS: &[(&str, RangeInclusive<u32>, Kind)] = &[
     ("LOG_PACKAGE_LEVELS", 1..=4, Text),
     ("LOGGER", 4..=4, OneOf(&["zap", "capnslog"])),
     ("LOGGER", 5..=7, OneOf(&["zap"])),
-    // etcd takes less for these three, and the wardens could then never write the spec that undoes it.
+    // etcd accepts lower values for these three, but wardens could then never write the spec that undoes it.
     ("MAX_CONCURRENT_STREAMS", 4..=7, Number(16..=u32::MAX as i64)),
     ("MAX_REQUEST_BYTES", 2..=7, Number(512 << 10..=i64::MAX)),
     ("MAX_TXN_OPS", 3..=7, Number(16..=i64::MAX)),
@@ -151,6 +153,7 @@ const GATES_OF_3_6: &[&str] = &[
     "TxnModeWriteWithSharedBuffer",
 ];
 
+/// Whether `name` matches `pattern`, which may begin or end with a `*`.
 pub fn fits(pattern: &str, name: &str) -> bool {
     match pattern.strip_prefix('*').map(|rest| (rest, rest.strip_suffix('*'))) {
         Some((_, Some(middle))) => name.contains(middle),

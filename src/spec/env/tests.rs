@@ -1,3 +1,5 @@
+//! Tests of the rules for `pod.etcdEnv`, and of the table against real etcd binaries.
+
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -88,7 +90,7 @@ fn what_is_left_of_refused_settings_does_no_harm() {
     assert_eq!(left, vars("GOGC=50 ETCD_DEBUG=true"));
 }
 
-/// Those that `scripts/setup` has installed, which in CI is one of each minor version.
+/// The etcd binaries that `scripts/setup` has installed. CI has one of each minor version.
 fn programs() -> Vec<(Version, PathBuf)> {
     let in_home = || std::env::home_dir().unwrap_or_default().join(".cache");
     let cache = std::env::var_os("XDG_CACHE_HOME").map_or_else(in_home, PathBuf::from);
@@ -104,7 +106,7 @@ fn programs() -> Vec<(Version, PathBuf)> {
     found
 }
 
-/// Whether it succeeded, and all that it printed.
+/// Runs a program. Returns whether it succeeded, and all that it printed.
 fn run(program: &PathBuf, args: &[String]) -> (bool, String) {
     let output = Command::new(program).env_clear().args(args).output().unwrap();
     (output.status.success(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into())

@@ -2,10 +2,10 @@
 
 use std::ops::RangeInclusive;
 
-/// An empty database, with the wardens' records in it, is above any smaller quota.
+/// The smallest quota, in bytes. An empty database with the wardens' records would exceed a smaller one.
 const MIN_QUOTA: i64 = 1_000_000;
 
-/// Go's names, without their `TLS_`.
+/// Go's names for the cipher suites, without their `TLS_`.
 const CIPHER_SUITES: [&str; 27] = [
     "AES_128_GCM_SHA256",
     "AES_256_GCM_SHA384",
@@ -36,6 +36,7 @@ const CIPHER_SUITES: [&str; 27] = [
     "RSA_WITH_RC4_128_SHA",
 ];
 
+/// The kind of value that a setting takes.
 #[derive(Debug)]
 pub enum Kind {
     Text,
@@ -45,7 +46,7 @@ pub enum Kind {
     OneOf(&'static [&'static str]),
     /// A number of hours or revisions, or a duration.
     Retention,
-    /// With 0 for the default, and less for none.
+    /// A number of bytes: 0 means the default, and a negative number no quota.
     Quota,
     CipherSuites,
     Origins,
@@ -80,7 +81,7 @@ impl Kind {
         }
     }
 
-    /// What it takes, to follow "write".
+    /// Describes the valid values, as a phrase that follows "write".
     pub fn expected(&self) -> String {
         match self {
             Self::Text => "any text".into(),
@@ -109,7 +110,7 @@ fn is_boolean(text: &str) -> bool {
     ["1", "t", "T", "true", "True", "TRUE", "0", "f", "F", "false", "False", "FALSE"].contains(&text)
 }
 
-/// To Go's flags a leading `0x` is hexadecimal, and a leading `0` octal.
+/// Parses an integer as Go's flags do: a leading `0x` is hexadecimal, and a leading `0` octal.
 pub fn integer(text: &str) -> Option<i64> {
     match (text.strip_prefix("0x"), text.strip_prefix('0')) {
         (Some(digits), _) => i64::from_str_radix(digits, 16).ok(),

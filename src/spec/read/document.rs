@@ -7,6 +7,7 @@ use crate::spec::error::excerpt;
 use crate::spec::names::check_cluster_name;
 use crate::spec::{EtcdCluster, SpecError};
 
+/// The cluster's name when the file holds only a spec, with no `metadata`.
 const BARE_SPEC_NAME: &str = "kube-etcd";
 
 const CURRENT_TYPE: (&str, &str) = ("etcd.database.coreos.com/v1beta2", "EtcdCluster");
@@ -36,6 +37,7 @@ const METADATA_FIELDS: [&str; 17] = [
     "initializers",
 ];
 
+/// A file's resources, sorted into clusters and the rest.
 #[derive(Default)]
 struct Contents<'a> {
     clusters: Vec<Field<'a>>,

@@ -1,4 +1,4 @@
-//! A cursor into the tree that gives values their types, and errors their place.
+//! A cursor into the YAML tree. It reads typed values, and gives each error its field and line.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -11,7 +11,7 @@ use crate::spec::error::{SpecError, child_path, closest, malformed};
 /// Fields that are accepted but have no effect, each with the reason.
 pub(super) type Ignored = &'static [(&'static str, &'static str)];
 
-/// What a reading gathers besides values.
+/// What reading gathers besides values: warnings, each field's line, and the flags written as false.
 #[derive(Default)]
 pub(super) struct Notes {
     warnings: RefCell<Vec<String>>,
@@ -60,6 +60,7 @@ impl<'a> Field<'a> {
         self.line
     }
 
+    /// Adds this field's path and line to an error.
     pub fn place(&self, error: SpecError) -> SpecError {
         error.at(&self.path).on_line(self.line)
     }
@@ -76,7 +77,7 @@ impl<'a> Field<'a> {
         matches!(self.content, Content::List(_))
     }
 
-    /// Absent, null, `""`, `[]` or `{}`.
+    /// Whether the field is absent, null, `""`, `[]` or `{}`.
     pub fn is_empty(&self) -> bool {
         match self.content {
             Content::Null => true,
@@ -134,7 +135,7 @@ impl<'a> Field<'a> {
         })
     }
 
-    /// Takes YAML 1.1's spellings too, as Kubernetes does.
+    /// Reads a boolean. Accepts YAML 1.1's spellings too, as Kubernetes does.
     pub fn flag(&self) -> Result<bool, SpecError> {
         let text = self.text()?;
         match text.to_ascii_lowercase().as_str() {
@@ -167,7 +168,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// A map whose keys are the user's to choose.
+    /// Reads a map whose keys are the user's to choose.
     pub fn map<T>(
         &self,
         read: impl Fn(&Self) -> Result<T, SpecError>,
@@ -186,6 +187,7 @@ impl<'a> Field<'a> {
         self.fields_ignoring(names, &[])
     }
 
+    /// As `fields`, but also accepts the `ignored` entries, with a warning for each that is set.
     pub fn fields_ignoring<const N: usize>(
         &self,
         names: [&str; N],

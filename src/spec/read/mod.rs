@@ -1,5 +1,5 @@
-//! Reads a spec that a person wrote: bytes to `text`, to a `tree`, to the one `document` that is a
-//! cluster, to a checked `spec`.
+//! Reads a spec that a person wrote. The stages are modules: bytes to `text`, to a `tree`, to the one
+//! `document` that is a cluster, to a checked `spec`.
 
 mod document;
 mod field;
@@ -23,10 +23,11 @@ use serde::{Deserialize, Serialize};
 use self::field::Notes;
 use super::{EtcdCluster, Spec, SpecError};
 
+/// The result of reading a spec: the cluster, and what was noticed on the way.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Reading {
     pub cluster: EtcdCluster,
-    /// Each begins with the field that it is about.
+    /// Warnings, each beginning with the field that it is about.
     pub warnings: Vec<String>,
     /// The flags that are written as false. The spec does not tell those from the ones that are left out.
     pub switched_off: BTreeSet<String>,
@@ -44,12 +45,13 @@ pub fn read_bytes(bytes: &[u8], origin: &str) -> Result<Reading, SpecError> {
     read(bytes, |spec| spec.check_on(None)).map_err(|error| error.in_file(origin))
 }
 
-/// For a warden, which leaves the members' settings to the planner: its cluster may run with them already.
+/// As [`read_file`], but checks only [`Spec::check_form`].
+/// A warden leaves the members' settings to the planner, since its cluster may run with them already.
 pub fn read_form_of_file(path: &Path) -> Result<Reading, SpecError> {
     read_path(path, Spec::check_form)
 }
 
-/// The same for a spec that comes from no file.
+/// As [`read_form_of_file`], for a spec that comes from no file.
 pub fn read_form_of_bytes(bytes: &[u8]) -> Result<Reading, SpecError> {
     read(bytes, Spec::check_form).map_err(SpecError::without_origin)
 }

@@ -1,4 +1,4 @@
-//! The fields under `pod`.
+//! Reads the fields under `pod`.
 
 use super::field::{Field, Ignored};
 use super::security::read_security_context;

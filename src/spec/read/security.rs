@@ -1,4 +1,4 @@
-//! `pod.securityContext`, which is passed on to Kubernetes and so needs Kubernetes' types.
+//! Reads `pod.securityContext`, which is passed on to Kubernetes and so needs Kubernetes' types.
 
 use serde_json::{Map, Value};
 

@@ -1,4 +1,4 @@
-//! The fields of a spec, apart from `pod`.
+//! Reads the top-level fields of a spec, and the small sections.
 
 use std::time::Duration;
 

@@ -1,3 +1,5 @@
+//! Tests of reading spec files, including the fixtures in `tests/fixtures/specs`.
+
 use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;

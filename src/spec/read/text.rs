@@ -1,3 +1,5 @@
+//! Decodes a spec file's bytes into text for the YAML parser.
+
 use serde::de::IgnoredAny;
 
 use crate::spec::SpecError;
@@ -21,7 +23,7 @@ pub(super) fn decode(bytes: &[u8]) -> Result<String, SpecError> {
     Ok(if serde_json::from_str::<IgnoredAny>(&text).is_ok() { json_as_yaml(&text) } else { text })
 }
 
-/// JSON is YAML, but for a few characters that it allows in a string and that YAML wants escaped.
+/// Makes JSON valid YAML, by escaping the few characters that only JSON allows unescaped in a string.
 fn json_as_yaml(json: &str) -> String {
     let mut yaml = String::with_capacity(json.len());
     for c in json.chars() {

@@ -12,11 +12,12 @@ use crate::spec::error::{SpecError, quoted};
 
 const MAX_DEPTH: usize = 64;
 
-/// Aliases may add as much to a file as the largest file holds.
+/// How many bytes aliases may add to a file: as many as the largest file holds.
 const MAX_ALIASED_WEIGHT: usize = MAX_BYTES;
 
 const MERGE_KEY: &str = "<<";
 
+/// A YAML value, and the line where it was written.
 #[derive(Clone)]
 pub(super) struct Node {
     pub line: usize,
@@ -33,7 +34,7 @@ pub(super) enum Content {
     Map(BTreeMap<String, Node>),
 }
 
-/// The documents of a stream.
+/// Parses a YAML stream into its documents.
 pub(super) fn parse(text: &str) -> Result<Vec<Node>, SpecError> {
     let mut builder = Builder::default();
     for event in Parser::new_from_str(text) {
@@ -43,6 +44,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Node>, SpecError> {
     Ok(builder.documents)
 }
 
+/// Builds the tree from the parser's events.
 #[derive(Default)]
 struct Builder {
     documents: Vec<Node>,
@@ -136,7 +138,7 @@ fn into_map(children: &[Node]) -> Result<Content, SpecError> {
     Ok(Content::Map(entries))
 }
 
-/// YAML's `<<`: a map's own keys win, and then the earlier of several sources.
+/// Applies YAML's merge key `<<`: a map's own keys win, and then the earlier of several sources.
 fn inherit(entries: &mut BTreeMap<String, Node>, source: &Node) -> Result<(), SpecError> {
     match &*source.content {
         Content::List(sources) => sources.iter().try_for_each(|source| inherit(entries, source)),
@@ -162,7 +164,7 @@ fn syntax_error(error: &ScanError, text: &str) -> SpecError {
     SpecError::new(format!("not valid YAML or JSON at column {column}: {}", error.info()), fix).on_line(line)
 }
 
-/// What pasting from a web page or another language leaves behind, much of it invisible.
+/// Names a leftover of pasting from a web page or another language, many of which are invisible.
 fn common_mistake(line: &str) -> Option<&'static str> {
     let content = line.trim_start();
     if content.starts_with('#') {

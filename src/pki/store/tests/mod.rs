@@ -1,3 +1,5 @@
+//! Tests of `pki init` and `pki issue`, and of the manifests.
+
 mod rotation;
 
 use std::os::unix::fs::PermissionsExt;

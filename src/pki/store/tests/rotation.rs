@@ -1,3 +1,5 @@
+//! Tests of `pki rotate` and `pki rotate-ca`.
+
 use super::*;
 use crate::fs::staged;
 use crate::pki::Identity;
