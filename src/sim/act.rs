@@ -60,11 +60,12 @@ impl Sim {
         Ok(true)
     }
 
+    /// Advances the warden's clocks and jobs, and updates its copy of the records.
     pub fn tick(&mut self, host: usize, world: &mut World, elapsed: Duration) {
         self.keep_copy(host, world);
         world.clocks = Clocks::advanced(world, elapsed);
         world.jobs = Jobs::advanced(world, elapsed);
-        self.hosts[host].warden.iter_mut().for_each(|warden| warden.keep_time(world));
+        self.hosts[host].warden.iter_mut().for_each(|warden| warden.keep_clocks_and_jobs(world));
     }
 
     fn set_phase(&mut self, host: usize, phase: Phase) -> Phase {
@@ -73,7 +74,7 @@ impl Sim {
         std::mem::replace(&mut warden.phase, phase)
     }
 
-    /// Returns whether the step had any effect.
+    /// Carries out the step that the warden has decided on. Returns whether it had any effect.
     pub fn act(&mut self, host: usize, ending: Ending) -> Checked<bool> {
         let Phase::Decided { step, seen } = self.set_phase(host, Phase::Idle) else { return Ok(false) };
         let acted = self.carry_out(host, &step, seen, ending)?;
@@ -130,7 +131,7 @@ impl Sim {
                 return Ok(true);
             }
             Step::Maintenance(step) => return Ok(self.maintain(host, step, seen)),
-            Step::Recovery(step) => return self.recovery(host, step, ending),
+            Step::Recovery(step) => return self.carry_out_recovery(host, step, ending),
             Step::Call(call) => return Ok(self.call(host, call, ending)),
             Step::Register(_) | Step::Campaign => return Ok(self.write(host, step, seen)),
             Step::Open(commit) | Step::Commit(commit) => match self.write(host, step, seen) {
@@ -176,7 +177,7 @@ impl Sim {
                 }
                 self.check_empty_start(id)?;
                 if !self.has_quorum() {
-                    self.past.hurried.insert(id);
+                    self.past.started_without_quorum.insert(id);
                 }
                 self.hosts[host].disk = Disk::Holds(Replica {
                     cluster,
@@ -204,7 +205,7 @@ impl Sim {
         Ok(())
     }
 
-    /// On SIGTERM a leader hands over to whichever voter is there.
+    /// Stops the member as SIGTERM does: a leader first hands over to whichever voter is there.
     pub fn stop_gracefully(&mut self, host: usize) {
         let own = self.hosts[host].running().map(|(replica, _)| replica.id);
         if let Some(via) = self.leader.filter(|leader| Some(*leader) == own && self.has_quorum()) {
@@ -222,7 +223,8 @@ impl Sim {
         self.hosts[host].end_process();
     }
 
-    /// etcd drops what it does not know to be committed, and removes everybody else.
+    /// Models `--force-new-cluster`: etcd drops what it does not know to be committed, and removes everybody
+    /// else.
     fn force_alone(&mut self, host: usize) -> Checked {
         self.end_process(host);
         let (Some(tip), Some(Replica { id, applied: Some(applied), .. })) =
@@ -248,6 +250,7 @@ impl Sim {
         Ok(())
     }
 
+    /// Makes the step's write to the records, if they are still as `seen`. Returns whether it did.
     pub fn write(&mut self, host: usize, step: &Step, seen: Revisions) -> bool {
         let Some(tip) = self.quorum_read(host).filter(|tip| tip.alarm.is_none()) else { return false };
         let mut next = tip.next();
@@ -282,6 +285,7 @@ impl Sim {
         true
     }
 
+    /// Sends a call to etcd. Returns whether it took effect at once.
     pub fn call(&mut self, host: usize, call: &Call, ending: Ending) -> bool {
         let via = self.host_running(call.via()).filter(|via| via.cut_off == self.hosts[host].cut_off);
         let arrives = via.is_some_and(|via| self.is_in_sync(via)) && self.has_quorum();

@@ -1,4 +1,5 @@
-//! `adopt` and `release` in the model. The command takes its warden's place, and each `Turn` is one of its looks.
+//! `adopt` and `release` in the model.
+//! The command takes its warden's place, and each `Turn` is one pass of it.
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use crate::plan::adopt::{self, Migration, MigrationStatus, MigrationStep, Phase,
 
 pub const PATIENCE: Duration = Duration::from_mins(1);
 
-/// A command that is under way.
+/// An `adopt` or `release` command that is under way.
 #[derive(Clone)]
 pub struct Migrator {
     pub migration: Migration,
@@ -30,7 +31,7 @@ impl Hash for Migrator {
 }
 
 impl Migrator {
-    /// It dies, and a person runs it again.
+    /// Models that the command dies, and a person runs it again.
     pub fn interrupt(&mut self) {
         self.status =
             MigrationStatus { patience: PATIENCE, is_interrupted: true, ..MigrationStatus::default() };
@@ -44,7 +45,7 @@ impl Migrator {
 }
 
 impl Sim {
-    /// A cluster that runs on the first nodes, with no warden beside its members and no records.
+    /// Founds a cluster on the first nodes, with no warden beside its members and no records.
     pub fn found_standalone(&mut self) {
         let hosts = &mut self.hosts[..self.source.spec.size];
         let founders = hosts.iter().map(|host| (host.node.name.clone(), &host.node.site));
@@ -58,6 +59,7 @@ impl Sim {
         self.tip = Some(tip);
     }
 
+    /// Begins an `adopt` or `release`, and returns whether that was possible.
     /// No member is released beside a boot member, which the model could not adopt.
     pub fn begin_migration(&mut self, host: usize, to: Side) -> bool {
         let at = &self.hosts[host];
@@ -95,29 +97,29 @@ impl Sim {
         true
     }
 
-    /// Time passes for the command, if there is one.
-    pub fn keep_waiting(&mut self, host: usize, elapsed: Duration) {
+    /// Lets time pass for the host's `adopt` or `release`, if there is one.
+    pub fn pass_migration_time(&mut self, host: usize, elapsed: Duration) {
         let Some(mut migrator) = self.hosts[host].migrator.clone() else { return };
         migrator.status.waited = (migrator.status.waited + elapsed).min(PATIENCE);
         if self.hosts[host].power == Power::On {
-            migrator.clocks = Clocks::advanced(&self.observe_recovery(host, &migrator), elapsed);
+            migrator.clocks = Clocks::advanced(&self.observe_for_migration(host, &migrator), elapsed);
         }
         self.hosts[host].migrator = Some(migrator);
     }
 
-    fn observe_recovery(&self, host: usize, migrator: &Migrator) -> World {
+    fn observe_for_migration(&self, host: usize, migrator: &Migrator) -> World {
         let mut world = World { clocks: migrator.clocks.clone(), ..self.observe(host, None) };
         world.clocks = Clocks::advanced(&world, Duration::ZERO);
         world
     }
 
-    /// Returns whether the command got any further.
-    pub fn move_on(&mut self, host: usize) -> Checked<bool> {
+    /// Runs one pass of the host's `adopt` or `release`. Returns whether it got any further.
+    pub fn advance_migration(&mut self, host: usize) -> Checked<bool> {
         let at = &self.hosts[host];
         let Some(mut migrator) = at.migrator.clone().filter(|_| at.power == Power::On) else {
             return Ok(false);
         };
-        let world = self.observe_recovery(host, &migrator);
+        let world = self.observe_for_migration(host, &migrator);
         migrator.clocks = world.clocks.clone();
         let status = &mut migrator.status;
         let own = world.cluster_view.current().and_then(|view| view.member(migrator.migration.member.id));
@@ -139,12 +141,12 @@ impl Sim {
             Ok(MigrationStep::HandOver(call)) => self.land(&call, true),
             Ok(MigrationStep::Stop) => {
                 self.check_stop(host)?;
-                self.park(host);
+                self.stop_for_migration(host);
                 migrator.enter(Phase::Starting);
                 true
             }
             Ok(MigrationStep::Revert(why)) => {
-                self.park(host);
+                self.stop_for_migration(host);
                 migrator.enter(Phase::Restoring(why));
                 true
             }
@@ -170,7 +172,7 @@ impl Sim {
         Ok(has_moved)
     }
 
-    fn park(&mut self, host: usize) {
+    fn stop_for_migration(&mut self, host: usize) {
         self.stop_gracefully(host);
         self.hosts[host].standalone = None;
     }
@@ -186,7 +188,7 @@ impl Sim {
         self.check_start(host, migration.known.id)
     }
 
-    /// A revision is never used again.
+    /// Deletes the records. The revisions still rise, since etcd never uses one again.
     fn clear_records(&mut self) -> bool {
         let Some(mut next) = self.tip.as_ref().map(|tip| tip.next()) else { return false };
         let Revisions { desired, state, .. } = next.records.revisions;
@@ -207,15 +209,17 @@ impl Sim {
         })
     }
 
-    /// The records went with the last `release`, so the two sides of a fork no longer share any history.
+    /// Whether the host is on another side of a fork that shares no history with the newest cluster, because
+    /// the records went with the last `release`.
     fn is_stranger(&self, host: &Host) -> bool {
         let Some((theirs, tip)) = host.node_state.cluster.as_ref().zip(self.tip.as_ref()) else {
             return false;
         };
         let mut known = self.hosts.iter().flat_map(|host| &host.node_state.cluster);
-        self.past.epochs.word_has_failed && known.any(|ours| ours.id == tip.cluster && !ours.is_kin(theirs))
+        self.past.epochs.assume_down_was_wrong && known.any(|ours| ours.id == tip.cluster && !ours.is_kin(theirs))
     }
 
+    /// Carries out `Command::Dismantle`, and returns whether that was possible.
     pub fn dismantle(&mut self, host: usize) -> bool {
         let at = &self.hosts[host];
         if (at.has_own_warden() && !self.is_stranger(at)) || at.power == Power::Destroyed {

@@ -1,5 +1,5 @@
-//! Faults that deceive a warden about its own member: a cloned disk, a missing mount, a wedged process,
-//! and damage that etcd reports in words that nobody has listed.
+//! Faults that deceive a warden about its own member: a cloned disk, a missing mount, a wedged process, and
+//! damage that etcd reports with a message that the warden does not know.
 
 use std::sync::{Arc, LazyLock};
 
@@ -18,7 +18,7 @@ static MOUNTED: LazyLock<Arc<Mount>> = LazyLock::new(|| mount("etcd"));
 static UNMOUNTED: LazyLock<Arc<Mount>> = LazyLock::new(|| mount("mnt/disk/etcd"));
 
 impl Host {
-    /// The member of which it has a copy. That is no replica, since it must never run.
+    /// The member of whose disk it has a clone. That counts as no replica, since it must never run.
     pub fn cloned_member(&self) -> Option<MemberId> {
         let is_copy = self.has(LocalFault::Cloned) && self.node_state.former_name(&self.node.name).is_some();
         self.node_state.member.as_ref().filter(|_| is_copy).map(|own| own.id)
@@ -37,6 +37,7 @@ impl Host {
 }
 
 impl Sim {
+    /// Whether one of this module's faults can be injected on the host.
     pub fn can_ail(&self, fault: LocalFault, at: &Host) -> bool {
         if fault != LocalFault::Cloned {
             return at.has_plain_member() && !at.runs_without_files() && !at.unreadable;
@@ -55,6 +56,7 @@ impl Sim {
         members.min_by_key(|host| host.process.is_some())
     }
 
+    /// Injects one of this module's faults.
     pub fn ail(&mut self, fault: LocalFault, host: usize) {
         self.end_process(host);
         let copied = self.template().map(|template| template.node_state.clone());
@@ -69,7 +71,7 @@ impl Sim {
         }
     }
 
-    /// Whether the fault has hold of the member, and not of one that it has replaced.
+    /// Whether the fault affects the host's present member, and not one that it has replaced.
     fn suffers(&self, at: &Host, fault: LocalFault) -> bool {
         at.has(fault)
             && at.process.is_none()
@@ -77,11 +79,13 @@ impl Sim {
             && at.replica().is_some_and(|replica| self.past.ailing.contains(&replica.id))
     }
 
+    /// Whether the member's process runs and does nothing.
     /// To raft it is down. A warden that stops it for a fence sees it end.
     pub fn is_wedged(&self, at: &Host) -> bool {
         self.suffers(at, LocalFault::Wedged) && at.warden.as_ref().is_none_or(|warden| !warden.halted)
     }
 
+    /// Changes an observation to what the warden would see under these faults.
     pub fn show_ailments(&self, at: &Host, world: &mut World) {
         let (data, mount) = match at.cloned_member().zip(world.cluster_id()) {
             _ if at.has(LocalFault::Unmounted) => (Data::Empty, &UNMOUNTED),
@@ -99,7 +103,7 @@ impl Sim {
         world.local.stall = Some(Stall { is_host_fit: !at.has(LocalFault::PortTaken) });
     }
 
-    /// `member claim`, where it is true: nobody claims a clone, and a disk that is not mounted is given up by it.
+    /// Runs `member claim` where a person rightly would: never on a clone, only to give up an unmounted disk.
     pub fn claim(&mut self, host: usize) -> bool {
         let at = &self.hosts[host];
         let may_give_up = at.is_idle() && at.has(LocalFault::Unmounted) && self.is_held_elsewhere(host);
@@ -112,7 +116,8 @@ impl Sim {
         true
     }
 
-    /// What the warden makes of its member with no member's help. A node that has moved may take one look.
+    /// What the warden decides about its member with no member's help.
+    /// A node that has moved may first try to observe the cluster, once.
     pub fn decision_from_disk(&self, host: usize) -> Decision {
         let world = self.observe_locally(host);
         match plan(&world).member {
@@ -123,7 +128,7 @@ impl Sim {
         }
     }
 
-    /// A clone neither runs the member, nor speaks or acts for it.
+    /// Checks that a clone neither runs the member, nor speaks or acts for it.
     pub fn check_clone(&self, host: usize, step: &Step) -> Checked {
         let at = &self.hosts[host];
         let Some(id) = at.cloned_member() else { return Ok(()) };

@@ -10,6 +10,7 @@ use crate::plan::*;
 
 const INTRUDER: &str = "an image that no warden asked for";
 
+/// What a client of etcd does behind the wardens' backs.
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Tampering {
     Delete,
@@ -21,7 +22,8 @@ pub enum Tampering {
     EnableAuth,
 }
 
-/// Only tampering reads it, and no exhaustive search has that. Every look would make a new state.
+/// A node's copy of the records. It is left out of the hash, or every observation would make a new state.
+/// Only tampering makes it matter, and no exhaustive search has that.
 #[derive(Clone, Default)]
 pub struct CopyOnDisk(pub Option<Arc<RecordsCopy>>);
 
@@ -39,9 +41,9 @@ impl Sim {
         }
         // With the last commit on no member's node, this would be a fault that destroys the only copy.
         let revision = tip.records.revisions.latest();
-        let mut keepers = self.hosts.iter().filter(|host| self.is_member(host) && !host.is_boot).peekable();
-        let is_copied = keepers.peek().is_some()
-            && keepers.all(|host| {
+        let mut member_hosts = self.hosts.iter().filter(|host| self.is_member(host) && !host.is_boot).peekable();
+        let is_copied = member_hosts.peek().is_some()
+            && member_hosts.all(|host| {
                 let copy = host
                     .copy
                     .0
@@ -74,7 +76,7 @@ impl Sim {
         true
     }
 
-    /// What is left of a look at the cluster once etcd has refused every request.
+    /// Takes the cluster view out of an observation if etcd's authentication refuses every request.
     pub fn deny(&self, world: &mut World) {
         if self.has_auth && world.cluster_view.any().is_some() {
             (world.cluster_view, world.rejections) =
@@ -88,7 +90,7 @@ impl Sim {
         }
     }
 
-    /// Promise 7: no member gets settings that a client put there.
+    /// Checks promise 7: no member gets settings that a client put there.
     pub fn check_not_forged(step: &Step) -> Checked {
         let own = if let Step::SaveState(node_state) = step { node_state.member.as_ref() } else { None };
         require(own.is_none_or(|own| own.settings.repository.as_deref() != Some(INTRUDER)), || {

@@ -11,16 +11,17 @@ use crate::plan::request::{self, Refusal, RequestDecision};
 use crate::plan::*;
 use crate::spec::{Backup, Defrag, Spec, Upgrade};
 
+/// A command that a person runs on a node.
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Command {
     Init,
-    /// With `--allow-pending`.
+    /// Sets the size, with `--allow-pending`.
     Scale(usize),
-    /// By one, and only if a node is there for it.
+    /// Raises the size by one, and only if a node is there for it.
     Grow,
     Pause(bool),
     ReplaceOwnMember,
-    /// The member at this place in the list.
+    /// Removes the member at this place in the member list.
     Remove(usize),
     Drain,
     Undrain,
@@ -44,7 +45,7 @@ pub enum Command {
 }
 
 impl Sim {
-    /// Returns whether it changed anything.
+    /// Runs the command on the host. Returns whether it changed anything.
     pub fn command(&mut self, command: Command, host: usize) -> Checked<bool> {
         match command {
             Command::Adopt => return Ok(self.begin_migration(host, Side::Warden)),
@@ -58,7 +59,7 @@ impl Sim {
             }
             Command::ClearSlot if !self.is_slot_abandoned() => return Ok(false),
             _ if !self.hosts[host].is_idle() => return Ok(false),
-            Command::Recovery(kind) => return self.order(kind, host),
+            Command::Recovery(kind) => return self.order_recovery(kind, host),
             _ => {}
         }
         let world = self.observe(host, None);
@@ -87,7 +88,8 @@ impl Sim {
         }
     }
 
-    /// `adopt` is refused beside a dead member, and until the first there is no warden to remove that.
+    /// Removes a dead member by hand.
+    /// `adopt` is refused beside one, and until the first adoption there is no warden to remove it.
     fn remove_with_etcdctl(&mut self, place: usize) -> bool {
         let member = self.tip.as_ref().and_then(|tip| tip.members.get(place)).map(|member| member.id);
         let is_dead =
@@ -98,7 +100,8 @@ impl Sim {
         }
     }
 
-    /// Its holder is gone for good, or is left from an `adopt` that failed with no quorum.
+    /// Whether the holder of the disruption slot is gone for good, or is left from an `adopt` that failed
+    /// with no quorum.
     fn is_slot_abandoned(&self) -> bool {
         let is_gone =
             |at: &Host| at.power == Power::Destroyed || (at.standalone.is_some() && at.migrator.is_none());
@@ -110,7 +113,7 @@ impl Sim {
         self.hosts.iter().position(|host| host.node.name == hold.node)
     }
 
-    /// No format comes into use that a registered warden does not read.
+    /// Checks that no format comes into use that a registered warden does not read.
     fn check_format(&self, step: &Step) -> Checked {
         let (Step::Commit(commit), Some(tip)) = (step, &self.tip) else { return Ok(()) };
         let needed = format::needed_by(&commit.desired);

@@ -14,28 +14,36 @@ use super::tls::TlsEvent;
 use super::{Checked, tally};
 use crate::model::*;
 
+/// One thing that happens in a run.
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Event {
+    /// A warden reads the records and the member list, and does not probe the members yet.
     Read(usize),
     Decide(usize),
     Act(usize, Ending),
     /// Decide and act with nothing in between.
     Turn(usize, Ending),
+    /// Raft runs for one election timeout. This host is the first candidate.
     Raft(usize),
     /// The lease of a warden that is dead or cut off runs out.
     Expire(usize),
+    /// The call in flight with this number takes effect.
     Land(usize),
+    /// The call in flight with this number is lost.
     Vanish(usize),
+    /// Every fault of the host that can be undone is undone.
     Mend(usize),
     /// Every member's file fills its quota, and etcd raises NOSPACE.
     FillUp,
     /// A person lifts that alarm.
     ByHand,
-    /// Scheduled backups and comparisons of hashes run from now on, or no longer. They never fall silent.
+    /// Turns scheduled backups and hash checks on or off.
+    /// While they are on, the wardens never run out of steps.
     Periodic(bool),
     AWhilePasses,
-    /// Just short of `replaceAfter`.
+    /// Time passes, just short of `replaceAfter`.
     MinutesPass,
+    /// Enough time passes for every timeout.
     AgesPass,
     Fault(Fault, usize),
     Local(LocalFault, usize),
@@ -45,7 +53,7 @@ pub enum Event {
 }
 
 impl Sim {
-    /// Returns whether it was possible and took effect.
+    /// Applies the event. Returns whether it was possible and took effect.
     pub fn apply(&mut self, event: Event) -> Checked<bool> {
         let phase = |host: usize| self.hosts[host].warden.as_ref().map(|warden| &warden.phase);
         let is_idle = |host| matches!(phase(host), Some(Phase::Idle));
@@ -62,7 +70,7 @@ impl Sim {
                 return Ok(fits && (self.act(host, ending)? || ending != Ending::Clean));
             }
             Event::Turn(host, Ending::Clean) if self.hosts[host].migrator.is_some() => {
-                return self.move_on(host);
+                return self.advance_migration(host);
             }
             Event::Raft(first) => return self.run_raft(first),
             Event::Expire(host) => return Ok(self.expire(host, false)),
@@ -105,6 +113,7 @@ impl Sim {
         ending == Ending::Crash || matches!(self.hosts[host].pending(), Some(Step::Call(_)))
     }
 
+    /// Ends the lapsed leases of the host's wardens, and returns whether there were any.
     pub fn expire(&mut self, host: usize, even_if_alive: bool) -> bool {
         let at = &self.hosts[host];
         let renewed = at

@@ -1,8 +1,9 @@
-//! Every case in which a check gives way. Each is counted, and stands in the manual under "What is not covered".
+//! The cases in which a promise need not hold.
+//! Each is counted, and is listed in the manual under "What is not covered".
 
 use super::{Checked, require, tally};
 
-/// The message is the case's heading in `docs/safety.md`.
+/// A case in which a promise need not hold. The message is the case's heading in `docs/safety.md`.
 #[derive(
     Clone,
     Copy,

@@ -1,6 +1,7 @@
 //! Every order of events in a small cluster, with every choice of a few faults at every point.
 //!
-//! One thing is not varied: a warden saves what it learns of the cluster at once. The seeded runs delay that too.
+//! One thing is not varied: a warden saves what it learns of the cluster at once.
+//! The seeded runs delay that too.
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -16,16 +17,18 @@ use super::tls::TlsEvent;
 use crate::model::Step;
 use crate::plan::plan;
 
-/// An order of events that is longer than this does not end.
+/// The number of events after which an order of them is taken never to end.
 const LONGEST_PATH: usize = 400;
 
+/// A starting point for the search.
 pub struct Scenario {
     pub name: &'static str,
     pub setup: Setup,
-    /// With none, the exploration begins at the very start. Otherwise the cluster settles, and then this happens.
+    /// The event that happens once the cluster has settled. With none, the search begins at the very start.
     pub trigger: Option<Event>,
 }
 
+/// How much a search has visited.
 #[derive(Debug, Default)]
 pub struct Coverage {
     pub states: usize,
@@ -66,6 +69,7 @@ impl Scenario {
     }
 }
 
+/// A hash of the state, in which the logs count only by how their lengths rank.
 fn fingerprint(sim: &Sim) -> u64 {
     let mut hasher = DefaultHasher::new();
     sim.hash(&mut hasher);
@@ -79,7 +83,7 @@ fn fingerprint(sim: &Sim) -> u64 {
     hasher.finish()
 }
 
-/// The event, and then every idle warden's note of what it can see.
+/// Applies the event, and then lets every idle warden save what it can see of the cluster.
 fn advance(run: &mut Run, event: Event) -> Checked<bool> {
     // A step that has no effect still ends the warden's pause.
     let resumes = matches!(event, Event::Act(node, _) if run.sim.hosts[node].pending().is_some());
@@ -156,7 +160,7 @@ fn ordinary_events(sim: &Sim) -> impl Iterator<Item = Event> + use<> {
     wardens.chain(flights).chain((0..sim.hosts.len()).map(Event::Mend)).chain([Event::Raft(0)])
 }
 
-/// A decision that is not acted on at once is a paused warden.
+/// The events that count as a fault. A decision that is not acted on at once is a paused warden.
 fn troubles(sim: &Sim) -> impl Iterator<Item = Event> + use<> {
     let endings =
         |node| [Ending::Crash, Ending::ReplyLost, Ending::Delayed].map(|ending| Event::Turn(node, ending));

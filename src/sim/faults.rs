@@ -1,4 +1,4 @@
-//! What befalls a host, its warden, its member and its data, and what of that can be mended.
+//! The faults of a host, its warden, its member and its data, and how they are mended.
 
 use std::sync::Arc;
 
@@ -7,6 +7,7 @@ use super::machine::Machine;
 use super::state::{Disk, Etcd, Power, Replica, Sim};
 use crate::model::*;
 
+/// A fault that strikes one host at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, strum::EnumIter, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Fault {
     KillWarden,
@@ -14,7 +15,7 @@ pub enum Fault {
     /// A live warden's lease runs out, as it does for one that is paused.
     Lapse,
     KillMember,
-    /// The member has stored its last entry, and has not learned that it was committed.
+    /// Kills a member that has stored its last entry, and has not learned that it was committed.
     KillMemberUnaware,
     CutOff,
     CutOffUnaware,
@@ -29,6 +30,7 @@ pub enum Fault {
 }
 
 impl Sim {
+    /// Injects the fault, and returns whether it was possible.
     pub fn inject(&mut self, fault: Fault, host: usize) -> bool {
         let at = &self.hosts[host];
         let id = at.replica().map(|replica| replica.id);
@@ -121,6 +123,7 @@ impl Sim {
         true
     }
 
+    /// Whether a voter on another host has every acknowledged write.
     /// No supervisor survives the loss of the only copy, so that fault is left out.
     pub fn is_held_elsewhere(&self, host: usize) -> bool {
         self.hosts.iter().enumerate().filter(|(other, _)| *other != host).any(|(_, other)| {

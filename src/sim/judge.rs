@@ -1,4 +1,5 @@
-//! Whether a cluster that has fallen silent is as its spec asks, and if not, whether the manual says why.
+//! The final check of a run: whether the quiet cluster is as its spec asks, and if not, whether the manual
+//! says why.
 
 use super::exemption::Exemption;
 use super::machine::{Machine, majority};
@@ -13,10 +14,12 @@ impl Sim {
         self.hosts.iter().filter(|host| !host.is_boot && host.power == Power::On)
     }
 
+    /// Reports a failure to converge unless `holds`.
     fn unless(&self, holds: bool, what: &str) -> Checked {
         require(holds, || format!("no convergence: {what}\n{}", self.decisions()))
     }
 
+    /// Checks that the cluster has converged on its spec.
     pub fn judge(&self) -> Checked {
         let tip = self.judge_membership()?;
         self.unless(!self.is_alarmed(), "an alarm is left raised")?;
@@ -28,7 +31,7 @@ impl Sim {
         self.unless(self.living().all(is_in), "a node is not in the newest epoch")
     }
 
-    /// As many members as the size asks for and the nodes allow, and no others.
+    /// Checks that there are as many members as the size asks for and the nodes allow, and no others.
     pub fn judge_membership(&self) -> Checked<&Machine> {
         let tip = self.tip.as_ref().ok_or("no cluster was founded")?;
         self.unless(self.has_quorum(), "there is no quorum")?;
@@ -53,11 +56,11 @@ impl Sim {
         Ok(tip)
     }
 
-    /// Why only `recover` or `restore` can go on from here.
+    /// The reason, if there is one, why only `recover` or `restore` can go on from here.
     pub fn beyond_wardens(&self) -> Option<Exemption> {
         let tip = self.tip.as_ref()?;
         let is_forked =
-            self.past.epochs.word_has_failed && !self.living().all(|host| host.accepts(tip.cluster));
+            self.past.epochs.assume_down_was_wrong && !self.living().all(|host| host.accepts(tip.cluster));
         Exemption::RecoveryAbandoned
             .when(self.living().any(|host| self.is_abandoned(host)))
             .or(Exemption::OnlyLeaversLeft.when(self.only_leavers_have_data(tip)))
@@ -65,7 +68,7 @@ impl Sim {
             .or(Exemption::NotDown.when(is_forked))
     }
 
-    /// Whether it is fenced for an order whose leading node has lost all memory of it.
+    /// Whether the host is fenced for a recovery whose leading node has lost all record of it.
     fn is_abandoned(&self, host: &Host) -> bool {
         host.node_state.recovery.fences.iter().any(|fence| {
             let leaders = self.past.epochs.leaders.iter().filter(|(id, _)| *id == fence.epoch.id);
@@ -75,20 +78,22 @@ impl Sim {
         })
     }
 
-    fn keeper(&self, tip: &Machine, id: MemberId) -> Option<&Host> {
+    fn host_with_data_of(&self, tip: &Machine, id: MemberId) -> Option<&Host> {
         self.hosts
             .iter()
             .find(|host| host.replica().is_some_and(|it| (it.cluster, it.id) == (tip.cluster, id)))
     }
 
+    /// Whether only members that are being removed have data.
     /// Recorded removals cannot be cancelled, and the members that were to stay have been destroyed since.
     fn only_leavers_have_data(&self, tip: &Machine) -> bool {
         let Some(state) = tip.state().filter(|state| state.removals().len() > 1) else { return false };
-        tip.voters().filter(|voter| self.keeper(tip, *voter).is_some()).all(|voter| state.is_leaving(voter))
+        tip.voters().filter(|voter| self.host_with_data_of(tip, *voter).is_some()).all(|voter| state.is_leaving(voter))
     }
 
+    /// The exemption, if any, for a cluster that has no quorum because voters have lost their data.
     fn lacks_data(&self, tip: &Machine) -> Option<Exemption> {
-        let intact: Vec<_> = tip.voters().filter_map(|id| self.keeper(tip, id)).collect();
+        let intact: Vec<_> = tip.voters().filter_map(|id| self.host_with_data_of(tip, id)).collect();
         let voters = tip.voters().count();
         // If none of them heard that the last removal was committed, they go by the voters before it.
         let known_voters = |host: &&Host| Some(host.replica()?.applied.as_ref()?.voters().count());
@@ -100,9 +105,9 @@ impl Sim {
         }
     }
 
-    /// One of two voters has no data.
+    /// The exemption, if any, for two voters of which one has no data.
     fn lacks_partner(&self, tip: &Machine, survivor: &Host) -> Option<Exemption> {
-        let other = tip.members.iter().find(|it| it.is_voter() && self.keeper(tip, it.id).is_none())?;
+        let other = tip.members.iter().find(|it| it.is_voter() && self.host_with_data_of(tip, it.id).is_none())?;
         let home = self.living().find(|host| {
             let has_it = host.node_state.member.as_ref().is_some_and(|own| own.id == other.id);
             matches!(host.disk, Disk::Empty) && (has_it || other.listens_at(&host.node.site.peer_url()))
@@ -135,7 +140,8 @@ impl Sim {
         Exemption::RefillUnsafe.when(has_moved || !is_serving || !is_resolved)
     }
 
-    /// The command finishes no operation.
+    /// Whether `adopt` is refused for an operation in flight that no warden is left to finish.
+    /// The command itself finishes none.
     pub fn is_adoption_barred(&self) -> bool {
         let Some(state) = self.tip.as_ref().and_then(|tip| tip.state()) else { return false };
         let is_refused = |words: &str| {
@@ -146,6 +152,7 @@ impl Sim {
         self.has_quorum() && is_unattended && is_refused("the operation in flight")
     }
 
+    /// What each warden would decide now, for the report of a failure.
     pub fn decisions(&self) -> String {
         let wardens = self.nodes().filter(|host| self.hosts[*host].warden.is_some());
         let tell = |decision: Decision| {

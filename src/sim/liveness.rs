@@ -1,5 +1,5 @@
-//! It heals. After any one fault on a steady cluster, which nobody mends, the cluster returns to its spec by itself,
-//! or `status` names one command that takes it there.
+//! The test that the cluster heals. After any one fault on a steady cluster, which nobody mends, the cluster
+//! returns to its spec by itself, or `status` names one command that takes it there.
 
 use std::fmt::Debug;
 
@@ -15,11 +15,11 @@ use super::{Checked, require};
 use crate::model::*;
 use crate::plan::*;
 
-/// Each of the wardens' clocks may begin only when another has run out.
+/// How often a long time passes. One of the wardens' clocks may begin only when another has run out.
 const MAX_WAITS: usize = 4;
 
 /// Whether the node can hold no member until a person has mended it.
-fn takes_the_node(fault: Event) -> bool {
+fn disables_the_node(fault: Event) -> bool {
     use {Fault::*, LocalFault::*};
     matches!(
         fault,
@@ -28,14 +28,15 @@ fn takes_the_node(fault: Event) -> bool {
     )
 }
 
-/// With three members or more, only these may take a person.
-fn may_take_a_person(fault: Event, Setup { nodes, size, .. }: Setup) -> bool {
+/// Whether the cluster may need a person's help after this fault. With three members or more, few do.
+fn may_need_a_person(fault: Event, Setup { nodes, size, .. }: Setup) -> bool {
     let is_alarm = matches!(fault, Event::Local(LocalFault::CorruptAlarm, _));
-    size < 3 || is_alarm || (takes_the_node(fault) && nodes == size)
+    size < 3 || is_alarm || (disables_the_node(fault) && nodes == size)
 }
 
 impl Sim {
-    /// Only healthy voters, as many as the size asks for and that many nodes can hold, and nothing under way.
+    /// Whether there are only healthy voters, as many as the size asks for and `nodes` nodes can hold, and
+    /// nothing is under way.
     fn is_at_spec(&self, nodes: usize) -> bool {
         let Some(tip) = self.tip.as_ref().filter(|_| self.has_quorum() && !self.is_alarmed()) else {
             return false;
@@ -82,16 +83,16 @@ impl Sim {
 }
 
 impl Run {
-    /// The wardens work and time passes. Nothing is mended.
+    /// Lets the wardens work and time pass. Nothing is mended.
     fn leave_alone(&mut self) -> Checked {
         for _ in 0..MAX_WAITS {
             for round in 0..MAX_ROUNDS / 10 {
-                let mut stirred = self.apply(Event::Raft(round))?;
+                let mut progressed = self.apply(Event::Raft(round))?;
                 for node in self.sim.nodes() {
-                    stirred |=
+                    progressed |=
                         self.apply(Event::Expire(node))? | self.apply(Event::Turn(node, Ending::Clean))?;
                 }
-                if !stirred {
+                if !progressed {
                     break;
                 }
             }
@@ -100,10 +101,11 @@ impl Run {
         Ok(())
     }
 
+    /// Injects the fault, and checks that the cluster heals by itself or by the command that `status` names.
     /// Returns whether the fault was possible.
-    fn outlive(&mut self, setup: Setup, fault: Event, victim: usize) -> Checked<bool> {
+    fn check_heals(&mut self, setup: Setup, fault: Event, victim: usize) -> Checked<bool> {
         // No supervisor survives the loss of the only copy.
-        if (setup.size == 1 && victim == 0 && takes_the_node(fault)) || !self.apply(fault)? {
+        if (setup.size == 1 && victim == 0 && disables_the_node(fault)) || !self.apply(fault)? {
             return Ok(false);
         }
         match fault {
@@ -115,23 +117,23 @@ impl Run {
             }
             _ => {}
         }
-        let nodes = setup.nodes - usize::from(takes_the_node(fault));
+        let nodes = setup.nodes - usize::from(disables_the_node(fault));
         self.leave_alone()?;
         if self.sim.is_at_spec(nodes) {
             return Ok(true);
         }
-        require(may_take_a_person(fault, setup), || "it does not heal by itself".into())?;
+        require(may_need_a_person(fault, setup), || "it does not heal by itself".into())?;
 
         let is_in_doubt = matches!(fault, Event::Local(LocalFault::Unmounted, _));
-        let first = Some(victim).filter(|_| is_in_doubt || !takes_the_node(fault));
+        let first = Some(victim).filter(|_| is_in_doubt || !disables_the_node(fault));
         let advice =
             first.into_iter().chain(self.sim.nodes().filter(|node| *node != victim)).find_map(|node| {
                 let fix = self.sim.advice(node)?;
                 Some((node, self.sim.command_in(&fix)?, fix))
             });
         let (node, command, fix) = advice.ok_or("it does not heal, and no `status` names a command")?;
-        // It is advised for members that are gone, and the person has to vouch for that.
-        if command == Command::Recovery(RecoveryKind::Recover) && takes_the_node(fault) {
+        // It is advised for members that are gone, and the person has to confirm that.
+        if command == Command::Recovery(RecoveryKind::Recover) && disables_the_node(fault) {
             self.apply(Event::Fault(Fault::PowerOff, victim))?;
         }
         require(self.apply(Event::Person(command, node))?, || format!("the advice is refused: {fix}"))?;
@@ -158,7 +160,7 @@ fn after_any_one_fault_the_cluster_heals_or_status_names_the_command() -> Checke
                 let faults = Fault::iter().map(|fault| Event::Fault(fault, victim));
                 for fault in faults.chain(LocalFault::iter().map(|fault| Event::Local(fault, victim))) {
                     let mut run = Run::new(steady.sim.clone(), std::env::var_os("SIM_TRACE").is_some());
-                    match run.outlive(setup, fault, victim) {
+                    match run.check_heals(setup, fault, victim) {
                         Ok(was_possible) => tried.extend(was_possible.then_some(fault)),
                         Err(why) => failures.push(failure((setup, fault), why, &run)),
                     }

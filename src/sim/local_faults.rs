@@ -6,6 +6,7 @@ use super::machine::Machine;
 use super::state::{Disk, Host, Power, Sim};
 use crate::model::*;
 
+/// A lasting fault of one node.
 #[derive(
     Clone,
     Copy,
@@ -38,7 +39,7 @@ pub enum LocalFault {
     /// Only the etcd that its member runs is installed.
     NoOtherEtcd,
     PullFails,
-    /// Snapshots, compactions and drafts take long.
+    /// Snapshots, compactions and the preparation of a new epoch's data take long.
     SlowDisk,
     /// There is no room for a snapshot, a compaction or a defragmentation.
     FullDisk,
@@ -64,7 +65,7 @@ pub enum LocalFault {
     Unmounted,
     /// Its member's process runs, and does nothing.
     Wedged,
-    /// Its member keeps exiting on its data, in words that nobody has listed.
+    /// Its member keeps exiting on its data, with a message that the warden does not know.
     UnknownDamage,
 }
 
@@ -114,6 +115,7 @@ impl Host {
 }
 
 impl Sim {
+    /// Injects the fault, and returns whether it was possible.
     pub fn inject_local(&mut self, fault: LocalFault, host: usize) -> bool {
         let at = &self.hosts[host];
         // With several, the majority may be what is wrong.
@@ -179,6 +181,7 @@ impl Sim {
         had_any || disarms
     }
 
+    /// Changes an observation to what the warden would see under the host's faults.
     pub fn show_local_faults(&self, at: &Host, world: &mut World) {
         self.show_ailments(at, world);
         let is_empty = world.local.data == Data::Empty && matches!(at.disk, Disk::Empty);

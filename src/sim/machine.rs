@@ -1,4 +1,4 @@
-//! What etcd replicates, and its rules for a change of membership.
+//! The state machine that etcd replicates, and its rules for a change of membership.
 
 use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use crate::model::*;
 use crate::plan::*;
 
-/// The state after a number of committed entries.
+/// etcd's state after a number of committed entries.
 #[derive(Clone, Debug)]
 pub struct Machine {
     pub cluster: ClusterId,
@@ -15,13 +15,13 @@ pub struct Machine {
     pub members: Vec<Arc<Entry>>,
     pub records: Records,
     pub alarm: Option<Alarm>,
-    /// Zero until the first upgrade.
+    /// The minor of the cluster version, or zero until the first upgrade.
     pub cluster_minor: u32,
     next_id: u64,
     digest: OnceLock<u64>,
 }
 
-/// Every replica refers to a machine, so each is hashed once. How many entries led to it does not matter.
+/// Caches the hash, since every replica refers to a machine. How many entries led to it does not matter.
 impl Hash for Machine {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         hasher.write_u64(*self.digest.get_or_init(|| {
@@ -56,8 +56,9 @@ impl Machine {
         machine
     }
 
+    /// The first state of a new epoch, with one member.
     /// Its member IDs and revisions are like no other cluster's.
-    pub fn reborn(cluster: ClusterId, name: String, site: &Site) -> Self {
+    pub fn of_new_epoch(cluster: ClusterId, name: String, site: &Site) -> Self {
         let mut machine = Self { next_id: cluster.0 << 8, ..Self::founded(cluster, std::iter::empty()) };
         let id = machine.add(site.peer_url(), Role::Voter);
         machine.edit(id, |entry| (entry.name, entry.client_urls) = (name, vec![site.client_url()]));
@@ -65,6 +66,7 @@ impl Machine {
         machine
     }
 
+    /// A copy that is one entry further on, to be changed and committed.
     pub fn next(&self) -> Self {
         Self { index: self.index + 1, digest: OnceLock::new(), ..self.clone() }
     }
@@ -136,7 +138,8 @@ impl Machine {
         }
     }
 
-    /// The checks that are made when the entry is applied. `None` if it has no effect.
+    /// The state after the call, with the checks that etcd makes as it applies the entry.
+    /// `None` if it has no effect.
     pub fn after(&self, call: &Call) -> Option<Self> {
         let mut next = self.next();
         match call {

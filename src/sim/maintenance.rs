@@ -1,5 +1,5 @@
-//! Maintenance of the database in the model. A member that is being defragmented answers nobody, and counts as
-//! down until `Mend` ends that. Backups and hashes are there for when they are taken, and from whom.
+//! Maintenance of the database in the model. A member that is being defragmented answers nobody, and counts
+//! as down until `Mend` ends that. Of backups and hashes, only when they are taken and from whom is modelled.
 
 use std::time::Duration;
 
@@ -28,7 +28,8 @@ fn ended<T>(outcome: T) -> Job<T> {
 }
 
 impl Warden {
-    pub fn keep_time(&mut self, world: &World) {
+    /// Keeps the clocks and jobs of `world` for the next pass, without what each observation fills in.
+    pub fn keep_clocks_and_jobs(&mut self, world: &World) {
         (self.clocks, self.jobs) = (world.clocks.clone(), world.jobs.clone());
         self.jobs.quotas.clear();
         self.jobs.room = Some(u64::MAX);
@@ -64,6 +65,7 @@ impl Host {
         self.process.as_ref().is_some_and(|process| process.defragmenting)
     }
 
+    /// Ends the member's defragmentation, and returns whether there was one.
     /// Only the run of the warden that made the call hears of its end.
     pub fn end_defragmentation(&mut self, outcome: Result<(), String>) -> bool {
         let was_at_it =
@@ -100,7 +102,7 @@ impl Sim {
         jobs
     }
 
-    /// What a warden learns besides under a NOSPACE alarm.
+    /// Adds to an observation what a warden also learns under a NOSPACE alarm, such as the peer statuses.
     pub fn ask_peers_under_alarm(&self, host: usize, world: &mut World) {
         let ClusterView::Current(view) = &mut world.cluster_view else { return };
         if view.alarm() != Some(Alarm::NoSpace) {
@@ -116,23 +118,24 @@ impl Sim {
             let at = &self.hosts[*other];
             *other != host && at.warden.is_some() && at.cut_off == self.hosts[host].cut_off
         };
-        let publish_status = |other| {
+        let peer_status_of = |other| {
             World { cluster_view: self.cluster_view(other, None), ..self.observe_locally(other) }
                 .peer_status()
         };
-        world.peer_statuses = self.nodes().filter(answers).map(publish_status).collect();
+        world.peer_statuses = self.nodes().filter(answers).map(peer_status_of).collect();
     }
 
-    /// Whether a NOSPACE alarm stands for want of a warden, which the manual leaves to a person.
+    /// Whether a NOSPACE alarm stays raised because a warden is missing, which the manual leaves to a person.
     pub fn is_full_without_warden(&self) -> bool {
-        let is_unkept = |id| self.host_running(id).is_some_and(|host| host.bloated && !host.has_own_warden());
+        let is_full_and_unowned = |id| self.host_running(id).is_some_and(|host| host.bloated && !host.has_own_warden());
         let is_unattended = self.hosts.iter().all(|host| host.warden.is_none());
         self.alarm() == Some(Alarm::NoSpace)
             && self.has_quorum()
-            && (is_unattended || self.tip.iter().flat_map(|tip| tip.voters()).any(is_unkept))
+            && (is_unattended || self.tip.iter().flat_map(|tip| tip.voters()).any(is_full_and_unowned))
     }
 
-    /// Whether a turn under a NOSPACE alarm is why quorum is at stake, and has been put off for long enough.
+    /// Whether quorum is at stake because a member is defragmented or restarted under a NOSPACE alarm, after
+    /// that has been put off for long enough.
     pub fn is_nospace_pausing(&self, host: usize, stops: bool) -> bool {
         let has_waited = |at: &Host| {
             let alarm = at.warden.as_ref().and_then(|warden| warden.jobs.alarm);
@@ -143,7 +146,8 @@ impl Sim {
             && ((stops && has_waited(&self.hosts[host])) || self.hosts.iter().any(is_pausing))
     }
 
-    /// The places in the member list that a person may name while no majority agrees, the likeliest first.
+    /// The places in the member list that a person may remove while no majority agrees on a hash, the
+    /// likeliest first.
     pub fn suspects(&self) -> Vec<usize> {
         let Some((tip, state)) = self.tip.as_ref().and_then(|tip| Some((tip, tip.state()?))) else {
             return vec![];
@@ -219,7 +223,8 @@ impl Sim {
         Comparison::of(&hash_check.members.iter().filter_map(answer).collect::<Vec<_>>(), hash_check.voters)
     }
 
-    /// Evidence is good for seconds. The turns under an alarm rely on that, as they have no slot to rely on.
+    /// Drops the maintenance steps and restarts that are pending under an alarm, as evidence is good only for
+    /// seconds. Taking turns under an alarm relies on that, since the disruption slot cannot be written.
     pub fn outdate_evidence(&mut self) {
         let is_alarmed = self.is_alarmed();
         for host in self.hosts.iter_mut().filter(|_| is_alarmed) {
@@ -229,7 +234,8 @@ impl Sim {
         }
     }
 
-    /// Promise 3, that the leader hands over where it can, and that no history goes without a snapshot.
+    /// Checks promise 3, that the leader hands over where it can, and that no history goes without a
+    /// snapshot.
     pub fn check_maintenance(&self, host: usize, world: &World, step: &Step) -> Checked {
         let is_full = world.cluster_view.current().and_then(View::alarm) == Some(Alarm::NoSpace);
         match step {
@@ -264,7 +270,8 @@ impl Sim {
         })
     }
 
-    /// A member that has long been silent, with no warden to say why, cannot be told from one that is down.
+    /// Checks that no other member is being defragmented. One that has long been silent, with no warden to
+    /// say why, is exempt: it cannot be told from one that is down.
     fn check_only_turn(&self, host: usize, world: &World) -> Checked {
         let view = world.cluster_view.current().ok_or("a turn with no quorum in sight")?;
         let others = self.nodes().filter(|other| *other != host).map(|other| &self.hosts[other]);
@@ -285,6 +292,7 @@ impl Sim {
 }
 
 impl Sim {
+    /// Whether a rollout is due while a member fills its quota.
     /// Every change of the members is then refused, and `status` asks for a higher quota.
     pub fn lacks_room_for_rollout(&self) -> bool {
         let is_full = self.hosts.iter().any(|host| host.bloated && self.is_member(host));

@@ -1,8 +1,9 @@
-//! The real planner and the real records, run against a model of etcd and of the hosts.
+//! The simulation: the real planner and the real records, run against a model of etcd and of the hosts.
 //!
-//! A run is a sequence of [`event::Event`]s. The promises are checked at each one. Then every fault is
-//! mended, and the wardens must bring the cluster to its spec and fall silent. The events come from a seed
-//! (`random`), from a search of every order (`exhaustive`), or from one of the `scripts`.
+//! A run is a sequence of [`event::Event`]s.
+//! The promises (the safety properties in `docs/safety.md`) are checked at each one. Then every fault is
+//! mended, and the wardens must bring the cluster to its spec and take no more steps. The events come from a
+//! seed (`random`), from a search of every order (`exhaustive`), or from one of the `scripts`.
 
 mod act;
 mod adopt;
@@ -36,7 +37,7 @@ mod themes;
 mod time;
 mod tls;
 
-/// A broken promise, in words.
+/// A description of a broken promise.
 #[derive(Clone, PartialEq)]
 struct Broken(String);
 
@@ -48,13 +49,14 @@ impl<T: Into<String>> From<T> for Broken {
     }
 }
 
-/// Unescaped, since it may hold a trace.
+/// Prints the text unescaped, since it may hold a trace.
 impl std::fmt::Debug for Broken {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.0)
     }
 }
 
+/// Reports a broken promise unless `holds`.
 fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Checked {
     if holds { Ok(()) } else { Err(otherwise().into()) }
 }

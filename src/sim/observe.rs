@@ -10,6 +10,7 @@ use crate::model::*;
 use crate::plan::*;
 
 impl Sim {
+    /// The world as the host's warden would observe it.
     /// `read` is an earlier reading of the records and the member list, to be combined with probes made now.
     pub fn observe(&self, host: usize, read: Option<&Arc<Machine>>) -> World {
         let mut world = self.observe_alone(host, read);
@@ -19,7 +20,8 @@ impl Sim {
         world
     }
 
-    /// Without what other wardens say of certificates, which follows from what they see themselves.
+    /// As `observe`, without what other wardens say of alarms, certificates and recoveries, which follows
+    /// from what they observe themselves.
     pub fn observe_alone(&self, host: usize, read: Option<&Arc<Machine>>) -> World {
         let (at, mut world) = (&self.hosts[host], self.observe_locally(host));
         world.cluster_view = self.cluster_view(host, read);
@@ -52,9 +54,10 @@ impl Sim {
         }
     }
 
+    /// The world as far as the host can observe it without the network.
     pub fn observe_locally(&self, host: usize) -> World {
         let at = &self.hosts[host];
-        // `adopt` and `release` look as a warden does that has just started.
+        // `adopt` and `release` observe as a warden does that has just started.
         let warden = at.warden.as_ref().map_or_else(|| Cow::Owned(Warden::new(RunId(0))), Cow::Borrowed);
         let data = match (&at.disk, &at.process) {
             _ if at.unreadable => Data::Unreadable("input/output error".into()),
@@ -106,6 +109,7 @@ impl Sim {
         world
     }
 
+    /// The state that a linearizable read from the host would return, if one would succeed.
     pub fn quorum_read(&self, host: usize) -> Option<&Arc<Machine>> {
         let at = &self.hosts[host];
         let is_reached =
@@ -113,7 +117,8 @@ impl Sim {
         self.tip.as_ref().filter(|tip| is_reached && at.accepts(tip.cluster) && self.has_quorum())
     }
 
-    /// The same choice of witness as the real survey makes, the peer port included.
+    /// The cluster view without quorum.
+    /// It picks the member to ask as the real observer does, the peer port included.
     fn stale_view(&self, at: &Host) -> ClusterView {
         let own = at.node_state.member.as_ref().map(|own| own.id);
         let witnesses = self.hosts.iter().filter_map(|other| answers_as_voter(at, other));
@@ -170,6 +175,7 @@ impl Sim {
     }
 }
 
+/// The ID and applied state of the member on `other`, if it answers `at` as a voter.
 /// A learner refuses to list the members.
 fn answers_as_voter<'a>(at: &Host, other: &'a Host) -> Option<(MemberId, &'a Arc<Machine>)> {
     let (replica, _) = other.running().filter(|(_, process)| {
@@ -185,6 +191,7 @@ fn answers_as_voter<'a>(at: &Host, other: &'a Host) -> Option<(MemberId, &'a Arc
     ))
 }
 
+/// What `at` finds at the client URL of `other`.
 pub fn contact(at: &Host, other: &Host) -> Contact {
     let answer = match other.running() {
         // A person takes a host that is gone for good out of --join.

@@ -29,6 +29,8 @@ fn effect_of_call(call: &Call) -> Option<Effect> {
 }
 
 impl Sim {
+    /// Checks that a stopped member can start from its disk alone, and that a voter that is down has a step
+    /// or a reason to wait.
     pub fn check_plan(&self, host: usize, world: &World, full: &Plan) -> Checked {
         let at = &self.hosts[host];
         let is_whole = |own: &OwnMember| {
@@ -53,6 +55,7 @@ impl Sim {
         })
     }
 
+    /// Checks the promises that bear on a step, as a warden decides on it.
     pub fn check_step(&self, host: usize, world: &World, step: &Step) -> Checked {
         self.check_clone(host, step)?;
         let Some(tip) = &self.tip else { return Ok(()) };
@@ -153,7 +156,8 @@ impl Sim {
         }
     }
 
-    /// Promise 1. Whichever of the acts already under way take effect, this one must not be what costs quorum.
+    /// Checks promise 1: whichever of the acts already under way take effect, this one must not be what costs
+    /// quorum.
     fn check_quorum(&self, tip: &Machine, host: usize, effect: &Effect, may_pause: bool) -> Checked {
         let (recent, overdue): (Vec<_>, Vec<_>) = self.in_flight.iter().partition(|flight| {
             flight.age < self.replace_after() || !matches!(flight.call, Call::Add { .. })
@@ -227,7 +231,7 @@ impl Sim {
         )
     }
 
-    /// Promises 2 and 6: a member goes only for a reason that is true.
+    /// Checks promises 2 and 6: a member is removed only for a reason that is true.
     fn check_new_removals(&self, host: usize, world: &World, state: &ClusterState) -> Checked {
         let Some(cluster) = Cluster::current(world) else { return Ok(()) };
         for Removal { member, name, cause } in
@@ -258,7 +262,8 @@ impl Sim {
     }
 }
 
-/// Promise 3: a change of membership is in the cluster state before it is asked for, under its caller's name.
+/// Checks promise 3: a change of membership is in the cluster state, under its caller's name, before it is
+/// asked for.
 fn check_recorded(world: &World, call: &Call) -> Checked {
     let operation = Cluster::current(world).and_then(|cluster| cluster.state.operation.as_ref());
     let is_recorded = match (
@@ -279,6 +284,7 @@ fn check_recorded(world: &World, call: &Call) -> Checked {
     require(is_recorded, || format!("promise 3: {call:?} is not recorded"))
 }
 
+/// The counts of voters that there would be after some effects.
 struct Prospect {
     started: usize,
     unstarted: usize,

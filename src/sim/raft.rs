@@ -8,8 +8,9 @@ use super::state::{Disk, Etcd, Host, Log, Replica, Sim, WITH_HANDOVER_ONLY, WITH
 use super::{Checked, require};
 use crate::model::*;
 
-/// Clients go on writing to a leader that has lost its quorum, so its log is the longest and not the newest.
-/// This is divided by the term, so that the earliest leader has the most.
+/// How many uncommitted entries a leader appends after it has lost its quorum.
+/// Clients go on writing to it, so its log is the longest and not the newest. This is divided by the term, so
+/// that the earliest leader has the most.
 const APPENDED_IN_VAIN: u64 = 1_000_000;
 
 impl Sim {
@@ -24,6 +25,7 @@ impl Sim {
         tip.members.iter().map(|member| member.id).filter(is_near).collect()
     }
 
+    /// Whether the host's member follows the leader and has every acknowledged entry.
     pub fn is_in_sync(&self, host: &Host) -> bool {
         let (Some(tip), Some((replica, process))) = (&self.tip, host.running()) else { return false };
         let leader = self
@@ -44,7 +46,7 @@ impl Sim {
         })
     }
 
-    /// Takes quorum for granted.
+    /// Commits `next` on every member that is in sync. The caller must have checked for quorum.
     pub fn commit(&mut self, next: Machine) {
         // A sole voter commits its whole log as it starts.
         let took_several = self.tip.as_ref().is_some_and(|tip| tip.voters().count() > 1);
@@ -60,7 +62,7 @@ impl Sim {
         self.tip = Some(next);
     }
 
-    /// A new leader appends an entry of its own term, which reaches those that follow it already.
+    /// Appends the new leader's first entry of its own term, which reaches those that follow it already.
     fn begin_term(&mut self) {
         self.log = Log { term: self.log.term + 1, index: self.log.index + 1 };
         for host in 0..self.hosts.len() {
@@ -100,7 +102,7 @@ impl Sim {
         })
     }
 
-    /// Whether the call took effect. It takes quorum for granted.
+    /// Applies the call, and returns whether it took effect. The caller must have checked for quorum.
     pub fn land(&mut self, call: &Call, admitted: bool) -> bool {
         if let Call::MoveLeader { via, to } = *call {
             let can_lead = self.host_running(to).is_some_and(|host| self.is_in_sync(host));
@@ -121,7 +123,7 @@ impl Sim {
         next.map(|next| self.commit(next)).is_some()
     }
 
-    /// An election timeout's worth of raft. Candidates try in turn, beginning at `first`.
+    /// Runs raft for one election timeout. Candidates try in turn, beginning at `first`.
     pub fn run_raft(&mut self, first: usize) -> Checked<bool> {
         let before = self.progress();
         // First, so that the cluster's version lags behind a member that has just come up.
@@ -157,7 +159,8 @@ impl Sim {
         })
     }
 
-    /// A candidate goes by the members that it has applied, and gets the votes of those whose log is no longer.
+    /// Runs one candidate's election. It goes by the members that it has applied, and gets the votes of those
+    /// whose log is no longer than its own.
     fn stand_for_election(&mut self, candidate: usize) -> Checked {
         let host = &self.hosts[candidate];
         let (Some(tip), Some((replica, _))) = (self.tip.clone(), host.running()) else { return Ok(()) };
@@ -223,6 +226,7 @@ impl Sim {
         self.matched.extend(connected);
     }
 
+    /// Lets a member that has caught up publish its name and client URLs, and begin to serve.
     fn publish(&mut self, host: usize) {
         let at = &self.hosts[host];
         let (Some(tip), Some((replica, _))) =

@@ -1,4 +1,5 @@
-//! One schedule for each seed. A seed draws its own few kinds of fault and themes, so that rare mixtures are common somewhere.
+//! Random runs, with one schedule of events for each seed. A seed draws its own few kinds of fault and
+//! themes, so that rare mixtures are common somewhere.
 
 use fastrand::Rng;
 use strum::IntoEnumIterator;
@@ -14,11 +15,12 @@ use super::themes::Theme;
 use super::tls::TlsEvent;
 use crate::model::{Call, Step};
 
+/// Runs the schedule of this seed, and settles the cluster.
 pub fn play(seed: u64) -> Checked<Fate> {
     Scheduler::new(seed, false).play()
 }
 
-/// The same run, told event by event.
+/// Runs the same schedule as `play`, and returns its trace.
 pub fn replay(seed: u64) -> String {
     let mut scheduler = Scheduler::new(seed, true);
     let outcome =
@@ -31,6 +33,7 @@ pub fn replay(seed: u64) -> String {
     )
 }
 
+/// Draws the events of one run from its seed.
 struct Scheduler {
     rng: Rng,
     setup: Setup,
@@ -104,7 +107,7 @@ impl Scheduler {
         events.into_iter().try_for_each(|event| self.run.apply(event).map(drop))
     }
 
-    /// Two parts of the nodes each begin an epoch while the other is off.
+    /// Forks the cluster: two groups of nodes each begin an epoch while the other is off.
     fn fork(&mut self) -> Checked {
         let (nodes, border) = (self.setup.nodes, self.rng.usize(1..self.setup.nodes));
         for part in [0..border, border..nodes] {
@@ -121,6 +124,7 @@ impl Scheduler {
         Ok(())
     }
 
+    /// Lets several nodes run `init` at once.
     /// No warden stays down here: a host with nothing listening looks like one that never had a cluster.
     fn race_to_found(&mut self) -> Checked {
         for _ in 0..40 {

@@ -1,7 +1,7 @@
 //! `restore` and `recover` in the model, and what they promise.
 //!
 //! Raft runs only for the newest cluster. That is enough, since an old member that runs at all, on a host
-//! that nobody vouched for, is a broken promise.
+//! that `--assume-down` did not name, is a broken promise.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -18,26 +18,30 @@ use crate::plan::recovery::recovery_status;
 use crate::plan::recovery::request::{self, Briefing, RecoveryRequest, Snapshot};
 use crate::plan::request::Refusal;
 
+/// The command with which a person begins a new epoch.
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
 pub enum RecoveryKind {
     Restore,
     Recover,
-    /// Although a node that is off is in an epoch that the others know nothing of.
+    /// A `restore`, although a node that is off is in an epoch that the others know nothing of.
     RestoreUnaware,
 }
 
+/// The true history of the restores and recoveries in a run.
 #[derive(Clone, Default, Hash)]
 pub struct Epochs {
     pub commands: u64,
     pub superseded: BTreeSet<ClusterId>,
-    vouched_for: BTreeSet<usize>,
-    /// A host that was said to be down has run an old member. The wardens can then only catch up with it.
-    pub word_has_failed: bool,
+    /// The hosts that `--assume-down` has named.
+    assumed_down_hosts: BTreeSet<usize>,
+    /// A host that `--assume-down` named has run an old member, or is in an epoch that the command knew
+    /// nothing of. The wardens can then only catch up with it.
+    pub assume_down_was_wrong: bool,
     /// The nodes that were to carry each order out.
     pub leaders: BTreeSet<(EpochId, usize)>,
     /// For each `recover`, what its survivors held as it was asked for.
     pub survivors: BTreeMap<EpochId, Vec<Survivor>>,
-    /// What the warden that took each order keeps in its memory, by that node.
+    /// What the warden that took each order holds in memory and not on disk, by that node.
     bases: BTreeMap<(EpochId, usize), Option<Arc<Basis>>>,
 }
 
@@ -68,7 +72,8 @@ impl Host {
 }
 
 impl Sim {
-    /// Until the first command nobody has anything to tell, and the other runs are spared the cost.
+    /// Asks the other wardens for their recovery status.
+    /// Until the first command nobody has anything to tell, so runs without one are spared the cost.
     pub fn poll_peers(&self, host: usize, recovery_view: &mut RecoveryView) {
         let at = &self.hosts[host];
         let order = at.node_state.recovery.order();
@@ -93,7 +98,8 @@ impl Sim {
         (0..self.hosts.len()).filter(|host| self.hosts[*host].is_down()).collect()
     }
 
-    /// The person names every host that is down, and the former address of each that has moved and has no data.
+    /// The request that a person would make.
+    /// It names as down every host that is, and the former address of each that has moved and has no data.
     fn request(&self, kind: RecoveryKind) -> RecoveryRequest {
         let has_left = |host: &Host| host.node.site.peer_port != PEER_PORT && host.replica().is_none();
         let named = self.hosts.iter().filter(|host| host.is_down() || has_left(host));
@@ -125,7 +131,8 @@ impl Sim {
         refusals.chain([self.decisions()]).collect()
     }
 
-    pub fn order(&mut self, kind: RecoveryKind, host: usize) -> Checked<bool> {
+    /// Runs `restore` or `recover` on the host, and returns whether it was accepted.
+    pub fn order_recovery(&mut self, kind: RecoveryKind, host: usize) -> Checked<bool> {
         self.past.epochs.commands += 1;
         let (down, request) = (self.hosts_down(), self.request(kind));
         let world = self.observe(host, None);
@@ -152,15 +159,15 @@ impl Sim {
             let survivors = self.survivors(host);
             self.past.epochs.survivors.insert(request.id, survivors);
         }
-        self.past.epochs.word_has_failed |= is_forked;
+        self.past.epochs.assume_down_was_wrong |= is_forked;
         self.past.epochs.leaders.insert((request.id, host));
         self.past.epochs.bases.insert((request.id, host), Basis::of(&world));
-        self.past.epochs.vouched_for.extend(down);
+        self.past.epochs.assumed_down_hosts.extend(down);
         self.hosts[host].node_state.recovery = state;
         Ok(true)
     }
 
-    pub fn recovery(&mut self, host: usize, step: &RecoveryStep, ending: Ending) -> Checked<bool> {
+    pub fn carry_out_recovery(&mut self, host: usize, step: &RecoveryStep, ending: Ending) -> Checked<bool> {
         match step {
             RecoveryStep::Advance { state, .. } => {
                 if let Some(RecoveryPhase::HandedOver { order, heir }) = &state.part {
@@ -208,9 +215,10 @@ impl Sim {
         }
     }
 
+    /// Prepares the data of the new epoch, beside the live data.
     fn draft(&mut self, host: usize, blueprint: &Blueprint) {
         let (cluster, at) = (ClusterId(blueprint.order.id().0), &self.hosts[host]);
-        let mut machine = Machine::reborn(cluster, blueprint.order.first_name(), &blueprint.site);
+        let mut machine = Machine::of_new_epoch(cluster, blueprint.order.first_name(), &blueprint.site);
         let found =
             at.replica().and_then(|it| it.applied.as_ref()).or(self.tip.as_ref()).and_then(|it| it.state());
         let (member, version) = (machine.members[0].id, self.etcd_for(blueprint.version));
@@ -264,14 +272,14 @@ impl Sim {
         Ok(true)
     }
 
-    /// Promise 4.
+    /// Makes the new epoch the simulated cluster, and checks promise 4: no old member runs as it begins.
     fn begin_epoch(&mut self, first: Arc<Machine>, new: &KnownCluster) -> Checked {
         let Some(old) = self.tip.clone() else { return Err("an epoch follows none".into()) };
         if old.state().is_some_and(|state| state.epoch.descends_from(new)) {
             self.past.epochs.superseded.insert(new.id);
             return Ok(());
         }
-        let exemption = Exemption::NotDown.when(self.past.epochs.word_has_failed);
+        let exemption = Exemption::NotDown.when(self.past.epochs.assume_down_was_wrong);
         for at in &self.hosts {
             let name = &at.node.name;
             require_unless(at.process.is_none(), exemption, || {
@@ -293,18 +301,19 @@ impl Sim {
         Ok(())
     }
 
-    /// Promise 4: once an epoch has begun, an old member starts only where a person's word stood in for a fence.
+    /// Checks promise 4: once an epoch has begun, an old member starts only where `--assume-down` stood in
+    /// for a fence.
     pub fn check_start(&mut self, host: usize, cluster: ClusterId) -> Checked {
         let is_pending = self.hosts.iter().any(|at| at.node_state.recovery.is_under_way());
         let epochs = &mut self.past.epochs;
         let is_old = epochs.superseded.contains(&cluster);
-        epochs.word_has_failed |= (is_old || is_pending) && epochs.vouched_for.contains(&host);
-        require_unless(!is_old, Exemption::NotDown.when(epochs.word_has_failed), || {
+        epochs.assume_down_was_wrong |= (is_old || is_pending) && epochs.assumed_down_hosts.contains(&host);
+        require_unless(!is_old, Exemption::NotDown.when(epochs.assume_down_was_wrong), || {
             format!("promise 4: an old member starts on node-{host}")
         })
     }
 
-    /// Promise 4: a warden starts no member of an epoch that it can find out to be over.
+    /// Checks promise 4: a warden starts no member of an epoch that it can find out to be over.
     pub fn check_launch(&self, host: usize, world: &World) -> Checked {
         let at = &self.hosts[host];
         let Some(own) = at.node_state.cluster.as_ref().filter(|_| world.node_state.too_new.is_none()) else {

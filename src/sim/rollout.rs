@@ -9,10 +9,12 @@ use crate::model::*;
 use crate::plan::*;
 use crate::spec::{EnvVar, Spec, Version, VersionReq};
 
+/// The minor and patch of each etcd 3 that the hosts have.
 const INSTALLED: [(u32, u32); 8] = [(1, 16), (2, 21), (3, 15), (4, 16), (5, 16), (5, 37), (6, 11), (7, 4)];
-/// Leaving 3.5 from below this brings removed members back.
+/// The oldest 3.5 that may be upgraded. Leaving 3.5 from below this brings removed members back.
 const FLOOR: Version = Version::new(3, 5, 32);
-/// It stands for any setting that passes every check, and still keeps a member from starting.
+/// An environment variable that stands for any setting that passes every check, and still keeps a member from
+/// starting.
 const FATAL: &str = "GODEBUG";
 
 fn installed() -> impl DoubleEndedIterator<Item = Version> {
@@ -23,6 +25,7 @@ pub fn on_minor(spec: &Spec, minor: u32) -> Spec {
     Spec { version: Some(VersionReq::any_patch_of(Version::new(3, minor.min(7), 0))), ..spec.clone() }
 }
 
+/// The spec with a setting changed: a harmless one, or one that keeps a member from starting.
 pub fn tuned(spec: &Spec, is_fatal: bool) -> Spec {
     let mut spec = spec.clone();
     spec.pod.etcd_env.retain(|var| ![FATAL, "GOGC"].contains(&var.name.as_str()));
@@ -72,6 +75,7 @@ impl Sim {
             .unwrap_or(self.version)
     }
 
+    /// Whether a member would exit at once on these settings.
     /// A fatal setting spares a joiner, whose failure the joins' own scenarios cover.
     pub fn exits_at_once(&self, at: &Host, settings: &Settings) -> bool {
         let is_tried = at.node_state.probation.as_ref().is_some_and(|probation| probation.failure.is_none());
@@ -80,7 +84,8 @@ impl Sim {
             || applied.is_some_and(|applied| settings.version.minor < self.cluster_minor(applied))
     }
 
-    /// The leader moves the cluster up once every member says that it runs a later minor. Any that does not, dies.
+    /// Raises the cluster version once every member runs a later minor, as the leader does.
+    /// A member below the cluster version exits.
     pub fn follow_versions(&mut self) {
         let Some(tip) = self.tip.clone().filter(|_| self.has_quorum()) else { return };
         let minor_of =
@@ -99,7 +104,7 @@ impl Sim {
         }
     }
 
-    /// Checked as a warden chooses new settings for its member.
+    /// Checks the rules of an upgrade, as a warden chooses new settings for its member.
     pub fn check_switch(&self, world: &World, step: &Step) -> Checked {
         let (Some(tip), Some(old), Step::SaveState(NodeState { member: Some(new), probation: Some(_), .. })) = (
             &self.tip,
@@ -126,7 +131,7 @@ impl Sim {
         })
     }
 
-    /// Every member that a warden has started runs as the spec asks.
+    /// Whether every member that a warden has started runs as the spec asks.
     pub fn is_rolled_out(&self) -> bool {
         let spec = self.spec();
         let mut running = self.hosts.iter().filter_map(|host| host.process.as_ref()?.settings.as_ref());

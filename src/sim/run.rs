@@ -1,4 +1,4 @@
-//! A sequence of events, and its telling.
+//! A sequence of events, and its trace.
 
 use std::collections::BTreeSet;
 
@@ -6,10 +6,12 @@ use super::event::Event;
 use super::state::{Phase, Sim};
 use super::{Checked, tally};
 
+/// A simulation to which events are applied, with a trace of them if one is wanted.
 pub struct Run {
     pub sim: Sim,
     pub trace: Option<Vec<String>>,
-    /// The wardens that had nothing to do, with nothing changed since. The planner is pure, so it would say the same.
+    /// The wardens that had nothing to do, with nothing changed since.
+    /// The planner is pure, so it would say the same.
     quiet: BTreeSet<usize>,
 }
 
@@ -24,25 +26,25 @@ impl Run {
     }
 
     pub fn apply(&mut self, event: Event) -> Checked<bool> {
-        let looker = if let Event::Decide(node) | Event::Turn(node, _) = event { Some(node) } else { None };
-        let looker = looker.filter(|node| self.sim.looks_afresh(*node));
-        if looker.is_some_and(|node| self.quiet.contains(&node)) {
+        let observer = if let Event::Decide(node) | Event::Turn(node, _) = event { Some(node) } else { None };
+        let observer = observer.filter(|node| self.sim.observes_afresh(*node));
+        if observer.is_some_and(|node| self.quiet.contains(&node)) {
             return Ok(false);
         }
-        let changed = self.apply_and_tell(event)?;
+        let changed = self.apply_and_trace(event)?;
         if changed {
             tally::note_event(&event);
             self.sim.check_certificates()?;
         }
-        match looker {
+        match observer {
             _ if changed && !matches!(event, Event::Read(_)) => self.quiet.clear(),
-            Some(node) if self.sim.looks_afresh(node) => _ = self.quiet.insert(node),
+            Some(node) if self.sim.observes_afresh(node) => _ = self.quiet.insert(node),
             _ => {}
         }
         Ok(changed)
     }
 
-    fn apply_and_tell(&mut self, event: Event) -> Checked<bool> {
+    fn apply_and_trace(&mut self, event: Event) -> Checked<bool> {
         let Some(trace) = &mut self.trace else { return self.sim.apply(event) };
         let (before, step) = (self.sim.summary(), self.sim.step_of(event));
         let outcome = self.sim.apply(event);
@@ -56,7 +58,7 @@ impl Run {
 }
 
 impl Sim {
-    fn looks_afresh(&self, node: usize) -> bool {
+    fn observes_afresh(&self, node: usize) -> bool {
         let warden = self.hosts[node].warden.as_ref();
         warden.is_some_and(|warden| matches!(warden.phase, Phase::Idle) && !warden.just_launched)
     }
@@ -82,7 +84,7 @@ impl Sim {
         copy.hosts[host].pending().map(ToString::to_string).unwrap_or_default()
     }
 
-    /// One line: each member with its host, `*` for the leader, and what is wrong with it.
+    /// The cluster in one line: each member with its host, `*` for the leader, and what is wrong with it.
     fn summary(&self) -> String {
         let members = self.tip.iter().flat_map(|tip| &tip.members).map(|member| {
             let host = self.host_running(member.id);

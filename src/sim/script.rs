@@ -1,5 +1,5 @@
-//! The verbs of a scenario that is written out as a script. Each says what happens, and panics if it does not.
-//! A broken promise is an `Err` instead, so the two are never mistaken for each other.
+//! The verbs of a scenario that is written out as a script. Each says what happens, and panics if it does
+//! not. A broken promise is an `Err` instead, so the two are never mistaken for each other.
 
 use std::sync::Arc;
 
@@ -14,15 +14,18 @@ use super::{Broken, Checked};
 use crate::model::{Call, ClusterState, Guard, Launch, Node, Step, World};
 use crate::spec::Version;
 
-/// A run that is told event by event. Members sit on the first nodes, and node 0 leads and coordinates.
+/// A run that is written out event by event.
+/// Members are on the first nodes, and node 0 leads and coordinates.
 #[must_use = "a script ends with `end`"]
 pub struct Script(Run);
 
 impl Script {
+    /// A run in which nothing has happened yet.
     pub fn unsettled(version: Version, nodes: usize, boot_members: usize, size: usize) -> Self {
         Self(Run::new(Sim::new(Setup { version, nodes, boot_members, size }), true))
     }
 
+    /// A run whose cluster has pivoted from one boot member and reached its size.
     pub fn cluster(version: Version, nodes: usize, size: usize) -> Checked<Self> {
         let mut script = Self::unsettled(version, nodes, 1, size).then(Event::Raft(0))?.alone(0)?;
         script.settle(Fate::Converged)?;
@@ -47,7 +50,8 @@ impl Script {
         Broken(format!("{what}\n{}", self.trace()))
     }
 
-    /// With a guard off the script is bound to go differently, and only a broken promise counts.
+    /// Panics unless `holds`, or a guard is off.
+    /// The script is then bound to go differently, and only a broken promise counts.
     #[track_caller]
     fn insist(&self, holds: bool, what: &str) {
         assert!(holds || !Guard::iter().all(Guard::is_on), "expected {what}:\n{}", self.trace());
@@ -157,24 +161,25 @@ impl Script {
             .unwrap()
     }
 
-    /// Whether a warden decided on such a step before all fell silent. Nothing is mended, and no time passes.
+    /// Lets the wardens work, and returns whether one decided on such a step before all went quiet.
+    /// Nothing is mended, and no time passes.
     fn work_until(&mut self, is_awaited: impl Fn(&Step) -> bool) -> Checked<bool> {
         for _ in 0..MAX_ROUNDS {
-            let mut stirred = self.apply(Event::Raft(0))?;
+            let mut progressed = self.apply(Event::Raft(0))?;
             for node in self.0.sim.nodes() {
-                stirred |= self.apply(Event::Expire(node))?;
+                progressed |= self.apply(Event::Expire(node))?;
                 if self.0.sim.hosts[node].migrator.is_some() {
-                    stirred |= self.apply(Event::Turn(node, Ending::Clean))?;
+                    progressed |= self.apply(Event::Turn(node, Ending::Clean))?;
                 } else if self.apply(Event::Decide(node))? {
                     if self.0.sim.hosts[node].pending().is_some_and(&is_awaited) {
                         return Ok(true);
                     }
                     let is_retry = self.0.sim.hosts[node].retries_a_start();
-                    stirred |= self.apply(Event::Act(node, Ending::Clean))?
+                    progressed |= self.apply(Event::Act(node, Ending::Clean))?
                         && !(is_retry && self.0.sim.hosts[node].process.is_none());
                 }
             }
-            if !stirred {
+            if !progressed {
                 return Ok(false);
             }
         }

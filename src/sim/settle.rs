@@ -1,7 +1,7 @@
-//! The end of every run: mend what can be mended, then demand convergence, then silence.
+//! The end of every run: mend what can be mended, then demand convergence, and that no more steps follow.
 //!
-//! A person is at hand, who finishes what they began and does what `status` advises. Anything more takes an
-//! [`Exemption`], and the cluster must converge after that too.
+//! A person is at hand, who finishes what they began and does what `status` advises.
+//! Anything more takes an [`Exemption`], and the cluster must converge after that too.
 
 use super::act::Ending;
 use super::event::{Command, Event, Fault};
@@ -12,9 +12,10 @@ use super::state::Host;
 use super::{Checked, tally};
 
 pub const MAX_ROUNDS: usize = 500;
-/// More than any schedule has troubles that take a person.
+/// The most recoveries that one run may take, which is more than any schedule has reason for.
 const MAX_RECOVERIES: usize = 4;
 
+/// How a run ended that broke no promise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
     Converged,
@@ -26,31 +27,33 @@ impl Run {
     /// Runs the wardens until they have nothing more to do, with no time passing.
     pub fn run_until_quiet(&mut self) -> Checked<bool> {
         for round in 0..MAX_ROUNDS {
-            let mut stirred = self.apply(Event::Raft(round))?;
+            let mut progressed = self.apply(Event::Raft(round))?;
             for host in 0..self.sim.hosts.len() {
-                stirred |= self.apply(Event::Mend(host))? | self.apply(Event::Expire(host))?;
+                progressed |= self.apply(Event::Mend(host))? | self.apply(Event::Expire(host))?;
                 if self.sim.hosts[host].warden.is_some() && !self.sim.hosts[host].is_idle() {
                     self.apply(Event::Decide(host))?;
                     self.apply(Event::Act(host, Ending::Clean))?;
-                    stirred = true;
+                    progressed = true;
                 }
                 let acted = self.apply(Event::Turn(host, Ending::Clean))?;
                 // A start that fails at once is tried again for ever, as it should be.
                 let at = &self.sim.hosts[host];
                 let has_failed =
                     at.process.is_none() && at.warden.as_ref().is_some_and(|warden| warden.just_launched);
-                stirred |= acted
+                progressed |= acted
                     && (!has_failed
                         || at.node_state.probation.as_ref().is_some_and(|it| it.failure.is_none()));
             }
-            stirred |= self.apply(Event::Land(0))?;
-            if !stirred {
+            progressed |= self.apply(Event::Land(0))?;
+            if !progressed {
                 return Ok(round > 0);
             }
         }
         Err("the wardens never fall silent".into())
     }
 
+    /// Mends every fault, and runs until the cluster has converged, with a person's help where the manual
+    /// allows it.
     pub fn settle(&mut self) -> Checked<Fate> {
         self.apply(Event::Periodic(false))?;
         let (mut fate, mut recoveries) = (Fate::Converged, 0);
@@ -81,7 +84,7 @@ impl Run {
                 Exemption::RunsWithoutFiles
             } else if let Some(exemption) = beyond_wardens {
                 recoveries += 1;
-                if recoveries > MAX_RECOVERIES || !self.recovery()? {
+                if recoveries > MAX_RECOVERIES || !self.recover_or_restore()? {
                     return Err(
                         format!("no recover or restore ends {exemption:?}\n{}", self.sim.refusals()).into()
                     );
@@ -98,7 +101,7 @@ impl Run {
         Err("the wardens never fall silent".into())
     }
 
-    /// On the first node that takes the command.
+    /// Runs the command on the first node that takes it.
     fn ask_anywhere(&mut self, command: Command) -> Checked<bool> {
         for node in self.sim.nodes() {
             if self.apply(Event::Person(command, node))? {
@@ -111,20 +114,20 @@ impl Run {
     fn finish_what_was_begun(&mut self) -> Checked<bool> {
         let sim = &self.sim;
         let is_held = sim.slot_holder().is_some();
-        let jobs = [
+        let commands = [
             (sim.tip.is_none() && sim.hosts.iter().all(|at| !at.node_state.founding), Command::Init),
             (is_held, Command::ClearSlot),
             (sim.spec().paused, Command::Pause(false)),
             (is_held || sim.hosts.iter().any(|at| at.node_state.drained), Command::Undrain),
         ];
-        let mut stirred = self.tend_certificates()?;
-        for (_, step) in jobs.into_iter().filter(|(is_due, _)| *is_due) {
-            stirred |= self.ask_anywhere(step)?;
+        let mut progressed = self.tend_certificates()?;
+        for (_, command) in commands.into_iter().filter(|(is_due, _)| *is_due) {
+            progressed |= self.ask_anywhere(command)?;
         }
-        Ok(stirred)
+        Ok(progressed)
     }
 
-    /// Where the spec cannot be met, the fix that `status` gives.
+    /// Applies the fix that `status` gives where the spec cannot be met.
     fn follow_advice(&mut self) -> Checked<bool> {
         for place in self.sim.suspects() {
             if self.ask_anywhere(Command::Remove(place))? {
@@ -162,6 +165,7 @@ impl Run {
         }
     }
 
+    /// Takes the next step towards adopting the host's member.
     /// `adopt` needs every voter healthy, and room in the size.
     fn adopt(&mut self, host: usize, dead: Option<usize>) -> Checked<bool> {
         let members = self.sim.tip.as_ref().map_or(0, |tip| tip.members.len());
@@ -176,8 +180,9 @@ impl Run {
         }
     }
 
-    /// Each etcd that no warden would stop for it goes first.
-    fn recovery(&mut self) -> Checked<bool> {
+    /// Runs `recover`, or failing that `restore`.
+    /// Each etcd that no warden would stop for it is dismantled first.
+    fn recover_or_restore(&mut self) -> Checked<bool> {
         for host in 0..self.sim.hosts.len() {
             if self.apply(Event::Person(Command::Dismantle, host))? {
                 self.apply(Event::Mend(host))?;

@@ -1,4 +1,4 @@
-//! The whole simulated world: hosts, their disks and processes, and the calls on their way.
+//! The whole simulated world: hosts, their disks and processes, and the calls in flight.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
@@ -19,21 +19,23 @@ use crate::spec::{SelfHosted, Spec, Version};
 pub const WITHOUT_LEARNERS: Version = Version::new(3, 1, 16);
 pub const WITH_HANDOVER_ONLY: Version = Version::new(3, 3, 15);
 pub const WITH_LEARNERS: Version = Version::new(3, 5, 16);
-/// From here on etcd admits an add while a minority is disconnected.
+/// The first version that admits an add while a minority is disconnected.
 pub const WITH_LENIENT_ADDS: Version = Version::new(3, 6, 11);
 
-/// A change of address is modelled as the next port.
+/// The peer port with which every host begins. A change of address is modelled as the next port.
 pub const PEER_PORT: u16 = 2;
 
+/// The shape of the cluster with which a run begins.
 #[derive(Clone, Copy, Debug)]
 pub struct Setup {
     pub version: Version,
     pub nodes: usize,
-    /// With none, a person must run `init`.
+    /// How many boot members there are. With none, a person must run `init`.
     pub boot_members: usize,
     pub size: usize,
 }
 
+/// The true state of the simulated cluster and of all its hosts.
 #[derive(Clone, Hash)]
 pub struct Sim {
     pub version: Version,
@@ -50,9 +52,9 @@ pub struct Sim {
     pub in_flight: Vec<Flight>,
     pub past: Past,
     pub pki: Option<Pki>,
-    /// Scheduled backups and comparisons of hashes run.
+    /// Whether scheduled backups and hash checks run.
     pub periodic: bool,
-    /// etcd refuses every request of a warden.
+    /// Whether etcd's own authentication is on, and so refuses every request of a warden.
     pub has_auth: bool,
 }
 
@@ -61,10 +63,10 @@ pub struct Sim {
 pub struct Past {
     pub has_stored: BTreeSet<MemberId>,
     pub lost_data: BTreeSet<MemberId>,
-    /// Wedged or damaged, which a successor on the same node is not.
+    /// The members that are wedged or damaged. A successor on the same node is not affected.
     pub ailing: BTreeSet<MemberId>,
-    /// Started empty while the cluster was down for want of them.
-    pub hurried: BTreeSet<MemberId>,
+    /// The members that were started empty while the cluster had no quorum without them.
+    pub started_without_quorum: BTreeSet<MemberId>,
     /// The member whose data has differed from the others'.
     pub diverged: Option<MemberId>,
     /// How often a person has deleted keys to make room.
@@ -74,6 +76,7 @@ pub struct Past {
     pub snapshots: BTreeSet<u32>,
 }
 
+/// A call to etcd that has been sent, and may still take effect.
 #[derive(Clone, Debug, Hash)]
 pub struct Flight {
     pub call: Call,
@@ -82,29 +85,32 @@ pub struct Flight {
     pub age: Duration,
 }
 
+/// One machine, with its disk, its etcd process and its warden.
 #[derive(Clone, Hash)]
 pub struct Host {
     pub node: Arc<Node>,
     pub is_boot: bool,
     pub power: Power,
-    /// Hosts that are cut off reach each other, and nobody else.
+    /// Whether it is behind the partition. Hosts that are cut off reach each other, and nobody else.
     pub cut_off: bool,
     pub disk: Disk,
     /// The data of a new epoch, beside the live data.
     pub draft: Option<Arc<Machine>>,
+    /// The writes that the live data held when `draft` was made.
     pub drafted_from: Option<Writes>,
     pub unreadable: bool,
     pub faults: BTreeSet<LocalFault>,
-    /// What a manifest or unit that is no warden's runs its member with.
+    /// The settings of its member, if a manifest or unit that is no warden's runs it.
     pub standalone: Option<Arc<Settings>>,
     /// An `adopt` or `release` that is under way.
     pub migrator: Option<Migrator>,
-    /// Why the last one failed.
+    /// Why the last `adopt` or `release` failed.
     pub failed_migration: Option<String>,
     pub process: Option<Etcd>,
     pub node_state: NodeState,
     pub copy: CopyOnDisk,
     pub warden: Option<Warden>,
+    /// The ID of its warden's latest run. It rises with each start.
     pub runs: u64,
     pub was_reimaged: bool,
     pub was_released: bool,
@@ -122,6 +128,7 @@ pub enum Power {
     Destroyed,
 }
 
+/// The contents of a host's data directory.
 #[derive(Clone, Hash)]
 pub enum Disk {
     Empty,
@@ -129,6 +136,7 @@ pub enum Disk {
     Holds(Replica),
 }
 
+/// One member's data: its raft log and what it has applied.
 #[derive(Clone)]
 pub struct Replica {
     pub cluster: ClusterId,
@@ -148,14 +156,16 @@ pub struct Log {
     pub index: u64,
 }
 
-/// Only `recover` reads it, and no exhaustive search has that. Every election would make a new state.
+/// Hashes nothing, or every election would make a new state.
+/// Only `recover` reads the log's end, and no exhaustive search runs that.
 impl Hash for Log {
     fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
+/// A running etcd process.
 #[derive(Clone, Default, Hash)]
 pub struct Etcd {
-    /// A member serves no client until it has been part of a quorum.
+    /// Whether it serves clients, which it does only once it has been part of a quorum.
     pub serving: bool,
     pub follows: Option<MemberId>,
     /// Its files were deleted under it.
@@ -168,15 +178,17 @@ pub struct Etcd {
     pub settings: Option<Arc<Settings>>,
 }
 
+/// What a running warden holds in memory, and loses when it dies.
 #[derive(Clone, Hash)]
 pub struct Warden {
     pub caller: Caller,
     pub clocks: Clocks,
     pub jobs: Jobs,
     pub phase: Phase,
-    /// Its last step was a launch. Back-off then makes it look at the cluster before the next.
+    /// Its last step was a launch. Back-off then makes it observe the cluster before the next.
     pub just_launched: bool,
     pub has_failed_to_start: bool,
+    /// It has stopped its member for a fence.
     pub halted: bool,
     pub draft: Draft,
     /// The settings on which its member last exited at once.
@@ -188,7 +200,7 @@ pub struct Warden {
     pub has_slept: bool,
 }
 
-/// Any number of events may pass between two phases.
+/// How far a warden is in its pass. Any number of events may happen between two phases.
 #[derive(Clone, Hash)]
 pub enum Phase {
     Idle,
@@ -297,12 +309,13 @@ impl Host {
             && matches!(self.pending(), Some(Step::Launch(_)))
     }
 
+    /// The step that its warden has decided on and has yet to carry out.
     pub fn pending(&self) -> Option<&Step> {
         if let Phase::Decided { step, .. } = &self.warden.as_ref()?.phase { Some(step) } else { None }
     }
 }
 
-/// Without the length of the log, of which only the order among replicas matters.
+/// Leaves out the length of the log, of which only the order among replicas matters.
 impl Hash for Replica {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         let has_applied_all = self.applied.as_ref().is_some_and(|applied| applied.index == self.stored);
@@ -359,6 +372,7 @@ impl Sim {
         }
     }
 
+    /// The numbers of the hosts that are nodes, which leaves out the boot members' hosts.
     pub fn nodes(&self) -> impl Iterator<Item = usize> + use<> {
         0..self.hosts.iter().filter(|host| !host.is_boot).count()
     }

@@ -5,7 +5,7 @@ use super::state::{Host, Sim};
 use super::{Checked, require};
 use crate::model::*;
 
-/// The acknowledged writes in one member's data. Those that a leader appended in vain do not count.
+/// The acknowledged writes in one member's data. Entries that were never committed do not count.
 #[derive(Clone, Copy, Debug, Hash)]
 pub struct Writes {
     cluster: ClusterId,
@@ -13,7 +13,7 @@ pub struct Writes {
     entries: u32,
 }
 
-/// A node with sound data of a member, as `recover` was asked for.
+/// A node that had sound data of a member when `recover` was run.
 #[derive(Clone, Copy, Hash)]
 pub struct Survivor {
     node: usize,
@@ -38,7 +38,7 @@ impl Host {
 }
 
 impl Sim {
-    /// Those that a command on `host` reaches.
+    /// The survivors that a command on `host` reaches.
     pub fn survivors(&self, host: usize) -> Vec<Survivor> {
         let survives = |at: &Host| {
             let (Some(replica), Some(own)) = (at.replica(), &at.node_state.member) else { return false };
@@ -53,7 +53,8 @@ impl Sim {
         nodes.filter_map(|node| Some(Survivor { node, held: self.hosts[node].writes()? })).collect()
     }
 
-    /// As `host` decides to enter the epoch: against what each survivor held at the command, and holds now.
+    /// Checks, as `host` decides to enter the epoch, that it keeps what each survivor held at the command and
+    /// holds now.
     pub fn check_recovery(&self, host: usize, id: EpochId) -> Checked {
         let Some(survivors) = self.past.epochs.survivors.get(&id) else { return Ok(()) };
         let kept = self.hosts[host].drafted_from.ok_or("a recovery goes on from no data")?;

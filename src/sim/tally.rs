@@ -1,4 +1,5 @@
-//! What has occurred in a run. The lists come from the enums, so a new variant is demanded by itself.
+//! Coverage: which events, steps and reasons to wait have occurred in a run.
+//! The lists come from the enums, so a new variant is demanded automatically.
 
 use std::any::type_name;
 use std::cell::RefCell;
@@ -23,7 +24,8 @@ use crate::plan::*;
 type Name = (&'static str, &'static str);
 
 thread_local! {
-    /// Apart from the model, whose states must compare equal however they were reached.
+    /// What has occurred so far.
+    /// It is kept apart from the model, whose states must compare equal however they were reached.
     static OCCURRED: RefCell<BTreeSet<Name>> = const { RefCell::new(BTreeSet::new()) };
 }
 

@@ -1,4 +1,5 @@
-//! `scripts/simulate` runs these at full scale, through the variables that `setting` reads.
+//! The seeded and the exhaustive tests.
+//! `scripts/simulate` runs them at full scale, through the variables that `setting` reads.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
@@ -16,9 +17,9 @@ fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().expect("a number"))
 }
 
-/// Enough to reach everything, and few enough for a debug build.
+/// The default number of schedules: enough to reach everything, and few enough for a debug build.
 const SCHEDULES_IN_CI: u64 = 3000;
-/// Enough to show the kinds, without drowning them.
+/// The number of failures at which a thread stops: enough to show the kinds, without drowning them.
 const MAX_FAILURES: usize = 100;
 
 #[derive(Default)]

@@ -1,4 +1,5 @@
-//! The troubles that go together. A schedule draws a few themes, so that each rare state is common somewhere.
+//! Themes: the faults and commands that go together. A schedule draws a few themes, so that each rare state
+//! is common somewhere.
 
 use fastrand::Rng;
 
@@ -11,6 +12,7 @@ use super::local_faults::LocalFault::{self, *};
 use super::recovery::RecoveryKind::{Recover, Restore, RestoreUnaware};
 use super::state::Setup;
 
+/// A family of related faults and commands.
 #[derive(Clone, Copy, Debug, PartialEq, strum::EnumIter)]
 pub enum Theme {
     Upgrades,
@@ -25,14 +27,16 @@ pub enum Theme {
     NoSpace,
     Divergence,
     Disasters,
+    /// `adopt` and `release`.
     Transfers,
+    /// Wardens of different releases.
     Releases,
     Certificates,
     Clients,
 }
 
 impl Theme {
-    /// One trouble, mostly on `node`: a single event, or a few that seldom meet by chance.
+    /// Draws one trouble, mostly on `node`: a single event, or a few that seldom meet by chance.
     pub fn draw(self, rng: &mut Rng, Setup { version, nodes, size, .. }: Setup, node: usize) -> Vec<Event> {
         let other = (node + rng.usize(1..nodes)) % nodes;
         let ask = |command: Command| vec![Event::Person(command, node)];

@@ -6,9 +6,9 @@ use super::act::Ending;
 use super::state::{Phase, Sim};
 use crate::model::*;
 
-/// Longer than a joiner is waited for, and a tenth of `replaceAfter`.
+/// A short delay: longer than a joiner is waited for, and a tenth of `replaceAfter`.
 pub const A_WHILE: Duration = Duration::from_secs(30);
-/// As the manual gives it, so that the planner is not held against itself.
+/// The default that the manual gives. It is repeated here so that the planner is not checked against itself.
 const DEFAULT_REPLACE_AFTER: Duration = Duration::from_mins(5);
 
 fn later(total: Duration, elapsed: Duration) -> Duration {
@@ -20,7 +20,7 @@ impl Sim {
         self.spec().healing.replace_after.unwrap_or(DEFAULT_REPLACE_AFTER)
     }
 
-    /// A warden in the middle of a pass is paused, and its clocks stand still.
+    /// Lets time pass on every host. A warden in the middle of a pass is paused, and its clocks stand still.
     pub fn pass_time(&mut self, elapsed: Duration) {
         self.outdate_evidence();
         let absent = self.absent_members();
@@ -30,7 +30,7 @@ impl Sim {
             } else {
                 self.sleep(host, elapsed);
             }
-            self.keep_waiting(host, elapsed);
+            self.pass_migration_time(host, elapsed);
         }
         self.in_flight.iter_mut().for_each(|flight| flight.age = later(flight.age, elapsed));
         for process in self.hosts.iter_mut().flat_map(|host| &mut host.process).filter(|it| !it.serving) {
@@ -50,6 +50,7 @@ impl Sim {
         members.map(|member| member.id).filter(|id| !serves(*id)).collect()
     }
 
+    /// Lets time pass for an idle warden, which observes the cluster meanwhile.
     fn watch(&mut self, host: usize, absent: &[MemberId], elapsed: Duration) {
         let mut world = self.observe(host, None);
         self.tick(host, &mut world, Duration::ZERO);
@@ -60,7 +61,8 @@ impl Sim {
         }
     }
 
-    /// A warden that sleeps for long finds its evidence stale. Only a call that it had sent is still on its way.
+    /// Lets time pass for a warden that is paused before a call. After a long pause it finds its evidence
+    /// stale and begins a new pass, while the call counts as sent and stays in flight.
     fn sleep(&mut self, host: usize, elapsed: Duration) {
         let Some(Step::Call(call)) = self.hosts[host].pending().cloned() else { return };
         let Some(warden) = &mut self.hosts[host].warden else { return };

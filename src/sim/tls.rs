@@ -16,8 +16,10 @@ use super::{Checked, tally};
 use crate::model::*;
 use crate::plan::*;
 
+/// A set of leaf certificates, with the CAs that are trusted beside them.
 pub type Set = Arc<Credentials>;
 
+/// The certificates that belong to no one host: the newest secrets, and the API server's.
 #[derive(Clone, Hash)]
 pub struct Pki {
     /// The secrets that are on their way to every host.
@@ -29,6 +31,7 @@ pub struct Pki {
     has_left_clients: bool,
 }
 
+/// The certificates on one host.
 #[derive(Clone, Hash)]
 pub struct HostTls {
     secrets: Set,
@@ -43,11 +46,12 @@ pub struct HostTls {
     rejected: Option<Rejected>,
 }
 
+/// Something that happens to the certificates.
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
 pub enum TlsEvent {
     /// Puts a cluster that has settled on certificates from the first CA.
     Secure,
-    /// New secrets from the CA with this number, which reach no host yet.
+    /// Issues new secrets from the CA with this number, which reach no host yet.
     Issue(u64),
     Deliver(usize),
     /// `Secure`, and then another CA's secrets on every host at once.
@@ -62,6 +66,7 @@ pub enum TlsEvent {
     Relent(usize),
 }
 
+/// Trust in this one CA alone.
 pub fn only(ca: u64) -> Trust {
     Trust::new([(); 3].map(|()| BTreeSet::from([Thumbprint(ca)])))
 }
@@ -168,7 +173,8 @@ impl Host {
 }
 
 impl Sim {
-    /// What the wardens learn from each other under the offered CA, and from dialling peer ports.
+    /// Adds to an observation what the wardens learn from each other under the offered CA, and from dialling
+    /// peer ports.
     pub fn ask_peers_about_tls(&self, host: usize, world: &mut World) {
         let at = &self.hosts[host];
         let Some(secrets) = at.secrets() else { return };
@@ -191,9 +197,9 @@ impl Sim {
                 continue;
             }
             let (theirs, tls) = (self.observe_alone(other, None), &mut world.local.tls);
-            if let Some(word) = is_lost.then(|| tls::word(&theirs)).flatten() {
-                tls.known.extend(word.guidance.trust.cas().filter(|ca| theirs.local.tls.known.contains(ca)));
-                tls.heard = tls.best_of(tls.heard.clone().into_iter().chain([word]));
+            if let Some(told) = is_lost.then(|| tls::word(&theirs)).flatten() {
+                tls.known.extend(told.guidance.trust.cas().filter(|ca| theirs.local.tls.known.contains(ca)));
+                tls.heard = tls.best_of(tls.heard.clone().into_iter().chain([told]));
             }
             let is_refused = theirs.cluster_view.current().is_none() && self.quorum_read(host).is_some();
             tls.vacancies.extend(tls::vacancy(&theirs).filter(|_| is_refused));
@@ -249,7 +255,8 @@ impl Sim {
         true
     }
 
-    /// A reimaged host needs it where the cluster cannot change its trust without that host.
+    /// The certificates that a person would lend to a reimaged host, where the cluster cannot change its
+    /// trust without that host.
     fn loan(&self, host: usize) -> Option<Set> {
         let (newest, at) = (&self.pki.as_ref()?.newest, &self.hosts[host]);
         // What a member is about to read counts too.
@@ -291,6 +298,7 @@ impl Sim {
         self.carry_out(host, &step, revisions(&world), Ending::Clean)
     }
 
+    /// Notes whether a new epoch's certificates shut the API server out.
     /// An epoch that a reimaged node begins knows no old CA.
     pub fn note_first_certificates(&mut self, host: usize) {
         let at = &self.hosts[host];
@@ -299,7 +307,7 @@ impl Sim {
         }
     }
 
-    /// No two members, and no member and the API server, would fail a new handshake.
+    /// Checks that no two members, and no member and the API server, would fail a new handshake.
     pub fn check_certificates(&self) -> Checked {
         let (Some(pki), Some(tip)) = (&self.pki, &self.tip) else { return Ok(()) };
         let members = tip.members.iter().filter_map(|member| {
@@ -315,7 +323,7 @@ impl Sim {
             let is_latecomer = host.tls.as_ref().is_some_and(|tls| tls.is_latecomer);
             // Unless another warden tells it, one of two that was reimaged knows no old CA. Waiting would be worse.
             let is_uninformed =
-                host.was_reimaged && host.replica().is_some_and(|it| self.past.hurried.contains(&it.id));
+                host.was_reimaged && host.replica().is_some_and(|it| self.past.started_without_quorum.contains(&it.id));
             require_unless(
                 own.trust.accepts(&pki.client.issuers),
                 Exemption::ReimagedInRotation.when(is_uninformed || pki.has_left_clients),
@@ -330,7 +338,7 @@ impl Sim {
         Ok(())
     }
 
-    /// Every member serves the newest leaves, and trusts no CA but theirs.
+    /// Whether every member serves the newest leaves, and trusts no CA but theirs.
     pub fn is_rotated(&self, tip: &Machine) -> bool {
         self.pki.as_ref().is_none_or(|pki| {
             tip.state().is_some_and(|state| state.rotation.is_none())
@@ -340,15 +348,15 @@ impl Sim {
 }
 
 impl Run {
-    /// The secrets arrive, and a person answers the gates.
+    /// Delivers the secrets, and confirms the gates as a person would.
     pub fn tend_certificates(&mut self) -> Checked<bool> {
-        let mut stirred = false;
+        let mut progressed = false;
         for host in self.sim.nodes() {
             let supply =
                 if self.sim.loan(host).is_some() { TlsEvent::Lend(host) } else { TlsEvent::Deliver(host) };
-            stirred |= self.apply(Event::Tls(TlsEvent::Relent(host)))?;
-            stirred |= self.apply(Event::Tls(supply))? | self.apply(Event::Tls(TlsEvent::Confirm(host)))?;
+            progressed |= self.apply(Event::Tls(TlsEvent::Relent(host)))?;
+            progressed |= self.apply(Event::Tls(supply))? | self.apply(Event::Tls(TlsEvent::Confirm(host)))?;
         }
-        Ok(stirred)
+        Ok(progressed)
     }
 }

@@ -211,7 +211,8 @@ fn a_restore_is_called_off_when_the_warden_of_a_cluster_that_it_replaces_dies() 
     elsewhere.then(person(RecoveryKind::Restore, 0))?.fault(Fault::KillWarden, 1)?.never(commits)?.end()
 }
 
-/// Node 0 led, was cut off, and has the longest log. Node 1 has what was acknowledged since, and the rest are gone.
+/// Node 0 led, was cut off, and has the longest log.
+/// Node 1 has what was acknowledged since, and the rest are gone.
 fn a_deposed_leader_survives() -> Checked<Script> {
     let deposed = Script::cluster(WITH_LEARNERS, 5, 5)?.fault(Fault::CutOff, 0)?.work()?;
     let two_left = (2..5).try_fold(deposed, |script, node| script.fault(Fault::Destroy, node))?;

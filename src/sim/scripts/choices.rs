@@ -119,7 +119,7 @@ fn a_learner_that_missed_its_announcement_is_restarted_or_promoted_but_never_bot
 }
 
 #[test]
-fn a_restart_between_two_looks_has_the_members_compared_again() -> Checked {
+fn a_restart_between_two_observations_has_the_members_compared_again() -> Checked {
     let mut world = Script::cluster(WITH_LEARNERS, 3, 3)?.world(0);
     world.jobs.compared =
         world.cluster_view.current().unwrap().members.iter().map(|member| member.id).collect();

@@ -1,4 +1,5 @@
-//! The cases that the manual leaves to a person, each ending as it says, and those next to them that it does not.
+//! The cases that the manual leaves to a person, each ending as it says,
+//! and those next to them that it does not.
 
 use crate::sim::Checked;
 use crate::sim::act::Ending;

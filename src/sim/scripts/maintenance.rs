@@ -67,8 +67,8 @@ fn an_alarm_is_lifted_at_any_size_by_wardens_that_could_never_register() -> Chec
         let restarted =
             (0..size).try_fold(alarmed(size)?, |script, node| script.fault(Fault::RestartWarden, node))?;
         let turn = |script: Script, node| script.then(Event::AWhilePasses)?.work()?.then(Event::Mend(node));
-        let relieved = (0..size).try_fold(restarted.work()?, turn)?.work()?;
-        relieved
+        let lifted = (0..size).try_fold(restarted.work()?, turn)?.work()?;
+        lifted
             .expect("no alarm", |sim| {
                 !sim.is_alarmed() && sim.hosts.iter().all(|host| !host.bloated || host.is_boot)
             })
@@ -78,7 +78,7 @@ fn an_alarm_is_lifted_at_any_size_by_wardens_that_could_never_register() -> Chec
 }
 
 #[test]
-fn a_hold_that_cannot_be_given_back_does_not_block_the_relief() -> Checked {
+fn a_hold_that_cannot_be_given_back_does_not_block_lifting_nospace() -> Checked {
     let held = asked(3, 3)?.until(defragment)?.act(1)?.then(Event::FillUp)?;
     let waiting = held
         .then(Event::AWhilePasses)?
@@ -103,9 +103,9 @@ fn writes_return_while_a_voter_is_down() -> Checked {
         let waited = down.then(Event::AWhilePasses)?.never(defragment)?.then(Event::AWhilePasses)?;
         let before = has_occurred(Exemption::InherentPause);
         let up: Vec<_> = (0..size - 1).collect();
-        let relieved = take_turns(waited, &up)?.expect("writes", |sim| !sim.is_alarmed());
+        let lifted = take_turns(waited, &up)?.expect("writes", |sim| !sim.is_alarmed());
         assert_eq!(has_occurred(Exemption::InherentPause), before || pauses);
-        relieved.end()?;
+        lifted.end()?;
     }
     Ok(())
 }
@@ -117,7 +117,7 @@ fn a_long_defragmentation_is_not_taken_for_a_voter_that_is_down() -> Checked {
 }
 
 #[test]
-fn a_drain_puts_the_relief_off_for_a_minute() -> Checked {
+fn a_drain_puts_off_lifting_nospace_for_a_minute() -> Checked {
     let drained = Script::cluster(WITH_LEARNERS, 3, 3)?.drain(2)?.then(Event::FillUp)?;
     let waited = drained.then(Event::AWhilePasses)?.never(defragment)?.then(Event::AWhilePasses)?;
     take_turns(waited, &[0, 1, 2])?.expect("writes", |sim| !sim.is_alarmed()).end()
@@ -239,7 +239,7 @@ fn under_an_alarm_a_member_restarts_only_if_its_certificates_shut_it_out() -> Ch
 }
 
 #[test]
-fn a_report_that_cannot_be_taken_back_does_not_block_the_relief() -> Checked {
+fn a_report_that_cannot_be_taken_back_does_not_block_lifting_nospace() -> Checked {
     let reported = Script::cluster(WITH_LEARNERS, 2, 2)?.fault(Fault::WipeUnderRunningMember, 1)?.alone(1)?;
     let refilled = reported.then(Event::FillUp)?.fault(Fault::KillMember, 1)?.work()?;
     refilled.expect("quorum", Sim::has_quorum).end()
