@@ -1,4 +1,4 @@
-//! The effects of `adopt` and `release`: a loop like the warden's, in the place of the warden.
+//! Carrying out `adopt` and `release`. The command runs a loop like the warden's, while no warden runs here.
 
 mod observer;
 pub mod standalone;
@@ -26,25 +26,26 @@ use crate::runtime::{Liveness, Runtime};
 use crate::spec::VersionReq;
 use crate::store::shared;
 
-const LOOK_EVERY: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const STEADY_AFTER: Duration = Duration::from_secs(2);
-/// For the kubelet to delete the trial's mirror pod, which nothing on the node shows. If the API server has
-/// lost its etcd by then, that call hangs, and the kubelet starts no pod meanwhile.
+/// How long the kubelet is given to delete the image trial's mirror pod, which nothing on the node shows. If
+/// the API server has lost its etcd by then, that call hangs, and the kubelet starts no pod meanwhile.
 const AFTER_TRIAL: Duration = Duration::from_secs(10);
 
 pub fn installed_certificates(state_dir: &Path) -> Option<TlsSet> {
     Copies::in_state_dir(state_dir).load()
 }
 
-/// For the whole process, since a signal handler cannot be taken back.
+/// Set when a signal interrupts the command. It is global, since a signal handler cannot be taken back.
 pub static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
+/// Moves this node's member from a standalone manifest or unit to the warden's runtime, or back.
 pub struct Migrator {
     pub observer: CommandObserver,
     host: Host,
     copies: Copies,
     pub patience: Duration,
-    /// An earlier run was cut short, so one that has not stopped anything is called off.
+    /// Whether an earlier run was cut short. If so, a migration that has not stopped anything is called off.
     pub is_resumed: bool,
     has_cleared: bool,
 }
@@ -82,7 +83,7 @@ impl Migrator {
                 return Err(error);
             }
             self.observer.say(format!("{error:#}"));
-            tokio::time::sleep(LOOK_EVERY).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
         if has_images {
             tokio::time::sleep(AFTER_TRIAL).await;
@@ -90,7 +91,7 @@ impl Migrator {
         tls.map_or(Ok(()), |set| self.copies.write(set, &spec, &*self.host.runtime))
     }
 
-    /// Returns the node's memory from here on. The last phase says how it went.
+    /// Runs the migration to its end, and returns the new node state. The last phase says how it went.
     pub async fn carry_out(
         &mut self,
         migration: &mut Migration,
@@ -100,15 +101,15 @@ impl Migrator {
         let fresh_status = MigrationStatus { patience: self.patience, ..MigrationStatus::default() };
         let (mut status, mut clock, mut healthy_since) = (fresh_status.clone(), WaitClock::new(), None);
         let mut has_seen = false;
-        // For when its own member is down.
+        // The other members' URLs, for when this node's member is down.
         self.observer
             .inputs
             .join
             .extend(migration.known.members.iter().flat_map(|it| it.client_urls.clone()));
         loop {
-            // A start needs no evidence, and the member is down until it comes.
+            // A start needs no observation, and the member is down until it comes.
             if status.was_started || !matches!(migration.phase, Phase::Starting | Phase::Restoring(_)) {
-                self.observer.look().await;
+                self.observer.observe().await;
             }
             let own =
                 self.observer.world.cluster_view.current().and_then(|view| view.member(migration.member.id));
@@ -123,29 +124,29 @@ impl Migrator {
             has_seen |= self.observer.world.cluster_view.any().is_some();
             (status.has_seen, status.has_cleared) = (has_seen, self.has_cleared);
             status.is_unparked = migration.to == Side::Warden && !standalone.is_parked()?;
-            let is_on_trial = migration.phase == Phase::Starting && status.was_started;
-            status.failing = if is_on_trial { self.failing(migration.to, standalone).await } else { None };
+            let is_coming_up = migration.phase == Phase::Starting && status.was_started;
+            status.failing = if is_coming_up { self.failing(migration.to, standalone).await } else { None };
             status.failing.take_if(|_| is_healthy);
 
             let phase = migration.phase.clone();
-            let hindrance = match adopt::next(&self.observer.world, migration, &status) {
+            let obstacle = match adopt::next(&self.observer.world, migration, &status) {
                 Ok(MigrationStep::Conclude(node_state)) => return Ok(*node_state),
                 Ok(next) => {
                     status.was_started |= matches!(next, MigrationStep::Start(_));
-                    self.make(next, migration, standalone, &save).await?.map(|failure| (failure, None))
+                    self.execute(next, migration, standalone, &save).await?.map(|failure| (failure, None))
                 }
                 Err(wait) => Some((wait.to_string(), Some(wait))),
             };
             if migration.phase != phase {
                 (status, clock, healthy_since) = (fresh_status.clone(), WaitClock::new(), None);
-            } else if let Some((text, wait)) = hindrance {
+            } else if let Some((text, wait)) = obstacle {
                 // The planner has had its chance to give up.
                 if status.waited > self.patience * 2 {
                     bail!(text);
                 }
                 status.waited = clock.waited_for(wait.as_ref());
                 self.observer.say(text);
-                tokio::time::sleep(LOOK_EVERY).await;
+                tokio::time::sleep(POLL_INTERVAL).await;
             }
         }
     }
@@ -161,8 +162,8 @@ impl Migrator {
         }
     }
 
-    /// Returns what went wrong, if it is worth another try.
-    async fn make(
+    /// Carries out one step. Returns what went wrong, if it is worth another try.
+    async fn execute(
         &mut self,
         next: MigrationStep,
         migration: &mut Migration,
@@ -180,22 +181,22 @@ impl Migrator {
             MigrationStep::Stop => {
                 migration.phase = Phase::Stopping;
                 save(migration)?;
-                self.pass("stopping");
+                self.crash_point("stopping");
                 self.observer.say(format!("stopping {name} under {}", runner(to.other())));
                 let stopped = self.stop(to.other(), standalone).await;
-                self.pass("stopped");
+                self.crash_point("stopped");
                 stopped.map_or_else(|error| Phase::Restoring(format!("{error:#}")), |()| Phase::Starting)
             }
             MigrationStep::Revert(why) => {
                 self.observer.say(format!("{name} does not come up under {}: {why}", runner(to)));
                 self.stop(to, standalone).await?;
-                self.pass("reverted");
+                self.crash_point("reverted");
                 Phase::Restoring(why)
             }
             MigrationStep::Start(side) => {
                 self.observer.say(format!("starting {name} under {}", runner(side)));
                 let started = self.start(side, &migration.member, standalone).await;
-                self.pass("started");
+                self.crash_point("started");
                 match started {
                     Err(error) if side == to => Phase::Reverting(format!("{error:#}")),
                     outcome => return outcome.map(|()| None),
@@ -206,6 +207,7 @@ impl Migrator {
         save(migration).map(|()| None)
     }
 
+    /// Carries out a step that is a request to etcd.
     async fn call(&mut self, next: MigrationStep) -> Result<()> {
         let observer = &mut self.observer;
         match next {
@@ -225,7 +227,7 @@ impl Migrator {
             }
             _ => return Ok(()),
         }
-        self.pass("recorded");
+        self.crash_point("recorded");
         Ok(())
     }
 
@@ -251,7 +253,8 @@ impl Migrator {
         }
     }
 
-    fn pass(&self, _point: &str) {
+    /// Marks a point at which a test can crash the command.
+    fn crash_point(&self, _point: &str) {
         #[cfg(feature = "test-support")]
         crate::agent::crash_point::pass_point(&format!("transfer-{_point}"), &self.observer.world);
     }

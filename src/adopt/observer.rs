@@ -1,10 +1,10 @@
-//! Looking at the cluster from a command, with no warden to ask.
+//! Observing the cluster from a command, with no warden to ask.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::LOOK_EVERY;
+use super::POLL_INTERVAL;
 use crate::agent::inputs::Inputs;
 use crate::agent::observe::{Observation, Observer, Targets};
 use crate::agent::warden::LONGEST_GAP;
@@ -15,18 +15,18 @@ use crate::plan::adopt::MigrationStatus;
 use crate::plan::request::Refusal;
 use crate::store::shared;
 
-/// Sees the cluster, and changes nothing on this node.
+/// Observes the cluster for `adopt` and `release`, and changes nothing on this node.
 pub struct CommandObserver {
     pub world: World,
     pub(super) inputs: Inputs,
     pub(super) observer: Observer,
     pub(super) observation: Observation,
-    last_look: Instant,
+    last_observed: Instant,
     said: Option<String>,
 }
 
 impl CommandObserver {
-    /// `inputs` says which cluster is meant, and where it is.
+    /// An observer of the cluster that `inputs` names and locates.
     pub fn new(node: Node, node_state: NodeState, tls: Option<&TlsSet>, inputs: Inputs) -> Self {
         let observer = Observer::new(tls, "it takes TLS, and this member has none");
         let world = World::unobserved(node, node_state, RunId(fastrand::u64(..)));
@@ -35,7 +35,7 @@ impl CommandObserver {
             inputs,
             observer,
             observation: Observation::of(ClusterView::Unobserved),
-            last_look: Instant::now(),
+            last_observed: Instant::now(),
             said: None,
         }
     }
@@ -44,7 +44,7 @@ impl CommandObserver {
         self.observer.pool.call(url, async |client| client.status().await).await
     }
 
-    /// Whether the member lets this node read the records, which takes no quorum.
+    /// Checks that the member lets this node read the records, which takes no quorum.
     pub async fn try_reading(&self, url: &str) -> Result<()> {
         Ok(self
             .observer
@@ -54,25 +54,25 @@ impl CommandObserver {
             .map(drop)?)
     }
 
-    pub(super) async fn look(&mut self) {
+    pub(super) async fn observe(&mut self) {
         let targets = Targets::new(&self.world, &self.inputs);
         self.observation = self.observer.observation(&targets, self.observation.home()).await;
         self.observation.show(&mut self.world);
-        let elapsed = std::mem::replace(&mut self.last_look, Instant::now()).elapsed();
+        let elapsed = std::mem::replace(&mut self.last_observed, Instant::now()).elapsed();
         self.world.clocks = Clocks::advanced(&self.world, elapsed.min(LONGEST_GAP));
     }
 
-    /// Looks until `judge` is content, or there is no more point in waiting.
+    /// Observes until `check` succeeds, or there is no more point in waiting.
     pub async fn until<T>(
         &mut self,
         patience: Duration,
-        judge: impl Fn(&World) -> Result<T, Refusal>,
+        check: impl Fn(&World) -> Result<T, Refusal>,
     ) -> Result<T> {
         let mut status = MigrationStatus { patience, ..MigrationStatus::default() };
         let mut clock = WaitClock::new();
         loop {
-            self.look().await;
-            let refusal = match judge(&self.world) {
+            self.observe().await;
+            let refusal = match check(&self.world) {
                 Ok(decision) => return Ok(decision),
                 Err(refusal) => refusal,
             };
@@ -81,20 +81,22 @@ impl CommandObserver {
                 self.say(wait.to_string());
             }
             status.give_up(&refusal).map_or(Ok(()), |why| Err(anyhow::Error::msg(why)))?;
-            tokio::time::sleep(LOOK_EVERY * 2).await;
+            tokio::time::sleep(POLL_INTERVAL * 2).await;
         }
     }
 
-    /// False if the records have changed since the last look.
+    /// Deletes the wardens' records from etcd. False if they have changed since the last observation.
     pub async fn clear_records(&self) -> Result<bool> {
         Ok(shared::clear(&self.home().await?, self.observation.revisions()?).await?)
     }
 
+    /// A client of the member that gave the last cluster view.
     pub(super) async fn home(&self) -> Result<Client> {
         Ok(self.observer.pool.client(self.observation.home().context("no member answers")?).await?)
     }
 
-    /// Once for each change. The terminal may be gone, which must not end the work.
+    /// Prints `text`, unless it was the last thing printed. The terminal may be gone, which must not end the
+    /// work.
     pub(super) fn say(&mut self, text: String) {
         use std::io::Write as _;
         if self.said.as_ref() != Some(&text) {
@@ -104,7 +106,8 @@ impl CommandObserver {
     }
 }
 
-/// Minutes in the queue for the slot must not use up the few seconds that a passing trouble gets.
+/// Times a wait. Time in the queue for the disruption slot is counted apart, since minutes there must not use
+/// up the few seconds that a transient fault gets.
 pub(super) struct WaitClock {
     began: Instant,
     last_in_queue: Instant,

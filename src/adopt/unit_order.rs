@@ -1,5 +1,5 @@
 //! The units that start after a member and stop before it, such as an API server. They name the member's unit
-//! in `After=`, and a transfer changes that name, so the new unit names them in `Before=`.
+//! in `After=`, and adoption or release changes that name, so the new unit names them in `Before=`.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -12,21 +12,22 @@ use crate::fs::{remove_durably, write_atomically};
 use crate::runtime::systemd;
 
 pub const DROP_IN: &str = "adopted-order.conf";
-/// systemd orders every enabled service before these by itself.
+/// The targets that systemd orders after every enabled service by itself.
 const IMPLIED: [&str; 3] = ["shutdown.target", "multi-user.target", "default.target"];
 /// What the member's unit waits for.
 const AWAITED: [&str; 3] = ["network-online.target", "basic.target", "etcd-warden.service"];
 
+/// The names of the units that start after the member.
 pub struct Followers(BTreeSet<String>);
 
 impl Followers {
-    /// Whichever of the two units says so.
+    /// The units that are ordered after `unit`, whichever of the two says so.
     pub async fn of(unit: &str) -> Result<Self> {
         let later = related(unit, "Before").await?;
         Ok(Self(later.into_iter().filter(|other| !IMPLIED.contains(&other.as_str())).collect()))
     }
 
-    /// Without those that the member's unit itself waits for. systemd would break such a cycle at boot by
+    /// Drops those that the member's unit itself waits for. systemd would break such a cycle at boot by
     /// leaving one of its units out.
     pub async fn without_cycles(mut self, findings: &mut Findings) -> Result<Self> {
         let (mut seen, mut unvisited) = (BTreeSet::new(), Vec::from(AWAITED.map(String::from)));
@@ -43,17 +44,17 @@ impl Followers {
         Ok(self)
     }
 
-    /// `None` if there are none.
+    /// The names, separated by spaces. `None` if there are none.
     pub fn names(&self) -> Option<String> {
         (!self.0.is_empty()).then(|| Vec::from_iter(self.0.iter().map(String::as_str)).join(" "))
     }
 
-    /// For the end of a unit.
+    /// A `[Unit]` section with their `Before=`, to append to a unit.
     pub fn section(&self) -> Option<String> {
         self.names().map(|names| format!("\n[Unit]\nBefore={names}\n"))
     }
 
-    /// In a drop-in, since the warden writes the member's unit anew.
+    /// Saves the order in a drop-in of the member's unit, since the warden overwrites the unit itself.
     pub fn keep(&self, state_dir: &Path) -> Result<()> {
         let dir = systemd::unit_dir()?.join(format!("{}.d", systemd::member_unit_name(state_dir)));
         let path = dir.join(DROP_IN);

@@ -2,20 +2,23 @@
 
 use ring::digest::{Context, SHA256, SHA256_OUTPUT_LEN as DIGEST};
 
-/// In the first meta page, after the page header.
+/// The offset and value of bolt's magic number: in the first meta page, after the page header.
 const BOLT_MAGIC: (usize, [u8; 4]) = (16, 0xED0C_DAED_u32.to_le_bytes());
+/// How many leading bytes it takes to recognise a bolt database.
 pub const HEAD: usize = 20;
-/// A database is a whole number of these, which is how etcd's tools tell that a digest follows.
+/// The unit of a database's size. etcd's tools tell from the remainder that a digest follows.
 const SECTOR: u64 = 512;
 
+/// The size and checksum of a snapshot that has passed the check.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Snapshot {
-    /// Of the file, with its digest.
+    /// The size of the file, with its digest.
     pub size: u64,
     /// The digest that ends the file, in hexadecimal.
     pub sha256: String,
 }
 
+/// Why some bytes are not a whole snapshot.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Flaw {
     #[error("the snapshot is empty\n  fix: use another backup")]
@@ -32,6 +35,7 @@ pub enum Flaw {
     Damaged,
 }
 
+/// Checks a snapshot as its bytes stream past.
 pub struct Checker {
     hash: Context,
     head: Vec<u8>,
@@ -50,7 +54,8 @@ pub fn is_database(head: &[u8]) -> bool {
     head.get(offset..HEAD) == Some(&magic)
 }
 
-/// A backup replaces no other kind of file. `size` is that of the one at `location`.
+/// Fails unless the file at `location` is empty or has a snapshot's size, so that a backup replaces no other
+/// kind of file. `size` is `None` if it is not a regular file.
 pub fn require_replaceable(location: &str, size: Option<u64>) -> anyhow::Result<()> {
     anyhow::ensure!(
         size.is_some_and(|size| size == 0 || ends_in_digest(size)),
@@ -90,7 +95,7 @@ impl Checker {
     }
 }
 
-/// The least that passes for a snapshot.
+/// A small file that passes for a snapshot.
 #[cfg(test)]
 pub fn example() -> Vec<u8> {
     let mut bytes = vec![7; 4096];

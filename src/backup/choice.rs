@@ -1,7 +1,7 @@
-//! Which backup a folder stands for.
+//! Choosing the backup to use when a folder is named instead of a file.
 //!
-//! A folder may hold those of several clusters of one name: each `restore` and `recover` changes the ID, and a
-//! drill with production's spec writes beside production. So the highest serial number does not decide.
+//! A folder may hold backups of several clusters of one name: each `restore` and `recover` changes the ID,
+//! and a drill with production's spec writes beside production. So the highest serial number does not decide.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ use crate::model::{BackupRecord, ClusterId, Epoch};
 
 const NAME_A_FILE: &str = "fix: name the file that you mean; `backup list` shows them all";
 
-/// What a node knows of its cluster. A new host knows the name at most.
+/// What a node knows of its cluster's identity and ancestry. A new host knows the name at most.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Lineage {
     pub name: Option<String>,
@@ -23,9 +23,10 @@ pub struct Lineage {
     pub last_backup: Option<BackupRecord>,
 }
 
+/// The chosen backup, and what the operator should be told about the choice.
 pub struct Choice {
     pub file: String,
-    /// A line for each other cluster that the person may have had in mind.
+    /// A line for each other cluster that the operator may have had in mind.
     pub passed_over: Vec<String>,
     /// Why it is not the newest backup of this cluster, although it is the only candidate here.
     pub doubt: Option<String>,
@@ -44,7 +45,8 @@ impl Contents {
         self.successions.contains(&Succession { new: new.name.cluster_id, old: old.name.cluster_id })
     }
 
-    /// A cluster that has written later than its successor was only assumed to be down.
+    /// Whether a successor has replaced `old`'s cluster and written a later backup. A cluster that has
+    /// written later than its successor was only assumed to be down.
     fn has_ended(&self, old: &Stored) -> bool {
         self.backups.iter().any(|new| self.replaces(new, old) && new.name > old.name)
     }
@@ -70,7 +72,7 @@ impl Lineage {
                 )
             }
         };
-        let stranger = self.id.filter(|_| !is_related).map(|id| {
+        let unrelated = self.id.filter(|_| !is_related).map(|id| {
             format!(
                 "{} is of another cluster, and {place} holds none of this one, {id}\n  {NAME_A_FILE}",
                 chosen.location
@@ -81,12 +83,12 @@ impl Lineage {
             newest.iter().filter(|it| it.name > chosen.name || (it.name < chosen.name && !is_past(it)));
         // As after a total loss: `init` with production's spec makes an empty cluster, which backs itself up.
         let first_own = contents.backups.iter().filter(|it| self.is_in_line(it)).map(|it| &it.name).min();
-        let is_forerunner = |it: &&&Stored| {
+        let is_predecessor = |it: &&&Stored| {
             !is_past(it)
                 && it.name.cluster == chosen.name.cluster
                 && first_own.is_some_and(|own| it.name < *own)
         };
-        let forerunner = newest.iter().rfind(is_forerunner).map(|it| {
+        let predecessor = newest.iter().rfind(is_predecessor).map(|it| {
             format!(
                 "{} is of this cluster, and {} of another that had its name before\n  {NAME_A_FILE}",
                 chosen.location, it.location
@@ -97,10 +99,11 @@ impl Lineage {
             passed_over: rivals
                 .map(|it| format!("passed over {}, which is of another cluster", it.location))
                 .collect(),
-            doubt: self.missing(place, contents, Some(&chosen.name)).or(stranger).or(forerunner),
+            doubt: self.missing(place, contents, Some(&chosen.name)).or(unrelated).or(predecessor),
         })
     }
 
+    /// Whether the backup is of this cluster or of an ancestor.
     fn is_in_line(&self, backup: &Stored) -> bool {
         self.id == Some(backup.name.cluster_id) || self.epoch.ancestors.contains(&backup.name.cluster_id)
     }
@@ -109,7 +112,8 @@ impl Lineage {
         self.epoch.sources.contains(&backup.name.cluster_id)
     }
 
-    /// This cluster's newest, or else that of its last ancestor, with any successor that this node has missed.
+    /// This cluster's newest backup, or else its last ancestor's, with that of any successor that this node
+    /// has missed.
     fn own_line<'a>(&self, contents: &Contents, newest: &[&'a Stored]) -> Vec<&'a Stored> {
         let (line, rest): (Vec<&Stored>, Vec<&Stored>) = newest.iter().partition(|it| self.is_in_line(it));
         let own = line.iter().rfind(|it| self.id == Some(it.name.cluster_id));
@@ -118,8 +122,9 @@ impl Lineage {
         [tip].into_iter().chain(rest.into_iter().filter(|new| contents.replaces(new, tip))).collect()
     }
 
-    /// Of the clusters that have not ended: those that the data came from, or else those of this name, or else
-    /// all. Also says whether it is the first.
+    /// The candidates when there is no backup of this cluster or an ancestor. Of the clusters that have not
+    /// ended, they are those that the data came from, or else those of this name, or else all. The flag is
+    /// true in the first case.
     fn others<'a>(&self, contents: &Contents, newest: &[&'a Stored]) -> (Vec<&'a Stored>, bool) {
         let living = |fits: &dyn Fn(&Stored) -> bool| -> Vec<&'a Stored> {
             newest.iter().copied().filter(|it| !contents.has_ended(it) && fits(it)).collect()
@@ -127,15 +132,16 @@ impl Lineage {
         let follows_source =
             |new: &Stored| newest.iter().any(|old| self.is_source(old) && contents.replaces(new, old));
         let sources = living(&|it| self.is_source(it) || follows_source(it));
-        let namesakes = living(&|it| self.name.as_ref() == Some(&it.name.cluster));
-        match (sources.is_empty(), namesakes.is_empty()) {
+        let same_named = living(&|it| self.name.as_ref() == Some(&it.name.cluster));
+        match (sources.is_empty(), same_named.is_empty()) {
             (false, _) => (sources, true),
-            (true, false) => (namesakes, false),
+            (true, false) => (same_named, false),
             (true, true) => (living(&|_| true), false),
         }
     }
 
-    /// A path that is no shared mount is another folder on each node, and the coordinator writes to its own.
+    /// A message if the cluster's last recorded backup is newer than `chosen` and is not here. A path that is
+    /// no shared mount is another folder on each node, and the coordinator writes to its own.
     fn missing(&self, place: &str, contents: &Contents, chosen: Option<&Name>) -> Option<String> {
         let BackupRecord { location, node, .. } = self.last_backup.as_ref()?;
         let last = Name::parse(location.strip_prefix(place)?)?;
@@ -173,7 +179,7 @@ mod tests {
         lineage.choose("/b/", &Contents::of(&Directory("/b".into()), &files))
     }
 
-    /// `None` if `restore` would refuse.
+    /// The serial number of the chosen backup. `None` if `restore` would refuse.
     fn serial(lineage: &Lineage, files: &[String]) -> Option<u64> {
         let choice = choose(lineage, files).ok().filter(|choice| choice.doubt.is_none())?;
         Some(Name::parse(&choice.file).unwrap().serial)

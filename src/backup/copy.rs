@@ -9,11 +9,14 @@ use super::folder::Draft;
 use super::progress::Progress;
 use crate::etcd::Client;
 
-/// Large enough that handing it to another thread costs nothing, and small enough to stay in the cache.
+/// The size of a batch: large enough that handing it to another thread costs nothing, and small enough to
+/// stay in the cache.
 pub const BATCH: usize = 512 << 10;
 
+/// A stream of a snapshot's bytes.
 pub struct Source {
-    /// As announced, which for a packed file is too little. Only the checksum says whether all of it came.
+    /// The announced size, which for a packed file is too little. Only the checksum says whether all of it
+    /// came.
     pub size: u64,
     pub chunks: BoxStream<'static, Result<Bytes>>,
 }
@@ -50,6 +53,7 @@ pub async fn publish(
     }
 }
 
+/// Reads `source` to its end and checks it, writing it to `draft` if there is one.
 async fn pump(
     mut source: Source,
     mut draft: Option<&mut Box<dyn Draft>>,

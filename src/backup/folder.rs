@@ -25,12 +25,13 @@ pub enum TryAgain {
     NoChecksums,
 }
 
+/// A flat set of named files: a local directory or an S3 prefix.
 #[async_trait]
 pub trait Folder: Send + Sync {
-    /// Where `name` is, as a person would give it to a command.
+    /// Where `name` is, as an operator would give it to a command.
     fn locate(&self, name: &str) -> String;
 
-    /// `None` if it is not in this host's file system.
+    /// Its local path. `None` if it is not in this host's file system.
     fn path(&self) -> Option<&Path>;
 
     /// The files directly in it, with their sizes. A folder that does not exist has none.
@@ -38,6 +39,7 @@ pub trait Folder: Send + Sync {
 
     async fn read(&self, name: &str) -> Result<Source>;
 
+    /// Begins to write a file of about `size` bytes.
     async fn draft(&self, name: &str, size: u64, existing: Existing) -> Result<Box<dyn Draft>>;
 
     /// Makes an empty file.
@@ -46,7 +48,7 @@ pub trait Folder: Send + Sync {
     async fn delete(&self, name: &str) -> Result<()>;
 }
 
-/// A file that nobody sees until it is published, at a stroke.
+/// A file being written, which nobody sees until it is published atomically.
 #[async_trait]
 pub trait Draft: Send {
     async fn write(&mut self, bytes: Bytes) -> Result<()>;

@@ -5,7 +5,7 @@ use futures::future::join_all;
 use crate::etcd::Client;
 use crate::model::{Comparison, Divergence, Fingerprint, MemberId};
 
-/// A difference counts only if a second round finds the same one.
+/// Compares the members' hashes. A difference counts only if a second round finds the same one.
 pub async fn compare(members: &[(MemberId, Client)], voters: usize) -> Comparison {
     let first = round(members, voters).await;
     if first.found == Divergence::default() || round(members, voters).await.found == first.found {
@@ -21,7 +21,8 @@ async fn round(members: &[(MemberId, Client)], voters: usize) -> Comparison {
     Comparison::of(&join_all(ask).await.into_iter().flatten().collect::<Vec<_>>(), voters)
 }
 
-/// A read through the quorum has the member apply all that the others had, so lag explains no difference.
+/// A member's hash at `revision`. A linearizable read first has it apply all that the others had, so lag
+/// explains no difference.
 async fn fingerprint(client: &Client, revision: i64) -> Option<Fingerprint> {
     if client.revision().await.ok()? < revision {
         return Some(Fingerprint::Short);

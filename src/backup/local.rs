@@ -21,13 +21,15 @@ use crate::spec::Bytes as Size;
 
 const DRAFT_PREFIX: &str = ".etcd-warden-";
 const DRAFT_SUFFIX: &str = ".part";
-/// The disk may be etcd's, which dies on a full one. A small disk keeps a twentieth instead.
+/// The space that a backup leaves free, or a twentieth of a small disk. The disk may be etcd's, which dies on
+/// a full one.
 const LEFT_FREE: u64 = 256 << 20;
 const FLUSH_EVERY: u64 = 8 << 20;
 
+/// A folder in this host's file system.
 pub struct Directory(pub PathBuf);
 
-/// Appends to a large file, and leaves the disk to etcd as far as it can.
+/// Appends to a large file, and disturbs etcd's use of the disk as little as it can.
 pub struct Writer {
     pub file: Arc<File>,
     dir: PathBuf,
@@ -35,7 +37,7 @@ pub struct Writer {
 }
 
 struct LocalDraft {
-    /// Its file is locked for as long as it lives.
+    /// The draft's file, which is locked for as long as the draft lives.
     writer: Writer,
     path: TempPath,
     target: PathBuf,
@@ -51,7 +53,7 @@ impl Directory {
         Ok((Self(dir.into()), name.into()))
     }
 
-    /// A file with no name, which goes with its last handle, however the process ends.
+    /// Opens a temporary file with no name, which goes with its last handle, however the process ends.
     pub fn scratch(&self, size: u64) -> Result<Writer> {
         self.require_room(size)?;
         Ok(self.writer(tempfile::tempfile_in(&self.0).map_err(|error| cannot_write(&self.0, error))?))
@@ -61,7 +63,8 @@ impl Directory {
         Writer { file: file.into(), dir: self.0.clone(), unflushed: 0 }
     }
 
-    /// A draft that nobody has locked is what a killed writer left. An empty one may be about to be locked.
+    /// Deletes the drafts that killed writers left, which are those that nobody has locked. An empty one
+    /// stays, since it may be about to be locked.
     fn sweep(&self) {
         let is_draft = |name: &str| name.starts_with(DRAFT_PREFIX) && name.ends_with(DRAFT_SUFFIX);
         let is_abandoned =

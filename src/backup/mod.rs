@@ -38,7 +38,7 @@ pub const VAR_TMP: &str = "/var/tmp";
 #[derive(Clone, Debug, serde::Serialize)]
 pub struct Verified {
     pub location: String,
-    /// Unpacked, if the file is packed.
+    /// The snapshot's size and checksum, after unpacking if the file is packed.
     #[serde(flatten)]
     pub snapshot: Snapshot,
     #[serde(skip)]
@@ -50,7 +50,8 @@ pub async fn save_file(client: &Client, path: &Path) -> Result<Snapshot> {
     write_file(Source::member(client).await?, path, &Progress::hidden()).await
 }
 
-/// Reads a snapshot to its end. A folder stands for the newest backup of the cluster's own line.
+/// Reads a snapshot to its end, and checks it. Of a folder, it reads the newest backup of this cluster or of
+/// one that it descends from.
 pub async fn verify(backup_store: &BackupStore, lineage: &Lineage, progress: &Progress) -> Result<Verified> {
     let (backup_store, choice) = backup_store.choose(lineage).await?;
     let location = backup_store.folder.locate(&choice.file);
@@ -67,8 +68,8 @@ pub async fn verify(backup_store: &BackupStore, lineage: &Lineage, progress: &Pr
     })
 }
 
-/// As [`verify`], and leaves a private copy at `path`. A bad snapshot leaves nothing, and a doubtful choice is
-/// refused, since the copy is to replace a cluster's data.
+/// As [`verify`], and leaves a private copy at `path`. A bad snapshot leaves nothing, and a doubtful choice
+/// is refused, since the copy is to replace a cluster's data.
 pub async fn fetch(
     backup_store: &BackupStore,
     lineage: &Lineage,

@@ -13,6 +13,7 @@ use crate::model::ClusterId;
 
 const TIME: &str = "%Y%m%dT%H%M%SZ";
 
+/// The parts of a backup's file name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Name {
     pub serial: u64,
@@ -20,12 +21,12 @@ pub struct Name {
     pub cluster: String,
     #[serde(rename = "clusterID")]
     pub cluster_id: ClusterId,
-    /// Retention takes no others.
+    /// Whether the schedule took it. Retention deletes no others.
     pub scheduled: bool,
 }
 
-/// That one cluster has replaced another by a `restore` or a `recover`. An empty file with this name says so to
-/// a host that remembers neither. It is hidden, so that no script takes it for the newest backup.
+/// A marker that one cluster has replaced another by a `restore` or a `recover`. An empty file with this name
+/// says so to a host that remembers neither. It is hidden, so that no script takes it for the newest backup.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Succession {
     pub new: ClusterId,
@@ -46,7 +47,7 @@ impl fmt::Display for Succession {
 }
 
 impl Name {
-    /// Only a name exactly as we would write it: any other file is somebody else's.
+    /// Parses only a name exactly as a warden would write it: any other file is somebody else's.
     pub fn parse(text: &str) -> Option<Self> {
         let mut parts = text.strip_suffix(".db")?.rsplitn(5, '-');
         let name = Self {

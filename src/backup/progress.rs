@@ -1,4 +1,4 @@
-//! The person at the terminal, if there is one: a bar to watch, and Ctrl-C.
+//! The progress bar and Ctrl-C, for a copy that runs at a terminal.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,6 +13,7 @@ const TEMPLATE: &str = "{msg} [{wide_bar}] {decimal_bytes}/{decimal_total_bytes}
 #[error("interrupted")]
 pub struct Interrupted;
 
+/// Whether a copy shows a progress bar, and whether a signal interrupts it.
 #[derive(Default)]
 pub struct Progress {
     label: Option<&'static str>,
@@ -29,7 +30,7 @@ impl Progress {
         Self { label: Some(label), interrupted: None }
     }
 
-    /// From now on a signal ends the copy, which then clears its draft away. A second one ends the program.
+    /// Makes a signal end the copy, which then clears its draft away. A second signal ends the program.
     pub fn catching_signals(self) -> std::io::Result<Self> {
         let interrupted = Arc::<AtomicBool>::default();
         for signal in [SIGINT, SIGTERM, SIGHUP] {

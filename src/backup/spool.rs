@@ -1,7 +1,7 @@
-//! Keeping a slow destination from holding etcd's stream.
+//! Buffering a snapshot on a local disk, so that a slow destination does not hold etcd's stream open.
 //!
-//! For as long as a snapshot streams, etcd keeps a read transaction open and reuses no page, so its file grows
-//! with every write. The stream therefore goes to a local disk, and the destination reads on from there.
+//! For as long as a snapshot streams, etcd keeps a read transaction open and reuses no page, so its file
+//! grows with every write. The stream therefore goes to a local disk, and the destination reads it there.
 
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -23,7 +23,8 @@ const LONGEST_HOLD: Duration = Duration::from_secs(10);
 /// The same bytes, and the work that takes them from etcd. The two must be run side by side.
 type Relay = (Source, BoxFuture<'static, Result<()>>);
 
-/// Through the first of `dirs` that has room. A destination on the disk of one of them is as fast as that.
+/// Buffers `source` in the first of `dirs` that has room, or else passes it through memory. A destination on
+/// the same disk as one of them is just as fast, so it gets no buffer.
 pub fn relay(source: Source, destination: Option<&Path>, dirs: &[PathBuf]) -> Relay {
     let disk = |path: &Path| Some(path.metadata().ok()?.dev());
     if destination.and_then(disk).is_some_and(|theirs| dirs.iter().any(|dir| disk(dir) == Some(theirs))) {
@@ -31,7 +32,7 @@ pub fn relay(source: Source, destination: Option<&Path>, dirs: &[PathBuf]) -> Re
     }
     match dirs.iter().find_map(|dir| Directory(dir.clone()).scratch(source.size).ok()) {
         Some(spool) => through_disk(source, spool),
-        None => through_node_state(source, LONGEST_HOLD),
+        None => through_memory(source, LONGEST_HOLD),
     }
 }
 
@@ -56,7 +57,7 @@ fn through_disk(Source { size, mut chunks }: Source, mut spool: Writer) -> Relay
     (Source { size, chunks: unread.then(read).boxed() }, fill.boxed())
 }
 
-fn through_node_state(Source { size, mut chunks }: Source, mut patience: Duration) -> Relay {
+fn through_memory(Source { size, mut chunks }: Source, mut patience: Duration) -> Relay {
     let (mut sender, unread) = mpsc::channel(1);
     let fill = async move {
         while let Some(batch) = chunks.try_next().await? {
@@ -96,10 +97,10 @@ mod tests {
 
     #[tokio::test]
     async fn with_no_room_a_quick_destination_is_served_and_a_stalled_one_is_given_up() {
-        let (relayed, fill) = through_node_state(source(), Duration::from_hours(1));
+        let (relayed, fill) = through_memory(source(), Duration::from_hours(1));
         let (read, filled) = tokio::join!(bytes(relayed), fill);
         assert!(filled.is_ok() && read == bytes(source()).await);
-        let (_unread, fill) = through_node_state(source(), Duration::from_millis(1));
+        let (_unread, fill) = through_memory(source(), Duration::from_millis(1));
         assert!(fill.await.unwrap_err().to_string().contains("make room"));
     }
 }

@@ -1,4 +1,4 @@
-//! A place that a person names: one file, or a folder of backups, on this host or in S3.
+//! Opening a backup location, listing it, and finding the file that it stands for.
 
 use std::path::Path;
 
@@ -12,14 +12,17 @@ use super::name::{Name, Succession};
 use super::s3::{Access, Prefix};
 use crate::spec::Location;
 
+/// A place that an operator names: one file, or a folder of backups, on this host or in S3.
 pub struct BackupStore {
     pub(super) folder: Box<dyn Folder>,
     /// The one file that is meant, if it is not the whole folder.
     pub(super) file: Option<String>,
-    /// In S3 a name with no extension may be an object's too. That is read if the folder holds no backup.
-    namesake: Option<Box<Self>>,
+    /// The S3 object of the same name, since a name with no extension may be a folder's or an object's. It is
+    /// read if the folder holds no backup.
+    same_named_object: Option<Box<Self>>,
 }
 
+/// A backup that a warden has put in a folder.
 #[derive(Clone, Debug, Serialize)]
 pub struct Stored {
     pub location: String,
@@ -31,7 +34,7 @@ pub struct Stored {
 /// What wardens have put in a folder.
 #[derive(Default)]
 pub(super) struct Contents {
-    /// Oldest first.
+    /// The backups, oldest first.
     pub backups: Vec<Stored>,
     pub successions: Vec<Succession>,
 }
@@ -47,15 +50,15 @@ impl Contents {
     }
 }
 
-/// For what does not exist yet.
+/// Whether the name alone suggests a file, for a path that does not exist yet or is in S3.
 fn looks_like_file(path: &str) -> bool {
     !path.ends_with('/') && Path::new(path).extension().is_some()
 }
 
 impl BackupStore {
-    /// Touches no network.
+    /// Opens a location without touching the network.
     pub fn open(location: &Location, access: &Access) -> Result<Self> {
-        let backup_store = |folder: Box<dyn Folder>, file| Self { folder, file, namesake: None };
+        let backup_store = |folder: Box<dyn Folder>, file| Self { folder, file, same_named_object: None };
         let object = |bucket: &str, key: &str| {
             let (prefix, name) = key.rsplit_once('/').unwrap_or(("", key));
             anyhow::Ok(backup_store(Box::new(Prefix::open(bucket, prefix, access)?), Some(name.into())))
@@ -71,8 +74,8 @@ impl BackupStore {
             Location::S3 { bucket, key } if looks_like_file(key) => object(bucket, key)?,
             Location::S3 { bucket, key } => {
                 let may_be_object = !key.is_empty() && !key.ends_with('/');
-                let namesake = may_be_object.then(|| object(bucket, key)).transpose()?.map(Box::new);
-                Self { namesake, ..backup_store(Box::new(Prefix::open(bucket, key, access)?), None) }
+                let same_named_object = may_be_object.then(|| object(bucket, key)).transpose()?.map(Box::new);
+                Self { same_named_object, ..backup_store(Box::new(Prefix::open(bucket, key, access)?), None) }
             }
         })
     }
@@ -85,7 +88,7 @@ impl BackupStore {
         Ok(self.contents().await?.backups)
     }
 
-    /// One file has none.
+    /// What the folder holds. Empty if this store is one file.
     pub(super) async fn contents(&self) -> Result<Contents> {
         match self.file {
             Some(_) => Ok(Contents::default()),
@@ -93,10 +96,10 @@ impl BackupStore {
         }
     }
 
-    /// The file that this place stands for, and the shelf that has it.
+    /// The file that this place stands for, and the backup store that has it.
     pub(super) async fn choose(&self, lineage: &Lineage) -> Result<(&Self, Choice)> {
         let contents = self.contents().await?;
-        let backup_store = self.namesake.as_deref().filter(|_| contents.backups.is_empty()).unwrap_or(self);
+        let backup_store = self.same_named_object.as_deref().filter(|_| contents.backups.is_empty()).unwrap_or(self);
         let choice = match &backup_store.file {
             Some(file) => Choice { file: file.clone(), passed_over: vec![], doubt: None },
             None => lineage.choose(&self.folder.locate(""), &contents)?,

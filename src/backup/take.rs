@@ -17,10 +17,10 @@ use crate::etcd::{Client, Dialer};
 use crate::model::BackupOrder;
 use crate::model::MemberId;
 
-/// Of those that race for a name, one gets it in each round.
+/// How often a write is tried. Of the backups that race for a name, one gets it in each round.
 const TRIES: usize = 20;
 
-/// An order, with what it takes to carry it out away from the warden's loop.
+/// A backup order, with what it takes to carry it out away from the warden's loop.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BackupJob {
     pub order: BackupOrder,
@@ -32,6 +32,7 @@ pub struct BackupJob {
     pub spools: Vec<PathBuf>,
 }
 
+/// A backup that has been saved.
 #[derive(Serialize)]
 pub struct Taken {
     pub location: String,
@@ -40,8 +41,9 @@ pub struct Taken {
     pub member: String,
     #[serde(flatten)]
     pub name: Name,
-    /// The members that were passed over.
+    /// The members that were passed over because their data differs from the majority's.
     pub outvoted: Vec<String>,
+    /// Why old backups were not pruned, if they were not.
     #[serde(skip)]
     pub unpruned: Option<String>,
 }
@@ -70,8 +72,9 @@ impl BackupJob {
         with_retries(async || self.attempt(dialer, backup_store, progress).await).await
     }
 
-    /// For a spec's destination that is one file. Until an epoch has a backup on record, that file is another
-    /// cluster's only one. An ancestor's is copied aside. A cluster that the data merely came from may be alive.
+    /// Protects an earlier cluster's backup where the spec's destination is one file. Until an epoch has a
+    /// backup on record, that file is another cluster's only one. An ancestor's is copied aside. A cluster
+    /// that the data merely came from may be alive, so then this fails.
     pub async fn make_way(&self, backup_store: &BackupStore) -> Result<()> {
         let (BackupOrder { epoch, cluster_id, after, .. }, folder) = (&self.order, &backup_store.folder);
         let Some(file) = backup_store.file.as_ref().filter(|_| epoch.number > 0 && *after == 0) else {
@@ -139,7 +142,8 @@ impl BackupJob {
         bail!("nothing was saved: the data of {} differs from the majority's", outvoted.join(" and "))
     }
 
-    /// This cluster's ancestors that have backups there, and are not yet marked as replaced by it.
+    /// The markers still to be written: one for each ancestor that has backups there and is not yet marked as
+    /// replaced by this cluster.
     fn unmarked(&self, contents: &Contents) -> Vec<Succession> {
         let ancestors = self.order.epoch.ancestors.iter().copied();
         let present = ancestors.filter(|old| contents.backups.iter().any(|it| it.name.cluster_id == *old));
@@ -164,8 +168,8 @@ impl BackupJob {
         Ok(Client::new(dialer, self.routes.get(&id).context("it has not answered")?).await?)
     }
 
-    /// The hashes are compared while it streams, so that the check costs no time.
-    /// Also says whether the members differ with no majority to decide.
+    /// Saves member `id`'s snapshot as `file`, and says whether the members differ with no majority to
+    /// decide. The hashes are compared while it streams, so that the check costs no time.
     async fn stream(
         &self,
         dialer: &Dialer,
@@ -194,6 +198,8 @@ impl BackupJob {
         Ok((snapshot, is_split))
     }
 
+    /// Fails if a majority's data differs from `source`'s. Returns whether the members differ with no
+    /// majority.
     async fn require_agreement(&self, dialer: &Dialer, source: MemberId) -> Result<bool> {
         let Some(hash_check) = &self.order.hash_check else { return Ok(false) };
         let mut members = vec![];
@@ -214,7 +220,8 @@ impl BackupJob {
         Ok(())
     }
 
-    /// Of those that were there before the new one, only this very cluster's scheduled backups.
+    /// The backups that retention deletes. Of those that were there before the new one, it takes only this
+    /// very cluster's scheduled ones.
     fn surplus<'a>(&self, before: &'a [Stored]) -> impl Iterator<Item = &'a Stored> + Send {
         let BackupOrder { cluster, cluster_id, keep, .. } = &self.order;
         let is_ours = move |Stored { name, .. }: &&Stored| {

@@ -16,8 +16,8 @@ use super::copy::{BATCH, Source};
 use super::folder::Folder;
 use super::local::Directory;
 
-/// Four times the largest quota that etcd recommends.
-const LARGEST: u64 = 32 << 30;
+/// The most that a file may unpack to: four times the largest quota that etcd recommends.
+const MAX_UNPACKED: u64 = 32 << 30;
 
 #[derive(Clone, Copy)]
 enum Packing {
@@ -25,8 +25,8 @@ enum Packing {
     Zip,
 }
 
-/// The snapshot in that file. A packed one from elsewhere is first copied to `scratch`, since a zip is read
-/// from its end.
+/// Streams the snapshot in that file, unpacked. A packed one that is not local is first copied to `scratch`,
+/// since a zip is read from its end.
 pub async fn read(folder: &dyn Folder, name: &str, scratch: &Directory) -> Result<Source> {
     let (packing, mut source) = sniff(folder.read(name).await?).await?;
     let Some(packing) = packing else { return Ok(source) };
@@ -43,7 +43,7 @@ pub async fn read(folder: &dyn Folder, name: &str, scratch: &Directory) -> Resul
     let (sender, mut batches) = mpsc::channel(1);
     tokio::task::spawn_blocking(move || {
         let emit = |batch| sender.blocking_send(Ok(batch)).is_ok();
-        if let Err(error) = packing.unpack(BufReader::new(file), LARGEST, emit) {
+        if let Err(error) = packing.unpack(BufReader::new(file), MAX_UNPACKED, emit) {
             sender.blocking_send(Err(error)).ok();
         }
     });
@@ -66,21 +66,21 @@ async fn sniff(Source { size, chunks }: Source) -> Result<(Option<Packing>, Sour
 }
 
 impl Packing {
-    /// Until the end, or until `emit` wants no more.
+    /// Passes the unpacked bytes to `emit`, until the end or until it returns false.
     fn unpack(self, mut file: impl Read + Seek, largest: u64, emit: impl FnMut(Bytes) -> bool) -> Result<()> {
         file.rewind()?;
         match self {
-            Self::Gzip => pour(MultiGzDecoder::new(file), largest, emit),
+            Self::Gzip => emit_batches(MultiGzDecoder::new(file), largest, emit),
             Self::Zip => {
                 let mut archive = ZipArchive::new(file).map_err(cannot_unpack)?;
                 let index = only_database(&mut archive)?;
-                pour(archive.by_index(index).map_err(cannot_unpack)?, largest, emit)
+                emit_batches(archive.by_index(index).map_err(cannot_unpack)?, largest, emit)
             }
         }
     }
 }
 
-/// RKE keeps its own state beside the snapshot.
+/// The index of the archive's one bolt database. RKE keeps its own state beside the snapshot.
 fn only_database(archive: &mut ZipArchive<impl Read + Seek>) -> Result<usize> {
     let mut found = vec![];
     for index in 0..archive.len() {
@@ -95,7 +95,7 @@ fn only_database(archive: &mut ZipArchive<impl Read + Seek>) -> Result<usize> {
     }
 }
 
-fn pour(mut unpacked: impl Read, largest: u64, mut emit: impl FnMut(Bytes) -> bool) -> Result<()> {
+fn emit_batches(mut unpacked: impl Read, largest: u64, mut emit: impl FnMut(Bytes) -> bool) -> Result<()> {
     let mut size = 0;
     loop {
         let mut batch = Vec::with_capacity(BATCH);
@@ -135,7 +135,7 @@ mod tests {
         encoder.finish().unwrap()
     }
 
-    /// As Go writes one, with each entry's size after its data.
+    /// A zip as Go writes one, with each entry's size after its data.
     fn zip(entries: &[&[u8]]) -> Vec<u8> {
         let mut writer = ZipWriter::new_stream(vec![]);
         for (index, bytes) in entries.iter().enumerate() {

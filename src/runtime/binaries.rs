@@ -13,19 +13,21 @@ use crate::spec::{Version, VersionReq};
 
 pub(super) const VERSION_LIMIT: Duration = Duration::from_secs(10);
 
-/// A program that hangs must not hold up every pass of the loop.
+/// How long a failed `--version` is cached. A program that hangs must not hold up every pass of the loop.
 const ASK_AGAIN_AFTER: Duration = Duration::from_mins(1);
 
+/// Finds etcd programs in `--etcd-dir` and on `PATH`, and caches their versions.
 #[derive(Clone)]
 pub struct Binaries {
     etcd_dir: Option<PathBuf>,
     on_path: Vec<PathBuf>,
-    /// By inode and change time, so that a replaced program is asked again.
+    /// Each program's last answer to `--version`.
     known: HashMap<PathBuf, Answer>,
 }
 
 #[derive(Clone)]
 struct Answer {
+    /// The file's inode and change time, so that a replaced program is asked again.
     stamp: (u64, i64, i64),
     version: Result<Version, String>,
     at: Instant,
@@ -36,12 +38,12 @@ impl Binaries {
         Self { etcd_dir, on_path: on_path(), known: HashMap::new() }
     }
 
-    /// As another process sees them, if its `PATH` is known.
+    /// Searches another process's `PATH` instead of this one's, if it is known.
     pub fn with_path(self, path: Option<&str>) -> Self {
         Self { on_path: path.map_or(self.on_path, |path| in_list(path.as_ref())), ..self }
     }
 
-    /// The newest that fits, from `--etcd-dir` if possible and otherwise from `PATH`.
+    /// The newest program that fits `wanted`, from `--etcd-dir` if possible and otherwise from `PATH`.
     pub async fn find(&mut self, wanted: Option<VersionReq>) -> Result<(PathBuf, Version)> {
         let mut seen = Vec::new();
         for candidates in [self.in_etcd_dir(), self.on_path.clone()] {
@@ -79,6 +81,7 @@ impl Binaries {
         Ok(self.nearest_to(version).await?.0)
     }
 
+    /// The program of exactly `version`, or else the newest patch of its minor version.
     pub async fn nearest_to(&mut self, version: Version) -> Result<(PathBuf, Version)> {
         match self.find(Some(VersionReq::exactly(version))).await {
             Err(_) => self.find(Some(VersionReq::any_patch_of(version))).await,
@@ -126,7 +129,8 @@ fn in_list(path: &OsStr) -> Vec<PathBuf> {
     std::env::split_paths(path).filter(|dir| dir.is_absolute()).map(|dir| dir.join("etcd")).collect()
 }
 
-/// etcd obeys `ETCD_*`, `NOTIFY_SOCKET` and the proxy variables. None of the warden's are meant for it.
+/// A command with an almost empty environment. etcd obeys `ETCD_*`, `NOTIFY_SOCKET` and the proxy variables,
+/// and none of the warden's are meant for it.
 pub fn command(program: &Path) -> tokio::process::Command {
     let mut command = tokio::process::Command::new(program);
     command

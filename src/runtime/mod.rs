@@ -18,31 +18,35 @@ pub use binaries::{Binaries, ask_version};
 use crate::etcd::MemberConfig;
 use crate::spec::{Spec, Version, VersionReq};
 
-/// For etcd to turn its clients away and to write its database out.
+/// The grace period of `halt`: enough for etcd to turn its clients away and to write its database out.
 const BRIEF_GRACE: Duration = Duration::from_secs(1);
 
+/// Whether the member's process is running.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Liveness {
     /// Running, or on its way there. The number changes with each new process.
     Up(u64),
-    /// With how it ended, where that is known.
+    /// Not running, with how it ended where that is known.
     Down(Option<String>),
 }
 
-/// No method may take longer than a graceful stop, since the warden's loop waits for it.
+/// A way to run the member: as a plain process, a systemd unit or a static pod. No method may take longer
+/// than a graceful stop, since the warden's loop waits for it.
 #[async_trait(?Send)]
 pub trait Runtime {
     /// The version that a member would run here, or an error that says what to install.
-    /// It is asked on every pass, so it answers from a cache, and with an error while it is still finding out.
+    /// It is asked on every pass, so it answers from a cache, and with an error while it is still finding
+    /// out.
     async fn provide(&mut self, wanted: Option<VersionReq>, spec: &Spec) -> Result<Version>;
 
     /// Every version that is on this host. `None` where any image may be pulled.
     async fn installed(&mut self) -> Option<BTreeSet<Version>>;
 
-    /// An error means "unknown", which is not "down".
+    /// Whether the member is running. An error means "unknown", which is not "down".
     async fn inspect(&mut self) -> Result<Liveness>;
 
-    /// A count of bytes that moves with what the member reads, writes and pages in. `None` where that is hidden.
+    /// A count of bytes that moves with what the member reads, writes and pages in. `None` where that is
+    /// hidden.
     fn work_done(&self) -> Option<u64> {
         None
     }
@@ -66,7 +70,8 @@ pub trait Runtime {
         self.stop().await
     }
 
-    /// A runtime that keeps members running by itself should finish this even if the warden dies half-way.
+    /// Stops the member and starts it with `config`. A runtime that keeps members running by itself should
+    /// finish this even if the warden dies half-way.
     async fn restart(&mut self, config: &MemberConfig) -> Result<()> {
         self.stop().await?;
         self.start(config).await
@@ -75,10 +80,10 @@ pub trait Runtime {
     /// Starts etcd with a configuration that must never be used twice. `stop` ends it.
     async fn start_once(&mut self, config: &MemberConfig) -> Result<()>;
 
-    /// Has the next start take the name of the pod that it follows.
+    /// Makes the next start reuse the name of the pod that it replaces.
     fn follow_pod(&mut self, _name: &str) {}
 
-    /// For running etcd and its tools on other data than the member's.
+    /// A runner for etcd and its tools on other data than the member's.
     fn one_off(&self) -> Box<dyn one_off::OneOffRunner>;
 
     /// The end of what the last process wrote.

@@ -16,7 +16,7 @@ use crate::spec::{Spec, Version, VersionReq};
 
 const STOP_LIMIT: Duration = Duration::from_mins(2);
 
-/// Each runs in a directory of its own, to which its paths are relative.
+/// A program to run once. Each runs in a directory of its own, to which its paths are relative.
 pub enum OneOff {
     Etcd(Box<MemberConfig>),
     /// `etcdutl`, or `etcdctl` from before there was one.
@@ -24,12 +24,13 @@ pub enum OneOff {
         version: Version,
         spec: Box<Spec>,
         args: Vec<String>,
-        /// For where an exit cannot be seen: whether this output, and the directory, show that it has succeeded.
+        /// Whether this output and the directory show that it has succeeded, for where no exit status is
+        /// seen.
         is_done: fn(&str, &Path) -> bool,
     },
 }
 
-/// One errand at a time. None outlasts the warden's next start.
+/// Starts one-off runs, one at a time. None outlasts the warden's next start.
 #[async_trait]
 pub trait OneOffRunner: Send {
     async fn version(&mut self, wanted: Option<VersionReq>) -> Result<Version>;
@@ -37,17 +38,17 @@ pub trait OneOffRunner: Send {
     async fn begin(&mut self, dir: &Path, one_off: OneOff) -> Result<Box<dyn Job>>;
 }
 
-/// Dropping it ends it.
+/// A one-off run in progress. Dropping it ends the run.
 #[async_trait]
 pub trait Job: Send {
-    /// Its output once it has succeeded, and an error once it has failed.
+    /// `None` while it runs, its output once it has succeeded, and an error once it has failed.
     fn outcome(&mut self) -> Result<Option<String>>;
 
-    /// Gracefully. Returns once it has let go of its files.
+    /// Stops it gracefully. Returns once it has let go of its files.
     async fn stop(&mut self) -> Result<()>;
 }
 
-/// In order of preference. Not every image of 3.5 has `etcdutl`.
+/// The snapshot tools of that version, in order of preference. Not every image of 3.5 has `etcdutl`.
 pub fn tools_of(version: Version) -> &'static [&'static str] {
     match version.minor {
         ..5 => &["etcdctl"],
@@ -56,17 +57,18 @@ pub fn tools_of(version: Version) -> &'static [&'static str] {
     }
 }
 
-/// Before 3.4 `etcdctl` has no snapshot command without it.
+/// The variable that selects the v3 API. Before 3.4 `etcdctl` has no snapshot command without it.
 pub const TOOL_ENV: (&str, &str) = ("ETCDCTL_API", "3");
 
-pub fn complaint(output: &str) -> String {
+/// The line of a failed run's output that best says why it failed.
+pub fn failure_reason(output: &str) -> String {
     let of_tool = output.lines().find_map(|line| line.strip_prefix("Error:")).map(|line| line.trim().into());
     let bare_panic = || output.lines().find(|line| line.starts_with("panic:")).map(String::from);
     let words = of_tool.or_else(|| exit_reason(output).filter(|_| !output.contains("goroutine ")));
     words.or_else(bare_panic).or_else(|| exit_reason(output)).unwrap_or_else(|| "it gave no reason".into())
 }
 
-/// Errands as children of the warden.
+/// Starts one-off runs as child processes of the warden.
 pub struct OnHost(pub Binaries);
 
 struct Process {
@@ -76,7 +78,7 @@ struct Process {
 }
 
 impl OnHost {
-    /// Another minor version's tool writes data that this etcd may misread.
+    /// Finds the snapshot tool of that minor version. Another's writes data that this etcd may misread.
     async fn tool(&mut self, version: Version) -> Result<PathBuf> {
         let etcd = self.0.for_member(version).await?;
         let beside = [etcd.clone(), etcd.canonicalize()?].into_iter().chain(binaries::on_path());
@@ -133,6 +135,7 @@ impl OneOffRunner for OnHost {
     }
 }
 
+/// Makes the child die with the warden, or when its handle is dropped.
 fn tied_to_warden(mut command: Command) -> Command {
     // SAFETY: between fork and exec the closure makes one system call, which neither allocates nor locks.
     #[expect(unsafe_code)]
@@ -152,7 +155,7 @@ impl Job for Process {
             status.success(),
             "{} failed ({status}): {}",
             self.program.display(),
-            complaint(&output)
+            failure_reason(&output)
         );
         Ok(Some(output))
     }

@@ -1,4 +1,4 @@
-//! From what a manifest or a unit says to a spec and a site, with every setting accounted for.
+//! Deriving a spec and a site from a standalone etcd's configuration, with every setting accounted for.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -12,11 +12,12 @@ use crate::etcd::canonical_url;
 use crate::model::Site;
 use crate::spec::{self, EnvVar, Pod, Spec};
 
+/// A standalone etcd's configuration in the warden's terms.
 pub struct Derived {
-    /// Without its size and its TLS.
+    /// The spec, without its size and its TLS.
     pub spec: Spec,
     pub site: Site,
-    /// It has a metrics port already.
+    /// Whether it has a metrics port already.
     pub has_metrics: bool,
     pub data_dir: PathBuf,
     pub secrets: Option<Secrets>,
@@ -45,7 +46,8 @@ impl Endpoint {
 }
 
 impl Found {
-    /// `resolve` gives this host's address by a name. The ports are for where the member has none.
+    /// Translates the configuration. `resolve` gives this host's address for a name, and the ports are for
+    /// where the member has none.
     pub fn derive(
         &mut self,
         resolve: impl Fn(&str) -> Result<IpAddr>,
@@ -153,7 +155,7 @@ impl Found {
         Ok(site)
     }
 
-    /// All that is left of the options, as far as `pod.etcdEnv` may hold it.
+    /// Turns the remaining options into `pod.etcdEnv`, and records those that it may not hold as findings.
     fn tuning(&mut self, tls: bool) -> Vec<EnvVar> {
         let mut carried = vec![];
         let minor = self.spec.version.map_or(0, |version| version.minor());
@@ -195,7 +197,8 @@ fn names_a_file(setting: &str, value: &str) -> bool {
 }
 
 impl Derived {
-    /// A later member runs as the cluster's spec says, so whatever only its own configuration says is lost.
+    /// Records as lost each setting that the cluster's spec lacks or contradicts, since a member that is
+    /// adopted after the first runs as that spec says.
     pub fn compare_with(&mut self, live: &Spec) {
         let live_env = live.etcd_env();
         for EnvVar { name, value } in

@@ -9,7 +9,8 @@ use serde_json::Value;
 use super::{Findings, Found, Options, Place, read_yaml, text_of};
 use crate::spec::{Spec, VersionReq};
 
-/// It differs from node to node, and `release` writes it again.
+/// kubeadm's annotation, which is not carried over: it differs from node to node, and `release` writes it
+/// again.
 const KUBEADM_URLS: &str = "kubeadm.kubernetes.io/etcd.advertise-client-urls";
 const POD_READ: [&str; 4] = ["containers", "hostNetwork", "securityContext", "volumes"];
 const POD_REPLACED: [&str; 6] = [
@@ -32,7 +33,8 @@ pub fn read(path: &Path) -> Result<Found> {
         .with_context(|| format!("cannot adopt {}", path.display()))
 }
 
-/// The kubelet reads every file there that is not hidden, and would start `etcd.yaml.bak` in its place.
+/// Fails if another file beside the manifest defines the same pod. The kubelet reads every file there that is
+/// not hidden, and would start `etcd.yaml.bak` in its place.
 fn require_no_copy(path: &Path, pod: &Value) -> Result<()> {
     let beside = path.parent().into_iter().flat_map(Path::read_dir).flatten().flatten();
     let mut others =
@@ -149,7 +151,7 @@ fn read_image(image: &str, spec: &mut Spec, findings: &mut Findings) -> Result<(
     Ok(())
 }
 
-/// The kubelet expands `$(NAME)`, and takes `$$` for `$`.
+/// Turns `$$` into `$` as the kubelet does, and refuses a `$(NAME)`, which the kubelet would expand.
 fn unescape(text: &str) -> Result<String> {
     ensure!(
         !text.replace("$$", "").contains("$("),

@@ -24,7 +24,7 @@ use crate::spec::Spec;
 
 const LARGEST_FILE: u64 = 1 << 20;
 
-/// What a manifest or a unit says.
+/// A standalone etcd's configuration, as read from its manifest or its unit.
 pub struct Found {
     pub place: Place,
     options: Options,
@@ -32,7 +32,7 @@ pub struct Found {
     spec: Spec,
     /// The etcd that a unit runs.
     pub program: Option<PathBuf>,
-    /// The host's folder behind each of the member's.
+    /// The host path behind each of the container's mount points.
     mounts: BTreeMap<PathBuf, PathBuf>,
     working_dir: PathBuf,
     findings: Findings,
@@ -41,9 +41,9 @@ pub struct Found {
 /// The settings that are not carried over.
 #[derive(Clone, Debug, Default)]
 pub struct Findings {
-    /// By name, with the reason. Each takes a person's word.
+    /// The settings that would be lost, by name, with the reason. Each needs the operator's confirmation.
     pub losses: BTreeMap<String, String>,
-    /// The warden has its own, or they only counted at the first start.
+    /// The settings that the warden has its own values for, or that only counted at the first start.
     pub replaced: Vec<String>,
 }
 
@@ -54,6 +54,7 @@ impl Findings {
 }
 
 impl Found {
+    /// Translates a path as etcd sees it to the host's.
     fn on_host(&self, path: &str) -> Result<PathBuf> {
         let path = self.working_dir.join(path);
         let mut mounts = self.mounts.iter().rev();

@@ -1,4 +1,4 @@
-//! etcd's settings from its three sources, each under the name of its variable.
+//! etcd's settings from its flags, its environment and its configuration file.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::{read_yaml, text_of};
 
+/// etcd's settings, each under the name of its environment variable.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Options(pub BTreeMap<String, String>);
 
@@ -15,13 +16,13 @@ fn variable(flag: &str) -> String {
     format!("ETCD_{}", flag.to_uppercase().replace('-', "_"))
 }
 
-/// What a person calls the setting: its flag, if it has one.
+/// The name by which an operator knows the setting: its flag, if it has one.
 pub fn name_of(variable: &str) -> String {
     variable.strip_prefix("ETCD_").map_or(variable.into(), |flag| flag.to_lowercase().replace('_', "-"))
 }
 
 impl Options {
-    /// A flag overrides a variable.
+    /// Reads the flags and the variables. A flag overrides a variable.
     pub fn new(args: &[String], env: impl IntoIterator<Item = (String, String)>) -> Result<Self> {
         let mut options = Self(env.into_iter().filter(|(_, value)| !value.is_empty()).collect());
         let mut args = args.iter().peekable();
@@ -37,7 +38,8 @@ impl Options {
         Ok(options)
     }
 
-    /// With a configuration file, etcd reads no flag and none of their variables.
+    /// Replaces the settings by those of a configuration file. With one, etcd reads no flag and none of their
+    /// variables.
     pub fn replace_with_file(&mut self, path: &Path) -> Result<()> {
         self.0.retain(|name, _| !name.starts_with("ETCD_") || name == "ETCD_UNSUPPORTED_ARCH");
         for (key, value) in read_yaml(path)? {

@@ -12,7 +12,8 @@ use crate::etcd::{Contents, DataDir};
 use crate::fs::{remove_durably, write_atomically};
 use crate::runtime::{static_pod, systemd};
 
-/// A drop-in and not a mask, because Debian's package lifts a mask when it is upgraded.
+/// The drop-in that keeps a parked unit from starting. It is not a mask, because Debian's package lifts a
+/// mask when it is upgraded.
 const PARKING: &str = "\
 # etcd-warden has taken this etcd over. `etcd-warden release` is the way back.
 [Unit]
@@ -20,6 +21,7 @@ RefuseManualStart=yes
 ConditionPathExists=!/
 ";
 
+/// Where a standalone etcd is defined: in a static pod's manifest, or in a systemd unit.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Place {
@@ -30,16 +32,17 @@ pub enum Place {
     },
     Unit {
         name: String,
-        /// For one that `release` writes.
+        /// The unit's text, if `release` is to write it.
         text: Option<String>,
     },
 }
 
+/// An etcd that no warden runs, with what it takes to stop and to start it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Standalone {
     pub place: Place,
-    /// Where a manifest is kept while it is out of the kubelet's sight.
+    /// Where a manifest is kept while it is out of the kubelet's directory.
     pub parked: PathBuf,
     pub data_dir: PathBuf,
     /// The user and the group that it needs its data to belong to.
@@ -61,7 +64,7 @@ impl Standalone {
             .with_context(|| format!("cannot look into {}", self.data_dir.display()))
     }
 
-    /// The file that keeps it, or keeps it down.
+    /// The file that parking writes: the manifest's copy, or the drop-in that keeps the unit down.
     pub fn parking_place(&self) -> Result<PathBuf> {
         Ok(match &self.place {
             Place::Pod { .. } => self.parked.clone(),
@@ -73,6 +76,7 @@ impl Standalone {
         write(&self.parked, bytes, 0o600)
     }
 
+    /// Stops it, and keeps it from starting again.
     pub async fn park(&self) -> Result<()> {
         match &self.place {
             Place::Pod { manifest, .. } => {
@@ -137,7 +141,7 @@ impl Standalone {
         }
     }
 
-    /// Says so if it keeps exiting. A kubelet does not tell.
+    /// A message if its unit keeps exiting. Always `None` for a pod, since the kubelet does not tell.
     pub async fn failing(&self) -> Option<String> {
         let Place::Unit { name, .. } = &self.place else { return None };
         let restarts: u32 = property(name, "NRestarts").await.ok()?.parse().ok()?;

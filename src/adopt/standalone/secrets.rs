@@ -15,6 +15,7 @@ use crate::spec::SecretNames;
 /// A certificate, its key, and the CAs that are trusted.
 type Trio = [PathBuf; 3];
 
+/// The paths of a standalone member's server and peer TLS files.
 pub struct Secrets {
     server: Trio,
     peer: Trio,
@@ -36,7 +37,7 @@ impl Secrets {
         Ok(Self { server: trio("")?, peer: trio("peer-")? })
     }
 
-    /// Those of a folder in kubeadm's layout.
+    /// The files of a folder in kubeadm's layout.
     pub fn in_kubeadm_folder(folder: &Path) -> Self {
         let trio =
             |stem| [format!("{stem}.crt"), format!("{stem}.key"), "ca.crt".into()].map(|it| folder.join(it));
@@ -47,14 +48,15 @@ impl Secrets {
         self.server.iter().chain(&self.peer)
     }
 
-    /// The one folder that can serve as all three secrets where it is.
+    /// The files' folder, if it has kubeadm's layout and so can serve as all three secrets where it is.
     pub fn kubeadm_folder(&self) -> Option<&Path> {
         let folder = self.server[0].parent()?;
         let is_complete = folder.join("healthcheck-client.crt").is_file();
         (is_complete && self.files().eq(Self::in_kubeadm_folder(folder).files())).then_some(folder)
     }
 
-    /// The warden's own certificate is `given`, or kubeadm's for health checks, or else one of the member's.
+    /// Reads and checks the certificates. The warden's client certificate is `given`, or kubeadm's for health
+    /// checks, or else one of the member's.
     pub fn load(&self, given: Option<Identity>, host: &str) -> Result<TlsSet> {
         let Self { server, peer } = self;
         let kubeadm = ["healthcheck-client.crt", "healthcheck-client.key", "ca.crt"]

@@ -1,10 +1,12 @@
+//! Tests of reading a standalone etcd's manifest, flags and unit, and of parking it.
+
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 
 use super::*;
 
-/// As `kubeadm init phase etcd local` wrote it.
+/// A manifest as `kubeadm init phase etcd local` wrote it.
 const KUBEADM: &str = include_str!("../../../tests/fixtures/adopt/kubeadm-1.34.yaml");
 const LAST_FLAG: &str = "    - --watch-progress-notify-interval=5s\n";
 

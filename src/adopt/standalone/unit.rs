@@ -12,16 +12,16 @@ use super::{Findings, Found, Options, Place};
 use crate::runtime::{ask_version, systemd};
 use crate::spec::{Spec, VersionReq};
 
-/// Longer than systemd gives a unit to stop.
+/// The timeout of `systemctl`: longer than systemd gives a unit to stop.
 const LIMIT: Duration = Duration::from_mins(2);
-/// The process, or systemd, shows what came of these.
+/// The settings that are carried over, by reading their effect from the process or from systemd.
 const READ: &str = "ExecStart Environment EnvironmentFile PassEnvironment UnsetEnvironment WorkingDirectory \
     MemoryMax MemoryLimit MemoryLow CPUQuota CPUWeight Before";
-/// Beside those that the member's unit sets itself.
+/// The settings that the warden replaces, beside those in the template of the member's unit.
 const REPLACED: &str = "Group DynamicUser PermissionsStartOnly NotifyAccess KillMode TimeoutSec TimeoutStartSec \
     StartLimitInterval StartLimitBurst StandardOutput StandardError StateDirectory ReadWritePaths \
     TemporaryFileSystem BindPaths BindReadOnlyPaths RequiresMountsFor";
-/// The member's unit starts after these too.
+/// The targets that the member's unit starts after too.
 const AWAITED: &str = "network.target network-online.target local-fs.target basic.target sysinit.target";
 const OPEN_FILES: u64 = 65536;
 
@@ -96,7 +96,7 @@ async fn from_unit(unit: &str) -> Result<Found> {
     })
 }
 
-/// The main process, or the child of a shell that is.
+/// The `/proc` folder of the unit's etcd: the main process, or its child if that is a shell.
 fn etcd_process(main: &str) -> Option<PathBuf> {
     let is_child = |process: &PathBuf| {
         let status = fs::read_to_string(process.join("status")).unwrap_or_default();
@@ -110,7 +110,8 @@ fn etcd_process(main: &str) -> Option<PathBuf> {
     [Path::new("/proc").join(main)].into_iter().chain(children).find(is_etcd)
 }
 
-/// By etcd or by Go's runtime. The rest is systemd's, or served to build the command line.
+/// Whether etcd or Go's runtime reads that variable. The rest are systemd's, or served to build the command
+/// line.
 fn is_read_by_etcd(name: &str) -> bool {
     ["ETCD_", "GO", "GRPC_", "SSL_CERT_", "LD_"].iter().any(|start| name.starts_with(start))
         || name.to_uppercase().ends_with("_PROXY")
@@ -131,7 +132,7 @@ async fn read_resources(unit: &str, spec: &mut Spec) -> Result<()> {
     Ok(())
 }
 
-/// Those of `[Unit]` and `[Service]`, in the unit and its drop-ins.
+/// Sorts the `[Unit]` and `[Service]` settings of a unit and its drop-ins into replaced and lost ones.
 pub(super) fn sort_settings(text: &str) -> Findings {
     let (mut findings, mut section) = (Findings::default(), "");
     let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}').trim());
@@ -150,15 +151,15 @@ pub(super) fn sort_settings(text: &str) -> Findings {
         let (key, value) = (key.trim(), value.trim());
         let is_more_files = key == "LimitNOFILE" && !value.parse().is_ok_and(|most: u64| most <= OPEN_FILES);
         let is_condition = key == "ExecCondition" && !value.contains("member/wal");
-        // The member's unit has the words of some of these, but with values of its own.
-        let is_other_tie =
+        // The member's unit has some of these settings too, but with values of its own.
+        let is_other_dependency =
             ["After", "Wants"].contains(&key) && !value.split_whitespace().all(|it| is_among(AWAITED, it));
         if is_among(READ, key) || value.is_empty() || line == systemd::ROOT_SLICE {
             findings.losses.remove(key);
         } else if (is_among(REPLACED, key) || systemd::member_unit_sets(key))
             && !is_more_files
             && !is_condition
-            && !is_other_tie
+            && !is_other_dependency
         {
             findings.replaced.push(key.into());
         } else {

@@ -17,7 +17,8 @@ const ENDPOINT: [&str; 3] = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_END
 const CA_BUNDLE: &str = "AWS_CA_BUNDLE";
 const CA_FILE: &str = "ca.crt";
 const PROFILES: [&str; 2] = ["config", "credentials"];
-/// Amazon's partitions that are not under `amazonaws.com`, by how their regions begin. object_store knows none.
+/// Amazon's partitions that are not under `amazonaws.com`, by how their regions begin. object_store knows
+/// none.
 const PARTITIONS: [(&str, &str); 6] = [
     ("cn-", "amazonaws.com.cn"),
     ("eusc-", "amazonaws.eu"),
@@ -30,7 +31,7 @@ const PARTITIONS: [(&str, &str); 6] = [
 /// Values by the name of their variable.
 type Layer = BTreeMap<String, String>;
 
-/// Nothing is read until S3 is used.
+/// The sources of the S3 settings, in their order of precedence. No file is read until S3 is used.
 #[derive(Clone)]
 pub struct Access {
     variables: Layer,
@@ -39,7 +40,7 @@ pub struct Access {
     secret: Option<PathBuf>,
 }
 
-/// No `Debug`: it holds a key.
+/// The resolved S3 settings. It has no `Debug`, because it holds a key.
 pub struct Settings {
     pub key_id: String,
     pub secret_key: String,
@@ -50,7 +51,7 @@ pub struct Settings {
 }
 
 impl Access {
-    /// For a command: its own variables come first, and then whatever [`Self::or_spec`] adds.
+    /// The access for a command: its own variables come first, and then whatever [`Self::or_spec`] adds.
     pub fn from_env() -> Self {
         let text = std::env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
@@ -66,7 +67,7 @@ impl Access {
         }
     }
 
-    /// For a warden: the spec and its secret come first.
+    /// The access for a warden: the spec and its secret come first.
     pub fn from_spec(spec: &S3, secrets_dir: &Path) -> Self {
         Self { variables_first: false, ..Self::from_env().or_spec(spec, secrets_dir) }
     }
@@ -85,7 +86,7 @@ impl Access {
             layers.iter().find_map(|layer| names.iter().find_map(|name| layer.get(*name))).cloned()
         };
 
-        // All three from one place: a token of other keys would spoil these.
+        // The key ID, the secret key and the token come from one place: another's token would spoil these.
         let Some(keys) = layers.into_iter().find(|layer| has_keys(layer)) else {
             bail!(
                 "there are no credentials for S3\n  fix: set {KEY_ID} and {SECRET_KEY}, or name a secret in backup.s3.awsSecret"
@@ -145,7 +146,7 @@ pub fn secret_keys() -> impl Iterator<Item = &'static str> {
     variables_as_files().chain(PROFILES).chain([CA_FILE])
 }
 
-/// A file for each variable, or etcd-operator's `credentials` and `config`.
+/// Reads a secret's folder: a file for each variable, or etcd-operator's `credentials` and `config`.
 fn read_secret(dir: &Path) -> Result<Layer> {
     let file = |name: &str| match dir.join(name).metadata() {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -168,7 +169,7 @@ fn read_secret(dir: &Path) -> Result<Layer> {
     Ok(secret)
 }
 
-/// Each setting under the name of its variable.
+/// The settings of an AWS file's `[default]` profile, each under the name of its variable.
 fn default_profile(ini: &str) -> impl Iterator<Item = (String, String)> {
     let lines = ini.lines().map(str::trim).skip_while(|line| *line != "[default]").skip(1);
     lines.take_while(|line| !line.starts_with('[')).filter_map(|line| {

@@ -24,13 +24,15 @@ use rustls::{ClientConfig, RootCertStore};
 use crate::backup::folder::Existing;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
-/// A slow link may take as long as it needs. Only silence is a failure.
+/// The read and write timeout. A slow link may take as long as it needs: only silence is a failure.
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
+/// The HTTP client that object_store is given.
 #[derive(Clone, Debug)]
 pub struct Connector {
     client: Client<TimeoutConnector<HttpsConnector<connect::HttpConnector>>, HttpRequestBody>,
-    /// object_store cannot complete an upload on the condition that its name is free, so that is added here.
+    /// With `Keep`, an upload is completed on the condition that its name is free. object_store cannot ask
+    /// for that, so it is added here.
     existing: Existing,
 }
 
@@ -69,7 +71,7 @@ impl Connector {
     }
 }
 
-/// The given ones, or else the host's. The image has none, so there it is Mozilla's.
+/// The CAs to trust: the given ones, or else the host's. The image has none, so there they are Mozilla's.
 fn roots(authorities: Option<&str>) -> Result<RootCertStore> {
     let mut roots = RootCertStore::empty();
     if let Some(pem) = authorities {

@@ -1,4 +1,4 @@
-//! Backups under a prefix of an S3 bucket. A draft is a multipart upload, which shows only once it is completed.
+//! Backups under a prefix of an S3 bucket. A draft is a multipart upload, which shows only once completed.
 
 mod access;
 mod http;
@@ -21,13 +21,15 @@ use super::check::require_replaceable;
 use super::copy::Source;
 use super::folder::{Draft, Existing, Folder, TryAgain};
 
-/// S3's least. Its 10,000 parts then hold 48 GiB, far more than etcd does.
+/// The size of an upload's parts, which is S3's minimum. Its 10,000 parts then hold 48 GiB, far more than
+/// etcd does.
 const PART: usize = 5 << 20;
-/// With the part that is being filled, this is all the memory that an upload takes.
+/// How many parts are sent at once. With the one being filled, they are all the memory that an upload takes.
 const PARTS_IN_FLIGHT: usize = 3;
 const RETRIES: usize = 3;
 const RETRY_WITHIN: Duration = Duration::from_secs(20);
 
+/// A folder in S3.
 pub struct Prefix {
     store: AmazonS3,
     builder: AmazonS3Builder,
@@ -39,7 +41,7 @@ pub struct Prefix {
 struct Upload {
     parts: WriteMultipart,
     site: Site,
-    /// Where no object may have appeared meanwhile.
+    /// The key that must still be free when the upload completes, if it may replace nothing.
     reserved: Option<(AmazonS3, Path)>,
 }
 
@@ -47,7 +49,7 @@ impl Prefix {
     pub fn open(bucket: &str, prefix: &str, access: &Access) -> Result<Self> {
         let settings = access.resolve()?;
         let connector = Connector::trusting(settings.authorities.as_deref())?;
-        // Not `from_env`, and never without keys: either would have it ask the host's metadata service for some.
+        // Not `from_env`, and never without keys: either would have it ask the host's metadata service.
         let mut builder = AmazonS3Builder::new()
             .with_access_key_id(settings.key_id)
             .with_secret_access_key(settings.secret_key)
@@ -70,7 +72,8 @@ impl Prefix {
         Ok(Self { store, builder, connector, prefix, site })
     }
 
-    /// A bucket with Object Lock takes no data without a checksum.
+    /// A client for writes. It sends checksums unless the server has refused one, since a bucket with Object
+    /// Lock takes no data without.
     fn writer(&self, existing: Existing) -> Result<AmazonS3> {
         let mut builder = self.builder.clone().with_http_connector(self.connector.with(existing));
         if self.site.takes_checksums() {

@@ -19,11 +19,12 @@ const UNKNOWN_CHECKSUM: [&str; 7] = [
     "SignatureDoesNotMatch",
 ];
 
+/// A bucket and its endpoint.
 #[derive(Clone)]
 pub struct Site {
     pub bucket: String,
     endpoint: String,
-    /// Until it has refused one.
+    /// True until the server has refused a checksum.
     takes_checksums: Arc<AtomicBool>,
 }
 

@@ -1,4 +1,4 @@
-//! Knowing the member's process without trusting a PID.
+//! Finding the member's process without trusting a PID.
 //!
 //! The member's standard input is a locked file. The kernel holds the lock for exactly as long as the
 //! process lives, so there can be no second one, and whoever has that file as its input is the member.
@@ -16,9 +16,10 @@ use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use tokio::io::unix::AsyncFd;
 
+/// The file that the member's process holds locked.
 pub struct MemberLock(PathBuf);
 
-/// A process, held by a pidfd so that a reused PID is never signalled.
+/// A process that holds the lock. It is tracked by a pidfd, so that a reused PID is never signalled.
 pub struct Holder {
     pid: u32,
     pidfd: OwnedFd,
@@ -56,7 +57,8 @@ impl MemberLock {
         }
     }
 
-    /// More than one when `etcd` is a wrapper script. The script is first, since its children come and go.
+    /// The processes that hold the lock. There are several when `etcd` is a wrapper script, and the script is
+    /// first, since its children come and go.
     pub fn holders(&self) -> Result<Vec<Holder>> {
         let lock = match self.0.metadata() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(vec![]),

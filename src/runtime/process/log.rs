@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 const FULL: u64 = 16 << 20;
 const TAIL: u64 = 64 << 10;
 
+/// `etcd.log` in the state directory.
 pub struct Log {
     path: PathBuf,
     /// Where the present process began to write.
@@ -25,7 +26,8 @@ impl Log {
         Ok(file)
     }
 
-    /// Copies and truncates, since etcd cannot be told to reopen it. A full disk costs the copy, not the bound.
+    /// Rotates a full log by copy and truncate, since etcd cannot be told to reopen it. On a full disk the
+    /// copy is lost, but the log is still truncated.
     pub fn rotate_if_full(&mut self) {
         if !self.path.metadata().is_ok_and(|log| log.len() > FULL) {
             return;

@@ -19,16 +19,18 @@ use super::{BRIEF_GRACE, Binaries, Liveness, Runtime, binaries};
 use crate::etcd::MemberConfig;
 use crate::spec::{Spec, Version, VersionReq};
 
-/// etcd may spend 7 s draining each listener, and as long again handing over leadership.
+/// The time between SIGTERM and SIGKILL. etcd may spend 7 s draining each listener, and as long again handing
+/// over leadership.
 const GRACE: Duration = Duration::from_secs(30);
 const AFTER_KILL: Duration = Duration::from_secs(5);
 
+/// Runs the member as a process that only a warden starts or restarts.
 pub struct ProcessRuntime {
     binaries: Binaries,
     lock: MemberLock,
     log: log::Log,
     holder: Option<Holder>,
-    /// Only a parent learns how a process ended.
+    /// The process, if this warden started it. Only a parent learns how a process ended.
     child: Option<Child>,
 }
 
@@ -72,7 +74,7 @@ impl ProcessRuntime {
         bail!("the member does not exit, even on SIGKILL")
     }
 
-    /// Whether all of them have exited in time.
+    /// Signals every holder of the lock. Returns whether all of them have exited in time.
     async fn signal_and_wait(&mut self, signal: Signal, limit: Duration) -> Result<bool> {
         let holders = self.lock.holders()?;
         for holder in &holders {
@@ -130,7 +132,8 @@ impl Runtime for ProcessRuntime {
         self.spawn(config, false).await
     }
 
-    /// Nothing is stored: only a warden starts this member, and it looks at the data first.
+    /// Does nothing: no configuration is stored. Only a warden starts this member, and it checks the data
+    /// first.
     async fn seal(&mut self, _: &MemberConfig) -> Result<()> {
         Ok(())
     }

@@ -3,7 +3,7 @@
 //! Rewriting a manifest restarts the pod, so a new member keeps the flags that let it join from nothing.
 //! Sealing points the link at the same directory by way of the write-ahead log. The running process notices
 //! nothing; one that finds the log gone finds no data directory, and cannot make one on a read-only mount.
-//! One that finds the log's folder empty deletes it to put a new one in its place, and so loses its way too.
+//! One that finds the log's folder empty deletes it to put a new one in its place, which breaks the link too.
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
@@ -19,11 +19,13 @@ use crate::fs::replace_link;
 pub struct DataLinks(PathBuf);
 
 impl DataLinks {
+    /// The links of the member's regular launches, in the state directory.
     pub fn durable(state_dir: &Path) -> Self {
         Self(state_dir.join("gates"))
     }
 
-    /// A manifest that a power cut leaves behind leads nowhere.
+    /// The links of one-off launches. They are in `/run`, so a manifest that a power cut leaves behind finds
+    /// no data.
     pub fn until_reboot() -> Self {
         Self("/run/etcd-warden/gates".into())
     }
@@ -32,12 +34,14 @@ impl DataLinks {
         &self.0
     }
 
+    /// Points the link straight at the data directory, so that etcd can start on an empty one.
     pub fn open(&self, uid: &str) -> Result<()> {
         self.point(uid, Path::new(DATA_MOUNT))
     }
 
+    /// Points the link by way of the WAL directory, so that it resolves only while that exists.
     pub fn seal(&self, uid: &str) -> Result<()> {
-        self.point(uid, &by_way_of_the_log(Path::new(DATA_MOUNT)))
+        self.point(uid, &through_wal_dir(Path::new(DATA_MOUNT)))
     }
 
     fn point(&self, uid: &str, target: &Path) -> Result<()> {
@@ -49,6 +53,7 @@ impl DataLinks {
         point().with_context(|| format!("cannot write to {}", self.0.display()))
     }
 
+    /// Deletes every link but that of the pod `kept`.
     pub fn close_all_but(&self, kept: Option<&str>) -> Result<()> {
         let close = |data_link: io::Result<fs::DirEntry>| match data_link? {
             data_link if data_link.file_name().to_str() == kept => Ok(()),
@@ -61,7 +66,7 @@ impl DataLinks {
     }
 }
 
-fn by_way_of_the_log(data_dir: &Path) -> PathBuf {
+fn through_wal_dir(data_dir: &Path) -> PathBuf {
     data_dir.join("member/wal/../..")
 }
 
@@ -70,12 +75,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_sealed_gate_leads_to_the_data_only_while_there_is_a_log() {
+    fn a_sealed_link_leads_to_the_data_only_while_there_is_a_log() {
         let dir = tempfile::tempdir().unwrap();
         let (data_links, data) =
             (DataLinks::durable(dir.path()), dir.path().canonicalize().unwrap().join("data"));
         fs::create_dir_all(data.join("member/wal")).unwrap();
-        data_links.point("uid", &by_way_of_the_log(&data)).unwrap();
+        data_links.point("uid", &through_wal_dir(&data)).unwrap();
         let data_link = data_links.dir().join("uid");
         assert_eq!(data_link.canonicalize().unwrap(), data);
         fs::remove_dir(data.join("member/wal")).unwrap();

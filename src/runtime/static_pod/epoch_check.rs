@@ -12,10 +12,10 @@ use super::host_binary;
 use super::manifest::{CONTAINER, literal};
 
 const NAME: &str = "epoch-check";
-/// For a program that is not static. An image of etcd has no libraries.
+/// The host's libraries, mounted if this program is not statically linked. An image of etcd has none.
 const LIBRARIES: [(&str, &str); 2] = [("lib", "/lib"), ("lib64", "/lib64")];
 
-/// Puts it first in a member's pod. It removes `data_link` if the member must not start.
+/// Puts the check's container first in a member's pod. It removes `data_link` if the member must not start.
 pub fn add_to(pod: &mut Value, state_dir: &Path, data_link: &Path) {
     let check = [
         host_binary::path(state_dir).display().to_string(),
@@ -34,7 +34,7 @@ pub fn add_to(pod: &mut Value, state_dir: &Path, data_link: &Path) {
         "name": NAME,
         "image": etcd["image"],
         "imagePullPolicy": etcd["imagePullPolicy"],
-        // A hook's output is in no log, so the container asks too. One that exited would leave the pod unready.
+        // A hook's output is in no log, so the container asks too. Its exit would leave the pod unready.
         "command": check.iter().map(|word| literal(word)).chain(["--stay".into()]).collect::<Vec<_>>(),
         "lifecycle": { "postStart": { "exec": { "command": check } } },
         "resources": resources_beside(&etcd),
@@ -56,7 +56,8 @@ pub fn add_to(pod: &mut Value, state_dir: &Path, data_link: &Path) {
     }
 }
 
-/// A pod's class of service is Guaranteed only if every container's requests are its limits.
+/// The resources of the check's container. They keep the pod's QoS class, which is Guaranteed only if every
+/// container's requests are its limits.
 fn resources_beside(etcd: &Value) -> Value {
     let fixed = json!({ "cpu": "100m", "memory": "64Mi" });
     match etcd["resources"]["limits"].get("cpu") {

@@ -12,6 +12,7 @@ pub fn path(state_dir: &Path) -> PathBuf {
     state_dir.join("bin/etcd-warden")
 }
 
+/// Puts the copy in place. A failure is only logged.
 pub fn leave(state_dir: &Path) {
     let copy = path(state_dir);
     if let Err(error) = copy_to(&copy) {
@@ -19,7 +20,8 @@ pub fn leave(state_dir: &Path) {
     }
 }
 
-/// Streamed, because the pod has less memory than two copies would take.
+/// Copies this program, unless it is there already. It streams, because the pod has less memory than two
+/// copies would take.
 fn copy_to(copy: &Path) -> io::Result<()> {
     if is_this_program(copy).unwrap_or(false) {
         return Ok(());

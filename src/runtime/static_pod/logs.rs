@@ -19,13 +19,13 @@ pub struct Log {
     path: PathBuf,
 }
 
-/// It exists from when the kubelet has accepted the pod, before the image is pulled.
+/// The pod's log folder. It exists from when the kubelet has accepted the pod, before the image is pulled.
 pub fn folder_of_pod(uid: &str) -> Result<Option<PathBuf>> {
     let folders = entries(Path::new(POD_LOGS)).with_context(|| format!("cannot read {POD_LOGS}"))?;
     Ok(folders.into_iter().find(|folder| folder.to_string_lossy().ends_with(&format!("_{uid}"))))
 }
 
-/// Oldest first.
+/// The logs of the pod's etcd container, oldest first.
 pub fn of_pod(uid: &str) -> Result<Vec<Log>> {
     let Some(folder) = folder_of_pod(uid)? else { return Ok(vec![]) };
     let files =
@@ -62,7 +62,8 @@ impl Log {
     }
 }
 
-/// Each record is `TIME STREAM TAG TEXT`, where the tag says whether the line is full or partial.
+/// The text in CRI log records. Each is `TIME STREAM TAG TEXT`, where the tag says whether the line is full
+/// or partial.
 fn unwrap_lines(records: &str) -> String {
     let text = |record: &str| match *record.splitn(4, ' ').collect::<Vec<_>>() {
         [_, "stdout" | "stderr", "F", text] => Some(format!("{text}\n")),

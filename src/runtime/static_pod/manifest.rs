@@ -19,7 +19,8 @@ use crate::spec::{Spec, Version};
 pub const CONTAINER: &str = "etcd";
 pub const TRIAL: &str = "etcd-warden-trial";
 pub const DATA_MOUNT: &str = "/var/lib/etcd";
-/// etcd may spend 7 s draining each listener, and as long again handing over leadership.
+/// The pod's grace period. etcd may spend 7 s draining each listener, and as long again handing over
+/// leadership.
 pub const GRACE_SECONDS: u64 = 30;
 const DATA_LINKS_MOUNT: &str = "/etc/etcd/gates";
 pub const TLS_MOUNT: &str = "/etc/etcd/tls";
@@ -28,9 +29,11 @@ const LAUNCH_ANNOTATION: &str = "etcd.database.coreos.com/launch";
 /// The value of `system-node-critical`, which no admission plugin fills in for a static pod.
 const CRITICAL_PRIORITY: i32 = 2_000_001_000;
 
+/// A static pod's manifest file.
 pub struct Manifest(pub PathBuf);
 
-/// What a later warden must know of the pod. It is kept in the manifest, so the two cannot disagree.
+/// What a later warden must know of the member's pod. It is kept in an annotation of the manifest, so the two
+/// cannot disagree.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Launch {
@@ -42,12 +45,14 @@ pub struct Launch {
     pub owner: Owner,
 }
 
+/// The user and the group that a pod runs as, and that own its files.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Owner {
     user: u32,
     group: u32,
 }
 
+/// Builds this node's pods.
 #[derive(Clone)]
 pub struct Template {
     pub namespace: String,
@@ -58,13 +63,14 @@ pub fn new_uid() -> String {
     format!("{:032x}", fastrand::u128(..))
 }
 
-/// The kubelet puts a pod off for 10 to 15 s if it is still clearing away another of the same name.
+/// `stem` with a random suffix. The kubelet puts a pod off for 10 to 15 s if it is still clearing away
+/// another of the same name.
 pub fn new_pod_name(stem: &str) -> String {
     format!("{stem}-{:05x}", fastrand::u32(..1 << 20))
 }
 
 impl Manifest {
-    /// As JSON, which is YAML in which no text can be taken for anything else.
+    /// Writes the pod as JSON, which is YAML in which no text can be taken for anything else.
     pub fn write(&self, pod: &Value) -> Result<()> {
         write_atomically(&self.0, &serde_json::to_vec_pretty(pod)?, 0o600)
             .with_context(|| format!("cannot write {}", self.0.display()))
@@ -74,7 +80,8 @@ impl Manifest {
         remove_durably(&self.0).map(drop)
     }
 
-    /// Has the kubelet end the pod, and kill it after `grace`. It is still the same pod, since it names its UID.
+    /// Has the kubelet end the pod, and kill it after `grace`. It is still the same pod, since it names its
+    /// UID.
     pub fn expire(&self, grace: Duration) -> Result<()> {
         let mut pod: Value = serde_json::from_slice(&fs::read(&self.0)?)?;
         pod["spec"]["terminationGracePeriodSeconds"] = json!(grace.as_secs());
@@ -82,6 +89,7 @@ impl Manifest {
         self.write(&pod)
     }
 
+    /// The launch that the manifest records. `None` if there is no manifest.
     pub fn launch(&self) -> Result<Option<Launch>> {
         let bytes = match fs::read(&self.0) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
@@ -131,14 +139,15 @@ impl Owner {
         Ok(())
     }
 
-    /// The kubelet applies no `fsGroup` to a host path.
+    /// Makes this user the owner of `path` and all below it. The kubelet applies no `fsGroup` to a host path.
     pub fn take(self, path: &Path) -> Result<()> {
         self.take_tree(path).with_context(|| {
             format!("cannot hand {} to user {}, which takes CAP_CHOWN", path.display(), self.user)
         })
     }
 
-    /// Follows no link: the member can write here, and is not trusted with the rest of the host.
+    /// Changes a tree's owner, and follows no link: the member can write here, and is not trusted with the
+    /// rest of the host.
     fn take_tree(self, path: &Path) -> io::Result<()> {
         let take = || {
             let file = path.symlink_metadata()?;
@@ -161,7 +170,8 @@ impl Template {
         format!("{}:{tag}", repository.unwrap_or(DEFAULT_REPOSITORY))
     }
 
-    /// All that every pod shares, so that what the kubelet refuses is refused in the trial.
+    /// The base that every pod shares, so that what the kubelet refuses is refused in the image trial
+    /// already.
     pub fn pod(&self, name: &str, spec: &Spec, version: Version, args: &[String]) -> Value {
         let mut security = spec.pod.security_context.clone().unwrap_or_default();
         // The files are handed to this user, whichever the image names.
@@ -223,13 +233,14 @@ impl Template {
         let volumes = [("data", &*config.data_dir, DATA_MOUNT), ("gates", data_links, DATA_LINKS_MOUNT)];
         let volumes = volumes.into_iter().chain(tls.map(|(copies, _)| ("tls", copies, TLS_MOUNT)));
         pod["spec"]["restartPolicy"] = json!(if launch.once { "Never" } else { "Always" });
-        equip(&mut pod, &volumes.collect::<Vec<_>>(), &config.env());
+        set_volumes_and_env(&mut pod, &volumes.collect::<Vec<_>>(), &config.env());
         add_readiness_probe(&mut pod, config);
         pod
     }
 }
 
-/// No liveness probe: none can tell a hung member from one that replays its log or waits for quorum.
+/// Adds a readiness probe on the metrics port. There is no liveness probe: none can tell a hung member from
+/// one that replays its log or waits for quorum.
 pub fn add_readiness_probe(pod: &mut Value, config: &MemberConfig) {
     if let Some(metrics) = config.metrics_address() {
         pod["spec"]["containers"][0]["readinessProbe"] = json!({
@@ -240,8 +251,9 @@ pub fn add_readiness_probe(pod: &mut Value, config: &MemberConfig) {
     }
 }
 
-/// Each volume is a name, a path on the host and one in the container. Only the first can be written to.
-pub fn equip(
+/// Sets the pod's volumes and environment. Each volume is a name, a path on the host and one in the
+/// container. Only the first can be written to.
+pub fn set_volumes_and_env(
     pod: &mut Value,
     volumes: &[(&str, impl Serialize, impl Serialize)],
     env: &BTreeMap<String, String>,
@@ -260,7 +272,7 @@ pub fn equip(
         env.iter().map(|(name, value)| json!({ "name": name, "value": literal(value) })).collect();
 }
 
-/// The kubelet expands `$(NAME)` in arguments and variables.
+/// Escapes `$`, since the kubelet expands `$(NAME)` in arguments and variables.
 pub fn literal(text: &str) -> String {
     text.replace('$', "$$")
 }

@@ -33,20 +33,22 @@ use super::{BRIEF_GRACE, Liveness, Runtime};
 use crate::etcd::{Bootstrap, MemberConfig, exit_reason};
 use crate::spec::{Spec, Version, VersionReq};
 
-const LOOK_EVERY: Duration = Duration::from_millis(250);
-/// How long etcd must show no sign of life to be down. The kubelet's own first restart comes sooner.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// How long etcd must show no sign of life to count as down. The kubelet's own first restart comes sooner.
 const SILENCE: Duration = Duration::from_secs(4);
 /// The pod's grace period, and time for the kubelet to notice and to kill.
 const STOP_LIMIT: Duration = Duration::from_secs(manifest::GRACE_SECONDS + 15);
 
+/// Where the static pods and the member's data go, and where images come from.
 pub struct Options {
     pub manifest_dir: PathBuf,
     pub data_dir: PathBuf,
     pub namespace: String,
-    /// For a spec that names none.
+    /// The image repository for a spec that names none.
     pub repository: Option<String>,
 }
 
+/// Runs the member by writing a manifest into the kubelet's `staticPodPath`.
 pub struct StaticPodRuntime {
     template: Template,
     manifest: Manifest,
@@ -56,7 +58,7 @@ pub struct StaticPodRuntime {
     one_off_links: DataLinks,
     trials: Trials,
     one_off: InPods,
-    /// The log as it was when the signs of life ceased.
+    /// The log as it was when the signs of life ceased, and when that was.
     silent_since: Option<(Log, Instant)>,
     last_seen: Option<Liveness>,
     next_pod_name: Option<String>,
@@ -91,7 +93,8 @@ impl StaticPodRuntime {
         Ok(runtime)
     }
 
-    /// Each launch is a new pod, so it waits out no back-off that the kubelet holds against the last.
+    /// Writes the manifest, and waits for the previous pod to give way. Each launch is a new pod, so it waits
+    /// out no back-off that the kubelet holds against the last.
     async fn launch(&mut self, config: &MemberConfig, once: bool) -> Result<()> {
         let (last, mut launch) = (self.manifest.launch().ok().flatten(), Launch::new(config, once));
         // Under the same name, the kubelet starts the new pod only once the old one has ended.
@@ -132,7 +135,7 @@ impl StaticPodRuntime {
         Ok(exit_reason(&log.tail()).is_none() && signs::is_listening(launch.peer_listener))
     }
 
-    fn look(&mut self) -> Result<Liveness> {
+    fn liveness(&mut self) -> Result<Liveness> {
         let launch = self.manifest.launch()?;
         let is_running = self.is_running(launch.as_ref())?;
         let Some(launch) = launch else {
@@ -153,7 +156,8 @@ impl StaticPodRuntime {
     }
 }
 
-/// What would be written for the launch that `stored` records: etcd's part of the manifest, and its sealed gate's name and target.
+/// What would be written for the launch that `stored` records: etcd's part of the manifest, and the name and
+/// target of its sealed data link.
 #[cfg(test)]
 pub fn launch_again(stored: &Path, config: &MemberConfig, state_dir: &Path) -> (String, String) {
     let (launch, scratch) =
@@ -174,7 +178,7 @@ pub async fn wait_for_exit(has_exited: impl Fn() -> Result<bool>) -> Result<()> 
             began.elapsed() < STOP_LIMIT,
             "the kubelet has not stopped the member; is the kubelet running?"
         );
-        tokio::time::sleep(LOOK_EVERY / 2).await;
+        tokio::time::sleep(POLL_INTERVAL / 2).await;
     }
     Ok(())
 }
@@ -186,7 +190,7 @@ impl Runtime for StaticPodRuntime {
         let version = version
             .context("an image takes an exact version; set version in the spec to one such as 3.5.16")?;
         Owner::check(spec)?;
-        self.trials.verdict(&self.template, spec, version)
+        self.trials.outcome(&self.template, spec, version)
     }
 
     async fn installed(&mut self) -> Option<BTreeSet<Version>> {
@@ -194,15 +198,15 @@ impl Runtime for StaticPodRuntime {
     }
 
     async fn inspect(&mut self) -> Result<Liveness> {
-        let liveness = self.look();
+        let liveness = self.liveness();
         self.last_seen = liveness.as_ref().ok().cloned();
         liveness
     }
 
     async fn changed(&mut self) {
         loop {
-            tokio::time::sleep(LOOK_EVERY).await;
-            if self.trials.has_news() || self.look().ok() != self.last_seen {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            if self.trials.has_news() || self.liveness().ok() != self.last_seen {
                 return;
             }
         }
@@ -221,7 +225,7 @@ impl Runtime for StaticPodRuntime {
         self.manifest.remove()?;
         let has_exited = || Ok(!self.is_running(launch.as_ref())?);
         wait_for_exit(has_exited).await?;
-        // The kubelet may have been about to start it. With no gate, that process gets no further.
+        // The kubelet may have been about to start it. With no data link, that process gets no further.
         self.data_links.close_all_but(None)?;
         self.one_off_links.close_all_but(None)?;
         wait_for_exit(has_exited).await
@@ -237,7 +241,7 @@ impl Runtime for StaticPodRuntime {
         self.stop().await
     }
 
-    /// One rename, which the kubelet follows through by itself.
+    /// Replaces the manifest in one rename, after which the kubelet finishes the restart by itself.
     async fn restart(&mut self, config: &MemberConfig) -> Result<()> {
         self.launch(config, false).await
     }
@@ -264,7 +268,7 @@ impl Runtime for StaticPodRuntime {
         logs.last().map(Log::tail).unwrap_or_default()
     }
 
-    /// A member keeps the user that it was started as, whatever the spec has come to say.
+    /// Gives `path` to the user that the member was started as, whatever the spec has come to say.
     fn grant(&self, path: &Path, spec: &Spec) -> Result<()> {
         self.manifest.launch().ok().flatten().map_or(Owner::of(spec), |launch| launch.owner).take(path)
     }

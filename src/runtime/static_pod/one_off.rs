@@ -1,4 +1,4 @@
-//! Errands as one-shot pods. The kubelet shows no exit status without an API server, but it starts a
+//! One-off runs as static pods. The kubelet shows no exit status without an API server, but it starts a
 //! container that has failed again, and that leaves a second log.
 
 use std::path::{Path, PathBuf};
@@ -8,17 +8,18 @@ use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use serde_json::json;
 
-use super::manifest::{Manifest, Owner, TLS_MOUNT, Template, equip, new_pod_name, new_uid};
+use super::manifest::{Manifest, Owner, TLS_MOUNT, Template, set_volumes_and_env, new_pod_name, new_uid};
 use super::{logs, signs, wait_for_exit};
 use crate::etcd::MemberConfig;
-use crate::runtime::one_off::{Job, OneOff, OneOffRunner, TOOL_ENV, complaint, tools_of};
+use crate::runtime::one_off::{Job, OneOff, OneOffRunner, TOOL_ENV, failure_reason, tools_of};
 use crate::spec::{Version, VersionReq};
 
 const POD: &str = "etcd-warden-errand";
 const WORK_MOUNT: &str = "/var/lib/etcd-errand";
-/// For the kubelet to take the pod up, and to pull its image.
+/// How long the kubelet has to accept the pod and to pull its image.
 const START_LIMIT: Duration = Duration::from_mins(5);
 
+/// Starts one-off runs as static pods.
 #[derive(Clone)]
 pub struct InPods {
     template: Template,
@@ -81,7 +82,7 @@ impl OneOffRunner for InPods {
         let (uid, mut pod) = (new_uid(), self.template.pod(&new_pod_name(POD), &spec, version, &args));
         pod["metadata"]["uid"] = json!(uid);
         pod["spec"]["restartPolicy"] = json!("OnFailure");
-        equip(&mut pod, &volumes, &env);
+        set_volumes_and_env(&mut pod, &volumes, &env);
         let container = &mut pod["spec"]["containers"][0];
         container["command"] = json!([program]);
         container["workingDir"] = json!(WORK_MOUNT);
@@ -106,7 +107,7 @@ impl Job for Pod {
         let output = first.tail();
         match logs.iter().any(|log| log.restarts > 0) {
             true if output.is_empty() => bail!("{program} does not start; is it in the image {image}?"),
-            true => bail!("{program} failed: {}", complaint(&output)),
+            true => bail!("{program} failed: {}", failure_reason(&output)),
             false => Ok((self.is_done)(&output, &self.dir).then_some(output)),
         }
     }

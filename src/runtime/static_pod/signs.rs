@@ -11,7 +11,8 @@ use nix::libc;
 
 const DIAL_LIMIT: Duration = Duration::from_millis(200);
 
-/// The log stays locked while a defragmentation swaps the database; the database is locked before the log is.
+/// Whether some process has this data directory's WAL or database locked. Both are checked: the WAL stays
+/// locked while a defragmentation swaps the database, and the database is locked before the WAL is.
 pub fn is_locked(data_dir: &Path) -> io::Result<bool> {
     let segments = if_present(fs::read_dir(data_dir.join("member/wal")))?;
     for segment in segments.into_iter().flatten() {
@@ -36,7 +37,8 @@ fn has_record_lock(file: &File) -> io::Result<bool> {
     Ok(i32::from(lock.l_type) != libc::F_UNLCK)
 }
 
-/// A full backlog is a slow listener, not an absent one.
+/// Whether something listens at `address`. A timeout counts: a full backlog is a slow listener, not an absent
+/// one.
 pub fn is_listening(address: SocketAddr) -> bool {
     TcpStream::connect_timeout(&address, DIAL_LIMIT)
         .err()

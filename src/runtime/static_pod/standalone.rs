@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::manifest::{Owner, Template, add_readiness_probe, equip, literal};
+use super::manifest::{Owner, Template, add_readiness_probe, set_volumes_and_env, literal};
 use crate::etcd::MemberConfig;
 
-/// With the user and the group that it runs as. Each folder has the host's path.
+/// The pod, with the user and the group that it runs as. Each folder is mounted at its path on the host.
 pub fn standalone_pod(
     config: &MemberConfig,
     repository: Option<String>,
@@ -24,7 +24,7 @@ pub fn standalone_pod(
     let volumes: Vec<_> =
         [("etcd-data", &config.data_dir, &config.data_dir)].into_iter().chain(certificates).collect();
     pod["spec"]["restartPolicy"] = json!("Always");
-    equip(&mut pod, &volumes, &config.env());
+    set_volumes_and_env(&mut pod, &volumes, &config.env());
     add_readiness_probe(&mut pod, config);
 
     let flag = |arg: &String| match arg.rsplit_once('/') {

@@ -10,14 +10,16 @@ use super::logs;
 use super::manifest::{Manifest, TRIAL, Template, new_pod_name, new_uid};
 use crate::spec::{Spec, Version};
 
-/// After this long the wait is reported as a fault. The kubelet keeps trying, and a late success counts.
+/// How long a trial may take before it is reported as a fault. The kubelet keeps trying, and a late success
+/// counts.
 const PATIENCE: Duration = Duration::from_secs(20);
-/// A tag may be pushed again, so an image that gave the wrong answer gets another try.
+/// When an image that gave the wrong answer gets another try, since a tag may be pushed again.
 const RETRY_AFTER: Duration = Duration::from_mins(5);
 
-/// More than the longest upgrade passes through.
+/// How many passed trials are remembered: more than the versions that the longest upgrade goes through.
 const PASSES_KEPT: usize = 16;
 
+/// The image trial in progress, and those that have passed.
 pub struct Trials {
     manifest: Manifest,
     current: Option<Trial>,
@@ -26,7 +28,7 @@ pub struct Trials {
 }
 
 struct Trial {
-    /// Without its UID and the end of its name.
+    /// The pod, without its UID and the random end of its name.
     pod: Value,
     uid: String,
     began: Instant,
@@ -40,8 +42,9 @@ impl Trials {
         Ok(Self { manifest, current: None, passed: VecDeque::new() })
     }
 
-    /// Never waits: until there is an answer, the error says how far the trial has come.
-    pub fn verdict(&mut self, template: &Template, spec: &Spec, version: Version) -> Result<Version> {
+    /// Starts or polls the trial of the spec's image, and returns `version` once it has passed. It never
+    /// waits: until there is an answer, the error says how far the trial has come.
+    pub fn outcome(&mut self, template: &Template, spec: &Spec, version: Version) -> Result<Version> {
         let (image, pod) = (template.image(spec, version), template.trial(spec, version));
         if self.passed.contains(&pod) {
             return Ok(version);
@@ -72,7 +75,7 @@ impl Trials {
         }
     }
 
-    /// True once for each answer.
+    /// Reads the trial's answer if it has come, and then removes the pod. True once for each answer.
     pub fn has_news(&mut self) -> bool {
         let Some(trial) = self.current.as_mut().filter(|trial| trial.answer.is_none()) else { return false };
         let output = logs::of_pod(&trial.uid).unwrap_or_default().last().map(logs::Log::tail);

@@ -13,10 +13,11 @@ use nix::unistd::User;
 
 use super::text::{self, word};
 
-/// Far deeper than etcd's layout.
-const DEEPEST: u8 = 16;
+/// How many levels of a tree are given a new owner: far more than etcd's layout has.
+const MAX_DEPTH: u8 = 16;
 
-/// In the unit's own view, each closed directory is an empty one that holds just these paths.
+/// The unit's mount settings for these paths. A directory above them that other users may not enter appears
+/// to the unit as an empty one that holds just these paths.
 pub fn mounts(data: &Path, read_only: &[&Path]) -> Result<Vec<String>> {
     let closed: BTreeSet<_> = read_only.iter().copied().chain([data]).filter_map(outermost_closed).collect();
     let mut settings = Vec::new();
@@ -40,13 +41,14 @@ pub fn hand_over(path: &Path, user: &User) -> Result<()> {
     give(path, (user.uid.as_raw(), user.gid.as_raw()))
 }
 
-/// To that user and group.
+/// Makes that user and group the owner of `path` and all below it.
 pub fn give(path: &Path, owner: (u32, u32)) -> Result<()> {
-    let given = path.canonicalize().and_then(|path| chown_tree(&path, owner, DEEPEST));
+    let given = path.canonicalize().and_then(|path| chown_tree(&path, owner, MAX_DEPTH));
     given.with_context(|| format!("cannot give {} to the user {}", path.display(), owner.0))
 }
 
-/// The member can change this tree meanwhile, so each entry is held open and no link is followed.
+/// Changes a tree's owner. The member can change the tree meanwhile, so each entry is held open and no link
+/// is followed.
 fn chown_tree(path: &Path, (user, group): (u32, u32), levels: u8) -> io::Result<()> {
     let held = match OpenOptions::new().read(true).custom_flags(O_PATH | O_NOFOLLOW).open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),

@@ -24,10 +24,11 @@ const MANAGER: &str = "org.freedesktop.systemd1.Manager";
 const UNIT: &str = "org.freedesktop.systemd1.Unit";
 const SERVICE: &str = "org.freedesktop.systemd1.Service";
 const PROPERTIES: &str = "org.freedesktop.DBus.Properties";
-/// systemd answers nothing while it reloads, which takes seconds on a host with many units.
+/// The timeout of one call. systemd answers nothing while it reloads, which takes seconds with many units.
 const CALL_LIMIT: Duration = Duration::from_secs(15);
 const JOB_POLL: Duration = Duration::from_millis(20);
 
+/// A kind of systemd job.
 #[derive(Clone, Copy, strum::Display)]
 pub enum Job {
     Start,
@@ -35,9 +36,10 @@ pub enum Job {
     Restart,
 }
 
+/// The unit's `SubState`, reduced to what the runtime tells apart.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
-    /// Also while it starts and stops.
+    /// Running, starting or stopping.
     Running,
     AwaitingRestart,
     Stopped,
@@ -47,17 +49,20 @@ pub enum Phase {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Invocation(u128);
 
+/// The unit's phase, and which run of it is the latest.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct State {
     pub phase: Phase,
     pub invocation: Option<Invocation>,
 }
 
+/// A D-Bus client for one unit.
 pub struct Bus {
     manager: Manager,
     unit: String,
     unit_path: String,
-    /// The task that hears the unit's signals ends with the connection. Both are made again on the next call.
+    /// The connection, and the task that receives the unit's signals and ends with it. Once lost, both are
+    /// made again on the next call.
     link: Option<(Connection, JoinSet<()>)>,
     announced: watch::Sender<Option<State>>,
     unread: watch::Receiver<Option<State>>,
@@ -91,6 +96,7 @@ impl Bus {
         while self.unread.changed().await.is_ok() && *self.unread.borrow_and_update() == self.known {}
     }
 
+    /// How the unit's last process ended, in words.
     pub async fn last_exit(&mut self) -> Result<Option<String>> {
         let result: String = self.property(SERVICE, "Result").await?;
         let code: i32 = self.property(SERVICE, "ExecMainCode").await?;
@@ -107,7 +113,7 @@ impl Bus {
         })
     }
 
-    /// Whether systemd goes by that file as it is now.
+    /// Whether systemd has loaded the unit from that file as it is now.
     pub async fn has_loaded(&mut self, file: &Path) -> Result<bool> {
         let loaded: String = self.property(UNIT, "FragmentPath").await?;
         Ok(Path::new(&loaded) == file && !self.property(UNIT, "NeedDaemonReload").await?)
@@ -117,19 +123,20 @@ impl Bus {
         self.call(MANAGER_PATH, MANAGER, "Reload", &()).await.map(drop)
     }
 
-    /// Keeps a retired member out of `systemctl --failed`.
+    /// Resets the unit's failed state, which keeps a retired member out of `systemctl --failed`.
     pub async fn forget_failure(&mut self) {
         self.call(MANAGER_PATH, MANAGER, "ResetFailedUnit", &(self.unit.clone(),)).await.ok();
     }
 
-    /// Hastens a stop that is under way. It fails if the process has just gone.
+    /// Sends SIGKILL, to cut short a stop that is under way. That fails, harmlessly, if the process has just
+    /// gone.
     pub async fn kill(&mut self) {
         self.call(MANAGER_PATH, MANAGER, "KillUnit", &(self.unit.clone(), "all", nix::libc::SIGKILL))
             .await
             .ok();
     }
 
-    /// Returns once the job is over. systemd finishes it even if the warden does not wait.
+    /// Queues the job, and returns once it is over. systemd finishes it even if the warden does not wait.
     pub async fn run(&mut self, job: Job, limit: Duration) -> Result<()> {
         let (began, unit, is_stop) = (Instant::now(), self.unit.clone(), matches!(job, Job::Stop));
         // systemd refuses to stop a unit that it has never heard of.
@@ -202,7 +209,8 @@ impl Bus {
     }
 }
 
-/// A task of its own, because signals that nobody reads hold up the replies behind them.
+/// Passes on each state that systemd announces. It is a task of its own, because signals that nobody reads
+/// hold up the replies behind them.
 async fn listen(mut signals: MessageStream, announced: watch::Sender<Option<State>>) {
     while let Some(Ok(signal)) = signals.next().await {
         if let Some(state) = State::announced_in(&signal) {

@@ -11,13 +11,15 @@ use nix::unistd::{AccessFlags, access};
 use super::manager::Manager;
 use crate::fs::{remove_durably, replace_link, write_atomically};
 
+/// Whether a unit is the member's regular one, or serves a single start.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Lifetime {
     Lasting,
-    /// Never restarted, never started at boot, and kept in memory.
+    /// Never restarted, never started at boot, and kept in the runtime directory, which a reboot empties.
     OneOff,
 }
 
+/// The paths of the member's unit, of the link that enables it, and of its first-start variables.
 pub struct Files {
     lasting: PathBuf,
     one_off: PathBuf,
@@ -54,7 +56,8 @@ impl Files {
             .map_err(|error| anyhow!("cannot write the member's unit in {}: {}", dir.display(), error.desc()))
     }
 
-    /// Returns whether it has changed. If not, nothing is written, so a full disk keeps no member down.
+    /// Writes the unit, enables a lasting one, and returns whether the text has changed. An unchanged unit is
+    /// not written again, so a full disk keeps no member down.
     pub fn write_unit(&self, text: &str, lifetime: Lifetime) -> Result<bool> {
         let path = self.unit(lifetime);
         let changed = !fs::read(path).is_ok_and(|old| old == text.as_bytes());
@@ -81,7 +84,7 @@ impl Files {
         remove_durably(&self.boot_link).map(drop)
     }
 
-    /// Returns whether there was a unit. A person's mask stays.
+    /// Deletes the unit, and returns whether there was one. An operator's mask stays.
     pub fn remove(&self) -> Result<bool> {
         remove_durably(&self.first_start)?;
         Ok((self.lasting.is_file() && remove_durably(&self.lasting)?) | remove_durably(&self.one_off)?)

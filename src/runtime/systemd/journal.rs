@@ -9,7 +9,7 @@ use crate::runtime::binaries;
 
 const LIMIT: Duration = Duration::from_secs(3);
 
-/// Empty where the journal cannot be read.
+/// The last lines of that run of the unit. Empty where the journal cannot be read.
 pub async fn tail(invocation: Invocation) -> String {
     // The last lines may still be on their way. Only root may ask journald to take them in.
     journalctl(&["--sync"]).await;

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use crate::spec::Resources;
 
-/// The kernel enforces nothing finer than a hundredth of a CPU.
+/// The smallest `CPUQuota`, in percent. The kernel enforces nothing finer than a hundredth of a CPU.
 const MIN_QUOTA: f64 = 1.0;
-/// systemd takes a quota in hundredths of a percent, in 31 bits.
-const GREATEST_QUOTA: f64 = 1e7;
-const GREATEST_BYTES: f64 = (1_u64 << 62) as f64;
-/// A weight counts only among a slice's own units, and memory is protected only as far as each slice above is.
-/// A template's slice and `system.slice` ask for nothing, so a member that does goes beside them.
+/// The largest `CPUQuota`, in percent. systemd takes a quota in hundredths of a percent, in 31 bits.
+const MAX_QUOTA: f64 = 1e7;
+const MAX_BYTES: f64 = (1_u64 << 62) as f64;
+/// The setting that puts a member with requests in the root slice. A weight counts only among a slice's own
+/// units, and memory is protected only as far as each slice above is. A template's slice and `system.slice`
+/// request nothing, so the member goes beside them.
 pub const ROOT_SLICE: &str = "Slice=-.slice";
 
 pub fn settings(Resources { requests, limits }: &Resources) -> Vec<String> {
@@ -18,12 +19,12 @@ pub fn settings(Resources { requests, limits }: &Resources) -> Vec<String> {
     let amount =
         |map: &BTreeMap<String, String>, name| quantity(map.get(name)?).filter(|amount| *amount > 0.0);
     let request = |name| amount(if requests.contains_key(name) { requests } else { limits }, name);
-    let bytes = |amount: f64| amount.ceil().min(GREATEST_BYTES);
+    let bytes = |amount: f64| amount.ceil().min(MAX_BYTES);
     let settings = [
         amount(limits, "memory").map(|amount| format!("MemoryMax={}", bytes(amount))),
         request("memory").map(|amount| format!("MemoryLow={}", bytes(amount))),
         amount(limits, "cpu")
-            .map(|cpus| format!("CPUQuota={:.1}%", (cpus * 100.0).clamp(MIN_QUOTA, GREATEST_QUOTA))),
+            .map(|cpus| format!("CPUQuota={:.1}%", (cpus * 100.0).clamp(MIN_QUOTA, MAX_QUOTA))),
         // One CPU weighs as much as a unit that asks for nothing.
         request("cpu").map(|cpus| format!("CPUWeight={:.0}", (cpus * 100.0).clamp(1.0, 10_000.0))),
         request("memory").or(request("cpu")).map(|_| ROOT_SLICE.into()),
@@ -31,6 +32,7 @@ pub fn settings(Resources { requests, limits }: &Resources) -> Vec<String> {
     settings.into_iter().flatten().collect()
 }
 
+/// Parses a Kubernetes quantity, such as `250m` or `1.5Gi`.
 fn quantity(text: &str) -> Option<f64> {
     const DECIMAL: [(&str, i32); 9] =
         [("n", -9), ("u", -6), ("m", -3), ("k", 3), ("M", 6), ("G", 9), ("T", 12), ("P", 15), ("E", 18)];

@@ -6,9 +6,11 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{User, geteuid};
 
-/// As in `systemd/etcd-member@.service` and `systemd/etcd-warden.sysusers`.
+/// The user that etcd runs as. It must match `systemd/etcd-member@.service` and
+/// `systemd/etcd-warden.sysusers`.
 const MEMBER_USER: &str = "etcd-member";
 
+/// An instance of systemd: the system's, or a user's.
 #[derive(Clone)]
 pub enum Manager {
     System,
@@ -32,7 +34,7 @@ impl Manager {
         })
     }
 
-    /// `None` where the member runs as the warden's own user.
+    /// The user that the member runs as. `None` where that is the warden's own.
     pub fn member_user(&self) -> Result<Option<User>> {
         let Self::System = self else { return Ok(None) };
         let user = User::from_name(MEMBER_USER).context("cannot look up the member's user")?;

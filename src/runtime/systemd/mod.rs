@@ -1,7 +1,8 @@
 //! The member as a systemd unit of its own, which needs no warden to run, restart or start at boot.
 //!
-//! The unit is always sealed. What lets etcd join, found or force a cluster is in a file of variables
-//! that systemd itself deletes when the process ends, so it serves one start whatever becomes of the warden.
+//! The unit is always sealed: it cannot start etcd on an empty directory. What lets etcd join, found or force
+//! a cluster is in an environment file that systemd itself deletes when the process ends, so it serves one
+//! start whatever becomes of the warden.
 
 mod access;
 mod bus;
@@ -48,6 +49,7 @@ struct SystemdRuntime {
     is_one_off: bool,
 }
 
+/// Connects to systemd, and returns the runtime for the member of `state_dir`.
 pub async fn open(state_dir: &Path, binaries: Binaries) -> Result<Box<dyn Runtime>> {
     let manager = Manager::of_this_user()?;
     text::path(state_dir)?;
@@ -76,7 +78,7 @@ pub fn system_unit(config: &MemberConfig, program: &Path) -> Result<String> {
 }
 
 impl SystemdRuntime {
-    /// Returns whether the unit has changed.
+    /// Writes the unit and has systemd load it. Returns whether the unit has changed.
     async fn store(&mut self, config: &MemberConfig, lifetime: Lifetime) -> Result<bool> {
         let program = self.binaries.for_member(config.version).await?;
         let text = unit::render(config, &program, &self.manager, lifetime)?;
@@ -91,7 +93,7 @@ impl SystemdRuntime {
     async fn launch(&mut self, config: &MemberConfig, lifetime: Lifetime) -> Result<()> {
         let first_start = unit::first_start(config);
         if first_start.is_some() {
-            // A restart of systemd's own would delete the file before it is read.
+            // An automatic restart by systemd would delete the first-start file before it is read.
             self.bus.run(Job::Stop, STOP_LIMIT).await?;
         }
         let changed = self.store(config, lifetime).await?;

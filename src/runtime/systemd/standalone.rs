@@ -16,7 +16,7 @@ pub fn member_unit_name(state_dir: &Path) -> String {
     unit::name(state_dir)
 }
 
-/// Without its `.service`.
+/// The standalone unit's name, without its `.service`.
 pub fn standalone_name(state_dir: &Path) -> String {
     match unit::name(state_dir).trim_start_matches("etcd-member@").trim_end_matches(".service") {
         "default" => "etcd-standalone".into(),
@@ -35,7 +35,7 @@ pub fn unit_dir() -> Result<PathBuf> {
     Ok(config_dir()?.join(if geteuid().is_root() { "systemd/system" } else { "systemd/user" }))
 }
 
-/// With the user and the group that it runs as.
+/// The standalone unit's text, with the user and the group that it runs as.
 pub fn standalone_unit(config: &MemberConfig, program: &Path) -> Result<(String, (u32, u32))> {
     let manager = Manager::of_this_user()?;
     let text = unit::render(config, program, &manager, Lifetime::Lasting)?;

@@ -1,10 +1,10 @@
-//! Keeping text as text in systemd's files.
+//! Quoting and escaping for systemd's unit files and environment files.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-/// One word of a setting in a unit file. `$` means nothing there, outside a command that expands it.
+/// Quotes one word of a setting in a unit file. `$` means nothing there, outside a command that expands it.
 pub fn word(text: &str) -> String {
     let escaped = text.chars().map(|c| match c {
         '%' => "%%".into(),
@@ -15,7 +15,7 @@ pub fn word(text: &str) -> String {
     format!("\"{}\"", escaped.collect::<String>())
 }
 
-/// The settings that take paths have no escape for a control character.
+/// The path as text, if it has no control character. The settings that take paths have no escape for one.
 pub fn path(path: &Path) -> Result<&str> {
     let text = path.to_str().filter(|text| !text.contains(|c: char| c.is_ascii_control()));
     text.with_context(|| {
@@ -23,6 +23,7 @@ pub fn path(path: &Path) -> Result<&str> {
     })
 }
 
+/// The path as text, if systemd accepts it as a program's.
 pub fn program(program: &Path) -> Result<&str> {
     let text = path(program)?;
     ensure!(

@@ -10,14 +10,15 @@ use super::text::{self, word};
 use super::{access, limits};
 use crate::etcd::{Bootstrap, MemberConfig};
 
-const PATTERN: &str = include_str!("../../../systemd/etcd-member@.service");
+const TEMPLATE: &str = include_str!("../../../systemd/etcd-member@.service");
 const SYSTEM_ONLY: &str = "# The rest is for the system manager only.";
 const HEADER: &str = "# Written by etcd-warden, which overwrites any edit. Use a drop-in: systemctl edit";
 /// The state directory of `etcd-warden.service`. That of an instance has `@NAME` appended.
 const PACKAGED_STATE: &str = "/var/lib/etcd-warden";
 const DEFAULT_INSTANCE: &str = "default";
 
-/// It follows from the state directory alone, so a warden that has lost its state still finds its member.
+/// The unit's name. It follows from the state directory alone, so a warden that has lost its state still
+/// finds its member.
 pub fn name(state_dir: &Path) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
     let path = state_dir.to_string_lossy();
@@ -35,20 +36,20 @@ pub fn name(state_dir: &Path) -> String {
     format!("etcd-member@{instance}.service")
 }
 
-/// The text is sealed, whatever `config` says.
+/// The unit's text. It is always sealed, whatever `config.bootstrap` says.
 pub fn render(
     config: &MemberConfig,
     program: &Path,
     manager: &Manager,
     lifetime: Lifetime,
 ) -> Result<String> {
-    // A link may lead somewhere that the unit cannot see. The one to the current certificates must stay a link.
+    // A link may lead somewhere that the unit cannot see. That to the current certificates stays a link.
     let (program, data_dir) = (resolved(program)?, resolved(&config.data_dir)?);
     let config = MemberConfig { data_dir, bootstrap: Bootstrap::Sealed, ..config.clone() };
     let read_only: Vec<_> = config.tls_dir.iter().filter_map(|dir| dir.parent()).chain([&*program]).collect();
 
     let mut lines = vec![HEADER.to_owned()];
-    lines.extend(pattern(manager).map(String::from));
+    lines.extend(template_lines(manager).map(String::from));
     lines.extend(commands(&config, &program)?);
     let variables = config.env().into_iter().chain(bootstrap_variables(&config));
     lines.extend(variables.map(|(name, value)| format!("Environment={}", word(&format!("{name}={value}")))));
@@ -73,17 +74,18 @@ pub fn first_start(config: &MemberConfig) -> Option<String> {
     (config.bootstrap != Bootstrap::Sealed).then(|| lines.chain(["FIRST_START=yes\n".into()]).collect())
 }
 
+/// Whether the packaged template of the member's unit has that setting.
 pub fn sets(setting: &str) -> bool {
-    PATTERN.lines().any(|line| line.split_once('=').is_some_and(|(key, _)| key == setting))
+    TEMPLATE.lines().any(|line| line.split_once('=').is_some_and(|(key, _)| key == setting))
 }
 
 fn resolved(path: &Path) -> Result<PathBuf> {
     path.canonicalize().with_context(|| format!("cannot find {}", path.display()))
 }
 
-fn pattern(manager: &Manager) -> impl Iterator<Item = &str> {
+fn template_lines(manager: &Manager) -> impl Iterator<Item = &str> {
     let lines =
-        PATTERN.lines().take_while(move |line| matches!(manager, Manager::System) || *line != SYSTEM_ONLY);
+        TEMPLATE.lines().take_while(move |line| matches!(manager, Manager::System) || *line != SYSTEM_ONLY);
     lines.filter(|line| !line.is_empty() && !line.starts_with('#') && !line.starts_with("Exec"))
 }
 
@@ -103,7 +105,7 @@ fn is_bootstrap(arg: &str) -> bool {
     arg.starts_with("--initial-cluster") || arg.starts_with("--force-new-cluster")
 }
 
-/// etcd takes each flag as a variable too, and only a variable can be overridden from a file.
+/// The bootstrap flags as `ETCD_*` variables, since only a variable can be overridden from a file.
 fn bootstrap_variables(config: &MemberConfig) -> impl Iterator<Item = (String, String)> {
     config.args().into_iter().filter(|arg| is_bootstrap(arg)).filter_map(|arg| {
         let (flag, value) = arg.strip_prefix("--")?.split_once('=')?;
