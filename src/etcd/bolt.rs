@@ -1,7 +1,7 @@
 //! Raising the revision of a stopped member's database, where etcd's own tool cannot.
 //!
-//! etcd starts at the revision of its last compaction if that is above every key's. That number has a fixed size,
-//! and bolt keeps no checksum of its data pages, so it is overwritten where it stands.
+//! etcd starts at the revision of its last compaction if that is above every key's. That number has a fixed
+//! size, and bolt keeps no checksum of its data pages, so it is overwritten where it stands.
 
 use std::fs::File;
 use std::io;
@@ -16,7 +16,7 @@ const TRANSACTION: u64 = 64;
 /// The size of a page's header, of each element after it, and of a bucket's header.
 const HEADER: u64 = 16;
 const BRANCH: u16 = 1;
-/// Of a tree of a dozen keys. A deeper one is damage.
+/// The most levels that are searched in a tree of a dozen keys. A deeper one is damage.
 const DEEPEST: usize = 8;
 const LONGEST_KEY: u64 = 32 << 10;
 
@@ -25,7 +25,8 @@ struct Database {
     page_size: u64,
 }
 
-/// The database must have been compacted once. All before `revision` then counts as compacted too.
+/// Makes the database start at `revision`, and all before that count as compacted.
+/// The database must have been compacted once.
 pub fn raise_revision(data: &DataDir, revision: i64) -> io::Result<()> {
     let file = File::options().read(true).write(true).open(data.0.join("member/snap/db"))?;
     let mut database = Database { file, page_size: 0 };
@@ -96,7 +97,7 @@ mod tests {
 
     const PAGE: usize = 512;
 
-    /// A branch's values are page IDs.
+    /// A page with these items. A branch's values are page IDs.
     fn page(flags: u16, items: &[(&str, &[u8])]) -> Vec<u8> {
         let mut page =
             [&[0; 8][..], &flags.to_ne_bytes(), &(items.len() as u16).to_ne_bytes(), &[0; 4]].concat();
@@ -118,7 +119,7 @@ mod tests {
         [&[0; 24][..], &size, &[0; 4], &root.to_ne_bytes(), &[0; 24], &transaction.to_ne_bytes()].concat()
     }
 
-    /// The root has a branch, and page 2 is the root that an earlier transaction left.
+    /// A database whose root has a branch. Page 2 is the root that an earlier transaction left.
     fn database(compacted: i64) -> Vec<u8> {
         let root = |revision: i64| {
             let value = [&revision.to_be_bytes()[..], b"_", &[0; 8]].concat();

@@ -16,9 +16,11 @@ use crate::spec::Version;
 
 pub(super) const QUERY: Duration = Duration::from_millis(1500);
 pub(super) const CHANGE: Duration = Duration::from_secs(3);
-/// gRPC's default of 4 MiB is less than the records of a large spec, which 0.1.0 took, come to.
+/// The limit on a response. gRPC's default of 4 MiB is too small for the records of a large spec, which 0.1.0
+/// accepted.
 const LARGEST_ANSWER: usize = 64 << 20;
 
+/// Whether a read is linearizable or serializable.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Consistency {
     Quorum,
@@ -26,14 +28,16 @@ pub enum Consistency {
     Local,
 }
 
+/// A gRPC client for one member.
 #[derive(Clone)]
 pub struct Client {
     url: Arc<str>,
     pub(super) local: etcd_client::Client,
-    /// Fails at once on a member that knows no leader, instead of hanging.
+    /// The client that requires a leader. It fails at once on a member that knows none, instead of hanging.
     pub(super) led: etcd_client::Client,
 }
 
+/// A member's answer to etcd's `Status` call.
 #[derive(Clone, Debug)]
 pub struct MemberStatus {
     pub cluster: u64,
@@ -43,7 +47,7 @@ pub struct MemberStatus {
     pub applied: u64,
     pub revision: i64,
     pub db_size: u64,
-    /// From 3.4.
+    /// The bytes of the database that are in use, which etcd reports from 3.4.
     pub db_in_use: Option<u64>,
     pub errors: Vec<String>,
 }
@@ -77,7 +81,7 @@ impl PartialEq for Client {
 }
 
 impl Client {
-    /// Connects on first use, and again after a failure.
+    /// A client that connects on first use, and again after a failure.
     pub async fn new(dialer: &Dialer, url: &str) -> Result<Self, Error> {
         let url = Arc::<str>::from(url);
         // The dialer does the TLS, so tonic must not try to.
@@ -143,7 +147,8 @@ impl Client {
             .await
     }
 
-    /// Succeeds only on a voter that follows a leader with quorum and has applied all that is committed.
+    /// Makes a linearizable read. It succeeds only on a voter that follows a leader with quorum and has
+    /// applied all that is committed.
     pub async fn quorum_read(&self) -> Result<(), Error> {
         self.get("health", GetOptions::new().with_count_only(), Consistency::Quorum).await.map(drop)
     }
@@ -154,7 +159,7 @@ impl Client {
         header(response.header()).map(|header| (header.cluster_id(), header.revision()))
     }
 
-    /// Whether the comparisons held.
+    /// Runs a transaction, and returns whether its comparisons held.
     pub async fn txn(&self, txn: Txn) -> Result<bool, Error> {
         Ok(within(CHANGE, self.led.kv_client().txn(txn)).await?.succeeded())
     }
@@ -192,7 +197,7 @@ impl Client {
         within(CHANGE, self.led.cluster_client().member_update(id, [peer_url.to_owned()])).await.map(drop)
     }
 
-    /// Only the leader accepts this.
+    /// Hands leadership to the member `to`. Only the leader accepts this.
     pub async fn move_leader(&self, to: u64) -> Result<(), Error> {
         within(CHANGE, self.led.maintenance_client().move_leader(to)).await.map(drop)
     }

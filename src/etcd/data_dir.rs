@@ -9,14 +9,16 @@ use prost::Message;
 
 use super::wal::{Record, frame_lengths};
 
-/// A log segment begins with a checksum record and then the metadata record.
+/// How much of a log segment is read to find its metadata record, which follows one checksum record.
 const SEGMENT_HEAD: u64 = 4096;
 pub(super) const METADATA_RECORD: i64 = 1;
 const COPY_CHUNK: usize = 2 << 20;
 
+/// The path of etcd's `--data-dir`.
 #[derive(Clone, Debug)]
 pub struct DataDir(pub PathBuf);
 
+/// What a data directory holds.
 #[derive(Debug, PartialEq)]
 pub enum Contents {
     Nothing,
@@ -29,6 +31,7 @@ pub enum Contents {
     Garbled,
 }
 
+/// The log record that says which member and cluster the data belongs to.
 #[derive(Message)]
 pub(super) struct Metadata {
     #[prost(uint64, tag = "1")]
@@ -42,7 +45,8 @@ impl DataDir {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0)
     }
 
-    /// Only "no such file" counts as absence. Any other failure is an error.
+    /// Finds out what the directory holds. Only "no such file" counts as absence; any other failure is an
+    /// error.
     pub fn contents(&self) -> io::Result<Contents> {
         let segments = self.segments()?;
         // Newest first, since a running etcd may purge the oldest at any moment.
@@ -60,19 +64,19 @@ impl DataDir {
         })
     }
 
-    /// Of the log, oldest first.
+    /// The files of the write-ahead log, oldest first.
     pub(super) fn segments(&self) -> io::Result<Vec<PathBuf>> {
         let mut segments = entries(&self.0.join("member/wal"))?;
         segments.retain(|path| path.extension().is_some_and(|extension| extension == "wal"));
         Ok(segments)
     }
 
-    /// All but the log, of a member that is stopped.
+    /// Copies the database and the snapshot files, but not the log. The member must be stopped.
     pub(super) fn copy_snapshots_into(&self, copy: &Self) -> io::Result<()> {
         let folder = Self(copy.0.join("member/snap"));
         folder.create()?;
         for file in entries(&self.0.join("member/snap"))?.iter().filter(|file| file.is_file()) {
-            copy_gently(file, &folder.0.join(file.file_name().unwrap_or_default()))?;
+            copy_in_chunks(file, &folder.0.join(file.file_name().unwrap_or_default()))?;
         }
         Ok(())
     }
@@ -97,7 +101,7 @@ impl DataDir {
         Ok(stats.blocks_available().saturating_mul(stats.fragment_size()))
     }
 
-    /// One rename, so a crash leaves the data whole in one place or the other.
+    /// Moves the data of `source` here in one rename, so a crash leaves it whole in one place or the other.
     pub fn take_data_from(&self, source: &Self) -> io::Result<()> {
         fs::rename(source.0.join("member"), self.0.join("member"))?;
         File::open(&self.0)?.sync_all()?;
@@ -105,8 +109,9 @@ impl DataDir {
     }
 }
 
-/// Unwritten pages count against the memory of the warden's pod. Zeros stay a hole.
-fn copy_gently(from: &Path, to: &Path) -> io::Result<()> {
+/// Copies a file and syncs each chunk, since unwritten pages count against the memory of the warden's pod.
+/// Zeros stay a hole.
+fn copy_in_chunks(from: &Path, to: &Path) -> io::Result<()> {
     let (source, target) = (File::open(from)?, File::create(to)?);
     target.set_len(source.metadata()?.len())?;
     let (mut chunk, zeros) = (Vec::new(), vec![0; COPY_CHUNK]);

@@ -20,16 +20,18 @@ use super::error::{Error, within};
 const HANDSHAKE_LIMIT: Duration = Duration::from_millis(1500);
 const LARGEST_BODY: usize = 1 << 20;
 
+/// A connection, with or without TLS.
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
+/// Opens connections with one TLS identity.
 #[derive(Clone)]
 pub struct Dialer {
-    /// Or why there is no identity to dial `https` with.
+    /// The TLS configuration, or why there is no identity to dial `https` with.
     tls: Result<Arc<ClientConfig>, String>,
 }
 
-/// One spelling for each address, so that URLs compare as text.
+/// The URL in its one canonical spelling, so that URLs compare as text.
 pub fn canonical_url(text: &str) -> Result<String, String> {
     let bad = |why: &str| {
         format!("{text:?} {why}; write it as https://HOST:PORT, with an IPv6 address in brackets")
@@ -69,7 +71,8 @@ impl Dialer {
             .map_err(|error| Error::from_chain(&error))
     }
 
-    /// The leaf that a new handshake shows, in DER. A dialer that has been used would resume a session instead.
+    /// The leaf that a new handshake shows, in DER. A dialer that has been used would resume a session
+    /// instead.
     pub async fn served_certificate(self, url: &str) -> Result<Vec<u8>, Error> {
         within(HANDSHAKE_LIMIT, async {
             let (tcp, host) = open(url).await?;
@@ -82,7 +85,7 @@ impl Dialer {
         .await
     }
 
-    /// A successful response, over a connection of its own.
+    /// Makes a GET request over a connection of its own. Any status but success is an error.
     pub async fn get(&self, url: &str, path: &str, limit: Duration) -> Result<Response<Bytes>, Error> {
         self.request(Method::GET, url, path, vec![], limit).await
     }
@@ -126,7 +129,7 @@ impl Dialer {
     }
 }
 
-/// With the host to verify, if the URL asks for TLS.
+/// Opens a TCP connection, and returns it with the host to verify if the URL asks for TLS.
 async fn open(url: &str) -> Result<(TcpStream, Option<String>), Error> {
     let url = Url::parse(url).map_err(|error| Error::Failed(format!("{url}: {error}")))?;
     let (host, port) = match (url.host(), url.port_or_known_default()) {

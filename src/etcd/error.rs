@@ -3,7 +3,8 @@
 use std::io;
 use std::time::Duration;
 
-/// It sounds like a fault, and is part of every growth.
+/// etcd's refusal of a membership change soon after a member has connected.
+/// It sounds like a fault, but comes whenever a cluster grows.
 const TOO_SOON: &str = "unhealthy cluster";
 /// etcd's answers that prove a request was not applied. Their codes differ by version, their texts do not.
 const REFUSALS: [&str; 12] = [
@@ -25,17 +26,20 @@ const REFUSALS: [&str; 12] = [
 const DENIALS: [&str; 4] =
     ["permission denied", "user name is empty", "user name not found", "invalid auth token"];
 
+/// A failed call to etcd.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("connection refused")]
     ConnectionRefused,
     #[error("no answer within {}", crate::spec::Span(*.0))]
     Timeout(Duration),
+    /// etcd refused the request, and did not apply it.
     #[error("{0}")]
     Refused(String),
+    /// etcd's own authentication refused the request.
     #[error("{0}")]
     Denied(String),
-    /// One end of the handshake does not accept the other's.
+    /// One end of the handshake does not accept the other's certificate.
     #[error("{0}")]
     Certificate(String),
     #[error("{0}")]
@@ -62,7 +66,7 @@ impl Error {
         self.to_string().contains("lease not found")
     }
 
-    /// The innermost cause. The layers above it say only "transport error".
+    /// Classifies an error by its innermost cause. The layers above it say only "transport error".
     pub fn from_chain(error: &(dyn std::error::Error + 'static)) -> Self {
         let chain = || std::iter::successors(Some(error), |error| error.source());
         if let Some(ours) = chain().find_map(|error| error.downcast_ref::<Self>()) {
@@ -130,7 +134,8 @@ impl From<etcd_client::Error> for Error {
     }
 }
 
-/// Every call has a deadline: etcd sets none on membership changes, and a member without quorum just hangs.
+/// Runs `call` with a deadline. Every call needs one: etcd sets none on membership changes, and a member
+/// without quorum just hangs.
 pub async fn within<T, E: Into<Error>>(
     limit: Duration,
     call: impl Future<Output = Result<T, E>>,

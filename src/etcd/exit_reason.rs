@@ -4,8 +4,8 @@ const LONGEST: usize = 300;
 
 const IN_BOLT: &str = "a crash in its database";
 
-/// Only what proves that the files are at fault, which saves the wait for `replaceAfter`.
-/// A member that keeps exiting with other words, or with none, is replaced after that wait.
+/// The messages that prove the files are at fault, which saves the wait for `replaceAfter`.
+/// A member that keeps exiting with another message, or with none, is replaced after that wait.
 const DAMAGE: [&str; 15] = [
     IN_BOLT,
     "snapshot file doesn't exist",
@@ -23,7 +23,7 @@ const DAMAGE: [&str; 15] = [
     "checksum error",
     "freepages: failed to get all reachable pages",
 ];
-/// What a new member on the same node would meet too.
+/// The messages of faults that a new member on the same node would meet too.
 const HOST_FAULTS: [&str; 12] = [
     "no space left",
     "file too large",
@@ -49,8 +49,8 @@ pub fn exit_reason(log: &str) -> Option<String> {
     Some(message.or_else(plain)?.chars().take(LONGEST).collect())
 }
 
-/// A panic or a fault that Go itself reports. bolt trusts the pages that it maps, so a bad one ends it in
-/// ever new words, and what tells is whose code was running.
+/// The last panic or fault that Go itself reports. bolt trusts the pages that it maps, so a bad one crashes
+/// it with ever new messages, and only the stack shows that it was bolt.
 fn crash(log: &str) -> Option<String> {
     let start = ["panic: ", "fatal error: "].into_iter().flat_map(|head| log.match_indices(head));
     let start = start.map(|(at, _)| at).filter(|at| *at == 0 || log[..*at].ends_with('\n')).max()?;
@@ -102,9 +102,9 @@ mod tests {
 panic: failed to recover v3 backend from snapshot
 
 goroutine 1 [running]:"#;
-        let words = exit_reason(zap).unwrap();
-        assert_eq!(words, "failed to recover v3 backend from snapshot: no space left on device");
-        assert!(!is_damage(&words));
+        let reason = exit_reason(zap).unwrap();
+        assert_eq!(reason, "failed to recover v3 backend from snapshot: no space left on device");
+        assert!(!is_damage(&reason));
 
         let capnslog = "2018-01-01 00:00:00.000000 C | etcdserver: read wal error (walpb: crc mismatch) and cannot be repaired";
         assert!(is_damage(&exit_reason(capnslog).unwrap()));
@@ -138,7 +138,7 @@ goroutine 1 [running]:"#;
     }
 
     #[test]
-    fn a_killed_member_has_no_last_words() {
+    fn a_killed_member_has_no_exit_reason() {
         assert_eq!(exit_reason(r#"{"level":"info","msg":"ready to serve client requests"}"#), None);
         assert_eq!(exit_reason(""), None);
     }

@@ -15,7 +15,7 @@ pub struct MemberConfig {
     /// The image and the pod policy. Size and placement mean nothing here.
     pub spec: Spec,
     pub data_dir: PathBuf,
-    /// Holds the nine files under etcd-operator's names. `None` means plain HTTP.
+    /// The directory with the nine TLS files, under etcd-operator's names. `None` means plain HTTP.
     pub tls_dir: Option<PathBuf>,
     pub peer_url: String,
     pub client_url: String,
@@ -32,9 +32,11 @@ pub enum Bootstrap {
     Sealed,
     /// Join these other members, given by name and peer URL.
     Join(Vec<(String, String)>),
+    /// Found a new cluster of one.
     Found {
         token: String,
     },
+    /// Run with `--force-new-cluster`, which removes every other member.
     ForceAlone,
 }
 
@@ -66,7 +68,7 @@ impl MemberConfig {
         if self.version.has(Capability::MetricsPort) { self.listen_metrics } else { None }
     }
 
-    /// Keeps a restarting member from deposing a healthy leader, as far as each version can.
+    /// The flag that keeps a restarting member from deposing a healthy leader, as far as each version can.
     fn election_arg(&self) -> Option<&'static str> {
         if self.version.has(Capability::PreVoteByDefault) {
             None
@@ -96,7 +98,7 @@ impl MemberConfig {
     }
 }
 
-/// Mutual TLS on both ports.
+/// The flags for mutual TLS on both ports.
 pub fn tls_args(dir: &Path) -> Vec<String> {
     let side = |prefix: &str, stem: &str| {
         let path = dir.join(stem);

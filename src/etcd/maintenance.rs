@@ -10,19 +10,19 @@ use super::client::{CHANGE, QUERY};
 use super::error::{Error, within};
 use super::{Client, Consistency, Dialer};
 
-/// For what rewrites the whole database. etcd goes on after it, too.
+/// The deadline for a compaction or a defragmentation. etcd goes on with the work after it has passed.
 const REWRITE: Duration = Duration::from_mins(30);
 const HASH: Duration = Duration::from_mins(1);
 
-/// A snapshot may take as long as it needs, so long as it keeps coming.
+/// The longest gap in a snapshot's stream. It may take as long as it needs, so long as it keeps coming.
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 const DIGEST: u64 = 32;
 
-/// The database, and then its SHA-256.
+/// A snapshot as it arrives: the database, and then its SHA-256.
 pub struct SnapshotStream {
     pub size: u64,
     first: Vec<u8>,
-    /// `None` once it has ended.
+    /// The rest of the stream. `None` once it has ended.
     rest: Option<SnapshotStreaming>,
 }
 
@@ -59,7 +59,8 @@ impl Client {
         }
     }
 
-    /// Returns once this member has freed the pages, also if another has asked first.
+    /// Compacts to `revision`, and returns once this member has freed the pages, also if another has asked
+    /// first.
     pub async fn compact(&self, revision: i64) -> Result<(), Error> {
         let physical = Some(CompactionOptions::new().with_physical());
         match within(REWRITE, self.led.kv_client().compact(revision, physical)).await {
@@ -79,7 +80,7 @@ impl Client {
         Ok(list.alarms().to_vec())
     }
 
-    /// Worded as a status words them.
+    /// The alarms that are raised, worded as in a member's status.
     pub async fn alarms(&self) -> Result<Vec<String>, Error> {
         let word = |raised: &AlarmMember| {
             format!("memberID:{} alarm:{}", raised.member_id(), raised.alarm().as_str_name())
@@ -87,7 +88,7 @@ impl Client {
         Ok(self.raised_alarms().await?.iter().map(word).collect())
     }
 
-    /// `alarm` is `NOSPACE` or `CORRUPT`. Each member that has raised it has one of its own.
+    /// Disarms `alarm`, which is `NOSPACE` or `CORRUPT`, for each member that has raised it.
     pub async fn disarm(&self, alarm: &str) -> Result<(), Error> {
         for raised in
             self.raised_alarms().await?.iter().filter(|raised| raised.alarm().as_str_name() == alarm)
@@ -109,7 +110,8 @@ fn is_compacted(error: &Error) -> bool {
 }
 
 impl SnapshotStream {
-    /// About `wanted` bytes, and none at the end. The digest comes after etcd has said that nothing remains.
+    /// Reads about `wanted` bytes, and none at the end. The digest comes after etcd has said that nothing
+    /// remains.
     pub async fn read(&mut self, wanted: usize) -> Result<Vec<u8>, Error> {
         let mut batch = std::mem::take(&mut self.first);
         batch.reserve_exact(wanted.saturating_sub(batch.len()));
@@ -130,6 +132,6 @@ pub async fn quota(dialer: &Dialer, client_url: &str) -> Result<Option<u64>, Err
     let told = metrics
         .lines()
         .find_map(|line| line.strip_prefix("etcd_server_quota_backend_bytes ")?.parse::<f64>().ok());
-    // A negative one is none at all.
+    // A negative quota means that there is no limit.
     Ok(told.filter(|bytes| *bytes != 0.0).map(|bytes| if bytes < 0.0 { u64::MAX } else { bytes as u64 }))
 }

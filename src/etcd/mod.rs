@@ -1,4 +1,4 @@
-//! etcd as a program: its API, its flags by version, its data directory and its dying words.
+//! etcd as a program: its API, its flags by version, its data directory and its exit reasons.
 
 mod bolt;
 mod client;

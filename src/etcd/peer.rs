@@ -15,12 +15,12 @@ pub async fn peer_reachable(dialer: &Dialer, peer_url: &str) -> Result<(), Error
     dialer.get(peer_url, "/version", LIMIT).await.map(drop)
 }
 
-/// The minor version that this member holds the cluster to be on, once its storage has followed.
+/// The cluster's minor version according to this member, once its storage version has followed.
 pub async fn cluster_minor(dialer: &Dialer, peer_url: &str) -> Result<Option<u32>, Error> {
     #[derive(Deserialize)]
     struct Wire {
         etcdcluster: String,
-        /// From 3.6.
+        /// The storage version, which etcd reports from 3.6.
         storage: Option<String>,
     }
     let response = dialer.get(peer_url, "/version", LIMIT).await?;

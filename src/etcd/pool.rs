@@ -7,12 +7,14 @@ use std::time::{Duration, Instant};
 use super::{Client, Dialer, Error};
 
 const MAX_CLIENTS: usize = 128;
+/// How long a connection may go without an answer before it is dropped.
 /// One late answer is no reason to reconnect: on a starved host the handshake would make the next one later.
 const LONGEST_SILENCE: Duration = Duration::from_secs(3);
 
+/// A cache of clients, by client URL.
 pub struct Pool {
     dialer: Dialer,
-    /// Each with the time of its last answer.
+    /// The clients, each with the time of its last answer.
     clients: RefCell<HashMap<String, (Client, Instant)>>,
 }
 

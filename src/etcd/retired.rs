@@ -1,5 +1,5 @@
-//! The data of former members, in `retired/NUMBER-name/member`. It is inside the data directory, because that may
-//! be a mount point. Numbers, not dates, order it: a wrong clock must not get the newest pruned.
+//! The data of former members, in `retired/NUMBER-name/member`. It is inside the data directory, because that
+//! may be a mount point. Numbers, not dates, order it: a wrong clock must not get the newest pruned.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -15,13 +15,14 @@ fn number(folder: &Path) -> Option<u32> {
 }
 
 impl DataDir {
-    /// Oldest first.
+    /// The folders of former members, oldest first.
     fn retired(&self) -> io::Result<Vec<PathBuf>> {
         let mut folders = entries(&self.0.join("retired"))?;
         folders.retain(|folder| number(folder).is_some());
         Ok(folders)
     }
 
+    /// Moves the member's data into a new numbered folder, and returns that.
     pub fn set_aside(&self, name: &str) -> io::Result<PathBuf> {
         let mut earlier = self.retired()?;
         // An attempt that failed has left an empty one.
@@ -33,8 +34,8 @@ impl DataDir {
         Ok(target.0)
     }
 
-    /// Deletes the data of all but the last few members of `cluster`, whose quorum holds every write that they
-    /// acknowledged. Nothing is known to hold that of an earlier epoch, or data that names no cluster.
+    /// Deletes the data of all but the last few members of `cluster`, whose quorum holds every write that
+    /// they acknowledged. Nothing is known to hold that of an earlier epoch, or data that names no cluster.
     pub fn prune_retired(&self, cluster: u64) -> io::Result<Vec<PathBuf>> {
         let mut held = self.retired()?;
         held.retain(|folder| {

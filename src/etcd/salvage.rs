@@ -1,9 +1,9 @@
 //! A copy of a stopped member's data that starts as a cluster of one, with all that its log holds.
 //!
-//! `--force-new-cluster` does less. It drops the entries that were not known to be committed, though etcd does not
-//! sync that news and they may have been acknowledged. It leaves a learner a learner, and before 3.4.14 it panics on
-//! a log that has ever added one. So the copy's log is written here: it belongs to a new member, and ends in
-//! committed entries that add that member and remove every other.
+//! `--force-new-cluster` does less. It drops the entries that were not known to be committed, though etcd
+//! does not sync that news and they may have been acknowledged. It leaves a learner a learner, and before
+//! 3.4.14 it panics on a log that has ever added one. So the copy's log is written here: it belongs to a new
+//! member, and ends in committed entries that add that member and remove every other.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -39,7 +39,7 @@ struct ConfState {
     learners: Vec<u64>,
 }
 
-/// Any message, for the sake of one that is nested in it.
+/// Any protobuf message, decoded only to reach the one that is nested in its second field.
 #[derive(Message)]
 struct Envelope {
     #[prost(bytes, tag = "2")]
@@ -52,14 +52,14 @@ struct SnapshotMetadata {
     members: Option<ConfState>,
 }
 
-/// It names the members from 3.5 on.
+/// The log's record of a snapshot. It names the members from 3.5 on.
 #[derive(Message)]
 struct SnapshotRecord {
     #[prost(message, tag = "3")]
     members: Option<ConfState>,
 }
 
-/// `id` is the new member's. The original is only read.
+/// Writes the copy, for a new member with the ID `id`. The original is only read.
 pub fn salvage(original: &DataDir, copy: &DataDir, id: u64) -> io::Result<()> {
     original.copy_snapshots_into(copy)?;
     let mut members = members_in_snapshots(original)?;
@@ -121,7 +121,7 @@ fn members_in(record: &Record) -> Vec<u64> {
     named.unwrap_or_default()
 }
 
-/// A file that cannot be read counts for nothing, as it does to etcd.
+/// The members that the snapshot files name. A file that cannot be read is skipped, as etcd skips it.
 fn members_in_snapshots(data: &DataDir) -> io::Result<BTreeSet<u64>> {
     let members = |file: &Path| {
         let snapshot = Envelope::decode(&*fs::read(file).ok()?).ok()?.second;

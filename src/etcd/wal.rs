@@ -20,11 +20,13 @@ const CHECKSUM: i64 = 4;
 pub(super) const SNAPSHOT: i64 = 5;
 const SECTOR: u64 = 512;
 const WORD: u64 = 8;
-/// Far above etcd's largest request. A longer frame is damage, and is not read into memory.
+/// The longest frame that is read, far above etcd's largest request. A longer one is damage, and is not read
+/// into memory.
 const LONGEST_FRAME: u64 = 64 << 20;
-/// Unwritten pages count against the memory of the warden's pod.
+/// How many bytes are written between syncs. Unwritten pages count against the memory of the warden's pod.
 const SYNC_EVERY: usize = 2 << 20;
 
+/// etcd's `walpb.Record`.
 #[derive(Message)]
 pub(super) struct Record {
     #[prost(int64, required, tag = "1")]
@@ -35,6 +37,7 @@ pub(super) struct Record {
     pub data: Vec<u8>,
 }
 
+/// raft's `Entry`.
 #[derive(Message)]
 pub(super) struct Entry {
     #[prost(int32, required, tag = "1")]
@@ -47,6 +50,7 @@ pub(super) struct Entry {
     pub data: Vec<u8>,
 }
 
+/// raft's `HardState`.
 #[derive(Clone, Copy, Message)]
 pub(super) struct State {
     #[prost(uint64, tag = "1")]
@@ -65,27 +69,28 @@ struct Snapshot {
     term: u64,
 }
 
+/// A position in the raft log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
     pub index: u64,
     pub term: u64,
 }
 
-/// Reads on from where it last stopped.
+/// A reader of the log, which continues from where it last stopped.
 #[derive(Default)]
 pub struct LogReader {
     /// The newest segment, and its inode.
     segment: Option<(PathBuf, u64)>,
     offset: u64,
     crc: u32,
-    /// The last that was written, which replaces any of a higher index.
+    /// The last entry that was written, which replaces any of a higher index.
     entry: Position,
     snapshot: Position,
     state: State,
 }
 
 impl LogReader {
-    /// With the time of the last write.
+    /// The last position in the log, and the time of the last write.
     pub fn end(&mut self, data: &DataDir) -> io::Result<(Position, SystemTime)> {
         let segments = data.segments()?;
         let (newest, older) = segments.split_last().ok_or_else(|| io::Error::other("there is no log"))?;
@@ -111,7 +116,7 @@ impl LogReader {
         self.state
     }
 
-    /// A whole segment, which follows the last that was read.
+    /// Reads a whole segment, which must follow the last that was read.
     pub(super) fn read(
         &mut self,
         segment: &Path,
@@ -146,6 +151,7 @@ impl LogReader {
         }
     }
 
+    /// Checks a record's checksum, and notes what it holds. `None` if it is damaged.
     fn take(&mut self, Record { kind, crc, data }: &Record) -> Option<()> {
         // The first segment that is read goes on from one that is not.
         let is_first = *kind == CHECKSUM && self.crc == 0;
@@ -169,13 +175,13 @@ impl LogReader {
     }
 }
 
-/// Of the record, without and with its padding, which the top byte of the frame's head holds.
+/// A record's length without and with its padding, which the top byte of the frame's head holds.
 pub(super) fn frame_lengths(head: [u8; 8]) -> (u64, u64) {
     let length = u64::from_le_bytes(head) & (u64::MAX >> 8);
     (length, length + if head[7] & 0x80 == 0 { 0 } else { u64::from(head[7] & 0x07) })
 }
 
-/// A write that was cut short leaves a sector as it was. It was never acknowledged.
+/// Whether the frame's write was cut short, which leaves a sector of zeros. It was never acknowledged.
 fn is_torn(offset: u64, frame: &[u8]) -> bool {
     let (first, rest) = frame.split_at(frame.len().min((SECTOR - offset % SECTOR) as usize));
     rest.chunks(SECTOR as usize).chain([first]).any(|sector| sector.iter().all(|byte| *byte == 0))
@@ -189,7 +195,7 @@ pub(super) struct LogWriter {
 }
 
 impl LogWriter {
-    /// `crc` is what the segment before it ended with.
+    /// Creates the segment `name`. `crc` is the checksum that the segment before it ended with.
     pub fn create(data: &DataDir, name: &OsStr, crc: u32) -> io::Result<Self> {
         let folder = DataDir(data.0.join("member/wal"));
         folder.create()?;
@@ -230,7 +236,7 @@ pub(super) mod example {
         (METADATA_RECORD, Metadata { member, cluster }.encode_to_vec())
     }
 
-    /// It spans sectors.
+    /// An entry that is long enough to span sectors.
     pub fn entry(term: u64, index: u64) -> (i64, Vec<u8>) {
         (ENTRY, Entry { kind: 0, term, index, data: vec![7; 1024] }.encode_to_vec())
     }

@@ -1,4 +1,4 @@
-//! Who wrote the records, and each node's copy of the last that it believed.
+//! Who wrote the records, and each node's copy of the last ones that it trusted.
 
 use std::sync::Arc;
 
@@ -6,45 +6,49 @@ use serde::{Deserialize, Serialize};
 
 use super::{ClusterId, ClusterState, Desired, KnownCluster, World};
 
-/// Of the spec and the cluster state together.
+/// Who wrote the spec and the cluster state, which are signed together.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Authorship {
+    /// A warden of this cluster.
     #[default]
     Signed,
     /// No signature that this node can verify covers them. 0.1.0 writes none.
     Unsigned,
+    /// They belong to another cluster.
     Foreign(ClusterId),
     Damaged(String),
 }
 
-/// What the records are put back from, and what `status` goes by while no member answers.
+/// A node's own copy of the spec and the cluster state.
+/// Lost records are put back from it, and `status` uses it while no member answers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RecordsCopy {
     pub cluster: ClusterId,
-    /// Of their last change.
+    /// The etcd revision of their last change.
     pub revision: i64,
     pub time: jiff::Timestamp,
     pub desired: Desired,
     #[serde(rename = "ledger")]
     pub state: Arc<ClusterState>,
-    /// Every warden of the cluster signs, so what is unsigned is no warden's.
+    /// Every warden of the cluster signs, so an unsigned record was not written by a warden.
     pub all_sign: bool,
 }
 
-/// What a warden tells its peers of its copy.
+/// What a warden tells its peers about its [`RecordsCopy`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct CopyStatus {
-    /// Zero if it has none.
+    /// The revision of the copy, or zero if it has none.
     pub revision: i64,
     pub all_sign: bool,
-    /// At its last look the records stood in etcd, so it may be about to act on newer ones than its copy.
+    /// It last observed the records in etcd, so it may be about to act on newer ones than its copy.
     pub is_live: bool,
 }
 
 impl RecordsCopy {
-    /// After a rollback 0.1.0 keeps `known` up to date, and leaves the copy as it was.
+    /// Whether the copy is older than `known`.
+    /// After a rollback, 0.1.0 keeps `known` up to date and leaves the copy as it was.
     pub fn is_behind(&self, known: &KnownCluster) -> bool {
         let has_left = |id| known.members.iter().all(|member| member.id != id);
         self.desired.generation < known.desired.generation

@@ -5,12 +5,15 @@ use serde::{Deserialize, Serialize};
 use super::RunId;
 use crate::model::Call;
 
+/// The identity under which a warden makes membership calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Owner {
     pub run: RunId,
+    /// Raised after each add that got no answer, which makes the warden a new owner.
     pub serial: u32,
 }
 
+/// This warden as a maker of membership calls.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Caller {
     pub owner: Owner,
@@ -18,6 +21,7 @@ pub struct Caller {
     pub added: Option<String>,
 }
 
+/// What became of a membership call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Outcome {
     Done,
@@ -32,7 +36,8 @@ impl Caller {
         Self { owner: Owner { run, serial: 0 }, added: None }
     }
 
-    /// After a call in doubt, a warden knows no more than a successor would. So it becomes one.
+    /// Records the outcome of `call`.
+    /// After an add in doubt a warden knows no more than a successor would, so it becomes a new owner.
     pub fn settle(&mut self, call: &Call, outcome: Outcome) {
         match (call, outcome) {
             (Call::Add { name, .. }, Outcome::Done) => self.added = Some(name.clone()),

@@ -7,7 +7,7 @@ use crate::spec::Version;
 pub enum Capability {
     /// `--initial-election-tick-advance`.
     ElectionTickFlag,
-    /// It reads its leaves anew for each handshake, also for a client that dials an IP address.
+    /// etcd rereads its certificates for each handshake, also for a client that dials an IP address.
     ReloadCertificates,
     CipherSuites,
     MoveLeader,
@@ -15,7 +15,8 @@ pub enum Capability {
     MetricsPort,
     AllowedCommonName,
     RevocationLists,
-    /// Without it, etcd takes the add of a learner for the add of a voter, and says nothing.
+    /// Learner members. Without them, etcd takes the add of a learner for the add of a voter, and says
+    /// nothing.
     Learners,
     PreVote,
     AllowedHostname,

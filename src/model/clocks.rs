@@ -1,5 +1,5 @@
-//! How long things have been as they are, as this warden saw it.
-//! The clocks live in memory: a restart sets them to zero, which only makes a warden more patient.
+//! Timers for how long each condition has lasted, as this warden saw it.
+//! They are not saved: a restart sets them to zero, which only makes a warden wait longer.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,19 +8,21 @@ use std::time::Duration;
 use super::{Cluster, Guard};
 use super::{Condition, Draft, EpochId, JoinStage, Member, MemberId, Process, Role, RunId, Settings, World};
 
+/// The timers behind the planner's timeouts.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Clocks {
     unreachable: BTreeMap<MemberId, Duration>,
     join: Stopwatch<JoinProgress>,
     unanswered_adds: Stopwatch<(BTreeMap<String, Role>, u32)>,
     stranded: Stopwatch<MemberId>,
-    ailing_leaver: Stopwatch<MemberId>,
+    unhealthy_leaver: Stopwatch<MemberId>,
     probation: Stopwatch<u64>,
     passed: Stopwatch<Arc<Settings>>,
     original: Stopwatch<RunId>,
     fenced: Stopwatch<(EpochId, bool)>,
 }
 
+/// How far a join has come. Any change in it counts as progress.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct JoinProgress {
     name: String,
@@ -29,7 +31,7 @@ struct JoinProgress {
     received: Option<u64>,
 }
 
-/// Counts for as long as it is shown the same thing.
+/// A timer that runs while it is shown the same value, and starts again when that changes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Stopwatch<T>(Option<(T, Duration)>);
 
@@ -53,7 +55,7 @@ impl<T: PartialEq> Stopwatch<T> {
     }
 }
 
-/// Where every clock stops. No patience is longer.
+/// The value at which every timer stops. No timeout is longer.
 pub const FOREVER: Duration = Duration::from_hours(24 * 365);
 
 fn add(total: Duration, elapsed: Duration) -> Duration {
@@ -78,10 +80,10 @@ impl Clocks {
         clocks
             .unanswered_adds
             .show(state.map(|it| (it.unanswered_adds.clone(), it.unanswered_adds_so_far)), elapsed);
-        clocks.ailing_leaver.show(cluster.and_then(ailing_leaver), elapsed);
+        clocks.unhealthy_leaver.show(cluster.and_then(unhealthy_leaver), elapsed);
         clocks.passed.show(world.node_state.earlier_settings.clone(), elapsed);
         clocks.probation.show(unproven_settings(world), elapsed);
-        // A look that times out must not put off the undo for ever.
+        // An observation that times out must not put off the undo for ever.
         if world.cluster_view.any().is_some() {
             clocks.stranded.show(unstarted_partner(world), elapsed);
         }
@@ -90,7 +92,7 @@ impl Clocks {
 
     fn count_unreachable(&mut self, cluster: Cluster, elapsed: Duration) {
         let before = std::mem::take(&mut self.unreachable);
-        // One that answers and follows no leader counts only on its own warden's word.
+        // One that answers and follows no leader counts only if its own warden reports it down.
         let is_away = |member: &&Member| {
             let is_down = matches!(cluster.condition(member.id), Some(Condition::Down(_)));
             member.probe.is_err() || (is_down && member.is_voter() && !member.is_healthy())
@@ -113,14 +115,14 @@ impl Clocks {
 
     /// How long a member that is to be removed has been seen out of touch.
     pub fn out_of_touch_for(&self, id: MemberId) -> Duration {
-        self.unreachable_for(id).unwrap_or_default().max(self.ailing_leaver.total())
+        self.unreachable_for(id).unwrap_or_default().max(self.unhealthy_leaver.total())
     }
 
     pub fn join_stalled_for(&self) -> Duration {
         self.join.total()
     }
 
-    /// How long this node has been fenced with no work of its own, and with or without a quorum in sight.
+    /// How long this node has been fenced with no data to prepare. It starts again when quorum comes or goes.
     pub fn fenced_for(&self) -> Duration {
         self.fenced.total()
     }
@@ -162,7 +164,7 @@ fn join_progress(cluster: Cluster) -> Option<JoinProgress> {
     })
 }
 
-fn ailing_leaver(cluster: Cluster) -> Option<MemberId> {
+fn unhealthy_leaver(cluster: Cluster) -> Option<MemberId> {
     cluster
         .view
         .voters()
@@ -181,6 +183,7 @@ fn unstarted_partner(world: &World) -> Option<MemberId> {
     (!partner.has_started()).then_some(partner.id)
 }
 
+/// The generation on probation, while this node's member is failing on its settings.
 /// A lack of quorum may be this very member's doing, if it has never answered on them.
 fn unproven_settings(world: &World) -> Option<u64> {
     let (own, probation) = world.node_state.member.as_ref().zip(world.node_state.probation.as_ref())?;

@@ -6,6 +6,7 @@ use super::{
 };
 use crate::spec::{self, Spec};
 
+/// A [`World`] that has a current view, a spec and a cluster state, borrowed for easy access.
 #[derive(Clone, Copy)]
 pub struct Cluster<'a> {
     pub world: &'a World,
@@ -17,6 +18,7 @@ pub struct Cluster<'a> {
 }
 
 impl<'a> Cluster<'a> {
+    /// `None` without quorum, or without the spec and the cluster state.
     pub fn current(world: &'a World) -> Option<Self> {
         let view = world.cluster_view.current()?;
         let records = view.records.as_ref().ok()?;
@@ -43,7 +45,7 @@ impl<'a> Cluster<'a> {
         self.nodes().find(|registration| registration.node.name == name)
     }
 
-    /// The live warden that has this member, if there is one.
+    /// The registration of the live warden that runs this member, if there is one.
     pub fn warden(self, id: MemberId) -> Option<&'a Registration> {
         let assignment = self.state.assignments.get(&id)?;
         self.node(&assignment.node)
@@ -71,8 +73,9 @@ impl<'a> Cluster<'a> {
         matches!(self.condition(id), Some(Condition::DataLost(_))) || self.was_reimaged(id)
     }
 
-    /// The member's node was reimaged with secrets that no member accepts yet, so it cannot report the loss itself.
-    /// Until the member is removed, none of three could restart to accept them.
+    /// Whether the member's node was reimaged with secrets that no member accepts yet.
+    /// Such a node cannot report the loss itself. And until the member is removed, no member of a cluster of
+    /// three could restart to accept the secrets.
     fn was_reimaged(self, id: MemberId) -> bool {
         let is_vacant =
             |member: &Member| self.world.local.tls.vacancies.iter().any(|url| member.listens_at(url));
@@ -83,12 +86,13 @@ impl<'a> Cluster<'a> {
             && self.warden(id).is_none()
     }
 
-    /// Past the thresholds of `spec.defrag`.
+    /// Whether the member's database is past the thresholds of `spec.defrag`.
     pub fn is_bloated(self, member: &Member) -> bool {
         let (Some(thresholds), Ok(probe)) = (&self.spec.defrag, &member.probe) else { return false };
         probe.db_in_use.is_some_and(|in_use| thresholds.is_passed(probe.db_size, in_use))
     }
 
+    /// Why the spec's placement rules allow no new member on `node`, if they do not.
     pub fn misfit(self, node: &Node) -> Option<String> {
         spec::misfit(&self.spec.pod, &node.name, &node.labels, &node.taints)
     }
@@ -97,7 +101,8 @@ impl<'a> Cluster<'a> {
         spec::eviction(&self.spec.pod, &node.name, &node.labels, &node.taints).is_some()
     }
 
-    /// A warden's absence changes nothing either way.
+    /// Whether the placement rules evict the member from its node.
+    /// While its warden is absent the recorded answer holds, so an absence changes nothing either way.
     pub fn is_misplaced(self, id: MemberId) -> bool {
         let as_recorded = || self.state.assignments.get(&id).is_some_and(|assignment| assignment.misplaced);
         self.warden(id).map_or_else(as_recorded, |warden| self.evicts(&warden.node))
@@ -109,7 +114,7 @@ impl<'a> Cluster<'a> {
         MemberAssignment { node: name.into(), zone: node.and_then(Node::zone).cloned(), misplaced }
     }
 
-    /// It is to go, once it has a successor.
+    /// Whether the member is to be removed once it has a successor.
     pub fn is_unwanted(self, id: MemberId) -> bool {
         self.state.condemned.contains(&id) || self.has_lost_data(id) || self.is_misplaced(id)
     }
@@ -138,7 +143,8 @@ impl<'a> Cluster<'a> {
         self.complete(Commit { state: Some(state), ..Commit::default() })
     }
 
-    /// A commit signs both records. So while this node's copy stands in for them, it must write both.
+    /// Adds the spec or the cluster state to `commit` where it must write both.
+    /// A commit signs both records, so it must write both while this node's copy stands in for them.
     pub fn complete(self, commit: Commit) -> Commit {
         if !self.records.is_set_aside {
             return commit;

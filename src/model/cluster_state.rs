@@ -1,4 +1,4 @@
-//! The one record in etcd that says what is being done to the membership.
+//! The one record in etcd that says who owns each member, and what is being done to the cluster.
 //! It changes only by compare-and-swap, so all wardens agree on the order of its states.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,30 +8,33 @@ use serde::{Deserialize, Serialize};
 
 use super::{ClusterId, Epoch, Halt, Maintenance, MemberId, Owner, Rotation, UpgradeSnapshotRecord};
 
+/// The state that all wardens share: assignments, the operation in flight and the disruption slot.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterState {
     /// The number in the next member's name.
     pub next_ordinal: u32,
-    /// The members that were there before the pivot, including those that have left.
+    /// The boot members, including those that have left. They were there before the pivot, which replaces
+    /// them with members that wardens own.
     pub boot_members: BTreeSet<MemberId>,
-    /// The members that wardens own.
+    /// The members that wardens own, each with its node.
     #[serde(rename = "seats")]
     pub assignments: BTreeMap<MemberId, MemberAssignment>,
-    /// The members that a person has asked to replace or remove.
+    /// The members that the operator has asked to replace or remove.
     pub condemned: BTreeSet<MemberId>,
     pub operation: Option<Operation>,
-    /// Adds whose outcome nobody saw, by peer URL. They may land at any time.
+    /// The member adds that got no answer, by peer URL. They may still take effect at any time.
     #[serde(rename = "looseAdds")]
     pub unanswered_adds: BTreeMap<String, Role>,
-    /// Tells a new one from an old one at the same peer URL.
+    /// Counts the unanswered adds, to tell a new one from an old one at the same peer URL.
     #[serde(rename = "looseAddsSoFar", default)]
     pub unanswered_adds_so_far: u32,
-    /// The cluster's one disruption slot.
+    /// The disruption slot: a lock that lets one member at a time be taken down on purpose.
     pub slot: Option<Hold>,
+    /// The change of CA that is in progress.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rotation: Option<Rotation>,
-    /// A snapshot does not say whose it is.
+    /// The cluster that this record belongs to. A snapshot does not otherwise say which it came from.
     #[serde(default)]
     pub cluster: Option<ClusterId>,
     #[serde(default)]
@@ -40,16 +43,17 @@ pub struct ClusterState {
     pub maintenance: Maintenance,
     #[serde(default)]
     pub halt: Option<Halt>,
-    /// By the minor version that the cluster was about to leave.
+    /// The snapshots taken before upgrades, by the minor version that the cluster was about to leave.
     #[serde(rename = "keepsakes", default)]
     pub upgrade_snapshots: BTreeMap<u32, UpgradeSnapshotRecord>,
 }
 
+/// The node whose warden owns a member.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct MemberAssignment {
     pub node: String,
     pub zone: Option<String>,
-    /// The node did not fit the spec when its warden was last there to say.
+    /// The node broke the spec's placement rules when its warden last reported.
     #[serde(default)]
     pub misplaced: bool,
 }
@@ -62,6 +66,7 @@ pub enum Role {
     Voter,
 }
 
+/// The membership change in flight. There is at most one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Operation {
     /// The only caller that may make this operation's membership calls.
@@ -69,15 +74,18 @@ pub struct Operation {
     pub task: Task,
 }
 
+/// What an [`Operation`] does.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Task {
     Join(Join),
-    /// Never cancelled. There are several only when a repair has overtaken a removal that is blocked.
+    /// Removals, which are never cancelled. There are several only when a repair has overtaken one that is
+    /// blocked.
     Remove(Vec<Removal>),
     Readdress(Readdress),
 }
 
+/// The addition of a member, from the check of its node to its promotion.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Join {
@@ -88,17 +96,19 @@ pub struct Join {
     pub stage: JoinStage,
 }
 
+/// How far a [`Join`] has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum JoinStage {
     /// The node's own warden must confirm that it is alive and fit.
     Checking,
     Adding,
-    /// The member is cleared to start.
+    /// The member has been added, and may now start.
     CatchingUp(MemberId),
     Promoting(MemberId),
 }
 
+/// A member that is being removed, and why.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Removal {
     pub member: MemberId,
@@ -106,6 +116,7 @@ pub struct Removal {
     pub cause: Cause,
 }
 
+/// Why a member is removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "camelCase")]
 #[cfg_attr(test, derive(strum::IntoStaticStr, strum::VariantNames))]
@@ -130,6 +141,7 @@ impl Cause {
     }
 }
 
+/// A change of a member's peer URL.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Readdress {
@@ -137,7 +149,7 @@ pub struct Readdress {
     pub peer_url: String,
 }
 
-/// A member that counts as down until the hold is given back.
+/// A node's hold on the disruption slot. Its member counts as down until the slot is released.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Hold {
     pub node: String,
@@ -146,6 +158,7 @@ pub struct Hold {
     pub since: jiff::Timestamp,
 }
 
+/// What the disruption slot is held for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "camelCase")]
 #[strum(serialize_all = "lowercase")]
@@ -178,7 +191,7 @@ impl ClusterState {
         self.removals().iter().any(|removal| removal.member == id)
     }
 
-    /// A halt holds only for the generation of the spec that caused it.
+    /// The halt of the rollout, if this generation of the spec caused it. It holds for no other.
     pub fn halt_of(&self, generation: u64) -> Option<&Halt> {
         self.halt.as_ref().filter(|halt| halt.generation == generation)
     }

@@ -6,24 +6,26 @@ use serde::{Deserialize, Serialize};
 
 use super::{ClusterId, EpochId, KnownCluster, Node};
 
+/// The life of a cluster under one cluster ID, with the earlier clusters that it replaces.
 /// The default is the epoch that founding or a pivot began.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Epoch {
     pub number: u32,
     pub id: EpochId,
-    /// The clusters that the person's command found on the nodes, and all that those had replaced.
+    /// The clusters that `restore` or `recover` found on the nodes, and all that those had replaced.
     pub ancestors: BTreeSet<ClusterId>,
-    /// Rebuilds that were cut short. A node that was off may yet complete one.
+    /// The restores and recoveries that were cut short. A node that was off may yet complete one.
     pub overrides: BTreeSet<EpochId>,
     /// The clusters that the data came from. One may be alive and well, as during a drill,
     /// so it is replaced only on the `absent` nodes.
     pub sources: BTreeSet<ClusterId>,
     /// The nodes that the command was told of and did not reach, by name or address.
     pub absent: BTreeSet<String>,
-    /// The highest that was known as it began.
+    /// The highest etcd revision that was known when the epoch began.
     pub revision: i64,
-    /// It began above that, and ended the watches from before. Under 0.1.0 only newer versions of etcd did.
+    /// The epoch began above `revision`, which ended the earlier watches. Under 0.1.0 that happened only on
+    /// newer versions of etcd.
     pub is_bumped: bool,
 }
 

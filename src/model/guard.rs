@@ -1,6 +1,7 @@
 //! The safety rules, by name. The simulation switches each off in turn and must catch the harm.
 //! Outside tests they are always on.
 
+/// One safety rule of the planner. The code that enforces it asks `is_on`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(test, derive(strum::EnumIter))]
 pub enum Guard {
@@ -70,6 +71,7 @@ impl Guard {
         SWITCHED_OFF.get() != Some(self)
     }
 
+    /// Calls `run` with this rule switched off on the current thread.
     pub fn without<T>(self, run: impl FnOnce() -> T) -> T {
         SWITCHED_OFF.set(Some(self));
         let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run));

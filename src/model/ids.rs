@@ -1,4 +1,4 @@
-//! etcd's identifiers, written in hexadecimal as etcd writes them.
+//! Identifiers, etcd's and the wardens' own, written in hexadecimal as etcd writes them.
 
 use std::fmt;
 use std::num::ParseIntError;
@@ -41,9 +41,9 @@ macro_rules! hexadecimal_id {
 
 hexadecimal_id!(ClusterId);
 hexadecimal_id!(MemberId);
-// One life of a warden process, drawn at random when it starts.
+// Identifies one run of a warden process. It is drawn at random when it starts.
 hexadecimal_id!(RunId);
 // The start of the SHA-256 of a certificate, or of several.
 hexadecimal_id!(Thumbprint);
-// Drawn at random by `restore` and `recover`. That of a first epoch is zero.
+// Identifies an epoch. It is drawn at random by `restore` and `recover`, and is zero for a first epoch.
 hexadecimal_id!(EpochId);

@@ -1,4 +1,4 @@
-//! The long calls that this warden has running beside its loop, and the clocks that say when the next is due.
+//! The long calls that a warden runs beside its loop, and the timers that say when the next is due.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -6,9 +6,10 @@ use std::time::Duration;
 use super::{Alarm, BackupRecord, ClusterId, Comparison, FOREVER, MemberId, Purpose, World};
 use super::{Cluster, Commit, MaintenanceStep};
 
-/// Clocks that differ by less agree well enough.
+/// How far two nodes' clocks may differ and still count as agreeing.
 const SKEW: jiff::SignedDuration = jiff::SignedDuration::from_mins(1);
 
+/// This warden's maintenance jobs, and what it tracks to schedule them. None of it is saved.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Jobs {
     cluster: Option<ClusterId>,
@@ -18,36 +19,41 @@ pub struct Jobs {
     pub quotas: BTreeMap<MemberId, u64>,
     /// The alarm that is raised, and for how long it has been seen without a break.
     pub alarm: Option<(Alarm, Duration)>,
-    /// A change of the cluster state proves a break that fell between two looks.
+    /// The cluster state's revision under the alarm. A change proves that the alarm was off between two
+    /// observations.
     state_revision: i64,
     /// Under an alarm: for how long each voter has not been healthy.
     pub silent: BTreeMap<MemberId, Duration>,
     /// Under an alarm: for how long this node's member has been healthy without a break.
     pub healthy_for: Option<Duration>,
-    /// What `apply` could not record under the alarm.
+    /// The change of the spec that `apply` could not record under the alarm.
     pub held_back: Option<Commit>,
 
-    /// Ends with whether it saved a snapshot.
+    /// The compaction job. Its outcome says whether it saved a snapshot.
     pub compaction: Job<Result<bool, String>>,
     /// A compaction under this alarm has saved a snapshot.
     pub has_snapshot: bool,
     pub mark: Option<CompactionMark>,
-    /// The revision of the last compaction since an alarm came or went, and whether a defragmentation followed.
+    /// The revision of the last compaction since an alarm came or went, and whether a defragmentation
+    /// followed.
     pub nospace: Option<(i64, bool)>,
     pub defrag: Job<Result<(), String>>,
-    /// This run of the warden has made the call for which its node holds the slot.
+    /// This run of the warden has begun the defragmentation for which its node holds the disruption slot.
     pub slot_used: bool,
+    /// For how long this node's member has been past the thresholds of `spec.defrag`.
     pub bloated_for: Option<Duration>,
 
     pub backup: Job<Result<BackupRecord, String>>,
     pub last_backup: Option<SeenBackup>,
 
+    /// The hash check.
     pub comparison: Job<Comparison>,
-    /// The voters that were asked last time, and have been healthy in the same process ever since.
+    /// The voters of the last hash check that have been healthy in the same process ever since.
     pub compared: BTreeSet<MemberId>,
     incarnations: BTreeMap<MemberId, u64>,
 }
 
+/// The state of one background job, whose outcome is a `T`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Job<T> {
     #[default]
@@ -73,15 +79,16 @@ pub struct SeenBackup {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CompactionMark {
     pub revision: i64,
-    /// The least that the data has taken since then.
+    /// The smallest size in use since that revision.
     pub used: u64,
-    /// The same for the file, which also grows when no free run of pages is long enough.
+    /// The smallest file size since then. The file also grows when no free run of pages is long enough.
     pub size: u64,
     pub age: Duration,
 }
 
 impl CompactionMark {
-    /// By the fullest healthy voter. There is none while the database takes less than a quarter of the quota.
+    /// A mark for the present moment, by the fullest healthy voter.
+    /// There is none while the database takes less than a quarter of the quota.
     pub fn present(cluster: Cluster) -> Option<Self> {
         let probes = cluster.view.voters().filter(|voter| voter.is_healthy()).flat_map(|voter| &voter.probe);
         let used = probes.clone().map(|probe| probe.db_in_use.unwrap_or(probe.db_size)).max()?;
@@ -100,7 +107,7 @@ impl<T> Job<T> {
         if let Self::Ended { outcome, .. } = self { Some(outcome) } else { None }
     }
 
-    /// How much is left of a rest of `pause` after its end.
+    /// How much remains of a `pause` that began when the job ended.
     pub fn rest_left(&self, pause: Duration) -> Duration {
         if let Self::Ended { ago, .. } = self { pause.saturating_sub(*ago) } else { Duration::ZERO }
     }
@@ -129,7 +136,7 @@ impl SeenBackup {
 }
 
 impl Jobs {
-    /// As [`super::Clocks::advanced`].
+    /// The jobs after `world` was observed, `elapsed` after the observation before it.
     pub fn advanced(world: &World, elapsed: Duration) -> Self {
         let mut jobs = world.jobs.clone();
         jobs.defrag.age(elapsed);
@@ -138,7 +145,7 @@ impl Jobs {
         jobs.comparison.age(elapsed);
         jobs.last_backup.iter_mut().for_each(|last| last.watched_for = add(last.watched_for, elapsed));
         let healthy_for = jobs.healthy_for.take();
-        // With one voter or two, a defragmentation takes the scene away. It must not be forgotten over that.
+        // With one voter or two, a defragmentation costs the quorum. The jobs must outlast that.
         let Some(cluster) = Cluster::current(world) else { return jobs };
         if jobs.cluster.is_some_and(|known| known != cluster.view.cluster) {
             (jobs.held_back, jobs.mark) = (None, None);
@@ -166,7 +173,7 @@ impl Jobs {
         jobs
     }
 
-    /// Notes that the chore has been set going.
+    /// Records that `step` has begun.
     pub fn begin(&mut self, step: &MaintenanceStep) {
         match step {
             MaintenanceStep::Compact { revision, .. } => {
@@ -240,8 +247,8 @@ impl Jobs {
     }
 
     fn follow_backups(&mut self, cluster: Cluster) {
-        let is_first_look = self.cluster.replace(cluster.view.cluster) != Some(cluster.view.cluster);
-        if is_first_look {
+        let is_first_observation = self.cluster.replace(cluster.view.cluster) != Some(cluster.view.cluster);
+        if is_first_observation {
             self.last_backup = None;
             self.backup.forget();
         }
@@ -255,7 +262,7 @@ impl Jobs {
             return;
         }
         let age_at_start = match cluster.world.now.duration_since(newest.time) {
-            _ if !is_first_look => Duration::ZERO,
+            _ if !is_first_observation => Duration::ZERO,
             // It is from the future, so it may be of any age.
             age if age < -SKEW => FOREVER,
             age => age.try_into().unwrap_or_default(),

@@ -6,13 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{MemberId, View};
 
+/// The part of the cluster state that concerns maintenance.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Maintenance {
     pub last_backup: Option<BackupRecord>,
     /// Why the last scheduled backup failed, if none has succeeded since.
     pub backup_failure: Option<String>,
-    /// What is left of the last `defrag` command.
+    /// The members for which the last `defrag` command is still pending, or has failed.
     pub defrag: BTreeMap<MemberId, DefragRequest>,
     pub divergence: Divergence,
 }
@@ -20,11 +21,11 @@ pub struct Maintenance {
 /// A scheduled backup that was published.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct BackupRecord {
-    /// Orders the backups, which their times cannot.
+    /// A sequence number. It orders the backups, which their times cannot.
     pub serial: u64,
     pub time: jiff::Timestamp,
     pub node: String,
-    /// As the spec had it.
+    /// The destination as the spec gave it.
     pub destination: String,
     pub location: String,
     pub size: u64,
@@ -32,6 +33,7 @@ pub struct BackupRecord {
     pub unpruned: Option<String>,
 }
 
+/// The state of the `defrag` command for one member.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum DefragRequest {
@@ -39,6 +41,7 @@ pub enum DefragRequest {
     Failed(String),
 }
 
+/// The differences between the members' data that hash checks have found.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Divergence {
@@ -48,7 +51,7 @@ pub struct Divergence {
     pub split: bool,
 }
 
-/// The voters' hashes at one revision. A member that gave none is in neither set.
+/// The result of comparing the voters' hashes at one revision. A member that gave none is in neither set.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Comparison {
     pub agreed: BTreeSet<MemberId>,
@@ -58,13 +61,13 @@ pub struct Comparison {
 /// What one member said when it was asked for its hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fingerprint {
-    /// Of the history since `compacted`.
+    /// The hash of its history since the revision `compacted`.
     Hash { compacted: i64, hash: u32 },
     /// It has applied the whole log, and still has not come to that revision.
     Short,
 }
 
-/// One member's alarm stops the writes of all.
+/// An etcd alarm. One member's alarm stops the writes of all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::IntoStaticStr)]
 #[strum(serialize_all = "UPPERCASE")]
 pub enum Alarm {
@@ -73,7 +76,8 @@ pub enum Alarm {
 }
 
 impl View {
-    /// Only a healthy member's word counts: a cut-off one never hears of the disarming.
+    /// The alarm that is raised, according to the healthy voters. One that is cut off never hears of the
+    /// disarming.
     pub fn alarm(&self) -> Option<Alarm> {
         let probes =
             self.voters().filter_map(|voter| voter.probe.as_ref().ok().filter(|_| voter.is_healthy()));
@@ -103,7 +107,8 @@ impl Comparison {
 }
 
 impl Fingerprint {
-    /// A compaction that came between two answers makes them hashes of different things.
+    /// Whether the two answers prove that the data differs.
+    /// A compaction that came between them makes them hashes of different things.
     fn contradicts(self, other: Self) -> bool {
         match (self, other) {
             (Self::Hash { compacted: one, .. }, Self::Hash { compacted: other, .. }) if one != other => false,
@@ -113,7 +118,7 @@ impl Fingerprint {
 }
 
 impl Divergence {
-    /// A member stays outvoted until it is seen to agree.
+    /// The divergence after a further hash check. A member stays outvoted until it is seen to agree.
     pub fn after(&self, comparison: &Comparison) -> Self {
         let still = self.outvoted.difference(&comparison.agreed);
         Self {

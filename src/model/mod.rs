@@ -1,4 +1,10 @@
-//! What a warden knows and what it can do: observations, the records in etcd and on disk, steps, and reasons to wait.
+//! The data that decisions are made from, and their results. Nothing here does I/O or reads a clock.
+//!
+//! A warden is the agent on one node. On each pass it observes a [`World`], and `plan` turns that into a
+//! [`Step`] to carry out or a [`Wait`] that says why not.
+//!
+//! The wardens share [`Records`] in etcd: the spec, the [`ClusterState`], a [`Registration`] for each live
+//! warden, and which of them is the [`Coordinator`]. Each also keeps a [`NodeState`] on its own disk.
 
 mod authorship;
 mod caller;

@@ -10,18 +10,19 @@ use super::{
 };
 use crate::spec::{Pod, Spec, Version};
 
+/// The state that a warden saves in its state directory, and reads again after a restart.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeState {
     pub cluster: Option<Arc<KnownCluster>>,
     pub member: Option<OwnMember>,
     pub baseline: Option<Baseline>,
-    /// A person has run `init`, and the cluster does not exist yet.
+    /// The operator has run `init`, and the cluster does not exist yet.
     pub founding: bool,
-    /// A person is about to reboot this node, so it takes no new member.
+    /// The operator is about to reboot this node, so it takes no new member.
     #[serde(default)]
     pub drained: bool,
-    /// The name under which this node has agreed to join.
+    /// The member name under which this node has agreed to join.
     pub invitation: Option<String>,
     /// What this node, as the only voter, has decided about a second one.
     #[serde(rename = "ruling")]
@@ -32,18 +33,19 @@ pub struct NodeState {
     pub recovery: RecoveryState,
     #[serde(default)]
     pub probation: Option<Probation>,
-    /// What the member ran on until a few minutes ago.
+    /// The settings that the member ran on until a few minutes ago, to go back to if it fails late.
     #[serde(default)]
     pub earlier_settings: Option<Arc<Settings>>,
-    /// Kept in a file of its own.
+    /// Which node and disk the member belongs to. It is kept in a file of its own.
     #[serde(skip)]
     pub provenance: Option<Arc<super::Provenance>>,
-    /// A file of the state directory that only a newer release reads. The rest is then as much as this one
-    /// could make out, and is never saved.
+    /// A file of the state directory that only a newer release reads. If there is one, the other fields hold
+    /// what this release could make out, and are never saved.
     #[serde(skip)]
     pub too_new: Option<Arc<TooNew>>,
 }
 
+/// What a node remembers of its cluster, for when no member answers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct KnownCluster {
@@ -51,24 +53,26 @@ pub struct KnownCluster {
     pub desired: Desired,
     pub members: Vec<Arc<Entry>>,
     pub boot_members: BTreeSet<MemberId>,
-    /// The other nodes, any of which may hold a member by the time this one next looks.
+    /// The addresses of the other nodes, any of which may hold a member by the next observation.
     pub sites: Vec<Site>,
-    /// Their names, by client URL.
+    /// The names of those nodes, by client URL.
     #[serde(default)]
     pub nodes: BTreeMap<String, String>,
     #[serde(default)]
     pub epoch: Arc<Epoch>,
-    /// A new epoch goes on with it, since the nodes' certificates do.
+    /// The change of CA in progress. A new epoch continues it, since the nodes keep their certificates.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rotation: Option<Rotation>,
-    /// The oldest that a member ran, for when none answers.
+    /// The oldest version of etcd that a member ran, for when none answers.
     #[serde(default)]
     pub version: Option<Version>,
-    /// The members whose data differs from a majority's, which `recover` must know with no cluster state to read.
+    /// The members whose data differs from a majority's. `recover` needs them, and has no cluster state to
+    /// read.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub outvoted: BTreeSet<MemberId>,
 }
 
+/// The member that this node runs.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct OwnMember {
@@ -81,15 +85,17 @@ pub struct OwnMember {
     pub outdated: bool,
 }
 
+/// How far this node's member has come, which decides what an empty data directory means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Lifecycle {
+    /// Never started.
     Unborn,
     /// Started, though no data has been seen yet.
     Attempted,
     /// It has had data, so an empty directory is a loss.
     Established,
-    /// A quorum has answered without it.
+    /// A quorum has answered with a member list that lacks it.
     Removed,
 }
 
@@ -112,7 +118,8 @@ impl Settings {
         Spec { repository, image_tag, pod, ..Spec::of_size(1) }
     }
 
-    /// All but the version and the site. An earlier release may have started the member with what is now refused.
+    /// Whether these settings match `spec` in all but the version and the site.
+    /// An earlier release may have started the member with what is now refused, so either form matches.
     pub fn has_configuration_of(&self, spec: &Spec) -> bool {
         let is_that_of = |spec: &Spec| {
             (&self.repository, &self.image_tag) == (&spec.repository, &spec.image_tag)
@@ -121,26 +128,27 @@ impl Settings {
         is_that_of(spec) || is_that_of(&spec.without_refused(self.version))
     }
 
-    /// Whoever wrote `spec`, nothing in it that is refused gets past here.
+    /// The settings for `spec`, without anything that validation refuses, whoever wrote the spec.
     pub fn new(site: &Site, version: Version, spec: &Spec) -> Self {
         let Spec { repository, image_tag, pod, .. } = spec.without_refused(version);
         Self { site: site.clone(), version, repository, image_tag, pod: pod.of_process() }
     }
 }
 
-/// The spec file as it was when last dealt with. Only what changes from here is submitted.
+/// The spec file as it was when last processed. Only what changes from here is submitted.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Baseline {
     pub spec: Arc<Spec>,
     pub conflicts: Vec<String>,
 }
 
+/// What the only voter has decided about a second voter that was added and has not started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum PairDecision {
-    /// It may start. From then on it may hold acknowledged writes, so its add is never undone.
+    /// The second voter may start. From then on it may hold acknowledged writes, so its add is never undone.
     Cleared(MemberId),
-    /// It will never be cleared, and is to be forced out.
+    /// The second voter will never be allowed to start, and is to be forced out.
     Undoing(MemberId),
 }
 
@@ -158,7 +166,8 @@ impl NodeState {
         node_state
     }
 
-    /// Saved before the process is launched: it may vote before the warden next looks.
+    /// The state with the start attempt recorded. It is saved before the process is launched, because the
+    /// member may vote before the next observation.
     pub fn about_to_launch(&self) -> Self {
         self.with_member(|own| {
             if own.lifecycle == Lifecycle::Unborn {
@@ -171,6 +180,7 @@ impl NodeState {
         Self { reload: None, ..self.with_member(|own| own.outdated = false) }
     }
 
+    /// The state after [`super::Step::Seal`]: the member has data, and must never start empty again.
     pub fn sealed(&self) -> Self {
         self.with_member(|own| own.lifecycle = Lifecycle::Established)
     }
@@ -179,6 +189,7 @@ impl NodeState {
         Self { member: None, pair_decision: None, probation: None, earlier_settings: None, ..self.clone() }
     }
 
+    /// The state after [`super::Step::ForceAlone`] has undone the add of a second voter.
     pub fn forced_alone(&self) -> Self {
         Self { pair_decision: None, ..self.clone() }
     }

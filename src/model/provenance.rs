@@ -8,13 +8,15 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cluster, Data, Member, MemberId, NodeState, Registration, World};
 
+/// The node and the disk that this node's member belongs to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Provenance {
     pub member: Option<MemberId>,
     /// The name of the node that has that member.
     pub node: String,
-    /// It outlasts the member, so that the next is not put on the disk below a mount point.
+    /// Where its data lies. This outlasts the member, so that the next is not put on the disk below a mount
+    /// point.
     pub volume: Option<Volume>,
 }
 
@@ -24,7 +26,7 @@ pub struct Provenance {
 #[serde(rename_all = "camelCase")]
 pub struct Volume {
     pub data_dir: PathBuf,
-    /// From the root of its file system, without the leading slash.
+    /// Its path from the root of its file system, without the leading slash.
     pub within: PathBuf,
 }
 
@@ -59,7 +61,7 @@ impl NodeState {
         (known.member == Some(own.id) && known.node != name).then_some(&*known.node)
     }
 
-    /// For a state directory that has no record of its member's node, which the last run then was.
+    /// Records `name`, the node name of the last run, as the member's node, if none is recorded yet.
     pub fn last_run_as(mut self, name: Option<String>) -> Self {
         let (member, known) = (self.member.as_ref().map(|own| own.id), self.provenance.as_deref());
         if let Some(node) = name.filter(|_| member.is_some() && known.is_none_or(|it| it.member != member)) {
@@ -84,13 +86,13 @@ impl World {
         }
     }
 
-    /// That member, if the cluster is seen to have it at another address than this node's.
+    /// The member on this disk, if the cluster lists it at another address than this node's.
     pub fn listed_elsewhere(&self) -> Option<&Member> {
         let member = self.cluster_view.any()?.member(self.member_on_disk()?)?;
         (!member.listens_at(&self.node.site.peer_url())).then_some(member)
     }
 
-    /// Another warden that has the same member, at the address where the cluster knows it.
+    /// The warden that this node may be a clone of: it has the same member, at the address that is listed.
     pub fn original(&self) -> Option<&Registration> {
         let (member, cluster) = (self.listed_elsewhere()?, Cluster::current(self)?);
         cluster.nodes().find(|other| {
@@ -100,7 +102,7 @@ impl World {
         })
     }
 
-    /// Takes in what was found in the data directory. Nothing, where a mount is missing, is unknown.
+    /// Records what was found in the data directory. An empty one counts as unreadable if a mount is missing.
     pub fn find_data(&mut self, data: Data, mount: Option<Arc<Mount>>) {
         let absence = mount
             .as_ref()
@@ -110,7 +112,7 @@ impl World {
         (self.local.data, self.local.mount) = (absence.map_or(data, Data::Unreadable), mount);
     }
 
-    /// That of `member`, if it belongs to this node and to the disk that is there.
+    /// The provenance that ties `member` to this node and to its present disk.
     pub fn provenance_of(&self, member: MemberId) -> Provenance {
         let present = self.local.mount.as_ref().filter(|_| !matches!(self.local.data, Data::Unreadable(_)));
         let volume = present.map(|mount| &mount.volume).or(self.node_state.volume()).cloned();

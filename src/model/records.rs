@@ -13,6 +13,7 @@ use crate::spec::{Spec, Taint};
 
 const ZONE_LABELS: [&str; 2] = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
 
+/// The wardens' keys in etcd, as one read found them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Records {
     pub desired: Option<Desired>,
@@ -22,14 +23,15 @@ pub struct Records {
     pub authorship: Authorship,
     /// The nodes whose registrations bear no signature that this node can verify.
     pub unsigned: BTreeSet<String>,
-    /// The spec and the cluster state in etcd are not believed, and are not the ones here.
+    /// The spec and the cluster state in etcd are not trusted, and are not the ones in this struct.
     pub is_set_aside: bool,
-    /// The newest among their frames.
+    /// The newest format among the records.
     pub format: Format,
-    /// A commit succeeds only if these still stand.
+    /// The revisions that were read. A commit succeeds only if they are unchanged.
     pub revisions: Revisions,
 }
 
+/// The modification revision of each key, or zero if it is absent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Revisions {
     pub desired: i64,
@@ -38,13 +40,13 @@ pub struct Revisions {
 }
 
 impl Revisions {
-    /// Of the last commit.
+    /// The revision of the last commit.
     pub fn latest(self) -> i64 {
         self.desired.max(self.state)
     }
 }
 
-/// The one live copy of the spec.
+/// The live spec: the one copy that is in force for the whole cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Desired {
     pub name: String,
@@ -54,12 +56,14 @@ pub struct Desired {
     pub edition: Option<Edition>,
 }
 
+/// The warden that is elected to decide on membership changes. The record lapses with its lease.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Coordinator {
     pub node: String,
     pub run: RunId,
 }
 
+/// A host that runs a warden, with what the placement rules need to know of it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Node {
     pub name: String,
@@ -92,7 +96,7 @@ pub struct Registration {
     pub unconnected: Option<MemberId>,
     #[serde(default)]
     pub tls: Option<TlsReport>,
-    /// Earlier releases would promote a learner whatever its `may_restart` says.
+    /// This warden respects [`Report::may_restart`]. Earlier releases would promote the learner regardless.
     #[serde(default)]
     pub heeds_may_restart: bool,
     #[serde(default = "Release::first")]
@@ -107,15 +111,15 @@ pub struct Report {
     pub condition: Condition,
     /// Where the member's process listens.
     pub site: Site,
-    /// Grows while a joining member receives data, which it does before it answers anyone.
+    /// A counter that grows while a joining member receives data, which it does before it answers anyone.
     pub progress: u64,
     /// It is a learner that its warden may be about to restart, so it is not to be promoted.
     #[serde(default)]
     pub may_restart: bool,
-    /// It gets nowhere, and its own node could run its successor.
+    /// The member is stuck, and its own node could run its successor.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub replaceable: bool,
-    /// Differs for each process, and so shows a restart that fell between another warden's looks.
+    /// Identifies the process, and so shows a restart that fell between another warden's observations.
     #[serde(default)]
     pub incarnation: Option<u64>,
     #[serde(default)]
@@ -124,13 +128,14 @@ pub struct Report {
     pub available_versions: Option<Arc<AvailableVersions>>,
 }
 
+/// The state of a member, according to its own warden.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Condition {
     /// Running, and yet to answer for the first time.
     Starting,
     Answering,
-    /// Silent because of that, which may take longer than any patience.
+    /// Silent because it is being defragmented, which may outlast any timeout.
     Defragmenting,
     Down(String),
     DataLost(String),

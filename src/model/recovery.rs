@@ -1,5 +1,5 @@
-//! A rebuild is a `restore` or a `recover`. etcd can record neither, so each node keeps its own part
-//! on its disk, and shows it to the other wardens.
+//! The state of a `restore` or a `recover`. etcd can record neither, so each node keeps its own part on its
+//! disk, and shows it to the other wardens.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,26 +15,28 @@ use crate::spec::{Version, VersionReq};
 
 const CALLED_OFF_KEPT: usize = 8;
 
-/// A person's command, as it was accepted.
+/// A `restore` or `recover` command, as it was accepted.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Order {
     pub fence: Arc<Fence>,
     pub origin: Origin,
-    /// The spec in force when it was given. The one among the data may be of any age.
+    /// The spec in force when the command was given. The one in the restored data may be of any age.
     pub desired: Desired,
-    /// Likewise.
+    /// The change of CA in progress at that time, for the same reason.
     pub rotation: Option<Rotation>,
+    /// The nodes named with `--assume-down`.
     pub assumed_down: BTreeSet<String>,
 }
 
+/// Where the new epoch's data comes from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Origin {
     Snapshot {
-        /// For people to read.
+        /// Where the snapshot came from, for display.
         source: String,
-        /// A database that was copied out of a data directory has none.
+        /// The snapshot ends in its hash. A database that was copied out of a data directory does not.
         has_hash: bool,
         version: Option<VersionReq>,
     },
@@ -42,7 +44,7 @@ pub enum Origin {
     Survivors(BTreeSet<String>),
 }
 
-/// A call to stop a node's member, and keep it stopped, for the sake of a new epoch.
+/// A request to stop a node's member, and keep it stopped, so that a new epoch can begin.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Fence {
     /// The cluster's name.
@@ -53,25 +55,27 @@ pub struct Fence {
     pub epoch: Arc<Epoch>,
 }
 
-/// What a node keeps on its disk.
+/// What a node saves on its disk about restores and recoveries.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RecoveryState {
-    /// One that is lifted must not lift another, whose epoch may have begun.
+    /// The fences on this node. Each is lifted separately, because another's epoch may have begun.
     pub fences: Vec<Arc<Fence>>,
+    /// This node's own part in a restore or recovery, beyond being fenced.
     pub part: Option<RecoveryPhase>,
-    /// The last few that came to nothing, newest first. Their calls may still be on the way.
+    /// The last few orders that were called off, newest first. Their fence requests may still be on the way.
     pub called_off: Vec<CalledOff>,
 }
 
+/// How far this node is in a restore or recovery.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum RecoveryPhase {
-    /// No data has moved, so it can be called off.
+    /// This node leads the order. No data has moved, so it can be called off.
     Leading { order: Arc<Order>, run: RunId },
     /// `heir` has the newest data, and it alone can now complete the order or call it off.
     HandedOver { order: Arc<Order>, heir: String },
-    /// There is no way back.
+    /// This node is switching to the new epoch. There is no way back.
     Entering(Arc<NewEpoch>),
 }
 
@@ -80,18 +84,20 @@ pub enum RecoveryPhase {
 #[serde(rename_all = "camelCase")]
 pub struct NewEpoch {
     pub cluster: Arc<KnownCluster>,
-    /// Only the node that has the draft begins with one.
+    /// The epoch's first member. Only the node that has the [`Draft`] begins with one.
     pub member: Option<OwnMember>,
+    /// The name under which the node's old data is moved aside.
     pub set_aside_as: Option<String>,
 }
 
+/// An order that was called off, and why.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct CalledOff {
     pub id: EpochId,
     pub why: String,
 }
 
-/// What a warden shows its peers.
+/// What a warden shows its peers for a restore or recovery.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RecoveryStatus {
@@ -122,42 +128,45 @@ pub enum DataStatus {
     Log(LogEnd),
 }
 
+/// The last position in a member's raft log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct LogEnd {
     pub term: u64,
     pub index: u64,
-    /// For people to read.
+    /// When the log was last written, for display.
     pub written: jiff::Timestamp,
 }
 
-/// What a warden observes for the sake of rebuilds.
+/// What a warden observes for restores and recoveries.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct RecoveryView {
-    /// During a rebuild, or for a command, they were asked after this node last changed its own standing.
+    /// The other wardens' statuses. During a restore or recovery, or for a command, they were fetched after
+    /// this node last changed its own.
     pub peers: Vec<Arc<RecoveryStatus>>,
-    /// The client URLs beside which no warden answered. `Refused` is said of both ports.
+    /// The client URLs of hosts where no warden answered. `Refused` means that both ports refused.
     pub unattended: Vec<Contact>,
-    /// Read only while there is no quorum.
+    /// The end of this node's own log. It is read only while there is no quorum.
     pub log: DataStatus,
+    /// This node's member was stopped for a fence, and has stayed down.
     pub halted: bool,
     pub draft: Draft,
-    /// The other wardens were called a moment ago.
+    /// The other wardens were asked to fence a moment ago.
     pub has_called: bool,
-    /// Of the order that this node leads, if it was given here.
+    /// The basis of the order that this node leads, if the order was given here.
     pub basis: Option<Arc<Basis>>,
 }
 
-/// How the cluster stood as an order was given. It is not stored, since a restart calls the order off.
+/// The state of the cluster when an order was given. It is not stored, since a restart calls the order off.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Basis {
     pub desired: Desired,
-    /// As this node remembered it.
+    /// The change of CA in progress, as this node remembered it.
     pub rotation: Option<Rotation>,
     /// The members that some node still remembered, and that a quorum no longer listed.
     pub removed: BTreeSet<MemberId>,
 }
 
-/// The first member's data, which is made beside the live data.
+/// The state of the data for a new epoch's first member, which is prepared beside the live data.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Draft {
     #[default]
@@ -167,13 +176,14 @@ pub enum Draft {
     Failed(String),
 }
 
+/// A [`Draft`] that is ready.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Drafted {
     pub cluster: ClusterId,
     pub member: MemberId,
     pub version: Version,
     pub epoch: Arc<Epoch>,
-    /// As it stood when the records were written.
+    /// The order as it stood when the records were written.
     pub order: Arc<Order>,
 }
 
@@ -189,6 +199,7 @@ impl Order {
         }
     }
 
+    /// The name of the new epoch's first member.
     pub fn first_name(&self) -> String {
         format!("{}-0000", self.desired.name)
     }
@@ -208,7 +219,7 @@ impl RecoveryState {
         matches!(self.part, Some(RecoveryPhase::Leading { .. } | RecoveryPhase::Entering(_)))
     }
 
-    /// The one that this node leads, or has handed over.
+    /// The order that this node leads, or has handed over.
     pub fn order(&self) -> Option<&Order> {
         match &self.part {
             Some(RecoveryPhase::Leading { order, .. } | RecoveryPhase::HandedOver { order, .. }) => {
@@ -222,6 +233,7 @@ impl RecoveryState {
         self.fences.iter().any(|fence| fence.epoch.id == id)
     }
 
+    /// Lifts the fence of that order, and records why it was called off.
     pub fn lift(&mut self, id: EpochId, why: String) {
         self.fences.retain(|fence| fence.epoch.id != id);
         self.called_off.insert(0, CalledOff { id, why });

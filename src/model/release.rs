@@ -8,15 +8,15 @@ use serde::{Deserialize, Serialize};
 
 use super::World;
 
-/// The number in a record's frame. A record is written in the lowest format that holds it.
+/// The format version in a record's envelope. A record is written in the lowest format that holds it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Format(pub u32);
 
 impl Format {
     pub const FIRST: Self = Self(1);
-    /// The newest that this release reads. Format 2 is format 1 with further fields, which a warden may ignore
-    /// but must keep. It differs in number because 0.1.0 would drop them.
+    /// The newest that this release reads. Format 2 is format 1 with further fields, which a warden may
+    /// ignore but must keep. It differs in number because 0.1.0 would drop them.
     pub const NEWEST: Self = Self(2);
 }
 
@@ -48,7 +48,7 @@ impl Release {
         THIS.clone()
     }
 
-    /// The one release that publishes nothing.
+    /// Release 0.1.0, the only one that does not publish its version.
     pub fn first() -> Arc<Self> {
         Self::reading_up_to("0.1.0", Format::FIRST)
     }

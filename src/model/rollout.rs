@@ -12,29 +12,31 @@ use crate::spec::Version;
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum AvailableVersions {
+    /// The binaries that are installed on the node.
     Programs(BTreeSet<Version>),
-    /// Any image may be there for the pulling, so each is tried once a spec calls for it.
+    /// The node runs images. Any may be available to pull, so each is tried once a spec calls for it.
     Images(Option<Tried>),
 }
 
-/// How the images fared that one generation of the spec calls for.
+/// The result of trying the images that one generation of the spec calls for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Tried {
     pub generation: u64,
     pub trouble: Option<String>,
 }
 
-/// A member's change of settings, until it has been seen healthy on the new ones or on the old.
+/// A member's change of settings, tracked until it has been seen healthy on the new ones or on the old.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Probation {
     pub generation: u64,
     /// The settings that are not in use: the old ones, or after a failure the new.
     pub other: Arc<Settings>,
-    /// Why it was put back.
+    /// Why the member was put back on its old settings.
     pub failure: Option<String>,
 }
 
+/// A rollout that stopped because the member `name` failed on the new settings.
 /// No member changes its settings while this generation of the spec is in force.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Halt {
@@ -43,7 +45,7 @@ pub struct Halt {
     pub why: String,
 }
 
-/// Where the data is kept as it was before the cluster left a minor version.
+/// Where the snapshot is that was taken before the cluster left a minor version.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct UpgradeSnapshotRecord {
     pub generation: u64,
@@ -57,13 +59,13 @@ pub struct RolloutStatus {
     pub available_versions: Option<Arc<AvailableVersions>>,
     /// How the member last ended, if it keeps exiting on its present settings.
     pub failing: Option<String>,
-    /// The same, counting the exits that came after it had served for a while.
+    /// As `failing`, but also counting the exits that came after it had served for a while.
     pub relapsing: Option<String>,
     /// The member has been answering for a moment, so it did not merely start.
     pub is_steady: bool,
-    /// Asked only while the member is on probation.
+    /// The last failure to connect to the member. It is checked only during probation.
     pub failed_dial: Option<FailedDial>,
-    /// The minor version that the member holds the cluster to be on. Asked only during an upgrade.
+    /// The cluster's minor version, according to this member. It is asked for only during an upgrade.
     pub cluster_minor: Option<u32>,
     pub snapshot: Option<(SnapshotOrder, SnapshotState)>,
 }
@@ -72,7 +74,8 @@ pub struct RolloutStatus {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FailedDial {
     pub why: String,
-    /// How many in a row the member has broken off. One that is still starting only leaves them unanswered.
+    /// How many connections in a row the member has broken off. One that is still starting only leaves them
+    /// unanswered.
     pub rejections: u32,
 }
 
@@ -82,6 +85,7 @@ impl RolloutStatus {
     }
 }
 
+/// A request for the snapshot that precedes a minor upgrade.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SnapshotOrder {
     pub generation: u64,
@@ -89,6 +93,7 @@ pub struct SnapshotOrder {
     pub minor: u32,
 }
 
+/// How far the snapshot before an upgrade has come.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum SnapshotState {
     Streaming,

@@ -4,12 +4,13 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use serde::{Deserialize, Serialize};
 
+/// A node's address and ports.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Site {
     /// What others dial: a host name, or an IP address in its canonical form.
     pub host: String,
-    /// What `host` resolved to, so that a member starts without DNS.
+    /// The address that `host` resolved to, so that a member starts without DNS.
     pub ip: IpAddr,
     pub tls: bool,
     pub client_port: u16,
@@ -31,8 +32,9 @@ impl Site {
         self.url(self.warden_port)
     }
 
-    /// Clients on the node itself can always use loopback. On a loopback address that is the only one,
-    /// so that several nodes can share a machine.
+    /// The loopback address that clients on the node itself can always use.
+    /// If the node's own address is a loopback address it is the only one, so that several nodes can share a
+    /// machine.
     pub fn loopback(&self) -> IpAddr {
         if self.ip.is_loopback() { self.ip } else { Ipv4Addr::LOCALHOST.into() }
     }

@@ -9,14 +9,15 @@ use serde::{Deserialize, Serialize};
 use super::Thumbprint;
 use crate::spec::Spec;
 
-/// CAs, for each of the three secrets. They stay apart, so that a CA for clients never vouches for a peer.
+/// A set of CAs for each of the three secrets. They stay apart, so that a CA for clients never vouches for a
+/// peer.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Trust {
-    /// Judges other members.
+    /// The CAs with which members verify each other.
     pub peer: Arc<BTreeSet<Thumbprint>>,
-    /// Judges clients.
+    /// The CAs with which members verify clients.
     pub server: Arc<BTreeSet<Thumbprint>>,
-    /// Judges servers, on behalf of clients.
+    /// The CAs with which clients verify members.
     pub operator: Arc<BTreeSet<Thumbprint>>,
 }
 
@@ -24,12 +25,12 @@ pub struct Trust {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Credentials {
     pub leaves: Thumbprint,
-    /// For each bundle, the known CAs that vouch for the leaf that it judges.
+    /// For each CA bundle, the known CAs that issued the leaf which that bundle verifies.
     pub issuers: Trust,
     pub trust: Trust,
 }
 
-/// What etcd's settings may ask of a certificate.
+/// A leaf certificate, reduced to what etcd's settings may ask of it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Leaf {
@@ -40,6 +41,7 @@ pub struct Leaf {
     pub is_rsa: bool,
 }
 
+/// A node's three leaf certificates.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Leaves {
     pub peer: Leaf,
@@ -47,7 +49,7 @@ pub struct Leaves {
     pub client: Leaf,
 }
 
-/// The installed set is on trial, and the one before it is kept.
+/// A trial of newly installed certificates, during which the former ones are kept.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Trial {
     pub former: Credentials,
@@ -55,7 +57,7 @@ pub struct Trial {
     pub outcome: Option<Result<(), String>>,
 }
 
-/// A set that has failed its trial, and is not due for another.
+/// A set of certificates that has failed its trial, and is not due for another.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Rejected {
     pub leaves: Thumbprint,
@@ -68,6 +70,7 @@ pub struct Rejected {
 #[serde(rename_all = "camelCase")]
 pub struct Renewal {
     pub leaves: Thumbprint,
+    /// The node asks for, or has, the turn to try them. Only one node tries at a time.
     pub claims_turn: bool,
     pub failure: Option<String>,
 }
@@ -77,17 +80,17 @@ pub struct Renewal {
 pub struct LocalTls {
     /// The copy that the member reads.
     pub installed: Option<Credentials>,
-    /// What the secrets hold, if it has passed every check.
+    /// The set in the secrets, if it has passed every check.
     pub offered: Option<Credentials>,
     /// The CAs whose certificates this node has.
     pub known: BTreeSet<Thumbprint>,
-    /// An installed leaf, or what vouches for it, has run out.
+    /// An installed leaf, or a CA that vouches for it, has expired.
     pub expired: bool,
     /// The installed set fails a check, as when the node has a new address.
     pub is_unfit: bool,
     pub trial: Option<Trial>,
     pub rejected: Option<Rejected>,
-    /// Of the installed set.
+    /// The leaves of the installed set.
     pub leaves: Option<Arc<Leaves>>,
     /// Specs whose revocation lists, which are files on this node, would shut its member out, and why.
     pub revoked_by: Vec<(Spec, String)>,
@@ -97,7 +100,7 @@ pub struct LocalTls {
     pub served: bool,
     /// The member's etcd reads its leaves only as it starts, as every version does its CAs.
     pub reads_leaves_once: bool,
-    /// What another warden has said, under the offered CA.
+    /// The guidance that another warden has given, under the offered CA.
     pub heard: Option<PeerGuidance>,
     /// The peer URLs of nodes that have said, under the offered CA, that they have neither a member nor data.
     pub vacancies: Vec<String>,
@@ -107,7 +110,7 @@ pub struct LocalTls {
     pub client_dir: String,
 }
 
-/// What the cluster asks of every node's certificates at present.
+/// What the cluster requires of every node's certificates at present.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Guidance {
     pub trust: Trust,
@@ -115,6 +118,7 @@ pub struct Guidance {
     pub issuers: Trust,
 }
 
+/// [`Guidance`] from another warden, and whether that warden had quorum.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PeerGuidance {
@@ -122,12 +126,14 @@ pub struct PeerGuidance {
     pub has_quorum: bool,
 }
 
-/// The member's process may have read other files than the copy now holds.
+/// A restart that is due, because the member's process may have read other certificates than are installed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Reload {
+    /// It can wait for the disruption slot.
     InTurn,
-    /// What it has read fails every new handshake, so there may never be a quorum to give it a turn.
+    /// It cannot wait. What the member has read fails every new handshake, so there may never be a quorum to
+    /// give it a turn.
     ShutOut,
 }
 
@@ -144,7 +150,7 @@ pub struct TlsReport {
     pub expired: bool,
     /// The round of the rotation that the warden has seen. It will install nothing for an earlier one.
     pub round: Option<u32>,
-    /// Like the two after it, only from a node that has a member.
+    /// The installed leaves. Like the next two fields, it comes only from a node that has a member.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub leaves: Option<Arc<Leaves>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -156,18 +162,19 @@ pub struct TlsReport {
 /// A change of CA, as the cluster state records it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Rotation {
-    /// What every member and every client trusted already.
+    /// The CAs that every member and every client trusted already.
     pub from: Trust,
     /// Every CA that a leaf in use may be from, until the last stage.
     pub both: Trust,
     pub to: Trust,
     pub stage: Stage,
-    /// A person has opened the gate that is this stage.
+    /// The operator has confirmed this stage, which is a gate.
     pub confirmed: bool,
     /// Counts the times that the secrets changed again, and the rotation began anew.
     pub round: u32,
 }
 
+/// The stages of a change of CA, in order.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::Display,
 )]
@@ -182,7 +189,8 @@ pub enum Stage {
 }
 
 impl Leaf {
-    /// As Go matches a host: a wildcard stands for one whole label, and a common name does not count.
+    /// Whether the certificate is valid for `host`, by Go's rules: a wildcard stands for one whole label, and
+    /// a common name does not count.
     pub fn names(&self, host: &str) -> bool {
         let address = |text: &str| text.parse::<IpAddr>().ok().map(|ip| ip.to_canonical());
         if let Some(wanted) = address(host) {
@@ -237,12 +245,13 @@ impl Trust {
 }
 
 impl LocalTls {
-    /// Without quorum a warden may be behind the times. One that has yet to hear of these secrets is.
-    pub fn best_of(&self, words: impl Iterator<Item = PeerGuidance>) -> Option<PeerGuidance> {
-        let is_current = |word: &PeerGuidance| {
-            self.offered.as_ref().is_some_and(|own| word.guidance.trust.accepts(&own.issuers))
+    /// The most reliable of the peers' answers: first by quorum, then by accepting the offered secrets.
+    /// A warden without quorum may be out of date, and one that has yet to hear of these secrets is.
+    pub fn best_of(&self, answers: impl Iterator<Item = PeerGuidance>) -> Option<PeerGuidance> {
+        let is_current = |answer: &PeerGuidance| {
+            self.offered.as_ref().is_some_and(|own| answer.guidance.trust.accepts(&own.issuers))
         };
-        words.max_by_key(|word| (word.has_quorum, is_current(word)))
+        answers.max_by_key(|answer| (answer.has_quorum, is_current(answer)))
     }
 
     pub fn knows(&self, trust: &Trust) -> bool {
@@ -262,6 +271,7 @@ impl Rotation {
 }
 
 impl Stage {
+    /// Whether the stage waits for the operator's confirmation.
     pub fn is_gate(self) -> bool {
         matches!(self, Self::ClientsTrust | Self::ClientsReissued)
     }

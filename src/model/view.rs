@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Capability, ClusterId, MemberId, Records, Role, Unread};
 use crate::spec::Version;
 
+/// What this warden can see of the cluster, and whether a quorum stands behind it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum ClusterView {
     /// The cluster has not been asked yet.
@@ -20,10 +21,11 @@ pub enum ClusterView {
     Current(View),
 }
 
+/// The member list and the records, as read from one member.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct View {
     pub cluster: ClusterId,
-    /// The member that gave this account.
+    /// The member that they were read from.
     pub witness: MemberId,
     pub members: Vec<Member>,
     pub records: Result<Records, Unread>,
@@ -41,16 +43,19 @@ pub struct Entry {
     pub client_urls: Vec<String>,
 }
 
+/// A listed member, with the result of probing it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Member {
     pub entry: Arc<Entry>,
     pub probe: Result<Probe, String>,
 }
 
+/// A member's own status, and whether it can serve a linearizable read.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Probe {
     pub version: Version,
     pub leader: Option<MemberId>,
+    /// The index of the last raft entry that it has applied.
     pub applied: u64,
     pub revision: i64,
     pub db_size: u64,
@@ -69,7 +74,7 @@ impl Entry {
         !self.name.is_empty()
     }
 
-    /// Whether it may hold acknowledged writes as one of their majority.
+    /// Whether it is a voter that has started, and so may hold acknowledged writes as one of their majority.
     pub fn has_voted(&self) -> bool {
         self.is_voter() && self.has_started()
     }
@@ -78,6 +83,7 @@ impl Entry {
         self.peer_urls.iter().any(|url| url == peer_url)
     }
 
+    /// Its name, or its ID until it has one.
     pub fn label(&self) -> String {
         if self.has_started() { self.name.clone() } else { self.id.to_string() }
     }
@@ -96,6 +102,7 @@ impl Member {
         self.trouble().is_none()
     }
 
+    /// Why the member is not healthy, if it is not.
     pub fn trouble(&self) -> Option<&str> {
         match &self.probe {
             Ok(probe) => probe.quorum_read.as_ref().err().map(String::as_str),
@@ -126,7 +133,7 @@ impl View {
         }
     }
 
-    /// Only a healthy member's word counts: a cut-off one goes on naming the old leader.
+    /// The leader, according to a healthy member. One that is cut off goes on naming the old leader.
     pub fn leader(&self) -> Option<MemberId> {
         self.members
             .iter()
@@ -144,7 +151,7 @@ impl View {
         self.probes().map(|probe| probe.version).min()
     }
 
-    /// Whether every member that answers has it. False if none does.
+    /// Whether every member that answers has `capability`. False if none answers.
     pub fn all_have(&self, capability: Capability) -> bool {
         self.oldest_version().is_some_and(|oldest| oldest.has(capability))
     }
@@ -158,7 +165,7 @@ impl View {
         self.voters().filter_map(|voter| Some(format!("{}: {}", voter.label(), voter.trouble()?))).collect()
     }
 
-    /// For a cluster state that begins among members: the first number above those in their names.
+    /// The first number above those in the members' names, for a new cluster state in an existing cluster.
     pub fn next_ordinal(&self, cluster: &str) -> u32 {
         let ordinal =
             |member: &Member| member.name.strip_prefix(cluster)?.strip_prefix('-')?.parse::<u32>().ok();
@@ -185,6 +192,7 @@ impl ClusterView {
         }
     }
 
+    /// The view, whether current or stale.
     pub fn any(&self) -> Option<&View> {
         self.current().or(self.stale())
     }

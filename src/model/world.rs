@@ -12,51 +12,57 @@ use super::{
 };
 use crate::spec::{Spec, Version};
 
+/// All that one warden knows at one moment: the input of the planner.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct World {
     pub node: Arc<Node>,
     pub release: Arc<Release>,
     pub node_state: NodeState,
+    /// This node's copy of the spec and the cluster state.
     pub copy: Option<Arc<RecordsCopy>>,
     pub local: Local,
     pub source: Option<Source>,
     pub cluster_view: ClusterView,
     /// The client URLs that were tried while no quorum answered, or no records were found.
     pub contacts: Vec<Contact>,
-    /// How members turned this node away at those times.
+    /// How members refused this node during those attempts.
     pub rejections: Vec<Rejection>,
-    /// What other wardens said, asked at the same times.
+    /// What the other wardens said when they were asked directly, in the same situations.
     pub peer_statuses: Vec<PeerStatus>,
     pub recovery_view: RecoveryView,
     pub clocks: Clocks,
     pub jobs: Jobs,
     pub caller: Caller,
-    /// For people to read. Decisions use `clocks`, because nodes disagree about the time of day.
+    /// The time of day, for display. Decisions use `clocks`, because nodes disagree about it.
     pub now: jiff::Timestamp,
 }
 
-/// The last good spec that this node was given.
+/// The last valid spec that this node was given, in a file or as a Kubernetes resource.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Source {
     pub name: String,
     pub spec: Arc<Spec>,
     pub authority: Authority,
-    /// The flags that a file gives as false, where it might have left them out.
+    /// The flags that the file sets to false explicitly, instead of leaving them out.
     pub switched_off: BTreeSet<String>,
 }
 
+/// Where a [`Source`] comes from, which decides how it changes the live spec.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Authority {
-    /// One of many copies: only its edits count.
+    /// A spec file. It is one of many copies, so only its edits count.
     File,
-    /// The Kubernetes resource, which is the source. The newest edition that any node has seen is in force.
+    /// The Kubernetes resource, which is authoritative. The newest edition that any node has seen is in
+    /// force.
     Resource(Edition),
 }
 
-/// Ordered by creation before generation, so that a cached copy of a deleted resource never beats its successor.
+/// One version of the Kubernetes resource.
+/// Editions are ordered by creation before generation, so that a cached copy of a deleted resource never
+/// beats its successor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Edition {
-    /// As the resource's status has it. A restore takes the resource back to an earlier generation.
+    /// The epoch in the resource's status. A restore takes the resource back to an earlier generation.
     #[serde(default)]
     pub epoch: u32,
     pub created: jiff::Timestamp,
@@ -76,6 +82,7 @@ impl Source {
     }
 }
 
+/// What a warden observes on its own node: the member's process, its data and the host.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Local {
     pub process: Process,
@@ -83,19 +90,24 @@ pub struct Local {
     pub mount: Option<Arc<super::Mount>>,
     /// The data is `Unreadable` because its file system is missing.
     pub is_unmounted: bool,
+    /// Set if the member is stuck.
     pub stall: Option<Stall>,
-    /// The etcd that a new member would run here.
+    /// The version of etcd that a new member would run here, or why there is none.
     pub etcd: Result<Version, String>,
-    /// What is wrong with the ports, the disk or the certificates, for a new member.
+    /// Why a new member could not run here: a problem with the ports, the disk or the certificates.
     pub obstacle: Option<String>,
     /// The node has no member, and yet something holds its peer port, as a standalone etcd does.
     pub is_occupied: bool,
+    /// The members whose peer URL this node cannot reach, and why.
     pub unreachable_peers: BTreeMap<MemberId, String>,
     /// The member has been exiting quickly, and its next start is not due yet.
     pub backing_off: bool,
+    /// A counter that grows while a starting member receives data.
     pub progress: u64,
+    /// Identifies the member's process, and changes with each restart.
     pub incarnation: Option<u64>,
-    /// The member is a new learner that holds its own announcement, and yet serves nobody.
+    /// The member is a new learner that serves nobody, because it missed the raft entry that publishes its
+    /// own name and client URLs. etcd repeats that announcement after 7 s.
     pub missed_announcement: bool,
     /// A member to which this host's clients have yet to connect.
     pub unconnected: Option<MemberId>,
@@ -110,20 +122,22 @@ pub struct Stall {
     pub is_host_fit: bool,
 }
 
+/// The state of this node's etcd process.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Process {
     /// Running, and yet to answer for the first time.
     Starting,
     Running,
-    /// With how it last ended.
+    /// Not running. The text says how it last ended.
     Stopped(String),
     Unknown(String),
 }
 
+/// What this node's data directory holds.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Data {
     Empty,
-    /// A database with no log beside it.
+    /// A database with no write-ahead log beside it.
     Remnant,
     Holds {
         cluster: ClusterId,
@@ -134,44 +148,49 @@ pub enum Data {
     Unreadable(String),
 }
 
+/// A client URL that was tried, and the result.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Contact {
     pub url: String,
     pub answer: Answer,
 }
 
+/// The result of trying a client URL.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Answer {
+    /// A member of this cluster answered.
     Cluster(ClusterId),
     /// The host is up, and nothing listens there.
     Refused,
     Unknown(String),
 }
 
-/// A member is there, and does not let this node in.
+/// Why a member that is up refuses this node's requests.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Rejection {
     Certificate,
-    /// By etcd's own authentication, with its words.
+    /// etcd's own authentication refused, with this message.
     Permission(String),
 }
 
-/// What a warden tells its peers directly, for when etcd cannot carry it.
+/// What a warden tells the other wardens directly, for when etcd cannot carry it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PeerStatus {
     pub node: String,
     pub cluster: Option<ClusterId>,
+    /// The node may be about to found a cluster, or to begin or enter an epoch.
     pub founding: bool,
     /// The peer URL at which this node could start a member at once.
     pub ready_at: Option<String>,
+    /// The second voter that this node, as the only one, has allowed to start.
     pub cleared: Option<MemberId>,
     /// Under a NOSPACE alarm: its member is compacted and defragmented, and fills its quota even so.
     #[serde(default)]
     pub overfull: bool,
     #[serde(default)]
     pub has_quorum: bool,
-    /// 0.1.0 keeps no copy, and signs nothing.
+    /// The state of its copy of the records. `None` from 0.1.0, which keeps no copy and signs nothing.
     #[serde(default)]
     pub records: Option<CopyStatus>,
     /// Its member may be silent on purpose, for a defragmentation or a restart.
@@ -248,7 +267,7 @@ impl World {
 }
 
 impl Answer {
-    /// `known` is the cluster that was expected.
+    /// The answer as text for a message. `known` is the cluster that was expected.
     pub fn describe(&self, known: Option<ClusterId>) -> String {
         match (self, known) {
             (Self::Cluster(found), Some(known)) if *found != known => {
@@ -266,7 +285,7 @@ impl Contact {
         format!("{}: {}", self.url, self.answer.describe(known))
     }
 
-    /// However the address is spelt.
+    /// Whether this is the boot member's URL in `spec`, however the address is spelt.
     pub fn is_boot_endpoint_of(&self, spec: &Spec) -> bool {
         spec.boot_endpoint().is_some_and(|endpoint| Url::parse(endpoint) == Url::parse(&self.url))
     }

@@ -1,4 +1,5 @@
-//! The frame around every stored record: a format version, and a checksum.
+//! The envelope around every stored record: a format version, and a checksum.
+//! To seal a record is to put it in one, and to open it is to check and decode it.
 //!
 //! Without the checksum, one flipped bit in a field's name would read as "this node has no member".
 
@@ -11,6 +12,7 @@ use super::unknown::keep_unknown;
 use crate::model::Format;
 use crate::plan::format;
 
+/// Why a stored record cannot be opened.
 #[derive(Debug, thiserror::Error)]
 pub enum Unreadable {
     #[error(
@@ -34,12 +36,13 @@ struct Envelope<'a> {
     crc32: u32,
     #[serde(borrow)]
     record: &'a RawValue,
-    /// Of a registration. The spec and the cluster state have theirs in a record of its own.
+    /// The signature of a registration. The spec and the cluster state have theirs in a record of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     signature: Option<String>,
 }
 
-/// It goes on from the format's number less one, so that a flipped bit cannot turn one format into another.
+/// The record's CRC-32. It is seeded with the format's number less one, so that a flipped bit cannot turn one
+/// format into another.
 fn checksum(format: Format, record: &RawValue) -> u32 {
     let mut hasher = crc32fast::Hasher::new_with_initial(format.0.wrapping_sub(1));
     hasher.update(record.get().as_bytes());
@@ -74,12 +77,13 @@ pub fn signed_part(bytes: &[u8]) -> Option<(&[u8], String)> {
     Some((record.get().as_bytes(), signature?))
 }
 
-/// In the lowest format that holds it, so that an upgrade by itself never stands in the way of a rollback.
+/// Seals `record` in the lowest format that holds it, so that an upgrade by itself never stands in the way of
+/// a rollback.
 pub fn seal(record: &impl Serialize) -> serde_json::Result<Vec<u8>> {
     seal_as(format::needed_by(record), record)
 }
 
-/// Seals `record` to take the place of `stored`, with the fields of that which this release does not know.
+/// Seals `record` to take the place of `stored`, keeping the stored fields that this release does not know.
 pub fn reseal<T: Serialize + DeserializeOwned>(stored: &[u8], record: &T) -> anyhow::Result<Vec<u8>> {
     reseal_replacing(None, stored, record)
 }
@@ -106,7 +110,7 @@ pub fn reseal_replacing<T: Serialize + DeserializeOwned>(
     })
 }
 
-/// Of any JSON object that names one, whatever else its shape.
+/// The format of any JSON object that names one, whatever else its shape.
 pub fn format_of(bytes: &[u8]) -> Result<Format, Unreadable> {
     #[derive(Deserialize)]
     struct Head {
@@ -127,7 +131,7 @@ fn has_known_checksum(bytes: &[u8]) -> bool {
     })
 }
 
-/// Its format, if this release does not read that.
+/// The record's format, if this release does not read it.
 pub fn too_new(bytes: &[u8]) -> Option<Format> {
     format_of(bytes).ok().filter(|format| *format > Format::NEWEST)
 }
@@ -139,7 +143,8 @@ pub fn open<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unreadable> {
     }
 }
 
-/// A format that is too new may read without an error, and mean more than was read.
+/// Opens a record whatever its format. One that is too new may read without an error, and mean more than was
+/// read.
 pub fn open_any_format<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unreadable> {
     let Envelope { format, crc32, record, .. } = serde_json::from_slice(bytes)?;
     if checksum(format, record) != crc32 {

@@ -14,6 +14,7 @@ const FILE: &str = "history.json";
 const KEPT: usize = 100;
 const LONGEST_NOTE: usize = 1000;
 
+/// One line of `history`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Event {
     pub time: Timestamp,
@@ -22,7 +23,7 @@ pub struct Event {
     pub message: String,
 }
 
-/// A damaged history is begun afresh: it must not stand in the way of a repair.
+/// Decodes the stored history. A damaged one is begun afresh: it must not stand in the way of a repair.
 pub(super) fn events(stored: &[u8]) -> Result<Vec<Event>, Error> {
     match envelope::open(stored) {
         Err(newer @ Unreadable::Newer(_)) => Err(Error::Failed(format!("{KEY}: {newer}"))),
@@ -41,25 +42,26 @@ pub(super) fn with_note(stored: &[u8], node: &str, note: &str) -> Result<Vec<Eve
 /// This node's copy of the history, which is fetched only when it has changed.
 #[derive(Default)]
 pub struct HistoryCopy {
-    /// The last revision of it that was copied.
+    /// The cluster and the revision of the history that was last copied.
     copied: Option<(ClusterId, i64)>,
     events: Vec<Event>,
     too_new: Option<TooNew>,
 }
 
 impl HistoryCopy {
-    /// A damaged file is as good as none: the next look replaces it.
+    /// Loads the saved copy. A damaged file is as good as none: the next observation replaces it.
     pub fn load(state: &StateDir) -> Self {
         Self { events: state.load(FILE).ok().flatten().unwrap_or_default(), ..Self::default() }
     }
 
-    /// With no answer, the last finding stands. The events are taken and saved only if they are no newer than
-    /// the `believed` revision of the records, since a warden writes them with a commit.
+    /// Fetches the history if it has changed. With no answer, the copy stays as it is.
+    /// The events are taken and saved only if they are no newer than the `trusted` revision of the records,
+    /// since a warden writes them with a commit.
     pub async fn refresh(
         &mut self,
         client: &Client,
         cluster: ClusterId,
-        believed: Option<i64>,
+        trusted: Option<i64>,
         state: &StateDir,
     ) {
         let seen = self.copied.filter(|(of, _)| *of == cluster).map_or(0, |(_, revision)| revision);
@@ -68,7 +70,7 @@ impl HistoryCopy {
         let pair = response.kvs().first();
         let format = pair.and_then(|pair| envelope::too_new(pair.value()));
         self.too_new = format.map(|format| TooNew { record: KEY.into(), format });
-        if let Some(pair) = pair.filter(|pair| format.is_none() && Some(pair.mod_revision()) <= believed) {
+        if let Some(pair) = pair.filter(|pair| format.is_none() && Some(pair.mod_revision()) <= trusted) {
             (self.copied, self.events) =
                 (Some((cluster, pair.mod_revision())), events(pair.value()).unwrap_or_default());
             if let Err(error) = state.save(FILE, &self.events) {

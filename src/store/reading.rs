@@ -13,8 +13,10 @@ use crate::model::{
     Authorship, ClusterId, Format, MemberId, Records, Registration, Revisions, TooNew, Unread,
 };
 
+/// The records as one member returned them.
 pub struct Reading {
     pub cluster: ClusterId,
+    /// The member that answered.
     pub witness: MemberId,
     pub records: Result<Records, Unread>,
 }
@@ -26,6 +28,7 @@ pub async fn read(client: &Client, signer: &dyn Signer, consistency: Consistency
     Ok(Reading { cluster, witness, records: Live { cluster, pairs: response.kvs(), signer }.decode() })
 }
 
+/// The key-value pairs under the live prefix, before they are decoded.
 struct Live<'a> {
     cluster: ClusterId,
     pairs: &'a [KeyValue],
@@ -83,7 +86,7 @@ impl Live<'_> {
             .transpose()
     }
 
-    /// The newest among their frames. A newer release's own kinds of record count too.
+    /// The newest format among the records. A newer release's own kinds of record count too.
     fn format(&self) -> Result<Format, Unread> {
         self.pairs.iter().try_fold(Format::FIRST, |newest, pair| {
             match envelope::format_of(pair.value()).unwrap_or_default() {

@@ -1,4 +1,4 @@
-//! A warden's standing ties to etcd: the lease that shows it alive, and the watch that wakes it.
+//! A warden's session with etcd: the lease that shows it alive, and the watch that wakes it.
 //! Both run beside the loop, so that a slow step does not look like death.
 
 use std::sync::Arc;
@@ -7,14 +7,15 @@ use std::time::Duration;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 
-use super::shared::{LIVE, calls_on};
+use super::shared::{LIVE, is_urgent_for};
 use crate::etcd::{Client, Error};
 
-/// With etcd's half-second expiry scan, a dead coordinator is succeeded within five seconds.
+/// The lease's TTL. With etcd's half-second expiry scan, a dead coordinator is succeeded within five seconds.
 const LEASE_SECONDS: i64 = 4;
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 const ATTEMPT: Duration = Duration::from_millis(700);
 
+/// The lease and the watch, with the background tasks that keep them going.
 pub struct Session {
     /// Healthy voters, the preferred one first.
     voters: watch::Sender<Vec<Client>>,
@@ -24,7 +25,7 @@ pub struct Session {
 }
 
 impl Session {
-    /// `wake` is for the changes that call on `node`.
+    /// Starts the tasks. `wake` is notified of the changes that `node` must react to at once.
     pub fn start(node: String, wake: Arc<Notify>) -> Self {
         let (voters, lease) = (watch::Sender::new(vec![]), watch::Sender::new(None));
         let (mut tasks, changed) = (JoinSet::new(), Arc::<Notify>::default());
@@ -33,7 +34,7 @@ impl Session {
         Self { voters, lease, changed, _tasks: tasks }
     }
 
-    /// Returns `lag` after any other change of the records.
+    /// Waits for a change of the records that is not urgent, and then for `lag`.
     pub async fn changed(&self, lag: Duration) {
         self.changed.notified().await;
         if !lag.is_zero() {
@@ -62,7 +63,7 @@ impl Session {
         write(lease).await.inspect_err(|error| forget_if_gone(&self.lease, lease, error))
     }
 
-    /// Lets a successor begin at once. If it fails, the lease runs out anyway.
+    /// Revokes the lease, so that a successor can begin at once. If that fails, the lease runs out anyway.
     pub async fn end(&self) {
         let client = self.voters.borrow().first().cloned();
         if let (Some(client), Some(lease)) = (client, self.lease.send_replace(None)) {
@@ -104,7 +105,7 @@ async fn follow(
                 // The first message confirms the watch, and covers whatever changed before it.
                 while let Some(message) = stream.message().await.ok().flatten().filter(|it| !it.canceled()) {
                     let is_urgent =
-                        message.created() || message.events().iter().any(|event| calls_on(event, &node));
+                        message.created() || message.events().iter().any(|event| is_urgent_for(event, &node));
                     if is_urgent { &wake } else { &changed }.notify_one();
                 }
             }

@@ -14,7 +14,7 @@ use crate::model::{
 };
 use crate::plan::format::Permit;
 
-/// What every pass reads, and every warden watches.
+/// The prefix that every pass reads, and every warden watches.
 pub(super) const LIVE: &str = "/etcd-warden/live/";
 pub(super) const DESIRED: &str = "/etcd-warden/live/spec";
 pub(super) const CLUSTER_STATE: &str = "/etcd-warden/live/ledger";
@@ -22,10 +22,11 @@ pub(super) const SIGNATURE: &str = "/etcd-warden/live/signature";
 pub(super) const COORDINATOR: &str = "/etcd-warden/live/coordinator";
 pub(super) const NODES: &str = "/etcd-warden/live/nodes/";
 const SET_ASIDE: &str = "/etcd-warden/set-aside/";
-/// Enough to see what it was. A longer one must not make the commit too large for etcd.
+/// How much of a replaced record is kept: enough to see what it was, and too little to make the commit too
+/// large for etcd.
 const LONGEST_SET_ASIDE: usize = 64 << 10;
 
-/// Who commits, and to which records.
+/// Who commits, and the revisions that the commit is based on.
 #[derive(Clone, Copy)]
 pub struct Author<'a> {
     pub node: &'a str,
@@ -34,7 +35,7 @@ pub struct Author<'a> {
 }
 
 /// Whether the cluster may be waiting for `node` to hear of this, even if it has no member.
-pub(super) fn calls_on(change: &etcd_client::Event, node: &str) -> bool {
+pub(super) fn is_urgent_for(change: &etcd_client::Event, node: &str) -> bool {
     let Some(pair) = change.kv() else { return false };
     // Any host may have clients that a new member must wait for, and has to say so before the promotion.
     let concerns = |state: ClusterState| {
@@ -50,7 +51,7 @@ fn on_lease(key: &str, value: Vec<u8>, lease: i64) -> TxnOp {
     TxnOp::put(key, value, Some(PutOptions::new().with_lease(lease)))
 }
 
-/// Empty if there is no such key.
+/// The value of `key`. Empty if there is no such key.
 async fn stored(client: &Client, key: &str, consistency: Consistency) -> Result<Vec<u8>, Error> {
     let response = client.get(key, GetOptions::new(), consistency).await?;
     Ok(response.kvs().first().map(|pair| pair.value().to_vec()).unwrap_or_default())
@@ -60,7 +61,8 @@ fn unchanged(key: &str, revision: i64) -> Compare {
     Compare::mod_revision(key, CompareOp::Equal, revision)
 }
 
-/// The keys that a commit rewrites. Its comparisons show afterwards that they were read as they were seen.
+/// The keys that a commit rewrites, as they are stored.
+/// The transaction's comparisons prove afterwards that they are the ones that were observed.
 struct Stored {
     cluster: ClusterId,
     pairs: Vec<KeyValue>,
@@ -80,7 +82,7 @@ impl Stored {
         self.pairs.iter().find(|pair| pair.key() == key.as_bytes())
     }
 
-    /// Empty if there is no such key.
+    /// The value of `key`. Empty if there is no such key.
     fn value(&self, key: &str) -> &[u8] {
         self.pair(key).map_or(&[], KeyValue::value)
     }
@@ -91,7 +93,8 @@ impl Stored {
         Revisions { desired, state, coordinator: 0 }
     }
 
-    /// An absent key has no position that could not come again, so it is created before anything is signed.
+    /// The signature's key, which is created first if it is absent.
+    /// An absent key has no position that could not come again, so nothing is signed against one.
     async fn signature(&self, client: &Client) -> Result<Option<KeyValue>, Error> {
         if let Some(pair) = self.pair(SIGNATURE) {
             return Ok(Some(pair.clone()));
@@ -132,7 +135,7 @@ impl Stored {
     }
 }
 
-/// Seals `record` with the unknown fields of `stored`.
+/// Encodes `record` for `key`, with the unknown fields of `stored`.
 fn reseal<T: Serialize + DeserializeOwned>(
     key: &str,
     replaced: Option<&str>,
@@ -161,13 +164,13 @@ fn values<'a>(
     values.into_iter().flatten().collect()
 }
 
-/// False if the spec or the cluster state has changed since it was seen.
+/// Writes a commit. False if the spec or the cluster state has changed since it was seen.
 pub async fn commit(client: &Client, author: Author<'_>, permit: Permit<'_>) -> Result<bool, Error> {
     let stored = Stored::read(client).await?;
     stored.replace(client, author, values(permit.commit(), author.node, |key| stored.value(key))?).await
 }
 
-/// As [`commit`], for records that are missing or not believed. Nothing of those is kept in the new ones.
+/// As [`commit`], for records that are missing or not trusted. Nothing of those is kept in the new ones.
 /// The history goes on from `events`, if this node has any.
 pub async fn open(
     client: &Client,
@@ -217,7 +220,7 @@ pub async fn purge(client: &Client) -> Result<(), Error> {
     client.txn(Txn::new().and_then(deletes)).await.map(drop)
 }
 
-/// The spec in its frame, as that member has it. Empty if there is none.
+/// The spec in its envelope, as that member has it. Empty if there is none.
 pub async fn stored_spec(client: &Client) -> Result<Vec<u8>, Error> {
     stored(client, DESIRED, Consistency::Local).await
 }
@@ -247,7 +250,7 @@ pub async fn register(
     client.txn(Txn::new().and_then([on_lease(&key, value, lease)])).await.map(drop)
 }
 
-/// False if another warden got there first.
+/// Tries to make `candidate` the coordinator. False if another warden got there first.
 pub async fn campaign(
     client: &Client,
     seen: Revisions,

@@ -1,16 +1,18 @@
-//! What shows that a warden of this cluster wrote a record, since any client of etcd can write any key.
+//! Signatures that show a warden of this cluster wrote a record, since any client of etcd can write any key.
 
 use etcd_client::KeyValue;
 use ring::digest::{SHA256, digest};
 
 use crate::model::ClusterId;
 
+/// Signs and verifies records.
 pub trait Signer: Send + Sync {
     fn sign(&self, message: &[u8]) -> Result<String, String>;
     fn verify(&self, message: &[u8], signature: &str) -> bool;
 }
 
-/// For a cluster without TLS, where whoever reaches a port is a peer. It tells accidents, and no intruder.
+/// The signer for a cluster without TLS, where whoever reaches a port is a peer.
+/// It detects accidents, but no intruder.
 pub struct Checksum;
 
 impl Signer for Checksum {
@@ -23,14 +25,16 @@ impl Signer for Checksum {
     }
 }
 
-/// What is signed. `purpose` keeps a signature from being good for anything else, a TLS handshake included.
+/// The bytes to sign. `purpose` keeps a signature from being good for anything else, a TLS handshake
+/// included.
 pub fn message(purpose: &str, parts: &[&[u8]]) -> Vec<u8> {
     let mut message = format!("etcd-warden signs this for one purpose: {purpose}\n").into_bytes();
     parts.iter().for_each(|part| message.extend(digest(&SHA256, part).as_ref()));
     message
 }
 
-/// Where a key stands in its own history. A value that is put again stands elsewhere, so none can be replayed.
+/// Where a key stands in its own history. A value that is put again stands elsewhere, so none can be
+/// replayed.
 #[derive(Clone, Copy)]
 pub(super) struct Position {
     create_revision: i64,
@@ -42,12 +46,13 @@ impl Position {
         Self { create_revision: pair.create_revision(), version: pair.version() }
     }
 
-    /// As the writer of `pair` found it.
+    /// The position that the key had just before `pair` was written.
     pub fn before(pair: &KeyValue) -> Self {
         Self { version: pair.version().saturating_sub(1), ..Self::of(pair) }
     }
 }
 
+/// The bytes to sign for the spec and the cluster state.
 /// One signature covers both, so that every commit renews the spec's across changes of CA.
 pub(super) fn of_records(cluster: ClusterId, at: Position, spec: &[u8], state: &[u8]) -> Vec<u8> {
     message(&format!("records of {cluster} at {}.{}", at.create_revision, at.version), &[spec, state])

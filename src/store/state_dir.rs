@@ -19,6 +19,7 @@ pub const NODE_STATE: &str = "state.json";
 pub const RECORDS_COPY: &str = "records.json";
 const PROVENANCE: &str = "provenance.json";
 
+/// A state directory, locked for as long as this value lives.
 pub struct StateDir {
     path: PathBuf,
     _lock: File,
@@ -63,7 +64,8 @@ impl StateDir {
         self.save(NODE_STATE, node_state)
     }
 
-    /// In a file of its own, which leaves `state.json` in a format that every release reads.
+    /// Saves the provenance in a file of its own, which leaves `state.json` in a format that every release
+    /// reads.
     pub fn save_provenance(&self, node_state: &NodeState) -> Result<()> {
         match node_state.provenance.as_deref() {
             wanted if self.load(PROVENANCE).is_ok_and(|stored| stored.as_ref() == wanted) => Ok(()),
@@ -72,12 +74,12 @@ impl StateDir {
         }
     }
 
-    /// `None` only if there is no such file.
+    /// Reads the record in the file `name`. `None` only if there is no such file.
     pub fn load<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         Self::peek(&self.path, name)
     }
 
-    /// Takes no lock, as each file is replaced whole.
+    /// As [`Self::load`], without the lock. That is safe because each file is replaced whole.
     pub fn peek<T: DeserializeOwned>(dir: &Path, name: &str) -> Result<Option<T>> {
         let path = dir.join(name);
         let bytes = match fs::read(&path) {
@@ -95,12 +97,13 @@ impl StateDir {
         }
     }
 
-    /// For a directory that is too new. `None` if this release can make nothing of the file.
+    /// Reads a file even if its format is too new. `None` if this release can make nothing of it.
     pub fn peek_any_format<T: DeserializeOwned>(dir: &Path, name: &str) -> Option<T> {
         envelope::open_any_format(&fs::read(dir.join(name)).ok()?).ok()
     }
 
-    /// The first file in a format that this release does not read. A newer release's own kinds of file count too.
+    /// The first file in a format that this release does not read. A newer release's own kinds of file count
+    /// too.
     pub fn too_new(dir: &Path) -> Option<TooNew> {
         let files = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
         let records: BTreeSet<_> = files
@@ -112,7 +115,8 @@ impl StateDir {
         })
     }
 
-    /// Keeps the file's unknown fields, and refuses to replace one that is too new.
+    /// Writes a record atomically. It keeps the file's unknown fields, and refuses to replace one that is too
+    /// new.
     pub fn save<T: Serialize + DeserializeOwned>(&self, name: &str, record: &T) -> Result<()> {
         let path = self.path.join(name);
         let write = || {
@@ -133,7 +137,7 @@ mod tests {
 
     use super::*;
 
-    /// As format 1 was first written. Every later release must open it.
+    /// A state file as format 1 was first written. Every later release must open it.
     const FORMAT_1: &[u8] = include_bytes!("../../tests/fixtures/format-1/state.json");
 
     fn load(bytes: &[u8]) -> Result<NodeState> {

@@ -4,22 +4,26 @@ use std::fmt;
 
 use crate::model::{Reload, Thumbprint, Trust};
 
+/// The certificates to install as this node's copy.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Install {
-    /// The offered ones, or those installed already.
+    /// The leaves to install: the offered ones, or those installed already.
     pub leaves: Thumbprint,
     pub trust: Trust,
-    /// Saved before the files change, so that no crash leaves a process that is taken for up to date.
+    /// The restart that this makes due. It is saved before the files change, so that no crash leaves a
+    /// process that is taken for up to date.
     pub reload: Option<Reload>,
     pub purpose: InstallFor,
 }
 
+/// Why certificates are installed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum InstallFor {
+    /// To keep them, with no trial or after one that passed.
     Keeping,
-    /// The last set that worked stays at hand.
+    /// To try them. The last set that worked is kept.
     Trial,
-    /// With why the trial failed.
+    /// To go back to the former set. The text says why the trial failed.
     GoingBack(String),
 }
 

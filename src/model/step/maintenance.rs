@@ -7,26 +7,26 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Alarm, ClusterId, Commit, Epoch, MemberId};
 
-/// All but `Disarm` and `HoldBack` only begin a job, which goes on beside the loop.
+/// A maintenance step. All but `Disarm` and `HoldBack` only begin a job, which goes on beside the loop.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(test, derive(strum::IntoStaticStr, strum::VariantNames))]
 pub enum MaintenanceStep {
-    /// Through that member, and until it has freed the pages.
+    /// Compact the history through `member`, and wait until it has freed the pages.
     Compact {
         member: MemberId,
         revision: i64,
-        /// This member's snapshot is saved first, unless the history is gone already.
+        /// The member whose snapshot is saved first, unless the history is gone already.
         snapshot_of: Option<MemberId>,
     },
-    /// Always this node's own member, which serves nothing meanwhile.
+    /// Defragment this node's own member, which serves nothing meanwhile.
     Defragment(MemberId),
-    /// Nothing can be recorded until the alarm is off, so the record follows at once.
+    /// Disarm the alarm, and commit `then` at once. Nothing can be recorded until the alarm is off.
     Disarm {
         via: MemberId,
         alarm: Alarm,
         then: Box<Commit>,
     },
-    /// Keeps a change of the spec in mind until it can be recorded.
+    /// Remember a change of the spec until it can be recorded.
     HoldBack(Box<Commit>),
     Compare(HashCheck),
     BackUp(BackupOrder),
@@ -36,17 +36,19 @@ pub enum MaintenanceStep {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct HashCheck {
     pub members: Vec<MemberId>,
-    /// Including those that cannot be asked.
+    /// The number of voters, including those that cannot be asked.
     pub voters: usize,
 }
 
+/// All that a backup job needs to know.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct BackupOrder {
     pub cluster: String,
     pub cluster_id: ClusterId,
     #[serde(default)]
     pub epoch: Arc<Epoch>,
-    /// Each with its name, the best first. The next is for when the panel outvotes one.
+    /// The members to take the snapshot from, with their names, best first. The next is used if the hash
+    /// check outvotes one.
     pub sources: Vec<(MemberId, String)>,
     #[serde(rename = "panel")]
     pub hash_check: Option<HashCheck>,

@@ -12,6 +12,7 @@ pub use self::maintenance::{BackupOrder, HashCheck, MaintenanceStep};
 pub use self::recovery::{Blueprint, RecoveryStep};
 use super::{ClusterState, Desired, Entry, MemberId, NodeState, Registration, Role, Settings, SnapshotOrder};
 
+/// One action that the planner has chosen, for the executor to carry out.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(test, derive(strum::IntoStaticStr, strum::VariantNames))]
 pub enum Step {
@@ -37,7 +38,9 @@ pub enum Step {
     },
     /// Switch this node's copy of the certificates.
     Install(Install),
+    /// Publish this node's registration, under the warden's lease.
     Register(Arc<Registration>),
+    /// Try to become the coordinator.
     Campaign,
     /// Create the records. Any warden may, since there is no coordinator before them.
     Open(Commit),
@@ -53,6 +56,7 @@ impl Step {
     }
 }
 
+/// How to start this node's member.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(test, derive(strum::IntoStaticStr, strum::VariantNames))]
 pub enum Launch {
@@ -69,7 +73,7 @@ pub enum Launch {
 pub struct Commit {
     pub state: Option<ClusterState>,
     pub desired: Option<Desired>,
-    /// The spec was given whole, so it keeps none of the old one's fields that this release does not know.
+    /// The spec was given whole, so the unknown fields of the stored one are dropped.
     pub replaces_spec: bool,
     /// A line for `history`.
     pub note: Option<String>,
@@ -81,7 +85,8 @@ impl Commit {
     }
 }
 
-/// A request to etcd that nothing can fence or recall. `via` is the member to send it to.
+/// A membership or leadership request to etcd, which nothing can fence or recall.
+/// `via` is the member to send it to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(test, derive(strum::IntoStaticStr, strum::VariantNames))]
 pub enum Call {

@@ -1,4 +1,4 @@
-//! What a warden can do for a rebuild.
+//! The steps of a restore or a recovery.
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,14 +6,15 @@ use std::sync::Arc;
 use crate::model::{Drafted, Fence, NewEpoch, Node, NodeState, Order, RecoveryState, Site};
 use crate::spec::VersionReq;
 
+/// One action towards a new epoch.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(test, derive(strum::IntoStaticStr, strum::VariantNames))]
 pub enum RecoveryStep {
-    /// Save this node's part.
+    /// Save this node's recovery state.
     Advance { state: RecoveryState, note: String },
     /// Begin to make the first member's data, beside the loop.
     Draft(Arc<Blueprint>),
-    /// Ask these nodes' wardens to fence their members. Their standing shows whether they have.
+    /// Ask these nodes' wardens to fence their members. Their recovery status shows whether they have.
     Call { fence: Arc<Fence>, nodes: Vec<Arc<Node>> },
     /// Stop this node's member at once, and keep it down.
     Halt,
@@ -21,13 +22,14 @@ pub enum RecoveryStep {
     Enter(Arc<NewEpoch>),
 }
 
+/// The instructions for preparing the data of a new epoch's first member.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Blueprint {
     pub order: Arc<Order>,
     pub site: Site,
-    /// `None` is the newest that is installed.
+    /// The version of etcd to use. `None` is the newest that is installed.
     pub version: Option<VersionReq>,
-    /// The data is there already, and only its records are to be written again.
+    /// An existing draft, of which only the records are to be written again.
     pub amends: Option<Arc<Drafted>>,
 }
 
@@ -36,7 +38,7 @@ impl NodeState {
         Self { recovery, ..self.clone() }
     }
 
-    /// All that is kept is about the node, and not about the cluster.
+    /// The state after entering `new_epoch`. It keeps only what is about the node, and not about the cluster.
     pub fn entered(&self, new_epoch: &NewEpoch) -> Self {
         Self {
             cluster: Some(new_epoch.cluster.clone()),

@@ -5,7 +5,7 @@ use crate::spec::{Bytes, Version};
 
 const RAISE: &str = "raise ETCD_QUOTA_BACKEND_BYTES in pod.etcdEnv, with `etcd-warden apply -f FILE`";
 
-/// As with [`Wait`], the variant's name is public surface.
+/// A reason to wait that concerns maintenance. As with [`Wait`], the variant's name is public surface.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr)]
 #[cfg_attr(test, derive(strum::VariantNames))]
 pub enum MaintenanceWait {

@@ -12,6 +12,7 @@ fn list(items: &[String]) -> String {
     if items.is_empty() { String::new() } else { format!(" ({})", items.join("; ")) }
 }
 
+/// A reason why a warden is not acting.
 /// The variant's name is the `reason` in `status`, so it is public surface.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr, strum::EnumDiscriminants)]
 #[strum_discriminants(name(Reason), derive(strum::IntoStaticStr))]
@@ -160,6 +161,7 @@ impl From<&Unread> for Wait {
 }
 
 impl Wait {
+    /// The wait for a disruption slot that is taken.
     pub fn behind(hold: &Hold) -> Self {
         Self::SlotHeld { node: hold.node.clone(), purpose: hold.purpose }
     }
@@ -177,7 +179,7 @@ impl Wait {
         self.fix().map_or_else(|| self.to_string(), |fix| format!("{self}\n  fix: {fix}"))
     }
 
-    /// What a person can do about it, where waiting alone may not be enough.
+    /// What the operator can do about it, where waiting alone may not be enough.
     pub fn fix(&self) -> Option<String> {
         Some(match self {
             Self::Tls(wait) => return wait.fix(),

@@ -2,6 +2,7 @@
 
 use crate::model::Stage;
 
+/// A reason to wait that concerns certificates.
 /// The variant's name is the `reason` in `status`, so it is public surface.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr, strum::EnumDiscriminants)]
 #[strum_discriminants(name(TlsReason), derive(strum::IntoStaticStr))]
@@ -33,11 +34,12 @@ fn in_brackets(text: &str) -> String {
 }
 
 impl TlsWait {
+    /// Whether a change of CA waits for the operator's confirmation.
     pub fn is_a_gate(&self) -> bool {
         matches!(self, Self::ClientsTrust { .. } | Self::ClientsReissued { .. })
     }
 
-    /// Some node has other secrets than it should.
+    /// Whether some node has other secrets than it should.
     pub fn is_a_fault(&self) -> bool {
         matches!(self, Self::NewCaPending { .. } | Self::CaMissing | Self::CaNotTrusted)
     }

@@ -2,13 +2,14 @@
 
 use serde_json::Value;
 
-/// The whole of the object: it is replaced, never edited.
+/// The identity of an object that is replaced and never edited: all of its content.
 const WHOLE: &[&str] = &[""];
-/// Nothing: there is only ever the one.
+/// The identity of an object of which there is only ever one: nothing needs to match.
 const ONLY: &[&str] = &[];
 
-/// By the name of a field, the paths below it that say which object it holds. `NAME/*` is each entry of a map or
-/// a list, and `*` in a path is any item. A test requires a row for each optional object and each map of objects.
+/// By the name of a field, the paths below it that say which object it holds. `NAME/*` is each entry of a map
+/// or a list, and `*` in a path is any item. A test requires a row for each optional object and each map of
+/// objects.
 pub const IDENTITIES: &[(&str, &[&str])] = &[
     // The cluster state.
     ("operation", &["task/join/name", "task/remove/*/member", "task/readdress"]),
@@ -47,12 +48,12 @@ pub const IDENTITIES: &[(&str, &[&str])] = &[
     ("node", ONLY),
 ];
 
-/// A field with no row always holds the same object.
+/// Whether a field holds the same object in `old` and `new`. One with no row always does.
 pub fn is_same_field(parent: &str, key: &str, old: &Value, new: &Value) -> bool {
     agree(row(key).or_else(|| row(&format!("{parent}/*"))).unwrap_or(ONLY), old, new)
 }
 
-/// An item of a list with no row is the same only if it is equal.
+/// Whether two items of a list are the same object. In a list with no row they must be equal.
 pub fn is_same_item(list: &str, old: &Value, new: &Value) -> bool {
     agree(row(&format!("{list}/*")).unwrap_or(WHOLE), old, new)
 }

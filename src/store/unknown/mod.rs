@@ -33,14 +33,16 @@ pub fn as_read<T: Serialize + DeserializeOwned>(stored: &Value) -> Option<Value>
     serde_json::to_value(T::deserialize(stored).ok()?).ok()
 }
 
+/// One step of a path into a JSON value.
 #[derive(Clone, Copy)]
 enum Segment<'a> {
     Key(&'a str),
     Index(usize),
 }
 
-/// Gathers each unknown field with its path in the new record. The three values are the same part of the stored
-/// record, of what is known of that, and of the new record. One that is left out for being a default is null.
+/// Gathers each unknown field with its path in the new record. The three values are the same part of the
+/// stored record, of what is known of that, and of the new record. One that is left out for being a default
+/// is null.
 fn find<'a>(
     path: &mut Vec<Segment<'a>>,
     [stored, known, new]: [&'a Value; 3],
@@ -69,7 +71,8 @@ fn find<'a>(
     }
 }
 
-/// Makes the objects on the way that were left out. `None` if something else is in the way.
+/// `record` with `value` put at `path`, and any missing objects on the way created.
+/// `None` if something else is in the way.
 fn with_field(mut record: Value, path: &[Segment], value: &Value) -> Option<Value> {
     let place = path.iter().try_fold(&mut record, |place, segment| match *segment {
         Segment::Key(key) => Some(place.as_object_mut()?.entry(key).or_insert(Map::new().into())),

@@ -1,4 +1,5 @@
-//! Each test stores a record with fields called `later`, edits what is known of it, and sees where they end up.
+//! Each test stores a record with fields called `later`, edits what is known of it, and sees where they end
+//! up.
 
 use serde_json::json;
 
