@@ -1,5 +1,6 @@
-//! What `backup` or `doctor` learns from the warden. The command does the work itself, so that it writes where
-//! the person can, with the person's variables, and outside the warden's sandbox.
+//! What `backup` or `doctor` learns from the warden.
+//! The command does the work itself, so that it writes where the operator can, with the operator's
+//! environment, and outside the warden's sandbox.
 
 use std::path::PathBuf;
 
@@ -11,6 +12,7 @@ use crate::backup::{BackupJob, Lineage};
 use crate::plan::{maintenance, request};
 use crate::spec::{Backup, SecretNames, Spec};
 
+/// The warden's settings and its knowledge of the cluster, for a command that does its own work.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Briefing {
     pub backup: Option<Backup>,
@@ -22,7 +24,7 @@ pub struct Briefing {
     pub backup_job: Option<BackupJob>,
     #[serde(default)]
     pub spec: Option<Spec>,
-    /// The warden's `PATH`, which under systemd is not the person's.
+    /// The warden's `PATH`, which under systemd is not the operator's.
     #[serde(default)]
     pub path: Option<String>,
     #[serde(default)]
@@ -30,7 +32,7 @@ pub struct Briefing {
 }
 
 impl Warden {
-    /// Only an errand takes quorum.
+    /// Answers a request for a [`Briefing`]. It needs quorum only if a backup job is asked for.
     pub fn brief(&self, with_backup_job: bool) -> Reply {
         let order =
             with_backup_job.then(|| request::cluster(&self.world).and_then(maintenance::order_backup));
@@ -49,6 +51,7 @@ impl Warden {
         }
     }
 
+    /// The cluster's identity, epoch and last backup, as far as this warden knows them.
     fn lineage(&self) -> Lineage {
         let (world, known) = (&self.world, self.world.node_state.cluster.as_ref());
         // A warden that has started with no quorum has only its member's copy of the cluster state.

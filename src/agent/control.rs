@@ -24,11 +24,12 @@ use crate::store::{Event, keep_unknown};
 
 pub const MAX_PENDING: usize = 64;
 const LONGEST_REQUEST: u64 = 4 << 20;
-/// After this long, `status` gets the last one, which carries its age.
-/// It is never `ready`, since it may be from before the change that somebody is waiting for.
+/// How long `status` waits for a fresh status before it gets the last one, which carries its age.
+/// That one is never `ready`, since it may be from before the change that somebody is waiting for.
 const STATUS_LIMIT: Duration = Duration::from_secs(7);
 const REQUEST_LIMIT: Duration = Duration::from_secs(45);
 
+/// What a command asks of the local warden.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Request {
@@ -77,6 +78,7 @@ pub enum Request {
     Recovery(recovery::Ask),
 }
 
+/// The warden's answer to a [`Request`].
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Reply {
@@ -87,11 +89,12 @@ pub enum Reply {
     Done(Done),
     #[serde(rename = "rebuild")]
     Recovery(recovery::Answer),
-    /// Asking again may succeed.
+    /// The request cannot be met now. Asking again may succeed.
     Blocked(String),
     Refused(String),
 }
 
+/// The result of a request that was accepted.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Done {
     pub changed: bool,
@@ -105,11 +108,13 @@ pub struct Done {
     pub member: Option<MemberId>,
 }
 
+/// A request that waits for the loop, with the channel for its reply.
 pub struct Pending {
     pub request: Request,
     pub reply: oneshot::Sender<Reply>,
 }
 
+/// The socket's path by way of an open descriptor of the state directory.
 /// A socket's path may have only 108 bytes, and the state directory's may have more.
 fn short_path(dir: &File) -> PathBuf {
     format!("/proc/self/fd/{}/warden.sock", dir.as_raw_fd()).into()
@@ -131,7 +136,7 @@ pub(super) fn serve(state_dir: &Path, handle: Handle) -> Result<()> {
         loop {
             match listener.accept().await {
                 Ok((stream, _)) => {
-                    drop(tokio::spawn(tokio::time::timeout(REQUEST_LIMIT, converse(stream, handle.clone()))))
+                    drop(tokio::spawn(tokio::time::timeout(REQUEST_LIMIT, serve_connection(stream, handle.clone()))))
                 }
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
             }
@@ -140,7 +145,8 @@ pub(super) fn serve(state_dir: &Path, handle: Handle) -> Result<()> {
     Ok(())
 }
 
-/// A newer command may send a spec with a field that this warden would drop, and then report as applied.
+/// Parses a request, and refuses a spec with a field that this release does not know.
+/// A newer command may send one, which this warden would otherwise drop and then report as applied.
 fn read_request(line: &str) -> Result<Request> {
     let sent: serde_json::Value = serde_json::from_str(line)?;
     let request = Request::deserialize(&sent)?;
@@ -151,7 +157,7 @@ fn read_request(line: &str) -> Result<Request> {
     Ok(request)
 }
 
-async fn converse(mut stream: UnixStream, handle: Handle) -> io::Result<()> {
+async fn serve_connection(mut stream: UnixStream, handle: Handle) -> io::Result<()> {
     let (reader, mut writer) = stream.split();
     let (mut reader, mut line) = (BufReader::new(reader.take(LONGEST_REQUEST)), String::new());
     reader.read_line(&mut line).await?;
@@ -169,7 +175,7 @@ async fn converse(mut stream: UnixStream, handle: Handle) -> io::Result<()> {
 }
 
 impl Handle {
-    /// For a request whose reply nobody waits for. False if too many are pending.
+    /// Queues a request whose reply nobody waits for. Returns false if too many are pending.
     pub fn tell(&self, request: Request) -> bool {
         let (reply, answer) = oneshot::channel();
         let is_queued = self.requests.try_send(Pending { request, reply }).is_ok();
@@ -179,6 +185,7 @@ impl Handle {
         is_queued
     }
 
+    /// Queues a request, and waits a limited time for the loop's reply.
     pub async fn ask(&self, request: Request) -> Reply {
         if matches!(request, Request::Reread) {
             inputs::reread_file(self).await;
@@ -203,6 +210,7 @@ impl Handle {
     }
 }
 
+/// Why a command cannot connect to the warden.
 #[derive(Debug, thiserror::Error)]
 pub enum Unreached {
     #[error("not permitted to use the warden's socket in {}\n  fix: run this as the warden's user, or with sudo", .0.display())]
@@ -218,7 +226,7 @@ pub fn listener(state_dir: &Path) -> Option<nix::unistd::Pid> {
     (peer.pid() > 0).then(|| nix::unistd::Pid::from_raw(peer.pid()))
 }
 
-/// The command's side.
+/// The command's side of the socket: sends one request and waits for the reply.
 pub fn ask(state_dir: &Path, request: &Request) -> Result<Reply> {
     let connect = || std::os::unix::net::UnixStream::connect(short_path(&File::open(state_dir)?));
     let dir = state_dir.display();

@@ -15,13 +15,14 @@ use crate::model::{
     RecoveryStep, Stage, Step, Task, World,
 };
 
+/// Passes the crash point `when` ("before" or "after") of `step`, if the step has one.
 pub fn pass(when: &str, step: &Step, world: &World) {
     if let Some(mutation) = mutation(step) {
         pass_point(&format!("{when}-{mutation}"), world);
     }
 }
 
-/// Also for a point within a step.
+/// Passes a crash point by its name, which may also be that of a point within a step.
 pub fn pass_point(point: &str, world: &World) {
     let Some(dir) = std::env::var_os("ETCD_WARDEN_CRASH_POINTS").map(PathBuf::from) else { return };
     if let Ok(mut trace) = OpenOptions::new().append(true).create(true).open(dir.join("trace")) {
@@ -35,7 +36,8 @@ pub fn pass_point(point: &str, world: &World) {
     }
 }
 
-/// Named by the state that it leads to, so that the name is the same before and after.
+/// The name of a step's mutation, or `None` if the step has no crash point.
+/// It is named by the state that it leads to, so that the name is the same before and after.
 fn mutation(step: &Step) -> Option<&'static str> {
     Some(match step {
         Step::SaveState(NodeState { pair_decision: Some(PairDecision::Undoing(_)), .. }) => "save-undoing",

@@ -11,6 +11,7 @@ use crate::model::{
 use crate::plan::{Plan, format};
 use crate::store::shared::{self, Author};
 
+/// Why a step did not succeed.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     #[error("things changed in the meantime")]
@@ -23,6 +24,7 @@ pub enum Failure {
     Local(#[from] anyhow::Error),
 }
 
+/// How acting on a plan went, which sets how long the loop sleeps.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Progress {
     None,
@@ -45,17 +47,18 @@ impl Warden {
                 Err(Failure::Etcd(etcd::Error::Refused(_))) => Progress::Refused,
                 Err(_) => Progress::Failed,
             };
-            // The other steps were planned from the memory as it was.
+            // The other steps were planned from the node state as it was.
             if self.world.node_state != node_state {
                 break;
             }
         }
         if progress == Progress::None {
-            self.journal.note_calm();
+            self.journal.clear_failure();
         }
         progress
     }
 
+    /// Carries out one step and logs its outcome.
     pub async fn act(&mut self, step: &Step) -> Result<(), Failure> {
         #[cfg(feature = "test-support")]
         super::crash_point::pass("before", step, &self.world);
@@ -136,6 +139,8 @@ impl Warden {
         }
     }
 
+    /// Writes the node state to disk if it has changed, and then uses it.
+    /// State from a newer release is never overwritten.
     pub fn save_state(&mut self, node_state: NodeState) -> Result<(), Failure> {
         if node_state != self.world.node_state {
             if node_state.too_new.is_none() {
@@ -153,6 +158,7 @@ impl Warden {
         Ok(())
     }
 
+    /// Makes a membership or leadership call, and records whether its outcome is known.
     async fn call(&mut self, call: &Call) -> Result<(), Failure> {
         let client = self.client_of(call.via()).await?;
         self.require_fresh_evidence()?;
@@ -172,6 +178,7 @@ impl Warden {
         Ok(result?)
     }
 
+    /// Fails if the members' health was probed too long ago to act on.
     pub fn require_fresh_evidence(&self) -> Result<(), Failure> {
         if self.observation.is_fresh() { Ok(()) } else { Err(Failure::Outdated) }
     }
@@ -189,6 +196,7 @@ impl Warden {
         self.observer.author(&self.world, &self.observation)
     }
 
+    /// A client of the member that the records were last read from.
     pub async fn home(&self) -> Result<Client, Failure> {
         Ok(self.observer.pool.client(self.observation.home().context("no member answers")?).await?)
     }

@@ -1,4 +1,4 @@
-//! The acts that touch this node's member and its data.
+//! The actions on this node's member and its data.
 
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
@@ -12,9 +12,10 @@ use crate::etcd::{Bootstrap, Contents, DataDir, MemberConfig, Pool, exit_reason}
 use crate::model::{ClusterId, Entry, Launch, OwnMember, Settings, Site};
 use crate::runtime::{Liveness, Runtime};
 
-/// A one-off run opens the whole database before it answers.
+/// How long a one-off run may take to answer. It opens the whole database first.
 const ONE_OFF_LIMIT: Duration = Duration::from_mins(10);
 
+/// This node's member: its runtime, its files and its process.
 pub struct Host {
     pub runtime: Box<dyn Runtime>,
     pub data: DataDir,
@@ -22,6 +23,7 @@ pub struct Host {
     pub tls_dir: PathBuf,
 }
 
+/// The addresses that a member listens on.
 pub struct Listeners {
     pub peer: SocketAddr,
     pub clients: Vec<SocketAddr>,
@@ -56,6 +58,7 @@ impl Host {
         }
     }
 
+    /// Creates the data directory, and gives the member access to it and to its certificates.
     fn prepare(&self, config: &MemberConfig) -> Result<()> {
         self.data.create().with_context(|| format!("cannot create {}", self.data.0.display()))?;
         self.runtime.grant(&self.data.0, &config.spec)?;
@@ -88,10 +91,12 @@ impl Host {
         started
     }
 
+    /// Stores a configuration with which the member can never start from an empty directory.
     pub async fn seal(&mut self, own: &OwnMember) -> Result<()> {
         self.runtime.seal(&self.config(&own.name, &own.settings, Bootstrap::Sealed)).await
     }
 
+    /// Stops the member for good, and sets its data aside if a name is given for it.
     /// `holder` is the cluster whose quorum has just answered.
     pub async fn retire(&mut self, set_aside_as: Option<&str>, holder: Option<ClusterId>) -> Result<()> {
         self.runtime.stop().await?;
@@ -112,6 +117,7 @@ impl Host {
         Ok(())
     }
 
+    /// Deletes old data of former members, whose writes `cluster` holds.
     /// A failure holds nothing up. The next retirement tries again.
     fn prune(&self, cluster: ClusterId) {
         match self.data.prune_retired(cluster.0) {
@@ -122,6 +128,7 @@ impl Host {
         }
     }
 
+    /// Creates the data of a new cluster of one member.
     /// The data is made beside its place and then moved in, so that an interrupted founding leaves none.
     pub async fn found(&mut self, name: &str, settings: &Settings, pool: &Pool) -> Result<()> {
         self.runtime.stop().await?;
@@ -146,6 +153,7 @@ impl Host {
         Ok(std::fs::remove_dir(&draft.0)?)
     }
 
+    /// Rewrites the member's data so that it is the only member, by a one-off run.
     pub async fn force_alone(&mut self, own: &OwnMember, pool: &Pool) -> Result<()> {
         self.runtime.stop().await?;
         self.run_once(self.config(&own.name, &own.settings, Bootstrap::ForceAlone), &own.settings.site, pool)
@@ -154,7 +162,7 @@ impl Host {
 
     /// Runs etcd until it has quorum, on ports that no client or peer knows.
     async fn run_once(&mut self, config: MemberConfig, site: &Site, pool: &Pool) -> Result<()> {
-        let (config, url) = out_of_view(config, site)?;
+        let (config, url) = on_private_ports(config, site)?;
         self.prepare(&config)?;
         self.runtime.start_once(&config).await?;
         let outcome = self.await_quorum(&url, pool).await;
@@ -178,7 +186,7 @@ impl Host {
 }
 
 /// The same member on ports that no client or peer knows, with the URL at which it then serves.
-pub fn out_of_view(config: MemberConfig, site: &Site) -> Result<(MemberConfig, String)> {
+pub fn on_private_ports(config: MemberConfig, site: &Site) -> Result<(MemberConfig, String)> {
     let (client, peer) = (TcpListener::bind((site.ip, 0))?, TcpListener::bind((site.ip, 0))?);
     let (listen_client, listen_peer) = (client.local_addr()?, peer.local_addr()?);
     let url = Site { client_port: listen_client.port(), ..site.clone() }.client_url();
@@ -188,7 +196,9 @@ pub fn out_of_view(config: MemberConfig, site: &Site) -> Result<(MemberConfig, S
     ))
 }
 
-/// etcd compares only the URLs, and wants the names distinct. IDs are distinct; names may be empty or repeated.
+/// The other members' names and peer URLs for `--initial-cluster`, with their IDs as the names.
+/// etcd compares only the URLs, and wants the names distinct.
+/// IDs are distinct; names may be empty or repeated.
 fn others(own: &OwnMember, members: &[Arc<Entry>]) -> Vec<(String, String)> {
     let others = members.iter().filter(|member| member.id != own.id);
     others

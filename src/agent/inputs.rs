@@ -11,11 +11,13 @@ use super::Handle;
 use crate::model::{Authority, ClusterId, MemberId, Source};
 use crate::spec::{self, Reading, SpecError, Taint};
 
-/// For file systems on which inotify is silent.
+/// How often the file is read without an event, for file systems on which inotify is silent.
 const REREAD_EVERY: Duration = Duration::from_secs(15);
-/// The first half of a YAML file is often a valid spec, so a change must hold still before it counts.
+/// How long the file must stay unchanged before it counts.
+/// The first half of a YAML file is often a valid spec.
 const SETTLE: Duration = Duration::from_millis(250);
 
+/// What a warden gets from its flags, its spec file or Kubernetes.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Inputs {
     pub source: Option<Source>,
@@ -28,7 +30,7 @@ pub struct Inputs {
     pub cordoned: bool,
     /// Client URLs at which the cluster may be found.
     pub join: Vec<String>,
-    /// The cluster that is meant, for a node that remembers none. Any other is a stranger.
+    /// The cluster that is meant, for a node that remembers none. Any other is taken for a foreign one.
     pub cluster: Option<ClusterId>,
     /// A member to which this host's clients have yet to connect.
     pub unconnected: Option<MemberId>,
@@ -37,7 +39,7 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    /// A node with no spec goes by the URLs that it is to join.
+    /// Whether this node uses TLS. With no spec, it goes by the URLs that it is to join.
     pub fn wants_tls(&self, spec: Option<&spec::Spec>) -> bool {
         spec.map_or_else(
             || self.join.iter().any(|url| url.starts_with("https://")),
@@ -45,7 +47,8 @@ impl Inputs {
         )
     }
 
-    /// A bad file leaves the last good spec in place. Returns whether anything changed.
+    /// Takes in a reading of the spec file, and returns whether anything changed.
+    /// A bad file leaves the last good spec in place.
     pub fn take_file(&mut self, reading: &Result<Reading, SpecError>) -> bool {
         let before = self.clone();
         self.problem = reading.as_ref().err().map(ToString::to_string);
@@ -67,6 +70,7 @@ impl Inputs {
     }
 }
 
+/// Keeps the inputs up to date with the spec file.
 pub async fn follow_file(handle: Handle) {
     let Some(path) = handle.inputs.borrow().file.clone() else { return };
     let mut reload = handle.reload.subscribe();
@@ -95,6 +99,7 @@ pub async fn reread_file(handle: &Handle) {
     }
 }
 
+/// A stream of the changes in the folder of `path`.
 /// The folder is watched, because editors and Kubernetes replace a file instead of writing to it.
 fn edits_beside(path: &Path) -> std::io::Result<impl futures::Stream<Item = ()> + Send + use<>> {
     let inotify = Inotify::init()?;

@@ -1,4 +1,5 @@
-//! Maintenance's effects. Its calls may take minutes, so each runs beside the loop and wakes it at its end.
+//! Carrying out maintenance steps. Their calls may take minutes, so each runs beside the loop and wakes it
+//! when it ends.
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -16,9 +17,11 @@ use crate::model::{
     BackupOrder, BackupRecord, Comparison, HashCheck, Jobs, MaintenanceStep, MemberId, PeerStatus,
 };
 
-/// In the state or the data directory. Each replaces the last, which bounds the room that they take.
+/// Where the snapshot from before a compaction goes, in the state or the data directory.
+/// Each replaces the last, which bounds the room that they take.
 const SNAPSHOT: &str = "compaction/before.db";
 
+/// The maintenance jobs that run in the background, at most one of each kind.
 #[derive(Default)]
 pub struct JobRunner {
     compaction: Task<Result<bool, String>>,
@@ -30,6 +33,7 @@ pub struct JobRunner {
 }
 
 impl JobRunner {
+    /// Moves the results of the jobs that have ended into `jobs`, for the planner.
     pub fn collect(&mut self, jobs: &mut Jobs) {
         self.compaction.collect_into(&mut jobs.compaction);
         self.defrag.collect_into(&mut jobs.defrag);
@@ -37,7 +41,7 @@ impl JobRunner {
         self.comparison.collect_into(&mut jobs.comparison);
     }
 
-    /// Returns the last answers, and asks again. The answers wake nobody.
+    /// Returns the last peer statuses, and asks for new ones in the background. Those do not wake the loop.
     pub fn ask_peers(
         &mut self,
         next: impl Future<Output = Vec<PeerStatus>> + Send + 'static,
@@ -138,7 +142,8 @@ struct Snapshot {
     path: PathBuf,
 }
 
-/// Returns whether it saved the snapshot.
+/// Compacts to `revision`, and returns whether it first saved the snapshot.
+/// It saves none if there is no earlier history to lose.
 async fn compact(client: Client, revision: i64, snapshot: Option<Snapshot>) -> Result<bool> {
     let has_history = client.has_history_before(revision).await?;
     let snapshot = snapshot.filter(|_| has_history);
@@ -151,8 +156,9 @@ async fn compact(client: Client, revision: i64, snapshot: Option<Snapshot>) -> R
     Ok(snapshot.is_some())
 }
 
-/// Before 3.2.29, 3.3.19 and 3.4.4 etcd defragments into the copy that an interrupted run has left, and so brings
-/// deleted keys back. No run is at work on it: the member has just served a read.
+/// Deletes the copy of the database that an interrupted defragmentation has left.
+/// Before 3.2.29, 3.3.19 and 3.4.4 etcd defragments into that copy, and so brings deleted keys back. No
+/// defragmentation is at work on it: the member has just served a read.
 fn remove_stale_copy(data: &Path) -> Result<()> {
     let copy = data.join("member/snap/db.tmp");
     unless_absent(std::fs::remove_file(&copy)).with_context(|| format!("cannot remove {}", copy.display()))

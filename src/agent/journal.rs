@@ -15,9 +15,11 @@ use crate::spec;
 /// The target of the events that `--debug-logfile-path` keeps.
 pub const JOURNAL: &str = "journal";
 
-/// A wait or a warning that is over sooner is part of starting up, or of an operation that goes well.
+/// How long a wait or a warning must last to be logged.
+/// One that is over sooner is part of starting up, or of an operation that goes well.
 const LASTING: Duration = Duration::from_secs(2);
 
+/// Logs steps, waits and warnings, and remembers enough not to repeat itself.
 #[derive(Default)]
 pub struct Journal {
     failure: Option<String>,
@@ -58,7 +60,8 @@ impl Journal {
         self.failure.as_deref()
     }
 
-    pub fn note_calm(&mut self) {
+    /// Forgets the last failure, after a pass that had no step to take.
+    pub fn clear_failure(&mut self) {
         (self.failure, self.has_met_alarm) = (None, false);
     }
 
@@ -92,6 +95,7 @@ impl Journal {
         (self.failure, self.has_met_alarm) = (None, false);
     }
 
+    /// Logs the changes of the spec and of the membership between two node states.
     pub fn note_node_state(&self, before: &NodeState, after: &NodeState) {
         let (Some(after), before) = (&after.cluster, before.cluster.as_deref()) else { return };
         let json = |spec: &spec::Spec| serde_json::to_string(&spec.redacted()).unwrap_or_default();

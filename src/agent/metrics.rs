@@ -1,4 +1,4 @@
-//! `/metrics`, drawn from the last status. The names are public surface. What is not known has no series.
+//! `/metrics`, drawn from the last status. The names are a public interface. What is not known has no series.
 
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::family::Family;

@@ -43,23 +43,23 @@ use crate::store::StateDir;
 /// What stays the same for as long as a warden runs.
 pub struct Options {
     pub node_name: String,
-    /// Whether it is TLS follows from the spec.
+    /// This node's address and ports. Whether they use TLS follows from the spec.
     pub site: Site,
     pub secrets_dir: PathBuf,
     pub data_dir: PathBuf,
 }
 
-/// How the tasks beside the loop reach it.
+/// The channels between the main loop and the tasks that run beside it.
 #[derive(Clone)]
 pub struct Handle {
     pub inputs: watch::Sender<inputs::Inputs>,
-    /// Sent on every pass. `None` until the first.
+    /// The latest status, sent on every pass. `None` until the first.
     pub status: watch::Sender<Option<Arc<status::Status>>>,
-    /// Sent on SIGHUP.
+    /// A signal to read the spec file and the secrets again, as on SIGHUP.
     pub reload: watch::Sender<()>,
     requests: mpsc::Sender<control::Pending>,
     wake: Arc<Notify>,
-    /// Once the other wardens have been asked whether this node's epoch is over.
+    /// Notified once the other wardens have been asked whether this node's epoch is over.
     has_asked: Arc<Notify>,
 }
 
@@ -70,7 +70,7 @@ impl Handle {
         self.wake.notify_one();
     }
 
-    /// Has the loop go on as soon as `work` has ended.
+    /// Wraps `work` so that it wakes the loop when it ends.
     fn wake_after<T, F: Future<Output = T>>(&self, work: F) -> impl Future<Output = T> + use<T, F> {
         let wake = self.wake.clone();
         async move {
@@ -81,6 +81,7 @@ impl Handle {
     }
 }
 
+/// A warden with its endpoints and signal handlers, ready to run.
 pub struct Agent {
     pub handle: Handle,
     warden: warden::Warden,

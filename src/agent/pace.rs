@@ -1,4 +1,4 @@
-//! How long the loop rests. Events wake it sooner; this is for what sends none.
+//! How long the loop sleeps between passes. Events wake it sooner; this is for changes that send none.
 
 use std::time::Duration;
 
@@ -7,17 +7,20 @@ use super::observe::{ProcessMonitor, expects_pause};
 use crate::model::{Cluster, Process, Wait, World};
 use crate::plan::{Plan, maintenance};
 
+/// The shortest sleep.
 /// etcd says nothing when its five-second connection rule is met, or when a learner has caught up.
 const EAGER: Duration = Duration::from_millis(50);
 const BRISK: Duration = Duration::from_millis(250);
 const WATCHFUL: Duration = Duration::from_secs(1);
 const IDLE: Duration = Duration::from_secs(5);
-/// A join that takes longer than this is a large one, and gains nothing from haste.
+/// How long a join is polled at the fastest pace.
+/// One that takes longer is a large one, and gains nothing from it.
 const SHORT_JOIN: Duration = Duration::from_secs(8);
 
 /// Up to this many other nodes, every warden follows the cluster closely.
-const USUAL_COMPANY: usize = 8;
+const MAX_NODES_AT_FULL_PACE: usize = 8;
 
+/// How long to sleep before the next pass, or `None` to go on at once.
 pub fn rest(
     world: &World,
     plan: &Plan,
@@ -29,44 +32,46 @@ pub fn rest(
         (Progress::Refused, _) => EAGER * 2,
         (Progress::Failed, _) => BRISK,
         // If the second voter starts before the first has stepped down, there is no election to wait for.
-        (Progress::None, _) if is_party(world) && expects_pause(world) => EAGER,
+        (Progress::None, _) if has_or_awaits_member(world) && expects_pause(world) => EAGER,
         (Progress::None, Some(_)) if monitor.announcement().is_some() => EAGER,
         (Progress::None, Some(cluster)) => with_quorum(cluster, plan),
         (Progress::None, None) if plan.resigns => WATCHFUL,
         (Progress::None, None) if world.node_state.member.is_some() || world.cluster_view.any().is_some() => {
             BRISK
         }
-        // Each look costs a handshake with every other warden, and `init` wakes the loop by itself.
+        // Each observation costs a handshake with every other warden, and `init` wakes the loop by itself.
         (Progress::None, None) if matches!(plan.cluster, Some(Err(Wait::NotFounded { .. }))) => WATCHFUL * 2,
         (Progress::None, None) => BRISK * 2,
     };
     let backup = Cluster::current(world).and_then(maintenance::backup_due_in).map(|due| due.max(BRISK));
-    Some(monitor.backoff().into_iter().chain(backup).fold((rest * leisure(world)).min(IDLE), Duration::min))
+    Some(monitor.backoff().into_iter().chain(backup).fold((rest * slowdown(world)).min(IDLE), Duration::min))
 }
 
-/// How many times more slowly a node goes that only looks on. Each look costs etcd a reading of every registration,
-/// and each canvass costs every warden a handshake, so at one pace the total would grow with the square of the nodes.
-pub fn leisure(world: &World) -> u32 {
-    let has_part = is_party(world)
+/// The factor by which a node with no part to play slows its loop down.
+/// Each observation costs etcd a read of every registration, and asking the peers costs every warden a
+/// handshake, so at one pace the total would grow with the square of the nodes.
+pub fn slowdown(world: &World) -> u32 {
+    let has_part = has_or_awaits_member(world)
         || world.node_state.recovery.is_under_way()
         || Cluster::current(world).is_some_and(Cluster::is_coordinator);
     let remembered = world.node_state.cluster.as_ref().map_or(0, |known| known.sites.len());
     let others =
         Cluster::current(world).map_or(remembered, |cluster| cluster.nodes().count().saturating_sub(1));
-    if has_part { 1 } else { others.div_ceil(USUAL_COMPANY).max(1).try_into().unwrap_or(1) }
+    if has_part { 1 } else { others.div_ceil(MAX_NODES_AT_FULL_PACE).max(1).try_into().unwrap_or(1) }
 }
 
-/// A leader that stalls for a moment, or an election, must not set every onlooker dialling every other.
-pub fn is_patient(world: &World, without_quorum_for: Duration) -> bool {
-    leisure(world) > 1 && without_quorum_for < IDLE && !expects_pause(world)
+/// Whether a slowed-down node should wait before it asks its peers about a lack of quorum.
+/// A leader that stalls for a moment, or an election, must not set every idle node dialling every other.
+pub fn delays_asking_peers(world: &World, without_quorum_for: Duration) -> bool {
+    slowdown(world) > 1 && without_quorum_for < IDLE && !expects_pause(world)
 }
 
-/// How long changes of the records gather before a look, unless they call on this node.
+/// How long changes of the records gather before an observation, unless they concern this node.
 pub fn lag(world: &World) -> Duration {
-    WATCHFUL * (leisure(world) - 1)
+    WATCHFUL * (slowdown(world) - 1)
 }
 
-fn is_party(world: &World) -> bool {
+fn has_or_awaits_member(world: &World) -> bool {
     world.node_state.member.is_some() || world.node_state.invitation.is_some()
 }
 
@@ -101,7 +106,7 @@ fn only_an_onlooker_in_a_crowd_goes_slowly() {
         let node_state =
             from_value(json!({"cluster": known, "founding": false, "invitation": invitation})).unwrap();
         let world = World::unobserved(from_value(node).unwrap(), node_state, Default::default());
-        (lag(&world).as_secs(), [0, 5].map(|seconds| is_patient(&world, Duration::from_secs(seconds))))
+        (lag(&world).as_secs(), [0, 5].map(|seconds| delays_asking_peers(&world, Duration::from_secs(seconds))))
     };
     assert_eq!(among(8, None), (0, [false, false]));
     assert_eq!(among(29, None), (3, [true, false]));

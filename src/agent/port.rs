@@ -1,5 +1,5 @@
-//! The warden port: probes, metrics, and this warden's peer status for its peers. Its one call stops
-//! the member for a `restore` or a `recover`.
+//! The warden port: probes, metrics, and this warden's status for its peers.
+//! Its one mutating route stops the member for a `restore` or a `recover`.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -33,6 +33,7 @@ const LONGEST_CONNECTION: Duration = Duration::from_secs(5);
 const LARGEST_REQUEST: usize = 16 << 10;
 const LARGEST_CALL: usize = 256 << 10;
 
+/// The loop's handle on the server of the warden port.
 pub struct Port {
     pub guide: Guide,
     security: watch::Sender<Security>,
@@ -40,9 +41,10 @@ pub struct Port {
     identity: Option<Identity>,
 }
 
+/// How new connections are served.
 #[derive(Clone)]
 enum Security {
-    /// Not known yet, or TLS with no certificate to serve it.
+    /// They are dropped: it is not known yet whether to use TLS, or there is no certificate for it.
     Closed,
     Plain,
     Tls(Arc<ServerConfig>),
@@ -72,6 +74,7 @@ impl Port {
         Ok(port)
     }
 
+    /// Sets whether new connections use TLS, and with which certificate.
     pub fn secure(&mut self, tls: bool, identity: Option<&Identity>) {
         let identity = identity.filter(|_| tls);
         if identity.is_none() || self.identity.as_ref() != identity {
@@ -84,6 +87,7 @@ impl Port {
         }
     }
 
+    /// Updates the peer status that other wardens are given.
     /// A warden that cannot read its own state gives none: peers would take a gap in it for a fact.
     pub fn publish_status(&self, world: &World) {
         if world.node_state.too_new.is_some() {
@@ -106,29 +110,30 @@ async fn accept(listener: TcpListener, security: watch::Receiver<Security>, rout
         };
         open.retain(|(_, task)| !task.is_finished());
         if open.len() >= MAX_CONNECTIONS
-            && let Some(index) = first_to_go(open.iter().map(|(from, _)| *from))
+            && let Some(index) = connection_to_drop(open.iter().map(|(from, _)| *from))
         {
             open.remove(index).1.abort();
         }
-        let connection = greet(stream, security.borrow().clone(), routes.clone());
+        let connection = handshake_and_serve(stream, security.borrow().clone(), routes.clone());
         open.push((from.ip(), tokio::spawn(tokio::time::timeout(LONGEST_CONNECTION, connection))));
         // The loop shares this thread, and each connection gets a turn before the next may displace it.
         tokio::task::yield_now().await;
     }
 }
 
-/// The oldest connection of the address that has the most, so that a crowd shuts out no probe and no peer.
-fn first_to_go(mut oldest_first: impl Iterator<Item = IpAddr> + Clone) -> Option<usize> {
+/// The connection to drop when there are too many: the oldest of the address that has the most.
+/// So a flood from one address shuts out no probe and no peer.
+fn connection_to_drop(mut oldest_first: impl Iterator<Item = IpAddr> + Clone) -> Option<usize> {
     let mut counts = BTreeMap::<_, usize>::new();
     oldest_first.clone().for_each(|from| *counts.entry(from).or_default() += 1);
     let most = counts.values().max()?;
     oldest_first.position(|from| counts.get(&from) == Some(most))
 }
 
-async fn greet(stream: TcpStream, security: Security, routes: Routes) {
+async fn handshake_and_serve(stream: TcpStream, security: Security, routes: Routes) {
     match security {
         Security::Closed => {}
-        Security::Plain => converse(stream, true, routes).await,
+        Security::Plain => serve_connection(stream, true, routes).await,
         Security::Tls(config) => {
             let Ok(start) = LazyConfigAcceptor::new(Acceptor::default(), stream).await else { return };
             if Guide::is_asked(&start) {
@@ -136,17 +141,18 @@ async fn greet(stream: TcpStream, security: Security, routes: Routes) {
             }
             let Ok(stream) = start.into_stream(config).await else { return };
             let is_known = stream.get_ref().1.peer_certificates().is_some();
-            converse(stream, is_known, routes).await;
+            serve_connection(stream, is_known, routes).await;
         }
     }
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, is_known: bool, routes: Routes) {
+/// Serves one HTTP request. `is_known` is true without TLS, or if the client has shown a certificate.
+async fn serve_connection(stream: impl AsyncRead + AsyncWrite + Unpin, is_known: bool, routes: Routes) {
     let service = hyper::service::service_fn(|request: Request<Incoming>| {
         let routes = routes.clone();
         async move {
             let (code, content_type, body) = match (request.method(), request.uri().path()) {
-                (&Method::POST, STOP_ROUTE) => routes.take_call(request.into_body(), is_known).await,
+                (&Method::POST, STOP_ROUTE) => routes.handle_stop_request(request.into_body(), is_known).await,
                 _ => routes.show(&request, is_known),
             };
             let mut response = Response::new(Full::<Bytes>::from(body));
@@ -165,7 +171,7 @@ async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, is_known: bool, r
         .ok();
 }
 
-/// With its content type.
+/// A response: its status code, content type and body.
 type Page = (StatusCode, &'static str, String);
 
 fn text(code: StatusCode, body: &str) -> Page {
@@ -173,8 +179,9 @@ fn text(code: StatusCode, body: &str) -> Page {
 }
 
 impl Routes {
-    /// The loop has the last word, which may take longer than a connection lasts.
-    async fn take_call(&self, body: Incoming, is_known: bool) -> Page {
+    /// Handles a peer's request to stop the member, by queueing it for the loop.
+    /// The loop makes the final decision, which may take longer than a connection lasts.
+    async fn handle_stop_request(&self, body: Incoming, is_known: bool) -> Page {
         if !is_known {
             return text(StatusCode::FORBIDDEN, "this takes a client certificate");
         }
@@ -198,6 +205,7 @@ impl Routes {
         }
     }
 
+    /// Serves the read-only routes.
     fn show(&self, request: &Request<Incoming>, is_known: bool) -> Page {
         let status = self.handle.status.borrow().clone();
 
@@ -228,6 +236,6 @@ mod tests {
     #[test]
     fn a_crowd_from_one_address_displaces_only_itself() {
         let from = [1, 2, 3, 2].map(|host| [127, 0, 0, host].into());
-        assert_eq!(super::first_to_go(from.into_iter()), Some(1));
+        assert_eq!(super::connection_to_drop(from.into_iter()), Some(1));
     }
 }

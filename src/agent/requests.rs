@@ -11,7 +11,8 @@ use crate::spec::{self, Spec};
 use crate::store::shared;
 
 impl Warden {
-    /// Returns whether a step was taken, which leaves the other requests for the next look.
+    /// Answers the pending requests in order, and returns whether a step was taken.
+    /// A step leaves the other requests for the next observation.
     pub async fn answer(&mut self, requests: &mut Vec<Pending>) -> bool {
         while !requests.is_empty() {
             let Pending { request, reply } = requests.remove(0);
@@ -53,7 +54,8 @@ impl Warden {
         status.map_or(Reply::Blocked("the warden is starting".into()), |status| Reply::Status(status.into()))
     }
 
-    /// One that is held back under a NOSPACE alarm counts, or `apply --wait` would take it for replaced.
+    /// The newest spec, even one that is held back under a NOSPACE alarm.
+    /// Otherwise `apply --wait` would think that its spec had been replaced.
     fn live_spec(&self) -> Reply {
         let newest = |cluster: Cluster| {
             maintenance::held_back(cluster)
@@ -91,7 +93,7 @@ impl Warden {
     }
 }
 
-/// Fills in `done` with what the person is to be told.
+/// Asks the planner about a request, and fills in `done` with what the operator is to be told.
 fn decide(world: &World, request: Request, done: &mut Done) -> RequestDecision {
     if matches!(request, Request::Init) {
         return request::init(world);
@@ -146,6 +148,7 @@ fn decide(world: &World, request: Request, done: &mut Done) -> RequestDecision {
     }
 }
 
+/// Fills in `done` with the changes that `spec` makes, their preview and their warnings.
 fn describe(cluster: Cluster, spec: &Spec, done: &mut Done) {
     done.changes = spec::diff(cluster.spec, spec);
     done.generation = cluster.desired.generation;

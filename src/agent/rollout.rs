@@ -13,12 +13,15 @@ use crate::etcd::{self, Client, DataDir, Dialer};
 use crate::model::{AvailableVersions, FailedDial, MemberId, SnapshotOrder, SnapshotState, Tried, World};
 use crate::plan::rollout;
 
-/// A failure is shown for this long, and then the snapshot is tried again.
+/// How long a failed snapshot is shown before it is tried again.
 const RETRY_AFTER: Duration = Duration::from_secs(30);
-/// Short, because a member that is still starting leaves a connection hanging, and the look with it.
+/// The timeout for dialling a member on probation.
+/// It is short, because a member that is still starting leaves a connection hanging,
+/// and the observation with it.
 const DIAL_LIMIT: Duration = Duration::from_millis(500);
 
-/// The snapshot is taken beside the loop, which has a member to look after meanwhile.
+/// The snapshot before a minor upgrade.
+/// It is taken beside the loop, which has a member to supervise meanwhile.
 #[derive(Default)]
 pub struct UpgradeSnapshot {
     order: Option<SnapshotOrder>,
@@ -80,6 +83,7 @@ impl Warden {
         })
     }
 
+    /// Checks that the images which a rollout needs are available on this node.
     async fn try_images(&mut self) -> Option<Tried> {
         let (desired, versions) = (self.world.desired()?, rollout::images_to_try(&self.world));
         let mut tried =
@@ -94,6 +98,7 @@ impl Warden {
         Some(tried)
     }
 
+    /// The cluster's minor version according to this node's member. It is asked only during an upgrade.
     async fn cluster_minor(&self) -> Option<u32> {
         let (own, wanted) = (self.world.node_state.member.as_ref()?, self.world.spec()?.version?);
         let probe = self.world.cluster_view.current()?.member(own.id)?.probe.as_ref().ok();
@@ -115,6 +120,7 @@ impl Warden {
     }
 }
 
+/// Saves a snapshot of about `size` bytes at `path`, if the disk has room for twice that.
 pub async fn save(client: &Client, path: PathBuf, size: u64) -> Result<String> {
     let folder = DataDir(path.parent().unwrap_or(&path).into());
     // The member's own data may be on this disk, and must not find it full.

@@ -12,6 +12,7 @@ use crate::etcd::Dialer;
 use crate::model::BackupRecord;
 use crate::spec::{Backup, Bytes, Location};
 
+/// Takes one backup, and returns its record or why it failed.
 pub async fn run(
     backup_job: BackupJob,
     dialer: Dialer,
@@ -22,7 +23,7 @@ pub async fn run(
     let destination = spec.destination.clone();
     let take = move || {
         let location = spec.location()?;
-        require_lasting(&location)?;
+        refuse_private_tmp(&location)?;
         let backup_store = BackupStore::open(&location, &Access::from_spec(&spec.s3, &secrets_dir))?;
         block_on(async {
             backup_job.make_way(&backup_store).await?;
@@ -44,8 +45,9 @@ pub async fn run(
     })
 }
 
+/// Refuses a destination that would vanish with the warden's unit.
 /// The warden's unit has a `/tmp` of its own, which systemd deletes at every stop.
-fn require_lasting(location: &Location) -> Result<()> {
+fn refuse_private_tmp(location: &Location) -> Result<()> {
     let Location::Path(path) = location else { return Ok(()) };
     let mounts = std::fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
     ensure!(

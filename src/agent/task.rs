@@ -30,7 +30,7 @@ impl<T: Send + 'static> Task<T> {
         !self.running.is_empty()
     }
 
-    /// The result, once. Work that panicked has none.
+    /// Takes the result, if the work has ended. Work that panicked has none.
     pub fn collect(&mut self) -> Option<T> {
         self.running.try_join_next()?.ok()
     }
@@ -46,7 +46,7 @@ impl<T: Send + 'static> Task<T> {
         }
     }
 
-    /// Returns once the work has been dropped, with the processes and files that it held.
+    /// Cancels the work, and returns once it has been dropped with the processes and files that it held.
     pub async fn cancel(&mut self) {
         self.running.shutdown().await;
     }

@@ -1,4 +1,4 @@
-//! The loop.
+//! The main loop: observe, plan, answer commands, act, and sleep.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -23,9 +23,11 @@ use crate::plan::{Plan, plan, tls};
 use crate::runtime::Runtime;
 use crate::store::{HistoryCopy, RECORDS_COPY, Session, StateDir};
 
-/// A longer gap between two looks means that the warden itself stood still, and saw nothing.
+/// The most time that is counted between two observations.
+/// A longer gap means that the warden itself stood still, and saw nothing.
 pub const LONGEST_GAP: Duration = Duration::from_secs(10);
 
+/// The state of the main loop. Its methods are spread over this folder, by concern.
 pub struct Warden {
     pub options: Options,
     pub state: StateDir,
@@ -35,8 +37,9 @@ pub struct Warden {
     pub history: HistoryCopy,
     pub journal: Journal,
     pub world: World,
-    /// How `world` was come by.
+    /// The last observation of the cluster, which `world` was updated from.
     pub observation: Observation,
+    /// Whether the last observation was abandoned because the member's process changed.
     pub was_cut_short: bool,
     pub no_quorum_since: Option<Instant>,
     pub handle: Handle,
@@ -71,7 +74,7 @@ impl Warden {
             taints: vec![],
             cordoned: false,
         };
-        // A damaged one is as good as none: the next look replaces it.
+        // A damaged copy is as good as none: the next observation replaces it.
         let copy: Option<Arc<RecordsCopy>> = state.load(RECORDS_COPY).ok().flatten();
         let copy =
             copy.filter(|copy| node_state.cluster.as_ref().is_some_and(|known| !copy.is_behind(known)));
@@ -105,9 +108,10 @@ impl Warden {
         }
     }
 
+    /// Runs the loop, and never returns.
     pub async fn supervise(&mut self) {
         let mut requests = Vec::new();
-        let mut last_look = Instant::now();
+        let mut last_observed = Instant::now();
         self.port.publish_status(&self.world);
         loop {
             self.take_inputs();
@@ -118,16 +122,16 @@ impl Warden {
             if self.start_from_disk().await {
                 continue;
             }
-            // The look must show what a job that has ended has done.
+            // Jobs are collected first, so that the observation shows the effect of one that has ended.
             self.job_runner.collect(&mut self.world.jobs);
-            // A request is judged by a look that began after it came.
+            // A request is judged by an observation that began after it came.
             requests.extend(std::iter::from_fn(|| self.pending.try_recv().ok()));
             if !self.observe().await {
                 continue;
             }
-            self.world.clocks = Clocks::advanced(&self.world, last_look.elapsed().min(LONGEST_GAP));
-            self.world.jobs = Jobs::advanced(&self.world, last_look.elapsed().min(LONGEST_GAP));
-            last_look = Instant::now();
+            self.world.clocks = Clocks::advanced(&self.world, last_observed.elapsed().min(LONGEST_GAP));
+            self.world.jobs = Jobs::advanced(&self.world, last_observed.elapsed().min(LONGEST_GAP));
+            last_observed = Instant::now();
             let plan = plan(&self.world);
             self.publish(&plan);
             if self.answer(&mut requests).await {
@@ -147,7 +151,8 @@ impl Warden {
         }
     }
 
-    /// A member that is down is started before the cluster is asked anything: it may be the missing majority.
+    /// Starts a member that is down from local state alone, and returns whether it took a step.
+    /// This comes before the cluster is asked anything, since the member may be the missing majority.
     async fn start_from_disk(&mut self) -> bool {
         self.observe_member().await;
         if self.world.local.process.is_up() || self.world.node_state.member.is_none() {
@@ -159,7 +164,9 @@ impl Warden {
         }
     }
 
-    /// Before the member is started, and before the cluster is asked anything: both take certificates.
+    /// Takes the certificate renewal step if one is due, and returns whether it did.
+    /// This comes before the member is started and before the cluster is asked anything:
+    /// both need certificates.
     async fn renew_certificates(&mut self) -> bool {
         match tls::renew(&self.world) {
             Some(step) => self.act(&step).await.is_ok(),
@@ -167,6 +174,7 @@ impl Warden {
         }
     }
 
+    /// Builds this pass's status, logs what is new in it, and hands it to the endpoints.
     fn publish(&mut self, plan: &Plan) {
         let matters =
             self.world.node.site.tls && (self.world.node_state.member.is_some() || self.is_candidate());

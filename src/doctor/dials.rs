@@ -10,9 +10,10 @@ use crate::etcd::{Dialer, Error};
 use crate::model::World;
 
 const LIMIT: Duration = Duration::from_millis(1500);
-/// The fastest counts, since this host may be busy.
+/// How many round trips are timed. The fastest counts, since this host may be busy.
 const ROUNDS: usize = 3;
 
+/// The result of dialling one URL.
 pub struct Dial {
     pub url: String,
     /// The member whose peer URL this is. Any other port may have nothing behind it yet.
@@ -36,6 +37,7 @@ impl Dial {
     }
 }
 
+/// Dials the other members, the other wardens, and the ports of hosts that have no member yet.
 pub async fn dial_all(world: &World, targets: &Targets, observer: &Observer) -> Vec<Dial> {
     let site = &world.node.site;
     let members = match world.cluster_view.any() {

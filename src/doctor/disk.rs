@@ -10,16 +10,17 @@ use crate::etcd::DataDir;
 
 /// About what etcd appends to its log at a time.
 const RECORD: [u8; 2300] = [0x5a; 2300];
-/// The disk may be a running member's.
+/// The limit on timed syncs. It is low, because the disk may be a running member's.
 const MAX_SYNCS: usize = 200;
 const LONGEST_TRIAL: Duration = Duration::from_secs(2);
 
+/// The measurements of one disk.
 pub struct Disk {
     /// The data directory, or the nearest above it that exists.
     pub path: PathBuf,
     pub free: Result<u64, String>,
     pub is_memory: bool,
-    /// Fastest first.
+    /// The time that each sync took, fastest first.
     pub syncs: Result<Vec<Duration>, String>,
 }
 
@@ -35,6 +36,7 @@ impl Disk {
     }
 }
 
+/// Times appends and syncs like those of etcd's log, in a temporary file.
 /// The file has no name, so nothing is left behind however this ends.
 fn time_syncs(dir: &Path) -> io::Result<Vec<Duration>> {
     let (mut file, began, mut syncs) = (tempfile::tempfile_in(dir)?, Instant::now(), Vec::new());

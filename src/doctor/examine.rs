@@ -1,4 +1,4 @@
-//! Gathering the facts.
+//! Gathering the facts that `doctor` judges.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
@@ -22,7 +22,7 @@ use crate::plan::version_to_join;
 use crate::runtime::Binaries;
 use crate::spec::Version;
 
-/// The node, as `run` would have it.
+/// The node to examine, configured as `run` would have it.
 pub struct Patient {
     pub options: Options,
     pub state_dir: PathBuf,
@@ -30,12 +30,13 @@ pub struct Patient {
     pub inputs: Inputs,
     /// `None` where the member runs from an image.
     pub binaries: Option<Binaries>,
-    /// Whether one is running, or why that is not known.
+    /// Whether a warden is running, or why that is not known.
     pub warden: Result<bool, String>,
-    /// The command that starts one.
+    /// The command that starts a warden.
     pub way_to_start: String,
 }
 
+/// All that was found out about the node and its cluster.
 pub struct Facts {
     pub world: World,
     pub warden: Result<bool, String>,
@@ -46,22 +47,24 @@ pub struct Facts {
     pub ports: Vec<Port>,
     pub dials: Vec<Dial>,
     pub disk: Disk,
-    /// Those that the members tell. The others have the spec's.
+    /// The quotas that the members report. The others have the spec's.
     pub quotas: BTreeMap<MemberId, u64>,
     /// The etcd that this node's member would be started on. `None` where that is an image.
     pub program: Option<Result<(PathBuf, Version), String>>,
 }
 
+/// The state of this node's TLS secrets.
 #[derive(Default)]
 pub struct Secrets {
     /// Why a warden would refuse them.
     pub fault: Option<String>,
     /// The node's own copy of the last good set still works.
     pub has_good_copy: bool,
-    /// Of the copy while that is good, and otherwise of the secrets.
+    /// The lifetimes of the copy while that is good, and otherwise of the secrets.
     pub lifetimes: Vec<Lifetime>,
 }
 
+/// An address that the member or the warden listens on, and whether it is free.
 pub struct Port {
     pub address: SocketAddr,
     pub flag: &'static str,
@@ -104,7 +107,7 @@ pub async fn examine(patient: Patient) -> Facts {
     }
 }
 
-/// With the set to dial with.
+/// Checks the secrets, and also returns the set to dial with.
 fn read_secrets(world: &World, options: &Options, installed: Option<TlsSet>) -> (Secrets, Option<TlsSet>) {
     let (site, now) = (&world.node.site, world.now);
     if !site.tls {
@@ -114,7 +117,7 @@ fn read_secrets(world: &World, options: &Options, installed: Option<TlsSet>) -> 
     let version = world.node_state.member.as_ref().map(|own| own.settings.version);
     let demands = world.spec().map(|spec| Demands::of(spec, version)).unwrap_or_default();
     let read = offer::read(&options.secrets_dir, tls, &demands, [site].into_iter(), installed.iter(), now);
-    let decision = read.as_ref().map_err(Clone::clone).and_then(|set| {
+    let checked = read.as_ref().map_err(Clone::clone).and_then(|set| {
         set.check(&site.host, now)?;
         set.check_demands(&demands)
     });
@@ -122,7 +125,7 @@ fn read_secrets(world: &World, options: &Options, installed: Option<TlsSet>) -> 
     let has_good_copy = copy.is_some();
     let in_use = copy.or(read.ok());
     let lifetimes = in_use.iter().flat_map(TlsSet::lifetimes).collect();
-    (Secrets { fault: decision.err().map(|error| error.to_string()), has_good_copy, lifetimes }, in_use)
+    (Secrets { fault: checked.err().map(|error| error.to_string()), has_good_copy, lifetimes }, in_use)
 }
 
 fn ports(site: &Site) -> Vec<Port> {
@@ -130,6 +133,7 @@ fn ports(site: &Site) -> Vec<Port> {
     all.map(|(address, flag)| Port { address, flag, is_free: is_free(address) }).collect()
 }
 
+/// Whether `address` can be bound.
 /// A socket that is bound but does not listen is in the way of no member that starts just then.
 fn is_free(address: SocketAddr) -> Result<bool, String> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };

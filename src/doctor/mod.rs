@@ -1,4 +1,4 @@
-//! `doctor`: a look at this node and its cluster with a warden's eyes, but with no need of one.
+//! `doctor`: checks this node and its cluster as a warden would see them, whether or not one is running.
 //! [`examine`] gathers the facts and changes nothing. [`diagnose`] judges them and does no I/O.
 
 mod diagnose;
@@ -11,7 +11,7 @@ use serde::Serialize;
 pub use self::diagnose::diagnose;
 pub use self::examine::{Patient, examine};
 
-/// Its JSON form is public surface.
+/// One result of a check. Its JSON form is a public interface.
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
     pub check: Check,
@@ -20,6 +20,7 @@ pub struct Finding {
     pub fix: Option<String>,
 }
 
+/// The checks, in the order in which they are reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, strum::EnumIter)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -37,6 +38,7 @@ pub enum Check {
     Backups,
 }
 
+/// How a check came out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]

@@ -18,9 +18,10 @@ const CURRENT: &str = "current";
 const FORMER: &str = "former";
 const SUPERSEDED: &str = "superseded.json";
 
+/// The folders of the two copies.
 pub struct Copies {
     member: PathBuf,
-    /// Apart from the member's, so that mounting it into an API server gives away no member's key.
+    /// The clients' folder, kept apart so that mounting it into an API server gives away no member's key.
     client: PathBuf,
 }
 
@@ -60,6 +61,7 @@ impl Copies {
         Ok(write_private_files(&self.member, &[(SUPERSEDED, serde_json::to_vec(leaves)?)])?)
     }
 
+    /// Installs `set` for the member and the clients, and ends any trial.
     /// The clients' copy goes first: a gate that opens on the member's must not send anyone to old files.
     pub fn write(&self, set: &TlsSet, spec: &Spec, runtime: &dyn Runtime) -> Result<()> {
         self.export(set)?;
@@ -69,6 +71,7 @@ impl Copies {
         Ok(())
     }
 
+    /// Installs `set` for the member, and keeps `former` to go back to.
     /// The clients keep their files until the trial is passed.
     pub fn write_on_trial(
         &self,
@@ -110,6 +113,7 @@ impl Copies {
         }
     }
 
+    /// Writes the clients' copy.
     /// The folder itself is never replaced, so a container that has mounted it sees each change.
     fn export(&self, set: &TlsSet) -> Result<()> {
         let files = client_files(set);
@@ -125,6 +129,7 @@ fn client_files(set: &TlsSet) -> [(&'static str, &str); 3] {
     [certificate, key, cas]
 }
 
+/// Writes `files` to a folder of their own, runs `prepare`, and then points the `current` link at it.
 fn switch(
     parent: &Path,
     set: &TlsSet,

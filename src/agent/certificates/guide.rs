@@ -1,7 +1,8 @@
-//! The way back for a node that has only the new secrets, while the members serve the old CA's certificates.
+//! Telling a node which CAs the cluster trusts, when it has only the new secrets and the members still serve
+//! the old CA's certificates.
 //!
-//! It cannot verify them, and so cannot read the cluster state. But their wardens have the new secrets too. Asked for
-//! this protocol, the warden port authenticates both ends by those, and tells which CAs the cluster trusts.
+//! Such a node cannot verify them, or read the cluster state. But their wardens have the new secrets. Asked
+//! for this protocol, the warden port authenticates both ends by those, and answers with the trusted CAs.
 //! One line of JSON goes each way, and it holds nothing but CA certificates and IDs.
 
 use std::collections::BTreeMap;
@@ -28,9 +29,10 @@ const PROTOCOL: &[u8] = b"etcd-warden-trust/1";
 const LONGEST_LINE: u64 = 8 << 20;
 const ASK_EVERY: Duration = Duration::from_secs(2);
 const LIMIT: Duration = Duration::from_secs(3);
-/// An idle warden looks every five seconds. What is older than this is neither told nor acted on.
+/// The age beyond which an answer or a vacancy is neither told nor acted on.
+/// An idle warden observes every five seconds.
 const FRESH: Duration = Duration::from_secs(10);
-/// More than a cluster has members.
+/// The limit on remembered vacancies, which is more than a cluster has members.
 const MAX_VACANCIES: usize = 16;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -38,7 +40,7 @@ const MAX_VACANCIES: usize = 16;
 struct Question {
     /// The peer URL of a node that has neither a member nor data.
     vacant_at: Option<String>,
-    /// A vacancy gets a member removed, so a client certificate is not enough to report one.
+    /// A signature by the peer key. A vacancy gets a member removed, so a client certificate is not enough.
     #[serde(default)]
     signature: Option<String>,
 }
@@ -67,27 +69,28 @@ struct Reply {
 
 /// The answering side. Its clones share one state.
 #[derive(Clone, Default)]
-pub struct Guide(watch::Sender<Desk>);
+pub struct Guide(watch::Sender<GuideState>);
 
 #[derive(Default)]
-struct Desk {
+struct GuideState {
     secrets: Option<(TlsSet, Arc<ServerConfig>)>,
     reply: Option<(Arc<Reply>, Instant)>,
     vacancies: BTreeMap<String, Instant>,
 }
 
 impl Guide {
+    /// Updates the reply, and the certificates that it is served with.
     pub(super) fn brief(&self, world: &World, secrets: Option<&TlsSet>, known: &KnownCas) {
         let reply = tls::word(world).and_then(|word| {
             let cas = known
                 .pem(known.thumbprints().iter().filter(|ca| word.guidance.trust.cas().any(|it| it == *ca)))?;
             Some((Arc::new(Reply { cluster: world.cluster_id()?, word, cas }), Instant::now()))
         });
-        self.0.send_modify(|desk| {
-            desk.reply = reply;
-            desk.vacancies.retain(|_, told| told.elapsed() < FRESH);
-            if desk.secrets.as_ref().map(|(held, _)| held) != secrets {
-                desk.secrets = secrets.and_then(|set| {
+        self.0.send_modify(|state| {
+            state.reply = reply;
+            state.vacancies.retain(|_, told| told.elapsed() < FRESH);
+            if state.secrets.as_ref().map(|(held, _)| held) != secrets {
+                state.secrets = secrets.and_then(|set| {
                     let mut config = set.server.server_config().ok()?;
                     config.alpn_protocols = vec![PROTOCOL.into()];
                     Some((set.clone(), Arc::new(config)))
@@ -96,28 +99,30 @@ impl Guide {
         });
     }
 
+    /// The peer URLs of the nodes that have lately reported having neither a member nor data.
     pub fn vacancies(&self) -> Vec<String> {
-        let desk = self.0.borrow();
-        desk.vacancies.iter().filter(|(_, told)| told.elapsed() < FRESH).map(|(url, _)| url.clone()).collect()
+        let state = self.0.borrow();
+        state.vacancies.iter().filter(|(_, told)| told.elapsed() < FRESH).map(|(url, _)| url.clone()).collect()
     }
 
+    /// Whether the client's hello asks for this protocol.
     pub fn is_asked(start: &StartHandshake<TcpStream>) -> bool {
         start.client_hello().alpn().is_some_and(|mut protocols| protocols.any(|it| it == PROTOCOL))
     }
 
     pub async fn answer(&self, start: StartHandshake<TcpStream>) -> Option<()> {
         let (key, config, reply) = {
-            let desk = self.0.borrow();
-            let (reply, _) = desk.reply.as_ref().filter(|(_, seen)| seen.elapsed() < FRESH)?;
-            let (set, config) = desk.secrets.as_ref()?;
+            let state = self.0.borrow();
+            let (reply, _) = state.reply.as_ref().filter(|(_, seen)| seen.elapsed() < FRESH)?;
+            let (set, config) = state.secrets.as_ref()?;
             (PeerKey::new(set, None), config.clone(), reply.clone())
         };
         let mut stream = start.into_stream(config).await.ok()?;
         stream.get_ref().1.peer_certificates()?;
         let vacant_at = receive::<Question>(&mut stream).await.ok()?.signed_vacancy(&key);
-        self.0.send_modify(|desk| {
-            if desk.vacancies.len() < MAX_VACANCIES {
-                desk.vacancies.extend(vacant_at.map(|url| (url, Instant::now())));
+        self.0.send_modify(|state| {
+            if state.vacancies.len() < MAX_VACANCIES {
+                state.vacancies.extend(vacant_at.map(|url| (url, Instant::now())));
             }
         });
         send(&mut stream, &reply).await.ok()
@@ -134,6 +139,7 @@ pub(super) struct Enquiry {
 }
 
 impl Enquiry {
+    /// The guidance that the peers last gave, while it is fresh.
     pub fn word(&self) -> Option<PeerGuidance> {
         self.heard.as_ref().filter(|(_, asked)| asked.elapsed() < FRESH).map(|(word, _)| word.clone())
     }
@@ -162,7 +168,7 @@ impl Enquiry {
         });
     }
 
-    /// Returns whether there is a new answer.
+    /// Takes in the peers' replies, and returns whether there is a new answer.
     pub fn collect(&mut self, world: &World) -> bool {
         // What this node has read by itself since is newer than anything that it was told.
         self.heard.take_if(|_| world.cluster_view.current().is_some());

@@ -1,4 +1,4 @@
-//! The secrets as offered, and this node's own copy of the last good set.
+//! This node's certificates: the set that the secrets offer, and its own installed copy of the last good set.
 //! The member reads only the copy, so a bad or vanished secret never reaches it.
 
 mod copy;
@@ -16,7 +16,7 @@ use jiff::Timestamp;
 
 pub use self::copy::Copies;
 use self::guide::Enquiry;
-use self::trial::{Setback, Trial};
+use self::trial::{FailedTrial, Trial};
 pub use self::watch::follow_secrets;
 use crate::etcd::Dialer;
 use crate::model::{Capability, InstallFor};
@@ -28,14 +28,15 @@ use crate::spec::{Spec, Tls};
 
 const REREAD_EVERY: Duration = Duration::from_secs(10);
 const REREAD_WHILE_BAD: Duration = Duration::from_secs(1);
-/// The three leaves of each of the last four sets.
+/// How many replaced leaves are remembered: the three of each of the last four sets.
 const MAX_SUPERSEDED: usize = 12;
 
+/// The offered and the installed certificates, and what is known about them.
 pub struct Certificates {
     secrets_dir: PathBuf,
     copies: Copies,
     installed: Option<TlsSet>,
-    /// Of the installed set.
+    /// The lifetimes of the installed set.
     lifetimes: Vec<Lifetime>,
     /// What the secrets last held that could be read. It is on offer only while there is no `problem`.
     last_read: Option<TlsSet>,
@@ -47,14 +48,16 @@ pub struct Certificates {
     pub may_mend: bool,
     /// The leaves that handshakes with the member have shown.
     served: Option<Thumbprint>,
+    /// Whether the installed set fails a check.
     is_unfit: bool,
     trial: Option<Trial>,
-    setback: Option<Setback>,
+    failed_trial: Option<FailedTrial>,
     superseded: Vec<Thumbprint>,
     enquiry: Enquiry,
     known: KnownCas,
-    /// The part that follows from the sets, which takes signature checks to work out.
+    /// The part of [`LocalTls`] that follows from the sets, cached because it takes signature checks.
     facts: LocalTls,
+    /// The TLS settings and demands for which the secrets were last read, and when.
     read: Option<(Option<Tls>, Demands, Instant)>,
 }
 
@@ -68,7 +71,7 @@ impl Certificates {
             installed,
             is_unfit: false,
             trial: former.map(Trial::new),
-            setback: None,
+            failed_trial: None,
             superseded: copies.load_superseded(),
             copies,
             lifetimes: vec![],
@@ -99,10 +102,12 @@ impl Certificates {
         self.installed.as_ref().or(self.last_read.as_ref())
     }
 
+    /// The set in the secrets, if it passes every check.
     pub fn offered(&self) -> Option<&TlsSet> {
         self.last_read.as_ref().filter(|_| self.problem.is_none())
     }
 
+    /// Has the next `refresh` read the secrets again.
     pub fn expire(&mut self) {
         self.read = None;
     }
@@ -137,10 +142,10 @@ impl Certificates {
             set.check_demands(&demands)?;
             revocation::check_in_force(set, &demands, &self.copies)
         };
-        let verdict = read.and_then(|set| judge(self.last_read.insert(set)));
+        let checked = read.and_then(|set| judge(self.last_read.insert(set)));
         let installed = self.installed.as_ref().map(judge);
-        self.problem = verdict.err().map(|error| error.to_string());
-        self.note_verdict(installed);
+        self.problem = checked.err().map(|error| error.to_string());
+        self.note_installed_check(installed);
         // Certificates that have run out are no way back.
         self.trial.take_if(|trial| trial.former.lifetimes().iter().any(|it| it.not_after < now));
         let former = self.trial.as_ref().map(|trial| &trial.former);
@@ -151,21 +156,22 @@ impl Certificates {
         }
 
         if self.offered() != before.0.as_ref() {
-            self.setback.take_if(|_| before.0.is_some());
+            self.failed_trial.take_if(|_| before.0.is_some());
             self.refresh_facts();
         }
         self.in_use() != before.1.as_ref() || (self.in_use().is_none() && self.problem != before.2)
     }
 
-    fn note_verdict(&mut self, on_installed: Option<Result<(), PkiError>>) {
+    fn note_installed_check(&mut self, on_installed: Option<Result<(), PkiError>>) {
         self.is_unfit = matches!(on_installed, Some(Err(_)));
         let fault = match on_installed {
-            Some(verdict) => verdict.err().map(|error| error.to_string()),
+            Some(checked) => checked.err().map(|error| error.to_string()),
             None => Some("its certificates are not installed yet".into()),
         };
         self.obstacle = fault.map(|fault| self.problem.clone().unwrap_or(fault));
     }
 
+    /// Writes the set that `order` names to the member's copy, on trial or for good.
     pub fn install(&mut self, order: &Install, world: &World, runtime: &dyn Runtime) -> Result<()> {
         let former = self.trial.as_ref().map(|trial| &trial.former);
         let mut sets = self.offered().into_iter().chain(&self.installed).chain(former);
@@ -183,10 +189,10 @@ impl Certificates {
                 self.note_superseded(&set, former.filter(|_| matches!(spec.tls, Some(Tls::Static(_)))))?;
                 self.copies.write(&set, spec, runtime)?;
                 self.trial = None;
-                self.setback = match (purpose, self.facts.installed.clone()) {
+                self.failed_trial = match (purpose, self.facts.installed.clone()) {
                     (InstallFor::GoingBack(why), Some(crate::model::Credentials { leaves, trust, .. })) => {
-                        Some(Setback::after(
-                            self.setback.take(),
+                        Some(FailedTrial::after(
+                            self.failed_trial.take(),
                             Rejected { leaves, trust, why: why.clone() },
                         ))
                     }
@@ -234,6 +240,7 @@ impl Certificates {
         self.known = known;
     }
 
+    /// What the planner is told about this node's certificates.
     pub fn facts(&self, world: &World) -> LocalTls {
         if !world.node.site.tls {
             return LocalTls::default();
@@ -246,7 +253,7 @@ impl Certificates {
             is_unfit: self.is_unfit,
             trial: trial
                 .map(|(facts, trial)| crate::model::Trial { outcome: trial.outcome.clone(), ..facts }),
-            rejected: self.setback.as_ref().and_then(Setback::in_force),
+            rejected: self.failed_trial.as_ref().and_then(FailedTrial::in_force),
             expired: self.lifetimes.iter().any(|lifetime| lifetime.not_after < now),
             served: own.is_some() && self.is_served(),
             reads_leaves_once: own
@@ -261,6 +268,7 @@ impl Certificates {
             && self.served == self.facts.installed.as_ref().map(|installed| installed.leaves)
     }
 
+    /// Checks by new handshakes that the member serves the installed leaves.
     /// Open connections are never checked again, so only a new one shows what the member really serves.
     pub async fn prove_served(&mut self, site: &Site) {
         let Some(set) = self.installed.as_ref().filter(|_| !self.is_served()) else { return };
@@ -289,7 +297,7 @@ impl Certificates {
         }
     }
 
-    /// An entry for [`LocalTls::revoked_by`].
+    /// Why the revocation lists of `spec` are unfit for this node, as an entry for [`LocalTls::revoked_by`].
     pub fn revocation_by(&self, world: &World, spec: &Spec) -> Option<(Spec, String)> {
         let (set, own) = self.installed.as_ref().zip(world.node_state.member.as_ref())?;
         let fault = revocation::check_change(set, &own.settings, spec, &self.copies).err()?;
@@ -306,6 +314,7 @@ impl Certificates {
         }
     }
 
+    /// Updates what `guide` tells other nodes.
     pub fn brief(&self, guide: &guide::Guide, world: &World) {
         guide.brief(world, self.offered().or(self.installed.as_ref()), &self.known);
     }

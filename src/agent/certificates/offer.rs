@@ -1,4 +1,4 @@
-//! The set that the secrets stand for: the three as they are, or what this node issues itself from a CA.
+//! The certificates that the secrets offer: the three static ones, or what this node issues itself from a CA.
 
 use std::path::Path;
 
@@ -12,6 +12,7 @@ use crate::spec::{SecretNames, Tls};
 /// Where `pki init` puts the CA.
 const CONVENTIONAL_CA: &str = "etcd-ca";
 
+/// Loads the static secrets, or issues a set from the CA secret.
 /// `sites` is where the member is to listen, and where it still may. Of the `held` sets, the first that the
 /// CA need not issue again is kept, so that neither a rereading nor a new warden makes new keys.
 pub fn read<'a>(

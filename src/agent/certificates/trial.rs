@@ -1,4 +1,4 @@
-//! The evidence on certificates that are on trial. Open connections are never checked again, so it takes new ones.
+//! Testing newly installed certificates. Open connections are never checked again, so it takes new ones.
 
 use std::time::{Duration, Instant};
 
@@ -9,13 +9,16 @@ use crate::etcd::{Error, peer_reachable};
 use crate::model::{Rejected, Site, World};
 use crate::pki::{Identity, TlsSet};
 
+/// How long handshakes must keep failing before the trial fails.
 /// A member that is killed in mid-handshake must not be taken for one that refuses.
 const LASTING: Duration = Duration::from_secs(3);
+/// The least time between two rounds of dials.
 /// A trial stays open for as long as there is no quorum, when the loop is at its busiest.
 const DIAL_EVERY: Duration = Duration::from_secs(1);
-const FIRST_REST: Duration = Duration::from_secs(30);
-const LONGEST_REST: Duration = Duration::from_hours(1);
+const FIRST_RETRY_DELAY: Duration = Duration::from_secs(30);
+const LONGEST_RETRY_DELAY: Duration = Duration::from_hours(1);
 
+/// The test of a newly installed set, with the former set to go back to.
 pub struct Trial {
     pub former: TlsSet,
     pub outcome: Option<Result<(), String>>,
@@ -28,6 +31,7 @@ impl Trial {
         Self { former, outcome: None, dialled_at: None, failing_since: None }
     }
 
+    /// Dials the members with the new and the former certificates, and updates the outcome.
     /// `is_served` says that the member's own ports have shown the leaves of `set`.
     pub async fn run(&mut self, set: &TlsSet, own: &Site, world: &World, is_served: bool) {
         if self.dialled_at.is_some_and(|at| at.elapsed() < DIAL_EVERY) {
@@ -64,7 +68,9 @@ impl Trial {
     }
 }
 
-/// Only what works with the old certificate and not with the new counts against it. `None` if that is unknown.
+/// Dials `url` with the new and the old certificate.
+/// Only what works with the old certificate and not with the new counts against it.
+/// `None` if that is unknown.
 async fn compare(new: &Identity, old: &Identity, url: &str) -> Option<Result<(), String>> {
     // A whole request, because etcd checks names and revocation only after the handshake.
     let ask = async |identity| peer_reachable(&dialer(identity), url).await;
@@ -78,21 +84,22 @@ async fn compare(new: &Identity, old: &Identity, url: &str) -> Option<Result<(),
     }
 }
 
-/// A set that has failed. It is tried again, ever more seldom, since the cause may have lain elsewhere.
-pub struct Setback {
+/// A set that has failed its trial.
+/// It is tried again, ever more seldom, since the cause may have lain elsewhere.
+pub struct FailedTrial {
     rejected: Rejected,
     since: Instant,
-    rest: Duration,
+    retry_delay: Duration,
 }
 
-impl Setback {
+impl FailedTrial {
     pub fn after(last: Option<Self>, rejected: Rejected) -> Self {
         let last = last.filter(|last| last.rejected.leaves == rejected.leaves);
-        let rest = last.map_or(FIRST_REST, |last| (last.rest * 2).min(LONGEST_REST));
-        Self { rejected, since: Instant::now(), rest }
+        let retry_delay = last.map_or(FIRST_RETRY_DELAY, |last| (last.retry_delay * 2).min(LONGEST_RETRY_DELAY));
+        Self { rejected, since: Instant::now(), retry_delay }
     }
 
     pub fn in_force(&self) -> Option<Rejected> {
-        (self.since.elapsed() < self.rest).then(|| self.rejected.clone())
+        (self.since.elapsed() < self.retry_delay).then(|| self.rejected.clone())
     }
 }

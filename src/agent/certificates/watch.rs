@@ -8,9 +8,9 @@ use inotify::{Inotify, WatchMask, Watches};
 
 use crate::agent::Handle;
 
-/// Files that are copied in together are then read together.
+/// The delay after a change, so that files which are copied in together are read together.
 const SETTLE: Duration = Duration::from_millis(250);
-/// The folder may not exist yet, or may be replaced by another.
+/// How often the watches are set again. The folder may not exist yet, or may be replaced by another.
 const REWATCH_EVERY: Duration = Duration::from_secs(30);
 
 pub async fn follow_secrets(secrets_dir: PathBuf, handle: Handle) {
@@ -31,7 +31,7 @@ pub async fn follow_secrets(secrets_dir: PathBuf, handle: Handle) {
     }
 }
 
-/// Folders are watched, because a file is replaced, or in Kubernetes reached through a link that is.
+/// Watches the secrets' folders, since a file is replaced, or in Kubernetes reached through a link that is.
 fn watch(watches: &mut Watches, secrets_dir: &Path) {
     let mask = WatchMask::CLOSE_WRITE | WatchMask::MOVED_TO | WatchMask::CREATE | WatchMask::DELETE;
     let secrets = secrets_dir.read_dir().into_iter().flatten().flatten().map(|secret| secret.path());

@@ -1,16 +1,18 @@
-//! A new learner's first seconds. It announces itself through raft, and serves once it has applied that entry.
-//! If the entry comes inside the leader's snapshot it is never applied, and etcd waits 7 s before it tries again.
+//! Watching a new learner's first seconds.
+//! It announces itself through raft, and serves once it has applied that entry. If the entry comes inside the
+//! leader's snapshot it is never applied, and etcd waits 7 s before it tries again.
 
 use std::time::{Duration, Instant};
 
 use crate::etcd::{Dialer, peer_members};
 use crate::model::OwnMember;
 
-/// Later than this, etcd's own second try is about as near as a restart.
+/// How long a learner is watched. After that, etcd's own second try is about as near as a restart.
 const WORTH_WATCHING: Duration = Duration::from_secs(4);
-/// From applying the entry to serving clients takes a few milliseconds.
+/// How long a learner gets from receiving the entry to serving clients, which takes a few milliseconds.
 const SERVES_WITHIN: Duration = Duration::from_millis(200);
 
+/// When a new learner was started, and when it was first seen to hold its own announcement.
 pub struct Announcement {
     began: Instant,
     announced: Option<Instant>,
@@ -25,6 +27,7 @@ impl Announcement {
         self.began.elapsed() >= WORTH_WATCHING
     }
 
+    /// Checks whether the learner has received its announcement.
     /// The peer port answers all along, and its own list has the member's client URL once the entry has come.
     pub async fn listen(&mut self, dialer: &Dialer, own: &OwnMember) {
         if self.announced.is_none()
@@ -35,6 +38,7 @@ impl Announcement {
         }
     }
 
+    /// Whether the learner has held its announcement for so long that it should be serving.
     pub fn is_overdue(&self) -> bool {
         self.announced.is_some_and(|at| at.elapsed() >= SERVES_WITHIN)
     }

@@ -1,4 +1,4 @@
-//! What maintenance needs to know beyond the survey. A healthy cluster is asked nothing more.
+//! What maintenance needs to know beyond the usual observation. A healthy cluster is asked nothing more.
 
 use futures::future::join_all;
 
@@ -22,7 +22,8 @@ impl Warden {
         }
     }
 
-    /// Beside the loop, since a silent warden would make each look too slow to act on.
+    /// Asks for the peer statuses in the background.
+    /// A silent warden would otherwise make each observation too slow to act on.
     fn ask_wardens(&mut self, targets: &Targets) {
         let (dialer, urls, run) = (self.observer.pool.dialer().clone(), targets.wardens.clone(), targets.run);
         self.world.peer_statuses = self.job_runner.ask_peers(async move {
@@ -31,6 +32,7 @@ impl Warden {
         });
     }
 
+    /// Fetches the alarms where the members' status does not carry them.
     /// Before 3.4 the question is itself an entry in the log, so it is put only when there is a reason.
     async fn ask_for_alarms(&mut self) {
         let Some(view) =
@@ -59,7 +61,7 @@ impl Warden {
         }
     }
 
-    /// From the members themselves: in a rollout, or as boot members, they need not have the spec's.
+    /// Asks each healthy voter for its quota. In a rollout, or as a boot member, it need not have the spec's.
     async fn ask_for_quotas(&mut self) {
         let Some(view) = self.world.cluster_view.current() else { return };
         let (in_spec, quotas) = (self.world.quota_in_spec(), &mut self.world.jobs.quotas);

@@ -1,4 +1,4 @@
-//! Finding out how things stand. Nothing here changes anything.
+//! Observing this node, its member and the cluster. Nothing here changes the cluster.
 
 mod announcement;
 mod maintenance;

@@ -11,22 +11,25 @@ use crate::etcd::{Contents, DataDir, exit_reason, is_damage, is_host_fault};
 use crate::model::{ClusterId, Data, Member, MemberId, Mount, Process};
 use crate::runtime::{Liveness, Runtime};
 
-/// A process that has been answering for this long has not "failed to start".
+/// How long a process must have answered for its exit not to count as a failed start.
 const STABLE_AFTER: Duration = Duration::from_secs(2);
 const FIRST_DELAY: Duration = Duration::from_millis(250);
 const LONGEST_DELAY: Duration = Duration::from_secs(10);
-/// etcd must call its data damaged this many times in a row.
+/// How many times in a row etcd must call its data damaged before that is believed.
 const DAMAGE_AFTER: u32 = 3;
-/// A person may have mended the files, so they are tried again now and then.
+/// How long data counts as damaged before it is tried again. An operator may have mended the files.
 const DAMAGE_HOLDS: Duration = Duration::from_secs(60);
-/// Each new count is a new registration, which wakes other wardens.
+/// How often a starting member's data is measured.
+/// Each new size is a new registration, which wakes other wardens.
 const COUNT_EVERY: Duration = Duration::from_secs(3);
-const FIRST_REST: Duration = Duration::from_secs(2);
-const LONGEST_REST: Duration = Duration::from_mins(5);
+const FIRST_JOIN_BACKOFF: Duration = Duration::from_secs(2);
+const LONGEST_JOIN_BACKOFF: Duration = Duration::from_mins(5);
 
+/// Tracks the member's starts and exits, to tell back-off, damage and stalls from them.
 #[derive(Default)]
 pub struct ProcessMonitor {
     run: Option<Run>,
+    /// Why and when the process last exited.
     exit: Option<(String, Instant)>,
     /// The first exit since this warden's last launch. systemd and a kubelet start the member too,
     /// and their attempts must not put off the warden's, which may carry a mended configuration.
@@ -41,12 +44,14 @@ pub struct ProcessMonitor {
     mounts: Mounts,
     has_served: bool,
     failed_joins: u32,
-    rest: Option<(String, Instant)>,
+    /// Why the last join failed, and until when this node takes no new member.
+    join_backoff: Option<(String, Instant)>,
 }
 
+/// One run of the process, from its launch to its exit.
 #[derive(Default)]
 struct Run {
-    /// `None` between the launch and the first sight of it.
+    /// The runtime's ID for this run. `None` from the launch until the process is first seen.
     incarnation: Option<u64>,
     /// When it first answered.
     answered: Option<Instant>,
@@ -79,23 +84,23 @@ impl ProcessMonitor {
         self.run.as_ref()?.incarnation
     }
 
-    /// Until the learner answers.
+    /// The watch on a new learner's announcement, until the learner answers or the watch is over.
     pub fn announcement(&mut self) -> Option<&mut Announcement> {
         let run = self.run.as_mut().filter(|run| run.answered.is_none())?;
         run.announcement.as_mut().filter(|announcement| !announcement.is_over())
     }
 
-    /// Grows while a member that has yet to answer is sent its data.
+    /// The MiB in the data directory, which grow while a member that has yet to answer is sent its data.
     pub fn progress(&mut self, data: &DataDir) -> u64 {
         let Some(run) = self.run.as_mut() else { return 0 };
         run.received.take_if(|(_, counted)| counted.elapsed() >= COUNT_EVERY);
         run.received.get_or_insert_with(|| (data.size() >> 20, Instant::now())).0
     }
 
-    /// Whether the process has stopped getting anywhere. Only a member that is `ailing` is watched for that.
-    pub fn is_stalled(&mut self, ailing: Option<&Member>, runtime: &dyn Runtime, data: &DataDir) -> bool {
+    /// Whether the process has stopped getting anywhere. Only a member that is `unhealthy` is watched for that.
+    pub fn is_stalled(&mut self, unhealthy: Option<&Member>, runtime: &dyn Runtime, data: &DataDir) -> bool {
         let Some(run) = self.run.as_mut() else { return false };
-        let Some(member) = ailing else {
+        let Some(member) = unhealthy else {
             run.startup = StartupProgress::default();
             return false;
         };
@@ -107,6 +112,7 @@ impl ProcessMonitor {
         })
     }
 
+    /// Whether the process is down for a cause that a new member would meet too.
     pub fn blames_host(&self) -> bool {
         self.blames_host && self.run.is_none()
     }
@@ -120,15 +126,18 @@ impl ProcessMonitor {
         self.has_served |= as_healthy_voter;
     }
 
-    /// A node whose member never served rests before it offers itself again, so that another gets its turn.
+    /// Resets the monitor once the member is gone.
+    /// A node whose member never served backs off before it offers itself again,
+    /// so that another gets its turn.
     pub fn retired(&mut self) {
         let failed = !self.has_served && self.exit.is_some();
         let failed_joins = if failed { self.failed_joins.saturating_add(1) } else { 0 };
-        let until = Instant::now() + doubled(FIRST_REST, self.failed_joins, LONGEST_REST);
-        let rest = self.exit.take().filter(|_| failed).map(|(why, _)| (why, until));
-        *self = Self { failed_joins, rest, ..Self::default() };
+        let until = Instant::now() + doubled(FIRST_JOIN_BACKOFF, self.failed_joins, LONGEST_JOIN_BACKOFF);
+        let join_backoff = self.exit.take().filter(|_| failed).map(|(why, _)| (why, until));
+        *self = Self { failed_joins, join_backoff, ..Self::default() };
     }
 
+    /// Forgets the failures on the member's earlier settings.
     pub fn reconfigured(&mut self) {
         (self.failed_starts, self.exits_on_settings, self.damaged_in_a_row) = (0, 0, 0);
     }
@@ -137,7 +146,7 @@ impl ProcessMonitor {
         self.run.as_ref().and_then(|run| run.answered).is_some_and(|since| since.elapsed() >= STABLE_AFTER)
     }
 
-    /// One failed start may be chance.
+    /// The last exit reason, if the member keeps failing to start. One failed start may be chance.
     pub fn failing(&self) -> Option<String> {
         self.exit
             .as_ref()
@@ -145,12 +154,14 @@ impl ProcessMonitor {
             .map(|(why, _)| why.clone())
     }
 
+    /// The last exit reason, if the member keeps exiting on its present settings, even after it has served.
     pub fn relapsing(&self) -> Option<String> {
         self.exit.as_ref().filter(|_| self.exits_on_settings >= 3).map(|(why, _)| why.clone())
     }
 
-    pub fn resting(&self) -> Option<String> {
-        let (why, _) = self.rest.as_ref().filter(|(_, until)| Instant::now() < *until)?;
+    /// Why this node takes no new member yet, after a failed join.
+    pub fn join_backoff_reason(&self) -> Option<String> {
+        let (why, _) = self.join_backoff.as_ref().filter(|(_, until)| Instant::now() < *until)?;
         Some(format!("its last member failed, and it will try again soon: {why}"))
     }
 
@@ -160,6 +171,7 @@ impl ProcessMonitor {
         delay.checked_sub(self.down_since?.elapsed())
     }
 
+    /// Asks the runtime for the state of the process, and records an exit if there has been one.
     pub async fn process(&mut self, runtime: &mut dyn Runtime, data: &DataDir) -> Process {
         let (seen, status) = match runtime.inspect().await {
             Ok(Liveness::Up(incarnation)) => (Some(incarnation), None),
@@ -210,6 +222,7 @@ impl ProcessMonitor {
         self.exit = Some((why, Instant::now()));
     }
 
+    /// What the data directory holds, counting etcd's own reports of damage.
     pub fn data(&self, data: &DataDir) -> Data {
         let is_up = self.run.as_ref().is_some_and(|run| run.answered.is_some());
         let is_damaged = |(_, at): &&(String, Instant)| {

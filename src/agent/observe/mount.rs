@@ -9,12 +9,13 @@ use std::sync::Arc;
 use crate::etcd::DataDir;
 use crate::model::{Mount, Volume};
 
-/// Reads the table only when the directory has become another, or a mount is awaited.
+/// A cache of the data directory's mount, by device and inode.
+/// The table is read again only when the directory has become another, or a mount is awaited.
 #[derive(Default)]
 pub struct Mounts(Option<((u64, u64), Arc<Mount>)>);
 
 impl Mounts {
-    /// `None` where the kernel does not tell.
+    /// The mount that the data directory is on. `None` where the kernel does not tell.
     pub fn of(&mut self, data: &DataDir) -> Option<Arc<Mount>> {
         let existing = data.nearest_existing();
         let inode = existing.metadata().map(|dir| (dir.dev(), dir.ino())).ok()?;
@@ -61,7 +62,7 @@ fn pending(fstab: &str, mounted: &Path, dir: &Path) -> Option<PathBuf> {
     fstab.lines().filter_map(point).find(|point| dir.starts_with(point) && !mounted.starts_with(point))
 }
 
-/// Both tables write these in octal.
+/// Decodes the octal escapes that mountinfo and fstab both use.
 fn unescape(field: &str) -> PathBuf {
     let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
     escapes.iter().fold(field.to_owned(), |text, (code, plain)| text.replace(code, plain)).into()

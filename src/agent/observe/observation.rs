@@ -1,4 +1,4 @@
-//! One look at the cluster: the records, then the member list, then each member.
+//! One observation of the cluster: the records, then the member list, then each member.
 //! A member is known by the ID in its answer, never by the address that gave it.
 
 use std::collections::HashMap;
@@ -26,17 +26,21 @@ use crate::store::{Signer, shared};
 
 /// How long the member that answered last time has before the others are asked too.
 const HEAD_START: Duration = Duration::from_millis(200);
+/// How long a quorum read may take while a second voter is being added.
 const EXPECTED_PAUSE: Duration = Duration::from_millis(250);
-const GLANCE: Duration = Duration::from_millis(100);
-/// How old the evidence of members' health may be when an act relies on it.
+/// How long a probe of a new learner may take.
+const SHORT_PROBE_LIMIT: Duration = Duration::from_millis(100);
+/// How old the evidence of members' health may be when a step relies on it.
 const FRESH: Duration = Duration::from_secs(3);
 
+/// The connections and the signer with which a warden reads the cluster.
 pub struct Observer {
     pub pool: Pool,
     pub peer_dialer: Dialer,
     pub signer: Arc<dyn Signer>,
 }
 
+/// What was seen of the cluster at one time.
 pub struct Observation {
     pub cluster_view: ClusterView,
     contacts: Vec<Contact>,
@@ -44,10 +48,11 @@ pub struct Observation {
     peer_statuses: Vec<PeerStatus>,
     /// The client URL at which each member answered.
     pub routes: HashMap<MemberId, String>,
-    /// No member's health is older than this.
+    /// When the probes began. No member's health is older than this.
     probed_at: Instant,
 }
 
+/// What one client URL answered.
 struct Reply {
     url: String,
     status: Result<MemberStatus, Error>,
@@ -66,7 +71,7 @@ impl Observation {
         }
     }
 
-    /// Gives the world what was seen, less the records that are not to be believed.
+    /// Puts what was seen into the world, less the records that are not to be trusted.
     pub fn show(&mut self, world: &mut World) {
         (world.cluster_view, world.now) = (self.cluster_view.clone(), jiff::Timestamp::now());
         world.contacts = std::mem::take(&mut self.contacts);
@@ -79,20 +84,20 @@ impl Observation {
         self.probed_at.elapsed() <= FRESH
     }
 
-    /// What a commit that follows from this look is conditional on.
+    /// The revisions that a commit which follows from this observation is conditional on.
     pub fn revisions(&self) -> anyhow::Result<Revisions> {
         let records = self.cluster_view.current().and_then(|view| view.records.as_ref().ok());
         Ok(records.context("the records have not been read")?.revisions)
     }
 
-    /// The URL of the member that gave the account.
+    /// The client URL of the member that the records and the member list were read from.
     pub fn home(&self) -> Option<&str> {
         self.routes.get(&self.cluster_view.any()?.witness).map(String::as_str)
     }
 }
 
 impl Observer {
-    /// With no set, `lack` is the error of each dial that takes TLS.
+    /// An observer that dials with `set`. With no set, `lack` is the error of each dial that needs TLS.
     pub fn new(set: Option<&TlsSet>, lack: &str) -> Self {
         let dial_as =
             |identity: Option<&Identity>| identity.map_or_else(|| Dialer::new(Err(lack.into())), dialer);
@@ -112,12 +117,12 @@ impl Observer {
         }
     }
 
-    /// After a change of the secrets that leaves the connections as they are.
-    pub fn believe_offered(&mut self, certificates: &Certificates) {
+    /// Updates the signer alone, after a change of the secrets that leaves the connections as they are.
+    pub fn refresh_signer(&mut self, certificates: &Certificates) {
         self.signer = signer(certificates.in_use(), certificates.offered());
     }
 
-    /// For a commit that follows from `observation`.
+    /// The author of a commit that follows from `observation`.
     pub fn author<'a>(
         &'a self,
         world: &'a World,
@@ -126,6 +131,8 @@ impl Observer {
         Ok(shared::Author { node: &world.node.name, signer: &*self.signer, seen: observation.revisions()? })
     }
 
+    /// Observes the cluster: through a quorum if there is one, or else by asking every known URL and warden.
+    /// `home` is tried first.
     pub async fn observation(&self, targets: &Targets, home: Option<&str>) -> Observation {
         if let Some(cluster) = targets.cluster
             && !(targets.expects_pause && self.awaits_second_voter(home).await)
@@ -136,7 +143,7 @@ impl Observer {
         let everywhere = [targets.named.as_slice(), &targets.possible].concat();
         let replies = join_all(everywhere.into_iter().map(|url| self.ask(url, false)));
         let peers = async {
-            if targets.is_patient {
+            if targets.delays_asking_peers {
                 Default::default()
             } else {
                 ask_peers(self.pool.dialer(), targets, &targets.wardens).await
@@ -163,6 +170,7 @@ impl Observer {
         Observation { contacts: named.map(contact).chain(silent).collect(), ..observation }
     }
 
+    /// Whether the cluster has two members, of which one is a voter that has not started.
     /// Then there is no quorum to wait for, and each moment spent trying is one without writes.
     async fn awaits_second_voter(&self, home: Option<&str>) -> bool {
         let Some(url) = home else { return false };
@@ -180,12 +188,13 @@ impl Observer {
         let urls = distinct(
             home.map(String::from).into_iter().chain(targets.named.iter().chain(&targets.possible).cloned()),
         );
-        let first = self.first_account(cluster, &urls);
+        let first = self.first_quorum_reading(cluster, &urls);
         let (url, reading, list) = match targets.expects_pause {
             true => tokio::time::timeout(EXPECTED_PAUSE, first).await.ok()??,
             false => first.await?,
         };
-        // A member that has moved, or has yet to publish its client URL, is found by its warden's word.
+        // A member that has moved, or has yet to publish its client URL,
+        // is found by its warden's registration.
         let nodes = reading.records.iter().flat_map(|records| &records.nodes);
         let reported = nodes.filter_map(|node| Some(node.member.as_ref()?.site.client_url()));
         let advertised = list.members.iter().flat_map(|member| member.client_urls.iter().cloned());
@@ -193,8 +202,8 @@ impl Observer {
             [url.to_owned()].into_iter().chain(reported).chain(advertised).chain(targets.boot.clone()),
         );
         let probed_at = Instant::now();
-        let replies = urls.into_iter().map(async |url| match targets.glance_at.as_ref() == Some(&url) {
-            true => self.glance(url).await,
+        let replies = urls.into_iter().map(async |url| match targets.short_probe_url.as_ref() == Some(&url) {
+            true => self.ask_briefly(url).await,
             false => self.ask(url, true).await,
         });
         let peers = async {
@@ -202,18 +211,19 @@ impl Observer {
             ask_peers(self.pool.dialer(), targets, &urls.unwrap_or_default()).await.0
         };
         let (replies, peer_statuses) = tokio::join!(join_all(replies), peers);
-        let (members, routes) = match_up(cluster, list, &replies);
+        let (members, routes) = match_replies(cluster, list, &replies);
         let view = View { cluster, witness: reading.witness, members, records: reading.records };
         Some(Observation { routes, probed_at, peer_statuses, ..Observation::of(ClusterView::Current(view)) })
     }
 
-    async fn first_account<'a>(
+    /// The first quorum read of `cluster` that succeeds at any of `urls`. The first URL gets a head start.
+    async fn first_quorum_reading<'a>(
         &self,
         cluster: ClusterId,
         urls: &'a [String],
     ) -> Option<(&'a str, shared::Reading, MemberList)> {
         let attempt = async |url: &'a String| {
-            let (reading, list) = self.account(url, Consistency::Quorum).await.ok()?;
+            let (reading, list) = self.read_records_and_members(url, Consistency::Quorum).await.ok()?;
             (reading.cluster == cluster && list.cluster == cluster.0).then_some((url.as_str(), reading, list))
         };
         let mut attempts: FuturesUnordered<_> = urls.iter().take(1).map(attempt).collect();
@@ -229,7 +239,7 @@ impl Observer {
         None
     }
 
-    /// This node's own member's account if it gives one, or else that of the member with the longest log.
+    /// A stale view, from this node's own member if it answers, or else from the member with the longest log.
     async fn without_quorum(&self, cluster: ClusterId, targets: &Targets, replies: &[Reply]) -> Observation {
         let own = targets.own.map(|id| id.0);
         let mut answering: Vec<_> =
@@ -237,7 +247,7 @@ impl Observer {
         answering.retain(|(status, _)| status.cluster == cluster.0);
         answering.sort_by_key(|(status, _)| std::cmp::Reverse((Some(status.member) == own, status.applied)));
         let stale = |witness, list, records| {
-            let (members, routes) = match_up(cluster, list, replies);
+            let (members, routes) = match_replies(cluster, list, replies);
             Observation {
                 routes,
                 ..Observation::of(ClusterView::Stale(View { cluster, witness, members, records }))
@@ -245,7 +255,7 @@ impl Observer {
         };
         let mut rejections = vec![];
         for (_, url) in answering {
-            match self.account(url, Consistency::Local).await {
+            match self.read_records_and_members(url, Consistency::Local).await {
                 Ok((reading, list)) => return stale(reading.witness, list, reading.records),
                 Err(error) => rejections.extend(rejection(&error)),
             }
@@ -259,8 +269,8 @@ impl Observer {
         Observation { rejections, ..Observation::of(ClusterView::Unreachable) }
     }
 
-    /// In this order, so that the list is no older than the cluster state.
-    async fn account(
+    /// Reads the records and then the member list, so that the list is no older than the cluster state.
+    async fn read_records_and_members(
         &self,
         url: &str,
         consistency: Consistency,
@@ -287,11 +297,11 @@ impl Observer {
         Reply { url, status, quorum_read }
     }
 
-    async fn glance(&self, url: String) -> Reply {
-        let silence = Error::Timeout(GLANCE);
+    async fn ask_briefly(&self, url: String) -> Reply {
+        let silence = Error::Timeout(SHORT_PROBE_LIMIT);
         let unanswered =
             Reply { url: url.clone(), quorum_read: Err(silence.to_string()), status: Err(silence) };
-        tokio::time::timeout(GLANCE, self.ask(url, true)).await.unwrap_or(unanswered)
+        tokio::time::timeout(SHORT_PROBE_LIMIT, self.ask(url, true)).await.unwrap_or(unanswered)
     }
 }
 
@@ -319,7 +329,8 @@ fn contact(reply: &Reply) -> Contact {
     Contact { url: reply.url.clone(), answer }
 }
 
-fn match_up(
+/// Pairs each listed member with the reply that carries its ID, and with the URL of that reply.
+fn match_replies(
     cluster: ClusterId,
     list: MemberList,
     replies: &[Reply],
@@ -365,6 +376,7 @@ fn probe(status: &MemberStatus, quorum_read: Result<(), String>) -> Probe {
     }
 }
 
+/// Says why a member has no probe.
 fn silence(entry: &Entry, replies: &[Reply]) -> String {
     match replies.iter().find(|reply| entry.client_urls.contains(&reply.url)) {
         Some(Reply { url, status: Err(error), .. }) => format!("{url}: {error}"),

@@ -12,9 +12,10 @@ use crate::model::{Answer, Contact, PeerStatus, RecoveryStatus, RunId};
 
 const LIMIT: Duration = Duration::from_millis(1500);
 
-/// What `/testimony` serves.
+/// A warden's answer to its peers, served at `/testimony`.
 #[derive(Serialize, Deserialize)]
 pub struct PeerStatusResponse {
+    /// Lets a warden recognize its own answer:
     /// `--join` may list this very node under another name or address.
     pub run: RunId,
     #[serde(flatten)]

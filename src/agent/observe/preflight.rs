@@ -14,15 +14,17 @@ use crate::model::{Member, MemberId, Site, View};
 
 const MIB: u64 = 1 << 20;
 const LOG_SEGMENT: u64 = 64 * MIB;
-/// etcd allocates this much before it writes anything.
+/// The space that etcd allocates for its log before it writes anything.
 const LOG_SPACE: u64 = 2 * LOG_SEGMENT;
 const REDIAL_EVERY: Duration = Duration::from_secs(10);
 const REDIAL_WHILE_UNREACHABLE: Duration = Duration::from_secs(2);
 
+/// What is wrong with the ports or the disk for a new member, if anything.
 pub fn obstacle(ports: &Ports, data: &DataDir, view: Option<&View>) -> Option<String> {
     ports.obstacle().or_else(|| writable(data).and_then(|()| has_free(data, space_to_join(view))).err())
 }
 
+/// The free bytes that a new member needs.
 /// A joiner holds the snapshot that it is sent beside the database that it makes from it.
 pub fn space_to_join(view: Option<&View>) -> u64 {
     let probes = view.iter().flat_map(|view| &view.members).filter_map(|member| member.probe.as_ref().ok());
@@ -30,13 +32,14 @@ pub fn space_to_join(view: Option<&View>) -> u64 {
     database.saturating_mul(2).saturating_add(LOG_SPACE)
 }
 
+/// Why the member could not listen at its new addresses, if anything is in the way.
 /// The member's own process may still hold the addresses that it keeps.
 pub fn obstacle_to_move(from: &Site, to: &Site) -> Option<String> {
     let held: Vec<_> = listeners(from).map(|(address, _)| address).collect();
     Ports::probe(listeners(to).filter(|(address, _)| !held.contains(address))).obstacle()
 }
 
-/// Each with the flag that sets its port.
+/// The addresses that a member listens on, each with the flag that sets its port.
 pub fn listeners(site: &Site) -> impl Iterator<Item = (SocketAddr, &'static str)> + use<> {
     let Listeners { peer, clients, metrics } = Listeners::at(site);
     let clients = clients.into_iter().map(|address| (address, "--client-port"));
@@ -74,7 +77,7 @@ fn writable(data: &DataDir) -> Result<(), String> {
     })
 }
 
-/// Beside the next segment of a running member's log.
+/// Checks that the disk has room for `bytes`, and for the next segment of a running member's log.
 pub fn room_for(data: &DataDir, bytes: u64) -> Result<(), String> {
     has_free(data, bytes.saturating_add(LOG_SEGMENT))
 }
@@ -104,6 +107,7 @@ impl Reach {
         self.dialled.is_none()
     }
 
+    /// Dials the started members' peer URLs, unless the last results are recent enough.
     pub async fn refresh(&mut self, dialer: &Dialer, site: &Site, view: &View, must_be_fresh: bool) {
         let members: Vec<_> = view.members.iter().filter(|member| member.has_started()).collect();
         let ids: Vec<_> = members.iter().map(|member| member.id).collect();

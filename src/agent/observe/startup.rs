@@ -1,12 +1,14 @@
-//! Whether a member that does not serve is getting anywhere: slow is not dead, and wedged is not slow.
+//! Whether a member that does not serve is making progress, to tell a slow start from a hang.
 
 use std::time::{Duration, Instant};
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(3);
 const MIN_PATIENCE: Duration = Duration::from_secs(10);
-/// In bytes a second. An etcd that only waits touches a page or two, and the slowest disk gives it a hundred.
+/// The least I/O that counts as progress, in bytes a second.
+/// An etcd that only waits touches a page or two, and the slowest disk gives it a hundred.
 const MIN_WORK: u64 = 64 << 10;
-/// In bytes a second. Not every runtime can see etcd read its database, so it gets the time that this takes.
+/// The read speed of a slow disk, in bytes a second.
+/// Not every runtime can see etcd read its database, so it gets the time that this takes.
 const SLOW_READ: u64 = 4 << 20;
 
 /// The signs of progress at one moment.
@@ -15,11 +17,12 @@ pub struct Sample {
     /// The bytes that the process has read, written and paged in, where the runtime can tell.
     pub work: Option<u64>,
     pub applied: Option<u64>,
-    /// Of all its files, which grow while it is sent a snapshot.
+    /// The size of all its files, which grow while it is sent a snapshot.
     pub files: u64,
     pub database: u64,
 }
 
+/// How long a member has shown no sign of progress.
 #[derive(Default)]
 pub struct StartupProgress {
     last: Option<(Sample, Instant)>,

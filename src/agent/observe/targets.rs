@@ -10,12 +10,13 @@ use crate::plan::records;
 /// Bounds the dials that unsigned registrations can cause.
 const MAX_CLAIMED: usize = 16;
 
+/// The URLs that one observation tries, and how it goes about them.
 pub struct Targets {
-    /// Any other cluster is a stranger.
+    /// The cluster that is expected. Any other is taken for a foreign one.
     pub cluster: Option<ClusterId>,
     pub own: Option<MemberId>,
     pub run: RunId,
-    /// Client URLs that a person gave, or that members had: those from `--join` before the boot member's.
+    /// Client URLs that the operator gave, or that members had: those from `--join` before the boot member's.
     pub named: Vec<String>,
     /// Client URLs of nodes that may have got a member since.
     pub possible: Vec<String>,
@@ -24,20 +25,21 @@ pub struct Targets {
     /// The last resort: the peer URL of the only member that is known to have run, or else that of its own.
     pub peer: Option<(MemberId, String)>,
     pub wardens: Vec<String>,
+    /// Whether a second voter is being added.
     /// The add of a second voter takes quorum away, and the cluster is down until the wardens have seen that.
     pub expects_pause: bool,
-    /// The client URL of a member that is watched too closely to be waited for.
-    pub glance_at: Option<String>,
-    /// A lack of quorum is no reason yet to ask the other wardens.
-    pub is_patient: bool,
+    /// The client URL of a new learner, which is polled too often to be waited for and gets a short timeout.
+    pub short_probe_url: Option<String>,
+    /// Whether a lack of quorum is no reason yet to ask the other wardens.
+    pub delays_asking_peers: bool,
     tls: bool,
     knows_cluster: bool,
-    /// As this node's copy of the records has it.
+    /// Whether every warden signs what it writes, as this node's copy of the records has it.
     all_sign: Option<bool>,
 }
 
 impl Targets {
-    /// `world` is the last one observed.
+    /// Collects the targets from `world`, which is the last one observed, and from the inputs.
     pub fn new(world: &World, Inputs { join, cluster, .. }: &Inputs) -> Self {
         let known = world.node_state.cluster.as_deref();
         let members = || known.iter().flat_map(|known| &known.members);
@@ -74,15 +76,15 @@ impl Targets {
             peer,
             wardens,
             expects_pause: expects_pause(world),
-            glance_at: None,
-            is_patient: false,
+            short_probe_url: None,
+            delays_asking_peers: false,
             tls: world.node.site.tls,
             knows_cluster: known.is_some(),
             all_sign: world.records_copy().map(|copy| copy.all_sign),
         }
     }
 
-    /// The wardens whose peer statuses it takes to judge `records`, which for signed ones is none.
+    /// The wardens to ask before `records` can be trusted. Signed records need none.
     pub fn wardens_to_judge(&self, records: &Records) -> Vec<String> {
         if !records::needs_peer_statuses(records, self.knows_cluster, self.all_sign) {
             return vec![];
@@ -94,6 +96,7 @@ impl Targets {
     }
 }
 
+/// Whether quorum is about to be lost, or has been, because a second voter is being added.
 pub fn expects_pause(world: &World) -> bool {
     let about_to = Cluster::current(world).is_some_and(|cluster| {
         let adds_voter = cluster
@@ -109,7 +112,7 @@ pub fn expects_pause(world: &World) -> bool {
             .is_some_and(|view| view.voters().count() == 2 && view.voters().any(|voter| !voter.has_started()))
 }
 
-/// Hosts that share a configuration share a warden port.
+/// The URL of `port` on the host of `client_url`. Hosts that share a configuration share a warden port.
 pub fn warden_beside(client_url: &str, port: u16) -> Option<String> {
     let url = Url::parse(client_url).ok()?;
     Some(format!("{}://{}:{port}", url.scheme(), url.host()?))

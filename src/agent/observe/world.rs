@@ -16,6 +16,7 @@ use crate::spec;
 use crate::store::RECORDS_COPY;
 
 impl Warden {
+    /// Brings the spec, the node's description and the certificates into the world.
     pub fn take_inputs(&mut self) {
         let inputs = self.inputs.borrow_and_update().clone();
         self.world.source = inputs.source.clone();
@@ -43,11 +44,12 @@ impl Warden {
             Arc::new(Node { name: self.options.node_name.clone(), site, labels, taints, cordoned });
         let facts = self.certificates.facts(&self.world);
         if facts.offered != self.world.local.tls.offered {
-            self.observer.believe_offered(&self.certificates);
+            self.observer.refresh_signer(&self.certificates);
         }
         self.world.local.tls = facts;
     }
 
+    /// Observes this node's process and data directory. It asks the cluster nothing.
     pub async fn observe_member(&mut self) {
         let (Host { runtime, data, monitor, .. }, local) = (&mut self.host, &mut self.world.local);
         // The process first: the directory of one that is seen to be down cannot change any more.
@@ -67,19 +69,21 @@ impl Warden {
         }
     }
 
-    /// False if it must be done again: the member's process changed meanwhile, or the look is incomplete.
+    /// Observes the cluster and this node.
+    /// Returns false if it must be done again: the member's process changed meanwhile,
+    /// or the observation is incomplete.
     pub async fn observe(&mut self) -> bool {
         let lacks_quorum = self.world.cluster_view.current().is_none();
         self.no_quorum_since = self.no_quorum_since.or(Some(Instant::now())).filter(|_| lacks_quorum);
         self.observe_recovery().await;
         self.check_reach().await;
         let mut targets = Targets::new(&self.world, &self.inputs.borrow());
-        targets.is_patient = self.is_patient();
+        targets.delays_asking_peers = self.delays_asking_peers();
         if let Some((announcement, own)) =
             self.host.monitor.announcement().zip(self.world.node_state.member.as_ref())
         {
             announcement.listen(&self.observer.peer_dialer, own).await;
-            targets.glance_at = Some(own.settings.site.client_url());
+            targets.short_probe_url = Some(own.settings.site.client_url());
         }
         // Not twice in a row, or a member in a crash loop would keep the warden from ever seeing the cluster.
         let may_cut_short = !std::mem::take(&mut self.was_cut_short);
@@ -114,12 +118,13 @@ impl Warden {
         self.observe_maintenance(&targets).await;
         self.observe_certificates(&targets).await;
         self.check_fitness().await;
-        self.tend_session().await;
+        self.update_session_voters().await;
         // A node must not offer itself on the strength of dials that it has yet to make.
         !(self.is_candidate() && Cluster::current(&self.world).is_some() && self.reach.is_untried())
     }
 
-    /// A history that is too new counts as any other such record does.
+    /// Refreshes this node's copy of the history.
+    /// A history from a newer release makes the records unreadable, as any other such record does.
     async fn observe_history(&mut self) {
         let Ok(home) = self.home().await else { return };
         let cluster = Cluster::current(&self.world).filter(|_| self.world.node_state.too_new.is_none());
@@ -135,7 +140,8 @@ impl Warden {
         }
     }
 
-    /// Before anything is planned from them. A disk that is full must not stop a repair, so a failure is only told.
+    /// Saves this node's copy of the records, before anything is planned from them.
+    /// A disk that is full must not stop a repair, so a failure is only logged.
     fn copy_records(&mut self) {
         let Some(copy) = records::newer_copy(&self.world) else { return };
         if let Err(error) = self.state.save(RECORDS_COPY, &*copy) {
@@ -148,8 +154,8 @@ impl Warden {
         self.no_quorum_since.map(|since| since.elapsed()).unwrap_or_default()
     }
 
-    pub fn is_patient(&self) -> bool {
-        pace::is_patient(&self.world, self.without_quorum_for())
+    pub fn delays_asking_peers(&self) -> bool {
+        pace::delays_asking_peers(&self.world, self.without_quorum_for())
     }
 
     async fn observe_certificates(&mut self, targets: &Targets) {
@@ -164,7 +170,7 @@ impl Warden {
             self.certificates.prove_served(&own.settings.site).await;
         }
         self.certificates.run_trial(world).await;
-        if !targets.is_patient || world.cluster_view.current().is_some() {
+        if !targets.delays_asking_peers || world.cluster_view.current().is_some() {
             self.certificates.enquire(world, &targets.wardens);
         }
         self.world.local.tls =
@@ -172,13 +178,15 @@ impl Warden {
         self.certificates.brief(&self.port.guide, &self.world);
     }
 
+    /// Whether this node has no member and the spec's placement rules allow it one.
     pub fn is_candidate(&self) -> bool {
         let Node { name, labels, taints, .. } = &*self.world.node;
         self.world.node_state.member.is_none()
             && self.world.spec().is_some_and(|spec| spec::misfit(&spec.pod, name, labels, taints).is_none())
     }
 
-    /// Goes by the last member list, so that slow dials do not age the evidence that is gathered next.
+    /// Finds out which members this node cannot reach as a peer, when that matters.
+    /// It goes by the last member list, so that slow dials do not age the evidence that is gathered next.
     async fn check_reach(&mut self) {
         let Local { stall, rollout, .. } = &self.world.local;
         if !self.is_candidate() && stall.is_none() && rollout.failing.is_none() {
@@ -195,6 +203,7 @@ impl Warden {
         self.world.local.unreachable_peers = self.reach.unreachable_peers.clone();
     }
 
+    /// Finds out what would keep a new member from running here, or this node's own from moving.
     async fn check_fitness(&mut self) {
         let site = &self.world.node.site;
         if let Some(own) = &self.world.node_state.member {
@@ -210,12 +219,13 @@ impl Warden {
             host.runtime.provide(version_to_join(world), spec).await.map_err(|error| format!("{error:#}"));
         let certificates = self.certificates.obstacle.clone().filter(|_| world.node.site.tls);
         let obstacle = certificates
-            .or(host.monitor.resting())
+            .or(host.monitor.join_backoff_reason())
             .or_else(|| observe::obstacle(&ports, &host.data, world.cluster_view.any()));
         (self.world.local.etcd, self.world.local.obstacle) = (etcd, obstacle);
     }
 
-    async fn tend_session(&self) {
+    /// Tells the session which voters to use for its lease and its watch, the best first.
+    async fn update_session_voters(&self) {
         let Some(view) = self.world.cluster_view.current() else { return };
         let mut voters: Vec<_> = view.voters().filter(|voter| voter.is_healthy()).collect();
         // etcd waits 7 s for an open watch before it stops.

@@ -1,7 +1,7 @@
-//! Making the first member's data of a new epoch, beside the loop and beside the live data.
+//! Making the draft: the data of a new epoch's first member, prepared in the background beside the live data.
 //!
-//! It is run once before anything depends on it. So the wardens' old records are gone before any warden can
-//! read them, and data that this etcd cannot use is found out while the old cluster can still go on.
+//! etcd is run on it before anything depends on it. So the wardens' old records are gone before any warden
+//! can read them, and data that this etcd cannot use is found out while the old cluster can still go on.
 
 use std::fs;
 use std::path::Path;
@@ -28,9 +28,10 @@ pub const DRAFT: &str = "draft";
 const COPY: &str = "copy";
 /// Two log segments, as etcd allocates them.
 const LOG_SPACE: u64 = 128 << 20;
-/// A call may time out on a database that is still being compacted.
+/// How often a call is tried. It may time out on a database that is still being compacted.
 const TRIES: usize = 20;
 
+/// The background task that makes a draft.
 struct Drafter {
     work_dir: WorkDir,
     blueprint: Arc<Blueprint>,
@@ -104,12 +105,13 @@ impl Drafter {
         Ok(Arc::new(drafted))
     }
 
+    /// Writes the records of a finished draft again, for an order that has changed since.
     async fn amend(&mut self, earlier: &Drafted) -> Result<Arc<Drafted>> {
         self.report(Draft::Working("carrying over what was changed meanwhile"));
         self.work_dir.config.version = earlier.version;
         let drafted = Drafted { order: self.blueprint.order.clone(), ..earlier.clone() };
         let (mut etcd, client) = self.work_dir.serve(DRAFT).await?;
-        self.old_spec = patiently(|| shared::stored_spec(&client)).await?;
+        self.old_spec = with_retries(|| shared::stored_spec(&client)).await?;
         self.record(&client, &drafted).await?;
         etcd.stop().await?;
         Ok(Arc::new(drafted))
@@ -119,12 +121,12 @@ impl Drafter {
     async fn record(&mut self, client: &Client, drafted: &Drafted) -> Result<()> {
         let records = self.blueprint.first_records(drafted);
         let Self { old_spec, node, signer, .. } = &*self;
-        let writing = patiently(|| replace_records(client, old_spec, &records, node, &**signer));
+        let writing = with_retries(|| replace_records(client, old_spec, &records, node, &**signer));
         writing.await.context("cannot write to the new data")?;
 
         let quota = drafted.order.desired.spec.quota();
         let fits = |size| size <= quota - quota / 20;
-        let size = patiently(|| client.status()).await?.db_size;
+        let size = with_retries(|| client.status()).await?.db_size;
         if fits(size) {
             return Ok(());
         }
@@ -132,7 +134,7 @@ impl Drafter {
         compact(client).await?;
         room_for(&self.live, size).map_err(anyhow::Error::msg)?;
         client.defragment().await.context("cannot defragment the new data")?;
-        let size = patiently(|| client.status()).await?.db_size;
+        let size = with_retries(|| client.status()).await?.db_size;
         // A survivor's data is all that there is, and it was no smaller before.
         ensure!(
             fits(size) || matches!(drafted.order.origin, Origin::Survivors(_)),
@@ -145,12 +147,13 @@ impl Drafter {
         Ok(())
     }
 
+    /// Raises the draft's revision for an etcd whose own tool cannot, and checks the result.
     async fn raise_revision(&mut self, revision: i64) -> Result<()> {
         self.report(Draft::Working("raising the revision of the new data"));
         etcd::raise_revision(&DataDir(self.work_dir.dir.join(DRAFT)), revision)
             .context("cannot raise the revision")?;
         let (mut etcd, client) = self.work_dir.serve(DRAFT).await?;
-        let found = patiently(|| client.revision()).await?;
+        let found = with_retries(|| client.revision()).await?;
         ensure!(found >= revision, "etcd begins at revision {found}, and not at {revision}");
         etcd.stop().await
     }
@@ -165,13 +168,13 @@ impl Drafter {
 
         self.report(Draft::Working("replaying the log of this node's member"));
         let (mut etcd, client) = self.work_dir.serve(COPY).await?;
-        self.old_spec = patiently(|| shared::stored_spec(&client)).await?;
+        self.old_spec = with_retries(|| shared::stored_spec(&client)).await?;
         backup::save_file(&client, &self.work_dir.dir.join(SNAPSHOT)).await?;
         etcd.stop().await?;
         Ok(tokio::fs::remove_dir_all(self.work_dir.dir.join(COPY)).await?)
     }
 
-    /// Returns the revision that the data is to begin at.
+    /// Restores the snapshot into the draft, and returns the revision that the data is to begin at.
     async fn unpack(&mut self, has_hash: bool) -> Result<i64> {
         let size = fs::metadata(self.work_dir.dir.join(SNAPSHOT))?.len();
         room_for(&self.live, size.saturating_add(LOG_SPACE)).map_err(anyhow::Error::msg)?;
@@ -204,17 +207,18 @@ impl Drafter {
         Ok(first)
     }
 
+    /// Reads the new cluster's and member's IDs from the draft, and works out the new epoch.
     async fn identify(&mut self, client: &Client, revision: i64) -> Result<Drafted> {
         let signer = &*self.signer;
         let shared::Reading { cluster, witness, records } =
-            patiently(|| shared::read(client, signer, Consistency::Quorum)).await?;
+            with_retries(|| shared::read(client, signer, Consistency::Quorum)).await?;
         let (found, version) = (records.ok().and_then(|records| records.state), self.work_dir.config.version);
         let epoch = self.blueprint.epoch(found.as_deref(), revision);
         Ok(Drafted { cluster, member: witness, version, epoch, order: self.blueprint.order.clone() })
     }
 }
 
-async fn patiently<T, E, F: Future<Output = Result<T, E>>>(call: impl Fn() -> F) -> Result<T, E> {
+async fn with_retries<T, E, F: Future<Output = Result<T, E>>>(call: impl Fn() -> F) -> Result<T, E> {
     for _ in 1..TRIES {
         if let Ok(answer) = call().await {
             return Ok(answer);
@@ -224,12 +228,13 @@ async fn patiently<T, E, F: Future<Output = Result<T, E>>>(call: impl Fn() -> F)
     call().await
 }
 
-/// No client can ask for the history, since the new epoch begins compacted.
+/// Compacts away all history. No client can ask for it, since the new epoch begins compacted.
 async fn compact(client: &Client) -> Result<()> {
-    let revision = patiently(|| client.revision()).await?;
+    let revision = with_retries(|| client.revision()).await?;
     client.compact(revision).await.context("cannot compact the new data")
 }
 
+/// Disarms the alarms, and replaces the old epoch's records with `records`.
 /// The alarms name members that are no more, so nothing could disarm them later.
 async fn replace_records(
     client: &Client,
@@ -250,6 +255,7 @@ async fn replace_records(
     Ok(())
 }
 
+/// Whether the restore has written the draft's write-ahead log.
 /// The older tools say nothing at the end. The log is the last thing that they write.
 fn has_log(_: &str, dir: &Path) -> bool {
     dir.join(DRAFT).join("member/wal").exists()

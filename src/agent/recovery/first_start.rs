@@ -1,4 +1,4 @@
-//! Before a member's first start since its host was off: its cluster may have been replaced meanwhile.
+//! The check, before a member's first start since its host was off, that its cluster has not been replaced.
 //! Only an answer keeps the member down, and silence holds it up for seconds.
 
 use std::path::Path;
@@ -10,7 +10,7 @@ use crate::agent::warden::Warden;
 use crate::model::{Node, NodeState, RunId, World};
 
 impl Warden {
-    /// Once in a run.
+    /// Asks the peers whether this node's epoch is over, and fences it if so. It does that once in a run.
     pub async fn ask_before_first_start(&mut self) {
         if std::mem::replace(&mut self.recovery_driver.has_asked, true) {
             return;
@@ -31,7 +31,8 @@ impl Warden {
     }
 }
 
-/// The same question with no warden, for a member that the kubelet is about to start. It saves nothing.
+/// Why a member that the kubelet is about to start must stay down, if it must.
+/// It is the same check with no warden running, and it saves nothing.
 pub async fn objection_to_start(
     node: Node,
     node_state: NodeState,

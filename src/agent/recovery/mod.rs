@@ -29,27 +29,30 @@ use crate::model::{
 /// The route of the warden port's one call that changes something.
 pub const STOP_ROUTE: &str = "/stop";
 const CALL_LIMIT: Duration = Duration::from_secs(3);
-/// A peer takes a call up on its next pass, and etcd takes seconds to stop.
+/// How often peers are asked again to stop. A peer acts on its next pass, and etcd takes seconds to stop.
 const CALL_EVERY: Duration = Duration::from_secs(3);
-/// A shorter lack of quorum is an election, and not worth reading the log for.
+/// How long quorum must be lacking before the write-ahead log is read. Anything shorter is an election.
 const READ_LOG_AFTER: Duration = Duration::from_secs(2);
 
+/// The state of a restore or a recovery that is kept only in memory.
 #[derive(Default)]
 pub struct RecoveryDriver {
     peer_poll: poll_peers::PeerPoll,
-    /// Before the member's first start.
+    /// Whether the check before the member's first start has been made.
     has_asked: bool,
     log: LogReader,
     /// The member whose log was found to hold its own add.
     joined: Option<MemberId>,
     halted: bool,
+    /// When the peers were last asked to stop their members.
     called: Option<Instant>,
     draft: watch::Sender<Draft>,
     drafting: Task<()>,
 }
 
 impl Warden {
-    /// Inside the data directory, so that the draft moves in by a rename.
+    /// The folder of the work directories.
+    /// It is inside the data directory, so that the draft moves in by a rename.
     fn work_dirs(&self) -> PathBuf {
         self.host.data.0.join("rebuild")
     }
@@ -58,18 +61,19 @@ impl Warden {
         self.work_dirs().join(id.to_string())
     }
 
-    /// It comes before the look at the cluster, whose evidence it must not age.
+    /// Brings the recovery view up to date.
+    /// It comes before the observation of the cluster, whose evidence it must not age.
     pub async fn observe_recovery(&mut self) {
         let state = &self.world.node_state.recovery;
         // A process that was seen after the halt was started by somebody else, and may be started again.
         self.recovery_driver.halted &= !state.fences.is_empty() && !self.world.local.process.is_up();
         if !state.is_busy() && self.world.node_state.too_new.is_none() {
-            self.clear_work_away().await;
+            self.discard_draft().await;
         }
         self.read_log();
         match self.world.node_state.recovery.is_under_way() {
             true => self.poll_peers(self.world.node_state.recovery.is_busy()).await,
-            false => self.keep_watch(),
+            false => self.poll_peers_in_background(),
         }
         let (recovery_view, recovery_driver) = (&mut self.world.recovery_view, &self.recovery_driver);
         recovery_view.halted = recovery_driver.halted;
@@ -77,7 +81,7 @@ impl Warden {
         recovery_view.draft = recovery_driver.draft.borrow().clone();
     }
 
-    async fn clear_work_away(&mut self) {
+    async fn discard_draft(&mut self) {
         self.recovery_driver.drafting.cancel().await;
         self.recovery_driver.draft.send_replace(Draft::None);
         self.world.recovery_view.basis = None;
@@ -87,6 +91,7 @@ impl Warden {
         }
     }
 
+    /// Finds where the member's write-ahead log ends, once the member is halted or quorum has been lacking.
     fn read_log(&mut self) {
         let is_due = self.recovery_driver.halted || self.without_quorum_for() >= READ_LOG_AFTER;
         self.world.recovery_view.log = match self.world.local.data {
@@ -112,7 +117,8 @@ impl Warden {
         Ok(DataStatus::Log(LogEnd { term: end.term, index: end.index, written }))
     }
 
-    /// Saves the fence, and halts with no look between: among members that are stopping, that takes seconds.
+    /// Saves the fence and halts the member, and returns whether the fence was saved.
+    /// There is no observation between the two: among members that are stopping, one takes seconds.
     async fn fence(&mut self, step: &Step) -> bool {
         let is_saved = self.act(step).await.is_ok();
         if is_saved {
@@ -164,6 +170,7 @@ impl Warden {
         join_all(calls).await.into_iter().collect()
     }
 
+    /// Sets the old data aside and moves the draft in, where the new epoch asks for each.
     /// A crash at any point leaves each of the two sets of data whole, in one place or the other.
     async fn move_data(&mut self, new_epoch: &NewEpoch) -> Result<()> {
         self.halt().await?;
@@ -195,7 +202,8 @@ impl Warden {
         Ok(())
     }
 
-    /// Gives each a second name. The new epoch need not hold what they do, and its own upgrades replace the first.
+    /// Gives each upgrade snapshot a second name, by a hard link.
+    /// The new epoch need not hold their data, and its own upgrades replace the files of the first name.
     fn keep_upgrade_snapshots(&self) -> std::io::Result<()> {
         let extension = format!("epoch-{}.db", self.world.epoch().map_or(0, |epoch| epoch.number));
         for file in self.state.path().join("upgrades").read_dir().into_iter().flatten() {
@@ -209,6 +217,7 @@ impl Warden {
         Ok(())
     }
 
+    /// Drops all that was observed in the old epoch.
     /// Member names begin again, so nothing that was learned under one may stay.
     fn forget_old_epoch(&mut self) {
         let World { node, node_state, source, .. } = self.world.clone();

@@ -1,5 +1,6 @@
-//! Asking the other wardens how they stand. Old members that return may have a quorum of their own, so it
-//! is asked now and then even while all looks well.
+//! Asking the other wardens for their recovery status.
+//! Old members that return may have a quorum of their own, so the wardens are asked now and then even while
+//! all looks well.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,18 +18,19 @@ use crate::etcd::{Dialer, Error};
 use crate::model::{Answer, ClusterId, Contact, Fence, Member, RecoveryStatus, RunId, Site, Step, World};
 use crate::plan::recovery;
 
-const WHILE_WELL: Duration = Duration::from_secs(30);
-const WHILE_AILING: Duration = Duration::from_secs(2);
-/// Each round asks at the places that the last one heard of.
+const POLL_WHILE_HEALTHY: Duration = Duration::from_secs(30);
+const POLL_WHILE_UNHEALTHY: Duration = Duration::from_secs(2);
+/// The limit on the rounds of one poll. Each round asks the nodes that the last one heard of.
 const MAX_ROUNDS: usize = 3;
 
-/// Beside the loop, which must not wait for a host that is down.
+/// The periodic poll of the peers. It runs beside the loop, which must not wait for a host that is down.
 #[derive(Default)]
 pub struct PeerPoll {
     asked: Option<Instant>,
     task: Task<Vec<Arc<RecoveryStatus>>>,
 }
 
+/// The URLs of another node.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Place {
     client_url: String,
@@ -55,7 +57,7 @@ async fn ask_peers(dialer: Dialer, places: Vec<Place>) -> Vec<PeerAnswer> {
     join_all(asks).await
 }
 
-/// A warden may answer at several places, and this one at some of them.
+/// One status for each other warden. A warden may answer at several URLs, and this one at some of them.
 fn recovery_statuses(answers: &[PeerAnswer], own: RunId) -> Vec<Arc<RecoveryStatus>> {
     let mut seen = BTreeSet::from([own]);
     let response = answers.iter().flat_map(|(_, answer)| answer).filter(|response| seen.insert(response.run));
@@ -100,7 +102,8 @@ impl Warden {
         places(&self.world, &self.inputs.borrow().join)
     }
 
-    pub(super) fn keep_watch(&mut self) {
+    /// Collects the last periodic poll, and starts the next if it is due.
+    pub(super) fn poll_peers_in_background(&mut self) {
         if let Some(peers) = self.recovery_driver.peer_poll.task.collect() {
             self.world.recovery_view.peers = peers;
         }
@@ -112,7 +115,7 @@ impl Warden {
             return;
         };
         let interval =
-            if is_well || self.is_patient() { WHILE_WELL } else { WHILE_AILING } * pace::leisure(&self.world);
+            if is_well || self.delays_asking_peers() { POLL_WHILE_HEALTHY } else { POLL_WHILE_UNHEALTHY } * pace::slowdown(&self.world);
         if task.is_pending() || asked.is_some_and(|at| at.elapsed() < interval) {
             return;
         }
@@ -128,12 +131,14 @@ impl Warden {
         });
     }
 
-    /// Everywhere that any warden knows of. For a `inventory`, etcd itself is asked where no warden answers.
+    /// Asks every node that any warden knows of.
+    /// For an `inventory`, etcd itself is asked where no warden answers.
     pub(super) async fn poll_peers(&mut self, inventory: bool) {
         self.poll_peers_at(self.places(), inventory).await;
     }
 
-    /// The node that calls may be a new one, which has had no quorum to register with.
+    /// Asks the peers and the node that sent `fence`,
+    /// which may be a new one that has had no quorum to register with.
     pub(super) async fn poll_peers_about(&mut self, fence: &Fence) {
         self.poll_peers_at(self.places().into_iter().chain([place_of(&fence.site)]).collect(), false).await;
     }
@@ -156,6 +161,7 @@ impl Warden {
         }
     }
 
+    /// What etcd answers at a client URL for which no warden has answered. `None` if one has.
     async fn unattended(&self, (place, answer): &PeerAnswer) -> Option<Contact> {
         let url = &place.client_url;
         // The etcd on another port of a warden's host is somebody else's.

@@ -1,4 +1,4 @@
-//! What the `restore` and `recover` commands, and a peer's call, ask of the loop.
+//! What the `restore` and `recover` commands, and a peer's request to stop, ask of the loop.
 
 use std::fs;
 use std::path::PathBuf;
@@ -15,17 +15,19 @@ use crate::model::{Basis, ClusterId, Draft, EpochId, Fence, RecoveryPhase, Step}
 use crate::plan::recovery::request::{self, Briefing, RecoveryRequest};
 use crate::plan::request::Refusal;
 
+/// A request that is part of a restore or a recovery.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Ask {
     Preview(RecoveryRequest),
-    /// Where to put the snapshot. The warden's unit or pod may be unable to read it where it is.
+    /// Asks where to put the snapshot. The warden's unit or pod may be unable to read it where it is.
     Inbox(EpochId),
     Begin(RecoveryRequest),
     Progress(EpochId),
     Stop(Arc<Fence>),
 }
 
+/// The reply to an [`Ask`].
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Answer {
@@ -37,7 +39,7 @@ pub enum Answer {
 }
 
 impl Warden {
-    /// With whether a step was taken.
+    /// Returns the reply, and whether a step was taken.
     pub(in crate::agent) async fn answer_for_recovery(&mut self, ask: Ask) -> (Reply, bool) {
         let refused = |error: anyhow::Error| Reply::Refused(format!("{error:#}"));
         match ask {
@@ -45,12 +47,12 @@ impl Warden {
             Ask::Begin(request) => (self.consider(&request, true).await.unwrap_or_else(refused), true),
             Ask::Inbox(id) => (self.open_inbox(id).map_or_else(refused, Reply::Recovery), false),
             Ask::Progress(id) => (Reply::Recovery(self.progress(id)), false),
-            Ask::Stop(fence) => (Reply::Done(Default::default()), self.take_call(fence).await),
+            Ask::Stop(fence) => (Reply::Done(Default::default()), self.handle_stop_request(fence).await),
         }
     }
 
-    /// With whether a step was taken.
-    async fn take_call(&mut self, fence: Arc<Fence>) -> bool {
+    /// Fences this node at a peer's request, if the planner agrees. Returns whether a step was taken.
+    async fn handle_stop_request(&mut self, fence: Arc<Fence>) -> bool {
         if !self.world.node_state.recovery.has_fence(fence.epoch.id) {
             self.poll_peers_about(&fence).await;
         }
@@ -64,6 +66,7 @@ impl Warden {
         }
     }
 
+    /// Previews a restore or a recovery, and starts it if `begins` is set and nothing is against it.
     async fn consider(&mut self, request: &RecoveryRequest, begins: bool) -> Result<Reply> {
         let mut briefing = Briefing::default();
         if matches!(&self.world.node_state.recovery.part, Some(RecoveryPhase::Leading { order, .. }) if order.id() == request.id)

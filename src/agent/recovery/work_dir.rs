@@ -5,27 +5,28 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 
-use crate::agent::host::out_of_view;
+use crate::agent::host::on_private_ports;
 use crate::etcd::{Client, Dialer, MemberConfig};
 use crate::model::Site;
 use crate::plan::recovery::request::with_quota;
 use crate::runtime::one_off::{Job, OneOff, OneOffRunner};
 
 const POLL: Duration = Duration::from_millis(100);
-/// For one program to get through a whole database.
+/// How long one program may take to get through a whole database.
 const LIMIT: Duration = Duration::from_mins(30);
 
+/// The directory in which a new epoch's data is prepared, and the means to run etcd there.
 pub struct WorkDir {
     pub dir: PathBuf,
     pub one_off: Box<dyn OneOffRunner>,
     pub dialer: Dialer,
     pub site: Site,
-    /// The first member's.
+    /// The configuration of the new epoch's first member.
     pub config: MemberConfig,
 }
 
 impl WorkDir {
-    /// Returns its output.
+    /// Runs etcd's snapshot tool to its end, and returns its output.
     pub async fn run_tool(&mut self, args: Vec<String>, is_done: fn(&str, &Path) -> bool) -> Result<String> {
         let (version, spec) = (self.config.version, self.config.spec.clone().into());
         let mut job = self.one_off.begin(&self.dir, OneOff::Tool { version, spec, args, is_done }).await?;
@@ -42,7 +43,7 @@ impl WorkDir {
     /// Runs etcd on `data_dir` until it has quorum, on ports that no client or peer knows.
     pub async fn serve(&mut self, data_dir: &str) -> Result<(Box<dyn Job>, Client)> {
         let config = MemberConfig { data_dir: data_dir.into(), ..self.config.clone() };
-        let (mut config, url) = out_of_view(config, &self.site)?;
+        let (mut config, url) = on_private_ports(config, &self.site)?;
         // A database that has outgrown its quota must still take the new records.
         let size = self.dir.join(data_dir).join("member/snap/db").metadata()?.len();
         config.spec = with_quota(&config.spec, size.saturating_add(1 << 30));

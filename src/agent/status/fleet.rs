@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Cluster, Format};
 use crate::plan::format;
 
+/// Which releases the wardens run, and which format the records are in.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct FleetStatus {
@@ -14,9 +15,9 @@ pub struct FleetStatus {
     pub versions: BTreeMap<String, Vec<String>>,
     /// The nodes that have a member and no registered warden.
     pub unregistered: Vec<String>,
-    /// A warden must read this format to take part, which limits a rollback.
+    /// The format that a warden must read to take part, which limits a rollback.
     pub format_in_use: Format,
-    /// The newest that may be written now.
+    /// The newest format that may be written now.
     pub format_usable: Format,
 }
 
@@ -40,7 +41,7 @@ impl FleetStatus {
         status
     }
 
-    /// Nothing for one release on format 1, which is the usual state.
+    /// A line for the status table. `None` for one release on format 1, which is the usual state.
     pub fn summary(&self) -> Option<String> {
         let known = self.versions.iter().map(|(version, nodes)| format!("{version} on {}", nodes.join(", ")));
         let unknown =

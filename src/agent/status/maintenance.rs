@@ -10,21 +10,21 @@ use crate::plan::maintenance;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct MaintenanceStatus {
-    /// The newest scheduled one.
+    /// The newest scheduled backup.
     pub last_backup: Option<BackupRecord>,
     pub backup_failing: bool,
     pub backup_interval_seconds: Option<u64>,
-    /// The spec's, unless it sets none at all.
+    /// The spec's quota, unless the spec switches it off.
     pub quota_bytes: Option<u64>,
     /// `NOSPACE` or `CORRUPT`.
     pub alarm: Option<String>,
     /// The members whose data differs from the majority's.
     pub outvoted: Vec<MemberId>,
-    /// Also when no majority agrees.
+    /// Whether the members hold different data, even if no majority agrees.
     pub diverged: bool,
     /// The members that a `defrag` command has yet to reach.
     pub defrag_pending: Vec<MemberId>,
-    /// Those that it failed on, and why.
+    /// The members that it failed on, and why.
     pub defrag_failed: BTreeMap<MemberId, String>,
 }
 

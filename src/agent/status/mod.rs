@@ -1,4 +1,4 @@
-//! What `status` shows. Its JSON form is public surface.
+//! What `status` shows. Its JSON form is a public interface.
 
 mod fleet;
 mod maintenance;
@@ -16,16 +16,18 @@ pub use self::tls::{TlsStatus, expiry_warning};
 use crate::model::{ClusterId, Edition, Format, Hold, MemberId, Reason, Role, Wait};
 use crate::spec::Version;
 
-/// A warden looks every few seconds, unless a long step holds it up.
+/// The age at which a status is outdated.
+/// A warden observes every few seconds, unless a long step holds it up.
 const OUTDATED_AFTER: SignedDuration = SignedDuration::from_secs(20);
 
+/// One warden's report on the cluster and on itself.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     pub cluster: Option<String>,
     #[serde(rename = "clusterID")]
     pub cluster_id: Option<ClusterId>,
-    /// Counts the restores and recoveries.
+    /// The number of restores and recoveries so far.
     #[serde(default)]
     pub epoch: u32,
     /// The node whose warden this is.
@@ -34,7 +36,7 @@ pub struct Status {
     #[serde(default)]
     pub version: Option<String>,
     pub observed_at: Timestamp,
-    /// Without quorum: when this node took the copy of the records that nodes, backups and history are told from.
+    /// Without quorum: when this node took the copy of the records that nodes, backups and history come from.
     #[serde(default)]
     pub copied_at: Option<Timestamp>,
     pub quorum: bool,
@@ -111,6 +113,7 @@ pub struct NodeStatus {
     pub formats: Vec<Format>,
 }
 
+/// What the warden is doing or waiting for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Activity {
     /// `Steady`, `Working`, or the name of what it waits for.
@@ -124,7 +127,8 @@ impl Activity {
     pub const WORKING: &str = "Working";
     pub const RETRYING: &str = "Retrying";
 
-    /// Whether it has this reason. The field is text, since a warden of another release may give one that is new.
+    /// Whether it has this reason.
+    /// The field is text, since a warden of another release may give one that is new.
     pub fn is(&self, reason: impl Into<&'static str>) -> bool {
         self.reason == reason.into()
     }
@@ -143,12 +147,12 @@ impl Status {
         Timestamp::now().duration_since(self.observed_at)
     }
 
-    /// etcd's own authentication keeps the warden from finding out whether there is quorum.
+    /// Whether etcd's own authentication keeps the warden from finding out if there is quorum.
     pub fn is_denied(&self) -> bool {
         self.activity.is(Reason::AccessDenied)
     }
 
-    /// Says how old that is which is told from the copy.
+    /// A note on the age of what comes from this node's copy of the records, if anything does.
     pub fn last_known(&self) -> Option<String> {
         let copied_at = self.copied_at?;
         let age = self.observed_at.duration_since(copied_at).as_secs().try_into().unwrap_or_default();
@@ -158,7 +162,7 @@ impl Status {
         ))
     }
 
-    /// Too old to vouch for quorum.
+    /// Whether this status is too old to vouch for quorum.
     pub fn is_outdated(&self) -> bool {
         self.age() > OUTDATED_AFTER
     }

@@ -1,14 +1,14 @@
-//! From what a warden sees and plans to what it shows.
+//! Building a `Status` from what a warden sees and plans.
 
 use super::{Activity, FleetStatus, MaintenanceStatus, MemberStatus, NodeStatus, Status};
 use crate::model::{Cluster, ClusterState, Hold, Member, Process, Registration, View, Wait, World};
 use crate::plan::{Plan, failure_tolerance, maintenance, recovery, rollout, shortage, unfit};
 
-/// Longer than any reboot.
+/// How long the disruption slot may be held before a warning. It is longer than any reboot.
 const DRAIN_OVERDUE: jiff::SignedDuration = jiff::SignedDuration::from_mins(30);
 
 impl Status {
-    /// `failure` is the last step's, if it failed.
+    /// The status of one pass. `failure` is the last step's, if it failed.
     pub fn new(world: &World, plan: &Plan, failure: Option<&str>) -> Self {
         let cluster = Cluster::current(world);
         let desired = world.desired();
@@ -59,13 +59,14 @@ fn last_maintenance(world: &World) -> MaintenanceStatus {
     MaintenanceStatus { last_backup, ..MaintenanceStatus::default() }
 }
 
-/// For a warden that cannot read them, and sees the members all the same.
+/// The failure tolerance for a warden that sees the members but finds the records too new to read.
 fn tolerance_without_records(world: &World) -> usize {
     let voters =
         world.cluster_view.current().filter(|_| world.too_new().is_some()).into_iter().flat_map(View::voters);
     voters.clone().filter(|voter| voter.is_healthy()).count().saturating_sub(voters.count() / 2 + 1)
 }
 
+/// Whether the disruption slot is free, no alarm is raised, and this node's member has no move pending.
 /// A move of this node's member is not yet known to the coordinator when its warden has just started.
 fn is_undisturbed(cluster: Cluster) -> bool {
     let own = cluster.world.node_state.member.as_ref().and_then(|own| cluster.view.member(own.id));
@@ -153,7 +154,7 @@ fn activity(plan: &Plan, cluster: Option<Cluster>, failure: Option<&str>) -> Act
         _ if let Some(Ok(step)) = &plan.maintenance[0] => Activity::working(step),
         (Some(Ok(step)), ..) | (_, Some(Ok(step)), None) => Activity::working(step),
         (_, Some(Ok(_)), Some(task)) => Activity::working(task),
-        // "No quorum" would ask a person to mend what is mending itself.
+        // "No quorum" would ask the operator to mend what is mending itself.
         (Some(Err(wait)), ..) if is_planned_pause(wait) => Activity::waiting(wait),
         (Some(Err(wait @ (Wait::Cloned { .. } | Wait::NotMounted(_)))), ..) => Activity::waiting(wait),
         (_, Some(Err(wait)), _) | (Some(Err(wait)), None, _) => Activity::waiting(wait),

@@ -5,6 +5,7 @@ use crate::model::{Step, Wait, World};
 use crate::plan::Plan;
 
 impl Status {
+    /// Adds the spec's problems and warnings.
     /// `unreadable` is why this node's file or resource was not taken in.
     pub fn add_spec(&mut self, world: &World, plan: &Plan, unreadable: Option<&str>) {
         let unreadable = unreadable.map(|why| format!("the last good spec stays in force: {why}"));
@@ -17,7 +18,7 @@ impl Status {
     }
 }
 
-/// What the spec in force has that `apply` would refuse.
+/// A warning about a setting of the spec in force that `apply` would refuse.
 pub fn refused_setting(world: &World) -> Option<String> {
     let running = world.cluster_view.any().and_then(|view| view.newest_version());
     let error = world.spec()?.check_on(running).err()?;

@@ -13,14 +13,14 @@ use crate::plan::Plan;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TlsStatus {
-    /// Those installed on this node.
+    /// The certificates installed on this node.
     pub certificates: Vec<CertificateStatus>,
     /// A fresh handshake on each of the member's ports has shown the installed serial.
     pub served: bool,
     /// The secrets pass every check.
     pub secrets_usable: bool,
     pub ca_rotation: Option<Stage>,
-    /// Holds the CA bundle and a client certificate, kept up to date.
+    /// The folder with the CA bundle and a client certificate, kept up to date.
     pub client_dir: String,
 }
 
@@ -59,6 +59,7 @@ impl Status {
         self.add_tls_decision(plan);
     }
 
+    /// Shows the TLS step or wait in the activity, the warnings and `ready`.
     /// A gate may stay shut for days, with the cluster whole, so it leaves `ready` alone.
     fn add_tls_decision(&mut self, plan: &Plan) {
         let may_replace_activity = self.activity.is(Activity::STEADY)
@@ -85,6 +86,7 @@ impl Status {
     }
 }
 
+/// A warning about the certificates that have expired, or soon will.
 /// It names a date and no remaining time, so that it stays the same warning and is logged once.
 pub fn expiry_warning(lifetimes: &[Lifetime], now: Timestamp) -> Option<String> {
     let near = || lifetimes.iter().filter(|lifetime| lifetime.warn_from <= now);

@@ -1,4 +1,4 @@
-//! The cluster as it is or, before there is one, as the spec would have it.
+//! Checks of the cluster as it is or, before there is one, as the spec would have it.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -16,7 +16,7 @@ fn answering(world: &World) -> impl Iterator<Item = (&Member, &Probe)> + Clone {
 }
 
 /// The spec of a cluster that is yet to be founded, or why nothing can be said of the cluster.
-fn prospect(world: &World) -> Result<&Spec, Remark> {
+fn planned_spec(world: &World) -> Result<&Spec, Remark> {
     match world.spec() {
         Some(spec) if world.node_state.cluster.is_none() && world.cluster_view.any().is_none() => Ok(spec),
         Some(_) => {
@@ -33,7 +33,7 @@ pub fn quota(Facts { world, quotas, .. }: &Facts) -> Remark {
     });
     let Some((percent, size, quota, name)) = usage.max() else {
         let planned = |spec: &Spec| ok(format!("each database may grow to {}", Bytes(spec.quota())));
-        return prospect(world).map_or_else(|unknown| unknown, planned);
+        return planned_spec(world).map_or_else(|unknown| unknown, planned);
     };
     let of = if quota == u64::MAX {
         "and has no quota".into()
@@ -104,7 +104,7 @@ pub fn tolerance(Facts { world, .. }: &Facts) -> Remark {
             let fix = format::require_readable(world).err().as_ref().unwrap_or(&wait).fix();
             return Grade::Failed.with(wait.to_string(), fix.unwrap_or_default());
         }
-        return match prospect(world).map(|spec| spec.size) {
+        return match planned_spec(world).map(|spec| spec.size) {
             Ok(size @ ..3) => {
                 Grade::Warning.with(format!("a cluster of {size} will survive no failure"), grow)
             }
@@ -150,7 +150,7 @@ pub fn backups(Facts { world, .. }: &Facts) -> Remark {
         return if records.is_some() {
             planned()
         } else {
-            prospect(world).map_or_else(|it| it, |_| planned())
+            planned_spec(world).map_or_else(|it| it, |_| planned())
         };
     };
     let fix = "`etcd-warden backup save` tries one now, and says what is wrong";

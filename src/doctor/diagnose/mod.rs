@@ -36,6 +36,7 @@ pub fn diagnose(facts: &Facts) -> Vec<Finding> {
     Check::iter().flat_map(findings).collect()
 }
 
+/// A [`Finding`] without the name of its check.
 struct Remark {
     result: Grade,
     message: String,
@@ -51,13 +52,13 @@ impl Grade {
         Remark { result: self, message: message.into(), fix: Some(fix.into()) }
     }
 
-    /// For an error that may end in advice of its own.
+    /// A remark from an error that may end in advice of its own, after a semicolon.
     fn advised(self, text: &str, otherwise: &str) -> Remark {
         let (message, fix) = text.rsplit_once("; ").unwrap_or((text, otherwise));
         self.with(message, fix)
     }
 
-    /// For a message that may have its own fix on the next line.
+    /// A remark from a message that may have its own fix on the next line.
     fn explained(self, text: &str, otherwise: &str) -> Remark {
         let (message, fix) = text.split_once("\n  fix: ").unwrap_or((text, otherwise));
         self.with(message, fix)

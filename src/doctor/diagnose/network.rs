@@ -1,4 +1,4 @@
-//! This node's ports, the way to the other hosts, and their clocks.
+//! Checks of this node's ports, the network to the other hosts, and their clocks.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use crate::model::{Answer, Wait, World};
 const DEFAULT_ELECTION_TIMEOUT: Duration = Duration::from_secs(1);
 /// etcd's makers ask for an election timeout of this many round trips.
 const ROUND_TRIPS_AN_ELECTION: u32 = 10;
-/// From here on etcd warns too.
+/// The clock skew beyond which etcd warns too.
 const LARGEST_SKEW: SignedDuration = SignedDuration::from_secs(1);
 
 pub fn ports(Facts { world, ports, warden, .. }: &Facts) -> Vec<Remark> {
@@ -72,9 +72,9 @@ pub fn peers(Facts { world, dials, .. }: &Facts) -> Vec<Remark> {
         ))
     });
     let furthest = hosts.iter().filter_map(|(host, dials)| Some((fastest(dials)?, host))).max();
-    let mut complaints: Vec<_> = stranded(world).into_iter().chain(complaints).collect();
+    let mut complaints: Vec<_> = address_change(world).into_iter().chain(complaints).collect();
     if complaints.iter().all(|remark| remark.result != Grade::Failed) {
-        complaints.extend(way_in(world));
+        complaints.extend(join_obstacle(world));
     }
     or_else(complaints.into_iter(), || match furthest {
         Some((time, host)) => ok(format!(
@@ -87,8 +87,9 @@ pub fn peers(Facts { world, dials, .. }: &Facts) -> Vec<Remark> {
     })
 }
 
+/// A warning that this node's address has changed, with no quorum to record that.
 /// The others have likely moved too, and then no advice about their old addresses helps.
-fn stranded(world: &World) -> Option<Remark> {
+fn address_change(world: &World) -> Option<Remark> {
     let (own, members) = (world.node_state.member.as_ref()?, &world.node_state.cluster.as_ref()?.members);
     let (listed, new) = (members.iter().find(|member| member.id == own.id)?, world.node.site.peer_url());
     let needs_quorum = members.len() > 1 && world.cluster_view.current().is_none();
@@ -98,6 +99,7 @@ fn stranded(world: &World) -> Option<Remark> {
     })
 }
 
+/// The remark on a dial that failed.
 /// A host without a member holds up a founding, and nothing once there is a cluster.
 fn unreachable(dial: &Dial, error: &str, has_cluster: bool) -> Remark {
     let url = &dial.url;
@@ -114,7 +116,7 @@ fn unreachable(dial: &Dial, error: &str, has_cluster: bool) -> Remark {
 }
 
 /// What keeps a node that knows no cluster from pivoting or joining, although the host may be reached.
-fn way_in(world: &World) -> Option<Remark> {
+fn join_obstacle(world: &World) -> Option<Remark> {
     let mut contacts = world
         .contacts
         .iter()

@@ -1,4 +1,4 @@
-//! This node by itself: its warden, its certificates and its disk.
+//! Checks of this node by itself: its warden, its certificates and its disk.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::model::{Cluster, Wait};
 use crate::plan::format;
 use crate::spec::Bytes;
 
-/// What etcd's makers ask of the 99th percentile.
+/// The limit that etcd's makers set for the 99th percentile of sync times.
 const SLOW_SYNC: Duration = Duration::from_millis(10);
 
 pub fn warden(Facts { world, warden, way_to_start, .. }: &Facts) -> Remark {

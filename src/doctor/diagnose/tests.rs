@@ -1,4 +1,4 @@
-//! From a healthy cluster of three, one fault at a time.
+//! Tests of the diagnosis: a healthy cluster of three, with one fault at a time.
 
 use std::sync::Arc;
 use std::time::Duration;
