@@ -1,4 +1,4 @@
-//! The commands. Each one's own flags are beside its code.
+//! The list of commands. Each command's own flags are defined beside its code.
 
 use std::path::PathBuf;
 
@@ -92,11 +92,12 @@ pub enum Command {
     CheckEpoch(run::CheckEpochArgs),
 }
 
+/// The whole command line, with its environment variables and examples.
 pub fn command() -> clap::Command {
     examples::add_to(with_variables(Cli::command()))
 }
 
-/// Every flag is also an `ETCD_WARDEN_*` variable.
+/// Lets every flag be set by an `ETCD_WARDEN_*` variable too.
 fn with_variables(command: clap::Command) -> clap::Command {
     command.mut_args(with_variable).mut_subcommands(with_variables)
 }

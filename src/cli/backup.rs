@@ -1,4 +1,4 @@
-//! `backup save|list|verify`.
+//! The `backup save`, `backup list` and `backup verify` commands.
 
 use std::path::Path;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use crate::etcd::Dialer;
 use crate::pki::TlsSet;
 use crate::spec::{Bytes, Location};
 
-/// Long enough for an election.
+/// How long to keep asking a blocked warden: long enough for an election.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Subcommand)]
@@ -48,12 +48,12 @@ pub fn run(warden: Warden, command: Command) -> Result<()> {
     match command {
         Command::Save { dest, output } => save(warden, dest, output),
         Command::List { folder, output } => {
-            let briefing = consult(warden, folder.as_ref())?;
+            let briefing = briefing_if_needed(warden, folder.as_ref())?;
             let backup_store = open(folder, briefing.as_ref())?;
             output.print(&block_on(backup_store.list())?, |stored| listing(stored))
         }
         Command::Verify { source, output } => {
-            let briefing = consult(warden, source.as_ref())?;
+            let briefing = briefing_if_needed(warden, source.as_ref())?;
             let backup_store = open(source, briefing.as_ref())?;
             let lineage = briefing.map(|briefing| briefing.lineage).unwrap_or_default();
             let verified = block_on(backup::verify(&backup_store, &lineage, &Progress::shown("verifying")))?;
@@ -72,7 +72,7 @@ pub fn run(warden: Warden, command: Command) -> Result<()> {
 
 /// Leaves a checked and unpacked copy of the snapshot that `source` stands for at `path`.
 pub fn fetch(warden: Warden, source: &Location, path: &Path) -> Result<Verified> {
-    let briefing = brief(warden, false)?;
+    let briefing = ask_briefing(warden, false)?;
     let backup_store = open(Some(source.clone()), Some(&briefing))?;
     let verified =
         block_on(backup::fetch(&backup_store, &briefing.lineage, path, &Progress::shown("verifying")))?;
@@ -81,7 +81,7 @@ pub fn fetch(warden: Warden, source: &Location, path: &Path) -> Result<Verified>
 }
 
 fn save(warden: Warden, dest: Option<Location>, output: Output) -> Result<()> {
-    let (briefing, is_named) = (brief(warden, true)?, dest.is_some());
+    let (briefing, is_named) = (ask_briefing(warden, true)?, dest.is_some());
     let (backup_store, dialer) = (open(dest, Some(&briefing))?, dialer(&briefing)?);
     let mut backup_job = briefing.backup_job.context("the warden named no member")?;
     // This user may be unable to write where the warden can.
@@ -106,22 +106,23 @@ fn save(warden: Warden, dest: Option<Location>, output: Output) -> Result<()> {
     })
 }
 
-fn brief(warden: Warden, with_backup_job: bool) -> Result<Briefing> {
+fn ask_briefing(warden: Warden, with_backup_job: bool) -> Result<Briefing> {
     match warden.ask(&Request::Briefing { with_backup_job }, PATIENCE)? {
         Reply::Briefing(briefing) => Ok(*briefing),
         other => Err(unexpected(other)),
     }
 }
 
-/// A warden is asked only for what it may add, and a place that is named needs none.
-fn consult(warden: Warden, named: Option<&Location>) -> Result<Option<Briefing>> {
+/// The warden's briefing, if it can add anything. It is required only when no location is named.
+fn briefing_if_needed(warden: Warden, named: Option<&Location>) -> Result<Option<Briefing>> {
     Ok(match named {
         Some(Location::Path(path)) if !Path::new(path).is_dir() => None,
-        Some(_) => brief(warden, false).ok(),
-        None => Some(brief(warden, false).context("no place was named, and the spec's is not known")?),
+        Some(_) => ask_briefing(warden, false).ok(),
+        None => Some(ask_briefing(warden, false).context("no place was named, and the spec's is not known")?),
     })
 }
 
+/// Opens the backup store at the named location, or else at the spec's destination.
 fn open(named: Option<Location>, briefing: Option<&Briefing>) -> Result<BackupStore> {
     let spec = briefing.and_then(|briefing| Some((briefing.backup.as_ref()?, &briefing.secrets_dir)));
     let location = match (named, spec) {
@@ -137,6 +138,7 @@ fn open(named: Option<Location>, briefing: Option<&Briefing>) -> Result<BackupSt
     BackupStore::open(&location, &access)
 }
 
+/// A dialer with the operator's certificate, from the warden's own copy or else from the secrets.
 fn dialer(Briefing { secrets, secrets_dir, tls_dir, .. }: &Briefing) -> Result<Dialer> {
     let set = match (TlsSet::load_copy(tls_dir), secrets) {
         (Ok(copy), _) => copy,

@@ -36,7 +36,7 @@ pub struct Options {
 }
 
 impl File {
-    /// With whether it says `paused: false`.
+    /// Reads the file and prints its warnings. The flag is whether it says `paused: false`.
     fn read(&self) -> Result<(EtcdCluster, bool)> {
         let reading = spec::read_file(&self.file)?;
         warn(&reading.warnings);
@@ -79,6 +79,7 @@ pub fn scale(warden: Warden, size: usize, options: &Options) -> Result<()> {
     submit(warden, &request, options, |live| Spec { size, ..live.clone() })
 }
 
+/// Sends a change and prints it. With `--wait`, waits until the cluster is ready or the change is replaced.
 /// `as_asked` is what the request would make of a live spec.
 fn submit(
     warden: Warden,
@@ -119,6 +120,7 @@ fn submit(
     Ok(())
 }
 
+/// A message that says how the live spec differs from the one asked for, if it does.
 fn replacement(asked: &Spec, live: &Desired) -> Option<String> {
     let changes: Vec<_> = spec::diff(asked, &live.spec).iter().map(Change::redacted).collect();
     (!changes.is_empty()).then(|| {

@@ -1,4 +1,4 @@
-//! `defrag`.
+//! The `defrag` command: asks for a defragmentation, waits for it, and prints the sizes before and after.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! `doctor`.
+//! The `doctor` command: gathers what the checks need, runs them, and prints the findings.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
@@ -33,7 +33,7 @@ pub struct Args {
 pub fn run(warden: Warden, state_dir: &Path, args: Args) -> Result<()> {
     let progress = Ticker::begin();
     progress.hint("checking this node and its cluster");
-    let patient = admit(warden, &std::path::absolute(state_dir)?, args.flags, args.spec.as_deref())?;
+    let patient = gather(warden, &std::path::absolute(state_dir)?, args.flags, args.spec.as_deref())?;
     let findings = diagnose(&block_on(async { Ok(examine(patient).await) })?);
     drop(progress);
     args.output.print(&findings, |findings| report(findings, Paint::stdout()))?;
@@ -44,18 +44,19 @@ pub fn run(warden: Warden, state_dir: &Path, args: Args) -> Result<()> {
     Ok(())
 }
 
-fn admit(warden: Warden, state_dir: &Path, flags: Flags, spec_file: Option<&Path>) -> Result<Patient> {
-    let (is_running, told) = match consult(warden) {
-        Ok(told) => (Ok(true), told),
+/// Gathers what the checks need from the flags, the state directory and the warden, if one is running.
+fn gather(warden: Warden, state_dir: &Path, flags: Flags, spec_file: Option<&Path>) -> Result<Patient> {
+    let (is_running, from_warden) = match ask_warden(warden) {
+        Ok(from_warden) => (Ok(true), from_warden),
         Err(error) => match error.downcast_ref() {
-            Some(Unreached::Absent(_)) => (Ok(false), Told::default()),
+            Some(Unreached::Absent(_)) => (Ok(false), FromWarden::default()),
             Some(Unreached::Forbidden(_)) => return Err(error),
-            None => (Err(format!("{error:#}")), Told::default()),
+            None => (Err(format!("{error:#}")), FromWarden::default()),
         },
     };
     let Stored { node_state, last_run, adopted } = Stored::read(state_dir)?;
     let flags = flags.with_absolute_paths()?.or(&last_run.unwrap_or_default())?.or(&adopted)?;
-    let mut inputs = Inputs { source: told.source, problem: told.problem, ..flags.inputs() };
+    let mut inputs = Inputs { source: from_warden.source, problem: from_warden.problem, ..flags.inputs() };
     if let Some(path) = spec_file {
         inputs.take_file(&Ok(spec::read_file(path)?));
     }
@@ -64,7 +65,7 @@ fn admit(warden: Warden, state_dir: &Path, flags: Flags, spec_file: Option<&Path
         state_dir: state_dir.into(),
         way_to_start: run::adopt::way_to_start(state_dir, flags.runtime() == RuntimeKind::Systemd),
         binaries: (flags.runtime() != RuntimeKind::StaticPod)
-            .then(|| Binaries::new(flags.etcd_dir).with_path(told.path.as_deref())),
+            .then(|| Binaries::new(flags.etcd_dir).with_path(from_warden.path.as_deref())),
         warden: is_running,
         node_state,
         inputs,
@@ -73,7 +74,7 @@ fn admit(warden: Warden, state_dir: &Path, flags: Flags, spec_file: Option<&Path
 
 /// What only a running warden knows.
 #[derive(Default)]
-struct Told {
+struct FromWarden {
     /// The spec that it was given, until there is a cluster.
     source: Option<Source>,
     path: Option<String>,
@@ -81,16 +82,16 @@ struct Told {
     problem: Option<String>,
 }
 
-fn consult(warden: Warden) -> Result<Told> {
+fn ask_warden(warden: Warden) -> Result<FromWarden> {
     let status = warden.status()?;
-    // One that is stuck would keep the other checks waiting.
+    // A stuck warden would keep the other checks waiting.
     if status.is_outdated() && status.generation.is_some() {
-        return Ok(Told::default());
+        return Ok(FromWarden::default());
     }
     let Reply::Briefing(briefing) =
         warden.ask(&Request::Briefing { with_backup_job: false }, Duration::ZERO)?
     else {
-        return Ok(Told::default());
+        return Ok(FromWarden::default());
     };
     let given = status.cluster.zip(briefing.spec).filter(|_| status.generation.is_none());
     let source = given.map(|(name, spec)| Source {
@@ -99,7 +100,7 @@ fn consult(warden: Warden) -> Result<Told> {
         authority: Authority::File,
         switched_off: [].into(),
     });
-    Ok(Told { source, path: briefing.path, problem: status.spec_problem })
+    Ok(FromWarden { source, path: briefing.path, problem: status.spec_problem })
 }
 
 fn report(findings: &[Finding], paint: Paint) -> String {

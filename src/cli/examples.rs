@@ -2,7 +2,7 @@
 
 const EXIT_STATUS: &str = "Exit status: 0 done, 1 failed or refused, 2 bad usage or input.";
 
-/// Each command shows those that begin with its name.
+/// All the examples. Each command shows those that begin with its name.
 const EXAMPLES: &[&str] = &[
     "run --spec cluster.yaml --address 10.0.0.11 --join https://10.0.0.12:2379",
     "run --kube kube-system/kube-etcd --runtime static-pod",
@@ -54,6 +54,7 @@ const EXAMPLES: &[&str] = &[
     "completions bash",
 ];
 
+/// The examples of the top-level `--help`.
 const FIRST_STEPS: [&str; 5] = ["demo", EXAMPLES[0], "init", "status", "doctor"];
 
 pub fn add_to(program: clap::Command) -> clap::Command {

@@ -1,11 +1,12 @@
-//! Standard error, when journald is at the other end.
+//! Logging to standard error when it is connected to journald.
 
 use std::io::{self, Write};
 
 use tracing::{Level, Metadata};
 use tracing_subscriber::fmt::MakeWriter;
 
-/// The variable is inherited, so it counts only if it names this very stream.
+/// Whether standard error goes to journald.
+/// `JOURNAL_STREAM` is inherited, so it counts only if it names this very stream.
 pub fn is_stderr() -> bool {
     let stream = nix::sys::stat::fstat(io::stderr()).map(|file| format!("{}:{}", file.st_dev, file.st_ino));
     stream.is_ok_and(|stream| std::env::var("JOURNAL_STREAM") == Ok(stream))
@@ -16,7 +17,7 @@ pub fn is_stderr() -> bool {
 pub struct Prioritized(pub Level);
 
 impl Write for Prioritized {
-    /// `entry` is a whole log entry.
+    /// Writes `entry`, which must be a whole log entry.
     fn write(&mut self, entry: &[u8]) -> io::Result<usize> {
         let priority: &[u8] = match self.0 {
             Level::ERROR => b"<3>",

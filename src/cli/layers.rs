@@ -1,4 +1,4 @@
-//! Tests that hold the source to its architecture: the order of the folders, and the planner's purity.
+//! Tests that the source follows its architecture: which folder may use which, and that the planner is pure.
 
 use std::collections::BTreeSet;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! Where the warden's log goes.
+//! Sets up the warden's log: standard error, and the optional debug log file.
 
 use std::fs::OpenOptions;
 use std::io::Write;
@@ -34,7 +34,7 @@ enum Format {
     Json,
 }
 
-/// The error that ends the program.
+/// Prints the error that ends the program.
 pub fn fatal(error: &anyhow::Error) {
     let text = format!("{} {error:#}\n", Paint::stderr().apply(paint::BAD, "error:"));
     match journald::is_stderr() {

@@ -1,4 +1,4 @@
-//! Tests that hold the manual and `--help` against the code.
+//! Tests that check the manual and `--help` against the code.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -67,7 +67,7 @@ fn is_call_of(line: &str, name: &str) -> bool {
     format!("{line} ").starts_with(&format!("{name} "))
 }
 
-/// One of several words is a description, which the manual may put in its own.
+/// A flag's default, if it is one word. A longer one is a description, which the manual may word differently.
 fn default_of(arg: &Arg) -> Option<String> {
     let in_help =
         || Some(arg.get_help()?.to_string().split_once("[default: ")?.1.strip_suffix(']')?.to_owned());
@@ -147,7 +147,7 @@ fn each_command_line_in_the_manual_names_a_command_and_its_flags() {
     assert!(faults.is_empty() && seen > 0, "{faults:#?}");
 }
 
-/// What is below a field of `pod` is Kubernetes' own.
+/// The dotted path of each field in a schema. It stops at the fields of `pod`, whose insides are Kubernetes'.
 fn fields(path: &str, schema: &Value) -> Vec<String> {
     match schema["properties"].as_object().filter(|_| !path.starts_with("pod.")) {
         Some(inner) => inner

@@ -1,4 +1,4 @@
-//! `member list|replace|remove|move-leader|claim`.
+//! The `member` commands: `list`, `replace`, `remove`, `move-leader` and `claim`.
 
 use std::time::Duration;
 
@@ -47,10 +47,10 @@ pub fn run(warden: Warden, command: Command) -> Result<()> {
             Ok(())
         }
         Command::Replace(target) => {
-            dismiss(warden, &Request::Replace(target.member.clone()), &target, "replaced")
+            replace_or_remove(warden, &Request::Replace(target.member.clone()), &target, "replaced")
         }
         Command::Remove(target) => {
-            dismiss(warden, &Request::Remove(target.member.clone()), &target, "removed")
+            replace_or_remove(warden, &Request::Remove(target.member.clone()), &target, "removed")
         }
         Command::Claim => warden.tell(&Request::Claim, "the member belongs on this node as it is now"),
         Command::MoveLeader { member } => {
@@ -59,7 +59,7 @@ pub fn run(warden: Warden, command: Command) -> Result<()> {
     }
 }
 
-fn dismiss(warden: Warden, request: &Request, target: &Target, verb: &str) -> Result<()> {
+fn replace_or_remove(warden: Warden, request: &Request, target: &Target, verb: &str) -> Result<()> {
     let done = warden.request(request)?;
     say!("{}", if done.changed { format!("{} will be {verb}", target.member) } else { "unchanged".into() });
     if target.wait {

@@ -1,4 +1,4 @@
-//! Arguments and output.
+//! The command line: parses the arguments, runs the command, and prints its output.
 
 mod args;
 mod backup;
@@ -36,7 +36,7 @@ use self::warden::Warden;
 use crate::agent::control::Request;
 use crate::spec::SpecError;
 
-/// The person's input is at fault, which is exit status 2.
+/// An error in the user's input, which gives exit status 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct BadInput(String);

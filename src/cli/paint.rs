@@ -1,4 +1,4 @@
-//! Colour, which only a terminal gets, and none that has `NO_COLOR` set.
+//! Coloured output. It is used only on a terminal, and only if `NO_COLOR` is not set.
 
 use std::fmt::Display;
 use std::io::IsTerminal;
@@ -9,6 +9,7 @@ pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 
+/// Colours text for one output stream, if that stream should have colour.
 #[derive(Clone, Copy)]
 pub struct Paint {
     pub is_on: bool,
@@ -33,6 +34,7 @@ impl Paint {
     }
 }
 
+/// Whether the stream is a terminal that understands ANSI escape codes.
 pub fn takes_escapes(stream: &impl IsTerminal) -> bool {
     stream.is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
 }

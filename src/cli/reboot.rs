@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail};
 use super::warden::Warden;
 use crate::agent::control::Request;
 
-/// Leadership may come back a few times, but not for ever.
+/// The most times that a request is repeated. Leadership may come back a few times, but not for ever.
 const MAX_STEPS: usize = 10;
 
 #[derive(clap::Args)]
@@ -27,9 +27,10 @@ pub struct UndrainArgs {
     timeout: Duration,
 }
 
-/// Taking the slot and each handover is one step. The answer that needs no step is the permission.
+/// Asks the warden to drain this node until there is nothing left to do, which is the permission to reboot.
+/// Taking the disruption slot is one step, and so is each leadership transfer.
 pub fn drain(warden: Warden, args: &DrainArgs) -> Result<()> {
-    let changed = settle(warden, &Request::Drain, args.timeout).map_err(|error| {
+    let changed = repeat_until_done(warden, &Request::Drain, args.timeout).map_err(|error| {
         anyhow!("{error:#}\ndo not reboot; drain again, or give up with `etcd-warden undrain`")
     })?;
     say!(
@@ -42,13 +43,13 @@ pub fn drain(warden: Warden, args: &DrainArgs) -> Result<()> {
 pub fn undrain(warden: Warden, args: UndrainArgs) -> Result<()> {
     let began = Instant::now();
     warden.wait_until(args.timeout, "in touch with a quorum", |status| status.quorum)?;
-    let changed = settle(warden, &Request::Undrain(args.node), args.timeout.saturating_sub(began.elapsed()))?;
+    let changed = repeat_until_done(warden, &Request::Undrain(args.node), args.timeout.saturating_sub(began.elapsed()))?;
     say!("{}", if changed { "undrained" } else { "unchanged" });
     Ok(())
 }
 
 /// Repeats a request until it takes no more steps. Returns whether it took any.
-fn settle(warden: Warden, request: &Request, timeout: Duration) -> Result<bool> {
+fn repeat_until_done(warden: Warden, request: &Request, timeout: Duration) -> Result<bool> {
     let began = Instant::now();
     for steps in 0..MAX_STEPS {
         if !warden.request_within(request, timeout.saturating_sub(began.elapsed()))?.changed {

@@ -15,7 +15,7 @@ use crate::model::EpochId;
 use crate::plan::recovery::request::{Briefing, RecoveryRequest, Snapshot};
 use crate::spec::{Bytes, Location, VersionReq};
 
-/// For wardens that have just started to have looked around.
+/// How long to keep asking a blocked warden: enough for wardens that just started to observe the cluster.
 const PATIENCE: Duration = Duration::from_secs(20);
 const POLL: Duration = Duration::from_millis(200);
 
@@ -82,7 +82,7 @@ pub fn restore(warden: Warden, args: &RestoreArgs) -> Result<()> {
     };
     let mut request = args.common.request(Some(snapshot(String::new(), None)));
     // A refusal should not come only after a long download.
-    if let (_, Some(refusal)) = consult(warden, Ask::Preview(request.clone()))? {
+    if let (_, Some(refusal)) = ask_briefing(warden, Ask::Preview(request.clone()))? {
         bail!(refusal);
     }
     let Answer::Inbox(path) = ask(warden, Ask::Inbox(request.id))? else {
@@ -98,7 +98,8 @@ pub fn restore(warden: Warden, args: &RestoreArgs) -> Result<()> {
     carry_out(warden, request, &args.common, "restored")
 }
 
-/// Returns where the snapshot is from. It is the copy that is checked, so the source may change meanwhile.
+/// Copies the snapshot to `staged`, and returns where it came from.
+/// It is the copy that is checked, so the source may change meanwhile.
 fn stage(warden: Warden, args: &RestoreArgs, staged: &Path) -> Result<String> {
     if args.skip_hash_check {
         let Location::Path(source) = &args.source else {
@@ -118,10 +119,11 @@ fn stage(warden: Warden, args: &RestoreArgs, staged: &Path) -> Result<String> {
     Ok(verified.location)
 }
 
+/// Previews or begins a restore or recovery, prints the plan, and follows it to its end.
 fn carry_out(warden: Warden, request: RecoveryRequest, args: &Args, verb: &str) -> Result<()> {
     let (began, id) = (Instant::now(), request.id);
     let (briefing, refusal) =
-        consult(warden, if args.dry_run { Ask::Preview(request) } else { Ask::Begin(request) })?;
+        ask_briefing(warden, if args.dry_run { Ask::Preview(request) } else { Ask::Begin(request) })?;
     briefing.lines.iter().for_each(|line| say!("{line}"));
     warn(&briefing.warnings);
     if let Some(refusal) = refusal {
@@ -139,6 +141,7 @@ fn carry_out(warden: Warden, request: RecoveryRequest, args: &Args, verb: &str) 
     Ok(())
 }
 
+/// Shows progress until the new epoch serves, the attempt fails, or time runs out.
 fn follow(warden: Warden, id: EpochId, timeout: Duration, verb: &str) -> Result<()> {
     let mut progress = Ticker::begin();
     loop {
@@ -166,7 +169,8 @@ fn follow(warden: Warden, id: EpochId, timeout: Duration, verb: &str) -> Result<
     }
 }
 
-fn consult(warden: Warden, question: Ask) -> Result<(Briefing, Option<String>)> {
+/// Returns the warden's briefing on a request, and its reason for refusing it, if any.
+fn ask_briefing(warden: Warden, question: Ask) -> Result<(Briefing, Option<String>)> {
     match ask(warden, question)? {
         Answer::Briefed { briefing, refusal } => Ok((briefing, refusal)),
         other => Err(unexpected(other)),

@@ -1,4 +1,4 @@
-//! The commands that only look: `status`, `wait`, `history` and `endpoints`.
+//! The read-only commands: `status`, `wait`, `history` and `endpoints`.
 
 use std::io::Write;
 use std::time::Duration;
@@ -60,6 +60,7 @@ fn parse_goal(text: &str) -> Result<Goal, &'static str> {
 }
 
 impl Output {
+    /// Prints `value` in the chosen format. `text` renders it for people.
     pub fn print<T: Serialize>(self, value: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
         let rendered = match self.output {
             Format::Text => text(value),
@@ -87,7 +88,7 @@ fn watch(warden: Warden, output: Output) -> Result<()> {
     let redraws = output.output == Format::Text && paint::takes_escapes(&std::io::stdout());
     loop {
         let status = warden.status();
-        // Also how a closed pipe ends the watch.
+        // Writing this also detects a closed pipe, which ends the watch.
         let between = if redraws { "\x1b[H\x1b[2J" } else { "\n" };
         if write!(std::io::stdout(), "{between}").and_then(|()| std::io::stdout().flush()).is_err() {
             return Ok(());
@@ -105,7 +106,7 @@ pub fn wait(warden: Warden, args: &WaitArgs) -> Result<()> {
         Goal::Ready => "ready".to_owned(),
         Goal::Members(count) => format!("at {count} healthy members"),
     };
-    // A warden that is not running reads them as it starts.
+    // Have the warden reread its files. One that is not running reads them as it starts.
     warden.ask_once(&Request::Reread).ok();
     warden.wait_until(args.timeout, &goal, |status| match args.goal {
         Goal::Ready => status.ready && status.spec_problem.is_none(),
@@ -115,6 +116,7 @@ pub fn wait(warden: Warden, args: &WaitArgs) -> Result<()> {
     Ok(())
 }
 
+/// Whether the cluster has settled at `count` members, all healthy.
 /// Boot members are not counted, and are there at the end only if the spec keeps them.
 fn has_members(status: &Status, count: usize) -> bool {
     let own = status.members.iter().filter(|member| !member.boot);
@@ -131,6 +133,7 @@ pub fn history(warden: Warden, output: Output) -> Result<()> {
     output.print(&events, |events| table::history(events))
 }
 
+/// Prints the voters' client URLs.
 /// Unhealthy voters are listed too: the list ends up in configuration, and they will be back.
 pub fn endpoints(warden: Warden, output: Output) -> Result<()> {
     let status = warden.status()?;

@@ -1,4 +1,4 @@
-//! Status and history as people read them.
+//! Renders the status, the members and the history as text.
 
 use std::fmt::Write;
 
@@ -9,7 +9,7 @@ use crate::agent::status::{MemberStatus, Status};
 use crate::spec::Bytes;
 use crate::store::Event;
 
-/// An older status is not presented as the present.
+/// A status older than this is shown with its age.
 const FRESH_SECONDS: i64 = 5;
 
 pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
@@ -39,7 +39,7 @@ pub fn members(members: &[MemberStatus]) -> String {
         [member.name.clone(), member.id.to_string(), or_dash(node), role, health.into(), version, lag, size]
     };
     let header = ["MEMBER", "ID", "NODE", "ROLE", "HEALTH", "VERSION", "LAG", "DB SIZE"];
-    // Afterwards, since the table would count the escapes as text.
+    // Colour is added afterwards, since the table would count the escapes as text.
     let words = [
         ("healthy", paint::GOOD),
         ("catching up", paint::DOUBTFUL),

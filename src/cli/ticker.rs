@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-/// For a log or a pipe, where there is no spinner.
+/// How often an unchanged state is repeated to a log or a pipe, where there is no spinner.
 const REPEAT_EVERY: Duration = Duration::from_secs(30);
 const SPIN_EVERY: Duration = Duration::from_millis(200);
 
+/// The progress display of one command.
 pub struct Ticker {
     began: Instant,
     shown: Option<(String, Instant)>,
@@ -29,12 +30,13 @@ impl Ticker {
         self.began.elapsed()
     }
 
-    /// For a terminal alone, and gone afterwards.
+    /// Shows text beside the spinner: only on a terminal, and it is cleared afterwards.
     pub fn hint(&self, text: &'static str) {
         self.spinner.set_message(text);
         self.spin();
     }
 
+    /// Prints a line for `state`, if it is new or due to be repeated.
     pub fn show(&mut self, state: &str) {
         if self.shown.as_ref().is_some_and(|(shown, at)| {
             shown == state && (at.elapsed() < REPEAT_EVERY || !self.spinner.is_hidden())

@@ -1,4 +1,4 @@
-//! The local warden, as a command sees it.
+//! The client through which commands reach this node's warden.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -10,14 +10,16 @@ use crate::agent::control::{self, Done, Reply, Request, Unreached};
 use crate::agent::status::Status;
 use crate::spec::Span;
 
-/// Long enough for an election, or for wardens that started together to register.
-const PASSING_TROUBLE: Duration = Duration::from_secs(5);
+/// How long to keep asking a blocked warden by default.
+/// It is long enough for an election, or for wardens that started together to register.
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(100);
 
 pub fn unexpected(answer: impl std::fmt::Debug) -> anyhow::Error {
     anyhow::anyhow!("the warden gave an unexpected answer: {answer:?}")
 }
 
+/// A client of the warden whose control socket is in `state_dir`.
 #[derive(Clone, Copy)]
 pub struct Warden<'a> {
     state_dir: &'a Path,
@@ -40,7 +42,7 @@ impl<'a> Warden<'a> {
                 Reply::Blocked(why) if progress.elapsed() >= patience => bail!(why),
                 Reply::Refused(why) => bail!(why),
                 Reply::Blocked(why) => {
-                    if patience > PASSING_TROUBLE {
+                    if patience > DEFAULT_PATIENCE {
                         progress.show(&why);
                     }
                     std::thread::sleep(POLL * 2);
@@ -51,7 +53,7 @@ impl<'a> Warden<'a> {
     }
 
     pub fn request(self, request: &Request) -> Result<Done> {
-        self.request_within(request, PASSING_TROUBLE)
+        self.request_within(request, DEFAULT_PATIENCE)
     }
 
     pub fn request_within(self, request: &Request, patience: Duration) -> Result<Done> {
@@ -61,6 +63,7 @@ impl<'a> Warden<'a> {
         }
     }
 
+    /// Makes a request, and prints `when_changed` or "unchanged".
     pub fn tell(self, request: &Request, when_changed: &str) -> Result<()> {
         say!("{}", if self.request(request)?.changed { when_changed } else { "unchanged" });
         Ok(())
@@ -73,7 +76,8 @@ impl<'a> Warden<'a> {
         }
     }
 
-    /// Shows progress on standard error. The warden may restart, or not have started yet.
+    /// Polls the status until `is_reached`, showing progress on standard error.
+    /// The warden may restart meanwhile, or not have started yet.
     pub fn wait_until(
         self,
         timeout: Duration,
@@ -102,7 +106,7 @@ impl<'a> Warden<'a> {
                 bail!("not {goal} after {}: {state}{fix}", Span(timeout));
             }
             progress.show(state.lines().next().unwrap_or_default());
-            // Each question costs the warden a look at the whole cluster.
+            // Each request makes the warden observe the whole cluster.
             std::thread::sleep(asked.elapsed().clamp(POLL, POLL * 10));
         }
     }

@@ -1,4 +1,4 @@
-//! `demo`: the main job, played on loopback against real etcd.
+//! The `demo` command: pivots, grows, heals and shrinks a real etcd cluster on loopback.
 
 pub mod lab;
 mod story;

@@ -1,4 +1,4 @@
-//! The story. Every claim that it prints is checked first.
+//! The demo's scenario, chapter by chapter. Every claim that it prints is checked first.
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -64,8 +64,9 @@ fn placement(status: &Status) -> String {
 struct Story<'a> {
     lab: &'a Lab,
     masters: Vec<&'a Node>,
-    /// It never has a member and is never the victim, so the story is watched from there.
+    /// The node from which the cluster is watched, since it never has a member and so is never the victim.
     worker: &'a Node,
+    /// A master that starts only after the cluster has grown.
     late: &'a Node,
 }
 

@@ -16,7 +16,7 @@ use crate::fs::write_atomically;
 
 const SUBJECT: &str = "backup secret";
 
-/// Never returns.
+/// Watches the secret that the spec's backup names, and copies it to the host. Never returns.
 pub async fn follow(client: Client, options: &Options, seen: &watch::Sender<Seen>) {
     let api = Api::<Secret>::namespaced(client, &options.target.namespace);
     let named = |seen: &Seen| seen.cache.resource.as_ref()?.spec.backup.as_ref()?.s3.aws_secret.clone();
@@ -44,7 +44,7 @@ pub async fn follow(client: Client, options: &Options, seen: &watch::Sender<Seen
     }
 }
 
-/// Returns what is wrong. What was last kept stays in use.
+/// Saves the secret if it could be read, and returns what is wrong, if anything. The last copy stays in use.
 fn take(state_dir: &Path, name: &str, state: Result<Option<Secret>, String>) -> Option<String> {
     match state {
         Ok(Some(secret)) => {
@@ -59,7 +59,8 @@ fn take(state_dir: &Path, name: &str, state: Result<Option<Secret>, String>) -> 
     }
 }
 
-/// Only the keys that mean something here. One that has left the secret, such as a token, leaves the copy too.
+/// Writes the secret's keys that backups use to `dir`.
+/// A key that has left the secret, such as a token, is removed from the copy too.
 fn keep(dir: &Path, secret: &Secret) -> Result<()> {
     let write = || {
         DirBuilder::new().recursive(true).mode(0o700).create(dir)?;

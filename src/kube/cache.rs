@@ -1,4 +1,4 @@
-//! The last good word of the API, on the host's disk.
+//! The cache, on the host's disk, of what was last read from the API.
 
 use std::io::ErrorKind;
 use std::path::PathBuf;
@@ -17,6 +17,7 @@ use crate::plan::format;
 use crate::store::envelope::{self, Unreadable};
 use crate::store::keep_unknown;
 
+/// The last valid spec, this node's Node, and how to find the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Cache {
@@ -24,11 +25,11 @@ pub struct Cache {
     pub node: Option<NodeFacts>,
     pub cluster: Option<ClusterId>,
     pub client_urls: Vec<String>,
-    /// What this disk put in the founding marker. A wiped node of the same name lacks it.
+    /// The random token that this disk put in the founding marker. A wiped node of the same name lacks it.
     pub claim: Option<String>,
 }
 
-/// The file. Its frame has no checksum, since the API can always replace it.
+/// The contents of `kube.json`. It has no checksum, since the API can always replace it.
 #[derive(Serialize, Deserialize)]
 pub struct CacheFile {
     format: Format,
@@ -41,7 +42,7 @@ fn path(options: &Options) -> PathBuf {
 }
 
 impl Cache {
-    /// A cache that cannot be used is as good as none: the member does not depend on it.
+    /// Loads the cache. One that cannot be used counts as empty: the member does not depend on it.
     pub fn load(options: &Options) -> Self {
         let path = path(options);
         let stored = match std::fs::read(&path) {
@@ -80,7 +81,7 @@ impl Cache {
         Ok(kept.map_or_else(|| serde_json::to_vec(&file), |kept| serde_json::to_vec(&kept))?)
     }
 
-    /// An invalid spec or an empty status takes nothing away.
+    /// Updates the cache from the resource. An invalid spec or an empty status takes nothing away.
     pub(super) fn take(&mut self, resource: &Resource) {
         self.resource = resource.accepted().or(self.resource.take());
         self.cluster = resource.status.cluster_id().or(self.cluster);

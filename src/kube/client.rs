@@ -1,4 +1,4 @@
-//! Reaching the API server without cluster DNS or a service IP, both of which need the etcd in question.
+//! The API client. It uses neither cluster DNS nor a service IP, since both need the etcd in question.
 
 use std::path::Path;
 use std::time::Duration;
@@ -8,9 +8,10 @@ use hyper::Uri;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 
+/// The wardens' name as a field manager and as the source of Events.
 pub const MANAGER: &str = "etcd-warden";
 const OWN_SERVER: &str = "https://127.0.0.1:6443";
-/// In every API server's certificate, which 127.0.0.1 is not. It is never looked up.
+/// The TLS name to verify. Every API server's certificate has it, unlike 127.0.0.1. It is never looked up.
 const SERVER_NAME: &str = "kubernetes.default.svc";
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
@@ -22,7 +23,7 @@ pub fn parse_server(text: &str) -> Result<String, &'static str> {
     if is_url { Ok(text.into()) } else { Err("write a URL such as https://127.0.0.1:6443") }
 }
 
-/// Dials nothing.
+/// Builds a client from the kubeconfig or the pod's service account. It opens no connection yet.
 pub async fn connect(kubeconfig: Option<&Path>, server: Option<&str>) -> Result<Client> {
     let mut config = match kubeconfig {
         Some(path) => from_file(path).await.with_context(|| format!("cannot use {}", path.display()))?,
@@ -54,7 +55,7 @@ fn from_service_account(is_own_server: bool) -> Result<Config> {
     Ok(config)
 }
 
-/// The API server's own sentence if it answered, and otherwise the deepest cause.
+/// Describes an error: the API server's own message if it answered, and otherwise the deepest cause.
 pub fn explain(error: impl Into<anyhow::Error>) -> String {
     let error = error.into();
     let answer = error.chain().find_map(|cause| match cause.downcast_ref() {

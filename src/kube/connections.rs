@@ -11,17 +11,20 @@ use std::time::{Duration, Instant};
 use super::{Member, Observation, service};
 use crate::model::MemberId;
 
-/// gRPC's longest back-off with its jitter. A client that has not come by then does not list the member.
+/// How long a new member is waited for: gRPC's longest back-off, with its jitter.
+/// A client that has not connected by then does not list the member.
 const PATIENCE: Duration = Duration::from_secs(150);
-/// etcd dials itself, and a warden dials a member at each of its URLs.
+/// The difference in connections that is ignored: etcd dials itself, and a warden dials each URL of a member.
 const SLACK: usize = 3;
-/// An API server has dozens. Fewer are somebody's tools, which are not waited for.
-const FEWEST_OF_A_SERVER: usize = 10;
+/// The fewest connections that suggest an API server, which has dozens. Other tools are not waited for.
+const MIN_API_SERVER_CONNECTIONS: usize = 10;
+/// The state of an established connection in `/proc/net/tcp`.
 const ESTABLISHED: &str = "01";
 
 /// The number of this host's connections to each address.
 type Table = BTreeMap<SocketAddr, usize>;
 
+/// Tracks which members are new, to tell whether this host's clients have connected to them.
 #[derive(Default)]
 pub struct Connections {
     /// Whether each member is healthy, and since when it has been so.
@@ -31,17 +34,17 @@ pub struct Connections {
 impl Connections {
     /// A member that has clearly fewer of this host's connections than another, and may yet get them.
     pub fn unconnected(&mut self, seen: &Observation) -> Option<MemberId> {
-        self.judge(seen, Instant::now(), read_table)
+        self.unconnected_at(seen, Instant::now(), read_table)
     }
 
-    fn judge(&mut self, seen: &Observation, now: Instant, table: impl FnOnce() -> Table) -> Option<MemberId> {
-        let spell = |member: &Member| match self.health.get(&member.id) {
+    fn unconnected_at(&mut self, seen: &Observation, now: Instant, table: impl FnOnce() -> Table) -> Option<MemberId> {
+        let health_since = |member: &Member| match self.health.get(&member.id) {
             Some(&(healthy, since)) if healthy == member.healthy => (healthy, since),
             _ => (member.healthy, now),
         };
-        self.health = seen.members.iter().map(|member| (member.id, spell(member))).collect();
+        self.health = seen.members.iter().map(|member| (member.id, health_since(member))).collect();
 
-        // A member counts before it is healthy, so that the word is out by the time that it is.
+        // A member counts before it is healthy, so that it has been reported by the time that it is.
         let is_new = |member: &&Member| {
             !member.voter || self.health.get(&member.id).is_some_and(|(_, since)| now < *since + PATIENCE)
         };
@@ -57,7 +60,7 @@ impl Connections {
             };
             table.iter().filter(|(dialled, _)| leads_there(dialled)).map(|(_, count)| count).sum::<usize>()
         };
-        let most = seen.members.iter().map(count).max().filter(|most| *most >= FEWEST_OF_A_SERVER)?;
+        let most = seen.members.iter().map(count).max().filter(|most| *most >= MIN_API_SERVER_CONNECTIONS)?;
         new.find(|member| count(member) + SLACK < most).map(|member| member.id)
     }
 }
@@ -81,7 +84,7 @@ fn parse_table(text: &str) -> Table {
     table
 }
 
-/// The kernel prints each 32-bit word in the machine's byte order.
+/// Parses an address from `/proc/net/tcp`, which has each 32-bit word in the machine's byte order.
 fn parse_ip(hex: &str) -> Option<IpAddr> {
     let word = |at: usize| Some(u32::from_str_radix(hex.get(at * 8..at * 8 + 8)?, 16).ok()?.to_ne_bytes());
     Some(match hex.len() {
@@ -109,10 +112,10 @@ mod tests {
     #[test]
     fn a_new_member_is_waited_for_until_the_clients_have_come_or_never_will() {
         let (mut connections, now) = (Connections::default(), Instant::now());
-        assert_eq!(connections.judge(&pair(), now, table(70, 40)), Some(MemberId(1)));
-        assert_eq!(connections.judge(&pair(), now, table(70, 69)), None);
-        assert_eq!(connections.judge(&pair(), now, table(6, 0)), None);
-        assert_eq!(connections.judge(&pair(), now + PATIENCE, table(70, 0)), None);
+        assert_eq!(connections.unconnected_at(&pair(), now, table(70, 40)), Some(MemberId(1)));
+        assert_eq!(connections.unconnected_at(&pair(), now, table(70, 69)), None);
+        assert_eq!(connections.unconnected_at(&pair(), now, table(6, 0)), None);
+        assert_eq!(connections.unconnected_at(&pair(), now + PATIENCE, table(70, 0)), None);
     }
 
     #[test]
@@ -120,7 +123,7 @@ mod tests {
         let (mut connections, mut seen, now) = (Connections::default(), pair(), Instant::now());
         (seen.members[1].voter, seen.members[1].healthy) = (false, false);
         for (seen, at) in [(&seen, now), (&seen, now + PATIENCE), (&pair(), now + PATIENCE * 2)] {
-            assert_eq!(connections.judge(seen, at, table(70, 0)), Some(MemberId(1)));
+            assert_eq!(connections.unconnected_at(seen, at, table(70, 0)), Some(MemberId(1)));
         }
     }
 

@@ -1,7 +1,8 @@
 //! The CustomResourceDefinition, generated from the types. `UPDATE_CRD=1 cargo test --lib crd` writes it.
 //!
-//! The schema gives the shape and refuses the grossest faults. It keeps unknown fields, so that etcd-operator's
-//! apply unchanged and a misspelt one reaches the reader, which names it, instead of being pruned in silence.
+//! The schema gives the shape and refuses the grossest faults. It keeps unknown fields, so that resources
+//! written for etcd-operator apply unchanged, and so that a misspelt field is reported by the warden instead
+//! of being pruned in silence.
 
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
@@ -13,7 +14,7 @@ use crate::spec::Spec;
 
 const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/manifests/base/crd.yaml");
 const KEEP_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
-/// Text that people write as a number: `version: 3.5`, `cpu: 1`, `value: 5000`.
+/// The string fields that people may write as a number: `version: 3.5`, `cpu: 1`, `value: 5000`.
 const TEXT_OR_NUMBER: [&str; 4] = [
     "/properties/version",
     "/properties/pod/properties/etcdEnv/items/properties/value",

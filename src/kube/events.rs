@@ -1,7 +1,8 @@
-//! The Events that a change of status amounts to.
+//! Derives Kubernetes Events from a change of the resource's status.
 
 use super::status::{ClusterStatus, Condition};
 
+/// One change of status, to be recorded as an Event.
 #[derive(Debug, PartialEq)]
 pub struct Transition {
     pub is_warning: bool,
@@ -18,14 +19,15 @@ pub fn between(old: &ClusterStatus, new: &ClusterStatus) -> Vec<Transition> {
     let with_boot = |status: &ClusterStatus| [&*all(status), &status.members.boot].concat();
     let added = missing(&all(new), &with_boot(old), false, "MemberAdded", "has joined");
     let removed = missing(&with_boot(old), &with_boot(new), false, "MemberRemoved", "has left");
-    let fallen: Vec<_> = old.members.ready.iter().filter(|name| all(new).contains(name)).cloned().collect();
-    let unready = missing(&fallen, &new.members.ready, true, "MemberUnready", "does not serve");
+    let were_ready: Vec<_> = old.members.ready.iter().filter(|name| all(new).contains(name)).cloned().collect();
+    let unready = missing(&were_ready, &new.members.ready, true, "MemberUnready", "does not serve");
     let conditions = new.conditions.iter().filter_map(|now| of_condition(old.condition(&now.r#type), now));
     let warnings = new.warnings.iter().filter(|warning| !old.warnings.contains(warning));
     let warnings = warnings.map(|warning| transition(true, "Warning", warning));
     [added, removed, unready].into_iter().flatten().chain(conditions).chain(warnings).collect()
 }
 
+/// A transition for each of `names` that is not in `from`.
 fn missing(names: &[String], from: &[String], is_warning: bool, reason: &str, what: &str) -> Vec<Transition> {
     let absent = names.iter().filter(|name| !from.contains(name));
     absent.map(|name| transition(is_warning, reason, format!("member {name} {what}"))).collect()

@@ -1,4 +1,4 @@
-//! Watching the resource, the node and the secrets, each by name.
+//! Watches the resource, the Node and the secrets, each by name, and keeps the cache up to date.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
@@ -24,7 +24,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(2);
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Seen {
     pub cache: Cache,
-    /// `None` while there is none, or the API does not answer.
+    /// The live resource, or `None` while it does not exist or the API does not answer.
     pub resource: Option<Resource>,
     /// Why the secrets in the API are not the cached ones.
     pub secret_problem: Option<String>,
@@ -35,6 +35,7 @@ pub struct Seen {
 }
 
 impl Seen {
+    /// Sets or clears the trouble with `subject`.
     pub(super) fn note(&mut self, subject: &'static str, trouble: Option<String>) {
         match trouble {
             Some(trouble) => self.troubles.insert(subject, trouble),
@@ -47,7 +48,7 @@ impl Seen {
     }
 }
 
-/// Each state of one object, for ever. A watch that fails is begun anew, so that its recovery is an item too.
+/// An endless stream of one object's states. A failed watch is begun anew, so its recovery is an item too.
 pub(super) fn states<K>(api: Api<K>, name: String) -> BoxStream<'static, Result<Option<K>, String>>
 where
     K: kube::Resource + Clone + DeserializeOwned + Debug + Send + 'static,
@@ -83,7 +84,7 @@ fn secret_states(
     )
 }
 
-/// Never returns.
+/// Runs all the watches, and publishes what they see in `seen`. Never returns.
 pub async fn follow(client: Client, options: Options, seen: watch::Sender<Seen>) {
     tokio::join!(
         super::backup_secret::follow(client.clone(), &options, &seen),
@@ -130,6 +131,7 @@ fn trouble<K>(state: &Result<Option<K>, String>, what: &str) -> Option<String> {
     }
 }
 
+/// Checks the TLS secrets once the API has answered for all, and saves them on the host if they are valid.
 fn take_secrets(seen: &mut Seen, options: &Options, secrets: &Secrets) {
     let Some(set) = seen.tls().and_then(|tls| secrets::read(&tls, secrets)) else { return };
     // While the resource cannot be read either, it is the API that fails and not a secret.
@@ -142,7 +144,7 @@ fn take_secrets(seen: &mut Seen, options: &Options, secrets: &Secrets) {
     }
 }
 
-/// The cache is on disk before anybody acts on it.
+/// Changes `seen` and notifies its subscribers. The cache is saved first, before anybody acts on it.
 pub(super) fn update(seen: &watch::Sender<Seen>, options: &Options, change: impl FnOnce(&mut Seen)) {
     seen.send_if_modified(|seen| {
         let before = seen.clone();

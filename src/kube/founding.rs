@@ -1,4 +1,5 @@
-//! Founding exactly once. The marker is an immutable ConfigMap, so the first claim to land is the only one.
+//! Decides which node founds a new cluster, so that it is founded exactly once.
+//! A node claims it by writing the marker, an immutable ConfigMap, so the first claim is the only one.
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
@@ -6,12 +7,15 @@ use serde_json::{Value, json};
 use super::{Observation, Options, Seen};
 use crate::spec;
 
+/// What this node should do about founding a cluster.
 #[derive(Debug, PartialEq)]
 pub enum Founding {
     /// There is a cluster, or the spec pivots, or this node does not know yet.
     NotCalledFor,
     Blocked(String),
+    /// Write the marker.
     Claim,
+    /// The marker is this node's, so found the cluster.
     Found,
 }
 
@@ -29,7 +33,8 @@ pub fn marker(options: &Options, claim: &str) -> Value {
     })
 }
 
-/// `marker` is the ConfigMap as last seen. Only the live resource counts: a cached one lacks the newest status.
+/// Decides this node's next step. `marker` is the ConfigMap as last seen.
+/// Only the live resource counts: a cached one lacks the newest status.
 pub fn decide(options: &Options, seen: &Seen, own: &Observation, marker: Option<&ConfigMap>) -> Founding {
     let reading = seen.resource.as_ref().and_then(|resource| resource.reading.as_ref().ok());
     let (Some(spec), Some(node)) = (reading.map(|reading| &reading.cluster.spec), &seen.cache.node) else {

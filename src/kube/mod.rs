@@ -32,6 +32,7 @@ pub use self::report::report;
 pub use self::resource::Target;
 pub use self::secrets::folder as secrets_folder;
 
+/// Which resource and Node to watch, where to cache them, and whether this warden may found a cluster.
 #[derive(Clone)]
 pub struct Options {
     pub target: Target,

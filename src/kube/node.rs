@@ -1,4 +1,4 @@
-//! What the planner is told of a Node.
+//! The facts that a warden takes from its Kubernetes Node.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::spec::Taint;
 
-/// Kubernetes adds these for a state that passes. They say nothing of where etcd belongs.
-const PASSING_TAINTS: [&str; 11] = [
+/// The taints that Kubernetes adds for a temporary state. They say nothing of where etcd belongs.
+const TRANSIENT_TAINTS: [&str; 11] = [
     "node.kubernetes.io/not-ready",
     "node.kubernetes.io/unreachable",
     "node.kubernetes.io/unschedulable",
@@ -28,7 +28,7 @@ pub struct NodeFacts {
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
     pub cordoned: bool,
-    /// The internal ones first.
+    /// The Node's IP addresses, the internal ones first.
     pub addresses: Vec<IpAddr>,
 }
 
@@ -36,7 +36,7 @@ impl From<Node> for NodeFacts {
     fn from(node: Node) -> Self {
         let spec = node.spec.unwrap_or_default();
         let lasting =
-            spec.taints.into_iter().flatten().filter(|taint| !PASSING_TAINTS.contains(&&*taint.key));
+            spec.taints.into_iter().flatten().filter(|taint| !TRANSIENT_TAINTS.contains(&&*taint.key));
         let taints = lasting.filter_map(|taint| {
             let effect = serde_json::from_value(taint.effect.into()).ok()?;
             Some(Taint { key: taint.key, value: taint.value.unwrap_or_default(), effect })

@@ -5,11 +5,12 @@ use std::net::SocketAddr;
 use crate::model::{ClusterId, Edition, MemberId};
 use crate::spec::Version;
 
+/// The part of a warden's status from which the resource's status and the Service are made.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Observation {
-    /// This warden's own port.
+    /// The address at which this warden listens.
     pub listener: Option<SocketAddr>,
-    /// Set once the wardens have taken charge of a cluster, not when one merely answers.
+    /// The cluster's ID, once the wardens have taken charge of it, not when it merely answers.
     pub cluster: Option<ClusterId>,
     pub epoch: u32,
     pub edition: Option<Edition>,

@@ -26,16 +26,17 @@ use super::resource::{GROUP, KIND, Resource, VERSION};
 use super::status::{ClusterStatus, Facts};
 use super::{Observation, Options, Seen, service};
 
-/// Bounds the rate of writes, which land in the very etcd that is being changed.
+/// The time between rounds. It bounds the rate of writes, which land in the very etcd that is being changed.
 const PACE: Duration = Duration::from_millis(500);
 const CALL_LIMIT: Duration = Duration::from_secs(15);
 const DIAL_LIMIT: Duration = Duration::from_secs(2);
+/// How long the status must be wrong before this warden stands in for its reporter.
 /// It doubles with each stand-in, so that two wardens that disagree for long do not keep writing.
 const FIRST_PATIENCE: Duration = Duration::from_secs(15);
 const LONGEST_PATIENCE: Duration = Duration::from_mins(10);
 
 /// An object that the wardens write, and a watch on it.
-struct Kept<K> {
+struct Watched<K> {
     api: Api<K>,
     name: String,
     state: watch::Receiver<Result<Option<K>, String>>,
@@ -45,14 +46,15 @@ struct Writer {
     client: Client,
     options: Options,
     seen: watch::Sender<Seen>,
-    marker: Option<Kept<ConfigMap>>,
-    service: Kept<Service>,
-    slice: Kept<EndpointSlice>,
+    marker: Option<Watched<ConfigMap>>,
+    service: Watched<Service>,
+    slice: Watched<EndpointSlice>,
     wrong_since: Option<Instant>,
     patience: Duration,
 }
 
-/// Never returns. `observe` gives `None` until the loop has looked, and `found` asks it to found.
+/// Keeps the founding marker, the status and the Service up to date. Never returns.
+/// `observe` gives `None` until the loop's first observation, and `found` asks the loop to found a cluster.
 pub async fn report<Asked: Future<Output = Result<()>>>(
     client: Client,
     options: Options,
@@ -62,9 +64,9 @@ pub async fn report<Asked: Future<Output = Result<()>>>(
 ) {
     let name = &options.target.name;
     let mut writer = Writer {
-        marker: options.allow_founding.then(|| Kept::watch(&client, &options, founding::marker_name(name))),
-        service: Kept::watch(&client, &options, service::name(name)),
-        slice: Kept::watch(&client, &options, service::name(name)),
+        marker: options.allow_founding.then(|| Watched::watch(&client, &options, founding::marker_name(name))),
+        service: Watched::watch(&client, &options, service::name(name)),
+        slice: Watched::watch(&client, &options, service::name(name)),
         wrong_since: None,
         patience: FIRST_PATIENCE,
         client,
@@ -75,12 +77,12 @@ pub async fn report<Asked: Future<Output = Result<()>>>(
     loop {
         tokio::time::sleep(PACE * 2_u32.pow(failures.min(4))).await;
         let Some(mut own) = observe() else { continue };
-        if let Err(why) = writer.tend_founding(&own, found()).await {
+        if let Err(why) = writer.reconcile_founding(&own, found()).await {
             own.message = format!("{why:#}");
         }
-        let outcome = writer.tend_status(&own).await;
+        let outcome = writer.reconcile_status(&own).await;
         failures = if outcome.is_ok() { 0 } else { failures.saturating_add(1) };
-        // A write may lose a race or meet an election; only a run of failures is worth a word.
+        // A write may lose a race or meet an election; only a run of failures is worth a warning.
         let trouble = outcome.err().filter(|_| failures >= 3).map(|error| format!("{error:#}"));
         update(&writer.seen, &writer.options, |seen| seen.note("report", trouble));
     }
@@ -92,32 +94,33 @@ async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
 }
 
 impl Writer {
-    /// The error says why no cluster is being founded, where one is called for.
-    async fn tend_founding(&self, own: &Observation, found: impl Future<Output = Result<()>>) -> Result<()> {
-        let marker = self.marker.as_ref().map_or(Ok(None), Kept::state);
+    /// Claims the founding, or founds the cluster, if that is called for. The error says why it cannot.
+    async fn reconcile_founding(&self, own: &Observation, found: impl Future<Output = Result<()>>) -> Result<()> {
+        let marker = self.marker.as_ref().map_or(Ok(None), Watched::state);
         let stored = marker.as_ref().ok().and_then(Option::as_ref);
         let decision = founding::decide(&self.options, &self.seen.borrow(), own, stored);
         match (decision, &self.marker) {
             (Founding::Blocked(why), _) => Err(anyhow::Error::msg(why)),
             (Founding::Found, _) => found.await,
-            (Founding::Claim, Some(kept)) => {
+            (Founding::Claim, Some(watched)) => {
                 marker?;
                 update(&self.seen, &self.options, |seen| {
                     seen.cache.claim.get_or_insert_with(|| format!("{:032x}", fastrand::u128(..)));
                 });
                 let Seen { cache, troubles, .. } = self.seen.borrow().clone();
                 ensure!(!troubles.contains_key("cache"), "the claim to found cannot be saved on this node");
-                kept.apply(&founding::marker(&self.options, &cache.claim.unwrap_or_default())).await
+                watched.apply(&founding::marker(&self.options, &cache.claim.unwrap_or_default())).await
             }
             _ => Ok(()),
         }
     }
 
-    async fn tend_status(&mut self, own: &Observation) -> Result<()> {
+    /// Writes the Service, the status and its Events, if it is this warden's duty.
+    async fn reconcile_status(&mut self, own: &Observation) -> Result<()> {
         let Seen { resource, secret_problem, .. } = self.seen.borrow().clone();
         let Some(resource) = resource else {
             // Clients of the Service outlast the resource too.
-            return if own.is_coordinator { self.tend_service(own).await } else { Ok(()) };
+            return if own.is_coordinator { self.reconcile_service(own).await } else { Ok(()) };
         };
         let status = ClusterStatus::of(&Facts {
             node: &self.options.node,
@@ -129,8 +132,8 @@ impl Writer {
         if !self.is_on_duty(reporter::duty(&resource.status, &status, own), &resource.status).await {
             return Ok(());
         }
-        // The Service first, so that it is right for whoever waits on the status. Its failure holds nothing up.
-        let service = self.tend_service(own).await;
+        // The Service first, so that it is right for whoever waits on the status. A failure blocks nothing.
+        let service = self.reconcile_service(own).await;
         if status != resource.status {
             self.write_status(&resource, &status).await.context("cannot write the resource's status")?;
             for transition in events::between(&resource.status, &status) {
@@ -140,6 +143,7 @@ impl Writer {
         service
     }
 
+    /// Whether this warden writes now. A stand-in first waits to see whether the status stays wrong.
     async fn is_on_duty(&mut self, duty: Duty, stored: &ClusterStatus) -> bool {
         if matches!(duty, Duty::Report | Duty::None) {
             self.wrong_since = None;
@@ -156,7 +160,8 @@ impl Writer {
         true
     }
 
-    /// Conditional on the resource's version, so that each transition has one writer and one Event.
+    /// Patches the status.
+    /// It is conditional on the resource's version, so that each transition has one writer and one Event.
     async fn write_status(&self, resource: &Resource, status: &ClusterStatus) -> Result<()> {
         let target = &self.options.target;
         let patch = json!({ "metadata": { "resourceVersion": resource.version }, "status": status });
@@ -189,7 +194,7 @@ impl Writer {
         call(api.create(&PostParams::default(), &event)).await.map(drop)
     }
 
-    async fn tend_service(&self, own: &Observation) -> Result<()> {
+    async fn reconcile_service(&self, own: &Observation) -> Result<()> {
         let Some([service, slice]) = service::objects(&self.options.target.name, own) else { return Ok(()) };
         self.service.ensure(&service).await?;
         self.slice.ensure(&slice).await
@@ -201,7 +206,7 @@ async fn is_listening(address: &str) -> bool {
     matches!(tokio::time::timeout(DIAL_LIMIT, TcpStream::connect(address)).await, Ok(Ok(_)))
 }
 
-impl<K> Kept<K>
+impl<K> Watched<K>
 where
     K: kube::Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
     K: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static,
@@ -225,7 +230,7 @@ where
         if service::covers(&json!(self.state()?), wanted) { Ok(()) } else { self.apply(wanted).await }
     }
 
-    /// Unlike a plain create, an apply can be granted for one name.
+    /// Writes the object by server-side apply, which RBAC can grant for one name, unlike a plain create.
     async fn apply(&self, object: &Value) -> Result<()> {
         let params = PatchParams::apply(MANAGER).force();
         let outcome = call(self.api.patch(&self.name, &params, &Patch::Apply(object))).await;

@@ -3,22 +3,24 @@
 use super::Observation;
 use super::status::ClusterStatus;
 
+/// Whether this warden should write the status.
 #[derive(Debug, PartialEq)]
 pub enum Duty {
     Report,
-    /// The status is wrong. If it stays so, its reporter has lost the API.
+    /// Write it if it stays wrong, since its reporter has then lost the API.
     StandIn,
-    /// The status disagrees with a warden that has no quorum or cannot read the records, which proves nothing
-    /// while its reporter lives.
+    /// Write it only if its reporter is dead. This warden disagrees with the status, but has no quorum or
+    /// cannot read the records, so that proves nothing.
     StandInIfDead,
     None,
 }
 
+/// This warden's duty, given the `stored` status and the one that it would write, `own`.
 pub fn duty(stored: &ClusterStatus, own: &ClusterStatus, seen: &Observation) -> Duty {
-    let is_stranger = stored.cluster_id().zip(seen.cluster).is_some_and(|(stored, own)| stored != own);
+    let is_other_cluster = stored.cluster_id().zip(seen.cluster).is_some_and(|(stored, own)| stored != own);
     let reporter = &stored.reporter.node;
     // After a restore the status names the cluster that the snapshot was taken of.
-    if is_stranger && seen.epoch <= stored.epoch {
+    if is_other_cluster && seen.epoch <= stored.epoch {
         Duty::None
     } else if seen.is_coordinator || reporter.is_empty() || *reporter == own.reporter.node {
         Duty::Report
@@ -31,7 +33,7 @@ pub fn duty(stored: &ClusterStatus, own: &ClusterStatus, seen: &Observation) -> 
     }
 }
 
-/// What any two wardens agree on. They word their messages differently.
+/// The parts of a status that any two wardens agree on. They word their messages differently.
 fn essentials(status: &ClusterStatus) -> impl PartialEq {
     let conditions: Vec<_> = status.conditions.iter().map(|it| (&it.r#type, it.holds())).collect();
     (&status.phase, &status.members, status.observed_generation, conditions)

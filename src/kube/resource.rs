@@ -18,6 +18,7 @@ pub const GROUP: &str = "etcd.database.coreos.com";
 pub const VERSION: &str = "v1beta2";
 pub const KIND: &str = "EtcdCluster";
 
+/// The namespace and name of the resource, as `--kube` gives them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Target {
     pub namespace: String,
@@ -34,7 +35,7 @@ pub struct Resource {
     pub status: ClusterStatus,
 }
 
-/// An edition that passed the reader.
+/// A valid spec, and the edition of the resource that it came from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Accepted {
     pub spec: Arc<Spec>,
@@ -75,7 +76,7 @@ impl Resource {
         let reading = spec::read_form_of_bytes(document.to_string().as_bytes());
         let created =
             metadata.creation_timestamp.and_then(|time| Timestamp::from_second(time.0.as_second()).ok());
-        // One that etcd-operator left in another shape is simply written anew.
+        // A status that etcd-operator left in another shape is simply written anew.
         let status = ClusterStatus::deserialize(&data["status"]).unwrap_or_default();
         Self {
             uid: metadata.uid.unwrap_or_default(),

@@ -1,4 +1,4 @@
-//! The secrets, checked and then kept on the host as Kubernetes would mount them.
+//! The TLS secrets, checked and then kept on the host as Kubernetes would mount them.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -14,6 +14,7 @@ use crate::spec::{SecretNames, Tls};
 /// By name: the secret, `None` if there is none, or why it cannot be read.
 pub type Secrets = BTreeMap<String, Result<Option<Secret>, String>>;
 
+/// TLS secrets that have passed their checks: the three static ones, or a CA.
 pub enum Checked {
     Static(SecretNames, Box<TlsSet>),
     Ca(String, Box<Authority>),
@@ -23,7 +24,7 @@ pub fn folder(state_dir: &Path) -> PathBuf {
     state_dir.join("secrets")
 }
 
-/// `None` until the API has answered for each of them.
+/// Checks the secrets that `tls` names. `None` until the API has answered for each of them.
 pub fn read(tls: &Tls, secrets: &Secrets) -> Option<Result<Checked, PkiError>> {
     let fetch = |name: &str| match secrets.get(name) {
         Some(Ok(Some(secret))) => {
@@ -59,7 +60,8 @@ impl Checked {
         }
     }
 
-    /// A crash in between leaves files that do not match, which the warden refuses in favour of its own copy.
+    /// Writes the secrets to the host, unless they are there already.
+    /// A crash midway leaves files that do not match, which the warden refuses in favour of its own copy.
     pub fn keep(&self, state_dir: &Path) -> Result<()> {
         let folder = folder(state_dir);
         match self {

@@ -25,7 +25,7 @@ pub fn address_of(url: &str) -> Option<SocketAddr> {
     Some(SocketAddr::new(ip, port_of(url)?))
 }
 
-/// An EndpointSlice takes no host name and no loopback address.
+/// A URL's address, if an EndpointSlice can list it: it takes no host name and no loopback address.
 fn endpoint_of(url: &str) -> Option<SocketAddr> {
     address_of(url).filter(|address| !address.ip().is_loopback())
 }

@@ -101,6 +101,7 @@ impl ClusterStatus {
         self.conditions.iter().find(|condition| condition.r#type == name)
     }
 
+    /// The status that follows from `facts`.
     /// What cannot be seen at the moment stays as it was: a new master needs it most when things are bad.
     pub fn of(facts: &Facts) -> Self {
         let Facts { resource, observation: seen, .. } = facts;

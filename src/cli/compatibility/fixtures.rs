@@ -1,4 +1,4 @@
-//! Everything that 0.1.0 stored opens whole, and would be written back as it was.
+//! Tests that everything 0.1.0 stored can be read in full, and would be written back as it was.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -34,7 +34,7 @@ fn json(path: &Path) -> Value {
     serde_json::from_str(&read(path)).unwrap()
 }
 
-/// The frame that this release makes of what it reads.
+/// Reads a stored record, and returns the envelope that this release would write back.
 fn rewritten<T: Serialize + DeserializeOwned>(path: &Path) -> Value {
     let record: T =
         envelope::open(read(path).as_bytes()).unwrap_or_else(|it| panic!("{}: {it}", path.display()));
@@ -128,7 +128,7 @@ fn each_record_and_file_that_the_architecture_lists_has_a_fixture() {
     }
 }
 
-/// No key is committed, so new certificates are put in the places that the list names.
+/// The fixtures hold no private keys, so new certificates are put at the paths that `files.txt` lists.
 #[test]
 fn certificates_are_found_where_they_were_left() {
     let (dir, names) = (tempfile::tempdir().unwrap(), SecretNames::conventional());

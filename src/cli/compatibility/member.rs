@@ -1,4 +1,4 @@
-//! A new release restarts no member: from what 0.1.0 remembered, it arrives at the same settings, and at the same
+//! Tests that a new release restarts no member: from the node state of 0.1.0 it derives the same settings,
 //! command line, unit and manifest.
 
 use std::fs::{self, Permissions};
@@ -15,7 +15,7 @@ use crate::model::{Node, Settings};
 use crate::runtime::process::ProcessRuntime;
 use crate::runtime::{Binaries, static_pod, systemd};
 
-/// The paths in it begin with `root`.
+/// The member's configuration, as derived from the fixture `moment`. Its paths begin with `root`.
 fn config(moment: &str, root: &str, state_dir: &str) -> MemberConfig {
     let Stored { node_state, last_run, .. } = Stored::read(&format_1(moment).join("state")).unwrap();
     let (own, spec) =
@@ -58,7 +58,7 @@ fn a_unit_has_the_same_text() {
 }
 
 #[test]
-fn a_static_pod_has_the_same_manifest_and_gate() {
+fn a_static_pod_has_the_same_manifest_and_data_link() {
     let (stored, state_dir) = (format_1("kubernetes/etcd-warden-member.yaml"), "/var/lib/master-1");
     let (manifest, gate) =
         static_pod::launch_again(&stored, &config("kubernetes", "", state_dir), Path::new(state_dir));

@@ -1,4 +1,4 @@
-//! Tests that hold today's code against what earlier releases stored, and against what programs rely on.
+//! Tests that check today's code against what earlier releases stored, and against what programs rely on.
 
 mod fixtures;
 mod member;
@@ -10,7 +10,7 @@ mod surface;
 
 use std::path::{Path, PathBuf};
 
-/// A path among what 0.1.0 wrote.
+/// A path in the fixtures that 0.1.0 wrote.
 fn format_1(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1").join(path)
 }

@@ -1,6 +1,7 @@
-//! Finding out what JSON a type reads, from its `Deserialize` alone.
+//! Finds out what JSON a type reads, from its `Deserialize` alone.
 //!
-//! Each try leads the type down one path and fails there, noting what was asked for. So no sample value is needed.
+//! Each attempt leads the type down one path and fails there, noting what the type asked for.
+//! So no sample value is needed.
 
 use std::cell::Cell;
 use std::iter::once;
@@ -10,6 +11,7 @@ use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, IntoDeser
 
 type Name = &'static str;
 
+/// The kind of value that a type asks its deserializer for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Scalar(Name),
@@ -18,13 +20,14 @@ pub enum Kind {
     Map,
     Struct(Name, &'static [Name]),
     Enum(Name, &'static [Name]),
-    /// What a variant holds that is only a name.
+    /// The content of a unit variant.
     Nothing,
 }
 
+/// The JSON structure of a type, as a tree.
 pub struct Shape {
     pub kind: Kind,
-    /// One for each field or variant, or else the one that it contains.
+    /// The shape of each field or variant, or of the element of an option, a list or a map.
     pub inner: Vec<Shape>,
 }
 
@@ -44,6 +47,7 @@ fn shape_at<T: DeserializeOwned>(path: &[usize]) -> Shape {
     Shape { kind, inner: (0..count).map(|index| shape_at::<T>(&[path, &[index]].concat())).collect() }
 }
 
+/// A deserializer that follows `path`, a list of child indices, and records the kind that it finds there.
 #[derive(Clone, Copy)]
 struct Probe<'a> {
     path: &'a [usize],

@@ -1,4 +1,4 @@
-//! The stored types against those of 0.1.0. Whatever they have gained must be declared with its format.
+//! Tests that compare the stored types with those of 0.1.0. Each addition must be declared with its format.
 
 use std::collections::BTreeSet;
 
@@ -49,7 +49,7 @@ const RENAMED: [(&str, &str); 16] = [
 /// The last format that differs from the first only in fields.
 const ONLY_FIELDS: Format = Format(2);
 
-/// What another release may rewrite.
+/// The records that another release may rewrite.
 fn rewritten() -> Vec<Shape> {
     let in_etcd = [shape_of::<ClusterState>(), shape_of::<Desired>(), shape_of::<Event>()];
     let on_disk =
@@ -88,6 +88,7 @@ fn parts(shapes: &[Shape]) -> Vec<(&Shape, &'static str, &Shape)> {
     each.collect()
 }
 
+/// One line for each field and variant, in the form of `schema.txt`.
 fn lines(shapes: &[Shape]) -> BTreeSet<String> {
     let line = |(owner, name, part): (&Shape, &str, &Shape)| {
         let variant = if matches!(owner.kind, Kind::Enum(..)) { "variant with " } else { "" };

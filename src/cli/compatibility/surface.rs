@@ -1,4 +1,5 @@
-//! Snapshots of what programs rely on, as far as it follows from the types. `tests/compatibility` has the rest.
+//! Snapshot tests of the help text, JSON output and reason codes, as far as they follow from the types.
+//! `tests/compatibility` has the rest of what programs rely on.
 
 use std::collections::BTreeSet;
 
@@ -33,7 +34,7 @@ fn help() -> Result<()> {
     snapshot::hold("help", pages.lines().filter(|line| !line.trim().is_empty()))
 }
 
-/// In jq's notation. An optional value may be null.
+/// Each path in a shape with its type, in jq's notation. An optional value may be null.
 fn paths(path: &str, shape: &Shape) -> Vec<String> {
     match shape.kind {
         Kind::Scalar(name) => vec![format!("{path}: {name}")],

@@ -58,6 +58,7 @@ impl Place {
 }
 
 impl Writing {
+    /// Applies `change` to the secrets, reports what it did, and writes the manifests if they were asked for.
     pub fn run(self, change: impl FnOnce(&Store, Order) -> Result<Changes, PkiError>) -> Result<()> {
         let store = self.place.store()?;
         let to_stdout = self.manifests.as_deref() == Some(Path::new("-"));

@@ -1,4 +1,4 @@
-//! What the `pki` commands say.
+//! The output of the `pki` commands.
 
 use std::path::Path;
 
@@ -56,6 +56,7 @@ pub fn warnings(changes: &Changes) -> Vec<String> {
     behind.chain(cut_short).chain(still_trusted).collect()
 }
 
+/// Checks the secrets for `pki check`, and prints a table of the certificates.
 pub fn findings(store: &Store, hosts: &[String], now: Timestamp) -> Result<(), PkiError> {
     let findings = store.check(hosts, now)?;
     let width = findings.certificates.iter().map(|it| it.name.chars().count()).max().unwrap_or(0);
@@ -73,6 +74,7 @@ pub fn findings(store: &Store, hosts: &[String], now: Timestamp) -> Result<(), P
     Ok(())
 }
 
+/// Joins items as in "a, b and c".
 fn listed(items: &[String]) -> String {
     match items {
         [most @ .., last] if !most.is_empty() => format!("{} and {last}", most.join(", ")),

@@ -7,8 +7,10 @@ use anyhow::Result;
 use crate::cli::BadInput;
 use crate::model::Site;
 
-/// `last` is where this node's member has been listening. A member must start even with DNS down,
-/// and a new default route is no reason to move it.
+/// Returns the host name or address that others dial, and the IP address to listen on.
+///
+/// `last` is where this node's member has been listening. It is preferred, because a member must start even
+/// with DNS down, and a new default route is no reason to move it.
 pub fn resolve(given: Option<&str>, last: Option<&Site>) -> Result<(String, IpAddr)> {
     let host = match (given, last) {
         (Some(given), _) => given.trim().trim_start_matches('[').trim_end_matches(']').to_lowercase(),
@@ -36,7 +38,8 @@ pub fn is_on_this_host(ip: IpAddr) -> bool {
     std::net::TcpListener::bind((ip, 0)).is_ok()
 }
 
-/// Debian lists the host's own name as 127.0.1.1, which is the last choice.
+/// Resolves a name to an address of this host.
+/// Loopback is the last choice, since Debian lists the host's own name as 127.0.1.1.
 fn look_up(host: &str) -> Option<IpAddr> {
     let found = (host, 0).to_socket_addrs().ok()?.map(|address| address.ip());
     found.filter(|ip| is_on_this_host(*ip)).min_by_key(|ip| (ip.is_loopback(), ip.is_ipv6()))

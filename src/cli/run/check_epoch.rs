@@ -1,4 +1,4 @@
-//! `check-epoch`: what a member's static pod runs before etcd.
+//! The `check-epoch` command, which a member's static pod runs before etcd.
 
 use std::path::{Path, PathBuf};
 
@@ -37,6 +37,7 @@ pub fn check_epoch(state_dir: &Path, Args { data_link, stay }: &Args) -> Result<
     Ok(())
 }
 
+/// Why this node's member must not start, if there is a reason.
 fn objection(state_dir: &Path) -> Result<Option<String>> {
     let Stored { node_state, last_run, .. } = Stored::read(state_dir)?;
     // A member that is being adopted is not in the state yet.

@@ -20,9 +20,11 @@ use crate::model::{Authority, NodeState, Reason, Role, Source};
 /// How long a node that has a member waits for its Node, if the cache has none that it can use.
 const NODE_PATIENCE: Duration = Duration::from_secs(5);
 const COUNT_CONNECTIONS_EVERY: Duration = Duration::from_millis(500);
-/// Begins each warning that the loop has from here, so that none is reported back to the API once it is stale.
+/// The prefix of each warning that this module gives the loop, so that none is reported back to the API
+/// once it is stale.
 const FROM_API: &str = "Kubernetes: ";
 
+/// The warden's connection to Kubernetes. With no client, it runs from the cache.
 pub struct Link {
     options: Options,
     flags: Flags,
@@ -31,6 +33,7 @@ pub struct Link {
 }
 
 impl Link {
+    /// Starts watching the API, if `--kube` is given.
     /// Returns once this node's labels and address are known, which with a cache is at once.
     pub async fn open(flags: &Flags, node_state: &NodeState, state_dir: &Path) -> Result<Option<Self>> {
         let Some(target) = flags.kube.clone() else { return Ok(None) };
@@ -76,11 +79,12 @@ impl Link {
         }
     }
 
+    /// The first of the Node's addresses that belongs to this host.
     pub fn address(&self) -> Option<IpAddr> {
         self.seen.borrow().cache.node.as_ref()?.addresses.iter().copied().find(|ip| is_on_this_host(*ip))
     }
 
-    /// The flags add to what the API says.
+    /// The loop's inputs: what the API says, plus what the flags add.
     pub fn inputs(&self) -> Inputs {
         let Seen { cache, resource, secret_problem, troubles, .. } = self.seen.borrow().clone();
         let (node, flags) = (cache.node.unwrap_or_default(), &self.flags);
@@ -104,6 +108,7 @@ impl Link {
         }
     }
 
+    /// Passes changes from the API to the warden's loop, and reports the loop's status to the API.
     pub async fn serve(self, handle: Handle, listener: SocketAddr) {
         let Some(client) = self.client.clone() else { return };
         let observe = || Some(self.observation(handle.status.borrow().as_ref()?, listener));
@@ -112,6 +117,7 @@ impl Link {
         tokio::join!(report, self.feed(&handle, observe));
     }
 
+    /// Keeps the loop's inputs up to date, and has it reread the secrets when they change.
     async fn feed(&self, handle: &Handle, observe: impl Fn() -> Option<Observation>) {
         let mut connections = Connections::default();
         let (mut changes, mut secrets) = (self.seen.subscribe(), None);
@@ -166,6 +172,7 @@ impl Link {
     }
 }
 
+/// Asks the loop to found a cluster, as `init` does.
 async fn found(handle: &Handle) -> Result<()> {
     match handle.ask(Request::Init).await {
         Reply::Blocked(why) | Reply::Refused(why) => bail!(why),

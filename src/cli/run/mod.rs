@@ -1,4 +1,4 @@
-//! `run`: from flags and stored state to a running agent.
+//! The `run` command: starts the agent from the flags and the stored state.
 
 mod address;
 pub mod adopt;
@@ -30,6 +30,7 @@ use crate::runtime::{Binaries, Runtime, systemd};
 use crate::spec;
 use crate::store::StateDir;
 
+/// The file with the flags of the last `run`.
 pub const LAST_RUN: &str = "flags.json";
 
 #[derive(clap::Args)]
@@ -59,11 +60,13 @@ pub fn run(state_dir: &Path, args: Args) -> Result<()> {
     let spec_file = args.spec.map(std::path::absolute).transpose()?;
 
     block_on(supervise(state, node_state, flags, spec_file, &is_starting))?;
-    adopt::make_way(state_dir)
+    adopt::restart_if_stood_aside(state_dir)
 }
 
-/// The first process of a container ignores a signal that it has no handler for, and a warden may wait for long
-/// before its agent starts: on a released node, or for its Node. It exits for as long as the result is set.
+/// If this is PID 1, makes SIGTERM and SIGINT end the process for as long as the returned flag is set.
+///
+/// The first process of a container ignores a signal that it has no handler for, and a warden may wait long
+/// before its agent starts: on a released node, or for its Node.
 fn exit_on_signals_as_process_one() -> Result<Arc<AtomicBool>> {
     let is_starting = Arc::new(AtomicBool::new(true));
     if std::process::id() == 1 {
@@ -189,6 +192,7 @@ pub fn options(flags: &Flags, node_state: &NodeState, state_dir: &Path) -> Resul
     Ok(Options { node_name: flags.node_name()?, site, secrets_dir, data_dir })
 }
 
+/// Refuses flags that change the runtime of an existing member, or that leave its data behind.
 /// A forgotten flag must not look like a lost disk, nor start a second etcd beside the first.
 fn refuse_to_strand_member(last: &Flags, now: &Flags, state_dir: &Path) -> Result<()> {
     let (old, new) = (last.runtime(), now.runtime());

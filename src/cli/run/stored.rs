@@ -1,4 +1,4 @@
-//! What `run` starts from in the state directory, also in one that a newer release has left.
+//! Reads what `run` starts from in the state directory, even if a newer release wrote it.
 
 use std::path::Path;
 
@@ -10,8 +10,9 @@ use crate::model::{NodeState, TooNew};
 use crate::store::{self, NODE_STATE, StateDir};
 
 /// The parts of `state.json` that say whether and how the member may start. No format changes their meaning.
-const OF_THE_MEMBER: [&str; 3] = ["member", "ruling", "rebuild"];
+const MEMBER_FIELDS: [&str; 3] = ["member", "ruling", "rebuild"];
 
+/// The node state, the flags of the last `run`, and the flags that `adopt` found.
 pub struct Stored {
     pub node_state: NodeState,
     pub last_run: Option<Flags>,
@@ -32,16 +33,17 @@ impl Stored {
         })
     }
 
-    /// The memory has a member only if this release knows all that would go into starting it.
+    /// Reads as much as it can of a state directory that a newer release wrote.
+    /// The node state keeps its member only if this release understands all that goes into starting it.
     fn as_far_as_known(dir: &Path, found: TooNew) -> Self {
         let stored = StateDir::peek_any_format::<Value>(dir, NODE_STATE).unwrap_or_default();
         let known = store::as_read::<NodeState>(&stored).unwrap_or_default();
         let last_run = StateDir::peek_any_format(dir, LAST_RUN);
-        let is_whole = OF_THE_MEMBER.iter().all(|part| is_covered(&stored[part], &known[part]));
+        let is_whole = MEMBER_FIELDS.iter().all(|part| is_covered(&stored[part], &known[part]));
 
         let mut node_state: NodeState = serde_json::from_value(known).unwrap_or_default();
         node_state.member.take_if(|_| !is_whole || last_run.is_none() || adopt::is_under_way(dir));
-        // Going back to them, or forgetting them, would be a write that stands before each start.
+        // Going back to the earlier settings, or forgetting them, would need a write before each start.
         node_state.earlier_settings = None;
         node_state.too_new = Some(found.into());
         Self {

@@ -10,10 +10,10 @@ use super::{BOOT_HOSTS, Lab, NODES, Node, Version};
 use crate::etcd::{Bootstrap, Client, MemberConfig};
 
 impl Lab {
-    /// Before the secrets are made, which have to name them.
+    /// Adds more master nodes. Call it before the secrets are made, which have to name them.
     pub fn add_masters(&mut self, count: u8) {
         let numbers = (NODES + BOOT_HOSTS + 1..).take(count.into());
-        self.nodes.extend(numbers.map(|number| Node::new(self.ground.clone(), number)));
+        self.nodes.extend(numbers.map(|number| Node::new(self.common.clone(), number)));
     }
 
     pub fn masters(&self) -> impl Iterator<Item = &Node> {
@@ -47,10 +47,10 @@ impl Lab {
         };
         let mut etcd = Command::new(program);
         etcd.env_clear().args(config.args()).envs(config.env());
-        self.ground.spawn(&mut etcd, &format!("{}-bare.log", node.name))
+        self.common.spawn(&mut etcd, &format!("{}-bare.log", node.name))
     }
 
-    /// It belongs to the runtime that makes it.
+    /// An etcd client for `url`. It works only on the async runtime that made it.
     pub async fn client(&self, url: &str) -> Result<Client> {
         Ok(Client::new(&self.dialer()?, url).await?)
     }

@@ -10,6 +10,7 @@ use super::{Lab, NODES, block_on, until};
 use crate::etcd::Client;
 use crate::fs::write_private_files;
 
+/// The lab's boot members, once they have been started.
 #[derive(Default)]
 pub struct Boot {
     client_urls: OnceLock<Vec<String>>,
@@ -27,9 +28,9 @@ impl Boot {
 }
 
 impl Lab {
-    /// Up to three, by name. Returns once they have quorum.
+    /// Starts a boot member for each name, up to three. Returns once they have quorum.
     pub fn start_boot(&self, names: &[&str]) -> Result<()> {
-        let url = |host, port| format!("{}://{}:{port}", self.scheme(), self.ground.address(host));
+        let url = |host, port| format!("{}://{}:{port}", self.scheme(), self.common.address(host));
         let members: Vec<_> = names
             .iter()
             .zip(NODES + 1..)
@@ -45,7 +46,7 @@ impl Lab {
             etcd.args(["--listen-client-urls", client, "--advertise-client-urls", client]);
             etcd.args(["--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer]);
             etcd.args(["--initial-cluster", &cluster.join(",")]).args(&tls);
-            let process = self.ground.spawn(&mut etcd, &format!("{name}.log"))?;
+            let process = self.common.spawn(&mut etcd, &format!("{name}.log"))?;
             self.boot.processes.lock().unwrap_or_else(PoisonError::into_inner).push(process);
         }
         let (urls, dialer) = (

@@ -8,12 +8,12 @@ use rustls::ClientConfig;
 use super::Lab;
 use crate::pki::Identity;
 
-/// What clients were last restarted with. Its clones share one state.
+/// The certificate and CA that the clients were last restarted with. Its clones share one state.
 #[derive(Clone, Default)]
 pub struct ClientFiles(Arc<Mutex<Option<Identity>>>);
 
 impl ClientFiles {
-    /// `None` until the first restart.
+    /// The clients' TLS configuration, or `None` until their first restart.
     pub fn config(&self) -> Option<ClientConfig> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).as_ref()?.client_config().ok()
     }
@@ -27,7 +27,7 @@ impl Lab {
         }
     }
 
-    /// From their next connection on, the lab's clients use what this node exports now.
+    /// Switches the lab's clients to the certificates that this node exports, from their next connection on.
     #[cfg(feature = "test-support")]
     pub fn restart_clients(&self, node: &super::Node) -> Result<()> {
         self.restart_clients_on(&node.state_dir().join("client"))

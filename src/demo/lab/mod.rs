@@ -45,16 +45,16 @@ pub use crate::spec::{Backup, Defrag, EnvVar, S3, Tls};
 pub use crate::spec::{Spec, Version};
 use crate::store::shared;
 
-/// Nodes are numbered from 1. Boot members follow them.
+/// The number of nodes. They are numbered from 1, and the boot members' hosts follow them.
 const NODES: u8 = 9;
 const BOOT_HOSTS: u8 = 3;
 const PATIENCE: Duration = Duration::from_secs(120);
-/// Each process that the lab starts has this file as its input, as a member has its lock.
+/// The file that marks the lab's processes: each has it as standard input, as a member has its lock.
 const MARK: &str = "member.lock";
 
 pub static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
-/// From now on these signals end each wait with an error, so that the lab is dropped and its processes end.
+/// Makes SIGINT, SIGTERM and SIGHUP fail every wait, so that the lab is dropped and its processes end.
 pub fn catch_interrupts() -> Result<()> {
     for signal in [SIGINT, SIGTERM, SIGHUP] {
         signal_hook::flag::register(signal, INTERRUPTED.clone())?;
@@ -62,13 +62,14 @@ pub fn catch_interrupts() -> Result<()> {
     Ok(())
 }
 
+/// A set of nodes on loopback, with their files in one temporary folder.
 pub struct Lab {
     /// What `write_spec` starts from.
     pub cluster: EtcdCluster,
     pub version: Version,
     pub etcd: PathBuf,
     pub client_files: ClientFiles,
-    ground: Arc<Ground>,
+    common: Arc<Common>,
     nodes: Vec<Node>,
     boot: boot::Boot,
     kept: bool,
@@ -77,21 +78,23 @@ pub struct Lab {
 }
 
 /// What the lab's nodes share.
-struct Ground {
+struct Common {
     dir: PathBuf,
     warden: PathBuf,
     etcd_dir: PathBuf,
     subnet: [u8; 3],
 }
 
-impl Ground {
+impl Common {
     fn address(&self, host: u8) -> String {
         let [a, b, c] = self.subnet;
         Ipv4Addr::new(a, b, c, host).to_string()
     }
 
-    /// In a session of its own, so that Ctrl-C reaches only the lab, which then cleans up in order. Linux also
-    /// shares the processors out by session, and wardens that shared one would starve beside their members.
+    /// Starts a process in a session of its own, with its output in the file `log`.
+    ///
+    /// Ctrl-C then reaches only the lab, which cleans up in order. Linux also shares the processors out by
+    /// session, and wardens that shared one would starve beside their members.
     fn spawn(&self, command: &mut Command, log: &str) -> Result<std::process::Child> {
         use std::os::unix::process::CommandExt;
         let log = File::options().append(true).create(true).open(self.dir.join(log))?;
@@ -123,7 +126,7 @@ pub fn until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> 
     }
 }
 
-/// A part of loopback that no other lab has, for as long as the listener is open.
+/// Reserves a loopback subnet that no other lab has, for as long as the listener is open.
 fn reserve_subnet() -> Result<([u8; 3], TcpListener)> {
     let reserve = |_| {
         let subnet @ [a, b, c] = [127, fastrand::u8(1..255), fastrand::u8(..)];
@@ -135,7 +138,7 @@ fn reserve_subnet() -> Result<([u8; 3], TcpListener)> {
 }
 
 impl Lab {
-    /// On loopback addresses of its own.
+    /// Makes a lab on loopback addresses of its own.
     pub fn new(warden: PathBuf, etcd_dir: Option<PathBuf>, version: Option<VersionReq>) -> Result<Self> {
         let (subnet, reservation) = reserve_subnet()?;
         let mut lab = Self::in_subnet(subnet, warden, etcd_dir, version)?;
@@ -153,16 +156,16 @@ impl Lab {
             block_on(Binaries::new(etcd_dir.map(std::path::absolute).transpose()?).find(version))?;
         let dir = tempfile::Builder::new().prefix("etcd-warden-").tempdir()?.keep();
         File::create(dir.join(MARK))?;
-        let ground =
-            Arc::new(Ground { dir, warden, etcd_dir: etcd.parent().unwrap_or(&etcd).into(), subnet });
-        let nodes = (1..=NODES).map(|number| Node::new(ground.clone(), number)).collect();
+        let common =
+            Arc::new(Common { dir, warden, etcd_dir: etcd.parent().unwrap_or(&etcd).into(), subnet });
+        let nodes = (1..=NODES).map(|number| Node::new(common.clone(), number)).collect();
         let cluster = spec::read_bytes(super::BOOTKUBE_SPEC.as_bytes(), "the demo's spec")?.cluster;
         Ok(Self {
             cluster,
             version,
             etcd,
             client_files: ClientFiles::default(),
-            ground,
+            common,
             nodes,
             boot: boot::Boot::default(),
             kept: false,
@@ -171,14 +174,14 @@ impl Lab {
     }
 
     pub fn dir(&self) -> &Path {
-        &self.ground.dir
+        &self.common.dir
     }
 
     pub fn warden_program(&self) -> &Path {
-        &self.ground.warden
+        &self.common.warden
     }
 
-    /// A labelled, tainted master, numbered from 1 to 9.
+    /// The node with this number, from 1 to 9. All but the last are labelled, tainted masters.
     pub fn node(&self, number: u8) -> &Node {
         &self.nodes[usize::from(number.clamp(1, NODES) - 1)]
     }
@@ -200,7 +203,7 @@ impl Lab {
         if self.cluster.spec.secrets().is_some() { "https" } else { "http" }
     }
 
-    /// Makes the secrets if need be.
+    /// The lab's certificates, made on first use. `None` if the spec has no TLS.
     pub fn secrets(&self) -> Result<Option<TlsSet>> {
         let Some(names) = self.cluster.spec.secrets() else { return Ok(None) };
         let out = self.dir().join("secrets");
@@ -208,7 +211,7 @@ impl Lab {
             .nodes
             .iter()
             .map(Node::address)
-            .chain((1..=BOOT_HOSTS).map(|host| self.ground.address(NODES + host)));
+            .chain((1..=BOOT_HOSTS).map(|host| self.common.address(NODES + host)));
         if !out.exists() {
             let validity = Duration::from_hours(24 * 30);
             pki::init(&InitOptions {
@@ -225,7 +228,7 @@ impl Lab {
         Ok(Dialer::new(self.client_config()?.ok_or_else(|| "the lab has no TLS".to_owned())))
     }
 
-    /// Writes the file that every node reads. It pivots if boot members have been started.
+    /// Writes the spec file that every node reads. The spec pivots if boot members have been started.
     pub fn write_spec(&self, edit: impl FnOnce(&mut Spec)) -> Result<PathBuf> {
         self.secrets()?;
         let boot = self.boot.endpoint();
@@ -281,7 +284,8 @@ impl Lab {
         block_on(async { Ok(call(&Client::new(&self.dialer()?, url).await?).await?) })
     }
 
-    /// Returns what the operation was. The cluster state is read without pause, since an operation may last only milliseconds.
+    /// Kills `victim`'s warden as soon as a membership operation begins, and returns what the operation was.
+    /// The cluster state is read without pause, since an operation may last only milliseconds.
     pub fn kill_once_an_operation_begins(
         &self,
         victim: &Node,
@@ -341,6 +345,7 @@ impl Drop for Lab {
     }
 }
 
+/// Ends a lab's processes and deletes its folder. It refuses a folder that is not a lab's.
 pub fn clean_up(dir: &Path) -> Result<()> {
     let is_lab = dir.file_name().is_some_and(|name| name.to_string_lossy().starts_with("etcd-warden-"));
     ensure!(
@@ -352,7 +357,7 @@ pub fn clean_up(dir: &Path) -> Result<()> {
     Ok(fs::remove_dir_all(dir)?)
 }
 
-/// The wardens go first, or they would restart their members.
+/// Kills every process of a lab. The wardens go first, or they would restart their members.
 fn end_processes(dir: &Path) -> Result<()> {
     kill_holders(dir)?;
     fs::read_dir(dir)?
@@ -361,6 +366,7 @@ fn end_processes(dir: &Path) -> Result<()> {
         .try_for_each(|node| kill_holders(&node.path()))
 }
 
+/// Kills the processes that hold the lock file in `dir`, and waits for them to exit.
 fn kill_holders(dir: &Path) -> Result<()> {
     let holders = MemberLock::new(dir).holders()?;
     holders.iter().try_for_each(|holder| holder.signal(Signal::KILL))?;

@@ -7,17 +7,17 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::{Ground, NODES, Status, kill_holders, until};
+use super::{Common, NODES, Status, kill_holders, until};
 use crate::agent::control::{self, Reply, Request};
 use crate::runtime::process::MemberLock;
 
-/// Not etcd's own, in case one listens on all of this machine's addresses.
+/// The members' client port. It is not 2379, in case an etcd listens on all of this machine's addresses.
 pub const CLIENT_PORT: u16 = 22379;
 const MASTER: &str = "node-role.kubernetes.io/master";
 
 pub struct Node {
     pub name: String,
-    ground: Arc<Ground>,
+    common: Arc<Common>,
     number: u8,
     setup: Mutex<Setup>,
     warden: Mutex<Option<Child>>,
@@ -26,11 +26,11 @@ pub struct Node {
 /// How the warden is started next.
 #[derive(Default)]
 pub struct Setup {
-    /// They override the lab's own, which are given as variables.
+    /// Flags for `run`. They override the lab's own, which are given as variables.
     pub flags: Vec<String>,
     /// A command that the warden is run through, such as `nsenter`.
     pub wrapper: Vec<String>,
-    /// An empty value unsets the variable.
+    /// More environment variables. An empty value unsets the variable.
     pub env: Vec<(String, String)>,
     /// Another warden than the lab's, such as an earlier release. Commands on this node use it too.
     pub program: Option<PathBuf>,
@@ -41,17 +41,17 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Node {
-    pub(super) fn new(ground: Arc<Ground>, number: u8) -> Self {
+    pub(super) fn new(common: Arc<Common>, number: u8) -> Self {
         let name = if number == NODES { "worker-1".into() } else { format!("master-{number}") };
-        Self { name, ground, number, setup: Mutex::default(), warden: Mutex::default() }
+        Self { name, common, number, setup: Mutex::default(), warden: Mutex::default() }
     }
 
     pub fn address(&self) -> String {
-        self.ground.address(self.number)
+        self.common.address(self.number)
     }
 
     pub fn state_dir(&self) -> PathBuf {
-        self.ground.dir.join(&self.name)
+        self.common.dir.join(&self.name)
     }
 
     pub fn setup(&self) -> MutexGuard<'_, Setup> {
@@ -62,9 +62,10 @@ impl Node {
         self.setup().flags = flags.iter().map(ToString::to_string).collect();
     }
 
-    /// The caller's own `ETCD_WARDEN_*` variables may be meant for a real warden.
+    /// A command for the warden's binary, with a cleared environment:
+    /// the caller's own `ETCD_WARDEN_*` variables may be meant for a real warden.
     fn program(&self, setup: &Setup, wrapper: &[String]) -> Command {
-        let warden = setup.program.as_ref().unwrap_or(&self.ground.warden);
+        let warden = setup.program.as_ref().unwrap_or(&self.common.warden);
         let mut words = wrapper.iter().map(PathBuf::from).chain([warden.clone()]);
         let mut command = Command::new(words.next().unwrap_or_default());
         command.args(words).env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
@@ -73,13 +74,13 @@ impl Node {
     }
 
     pub fn run_command(&self) -> Command {
-        let (setup, dir) = (self.setup(), &self.ground.dir);
+        let (setup, dir) = (self.setup(), &self.common.dir);
         let mut command = self.program(&setup, &setup.wrapper);
         command.arg("run").args(&setup.flags);
         command
             .env("ETCD_WARDEN_SPEC", dir.join("spec/cluster.json"))
             .env("ETCD_WARDEN_SECRETS_DIR", dir.join("secrets"));
-        command.env("ETCD_WARDEN_ETCD_DIR", &self.ground.etcd_dir);
+        command.env("ETCD_WARDEN_ETCD_DIR", &self.common.etcd_dir);
         command.env("ETCD_WARDEN_NODE_NAME", &self.name).env("ETCD_WARDEN_ADDRESS", self.address());
         for (port, offset) in [("CLIENT", 0), ("PEER", 1), ("METRICS", 2), ("WARDEN", 11)] {
             command.env(format!("ETCD_WARDEN_{port}_PORT"), (CLIENT_PORT + offset).to_string());
@@ -102,7 +103,7 @@ impl Node {
     pub fn start(&self) -> Result<()> {
         ensure!(self.warden_pid().is_none(), "the warden of {} is running already", self.name);
         *locked(&self.warden) =
-            Some(self.ground.spawn(&mut self.run_command(), &format!("{}.log", self.name))?);
+            Some(self.common.spawn(&mut self.run_command(), &format!("{}.log", self.name))?);
         Ok(())
     }
 
@@ -115,7 +116,7 @@ impl Node {
         locked(&self.warden).as_mut()?.try_wait().ok()?
     }
 
-    /// SIGKILL, for the warden alone.
+    /// Kills the warden with SIGKILL, and leaves its member running.
     pub fn kill(&self) -> Result<()> {
         if let Some(mut warden) = locked(&self.warden).take() {
             warden.kill()?;
@@ -132,7 +133,7 @@ impl Node {
         kill_holders(&self.state_dir())
     }
 
-    /// The data vanishes at a stroke, and the member with it.
+    /// Removes the member's data in one step, and kills the member.
     pub fn wipe_data(&self) -> Result<()> {
         let (data, doomed) = (self.state_dir().join("data"), self.state_dir().join("wiped"));
         fs::rename(data, &doomed)?;
@@ -141,7 +142,7 @@ impl Node {
     }
 
     pub fn log(&self) -> String {
-        fs::read_to_string(self.ground.dir.join(format!("{}.log", self.name))).unwrap_or_default()
+        fs::read_to_string(self.common.dir.join(format!("{}.log", self.name))).unwrap_or_default()
     }
 
     pub fn try_command(&self, args: &[&str]) -> Result<Output> {
@@ -149,7 +150,7 @@ impl Node {
         Ok(command.args(args).output()?)
     }
 
-    /// Its standard output, if it succeeds.
+    /// Runs an `etcd-warden` command on this node, and returns its standard output if it succeeds.
     pub fn command(&self, args: &[&str]) -> Result<String> {
         let output = self.try_command(args)?;
         ensure!(

@@ -1,4 +1,4 @@
-//! Writing a record as a warden of another release would.
+//! Writes a record as a warden of another release would.
 
 use std::path::Path;
 

@@ -17,6 +17,7 @@ const BETWEEN_WRITES: Duration = Duration::from_millis(75);
 const WRITE_LIMIT: Duration = Duration::from_secs(1);
 const PAGE: i64 = 5000;
 
+/// A background thread that writes keys until it is finished or dropped.
 pub struct Writer {
     shared: Arc<Shared>,
     thread: Option<JoinHandle<Result<()>>>,
@@ -32,6 +33,7 @@ struct Shared {
     stop: AtomicBool,
 }
 
+/// A write that etcd acknowledged.
 #[derive(Clone)]
 struct Ack {
     key: String,
@@ -41,16 +43,18 @@ struct Ack {
     at: Instant,
 }
 
+/// What became of a [`Writer`]'s writes.
 #[derive(Debug)]
 pub struct Tally {
     pub acknowledged: usize,
-    /// Those that got an error. One that a busy machine made late is not among them.
+    /// Writes that got an error. Timeouts are not counted, since a busy machine causes them.
     #[cfg(feature = "test-support")]
     pub failed: usize,
-    /// Missing, or at another revision than was acknowledged.
+    /// Acknowledged writes that are missing, or at another revision than was acknowledged.
     pub lost: usize,
     /// Writes that got a revision no higher than one acknowledged before they were sent.
     pub rewound: usize,
+    /// The number of distinct cluster IDs that acknowledged writes.
     pub clusters: usize,
     /// When each write was acknowledged, in order.
     pub times: Vec<Instant>,
@@ -95,7 +99,7 @@ impl Writer {
         self.shared.acks.lock().unwrap_or_else(PoisonError::into_inner).len()
     }
 
-    /// Waits until the cluster takes writes, stops, and reads everything back.
+    /// Waits for one more acknowledged write, stops writing, and reads everything back.
     pub fn finish(mut self) -> Result<Tally> {
         let so_far = self.acknowledged();
         until("one more write", || Ok(self.acknowledged() > so_far))?;
@@ -143,7 +147,8 @@ impl Shared {
         )
     }
 
-    /// Stays with a member until it fails, as etcd's older clients do. No key is written twice.
+    /// One client's write loop. It stays with a member until that fails, as etcd's older clients do.
+    /// No key is written twice.
     async fn write(&self, writer: usize) {
         let mut sequence = 0_u64;
         for url in self.urls.iter().cycle().skip(writer * 2) {

@@ -1,4 +1,4 @@
-//! What `adopt` and `release` share: the record that makes them resumable, and their ending.
+//! What `adopt` and `release` share: the record that makes them resumable, and their final steps.
 
 mod release;
 mod takeover;
@@ -14,7 +14,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 pub use self::release::release;
 pub use self::takeover::{Args as AdoptArgs, adopt};
-pub use self::turn::{await_turn, make_way};
+pub use self::turn::{await_turn, restart_if_stood_aside};
 use super::flags::{Flags, RuntimeKind};
 use super::{LAST_RUN, runtime};
 use crate::adopt::standalone::{Place, Standalone};
@@ -30,11 +30,11 @@ use crate::runtime::static_pod::host_binary;
 use crate::spec::Version;
 use crate::store::StateDir;
 
-/// It exists only while a transfer is under way.
+/// The file that holds the [`Record`]. It exists only while an adoption or a release is under way.
 const RECORD: &str = "transfer.json";
-/// What `adopt` found: the defaults of every later `run`.
+/// The file with the flags that `adopt` found. They are the defaults of every later `run`.
 pub const ADOPTED: &str = "adopted.json";
-/// What `release` said. While it is there, a warden does nothing.
+/// The file with the report of `release`. While it exists, a warden does nothing.
 const RELEASED: &str = "released.json";
 /// The `PATH` of a unit, and so of the packaged warden.
 const ON_PATH: [&str; 4] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin"];
@@ -53,6 +53,7 @@ fn parse_timeout(text: &str) -> Result<Duration, String> {
     range.contains(&timeout).then_some(timeout).ok_or("choose from 5s to 24h".into())
 }
 
+/// An adoption or a release in progress, saved so that it can be resumed after a crash.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
@@ -60,7 +61,7 @@ pub struct Record {
     migration: Migration,
     standalone: Standalone,
     flags: Flags,
-    /// For the person, if it succeeds.
+    /// The lines to print if it succeeds.
     report: Vec<String>,
 }
 
@@ -68,7 +69,7 @@ pub fn is_under_way(state_dir: &Path) -> bool {
     state_dir.join(RECORD).exists()
 }
 
-/// The package's units keep it beside the state, under `/etc`.
+/// Where the spec file and secrets belong: under `/etc` for the package's units, else in the state directory.
 fn config_dir(state_dir: &Path) -> PathBuf {
     match state_dir.strip_prefix("/var/lib").ok().and_then(Path::to_str) {
         Some(name) if name == "etcd-warden" || name.starts_with("etcd-warden@") => {
@@ -78,7 +79,7 @@ fn config_dir(state_dir: &Path) -> PathBuf {
     }
 }
 
-/// The command that starts this node's warden. One run by hand would be in the way of the package's unit.
+/// The command that starts this node's warden. A warden run by hand would block the package's unit.
 pub fn way_to_start(state_dir: &Path, is_under_systemd: bool) -> String {
     match config_dir(state_dir).strip_prefix("/etc") {
         Ok(unit) if is_under_systemd => format!("systemctl enable --now {}", unit.display()),
@@ -99,7 +100,8 @@ fn observer(
     Ok(CommandObserver::new(node, node_state, tls, inputs))
 }
 
-/// sudo or cron may give a command a shorter `PATH` than the warden has.
+/// The `--etcd-dir` with which this version of etcd is found. The directories of a unit's `PATH` are tried
+/// too, because sudo or cron may give a command a shorter `PATH` than the warden has.
 async fn etcd_dir(flags: &Flags, version: Version) -> Option<PathBuf> {
     for dir in [flags.etcd_dir.clone()].into_iter().chain(ON_PATH.map(|dir| Some(dir.into()))) {
         if Binaries::new(dir.clone()).for_member(version).await.is_ok() {
@@ -142,15 +144,16 @@ fn announce_pauses(migration: &Migration, standalone: &Standalone) {
     }
 }
 
-/// A lost terminal must not leave the member down. Before it has stopped, a signal calls the transfer off.
-fn outlast_signals() -> Result<()> {
+/// Keeps signals from ending the command, since a lost terminal must not leave the member down.
+/// Until the member has stopped, a signal cancels the adoption or release.
+fn catch_signals() -> Result<()> {
     for signal in [SIGINT, SIGTERM, SIGHUP] {
         signal_hook::flag::register(signal, Arc::clone(&INTERRUPTED))?;
     }
     Ok(())
 }
 
-/// Takes one that was cut short to its end. Returns its direction if it came to succeed.
+/// Finishes an interrupted adoption or release, if there is one. Returns its direction if it succeeded.
 async fn resume(state: &StateDir, patience: Duration, is_command: bool) -> Result<Option<Side>> {
     let Some(record) = state.load::<Record>(RECORD)? else { return Ok(None) };
     let tls = installed_certificates(state.path());
@@ -158,7 +161,7 @@ async fn resume(state: &StateDir, patience: Duration, is_command: bool) -> Resul
     let (to, had_begun) = (record.migration.to, record.migration.phase != Phase::Queueing);
     migrator.is_resumed = true;
     if is_command {
-        outlast_signals()?;
+        catch_signals()?;
     }
     match finish(state, &mut migrator, record).await? {
         Ok(()) => Ok(Some(to)),
@@ -170,7 +173,8 @@ async fn resume(state: &StateDir, patience: Duration, is_command: bool) -> Resul
     }
 }
 
-/// The inner error is a transfer that has ended with the member where it was.
+/// Carries out an adoption or a release, and saves its result in the state directory.
+/// The inner error means that it has ended with the member where it was.
 async fn finish(state: &StateDir, migrator: &mut Migrator, record: Record) -> Result<Result<(), String>> {
     let (mut migration, standalone) = (record.migration.clone(), &record.standalone);
     let save = |migration: &Migration| {
@@ -193,20 +197,20 @@ async fn finish(state: &StateDir, migrator: &mut Migrator, record: Record) -> Re
             state.save(LAST_RUN, &record.flags)?;
             state.save(ADOPTED, &takeover::defaults(&record.flags))?;
             state.save_node_state(&node_state)?;
-            forget(state, RELEASED).map(Ok)?
+            remove_state_file(state, RELEASED).map(Ok)?
         }
-        (_, Side::Standalone) => release::conclude(state, &record.report).map(Ok)?,
+        (_, Side::Standalone) => release::mark_released(state, &record.report).map(Ok)?,
     };
-    forget(state, RECORD)?;
+    remove_state_file(state, RECORD)?;
     if outcome.is_ok() {
         record.report.iter().for_each(|line| say!("{line}"));
     }
     if outcome.is_ok() && migration.to == Side::Warden {
-        takeover::furnish(state.path(), &record.flags, &node_state);
+        takeover::write_spec_and_secrets(state.path(), &record.flags, &node_state);
     }
     Ok(outcome)
 }
 
-fn forget(state: &StateDir, name: &str) -> Result<()> {
+fn remove_state_file(state: &StateDir, name: &str) -> Result<()> {
     remove_durably(&state.path().join(name)).map(drop)
 }

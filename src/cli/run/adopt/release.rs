@@ -1,4 +1,4 @@
-//! `release`: from a warden's member to a manifest or a unit that needs no warden.
+//! The `release` command: hands a warden's member over to a manifest or a unit that needs no warden.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -8,8 +8,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::turn::take_turn;
 use super::{
-    ADOPTED, Patience, RECORD, RELEASED, Record, announce_pauses, etcd_dir, finish, forget, migrator,
-    observer, outlast_signals, resume,
+    ADOPTED, Patience, RECORD, RELEASED, Record, announce_pauses, etcd_dir, finish, remove_state_file, migrator,
+    observer, catch_signals, resume,
 };
 use crate::adopt::standalone::{self, Place, Secrets, Standalone};
 use crate::adopt::unit_order::Followers;
@@ -44,7 +44,7 @@ pub fn release(state_dir: &Path, Patience { timeout }: &Patience) -> Result<()> 
                 state_dir.display()
             )
         })?;
-        // Once while the warden still runs, and again on what it has left.
+        // Check once while the warden still runs, and again on the state that it has left.
         examine(state_dir, &flags, patience).await?;
         let turn = take_turn(state_dir)?;
         match examine(state_dir, &flags, patience).await? {
@@ -54,6 +54,7 @@ pub fn release(state_dir: &Path, Patience { timeout }: &Patience) -> Result<()> 
     })
 }
 
+/// Waits until this node may be released. Returns the migration of its member, if it has one.
 async fn examine(
     state_dir: &Path,
     flags: &Flags,
@@ -62,7 +63,7 @@ async fn examine(
     let node_state = StateDir::peek_node_state(state_dir)?;
     let options = options(flags, &node_state, state_dir)?;
     let names = node_state.cluster.as_ref().and_then(|known| known.desired.spec.secrets());
-    // A node that can have no member may have no copy either.
+    // A node that can have no member may have no copy of the certificates either.
     let tls = installed_certificates(state_dir).or_else(|| TlsSet::load(&options.secrets_dir, &names?).ok());
     let site = node_state
         .member
@@ -77,6 +78,7 @@ async fn examine(
     Ok((observer, migration))
 }
 
+/// Releases a node that has no member. The last warden to leave deletes the wardens' records from etcd.
 async fn leave(state: &StateDir, mut observer: CommandObserver, patience: Duration) -> Result<()> {
     let is_last = |observer: &CommandObserver| {
         observer.world.node_state.cluster.is_some()
@@ -86,18 +88,20 @@ async fn leave(state: &StateDir, mut observer: CommandObserver, patience: Durati
         observer.until(patience, adopt::may_leave).await?;
     }
     let report = ["released this node, which has no member".to_owned()];
-    conclude(state, &report)?;
+    mark_released(state, &report)?;
     say!("{}", report.join("\n"));
     Ok(())
 }
 
-/// The mark goes first, so that no warden finds a node that merely has no memory.
-pub fn conclude(state: &StateDir, report: &[String]) -> Result<()> {
+/// Marks the node as released, and clears its node state.
+/// The mark is written first, so that no warden takes it for a node that merely has no state.
+pub fn mark_released(state: &StateDir, report: &[String]) -> Result<()> {
     state.save(RELEASED, &report.to_vec())?;
     state.save_node_state(&NodeState::default())?;
-    forget(state, ADOPTED)
+    remove_state_file(state, ADOPTED)
 }
 
+/// Releases a node that has a member, to a static pod or a systemd unit.
 async fn hand_back(state: &StateDir, flags: Flags, migration: Migration, patience: Duration) -> Result<()> {
     let tls = installed_certificates(state.path()).filter(|_| migration.member.settings.site.tls);
     let mut migrator = migrator(state, &flags, &migration, tls.as_ref(), patience).await?;
@@ -121,12 +125,13 @@ async fn hand_back(state: &StateDir, flags: Flags, migration: Migration, patienc
     if migration.known.desired.spec.backup.is_some() {
         report.push("scheduled backups end when the last warden leaves".into());
     }
-    outlast_signals()?;
+    catch_signals()?;
     finish(state, &mut migrator, Record { migration, standalone, flags, report })
         .await?
         .map_err(|why| anyhow!(why))
 }
 
+/// Prepares the standalone manifest and its certificates. Also returns the certificates' folder.
 fn draft_pod(
     state_dir: &Path,
     flags: &Flags,
@@ -175,6 +180,7 @@ fn draft_pod(
     Ok((standalone, tls_dir))
 }
 
+/// Prepares the standalone unit and its certificates. Also returns the certificates' folder.
 async fn draft_unit(
     state_dir: &Path,
     flags: &Flags,

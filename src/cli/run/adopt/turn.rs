@@ -1,4 +1,4 @@
-//! How a transfer and the node's warden take turns at the state directory.
+//! How `adopt` or `release` and the node's warden take turns at the state directory.
 //!
 //! The command holds a lock and stops the warden, which starts itself again and waits for that lock.
 
@@ -23,12 +23,14 @@ use crate::store::StateDir;
 const LOCK: &str = "transfer.lock";
 const STOP_LIMIT: Duration = Duration::from_secs(30);
 
-/// The state directory is let go of first, so that a waiting warden finds it free.
+/// A command's exclusive use of the state directory.
+/// The directory is dropped before the lock, so that a waiting warden finds it free.
 pub(super) struct Turn {
     pub state: StateDir,
     _lock: File,
 }
 
+/// Takes the state directory for a command, asking a running warden to stop.
 pub(super) fn take_turn(state_dir: &Path) -> Result<Turn> {
     if let Some(found) = StateDir::too_new(state_dir) {
         bail!(Wait::FormatTooNew(found).explained());
@@ -59,8 +61,8 @@ pub(super) fn take_turn(state_dir: &Path) -> Result<Turn> {
     }
 }
 
-/// For a warden that has stopped. If a command asked for that, the warden starts again and this does not return.
-pub fn make_way(state_dir: &Path) -> Result<()> {
+/// Restarts a stopped warden if a command stopped it to take its turn. In that case this does not return.
+pub fn restart_if_stood_aside(state_dir: &Path) -> Result<()> {
     if !File::open(state_dir.join(LOCK)).is_ok_and(|lock| lock.try_lock().is_err()) {
         return Ok(());
     }
@@ -68,7 +70,8 @@ pub fn make_way(state_dir: &Path) -> Result<()> {
     Err(error).context("cannot start again after standing aside")
 }
 
-/// For a warden that starts. It finishes a transfer that was cut short, and idles on a released node.
+/// Takes the state directory for a starting warden, once no command holds it.
+/// It finishes an interrupted adoption or release first, and idles on a released node.
 pub fn await_turn(state_dir: &Path) -> Result<StateDir> {
     let Ok(lock) = File::open(state_dir.join(LOCK)) else { return StateDir::lock(state_dir) };
     let (_until_return, returned) = channel::<()>();

@@ -1,4 +1,4 @@
-//! Holding what a manifest or a unit says against the host and the running member.
+//! Checks what a manifest or a unit says against the host and the running member.
 
 use std::net::TcpListener;
 use std::os::unix::fs::MetadataExt;
@@ -16,7 +16,7 @@ use crate::model::{ClusterId, MemberId, NodeState};
 use crate::pki::TlsSet;
 use crate::spec::SecretNames;
 
-/// The data directory must be in use, and by the very member that answers at this address.
+/// Checks that the data directory is in use, and by the very member that answers at this address.
 pub async fn examine(
     found: &Found,
     derived: &Derived,

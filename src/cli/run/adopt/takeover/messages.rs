@@ -1,4 +1,4 @@
-//! What `adopt` shows.
+//! The output of `adopt`.
 
 use std::path::Path;
 
@@ -12,6 +12,7 @@ use crate::model::Desired;
 use crate::plan::adopt::Migration;
 use crate::spec;
 
+/// Fails if a setting would be lost that `--without` does not name.
 pub fn require_consent(findings: &Findings, without: &[String]) -> Result<()> {
     let is_allowed = |setting: &String| without.iter().any(|it| it.trim().trim_start_matches('-') == setting);
     let open: Vec<_> = findings.losses.iter().filter(|(setting, _)| !is_allowed(setting)).collect();
@@ -28,6 +29,7 @@ pub fn one_line(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
+/// The spec as an `EtcdCluster` document in YAML.
 pub fn document(desired: &Desired) -> Result<String> {
     #[derive(serde::Serialize)]
     #[serde(rename_all = "camelCase")]
@@ -47,8 +49,8 @@ pub fn document(desired: &Desired) -> Result<String> {
     })?)
 }
 
-/// As comments, so that the output of a dry run is a spec file.
-pub fn account(derived: &Derived, flags: &Flags, followers: Option<&Followers>) -> String {
+/// What is kept, replaced and lost. It is in YAML comments, so that the output of a dry run is a spec file.
+pub fn summary(derived: &Derived, flags: &Flags, followers: Option<&Followers>) -> String {
     let Derived { site, data_dir, findings, .. } = derived;
     let mut lines = vec![format!("kept: {}, {}, {}", site.client_url(), site.peer_url(), data_dir.display())];
     lines.extend(
@@ -61,6 +63,7 @@ pub fn account(derived: &Derived, flags: &Flags, followers: Option<&Followers>) 
     lines.iter().map(|line| format!("# {}\n", one_line(line))).collect()
 }
 
+/// The lines to print once the member is adopted.
 pub fn report(migration: &Migration, standalone: &Standalone, state_dir: &Path) -> Result<Vec<String>> {
     let (member, place, parking) = (&migration.member, &standalone.place, standalone.parking_place()?);
     let start = way_to_start(state_dir, matches!(place, Place::Unit { .. }));

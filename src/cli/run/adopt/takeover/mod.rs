@@ -1,4 +1,4 @@
-//! `adopt`: from a running manifest or unit to a transfer.
+//! The `adopt` command: takes over the etcd that a manifest or a unit runs.
 
 mod examine;
 mod messages;
@@ -11,11 +11,11 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::unistd::geteuid;
 
 use self::examine::examine;
-use self::messages::{account, document, one_line, report, require_consent};
+use self::messages::{summary, document, one_line, report, require_consent};
 pub use self::node_flags::defaults;
 use super::turn::take_turn;
 use super::{
-    ADOPTED, Patience, RECORD, Record, announce_pauses, config_dir, finish, migrator, outlast_signals, resume,
+    ADOPTED, Patience, RECORD, Record, announce_pauses, config_dir, finish, migrator, catch_signals, resume,
 };
 use crate::adopt::installed_certificates;
 use crate::adopt::standalone::{self, Place};
@@ -79,7 +79,7 @@ pub fn adopt(state_dir: &Path, args: &Args) -> Result<()> {
             (Some(own), Err(_)) => {
                 say!("unchanged: this node's warden has {}", own.name);
                 if state_dir.join(ADOPTED).exists() && !args.dry_run {
-                    furnish(state_dir, &last, &node_state);
+                    write_spec_and_secrets(state_dir, &last, &node_state);
                 }
                 Ok(())
             }
@@ -88,6 +88,7 @@ pub fn adopt(state_dir: &Path, args: &Args) -> Result<()> {
     })
 }
 
+/// Finds the manifest or the unit that runs etcd on this host.
 async fn find(args: &Args, flags: &Flags, state_dir: &Path) -> Result<Place> {
     let usual = flags.manifest_dir().join("etcd.yaml");
     let manifest = args.manifest.as_ref().map(std::path::absolute).transpose()?.unwrap_or(usual);
@@ -123,6 +124,7 @@ async fn find(args: &Args, flags: &Flags, state_dir: &Path) -> Result<Place> {
     )
 }
 
+/// Derives a spec from the manifest or unit, checks it, and adopts the member unless this is a dry run.
 async fn take_over(
     state_dir: &Path,
     args: &Args,
@@ -166,13 +168,13 @@ async fn take_over(
     derived.compare_with(&in_force.spec);
     if args.dry_run {
         let size = if proposal.is_ok() { "" } else { "; its size will be the number of members" };
-        let (place, account) =
-            (one_line(&found.place.to_string()), account(&derived, &flags, followers.as_ref()));
-        say!("# From {place}{size}\n{}{}", document(in_force)?, account.trim_end());
+        let (place, summary) =
+            (one_line(&found.place.to_string()), summary(&derived, &flags, followers.as_ref()));
+        say!("# From {place}{size}\n{}{}", document(in_force)?, summary.trim_end());
     }
     let (mut observer, migration, standalone, tls) = proposal?;
     require_consent(&derived.findings, &args.without)?;
-    // With its size, and by the stricter rules for a file.
+    // Validate the spec again, now with its size, and by the stricter rules for a file.
     spec::read_bytes(document(&migration.known.desired)?.as_bytes(), "the derived spec")?;
     observer.until(args.patience.timeout, |world| adopt::admit(world, &migration)).await?;
     announce_pauses(&migration, &standalone);
@@ -191,7 +193,7 @@ async fn take_over(
         );
         return Ok(());
     }
-    eprint!("{}", account(&derived, &flags, followers.as_ref()));
+    eprint!("{}", summary(&derived, &flags, followers.as_ref()));
 
     let turn = take_turn(state_dir)?;
     let state = &turn.state;
@@ -202,7 +204,7 @@ async fn take_over(
     let mut migrator = migrator(state, &flags, &migration, tls.as_ref(), args.patience.timeout).await?;
     migrator.prepare(&migration.member, tls.as_ref()).await?;
     followers.map(|followers| followers.keep(state.path())).transpose()?;
-    outlast_signals()?;
+    catch_signals()?;
     let report = report(&migration, &standalone, state_dir)?;
     finish(state, &mut migrator, Record { migration, standalone, flags, report })
         .await?
@@ -211,7 +213,7 @@ async fn take_over(
 
 /// Writes the spec file and the secrets that the warden will look for, if they are not there.
 /// The member needs neither, so a failure only warns.
-pub fn furnish(state_dir: &Path, flags: &Flags, node_state: &NodeState) {
+pub fn write_spec_and_secrets(state_dir: &Path, flags: &Flags, node_state: &NodeState) {
     let write = || {
         let desired = &node_state.cluster.as_ref().context("this node knows no cluster")?.desired;
         let (mut written, file) = (vec![], config_dir(state_dir).join("cluster.yaml"));

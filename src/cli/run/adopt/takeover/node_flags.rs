@@ -1,4 +1,4 @@
-//! The flags of `run` that follow from what was found.
+//! Derives the flags of `run` from the manifest or unit that is being adopted.
 
 use std::path::{Path, PathBuf};
 
@@ -64,7 +64,7 @@ pub fn derive(
     Ok((flags, names))
 }
 
-/// What a `run` that is given other flags must still know.
+/// The flags that every later `run` must still know, even one that is given other flags.
 pub fn defaults(flags: &Flags) -> Flags {
     let Flags { node_name, address, secrets_dir, etcd_dir, data_dir, runtime, manifest_dir, .. } =
         flags.clone();
