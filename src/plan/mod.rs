@@ -30,13 +30,14 @@ use crate::model::{Cluster, Step, Wait, World};
 /// What to do next, or why not. `None` means that all is as it should be.
 pub type Decision = Option<Result<Step, Wait>>;
 
+/// One warden's decisions from one observation, one for each concern.
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     /// For this node's certificates, and for a change of CA.
     pub tls: Decision,
     /// For this node's own member.
     pub member: Decision,
-    /// For what this node remembers and tells the others.
+    /// For the node state, the registration and the coordinator's election.
     pub presence: Decision,
     /// For an edit of this node's spec.
     pub spec: Decision,
@@ -51,6 +52,7 @@ pub struct Plan {
     coordinating: bool,
 }
 
+/// Decides what this warden does next. A recovery, or records too new to read, override the other concerns.
 pub fn plan(world: &World) -> Plan {
     // A new epoch goes by the state directory alone, so records in etcd that are too new do not hold it up.
     if world.node_state.too_new.is_none()

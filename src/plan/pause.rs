@@ -14,6 +14,7 @@ pub enum Pause {
     SmallRestart,
 }
 
+/// The pause that `task` cannot avoid in this cluster, if any.
 pub fn inherent_in(cluster: Cluster, task: &Task) -> Option<Pause> {
     let voters = cluster.view.voters().count();
     match task {

@@ -27,6 +27,7 @@ impl World {
             .or_else(|| tls::obstacle(self))
     }
 
+    /// What this warden answers when a peer asks it directly.
     pub fn peer_status(&self) -> PeerStatus {
         let ready = self.node_state.member.is_none() && self.obstacle().is_none();
         PeerStatus {

@@ -8,9 +8,10 @@ use super::{membership, pause, rollout};
 use crate::model::{Cluster, ClusterState, ClusterView, Desired, Entry, Member, MemberId, Role, Task, World};
 use crate::spec::Spec;
 
-/// More than the longest real path: nine boot members replaced by nine others.
+/// The most tasks in a preview. It exceeds the longest real path: nine boot members replaced by nine others.
 const MAX_TASKS: usize = 32;
 
+/// The steps and the pauses that a spec would lead to.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Preview {
     pub steps: Vec<String>,
@@ -19,6 +20,7 @@ pub struct Preview {
     pub blocked: Option<String>,
 }
 
+/// Runs the planner on `spec`, supposing that each task succeeds, until it is done or blocked.
 pub fn preview(cluster: Cluster, spec: &Spec) -> Preview {
     let mut preview = Preview::default();
     let (mut view, mut records) = (cluster.view.clone(), cluster.records.clone());
@@ -65,6 +67,7 @@ fn describe(task: &Task) -> String {
     }
 }
 
+/// Changes the member list and the cluster state as `task` would if it succeeded.
 fn suppose_done(cluster: Cluster, task: &Task, members: &mut Vec<Member>, state: &mut ClusterState) {
     match task {
         Task::Join(join) => {

@@ -1,4 +1,4 @@
-//! The arithmetic behind the first promise: no act of a warden takes the cluster below quorum.
+//! The quorum rules: no act of a warden takes the cluster below quorum.
 
 use crate::model::Guard;
 use crate::model::{Cluster, Member, MemberId, Role, Wait};
@@ -7,11 +7,13 @@ fn majority(voters: usize) -> usize {
     voters / 2 + 1
 }
 
-/// The holder of the disruption slot may stop at any moment, however well it looks.
+/// A voter counts as up if it is healthy and does not hold the disruption slot.
+/// The holder may stop at any moment, however well it looks.
 fn is_up(cluster: Cluster, voter: &Member) -> bool {
     voter.is_healthy() && !(cluster.state.hold_on(voter.id).is_some() && Guard::HolderCountsAsDown.is_on())
 }
 
+/// A voter is dependable if it is up and still has its data.
 /// A member whose files were deleted under it serves on, but not for long.
 pub fn is_dependable(cluster: Cluster, voter: &Member) -> bool {
     is_up(cluster, voter) && !cluster.has_lost_data(voter.id)
@@ -51,7 +53,8 @@ pub fn may_stop(cluster: Cluster, member: &Member) -> Result<(), Wait> {
     allow_for_unanswered_adds(cluster, act, None, healthy, voters)
 }
 
-/// As [`may_stop`], but one voter or two have no majority to spare: they restart if both are well.
+/// A voter may restart if it may stop. One voter or two have no majority to spare, so they may restart
+/// whenever the other is dependable and no unanswered add of a voter can land.
 pub fn may_restart(cluster: Cluster, member: &Member) -> Result<(), Wait> {
     let others_are_well =
         cluster.view.voters().all(|voter| voter.id == member.id || is_dependable(cluster, voter));
@@ -80,7 +83,7 @@ pub fn may_remove(cluster: Cluster, member: &Member, is_repair: bool) -> Result<
         cluster.view.voters().count(),
     )?;
 
-    // A sound voter is not given up for a doomed one. A dead or doomed voter may be.
+    // A healthy voter with its data is not given up for one that has lost its own. Any other may be.
     let is_sound = member.is_healthy() && !cluster.has_lost_data(member.id);
     let (voters, healthy) = others(cluster, member, if is_sound { is_dependable } else { is_up });
     require_majority(cluster, act, healthy, voters)?;
@@ -92,7 +95,8 @@ pub fn may_remove(cluster: Cluster, member: &Member, is_repair: bool) -> Result<
     }
 }
 
-/// A new voter, or a learner that etcd may refuse otherwise, needs every voter healthy.
+/// A member may be added only if every voter is up.
+/// A new voter needs that, and etcd may refuse even a learner otherwise.
 pub fn may_add(cluster: Cluster) -> Result<(), Wait> {
     let all_healthy = cluster.view.voters().all(|voter| is_up(cluster, voter));
     match &cluster.state.slot {
@@ -102,7 +106,8 @@ pub fn may_add(cluster: Cluster) -> Result<(), Wait> {
     }
 }
 
-/// The learner counts among the healthy: the caller has seen it caught up.
+/// A learner may be promoted only if a majority of the enlarged set of voters is up.
+/// It counts as up itself: the caller has seen it caught up.
 pub fn may_promote(cluster: Cluster, learner: &Member) -> Result<(), Wait> {
     let healthy = cluster.view.voters().filter(|voter| is_up(cluster, voter)).count();
     require_majority(
@@ -113,6 +118,7 @@ pub fn may_promote(cluster: Cluster, learner: &Member) -> Result<(), Wait> {
     )
 }
 
+/// The majority must also hold with one more dead voter, for as long as an unanswered add may land.
 /// An unanswered add of a voter may yet put a dead voter in the list, unless its peer URL stays taken.
 /// etcd admits one such add at most, since it then sees a member that is not connected.
 fn allow_for_unanswered_adds(
@@ -149,7 +155,8 @@ pub fn await_unanswered_adds(
     }
 }
 
-/// Nothing is disrupted by choice while somebody else has, or is about to have, a node down.
+/// A member may be disrupted by choice only if no other holds the disruption slot, no host's clients have yet
+/// to connect to another member, and no other member's node is cordoned while its own is not.
 pub fn may_disrupt(cluster: Cluster, member: &Member) -> Result<(), Wait> {
     let held = cluster.state.slot.as_ref().filter(|hold| hold.member != member.id);
     if let Some(hold) = held.filter(|_| Guard::OneHolderAtATime.is_on()) {

@@ -1,4 +1,4 @@
-//! What a person's command comes to. Each is refused, or changes nothing, or is one step.
+//! Decisions on an operator's commands. Each is refused, or changes nothing, or is one step.
 
 pub use super::member::claim;
 use super::{format, maintenance, member, membership, quorum, shortage};
@@ -8,9 +8,10 @@ use crate::model::{
 };
 use crate::spec::Spec;
 
+/// Why a command is not carried out.
 #[derive(Debug, PartialEq)]
 pub enum Refusal {
-    /// It may pass by itself.
+    /// It cannot be done now, for a reason that may pass by itself.
     Blocked(Wait),
     Invalid(String),
 }
@@ -21,9 +22,10 @@ impl From<Wait> for Refusal {
     }
 }
 
-/// `None` when things are already as asked.
+/// The step that a command leads to, or its refusal. `None` when things are already as asked.
 pub type RequestDecision = Result<Option<Step>, Refusal>;
 
+/// The cluster that a command acts on. That takes quorum, readable records and a node that is not fenced.
 pub fn cluster(world: &World) -> Result<Cluster<'_>, Wait> {
     format::require_readable(world)?;
     // The other members may serve for a moment yet, and what they take is given up.
@@ -34,6 +36,7 @@ pub fn cluster(world: &World) -> Result<Cluster<'_>, Wait> {
         .ok_or_else(|| membership::find_or_open(world).and_then(Result::err).unwrap_or(Wait::Looking))
 }
 
+/// `init`: marks this node as founding, if it may found a cluster and the spec names no boot member.
 pub fn init(world: &World) -> RequestDecision {
     format::require_readable(world)?;
     if world.node_state.cluster.is_some() || world.node_state.founding {
@@ -52,11 +55,13 @@ pub fn init(world: &World) -> RequestDecision {
     Ok(Some(Step::SaveState(NodeState { founding: true, ..world.node_state.clone() })))
 }
 
-/// A file that is silent about a pause leaves it be. `resumes` is for one that says `paused: false`.
+/// The spec that `apply` records: a paused cluster stays paused if the file is silent about it.
+/// `resumes` is for a file that says `paused: false`.
 pub fn as_applied(cluster: Cluster, spec: Spec, resumes: bool) -> Spec {
     Spec { paused: spec.paused || (cluster.spec.paused && !resumes), ..spec }
 }
 
+/// `apply`: replaces the whole spec, if the file names this cluster.
 pub fn apply(cluster: Cluster, name: &str, spec: Spec, pending: bool) -> RequestDecision {
     if name != cluster.desired.name {
         let live = &cluster.desired.name;
@@ -71,6 +76,7 @@ pub fn apply(cluster: Cluster, name: &str, spec: Spec, pending: bool) -> Request
     Ok(step)
 }
 
+/// Records `spec`, if it passes the checks on a change and there are nodes for a larger size.
 /// With `pending`, the size may be raised beyond the nodes that are there so far.
 pub fn change_spec(cluster: Cluster, spec: Spec, pending: bool) -> RequestDecision {
     if spec == *cluster.spec {
@@ -88,6 +94,7 @@ pub fn change_spec(cluster: Cluster, spec: Spec, pending: bool) -> RequestDecisi
     Ok(Some(Step::Commit(commit)))
 }
 
+/// A command may change the spec only if the Kubernetes resource is not its source.
 fn require_own_spec(cluster: Cluster) -> Result<(), Refusal> {
     match cluster.world.source.as_ref().and_then(Source::edition) {
         None => Ok(()),
@@ -116,6 +123,8 @@ pub fn find_member<'a>(cluster: Cluster<'a>, wanted: &str) -> Result<&'a Member,
     Err(Refusal::Invalid(format!("{problem} called {wanted:?}; the members are {}", members.join(", "))))
 }
 
+/// `member replace`: condemns the member. Unless it is healthy and a spare node is ready, its removal must be
+/// safe for quorum now.
 pub fn replace(cluster: Cluster, member: &Member) -> RequestDecision {
     if cluster.state.condemned.contains(&member.id) {
         return Ok(None);
@@ -127,7 +136,8 @@ pub fn replace(cluster: Cluster, member: &Member) -> RequestDecision {
     Ok(Some(maintenance::past_corrupt_alarm(cluster, member, commit)?))
 }
 
-/// Lowers the size to the members that stay, or this one would only be replaced.
+/// `member remove`: condemns the member, if its removal is safe for quorum.
+/// It lowers the size to the members that stay, or this one would only be replaced.
 pub fn remove(cluster: Cluster, member: &Member) -> RequestDecision {
     let stays = |id| id != member.id && !cluster.is_boot(id) && !cluster.state.condemned.contains(&id);
     let size = cluster.view.members.iter().filter(|other| stays(other.id)).count();
@@ -149,13 +159,14 @@ pub fn remove(cluster: Cluster, member: &Member) -> RequestDecision {
     Ok(Some(maintenance::past_corrupt_alarm(cluster, member, commit.noting(note))?))
 }
 
+/// Marks the member for removal, unless the cluster is paused.
 fn condemn(cluster: Cluster, member: &Member) -> Result<Commit, Refusal> {
     if cluster.spec.paused {
         return Err(Wait::Paused.into());
     }
     Ok(cluster.edit_state(|state| {
         state.condemned.insert(member.id);
-        // Its node is gone, or the person would not ask. One that shows any sign of life may still go down.
+        // Its node is gone, or the operator would not ask. One that shows any sign of life may still go down.
         let is_alive = |node: &str| {
             member.is_healthy() || cluster.node(node).is_some() || node == cluster.world.node.name
         };
@@ -163,6 +174,7 @@ fn condemn(cluster: Cluster, member: &Member) -> Result<Commit, Refusal> {
     }))
 }
 
+/// Moves leadership to `heir`, which must be a healthy voter that is not about to stop.
 pub fn move_leader(cluster: Cluster, heir: &Member) -> RequestDecision {
     let leader = cluster.view.leader().ok_or(Wait::NoLeader)?;
     let objection = if leader == heir.id {
@@ -181,6 +193,7 @@ pub fn move_leader(cluster: Cluster, heir: &Member) -> RequestDecision {
     Err(Refusal::Invalid(objection))
 }
 
+/// `drain`: takes the disruption slot, hands leadership over, and marks the node as drained.
 /// Asked again and again until there is no step left. Only then may the node go down.
 pub fn drain(cluster: Cluster) -> RequestDecision {
     member::require_original(cluster.world)?;
@@ -207,7 +220,8 @@ pub fn drain(cluster: Cluster) -> RequestDecision {
     Ok(step.or_else(|| mark_drained(world, true)))
 }
 
-/// A member on this node that no warden has. It would go down with the node, and only its own warden takes the slot.
+/// A member on this node that no warden has.
+/// It would go down with the node, and only its own warden takes the slot.
 fn standalone_member(cluster: Cluster<'_>) -> Option<&Member> {
     let World { local, node, .. } = cluster.world;
     let member = match local.data {
@@ -217,6 +231,7 @@ fn standalone_member(cluster: Cluster<'_>) -> Option<&Member> {
     member.filter(|member| !cluster.state.assignments.contains_key(&member.id))
 }
 
+/// The next step of a drain for this node's member: take the slot, and then give up leadership.
 fn stand_aside(cluster: Cluster, member: &Member) -> Result<Option<Step>, Wait> {
     match cluster.state.hold_on(member.id) {
         None => Ok(Some(Step::Commit(member::take_slot(cluster, member, Purpose::Drain)?))),
@@ -235,7 +250,8 @@ fn mark_drained(world: &World, drained: bool) -> Option<Step> {
         .then(|| Step::SaveState(NodeState { drained, ..world.node_state.clone() }))
 }
 
-/// Asked again and again, like `drain`. A node gives its own hold back once its member is healthy.
+/// `undrain`: clears the drained mark and, once the member is healthy, gives the slot back.
+/// Asked again and again, like `drain`.
 pub fn undrain(cluster: Cluster, named: Option<&str>) -> RequestDecision {
     if let Some(node) = named {
         return clear_hold(cluster, node);
@@ -251,7 +267,8 @@ pub fn undrain(cluster: Cluster, named: Option<&str>) -> RequestDecision {
     Ok(mark_drained(cluster.world, false).or_else(|| Some(give_back(cluster, hold))))
 }
 
-/// Naming a node is a person's word that it will not go down, or is gone already.
+/// Frees the slot that `node` holds. By naming it, the operator confirms that it will not go down, or is gone
+/// already.
 fn clear_hold(cluster: Cluster, node: &str) -> RequestDecision {
     let is_known = cluster.node(node).is_some()
         || cluster.state.assignments.values().any(|assignment| assignment.node == node);

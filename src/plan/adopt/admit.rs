@@ -1,4 +1,4 @@
-//! What must hold before a transfer stops anything.
+//! What must hold before an adoption or a release stops anything.
 
 use std::sync::Arc;
 
@@ -28,6 +28,7 @@ fn listed(view: &View, id: MemberId) -> Result<&Member, Refusal> {
     view.member(id).map_or_else(|| refuse(format!("{id} is not a member of cluster {}", view.cluster)), Ok)
 }
 
+/// The migration that adopts member `id`.
 /// The member takes the cluster's spec if there is one, and otherwise the cluster takes `derived`.
 pub fn adoption(world: &World, id: MemberId, derived: &Desired) -> Result<Migration, Refusal> {
     let view = current(world)?;
@@ -63,7 +64,7 @@ pub fn adoption(world: &World, id: MemberId, derived: &Desired) -> Result<Migrat
     Ok(Migration { to: Side::Warden, known: known.into(), member, phase: Phase::Queueing })
 }
 
-/// `None` on a node that has no member.
+/// The migration that releases this node's member. `None` on a node that has no member.
 pub fn release(world: &World) -> Option<Migration> {
     let (known, member) = world.node_state.cluster.clone().zip(world.node_state.member.clone())?;
     Some(Migration { to: Side::Standalone, known, member, phase: Phase::Queueing })
@@ -102,6 +103,7 @@ pub fn admit(world: &World, migration: &Migration) -> Result<Option<Commit>, Ref
     ))))
 }
 
+/// The world as it would be with any missing records opened.
 /// The members that are found are nobody's yet. None is a boot member, so none is on its way out.
 fn with_records(world: &World, view: &View, migration: &Migration) -> World {
     let (mut view, known) = (view.clone(), &migration.known);
@@ -126,6 +128,8 @@ fn require_health(cluster: Cluster) -> Result<(), Refusal> {
     if troubles.is_empty() { Ok(()) } else { Err(Wait::Degraded { troubles }.into()) }
 }
 
+/// A member may be adopted only if it is a voter at this node's peer URL, is neither a boot member nor
+/// another warden's, and fits the spec so that the wardens would neither remove nor move it.
 fn may_adopt(cluster: Cluster, member: &Member, settings: &Settings) -> Result<(), Refusal> {
     let (name, here, peer_url) = (member.label(), &cluster.world.node.name, settings.site.peer_url());
     let assignment =
@@ -165,6 +169,7 @@ fn may_adopt(cluster: Cluster, member: &Member, settings: &Settings) -> Result<(
     }
 }
 
+/// A member may be released only if the wardens are not in the middle of changing it.
 fn may_release(cluster: Cluster, member: &Member) -> Result<(), Refusal> {
     let node_state = &cluster.world.node_state;
     let is_outdated =

@@ -18,6 +18,7 @@ use crate::model::{
     Call, Capability, Cluster, Commit, KnownCluster, Member, NodeState, OwnMember, Wait, World,
 };
 
+/// How long to wait for trouble that may pass by itself.
 /// Long enough for an election, or for the lease of a warden that has stopped to run out.
 const PASSING_TROUBLE: Duration = Duration::from_secs(8);
 
@@ -29,17 +30,18 @@ pub enum Side {
     Standalone,
 }
 
+/// An adoption or a release in progress.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Migration {
     pub to: Side,
-    /// With the spec that the records are opened with, if there are none.
+    /// The cluster, with the spec that the records are opened with if there are none.
     pub known: Arc<KnownCluster>,
     pub member: OwnMember,
     pub phase: Phase,
 }
 
-/// Each is saved before it is acted on. The texts say why the transfer has failed.
+/// How far a migration has got. Each phase is saved before it is acted on. The texts say why it has failed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Phase {
@@ -76,6 +78,7 @@ pub struct MigrationStatus {
     pub patience: Duration,
 }
 
+/// An effect that a migration asks for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(test, derive(strum::IntoStaticStr, strum::VariantNames))]
 pub enum MigrationStep {
@@ -85,11 +88,11 @@ pub enum MigrationStep {
     HandOver(Call),
     /// Stop the old side and keep it from starting, which leads to `Starting`.
     Stop,
-    /// The same for the new side, which leads to `Restoring`.
+    /// Stop the new side and keep it from starting, which leads to `Restoring`.
     Revert(String),
     Start(Side),
     Enter(Phase),
-    /// With the node's memory from here on.
+    /// End the migration, and save this node state.
     Conclude(Box<NodeState>),
 }
 
@@ -120,6 +123,7 @@ impl MigrationStatus {
     }
 }
 
+/// The next step of a migration, or why it waits.
 pub fn next(world: &World, migration: &Migration, status: &MigrationStatus) -> Result<MigrationStep, Wait> {
     let listed = world.cluster_view.any().and_then(|view| view.member(migration.member.id));
     let state = || listed.and_then(Member::trouble).unwrap_or("it does not answer").to_owned();
@@ -175,7 +179,7 @@ pub fn next(world: &World, migration: &Migration, status: &MigrationStatus) -> R
 /// Take the slot, hand leadership over, and stop, each on fresh evidence.
 fn take_turn(world: &World, migration: &Migration) -> Result<MigrationStep, Refusal> {
     let slot = admit(world, migration)?;
-    // While it is registered, the coordinator goes by its word on who owns the member.
+    // While it is registered, the coordinator goes by its report of who owns the member.
     if Cluster::current(world).is_some_and(|cluster| cluster.node(&world.node.name).is_some()) {
         return Err(Wait::WardenToAct { node: world.node.name.clone(), what: "stand aside" }.into());
     }

@@ -1,10 +1,11 @@
-//! The records at the end of a transfer, and after the last warden.
+//! The records at the end of an adoption or a release, and after the last warden.
 
 use super::{Migration, MigrationStatus, MigrationStep, PASSING_TROUBLE, Side};
 use crate::model::{Cluster, ClusterState, Commit, NodeState, Purpose, Wait, World};
 use crate::plan::no_quorum;
 use crate::plan::request::Refusal;
 
+/// Ends a migration that has worked: records or drops the assignment, and gives the slot back.
 pub fn succeed(
     world: &World,
     migration: &Migration,
@@ -20,7 +21,7 @@ pub fn succeed(
         },
     };
     let Some(cluster) = Cluster::current(world) else {
-        // A warden records its own seat. One that is left behind could get a released member replaced.
+        // A warden records its own assignment. One that is left behind could get a released member replaced.
         let has_no_records = world
             .cluster_view
             .current()
@@ -44,6 +45,7 @@ pub fn succeed(
     Ok(record(cluster, state, note, status).unwrap_or(MigrationStep::Conclude(node_state.into())))
 }
 
+/// Ends a migration that has failed, and gives the slot back.
 /// Without quorum the slot stays taken, until the node's warden, another try or `undrain` gives it back.
 pub fn fail(
     world: &World,
@@ -74,6 +76,7 @@ fn without_hold(cluster: Cluster, migration: &Migration) -> ClusterState {
     state
 }
 
+/// The step that writes `state`, or deletes the records if no warden is left. `None` if nothing changes.
 fn record(
     cluster: Cluster,
     state: ClusterState,
@@ -88,6 +91,7 @@ fn record(
     })
 }
 
+/// Whether the records may be deleted: no member is assigned, nothing is in flight, no other warden is there.
 /// A warden that is still running would open the records again.
 pub fn nobody_is_left(cluster: Cluster) -> bool {
     let is_idle = cluster.state.slot.is_none() && cluster.state.operation.is_none();
@@ -96,7 +100,8 @@ pub fn nobody_is_left(cluster: Cluster) -> bool {
         && cluster.nodes().all(|it| it.node.name == cluster.world.node.name)
 }
 
-/// For a node that remembers no member.
+/// A node that remembers no member may leave only if the cluster has none on it, and none is about to start
+/// there.
 pub fn may_leave(world: &World) -> Result<(), Refusal> {
     let here = &world.node.name;
     if world.node_state.founding || world.node_state.recovery.is_under_way() {

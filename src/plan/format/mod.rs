@@ -1,5 +1,5 @@
-//! Wardens of different releases side by side: no record is written that one of them cannot read, and one that
-//! meets such a record all the same stands aside.
+//! Wardens of different releases side by side: no record is written that one of them cannot read, and one
+//! that meets such a record all the same stands aside.
 
 mod additions;
 mod scan;
@@ -20,7 +20,8 @@ use crate::model::{ClusterState, Commit, Format, Records, Release, Step, Wait, W
 pub struct Permit<'a>(&'a Commit);
 
 impl<'a> Permit<'a> {
-    /// For the first records of a new epoch, in data that no warden reads yet. It is a repair, and never waits.
+    /// A permit for the first records of a new epoch, in data that no warden reads yet.
+    /// That is a repair, and never waits.
     pub fn for_new_epoch(commit: &'a Commit) -> Self {
         Self(commit)
     }
@@ -35,6 +36,7 @@ pub fn permit<'a>(world: &World, commit: &'a Commit) -> Result<Permit<'a>, Wait>
     may_write(world, needed_by(&(&commit.state, &commit.desired))).map(|()| Permit(commit))
 }
 
+/// A format may be written only if it is in use already, or every warden is known to read it.
 /// A format that is in use already shuts nobody out who is not shut out now. So a repair, which adds nothing
 /// to the records' format, never waits here.
 pub fn may_write(world: &World, format: Format) -> Result<(), Wait> {

@@ -1,8 +1,9 @@
 //! Compacting a history that nobody else does, before it fills the quota.
 //!
-//! The coordinator compacts up to a [`CompactionMark`] once half of the room that was left at that mark is gone. An API
-//! server keeps ten minutes at most, so unless the quota is only minutes away it has got there first, and nothing
-//! is done. The file does not shrink, but etcd writes to the freed pages instead of growing it.
+//! The coordinator compacts up to a [`CompactionMark`] once half of the room that was left at that mark is
+//! gone. An API server keeps ten minutes at most, so unless the quota is only minutes away it has got there
+//! first, and nothing is done. The file does not shrink, but etcd writes to the freed pages instead of
+//! growing it.
 
 use std::time::Duration;
 
@@ -10,8 +11,9 @@ use super::{divergence, step};
 use crate::model::{Cluster, CompactionMark, Jobs, MaintenanceStep, MaintenanceWait, MemberId};
 use crate::plan::Decision;
 
+/// How often to compact when no member reports its size in use.
 /// Before etcd 3.4 only the file's size is known, which grows again only when the freed pages are used up.
-const UNREACHABLE_PERIOD: Duration = Duration::from_mins(30);
+const PERIOD_WITHOUT_SIZE_IN_USE: Duration = Duration::from_mins(30);
 const RETRY_AFTER: Duration = Duration::from_secs(30);
 
 pub fn when_due(cluster: Cluster) -> Decision {
@@ -26,8 +28,8 @@ pub fn when_due(cluster: Cluster) -> Decision {
         return None;
     }
     let is_filling = now.used >= mark.used.midpoint(quota) || now.size >= mark.size.midpoint(quota);
-    let is_unreachable = cluster.view.probes().all(|probe| probe.db_in_use.is_none());
-    if now.revision <= mark.revision || !(is_filling || (is_unreachable && mark.age >= UNREACHABLE_PERIOD)) {
+    let lacks_size_in_use = cluster.view.probes().all(|probe| probe.db_in_use.is_none());
+    if now.revision <= mark.revision || !(is_filling || (lacks_size_in_use && mark.age >= PERIOD_WITHOUT_SIZE_IN_USE)) {
         return None;
     }
     let member = source(cluster)?;

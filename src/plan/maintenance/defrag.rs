@@ -11,19 +11,24 @@ use crate::model::{
 use crate::plan::request::{Refusal, RequestDecision};
 use crate::plan::{Decision, membership, quorum};
 
+/// The free disk space that is needed beyond the copy of the database.
 /// The copy is made beside the database, and the log must still find room for a new segment.
 const SPARE_ROOM: u64 = 128 << 20;
+/// The most entries that a member may be behind when it is defragmented.
 /// A follower that is further behind may be sent a snapshot, which some versions mix up with the copy.
 const MAX_LAG: u64 = 256;
+/// The least time between two defragmentations that nobody asked for.
 const REST: Duration = Duration::from_mins(10);
 /// How long the leader lets bloated followers go first, so that leadership moves once. They may never go.
 const FOLLOWERS_FIRST: Duration = Duration::from_mins(2);
 
+/// The reason to wait while this node's member is being defragmented.
 pub fn under_way(world: &World) -> Decision {
     let own = world.node_state.member.as_ref().filter(|_| world.jobs.defrag.is_running())?;
     Some(Err(MaintenanceWait::Defragmenting { name: own.name.clone() }.into()))
 }
 
+/// The next step of a defragmentation, if one was asked for or the member is bloated.
 pub fn when_due(cluster: Cluster) -> Decision {
     let (member, jobs) = (cluster.own_member()?, &cluster.world.jobs);
     let asked = asked(cluster, member);
@@ -41,7 +46,7 @@ pub fn when_due(cluster: Cluster) -> Decision {
     })
 }
 
-/// Whether the person allows a pause, if one has asked.
+/// Whether the request for this member allows a pause. `None` if there is no request.
 fn asked(cluster: Cluster, member: &Member) -> Option<bool> {
     match cluster.state.maintenance.defrag.get(&member.id)? {
         DefragRequest::Asked { allow_pause } => Some(*allow_pause),
@@ -66,6 +71,7 @@ fn by_threshold(cluster: Cluster, member: &Member) -> Result<Step, Wait> {
     take_slot(cluster, member, false)
 }
 
+/// Wardens do not defragment unasked on a version of etcd where that has been known to damage data.
 pub fn is_safe(member: &Member) -> Result<(), Wait> {
     match member.probe.as_ref().ok().filter(|probe| probe.version.has_risky_defrag()) {
         Some(probe) => {
@@ -75,6 +81,7 @@ pub fn is_safe(member: &Member) -> Result<(), Wait> {
     }
 }
 
+/// The leader waits for any follower that is due too, so that leadership moves once.
 fn after_followers(cluster: Cluster, member: &Member, is_due: impl Fn(&Member) -> bool) -> Result<(), Wait> {
     let mut others =
         cluster.assigned().filter(|other| other.id != member.id && cluster.warden(other.id).is_some());
@@ -101,6 +108,7 @@ fn take_slot(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<Ste
     Ok(Step::Commit(cluster.edit_state(|state| state.slot = Some(hold)).noting(note)))
 }
 
+/// The next step while this member holds the slot.
 /// A warden that finds the slot taken by its last run calls again: only an answer proves that etcd is done.
 fn with_slot(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<Step, Wait> {
     let jobs = &cluster.world.jobs;
@@ -159,6 +167,8 @@ pub fn is_in_order(cluster: Cluster, member: &Member) -> Result<(), Wait> {
     Ok(())
 }
 
+/// A member may be defragmented only if it is caught up, its disk has room, and quorum can do without it, or
+/// a pause is allowed and it may restart.
 fn may_defragment(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<(), Wait> {
     is_in_order(cluster, member)?;
     has_room(cluster, member)?;
@@ -170,6 +180,7 @@ fn may_defragment(cluster: Cluster, member: &Member, allow_pause: bool) -> Resul
     }
 }
 
+/// The disk must have room for a copy of the database, and `SPARE_ROOM` more.
 pub fn has_room(cluster: Cluster, member: &Member) -> Result<(), Wait> {
     let copy = member.probe.as_ref().map_or(0, |probe| probe.db_in_use.unwrap_or(probe.db_size));
     let needed = copy.saturating_add(SPARE_ROOM);
@@ -184,6 +195,7 @@ pub fn has_room(cluster: Cluster, member: &Member) -> Result<(), Wait> {
     }
 }
 
+/// A defragmentation that would pause the cluster needs the operator's permission.
 fn is_pause_allowed(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<(), Wait> {
     let why = match cluster.view.voters().count() {
         _ if allow_pause => return Ok(()),
@@ -196,7 +208,8 @@ fn is_pause_allowed(cluster: Cluster, member: &Member, allow_pause: bool) -> Res
     Err(MaintenanceWait::DefragWouldPause { name: member.label(), why }.into())
 }
 
-/// The `defrag` command: each member's own warden does the rest. Returns what the person should know, too.
+/// The `defrag` command: records a request, and each member's own warden does the rest.
+/// It adds to `warnings` what the operator should know.
 pub fn request(cluster: Cluster, allow_pause: bool, warnings: &mut Vec<String>) -> RequestDecision {
     if let Some(alarm) = cluster.view.alarm() {
         let what = "no request can be recorded; `etcd-warden status` shows what is being done about it";
@@ -205,21 +218,21 @@ pub fn request(cluster: Cluster, allow_pause: bool, warnings: &mut Vec<String>) 
     if cluster.spec.paused {
         return Err(Wait::Paused.into());
     }
-    let (kept, unkept): (Vec<_>, Vec<_>) =
+    let (with_warden, without_warden): (Vec<_>, Vec<_>) =
         cluster.view.voters().partition(|voter| cluster.warden(voter.id).is_some());
     let first =
-        kept.first().ok_or_else(|| Refusal::Invalid("no member has a warden to defragment it".into()))?;
+        with_warden.first().ok_or_else(|| Refusal::Invalid("no member has a warden to defragment it".into()))?;
     if cluster.view.voters().count() <= 2 {
         is_pause_allowed(cluster, first, allow_pause).map_err(|wait| Refusal::Invalid(wait.explained()))?;
     }
     warnings.extend(
-        unkept.iter().map(|voter| format!("{} is left out: no warden runs beside it", voter.label())),
+        without_warden.iter().map(|voter| format!("{} is left out: no warden runs beside it", voter.label())),
     );
     let risky = cluster.view.oldest_version().filter(|version| version.has_risky_defrag());
     warnings.extend(
         risky.map(|version| format!("on etcd {version} a defragmentation has been known to damage data")),
     );
-    let requests = kept.iter().map(|voter| (voter.id, DefragRequest::Asked { allow_pause })).collect();
+    let requests = with_warden.iter().map(|voter| (voter.id, DefragRequest::Asked { allow_pause })).collect();
     let commit = cluster.edit_state(|state| state.maintenance.defrag = requests);
     Ok(Some(Step::Commit(commit.noting("asked to defragment".into()))))
 }

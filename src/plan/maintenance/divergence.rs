@@ -1,5 +1,5 @@
 //! Whether the members hold the same data. One that a majority outvotes is named, and gives neither a backup
-//! nor, as leader, a snapshot to another member. Replacing it is a person's decision.
+//! nor, as leader, a snapshot to another member. Replacing it is the operator's decision.
 
 use std::time::Duration;
 
@@ -11,10 +11,12 @@ use crate::model::{
 use crate::plan::{Decision, membership};
 
 const PERIOD: Duration = Duration::from_hours(1);
+/// The least time between two comparisons.
 /// A comparison reads every member's whole database, which must not add to the trouble of one that flaps.
 const MIN_GAP: Duration = Duration::from_secs(30);
 
-/// As recorded, with what this warden has found since. Under an alarm its own finding is all that there is.
+/// Whose data differs: as recorded, with what this warden has found since.
+/// Under an alarm its own finding is all that there is.
 pub fn divergence(cluster: Cluster) -> Divergence {
     let recorded = &cluster.state.maintenance.divergence;
     let mut known =
@@ -24,6 +26,7 @@ pub fn divergence(cluster: Cluster) -> Divergence {
     known
 }
 
+/// The members whose hashes to compare.
 /// `None` if there is nothing to compare. Hashes of different minor versions need not be equal.
 pub fn hash_check(cluster: Cluster) -> Option<HashCheck> {
     let oldest = cluster.view.oldest_version().filter(|oldest| oldest.has(Capability::HashKv))?;
@@ -35,16 +38,19 @@ pub fn hash_check(cluster: Cluster) -> Option<HashCheck> {
     (is_uniform && hash_check.members.len() > 1).then_some(hash_check)
 }
 
+/// The coordinator records what was found, moves leadership off an outvoted member, and compares when due.
+/// Under a CORRUPT alarm every warden compares.
 pub fn watch(cluster: Cluster) -> Decision {
     match cluster.view.alarm() {
         Some(Alarm::Corrupt) => compare_when_due(cluster, true),
         None if cluster.is_coordinator() => {
-            record(cluster).or_else(|| unassign(cluster)).map(Ok).or_else(|| compare_when_due(cluster, false))
+            record(cluster).or_else(|| move_leader_if_outvoted(cluster)).map(Ok).or_else(|| compare_when_due(cluster, false))
         }
         _ => None,
     }
 }
 
+/// Compares hashes each hour, and sooner if a member was not in the last comparison.
 /// Members diverge in a crash, so one that has been away is not left for the hour.
 fn compare_when_due(cluster: Cluster, is_alarmed: bool) -> Decision {
     let (jobs, hash_check) = (&cluster.world.jobs, hash_check(cluster)?);
@@ -68,7 +74,8 @@ fn record(cluster: Cluster) -> Option<Step> {
     Some(Step::Commit(cluster.edit_state(|state| state.maintenance.divergence = now).noting(note)))
 }
 
-fn unassign(cluster: Cluster) -> Option<Step> {
+/// Moves leadership from an outvoted member to one that is not.
+fn move_leader_if_outvoted(cluster: Cluster) -> Option<Step> {
     let leader = cluster
         .view
         .leader()
@@ -79,7 +86,8 @@ fn unassign(cluster: Cluster) -> Option<Step> {
         .map(Step::Call)
 }
 
-/// etcd raises the alarm anew for as long as the member is there, and its removal needs writes.
+/// Disarms a CORRUPT alarm only if every outvoted member is condemned.
+/// etcd raises it anew for as long as such a member is there, and its removal needs writes.
 pub fn answer_alarm(cluster: Cluster) -> Result<Step, Wait> {
     let outvoted = divergence(cluster).outvoted;
     if !outvoted.is_empty() && outvoted.is_subset(&cluster.state.condemned) && !cluster.spec.paused {
@@ -94,7 +102,7 @@ fn blame(cluster: Cluster) -> Wait {
     MaintenanceWait::Corrupt { outvoted: outvoted.map(|member| member.label()).collect() }.into()
 }
 
-/// The step that records a person's `member replace`. The alarm gives way only for a member that is outvoted.
+/// The step that records a `member replace`. A CORRUPT alarm gives way only for a member that is outvoted.
 pub fn past_corrupt_alarm(cluster: Cluster, member: &Member, mut commit: Commit) -> Result<Step, Wait> {
     if cluster.view.alarm() != Some(Alarm::Corrupt) {
         return Ok(Step::Commit(commit));

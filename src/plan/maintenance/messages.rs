@@ -38,18 +38,18 @@ pub fn warnings(cluster: Cluster, plan: &Plan) -> Vec<String> {
     let failed = cluster.own_member().zip(cluster.world.jobs.defrag.outcome()).and_then(|(own, outcome)| {
         Some(format!("the last defragmentation of {} failed: {}", own.label(), outcome.as_ref().err()?))
     });
-    let blind = cluster
+    let no_size_in_use = cluster
         .spec
         .defrag
         .as_ref()
         .and(cluster.view.oldest_version())
         .filter(|oldest| !oldest.has(Capability::SizeInUse));
-    let blind = blind.map(|version| {
+    let no_size_in_use = no_size_in_use.map(|version| {
         format!("defrag: has no effect, because etcd {version} does not tell its size in use\n  fix: run `etcd-warden defrag` now and then")
     });
     waits
         .chain(outvoted)
-        .chain([split, failed, blind, about_backups(cluster)].into_iter().flatten())
+        .chain([split, failed, no_size_in_use, about_backups(cluster)].into_iter().flatten())
         .collect()
 }
 

@@ -19,7 +19,7 @@ use crate::model::{
     Alarm, Cluster, Commit, MaintenanceStep, Member, MemberId, PeerStatus, Purpose, Step, Wait, World,
 };
 
-/// For this node's database, for the comparison of hashes, and for the backups.
+/// The decisions for this node's database, for the comparison of hashes, and for the backups.
 pub fn plan(world: &World) -> [Decision; 3] {
     let Some(cluster) = Cluster::current(world) else { return [defrag::under_way(world), None, None] };
     let database = match cluster.view.alarm() {
@@ -45,6 +45,7 @@ pub fn blocks_restart(world: &World) -> bool {
     })
 }
 
+/// Whether this node's member may be silent because it is being defragmented.
 /// A defragmentation may take longer than `replaceAfter`, and is no reason to replace the member.
 pub fn may_be_defragmenting(world: &World, member: MemberId) -> bool {
     let hold = Cluster::current(world).and_then(|cluster| cluster.state.hold_on(member));
@@ -67,8 +68,9 @@ impl<'a> Cluster<'a> {
         self.peers().find(|peer| peer.node == assignment.node)
     }
 
-    /// The coordinator. Under an alarm none can be elected, and the leader's warden stands in.
-    fn is_steward(self) -> bool {
+    /// Whether this warden is the coordinator or stands in for it.
+    /// Under an alarm none can be elected, and the leader's warden stands in.
+    fn acts_as_coordinator(self) -> bool {
         let stands_in = self.records.coordinator.is_none() && self.view.alarm().is_some();
         self.is_coordinator() || (stands_in && self.own_member().is_some_and(|own| self.leads(own)))
     }
@@ -82,6 +84,7 @@ fn step(step: MaintenanceStep) -> Result<Step, Wait> {
     Ok(Step::Maintenance(step))
 }
 
+/// The step that disarms `alarm`, and then writes `then`.
 fn disarm(cluster: Cluster, alarm: Alarm, then: Commit) -> Result<Step, Wait> {
     step(MaintenanceStep::Disarm {
         via: cluster.view.leader().ok_or(Wait::NoLeader)?,

@@ -13,14 +13,17 @@ use crate::model::{
 };
 use crate::plan::{Decision, membership, quorum};
 
+/// How long an alarm, or a member's health, must have lasted before anything is done.
 /// Longer than evidence stays fresh, so that whatever was decided before has begun or has lapsed.
 const SETTLE: Duration = Duration::from_secs(4);
 /// For how long writes stay off for the sake of a silent voter, or of a majority to spare.
 const PATIENCE: Duration = Duration::from_mins(1);
 const MIN_REST: Duration = Duration::from_secs(5);
+/// A job rests for this many times as long as it took.
 /// A member whose live data is too large spends no more than a tenth of its time on trying again.
 const REST_FACTOR: u32 = 10;
 
+/// The next step under NOSPACE: each full member has its turn, and then the alarm is disarmed.
 pub fn lift_nospace(cluster: Cluster) -> Result<Step, Wait> {
     next_step(cluster).map_err(|wait| match wait {
         Wait::Maintenance(full @ MaintenanceWait::QuotaExceeded { .. }) => full.into(),
@@ -54,6 +57,7 @@ fn patience(cluster: Cluster) -> Duration {
     PATIENCE.min(cluster.spec.replace_after())
 }
 
+/// Whether an unhealthy voter may be silent for its turn, so that the others must wait.
 /// A voter that stays silent is passed over. If it returns with a full file, it raises an alarm of its own.
 fn may_be_having_its_turn(cluster: Cluster, voter: &Member) -> bool {
     let World { jobs, clocks, .. } = cluster.world;
@@ -78,16 +82,18 @@ fn is_full(cluster: Cluster, member: &Member, probe: &Probe) -> bool {
     quota::of(cluster, member).is_some_and(|quota| quota::fills(probe, quota))
 }
 
+/// The member whose turn it is: the healthy voter with the lowest ID that fills its quota.
 /// Members that no warden has come last, so that they hold up no other.
 fn turn(cluster: Cluster<'_>) -> Option<(&Member, &Probe)> {
     healthy(cluster).filter(|(voter, probe)| is_full(cluster, voter, probe)).min_by_key(|(voter, _)| {
-        let is_unkept = !cluster.state.assignments.contains_key(&voter.id);
-        (Guard::NospaceInTurns.is_on() || !cluster.is_own(voter), is_unkept, voter.id)
+        let is_unassigned = !cluster.state.assignments.contains_key(&voter.id);
+        (Guard::NospaceInTurns.is_on() || !cluster.is_own(voter), is_unassigned, voter.id)
     })
 }
 
-/// etcd does not defragment a learner, and a full one raises the alarm again at the first write. So that write
-/// is spent on its join, until it has been withdrawn or has its turn as a voter.
+/// Advances the join of a learner that fills its quota.
+/// etcd does not defragment a learner, and a full one raises the alarm again at the first write.
+/// So that write is spent on its join, until it has been withdrawn or has its turn as a voter.
 fn advance_join(cluster: Cluster) -> Decision {
     let is_full_learner = |member: &Member| {
         let quota = quota::of(cluster, member).unwrap_or(cluster.spec.quota());
@@ -96,7 +102,7 @@ fn advance_join(cluster: Cluster) -> Decision {
     if !cluster.assigned().any(is_full_learner) {
         return None;
     }
-    if !cluster.is_steward() {
+    if !cluster.acts_as_coordinator() {
         let leader =
             || cluster.peer_status_on(cluster.view.member(cluster.view.leader()?)?).map(|peer| &peer.node);
         let node = cluster.records.coordinator.as_ref().map(|it| &it.node).or_else(leader)?.clone();
@@ -111,6 +117,7 @@ fn advance_join(cluster: Cluster) -> Decision {
     }
 }
 
+/// Disarms the alarm, and records any higher quota with it.
 fn conclude(cluster: Cluster) -> Result<Step, Wait> {
     let spec = quota::to_record(cluster)?.unwrap_or_default();
     let said = ["disarmed the NOSPACE alarm: the members are below their quotas"];
@@ -121,17 +128,19 @@ fn conclude(cluster: Cluster) -> Result<Step, Wait> {
     disarm(cluster, Alarm::NoSpace, Commit { state, ..spec }.noting(note))
 }
 
-/// Members that were not far behind the full ones. They are done the ordinary way, once there is a slot again.
+/// Requests to defragment the members that fill half their quota or more.
+/// They are done the ordinary way, once there is a slot again.
 fn stragglers(cluster: Cluster) -> Vec<(MemberId, DefragRequest)> {
     let needs_no_pause = healthy(cluster).count() > 2 && cluster.view.all_have(Capability::MoveLeader);
     let large = healthy(cluster).filter(|(voter, probe)| {
         let is_large = quota::of(cluster, voter).is_some_and(|quota| probe.db_size >= quota / 2);
-        let is_kept = cluster.state.assignments.contains_key(&voter.id);
-        needs_no_pause && is_large && is_kept && !probe.version.has_risky_defrag()
+        let is_assigned = cluster.state.assignments.contains_key(&voter.id);
+        needs_no_pause && is_large && is_assigned && !probe.version.has_risky_defrag()
     });
     large.map(|(voter, _)| (voter.id, DefragRequest::Asked { allow_pause: false })).collect()
 }
 
+/// The reason to wait while it is another node's turn.
 fn await_other(cluster: Cluster, member: &Member, probe: &Probe) -> Wait {
     let Some(assignment) = cluster.state.assignments.get(&member.id) else {
         let (url, revision) = (member.client_urls.join(","), probe.revision);
@@ -164,7 +173,8 @@ pub fn is_overfull(world: &World) -> bool {
     has_tried && Cluster::current(world).is_some_and(is_own_full)
 }
 
-/// A higher quota goes first, since it costs no history.
+/// This member's turn: restart with a higher quota, or else shrink. The quota goes first: it costs no
+/// history.
 fn take_turn(cluster: Cluster, member: &Member, probe: &Probe) -> Result<Step, Wait> {
     if cluster.world.jobs.compaction.is_running() {
         return Err(MaintenanceWait::Compacting.into());
@@ -181,6 +191,7 @@ fn take_turn(cluster: Cluster, member: &Member, probe: &Probe) -> Result<Step, W
     }
 }
 
+/// Compacts and then defragments, and tries again after a rest.
 /// The size in use is no guide here: etcd brings it up to date only when it writes.
 fn shrink(cluster: Cluster, member: &Member, probe: &Probe) -> Result<Step, Wait> {
     defrag::is_safe(member)?;
@@ -220,14 +231,15 @@ fn disrupt(cluster: Cluster, member: &Member, step: Step) -> Result<Step, Wait> 
     if cluster.world.jobs.healthy_for < Some(SETTLE) {
         return Err(MaintenanceWait::Sizing.into());
     }
-    // No warden uses its hold under the alarm. A person who has drained a node still may.
+    // No warden uses its hold under the alarm. An operator who has drained a node still may.
     let slot = cluster.state.slot.clone().filter(|hold| hold.purpose == Purpose::Drain);
     let state = ClusterState { slot, ..cluster.state.clone() };
     // Nor can a warden take back what it last said of its member, so only the probes count.
     let records = Records { nodes: vec![], ..cluster.records.clone() };
     let cluster = Cluster { state: &state, records: &records, ..cluster };
     defrag::is_in_order(cluster, member)?;
-    // Nothing that would give a majority to spare can be recorded. So in the end reads pause, for writes to return.
+    // Nothing that would give a majority to spare can be recorded.
+    // So in the end reads pause, for writes to return.
     if alarmed_for(cluster) < patience(cluster) {
         may_stop_at_once(cluster, member)?;
     }
@@ -237,6 +249,7 @@ fn disrupt(cluster: Cluster, member: &Member, step: Step) -> Result<Step, Wait> 
     Ok(membership::hand_over(cluster, member.id).filter(|_| hands_over).map_or(step, Step::Call))
 }
 
+/// A member may stop without further waiting if it may restart, and no voter is being added.
 fn may_stop_at_once(cluster: Cluster, member: &Member) -> Result<(), Wait> {
     match cluster.state.join().filter(|join| join.role == Role::Voter && join.stage == JoinStage::Adding) {
         Some(join) => Err(Wait::Busy(Task::Join(join.clone()).to_string())),

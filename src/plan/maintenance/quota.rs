@@ -1,7 +1,8 @@
 //! Raising the quota under a NOSPACE alarm, when the spec that raises it cannot be recorded.
 //!
-//! The warden that was given the spec holds it back, and testifies to its quota. That number is all that the
-//! others take from it. Once the full members run with it, the holder disarms the alarm and records the spec.
+//! The warden that was given the spec holds it back, and shows its quota in its peer status. That number is
+//! all that the others take from it. Once the full members run with it, the holder disarms the alarm and
+//! records the spec.
 
 use std::sync::Arc;
 
@@ -13,14 +14,17 @@ use crate::plan::request::RequestDecision;
 use crate::plan::{member, rollout};
 use crate::spec::Spec;
 
+/// The least room below the quota for a file not to count as full.
 /// etcd counts the request too, and takes ones of up to 1.5 MiB.
 const MIN_HEADROOM: u64 = 2 << 20;
 
+/// Whether the database file is too close to `quota` to take writes.
 pub fn fills(probe: &Probe, quota: u64) -> bool {
     probe.db_size >= quota - (quota / 50).max(MIN_HEADROOM).min(quota / 2)
 }
 
-/// What the member runs with. Its warden knows best: old versions do not tell, and a restart may go unseen.
+/// The quota that the member runs with.
+/// Its warden knows best: old versions do not tell, and a restart may go unseen.
 pub fn of(cluster: Cluster, member: &Member) -> Option<u64> {
     by_its_warden(cluster, member).or_else(|| cluster.world.jobs.quotas.get(&member.id).copied())
 }
@@ -33,6 +37,7 @@ pub fn own_quota(world: &World) -> Option<u64> {
     Some(running_settings(&world.node_state)?.as_spec().quota())
 }
 
+/// The settings that the member's process runs with.
 /// New settings are saved before the restart that puts them in force.
 fn running_settings(node_state: &NodeState) -> Option<&Arc<Settings>> {
     let own = node_state.member.as_ref()?;
@@ -84,6 +89,7 @@ fn proposal(cluster: Cluster) -> Option<Commit> {
     held_back(cluster).or_else(submitted).filter(raises)
 }
 
+/// Under NOSPACE, the higher quota of a spec that this node was given and cannot record.
 pub fn proposed_quota(world: &World) -> Option<u64> {
     let cluster = Cluster::current(world).filter(|cluster| cluster.view.alarm() == Some(Alarm::NoSpace))?;
     Some(proposal(cluster)?.desired?.spec.quota())
@@ -95,7 +101,8 @@ pub fn held_back(cluster: Cluster) -> Option<Commit> {
     cluster.world.jobs.held_back.clone().filter(|commit| commit.desired.as_ref().is_some_and(follows))
 }
 
-/// What goes with the disarming. Otherwise a rollout would put the members back on a quota that they exceed.
+/// The change of spec to record as the alarm is disarmed.
+/// Without it a rollout would put the members back on a quota that they exceed.
 pub fn to_record(cluster: Cluster) -> Result<Option<Commit>, Wait> {
     if let Some(commit) = proposal(cluster) {
         return Ok(Some(commit));

@@ -8,17 +8,19 @@ use crate::plan::{Decision, quorum};
 use crate::spec::Backup;
 
 const RETRY_AFTER: Duration = Duration::from_mins(1);
-/// More than a century of hourly backups.
+/// The size of each epoch's range of serial numbers: more than a century of hourly backups.
 const SERIALS_PER_EPOCH: u64 = 1_000_000;
 
 impl BackupOrder {
-    /// The serial number that this backup must exceed. A new epoch has no record of the old one's backups, and
-    /// they may be on a node that is gone, so each epoch has a range of its own.
+    /// The serial number that this backup must exceed. A new epoch has no record of the old one's backups,
+    /// and they may be on a node that is gone, so each epoch has a range of its own.
     pub fn last_serial(&self) -> u64 {
         self.after.max(u64::from(self.epoch.number) * SERIALS_PER_EPOCH)
     }
 }
 
+/// Records the last backup's outcome, or begins the next when it is due. None is pruned while the data is
+/// split.
 pub fn when_due(cluster: Cluster) -> Decision {
     let backup = cluster.spec.backup.as_ref()?;
     if let Some(commit) = record(cluster).filter(|_| cluster.view.alarm().is_none()) {
@@ -32,16 +34,16 @@ pub fn when_due(cluster: Cluster) -> Decision {
     })
 }
 
-/// `None` if the next one is not this warden's to begin.
+/// The time until the next backup. `None` if that is not this warden's to begin.
 pub fn backup_due_in(cluster: Cluster) -> Option<Duration> {
     let (backup, job) = (cluster.spec.backup.as_ref()?, &cluster.world.jobs.backup);
     let by_schedule =
         last(cluster, backup).map_or(Duration::ZERO, |last| backup.interval().saturating_sub(last.age()));
     let by_retry = job.rest_left(backup.interval().min(RETRY_AFTER));
-    (cluster.is_steward() && !job.is_running()).then_some(by_schedule.max(by_retry))
+    (cluster.acts_as_coordinator() && !job.is_running()).then_some(by_schedule.max(by_retry))
 }
 
-/// A new destination has none yet.
+/// The last backup to the spec's destination. A new destination has none yet.
 fn last<'a>(cluster: Cluster<'a>, backup: &Backup) -> Option<&'a SeenBackup> {
     cluster.world.jobs.last_backup.as_ref().filter(|last| last.record.destination == backup.destination)
 }
@@ -50,6 +52,7 @@ fn is_due_by_time_of_day(cluster: Cluster, backup: &Backup) -> bool {
     last(cluster, backup).is_some_and(|last| last.watched_for < backup.interval())
 }
 
+/// The commit that records a newer backup, or a failure.
 /// Whoever knows of a newer backup records it, as it may have been made under an alarm or a lost election.
 fn record(cluster: Cluster) -> Option<Commit> {
     let (jobs, recorded) = (&cluster.world.jobs, &cluster.state.maintenance);
@@ -77,6 +80,7 @@ fn record(cluster: Cluster) -> Option<Commit> {
     })
 }
 
+/// The order for a backup, from the healthy voters that are not outvoted.
 /// A healthy voter has applied all that was committed. Followers come first, since a snapshot slows a member
 /// down, and of those this node's own.
 pub fn order_backup(cluster: Cluster) -> Result<BackupOrder, Wait> {

@@ -1,4 +1,4 @@
-//! `member claim`: a person's word that this node, as it is now, is where its member belongs.
+//! `member claim`: the operator confirms that this node, as it is now, is where its member belongs.
 //! It takes no quorum, since that member may be what the quorum lacks.
 
 use std::sync::Arc;
@@ -8,11 +8,12 @@ use crate::model::{Lifecycle, NodeState, Provenance, Step, World};
 use crate::plan::format;
 use crate::plan::request::{Refusal, RequestDecision};
 
+/// Accepts this node's present name or mount as its member's, unless the member is seen to run elsewhere.
 pub fn claim(world: &World) -> RequestDecision {
     format::require_readable(world)?;
     let known = world.node_state.provenance.as_deref().cloned().unwrap_or_default();
     let provenance = match (clone::require_original(world), &world.node_state.member) {
-        (Err(_), _) if let Some(place) = clone::seen_backup(world) => {
+        (Err(_), _) if let Some(place) = clone::seen_elsewhere(world) => {
             return Err(Refusal::Invalid(format!(
                 "this disk's member is at {place}, so this is a clone\n  \
                  fix: leave it; it moves its copy aside once that member and its warden are well"

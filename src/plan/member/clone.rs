@@ -1,18 +1,20 @@
-//! A disk that was copied, as a template of a virtual machine is. Two processes under one member ID would
-//! vote twice, and take each other's messages.
+//! Detecting a disk that was copied, as a template of a virtual machine is. Two processes under one member ID
+//! would vote twice, and take each other's messages.
 //!
 //! A node that keeps its name or its address is the same node, unless its member shows itself elsewhere.
-//! One that has changed both is a clone or has moved, and while the original is silent only a person knows which.
+//! One that has changed both is a clone or has moved. While the original is silent, only the operator knows
+//! which.
 
 use std::time::Duration;
 
 use crate::model::{OwnMember, Process, Wait, World};
 use crate::plan::Decision;
 
+/// How long the original must be seen before this node counts as a clone.
 /// The registration of this node's own last run, at its last address, lapses well within this.
 const LEASES_LAPSE: Duration = Duration::from_secs(10);
 
-/// As far as this node remembers.
+/// Whether the member is listed at this node's address, as far as the node state knows.
 pub fn is_listed_here(world: &World, own: &OwnMember) -> bool {
     let (here, last) = (&world.node.site, &own.settings.site);
     match world.node_state.cluster.iter().flat_map(|known| &known.members).find(|entry| entry.id == own.id) {
@@ -22,7 +24,7 @@ pub fn is_listed_here(world: &World, own: &OwnMember) -> bool {
 }
 
 /// Where the member shows itself, if that is not here.
-pub fn seen_backup(world: &World) -> Option<String> {
+pub fn seen_elsewhere(world: &World) -> Option<String> {
     let member = world.listed_elsewhere()?;
     let answers = member.probe.is_ok() && matches!(world.local.process, Process::Stopped(_));
     (answers || world.original().is_some()).then(|| member.peer_urls.join(","))
@@ -39,9 +41,9 @@ fn other_node(world: &World) -> Option<String> {
     (assignment.node != world.node.name).then(|| assignment.node.clone())
 }
 
-/// Whatever speaks or acts for this node's member asks this first.
+/// A node may speak or act for a member only if it is not a clone. Whatever does so asks this first.
 pub fn require_original(world: &World) -> Result<(), Wait> {
-    let Some(owner) = other_node(world).or_else(|| Some(format!("the node at {}", seen_backup(world)?)))
+    let Some(owner) = other_node(world).or_else(|| Some(format!("the node at {}", seen_elsewhere(world)?)))
     else {
         return Ok(());
     };

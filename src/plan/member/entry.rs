@@ -9,6 +9,8 @@ use crate::model::{
 };
 use crate::plan::{Decision, rollout};
 
+/// Decides for a node with no member. It takes up a listed member that is its own, answers an invitation, or
+/// sets aside the data of a member that a quorum no longer lists.
 pub fn await_member(world: &World) -> Decision {
     if let Some(decision) = clone::stand_back(world).or_else(|| keep::missing_mount(world)) {
         return Some(decision);
@@ -30,7 +32,8 @@ pub fn await_member(world: &World) -> Decision {
     })
 }
 
-/// Its data is here, but no warden has it. The exception is a warden's own member whose seat was lost too.
+/// Whether the member whose data is here belongs to no warden.
+/// A warden's own member does not count, even if its assignment was lost too.
 fn is_standalone(world: &World, view: &View, member: &Member) -> bool {
     let is_recorded = view.records.iter().flat_map(|records| &records.state).any(|state| {
         state.assignments.contains_key(&member.id)
@@ -44,6 +47,8 @@ fn is_standalone(world: &World, view: &View, member: &Member) -> bool {
     member.has_started() && !is_recorded && !runs_here
 }
 
+/// The joiner's side of a join: accept the invitation, confirm that the node is fit, take up the added
+/// member.
 fn answer_invitation(world: &World, view: &View) -> Decision {
     let join = view.records.as_ref().ok()?.state.as_ref()?.join()?;
     if join.node != world.node.name || join.peer_url != world.node.site.peer_url() {
@@ -98,6 +103,7 @@ fn former_member<'a>(world: &World, view: &'a View) -> Option<&'a Member> {
     })
 }
 
+/// The step that saves `member` as this node's own, with the settings that it is to run on.
 pub fn take_up(world: &World, member: &Member, name: String, lifecycle: Lifecycle) -> Result<Step, Wait> {
     let version = world.local.etcd.clone().map_err(Wait::LocalObstacle)?;
     let spec = rollout::proven_settings(world).map(Settings::as_spec).or_else(|| world.spec().cloned());

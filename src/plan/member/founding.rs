@@ -1,4 +1,4 @@
-//! Founding a cluster: a person's one-off act, never a warden's idea.
+//! Founding a cluster. It happens only at the operator's request, never on a warden's own decision.
 //!
 //! The claim is saved, and so shown to peers, before they are asked. Of two nodes that found at once,
 //! at least one sees the other.
@@ -11,6 +11,7 @@ use crate::model::{
 };
 use crate::plan::{Decision, membership};
 
+/// A node may found a cluster only if there is no sign of another, and it is fit to run a member.
 pub fn may_found(world: &World) -> Result<Step, Wait> {
     let source = world.source.as_ref().ok_or(Wait::NoSpec)?;
     let evidence = membership::evidence_of_other_cluster(world, None);
@@ -28,6 +29,7 @@ pub fn may_found(world: &World) -> Result<Step, Wait> {
     Ok(Step::Found { name: first_name(source), settings: settings(world, source)? })
 }
 
+/// The next step of a founding: make the data, take it up, or give up if founding is no longer allowed.
 pub fn found(world: &World) -> Decision {
     if world.cluster_view == ClusterView::Unobserved {
         return None;

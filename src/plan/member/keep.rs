@@ -10,6 +10,8 @@ use crate::model::{
 };
 use crate::plan::{Decision, maintenance, rollout, tls};
 
+/// Decides for this node's member: retire it once it is removed, report its data lost, start it, or restart
+/// it.
 pub fn keep(world: &World, own: &OwnMember) -> Decision {
     if let Process::Unknown(error) = &world.local.process {
         return Some(Err(Wait::LocalUnknown(error.clone())));
@@ -17,7 +19,7 @@ pub fn keep(world: &World, own: &OwnMember) -> Decision {
     if let Some(step) = pair::make_way(world, own) {
         return Some(step);
     }
-    // A member that lags has a list from before this one was added.
+    // Only a quorum shows a removal: a member that lags has a list from before this one was added.
     let view = if Guard::RetireNeedsQuorum.is_on() {
         world.cluster_view.current()
     } else {
@@ -34,7 +36,7 @@ pub fn keep(world: &World, own: &OwnMember) -> Decision {
     if let Some(decision) = clone::stand_back(world).or_else(|| missing_mount(world)) {
         return Some(decision);
     }
-    // Before any verdict on the data: a new etcd may call damaged what the old one can open.
+    // Before any decision on the data: a new etcd may call damaged what the old one can open.
     if let Some(step) = rollout::probation::rescue(world, own) {
         return Some(Ok(step));
     }
@@ -58,7 +60,8 @@ pub fn keep(world: &World, own: &OwnMember) -> Decision {
             pair::decide_on_second(world, own)
                 .or_else(|| learner_restart::restart(world, own).map(Ok))
                 .or_else(|| {
-                    // Maintenance waits for a healthy member, which one that is shut out becomes only by its restart.
+                    // Maintenance waits for a healthy member, which one that is shut out becomes only by its
+                    // restart.
                     let may_restart = !maintenance::blocks_restart(world) || tls::is_shut_out(world, own);
                     restart::when_due(world, own).filter(|_| may_restart)
                 })
@@ -67,6 +70,7 @@ pub fn keep(world: &World, own: &OwnMember) -> Decision {
     }
 }
 
+/// Waits while the data directory's file system is not mounted.
 pub fn missing_mount(world: &World) -> Decision {
     match &world.local.data {
         Data::Unreadable(why) if world.local.is_unmounted => Some(Err(Wait::NotMounted(why.clone()))),
@@ -84,7 +88,8 @@ fn unusable_directory(world: &World) -> Option<Wait> {
     }
 }
 
-/// Why the member can never again run under its ID: it would have forgotten what it voted for and stored.
+/// Why the member's data is lost, if it is. An unreadable directory is not a loss.
+/// Such a member can never again run under its ID: it would have forgotten what it voted for and stored.
 pub fn loss(world: &World, own: &OwnMember) -> Option<String> {
     let why = match &world.local.data {
         Data::Unreadable(error) if !Guard::UnreadableIsNotLost.is_on() => error,
@@ -102,6 +107,7 @@ pub fn loss(world: &World, own: &OwnMember) -> Option<String> {
     Some(why.to_owned())
 }
 
+/// Whether a member with no data may have voted in an earlier start, and so must not start empty again.
 /// A learner has no vote, and of two voters the first holds everything. Any other voter gets one try.
 fn may_have_voted(world: &World, own: &OwnMember) -> bool {
     let Some((view, member)) = world.cluster_view.any().and_then(|view| Some((view, view.member(own.id)?)))
@@ -113,10 +119,11 @@ fn may_have_voted(world: &World, own: &OwnMember) -> bool {
     tried_and_gone && (member.has_started() || votes_among_many) && Guard::VoterStartsEmptyOnce.is_on()
 }
 
+/// Starts a member that has no data yet. A second try takes a quorum's view, or a partner that has no leader.
 /// The member list is read afresh for each try: etcd refuses to join with an outdated one.
 fn first_start(world: &World, own: &OwnMember) -> Decision {
     let view = world.cluster_view.any().filter(|view| view.member(own.id).is_some())?;
-    // A stale account may show as a learner one that has since been promoted.
+    // A stale view may show as a learner one that has since been promoted.
     // And a leader remembers what an earlier try acknowledged.
     let has_stepped_down = |first: &Member| !first.probe.as_ref().is_ok_and(|probe| probe.leader.is_some());
     let trusted = own.lifecycle == Lifecycle::Unborn
@@ -131,7 +138,7 @@ pub fn start_empty(world: &World, own: &OwnMember, view: &View) -> Result<Step, 
 
 fn start(world: &World, own: &OwnMember, launch: Launch) -> Result<Step, Wait> {
     match &world.local.process {
-        // It may be running at the address where it is listed. One look is enough, whatever that shows.
+        // It may be running at the address where it is listed. One observation will do, whatever it shows.
         _ if world.cluster_view == ClusterView::Unobserved && !clone::is_listed_here(world, own) => {
             Err(Wait::Looking)
         }
@@ -143,6 +150,7 @@ fn start(world: &World, own: &OwnMember, launch: Launch) -> Result<Step, Wait> {
     }
 }
 
+/// The node state with the member's settings moved to this node's present site.
 pub fn moved_here(world: &World) -> NodeState {
     world.node_state.with_member(|own| {
         Arc::make_mut(&mut own.settings).site = world.node.site.clone();
@@ -150,6 +158,7 @@ pub fn moved_here(world: &World) -> NodeState {
     })
 }
 
+/// The step that forgets the member, and sets aside whatever may be this cluster's data.
 /// The quorum that answers without this member holds whatever its data held.
 pub fn retire(world: &World, name: String) -> Step {
     Step::Retire { set_aside_as: may_hold_ours(world).then_some(name) }

@@ -22,6 +22,7 @@ pub use spec_source::{may_change_spec, submit_spec};
 use super::Decision;
 use crate::model::{Launch, Step, World};
 
+/// Decides for this node's member, or for founding or joining if it has none.
 pub fn look_after_member(world: &World) -> Decision {
     match &world.node_state.member {
         Some(own) => match (keep::keep(world, own), world.denial()) {

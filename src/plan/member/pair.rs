@@ -1,5 +1,5 @@
 //! Exactly two voters, one of which has no data. There is no quorum then, so etcd can record nothing,
-//! and the wardens go by their own disks and by each other's word.
+//! and the wardens go by their own disks and by each other's peer status.
 
 use std::time::Duration;
 
@@ -13,13 +13,14 @@ use crate::plan::Decision;
 /// How long the cluster stays down for a second voter whose warden does not show itself.
 const PATIENCE_FOR_SECOND: Duration = Duration::from_secs(15);
 
-/// Before etcd 3.4 the second member is added as a voter. The first member's warden then either clears it
-/// to start or undoes the add. Never both: forcing out a voter that has run loses acknowledged writes.
+/// The first voter's warden either clears the second to start, or undoes its add.
+/// Never both: forcing out a voter that has run loses acknowledged writes.
+/// This arises before etcd 3.4, where the second member is added as a voter.
 pub fn decide_on_second(world: &World, own: &OwnMember) -> Decision {
     let view = world.cluster_view.stale().filter(|view| view.witness == own.id)?;
     let second = view.partner_of(own.id).filter(|second| !second.has_started())?;
     let peer_url = second.peer_urls.first()?;
-    let rule = |pair_decision| {
+    let decide = |pair_decision| {
         Some(Ok(Step::SaveState(NodeState {
             pair_decision: Some(pair_decision),
             ..world.node_state.clone()
@@ -29,7 +30,7 @@ pub fn decide_on_second(world: &World, own: &OwnMember) -> Decision {
     let cleared = world.node_state.pair_decision == Some(PairDecision::Cleared(second.id));
     let undecided = !cleared && !matches!(world.node_state.pair_decision, Some(PairDecision::Undoing(_)));
     if undecided && world.peer_statuses.iter().any(|peer| peer.ready_at.as_ref() == Some(peer_url)) {
-        return rule(PairDecision::Cleared(second.id));
+        return decide(PairDecision::Cleared(second.id));
     }
     let may_undo =
         (!cleared || !Guard::UndoOnlyUncleared.is_on()) && was_added_by_a_warden(world, view, peer_url);
@@ -37,12 +38,13 @@ pub fn decide_on_second(world: &World, own: &OwnMember) -> Decision {
         && matches!(world.local.data, Data::Holds { .. })
         && world.clocks.stranded_for() >= PATIENCE_FOR_SECOND
     {
-        return rule(PairDecision::Undoing(second.id));
+        return decide(PairDecision::Undoing(second.id));
     }
     Some(Err(Wait::SecondVoter { peer_url: peer_url.clone() }))
 }
 
-/// A member that a person added starts without asking, and may have run already.
+/// Whether a warden made the add at `peer_url`. Only such an add may be undone: a member that an operator
+/// added starts without asking, and may have run already.
 fn was_added_by_a_warden(world: &World, view: &View, peer_url: &str) -> bool {
     match &view.records {
         Ok(records) => records.state.as_ref().is_some_and(|state| {
@@ -58,7 +60,8 @@ fn was_added_by_a_warden(world: &World, view: &View, peer_url: &str) -> bool {
     }
 }
 
-/// The second voter's side. A boot member has no warden to undo the add, so there is nobody to ask.
+/// The second voter may start only once the first voter's warden has cleared it.
+/// A boot member has no warden to undo the add, so there is nobody to ask then.
 pub fn enter_as_second(world: &World, view: &View) -> Decision {
     let known = world.node_state.cluster.as_ref().filter(|_| world.cluster_view.stale().is_some())?;
     let peer_url = world.node.site.peer_url();
@@ -78,6 +81,7 @@ pub fn enter_as_second(world: &World, view: &View) -> Decision {
     Some(entry::take_up(world, second, name, Lifecycle::Unborn))
 }
 
+/// Retires a removed member that has no data, if a second voter is waiting to start at its address.
 /// A late add may have put a second voter at this address just after the member here was removed for its lost
 /// data. There is no quorum to confirm the removal then, and nothing to lose by it.
 pub fn make_way(world: &World, own: &OwnMember) -> Decision {

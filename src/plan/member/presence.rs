@@ -9,9 +9,10 @@ use crate::model::{
 };
 use crate::plan::{Decision, maintenance, tls};
 
-/// Bounds the state file when nodes come and go.
+/// The most sites that a node remembers. It bounds the state file when nodes come and go.
 const MAX_SITES: usize = 64;
 
+/// Saves what this node has learnt of the cluster, keeps it registered, and campaigns if nobody coordinates.
 pub fn keep_present(world: &World) -> Decision {
     let NodeState { cluster, provenance, .. } = &world.node_state;
     let known = learn(world).or_else(|| learn_own_vote(world)).filter(|it| cluster.as_deref() != Some(it));
@@ -30,6 +31,7 @@ pub fn keep_present(world: &World) -> Decision {
     }
 }
 
+/// Registers this node unless another has its name, and then campaigns if the coordinator's role is vacant.
 fn take_part(world: &World) -> Decision {
     let cluster = Cluster::current(world)?;
     let registration = registration(world);
@@ -59,14 +61,15 @@ fn namesake(cluster: Cluster<'_>) -> Option<&Member> {
     })
 }
 
-/// A new name or a new disk is taken in once the member's data is found under it.
+/// The provenance to save. A new name or a new disk is accepted once the member's data is found under it.
 fn learn_provenance(world: &World) -> Option<Provenance> {
     let own = world.node_state.member.as_ref()?;
     let has_data = matches!(world.local.data, Data::Holds { member, .. } if member == own.id);
     (has_data && clone::require_original(world).is_ok()).then(|| world.provenance_of(own.id))
 }
 
-/// An earlier run on this node is dead, since this one holds the state directory's lock.
+/// Whether this warden may campaign: the coordinator is absent, is turned away, or is an earlier run here.
+/// Such a run is dead, since this one holds the state directory's lock.
 fn is_vacant(cluster: Cluster) -> bool {
     let is_over =
         |last: &Coordinator| last.node == cluster.world.node.name || is_turned_away(cluster, &last.node);
@@ -75,7 +78,9 @@ fn is_vacant(cluster: Cluster) -> bool {
         && cluster.records.coordinator.as_ref().is_none_or(is_over)
 }
 
-/// A node that was reimaged in a change of CA may reach only some members, and so see no majority for a repair.
+/// Whether a change of CA has shut the coordinator out, while this node's member serves.
+/// A node that was reimaged in a change of CA may reach only some members, and so see no majority for a
+/// repair.
 /// One whose member serves reaches them all.
 fn is_turned_away(cluster: Cluster, coordinator: &str) -> bool {
     let own = cluster.world.node_state.member.as_ref().and_then(|own| cluster.view.member(own.id));
@@ -87,7 +92,8 @@ fn is_turned_away(cluster: Cluster, coordinator: &str) -> bool {
     cluster.state.rotation.is_some() && serves && cluster.node(coordinator).is_some_and(is_outside)
 }
 
-/// A stale account will do for a node that knows nothing, but never replaces what a quorum said.
+/// What to remember of the cluster.
+/// A stale view will do for a node that knows nothing, but never replaces what a quorum said.
 fn learn(world: &World) -> Option<KnownCluster> {
     let view = if world.node_state.cluster.is_some() {
         world.cluster_view.current()
@@ -126,7 +132,8 @@ fn learn(world: &World) -> Option<KnownCluster> {
     })
 }
 
-/// A voter stays one, so any member's word will do. `recover` counts the voters to say what may be lost.
+/// The known cluster with this node's member as a voter, once a view without quorum shows that it is one.
+/// A voter stays one, so any member's list will do. `recover` counts the voters to say what may be lost.
 fn learn_own_vote(world: &World) -> Option<KnownCluster> {
     let (known, own) = world.node_state.cluster.as_ref().zip(world.node_state.member.as_ref())?;
     let view =
@@ -156,6 +163,7 @@ fn registration(world: &World) -> Registration {
     }
 }
 
+/// What this warden's registration says of its member.
 fn report(world: &World, own: &OwnMember) -> Report {
     let probe = world.cluster_view.any().and_then(|view| view.member(own.id)).map(|member| &member.probe);
     let stall = stall(world, own);
@@ -188,7 +196,8 @@ fn report(world: &World, own: &OwnMember) -> Report {
     }
 }
 
-/// Not while the member waits for something else, which has its own patience and its own way back.
+/// The stall to report. There is none while the member waits for something else, which has its own timeout
+/// and its own way back.
 fn stall(world: &World, own: &OwnMember) -> Option<Stall> {
     let (stall, cluster) = (world.local.stall?, Cluster::current(world)?);
     let is_excused = cluster.state.join().is_some_and(|join| join.member() == Some(own.id))

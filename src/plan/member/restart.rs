@@ -7,6 +7,7 @@ use crate::model::{
 };
 use crate::plan::{Decision, membership, quorum, rollout, tls};
 
+/// The next step of a restart, if the member needs one: for a new address, new settings or new certificates.
 pub fn when_due(world: &World, own: &OwnMember) -> Decision {
     let has_moved = !own.settings.site.suits_same_member(&world.node.site);
     if let Some(obstacle) = world.local.obstacle.clone().filter(|_| has_moved) {
@@ -49,7 +50,9 @@ pub fn when_due(world: &World, own: &OwnMember) -> Decision {
     }
 }
 
-/// The only voter cannot be reached at an address that its host no longer has, and restarting it risks nobody else.
+/// Without quorum, a member restarts only if it is the only one, and has moved or is outdated.
+/// The only voter cannot be reached at an address that its host no longer has, and restarting it risks nobody
+/// else.
 fn without_quorum(world: &World, own: &OwnMember, has_moved: bool) -> Decision {
     let members = &world.node_state.cluster.as_ref()?.members;
     let is_alone = members.iter().all(|member| member.id == own.id);
@@ -71,6 +74,7 @@ fn leads(cluster: Cluster, member: &Member) -> bool {
     cluster.view.leader() == Some(member.id)
 }
 
+/// Whether a leader that is being removed must restart to give up leadership, and safely can.
 /// Before etcd 3.3 a graceful stop is the only way to hand over.
 fn must_give_up_leadership(cluster: Cluster, member: &Member) -> bool {
     cluster.state.is_leaving(member.id)
@@ -84,6 +88,8 @@ fn stay_out_of_the_lead(cluster: Cluster, member: &Member) -> Decision {
     must_move.then(|| membership::hand_over(cluster, member.id)).flatten().map(|call| Ok(Step::Call(call)))
 }
 
+/// A member may take the disruption slot only if no operation is in flight, it may be disrupted, and quorum
+/// allows it to stop. A restart may go ahead during the member's own removal.
 pub fn take_slot(cluster: Cluster, member: &Member, purpose: Purpose) -> Result<Commit, Wait> {
     let only_own_removal = purpose == Purpose::Restart
         && matches!(cluster.state.removals(), [removal] if removal.member == member.id);
@@ -101,6 +107,7 @@ pub fn take_slot(cluster: Cluster, member: &Member, purpose: Purpose) -> Result<
     Ok(cluster.edit_state(|state| state.slot = Some(hold)).noting(note))
 }
 
+/// The next step of a restart that holds the slot. It gives up if quorum no longer allows it.
 fn restart(cluster: Cluster, own: &OwnMember, member: &Member, new: Option<Settings>) -> Result<Step, Wait> {
     let world = cluster.world;
     // The evidence must be fresh at the stop, not just at the grant. Holding on would block repairs.

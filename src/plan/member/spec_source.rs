@@ -6,6 +6,7 @@ use crate::model::{Authority, Baseline, Cluster, Commit, Edition, NodeState, Sou
 use crate::plan::{Decision, rollout};
 use crate::spec::{self, Spec};
 
+/// Submits a change of this node's spec file or Kubernetes resource, if it is for this cluster.
 pub fn submit_spec(world: &World) -> Decision {
     let source = world.source.as_ref()?;
     if let Some(live) = world.desired().filter(|live| live.name != source.name) {
@@ -20,6 +21,7 @@ pub fn submit_spec(world: &World) -> Decision {
     }
 }
 
+/// Replaces the spec with the resource's, if this edition is newer than the recorded one.
 fn submit_edition(cluster: Cluster, spec: &Spec, edition: Edition) -> Decision {
     if cluster.desired.edition >= Some(edition) {
         return None;
@@ -31,6 +33,7 @@ fn submit_edition(cluster: Cluster, spec: &Spec, edition: Edition) -> Decision {
     }))
 }
 
+/// Merges into the live spec only what has changed in the file since its baseline.
 fn submit_edit(world: &World, file: &Source) -> Decision {
     let baseline = world.node_state.baseline.as_ref();
     let is_paused = baseline.is_some_and(|it| it.spec.paused) && world.spec().is_some_and(|live| live.paused);
@@ -63,7 +66,9 @@ fn submit_edit(world: &World, file: &Source) -> Decision {
     }
 }
 
-/// The start of a spec is often a valid spec, and its last value may be cut short too. So all of such an edit waits.
+/// An edit of the file may drop no field of the live spec, unless it sets that field to false.
+/// The start of a spec is often a valid spec, and its last value may be cut short too.
+/// So all of such an edit waits.
 fn takes_nothing_away(live: &Spec, merged: &Spec, file: &Source) -> Result<(), String> {
     const MAX_NAMED: usize = 8;
     let mut lost = spec::losses(live, merged);
@@ -80,6 +85,7 @@ fn takes_nothing_away(live: &Spec, merged: &Spec, file: &Source) -> Result<(), S
     ))
 }
 
+/// A new spec must leave TLS on or off as it is, suit the cluster, and name a version that members can reach.
 /// For `plan`, `apply`, the commands that change one field, a file's edit and the Kubernetes resource alike.
 pub fn may_change_spec(cluster: Cluster, new: &Spec) -> Result<(), String> {
     if new.tls.is_some() != cluster.spec.tls.is_some() {

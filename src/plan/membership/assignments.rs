@@ -2,6 +2,7 @@
 
 use crate::model::{Cluster, Commit, MemberAssignment, MemberId};
 
+/// Drops what the cluster state says of members that are gone, and records an assignment that is out of date.
 pub fn tidy(cluster: Cluster) -> Option<Commit> {
     let state = cluster.state;
     let is_member = |id: &MemberId| cluster.view.member(*id).is_some();
@@ -19,6 +20,7 @@ pub fn tidy(cluster: Cluster) -> Option<Commit> {
     }))
 }
 
+/// An assignment that a node's registration implies and the cluster state lacks.
 /// A member belongs to the node that has it, whatever that node is now called.
 fn unrecorded_claim(cluster: Cluster) -> Option<(MemberId, MemberAssignment)> {
     cluster.nodes().find_map(|claimant| {

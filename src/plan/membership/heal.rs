@@ -8,6 +8,7 @@ pub fn repair(cluster: Cluster) -> Proposal {
     Some(next_repair(cluster)?.map(|removal| Task::Remove(vec![removal])))
 }
 
+/// The first removal of a member beyond saving that may begin, or else why none may.
 pub fn next_repair(cluster: Cluster) -> Option<Result<Removal, Wait>> {
     let members = cluster.view.members.iter().filter(|member| !cluster.state.is_leaving(member.id));
     first_open(members.filter_map(|member| {
@@ -15,6 +16,7 @@ pub fn next_repair(cluster: Cluster) -> Option<Result<Removal, Wait>> {
     }))
 }
 
+/// Why the member must be removed, if it must: lost data, a failed join, a request, or a long absence.
 fn diagnose(cluster: Cluster, member: &Member) -> Option<Result<Cause, Wait>> {
     let is_assigned = cluster.state.assignments.contains_key(&member.id);
     let is_joining = cluster.state.join().is_some_and(|join| member.listens_at(&join.peer_url));
@@ -37,6 +39,8 @@ fn diagnose(cluster: Cluster, member: &Member) -> Option<Result<Cause, Wait>> {
     }
 }
 
+/// An unreachable member is removed only after `replaceAfter`, and only if it is surplus or there is a node
+/// for its successor. One whose node is drained is left alone.
 fn judge_absence(cluster: Cluster, member: &Member) -> Option<Result<Cause, Wait>> {
     let away_for = cluster.world.clocks.unreachable_for(member.id)?;
     if let Some(hold) = cluster.state.hold_on(member.id).filter(|hold| hold.purpose == Purpose::Drain) {
@@ -56,7 +60,7 @@ fn judge_absence(cluster: Cluster, member: &Member) -> Option<Result<Cause, Wait
     })
 }
 
-/// Its own node is the place for its successor: the member gets nowhere, and nothing is wrong with the node.
+/// Whether its own node will do for its successor: the member is stalled, and nothing is wrong with the node.
 fn is_replaceable(cluster: Cluster, member: &Member) -> bool {
     cluster.report(member.id).is_some_and(|report| report.replaceable)
         && cluster.warden(member.id).is_some_and(|warden| placement::unfit(cluster, warden).is_none())

@@ -11,13 +11,16 @@ use crate::plan::quorum;
 
 /// How long a joiner gets when nothing shows that it is even running.
 const SILENT_JOINER: Duration = Duration::from_secs(30);
+/// The least time that a joiner gets.
 /// However short `replaceAfter` is, a joiner's warden needs a moment to start it.
 const TIME_TO_START: Duration = Duration::from_secs(10);
+/// The most entries that a learner may be behind when it is promoted.
 /// Under load every follower trails by a few entries. etcd's own test, 90% of the log, would pass millions.
 const MAX_LAG: u64 = 256;
-/// Bounds the cluster state. There is one loose add for each address at most.
+/// The most unanswered adds that the cluster state keeps. There is one for each address at most.
 const MAX_UNANSWERED_ADDS: usize = 64;
 
+/// The next step of the join in flight.
 pub fn advance(cluster: Cluster, join: &Join) -> Result<Step, Wait> {
     match join.member() {
         None => add(cluster, join),
@@ -28,6 +31,7 @@ pub fn advance(cluster: Cluster, join: &Join) -> Result<Step, Wait> {
     }
 }
 
+/// The stages before the member is recorded: await the node's check, make the call, and note its result.
 fn add(cluster: Cluster, join: &Join) -> Result<Step, Wait> {
     // The last owner may have made the call, or be about to.
     let inherited = join.stage == JoinStage::Adding && !is_owner(cluster);
@@ -71,6 +75,7 @@ fn note_unanswered_add(state: &mut ClusterState, join: &Join) {
     state.unanswered_adds_so_far = state.unanswered_adds_so_far.wrapping_add(1);
 }
 
+/// Why a join whose member is not recorded yet should be given up.
 fn reason_to_give_up(cluster: Cluster, join: &Join) -> Option<String> {
     let Some(spare) = cluster.node(&join.node) else { return Some("its warden is gone".into()) };
     let why = if cluster.world.caller.added.as_ref() == Some(&join.name) {
@@ -93,6 +98,7 @@ fn reason_to_give_up(cluster: Cluster, join: &Join) -> Option<String> {
     Some(why.into())
 }
 
+/// The stages after the add: await catch-up and promote, or withdraw a member that does not get there.
 fn bring_in(cluster: Cluster, join: &Join, member: &Member) -> Result<Step, Wait> {
     if member.is_voter() && member.is_healthy() {
         return Ok(finish(cluster, format!("{} on {} is a healthy voter", join.name, join.node)));
@@ -126,13 +132,15 @@ fn bring_in(cluster: Cluster, join: &Join, member: &Member) -> Result<Step, Wait
     Ok(call_as_owner(cluster, Call::Promote { via: leader::via(cluster, None)?, member: member.id }))
 }
 
-/// It has applied the cluster state as it now stands, and so everything that was acknowledged before.
+/// A learner is caught up if it knows a leader, is at most `MAX_LAG` entries behind, and has applied the
+/// cluster state as it now stands, and so everything that was acknowledged before.
 fn is_caught_up(cluster: Cluster, learner: &Member) -> bool {
     let has_state =
         |probe: &Probe| probe.revision >= cluster.records.revisions.state && probe.leader.is_some();
     learner.probe.as_ref().is_ok_and(has_state) && cluster.view.lag(learner).is_some_and(|lag| lag <= MAX_LAG)
 }
 
+/// Why an added member should be given up: lost data, a request, or no progress for too long.
 fn reason_to_withdraw(cluster: Cluster, member: &Member) -> Option<String> {
     let is_running = member.probe.is_ok()
         || matches!(cluster.condition(member.id), Some(Condition::Starting | Condition::Answering));

@@ -3,6 +3,7 @@
 use crate::model::{Call, Cluster, MemberId, Wait};
 use crate::plan::quorum;
 
+/// The member to send a membership call to.
 /// The leader, whose view is the newest; or, when the call is about the leader, another healthy voter.
 pub fn via(cluster: Cluster, about: Option<MemberId>) -> Result<MemberId, Wait> {
     let leader = cluster.view.leader();

@@ -25,6 +25,7 @@ use crate::model::{Call, Cluster, ClusterState, Commit, Operation, Step, Task, W
 /// A task that is due, or why it cannot begin.
 type Proposal = Option<Result<Task, Wait>>;
 
+/// The coordinator's next step: tidy the assignments, advance the operation, begin a task, or else roll out.
 pub fn coordinate(cluster: Cluster) -> Decision {
     if let Some(commit) = assignments::tidy(cluster) {
         return Some(Ok(Step::Commit(commit)));
@@ -40,7 +41,8 @@ pub fn coordinate(cluster: Cluster) -> Decision {
     })
 }
 
-/// A rollout goes on behind a task that is blocked. The member that it is restarting is no trouble to report.
+/// The rollout's next step, which goes on behind a task that is blocked.
+/// The member that it is restarting is no trouble to report.
 fn roll_out(cluster: Cluster, blocked: Option<Wait>) -> Decision {
     match rollout::advance(cluster) {
         Some(Err(wait))
@@ -94,6 +96,7 @@ fn begin(cluster: Cluster, task: Task) -> Commit {
     commit.noting(note)
 }
 
+/// Records `task` as the operation in flight, with this warden as its owner.
 fn assign(cluster: Cluster, state: &mut ClusterState, task: Task) {
     state.operation = Some(Operation { owner: cluster.world.caller.owner, task });
 }

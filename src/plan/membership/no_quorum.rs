@@ -1,4 +1,4 @@
-//! Why no quorum is in sight. `recover` is advised only if a majority may really be lost.
+//! Why this warden sees no quorum. `recover` is advised only if a majority may really be lost.
 
 use crate::model::{Rejection, View, Wait, World};
 
@@ -9,6 +9,7 @@ pub fn no_quorum(world: &World) -> Wait {
 }
 
 impl World {
+    /// The reason to wait if etcd's authentication refuses this warden.
     /// A cluster that refuses this warden may be as well as ever.
     pub fn denial(&self) -> Option<Wait> {
         self.rejections.iter().find_map(|rejection| match rejection {

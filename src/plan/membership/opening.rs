@@ -8,6 +8,7 @@ use crate::model::{
 };
 use crate::plan::{Decision, no_quorum, records};
 
+/// For a warden that has no records to act on: creates them if a quorum answers, or else says why it waits.
 pub fn find_or_open(world: &World) -> Decision {
     Some(match &world.cluster_view {
         ClusterView::Unobserved => Err(Wait::Looking),
@@ -33,7 +34,8 @@ fn unreachable(world: &World) -> Wait {
     }
 }
 
-/// Creates whichever record is missing: after founding, before a pivot, or after somebody deleted or replaced it.
+/// Creates whichever record is missing: after founding, before a pivot, or after somebody deleted or replaced
+/// it.
 fn open(world: &World, view: &View) -> Result<Commit, Wait> {
     let records = view.records.as_ref().map_err(Wait::from)?;
     if let Some(commit) = records::from_copy(world, view, records)? {
@@ -71,6 +73,8 @@ fn open(world: &World, view: &View) -> Result<Commit, Wait> {
     })
 }
 
+/// A pivot may begin only if the spec's boot endpoint answers for this cluster, and there is no sign of
+/// another.
 fn may_pivot(world: &World, view: &View, source: &Source) -> Result<(), Wait> {
     let is_boot_endpoint = |contact: &Contact| {
         contact.is_boot_endpoint_of(&source.spec) && contact.answer == Answer::Cluster(view.cluster)

@@ -5,7 +5,8 @@ use crate::model::Guard;
 use crate::model::{Cause, Cluster, Task, Wait};
 use crate::plan::quorum;
 
-/// Each boot member leaves for one successor, as far as the size calls for successors.
+/// A boot member may leave only for a dependable successor, one for each, as far as the size calls for them.
+/// Unhealthy ones go first, and the leader last.
 pub fn dismiss_boot(cluster: Cluster) -> Proposal {
     if cluster.spec.keeps_boot_members() {
         return None;

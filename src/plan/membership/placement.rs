@@ -7,12 +7,12 @@ use crate::plan::maintenance;
 
 /// Why a node is no place for a new member, as things stand.
 pub fn unfit(cluster: Cluster, candidate: &Registration) -> Option<String> {
-    let blind = || {
+    let unreachable_peer = || {
         // Not reaching a member that nobody reaches says nothing about this node.
         let healthy = cluster.view.members.iter().filter(|member| member.is_healthy());
         healthy.filter_map(|member| candidate.unreachable_peers.get(&member.id).cloned()).next()
     };
-    cluster.misfit(&candidate.node).or_else(|| candidate.obstacle.clone()).or_else(blind)
+    cluster.misfit(&candidate.node).or_else(|| candidate.obstacle.clone()).or_else(unreachable_peer)
 }
 
 fn is_free(cluster: Cluster, candidate: &Registration) -> bool {
@@ -41,6 +41,7 @@ pub fn ready_spare(cluster: Cluster<'_>) -> Result<&Registration, Wait> {
     })
 }
 
+/// Each free node that cannot take a member, with why.
 pub fn unfit_nodes(cluster: Cluster) -> Vec<String> {
     let free = cluster.nodes().filter(|candidate| is_free(cluster, candidate));
     free.filter_map(|candidate| Some(format!("{}: {}", candidate.node.name, unfit(cluster, candidate)?)))

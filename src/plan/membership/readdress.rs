@@ -3,7 +3,8 @@
 use super::{Proposal, call_as_owner, finish, leader};
 use crate::model::{Call, Cluster, Condition, Member, Readdress, Step, Task, Wait};
 
-/// Only once the process listens there, and never for a learner: etcd would make it a voter.
+/// The change of peer URL that a voter needs.
+/// It is made only once the process listens there, and never for a learner: etcd would make it a voter.
 fn pending(cluster: Cluster, voter: &Member) -> Option<Readdress> {
     let report = cluster
         .report(voter.id)

@@ -9,9 +9,12 @@ use crate::model::{
 };
 use crate::plan::{maintenance, quorum};
 
+/// How long a voter must have been out of touch before it is removed.
 /// Applying a removal waits for the links to that member to close, and one that went dead takes 5 s to.
 const LINKS_TIME_OUT: Duration = Duration::from_secs(6);
 
+/// A removal may begin only if quorum allows it. Unless it is a repair, the member must also be free to be
+/// disrupted, and must not be the wardens' own choice while no majority agrees on the data.
 pub fn propose(cluster: Cluster, member: &Member, cause: Cause) -> Result<Removal, Wait> {
     // The member that the wardens would choose may be the only one whose data is right.
     let Divergence { split, outvoted } = maintenance::divergence(cluster);
@@ -31,6 +34,7 @@ fn is_repair(member: &Member, cause: Cause) -> bool {
     cause.is_repair() || (cause == Cause::Requested && !member.is_healthy())
 }
 
+/// The next step of the recorded removals. If all are blocked, a repair may overtake them.
 pub fn advance(cluster: Cluster, removals: &[Removal]) -> Result<Step, Wait> {
     if let Some(done) = removals.iter().find(|removal| cluster.view.member(removal.member).is_none()) {
         let left = removals.iter().filter(|removal| removal.member != done.member).cloned().collect();
@@ -59,6 +63,7 @@ fn record(cluster: Cluster, removals: Vec<Removal>, note: String) -> Step {
     Step::Commit(commit.noting(note))
 }
 
+/// Makes the call if quorum still allows it. A healthy leader hands over first, where it can.
 fn remove(cluster: Cluster, member: &Member, cause: Cause) -> Result<Step, Wait> {
     quorum::may_remove(cluster, member, is_repair(member, cause))?;
     if may_hang(cluster, member) {
@@ -81,7 +86,9 @@ fn remove(cluster: Cluster, member: &Member, cause: Cause) -> Result<Step, Wait>
     ))
 }
 
-/// A process that has exited has closed its links. One that is cut off or frozen has not, and writes would stall.
+/// Whether removing the member now might stall writes.
+/// A process that has exited has closed its links.
+/// One that is cut off or frozen has not, and writes would stall.
 fn may_hang(cluster: Cluster, member: &Member) -> bool {
     let has_exited =
         matches!(cluster.condition(member.id), Some(Condition::Down(_) | Condition::DataLost(_)));

@@ -4,6 +4,7 @@ use super::{Proposal, first_open, placement, removal};
 use crate::model::{Capability, Cause, Cluster, Guard, Join, JoinStage, Member, Role, Task, Wait};
 use crate::plan::{quorum, rollout};
 
+/// Whether fewer members are staying than the spec's size.
 /// Members that no warden owns count towards the size, but are never the surplus.
 pub fn is_short(cluster: Cluster) -> bool {
     let staying = cluster
@@ -22,6 +23,7 @@ pub fn has_surplus(cluster: Cluster) -> bool {
     cluster.assigned().count() > cluster.spec.size
 }
 
+/// Proposes a join on the best spare node, if the cluster is short.
 pub fn grow(cluster: Cluster) -> Proposal {
     is_short(cluster).then(|| {
         // A pivot to an older etcd is refused before it begins. Later, a wrong version must block no repair.
@@ -45,6 +47,7 @@ pub fn grow(cluster: Cluster) -> Proposal {
     })
 }
 
+/// A new member joins as a learner if every member supports learners.
 pub fn joining_role(cluster: Cluster) -> Role {
     if cluster.view.all_have(Capability::Learners) && Guard::JoinAsLearner.is_on() {
         Role::Learner
@@ -53,6 +56,8 @@ pub fn joining_role(cluster: Cluster) -> Role {
     }
 }
 
+/// A member may be added only if quorum allows it. A second voter also needs the first one's warden to be
+/// there, unless the first is a boot member.
 pub fn may_add(cluster: Cluster) -> Result<(), Wait> {
     quorum::may_add(cluster)?;
     // Once a second voter is added, only the first member's own warden can clear it or undo the add.
@@ -71,12 +76,14 @@ pub fn may_add(cluster: Cluster) -> Result<(), Wait> {
     Err(Wait::WardenToAct { node, what })
 }
 
+/// Proposes to remove the most expendable member, if wardens have more than the spec's size.
 pub fn shrink(cluster: Cluster) -> Proposal {
     let member = placement::most_expendable(cluster).filter(|_| has_surplus(cluster))?;
     let cause = if cluster.state.condemned.contains(&member.id) { Cause::Requested } else { Cause::Surplus };
     Some(removal::propose(cluster, member, cause).map(|removal| Task::Remove(vec![removal])))
 }
 
+/// Proposes to remove a condemned member when no successor can be added first.
 /// With no spare node, a condemned member's own node is the place for its successor.
 pub fn remove_condemned(cluster: Cluster) -> Proposal {
     if can_grow(cluster) {

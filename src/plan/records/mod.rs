@@ -12,7 +12,8 @@ use crate::model::{
 };
 use crate::spec::Spec;
 
-/// Takes out of the world's view whatever no warden of this cluster wrote. It runs before anything is planned.
+/// Takes out of the world's view whatever no warden of this cluster wrote.
+/// It runs before anything is planned.
 pub fn screen(world: &mut World) {
     let Some(Ok(read)) = world.cluster_view.any().map(|view| &view.records) else { return };
     let is_registered = |records: &Records, node: &str| records.nodes.iter().any(|it| it.node.name == node);
@@ -30,7 +31,7 @@ pub fn screen(world: &mut World) {
             records.coordinator.take().filter(|it| !is_judge || is_registered(&records, &it.node));
     }
     if !is_believed(world, &records) {
-        // Under an alarm nothing can be put back, and relieving it takes records.
+        // Under an alarm nothing can be put back, and lifting it takes records.
         let stand_in =
             world.records_copy().filter(|_| world.cluster_view.any().and_then(View::alarm).is_some());
         (records.desired, records.state) = stand_in.map(|it| (it.desired.clone(), it.state.clone())).unzip();
@@ -41,6 +42,8 @@ pub fn screen(world: &mut World) {
     }
 }
 
+/// Records are believed if a warden of this cluster signed them, and never if they are foreign or damaged.
+/// Unsigned ones are believed only where signatures are not expected yet, or a copy has their revision.
 fn is_believed(world: &World, records: &Records) -> bool {
     let (copy, revision) = (world.records_copy(), records.revisions.latest());
     let is_whole = records.desired.is_some() && records.state.is_some();
@@ -71,7 +74,8 @@ fn runs_own_spec(world: &World, live: &Spec) -> bool {
     })
 }
 
-/// A registration could be forged, so only a warden's own peer status shows that it is of a release that does not sign.
+/// Whether records must be signed: some copy says that all wardens sign, and no peer says that it does not.
+/// A registration could be forged, so only a warden's own peer status shows that its release does not sign.
 fn expects_signatures(world: &World) -> bool {
     let all_sign = world.records_copy().is_some_and(|own| own.all_sign)
         || peer_statuses(world).any(|it| it.records.is_some_and(|theirs| theirs.all_sign));
@@ -83,7 +87,8 @@ fn peer_statuses(world: &World) -> impl Iterator<Item = &PeerStatus> {
     world.peer_statuses.iter().filter(move |it| it.cluster == cluster)
 }
 
-/// While no member with a warden answers, as before the first seat, every node's word is as good as a member's.
+/// Whether the node's copy of the records counts, as that of a member's node does.
+/// While no member with a warden answers, as before the first assignment, every node's copy counts.
 fn has_say(world: &World, node: &str) -> bool {
     let assignments = world.records_copy().into_iter().flat_map(|copy| &copy.state.assignments);
     let mut listed =
@@ -92,6 +97,7 @@ fn has_say(world: &World, node: &str) -> bool {
         || listed.all(|(member, _)| member.probe.is_err())
 }
 
+/// What each peer whose copy counts says of that copy.
 fn members_copies(world: &World) -> impl Iterator<Item = (&str, CopyStatus)> {
     let heard = peer_statuses(world).filter_map(|it| Some((it.node.as_str(), it.records?)));
     heard.filter(|(node, _)| has_say(world, node))
@@ -109,6 +115,7 @@ pub fn needs_peer_statuses(records: &Records, knows_cluster: bool, all_sign: Opt
     }
 }
 
+/// Whether every warden is known to sign.
 /// A member's node that is not registered may come back as any release.
 fn do_all_sign(cluster: Cluster) -> bool {
     cluster.records.unsigned.is_empty()
@@ -123,7 +130,7 @@ pub fn sign(world: &World) -> Decision {
     (is_due && has_say(world, &world.node.name)).then(|| Ok(Step::Commit(Commit::default())))
 }
 
-/// This node's copy after a look, if that has changed it.
+/// This node's copy of the records after an observation, if that has changed it.
 pub fn newer_copy(world: &World) -> Option<Arc<RecordsCopy>> {
     let cluster = Cluster::current(world).filter(|cluster| !cluster.records.is_set_aside)?;
     let is_signed = cluster.records.authorship == Authorship::Signed;

@@ -3,7 +3,7 @@
 use super::{has_say, members_copies, peer_statuses};
 use crate::model::{Authorship, ClusterState, Commit, Hold, Purpose, Records, View, Wait, World};
 
-/// As a phrase that follows "the records in etcd".
+/// Why the records are missing, as a phrase that follows "the records in etcd".
 fn why_missing(records: &Records) -> String {
     match &records.authorship {
         Authorship::Foreign(cluster) => format!("were those of cluster {cluster}"),
@@ -13,11 +13,13 @@ fn why_missing(records: &Records) -> String {
     }
 }
 
+/// The reason to wait for `node` to put the records back.
 pub fn awaited(records: &Records, node: &str) -> Wait {
     Wait::RecordsMissing { why: why_missing(records), node: node.into() }
 }
 
-/// The commit that puts this node's copy back, once no member's node has a newer one. `None` if it has no copy.
+/// The commit that puts this node's copy back, once no member's node has a newer one.
+/// `None` if it has no copy.
 pub fn from_copy(world: &World, view: &View, records: &Records) -> Result<Option<Commit>, Wait> {
     let (copy, why) = (world.records_copy(), why_missing(records));
     let own = copy.map_or(0, |copy| copy.revision);

@@ -1,4 +1,5 @@
-//! The cluster serves on while a snapshot is prepared. What a person changes in that time is carried over.
+//! Carrying over what an operator changes while a snapshot is prepared, since the cluster serves on
+//! meanwhile.
 
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use crate::model::{Basis, Commit, Desired, NodeState, Order, Origin, Rotation, W
 use crate::spec;
 
 impl Basis {
-    /// From the world in which an order is accepted.
+    /// The basis of an order, from the world in which it is accepted.
     pub fn of(world: &World) -> Option<Arc<Self>> {
         let inventory = Inventory::take(world);
         let (desired, rotation) = (inventory.spec_in_force()?, own_rotation(world).cloned());
@@ -47,7 +48,8 @@ pub fn with_changes(world: &World, inventory: &Inventory, order: &Order) -> Resu
 }
 
 impl NodeState {
-    /// After a commit. This node may be fenced before its next look shows it what it has written.
+    /// The node state with the spec that `commit` has written.
+    /// This node may be fenced before its next observation shows it that spec.
     pub fn having_made(&self, commit: &Commit) -> Self {
         let mut node_state = self.clone();
         if let Some((known, desired)) = node_state.cluster.as_mut().zip(commit.desired.as_ref()) {

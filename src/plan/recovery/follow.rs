@@ -1,5 +1,5 @@
-//! Every other node: it stays stopped while it is fenced, and gives its member up only for a descendant
-//! of its own epoch that has quorum.
+//! A node that does not lead the recovery: it stays stopped while it is fenced, and gives its member up only
+//! for a descendant of its own epoch that has quorum.
 
 use std::sync::Arc;
 
@@ -11,12 +11,14 @@ use crate::model::{
 };
 use crate::plan::Decision;
 
+/// The next step of a node that leads no recovery, if one concerns it.
 pub fn follow(world: &World) -> Decision {
-    let step = go_over(world).or_else(|| lift_fence(world)).or_else(|| inherit(world));
+    let step = enter_descendant(world).or_else(|| lift_fence(world)).or_else(|| inherit(world));
     let step = step.or_else(|| fence_for_descendant(world));
     step.map(Ok).or_else(|| stay_fenced(world)).or_else(|| retire_ancestor(world).map(Ok))
 }
 
+/// Whether `theirs` replaces this node's cluster. A node that has none goes by its fences.
 fn is_descendant(world: &World, theirs: &KnownCluster) -> bool {
     match &world.node_state.cluster {
         Some(ours) if ours.id == theirs.id => false,
@@ -25,7 +27,8 @@ fn is_descendant(world: &World, theirs: &KnownCluster) -> bool {
     }
 }
 
-/// The epochs that have replaced this node's, with or without quorum, each with a peer that is in it or entering it.
+/// The epochs that have replaced this node's, with or without quorum, each with a peer that is in it or
+/// entering it.
 fn descendants(world: &World) -> impl Iterator<Item = (&RecoveryStatus, &KnownCluster)> {
     let clusters = world.recovery_view.peers.iter().flat_map(|peer| {
         let entering = match &peer.recovery.part {
@@ -37,7 +40,8 @@ fn descendants(world: &World) -> impl Iterator<Item = (&RecoveryStatus, &KnownCl
     clusters.filter(|(_, theirs)| is_descendant(world, theirs))
 }
 
-/// For a node that was not there to be fenced. Any write that its member acknowledged from now on would be lost.
+/// Fences a node that was not there to be fenced, once it finds that a newer epoch has replaced its own.
+/// Any write that its member acknowledged from now on would be lost.
 pub fn fence_for_descendant(world: &World) -> Option<Step> {
     let (peer, theirs) =
         descendants(world).find(|(_, theirs)| !world.node_state.recovery.has_fence(theirs.epoch.id))?;
@@ -47,7 +51,8 @@ pub fn fence_for_descendant(world: &World) -> Option<Step> {
     Some(advance(world, note, |state| state.fences.push(Arc::new(fence))))
 }
 
-fn go_over(world: &World) -> Option<Step> {
+/// Enters a descendant epoch that has quorum, and sets this node's old data aside.
+fn enter_descendant(world: &World) -> Option<Step> {
     let serving =
         world.recovery_view.peers.iter().filter(|peer| peer.quorum || !Guard::FollowOnlyWithQuorum.is_on());
     let descendants = serving.filter_map(|peer| Some((peer, peer.known.as_deref()?)));
@@ -83,12 +88,14 @@ fn lift_fence(world: &World) -> Option<Step> {
     }))
 }
 
+/// A fence is lifted only if its order was called off, its leader is back in the old cluster with no order,
+/// or the old cluster has kept its quorum for `PATIENCE`.
 /// Silence is no reason: the leader may have begun the epoch, and be cut off from here.
 fn reason_to_lift(world: &World, fence: &Fence) -> Option<String> {
     let peers = || world.recovery_view.peers.iter();
     let has_lasted = world.clocks.fenced_for() >= PATIENCE;
     let is_alive = world.cluster_view.current().is_some() || !Guard::FenceOutlastsSilence.is_on();
-    // One that had begun the epoch would be in it, and one that had lost its memory would have no member.
+    // One that had begun the epoch would be in it, and one that had lost its node state would have no member.
     let knows_of_none = |peer: &Arc<RecoveryStatus>| {
         let is_as_before = peer.member.is_some() && peer.known.as_ref().map(|it| it.id) == world.cluster_id();
         peer.node.name == fence.by && is_as_before && !peer.recovery.is_under_way()
@@ -108,6 +115,7 @@ fn reason_to_lift(world: &World, fence: &Fence) -> Option<String> {
     }
 }
 
+/// Takes the lead of a recovery that a peer has handed over to this node.
 fn inherit(world: &World) -> Option<Step> {
     let order = world.recovery_view.peers.iter().find_map(|peer| match &peer.recovery.part {
         Some(RecoveryPhase::HandedOver { order, heir }) if *heir == world.node.name => Some(order.clone()),
@@ -121,6 +129,7 @@ fn inherit(world: &World) -> Option<Step> {
     }))
 }
 
+/// Halts the member and waits, for as long as this node has a fence.
 pub fn stay_fenced(world: &World) -> Decision {
     let fence = world.node_state.recovery.fences.last()?;
     let node = match &world.node_state.recovery.part {
@@ -130,7 +139,7 @@ pub fn stay_fenced(world: &World) -> Decision {
     halt(world).or(Some(Err(Wait::Fenced { node: node.clone() })))
 }
 
-/// A node that lost its state, and kept the data of an epoch that is over.
+/// Sets aside the data of an epoch that is over, on a node that has lost its state.
 fn retire_ancestor(world: &World) -> Option<Step> {
     let Data::Holds { cluster, member } = world.local.data else { return None };
     let is_over = Cluster::current(world)?.state.epoch.ancestors.contains(&cluster);

@@ -1,6 +1,6 @@
-//! Every node that may hold a member: those whose wardens answer, and those that take a person's word.
+//! Every node that may hold a member: those whose wardens answer, and those that need `--assume-down`.
 //!
-//! This node's memory may be old, so what each reached warden remembers counts too.
+//! This node's state may be old, so what each reached warden remembers counts too.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use crate::model::{
     View, World,
 };
 
+/// The recovery status of this node, and of each peer of this cluster that answers.
 pub struct Inventory<'a> {
     world: &'a World,
     pub own: RecoveryStatus,
@@ -26,7 +27,7 @@ pub struct AbsentNode {
     /// What `--assume-down` takes for it: its own name, its member's name or ID, or its address.
     pub aliases: BTreeSet<String>,
     pub has_member: bool,
-    /// Its etcd answers, so nobody's word makes it down.
+    /// Its etcd answers, so `--assume-down` does not count for it.
     pub is_running: bool,
     /// The host is up and runs nothing, as a new one does.
     is_bare: bool,
@@ -37,7 +38,8 @@ impl AbsentNode {
         !self.aliases.is_disjoint(names)
     }
 
-    pub fn takes_a_word(&self) -> bool {
+    /// Whether the operator must confirm that it is down: it has a member, or is not known to run nothing.
+    pub fn needs_confirmation(&self) -> bool {
         self.has_member || !self.is_bare
     }
 }
@@ -50,7 +52,8 @@ fn host_of(url: &str) -> String {
     }
 }
 
-/// In any epoch, or in none yet. An address may have passed to another cluster's node.
+/// Whether the peer belongs to this cluster, in any epoch or in none yet.
+/// An address may have passed to another cluster's node.
 pub fn is_of_this_cluster(world: &World, peer: &RecoveryStatus) -> bool {
     let has_same_name =
         world.cluster_name().zip(peer.name.as_deref()).is_none_or(|(ours, theirs)| ours == theirs);
@@ -74,7 +77,7 @@ impl<'a> Inventory<'a> {
         Self { world, own: recovery_status(world), peers: peers.collect() }
     }
 
-    /// This node first.
+    /// The status of each node that was reached, this one first.
     pub fn reached(&self) -> impl Iterator<Item = &RecoveryStatus> + Clone {
         [&self.own].into_iter().chain(self.peers.iter().copied())
     }
@@ -90,7 +93,7 @@ impl<'a> Inventory<'a> {
         remembered.chain(self.world.cluster_view.any().map(listed)).collect()
     }
 
-    /// The newest that any node has seen, or else this node's file.
+    /// The newest spec that any node has seen, or else this node's file.
     pub fn spec_in_force(&self) -> Option<Desired> {
         let world = self.world;
         let own_epoch = world.epoch().map_or(0, |epoch| epoch.number);
@@ -123,6 +126,7 @@ impl<'a> Inventory<'a> {
         self.clusters().find_map(|known| known.nodes.get(client_url))
     }
 
+    /// Whether the order that this node leads replaces `cluster`.
     /// A node that had that cluster when the order was given may have fallen silent since.
     fn is_being_replaced(&self, cluster: ClusterId) -> bool {
         matches!(&self.own.recovery.part, Some(RecoveryPhase::Leading { order, .. }) if order.fence.epoch.ancestors.contains(&cluster))
@@ -132,7 +136,7 @@ impl<'a> Inventory<'a> {
         self.reached().any(|recovery_status| recovery_status.node.name == node)
     }
 
-    /// Its warden answers, or that of a new node in its place does.
+    /// Whether the member's warden answers, or that of a new node in its place does.
     fn is_attended(&self, member: &Entry) -> bool {
         let mut nodes = member.client_urls.iter().filter_map(|url| self.node_at(url));
         let has_successor = self.reached().any(|at| member.listens_at(&at.node.site.peer_url()))
@@ -149,7 +153,7 @@ impl<'a> Inventory<'a> {
             .is_some_and(|seen| seen.probe.is_ok())
     }
 
-    /// By the name that a person is most likely to know each under.
+    /// The nodes whose wardens do not answer, by the name that an operator is most likely to know each under.
     pub fn absent_nodes(&self) -> BTreeMap<String, AbsentNode> {
         let members = self.member_lists().into_iter().flat_map(|(_, members)| members);
         let (attended, mut unattended): (Vec<_>, Vec<_>) =
@@ -191,14 +195,15 @@ impl<'a> Inventory<'a> {
         absent_nodes
     }
 
-    /// Why the old cluster might live on beside the new one.
+    /// Why the old cluster might live on beside the new one: a node whose warden does not answer runs etcd,
+    /// or might and is not assumed down.
     pub fn unaccounted(&self, assumed_down: &BTreeSet<String>) -> Option<String> {
         let absent_nodes = self.absent_nodes();
         let names = |fits: &dyn Fn(&AbsentNode) -> bool| -> Vec<&str> {
             absent_nodes.iter().filter(|(_, it)| fits(it)).map(|(name, _)| &**name).collect()
         };
         let running = names(&|it| it.is_running);
-        let silent = names(&|it| it.takes_a_word() && !it.is_named_in(assumed_down));
+        let silent = names(&|it| it.needs_confirmation() && !it.is_named_in(assumed_down));
         if !Guard::WordForEachAbsentNode.is_on() {
             None
         } else if !running.is_empty() {

@@ -13,6 +13,8 @@ use crate::model::{
 use crate::plan::Decision;
 use crate::spec::VersionReq;
 
+/// The next step of the node that leads `order`. A restart of its warden or a failed draft calls the order
+/// off.
 /// `None` while a snapshot is being prepared: the cluster is then looked after as usual.
 pub fn lead(world: &World, order: &Arc<Order>, run: RunId) -> Decision {
     // The host may have been off for a week, and the cluster have lived on without it.
@@ -29,14 +31,16 @@ pub fn lead(world: &World, order: &Arc<Order>, run: RunId) -> Decision {
     }
 }
 
+/// Stops the old members and completes the order. A peer's objection, a quorum that returns during a
+/// `recover`, or too long a wait calls it off.
 fn replace_cluster(world: &World, order: &Arc<Order>) -> Result<Step, Wait> {
     let inventory = Inventory::take(world);
     let give_up = |why| Ok(call_off(world, order.id(), why));
     if let Some(why) = inventory.peers.iter().find_map(|peer| objection(peer, &order.fence)) {
         return give_up(why);
     }
-    if let (Origin::Survivors(_), Some(seer)) = (&order.origin, survivors::with_quorum(&inventory)) {
-        return give_up(format!("the cluster has quorum again, as {} sees it", seer.node.name));
+    if let (Origin::Survivors(_), Some(witness)) = (&order.origin, survivors::with_quorum(&inventory)) {
+        return give_up(format!("the cluster has quorum again, as {} sees it", witness.node.name));
     }
     match stop_everywhere(world, &inventory, order) {
         Some(Err(wait)) if world.clocks.fenced_for() >= PATIENCE => return give_up(wait.to_string()),
@@ -51,6 +55,7 @@ fn replace_cluster(world: &World, order: &Arc<Order>) -> Result<Step, Wait> {
     }
 }
 
+/// Enters the new epoch, once the draft includes whatever was changed since the order was given.
 fn complete(world: &World, inventory: &Inventory, order: &Arc<Order>, drafted: &Arc<Drafted>) -> Step {
     match basis::with_changes(world, inventory, order) {
         Err(why) => call_off(world, order.id(), why),
@@ -70,7 +75,7 @@ fn complete(world: &World, inventory: &Inventory, order: &Arc<Order>, drafted: &
     }
 }
 
-/// `None` once every node has either halted or been vouched for.
+/// Fences and halts every node. `None` once each has either halted or is assumed down.
 fn stop_everywhere(world: &World, inventory: &Inventory, order: &Order) -> Decision {
     let fence = order.fence.clone();
     let is_fenced = world.node_state.recovery.has_fence(order.id());
@@ -99,12 +104,13 @@ fn stop_everywhere(world: &World, inventory: &Inventory, order: &Order) -> Decis
     })
 }
 
-/// Only now are the logs final.
+/// Drafts the new epoch here if this node has the newest data, or else hands over to the node that has.
+/// Only now that all have stopped are the logs final.
 fn choose_heir(world: &World, inventory: &Inventory, order: &Arc<Order>, nodes: &BTreeSet<String>) -> Step {
     let survivors =
         survivors::ranked(inventory, |recovery_status| nodes.contains(&recovery_status.node.name));
     let here = &world.node.name;
-    // It may have had the newest, and the person was told that it would count.
+    // It may have had the newest, and the operator was told that it would count.
     if let Some(node) = nodes.iter().find(|node| survivors.iter().all(|survivor| survivor.node() != *node)) {
         return call_off(world, order.id(), format!("the data on {node} is no longer usable"));
     }
@@ -130,6 +136,7 @@ fn choose_heir(world: &World, inventory: &Inventory, order: &Arc<Order>, nodes: 
     }
 }
 
+/// The step that prepares the new epoch's data beside the live data.
 fn draft(
     world: &World,
     order: &Arc<Order>,
@@ -140,7 +147,7 @@ fn draft(
     Step::Recovery(RecoveryStep::Draft(Arc::new(blueprint)))
 }
 
-/// Unless the draft has vanished, in which case the new epoch has never served and never will.
+/// Enters the new epoch, or calls it off if the draft has vanished: then it has never served and never will.
 pub fn enter(world: &World, new_epoch: &Arc<NewEpoch>) -> Step {
     match (&world.recovery_view.draft, &new_epoch.member) {
         (Draft::Failed(why), Some(_)) => call_off(world, new_epoch.cluster.epoch.id, why.clone()),

@@ -1,4 +1,4 @@
-//! `restore` and `recover`: replacing the cluster with a new epoch of itself, on a person's word.
+//! `restore` and `recover`: replacing the cluster with a new epoch of itself, at the operator's request.
 //!
 //! One node *leads*. It makes the data of a cluster of one beside the live data, has every other warden
 //! *fence* its member, and only then *enters* the new epoch. The others *follow* once that has quorum,
@@ -25,10 +25,11 @@ pub use recovery_status::{objection, recovery_status};
 use super::Decision;
 use crate::model::{Draft, RecoveryPhase, RecoveryState, RecoveryStep, Step, Wait, World};
 
-/// Longer than the slowest runtime takes to stop a member.
+/// How long a fenced node waits for the order to go on. Longer than the slowest runtime takes to stop a
+/// member.
 const PATIENCE: Duration = Duration::from_secs(90);
 
-/// While there is a verdict, the warden does nothing else.
+/// This node's part in a restore or a recovery. While there is a decision, the warden does nothing else.
 pub fn take_over(world: &World) -> Decision {
     let led = match &world.node_state.recovery.part {
         Some(RecoveryPhase::Entering(new_epoch)) => Some(Ok(lead::enter(world, new_epoch))),
@@ -47,12 +48,14 @@ pub fn warnings(world: &World) -> Vec<String> {
     follow::conflicts(world).map(|conflict| conflict.explained()).chain(preparing).collect()
 }
 
+/// The step that saves a change of the recovery state.
 fn advance(world: &World, note: String, change: impl FnOnce(&mut RecoveryState)) -> Step {
     let mut state = world.node_state.recovery.clone();
     change(&mut state);
     Step::Recovery(RecoveryStep::Advance { state, note })
 }
 
+/// The step that stops the member and keeps it stopped, unless that is done.
 /// A member that is merely down would be started again by systemd or the kubelet.
 fn halt(world: &World) -> Option<Result<Step, Wait>> {
     (!recovery_status::is_halted(world)).then_some(Ok(Step::Recovery(RecoveryStep::Halt)))

@@ -8,8 +8,10 @@ use crate::model::{
     OwnMember, RecoveryStatus, Role, Settings, Site, World,
 };
 
-/// More writes than a cluster takes between two looks of a warden, however far apart. etcd's manual uses it too.
+/// How far a new epoch's revision jumps if the clock is no help. etcd's manual uses this number too.
+/// It is more writes than a cluster takes between two observations of a warden, however far apart.
 const MARGIN: i64 = 1_000_000_000;
+/// How far the clock, in microseconds, must be above the highest revision to be used.
 /// A clock that is only just ahead may be a wrong one.
 const CLEARLY_AHEAD: i64 = 1_000_000;
 
@@ -27,6 +29,7 @@ pub fn first_revision(highest: i64, now: jiff::Timestamp) -> i64 {
 }
 
 impl Blueprint {
+    /// The epoch that this blueprint begins, at `revision`.
     /// `found` is the cluster state among the data, which says only where that came from.
     pub fn epoch(&self, found: Option<&ClusterState>, revision: i64) -> Arc<Epoch> {
         let mut epoch = Epoch { revision, is_bumped: true, ..Epoch::clone(&self.order.fence.epoch) };
@@ -37,6 +40,7 @@ impl Blueprint {
         Arc::new(epoch)
     }
 
+    /// The commit that writes the new epoch's first records.
     pub fn first_records(&self, drafted: &Drafted) -> Commit {
         let Drafted { cluster, epoch, .. } = drafted;
         let from = match &self.order.origin {
@@ -62,6 +66,7 @@ impl Blueprint {
     }
 }
 
+/// The new epoch as the leading node enters it: a cluster of one member, its own.
 pub fn first_new_epoch(world: &World, inventory: &Inventory, order: &Order, drafted: &Drafted) -> NewEpoch {
     let (site, name) = (&world.node.site, order.first_name());
     let entry = Entry {
@@ -90,6 +95,7 @@ pub fn first_new_epoch(world: &World, inventory: &Inventory, order: &Order, draf
     NewEpoch { cluster: Arc::new(cluster), member: Some(member), set_aside_as: Some(old_name(world)) }
 }
 
+/// The name under which this node's old data is set aside.
 pub fn old_name(world: &World) -> String {
     world.node_state.member.as_ref().map_or("old-data".into(), |own| own.name.clone())
 }

@@ -23,11 +23,12 @@ pub fn is_halted(world: &World) -> bool {
     world.recovery_view.halted && matches!(world.local.process, Process::Stopped(_))
 }
 
-/// A clone cannot stop the original, nor say what that holds.
+/// This node's member, unless the node is a clone: that cannot stop the original, nor say what it holds.
 fn own_member(world: &World) -> Option<&OwnMember> {
     world.node_state.member.as_ref().filter(|_| member::require_original(world).is_ok())
 }
 
+/// Whether a recovery could go on from this node's data, and how far its log goes.
 fn data_status(world: &World) -> DataStatus {
     let (Some(own), Some(known)) = (own_member(world), &world.node_state.cluster) else {
         return DataStatus::Nothing;
@@ -51,9 +52,10 @@ fn data_status(world: &World) -> DataStatus {
     }
 }
 
-/// Why a node that stands so does not stop for `fence`.
+/// Why a node with this status does not stop for `fence`.
 ///
-/// A leader saves its part before it looks at the others, so of two that lead at once, one at least sees the other.
+/// A leader saves its part before it looks at the others, so of two that lead at once, one at least sees the
+/// other.
 pub fn objection(recovery_status: &RecoveryStatus, fence: &Fence) -> Option<String> {
     let node = &recovery_status.node.name;
     if let Some(name) = recovery_status.name.as_ref().filter(|name| **name != fence.cluster) {
@@ -68,6 +70,7 @@ pub fn objection(recovery_status: &RecoveryStatus, fence: &Fence) -> Option<Stri
     busy_with(recovery_status)
 }
 
+/// The objection of a node that is busy: only one founding, restore or recovery may run at a time.
 pub fn busy_with(recovery_status: &RecoveryStatus) -> Option<String> {
     let is_busy = recovery_status.founding || recovery_status.recovery.is_busy();
     (is_busy && Guard::OneRecoveryAtATime.is_on())

@@ -1,4 +1,4 @@
-//! Whether a `restore`, a `recover` or a peer's call to stop is accepted, and what the person is told.
+//! Whether a `restore`, a `recover` or a peer's call to stop is accepted, and what the operator is told.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -16,6 +16,7 @@ use crate::plan::format;
 use crate::plan::request::{Refusal, RequestDecision};
 use crate::spec::{self, Bytes, EnvVar, Spec, VersionReq};
 
+/// What the `restore` or `recover` command asks for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RecoveryRequest {
@@ -23,10 +24,11 @@ pub struct RecoveryRequest {
     pub id: EpochId,
     pub confirm: String,
     pub assumed_down: BTreeSet<String>,
-    /// `None` is `recover`.
+    /// The snapshot to restore. `None` is `recover`.
     pub snapshot: Option<Snapshot>,
 }
 
+/// The snapshot that a `restore` starts from, with the command's options for it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Snapshot {
@@ -34,17 +36,19 @@ pub struct Snapshot {
     pub has_hash: bool,
     pub version: Option<VersionReq>,
     pub quota: Option<u64>,
-    /// Of the file, once it has been fetched.
+    /// The size of the file, once it has been fetched.
     pub size: Option<u64>,
 }
 
-/// It is shown with a refusal too.
+/// What the operator is told of a restore or a recovery. It is shown with a refusal too.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Briefing {
     pub lines: Vec<String>,
     pub warnings: Vec<String>,
 }
 
+/// A restore or a recovery begins only if `--confirm` names the cluster, no node is busy with another, there
+/// is data to start from, and every node is reached or assumed down.
 pub fn begin(world: &World, request: &RecoveryRequest, briefing: &mut Briefing) -> RequestDecision {
     format::require_readable(world)?;
     world.denial().map_or(Ok(()), Err)?;
@@ -85,7 +89,8 @@ pub fn begin(world: &World, request: &RecoveryRequest, briefing: &mut Briefing) 
     Ok(Some(advance(world, note, |state| state.part = Some(part))))
 }
 
-/// A peer's call. `world` has the other wardens' answers from after it came.
+/// Fences this node at a peer's call, only if it has no objection and a peer's status shows that order.
+/// `world` has the other wardens' answers from after the call came.
 pub fn stop(world: &World, fence: Arc<Fence>) -> RequestDecision {
     if world.node_state.too_new.is_some() {
         format::require_readable(world)?;
@@ -110,6 +115,7 @@ pub fn stop(world: &World, fence: Arc<Fence>) -> RequestDecision {
     Ok(Some(advance(world, note, |state| state.fences.push(fence))))
 }
 
+/// Puts the spec back to the configuration that this node's member is known to run on.
 /// A rollout may have stopped on settings that etcd cannot run with, and no spec can change without quorum.
 fn keep_to_proven_configuration(world: &World, desired: &mut Desired, briefing: &mut Briefing) {
     let untried = world.node_state.probation.as_ref().filter(|probation| probation.failure.is_none());
@@ -130,6 +136,7 @@ fn keep_to_proven_configuration(world: &World, desired: &mut Desired, briefing: 
     );
 }
 
+/// The cluster as the most up-to-date node knows it.
 /// This node may have been away while the others went on.
 fn best_informed<'a>(inventory: &'a Inventory) -> Option<&'a KnownCluster> {
     let knowing = inventory
@@ -144,6 +151,8 @@ fn best_informed<'a>(inventory: &'a Inventory) -> Option<&'a KnownCluster> {
     newest.map(|(_, known)| known)
 }
 
+/// The origin of a `restore`, on a node that is fit for it. Puts the version and quota asked for in
+/// `desired`.
 fn from_snapshot(
     world: &World,
     inventory: &Inventory,
@@ -198,7 +207,8 @@ pub fn with_quota(spec: &Spec, bytes: u64) -> Spec {
     spec
 }
 
-/// A downgrade that the running cluster refused. A file that merely has not been kept up asks for nothing.
+/// The version of a pending edit, such as a downgrade that the running cluster refused.
+/// A file that merely has not been kept up asks for nothing.
 fn version_of_refused_edit(world: &World, desired: &Desired) -> Option<VersionReq> {
     let source = world.source.as_ref()?;
     let is_pending = match source.authority {
@@ -208,14 +218,15 @@ fn version_of_refused_edit(world: &World, desired: &Desired) -> Option<VersionRe
     source.spec.version.filter(|_| is_pending)
 }
 
+/// The origin of a `recover`, which is allowed only if no node sees a quorum and some node has usable data.
 fn from_survivors(
     inventory: &Inventory,
     assumed_down: &BTreeSet<String>,
     briefing: &mut Briefing,
 ) -> Result<Origin, Refusal> {
-    if let Some(seer) = survivors::with_quorum(inventory) {
-        let wait = Wait::HasQuorum { node: seer.node.name.clone() };
-        // Another warden's last look may be from a few seconds before quorum was lost.
+    if let Some(witness) = survivors::with_quorum(inventory) {
+        let wait = Wait::HasQuorum { node: witness.node.name.clone() };
+        // Another warden's last observation may be from a few seconds before quorum was lost.
         return Err(if inventory.own.quorum { Refusal::Invalid(wait.explained()) } else { wait.into() });
     }
     if let Some(slow) =
@@ -241,7 +252,7 @@ fn brief(inventory: &Inventory, request: &RecoveryRequest, desired: &Desired, br
     let absent_nodes = inventory.absent_nodes();
     let stopped: Vec<_> =
         inventory.reached().filter(|it| it.member.is_some()).map(|it| &*it.node.name).collect();
-    let assumed = absent_nodes.iter().filter(|(_, absent_node)| absent_node.takes_a_word());
+    let assumed = absent_nodes.iter().filter(|(_, absent_node)| absent_node.needs_confirmation());
     let assumed: Vec<_> = assumed.map(|(name, _)| &**name).collect();
     for (nodes, what) in
         [(stopped, "to be stopped, with the data kept aside"), (assumed, "assumed to be down")]
@@ -262,6 +273,7 @@ fn brief(inventory: &Inventory, request: &RecoveryRequest, desired: &Desired, br
     }
 }
 
+/// The epoch that succeeds every epoch and fence that a reached node knows of.
 fn next_epoch(world: &World, inventory: &Inventory, request: &RecoveryRequest) -> Epoch {
     let mut epoch =
         Epoch { number: 1, id: request.id, absent: request.assumed_down.clone(), ..Epoch::default() };

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use super::inventory::Inventory;
 use crate::model::{DataStatus, Guard, KnownCluster, LogEnd, RecoveryStatus};
 
+/// A reached node whose member's data is usable.
 #[derive(Clone, Copy)]
 pub struct Survivor<'a> {
     pub recovery_status: &'a RecoveryStatus,
@@ -18,13 +19,13 @@ impl Survivor<'_> {
         &self.recovery_status.node.name
     }
 
-    /// Within an epoch, raft's own order of logs.
+    /// The key that orders data from oldest to newest: the epoch, and then raft's own order of logs.
     fn age(&self) -> (u32, u64, u64) {
         (self.known.epoch.number, self.log.term, self.log.index)
     }
 }
 
-/// The newest first. Among equals this node comes first.
+/// The survivors, newest first. Among equals this node comes first.
 pub fn ranked<'a>(
     inventory: &'a Inventory,
     may_serve: impl Fn(&RecoveryStatus) -> bool,
@@ -41,6 +42,7 @@ pub fn ranked<'a>(
     survivors
 }
 
+/// A reached node that sees a quorum, which rules `recover` out.
 pub fn with_quorum<'a>(inventory: &'a Inventory) -> Option<&'a RecoveryStatus> {
     inventory
         .reached()
@@ -78,7 +80,9 @@ fn describe(survivor: &Survivor, newest: &Survivor) -> String {
     format!("{rank}, up to log entry {index} of term {term}, last written to at {written:.0}")
 }
 
-/// Every acknowledged write is on a majority. If the missing voters are none, a survivor has it, and so has the newest.
+/// The line that says which writes may be lost.
+/// Every acknowledged write is on a majority. If the missing voters are not one, a survivor has it, and so
+/// has the newest.
 fn loss(inventory: &Inventory, survivors: &[Survivor], newest: &Survivor) -> String {
     let present: BTreeSet<_> =
         survivors.iter().filter_map(|survivor| survivor.recovery_status.member).collect();

@@ -15,13 +15,14 @@ pub struct Journey<'a> {
     pub stops: Vec<Version>,
 }
 
-/// Its own word if it answers, or else its warden's.
+/// The version that a member runs: as it answers itself, or else as its warden reports.
 pub fn running(cluster: Cluster, member: &Member) -> Option<Version> {
     let reported = || Some(cluster.report(member.id)?.settings.as_ref()?.version);
     member.probe.as_ref().map(|probe| probe.version).ok().or_else(reported)
 }
 
-/// For each member whose warden is there to say. What is lacking is listed for all of them at once.
+/// The restarts ahead of each member whose warden reports on it, or all the versions that nodes lack for
+/// them.
 pub fn journeys(cluster: Cluster<'_>) -> Result<Vec<Journey<'_>>, Wait> {
     may_go_down(cluster)?;
     let (mut journeys, mut nodes_by_lack) = (vec![], BTreeMap::<_, Vec<_>>::new());
@@ -45,7 +46,9 @@ pub fn journeys(cluster: Cluster<'_>) -> Result<Vec<Journey<'_>>, Wait> {
     if nodes_by_lack.is_empty() { Ok(journeys) } else { Err(Wait::EtcdLacking { needs: needs.collect() }) }
 }
 
-/// etcd moves the cluster's version up once no member runs the old one, and no older binary starts after that.
+/// The spec may go back to a lower minor version only while a member that stays is still on it.
+/// etcd moves the cluster's version up once no member runs the old one, and no older binary starts after
+/// that.
 /// A member that holds the slot may be leaving the old version at this moment.
 fn may_go_down(cluster: Cluster) -> Result<(), Wait> {
     let (Some(wanted), true) = (cluster.spec.version, Guard::DownOnlyWhileMixed.is_on()) else {
@@ -70,8 +73,10 @@ fn may_go_down(cluster: Cluster) -> Result<(), Wait> {
     Err(Wait::VersionMismatch { wanted, running: newest, snapshot })
 }
 
-/// Every member must be there, in health, with a warden that has found it fit for the whole way.
-pub fn all_set(cluster: Cluster, journeys: &[Journey]) -> Result<(), Wait> {
+/// A rollout goes on only if every member is healthy, and each warden has found its node fit for the whole
+/// way.
+/// No member that lacks a warden may be left behind on an older minor version.
+pub fn require_ready(cluster: Cluster, journeys: &[Journey]) -> Result<(), Wait> {
     let changes_minor = journeys.iter().any(|it| it.stops.iter().any(|stop| stop.minor > it.running.minor));
     let is_behind = |member| {
         running(cluster, member).zip(cluster.spec.version).is_none_or(|(it, to)| it.minor < to.minor())
@@ -104,6 +109,7 @@ pub fn all_set(cluster: Cluster, journeys: &[Journey]) -> Result<(), Wait> {
     }
 }
 
+/// A node that runs pods must have tried the images of this generation of the spec, without trouble.
 fn has_images(cluster: Cluster, member: &Member, assignment: &MemberAssignment) -> Result<(), Wait> {
     let Some(AvailableVersions::Images(tried)) =
         cluster.report(member.id).and_then(|it| it.available_versions.as_deref())

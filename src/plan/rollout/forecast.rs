@@ -27,7 +27,7 @@ pub fn forecast(cluster: Cluster) -> Result<Vec<String>, Wait> {
     Ok(lines)
 }
 
-/// For each version that a member runs or will pass through.
+/// The known faults of each version that a member runs or will pass through.
 pub fn known_faults(cluster: Cluster) -> Vec<String> {
     let running = cluster.view.members.iter().filter_map(|member| check::running(cluster, member));
     let ahead = check::journeys(cluster).into_iter().flatten().flat_map(|journey| journey.stops);

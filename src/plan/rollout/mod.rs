@@ -25,7 +25,7 @@ use crate::spec::Version;
 
 /// What a rollout needs next.
 enum Next<'a> {
-    /// Of any one of these members, on that version.
+    /// A restart of any one of these members, on that version.
     Restart(Vec<(&'a Member, Version)>),
     Snapshot {
         minor: u32,
@@ -37,6 +37,7 @@ pub fn is_pending(cluster: Cluster) -> bool {
     cluster.assigned().any(|member| lags(cluster, member))
 }
 
+/// Whether the member is known to run another version or configuration than the spec's.
 pub fn lags(cluster: Cluster, member: &Member) -> bool {
     let settings = cluster.report(member.id).and_then(|report| report.settings.as_ref());
     running(cluster, member).zip(cluster.spec.version).is_some_and(|(it, wanted)| !wanted.accepts(it))
@@ -49,6 +50,8 @@ pub fn may_begin(cluster: Cluster) -> Result<(), Wait> {
     check::journeys(cluster).map(drop)
 }
 
+/// No member leaves a minor version until all have reached it and its patch floor, and a snapshot is kept.
+/// Nothing restarts while the rollout is halted, paused or refused.
 fn next(cluster: Cluster<'_>) -> Result<Next<'_>, Wait> {
     let halt = cluster.state.halt_of(cluster.desired.generation);
     if let Some(Halt { name, why, .. }) = halt.filter(|_| Guard::FailureHaltsRollout.is_on()).cloned() {
@@ -59,7 +62,7 @@ fn next(cluster: Cluster<'_>) -> Result<Next<'_>, Wait> {
     }
     vet(cluster).map_err(Wait::SpecRefused)?;
     let journeys = check::journeys(cluster)?;
-    check::all_set(cluster, &journeys)?;
+    check::require_ready(cluster, &journeys)?;
 
     let versions = || cluster.view.members.iter().filter_map(|member| running(cluster, member));
     let oldest = versions().min().ok_or(Wait::Looking)?;
@@ -75,19 +78,20 @@ fn next(cluster: Cluster<'_>) -> Result<Next<'_>, Wait> {
     let turns: Vec<_> = turns.collect();
 
     let newest = versions().max().unwrap_or(oldest);
-    let is_kept = cluster
+    let has_snapshot = cluster
         .state
         .upgrade_snapshots
         .get(&oldest.minor)
         .is_some_and(|it| it.generation == cluster.desired.generation);
     let begins_minor = turns.iter().any(|(_, stop)| stop.minor > newest.minor);
-    Ok(match begins_minor && !is_kept && Guard::SnapshotBeforeUpgrade.is_on() {
+    Ok(match begins_minor && !has_snapshot && Guard::SnapshotBeforeUpgrade.is_on() {
         true => Next::Snapshot { minor: oldest.minor },
         false => Next::Restart(turns),
     })
 }
 
-/// The coordinator's part: the snapshot before a minor step, and otherwise only the telling.
+/// The coordinator's part of a rollout: it takes the snapshot before a minor step, and otherwise only
+/// reports.
 pub fn advance(cluster: Cluster) -> Decision {
     if let Some(hold) = cluster.state.slot.as_ref().filter(|hold| hold.purpose == Purpose::Restart)
         && let Some(member) = cluster.view.member(hold.member)
@@ -139,6 +143,7 @@ fn take_snapshot(cluster: Cluster, minor: u32) -> Result<Step, Wait> {
     }
 }
 
+/// The members that may restart next, each with its version.
 fn turns(cluster: Cluster<'_>) -> Vec<(&Member, Version)> {
     match is_pending(cluster).then(|| next(cluster)) {
         Some(Ok(Next::Restart(turns))) => turns,
@@ -157,7 +162,8 @@ pub fn own_turn(cluster: Cluster, own: &OwnMember) -> Option<Settings> {
     (is_reported && may_step).then(|| Settings::new(&own.settings.site, version, cluster.spec))
 }
 
-/// Repairs go first, and the leader last, so that leadership moves once.
+/// A member may take its turn only if no membership task can begin, so repairs go first.
+/// The leader goes last, so that leadership moves once.
 pub fn may_take_turn(cluster: Cluster, member: &Member) -> Result<(), Wait> {
     if let Some(Ok(task)) = membership::next_task(cluster) {
         return Err(Wait::Busy(task.to_string()));
@@ -173,7 +179,8 @@ pub fn may_take_turn(cluster: Cluster, member: &Member) -> Result<(), Wait> {
     }
 }
 
-/// While a rollout is halted or refused, a new member takes settings that a member is seen to run on, and not the spec's.
+/// The settings for a new member while a rollout is halted or refused: ones that a member is seen to run on,
+/// and not the spec's.
 pub fn proven_settings(world: &World) -> Option<&Settings> {
     let records = world.cluster_view.any()?.records.as_ref().ok()?;
     let Desired { generation, spec, .. } = records.desired.as_ref()?;
@@ -189,7 +196,7 @@ pub fn proven_settings(world: &World) -> Option<&Settings> {
         .min_by_key(|it| (it.version, it.has_configuration_of(spec)))
 }
 
-/// The member's memory once it is to run on `settings`, with the way back.
+/// The node state once the member is to run on `settings`, with the way back.
 pub fn switch_to(world: &World, own: &OwnMember, settings: Settings) -> NodeState {
     let generation = world.desired().map_or(0, |desired| desired.generation);
     let probation = Probation { generation, other: own.settings.clone(), failure: None };

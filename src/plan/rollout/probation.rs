@@ -9,21 +9,24 @@ use crate::model::{
 };
 use crate::spec::Span;
 
+/// The least time that a member gets to become healthy on new settings.
 /// However short `replaceAfter` is, opening a large database takes a while.
 const MIN_PATIENCE: Duration = Duration::from_mins(1);
+/// How many rejected connections fail a probation.
 /// One failed connection may be chance. A warden tries several times a second.
 const MAX_REJECTIONS: u32 = 8;
 /// For this long after it has passed, a member that keeps dying goes back to its old configuration.
-const WARRANTY: Duration = Duration::from_mins(10);
+const RELAPSE_WINDOW: Duration = Duration::from_mins(10);
 
-/// Needs nothing but this node: with one voter or two, the failing member is the quorum.
+/// Puts a member that fails on new settings back on the old ones, or lets a failing one try the spec's.
+/// It needs nothing but this node to go back: with one voter or two, the failing member is the quorum.
 pub fn rescue(world: &World, own: &OwnMember) -> Option<Step> {
     if !Guard::FailureIsPutBack.is_on() {
         return None;
     }
     let is_healthy =
         world.cluster_view.any().and_then(|view| view.member(own.id)).is_some_and(Member::is_healthy);
-    if let Some(step) = mend(world, own).filter(|_| !is_healthy) {
+    if let Some(step) = try_spec_configuration(world, own).filter(|_| !is_healthy) {
         return Some(step);
     }
     let Some(probation) = &world.node_state.probation else { return watch_for_relapse(world, own) };
@@ -41,7 +44,8 @@ pub fn rescue(world: &World, own: &OwnMember) -> Option<Step> {
         }
         Some(_) => {
             let Local { process, data, rollout, .. } = &world.local;
-            // One that serves waits for a safe moment, unless the members say that there is no quorum to lose.
+            // One that serves waits for a safe moment, unless the members say that there is no quorum to
+            // lose.
             let is_of_use = is_healthy || (rollout.is_steady && world.cluster_view.stale().is_none());
             let is_left_running = own.outdated && process.is_up() && !is_of_use;
             (is_left_running && matches!(data, Data::Holds { .. })).then_some(Step::Launch(Launch::Restart))
@@ -55,12 +59,14 @@ fn overdue(world: &World) -> Option<String> {
         .then(|| format!("it was not healthy after {}{}", Span(patience), failed_dial(world)))
 }
 
+/// The failure of a member that keeps rejecting connections.
 /// A member that turns connections away is not merely slow, so it gets no patience.
 fn rejecting(world: &World) -> Option<String> {
     let dial = world.local.rollout.failed_dial.as_ref().filter(|dial| dial.rejections >= MAX_REJECTIONS)?;
     Some(format!("it turns new connections away: {}", dial.why))
 }
 
+/// The failure of a probation whose configuration has left the spec.
 /// A configuration that the spec no longer asks for is not worth waiting for.
 fn withdrawn(world: &World, own: &OwnMember, probation: &Probation) -> Option<String> {
     let Desired { generation, spec, .. } = world.desired()?;
@@ -76,18 +82,20 @@ fn failed_dial(world: &World) -> String {
     world.local.rollout.failed_dial.as_ref().map(|dial| format!(": {}", dial.why)).unwrap_or_default()
 }
 
+/// Whether the member exits because it is too late to go back to the older minor version.
 /// The cluster's version may have moved up in the moment that the new one ran. Then only that one starts.
 fn is_too_late(own: &OwnMember, probation: &Probation, exit: &str) -> bool {
     probation.other.version.minor > own.settings.version.minor
         && ["downgrad", "version"].iter().any(|word| exit.contains(word))
 }
 
+/// Puts back the earlier configuration of a member that keeps dying soon after it passed its probation.
 /// A memory limit that is too low kills slowly, and by then every member may have it. The version stays.
 fn watch_for_relapse(world: &World, own: &OwnMember) -> Option<Step> {
     let before = world.node_state.earlier_settings.as_ref()?;
     let Some(why) = world.local.rollout.relapsing.clone() else {
         let forget = || Step::SaveState(NodeState { earlier_settings: None, ..world.node_state.clone() });
-        return (world.clocks.since_passing() >= WARRANTY).then(forget);
+        return (world.clocks.since_passing() >= RELAPSE_WINDOW).then(forget);
     };
     let settings = match before.version == own.settings.version {
         true => Settings::clone(before),
@@ -105,8 +113,8 @@ fn put_back(world: &World, own: &OwnMember, settings: &Settings, generation: u64
     })
 }
 
-/// A member that keeps exiting needs no turn to try the spec's configuration, which may be the cure.
-fn mend(world: &World, own: &OwnMember) -> Option<Step> {
+/// Switches a member that keeps exiting to the spec's configuration, which may be the cure. It needs no turn.
+fn try_spec_configuration(world: &World, own: &OwnMember) -> Option<Step> {
     let cluster = Cluster::current(world).filter(|_| world.local.rollout.failing.is_some())?;
     let is_halted = cluster.state.halt_of(cluster.desired.generation).is_some();
     let is_spent = |last: &Probation| last.failure.is_some() && last.generation != cluster.desired.generation;
@@ -124,7 +132,8 @@ fn running_on(world: &World, own: &OwnMember, settings: &Settings) -> NodeState 
     world.node_state.with_member(|own| (own.settings, own.outdated) = (Arc::new(settings), true))
 }
 
-/// Forgets new settings that the process was never started with, so that none waits to strike without the slot.
+/// Forgets new settings that the process was never started with, so that none waits to strike without the
+/// slot.
 pub fn take_back(world: &World, own: &OwnMember, member: &Member) -> Option<Step> {
     let probation = world.node_state.probation.as_ref().filter(|it| own.outdated && it.failure.is_none())?;
     let runs_as_before =
@@ -133,7 +142,8 @@ pub fn take_back(world: &World, own: &OwnMember, member: &Member) -> Option<Step
         .then(|| Step::SaveState(NodeState { probation: None, ..running_on(world, own, &probation.other) }))
 }
 
-/// For a member that is healthy again. The slot goes back together with the word that halts the rollout.
+/// Ends the probation of a member that is healthy again.
+/// After a failure, the commit that gives the slot back also halts the rollout.
 pub fn conclude(cluster: Cluster, own: &OwnMember, probation: &Probation) -> Step {
     let why = probation.failure.clone();
     let halt = why.map(|why| Halt { generation: probation.generation, name: own.name.clone(), why });

@@ -4,11 +4,12 @@ use crate::model::Guard;
 use crate::model::{AvailableVersions, Settings};
 use crate::spec::{Spec, Version, VersionReq};
 
-/// No member may leave a minor version until all have reached this patch of it.
+/// Patch floors: no member may leave a minor version until all have reached this patch of it.
 /// Before them, promotions and removals were recorded in ways that the next minor misreads.
 const FLOORS: [Version; 2] = [Version::new(3, 5, 32), Version::new(3, 6, 11)];
 
-/// An image takes an exact version, so these stand in on the way, unless `upgrade.through` names others.
+/// The default version of each minor on the way, since an image takes an exact one.
+/// `upgrade.through` may name others.
 const WAYPOINTS: [Version; 5] = [
     Version::new(3, 2, 32),
     Version::new(3, 3, 27),
@@ -17,6 +18,7 @@ const WAYPOINTS: [Version; 5] = [
     Version::new(3, 6, 14),
 ];
 
+/// The patch floor that `version` is below, unless the spec ignores the floors.
 pub fn unmet_floor(spec: &Spec, version: Version) -> Option<Version> {
     let applies = !spec.upgrade.ignore_patch_floors && Guard::PatchFloors.is_on();
     FLOORS.into_iter().find(|floor| applies && floor.minor == version.minor && version < *floor)
@@ -50,6 +52,7 @@ pub fn stops(
     if lacks.is_empty() { Ok(stops.into_iter().flatten().collect()) } else { Err(lacks) }
 }
 
+/// The version in which a member passes through `minor`, or what its node lacks for that.
 fn waypoint(spec: &Spec, available_versions: &AvailableVersions, minor: u32) -> Result<Version, String> {
     let named = spec.upgrade.through.iter().copied().find(|version| version.minor() == minor);
     let for_images = WAYPOINTS.into_iter().find(|version| version.minor == minor);

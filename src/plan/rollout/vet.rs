@@ -11,8 +11,9 @@ pub fn vet(cluster: Cluster) -> Result<(), String> {
     fits_quota(cluster)
 }
 
-/// The same for a change from `cluster`'s spec. One that leaves the members as they are may keep a fault that the
-/// live spec has already, so a cluster that an earlier release set up can still be scaled and paused.
+/// Why a change from `cluster`'s spec must be refused. One that leaves the members as they are may keep a
+/// fault that the live spec has already, so a cluster that an earlier release set up can still be scaled and
+/// paused.
 pub fn vet_change(cluster: Cluster, new: &Spec) -> Result<(), String> {
     let for_members =
         |spec: &Spec| (spec.version, spec.repository.clone(), spec.image_tag.clone(), spec.pod.of_process());
@@ -20,10 +21,11 @@ pub fn vet_change(cluster: Cluster, new: &Spec) -> Result<(), String> {
         Err(_) if for_members(new) == for_members(cluster.spec) && vet(cluster).is_err() => {
             new.check_form().map_err(|error| error.to_string())
         }
-        decision => decision,
+        result => result,
     }
 }
 
+/// A new quota must exceed the largest database, and by a quarter if it is lowered.
 /// One member that starts above its quota stops the whole cluster's writes.
 fn fits_quota(cluster: Cluster) -> Result<(), String> {
     let quota = cluster.spec.quota();

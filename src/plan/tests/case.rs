@@ -22,7 +22,7 @@ pub struct Case {
     nodes: Vec<Registration>,
     state: ClusterState,
     spec: Spec,
-    /// Set if there is no quorum: the member whose own account this is.
+    /// Set if there is no quorum: the member whose own view this is.
     witness: Option<MemberId>,
     unchanged_for: Duration,
 }
@@ -348,7 +348,7 @@ impl Case {
         begins(plan(&self.world()).member, expected)
     }
 
-    /// The same for a person's command on `n1`.
+    /// The same for an operator's command on `n1`.
     #[track_caller]
     pub fn answers(&self, command: impl Fn(Cluster) -> RequestDecision, expected: &str) -> Decision {
         let decision = match command(Cluster::current(&self.world()).unwrap()) {

@@ -148,7 +148,7 @@ fn apply_gives_only_the_quota_where_the_resource_is_the_source() {
     assert_eq!(*commit.desired.unwrap().spec, raised);
 }
 
-/// The coordinator looks once for each `(revision, percent of the quota, minutes since the last look)`.
+/// The coordinator observes once for each `(revision, percent of the quota, minutes since the last time)`.
 /// Returns the revisions that it compacts to.
 fn compactions(case: &Case, tells_use: bool, looks: &[(i64, u64, u64)]) -> Vec<i64> {
     let (mut jobs, mut compacted) = (Jobs::default(), vec![]);

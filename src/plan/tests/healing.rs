@@ -95,7 +95,7 @@ fn what_a_join_left_behind_goes() {
     let late = Case::of(3).stranger(4).unanswered_add(4, Role::Voter);
     late.coordinator("nothing");
     late.unstarted(4).coordinator("recording: began removing 4, because it failed to join");
-    // A person may have added these.
+    // An operator may have added these.
     Case::of(3).stranger(4).unstarted(4).coordinator("Degraded");
     Case::of(3).stranger(4).entry(4, |it| it.role = Role::Learner).coordinator("nothing");
 }

@@ -1,4 +1,4 @@
-//! A person's commands.
+//! An operator's commands.
 
 use super::case::{Case, commit, id, member, node_state, state};
 use crate::model::{

@@ -10,7 +10,7 @@ const PEER_HOSTNAME: &str = "ETCD_PEER_CERT_ALLOWED_HOSTNAME";
 const CLIENT_HOSTNAME: &str = "ETCD_CLIENT_CERT_ALLOWED_HOSTNAME";
 const CIPHER_SUITES: &str = "ETCD_CIPHER_SUITES";
 
-/// An empty list allows anything.
+/// The limits that etcd's settings put on certificates. An empty list allows anything.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Demands {
     pub peer_common_names: Vec<String>,
@@ -18,10 +18,12 @@ pub struct Demands {
     pub client_hosts: Vec<String>,
     pub peer_crl: Option<String>,
     pub client_crl: Option<String>,
-    /// Only where TLS 1.3 is not to be had, whose suites are fixed and suit every key.
+    /// The allowed cipher suites. Empty where TLS 1.3 is to be had, whose suites are fixed and suit every
+    /// key.
     suites: Vec<String>,
 }
 
+/// A certificate that does not meet the demands.
 pub struct Misfit {
     /// `peer`, `server` or `client`.
     pub leaf: &'static str,
@@ -30,6 +32,7 @@ pub struct Misfit {
 }
 
 impl Demands {
+    /// The demands of `spec` on that version of etcd.
     /// A version of etcd ignores a setting that it does not have yet. With none given, the newest is assumed.
     pub fn of(spec: &Spec, version: Option<Version>) -> Self {
         let (env, has) = (spec.etcd_env(), |capability| version.is_none_or(|it| it.has(capability)));
@@ -49,7 +52,9 @@ impl Demands {
         }
     }
 
-    /// The wardens have only the suites with forward secrecy and AEAD, which are also those that HTTP/2 allows.
+    /// Whether an allowed cipher suite works for this kind of key.
+    /// The wardens have only the suites with forward secrecy and AEAD, which are also those that HTTP/2
+    /// allows.
     pub fn can_serve(&self, is_rsa: bool) -> bool {
         let prefix = if is_rsa { "TLS_ECDHE_RSA_WITH_" } else { "TLS_ECDHE_ECDSA_WITH_" };
         let works = |suite: &String| {
@@ -60,6 +65,7 @@ impl Demands {
         self.suites.is_empty() || self.suites.iter().any(works)
     }
 
+    /// The first of a node's certificates that does not meet the demands.
     pub fn misfit(&self, Leaves { peer, server, client }: &Leaves) -> Option<Misfit> {
         let unserved = |leaf: &Leaf| {
             let kind = if leaf.is_rsa { "RSA" } else { "ECDSA" };

@@ -7,6 +7,7 @@ use crate::model::{
 };
 use crate::plan::Decision;
 
+/// The next step for this node's certificates: end a trial, or install what is wanted.
 pub fn next(world: &World) -> Decision {
     if let Some(step) = trial::conclude(world) {
         return Some(Ok(step));
@@ -17,7 +18,7 @@ pub fn next(world: &World) -> Decision {
     }
 }
 
-/// What is safe whatever the cluster is doing, and so is done before it is asked.
+/// The install that is safe whatever the cluster is doing, and so is done before it is asked.
 pub fn renew(world: &World) -> Option<Step> {
     // A warden that stands aside cannot register, so it takes no turn.
     if world.node_state.too_new.is_none() && world.too_new().is_some() {
@@ -32,6 +33,8 @@ pub fn awaited_leaves(world: &World) -> Option<Thumbprint> {
     Some(wanted(world)?.ok()?.leaves).filter(|leaves| *leaves != installed.leaves)
 }
 
+/// Installs `wanted`. New leaves that go on trial wait for this node's turn; what has failed is not tried
+/// again.
 fn in_turn(world: &World, wanted: Install) -> Decision {
     let tls = &world.local.tls;
     let Some(installed) = tls.installed.as_ref().filter(|_| wanted.purpose == InstallFor::Trial) else {
@@ -59,6 +62,7 @@ fn in_turn(world: &World, wanted: Install) -> Decision {
 
 type Wanted = Option<Result<Install, TlsWait>>;
 
+/// What this node should install next, from its own secrets or from the cluster's guidance.
 fn wanted(world: &World) -> Wanted {
     match (renewed(world), guided(world)) {
         // New leaves may wait long for their turn, and must not hold up the CAs.
@@ -67,6 +71,7 @@ fn wanted(world: &World) -> Wanted {
     }
 }
 
+/// What the cluster's guidance asks this node to install, or a peer's if the cluster gives none.
 fn guided(world: &World) -> Wanted {
     let installed = world.local.tls.installed.as_ref()?;
     match Cluster::current(world).and_then(guidance) {
@@ -81,7 +86,7 @@ fn guided(world: &World) -> Wanted {
     }
 }
 
-/// The secrets, as far as they can be taken with no word from the cluster.
+/// What may be installed from the secrets with no guidance from the cluster.
 fn renewed(world: &World) -> Option<Install> {
     let tls = &world.local.tls;
     let offered = tls.offered.as_ref().filter(|_| world.node_state.too_new.is_none())?;
@@ -96,14 +101,15 @@ fn renewed(world: &World) -> Option<Install> {
     (has_new_leaves && same_issuers).then(|| install(world, offered, &installed.trust, tls.expired))
 }
 
-/// No member that this node knows of depends on a warden's certificates.
+/// Whether no member that this node knows of depends on a warden's certificates.
 fn is_unattached(world: &World) -> bool {
     let has_only_boot_members =
         |known: &KnownCluster| known.members.iter().all(|member| known.boot_members.contains(&member.id));
     world.node_state.member.is_none() && world.node_state.cluster.as_deref().is_none_or(has_only_boot_members)
 }
 
-/// Other wardens may end a stage on this node's word that it has leaves from the new CA, however old that word is.
+/// The guidance, changed so that a member with leaves from the new CA never goes back to the old.
+/// Other wardens may end a stage on this node's report that it has them, however old that report is.
 fn never_back(world: &World, installed: &Credentials, guidance: Guidance) -> Guidance {
     match Cluster::current(world).and_then(|cluster| cluster.state.rotation.as_ref()) {
         Some(Rotation { to, .. })
@@ -115,6 +121,7 @@ fn never_back(world: &World, installed: &Credentials, guidance: Guidance) -> Gui
     }
 }
 
+/// Whether the recorded rotation is not in the node state yet. No guidance is followed until it is.
 /// A new epoch goes on with the rotation that nodes remember. Without it, the new CA among the installed ones
 /// would pass for one that the clients trust already.
 fn has_yet_to_remember_rotation(world: &World) -> bool {
@@ -123,11 +130,13 @@ fn has_yet_to_remember_rotation(world: &World) -> bool {
         && recorded != world.node_state.cluster.as_ref().and_then(|known| known.rotation.as_ref())
 }
 
+/// Whether this node has a member, and no rotation is under way.
 fn is_resting_member(world: &World) -> bool {
     world.node_state.member.is_some()
         && Cluster::current(world).is_some_and(|cluster| cluster.state.rotation.is_none())
 }
 
+/// The install that brings this node in line with `guidance`, if it has the CAs and leaves for that.
 fn follow(world: &World, installed: &Credentials, guidance: &Guidance, is_shut_out: bool) -> Wanted {
     let tls = &world.local.tls;
     if !tls.knows(&guidance.trust) {
@@ -143,16 +152,18 @@ fn follow(world: &World, installed: &Credentials, guidance: &Guidance, is_shut_o
     is_new.then(|| Ok(install(world, leaves, &guidance.trust, is_shut_out)))
 }
 
-/// A node that was reimaged, or was away while the CA changed, cannot read the cluster state. Another warden tells it.
+/// Follows another warden's guidance, on a node that cannot read the cluster state because it was reimaged or
+/// was away while the CA changed.
 fn find_way_back(world: &World, installed: &Credentials) -> Wanted {
     let tls = &world.local.tls;
-    // A warden with no quorum may be behind the times, so its word is good only where no member is at stake.
-    let counts = |word: &&PeerGuidance| {
-        world.cluster_view.current().is_none() && (word.has_quorum || world.node_state.member.is_none())
+    // A warden with no quorum may be out of date, so its guidance counts only where no member is at stake.
+    let counts = |peer: &&PeerGuidance| {
+        world.cluster_view.current().is_none() && (peer.has_quorum || world.node_state.member.is_none())
     };
     let heard = &tls.heard.as_ref().filter(counts)?.guidance;
     let gets_along = installed.trust.accepts(&heard.issuers) && heard.trust.accepts(&installed.issuers);
-    // One of two voters is refilled before it can read the cluster state, and must accept the clients from its start.
+    // One of two voters is refilled before it can read the cluster state, and must accept the clients from
+    // its start.
     let is_ready = world.node_state.member.is_some() || installed.trust.covers(&heard.trust);
     if gets_along && is_ready && !tls.expired {
         return None;
@@ -164,7 +175,9 @@ fn find_way_back(world: &World, installed: &Credentials) -> Wanted {
     follow(world, installed, &Guidance { trust, ..heard.clone() }, true)
 }
 
-/// Expired leaves leave nothing to stage. The old CA stays trusted, since clients may still be valid under it.
+/// Replaces expired leaves with the offered ones at once.
+/// Expired leaves leave nothing to stage.
+/// The old CA stays trusted, since clients may still be valid under it.
 fn outlive_expiry(world: &World, installed: &Credentials) -> Option<Install> {
     let tls = &world.local.tls;
     let offered =
@@ -172,7 +185,7 @@ fn outlive_expiry(world: &World, installed: &Credentials) -> Option<Install> {
     Some(install(world, offered, &installed.trust.union(&offered.trust), true))
 }
 
-/// On trial, if what it replaces works and would still do.
+/// The install of `leaves` and `trust`: on trial, if what it replaces works and would still do.
 fn install(world: &World, leaves: &Credentials, trust: &Trust, is_shut_out: bool) -> Install {
     let tls = &world.local.tls;
     let former = tls.trial.as_ref().map(|trial| &trial.former).or(tls.installed.as_ref());
@@ -183,6 +196,7 @@ fn install(world: &World, leaves: &Credentials, trust: &Trust, is_shut_out: bool
     Install { purpose, ..order(world, leaves, trust, is_shut_out) }
 }
 
+/// The install of `leaves` and `trust` for keeping, with the restart that the member needs to read them.
 pub fn order(world: &World, leaves: &Credentials, trust: &Trust, is_shut_out: bool) -> Install {
     let tls = &world.local.tls;
     // A member that keeps exiting is judged on these files only once it has been started on them.

@@ -1,8 +1,8 @@
 //! Changing certificates with no outage.
 //!
 //! Each warden installs its own node's files (`install`), if they suit the members' settings (`demands`), and
-//! goes back if they do not work (`trial`). A change of CA goes by stages in the cluster state, which any warden
-//! advances (`rotation`). The restarts are the ordinary ones, through the disruption slot.
+//! goes back if they do not work (`trial`). A change of CA goes by stages in the cluster state, which any
+//! warden advances (`rotation`). The restarts are the ordinary ones, through the disruption slot.
 
 mod demands;
 mod install;
@@ -19,7 +19,8 @@ use crate::model::{
     Reload, Stage, TlsReport, World,
 };
 
-/// The first step that there is; failing that, the first reason to wait.
+/// Decides for this node's certificates and for a change of CA: the first step, or else the first reason to
+/// wait.
 pub fn tend(world: &World) -> Decision {
     world.local.tls.installed.as_ref().or(world.local.tls.offered.as_ref())?;
     match (install::next(world), Cluster::current(world).and_then(rotation::steer)) {
@@ -28,11 +29,12 @@ pub fn tend(world: &World) -> Decision {
     }
 }
 
+/// What this node's registration says of its certificates.
 pub fn report(world: &World) -> Option<TlsReport> {
     let tls = &world.local.tls;
     let installed = tls.installed.as_ref()?;
     let has_member = world.node_state.member.is_some();
-    // Others end a stage on this node's word, so it gives none that it may have to take back.
+    // Others end a stage on this report, so it says nothing that this node may have to take back.
     let keeps_trust = tls.trial.as_ref().is_none_or(|trial| trial.former.trust == installed.trust);
     Some(TlsReport {
         trust: installed.trust.clone(),
@@ -51,6 +53,7 @@ fn report_on(cluster: Cluster<'_>, id: MemberId) -> Option<&TlsReport> {
     cluster.warden(id)?.tls.as_ref()
 }
 
+/// The CAs that a node should trust and take its leaves from.
 /// What a rotation asks for, or else what the members run on, if they are agreed and it still works.
 pub fn guidance(cluster: Cluster) -> Option<Guidance> {
     if let Some(rotation) = &cluster.state.rotation {
@@ -62,7 +65,8 @@ pub fn guidance(cluster: Cluster) -> Option<Guidance> {
     is_agreed.then(|| Guidance { trust: trust.clone(), issuers: trust.clone() })
 }
 
-/// What a warden tells a node that cannot read the cluster state. Without quorum it has only its own files to go by.
+/// What a warden tells a node that cannot read the cluster state.
+/// Without quorum it has only its own files to go by.
 pub fn word(world: &World) -> Option<PeerGuidance> {
     if let Some(cluster) = Cluster::current(world) {
         return Some(PeerGuidance { guidance: guidance(cluster)?, has_quorum: true });
@@ -72,6 +76,7 @@ pub fn word(world: &World) -> Option<PeerGuidance> {
     Some(PeerGuidance { guidance: Guidance { trust, issuers }, has_quorum: false })
 }
 
+/// Why this node may not join during a change of CA.
 /// A stage that is over stays over, so a joiner must bring with it whatever that stage asked of members.
 pub fn obstacle(world: &World) -> Option<String> {
     let cluster = Cluster::current(world)?;
@@ -95,14 +100,15 @@ pub fn obstacle(world: &World) -> Option<String> {
     })
 }
 
-/// Whether the member has yet to read the CAs that the cluster state asks for, though its warden may not know it yet.
+/// Whether the member has yet to read the CAs that the cluster state asks for, though its warden may not know
+/// it yet.
 pub fn awaits_restart(cluster: Cluster, id: MemberId) -> bool {
     let wanted = cluster.state.rotation.as_ref().map(|rotation| rotation.guidance().trust);
     report_on(cluster, id)
         .is_some_and(|report| !report.is_read || wanted.is_some_and(|wanted| wanted != report.trust))
 }
 
-/// The one restart that takes no slot: certificate errors keep the member from serving already.
+/// Whether certificate errors keep the member from serving already, so that its restart takes no slot.
 pub fn is_shut_out(world: &World, own: &OwnMember) -> bool {
     let serves =
         world.cluster_view.current().and_then(|view| view.member(own.id)).is_some_and(Member::is_healthy);
@@ -111,7 +117,8 @@ pub fn is_shut_out(world: &World, own: &OwnMember) -> bool {
         && !serves
 }
 
-/// What a node that cannot register tells the wardens that it asks for guidance.
+/// This node's peer URL, if it has neither a member nor data.
+/// A node that cannot register tells it to the wardens that it asks for guidance.
 pub fn vacancy(world: &World) -> Option<String> {
     (world.node_state.member.is_none() && world.local.data == Data::Empty).then(|| world.node.site.peer_url())
 }

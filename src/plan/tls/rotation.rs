@@ -5,6 +5,7 @@ use crate::model::{Cluster, Guard, Member, Rotation, Stage, Step, TlsReport, Tls
 use crate::plan::request::{Refusal, RequestDecision};
 use crate::plan::{Decision, rollout};
 
+/// Begins or advances a change of CA. While that waits, another node's failed trial is the reason given.
 pub fn steer(cluster: Cluster) -> Decision {
     let wait_or_step = advance(cluster);
     match trial::failure_of(cluster, None) {
@@ -24,6 +25,7 @@ fn advance(cluster: Cluster) -> Decision {
     Some(next.and_then(|next| record(cluster, next)))
 }
 
+/// The rotation to begin, or to begin anew, if the offered CAs call for one.
 /// Every member's node must offer the same CAs, so that one stray secret changes nobody's trust.
 fn proposal(cluster: Cluster) -> Option<Rotation> {
     let reports: Vec<_> =
@@ -55,6 +57,7 @@ fn proposal(cluster: Cluster) -> Option<Rotation> {
     })
 }
 
+/// The CAs that every member is known to trust at this stage.
 fn trusted_by_all(Rotation { from, to, stage, .. }: &Rotation) -> Trust {
     match stage {
         Stage::TrustBoth | Stage::ClientsTrust => from.clone(),
@@ -63,7 +66,8 @@ fn trusted_by_all(Rotation { from, to, stage, .. }: &Rotation) -> Trust {
     }
 }
 
-/// `None` when the rotation is over.
+/// The rotation at its next stage, or `None` when it is over.
+/// A stage ends only when every member has completed it, and a gate only when the operator has confirmed it.
 fn successor(cluster: Cluster, rotation: &Rotation) -> Result<Option<Rotation>, Wait> {
     let client_dir = cluster.world.local.tls.client_dir.clone();
     match rotation.stage {
@@ -101,6 +105,7 @@ fn require_complete(cluster: Cluster, rotation: &Rotation) -> Result<(), Wait> {
         .into())
 }
 
+/// What the member still lacks for the present stage.
 fn shortfall(cluster: Cluster, rotation: &Rotation, member: &Member) -> Option<&'static str> {
     let Some(report) = report_on(cluster, member.id) else { return Some("no warden reports on it") };
     let serves_new = report.serves.as_ref().is_some_and(|issuers| rotation.to.accepts(issuers));
@@ -115,6 +120,7 @@ fn shortfall(cluster: Cluster, rotation: &Rotation, member: &Member) -> Option<&
     }
 }
 
+/// Records the rotation, unless the cluster is paused or a membership operation is in flight.
 fn record(cluster: Cluster, rotation: Option<Rotation>) -> Result<Step, Wait> {
     if cluster.spec.paused {
         return Err(Wait::Paused);
@@ -144,7 +150,9 @@ fn nodes_where(cluster: Cluster, holds: impl Fn(&Member, Option<&TlsReport>) -> 
     nodes
 }
 
-/// Nodes may each have leaves of their own. But one that two nodes shared is out of date once either replaces it.
+/// The reason to wait while a healthy voter has yet to serve its newest leaves.
+/// Nodes may each have leaves of their own.
+/// But one that two nodes shared is out of date once either replaces it.
 fn unserved(cluster: Cluster) -> Option<TlsWait> {
     let reports = cluster.assigned().filter_map(|member| report_on(cluster, member.id));
     let superseded: Vec<_> = reports.flat_map(|report| &report.superseded).collect();
@@ -175,6 +183,7 @@ pub fn explain_restart(cluster: Cluster, member: &Member) -> Option<Wait> {
     Some(wait.into())
 }
 
+/// The reason to wait while only some members' nodes offer a new CA.
 fn partly_offered(cluster: Cluster) -> Option<TlsWait> {
     let reports = cluster.assigned().filter_map(|member| report_on(cluster, member.id));
     let new =
@@ -188,7 +197,8 @@ fn partly_offered(cluster: Cluster) -> Option<TlsWait> {
     })
 }
 
-/// A person's word that the clients are ready. It counts only at its gate: before, they cannot have been.
+/// Records the operator's confirmation that the clients are ready.
+/// It counts only at its gate: before, they cannot have been.
 pub fn confirm(cluster: Cluster, gate: Stage) -> RequestDecision {
     let Some(rotation) = &cluster.state.rotation else {
         let why = partly_offered(cluster).map(|wait| format!(": {wait}")).unwrap_or_default();

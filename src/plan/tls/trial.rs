@@ -44,7 +44,9 @@ pub fn has_way_back(world: &World) -> bool {
     can_run && !world.local.tls.expired && !world.local.tls.is_unfit
 }
 
-/// For new leaves. An error with no reason passes by itself.
+/// New leaves may go on trial only if this node alone claims the turn, and they have failed on no other.
+/// No turn is needed without quorum, under an alarm, or for a member that keeps exiting.
+/// An error with no reason passes by itself.
 pub fn may_begin(world: &World, leaves: Thumbprint) -> Result<(), Option<TlsWait>> {
     // A member that keeps exiting has nothing to lose, and these may be the cure.
     if world.local.rollout.failing.is_some() {
@@ -64,13 +66,14 @@ pub fn may_begin(world: &World, leaves: Thumbprint) -> Result<(), Option<TlsWait
     (is_registered && rivals(cluster).next().is_none()).then_some(()).ok_or(None)
 }
 
-/// What this node tells the others. `wanted` are the leaves that it has yet to install.
+/// What this node tells the others of its renewal. `wanted` are the leaves that it has yet to install.
 pub fn renewal(world: &World, wanted: Option<Thumbprint>) -> Option<Renewal> {
     let tls = &world.local.tls;
     let (installed, own) = tls.installed.as_ref().zip(world.node_state.member.as_ref())?;
     let is_up = world.local.process.is_up();
     if let Some(trial) = &tls.trial {
-        // A member that is down for another reason must not hold up the others until their certificates expire.
+        // A member that is down for another reason must not hold up the others until their certificates
+        // expire.
         let is_under_way = is_up || world.local.rollout.failing.is_some() || is_restarting(world, own);
         let claims_turn = is_under_way && trial.former.leaves != installed.leaves;
         return Some(Renewal { leaves: installed.leaves, claims_turn, failure: None });
@@ -104,6 +107,7 @@ fn renewals(cluster: Cluster<'_>) -> impl Iterator<Item = (&str, &Renewal)> {
     })
 }
 
+/// The other nodes that claim the turn.
 fn rivals(cluster: Cluster<'_>) -> impl Iterator<Item = &str> {
     let claims = renewals(cluster).filter(|(_, renewal)| renewal.claims_turn).map(|(node, _)| node);
     claims.filter(move |node| *node != cluster.world.node.name)
