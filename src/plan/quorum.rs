@@ -157,6 +157,7 @@ pub fn await_unanswered_adds(
 
 /// A member may be disrupted by choice only if no other holds the disruption slot, no host's clients have yet
 /// to connect to another member, and no other member's node is cordoned while its own is not.
+/// A cordon is a sign that somebody is about to take that node down.
 pub fn may_disrupt(cluster: Cluster, member: &Member) -> Result<(), Wait> {
     let held = cluster.state.slot.as_ref().filter(|hold| hold.member != member.id);
     if let Some(hold) = held.filter(|_| Guard::OneHolderAtATime.is_on()) {
