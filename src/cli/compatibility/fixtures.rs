@@ -108,8 +108,8 @@ fn each_moment_reads_as_what_was_under_way() {
 }
 
 #[test]
-fn each_record_and_file_that_the_architecture_lists_has_a_fixture() {
-    let page = read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/architecture.md"));
+fn each_record_and_file_that_the_manual_lists_has_a_fixture() {
+    let page = read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/stored-state.md"));
     let rows = page.lines().skip_while(|line| !line.starts_with("| where |")).skip(2);
     let cells = rows.map_while(|row| row.strip_prefix("| ")?.split(" | ").next());
     let places: Vec<_> = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect();

@@ -140,7 +140,7 @@ fn nothing_is_stored_that_the_first_release_would_drop_or_misread_unless_its_for
     }
     let gained = now.difference(&then).filter(|line| declared(line).is_some()).count();
     faults.extend((gained != ADDITIONS.len()).then(|| "an addition names nothing that is new".into()));
-    assert!(faults.is_empty(), "see the rules in docs/architecture.md: {faults:#?}");
+    assert!(faults.is_empty(), "see the rules in docs/stored-state.md: {faults:#?}");
 }
 
 #[test]

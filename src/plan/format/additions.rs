@@ -8,7 +8,7 @@ use crate::model::Format;
 /// Each field and variant that 0.1.0 does not know: its type, its name in JSON, and the first format that has
 /// it.
 /// A test holds this list against the stored types.
-/// `docs/architecture.md` has the rules for choosing the format.
+/// `docs/stored-state.md` has the rules for choosing the format.
 pub const ADDITIONS: &[(&str, &str, Format)] = &[
     #[cfg(feature = "test-support")]
     ("Upgrade", "laterField", Format(2)),
