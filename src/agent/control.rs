@@ -135,9 +135,10 @@ pub(super) fn serve(state_dir: &Path, handle: Handle) -> Result<()> {
     tokio::spawn(async move {
         loop {
             match listener.accept().await {
-                Ok((stream, _)) => {
-                    drop(tokio::spawn(tokio::time::timeout(REQUEST_LIMIT, serve_connection(stream, handle.clone()))))
-                }
+                Ok((stream, _)) => drop(tokio::spawn(tokio::time::timeout(
+                    REQUEST_LIMIT,
+                    serve_connection(stream, handle.clone()),
+                ))),
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
             }
         }

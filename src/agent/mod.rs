@@ -114,7 +114,8 @@ impl Agent {
         Ok(Self { handle, warden, signals })
     }
 
-    /// Runs until SIGTERM or SIGINT. A step that is cut short is no worse than a crash, so none is waited for.
+    /// Runs until SIGTERM or SIGINT. A step that is cut short is no worse than a crash, so none is waited
+    /// for.
     pub async fn run(mut self) {
         let signals = async {
             while self.signals.next().await == Some(SIGHUP) {

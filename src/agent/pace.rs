@@ -106,7 +106,10 @@ fn only_an_onlooker_in_a_crowd_goes_slowly() {
         let node_state =
             from_value(json!({"cluster": known, "founding": false, "invitation": invitation})).unwrap();
         let world = World::unobserved(from_value(node).unwrap(), node_state, Default::default());
-        (lag(&world).as_secs(), [0, 5].map(|seconds| delays_asking_peers(&world, Duration::from_secs(seconds))))
+        (
+            lag(&world).as_secs(),
+            [0, 5].map(|seconds| delays_asking_peers(&world, Duration::from_secs(seconds))),
+        )
     };
     assert_eq!(among(8, None), (0, [false, false]));
     assert_eq!(among(29, None), (3, [true, false]));

@@ -152,7 +152,9 @@ async fn serve_connection(stream: impl AsyncRead + AsyncWrite + Unpin, is_known:
         let routes = routes.clone();
         async move {
             let (code, content_type, body) = match (request.method(), request.uri().path()) {
-                (&Method::POST, STOP_ROUTE) => routes.handle_stop_request(request.into_body(), is_known).await,
+                (&Method::POST, STOP_ROUTE) => {
+                    routes.handle_stop_request(request.into_body(), is_known).await
+                }
                 _ => routes.show(&request, is_known),
             };
             let mut response = Response::new(Full::<Bytes>::from(body));

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::JOURNAL;
-use crate::backup::{Access, BackupJob, BackupStore, Progress, Taken};
+use crate::backup::{Access, BackupJob, BackupStore, Progress, SavedBackup};
 use crate::block_on::block_on;
 use crate::etcd::Dialer;
 use crate::model::BackupRecord;
@@ -26,12 +26,12 @@ pub async fn run(
         refuse_private_tmp(&location)?;
         let backup_store = BackupStore::open(&location, &Access::from_spec(&spec.s3, &secrets_dir))?;
         block_on(async {
-            backup_job.make_way(&backup_store).await?;
+            backup_job.protect_previous_backup(&backup_store).await?;
             backup_job.run(&dialer, &backup_store, &Progress::hidden()).await
         })
     };
     let outcome = tokio::task::spawn_blocking(take).await.context("it crashed").flatten();
-    let Taken { location, snapshot, member, name, unpruned, .. } =
+    let SavedBackup { location, snapshot, member, name, unpruned, .. } =
         outcome.map_err(|error| format!("on {node}: {error:#}"))?;
     tracing::info!(target: JOURNAL, sha256 = snapshot.sha256, "saved {} from {member} to {location}", Bytes(snapshot.size));
     Ok(BackupRecord {

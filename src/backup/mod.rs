@@ -28,7 +28,7 @@ use self::local::Directory;
 pub use self::progress::Progress;
 pub use self::s3::{Access, secret_keys};
 pub use self::store::{BackupStore, Stored};
-pub use self::take::{BackupJob, Taken};
+pub use self::take::{BackupJob, SavedBackup};
 use crate::etcd::Client;
 
 /// Where any user may keep a large file for a while.

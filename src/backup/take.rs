@@ -34,7 +34,7 @@ pub struct BackupJob {
 
 /// A backup that has been saved.
 #[derive(Serialize)]
-pub struct Taken {
+pub struct SavedBackup {
     pub location: String,
     #[serde(flatten)]
     pub snapshot: Snapshot,
@@ -68,14 +68,14 @@ impl BackupJob {
         dialer: &Dialer,
         backup_store: &BackupStore,
         progress: &Progress,
-    ) -> Result<Taken> {
+    ) -> Result<SavedBackup> {
         with_retries(async || self.attempt(dialer, backup_store, progress).await).await
     }
 
     /// Protects an earlier cluster's backup where the spec's destination is one file. Until an epoch has a
     /// backup on record, that file is another cluster's only one. An ancestor's is copied aside. A cluster
     /// that the data merely came from may be alive, so then this fails.
-    pub async fn make_way(&self, backup_store: &BackupStore) -> Result<()> {
+    pub async fn protect_previous_backup(&self, backup_store: &BackupStore) -> Result<()> {
         let (BackupOrder { epoch, cluster_id, after, .. }, folder) = (&self.order, &backup_store.folder);
         let Some(file) = backup_store.file.as_ref().filter(|_| epoch.number > 0 && *after == 0) else {
             return Ok(());
@@ -107,7 +107,7 @@ impl BackupJob {
         dialer: &Dialer,
         backup_store: &BackupStore,
         progress: &Progress,
-    ) -> Result<Taken> {
+    ) -> Result<SavedBackup> {
         let contents = backup_store.contents().await?;
         for succession in self.unmarked(&contents) {
             backup_store.folder.touch(&succession.to_string()).await?;
@@ -130,7 +130,7 @@ impl BackupJob {
                 true => Some("the members' data differs, and no majority agrees".into()),
                 false => self.prune(backup_store, &before).await.err().map(|error| format!("{error:#}")),
             };
-            return Ok(Taken {
+            return Ok(SavedBackup {
                 location: backup_store.folder.locate(&file),
                 snapshot,
                 member,
@@ -272,15 +272,18 @@ mod tests {
         let file = dir.path().join("last.db");
         let backup_store =
             BackupStore::open(&Location::Path(file.display().to_string()), &Access::from_env()).unwrap();
-        let make_way = async |after, epoch| backup_job(after, None, epoch).make_way(&backup_store).await;
-        make_way(0, restored(false)).await.unwrap();
+        let protect_previous_backup =
+            async |after, epoch| backup_job(after, None, epoch).protect_previous_backup(&backup_store).await;
+        protect_previous_backup(0, restored(false)).await.unwrap();
 
         std::fs::write(&file, example()).unwrap();
-        assert!(make_way(0, restored(false)).await.unwrap_err().to_string().contains("in a drill"));
-        make_way(0, Epoch::default()).await.unwrap();
-        make_way(7, restored(false)).await.unwrap();
+        assert!(
+            protect_previous_backup(0, restored(false)).await.unwrap_err().to_string().contains("in a drill")
+        );
+        protect_previous_backup(0, Epoch::default()).await.unwrap();
+        protect_previous_backup(7, restored(false)).await.unwrap();
         assert_eq!(dir.path().read_dir().unwrap().count(), 1);
-        make_way(0, restored(true)).await.unwrap();
+        protect_previous_backup(0, restored(true)).await.unwrap();
         assert_eq!(std::fs::read(dir.path().join("last.db.before-c1")).unwrap(), example());
     }
 

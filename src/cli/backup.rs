@@ -87,7 +87,7 @@ fn save(warden: Warden, dest: Option<Location>, output: Output) -> Result<()> {
     // This user may be unable to write where the warden can.
     backup_job.spools.push(backup::VAR_TMP.into());
     if !is_named {
-        block_on(backup_job.make_way(&backup_store))?;
+        block_on(backup_job.protect_previous_backup(&backup_store))?;
     }
     let taken =
         block_on(backup_job.run(&dialer, &backup_store, &Progress::shown("saving").catching_signals()?))?;

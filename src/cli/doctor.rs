@@ -14,7 +14,7 @@ use super::warden::Warden;
 use crate::agent::control::{Reply, Request, Unreached};
 use crate::agent::inputs::Inputs;
 use crate::block_on::block_on;
-use crate::doctor::{Finding, Grade, Patient, diagnose, examine};
+use crate::doctor::{CheckInputs, Finding, Grade, diagnose, examine};
 use crate::model::{Authority, Source};
 use crate::runtime::Binaries;
 use crate::spec;
@@ -45,7 +45,7 @@ pub fn run(warden: Warden, state_dir: &Path, args: Args) -> Result<()> {
 }
 
 /// Gathers what the checks need from the flags, the state directory and the warden, if one is running.
-fn gather(warden: Warden, state_dir: &Path, flags: Flags, spec_file: Option<&Path>) -> Result<Patient> {
+fn gather(warden: Warden, state_dir: &Path, flags: Flags, spec_file: Option<&Path>) -> Result<CheckInputs> {
     let (is_running, from_warden) = match ask_warden(warden) {
         Ok(from_warden) => (Ok(true), from_warden),
         Err(error) => match error.downcast_ref() {
@@ -60,7 +60,7 @@ fn gather(warden: Warden, state_dir: &Path, flags: Flags, spec_file: Option<&Pat
     if let Some(path) = spec_file {
         inputs.take_file(&Ok(spec::read_file(path)?));
     }
-    Ok(Patient {
+    Ok(CheckInputs {
         options: run::options(&flags, &node_state, state_dir)?,
         state_dir: state_dir.into(),
         way_to_start: run::adopt::way_to_start(state_dir, flags.runtime() == RuntimeKind::Systemd),

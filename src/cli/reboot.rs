@@ -43,7 +43,11 @@ pub fn drain(warden: Warden, args: &DrainArgs) -> Result<()> {
 pub fn undrain(warden: Warden, args: UndrainArgs) -> Result<()> {
     let began = Instant::now();
     warden.wait_until(args.timeout, "in touch with a quorum", |status| status.quorum)?;
-    let changed = repeat_until_done(warden, &Request::Undrain(args.node), args.timeout.saturating_sub(began.elapsed()))?;
+    let changed = repeat_until_done(
+        warden,
+        &Request::Undrain(args.node),
+        args.timeout.saturating_sub(began.elapsed()),
+    )?;
     say!("{}", if changed { "undrained" } else { "unchanged" });
     Ok(())
 }

@@ -23,7 +23,7 @@ use crate::runtime::Binaries;
 use crate::spec::Version;
 
 /// The node to examine, configured as `run` would have it.
-pub struct Patient {
+pub struct CheckInputs {
     pub options: Options,
     pub state_dir: PathBuf,
     pub node_state: NodeState,
@@ -71,8 +71,8 @@ pub struct Port {
     pub is_free: Result<bool, String>,
 }
 
-pub async fn examine(patient: Patient) -> Facts {
-    let Patient { options, state_dir, node_state, inputs, binaries, warden, way_to_start } = patient;
+pub async fn examine(patient: CheckInputs) -> Facts {
+    let CheckInputs { options, state_dir, node_state, inputs, binaries, warden, way_to_start } = patient;
     let node = |site| Node {
         name: options.node_name.clone(),
         site,

@@ -49,6 +49,11 @@ impl Dialer {
         Self { tls: tls.map(Arc::new) }
     }
 
+    /// Whether it has an identity to dial `https` with.
+    pub fn has_identity(&self) -> bool {
+        self.tls.is_ok()
+    }
+
     pub async fn connect(&self, url: &str, protocol: &[u8]) -> Result<Box<dyn Stream>, Error> {
         match open(url).await? {
             (tcp, Some(host)) => Ok(Box::new(self.shake_hands(tcp, host, protocol).await?)),

@@ -33,9 +33,7 @@ pub enum Bootstrap {
     /// Join these other members, given by name and peer URL.
     Join(Vec<(String, String)>),
     /// Found a new cluster of one.
-    Found {
-        token: String,
-    },
+    Found { token: String },
     /// Run with `--force-new-cluster`, which removes every other member.
     ForceAlone,
 }

@@ -9,8 +9,8 @@ use anyhow::Context;
 
 /// Where the next contents of `path` wait.
 ///
-/// The name is hidden, so that a kubelet or systemd watching the directory passes it over. It is fixed, so that
-/// a write clears what an interrupted one left.
+/// The name is hidden, so that a kubelet or systemd watching the directory passes it over. It is fixed, so
+/// that a write clears what an interrupted one left.
 pub fn staged(path: &Path) -> PathBuf {
     path.with_file_name(format!(".{}.new", path.file_name().unwrap_or_default().display()))
 }

@@ -37,7 +37,12 @@ impl Connections {
         self.unconnected_at(seen, Instant::now(), read_table)
     }
 
-    fn unconnected_at(&mut self, seen: &Observation, now: Instant, table: impl FnOnce() -> Table) -> Option<MemberId> {
+    fn unconnected_at(
+        &mut self,
+        seen: &Observation,
+        now: Instant,
+        table: impl FnOnce() -> Table,
+    ) -> Option<MemberId> {
         let health_since = |member: &Member| match self.health.get(&member.id) {
             Some(&(healthy, since)) if healthy == member.healthy => (healthy, since),
             _ => (member.healthy, now),

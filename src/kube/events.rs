@@ -19,7 +19,8 @@ pub fn between(old: &ClusterStatus, new: &ClusterStatus) -> Vec<Transition> {
     let with_boot = |status: &ClusterStatus| [&*all(status), &status.members.boot].concat();
     let added = missing(&all(new), &with_boot(old), false, "MemberAdded", "has joined");
     let removed = missing(&with_boot(old), &with_boot(new), false, "MemberRemoved", "has left");
-    let were_ready: Vec<_> = old.members.ready.iter().filter(|name| all(new).contains(name)).cloned().collect();
+    let were_ready: Vec<_> =
+        old.members.ready.iter().filter(|name| all(new).contains(name)).cloned().collect();
     let unready = missing(&were_ready, &new.members.ready, true, "MemberUnready", "does not serve");
     let conditions = new.conditions.iter().filter_map(|now| of_condition(old.condition(&now.r#type), now));
     let warnings = new.warnings.iter().filter(|warning| !old.warnings.contains(warning));

@@ -64,7 +64,9 @@ pub async fn report<Asked: Future<Output = Result<()>>>(
 ) {
     let name = &options.target.name;
     let mut writer = Writer {
-        marker: options.allow_founding.then(|| Watched::watch(&client, &options, founding::marker_name(name))),
+        marker: options
+            .allow_founding
+            .then(|| Watched::watch(&client, &options, founding::marker_name(name))),
         service: Watched::watch(&client, &options, service::name(name)),
         slice: Watched::watch(&client, &options, service::name(name)),
         wrong_since: None,
@@ -95,7 +97,11 @@ async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
 
 impl Writer {
     /// Claims the founding, or founds the cluster, if that is called for. The error says why it cannot.
-    async fn reconcile_founding(&self, own: &Observation, found: impl Future<Output = Result<()>>) -> Result<()> {
+    async fn reconcile_founding(
+        &self,
+        own: &Observation,
+        found: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
         let marker = self.marker.as_ref().map_or(Ok(None), Watched::state);
         let stored = marker.as_ref().ok().and_then(Option::as_ref);
         let decision = founding::decide(&self.options, &self.seen.borrow(), own, stored);

@@ -89,7 +89,7 @@ impl<'a> Cluster<'a> {
     /// Whether the member's database is past the thresholds of `spec.defrag`.
     pub fn is_bloated(self, member: &Member) -> bool {
         let (Some(thresholds), Ok(probe)) = (&self.spec.defrag, &member.probe) else { return false };
-        probe.db_in_use.is_some_and(|in_use| thresholds.is_passed(probe.db_size, in_use))
+        probe.db_in_use.is_some_and(|in_use| thresholds.exceeds_thresholds(probe.db_size, in_use))
     }
 
     /// Why the spec's placement rules allow no new member on `node`, if they do not.

@@ -14,7 +14,7 @@ const SKEW: jiff::SignedDuration = jiff::SignedDuration::from_mins(1);
 pub struct Jobs {
     cluster: Option<ClusterId>,
     /// The free bytes on the member's disk.
-    pub room: Option<u64>,
+    pub free_bytes: Option<u64>,
     /// Each member's quota, as far as it has been asked under a NOSPACE alarm.
     pub quotas: BTreeMap<MemberId, u64>,
     /// The alarm that is raised, and for how long it has been seen without a break.

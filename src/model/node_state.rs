@@ -123,7 +123,7 @@ impl Settings {
     pub fn has_configuration_of(&self, spec: &Spec) -> bool {
         let is_that_of = |spec: &Spec| {
             (&self.repository, &self.image_tag) == (&spec.repository, &spec.image_tag)
-                && self.pod == spec.pod.of_process()
+                && self.pod == spec.pod.without_placement()
         };
         is_that_of(spec) || is_that_of(&spec.without_refused(self.version))
     }
@@ -131,7 +131,7 @@ impl Settings {
     /// The settings for `spec`, without anything that validation refuses, whoever wrote the spec.
     pub fn new(site: &Site, version: Version, spec: &Spec) -> Self {
         let Spec { repository, image_tag, pod, .. } = spec.without_refused(version);
-        Self { site: site.clone(), version, repository, image_tag, pod: pod.of_process() }
+        Self { site: site.clone(), version, repository, image_tag, pod: pod.without_placement() }
     }
 }
 

@@ -41,7 +41,12 @@ impl TlsSet {
 
 impl Identity {
     /// Checks that `other_end`, going by its CA bundle, would accept this certificate for `usage`.
-    pub(super) fn check_use(&self, usage: Usage, other_end: &Identity, now: Timestamp) -> Result<(), PkiError> {
+    pub(super) fn check_use(
+        &self,
+        usage: Usage,
+        other_end: &Identity,
+        now: Timestamp,
+    ) -> Result<(), PkiError> {
         let mut all = [&self.leaf].into_iter().chain(&self.intermediates).chain(&other_end.cas);
         if let Some((unreadable, fault)) = all.find_map(|it| Some((it, it.syntax_fault.as_ref()?))) {
             let fix = "etcd cannot read such a certificate; reissue it, or take it out of the file";

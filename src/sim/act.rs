@@ -40,7 +40,8 @@ impl Sim {
         tally::note_waits(&full);
         recovery::conflicts(&world).for_each(|conflict| tally::note_wait(&conflict));
         self.check_plan(host, &world, &full)?;
-        // Like the real loop, it starts a member from disk without regard to the cluster, but not to later epochs.
+        // Like the real loop, it starts a member from disk without regard to the cluster, but not to later
+        // epochs.
         let at = &self.hosts[host];
         let is_due = at.process.is_none() && at.warden.as_ref().is_some_and(|warden| !warden.just_launched);
         let unobserved =

@@ -216,7 +216,8 @@ impl Sim {
             return false;
         };
         let mut known = self.hosts.iter().flat_map(|host| &host.node_state.cluster);
-        self.past.epochs.assume_down_was_wrong && known.any(|ours| ours.id == tip.cluster && !ours.is_kin(theirs))
+        self.past.epochs.assume_down_was_wrong
+            && known.any(|ours| ours.id == tip.cluster && !ours.is_kin(theirs))
     }
 
     /// Carries out `Command::Dismantle`, and returns whether that was possible.

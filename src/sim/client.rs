@@ -41,7 +41,8 @@ impl Sim {
         }
         // With the last commit on no member's node, this would be a fault that destroys the only copy.
         let revision = tip.records.revisions.latest();
-        let mut member_hosts = self.hosts.iter().filter(|host| self.is_member(host) && !host.is_boot).peekable();
+        let mut member_hosts =
+            self.hosts.iter().filter(|host| self.is_member(host) && !host.is_boot).peekable();
         let is_copied = member_hosts.peek().is_some()
             && member_hosts.all(|host| {
                 let copy = host

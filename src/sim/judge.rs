@@ -88,7 +88,9 @@ impl Sim {
     /// Recorded removals cannot be cancelled, and the members that were to stay have been destroyed since.
     fn only_leavers_have_data(&self, tip: &Machine) -> bool {
         let Some(state) = tip.state().filter(|state| state.removals().len() > 1) else { return false };
-        tip.voters().filter(|voter| self.host_with_data_of(tip, *voter).is_some()).all(|voter| state.is_leaving(voter))
+        tip.voters()
+            .filter(|voter| self.host_with_data_of(tip, *voter).is_some())
+            .all(|voter| state.is_leaving(voter))
     }
 
     /// The exemption, if any, for a cluster that has no quorum because voters have lost their data.
@@ -107,14 +109,16 @@ impl Sim {
 
     /// The exemption, if any, for two voters of which one has no data.
     fn lacks_partner(&self, tip: &Machine, survivor: &Host) -> Option<Exemption> {
-        let other = tip.members.iter().find(|it| it.is_voter() && self.host_with_data_of(tip, it.id).is_none())?;
+        let other =
+            tip.members.iter().find(|it| it.is_voter() && self.host_with_data_of(tip, it.id).is_none())?;
         let home = self.living().find(|host| {
             let has_it = host.node_state.member.as_ref().is_some_and(|own| own.id == other.id);
             matches!(host.disk, Disk::Empty) && (has_it || other.listens_at(&host.node.site.peer_url()))
         });
         let is_serving = survivor.process.as_ref().is_some_and(|process| process.serving);
         if !other.has_started() {
-            // A member is not released, nor a second added beside it, while the wardens still wait for an add.
+            // A member is not released, nor a second added beside it, while the wardens still wait for an
+            // add.
             if !survivor.is_boot && !survivor.has_own_warden() {
                 return Exemption::LateAdd.when(tip.state().is_some_and(|it| !it.unanswered_adds.is_empty()));
             }

@@ -225,7 +225,7 @@ impl Sim {
                     }
                 }
                 LocalFault::FullDisk => {
-                    world.jobs.room = Some(0);
+                    world.jobs.free_bytes = Some(0);
                     for (_, state) in local.rollout.snapshot.iter_mut() {
                         *state = SnapshotState::Failed("no space left on device".into());
                     }

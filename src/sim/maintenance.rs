@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_mins(1);
 
 pub fn fresh_jobs() -> Jobs {
     let mut jobs = Jobs::default();
-    jobs.room = Some(u64::MAX);
+    jobs.free_bytes = Some(u64::MAX);
     jobs
 }
 
@@ -32,7 +32,7 @@ impl Warden {
     pub fn keep_clocks_and_jobs(&mut self, world: &World) {
         (self.clocks, self.jobs) = (world.clocks.clone(), world.jobs.clone());
         self.jobs.quotas.clear();
-        self.jobs.room = Some(u64::MAX);
+        self.jobs.free_bytes = Some(u64::MAX);
     }
 }
 
@@ -127,7 +127,8 @@ impl Sim {
 
     /// Whether a NOSPACE alarm stays raised because a warden is missing, which the manual leaves to a person.
     pub fn is_full_without_warden(&self) -> bool {
-        let is_full_and_unowned = |id| self.host_running(id).is_some_and(|host| host.bloated && !host.has_own_warden());
+        let is_full_and_unowned =
+            |id| self.host_running(id).is_some_and(|host| host.bloated && !host.has_own_warden());
         let is_unattended = self.hosts.iter().all(|host| host.warden.is_none());
         self.alarm() == Some(Alarm::NoSpace)
             && self.has_quorum()

@@ -42,7 +42,7 @@ impl Sim {
             world.peer_statuses =
                 wardens.map(|(other, _)| self.observe_locally(other).peer_status()).collect();
         }
-        records::screen(&mut world);
+        records::drop_untrusted(&mut world);
         world.local.etcd = Ok(self.etcd_to_join(&world));
         world
     }

@@ -63,11 +63,11 @@ impl Scheduler {
         let themes: Vec<_> = Theme::iter().filter(|_| rng.u8(..odds) == 0).collect();
         let calm = rng.choice([6, 15, 40]).unwrap();
         // Records are cleared only when no spare's warden is left.
-        if themes.contains(&Theme::Transfers) && rng.bool() {
+        if themes.contains(&Theme::Migrations) && rng.bool() {
             (setup.nodes, setup.size) = (nodes.min(3), nodes.min(3));
         }
         let mut sim = Sim::new(setup);
-        if setup.boot_members == 0 && themes.contains(&Theme::Transfers) {
+        if setup.boot_members == 0 && themes.contains(&Theme::Migrations) {
             sim.found_standalone();
         }
         Self { rng, setup, run: Run::new(sim, traced), themes, faults, calm, paused: None }

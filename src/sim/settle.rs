@@ -155,7 +155,8 @@ impl Run {
         } else if sim.spec().version.is_some_and(|wanted| wanted.minor() < minor) {
             self.ask_anywhere(Command::SetMinor(minor))
         } else if sim.size() > living {
-            // A dead voter holds up all that is voluntary, until there is a spare for it or the size is lower.
+            // A dead voter holds up all that is voluntary, until there is a spare for it or the size is
+            // lower.
             if dead.is_none() && !sim.hosts.iter().any(Host::runs_without_files) {
                 sim.judge_membership()?;
             }

@@ -28,7 +28,7 @@ pub enum Theme {
     Divergence,
     Disasters,
     /// `adopt` and `release`.
-    Transfers,
+    Migrations,
     /// Wardens of different releases.
     Releases,
     Certificates,
@@ -151,7 +151,7 @@ impl Theme {
                     ask(Recovery(Recover)),
                 ],
             ],
-            Self::Transfers => &[
+            Self::Migrations => &[
                 &[ask(Adopt)],
                 &[ask(Release)],
                 &[all(&|node| Event::Person(Release, node))],

@@ -197,7 +197,7 @@ impl Sim {
                 continue;
             }
             let (theirs, tls) = (self.observe_alone(other, None), &mut world.local.tls);
-            if let Some(told) = is_lost.then(|| tls::word(&theirs)).flatten() {
+            if let Some(told) = is_lost.then(|| tls::peer_guidance(&theirs)).flatten() {
                 tls.known.extend(told.guidance.trust.cas().filter(|ca| theirs.local.tls.known.contains(ca)));
                 tls.heard = tls.best_of(tls.heard.clone().into_iter().chain([told]));
             }
@@ -321,9 +321,10 @@ impl Sim {
                 return Err(format!("the member on {name} refuses the one on {}", other.node.name).into());
             }
             let is_latecomer = host.tls.as_ref().is_some_and(|tls| tls.is_latecomer);
-            // Unless another warden tells it, one of two that was reimaged knows no old CA. Waiting would be worse.
-            let is_uninformed =
-                host.was_reimaged && host.replica().is_some_and(|it| self.past.started_without_quorum.contains(&it.id));
+            // Unless another warden tells it, one of two that was reimaged knows no old CA. Waiting would be
+            // worse.
+            let is_uninformed = host.was_reimaged
+                && host.replica().is_some_and(|it| self.past.started_without_quorum.contains(&it.id));
             require_unless(
                 own.trust.accepts(&pki.client.issuers),
                 Exemption::ReimagedInRotation.when(is_uninformed || pki.has_left_clients),
@@ -355,7 +356,8 @@ impl Run {
             let supply =
                 if self.sim.loan(host).is_some() { TlsEvent::Lend(host) } else { TlsEvent::Deliver(host) };
             progressed |= self.apply(Event::Tls(TlsEvent::Relent(host)))?;
-            progressed |= self.apply(Event::Tls(supply))? | self.apply(Event::Tls(TlsEvent::Confirm(host)))?;
+            progressed |=
+                self.apply(Event::Tls(supply))? | self.apply(Event::Tls(TlsEvent::Confirm(host)))?;
         }
         Ok(progressed)
     }

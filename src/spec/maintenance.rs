@@ -128,7 +128,7 @@ impl Backup {
 
 impl Defrag {
     /// Whether the unused part of a database reaches both thresholds.
-    pub fn is_passed(&self, size: u64, in_use: u64) -> bool {
+    pub fn exceeds_thresholds(&self, size: u64, in_use: u64) -> bool {
         let unused = size.saturating_sub(in_use);
         unused >= u64::from(self.threshold_mb.unwrap_or(100)) * 1_000_000
             && unused >= size / 100 * u64::from(self.threshold_percent.unwrap_or(50))

@@ -62,7 +62,7 @@ impl Pod {
     }
 
     /// A copy without the placement rules, which do not affect the running process.
-    pub fn of_process(&self) -> Self {
+    pub fn without_placement(&self) -> Self {
         Self { node_selector: BTreeMap::new(), tolerations: vec![], affinity: None, ..self.clone() }
     }
 

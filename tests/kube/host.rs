@@ -71,6 +71,7 @@ pub fn kill_all(pids: &[Pid]) {
 
 /// As a reboot leaves them, for a kubelet that is not running.
 pub fn kill_pods() -> Result<()> {
+    fs::remove_file("/run/etcd-warden/launched")?;
     until("every container to be dead", || {
         let running = shell("ctr -n k8s.io tasks list | awk '$3 == \"RUNNING\" { print $2 }'")?;
         let pids = running.lines().map(|pid| Ok(Pid::from_raw(pid.parse()?))).collect::<Result<Vec<_>>>()?;

@@ -62,6 +62,8 @@ fn pivot(bed: &mut Bed) -> Result<()> {
     bed.doctor_in_the_pod()?;
     let mirror = "get pods -l app=etcd,etcd_cluster=kube-etcd,etcd_node=kube-etcd-0000 --no-headers";
     until("the member's pod to be ready", || Ok(bed.kubectl(mirror)?.contains("2/2")))?;
+    let check = shell("cat /var/log/pods/*_kube-etcd-0000*/epoch-check/*.log")?;
+    ensure!(check.contains("a warden has launched"), "a new member waited for the epoch check: {check}");
     let taints = bed.kubectl("get node master-1 -o jsonpath={.spec.taints[*].key}")?;
     ensure!(taints.contains("not-ready"), "the story is meant for a master with no CNI: {taints}");
     Ok(())

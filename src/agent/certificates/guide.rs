@@ -81,7 +81,7 @@ struct GuideState {
 impl Guide {
     /// Updates the reply, and the certificates that it is served with.
     pub(super) fn brief(&self, world: &World, secrets: Option<&TlsSet>, known: &KnownCas) {
-        let reply = tls::word(world).and_then(|word| {
+        let reply = tls::peer_guidance(world).and_then(|word| {
             let cas = known
                 .pem(known.thumbprints().iter().filter(|ca| word.guidance.trust.cas().any(|it| it == *ca)))?;
             Some((Arc::new(Reply { cluster: world.cluster_id()?, word, cas }), Instant::now()))
@@ -102,7 +102,12 @@ impl Guide {
     /// The peer URLs of the nodes that have lately reported having neither a member nor data.
     pub fn vacancies(&self) -> Vec<String> {
         let state = self.0.borrow();
-        state.vacancies.iter().filter(|(_, told)| told.elapsed() < FRESH).map(|(url, _)| url.clone()).collect()
+        state
+            .vacancies
+            .iter()
+            .filter(|(_, told)| told.elapsed() < FRESH)
+            .map(|(url, _)| url.clone())
+            .collect()
     }
 
     /// Whether the client's hello asks for this protocol.

@@ -95,7 +95,8 @@ pub struct FailedTrial {
 impl FailedTrial {
     pub fn after(last: Option<Self>, rejected: Rejected) -> Self {
         let last = last.filter(|last| last.rejected.leaves == rejected.leaves);
-        let retry_delay = last.map_or(FIRST_RETRY_DELAY, |last| (last.retry_delay * 2).min(LONGEST_RETRY_DELAY));
+        let retry_delay =
+            last.map_or(FIRST_RETRY_DELAY, |last| (last.retry_delay * 2).min(LONGEST_RETRY_DELAY));
         Self { rejected, since: Instant::now(), retry_delay }
     }
 

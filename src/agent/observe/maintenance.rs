@@ -10,7 +10,7 @@ use crate::model::{Alarm, Capability, ClusterView, Probe, View};
 
 impl Warden {
     pub async fn observe_maintenance(&mut self, targets: &Targets) {
-        self.world.jobs.room = self.host.data.free_space().ok();
+        self.world.jobs.free_bytes = self.host.data.free_space().ok();
         self.ask_for_alarms().await;
         if self.world.cluster_view.current().and_then(View::alarm) != Some(Alarm::NoSpace) {
             self.job_runner.forget_peer_statuses();

@@ -97,7 +97,8 @@ impl ProcessMonitor {
         run.received.get_or_insert_with(|| (data.size() >> 20, Instant::now())).0
     }
 
-    /// Whether the process has stopped getting anywhere. Only a member that is `unhealthy` is watched for that.
+    /// Whether the process has stopped getting anywhere. Only a member that is `unhealthy` is watched for
+    /// that.
     pub fn is_stalled(&mut self, unhealthy: Option<&Member>, runtime: &dyn Runtime, data: &DataDir) -> bool {
         let Some(run) = self.run.as_mut() else { return false };
         let Some(member) = unhealthy else {

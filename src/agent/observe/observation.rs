@@ -77,7 +77,7 @@ impl Observation {
         world.contacts = std::mem::take(&mut self.contacts);
         world.rejections = std::mem::take(&mut self.rejections);
         world.peer_statuses = std::mem::take(&mut self.peer_statuses);
-        records::screen(world);
+        records::drop_untrusted(world);
     }
 
     pub fn is_fresh(&self) -> bool {
@@ -202,10 +202,11 @@ impl Observer {
             [url.to_owned()].into_iter().chain(reported).chain(advertised).chain(targets.boot.clone()),
         );
         let probed_at = Instant::now();
-        let replies = urls.into_iter().map(async |url| match targets.short_probe_url.as_ref() == Some(&url) {
-            true => self.ask_briefly(url).await,
-            false => self.ask(url, true).await,
-        });
+        let replies =
+            urls.into_iter().map(async |url| match targets.short_probe_url.as_ref() == Some(&url) {
+                true => self.ask_briefly(url).await,
+                false => self.ask(url, true).await,
+            });
         let peers = async {
             let urls = reading.records.as_ref().map(|records| targets.wardens_to_judge(records));
             ask_peers(self.pool.dialer(), targets, &urls.unwrap_or_default()).await.0

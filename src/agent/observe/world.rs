@@ -32,7 +32,8 @@ impl Warden {
             self.observer = Observer::with(&self.certificates);
         }
         self.port.secure(site.tls, self.certificates.in_use().map(|set| &set.server));
-        // A member does not move to an address that its certificates do not name. A clone must not seem to stay.
+        // A member does not move to an address that its certificates do not name. A clone must not seem to
+        // stay.
         if let Some(own) =
             self.world.node_state.member.as_ref().filter(|_| site.tls && self.certificates.obstacle.is_some())
             && self.world.node_state.former_name(&self.options.node_name).is_none()

@@ -115,7 +115,8 @@ impl Warden {
             return;
         };
         let interval =
-            if is_well || self.delays_asking_peers() { POLL_WHILE_HEALTHY } else { POLL_WHILE_UNHEALTHY } * pace::slowdown(&self.world);
+            if is_well || self.delays_asking_peers() { POLL_WHILE_HEALTHY } else { POLL_WHILE_UNHEALTHY }
+                * pace::slowdown(&self.world);
         if task.is_pending() || asked.is_some_and(|at| at.elapsed() < interval) {
             return;
         }

@@ -6,9 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 
 use crate::agent::host::on_private_ports;
-use crate::etcd::{Client, Dialer, MemberConfig};
+use crate::etcd::{Client, Dialer, Error, MemberConfig};
 use crate::model::Site;
-use crate::plan::recovery::request::with_quota;
 use crate::runtime::one_off::{Job, OneOff, OneOffRunner};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -46,7 +45,7 @@ impl WorkDir {
         let (mut config, url) = on_private_ports(config, &self.site)?;
         // A database that has outgrown its quota must still take the new records.
         let size = self.dir.join(data_dir).join("member/snap/db").metadata()?.len();
-        config.spec = with_quota(&config.spec, size.saturating_add(1 << 30));
+        config.spec.pod = config.spec.pod.with_quota(size.saturating_add(1 << 30));
 
         let client = Client::new(&self.dialer, &url).await?;
         let mut job = self.one_off.begin(&self.dir, OneOff::Etcd(config.into())).await?;
@@ -55,8 +54,8 @@ impl WorkDir {
             if job.outcome()?.is_some() {
                 bail!("etcd has stopped itself");
             }
-            let is_locked_out = ["certificate", "user name is empty", "permission denied"];
-            let is_hopeless = is_locked_out.iter().any(|words| error.to_string().contains(words));
+            let is_hopeless = matches!(error, Error::Certificate(_) | Error::Denied(_))
+                || (self.site.tls && !self.dialer.has_identity());
             ensure!(began.elapsed() < LIMIT && !is_hopeless, "etcd does not serve the warden: {error}");
             tokio::time::sleep(POLL).await;
         }

@@ -1,6 +1,8 @@
 //! The `check-epoch` command, which a member's static pod runs before etcd.
 
 use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Duration;
 
 use anyhow::Result;
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -11,6 +13,10 @@ use crate::agent::recovery::objection_to_start;
 use crate::block_on::block_on;
 use crate::fs::remove_durably;
 use crate::model::Node;
+use crate::runtime::static_pod::epoch_check;
+
+/// The other wardens have 3 s of this to answer.
+const LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,16 +29,30 @@ pub struct Args {
 }
 
 pub fn check_epoch(state_dir: &Path, Args { data_link, stay }: &Args) -> Result<()> {
-    let mut signals = Signals::new([SIGTERM, SIGINT])?;
-    match objection(state_dir)? {
-        Some(why) => {
-            remove_durably(data_link)?;
-            say!("the member is not to start: {why}");
-        }
-        None => say!("no warden knows of a later epoch"),
+    if !stay {
+        // The kubelet waits for a hook for ever, and a disk may hang.
+        thread::spawn(|| {
+            thread::sleep(LIMIT);
+            std::process::exit(0);
+        });
+        return check(state_dir, data_link);
     }
-    if *stay {
-        signals.forever().next();
+    let mut signals = Signals::new([SIGTERM, SIGINT])?;
+    if let Err(error) = check(state_dir, data_link) {
+        say!("the member starts unchecked: {error:#}");
+    }
+    signals.forever().next();
+    Ok(())
+}
+
+fn check(state_dir: &Path, data_link: &Path) -> Result<()> {
+    if epoch_check::is_waived(data_link) {
+        say!("a warden has launched this pod since the host booted");
+    } else if let Some(why) = objection(state_dir)? {
+        remove_durably(data_link)?;
+        say!("the member is not to start: {why}");
+    } else {
+        say!("no warden knows of a later epoch");
     }
     Ok(())
 }
@@ -45,4 +65,10 @@ fn objection(state_dir: &Path) -> Result<Option<String>> {
     let (name, site) = (flags.node_name()?, own.settings.site.clone());
     let node = Node { name, site, labels: Default::default(), taints: vec![], cordoned: false };
     block_on(async { Ok(objection_to_start(node, node_state, &flags.inputs().join, state_dir).await) })
+}
+
+#[test]
+fn the_command_line_in_manifests_that_are_on_disk_still_parses() {
+    let line = "etcd-warden check-epoch --state-dir=/state --data-link=/state/gates/uid --stay";
+    crate::cli::args::command().try_get_matches_from(line.split(' ')).unwrap();
 }

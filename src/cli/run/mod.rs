@@ -101,7 +101,7 @@ async fn supervise(
     }
     if may_write && flags.runtime() == RuntimeKind::StaticPod {
         let state_dir = state.path().to_owned();
-        tokio::task::spawn_blocking(move || host_binary::leave(&state_dir));
+        tokio::task::spawn_blocking(move || host_binary::install(&state_dir));
     }
 
     let listener = SocketAddr::new(options.site.ip, options.site.warden_port);

@@ -29,7 +29,9 @@ pub fn when_due(cluster: Cluster) -> Decision {
     }
     let is_filling = now.used >= mark.used.midpoint(quota) || now.size >= mark.size.midpoint(quota);
     let lacks_size_in_use = cluster.view.probes().all(|probe| probe.db_in_use.is_none());
-    if now.revision <= mark.revision || !(is_filling || (lacks_size_in_use && mark.age >= PERIOD_WITHOUT_SIZE_IN_USE)) {
+    if now.revision <= mark.revision
+        || !(is_filling || (lacks_size_in_use && mark.age >= PERIOD_WITHOUT_SIZE_IN_USE))
+    {
         return None;
     }
     let member = source(cluster)?;

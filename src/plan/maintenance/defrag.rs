@@ -184,7 +184,7 @@ fn may_defragment(cluster: Cluster, member: &Member, allow_pause: bool) -> Resul
 pub fn has_room(cluster: Cluster, member: &Member) -> Result<(), Wait> {
     let copy = member.probe.as_ref().map_or(0, |probe| probe.db_in_use.unwrap_or(probe.db_size));
     let needed = copy.saturating_add(SPARE_ROOM);
-    match cluster.world.jobs.room {
+    match cluster.world.jobs.free_bytes {
         Some(room) if room >= needed => Ok(()),
         _ => Err(MaintenanceWait::NoRoomToDefrag {
             name: member.label(),
@@ -220,8 +220,9 @@ pub fn request(cluster: Cluster, allow_pause: bool, warnings: &mut Vec<String>) 
     }
     let (with_warden, without_warden): (Vec<_>, Vec<_>) =
         cluster.view.voters().partition(|voter| cluster.warden(voter.id).is_some());
-    let first =
-        with_warden.first().ok_or_else(|| Refusal::Invalid("no member has a warden to defragment it".into()))?;
+    let first = with_warden
+        .first()
+        .ok_or_else(|| Refusal::Invalid("no member has a warden to defragment it".into()))?;
     if cluster.view.voters().count() <= 2 {
         is_pause_allowed(cluster, first, allow_pause).map_err(|wait| Refusal::Invalid(wait.explained()))?;
     }

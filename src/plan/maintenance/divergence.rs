@@ -43,9 +43,10 @@ pub fn hash_check(cluster: Cluster) -> Option<HashCheck> {
 pub fn watch(cluster: Cluster) -> Decision {
     match cluster.view.alarm() {
         Some(Alarm::Corrupt) => compare_when_due(cluster, true),
-        None if cluster.is_coordinator() => {
-            record(cluster).or_else(|| move_leader_if_outvoted(cluster)).map(Ok).or_else(|| compare_when_due(cluster, false))
-        }
+        None if cluster.is_coordinator() => record(cluster)
+            .or_else(|| move_leader_if_outvoted(cluster))
+            .map(Ok)
+            .or_else(|| compare_when_due(cluster, false)),
         _ => None,
     }
 }

@@ -14,7 +14,7 @@ use crate::spec::Spec;
 
 /// Takes out of the world's view whatever no warden of this cluster wrote.
 /// It runs before anything is planned.
-pub fn screen(world: &mut World) {
+pub fn drop_untrusted(world: &mut World) {
     let Some(Ok(read)) = world.cluster_view.any().map(|view| &view.records) else { return };
     let is_registered = |records: &Records, node: &str| records.nodes.iter().any(|it| it.node.name == node);
     let has_stray_coordinator = read.coordinator.as_ref().is_some_and(|it| !is_registered(read, &it.node));

@@ -204,7 +204,7 @@ impl<'a> Inventory<'a> {
         };
         let running = names(&|it| it.is_running);
         let silent = names(&|it| it.needs_confirmation() && !it.is_named_in(assumed_down));
-        if !Guard::WordForEachAbsentNode.is_on() {
+        if !Guard::AssumeDownForEachAbsentNode.is_on() {
             None
         } else if !running.is_empty() {
             Some(format!(

@@ -14,7 +14,7 @@ use crate::model::{
 };
 use crate::plan::format;
 use crate::plan::request::{Refusal, RequestDecision};
-use crate::spec::{self, Bytes, EnvVar, Spec, VersionReq};
+use crate::spec::{self, Bytes, Spec, VersionReq};
 
 /// What the `restore` or `recover` command asks for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -174,7 +174,8 @@ fn from_snapshot(
         desired.generation = desired.generation.saturating_add(1);
     }
     if let Some(quota) = snapshot.quota.filter(|quota| *quota != desired.spec.quota()) {
-        desired.spec = Arc::new(with_quota(&desired.spec, quota));
+        desired.spec =
+            Arc::new(Spec { pod: desired.spec.pod.with_quota(quota), ..Spec::clone(&desired.spec) });
         desired.generation = desired.generation.saturating_add(1);
     }
     if let Some(size) = snapshot.size.filter(|size| *size > desired.spec.quota()) {
@@ -198,13 +199,6 @@ fn from_snapshot(
         None => format!("no node has a cluster, so {} is all that there will be", snapshot.source),
     });
     Ok(Origin::Snapshot { source: snapshot.source.clone(), has_hash: snapshot.has_hash, version })
-}
-
-pub fn with_quota(spec: &Spec, bytes: u64) -> Spec {
-    let (mut spec, name) = (spec.clone(), "ETCD_QUOTA_BACKEND_BYTES");
-    spec.pod.etcd_env.retain(|variable| variable.name != name);
-    spec.pod.etcd_env.push(EnvVar { name: name.into(), value: bytes.to_string() });
-    spec
 }
 
 /// The version of a pending edit, such as a downgrade that the running cluster refused.

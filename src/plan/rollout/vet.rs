@@ -15,8 +15,9 @@ pub fn vet(cluster: Cluster) -> Result<(), String> {
 /// fault that the live spec has already, so a cluster that an earlier release set up can still be scaled and
 /// paused.
 pub fn vet_change(cluster: Cluster, new: &Spec) -> Result<(), String> {
-    let for_members =
-        |spec: &Spec| (spec.version, spec.repository.clone(), spec.image_tag.clone(), spec.pod.of_process());
+    let for_members = |spec: &Spec| {
+        (spec.version, spec.repository.clone(), spec.image_tag.clone(), spec.pod.without_placement())
+    };
     match vet(Cluster { spec: new, ..cluster }) {
         Err(_) if for_members(new) == for_members(cluster.spec) && vet(cluster).is_err() => {
             new.check_form().map_err(|error| error.to_string())

@@ -1,4 +1,5 @@
-//! Keeping the database below its quota, and lifting a NOSPACE alarm, when no warden can change its registration.
+//! Keeping the database below its quota, and lifting a NOSPACE alarm, when no warden can change its
+//! registration.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +20,7 @@ fn full(voters: u8) -> Case {
         world.jobs.alarm = Some((Alarm::NoSpace, Duration::from_secs(5)));
         world.jobs.healthy_for = Some(Duration::from_secs(5));
         world.jobs.quotas = (1..=voters).map(|n| (id(n), QUOTA)).collect();
-        world.jobs.room = Some(u64::MAX);
+        world.jobs.free_bytes = Some(u64::MAX);
         world.jobs.nospace = Some((1, false));
     })
 }

@@ -67,7 +67,7 @@ pub fn guidance(cluster: Cluster) -> Option<Guidance> {
 
 /// What a warden tells a node that cannot read the cluster state.
 /// Without quorum it has only its own files to go by.
-pub fn word(world: &World) -> Option<PeerGuidance> {
+pub fn peer_guidance(world: &World) -> Option<PeerGuidance> {
     if let Some(cluster) = Cluster::current(world) {
         return Some(PeerGuidance { guidance: guidance(cluster)?, has_quorum: true });
     }
@@ -86,11 +86,12 @@ pub fn obstacle(world: &World) -> Option<String> {
         if rotation.stage == Stage::TrustBoth { rotation.from.clone() } else { rotation.guidance().trust };
     let lacks_cas = !installed.trust.covers(&needed);
     // A member that has the new CA on trial may go back, and would then refuse a peer with leaves from it.
-    let mut reports = cluster.assigned().filter_map(|member| report_on(cluster, member.id));
+    let may_go_back = |member: &Member| match report_on(cluster, member.id) {
+        Some(report) => !report.is_read || !report.trust.covers(&rotation.both),
+        None => member.probe.is_ok(),
+    };
     let issuers = match rotation.stage {
-        Stage::TrustBoth if reports.any(|it| !it.is_read || !it.trust.covers(&rotation.both)) => {
-            &rotation.from
-        }
+        Stage::TrustBoth if cluster.assigned().any(may_go_back) => &rotation.from,
         Stage::TrustBoth | Stage::ClientsTrust | Stage::NewLeaves => &rotation.both,
         Stage::ClientsReissued | Stage::DropOld => &rotation.to,
     };

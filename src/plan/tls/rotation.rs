@@ -71,7 +71,7 @@ fn trusted_by_all(Rotation { from, to, stage, .. }: &Rotation) -> Trust {
 fn successor(cluster: Cluster, rotation: &Rotation) -> Result<Option<Rotation>, Wait> {
     let client_dir = cluster.world.local.tls.client_dir.clone();
     match rotation.stage {
-        _ if rotation.confirmed || !Guard::GatesAwaitAPerson.is_on() => {}
+        _ if rotation.confirmed || !Guard::GatesAwaitConfirmation.is_on() => {}
         Stage::ClientsTrust => return Err(TlsWait::ClientsTrust { client_dir }.into()),
         Stage::ClientsReissued => return Err(TlsWait::ClientsReissued { client_dir }.into()),
         Stage::TrustBoth | Stage::NewLeaves | Stage::DropOld => {}

@@ -5,15 +5,33 @@
 //! for as long as the program on the host was missing or broken.
 
 use std::path::Path;
+use std::{fs, io};
 
 use serde_json::{Value, json};
 
 use super::host_binary;
 use super::manifest::{CONTAINER, literal};
+use crate::fs::replace_link;
 
 const NAME: &str = "epoch-check";
 /// The host's libraries, mounted if this program is not statically linked. An image of etcd has none.
 const LIBRARIES: [(&str, &str); 2] = [("lib", "/lib"), ("lib64", "/lib64")];
+
+/// A folder that a reboot empties.
+const UNTIL_REBOOT: &str = "/run/etcd-warden";
+/// In that folder, a link to the data link of the pod that a warden launched last.
+const LAUNCHED: &str = "launched";
+
+/// Spares the pod its check until the next boot, since the warden that launches it knows the epoch.
+/// Otherwise a host that is down would delay every restart.
+pub fn waive(data_link: &Path) -> io::Result<()> {
+    fs::create_dir_all(UNTIL_REBOOT)?;
+    replace_link(&Path::new(UNTIL_REBOOT).join(LAUNCHED), data_link)
+}
+
+pub fn is_waived(data_link: &Path) -> bool {
+    Path::new(UNTIL_REBOOT).join(LAUNCHED).read_link().is_ok_and(|launched| launched == data_link)
+}
 
 /// Puts the check's container first in a member's pod. It removes `data_link` if the member must not start.
 pub fn add_to(pod: &mut Value, state_dir: &Path, data_link: &Path) {
@@ -26,7 +44,10 @@ pub fn add_to(pod: &mut Value, state_dir: &Path, data_link: &Path) {
     let libraries = LIBRARIES.map(|(name, dir)| (name, Path::new(dir)));
     let libraries =
         libraries.into_iter().filter(|(_, dir)| !cfg!(target_feature = "crt-static") && dir.exists());
-    let read: Vec<_> = [("state", state_dir)].into_iter().chain(libraries).collect();
+    let read: Vec<_> = [("state", state_dir), ("until-reboot", Path::new(UNTIL_REBOOT))]
+        .into_iter()
+        .chain(libraries)
+        .collect();
     let mounts = read.iter().map(|(name, dir)| json!({ "name": name, "mountPath": dir, "readOnly": true }));
 
     let etcd = pod["spec"]["containers"][0].take();

@@ -1,7 +1,8 @@
 //! A copy of this program in `STATE/bin`, for when there is no API server to start its pod.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::fs::{folder_of, publish, stage};
@@ -13,7 +14,7 @@ pub fn path(state_dir: &Path) -> PathBuf {
 }
 
 /// Puts the copy in place. A failure is only logged.
-pub fn leave(state_dir: &Path) {
+pub fn install(state_dir: &Path) {
     let copy = path(state_dir);
     if let Err(error) = copy_to(&copy) {
         tracing::warn!("cannot leave a copy of this program at {}: {error}", copy.display());
@@ -27,7 +28,11 @@ fn copy_to(copy: &Path) -> io::Result<()> {
         return Ok(());
     }
     fs::create_dir_all(folder_of(copy))?;
-    stage(copy, 0o755, |file| io::copy(&mut File::open(THIS_PROGRAM)?, file).map(drop))?;
+    stage(copy, 0o755, |file| {
+        io::copy(&mut File::open(THIS_PROGRAM)?, file)?;
+        // Whatever the umask.
+        file.set_permissions(Permissions::from_mode(0o755))
+    })?;
     publish(copy)
 }
 

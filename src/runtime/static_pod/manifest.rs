@@ -89,6 +89,11 @@ impl Manifest {
         self.write(&pod)
     }
 
+    pub fn is_expired(&self) -> bool {
+        let pod: Value = serde_json::from_slice(&fs::read(&self.0).unwrap_or_default()).unwrap_or_default();
+        pod["spec"].get("activeDeadlineSeconds").is_some()
+    }
+
     /// The launch that the manifest records. `None` if there is no manifest.
     pub fn launch(&self) -> Result<Option<Launch>> {
         let bytes = match fs::read(&self.0) {
@@ -331,7 +336,9 @@ pub(super) mod tests {
         let (manifest, pod) = (Manifest(dir.path().join("member.yaml")), member("size: 1", true));
         assert_eq!(pod["spec"]["restartPolicy"], "Never");
         manifest.write(&pod).unwrap();
-        assert!(manifest.launch().unwrap().unwrap().once);
+        assert!(manifest.launch().unwrap().unwrap().once && !manifest.is_expired());
+        manifest.expire(Duration::from_secs(1)).unwrap();
+        assert!(manifest.launch().unwrap().unwrap().once && manifest.is_expired());
         fs::write(&manifest.0, "[edited").unwrap();
         assert!(manifest.launch().is_err());
     }

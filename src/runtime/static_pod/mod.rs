@@ -3,7 +3,7 @@
 //! The warden writes files and reads files. It needs no privilege, no host PIDs and no container runtime.
 
 mod data_link;
-mod epoch_check;
+pub mod epoch_check;
 pub mod host_binary;
 mod logs;
 mod manifest;
@@ -86,8 +86,10 @@ impl StaticPodRuntime {
             last_seen: None,
             next_pod_name: None,
         };
-        // A one-off run does not outlast the warden that began it.
-        if runtime.manifest.launch().is_ok_and(|launch| launch.is_some_and(|launch| launch.once)) {
+        // Neither a one-off run nor a pod that was being ended outlasts the warden that began that.
+        let is_one_off =
+            runtime.manifest.launch().is_ok_and(|launch| launch.is_some_and(|launch| launch.once));
+        if is_one_off || runtime.manifest.is_expired() {
             runtime.manifest.remove()?;
         }
         Ok(runtime)
@@ -115,7 +117,10 @@ impl StaticPodRuntime {
         }
         let mut pod = self.template.member(config, &launch, data_links.dir());
         if !once {
-            epoch_check::add_to(&mut pod, &self.state_dir, &data_links.dir().join(&launch.uid));
+            let data_link = data_links.dir().join(&launch.uid);
+            epoch_check::add_to(&mut pod, &self.state_dir, &data_link);
+            // Without that, the start is only slower.
+            epoch_check::waive(&data_link).ok();
         }
         self.manifest.write(&pod)?;
         let has_begun = || anyhow::Ok(!logs::of_pod(&launch.uid)?.is_empty());
@@ -232,8 +237,10 @@ impl Runtime for StaticPodRuntime {
     }
 
     async fn halt(&mut self) -> Result<()> {
-        if let Some(launch) = self.manifest.launch().ok().flatten() {
-            self.manifest.expire(BRIEF_GRACE)?;
+        if let Some(launch) = self.manifest.launch().ok().flatten()
+            // On a full disk the pod is still stopped, if more slowly.
+            && self.manifest.expire(BRIEF_GRACE).is_ok()
+        {
             // A kubelet that has not read that yet would stop the pod with the grace that it had before.
             let exit = wait_for_exit(|| Ok(!self.is_running(Some(&launch))?));
             tokio::time::timeout(SILENCE, exit).await.ok();

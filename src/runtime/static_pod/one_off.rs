@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use serde_json::json;
 
-use super::manifest::{Manifest, Owner, TLS_MOUNT, Template, set_volumes_and_env, new_pod_name, new_uid};
+use super::manifest::{Manifest, Owner, TLS_MOUNT, Template, new_pod_name, new_uid, set_volumes_and_env};
 use super::{logs, signs, wait_for_exit};
 use crate::etcd::MemberConfig;
 use crate::runtime::one_off::{Job, OneOff, OneOffRunner, TOOL_ENV, failure_reason, tools_of};

@@ -63,8 +63,8 @@ fn half_adopted() -> Checked<Script> {
 #[test]
 fn the_last_to_leave_clears_the_records_and_the_first_to_adopt_opens_them() -> Checked {
     let two_gone = Script::cluster(WITH_LEARNERS, 3, 3)?.migration(Command::Release, &[0, 1])?;
-    let two_gone =
-        two_gone.expect("one seat", |sim| state(sim).is_some_and(|state| state.assignments.len() == 1));
+    let two_gone = two_gone
+        .expect("one assigned member", |sim| state(sim).is_some_and(|state| state.assignments.len() == 1));
     let all_gone =
         two_gone.migration(Command::Release, &[2])?.expect("no records", |sim| state(sim).is_none());
     let one_back = all_gone.migration(Command::Adopt, &[1])?.then(Event::AgesPass)?.work()?;

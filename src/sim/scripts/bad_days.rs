@@ -42,7 +42,7 @@ fn two_of_five_survive() -> Checked<Script> {
 pub fn trap_for(guard: Guard) -> Checked<Script> {
     match guard {
         Guard::FenceBeforeEntering => three()?.then(person(RecoveryKind::Restore, 0))?.work(),
-        Guard::WordForEachAbsentNode => {
+        Guard::AssumeDownForEachAbsentNode => {
             three()?.fault(Fault::CutOff, 0)?.refused(person(RecoveryKind::Recover, 0))?.work()
         }
         Guard::RecoverOnlyWithoutQuorum => three()?.refused(person(RecoveryKind::Recover, 0))?.work(),
@@ -66,7 +66,7 @@ pub fn trap_for(guard: Guard) -> Checked<Script> {
             entered.fault(Fault::CutOff, 0)?.work()?.then(Event::AgesPass)?.work()
         }
         Guard::FollowOnlyDescendant => forked()?.fault(Fault::Reimage, 0),
-        other => panic!("{other:?} guards no rebuild"),
+        other => panic!("{other:?} guards no recovery"),
     }
 }
 

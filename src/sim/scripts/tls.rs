@@ -331,8 +331,16 @@ fn no_joiner_brings_leaves_from_a_ca_that_a_member_may_yet_give_up() -> Checked 
     world.local.tls.installed = Some(both.clone());
     assert!(tls::obstacle(&world).is_some());
 
-    let mut world = at_the_first_gate_with_a_spare()?.world(3);
+    let all_restarted = at_the_first_gate_with_a_spare()?
+        .with_state(|state| state.rotation.iter_mut().for_each(|rotation| rotation.stage = Stage::TrustBoth));
+    let mut world = all_restarted.world(3);
     world.local.tls.installed = Some(both);
     assert_eq!(tls::obstacle(&world), None);
+
+    let ClusterView::Current(View { records: Ok(records), .. }) = &mut world.cluster_view else {
+        panic!("no quorum")
+    };
+    records.nodes.remove(0);
+    assert!(tls::obstacle(&world).is_some(), "a member with no warden is not known to keep the CA");
     Ok(())
 }

@@ -27,7 +27,7 @@ fn trap_for(guard: Guard) -> Checked<Script> {
         Guard::JoinAsLearner | Guard::HandOverFirst => Script::unsettled(new, 1, 1, 1).work(),
         Guard::NewCaGoesByStages
         | Guard::StageAwaitsRestarts
-        | Guard::GatesAwaitAPerson
+        | Guard::GatesAwaitConfirmation
         | Guard::DropOnlyUnusedCa
         | Guard::JoinerKeepsUp => super::tls::trap_for(guard),
         Guard::BootNeedsSuccessor => Script::unsettled(new, 1, 3, 3).work(),
@@ -106,7 +106,7 @@ fn trap_for(guard: Guard) -> Checked<Script> {
         | Guard::FailureIsPutBack
         | Guard::FailureHaltsRollout => super::rollout::trap_for(guard),
         Guard::FenceBeforeEntering
-        | Guard::WordForEachAbsentNode
+        | Guard::AssumeDownForEachAbsentNode
         | Guard::RecoverOnlyWithoutQuorum
         | Guard::NewestSurvivor
         | Guard::OneRecoveryAtATime
@@ -144,7 +144,7 @@ fn harm_without(guard: Guard) -> &'static str {
         | PromoteOnlyCaughtUp
         | MajorityDuringDefrag => "promise 1",
         OneHolderAtATime | NospaceInTurns => "promise 3",
-        FenceBeforeEntering | WordForEachAbsentNode | OneRecoveryAtATime | FenceOutlastsSilence => {
+        FenceBeforeEntering | AssumeDownForEachAbsentNode | OneRecoveryAtATime | FenceOutlastsSilence => {
             "promise 4"
         }
         RetireNeedsQuorum | RestartCallsOff | FollowOnlyWithQuorum | FollowOnlyDescendant => "promise 5",
@@ -155,9 +155,11 @@ fn harm_without(guard: Guard) -> &'static str {
         HandOverFirst => "without a handover",
         FoundOnlyAlone => "a second cluster",
         DefragmentOnlyFollowers => "the leader is defragmented",
-        NewCaGoesByStages | StageAwaitsRestarts | GatesAwaitAPerson | DropOnlyUnusedCa | JoinerKeepsUp => {
-            "refuses"
-        }
+        NewCaGoesByStages
+        | StageAwaitsRestarts
+        | GatesAwaitConfirmation
+        | DropOnlyUnusedCa
+        | JoinerKeepsUp => "refuses",
         RecoverOnlyWithoutQuorum => "a cluster with quorum is recovered",
         OneMinorAtATime => "does not run as the spec asks",
         ClusterVersionFirst => "is started in a cluster on",

@@ -127,7 +127,7 @@ async fn migrator(
     )?;
     let etcd_dir = etcd_dir(flags, migration.member.settings.version).await;
     if flags.runtime() == RuntimeKind::StaticPod && migration.to == Side::Warden {
-        host_binary::leave(state.path());
+        host_binary::install(state.path());
     }
     let runtime = runtime(&Flags { etcd_dir, ..flags.clone() }, state.path()).await?;
     Ok(Migrator::new(observer, runtime, state.path(), &flags.data_dir(state.path()), patience))

@@ -8,8 +8,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::turn::take_turn;
 use super::{
-    ADOPTED, Patience, RECORD, RELEASED, Record, announce_pauses, etcd_dir, finish, remove_state_file, migrator,
-    observer, catch_signals, resume,
+    ADOPTED, Patience, RECORD, RELEASED, Record, announce_pauses, catch_signals, etcd_dir, finish, migrator,
+    observer, remove_state_file, resume,
 };
 use crate::adopt::standalone::{self, Place, Secrets, Standalone};
 use crate::adopt::unit_order::Followers;

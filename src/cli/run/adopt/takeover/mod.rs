@@ -11,11 +11,11 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::unistd::geteuid;
 
 use self::examine::examine;
-use self::messages::{summary, document, one_line, report, require_consent};
+use self::messages::{document, one_line, report, require_consent, summary};
 pub use self::node_flags::defaults;
 use super::turn::take_turn;
 use super::{
-    ADOPTED, Patience, RECORD, Record, announce_pauses, config_dir, finish, migrator, catch_signals, resume,
+    ADOPTED, Patience, RECORD, Record, announce_pauses, catch_signals, config_dir, finish, migrator, resume,
 };
 use crate::adopt::installed_certificates;
 use crate::adopt::standalone::{self, Place};
