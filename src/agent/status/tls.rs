@@ -37,9 +37,12 @@ pub struct CertificateStatus {
 impl Status {
     pub fn add_tls(&mut self, world: &World, plan: &Plan, lifetimes: &[Lifetime]) {
         let tls = &world.local.tls;
-        if tls.installed.is_none() {
-            return;
-        }
+        let Some(installed) = &tls.installed else { return };
+        let ca_rotation =
+            Cluster::current(world).and_then(|cluster| Some(cluster.state.rotation.as_ref()?.stage));
+        // A rotation begins only once every warden has registered the new CA, and until then nothing is planned.
+        let has_other_ca = tls.offered.as_ref().is_some_and(|offered| offered.trust != installed.trust);
+        self.ready &= !(has_other_ca && ca_rotation.is_none() && world.node_state.member.is_some());
         let certificates =
             lifetimes.iter().map(|Lifetime { name, subject, serial, not_after, .. }| CertificateStatus {
                 name: name.clone(),
@@ -51,8 +54,7 @@ impl Status {
             certificates: certificates.collect(),
             served: tls.served,
             secrets_usable: tls.offered.is_some(),
-            ca_rotation: Cluster::current(world)
-                .and_then(|cluster| Some(cluster.state.rotation.as_ref()?.stage)),
+            ca_rotation,
             client_dir: tls.client_dir.clone(),
         });
         self.warnings.extend(expiry_warning(lifetimes, world.now));

@@ -146,7 +146,8 @@ fn swap_the_ca_node_by_node(lab: &Lab, nodes @ [first, second, third]: [&Node; 3
     let before = pids(&nodes)?;
     pki(lab, "rotate-ca")?;
     deliver(lab, first)?;
-    await_words(first, &["another CA", "peer-ca.crt", "on master-2, master-3 too"])?;
+    let status = await_words(first, &["another CA", "peer-ca.crt", "on master-2, master-3 too"])?;
+    ensure!(!status.ready, "it is ready with a CA in its secrets that is not in force");
     expect(first, "pki rotate-ca --confirm clients-trust", 1, &["no CA rotation is under way"])?;
     deliver(lab, second)?;
     await_words(third, &["on master-1, master-2 hold another CA", "on master-3 too"])?;
