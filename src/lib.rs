@@ -23,6 +23,7 @@ mod kube;
 mod model;
 mod pki;
 mod plan;
+mod problem;
 mod runtime;
 #[cfg(test)]
 mod sim;

@@ -58,7 +58,7 @@ impl fmt::Display for SpecError {
         if !self.field.is_empty() {
             write!(f, "{}: ", self.field)?;
         }
-        write!(f, "{}\n  fix: {}", self.cause, self.fix)
+        crate::problem::Problem::new(&self.cause, &self.fix).fmt(f)
     }
 }
 
