@@ -1,17 +1,6 @@
 //! Who may make a membership call, and what became of the calls that this warden made.
 
-use serde::{Deserialize, Serialize};
-
-use super::RunId;
-use crate::model::Call;
-
-/// The identity under which a warden makes membership calls.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Owner {
-    pub run: RunId,
-    /// Raised after each add that got no answer, which makes the warden a new owner.
-    pub serial: u32,
-}
+use super::{Call, Owner, RunId};
 
 /// This warden as a maker of membership calls.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -163,4 +163,12 @@ impl<'a> Cluster<'a> {
             ..Commit::default()
         })
     }
+
+    pub fn leads(self, member: &Member) -> bool {
+        self.view.leader() == Some(member.id)
+    }
+
+    pub fn is_outvoted(self, id: MemberId) -> bool {
+        self.state.maintenance.divergence.outvoted.contains(&id)
+    }
 }

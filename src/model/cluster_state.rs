@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, Epoch, Halt, Maintenance, MemberId, Owner, Rotation, UpgradeSnapshotRecord};
+use super::{ClusterId, Epoch, Halt, Maintenance, MemberId, Rotation, RunId, UpgradeSnapshotRecord};
 
 /// The state that all wardens share: assignments, the operation in flight and the disruption slot.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -72,6 +72,14 @@ pub struct Operation {
     /// The only caller that may make this operation's membership calls.
     pub owner: Owner,
     pub task: Task,
+}
+
+/// The identity under which a warden makes membership calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Owner {
+    pub run: RunId,
+    /// Raised after each add that got no answer, which makes the warden a new owner.
+    pub serial: u32,
 }
 
 /// What an [`Operation`] does.

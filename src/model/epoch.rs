@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, EpochId, KnownCluster, Node};
+use super::{ClusterId, EpochId};
 
 /// The life of a cluster under one cluster ID, with the earlier clusters that it replaces.
 /// The default is the epoch that founding or a pivot began.
@@ -30,16 +30,6 @@ pub struct Epoch {
 }
 
 impl Epoch {
-    pub fn descends_from(&self, known: &KnownCluster) -> bool {
-        self.ancestors.contains(&known.id) || self.overrides.contains(&known.epoch.id)
-    }
-
-    /// Whether `node`, which belongs to `known`, is to give that cluster up for this one.
-    pub fn supersedes(&self, known: &KnownCluster, node: &Node) -> bool {
-        let was_named = self.absent.contains(&node.name) || self.absent.contains(&node.site.host);
-        self.descends_from(known) || (was_named && self.sources.contains(&known.id))
-    }
-
     /// Takes over all that `earlier` had replaced, and comes after it.
     pub fn succeed(&mut self, earlier: &Self) {
         self.number = self.number.max(earlier.number.saturating_add(1));
@@ -48,17 +38,5 @@ impl Epoch {
         self.overrides.extend(&earlier.overrides);
         self.sources.extend(&earlier.sources);
         self.absent.extend(earlier.absent.iter().cloned());
-    }
-}
-
-impl KnownCluster {
-    fn family(&self) -> impl Iterator<Item = &ClusterId> {
-        self.epoch.ancestors.iter().chain(&self.epoch.sources).chain([&self.id])
-    }
-
-    /// Whether the two are epochs of one cluster.
-    pub fn is_kin(&self, other: &Self) -> bool {
-        let shares_history = self.family().any(|id| other.family().any(|theirs| theirs == id));
-        shares_history || self.epoch.descends_from(other) || other.epoch.descends_from(self)
     }
 }

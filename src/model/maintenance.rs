@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{MemberId, View};
+use super::MemberId;
 
 /// The part of the cluster state that concerns maintenance.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -73,18 +73,6 @@ pub enum Fingerprint {
 pub enum Alarm {
     Corrupt,
     NoSpace,
-}
-
-impl View {
-    /// The alarm that is raised, according to the healthy voters. One that is cut off never hears of the
-    /// disarming.
-    pub fn alarm(&self) -> Option<Alarm> {
-        let probes =
-            self.voters().filter_map(|voter| voter.probe.as_ref().ok().filter(|_| voter.is_healthy()));
-        let raised = probes.flat_map(|probe| &probe.alarms);
-        let is_raised = |alarm: &Alarm| raised.clone().any(|text| text.contains(<&str>::from(alarm)));
-        [Alarm::Corrupt, Alarm::NoSpace].into_iter().find(is_raised)
-    }
 }
 
 impl Comparison {

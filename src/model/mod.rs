@@ -6,20 +6,25 @@
 //! The wardens share [`Records`] in etcd: the spec, the [`ClusterState`], a [`Registration`] for each live
 //! warden, and which of them is the [`Coordinator`]. Each also keeps a [`NodeState`] on its own disk.
 
-mod authorship;
 mod caller;
 mod capabilities;
 mod clocks;
 mod cluster;
 mod cluster_state;
+mod contact;
+mod disk;
 mod epoch;
 mod guard;
 mod ids;
 mod jobs;
+mod known_cluster;
+mod local;
 mod maintenance;
 mod node_state;
+mod own_member;
 mod provenance;
 mod records;
+mod records_copy;
 mod recovery;
 mod release;
 mod rollout;
@@ -30,25 +35,31 @@ mod view;
 mod wait;
 mod world;
 
-pub use self::authorship::{Authorship, CopyStatus, RecordsCopy};
-pub use self::caller::{Caller, Outcome, Owner};
+pub use self::caller::{Caller, Outcome};
 pub use self::capabilities::Capability;
 pub use self::clocks::{Clocks, FOREVER};
 pub use self::cluster::Cluster;
 pub use self::cluster_state::{
-    Cause, ClusterState, Hold, Join, JoinStage, MemberAssignment, Operation, Purpose, Readdress, Removal,
-    Role, Task,
+    Cause, ClusterState, Hold, Join, JoinStage, MemberAssignment, Operation, Owner, Purpose, Readdress,
+    Removal, Role, Task,
 };
+pub use self::contact::{Answer, Contact, Rejection};
 pub use self::epoch::Epoch;
 pub use self::guard::Guard;
 pub use self::ids::{ClusterId, EpochId, MemberId, RunId, Thumbprint};
 pub use self::jobs::{CompactionMark, Job, Jobs, SeenBackup};
+pub use self::known_cluster::KnownCluster;
+pub use self::local::{Data, Local, Process, Stall};
 pub use self::maintenance::{
     Alarm, BackupRecord, Comparison, DefragRequest, Divergence, Fingerprint, Maintenance,
 };
-pub use self::node_state::{Baseline, KnownCluster, Lifecycle, NodeState, OwnMember, PairDecision, Settings};
+pub use self::node_state::{Baseline, NodeState, PairDecision};
+pub use self::own_member::{Lifecycle, OwnMember, Settings};
 pub use self::provenance::{Mount, Provenance, Volume};
-pub use self::records::{Condition, Coordinator, Desired, Node, Records, Registration, Report, Revisions};
+pub use self::records::{
+    Authorship, Condition, Coordinator, Desired, Edition, Node, Records, Registration, Report, Revisions,
+};
+pub use self::records_copy::{CopyStatus, RecordsCopy};
 pub use self::recovery::{
     Basis, DataStatus, Draft, Drafted, Fence, LogEnd, NewEpoch, Order, Origin, RecoveryPhase, RecoveryState,
     RecoveryStatus, RecoveryView,
@@ -69,6 +80,4 @@ pub use self::tls::{
 };
 pub use self::view::{ClusterView, Entry, Member, Probe, View};
 pub use self::wait::{MaintenanceWait, Reason, TlsReason, TlsWait, Wait};
-pub use self::world::{
-    Answer, Authority, Contact, Data, Edition, Local, PeerStatus, Process, Rejection, Source, Stall, World,
-};
+pub use self::world::{Authority, PeerStatus, Source, World};

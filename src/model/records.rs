@@ -6,8 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Authorship, AvailableVersions, ClusterState, Edition, Format, MemberId, Release, RunId, Settings, Site,
-    TlsReport,
+    AvailableVersions, ClusterId, ClusterState, Format, MemberId, Release, RunId, Settings, Site, TlsReport,
 };
 use crate::spec::{Spec, Taint};
 
@@ -29,6 +28,19 @@ pub struct Records {
     pub format: Format,
     /// The revisions that were read. A commit succeeds only if they are unchanged.
     pub revisions: Revisions,
+}
+
+/// Who wrote the spec and the cluster state, which are signed together.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Authorship {
+    /// A warden of this cluster.
+    #[default]
+    Signed,
+    /// No signature that this node can verify covers them. 0.1.0 writes none.
+    Unsigned,
+    /// They belong to another cluster.
+    Foreign(ClusterId),
+    Damaged(String),
 }
 
 /// The modification revision of each key, or zero if it is absent.
@@ -54,6 +66,18 @@ pub struct Desired {
     pub spec: Arc<Spec>,
     /// The last edition of the Kubernetes resource that was taken in.
     pub edition: Option<Edition>,
+}
+
+/// One version of the Kubernetes resource.
+/// Editions are ordered by creation before generation, so that a cached copy of a deleted resource never
+/// beats its successor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Edition {
+    /// The epoch in the resource's status. A restore takes the resource back to an earlier generation.
+    #[serde(default)]
+    pub epoch: u32,
+    pub created: jiff::Timestamp,
+    pub generation: i64,
 }
 
 /// The warden that is elected to decide on membership changes. The record lapses with its lease.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     ClusterId, Contact, Desired, Epoch, EpochId, KnownCluster, MemberId, Node, OwnMember, Rotation, RunId,
-    Site, World,
+    Site,
 };
 
 use crate::spec::{Version, VersionReq};
@@ -242,16 +242,5 @@ impl RecoveryState {
 
     pub fn why_called_off(&self, id: EpochId) -> Option<&str> {
         self.called_off.iter().find(|called_off| called_off.id == id).map(|called_off| &*called_off.why)
-    }
-}
-
-impl World {
-    pub fn cluster_name(&self) -> Option<&str> {
-        let given = || Some(&*self.source.as_ref()?.name);
-        self.desired().map(|desired| &*desired.name).or_else(given)
-    }
-
-    pub fn epoch(&self) -> Option<&Epoch> {
-        self.node_state.cluster.as_ref().map(|known| &*known.epoch)
     }
 }

@@ -6,8 +6,6 @@ use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Serialize};
 
-use super::World;
-
 /// The format version in a record's envelope. A record is written in the lowest format that holds it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -79,15 +77,5 @@ pub enum Unread {
 impl From<&str> for Unread {
     fn from(why: &str) -> Self {
         Self::Failed(why.into())
-    }
-}
-
-impl World {
-    /// A record on this node's disk, or else in etcd, that only a newer warden can act on.
-    pub fn too_new(&self) -> Option<&TooNew> {
-        self.node_state.too_new.as_deref().or_else(|| match &self.cluster_view.any()?.records {
-            Err(Unread::TooNew(found)) => Some(found),
-            _ => None,
-        })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Capability, ClusterId, MemberId, Records, Role, Unread};
+use super::{Alarm, Capability, ClusterId, MemberId, Records, Role, Unread};
 use crate::spec::Version;
 
 /// What this warden can see of the cluster, and whether a quorum stands behind it.
@@ -174,6 +174,16 @@ impl View {
 
     pub fn probes(&self) -> impl Iterator<Item = &Probe> {
         self.members.iter().filter_map(|member| member.probe.as_ref().ok())
+    }
+
+    /// The alarm that is raised, according to the healthy voters. One that is cut off never hears of the
+    /// disarming.
+    pub fn alarm(&self) -> Option<Alarm> {
+        let probes =
+            self.voters().filter_map(|voter| voter.probe.as_ref().ok().filter(|_| voter.is_healthy()));
+        let raised = probes.flat_map(|probe| &probe.alarms);
+        let is_raised = |alarm: &Alarm| raised.clone().any(|text| text.contains(<&str>::from(alarm)));
+        [Alarm::Corrupt, Alarm::NoSpace].into_iter().find(is_raised)
     }
 }
 

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use url::Url;
 
 use super::{
-    Caller, Clocks, ClusterId, ClusterView, CopyStatus, Desired, Jobs, LocalTls, MemberId, Node, NodeState,
-    RecordsCopy, RecoveryView, Release, RolloutStatus, RunId,
+    Caller, Clocks, ClusterId, ClusterState, ClusterView, Contact, CopyStatus, Data, Desired, Edition, Epoch,
+    Jobs, Local, LocalTls, MemberId, Node, NodeState, Process, RecordsCopy, RecoveryView, Rejection, Release,
+    RolloutStatus, RunId, TooNew, Unread,
 };
-use crate::spec::{Spec, Version};
+use crate::spec::Spec;
 
 /// All that one warden knows at one moment: the input of the planner.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -57,18 +57,6 @@ pub enum Authority {
     Resource(Edition),
 }
 
-/// One version of the Kubernetes resource.
-/// Editions are ordered by creation before generation, so that a cached copy of a deleted resource never
-/// beats its successor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Edition {
-    /// The epoch in the resource's status. A restore takes the resource back to an earlier generation.
-    #[serde(default)]
-    pub epoch: u32,
-    pub created: jiff::Timestamp,
-    pub generation: i64,
-}
-
 impl Source {
     pub fn edition(&self) -> Option<Edition> {
         match self.authority {
@@ -80,97 +68,6 @@ impl Source {
     pub fn as_first_generation(&self) -> Desired {
         Desired { name: self.name.clone(), generation: 1, spec: self.spec.clone(), edition: self.edition() }
     }
-}
-
-/// What a warden observes on its own node: the member's process, its data and the host.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Local {
-    pub process: Process,
-    pub data: Data,
-    pub mount: Option<Arc<super::Mount>>,
-    /// The data is `Unreadable` because its file system is missing.
-    pub is_unmounted: bool,
-    /// Set if the member is stuck.
-    pub stall: Option<Stall>,
-    /// The version of etcd that a new member would run here, or why there is none.
-    pub etcd: Result<Version, String>,
-    /// Why a new member could not run here: a problem with the ports, the disk or the certificates.
-    pub obstacle: Option<String>,
-    /// The node has no member, and yet something holds its peer port, as a standalone etcd does.
-    pub is_occupied: bool,
-    /// The members whose peer URL this node cannot reach, and why.
-    pub unreachable_peers: BTreeMap<MemberId, String>,
-    /// The member has been exiting quickly, and its next start is not due yet.
-    pub backing_off: bool,
-    /// A counter that grows while a starting member receives data.
-    pub progress: u64,
-    /// Identifies the member's process, and changes with each restart.
-    pub incarnation: Option<u64>,
-    /// The member is a new learner that serves nobody, because it missed the raft entry that publishes its
-    /// own name and client URLs. etcd repeats that announcement after 7 s.
-    pub missed_announcement: bool,
-    /// A member to which this host's clients have yet to connect.
-    pub unconnected: Option<MemberId>,
-    pub tls: LocalTls,
-    pub rollout: RolloutStatus,
-}
-
-/// A voter that keeps exiting, or runs and makes no progress, while the others have quorum.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Stall {
-    /// Nothing is wrong with the ports, the disk, the program or the certificates.
-    pub is_host_fit: bool,
-}
-
-/// The state of this node's etcd process.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Process {
-    /// Running, and yet to answer for the first time.
-    Starting,
-    Running,
-    /// Not running. The text says how it last ended.
-    Stopped(String),
-    Unknown(String),
-}
-
-/// What this node's data directory holds.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Data {
-    Empty,
-    /// A database with no write-ahead log beside it.
-    Remnant,
-    Holds {
-        cluster: ClusterId,
-        member: MemberId,
-    },
-    /// etcd has said, more than once, that it cannot start from this.
-    Damaged(String),
-    Unreadable(String),
-}
-
-/// A client URL that was tried, and the result.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Contact {
-    pub url: String,
-    pub answer: Answer,
-}
-
-/// The result of trying a client URL.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Answer {
-    /// A member of this cluster answered.
-    Cluster(ClusterId),
-    /// The host is up, and nothing listens there.
-    Refused,
-    Unknown(String),
-}
-
-/// Why a member that is up refuses this node's requests.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Rejection {
-    Certificate,
-    /// etcd's own authentication refused, with this message.
-    Permission(String),
 }
 
 /// What a warden tells the other wardens directly, for when etcd cannot carry it.
@@ -264,35 +161,31 @@ impl World {
     pub fn cluster_id(&self) -> Option<ClusterId> {
         self.node_state.cluster.as_ref().map(|known| known.id)
     }
-}
 
-impl Answer {
-    /// The answer as text for a message. `known` is the cluster that was expected.
-    pub fn describe(&self, known: Option<ClusterId>) -> String {
-        match (self, known) {
-            (Self::Cluster(found), Some(known)) if *found != known => {
-                format!("it is cluster {found}, not {known}")
-            }
-            (Self::Cluster(found), _) => format!("it answers for cluster {found}"),
-            (Self::Refused, _) => "connection refused".into(),
-            (Self::Unknown(error), _) => error.clone(),
-        }
-    }
-}
-
-impl Contact {
-    pub fn describe(&self, known: Option<ClusterId>) -> String {
-        format!("{}: {}", self.url, self.answer.describe(known))
+    pub fn records_copy(&self) -> Option<&RecordsCopy> {
+        self.copy.as_deref().filter(|copy| Some(copy.cluster) == self.cluster_id())
     }
 
-    /// Whether this is the boot member's URL in `spec`, however the address is spelt.
-    pub fn is_boot_endpoint_of(&self, spec: &Spec) -> bool {
-        spec.boot_endpoint().is_some_and(|endpoint| Url::parse(endpoint) == Url::parse(&self.url))
+    /// The cluster state as a member has it, or else as this node last saw it.
+    pub fn last_state(&self) -> Option<&ClusterState> {
+        let seen = self.cluster_view.any().and_then(|view| view.records.as_ref().ok()?.state.as_deref());
+        seen.or(self.records_copy().map(|copy| &*copy.state))
     }
-}
 
-impl Process {
-    pub fn is_up(&self) -> bool {
-        matches!(self, Self::Starting | Self::Running)
+    pub fn cluster_name(&self) -> Option<&str> {
+        let given = || Some(&*self.source.as_ref()?.name);
+        self.desired().map(|desired| &*desired.name).or_else(given)
+    }
+
+    pub fn epoch(&self) -> Option<&Epoch> {
+        self.node_state.cluster.as_ref().map(|known| &*known.epoch)
+    }
+
+    /// A record on this node's disk, or else in etcd, that only a newer warden can act on.
+    pub fn too_new(&self) -> Option<&TooNew> {
+        self.node_state.too_new.as_deref().or_else(|| match &self.cluster_view.any()?.records {
+            Err(Unread::TooNew(found)) => Some(found),
+            _ => None,
+        })
     }
 }

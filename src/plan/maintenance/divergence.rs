@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{disarm, step};
 use crate::model::{
     Alarm, Call, Capability, Cluster, Commit, Comparison, Divergence, HashCheck, MaintenanceStep,
-    MaintenanceWait, Member, MemberId, Step, Wait,
+    MaintenanceWait, Member, Step, Wait,
 };
 use crate::plan::{Decision, membership};
 
@@ -114,10 +114,4 @@ pub fn past_corrupt_alarm(cluster: Cluster, member: &Member, mut commit: Commit)
     }
     commit.state.iter_mut().for_each(|state| state.maintenance.divergence = found.clone());
     disarm(cluster, Alarm::Corrupt, commit)
-}
-
-impl Cluster<'_> {
-    pub fn is_outvoted(self, id: MemberId) -> bool {
-        self.state.maintenance.divergence.outvoted.contains(&id)
-    }
 }

@@ -74,10 +74,6 @@ impl<'a> Cluster<'a> {
         let stands_in = self.records.coordinator.is_none() && self.view.alarm().is_some();
         self.is_coordinator() || (stands_in && self.own_member().is_some_and(|own| self.leads(own)))
     }
-
-    fn leads(self, member: &Member) -> bool {
-        self.view.leader() == Some(member.id)
-    }
 }
 
 fn step(step: MaintenanceStep) -> Result<Step, Wait> {

@@ -1,23 +1,10 @@
-//! Who wrote the records, and each node's copy of the last ones that it trusted.
+//! Each node's copy of the last records that it trusted.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, ClusterState, Desired, KnownCluster, World};
-
-/// Who wrote the spec and the cluster state, which are signed together.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Authorship {
-    /// A warden of this cluster.
-    #[default]
-    Signed,
-    /// No signature that this node can verify covers them. 0.1.0 writes none.
-    Unsigned,
-    /// They belong to another cluster.
-    Foreign(ClusterId),
-    Damaged(String),
-}
+use super::{ClusterId, ClusterState, Desired, KnownCluster};
 
 /// A node's own copy of the spec and the cluster state.
 /// Lost records are put back from it, and `status` uses it while no member answers.
@@ -54,17 +41,5 @@ impl RecordsCopy {
         self.desired.generation < known.desired.generation
             || self.state.rotation != known.rotation
             || self.state.assignments.keys().copied().any(has_left)
-    }
-}
-
-impl World {
-    pub fn records_copy(&self) -> Option<&RecordsCopy> {
-        self.copy.as_deref().filter(|copy| Some(copy.cluster) == self.cluster_id())
-    }
-
-    /// The cluster state as a member has it, or else as this node last saw it.
-    pub fn last_state(&self) -> Option<&ClusterState> {
-        let seen = self.cluster_view.any().and_then(|view| view.records.as_ref().ok()?.state.as_deref());
-        seen.or(self.records_copy().map(|copy| &*copy.state))
     }
 }

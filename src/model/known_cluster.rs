@@ -1,0 +1,65 @@
+//! What a node remembers of its cluster, and how that relates to other epochs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{ClusterId, Desired, Entry, Epoch, MemberId, Node, Rotation, Site};
+use crate::spec::Version;
+
+/// What a node remembers of its cluster, for when no member answers.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct KnownCluster {
+    pub id: ClusterId,
+    pub desired: Desired,
+    pub members: Vec<Arc<Entry>>,
+    pub boot_members: BTreeSet<MemberId>,
+    /// The addresses of the other nodes, any of which may hold a member by the next observation.
+    pub sites: Vec<Site>,
+    /// The names of those nodes, by client URL.
+    #[serde(default)]
+    pub nodes: BTreeMap<String, String>,
+    #[serde(default)]
+    pub epoch: Arc<Epoch>,
+    /// The change of CA in progress. A new epoch continues it, since the nodes keep their certificates.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rotation: Option<Rotation>,
+    /// The oldest version of etcd that a member ran, for when none answers.
+    #[serde(default)]
+    pub version: Option<Version>,
+    /// The members whose data differs from a majority's. `recover` needs them, and has no cluster state to
+    /// read.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub outvoted: BTreeSet<MemberId>,
+}
+
+impl KnownCluster {
+    /// Whether the member is known to have run as a voter. The founder knows no list until it has had quorum.
+    pub fn has_voter(&self, id: MemberId) -> bool {
+        self.members.is_empty() || self.members.iter().any(|entry| entry.id == id && entry.has_voted())
+    }
+
+    fn family(&self) -> impl Iterator<Item = &ClusterId> {
+        self.epoch.ancestors.iter().chain(&self.epoch.sources).chain([&self.id])
+    }
+
+    /// Whether the two are epochs of one cluster.
+    pub fn is_kin(&self, other: &Self) -> bool {
+        let shares_history = self.family().any(|id| other.family().any(|theirs| theirs == id));
+        shares_history || self.epoch.descends_from(other) || other.epoch.descends_from(self)
+    }
+}
+
+impl Epoch {
+    pub fn descends_from(&self, known: &KnownCluster) -> bool {
+        self.ancestors.contains(&known.id) || self.overrides.contains(&known.epoch.id)
+    }
+
+    /// Whether `node`, which belongs to `known`, is to give that cluster up for this one.
+    pub fn supersedes(&self, known: &KnownCluster, node: &Node) -> bool {
+        let was_named = self.absent.contains(&node.name) || self.absent.contains(&node.site.host);
+        self.descends_from(known) || (was_named && self.sources.contains(&known.id))
+    }
+}

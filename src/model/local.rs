@@ -1,0 +1,79 @@
+//! What a warden observes on its own node.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{ClusterId, LocalTls, MemberId, Mount, RolloutStatus};
+use crate::spec::Version;
+
+/// What a warden observes on its own node: the member's process, its data and the host.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Local {
+    pub process: Process,
+    pub data: Data,
+    pub mount: Option<Arc<Mount>>,
+    /// The data is `Unreadable` because its file system is missing.
+    pub is_unmounted: bool,
+    /// Set if the member is stuck.
+    pub stall: Option<Stall>,
+    /// The version of etcd that a new member would run here, or why there is none.
+    pub etcd: Result<Version, String>,
+    /// Why a new member could not run here: a problem with the ports, the disk or the certificates.
+    pub obstacle: Option<String>,
+    /// The node has no member, and yet something holds its peer port, as a standalone etcd does.
+    pub is_occupied: bool,
+    /// The members whose peer URL this node cannot reach, and why.
+    pub unreachable_peers: BTreeMap<MemberId, String>,
+    /// The member has been exiting quickly, and its next start is not due yet.
+    pub backing_off: bool,
+    /// A counter that grows while a starting member receives data.
+    pub progress: u64,
+    /// Identifies the member's process, and changes with each restart.
+    pub incarnation: Option<u64>,
+    /// The member is a new learner that serves nobody, because it missed the raft entry that publishes its
+    /// own name and client URLs. etcd repeats that announcement after 7 s.
+    pub missed_announcement: bool,
+    /// A member to which this host's clients have yet to connect.
+    pub unconnected: Option<MemberId>,
+    pub tls: LocalTls,
+    pub rollout: RolloutStatus,
+}
+
+/// A voter that keeps exiting, or runs and makes no progress, while the others have quorum.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Stall {
+    /// Nothing is wrong with the ports, the disk, the program or the certificates.
+    pub is_host_fit: bool,
+}
+
+/// The state of this node's etcd process.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Process {
+    /// Running, and yet to answer for the first time.
+    Starting,
+    Running,
+    /// Not running. The text says how it last ended.
+    Stopped(String),
+    Unknown(String),
+}
+
+/// What this node's data directory holds.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Data {
+    Empty,
+    /// A database with no write-ahead log beside it.
+    Remnant,
+    Holds {
+        cluster: ClusterId,
+        member: MemberId,
+    },
+    /// etcd has said, more than once, that it cannot start from this.
+    Damaged(String),
+    Unreadable(String),
+}
+
+impl Process {
+    pub fn is_up(&self) -> bool {
+        matches!(self, Self::Starting | Self::Running)
+    }
+}
