@@ -3,20 +3,14 @@
 
 use std::time::Duration;
 
+use super::fitness::{can_step_down, has_room, is_in_order, is_pause_allowed, is_safe};
 use super::step;
 use crate::model::{
-    Capability, Cluster, Data, DefragRequest, Guard, Hold, MaintenanceStep, MaintenanceWait, Member, Purpose,
-    Step, Wait, World,
+    Cluster, DefragRequest, Guard, Hold, MaintenanceStep, MaintenanceWait, Member, Purpose, Step, Wait, World,
 };
 use crate::plan::request::{Refusal, RequestDecision};
 use crate::plan::{Decision, membership, quorum};
 
-/// The free disk space that is needed beyond the copy of the database.
-/// The copy is made beside the database, and the log must still find room for a new segment.
-const SPARE_ROOM: u64 = 128 << 20;
-/// The most entries that a member may be behind when it is defragmented.
-/// A follower that is further behind may be sent a snapshot, which some versions mix up with the copy.
-const MAX_LAG: u64 = 256;
 /// The least time between two defragmentations that nobody asked for.
 const REST: Duration = Duration::from_mins(10);
 /// How long the leader lets bloated followers go first, so that leadership moves once. They may never go.
@@ -69,16 +63,6 @@ fn by_threshold(cluster: Cluster, member: &Member) -> Result<Step, Wait> {
     let is_patient = cluster.world.jobs.bloated_for < Some(FOLLOWERS_FIRST);
     after_followers(cluster, member, |other| is_patient && cluster.is_bloated(other))?;
     take_slot(cluster, member, false)
-}
-
-/// Wardens do not defragment unasked on a version of etcd where that has been known to damage data.
-pub fn is_safe(member: &Member) -> Result<(), Wait> {
-    match member.probe.as_ref().ok().filter(|probe| probe.version.has_risky_defrag()) {
-        Some(probe) => {
-            Err(MaintenanceWait::DefragRisky { name: member.label(), version: probe.version }.into())
-        }
-        None => Ok(()),
-    }
 }
 
 /// The leader waits for any follower that is due too, so that leadership moves once.
@@ -134,10 +118,6 @@ fn step_down_or_call(cluster: Cluster, member: &Member, allow_pause: bool) -> Re
     membership::hand_over(cluster, member.id).map(Step::Call).ok_or(Wait::NoLeader)
 }
 
-fn can_step_down(cluster: Cluster) -> bool {
-    cluster.view.all_have(Capability::MoveLeader) && cluster.view.voters().count() > 1
-}
-
 fn conclude(cluster: Cluster, member: &Member, outcome: &Result<(), String>) -> Step {
     let commit = cluster.edit_state(|state| {
         state.slot.take_if(|hold| hold.member == member.id);
@@ -153,20 +133,6 @@ fn conclude(cluster: Cluster, member: &Member, outcome: &Result<(), String>) -> 
     }))
 }
 
-/// Whether the member is a caught-up voter with its files in place.
-pub fn is_in_order(cluster: Cluster, member: &Member) -> Result<(), Wait> {
-    let behind =
-        cluster.view.lag(member).filter(|lag| *lag > MAX_LAG).map(|lag| format!("{lag} entries behind"));
-    let learning = (!member.is_voter()).then(|| "it is a learner".into());
-    // etcd writes a new file beside the old one, and some versions panic if they cannot.
-    let has_files = matches!(cluster.world.local.data, Data::Holds { .. });
-    let fileless = (!has_files).then(|| "its files are not in place".into());
-    if let Some(state) = cluster.trouble(member).or(behind).or(learning).or(fileless) {
-        return Err(Wait::CatchingUp { name: member.label(), state });
-    }
-    Ok(())
-}
-
 /// A member may be defragmented only if it is caught up, its disk has room, and quorum can do without it, or
 /// a pause is allowed and it may restart.
 fn may_defragment(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<(), Wait> {
@@ -178,34 +144,6 @@ fn may_defragment(cluster: Cluster, member: &Member, allow_pause: bool) -> Resul
         true => quorum::may_restart(cluster, member),
         false => quorum::may_stop(cluster, member),
     }
-}
-
-/// The disk must have room for a copy of the database, and `SPARE_ROOM` more.
-pub fn has_room(cluster: Cluster, member: &Member) -> Result<(), Wait> {
-    let copy = member.probe.as_ref().map_or(0, |probe| probe.db_in_use.unwrap_or(probe.db_size));
-    let needed = copy.saturating_add(SPARE_ROOM);
-    match cluster.world.jobs.free_bytes {
-        Some(room) if room >= needed => Ok(()),
-        _ => Err(MaintenanceWait::NoRoomToDefrag {
-            name: member.label(),
-            node: cluster.world.node.name.clone(),
-            needed,
-        }
-        .into()),
-    }
-}
-
-/// A defragmentation that would pause the cluster needs the operator's permission.
-fn is_pause_allowed(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<(), Wait> {
-    let why = match cluster.view.voters().count() {
-        _ if allow_pause => return Ok(()),
-        ..=2 => "the cluster has fewer than three voters",
-        _ if cluster.leads(member) && !can_step_down(cluster) => {
-            "it leads, and cannot hand over before etcd 3.3"
-        }
-        _ => return Ok(()),
-    };
-    Err(MaintenanceWait::DefragWouldPause { name: member.label(), why }.into())
 }
 
 /// The `defrag` command: records a request, and each member's own warden does the rest.

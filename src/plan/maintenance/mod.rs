@@ -3,6 +3,7 @@
 mod compaction;
 mod defrag;
 mod divergence;
+mod fitness;
 mod messages;
 mod nospace;
 mod quota;

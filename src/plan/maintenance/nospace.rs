@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::{compaction, defrag, disarm, quota, step};
+use super::{compaction, defrag, disarm, fitness, quota, step};
 use crate::model::{
     Alarm, Capability, Cluster, ClusterState, Commit, DefragRequest, Guard, Job, JoinStage, MaintenanceStep,
     MaintenanceWait, Member, MemberId, Probe, Purpose, Records, Role, Step, Task, Wait, World,
@@ -149,7 +149,7 @@ fn await_other(cluster: Cluster, member: &Member, probe: &Probe) -> Wait {
     let awaiting = |what| Wait::WardenToAct { node: assignment.node.clone(), what };
     if quota::raised(cluster, probe).is_some() {
         awaiting("restart its member with the higher quota")
-    } else if let Err(risk) = defrag::is_safe(member) {
+    } else if let Err(risk) = fitness::is_safe(member) {
         risk
     } else if cluster.peer_status_on(member).is_some_and(|peer| peer.overfull) {
         quota_exceeded(cluster, member, probe)
@@ -194,7 +194,7 @@ fn take_turn(cluster: Cluster, member: &Member, probe: &Probe) -> Result<Step, W
 /// Compacts and then defragments, and tries again after a rest.
 /// The size in use is no guide here: etcd brings it up to date only when it writes.
 fn shrink(cluster: Cluster, member: &Member, probe: &Probe) -> Result<Step, Wait> {
-    defrag::is_safe(member)?;
+    fitness::is_safe(member)?;
     let jobs = &cluster.world.jobs;
     // Nothing is put under the alarm, so one snapshot holds all that any of its compactions discards.
     let compact = || {
@@ -209,7 +209,7 @@ fn shrink(cluster: Cluster, member: &Member, probe: &Probe) -> Result<Step, Wait
         (_, Some(Err(_)), _) if has_rested(&jobs.compaction) => compact(),
         (_, Some(Err(why)), _) => failed("compact", why),
         (Some((_, false)), ..) => {
-            defrag::has_room(cluster, member)?;
+            fitness::has_room(cluster, member)?;
             disrupt(cluster, member, Step::Maintenance(MaintenanceStep::Defragment(member.id)))
         }
         (.., Some(Err(_))) if has_rested(&jobs.defrag) => compact(),
@@ -237,7 +237,7 @@ fn disrupt(cluster: Cluster, member: &Member, step: Step) -> Result<Step, Wait> 
     // Nor can a warden take back what it last said of its member, so only the probes count.
     let records = Records { nodes: vec![], ..cluster.records.clone() };
     let cluster = Cluster { state: &state, records: &records, ..cluster };
-    defrag::is_in_order(cluster, member)?;
+    fitness::is_in_order(cluster, member)?;
     // Nothing that would give a majority to spare can be recorded.
     // So in the end reads pause, for writes to return.
     if alarmed_for(cluster) < patience(cluster) {

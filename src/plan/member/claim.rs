@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{clone, entry};
+use super::{clone, launch};
 use crate::model::{Lifecycle, NodeState, Provenance, Step, World};
 use crate::plan::format;
 use crate::plan::request::{Refusal, RequestDecision};
@@ -23,7 +23,7 @@ pub fn claim(world: &World) -> RequestDecision {
         (Err(wait), None) => {
             let listed =
                 world.member_on_disk().and_then(|id| world.cluster_view.any()?.member(id)).ok_or(wait)?;
-            return Ok(Some(entry::take_up(world, listed, listed.label(), Lifecycle::Established)?));
+            return Ok(Some(launch::take_up(world, listed, listed.label(), Lifecycle::Established)?));
         }
         (Ok(()), _) if world.local.is_unmounted => {
             Provenance { volume: world.local.mount.as_ref().map(|mount| mount.volume.clone()), ..known }

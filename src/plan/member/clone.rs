@@ -7,6 +7,7 @@
 
 use std::time::Duration;
 
+use super::data;
 use crate::model::{OwnMember, Process, Wait, World};
 use crate::plan::Decision;
 
@@ -59,7 +60,7 @@ pub fn stand_back(world: &World) -> Decision {
         && world.original().is_some()
         && matches!(world.local.process, Process::Stopped(_));
     Some(match world.listed_elsewhere().filter(|member| is_proven && member.is_healthy()) {
-        Some(member) => Ok(super::keep::retire(world, format!("copy-of-{}", member.label()))),
+        Some(member) => Ok(data::retire(world, format!("copy-of-{}", member.label()))),
         None => Err(wait),
     })
 }

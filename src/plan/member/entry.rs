@@ -1,18 +1,16 @@
 //! A node with no member: accepting an invitation, or finding that it had a member after all.
 
-use std::sync::Arc;
-
-use super::{clone, keep, pair};
+use super::launch::take_up;
+use super::{clone, data, pair};
 use crate::model::{
-    Cluster, Data, Join, JoinStage, Lifecycle, Member, NodeState, OwnMember, Settings, Step, Task, View,
-    Wait, World,
+    Cluster, Data, Join, JoinStage, Lifecycle, Member, NodeState, Step, Task, View, Wait, World,
 };
-use crate::plan::{Decision, rollout};
+use crate::plan::Decision;
 
 /// Decides for a node with no member. It takes up a listed member that is its own, answers an invitation, or
 /// sets aside the data of a member that a quorum no longer lists.
 pub fn await_member(world: &World) -> Decision {
-    if let Some(decision) = clone::stand_back(world).or_else(|| keep::missing_mount(world)) {
+    if let Some(decision) = clone::stand_back(world).or_else(|| data::missing_mount(world)) {
         return Some(decision);
     }
     let view = world.cluster_view.any().filter(|view| Some(view.cluster) == world.cluster_id())?;
@@ -101,19 +99,4 @@ fn former_member<'a>(world: &World, view: &'a View) -> Option<&'a Member> {
             None => was_joining && member.has_started() && member.listens_at(&peer_url),
         }
     })
-}
-
-/// The step that saves `member` as this node's own, with the settings that it is to run on.
-pub fn take_up(world: &World, member: &Member, name: String, lifecycle: Lifecycle) -> Result<Step, Wait> {
-    let version = world.local.etcd.clone().map_err(Wait::LocalObstacle)?;
-    let spec = rollout::proven_settings(world).map(Settings::as_spec).or_else(|| world.spec().cloned());
-    let settings = Arc::new(Settings::new(&world.node.site, version, &spec.ok_or(Wait::NoSpec)?));
-    let own = OwnMember { id: member.id, name, settings, lifecycle, outdated: false };
-    let provenance = Some(Arc::new(world.provenance_of(member.id)));
-    Ok(Step::SaveState(NodeState {
-        member: Some(own),
-        invitation: None,
-        provenance,
-        ..world.node_state.clone()
-    }))
 }

@@ -2,9 +2,11 @@
 
 mod claim;
 mod clone;
+mod data;
 mod entry;
 mod founding;
 mod keep;
+mod launch;
 mod learner_restart;
 mod pair;
 mod presence;
@@ -13,8 +15,8 @@ mod spec_source;
 
 pub use claim::claim;
 pub use clone::require_original;
+pub use data::loss;
 pub use founding::may_found;
-pub use keep::loss;
 pub use presence::keep_present;
 pub use restart::take_slot;
 pub use spec_source::{may_change_spec, submit_spec};

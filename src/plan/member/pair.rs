@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::{entry, keep};
+use super::launch;
 use crate::model::{
     ClusterState, Data, Guard, JoinStage, Lifecycle, NodeState, OwnMember, PairDecision, Records, Role, Step,
     Task, View, Wait, World,
@@ -78,7 +78,7 @@ pub fn enter_as_second(world: &World, view: &View) -> Decision {
         .invitation
         .clone()
         .unwrap_or_else(|| format!("{}-{}", known.desired.name, second.id));
-    Some(entry::take_up(world, second, name, Lifecycle::Unborn))
+    Some(launch::take_up(world, second, name, Lifecycle::Unborn))
 }
 
 /// Retires a removed member that has no data, if a second voter is waiting to start at its address.
@@ -111,7 +111,7 @@ pub fn refill(world: &World, own: &OwnMember) -> Decision {
     }
     // Nothing follows a join that has not finished.
     if view.member(own.id).is_some_and(|listed| !listed.has_started()) {
-        return Some(keep::start_empty(world, own, view));
+        return Some(launch::start_empty(world, own, view));
     }
     let (Ok(_), Ok(Records { state: Some(state), .. })) = (&survivor.probe, &view.records) else {
         return wait("the other's records can be read");
@@ -120,7 +120,7 @@ pub fn refill(world: &World, own: &OwnMember) -> Decision {
         return wait("no change of the voters is unresolved");
     }
     // Also while the cluster is paused, since `resume` is a write.
-    Some(keep::start_empty(world, own, view))
+    Some(launch::start_empty(world, own, view))
 }
 
 /// The survivor had to acknowledge any change from two voters, but may not have heard that it was committed.

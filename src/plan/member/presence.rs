@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{clone, keep, learner_restart};
+use super::{clone, data, learner_restart};
 use crate::model::{
     Cluster, Condition, Coordinator, Data, KnownCluster, Member, Node, NodeState, OwnMember, Process,
     Provenance, Registration, Report, Stall, Step, Wait, World,
@@ -167,7 +167,7 @@ fn registration(world: &World) -> Registration {
 fn report(world: &World, own: &OwnMember) -> Report {
     let probe = world.cluster_view.any().and_then(|view| view.member(own.id)).map(|member| &member.probe);
     let stall = stall(world, own);
-    let condition = match (keep::loss(world, own), &world.local.process, probe) {
+    let condition = match (data::loss(world, own), &world.local.process, probe) {
         (Some(why), ..) => Condition::DataLost(why),
         (_, Process::Stopped(_), _) if let Data::Unreadable(why) = &world.local.data => {
             Condition::Down(why.clone())

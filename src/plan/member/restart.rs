@@ -1,6 +1,6 @@
 //! Restarting a running member by choice: take the disruption slot, hand over, restart, give the slot back.
 
-use super::keep;
+use super::launch;
 use crate::model::{
     Capability, Cluster, ClusterView, Commit, Hold, Launch, Member, OwnMember, Purpose, Settings, Step, Wait,
     World,
@@ -58,7 +58,7 @@ fn without_quorum(world: &World, own: &OwnMember, has_moved: bool) -> Decision {
     let is_alone = members.iter().all(|member| member.id == own.id);
     match world.cluster_view {
         ClusterView::Unreachable if is_alone && has_moved => {
-            Some(Ok(Step::SaveState(keep::moved_here(world))))
+            Some(Ok(Step::SaveState(launch::moved_here(world))))
         }
         ClusterView::Unreachable if is_alone && own.outdated => Some(Ok(Step::Launch(Launch::Restart))),
         _ => {
@@ -116,7 +116,7 @@ fn restart(cluster: Cluster, own: &OwnMember, member: &Member, new: Option<Setti
         return Ok(rollout::probation::take_back(world, own, member).unwrap_or_else(put_off));
     }
     if !own.settings.site.suits_same_member(&world.node.site) {
-        return Ok(Step::SaveState(keep::moved_here(world)));
+        return Ok(Step::SaveState(launch::moved_here(world)));
     }
     stay_out_of_the_lead(cluster, member).unwrap_or_else(|| {
         Ok(match new.filter(|_| world.node_state.probation.is_none()) {

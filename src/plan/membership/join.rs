@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{assign, call_as_owner, finish, heal, is_owner, leader, placement, scale};
+use super::operation::{assign, call_as_owner, finish, is_owner};
+use super::{heal, leader, placement, scale};
 use crate::model::{
     Call, Cause, Cluster, ClusterState, Condition, Guard, Join, JoinStage, Member, Probe, Removal, Step,
     Task, Wait,

@@ -6,6 +6,7 @@ mod join;
 mod leader;
 mod no_quorum;
 mod opening;
+mod operation;
 mod pivot;
 mod placement;
 mod readdress;
@@ -20,7 +21,7 @@ pub use placement::{ready_spare, shortage, unfit};
 pub use scale::can_grow;
 
 use super::{Decision, rollout};
-use crate::model::{Call, Cluster, ClusterState, Commit, Operation, Step, Task, Wait};
+use crate::model::{Cluster, Step, Task, Wait};
 
 /// A task that is due, or why it cannot begin.
 type Proposal = Option<Result<Task, Wait>>;
@@ -35,7 +36,7 @@ pub fn coordinate(cluster: Cluster) -> Decision {
         Some(Task::Remove(removals)) => removal::advance(cluster, removals),
         Some(Task::Readdress(readdress)) => readdress::advance(cluster, readdress),
         None => match next_task(cluster) {
-            Some(Ok(task)) => Ok(Step::Commit(begin(cluster, task))),
+            Some(Ok(task)) => Ok(Step::Commit(operation::begin(cluster, task))),
             blocked => roll_out(cluster, blocked.and_then(Result::err))?,
         },
     })
@@ -83,38 +84,4 @@ fn first_open<T>(options: impl Iterator<Item = Result<T, Wait>>) -> Option<Resul
         }
     }
     first_wait.map(Err)
-}
-
-fn begin(cluster: Cluster, task: Task) -> Commit {
-    let note = format!("began {task}");
-    let commit = cluster.edit_state(|state| {
-        if matches!(task, Task::Join(_)) {
-            state.next_ordinal = state.next_ordinal.saturating_add(1);
-        }
-        assign(cluster, state, task);
-    });
-    commit.noting(note)
-}
-
-/// Records `task` as the operation in flight, with this warden as its owner.
-fn assign(cluster: Cluster, state: &mut ClusterState, task: Task) {
-    state.operation = Some(Operation { owner: cluster.world.caller.owner, task });
-}
-
-fn finish(cluster: Cluster, note: String) -> Step {
-    Step::Commit(cluster.edit_state(|state| state.operation = None).noting(note))
-}
-
-fn is_owner(cluster: Cluster) -> bool {
-    cluster.state.operation.as_ref().is_some_and(|operation| operation.owner == cluster.world.caller.owner)
-}
-
-/// Makes the call, or first records this warden as the operation's owner.
-fn call_as_owner(cluster: Cluster, call: Call) -> Step {
-    match cluster.state.task() {
-        Some(task) if !is_owner(cluster) => {
-            Step::Commit(cluster.edit_state(|state| assign(cluster, state, task.clone())))
-        }
-        _ => Step::Call(call),
-    }
 }

@@ -1,6 +1,7 @@
 //! Telling the cluster that a member now listens elsewhere.
 
-use super::{Proposal, call_as_owner, finish, leader};
+use super::operation::{call_as_owner, finish};
+use super::{Proposal, leader};
 use crate::model::{Call, Cluster, Condition, Member, Readdress, Step, Task, Wait};
 
 /// The change of peer URL that a voter needs.

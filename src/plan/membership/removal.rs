@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{assign, call_as_owner, first_open, heal, leader};
+use super::operation::{assign, call_as_owner};
+use super::{first_open, heal, leader};
 use crate::model::{
     Call, Capability, Cause, Cluster, Condition, Divergence, Guard, MaintenanceWait, Member, Removal, Step,
     Task, Wait,

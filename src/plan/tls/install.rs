@@ -1,9 +1,10 @@
 //! Which leaves and which CAs this node's copy should hold.
 
+use super::order::order;
 use super::{guidance, trial};
 use crate::model::{
     Cluster, ClusterView, Credentials, Data, Guard, Guidance, Install, InstallFor, KnownCluster,
-    PeerGuidance, Reload, Rotation, Step, Thumbprint, TlsWait, Trust, World,
+    PeerGuidance, Rotation, Step, Thumbprint, TlsWait, Trust, World,
 };
 use crate::plan::Decision;
 
@@ -194,20 +195,4 @@ fn install(world: &World, leaves: &Credentials, trust: &Trust, is_shut_out: bool
     let is_trial = !is_shut_out && trial::has_way_back(world) && former.is_some_and(would_do);
     let purpose = if is_trial { InstallFor::Trial } else { InstallFor::Keeping };
     Install { purpose, ..order(world, leaves, trust, is_shut_out) }
-}
-
-/// The install of `leaves` and `trust` for keeping, with the restart that the member needs to read them.
-pub fn order(world: &World, leaves: &Credentials, trust: &Trust, is_shut_out: bool) -> Install {
-    let tls = &world.local.tls;
-    // A member that keeps exiting is judged on these files only once it has been started on them.
-    let reads_leaves = tls.reads_leaves_once || world.local.rollout.failing.is_some();
-    // The operator's bundle is the warden's alone.
-    let is_unread = tls.installed.as_ref().is_none_or(|old| {
-        (&old.trust.peer, &old.trust.server) != (&trust.peer, &trust.server)
-            || (old.leaves != leaves.leaves && reads_leaves)
-    });
-    let urgency = if is_shut_out { Reload::ShutOut } else { Reload::InTurn };
-    let needs_restart = world.node_state.member.is_some() && (is_unread || world.node_state.reload.is_some());
-    let reload = world.node_state.reload.max(needs_restart.then_some(urgency));
-    Install { leaves: leaves.leaves, trust: trust.clone(), reload, purpose: InstallFor::Keeping }
 }

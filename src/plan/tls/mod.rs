@@ -6,6 +6,7 @@
 
 mod demands;
 mod install;
+mod order;
 mod rotation;
 mod trial;
 

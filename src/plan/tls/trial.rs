@@ -3,7 +3,7 @@
 //! A node claims its turn in its registration, and goes ahead when a quorum shows that claim and no other.
 //! The disruption slot is not taken, since no member stops. Going back takes nothing but this node.
 
-use super::install::order;
+use super::order::order;
 use super::report_on;
 use crate::model::{
     Cluster, ClusterView, Install, InstallFor, Member, OwnMember, Purpose, Rejected, Renewal, Step,

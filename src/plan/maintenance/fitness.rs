@@ -1,0 +1,66 @@
+//! Whether a member is in a state to be defragmented.
+
+use crate::model::{Capability, Cluster, Data, MaintenanceWait, Member, Wait};
+
+/// The free disk space that is needed beyond the copy of the database.
+/// The copy is made beside the database, and the log must still find room for a new segment.
+const SPARE_ROOM: u64 = 128 << 20;
+/// The most entries that a member may be behind when it is defragmented.
+/// A follower that is further behind may be sent a snapshot, which some versions mix up with the copy.
+const MAX_LAG: u64 = 256;
+
+/// Wardens do not defragment unasked on a version of etcd where that has been known to damage data.
+pub fn is_safe(member: &Member) -> Result<(), Wait> {
+    match member.probe.as_ref().ok().filter(|probe| probe.version.has_risky_defrag()) {
+        Some(probe) => {
+            Err(MaintenanceWait::DefragRisky { name: member.label(), version: probe.version }.into())
+        }
+        None => Ok(()),
+    }
+}
+
+/// Whether the member is a caught-up voter with its files in place.
+pub fn is_in_order(cluster: Cluster, member: &Member) -> Result<(), Wait> {
+    let behind =
+        cluster.view.lag(member).filter(|lag| *lag > MAX_LAG).map(|lag| format!("{lag} entries behind"));
+    let learning = (!member.is_voter()).then(|| "it is a learner".into());
+    // etcd writes a new file beside the old one, and some versions panic if they cannot.
+    let has_files = matches!(cluster.world.local.data, Data::Holds { .. });
+    let fileless = (!has_files).then(|| "its files are not in place".into());
+    if let Some(state) = cluster.trouble(member).or(behind).or(learning).or(fileless) {
+        return Err(Wait::CatchingUp { name: member.label(), state });
+    }
+    Ok(())
+}
+
+/// The disk must have room for a copy of the database, and `SPARE_ROOM` more.
+pub fn has_room(cluster: Cluster, member: &Member) -> Result<(), Wait> {
+    let copy = member.probe.as_ref().map_or(0, |probe| probe.db_in_use.unwrap_or(probe.db_size));
+    let needed = copy.saturating_add(SPARE_ROOM);
+    match cluster.world.jobs.free_bytes {
+        Some(room) if room >= needed => Ok(()),
+        _ => Err(MaintenanceWait::NoRoomToDefrag {
+            name: member.label(),
+            node: cluster.world.node.name.clone(),
+            needed,
+        }
+        .into()),
+    }
+}
+
+/// A defragmentation that would pause the cluster needs the operator's permission.
+pub fn is_pause_allowed(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<(), Wait> {
+    let why = match cluster.view.voters().count() {
+        _ if allow_pause => return Ok(()),
+        ..=2 => "the cluster has fewer than three voters",
+        _ if cluster.leads(member) && !can_step_down(cluster) => {
+            "it leads, and cannot hand over before etcd 3.3"
+        }
+        _ => return Ok(()),
+    };
+    Err(MaintenanceWait::DefragWouldPause { name: member.label(), why }.into())
+}
+
+pub fn can_step_down(cluster: Cluster) -> bool {
+    cluster.view.all_have(Capability::MoveLeader) && cluster.view.voters().count() > 1
+}

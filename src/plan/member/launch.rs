@@ -1,0 +1,50 @@
+//! Taking a member up as this node's own, and starting it.
+
+use std::sync::Arc;
+
+use super::clone;
+use crate::model::{
+    ClusterView, Launch, Lifecycle, Member, NodeState, OwnMember, Process, Settings, Step, View, Wait, World,
+};
+use crate::plan::rollout;
+
+/// The step that saves `member` as this node's own, with the settings that it is to run on.
+pub fn take_up(world: &World, member: &Member, name: String, lifecycle: Lifecycle) -> Result<Step, Wait> {
+    let version = world.local.etcd.clone().map_err(Wait::LocalObstacle)?;
+    let spec = rollout::proven_settings(world).map(Settings::as_spec).or_else(|| world.spec().cloned());
+    let settings = Arc::new(Settings::new(&world.node.site, version, &spec.ok_or(Wait::NoSpec)?));
+    let own = OwnMember { id: member.id, name, settings, lifecycle, outdated: false };
+    let provenance = Some(Arc::new(world.provenance_of(member.id)));
+    Ok(Step::SaveState(NodeState {
+        member: Some(own),
+        invitation: None,
+        provenance,
+        ..world.node_state.clone()
+    }))
+}
+
+pub fn start_empty(world: &World, own: &OwnMember, view: &View) -> Result<Step, Wait> {
+    start(world, own, Launch::Empty(view.members.iter().map(|member| member.entry.clone()).collect()))
+}
+
+pub fn start(world: &World, own: &OwnMember, launch: Launch) -> Result<Step, Wait> {
+    match &world.local.process {
+        // It may be running at the address where it is listed. One observation will do, whatever it shows.
+        _ if world.cluster_view == ClusterView::Unobserved && !clone::is_listed_here(world, own) => {
+            Err(Wait::Looking)
+        }
+        _ if own.settings.site != world.node.site => Ok(Step::SaveState(moved_here(world))),
+        Process::Stopped(exit) if world.local.backing_off => {
+            Err(Wait::BackingOff { name: own.name.clone(), exit: exit.clone() })
+        }
+        _ => Ok(Step::Launch(launch)),
+    }
+}
+
+/// The node state with the member's settings moved to this node's present site.
+pub fn moved_here(world: &World) -> NodeState {
+    world.node_state.with_member(|own| {
+        Arc::make_mut(&mut own.settings).site = world.node.site.clone();
+        own.outdated = true;
+    })
+}
