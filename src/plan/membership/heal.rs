@@ -2,10 +2,21 @@
 //! The order is forced: etcd refuses even a learner while one of three voters is down.
 
 use super::{Proposal, first_open, placement, removal, scale};
-use crate::model::{Cause, Cluster, Guard, Member, Purpose, Removal, Task, Wait};
+use crate::model::{Cause, Cluster, Guard, Member, Purpose, Removal, Step, Task, Wait};
 
 pub fn repair(cluster: Cluster) -> Proposal {
     Some(next_repair(cluster)?.map(|removal| Task::Remove(vec![removal])))
+}
+
+/// Begins a repair ahead of `blocked` removals. What blocks them may be a member that only a repair will deal
+/// with.
+pub fn overtake(cluster: Cluster, blocked: &[Removal]) -> Option<Step> {
+    if cluster.spec.paused {
+        return None;
+    }
+    let repair = next_repair(cluster)?.ok()?;
+    let note = format!("began removing {} ahead of a blocked removal, because {}", repair.name, repair.cause);
+    Some(removal::record(cluster, [blocked, &[repair]].concat(), note))
 }
 
 /// The first removal of a member beyond saving that may begin, or else why none may.

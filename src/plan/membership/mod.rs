@@ -33,7 +33,9 @@ pub fn coordinate(cluster: Cluster) -> Decision {
     }
     Some(match cluster.state.task() {
         Some(Task::Join(join)) => join::advance(cluster, join),
-        Some(Task::Remove(removals)) => removal::advance(cluster, removals),
+        Some(Task::Remove(removals)) => {
+            removal::advance(cluster, removals).or_else(|wait| heal::overtake(cluster, removals).ok_or(wait))
+        }
         Some(Task::Readdress(readdress)) => readdress::advance(cluster, readdress),
         None => match next_task(cluster) {
             Some(Ok(task)) => Ok(Step::Commit(operation::begin(cluster, task))),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::operation::{assign, call_as_owner};
-use super::{first_open, heal, leader};
+use super::{first_open, leader};
 use crate::model::{
     Call, Capability, Cause, Cluster, Condition, Divergence, Guard, MaintenanceWait, Member, Removal, Step,
     Task, Wait,
@@ -35,7 +35,7 @@ fn is_repair(member: &Member, cause: Cause) -> bool {
     cause.is_repair() || (cause == Cause::Requested && !member.is_healthy())
 }
 
-/// The next step of the recorded removals. If all are blocked, a repair may overtake them.
+/// The next step of the recorded removals.
 pub fn advance(cluster: Cluster, removals: &[Removal]) -> Result<Step, Wait> {
     if let Some(done) = removals.iter().find(|removal| cluster.view.member(removal.member).is_none()) {
         let left = removals.iter().filter(|removal| removal.member != done.member).cloned().collect();
@@ -44,19 +44,11 @@ pub fn advance(cluster: Cluster, removals: &[Removal]) -> Result<Step, Wait> {
     let targets =
         removals.iter().filter_map(|removal| Some((cluster.view.member(removal.member)?, removal.cause)));
     let next = first_open(targets.map(|(member, cause)| remove(cluster, member, cause)));
-    next.unwrap_or_else(|| Ok(record(cluster, vec![], "nothing to remove".into()))).or_else(|blocked| {
-        // What blocks the removal may be a member that only a repair will deal with.
-        let repair = heal::next_repair(cluster)
-            .filter(|_| !cluster.spec.paused)
-            .and_then(Result::ok)
-            .ok_or(blocked)?;
-        let note =
-            format!("began removing {} ahead of a blocked removal, because {}", repair.name, repair.cause);
-        Ok(record(cluster, [removals, &[repair]].concat(), note))
-    })
+    next.unwrap_or_else(|| Ok(record(cluster, vec![], "nothing to remove".into())))
 }
 
-fn record(cluster: Cluster, removals: Vec<Removal>, note: String) -> Step {
+/// Records `removals` as the operation in flight, which ends with the last of them.
+pub fn record(cluster: Cluster, removals: Vec<Removal>, note: String) -> Step {
     let commit = cluster.edit_state(|state| match removals.is_empty() {
         true => state.operation = None,
         false => assign(cluster, state, Task::Remove(removals)),
