@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, Epoch, Halt, Maintenance, MemberId, Rotation, RunId, UpgradeSnapshotRecord};
+use crate::model::{ClusterId, Epoch, Halt, Maintenance, MemberId, Rotation, RunId, UpgradeSnapshotRecord};
 
 /// The state that all wardens share: assignments, the operation in flight and the disruption slot.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
