@@ -66,7 +66,7 @@ impl<'a> Cluster<'a> {
 
     /// The members that wardens own.
     pub fn assigned(self) -> impl Iterator<Item = &'a Member> + Clone {
-        self.view.members.iter().filter(move |member| self.state.assignments.contains_key(&member.id))
+        self.view.members.iter().filter(move |member| self.state.is_assigned(member.id))
     }
 
     pub fn has_lost_data(self, id: MemberId) -> bool {
@@ -82,7 +82,7 @@ impl<'a> Cluster<'a> {
         self.view
             .member(id)
             .is_some_and(|member| is_vacant(member) && member.has_started() && member.probe.is_err())
-            && self.state.assignments.contains_key(&id)
+            && self.state.is_assigned(id)
             && self.warden(id).is_none()
     }
 

@@ -228,7 +228,7 @@ fn standalone_member(cluster: Cluster<'_>) -> Option<&Member> {
         Data::Holds { cluster: id, member } if id == cluster.view.cluster => cluster.view.member(member),
         _ => cluster.view.member_at(&node.site.peer_url()).filter(|_| local.is_occupied),
     };
-    member.filter(|member| !cluster.state.assignments.contains_key(&member.id))
+    member.filter(|member| !cluster.state.is_assigned(member.id))
 }
 
 /// The next step of a drain for this node's member: take the slot, and then give up leadership.

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{ClusterId, Epoch, Halt, Maintenance, MemberId, Rotation, RunId, UpgradeSnapshotRecord};
 
+/// The most unanswered adds that the cluster state keeps. There is one for each address at most.
+const MAX_UNANSWERED_ADDS: usize = 64;
+
 /// The state that all wardens share: assignments, the operation in flight and the disruption slot.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -207,6 +210,61 @@ impl ClusterState {
     pub fn hold_on(&self, id: MemberId) -> Option<&Hold> {
         self.slot.as_ref().filter(|hold| hold.member == id)
     }
+
+    /// Whether `id` holds the disruption slot for `purpose`.
+    pub fn holds(&self, id: MemberId, purpose: Purpose) -> bool {
+        self.hold_on(id).is_some_and(|hold| hold.purpose == purpose)
+    }
+
+    /// Whether no operation is in flight, and the disruption slot is free.
+    pub fn is_idle(&self) -> bool {
+        self.operation.is_none() && self.slot.is_none()
+    }
+
+    /// Whether a warden owns the member.
+    pub fn is_assigned(&self, id: MemberId) -> bool {
+        self.assignments.contains_key(&id)
+    }
+
+    /// Begins an operation. A join uses up the number in its member's name.
+    pub fn begin_operation(&mut self, owner: Owner, task: Task) {
+        if matches!(task, Task::Join(_)) {
+            self.next_ordinal = self.next_ordinal.saturating_add(1);
+        }
+        self.continue_operation(owner, task);
+    }
+
+    /// Records `task` as what the operation in flight has come to, and `owner` as the maker of its calls.
+    pub fn continue_operation(&mut self, owner: Owner, task: Task) {
+        self.operation = Some(Operation { owner, task });
+    }
+
+    pub fn end_operation(&mut self) {
+        self.operation = None;
+    }
+
+    /// Records that the joining node has found itself fit. The operation keeps its owner.
+    pub fn confirm_join(&mut self) {
+        if let Some(Operation { task: Task::Join(join), .. }) = &mut self.operation {
+            join.stage = JoinStage::Adding;
+        }
+    }
+
+    /// Records that the add of `join` may still take effect.
+    pub fn note_unanswered_add(&mut self, join: &Join) {
+        if self.unanswered_adds.len() >= MAX_UNANSWERED_ADDS {
+            self.unanswered_adds.pop_first();
+        }
+        self.unanswered_adds.insert(join.peer_url.clone(), join.role);
+        self.unanswered_adds_so_far = self.unanswered_adds_so_far.wrapping_add(1);
+    }
+
+    /// Drops the assignment, the condemnation and the hold of each member that is gone.
+    pub fn retain_members(&mut self, is_member: impl Fn(&MemberId) -> bool) {
+        self.assignments.retain(|id, _| is_member(id));
+        self.condemned.retain(&is_member);
+        self.slot.take_if(|hold| !is_member(&hold.member));
+    }
 }
 
 impl Join {
@@ -215,6 +273,12 @@ impl Join {
             JoinStage::Checking | JoinStage::Adding => None,
             JoinStage::CatchingUp(id) | JoinStage::Promoting(id) => Some(id),
         }
+    }
+}
+
+impl From<Removal> for Task {
+    fn from(removal: Removal) -> Self {
+        Self::Remove(vec![removal])
     }
 }
 

@@ -46,9 +46,7 @@ impl Jobs {
         let own = cluster.own_member();
         jobs.healthy_for = (jobs.alarm.is_some() && own.is_some_and(|own| own.is_healthy()))
             .then(|| healthy_for.map_or(Duration::ZERO, |total| add(total, elapsed)));
-        jobs.slot_used &= own
-            .and_then(|own| cluster.state.hold_on(own.id))
-            .is_some_and(|hold| hold.purpose == Purpose::Defrag);
+        jobs.slot_used &= own.is_some_and(|own| cluster.state.holds(own.id, Purpose::Defrag));
         let is_bloated = own.is_some_and(|own| cluster.is_bloated(own));
         jobs.bloated_for =
             is_bloated.then(|| jobs.bloated_for.map_or(Duration::ZERO, |total| add(total, elapsed)));

@@ -94,8 +94,7 @@ fn record(
 /// Whether the records may be deleted: no member is assigned, nothing is in flight, no other warden is there.
 /// A warden that is still running would open the records again.
 pub fn nobody_is_left(cluster: Cluster) -> bool {
-    let is_idle = cluster.state.slot.is_none() && cluster.state.operation.is_none();
-    is_idle
+    cluster.state.is_idle()
         && cluster.assigned().next().is_none()
         && cluster.nodes().all(|it| it.node.name == cluster.world.node.name)
 }

@@ -58,7 +58,7 @@ fn compare_when_due(cluster: Cluster, is_alarmed: bool) -> Decision {
     let is_inconclusive = jobs.comparison.outcome() == Some(&Comparison::default());
     let has_newcomer = hash_check.members.iter().any(|id| !jobs.compared.contains(id));
     let gap = if has_newcomer || (is_alarmed && is_inconclusive) { MIN_GAP } else { PERIOD };
-    let is_calm = is_alarmed || (cluster.state.operation.is_none() && cluster.state.slot.is_none());
+    let is_calm = is_alarmed || cluster.state.is_idle();
     let is_due = is_calm && !jobs.comparison.is_running() && jobs.comparison.rest_left(gap).is_zero();
     is_due.then(|| step(MaintenanceStep::Compare(hash_check)))
 }

@@ -40,8 +40,7 @@ pub fn plan(world: &World) -> [Decision; 3] {
 /// back, so the members take turns without one, and nothing else may disrupt them.
 pub fn blocks_restart(world: &World) -> bool {
     Cluster::current(world).is_some_and(|cluster| {
-        let hold = cluster.own_member().and_then(|own| cluster.state.hold_on(own.id));
-        hold.is_some_and(|hold| hold.purpose == Purpose::Defrag)
+        cluster.own_member().is_some_and(|own| cluster.state.holds(own.id, Purpose::Defrag))
             || cluster.view.alarm() == Some(Alarm::NoSpace)
     })
 }
@@ -49,9 +48,9 @@ pub fn blocks_restart(world: &World) -> bool {
 /// Whether this node's member may be silent because it is being defragmented.
 /// A defragmentation may take longer than `replaceAfter`, and is no reason to replace the member.
 pub fn may_be_defragmenting(world: &World, member: MemberId) -> bool {
-    let hold = Cluster::current(world).and_then(|cluster| cluster.state.hold_on(member));
-    world.jobs.defrag.is_running()
-        || (hold.is_some_and(|hold| hold.purpose == Purpose::Defrag) && !world.jobs.slot_used)
+    let holds_slot =
+        Cluster::current(world).is_some_and(|cluster| cluster.state.holds(member, Purpose::Defrag));
+    world.jobs.defrag.is_running() || (holds_slot && !world.jobs.slot_used)
 }
 
 impl<'a> Cluster<'a> {

@@ -86,7 +86,7 @@ fn is_full(cluster: Cluster, member: &Member, probe: &Probe) -> bool {
 /// Members that no warden has come last, so that they hold up no other.
 fn turn(cluster: Cluster<'_>) -> Option<(&Member, &Probe)> {
     healthy(cluster).filter(|(voter, probe)| is_full(cluster, voter, probe)).min_by_key(|(voter, _)| {
-        let is_unassigned = !cluster.state.assignments.contains_key(&voter.id);
+        let is_unassigned = !cluster.state.is_assigned(voter.id);
         (Guard::NospaceInTurns.is_on() || !cluster.is_own(voter), is_unassigned, voter.id)
     })
 }
@@ -134,7 +134,7 @@ fn stragglers(cluster: Cluster) -> Vec<(MemberId, DefragRequest)> {
     let needs_no_pause = healthy(cluster).count() > 2 && cluster.view.all_have(Capability::MoveLeader);
     let large = healthy(cluster).filter(|(voter, probe)| {
         let is_large = quota::of(cluster, voter).is_some_and(|quota| probe.db_size >= quota / 2);
-        let is_assigned = cluster.state.assignments.contains_key(&voter.id);
+        let is_assigned = cluster.state.is_assigned(voter.id);
         needs_no_pause && is_large && is_assigned && !probe.version.has_risky_defrag()
     });
     large.map(|(voter, _)| (voter.id, DefragRequest::Asked { allow_pause: false })).collect()

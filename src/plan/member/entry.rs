@@ -3,7 +3,7 @@
 use super::launch::take_up;
 use super::{clone, data, pair};
 use crate::model::{
-    Cluster, Data, Join, JoinStage, Lifecycle, Member, NodeState, Step, Task, View, Wait, World,
+    Cluster, ClusterState, Data, JoinStage, Lifecycle, Member, NodeState, Step, View, Wait, World,
 };
 use crate::plan::Decision;
 
@@ -34,8 +34,7 @@ pub fn await_member(world: &World) -> Decision {
 /// A warden's own member does not count, even if its assignment was lost too.
 fn is_standalone(world: &World, view: &View, member: &Member) -> bool {
     let is_recorded = view.records.iter().flat_map(|records| &records.state).any(|state| {
-        state.assignments.contains_key(&member.id)
-            || state.join().is_some_and(|join| member.listens_at(&join.peer_url))
+        state.is_assigned(member.id) || state.join().is_some_and(|join| member.listens_at(&join.peer_url))
     });
     // Any pod that has the data open looks like the warden's own.
     let runs_pods = world.local.rollout.runs_pods();
@@ -71,12 +70,8 @@ fn answer_invitation(world: &World, view: &View) -> Decision {
         return (is_fit || join.stage == JoinStage::Checking).then(accept);
     }
 
-    (join.stage == JoinStage::Checking && is_fit).then(|| {
-        let confirmed = Task::Join(Join { stage: JoinStage::Adding, ..join.clone() });
-        Ok(Step::Commit(cluster.edit_state(|state| {
-            state.operation.iter_mut().for_each(|operation| operation.task = confirmed.clone())
-        })))
-    })
+    (join.stage == JoinStage::Checking && is_fit)
+        .then(|| Ok(Step::Commit(cluster.edit_state(ClusterState::confirm_join))))
 }
 
 /// The member that this node ran before it was reimaged. One that answers is running somewhere else.

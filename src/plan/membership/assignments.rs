@@ -13,9 +13,7 @@ pub fn tidy(cluster: Cluster) -> Option<Commit> {
         return None;
     }
     Some(cluster.edit_state(|state| {
-        state.assignments.retain(|id, _| is_member(id));
-        state.condemned.retain(is_member);
-        state.slot.take_if(|hold| !is_member(&hold.member));
+        state.retain_members(is_member);
         state.assignments.extend(claim);
     }))
 }

@@ -5,7 +5,7 @@ use super::{Proposal, first_open, placement, removal, scale};
 use crate::model::{Cause, Cluster, Guard, Member, Purpose, Removal, Step, Task, Wait};
 
 pub fn repair(cluster: Cluster) -> Proposal {
-    Some(next_repair(cluster)?.map(|removal| Task::Remove(vec![removal])))
+    Some(next_repair(cluster)?.map(Task::from))
 }
 
 /// Begins a repair ahead of `blocked` removals. What blocks them may be a member that only a repair will deal
@@ -29,7 +29,7 @@ pub fn next_repair(cluster: Cluster) -> Option<Result<Removal, Wait>> {
 
 /// Why the member must be removed, if it must: lost data, a failed join, a request, or a long absence.
 fn diagnose(cluster: Cluster, member: &Member) -> Option<Result<Cause, Wait>> {
-    let is_assigned = cluster.state.assignments.contains_key(&member.id);
+    let is_assigned = cluster.state.is_assigned(member.id);
     let is_joining = cluster.state.join().is_some_and(|join| member.listens_at(&join.peer_url));
     let landed_late = !member.has_started()
         && member.peer_urls.iter().any(|url| cluster.state.unanswered_adds.contains_key(url));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::operation::{assign, call_as_owner, finish, is_owner};
+use super::operation::{call_as_owner, finish, is_owner, proceed};
 use super::{heal, leader, placement, scale};
 use crate::model::{
     Call, Cause, Cluster, ClusterState, Condition, Guard, Join, JoinStage, Member, Probe, Removal, Step,
@@ -18,8 +18,6 @@ const TIME_TO_START: Duration = Duration::from_secs(10);
 /// The most entries that a learner may be behind when it is promoted.
 /// Under load every follower trails by a few entries. etcd's own test, 90% of the log, would pass millions.
 const MAX_LAG: u64 = 256;
-/// The most unanswered adds that the cluster state keeps. There is one for each address at most.
-const MAX_UNANSWERED_ADDS: usize = 64;
 
 /// The next step of the join in flight.
 pub fn advance(cluster: Cluster, join: &Join) -> Result<Step, Wait> {
@@ -36,10 +34,11 @@ pub fn advance(cluster: Cluster, join: &Join) -> Result<Step, Wait> {
 fn add(cluster: Cluster, join: &Join) -> Result<Step, Wait> {
     // The last owner may have made the call, or be about to.
     let inherited = join.stage == JoinStage::Adding && !is_owner(cluster);
+    let owner = cluster.world.caller.owner;
     let edit = |change: &dyn Fn(&mut ClusterState)| {
         cluster.edit_state(|state| {
             if inherited {
-                note_unanswered_add(state, join);
+                state.note_unanswered_add(join);
             }
             change(state);
         })
@@ -48,17 +47,19 @@ fn add(cluster: Cluster, join: &Join) -> Result<Step, Wait> {
     if let Some(member) = cluster.view.member_at(&join.peer_url).filter(|_| join.stage == JoinStage::Adding) {
         let commit = edit(&|state| {
             state.assignments.insert(member.id, cluster.assignment_on(&join.node));
-            assign(cluster, state, at_stage(join, JoinStage::CatchingUp(member.id)));
+            state.continue_operation(owner, at_stage(join, JoinStage::CatchingUp(member.id)));
         });
         let note = format!("added {} ({}) on {} as a {}", join.name, member.id, join.node, member.role);
         return Ok(Step::Commit(commit.noting(note)));
     }
     if let Some(why) = reason_to_give_up(cluster, join) {
-        let commit = edit(&|state| state.operation = None);
+        let commit = edit(&ClusterState::end_operation);
         return Ok(Step::Commit(commit.noting(format!("gave up on {} on {}: {why}", join.name, join.node))));
     }
     if inherited {
-        return Ok(Step::Commit(edit(&|state| assign(cluster, state, at_stage(join, JoinStage::Checking)))));
+        return Ok(Step::Commit(edit(&|state| {
+            state.continue_operation(owner, at_stage(join, JoinStage::Checking))
+        })));
     }
     if join.stage == JoinStage::Checking {
         return Err(Wait::WardenToAct { node: join.node.clone(), what: "confirm that it is ready" });
@@ -66,14 +67,6 @@ fn add(cluster: Cluster, join: &Join) -> Result<Step, Wait> {
     scale::may_add(cluster)?;
     let Join { name, peer_url, role, .. } = join.clone();
     Ok(Step::Call(Call::Add { via: leader::via(cluster, None)?, name, peer_url, role }))
-}
-
-fn note_unanswered_add(state: &mut ClusterState, join: &Join) {
-    if state.unanswered_adds.len() >= MAX_UNANSWERED_ADDS {
-        state.unanswered_adds.pop_first();
-    }
-    state.unanswered_adds.insert(join.peer_url.clone(), join.role);
-    state.unanswered_adds_so_far = state.unanswered_adds_so_far.wrapping_add(1);
 }
 
 /// Why a join whose member is not recorded yet should be given up.
@@ -110,7 +103,7 @@ fn bring_in(cluster: Cluster, join: &Join, member: &Member) -> Result<Step, Wait
             return Ok(finish(cluster, format!("{} on {} is a voter, but {why}", join.name, join.node)));
         }
         let removal = Removal { member: member.id, name: join.name.clone(), cause: Cause::FailedJoin };
-        let commit = cluster.edit_state(|state| assign(cluster, state, Task::Remove(vec![removal])));
+        let commit = proceed(cluster, removal.into());
         return Ok(Step::Commit(commit.noting(format!("began withdrawing {}: {why}", join.name))));
     }
     if member.is_voter() || (!is_caught_up(cluster, member) && Guard::PromoteOnlyCaughtUp.is_on()) {
@@ -126,9 +119,7 @@ fn bring_in(cluster: Cluster, join: &Join, member: &Member) -> Result<Step, Wait
     quorum::may_promote(cluster, member)?;
     let promoting = JoinStage::Promoting(member.id);
     if join.stage != promoting {
-        return Ok(Step::Commit(
-            cluster.edit_state(|state| assign(cluster, state, at_stage(join, promoting))),
-        ));
+        return Ok(Step::Commit(proceed(cluster, at_stage(join, promoting))));
     }
     Ok(call_as_owner(cluster, Call::Promote { via: leader::via(cluster, None)?, member: member.id }))
 }

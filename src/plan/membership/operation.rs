@@ -1,25 +1,19 @@
 //! Recording the operation in flight, and who may make its calls.
 
-use crate::model::{Call, Cluster, ClusterState, Commit, Operation, Step, Task};
+use crate::model::{Call, Cluster, ClusterState, Commit, Step, Task};
 
 pub fn begin(cluster: Cluster, task: Task) -> Commit {
     let note = format!("began {task}");
-    let commit = cluster.edit_state(|state| {
-        if matches!(task, Task::Join(_)) {
-            state.next_ordinal = state.next_ordinal.saturating_add(1);
-        }
-        assign(cluster, state, task);
-    });
-    commit.noting(note)
+    cluster.edit_state(|state| state.begin_operation(cluster.world.caller.owner, task)).noting(note)
 }
 
 /// Records `task` as the operation in flight, with this warden as its owner.
-pub fn assign(cluster: Cluster, state: &mut ClusterState, task: Task) {
-    state.operation = Some(Operation { owner: cluster.world.caller.owner, task });
+pub fn proceed(cluster: Cluster, task: Task) -> Commit {
+    cluster.edit_state(|state| state.continue_operation(cluster.world.caller.owner, task))
 }
 
 pub fn finish(cluster: Cluster, note: String) -> Step {
-    Step::Commit(cluster.edit_state(|state| state.operation = None).noting(note))
+    Step::Commit(cluster.edit_state(ClusterState::end_operation).noting(note))
 }
 
 pub fn is_owner(cluster: Cluster) -> bool {
@@ -29,9 +23,7 @@ pub fn is_owner(cluster: Cluster) -> bool {
 /// Makes the call, or first records this warden as the operation's owner.
 pub fn call_as_owner(cluster: Cluster, call: Call) -> Step {
     match cluster.state.task() {
-        Some(task) if !is_owner(cluster) => {
-            Step::Commit(cluster.edit_state(|state| assign(cluster, state, task.clone())))
-        }
+        Some(task) if !is_owner(cluster) => Step::Commit(proceed(cluster, task.clone())),
         _ => Step::Call(call),
     }
 }

@@ -1,8 +1,7 @@
 //! When a boot member may leave.
 
 use super::{Proposal, removal};
-use crate::model::Guard;
-use crate::model::{Cause, Cluster, Task, Wait};
+use crate::model::{Cause, Cluster, Guard, Task, Wait};
 use crate::plan::quorum;
 
 /// A boot member may leave only for a dependable successor, one for each, as far as the size calls for them.
@@ -23,5 +22,5 @@ pub fn dismiss_boot(cluster: Cluster) -> Proposal {
     if successors < (gone + 1).min(cluster.spec.size) && Guard::BootNeedsSuccessor.is_on() {
         return Some(Err(Wait::NoSuccessor { name: next.label() }));
     }
-    Some(removal::propose(cluster, next, Cause::Pivot).map(|removal| Task::Remove(vec![removal])))
+    Some(removal::propose(cluster, next, Cause::Pivot).map(Task::from))
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::operation::{assign, call_as_owner};
+use super::operation::{call_as_owner, finish, proceed};
 use super::{first_open, leader};
 use crate::model::{
     Call, Capability, Cause, Cluster, Condition, Divergence, Guard, MaintenanceWait, Member, Removal, Step,
@@ -49,11 +49,10 @@ pub fn advance(cluster: Cluster, removals: &[Removal]) -> Result<Step, Wait> {
 
 /// Records `removals` as the operation in flight, which ends with the last of them.
 pub fn record(cluster: Cluster, removals: Vec<Removal>, note: String) -> Step {
-    let commit = cluster.edit_state(|state| match removals.is_empty() {
-        true => state.operation = None,
-        false => assign(cluster, state, Task::Remove(removals)),
-    });
-    Step::Commit(commit.noting(note))
+    if removals.is_empty() {
+        return finish(cluster, note);
+    }
+    Step::Commit(proceed(cluster, Task::Remove(removals)).noting(note))
 }
 
 /// Makes the call if quorum still allows it. A healthy leader hands over first, where it can.

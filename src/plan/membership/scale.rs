@@ -80,7 +80,7 @@ pub fn may_add(cluster: Cluster) -> Result<(), Wait> {
 pub fn shrink(cluster: Cluster) -> Proposal {
     let member = placement::most_expendable(cluster).filter(|_| has_surplus(cluster))?;
     let cause = if cluster.state.condemned.contains(&member.id) { Cause::Requested } else { Cause::Surplus };
-    Some(removal::propose(cluster, member, cause).map(|removal| Task::Remove(vec![removal])))
+    Some(removal::propose(cluster, member, cause).map(Task::from))
 }
 
 /// Proposes to remove a condemned member when no successor can be added first.
@@ -94,7 +94,7 @@ pub fn remove_condemned(cluster: Cluster) -> Proposal {
         may_replace_in_place(cluster, member)
             .and_then(|()| removal::propose(cluster, member, Cause::Requested))
     };
-    Some(first_open(condemned.map(propose))?.map(|removal| Task::Remove(vec![removal])))
+    Some(first_open(condemned.map(propose))?.map(Task::from))
 }
 
 /// A healthy member makes way for its own successor only if that is likely to come, and only one at a time.
@@ -106,7 +106,7 @@ fn may_replace_in_place(cluster: Cluster, member: &Member) -> Result<(), Wait> {
         < cluster.spec.size
     {
         "the cluster is below its size"
-    } else if !cluster.state.assignments.contains_key(&member.id) {
+    } else if !cluster.state.is_assigned(member.id) {
         "no warden has adopted it"
     } else if cluster.is_misplaced(member.id)
         || cluster.warden(member.id).is_some_and(|warden| cluster.misfit(&warden.node).is_some())

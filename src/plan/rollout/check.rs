@@ -57,7 +57,7 @@ fn may_go_down(cluster: Cluster) -> Result<(), Wait> {
     let versions =
         cluster.view.members.iter().filter_map(|member| Some((member.id, running(cluster, member)?)));
     let Some(newest) = versions.clone().map(|(_, version)| version).max() else { return Ok(()) };
-    let is_restarting = |id| cluster.state.hold_on(id).is_some_and(|hold| hold.purpose == Purpose::Restart);
+    let is_restarting = |id| cluster.state.holds(id, Purpose::Restart);
     let bound_for = cluster.desired.spec.version.map_or(0, |live| live.minor());
     let may_reach = |(id, it): (_, Version)| it.minor + u32::from(is_restarting(id) && it.minor < bound_for);
     let none_is_above = versions.clone().all(|member| may_reach(member) <= wanted.minor());

@@ -150,7 +150,7 @@ pub fn conclude(cluster: Cluster, own: &OwnMember, probation: &Probation) -> Ste
     let is_unsaid = halt.as_ref().is_some_and(|halt| {
         halt.generation == cluster.desired.generation && cluster.state.halt_of(halt.generation).is_none()
     });
-    let holds_slot = cluster.state.hold_on(own.id).is_some_and(|hold| hold.purpose == Purpose::Restart);
+    let holds_slot = cluster.state.holds(own.id, Purpose::Restart);
     if !holds_slot && !is_unsaid {
         let node_state = &cluster.world.node_state;
         let is_reconfigured =

@@ -34,8 +34,7 @@ pub fn conclude(world: &World) -> Option<Step> {
 }
 
 fn is_restarting(world: &World, own: &OwnMember) -> bool {
-    let hold = Cluster::current(world).and_then(|cluster| cluster.state.hold_on(own.id));
-    hold.is_some_and(|hold| hold.purpose == Purpose::Restart)
+    Cluster::current(world).is_some_and(|cluster| cluster.state.holds(own.id, Purpose::Restart))
 }
 
 /// Whether there is a member to try certificates on, and something to go back to.
