@@ -1,6 +1,9 @@
 //! The one record in etcd that says who owns each member, and what is being done to the cluster.
 //! It changes only by compare-and-swap, so all wardens agree on the order of its states.
 
+#[cfg(test)]
+mod invariants;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
