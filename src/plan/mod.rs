@@ -3,6 +3,7 @@
 //! [`plan`] turns one warden's [`World`] into a [`Decision`] for each of its concerns.
 
 pub mod adopt;
+mod disruption;
 pub mod format;
 pub mod maintenance;
 mod member;

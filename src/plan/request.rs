@@ -1,5 +1,6 @@
 //! Decisions on an operator's commands. Each is refused, or changes nothing, or is one step.
 
+use super::disruption::{self, Disruption};
 pub use super::member::claim;
 use super::{format, maintenance, member, membership, quorum, shortage};
 use crate::model::{
@@ -166,11 +167,7 @@ fn condemn(cluster: Cluster, member: &Member) -> Result<Commit, Refusal> {
     }
     Ok(cluster.edit_state(|state| {
         state.condemned.insert(member.id);
-        // Its node is gone, or the operator would not ask. One that shows any sign of life may still go down.
-        let is_alive = |node: &str| {
-            member.is_healthy() || cluster.node(node).is_some() || node == cluster.world.node.name
-        };
-        state.slot.take_if(|hold| hold.member == member.id && !is_alive(&hold.node));
+        disruption::revoke_if_gone(cluster, state, member);
     }))
 }
 
@@ -234,13 +231,11 @@ fn standalone_member(cluster: Cluster<'_>) -> Option<&Member> {
 /// The next step of a drain for this node's member: take the slot, and then give up leadership.
 fn stand_aside(cluster: Cluster, member: &Member) -> Result<Option<Step>, Wait> {
     match cluster.state.hold_on(member.id) {
-        None => Ok(Some(Step::Commit(member::take_slot(cluster, member, Purpose::Drain)?))),
+        None => Ok(Some(Step::Commit(disruption::take(cluster, member, Disruption::Drain)?))),
         Some(hold) if hold.purpose != Purpose::Drain => Err(Wait::behind(hold)),
         Some(_) => {
-            quorum::may_stop(cluster, member)?;
-            let leads = cluster.view.leader().ok_or(Wait::NoLeader)? == member.id;
-            let must_move = leads && cluster.view.all_have(Capability::MoveLeader);
-            Ok(must_move.then(|| membership::hand_over(cluster, member.id)).flatten().map(Step::Call))
+            disruption::may_stop(cluster, member, Disruption::Drain)?;
+            Ok(disruption::step_down(cluster, member)?.map(Step::Call))
         }
     }
 }
@@ -284,5 +279,5 @@ fn clear_hold(cluster: Cluster, node: &str) -> RequestDecision {
 
 fn give_back(cluster: Cluster, hold: &Hold) -> Step {
     let note = format!("the hold of {} on the disruption slot was given back", hold.node);
-    Step::Commit(cluster.edit_state(|state| state.slot = None).noting(note))
+    disruption::give_back(cluster, hold.member, hold.purpose, note)
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::{Migration, Phase, Side};
 use crate::model::{
     Cluster, ClusterState, ClusterView, Commit, Desired, KnownCluster, Lifecycle, Member, MemberId,
-    OwnMember, Purpose, Settings, View, Wait, World,
+    OwnMember, Settings, View, Wait, World,
 };
 use crate::plan::request::Refusal;
-use crate::plan::{member, no_quorum};
+use crate::plan::{disruption, no_quorum, records};
 
 fn refuse<T>(why: String) -> Result<T, Refusal> {
     Err(Refusal::Invalid(why))
@@ -17,11 +17,7 @@ fn refuse<T>(why: String) -> Result<T, Refusal> {
 fn current(world: &World) -> Result<&View, Wait> {
     let view = world.cluster_view.current().ok_or_else(|| no_quorum(world))?;
     let records = view.records.as_ref().map_err(Wait::from)?;
-    if records.is_set_aside {
-        Err(crate::plan::records::awaited(records, "a member's node"))
-    } else {
-        Ok(view)
-    }
+    if records.is_set_aside { Err(records::awaited(records, "a member's node")) } else { Ok(view) }
 }
 
 fn listed(view: &View, id: MemberId) -> Result<&Member, Refusal> {
@@ -76,31 +72,19 @@ pub fn admit(world: &World, migration: &Migration) -> Result<Option<Commit>, Ref
     let supposed = with_records(world, view, migration);
     let cluster = Cluster::current(&supposed).ok_or(Wait::Looking)?;
     let member = listed(view, migration.member.id)?;
-    let hold = cluster.state.slot.as_ref();
-    let is_ours = |purpose, id| purpose == Purpose::Restart && id == member.id;
-    if let Some(hold) = hold.filter(|hold| !is_ours(hold.purpose, hold.member)) {
-        return Err(Wait::behind(hold).into());
-    }
-    if let Some(task) = cluster.state.task() {
-        return Err(Wait::Busy(task.to_string()).into());
-    }
+    let is_held = disruption::is_held_for_migration(cluster, member)?;
     match migration.to {
         Side::Warden => may_adopt(cluster, member, &migration.member.settings)?,
         Side::Standalone => may_release(cluster, member)?,
     }
     require_health(cluster)?;
-    if hold.is_some() {
+    if is_held {
         return Ok(None);
     }
-    let mut commit = member::take_slot(cluster, member, Purpose::Restart)?;
+    let mut commit = disruption::take(cluster, member, migration.disruption())?;
     let has_spec = view.records.as_ref().is_ok_and(|records| records.desired.is_some());
     commit.desired = (!has_spec).then(|| cluster.desired.clone());
-    let verb = if migration.to == Side::Warden { "adopt" } else { "release" };
-    Ok(Some(commit.noting(format!(
-        "{} took the disruption slot to {verb} {}",
-        world.node.name,
-        member.label()
-    ))))
+    Ok(Some(commit))
 }
 
 /// The world as it would be with any missing records opened.

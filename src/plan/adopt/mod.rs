@@ -12,11 +12,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::admit::{admit, adoption, release};
 pub use self::settle::{may_leave, nobody_is_left};
+use super::disruption::{self, Disruption};
 use super::request::Refusal;
-use super::{membership, quorum};
-use crate::model::{
-    Call, Capability, Cluster, Commit, KnownCluster, Member, NodeState, OwnMember, Wait, World,
-};
+use crate::model::{Call, Cluster, Commit, KnownCluster, Member, NodeState, OwnMember, Wait, World};
 
 /// How long to wait for trouble that may pass by itself.
 /// Long enough for an election, or for the lease of a warden that has stopped to run out.
@@ -105,6 +103,15 @@ impl Side {
     }
 }
 
+impl Migration {
+    fn disruption(&self) -> Disruption {
+        match self.to {
+            Side::Warden => Disruption::Adopt,
+            Side::Standalone => Disruption::Release,
+        }
+    }
+}
+
 impl MigrationStatus {
     fn is_overdue(&self) -> bool {
         self.waited >= self.patience
@@ -150,7 +157,7 @@ pub fn next(world: &World, migration: &Migration, status: &MigrationStatus) -> R
         Phase::Starting | Phase::Reverting(_) if status.is_unparked => {
             // Which of the two serves cannot be told.
             if let Some((cluster, member)) = Cluster::current(world).zip(listed).filter(|_| is_healthy) {
-                quorum::may_restart(cluster, member)?;
+                disruption::may_stop(cluster, member, migration.disruption())?;
             }
             Ok(MigrationStep::Revert("somebody has put it back".into()))
         }
@@ -188,11 +195,6 @@ fn take_turn(world: &World, migration: &Migration) -> Result<MigrationStep, Refu
     }
     let cluster = Cluster::current(world).ok_or(Wait::Looking)?;
     let member = cluster.view.member(migration.member.id).ok_or(Wait::Looking)?;
-    quorum::may_restart(cluster, member)?;
-    let must_move = cluster.view.leader().ok_or(Wait::NoLeader)? == member.id
-        && cluster.view.all_have(Capability::MoveLeader);
-    Ok(must_move
-        .then(|| membership::hand_over(cluster, member.id))
-        .flatten()
-        .map_or(MigrationStep::Stop, MigrationStep::HandOver))
+    disruption::may_stop(cluster, member, migration.disruption())?;
+    Ok(disruption::step_down(cluster, member)?.map_or(MigrationStep::Stop, MigrationStep::HandOver))
 }

@@ -2,8 +2,8 @@
 
 use super::{Migration, MigrationStatus, MigrationStep, PASSING_TROUBLE, Side};
 use crate::model::{Cluster, ClusterState, Commit, NodeState, Purpose, Wait, World};
-use crate::plan::no_quorum;
 use crate::plan::request::Refusal;
+use crate::plan::{disruption, no_quorum};
 
 /// Ends a migration that has worked: records or drops the assignment, and gives the slot back.
 pub fn succeed(
@@ -72,7 +72,7 @@ pub fn fail(
 
 fn without_hold(cluster: Cluster, migration: &Migration) -> ClusterState {
     let mut state = cluster.state.clone();
-    state.slot.take_if(|hold| hold.member == migration.member.id && hold.purpose == Purpose::Restart);
+    disruption::release(&mut state, migration.member.id, Purpose::Restart);
     state
 }
 

@@ -3,13 +3,14 @@
 
 use std::time::Duration;
 
-use super::fitness::{can_step_down, has_room, is_in_order, is_pause_allowed, is_safe};
+use super::fitness::{can_step_down, has_room, is_pause_allowed, is_safe};
 use super::step;
 use crate::model::{
-    Cluster, DefragRequest, Guard, Hold, MaintenanceStep, MaintenanceWait, Member, Purpose, Step, Wait, World,
+    Cluster, DefragRequest, Guard, MaintenanceStep, MaintenanceWait, Member, Purpose, Step, Wait, World,
 };
+use crate::plan::disruption::{self, Disruption};
 use crate::plan::request::{Refusal, RequestDecision};
-use crate::plan::{Decision, membership, quorum};
+use crate::plan::{Decision, membership};
 
 /// The least time between two defragmentations that nobody asked for.
 const REST: Duration = Duration::from_mins(10);
@@ -54,7 +55,7 @@ fn on_request(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<St
         return Ok(conclude(cluster, member, &Err(wait.explained())));
     }
     after_followers(cluster, member, |other| asked(cluster, other).is_some())?;
-    take_slot(cluster, member, allow_pause)
+    disruption::take(cluster, member, Disruption::Defrag { allow_pause }).map(Step::Commit)
 }
 
 fn by_threshold(cluster: Cluster, member: &Member) -> Result<Step, Wait> {
@@ -62,7 +63,7 @@ fn by_threshold(cluster: Cluster, member: &Member) -> Result<Step, Wait> {
     is_pause_allowed(cluster, member, false)?;
     let is_patient = cluster.world.jobs.bloated_for < Some(FOLLOWERS_FIRST);
     after_followers(cluster, member, |other| is_patient && cluster.is_bloated(other))?;
-    take_slot(cluster, member, false)
+    disruption::take(cluster, member, Disruption::Defrag { allow_pause: false }).map(Step::Commit)
 }
 
 /// The leader waits for any follower that is due too, so that leadership moves once.
@@ -77,21 +78,6 @@ fn after_followers(cluster: Cluster, member: &Member, is_due: impl Fn(&Member) -
     }
 }
 
-fn take_slot(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<Step, Wait> {
-    if cluster.spec.paused {
-        return Err(Wait::Paused);
-    }
-    if let Some(task) = cluster.state.task().cloned().or_else(|| membership::next_task(cluster)?.ok()) {
-        return Err(Wait::Busy(task.to_string()));
-    }
-    quorum::may_disrupt(cluster, member)?;
-    may_defragment(cluster, member, allow_pause)?;
-    let node = cluster.world.node.name.clone();
-    let note = format!("{node} took the disruption slot to defragment {}", member.label());
-    let hold = Hold { node, member: member.id, purpose: Purpose::Defrag, since: cluster.world.now };
-    Ok(Step::Commit(cluster.edit_state(|state| state.slot = Some(hold)).noting(note)))
-}
-
 /// The next step while this member holds the slot.
 /// A warden that finds the slot taken by its last run calls again: only an answer proves that etcd is done.
 fn with_slot(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<Step, Wait> {
@@ -102,10 +88,9 @@ fn with_slot(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<Ste
     if let Some(outcome) = jobs.defrag.outcome().filter(|_| jobs.slot_used) {
         return Ok(conclude(cluster, member, outcome));
     }
-    // The evidence must be fresh at the call, not just at the grant. Holding on would block repairs.
-    if let Err(wait) = may_defragment(cluster, member, allow_pause) {
+    if let Err(wait) = disruption::may_stop(cluster, member, Disruption::Defrag { allow_pause }) {
         let note = format!("put off defragmenting {}: {wait}", member.label());
-        return Ok(Step::Commit(cluster.edit_state(|state| state.slot = None).noting(note)));
+        return Ok(disruption::give_back(cluster, member.id, Purpose::Defrag, note));
     }
     step_down_or_call(cluster, member, allow_pause)
 }
@@ -120,7 +105,7 @@ fn step_down_or_call(cluster: Cluster, member: &Member, allow_pause: bool) -> Re
 
 fn conclude(cluster: Cluster, member: &Member, outcome: &Result<(), String>) -> Step {
     let commit = cluster.edit_state(|state| {
-        state.slot.take_if(|hold| hold.member == member.id);
+        disruption::release(state, member.id, Purpose::Defrag);
         let requests = &mut state.maintenance.defrag;
         requests.retain(|id, _| cluster.view.member(*id).is_some());
         if let (Some(_), Err(why)) = (requests.remove(&member.id), outcome) {
@@ -131,19 +116,6 @@ fn conclude(cluster: Cluster, member: &Member, outcome: &Result<(), String>) -> 
         Ok(()) => format!("defragmented {}", member.label()),
         Err(why) => format!("did not defragment {}: {why}", member.label()),
     }))
-}
-
-/// A member may be defragmented only if it is caught up, its disk has room, and quorum can do without it, or
-/// a pause is allowed and it may restart.
-fn may_defragment(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<(), Wait> {
-    is_in_order(cluster, member)?;
-    has_room(cluster, member)?;
-    is_pause_allowed(cluster, member, allow_pause)?;
-    match allow_pause {
-        _ if !Guard::MajorityDuringDefrag.is_on() => Ok(()),
-        true => quorum::may_restart(cluster, member),
-        false => quorum::may_stop(cluster, member),
-    }
 }
 
 /// The `defrag` command: records a request, and each member's own warden does the rest.

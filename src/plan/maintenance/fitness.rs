@@ -9,6 +9,13 @@ const SPARE_ROOM: u64 = 128 << 20;
 /// A follower that is further behind may be sent a snapshot, which some versions mix up with the copy.
 const MAX_LAG: u64 = 256;
 
+/// A member may be defragmented only if it is caught up, its disk has room, and any pause is allowed.
+pub fn is_fit_to_defragment(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<(), Wait> {
+    is_in_order(cluster, member)?;
+    has_room(cluster, member)?;
+    is_pause_allowed(cluster, member, allow_pause)
+}
+
 /// Wardens do not defragment unasked on a version of etcd where that has been known to damage data.
 pub fn is_safe(member: &Member) -> Result<(), Wait> {
     match member.probe.as_ref().ok().filter(|probe| probe.version.has_risky_defrag()) {

@@ -11,6 +11,7 @@ mod schedule;
 
 pub use self::defrag::request as request_defrag;
 pub use self::divergence::{divergence, past_corrupt_alarm};
+pub(super) use self::fitness::is_fit_to_defragment;
 pub use self::messages::{headline, warnings};
 pub use self::nospace::{has_turn, is_overfull};
 pub use self::quota::{held_back, own_quota, past_nospace_alarm, proposed_quota};

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use super::{compaction, defrag, disarm, fitness, quota, step};
 use crate::model::{
-    Alarm, Capability, Cluster, ClusterState, Commit, DefragRequest, Guard, Job, JoinStage, MaintenanceStep,
-    MaintenanceWait, Member, MemberId, Probe, Purpose, Records, Role, Step, Task, Wait, World,
+    Alarm, Capability, Cluster, Commit, DefragRequest, Guard, Job, JoinStage, MaintenanceStep,
+    MaintenanceWait, Member, MemberId, Probe, Records, Role, Step, Task, Wait, World,
 };
-use crate::plan::{Decision, membership, quorum};
+use crate::plan::{Decision, disruption, membership, quorum};
 
 /// How long an alarm, or a member's health, must have lasted before anything is done.
 /// Longer than evidence stays fresh, so that whatever was decided before has begun or has lapsed.
@@ -231,10 +231,8 @@ fn disrupt(cluster: Cluster, member: &Member, step: Step) -> Result<Step, Wait> 
     if cluster.world.jobs.healthy_for < Some(SETTLE) {
         return Err(MaintenanceWait::Sizing.into());
     }
-    // No warden uses its hold under the alarm. An operator who has drained a node still may.
-    let slot = cluster.state.slot.clone().filter(|hold| hold.purpose == Purpose::Drain);
-    let state = ClusterState { slot, ..cluster.state.clone() };
-    // Nor can a warden take back what it last said of its member, so only the probes count.
+    let state = disruption::under_nospace(cluster.state);
+    // No warden can take back what it last said of its member, so only the probes count.
     let records = Records { nodes: vec![], ..cluster.records.clone() };
     let cluster = Cluster { state: &state, records: &records, ..cluster };
     fitness::is_in_order(cluster, member)?;
@@ -243,10 +241,10 @@ fn disrupt(cluster: Cluster, member: &Member, step: Step) -> Result<Step, Wait> 
     if alarmed_for(cluster) < patience(cluster) {
         may_stop_at_once(cluster, member)?;
     }
-    let leads = cluster.view.leader().ok_or(Wait::NoLeader)? == member.id;
-    let hands_over =
-        leads && cluster.view.all_have(Capability::MoveLeader) && Guard::DefragmentOnlyFollowers.is_on();
-    Ok(membership::hand_over(cluster, member.id).filter(|_| hands_over).map_or(step, Step::Call))
+    match disruption::step_down(cluster, member)? {
+        Some(call) if Guard::DefragmentOnlyFollowers.is_on() => Ok(Step::Call(call)),
+        _ => Ok(step),
+    }
 }
 
 /// A member may stop without further waiting if it may restart, and no voter is being added.

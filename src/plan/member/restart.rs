@@ -2,10 +2,10 @@
 
 use super::launch;
 use crate::model::{
-    Capability, Cluster, ClusterView, Commit, Hold, Launch, Member, OwnMember, Purpose, Settings, Step, Wait,
-    World,
+    Capability, Cluster, ClusterView, Launch, Member, OwnMember, Purpose, Settings, Step, Wait, World,
 };
-use crate::plan::{Decision, membership, quorum, rollout, tls};
+use crate::plan::disruption::{self, Disruption};
+use crate::plan::{Decision, quorum, rollout, tls};
 
 /// The next step of a restart, if the member needs one: for a new address, new settings or new certificates.
 pub fn when_due(world: &World, own: &OwnMember) -> Decision {
@@ -30,23 +30,19 @@ pub fn when_due(world: &World, own: &OwnMember) -> Decision {
     match cluster.state.hold_on(own.id) {
         Some(hold) if hold.purpose == Purpose::Drain => stay_out_of_the_lead(cluster, member),
         Some(_) if is_due => Some(restart(cluster, own, member, settings)),
-        Some(_) => is_well
-            .then(|| Ok(give_back(cluster, format!("{} is healthy after its turn to restart", own.name)))),
+        Some(hold) => is_well.then(|| {
+            let note = format!("{} is healthy after its turn to restart", own.name);
+            Ok(disruption::give_back(cluster, own.id, hold.purpose, note))
+        }),
         None if !is_due => None,
-        None if cluster.spec.paused && !cluster.state.is_leaving(own.id) => Some(Err(Wait::Paused)),
-        None if cluster.view.voters().count() <= 2 && membership::can_grow(cluster) => {
-            Some(Err(Wait::Busy("adding a member, so that the restart needs no pause".into())))
+        None if is_pressing => {
+            Some(disruption::take(cluster, member, Disruption::PressingRestart).map(Step::Commit))
         }
-        None if is_pressing => Some(take_slot(cluster, member, Purpose::Restart).map(Step::Commit)),
-        None => {
-            let turn = rollout::may_take_turn(cluster, member)
-                .and_then(|()| take_slot(cluster, member, Purpose::Restart));
+        None => match disruption::take(cluster, member, Disruption::Restart) {
             // Waiting for another member's restart is the rollout going well.
-            let is_queueing = |wait: &Wait| {
-                matches!(wait, Wait::RollingOut(_) | Wait::SlotHeld { purpose: Purpose::Restart, .. })
-            };
-            Some(turn.map(Step::Commit)).filter(|turn| !turn.as_ref().is_err_and(is_queueing))
-        }
+            Err(Wait::RollingOut(_) | Wait::SlotHeld { purpose: Purpose::Restart, .. }) => None,
+            turn => Some(turn.map(Step::Commit)),
+        },
     }
 }
 
@@ -70,49 +66,25 @@ fn without_quorum(world: &World, own: &OwnMember, has_moved: bool) -> Decision {
     }
 }
 
-fn leads(cluster: Cluster, member: &Member) -> bool {
-    cluster.view.leader() == Some(member.id)
-}
-
 /// Whether a leader that is being removed must restart to give up leadership, and safely can.
 /// Before etcd 3.3 a graceful stop is the only way to hand over.
 fn must_give_up_leadership(cluster: Cluster, member: &Member) -> bool {
     cluster.state.is_leaving(member.id)
-        && leads(cluster, member)
+        && cluster.leads(member)
         && !cluster.view.all_have(Capability::MoveLeader)
         && quorum::may_stop(cluster, member).is_ok()
 }
 
 fn stay_out_of_the_lead(cluster: Cluster, member: &Member) -> Decision {
-    let must_move = leads(cluster, member) && cluster.view.all_have(Capability::MoveLeader);
-    must_move.then(|| membership::hand_over(cluster, member.id)).flatten().map(|call| Ok(Step::Call(call)))
-}
-
-/// A member may take the disruption slot only if no operation is in flight, it may be disrupted, and quorum
-/// allows it to stop. A restart may go ahead during the member's own removal.
-pub fn take_slot(cluster: Cluster, member: &Member, purpose: Purpose) -> Result<Commit, Wait> {
-    let only_own_removal = purpose == Purpose::Restart
-        && matches!(cluster.state.removals(), [removal] if removal.member == member.id);
-    if let Some(task) = cluster.state.task().filter(|_| !only_own_removal) {
-        return Err(Wait::Busy(task.to_string()));
-    }
-    quorum::may_disrupt(cluster, member)?;
-    match purpose {
-        Purpose::Restart => quorum::may_restart(cluster, member)?,
-        Purpose::Drain | Purpose::Defrag => quorum::may_stop(cluster, member)?,
-    }
-    let node = cluster.world.node.name.clone();
-    let note = format!("{node} took the disruption slot for a {purpose}");
-    let hold = Hold { node, member: member.id, purpose, since: cluster.world.now };
-    Ok(cluster.edit_state(|state| state.slot = Some(hold)).noting(note))
+    disruption::step_down(cluster, member).ok()?.map(|call| Ok(Step::Call(call)))
 }
 
 /// The next step of a restart that holds the slot. It gives up if quorum no longer allows it.
 fn restart(cluster: Cluster, own: &OwnMember, member: &Member, new: Option<Settings>) -> Result<Step, Wait> {
     let world = cluster.world;
-    // The evidence must be fresh at the stop, not just at the grant. Holding on would block repairs.
-    if let Err(wait) = quorum::may_restart(cluster, member) {
-        let put_off = || give_back(cluster, format!("put off the restart of {}: {wait}", member.label()));
+    if let Err(wait) = disruption::may_stop(cluster, member, Disruption::Restart) {
+        let note = format!("put off the restart of {}: {wait}", member.label());
+        let put_off = || disruption::give_back(cluster, own.id, Purpose::Restart, note);
         return Ok(rollout::probation::take_back(world, own, member).unwrap_or_else(put_off));
     }
     if !own.settings.site.suits_same_member(&world.node.site) {
@@ -124,8 +96,4 @@ fn restart(cluster: Cluster, own: &OwnMember, member: &Member, new: Option<Setti
             None => Step::Launch(Launch::Restart),
         })
     })
-}
-
-fn give_back(cluster: Cluster, note: String) -> Step {
-    Step::Commit(cluster.edit_state(|state| state.slot = None).noting(note))
 }

@@ -1,7 +1,8 @@
 //! Putting back records that were deleted or set aside. Missing records are unknown, not empty.
 
 use super::{has_say, members_copies, peer_statuses};
-use crate::model::{Authorship, ClusterState, Commit, Hold, Purpose, Records, View, Wait, World};
+use crate::model::{Authorship, ClusterState, Commit, Records, View, Wait, World};
+use crate::plan::disruption;
 
 /// Why the records are missing, as a phrase that follows "the records in etcd".
 fn why_missing(records: &Records) -> String {
@@ -34,21 +35,15 @@ pub fn from_copy(world: &World, view: &View, records: &Records) -> Result<Option
         return Err(awaited(records, &assignment.node));
     }
 
-    // A node that does not answer may have taken the slot since, so it has it until it gives it back.
     let silent = assignments.find(|(_, assignment)| {
         assignment.node != here && peer_statuses(world).all(|it| it.node != assignment.node)
     });
-    let presumed = silent.map(|(member, assignment)| Hold {
-        node: assignment.node.clone(),
-        member: *member,
-        purpose: Purpose::Restart,
-        since: world.now,
-    });
+    let mut state = ClusterState::clone(&copy.state);
+    if let Some((member, assignment)) = silent {
+        disruption::presume_held(&mut state, &assignment.node, *member, world.now);
+    }
     Ok(Some(Commit {
-        state: Some(ClusterState {
-            slot: copy.state.slot.clone().or(presumed),
-            ..ClusterState::clone(&copy.state)
-        }),
+        state: Some(state),
         desired: Some(copy.desired.clone()),
         note: Some(format!("the records {why}, and were put back from this node's copy")),
         ..Commit::default()

@@ -16,7 +16,7 @@ pub use self::check::{images_to_try, running};
 pub use self::forecast::{forecast, known_faults};
 use self::vet::vet;
 pub use self::vet::vet_change;
-use super::{Decision, membership, quorum, tls};
+use super::{Decision, quorum, tls};
 use crate::model::{
     Cluster, Condition, Desired, Guard, Halt, Member, NodeState, OwnMember, Probation, Purpose, Settings,
     SnapshotOrder, SnapshotState, Step, UpgradeSnapshotRecord, Wait, World,
@@ -162,18 +162,14 @@ pub fn own_turn(cluster: Cluster, own: &OwnMember) -> Option<Settings> {
     (is_reported && may_step).then(|| Settings::new(&own.settings.site, version, cluster.spec))
 }
 
-/// A member may take its turn only if no membership task can begin, so repairs go first.
-/// The leader goes last, so that leadership moves once.
-pub fn may_take_turn(cluster: Cluster, member: &Member) -> Result<(), Wait> {
-    if let Some(Ok(task)) = membership::next_task(cluster) {
-        return Err(Wait::Busy(task.to_string()));
+/// The leader restarts after every follower that is due, so that leadership moves once.
+pub fn await_followers(cluster: Cluster, member: &Member) -> Result<(), Wait> {
+    if !cluster.leads(member) {
+        return Ok(());
     }
-    let follower = || {
-        let turns = turns(cluster);
-        let is_due = |id| turns.iter().any(|(due, _)| due.id == id) || tls::awaits_restart(cluster, id);
-        cluster.assigned().find(|other| other.id != member.id && other.is_healthy() && is_due(other.id))
-    };
-    match (cluster.view.leader() == Some(member.id)).then(follower).flatten() {
+    let turns = turns(cluster);
+    let is_due = |id| turns.iter().any(|(due, _)| due.id == id) || tls::awaits_restart(cluster, id);
+    match cluster.assigned().find(|other| other.id != member.id && other.is_healthy() && is_due(other.id)) {
         Some(follower) => Err(Wait::RollingOut(format!("the leader waits for {}", follower.label()))),
         None => Ok(()),
     }

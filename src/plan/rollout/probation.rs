@@ -7,6 +7,7 @@ use crate::model::{
     Cluster, Data, Desired, Guard, Halt, Launch, Local, Member, NodeState, OwnMember, Probation, Purpose,
     Settings, Step, World,
 };
+use crate::plan::disruption;
 use crate::spec::Span;
 
 /// The least time that a member gets to become healthy on new settings.
@@ -166,7 +167,7 @@ pub fn conclude(cluster: Cluster, own: &OwnMember, probation: &Probation) -> Ste
         None => format!("restarted {} on etcd {}", own.name, own.settings.version),
     };
     let commit = cluster.edit_state(|state| {
-        state.slot.take_if(|_| holds_slot);
+        disruption::release(state, own.id, Purpose::Restart);
         state.halt = halt.filter(|_| is_unsaid).or(state.halt.take());
     });
     Step::Commit(commit.noting(note))
