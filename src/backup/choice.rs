@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
+use super::contents::{Contents, Stored};
 use super::name::{Name, Succession};
-use super::store::{Contents, Stored};
 use crate::model::{BackupRecord, ClusterId, Epoch};
 
 const NAME_A_FILE: &str = "fix: name the file that you mean; `backup list` shows them all";

@@ -1,37 +1,12 @@
 //! The one path that a snapshot's bytes take. Reading, hashing and writing overlap, a batch at a time.
 
-use anyhow::{Context, Result};
-use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
-use hyper::body::Bytes;
+use anyhow::Result;
+use futures::stream::TryStreamExt;
 
 use super::check::{Checker, Snapshot};
 use super::folder::Draft;
 use super::progress::Progress;
-use crate::etcd::Client;
-
-/// The size of a batch: large enough that handing it to another thread costs nothing, and small enough to
-/// stay in the cache.
-pub const BATCH: usize = 512 << 10;
-
-/// A stream of a snapshot's bytes.
-pub struct Source {
-    /// The announced size, which for a packed file is too little. Only the checksum says whether all of it
-    /// came.
-    pub size: u64,
-    pub chunks: BoxStream<'static, Result<Bytes>>,
-}
-
-impl Source {
-    pub async fn member(client: &Client) -> Result<Self> {
-        let snapshot = client.snapshot().await.context("the member gives no snapshot")?;
-        let size = snapshot.size;
-        let chunks = stream::try_unfold(snapshot, async |mut snapshot| {
-            let batch = snapshot.read(BATCH).await.context("the member's snapshot broke off")?;
-            Ok((!batch.is_empty()).then(|| (batch.into(), snapshot)))
-        });
-        Ok(Self { size, chunks: chunks.fuse().boxed() })
-    }
-}
+use super::source::Source;
 
 pub async fn check(source: Source, progress: &Progress) -> Result<Snapshot> {
     pump(source, None, progress).await
@@ -89,6 +64,9 @@ async fn pump(
 
 #[cfg(test)]
 mod tests {
+    use futures::stream::{self, StreamExt};
+    use hyper::body::Bytes;
+
     use super::super::check::example;
     use super::super::folder::{Existing, Folder};
     use super::super::local::Directory;

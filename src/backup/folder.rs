@@ -6,7 +6,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use hyper::body::Bytes;
 
-use super::copy::Source;
+use super::source::Source;
 
 /// What becomes of a file that has a draft's name by the time that the draft is published.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -15,8 +15,8 @@ use tempfile::TempPath;
 use tokio::task::spawn_blocking;
 
 use super::check::require_replaceable;
-use super::copy::{BATCH, Source};
 use super::folder::{Draft, Existing, Folder, TryAgain};
+use super::source::{BATCH, Source};
 use crate::spec::Bytes as Size;
 
 const DRAFT_PREFIX: &str = ".etcd-warden-";

@@ -3,6 +3,7 @@
 
 mod check;
 mod choice;
+mod contents;
 mod copy;
 mod folder;
 mod hashes;
@@ -10,6 +11,7 @@ mod local;
 mod name;
 mod progress;
 mod s3;
+mod source;
 mod spool;
 mod store;
 mod take;
@@ -21,13 +23,14 @@ use anyhow::{Context, Result, bail};
 
 pub use self::check::Snapshot;
 pub use self::choice::Lineage;
-use self::copy::Source;
+pub use self::contents::Stored;
 use self::folder::{Existing, Folder};
 pub use self::hashes::compare;
 use self::local::Directory;
 pub use self::progress::Progress;
 pub use self::s3::{Access, secret_keys};
-pub use self::store::{BackupStore, Stored};
+use self::source::Source;
+pub use self::store::BackupStore;
 pub use self::take::{BackupJob, SavedBackup};
 use crate::etcd::Client;
 

@@ -14,8 +14,8 @@ use futures::{FutureExt, SinkExt, StreamExt, TryStreamExt};
 use hyper::body::Bytes;
 use tokio::task::spawn_blocking;
 
-use super::copy::Source;
 use super::local::{Directory, Writer};
+use super::source::Source;
 
 /// How long in all a destination may keep etcd waiting, where no local disk has room for the snapshot.
 const LONGEST_HOLD: Duration = Duration::from_secs(10);

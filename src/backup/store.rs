@@ -3,12 +3,11 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use serde::Serialize;
 
 use super::choice::{Choice, Lineage};
+use super::contents::{Contents, Stored};
 use super::folder::Folder;
 use super::local::Directory;
-use super::name::{Name, Succession};
 use super::s3::{Access, Prefix};
 use crate::spec::Location;
 
@@ -20,34 +19,6 @@ pub struct BackupStore {
     /// The S3 object of the same name, since a name with no extension may be a folder's or an object's. It is
     /// read if the folder holds no backup.
     same_named_object: Option<Box<Self>>,
-}
-
-/// A backup that a warden has put in a folder.
-#[derive(Clone, Debug, Serialize)]
-pub struct Stored {
-    pub location: String,
-    #[serde(flatten)]
-    pub name: Name,
-    pub size: u64,
-}
-
-/// What wardens have put in a folder.
-#[derive(Default)]
-pub(super) struct Contents {
-    /// The backups, oldest first.
-    pub backups: Vec<Stored>,
-    pub successions: Vec<Succession>,
-}
-
-impl Contents {
-    pub fn of(folder: &dyn Folder, files: &[(String, u64)]) -> Self {
-        let stored = |(file, size): &(String, u64)| {
-            Some(Stored { name: Name::parse(file)?, location: folder.locate(file), size: *size })
-        };
-        let mut backups: Vec<_> = files.iter().filter_map(stored).collect();
-        backups.sort_by(|one, other| one.name.cmp(&other.name));
-        Self { backups, successions: files.iter().filter_map(|(file, _)| Succession::parse(file)).collect() }
-    }
 }
 
 /// Whether the name alone suggests a file, for a path that does not exist yet or is in S3.

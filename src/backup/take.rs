@@ -8,11 +8,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::check::Flaw;
-use super::copy::{self, Source};
+use super::contents::Contents;
 use super::folder::{Existing, TryAgain};
 use super::name::{Name, Succession};
-use super::store::Contents;
-use super::{BackupStore, Progress, Snapshot, Stored, compare, spool};
+use super::source::Source;
+use super::{BackupStore, Progress, Snapshot, Stored, compare, copy, spool};
 use crate::etcd::{Client, Dialer};
 use crate::model::BackupOrder;
 use crate::model::MemberId;

@@ -12,9 +12,9 @@ use tokio::sync::mpsc;
 use zip::ZipArchive;
 
 use super::check::{Flaw, HEAD, is_database};
-use super::copy::{BATCH, Source};
 use super::folder::Folder;
 use super::local::Directory;
+use super::source::{BATCH, Source};
 
 /// The most that a file may unpack to: four times the largest quota that etcd recommends.
 const MAX_UNPACKED: u64 = 32 << 30;

@@ -18,8 +18,8 @@ pub use self::access::{Access, secret_keys};
 use self::http::Connector;
 use self::site::Site;
 use super::check::require_replaceable;
-use super::copy::Source;
 use super::folder::{Draft, Existing, Folder, TryAgain};
+use super::source::Source;
 
 /// The size of an upload's parts, which is S3's minimum. Its 10,000 parts then hold 48 GiB, far more than
 /// etcd does.
