@@ -7,11 +7,10 @@ use std::path::{Path, PathBuf};
 
 use prost::Message;
 
-use super::wal::{Record, frame_lengths};
+use super::frame::{METADATA_RECORD, Metadata, Record, frame_lengths};
 
 /// How much of a log segment is read to find its metadata record, which follows one checksum record.
 const SEGMENT_HEAD: u64 = 4096;
-pub(super) const METADATA_RECORD: i64 = 1;
 const COPY_CHUNK: usize = 2 << 20;
 
 /// The path of etcd's `--data-dir`.
@@ -29,15 +28,6 @@ pub enum Contents {
     },
     /// There is a log, and it does not begin as etcd's do.
     Garbled,
-}
-
-/// The log record that says which member and cluster the data belongs to.
-#[derive(Message)]
-pub(super) struct Metadata {
-    #[prost(uint64, tag = "1")]
-    pub member: u64,
-    #[prost(uint64, tag = "2")]
-    pub cluster: u64,
 }
 
 impl DataDir {

@@ -7,6 +7,7 @@ mod dial;
 mod error;
 mod exit_reason;
 mod flags;
+mod frame;
 mod maintenance;
 mod peer;
 mod pool;

@@ -11,8 +11,9 @@ use std::{fs, io};
 
 use prost::Message;
 
-use super::data_dir::{METADATA_RECORD, Metadata, entries};
-use super::wal::{ENTRY, Entry, LogWriter, Record, SNAPSHOT, STATE, State};
+use super::data_dir::entries;
+use super::frame::{ENTRY, METADATA_RECORD, Metadata, Record, SNAPSHOT, STATE};
+use super::wal::{Entry, LogWriter, State};
 use super::{DataDir, LogReader};
 
 const CONF_CHANGE: i32 = 1;

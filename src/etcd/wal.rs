@@ -1,7 +1,4 @@
 //! A member's write-ahead log, and where it ends. A member that starts without quorum tells nobody that.
-//!
-//! A segment is a row of frames: a length, a record, and padding. Each record has the checksum of all the
-//! data so far. Zeros follow the last.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -13,29 +10,14 @@ use std::time::SystemTime;
 use prost::Message;
 
 use super::DataDir;
+use super::frame::{CHECKSUM, ENTRY, Record, SNAPSHOT, STATE, WORD, frame_lengths, framed};
 
-pub(super) const ENTRY: i64 = 2;
-pub(super) const STATE: i64 = 3;
-const CHECKSUM: i64 = 4;
-pub(super) const SNAPSHOT: i64 = 5;
 const SECTOR: u64 = 512;
-const WORD: u64 = 8;
 /// The longest frame that is read, far above etcd's largest request. A longer one is damage, and is not read
 /// into memory.
 const LONGEST_FRAME: u64 = 64 << 20;
 /// How many bytes are written between syncs. Unwritten pages count against the memory of the warden's pod.
 const SYNC_EVERY: usize = 2 << 20;
-
-/// etcd's `walpb.Record`.
-#[derive(Message)]
-pub(super) struct Record {
-    #[prost(int64, required, tag = "1")]
-    pub kind: i64,
-    #[prost(uint32, required, tag = "2")]
-    crc: u32,
-    #[prost(bytes, tag = "3")]
-    pub data: Vec<u8>,
-}
 
 /// raft's `Entry`.
 #[derive(Message)]
@@ -175,12 +157,6 @@ impl LogReader {
     }
 }
 
-/// A record's length without and with its padding, which the top byte of the frame's head holds.
-pub(super) fn frame_lengths(head: [u8; 8]) -> (u64, u64) {
-    let length = u64::from_le_bytes(head) & (u64::MAX >> 8);
-    (length, length + if head[7] & 0x80 == 0 { 0 } else { u64::from(head[7] & 0x07) })
-}
-
 /// Whether the frame's write was cut short, which leaves a sector of zeros. It was never acknowledged.
 fn is_torn(offset: u64, frame: &[u8]) -> bool {
     let (first, rest) = frame.split_at(frame.len().min((SECTOR - offset % SECTOR) as usize));
@@ -220,16 +196,9 @@ impl LogWriter {
     }
 }
 
-fn framed(record: &Record) -> Vec<u8> {
-    let length = record.encoded_len() as u64;
-    let padding = length.next_multiple_of(WORD) - length;
-    let head = length | if padding == 0 { 0 } else { (0x80 | padding) << 56 };
-    [head.to_le_bytes().to_vec(), record.encode_to_vec(), vec![0; padding as usize]].concat()
-}
-
 #[cfg(test)]
 pub(super) mod example {
-    use super::super::data_dir::{METADATA_RECORD, Metadata};
+    use super::super::frame::{METADATA_RECORD, Metadata};
     use super::*;
 
     pub fn metadata(cluster: u64, member: u64) -> (i64, Vec<u8>) {
