@@ -2,6 +2,7 @@
 
 pub mod envelope;
 mod history;
+mod keys;
 mod reading;
 mod session;
 pub mod shared;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use etcd_client::{GetOptions, KeyValue};
 use serde::de::DeserializeOwned;
 
-use super::shared::{CLUSTER_STATE, COORDINATOR, DESIRED, LIVE, NODES, SIGNATURE};
+use super::keys::{CLUSTER_STATE, COORDINATOR, DESIRED, LIVE, NODES, SIGNATURE};
 use super::signature::{self, Position};
 use super::{Signer, envelope};
 use crate::etcd::{Client, Consistency, Error};

@@ -7,7 +7,8 @@ use std::time::Duration;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 
-use super::shared::{LIVE, is_urgent_for};
+use super::keys::LIVE;
+use super::shared::is_urgent_for;
 use crate::etcd::{Client, Error};
 
 /// The lease's TTL. With etcd's half-second expiry scan, a dead coordinator is succeeded within five seconds.

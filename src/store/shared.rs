@@ -5,6 +5,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::history::{self, Event, KEY as HISTORY};
+use super::keys::{CLUSTER_STATE, COORDINATOR, DESIRED, LIVE, NODES, SET_ASIDE, SIGNATURE};
 pub use super::reading::{Reading, read};
 use super::signature::{self, Position};
 use super::{Signer, envelope};
@@ -14,14 +15,6 @@ use crate::model::{
 };
 use crate::plan::format::Permit;
 
-/// The prefix that every pass reads, and every warden watches.
-pub(super) const LIVE: &str = "/etcd-warden/live/";
-pub(super) const DESIRED: &str = "/etcd-warden/live/spec";
-pub(super) const CLUSTER_STATE: &str = "/etcd-warden/live/ledger";
-pub(super) const SIGNATURE: &str = "/etcd-warden/live/signature";
-pub(super) const COORDINATOR: &str = "/etcd-warden/live/coordinator";
-pub(super) const NODES: &str = "/etcd-warden/live/nodes/";
-const SET_ASIDE: &str = "/etcd-warden/set-aside/";
 /// How much of a replaced record is kept: enough to see what it was, and too little to make the commit too
 /// large for etcd.
 const LONGEST_SET_ASIDE: usize = 64 << 10;
