@@ -6,24 +6,15 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod value;
-
-use serde::{Deserialize, Serialize};
+mod var;
 
 pub use self::spelling::spelt_for;
 use self::table::{NON_ETCD, OWNED, SETTINGS, fits};
 use self::value::Kind;
 pub(super) use self::value::integer;
+pub use self::var::EnvVar;
 use super::error::{SpecError, closest, excerpt, malformed};
-use super::is_default;
 use super::version::SUPPORTED_MINORS;
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct EnvVar {
-    pub name: String,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub value: String,
-}
 
 impl EnvVar {
     /// Why a member on that minor version may not have this variable, whatever the other variables are.
