@@ -25,7 +25,8 @@ use self::logs::Log;
 pub use self::manifest::TLS_MOUNT;
 use self::manifest::{Launch, Manifest, Owner, Template};
 use self::one_off::InPods;
-pub use self::signs::is_locked;
+use self::signs::POLL_INTERVAL;
+pub use self::signs::{is_locked, wait_for_exit};
 pub use self::standalone::standalone_pod;
 use self::trial::Trials;
 use super::one_off::OneOffRunner;
@@ -33,11 +34,8 @@ use super::{BRIEF_GRACE, Liveness, Runtime};
 use crate::etcd::{Bootstrap, MemberConfig, exit_reason};
 use crate::spec::{Spec, Version, VersionReq};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// How long etcd must show no sign of life to count as down. The kubelet's own first restart comes sooner.
 const SILENCE: Duration = Duration::from_secs(4);
-/// The pod's grace period, and time for the kubelet to notice and to kill.
-const STOP_LIMIT: Duration = Duration::from_secs(manifest::GRACE_SECONDS + 15);
 
 /// Where the static pods and the member's data go, and where images come from.
 pub struct Options {
@@ -174,18 +172,6 @@ pub fn launch_again(stored: &Path, config: &MemberConfig, state_dir: &Path) -> (
     data_links.seal(&launch.uid).unwrap();
     let target = data_links.dir().join(&launch.uid).read_link().unwrap();
     (std::fs::read_to_string(manifest.0).unwrap(), format!("{} {}", launch.uid, target.display()))
-}
-
-pub async fn wait_for_exit(has_exited: impl Fn() -> Result<bool>) -> Result<()> {
-    let began = Instant::now();
-    while !has_exited()? {
-        ensure!(
-            began.elapsed() < STOP_LIMIT,
-            "the kubelet has not stopped the member; is the kubelet running?"
-        );
-        tokio::time::sleep(POLL_INTERVAL / 2).await;
-    }
-    Ok(())
 }
 
 #[async_trait(?Send)]

@@ -8,8 +8,9 @@ use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use serde_json::json;
 
+use super::logs;
 use super::manifest::{Manifest, Owner, TLS_MOUNT, Template, new_pod_name, new_uid, set_volumes_and_env};
-use super::{logs, signs, wait_for_exit};
+use super::signs::{self, wait_for_exit};
 use crate::etcd::MemberConfig;
 use crate::runtime::one_off::{Job, OneOff, OneOffRunner, TOOL_ENV, failure_reason, tools_of};
 use crate::spec::{Version, VersionReq};

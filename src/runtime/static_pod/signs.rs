@@ -4,11 +4,17 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use anyhow::{Result, ensure};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
+use super::manifest::GRACE_SECONDS;
+
+pub const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// The pod's grace period, and time for the kubelet to notice and to kill.
+const STOP_LIMIT: Duration = Duration::from_secs(GRACE_SECONDS + 15);
 const DIAL_LIMIT: Duration = Duration::from_millis(200);
 
 /// Whether some process has this data directory's WAL or database locked. Both are checked: the WAL stays
@@ -43,6 +49,18 @@ pub fn is_listening(address: SocketAddr) -> bool {
     TcpStream::connect_timeout(&address, DIAL_LIMIT)
         .err()
         .is_none_or(|error| error.kind() == ErrorKind::TimedOut)
+}
+
+pub async fn wait_for_exit(has_exited: impl Fn() -> Result<bool>) -> Result<()> {
+    let began = Instant::now();
+    while !has_exited()? {
+        ensure!(
+            began.elapsed() < STOP_LIMIT,
+            "the kubelet has not stopped the member; is the kubelet running?"
+        );
+        tokio::time::sleep(POLL_INTERVAL / 2).await;
+    }
+    Ok(())
 }
 
 fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
