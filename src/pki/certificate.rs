@@ -4,13 +4,13 @@ use std::fmt;
 use std::net::IpAddr;
 
 use jiff::Timestamp;
+use ring::digest::{SHA256, digest};
 use rustls::pki_types::CertificateDer;
 use x509_parser::prelude::{ASN1Time, ParsedExtension, X509Error, X509Version};
 
 use super::role::Usage;
-use super::trust::thumbprint;
 use super::x509::{self, Algorithm, KeyKind, Name, NameConstraints, Policies, PublicKey};
-use crate::model::Leaf;
+use crate::model::{Leaf, Thumbprint};
 
 /// A certificate, and the facts about it that checks and messages need.
 #[derive(Clone, PartialEq, Eq)]
@@ -163,6 +163,16 @@ impl fmt::Debug for Certificate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.subject)
     }
+}
+
+pub(super) fn thumbprint(bytes: &[u8]) -> Thumbprint {
+    Thumbprint(u64::from_be_bytes(digest(&SHA256, bytes).as_ref().first_chunk().copied().unwrap_or_default()))
+}
+
+/// Whether `ca` issued a certificate of `chain`, by name and signature, whatever the dates.
+/// It also counts if `ca` is in the chain: a certificate that is trusted itself needs no issuer.
+pub(super) fn has_issued_any(ca: &Certificate, chain: &[&Certificate]) -> bool {
+    chain.iter().any(|issued| *issued == ca || (issued.issuer == ca.subject && issued.is_signed_by(ca)))
 }
 
 /// Converts a certificate's date, saturating.

@@ -4,14 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use rustls::crypto::CryptoProvider;
-use rustls::crypto::ring::kx_group;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, ServerConfig};
 
 use super::PkiError;
 use super::certificate::Certificate;
 use super::pem_file::{PemFile, encode_certificates};
+use super::provider::provider;
 use super::verifier::Verifier;
 
 /// A certificate, the key that fits it, and the CAs that its holder trusts.
@@ -103,14 +102,6 @@ impl Identity {
     fn unusable(&self, cause: impl fmt::Display) -> PkiError {
         PkiError::new(&self.cert_file, format!("cannot be used with {}: {cause}", self.ca_file), "reissue it")
     }
-}
-
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, which etcd does not require")]
-pub(super) fn provider() -> Arc<CryptoProvider> {
-    // A client sends a share of the first group with each hello, and ring's P-384 costs more than all the
-    // rest.
-    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
-    Arc::new(CryptoProvider { kx_groups, ..rustls::crypto::ring::default_provider() })
 }
 
 impl PartialEq for Identity {

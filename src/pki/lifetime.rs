@@ -2,8 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::certificate::Certificate;
-use super::trust::has_issued_any;
+use super::certificate::{Certificate, has_issued_any};
 use super::{Identity, TlsSet};
 
 const LONGEST_NOTICE: SignedDuration = SignedDuration::from_hours(90 * 24);

@@ -8,7 +8,7 @@ use rustls::pki_types::{PrivateKeyDer, PrivatePkcs1KeyDer, PrivatePkcs8KeyDer, P
 use rustls::sign::SigningKey;
 
 use super::certificate::Certificate;
-use super::identity::provider;
+use super::provider::provider;
 use super::{PkiError, p521};
 
 const CERTIFICATE: &str = "CERTIFICATE";

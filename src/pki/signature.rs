@@ -5,9 +5,8 @@ use std::sync::{Mutex, PoisonError};
 
 use ring::digest::{SHA256, digest};
 
-use super::certificate::Certificate;
+use super::certificate::{Certificate, has_issued_any};
 use super::role::Usage;
-use super::trust::has_issued_any;
 use super::verifier::schemes;
 use super::{Identity, TlsSet};
 use crate::store::Signer;

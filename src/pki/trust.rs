@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use ring::digest::{SHA256, digest};
 
-use super::certificate::Certificate;
+use super::certificate::{Certificate, has_issued_any, thumbprint};
 use super::pem_file::{PemFile, encode_certificates};
 use super::{Authority, Identity, PkiError, TlsSet};
 use crate::model::{Credentials, Leaves, Thumbprint, Trust};
@@ -13,10 +12,6 @@ use crate::model::{Credentials, Leaves, Thumbprint, Trust};
 /// The CA certificates that a node has at hand. Being here makes none of them trusted.
 #[derive(Clone, Default)]
 pub struct KnownCas(BTreeMap<Thumbprint, Certificate>);
-
-pub(super) fn thumbprint(bytes: &[u8]) -> Thumbprint {
-    Thumbprint(u64::from_be_bytes(digest(&SHA256, bytes).as_ref().first_chunk().copied().unwrap_or_default()))
-}
 
 impl KnownCas {
     pub fn add_set(&mut self, set: &TlsSet) {
@@ -48,12 +43,6 @@ impl KnownCas {
         let chain = holder.chain();
         self.0.iter().filter(|(_, ca)| has_issued_any(ca, &chain)).map(|(ca, _)| *ca).collect()
     }
-}
-
-/// Whether `ca` issued a certificate of `chain`, by name and signature, whatever the dates.
-/// It also counts if `ca` is in the chain: a certificate that is trusted itself needs no issuer.
-pub(super) fn has_issued_any(ca: &Certificate, chain: &[&Certificate]) -> bool {
-    chain.iter().any(|issued| *issued == ca || (issued.issuer == ca.subject && issued.is_signed_by(ca)))
 }
 
 impl TlsSet {

@@ -15,10 +15,10 @@ use rustls::sign::SigningKey;
 
 use super::certificate::Certificate;
 use super::disk::Files;
-use super::hosts::Hosts;
 use super::pem_file::{PemFile, encode_certificates};
 use super::profile::{Profile, Profiles};
 use super::role::Role;
+use super::terms::Terms;
 use super::x509::{KeyKind, Name};
 use super::{Identity, PkiError, TlsSet};
 use crate::plan::tls::Demands;
@@ -34,26 +34,6 @@ pub struct Authority {
     parents: Vec<Certificate>,
     /// The CA bundle of what it issues.
     pub(super) trusted: Vec<Certificate>,
-}
-
-/// What the certificates that are issued together have in common.
-pub(super) struct Terms {
-    pub hosts: Hosts,
-    pub now: Timestamp,
-    pub validity: Duration,
-}
-
-impl Terms {
-    pub fn new(
-        hosts: &[impl AsRef<str>],
-        now: Timestamp,
-        validity: Option<Duration>,
-    ) -> Result<Self, PkiError> {
-        let profiles = Profiles::get()?;
-        let mut hosts = Hosts::parse(hosts)?;
-        hosts.extend(&profiles.loopback);
-        Ok(Self { hosts, now, validity: check_validity(validity.unwrap_or(profiles.validity))? })
-    }
 }
 
 impl Authority {
@@ -155,14 +135,6 @@ impl Authority {
         let fix = "check the clock, or replace the CA, as `etcd-warden pki rotate-ca` does";
         Err(PkiError::new(&self.cert_file, format!("holds the CA {}, which {fault}", ca.subject), fix))
     }
-}
-
-pub(super) fn check_validity(validity: Duration) -> Result<Duration, PkiError> {
-    if (Duration::from_secs(1)..=Duration::from_hours(100 * 366 * 24)).contains(&validity) {
-        return Ok(validity);
-    }
-    let subject = format!("a validity of {}", crate::spec::Span(validity));
-    Err(PkiError::new(subject, "is out of range", "choose from 1s to 100 years"))
 }
 
 impl PartialEq for Authority {

@@ -13,11 +13,12 @@ use rustls::pki_types::{AlgorithmIdentifier, alg_id};
 use time::OffsetDateTime;
 use x509_parser::asn1_rs::{Any, BitString, FromDer, Sequence, ToDer};
 
-use super::{Authority, Terms};
+use super::Authority;
 use crate::pki::PkiError;
 use crate::pki::certificate::Certificate;
 use crate::pki::profile::{Profile, Profiles};
 use crate::pki::role::Usage;
+use crate::pki::terms::Terms;
 use crate::pki::x509::Name;
 
 /// A signature scheme for each kind of key that a CA may have.

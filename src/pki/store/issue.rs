@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use super::batch::Batch;
 use super::secret::{Key, Secret};
 use super::{Changes, Order, Store};
-use crate::pki::authority::{Terms, check_validity};
 use crate::pki::profile::Profiles;
+use crate::pki::terms::{Terms, check_validity};
 use crate::pki::{Authority, PkiError, disk};
 
 #[derive(Clone, Copy)]

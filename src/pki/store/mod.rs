@@ -22,10 +22,10 @@ use self::batch::Journal;
 pub use self::manifest::ManifestFile;
 pub use self::rotate_ca::NewCa;
 use self::secret::Secret;
-use super::authority::Terms;
 use super::hosts::Hosts;
 use super::profile::Profiles;
 use super::role::Role;
+use super::terms::Terms;
 use super::{Authority, PkiError, disk};
 use crate::spec::SecretNames;
 

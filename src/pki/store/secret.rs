@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use super::batch::Batch;
-use crate::pki::authority::Terms;
 use crate::pki::certificate::Certificate;
 use crate::pki::disk::{self, Files};
 use crate::pki::hosts::Hosts;
@@ -11,6 +10,7 @@ use crate::pki::pem_file::{PemFile, encode_certificates};
 use crate::pki::profile::{Profile, Profiles};
 use crate::pki::role::{CERT_MANAGER, Layout, Role};
 use crate::pki::set::read_identity;
+use crate::pki::terms::Terms;
 use crate::pki::{Authority, Identity, PkiError};
 use crate::spec::SecretNames;
 
