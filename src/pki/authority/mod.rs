@@ -114,7 +114,8 @@ impl Authority {
     ) -> Result<Identity, PkiError> {
         self.check_dates(terms.now)?;
         let new_key = sign::generate_key()?;
-        let leaf = sign::leaf(self, profile, terms, &new_key, kept.map(|it| it.leaf.public_key.as_slice()))?;
+        let ca = sign::Ca { certificate: &self.certificate, key: &*self.key, not_after: self.not_after() };
+        let leaf = sign::leaf(&ca, profile, terms, &new_key, kept.map(|it| it.leaf.public_key.as_slice()))?;
         let key = kept.map_or_else(|| new_key.serialize_pem(), |it| it.key_pem().into());
         let intermediates = self.chain().filter(|ca| !ca.is_signed_by(ca));
         let name = format!("the {} certificate from {}", profile.common_name, self.cert_file);

@@ -10,10 +10,10 @@ use rcgen::{
 use ring::rand::SystemRandom;
 use rustls::SignatureScheme;
 use rustls::pki_types::{AlgorithmIdentifier, alg_id};
+use rustls::sign::SigningKey;
 use time::OffsetDateTime;
 use x509_parser::asn1_rs::{Any, BitString, FromDer, Sequence, ToDer};
 
-use super::Authority;
 use crate::pki::PkiError;
 use crate::pki::certificate::Certificate;
 use crate::pki::profile::{Profile, Profiles};
@@ -29,6 +29,14 @@ const SCHEMES: [(SignatureScheme, AlgorithmIdentifier); 5] = [
     (SignatureScheme::ECDSA_NISTP256_SHA256, alg_id::ECDSA_SHA256),
     (SignatureScheme::ED25519, alg_id::ED25519),
 ];
+
+/// The parts of a CA that signing takes.
+pub(super) struct Ca<'a> {
+    pub certificate: &'a Certificate,
+    pub key: &'a dyn SigningKey,
+    /// When the first certificate of its chain expires.
+    pub not_after: Timestamp,
+}
 
 pub(super) fn generate_key() -> Result<KeyPair, PkiError> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(not_made)
@@ -49,7 +57,7 @@ pub(super) fn root(
 
 /// Makes a leaf certificate for `kept_key`, a `SubjectPublicKeyInfo`, or else for `new_key`.
 pub(super) fn leaf(
-    ca: &Authority,
+    ca: &Ca,
     profile: &Profile,
     terms: &Terms,
     new_key: &KeyPair,
@@ -57,7 +65,7 @@ pub(super) fn leaf(
 ) -> Result<Certificate, PkiError> {
     let hosts = terms.hosts.iter().filter(|_| profile.names_hosts).cloned();
     let hosts = hosts.chain(profile.names.iter().filter_map(Name::host)).collect();
-    let left_to_ca = Duration::try_from(ca.not_after().duration_since(terms.now)).map_err(not_made)?;
+    let left_to_ca = Duration::try_from(ca.not_after.duration_since(terms.now)).map_err(not_made)?;
     let mut params = params(&profile.common_name, hosts, terms.now, terms.validity.min(left_to_ca))?;
     params.subject_alt_names.extend(profile.names.iter().filter_map(|name| match name {
         Name::Email(mailbox) => mailbox.as_str().try_into().ok().map(SanType::Rfc822Name),
@@ -80,12 +88,7 @@ pub(super) fn leaf(
 /// Puts the real issuer, subject and public key into rcgen's draft, and signs it with the CA's key.
 /// Verifiers compare names byte for byte, and rcgen cannot encode one that repeats an attribute, such as
 /// `DC=example, DC=com`. Nor does it read every key that etcd does.
-fn finish(
-    draft: &[u8],
-    ca: &Authority,
-    subject: Option<&[u8]>,
-    key: Option<&[u8]>,
-) -> Result<Vec<u8>, PkiError> {
+fn finish(draft: &[u8], ca: &Ca, subject: Option<&[u8]>, key: Option<&[u8]>) -> Result<Vec<u8>, PkiError> {
     let signer = ca.key.choose_scheme(&SCHEMES.map(|(scheme, _)| scheme));
     let identified =
         signer.and_then(|it| Some((SCHEMES.into_iter().find(|row| row.0 == it.scheme())?.1, it)));

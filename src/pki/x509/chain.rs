@@ -54,7 +54,7 @@ impl<'a> Search<'a> {
             self.checks_left = left;
             let outcome = check_signature(last, ca)
                 .and_then(|()| self.admit_issuer(ca, is_trusted, &chain))
-                .and_then(|()| if is_trusted { check_policies(&chain, ca) } else { self.extend(&chain, ca) });
+                .and_then(|()| if is_trusted { check_policies(&chain) } else { self.extend(&chain, ca) });
             match outcome {
                 Ok(()) => return Ok(()),
                 Err(why) if matches!(rejection, Rejection::UnknownIssuer) => rejection = why,
@@ -111,9 +111,12 @@ fn check_signature<'a>(signed: &'a Certificate, ca: &Certificate) -> Result<(), 
     }
 }
 
-fn check_policies<'a>(chain: &[&'a Certificate], ca: &'a Certificate) -> Result<(), Rejection<'a>> {
-    match chain.first().filter(|_| !policy::are_met(&[chain, &[ca]].concat())) {
-        Some(leaf) => Err(Rejection::Unfit(leaf, "has no certificate policy that its chain requires".into())),
-        None => Ok(()),
+/// Checks the policies of `chain`, which runs from the leaf to just below the trusted CA.
+fn check_policies<'a>(chain: &[&'a Certificate]) -> Result<(), Rejection<'a>> {
+    let [leaf, intermediates @ ..] = chain else { return Ok(()) };
+    let downwards = intermediates.iter().rev().map(|ca| (&ca.policies, ca.issuer_der == ca.subject_der));
+    if policy::are_met(&leaf.policies, downwards) {
+        return Ok(());
     }
+    Err(Rejection::Unfit(leaf, "has no certificate policy that its chain requires".into()))
 }

@@ -4,8 +4,6 @@ use std::collections::BTreeSet;
 
 use x509_parser::extensions::ParsedExtension;
 
-use crate::pki::certificate::Certificate;
-
 const ANY: &str = "2.5.29.32.0";
 
 /// A certificate's policy extensions.
@@ -48,14 +46,15 @@ impl Policies {
     }
 }
 
-/// Whether a chain, from the leaf to the trusted CA, meets its policy constraints.
-/// The trusted CA's own policies do not count.
-pub(super) fn are_met(chain: &[&Certificate]) -> bool {
-    let [leaf, intermediates @ .., _] = chain else { return true };
+/// Whether a chain meets its policy constraints. The trusted CA's own policies do not count.
+/// `intermediates` run from that CA down to the leaf, each with whether it is self-issued.
+pub(super) fn are_met<'a>(
+    leaf: &Policies,
+    intermediates: impl Iterator<Item = (&'a Policies, bool)>,
+) -> bool {
     let mut valid = BTreeSet::from([ANY.to_owned()]);
     let [mut explicit, mut mapping, mut any] = [u32::MAX; 3];
-    for ca in intermediates.iter().rev() {
-        let (own, is_self_issued) = (&ca.policies, ca.issuer_der == ca.subject_der);
+    for (own, is_self_issued) in intermediates {
         valid = own.narrow(&valid, any > 0 || is_self_issued);
         if mapping > 0 && !valid.is_empty() && own.mappings.iter().any(|(from, to)| from == ANY || to == ANY)
         {
@@ -73,6 +72,6 @@ pub(super) fn are_met(chain: &[&Certificate]) -> bool {
         mapping = count(mapping, own.inhibit_mapping);
         any = count(any, own.inhibit_any);
     }
-    let is_required = explicit <= 1 || leaf.policies.require_explicit == Some(0);
-    !is_required || !leaf.policies.narrow(&valid, any > 0).is_empty()
+    let is_required = explicit <= 1 || leaf.require_explicit == Some(0);
+    !is_required || !leaf.narrow(&valid, any > 0).is_empty()
 }
