@@ -2,6 +2,8 @@
 
 use ring::digest::{Context, SHA256, SHA256_OUTPUT_LEN as DIGEST};
 
+use crate::problem::Problem;
+
 /// The offset and value of bolt's magic number: in the first meta page, after the page header.
 const BOLT_MAGIC: (usize, [u8; 4]) = (16, 0xED0C_DAED_u32.to_le_bytes());
 /// How many leading bytes it takes to recognise a bolt database.
@@ -20,19 +22,33 @@ pub struct Snapshot {
 
 /// Why some bytes are not a whole snapshot.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", self.problem())]
 pub enum Flaw {
-    #[error("the snapshot is empty\n  fix: use another backup")]
     Empty,
-    #[error(
-        "it is not an etcd snapshot\n  fix: name a file from `backup save` or `etcdctl snapshot save`, as it is or in gzip or zip"
-    )]
     Foreign,
-    #[error(
-        "the snapshot ends after {0} bytes with no checksum: it is truncated, or a copy of a member's db file\n  fix: use another backup"
-    )]
     Truncated(u64),
-    #[error("the snapshot is damaged: its checksum does not match\n  fix: use another backup")]
     Damaged,
+}
+
+impl Flaw {
+    fn problem(&self) -> Problem {
+        let another = "use another backup";
+        match self {
+            Self::Empty => Problem::new("the snapshot is empty", another),
+            Self::Foreign => Problem::new(
+                "it is not an etcd snapshot",
+                "name a file from `backup save` or `etcdctl snapshot save`, as it is or in gzip or zip",
+            ),
+            Self::Truncated(size) => {
+                let cause = "it is truncated, or a copy of a member's db file";
+                Problem::new(
+                    format!("the snapshot ends after {size} bytes with no checksum: {cause}"),
+                    another,
+                )
+            }
+            Self::Damaged => Problem::new("the snapshot is damaged: its checksum does not match", another),
+        }
+    }
 }
 
 /// Checks a snapshot as its bytes stream past.
@@ -56,12 +72,12 @@ pub fn is_database(head: &[u8]) -> bool {
 
 /// Fails unless the file at `location` is empty or has a snapshot's size, so that a backup replaces no other
 /// kind of file. `size` is `None` if it is not a regular file.
-pub fn require_replaceable(location: &str, size: Option<u64>) -> anyhow::Result<()> {
-    anyhow::ensure!(
-        size.is_some_and(|size| size == 0 || ends_in_digest(size)),
-        "{location} exists and is not a snapshot, so it is left alone\n  fix: choose another name, or remove it"
-    );
-    Ok(())
+pub fn require_replaceable(location: &str, size: Option<u64>) -> Result<(), Problem> {
+    if size.is_some_and(|size| size == 0 || ends_in_digest(size)) {
+        return Ok(());
+    }
+    let message = format!("{location} exists and is not a snapshot, so it is left alone");
+    Err(Problem::new(message, "choose another name, or remove it"))
 }
 
 impl Checker {

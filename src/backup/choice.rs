@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 use super::contents::{Contents, Stored};
 use super::name::{Name, Succession};
 use crate::model::{BackupRecord, ClusterId, Epoch};
+use crate::problem::Problem;
 
-const NAME_A_FILE: &str = "fix: name the file that you mean; `backup list` shows them all";
+const NAME_A_FILE: &str = "name the file that you mean; `backup list` shows them all";
 
 /// What a node knows of its cluster's identity and ancestry. A new host knows the name at most.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -29,7 +30,7 @@ pub struct Choice {
     /// A line for each other cluster that the operator may have had in mind.
     pub passed_over: Vec<String>,
     /// Why it is not the newest backup of this cluster, although it is the only candidate here.
-    pub doubt: Option<String>,
+    pub doubt: Option<Problem>,
 }
 
 impl Contents {
@@ -61,23 +62,25 @@ impl Lineage {
         };
         let chosen = match (&candidates[..], self.missing(place, contents, None)) {
             ([], Some(elsewhere)) => bail!(elsewhere),
-            ([], None) => bail!(
-                "there is no backup of a warden's in {place}\n  fix: check the place, or name the snapshot's file"
-            ),
+            ([], None) => bail!(Problem::new(
+                format!("there is no backup of a warden's in {place}"),
+                "check the place, or name the snapshot's file"
+            )),
             ([only], _) => *only,
             (several, _) => {
                 let lines: String = several.iter().map(|it| format!("\n  {}", it.location)).collect();
-                bail!(
-                    "{place} holds backups of more than one cluster. The newest of each:{lines}\n  {NAME_A_FILE}"
-                )
+                let message =
+                    format!("{place} holds backups of more than one cluster. The newest of each:{lines}");
+                bail!(Problem::new(message, NAME_A_FILE))
             }
         };
-        let unrelated = self.id.filter(|_| !is_related).map(|id| {
-            format!(
-                "{} is of another cluster, and {place} holds none of this one, {id}\n  {NAME_A_FILE}",
-                chosen.location
-            )
-        });
+        let location = &chosen.location;
+        let unrelated = match self.id {
+            Some(id) if !is_related => {
+                Some(format!("{location} is of another cluster, and {place} holds none of this one, {id}"))
+            }
+            _ => None,
+        };
         let is_past = |it: &Stored| self.is_in_line(it) || self.is_source(it) || contents.has_ended(it);
         let rivals =
             newest.iter().filter(|it| it.name > chosen.name || (it.name < chosen.name && !is_past(it)));
@@ -89,17 +92,15 @@ impl Lineage {
                 && first_own.is_some_and(|own| it.name < *own)
         };
         let predecessor = newest.iter().rfind(is_predecessor).map(|it| {
-            format!(
-                "{} is of this cluster, and {} of another that had its name before\n  {NAME_A_FILE}",
-                chosen.location, it.location
-            )
+            format!("{location} is of this cluster, and {} of another that had its name before", it.location)
         });
+        let ambiguity = unrelated.or(predecessor).map(|message| Problem::new(message, NAME_A_FILE));
         Ok(Choice {
             file: chosen.name.to_string(),
             passed_over: rivals
                 .map(|it| format!("passed over {}, which is of another cluster", it.location))
                 .collect(),
-            doubt: self.missing(place, contents, Some(&chosen.name)).or(unrelated).or(predecessor),
+            doubt: self.missing(place, contents, Some(&chosen.name)).or(ambiguity),
         })
     }
 
@@ -140,16 +141,16 @@ impl Lineage {
         }
     }
 
-    /// A message if the cluster's last recorded backup is newer than `chosen` and is not here. A path that is
+    /// A problem if the cluster's last recorded backup is newer than `chosen` and is not here. A path that is
     /// no shared mount is another folder on each node, and the coordinator writes to its own.
-    fn missing(&self, place: &str, contents: &Contents, chosen: Option<&Name>) -> Option<String> {
+    fn missing(&self, place: &str, contents: &Contents, chosen: Option<&Name>) -> Option<Problem> {
         let BackupRecord { location, node, .. } = self.last_backup.as_ref()?;
         let last = Name::parse(location.strip_prefix(place)?)?;
         let is_newer = chosen.is_none_or(|chosen| last.serial > chosen.serial || last.time > chosen.time);
         (is_newer && contents.backups.iter().all(|it| it.name != last)).then(|| {
-            format!(
-                "the cluster's last backup is {location}, which {node} wrote and which is not here\n  \
-                 fix: run this on {node}, or copy that file here, or name an older one"
+            Problem::new(
+                format!("the cluster's last backup is {location}, which {node} wrote and which is not here"),
+                format!("run this on {node}, or copy that file here, or name an older one"),
             )
         })
     }
@@ -238,7 +239,9 @@ mod tests {
             unpruned: None,
         };
         let lineage = Lineage { last_backup: Some(record), ..knowing(0xa, &[], &[]) };
-        assert!(choose(&lineage, &[file(4, "a")]).unwrap().doubt.unwrap().contains("run this on master-2"));
+        assert!(
+            choose(&lineage, &[file(4, "a")]).unwrap().doubt.unwrap().fix.contains("run this on master-2")
+        );
         assert!(choose(&lineage, &[]).err().unwrap().to_string().contains("run this on master-2"));
         assert_eq!([5, 6].map(|here| serial(&lineage, &[file(here, "a")])), [Some(5), Some(6)]);
     }

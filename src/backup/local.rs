@@ -6,7 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use futures::stream::{self, StreamExt};
 use hyper::body::Bytes;
@@ -17,6 +17,7 @@ use tokio::task::spawn_blocking;
 use super::check::require_replaceable;
 use super::folder::{Draft, Existing, Folder, TryAgain};
 use super::source::{BATCH, Source};
+use crate::problem::Problem;
 use crate::spec::Bytes as Size;
 
 const DRAFT_PREFIX: &str = ".etcd-warden-";
@@ -25,6 +26,7 @@ const DRAFT_SUFFIX: &str = ".part";
 /// a full one.
 const LEFT_FREE: u64 = 256 << 20;
 const FLUSH_EVERY: u64 = 8 << 20;
+const MAKE_ROOM: &str = "make room, or choose another place";
 
 /// A folder in this host's file system.
 pub struct Directory(pub PathBuf);
@@ -85,26 +87,26 @@ impl Directory {
             [disk.blocks_available(), disk.blocks()].map(|n| n.saturating_mul(disk.fragment_size()));
         let needed = size.saturating_add(LEFT_FREE.min(total / 20));
         // Some network file systems report no figures at all.
-        ensure!(
-            free >= needed || total == 0,
-            "the disk of {} has {} free, and the snapshot needs {}\n  fix: make room, or choose another place",
-            self.0.display(),
-            Size(free),
-            Size(needed)
-        );
+        if free < needed && total != 0 {
+            let (dir, free, needed) = (self.0.display(), Size(free), Size(needed));
+            bail!(Problem::new(
+                format!("the disk of {dir} has {free} free, and the snapshot needs {needed}"),
+                MAKE_ROOM
+            ));
+        }
         Ok(())
     }
 }
 
 fn cannot_write(dir: &Path, error: io::Error) -> anyhow::Error {
     let fix = match error.kind() {
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "make room, or choose another place",
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => MAKE_ROOM,
         ErrorKind::ReadOnlyFilesystem => {
             "choose another place; the warden's unit and its pod can both write below the state directory"
         }
         _ => "choose a folder that this user can write to",
     };
-    anyhow!("cannot write to {}: {error}\n  fix: {fix}", dir.display())
+    Problem::new(format!("cannot write to {}: {error}", dir.display()), fix).into()
 }
 
 #[async_trait]

@@ -67,7 +67,7 @@ pub async fn verify(backup_store: &BackupStore, lineage: &Lineage, progress: &Pr
     Ok(Verified {
         location,
         snapshot,
-        warnings: choice.doubt.into_iter().chain(choice.passed_over).collect(),
+        warnings: choice.doubt.into_iter().map(String::from).chain(choice.passed_over).collect(),
     })
 }
 

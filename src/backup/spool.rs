@@ -16,6 +16,7 @@ use tokio::task::spawn_blocking;
 
 use super::local::{Directory, Writer};
 use super::source::Source;
+use crate::problem::Problem;
 
 /// How long in all a destination may keep etcd waiting, where no local disk has room for the snapshot.
 const LONGEST_HOLD: Duration = Duration::from_secs(10);
@@ -62,10 +63,9 @@ fn through_memory(Source { size, mut chunks }: Source, mut patience: Duration) -
     let fill = async move {
         while let Some(batch) = chunks.try_next().await? {
             let began = Instant::now();
-            tokio::time::timeout(patience, sender.send(batch)).await.ok().context(
-                "the destination is slower than etcd, and no local disk has room to hold the snapshot meanwhile\n  \
-                 fix: make room for one snapshot in the state directory",
-            )??;
+            tokio::time::timeout(patience, sender.send(batch)).await.map_err(|_| Problem::new(
+"the destination is slower than etcd, and no local disk has room to hold the snapshot meanwhile",
+"make room for one snapshot in the state directory"))??;
             patience = patience.saturating_sub(began.elapsed());
         }
         Ok(())

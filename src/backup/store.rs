@@ -9,6 +9,7 @@ use super::contents::{Contents, Stored};
 use super::folder::Folder;
 use super::local::Directory;
 use super::s3::{Access, Prefix};
+use crate::problem::Problem;
 use crate::spec::Location;
 
 /// A place that an operator names: one file, or a folder of backups, on this host or in S3.
@@ -54,7 +55,8 @@ impl BackupStore {
     /// The backups that wardens have made there, oldest first.
     pub async fn list(&self) -> Result<Vec<Stored>> {
         if let Some(file) = &self.file {
-            bail!("{} names one file\n  fix: end a folder's name with /", self.folder.locate(file));
+            let message = format!("{} names one file", self.folder.locate(file));
+            bail!(Problem::new(message, "end a folder's name with /"));
         }
         Ok(self.contents().await?.backups)
     }

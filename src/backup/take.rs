@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +16,7 @@ use super::{BackupStore, Progress, Snapshot, Stored, compare, copy, spool};
 use crate::etcd::{Client, Dialer};
 use crate::model::BackupOrder;
 use crate::model::MemberId;
+use crate::problem::Problem;
 
 /// How often a write is tried. Of the backups that race for a name, one gets it in each round.
 const TRIES: usize = 20;
@@ -85,12 +86,13 @@ impl BackupJob {
         if !has(file) || has(&aside) {
             return Ok(());
         }
-        ensure!(
-            epoch.sources.is_subset(&epoch.ancestors),
-            "{} may be the only backup of the cluster that this one was restored from\n  \
-             fix: in a drill, choose another destination; if that cluster is gone, move the file away",
-            folder.locate(file)
-        );
+        if !epoch.sources.is_subset(&epoch.ancestors) {
+            let location = folder.locate(file);
+            bail!(Problem::new(
+                format!("{location} may be the only backup of the cluster that this one was restored from"),
+                "in a drill, choose another destination; if that cluster is gone, move the file away"
+            ));
+        }
         let copy = async || {
             let source = folder.read(file).await?;
             let draft = folder.draft(&aside, source.size, Existing::Replace).await?;

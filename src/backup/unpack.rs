@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{BufReader, Read, Seek};
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use flate2::read::MultiGzDecoder;
 use futures::stream::{self, StreamExt, TryStreamExt};
 use hyper::body::Bytes;
@@ -15,6 +15,7 @@ use super::check::{Flaw, HEAD, is_database};
 use super::folder::Folder;
 use super::local::Directory;
 use super::source::{BATCH, Source};
+use crate::problem::Problem;
 
 /// The most that a file may unpack to: four times the largest quota that etcd recommends.
 const MAX_UNPACKED: u64 = 32 << 30;
@@ -91,7 +92,10 @@ fn only_database(archive: &mut ZipArchive<impl Read + Seek>) -> Result<usize> {
     match found[..] {
         [] => bail!(Flaw::Foreign),
         [only] => Ok(only),
-        _ => bail!("it holds {} snapshots\n  fix: unzip it, and name the one that you mean", found.len()),
+        _ => {
+            let message = format!("it holds {} snapshots", found.len());
+            bail!(Problem::new(message, "unzip it, and name the one that you mean"))
+        }
     }
 }
 
@@ -102,19 +106,18 @@ fn emit_batches(mut unpacked: impl Read, largest: u64, mut emit: impl FnMut(Byte
         unpacked.by_ref().take(BATCH as u64).read_to_end(&mut batch).map_err(cannot_unpack)?;
         ensure!(size > 0 || batch.is_empty() || is_database(&batch), Flaw::Foreign);
         size += batch.len() as u64;
-        ensure!(
-            size <= largest,
-            "it unpacks to more than {} GiB\n  fix: if that is really its size, unpack it yourself",
-            largest >> 30
-        );
+        if size > largest {
+            let message = format!("it unpacks to more than {} GiB", largest >> 30);
+            bail!(Problem::new(message, "if that is really its size, unpack it yourself"));
+        }
         if batch.is_empty() || !emit(batch.into()) {
             return Ok(());
         }
     }
 }
 
-fn cannot_unpack(error: impl std::fmt::Display) -> anyhow::Error {
-    anyhow!("it cannot be unpacked: {error}\n  fix: unpack it yourself, or use another backup")
+fn cannot_unpack(error: impl std::fmt::Display) -> Problem {
+    Problem::new(format!("it cannot be unpacked: {error}"), "unpack it yourself, or use another backup")
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ use tokio::process::{Child, Command};
 
 use super::{Binaries, binaries};
 use crate::etcd::{MemberConfig, exit_reason};
+use crate::problem::Problem;
 use crate::spec::{Spec, Version, VersionReq};
 
 const STOP_LIMIT: Duration = Duration::from_mins(2);
@@ -90,12 +91,10 @@ impl OnHost {
                 return Ok(tool);
             }
         }
-        bail!(
-            "no {} of etcd {} is installed\n  fix: put it beside {}, or on PATH",
-            names.join(" or "),
-            VersionReq::any_patch_of(version),
-            etcd.display()
-        )
+        bail!(Problem::new(
+            format!("no {} of etcd {} is installed", names.join(" or "), VersionReq::any_patch_of(version)),
+            format!("put it beside {}, or on PATH", etcd.display())
+        ))
     }
 }
 

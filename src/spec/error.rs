@@ -2,19 +2,20 @@
 
 use std::fmt;
 
+use crate::problem::Problem;
+
 /// Why a spec is refused: where, the cause and the fix.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SpecError {
     origin: Option<String>,
     line: Option<usize>,
     field: String,
-    cause: String,
-    fix: String,
+    problem: Problem,
 }
 
 impl SpecError {
     pub(super) fn new(cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { origin: None, line: None, field: String::new(), cause: cause.into(), fix: fix.into() }
+        Self { origin: None, line: None, field: String::new(), problem: Problem::new(cause, fix) }
     }
 
     pub(super) fn at(self, field: impl Into<String>) -> Self {
@@ -39,12 +40,12 @@ impl SpecError {
     }
 
     pub(super) fn into_cause(self) -> String {
-        self.cause
+        self.problem.message
     }
 
     /// The cause and the fix on one line, for command-line arguments, which have no file or field.
     pub(super) fn into_one_line(self) -> String {
-        format!("{}; {}", self.cause, self.fix)
+        format!("{}; {}", self.problem.message, self.problem.fix)
     }
 }
 
@@ -58,7 +59,7 @@ impl fmt::Display for SpecError {
         if !self.field.is_empty() {
             write!(f, "{}: ", self.field)?;
         }
-        crate::problem::Problem::new(&self.cause, &self.fix).fmt(f)
+        self.problem.fmt(f)
     }
 }
 

@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use super::envelope::{self, Unreadable};
 use crate::fs::{remove_durably, write_atomically};
 use crate::model::{NodeState, TooNew};
+use crate::problem::Problem;
 
 pub const NODE_STATE: &str = "state.json";
 pub const RECORDS_COPY: &str = "records.json";
@@ -35,12 +36,10 @@ impl StateDir {
         let lock = File::open(path).with_context(cannot_use)?;
         match lock.try_lock() {
             Ok(()) => Ok(Self { path: path.canonicalize().with_context(cannot_use)?, _lock: lock }),
-            Err(TryLockError::WouldBlock) => {
-                bail!(
-                    "another warden is running on {}\n  fix: stop it first, or use another --state-dir",
-                    path.display()
-                )
-            }
+            Err(TryLockError::WouldBlock) => bail!(Problem::new(
+                format!("another warden is running on {}", path.display()),
+                "stop it first, or use another --state-dir"
+            )),
             Err(TryLockError::Error(error)) => Err(error).with_context(cannot_use),
         }
     }
@@ -90,10 +89,10 @@ impl StateDir {
         match envelope::open(&bytes) {
             Ok(record) => Ok(Some(record)),
             Err(newer @ Unreadable::Newer(_)) => bail!("cannot use {}: {newer}", path.display()),
-            Err(damaged) => bail!(
-                "cannot use {}: {damaged}\n  fix: move the file away and start the warden with --join; it will find its member's data again",
-                path.display()
-            ),
+            Err(damaged) => bail!(Problem::new(
+                format!("cannot use {}: {damaged}", path.display()),
+                "move the file away and start the warden with --join; it will find its member's data again"
+            )),
         }
     }
 

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::problem::Problem;
 use crate::spec::{S3, check_s3_endpoint};
 
 const KEY_ID: &str = "AWS_ACCESS_KEY_ID";
@@ -88,9 +89,8 @@ impl Access {
 
         // The key ID, the secret key and the token come from one place: another's token would spoil these.
         let Some(keys) = layers.into_iter().find(|layer| has_keys(layer)) else {
-            bail!(
-                "there are no credentials for S3\n  fix: set {KEY_ID} and {SECRET_KEY}, or name a secret in backup.s3.awsSecret"
-            );
+            let fix = format!("set {KEY_ID} and {SECRET_KEY}, or name a secret in backup.s3.awsSecret");
+            bail!(Problem::new("there are no credentials for S3", fix));
         };
         let key = |name| {
             let value = keys.get(name).with_context(|| format!("the credentials for S3 lack {name}"))?;
@@ -161,11 +161,10 @@ fn read_secret(dir: &Path) -> Result<Layer> {
     }
     pairs.extend(file(CA_FILE)?.map(|_| (CA_BUNDLE.into(), dir.join(CA_FILE).display().to_string())));
     let secret = layer(pairs.into_iter());
-    ensure!(
-        secret.contains_key(KEY_ID),
-        "there are no credentials for S3 in the secret {}\n  fix: give it the keys {KEY_ID} and {SECRET_KEY}",
-        dir.display()
-    );
+    if !secret.contains_key(KEY_ID) {
+        let message = format!("there are no credentials for S3 in the secret {}", dir.display());
+        bail!(Problem::new(message, format!("give it the keys {KEY_ID} and {SECRET_KEY}")));
+    }
     Ok(secret)
 }
 

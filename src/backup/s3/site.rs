@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::anyhow;
 use object_store::Error;
 
 use crate::backup::folder::TryAgain;
+use crate::problem::Problem;
 
 /// The codes with which servers other than Amazon's answer a checksum that they do not know.
 const UNKNOWN_CHECKSUM: [&str; 7] = [
@@ -81,6 +81,7 @@ impl Site {
             (Some(code), Some(message)) => format!("{code}: {message}"),
             _ => innermost.chars().filter(|c| !c.is_control()).take(300).collect(),
         };
-        anyhow!("cannot {act} the bucket {} at {}: {cause}\n  fix: {fix}", self.bucket, self.endpoint)
+        Problem::new(format!("cannot {act} the bucket {} at {}: {cause}", self.bucket, self.endpoint), fix)
+            .into()
     }
 }

@@ -17,7 +17,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 
 use self::data_link::DataLinks;
@@ -32,6 +32,7 @@ use self::trial::Trials;
 use super::one_off::OneOffRunner;
 use super::{BRIEF_GRACE, Liveness, Runtime};
 use crate::etcd::{Bootstrap, MemberConfig, exit_reason};
+use crate::problem::Problem;
 use crate::spec::{Spec, Version, VersionReq};
 
 /// How long etcd must show no sign of life to count as down. The kubelet's own first restart comes sooner.
@@ -65,11 +66,10 @@ pub struct StaticPodRuntime {
 impl StaticPodRuntime {
     pub fn open(state_dir: &Path, options: Options) -> Result<Self> {
         let Options { manifest_dir, data_dir, namespace, repository } = options;
-        ensure!(
-            manifest_dir.is_dir(),
-            "{} is not a directory\n  fix: pass the kubelet's staticPodPath as --manifest-dir",
-            manifest_dir.display()
-        );
+        if !manifest_dir.is_dir() {
+            let message = format!("{} is not a directory", manifest_dir.display());
+            bail!(Problem::new(message, "pass the kubelet's staticPodPath as --manifest-dir"));
+        }
         let template = Template { namespace, repository };
         let runtime = Self {
             one_off: InPods::new(template.clone(), &manifest_dir)?,

@@ -12,6 +12,7 @@ use super::logs;
 use super::manifest::{Manifest, Owner, TLS_MOUNT, Template, new_pod_name, new_uid, set_volumes_and_env};
 use super::signs::{self, wait_for_exit};
 use crate::etcd::MemberConfig;
+use crate::problem::Problem;
 use crate::runtime::one_off::{Job, OneOff, OneOffRunner, TOOL_ENV, failure_reason, tools_of};
 use crate::spec::{Version, VersionReq};
 
@@ -50,7 +51,10 @@ impl InPods {
 impl OneOffRunner for InPods {
     async fn version(&mut self, wanted: Option<VersionReq>) -> Result<Version> {
         let exact = wanted.and_then(|wanted| wanted.exact());
-        exact.context("an image takes an exact version\n  fix: pass one such as --etcd-version 3.5.16")
+        exact.context(Problem::new(
+            "an image takes an exact version",
+            "pass one such as --etcd-version 3.5.16",
+        ))
     }
 
     async fn begin(&mut self, dir: &Path, one_off: OneOff) -> Result<Box<dyn Job>> {
@@ -103,7 +107,8 @@ impl Job for Pod {
             if self.began.elapsed() < START_LIMIT {
                 return Ok(None);
             }
-            bail!("the kubelet has not started {program}\n  fix: check that it runs, and can pull {image}");
+            let fix = format!("check that it runs, and can pull {image}");
+            bail!(Problem::new(format!("the kubelet has not started {program}"), fix));
         };
         let output = first.tail();
         match logs.iter().any(|log| log.restarts > 0) {
