@@ -72,8 +72,10 @@ impl BackupStore {
     /// The file that this place stands for, and the backup store that has it.
     pub(super) async fn choose(&self, lineage: &Lineage) -> Result<(&Self, Choice)> {
         let contents = self.contents().await?;
-        let backup_store =
-            self.same_named_object.as_deref().filter(|_| contents.backups.is_empty()).unwrap_or(self);
+        let backup_store = match self.same_named_object.as_deref() {
+            Some(object) if contents.backups.is_empty() => object,
+            _ => self,
+        };
         let choice = match &backup_store.file {
             Some(file) => Choice { file: file.clone(), passed_over: vec![], doubt: None },
             None => lineage.choose(&self.folder.locate(""), &contents)?,

@@ -78,9 +78,10 @@ impl BackupJob {
     /// that the data merely came from may be alive, so then this fails.
     pub async fn protect_previous_backup(&self, backup_store: &BackupStore) -> Result<()> {
         let (BackupOrder { epoch, cluster_id, after, .. }, folder) = (&self.order, &backup_store.folder);
-        let Some(file) = backup_store.file.as_ref().filter(|_| epoch.number > 0 && *after == 0) else {
+        let Some(file) = &backup_store.file else { return Ok(()) };
+        if epoch.number == 0 || *after != 0 {
             return Ok(());
-        };
+        }
         let (files, aside) = (folder.list().await?, format!("{file}.before-{cluster_id}"));
         let has = |name: &String| files.iter().any(|(found, _)| found == name);
         if !has(file) || has(&aside) {

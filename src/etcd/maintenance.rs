@@ -115,7 +115,9 @@ impl SnapshotStream {
     pub async fn read(&mut self, wanted: usize) -> Result<Vec<u8>, Error> {
         let mut batch = std::mem::take(&mut self.first);
         batch.reserve_exact(wanted.saturating_sub(batch.len()));
-        while let Some(stream) = self.rest.as_mut().filter(|_| batch.len() < wanted) {
+        while batch.len() < wanted
+            && let Some(stream) = &mut self.rest
+        {
             match within(LONGEST_SILENCE, stream.message()).await? {
                 Some(message) => batch.extend_from_slice(message.blob()),
                 None => self.rest = None,

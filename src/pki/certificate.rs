@@ -78,7 +78,9 @@ impl Certificate {
         };
         x509.iter_extensions().for_each(|extension| certificate.read(extension.parsed_extension()));
         // Extended key usages that cannot be read allow nothing, whereas absent ones allow everything.
-        certificate.usages.retain(|_| x509.extended_key_usage().is_ok());
+        if x509.extended_key_usage().is_err() {
+            certificate.usages.clear();
+        }
         Ok(certificate)
     }
 

@@ -65,8 +65,12 @@ pub const TOOL_ENV: (&str, &str) = ("ETCDCTL_API", "3");
 pub fn failure_reason(output: &str) -> String {
     let of_tool = output.lines().find_map(|line| line.strip_prefix("Error:")).map(|line| line.trim().into());
     let bare_panic = || output.lines().find(|line| line.starts_with("panic:")).map(String::from);
-    let words = of_tool.or_else(|| exit_reason(output).filter(|_| !output.contains("goroutine ")));
-    words.or_else(bare_panic).or_else(|| exit_reason(output)).unwrap_or_else(|| "it gave no reason".into())
+    let of_etcd = || if output.contains("goroutine ") { None } else { exit_reason(output) };
+    of_tool
+        .or_else(of_etcd)
+        .or_else(bare_panic)
+        .or_else(|| exit_reason(output))
+        .unwrap_or_else(|| "it gave no reason".into())
 }
 
 /// Starts one-off runs as child processes of the warden.

@@ -40,7 +40,8 @@ fn merge_field(path: &str, values: [Option<&Value>; 3], conflicts: &mut Vec<Stri
     }
     // The TLS secrets go together or not at all.
     let divisible = path != "TLS" || new.is_some();
-    let Some(keys) = keys_of(&values).filter(|_| divisible) else {
+    let keys = if divisible { keys_of(&values) } else { None };
+    let Some(keys) = keys else {
         let [old, new, kept] = values.map(show);
         conflicts.push(match may_hold_secrets(path) {
             true => format!("{path}: the file changed, but so has the live value, which stays"),

@@ -78,7 +78,7 @@ impl VersionReq {
 fn numbers(text: &str) -> Option<Vec<u32>> {
     let text = text.trim();
     let digits = text.strip_prefix(['v', 'V']).unwrap_or(text);
-    digits.split('.').map(|part| part.parse().ok().filter(|_| !part.starts_with('+'))).collect()
+    digits.split('.').map(|part| if part.starts_with('+') { None } else { part.parse().ok() }).collect()
 }
 
 impl FromStr for Version {

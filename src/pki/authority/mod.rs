@@ -67,12 +67,14 @@ impl Authority {
                 Role::Operator => (&[], &demands.client_hosts),
             };
             let is_allowed = old.is_some_and(|it| common_names.contains(&it.leaf.common_name));
-            if let Some(name) = common_names.first().filter(|_| !is_allowed) {
+            if !is_allowed && let Some(name) = common_names.first() {
                 (profile.common_name, profile.subject) = (name.clone(), None);
             }
             let is_named =
                 old.is_some_and(|it| allowed_hosts.iter().any(|host| it.leaf.as_leaf().names(host)));
-            profile.names.extend(allowed_hosts.first().filter(|_| !is_named).cloned().map(Name::Dns));
+            if !is_named && let Some(host) = allowed_hosts.first() {
+                profile.names.push(Name::Dns(host.clone()));
+            }
             // New keys are ECDSA, which the members' cipher suites may not serve.
             let kept = old.filter(|it| it.leaf.key.kind == KeyKind::Rsa && !demands.can_serve(false));
 

@@ -63,8 +63,8 @@ pub(super) fn leaf(
     new_key: &KeyPair,
     kept_key: Option<&[u8]>,
 ) -> Result<Certificate, PkiError> {
-    let hosts = terms.hosts.iter().filter(|_| profile.names_hosts).cloned();
-    let hosts = hosts.chain(profile.names.iter().filter_map(Name::host)).collect();
+    let mut hosts = if profile.names_hosts { terms.hosts.iter().cloned().collect() } else { vec![] };
+    hosts.extend(profile.names.iter().filter_map(Name::host));
     let left_to_ca = Duration::try_from(ca.not_after.duration_since(terms.now)).map_err(not_made)?;
     let mut params = params(&profile.common_name, hosts, terms.now, terms.validity.min(left_to_ca))?;
     params.subject_alt_names.extend(profile.names.iter().filter_map(|name| match name {

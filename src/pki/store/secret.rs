@@ -77,8 +77,11 @@ impl Secret {
         Ok(secret)
     }
 
-    pub fn hosts(&self) -> impl Iterator<Item = &String> {
-        self.leaf.iter().filter(|_| self.profile.names_hosts).flat_map(|leaf| &leaf.hosts)
+    pub fn hosts(&self) -> &[String] {
+        match &self.leaf {
+            Some(leaf) if self.profile.names_hosts => &leaf.hosts,
+            _ => &[],
+        }
     }
 
     pub fn is_from_another(&self, ca: &Authority) -> bool {
@@ -124,8 +127,8 @@ impl Secret {
     /// Writes the certificate and, if it is new, the key.
     pub fn issue(&self, batch: &mut Batch, ca: &Authority, terms: &Terms, key: Key) -> Result<(), PkiError> {
         let [cert_name, key_name, _] = self.layout;
-        let kept =
-            self.identity.as_ref().ok().filter(|_| key == Key::Keep && self.files.contains_key(key_name));
+        let keeps_key = key == Key::Keep && self.files.contains_key(key_name);
+        let kept = if keeps_key { self.identity.as_ref().ok() } else { None };
         let identity = ca.issue(&self.profile.renewing(self.leaf.as_ref()), terms, kept)?;
         if kept.is_none() {
             batch.write(self.folder.join(key_name), identity.key_pem());

@@ -42,7 +42,11 @@ impl Policies {
     fn narrow(&self, above: &BTreeSet<String>, any_counts: bool) -> BTreeSet<String> {
         let named =
             self.asserted.iter().filter(|it| *it != ANY && (above.contains(*it) || above.contains(ANY)));
-        named.chain(above.iter().filter(|_| any_counts && self.asserted.contains(ANY))).cloned().collect()
+        if any_counts && self.asserted.contains(ANY) {
+            named.chain(above).cloned().collect()
+        } else {
+            named.cloned().collect()
+        }
     }
 }
 

@@ -80,7 +80,9 @@ impl Trials {
         let Some(trial) = self.current.as_mut().filter(|trial| trial.answer.is_none()) else { return false };
         let output = logs::of_pod(&trial.uid).unwrap_or_default().last().map(logs::Log::tail);
         let answer = output.and_then(|output| Some(output.split_once('\n')?.0.chars().take(200).collect()));
-        trial.answer = answer.filter(|_| self.manifest.remove().is_ok());
+        if answer.is_some() && self.manifest.remove().is_ok() {
+            trial.answer = answer;
+        }
         trial.answer.is_some()
     }
 }

@@ -111,7 +111,9 @@ fn read_upgrade(upgrade: &Field) -> Result<Upgrade, SpecError> {
 }
 
 fn parse_duration(text: &str) -> Result<Duration, SpecError> {
-    // To humantime "5M" is five months, which nobody who writes it here means.
-    let duration = humantime::parse_duration(text).ok().filter(|_| !text.contains('M'));
-    duration.ok_or_else(|| malformed(text, "a duration", "write one with a unit, such as 90s, 5m or 1h30m"))
+    match humantime::parse_duration(text) {
+        // To humantime "5M" is five months, which nobody who writes it here means.
+        Ok(duration) if !text.contains('M') => Ok(duration),
+        _ => Err(malformed(text, "a duration", "write one with a unit, such as 90s, 5m or 1h30m")),
+    }
 }

@@ -47,7 +47,10 @@ fn utf8(bytes: &[u8]) -> Result<String, SpecError> {
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, SpecError> {
     let (pairs, odd_byte) = bytes.as_chunks();
     let text: Option<String> = char::decode_utf16(pairs.iter().copied().map(unit)).map(Result::ok).collect();
-    text.filter(|_| odd_byte.is_empty()).ok_or_else(|| not_text("is not valid UTF-16"))
+    match text {
+        Some(text) if odd_byte.is_empty() => Ok(text),
+        _ => Err(not_text("is not valid UTF-16")),
+    }
 }
 
 fn not_text(cause: &str) -> SpecError {
