@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::manifest::DATA_MOUNT;
+use super::template::DATA_MOUNT;
 use crate::fs::replace_link;
 
 /// A directory with a link for each launch, named by the pod's UID.

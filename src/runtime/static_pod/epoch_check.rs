@@ -10,7 +10,7 @@ use std::{fs, io};
 use serde_json::{Value, json};
 
 use super::host_binary;
-use super::manifest::{CONTAINER, literal};
+use super::template::{CONTAINER, literal};
 use crate::fs::replace_link;
 
 const NAME: &str = "epoch-check";
@@ -91,7 +91,7 @@ fn resources_beside(etcd: &Value) -> Value {
 mod tests {
     use k8s_openapi::api::core::v1::Pod;
 
-    use super::super::manifest::tests::member;
+    use super::super::tests::member;
     use super::*;
 
     fn checked(yaml: &str) -> Value {

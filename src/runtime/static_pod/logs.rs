@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::manifest::CONTAINER;
+use super::template::CONTAINER;
 
 const POD_LOGS: &str = "/var/log/pods";
 const TAIL_BYTES: u64 = 32 << 10;

@@ -1,6 +1,5 @@
-//! The pods that the kubelet is given, and the file that holds one.
+//! A static pod's manifest file, and what it records of the launch.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
@@ -14,20 +13,9 @@ use serde_json::{Value, json};
 
 use crate::etcd::MemberConfig;
 use crate::fs::{remove_durably, write_atomically};
-use crate::spec::{Spec, Version};
+use crate::spec::Spec;
 
-pub const CONTAINER: &str = "etcd";
-pub const TRIAL: &str = "etcd-warden-trial";
-pub const DATA_MOUNT: &str = "/var/lib/etcd";
-/// The pod's grace period. etcd may spend 7 s draining each listener, and as long again handing over
-/// leadership.
-pub const GRACE_SECONDS: u64 = 30;
-const DATA_LINKS_MOUNT: &str = "/etc/etcd/gates";
-pub const TLS_MOUNT: &str = "/etc/etcd/tls";
-const DEFAULT_REPOSITORY: &str = "quay.io/coreos/etcd";
-const LAUNCH_ANNOTATION: &str = "etcd.database.coreos.com/launch";
-/// The value of `system-node-critical`, which no admission plugin fills in for a static pod.
-const CRITICAL_PRIORITY: i32 = 2_000_001_000;
+pub const LAUNCH_ANNOTATION: &str = "etcd.database.coreos.com/launch";
 
 /// A static pod's manifest file.
 pub struct Manifest(pub PathBuf);
@@ -50,13 +38,6 @@ pub struct Launch {
 pub struct Owner {
     user: u32,
     group: u32,
-}
-
-/// Builds this node's pods.
-#[derive(Clone)]
-pub struct Template {
-    pub namespace: String,
-    pub repository: Option<String>,
 }
 
 pub fn new_uid() -> String {
@@ -164,190 +145,5 @@ impl Owner {
         };
         // A running member deletes files as it goes.
         take().or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
-    }
-}
-
-impl Template {
-    pub fn image(&self, spec: &Spec, version: Version) -> String {
-        let repository = spec.repository.as_deref().or(self.repository.as_deref());
-        let tag =
-            spec.image_tag.as_deref().unwrap_or("v{version}").replace("{version}", &version.to_string());
-        format!("{}:{tag}", repository.unwrap_or(DEFAULT_REPOSITORY))
-    }
-
-    /// The base that every pod shares, so that what the kubelet refuses is refused in the image trial
-    /// already.
-    pub fn pod(&self, name: &str, spec: &Spec, version: Version, args: &[String]) -> Value {
-        let mut security = spec.pod.security_context.clone().unwrap_or_default();
-        // The files are handed to this user, whichever the image names.
-        security.insert("runAsUser".into(), Owner::of(spec).user.into());
-        json!({
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "metadata": { "name": name, "namespace": self.namespace },
-            "spec": {
-                "hostNetwork": true,
-                "priorityClassName": "system-node-critical",
-                "priority": CRITICAL_PRIORITY,
-                "restartPolicy": "Never",
-                "terminationGracePeriodSeconds": GRACE_SECONDS,
-                "enableServiceLinks": false,
-                "securityContext": security,
-                "containers": [{
-                    "name": CONTAINER,
-                    "image": self.image(spec, version),
-                    "imagePullPolicy": "IfNotPresent",
-                    "command": ["etcd"],
-                    "args": args.iter().map(|arg| literal(arg)).collect::<Vec<_>>(),
-                    "resources": spec.pod.resources,
-                    "securityContext": {
-                        "allowPrivilegeEscalation": false,
-                        "readOnlyRootFilesystem": true,
-                        "capabilities": { "drop": ["ALL"] },
-                    },
-                }],
-            },
-        })
-    }
-
-    pub fn trial(&self, spec: &Spec, version: Version) -> Value {
-        self.pod(TRIAL, spec, version, &["--version".into()])
-    }
-
-    pub fn member(&self, config: &MemberConfig, launch: &Launch, data_links: &Path) -> Value {
-        // The parent is mounted, since the directory itself is a link that moves when certificates change.
-        let tls = config.tls_dir.as_ref().and_then(|dir| dir.parent().zip(dir.file_name()));
-        let inside = MemberConfig {
-            data_dir: Path::new(DATA_LINKS_MOUNT).join(&launch.uid),
-            tls_dir: tls.map(|(_, current)| Path::new(TLS_MOUNT).join(current)),
-            ..config.clone()
-        };
-        let mut pod = self.pod(&launch.pod_name, &config.spec, config.version, &inside.args());
-
-        let metadata = &mut pod["metadata"];
-        metadata["uid"] = json!(launch.uid);
-        metadata["annotations"] = json!(config.spec.pod.annotations);
-        metadata["annotations"]["etcd.version"] = json!(config.version);
-        metadata["annotations"][LAUNCH_ANNOTATION] = json!(launch).to_string().into();
-        metadata["labels"] = json!(config.spec.pod.labels);
-        metadata["labels"]["app"] = json!("etcd");
-        metadata["labels"]["etcd_node"] = json!(config.name);
-        metadata["labels"]["etcd_cluster"] =
-            json!(config.name.rsplit_once('-').map_or(&*config.name, |(cluster, _)| cluster));
-
-        let volumes = [("data", &*config.data_dir, DATA_MOUNT), ("gates", data_links, DATA_LINKS_MOUNT)];
-        let volumes = volumes.into_iter().chain(tls.map(|(copies, _)| ("tls", copies, TLS_MOUNT)));
-        pod["spec"]["restartPolicy"] = json!(if launch.once { "Never" } else { "Always" });
-        set_volumes_and_env(&mut pod, &volumes.collect::<Vec<_>>(), &config.env());
-        add_readiness_probe(&mut pod, config);
-        pod
-    }
-}
-
-/// Adds a readiness probe on the metrics port. There is no liveness probe: none can tell a hung member from
-/// one that replays its log or waits for quorum.
-pub fn add_readiness_probe(pod: &mut Value, config: &MemberConfig) {
-    if let Some(metrics) = config.metrics_address() {
-        pod["spec"]["containers"][0]["readinessProbe"] = json!({
-            "httpGet": { "host": metrics.ip(), "port": metrics.port(), "path": "/health" },
-            "periodSeconds": 5,
-            "timeoutSeconds": 5,
-        });
-    }
-}
-
-/// Sets the pod's volumes and environment. Each volume is a name, a path on the host and one in the
-/// container. Only the first can be written to.
-pub fn set_volumes_and_env(
-    pod: &mut Value,
-    volumes: &[(&str, impl Serialize, impl Serialize)],
-    env: &BTreeMap<String, String>,
-) {
-    pod["spec"]["volumes"] = volumes
-        .iter()
-        .map(|(name, path, _)| json!({ "name": name, "hostPath": { "path": path, "type": "Directory" } }))
-        .collect();
-    let container = &mut pod["spec"]["containers"][0];
-    container["volumeMounts"] = volumes
-        .iter()
-        .enumerate()
-        .map(|(index, (name, _, mount))| json!({ "name": name, "mountPath": mount, "readOnly": index > 0 }))
-        .collect();
-    container["env"] =
-        env.iter().map(|(name, value)| json!({ "name": name, "value": literal(value) })).collect();
-}
-
-/// Escapes `$`, since the kubelet expands `$(NAME)` in arguments and variables.
-pub fn literal(text: &str) -> String {
-    text.replace('$', "$$")
-}
-
-#[cfg(test)]
-pub(super) mod tests {
-    use k8s_openapi::api::core::v1::Pod;
-
-    use super::*;
-
-    const VERSION: Version = Version::new(3, 5, 16);
-
-    fn template(repository: Option<&str>) -> Template {
-        Template { namespace: "kube-system".into(), repository: repository.map(String::from) }
-    }
-
-    fn spec(yaml: &str) -> Spec {
-        crate::spec::read_bytes(yaml.as_bytes(), "test").unwrap().cluster.spec
-    }
-
-    pub fn member(yaml: &str, once: bool) -> Value {
-        let config = MemberConfig { spec: spec(yaml), ..MemberConfig::example(VERSION) };
-        template(None).member(&config, &Launch::new(&config, once), Path::new("/state/gates"))
-    }
-
-    #[test]
-    fn the_spec_beats_the_flag_which_beats_the_default_repository() {
-        let (plain, own) = (spec("size: 1"), spec("{size: 1, repository: own, imageTag: '{version}-0'}"));
-        assert_eq!(template(None).image(&plain, VERSION), "quay.io/coreos/etcd:v3.5.16");
-        assert_eq!(template(Some("mirror")).image(&plain, VERSION), "mirror:v3.5.16");
-        assert_eq!(template(Some("mirror")).image(&own, VERSION), "own:3.5.16-0");
-    }
-
-    #[test]
-    fn a_member_is_a_pod_with_no_field_that_kubernetes_lacks_and_no_probe_that_kills() {
-        let pod = member("{size: 1, pod: {labels: {a: b}, resources: {limits: {memory: 1Gi}}}}", false);
-        assert_eq!(json!(serde_json::from_value::<Pod>(pod.clone()).unwrap()), pod);
-        let labels =
-            json!({"a": "b", "app": "etcd", "etcd_cluster": "kube-etcd", "etcd_node": "kube-etcd-0001"});
-        assert_eq!(pod["metadata"]["labels"], labels);
-        let container = &pod["spec"]["containers"][0];
-        assert_eq!(container["resources"]["limits"]["memory"], "1Gi");
-        assert_eq!(pod["spec"]["containers"][0]["readinessProbe"]["httpGet"]["port"], 2381);
-        assert!(container["livenessProbe"].is_null() && container["startupProbe"].is_null());
-    }
-
-    #[test]
-    fn a_variable_stays_text() {
-        let pod = member("{size: 1, pod: {etcdEnv: [{name: TZ, value: '$(B) $$'}]}}", false);
-        assert_eq!(pod["spec"]["containers"][0]["env"][0]["value"], "$$(B) $$$$");
-    }
-
-    #[test]
-    fn a_one_off_run_is_never_restarted_and_is_known_again_from_its_file() {
-        let dir = tempfile::tempdir().unwrap();
-        let (manifest, pod) = (Manifest(dir.path().join("member.yaml")), member("size: 1", true));
-        assert_eq!(pod["spec"]["restartPolicy"], "Never");
-        manifest.write(&pod).unwrap();
-        assert!(manifest.launch().unwrap().unwrap().once && !manifest.is_expired());
-        manifest.expire(Duration::from_secs(1)).unwrap();
-        assert!(manifest.launch().unwrap().unwrap().once && manifest.is_expired());
-        fs::write(&manifest.0, "[edited").unwrap();
-        assert!(manifest.launch().is_err());
-    }
-
-    #[test]
-    fn a_non_root_member_needs_a_user_to_own_its_files() {
-        let check =
-            |context| Owner::check(&spec(&format!("{{size: 1, pod: {{securityContext: {context}}}}}")));
-        assert!(check("{runAsNonRoot: true}").is_err());
-        assert!(check("{runAsNonRoot: true, runAsUser: 9000}").is_ok());
     }
 }

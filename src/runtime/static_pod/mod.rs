@@ -10,6 +10,9 @@ mod manifest;
 mod one_off;
 mod signs;
 mod standalone;
+mod template;
+#[cfg(test)]
+mod tests;
 mod trial;
 
 use std::collections::BTreeSet;
@@ -22,12 +25,13 @@ use async_trait::async_trait;
 
 use self::data_link::DataLinks;
 use self::logs::Log;
-pub use self::manifest::TLS_MOUNT;
-use self::manifest::{Launch, Manifest, Owner, Template};
+use self::manifest::{Launch, Manifest, Owner};
 use self::one_off::InPods;
 use self::signs::POLL_INTERVAL;
 pub use self::signs::{is_locked, wait_for_exit};
 pub use self::standalone::standalone_pod;
+pub use self::template::TLS_MOUNT;
+use self::template::Template;
 use self::trial::Trials;
 use super::one_off::OneOffRunner;
 use super::{BRIEF_GRACE, Liveness, Runtime};

@@ -9,8 +9,9 @@ use async_trait::async_trait;
 use serde_json::json;
 
 use super::logs;
-use super::manifest::{Manifest, Owner, TLS_MOUNT, Template, new_pod_name, new_uid, set_volumes_and_env};
+use super::manifest::{Manifest, Owner, new_pod_name, new_uid};
 use super::signs::{self, wait_for_exit};
+use super::template::{TLS_MOUNT, Template, set_volumes_and_env};
 use crate::etcd::MemberConfig;
 use crate::problem::Problem;
 use crate::runtime::one_off::{Job, OneOff, OneOffRunner, TOOL_ENV, failure_reason, tools_of};

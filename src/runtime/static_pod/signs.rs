@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
-use super::manifest::GRACE_SECONDS;
+use super::template::GRACE_SECONDS;
 
 pub const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// The pod's grace period, and time for the kubelet to notice and to kill.

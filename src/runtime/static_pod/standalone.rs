@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::manifest::{Owner, Template, add_readiness_probe, literal, set_volumes_and_env};
+use super::manifest::Owner;
+use super::template::{Template, add_readiness_probe, literal, set_volumes_and_env};
 use crate::etcd::MemberConfig;
 
 /// The pod, with the user and the group that it runs as. Each folder is mounted at its path on the host.

@@ -7,7 +7,8 @@ use anyhow::{Result, anyhow, bail};
 use serde_json::Value;
 
 use super::logs;
-use super::manifest::{Manifest, TRIAL, Template, new_pod_name, new_uid};
+use super::manifest::{Manifest, new_pod_name, new_uid};
+use super::template::{TRIAL, Template};
 use crate::spec::{Spec, Version};
 
 /// How long a trial may take before it is reported as a fault. The kubelet keeps trying, and a late success
