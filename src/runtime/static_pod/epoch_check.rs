@@ -7,11 +7,14 @@
 use std::path::Path;
 use std::{fs, io};
 
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::{
+    Container, ExecAction, Lifecycle, LifecycleHandler, ResourceRequirements, SecurityContext,
+};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use super::host_binary;
-use super::template::{CONTAINER, literal};
-use crate::fs::replace_link;
+use super::template::{CONTAINER, StaticPod, confined, host_volume, literal, mount};
+use crate::fs::{folder_of, replace_link};
 
 const NAME: &str = "epoch-check";
 /// The host's libraries, mounted if this program is not statically linked. An image of etcd has none.
@@ -34,7 +37,7 @@ pub fn is_waived(data_link: &Path) -> bool {
 }
 
 /// Puts the check's container first in a member's pod. It removes `data_link` if the member must not start.
-pub fn add_to(pod: &mut Value, state_dir: &Path, data_link: &Path) {
+pub(super) fn add_to(pod: &mut StaticPod, state_dir: &Path, data_link: &Path) {
     let check = [
         host_binary::path(state_dir).display().to_string(),
         "check-epoch".into(),
@@ -48,48 +51,52 @@ pub fn add_to(pod: &mut Value, state_dir: &Path, data_link: &Path) {
         .into_iter()
         .chain(libraries)
         .collect();
-    let mounts = read.iter().map(|(name, dir)| json!({ "name": name, "mountPath": dir, "readOnly": true }));
-
-    let etcd = pod["spec"]["containers"][0].take();
-    let container = json!({
-        "name": NAME,
-        "image": etcd["image"],
-        "imagePullPolicy": etcd["imagePullPolicy"],
+    let mounts = read.iter().map(|(name, dir)| mount(name, dir, Some(true)));
+    let hook =
+        LifecycleHandler { exec: Some(ExecAction { command: Some(check.to_vec()) }), ..Default::default() };
+    pod.spec.containers.push(Container {
+        name: NAME.into(),
+        image: pod.etcd.image.clone(),
+        image_pull_policy: pod.etcd.image_pull_policy.clone(),
         // A hook's output is in no log, so the container asks too. Its exit would leave the pod unready.
-        "command": check.iter().map(|word| literal(word)).chain(["--stay".into()]).collect::<Vec<_>>(),
-        "lifecycle": { "postStart": { "exec": { "command": check } } },
-        "resources": resources_beside(&etcd),
-        "volumeMounts": mounts.chain([json!({ "name": "gates", "mountPath": data_link.parent() })]).collect::<Value>(),
-        "securityContext": {
-            "runAsUser": 0,
-            "runAsNonRoot": false,
-            "allowPrivilegeEscalation": false,
-            "readOnlyRootFilesystem": true,
+        command: Some(check.iter().map(|word| literal(word)).chain(["--stay".into()]).collect()),
+        lifecycle: Some(Lifecycle { post_start: Some(hook), ..Default::default() }),
+        resources: Some(resources_beside(&pod.etcd)),
+        volume_mounts: Some(mounts.chain([mount("gates", folder_of(data_link), None)]).collect()),
+        security_context: Some(SecurityContext {
+            run_as_user: Some(0),
+            run_as_non_root: Some(false),
             // The certificates belong to the member's user.
-            "capabilities": { "drop": ["ALL"], "add": ["DAC_OVERRIDE"] },
-        },
+            ..confined(Some(vec!["DAC_OVERRIDE".into()]))
+        }),
+        ..Default::default()
     });
-    pod["spec"]["containers"] = json!([container, etcd]);
-    pod["metadata"]["annotations"]["kubectl.kubernetes.io/default-container"] = json!(CONTAINER);
-    if let Some(volumes) = pod["spec"]["volumes"].as_array_mut() {
-        // With no type, since one that the kubelet finds fault with keeps the whole pod from starting.
-        volumes.extend(read.iter().map(|(name, dir)| json!({ "name": name, "hostPath": { "path": dir } })));
-    }
+    let annotations = pod.metadata.annotations.get_or_insert_default();
+    annotations.insert("kubectl.kubernetes.io/default-container".into(), CONTAINER.into());
+    // With no type, since one that the kubelet finds fault with keeps the whole pod from starting.
+    pod.spec
+        .volumes
+        .get_or_insert_default()
+        .extend(read.iter().map(|(name, dir)| host_volume(name, dir, None)));
 }
 
 /// The resources of the check's container. They keep the pod's QoS class, which is Guaranteed only if every
 /// container's requests are its limits.
-fn resources_beside(etcd: &Value) -> Value {
-    let fixed = json!({ "cpu": "100m", "memory": "64Mi" });
-    match etcd["resources"]["limits"].get("cpu") {
-        Some(_) => json!({ "requests": fixed, "limits": fixed }),
-        None => json!({ "requests": { "cpu": "20m", "memory": "16Mi" } }),
-    }
+fn resources_beside(etcd: &Container) -> ResourceRequirements {
+    let amounts = |cpu: &str, memory: &str| {
+        Some([("cpu".into(), Quantity(cpu.into())), ("memory".into(), Quantity(memory.into()))].into())
+    };
+    let (requests, limits) = match etcd.resources.as_ref().and_then(|it| it.limits.as_ref()?.get("cpu")) {
+        Some(_) => (amounts("100m", "64Mi"), amounts("100m", "64Mi")),
+        None => (amounts("20m", "16Mi"), None),
+    };
+    ResourceRequirements { requests, limits, claims: None }
 }
 
 #[cfg(test)]
 mod tests {
     use k8s_openapi::api::core::v1::Pod;
+    use serde_json::{Value, json};
 
     use super::super::tests::member;
     use super::*;
@@ -97,6 +104,7 @@ mod tests {
     fn checked(yaml: &str) -> Value {
         let mut pod = member(yaml, false);
         add_to(&mut pod, Path::new("/$(state)"), Path::new("/$(state)/gates/uid"));
+        let mut pod = pod.to_json();
         assert_eq!(json!(serde_json::from_value::<Pod>(pod.clone()).unwrap()), pod);
         pod["spec"]["containers"].take()
     }
@@ -110,6 +118,24 @@ mod tests {
             containers[0]["lifecycle"]["postStart"]["exec"]["command"][3],
             "--data-link=/$(state)/gates/uid"
         );
+    }
+
+    #[test]
+    fn it_has_no_more_access_than_it_needs() {
+        let mut container = checked("size: 1")[0].take();
+        let mounts = container["volumeMounts"].take();
+        assert_eq!(mounts[0], json!({ "name": "state", "mountPath": "/$(state)", "readOnly": true }));
+        let last = mounts.as_array().unwrap().last();
+        assert_eq!(last, Some(&json!({ "name": "gates", "mountPath": "/$(state)/gates" })));
+        assert_eq!(container["resources"], json!({ "requests": { "cpu": "20m", "memory": "16Mi" } }));
+        let security = json!({
+            "runAsUser": 0,
+            "runAsNonRoot": false,
+            "allowPrivilegeEscalation": false,
+            "readOnlyRootFilesystem": true,
+            "capabilities": { "drop": ["ALL"], "add": ["DAC_OVERRIDE"] },
+        });
+        assert_eq!(container["securityContext"], security);
     }
 
     #[test]

@@ -124,7 +124,7 @@ impl StaticPodRuntime {
             // Without that, the start is only slower.
             epoch_check::waive(&data_link).ok();
         }
-        self.manifest.write(&pod)?;
+        self.manifest.write(&pod.to_json())?;
         let has_begun = || anyhow::Ok(!logs::of_pod(&launch.uid)?.is_empty());
         wait_for_exit(|| Ok(has_begun()? || !self.is_running(last.as_ref())?)).await?;
         self.data_links.close_all_but(Some(&launch.uid))
@@ -172,7 +172,7 @@ pub fn launch_again(stored: &Path, config: &MemberConfig, state_dir: &Path) -> (
     let template = Template { namespace: "kube-system".into(), repository: None };
     let (manifest, data_links) =
         (Manifest(scratch.path().join("manifest")), DataLinks::durable(scratch.path()));
-    manifest.write(&template.member(config, &launch, DataLinks::durable(state_dir).dir())).unwrap();
+    manifest.write(&template.member(config, &launch, DataLinks::durable(state_dir).dir()).to_json()).unwrap();
     data_links.seal(&launch.uid).unwrap();
     let target = data_links.dir().join(&launch.uid).read_link().unwrap();
     (std::fs::read_to_string(manifest.0).unwrap(), format!("{} {}", launch.uid, target.display()))

@@ -6,12 +6,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
-use serde_json::json;
 
 use super::logs;
 use super::manifest::{Manifest, Owner, new_pod_name, new_uid};
 use super::signs::{self, wait_for_exit};
-use super::template::{TLS_MOUNT, Template, set_volumes_and_env};
+use super::template::{TLS_MOUNT, Template, tls_paths};
 use crate::etcd::MemberConfig;
 use crate::problem::Problem;
 use crate::runtime::one_off::{Job, OneOff, OneOffRunner, TOOL_ENV, failure_reason, tools_of};
@@ -37,7 +36,8 @@ struct Pod {
     began: Instant,
     dir: PathBuf,
     data_dir: Option<PathBuf>,
-    is_done: fn(&str, &Path) -> bool,
+    /// `None` for etcd, which runs until it is stopped.
+    is_done: Option<fn(&str, &Path) -> bool>,
 }
 
 impl InPods {
@@ -59,42 +59,34 @@ impl OneOffRunner for InPods {
     }
 
     async fn begin(&mut self, dir: &Path, one_off: OneOff) -> Result<Box<dyn Job>> {
-        let mut volumes = vec![("work", dir.to_owned(), WORK_MOUNT)];
-        let (program, version, spec, args, env, data_dir, is_done): (
-            _,
-            _,
-            _,
-            _,
-            _,
-            _,
-            fn(&str, &Path) -> bool,
-        ) = match one_off {
+        let (mut tls_copies, mut data_dir) = (None, None);
+        let (program, version, spec, args, env, is_done) = match one_off {
             OneOff::Tool { version, spec, args, is_done } => {
                 let env = [(TOOL_ENV.0.to_owned(), TOOL_ENV.1.to_owned())].into();
-                (tools_of(version)[0], version, *spec, args, env, None, is_done)
+                (tools_of(version)[0], version, *spec, args, env, Some(is_done))
             }
             OneOff::Etcd(config) => {
-                let tls = config.tls_dir.as_ref().and_then(|dir| dir.parent().zip(dir.file_name()));
-                volumes.extend(tls.map(|(copies, _)| ("tls", copies.to_owned(), TLS_MOUNT)));
-                let tls_dir = tls.map(|(_, current)| Path::new(TLS_MOUNT).join(current));
+                let (copies, tls_dir) = tls_paths(&config).unzip();
                 let inside = MemberConfig { tls_dir, ..*config };
-                let (args, env, data_dir) = (inside.args(), inside.env(), dir.join(&inside.data_dir));
-                ("etcd", inside.version, inside.spec, args, env, Some(data_dir), |_, _| false)
+                (tls_copies, data_dir) = (copies, Some(dir.join(&inside.data_dir)));
+                let (args, env) = (inside.args(), inside.env());
+                ("etcd", inside.version, inside.spec, args, env, None)
             }
         };
         Owner::check(&spec)?;
         Owner::of(&spec).take(dir)?;
 
         let (uid, mut pod) = (new_uid(), self.template.pod(&new_pod_name(POD), &spec, version, &args));
-        pod["metadata"]["uid"] = json!(uid);
-        pod["spec"]["restartPolicy"] = json!("OnFailure");
-        set_volumes_and_env(&mut pod, &volumes, &env);
-        let container = &mut pod["spec"]["containers"][0];
-        container["command"] = json!([program]);
-        container["workingDir"] = json!(WORK_MOUNT);
+        let mut volumes = vec![("work", dir, Path::new(WORK_MOUNT))];
+        volumes.extend(tls_copies.as_deref().map(|copies| ("tls", copies, Path::new(TLS_MOUNT))));
+        pod.metadata.uid = Some(uid.clone());
+        pod.spec.restart_policy = Some("OnFailure".into());
+        pod.set_volumes_and_env(&volumes, &env);
+        pod.etcd.command = Some(vec![program.into()]);
+        pod.etcd.working_dir = Some(WORK_MOUNT.into());
 
         let (manifest, image) = (Manifest(self.manifest.clone()), self.template.image(&spec, version));
-        manifest.write(&pod)?;
+        manifest.write(&pod.to_json())?;
         let (began, dir) = (Instant::now(), dir.into());
         Ok(Box::new(Pod { manifest, uid, program, image, began, dir, data_dir, is_done }))
     }
@@ -115,7 +107,7 @@ impl Job for Pod {
         match logs.iter().any(|log| log.restarts > 0) {
             true if output.is_empty() => bail!("{program} does not start; is it in the image {image}?"),
             true => bail!("{program} failed: {}", failure_reason(&output)),
-            false => Ok((self.is_done)(&output, &self.dir).then_some(output)),
+            false => Ok(self.is_done.is_some_and(|is_done| is_done(&output, &self.dir)).then_some(output)),
         }
     }
 

@@ -14,7 +14,7 @@ use super::template::GRACE_SECONDS;
 
 pub const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// The pod's grace period, and time for the kubelet to notice and to kill.
-const STOP_LIMIT: Duration = Duration::from_secs(GRACE_SECONDS + 15);
+const STOP_LIMIT: Duration = Duration::from_secs(GRACE_SECONDS as u64 + 15);
 const DIAL_LIMIT: Duration = Duration::from_millis(200);
 
 /// Whether some process has this data directory's WAL or database locked. Both are checked: the WAL stays

@@ -1,21 +1,27 @@
 //! The pods that the kubelet is given.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use serde::Serialize;
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::{
+    Capabilities, Container, EnvVar, HTTPGetAction, HostPathVolumeSource, Pod, PodSpec, Probe,
+    ResourceRequirements, SecurityContext, Volume, VolumeMount,
+};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use serde_json::{Map, Value, json};
 
 use super::manifest::{LAUNCH_ANNOTATION, Launch, Owner};
 use crate::etcd::MemberConfig;
-use crate::spec::{Spec, Version};
+use crate::spec::{Resources, Spec, Version};
 
 pub const CONTAINER: &str = "etcd";
 pub const TRIAL: &str = "etcd-warden-trial";
 pub const DATA_MOUNT: &str = "/var/lib/etcd";
 /// The pod's grace period. etcd may spend 7 s draining each listener, and as long again handing over
 /// leadership.
-pub const GRACE_SECONDS: u64 = 30;
+pub const GRACE_SECONDS: u32 = 30;
 const DATA_LINKS_MOUNT: &str = "/etc/etcd/gates";
 pub const TLS_MOUNT: &str = "/etc/etcd/tls";
 const DEFAULT_REPOSITORY: &str = "quay.io/coreos/etcd";
@@ -29,6 +35,17 @@ pub struct Template {
     pub repository: Option<String>,
 }
 
+/// A pod that is being built.
+#[derive(Clone, PartialEq)]
+pub struct StaticPod {
+    pub metadata: ObjectMeta,
+    /// Its containers are those that start before `etcd`.
+    pub spec: PodSpec,
+    pub etcd: Container,
+    /// As JSON, because `PodSecurityContext` would drop a field that only a newer release knows.
+    security_context: Map<String, Value>,
+}
+
 impl Template {
     pub fn image(&self, spec: &Spec, version: Version) -> String {
         let repository = spec.repository.as_deref().or(self.repository.as_deref());
@@ -39,104 +56,160 @@ impl Template {
 
     /// The base that every pod shares, so that what the kubelet refuses is refused in the image trial
     /// already.
-    pub fn pod(&self, name: &str, spec: &Spec, version: Version, args: &[String]) -> Value {
-        let mut security = spec.pod.security_context.clone().unwrap_or_default();
+    pub fn pod(&self, name: &str, spec: &Spec, version: Version, args: &[String]) -> StaticPod {
+        let mut security_context = spec.pod.security_context.clone().unwrap_or_default();
         // The files are handed to this user, whichever the image names.
-        security.insert("runAsUser".into(), Owner::of(spec).user.into());
-        json!({
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "metadata": { "name": name, "namespace": self.namespace },
-            "spec": {
-                "hostNetwork": true,
-                "priorityClassName": "system-node-critical",
-                "priority": CRITICAL_PRIORITY,
-                "restartPolicy": "Never",
-                "terminationGracePeriodSeconds": GRACE_SECONDS,
-                "enableServiceLinks": false,
-                "securityContext": security,
-                "containers": [{
-                    "name": CONTAINER,
-                    "image": self.image(spec, version),
-                    "imagePullPolicy": "IfNotPresent",
-                    "command": ["etcd"],
-                    "args": args.iter().map(|arg| literal(arg)).collect::<Vec<_>>(),
-                    "resources": spec.pod.resources,
-                    "securityContext": {
-                        "allowPrivilegeEscalation": false,
-                        "readOnlyRootFilesystem": true,
-                        "capabilities": { "drop": ["ALL"] },
-                    },
-                }],
+        security_context.insert("runAsUser".into(), Owner::of(spec).ids().0.into());
+        StaticPod {
+            metadata: ObjectMeta {
+                name: Some(name.into()),
+                namespace: Some(self.namespace.clone()),
+                ..Default::default()
             },
-        })
+            spec: PodSpec {
+                host_network: Some(true),
+                priority_class_name: Some("system-node-critical".into()),
+                priority: Some(CRITICAL_PRIORITY),
+                restart_policy: Some("Never".into()),
+                termination_grace_period_seconds: Some(GRACE_SECONDS.into()),
+                enable_service_links: Some(false),
+                ..Default::default()
+            },
+            etcd: Container {
+                name: CONTAINER.into(),
+                image: Some(self.image(spec, version)),
+                image_pull_policy: Some("IfNotPresent".into()),
+                command: Some(vec!["etcd".into()]),
+                args: Some(args.iter().map(|arg| literal(arg)).collect()),
+                resources: Some(requirements(&spec.pod.resources)),
+                security_context: Some(confined(None)),
+                ..Default::default()
+            },
+            security_context,
+        }
     }
 
-    pub fn trial(&self, spec: &Spec, version: Version) -> Value {
+    pub fn trial(&self, spec: &Spec, version: Version) -> StaticPod {
         self.pod(TRIAL, spec, version, &["--version".into()])
     }
 
-    pub fn member(&self, config: &MemberConfig, launch: &Launch, data_links: &Path) -> Value {
-        // The parent is mounted, since the directory itself is a link that moves when certificates change.
-        let tls = config.tls_dir.as_ref().and_then(|dir| dir.parent().zip(dir.file_name()));
+    pub fn member(&self, config: &MemberConfig, launch: &Launch, data_links: &Path) -> StaticPod {
+        let (tls_copies, tls_dir) = tls_paths(config).unzip();
         let inside = MemberConfig {
             data_dir: Path::new(DATA_LINKS_MOUNT).join(&launch.uid),
-            tls_dir: tls.map(|(_, current)| Path::new(TLS_MOUNT).join(current)),
+            tls_dir,
             ..config.clone()
         };
         let mut pod = self.pod(&launch.pod_name, &config.spec, config.version, &inside.args());
-
-        let metadata = &mut pod["metadata"];
-        metadata["uid"] = json!(launch.uid);
-        metadata["annotations"] = json!(config.spec.pod.annotations);
-        metadata["annotations"]["etcd.version"] = json!(config.version);
-        metadata["annotations"][LAUNCH_ANNOTATION] = json!(launch).to_string().into();
-        metadata["labels"] = json!(config.spec.pod.labels);
-        metadata["labels"]["app"] = json!("etcd");
-        metadata["labels"]["etcd_node"] = json!(config.name);
-        metadata["labels"]["etcd_cluster"] =
-            json!(config.name.rsplit_once('-').map_or(&*config.name, |(cluster, _)| cluster));
-
-        let volumes = [("data", &*config.data_dir, DATA_MOUNT), ("gates", data_links, DATA_LINKS_MOUNT)];
-        let volumes = volumes.into_iter().chain(tls.map(|(copies, _)| ("tls", copies, TLS_MOUNT)));
-        pod["spec"]["restartPolicy"] = json!(if launch.once { "Never" } else { "Always" });
-        set_volumes_and_env(&mut pod, &volumes.collect::<Vec<_>>(), &config.env());
-        add_readiness_probe(&mut pod, config);
+        let cluster = config.name.rsplit_once('-').map_or(&*config.name, |(cluster, _)| cluster);
+        pod.metadata.uid = Some(launch.uid.clone());
+        pod.set_labels_and_annotations(
+            &config.spec,
+            &[("app", "etcd"), ("etcd_node", &config.name), ("etcd_cluster", cluster)],
+            &[("etcd.version", &config.version.to_string()), (LAUNCH_ANNOTATION, &json!(launch).to_string())],
+        );
+        let mut volumes = vec![
+            ("data", &*config.data_dir, Path::new(DATA_MOUNT)),
+            ("gates", data_links, Path::new(DATA_LINKS_MOUNT)),
+        ];
+        volumes.extend(tls_copies.as_deref().map(|copies| ("tls", copies, Path::new(TLS_MOUNT))));
+        pod.spec.restart_policy = Some(if launch.once { "Never" } else { "Always" }.into());
+        pod.set_volumes_and_env(&volumes, &config.env());
+        pod.add_readiness_probe(config);
         pod
     }
 }
 
-/// Adds a readiness probe on the metrics port. There is no liveness probe: none can tell a hung member from
-/// one that replays its log or waits for quorum.
-pub fn add_readiness_probe(pod: &mut Value, config: &MemberConfig) {
-    if let Some(metrics) = config.metrics_address() {
-        pod["spec"]["containers"][0]["readinessProbe"] = json!({
-            "httpGet": { "host": metrics.ip(), "port": metrics.port(), "path": "/health" },
-            "periodSeconds": 5,
-            "timeoutSeconds": 5,
+impl StaticPod {
+    pub fn to_json(&self) -> Value {
+        let Self { metadata, mut spec, etcd, security_context } = self.clone();
+        spec.containers.push(etcd);
+        let mut pod = json!(Pod { metadata, spec: Some(spec), status: None });
+        pod["spec"]["securityContext"] = security_context.into();
+        pod
+    }
+
+    /// Sets the spec's labels and annotations, and these over them.
+    pub fn set_labels_and_annotations(
+        &mut self,
+        spec: &Spec,
+        labels: &[(&str, &str)],
+        annotations: &[(&str, &str)],
+    ) {
+        let merged = |given: &BTreeMap<String, String>, own: &[(&str, &str)]| {
+            let mut all = given.clone();
+            all.extend(own.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())));
+            Some(all)
+        };
+        self.metadata.labels = merged(&spec.pod.labels, labels);
+        self.metadata.annotations = merged(&spec.pod.annotations, annotations);
+    }
+
+    /// Adds a readiness probe on the metrics port. There is no liveness probe: none can tell a hung member
+    /// from one that replays its log or waits for quorum.
+    pub fn add_readiness_probe(&mut self, config: &MemberConfig) {
+        self.etcd.readiness_probe = config.metrics_address().map(|metrics| Probe {
+            http_get: Some(HTTPGetAction {
+                host: Some(metrics.ip().to_string()),
+                port: IntOrString::Int(metrics.port().into()),
+                path: Some("/health".into()),
+                ..Default::default()
+            }),
+            period_seconds: Some(5),
+            timeout_seconds: Some(5),
+            ..Default::default()
         });
+    }
+
+    /// Sets the pod's volumes and environment. Each volume is a name, a path on the host and one in the
+    /// container. Only the first can be written to.
+    pub fn set_volumes_and_env(&mut self, volumes: &[(&str, &Path, &Path)], env: &BTreeMap<String, String>) {
+        let on_host = volumes.iter().map(|(name, path, _)| host_volume(name, path, Some("Directory")));
+        let mounts =
+            volumes.iter().enumerate().map(|(index, (name, _, path))| mount(name, path, Some(index > 0)));
+        let env = env.iter().map(|(name, value)| EnvVar {
+            name: name.clone(),
+            value: Some(literal(value)),
+            value_from: None,
+        });
+        self.spec.volumes = Some(on_host.collect());
+        self.etcd.volume_mounts = Some(mounts.collect());
+        self.etcd.env = Some(env.collect());
     }
 }
 
-/// Sets the pod's volumes and environment. Each volume is a name, a path on the host and one in the
-/// container. Only the first can be written to.
-pub fn set_volumes_and_env(
-    pod: &mut Value,
-    volumes: &[(&str, impl Serialize, impl Serialize)],
-    env: &BTreeMap<String, String>,
-) {
-    pod["spec"]["volumes"] = volumes
-        .iter()
-        .map(|(name, path, _)| json!({ "name": name, "hostPath": { "path": path, "type": "Directory" } }))
-        .collect();
-    let container = &mut pod["spec"]["containers"][0];
-    container["volumeMounts"] = volumes
-        .iter()
-        .enumerate()
-        .map(|(index, (name, _, mount))| json!({ "name": name, "mountPath": mount, "readOnly": index > 0 }))
-        .collect();
-    container["env"] =
-        env.iter().map(|(name, value)| json!({ "name": name, "value": literal(value) })).collect();
+/// The folder to mount at [`TLS_MOUNT`], and where the TLS directory then is in the container.
+/// The parent is mounted, since the directory itself is a link that moves when certificates change.
+pub fn tls_paths(config: &MemberConfig) -> Option<(PathBuf, PathBuf)> {
+    let dir = config.tls_dir.as_ref()?;
+    Some((dir.parent()?.into(), Path::new(TLS_MOUNT).join(dir.file_name()?)))
+}
+
+pub fn host_volume(name: &str, path: &Path, kind: Option<&str>) -> Volume {
+    let source = HostPathVolumeSource { path: path.display().to_string(), type_: kind.map(String::from) };
+    Volume { name: name.into(), host_path: Some(source), ..Default::default() }
+}
+
+pub fn mount(name: &str, path: &Path, read_only: Option<bool>) -> VolumeMount {
+    VolumeMount { name: name.into(), mount_path: path.display().to_string(), read_only, ..Default::default() }
+}
+
+/// The security context of a container with a read-only root, and no capabilities but those in `add`.
+pub fn confined(add: Option<Vec<String>>) -> SecurityContext {
+    SecurityContext {
+        allow_privilege_escalation: Some(false),
+        read_only_root_filesystem: Some(true),
+        capabilities: Some(Capabilities { drop: Some(vec!["ALL".into()]), add }),
+        ..Default::default()
+    }
+}
+
+fn requirements(Resources { requests, limits }: &Resources) -> ResourceRequirements {
+    let [requests, limits] = [requests, limits].map(|given| {
+        let quantities = given.iter().map(|(name, amount)| (name.clone(), Quantity(amount.clone())));
+        (!given.is_empty()).then(|| quantities.collect())
+    });
+    ResourceRequirements { requests, limits, claims: None }
 }
 
 /// Escapes `$`, since the kubelet expands `$(NAME)` in arguments and variables.

@@ -5,10 +5,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::manifest::{Launch, Manifest, Owner};
-use super::template::Template;
+use super::template::{StaticPod, Template};
 use crate::etcd::MemberConfig;
 use crate::spec::{Spec, Version};
 
@@ -22,7 +22,7 @@ fn spec(yaml: &str) -> Spec {
     crate::spec::read_bytes(yaml.as_bytes(), "test").unwrap().cluster.spec
 }
 
-pub fn member(yaml: &str, once: bool) -> Value {
+pub fn member(yaml: &str, once: bool) -> StaticPod {
     let config = MemberConfig { spec: spec(yaml), ..MemberConfig::example(VERSION) };
     template(None).member(&config, &Launch::new(&config, once), Path::new("/state/gates"))
 }
@@ -37,7 +37,7 @@ fn the_spec_beats_the_flag_which_beats_the_default_repository() {
 
 #[test]
 fn a_member_is_a_pod_with_no_field_that_kubernetes_lacks_and_no_probe_that_kills() {
-    let pod = member("{size: 1, pod: {labels: {a: b}, resources: {limits: {memory: 1Gi}}}}", false);
+    let pod = member("{size: 1, pod: {labels: {a: b}, resources: {limits: {memory: 1Gi}}}}", false).to_json();
     assert_eq!(json!(serde_json::from_value::<Pod>(pod.clone()).unwrap()), pod);
     let labels = json!({"a": "b", "app": "etcd", "etcd_cluster": "kube-etcd", "etcd_node": "kube-etcd-0001"});
     assert_eq!(pod["metadata"]["labels"], labels);
@@ -49,14 +49,14 @@ fn a_member_is_a_pod_with_no_field_that_kubernetes_lacks_and_no_probe_that_kills
 
 #[test]
 fn a_variable_stays_text() {
-    let pod = member("{size: 1, pod: {etcdEnv: [{name: TZ, value: '$(B) $$'}]}}", false);
+    let pod = member("{size: 1, pod: {etcdEnv: [{name: TZ, value: '$(B) $$'}]}}", false).to_json();
     assert_eq!(pod["spec"]["containers"][0]["env"][0]["value"], "$$(B) $$$$");
 }
 
 #[test]
 fn a_one_off_run_is_never_restarted_and_is_known_again_from_its_file() {
     let dir = tempfile::tempdir().unwrap();
-    let (manifest, pod) = (Manifest(dir.path().join("member.yaml")), member("size: 1", true));
+    let (manifest, pod) = (Manifest(dir.path().join("member.yaml")), member("size: 1", true).to_json());
     assert_eq!(pod["spec"]["restartPolicy"], "Never");
     manifest.write(&pod).unwrap();
     assert!(manifest.launch().unwrap().unwrap().once && !manifest.is_expired());

@@ -4,11 +4,10 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
-use serde_json::Value;
 
 use super::logs;
 use super::manifest::{Manifest, new_pod_name, new_uid};
-use super::template::{TRIAL, Template};
+use super::template::{StaticPod, TRIAL, Template};
 use crate::spec::{Spec, Version};
 
 /// How long a trial may take before it is reported as a fault. The kubelet keeps trying, and a late success
@@ -25,12 +24,12 @@ pub struct Trials {
     manifest: Manifest,
     current: Option<Trial>,
     /// The last few pods that gave the right answer.
-    passed: VecDeque<Value>,
+    passed: VecDeque<StaticPod>,
 }
 
 struct Trial {
     /// The pod, without its UID and the random end of its name.
-    pod: Value,
+    pod: StaticPod,
     uid: String,
     began: Instant,
     /// The first line that the pod wrote.
@@ -56,9 +55,9 @@ impl Trials {
             Some(trial) => trial,
             None => {
                 let (uid, mut manifest) = (new_uid(), pod.clone());
-                manifest["metadata"]["uid"] = uid.clone().into();
-                manifest["metadata"]["name"] = new_pod_name(TRIAL).into();
-                self.manifest.write(&manifest)?;
+                manifest.metadata.uid = Some(uid.clone());
+                manifest.metadata.name = Some(new_pod_name(TRIAL));
+                self.manifest.write(&manifest.to_json())?;
                 self.current.insert(Trial { pod, uid, began: Instant::now(), answer: None })
             }
         };
