@@ -144,6 +144,15 @@ impl Certificate {
         }
     }
 
+    /// This certificate, and those of `intermediates` that lead on from it.
+    pub fn chain<'a>(&'a self, intermediates: impl IntoIterator<Item = &'a Self>) -> Vec<&'a Self> {
+        let (mut chain, mut rest) = (vec![self], Vec::from_iter(intermediates));
+        while let Some(next) = rest.iter().position(|ca| has_issued_any(ca, &chain)) {
+            chain.push(rest.swap_remove(next));
+        }
+        chain
+    }
+
     /// Whether `ca` signed it. `None` if the algorithm is not supported.
     pub fn verify_signature(&self, ca: &Self) -> Option<bool> {
         let (_, x509) = x509_parser::parse_x509_certificate(&self.der).ok()?;

@@ -28,10 +28,7 @@ pub(super) fn read_files<'a>(
         match read(&path) {
             Ok(bytes) => files.extend([(name.to_owned(), bytes)]),
             Err(cause) if cause.kind() == ErrorKind::NotFound => {}
-            Err(cause) => {
-                let fix = "make it a PEM file that this user can read";
-                return Err(PkiError::new(path.display(), format!("cannot be read: {cause}"), fix));
-            }
+            Err(cause) => return Err(unreadable(&path, cause)),
         }
     }
     Ok(files)
@@ -75,6 +72,14 @@ pub(super) fn write(target: &Path, contents: &[u8], mode: u32) -> Result<(), Pki
 
 pub(super) fn sync_folder(folder: &Path) -> Result<(), PkiError> {
     crate::fs::sync_folder(folder).map_err(unwritable(folder))
+}
+
+pub(super) fn unreadable(path: &Path, cause: io::Error) -> PkiError {
+    PkiError::new(
+        path.display(),
+        format!("cannot be read: {cause}"),
+        "make it a PEM file that this user can read",
+    )
 }
 
 pub(super) fn unwritable(path: &Path) -> impl FnOnce(io::Error) -> PkiError {

@@ -49,7 +49,7 @@ impl TlsSet {
 /// The issuer that expires first on the longest-lasting path to a CA that `other_end` trusts.
 /// A handshake needs only one such path, but all of that path.
 fn weakest_issuer<'a>(holder: &'a Identity, other_end: &'a Identity) -> Option<&'a Certificate> {
-    let chain = holder.chain();
+    let chain = holder.leaf.chain(&holder.intermediates);
     let paths = other_end.cas.iter().filter_map(|ca| {
         let length = chain.iter().position(|link| has_issued_any(ca, &[link]))?;
         chain.iter().skip(1).take(length).copied().chain([ca]).min_by_key(|issuer| issuer.not_after)

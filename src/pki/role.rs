@@ -1,7 +1,5 @@
 //! The three identities of a node: what each is for, and what its files are called.
 
-use std::fmt;
-
 use crate::spec::SecretNames;
 
 /// What an identity is for: traffic between members, the client port, or the warden as a client.
@@ -13,11 +11,13 @@ pub(super) enum Role {
 }
 
 /// An extended key usage: the end of a connection at which a certificate may be used.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, strum::Display)]
 pub(super) enum Usage {
     #[serde(rename = "serverAuth")]
+    #[strum(to_string = "serverAuth")]
     Server,
     #[serde(rename = "clientAuth")]
+    #[strum(to_string = "clientAuth")]
     Client,
 }
 
@@ -59,15 +59,6 @@ impl Role {
             Self::Server => &names.server,
             Self::Operator => &names.operator,
         }
-    }
-}
-
-impl fmt::Display for Usage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Server => "serverAuth",
-            Self::Client => "clientAuth",
-        })
     }
 }
 

@@ -44,10 +44,7 @@ impl TlsSet {
 
     /// Reads back a folder that holds [`TlsSet::files`].
     pub fn load_copy(dir: &Path) -> Result<Self, PkiError> {
-        Self::from_roles(|role| {
-            let layouts = [role.layout()];
-            read_identity(&dir.display().to_string(), &read_folder(dir, &layouts)?, &layouts)
-        })
+        Self::from_roles(|role| read_copy(dir, role))
     }
 
     /// Names and contents for a copy in one flat folder. Three of them are private keys.
@@ -61,13 +58,17 @@ impl TlsSet {
 
     /// A short digest of the certificates and CAs, safe to show.
     pub fn fingerprint(&self) -> String {
-        let public = self.by_role().map(|(_, identity)| [identity.cert_pem(), identity.ca_pem()]);
+        let public = self.identities().map(|identity| [identity.cert_pem(), identity.ca_pem()]);
         let digest = digest(&SHA256, public.as_flattened().join("\0").as_bytes());
         digest.as_ref().iter().take(8).map(|byte| format!("{byte:02x}")).collect()
     }
 
+    pub(super) fn identities(&self) -> [&Identity; 3] {
+        Role::ALL.map(|role| self.of(role))
+    }
+
     pub(super) fn by_role(&self) -> [(Role, &Identity); 3] {
-        [(Role::Peer, &self.peer), (Role::Server, &self.server), (Role::Operator, &self.operator)]
+        Role::ALL.map(|role| (role, self.of(role)))
     }
 
     pub(super) fn of(&self, role: Role) -> &Identity {
@@ -86,11 +87,8 @@ impl TlsSet {
 impl Identity {
     /// Reads a certificate, a key and a CA bundle from files of any names.
     pub fn from_files(paths: [&Path; 3]) -> Result<Self, PkiError> {
-        let [cert, key, ca] = paths.map(|path| {
-            let fix = "make it a PEM file that this user can read";
-            disk::read(path)
-                .map_err(|cause| PkiError::new(path.display(), format!("cannot be read: {cause}"), fix))
-        });
+        let [cert, key, ca] =
+            paths.map(|path| disk::read(path).map_err(|cause| disk::unreadable(path, cause)));
         let contents = [cert?, key?, ca?];
         Self::parse(
             [0, 1, 2].map(|it| PemFile { name: paths[it].display().to_string(), bytes: &contents[it] }),
@@ -102,9 +100,13 @@ impl Identity {
 impl Identity {
     /// Reads the files that a warden exports for clients.
     pub fn load_exported(dir: &Path) -> Result<Self, PkiError> {
-        let layouts = [Role::Operator.layout()];
-        read_identity(&dir.display().to_string(), &read_folder(dir, &layouts)?, &layouts)
+        read_copy(dir, Role::Operator)
     }
+}
+
+fn read_copy(dir: &Path, role: Role) -> Result<Identity, PkiError> {
+    let layouts = [role.layout()];
+    read_identity(&dir.display().to_string(), &read_folder(dir, &layouts)?, &layouts)
 }
 
 fn read_folder(folder: &Path, layouts: &[Layout]) -> Result<Files, PkiError> {

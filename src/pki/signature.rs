@@ -36,11 +36,7 @@ impl PeerKey {
     fn is_peer(&self, leaf: &Certificate, intermediates: &[Certificate]) -> bool {
         // One CA often issues both kinds, and a client's certificate does not serve a host.
         let serves = leaf.usages.contains(&Usage::Server) && !leaf.hosts.is_empty();
-        let mut chain = vec![leaf];
-        let mut rest: Vec<_> = intermediates.iter().filter(|it| it.is_ca).collect();
-        while let Some(next) = rest.iter().position(|ca| has_issued_any(ca, &chain)) {
-            chain.push(rest.swap_remove(next));
-        }
+        let chain = leaf.chain(intermediates.iter().filter(|it| it.is_ca));
         serves && self.cas.iter().any(|ca| ca == leaf || has_issued_any(ca, &chain))
     }
 

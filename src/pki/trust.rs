@@ -40,16 +40,12 @@ impl KnownCas {
 
     /// The known CAs that the certificate of `holder` chains to.
     fn vouching_for(&self, holder: &Identity) -> BTreeSet<Thumbprint> {
-        let chain = holder.chain();
+        let chain = holder.leaf.chain(&holder.intermediates);
         self.0.iter().filter(|(_, ca)| has_issued_any(ca, &chain)).map(|(ca, _)| *ca).collect()
     }
 }
 
 impl TlsSet {
-    fn identities(&self) -> [&Identity; 3] {
-        [&self.peer, &self.server, &self.operator]
-    }
-
     /// One thumbprint for the certificates of all three identities.
     pub fn leaves(&self) -> Thumbprint {
         thumbprint(self.identities().map(Identity::cert_pem).concat().as_bytes())
@@ -104,15 +100,6 @@ impl Identity {
 
     fn trusted(&self) -> BTreeSet<Thumbprint> {
         self.cas.iter().map(|ca| thumbprint(&ca.der)).collect()
-    }
-
-    /// The leaf, and those intermediates that lead on from it.
-    pub(super) fn chain(&self) -> Vec<&Certificate> {
-        let (mut chain, mut rest) = (vec![&self.leaf], self.intermediates.iter().collect::<Vec<_>>());
-        while let Some(next) = rest.iter().position(|ca| has_issued_any(ca, &chain)) {
-            chain.push(rest.swap_remove(next));
-        }
-        chain
     }
 
     fn trusting(&self, cas: &BTreeSet<Thumbprint>, known: &KnownCas) -> Result<Self, PkiError> {

@@ -44,7 +44,7 @@ impl Store {
             .filter(|it| !it.starts_with('*'))
             .try_for_each(|it| set.check(it, now))?;
 
-        let identities = set.by_role().map(|(_, identity)| identity);
+        let identities = set.identities();
         if matches!(self.contents, Contents::Secrets(_)) {
             identities.iter().for_each(|it| findings.add(it.cert_file.clone(), &it.leaf, now));
         }
