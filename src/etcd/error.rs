@@ -47,6 +47,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub fn no_header() -> Self {
+        Self::Failed("its answer has no header".into())
+    }
+
     /// Whether the request can be ruled out from ever taking effect.
     pub fn is_definite(&self) -> bool {
         matches!(self, Self::ConnectionRefused | Self::Refused(_) | Self::Denied(_))
@@ -106,6 +110,12 @@ fn with_timing_advice(refusal: &str) -> String {
         format!("{refusal}, as it says until every member has been connected for 5 s")
     } else {
         refusal.into()
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self::from_chain(&error)
     }
 }
 

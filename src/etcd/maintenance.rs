@@ -38,10 +38,7 @@ impl Client {
     /// The member's revision once it has applied all that is committed.
     pub async fn revision(&self) -> Result<i64, Error> {
         let answer = self.get("health", GetOptions::new().with_count_only(), Consistency::Quorum).await?;
-        answer
-            .header()
-            .map(|header| header.revision())
-            .ok_or(Error::Failed("its answer has no header".into()))
+        answer.header().map(|header| header.revision()).ok_or_else(Error::no_header)
     }
 
     /// The hash of the history up to `revision`, and the compaction that it begins at.

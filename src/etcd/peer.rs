@@ -24,7 +24,7 @@ pub async fn cluster_minor(dialer: &Dialer, peer_url: &str) -> Result<Option<u32
         storage: Option<String>,
     }
     let response = dialer.get(peer_url, "/version", LIMIT).await?;
-    let wire: Wire = serde_json::from_slice(response.body()).map_err(|error| Error::from_chain(&error))?;
+    let wire: Wire = serde_json::from_slice(response.body())?;
     let minor = |text: &str| text.parse::<Version>().ok().map(|version| version.minor);
     Ok(minor(&wire.etcdcluster).filter(|cluster| wire.storage.is_none_or(|it| minor(&it) == Some(*cluster))))
 }
@@ -47,8 +47,7 @@ pub async fn peer_members(dialer: &Dialer, peer_url: &str) -> Result<MemberList,
         .headers()
         .get("x-etcd-cluster-id")
         .and_then(|id| u64::from_str_radix(id.to_str().ok()?, 16).ok());
-    let members: Vec<Wire> =
-        serde_json::from_slice(response.body()).map_err(|error| Error::from_chain(&error))?;
+    let members: Vec<Wire> = serde_json::from_slice(response.body())?;
     let members =
         members.into_iter().map(|Wire { id, name, is_learner, peer_urls, client_urls }| ListedMember {
             id,

@@ -23,7 +23,7 @@ pub struct Reading {
 
 pub async fn read(client: &Client, signer: &dyn Signer, consistency: Consistency) -> Result<Reading, Error> {
     let response = client.get(LIVE, GetOptions::new().with_prefix(), consistency).await?;
-    let header = response.header().ok_or(Error::Failed("its answer has no header".into()))?;
+    let header = response.header().ok_or_else(Error::no_header)?;
     let (cluster, witness) = (ClusterId(header.cluster_id()), MemberId(header.member_id()));
     Ok(Reading { cluster, witness, records: Live { cluster, pairs: response.kvs(), signer }.decode() })
 }

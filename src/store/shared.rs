@@ -67,7 +67,7 @@ impl Stored {
             .map(|key| client.get(key, GetOptions::new(), Consistency::Quorum));
         let mut responses = futures::future::try_join_all(gets).await?;
         let header = responses.iter().find_map(|response| response.header());
-        let cluster = ClusterId(header.ok_or(Error::Failed("its answer has no header".into()))?.cluster_id());
+        let cluster = ClusterId(header.ok_or_else(Error::no_header)?.cluster_id());
         Ok(Self { cluster, pairs: responses.iter_mut().flat_map(|response| response.take_kvs()).collect() })
     }
 
@@ -92,7 +92,7 @@ impl Stored {
         if let Some(pair) = self.pair(SIGNATURE) {
             return Ok(Some(pair.clone()));
         }
-        let blank = envelope::seal(&"").map_err(|error| Error::from_chain(&error))?;
+        let blank = envelope::seal(&"")?;
         client
             .txn(Txn::new().when([unchanged(SIGNATURE, 0)]).and_then([TxnOp::put(SIGNATURE, blank, None)]))
             .await?;
@@ -115,15 +115,17 @@ impl Stored {
         let Some(last) = self.signature(client).await? else { return Ok(false) };
         let message =
             signature::of_records(self.cluster, Position::of(&last), after(DESIRED), after(CLUSTER_STATE));
-        let signature = envelope::seal(&author.signer.sign(&message).map_err(Error::Failed)?);
-        let signature = (SIGNATURE.to_owned(), signature.map_err(|error| Error::from_chain(&error))?);
+        let signature = envelope::seal(&author.signer.sign(&message).map_err(Error::Failed)?)?;
         let as_seen = [
             unchanged(DESIRED, author.seen.desired),
             unchanged(CLUSTER_STATE, author.seen.state),
             unchanged(SIGNATURE, last.mod_revision()),
         ];
-        let puts: Vec<_> =
-            values.into_iter().chain([signature]).map(|(key, value)| TxnOp::put(key, value, None)).collect();
+        let puts: Vec<_> = values
+            .into_iter()
+            .chain([(SIGNATURE.into(), signature)])
+            .map(|(key, value)| TxnOp::put(key, value, None))
+            .collect();
         client.txn(Txn::new().when(as_seen).and_then(puts)).await
     }
 }
@@ -172,7 +174,7 @@ pub async fn open(
     events: &[Event],
 ) -> Result<bool, Error> {
     let stored = Stored::read(client).await?;
-    let own = envelope::seal(&events).map_err(|error| Error::from_chain(&error))?;
+    let own = envelope::seal(&events)?;
     let history = if events.is_empty() { stored.value(HISTORY) } else { &own };
     let mut values = values(permit.commit(), author.node, |key| if key == HISTORY { history } else { &[] })?;
     let replaced =
@@ -250,7 +252,6 @@ pub async fn campaign(
     candidate: &Coordinator,
     lease: i64,
 ) -> Result<bool, Error> {
-    let put =
-        on_lease(COORDINATOR, envelope::seal(candidate).map_err(|error| Error::from_chain(&error))?, lease);
+    let put = on_lease(COORDINATOR, envelope::seal(candidate)?, lease);
     client.txn(Txn::new().when([unchanged(COORDINATOR, seen.coordinator)]).and_then([put])).await
 }
