@@ -4,12 +4,23 @@ use anyhow::Result;
 use futures::stream::TryStreamExt;
 
 use super::check::{Checker, Snapshot};
-use super::folder::Draft;
+use super::folder::{Draft, Existing, Folder};
 use super::progress::Progress;
 use super::source::Source;
 
 pub async fn check(source: Source, progress: &Progress) -> Result<Snapshot> {
     pump(source, None, progress).await
+}
+
+/// Writes `source` to the file `name`, which is either replaced whole or left alone.
+pub async fn replace(
+    source: Source,
+    folder: &dyn Folder,
+    name: &str,
+    progress: &Progress,
+) -> Result<Snapshot> {
+    let draft = folder.draft(name, source.size, Existing::Replace).await?;
+    publish(source, draft, async { Ok(()) }, progress).await
 }
 
 /// Publishes the draft if the checksum matches and `approval`, which runs meanwhile, agrees.
@@ -68,7 +79,6 @@ mod tests {
     use hyper::body::Bytes;
 
     use super::super::check::example;
-    use super::super::folder::{Existing, Folder};
     use super::super::local::Directory;
     use super::*;
 

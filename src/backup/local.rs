@@ -17,6 +17,7 @@ use tokio::task::spawn_blocking;
 use super::check::require_replaceable;
 use super::folder::{Draft, Existing, Folder, TryAgain};
 use super::source::{BATCH, Source};
+use crate::fs::unless_absent;
 use crate::problem::Problem;
 use crate::spec::Bytes as Size;
 
@@ -170,10 +171,8 @@ impl Folder for Directory {
     }
 
     async fn delete(&self, name: &str) -> Result<()> {
-        match fs::remove_file(self.0.join(name)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            other => other.with_context(|| format!("cannot delete {}", self.locate(name))),
-        }
+        unless_absent(fs::remove_file(self.0.join(name)))
+            .with_context(|| format!("cannot delete {}", self.locate(name)))
     }
 }
 

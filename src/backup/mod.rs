@@ -24,7 +24,6 @@ use anyhow::{Context, Result, bail};
 pub use self::check::Snapshot;
 pub use self::choice::Lineage;
 pub use self::contents::Stored;
-use self::folder::{Existing, Folder};
 pub use self::hashes::compare;
 use self::local::Directory;
 pub use self::progress::Progress;
@@ -93,6 +92,5 @@ pub async fn fetch(
 
 async fn write_file(source: Source, path: &Path, progress: &Progress) -> Result<Snapshot> {
     let (folder, name) = Directory::around(path)?;
-    let draft = folder.draft(&name, source.size, Existing::Replace).await?;
-    copy::publish(source, draft, async { Ok(()) }, progress).await
+    copy::replace(source, &folder, &name, progress).await
 }

@@ -94,11 +94,8 @@ impl BackupJob {
                 "in a drill, choose another destination; if that cluster is gone, move the file away"
             ));
         }
-        let copy = async || {
-            let source = folder.read(file).await?;
-            let draft = folder.draft(&aside, source.size, Existing::Replace).await?;
-            copy::publish(source, draft, async { Ok(()) }, &Progress::hidden()).await
-        };
+        let copy =
+            async || copy::replace(folder.read(file).await?, &**folder, &aside, &Progress::hidden()).await;
         match with_retries(copy).await {
             Err(error) if !error.is::<Flaw>() => Err(error.context("cannot keep the old cluster's backup")),
             _ => Ok(()),

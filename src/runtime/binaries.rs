@@ -117,8 +117,12 @@ pub async fn ask_version(path: &Path) -> Result<Version, String> {
     let output = tokio::time::timeout(VERSION_LIMIT, run).await.map_err(|_| "hangs on --version")?;
     let output = output.map_err(|error| format!("cannot be run: {error}"))?;
     let text = String::from_utf8_lossy(&output.stdout);
-    let version = text.lines().find_map(|line| line.strip_prefix("etcd Version:")?.trim().parse().ok());
-    version.ok_or_else(|| "prints no etcd version".into())
+    text.lines().find_map(version_in).ok_or_else(|| "prints no etcd version".into())
+}
+
+/// The version that a line of `etcd --version` gives.
+pub(super) fn version_in(line: &str) -> Option<Version> {
+    line.strip_prefix("etcd Version:")?.trim().parse().ok()
 }
 
 pub(super) fn on_path() -> Vec<PathBuf> {

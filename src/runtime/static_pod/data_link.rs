@@ -6,14 +6,14 @@
 //! One that finds the log's folder empty deletes it to put a new one in its place, which breaks the link too.
 
 use std::fs::{self, Permissions};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
 use super::template::DATA_MOUNT;
-use crate::fs::replace_link;
+use crate::fs::{replace_link, unless_absent};
 
 /// A directory with a link for each launch, named by the pod's UID.
 pub struct DataLinks(PathBuf);
@@ -59,10 +59,8 @@ impl DataLinks {
             data_link if data_link.file_name().to_str() == kept => Ok(()),
             data_link => fs::remove_file(data_link.path()),
         };
-        match fs::read_dir(&self.0).and_then(|mut data_links| data_links.try_for_each(close)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            outcome => outcome.with_context(|| format!("cannot clear {}", self.0.display())),
-        }
+        unless_absent(fs::read_dir(&self.0).and_then(|mut data_links| data_links.try_for_each(close)))
+            .with_context(|| format!("cannot clear {}", self.0.display()))
     }
 }
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::etcd::MemberConfig;
-use crate::fs::{remove_durably, write_atomically};
+use crate::fs::{remove_durably, unless_absent, write_atomically};
 use crate::spec::Spec;
 
 pub const LAUNCH_ANNOTATION: &str = "etcd.database.coreos.com/launch";
@@ -144,6 +144,6 @@ impl Owner {
             if is_owned { Ok(()) } else { lchown(path, Some(self.user), Some(self.group)) }
         };
         // A running member deletes files as it goes.
-        take().or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+        unless_absent(take())
     }
 }

@@ -8,6 +8,7 @@ use anyhow::{Result, anyhow, bail};
 use super::logs;
 use super::manifest::{Manifest, new_pod_name, new_uid};
 use super::template::{StaticPod, TRIAL, Template};
+use crate::runtime::binaries::version_in;
 use crate::spec::{Spec, Version};
 
 /// How long a trial may take before it is reported as a fault. The kubelet keeps trying, and a late success
@@ -107,8 +108,4 @@ fn overdue(manifest: &Manifest, trial: &Trial, image: &str) -> Result<anyhow::Er
         }
         Some(_) => anyhow!("the image {image} does not run `etcd`; {see}"),
     })
-}
-
-fn version_in(answer: &str) -> Option<Version> {
-    answer.strip_prefix("etcd Version:")?.parse().ok()
 }

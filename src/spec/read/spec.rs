@@ -12,7 +12,10 @@ const IGNORED: Ignored = &[("antiAffinity", ONE_MEMBER_A_NODE)];
 
 pub(super) fn read_spec(spec: &Field) -> Result<Spec, SpecError> {
     // Refused rather than ignored: whoever sets it counts on it.
-    refuse_if_set(&spec.get("restore"), "remove it")?;
+    let restore = spec.get("restore");
+    if !restore.is_empty() {
+        return Err(restore.error("not supported by this release", "remove it"));
+    }
     if let Some(stray) = pod::FIELDS.iter().map(|name| spec.get(name)).find(|field| !field.is_empty()) {
         return Err(stray.error("unknown field at this level", "move it under pod"));
     }
@@ -60,10 +63,6 @@ pub(super) fn read_spec(spec: &Field) -> Result<Spec, SpecError> {
         backup: backup.optional(read_backup)?,
         defrag: read_defrag(&defrag)?,
     })
-}
-
-fn refuse_if_set(field: &Field, fix: &str) -> Result<(), SpecError> {
-    if field.is_empty() { Ok(()) } else { Err(field.error("not supported by this release", fix)) }
 }
 
 fn read_self_hosted(field: &Field) -> Result<Option<SelfHosted>, SpecError> {
