@@ -21,6 +21,7 @@ mod etcd;
 mod fs;
 mod kube;
 mod model;
+mod paint;
 mod pki;
 mod plan;
 mod problem;

@@ -29,3 +29,8 @@ impl From<Problem> for String {
         problem.to_string()
     }
 }
+
+/// An error in the user's input, which gives exit status 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadInput(pub String);

@@ -6,14 +6,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 use super::show::Output;
+use super::table;
 use super::warden::{Warden, unexpected};
-use super::{BadInput, table, warn};
 use crate::agent::briefing::Briefing;
 use crate::agent::control::{Reply, Request};
 use crate::backup::{self, Access, BackupStore, Progress, Stored, Verified};
 use crate::block_on::block_on;
 use crate::etcd::Dialer;
+use crate::paint::warn;
 use crate::pki::TlsSet;
+use crate::problem::BadInput;
 use crate::spec::{Bytes, Location};
 
 /// How long to keep asking a blocked warden: long enough for an election.

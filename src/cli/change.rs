@@ -7,10 +7,10 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 
 use super::warden::Warden;
-use super::warn;
 use crate::agent::control::{Done, Reply, Request};
 use crate::agent::status::{Activity, Status};
 use crate::model::{Desired, Reason};
+use crate::paint::warn;
 use crate::spec::{self, Change, EtcdCluster, Spec};
 
 const FOUNDING_LIMIT: Duration = Duration::from_mins(5);

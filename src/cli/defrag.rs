@@ -5,10 +5,10 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::warden::Warden;
-use super::warn;
 use crate::agent::control::Request;
 use crate::agent::status::Status;
 use crate::model::{MemberId, Purpose};
+use crate::paint::warn;
 use crate::spec::Bytes;
 
 #[derive(clap::Args)]

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::paint::{self, Paint};
 use super::run::{self, Flags, RuntimeKind, Stored};
 use super::show::Output;
 use super::ticker::Ticker;
@@ -16,6 +15,7 @@ use crate::agent::inputs::Inputs;
 use crate::block_on::block_on;
 use crate::doctor::{CheckInputs, Finding, Grade, diagnose, examine};
 use crate::model::{Authority, Source};
+use crate::paint::{self, Paint};
 use crate::runtime::Binaries;
 use crate::spec;
 

@@ -13,8 +13,8 @@ use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::prelude::*;
 
 use super::journald::{self, Prioritized};
-use super::paint::{self, Paint};
 use crate::agent::JOURNAL;
+use crate::paint::{self, Paint};
 
 #[derive(clap::Args)]
 #[group(skip)]

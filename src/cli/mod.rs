@@ -15,7 +15,6 @@ mod logging;
 #[cfg(test)]
 mod manual;
 mod member;
-mod paint;
 mod pki;
 mod reboot;
 mod recovery;
@@ -31,15 +30,10 @@ use anyhow::{Context, Result};
 use clap::FromArgMatches;
 
 use self::args::{Cli, Command};
-use self::paint::Paint;
 use self::warden::Warden;
 use crate::agent::control::Request;
+use crate::problem::BadInput;
 use crate::spec::SpecError;
-
-/// An error in the user's input, which gives exit status 2.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct BadInput(String);
 
 /// Runs the command line. The exit status is 0 for done, 1 for failed or refused, 2 for bad usage or input.
 pub fn main() -> ExitCode {
@@ -90,9 +84,4 @@ fn dispatch(Cli { state_dir, command }: Cli) -> Result<()> {
             Ok(())
         }
     }
-}
-
-fn warn(warnings: &[String]) {
-    let label = Paint::stderr().apply(paint::DOUBTFUL, "warning:");
-    warnings.iter().for_each(|warning| eprintln!("{label} {warning}"));
 }

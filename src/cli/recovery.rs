@@ -8,11 +8,12 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::ticker::Ticker;
 use super::warden::{Warden, unexpected};
-use super::{BadInput, warn};
 use crate::agent::control::{Reply, Request};
 use crate::agent::recovery::{Answer, Ask};
 use crate::model::EpochId;
+use crate::paint::warn;
 use crate::plan::recovery::request::{Briefing, RecoveryRequest, Snapshot};
+use crate::problem::BadInput;
 use crate::spec::{Bytes, Location, VersionReq};
 
 /// How long to keep asking a blocked warden: enough for wardens that just started to observe the cluster.

@@ -6,11 +6,12 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
+use super::table;
 use super::warden::Warden;
-use super::{paint, table};
 use crate::agent::control::{Reply, Request};
 use crate::agent::status::Status;
 use crate::model::Role;
+use crate::paint::{self, warn};
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Output {
@@ -129,7 +130,7 @@ pub fn history(warden: Warden, output: Output) -> Result<()> {
     let Reply::History(events) = warden.ask(&Request::History, Duration::ZERO)? else {
         bail!("the warden sent no history")
     };
-    super::warn(warden.status()?.last_known().as_slice());
+    warn(warden.status()?.last_known().as_slice());
     output.print(&events, |events| table::history(events))
 }
 

@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use comfy_table::Table;
 
-use super::paint::{self, Paint};
 use crate::agent::status::{MemberStatus, Status};
+use crate::paint::{self, Paint};
 use crate::spec::Bytes;
 use crate::store::Event;
 

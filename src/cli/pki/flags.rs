@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
-use super::{bad_input, report};
-use crate::cli::BadInput;
+use super::report;
+use crate::paint::warn;
 use crate::pki::{Changes, Contents, ManifestFile, Order, PkiError, Store};
+use crate::problem::BadInput;
 use crate::spec::{self, SecretNames, Tls};
 
 #[derive(clap::Args)]
@@ -74,7 +75,7 @@ impl Writing {
                 say!("{line}");
             }
         }
-        crate::cli::warn(&report::warnings(&changes));
+        warn(&report::warnings(&changes));
 
         let manifests = || store.manifests(&self.namespace).map_err(bad_input);
         if let Some((file, path)) = file.zip(path) {
@@ -88,4 +89,8 @@ impl Writing {
         }
         Ok(())
     }
+}
+
+pub fn bad_input(error: PkiError) -> anyhow::Error {
+    BadInput(error.to_string()).into()
 }

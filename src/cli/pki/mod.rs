@@ -9,12 +9,11 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use self::flags::{Place, Writing};
-use super::BadInput;
+use self::flags::{Place, Writing, bad_input};
 use super::warden::Warden;
 use crate::agent::control::Request;
 use crate::model::Stage;
-use crate::pki::{NewCa, Order, PkiError};
+use crate::pki::{NewCa, Order};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -126,8 +125,4 @@ pub fn run(command: Command, warden: Warden) -> Result<()> {
             writing.run(|store, order| store.rotate_ca(&Order { drop_hosts: drop_host, ..order }, &new, now))
         }
     }
-}
-
-fn bad_input(error: PkiError) -> anyhow::Error {
-    BadInput(error.to_string()).into()
 }

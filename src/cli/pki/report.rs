@@ -4,6 +4,7 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
+use crate::paint::warn;
 use crate::pki::{Changes, PkiError, Store};
 
 pub fn changes(changes: &Changes, secrets_dir: &Path, has_manifests: bool) -> Vec<String> {
@@ -70,7 +71,7 @@ pub fn findings(store: &Store, hosts: &[String], now: Timestamp) -> Result<(), P
     } else {
         say!("valid for {}", listed(hosts));
     }
-    crate::cli::warn(&findings.warnings);
+    warn(&findings.warnings);
     Ok(())
 }
 

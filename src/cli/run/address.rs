@@ -4,8 +4,8 @@ use std::net::{IpAddr, ToSocketAddrs};
 
 use anyhow::Result;
 
-use crate::cli::BadInput;
 use crate::model::Site;
+use crate::problem::BadInput;
 
 /// Returns the host name or address that others dial, and the IP address to listen on.
 ///

@@ -13,9 +13,9 @@ use crate::agent::Handle;
 use crate::agent::control::{Reply, Request};
 use crate::agent::inputs::Inputs;
 use crate::agent::status::Status;
-use crate::cli::BadInput;
 use crate::kube::{self, Cache, Connections, Member, Observation, Options, Seen};
 use crate::model::{Authority, NodeState, Reason, Role, Source};
+use crate::problem::BadInput;
 
 /// How long a node that has a member waits for its Node, if the cache has none that it can use.
 const NODE_PATIENCE: Duration = Duration::from_secs(5);

@@ -38,3 +38,9 @@ impl Paint {
 pub fn takes_escapes(stream: &impl IsTerminal) -> bool {
     stream.is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
 }
+
+/// Prints each warning on standard error.
+pub fn warn(warnings: &[String]) {
+    let label = Paint::stderr().apply(DOUBTFUL, "warning:");
+    warnings.iter().for_each(|warning| eprintln!("{label} {warning}"));
+}
