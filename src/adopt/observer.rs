@@ -4,16 +4,18 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::POLL_INTERVAL;
 use crate::agent::inputs::Inputs;
 use crate::agent::observe::{Observation, Observer, Targets};
+use crate::agent::start::Flags;
 use crate::agent::warden::LONGEST_GAP;
 use crate::etcd::{self, Client, Consistency, MemberStatus};
-use crate::model::{Clocks, ClusterView, Node, NodeState, RunId, Wait, World};
+use crate::model::{Clocks, ClusterId, ClusterView, Node, NodeState, RunId, Site, Wait, World};
 use crate::pki::TlsSet;
 use crate::plan::adopt::MigrationStatus;
 use crate::plan::request::Refusal;
 use crate::store::shared;
+
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Observes the cluster for `adopt` and `release`, and changes nothing on this node.
 pub struct CommandObserver {
@@ -38,6 +40,20 @@ impl CommandObserver {
             last_observed: Instant::now(),
             said: None,
         }
+    }
+
+    /// An observer of the cluster that has a member at `site`.
+    pub fn at(
+        flags: &Flags,
+        site: &Site,
+        node_state: NodeState,
+        cluster: Option<ClusterId>,
+        tls: Option<&TlsSet>,
+    ) -> Result<Self> {
+        let (labels, taints) = (flags.label.iter().cloned().collect(), flags.taint.clone());
+        let node = Node { name: flags.node_name()?, site: site.clone(), labels, taints, cordoned: false };
+        let inputs = Inputs { join: vec![site.client_url()], cluster, ..Inputs::default() };
+        Ok(Self::new(node, node_state, tls, inputs))
     }
 
     pub async fn ask(&self, url: &str) -> Result<MemberStatus, etcd::Error> {

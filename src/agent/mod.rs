@@ -20,6 +20,7 @@ mod requests;
 mod rollout;
 mod scheduled_backup;
 mod stall;
+pub mod start;
 pub mod status;
 mod task;
 pub mod warden;

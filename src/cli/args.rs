@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, CommandFactory, Parser, Subcommand};
 
-use super::{backup, change, defrag, doctor, examples, member, pki, reboot, recovery, run, show};
+use super::{
+    adopt, backup, change, check_epoch, defrag, doctor, examples, member, pki, reboot, recovery, run, show,
+};
 
 /// Supervises a control plane's etcd from each master node, without ever costing quorum.
 #[derive(Parser)]
@@ -25,9 +27,9 @@ pub enum Command {
     /// Found a new cluster on this node. Run it once, on one node
     Init,
     /// Take over the etcd that kubeadm or a systemd unit runs on this host, with one restart
-    Adopt(Box<run::adopt::AdoptArgs>),
+    Adopt(Box<adopt::Args>),
     /// Leave this node's member to a manifest or a unit that needs no warden
-    Release(run::adopt::Patience),
+    Release(adopt::Patience),
     /// Show the members and what the wardens are doing. Exits 0 only with quorum
     Status(show::StatusArgs),
     /// Wait until the cluster is ready, or has a number of members
@@ -89,7 +91,7 @@ pub enum Command {
     ManPages { dir: PathBuf },
     /// Keep the member from starting if its cluster has been replaced, for its static pod
     #[command(hide = true)]
-    CheckEpoch(run::CheckEpochArgs),
+    CheckEpoch(check_epoch::Args),
 }
 
 /// The whole command line, with its environment variables and examples.

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::run::{self, Flags, RuntimeKind, Stored};
 use super::show::Output;
 use super::ticker::Ticker;
 use super::warden::Warden;
+use crate::adopt::way_to_start;
 use crate::agent::control::{Reply, Request, Unreached};
 use crate::agent::inputs::Inputs;
+use crate::agent::start::{self, Flags, RuntimeKind, Stored};
 use crate::block_on::block_on;
 use crate::doctor::{CheckInputs, Finding, Grade, diagnose, examine};
 use crate::model::{Authority, Source};
@@ -61,9 +62,9 @@ fn gather(warden: Warden, state_dir: &Path, flags: Flags, spec_file: Option<&Pat
         inputs.take_file(&Ok(spec::read_file(path)?));
     }
     Ok(CheckInputs {
-        options: run::options(&flags, &node_state, state_dir)?,
+        options: start::options(&flags, &node_state, state_dir)?,
         state_dir: state_dir.into(),
-        way_to_start: run::adopt::way_to_start(state_dir, flags.runtime() == RuntimeKind::Systemd),
+        way_to_start: way_to_start(state_dir, flags.runtime() == RuntimeKind::Systemd),
         binaries: (flags.runtime() != RuntimeKind::StaticPod)
             .then(|| Binaries::new(flags.etcd_dir).with_path(from_warden.path.as_deref())),
         warden: is_running,

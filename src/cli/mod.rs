@@ -1,8 +1,10 @@
 //! The command line: parses the arguments, runs the command, and prints its output.
 
+mod adopt;
 mod args;
 mod backup;
 mod change;
+mod check_epoch;
 #[cfg(test)]
 mod compatibility;
 mod defrag;
@@ -51,10 +53,10 @@ fn dispatch(Cli { state_dir, command }: Cli) -> Result<()> {
     let warden = Warden::at(&state_dir);
     match command {
         Command::Run(args) => run::run(&state_dir, *args),
-        Command::CheckEpoch(args) => run::check_epoch(&state_dir, &args),
+        Command::CheckEpoch(args) => check_epoch::check_epoch(&state_dir, &args),
         Command::Init => change::init(warden),
-        Command::Adopt(args) => run::adopt::adopt(&state_dir, &args),
-        Command::Release(patience) => run::adopt::release(&state_dir, &patience),
+        Command::Adopt(args) => adopt::adopt(&state_dir, *args),
+        Command::Release(patience) => adopt::release(&state_dir, &patience),
         Command::Status(args) => show::status(warden, &args),
         Command::Wait(args) => show::wait(warden, &args),
         Command::Doctor(args) => doctor::run(warden, &state_dir, *args),

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{format_1, read};
-use crate::adopt::installed_certificates;
+use crate::adopt::{self, installed_certificates};
+use crate::agent::start::{Flags, Stored, is_migrating};
 use crate::backup::{self, Access, BackupStore, Progress};
 use crate::block_on::block_on;
-use crate::cli::run::{Flags, Stored, adopt};
 use crate::kube::{self, Cache, CacheFile};
 use crate::model::*;
 use crate::pki::{self, InitOptions, TlsSet};
@@ -97,7 +97,7 @@ fn each_moment_reads_as_what_was_under_way() {
     assert!(matches!(fenced.part, Some(RecoveryPhase::Leading { .. })) && fenced.fences.len() == 1);
     assert!(matches!(node_state("recovery-entering").recovery.part, Some(RecoveryPhase::Entering(_))));
     assert!(state("recovered").epoch.ancestors.contains(&node_state("drained").cluster.unwrap().id));
-    assert!(adopt::is_under_way(&format_1("adoption/state")) && state("adoption").slot.is_some());
+    assert!(is_migrating(&format_1("adoption/state")) && state("adoption").slot.is_some());
     assert!(state("adopted").assignments.contains_key(&node_state("adopted").member.unwrap().id));
     assert_eq!(node_state("released"), NodeState::default());
 

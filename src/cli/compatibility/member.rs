@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::{format_1, read};
 use crate::adopt::{CommandObserver, Migrator};
 use crate::agent::inputs::Inputs;
-use crate::cli::run::Stored;
+use crate::agent::start::Stored;
 use crate::etcd::MemberConfig;
 use crate::model::{Node, Settings};
 use crate::runtime::process::ProcessRuntime;

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use super::probe::{Kind, Shape, shape_of};
 use super::{format_1, read};
-use crate::cli::run::{Flags, adopt};
+use crate::adopt;
+use crate::agent::start::Flags;
 use crate::kube::CacheFile;
 use crate::model::*;
 use crate::plan::format::ADDITIONS;

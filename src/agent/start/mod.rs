@@ -1,8 +1,6 @@
-//! The `run` command: starts the agent from the flags and the stored state.
+//! Starting a warden from its flags and its stored state.
 
-mod address;
-pub mod adopt;
-mod check_epoch;
+pub mod address;
 mod flags;
 mod kube;
 mod stored;
@@ -15,13 +13,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Result, ensure};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-pub use self::check_epoch::{Args as CheckEpochArgs, check_epoch};
 pub use self::flags::{Flags, RuntimeKind};
-pub use self::stored::Stored;
-use super::logging;
+pub use self::stored::{ADOPTED, LAST_RUN, MIGRATION, Stored, is_migrating};
 use crate::agent::inputs::{self, Inputs};
 use crate::agent::{Agent, Options, notify};
-use crate::block_on::block_on;
 use crate::etcd::{Contents, DataDir};
 use crate::model::{NodeState, Site};
 use crate::problem::BadInput;
@@ -31,44 +26,11 @@ use crate::runtime::{Binaries, Runtime, systemd};
 use crate::spec;
 use crate::store::StateDir;
 
-/// The file with the flags of the last `run`.
-pub const LAST_RUN: &str = "flags.json";
-
-#[derive(clap::Args)]
-pub struct Args {
-    /// The EtcdCluster spec. It creates the cluster's spec; after that, only edits of the file count
-    #[arg(long, value_name = "FILE", conflicts_with = "kube")]
-    spec: Option<PathBuf>,
-    #[command(flatten)]
-    flags: Flags,
-    #[command(flatten)]
-    logging: logging::Args,
-}
-
-pub fn run(state_dir: &Path, args: Args) -> Result<()> {
-    let is_starting = exit_on_signals_as_process_one()?;
-    let state = adopt::await_turn(state_dir)?;
-    let Stored { node_state, last_run: last, adopted } = Stored::read(state.path())?;
-    let mut flags = args.flags.with_absolute_paths()?;
-    if let Some(last) = last.as_ref().filter(|_| args.spec.is_none() && flags.kube.is_none()) {
-        flags = flags.or(last)?;
-    }
-    flags = flags.or(&adopted)?;
-    if let Some(last) = last.as_ref().filter(|_| node_state.member.is_some()) {
-        refuse_to_strand_member(last, &flags, state.path())?;
-    }
-    logging::start(&args.logging, flags.debug_logfile_path.as_deref())?;
-    let spec_file = args.spec.map(std::path::absolute).transpose()?;
-
-    block_on(supervise(state, node_state, flags, spec_file, &is_starting))?;
-    adopt::restart_if_stood_aside(state_dir)
-}
-
 /// If this is PID 1, makes SIGTERM and SIGINT end the process for as long as the returned flag is set.
 ///
 /// The first process of a container ignores a signal that it has no handler for, and a warden may wait long
 /// before its agent starts: on a released node, or for its Node.
-fn exit_on_signals_as_process_one() -> Result<Arc<AtomicBool>> {
+pub fn exit_on_signals_as_process_one() -> Result<Arc<AtomicBool>> {
     let is_starting = Arc::new(AtomicBool::new(true));
     if std::process::id() == 1 {
         for signal in [SIGTERM, SIGINT] {
@@ -78,7 +40,7 @@ fn exit_on_signals_as_process_one() -> Result<Arc<AtomicBool>> {
     Ok(is_starting)
 }
 
-async fn supervise(
+pub async fn supervise(
     state: StateDir,
     node_state: NodeState,
     mut flags: Flags,
@@ -143,7 +105,7 @@ fn inputs_from_flags(
     Ok(inputs)
 }
 
-async fn runtime(flags: &Flags, state_dir: &Path) -> Result<Box<dyn Runtime>> {
+pub async fn runtime(flags: &Flags, state_dir: &Path) -> Result<Box<dyn Runtime>> {
     let binaries = Binaries::new(flags.etcd_dir.clone());
     Ok(match flags.runtime() {
         RuntimeKind::Process => Box::new(ProcessRuntime::new(state_dir, binaries)),
@@ -195,7 +157,7 @@ pub fn options(flags: &Flags, node_state: &NodeState, state_dir: &Path) -> Resul
 
 /// Refuses flags that change the runtime of an existing member, or that leave its data behind.
 /// A forgotten flag must not look like a lost disk, nor start a second etcd beside the first.
-fn refuse_to_strand_member(last: &Flags, now: &Flags, state_dir: &Path) -> Result<()> {
+pub fn refuse_to_strand_member(last: &Flags, now: &Flags, state_dir: &Path) -> Result<()> {
     let (old, new) = (last.runtime(), now.runtime());
     ensure!(
         old == new,

@@ -6,11 +6,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use crate::adopt::CommandObserver;
+use crate::adopt::observer::CommandObserver;
 use crate::adopt::standalone::{Derived, Found, Place, Standalone};
-use crate::cli::run::adopt::observer;
-use crate::cli::run::flags::Flags;
-use crate::cli::run::{address, options};
+use crate::agent::start::{Flags, address, options};
 use crate::etcd::{self, Contents, DataDir};
 use crate::model::{ClusterId, MemberId, NodeState};
 use crate::pki::TlsSet;
@@ -56,7 +54,7 @@ pub async fn examine(
 
     let given = TlsSet::load(&secrets_dir, names).ok().map(|set| set.operator);
     let tls = derived.secrets.as_ref().map(|secrets| secrets.load(given, &site.host)).transpose()?;
-    let observer = observer(flags, site, node_state, Some(cluster), tls.as_ref())?;
+    let observer = CommandObserver::at(flags, site, node_state, Some(cluster), tls.as_ref())?;
     let url = site.client_url();
     let own = observer.ask(&url).await.with_context(|| format!("the member does not answer at {url}"))?;
     ensure!(

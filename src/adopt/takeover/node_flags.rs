@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
+use crate::adopt::paths::{ON_PATH, config_dir};
 use crate::adopt::standalone::{Derived, Found, Place};
-use crate::cli::run::adopt::{ON_PATH, config_dir};
-use crate::cli::run::flags::{Flags, RuntimeKind};
+use crate::agent::start::{Flags, RuntimeKind};
 use crate::spec::SecretNames;
 
 /// The flags of this node's warden, and the names of its secrets.
@@ -62,13 +62,4 @@ pub fn derive(
     flags.secrets_dir.get_or_insert(config_dir(state_dir).join("secrets"));
     flags.node_name = Some(flags.node_name()?);
     Ok((flags, names))
-}
-
-/// The flags that every later `run` must still know, even one that is given other flags.
-pub fn defaults(flags: &Flags) -> Flags {
-    let Flags { node_name, address, secrets_dir, etcd_dir, data_dir, runtime, manifest_dir, .. } =
-        flags.clone();
-    let Flags { client_port, peer_port, metrics_port, warden_port, .. } = *flags;
-    let ports = Flags { client_port, peer_port, metrics_port, warden_port, ..Flags::default() };
-    Flags { node_name, address, secrets_dir, etcd_dir, data_dir, runtime, manifest_dir, ..ports }
 }

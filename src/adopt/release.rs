@@ -6,30 +6,28 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+use super::migrator::{Migrator, catch_signals};
+use super::observer::CommandObserver;
+use super::paths::{etcd_dir, installed_certificates};
+use super::record::{RELEASED, Record, announce_pauses, finish, mark_released, resume};
+use super::standalone::{self, Place, Secrets, Standalone};
 use super::turn::take_turn;
-use super::{
-    ADOPTED, Patience, RECORD, RELEASED, Record, announce_pauses, catch_signals, etcd_dir, finish, migrator,
-    observer, remove_state_file, resume,
-};
-use crate::adopt::standalone::{self, Place, Secrets, Standalone};
-use crate::adopt::unit_order::Followers;
-use crate::adopt::{CommandObserver, installed_certificates};
+use super::unit_order::{DROP_IN, Followers};
+use crate::agent::start::{Flags, LAST_RUN, RuntimeKind, is_migrating, options};
 use crate::block_on::block_on;
-use crate::cli::run::flags::{Flags, RuntimeKind};
-use crate::cli::run::{LAST_RUN, options};
 use crate::etcd::MemberConfig;
 use crate::fs::write_private_files;
-use crate::model::{Cluster, NodeState, Site};
+use crate::model::{Cluster, Site};
 use crate::paint::warn;
 use crate::pki::TlsSet;
 use crate::plan::adopt::{self, Migration, Side};
 use crate::runtime::{Binaries, static_pod, systemd};
 use crate::store::StateDir;
 
-pub fn release(state_dir: &Path, Patience { timeout }: &Patience) -> Result<()> {
-    let (state_dir, patience) = (&std::path::absolute(state_dir)?, *timeout);
+pub fn release(state_dir: &Path, patience: Duration) -> Result<()> {
+    let state_dir = &std::path::absolute(state_dir)?;
     block_on(async {
-        if state_dir.join(RECORD).exists()
+        if is_migrating(state_dir)
             && resume(&take_turn(state_dir)?.state, patience, true).await? == Some(Side::Standalone)
         {
             return Ok(());
@@ -69,7 +67,7 @@ async fn examine(
         .member
         .as_ref()
         .map_or(Site { tls: tls.is_some(), ..options.site }, |own| own.settings.site.clone());
-    let mut observer = observer(flags, &site, node_state, None, tls.as_ref())?;
+    let mut observer = CommandObserver::at(flags, &site, node_state, None, tls.as_ref())?;
     let migration = adopt::release(&observer.world);
     match &migration {
         Some(migration) => _ = observer.until(patience, |world| adopt::admit(world, migration)).await?,
@@ -93,18 +91,10 @@ async fn leave(state: &StateDir, mut observer: CommandObserver, patience: Durati
     Ok(())
 }
 
-/// Marks the node as released, and clears its node state.
-/// The mark is written first, so that no warden takes it for a node that merely has no state.
-pub fn mark_released(state: &StateDir, report: &[String]) -> Result<()> {
-    state.save(RELEASED, &report.to_vec())?;
-    state.save_node_state(&NodeState::default())?;
-    remove_state_file(state, ADOPTED)
-}
-
 /// Releases a node that has a member, to a static pod or a systemd unit.
 async fn hand_back(state: &StateDir, flags: Flags, migration: Migration, patience: Duration) -> Result<()> {
     let tls = installed_certificates(state.path()).filter(|_| migration.member.settings.site.tls);
-    let mut migrator = migrator(state, &flags, &migration, tls.as_ref(), patience).await?;
+    let mut migrator = Migrator::open(state, &flags, &migration, tls.as_ref(), patience).await?;
     let config = migrator.config(&migration.member);
     let (standalone, tls_dir) = match flags.runtime() {
         RuntimeKind::StaticPod => draft_pod(state.path(), &flags, &migration, config, tls.as_ref())?,
@@ -197,7 +187,7 @@ async fn draft_unit(
     let member_unit = systemd::member_unit_name(state_dir);
     text.extend(Followers::of(&member_unit).await?.section());
     for drop_in in standalone::property(&member_unit, "DropInPaths").await?.split_whitespace() {
-        if drop_in.contains("/etcd-member@") && !drop_in.ends_with(crate::adopt::unit_order::DROP_IN) {
+        if drop_in.contains("/etcd-member@") && !drop_in.ends_with(DROP_IN) {
             warn(&[format!("{drop_in} does not apply to {name}; copy it to {name}.d if it should")]);
         }
     }

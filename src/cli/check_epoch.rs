@@ -8,8 +8,8 @@ use anyhow::Result;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::Stored;
 use crate::agent::recovery::objection_to_start;
+use crate::agent::start::Stored;
 use crate::block_on::block_on;
 use crate::fs::remove_durably;
 use crate::model::Node;

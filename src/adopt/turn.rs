@@ -14,13 +14,15 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use sd_notify::NotifyState;
 
-use super::{PATIENCE, RECORD, RELEASED, resume};
+use super::record::{RELEASED, resume};
 use crate::agent::control;
+use crate::agent::start::MIGRATION;
 use crate::block_on::block_on;
 use crate::model::Wait;
 use crate::store::StateDir;
 
 const LOCK: &str = "transfer.lock";
+const PATIENCE: Duration = Duration::from_mins(5);
 const STOP_LIMIT: Duration = Duration::from_secs(30);
 
 /// A command's exclusive use of the state directory.
@@ -81,7 +83,7 @@ pub fn await_turn(state_dir: &Path) -> Result<StateDir> {
             sd_notify::notify(&[NotifyState::Ready, NotifyState::Watchdog, waiting]).ok();
         }
     });
-    let (released, record) = (state_dir.join(RELEASED), state_dir.join(RECORD));
+    let (released, record) = (state_dir.join(RELEASED), state_dir.join(MIGRATION));
     loop {
         lock.lock()?;
         // A member that was a plain process is still this one's child, and may have been stopped.

@@ -5,10 +5,16 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{Flags, LAST_RUN, adopt};
+use super::flags::Flags;
 use crate::model::{NodeState, TooNew};
 use crate::store::{self, NODE_STATE, StateDir};
 
+/// The file with the flags of the last `run`.
+pub const LAST_RUN: &str = "flags.json";
+/// The file that records an adoption or a release. It exists only while one is under way.
+pub const MIGRATION: &str = "transfer.json";
+/// The file with the flags that `adopt` found. They are the defaults of every later `run`.
+pub const ADOPTED: &str = "adopted.json";
 /// The parts of `state.json` that say whether and how the member may start. No format changes their meaning.
 const MEMBER_FIELDS: [&str; 3] = ["member", "ruling", "rebuild"];
 
@@ -29,7 +35,7 @@ impl Stored {
         Ok(Self {
             node_state: node_state.last_run_as(last_run.as_ref().and_then(|last| last.node_name.clone())),
             last_run,
-            adopted: StateDir::peek(dir, adopt::ADOPTED)?.unwrap_or_default(),
+            adopted: StateDir::peek(dir, ADOPTED)?.unwrap_or_default(),
         })
     }
 
@@ -42,16 +48,17 @@ impl Stored {
         let is_whole = MEMBER_FIELDS.iter().all(|part| is_covered(&stored[part], &known[part]));
 
         let mut node_state: NodeState = serde_json::from_value(known).unwrap_or_default();
-        node_state.member.take_if(|_| !is_whole || last_run.is_none() || adopt::is_under_way(dir));
+        node_state.member.take_if(|_| !is_whole || last_run.is_none() || is_migrating(dir));
         // Going back to the earlier settings, or forgetting them, would need a write before each start.
         node_state.earlier_settings = None;
         node_state.too_new = Some(found.into());
-        Self {
-            node_state,
-            last_run,
-            adopted: StateDir::peek_any_format(dir, adopt::ADOPTED).unwrap_or_default(),
-        }
+        Self { node_state, last_run, adopted: StateDir::peek_any_format(dir, ADOPTED).unwrap_or_default() }
     }
+}
+
+/// Whether an adoption or a release is under way.
+pub fn is_migrating(state_dir: &Path) -> bool {
+    state_dir.join(MIGRATION).exists()
 }
 
 /// Whether `known` has all that `stored` has.

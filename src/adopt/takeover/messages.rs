@@ -4,13 +4,11 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
+use crate::adopt::paths::way_to_start;
 use crate::adopt::standalone::{Derived, Findings, Place, Standalone};
 use crate::adopt::unit_order::Followers;
-use crate::cli::run::adopt::way_to_start;
-use crate::cli::run::flags::Flags;
-use crate::model::Desired;
+use crate::agent::start::Flags;
 use crate::plan::adopt::Migration;
-use crate::spec;
 
 /// Fails if a setting would be lost that `--without` does not name.
 pub fn require_consent(findings: &Findings, without: &[String]) -> Result<()> {
@@ -27,26 +25,6 @@ pub fn require_consent(findings: &Findings, without: &[String]) -> Result<()> {
 
 pub fn one_line(text: &str) -> String {
     text.replace(char::is_control, " ")
-}
-
-/// The spec as an `EtcdCluster` document in YAML.
-pub fn document(desired: &Desired) -> Result<String> {
-    #[derive(serde::Serialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Document<'a> {
-        api_version: &'a str,
-        kind: &'a str,
-        metadata: serde_json::Value,
-        spec: &'a spec::Spec,
-    }
-    let (api_version, metadata) =
-        ("etcd.database.coreos.com/v1beta2", serde_json::json!({ "name": desired.name }));
-    Ok(serde_saphyr::to_string(&Document {
-        api_version,
-        kind: "EtcdCluster",
-        metadata,
-        spec: &desired.spec,
-    })?)
 }
 
 /// What is kept, replaced and lost. It is in YAML comments, so that the output of a dry run is a spec file.

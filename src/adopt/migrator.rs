@@ -1,0 +1,287 @@
+//! The loop that moves a member. It is like the warden's, and runs while no warden runs here.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use super::observer::{CommandObserver, POLL_INTERVAL, WaitClock};
+use super::paths::etcd_dir;
+use super::standalone::{Place, Standalone};
+use crate::agent::certificates::Copies;
+use crate::agent::host::Host;
+use crate::agent::observe::ProcessMonitor;
+use crate::agent::start::{self, Flags, RuntimeKind};
+use crate::etcd::{Bootstrap, DataDir, MemberConfig};
+use crate::model::{Call, Launch, NodeState, OwnMember};
+use crate::pki::TlsSet;
+use crate::plan::adopt::{self, Migration, MigrationStatus, MigrationStep, Phase, Side};
+use crate::plan::format;
+use crate::runtime::static_pod::host_binary;
+use crate::runtime::{Liveness, Runtime};
+use crate::spec::VersionReq;
+use crate::store::{StateDir, shared};
+
+const STEADY_AFTER: Duration = Duration::from_secs(2);
+/// How long the kubelet is given to delete the image trial's mirror pod, which nothing on the node shows. If
+/// the API server has lost its etcd by then, that call hangs, and the kubelet starts no pod meanwhile.
+const AFTER_TRIAL: Duration = Duration::from_secs(10);
+
+/// Set when a signal interrupts the command. It is global, since a signal handler cannot be taken back.
+static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
+/// Keeps signals from ending the command, since a lost terminal must not leave the member down.
+/// Until the member has stopped, a signal cancels the adoption or release.
+pub fn catch_signals() -> Result<()> {
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register(signal, Arc::clone(&INTERRUPTED))?;
+    }
+    Ok(())
+}
+
+/// Moves this node's member from a standalone manifest or unit to the warden's runtime, or back.
+pub struct Migrator {
+    pub observer: CommandObserver,
+    host: Host,
+    copies: Copies,
+    pub patience: Duration,
+    /// Whether an earlier run was cut short. If so, a migration that has not stopped anything is called off.
+    pub is_resumed: bool,
+    has_cleared: bool,
+}
+
+impl Migrator {
+    pub fn new(
+        observer: CommandObserver,
+        runtime: Box<dyn Runtime>,
+        state_dir: &Path,
+        data_dir: &Path,
+        patience: Duration,
+    ) -> Self {
+        let copies = Copies::in_state_dir(state_dir);
+        let host = Host {
+            runtime,
+            data: DataDir(data_dir.into()),
+            monitor: ProcessMonitor::default(),
+            tls_dir: copies.member_dir(),
+        };
+        Self { observer, host, copies, patience, is_resumed: false, has_cleared: false }
+    }
+
+    /// A migrator with the runtime that `flags` name.
+    pub async fn open(
+        state: &StateDir,
+        flags: &Flags,
+        migration: &Migration,
+        tls: Option<&TlsSet>,
+        patience: Duration,
+    ) -> Result<Self> {
+        let observer = CommandObserver::at(
+            flags,
+            &migration.member.settings.site,
+            state.load_node_state()?,
+            Some(migration.known.id),
+            tls,
+        )?;
+        let etcd_dir = etcd_dir(flags, migration.member.settings.version).await;
+        if flags.runtime() == RuntimeKind::StaticPod && migration.to == Side::Warden {
+            host_binary::install(state.path());
+        }
+        let runtime = start::runtime(&Flags { etcd_dir, ..flags.clone() }, state.path()).await?;
+        Ok(Self::new(observer, runtime, state.path(), &flags.data_dir(state.path()), patience))
+    }
+
+    pub fn config(&self, member: &OwnMember) -> MemberConfig {
+        self.host.config(&member.name, &member.settings, Bootstrap::Sealed)
+    }
+
+    /// Makes sure that the runtime could start the member, and gives it the certificates that it runs on.
+    pub async fn prepare(&mut self, member: &OwnMember, tls: Option<&TlsSet>) -> Result<()> {
+        let (spec, version, began) = (member.settings.as_spec(), member.settings.version, Instant::now());
+        let has_images = self.host.runtime.installed().await.is_none();
+        let wanted =
+            if has_images { VersionReq::exactly(version) } else { VersionReq::any_patch_of(version) };
+        while let Err(error) = self.host.runtime.provide(Some(wanted), &spec).await {
+            if !has_images || began.elapsed() >= self.patience {
+                return Err(error);
+            }
+            self.observer.say(format!("{error:#}"));
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+        if has_images {
+            tokio::time::sleep(AFTER_TRIAL).await;
+        }
+        tls.map_or(Ok(()), |set| self.copies.write(set, &spec, &*self.host.runtime))
+    }
+
+    /// Runs the migration to its end, and returns the new node state. The last phase says how it went.
+    pub async fn carry_out(
+        &mut self,
+        migration: &mut Migration,
+        standalone: &Standalone,
+        save: impl Fn(&Migration) -> Result<()>,
+    ) -> Result<NodeState> {
+        let fresh_status = MigrationStatus { patience: self.patience, ..MigrationStatus::default() };
+        let (mut status, mut clock, mut healthy_since) = (fresh_status.clone(), WaitClock::new(), None);
+        let mut has_seen = false;
+        // The other members' URLs, for when this node's member is down.
+        self.observer
+            .inputs
+            .join
+            .extend(migration.known.members.iter().flat_map(|it| it.client_urls.clone()));
+        loop {
+            // A start needs no observation, and the member is down until it comes.
+            if status.was_started || !matches!(migration.phase, Phase::Starting | Phase::Restoring(_)) {
+                self.observer.observe().await;
+            }
+            let own =
+                self.observer.world.cluster_view.current().and_then(|view| view.member(migration.member.id));
+            let is_healthy = status.was_started && own.is_some_and(|own| own.is_healthy());
+            healthy_since = is_healthy.then(|| healthy_since.unwrap_or_else(Instant::now));
+            status.is_steady = healthy_since.is_some_and(|since| since.elapsed() >= STEADY_AFTER);
+            let was_running = std::mem::replace(&mut status.is_running, standalone.is_running()?);
+            // A stop that an earlier run had set going may have ended only now.
+            status.was_started &=
+                !(was_running && !status.is_running && matches!(migration.phase, Phase::Restoring(_)));
+            status.is_interrupted = self.is_resumed || INTERRUPTED.load(Ordering::Relaxed);
+            has_seen |= self.observer.world.cluster_view.any().is_some();
+            (status.has_seen, status.has_cleared) = (has_seen, self.has_cleared);
+            status.is_unparked = migration.to == Side::Warden && !standalone.is_parked()?;
+            let is_coming_up = migration.phase == Phase::Starting && status.was_started;
+            status.failing = if is_coming_up { self.failing(migration.to, standalone).await } else { None };
+            status.failing.take_if(|_| is_healthy);
+
+            let phase = migration.phase.clone();
+            let obstacle = match adopt::next(&self.observer.world, migration, &status) {
+                Ok(MigrationStep::Conclude(node_state)) => return Ok(*node_state),
+                Ok(next) => {
+                    status.was_started |= matches!(next, MigrationStep::Start(_));
+                    self.execute(next, migration, standalone, &save).await?.map(|failure| (failure, None))
+                }
+                Err(wait) => Some((wait.to_string(), Some(wait))),
+            };
+            if migration.phase != phase {
+                (status, clock, healthy_since) = (fresh_status.clone(), WaitClock::new(), None);
+            } else if let Some((text, wait)) = obstacle {
+                // The planner has had its chance to give up.
+                if status.waited > self.patience * 2 {
+                    bail!(text);
+                }
+                status.waited = clock.waited_for(wait.as_ref());
+                self.observer.say(text);
+                tokio::time::sleep(POLL_INTERVAL).await;
+            }
+        }
+    }
+
+    async fn failing(&mut self, side: Side, standalone: &Standalone) -> Option<String> {
+        let Host { runtime, data, monitor, .. } = &mut self.host;
+        match side {
+            Side::Standalone => standalone.failing().await,
+            Side::Warden => {
+                monitor.process(&mut **runtime, data).await;
+                monitor.failing()
+            }
+        }
+    }
+
+    /// Carries out one step. Returns what went wrong, if it is worth another try.
+    async fn execute(
+        &mut self,
+        next: MigrationStep,
+        migration: &mut Migration,
+        standalone: &Standalone,
+        save: &impl Fn(&Migration) -> Result<()>,
+    ) -> Result<Option<String>> {
+        let (name, to) = (migration.member.name.clone(), migration.to);
+        let runner =
+            |side| if side == Side::Warden { "the warden".into() } else { standalone.place.to_string() };
+        migration.phase = match next {
+            MigrationStep::Enter(phase) => phase,
+            MigrationStep::Stop if !self.observer.observation.is_fresh() && standalone.is_running()? => {
+                return Ok(Some("the members are slow to answer".into()));
+            }
+            MigrationStep::Stop => {
+                migration.phase = Phase::Stopping;
+                save(migration)?;
+                self.crash_point("stopping");
+                self.observer.say(format!("stopping {name} under {}", runner(to.other())));
+                let stopped = self.stop(to.other(), standalone).await;
+                self.crash_point("stopped");
+                stopped.map_or_else(|error| Phase::Restoring(format!("{error:#}")), |()| Phase::Starting)
+            }
+            MigrationStep::Revert(why) => {
+                self.observer.say(format!("{name} does not come up under {}: {why}", runner(to)));
+                self.stop(to, standalone).await?;
+                self.crash_point("reverted");
+                Phase::Restoring(why)
+            }
+            MigrationStep::Start(side) => {
+                self.observer.say(format!("starting {name} under {}", runner(side)));
+                let started = self.start(side, &migration.member, standalone).await;
+                self.crash_point("started");
+                match started {
+                    Err(error) if side == to => Phase::Reverting(format!("{error:#}")),
+                    outcome => return outcome.map(|()| None),
+                }
+            }
+            other => return Ok(self.call(other).await.err().map(|error| format!("{error:#}"))),
+        };
+        save(migration).map(|()| None)
+    }
+
+    /// Carries out a step that is a request to etcd.
+    async fn call(&mut self, next: MigrationStep) -> Result<()> {
+        let observer = &mut self.observer;
+        match next {
+            MigrationStep::Commit(commit) => {
+                shared::commit(
+                    &observer.home().await?,
+                    observer.observer.author(&observer.world, &observer.observation)?,
+                    format::permit(&observer.world, &commit).map_err(|wait| anyhow!(wait.explained()))?,
+                )
+                .await?;
+            }
+            MigrationStep::Clear => self.has_cleared = observer.clear_records().await?,
+            MigrationStep::HandOver(Call::MoveLeader { via, to }) => {
+                observer.say(format!("handing leadership to member {to}"));
+                let url = observer.observation.routes.get(&via).context("the leader has not answered")?;
+                return Ok(observer.observer.pool.client(url).await?.move_leader(to.0).await?);
+            }
+            _ => return Ok(()),
+        }
+        self.crash_point("recorded");
+        Ok(())
+    }
+
+    async fn stop(&mut self, side: Side, standalone: &Standalone) -> Result<()> {
+        match side {
+            Side::Warden => self.host.runtime.stop().await,
+            Side::Standalone => standalone.park().await,
+        }
+    }
+
+    async fn start(&mut self, side: Side, member: &OwnMember, standalone: &Standalone) -> Result<()> {
+        // Under another name the old pod's mirror is an orphan, and the kubelet hangs on deleting it.
+        if let Place::Pod { name: Some(name), .. } = &standalone.place {
+            self.host.runtime.follow_pod(name);
+        }
+        match side {
+            Side::Standalone => standalone.start().await,
+            // An earlier run got this far.
+            Side::Warden if matches!(self.host.runtime.inspect().await?, Liveness::Up(1..)) => {
+                self.host.seal(member).await
+            }
+            Side::Warden => self.host.launch(member, &Launch::Resume).await,
+        }
+    }
+
+    /// Marks a point at which a test can crash the command.
+    fn crash_point(&self, _point: &str) {
+        #[cfg(feature = "test-support")]
+        crate::agent::crash_point::pass_point(&format!("transfer-{_point}"), &self.observer.world);
+    }
+}

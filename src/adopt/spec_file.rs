@@ -1,0 +1,69 @@
+//! The spec file and the secrets that an adoption leaves for the warden.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::paths::{config_dir, installed_certificates};
+use super::standalone;
+use crate::agent::start::Flags;
+use crate::fs::write_atomically;
+use crate::model::{Desired, NodeState};
+use crate::paint::warn;
+use crate::pki::TlsSet;
+use crate::spec;
+
+/// The spec as an `EtcdCluster` document in YAML.
+pub fn document(desired: &Desired) -> Result<String> {
+    #[derive(serde::Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Document<'a> {
+        api_version: &'a str,
+        kind: &'a str,
+        metadata: serde_json::Value,
+        spec: &'a spec::Spec,
+    }
+    let (api_version, metadata) =
+        ("etcd.database.coreos.com/v1beta2", serde_json::json!({ "name": desired.name }));
+    Ok(serde_saphyr::to_string(&Document {
+        api_version,
+        kind: "EtcdCluster",
+        metadata,
+        spec: &desired.spec,
+    })?)
+}
+
+/// Writes the spec file and the secrets that the warden will look for, if they are not there.
+/// The member needs neither, so a failure only warns.
+pub fn write_spec_and_secrets(state_dir: &Path, flags: &Flags, node_state: &NodeState) {
+    let write = || {
+        let desired = &node_state.cluster.as_ref().context("this node knows no cluster")?.desired;
+        let (mut written, file) = (vec![], config_dir(state_dir).join("cluster.yaml"));
+        if !file.exists() {
+            fs::create_dir_all(config_dir(state_dir))?;
+            let text = document(desired)?;
+            write_atomically(&file, text.as_bytes(), 0o644)
+                .with_context(|| format!("cannot write {}", file.display()))?;
+            written.push(file);
+        }
+        if let (Some(dir), Some(names), Some(set)) =
+            (&flags.secrets_dir, desired.spec.secrets(), installed_certificates(state_dir))
+        {
+            written.extend(standalone::supply_secrets(dir, &names, &set)?);
+            if TlsSet::load(dir, &names).is_ok_and(|it| (&it.peer, &it.server) != (&set.peer, &set.server)) {
+                warn(&[format!(
+                    "{} has other certificates than the member, and the warden will change to them",
+                    dir.display()
+                )]);
+            }
+        }
+        anyhow::Ok(written)
+    };
+    match write() {
+        Ok(written) => written.iter().for_each(|path| say!("wrote {}", path.display())),
+        Err(error) => {
+            warn(&[format!("{error:#}\n  fix: run `etcd-warden adopt` again, as root on the host")])
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! The `run` command: starts the agent from the flags and the stored state.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::logging;
+use crate::adopt;
+use crate::agent::start::{
+    Flags, Stored, exit_on_signals_as_process_one, refuse_to_strand_member, supervise,
+};
+use crate::block_on::block_on;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The EtcdCluster spec. It creates the cluster's spec; after that, only edits of the file count
+    #[arg(long, value_name = "FILE", conflicts_with = "kube")]
+    spec: Option<PathBuf>,
+    #[command(flatten)]
+    flags: Flags,
+    #[command(flatten)]
+    logging: logging::Args,
+}
+
+pub fn run(state_dir: &Path, args: Args) -> Result<()> {
+    let is_starting = exit_on_signals_as_process_one()?;
+    let state = adopt::await_turn(state_dir)?;
+    let Stored { node_state, last_run: last, adopted } = Stored::read(state.path())?;
+    let mut flags = args.flags.with_absolute_paths()?;
+    if let Some(last) = last.as_ref().filter(|_| args.spec.is_none() && flags.kube.is_none()) {
+        flags = flags.or(last)?;
+    }
+    flags = flags.or(&adopted)?;
+    if let Some(last) = last.as_ref().filter(|_| node_state.member.is_some()) {
+        refuse_to_strand_member(last, &flags, state.path())?;
+    }
+    logging::start(&args.logging, flags.debug_logfile_path.as_deref())?;
+    let spec_file = args.spec.map(std::path::absolute).transpose()?;
+
+    block_on(supervise(state, node_state, flags, spec_file, &is_starting))?;
+    adopt::restart_if_stood_aside(state_dir)
+}
