@@ -53,8 +53,8 @@ mod tests {
 
     use super::*;
     use crate::kube::Observation;
+    use crate::kube::facts::tests::{pivoting, status};
     use crate::kube::resource::Resource;
-    use crate::kube::status::tests::{pivoting, status};
 
     fn reasons(old: &ClusterStatus, new: &ClusterStatus) -> Vec<String> {
         between(old, new).into_iter().map(|event| event.reason).collect()

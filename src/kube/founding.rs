@@ -140,7 +140,7 @@ mod tests {
     fn any_sign_of_a_cluster_ends_the_matter() {
         let changes: [fn(&mut Case); 4] = [
             |case| case.seen.cache.cluster = Some(ClusterId(1)),
-            |case| case.seen.resource = Some(crate::kube::status::tests::pivoting()),
+            |case| case.seen.resource = Some(crate::kube::facts::tests::pivoting()),
             |case| case.seen.resource = None,
             |case| case.own.finds_nothing = false,
         ];

@@ -8,6 +8,7 @@ mod connections;
 #[cfg(test)]
 mod crd;
 mod events;
+mod facts;
 mod follow;
 mod founding;
 mod node;

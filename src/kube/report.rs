@@ -19,11 +19,12 @@ use tokio::sync::watch;
 
 use super::client::{MANAGER, explain};
 use super::events::{self, Transition};
+use super::facts::Facts;
 use super::follow::{states, update};
 use super::founding::{self, Founding};
 use super::reporter::{self, Duty};
 use super::resource::{GROUP, KIND, Resource, VERSION};
-use super::status::{ClusterStatus, Facts};
+use super::status::ClusterStatus;
 use super::{Observation, Options, Seen, service};
 
 /// The time between rounds. It bounds the rate of writes, which land in the very etcd that is being changed.

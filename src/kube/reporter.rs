@@ -42,7 +42,7 @@ fn essentials(status: &ClusterStatus) -> impl PartialEq {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kube::status::tests::{pivoting, status};
+    use crate::kube::facts::tests::{pivoting, status};
     use crate::model::{ClusterId, Format, TooNew, Wait};
 
     fn duty_beside_master_2(seen: &Observation) -> Duty {

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use super::{Findings, Found, Options, Place, read_yaml, text_of};
+use super::options::Options;
+use super::yaml::{read_yaml, text_of};
+use super::{Findings, Found, Place};
 use crate::spec::{Spec, VersionReq};
 
 /// kubeadm's annotation, which is not carried over: it differs from node to node, and `release` writes it

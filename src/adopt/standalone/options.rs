@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::{read_yaml, text_of};
+use super::yaml::{read_yaml, text_of};
 
 /// etcd's settings, each under the name of its environment variable.
 #[derive(Clone, Debug, Default, PartialEq)]

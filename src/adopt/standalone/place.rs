@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::unit::{property, systemctl};
+use super::systemctl::{property, systemctl};
 use crate::etcd::{Contents, DataDir};
 use crate::fs::{remove_durably, write_atomically};
 use crate::runtime::{static_pod, systemd};

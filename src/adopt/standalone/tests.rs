@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
+use super::options::Options;
 use super::*;
 
 /// A manifest as `kubeadm init phase etcd local` wrote it.

@@ -3,17 +3,15 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Findings, Found, Options, Place};
+use super::options::Options;
+use super::systemctl::{property, systemctl};
+use super::{Findings, Found, Place};
 use crate::runtime::{ask_version, systemd};
 use crate::spec::{Spec, VersionReq};
 
-/// The timeout of `systemctl`: longer than systemd gives a unit to stop.
-const LIMIT: Duration = Duration::from_mins(2);
 /// The settings that are carried over, by reading their effect from the process or from systemd.
 const READ: &str = "ExecStart Environment EnvironmentFile PassEnvironment UnsetEnvironment WorkingDirectory \
     MemoryMax MemoryLimit MemoryLow CPUQuota CPUWeight Before";
@@ -24,29 +22,6 @@ const REPLACED: &str = "Group DynamicUser PermissionsStartOnly NotifyAccess Kill
 /// The targets that the member's unit starts after too.
 const AWAITED: &str = "network.target network-online.target local-fs.target basic.target sysinit.target";
 const OPEN_FILES: u64 = 65536;
-
-pub(super) async fn systemctl(args: &[&str]) -> Result<String> {
-    let mut command = tokio::process::Command::new("systemctl");
-    command
-        .args((!nix::unistd::geteuid().is_root()).then_some("--user"))
-        .args(args)
-        .env_remove("NOTIFY_SOCKET");
-    // In a group of its own, so that Ctrl-C does not end it half-way.
-    let run = command.stdin(Stdio::null()).process_group(0).kill_on_drop(true).output();
-    let what = format!("`systemctl {}`", args.join(" "));
-    let output = tokio::time::timeout(LIMIT, run).await.with_context(|| format!("{what} hangs"))?;
-    let output = output.with_context(|| format!("cannot run {what}"))?;
-    ensure!(output.status.success(), "{what} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
-    Ok(String::from_utf8_lossy(&output.stdout).trim().into())
-}
-
-pub async fn property(unit: &str, name: &str) -> Result<String> {
-    systemctl(&["show", "--value", "--property", name, "--", unit]).await
-}
-
-pub async fn is_active(unit: &str) -> bool {
-    property(unit, "MainPID").await.is_ok_and(|pid| pid != "0" && !pid.is_empty())
-}
 
 pub async fn read(unit: &str) -> Result<Found> {
     from_unit(unit).await.with_context(|| format!("cannot adopt the unit {unit}"))

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::{Facts, GIVE_A_SPEC, Grade, Remark, ok};
+use super::remark::{GIVE_A_SPEC, Remark, ok};
+use crate::doctor::Grade;
+use crate::doctor::examine::Facts;
 use crate::model::{Alarm, Cluster, Member, Probe, View, Wait, World};
 use crate::plan::{failure_tolerance, format, no_quorum};
 use crate::spec::{Bytes, Span, Spec};

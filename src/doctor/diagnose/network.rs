@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 
-use super::{Facts, Grade, Remark, milliseconds, ok, or_else};
+use super::remark::{Remark, milliseconds, ok, or_else};
+use crate::doctor::Grade;
 use crate::doctor::dials::{Dial, Skew};
-use crate::doctor::examine::Port;
+use crate::doctor::examine::{Facts, Port};
 use crate::model::{Answer, Wait, World};
 
 const DEFAULT_ELECTION_TIMEOUT: Duration = Duration::from_secs(1);

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use super::{Facts, GIVE_A_SPEC, Grade, Remark, milliseconds, ok, or_else};
+use super::remark::{GIVE_A_SPEC, Remark, milliseconds, ok, or_else};
 use crate::agent::observe::space_to_join;
 use crate::agent::status::{expiry_warning, refused_setting};
+use crate::doctor::Grade;
+use crate::doctor::examine::Facts;
 use crate::model::{Cluster, Wait};
 use crate::plan::format;
 use crate::spec::Bytes;

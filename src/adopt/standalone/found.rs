@@ -1,0 +1,50 @@
+//! What was read from a standalone etcd's manifest or unit.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use super::options::Options;
+use super::place::Place;
+use crate::spec::Spec;
+
+/// A standalone etcd's configuration, as read from its manifest or its unit.
+pub struct Found {
+    pub place: Place,
+    pub(super) options: Options,
+    /// The version, the image and the pod's policy.
+    pub(super) spec: Spec,
+    /// The etcd that a unit runs.
+    pub program: Option<PathBuf>,
+    /// The host path behind each of the container's mount points.
+    pub(super) mounts: BTreeMap<PathBuf, PathBuf>,
+    pub(super) working_dir: PathBuf,
+    pub(super) findings: Findings,
+}
+
+/// The settings that are not carried over.
+#[derive(Clone, Debug, Default)]
+pub struct Findings {
+    /// The settings that would be lost, by name, with the reason. Each needs the operator's confirmation.
+    pub losses: BTreeMap<String, String>,
+    /// The settings that the warden has its own values for, or that only counted at the first start.
+    pub replaced: Vec<String>,
+}
+
+impl Findings {
+    pub fn lose(&mut self, setting: impl Into<String>, why: impl Into<String>) {
+        self.losses.insert(setting.into(), why.into());
+    }
+}
+
+impl Found {
+    /// Translates a path as etcd sees it to the host's.
+    pub(super) fn on_host(&self, path: &str) -> Result<PathBuf> {
+        let path = self.working_dir.join(path);
+        let mut mounts = self.mounts.iter().rev();
+        let found = mounts.find_map(|(inside, host)| Some(host.join(path.strip_prefix(inside).ok()?)));
+        let found = found.with_context(|| format!("{} is on no hostPath volume", path.display()))?;
+        Ok(found.components().collect())
+    }
+}

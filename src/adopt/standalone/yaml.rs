@@ -1,0 +1,25 @@
+//! Reading a manifest or a configuration file, whatever fields it has.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+const LARGEST_FILE: u64 = 1 << 20;
+
+pub fn read_yaml(path: &Path) -> Result<serde_json::Map<String, serde_json::Value>> {
+    let read = || {
+        let file = path.metadata()?;
+        ensure!(file.is_file() && file.len() <= LARGEST_FILE, "it is not a file of up to 1 MiB");
+        Ok(serde_saphyr::from_slice(&std::fs::read(path)?)?)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+pub fn text_of(value: &serde_json::Value) -> String {
+    match value {
+        serde_json::Value::Null => String::new(),
+        serde_json::Value::String(text) => text.clone(),
+        serde_json::Value::Array(items) => items.iter().map(text_of).collect::<Vec<_>>().join(","),
+        other => other.to_string(),
+    }
+}
