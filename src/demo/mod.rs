@@ -11,9 +11,6 @@ use anyhow::Result;
 use self::lab::Lab;
 use crate::spec::{self, VersionReq};
 
-/// The spec that bootkube gave etcd-operator.
-const BOOTKUBE_SPEC: &str = include_str!("kube-etcd.yaml");
-
 #[derive(clap::Args)]
 pub struct Args {
     /// Searched for DIR/etcd and DIR/*/etcd before PATH

@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client};
 use tokio::sync::watch;
 
-use super::follow::{Seen, states, update};
+use super::seen::{Seen, states, update};
 use super::{Options, secrets};
 use crate::fs::write_atomically;
 

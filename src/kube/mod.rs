@@ -17,6 +17,7 @@ mod report;
 mod reporter;
 mod resource;
 mod secrets;
+mod seen;
 mod service;
 mod status;
 
@@ -27,11 +28,12 @@ pub use self::cache::Cache;
 pub use self::cache::CacheFile;
 pub use self::client::{connect, parse_server};
 pub use self::connections::Connections;
-pub use self::follow::{Seen, follow};
+pub use self::follow::follow;
 pub use self::observation::{Member, Observation};
 pub use self::report::report;
 pub use self::resource::Target;
 pub use self::secrets::folder as secrets_folder;
+pub use self::seen::Seen;
 
 /// Which resource and Node to watch, where to cache them, and whether this warden may found a cluster.
 #[derive(Clone)]

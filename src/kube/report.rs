@@ -20,10 +20,10 @@ use tokio::sync::watch;
 use super::client::{MANAGER, explain};
 use super::events::{self, Transition};
 use super::facts::Facts;
-use super::follow::{states, update};
 use super::founding::{self, Founding};
 use super::reporter::{self, Duty};
 use super::resource::{GROUP, KIND, Resource, VERSION};
+use super::seen::{states, update};
 use super::status::ClusterStatus;
 use super::{Observation, Options, Seen, service};
 

@@ -1,6 +1,7 @@
 //! Tests of reading a standalone etcd's manifest, flags and unit, and of parking it.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use anyhow::Result;
 

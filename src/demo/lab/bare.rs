@@ -5,8 +5,9 @@ use std::process::{Child, Command};
 
 use anyhow::{Context, Result};
 
+use super::common::{BOOT_HOSTS, NODES};
 use super::node::CLIENT_PORT;
-use super::{BOOT_HOSTS, Lab, NODES, Node, Version};
+use super::{Lab, Node, Version};
 use crate::etcd::{Bootstrap, Client, MemberConfig};
 
 impl Lab {

@@ -1,31 +1,16 @@
 //! Boot members: plain etcd processes, as an installer would start them.
 
 use std::path::PathBuf;
-use std::process::{Child, Command};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::process::Command;
+use std::sync::PoisonError;
 
 use anyhow::Result;
 
-use super::{Lab, NODES, block_on, until};
+use super::Lab;
+use super::common::{NODES, until};
+use crate::block_on::block_on;
 use crate::etcd::Client;
 use crate::fs::write_private_files;
-
-/// The lab's boot members, once they have been started.
-#[derive(Default)]
-pub struct Boot {
-    client_urls: OnceLock<Vec<String>>,
-    processes: Mutex<Vec<Child>>,
-}
-
-impl Boot {
-    pub fn client_urls(&self) -> Vec<String> {
-        self.client_urls.get().cloned().unwrap_or_default()
-    }
-
-    pub fn endpoint(&self) -> Option<String> {
-        self.client_urls().into_iter().next()
-    }
-}
 
 impl Lab {
     /// Starts a boot member for each name, up to three. Returns once they have quorum.

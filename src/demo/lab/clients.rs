@@ -1,23 +1,14 @@
 //! The certificates of the lab's own clients, which a change of CA has to reach too.
 
-use std::sync::{Arc, Mutex, PoisonError};
+#[cfg(feature = "test-support")]
+use std::sync::PoisonError;
 
 use anyhow::Result;
 use rustls::ClientConfig;
 
 use super::Lab;
+#[cfg(feature = "test-support")]
 use crate::pki::Identity;
-
-/// The certificate and CA that the clients were last restarted with. Its clones share one state.
-#[derive(Clone, Default)]
-pub struct ClientFiles(Arc<Mutex<Option<Identity>>>);
-
-impl ClientFiles {
-    /// The clients' TLS configuration, or `None` until their first restart.
-    pub fn config(&self) -> Option<ClientConfig> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).as_ref()?.client_config().ok()
-    }
-}
 
 impl Lab {
     pub fn client_config(&self) -> Result<Option<ClientConfig>> {

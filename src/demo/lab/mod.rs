@@ -5,6 +5,7 @@
 mod bare;
 mod boot;
 mod clients;
+mod common;
 mod node;
 #[cfg(feature = "test-support")]
 mod records;
@@ -14,20 +15,19 @@ mod writer;
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::process::Child;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
-use rustix::process::Signal;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use anyhow::{Context, Result, ensure};
 
-pub use self::clients::ClientFiles;
+use self::common::{BOOT_HOSTS, Common, MARK, NODES, PATIENCE, kill_holders};
+pub use self::common::{INTERRUPTED, catch_interrupts, until};
 pub use self::node::Node;
 #[cfg(feature = "test-support")]
 pub use self::writer::Tally;
-pub use self::writer::Writer;
+pub use self::writer::{ClientFiles, Writer};
 pub use crate::agent::status::{MemberStatus, Status};
 pub use crate::block_on::block_on;
 pub use crate::etcd::Client;
@@ -38,29 +38,14 @@ use crate::fs::write_atomically;
 pub use crate::model::MemberId;
 use crate::pki::{self, InitOptions, TlsSet};
 use crate::runtime::Binaries;
-use crate::runtime::process::MemberLock;
 use crate::spec::{self, EtcdCluster, SelfHosted, VersionReq};
 #[cfg(feature = "test-support")]
 pub use crate::spec::{Backup, Defrag, EnvVar, S3, Tls};
 pub use crate::spec::{Spec, Version};
 use crate::store::shared;
 
-/// The number of nodes. They are numbered from 1, and the boot members' hosts follow them.
-const NODES: u8 = 9;
-const BOOT_HOSTS: u8 = 3;
-const PATIENCE: Duration = Duration::from_secs(120);
-/// The file that marks the lab's processes: each has it as standard input, as a member has its lock.
-const MARK: &str = "member.lock";
-
-pub static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
-
-/// Makes SIGINT, SIGTERM and SIGHUP fail every wait, so that the lab is dropped and its processes end.
-pub fn catch_interrupts() -> Result<()> {
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::flag::register(signal, INTERRUPTED.clone())?;
-    }
-    Ok(())
-}
+/// The spec that bootkube gave etcd-operator.
+const BOOTKUBE_SPEC: &str = include_str!("../kube-etcd.yaml");
 
 /// A set of nodes on loopback, with their files in one temporary folder.
 pub struct Lab {
@@ -71,58 +56,26 @@ pub struct Lab {
     pub client_files: ClientFiles,
     common: Arc<Common>,
     nodes: Vec<Node>,
-    boot: boot::Boot,
+    boot: Boot,
     kept: bool,
     /// Keeps other labs out of this one's subnet.
     reservation: Option<TcpListener>,
 }
 
-/// What the lab's nodes share.
-struct Common {
-    dir: PathBuf,
-    warden: PathBuf,
-    etcd_dir: PathBuf,
-    subnet: [u8; 3],
+/// The lab's boot members, once they have been started.
+#[derive(Default)]
+struct Boot {
+    client_urls: OnceLock<Vec<String>>,
+    processes: Mutex<Vec<Child>>,
 }
 
-impl Common {
-    fn address(&self, host: u8) -> String {
-        let [a, b, c] = self.subnet;
-        Ipv4Addr::new(a, b, c, host).to_string()
+impl Boot {
+    fn client_urls(&self) -> Vec<String> {
+        self.client_urls.get().cloned().unwrap_or_default()
     }
 
-    /// Starts a process in a session of its own, with its output in the file `log`.
-    ///
-    /// Ctrl-C then reaches only the lab, which cleans up in order. Linux also shares the processors out by
-    /// session, and wardens that shared one would starve beside their members.
-    fn spawn(&self, command: &mut Command, log: &str) -> Result<std::process::Child> {
-        use std::os::unix::process::CommandExt;
-        let log = File::options().append(true).create(true).open(self.dir.join(log))?;
-        command.stdin(File::open(self.dir.join(MARK))?).stdout(log.try_clone()?).stderr(log);
-        // SAFETY: between fork and exec the closure makes one system call, and neither allocates nor locks.
-        #[expect(unsafe_code)]
-        unsafe {
-            command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?));
-        }
-        command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))
-    }
-}
-
-/// Waits for a condition. An error counts as "not yet", and is shown if time runs out.
-pub fn until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
-    let began = Instant::now();
-    loop {
-        ensure!(!INTERRUPTED.load(Ordering::Relaxed), "interrupted");
-        let asked = Instant::now();
-        match holds() {
-            Ok(true) => return Ok(()),
-            Ok(false) if began.elapsed() > PATIENCE => bail!("gave up waiting for {what}"),
-            Err(error) if began.elapsed() > PATIENCE => bail!("gave up waiting for {what}: {error:#}"),
-            // Asking a warden makes it work, so a busy machine is asked less often.
-            _ => std::thread::sleep(
-                (asked.elapsed() * 3).clamp(Duration::from_millis(50), Duration::from_millis(500)),
-            ),
-        }
+    fn endpoint(&self) -> Option<String> {
+        self.client_urls().into_iter().next()
     }
 }
 
@@ -159,7 +112,7 @@ impl Lab {
         let common =
             Arc::new(Common { dir, warden, etcd_dir: etcd.parent().unwrap_or(&etcd).into(), subnet });
         let nodes = (1..=NODES).map(|number| Node::new(common.clone(), number)).collect();
-        let cluster = spec::read_bytes(super::BOOTKUBE_SPEC.as_bytes(), "the demo's spec")?.cluster;
+        let cluster = spec::read_bytes(BOOTKUBE_SPEC.as_bytes(), "the demo's spec")?.cluster;
         Ok(Self {
             cluster,
             version,
@@ -167,7 +120,7 @@ impl Lab {
             client_files: ClientFiles::default(),
             common,
             nodes,
-            boot: boot::Boot::default(),
+            boot: Boot::default(),
             kept: false,
             reservation: None,
         })
@@ -364,16 +317,4 @@ fn end_processes(dir: &Path) -> Result<()> {
         .flatten()
         .filter(|entry| entry.path().is_dir())
         .try_for_each(|node| kill_holders(&node.path()))
-}
-
-/// Kills the processes that hold the lock file in `dir`, and waits for them to exit.
-fn kill_holders(dir: &Path) -> Result<()> {
-    let holders = MemberLock::new(dir).holders()?;
-    holders.iter().try_for_each(|holder| holder.signal(Signal::KILL))?;
-    let began = Instant::now();
-    while !holders.iter().all(|holder| holder.has_exited()) {
-        ensure!(began.elapsed() < PATIENCE, "a process in {} survives SIGKILL", dir.display());
-        std::thread::sleep(Duration::from_millis(2));
-    }
-    Ok(())
 }

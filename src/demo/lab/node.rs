@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::{Common, NODES, Status, kill_holders, until};
+use super::common::{Common, NODES, kill_holders, until};
 use crate::agent::control::{self, Reply, Request};
+use crate::agent::status::Status;
 use crate::runtime::process::MemberLock;
 
 /// The members' client port. It is not 2379, in case an etcd listens on all of this machine's addresses.

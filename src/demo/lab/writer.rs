@@ -8,14 +8,28 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use etcd_client::GetOptions;
+use rustls::ClientConfig;
 
-use super::{ClientFiles, block_on, until};
+use super::common::until;
+use crate::block_on::block_on;
 use crate::etcd::{Consistency, Dialer, Error, Pool};
+use crate::pki::Identity;
 
 const WRITERS: usize = 3;
 const BETWEEN_WRITES: Duration = Duration::from_millis(75);
 const WRITE_LIMIT: Duration = Duration::from_secs(1);
 const PAGE: i64 = 5000;
+
+/// The certificate and CA that the clients were last restarted with. Its clones share one state.
+#[derive(Clone, Default)]
+pub struct ClientFiles(pub(super) Arc<Mutex<Option<Identity>>>);
+
+impl ClientFiles {
+    /// The clients' TLS configuration, or `None` until their first restart.
+    pub fn config(&self) -> Option<ClientConfig> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).as_ref()?.client_config().ok()
+    }
+}
 
 /// A background thread that writes keys until it is finished or dropped.
 pub struct Writer {
