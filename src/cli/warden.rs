@@ -89,12 +89,7 @@ impl<'a> Warden<'a> {
             let asked = Instant::now();
             let (state, fix) = match self.status() {
                 Ok(status) if is_reached(&status) => return Ok(status),
-                Ok(Status { ready: true, spec_problem: Some(problem), .. }) => {
-                    match problem.rsplit_once("\n  fix: ") {
-                        Some((cause, fix)) => (cause.into(), Some(fix.into())),
-                        None => (problem, None),
-                    }
-                }
+                Ok(Status { ready: true, spec_problem: Some(problem), .. }) => (problem, None),
                 Ok(status) => (status.activity.message, status.activity.fix),
                 Err(error) if matches!(error.downcast_ref(), Some(Unreached::Forbidden(_))) => {
                     return Err(error);

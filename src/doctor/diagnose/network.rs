@@ -94,10 +94,8 @@ fn address_change(world: &World) -> Option<Remark> {
     let (own, members) = (world.node_state.member.as_ref()?, &world.node_state.cluster.as_ref()?.members);
     let (listed, new) = (members.iter().find(|member| member.id == own.id)?, world.node.site.peer_url());
     let needs_quorum = members.len() > 1 && world.cluster_view.current().is_none();
-    (needs_quorum && !listed.listens_at(&new)).then(|| {
-        Grade::Warning
-            .explained(&Wait::AddressChanged { old: listed.peer_urls.join(","), new }.explained(), "")
-    })
+    (needs_quorum && !listed.listens_at(&new))
+        .then(|| Grade::Warning.waiting(&Wait::AddressChanged { old: listed.peer_urls.join(","), new }))
 }
 
 /// The remark on a dial that failed.
@@ -128,7 +126,7 @@ fn join_obstacle(world: &World) -> Option<Remark> {
         match &contact.answer {
             Answer::Refused if is_boot => {
                 let wait = Wait::BootUnreachable { url, error: "connection refused".into(), tried: vec![] };
-                Some(Grade::Failed.explained(&wait.explained(), ""))
+                Some(Grade::Failed.waiting(&wait))
             }
             Answer::Unknown(error) => Some(Grade::Failed.advised(
                 &format!("cannot use {url}: {error}"),

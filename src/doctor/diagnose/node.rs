@@ -17,13 +17,13 @@ const SLOW_SYNC: Duration = Duration::from_millis(10);
 pub fn warden(Facts { world, warden, way_to_start, .. }: &Facts) -> Remark {
     let (name, host) = (&world.node.name, &world.node.site.host);
     if let Err(wait) = format::require_readable(world) {
-        return Grade::Failed.explained(&wait.explained(), "");
+        return Grade::Failed.waiting(&wait);
     }
     let namesake =
         Cluster::current(world).and_then(|cluster| cluster.node(name)).map(|other| &other.node.site);
     if let Some(other) = namesake.filter(|other| other.warden_url() != world.node.site.warden_url()) {
         let taken = Wait::NameTaken { name: name.clone(), host: other.host.clone() };
-        return Grade::Failed.explained(&taken.explained(), "");
+        return Grade::Failed.waiting(&taken);
     }
     match warden {
         Ok(true) => ok(format!("running on {name}, at {host}")),

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::doctor::Grade;
+use crate::model::Wait;
 
 pub const GIVE_A_SPEC: &str = "pass --spec FILE, or --join with a member's client URL";
 
@@ -20,6 +21,11 @@ pub fn ok(message: impl Into<String>) -> Remark {
 impl Grade {
     pub(super) fn with(self, message: impl Into<String>, fix: impl Into<String>) -> Remark {
         Remark { result: self, message: message.into(), fix: Some(fix.into()) }
+    }
+
+    /// A remark from a reason to wait, with its fix.
+    pub(super) fn waiting(self, wait: &Wait) -> Remark {
+        self.with(wait.to_string(), wait.fix().unwrap_or_default())
     }
 
     /// A remark from an error that may end in advice of its own, after a semicolon.
