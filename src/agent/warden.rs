@@ -182,6 +182,7 @@ impl Warden {
         let mut status = Status::new(&self.world, plan, self.journal.failure());
         status.add_spec(&self.world, plan, self.inputs.borrow().problem.as_deref());
         status.warnings.extend(certificates.into_iter().chain(self.inputs.borrow().warnings.clone()));
+        status.from_inputs.extend(self.inputs.borrow().warnings.clone());
         status.add_tls(&self.world, plan, self.certificates.lifetimes());
         self.journal.note_status(&status);
         self.port.publish_status(&self.world);

@@ -20,9 +20,6 @@ use crate::problem::BadInput;
 /// How long a node that has a member waits for its Node, if the cache has none that it can use.
 const NODE_PATIENCE: Duration = Duration::from_secs(5);
 const COUNT_CONNECTIONS_EVERY: Duration = Duration::from_millis(500);
-/// The prefix of each warning that this module gives the loop, so that none is reported back to the API
-/// once it is stale.
-const FROM_API: &str = "Kubernetes: ";
 
 /// The warden's connection to Kubernetes. With no client, it runs from the cache.
 pub struct Link {
@@ -88,7 +85,7 @@ impl Link {
     pub fn inputs(&self) -> Inputs {
         let Seen { cache, resource, secret_problem, troubles, .. } = self.seen.borrow().clone();
         let (node, flags) = (cache.node.unwrap_or_default(), &self.flags);
-        let marked = |warning| format!("{FROM_API}{warning}");
+        let marked = |warning| format!("Kubernetes: {warning}");
         Inputs {
             source: cache.resource.map(|accepted| Source {
                 name: self.options.target.name.clone(),
@@ -150,8 +147,9 @@ impl Link {
         let fix = activity.fix.as_ref().map(|fix| format!("\n  fix: {fix}")).unwrap_or_default();
         // The resource's conditions say better than the loop can that a secret has never been cached.
         let cached_secrets = kube::secrets_folder(&self.options.state_dir).display().to_string();
-        let of_loop =
-            status.warnings.iter().filter(|it| !it.contains(FROM_API) && !it.starts_with(&cached_secrets));
+        // What came from the API is not reported back to it, since it may be stale by now.
+        let of_loop = status.warnings.iter().filter(|it| !status.from_inputs.contains(it));
+        let of_loop = of_loop.filter(|it| !it.starts_with(&cached_secrets));
         let warnings = of_loop.chain(self.seen.borrow().troubles.values()).cloned().collect();
         Observation {
             listener: Some(listener),

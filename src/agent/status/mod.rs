@@ -69,6 +69,9 @@ pub struct Status {
     pub tls: Option<TlsStatus>,
     pub activity: Activity,
     pub warnings: Vec<String>,
+    /// Those of the warnings that only repeat the inputs.
+    #[serde(skip)]
+    pub from_inputs: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

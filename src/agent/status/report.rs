@@ -49,6 +49,7 @@ impl Status {
             tls: None,
             activity: activity(plan, cluster, failure),
             warnings: warnings(world, plan, cluster),
+            from_inputs: vec![],
             members,
         }
     }

@@ -10,6 +10,7 @@ impl Status {
     pub fn add_spec(&mut self, world: &World, plan: &Plan, unreadable: Option<&str>) {
         let unreadable = unreadable.map(|why| format!("the last good spec stays in force: {why}"));
         self.warnings.extend(unreadable.clone().into_iter().chain(refused_setting(world)));
+        self.from_inputs.extend(unreadable.clone());
         self.spec_problem = match &plan.spec {
             Some(Err(wait @ Wait::SpecRefused(_))) => unreadable.or(Some(wait.to_string())),
             _ => unreadable,
