@@ -10,7 +10,7 @@ use super::migrator::{Migrator, catch_signals};
 use super::observer::CommandObserver;
 use super::paths::{etcd_dir, installed_certificates};
 use super::record::{RELEASED, Record, announce_pauses, finish, mark_released, resume};
-use super::standalone::{self, Place, Secrets, Standalone};
+use super::standalone::{Place, Secrets, Standalone};
 use super::turn::take_turn;
 use super::unit_order::{DROP_IN, Followers};
 use crate::agent::start::{Flags, LAST_RUN, RuntimeKind, is_migrating, options};
@@ -21,7 +21,8 @@ use crate::model::{Cluster, Site};
 use crate::paint::warn;
 use crate::pki::TlsSet;
 use crate::plan::adopt::{self, Migration, Side};
-use crate::runtime::{Binaries, static_pod, systemd};
+use crate::runtime::systemd::{self, Service};
+use crate::runtime::{Binaries, static_pod};
 use crate::store::StateDir;
 
 pub fn release(state_dir: &Path, patience: Duration) -> Result<()> {
@@ -179,14 +180,14 @@ async fn draft_unit(
 ) -> Result<(Standalone, Option<PathBuf>)> {
     let stem = systemd::standalone_name(state_dir);
     let (name, folder) = (format!("{stem}.service"), systemd::config_dir()?.join(stem));
-    ensure!(!standalone::is_active(&name).await, "{name} is running already");
+    ensure!(!Service::is_running(&name).await?, "{name} is running already");
     let program = Binaries::new(etcd_dir(flags, config.version).await).for_member(config.version).await?;
     let config = MemberConfig { tls_dir: tls.map(|_| folder.join("pki")), ..config };
     let (mut text, owner) = systemd::standalone_unit(&config, &program)?;
     tls.map(|set| copy_certificates(set, &folder.join("pki"), owner)).transpose()?;
     let member_unit = systemd::member_unit_name(state_dir);
     text.extend(Followers::of(&member_unit).await?.section());
-    for drop_in in standalone::property(&member_unit, "DropInPaths").await?.split_whitespace() {
+    for drop_in in Service::named(&member_unit)?.drop_ins().await? {
         if drop_in.contains("/etcd-member@") && !drop_in.ends_with(DROP_IN) {
             warn(&[format!("{drop_in} does not apply to {name}; copy it to {name}.d if it should")]);
         }

@@ -7,9 +7,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use crate::adopt::standalone::{self, Findings};
+use crate::adopt::standalone::Findings;
 use crate::fs::{remove_durably, write_atomically};
-use crate::runtime::systemd;
+use crate::runtime::systemd::{self, Service};
 
 pub const DROP_IN: &str = "adopted-order.conf";
 /// The targets that systemd orders after every enabled service by itself.
@@ -23,7 +23,7 @@ pub struct Followers(BTreeSet<String>);
 impl Followers {
     /// The units that are ordered after `unit`, whichever of the two says so.
     pub async fn of(unit: &str) -> Result<Self> {
-        let later = related(unit, "Before").await?;
+        let later = Service::named(unit)?.related("Before").await?;
         Ok(Self(later.into_iter().filter(|other| !IMPLIED.contains(&other.as_str())).collect()))
     }
 
@@ -38,7 +38,7 @@ impl Followers {
                 findings
                     .lose(&unit, "it starts after etcd, and the member's unit waits for it, with the network or the warden");
             }
-            let earlier = related(&unit, "After").await?;
+            let earlier = Service::named(&unit)?.related("After").await?;
             unvisited.extend(earlier.into_iter().filter(|other| seen.insert(other.clone())));
         }
         Ok(self)
@@ -63,10 +63,4 @@ impl Followers {
         let written = fs::create_dir_all(&dir).and_then(|()| write_atomically(&path, text.as_bytes(), 0o644));
         written.with_context(|| format!("cannot write {}", path.display()))
     }
-}
-
-async fn related(unit: &str, relation: &str) -> Result<Vec<String>> {
-    // `systemctl` quotes a name that has an escape in it.
-    let unquote = |name: &str| name.trim_matches('"').replace(r"\\", r"\");
-    Ok(standalone::property(unit, relation).await?.split_whitespace().map(unquote).collect())
 }

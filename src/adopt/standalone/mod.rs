@@ -6,7 +6,6 @@ mod manifest;
 mod options;
 mod place;
 mod secrets;
-mod systemctl;
 #[cfg(test)]
 mod tests;
 mod unit;
@@ -17,5 +16,4 @@ pub use self::found::{Findings, Found};
 pub use self::manifest::read as read_manifest;
 pub use self::place::{Place, Standalone};
 pub use self::secrets::{Secrets, supply_secrets};
-pub use self::systemctl::{is_active, property};
 pub use self::unit::read as read_unit;

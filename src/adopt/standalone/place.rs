@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::systemctl::{property, systemctl};
 use crate::etcd::{Contents, DataDir};
 use crate::fs::{remove_durably, write_atomically};
-use crate::runtime::{static_pod, systemd};
+use crate::runtime::static_pod;
+use crate::runtime::systemd::{self, Service};
 
 /// The drop-in that keeps a parked unit from starting. It is not a mask, because Debian's package lifts a
 /// mask when it is upgraded.
@@ -91,11 +91,9 @@ impl Standalone {
             }
             Place::Unit { name, .. } => {
                 write(&self.parking_place()?, PARKING.as_bytes(), 0o644)?;
-                systemctl(&["daemon-reload"]).await?;
-                if property(name, "LoadState").await? == "loaded" {
-                    systemctl(&["stop", "--", name]).await?;
-                    systemctl(&["reset-failed", "--", name]).await.ok();
-                }
+                let mut service = Service::named(name)?;
+                service.reload().await?;
+                service.stop().await?;
                 anyhow::ensure!(
                     !self.is_running()?,
                     "{name} has stopped, but some process still has its data open"
@@ -129,14 +127,15 @@ impl Standalone {
                 write(manifest, &bytes, 0o600)
             }
             Place::Unit { name, text } => {
+                let mut service = Service::named(name)?;
                 if let Some(text) = text {
                     write(&systemd::unit_dir()?.join(name), text.as_bytes(), 0o644)?;
-                    systemctl(&["enable", "--no-reload", "--", name]).await?;
+                    service.enable().await?;
                 }
                 remove_durably(&self.parking_place()?)?;
-                systemctl(&["daemon-reload"]).await?;
+                service.reload().await?;
                 // etcd tells systemd that it is ready only once it has quorum.
-                systemctl(&["start", "--no-block", "--", name]).await.map(drop)
+                service.start().await
             }
         }
     }
@@ -144,7 +143,7 @@ impl Standalone {
     /// A message if its unit keeps exiting. Always `None` for a pod, since the kubelet does not tell.
     pub async fn failing(&self) -> Option<String> {
         let Place::Unit { name, .. } = &self.place else { return None };
-        let restarts: u32 = property(name, "NRestarts").await.ok()?.parse().ok()?;
+        let restarts = Service::named(name).ok()?.restarts().await.ok()?;
         (restarts >= 2).then(|| format!("it keeps exiting; see `journalctl -u {name}`"))
     }
 }

@@ -185,3 +185,17 @@ fn a_units_ties_to_other_units_are_named() {
                 Before=kube-apiserver.service\nConditionPathExists=/srv\n[Install]\nWantedBy=multi-user.target\n";
     assert_eq!(unit::sort_settings(text).losses.keys().collect::<Vec<_>>(), ["After", "ConditionPathExists"]);
 }
+
+#[test]
+fn a_units_limits_and_weights_become_the_pods_resources() {
+    let resources = crate::runtime::systemd::Resources {
+        memory_max: Some(1 << 30),
+        memory_low: Some(1000),
+        cpu_quota_per_second: Some(1_500_000),
+        cpu_weight: Some(50),
+    };
+    let mut spec = crate::spec::Spec::of_size(1);
+    unit::carry_over(&resources, &mut spec);
+    assert_eq!(spec.pod.resources.limits, map(&[("cpu", "1500m"), ("memory", "1024Mi")]));
+    assert_eq!(spec.pod.resources.requests, map(&[("cpu", "500m"), ("memory", "1000")]));
+}

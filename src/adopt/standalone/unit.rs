@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::options::Options;
-use super::systemctl::{property, systemctl};
 use super::{Findings, Found, Place};
-use crate::runtime::{ask_version, systemd};
+use crate::runtime::ask_version;
+use crate::runtime::systemd::{self, Resources, Service};
 use crate::spec::{Spec, VersionReq};
 
 /// The settings that are carried over, by reading their effect from the process or from systemd.
@@ -28,13 +28,14 @@ pub async fn read(unit: &str) -> Result<Found> {
 }
 
 async fn from_unit(unit: &str) -> Result<Found> {
-    let (name, main) = (property(unit, "Id").await?, property(unit, "MainPID").await?);
+    let mut service = Service::named(unit)?;
+    let (name, main) = (service.id().await?, service.main_pid().await?);
     ensure!(
         !name.starts_with("etcd-member@"),
         "it is a warden's own\n  fix: start that warden, with --join if it has lost its state"
     );
-    ensure!(main != "0", "it is not running\n  fix: start it, or name the right one with --unit");
-    let process = etcd_process(&main)
+    ensure!(main != 0, "it is not running\n  fix: start it, or name the right one with --unit");
+    let process = etcd_process(&main.to_string())
         .context("it runs no program called etcd; one in a container cannot be adopted")?;
     let words = |file: &str| {
         let text =
@@ -50,10 +51,10 @@ async fn from_unit(unit: &str) -> Result<Found> {
     // A package manager brings new patches, and each host gets them in its own time.
     let version = ask_version(&process.join("exe")).await.map_err(|why| anyhow::anyhow!("its etcd {why}"))?;
     let mut spec = Spec { version: Some(VersionReq::any_patch_of(version)), ..Spec::of_size(1) };
-    read_resources(&name, &mut spec).await?;
-    let mut findings = sort_settings(&systemctl(&["cat", "--", &name]).await?);
+    carry_over(&service.resources().await?, &mut spec);
+    let mut findings = sort_settings(&service.text().await?);
     for relation in ["RequiredBy", "BoundBy", "ConsistsOf"] {
-        for other in property(&name, relation).await?.split_whitespace() {
+        for other in service.related(relation).await? {
             findings.lose(
                 other,
                 format!("it is tied to {name}, and would stop with it; let it use Wants= instead"),
@@ -93,18 +94,14 @@ fn is_read_by_etcd(name: &str) -> bool {
         || name == "TZ"
 }
 
-async fn read_resources(unit: &str, spec: &mut Spec) -> Result<()> {
-    let amount =
-        async |name| anyhow::Ok(property(unit, name).await?.parse::<u64>().ok().filter(|it| *it > 0));
+/// Gives the spec's pod the unit's limits and weights.
+pub(super) fn carry_over(unit: &Resources, spec: &mut Spec) {
     let bytes = |it: u64| if it.is_multiple_of(1 << 20) { format!("{}Mi", it >> 20) } else { it.to_string() };
-    let quota = humantime::parse_duration(&property(unit, "CPUQuotaPerSecUSec").await?).ok();
-    let memory = amount("MemoryMax").await?.or(amount("MemoryLimit").await?);
-    let resources = &mut spec.pod.resources;
-    resources.limits.extend(memory.map(|it| ("memory".into(), bytes(it))));
-    resources.limits.extend(quota.map(|it| ("cpu".into(), format!("{}m", it.as_millis()))));
-    resources.requests.extend(amount("MemoryLow").await?.map(|it| ("memory".into(), bytes(it))));
-    resources.requests.extend(amount("CPUWeight").await?.map(|it| ("cpu".into(), format!("{it}0m"))));
-    Ok(())
+    let pod = &mut spec.pod.resources;
+    pod.limits.extend(unit.memory_max.map(|it| ("memory".into(), bytes(it))));
+    pod.limits.extend(unit.cpu_quota_per_second.map(|it| ("cpu".into(), format!("{}m", it / 1000))));
+    pod.requests.extend(unit.memory_low.map(|it| ("memory".into(), bytes(it))));
+    pod.requests.extend(unit.cpu_weight.map(|it| ("cpu".into(), format!("{it}0m"))));
 }
 
 /// Sorts the `[Unit]` and `[Service]` settings of a unit and its drop-ins into replaced and lost ones.

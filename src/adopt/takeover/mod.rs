@@ -24,7 +24,7 @@ use crate::model::{Desired, NodeState};
 use crate::paint::warn;
 use crate::plan::adopt::{self, Side};
 use crate::problem::BadInput;
-use crate::runtime::systemd;
+use crate::runtime::systemd::{self, Service};
 use crate::spec;
 use crate::store::StateDir;
 
@@ -93,7 +93,7 @@ async fn find(request: &Request, flags: &Flags, state_dir: &Path) -> Result<Plac
         }
     };
     for name in &units {
-        if standalone::is_active(name).await {
+        if Service::is_running(name).await? {
             return Ok(Place::Unit { name: name.clone(), text: None });
         }
     }

@@ -19,11 +19,11 @@ use zbus::{Connection, DynamicType, Message, MessageStream, OwnedObjectPath, Own
 use super::manager::Manager;
 
 const SYSTEMD: &str = "org.freedesktop.systemd1";
-const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
-const MANAGER: &str = "org.freedesktop.systemd1.Manager";
-const UNIT: &str = "org.freedesktop.systemd1.Unit";
-const SERVICE: &str = "org.freedesktop.systemd1.Service";
-const PROPERTIES: &str = "org.freedesktop.DBus.Properties";
+pub const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
+pub const MANAGER: &str = "org.freedesktop.systemd1.Manager";
+pub const UNIT: &str = "org.freedesktop.systemd1.Unit";
+pub const SERVICE: &str = "org.freedesktop.systemd1.Service";
+pub const PROPERTIES: &str = "org.freedesktop.DBus.Properties";
 /// The timeout of one call. systemd answers nothing while it reloads, which takes seconds with many units.
 const CALL_LIMIT: Duration = Duration::from_secs(15);
 const JOB_POLL: Duration = Duration::from_millis(20);
@@ -61,6 +61,9 @@ pub struct Bus {
     manager: Manager,
     unit: String,
     unit_path: String,
+    call_limit: Duration,
+    /// Whether it subscribes to the unit's signals, for `changed`.
+    is_watching: bool,
     /// The connection, and the task that receives the unit's signals and ends with it. Once lost, both are
     /// made again on the next call.
     link: Option<(Connection, JoinSet<()>)>,
@@ -70,15 +73,25 @@ pub struct Bus {
 }
 
 impl Bus {
-    pub async fn connect(manager: &Manager, unit: &str) -> Result<Self> {
-        let label = unit.bytes().map(|byte| match byte.is_ascii_alphanumeric() {
-            true => char::from(byte).to_string(),
-            false => format!("_{byte:02x}"),
-        });
-        let unit_path = format!("{MANAGER_PATH}/unit/{}", label.collect::<String>());
+    /// A client that connects on its first call, and does not watch the unit.
+    pub fn new(manager: &Manager, unit: &str, call_limit: Duration) -> Self {
         let (announced, unread) = watch::channel(None);
-        let (manager, unit) = (manager.clone(), unit.to_owned());
-        let mut bus = Self { manager, unit, unit_path, link: None, announced, unread, known: None };
+        Self {
+            manager: manager.clone(),
+            unit: unit.into(),
+            unit_path: unit_path(unit),
+            call_limit,
+            is_watching: false,
+            link: None,
+            announced,
+            unread,
+            known: None,
+        }
+    }
+
+    /// Connects, and watches the unit.
+    pub async fn connect(manager: &Manager, unit: &str) -> Result<Self> {
+        let mut bus = Self { is_watching: true, ..Self::new(manager, unit, CALL_LIMIT) };
         bus.state().await?;
         Ok(bus)
     }
@@ -143,8 +156,7 @@ impl Bus {
         if is_stop && self.state().await?.phase == Phase::Stopped && self.pending_job().await?.is_none() {
             return Ok(());
         }
-        let queued = self.call(MANAGER_PATH, MANAGER, &format!("{job}Unit"), &(&unit, "replace")).await?;
-        let queued: OwnedObjectPath = queued.body().deserialize()?;
+        let queued = self.queue(job).await?;
         while self.pending_job().await?.as_ref() == Some(&queued) {
             ensure!(
                 began.elapsed() < limit,
@@ -156,12 +168,18 @@ impl Bus {
         Ok(())
     }
 
+    /// Queues the job, and does not wait for it.
+    pub async fn queue(&mut self, job: Job) -> Result<OwnedObjectPath> {
+        let body = (self.unit.clone(), "replace");
+        Ok(self.call(MANAGER_PATH, MANAGER, &format!("{job}Unit"), &body).await?.body().deserialize()?)
+    }
+
     async fn pending_job(&mut self) -> Result<Option<OwnedObjectPath>> {
         let (id, path): (u32, OwnedObjectPath) = self.property(UNIT, "Job").await?;
         Ok((id != 0).then_some(path))
     }
 
-    async fn property<T>(&mut self, interface: &str, name: &str) -> Result<T>
+    pub async fn property<T>(&mut self, interface: &str, name: &str) -> Result<T>
     where
         T: TryFrom<OwnedVariant, Error: Into<anyhow::Error>>,
     {
@@ -169,7 +187,7 @@ impl Bus {
         T::try_from(reply.body().deserialize()?).map_err(Into::into)
     }
 
-    async fn call(
+    pub async fn call(
         &mut self,
         path: &str,
         interface: &str,
@@ -179,7 +197,7 @@ impl Bus {
         let call = async {
             self.connection().await?.call_method(Some(SYSTEMD), path, Some(interface), method, body).await
         };
-        let outcome = tokio::time::timeout(CALL_LIMIT, call).await;
+        let outcome = tokio::time::timeout(self.call_limit, call).await;
         if !matches!(outcome, Ok(Ok(_) | Err(zbus::Error::MethodError(..)))) {
             self.link = None;
         }
@@ -198,15 +216,26 @@ impl Bus {
             Manager::System => Builder::system().build().await?,
             Manager::User { .. } => Builder::session().build().await?,
         };
-        let rule =
-            format!("type='signal',sender='{SYSTEMD}',interface='{PROPERTIES}',path='{}'", self.unit_path);
-        let signals = MessageStream::for_match_rule(rule.as_str(), &connection, None).await?;
-        connection.call_method(Some(SYSTEMD), MANAGER_PATH, Some(MANAGER), "Subscribe", &()).await?;
         let mut listener = JoinSet::new();
-        listener.spawn(listen(signals, self.announced.clone()));
+        if self.is_watching {
+            let path = &self.unit_path;
+            let rule = format!("type='signal',sender='{SYSTEMD}',interface='{PROPERTIES}',path='{path}'");
+            let signals = MessageStream::for_match_rule(rule.as_str(), &connection, None).await?;
+            connection.call_method(Some(SYSTEMD), MANAGER_PATH, Some(MANAGER), "Subscribe", &()).await?;
+            listener.spawn(listen(signals, self.announced.clone()));
+        }
         self.link = Some((connection.clone(), listener));
         Ok(connection)
     }
+}
+
+/// The object that stands for a unit. systemd loads the unit when it is asked for that.
+pub fn unit_path(unit: &str) -> String {
+    let label = unit.bytes().map(|byte| match byte.is_ascii_alphanumeric() {
+        true => char::from(byte).to_string(),
+        false => format!("_{byte:02x}"),
+    });
+    format!("{MANAGER_PATH}/unit/{}", label.collect::<String>())
 }
 
 /// Passes on each state that systemd announces. It is a task of its own, because signals that nobody reads
