@@ -40,7 +40,7 @@ pub fn takes_escapes(stream: &impl IsTerminal) -> bool {
 }
 
 /// Prints each warning on standard error.
-pub fn warn(warnings: &[String]) {
+pub fn warn(warnings: impl IntoIterator<Item: Display>) {
     let label = Paint::stderr().apply(DOUBTFUL, "warning:");
-    warnings.iter().for_each(|warning| eprintln!("{label} {warning}"));
+    warnings.into_iter().for_each(|warning| eprintln!("{label} {warning}"));
 }

@@ -32,12 +32,10 @@ pub struct Record {
 
 pub fn announce_pauses(migration: &Migration, standalone: &Standalone) {
     if migration.known.members.len() <= 2 {
-        warn(&["a cluster of one or two has no member to spare, so writes pause for the restart".into()]);
+        warn(["a cluster of one or two has no member to spare, so writes pause for the restart"]);
     }
     if matches!(standalone.place, Place::Pod { .. }) {
-        warn(&[
-            "if the kubelet's API server dials only this member, the restart takes a minute or two".into()
-        ]);
+        warn(["if the kubelet's API server dials only this member, the restart takes a minute or two"]);
     }
 }
 
@@ -56,7 +54,7 @@ pub async fn resume(state: &StateDir, patience: Duration, is_command: bool) -> R
         Ok(()) => Ok(Some(to)),
         Err(failure) if had_begun && is_command => bail!(failure),
         Err(failure) => {
-            warn(&[failure]);
+            warn([failure]);
             Ok(None)
         }
     }

@@ -21,6 +21,7 @@ use crate::model::{Cluster, Site};
 use crate::paint::warn;
 use crate::pki::TlsSet;
 use crate::plan::adopt::{self, Migration, Side};
+use crate::problem::Problem;
 use crate::runtime::systemd::{self, Service};
 use crate::runtime::{Binaries, static_pod};
 use crate::store::StateDir;
@@ -38,9 +39,9 @@ pub fn release(state_dir: &Path, patience: Duration) -> Result<()> {
             return Ok(());
         }
         let flags: Flags = StateDir::peek(state_dir, LAST_RUN)?.with_context(|| {
-            format!(
-                "no warden has run on {}\n  fix: name its directory with --state-dir",
-                state_dir.display()
+            Problem::new(
+                format!("no warden has run on {}", state_dir.display()),
+                "name its directory with --state-dir",
             )
         })?;
         // Check once while the warden still runs, and again on the state that it has left.
@@ -134,8 +135,7 @@ fn draft_pod(
     let manifest = manifest_dir.join("etcd.yaml");
     ensure!(
         !manifest.exists(),
-        "{} exists\n  fix: move it out of the kubelet's directory",
-        manifest.display()
+        Problem::new(format!("{} exists", manifest.display()), "move it out of the kubelet's directory")
     );
 
     // kubeadm's own folder serves again if it holds what the member runs on, so that kubeadm can renew it.
@@ -189,7 +189,7 @@ async fn draft_unit(
     text.extend(Followers::of(&member_unit).await?.section());
     for drop_in in Service::named(&member_unit)?.drop_ins().await? {
         if drop_in.contains("/etcd-member@") && !drop_in.ends_with(DROP_IN) {
-            warn(&[format!("{drop_in} does not apply to {name}; copy it to {name}.d if it should")]);
+            warn([format!("{drop_in} does not apply to {name}; copy it to {name}.d if it should")]);
         }
     }
     let place = Place::Unit { name, text: Some(text) };

@@ -12,6 +12,7 @@ use crate::fs::write_atomically;
 use crate::model::{Desired, NodeState};
 use crate::paint::warn;
 use crate::pki::TlsSet;
+use crate::problem::Problem;
 use crate::spec;
 
 /// The spec as an `EtcdCluster` document in YAML.
@@ -52,7 +53,7 @@ pub fn write_spec_and_secrets(state_dir: &Path, flags: &Flags, node_state: &Node
         {
             written.extend(standalone::supply_secrets(dir, &names, &set)?);
             if TlsSet::load(dir, &names).is_ok_and(|it| (&it.peer, &it.server) != (&set.peer, &set.server)) {
-                warn(&[format!(
+                warn([format!(
                     "{} has other certificates than the member, and the warden will change to them",
                     dir.display()
                 )]);
@@ -63,7 +64,7 @@ pub fn write_spec_and_secrets(state_dir: &Path, flags: &Flags, node_state: &Node
     match write() {
         Ok(written) => written.iter().for_each(|path| say!("wrote {}", path.display())),
         Err(error) => {
-            warn(&[format!("{error:#}\n  fix: run `etcd-warden adopt` again, as root on the host")])
+            warn([Problem::new(format!("{error:#}"), "run `etcd-warden adopt` again, as root on the host")])
         }
     }
 }

@@ -19,6 +19,7 @@ use crate::agent::control;
 use crate::agent::start::MIGRATION;
 use crate::block_on::block_on;
 use crate::model::Wait;
+use crate::problem::Problem;
 use crate::store::StateDir;
 
 const LOCK: &str = "transfer.lock";
@@ -99,9 +100,14 @@ pub fn await_turn(state_dir: &Path) -> Result<StateDir> {
         drop(state);
         lock.unlock()?;
         eprintln!(
-            "this node was released, so its warden does nothing\n  \
-             fix: stop the warden, or `etcd-warden adopt`; to offer the node for a new member, delete {}",
-            released.display()
+            "{}",
+            Problem::new(
+                "this node was released, so its warden does nothing",
+                format!(
+                    "stop the warden, or `etcd-warden adopt`; to offer the node for a new member, delete {}",
+                    released.display()
+                )
+            )
         );
         while released.exists() && !record.exists() {
             std::thread::sleep(Duration::from_secs(1));

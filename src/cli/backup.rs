@@ -15,7 +15,7 @@ use crate::block_on::block_on;
 use crate::etcd::Dialer;
 use crate::paint::warn;
 use crate::pki::TlsSet;
-use crate::problem::BadInput;
+use crate::problem::{BadInput, Problem};
 use crate::spec::{Bytes, Location};
 
 /// How long to keep asking a blocked warden: long enough for an election.
@@ -93,10 +93,12 @@ fn save(warden: Warden, dest: Option<Location>, output: Output) -> Result<()> {
     }
     let taken =
         block_on(backup_job.run(&dialer, &backup_store, &Progress::shown("saving").catching_signals()?))?;
-    let passed_over = taken.outvoted.iter().map(|name| {
-        format!("the data of {name} differs from the majority's\n  fix: etcd-warden member replace {name}")
-    });
-    warn(&passed_over.collect::<Vec<_>>());
+    warn(taken.outvoted.iter().map(|name| {
+        Problem::new(
+            format!("the data of {name} differs from the majority's"),
+            format!("etcd-warden member replace {name}"),
+        )
+    }));
     output.print(&taken, |it| {
         format!(
             "saved {}: {} from {}, sha256 {}",
@@ -131,7 +133,8 @@ fn open(named: Option<Location>, briefing: Option<&Briefing>) -> Result<BackupSt
         (Some(named), _) => named,
         (None, Some((backup, _))) => backup.location()?,
         (None, None) => bail!(BadInput(
-            "the spec has no backup.destination\n  fix: name a file, a folder or s3://BUCKET/PREFIX".into()
+            Problem::new("the spec has no backup.destination", "name a file, a folder or s3://BUCKET/PREFIX")
+                .into()
         )),
     };
     let access = spec

@@ -11,6 +11,7 @@ use crate::agent::control::{Done, Reply, Request};
 use crate::agent::status::{Activity, Status};
 use crate::model::{Desired, Reason};
 use crate::paint::warn;
+use crate::problem::Problem;
 use crate::spec::{self, Change, EtcdCluster, Spec};
 
 const FOUNDING_LIMIT: Duration = Duration::from_mins(5);
@@ -68,13 +69,7 @@ pub fn apply(warden: Warden, file: &File, options: &Options) -> Result<()> {
 
 pub fn scale(warden: Warden, size: usize, options: &Options) -> Result<()> {
     let others = Spec::of_size(1).check()?;
-    warn(
-        &Spec::of_size(size)
-            .check()?
-            .into_iter()
-            .filter(|warning| !others.contains(warning))
-            .collect::<Vec<_>>(),
-    );
+    warn(Spec::of_size(size).check()?.iter().filter(|warning| !others.contains(warning)));
     let request = Request::Scale { size, allow_pending: options.allow_pending };
     submit(warden, &request, options, |live| Spec { size, ..live.clone() })
 }
@@ -110,12 +105,11 @@ fn submit(
         replaced.get().is_some() || status.ready || status.activity.is(Reason::RolloutStopped)
     })?;
     if let Some(replacement) = replaced.into_inner() {
-        bail!(
-            "{replacement}\n  fix: `etcd-warden history` shows on which node; ask again if this is still wanted"
-        );
+        let fix = "`etcd-warden history` shows on which node; ask again if this is still wanted";
+        bail!(Problem::new(replacement, fix));
     }
     let Activity { message, fix, .. } = status.activity;
-    ensure!(status.ready, "{message}\n  fix: {}", fix.unwrap_or_default());
+    ensure!(status.ready, Problem::new(message, fix.unwrap_or_default()));
     say!("ready");
     Ok(())
 }
@@ -155,9 +149,10 @@ pub fn init(warden: Warden) -> Result<()> {
     match status.cluster_id {
         Some(id) if has_member(&status) == Some(true) => say!("founded {name} with ID {id}"),
         Some(id) => say!("unchanged: another node founded {name} with ID {id}"),
-        None => bail!(
-            "nothing was founded: a peer fell silent, or was founding at the same time\n  fix: run `init` again, on one node"
-        ),
+        None => bail!(Problem::new(
+            "nothing was founded: a peer fell silent, or was founding at the same time",
+            "run `init` again, on one node"
+        )),
     };
     Ok(())
 }

@@ -13,7 +13,7 @@ use crate::agent::recovery::{Answer, Ask};
 use crate::model::EpochId;
 use crate::paint::warn;
 use crate::plan::recovery::request::{Briefing, RecoveryRequest, Snapshot};
-use crate::problem::BadInput;
+use crate::problem::{BadInput, Problem};
 use crate::spec::{Bytes, Location, VersionReq};
 
 /// How long to keep asking a blocked warden: enough for wardens that just started to observe the cluster.
@@ -107,7 +107,7 @@ fn stage(warden: Warden, args: &RestoreArgs, staged: &Path) -> Result<String> {
             bail!(BadInput("--skip-hash-check takes a local file".into()));
         };
         let size = Path::new(source).metadata().with_context(|| format!("cannot read {source}"))?.len();
-        ensure!(size > 0, "{source} is empty\n  fix: use another backup");
+        ensure!(size > 0, Problem::new(format!("{source} is empty"), "use another backup"));
         crate::agent::room_for(&crate::etcd::DataDir(staged.into()), size).map_err(anyhow::Error::msg)?;
         let mut progress = Ticker::begin();
         progress.show(&format!("copying {source}: {}", Bytes(size)));
@@ -153,9 +153,12 @@ fn follow(warden: Warden, id: EpochId, timeout: Duration, verb: &str) -> Result<
                 say!(
                     "{verb}: cluster {cluster}, epoch {epoch}, is serving; the other nodes join it by themselves"
                 );
-                let stale = "the warden that led it could not raise the revision, so clients may go on from stale caches\n  \
-                             fix: restart every API server, controller and kubelet";
-                warn((!is_bumped).then(|| stale.to_owned()).as_slice());
+                if !is_bumped {
+                    warn([Problem::new(
+                        "the warden that led it could not raise the revision, so clients may go on from stale caches",
+                        "restart every API server, controller and kubelet",
+                    )]);
+                }
                 return Ok(());
             }
             Ok(Answer::Failed(why)) => bail!("nothing was {verb}, and the old members go on: {why}"),

@@ -130,7 +130,7 @@ pub fn history(warden: Warden, output: Output) -> Result<()> {
     let Reply::History(events) = warden.ask(&Request::History, Duration::ZERO)? else {
         bail!("the warden sent no history")
     };
-    warn(warden.status()?.last_known().as_slice());
+    warn(warden.status()?.last_known());
     output.print(&events, |events| table::history(events))
 }
 

@@ -8,6 +8,7 @@ use anyhow::{Result, bail};
 use super::ticker::Ticker;
 use crate::agent::control::{self, Done, Reply, Request, Unreached};
 use crate::agent::status::Status;
+use crate::problem::Problem;
 use crate::spec::Span;
 
 /// How long to keep asking a blocked warden by default.
@@ -97,8 +98,11 @@ impl<'a> Warden<'a> {
                 Err(error) => (format!("{error:#}"), None),
             };
             if progress.elapsed() >= timeout {
-                let fix = fix.map(|fix| format!("\n  fix: {fix}")).unwrap_or_default();
-                bail!("not {goal} after {}: {state}{fix}", Span(timeout));
+                let message = format!("not {goal} after {}: {state}", Span(timeout));
+                match fix {
+                    Some(fix) => bail!(Problem::new(message, fix)),
+                    None => bail!(message),
+                }
             }
             progress.show(state.lines().next().unwrap_or_default());
             // Each request makes the warden observe the whole cluster.

@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use super::seen::{Seen, states, update};
 use super::{Options, secrets};
 use crate::fs::write_atomically;
+use crate::problem::Problem;
 
 const SUBJECT: &str = "backup secret";
 
@@ -50,12 +51,20 @@ fn take(state_dir: &Path, name: &str, state: Result<Option<Secret>, String>) -> 
         Ok(Some(secret)) => {
             keep(&secrets::folder(state_dir).join(name), &secret).err().map(|error| format!("{error:#}"))
         }
-        Ok(None) => {
-            Some(format!("the secret {name} does not exist\n  fix: create it in the resource's namespace"))
-        }
-        Err(error) => Some(format!(
-            "the secret {name} cannot be read: {error}\n  fix: add its name to the secrets in the warden's Role"
-        )),
+        Ok(None) => Some(
+            Problem::new(
+                format!("the secret {name} does not exist"),
+                "create it in the resource's namespace",
+            )
+            .into(),
+        ),
+        Err(error) => Some(
+            Problem::new(
+                format!("the secret {name} cannot be read: {error}"),
+                "add its name to the secrets in the warden's Role",
+            )
+            .into(),
+        ),
     }
 }
 

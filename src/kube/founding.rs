@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 
 use super::{Observation, Options, Seen};
+use crate::problem::Problem;
 use crate::spec;
 
 /// What this node should do about founding a cluster.
@@ -45,8 +46,8 @@ pub fn decide(options: &Options, seen: &Seen, own: &Observation, marker: Option<
     }
     if !options.allow_founding {
         return Founding::Blocked(
-            "the resource has no selfHosted, and the wardens may not found a cluster\n  fix: set \
-             selfHosted.bootMemberClientEndpoint to pivot, or give the wardens --allow-founding for an empty cluster"
+            Problem::new("the resource has no selfHosted, and the wardens may not found a cluster", "set \
+             selfHosted.bootMemberClientEndpoint to pivot, or give the wardens --allow-founding for an empty cluster")
                 .into(),
         );
     }
@@ -55,12 +56,19 @@ pub fn decide(options: &Options, seen: &Seen, own: &Observation, marker: Option<
         && field("claim").is_some()
         && field("claim") == seen.cache.claim.as_ref();
     if marker.is_some() && !is_own {
-        return Founding::Blocked(format!(
-            "{} has claimed the founding, and no other disk will found\n  fix: if that cluster is gone for good, \
-             delete the ConfigMap {}",
-            field("node").map_or("another node", String::as_str),
-            marker_name(&options.target.name)
-        ));
+        return Founding::Blocked(
+            Problem::new(
+                format!(
+                    "{} has claimed the founding, and no other disk will found",
+                    field("node").map_or("another node", String::as_str)
+                ),
+                format!(
+                    "if that cluster is gone for good, delete the ConfigMap {}",
+                    marker_name(&options.target.name)
+                ),
+            )
+            .into(),
+        );
     }
     // The marker never expires, so only a node that could found may claim it.
     let misfit = spec::misfit(&spec.pod, &options.node, &node.labels, &node.taints);

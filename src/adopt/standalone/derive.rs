@@ -10,6 +10,7 @@ use super::options::{is_on, name_of};
 use super::{Findings, Found, Secrets};
 use crate::etcd::canonical_url;
 use crate::model::Site;
+use crate::problem::Problem;
 use crate::spec::{self, EnvVar, Pod, Spec};
 
 /// A standalone etcd's configuration in the warden's terms.
@@ -61,12 +62,17 @@ impl Found {
         }
         ensure!(
             !self.options.take("force-new-cluster").is_some_and(|it| is_on(&it)),
-            "force-new-cluster is set, so its next start would drop the other members\n  fix: remove it, and restart etcd"
+            Problem::new(
+                "force-new-cluster is set, so its next start would drop the other members",
+                "remove it, and restart etcd"
+            )
         );
         ensure!(
             self.options.take("wal-dir").is_none(),
-            "wal-dir is set, and a warden keeps the log with the data\n  \
-             fix: stop etcd, move the log to member/wal in the data directory, and start it without wal-dir"
+            Problem::new(
+                "wal-dir is set, and a warden keeps the log with the data",
+                "stop etcd, move the log to member/wal in the data directory, and start it without wal-dir"
+            )
         );
         let name = self.options.take("name").unwrap_or("default".into());
         let data_dir = self.options.take("data-dir").unwrap_or(format!("{name}.etcd"));

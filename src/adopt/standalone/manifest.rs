@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::options::Options;
 use super::yaml::{read_yaml, text_of};
 use super::{Findings, Found, Place};
+use crate::problem::Problem;
 use crate::spec::{Spec, VersionReq};
 
 /// kubeadm's annotation, which is not carried over: it differs from node to node, and `release` writes it
@@ -48,7 +49,10 @@ fn require_no_copy(path: &Path, pod: &Value) -> Result<()> {
     };
     match others.find(is_copy) {
         Some(copy) => {
-            bail!("{} is the same pod\n  fix: move that file out of the kubelet's directory", copy.display())
+            bail!(Problem::new(
+                format!("{} is the same pod", copy.display()),
+                "move that file out of the kubelet's directory"
+            ))
         }
         None => Ok(()),
     }
@@ -71,9 +75,10 @@ fn from_pod(pod: &Value, path: &Path) -> Result<Found> {
     let is_etcd =
         |words: &Vec<String>| words.first().is_some_and(|program| Path::new(program).ends_with("etcd"));
     let mut containers = items(&pod["spec"]["containers"]).map(|container| (container, words(container)));
-    let (container, words) = containers.find(|(_, words)| is_etcd(words)).context(
-        "no container's command begins with etcd\n  fix: give it `command: [etcd]` and its flags, with no shell",
-    )?;
+    let (container, words) = containers.find(|(_, words)| is_etcd(words)).context(Problem::new(
+        "no container's command begins with etcd",
+        "give it `command: [etcd]` and its flags, with no shell",
+    ))?;
 
     let mut findings = Findings::default();
     for other in items(&pod["spec"]["containers"]).filter(|other| *other != container) {
@@ -145,7 +150,10 @@ fn read_image(image: &str, spec: &mut Spec, findings: &mut Findings) -> Result<(
         tagged.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((tagged, ""));
     let mut numbers = tag.split(|c: char| !c.is_ascii_digit() && c != '.');
     let Some((text, version)) = numbers.find_map(|text| Some((text, text.parse().ok()?))) else {
-        bail!("the tag of {image} names no version\n  fix: use a tag such as 3.5.16-0 or v3.5.16");
+        bail!(Problem::new(
+            format!("the tag of {image} names no version"),
+            "use a tag such as 3.5.16-0 or v3.5.16"
+        ));
     };
     spec.version = Some(VersionReq::exactly(version));
     spec.repository = Some(repository.into());
@@ -157,7 +165,7 @@ fn read_image(image: &str, spec: &mut Spec, findings: &mut Findings) -> Result<(
 fn unescape(text: &str) -> Result<String> {
     ensure!(
         !text.replace("$$", "").contains("$("),
-        "it refers to a variable with $(…)\n  fix: write the value out"
+        Problem::new("it refers to a variable with $(…)", "write the value out")
     );
     Ok(text.replace("$$", "$"))
 }

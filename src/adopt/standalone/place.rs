@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::etcd::{Contents, DataDir};
 use crate::fs::{remove_durably, write_atomically};
+use crate::problem::Problem;
 use crate::runtime::static_pod;
 use crate::runtime::systemd::{self, Service};
 
@@ -114,9 +115,14 @@ impl Standalone {
         // Its own configuration may say `new`, and would found an empty cluster where the API server dials.
         anyhow::ensure!(
             matches!(DataDir(self.data_dir.clone()).contents()?, Contents::Member { .. }),
-            "{} holds no member's data any more, so {} stays parked\n  fix: mount its disk again",
-            self.data_dir.display(),
-            self.place
+            Problem::new(
+                format!(
+                    "{} holds no member's data any more, so {} stays parked",
+                    self.data_dir.display(),
+                    self.place
+                ),
+                "mount its disk again"
+            )
         );
         systemd::give(&self.data_dir, self.owner)?;
         match &self.place {

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use super::Found;
 use crate::fs::write_private_files;
 use crate::pki::{Identity, TlsSet};
+use crate::problem::Problem;
 use crate::spec::SecretNames;
 
 /// A certificate, its key, and the CAs that are trusted.
@@ -25,7 +26,10 @@ impl Secrets {
     pub(super) fn of(found: &mut Found) -> Result<Self> {
         let mut file = |flag: String| {
             let path = found.options.take(&flag).with_context(|| {
-                format!("{flag} is not set, and a warden's member has mutual TLS from a CA\n  fix: set it, and restart etcd")
+                Problem::new(
+                    format!("{flag} is not set, and a warden's member has mutual TLS from a CA"),
+                    "set it, and restart etcd",
+                )
             })?;
             found.on_host(&path)
         };

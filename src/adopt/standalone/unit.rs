@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::options::Options;
 use super::{Findings, Found, Place};
+use crate::problem::Problem;
 use crate::runtime::ask_version;
 use crate::runtime::systemd::{self, Resources, Service};
 use crate::spec::{Spec, VersionReq};
@@ -32,9 +33,9 @@ async fn from_unit(unit: &str) -> Result<Found> {
     let (name, main) = (service.id().await?, service.main_pid().await?);
     ensure!(
         !name.starts_with("etcd-member@"),
-        "it is a warden's own\n  fix: start that warden, with --join if it has lost its state"
+        Problem::new("it is a warden's own", "start that warden, with --join if it has lost its state")
     );
-    ensure!(main != 0, "it is not running\n  fix: start it, or name the right one with --unit");
+    ensure!(main != 0, Problem::new("it is not running", "start it, or name the right one with --unit"));
     let process = etcd_process(&main.to_string())
         .context("it runs no program called etcd; one in a container cannot be adopted")?;
     let words = |file: &str| {

@@ -12,6 +12,7 @@ use crate::agent::start::{Flags, address, options};
 use crate::etcd::{self, Contents, DataDir};
 use crate::model::{ClusterId, MemberId, NodeState};
 use crate::pki::TlsSet;
+use crate::problem::Problem;
 use crate::spec::SecretNames;
 
 /// Checks that the data directory is in use, and by the very member that answers at this address.
@@ -37,10 +38,10 @@ pub async fn examine(
     };
     let (cluster, id) = (ClusterId(cluster), MemberId(member));
     if let Some(known) = node_state.cluster.as_ref().filter(|known| known.id != cluster) {
-        bail!(
-            "this node belongs to cluster {}, and {place} to cluster {cluster}\n  fix: pass another --state-dir",
-            known.id
-        );
+        bail!(Problem::new(
+            format!("this node belongs to cluster {}, and {place} to cluster {cluster}", known.id),
+            "pass another --state-dir"
+        ));
     }
     let data = derived.data_dir.join("member").metadata()?;
     let name = if let Place::Pod { manifest, .. } = place { manifest.file_name() } else { None };

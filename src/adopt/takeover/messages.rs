@@ -9,6 +9,7 @@ use crate::adopt::standalone::{Derived, Findings, Place, Standalone};
 use crate::adopt::unit_order::Followers;
 use crate::agent::start::Flags;
 use crate::plan::adopt::Migration;
+use crate::problem::Problem;
 
 /// Fails if a setting would be lost that `--without` does not name.
 pub fn require_consent(findings: &Findings, without: &[String]) -> Result<()> {
@@ -18,7 +19,10 @@ pub fn require_consent(findings: &Findings, without: &[String]) -> Result<()> {
     let names = open.iter().map(|(setting, _)| setting.as_str()).collect::<Vec<_>>().join(",");
     ensure!(
         open.is_empty(),
-        "these settings cannot be carried over:{lines}\n  fix: change them first, or pass --without {names}"
+        Problem::new(
+            format!("these settings cannot be carried over:{lines}"),
+            format!("change them first, or pass --without {names}")
+        )
     );
     Ok(())
 }

@@ -23,7 +23,7 @@ use crate::block_on::block_on;
 use crate::model::{Desired, NodeState};
 use crate::paint::warn;
 use crate::plan::adopt::{self, Side};
-use crate::problem::BadInput;
+use crate::problem::{BadInput, Problem};
 use crate::runtime::systemd::{self, Service};
 use crate::spec;
 use crate::store::StateDir;
@@ -47,7 +47,10 @@ pub fn adopt(state_dir: &Path, request: &Request) -> Result<()> {
     let state_dir = &std::path::absolute(state_dir)?;
     block_on(async {
         if is_migrating(state_dir) {
-            ensure!(!request.dry_run, "an adopt or a release is unfinished here\n  fix: run it again");
+            ensure!(
+                !request.dry_run,
+                Problem::new("an adopt or a release is unfinished here", "run it again")
+            );
             if resume(&take_turn(state_dir)?.state, request.patience, true).await? == Some(Side::Warden) {
                 return Ok(());
             }
@@ -57,11 +60,10 @@ pub fn adopt(state_dir: &Path, request: &Request) -> Result<()> {
         let last: Flags = StateDir::peek(state_dir, LAST_RUN)?.unwrap_or_default();
         let found = find(request, &given.or(&last)?, state_dir).await;
         match (&node_state.member, found) {
-            (Some(own), Ok(place)) => bail!(
-                "this node's warden has {} already, and {place} is there too\n  \
-                 fix: remove it if it is a leftover; for a second cluster, pass another --state-dir",
-                own.name
-            ),
+            (Some(own), Ok(place)) => bail!(Problem::new(
+                format!("this node's warden has {} already, and {place} is there too", own.name),
+                "remove it if it is a leftover; for a second cluster, pass another --state-dir"
+            )),
             (Some(own), Err(_)) => {
                 say!("unchanged: this node's warden has {}", own.name);
                 if state_dir.join(ADOPTED).exists() && !request.dry_run {
@@ -99,18 +101,17 @@ async fn find(request: &Request, flags: &Flags, state_dir: &Path) -> Result<Plac
     }
     ensure!(
         geteuid().is_root(),
-        "this user's systemd runs no {}\n  fix: run this as root",
-        units.join(" or ")
+        Problem::new(format!("this user's systemd runs no {}", units.join(" or ")), "run this as root")
     );
     let pod = if request.unit.is_none() {
         format!("there is no {}, and ", manifest.display())
     } else {
         String::new()
     };
-    bail!(
-        "{pod}no unit called {} is running\n  fix: start it, or name it with --manifest or --unit",
-        units.join(" or ")
-    )
+    bail!(Problem::new(
+        format!("{pod}no unit called {} is running", units.join(" or ")),
+        "start it, or name it with --manifest or --unit"
+    ))
 }
 
 /// Derives a spec from the manifest or unit, checks it, and adopts the member unless this is a dry run.
@@ -169,7 +170,7 @@ async fn take_over(
     announce_pauses(&migration, &standalone);
     let (running, wanted) = (migration.member.settings.version, migration.known.desired.spec.version);
     if let Some(wanted) = wanted.filter(|wanted| !wanted.accepts(running)) {
-        warn(&[format!(
+        warn([format!(
             "it runs etcd {running}, and the cluster's spec asks for {wanted}, so a rollout follows"
         )]);
     }

@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use crate::adopt::paths::{ON_PATH, config_dir};
 use crate::adopt::standalone::{Derived, Found, Place};
 use crate::agent::start::{Flags, RuntimeKind};
+use crate::problem::Problem;
 use crate::spec::SecretNames;
 
 /// The flags of this node's warden, and the names of its secrets.
@@ -35,7 +36,7 @@ pub fn derive(
     {
         let flag = key.replace("Dir", "-dir").replace("Port", "-port");
         let fix = "leave the flag out; a member is adopted where it is";
-        bail!("--{flag} is {value}, but {} has {}\n  fix: {fix}", found.place, actual[key]);
+        bail!(Problem::new(format!("--{flag} is {value}, but {} has {}", found.place, actual[key]), fix));
     }
 
     // The packaged unit names its own secrets directory, so only a pod's files can stay where they are.

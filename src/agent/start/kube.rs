@@ -15,7 +15,7 @@ use crate::agent::inputs::Inputs;
 use crate::agent::status::Status;
 use crate::kube::{self, Cache, Connections, Member, Observation, Options, Seen};
 use crate::model::{Authority, NodeState, Reason, Role, Source};
-use crate::problem::BadInput;
+use crate::problem::{BadInput, Problem};
 
 /// How long a node that has a member waits for its Node, if the cache has none that it can use.
 const NODE_PATIENCE: Duration = Duration::from_secs(5);
@@ -144,7 +144,10 @@ impl Link {
             client_urls: member.client_urls.clone(),
         });
         let activity = &status.activity;
-        let fix = activity.fix.as_ref().map(|fix| format!("\n  fix: {fix}")).unwrap_or_default();
+        let message = match &activity.fix {
+            Some(fix) => Problem::new(&activity.message, fix).into(),
+            None => activity.message.clone(),
+        };
         // The resource's conditions say better than the loop can that a secret has never been cached.
         let cached_secrets = kube::secrets_folder(&self.options.state_dir).display().to_string();
         // What came from the API is not reported back to it, since it may be stale by now.
@@ -164,7 +167,7 @@ impl Link {
             obstacle: status.obstacle.clone(),
             members: members.collect(),
             reason: activity.reason.clone(),
-            message: format!("{}{fix}", activity.message),
+            message,
             warnings,
         }
     }

@@ -19,7 +19,7 @@ use crate::agent::inputs::{self, Inputs};
 use crate::agent::{Agent, Options, notify};
 use crate::etcd::{Contents, DataDir};
 use crate::model::{NodeState, Site};
-use crate::problem::BadInput;
+use crate::problem::{BadInput, Problem};
 use crate::runtime::process::ProcessRuntime;
 use crate::runtime::static_pod::{self, StaticPodRuntime, host_binary};
 use crate::runtime::{Binaries, Runtime, systemd};
@@ -96,10 +96,13 @@ fn inputs_from_flags(
         Some(reading) => _ = inputs.take_file(&reading),
         None => ensure!(
             may_have_cluster || !flags.join.is_empty(),
-            BadInput(format!(
-                "{} holds no cluster to resume\n  fix: pass --spec FILE, --kube NAMESPACE/NAME, or --join URL",
-                state_dir.display()
-            ))
+            BadInput(
+                Problem::new(
+                    format!("{} holds no cluster to resume", state_dir.display()),
+                    "pass --spec FILE, --kube NAMESPACE/NAME, or --join URL"
+                )
+                .into()
+            )
         ),
     }
     Ok(inputs)
@@ -161,9 +164,13 @@ pub fn refuse_to_strand_member(last: &Flags, now: &Flags, state_dir: &Path) -> R
     let (old, new) = (last.runtime(), now.runtime());
     ensure!(
         old == new,
-        BadInput(format!(
-            "this node's member runs under --runtime {old}, not {new}\n  fix: pass --runtime {old}, or `member remove` it first"
-        ))
+        BadInput(
+            Problem::new(
+                format!("this node's member runs under --runtime {old}, not {new}"),
+                format!("pass --runtime {old}, or `member remove` it first")
+            )
+            .into()
+        )
     );
     let (old, new) = (last.data_dir(state_dir), now.data_dir(state_dir));
     let is_same =
@@ -172,9 +179,13 @@ pub fn refuse_to_strand_member(last: &Flags, now: &Flags, state_dir: &Path) -> R
     let (old, new) = (old.display(), new.display());
     ensure!(
         is_same || is_vacated,
-        BadInput(format!(
-            "this node's member has its data in {old}, not in {new}\n  fix: pass --data-dir {old}, or stop the member and move the data"
-        ))
+        BadInput(
+            Problem::new(
+                format!("this node's member has its data in {old}, not in {new}"),
+                format!("pass --data-dir {old}, or stop the member and move the data")
+            )
+            .into()
+        )
     );
     Ok(())
 }

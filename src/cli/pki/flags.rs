@@ -75,7 +75,7 @@ impl Writing {
                 say!("{line}");
             }
         }
-        warn(&report::warnings(&changes));
+        warn(report::warnings(&changes));
 
         let manifests = || store.manifests(&self.namespace).map_err(bad_input);
         if let Some((file, path)) = file.zip(path) {

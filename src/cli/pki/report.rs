@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use crate::paint::warn;
 use crate::pki::{Changes, PkiError, Store};
+use crate::problem::Problem;
 
 pub fn changes(changes: &Changes, secrets_dir: &Path, has_manifests: bool) -> Vec<String> {
     if changes.is_empty() {
@@ -38,20 +39,23 @@ pub fn changes(changes: &Changes, secrets_dir: &Path, has_manifests: bool) -> Ve
     lines
 }
 
-pub fn warnings(changes: &Changes) -> Vec<String> {
+pub fn warnings(changes: &Changes) -> Vec<Problem> {
     let behind = changes.clients_behind.iter().map(|name| {
-        format!(
-            "clients/{name} keeps its certificate from the old CA\n  \
-             fix: once the members trust the new one, run `etcd-warden pki issue --client {name}`"
+        Problem::new(
+            format!("clients/{name} keeps its certificate from the old CA"),
+            format!("once the members trust the new one, run `etcd-warden pki issue --client {name}`"),
         )
     });
     let cut_short = changes.cut_short.map(|end| {
-        format!("the certificates end early, with their CA, at {end}\n  fix: etcd-warden pki rotate-ca")
+        Problem::new(
+            format!("the certificates end early, with their CA, at {end}"),
+            "etcd-warden pki rotate-ca",
+        )
     });
     let still_trusted = (!changes.dropped.is_empty() && changes.ca.is_none()).then(|| {
-        format!(
-            "any keys that {} had still give access to all data\n  fix: etcd-warden pki rotate-ca",
-            listed(&changes.dropped)
+        Problem::new(
+            format!("any keys that {} had still give access to all data", listed(&changes.dropped)),
+            "etcd-warden pki rotate-ca",
         )
     });
     behind.chain(cut_short).chain(still_trusted).collect()

@@ -17,6 +17,7 @@ use zbus::fdo::Error::{AccessDenied, InteractiveAuthorizationRequired};
 use zbus::{Connection, DynamicType, Message, MessageStream, OwnedObjectPath, OwnedVariant};
 
 use super::manager::Manager;
+use crate::problem::Problem;
 
 const SYSTEMD: &str = "org.freedesktop.systemd1";
 pub const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
@@ -253,10 +254,10 @@ fn explain(manager: &Manager, error: &zbus::Error) -> anyhow::Error {
         (zbus::Error::FDO(error), _)
             if matches!(**error, AccessDenied(_) | InteractiveAuthorizationRequired(_)) =>
         {
-            return anyhow!(
-                "D-Bus refuses the warden access to {manager}: {error}\n  \
-                 fix: let its user manage units in the policy of D-Bus, and of SELinux or AppArmor"
-            );
+            return anyhow!(Problem::new(
+                format!("D-Bus refuses the warden access to {manager}: {error}"),
+                "let its user manage units in the policy of D-Bus, and of SELinux or AppArmor"
+            ));
         }
         (zbus::Error::MethodError(name, ..), _) if name.starts_with(SYSTEMD) => {
             return anyhow!("{manager} refuses: {error}");
@@ -266,7 +267,7 @@ fn explain(manager: &Manager, error: &zbus::Error) -> anyhow::Error {
             "run the warden as root, or install dbus-user-session and run `loginctl enable-linger`"
         }
     };
-    anyhow!("cannot reach {manager} over D-Bus: {error}\n  fix: {fix}")
+    anyhow!(Problem::new(format!("cannot reach {manager} over D-Bus: {error}"), fix))
 }
 
 impl State {

@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{User, geteuid};
 
+use crate::problem::Problem;
+
 /// The user that etcd runs as. It must match `systemd/etcd-member@.service` and
 /// `systemd/etcd-warden.sysusers`.
 const MEMBER_USER: &str = "etcd-member";
@@ -21,7 +23,10 @@ impl Manager {
     pub fn of_this_user() -> Result<Self> {
         ensure!(
             sd_notify::booted().unwrap_or_default(),
-            "this host does not run systemd (there is no /run/systemd/system)\n  fix: use --runtime process"
+            Problem::new(
+                "this host does not run systemd (there is no /run/systemd/system)",
+                "use --runtime process"
+            )
         );
         if geteuid().is_root() {
             return Ok(Self::System);
@@ -29,7 +34,8 @@ impl Manager {
         let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let config_dir = variable("XDG_CONFIG_HOME").or_else(|| Some(std::env::home_dir()?.join(".config")));
         Ok(Self::User {
-            config_dir: config_dir.context("this user has no home for the member's unit\n  fix: set HOME")?,
+            config_dir: config_dir
+                .context(Problem::new("this user has no home for the member's unit", "set HOME"))?,
             runtime_dir: variable("XDG_RUNTIME_DIR").unwrap_or(format!("/run/user/{}", geteuid()).into()),
         })
     }
