@@ -10,17 +10,24 @@ macro_rules! say {
     }};
 }
 
+/// The target of the log events that `--debug-logfile-path` keeps.
+const JOURNAL: &str = "journal";
+
 mod adopt;
 mod agent;
+mod api;
 mod backup;
 mod block_on;
 mod cli;
 mod demo;
 mod doctor;
 mod etcd;
+mod execute;
 mod fs;
 mod kube;
 mod model;
+mod node;
+mod observe;
 mod paint;
 mod pki;
 mod plan;

@@ -11,12 +11,12 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use super::observer::{CommandObserver, POLL_INTERVAL, WaitClock};
 use super::paths::etcd_dir;
 use super::standalone::{Place, Standalone};
-use crate::agent::certificates::Copies;
-use crate::agent::host::Host;
-use crate::agent::observe::ProcessMonitor;
 use crate::agent::start::{self, Flags, RuntimeKind};
 use crate::etcd::{Bootstrap, DataDir, MemberConfig};
 use crate::model::{Call, Launch, NodeState, OwnMember};
+use crate::node::Host;
+use crate::node::ProcessMonitor;
+use crate::node::certificates::Copies;
 use crate::pki::TlsSet;
 use crate::plan::adopt::{self, Migration, MigrationStatus, MigrationStep, Phase, Side};
 use crate::plan::format;
@@ -240,7 +240,7 @@ impl Migrator {
             MigrationStep::Commit(commit) => {
                 shared::commit(
                     &observer.home().await?,
-                    observer.observer.author(&observer.world, &observer.observation)?,
+                    observer.observation.author(&observer.world.node.name, &observer.connections)?,
                     format::permit(&observer.world, &commit).map_err(|wait| anyhow!(wait.explained()))?,
                 )
                 .await?;
@@ -249,7 +249,7 @@ impl Migrator {
             MigrationStep::HandOver(Call::MoveLeader { via, to }) => {
                 observer.say(format!("handing leadership to member {to}"));
                 let url = observer.observation.routes.get(&via).context("the leader has not answered")?;
-                return Ok(observer.observer.pool.client(url).await?.move_leader(to.0).await?);
+                return Ok(observer.connections.pool.client(url).await?.move_leader(to.0).await?);
             }
             _ => return Ok(()),
         }
@@ -282,6 +282,6 @@ impl Migrator {
     /// Marks a point at which a test can crash the command.
     fn crash_point(&self, _point: &str) {
         #[cfg(feature = "test-support")]
-        crate::agent::crash_point::pass_point(&format!("transfer-{_point}"), &self.observer.world);
+        crate::node::crash_point::pass_point(&format!("transfer-{_point}"), &self.observer.world.node.name);
     }
 }

@@ -2,14 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use crate::agent::inputs::Inputs;
-use crate::agent::observe::{Observation, Observer, Targets};
 use crate::agent::start::Flags;
-use crate::agent::warden::LONGEST_GAP;
 use crate::etcd::{self, Client, Consistency, MemberStatus};
 use crate::model::{Clocks, ClusterId, ClusterView, Node, NodeState, RunId, Site, Wait, World};
+use crate::node::Connections;
+use crate::node::Inputs;
+use crate::observe::LONGEST_GAP;
+use crate::observe::Observation;
+use crate::observe::{Targets, observe_cluster};
 use crate::pki::TlsSet;
 use crate::plan::adopt::MigrationStatus;
 use crate::plan::request::Refusal;
@@ -21,7 +23,7 @@ pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(250);
 pub struct CommandObserver {
     pub world: World,
     pub(super) inputs: Inputs,
-    pub(super) observer: Observer,
+    pub(super) connections: Connections,
     pub(super) observation: Observation,
     last_observed: Instant,
     said: Option<String>,
@@ -30,12 +32,12 @@ pub struct CommandObserver {
 impl CommandObserver {
     /// An observer of the cluster that `inputs` names and locates.
     pub fn new(node: Node, node_state: NodeState, tls: Option<&TlsSet>, inputs: Inputs) -> Self {
-        let observer = Observer::new(tls, "it takes TLS, and this member has none");
+        let connections = Connections::new(tls, "it takes TLS, and this member has none");
         let world = World::unobserved(node, node_state, RunId(fastrand::u64(..)));
         Self {
             world,
             inputs,
-            observer,
+            connections,
             observation: Observation::of(ClusterView::Unobserved),
             last_observed: Instant::now(),
             said: None,
@@ -57,22 +59,19 @@ impl CommandObserver {
     }
 
     pub async fn ask(&self, url: &str) -> Result<MemberStatus, etcd::Error> {
-        self.observer.pool.call(url, async |client| client.status().await).await
+        self.connections.pool.call(url, async |client| client.status().await).await
     }
 
     /// Checks that the member lets this node read the records, which takes no quorum.
     pub async fn try_reading(&self, url: &str) -> Result<()> {
-        Ok(self
-            .observer
-            .pool
-            .call(url, async |client| shared::read(client, &*self.observer.signer, Consistency::Local).await)
-            .await
-            .map(drop)?)
+        let Connections { pool, signer, .. } = &self.connections;
+        pool.call(url, async |client| shared::read(client, &**signer, Consistency::Local).await).await?;
+        Ok(())
     }
 
     pub(super) async fn observe(&mut self) {
         let targets = Targets::new(&self.world, &self.inputs);
-        self.observation = self.observer.observation(&targets, self.observation.home()).await;
+        self.observation = observe_cluster(&self.connections, &targets, self.observation.home()).await;
         self.observation.show(&mut self.world);
         let elapsed = std::mem::replace(&mut self.last_observed, Instant::now()).elapsed();
         self.world.clocks = Clocks::advanced(&self.world, elapsed.min(LONGEST_GAP));
@@ -108,7 +107,7 @@ impl CommandObserver {
 
     /// A client of the member that gave the last cluster view.
     pub(super) async fn home(&self) -> Result<Client> {
-        Ok(self.observer.pool.client(self.observation.home().context("no member answers")?).await?)
+        Ok(self.observation.home_client(&self.connections).await?)
     }
 
     /// Prints `text`, unless it was the last thing printed. The terminal may be gone, which must not end the

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::agent::certificates::Copies;
 use crate::agent::start::Flags;
+use crate::node::certificates::Copies;
 use crate::pki::TlsSet;
 use crate::runtime::Binaries;
 use crate::spec::Version;

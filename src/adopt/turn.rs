@@ -15,8 +15,8 @@ use nix::sys::wait::{WaitPidFlag, waitpid};
 use sd_notify::NotifyState;
 
 use super::record::{RELEASED, resume};
-use crate::agent::control;
 use crate::agent::start::MIGRATION;
+use crate::api::control;
 use crate::block_on::block_on;
 use crate::model::Wait;
 use crate::problem::Problem;

@@ -5,15 +5,13 @@ use std::time::{Duration, Instant};
 
 use tracing::{debug, info, warn};
 
-use super::execute::Failure;
-use super::status::{Activity, Status};
+use crate::JOURNAL;
+use crate::api::status::{Activity, Status};
 use crate::etcd::Error;
+use crate::execute::Failure;
 use crate::model::{MaintenanceStep, Reason};
 use crate::model::{Node, NodeState, Step};
 use crate::spec;
-
-/// The target of the events that `--debug-logfile-path` keeps.
-pub const JOURNAL: &str = "journal";
 
 /// How long a wait or a warning must last to be logged.
 /// One that is over sooner is part of starting up, or of an operation that goes well.

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use sd_notify::NotifyState;
 
-use super::Handle;
-use super::status::Status;
+use crate::api::Handle;
+use crate::api::status::Status;
 
 /// The limit on the status line. systemd drops a message of more than 4 KiB, and the watchdog's ping with it.
 const LONGEST_LINE: usize = 300;

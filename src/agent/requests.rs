@@ -1,95 +1,96 @@
 //! Answering commands: the planner decides, and the loop takes the step like any other.
 
-use super::control::{Done, Pending, Reply, Request};
-use super::execute::Failure;
-use super::warden::Warden;
+use super::briefing::brief;
+use super::executor::Executor;
+use super::{act, recovery_requests};
+use crate::api::{Done, Handle, Pending, Reply, Request};
 use crate::etcd::{Consistency, Error};
+use crate::execute::Failure;
 use crate::model::{Cluster, Member, Step, World};
 use crate::plan::request::{self, Refusal, RequestDecision};
 use crate::plan::{maintenance, preview, rollout, shortage, tls};
 use crate::spec::{self, Spec};
 use crate::store::shared;
 
-impl Warden {
-    /// Answers the pending requests in order, and returns whether a step was taken.
-    /// A step leaves the other requests for the next observation.
-    pub async fn answer(&mut self, requests: &mut Vec<Pending>) -> bool {
-        while !requests.is_empty() {
-            let Pending { request, reply } = requests.remove(0);
-            if reply.is_closed() {
-                continue;
-            }
-            if let Request::Plan { spec, .. } | Request::Apply { spec, .. } = &request {
-                let revoked = self.certificates.revocation_by(&self.world, spec);
-                self.world.local.tls.revoked_by.extend(revoked);
-            }
-            let mut done = Done::default();
-            let (answer, acted) = match request {
-                Request::Status => (self.status(), false),
-                Request::History => (self.history().await, false),
-                Request::Spec => (self.live_spec(), false),
-                Request::Reread => {
-                    self.certificates.expire();
-                    (Reply::Done(done), true)
-                }
-                Request::Briefing { with_backup_job } => (self.brief(with_backup_job), false),
-                Request::Recovery(ask) => self.answer_for_recovery(ask).await,
-                request => match decide(&self.world, request, &mut done) {
-                    Ok(Some(step)) => (self.take(&step, done).await, true),
-                    Ok(None) => (Reply::Done(done), false),
-                    Err(Refusal::Blocked(wait)) => (Reply::Blocked(wait.explained()), false),
-                    Err(Refusal::Invalid(why)) => (Reply::Refused(why), false),
-                },
-            };
-            reply.send(answer).ok();
-            if acted {
-                return true;
-            }
+/// Answers the pending requests in order, and returns whether a step was taken.
+/// A step leaves the other requests for the next observation.
+pub async fn answer(requests: &mut Vec<Pending>, executor: &mut Executor<'_>, handle: &Handle) -> bool {
+    while !requests.is_empty() {
+        let Pending { request, reply } = requests.remove(0);
+        if reply.is_closed() {
+            continue;
         }
-        false
-    }
-
-    fn status(&self) -> Reply {
-        let status = self.handle.status.borrow().as_deref().cloned();
-        status.map_or(Reply::Blocked("the warden is starting".into()), |status| Reply::Status(status.into()))
-    }
-
-    /// The newest spec, even one that is held back under a NOSPACE alarm.
-    /// Otherwise `apply --wait` would think that its spec had been replaced.
-    fn live_spec(&self) -> Reply {
-        let newest = |cluster: Cluster| {
-            maintenance::held_back(cluster)
-                .and_then(|commit| commit.desired)
-                .unwrap_or_else(|| cluster.desired.clone())
+        if let Request::Plan { spec, .. } | Request::Apply { spec, .. } = &request {
+            let revoked = executor.systems.certificates.revocation_by(executor.world, spec);
+            executor.world.local.tls.revoked_by.extend(revoked);
+        }
+        let mut done = Done::default();
+        let (answer, acted) = match request {
+            Request::Status => (status(handle), false),
+            Request::History => (history(executor).await, false),
+            Request::Spec => (live_spec(executor.world), false),
+            Request::Reread => {
+                executor.systems.certificates.expire();
+                (Reply::Done(done), true)
+            }
+            Request::Briefing { with_backup_job } => (brief(executor, with_backup_job), false),
+            Request::Recovery(ask) => recovery_requests::answer(ask, executor, handle).await,
+            request => match decide(executor.world, request, &mut done) {
+                Ok(Some(step)) => (take(executor, &step, done).await, true),
+                Ok(None) => (Reply::Done(done), false),
+                Err(Refusal::Blocked(wait)) => (Reply::Blocked(wait.explained()), false),
+                Err(Refusal::Invalid(why)) => (Reply::Refused(why), false),
+            },
         };
-        request::cluster(&self.world)
-            .map_or_else(|wait| Reply::Blocked(wait.explained()), |cluster| Reply::Spec(newest(cluster)))
-    }
-
-    async fn history(&self) -> Reply {
-        let events =
-            async { Ok::<_, Failure>(shared::history(&self.home().await?, Consistency::Quorum).await?) };
-        match self.world.cluster_view.current() {
-            None if !self.history.events().is_empty() => Reply::History(self.history.events().to_vec()),
-            _ => events.await.map_or_else(
-                |error| Reply::Blocked(format!("cannot read the history: {error}")),
-                Reply::History,
-            ),
+        reply.send(answer).ok();
+        if acted {
+            return true;
         }
     }
+    false
+}
 
-    async fn take(&mut self, step: &Step, done: Done) -> Reply {
-        match self.act(step).await {
-            Ok(()) => Reply::Done(Done { changed: true, ..done }),
-            Err(
-                failure @ (Failure::Outdated | Failure::Etcd(Error::Refused(_) | Error::ConnectionRefused)),
-            ) => Reply::Blocked(format!("{step}: {failure}")),
-            Err(Failure::Blocked(wait)) => Reply::Blocked(wait.explained()),
-            Err(Failure::Etcd(error)) => {
-                Reply::Blocked(format!("{step}: {error}; it may have taken effect all the same"))
-            }
-            Err(failure) => Reply::Refused(format!("{step}: {failure}")),
+fn status(handle: &Handle) -> Reply {
+    let status = handle.status.borrow().as_deref().cloned();
+    status.map_or(Reply::Blocked("the warden is starting".into()), |status| Reply::Status(status.into()))
+}
+
+/// The newest spec, even one that is held back under a NOSPACE alarm.
+/// Otherwise `apply --wait` would think that its spec had been replaced.
+fn live_spec(world: &World) -> Reply {
+    let newest = |cluster: Cluster| {
+        maintenance::held_back(cluster)
+            .and_then(|commit| commit.desired)
+            .unwrap_or_else(|| cluster.desired.clone())
+    };
+    request::cluster(world)
+        .map_or_else(|wait| Reply::Blocked(wait.explained()), |cluster| Reply::Spec(newest(cluster)))
+}
+
+async fn history(executor: &Executor<'_>) -> Reply {
+    let events =
+        async { Ok::<_, Failure>(shared::history(&executor.home().await?, Consistency::Quorum).await?) };
+    match executor.world.cluster_view.current() {
+        None if !executor.systems.history.events().is_empty() => {
+            Reply::History(executor.systems.history.events().to_vec())
         }
+        _ => events
+            .await
+            .map_or_else(|error| Reply::Blocked(format!("cannot read the history: {error}")), Reply::History),
+    }
+}
+
+async fn take(executor: &mut Executor<'_>, step: &Step, done: Done) -> Reply {
+    match act::on_step(executor, step).await {
+        Ok(()) => Reply::Done(Done { changed: true, ..done }),
+        Err(failure @ (Failure::Outdated | Failure::Etcd(Error::Refused(_) | Error::ConnectionRefused))) => {
+            Reply::Blocked(format!("{step}: {failure}"))
+        }
+        Err(Failure::Blocked(wait)) => Reply::Blocked(wait.explained()),
+        Err(Failure::Etcd(error)) => {
+            Reply::Blocked(format!("{step}: {error}; it may have taken effect all the same"))
+        }
+        Err(failure) => Reply::Refused(format!("{step}: {failure}")),
     }
 }
 

@@ -3,130 +3,110 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
+use futures::StreamExt;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook_tokio::Signals;
 use tokio::sync::{mpsc, watch};
 
-use super::certificates::Certificates;
-use super::control::Pending;
-use super::host::Host;
-use super::inputs::Inputs;
-use super::jobs::JobRunner;
+use super::executor::Executor;
 use super::journal::Journal;
-use super::observe::{Observation, Observer, ProcessMonitor, Reach};
-use super::port::Port;
-use super::recovery::RecoveryDriver;
-use super::rollout::UpgradeSnapshot;
-use super::status::Status;
-use super::{Handle, Options, pace};
-use crate::etcd::DataDir;
+use super::secrets_watch::follow_secrets;
+use super::{act, first_start, pace, requests};
+use crate::JOURNAL;
+use crate::api::status::Status;
+use crate::api::{Handle, Pending, Port, control, spec_file};
 use crate::model::{Clocks, ClusterView, Jobs, Node, NodeState, RecordsCopy, RunId, World};
-use crate::plan::{Plan, plan, tls};
+use crate::node::{Inputs, Options, Systems};
+use crate::observe::{self, LONGEST_GAP, Observer};
+use crate::plan::{Plan, local, plan, tls};
 use crate::runtime::Runtime;
-use crate::store::{HistoryCopy, RECORDS_COPY, Session, StateDir};
+use crate::store::{RECORDS_COPY, StateDir};
 
-/// The most time that is counted between two observations.
-/// A longer gap means that the warden itself stood still, and saw nothing.
-pub const LONGEST_GAP: Duration = Duration::from_secs(10);
-
-/// The state of the main loop. Its methods are spread over this folder, by concern.
+/// The parts of a running warden.
 pub struct Warden {
-    pub options: Options,
-    pub state: StateDir,
-    pub host: Host,
-    pub observer: Observer,
-    pub session: Session,
-    pub history: HistoryCopy,
-    pub journal: Journal,
-    pub world: World,
-    /// The last observation of the cluster, which `world` was updated from.
-    pub observation: Observation,
-    /// Whether the last observation was abandoned because the member's process changed.
-    pub was_cut_short: bool,
-    pub no_quorum_since: Option<Instant>,
-    pub handle: Handle,
-    pub certificates: Certificates,
-    pub reach: Reach,
-    pub job_runner: JobRunner,
-    pub recovery_driver: RecoveryDriver,
-    pub upgrade_snapshot: UpgradeSnapshot,
-    pub port: Port,
-    pub inputs: watch::Receiver<Inputs>,
-    pub reload: watch::Receiver<()>,
+    handle: Handle,
+    world: World,
+    systems: Systems,
+    observer: Observer,
+    journal: Journal,
+    port: Port,
+    inputs: watch::Receiver<Inputs>,
+    reload: watch::Receiver<()>,
     pending: mpsc::Receiver<Pending>,
 }
 
 impl Warden {
-    pub fn new(
+    /// Opens the warden port and the control socket, and begins to watch the spec file and the secrets.
+    /// Returns the handle on the warden, and the future that runs it until SIGTERM or SIGINT.
+    pub fn start(
         options: Options,
         state: StateDir,
         node_state: NodeState,
         runtime: Box<dyn Runtime>,
-        handle: Handle,
-        pending: mpsc::Receiver<Pending>,
-        port: Port,
-    ) -> Self {
-        let mut certificates = Certificates::new(options.secrets_dir.clone(), state.path());
-        certificates.may_mend = node_state.too_new.is_none();
-        let data = DataDir(options.data_dir.clone());
-        let node = Node {
-            name: options.node_name.clone(),
-            site: options.site.clone(),
-            labels: Default::default(),
-            taints: vec![],
-            cordoned: false,
-        };
-        // A damaged copy is as good as none: the next observation replaces it.
-        let copy: Option<Arc<RecordsCopy>> = state.load(RECORDS_COPY).ok().flatten();
-        let copy =
-            copy.filter(|copy| node_state.cluster.as_ref().is_some_and(|known| !copy.is_behind(known)));
-        Self {
-            host: Host {
-                runtime,
-                data,
-                monitor: ProcessMonitor::default(),
-                tls_dir: certificates.member_dir(),
-            },
-            observer: Observer::with(&certificates),
-            session: Session::start(options.node_name.clone(), handle.wake.clone()),
-            history: HistoryCopy::load(&state),
-            journal: Journal::begin(&node, &node_state),
-            world: World { copy, ..World::unobserved(node, node_state, RunId(fastrand::u64(..))) },
-            observation: Observation::of(ClusterView::Unobserved),
-            was_cut_short: false,
-            no_quorum_since: None,
-            reach: Reach::default(),
-            job_runner: JobRunner::default(),
-            recovery_driver: RecoveryDriver::default(),
-            upgrade_snapshot: UpgradeSnapshot::default(),
+        inputs: Inputs,
+    ) -> Result<(Handle, impl Future<Output = ()>)> {
+        let signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
+        let (handle, pending) = Handle::new(inputs);
+        let systems = Systems::new(options, state, runtime, &handle.wake);
+        let Systems { options, state, certificates, .. } = &systems;
+        let port = Port::open(&options.site, handle.clone(), certificates.guide.clone())?;
+        control::serve(state.path(), handle.clone())?;
+        tokio::spawn(follow_secrets(options.secrets_dir.clone(), handle.clone()));
+        tokio::spawn(spec_file::follow(handle.inputs.clone(), handle.reload.subscribe()));
+        let world = first_world(options, state, node_state);
+        let warden = Self {
+            journal: Journal::begin(&world.node, &world.node_state),
+            observer: Observer::new(handle.wake.clone()),
             inputs: handle.inputs.subscribe(),
             reload: handle.reload.subscribe(),
-            options,
-            state,
-            handle,
-            certificates,
+            handle: handle.clone(),
+            world,
+            systems,
             port,
             pending,
-        }
+        };
+        Ok((handle, warden.run(signals)))
     }
 
-    /// Runs the loop, and never returns.
-    pub async fn supervise(&mut self) {
-        let mut requests = Vec::new();
-        let mut last_observed = Instant::now();
+    /// A step that is cut short is no worse than a crash, so none is waited for.
+    async fn run(mut self, mut signals: Signals) {
+        let handle = self.handle.clone();
+        let signals = async {
+            while signals.next().await == Some(SIGHUP) {
+                tracing::info!("reading the spec and the secrets again");
+                handle.reread();
+            }
+        };
+        tokio::select! {
+            () = signals => {}
+            () = self.supervise() => {}
+        }
+        tracing::info!(target: JOURNAL, "stopping; etcd is left running");
+        self.systems.session.end().await;
+    }
+
+    /// Runs the loop, and never returns. Each step outdates the world, so the pass then begins again.
+    async fn supervise(&mut self) {
+        let (mut requests, mut last_observed, mut has_asked_peers) = (Vec::new(), Instant::now(), false);
         self.port.publish_status(&self.world);
         loop {
-            self.take_inputs();
-            if self.renew_certificates().await {
+            let inputs = self.take_inputs();
+            if self.prepare_certificates().await {
                 continue;
             }
-            self.ask_before_first_start().await;
+            if !std::mem::replace(&mut has_asked_peers, true) {
+                first_start::ask_peers(&mut self.executor(), &inputs.join).await;
+                self.handle.has_asked.notify_one();
+            }
             if self.start_from_disk().await {
                 continue;
             }
             // Jobs are collected first, so that the observation shows the effect of one that has ended.
-            self.job_runner.collect(&mut self.world.jobs);
+            self.systems.jobs.collect(&mut self.world.jobs);
             // A request is judged by an observation that began after it came.
             requests.extend(std::iter::from_fn(|| self.pending.try_recv().ok()));
-            if !self.observe().await {
+            if !self.observe(&inputs).await {
                 continue;
             }
             self.world.clocks = Clocks::advanced(&self.world, last_observed.elapsed().min(LONGEST_GAP));
@@ -134,58 +114,118 @@ impl Warden {
             last_observed = Instant::now();
             let plan = plan(&self.world);
             self.publish(&plan);
-            if self.answer(&mut requests).await {
+            let handle = self.handle.clone();
+            if requests::answer(&mut requests, &mut self.executor(), &handle).await {
                 continue;
             }
-            let progress = self.act_on(&plan).await;
-            let Some(rest) = pace::rest(&self.world, &plan, progress, &mut self.host.monitor) else {
-                continue;
-            };
-            tokio::select! {
-                () = tokio::time::sleep(rest) => {}
-                () = self.handle.wake.notified() => {}
-                () = self.session.changed(pace::lag(&self.world)) => {}
-                () = self.host.runtime.changed() => {}
-                _ = self.inputs.changed() => self.certificates.expire(),
+            let progress = act::on_plan(&mut self.executor(), &plan).await;
+            if let Some(rest) = pace::rest(&self.world, &plan, progress, &mut self.systems.host.monitor) {
+                self.sleep(rest).await;
             }
+        }
+    }
+
+    fn executor(&mut self) -> Executor<'_> {
+        let Self { world, systems, observer, journal, port, .. } = self;
+        Executor { world, systems, observer, journal, port }
+    }
+
+    fn take_inputs(&mut self) -> Inputs {
+        let inputs = self.inputs.borrow_and_update().clone();
+        if self.reload.has_changed().unwrap_or_default() {
+            self.reload.mark_unchanged();
+            self.systems.certificates.expire();
+        }
+        observe::take_inputs(&mut self.world, &mut self.systems, &inputs);
+        let identity = self.systems.certificates.in_use().map(|set| &set.server);
+        self.port.secure(inputs.wants_tls(self.world.spec()), identity);
+        inputs
+    }
+
+    /// Mends or renews the certificates if that is due, and returns whether it did.
+    /// This comes before the member is started and before the cluster is asked anything: both need them.
+    async fn prepare_certificates(&mut self) -> bool {
+        if let Some(step) = local::before_start(&self.world) {
+            act::locally(&mut self.executor(), &step).await;
+            return true;
+        }
+        match tls::renew(&self.world) {
+            Some(step) => act::on_step(&mut self.executor(), &step).await.is_ok(),
+            None => false,
         }
     }
 
     /// Starts a member that is down from local state alone, and returns whether it took a step.
     /// This comes before the cluster is asked anything, since the member may be the missing majority.
     async fn start_from_disk(&mut self) -> bool {
-        self.observe_member().await;
+        observe::observe_member(&mut self.world, &mut self.systems.host).await;
         if self.world.local.process.is_up() || self.world.node_state.member.is_none() {
             return false;
         }
         match plan(&World { cluster_view: ClusterView::Unobserved, ..self.world.clone() }).member {
-            Some(Ok(step)) => self.act(&step).await.is_ok(),
+            Some(Ok(step)) => act::on_step(&mut self.executor(), &step).await.is_ok(),
             _ => false,
         }
     }
 
-    /// Takes the certificate renewal step if one is due, and returns whether it did.
-    /// This comes before the member is started and before the cluster is asked anything:
-    /// both need certificates.
-    async fn renew_certificates(&mut self) -> bool {
-        match tls::renew(&self.world) {
-            Some(step) => self.act(&step).await.is_ok(),
-            None => false,
+    /// Observes, and takes the local steps that follow. Returns false if it must be done again.
+    async fn observe(&mut self, inputs: &Inputs) -> bool {
+        if !self
+            .observer
+            .observe(&mut self.world, &mut self.systems, inputs, self.journal.has_met_alarm)
+            .await
+        {
+            return false;
         }
+        for step in local::after_observation(&self.world) {
+            act::locally(&mut self.executor(), &step).await;
+        }
+        let Self { world, systems, observer, .. } = self;
+        if world.node_state.too_new.is_none() {
+            if world.node.site.tls {
+                systems.certificates.brief(world);
+            }
+            if let Some(voters) = observer.healthy_voters(world, &systems.connections).await {
+                systems.session.use_voters(voters);
+            }
+        }
+        true
     }
 
     /// Builds this pass's status, logs what is new in it, and hands it to the endpoints.
     fn publish(&mut self, plan: &Plan) {
-        let matters =
-            self.world.node.site.tls && (self.world.node_state.member.is_some() || self.is_candidate());
-        let certificates = self.certificates.problem.clone().filter(|_| matters);
-        let mut status = Status::new(&self.world, plan, self.journal.failure());
-        status.add_spec(&self.world, plan, self.inputs.borrow().problem.as_deref());
-        status.warnings.extend(certificates.into_iter().chain(self.inputs.borrow().warnings.clone()));
-        status.from_inputs.extend(self.inputs.borrow().warnings.clone());
-        status.add_tls(&self.world, plan, self.certificates.lifetimes());
+        let (world, certificates, inputs) = (&self.world, &self.systems.certificates, self.inputs.borrow());
+        let mut status = Status::new(world, plan, self.journal.failure());
+        status.add_spec(world, plan, inputs.problem.as_deref());
+        if world.node.site.tls && (world.node_state.member.is_some() || observe::is_candidate(world)) {
+            status.warnings.extend(certificates.problem.clone());
+        }
+        status.warnings.extend(inputs.warnings.clone());
+        status.from_inputs.extend(inputs.warnings.clone());
+        status.add_tls(world, plan, certificates.lifetimes());
         self.journal.note_status(&status);
-        self.port.publish_status(&self.world);
+        self.port.publish_status(world);
         self.handle.status.send_replace(Some(Arc::new(status)));
     }
+
+    async fn sleep(&mut self, at_most: Duration) {
+        let Systems { session, host, certificates, .. } = &mut self.systems;
+        tokio::select! {
+            () = tokio::time::sleep(at_most) => {}
+            () = self.handle.wake.notified() => {}
+            () = session.changed(observe::pace::lag(&self.world)) => {}
+            () = host.runtime.changed() => {}
+            _ = self.inputs.changed() => certificates.expire(),
+        }
+    }
+}
+
+/// What a warden knows from its flags and its disk.
+fn first_world(options: &Options, state: &StateDir, node_state: NodeState) -> World {
+    let (name, site) = (options.node_name.clone(), options.site.clone());
+    let node = Node { name, site, labels: Default::default(), taints: vec![], cordoned: false };
+    // A damaged copy is as good as none: the next observation replaces it.
+    let copy: Option<Arc<RecordsCopy>> = state.load(RECORDS_COPY).ok().flatten();
+    let copy = copy.filter(|copy| node_state.cluster.as_ref().is_some_and(|known| !copy.is_behind(known)));
+    World { copy, ..World::unobserved(node, node_state, RunId(fastrand::u64(..))) }
 }

@@ -7,8 +7,11 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 
 use super::warden::Warden;
-use crate::agent::control::{Done, Reply, Request};
-use crate::agent::status::{Activity, Status};
+use crate::api::Done;
+use crate::api::Reply;
+use crate::api::Request;
+use crate::api::status::Activity;
+use crate::api::status::Status;
 use crate::model::{Desired, Reason};
 use crate::paint::warn;
 use crate::problem::Problem;

@@ -8,7 +8,7 @@ use anyhow::Result;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::agent::recovery::objection_to_start;
+use crate::agent::objection_to_start;
 use crate::agent::start::Stored;
 use crate::block_on::block_on;
 use crate::fs::remove_durably;

@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::warden::Warden;
-use crate::agent::control::Request;
-use crate::agent::status::Status;
+use crate::api::Request;
+use crate::api::status::Status;
 use crate::model::{MemberId, Purpose};
 use crate::paint::warn;
 use crate::spec::Bytes;

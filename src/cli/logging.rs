@@ -13,7 +13,7 @@ use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::prelude::*;
 
 use super::journald::{self, Prioritized};
-use crate::agent::JOURNAL;
+use crate::JOURNAL;
 use crate::paint::{self, Paint};
 
 #[derive(clap::Args)]

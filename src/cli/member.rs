@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::show::Output;
 use super::table;
 use super::warden::Warden;
-use crate::agent::control::Request;
+use crate::api::Request;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -33,7 +33,7 @@ use clap::FromArgMatches;
 
 use self::args::{Cli, Command};
 use self::warden::Warden;
-use crate::agent::control::Request;
+use crate::api::Request;
 use crate::problem::BadInput;
 use crate::spec::SpecError;
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail};
 
 use super::warden::Warden;
-use crate::agent::control::Request;
+use crate::api::Request;
 
 /// The most times that a request is repeated. Leadership may come back a few times, but not for ever.
 const MAX_STEPS: usize = 10;

@@ -8,8 +8,10 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::ticker::Ticker;
 use super::warden::{Warden, unexpected};
-use crate::agent::control::{Reply, Request};
-use crate::agent::recovery::{Answer, Ask};
+use crate::api::RecoveryAnswer;
+use crate::api::RecoveryAsk;
+use crate::api::Reply;
+use crate::api::Request;
 use crate::model::EpochId;
 use crate::paint::warn;
 use crate::plan::recovery::request::{Briefing, RecoveryRequest, Snapshot};
@@ -83,10 +85,10 @@ pub fn restore(warden: Warden, args: &RestoreArgs) -> Result<()> {
     };
     let mut request = args.common.request(Some(snapshot(String::new(), None)));
     // A refusal should not come only after a long download.
-    if let (_, Some(refusal)) = ask_briefing(warden, Ask::Preview(request.clone()))? {
+    if let (_, Some(refusal)) = ask_briefing(warden, RecoveryAsk::Preview(request.clone()))? {
         bail!(refusal);
     }
-    let Answer::Inbox(path) = ask(warden, Ask::Inbox(request.id))? else {
+    let RecoveryAnswer::Inbox(path) = ask(warden, RecoveryAsk::Inbox(request.id))? else {
         bail!("the warden named no place")
     };
     // The warden takes the file away as it begins. Otherwise it is deleted here.
@@ -108,7 +110,8 @@ fn stage(warden: Warden, args: &RestoreArgs, staged: &Path) -> Result<String> {
         };
         let size = Path::new(source).metadata().with_context(|| format!("cannot read {source}"))?.len();
         ensure!(size > 0, Problem::new(format!("{source} is empty"), "use another backup"));
-        crate::agent::room_for(&crate::etcd::DataDir(staged.into()), size).map_err(anyhow::Error::msg)?;
+        crate::node::preflight::room_for(&crate::etcd::DataDir(staged.into()), size)
+            .map_err(anyhow::Error::msg)?;
         let mut progress = Ticker::begin();
         progress.show(&format!("copying {source}: {}", Bytes(size)));
         std::fs::copy(source, staged).with_context(|| format!("cannot copy {source}"))?;
@@ -123,8 +126,10 @@ fn stage(warden: Warden, args: &RestoreArgs, staged: &Path) -> Result<String> {
 /// Previews or begins a restore or recovery, prints the plan, and follows it to its end.
 fn carry_out(warden: Warden, request: RecoveryRequest, args: &Args, verb: &str) -> Result<()> {
     let (began, id) = (Instant::now(), request.id);
-    let (briefing, refusal) =
-        ask_briefing(warden, if args.dry_run { Ask::Preview(request) } else { Ask::Begin(request) })?;
+    let (briefing, refusal) = ask_briefing(
+        warden,
+        if args.dry_run { RecoveryAsk::Preview(request) } else { RecoveryAsk::Begin(request) },
+    )?;
     briefing.lines.iter().for_each(|line| say!("{line}"));
     warn(&briefing.warnings);
     if let Some(refusal) = refusal {
@@ -147,8 +152,8 @@ fn follow(warden: Warden, id: EpochId, timeout: Duration, verb: &str) -> Result<
     let mut progress = Ticker::begin();
     loop {
         let asked = Instant::now();
-        let state = match ask(warden, Ask::Progress(id)) {
-            Ok(Answer::Serving { cluster, epoch, is_bumped }) => {
+        let state = match ask(warden, RecoveryAsk::Progress(id)) {
+            Ok(RecoveryAnswer::Serving { cluster, epoch, is_bumped }) => {
                 drop(progress);
                 say!(
                     "{verb}: cluster {cluster}, epoch {epoch}, is serving; the other nodes join it by themselves"
@@ -161,8 +166,8 @@ fn follow(warden: Warden, id: EpochId, timeout: Duration, verb: &str) -> Result<
                 }
                 return Ok(());
             }
-            Ok(Answer::Failed(why)) => bail!("nothing was {verb}, and the old members go on: {why}"),
-            Ok(Answer::UnderWay(state)) => state,
+            Ok(RecoveryAnswer::Failed(why)) => bail!("nothing was {verb}, and the old members go on: {why}"),
+            Ok(RecoveryAnswer::UnderWay(state)) => state,
             Ok(other) => return Err(unexpected(other)),
             Err(error) => format!("{error:#}"),
         };
@@ -174,14 +179,14 @@ fn follow(warden: Warden, id: EpochId, timeout: Duration, verb: &str) -> Result<
 }
 
 /// Returns the warden's briefing on a request, and its reason for refusing it, if any.
-fn ask_briefing(warden: Warden, question: Ask) -> Result<(Briefing, Option<String>)> {
+fn ask_briefing(warden: Warden, question: RecoveryAsk) -> Result<(Briefing, Option<String>)> {
     match ask(warden, question)? {
-        Answer::Briefed { briefing, refusal } => Ok((briefing, refusal)),
+        RecoveryAnswer::Briefed { briefing, refusal } => Ok((briefing, refusal)),
         other => Err(unexpected(other)),
     }
 }
 
-fn ask(warden: Warden, question: Ask) -> Result<Answer> {
+fn ask(warden: Warden, question: RecoveryAsk) -> Result<RecoveryAnswer> {
     match warden.ask(&Request::Recovery(question), PATIENCE)? {
         Reply::Recovery(answer) => Ok(answer),
         other => Err(unexpected(other)),

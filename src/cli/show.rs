@@ -8,8 +8,9 @@ use serde::Serialize;
 
 use super::table;
 use super::warden::Warden;
-use crate::agent::control::{Reply, Request};
-use crate::agent::status::Status;
+use crate::api::Reply;
+use crate::api::Request;
+use crate::api::status::Status;
 use crate::model::Role;
 use crate::paint::{self, warn};
 

@@ -4,7 +4,8 @@ use std::fmt::Write;
 
 use comfy_table::Table;
 
-use crate::agent::status::{MemberStatus, Status};
+use crate::api::status::MemberStatus;
+use crate::api::status::Status;
 use crate::paint::{self, Paint};
 use crate::spec::Bytes;
 use crate::store::Event;

@@ -6,8 +6,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 use super::ticker::Ticker;
-use crate::agent::control::{self, Done, Reply, Request, Unreached};
-use crate::agent::status::Status;
+use crate::api::Done;
+use crate::api::Reply;
+use crate::api::Request;
+use crate::api::control;
+use crate::api::control::Unreached;
+use crate::api::status::Status;
 use crate::problem::Problem;
 use crate::spec::Span;
 

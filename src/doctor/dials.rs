@@ -5,9 +5,11 @@ use std::time::{Duration, Instant};
 use jiff::{SignedDuration, Timestamp};
 use url::Url;
 
-use crate::agent::observe::{Observer, Targets, warden_beside};
 use crate::etcd::{Dialer, Error};
 use crate::model::World;
+use crate::node::Connections;
+use crate::observe::Targets;
+use crate::observe::warden_beside;
 
 const LIMIT: Duration = Duration::from_millis(1500);
 /// How many round trips are timed. The fastest counts, since this host may be busy.
@@ -38,7 +40,7 @@ impl Dial {
 }
 
 /// Dials the other members, the other wardens, and the ports of hosts that have no member yet.
-pub async fn dial_all(world: &World, targets: &Targets, observer: &Observer) -> Vec<Dial> {
+pub async fn dial_all(world: &World, targets: &Targets, connections: &Connections) -> Vec<Dial> {
     let site = &world.node.site;
     let members = match world.cluster_view.any() {
         Some(view) => view.members.iter().map(|member| member.entry.clone()).collect(),
@@ -47,9 +49,9 @@ pub async fn dial_all(world: &World, targets: &Targets, observer: &Observer) -> 
     let others = members.iter().filter(|member| member.has_started() && Some(member.id) != targets.own);
     let peers = others.flat_map(|member| member.peer_urls.iter().map(|url| (url, member.label())));
     let peers =
-        peers.map(|(url, name)| dial(&observer.peer_dialer, url.clone(), Some(name), Some("/version")));
+        peers.map(|(url, name)| dial(&connections.peer_dialer, url.clone(), Some(name), Some("/version")));
 
-    let dialer = observer.pool.dialer();
+    let dialer = connections.pool.dialer();
     let wardens = targets.wardens.iter().map(|url| dial(dialer, url.clone(), None, Some("/livez")));
     // A firewall in front of a host that has no member yet would otherwise show only at its join.
     let vacant = targets.named.iter().chain(&targets.possible).filter(|url| {

@@ -10,12 +10,16 @@ use tokio::net::TcpSocket;
 
 use super::dials::{self, Dial};
 use super::disk::Disk;
-use crate::agent::Options;
-use crate::agent::certificates::{Certificates, offer};
-use crate::agent::inputs::Inputs;
-use crate::agent::observe::{Observation, Observer, Targets, listeners};
 use crate::etcd::{self, DataDir, Dialer};
 use crate::model::{MemberId, Node, NodeState, RunId, Site, World};
+use crate::node::Connections;
+use crate::node::Inputs;
+use crate::node::Options;
+use crate::node::certificates::Certificates;
+use crate::node::certificates::offer;
+use crate::node::preflight::listeners;
+use crate::observe::Observation;
+use crate::observe::{Targets, observe_cluster};
 use crate::pki::{Lifetime, TlsSet};
 use crate::plan::tls::Demands;
 use crate::plan::version_to_join;
@@ -86,18 +90,18 @@ pub async fn examine(patient: CheckInputs) -> Facts {
 
     let installed = Certificates::new(options.secrets_dir.clone(), &state_dir).in_use().cloned();
     let (_, in_use) = read_secrets(&world, &options, installed.clone());
-    let observer =
-        Observer::new(in_use.as_ref(), "this node has no certificates to dial with; mend those first");
+    let connections =
+        Connections::new(in_use.as_ref(), "this node has no certificates to dial with; mend those first");
     let targets = Targets::new(&world, &inputs);
-    let mut observation = observer.observation(&targets, None).await;
+    let mut observation = observe_cluster(&connections, &targets, None).await;
     observation.show(&mut world);
 
     Facts {
         // Again, since the cluster's spec may name other secrets than this node's.
         secrets: read_secrets(&world, &options, installed).0,
         ports: ports(&world.node.site),
-        dials: dials::dial_all(&world, &targets, &observer).await,
-        quotas: quotas(&observation, observer.pool.dialer()).await,
+        dials: dials::dial_all(&world, &targets, &connections).await,
+        quotas: quotas(&observation, connections.pool.dialer()).await,
         program: program(&world, binaries).await,
         disk: Disk::measure(&DataDir(options.data_dir)),
         spec_problem: inputs.problem,

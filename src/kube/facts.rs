@@ -182,6 +182,7 @@ pub(super) mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::model::ClusterId;
 
     pub fn pivoting() -> Resource {
         Resource::example(

@@ -35,6 +35,8 @@ pub struct Local {
     pub missed_announcement: bool,
     /// A member to which this host's clients have yet to connect.
     pub unconnected: Option<MemberId>,
+    /// This node has fetched a history that its disk lacks.
+    pub has_unsaved_history: bool,
     pub tls: LocalTls,
     pub rollout: RolloutStatus,
 }

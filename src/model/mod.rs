@@ -39,9 +39,11 @@ pub use self::caller::{Caller, Outcome};
 pub use self::capabilities::Capability;
 pub use self::clocks::{Clocks, FOREVER};
 pub use self::cluster::Cluster;
+#[cfg(test)]
+pub use self::cluster_state::Operation;
 pub use self::cluster_state::{
-    Cause, ClusterState, Hold, Join, JoinStage, MemberAssignment, Operation, Owner, Purpose, Readdress,
-    Removal, Role, Task,
+    Cause, ClusterState, Hold, Join, JoinStage, MemberAssignment, Owner, Purpose, Readdress, Removal, Role,
+    Task,
 };
 pub use self::contact::{Answer, Contact, Rejection};
 pub use self::epoch::Epoch;
@@ -71,7 +73,7 @@ pub use self::rollout::{
 };
 pub use self::site::Site;
 pub use self::step::{
-    BackupOrder, Blueprint, Call, Commit, HashCheck, Install, InstallFor, Launch, MaintenanceStep,
+    BackupOrder, Blueprint, Call, Commit, HashCheck, Install, InstallFor, Launch, LocalStep, MaintenanceStep,
     RecoveryStep, Step,
 };
 pub use self::tls::{

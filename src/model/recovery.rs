@@ -150,6 +150,8 @@ pub struct RecoveryView {
     /// This node's member was stopped for a fence, and has stayed down.
     pub halted: bool,
     pub draft: Draft,
+    /// The data directory holds files of a draft, which may be from an earlier run of the warden.
+    pub has_draft_files: bool,
     /// The other wardens were asked to fence a moment ago.
     pub has_called: bool,
     /// The basis of the order that this node leads, if the order was given here.

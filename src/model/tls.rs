@@ -88,6 +88,8 @@ pub struct LocalTls {
     pub expired: bool,
     /// The installed set fails a check, as when the node has a new address.
     pub is_unfit: bool,
+    /// The files of the installed set have been changed or deleted.
+    pub is_copy_damaged: bool,
     pub trial: Option<Trial>,
     pub rejected: Option<Rejected>,
     /// The leaves of the installed set.

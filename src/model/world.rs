@@ -120,6 +120,7 @@ impl World {
             incarnation: None,
             missed_announcement: false,
             unconnected: None,
+            has_unsaved_history: false,
             tls: LocalTls::default(),
             rollout: RolloutStatus::default(),
         };

@@ -5,6 +5,7 @@
 pub mod adopt;
 mod disruption;
 pub mod format;
+pub mod local;
 pub mod maintenance;
 mod member;
 mod membership;

@@ -8,6 +8,7 @@ use super::machine::Machine;
 use super::maintenance::is_periodic;
 use super::state::{Disk, Etcd, Flight, Host, Log, Phase, Replica, Sim};
 use super::{Checked, require, tally};
+use crate::etcd;
 use crate::model::*;
 use crate::plan::*;
 
@@ -61,9 +62,9 @@ impl Sim {
         Ok(true)
     }
 
-    /// Advances the warden's clocks and jobs, and updates its copy of the records.
+    /// Advances the warden's clocks and jobs, and takes its local steps.
     pub fn tick(&mut self, host: usize, world: &mut World, elapsed: Duration) {
-        self.keep_copy(host, world);
+        self.act_locally(host, world);
         world.clocks = Clocks::advanced(world, elapsed);
         world.jobs = Jobs::advanced(world, elapsed);
         self.hosts[host].warden.iter_mut().for_each(|warden| warden.keep_clocks_and_jobs(world));
@@ -85,68 +86,7 @@ impl Sim {
         Ok(acted)
     }
 
-    pub fn carry_out(&mut self, host: usize, step: &Step, seen: Revisions, ending: Ending) -> Checked<bool> {
-        tally::note_step(step);
-        let at = &mut self.hosts[host];
-        let finally = match step {
-            Step::SaveState(node_state) => {
-                at.warden.iter_mut().for_each(|warden| warden.has_failed_to_start = false);
-                node_state.clone()
-            }
-            Step::Seal => at.node_state.sealed(),
-            Step::Install(order) => {
-                at.install(order, ending);
-                return Ok(true);
-            }
-            Step::Launch(launch) => {
-                at.node_state = at.node_state.about_to_launch();
-                self.launch(host, launch)?;
-                let Host { warden, process, .. } = &mut self.hosts[host];
-                warden.iter_mut().for_each(|warden| warden.has_failed_to_start = process.is_none());
-                self.hosts[host].node_state.launched()
-            }
-            Step::Retire { set_aside_as } => {
-                at.end_process();
-                if set_aside_as.is_some() && at.unreadable {
-                    return Ok(false);
-                } else if set_aside_as.is_some() {
-                    (at.disk, at.standalone) = (Disk::Empty, None);
-                }
-                at.node_state.retired()
-            }
-            Step::Found { name, settings } => {
-                let machine = Arc::new(Machine::founded(
-                    ClusterId(at.runs),
-                    [(name.clone(), &settings.site)].into_iter(),
-                ));
-                at.disk = Disk::Holds(Replica::of(&machine, machine.members[0].id));
-                return Ok(true);
-            }
-            Step::ForceAlone => {
-                self.force_alone(host)?;
-                self.hosts[host].node_state.forced_alone()
-            }
-            Step::SnapshotForUpgrade { order, .. } => {
-                at.warden.iter_mut().for_each(|warden| warden.snapshot = Some(*order));
-                self.past.snapshots.insert(order.minor);
-                return Ok(true);
-            }
-            Step::Maintenance(step) => return Ok(self.maintain(host, step, seen)),
-            Step::Recovery(step) => return self.carry_out_recovery(host, step, ending),
-            Step::Call(call) => return Ok(self.call(host, call, ending)),
-            Step::Register(_) | Step::Campaign => return Ok(self.write(host, step, seen)),
-            Step::Open(commit) | Step::Commit(commit) => match self.write(host, step, seen) {
-                true => self.hosts[host].node_state.having_made(commit),
-                false => return Ok(false),
-            },
-        };
-        if ending != Ending::Crash {
-            self.hosts[host].node_state = finally;
-        }
-        Ok(true)
-    }
-
-    fn launch(&mut self, host: usize, launch: &Launch) -> Checked {
+    pub fn launch(&mut self, host: usize, launch: &Launch) -> Checked {
         if *launch == Launch::Restart {
             self.stop_gracefully(host);
         }
@@ -226,7 +166,7 @@ impl Sim {
 
     /// Models `--force-new-cluster`: etcd drops what it does not know to be committed, and removes everybody
     /// else.
-    fn force_alone(&mut self, host: usize) -> Checked {
+    pub fn force_alone(&mut self, host: usize) -> Checked {
         self.end_process(host);
         let (Some(tip), Some(Replica { id, applied: Some(applied), .. })) =
             (&self.tip, self.hosts[host].replica().cloned())
@@ -251,60 +191,83 @@ impl Sim {
         Ok(())
     }
 
-    /// Makes the step's write to the records, if they are still as `seen`. Returns whether it did.
-    pub fn write(&mut self, host: usize, step: &Step, seen: Revisions) -> bool {
+    /// Commits a change of the records, unless `change` refuses. Returns whether it did.
+    fn write(&mut self, host: usize, change: impl FnOnce(&mut Records) -> bool) -> bool {
         let Some(tip) = self.quorum_read(host).filter(|tip| tip.alarm.is_none()) else { return false };
         let mut next = tip.next();
-        let records = &mut next.records;
-        let now = records.revisions;
-        match step {
-            Step::Register(registration) => {
-                records.nodes.retain(|other| other.node.name != registration.node.name);
-                records.nodes.push(registration.clone());
-                records.nodes.sort_by(|one, other| one.node.name.cmp(&other.node.name));
-            }
-            Step::Campaign if now.coordinator == seen.coordinator => {
-                let run = RunId(self.hosts[host].runs);
-                records.coordinator = Some(Coordinator { node: self.hosts[host].node.name.clone(), run });
-                records.revisions.coordinator = run.0 as i64;
-            }
-            Step::Open(commit) | Step::Commit(commit)
-                if (now.desired, now.state) == (seen.desired, seen.state) =>
-            {
-                records.authorship = Authorship::Signed;
-                if let Some(state) = &commit.state {
-                    (records.state, records.revisions.state) =
-                        (Some(Arc::new(state.clone())), now.latest() + 1);
-                }
-                if let Some(desired) = &commit.desired {
-                    (records.desired, records.revisions.desired) = (Some(desired.clone()), now.latest() + 1);
-                }
-            }
-            _ => return false,
+        let is_made = change(&mut next.records);
+        if is_made {
+            self.commit(next);
         }
-        self.commit(next);
-        true
+        is_made
     }
 
-    /// Sends a call to etcd. Returns whether it took effect at once.
-    pub fn call(&mut self, host: usize, call: &Call, ending: Ending) -> bool {
+    pub fn register(&mut self, host: usize, registration: &Arc<Registration>) -> bool {
+        self.write(host, |records| {
+            records.nodes.retain(|other| other.node.name != registration.node.name);
+            records.nodes.push(registration.clone());
+            records.nodes.sort_by(|one, other| one.node.name.cmp(&other.node.name));
+            true
+        })
+    }
+
+    pub fn campaign(&mut self, host: usize, seen: Revisions) -> bool {
+        let (node, run) = (self.hosts[host].node.name.clone(), RunId(self.hosts[host].runs));
+        self.write(host, |records| {
+            records.coordinator = Some(Coordinator { node, run });
+            std::mem::replace(&mut records.revisions.coordinator, run.0 as i64) == seen.coordinator
+        })
+    }
+
+    /// Writes the commit, if the spec and the cluster state are still as `seen`.
+    pub fn write_commit(&mut self, host: usize, commit: &Commit, seen: Revisions) -> bool {
+        self.write(host, |records| {
+            let now = records.revisions;
+            records.authorship = Authorship::Signed;
+            if let Some(state) = &commit.state {
+                (records.state, records.revisions.state) = (Some(Arc::new(state.clone())), now.latest() + 1);
+            }
+            if let Some(desired) = &commit.desired {
+                (records.desired, records.revisions.desired) = (Some(desired.clone()), now.latest() + 1);
+            }
+            (now.desired, now.state) == (seen.desired, seen.state)
+        })
+    }
+
+    /// Sends a call to etcd. Returns what the caller hears, and whether the call took effect at once.
+    pub fn call(&mut self, host: usize, call: &Call, ending: Ending) -> (Result<(), etcd::Error>, bool) {
         let via = self.host_running(call.via()).filter(|via| via.cut_off == self.hosts[host].cut_off);
         let arrives = via.is_some_and(|via| self.is_in_sync(via)) && self.has_quorum();
-        let (outcome, landed) = match ending {
-            _ if via.is_none() => (Outcome::Refused, false),
+        let timeout = Err(etcd::Error::Timeout(Duration::ZERO));
+        match ending {
+            _ if via.is_none() => (Err(etcd::Error::ConnectionRefused), false),
             Ending::Clean if arrives => match self.land(call, false) {
-                true => (Outcome::Done, true),
-                false => (Outcome::Refused, false),
+                true => (Ok(()), true),
+                false => (Err(etcd::Error::Refused("unhealthy cluster".into())), false),
             },
-            Ending::ReplyLost if arrives => (Outcome::InDoubt, self.land(call, false)),
+            Ending::ReplyLost if arrives => (timeout, self.land(call, false)),
             _ => {
                 let admitted = arrives && !matches!(call, Call::Add { .. }) && self.admits(call);
                 self.in_flight.push(Flight { call: call.clone(), admitted, age: Duration::ZERO });
-                (Outcome::InDoubt, false)
+                (timeout, false)
             }
-        };
-        self.hosts[host].warden.iter_mut().for_each(|warden| warden.caller.settle(call, outcome));
-        landed
+        }
+    }
+}
+
+impl Host {
+    /// Stops the member, and sets its data aside if asked to. Returns whether that worked.
+    pub fn retire(&mut self, sets_aside: bool) -> bool {
+        self.end_process();
+        if sets_aside && !self.unreadable {
+            (self.disk, self.standalone) = (Disk::Empty, None);
+        }
+        !(sets_aside && self.unreadable)
+    }
+
+    pub fn found(&mut self, name: &str, site: &Site) {
+        let machine = Arc::new(Machine::founded(ClusterId(self.runs), [(name.into(), site)].into_iter()));
+        self.disk = Disk::Holds(Replica::of(&machine, machine.members[0].id));
     }
 }
 

@@ -133,7 +133,7 @@ impl Sim {
         let can_write = self.quorum_read(host).is_some() && !self.is_alarmed();
         let has_moved = match next {
             Err(_) => false,
-            Ok(MigrationStep::Commit(commit)) => self.write(host, &Step::Commit(*commit), revisions(&world)),
+            Ok(MigrationStep::Commit(commit)) => self.write_commit(host, &commit, revisions(&world)),
             Ok(MigrationStep::Clear) => {
                 migrator.status.has_cleared = can_write && self.clear_records();
                 migrator.status.has_cleared

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use super::state::Sim;
 use super::{Checked, require};
 use crate::model::*;
-use crate::plan::*;
 
 const INTRUDER: &str = "an image that no warden asked for";
 
@@ -82,12 +81,6 @@ impl Sim {
         if self.has_auth && world.cluster_view.any().is_some() {
             (world.cluster_view, world.rejections) =
                 (ClusterView::Unreachable, vec![Rejection::Permission("permission denied".into())]);
-        }
-    }
-
-    pub fn keep_copy(&mut self, host: usize, world: &mut World) {
-        if let Some(copy) = records::newer_copy(world).filter(|_| world.node_state.too_new.is_none()) {
-            (self.hosts[host].copy.0, world.copy) = (Some(copy.clone()), Some(copy));
         }
     }
 

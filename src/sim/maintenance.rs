@@ -23,7 +23,7 @@ pub fn fresh_jobs() -> Jobs {
     jobs
 }
 
-fn ended<T>(outcome: T) -> Job<T> {
+pub fn ended<T>(outcome: T) -> Job<T> {
     Job::Ended { outcome, took: Duration::ZERO, ago: Duration::ZERO }
 }
 
@@ -43,6 +43,10 @@ impl Host {
             (false, true) => QUOTA / 4,
             (false, false) => 0,
         }
+    }
+
+    pub fn write_file(&self) -> Result<(), String> {
+        if self.has(LocalFault::FullDisk) { Err("no space left on device".into()) } else { Ok(()) }
     }
 
     pub fn finish_slow_jobs(&mut self) {
@@ -182,46 +186,23 @@ impl Sim {
         self.commit(next);
     }
 
-    pub fn maintain(&mut self, host: usize, step: &MaintenanceStep, seen: Revisions) -> bool {
-        if matches!(step, MaintenanceStep::Disarm { .. }) && self.quorum_read(host).is_none() {
-            return false;
+    /// Disarms the alarm, which takes a quorum. Returns whether it did.
+    pub fn disarm(&mut self, host: usize) -> bool {
+        let has_quorum = self.quorum_read(host).is_some();
+        if has_quorum {
+            self.set_alarm(None);
         }
-        let found = if let MaintenanceStep::Compare(hash_check) = step {
-            self.compare(hash_check)
-        } else {
-            Comparison::default()
-        };
-        let at = &mut self.hosts[host];
-        let (is_slow, node) = (at.has(LocalFault::SlowDisk), at.node.name.clone());
-        let written =
-            if at.has(LocalFault::FullDisk) { Err("no space left on device".into()) } else { Ok(()) };
-        let jobs = &mut at.warden.as_mut().expect("only a warden acts").jobs;
-        jobs.begin(step);
-        match (step, &mut at.process) {
-            (MaintenanceStep::Compact { .. }, _) if is_slow => {}
-            (MaintenanceStep::Compact { snapshot_of, .. }, _) => {
-                jobs.compaction = ended(written.map(|()| snapshot_of.is_some()))
-            }
-            (MaintenanceStep::HoldBack(_), _) => {}
-            (MaintenanceStep::Defragment(_), Some(process)) => process.defragmenting = true,
-            (MaintenanceStep::Defragment(_), None) => jobs.defrag = ended(Err("connection refused".into())),
-            (MaintenanceStep::Disarm { then, .. }, _) => {
-                self.set_alarm(None);
-                self.write(host, &Step::Commit(Commit::clone(then)), seen);
-            }
-            (MaintenanceStep::Compare(_), _) => jobs.comparison = ended(found),
-            (MaintenanceStep::BackUp(order), _) => jobs.backup = ended(written.map(|()| backup(order, node))),
-        }
-        true
+        has_quorum
     }
 
-    fn compare(&self, hash_check: &HashCheck) -> Comparison {
+    pub fn compare(&self, hash_check: &HashCheck) -> Comparison {
         let answer = |id: &MemberId| {
             let differs =
                 self.host_running(*id)?.has(LocalFault::Diverged) && self.past.diverged == Some(*id);
             Some((*id, Fingerprint::Hash { compacted: 0, hash: differs.into() }))
         };
-        Comparison::of(&hash_check.members.iter().filter_map(answer).collect::<Vec<_>>(), hash_check.voters)
+        let answers: Vec<_> = hash_check.members.iter().filter_map(answer).collect();
+        Comparison::of(&answers, hash_check.voters)
     }
 
     /// Drops the maintenance steps and restarts that are pending under an alarm, as evidence is good only for
@@ -313,7 +294,7 @@ pub fn raise_quota(cluster: Cluster) -> RequestDecision {
     )
 }
 
-fn backup(order: &BackupOrder, node: String) -> BackupRecord {
+pub fn backup(order: &BackupOrder, node: String) -> BackupRecord {
     BackupRecord {
         serial: order.after + 1,
         time: jiff::Timestamp::UNIX_EPOCH,

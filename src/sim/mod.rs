@@ -1,4 +1,4 @@
-//! The simulation: the real planner and the real records, run against a model of etcd and of the hosts.
+//! The simulation: the real planner and the real executor, run against a model of etcd and of the hosts.
 //!
 //! A run is a sequence of [`event::Event`]s.
 //! The promises (the safety properties in `docs/safety.md`) are checked at each one. Then every fault is
@@ -10,6 +10,7 @@ mod adopt;
 mod ailments;
 mod client;
 mod commands;
+mod effects;
 mod event;
 mod exemption;
 mod exhaustive;

@@ -91,6 +91,7 @@ impl Sim {
                 incarnation: None,
                 missed_announcement: false,
                 unconnected: None,
+                has_unsaved_history: false,
                 tls: at.local_tls(),
                 rollout: self.rollout(at),
             },

@@ -66,6 +66,7 @@ impl Host {
             log: self.replica().map_or(DataStatus::Unread, data_status),
             halted,
             draft,
+            has_draft_files: self.draft.is_some(),
             ..RecoveryView::default()
         }
     }
@@ -167,41 +168,28 @@ impl Sim {
         Ok(true)
     }
 
-    pub fn carry_out_recovery(&mut self, host: usize, step: &RecoveryStep, ending: Ending) -> Checked<bool> {
-        match step {
-            RecoveryStep::Advance { state, .. } => {
-                if let Some(RecoveryPhase::HandedOver { order, heir }) = &state.part {
-                    let heir = self.hosts.iter().position(|host| host.node.name == *heir);
-                    self.past.epochs.leaders.extend(heir.map(|heir| (order.id(), heir)));
-                }
-                let at = &mut self.hosts[host];
-                at.node_state.recovery = state.clone();
-                if let Some(warden) = &mut at.warden {
-                    warden.halted &= !state.fences.is_empty();
-                    if !state.is_busy() {
-                        (warden.draft, at.draft) = (Draft::None, None);
-                    }
-                }
-            }
-            RecoveryStep::Draft(blueprint) => self.draft(host, blueprint),
-            RecoveryStep::Call { fence, nodes } => {
-                // A warden that dies has made only the first of its calls.
-                let nodes = &nodes[..if ending == Ending::Crash { 1 } else { nodes.len() }];
-                let called: Vec<_> =
-                    self.nodes().filter(|peer| nodes.contains(&self.hosts[*peer].node)).collect();
-                return called
-                    .into_iter()
-                    .try_fold(false, |any, peer| Ok(self.call_to_stop(host, peer, fence)? || any));
-            }
-            RecoveryStep::Halt => {
-                if self.hosts[host].standalone.is_none() {
-                    self.end_process(host);
-                }
-                self.hosts[host].warden.iter_mut().for_each(|warden| warden.halted = true);
-            }
-            RecoveryStep::Enter(new_epoch) => return self.enter(host, new_epoch, ending),
+    /// Saves the node state, and notes what that means for a restore or recovery.
+    pub fn save(&mut self, host: usize, node_state: NodeState) {
+        if let Some(RecoveryPhase::HandedOver { order, heir }) = &node_state.recovery.part {
+            let heir = self.hosts.iter().position(|host| host.node.name == *heir);
+            self.past.epochs.leaders.extend(heir.map(|heir| (order.id(), heir)));
         }
-        Ok(true)
+        let at = &mut self.hosts[host];
+        at.warden.iter_mut().for_each(|warden| warden.halted &= !node_state.recovery.fences.is_empty());
+        at.node_state = node_state;
+    }
+
+    pub fn halt(&mut self, host: usize) {
+        if self.hosts[host].standalone.is_none() {
+            self.end_process(host);
+        }
+        self.hosts[host].warden.iter_mut().for_each(|warden| warden.halted = true);
+    }
+
+    /// Asks the wardens of `nodes` to stop their members. Returns whether any saved the fence.
+    pub fn ask_to_stop(&mut self, host: usize, fence: &Arc<Fence>, nodes: &[Arc<Node>]) -> Checked<bool> {
+        let called: Vec<_> = self.nodes().filter(|peer| nodes.contains(&self.hosts[*peer].node)).collect();
+        called.into_iter().try_fold(false, |any, peer| Ok(self.call_to_stop(host, peer, fence)? || any))
     }
 
     fn call_to_stop(&mut self, from: usize, peer: usize, fence: &Arc<Fence>) -> Checked<bool> {
@@ -216,7 +204,7 @@ impl Sim {
     }
 
     /// Prepares the data of the new epoch, beside the live data.
-    fn draft(&mut self, host: usize, blueprint: &Blueprint) {
+    pub fn draft(&mut self, host: usize, blueprint: &Blueprint) {
         let (cluster, at) = (ClusterId(blueprint.order.id().0), &self.hosts[host]);
         let mut machine = Machine::of_new_epoch(cluster, blueprint.order.first_name(), &blueprint.site);
         let found =
@@ -243,33 +231,39 @@ impl Sim {
         at.warden.iter_mut().for_each(|warden| warden.draft = outcome.clone());
     }
 
-    fn enter(&mut self, host: usize, new_epoch: &NewEpoch, ending: Ending) -> Checked<bool> {
+    /// Sets the old data aside and moves the draft in. Returns whether that worked.
+    pub fn move_data(&mut self, host: usize, new_epoch: &NewEpoch) -> bool {
         self.end_process(host);
         let at = &mut self.hosts[host];
         let is_moved_in = at.replica().is_some_and(|replica| replica.cluster == new_epoch.cluster.id);
         match (&new_epoch.member, at.draft.take_if(|_| !at.unreadable)) {
-            _ if at.unreadable => return Ok(false),
+            _ if at.unreadable => return false,
             (Some(own), Some(machine)) => at.disk = Disk::Holds(Replica::of(&machine, own.id)),
             (Some(_), None) if !is_moved_in => {
                 at.warden.iter_mut().for_each(|warden| warden.draft = Draft::Failed("it is gone".into()));
-                return Ok(true);
+                return false;
             }
             (None, _) if new_epoch.set_aside_as.is_some() => at.disk = Disk::Empty,
             _ => {}
         }
         at.standalone = None;
-        if ending != Ending::Crash {
-            (at.node_state, at.drained) = (at.node_state.entered(new_epoch), false);
-            // The warden forgets all that it had learned, as a new one has.
-            at.start_warden();
-            if let Some(first) =
-                at.replica().filter(|_| new_epoch.member.is_some()).and_then(|it| it.applied.clone())
-            {
-                self.begin_epoch(first, &new_epoch.cluster)?;
-                self.note_first_certificates(host);
-            }
+        true
+    }
+
+    /// Follows the saving of the new epoch. On the node that has its first member, the epoch begins.
+    pub fn enter_epoch(&mut self, host: usize) -> Checked {
+        let at = &mut self.hosts[host];
+        at.drained = false;
+        // The warden forgets all that it had learned, as a new one has.
+        at.start_warden();
+        let NodeState { cluster: Some(cluster), member: Some(_), .. } = at.node_state.clone() else {
+            return Ok(());
+        };
+        if let Some(first) = at.replica().and_then(|it| it.applied.clone()) {
+            self.begin_epoch(first, &cluster)?;
+            self.note_first_certificates(host);
         }
-        Ok(true)
+        Ok(())
     }
 
     /// Makes the new epoch the simulated cluster, and checks promise 4: no old member runs as it begins.

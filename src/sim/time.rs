@@ -68,7 +68,7 @@ impl Sim {
         let Some(warden) = &mut self.hosts[host].warden else { return };
         if warden.has_slept || elapsed > A_WHILE {
             (warden.phase, warden.has_slept) = (Phase::Idle, false);
-            self.call(host, &call, Ending::Delayed);
+            self.carry_out(host, &Step::Call(call), Revisions::default(), Ending::Delayed).ok();
         } else {
             warden.has_slept = true;
         }

@@ -148,14 +148,13 @@ impl Host {
         }
     }
 
-    pub fn install(&mut self, order: &Install, ending: Ending) {
-        self.node_state.reload = order.reload;
+    pub fn install(&mut self, order: &Install) {
         let former = self.tls.as_ref().and_then(|tls| tls.former.as_ref());
         let mut sets = self.secrets().into_iter().chain(self.installed()).chain(former);
         let leaves = sets.find(|set| set.leaves == order.leaves);
         let set =
             leaves.map(|leaves| Credentials { trust: order.trust.clone(), ..Credentials::clone(leaves) });
-        if let Some((tls, set)) = self.tls.as_mut().zip(set).filter(|_| ending != Ending::Crash) {
+        if let Some((tls, set)) = self.tls.as_mut().zip(set) {
             let is_stranded = tls.installed.as_ref().is_none_or(|old| !order.trust.accepts(&old.issuers));
             tls.is_latecomer |= is_stranded && self.node_state.member.is_none();
             let old = tls.installed.replace(Arc::new(set));

@@ -45,6 +45,7 @@ pub struct HistoryCopy {
     /// The cluster and the revision of the history that was last copied.
     copied: Option<(ClusterId, i64)>,
     events: Vec<Event>,
+    is_unsaved: bool,
     too_new: Option<TooNew>,
 }
 
@@ -55,15 +56,9 @@ impl HistoryCopy {
     }
 
     /// Fetches the history if it has changed. With no answer, the copy stays as it is.
-    /// The events are taken and saved only if they are no newer than the `trusted` revision of the records,
+    /// The events are taken only if they are no newer than the `trusted` revision of the records,
     /// since a warden writes them with a commit.
-    pub async fn refresh(
-        &mut self,
-        client: &Client,
-        cluster: ClusterId,
-        trusted: Option<i64>,
-        state: &StateDir,
-    ) {
+    pub async fn refresh(&mut self, client: &Client, cluster: ClusterId, trusted: Option<i64>) {
         let seen = self.copied.filter(|(of, _)| *of == cluster).map_or(0, |(_, revision)| revision);
         let changed = GetOptions::new().with_min_mod_revision(seen.saturating_add(1));
         let Ok(response) = client.get(KEY, changed, Consistency::Local).await else { return };
@@ -73,10 +68,18 @@ impl HistoryCopy {
         if let Some(pair) = pair.filter(|pair| format.is_none() && Some(pair.mod_revision()) <= trusted) {
             (self.copied, self.events) =
                 (Some((cluster, pair.mod_revision())), events(pair.value()).unwrap_or_default());
-            if let Err(error) = state.save(FILE, &self.events) {
-                tracing::debug!("{error:#}");
-            }
+            self.is_unsaved = true;
         }
+    }
+
+    pub fn is_unsaved(&self) -> bool {
+        self.is_unsaved
+    }
+
+    /// Saves the events. After a failure the next try comes with the next event.
+    pub fn save(&mut self, state: &StateDir) -> anyhow::Result<()> {
+        self.is_unsaved = false;
+        state.save(FILE, &self.events)
     }
 
     pub fn events(&self) -> &[Event] {

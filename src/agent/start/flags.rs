@@ -6,9 +6,9 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::agent::inputs::Inputs;
 use crate::etcd::canonical_url;
 use crate::kube::{self, Target};
+use crate::node::Inputs;
 use crate::spec::{self, Taint};
 
 #[derive(Clone, Debug, Default, PartialEq, clap::Args, Serialize, Deserialize)]

@@ -9,12 +9,13 @@ use tokio::sync::watch;
 
 use super::address::is_on_this_host;
 use super::flags::Flags;
-use crate::agent::Handle;
-use crate::agent::control::{Reply, Request};
-use crate::agent::inputs::Inputs;
-use crate::agent::status::Status;
+use crate::api::Handle;
+use crate::api::Reply;
+use crate::api::Request;
+use crate::api::status::Status;
 use crate::kube::{self, Cache, Connections, Member, Observation, Options, Seen};
 use crate::model::{Authority, NodeState, Reason, Role, Source};
+use crate::node::Inputs;
 use crate::problem::{BadInput, Problem};
 
 /// How long a node that has a member waits for its Node, if the cache has none that it can use.

@@ -15,10 +15,12 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 pub use self::flags::{Flags, RuntimeKind};
 pub use self::stored::{ADOPTED, LAST_RUN, MIGRATION, Stored, is_migrating};
-use crate::agent::inputs::{self, Inputs};
-use crate::agent::{Agent, Options, notify};
+use crate::agent::Warden;
+use crate::agent::notify;
 use crate::etcd::{Contents, DataDir};
 use crate::model::{NodeState, Site};
+use crate::node::Inputs;
+use crate::node::Options;
 use crate::problem::{BadInput, Problem};
 use crate::runtime::process::ProcessRuntime;
 use crate::runtime::static_pod::{self, StaticPodRuntime, host_binary};
@@ -70,13 +72,12 @@ pub async fn supervise(
     let listener = SocketAddr::new(options.site.ip, options.site.warden_port);
     let runtime = runtime(&flags, state.path()).await?;
     is_starting.store(false, Ordering::SeqCst);
-    let agent = Agent::start(options, state, node_state, runtime, inputs)?;
-    tokio::spawn(inputs::follow_file(agent.handle.clone()));
+    let (handle, running) = Warden::start(options, state, node_state, runtime, inputs)?;
     if let Some(link) = link {
-        tokio::spawn(link.serve(agent.handle.clone(), listener));
+        tokio::spawn(link.serve(handle.clone(), listener));
     }
-    tokio::spawn(notify::follow(agent.handle.clone()));
-    agent.run().await;
+    tokio::spawn(notify::follow(handle));
+    running.await;
     Ok(())
 }
 

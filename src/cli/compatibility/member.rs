@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use super::{format_1, read};
 use crate::adopt::{CommandObserver, Migrator};
-use crate::agent::inputs::Inputs;
 use crate::agent::start::Stored;
 use crate::etcd::MemberConfig;
 use crate::model::{Node, Settings};
+use crate::node::Inputs;
 use crate::runtime::process::ProcessRuntime;
 use crate::runtime::{Binaries, static_pod, systemd};
 

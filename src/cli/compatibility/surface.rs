@@ -9,7 +9,9 @@ use strum::VariantNames;
 
 use super::probe::{Kind, Shape, shape_of};
 use super::snapshot;
-use crate::agent::status::{Activity, MemberStatus, Status};
+use crate::api::status::Activity;
+use crate::api::status::MemberStatus;
+use crate::api::status::Status;
 use crate::model::MaintenanceWait;
 use crate::model::{TlsWait, Wait};
 use crate::store::Event;

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 
 use self::flags::{Place, Writing, bad_input};
 use super::warden::Warden;
-use crate::agent::control::Request;
+use crate::api::Request;
 use crate::model::Stage;
 use crate::pki::{NewCa, Order};
 

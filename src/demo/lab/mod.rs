@@ -28,7 +28,8 @@ pub use self::node::Node;
 #[cfg(feature = "test-support")]
 pub use self::writer::Tally;
 pub use self::writer::{ClientFiles, Writer};
-pub use crate::agent::status::{MemberStatus, Status};
+pub use crate::api::status::MemberStatus;
+pub use crate::api::status::Status;
 pub use crate::block_on::block_on;
 pub use crate::etcd::Client;
 #[cfg(feature = "test-support")]

@@ -8,8 +8,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::common::{Common, NODES, kill_holders, until};
-use crate::agent::control::{self, Reply, Request};
-use crate::agent::status::Status;
+use crate::api::Reply;
+use crate::api::Request;
+use crate::api::control;
+use crate::api::status::Status;
 use crate::runtime::process::MemberLock;
 
 /// The members' client port. It is not 2379, in case an etcd listens on all of this machine's addresses.

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use super::remark::{GIVE_A_SPEC, Remark, milliseconds, ok, or_else};
-use crate::agent::observe::space_to_join;
-use crate::agent::status::{expiry_warning, refused_setting};
+use crate::api::status::expiry_warning;
+use crate::api::status::refused_setting;
 use crate::doctor::Grade;
 use crate::doctor::examine::Facts;
 use crate::model::{Cluster, Wait};
+use crate::node::preflight::space_to_join;
 use crate::plan::format;
 use crate::spec::Bytes;
 

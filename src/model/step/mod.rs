@@ -1,6 +1,7 @@
 //! What a warden can do. A step settles every choice, so that carrying it out takes none.
 
 mod install;
+mod local;
 mod maintenance;
 mod recovery;
 
@@ -8,6 +9,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use self::install::{Install, InstallFor};
+pub use self::local::LocalStep;
 pub use self::maintenance::{BackupOrder, HashCheck, MaintenanceStep};
 pub use self::recovery::{Blueprint, RecoveryStep};
 use super::{ClusterState, Desired, Entry, MemberId, NodeState, Registration, Role, Settings, SnapshotOrder};

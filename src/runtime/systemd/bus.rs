@@ -195,10 +195,11 @@ impl Bus {
         method: &str,
         body: &(impl Serialize + DynamicType),
     ) -> Result<Message> {
+        let limit = self.call_limit;
         let call = async {
             self.connection().await?.call_method(Some(SYSTEMD), path, Some(interface), method, body).await
         };
-        let outcome = tokio::time::timeout(self.call_limit, call).await;
+        let outcome = tokio::time::timeout(limit, call).await;
         if !matches!(outcome, Ok(Ok(_) | Err(zbus::Error::MethodError(..)))) {
             self.link = None;
         }

@@ -159,7 +159,7 @@ fn a_standalone_member_is_replaced_only_once_it_has_a_successor() -> Checked {
     let asked = script.with(|sim| {
         let cluster = Cluster::current(&world).unwrap();
         let step = request::replace(cluster, cluster.view.member(id_on(sim, 2)).unwrap()).unwrap().unwrap();
-        assert!(sim.write(0, &step, revisions(&world)));
+        assert_eq!(sim.carry_out(0, &step, revisions(&world), Ending::Clean), Ok(true));
     });
     asked.never(remove)?.end()
 }

@@ -1,0 +1,244 @@
+//! The warden port: probes, metrics, and this warden's status for its peers.
+//! Its one mutating route stops the member for a `restore` or a `recover`.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::{Body, Bytes, Incoming};
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use rustls::ServerConfig;
+use rustls::server::Acceptor;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio_rustls::LazyConfigAcceptor;
+
+use super::handle::Handle;
+use super::metrics;
+use super::request::{self, RecoveryAsk};
+use crate::model::{Site, World};
+use crate::node::certificates::guide::Guide;
+use crate::observe::PeerStatusResponse;
+use crate::pki::Identity;
+use crate::plan::recovery;
+
+/// The route of the one call that changes something.
+pub const STOP_ROUTE: &str = "/stop";
+const MAX_CONNECTIONS: usize = 128;
+const LONGEST_CONNECTION: Duration = Duration::from_secs(5);
+const LARGEST_REQUEST: usize = 16 << 10;
+const LARGEST_CALL: usize = 256 << 10;
+
+/// The loop's handle on the server of the warden port.
+pub struct Port {
+    security: watch::Sender<Security>,
+    peer_status: watch::Sender<Option<PeerStatusResponse>>,
+    identity: Option<Identity>,
+}
+
+/// How new connections are served.
+#[derive(Clone)]
+enum Security {
+    /// They are dropped: it is not known yet whether to use TLS, or there is no certificate for it.
+    Closed,
+    Plain,
+    Tls(Arc<ServerConfig>),
+}
+
+#[derive(Clone)]
+struct Routes {
+    guide: Guide,
+    handle: Handle,
+    peer_status: watch::Receiver<Option<PeerStatusResponse>>,
+}
+
+impl Port {
+    pub fn open(site: &Site, handle: Handle, guide: Guide) -> Result<Self> {
+        let address = SocketAddr::new(site.ip, site.warden_port);
+        let listener = std::net::TcpListener::bind(address)
+            .with_context(|| format!("cannot listen on {address} (check --address and --warden-port)"))?;
+        listener.set_nonblocking(true)?;
+        let port = Self {
+            security: watch::Sender::new(Security::Closed),
+            peer_status: watch::Sender::new(None),
+            identity: None,
+        };
+        let routes = Routes { guide, handle, peer_status: port.peer_status.subscribe() };
+        tokio::spawn(accept(TcpListener::from_std(listener)?, port.security.subscribe(), routes));
+        Ok(port)
+    }
+
+    /// Sets whether new connections use TLS, and with which certificate.
+    pub fn secure(&mut self, tls: bool, identity: Option<&Identity>) {
+        let identity = if tls { identity } else { None };
+        if identity.is_none() || self.identity.as_ref() != identity {
+            self.identity = identity.cloned();
+            self.security.send_replace(match identity.and_then(|identity| identity.server_config().ok()) {
+                Some(config) => Security::Tls(Arc::new(config)),
+                None if tls => Security::Closed,
+                None => Security::Plain,
+            });
+        }
+    }
+
+    /// Updates the peer status that other wardens are given.
+    /// A warden that cannot read its own state gives none: peers would take a gap in it for a fact.
+    pub fn publish_status(&self, world: &World) {
+        if world.node_state.too_new.is_some() {
+            return;
+        }
+        self.peer_status.send_replace(Some(PeerStatusResponse {
+            run: world.caller.owner.run,
+            peer_status: world.peer_status(),
+            recovery_status: Some(recovery::recovery_status(world).into()),
+        }));
+    }
+}
+
+async fn accept(listener: TcpListener, security: watch::Receiver<Security>, routes: Routes) {
+    let mut open: Vec<(IpAddr, JoinHandle<_>)> = Vec::new();
+    loop {
+        let Ok((stream, from)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        open.retain(|(_, task)| !task.is_finished());
+        if open.len() >= MAX_CONNECTIONS
+            && let Some(index) = connection_to_drop(open.iter().map(|(from, _)| *from))
+        {
+            open.remove(index).1.abort();
+        }
+        let connection = handshake_and_serve(stream, security.borrow().clone(), routes.clone());
+        open.push((from.ip(), tokio::spawn(tokio::time::timeout(LONGEST_CONNECTION, connection))));
+        // The loop shares this thread, and each connection gets a turn before the next may displace it.
+        tokio::task::yield_now().await;
+    }
+}
+
+/// The connection to drop when there are too many: the oldest of the address that has the most.
+/// So a flood from one address shuts out no probe and no peer.
+fn connection_to_drop(mut oldest_first: impl Iterator<Item = IpAddr> + Clone) -> Option<usize> {
+    let mut counts = BTreeMap::<_, usize>::new();
+    oldest_first.clone().for_each(|from| *counts.entry(from).or_default() += 1);
+    let most = counts.values().max()?;
+    oldest_first.position(|from| counts.get(&from) == Some(most))
+}
+
+async fn handshake_and_serve(stream: TcpStream, security: Security, routes: Routes) {
+    match security {
+        Security::Closed => {}
+        Security::Plain => serve_connection(stream, true, routes).await,
+        Security::Tls(config) => {
+            let Ok(start) = LazyConfigAcceptor::new(Acceptor::default(), stream).await else { return };
+            if Guide::is_asked(&start) {
+                return routes.guide.answer(start).await.unwrap_or_default();
+            }
+            let Ok(stream) = start.into_stream(config).await else { return };
+            let is_known = stream.get_ref().1.peer_certificates().is_some();
+            serve_connection(stream, is_known, routes).await;
+        }
+    }
+}
+
+/// Serves one HTTP request. `is_known` is true without TLS, or if the client has shown a certificate.
+async fn serve_connection(stream: impl AsyncRead + AsyncWrite + Unpin, is_known: bool, routes: Routes) {
+    let service = hyper::service::service_fn(|request: Request<Incoming>| {
+        let routes = routes.clone();
+        async move {
+            let (code, content_type, body) = match (request.method(), request.uri().path()) {
+                (&Method::POST, STOP_ROUTE) => {
+                    routes.handle_stop_request(request.into_body(), is_known).await
+                }
+                _ => routes.show(&request, is_known),
+            };
+            let mut response = Response::new(Full::<Bytes>::from(body));
+            *response.status_mut() = code;
+            response
+                .headers_mut()
+                .insert("content-type", hyper::header::HeaderValue::from_static(content_type));
+            Ok::<_, Infallible>(response)
+        }
+    });
+    let mut http = hyper::server::conn::http1::Builder::new();
+    http.keep_alive(false)
+        .max_buf_size(LARGEST_REQUEST)
+        .serve_connection(TokioIo::new(stream), service)
+        .await
+        .ok();
+}
+
+/// A response: its status code, content type and body.
+type Page = (StatusCode, &'static str, String);
+
+fn text(code: StatusCode, body: &str) -> Page {
+    (code, "text/plain; charset=utf-8", format!("{body}\n"))
+}
+
+impl Routes {
+    /// Handles a peer's request to stop the member, by queueing it for the loop.
+    /// The loop makes the final decision, which may take longer than a connection lasts.
+    async fn handle_stop_request(&self, body: Incoming, is_known: bool) -> Page {
+        if !is_known {
+            return text(StatusCode::FORBIDDEN, "this takes a client certificate");
+        }
+        if body.size_hint().lower() > LARGEST_CALL as u64 {
+            return text(StatusCode::PAYLOAD_TOO_LARGE, "this is too large for a call from a warden");
+        }
+        let body = Limited::new(body, LARGEST_CALL).collect().await.ok();
+        let Some(fence) = body.and_then(|body| serde_json::from_slice(&body.to_bytes()).ok()) else {
+            return text(StatusCode::BAD_REQUEST, "this is no call from a warden");
+        };
+        let recovery_status =
+            self.peer_status.borrow().as_ref().and_then(|response| response.recovery_status.clone());
+        if let Some(why) =
+            recovery_status.and_then(|recovery_status| recovery::objection(&recovery_status, &fence))
+        {
+            return text(StatusCode::CONFLICT, &why);
+        }
+        match self.handle.tell(request::Request::Recovery(RecoveryAsk::Stop(Arc::new(fence)))) {
+            true => text(StatusCode::ACCEPTED, "accepted"),
+            false => text(StatusCode::SERVICE_UNAVAILABLE, "busy"),
+        }
+    }
+
+    /// Serves the read-only routes.
+    fn show(&self, request: &Request<Incoming>, is_known: bool) -> Page {
+        let status = self.handle.status.borrow().clone();
+
+        let json = |body: Option<serde_json::Result<String>>| match body {
+            _ if !is_known => text(StatusCode::FORBIDDEN, "this takes a client certificate"),
+            Some(Ok(body)) => (StatusCode::OK, "application/json", body),
+            _ => text(StatusCode::SERVICE_UNAVAILABLE, "starting"),
+        };
+        match request.uri().path() {
+            _ if !matches!(*request.method(), Method::GET | Method::HEAD) => {
+                text(StatusCode::METHOD_NOT_ALLOWED, "read-only")
+            }
+            "/livez" => text(StatusCode::OK, "ok"),
+            "/readyz" if status.as_ref().is_some_and(|status| status.quorum && !status.is_outdated()) => {
+                text(StatusCode::OK, "ok")
+            }
+            "/readyz" => text(StatusCode::SERVICE_UNAVAILABLE, "no quorum"),
+            "/metrics" => (StatusCode::OK, metrics::CONTENT_TYPE, metrics::render(status.as_deref())),
+            "/status" => json(status.as_ref().map(serde_json::to_string)),
+            "/testimony" => json(self.peer_status.borrow().as_ref().map(serde_json::to_string)),
+            _ => text(StatusCode::NOT_FOUND, "try /livez, /readyz, /metrics or /status"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_crowd_from_one_address_displaces_only_itself() {
+        let from = [1, 2, 3, 2].map(|host| [127, 0, 0, host].into());
+        assert_eq!(super::connection_to_drop(from.into_iter()), Some(1));
+    }
+}

@@ -1,0 +1,136 @@
+//! What a command can ask of the local warden, and what it is told.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::status::Status;
+use crate::backup::{BackupJob, Lineage};
+use crate::model::{ClusterId, Desired, EpochId, Fence, MemberId, Stage};
+use crate::plan::Preview;
+use crate::plan::recovery::request::{self as recovery, RecoveryRequest};
+use crate::spec::{Backup, Change, SecretNames, Spec};
+use crate::store::Event;
+
+/// What a command asks of the local warden.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Request {
+    Status,
+    History,
+    /// The live spec, as a quorum has it.
+    Spec,
+    /// Has the spec file and the secrets read again before any later request is answered.
+    Reread,
+    Init,
+    Plan {
+        name: String,
+        spec: Box<Spec>,
+        /// The file says `paused: false`.
+        #[serde(default)]
+        resumes: bool,
+    },
+    Apply {
+        name: String,
+        spec: Box<Spec>,
+        #[serde(default)]
+        resumes: bool,
+        allow_pending: bool,
+    },
+    Scale {
+        size: usize,
+        allow_pending: bool,
+    },
+    Pause(bool),
+    Replace(String),
+    Remove(String),
+    MoveLeader(String),
+    Claim,
+    Drain,
+    Undrain(Option<String>),
+    Defrag {
+        allow_pause: bool,
+    },
+    Briefing {
+        #[serde(rename = "withErrand")]
+        with_backup_job: bool,
+    },
+    /// Opens this gate of a CA rotation.
+    Confirm(Stage),
+    #[serde(rename = "rebuild")]
+    Recovery(RecoveryAsk),
+}
+
+/// The warden's answer to a [`Request`].
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Reply {
+    Status(Box<Status>),
+    History(Vec<Event>),
+    Spec(Desired),
+    Briefing(Box<Briefing>),
+    Done(Done),
+    #[serde(rename = "rebuild")]
+    Recovery(RecoveryAnswer),
+    /// The request cannot be met now. Asking again may succeed.
+    Blocked(String),
+    Refused(String),
+}
+
+/// The result of a request that was accepted.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Done {
+    pub changed: bool,
+    pub changes: Vec<Change>,
+    /// The generation of the spec that those are changes of.
+    #[serde(default)]
+    pub generation: u64,
+    pub preview: Preview,
+    pub warnings: Vec<String>,
+    /// The member that the request named.
+    pub member: Option<MemberId>,
+}
+
+/// The warden's settings and its knowledge of the cluster, for a command that does its own work.
+/// So `backup` writes where the operator can, with the operator's environment, outside the warden's sandbox.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Briefing {
+    pub backup: Option<Backup>,
+    pub secrets_dir: PathBuf,
+    pub secrets: Option<SecretNames>,
+    /// This node's copy of the last good certificates.
+    pub tls_dir: PathBuf,
+    #[serde(rename = "errand")]
+    pub backup_job: Option<BackupJob>,
+    #[serde(default)]
+    pub spec: Option<Spec>,
+    /// The warden's `PATH`, which under systemd is not the operator's.
+    #[serde(default)]
+    pub path: Option<String>,
+    #[serde(default)]
+    pub lineage: Lineage,
+}
+
+/// A request that is part of a restore or a recovery.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum RecoveryAsk {
+    Preview(RecoveryRequest),
+    /// Asks where to put the snapshot. The warden's unit or pod may be unable to read it where it is.
+    Inbox(EpochId),
+    Begin(RecoveryRequest),
+    Progress(EpochId),
+    Stop(Arc<Fence>),
+}
+
+/// The reply to a [`RecoveryAsk`].
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum RecoveryAnswer {
+    Briefed { briefing: recovery::Briefing, refusal: Option<String> },
+    Inbox(PathBuf),
+    UnderWay(String),
+    Failed(String),
+    Serving { cluster: ClusterId, epoch: u32, is_bumped: bool },
+}

@@ -1,0 +1,326 @@
+//! This node's certificates: the set that the secrets offer, and its own installed copy of the last good set.
+//! The member reads only the copy, so a bad or vanished secret never reaches it.
+
+mod copy;
+mod dialer;
+pub mod guide;
+pub mod offer;
+mod revocation;
+mod trial;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+
+pub use self::copy::Copies;
+pub use self::dialer::dialer;
+use self::guide::{Enquiry, Guide};
+use self::trial::{FailedTrial, Trial};
+use crate::model::{Capability, InstallFor};
+use crate::model::{Install, LocalTls, Rejected, Settings, Site, Thumbprint, World};
+use crate::pki::{Identity, KnownCas, Lifetime, PkiError, TlsSet};
+use crate::plan::tls::Demands;
+use crate::runtime::Runtime;
+use crate::spec::{Spec, Tls};
+
+const REREAD_EVERY: Duration = Duration::from_secs(10);
+const REREAD_WHILE_BAD: Duration = Duration::from_secs(1);
+/// How many replaced leaves are remembered: the three of each of the last four sets.
+const MAX_SUPERSEDED: usize = 12;
+
+/// The offered and the installed certificates, and what is known about them.
+pub struct Certificates {
+    secrets_dir: PathBuf,
+    copies: Copies,
+    installed: Option<TlsSet>,
+    /// The lifetimes of the installed set.
+    lifetimes: Vec<Lifetime>,
+    /// What the secrets last held that could be read. It is on offer only while there is no `problem`.
+    last_read: Option<TlsSet>,
+    /// Why the secrets cannot be used.
+    pub problem: Option<String>,
+    /// Why no member could run here on the installed set.
+    pub obstacle: Option<String>,
+    /// Whether the files of the copy were not as this release writes them, when they were last read.
+    is_copy_damaged: bool,
+    /// The leaves that handshakes with the member have shown.
+    served: Option<Thumbprint>,
+    /// Whether the installed set fails a check.
+    is_unfit: bool,
+    trial: Option<Trial>,
+    failed_trial: Option<FailedTrial>,
+    superseded: Vec<Thumbprint>,
+    /// Answers other nodes' questions about the CAs, through the warden port.
+    pub guide: Guide,
+    enquiry: Enquiry,
+    known: KnownCas,
+    /// The part of [`LocalTls`] that follows from the sets, cached because it takes signature checks.
+    facts: LocalTls,
+    /// The TLS settings and demands for which the secrets were last read, and when.
+    read: Option<(Option<Tls>, Demands, Instant)>,
+}
+
+impl Certificates {
+    pub fn new(secrets_dir: PathBuf, state_dir: &Path) -> Self {
+        let copies = Copies::in_state_dir(state_dir);
+        let installed = copies.load();
+        let former = copies.load_former().filter(|former| installed.as_ref().is_some_and(|it| it != former));
+        let mut certificates = Self {
+            secrets_dir,
+            installed,
+            is_unfit: false,
+            trial: former.map(Trial::new),
+            failed_trial: None,
+            superseded: copies.load_superseded(),
+            copies,
+            lifetimes: vec![],
+            last_read: None,
+            problem: None,
+            obstacle: None,
+            is_copy_damaged: false,
+            served: None,
+            guide: Guide::default(),
+            enquiry: Enquiry::default(),
+            known: KnownCas::default(),
+            facts: LocalTls::default(),
+            read: None,
+        };
+        certificates.refresh_facts();
+        certificates
+    }
+
+    pub fn member_dir(&self) -> PathBuf {
+        self.copies.member_dir()
+    }
+
+    pub fn lifetimes(&self) -> &[Lifetime] {
+        &self.lifetimes
+    }
+
+    /// What the warden dials with. A node that gets no member needs no certificate that names it.
+    pub fn in_use(&self) -> Option<&TlsSet> {
+        self.installed.as_ref().or(self.last_read.as_ref())
+    }
+
+    /// The set in the secrets, if it passes every check.
+    pub fn offered(&self) -> Option<&TlsSet> {
+        self.last_read.as_ref().filter(|_| self.problem.is_none())
+    }
+
+    /// Has the next `refresh` read the secrets again.
+    pub fn expire(&mut self) {
+        self.read = None;
+    }
+
+    /// Reads the secrets that `spec` names, or with none the conventional ones, if that is due.
+    /// Returns whether the dialers are out of date.
+    pub fn refresh(&mut self, spec: Option<&Spec>, site: &Site, running: Option<&Settings>) -> bool {
+        let tls = spec.and_then(|spec| spec.tls.as_ref());
+        let demands = spec.map(|spec| Demands::of(spec, running.map(|it| it.version))).unwrap_or_default();
+        let interval = if self.problem.is_some() { REREAD_WHILE_BAD } else { REREAD_EVERY };
+        let is_fresh = |(read, judged, at): &(Option<Tls>, Demands, Instant)| {
+            read.as_ref() == tls && *judged == demands && at.elapsed() < interval
+        };
+        if self.read.as_ref().is_some_and(is_fresh) {
+            return false;
+        }
+        self.read = Some((tls.cloned(), demands.clone(), Instant::now()));
+        let (now, before) =
+            (Timestamp::now(), (self.offered().cloned(), self.in_use().cloned(), self.problem.take()));
+
+        let held = self.installed.iter().chain(&self.last_read);
+        let sites = [site].into_iter().chain(running.map(|settings| &settings.site));
+        let read = offer::read(&self.secrets_dir, tls, &demands, sites, held, now);
+        let judge = |set: &TlsSet| {
+            set.check(&site.host, now)?;
+            set.check_demands(&demands)?;
+            revocation::check_in_force(set, &demands, &self.copies)
+        };
+        let checked = read.and_then(|set| judge(self.last_read.insert(set)));
+        let installed = self.installed.as_ref().map(judge);
+        self.problem = checked.err().map(|error| error.to_string());
+        self.note_installed_check(installed);
+        // Certificates that have run out are no way back.
+        self.trial.take_if(|trial| trial.former.lifetimes().iter().any(|it| it.not_after < now));
+        let former = self.trial.as_ref().map(|trial| &trial.former);
+        self.is_copy_damaged =
+            spec.is_some() && self.installed.as_ref().is_some_and(|set| !self.copies.hold(set, former));
+
+        if self.offered() != before.0.as_ref() {
+            self.failed_trial.take_if(|_| before.0.is_some());
+            self.refresh_facts();
+        }
+        self.in_use() != before.1.as_ref() || (self.in_use().is_none() && self.problem != before.2)
+    }
+
+    /// Writes the installed set again. A failure is an obstacle until the next reading.
+    pub fn mend(&mut self, world: &World, runtime: &dyn Runtime) {
+        self.is_copy_damaged = false;
+        let former = self.trial.as_ref().map(|trial| &trial.former);
+        if let Some((set, spec)) = self.installed.as_ref().zip(world.spec())
+            && let Err(error) = self.copies.mend(set, former, spec, runtime)
+        {
+            self.obstacle = Some(format!("{error:#}"));
+        }
+    }
+
+    fn note_installed_check(&mut self, on_installed: Option<Result<(), PkiError>>) {
+        self.is_unfit = matches!(on_installed, Some(Err(_)));
+        let fault = match on_installed {
+            Some(checked) => checked.err().map(|error| error.to_string()),
+            None => Some("its certificates are not installed yet".into()),
+        };
+        self.obstacle = fault.map(|fault| self.problem.clone().unwrap_or(fault));
+    }
+
+    /// Writes the set that `order` names to the member's copy, on trial or for good.
+    pub fn install(&mut self, order: &Install, world: &World, runtime: &dyn Runtime) -> Result<()> {
+        let former = self.trial.as_ref().map(|trial| &trial.former);
+        let mut sets = self.offered().into_iter().chain(&self.installed).chain(former);
+        let leaves =
+            sets.find(|set| set.leaves() == order.leaves).context("the secrets have changed again")?;
+        let set = leaves.trusting(&order.trust, &self.known)?;
+        let (former, no_spec) = (former.or(self.installed.as_ref()).cloned(), Spec::of_size(1));
+        let spec = world.spec().unwrap_or(&no_spec);
+        match (&order.purpose, former) {
+            (InstallFor::Trial, Some(former)) => {
+                self.copies.write_on_trial(&set, &former, spec, runtime)?;
+                self.trial = Some(Trial::new(former));
+            }
+            (purpose, former) => {
+                self.note_superseded(&set, former.filter(|_| matches!(spec.tls, Some(Tls::Static(_)))))?;
+                self.copies.write(&set, spec, runtime)?;
+                self.trial = None;
+                self.failed_trial = match (purpose, self.facts.installed.clone()) {
+                    (InstallFor::GoingBack(why), Some(crate::model::Credentials { leaves, trust, .. })) => {
+                        Some(FailedTrial::after(
+                            self.failed_trial.take(),
+                            Rejected { leaves, trust, why: why.clone() },
+                        ))
+                    }
+                    _ => None,
+                };
+            }
+        }
+        self.installed = Some(set);
+        self.refresh_facts();
+        // The obstacle is judged anew, for the address that the node has now.
+        self.expire();
+        Ok(())
+    }
+
+    fn note_superseded(&mut self, set: &TlsSet, former: Option<TlsSet>) -> Result<()> {
+        let (in_use, newest) =
+            (set.as_leaves().thumbprints(), former.iter().flat_map(|it| set.supersedes(it)));
+        let all = newest.chain(self.superseded.iter().copied()).filter(|leaf| !in_use.contains(leaf));
+        let superseded: Vec<_> = all.take(MAX_SUPERSEDED).collect();
+        if superseded != self.superseded {
+            self.copies.save_superseded(&superseded)?;
+            self.superseded = superseded;
+        }
+        Ok(())
+    }
+
+    fn refresh_facts(&mut self) {
+        let (installed, offered) = (self.installed.as_ref(), self.offered());
+        let mut known = self.enquiry.cas().clone();
+        let former = self.trial.as_ref().map(|trial| &trial.former);
+        installed.into_iter().chain(offered).chain(former).for_each(|set| known.add_set(set));
+        let changed_files = offered.zip(installed).map(|(new, old)| new.ca_files_unlike(old).join(", "));
+        self.facts = LocalTls {
+            installed: installed.map(|set| set.credentials(&known)),
+            offered: offered.map(|set| set.credentials(&known)),
+            trial: former.map(|set| crate::model::Trial { former: set.credentials(&known), outcome: None }),
+            leaves: installed.map(|set| set.as_leaves().into()),
+            superseded: self.superseded.clone(),
+            known: known.thumbprints(),
+            changed_files: changed_files.unwrap_or_default(),
+            client_dir: self.copies.client_dir().display().to_string(),
+            ..LocalTls::default()
+        };
+        self.lifetimes = self.installed.iter().flat_map(TlsSet::lifetimes).collect();
+        self.known = known;
+    }
+
+    /// What the planner is told about this node's certificates.
+    pub fn facts(&self, world: &World) -> LocalTls {
+        if !world.node.site.tls {
+            return LocalTls::default();
+        }
+        let (own, now) = (world.node_state.member.as_ref(), Timestamp::now());
+        let trial = self.facts.trial.clone().zip(self.trial.as_ref());
+        let specs = world.spec().into_iter().chain(world.source.as_ref().map(|source| &*source.spec));
+        LocalTls {
+            revoked_by: specs.filter_map(|spec| self.revocation_by(world, spec)).collect(),
+            is_unfit: self.is_unfit,
+            is_copy_damaged: self.is_copy_damaged,
+            trial: trial
+                .map(|(facts, trial)| crate::model::Trial { outcome: trial.outcome.clone(), ..facts }),
+            rejected: self.failed_trial.as_ref().and_then(FailedTrial::in_force),
+            expired: self.lifetimes.iter().any(|lifetime| lifetime.not_after < now),
+            served: own.is_some() && self.is_served(),
+            reads_leaves_once: own
+                .is_some_and(|own| !own.settings.version.has(Capability::ReloadCertificates)),
+            heard: self.enquiry.word(),
+            ..self.facts.clone()
+        }
+    }
+
+    fn is_served(&self) -> bool {
+        self.served.is_some()
+            && self.served == self.facts.installed.as_ref().map(|installed| installed.leaves)
+    }
+
+    /// Checks by new handshakes that the member serves the installed leaves.
+    /// Open connections are never checked again, so only a new one shows what the member really serves.
+    pub async fn prove_served(&mut self, site: &Site) {
+        let Some(set) = self.installed.as_ref().filter(|_| !self.is_served()) else { return };
+        let shows = async |client: &Identity, url: String, server: &Identity| {
+            dialer(client).served_certificate(&url).await.is_ok_and(|served| server.is_leaf(&served))
+        };
+        let (to_clients, to_peers) = tokio::join!(
+            shows(&set.operator, site.client_url(), &set.server),
+            shows(&set.peer, site.peer_url(), &set.peer)
+        );
+        if to_clients && to_peers {
+            let serials = self.lifetimes.iter().take(2).map(|it| format!("{} {}", it.name, it.serial));
+            let serials = serials.collect::<Vec<_>>().join(", ");
+            tracing::info!(serials, "the member serves the installed certificates on both ports");
+            self.served = Some(set.leaves());
+        }
+    }
+
+    pub async fn run_trial(&mut self, world: &World) {
+        let is_served = self.is_served();
+        if let (Some(trial), Some(set), Some(own)) =
+            (&mut self.trial, &self.installed, &world.node_state.member)
+            && world.node_state.reload.is_none()
+        {
+            trial.run(set, &own.settings.site, world, is_served).await;
+        }
+    }
+
+    /// Why the revocation lists of `spec` are unfit for this node, as an entry for [`LocalTls::revoked_by`].
+    pub fn revocation_by(&self, world: &World, spec: &Spec) -> Option<(Spec, String)> {
+        let (set, own) = self.installed.as_ref().zip(world.node_state.member.as_ref())?;
+        let fault = revocation::check_change(set, &own.settings, spec, &self.copies).err()?;
+        Some((spec.clone(), format!("on {}, {fault}", world.node.name)))
+    }
+
+    /// Asks the other wardens what the cluster trusts, if this node cannot find that out by itself.
+    pub fn enquire(&mut self, world: &World, wardens: &[String]) {
+        if self.enquiry.collect(world) {
+            self.refresh_facts();
+        }
+        if let Some(offered) = self.offered().filter(|_| self.enquiry.is_due(world)).cloned() {
+            self.enquiry.begin(&offered, world, wardens);
+        }
+    }
+
+    /// Updates what the guide tells other nodes.
+    pub fn brief(&self, world: &World) {
+        self.guide.brief(world, self.offered().or(self.installed.as_ref()), &self.known);
+    }
+}

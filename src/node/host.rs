@@ -1,0 +1,193 @@
+//! The actions on this node's member and its data.
+
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+
+use super::listeners::Listeners;
+use super::monitor::ProcessMonitor;
+use crate::JOURNAL;
+use crate::etcd::{Bootstrap, Contents, DataDir, MemberConfig, Pool, exit_reason};
+use crate::model::{ClusterId, Entry, Launch, OwnMember, Settings, Site};
+use crate::runtime::{Liveness, Runtime};
+
+/// How long a one-off run may take to answer. It opens the whole database first.
+const ONE_OFF_LIMIT: Duration = Duration::from_mins(10);
+
+/// This node's member: its runtime, its files and its process.
+pub struct Host {
+    pub runtime: Box<dyn Runtime>,
+    pub data: DataDir,
+    pub monitor: ProcessMonitor,
+    pub tls_dir: PathBuf,
+}
+
+impl Host {
+    pub fn config(&self, name: &str, settings: &Settings, bootstrap: Bootstrap) -> MemberConfig {
+        let Settings { site, version, .. } = settings.clone();
+        let listeners = Listeners::at(&site);
+        MemberConfig {
+            name: name.into(),
+            version,
+            spec: settings.as_spec(),
+            data_dir: self.data.0.clone(),
+            tls_dir: site.tls.then(|| self.tls_dir.clone()),
+            peer_url: site.peer_url(),
+            client_url: site.client_url(),
+            listen_peer: listeners.peer,
+            listen_clients: listeners.clients,
+            listen_metrics: Some(listeners.metrics),
+            bootstrap,
+        }
+    }
+
+    /// Creates the data directory, and gives the member access to it and to its certificates.
+    fn prepare(&self, config: &MemberConfig) -> Result<()> {
+        self.data.create().with_context(|| format!("cannot create {}", self.data.0.display()))?;
+        self.runtime.grant(&self.data.0, &config.spec)?;
+        config
+            .tls_dir
+            .iter()
+            .filter_map(|dir| dir.parent())
+            .try_for_each(|copies| self.runtime.grant(copies, &config.spec))
+    }
+
+    pub async fn launch(&mut self, own: &OwnMember, launch: &Launch) -> Result<()> {
+        let bootstrap = match launch {
+            Launch::Resume | Launch::Restart => Bootstrap::Sealed,
+            Launch::Empty(members) => Bootstrap::Join(others(own, members)),
+        };
+        let config = self.config(&own.name, &own.settings, bootstrap);
+        let started = match (self.prepare(&config), launch) {
+            (Err(error), _) => Err(error),
+            (Ok(()), Launch::Restart) => {
+                tracing::info!(target: JOURNAL, "stopping this node's member, to start it on etcd {}", config.version);
+                self.runtime.restart(&config).await
+            }
+            (Ok(()), _) => self.runtime.start(&config).await,
+        };
+        self.monitor.launched(started.as_ref().err());
+        if matches!(launch, Launch::Empty(members) if members.iter().any(|it| it.id == own.id && !it.is_voter()))
+        {
+            self.monitor.launched_as_learner();
+        }
+        started
+    }
+
+    /// Stores a configuration with which the member can never start from an empty directory.
+    pub async fn seal(&mut self, own: &OwnMember) -> Result<()> {
+        self.runtime.seal(&self.config(&own.name, &own.settings, Bootstrap::Sealed)).await
+    }
+
+    /// Stops the member for good, and sets its data aside if a name is given for it.
+    /// `holder` is the cluster whose quorum has just answered.
+    pub async fn retire(&mut self, set_aside_as: Option<&str>, holder: Option<ClusterId>) -> Result<()> {
+        self.runtime.stop().await?;
+        if let Some(name) = set_aside_as {
+            self.set_aside(name)?;
+            holder.into_iter().for_each(|cluster| self.prune(cluster));
+        }
+        self.monitor.retired();
+        Ok(())
+    }
+
+    pub fn set_aside(&self, name: &str) -> Result<()> {
+        let place = self
+            .data
+            .set_aside(name)
+            .with_context(|| format!("cannot move {} aside", self.data.0.display()))?;
+        tracing::info!(target: JOURNAL, "the data of {name} is kept in {}", place.display());
+        Ok(())
+    }
+
+    /// Deletes old data of former members, whose writes `cluster` holds.
+    /// A failure holds nothing up. The next retirement tries again.
+    fn prune(&self, cluster: ClusterId) {
+        match self.data.prune_retired(cluster.0) {
+            Ok(pruned) => pruned.iter().for_each(|place| {
+                tracing::info!(target: JOURNAL, "deleted {}, whose writes the cluster holds", place.display());
+            }),
+            Err(error) => tracing::warn!("cannot prune the data of former members: {error}"),
+        }
+    }
+
+    /// Creates the data of a new cluster of one member.
+    /// The data is made beside its place and then moved in, so that an interrupted founding leaves none.
+    pub async fn found(&mut self, name: &str, settings: &Settings, pool: &Pool) -> Result<()> {
+        self.runtime.stop().await?;
+        let draft = DataDir(self.data.0.join("founding"));
+        if draft.0.exists() {
+            std::fs::remove_dir_all(&draft.0)?;
+        }
+        draft.create().with_context(|| format!("cannot create {}", draft.0.display()))?;
+        // etcd derives the cluster ID from the addresses and the token alone.
+        let token = format!("{:032x}", fastrand::u128(..));
+        let config = MemberConfig {
+            data_dir: draft.0.clone(),
+            ..self.config(name, settings, Bootstrap::Found { token })
+        };
+        self.run_once(config, &settings.site, pool).await?;
+        anyhow::ensure!(
+            matches!(draft.contents()?, Contents::Member { .. }),
+            "etcd left no data in {}",
+            draft.0.display()
+        );
+        self.data.take_data_from(&draft)?;
+        Ok(std::fs::remove_dir(&draft.0)?)
+    }
+
+    /// Rewrites the member's data so that it is the only member, by a one-off run.
+    pub async fn force_alone(&mut self, own: &OwnMember, pool: &Pool) -> Result<()> {
+        self.runtime.stop().await?;
+        self.run_once(self.config(&own.name, &own.settings, Bootstrap::ForceAlone), &own.settings.site, pool)
+            .await
+    }
+
+    /// Runs etcd until it has quorum, on ports that no client or peer knows.
+    async fn run_once(&mut self, config: MemberConfig, site: &Site, pool: &Pool) -> Result<()> {
+        let (config, url) = on_private_ports(config, site)?;
+        self.prepare(&config)?;
+        self.runtime.start_once(&config).await?;
+        let outcome = self.await_quorum(&url, pool).await;
+        self.runtime.stop().await?;
+        self.monitor = ProcessMonitor::default();
+        outcome
+    }
+
+    async fn await_quorum(&mut self, url: &str, pool: &Pool) -> Result<()> {
+        let began = Instant::now();
+        while let Err(error) = pool.call(url, async |client| client.quorum_read().await).await {
+            if let Ok(Liveness::Down(status)) = self.runtime.inspect().await {
+                let words = exit_reason(&self.runtime.log_tail().await).or(status);
+                bail!("etcd exited: {}", words.unwrap_or_default());
+            }
+            anyhow::ensure!(began.elapsed() < ONE_OFF_LIMIT, "etcd did not become ready: {error}");
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        Ok(())
+    }
+}
+
+/// The same member on ports that no client or peer knows, with the URL at which it then serves.
+pub fn on_private_ports(config: MemberConfig, site: &Site) -> Result<(MemberConfig, String)> {
+    let (client, peer) = (TcpListener::bind((site.ip, 0))?, TcpListener::bind((site.ip, 0))?);
+    let (listen_client, listen_peer) = (client.local_addr()?, peer.local_addr()?);
+    let url = Site { client_port: listen_client.port(), ..site.clone() }.client_url();
+    Ok((
+        MemberConfig { listen_peer, listen_clients: vec![listen_client], listen_metrics: None, ..config },
+        url,
+    ))
+}
+
+/// The other members' names and peer URLs for `--initial-cluster`, with their IDs as the names.
+/// etcd compares only the URLs, and wants the names distinct.
+/// IDs are distinct; names may be empty or repeated.
+fn others(own: &OwnMember, members: &[Arc<Entry>]) -> Vec<(String, String)> {
+    let others = members.iter().filter(|member| member.id != own.id);
+    others
+        .flat_map(|member| member.peer_urls.iter().map(|url| (member.id.to_string(), url.clone())))
+        .collect()
+}

@@ -1,0 +1,30 @@
+//! What a warden holds of its own node: the member, the certificates, the connections and the jobs.
+
+mod announcement;
+pub mod certificates;
+mod connections;
+#[cfg(feature = "test-support")]
+pub mod crash_point;
+mod draft;
+mod host;
+mod inputs;
+mod jobs;
+mod listeners;
+mod maintenance;
+mod monitor;
+mod mount;
+mod new_epoch;
+pub mod preflight;
+mod scheduled_backup;
+mod startup;
+mod systems;
+mod task;
+mod work_dir;
+
+pub use self::connections::Connections;
+pub use self::host::Host;
+pub use self::inputs::{Inputs, Options};
+pub use self::maintenance::Snapshot;
+pub use self::monitor::ProcessMonitor;
+pub use self::systems::Systems;
+pub use self::task::Task;

@@ -1,0 +1,93 @@
+//! Whether a new member could run on this node. The messages go into the node's registration,
+//! so they name no figure that changes by the second.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+
+use nix::unistd::{AccessFlags, access};
+
+use super::listeners::Listeners;
+use crate::etcd::DataDir;
+use crate::model::{Site, View};
+
+const MIB: u64 = 1 << 20;
+const LOG_SEGMENT: u64 = 64 * MIB;
+/// The space that etcd allocates for its log before it writes anything.
+const LOG_SPACE: u64 = 2 * LOG_SEGMENT;
+
+/// What is wrong with the ports or the disk for a new member, if anything.
+pub fn obstacle(ports: &Ports, data: &DataDir, view: Option<&View>) -> Option<String> {
+    ports.obstacle().or_else(|| writable(data).and_then(|()| has_free(data, space_to_join(view))).err())
+}
+
+/// The free bytes that a new member needs.
+/// A joiner holds the snapshot that it is sent beside the database that it makes from it.
+pub fn space_to_join(view: Option<&View>) -> u64 {
+    let probes = view.iter().flat_map(|view| &view.members).filter_map(|member| member.probe.as_ref().ok());
+    let database = probes.map(|probe| probe.db_size).max().unwrap_or_default();
+    database.saturating_mul(2).saturating_add(LOG_SPACE)
+}
+
+/// Why the member could not listen at its new addresses, if anything is in the way.
+/// The member's own process may still hold the addresses that it keeps.
+pub fn obstacle_to_move(from: &Site, to: &Site) -> Option<String> {
+    let held: Vec<_> = listeners(from).map(|(address, _)| address).collect();
+    Ports::probe(listeners(to).filter(|(address, _)| !held.contains(address))).obstacle()
+}
+
+/// The addresses that a member listens on, each with the flag that sets its port.
+pub fn listeners(site: &Site) -> impl Iterator<Item = (SocketAddr, &'static str)> + use<> {
+    let Listeners { peer, clients, metrics } = Listeners::at(site);
+    let clients = clients.into_iter().map(|address| (address, "--client-port"));
+    clients.chain([(peer, "--peer-port"), (metrics, "--metrics-port")])
+}
+
+/// The addresses that could not be listened on.
+#[derive(Default)]
+pub struct Ports(Vec<(SocketAddr, &'static str, io::Error)>);
+
+impl Ports {
+    pub fn probe(listeners: impl Iterator<Item = (SocketAddr, &'static str)>) -> Self {
+        Self(
+            listeners
+                .filter_map(|(address, flag)| Some((address, flag, TcpListener::bind(address).err()?)))
+                .collect(),
+        )
+    }
+
+    pub fn is_in_use(&self, wanted: SocketAddr) -> bool {
+        self.0
+            .iter()
+            .any(|(address, _, error)| *address == wanted && error.kind() == io::ErrorKind::AddrInUse)
+    }
+
+    fn obstacle(&self) -> Option<String> {
+        let (address, flag, error) = self.0.first()?;
+        Some(format!("cannot listen on {address}: {error}; free it, or change {flag}"))
+    }
+}
+
+fn writable(data: &DataDir) -> Result<(), String> {
+    let existing = data.nearest_existing();
+    access(existing, AccessFlags::W_OK).map_err(|error| {
+        format!("cannot write to {}: {}; change --data-dir", existing.display(), error.desc())
+    })
+}
+
+/// Checks that the disk has room for `bytes`, and for the next segment of a running member's log.
+pub fn room_for(data: &DataDir, bytes: u64) -> Result<(), String> {
+    has_free(data, bytes.saturating_add(LOG_SEGMENT))
+}
+
+fn has_free(data: &DataDir, bytes: u64) -> Result<(), String> {
+    let needed = bytes.div_ceil(LOG_SEGMENT).saturating_mul(LOG_SEGMENT);
+    match data.free_space() {
+        Ok(free) if free >= needed => Ok(()),
+        Ok(_) => Err(format!(
+            "the disk of {} has less than {} MiB free; make room on it",
+            data.0.display(),
+            needed / MIB
+        )),
+        Err(error) => Err(format!("cannot measure the disk of {}: {error}", data.0.display())),
+    }
+}

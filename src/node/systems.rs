@@ -1,0 +1,58 @@
+//! The things that a running warden observes and acts on, in one place.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::sync::Notify;
+
+use super::certificates::Certificates;
+use super::connections::Connections;
+use super::host::Host;
+use super::inputs::Options;
+use super::jobs::JobRunner;
+use super::monitor::ProcessMonitor;
+use crate::etcd::DataDir;
+use crate::runtime::Runtime;
+use crate::store::{HistoryCopy, Session, StateDir};
+
+/// This node's disk, member and certificates, and its ways to the cluster.
+pub struct Systems {
+    pub options: Options,
+    pub state: StateDir,
+    pub host: Host,
+    pub certificates: Certificates,
+    pub connections: Connections,
+    pub session: Session,
+    pub history: HistoryCopy,
+    pub jobs: JobRunner,
+    /// The member was stopped for a fence, and has not been seen to run since.
+    pub is_halted: bool,
+    /// When the other wardens were last asked to stop their members.
+    pub asked_to_stop: Option<Instant>,
+}
+
+impl Systems {
+    /// `wake` is notified when a job ends, and when the records change in a way that concerns this node.
+    pub fn new(options: Options, state: StateDir, runtime: Box<dyn Runtime>, wake: &Arc<Notify>) -> Self {
+        let certificates = Certificates::new(options.secrets_dir.clone(), state.path());
+        let (data, tls_dir) = (DataDir(options.data_dir.clone()), certificates.member_dir());
+        Self {
+            host: Host { runtime, data, monitor: ProcessMonitor::default(), tls_dir },
+            connections: Connections::with(&certificates),
+            session: Session::start(options.node_name.clone(), wake.clone()),
+            history: HistoryCopy::load(&state),
+            jobs: JobRunner::new(wake.clone()),
+            is_halted: false,
+            asked_to_stop: None,
+            options,
+            state,
+            certificates,
+        }
+    }
+
+    /// Drops all that was learned in the old epoch.
+    pub fn forget_old_epoch(&mut self) {
+        (self.host.monitor, self.is_halted, self.asked_to_stop) = Default::default();
+        self.jobs.reset();
+    }
+}

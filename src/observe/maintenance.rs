@@ -1,0 +1,102 @@
+//! What maintenance needs to know beyond the usual observation. A healthy cluster is asked nothing more.
+
+use futures::future::join_all;
+
+use super::cluster::Observation;
+use super::peers::ask_warden;
+use super::targets::Targets;
+use crate::etcd::{self, Dialer};
+use crate::model::{Alarm, Capability, ClusterView, PeerStatus, Probe, View, World};
+use crate::node::{Connections, Systems, Task};
+
+/// The peer statuses under a NOSPACE alarm, which are asked for in the background.
+/// A silent warden would otherwise make each observation too slow to act on.
+#[derive(Default)]
+pub struct MaintenanceObserver {
+    asking: Task<Vec<PeerStatus>>,
+    peer_statuses: Vec<PeerStatus>,
+}
+
+impl MaintenanceObserver {
+    pub async fn observe(
+        &mut self,
+        world: &mut World,
+        Systems { host, connections, .. }: &Systems,
+        observation: &Observation,
+        targets: &Targets,
+        has_met_alarm: bool,
+    ) {
+        world.jobs.free_bytes = host.data.free_space().ok();
+        ask_for_alarms(world, connections, observation, has_met_alarm).await;
+        if world.cluster_view.current().and_then(View::alarm) != Some(Alarm::NoSpace) {
+            *self = Self::default();
+            return world.jobs.quotas.clear();
+        }
+        ask_for_quotas(world, connections.pool.dialer(), observation).await;
+        if world.peer_statuses.is_empty() {
+            world.peer_statuses = self.ask_wardens(connections.pool.dialer(), targets);
+        }
+    }
+
+    /// Returns the last peer statuses, and asks for new ones. Those do not wake the loop.
+    fn ask_wardens(&mut self, dialer: &Dialer, targets: &Targets) -> Vec<PeerStatus> {
+        if let Some(answers) = self.asking.collect() {
+            self.peer_statuses = answers;
+        }
+        if !self.asking.is_pending() {
+            let (dialer, urls, run) = (dialer.clone(), targets.wardens.clone(), targets.run);
+            self.asking.start(async move {
+                let answers = join_all(urls.iter().map(|url| ask_warden(&dialer, url))).await;
+                answers.into_iter().flatten().filter(|it| it.run != run).map(|it| it.peer_status).collect()
+            });
+        }
+        self.peer_statuses.clone()
+    }
+}
+
+/// Fetches the alarms where the members' status does not carry them.
+/// Before 3.4 the question is itself an entry in the log, so it is put only when there is a reason.
+async fn ask_for_alarms(
+    world: &mut World,
+    connections: &Connections,
+    observation: &Observation,
+    has_met_alarm: bool,
+) {
+    let Some(view) = world.cluster_view.current().filter(|view| !view.all_have(Capability::AlarmsInStatus))
+    else {
+        return;
+    };
+    let is_large = |probe: &Probe| probe.db_size >= world.quota_in_spec() / 4 * 3;
+    let has_reason = world.jobs.alarm.is_some()
+        || has_met_alarm
+        || view.members.iter().flat_map(|member| &member.probe).any(is_large);
+    if !has_reason {
+        return;
+    }
+    let alarms = match observation.home_client(connections).await {
+        Ok(client) => client.alarms().await.ok(),
+        Err(_) => None,
+    };
+    let as_before = || world.jobs.alarm.iter().map(|(alarm, _)| format!("alarm:{alarm}")).collect();
+    let alarms: Vec<_> = alarms.unwrap_or_else(as_before);
+    if let ClusterView::Current(view) = &mut world.cluster_view {
+        let probes = view.members.iter_mut().flat_map(|member| &mut member.probe);
+        probes.for_each(|probe| probe.alarms.clone_from(&alarms));
+    }
+}
+
+/// Asks each healthy voter for its quota. In a rollout, or as a boot member, it need not have the spec's.
+async fn ask_for_quotas(world: &mut World, dialer: &Dialer, observation: &Observation) {
+    let Some(view) = world.cluster_view.current() else { return };
+    let (in_spec, quotas) = (world.quota_in_spec(), &mut world.jobs.quotas);
+    let healthy = || view.voters().filter(|voter| voter.is_healthy());
+    quotas.retain(|id, _| healthy().any(|voter| voter.id == *id));
+    for voter in healthy() {
+        if !quotas.contains_key(&voter.id)
+            && let Some(url) = observation.routes.get(&voter.id)
+            && let Ok(told) = etcd::quota(dialer, url).await
+        {
+            quotas.insert(voter.id, told.unwrap_or(in_spec));
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! The first half of a pass: bringing the warden's `World` up to date.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::Notify;
+
+use super::certificates::observe_certificates;
+use super::cluster::{Observation, observe_cluster};
+use super::maintenance::MaintenanceObserver;
+use super::member::{is_candidate, observe_member, observe_obstacles, stall};
+use super::pace;
+use super::poll_peers::PeerPoll;
+use super::reach::Reach;
+use super::recovery::RecoveryObserver;
+use super::rollout::observe_rollout;
+use super::targets::Targets;
+use crate::etcd::Client;
+use crate::model::{Cluster, ClusterView, JoinStage, Local, Node, Site, Unread, World};
+use crate::node::{Connections, Inputs, Systems};
+
+/// The most time that is counted between two observations.
+/// A longer gap means that the warden itself stood still, and saw nothing.
+pub const LONGEST_GAP: Duration = Duration::from_secs(10);
+
+/// What a warden remembers from one observation to the next.
+pub struct Observer {
+    /// The last observation of the cluster.
+    pub observation: Observation,
+    pub peer_poll: PeerPoll,
+    /// Whether the last observation was abandoned because the member's process changed.
+    was_cut_short: bool,
+    no_quorum_since: Option<Instant>,
+    reach: Reach,
+    maintenance: MaintenanceObserver,
+    recovery: RecoveryObserver,
+}
+
+/// Brings the spec, the node's description and the secrets into the world.
+pub fn take_inputs(world: &mut World, systems: &mut Systems, inputs: &Inputs) {
+    let Systems { options, certificates, connections, .. } = systems;
+    (world.source, world.local.unconnected) = (inputs.source.clone(), inputs.unconnected);
+    let mut site = Site { tls: inputs.wants_tls(world.spec()), ..options.site.clone() };
+    let running = world.node_state.member.as_ref().map(|own| &*own.settings);
+    if site.tls && certificates.refresh(world.spec(), &site, running) {
+        *connections = Connections::with(certificates);
+    }
+    // A member does not move to an address that its certificates do not name. A clone must not seem to stay.
+    if let Some(running) = running
+        && site.tls
+        && certificates.obstacle.is_some()
+        && world.node_state.former_name(&options.node_name).is_none()
+    {
+        site = running.site.clone();
+    }
+    let Inputs { labels, taints, cordoned, .. } = inputs.clone();
+    world.node = Arc::new(Node { name: options.node_name.clone(), site, labels, taints, cordoned });
+    let facts = certificates.facts(world);
+    if facts.offered != world.local.tls.offered {
+        connections.refresh_signer(certificates);
+    }
+    world.local.tls = facts;
+}
+
+impl Observer {
+    /// `wake` is notified when a peer turns out to be in another cluster.
+    pub fn new(wake: Arc<Notify>) -> Self {
+        Self {
+            observation: Observation::of(ClusterView::Unobserved),
+            peer_poll: PeerPoll::new(wake),
+            was_cut_short: false,
+            no_quorum_since: None,
+            reach: Reach::default(),
+            maintenance: MaintenanceObserver::default(),
+            recovery: RecoveryObserver::default(),
+        }
+    }
+
+    /// Drops all that was observed in the old epoch.
+    pub fn forget_old_epoch(&mut self) {
+        self.observation = Observation::of(ClusterView::Unobserved);
+        self.peer_poll.forget();
+        (self.no_quorum_since, self.maintenance, self.recovery) = Default::default();
+    }
+
+    /// Observes the cluster and this node. `has_met_alarm` says that etcd refused the last step for an alarm.
+    /// Returns false if it must be done again: the member's process changed meanwhile, or the observation is
+    /// incomplete.
+    pub async fn observe(
+        &mut self,
+        world: &mut World,
+        systems: &mut Systems,
+        inputs: &Inputs,
+        has_met_alarm: bool,
+    ) -> bool {
+        if world.cluster_view.current().is_some() {
+            self.no_quorum_since = None;
+        } else {
+            self.no_quorum_since.get_or_insert_with(Instant::now);
+        }
+        // These two may be slow, and must not age the evidence of the members' health.
+        self.observe_recovery(world, systems, &inputs.join).await;
+        self.observe_reach(world, &systems.connections).await;
+
+        let mut targets = Targets::new(world, inputs);
+        targets.delays_asking_peers = pace::delays_asking_peers(world, self.without_quorum_for());
+        if let Some((announcement, own)) =
+            systems.host.monitor.announcement().zip(world.node_state.member.as_ref())
+        {
+            announcement.listen(&systems.connections.peer_dialer, own).await;
+            targets.short_probe_url = Some(own.settings.site.client_url());
+        }
+        // Not twice in a row, or a member in a crash loop would keep the warden from ever seeing the cluster.
+        let may_cut_short = !std::mem::take(&mut self.was_cut_short);
+        self.observation = tokio::select! {
+            observation = observe_cluster(&systems.connections, &targets, self.observation.home()) => observation,
+            () = systems.host.runtime.changed(), if may_cut_short => {
+                self.was_cut_short = true;
+                return false;
+            }
+        };
+        self.observation.show(world);
+        self.observe_history(world, systems).await;
+
+        let own = world.node_state.member.as_ref().and_then(|own| world.cluster_view.any()?.member(own.id));
+        if let Some(own) = own.filter(|own| own.probe.is_ok()) {
+            systems.host.monitor.answered(own.is_voter() && own.is_healthy());
+        }
+        observe_member(world, &mut systems.host).await;
+        // What follows serves steps that such a warden does not take.
+        if world.node_state.too_new.is_some() {
+            return true;
+        }
+        world.local.stall = stall(world, systems, &self.reach);
+        observe_rollout(world, systems).await;
+        self.maintenance.observe(world, systems, &self.observation, &targets, has_met_alarm).await;
+        observe_certificates(world, &mut systems.certificates, &targets).await;
+        observe_obstacles(world, systems);
+        // A node must not offer itself on the strength of dials that it has yet to make.
+        !(is_candidate(world) && Cluster::current(world).is_some() && self.reach.is_untried())
+    }
+
+    fn without_quorum_for(&self) -> Duration {
+        self.no_quorum_since.map(|since| since.elapsed()).unwrap_or_default()
+    }
+
+    async fn observe_recovery(&mut self, world: &mut World, systems: &mut Systems, join: &[String]) {
+        self.recovery.observe(world, systems, self.without_quorum_for());
+        let (recovery, without_quorum_for) = (&world.node_state.recovery, self.without_quorum_for());
+        match (recovery.is_under_way(), recovery.is_busy()) {
+            (true, true) => self.peer_poll.take_inventory(world, &systems.connections, join).await,
+            (true, false) => self.peer_poll.poll(world, &systems.connections, join, None).await,
+            (false, _) => {
+                self.peer_poll.poll_in_background(world, &systems.connections, join, without_quorum_for)
+            }
+        }
+        // Last, since the draft may have come on during the poll.
+        RecoveryObserver::observe_jobs(world, systems);
+    }
+
+    /// Fetches the history if it has changed.
+    /// A history from a newer release makes the records unreadable, as any other such record does.
+    async fn observe_history(&self, world: &mut World, Systems { history, connections, .. }: &mut Systems) {
+        let Ok(home) = self.observation.home_client(connections).await else { return };
+        let believed = match Cluster::current(world) {
+            Some(Cluster { records, .. }) if world.node_state.too_new.is_none() && !records.is_set_aside => {
+                Some(records.revisions.latest())
+            }
+            _ => None,
+        };
+        if let ClusterView::Current(view) | ClusterView::Stale(view) = &mut world.cluster_view
+            && view.records.is_ok()
+        {
+            history.refresh(&home, view.cluster, believed).await;
+            if let Some(found) = history.too_new() {
+                view.records = Err(Unread::TooNew(found.clone()));
+            }
+        }
+        world.local.has_unsaved_history = history.is_unsaved();
+    }
+
+    /// Finds out which members this node cannot reach as a peer, when that matters.
+    /// It goes by the last member list.
+    async fn observe_reach(&mut self, world: &mut World, connections: &Connections) {
+        let Local { stall, rollout, .. } = &world.local;
+        if !is_candidate(world) && stall.is_none() && rollout.failing.is_none() {
+            self.reach = Reach::default();
+        } else if let Some(cluster) = Cluster::current(world) {
+            let join = cluster.state.join();
+            let is_asked =
+                join.is_some_and(|it| it.node == world.node.name && it.stage == JoinStage::Checking);
+            self.reach.refresh(&connections.peer_dialer, &world.node.site, cluster.view, is_asked).await;
+        }
+        world.local.unreachable_peers = self.reach.unreachable_peers.clone();
+    }
+
+    /// Clients of the healthy voters, the best for a lease and a watch first. `None` without quorum.
+    pub async fn healthy_voters(&self, world: &World, connections: &Connections) -> Option<Vec<Client>> {
+        let view = world.cluster_view.current()?;
+        let mut voters: Vec<_> = view.voters().filter(|voter| voter.is_healthy()).collect();
+        // etcd waits 7 s for an open watch before it stops.
+        let is_held = |id| Cluster::current(world).is_some_and(|cluster| cluster.state.hold_on(id).is_some());
+        voters.sort_by_key(|voter| (is_held(voter.id), voter.id != view.witness));
+        let mut clients = Vec::new();
+        for url in voters.iter().filter_map(|voter| self.observation.routes.get(&voter.id)) {
+            clients.extend(connections.pool.client(url).await);
+        }
+        Some(clients)
+    }
+}

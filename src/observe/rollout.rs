@@ -1,0 +1,56 @@
+//! What this node finds out for the sake of a rollout.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::etcd::{self, Dialer};
+use crate::model::{AvailableVersions, FailedDial, World};
+use crate::node::{Connections, Systems};
+
+/// The timeout for dialling a member on probation.
+/// It is short, because a member that is still starting leaves a connection hanging,
+/// and the observation with it.
+const DIAL_LIMIT: Duration = Duration::from_millis(500);
+
+pub async fn observe_rollout(world: &mut World, Systems { host, connections, jobs, .. }: &mut Systems) {
+    // Whether an image is available takes a trial pod, which is a step.
+    let available =
+        host.runtime.installed().await.map_or(AvailableVersions::Images(None), AvailableVersions::Programs);
+    let (cluster_minor, failed_dial) =
+        tokio::join!(cluster_minor(world, &connections.peer_dialer), dial_member(world, connections));
+    let rollout = &mut world.local.rollout;
+    (rollout.available_versions, rollout.cluster_minor) = (Some(Arc::new(available)), cluster_minor);
+    (rollout.failed_dial, rollout.snapshot) = (failed_dial, jobs.upgrade_snapshot());
+}
+
+/// Connects to a member on probation as a peer would and as a client would.
+async fn dial_member(
+    World { node_state, local, .. }: &World,
+    connections: &Connections,
+) -> Option<FailedDial> {
+    node_state.probation.as_ref().filter(|it| it.failure.is_none() && local.process.is_up())?;
+    let site = &node_state.member.as_ref().filter(|own| !own.outdated)?.settings.site;
+    let dial = async |dialer: &Dialer, url: String| {
+        dialer.get(&url, "/version", DIAL_LIMIT).await.err().map(|error| (url, error))
+    };
+    let (as_peer, as_client) = tokio::join!(
+        dial(&connections.peer_dialer, site.peer_url()),
+        dial(connections.pool.dialer(), site.client_url())
+    );
+    let (url, error) = as_peer.into_iter().chain(as_client).max_by_key(|(_, error)| error.is_rejection())?;
+    let so_far = local.rollout.failed_dial.as_ref().map_or(0, |dial| dial.rejections);
+    Some(match error.is_rejection() {
+        true if site.tls => {
+            FailedDial { why: format!("TLS fails at {url}: {error}"), rejections: so_far + 1 }
+        }
+        rejects => FailedDial { why: format!("{url}: {error}"), rejections: so_far + u32::from(rejects) },
+    })
+}
+
+/// The cluster's minor version according to this node's member. It is asked only during an upgrade.
+async fn cluster_minor(world: &World, peer_dialer: &Dialer) -> Option<u32> {
+    let (own, wanted) = (world.node_state.member.as_ref()?, world.spec()?.version?);
+    let probe = world.cluster_view.current()?.member(own.id)?.probe.as_ref().ok();
+    probe.filter(|probe| probe.version.minor < wanted.minor())?;
+    etcd::cluster_minor(peer_dialer, &own.settings.site.peer_url()).await.ok()?
+}

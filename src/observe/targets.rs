@@ -1,0 +1,128 @@
+//! Where to look for the cluster, from all that a node knows.
+
+use url::Url;
+
+use crate::etcd::canonical_url;
+use crate::model::{Cluster, ClusterId, JoinStage, MemberId, Records, Role, RunId, Site, World};
+use crate::node::Inputs;
+use crate::plan::records;
+
+/// Bounds the dials that unsigned registrations can cause.
+const MAX_CLAIMED: usize = 16;
+
+/// The URLs that one observation tries, and how it goes about them.
+pub struct Targets {
+    /// The cluster that is expected. Any other is taken for a foreign one.
+    pub cluster: Option<ClusterId>,
+    pub own: Option<MemberId>,
+    pub run: RunId,
+    /// Client URLs that the operator gave, or that members had: those from `--join` before the boot member's.
+    pub named: Vec<String>,
+    /// Client URLs of nodes that may have got a member since.
+    pub possible: Vec<String>,
+    /// The boot member's endpoint, which may differ from the URL that it advertises.
+    pub boot: Option<String>,
+    /// The last resort: the peer URL of the only member that is known to have run, or else that of its own.
+    pub peer: Option<(MemberId, String)>,
+    pub wardens: Vec<String>,
+    /// Whether a second voter is being added.
+    /// The add of a second voter takes quorum away, and the cluster is down until the wardens have seen that.
+    pub expects_pause: bool,
+    /// The client URL of a new learner, which is polled too often to be waited for and gets a short timeout.
+    pub short_probe_url: Option<String>,
+    /// Whether a lack of quorum is no reason yet to ask the other wardens.
+    pub delays_asking_peers: bool,
+    tls: bool,
+    knows_cluster: bool,
+    /// Whether every warden signs what it writes, as this node's copy of the records has it.
+    all_sign: Option<bool>,
+}
+
+impl Targets {
+    /// Collects the targets from `world`, which is the last one observed, and from the inputs.
+    pub fn new(world: &World, Inputs { join, cluster, .. }: &Inputs) -> Self {
+        let known = world.node_state.cluster.as_deref();
+        let members = || known.iter().flat_map(|known| &known.members);
+        let sites = || known.iter().flat_map(|known| &known.sites);
+        let boot_is_there =
+            known.is_none_or(|known| members().any(|member| known.boot_members.contains(&member.id)));
+        let boot =
+            world.spec().and_then(|spec| canonical_url(spec.boot_endpoint()?).ok()).filter(|_| boot_is_there);
+        let own = world.node_state.member.as_ref().map(|own| (own.id, own.settings.site.clone()));
+
+        let own_url = own.iter().map(|(_, site)| site.client_url());
+        let member_urls = members().flat_map(|member| member.client_urls.iter().cloned());
+        let named = distinct(own_url.chain(member_urls).chain(join.iter().cloned()).chain(boot.clone()));
+        let possible = distinct(sites().map(Site::client_url).filter(|url| !named.contains(url)));
+        let beside_join = join.iter().filter_map(|url| warden_beside(url, world.node.site.warden_port));
+        let wardens = distinct(
+            sites()
+                .map(Site::warden_url)
+                .chain(beside_join)
+                .filter(|url| *url != world.node.site.warden_url()),
+        );
+        let started = || members().filter(|member| member.has_started());
+        let only_member = started().next().filter(|_| started().count() == 1);
+        let own_peer = own.as_ref().map(|(id, site)| (*id, site.peer_url()));
+        let only_peer = only_member.and_then(|member| Some((member.id, member.peer_urls.first()?.clone())));
+        let peer = only_peer.filter(|(id, _)| own.as_ref().is_none_or(|(own, _)| own != id)).or(own_peer);
+        Self {
+            cluster: world.cluster_id().or(*cluster),
+            own: own.map(|(id, _)| id),
+            run: world.caller.owner.run,
+            named,
+            possible,
+            boot,
+            peer,
+            wardens,
+            expects_pause: expects_pause(world),
+            short_probe_url: None,
+            delays_asking_peers: false,
+            tls: world.node.site.tls,
+            knows_cluster: known.is_some(),
+            all_sign: world.records_copy().map(|copy| copy.all_sign),
+        }
+    }
+
+    /// The wardens to ask before `records` can be trusted. Signed records need none.
+    pub fn wardens_to_judge(&self, records: &Records) -> Vec<String> {
+        if !records::needs_peer_statuses(records, self.knows_cluster, self.all_sign) {
+            return vec![];
+        }
+        // A client may have made these up. Under TLS only a host of the cluster can answer at one.
+        let unsigned = records.nodes.iter().filter(|it| records.unsigned.contains(&it.node.name));
+        let claimed = unsigned.map(|it| &it.node.site).filter(|site| site.tls == self.tls).take(MAX_CLAIMED);
+        distinct(self.wardens.iter().cloned().chain(claimed.map(Site::warden_url)))
+    }
+}
+
+/// Whether quorum is about to be lost, or has been, because a second voter is being added.
+pub fn expects_pause(world: &World) -> bool {
+    let about_to = Cluster::current(world).is_some_and(|cluster| {
+        let adds_voter = cluster
+            .state
+            .join()
+            .is_some_and(|join| join.role == Role::Voter && join.stage == JoinStage::Adding);
+        adds_voter && cluster.view.voters().count() == 1
+    });
+    about_to
+        || world
+            .cluster_view
+            .stale()
+            .is_some_and(|view| view.voters().count() == 2 && view.voters().any(|voter| !voter.has_started()))
+}
+
+/// The URL of `port` on the host of `client_url`. Hosts that share a configuration share a warden port.
+pub fn warden_beside(client_url: &str, port: u16) -> Option<String> {
+    let url = Url::parse(client_url).ok()?;
+    Some(format!("{}://{}:{port}", url.scheme(), url.host()?))
+}
+
+pub fn distinct(urls: impl Iterator<Item = String>) -> Vec<String> {
+    urls.fold(vec![], |mut kept, url| {
+        if !kept.contains(&url) {
+            kept.push(url);
+        }
+        kept
+    })
+}
