@@ -2,10 +2,19 @@
 //! The library's own tests run it too, at a small scale.
 #![allow(dead_code, unused_imports)]
 
+#[path = "../src/etcd"]
+mod etcd {
+    mod error;
+    pub use self::error::Error;
+}
+#[path = "../src/execute/mod.rs"]
+mod execute;
 #[path = "../src/model/mod.rs"]
 mod model;
 #[path = "../src/plan/mod.rs"]
 mod plan;
+#[path = "../src/problem.rs"]
+mod problem;
 #[cfg(test)]
 #[path = "../src/sim/mod.rs"]
 mod sim;

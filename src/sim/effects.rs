@@ -190,9 +190,8 @@ impl MemberProcess for Acting<'_> {
     /// The model's observation has the answer already.
     async fn find_etcd(&mut self, _: Option<VersionReq>, _: &Spec) {}
 
-    async fn try_images(&mut self, _: u64, _: &[Version], _: &Spec) {
-        unreachable!("the model runs no pods")
-    }
+    /// So it has here: a pull that fails is a fault of the host.
+    async fn try_images(&mut self, _: u64, _: &[Version], _: &Spec) {}
 }
 
 impl EtcdApi for Acting<'_> {
