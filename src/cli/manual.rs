@@ -1,12 +1,10 @@
 //! Tests that check the manual and `--help` against the code.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use clap::{Arg, Command};
-use serde_json::Value;
 
-use crate::spec::{self, Spec};
+use crate::spec;
 
 pub(super) fn in_checkout(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
@@ -47,32 +45,28 @@ fn is_spelt(arg: &Arg, flag: &str) -> bool {
 }
 
 fn takes(command: &Command, flag: &str) -> bool {
-    ["--state-dir", "--help", "--version"].contains(&flag)
-        || command.get_arguments().any(|arg| is_spelt(arg, flag))
+    command.get_arguments().any(|arg| is_spelt(arg, flag))
 }
 
 /// Each command that does something, by its whole name.
-fn commands() -> Vec<(String, Command)> {
+pub(super) fn commands() -> Vec<(String, Command)> {
     fn below(parent: &str, command: &Command) -> Vec<(String, Command)> {
-        let each = command.get_subcommands().filter(|it| !it.is_hide_set()).flat_map(|it| {
-            let name = format!("{parent} {}", it.get_name()).trim().to_owned();
-            if it.has_subcommands() { below(&name, it) } else { vec![(name, it.clone())] }
-        });
+        let each = command
+            .get_subcommands()
+            .filter(|it| !it.is_hide_set() && it.get_name() != "help")
+            .flat_map(|it| {
+                let name = format!("{parent} {}", it.get_name()).trim().to_owned();
+                if it.has_subcommands() { below(&name, it) } else { vec![(name, it.clone())] }
+            });
         each.collect()
     }
-    below("", &super::args::command())
+    let mut root = super::args::command();
+    root.build();
+    below("", &root)
 }
 
 fn is_call_of(line: &str, name: &str) -> bool {
     format!("{line} ").starts_with(&format!("{name} "))
-}
-
-/// A flag's default, if it is one word. A longer one is a description, which the manual may word differently.
-fn default_of(arg: &Arg) -> Option<String> {
-    let in_help =
-        || Some(arg.get_help()?.to_string().split_once("[default: ")?.1.strip_suffix(']')?.to_owned());
-    let given = arg.get_default_values().first().map(|value| value.to_string_lossy().into_owned());
-    given.or_else(in_help).filter(|default| !default.contains(' '))
 }
 
 #[test]
@@ -84,43 +78,6 @@ fn each_command_has_examples_that_parse() {
             assert!(parsed.is_ok(), "{example}: {parsed:?}");
         }
     }
-}
-
-#[test]
-fn the_reference_has_each_command_with_its_flags_and_their_defaults_and_no_other() {
-    let (rows, commands) = (table("docs/reference.md", "command"), commands());
-    let synopses: Vec<_> = rows.iter().flat_map(|(cell, _)| in_backticks(cell)).collect();
-    let mut faults = Vec::new();
-    let unknown = synopses.iter().filter(|line| !commands.iter().any(|(name, _)| is_call_of(line, name)));
-    faults.extend(unknown.map(|line| format!("`{line}` is no command")));
-    for (name, command) in &commands {
-        let own: Vec<_> = synopses.iter().filter(|line| is_call_of(line, name)).collect();
-        faults.extend(own.is_empty().then(|| format!("`{name}` has no row")));
-        let mut places: Vec<_> = own.iter().map(|line| (line.to_string(), line.to_string())).collect();
-        if own.iter().any(|line| line.contains("FLAGS")) {
-            places.extend(table(
-                if name.starts_with("pki") { "docs/pki.md" } else { "docs/reference.md" },
-                "flag",
-            ));
-        }
-        for arg in command.get_arguments().filter(|arg| !arg.is_positional() && !arg.is_hide_set()) {
-            let place = places.iter().find(|(cell, _)| flags_in(cell).any(|flag| is_spelt(arg, flag)));
-            let default = default_of(arg).unwrap_or_default();
-            if !place.is_some_and(|(_, row)| row.contains(&default)) {
-                faults.push(format!("`{name}` lacks --{} {default}", arg.get_long().unwrap_or_default()));
-            }
-        }
-        let strays = own.iter().flat_map(|line| flags_in(line)).filter(|flag| !takes(command, flag));
-        faults.extend(strays.map(|flag| format!("`{name}` takes no {flag}")));
-    }
-    for (page, owner) in [("docs/reference.md", "run"), ("docs/pki.md", "pki init")] {
-        let (_, command) = commands.iter().find(|(name, _)| name == owner).unwrap();
-        for (cell, _) in table(page, "flag") {
-            let strays = flags_in(&cell).filter(|flag| !takes(command, flag));
-            faults.extend(strays.map(|flag| format!("`{owner}` takes no {flag}")));
-        }
-    }
-    assert!(faults.is_empty(), "docs/reference.md is out of date: {faults:#?}");
 }
 
 #[test]
@@ -145,29 +102,6 @@ fn each_command_line_in_the_manual_names_a_command_and_its_flags() {
         }
     }
     assert!(faults.is_empty() && seen > 0, "{faults:#?}");
-}
-
-/// The dotted path of each field in a schema. It stops at the fields of `pod`, whose insides are Kubernetes'.
-fn fields(path: &str, schema: &Value) -> Vec<String> {
-    match schema["properties"].as_object().filter(|_| !path.starts_with("pod.")) {
-        Some(inner) => inner
-            .iter()
-            .flat_map(|(name, it)| fields(format!("{path}.{name}").trim_matches('.'), it))
-            .collect(),
-        None => vec![path.into()],
-    }
-}
-
-#[test]
-fn the_reference_has_each_field_of_the_spec_and_no_other() {
-    let settings = schemars::generate::SchemaSettings::openapi3().with(|it| it.inline_subschemas = true);
-    let schema = settings.into_generator().into_root_schema_for::<Spec>();
-    let in_code: BTreeSet<_> = fields("", schema.as_value()).into_iter().collect();
-    let rows = table("docs/reference.md", "field");
-    let in_manual: BTreeSet<_> =
-        rows.iter().flat_map(|(cell, _)| in_backticks(cell)).map(String::from).collect();
-    let differing: Vec<_> = in_code.symmetric_difference(&in_manual).collect();
-    assert!(differing.is_empty(), "in only one of the spec and docs/reference.md: {differing:?}");
 }
 
 #[test]

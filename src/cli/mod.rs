@@ -20,6 +20,8 @@ mod member;
 mod pki;
 mod reboot;
 mod recovery;
+#[cfg(test)]
+mod reference;
 mod run;
 mod show;
 mod table;
