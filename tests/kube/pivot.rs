@@ -163,13 +163,12 @@ fn no_request_was_forbidden(bed: &Bed) -> Result<()> {
 /// There is no warden on master-1, and its manifest still has the flags with which the member joined.
 fn a_wiped_member_is_never_started_empty(bed: &Bed) -> Result<()> {
     ensure!(fs::read_to_string(MANIFEST)?.contains("=https://192.0.2.1:12380"), "the pod has no join flags");
-    // etcd then deletes the folder itself, so its next start is one from a directory that is wiped.
-    shell(&format!("rm {STATE}/data/member/wal/*"))?;
+    fs::remove_dir_all(format!("{STATE}/data/member"))?;
     host::kill_all(&[host::static_member()?]);
     until("etcd to find no data directory", || {
         shell("grep -q 'mkdir /etc/etcd/gates' /var/log/pods/*kube-etcd-0000*/etcd/*.log").map(|_| true)
     })?;
-    ensure!(!Path::new(&format!("{STATE}/data/member/wal")).exists(), "the kubelet started the member empty");
+    ensure!(!Path::new(&format!("{STATE}/data/member")).exists(), "the kubelet started the member empty");
     bed.await_status("the member to be unready", |status| {
         status["members"]["unready"] == json!(["kube-etcd-0000"])
     })?;
