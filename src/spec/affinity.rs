@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use strum::{EnumString, VariantNames};
 
 use super::error::{SpecError, malformed};
 use super::is_default;
@@ -58,7 +59,7 @@ pub struct Requirement {
     pub values: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, EnumString, VariantNames)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub enum Operator {
     In,
@@ -69,17 +70,11 @@ pub enum Operator {
     Lt,
 }
 
-impl Operator {
-    pub(super) const ALL: [Self; 6] =
-        [Self::In, Self::NotIn, Self::Exists, Self::DoesNotExist, Self::Gt, Self::Lt];
-}
-
 impl NodeSelector {
     pub(super) fn check(&self) -> Result<(), SpecError> {
         if self.terms.is_empty() {
-            return Err(
-                SpecError::new("is empty, so no node fits", "add a term, or remove the affinity").at(PATH)
-            );
+            let fix = "add a term, or remove the affinity";
+            return Err(SpecError::new("is empty, so no node fits", fix).at(PATH));
         }
         for (t, term) in self.terms.iter().enumerate() {
             for (i, rule) in term.match_expressions.iter().enumerate() {

@@ -1,11 +1,12 @@
 //! The rules that a spec must meet, wherever it came from.
 
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::error::{SpecError, malformed};
-use super::names::check_secret_name;
-use super::{SecretNames, Span, Spec, Tls, Version, endpoint, env};
+use super::names::{check_secret_name, is_subdomain};
+use super::{SecretNames, Span, Spec, Tls, Version, env};
 
 const MAX_SIZE: usize = 9;
 /// The largest spec, as JSON.
@@ -36,7 +37,7 @@ impl Spec {
         spec.repository.take_if(|repository| check_repository(repository).is_err());
         spec.image_tag.take_if(|tag| check_image_tag(tag).is_err());
         spec.pod.drop_malformed();
-        env::drop_harmful(&mut spec.pod.etcd_env, Some(version.minor));
+        env::drop_harmful(&mut spec.pod.etcd_env, version.minor);
         if !spec.pod.annotations.is_empty() && spec.check_length().is_err() {
             spec.pod.annotations.clear();
         }
@@ -44,17 +45,13 @@ impl Spec {
     }
 
     fn check_length(&self) -> Result<(), SpecError> {
-        match serde_json::to_vec(self).map_or(0, |json| json.len()) {
-            ..=MAX_BYTES => Ok(()),
-            length => Err(SpecError::new(
-                format!(
-                    "the spec takes {} KiB as JSON, and may take {}",
-                    length.div_ceil(1024),
-                    MAX_BYTES >> 10
-                ),
-                "shorten it; pod.annotations is the likely place",
-            )),
+        let length = serde_json::to_vec(self).map_or(0, |json| json.len());
+        if length <= MAX_BYTES {
+            return Ok(());
         }
+        let (taken, allowed) = (length.div_ceil(1024), MAX_BYTES >> 10);
+        let cause = format!("the spec takes {taken} KiB as JSON, and may take {allowed}");
+        Err(SpecError::new(cause, "shorten it; pod.annotations is the likely place"))
     }
 
     /// Checks only the rules that every release has had, which any running cluster's spec therefore meets.
@@ -84,13 +81,11 @@ impl Spec {
 
     fn check_boot_endpoint(&self) -> Result<(), SpecError> {
         let Some(url) = self.boot_endpoint() else { return Ok(()) };
-        endpoint::check(url)?;
+        check_endpoint(url)?;
         if url.starts_with("https:") && self.tls.is_none() {
             let cause = "is https, but the spec has no TLS secrets to connect with";
-            return Err(SpecError::new(
-                cause,
-                "add TLS.static or TLS.caSecret, or use the boot member's http URL",
-            ));
+            let fix = "add TLS.static or TLS.caSecret, or use the boot member's http URL";
+            return Err(SpecError::new(cause, fix));
         }
         Ok(())
     }
@@ -101,9 +96,9 @@ impl Spec {
             let (even, odd) = (self.size, self.size.saturating_sub(1));
             warnings.push(format!("size: {even} is even, and survives no more failures than {odd}"));
         }
-        warnings.extend(
-            self.version.and_then(|it| it.exact()?.known_fault()).map(|fault| format!("version: {fault}")),
-        );
+        if let Some(fault) = self.version.and_then(|it| it.exact()?.known_fault()) {
+            warnings.push(format!("version: {fault}"));
+        }
         if self.tls.is_none() {
             let risk = "members serve plain HTTP, and anyone who can reach them can read and write every key";
             warnings.push(format!("TLS: not set, so {risk}"));
@@ -131,6 +126,33 @@ fn check_size(size: usize) -> Result<(), SpecError> {
         _ => format!("{size} is too many members"),
     };
     Err(SpecError::new(cause, format!("choose from 1 to {MAX_SIZE}; 3 and 5 are usual")))
+}
+
+/// Accepts `http(s)://host:port` and nothing more. A URL parser would also take a default port, a
+/// path, credentials and `10.1` for an address, each of which is a mistake here.
+fn check_endpoint(endpoint: &str) -> Result<(), SpecError> {
+    let authority = endpoint.strip_prefix("https://").or_else(|| endpoint.strip_prefix("http://"));
+    let host_and_port = authority.and_then(|it| it.rsplit_once(':'));
+    if host_and_port.is_some_and(|(host, port)| is_host(host) && is_port(port)) {
+        return Ok(());
+    }
+    let fix =
+        "write the boot member's client URL, such as https://192.0.2.1:12379 or http://[2001:db8::1]:12379";
+    Err(malformed(endpoint, "of the form http(s)://HOST:PORT", fix))
+}
+
+fn is_host(host: &str) -> bool {
+    if let Some(address) = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        address.parse::<Ipv6Addr>().is_ok()
+    } else if host.chars().all(|c| c.is_ascii_digit() || c == '.') {
+        host.parse::<Ipv4Addr>().is_ok()
+    } else {
+        is_subdomain(&host.strip_suffix('.').unwrap_or(host).to_ascii_lowercase())
+    }
+}
+
+fn is_port(port: &str) -> bool {
+    !port.starts_with('+') && port.parse::<u16>().is_ok_and(|port| port != 0)
 }
 
 fn check_replace_after(delay: Duration) -> Result<(), SpecError> {
@@ -193,13 +215,8 @@ mod tests {
             spec
         };
         assert!(annotated(65_000).check().is_ok());
-        assert!(
-            annotated(1_000_000)
-                .check()
-                .unwrap_err()
-                .to_string()
-                .contains("977 KiB as JSON, and may take 64")
-        );
+        let refusal = annotated(1_000_000).check().unwrap_err().to_string();
+        assert!(refusal.contains("977 KiB as JSON, and may take 64"));
         assert_eq!(annotated(1_000_000).without_refused(Version::new(3, 6, 0)), Spec::of_size(5));
     }
 
@@ -210,6 +227,22 @@ mod tests {
         }
         for text in ["etcd:v3", "quay.io/coreos/etcd:v3.5.16", "https://quay.io/etcd", "quay.io/", "a b"] {
             assert!(check_repository(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn an_endpoint_may_have_an_address_or_a_name() {
+        for text in ["http://192.0.2.1:80", "https://[2001:db8::1]:2379", "https://Boot.example.com.:2379"] {
+            assert_eq!(check_endpoint(text), Ok(()));
+        }
+    }
+
+    #[test]
+    fn anything_but_scheme_host_and_port_is_refused() {
+        let texts = "boot:2379 unix://boot:2379 http://boot http://:2379 http://boot:0 http://boot:70000
+            http://::1:2379 http://10.1:2379 http://u:p@boot:2379 http://boot:2379/v3 http://a:1,http://b:1";
+        for text in texts.split_whitespace() {
+            assert!(check_endpoint(text).is_err(), "{text}");
         }
     }
 }

@@ -102,11 +102,8 @@ impl Backup {
                 return Err(malformed(&self.destination, "an absolute path", fix).at("backup.destination"));
             }
             Location::Path(_) if self.s3 != S3::default() => {
-                return refuse(
-                    "s3",
-                    "is set, but the destination is a path",
-                    "remove it, or use s3://BUCKET/PREFIX",
-                );
+                let fix = "remove it, or use s3://BUCKET/PREFIX";
+                return refuse("s3", "is set, but the destination is a path", fix);
             }
             _ => {}
         }
@@ -176,16 +173,12 @@ pub fn check_s3_endpoint(text: &str) -> Result<String, SpecError> {
 impl Location {
     fn parse(text: &str) -> Result<Self, SpecError> {
         let bad = || malformed(text, "a path or an S3 location", "write a path, or s3://BUCKET/PREFIX");
-        let is_plain = |bucket: &str| bucket.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
         match text.split_once("://") {
             _ if text.is_empty() || text.contains(char::is_control) || text.contains("${") => Err(bad()),
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case("s3") => {
                 let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
                 let has_bad_segment = key.split_terminator('/').any(|part| matches!(part, "" | "." | ".."));
-                if !bucket.starts_with(|c: char| c.is_ascii_alphanumeric())
-                    || !is_plain(bucket)
-                    || has_bad_segment
-                {
+                if !is_bucket_name(bucket) || has_bad_segment {
                     return Err(bad());
                 }
                 Ok(Self::S3 { bucket: bucket.into(), key: key.into() })
@@ -196,6 +189,11 @@ impl Location {
             None => Ok(Self::Path(text.into())),
         }
     }
+}
+
+fn is_bucket_name(text: &str) -> bool {
+    let plain = |c: char| c.is_ascii_alphanumeric();
+    text.starts_with(plain) && text.chars().all(|c| plain(c) || "-._".contains(c))
 }
 
 impl FromStr for Location {

@@ -1,6 +1,5 @@
 //! Carries an edit of a spec file over to the live spec without undoing anyone else's change.
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::diff::{entry, keys_of, may_hold_secrets, show, to_json};
@@ -8,7 +7,7 @@ use super::error::child_path;
 use super::{Spec, SpecError};
 
 /// The live spec with an edit applied, and the parts of the edit that could not be.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, PartialEq)]
 pub struct Merged {
     pub spec: Spec,
     /// A sentence for each edited field that keeps its live value, beginning with the field's path.
@@ -21,10 +20,8 @@ pub fn merge(old_file: &Spec, new_file: &Spec, live: &Spec) -> Result<Merged, Sp
     let mut conflicts = Vec::new();
     let merged = merge_field("", [old.as_ref(), new.as_ref(), live.as_ref()], &mut conflicts);
     let spec: Spec = serde_json::from_value(merged.unwrap_or_default()).map_err(|cause| {
-        SpecError::new(
-            format!("the edit does not combine with the live spec: {cause}"),
-            "apply the whole file",
-        )
+        let cause = format!("the edit does not combine with the live spec: {cause}");
+        SpecError::new(cause, "apply the whole file")
     })?;
     spec.check_form()?;
     Ok(Merged { spec, conflicts })
@@ -43,11 +40,10 @@ fn merge_field(path: &str, values: [Option<&Value>; 3], conflicts: &mut Vec<Stri
     let keys = if divisible { keys_of(&values) } else { None };
     let Some(keys) = keys else {
         let [old, new, kept] = values.map(show);
-        conflicts.push(match may_hold_secrets(path) {
-            true => format!("{path}: the file changed, but so has the live value, which stays"),
-            false => format!(
-                "{path}: the file changed from {old} to {new}, but the live value is {kept} and stays"
-            ),
+        conflicts.push(if may_hold_secrets(path) {
+            format!("{path}: the file changed, but so has the live value, which stays")
+        } else {
+            format!("{path}: the file changed from {old} to {new}, but the live value is {kept} and stays")
         });
         return live.cloned();
     };

@@ -7,7 +7,6 @@
 mod affinity;
 mod check;
 mod diff;
-mod endpoint;
 mod env;
 mod error;
 mod maintenance;
@@ -25,19 +24,19 @@ mod version;
 #[cfg(test)]
 mod properties;
 
-pub use affinity::{Affinity, NodeAffinity, NodeSelector, Operator, Requirement, Term};
+pub use affinity::{Affinity, NodeAffinity, NodeSelector, Requirement, Term};
 pub use check::parse_repository;
 pub use diff::{Change, diff, losses};
-pub use env::{EnvVar, spelt_for};
+pub use env::spelt_for;
 pub use error::SpecError;
 pub use maintenance::{Backup, Bytes, Defrag, Location, S3, check_s3_endpoint};
 pub use merge::merge;
 pub use names::{parse_cluster_name, parse_label, parse_namespace};
 pub use placement::{eviction, misfit};
-pub use pod::{Pod, Resources};
+pub use pod::{EnvVar, Pod, Resources};
 pub use read::{Reading, read_bytes, read_file, read_form_of_bytes, read_form_of_file};
 pub use span::Span;
-pub use taint::{Taint, TaintEffect, Toleration, TolerationOperator};
+pub use taint::{Taint, TaintEffect, Toleration};
 pub use types::{EtcdCluster, Healing, SecretNames, SelfHosted, Spec, Tls};
 pub use upgrade::Upgrade;
 pub use version::{Version, VersionReq};

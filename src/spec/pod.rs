@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::error::{SpecError, child_path, malformed};
 use super::names::{check_label, check_label_key};
-use super::{Affinity, EnvVar, NodeSelector, Toleration, is_default};
+use super::{Affinity, NodeSelector, Toleration, is_default};
 
 /// Where members run, and with what.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -42,6 +42,15 @@ pub struct Resources {
     pub requests: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "is_default")]
     pub limits: BTreeMap<String, String>,
+}
+
+/// One variable of `pod.etcdEnv`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct EnvVar {
+    pub name: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub value: String,
 }
 
 impl Pod {

@@ -7,8 +7,11 @@ use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use serde_json::json;
+use strum::VariantNames;
 
+use super::affinity::Operator;
 use super::merge::Merged;
+use super::taint::TolerationOperator;
 use super::*;
 
 const EVERY_FIELD: &str =
@@ -18,9 +21,9 @@ const EVERY_FIELD: &str =
 const WORD: &str = "a|b|null|true|no|1\\.10|010|1e3";
 
 prop_compose! {
-    fn any_toleration()(key in WORD, value in option::of(WORD), effect in option::of(select(&TaintEffect::ALL[..]))) -> Toleration {
+    fn any_toleration()(key in WORD, value in option::of(WORD), effect in option::of(select(TaintEffect::VARIANTS))) -> Toleration {
         let operator = if value.is_some() { TolerationOperator::Equal } else { TolerationOperator::Exists };
-        Toleration { key, operator, value: value.unwrap_or_default(), effect }
+        Toleration { key, operator, value: value.unwrap_or_default(), effect: effect.map(|it| it.parse().unwrap()) }
     }
 }
 

@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use strum::{EnumString, VariantNames};
 
 use super::error::{SpecError, malformed};
 use super::names::{check_label_key, check_label_value};
@@ -18,7 +19,9 @@ pub struct Taint {
     pub effect: TaintEffect,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, EnumString, VariantNames,
+)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub enum TaintEffect {
     NoSchedule,
@@ -42,16 +45,14 @@ pub struct Toleration {
     pub effect: Option<TaintEffect>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, EnumString, VariantNames,
+)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub enum TolerationOperator {
     #[default]
     Equal,
     Exists,
-}
-
-impl TaintEffect {
-    pub(super) const ALL: [Self; 3] = [Self::NoSchedule, Self::PreferNoSchedule, Self::NoExecute];
 }
 
 impl Toleration {
@@ -84,8 +85,7 @@ impl FromStr for Taint {
         let fix = "write KEY[=VALUE]:EFFECT, where EFFECT is NoSchedule, PreferNoSchedule or NoExecute";
         let refusal = || malformed(text, "a taint", fix).into_one_line();
         let (label, effect) = text.trim().rsplit_once(':').ok_or_else(refusal)?;
-        let effect =
-            TaintEffect::ALL.into_iter().find(|it| format!("{it:?}") == effect).ok_or_else(refusal)?;
+        let effect = effect.parse().map_err(|_| refusal())?;
         let (key, value) = parse_label(label)?;
         Ok(Self { key, value, effect })
     }

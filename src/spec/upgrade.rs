@@ -43,16 +43,12 @@ impl Upgrade {
             let at = |error: SpecError| error.at(format!("upgrade.through[{i}]"));
             version.supported().map_err(at)?;
             if version.exact().is_none() {
-                return Err(at(SpecError::new(
-                    format!("{version} names no patch"),
-                    format!("write one such as {version}.16"),
-                )));
+                let fix = format!("write one such as {version}.16");
+                return Err(at(SpecError::new(format!("{version} names no patch"), fix)));
             }
             if self.through[..i].iter().any(|earlier| earlier.minor() == version.minor()) {
-                return Err(at(SpecError::new(
-                    format!("is the second version of 3.{}", version.minor()),
-                    "keep one",
-                )));
+                let cause = format!("is the second version of 3.{}", version.minor());
+                return Err(at(SpecError::new(cause, "keep one")));
             }
         }
         Ok(())
@@ -75,10 +71,8 @@ mod tests {
     #[test]
     fn a_warning_names_the_worst_bug_and_the_first_patch_with_none() {
         let warning = Version::new(3, 5, 2).known_fault().unwrap();
-        assert!(
-            warning.contains("silently diverge") && warning.ends_with("use 3.5.23 or later"),
-            "{warning}"
-        );
+        assert!(warning.contains("silently diverge"), "{warning}");
+        assert!(warning.ends_with("use 3.5.23 or later"), "{warning}");
         assert_eq!(Version::new(3, 5, 23).known_fault(), None);
     }
 

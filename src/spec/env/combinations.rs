@@ -1,7 +1,7 @@
 //! Settings that etcd accepts one by one, but not together.
 
-use super::{EnvVar, integer};
-use crate::spec::SpecError;
+use super::value::integer;
+use crate::spec::{EnvVar, SpecError};
 
 const HEARTBEAT: &str = "ETCD_HEARTBEAT_INTERVAL";
 const ELECTION: &str = "ETCD_ELECTION_TIMEOUT";
@@ -24,11 +24,8 @@ pub fn first_conflict(vars: &[EnvVar], minor: u32) -> Option<(usize, SpecError)>
         return blame(culprit, cause, "set both; their defaults are 1000 and 100");
     }
     if value(ALLOWED_CN).is_some() && value(ALLOWED_HOSTNAME).is_some() {
-        return blame(
-            ALLOWED_HOSTNAME,
-            format!("{ALLOWED_HOSTNAME} cannot go with {ALLOWED_CN}"),
-            "keep one",
-        );
+        let cause = format!("{ALLOWED_HOSTNAME} cannot go with {ALLOWED_CN}");
+        return blame(ALLOWED_HOSTNAME, cause, "keep one");
     }
     let only_tls_1_3 = value(TLS_MIN) == Some("TLS1.3");
     if only_tls_1_3 && value(TLS_MAX) == Some("TLS1.2") {

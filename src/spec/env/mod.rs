@@ -6,13 +6,12 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod value;
-mod var;
 
 pub use self::spelling::spelt_for;
 use self::table::{NON_ETCD, OWNED, SETTINGS, fits};
 use self::value::Kind;
 pub(super) use self::value::integer;
-pub use self::var::EnvVar;
+use super::EnvVar;
 use super::error::{SpecError, closest, excerpt, malformed};
 use super::version::SUPPORTED_MINORS;
 
@@ -47,9 +46,9 @@ pub(super) fn check(vars: &[EnvVar], minor: Option<u32>) -> Result<(), SpecError
 }
 
 /// Removes every refused variable, except those that the version would merely ignore.
-pub(super) fn drop_harmful(vars: &mut Vec<EnvVar>, minor: Option<u32>) {
+pub(super) fn drop_harmful(vars: &mut Vec<EnvVar>, minor: u32) {
     let is_harmful = |(_, fault): &(usize, Fault)| !matches!(fault, Fault::Ignored(_));
-    while let Some((i, _)) = faults(vars, minor).into_iter().find(is_harmful) {
+    while let Some((i, _)) = faults(vars, Some(minor)).into_iter().find(is_harmful) {
         vars.remove(i);
     }
 }
@@ -125,11 +124,11 @@ fn kind_of(name: &str, minor: u32) -> Result<&'static Kind, Fault> {
             closest(setting, &known).map_or("remove it".into(), |it| format!("did you mean ETCD_{it}?"));
         return Err(refusal("no version of etcd has such a setting", &fix));
     };
-    let cause = match others.next_back().unwrap_or(first) {
-        last if last < minor => {
-            format!("{name} was removed after etcd 3.{last}, and 3.{minor} would ignore it")
-        }
-        _ => format!("{name} came with etcd 3.{first}, and 3.{minor} would ignore it"),
+    let last = others.next_back().unwrap_or(first);
+    let cause = if last < minor {
+        format!("{name} was removed after etcd 3.{last}, and 3.{minor} would ignore it")
+    } else {
+        format!("{name} came with etcd 3.{first}, and 3.{minor} would ignore it")
     };
     Err(Fault::Ignored(SpecError::new(cause, "remove it")))
 }

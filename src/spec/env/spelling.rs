@@ -62,11 +62,9 @@ mod tests {
     use super::*;
 
     fn spelt(minor: u32, env: &str) -> String {
-        let env = env
-            .split(' ')
-            .filter_map(|it| it.split_once('='))
-            .map(|(name, value)| (name.into(), value.into()));
-        let env = spelt_for(Version::new(3, minor, 0), env.collect());
+        let pairs = env.split(' ').filter_map(|it| it.split_once('='));
+        let env = pairs.map(|(name, value)| (name.into(), value.into())).collect();
+        let env = spelt_for(Version::new(3, minor, 0), env);
         env.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
     }
 

@@ -86,7 +86,7 @@ fn what_is_left_of_refused_settings_does_no_harm() {
     let mut left = vars(
         "LD_PRELOAD=x GOGC=50 ETCD_LOGGER=capnslog ETCD_DEBUG=true ETCD_HEARTBEAT_INTERVAL=500 ETCD_ELECTION_TIMEOUT=600",
     );
-    drop_harmful(&mut left, Some(5));
+    drop_harmful(&mut left, 5);
     assert_eq!(left, vars("GOGC=50 ETCD_DEBUG=true"));
 }
 

@@ -2,8 +2,9 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::fmt::Debug;
 use std::str::FromStr;
+
+use strum::VariantNames;
 
 use super::tree::{Content, Node};
 use crate::spec::error::{SpecError, child_path, closest, malformed};
@@ -14,7 +15,7 @@ pub(super) type Ignored = &'static [(&'static str, &'static str)];
 /// What reading gathers besides values: warnings, each field's line, and the flags written as false.
 #[derive(Default)]
 pub(super) struct Notes {
-    warnings: RefCell<Vec<String>>,
+    pub warnings: RefCell<Vec<String>>,
     lines: RefCell<HashMap<String, usize>>,
     pub switched_off: RefCell<BTreeSet<String>>,
 }
@@ -24,10 +25,6 @@ impl Notes {
     pub fn locate(&self, error: SpecError) -> SpecError {
         let line = self.lines.borrow().get(error.field()).copied();
         error.on_line(line)
-    }
-
-    pub fn into_warnings(self) -> Vec<String> {
-        self.warnings.into_inner()
     }
 }
 
@@ -150,13 +147,9 @@ impl<'a> Field<'a> {
     }
 
     /// The variant with the name that is written here.
-    pub fn one_of<T: Copy + Debug>(&self, variants: &[T]) -> Result<T, SpecError> {
-        let names: Vec<String> = variants.iter().map(|variant| format!("{variant:?}")).collect();
-        self.parse(|text| {
-            let found =
-                variants.iter().zip(&names).find(|(_, name)| *name == text).map(|(variant, _)| *variant);
-            found.ok_or_else(|| malformed(text, "a known value", &format!("use one of {}", names.join(", "))))
-        })
+    pub fn one_of<T: FromStr + VariantNames>(&self) -> Result<T, SpecError> {
+        let fix = format!("use one of {}", T::VARIANTS.join(", "));
+        self.parse(|text| text.parse().map_err(|_| malformed(text, "a known value", &fix)))
     }
 
     pub fn list<T>(&self, read: impl Fn(&Self) -> Result<T, SpecError>) -> Result<Vec<T>, SpecError> {
@@ -206,10 +199,8 @@ impl<'a> Field<'a> {
         for (name, why) in ignored {
             let field = self.get(name);
             if !field.is_empty() {
-                self.notes
-                    .warnings
-                    .borrow_mut()
-                    .push(format!("{}: has no effect, because {why}", field.path));
+                let warning = format!("{}: has no effect, because {why}", field.path);
+                self.notes.warnings.borrow_mut().push(warning);
             }
         }
         Ok(names.map(|name| self.get(name)))

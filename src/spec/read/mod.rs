@@ -3,7 +3,6 @@
 
 mod document;
 mod field;
-mod maintenance;
 mod pod;
 mod security;
 mod spec;
@@ -18,13 +17,11 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
-
 use self::field::Notes;
 use super::{EtcdCluster, Spec, SpecError};
 
 /// The result of reading a spec: the cluster, and what was noticed on the way.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reading {
     pub cluster: EtcdCluster,
     /// Warnings, each beginning with the field that it is about.
@@ -72,7 +69,6 @@ fn read(bytes: &[u8], check: Check) -> Result<Reading, SpecError> {
     let notes = Notes::default();
     let cluster = document::read_cluster(&documents, &notes)?;
     check(&cluster.spec).map_err(|error| notes.locate(error))?;
-    let (mut warnings, switched_off) = (cluster.spec.warnings(), notes.switched_off.take());
-    warnings.extend(notes.into_warnings());
-    Ok(Reading { cluster, warnings, switched_off })
+    let warnings = [cluster.spec.warnings(), notes.warnings.take()].concat();
+    Ok(Reading { cluster, warnings, switched_off: notes.switched_off.take() })
 }

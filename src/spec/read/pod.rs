@@ -3,8 +3,7 @@
 use super::field::{Field, Ignored};
 use super::security::read_security_context;
 use crate::spec::{
-    Affinity, EnvVar, NodeAffinity, NodeSelector, Operator, Pod, Requirement, Resources, SpecError,
-    TaintEffect, Term, Toleration, TolerationOperator,
+    Affinity, EnvVar, NodeAffinity, NodeSelector, Pod, Requirement, Resources, SpecError, Term, Toleration,
 };
 
 pub(super) const FIELDS: [&str; 8] = [
@@ -58,12 +57,11 @@ pub(super) fn read_pod(pod: &Field) -> Result<Pod, SpecError> {
 fn read_toleration(toleration: &Field) -> Result<Toleration, SpecError> {
     let [key, operator, value, effect] =
         toleration.fields_ignoring(["key", "operator", "value", "effect"], IGNORED_IN_TOLERATION)?;
-    let operators = [TolerationOperator::Equal, TolerationOperator::Exists];
     Ok(Toleration {
         key: key.text()?,
-        operator: operator.optional(|it| it.one_of(&operators))?.unwrap_or_default(),
+        operator: operator.optional(Field::one_of)?.unwrap_or_default(),
         value: value.text()?,
-        effect: effect.optional(|it| it.one_of(&TaintEffect::ALL))?,
+        effect: effect.optional(Field::one_of)?,
     })
 }
 
@@ -90,7 +88,7 @@ fn read_requirement(requirement: &Field) -> Result<Requirement, SpecError> {
     let [key, operator, values] = requirement.fields(["key", "operator", "values"])?;
     Ok(Requirement {
         key: key.required()?.text()?,
-        operator: operator.one_of(&Operator::ALL)?,
+        operator: operator.one_of()?,
         values: values.list(Field::text)?,
     })
 }

@@ -44,9 +44,8 @@ fn object<const N: usize>(
 ) -> Result<Map<String, Value>, SpecError> {
     let mut map = Map::new();
     for (entry, (name, read)) in field.fields(schema.map(|(name, _)| name))?.iter().zip(schema) {
-        if let Some(value) =
-            entry.optional(read)?.filter(|value| !value.as_object().is_some_and(Map::is_empty))
-        {
+        let Some(value) = entry.optional(read)? else { continue };
+        if !value.as_object().is_some_and(Map::is_empty) {
             map.insert(name.to_owned(), value);
         }
     }

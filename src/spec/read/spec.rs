@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use super::field::{Field, Ignored};
-use super::maintenance::{read_backup, read_defrag};
 use super::pod::{self, ONE_MEMBER_A_NODE, read_pod};
 use crate::spec::error::malformed;
-use crate::spec::{Healing, SecretNames, SelfHosted, Spec, SpecError, Tls, Upgrade, VersionReq};
+use crate::spec::{
+    Backup, Defrag, Healing, S3, SecretNames, SelfHosted, Spec, SpecError, Tls, Upgrade, VersionReq,
+};
 
 const IGNORED: Ignored = &[("antiAffinity", ONE_MEMBER_A_NODE)];
+const IGNORED_IN_S3: Ignored = &[("forcePathStyle", "a bucket is always addressed by path")];
 
 pub(super) fn read_spec(spec: &Field) -> Result<Spec, SpecError> {
     // Refused rather than ignored: whoever sets it counts on it.
@@ -107,6 +109,39 @@ fn read_upgrade(upgrade: &Field) -> Result<Upgrade, SpecError> {
         #[cfg(feature = "test-support")]
         later_field: later.flag()?,
     })
+}
+
+fn read_backup(backup: &Field) -> Result<Backup, SpecError> {
+    let destination = backup.get("destination");
+    // etcd-operator gave the destination in these fields.
+    if destination.is_empty() && ["storageType", "pv"].iter().any(|name| !backup.get(name).is_empty()) {
+        let fix = "replace storageType and pv with a path or s3://BUCKET/PREFIX";
+        return Err(destination.error("is missing", fix));
+    }
+    let [destination, interval, max_backups, s3] =
+        backup.fields(["destination", "backupIntervalInSecond", "maxBackups", "s3"])?;
+    let [secret, endpoint, region] =
+        s3.fields_ignoring(["awsSecret", "endpoint", "region"], IGNORED_IN_S3)?;
+    Ok(Backup {
+        destination: destination.required()?.text()?,
+        backup_interval_in_second: interval.optional(Field::whole_number)?,
+        max_backups: max_backups.optional(Field::whole_number)?,
+        s3: S3 {
+            aws_secret: secret.optional(Field::text)?,
+            endpoint: endpoint.optional(Field::text)?,
+            region: region.optional(Field::text)?,
+        },
+    })
+}
+
+/// Reads `defrag`. Even `defrag: {}` switches defragmentation on, with the defaults.
+fn read_defrag(defrag: &Field) -> Result<Option<Defrag>, SpecError> {
+    let [percent, megabytes] = defrag.fields(["thresholdPercent", "thresholdMB"])?;
+    let thresholds = Defrag {
+        threshold_percent: percent.optional(Field::whole_number)?,
+        threshold_mb: megabytes.optional(Field::whole_number)?,
+    };
+    Ok(defrag.is_map().then_some(thresholds))
 }
 
 fn parse_duration(text: &str) -> Result<Duration, SpecError> {

@@ -126,8 +126,8 @@ fn into_map(children: &[Node]) -> Result<Content, SpecError> {
             return Err(SpecError::new("a key is empty, or is a list or a map", fix).on_line(key.line));
         };
         // A reader looks for the key's line, and a block value begins below it.
-        if let Some(first) = entries.insert(name.trim().to_owned(), Node { line: key.line, ..value.clone() })
-        {
+        let value = Node { line: key.line, ..value.clone() };
+        if let Some(first) = entries.insert(name.trim().to_owned(), value) {
             let cause = format!("duplicate key {}, first given on line {}", quoted(name), first.line);
             return Err(SpecError::new(cause, "keep one of the two").on_line(key.line));
         }
