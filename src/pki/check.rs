@@ -5,8 +5,8 @@ use std::net::Ipv4Addr;
 use jiff::Timestamp;
 
 use super::certificate::Certificate;
-use super::hosts::parse_host;
 use super::role::Usage;
+use super::terms::parse_host;
 use super::x509::{self, Rejection};
 use super::{Identity, PkiError, TlsSet};
 
@@ -27,15 +27,10 @@ impl TlsSet {
     pub(super) fn check_trust(&self, now: Timestamp) -> Result<(), PkiError> {
         let Self { peer, server, operator } = self;
         // Each certificate is verified against the CA bundle at the other end of its connections.
-        for (holder, usage, other_end) in [
-            (peer, Usage::Server, peer),
-            (peer, Usage::Client, peer),
-            (server, Usage::Server, operator),
-            (operator, Usage::Client, server),
-        ] {
-            holder.check_use(usage, other_end, now)?;
-        }
-        Ok(())
+        peer.check_use(Usage::Server, peer, now)?;
+        peer.check_use(Usage::Client, peer, now)?;
+        server.check_use(Usage::Server, operator, now)?;
+        operator.check_use(Usage::Client, server, now)
     }
 }
 
@@ -64,7 +59,7 @@ impl Identity {
                 };
                 self.blame(other_end, it, &fault, fix)
             }
-            Rejection::Unfit(it, fault) if *it == self.leaf => self.fault(fault, "reissue it"),
+            Rejection::Unfit(it, fault) if *it == self.leaf => self.error(fault, "reissue it"),
             Rejection::Unfit(it, fault) => {
                 self.blame(other_end, it, &fault, "reissue that CA, or take the certificates from another")
             }
@@ -74,7 +69,7 @@ impl Identity {
     /// The error about `culprit`, which names the file that holds it.
     fn blame(&self, other_end: &Identity, culprit: &Certificate, fault: &str, fix: &str) -> PkiError {
         if *culprit == self.leaf {
-            return self.fault(fault, fix);
+            return self.error(fault, fix);
         }
         let file = if other_end.cas.contains(culprit) { &other_end.ca_file } else { &self.cert_file };
         PkiError::new(file, format!("holds the CA {}, which {fault}", culprit.subject), fix)
@@ -87,7 +82,7 @@ impl Identity {
         } else {
             format!("its issuer is {issuer}; that file has {trusted}")
         };
-        self.fault(
+        self.error(
             format!("is not signed by a CA in {} ({detail})", other_end.ca_file),
             "reissue it from that CA, add its own CA there, or append the missing intermediate",
         )
@@ -105,11 +100,7 @@ impl Identity {
         };
         let fix =
             format!("reissue it with that name; where the CA is, run `etcd-warden pki issue --host {host}`");
-        Err(self.fault(format!("does not name {host} ({instead})"), fix))
-    }
-
-    fn fault(&self, fault: impl Into<String>, fix: impl Into<String>) -> PkiError {
-        PkiError::new(&self.cert_file, fault, fix)
+        Err(self.error(format!("does not name {host} ({instead})"), fix))
     }
 }
 
@@ -164,7 +155,7 @@ mod tests {
     #[test]
     fn a_leaf_must_be_in_date() {
         let (set, second) = (fresh_set(&[HOST]), SignedDuration::from_secs(1));
-        assert_says(set.check(HOST, set.peer.not_after() + second), "peer/peer.crt expired at");
+        assert_says(set.check(HOST, set.peer.leaf.not_after + second), "peer/peer.crt expired at");
         assert_says(set.check(HOST, set.peer.leaf.not_before - second), "peer/peer.crt is not valid until");
     }
 
@@ -230,16 +221,12 @@ mod tests {
     #[test]
     fn a_leaf_must_be_meant_for_its_use() {
         let ca = Issued::ca("root", None, |_| {});
-        let only = |usage| ca.leaf(&[HOST], |params| params.extended_key_usages = vec![usage]);
-        assert_says(
-            check(&[&only(ExtendedKeyUsagePurpose::ServerAuth)], &[&ca], HOST),
-            "does not allow clientAuth",
-        );
-        assert_says(
-            check(&[&only(ExtendedKeyUsagePurpose::ClientAuth)], &[&ca], HOST),
-            "does not allow serverAuth",
-        );
-        assert_eq!(check(&[&only(ExtendedKeyUsagePurpose::Any)], &[&ca], HOST), Ok(()));
+        let check_with_only = |usage| {
+            check(&[&ca.leaf(&[HOST], |params| params.extended_key_usages = vec![usage])], &[&ca], HOST)
+        };
+        assert_says(check_with_only(ExtendedKeyUsagePurpose::ServerAuth), "does not allow clientAuth");
+        assert_says(check_with_only(ExtendedKeyUsagePurpose::ClientAuth), "does not allow serverAuth");
+        assert_eq!(check_with_only(ExtendedKeyUsagePurpose::Any), Ok(()));
 
         let narrow =
             Issued::ca("root", None, |it| it.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth]);

@@ -75,11 +75,8 @@ pub(super) fn sync_folder(folder: &Path) -> Result<(), PkiError> {
 }
 
 pub(super) fn unreadable(path: &Path, cause: io::Error) -> PkiError {
-    PkiError::new(
-        path.display(),
-        format!("cannot be read: {cause}"),
-        "make it a PEM file that this user can read",
-    )
+    let fix = "make it a PEM file that this user can read";
+    PkiError::new(path.display(), format!("cannot be read: {cause}"), fix)
 }
 
 pub(super) fn unwritable(path: &Path) -> impl FnOnce(io::Error) -> PkiError {

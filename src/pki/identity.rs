@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, ServerConfig};
 
@@ -36,14 +35,12 @@ impl Identity {
         let leaf = chain.iter().position(|it| private_key.fits(it)).map(|index| chain.remove(index));
         let leaf = leaf.ok_or_else(|| key.is_not_the_key_of(&cert))?;
         let leaf_first = [std::slice::from_ref(&leaf), &chain].concat();
+        let ders = leaf_first.iter().map(|it| it.der.clone()).collect();
         Ok(Self {
             cert_pem: encode_certificates(&leaf_first),
             key_pem: private_key.pem,
             ca_pem: encode_certificates(&cas),
-            signer: Arc::new(CertifiedKey::new(
-                leaf_first.into_iter().map(|it| it.der).collect(),
-                private_key.signer,
-            )),
+            signer: Arc::new(CertifiedKey::new(ders, private_key.signer)),
             cert_file: cert.name,
             ca_file: ca.name,
             leaf,
@@ -63,16 +60,6 @@ impl Identity {
 
     pub fn ca_pem(&self) -> &str {
         &self.ca_pem
-    }
-
-    /// When the leaf expires.
-    pub fn not_after(&self) -> Timestamp {
-        self.leaf.not_after
-    }
-
-    /// When two thirds of the leaf's life have passed.
-    pub fn renew_at(&self) -> Timestamp {
-        self.leaf.renew_at()
     }
 
     /// A client that presents the certificate and trusts the CA bundle. ALPN is the caller's to set.
@@ -100,7 +87,12 @@ impl Identity {
     }
 
     fn unusable(&self, cause: impl fmt::Display) -> PkiError {
-        PkiError::new(&self.cert_file, format!("cannot be used with {}: {cause}", self.ca_file), "reissue it")
+        self.error(format!("cannot be used with {}: {cause}", self.ca_file), "reissue it")
+    }
+
+    /// An error about its certificate file.
+    pub(super) fn error(&self, fault: impl Into<String>, fix: impl Into<String>) -> PkiError {
+        PkiError::new(&self.cert_file, fault, fix)
     }
 }
 
@@ -128,12 +120,12 @@ mod tests {
     use rustls::version::TLS12;
 
     use super::*;
-    use crate::pki::testing::{HOST, Openssl, assert_says, fresh_set, handshake, identity};
+    use crate::pki::testing::{HOST, Openssl, assert_says, fresh_set, handshake, handshake_with, identity};
 
     #[test]
     fn a_client_with_a_trusted_certificate_is_recognised() {
         let set = fresh_set(&[HOST]);
-        assert_eq!(handshake(set.operator.client_config().unwrap(), &set.server), Ok(true));
+        assert_eq!(handshake(&set.operator, &set.server), Ok(true));
     }
 
     #[test]
@@ -145,15 +137,15 @@ mod tests {
             .dangerous()
             .with_custom_certificate_verifier(Verifier::new(&set.operator.cas))
             .with_no_client_auth();
-        assert_eq!(handshake(client, &set.server), Ok(false));
+        assert_eq!(handshake_with(client, &set.server), Ok(false));
     }
 
     #[test]
     fn strangers_are_refused_in_both_directions() {
         let (ours, theirs) = (fresh_set(&[HOST]), fresh_set(&[HOST]));
-        assert!(handshake(ours.operator.client_config().unwrap(), &theirs.server).is_err());
+        assert!(handshake(&ours.operator, &theirs.server).is_err());
         let intruder = identity(theirs.operator.cert_pem(), theirs.operator.key_pem(), ours.server.ca_pem());
-        assert!(handshake(intruder.unwrap().client_config().unwrap(), &ours.server).is_err());
+        assert!(handshake(&intruder.unwrap(), &ours.server).is_err());
     }
 
     #[test]
@@ -162,9 +154,9 @@ mod tests {
         let chain = set.server.signer.cert.clone();
         let signer = Arc::new(CertifiedKey::new(chain, other.server.signer.key.clone()));
         let keyless = Identity { signer, ..set.server.clone() };
-        assert!(handshake(set.operator.client_config().unwrap(), &keyless).is_err());
-        assert!(handshake(keyless.client_config().unwrap(), &set.server).is_err());
-        assert!(handshake(other.operator.client_config().unwrap(), &other.server).is_err());
+        assert!(handshake(&set.operator, &keyless).is_err());
+        assert!(handshake(&keyless, &set.server).is_err());
+        assert!(handshake(&other.operator, &other.server).is_err());
     }
 
     #[test]
@@ -181,7 +173,7 @@ mod tests {
             let key = openssl.run(command);
             let both_ends = identity(&openssl.certify(&key), &key, &openssl.ca).unwrap();
             assert!(both_ends.key_pem().contains(tag), "{command}");
-            assert_eq!(handshake(both_ends.client_config().unwrap(), &both_ends), Ok(true), "{command}");
+            assert_eq!(handshake(&both_ends, &both_ends), Ok(true), "{command}");
         }
     }
 
@@ -210,8 +202,7 @@ mod tests {
     fn debug_output_has_no_key() {
         let set = fresh_set(&[]);
         let printed = format!("{set:#?}");
-        assert!(
-            printed.contains("<redacted>") && set.peer.key_pem().lines().all(|line| !printed.contains(line))
-        );
+        assert!(printed.contains("<redacted>"));
+        assert!(set.peer.key_pem().lines().all(|line| !printed.contains(line)));
     }
 }

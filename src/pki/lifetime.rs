@@ -1,6 +1,7 @@
 //! When the certificates that a `TlsSet` depends on expire.
 
 use jiff::{SignedDuration, Timestamp};
+use x509_parser::num_bigint::BigUint;
 
 use super::certificate::{Certificate, has_issued_any};
 use super::{Identity, TlsSet};
@@ -23,11 +24,10 @@ impl Lifetime {
     fn of(name: String, certificate: &Certificate) -> Self {
         let Certificate { not_before, not_after, .. } = *certificate;
         let notice = (not_after.duration_since(not_before) / 4).min(LONGEST_NOTICE);
-        let parsed = x509_parser::parse_x509_certificate(&certificate.der);
         Self {
             name,
             subject: certificate.subject.clone(),
-            serial: parsed.map(|(_, x509)| format!("{:X}", x509.serial)).unwrap_or_default(),
+            serial: format!("{:X}", BigUint::from_bytes_be(&certificate.serial)),
             not_after,
             warn_from: not_after.checked_sub(notice).unwrap_or(not_before),
         }

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use pem::{EncodeConfig, LineEnding, Pem};
 use rustls::pki_types::{PrivateKeyDer, PrivatePkcs1KeyDer, PrivatePkcs8KeyDer, PrivateSec1KeyDer};
-
 use rustls::sign::SigningKey;
 
+use super::PkiError;
 use super::certificate::Certificate;
-use super::provider::provider;
-use super::{PkiError, p521};
+use super::provider::signing_key;
 
 const CERTIFICATE: &str = "CERTIFICATE";
 const COPY_AGAIN: &str = "copy the whole file again from its source";
@@ -54,9 +53,7 @@ impl PemFile<'_> {
         let blocks = self.blocks(&text)?;
         let (der, pem) =
             blocks.iter().find_map(as_private_key).ok_or_else(|| self.lacks("private key", &blocks))?;
-        let on_p521 = || p521::Key::parse(&der).map(|key| Arc::new(key) as Arc<dyn SigningKey>);
-        let by_ring = provider().key_provider.load_private_key(der.clone_key()).ok();
-        let signer = by_ring.or_else(on_p521).ok_or_else(|| {
+        let signer = signing_key(&der).ok_or_else(|| {
             let fix = "use RSA of 2048 to 4096 bits, or ECDSA on P-256, P-384 or P-521 that includes its public key";
             self.error("holds a key that is damaged or of an unsupported kind", fix)
         })?;
@@ -65,10 +62,8 @@ impl PemFile<'_> {
 
     /// The error for a key file that does not match its certificate file.
     pub fn is_not_the_key_of(&self, certificate: &PemFile) -> PkiError {
-        self.error(
-            format!("is not the key of {}", certificate.name),
-            "install the certificate and its key together",
-        )
+        let fix = "install the certificate and its key together";
+        self.error(format!("is not the key of {}", certificate.name), fix)
     }
 
     pub fn error(&self, fault: impl Into<String>, fix: &str) -> PkiError {
@@ -91,9 +86,8 @@ impl PemFile<'_> {
             return Err(self.error("is empty", COPY_AGAIN));
         }
         if text.starts_with(BEGIN_IN_BASE64) {
-            return Err(
-                self.error("is still in base64, as in a Secret's manifest", "decode it with `base64 -d`")
-            );
+            let fix = "decode it with `base64 -d`";
+            return Err(self.error("is still in base64, as in a Secret's manifest", fix));
         }
         if begun == 0 && ended == 0 {
             let fix = "convert it to PEM with openssl if it is DER or PKCS#12";
@@ -109,10 +103,8 @@ impl PemFile<'_> {
 
     fn lacks(&self, wanted: &str, blocks: &[Pem]) -> PkiError {
         let found = blocks.first().map_or("nothing", Pem::tag);
-        self.error(
-            format!("holds no {wanted} (it holds {found:.40})"),
-            "check that the files were not mixed up",
-        )
+        let fix = "check that the files were not mixed up";
+        self.error(format!("holds no {wanted} (it holds {found:.40})"), fix)
     }
 }
 

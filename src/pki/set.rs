@@ -49,7 +49,8 @@ impl TlsSet {
 
     /// Names and contents for a copy in one flat folder. Three of them are private keys.
     pub fn files(&self) -> [(&'static str, &str); 9] {
-        let [[a, b, c], [d, e, f], [g, h, i]] = self.by_role().map(|(role, identity)| {
+        let [[a, b, c], [d, e, f], [g, h, i]] = Role::ALL.map(|role| {
+            let identity = self.of(role);
             let [cert, key, ca] = role.layout();
             [(cert, identity.cert_pem()), (key, identity.key_pem()), (ca, identity.ca_pem())]
         });
@@ -65,10 +66,6 @@ impl TlsSet {
 
     pub(super) fn identities(&self) -> [&Identity; 3] {
         Role::ALL.map(|role| self.of(role))
-    }
-
-    pub(super) fn by_role(&self) -> [(Role, &Identity); 3] {
-        Role::ALL.map(|role| (role, self.of(role)))
     }
 
     pub(super) fn of(&self, role: Role) -> &Identity {
@@ -94,11 +91,9 @@ impl Identity {
             [0, 1, 2].map(|it| PemFile { name: paths[it].display().to_string(), bytes: &contents[it] }),
         )
     }
-}
 
-#[cfg(feature = "test-support")]
-impl Identity {
     /// Reads the files that a warden exports for clients.
+    #[cfg(feature = "test-support")]
     pub fn load_exported(dir: &Path) -> Result<Self, PkiError> {
         read_copy(dir, Role::Operator)
     }
@@ -123,11 +118,8 @@ pub(super) fn read_identity(secret: &str, files: &Files, layouts: &[Layout]) -> 
     let nearest =
         layouts.iter().map(|layout| (layout, absent(layout))).min_by_key(|(_, absent)| Vec::len(absent));
     let Some((layout, absent)) = nearest.filter(|(layout, absent)| absent.len() < layout.len()) else {
-        return Err(PkiError::new(
-            secret,
-            format!("has no TLS files (looked for {})", describe(layouts)),
-            SUPPLY,
-        ));
+        let fault = format!("has no TLS files (looked for {})", describe(layouts));
+        return Err(PkiError::new(secret, fault, SUPPLY));
     };
     let file = |key: &str| Some(PemFile { name: format!("{secret}/{key}"), bytes: files.get(key)? });
     let [Some(cert), Some(key), Some(ca)] = layout.map(file) else {

@@ -10,16 +10,12 @@ use crate::plan::tls::Demands;
 impl TlsSet {
     pub fn check_demands(&self, demands: &Demands) -> Result<(), PkiError> {
         let Some(misfit) = demands.misfit(&self.as_leaves()) else { return Ok(()) };
-        let fix = "reissue it to suit, or change pod.etcdEnv first";
-        Err(PkiError::new(&self.named(misfit.leaf).cert_file, misfit.fault, fix))
-    }
-
-    fn named(&self, leaf: &str) -> &Identity {
-        match leaf {
+        let identity = match misfit.leaf {
             "peer" => &self.peer,
             "server" => &self.server,
             _ => &self.operator,
-        }
+        };
+        Err(identity.error(misfit.fault, "reissue it to suit, or change pod.etcdEnv first"))
     }
 }
 
@@ -52,10 +48,6 @@ impl RevocationList {
         let mut sent = [&identity.leaf].into_iter().chain(&identity.intermediates);
         let Some(revoked) = sent.find(|it| self.serials.contains(&it.serial)) else { return Ok(()) };
         let fault = format!("holds {}, whose serial is revoked in {}", revoked.subject, self.file);
-        Err(PkiError::new(
-            &identity.cert_file,
-            fault,
-            "reissue it, for instance with `etcd-warden pki rotate`",
-        ))
+        Err(identity.error(fault, "reissue it, for instance with `etcd-warden pki rotate`"))
     }
 }

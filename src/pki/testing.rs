@@ -36,7 +36,11 @@ pub fn identity(cert: &str, key: &str, ca: &str) -> Result<Identity, PkiError> {
 }
 
 /// Connects in memory, and tells whether the server saw a client certificate.
-pub fn handshake(client: ClientConfig, server: &Identity) -> Result<bool, rustls::Error> {
+pub fn handshake(client: &Identity, server: &Identity) -> Result<bool, rustls::Error> {
+    handshake_with(client.client_config().unwrap(), server)
+}
+
+pub fn handshake_with(client: ClientConfig, server: &Identity) -> Result<bool, rustls::Error> {
     fn deliver(from: &mut Connection, to: &mut Connection) -> Result<(), rustls::Error> {
         let mut wire = Vec::new();
         from.write_tls(&mut wire).unwrap();

@@ -68,7 +68,8 @@ impl Authority {
             };
             let is_allowed = old.is_some_and(|it| common_names.contains(&it.leaf.common_name));
             if !is_allowed && let Some(name) = common_names.first() {
-                (profile.common_name, profile.subject) = (name.clone(), None);
+                profile.common_name.clone_from(name);
+                profile.subject = None;
             }
             let is_named =
                 old.is_some_and(|it| allowed_hosts.iter().any(|host| it.leaf.as_leaf().names(host)));
@@ -87,9 +88,9 @@ impl Authority {
     }
 
     /// Whether `identity` should be issued again: another CA signed it, it is not valid yet, or it is past
-    /// [`Identity::renew_at`]. One that ends with the CA is kept, since its successor would last no longer.
+    /// two thirds of its life. One that ends with the CA is kept, since its successor would last no longer.
     pub fn should_renew(&self, identity: &Identity, now: Timestamp) -> bool {
-        let is_old = now >= identity.renew_at() && identity.not_after() < self.not_after();
+        let is_old = now >= identity.leaf.renew_at() && identity.leaf.not_after < self.not_after();
         is_old || now < identity.leaf.not_before || !identity.leaf.is_signed_by(&self.certificate)
     }
 

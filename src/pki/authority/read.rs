@@ -77,10 +77,8 @@ impl Authority {
     ) -> Result<Self, PkiError> {
         let key = sign::generate_key()?;
         let contents = [sign::root(common_name, now, validity, &key)?, key.serialize_pem()];
-        Self::from_secret(
-            secret,
-            &KUBEADM.map(String::from).into_iter().zip(contents.map(Vec::from)).collect(),
-        )
+        let files = KUBEADM.map(String::from).into_iter().zip(contents.map(Vec::from)).collect();
+        Self::from_secret(secret, &files)
     }
 }
 

@@ -158,9 +158,6 @@ fn malformed() -> PkiError {
 }
 
 fn not_made(cause: impl std::fmt::Display) -> PkiError {
-    PkiError::new(
-        "a certificate",
-        format!("could not be made: {cause}"),
-        "check the clock, the hosts and the CA",
-    )
+    let fix = "check the clock, the hosts and the CA";
+    PkiError::new("a certificate", format!("could not be made: {cause}"), fix)
 }

@@ -20,7 +20,7 @@ fn lasting(now: Timestamp, validity: Duration) -> Authority {
 fn working_set(ca: &Authority) -> TlsSet {
     let set = ca.issue_set(&[HOST], Timestamp::now(), None).unwrap();
     assert_eq!(set.check(HOST, Timestamp::now()), Ok(()));
-    assert_eq!(handshake(set.operator.client_config().unwrap(), &set.server), Ok(true));
+    assert_eq!(handshake(&set.operator, &set.server), Ok(true));
     set
 }
 
@@ -54,9 +54,8 @@ fn any_name_and_form_of_a_root_will_do() {
         "x509 -req -in ca.csr -signkey ca.key",
         "x509 -in ca.crt -trustout -addtrust serverAuth",
     ] {
-        working_set(
-            &read(&[("ca.crt", &openssl.run(command)), ("ca.key", &openssl.read("ca.key"))]).unwrap(),
-        );
+        let cert = openssl.run(command);
+        working_set(&read(&[("ca.crt", &cert), ("ca.key", &openssl.read("ca.key"))]).unwrap());
     }
 }
 
@@ -86,7 +85,7 @@ fn renewal_is_due_at_two_thirds_however_short_the_life() {
     let (ca, at) = (lasting(now, 1000 * DAY), |seconds| now + SignedDuration::from_secs(seconds));
     for (validity, start, due) in [(30, -3, 19), (86_400, -3600, 56_400)] {
         let peer = ca.issue_set(&[HOST], now, Some(Duration::from_secs(validity))).unwrap().peer;
-        assert_eq!((peer.leaf.not_before, peer.renew_at()), (at(start), at(due)));
+        assert_eq!((peer.leaf.not_before, peer.leaf.renew_at()), (at(start), at(due)));
         let times = [start - 1, start, due - 1, due];
         assert_eq!(times.map(|time| ca.should_renew(&peer, at(time))), [true, false, false, true]);
         assert!(lasting(now, DAY).should_renew(&peer, now));
@@ -98,7 +97,7 @@ fn nothing_outlives_the_ca_or_is_renewed_in_vain() {
     let now = Timestamp::now();
     let ca = lasting(now, DAY);
     let peer = working_set(&ca).peer;
-    assert_eq!(peer.not_after(), ca.not_after());
+    assert_eq!(peer.leaf.not_after, ca.not_after());
     assert!(!ca.should_renew(&peer, ca.not_after()));
     assert_says(ca.issue_set(&[HOST], now + 2 * DAY, None), "ca/ca.crt holds the CA CN=test, which expired");
     assert_says(ca.issue_set(&[HOST], now - DAY, None), "is not valid until");
@@ -106,7 +105,7 @@ fn nothing_outlives_the_ca_or_is_renewed_in_vain() {
     let root = Issued::ca("root", None, |it| it.not_after = time::OffsetDateTime::now_utc() + DAY);
     let own = Issued::ca("own", Some(&root), |_| {});
     let ca = read(&[("tls.crt", &own.cert), ("tls.key", &own.key), ("ca.crt", &root.cert)]).unwrap();
-    assert!(working_set(&ca).peer.not_after() < now + 2 * DAY);
+    assert!(working_set(&ca).peer.leaf.not_after < now + 2 * DAY);
 }
 
 #[test]

@@ -5,8 +5,8 @@ use jiff::Timestamp;
 use super::batch::Journal;
 use super::{Contents, Store};
 use crate::pki::certificate::Certificate;
-use crate::pki::hosts::Hosts;
 use crate::pki::role::Usage;
+use crate::pki::terms::Hosts;
 use crate::pki::{Authority, PkiError, TlsSet};
 
 /// What `pki check` reports when the secrets are usable.

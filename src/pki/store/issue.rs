@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::batch::Batch;
 use super::secret::{Key, Secret};
-use super::{Changes, Order, Store};
+use super::{Changes, Order, RUN_INIT, Store};
 use crate::pki::profile::Profiles;
 use crate::pki::terms::{Terms, check_validity};
 use crate::pki::{Authority, PkiError, disk};
@@ -59,7 +59,7 @@ impl Store {
                 self.write_ca(&mut batch, &ca, &mut changes);
                 ca
             }
-            (None, _) => return Err(self.no_ca("`etcd-warden pki init` makes one for a new cluster")),
+            (None, _) => return Err(self.no_ca(RUN_INIT)),
         };
         ca.check_dates(now)?;
 

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::{Contents, Store};
 use crate::fs::folder_of;
+use crate::pki::role::Role;
 use crate::pki::{Authority, PkiError, TlsSet, disk};
 
 const HEADER: &str = "# Written by etcd-warden pki. It holds private keys.\n";
@@ -23,13 +24,14 @@ impl Store {
         };
         match &self.contents {
             Contents::Ca(name) => {
-                Authority::load(&self.root, name)?
-                    .files()
-                    .iter()
-                    .for_each(|(file, pem)| add(name, file, pem));
+                for (file, pem) in Authority::load(&self.root, name)?.files() {
+                    add(name, file, pem);
+                }
             }
             Contents::Secrets(names) => {
-                for (role, it) in TlsSet::load(&self.root, names)?.by_role() {
+                let set = TlsSet::load(&self.root, names)?;
+                for role in Role::ALL {
+                    let it = set.of(role);
                     for (file, pem) in role.layout().iter().zip([it.cert_pem(), it.key_pem(), it.ca_pem()]) {
                         add(role.secret(names), file, pem.as_bytes());
                     }
@@ -65,10 +67,8 @@ impl ManifestFile {
     }
 
     pub fn write(&self, manifests: &str) -> Result<(), PkiError> {
-        disk::write(&self.0, manifests.as_bytes(), disk::PRIVATE).map_err(|error| {
-            error.advise(
-                "the folders are complete, so only `etcd-warden pki issue --manifests FILE` is left to run",
-            )
-        })
+        let advice =
+            "the folders are complete, so only `etcd-warden pki issue --manifests FILE` is left to run";
+        disk::write(&self.0, manifests.as_bytes(), disk::PRIVATE).map_err(|error| error.advise(advice))
     }
 }

@@ -13,7 +13,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -21,16 +21,15 @@ use jiff::Timestamp;
 use self::batch::Journal;
 pub use self::manifest::ManifestFile;
 pub use self::rotate_ca::NewCa;
-use self::secret::Secret;
-use super::hosts::Hosts;
+use self::secret::{CLIENTS, Secret};
 use super::profile::Profiles;
 use super::role::Role;
-use super::terms::Terms;
+use super::terms::{Hosts, Terms};
 use super::{Authority, PkiError, disk};
 use crate::spec::SecretNames;
 
 const CA_FOLDER: &str = "etcd-ca";
-const CLIENTS: &str = "clients";
+const RUN_INIT: &str = "`etcd-warden pki init` makes one for a new cluster";
 
 /// The secrets folder on which a `pki` command works.
 #[derive(Clone, Debug)]
@@ -126,8 +125,10 @@ impl Store {
 
     /// Loads the CA. `None` if there is no trace of one; part of one is an error.
     fn find_ca(&self) -> Result<Option<Authority>, PkiError> {
-        let is_absent = Authority::read_folder(&self.ca_folder())?.is_empty();
-        (!is_absent).then(|| Authority::load(&self.root, self.ca_name())).transpose()
+        if Authority::read_folder(&self.ca_folder())?.is_empty() {
+            return Ok(None);
+        }
+        Authority::load(&self.root, self.ca_name()).map(Some)
     }
 
     fn no_ca(&self, otherwise: &str) -> PkiError {
@@ -138,7 +139,7 @@ impl Store {
     /// Keeps other runs out, and finishes one that was interrupted.
     fn lock(&self) -> Result<(File, Option<Journal>), PkiError> {
         if !self.root.exists() {
-            return Err(self.no_ca("`etcd-warden pki init` makes one for a new cluster"));
+            return Err(self.no_ca(RUN_INIT));
         }
         Ok((disk::lock(&self.root)?, Journal::finish(&self.root)?))
     }
@@ -155,7 +156,7 @@ impl Store {
             entries.filter(|it| it.path().is_dir()).filter_map(|it| it.file_name().into_string().ok());
         let mut names: BTreeSet<_> = folders.filter(|name| check_client_name(name).is_ok()).collect();
         names.extend(more.iter().cloned());
-        names.iter().map(|name| Secret::of_client(&self.root, Path::new(CLIENTS), name)).collect()
+        names.iter().map(|name| Secret::of_client(&self.root, name)).collect()
     }
 }
 

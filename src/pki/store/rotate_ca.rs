@@ -1,5 +1,6 @@
 //! `pki rotate-ca`: a new CA and new secrets in one step. The wardens bring them in by stages.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -103,7 +104,7 @@ impl Store {
         let numbered = |number: u32| Path::new(self.ca_name()).join(RETIRED).join(number.to_string());
         let taken = (1..).take_while(|number| self.root.join(numbered(*number)).exists()).last();
         let folder = numbered(taken.unwrap_or(0) + 1);
-        let mut copies = std::collections::BTreeMap::new();
+        let mut copies = BTreeMap::new();
         for (name, files) in
             secrets.iter().map(|it| (&*it.name, &it.files)).chain([(self.ca_name(), ca_files)])
         {

@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 use super::batch::Batch;
 use crate::pki::certificate::Certificate;
 use crate::pki::disk::{self, Files};
-use crate::pki::hosts::Hosts;
 use crate::pki::pem_file::{PemFile, encode_certificates};
 use crate::pki::profile::{Profile, Profiles};
 use crate::pki::role::{CERT_MANAGER, Layout, Role};
 use crate::pki::set::read_identity;
-use crate::pki::terms::Terms;
+use crate::pki::terms::{Hosts, Terms};
 use crate::pki::{Authority, Identity, PkiError};
 use crate::spec::SecretNames;
+
+pub(super) const CLIENTS: &str = "clients";
 
 /// One identity's folder, in whatever state it was found.
 pub(super) struct Secret {
@@ -39,20 +40,20 @@ pub(super) enum Key {
 impl Secret {
     pub fn of_role(root: &Path, role: Role, names: &SecretNames) -> Result<Self, PkiError> {
         let (name, profile) = (role.secret(names), Profiles::get()?.of(role).clone());
-        Self::open(root, name.into(), name, profile, role.layout(), &role.accepted_layouts())
+        Self::open(root, name.into(), name, profile, &role.accepted_layouts())
     }
 
-    pub fn of_client(root: &Path, parent: &Path, name: &str) -> Result<Self, PkiError> {
+    pub fn of_client(root: &Path, name: &str) -> Result<Self, PkiError> {
         let profile = Profile { common_name: name.into(), ..Profiles::get()?.client.clone() };
-        Self::open(root, parent.join(name), name, profile, CERT_MANAGER, &[CERT_MANAGER])
+        Self::open(root, Path::new(CLIENTS).join(name), name, profile, &[CERT_MANAGER])
     }
 
+    /// Reads `folder` in any of the `accepted` layouts. The first of them is the one that is written.
     fn open(
         root: &Path,
         folder: PathBuf,
         name: &str,
         profile: Profile,
-        layout: Layout,
         accepted: &[Layout],
     ) -> Result<Self, PkiError> {
         let path = root.join(&folder);
@@ -63,7 +64,7 @@ impl Secret {
             folder,
             root: root.into(),
             profile,
-            layout,
+            layout: accepted[0],
             files,
             leaf: None,
             identity,
@@ -120,7 +121,7 @@ impl Secret {
     pub fn is_up_to_date(&self, ca: &Authority, terms: &Terms) -> bool {
         let mut named = Hosts::default();
         named.extend(self.hosts());
-        let is_current = |it: &Identity| it.not_after() >= terms.now && !ca.should_renew(it, terms.now);
+        let is_current = |it: &Identity| it.leaf.not_after >= terms.now && !ca.should_renew(it, terms.now);
         self.identity.as_ref().is_ok_and(is_current) && (!self.profile.names_hosts || named == terms.hosts)
     }
 

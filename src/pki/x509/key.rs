@@ -4,7 +4,7 @@ use ring::signature::{self as ring_signature, UnparsedPublicKey, VerificationAlg
 use x509_parser::prelude::SubjectPublicKeyInfo;
 
 use super::algorithm::{Algorithm, ED25519, Hash};
-use crate::pki::p521;
+use crate::pki::provider::verify_p521;
 
 pub(super) const RSA: &str = "1.2.840.113549.1.1.1";
 pub(super) const ELLIPTIC_CURVE: &str = "1.2.840.10045.2.1";
@@ -57,7 +57,7 @@ impl PublicKey {
             (KeyKind::P384, Ecdsa(Hash::Sha384)) => &ring_signature::ECDSA_P384_SHA384_ASN1,
             (KeyKind::Ed25519, Algorithm::Ed25519) => &ring_signature::ED25519,
             (KeyKind::P521, Ecdsa(hash)) => {
-                return Some(p521::verifies(&self.bits, hash, message, signature));
+                return Some(verify_p521(&self.bits, hash, message, signature));
             }
             (KeyKind::P224 | KeyKind::P256 | KeyKind::P384, Ecdsa(_)) => return None,
             _ => return Some(false),

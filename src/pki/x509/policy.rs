@@ -30,8 +30,8 @@ impl Policies {
                 self.mappings = pairs.map(|(from, to)| (from.to_id_string(), to.to_id_string())).collect();
             }
             ParsedExtension::PolicyConstraints(it) => {
-                (self.require_explicit, self.inhibit_mapping) =
-                    (it.require_explicit_policy, it.inhibit_policy_mapping);
+                self.require_explicit = it.require_explicit_policy;
+                self.inhibit_mapping = it.inhibit_policy_mapping;
             }
             ParsedExtension::InhibitAnyPolicy(it) => self.inhibit_any = Some(it.skip_certs),
             _ => {}

@@ -63,7 +63,7 @@ fn a_new_host_is_added_to_the_old_ones_under_the_same_ca() {
 #[test]
 fn expired_certificates_are_renewed_but_an_expired_ca_is_not() {
     let secrets = Secrets::new(&[HOST]);
-    let later = secrets.load().unwrap().peer.not_after() + Duration::from_secs(1);
+    let later = secrets.load().unwrap().peer.leaf.not_after + Duration::from_secs(1);
     assert_eq!(secrets.store().issue(&Order::default(), later).unwrap().secrets.len(), 3);
     assert_eq!(secrets.load().unwrap().check(HOST, later), Ok(()));
     let much_later = later + Duration::from_hours(100_000);

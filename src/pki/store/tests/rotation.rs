@@ -1,5 +1,7 @@
 //! Tests of `pki rotate` and `pki rotate-ca`.
 
+use std::path::Path;
+
 use super::*;
 use crate::fs::staged;
 use crate::pki::Identity;
@@ -29,7 +31,7 @@ fn rotate_changes_every_key_and_nothing_else() {
     secrets.store().rotate(&dropping("Gone"), now).unwrap();
 
     let after = secrets.load().unwrap();
-    for ((_, old), (_, new)) in before.by_role().into_iter().zip(after.by_role()) {
+    for (old, new) in before.identities().into_iter().zip(after.identities()) {
         assert!(old.key_pem() != new.key_pem() && old.ca_pem() == new.ca_pem());
     }
     assert!(api_server(&secrets).key_pem() != client.key_pem());
