@@ -58,12 +58,15 @@ spec:
                       member:
                         properties:
                           peerSecret:
+                            description: The secret for traffic between members.
                             type: string
                           serverSecret:
+                            description: The secret with which members serve clients.
                             type: string
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       operatorSecret:
+                        description: The secret with which wardens connect to members.
                         type: string
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
@@ -73,7 +76,7 @@ spec:
                 description: Backups on a schedule.
                 properties:
                   backupIntervalInSecond:
-                    description: Default 3600.
+                    description: The seconds between two backups, by default 3600.
                     type: integer
                   destination:
                     description: >-
@@ -81,7 +84,7 @@ spec:
                       ends in `.db` is one file.
                     type: string
                   maxBackups:
-                    description: Default 5. With 0 all are kept.
+                    description: How many backups are kept, by default 5. With 0 all are kept.
                     type: integer
                   s3:
                     properties:
@@ -92,6 +95,7 @@ spec:
                         description: The URL of a server other than Amazon's.
                         type: string
                       region:
+                        description: The bucket's region.
                         type: string
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
@@ -103,28 +107,33 @@ spec:
                   thresholds.
                 properties:
                   thresholdMB:
-                    description: Default 100.
+                    description: The megabytes that it must also have unused, by default 100.
                     type: integer
                   thresholdPercent:
-                    description: Default 50.
+                    description: >-
+                      The share of its file that a member must have unused to be defragmented, by
+                      default 50.
                     type: integer
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               healing:
                 properties:
                   replaceAfter:
+                    description: How long a member may be unreachable before it is replaced, by default `5m`.
                     type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               imageTag:
-                description: May contain `{version}`.
+                description: The image's tag, by default `v{version}`.
                 type: string
               paused:
+                description: "`true` acts as `pause`, and `false` as `resume`."
                 type: boolean
               pod:
                 description: Where members run, and with what.
                 properties:
                   affinity:
+                    description: The node affinity that an eligible node must match.
                     properties:
                       nodeAffinity:
                         properties:
@@ -175,9 +184,12 @@ spec:
                   annotations:
                     additionalProperties:
                       type: string
+                    description: The annotations of a static pod.
                     type: object
                   etcdEnv:
+                    description: Variables for etcd.
                     items:
+                      description: One variable of `pod.etcdEnv`.
                       properties:
                         name:
                           type: string
@@ -189,13 +201,15 @@ spec:
                   labels:
                     additionalProperties:
                       type: string
+                    description: The labels of a static pod.
                     type: object
                   nodeSelector:
                     additionalProperties:
                       type: string
+                    description: The labels that a node must have to be eligible for a member.
                     type: object
                   resources:
-                    description: Kubernetes quantities, by resource name.
+                    description: The member's resources, for static pods and systemd.
                     properties:
                       limits:
                         additionalProperties:
@@ -208,10 +222,11 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   securityContext:
-                    description: A Kubernetes `PodSecurityContext`.
+                    description: The `PodSecurityContext` of a static pod.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   tolerations:
+                    description: The taints that an eligible node may have.
                     items:
                       properties:
                         effect:
@@ -230,18 +245,21 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               repository:
+                description: The image repository for static pods, formerly called `baseImage`.
                 type: string
               selfHosted:
                 description: The running etcd whose data the cluster takes over.
                 properties:
                   bootMemberClientEndpoint:
+                    description: The URL at which the boot members are found.
                     type: string
                   skipBootMemberRemoval:
+                    description: Keeps the boot members in the cluster.
                     type: boolean
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               size:
-                description: The number of voting members.
+                description: The number of voting members, from 1 to 9.
                 maximum: 9
                 minimum: 1
                 type: integer
@@ -258,7 +276,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               version:
-                description: Without one, the version installed when the cluster was founded or pivoted.
+                description: The version of etcd from 3.1 to 3.7, such as `3.5.16`, or `3.5` for any patch.
                 x-kubernetes-preserve-unknown-fields: true
             required:
             - size

@@ -20,10 +20,10 @@ const YEAR_IN_SECONDS: u64 = 365 * 24 * 3600;
 pub struct Backup {
     /// An absolute path on the coordinator's node, or `s3://BUCKET/PREFIX`. One that ends in `.db` is one file.
     pub destination: String,
-    /// Default 3600.
+    /// The seconds between two backups, by default 3600.
     #[serde(skip_serializing_if = "is_default")]
     pub backup_interval_in_second: Option<u64>,
-    /// Default 5. With 0 all are kept.
+    /// How many backups are kept, by default 5. With 0 all are kept.
     #[serde(skip_serializing_if = "is_default")]
     pub max_backups: Option<usize>,
     #[serde(skip_serializing_if = "is_default")]
@@ -40,6 +40,7 @@ pub struct S3 {
     /// The URL of a server other than Amazon's.
     #[serde(skip_serializing_if = "is_default")]
     pub endpoint: Option<String>,
+    /// The bucket's region.
     #[serde(skip_serializing_if = "is_default")]
     pub region: Option<String>,
 }
@@ -49,10 +50,10 @@ pub struct S3 {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Defrag {
-    /// Default 50.
+    /// The share of its file that a member must have unused to be defragmented, by default 50.
     #[serde(rename = "thresholdPercent", skip_serializing_if = "is_default")]
     pub threshold_percent: Option<u8>,
-    /// Default 100.
+    /// The megabytes that it must also have unused, by default 100.
     #[serde(rename = "thresholdMB", skip_serializing_if = "is_default")]
     pub threshold_mb: Option<u32>,
 }

@@ -14,21 +14,28 @@ use super::{Affinity, NodeSelector, Toleration, is_default};
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "camelCase")]
 pub struct Pod {
+    /// The labels that a node must have to be eligible for a member.
     #[serde(skip_serializing_if = "is_default")]
     pub node_selector: BTreeMap<String, String>,
+    /// The taints that an eligible node may have.
     #[serde(skip_serializing_if = "is_default")]
     pub tolerations: Vec<Toleration>,
+    /// The node affinity that an eligible node must match.
     #[serde(skip_serializing_if = "is_default")]
     pub affinity: Option<Affinity>,
+    /// The member's resources, for static pods and systemd.
     #[serde(skip_serializing_if = "is_default")]
     pub resources: Resources,
+    /// Variables for etcd.
     #[serde(skip_serializing_if = "is_default")]
     pub etcd_env: Vec<EnvVar>,
+    /// The labels of a static pod.
     #[serde(skip_serializing_if = "is_default")]
     pub labels: BTreeMap<String, String>,
+    /// The annotations of a static pod.
     #[serde(skip_serializing_if = "is_default")]
     pub annotations: BTreeMap<String, String>,
-    /// A Kubernetes `PodSecurityContext`.
+    /// The `PodSecurityContext` of a static pod.
     #[serde(skip_serializing_if = "is_default")]
     pub security_context: Option<Map<String, Value>>,
 }

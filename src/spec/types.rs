@@ -21,17 +21,19 @@ pub struct EtcdCluster {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 pub struct Spec {
-    /// The number of voting members.
+    /// The number of voting members, from 1 to 9.
     pub size: usize,
-    /// Without one, the version installed when the cluster was founded or pivoted.
+    /// The version of etcd from 3.1 to 3.7, such as `3.5.16`, or `3.5` for any patch.
     #[serde(default, skip_serializing_if = "is_default")]
     #[cfg_attr(test, schemars(with = "Option<String>"))]
     pub version: Option<VersionReq>,
+    /// The image repository for static pods, formerly called `baseImage`.
     #[serde(default, alias = "baseImage", skip_serializing_if = "is_default")]
     pub repository: Option<String>,
-    /// May contain `{version}`.
+    /// The image's tag, by default `v{version}`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub image_tag: Option<String>,
+    /// `true` acts as `pause`, and `false` as `resume`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub paused: bool,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -55,8 +57,10 @@ pub struct Spec {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "camelCase")]
 pub struct SelfHosted {
+    /// The URL at which the boot members are found.
     #[serde(skip_serializing_if = "is_default")]
     pub boot_member_client_endpoint: Option<String>,
+    /// Keeps the boot members in the cluster.
     #[serde(skip_serializing_if = "is_default")]
     pub skip_boot_member_removal: bool,
 }
@@ -86,6 +90,7 @@ struct TlsFields {
 #[serde(rename_all = "camelCase")]
 pub struct StaticTls {
     pub member: MemberSecrets,
+    /// The secret with which wardens connect to members.
     pub operator_secret: String,
 }
 
@@ -93,7 +98,9 @@ pub struct StaticTls {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 pub struct MemberSecrets {
+    /// The secret for traffic between members.
     pub peer_secret: String,
+    /// The secret with which members serve clients.
     #[serde(alias = "clientSecret")]
     pub server_secret: String,
 }
@@ -110,6 +117,7 @@ pub struct SecretNames {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "camelCase")]
 pub struct Healing {
+    /// How long a member may be unreachable before it is replaced, by default `5m`.
     #[serde(with = "humantime_serde", skip_serializing_if = "is_default")]
     #[cfg_attr(test, schemars(with = "Option<String>"))]
     pub replace_after: Option<Duration>,
