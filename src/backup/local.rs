@@ -1,8 +1,7 @@
 //! Backups in a directory.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -17,7 +16,7 @@ use tokio::task::spawn_blocking;
 use super::check::require_replaceable;
 use super::folder::{Draft, Existing, Folder, TryAgain};
 use super::source::{BATCH, Source};
-use crate::fs::unless_absent;
+use crate::fs::{create_private_dir, if_present, sync_folder, unless_absent};
 use crate::problem::Problem;
 use crate::spec::Bytes as Size;
 
@@ -121,16 +120,12 @@ impl Folder for Directory {
     }
 
     async fn list(&self) -> Result<Vec<(String, u64)>> {
-        let entries = match self.0.read_dir() {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(vec![]),
-            other => other.and_then(Iterator::collect::<io::Result<Vec<_>>>),
-        };
-        let entries = entries.with_context(|| format!("cannot read {}", self.0.display()))?;
+        let cannot_read = || format!("cannot read {}", self.0.display());
+        let entries = if_present(self.0.read_dir()).with_context(cannot_read)?.into_iter().flatten();
+        let entries = entries.collect::<io::Result<Vec<_>>>().with_context(cannot_read)?;
         let file = |entry: fs::DirEntry| {
-            Some((
-                entry.file_name().into_string().ok()?,
-                entry.metadata().ok().filter(|it| it.is_file())?.len(),
-            ))
+            let name = entry.file_name().into_string().ok()?;
+            Some((name, entry.metadata().ok().filter(|it| it.is_file())?.len()))
         };
         Ok(entries.into_iter().filter_map(file).collect())
     }
@@ -156,7 +151,7 @@ impl Folder for Directory {
             require_replaceable(&self.locate(name), old.is_file().then_some(old.len()))?;
         }
         let failed = |error| cannot_write(&self.0, error);
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.0).map_err(failed)?;
+        create_private_dir(&self.0).map_err(failed)?;
         self.sweep();
         self.require_room(size)?;
         let draft = tempfile::Builder::new().prefix(DRAFT_PREFIX).suffix(DRAFT_SUFFIX).tempfile_in(&self.0);
@@ -221,7 +216,7 @@ impl Draft for LocalDraft {
             let sync = || {
                 writer.file.sync_all()?;
                 rename(path, &target, existing)?;
-                File::open(&writer.dir)?.sync_all()
+                sync_folder(&writer.dir)
             };
             sync().map_err(|error| match error.kind() {
                 ErrorKind::AlreadyExists => TryAgain::NameTaken.into(),

@@ -28,7 +28,7 @@ struct Database {
 /// Makes the database start at `revision`, and all before that count as compacted.
 /// The database must have been compacted once.
 pub fn raise_revision(data: &DataDir, revision: i64) -> io::Result<()> {
-    let file = File::options().read(true).write(true).open(data.0.join("member/snap/db"))?;
+    let file = File::options().read(true).write(true).open(data.database())?;
     let mut database = Database { file, page_size: 0 };
     database.page_size = database.u32_at(PAGE_SIZE)?;
     let is_second_newer =

@@ -1,13 +1,14 @@
 //! A member's data directory: whose it is, and moving its contents.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use prost::Message;
 
 use super::frame::{METADATA_RECORD, Metadata, Record, frame_lengths};
+use crate::fs::{create_private_dir, if_present, sync_folder};
 
 /// How much of a log segment is read to find its metadata record, which follows one checksum record.
 const SEGMENT_HEAD: u64 = 4096;
@@ -32,7 +33,19 @@ pub enum Contents {
 
 impl DataDir {
     pub fn create(&self) -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.0)
+        create_private_dir(&self.0)
+    }
+
+    pub(super) fn wal_dir(&self) -> PathBuf {
+        self.0.join("member/wal")
+    }
+
+    pub(super) fn snap_dir(&self) -> PathBuf {
+        self.0.join("member/snap")
+    }
+
+    pub(super) fn database(&self) -> PathBuf {
+        self.0.join("member/snap/db")
     }
 
     /// Finds out what the directory holds. Only "no such file" counts as absence; any other failure is an
@@ -47,7 +60,7 @@ impl DataDir {
                 return Ok(Contents::Member { cluster, member });
             }
         }
-        Ok(match (segments.is_empty(), self.0.join("member/snap/db").try_exists()?) {
+        Ok(match (segments.is_empty(), self.database().try_exists()?) {
             (false, _) => Contents::Garbled,
             (true, true) => Contents::DatabaseOnly,
             (true, false) => Contents::Nothing,
@@ -56,30 +69,28 @@ impl DataDir {
 
     /// The files of the write-ahead log, oldest first.
     pub(super) fn segments(&self) -> io::Result<Vec<PathBuf>> {
-        let mut segments = entries(&self.0.join("member/wal"))?;
+        let mut segments = entries(&self.wal_dir())?;
         segments.retain(|path| path.extension().is_some_and(|extension| extension == "wal"));
         Ok(segments)
     }
 
     /// Copies the database and the snapshot files, but not the log. The member must be stopped.
     pub(super) fn copy_snapshots_into(&self, copy: &Self) -> io::Result<()> {
-        let folder = Self(copy.0.join("member/snap"));
-        folder.create()?;
-        for file in entries(&self.0.join("member/snap"))?.iter().filter(|file| file.is_file()) {
-            copy_in_chunks(file, &folder.0.join(file.file_name().unwrap_or_default()))?;
+        create_private_dir(&copy.snap_dir())?;
+        for file in entries(&self.snap_dir())?.iter().filter(|file| file.is_file()) {
+            copy_in_chunks(file, &copy.snap_dir().join(file.file_name().unwrap_or_default()))?;
         }
         Ok(())
     }
 
     pub fn size(&self) -> u64 {
-        let files = ["member/wal", "member/snap"]
-            .into_iter()
-            .flat_map(|dir| entries(&self.0.join(dir)).unwrap_or_default());
+        let dirs = [self.wal_dir(), self.snap_dir()];
+        let files = dirs.iter().flat_map(|dir| entries(dir).unwrap_or_default());
         files.filter_map(|file| Some(file.metadata().ok()?.len())).sum()
     }
 
     pub fn database_size(&self) -> u64 {
-        self.0.join("member/snap/db").metadata().map_or(0, |file| file.len())
+        self.database().metadata().map_or(0, |file| file.len())
     }
 
     pub fn nearest_existing(&self) -> &Path {
@@ -94,8 +105,8 @@ impl DataDir {
     /// Moves the data of `source` here in one rename, so a crash leaves it whole in one place or the other.
     pub fn take_data_from(&self, source: &Self) -> io::Result<()> {
         fs::rename(source.0.join("member"), self.0.join("member"))?;
-        File::open(&self.0)?.sync_all()?;
-        File::open(&source.0)?.sync_all()
+        sync_folder(&self.0)?;
+        sync_folder(&source.0)
     }
 }
 
@@ -118,19 +129,14 @@ fn copy_in_chunks(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 pub(super) fn entries(dir: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut paths = match fs::read_dir(dir) {
-        Ok(entries) => entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?,
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            // A link to a volume that is not mounted is not an empty directory.
-            match dir.ancestors().find(|path| path.is_symlink() && !path.exists()) {
-                Some(link) => {
-                    return Err(io::Error::other(format!("{} is a link to nowhere", link.display())));
-                }
-                None => vec![],
-            }
-        }
-        Err(error) => return Err(error),
+    let Some(entries) = if_present(fs::read_dir(dir))? else {
+        // A link to a volume that is not mounted is not an empty directory.
+        return match dir.ancestors().find(|path| path.is_symlink() && !path.exists()) {
+            Some(link) => Err(io::Error::other(format!("{} is a link to nowhere", link.display()))),
+            None => Ok(vec![]),
+        };
     };
+    let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     paths.sort();
     Ok(paths)
 }

@@ -129,7 +129,7 @@ fn members_in_snapshots(data: &DataDir) -> io::Result<BTreeSet<u64>> {
         let metadata = Envelope::decode(&*snapshot).ok()?.second;
         SnapshotMetadata::decode(&*metadata).ok()?.members
     };
-    let files = entries(&data.0.join("member/snap"))?;
+    let files = entries(&data.snap_dir())?;
     let snapshots = files.iter().filter(|file| file.extension().is_some_and(|it| it == "snap"));
     Ok(snapshots.filter_map(|file| members(file)).flat_map(ConfState::all).collect())
 }

@@ -11,6 +11,7 @@ use prost::Message;
 
 use super::DataDir;
 use super::frame::{CHECKSUM, ENTRY, Record, SNAPSHOT, STATE, WORD, frame_lengths, framed};
+use crate::fs::create_private_dir;
 
 const SECTOR: u64 = 512;
 /// The longest frame that is read, far above etcd's largest request. A longer one is damage, and is not read
@@ -173,9 +174,8 @@ pub(super) struct LogWriter {
 impl LogWriter {
     /// Creates the segment `name`. `crc` is the checksum that the segment before it ended with.
     pub fn create(data: &DataDir, name: &OsStr, crc: u32) -> io::Result<Self> {
-        let folder = DataDir(data.0.join("member/wal"));
-        folder.create()?;
-        Ok(Self { file: File::create(folder.0.join(name))?, crc, pending: vec![] })
+        create_private_dir(&data.wal_dir())?;
+        Ok(Self { file: File::create(data.wal_dir().join(name))?, crc, pending: vec![] })
     }
 
     pub fn append(&mut self, kind: i64, data: Vec<u8>) -> io::Result<()> {
@@ -234,23 +234,21 @@ mod tests {
     use super::example::{entry, state, write_log};
     use super::*;
 
-    struct Log {
-        dir: tempfile::TempDir,
-    }
+    struct Log(tempfile::TempDir);
 
     impl Log {
         fn of(segments: &[&[(i64, Vec<u8>)]]) -> Self {
-            let log = Self { dir: tempfile::tempdir().unwrap() };
+            let log = Self(tempfile::tempdir().unwrap());
             write_log(&log.data(), segments);
             log
         }
 
         fn data(&self) -> DataDir {
-            DataDir(self.dir.path().into())
+            DataDir(self.0.path().into())
         }
 
         fn overwrite(&self, offset: u64, bytes: &[u8]) {
-            let file = File::options().write(true).open(self.dir.path().join("member/wal/0-0.wal"));
+            let file = File::options().write(true).open(self.0.path().join("member/wal/0-0.wal"));
             file.unwrap().write_all_at(bytes, offset).unwrap();
         }
 

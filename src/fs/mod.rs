@@ -39,19 +39,21 @@ pub fn replace_link(link: &Path, target: &Path) -> io::Result<()> {
     publish(link)
 }
 
+/// Makes `dir` and any missing parents, for this user only.
+pub fn create_private_dir(dir: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)
+}
+
 /// Writes files that hold keys, each by itself, and makes `dir` if need be.
 pub fn write_private_files(dir: &Path, files: &[(&str, impl AsRef<[u8]>)]) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+    create_private_dir(dir)?;
     files.iter().try_for_each(|(name, bytes)| write_atomically(&dir.join(name), bytes.as_ref(), 0o600))
 }
 
 /// Removes a file so that no power cut brings it back. Returns whether it was there.
 pub fn remove_durably(path: &Path) -> anyhow::Result<bool> {
-    match fs::remove_file(path).and_then(|()| sync_folder(folder_of(path))) {
-        Ok(()) => Ok(true),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-        Err(error) => Err(error).with_context(|| format!("cannot remove {}", path.display())),
-    }
+    let removed = if_present(fs::remove_file(path).and_then(|()| sync_folder(folder_of(path))));
+    Ok(removed.with_context(|| format!("cannot remove {}", path.display()))?.is_some())
 }
 
 pub fn folder_of(path: &Path) -> &Path {
@@ -64,5 +66,13 @@ pub fn sync_folder(folder: &Path) -> io::Result<()> {
 
 /// Takes a file that is not there for success.
 pub fn unless_absent(result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    if_present(result).map(drop)
+}
+
+/// `None` for a file that is not there. Any other failure stays one.
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
 }

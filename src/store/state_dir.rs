@@ -1,9 +1,8 @@
 //! A node's state directory, held by one warden at a time.
 
 use std::collections::BTreeSet;
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::envelope::{self, Unreadable};
-use crate::fs::{remove_durably, write_atomically};
+use crate::fs::{create_private_dir, if_present, remove_durably, write_atomically};
 use crate::model::{NodeState, TooNew};
 use crate::problem::Problem;
 
@@ -31,7 +30,7 @@ impl StateDir {
         let cannot_use = || {
             format!("cannot use {} as the state directory (choose another with --state-dir)", path.display())
         };
-        DirBuilder::new().recursive(true).mode(0o700).create(path).with_context(cannot_use)?;
+        create_private_dir(path).with_context(cannot_use)?;
         // On the directory itself, so that deleting files cannot let a second warden in.
         let lock = File::open(path).with_context(cannot_use)?;
         match lock.try_lock() {
@@ -119,10 +118,7 @@ impl StateDir {
     pub fn save<T: Serialize + DeserializeOwned>(&self, name: &str, record: &T) -> Result<()> {
         let path = self.path.join(name);
         let write = || {
-            let stored = match fs::read(&path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => vec![],
-                stored => stored?,
-            };
+            let stored = if_present(fs::read(&path))?.unwrap_or_default();
             anyhow::Ok(write_atomically(&path, &envelope::reseal(&stored, record)?, 0o600)?)
         };
         write().with_context(|| format!("cannot write {}", path.display()))

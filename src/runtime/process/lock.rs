@@ -3,7 +3,7 @@
 //! The member's standard input is a locked file. The kernel holds the lock for exactly as long as the
 //! process lives, so there can be no second one, and whoever has that file as its input is the member.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
@@ -15,6 +15,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use tokio::io::unix::AsyncFd;
+
+use crate::fs::if_present;
 
 /// The file that the member's process holds locked.
 pub struct MemberLock(PathBuf);
@@ -44,12 +46,8 @@ impl MemberLock {
 
     fn try_acquire(&self) -> Result<Option<File>> {
         let cannot_lock = || format!("cannot lock {}", self.0.display());
-        let file = OpenOptions::new()
-            .read(true)
-            .append(true)
-            .create(true)
-            .open(&self.0)
-            .with_context(cannot_lock)?;
+        let file = File::options().read(true).append(true).create(true).open(&self.0);
+        let file = file.with_context(cannot_lock)?;
         match file.try_lock() {
             Ok(()) => Ok(Some(file)),
             Err(TryLockError::WouldBlock) => Ok(None),
@@ -60,10 +58,7 @@ impl MemberLock {
     /// The processes that hold the lock. There are several when `etcd` is a wrapper script, and the script is
     /// first, since its children come and go.
     pub fn holders(&self) -> Result<Vec<Holder>> {
-        let lock = match self.0.metadata() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(vec![]),
-            other => other?,
-        };
+        let Some(lock) = if_present(self.0.metadata())? else { return Ok(vec![]) };
         let reads_lock = |pid: &u32| {
             let input = fs::metadata(format!("/proc/{pid}/fd/0"));
             input.is_ok_and(|input| (input.dev(), input.ino()) == (lock.dev(), lock.ino()))

@@ -1,12 +1,13 @@
 //! The files in which the container runtime keeps what a pod wrote.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
 use super::template::CONTAINER;
+use crate::fs::if_present;
 
 const POD_LOGS: &str = "/var/log/pods";
 const TAIL_BYTES: u64 = 32 << 10;
@@ -43,10 +44,7 @@ pub fn of_pod(uid: &str) -> Result<Vec<Log>> {
 }
 
 fn entries(dir: &Path) -> io::Result<Vec<PathBuf>> {
-    match fs::read_dir(dir) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(vec![]),
-        entries => entries?.map(|entry| Ok(entry?.path())).collect(),
-    }
+    if_present(fs::read_dir(dir))?.into_iter().flatten().map(|entry| Ok(entry?.path())).collect()
 }
 
 impl Log {

@@ -1,7 +1,7 @@
 //! A static pod's manifest file, and what it records of the launch.
 
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::net::SocketAddr;
 use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::etcd::MemberConfig;
-use crate::fs::{remove_durably, unless_absent, write_atomically};
+use crate::fs::{if_present, remove_durably, unless_absent, write_atomically};
 use crate::spec::Spec;
 
 pub const LAUNCH_ANNOTATION: &str = "etcd.database.coreos.com/launch";
@@ -77,10 +77,8 @@ impl Manifest {
 
     /// The launch that the manifest records. `None` if there is no manifest.
     pub fn launch(&self) -> Result<Option<Launch>> {
-        let bytes = match fs::read(&self.0) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            bytes => bytes.with_context(|| format!("cannot read {}", self.0.display()))?,
-        };
+        let cannot_read = || format!("cannot read {}", self.0.display());
+        let Some(bytes) = if_present(fs::read(&self.0)).with_context(cannot_read)? else { return Ok(None) };
         let pod: Value = serde_json::from_slice(&bytes).unwrap_or_default();
         let launch = pod["metadata"]["annotations"][LAUNCH_ANNOTATION].as_str().unwrap_or_default();
         serde_json::from_str(launch).map(Some).ok().with_context(|| {

@@ -11,6 +11,7 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
 use super::template::GRACE_SECONDS;
+use crate::fs::if_present;
 
 pub const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// The pod's grace period, and time for the kubelet to notice and to kill.
@@ -61,11 +62,4 @@ pub async fn wait_for_exit(has_exited: impl Fn() -> Result<bool>) -> Result<()> 
         tokio::time::sleep(POLL_INTERVAL / 2).await;
     }
     Ok(())
-}
-
-fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
-    match outcome {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        outcome => outcome.map(Some),
-    }
 }

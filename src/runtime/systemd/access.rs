@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, OpenOptions};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, chown};
 use std::path::Path;
@@ -12,6 +12,7 @@ use nix::libc::{O_NOFOLLOW, O_PATH, S_IXOTH};
 use nix::unistd::User;
 
 use super::text::{self, word};
+use crate::fs::if_present;
 
 /// How many levels of a tree are given a new owner: far more than etcd's layout has.
 const MAX_DEPTH: u8 = 16;
@@ -50,10 +51,8 @@ pub fn give(path: &Path, owner: (u32, u32)) -> Result<()> {
 /// Changes a tree's owner. The member can change the tree meanwhile, so each entry is held open and no link
 /// is followed.
 fn chown_tree(path: &Path, (user, group): (u32, u32), levels: u8) -> io::Result<()> {
-    let held = match OpenOptions::new().read(true).custom_flags(O_PATH | O_NOFOLLOW).open(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-        other => other?,
-    };
+    let held = OpenOptions::new().read(true).custom_flags(O_PATH | O_NOFOLLOW).open(path);
+    let Some(held) = if_present(held)? else { return Ok(()) };
     let (found, path) = (held.metadata()?, format!("/proc/self/fd/{}", held.as_raw_fd()));
     if !found.is_symlink() && found.uid() != user {
         chown(&path, Some(user), Some(group))?;
