@@ -86,7 +86,7 @@ impl Client {
         let url = Arc::<str>::from(url);
         // The dialer does the TLS, so tonic must not try to.
         let plain = url.replacen("https://", "http://", 1);
-        let endpoint = Endpoint::from_shared(plain).map_err(|error| Error::from_chain(&error))?;
+        let endpoint = Endpoint::from_shared(plain).map_err(Error::caused_by)?;
         let (dialer, target) = (dialer.clone(), url.to_string());
         let channel = endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
             let (dialer, target) = (dialer.clone(), target.clone());
@@ -101,18 +101,17 @@ impl Client {
     pub async fn status(&self) -> Result<MemberStatus, Error> {
         let status = within(QUERY, self.local.maintenance_client().status()).await?;
         let header = header(status.header())?;
+        let unknown_version = |_| Error::Failed(format!("it runs version {:?}", status.version()));
         Ok(MemberStatus {
             cluster: header.cluster_id(),
             member: header.member_id(),
-            version: status
-                .version()
-                .parse()
-                .map_err(|_| Error::Failed(format!("it runs version {:?}", status.version())))?,
+            version: status.version().parse().map_err(unknown_version)?,
             leader: Some(status.leader()).filter(|id| *id != 0),
             // Before 3.4 there is one index, and it is the applied one.
-            applied: Some(status.raft_applied_index())
-                .filter(|index| *index != 0)
-                .unwrap_or(status.raft_index()),
+            applied: match status.raft_applied_index() {
+                0 => status.raft_index(),
+                applied => applied,
+            },
             revision: header.revision(),
             db_size: status.db_size().try_into().unwrap_or_default(),
             db_in_use: status.raft_used_db_size().try_into().ok().filter(|size| *size > 0),

@@ -69,11 +69,8 @@ impl Dialer {
     ) -> Result<TlsStream<TcpStream>, Error> {
         let mut config = ClientConfig::clone(self.tls.as_ref().map_err(|why| Error::Failed(why.clone()))?);
         config.alpn_protocols = vec![protocol.to_vec()];
-        let name = ServerName::try_from(host).map_err(|error| Error::from_chain(&error))?;
-        TlsConnector::from(Arc::new(config))
-            .connect(name, tcp)
-            .await
-            .map_err(|error| Error::from_chain(&error))
+        let name = ServerName::try_from(host).map_err(Error::caused_by)?;
+        TlsConnector::from(Arc::new(config)).connect(name, tcp).await.map_err(Error::caused_by)
     }
 
     /// The leaf that a new handshake shows, in DER. A dialer that has been used would resume a session
@@ -104,10 +101,9 @@ impl Dialer {
         limit: Duration,
     ) -> Result<Response<Bytes>, Error> {
         within(limit, async {
-            let failed = |error: hyper::Error| Error::from_chain(&error);
             let stream = TokioIo::new(self.connect(url, b"http/1.1").await?);
             let (mut sender, connection) =
-                hyper::client::conn::http1::handshake(stream).await.map_err(failed)?;
+                hyper::client::conn::http1::handshake(stream).await.map_err(Error::caused_by)?;
             let host = url.split_once("://").map_or(url, |(_, authority)| authority);
             let request = Request::builder()
                 .method(method)
@@ -116,19 +112,17 @@ impl Dialer {
                 .header("connection", "close")
                 .body(Full::<Bytes>::from(body));
             let exchange = async move {
-                let request = request.map_err(|error| Error::from_chain(&error))?;
-                let (head, body) = sender.send_request(request).await.map_err(failed)?.into_parts();
-                let body = Limited::new(body, LARGEST_BODY)
-                    .collect()
-                    .await
-                    .map_err(|error| Error::from_chain(&*error))?;
+                let request = request.map_err(Error::caused_by)?;
+                let (head, body) = sender.send_request(request).await.map_err(Error::caused_by)?.into_parts();
+                let body = Limited::new(body, LARGEST_BODY).collect().await;
+                let body = body.map_err(|error| Error::from_chain(&*error))?;
                 match head.status.is_success() {
                     true => Ok(Response::from_parts(head, body.to_bytes())),
                     false => Err(Error::Failed(format!("{path} answered {}", head.status))),
                 }
             };
             let (response, transport) = tokio::join!(exchange, connection);
-            response.map_err(|error| transport.err().map_or(error, failed))
+            response.map_err(|error| transport.err().map_or(error, Error::caused_by))
         })
         .await
     }
@@ -142,8 +136,8 @@ async fn open(url: &str) -> Result<(TcpStream, Option<String>), Error> {
         (Some(host), Some(port)) => (host.to_string(), port),
         _ => return Err(Error::Failed(format!("{url} names no host and port"))),
     };
-    let tcp = TcpStream::connect((host.as_str(), port)).await.map_err(|error| Error::from_chain(&error))?;
-    tcp.set_nodelay(true).map_err(|error| Error::from_chain(&error))?;
+    let tcp = TcpStream::connect((host.as_str(), port)).await.map_err(Error::caused_by)?;
+    tcp.set_nodelay(true).map_err(Error::caused_by)?;
     Ok((tcp, (url.scheme() == "https").then_some(host)))
 }
 

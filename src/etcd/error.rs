@@ -70,6 +70,10 @@ impl Error {
         self.to_string().contains("lease not found")
     }
 
+    pub(super) fn caused_by(error: impl std::error::Error + 'static) -> Self {
+        Self::from_chain(&error)
+    }
+
     /// Classifies an error by its innermost cause. The layers above it say only "transport error".
     pub fn from_chain(error: &(dyn std::error::Error + 'static)) -> Self {
         let chain = || std::iter::successors(Some(error), |error| error.source());
@@ -105,11 +109,19 @@ fn with_tls_advice(text: String) -> Error {
     }
 }
 
-fn with_timing_advice(refusal: &str) -> String {
-    if refusal.contains(TOO_SOON) {
-        format!("{refusal}, as it says until every member has been connected for 5 s")
+/// Classifies the text of a gRPC status that has no cause below it.
+fn from_answer(text: &str) -> Error {
+    let denies = |denial: &&str| {
+        text.contains(&format!("etcdserver: {denial}")) || text.contains(&format!("auth: {denial}"))
+    };
+    if text.contains(TOO_SOON) {
+        Error::Refused(format!("{text}, as it says until every member has been connected for 5 s"))
+    } else if REFUSALS.iter().any(|refusal| text.contains(refusal)) {
+        Error::Refused(text.into())
+    } else if DENIALS.iter().any(denies) {
+        Error::Denied(text.into())
     } else {
-        refusal.into()
+        with_tls_advice(text.into())
     }
 }
 
@@ -124,18 +136,7 @@ impl From<etcd_client::Error> for Error {
         use std::error::Error as _;
         match &error {
             etcd_client::Error::GRpcStatus(status) if status.source().is_none() => {
-                let text = status.message();
-                let is_refusal = REFUSALS.iter().any(|refusal| text.contains(refusal));
-                if is_refusal {
-                    Self::Refused(with_timing_advice(text))
-                } else if DENIALS.iter().any(|denial| {
-                    text.contains(&format!("etcdserver: {denial}"))
-                        || text.contains(&format!("auth: {denial}"))
-                }) {
-                    Self::Denied(text.into())
-                } else {
-                    with_tls_advice(text.into())
-                }
+                from_answer(status.message())
             }
             etcd_client::Error::GRpcStatus(status) => Self::from_chain(status),
             etcd_client::Error::TransportError(transport) => Self::from_chain(transport),

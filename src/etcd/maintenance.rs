@@ -71,10 +71,8 @@ impl Client {
     }
 
     async fn raised_alarms(&self) -> Result<Vec<AlarmMember>, Error> {
-        let list =
-            within(QUERY, self.led.maintenance_client().alarm(AlarmAction::Get, AlarmType::None, None))
-                .await?;
-        Ok(list.alarms().to_vec())
+        let mut client = self.led.maintenance_client();
+        Ok(within(QUERY, client.alarm(AlarmAction::Get, AlarmType::None, None)).await?.alarms().to_vec())
     }
 
     /// The alarms that are raised, worded as in a member's status.
@@ -87,16 +85,11 @@ impl Client {
 
     /// Disarms `alarm`, which is `NOSPACE` or `CORRUPT`, for each member that has raised it.
     pub async fn disarm(&self, alarm: &str) -> Result<(), Error> {
-        for raised in
-            self.raised_alarms().await?.iter().filter(|raised| raised.alarm().as_str_name() == alarm)
-        {
+        let mut client = self.led.maintenance_client();
+        for raised in self.raised_alarms().await?.iter().filter(|it| it.alarm().as_str_name() == alarm) {
             let mut options = AlarmOptions::new();
             options.with_member(raised.member_id());
-            within(
-                CHANGE,
-                self.led.maintenance_client().alarm(AlarmAction::Deactivate, raised.alarm(), Some(options)),
-            )
-            .await?;
+            within(CHANGE, client.alarm(AlarmAction::Deactivate, raised.alarm(), Some(options))).await?;
         }
         Ok(())
     }

@@ -1,18 +1,14 @@
 //! The peer port, which answers even on a member that has started without quorum and serves no client.
 
-use std::time::Duration;
-
 use serde::Deserialize;
 
-use super::client::canonical;
+use super::client::{QUERY, canonical};
 use super::{Dialer, Error, ListedMember, MemberList};
 use crate::spec::Version;
 
-const LIMIT: Duration = Duration::from_millis(1500);
-
 /// Proves that the address answers, and that each side accepts the other's peer certificate.
 pub async fn peer_reachable(dialer: &Dialer, peer_url: &str) -> Result<(), Error> {
-    dialer.get(peer_url, "/version", LIMIT).await.map(drop)
+    dialer.get(peer_url, "/version", QUERY).await.map(drop)
 }
 
 /// The cluster's minor version according to this member, once its storage version has followed.
@@ -23,7 +19,7 @@ pub async fn cluster_minor(dialer: &Dialer, peer_url: &str) -> Result<Option<u32
         /// The storage version, which etcd reports from 3.6.
         storage: Option<String>,
     }
-    let response = dialer.get(peer_url, "/version", LIMIT).await?;
+    let response = dialer.get(peer_url, "/version", QUERY).await?;
     let wire: Wire = serde_json::from_slice(response.body())?;
     let minor = |text: &str| text.parse::<Version>().ok().map(|version| version.minor);
     Ok(minor(&wire.etcdcluster).filter(|cluster| wire.storage.is_none_or(|it| minor(&it) == Some(*cluster))))
@@ -42,22 +38,17 @@ pub async fn peer_members(dialer: &Dialer, peer_url: &str) -> Result<MemberList,
         #[serde(default, rename = "clientURLs")]
         client_urls: Vec<String>,
     }
-    let response = dialer.get(peer_url, "/members", LIMIT).await?;
-    let cluster = response
-        .headers()
-        .get("x-etcd-cluster-id")
-        .and_then(|id| u64::from_str_radix(id.to_str().ok()?, 16).ok());
+    let response = dialer.get(peer_url, "/members", QUERY).await?;
+    let cluster = response.headers().get("x-etcd-cluster-id");
+    let cluster = cluster.and_then(|id| u64::from_str_radix(id.to_str().ok()?, 16).ok());
     let members: Vec<Wire> = serde_json::from_slice(response.body())?;
-    let members =
-        members.into_iter().map(|Wire { id, name, is_learner, peer_urls, client_urls }| ListedMember {
-            id,
-            name,
-            is_learner,
-            peer_urls: canonical(&peer_urls),
-            client_urls: canonical(&client_urls),
-        });
-    Ok(MemberList {
-        cluster: cluster.ok_or(Error::Failed("it names no cluster".into()))?,
-        members: members.collect(),
-    })
+    let cluster = cluster.ok_or(Error::Failed("it names no cluster".into()))?;
+    let members = members.into_iter().map(|member| ListedMember {
+        id: member.id,
+        name: member.name,
+        is_learner: member.is_learner,
+        peer_urls: canonical(&member.peer_urls),
+        client_urls: canonical(&member.client_urls),
+    });
+    Ok(MemberList { cluster, members: members.collect() })
 }

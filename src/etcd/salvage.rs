@@ -69,7 +69,7 @@ pub fn salvage(original: &DataDir, copy: &DataDir, id: u64) -> io::Result<()> {
         let crc = writer.take().map_or(Ok(0), LogWriter::finish)?;
         let writer = writer.insert(LogWriter::create(copy, segment.file_name().unwrap_or_default(), crc)?);
         reader.read(&segment, |mut record| {
-            members.extend(members_in(&record));
+            members.extend(members_in(&record).unwrap_or_default());
             if record.kind == METADATA_RECORD {
                 record.data = Metadata { member: id, ..Metadata::decode(&*record.data)? }.encode_to_vec();
             }
@@ -86,10 +86,8 @@ pub fn salvage(original: &DataDir, copy: &DataDir, id: u64) -> io::Result<()> {
     let (term, mut index) = (state.term.max(end.term), end.index);
     for change in [add].into_iter().chain(members.into_iter().map(remove)) {
         index = index.saturating_add(1);
-        writer.append(
-            ENTRY,
-            Entry { kind: CONF_CHANGE, term, index, data: change.encode_to_vec() }.encode_to_vec(),
-        )?;
+        let entry = Entry { kind: CONF_CHANGE, term, index, data: change.encode_to_vec() };
+        writer.append(ENTRY, entry.encode_to_vec())?;
     }
     writer.append(STATE, State { term, commit: index, ..state }.encode_to_vec())?;
     writer.finish().map(drop)
@@ -103,23 +101,23 @@ pub fn has_joined(data: &DataDir, id: u64) -> io::Result<bool> {
             break;
         }
         reader.read(&segment, |record| {
-            members.extend(members_in(&record));
+            members.extend(members_in(&record).unwrap_or_default());
             Ok(())
         })?;
     }
     Ok(members.contains(&id))
 }
 
-fn members_in(record: &Record) -> Vec<u64> {
-    let named = match record.kind {
-        ENTRY => Entry::decode(&*record.data)
-            .ok()
-            .filter(|entry| entry.kind == CONF_CHANGE)
-            .and_then(|entry| Some(vec![ConfChange::decode(&*entry.data).ok()?.member])),
-        SNAPSHOT => SnapshotRecord::decode(&*record.data).ok().and_then(|it| it.members).map(ConfState::all),
+/// The members that a record names, if it is a change of membership or a snapshot.
+fn members_in(record: &Record) -> Option<Vec<u64>> {
+    match record.kind {
+        ENTRY => {
+            let entry = Entry::decode(&*record.data).ok().filter(|entry| entry.kind == CONF_CHANGE)?;
+            Some(vec![ConfChange::decode(&*entry.data).ok()?.member])
+        }
+        SNAPSHOT => Some(SnapshotRecord::decode(&*record.data).ok()?.members?.all()),
         _ => None,
-    };
-    named.unwrap_or_default()
+    }
 }
 
 /// The members that the snapshot files name. A file that cannot be read is skipped, as etcd skips it.
@@ -173,7 +171,7 @@ mod tests {
         let (mut reader, mut named) = (LogReader::default(), vec![]);
         for segment in copy.segments().unwrap() {
             let note = |record| {
-                named.extend(members_in(&record));
+                named.extend(members_in(&record).unwrap_or_default());
                 Ok(())
             };
             reader.read(&segment, note).unwrap();

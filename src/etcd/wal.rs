@@ -121,8 +121,10 @@ impl LogReader {
             frame.clear();
             reader.by_ref().take(padded.min(LONGEST_FRAME)).read_to_end(&mut frame)?;
             let is_whole = frame.len() as u64 == padded;
-            let record = frame.get(..length as usize).and_then(|bytes| Record::decode(bytes).ok());
-            if let Some(record) = record.filter(|record| is_whole && self.take(record).is_some()) {
+            if is_whole
+                && let Some(Ok(record)) = frame.get(..length as usize).map(Record::decode)
+                && self.take(&record).is_some()
+            {
                 self.offset += WORD + padded;
                 each(record)?;
             } else if padded <= LONGEST_FRAME && (!is_whole || is_torn(self.offset + WORD, &frame)) {
