@@ -51,12 +51,8 @@ fn checksum(format: Format, record: &RawValue) -> u32 {
 
 pub fn seal_as(format: Format, record: &impl Serialize) -> serde_json::Result<Vec<u8>> {
     let record = serde_json::value::to_raw_value(record)?;
-    serde_json::to_vec(&Envelope {
-        format,
-        crc32: checksum(format, &record),
-        record: &record,
-        signature: None,
-    })
+    let crc32 = checksum(format, &record);
+    serde_json::to_vec(&Envelope { format, crc32, record: &record, signature: None })
 }
 
 /// As [`seal`], with what `sign` makes of the record's bytes.

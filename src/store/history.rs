@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::StateDir;
 use super::envelope::{self, Unreadable};
+use super::keys::HISTORY;
 use crate::etcd::{Client, Consistency, Error};
 use crate::model::{ClusterId, TooNew};
 
-pub(super) const KEY: &str = "/etcd-warden/history";
 const FILE: &str = "history.json";
 const KEPT: usize = 100;
 const LONGEST_NOTE: usize = 1000;
@@ -26,7 +26,7 @@ pub struct Event {
 /// Decodes the stored history. A damaged one is begun afresh: it must not stand in the way of a repair.
 pub(super) fn events(stored: &[u8]) -> Result<Vec<Event>, Error> {
     match envelope::open(stored) {
-        Err(newer @ Unreadable::Newer(_)) => Err(Error::Failed(format!("{KEY}: {newer}"))),
+        Err(newer @ Unreadable::Newer(_)) => Err(Error::Failed(format!("{HISTORY}: {newer}"))),
         events => Ok(events.unwrap_or_default()),
     }
 }
@@ -61,13 +61,16 @@ impl HistoryCopy {
     pub async fn refresh(&mut self, client: &Client, cluster: ClusterId, trusted: Option<i64>) {
         let seen = self.copied.filter(|(of, _)| *of == cluster).map_or(0, |(_, revision)| revision);
         let changed = GetOptions::new().with_min_mod_revision(seen.saturating_add(1));
-        let Ok(response) = client.get(KEY, changed, Consistency::Local).await else { return };
+        let Ok(response) = client.get(HISTORY, changed, Consistency::Local).await else { return };
         let pair = response.kvs().first();
         let format = pair.and_then(|pair| envelope::too_new(pair.value()));
-        self.too_new = format.map(|format| TooNew { record: KEY.into(), format });
-        if let Some(pair) = pair.filter(|pair| format.is_none() && Some(pair.mod_revision()) <= trusted) {
-            (self.copied, self.events) =
-                (Some((cluster, pair.mod_revision())), events(pair.value()).unwrap_or_default());
+        self.too_new = format.map(|format| TooNew { record: HISTORY.into(), format });
+        if let Some(pair) = pair
+            && format.is_none()
+            && Some(pair.mod_revision()) <= trusted
+        {
+            self.copied = Some((cluster, pair.mod_revision()));
+            self.events = events(pair.value()).unwrap_or_default();
             self.is_unsaved = true;
         }
     }

@@ -5,13 +5,11 @@ use std::sync::Arc;
 use etcd_client::{GetOptions, KeyValue};
 use serde::de::DeserializeOwned;
 
-use super::keys::{CLUSTER_STATE, COORDINATOR, DESIRED, LIVE, NODES, SIGNATURE};
+use super::keys::{CLUSTER_STATE, COORDINATOR, DESIRED, LIVE, NODES, SIGNATURE, Stored};
 use super::signature::{self, Position};
 use super::{Signer, envelope};
 use crate::etcd::{Client, Consistency, Error};
-use crate::model::{
-    Authorship, ClusterId, Format, MemberId, Records, Registration, Revisions, TooNew, Unread,
-};
+use crate::model::{Authorship, ClusterId, Format, MemberId, Records, Registration, TooNew, Unread};
 
 /// The records as one member returned them.
 pub struct Reading {
@@ -22,30 +20,19 @@ pub struct Reading {
 }
 
 pub async fn read(client: &Client, signer: &dyn Signer, consistency: Consistency) -> Result<Reading, Error> {
-    let response = client.get(LIVE, GetOptions::new().with_prefix(), consistency).await?;
+    let mut response = client.get(LIVE, GetOptions::new().with_prefix(), consistency).await?;
     let header = response.header().ok_or_else(Error::no_header)?;
     let (cluster, witness) = (ClusterId(header.cluster_id()), MemberId(header.member_id()));
-    Ok(Reading { cluster, witness, records: Live { cluster, pairs: response.kvs(), signer }.decode() })
+    let live = Stored { cluster, pairs: response.take_kvs() };
+    Ok(Reading { cluster, witness, records: live.decode(signer) })
 }
 
-/// The key-value pairs under the live prefix, before they are decoded.
-struct Live<'a> {
-    cluster: ClusterId,
-    pairs: &'a [KeyValue],
-    signer: &'a dyn Signer,
-}
-
-impl Live<'_> {
-    fn decode(&self) -> Result<Records, Unread> {
-        let revision = |key| self.pair(key).map_or(0, KeyValue::mod_revision);
+impl Stored {
+    fn decode(&self, signer: &dyn Signer) -> Result<Records, Unread> {
         let mut records = Records {
             // First, since a newer release may have written what looks like damage.
             format: self.format()?,
-            revisions: Revisions {
-                desired: revision(DESIRED),
-                state: revision(CLUSTER_STATE),
-                coordinator: revision(COORDINATOR),
-            },
+            revisions: self.revisions(),
             // One that is damaged, or was mirrored without its lease, is as good as lapsed.
             coordinator: self
                 .pair(COORDINATOR)
@@ -54,15 +41,15 @@ impl Live<'_> {
             ..Records::default()
         };
         for pair in self.pairs.iter().filter(|pair| pair.lease() != 0) {
-            let Some(name) = pair.key().strip_prefix(NODES.as_bytes()) else { continue };
-            let opened = envelope::open::<Arc<Registration>>(pair.value());
-            let Some(registration) = opened.ok().filter(|it| it.node.name.as_bytes() == name) else {
-                continue;
-            };
-            records
-                .unsigned
-                .extend((!self.is_registered_by_a_warden(pair)).then(|| registration.node.name.clone()));
-            records.nodes.push(registration);
+            if let Some(name) = pair.key().strip_prefix(NODES.as_bytes())
+                && let Ok(registration) = envelope::open::<Arc<Registration>>(pair.value())
+                && registration.node.name.as_bytes() == name
+            {
+                if !self.is_registered_by_a_warden(pair, signer) {
+                    records.unsigned.insert(registration.node.name.clone());
+                }
+                records.nodes.push(registration);
+            }
         }
         match self.open(DESIRED).and_then(|desired| Ok((desired, self.open(CLUSTER_STATE)?))) {
             Ok(both) => (records.desired, records.state) = both,
@@ -70,20 +57,15 @@ impl Live<'_> {
         }
         records.authorship = match records.state.as_ref().and_then(|state| state.cluster) {
             Some(other) if other != self.cluster => Authorship::Foreign(other),
-            _ if self.is_committed_by_a_warden() => Authorship::Signed,
+            _ if self.is_committed_by_a_warden(signer) => Authorship::Signed,
             _ => Authorship::Unsigned,
         };
         Ok(records)
     }
 
-    fn pair(&self, key: &str) -> Option<&KeyValue> {
-        self.pairs.iter().find(|pair| pair.key() == key.as_bytes())
-    }
-
     fn open<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, String> {
-        self.pair(key)
-            .map(|pair| envelope::open(pair.value()).map_err(|error| format!("{key}: {error}")))
-            .transpose()
+        let Some(pair) = self.pair(key) else { return Ok(None) };
+        envelope::open(pair.value()).map(Some).map_err(|error| format!("{key}: {error}"))
     }
 
     /// The newest format among the records. A newer release's own kinds of record count too.
@@ -98,19 +80,17 @@ impl Live<'_> {
         })
     }
 
-    fn is_committed_by_a_warden(&self) -> bool {
+    fn is_committed_by_a_warden(&self, signer: &dyn Signer) -> bool {
         let (Some(pair), Ok(Some(signed))) = (self.pair(SIGNATURE), self.open::<String>(SIGNATURE)) else {
             return false;
         };
-        let value = |key| self.pair(key).map_or(&[][..], KeyValue::value);
-        let message =
-            signature::of_records(self.cluster, Position::before(pair), value(DESIRED), value(CLUSTER_STATE));
-        self.signer.verify(&message, &signed)
+        let (spec, state) = (self.value(DESIRED), self.value(CLUSTER_STATE));
+        signer.verify(&signature::of_records(self.cluster, Position::before(pair), spec, state), &signed)
     }
 
-    fn is_registered_by_a_warden(&self, pair: &KeyValue) -> bool {
+    fn is_registered_by_a_warden(&self, pair: &KeyValue, signer: &dyn Signer) -> bool {
         envelope::signed_part(pair.value()).is_some_and(|(bytes, signed)| {
-            self.signer.verify(&signature::of_registration(self.cluster, pair.lease(), bytes), &signed)
+            signer.verify(&signature::of_registration(self.cluster, pair.lease(), bytes), &signed)
         })
     }
 }

@@ -1,11 +1,9 @@
 //! The records in etcd, under `/etcd-warden/`.
 
 use etcd_client::{Compare, CompareOp, DeleteOptions, GetOptions, KeyValue, PutOptions, Txn, TxnOp};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-use super::history::{self, Event, KEY as HISTORY};
-use super::keys::{CLUSTER_STATE, COORDINATOR, DESIRED, LIVE, NODES, SET_ASIDE, SIGNATURE};
+use super::history::{self, Event};
+use super::keys::{CLUSTER_STATE, COORDINATOR, DESIRED, HISTORY, LIVE, NODES, SET_ASIDE, SIGNATURE, Stored};
 pub use super::reading::{Reading, read};
 use super::signature::{self, Position};
 use super::{Signer, envelope};
@@ -54,14 +52,9 @@ fn unchanged(key: &str, revision: i64) -> Compare {
     Compare::mod_revision(key, CompareOp::Equal, revision)
 }
 
-/// The keys that a commit rewrites, as they are stored.
-/// The transaction's comparisons prove afterwards that they are the ones that were observed.
-struct Stored {
-    cluster: ClusterId,
-    pairs: Vec<KeyValue>,
-}
-
 impl Stored {
+    /// Reads the keys that a commit rewrites.
+    /// The transaction's comparisons prove afterwards that they are the ones that were observed.
     async fn read(client: &Client) -> Result<Self, Error> {
         let gets = [DESIRED, CLUSTER_STATE, SIGNATURE, HISTORY]
             .map(|key| client.get(key, GetOptions::new(), Consistency::Quorum));
@@ -71,31 +64,14 @@ impl Stored {
         Ok(Self { cluster, pairs: responses.iter_mut().flat_map(|response| response.take_kvs()).collect() })
     }
 
-    fn pair(&self, key: &str) -> Option<&KeyValue> {
-        self.pairs.iter().find(|pair| pair.key() == key.as_bytes())
-    }
-
-    /// The value of `key`. Empty if there is no such key.
-    fn value(&self, key: &str) -> &[u8] {
-        self.pair(key).map_or(&[], KeyValue::value)
-    }
-
-    fn revisions(&self) -> Revisions {
-        let [desired, state] =
-            [DESIRED, CLUSTER_STATE].map(|key| self.pair(key).map_or(0, KeyValue::mod_revision));
-        Revisions { desired, state, coordinator: 0 }
-    }
-
     /// The signature's key, which is created first if it is absent.
     /// An absent key has no position that could not come again, so nothing is signed against one.
     async fn signature(&self, client: &Client) -> Result<Option<KeyValue>, Error> {
         if let Some(pair) = self.pair(SIGNATURE) {
             return Ok(Some(pair.clone()));
         }
-        let blank = envelope::seal(&"")?;
-        client
-            .txn(Txn::new().when([unchanged(SIGNATURE, 0)]).and_then([TxnOp::put(SIGNATURE, blank, None)]))
-            .await?;
+        let blank = TxnOp::put(SIGNATURE, envelope::seal(&"")?, None);
+        client.txn(Txn::new().when([unchanged(SIGNATURE, 0)]).and_then([blank])).await?;
         Ok(client.get(SIGNATURE, GetOptions::new(), Consistency::Quorum).await?.take_kvs().pop())
     }
 
@@ -104,7 +80,7 @@ impl Stored {
         &self,
         client: &Client,
         author: Author<'_>,
-        values: Vec<(String, Vec<u8>)>,
+        mut values: Vec<(String, Vec<u8>)>,
     ) -> Result<bool, Error> {
         if (Revisions { coordinator: 0, ..author.seen }) != self.revisions() {
             return Ok(false);
@@ -121,24 +97,10 @@ impl Stored {
             unchanged(CLUSTER_STATE, author.seen.state),
             unchanged(SIGNATURE, last.mod_revision()),
         ];
-        let puts: Vec<_> = values
-            .into_iter()
-            .chain([(SIGNATURE.into(), signature)])
-            .map(|(key, value)| TxnOp::put(key, value, None))
-            .collect();
+        values.push((SIGNATURE.into(), signature));
+        let puts: Vec<_> = values.into_iter().map(|(key, value)| TxnOp::put(key, value, None)).collect();
         client.txn(Txn::new().when(as_seen).and_then(puts)).await
     }
-}
-
-/// Encodes `record` for `key`, with the unknown fields of `stored`.
-fn reseal<T: Serialize + DeserializeOwned>(
-    key: &str,
-    replaced: Option<&str>,
-    stored: &[u8],
-    record: &T,
-) -> Result<(String, Vec<u8>), Error> {
-    let value = envelope::reseal_replacing(replaced, stored, record);
-    Ok((key.into(), value.map_err(|error| Error::Failed(format!("{key}: {error}")))?))
 }
 
 /// The values that `commit` puts in the place of those that `stored` gives for each key.
@@ -149,14 +111,19 @@ fn values<'a>(
 ) -> Result<Vec<(String, Vec<u8>)>, Error> {
     let Commit { state, desired, replaces_spec, note } = commit;
     let events = note.as_ref().map(|note| history::with_note(stored(HISTORY), node, note)).transpose()?;
-    let values = [
-        state.as_ref().map(|state| reseal(CLUSTER_STATE, None, stored(CLUSTER_STATE), state)),
-        desired
-            .as_ref()
-            .map(|desired| reseal(DESIRED, replaces_spec.then_some("spec"), stored(DESIRED), desired)),
-        events.map(|events| reseal(HISTORY, None, stored(HISTORY), &events)),
+    let replaced = replaces_spec.then_some("spec");
+    let sealed = [
+        (CLUSTER_STATE, state.as_ref().map(|it| envelope::reseal(stored(CLUSTER_STATE), it))),
+        (DESIRED, desired.as_ref().map(|it| envelope::reseal_replacing(replaced, stored(DESIRED), it))),
+        (HISTORY, events.map(|it| envelope::reseal(stored(HISTORY), &it))),
     ];
-    values.into_iter().flatten().collect()
+    let mut values = vec![];
+    for (key, value) in sealed {
+        if let Some(value) = value {
+            values.push((key.into(), value.map_err(|error| Error::Failed(format!("{key}: {error}")))?));
+        }
+    }
+    Ok(values)
 }
 
 /// Writes a commit. False if the spec or the cluster state has changed since it was seen.
@@ -177,14 +144,11 @@ pub async fn open(
     let own = envelope::seal(&events)?;
     let history = if events.is_empty() { stored.value(HISTORY) } else { &own };
     let mut values = values(permit.commit(), author.node, |key| if key == HISTORY { history } else { &[] })?;
-    let replaced =
-        values.iter().filter_map(|(key, _)| Some((key.strip_prefix(LIVE)?, stored.pair(key)?.value())));
-    let set_aside: Vec<_> = replaced
-        .map(|(name, old)| {
-            (format!("{SET_ASIDE}{name}"), old.iter().copied().take(LONGEST_SET_ASIDE).collect())
-        })
-        .collect();
-    values.extend(set_aside);
+    let set_aside = values.iter().filter_map(|(key, _)| {
+        let (name, old) = (key.strip_prefix(LIVE)?, stored.pair(key)?.value());
+        Some((format!("{SET_ASIDE}{name}"), old.iter().copied().take(LONGEST_SET_ASIDE).collect()))
+    });
+    values.extend(set_aside.collect::<Vec<_>>());
     stored.replace(client, author, values).await
 }
 

@@ -6,8 +6,7 @@ use serde_json::json;
 use super::*;
 use crate::model::*;
 use crate::spec::Spec;
-use crate::store::Event;
-use crate::store::envelope;
+use crate::store::{Event, envelope};
 
 /// The path of each object that has the field.
 fn places(path: &str, value: &Value) -> Vec<String> {
@@ -80,22 +79,17 @@ fn they_stay_at_every_depth_while_their_objects_change() {
 
 #[test]
 fn they_go_with_their_objects_and_never_pass_to_a_successor() {
+    let lost_by = |edit: fn(&mut ClusterState)| lost(&joining(), edit);
     let of_join = ["/operation", "/operation/task/join"];
-    assert_eq!(lost(&joining(), |it: &mut ClusterState| it.operation = None), of_join);
-    assert_eq!(lost(&joining(), |it| join(it).name = "c-3".into()), of_join);
-    assert_eq!(lost(&joining(), |it| *task(it) = Task::Remove(vec![])), of_join);
+    assert_eq!(lost_by(|it| it.operation = None), of_join);
+    assert_eq!(lost_by(|it| join(it).name = "c-3".into()), of_join);
+    assert_eq!(lost_by(|it| *task(it) = Task::Remove(vec![])), of_join);
+    assert_eq!(lost_by(|it| _ = it.assignments.remove(&MemberId(0xa))), ["/seats/a"]);
+    assert_eq!(lost_by(|it| it.slot.as_mut().unwrap().member = MemberId(0xb)), ["/slot"]);
     assert_eq!(
-        lost(&joining(), |it: &mut ClusterState| _ = it.assignments.remove(&MemberId(0xa))),
-        ["/seats/a"]
+        lost_by(|it| _ = it.maintenance.defrag.insert(MemberId(0xa), DefragRequest::Failed("no".into()))),
+        ["/upkeep/defrag/a/asked"]
     );
-    assert_eq!(
-        lost(&joining(), |it: &mut ClusterState| it.slot.as_mut().unwrap().member = MemberId(0xb)),
-        ["/slot"]
-    );
-    let fail = |it: &mut ClusterState| {
-        _ = it.maintenance.defrag.insert(MemberId(0xa), DefragRequest::Failed("no".into()))
-    };
-    assert_eq!(lost(&joining(), fail), ["/upkeep/defrag/a/asked"]);
 }
 
 #[test]
