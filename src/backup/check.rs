@@ -41,10 +41,8 @@ impl Flaw {
             ),
             Self::Truncated(size) => {
                 let cause = "it is truncated, or a copy of a member's db file";
-                Problem::new(
-                    format!("the snapshot ends after {size} bytes with no checksum: {cause}"),
-                    another,
-                )
+                let message = format!("the snapshot ends after {size} bytes with no checksum: {cause}");
+                Problem::new(message, another)
             }
             Self::Damaged => Problem::new("the snapshot is damaged: its checksum does not match", another),
         }

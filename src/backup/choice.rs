@@ -8,8 +8,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::contents::{Contents, Stored};
-use super::name::{Name, Succession};
+use super::contents::{Contents, Name, Stored, Succession};
 use crate::model::{BackupRecord, ClusterId, Epoch};
 use crate::problem::Problem;
 
@@ -239,9 +238,8 @@ mod tests {
             unpruned: None,
         };
         let lineage = Lineage { last_backup: Some(record), ..knowing(0xa, &[], &[]) };
-        assert!(
-            choose(&lineage, &[file(4, "a")]).unwrap().doubt.unwrap().fix.contains("run this on master-2")
-        );
+        let doubt = choose(&lineage, &[file(4, "a")]).unwrap().doubt.unwrap();
+        assert!(doubt.fix.contains("run this on master-2"));
         assert!(choose(&lineage, &[]).err().unwrap().to_string().contains("run this on master-2"));
         assert_eq!([5, 6].map(|here| serial(&lineage, &[file(here, "a")])), [Some(5), Some(6)]);
     }

@@ -89,10 +89,8 @@ impl Directory {
         // Some network file systems report no figures at all.
         if free < needed && total != 0 {
             let (dir, free, needed) = (self.0.display(), Size(free), Size(needed));
-            bail!(Problem::new(
-                format!("the disk of {dir} has {free} free, and the snapshot needs {needed}"),
-                MAKE_ROOM
-            ));
+            let message = format!("the disk of {dir} has {free} free, and the snapshot needs {needed}");
+            bail!(Problem::new(message, MAKE_ROOM));
         }
         Ok(())
     }

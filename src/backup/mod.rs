@@ -8,7 +8,6 @@ mod copy;
 mod folder;
 mod hashes;
 mod local;
-mod name;
 mod progress;
 mod s3;
 mod source;
@@ -63,11 +62,8 @@ pub async fn verify(backup_store: &BackupStore, lineage: &Lineage, progress: &Pr
         copy::check(unpack::read(&*backup_store.folder, &choice.file, &scratch).await?, progress).await
     };
     let snapshot = check.await.with_context(|| format!("cannot use {location}"))?;
-    Ok(Verified {
-        location,
-        snapshot,
-        warnings: choice.doubt.into_iter().map(String::from).chain(choice.passed_over).collect(),
-    })
+    let warnings = choice.doubt.into_iter().map(String::from).chain(choice.passed_over).collect();
+    Ok(Verified { location, snapshot, warnings })
 }
 
 /// As [`verify`], and leaves a private copy at `path`. A bad snapshot leaves nothing, and a doubtful choice

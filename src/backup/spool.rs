@@ -58,19 +58,24 @@ fn through_disk(Source { size, mut chunks }: Source, mut spool: Writer) -> Relay
     (Source { size, chunks: unread.then(read).boxed() }, fill.boxed())
 }
 
-fn through_memory(Source { size, mut chunks }: Source, mut patience: Duration) -> Relay {
+fn through_memory(Source { size, mut chunks }: Source, mut hold_left: Duration) -> Relay {
     let (mut sender, unread) = mpsc::channel(1);
     let fill = async move {
         while let Some(batch) = chunks.try_next().await? {
             let began = Instant::now();
-            tokio::time::timeout(patience, sender.send(batch)).await.map_err(|_| Problem::new(
-"the destination is slower than etcd, and no local disk has room to hold the snapshot meanwhile",
-"make room for one snapshot in the state directory"))??;
-            patience = patience.saturating_sub(began.elapsed());
+            tokio::time::timeout(hold_left, sender.send(batch)).await.map_err(|_| too_slow())??;
+            hold_left = hold_left.saturating_sub(began.elapsed());
         }
         Ok(())
     };
     (Source { size, chunks: unread.map(Ok).boxed() }, fill.boxed())
+}
+
+fn too_slow() -> Problem {
+    Problem::new(
+        "the destination is slower than etcd, and no local disk has room to hold the snapshot meanwhile",
+        "make room for one snapshot in the state directory",
+    )
 }
 
 #[cfg(test)]

@@ -8,14 +8,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::check::Flaw;
-use super::contents::Contents;
+use super::contents::{Contents, Name, Succession};
 use super::folder::{Existing, TryAgain};
-use super::name::{Name, Succession};
 use super::source::Source;
 use super::{BackupStore, Progress, Snapshot, Stored, compare, copy, spool};
 use crate::etcd::{Client, Dialer};
-use crate::model::BackupOrder;
-use crate::model::MemberId;
+use crate::model::{BackupOrder, MemberId};
 use crate::problem::Problem;
 
 /// How often a write is tried. Of the backups that race for a name, one gets it in each round.
@@ -130,14 +128,8 @@ impl BackupJob {
                 true => Some("the members' data differs, and no majority agrees".into()),
                 false => self.prune(backup_store, &before).await.err().map(|error| format!("{error:#}")),
             };
-            return Ok(SavedBackup {
-                location: backup_store.folder.locate(&file),
-                snapshot,
-                member,
-                name,
-                outvoted,
-                unpruned,
-            });
+            let location = backup_store.folder.locate(&file);
+            return Ok(SavedBackup { location, snapshot, member, name, outvoted, unpruned });
         }
         bail!("nothing was saved: the data of {} differs from the majority's", outvoted.join(" and "))
     }
@@ -153,10 +145,9 @@ impl BackupJob {
 
     fn name_after(&self, before: &[Stored]) -> Result<Name> {
         let highest = before.iter().map(|stored| stored.name.serial).fold(self.order.last_serial(), u64::max);
+        let next = highest.checked_add(1);
         Ok(Name {
-            serial: highest
-                .checked_add(1)
-                .context("a backup there has the highest possible number; move it away")?,
+            serial: next.context("a backup there has the highest possible number; move it away")?,
             time: Timestamp::from_second(Timestamp::now().as_second())?,
             cluster: self.order.cluster.clone(),
             cluster_id: self.order.cluster_id,
@@ -277,9 +268,8 @@ mod tests {
         protect_previous_backup(0, restored(false)).await.unwrap();
 
         std::fs::write(&file, example()).unwrap();
-        assert!(
-            protect_previous_backup(0, restored(false)).await.unwrap_err().to_string().contains("in a drill")
-        );
+        let refusal = protect_previous_backup(0, restored(false)).await.unwrap_err();
+        assert!(refusal.to_string().contains("in a drill"));
         protect_previous_backup(0, Epoch::default()).await.unwrap();
         protect_previous_backup(7, restored(false)).await.unwrap();
         assert_eq!(dir.path().read_dir().unwrap().count(), 1);

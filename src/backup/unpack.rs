@@ -87,7 +87,9 @@ fn only_database(archive: &mut ZipArchive<impl Read + Seek>) -> Result<usize> {
     for index in 0..archive.len() {
         let (entry, mut head) = (archive.by_index(index).map_err(cannot_unpack)?, vec![]);
         entry.take(HEAD as u64).read_to_end(&mut head).map_err(cannot_unpack)?;
-        found.extend(is_database(&head).then_some(index));
+        if is_database(&head) {
+            found.push(index);
+        }
     }
     match found[..] {
         [] => bail!(Flaw::Foreign),

@@ -61,11 +61,8 @@ impl Access {
     }
 
     pub fn or_spec(self, spec: &S3, secrets_dir: &Path) -> Self {
-        Self {
-            spec: spec.clone(),
-            secret: spec.aws_secret.as_ref().map(|name| secrets_dir.join(name)),
-            ..self
-        }
+        let secret = spec.aws_secret.as_ref().map(|name| secrets_dir.join(name));
+        Self { spec: spec.clone(), secret, ..self }
     }
 
     /// The access for a warden: the spec and its secret come first.

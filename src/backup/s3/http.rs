@@ -49,10 +49,8 @@ impl Connector {
         connector.set_read_timeout(Some(LONGEST_SILENCE));
         connector.set_write_timeout(Some(LONGEST_SILENCE));
         connector.set_reset_reader_on_write(true);
-        Ok(Self {
-            client: Client::builder(TokioExecutor::new()).build(connector),
-            existing: Existing::Replace,
-        })
+        let client = Client::builder(TokioExecutor::new()).build(connector);
+        Ok(Self { client, existing: Existing::Replace })
     }
 
     pub fn with(&self, existing: Existing) -> Self {
@@ -61,10 +59,8 @@ impl Connector {
 
     async fn send(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let response = self.client.request(request).await.map_err(|error| {
-            HttpError::new(
-                if error.is_connect() { HttpErrorKind::Connect } else { HttpErrorKind::Interrupted },
-                error,
-            )
+            let kind = if error.is_connect() { HttpErrorKind::Connect } else { HttpErrorKind::Interrupted };
+            HttpError::new(kind, error)
         })?;
         let broke_off = |error| HttpError::new(HttpErrorKind::Interrupted, error);
         Ok(response.map(|body| HttpResponseBody::new(body.map_err(broke_off))))

@@ -49,6 +49,7 @@ impl Prefix {
     pub fn open(bucket: &str, prefix: &str, access: &Access) -> Result<Self> {
         let settings = access.resolve()?;
         let connector = Connector::trusting(settings.authorities.as_deref())?;
+        let retry = RetryConfig { max_retries: RETRIES, retry_timeout: RETRY_WITHIN, ..Default::default() };
         // Not `from_env`, and never without keys: either would have it ask the host's metadata service.
         let mut builder = AmazonS3Builder::new()
             .with_access_key_id(settings.key_id)
@@ -58,11 +59,7 @@ impl Prefix {
             .with_endpoint(&settings.endpoint)
             .with_disable_bulk_delete(true)
             .with_http_connector(connector.clone())
-            .with_retry(RetryConfig {
-                max_retries: RETRIES,
-                retry_timeout: RETRY_WITHIN,
-                ..Default::default()
-            });
+            .with_retry(retry);
         if let Some(token) = settings.token {
             builder = builder.with_token(token);
         }
@@ -101,10 +98,7 @@ impl Folder for Prefix {
     async fn list(&self) -> Result<Vec<(String, u64)>> {
         let listing = self.store.list_with_delimiter(Some(&self.prefix)).await;
         let objects = listing.map_err(|error| self.site.explain("list", &error))?.objects;
-        Ok(objects
-            .iter()
-            .filter_map(|object| Some((object.location.filename()?.into(), object.size)))
-            .collect())
+        Ok(objects.iter().filter_map(|it| Some((it.location.filename()?.into(), it.size))).collect())
     }
 
     async fn read(&self, name: &str) -> Result<Source> {
