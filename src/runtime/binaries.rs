@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
+use tokio::process::Command;
 
 use crate::spec::{Version, VersionReq};
 
@@ -113,10 +115,8 @@ impl Binaries {
 }
 
 pub async fn ask_version(path: &Path) -> Result<Version, String> {
-    let run = command(path).arg("--version").stdin(Stdio::null()).kill_on_drop(true).output();
-    let output = tokio::time::timeout(VERSION_LIMIT, run).await.map_err(|_| "hangs on --version")?;
-    let output = output.map_err(|error| format!("cannot be run: {error}"))?;
-    let text = String::from_utf8_lossy(&output.stdout);
+    let answer = stdout_within(VERSION_LIMIT, command(path).arg("--version").stdin(Stdio::null())).await;
+    let text = answer.ok_or("hangs on --version")?.map_err(|error| format!("cannot be run: {error}"))?;
     text.lines().find_map(version_in).ok_or_else(|| "prints no etcd version".into())
 }
 
@@ -135,11 +135,17 @@ fn in_list(path: &OsStr) -> Vec<PathBuf> {
 
 /// A command with an almost empty environment. etcd obeys `ETCD_*`, `NOTIFY_SOCKET` and the proxy variables,
 /// and none of the warden's are meant for it.
-pub fn command(program: &Path) -> tokio::process::Command {
-    let mut command = tokio::process::Command::new(program);
+pub fn command(program: &Path) -> Command {
+    let mut command = Command::new(program);
     command
         .env_clear()
         .envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "TZ"))
         .current_dir("/");
     command
+}
+
+/// What the command prints, whatever its exit status. `None` if it takes too long, and then it is killed.
+pub async fn stdout_within(limit: Duration, command: &mut Command) -> Option<io::Result<String>> {
+    let output = tokio::time::timeout(limit, command.kill_on_drop(true).output()).await.ok()?;
+    Some(output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()))
 }

@@ -1,16 +1,17 @@
 //! Running etcd's programs on data that is not the member's, while the member runs on.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 use tokio::process::{Child, Command};
 
-use super::{Binaries, binaries};
+use super::binaries::{self, Binaries, VERSION_LIMIT, stdout_within};
 use crate::etcd::{MemberConfig, exit_reason};
 use crate::problem::Problem;
 use crate::spec::{Spec, Version, VersionReq};
@@ -59,7 +60,9 @@ pub fn tools_of(version: Version) -> &'static [&'static str] {
 }
 
 /// The variable that selects the v3 API. Before 3.4 `etcdctl` has no snapshot command without it.
-pub const TOOL_ENV: (&str, &str) = ("ETCDCTL_API", "3");
+pub fn tool_env() -> BTreeMap<String, String> {
+    [("ETCDCTL_API".into(), "3".into())].into()
+}
 
 /// The line of a failed run's output that best says why it failed.
 pub fn failure_reason(output: &str) -> String {
@@ -103,9 +106,9 @@ impl OnHost {
 }
 
 async fn version_of_tool(tool: &Path) -> Option<Version> {
-    let run = binaries::command(tool).arg("version").envs([TOOL_ENV]).kill_on_drop(true).output();
-    let output = tokio::time::timeout(binaries::VERSION_LIMIT, run).await.ok()?.ok()?;
-    String::from_utf8_lossy(&output.stdout).lines().next()?.split_once("version:")?.1.parse().ok()
+    let mut command = binaries::command(tool);
+    let text = stdout_within(VERSION_LIMIT, command.arg("version").envs(tool_env())).await?.ok()?;
+    text.lines().next()?.split_once("version:")?.1.parse().ok()
 }
 
 #[async_trait]
@@ -118,20 +121,13 @@ impl OneOffRunner for OnHost {
     async fn begin(&mut self, dir: &Path, one_off: OneOff) -> Result<Box<dyn Job>> {
         let (program, args, env) = match one_off {
             OneOff::Etcd(config) => (self.0.for_member(config.version).await?, config.args(), config.env()),
-            OneOff::Tool { version, args, .. } => {
-                (self.tool(version).await?, args, [(TOOL_ENV.0.into(), TOOL_ENV.1.into())].into())
-            }
+            OneOff::Tool { version, args, .. } => (self.tool(version).await?, args, tool_env()),
         };
         let output = dir.join("errand.log");
         let log = File::create(&output).with_context(|| format!("cannot write {}", output.display()))?;
         let mut command = binaries::command(&program);
-        command
-            .args(args)
-            .envs(env)
-            .current_dir(dir)
-            .stdin(Stdio::null())
-            .stdout(log.try_clone()?)
-            .stderr(log);
+        command.args(args).envs(env).current_dir(dir);
+        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         let child =
             tied_to_warden(command).spawn().with_context(|| format!("cannot run {}", program.display()))?;
         Ok(Box::new(Process { program, child, output }))
@@ -143,7 +139,7 @@ fn tied_to_warden(mut command: Command) -> Command {
     // SAFETY: between fork and exec the closure makes one system call, which neither allocates nor locks.
     #[expect(unsafe_code)]
     unsafe {
-        command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?));
+        command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?));
     }
     command.kill_on_drop(true);
     command
@@ -154,7 +150,7 @@ impl Job for Process {
     fn outcome(&mut self) -> Result<Option<String>> {
         let Some(status) = self.child.try_wait()? else { return Ok(None) };
         let output = String::from_utf8_lossy(&fs::read(&self.output)?).into_owned();
-        anyhow::ensure!(
+        ensure!(
             status.success(),
             "{} failed ({status}): {}",
             self.program.display(),
@@ -164,9 +160,8 @@ impl Job for Process {
     }
 
     async fn stop(&mut self) -> Result<()> {
-        if let Some(pid) = self.child.id().and_then(|id| rustix::process::Pid::from_raw(id.try_into().ok()?))
-        {
-            rustix::process::kill_process(pid, Signal::TERM)?;
+        if let Some(pid) = self.child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+            kill_process(pid, Signal::TERM)?;
         }
         let exit = tokio::time::timeout(STOP_LIMIT, self.child.wait()).await;
         Ok(exit.with_context(|| format!("{} does not exit", self.program.display()))?.map(drop)?)

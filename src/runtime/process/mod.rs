@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
-use rustix::process::Signal;
+use rustix::process::{Signal, set_parent_process_death_signal, setsid};
 use tokio::process::Child;
 
 pub use lock::{Holder, MemberLock};
@@ -55,10 +55,8 @@ impl ProcessRuntime {
         #[expect(unsafe_code)]
         unsafe {
             command.pre_exec(move || {
-                rustix::process::setsid()?;
-                Ok(rustix::process::set_parent_process_death_signal(
-                    dies_with_warden.then_some(Signal::KILL),
-                )?)
+                setsid()?;
+                Ok(set_parent_process_death_signal(dies_with_warden.then_some(Signal::KILL))?)
             });
         }
         self.child = Some(command.spawn().with_context(|| format!("cannot run {}", program.display()))?);

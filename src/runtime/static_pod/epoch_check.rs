@@ -44,13 +44,11 @@ pub(super) fn add_to(pod: &mut StaticPod, state_dir: &Path, data_link: &Path) {
         format!("--state-dir={}", state_dir.display()),
         format!("--data-link={}", data_link.display()),
     ];
-    let libraries = LIBRARIES.map(|(name, dir)| (name, Path::new(dir)));
-    let libraries =
-        libraries.into_iter().filter(|(_, dir)| !cfg!(target_feature = "crt-static") && dir.exists());
-    let read: Vec<_> = [("state", state_dir), ("until-reboot", Path::new(UNTIL_REBOOT))]
-        .into_iter()
-        .chain(libraries)
-        .collect();
+    let mut read = vec![("state", state_dir), ("until-reboot", Path::new(UNTIL_REBOOT))];
+    if !cfg!(target_feature = "crt-static") {
+        let libraries = LIBRARIES.map(|(name, dir)| (name, Path::new(dir)));
+        read.extend(libraries.into_iter().filter(|(_, dir)| dir.exists()));
+    }
     let mounts = read.iter().map(|(name, dir)| mount(name, dir, Some(true)));
     let hook =
         LifecycleHandler { exec: Some(ExecAction { command: Some(check.to_vec()) }), ..Default::default() };
@@ -74,10 +72,8 @@ pub(super) fn add_to(pod: &mut StaticPod, state_dir: &Path, data_link: &Path) {
     let annotations = pod.metadata.annotations.get_or_insert_default();
     annotations.insert("kubectl.kubernetes.io/default-container".into(), CONTAINER.into());
     // With no type, since one that the kubelet finds fault with keeps the whole pod from starting.
-    pod.spec
-        .volumes
-        .get_or_insert_default()
-        .extend(read.iter().map(|(name, dir)| host_volume(name, dir, None)));
+    let volumes = read.iter().map(|(name, dir)| host_volume(name, dir, None));
+    pod.spec.volumes.get_or_insert_default().extend(volumes);
 }
 
 /// The resources of the check's container. They keep the pod's QoS class, which is Guaranteed only if every

@@ -13,7 +13,7 @@ const POD_LOGS: &str = "/var/log/pods";
 const TAIL_BYTES: u64 = 32 << 10;
 
 /// The output of one process.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Log {
     pub restarts: u32,
     pub size: u64,

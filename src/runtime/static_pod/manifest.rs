@@ -17,7 +17,7 @@ use crate::spec::Spec;
 
 pub const LAUNCH_ANNOTATION: &str = "etcd.database.coreos.com/launch";
 
-/// A static pod's manifest file.
+#[derive(Clone)]
 pub struct Manifest(pub PathBuf);
 
 /// What a later warden must know of the member's pod. It is kept in an annotation of the manifest, so the two
@@ -89,14 +89,13 @@ impl Manifest {
 
 impl Launch {
     pub fn new(config: &MemberConfig, once: bool) -> Self {
-        let (data_dir, owner) = (config.data_dir.clone(), Owner::of(&config.spec));
         Self {
             uid: new_uid(),
             pod_name: new_pod_name(&config.name),
             once,
-            data_dir,
+            data_dir: config.data_dir.clone(),
             peer_listener: config.listen_peer,
-            owner,
+            owner: Owner::of(&config.spec),
         }
     }
 }

@@ -9,7 +9,6 @@ mod logs;
 mod manifest;
 mod one_off;
 mod signs;
-mod standalone;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -29,9 +28,8 @@ use self::manifest::{Launch, Manifest, Owner};
 use self::one_off::InPods;
 use self::signs::POLL_INTERVAL;
 pub use self::signs::{is_locked, wait_for_exit};
-pub use self::standalone::standalone_pod;
-pub use self::template::TLS_MOUNT;
 use self::template::Template;
+pub use self::template::{TLS_MOUNT, standalone_pod};
 use self::trial::Trials;
 use super::one_off::OneOffRunner;
 use super::{BRIEF_GRACE, Liveness, Runtime};
@@ -89,9 +87,7 @@ impl StaticPodRuntime {
             next_pod_name: None,
         };
         // Neither a one-off run nor a pod that was being ended outlasts the warden that began that.
-        let is_one_off =
-            runtime.manifest.launch().is_ok_and(|launch| launch.is_some_and(|launch| launch.once));
-        if is_one_off || runtime.manifest.is_expired() {
+        if runtime.last_launch().is_some_and(|launch| launch.once) || runtime.manifest.is_expired() {
             runtime.manifest.remove()?;
         }
         Ok(runtime)
@@ -100,7 +96,7 @@ impl StaticPodRuntime {
     /// Writes the manifest, and waits for the previous pod to give way. Each launch is a new pod, so it waits
     /// out no back-off that the kubelet holds against the last.
     async fn launch(&mut self, config: &MemberConfig, once: bool) -> Result<()> {
-        let (last, mut launch) = (self.manifest.launch().ok().flatten(), Launch::new(config, once));
+        let (last, mut launch) = (self.last_launch(), Launch::new(config, once));
         // Under the same name, the kubelet starts the new pod only once the old one has ended.
         if let Some(last) = &last
             && self.is_running(Some(last))?
@@ -128,6 +124,11 @@ impl StaticPodRuntime {
         let has_begun = || anyhow::Ok(!logs::of_pod(&launch.uid)?.is_empty());
         wait_for_exit(|| Ok(has_begun()? || !self.is_running(last.as_ref())?)).await?;
         self.data_links.close_all_but(Some(&launch.uid))
+    }
+
+    /// The launch that the manifest records, if there is one and it can be read.
+    fn last_launch(&self) -> Option<Launch> {
+        self.manifest.launch().ok().flatten()
     }
 
     fn is_running(&self, launch: Option<&Launch>) -> Result<bool> {
@@ -216,7 +217,7 @@ impl Runtime for StaticPodRuntime {
     }
 
     async fn stop(&mut self) -> Result<()> {
-        let launch = self.manifest.launch().ok().flatten();
+        let launch = self.last_launch();
         self.manifest.remove()?;
         let has_exited = || Ok(!self.is_running(launch.as_ref())?);
         wait_for_exit(has_exited).await?;
@@ -227,7 +228,7 @@ impl Runtime for StaticPodRuntime {
     }
 
     async fn halt(&mut self) -> Result<()> {
-        if let Some(launch) = self.manifest.launch().ok().flatten()
+        if let Some(launch) = self.last_launch()
             // On a full disk the pod is still stopped, if more slowly.
             && self.manifest.expire(BRIEF_GRACE).is_ok()
         {
@@ -256,8 +257,8 @@ impl Runtime for StaticPodRuntime {
     }
 
     async fn log_tail(&mut self) -> String {
-        let launch = self.manifest.launch().ok().flatten();
-        let mut logs = launch.and_then(|launch| logs::of_pod(&launch.uid).ok()).unwrap_or_default();
+        let mut logs =
+            self.last_launch().and_then(|launch| logs::of_pod(&launch.uid).ok()).unwrap_or_default();
         // If the kubelet has restarted the member already, the newest log is the successor's.
         if matches!(self.last_seen, Some(Liveness::Up(_))) {
             logs.pop();
@@ -267,6 +268,6 @@ impl Runtime for StaticPodRuntime {
 
     /// Gives `path` to the user that the member was started as, whatever the spec has come to say.
     fn grant(&self, path: &Path, spec: &Spec) -> Result<()> {
-        self.manifest.launch().ok().flatten().map_or(Owner::of(spec), |launch| launch.owner).take(path)
+        self.last_launch().map_or(Owner::of(spec), |launch| launch.owner).take(path)
     }
 }

@@ -13,7 +13,7 @@ use super::signs::{self, wait_for_exit};
 use super::template::{TLS_MOUNT, Template, tls_paths};
 use crate::etcd::MemberConfig;
 use crate::problem::Problem;
-use crate::runtime::one_off::{Job, OneOff, OneOffRunner, TOOL_ENV, failure_reason, tools_of};
+use crate::runtime::one_off::{Job, OneOff, OneOffRunner, failure_reason, tool_env, tools_of};
 use crate::spec::{Version, VersionReq};
 
 const POD: &str = "etcd-warden-errand";
@@ -25,7 +25,7 @@ const START_LIMIT: Duration = Duration::from_mins(5);
 #[derive(Clone)]
 pub struct InPods {
     template: Template,
-    manifest: PathBuf,
+    manifest: Manifest,
 }
 
 struct Pod {
@@ -42,8 +42,8 @@ struct Pod {
 
 impl InPods {
     pub fn new(template: Template, manifest_dir: &Path) -> Result<Self> {
-        let manifest = manifest_dir.join(format!("{POD}.yaml"));
-        Manifest(manifest.clone()).remove()?;
+        let manifest = Manifest(manifest_dir.join(format!("{POD}.yaml")));
+        manifest.remove()?;
         Ok(Self { template, manifest })
     }
 }
@@ -52,18 +52,15 @@ impl InPods {
 impl OneOffRunner for InPods {
     async fn version(&mut self, wanted: Option<VersionReq>) -> Result<Version> {
         let exact = wanted.and_then(|wanted| wanted.exact());
-        exact.context(Problem::new(
-            "an image takes an exact version",
-            "pass one such as --etcd-version 3.5.16",
-        ))
+        let fix = "pass one such as --etcd-version 3.5.16";
+        exact.context(Problem::new("an image takes an exact version", fix))
     }
 
     async fn begin(&mut self, dir: &Path, one_off: OneOff) -> Result<Box<dyn Job>> {
         let (mut tls_copies, mut data_dir) = (None, None);
         let (program, version, spec, args, env, is_done) = match one_off {
             OneOff::Tool { version, spec, args, is_done } => {
-                let env = [(TOOL_ENV.0.to_owned(), TOOL_ENV.1.to_owned())].into();
-                (tools_of(version)[0], version, *spec, args, env, Some(is_done))
+                (tools_of(version)[0], version, *spec, args, tool_env(), Some(is_done))
             }
             OneOff::Etcd(config) => {
                 let (copies, tls_dir) = tls_paths(&config).unzip();
@@ -85,7 +82,7 @@ impl OneOffRunner for InPods {
         pod.etcd.command = Some(vec![program.into()]);
         pod.etcd.working_dir = Some(WORK_MOUNT.into());
 
-        let (manifest, image) = (Manifest(self.manifest.clone()), self.template.image(&spec, version));
+        let (manifest, image) = (self.manifest.clone(), self.template.image(&spec, version));
         manifest.write(&pod.to_json())?;
         let (began, dir) = (Instant::now(), dir.into());
         Ok(Box::new(Pod { manifest, uid, program, image, began, dir, data_dir, is_done }))

@@ -120,6 +120,37 @@ impl Template {
     }
 }
 
+/// The pod that `release` leaves, with the user and the group that it runs as. It has the names and the
+/// annotation by which kubeadm knows its own, and each folder is mounted at its path on the host.
+pub fn standalone_pod(
+    config: &MemberConfig,
+    repository: Option<String>,
+    has_one_ca: bool,
+) -> (Value, (u32, u32)) {
+    let template = Template { namespace: "kube-system".into(), repository };
+    let mut pod = template.pod("etcd", &config.spec, config.version, &[]);
+    pod.set_labels_and_annotations(
+        &config.spec,
+        &[("component", "etcd"), ("tier", "control-plane")],
+        &[("kubeadm.kubernetes.io/etcd.advertise-client-urls", &config.client_url)],
+    );
+    let mut volumes = vec![("etcd-data", &*config.data_dir, &*config.data_dir)];
+    volumes.extend(config.tls_dir.as_deref().map(|dir| ("etcd-certs", dir, dir)));
+    pod.spec.restart_policy = Some("Always".into());
+    pod.set_volumes_and_env(&volumes, &config.env());
+    pod.add_readiness_probe(config);
+
+    let flag = |arg: &String| match arg.rsplit_once('/') {
+        Some((start, _)) if has_one_ca && arg.contains("trusted-ca-file=") => {
+            literal(&format!("{start}/ca.crt"))
+        }
+        _ => literal(arg),
+    };
+    pod.etcd.args = None;
+    pod.etcd.command = Some(["etcd".into()].into_iter().chain(config.args().iter().map(flag)).collect());
+    (pod.to_json(), Owner::of(&config.spec).ids())
+}
+
 impl StaticPod {
     pub fn to_json(&self) -> Value {
         let Self { metadata, mut spec, etcd, security_context } = self.clone();
@@ -130,7 +161,7 @@ impl StaticPod {
     }
 
     /// Sets the spec's labels and annotations, and these over them.
-    pub fn set_labels_and_annotations(
+    fn set_labels_and_annotations(
         &mut self,
         spec: &Spec,
         labels: &[(&str, &str)],
@@ -147,7 +178,7 @@ impl StaticPod {
 
     /// Adds a readiness probe on the metrics port. There is no liveness probe: none can tell a hung member
     /// from one that replays its log or waits for quorum.
-    pub fn add_readiness_probe(&mut self, config: &MemberConfig) {
+    fn add_readiness_probe(&mut self, config: &MemberConfig) {
         self.etcd.readiness_probe = config.metrics_address().map(|metrics| Probe {
             http_get: Some(HTTPGetAction {
                 host: Some(metrics.ip().to_string()),

@@ -43,7 +43,7 @@ fn a_member_is_a_pod_with_no_field_that_kubernetes_lacks_and_no_probe_that_kills
     assert_eq!(pod["metadata"]["labels"], labels);
     let container = &pod["spec"]["containers"][0];
     assert_eq!(container["resources"]["limits"]["memory"], "1Gi");
-    assert_eq!(pod["spec"]["containers"][0]["readinessProbe"]["httpGet"]["port"], 2381);
+    assert_eq!(container["readinessProbe"]["httpGet"]["port"], 2381);
     assert!(container["livenessProbe"].is_null() && container["startupProbe"].is_null());
 }
 

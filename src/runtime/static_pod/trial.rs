@@ -13,7 +13,7 @@ use crate::spec::{Spec, Version};
 
 /// How long a trial may take before it is reported as a fault. The kubelet keeps trying, and a late success
 /// counts.
-const PATIENCE: Duration = Duration::from_secs(20);
+const OVERDUE_AFTER: Duration = Duration::from_secs(20);
 /// When an image that gave the wrong answer gets another try, since a tag may be pushed again.
 const RETRY_AFTER: Duration = Duration::from_mins(5);
 
@@ -71,7 +71,7 @@ impl Trials {
             Some(answer) => bail!(
                 "the image {image} is not etcd {version}: it says {answer:?}; correct version, repository or imageTag"
             ),
-            None if trial.began.elapsed() < PATIENCE => bail!("the image {image} is being tried"),
+            None if trial.began.elapsed() < OVERDUE_AFTER => bail!("the image {image} is being tried"),
             None => Err(overdue(&self.manifest, trial, &image)?),
         }
     }

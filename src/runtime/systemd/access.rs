@@ -9,7 +9,6 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use nix::libc::{O_NOFOLLOW, O_PATH, S_IXOTH};
-use nix::unistd::User;
 
 use super::text::{self, word};
 use crate::fs::if_present;
@@ -36,10 +35,6 @@ pub fn mounts(data: &Path, read_only: &[&Path]) -> Result<Vec<String>> {
 
 fn outermost_closed(path: &Path) -> Option<&Path> {
     path.ancestors().skip(1).filter(|dir| dir.metadata().is_ok_and(|dir| dir.mode() & S_IXOTH == 0)).last()
-}
-
-pub fn hand_over(path: &Path, user: &User) -> Result<()> {
-    give(path, (user.uid.as_raw(), user.gid.as_raw()))
 }
 
 /// Makes that user and group the owner of `path` and all below it.

@@ -145,9 +145,8 @@ impl Bus {
     /// Sends SIGKILL, to cut short a stop that is under way. That fails, harmlessly, if the process has just
     /// gone.
     pub async fn kill(&mut self) {
-        self.call(MANAGER_PATH, MANAGER, "KillUnit", &(self.unit.clone(), "all", nix::libc::SIGKILL))
-            .await
-            .ok();
+        let body = (self.unit.clone(), "all", nix::libc::SIGKILL);
+        self.call(MANAGER_PATH, MANAGER, "KillUnit", &body).await.ok();
     }
 
     /// Queues the job, and returns once it is over. systemd finishes it even if the warden does not wait.

@@ -6,7 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use nix::unistd::{AccessFlags, access};
+use nix::unistd::{AccessFlags, access, geteuid};
 
 use super::manager::Manager;
 use crate::fs::{remove_durably, replace_link, write_atomically};
@@ -89,6 +89,17 @@ impl Files {
         remove_durably(&self.first_start)?;
         Ok((self.lasting.is_file() && remove_durably(&self.lasting)?) | remove_durably(&self.one_off)?)
     }
+}
+
+pub fn config_dir() -> Result<PathBuf> {
+    Ok(match Manager::of_this_user()? {
+        Manager::System => "/etc".into(),
+        Manager::User { config_dir, .. } => config_dir,
+    })
+}
+
+pub fn unit_dir() -> Result<PathBuf> {
+    Ok(config_dir()?.join(if geteuid().is_root() { "systemd/system" } else { "systemd/user" }))
 }
 
 fn create(path: &Path, dir_mode: u32, write: impl FnOnce() -> io::Result<()>) -> Result<()> {

@@ -1,6 +1,5 @@
 //! Which systemd runs the member: the system's for root, and otherwise the user's own.
 
-use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -13,9 +12,11 @@ use crate::problem::Problem;
 const MEMBER_USER: &str = "etcd-member";
 
 /// An instance of systemd: the system's, or a user's.
-#[derive(Clone)]
+#[derive(Clone, strum::Display)]
 pub enum Manager {
+    #[strum(to_string = "the system's systemd")]
     System,
+    #[strum(to_string = "this user's systemd")]
     User { config_dir: PathBuf, runtime_dir: PathBuf },
 }
 
@@ -40,11 +41,11 @@ impl Manager {
         })
     }
 
-    /// The user that the member runs as. `None` where that is the warden's own.
-    pub fn member_user(&self) -> Result<Option<User>> {
+    /// The user and the group that the member runs as. `None` where they are the warden's own.
+    pub fn member_user(&self) -> Result<Option<(u32, u32)>> {
         let Self::System = self else { return Ok(None) };
         let user = User::from_name(MEMBER_USER).context("cannot look up the member's user")?;
-        user.map(Some).with_context(|| {
+        user.map(|user| Some((user.uid.as_raw(), user.gid.as_raw()))).with_context(|| {
             format!(
                 "there is no user {MEMBER_USER} for etcd to run as; \
                  create it with `useradd --system --user-group {MEMBER_USER}`"
@@ -58,14 +59,5 @@ impl Manager {
             Self::System => "multi-user.target",
             Self::User { .. } => "default.target",
         }
-    }
-}
-
-impl fmt::Display for Manager {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::System => "the system's systemd",
-            Self::User { .. } => "this user's systemd",
-        })
     }
 }

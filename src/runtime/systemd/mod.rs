@@ -7,16 +7,15 @@
 mod access;
 mod bus;
 mod files;
-mod journal;
 mod limits;
 mod manager;
 mod service;
-mod standalone;
 mod text;
 mod unit;
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -26,11 +25,12 @@ use sd_notify::NotifyState;
 pub use self::access::give;
 use self::bus::{Bus, Invocation, Job, Phase};
 use self::files::{Files, Lifetime};
+pub use self::files::{config_dir, unit_dir};
 pub use self::limits::ROOT_SLICE;
 use self::manager::Manager;
 pub use self::service::{Resources, Service};
-pub use self::standalone::{config_dir, member_unit_name, standalone_name, standalone_unit, unit_dir};
-pub use self::unit::sets as member_unit_sets;
+pub use self::unit::{name as member_unit_name, sets as member_unit_sets, standalone_name, standalone_unit};
+use super::binaries::{self, stdout_within};
 use super::one_off::{OnHost, OneOffRunner};
 use super::{BRIEF_GRACE, Binaries, Liveness, Runtime};
 use crate::etcd::MemberConfig;
@@ -39,6 +39,7 @@ use crate::spec::{Spec, Version, VersionReq};
 /// The unit's `TimeoutStopSec`, and time for SIGKILL to work.
 const STOP_LIMIT: Duration = Duration::from_secs(35);
 const START_LIMIT: Duration = Duration::from_secs(15);
+const JOURNAL_LIMIT: Duration = Duration::from_secs(3);
 
 struct SystemdRuntime {
     manager: Manager,
@@ -189,13 +190,19 @@ impl Runtime for SystemdRuntime {
     }
 
     async fn log_tail(&mut self) -> String {
-        match self.ended {
-            Some(invocation) => journal::tail(invocation).await,
-            None => String::new(),
-        }
+        let Some(invocation) = self.ended else { return String::new() };
+        // The last lines may still be on their way. Only root may ask journald to take them in.
+        journalctl(&["--sync"]).await;
+        let process = format!("_SYSTEMD_INVOCATION_ID={invocation}");
+        journalctl(&["--quiet", "--all", "--output=cat", "--lines=400", &process]).await.unwrap_or_default()
     }
 
     fn grant(&self, path: &Path, _: &Spec) -> Result<()> {
-        self.manager.member_user()?.map_or(Ok(()), |user| access::hand_over(path, &user))
+        self.manager.member_user()?.map_or(Ok(()), |owner| give(path, owner))
     }
+}
+
+async fn journalctl(args: &[&str]) -> Option<String> {
+    let mut command = binaries::command(Path::new("journalctl"));
+    stdout_within(JOURNAL_LIMIT, command.args(args).stdin(Stdio::null())).await?.ok()
 }

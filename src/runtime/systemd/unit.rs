@@ -1,8 +1,9 @@
-//! The member's unit: its name and its text.
+//! The name and the text of the member's unit, and of the standalone one that `release` leaves.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use nix::unistd::{getegid, geteuid};
 
 use super::files::Lifetime;
 use super::manager::Manager;
@@ -13,6 +14,8 @@ use crate::etcd::{Bootstrap, MemberConfig};
 const TEMPLATE: &str = include_str!("../../../systemd/etcd-member@.service");
 const SYSTEM_ONLY: &str = "# The rest is for the system manager only.";
 const HEADER: &str = "# Written by etcd-warden, which overwrites any edit. Use a drop-in: systemctl edit";
+const STANDALONE_HEADER: &str =
+    "# A standalone etcd member, left by `etcd-warden release`. It is yours to edit.";
 /// The state directory of `etcd-warden.service`. That of an instance has `@NAME` appended.
 const PACKAGED_STATE: &str = "/var/lib/etcd-warden";
 const DEFAULT_INSTANCE: &str = "default";
@@ -34,6 +37,14 @@ pub fn name(state_dir: &Path) -> String {
         }
     };
     format!("etcd-member@{instance}.service")
+}
+
+/// The standalone unit's name, without its `.service`.
+pub fn standalone_name(state_dir: &Path) -> String {
+    match name(state_dir).trim_start_matches("etcd-member@").trim_end_matches(".service") {
+        DEFAULT_INSTANCE => "etcd-standalone".into(),
+        instance => format!("etcd-standalone-{instance}"),
+    }
 }
 
 /// The unit's text. It is always sealed, whatever `config.bootstrap` says.
@@ -66,6 +77,25 @@ pub fn render(
         Lifetime::OneOff => "[Service]\nRestart=no\nRestartForceExitStatus=\n".into(),
     });
     Ok(lines.join("\n").replace("\n[", "\n\n["))
+}
+
+/// The unit that `release` leaves, with the user and the group that it runs as. It is the member's own, with
+/// nothing of a warden's in it.
+pub fn standalone_unit(config: &MemberConfig, program: &Path) -> Result<(String, (u32, u32))> {
+    let manager = Manager::of_this_user()?;
+    let text = render(config, program, &manager, Lifetime::Lasting)?;
+    let is_the_wardens = |line: &&str| {
+        ["#", "Documentation=", "EnvironmentFile=", "RuntimeDirectory"]
+            .iter()
+            .any(|start| line.starts_with(start))
+    };
+    let lines = text.lines().filter(|line| !is_the_wardens(line)).map(|line| match line.split_once('=') {
+        Some(("Description", _)) => "Description=etcd member",
+        Some(("ExecCondition", _)) => line.rsplit_once(" -o ").map_or(line, |(has_data, _)| has_data),
+        _ => line,
+    });
+    let text = [STANDALONE_HEADER].into_iter().chain(lines).flat_map(|line| [line, "\n"]).collect();
+    Ok((text, manager.member_user()?.unwrap_or((geteuid().as_raw(), getegid().as_raw()))))
 }
 
 /// The variables that override the unit's for one start, if `config` needs any.
