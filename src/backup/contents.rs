@@ -1,6 +1,6 @@
 //! The backups and the markers of succession among a folder's files, which are known by their names.
 //!
-//! A backup's is like `kube-etcd-000042-20260102T030405Z-8e9e05c52164694d-auto.db`.
+//! A backup's name is like `kube-etcd-000042-20260102T030405Z-8e9e05c52164694d-auto.db`.
 //! The serial number orders them. The time is only for people, since the clock that gave it may be wrong.
 
 use std::fmt;
