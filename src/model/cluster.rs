@@ -27,10 +27,7 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn is_coordinator(self) -> bool {
-        self.records
-            .coordinator
-            .as_ref()
-            .is_some_and(|coordinator| coordinator.run == self.world.caller.owner.run)
+        self.records.coordinator.as_ref().is_some_and(|it| it.run == self.world.caller.owner.run)
     }
 
     pub fn own_member(self) -> Option<&'a Member> {
@@ -47,9 +44,8 @@ impl<'a> Cluster<'a> {
 
     /// The registration of the live warden that runs this member, if there is one.
     pub fn warden(self, id: MemberId) -> Option<&'a Registration> {
-        let assignment = self.state.assignments.get(&id)?;
-        self.node(&assignment.node)
-            .filter(|warden| warden.member.as_ref().is_some_and(|report| report.id == id))
+        let warden = self.node(self.state.node_of(id)?)?;
+        (warden.member.as_ref()?.id == id).then_some(warden)
     }
 
     pub fn report(self, id: MemberId) -> Option<&'a Report> {
@@ -162,6 +158,11 @@ impl<'a> Cluster<'a> {
             note: Some(format!("spec generation {generation}: {}", changes.join(", "))),
             ..Commit::default()
         })
+    }
+
+    /// Whether `member` is this node's own.
+    pub fn is_own(self, member: &Member) -> bool {
+        self.own_member().is_some_and(|own| own.id == member.id)
     }
 
     pub fn leads(self, member: &Member) -> bool {

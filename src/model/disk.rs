@@ -14,7 +14,10 @@ impl NodeState {
     /// Records `name`, the node name of the last run, as the member's node, if none is recorded yet.
     pub fn last_run_as(mut self, name: Option<String>) -> Self {
         let (member, known) = (self.member.as_ref().map(|own| own.id), self.provenance.as_deref());
-        if let Some(node) = name.filter(|_| member.is_some() && known.is_none_or(|it| it.member != member)) {
+        if let Some(node) = name
+            && member.is_some()
+            && known.is_none_or(|it| it.member != member)
+        {
             let volume = known.and_then(|known| known.volume.clone());
             self.provenance = Some(Arc::new(Provenance { member, node, volume }));
         }
@@ -38,7 +41,7 @@ impl World {
 
     /// The member on this disk, if the cluster lists it at another address than this node's.
     pub fn listed_elsewhere(&self) -> Option<&Member> {
-        let member = self.cluster_view.any()?.member(self.member_on_disk()?)?;
+        let member = self.listed(self.member_on_disk()?)?;
         (!member.listens_at(&self.node.site.peer_url())).then_some(member)
     }
 
@@ -54,18 +57,21 @@ impl World {
 
     /// Records what was found in the data directory. An empty one counts as unreadable if a mount is missing.
     pub fn find_data(&mut self, data: Data, mount: Option<Arc<Mount>>) {
-        let absence = mount
-            .as_ref()
-            .filter(|_| data == Data::Empty)
-            .and_then(|it| it.absence(self.node_state.volume()));
+        let absence = match (&data, &mount) {
+            (Data::Empty, Some(mount)) => mount.absence(self.node_state.volume()),
+            _ => None,
+        };
         self.local.is_unmounted = absence.is_some();
-        (self.local.data, self.local.mount) = (absence.map_or(data, Data::Unreadable), mount);
+        self.local.data = absence.map_or(data, Data::Unreadable);
+        self.local.mount = mount;
     }
 
     /// The provenance that ties `member` to this node and to its present disk.
     pub fn provenance_of(&self, member: MemberId) -> Provenance {
-        let present = self.local.mount.as_ref().filter(|_| !matches!(self.local.data, Data::Unreadable(_)));
-        let volume = present.map(|mount| &mount.volume).or(self.node_state.volume()).cloned();
+        let volume = match (&self.local.data, &self.local.mount) {
+            (Data::Unreadable(_), _) | (_, None) => self.node_state.volume().cloned(),
+            (_, Some(mount)) => Some(mount.volume.clone()),
+        };
         Provenance { member: Some(member), node: self.node.name.clone(), volume }
     }
 }

@@ -36,6 +36,22 @@ pub struct KnownCluster {
 }
 
 impl KnownCluster {
+    /// A cluster of which nothing is known yet but its ID and its spec.
+    pub fn new(id: ClusterId, desired: Desired) -> Self {
+        Self {
+            id,
+            desired,
+            members: vec![],
+            boot_members: BTreeSet::new(),
+            sites: vec![],
+            nodes: BTreeMap::new(),
+            epoch: Arc::default(),
+            rotation: None,
+            version: None,
+            outvoted: BTreeSet::new(),
+        }
+    }
+
     /// Whether the member is known to have run as a voter. The founder knows no list until it has had quorum.
     pub fn has_voter(&self, id: MemberId) -> bool {
         self.members.is_empty() || self.members.iter().any(|entry| entry.id == id && entry.has_voted())

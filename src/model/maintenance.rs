@@ -84,13 +84,11 @@ impl Comparison {
         let agreed: BTreeSet<_> = alike(usual).map(|(id, _)| *id).collect();
         let outvoted: BTreeSet<_> =
             answers.iter().filter(|(_, it)| it.contradicts(usual)).map(|(id, _)| *id).collect();
-        match agreed.len() > voters / 2 {
-            true => Self { agreed, found: Divergence { outvoted, split: false } },
-            false => Self {
-                found: Divergence { split: !outvoted.is_empty(), ..Divergence::default() },
-                ..Self::default()
-            },
+        if agreed.len() > voters / 2 {
+            return Self { agreed, found: Divergence { outvoted, split: false } };
         }
+        let found = Divergence { outvoted: BTreeSet::new(), split: !outvoted.is_empty() };
+        Self { agreed: BTreeSet::new(), found }
     }
 }
 

@@ -69,6 +69,11 @@ impl NodeState {
         node_state
     }
 
+    /// The probation of new settings that have not failed so far.
+    pub fn open_probation(&self) -> Option<&Probation> {
+        self.probation.as_ref().filter(|probation| probation.failure.is_none())
+    }
+
     /// The state with the start attempt recorded. It is saved before the process is launched, because the
     /// member may vote before the next observation.
     pub fn about_to_launch(&self) -> Self {

@@ -46,6 +46,13 @@ pub struct Settings {
     pub pod: Pod,
 }
 
+impl OwnMember {
+    /// A member that has data, and runs on `settings`.
+    pub fn established(id: MemberId, name: String, settings: Arc<Settings>) -> Self {
+        Self { id, name, settings, lifecycle: Lifecycle::Established, outdated: false }
+    }
+}
+
 impl Settings {
     /// The image and the pod, as a spec gives them.
     pub fn as_spec(&self) -> Spec {

@@ -10,7 +10,6 @@ use super::{
     ClusterId, Contact, Desired, Epoch, EpochId, KnownCluster, MemberId, Node, OwnMember, Rotation, RunId,
     Site,
 };
-
 use crate::spec::{Version, VersionReq};
 
 const CALLED_OFF_KEPT: usize = 8;
@@ -223,11 +222,9 @@ impl RecoveryState {
 
     /// The order that this node leads, or has handed over.
     pub fn order(&self) -> Option<&Order> {
-        match &self.part {
-            Some(RecoveryPhase::Leading { order, .. } | RecoveryPhase::HandedOver { order, .. }) => {
-                Some(order)
-            }
-            Some(RecoveryPhase::Entering(_)) | None => None,
+        match self.part.as_ref()? {
+            RecoveryPhase::Leading { order, .. } | RecoveryPhase::HandedOver { order, .. } => Some(order),
+            RecoveryPhase::Entering(_) => None,
         }
     }
 

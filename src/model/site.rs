@@ -52,7 +52,10 @@ impl Site {
 
     fn url(&self, port: u16) -> String {
         let (scheme, host) = (self.scheme(), &self.host);
-        let (open, close) = if host.contains(':') { ("://[", "]:") } else { ("://", ":") };
-        [scheme, open, host, close, &port.to_string()].concat()
+        if host.contains(':') {
+            format!("{scheme}://[{host}]:{port}")
+        } else {
+            format!("{scheme}://{host}:{port}")
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Alarm, Capability, ClusterId, MemberId, Records, Role, Unread};
+use super::{Alarm, Capability, ClusterId, ClusterState, Desired, MemberId, Records, Role, Unread};
 use crate::spec::Version;
 
 /// What this warden can see of the cluster, and whether a quorum stands behind it.
@@ -102,6 +102,11 @@ impl Member {
         self.trouble().is_none()
     }
 
+    /// Whether it answers, and names a leader.
+    pub fn has_leader(&self) -> bool {
+        self.probe.as_ref().is_ok_and(|probe| probe.leader.is_some())
+    }
+
     /// Why the member is not healthy, if it is not.
     pub fn trouble(&self) -> Option<&str> {
         match &self.probe {
@@ -122,6 +127,23 @@ impl View {
 
     pub fn voters(&self) -> impl Iterator<Item = &Member> + Clone {
         self.members.iter().filter(|member| member.is_voter())
+    }
+
+    pub fn healthy_voters(&self) -> impl Iterator<Item = &Member> + Clone {
+        self.voters().filter(|voter| voter.is_healthy())
+    }
+
+    /// The member list, without the probes.
+    pub fn entries(&self) -> Vec<Arc<Entry>> {
+        self.members.iter().map(|member| member.entry.clone()).collect()
+    }
+
+    pub fn desired(&self) -> Option<&Desired> {
+        self.records.as_ref().ok()?.desired.as_ref()
+    }
+
+    pub fn state(&self) -> Option<&ClusterState> {
+        self.records.as_ref().ok()?.state.as_deref()
     }
 
     /// The other voter, if `id` is one of exactly two.
@@ -179,9 +201,7 @@ impl View {
     /// The alarm that is raised, according to the healthy voters. One that is cut off never hears of the
     /// disarming.
     pub fn alarm(&self) -> Option<Alarm> {
-        let probes =
-            self.voters().filter_map(|voter| voter.probe.as_ref().ok().filter(|_| voter.is_healthy()));
-        let raised = probes.flat_map(|probe| &probe.alarms);
+        let raised = self.healthy_voters().flat_map(|voter| &voter.probe).flat_map(|probe| &probe.alarms);
         let is_raised = |alarm: &Alarm| raised.clone().any(|text| text.contains(<&str>::from(alarm)));
         [Alarm::Corrupt, Alarm::NoSpace].into_iter().find(is_raised)
     }

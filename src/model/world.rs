@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Caller, Clocks, ClusterId, ClusterState, ClusterView, Contact, CopyStatus, Data, Desired, Edition, Epoch,
-    Jobs, Local, LocalTls, MemberId, Node, NodeState, Process, RecordsCopy, RecoveryView, Rejection, Release,
-    RolloutStatus, RunId, TooNew, Unread,
+    Jobs, Local, LocalTls, Member, MemberId, Node, NodeState, Process, RecordsCopy, RecoveryView, Rejection,
+    Release, RolloutStatus, RunId, TooNew, Unread, View,
 };
 use crate::spec::Spec;
 
@@ -145,9 +145,9 @@ impl World {
 
     /// The live spec, or the last that was seen.
     pub fn desired(&self) -> Option<&Desired> {
-        let live = self.cluster_view.current().and_then(|view| view.records.as_ref().ok()?.desired.as_ref());
-        let stale = || self.cluster_view.stale()?.records.as_ref().ok()?.desired.as_ref();
-        live.or(self.node_state.cluster.as_ref().map(|known| &known.desired)).or_else(stale)
+        let live = self.cluster_view.current().and_then(View::desired);
+        let remembered = self.node_state.cluster.as_ref().map(|known| &known.desired);
+        live.or(remembered).or_else(|| self.cluster_view.stale()?.desired())
     }
 
     /// The spec in force: the cluster's, or this node's own until it has seen the cluster's.
@@ -163,13 +163,18 @@ impl World {
         self.node_state.cluster.as_ref().map(|known| known.id)
     }
 
+    /// The member as the view lists it, with or without quorum.
+    pub fn listed(&self, id: MemberId) -> Option<&Member> {
+        self.cluster_view.any()?.member(id)
+    }
+
     pub fn records_copy(&self) -> Option<&RecordsCopy> {
         self.copy.as_deref().filter(|copy| Some(copy.cluster) == self.cluster_id())
     }
 
     /// The cluster state as a member has it, or else as this node last saw it.
     pub fn last_state(&self) -> Option<&ClusterState> {
-        let seen = self.cluster_view.any().and_then(|view| view.records.as_ref().ok()?.state.as_deref());
+        let seen = self.cluster_view.any().and_then(View::state);
         seen.or(self.records_copy().map(|copy| &*copy.state))
     }
 

@@ -79,7 +79,8 @@ fn require_turn(cluster: Cluster, member: &Member, disruption: Disruption) -> Re
     }
 }
 
-fn await_operation(cluster: Cluster) -> Result<(), Wait> {
+/// Waits for the membership operation in flight, if there is one.
+pub fn await_operation(cluster: Cluster) -> Result<(), Wait> {
     cluster.state.task().map_or(Ok(()), |task| Err(Wait::Busy(task.to_string())))
 }
 
@@ -107,7 +108,7 @@ pub fn may_stop(cluster: Cluster, member: &Member, disruption: Disruption) -> Re
         Disruption::Restart | Disruption::PressingRestart | Disruption::Adopt | Disruption::Release => true,
         Disruption::Drain => false,
         Disruption::Defrag { allow_pause } => {
-            maintenance::is_fit_to_defragment(cluster, member, allow_pause)?;
+            maintenance::may_defragment(cluster, member, allow_pause)?;
             if !Guard::MajorityDuringDefrag.is_on() {
                 return Ok(());
             }

@@ -9,7 +9,6 @@ pub mod local;
 pub mod maintenance;
 mod member;
 mod membership;
-mod pause;
 mod peer_status;
 mod preview;
 mod quorum;
@@ -90,11 +89,11 @@ impl Plan {
     /// from, so a later one is only for when the earlier ones fail.
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
         let opens_records = matches!(&self.cluster, Some(Ok(Step::Open(_))));
-        let cluster = (self.coordinating || opens_records).then_some(&self.cluster);
-        [Some(&self.tls), Some(&self.member), Some(&self.presence), Some(&self.spec), cluster]
+        let cluster = if self.coordinating || opens_records { &self.cluster } else { &None };
+        [&self.tls, &self.member, &self.presence, &self.spec, cluster]
             .into_iter()
-            .chain(self.maintenance.iter().map(Some))
-            .filter_map(|decision| decision?.as_ref()?.as_ref().ok())
+            .chain(&self.maintenance)
+            .filter_map(|decision| decision.as_ref()?.as_ref().ok())
             .filter(|step| !(self.frozen && step.writes_records()))
     }
 }

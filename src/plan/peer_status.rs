@@ -18,13 +18,8 @@ impl World {
         };
         let drained =
             self.node_state.drained.then(|| "it is drained; run `etcd-warden undrain` there".into());
-        self.local
-            .obstacle
-            .clone()
-            .or(self.local.etcd.clone().err())
-            .or(data)
-            .or(drained)
-            .or_else(|| tls::obstacle(self))
+        let host = self.local.obstacle.clone().or(self.local.etcd.clone().err());
+        host.or(data).or(drained).or_else(|| tls::obstacle(self))
     }
 
     /// What this warden answers when a peer asks it directly.

@@ -4,12 +4,21 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{membership, pause, rollout};
-use crate::model::{Cluster, ClusterState, ClusterView, Desired, Entry, Member, MemberId, Role, Task, World};
+use super::{membership, rollout};
+use crate::model::{
+    Capability, Cluster, ClusterState, ClusterView, Desired, Entry, Member, MemberId, Role, Task, World,
+};
 use crate::spec::Spec;
 
 /// The most tasks in a preview. It exceeds the longest real path: nine boot members replaced by nine others.
 const MAX_TASKS: usize = 32;
+
+// The pauses in service that no order of steps avoids.
+const SECOND_VOTER: &str =
+    "before etcd 3.4 the second member joins as a voter, so writes pause until it has started";
+const LEADER_REMOVED: &str = "before etcd 3.3 leadership cannot be moved, so writes pause for an election";
+const SMALL_RESTART: &str =
+    "a cluster of one or two has no member to spare, so writes pause for each restart";
 
 /// The steps and the pauses that a spec would lead to.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -39,7 +48,7 @@ pub fn preview(cluster: Cluster, spec: &Spec) -> Preview {
             None => break,
         };
         preview.steps.push(describe(&task));
-        preview.pauses.extend(pause::inherent_in(cluster, &task).map(|pause| pause.to_string()));
+        preview.pauses.extend(pause_in(cluster, &task).map(String::from));
         let mut state = ClusterState { operation: None, ..cluster.state.clone() };
         suppose_done(cluster, &task, &mut view.members, &mut state);
         records.state = Some(Arc::new(state));
@@ -52,12 +61,26 @@ pub fn preview(cluster: Cluster, spec: &Spec) -> Preview {
     match rollout::forecast(Cluster { spec, ..cluster }) {
         Ok(restarts) => {
             let is_small = !restarts.is_empty() && view.voters().count() <= 2;
-            preview.pauses.extend(is_small.then(|| pause::Pause::SmallRestart.to_string()));
+            preview.pauses.extend(is_small.then(|| SMALL_RESTART.into()));
             preview.steps.extend(restarts);
         }
         Err(wait) => _ = preview.blocked.get_or_insert(wait.to_string()),
     }
     preview
+}
+
+/// The pause that `task` cannot avoid in this cluster, if any.
+fn pause_in(cluster: Cluster, task: &Task) -> Option<&'static str> {
+    let voters = cluster.view.voters().count();
+    match task {
+        Task::Join(join) if join.role == Role::Voter && voters == 1 => Some(SECOND_VOTER),
+        Task::Remove(removals) if !cluster.view.all_have(Capability::MoveLeader) => {
+            let leader = cluster.view.leader()?;
+            let removes_leader = removals.iter().any(|removal| removal.member == leader);
+            (removes_leader && (cluster.is_boot(leader) || voters <= 2)).then_some(LEADER_REMOVED)
+        }
+        _ => None,
+    }
 }
 
 fn describe(task: &Task) -> String {

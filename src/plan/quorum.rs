@@ -1,7 +1,6 @@
 //! The quorum rules: no act of a warden takes the cluster below quorum.
 
-use crate::model::Guard;
-use crate::model::{Cluster, Member, MemberId, Role, Wait};
+use crate::model::{Cluster, Guard, Member, MemberId, Role, Wait};
 
 fn majority(voters: usize) -> usize {
     voters / 2 + 1
@@ -61,11 +60,8 @@ pub fn may_restart(cluster: Cluster, member: &Member) -> Result<(), Wait> {
     if cluster.view.voters().count() > 2 || !others_are_well {
         return may_stop(cluster, member);
     }
-    await_unanswered_adds(
-        cluster,
-        || format!("restart {}", member.label()),
-        |url| cluster.view.member_at(url).is_none(),
-    )
+    let act = || format!("restart {}", member.label());
+    await_unanswered_adds(cluster, act, |url| cluster.view.member_at(url).is_none())
 }
 
 /// A member may be removed only if there is a healthy majority now, and among those that remain.
@@ -76,12 +72,8 @@ pub fn may_remove(cluster: Cluster, member: &Member, is_repair: bool) -> Result<
     let act = || format!("remove {}", member.label());
     let is_up_now =
         |voter: &&Member| if voter.id == member.id { voter.is_healthy() } else { is_up(cluster, voter) };
-    require_majority(
-        cluster,
-        act,
-        cluster.view.voters().filter(is_up_now).count(),
-        cluster.view.voters().count(),
-    )?;
+    let up_now = cluster.view.voters().filter(is_up_now).count();
+    require_majority(cluster, act, up_now, cluster.view.voters().count())?;
 
     // A healthy voter with its data is not given up for one that has lost its own. Any other may be.
     let is_sound = member.is_healthy() && !cluster.has_lost_data(member.id);
@@ -89,10 +81,9 @@ pub fn may_remove(cluster: Cluster, member: &Member, is_repair: bool) -> Result<
     require_majority(cluster, act, healthy, voters)?;
     // A member that still serves may be what keeps the quorum once a late add has landed.
     if is_repair && !member.is_healthy() {
-        Ok(())
-    } else {
-        allow_for_unanswered_adds(cluster, act, Some(member.id), healthy, voters)
+        return Ok(());
     }
+    allow_for_unanswered_adds(cluster, act, Some(member.id), healthy, voters)
 }
 
 /// A member may be added only if every voter is up.
@@ -110,12 +101,8 @@ pub fn may_add(cluster: Cluster) -> Result<(), Wait> {
 /// It counts as up itself: the caller has seen it caught up.
 pub fn may_promote(cluster: Cluster, learner: &Member) -> Result<(), Wait> {
     let healthy = cluster.view.voters().filter(|voter| is_up(cluster, voter)).count();
-    require_majority(
-        cluster,
-        || format!("promote {}", learner.label()),
-        healthy + 1,
-        cluster.view.voters().count() + 1,
-    )
+    let act = || format!("promote {}", learner.label());
+    require_majority(cluster, act, healthy + 1, cluster.view.voters().count() + 1)
 }
 
 /// The majority must also hold with one more dead voter, for as long as an unanswered add may land.
@@ -144,12 +131,8 @@ pub fn await_unanswered_adds(
 ) -> Result<(), Wait> {
     let is_recent = cluster.world.clocks.adds_unanswered_for() < cluster.spec.replace_after()
         && Guard::UnansweredAddCounts.is_on();
-    match cluster
-        .state
-        .unanswered_adds
-        .iter()
-        .find(|(url, role)| is_recent && **role == Role::Voter && matters(url))
-    {
+    let mut adds = cluster.state.unanswered_adds.iter();
+    match adds.find(|(url, role)| is_recent && **role == Role::Voter && matters(url)) {
         Some((peer_url, _)) => Err(Wait::LooseAdd { act: act(), peer_url: peer_url.clone() }),
         None => Ok(()),
     }
@@ -159,16 +142,19 @@ pub fn await_unanswered_adds(
 /// to connect to another member, and no other member's node is cordoned while its own is not.
 /// A cordon is a sign that somebody is about to take that node down.
 pub fn may_disrupt(cluster: Cluster, member: &Member) -> Result<(), Wait> {
-    let held = cluster.state.slot.as_ref().filter(|hold| hold.member != member.id);
-    if let Some(hold) = held.filter(|_| Guard::OneHolderAtATime.is_on()) {
+    if let Some(hold) = &cluster.state.slot
+        && hold.member != member.id
+        && Guard::OneHolderAtATime.is_on()
+    {
         return Err(Wait::behind(hold));
     }
     // Clients that have not found the newest member may have no other than this one.
-    let lagging = cluster
-        .nodes()
-        .find_map(|host| Some((host, cluster.view.member(host.unconnected.filter(|id| *id != member.id)?)?)));
-    if let Some((host, newest)) = lagging {
-        return Err(Wait::ClientsConnecting { node: host.node.name.clone(), name: newest.label() });
+    for host in cluster.nodes() {
+        if let Some(newest) = host.unconnected.and_then(|id| cluster.view.member(id))
+            && newest.id != member.id
+        {
+            return Err(Wait::ClientsConnecting { node: host.node.name.clone(), name: newest.label() });
+        }
     }
     let is_cordoned = |id| cluster.warden(id).filter(|warden| warden.node.cordoned);
     match cluster.assigned().find_map(|other| is_cordoned(other.id)) {

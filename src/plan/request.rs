@@ -4,9 +4,10 @@ use super::disruption::{self, Disruption};
 pub use super::member::claim;
 use super::{format, maintenance, member, membership, quorum, shortage};
 use crate::model::{
-    Call, Capability, Cluster, Commit, Data, Hold, Member, MemberId, NodeState, Purpose, Source, Step, Task,
-    Wait, World,
+    Call, Capability, Cluster, Commit, Data, Hold, Member, MemberId, NodeState, Purpose, Source, Step, Wait,
+    World,
 };
+use crate::problem::Problem;
 use crate::spec::Spec;
 
 /// Why a command is not carried out.
@@ -20,6 +21,12 @@ pub enum Refusal {
 impl From<Wait> for Refusal {
     fn from(wait: Wait) -> Self {
         Self::Blocked(wait)
+    }
+}
+
+impl From<Problem> for Refusal {
+    fn from(problem: Problem) -> Self {
+        Self::Invalid(problem.into())
     }
 }
 
@@ -85,9 +92,8 @@ pub fn change_spec(cluster: Cluster, spec: Spec, pending: bool) -> RequestDecisi
     }
     require_own_spec(cluster)?;
     member::may_change_spec(cluster, &spec).map_err(Refusal::Invalid)?;
-    if let Some(shortage) =
-        shortage(Cluster { spec: &spec, ..cluster }).filter(|_| spec.size > cluster.spec.size && !pending)
-    {
+    let must_fit = spec.size > cluster.spec.size && !pending;
+    if must_fit && let Some(shortage) = shortage(Cluster { spec: &spec, ..cluster }) {
         return Err(Wait::SizeTooLarge(shortage).into());
     }
     let commit = cluster.edit_spec(spec);
@@ -97,24 +103,19 @@ pub fn change_spec(cluster: Cluster, spec: Spec, pending: bool) -> RequestDecisi
 
 /// A command may change the spec only if the Kubernetes resource is not its source.
 fn require_own_spec(cluster: Cluster) -> Result<(), Refusal> {
-    match cluster.world.source.as_ref().and_then(Source::edition) {
-        None => Ok(()),
-        Some(_) => Err(Refusal::Invalid(format!(
-            "the Kubernetes resource is the source of the spec\n  fix: change it there, with `kubectl edit etcd {}` or `kubectl scale`",
-            cluster.desired.name
-        ))),
+    if cluster.world.source.as_ref().and_then(Source::edition).is_none() {
+        return Ok(());
     }
+    let fix =
+        format!("change it there, with `kubectl edit etcd {}` or `kubectl scale`", cluster.desired.name);
+    Err(Problem::new("the Kubernetes resource is the source of the spec", fix).into())
 }
 
 /// A member by name or hexadecimal ID.
 pub fn find_member<'a>(cluster: Cluster<'a>, wanted: &str) -> Result<&'a Member, Refusal> {
     let id = MemberId::try_from(wanted.trim_start_matches("0x").to_owned()).ok();
-    let matches: Vec<_> = cluster
-        .view
-        .members
-        .iter()
-        .filter(|member| Some(member.id) == id || (member.has_started() && member.name == wanted))
-        .collect();
+    let is_wanted = |it: &&Member| Some(it.id) == id || (it.has_started() && it.name == wanted);
+    let matches: Vec<_> = cluster.view.members.iter().filter(is_wanted).collect();
     if let [member] = matches[..] {
         return Ok(member);
     }
@@ -171,21 +172,21 @@ fn condemn(cluster: Cluster, member: &Member) -> Result<Commit, Refusal> {
     }))
 }
 
-/// Moves leadership to `heir`, which must be a healthy voter that is not about to stop.
-pub fn move_leader(cluster: Cluster, heir: &Member) -> RequestDecision {
+/// Moves leadership to `transferee`, which must be a healthy voter that is not about to stop.
+pub fn move_leader(cluster: Cluster, transferee: &Member) -> RequestDecision {
     let leader = cluster.view.leader().ok_or(Wait::NoLeader)?;
-    let objection = if leader == heir.id {
+    let objection = if leader == transferee.id {
         return Ok(None);
     } else if !cluster.view.all_have(Capability::MoveLeader) {
         "leadership can be moved only from etcd 3.3 on".into()
-    } else if !heir.is_voter() {
-        format!("{} is a learner", heir.label())
-    } else if let Some(trouble) = cluster.trouble(heir) {
-        format!("{} is not healthy: {trouble}", heir.label())
-    } else if cluster.state.is_leaving(heir.id) || cluster.state.hold_on(heir.id).is_some() {
-        format!("{} is about to stop", heir.label())
+    } else if !transferee.is_voter() {
+        format!("{} is a learner", transferee.label())
+    } else if let Some(trouble) = cluster.trouble(transferee) {
+        format!("{} is not healthy: {trouble}", transferee.label())
+    } else if cluster.state.is_leaving(transferee.id) || cluster.state.hold_on(transferee.id).is_some() {
+        format!("{} is about to stop", transferee.label())
     } else {
-        return Ok(Some(Step::Call(Call::MoveLeader { via: leader, to: heir.id })));
+        return Ok(Some(Step::Call(Call::MoveLeader { via: leader, to: transferee.id })));
     };
     Err(Refusal::Invalid(objection))
 }
@@ -194,27 +195,28 @@ pub fn move_leader(cluster: Cluster, heir: &Member) -> RequestDecision {
 /// Asked again and again until there is no step left. Only then may the node go down.
 pub fn drain(cluster: Cluster) -> RequestDecision {
     member::require_original(cluster.world)?;
-    let world = cluster.world;
-    let step = match world.node_state.member.as_ref().and_then(|own| cluster.view.member(own.id)) {
+    let step = match cluster.own_member() {
         Some(member) => stand_aside(cluster, member)?,
-        None => match cluster.state.join().filter(|join| join.node == world.node.name) {
-            Some(join) => return Err(Wait::Busy(Task::Join(join.clone()).to_string()).into()),
-            None if let Some(member) = standalone_member(cluster) => {
-                return Err(Wait::NotAdopted { name: member.label() }.into());
-            }
-            None => {
-                // This node would have to start that voter, and the others would count on it.
-                let own = world.node.site.peer_url();
-                quorum::await_unanswered_adds(
-                    cluster,
-                    || format!("drain {}", world.node.name),
-                    |url| url == own,
-                )?;
-                None
-            }
-        },
+        None => {
+            require_no_member(cluster)?;
+            None
+        }
     };
-    Ok(step.or_else(|| mark_drained(world, true)))
+    Ok(step.or_else(|| mark_drained(cluster.world, true)))
+}
+
+/// A node whose warden has no member may go down only if none runs there, and none is on its way there.
+fn require_no_member(cluster: Cluster) -> Result<(), Wait> {
+    let node = &cluster.world.node;
+    if cluster.state.join().is_some_and(|join| join.node == node.name) {
+        disruption::await_operation(cluster)?;
+    }
+    if let Some(member) = standalone_member(cluster) {
+        return Err(Wait::NotAdopted { name: member.label() });
+    }
+    // This node would have to start that voter, and the others would count on it.
+    let own = node.site.peer_url();
+    quorum::await_unanswered_adds(cluster, || format!("drain {}", node.name), |url| url == own)
 }
 
 /// A member on this node that no warden has.
@@ -223,7 +225,8 @@ fn standalone_member(cluster: Cluster<'_>) -> Option<&Member> {
     let World { local, node, .. } = cluster.world;
     let member = match local.data {
         Data::Holds { cluster: id, member } if id == cluster.view.cluster => cluster.view.member(member),
-        _ => cluster.view.member_at(&node.site.peer_url()).filter(|_| local.is_occupied),
+        _ if local.is_occupied => cluster.view.member_at(&node.site.peer_url()),
+        _ => None,
     };
     member.filter(|member| !cluster.state.is_assigned(member.id))
 }
@@ -252,7 +255,7 @@ pub fn undrain(cluster: Cluster, named: Option<&str>) -> RequestDecision {
         return clear_hold(cluster, node);
     }
     member::require_original(cluster.world)?;
-    let own = cluster.world.node_state.member.as_ref().and_then(|own| cluster.view.member(own.id));
+    let own = cluster.own_member();
     let hold =
         own.and_then(|own| cluster.state.hold_on(own.id)).filter(|hold| hold.purpose == Purpose::Drain);
     let (Some(member), Some(hold)) = (own, hold) else { return Ok(mark_drained(cluster.world, false)) };
@@ -265,8 +268,7 @@ pub fn undrain(cluster: Cluster, named: Option<&str>) -> RequestDecision {
 /// Frees the slot that `node` holds. By naming it, the operator confirms that it will not go down, or is gone
 /// already.
 fn clear_hold(cluster: Cluster, node: &str) -> RequestDecision {
-    let is_known = cluster.node(node).is_some()
-        || cluster.state.assignments.values().any(|assignment| assignment.node == node);
+    let is_known = cluster.node(node).is_some() || cluster.state.has_member_on(node);
     match cluster.state.slot.as_ref().filter(|hold| hold.node == node) {
         Some(hold) => Ok(Some(give_back(cluster, hold))),
         None if node == cluster.world.node.name => Ok(mark_drained(cluster.world, false)),

@@ -1,9 +1,10 @@
 //! How an observation moves the timers on.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Clocks, JoinProgress, add};
-use crate::model::{Cluster, Condition, Draft, EpochId, Guard, Member, MemberId, Process, World};
+use crate::model::{Cluster, Condition, Draft, EpochId, Guard, Member, MemberId, Process, Role, World};
 
 impl Clocks {
     /// The clocks after `world` was observed, `elapsed` after the observation before it.
@@ -19,10 +20,7 @@ impl Clocks {
         clocks.fenced.show(idle_fence(world), elapsed);
         clocks.original.show(world.original().map(|other| other.run), elapsed);
         clocks.join.show(cluster.and_then(join_progress), elapsed);
-        let state = cluster.map(|cluster| cluster.state).filter(|state| !state.unanswered_adds.is_empty());
-        clocks
-            .unanswered_adds
-            .show(state.map(|it| (it.unanswered_adds.clone(), it.unanswered_adds_so_far)), elapsed);
+        clocks.unanswered_adds.show(cluster.and_then(unanswered_adds), elapsed);
         clocks.unhealthy_leaver.show(cluster.and_then(unhealthy_leaver), elapsed);
         clocks.passed.show(world.node_state.earlier_settings.clone(), elapsed);
         clocks.probation.show(unproven_settings(world), elapsed);
@@ -65,17 +63,20 @@ fn join_progress(cluster: Cluster) -> Option<JoinProgress> {
     })
 }
 
+fn unanswered_adds(Cluster { state, .. }: Cluster) -> Option<(BTreeMap<String, Role>, u32)> {
+    (!state.unanswered_adds.is_empty()).then(|| (state.unanswered_adds.clone(), state.unanswered_adds_so_far))
+}
+
 fn unhealthy_leaver(cluster: Cluster) -> Option<MemberId> {
-    cluster
-        .view
-        .voters()
-        .find(|voter| cluster.state.is_leaving(voter.id) && !voter.is_healthy())
-        .map(|voter| voter.id)
+    let mut leavers = cluster.view.voters().filter(|voter| cluster.state.is_leaving(voter.id));
+    leavers.find(|voter| !voter.is_healthy()).map(|voter| voter.id)
 }
 
 fn idle_fence(world: &World) -> Option<(EpochId, bool)> {
-    let is_idle = !matches!(world.recovery_view.draft, Draft::Working(_));
-    let fence = world.node_state.recovery.fences.last().filter(|_| is_idle)?;
+    if let Draft::Working(_) = world.recovery_view.draft {
+        return None;
+    }
+    let fence = world.node_state.recovery.fences.last()?;
     Some((fence.epoch.id, world.cluster_view.current().is_some()))
 }
 

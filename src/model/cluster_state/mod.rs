@@ -229,6 +229,21 @@ impl ClusterState {
         self.assignments.contains_key(&id)
     }
 
+    /// The node whose warden owns the member.
+    pub fn node_of(&self, id: MemberId) -> Option<&String> {
+        self.assignments.get(&id).map(|assignment| &assignment.node)
+    }
+
+    pub fn has_member_on(&self, node: &str) -> bool {
+        self.assignments.values().any(|assignment| assignment.node == node)
+    }
+
+    /// Whether a warden has asked, or may be about to ask, for a member at `peer_url`.
+    pub fn may_have_added(&self, peer_url: &str) -> bool {
+        self.join().is_some_and(|join| join.peer_url == peer_url)
+            || self.unanswered_adds.contains_key(peer_url)
+    }
+
     /// Begins an operation. A join uses up the number in its member's name.
     pub fn begin_operation(&mut self, owner: Owner, task: Task) {
         if matches!(task, Task::Join(_)) {

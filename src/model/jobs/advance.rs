@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::{CompactionMark, Jobs, SeenBackup, add};
-
 use crate::model::{Alarm, Cluster, FOREVER, Purpose, World};
 
 /// How far two nodes' clocks may differ and still count as agreeing.
@@ -13,7 +12,7 @@ impl CompactionMark {
     /// A mark for the present moment, by the fullest healthy voter.
     /// There is none while the database takes less than a quarter of the quota.
     pub fn present(cluster: Cluster) -> Option<Self> {
-        let probes = cluster.view.voters().filter(|voter| voter.is_healthy()).flat_map(|voter| &voter.probe);
+        let probes = cluster.view.healthy_voters().flat_map(|voter| &voter.probe);
         let used = probes.clone().map(|probe| probe.db_in_use.unwrap_or(probe.db_size)).max()?;
         let size = probes.clone().map(|probe| probe.db_size).max()?;
         let revision = probes.map(|probe| probe.revision).min()?;
@@ -95,18 +94,20 @@ impl Jobs {
     }
 
     fn follow_growth(&mut self, cluster: Cluster, elapsed: Duration) {
-        let compacted = self.nospace.filter(|_| self.compaction.outcome().is_some_and(Result::is_ok));
-        let ahead = self.mark.filter(|mark| compacted.is_none_or(|(revision, _)| revision < mark.revision));
-        self.mark =
-            CompactionMark::present(cluster).filter(|_| self.alarm.is_none()).map(|now| match ahead {
-                Some(CompactionMark { revision, used, size, age }) => CompactionMark {
-                    revision,
-                    used: used.min(now.used),
-                    size: size.min(now.size),
-                    age: add(age, elapsed),
-                },
-                None => now,
-            });
+        let is_compacted = |mark: &CompactionMark| {
+            self.compaction.outcome().is_some_and(Result::is_ok)
+                && self.nospace.is_some_and(|(revision, _)| revision >= mark.revision)
+        };
+        self.mark = match (CompactionMark::present(cluster), self.mark) {
+            _ if self.alarm.is_some() => None,
+            (Some(now), Some(mark)) if !is_compacted(&mark) => Some(CompactionMark {
+                revision: mark.revision,
+                used: mark.used.min(now.used),
+                size: mark.size.min(now.size),
+                age: add(mark.age, elapsed),
+            }),
+            (now, _) => now,
+        };
     }
 
     fn follow_backups(&mut self, cluster: Cluster) {
@@ -116,11 +117,8 @@ impl Jobs {
             self.backup.forget();
         }
         let own = self.backup.outcome().and_then(|outcome| outcome.as_ref().ok());
-        let Some(newest) =
-            own.into_iter().chain(&cluster.state.maintenance.last_backup).max_by_key(|it| it.serial)
-        else {
-            return;
-        };
+        let recorded = &cluster.state.maintenance.last_backup;
+        let Some(newest) = own.into_iter().chain(recorded).max_by_key(|it| it.serial) else { return };
         if self.last_backup.as_ref().is_some_and(|known| known.record.serial >= newest.serial) {
             return;
         }

@@ -123,7 +123,8 @@ impl Jobs {
     pub fn begin(&mut self, step: &MaintenanceStep) {
         match step {
             MaintenanceStep::Compact { revision, .. } => {
-                (self.compaction, self.nospace) = (Job::Running, Some((*revision, false)))
+                self.compaction = Job::Running;
+                self.nospace = Some((*revision, false));
             }
             MaintenanceStep::Defragment(_) => {
                 (self.defrag, self.slot_used) = (Job::Running, true);
@@ -133,8 +134,8 @@ impl Jobs {
             MaintenanceStep::Disarm { .. } => (self.alarm, self.nospace) = (None, None),
             MaintenanceStep::HoldBack(commit) => self.held_back = Some(Commit::clone(commit)),
             MaintenanceStep::Compare(hash_check) => {
-                (self.comparison, self.compared) =
-                    (Job::Running, hash_check.members.iter().copied().collect())
+                self.comparison = Job::Running;
+                self.compared = hash_check.members.iter().copied().collect();
             }
             MaintenanceStep::BackUp(_) => self.backup = Job::Running,
         }

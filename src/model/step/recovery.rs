@@ -64,11 +64,8 @@ impl fmt::Display for RecoveryStep {
             }
             Self::Halt => f.write_str("stopping this node's member for the new epoch"),
             Self::Enter(new_epoch) => {
-                write!(
-                    f,
-                    "entering epoch {}, cluster {}",
-                    new_epoch.cluster.epoch.number, new_epoch.cluster.id
-                )?;
+                let cluster = &new_epoch.cluster;
+                write!(f, "entering epoch {}, cluster {}", cluster.epoch.number, cluster.id)?;
                 new_epoch.set_aside_as.iter().try_for_each(|name| write!(f, ", and moving {name} aside"))
             }
         }

@@ -6,6 +6,7 @@ mod tls;
 pub use self::maintenance::MaintenanceWait;
 pub use self::tls::{TlsReason, TlsWait};
 use super::{ClusterId, Format, Hold, Purpose, TooNew, Unread};
+use crate::problem::Problem;
 use crate::spec::{Version, VersionReq};
 
 fn list(items: &[String]) -> String {
@@ -176,7 +177,7 @@ impl Wait {
 
     /// The message, and the fix on a line of its own.
     pub fn explained(&self) -> String {
-        self.fix().map_or_else(|| self.to_string(), |fix| format!("{self}\n  fix: {fix}"))
+        self.fix().map_or_else(|| self.to_string(), |fix| Problem::new(self.to_string(), fix).into())
     }
 
     /// What the operator can do about it, where waiting alone may not be enough.
@@ -224,7 +225,7 @@ impl Wait {
                 "install them in --etcd-dir, or name others in upgrade.through; upgrade.ignorePatchFloors overrides a floor".into()
             }
             Self::NotOurs { name } => format!("`etcd-warden adopt` on its host, or etcd-warden member replace {name}"),
-Self::NotAdopted { .. } => "etcd-warden adopt".into(),
+            Self::NotAdopted { .. } => "etcd-warden adopt".into(),
             Self::RolloutStopped { .. } => "correct the spec or put it back; to try again as it is, pause and resume (with --kube, in the resource)".into(),
             Self::Cloned { owner, .. } => {
                 format!("if this is {owner} itself, which has moved and runs nowhere else: etcd-warden member claim")

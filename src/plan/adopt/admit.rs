@@ -9,9 +9,10 @@ use crate::model::{
 };
 use crate::plan::request::Refusal;
 use crate::plan::{disruption, no_quorum, records};
+use crate::problem::Problem;
 
-fn refuse<T>(why: String) -> Result<T, Refusal> {
-    Err(Refusal::Invalid(why))
+fn refuse(message: impl Into<String>, fix: impl Into<String>) -> Result<(), Refusal> {
+    Err(Problem::new(message, fix).into())
 }
 
 fn current(world: &World) -> Result<&View, Wait> {
@@ -21,7 +22,8 @@ fn current(world: &World) -> Result<&View, Wait> {
 }
 
 fn listed(view: &View, id: MemberId) -> Result<&Member, Refusal> {
-    view.member(id).map_or_else(|| refuse(format!("{id} is not a member of cluster {}", view.cluster)), Ok)
+    view.member(id)
+        .ok_or_else(|| Refusal::Invalid(format!("{id} is not a member of cluster {}", view.cluster)))
 }
 
 /// The migration that adopts member `id`.
@@ -31,32 +33,19 @@ pub fn adoption(world: &World, id: MemberId, derived: &Desired) -> Result<Migrat
     let member = listed(view, id)?;
     let version =
         member.probe.as_ref().map_err(|error| Wait::Degraded { troubles: vec![error.clone()] })?.version;
-    let records = view.records.as_ref().ok();
-    let desired = records.and_then(|records| records.desired.clone()).unwrap_or_else(|| {
+    let desired = view.desired().cloned().unwrap_or_else(|| {
         let mut desired = derived.clone();
         Arc::make_mut(&mut desired.spec).size = view.members.len();
         desired
     });
     let settings = Arc::new(Settings::new(&world.node.site, version, &desired.spec));
     let known = KnownCluster {
-        id: view.cluster,
-        desired,
-        members: view.members.iter().map(|member| member.entry.clone()).collect(),
-        boot_members: Default::default(),
-        sites: vec![],
-        nodes: Default::default(),
-        epoch: records.and_then(|it| Some(it.state.as_ref()?.epoch.clone())).unwrap_or_default(),
-        rotation: None,
+        members: view.entries(),
+        epoch: view.state().map(|state| state.epoch.clone()).unwrap_or_default(),
         version: view.oldest_version(),
-        outvoted: Default::default(),
+        ..KnownCluster::new(view.cluster, desired)
     };
-    let member = OwnMember {
-        id,
-        name: member.name.clone(),
-        settings,
-        lifecycle: Lifecycle::Established,
-        outdated: false,
-    };
+    let member = OwnMember::established(id, member.name.clone(), settings);
     Ok(Migration { to: Side::Warden, known: known.into(), member, phase: Phase::Queueing })
 }
 
@@ -82,8 +71,7 @@ pub fn admit(world: &World, migration: &Migration) -> Result<Option<Commit>, Ref
         return Ok(None);
     }
     let mut commit = disruption::take(cluster, member, migration.disruption())?;
-    let has_spec = view.records.as_ref().is_ok_and(|records| records.desired.is_some());
-    commit.desired = (!has_spec).then(|| cluster.desired.clone());
+    commit.desired = view.desired().is_none().then(|| cluster.desired.clone());
     Ok(Some(commit))
 }
 
@@ -106,7 +94,7 @@ fn with_records(world: &World, view: &View, migration: &Migration) -> World {
 
 fn require_health(cluster: Cluster) -> Result<(), Refusal> {
     if let Some(alarm) = cluster.view.alarm() {
-        return refuse(format!("etcd's {alarm} alarm is raised\n  fix: remove its cause, and disarm it"));
+        return refuse(format!("etcd's {alarm} alarm is raised"), "remove its cause, and disarm it");
     }
     let troubles = cluster.troubles();
     if troubles.is_empty() { Ok(()) } else { Err(Wait::Degraded { troubles }.into()) }
@@ -116,38 +104,40 @@ fn require_health(cluster: Cluster) -> Result<(), Refusal> {
 /// another warden's, and fits the spec so that the wardens would neither remove nor move it.
 fn may_adopt(cluster: Cluster, member: &Member, settings: &Settings) -> Result<(), Refusal> {
     let (name, here, peer_url) = (member.label(), &cluster.world.node.name, settings.site.peer_url());
-    let assignment =
-        |member: &Member| cluster.state.assignments.get(&member.id).map(|assignment| &assignment.node);
+    let state = cluster.state;
+    let is_here = |id| state.node_of(id) == Some(here);
+    let fits_spec =
+        settings.has_configuration_of(cluster.spec) && settings.site.tls == cluster.spec.tls.is_some();
     if !member.is_voter() {
-        refuse(format!("{name} is a learner\n  fix: promote it first"))
+        refuse(format!("{name} is a learner"), "promote it first")
     } else if member.peer_urls != [peer_url.clone()] {
-        refuse(format!(
-            "the cluster knows {name} at {}, and its configuration says {peer_url}\n  \
-             fix: make them agree on one URL, with `etcdctl member update` or initial-advertise-peer-urls",
-            member.peer_urls.join(",")
-        ))
+        let listed = member.peer_urls.join(",");
+        refuse(
+            format!("the cluster knows {name} at {listed}, and its configuration says {peer_url}"),
+            "make them agree on one URL, with `etcdctl member update` or initial-advertise-peer-urls",
+        )
     } else if cluster.is_boot(member.id) {
-        refuse(format!("{name} is a boot member of a pivot, which gives it a successor instead"))
+        let why = format!("{name} is a boot member of a pivot, which gives it a successor instead");
+        Err(Refusal::Invalid(why))
     } else if let Some(warden) = cluster.warden(member.id).filter(|warden| warden.node.name != *here) {
-        refuse(format!("{name} belongs to the warden on {}", warden.node.name))
-    } else if let Some(other) =
-        cluster.assigned().find(|other| other.id != member.id && assignment(other) == Some(here))
-    {
-        refuse(format!("a node called {here} has {} already\n  fix: pass another --node-name", other.label()))
-    } else if !settings.has_configuration_of(cluster.spec) || settings.site.tls != cluster.spec.tls.is_some()
-    {
-        refuse(format!(
-            "the cluster's spec does not fit {name}, or has just changed\n  fix: compare them with --dry-run"
-        ))
-    } else if assignment(member).is_none() && cluster.assigned().count() >= cluster.spec.size {
-        let size = cluster.view.members.len();
-        refuse(format!(
-            "the wardens have as many members as the spec's size, so one would be removed\n  fix: raise the size to {size}"
-        ))
+        Err(Refusal::Invalid(format!("{name} belongs to the warden on {}", warden.node.name)))
+    } else if let Some(other) = cluster.assigned().find(|other| other.id != member.id && is_here(other.id)) {
+        refuse(format!("a node called {here} has {} already", other.label()), "pass another --node-name")
+    } else if !fits_spec {
+        refuse(
+            format!("the cluster's spec does not fit {name}, or has just changed"),
+            "compare them with --dry-run",
+        )
+    } else if !state.is_assigned(member.id) && cluster.assigned().count() >= cluster.spec.size {
+        refuse(
+            "the wardens have as many members as the spec's size, so one would be removed",
+            format!("raise the size to {}", cluster.view.members.len()),
+        )
     } else if let Some(misfit) = cluster.misfit(&cluster.world.node) {
-        refuse(format!(
-            "{here} {misfit}, so {name} would be moved away\n  fix: pass the node's --label and --taint"
-        ))
+        refuse(
+            format!("{here} {misfit}, so {name} would be moved away"),
+            "pass the node's --label and --taint",
+        )
     } else {
         Ok(())
     }
@@ -156,24 +146,23 @@ fn may_adopt(cluster: Cluster, member: &Member, settings: &Settings) -> Result<(
 /// A member may be released only if the wardens are not in the middle of changing it.
 fn may_release(cluster: Cluster, member: &Member) -> Result<(), Refusal> {
     let node_state = &cluster.world.node_state;
-    let is_outdated =
-        node_state.member.as_ref().is_some_and(|own| own.outdated || own.lifecycle != Lifecycle::Established);
+    let own = node_state.member.as_ref();
+    let is_outdated = own.is_some_and(|own| own.outdated || own.lifecycle != Lifecycle::Established);
     let unfinished = if cluster.state.rotation.is_some() {
         "a CA rotation"
     } else if cluster.state.condemned.contains(&member.id) {
         "its replacement"
     } else if is_outdated || node_state.probation.is_some() || node_state.reload.is_some() {
         "a restart"
-    } else if node_state.member.as_ref().is_some_and(|own| !member.listens_at(&own.settings.site.peer_url()))
-    {
+    } else if own.is_some_and(|own| !member.listens_at(&own.settings.site.peer_url())) {
         "a change of address"
     } else if node_state.recovery.is_under_way() {
         "a restore or a recovery"
     } else {
         return Ok(());
     };
-    refuse(format!(
-        "{} is in the middle of {unfinished}\n  fix: let the wardens finish; `etcd-warden status` shows what is left",
-        member.label()
-    ))
+    refuse(
+        format!("{} is in the middle of {unfinished}", member.label()),
+        "let the wardens finish; `etcd-warden status` shows what is left",
+    )
 }

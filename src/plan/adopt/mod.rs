@@ -132,7 +132,7 @@ impl MigrationStatus {
 
 /// The next step of a migration, or why it waits.
 pub fn next(world: &World, migration: &Migration, status: &MigrationStatus) -> Result<MigrationStep, Wait> {
-    let listed = world.cluster_view.any().and_then(|view| view.member(migration.member.id));
+    let listed = world.listed(migration.member.id);
     let state = || listed.and_then(Member::trouble).unwrap_or("it does not answer").to_owned();
     let returning = || Wait::CatchingUp { name: migration.member.name.clone(), state: state() };
     let enter = |phase| Ok(MigrationStep::Enter(phase));
@@ -156,7 +156,7 @@ pub fn next(world: &World, migration: &Migration, status: &MigrationStatus) -> R
         }
         Phase::Starting | Phase::Reverting(_) if status.is_unparked => {
             // Which of the two serves cannot be told.
-            if let Some((cluster, member)) = Cluster::current(world).zip(listed).filter(|_| is_healthy) {
+            if is_healthy && let Some((cluster, member)) = Cluster::current(world).zip(listed) {
                 disruption::may_stop(cluster, member, migration.disruption())?;
             }
             Ok(MigrationStep::Revert("somebody has put it back".into()))

@@ -4,6 +4,7 @@ use super::{Migration, MigrationStatus, MigrationStep, PASSING_TROUBLE, Side};
 use crate::model::{Cluster, ClusterState, Commit, NodeState, Purpose, Wait, World};
 use crate::plan::request::Refusal;
 use crate::plan::{disruption, no_quorum};
+use crate::problem::Problem;
 
 /// Ends a migration that has worked: records or drops the assignment, and gives the slot back.
 pub fn succeed(
@@ -22,10 +23,8 @@ pub fn succeed(
     };
     let Some(cluster) = Cluster::current(world) else {
         // A warden records its own assignment. One that is left behind could get a released member replaced.
-        let has_no_records = world
-            .cluster_view
-            .current()
-            .is_some_and(|view| view.records.as_ref().is_ok_and(|it| !it.is_set_aside));
+        let records = world.cluster_view.current().and_then(|view| view.records.as_ref().ok());
+        let has_no_records = records.is_some_and(|records| !records.is_set_aside);
         let may_end = has_no_records || (migration.to == Side::Warden && status.waited >= PASSING_TROUBLE);
         return may_end.then(|| MigrationStep::Conclude(node_state.into())).ok_or_else(|| no_quorum(world));
     };
@@ -58,11 +57,8 @@ pub fn fail(
         // The slot is then the warden's own.
         _ if world.node_state.probation.is_some() => Ok(conclude),
         Some(cluster) if cluster.view.alarm().is_none() => {
-            let note = format!(
-                "left {} as it was: {}",
-                migration.member.name,
-                why.lines().next().unwrap_or_default()
-            );
+            let cause = why.lines().next().unwrap_or_default();
+            let note = format!("left {} as it was: {cause}", migration.member.name);
             Ok(record(cluster, without_hold(cluster, migration), note, status).unwrap_or(conclude))
         }
         _ if status.waited >= PASSING_TROUBLE || world.cluster_view.current().is_some() => Ok(conclude),
@@ -110,13 +106,12 @@ pub fn may_leave(world: &World) -> Result<(), Refusal> {
         return Err(no_quorum(world).into());
     }
     let Some(cluster) = Cluster::current(world) else { return Ok(()) };
-    match cluster.state.task().filter(|_| cluster.state.join().is_some_and(|join| join.node == *here)) {
-        Some(task) => Err(Wait::Busy(task.to_string()).into()),
-        None if cluster.state.assignments.values().any(|assignment| assignment.node == *here) => {
-            Err(Refusal::Invalid(format!(
-                "the cluster has a member on {here}, which this node does not remember\n  fix: start its warden first"
-            )))
-        }
-        None => Ok(()),
+    if cluster.state.join().is_some_and(|join| join.node == *here) {
+        disruption::await_operation(cluster)?;
     }
+    if cluster.state.has_member_on(here) {
+        let message = format!("the cluster has a member on {here}, which this node does not remember");
+        return Err(Problem::new(message, "start its warden first").into());
+    }
+    Ok(())
 }

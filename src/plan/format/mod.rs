@@ -80,7 +80,7 @@ pub fn fleet(world: &World) -> BTreeMap<&str, Option<&Release>> {
 }
 
 /// Each node that is not known to read `format`, with why.
-pub fn holding_back(world: &World, format: Format) -> Vec<String> {
+fn holding_back(world: &World, format: Format) -> Vec<String> {
     let objection = |(node, release): (&str, Option<&Release>)| match release {
         Some(release) if release.formats.contains(&format) => None,
         Some(release) => Some(format!("{node} runs {}", release.version)),

@@ -31,10 +31,10 @@ fn only_resume(world: &World) -> Decision {
     let may_run = world.node_state.member.is_some() && !world.node_state.recovery.is_under_way();
     match may_run.then(|| member::look_after_member(world)).flatten() {
         resume @ Some(Ok(Step::Launch(Launch::Resume)) | Err(Wait::BackingOff { .. })) => resume,
-        _ => is_down.then(|| {
-            Err(Wait::LocalUnknown(
-                "it is down, and only a newer warden can tell whether it may start".into(),
-            ))
-        }),
+        _ if is_down => {
+            let why = "it is down, and only a newer warden can tell whether it may start";
+            Some(Err(Wait::LocalUnknown(why.into())))
+        }
+        _ => None,
     }
 }

@@ -29,9 +29,8 @@ pub fn when_due(cluster: Cluster) -> Decision {
     }
     let is_filling = now.used >= mark.used.midpoint(quota) || now.size >= mark.size.midpoint(quota);
     let lacks_size_in_use = cluster.view.probes().all(|probe| probe.db_in_use.is_none());
-    if now.revision <= mark.revision
-        || !(is_filling || (lacks_size_in_use && mark.age >= PERIOD_WITHOUT_SIZE_IN_USE))
-    {
+    let is_old = lacks_size_in_use && mark.age >= PERIOD_WITHOUT_SIZE_IN_USE;
+    if now.revision <= mark.revision || !(is_filling || is_old) {
         return None;
     }
     let member = source(cluster)?;
@@ -47,6 +46,6 @@ pub fn when_due(cluster: Cluster) -> Decision {
 /// The member that gives the snapshot: one that agrees with the majority, and at best this node's own.
 pub fn source(cluster: Cluster) -> Option<MemberId> {
     let outvoted = divergence(cluster).outvoted;
-    let healthy = cluster.view.voters().filter(|voter| voter.is_healthy());
+    let healthy = cluster.view.healthy_voters();
     Some(healthy.min_by_key(|it| (outvoted.contains(&it.id), !cluster.is_own(it), cluster.leads(it)))?.id)
 }

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::fitness::{can_step_down, has_room, is_pause_allowed, is_safe};
+use super::fitness::{can_step_down, may_pause, require_room, require_safe_version};
 use super::step;
 use crate::model::{
     Cluster, DefragRequest, Guard, MaintenanceStep, MaintenanceWait, Member, Purpose, Step, Wait, World,
@@ -19,25 +19,23 @@ const FOLLOWERS_FIRST: Duration = Duration::from_mins(2);
 
 /// The reason to wait while this node's member is being defragmented.
 pub fn under_way(world: &World) -> Decision {
-    let own = world.node_state.member.as_ref().filter(|_| world.jobs.defrag.is_running())?;
-    Some(Err(MaintenanceWait::Defragmenting { name: own.name.clone() }.into()))
+    if !world.jobs.defrag.is_running() {
+        return None;
+    }
+    let name = world.node_state.member.as_ref()?.name.clone();
+    Some(Err(MaintenanceWait::Defragmenting { name }.into()))
 }
 
 /// The next step of a defragmentation, if one was asked for or the member is bloated.
 pub fn when_due(cluster: Cluster) -> Decision {
     let (member, jobs) = (cluster.own_member()?, &cluster.world.jobs);
     let asked = asked(cluster, member);
+    let is_due = cluster.is_bloated(member) && !cluster.spec.paused && jobs.defrag.rest_left(REST).is_zero();
     under_way(cluster.world).or_else(|| match cluster.state.hold_on(member.id) {
         Some(hold) if hold.purpose != Purpose::Defrag => None,
         Some(_) => Some(with_slot(cluster, member, asked.unwrap_or(false))),
-        None if asked.is_some() => Some(on_request(cluster, member, asked?)),
-        None if !cluster.is_bloated(member)
-            || cluster.spec.paused
-            || !jobs.defrag.rest_left(REST).is_zero() =>
-        {
-            None
-        }
-        None => Some(by_threshold(cluster, member)),
+        None if let Some(allow_pause) = asked => Some(on_request(cluster, member, allow_pause)),
+        None => is_due.then(|| by_threshold(cluster, member)),
     })
 }
 
@@ -50,8 +48,7 @@ fn asked(cluster: Cluster, member: &Member) -> Option<bool> {
 }
 
 fn on_request(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<Step, Wait> {
-    if let Err(wait) = has_room(cluster, member).and_then(|()| is_pause_allowed(cluster, member, allow_pause))
-    {
+    if let Err(wait) = require_room(cluster, member).and_then(|()| may_pause(cluster, member, allow_pause)) {
         return Ok(conclude(cluster, member, &Err(wait.explained())));
     }
     after_followers(cluster, member, |other| asked(cluster, other).is_some())?;
@@ -59,10 +56,10 @@ fn on_request(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<St
 }
 
 fn by_threshold(cluster: Cluster, member: &Member) -> Result<Step, Wait> {
-    is_safe(member)?;
-    is_pause_allowed(cluster, member, false)?;
-    let is_patient = cluster.world.jobs.bloated_for < Some(FOLLOWERS_FIRST);
-    after_followers(cluster, member, |other| is_patient && cluster.is_bloated(other))?;
+    require_safe_version(member)?;
+    may_pause(cluster, member, false)?;
+    let still_yields = cluster.world.jobs.bloated_for < Some(FOLLOWERS_FIRST);
+    after_followers(cluster, member, |other| still_yields && cluster.is_bloated(other))?;
     disruption::take(cluster, member, Disruption::Defrag { allow_pause: false }).map(Step::Commit)
 }
 
@@ -85,7 +82,9 @@ fn with_slot(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<Ste
     if let Some(state) = cluster.trouble(member) {
         return Err(Wait::CatchingUp { name: member.label(), state });
     }
-    if let Some(outcome) = jobs.defrag.outcome().filter(|_| jobs.slot_used) {
+    if jobs.slot_used
+        && let Some(outcome) = jobs.defrag.outcome()
+    {
         return Ok(conclude(cluster, member, outcome));
     }
     if let Err(wait) = disruption::may_stop(cluster, member, Disruption::Defrag { allow_pause }) {
@@ -134,15 +133,14 @@ pub fn request(cluster: Cluster, allow_pause: bool, warnings: &mut Vec<String>) 
         .first()
         .ok_or_else(|| Refusal::Invalid("no member has a warden to defragment it".into()))?;
     if cluster.view.voters().count() <= 2 {
-        is_pause_allowed(cluster, first, allow_pause).map_err(|wait| Refusal::Invalid(wait.explained()))?;
+        may_pause(cluster, first, allow_pause).map_err(|wait| Refusal::Invalid(wait.explained()))?;
     }
-    warnings.extend(
-        without_warden.iter().map(|voter| format!("{} is left out: no warden runs beside it", voter.label())),
-    );
-    let risky = cluster.view.oldest_version().filter(|version| version.has_risky_defrag());
-    warnings.extend(
-        risky.map(|version| format!("on etcd {version} a defragmentation has been known to damage data")),
-    );
+    for voter in without_warden {
+        warnings.push(format!("{} is left out: no warden runs beside it", voter.label()));
+    }
+    if let Some(version) = cluster.view.oldest_version().filter(|version| version.has_risky_defrag()) {
+        warnings.push(format!("on etcd {version} a defragmentation has been known to damage data"));
+    }
     let requests = with_warden.iter().map(|voter| (voter.id, DefragRequest::Asked { allow_pause })).collect();
     let commit = cluster.edit_state(|state| state.maintenance.defrag = requests);
     Ok(Some(Step::Commit(commit.noting("asked to defragment".into()))))

@@ -30,7 +30,7 @@ pub fn divergence(cluster: Cluster) -> Divergence {
 /// `None` if there is nothing to compare. Hashes of different minor versions need not be equal.
 pub fn hash_check(cluster: Cluster) -> Option<HashCheck> {
     let oldest = cluster.view.oldest_version().filter(|oldest| oldest.has(Capability::HashKv))?;
-    let healthy = cluster.view.voters().filter(|voter| voter.is_healthy());
+    let healthy = cluster.view.healthy_voters();
     let is_uniform =
         healthy.clone().flat_map(|voter| &voter.probe).all(|probe| probe.version.minor == oldest.minor);
     let hash_check =
@@ -77,14 +77,13 @@ fn record(cluster: Cluster) -> Option<Step> {
 
 /// Moves leadership from an outvoted member to one that is not.
 fn move_leader_if_outvoted(cluster: Cluster) -> Option<Step> {
-    let leader = cluster
-        .view
-        .leader()
-        .filter(|leader| cluster.state.maintenance.divergence.outvoted.contains(leader))?;
-    let has_heir = |call: &Call| matches!(call, Call::MoveLeader { to, .. } if !cluster.is_outvoted(*to));
-    membership::hand_over(cluster, leader)
-        .filter(|call| has_heir(call) && !cluster.spec.paused)
-        .map(Step::Call)
+    let leader = cluster.view.leader()?;
+    if !cluster.is_outvoted(leader) || cluster.spec.paused {
+        return None;
+    }
+    let goes_to_majority =
+        |call: &Call| matches!(call, Call::MoveLeader { to, .. } if !cluster.is_outvoted(*to));
+    membership::hand_over(cluster, leader).filter(goes_to_majority).map(Step::Call)
 }
 
 /// Disarms a CORRUPT alarm only if every outvoted member is condemned.

@@ -1,6 +1,6 @@
 //! Whether a member is in a state to be defragmented.
 
-use crate::model::{Capability, Cluster, Data, MaintenanceWait, Member, Wait};
+use crate::model::{Capability, Cluster, Data, MaintenanceWait, Member, Probe, Wait};
 
 /// The free disk space that is needed beyond the copy of the database.
 /// The copy is made beside the database, and the log must still find room for a new segment.
@@ -10,24 +10,24 @@ const SPARE_ROOM: u64 = 128 << 20;
 const MAX_LAG: u64 = 256;
 
 /// A member may be defragmented only if it is caught up, its disk has room, and any pause is allowed.
-pub fn is_fit_to_defragment(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<(), Wait> {
-    is_in_order(cluster, member)?;
-    has_room(cluster, member)?;
-    is_pause_allowed(cluster, member, allow_pause)
+pub fn may_defragment(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<(), Wait> {
+    require_in_order(cluster, member)?;
+    require_room(cluster, member)?;
+    may_pause(cluster, member, allow_pause)
 }
 
 /// Wardens do not defragment unasked on a version of etcd where that has been known to damage data.
-pub fn is_safe(member: &Member) -> Result<(), Wait> {
-    match member.probe.as_ref().ok().filter(|probe| probe.version.has_risky_defrag()) {
-        Some(probe) => {
-            Err(MaintenanceWait::DefragRisky { name: member.label(), version: probe.version }.into())
+pub fn require_safe_version(member: &Member) -> Result<(), Wait> {
+    match member.probe {
+        Ok(Probe { version, .. }) if version.has_risky_defrag() => {
+            Err(MaintenanceWait::DefragRisky { name: member.label(), version }.into())
         }
-        None => Ok(()),
+        _ => Ok(()),
     }
 }
 
-/// Whether the member is a caught-up voter with its files in place.
-pub fn is_in_order(cluster: Cluster, member: &Member) -> Result<(), Wait> {
+/// The member must be a caught-up voter with its files in place.
+pub fn require_in_order(cluster: Cluster, member: &Member) -> Result<(), Wait> {
     let behind =
         cluster.view.lag(member).filter(|lag| *lag > MAX_LAG).map(|lag| format!("{lag} entries behind"));
     let learning = (!member.is_voter()).then(|| "it is a learner".into());
@@ -41,22 +41,18 @@ pub fn is_in_order(cluster: Cluster, member: &Member) -> Result<(), Wait> {
 }
 
 /// The disk must have room for a copy of the database, and `SPARE_ROOM` more.
-pub fn has_room(cluster: Cluster, member: &Member) -> Result<(), Wait> {
+pub fn require_room(cluster: Cluster, member: &Member) -> Result<(), Wait> {
     let copy = member.probe.as_ref().map_or(0, |probe| probe.db_in_use.unwrap_or(probe.db_size));
     let needed = copy.saturating_add(SPARE_ROOM);
-    match cluster.world.jobs.free_bytes {
-        Some(room) if room >= needed => Ok(()),
-        _ => Err(MaintenanceWait::NoRoomToDefrag {
-            name: member.label(),
-            node: cluster.world.node.name.clone(),
-            needed,
-        }
-        .into()),
+    if cluster.world.jobs.free_bytes.is_some_and(|room| room >= needed) {
+        return Ok(());
     }
+    let node = cluster.world.node.name.clone();
+    Err(MaintenanceWait::NoRoomToDefrag { name: member.label(), node, needed }.into())
 }
 
 /// A defragmentation that would pause the cluster needs the operator's permission.
-pub fn is_pause_allowed(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<(), Wait> {
+pub fn may_pause(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<(), Wait> {
     let why = match cluster.view.voters().count() {
         _ if allow_pause => return Ok(()),
         ..=2 => "the cluster has fewer than three voters",

@@ -3,6 +3,7 @@
 use super::divergence;
 use crate::model::{Capability, Cluster, Condition, Divergence, MaintenanceWait, Purpose, SeenBackup, Wait};
 use crate::plan::Plan;
+use crate::problem::Problem;
 
 /// What `status` puts first: an alarm, or why a member is silent.
 pub fn headline(cluster: Option<Cluster>, plan: &Plan) -> Option<Wait> {
@@ -10,9 +11,8 @@ pub fn headline(cluster: Option<Cluster>, plan: &Plan) -> Option<Wait> {
     let Some(cluster) = cluster.filter(|cluster| cluster.view.alarm().is_none()) else { return own };
     let hold = cluster.state.slot.as_ref().filter(|hold| hold.purpose == Purpose::Defrag)?;
     let is_at_it = matches!(cluster.condition(hold.member)?, Condition::Answering | Condition::Defragmenting);
-    let name =
-        cluster.view.member(hold.member).filter(|_| is_at_it && cluster.troubles().len() <= 1)?.label();
-    Some(MaintenanceWait::Defragmenting { name }.into())
+    let name = cluster.view.member(hold.member)?.label();
+    (is_at_it && cluster.troubles().len() <= 1).then(|| MaintenanceWait::Defragmenting { name }.into())
 }
 
 pub fn warnings(cluster: Cluster, plan: &Plan) -> Vec<String> {
@@ -24,33 +24,33 @@ pub fn warnings(cluster: Cluster, plan: &Plan) -> Vec<String> {
     };
     let waits = plan.maintenance.iter().flatten().filter_map(|decision| decision.as_ref().err());
     let waits = waits.filter(|wait| !is_queueing(wait) && cluster.view.alarm().is_none());
-    let waits = waits.map(|wait| format!("maintenance is held up: {}", wait.explained()));
+    let mut warnings: Vec<_> =
+        waits.map(|wait| format!("maintenance is held up: {}", wait.explained())).collect();
+
     let Divergence { outvoted, split } = divergence(cluster);
-    let outvoted = outvoted.iter().filter_map(|id| cluster.view.member(*id)).map(|member| {
+    for member in outvoted.iter().filter_map(|id| cluster.view.member(*id)) {
         let name = member.label();
-        format!("the data of {name} differs from the majority's, so no backup is taken from it\n  fix: etcd-warden member replace {name}")
-    });
-    let split = split.then(|| {
-        "the members' data differs and no majority agrees, so no backup is pruned\n  \
-         fix: `etcd-warden member replace` the member that you trust least, or restore a backup"
-            .into()
-    });
-    let failed = cluster.own_member().zip(cluster.world.jobs.defrag.outcome()).and_then(|(own, outcome)| {
-        Some(format!("the last defragmentation of {} failed: {}", own.label(), outcome.as_ref().err()?))
-    });
-    let no_size_in_use = cluster
-        .spec
-        .defrag
-        .as_ref()
-        .and(cluster.view.oldest_version())
-        .filter(|oldest| !oldest.has(Capability::SizeInUse));
-    let no_size_in_use = no_size_in_use.map(|version| {
-        format!("defrag: has no effect, because etcd {version} does not tell its size in use\n  fix: run `etcd-warden defrag` now and then")
-    });
-    waits
-        .chain(outvoted)
-        .chain([split, failed, no_size_in_use, about_backups(cluster)].into_iter().flatten())
-        .collect()
+        let message =
+            format!("the data of {name} differs from the majority's, so no backup is taken from it");
+        warnings.push(Problem::new(message, format!("etcd-warden member replace {name}")).into());
+    }
+    if split {
+        let message = "the members' data differs and no majority agrees, so no backup is pruned";
+        let fix = "`etcd-warden member replace` the member that you trust least, or restore a backup";
+        warnings.push(Problem::new(message, fix).into());
+    }
+    if let (Some(own), Some(Err(why))) = (cluster.own_member(), cluster.world.jobs.defrag.outcome()) {
+        warnings.push(format!("the last defragmentation of {} failed: {why}", own.label()));
+    }
+    if cluster.spec.defrag.is_some()
+        && let Some(oldest) = cluster.view.oldest_version()
+        && !oldest.has(Capability::SizeInUse)
+    {
+        let message = format!("defrag: has no effect, because etcd {oldest} does not tell its size in use");
+        warnings.push(Problem::new(message, "run `etcd-warden defrag` now and then").into());
+    }
+    warnings.extend(about_backups(cluster));
+    warnings
 }
 
 fn about_backups(cluster: Cluster) -> Option<String> {

@@ -11,7 +11,7 @@ mod schedule;
 
 pub use self::defrag::request as request_defrag;
 pub use self::divergence::{divergence, past_corrupt_alarm};
-pub(super) use self::fitness::is_fit_to_defragment;
+pub(super) use self::fitness::may_defragment;
 pub use self::messages::{headline, warnings};
 pub use self::nospace::{has_turn, is_overfull};
 pub use self::quota::{held_back, own_quota, past_nospace_alarm, proposed_quota};
@@ -55,18 +55,14 @@ pub fn may_be_defragmenting(world: &World, member: MemberId) -> bool {
 }
 
 impl<'a> Cluster<'a> {
-    fn is_own(self, member: &Member) -> bool {
-        self.own_member().is_some_and(|own| own.id == member.id)
-    }
-
     /// What the other wardens of this cluster say. They are asked under a NOSPACE alarm.
     fn peers(self) -> impl Iterator<Item = &'a PeerStatus> {
         self.world.peer_statuses.iter().filter(move |peer| peer.cluster == Some(self.view.cluster))
     }
 
     fn peer_status_on(self, member: &Member) -> Option<&'a PeerStatus> {
-        let assignment = self.state.assignments.get(&member.id)?;
-        self.peers().find(|peer| peer.node == assignment.node)
+        let node = self.state.node_of(member.id)?;
+        self.peers().find(|peer| peer.node == *node)
     }
 
     /// Whether this warden is the coordinator or stands in for it.

@@ -17,7 +17,7 @@ use crate::plan::{Decision, disruption, membership, quorum};
 /// Longer than evidence stays fresh, so that whatever was decided before has begun or has lapsed.
 const SETTLE: Duration = Duration::from_secs(4);
 /// For how long writes stay off for the sake of a silent voter, or of a majority to spare.
-const PATIENCE: Duration = Duration::from_mins(1);
+const MAX_WAIT: Duration = Duration::from_mins(1);
 const MIN_REST: Duration = Duration::from_secs(5);
 /// A job rests for this many times as long as it took.
 /// A member whose live data is too large spends no more than a tenth of its time on trying again.
@@ -53,8 +53,8 @@ fn alarmed_for(cluster: Cluster) -> Duration {
     cluster.world.jobs.alarm.map_or(Duration::ZERO, |(_, lasted)| lasted)
 }
 
-fn patience(cluster: Cluster) -> Duration {
-    PATIENCE.min(cluster.spec.replace_after())
+fn max_wait(cluster: Cluster) -> Duration {
+    MAX_WAIT.min(cluster.spec.replace_after())
 }
 
 /// Whether an unhealthy voter may be silent for its turn, so that the others must wait.
@@ -64,18 +64,16 @@ fn may_be_having_its_turn(cluster: Cluster, voter: &Member) -> bool {
     let silent_for = jobs.silent.get(&voter.id).copied().max(clocks.unreachable_for(voter.id));
     // 0.1.0 tells neither its turn nor anything of its records.
     let is_at_it = cluster.peer_status_on(voter).is_some_and(|peer| peer.has_turn || peer.records.is_none());
-    !voter.is_healthy() && (is_at_it || silent_for.unwrap_or_default() < patience(cluster))
+    !voter.is_healthy() && (is_at_it || silent_for.unwrap_or_default() < max_wait(cluster))
 }
 
 /// Whether this node's member may be silent on purpose. New settings on which it stays silent are put back.
 pub fn has_turn(world: &World) -> bool {
-    world.jobs.defrag.is_running()
-        || world.node_state.probation.as_ref().is_some_and(|it| it.failure.is_none())
+    world.jobs.defrag.is_running() || world.node_state.open_probation().is_some()
 }
 
 fn healthy(cluster: Cluster<'_>) -> impl Iterator<Item = (&Member, &Probe)> {
-    let voters = cluster.view.voters().filter(|voter| voter.is_healthy());
-    voters.filter_map(|voter| Some((voter, voter.probe.as_ref().ok()?)))
+    cluster.view.healthy_voters().filter_map(|voter| Some((voter, voter.probe.as_ref().ok()?)))
 }
 
 fn is_full(cluster: Cluster, member: &Member, probe: &Probe) -> bool {
@@ -123,7 +121,7 @@ fn conclude(cluster: Cluster) -> Result<Step, Wait> {
     let said = ["disarmed the NOSPACE alarm: the members are below their quotas"];
     let note = said.into_iter().chain(spec.note.as_deref()).collect::<Vec<_>>().join("; ");
     // After a raise nothing has been compacted, so there is nothing to give back.
-    let stragglers = stragglers(cluster).into_iter().filter(|_| spec.desired.is_none());
+    let stragglers = if spec.desired.is_none() { stragglers(cluster) } else { vec![] };
     let state = cluster.edit_state(|state| state.maintenance.defrag.extend(stragglers)).state;
     disarm(cluster, Alarm::NoSpace, Commit { state, ..spec }.noting(note))
 }
@@ -142,14 +140,14 @@ fn stragglers(cluster: Cluster) -> Vec<(MemberId, DefragRequest)> {
 
 /// The reason to wait while it is another node's turn.
 fn await_other(cluster: Cluster, member: &Member, probe: &Probe) -> Wait {
-    let Some(assignment) = cluster.state.assignments.get(&member.id) else {
+    let Some(node) = cluster.state.node_of(member.id) else {
         let (url, revision) = (member.client_urls.join(","), probe.revision);
         return MaintenanceWait::Unkept { name: member.label(), url, revision }.into();
     };
-    let awaiting = |what| Wait::WardenToAct { node: assignment.node.clone(), what };
+    let awaiting = |what| Wait::WardenToAct { node: node.clone(), what };
     if quota::raised(cluster, probe).is_some() {
         awaiting("restart its member with the higher quota")
-    } else if let Err(risk) = fitness::is_safe(member) {
+    } else if let Err(risk) = fitness::require_safe_version(member) {
         risk
     } else if cluster.peer_status_on(member).is_some_and(|peer| peer.overfull) {
         quota_exceeded(cluster, member, probe)
@@ -194,11 +192,11 @@ fn take_turn(cluster: Cluster, member: &Member, probe: &Probe) -> Result<Step, W
 /// Compacts and then defragments, and tries again after a rest.
 /// The size in use is no guide here: etcd brings it up to date only when it writes.
 fn shrink(cluster: Cluster, member: &Member, probe: &Probe) -> Result<Step, Wait> {
-    fitness::is_safe(member)?;
+    fitness::require_safe_version(member)?;
     let jobs = &cluster.world.jobs;
     // Nothing is put under the alarm, so one snapshot holds all that any of its compactions discards.
     let compact = || {
-        let snapshot_of = compaction::source(cluster).filter(|_| !jobs.has_snapshot);
+        let snapshot_of = if jobs.has_snapshot { None } else { compaction::source(cluster) };
         step(MaintenanceStep::Compact { member: member.id, revision: probe.revision, snapshot_of })
     };
     let failed = |act, why: &String| {
@@ -209,7 +207,7 @@ fn shrink(cluster: Cluster, member: &Member, probe: &Probe) -> Result<Step, Wait
         (_, Some(Err(_)), _) if has_rested(&jobs.compaction) => compact(),
         (_, Some(Err(why)), _) => failed("compact", why),
         (Some((_, false)), ..) => {
-            fitness::has_room(cluster, member)?;
+            fitness::require_room(cluster, member)?;
             disrupt(cluster, member, Step::Maintenance(MaintenanceStep::Defragment(member.id)))
         }
         (.., Some(Err(_))) if has_rested(&jobs.defrag) => compact(),
@@ -235,10 +233,10 @@ fn disrupt(cluster: Cluster, member: &Member, step: Step) -> Result<Step, Wait> 
     // No warden can take back what it last said of its member, so only the probes count.
     let records = Records { nodes: vec![], ..cluster.records.clone() };
     let cluster = Cluster { state: &state, records: &records, ..cluster };
-    fitness::is_in_order(cluster, member)?;
+    fitness::require_in_order(cluster, member)?;
     // Nothing that would give a majority to spare can be recorded.
     // So in the end reads pause, for writes to return.
-    if alarmed_for(cluster) < patience(cluster) {
+    if alarmed_for(cluster) < max_wait(cluster) {
         may_stop_at_once(cluster, member)?;
     }
     match disruption::step_down(cluster, member)? {

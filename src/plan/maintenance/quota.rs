@@ -12,6 +12,7 @@ use crate::model::{
 };
 use crate::plan::request::RequestDecision;
 use crate::plan::{member, rollout};
+use crate::problem::Problem;
 use crate::spec::Spec;
 
 /// The least room below the quota for a file not to count as full.
@@ -41,8 +42,10 @@ pub fn own_quota(world: &World) -> Option<u64> {
 /// New settings are saved before the restart that puts them in force.
 fn running_settings(node_state: &NodeState) -> Option<&Arc<Settings>> {
     let own = node_state.member.as_ref()?;
-    let pending = node_state.probation.as_ref().filter(|it| own.outdated && it.failure.is_none());
-    Some(pending.map_or(&own.settings, |probation| &probation.other))
+    match node_state.open_probation() {
+        Some(probation) if own.outdated => Some(&probation.other),
+        _ => Some(&own.settings),
+    }
 }
 
 fn highest_running(cluster: Cluster) -> Option<u64> {
@@ -54,11 +57,8 @@ fn highest_running(cluster: Cluster) -> Option<u64> {
 pub fn raised(cluster: Cluster, probe: &Probe) -> Option<u64> {
     let proposed =
         cluster.peers().filter_map(|peer| peer.proposed_quota).chain(proposed_quota(cluster.world));
-    proposed
-        .chain(highest_running(cluster))
-        .chain([cluster.spec.quota()])
-        .max()
-        .filter(|it| !fills(probe, *it))
+    let highest = proposed.chain(highest_running(cluster)).fold(cluster.spec.quota(), u64::max);
+    (!fills(probe, highest)).then_some(highest)
 }
 
 /// The next step towards running this node's member with `quota`, and with nothing else changed.
@@ -108,10 +108,8 @@ pub fn to_record(cluster: Cluster) -> Result<Option<Commit>, Wait> {
         return Ok(Some(commit));
     }
     if let Some(holder) = cluster.peers().find(|peer| peer.proposed_quota.is_some()) {
-        return Err(Wait::WardenToAct {
-            node: holder.node.clone(),
-            what: "record the spec that it was given",
-        });
+        let node = holder.node.clone();
+        return Err(Wait::WardenToAct { node, what: "record the spec that it was given" });
     }
     let is_too_low = cluster.view.probes().any(|probe| fills(probe, cluster.spec.quota()));
     let in_force = highest_running(cluster).filter(|quota| is_too_low && *quota > cluster.spec.quota());
@@ -137,11 +135,8 @@ pub fn past_nospace_alarm(
         Ok(Some(Step::Commit(commit))) => Commit { state: None, ..commit },
         // The resource may be stored in this very etcd, and then nobody can edit it.
         _ if follows_resource && name == cluster.desired.name => {
-            warnings.push(
-                "only the quota is taken, since the Kubernetes resource is the source of the spec\n  \
-                 fix: set it there too, once writes are back"
-                    .into(),
-            );
+            let message = "only the quota is taken, since the Kubernetes resource is the source of the spec";
+            warnings.push(Problem::new(message, "set it there too, once writes are back").into());
             set_in_spec(cluster, quota)
         }
         other => return other,

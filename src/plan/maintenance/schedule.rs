@@ -23,11 +23,13 @@ impl BackupOrder {
 /// split.
 pub fn when_due(cluster: Cluster) -> Decision {
     let backup = cluster.spec.backup.as_ref()?;
-    if let Some(commit) = record(cluster).filter(|_| cluster.view.alarm().is_none()) {
+    if cluster.view.alarm().is_none()
+        && let Some(commit) = record(cluster)
+    {
         return Some(Ok(Step::Commit(commit)));
     }
     backup_due_in(cluster)?.is_zero().then(|| {
-        let keep = backup.kept().filter(|_| !divergence(cluster).split);
+        let keep = if divergence(cluster).split { None } else { backup.kept() };
         // A backup that a wrong clock brings forward must not push a good one out.
         let keep = keep.map(|most| most.saturating_add(is_due_by_time_of_day(cluster, backup).into()));
         step(MaintenanceStep::BackUp(BackupOrder { keep, ..order_backup(cluster)? }))
@@ -60,34 +62,31 @@ fn record(cluster: Cluster) -> Option<Commit> {
         |last: &&SeenBackup| recorded.last_backup.as_ref().is_none_or(|it| it.serial < last.record.serial);
     if let Some(SeenBackup { record, .. }) = jobs.last_backup.as_ref().filter(is_news) {
         let commit = cluster.edit_state(|state| {
-            (state.maintenance.last_backup, state.maintenance.backup_failure) = (Some(record.clone()), None);
+            state.maintenance.last_backup = Some(record.clone());
+            state.maintenance.backup_failure = None;
         });
         // One line for each would soon be all of the history.
         let is_first = recorded.last_backup.is_none() || recorded.backup_failure.is_some();
-        return Some(Commit {
-            note: is_first.then(|| format!("backed up to {}", record.location)),
-            ..commit
-        });
+        let note = is_first.then(|| format!("backed up to {}", record.location));
+        return Some(Commit { note, ..commit });
     }
-    let why = jobs.backup.outcome()?.as_ref().err().filter(|_| cluster.is_coordinator())?;
-    (recorded.backup_failure.as_ref() != Some(why)).then(|| {
-        let commit = cluster.edit_state(|state| state.maintenance.backup_failure = Some(why.clone()));
-        let cause = why.lines().next().unwrap_or_default();
-        Commit {
-            note: recorded.backup_failure.is_none().then(|| format!("a backup failed {cause}")),
-            ..commit
-        }
-    })
+    let why = jobs.backup.outcome()?.as_ref().err()?;
+    if !cluster.is_coordinator() || recorded.backup_failure.as_ref() == Some(why) {
+        return None;
+    }
+    let commit = cluster.edit_state(|state| state.maintenance.backup_failure = Some(why.clone()));
+    let cause = why.lines().next().unwrap_or_default();
+    let note = recorded.backup_failure.is_none().then(|| format!("a backup failed {cause}"));
+    Some(Commit { note, ..commit })
 }
 
 /// The order for a backup, from the healthy voters that are not outvoted.
 /// A healthy voter has applied all that was committed. Followers come first, since a snapshot slows a member
 /// down, and of those this node's own.
 pub fn order_backup(cluster: Cluster) -> Result<BackupOrder, Wait> {
-    let (outvoted, own) = (divergence(cluster).outvoted, cluster.own_member().map(|own| own.id));
-    let mut sources: Vec<_> =
-        cluster.view.voters().filter(|it| it.is_healthy() && !outvoted.contains(&it.id)).collect();
-    sources.sort_by_key(|it| (!quorum::is_dependable(cluster, it), cluster.leads(it), Some(it.id) != own));
+    let outvoted = divergence(cluster).outvoted;
+    let mut sources: Vec<_> = cluster.view.healthy_voters().filter(|it| !outvoted.contains(&it.id)).collect();
+    sources.sort_by_key(|it| (!quorum::is_dependable(cluster, it), cluster.leads(it), !cluster.is_own(it)));
     if sources.is_empty() {
         return Err(MaintenanceWait::NoBackupSource.into());
     }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::{clone, launch};
 use crate::model::{Lifecycle, NodeState, Provenance, Step, World};
 use crate::plan::format;
-use crate::plan::request::{Refusal, RequestDecision};
+use crate::plan::request::RequestDecision;
+use crate::problem::Problem;
 
 /// Accepts this node's present name or mount as its member's, unless the member is seen to run elsewhere.
 pub fn claim(world: &World) -> RequestDecision {
@@ -14,15 +15,13 @@ pub fn claim(world: &World) -> RequestDecision {
     let known = world.node_state.provenance.as_deref().cloned().unwrap_or_default();
     let provenance = match (clone::require_original(world), &world.node_state.member) {
         (Err(_), _) if let Some(place) = clone::seen_elsewhere(world) => {
-            return Err(Refusal::Invalid(format!(
-                "this disk's member is at {place}, so this is a clone\n  \
-                 fix: leave it; it moves its copy aside once that member and its warden are well"
-            )));
+            let message = format!("this disk's member is at {place}, so this is a clone");
+            let fix = "leave it; it moves its copy aside once that member and its warden are well";
+            return Err(Problem::new(message, fix).into());
         }
         (Err(_), Some(_)) => Provenance { node: world.node.name.clone(), ..known },
         (Err(wait), None) => {
-            let listed =
-                world.member_on_disk().and_then(|id| world.cluster_view.any()?.member(id)).ok_or(wait)?;
+            let listed = world.member_on_disk().and_then(|id| world.listed(id)).ok_or(wait)?;
             return Ok(Some(launch::take_up(world, listed, listed.label(), Lifecycle::Established)?));
         }
         (Ok(()), _) if world.local.is_unmounted => {
@@ -30,8 +29,6 @@ pub fn claim(world: &World) -> RequestDecision {
         }
         (Ok(()), _) => return Ok(None),
     };
-    Ok(Some(Step::SaveState(NodeState {
-        provenance: Some(Arc::new(provenance)),
-        ..world.node_state.clone()
-    })))
+    let provenance = Some(Arc::new(provenance));
+    Ok(Some(Step::SaveState(NodeState { provenance, ..world.node_state.clone() })))
 }

@@ -37,17 +37,14 @@ fn other_node(world: &World) -> Option<String> {
         let former = world.node_state.former_name(&world.node.name)?;
         return (!is_listed_here(world, own)).then(|| former.into());
     }
-    let state = world.cluster_view.any()?.records.as_ref().ok()?.state.as_ref()?;
-    let assignment = state.assignments.get(&world.listed_elsewhere()?.id)?;
-    (assignment.node != world.node.name).then(|| assignment.node.clone())
+    let node = world.cluster_view.any()?.state()?.node_of(world.listed_elsewhere()?.id)?;
+    (*node != world.node.name).then(|| node.clone())
 }
 
 /// A node may speak or act for a member only if it is not a clone. Whatever does so asks this first.
 pub fn require_original(world: &World) -> Result<(), Wait> {
-    let Some(owner) = other_node(world).or_else(|| Some(format!("the node at {}", seen_elsewhere(world)?)))
-    else {
-        return Ok(());
-    };
+    let owner = other_node(world).or_else(|| Some(format!("the node at {}", seen_elsewhere(world)?)));
+    let Some(owner) = owner else { return Ok(()) };
     let remembered = world.node_state.member.as_ref().map(|own| own.name.clone());
     let name = remembered.or_else(|| Some(world.listed_elsewhere()?.label())).unwrap_or_default();
     Err(Wait::Cloned { name, owner })

@@ -43,10 +43,8 @@ pub fn loss(world: &World, own: &OwnMember) -> Option<String> {
 /// Whether a member with no data may have voted in an earlier start, and so must not start empty again.
 /// A learner has no vote, and of two voters the first holds everything. Any other voter gets one try.
 fn may_have_voted(world: &World, own: &OwnMember) -> bool {
-    let Some((view, member)) = world.cluster_view.any().and_then(|view| Some((view, view.member(own.id)?)))
-    else {
-        return false;
-    };
+    let Some(view) = world.cluster_view.any() else { return false };
+    let Some(member) = view.member(own.id) else { return false };
     let tried_and_gone = own.lifecycle == Lifecycle::Attempted && !world.local.process.is_up();
     let votes_among_many = member.is_voter() && view.partner_of(own.id).is_none();
     tried_and_gone && (member.has_started() || votes_among_many) && Guard::VoterStartsEmptyOnce.is_on()

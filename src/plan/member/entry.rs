@@ -25,7 +25,7 @@ pub fn await_member(world: &World) -> Decision {
             None => cluster.map(|_| Ok(Step::Retire { set_aside_as: Some(member.to_string()) }))?,
         });
     }
-    answer_invitation(world, view).or_else(|| pair::enter_as_second(world, view)).or_else(|| {
+    answer_invitation(world, view).or_else(|| pair::enter_as_second(world)).or_else(|| {
         former_member(world, view).map(|lost| take_up(world, lost, lost.label(), Lifecycle::Established))
     })
 }
@@ -33,7 +33,7 @@ pub fn await_member(world: &World) -> Decision {
 /// Whether the member whose data is here belongs to no warden.
 /// A warden's own member does not count, even if its assignment was lost too.
 fn is_standalone(world: &World, view: &View, member: &Member) -> bool {
-    let is_recorded = view.records.iter().flat_map(|records| &records.state).any(|state| {
+    let is_recorded = view.state().is_some_and(|state| {
         state.is_assigned(member.id) || state.join().is_some_and(|join| member.listens_at(&join.peer_url))
     });
     // Any pod that has the data open looks like the warden's own.
@@ -47,7 +47,7 @@ fn is_standalone(world: &World, view: &View, member: &Member) -> bool {
 /// The joiner's side of a join: accept the invitation, confirm that the node is fit, take up the added
 /// member.
 fn answer_invitation(world: &World, view: &View) -> Decision {
-    let join = view.records.as_ref().ok()?.state.as_ref()?.join()?;
+    let join = view.state()?.join()?;
     if join.node != world.node.name || join.peer_url != world.node.site.peer_url() {
         return None;
     }
@@ -55,10 +55,8 @@ fn answer_invitation(world: &World, view: &View) -> Decision {
     // The invitation is used up here, so one that is still there proves that the member has never run.
     // No quorum is needed for that, and this member may be what the quorum lacks.
     if let Some(id) = join.member() {
-        return view
-            .member(id)
-            .filter(|_| invited)
-            .map(|added| take_up(world, added, join.name.clone(), Lifecycle::Unborn));
+        let added = view.member(id)?;
+        return invited.then(|| take_up(world, added, join.name.clone(), Lifecycle::Unborn));
     }
     let cluster = Cluster::current(world)?;
     let is_fit = world.obstacle().is_none() && world.local.unreachable_peers.is_empty();
@@ -76,22 +74,18 @@ fn answer_invitation(world: &World, view: &View) -> Decision {
 
 /// The member that this node ran before it was reimaged. One that answers is running somewhere else.
 fn former_member<'a>(world: &World, view: &'a View) -> Option<&'a Member> {
-    let state = view.records.as_ref().ok()?.state.as_ref()?;
+    let state = view.state()?;
     let peer_url = world.node.site.peer_url();
     let is_withdrawn = |member: &Member| state.is_leaving(member.id) && !member.has_started();
-    let was_joining = state.join().is_some_and(|join| join.peer_url == peer_url)
-        || state.unanswered_adds.contains_key(&peer_url);
     // A name alone proves little: a clone has it too, and the original may only be rebooting.
     let is_overdue = |member: &Member| {
         let away_for = world.clocks.unreachable_for(member.id);
         away_for.zip(world.spec()).is_some_and(|(away_for, spec)| away_for >= spec.replace_after())
     };
     view.members.iter().filter(|member| member.probe.is_err() && !is_withdrawn(member)).find(|member| {
-        match state.assignments.get(&member.id) {
-            Some(assignment) => {
-                member.listens_at(&peer_url) || (assignment.node == world.node.name && is_overdue(member))
-            }
-            None => was_joining && member.has_started() && member.listens_at(&peer_url),
+        match state.node_of(member.id) {
+            Some(node) => member.listens_at(&peer_url) || (*node == world.node.name && is_overdue(member)),
+            None => state.may_have_added(&peer_url) && member.has_started() && member.listens_at(&peer_url),
         }
     })
 }

@@ -6,21 +6,18 @@
 use std::sync::Arc;
 
 use crate::model::{
-    ClusterId, ClusterView, Data, Guard, KnownCluster, Lifecycle, MemberId, NodeState, OwnMember, Settings,
-    Source, Step, Wait, World,
+    ClusterId, ClusterView, Data, Guard, KnownCluster, MemberId, NodeState, OwnMember, Settings, Source,
+    Step, Wait, World,
 };
 use crate::plan::{Decision, membership};
+use crate::spec;
 
 /// A node may found a cluster only if there is no sign of another, and it is fit to run a member.
 pub fn may_found(world: &World) -> Result<Step, Wait> {
     let source = world.source.as_ref().ok_or(Wait::NoSpec)?;
-    let evidence = membership::evidence_of_other_cluster(world, None);
-    if !evidence.is_empty() && Guard::FoundOnlyAlone.is_on() {
-        return Err(Wait::MayExist { evidence });
-    }
-    if let Some(why) =
-        crate::spec::misfit(&source.spec.pod, &world.node.name, &world.node.labels, &world.node.taints)
-    {
+    require_no_other_cluster(world, None)?;
+    let node = &world.node;
+    if let Some(why) = spec::misfit(&source.spec.pod, &node.name, &node.labels, &node.taints) {
         return Err(Wait::LocalObstacle(format!("it {why}")));
     }
     if let Some(obstacle) = world.obstacle() {
@@ -44,36 +41,23 @@ pub fn found(world: &World) -> Decision {
 
 fn take_up(world: &World, source: &Source, cluster: ClusterId, id: MemberId) -> Result<Step, Wait> {
     // The warden may have been away since it made the data, and a cluster founded elsewhere meanwhile.
-    let evidence = membership::evidence_of_other_cluster(world, Some(cluster));
-    if !evidence.is_empty() && Guard::FoundOnlyAlone.is_on() {
-        return Err(Wait::MayExist { evidence });
-    }
-    let desired = source.as_first_generation();
-    let known = KnownCluster {
-        id: cluster,
-        desired,
-        members: vec![],
-        boot_members: Default::default(),
-        sites: vec![],
-        nodes: Default::default(),
-        epoch: Default::default(),
-        rotation: None,
-        version: None,
-        outvoted: Default::default(),
-    };
-    let own = OwnMember {
-        id,
-        name: first_name(source),
-        settings: settings(world, source)?,
-        lifecycle: Lifecycle::Established,
-        outdated: false,
-    };
+    require_no_other_cluster(world, Some(cluster))?;
+    let known = KnownCluster::new(cluster, source.as_first_generation());
+    let own = OwnMember::established(id, first_name(source), settings(world, source)?);
     Ok(Step::SaveState(NodeState {
         cluster: Some(Arc::new(known)),
         member: Some(own),
         founding: false,
         ..world.node_state.clone()
     }))
+}
+
+fn require_no_other_cluster(world: &World, own: Option<ClusterId>) -> Result<(), Wait> {
+    let evidence = membership::evidence_of_other_cluster(world, own);
+    if evidence.is_empty() || !Guard::FoundOnlyAlone.is_on() {
+        return Ok(());
+    }
+    Err(Wait::MayExist { evidence })
 }
 
 fn first_name(source: &Source) -> String {

@@ -2,9 +2,7 @@
 //! Starting it from its data needs nothing but this node's disk.
 
 use super::{clone, data, launch, learner_restart, pair, restart};
-use crate::model::{
-    Data, Guard, Launch, Lifecycle, Member, OwnMember, PairDecision, Process, Step, Wait, World,
-};
+use crate::model::{Data, Guard, Launch, Lifecycle, OwnMember, PairDecision, Process, Step, Wait, World};
 use crate::plan::{Decision, maintenance, rollout, tls};
 
 /// Decides for this node's member: retire it once it is removed, report its data lost, start it, or restart
@@ -26,9 +24,8 @@ pub fn keep(world: &World, own: &OwnMember) -> Decision {
         return data::missing_mount(world).or(view.map(|_| Ok(data::retire(world, own.name.clone()))));
     }
     if view.is_some_and(|view| view.member(own.id).is_none()) {
-        return Some(Ok(Step::SaveState(
-            world.node_state.with_member(|own| own.lifecycle = Lifecycle::Removed),
-        )));
+        let removed = world.node_state.with_member(|own| own.lifecycle = Lifecycle::Removed);
+        return Some(Ok(Step::SaveState(removed)));
     }
     if let Some(decision) = clone::stand_back(world).or_else(|| data::missing_mount(world)) {
         return Some(decision);
@@ -53,18 +50,17 @@ pub fn keep(world: &World, own: &OwnMember) -> Decision {
         (_, true) if own.lifecycle != Lifecycle::Established => Some(Ok(Step::Seal)),
         (false, true) => Some(launch::start(world, own, Launch::Resume)),
         (false, false) => first_start(world, own),
-        (true, true) => {
-            pair::decide_on_second(world, own)
-                .or_else(|| learner_restart::restart(world, own).map(Ok))
-                .or_else(|| {
-                    // Maintenance waits for a healthy member, which one that is shut out becomes only by its
-                    // restart.
-                    let may_restart = !maintenance::blocks_restart(world) || tls::is_shut_out(world, own);
-                    restart::when_due(world, own).filter(|_| may_restart)
-                })
-        }
+        (true, true) => pair::decide_on_second(world, own)
+            .or_else(|| learner_restart::restart(world, own).map(Ok))
+            .or_else(|| restart_unless_blocked(world, own)),
         (true, false) => None,
     }
+}
+
+/// Maintenance waits for a healthy member, which one that is shut out becomes only by its restart.
+fn restart_unless_blocked(world: &World, own: &OwnMember) -> Decision {
+    let is_blocked = maintenance::blocks_restart(world) && !tls::is_shut_out(world, own);
+    if is_blocked { None } else { restart::when_due(world, own) }
 }
 
 /// Starts a member that has no data yet. A second try takes a quorum's view, or a partner that has no leader.
@@ -73,9 +69,8 @@ fn first_start(world: &World, own: &OwnMember) -> Decision {
     let view = world.cluster_view.any().filter(|view| view.member(own.id).is_some())?;
     // A stale view may show as a learner one that has since been promoted.
     // And a leader remembers what an earlier try acknowledged.
-    let has_stepped_down = |first: &Member| !first.probe.as_ref().is_ok_and(|probe| probe.leader.is_some());
     let trusted = own.lifecycle == Lifecycle::Unborn
         || world.cluster_view.current().is_some()
-        || view.partner_of(own.id).is_some_and(has_stepped_down);
+        || view.partner_of(own.id).is_some_and(|first| !first.has_leader());
     trusted.then(|| launch::start_empty(world, own, view))
 }

@@ -24,7 +24,7 @@ pub fn take_up(world: &World, member: &Member, name: String, lifecycle: Lifecycl
 }
 
 pub fn start_empty(world: &World, own: &OwnMember, view: &View) -> Result<Step, Wait> {
-    start(world, own, Launch::Empty(view.members.iter().map(|member| member.entry.clone()).collect()))
+    start(world, own, Launch::Empty(view.entries()))
 }
 
 pub fn start(world: &World, own: &OwnMember, launch: Launch) -> Result<Step, Wait> {

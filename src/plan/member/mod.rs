@@ -18,7 +18,6 @@ pub use clone::require_original;
 pub use data::loss;
 pub use founding::may_found;
 pub use presence::keep_present;
-
 pub use spec_source::{may_change_spec, submit_spec};
 
 use super::Decision;

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use super::launch;
 use crate::model::{
-    ClusterState, Data, Guard, JoinStage, Lifecycle, NodeState, OwnMember, PairDecision, Records, Role, Step,
-    Task, View, Wait, World,
+    ClusterState, Data, Guard, JoinStage, Lifecycle, NodeState, OwnMember, PairDecision, Role, Step, Task,
+    View, Wait, World,
 };
 use crate::plan::Decision;
 
 /// How long the cluster stays down for a second voter whose warden does not show itself.
-const PATIENCE_FOR_SECOND: Duration = Duration::from_secs(15);
+const SECOND_VOTER_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The first voter's warden either clears the second to start, or undoes its add.
 /// Never both: forcing out a voter that has run loses acknowledged writes.
@@ -20,11 +20,9 @@ pub fn decide_on_second(world: &World, own: &OwnMember) -> Decision {
     let view = world.cluster_view.stale().filter(|view| view.witness == own.id)?;
     let second = view.partner_of(own.id).filter(|second| !second.has_started())?;
     let peer_url = second.peer_urls.first()?;
-    let decide = |pair_decision| {
-        Some(Ok(Step::SaveState(NodeState {
-            pair_decision: Some(pair_decision),
-            ..world.node_state.clone()
-        })))
+    let decide = |decision| {
+        let pair_decision = Some(decision);
+        Some(Ok(Step::SaveState(NodeState { pair_decision, ..world.node_state.clone() })))
     };
 
     let cleared = world.node_state.pair_decision == Some(PairDecision::Cleared(second.id));
@@ -36,7 +34,7 @@ pub fn decide_on_second(world: &World, own: &OwnMember) -> Decision {
         (!cleared || !Guard::UndoOnlyUncleared.is_on()) && was_added_by_a_warden(world, view, peer_url);
     if may_undo
         && matches!(world.local.data, Data::Holds { .. })
-        && world.clocks.stranded_for() >= PATIENCE_FOR_SECOND
+        && world.clocks.stranded_for() >= SECOND_VOTER_TIMEOUT
     {
         return decide(PairDecision::Undoing(second.id));
     }
@@ -46,24 +44,17 @@ pub fn decide_on_second(world: &World, own: &OwnMember) -> Decision {
 /// Whether a warden made the add at `peer_url`. Only such an add may be undone: a member that an operator
 /// added starts without asking, and may have run already.
 fn was_added_by_a_warden(world: &World, view: &View, peer_url: &str) -> bool {
-    match &view.records {
-        Ok(records) => records.state.as_ref().is_some_and(|state| {
-            state.join().is_some_and(|join| join.peer_url == peer_url)
-                || state.unanswered_adds.contains_key(peer_url)
-        }),
-        Err(_) => world
-            .node_state
-            .cluster
-            .iter()
-            .flat_map(|known| &known.sites)
-            .any(|site| site.peer_url() == peer_url),
+    if view.records.is_ok() {
+        return view.state().is_some_and(|state| state.may_have_added(peer_url));
     }
+    let mut sites = world.node_state.cluster.iter().flat_map(|known| &known.sites);
+    sites.any(|site| site.peer_url() == peer_url)
 }
 
 /// The second voter may start only once the first voter's warden has cleared it.
 /// A boot member has no warden to undo the add, so there is nobody to ask then.
-pub fn enter_as_second(world: &World, view: &View) -> Decision {
-    let known = world.node_state.cluster.as_ref().filter(|_| world.cluster_view.stale().is_some())?;
+pub fn enter_as_second(world: &World) -> Decision {
+    let (known, view) = world.node_state.cluster.as_ref().zip(world.cluster_view.stale())?;
     let peer_url = world.node.site.peer_url();
     let second = view.member_at(&peer_url).filter(|second| !second.has_started())?;
     let first = view.partner_of(second.id).filter(|first| first.id == view.witness)?;
@@ -73,11 +64,8 @@ pub fn enter_as_second(world: &World, view: &View) -> Decision {
         return Some(Err(Wait::SecondVoter { peer_url }));
     }
     // An add that lands late comes with no invitation, and the cluster is down until it is answered.
-    let name = world
-        .node_state
-        .invitation
-        .clone()
-        .unwrap_or_else(|| format!("{}-{}", known.desired.name, second.id));
+    let invitation = world.node_state.invitation.clone();
+    let name = invitation.unwrap_or_else(|| format!("{}-{}", known.desired.name, second.id));
     Some(launch::take_up(world, second, name, Lifecycle::Unborn))
 }
 
@@ -95,25 +83,24 @@ pub fn make_way(world: &World, own: &OwnMember) -> Decision {
 /// One of two voters that has lost its data cannot be removed, so it starts empty under its old ID.
 /// That is safe only because every acknowledged write is on the other voter too.
 pub fn refill(world: &World, own: &OwnMember) -> Decision {
-    let view = world
-        .cluster_view
-        .stale()
-        .filter(|_| world.local.data == Data::Empty && !world.local.process.is_up())?;
+    if world.local.data != Data::Empty || world.local.process.is_up() {
+        return None;
+    }
+    let view = world.cluster_view.stale()?;
     let survivor = match Guard::RefillOnlyPair.is_on() {
         true => view.partner_of(own.id).filter(|survivor| survivor.id == view.witness)?,
         false => view.member(own.id).and(view.member(view.witness))?,
     };
     let wait = |until| Some(Err(Wait::AwaitingRefill { name: own.name.clone(), until }));
     // A leader remembers how much this member had, and would tell it to commit entries that it lacks.
-    if survivor.probe.as_ref().is_ok_and(|probe| probe.leader.is_some()) && Guard::RefillAfterStepDown.is_on()
-    {
+    if survivor.has_leader() && Guard::RefillAfterStepDown.is_on() {
         return wait("the other has stepped down");
     }
     // Nothing follows a join that has not finished.
     if view.member(own.id).is_some_and(|listed| !listed.has_started()) {
         return Some(launch::start_empty(world, own, view));
     }
-    let (Ok(_), Ok(Records { state: Some(state), .. })) = (&survivor.probe, &view.records) else {
+    let (Ok(_), Some(state)) = (&survivor.probe, view.state()) else {
         return wait("the other's records can be read");
     };
     if may_have_other_voters(view, state) && Guard::RefillOnlyResolved.is_on() {

@@ -35,11 +35,11 @@ pub fn keep_present(world: &World) -> Decision {
 fn take_part(world: &World) -> Decision {
     let cluster = Cluster::current(world)?;
     let registration = registration(world);
-    if let Some(namesake) = namesake(cluster).filter(|_| registration.member.is_none()) {
-        return Some(Err(Wait::NameTaken {
-            name: world.node.name.clone(),
-            host: namesake.peer_urls.join(","),
-        }));
+    if registration.member.is_none()
+        && let Some(namesake) = namesake(cluster)
+    {
+        let host = namesake.peer_urls.join(",");
+        return Some(Err(Wait::NameTaken { name: world.node.name.clone(), host }));
     }
     match cluster.node(&world.node.name) {
         // If that was this node at its last address, the registration lapses in a moment.
@@ -55,7 +55,7 @@ fn take_part(world: &World) -> Decision {
 fn namesake(cluster: Cluster<'_>) -> Option<&Member> {
     let Node { name, site, .. } = &*cluster.world.node;
     cluster.assigned().find(|member| {
-        cluster.state.assignments.get(&member.id).is_some_and(|assignment| assignment.node == *name)
+        cluster.state.node_of(member.id) == Some(name)
             && member.probe.is_ok()
             && !member.listens_at(&site.peer_url())
     })
@@ -83,8 +83,7 @@ fn is_vacant(cluster: Cluster) -> bool {
 /// repair.
 /// One whose member serves reaches them all.
 fn is_turned_away(cluster: Cluster, coordinator: &str) -> bool {
-    let own = cluster.world.node_state.member.as_ref().and_then(|own| cluster.view.member(own.id));
-    let serves = own.is_some_and(|own| own.is_healthy() && !cluster.has_lost_data(own.id));
+    let serves = cluster.own_member().is_some_and(|own| own.is_healthy() && !cluster.has_lost_data(own.id));
     let is_outside = |it: &Registration| match &it.member {
         Some(report) => matches!(report.condition, Condition::DataLost(_)),
         None => !it.unreachable_peers.is_empty(),
@@ -95,14 +94,14 @@ fn is_turned_away(cluster: Cluster, coordinator: &str) -> bool {
 /// What to remember of the cluster.
 /// A stale view will do for a node that knows nothing, but never replaces what a quorum said.
 fn learn(world: &World) -> Option<KnownCluster> {
-    let view = if world.node_state.cluster.is_some() {
-        world.cluster_view.current()
-    } else {
-        world.cluster_view.any()
-    }?;
-    let records = view.records.as_ref().ok().filter(|_| !world.node_state.founding)?;
+    if world.node_state.founding {
+        return None;
+    }
+    let known = world.node_state.cluster.as_ref();
+    let view = if known.is_some() { world.cluster_view.current()? } else { world.cluster_view.any()? };
+    let (records, state) = (view.records.as_ref().ok()?, view.state()?);
     // A lapsed registration is no reason to forget where that node was.
-    let mut sites = world.node_state.cluster.as_ref().map(|known| known.sites.clone()).unwrap_or_default();
+    let mut sites = known.map(|known| known.sites.clone()).unwrap_or_default();
     for other in records.nodes.iter().filter(|other| other.node.name != world.node.name).take(MAX_SITES) {
         if !sites.contains(&other.node.site) {
             sites.push(other.node.site.clone());
@@ -112,23 +111,23 @@ fn learn(world: &World) -> Option<KnownCluster> {
     if is_pruned {
         sites = records.nodes.iter().map(|other| other.node.site.clone()).take(MAX_SITES).collect();
     }
-    let mut nodes = world.node_state.cluster.as_ref().map(|known| known.nodes.clone()).unwrap_or_default();
+    let mut nodes = known.map(|known| known.nodes.clone()).unwrap_or_default();
     let registered = records.nodes.iter().filter(|other| sites.contains(&other.node.site));
     nodes.extend(registered.map(|other| (other.node.site.client_url(), other.node.name.clone())));
     if is_pruned {
         nodes.retain(|url, _| sites.iter().any(|site| site.client_url() == *url));
     }
     Some(KnownCluster {
-        epoch: records.state.as_ref()?.epoch.clone(),
-        rotation: records.state.as_ref()?.rotation.clone(),
+        epoch: state.epoch.clone(),
+        rotation: state.rotation.clone(),
         nodes,
         id: view.cluster,
         desired: records.desired.clone()?,
-        members: view.members.iter().map(|member| member.entry.clone()).collect(),
-        boot_members: records.state.as_ref()?.boot_members.clone(),
+        members: view.entries(),
+        boot_members: state.boot_members.clone(),
         sites,
         version: view.oldest_version(),
-        outvoted: records.state.as_ref()?.maintenance.divergence.outvoted.clone(),
+        outvoted: state.maintenance.divergence.outvoted.clone(),
     })
 }
 
@@ -140,20 +139,20 @@ fn learn_own_vote(world: &World) -> Option<KnownCluster> {
         world.cluster_view.stale().filter(|view| view.cluster == known.id && !known.has_voter(own.id))?;
     let listed = view.member(own.id).filter(|listed| listed.has_voted())?;
     let others = known.members.iter().filter(|entry| entry.id != own.id);
-    Some(KnownCluster {
-        members: others.chain([&listed.entry]).cloned().collect(),
-        ..KnownCluster::clone(known)
-    })
+    let members = others.chain([&listed.entry]).cloned().collect();
+    Some(KnownCluster { members, ..KnownCluster::clone(known) })
 }
 
 fn registration(world: &World) -> Registration {
-    let cloned = clone::require_original(world).err();
-    let member = world.node_state.member.as_ref().filter(|_| cloned.is_none()).map(|own| report(world, own));
-    let obstacle = || cloned.map(|wait| wait.to_string()).or_else(|| world.obstacle());
+    let (member, obstacle) = match (clone::require_original(world), &world.node_state.member) {
+        (Err(cloned), _) => (None, Some(cloned.to_string())),
+        (Ok(()), Some(own)) => (Some(report(world, own)), None),
+        (Ok(()), None) => (None, world.obstacle()),
+    };
     Registration {
         node: world.node.clone(),
         run: world.caller.owner.run,
-        obstacle: member.is_none().then(obstacle).flatten(),
+        obstacle,
         unreachable_peers: world.local.unreachable_peers.clone(),
         unconnected: world.local.unconnected,
         tls: tls::report(world),
@@ -165,7 +164,7 @@ fn registration(world: &World) -> Registration {
 
 /// What this warden's registration says of its member.
 fn report(world: &World, own: &OwnMember) -> Report {
-    let probe = world.cluster_view.any().and_then(|view| view.member(own.id)).map(|member| &member.probe);
+    let probe = world.listed(own.id).map(|member| &member.probe);
     let stall = stall(world, own);
     let condition = match (data::loss(world, own), &world.local.process, probe) {
         (Some(why), ..) => Condition::DataLost(why),
@@ -202,7 +201,7 @@ fn stall(world: &World, own: &OwnMember) -> Option<Stall> {
     let (stall, cluster) = (world.local.stall?, Cluster::current(world)?);
     let is_excused = cluster.state.join().is_some_and(|join| join.member() == Some(own.id))
         || !cluster.view.member(own.id)?.listens_at(&own.settings.site.peer_url())
-        || world.node_state.probation.as_ref().is_some_and(|probation| probation.failure.is_none())
+        || world.node_state.open_probation().is_some()
         || tls::is_shut_out(world, own)
         || maintenance::may_be_defragmenting(world, own.id);
     (!is_excused).then_some(stall)

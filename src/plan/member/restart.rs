@@ -10,8 +10,8 @@ use crate::plan::{Decision, quorum, rollout, tls};
 /// The next step of a restart, if the member needs one: for a new address, new settings or new certificates.
 pub fn when_due(world: &World, own: &OwnMember) -> Decision {
     let has_moved = !own.settings.site.suits_same_member(&world.node.site);
-    if let Some(obstacle) = world.local.obstacle.clone().filter(|_| has_moved) {
-        return Some(Err(Wait::LocalObstacle(obstacle)));
+    if has_moved && let Some(obstacle) = &world.local.obstacle {
+        return Some(Err(Wait::LocalObstacle(obstacle.clone())));
     }
     if tls::is_shut_out(world, own) {
         return Some(Ok(Step::Launch(Launch::Restart)));
@@ -20,7 +20,7 @@ pub fn when_due(world: &World, own: &OwnMember) -> Decision {
     let member = cluster.view.member(own.id)?;
     let is_pressing = has_moved || own.outdated || must_give_up_leadership(cluster, member);
     let is_well = member.is_healthy() && world.local.rollout.is_steady;
-    if let Some(probation) = world.node_state.probation.as_ref().filter(|_| !is_pressing) {
+    if !is_pressing && let Some(probation) = &world.node_state.probation {
         // A member that no peer can dial still looks healthy, over the connections that it opens itself.
         let has_passed = is_well && world.local.rollout.failed_dial.is_none();
         return has_passed.then(|| Ok(rollout::probation::conclude(cluster, own, probation)));
@@ -58,8 +58,8 @@ fn without_quorum(world: &World, own: &OwnMember, has_moved: bool) -> Decision {
         }
         ClusterView::Unreachable if is_alone && own.outdated => Some(Ok(Step::Launch(Launch::Restart))),
         _ => {
-            let (listed, new) =
-                (members.iter().find(|member| member.id == own.id)?, world.node.site.peer_url());
+            let listed = members.iter().find(|member| member.id == own.id)?;
+            let new = world.node.site.peer_url();
             (!listed.listens_at(&new))
                 .then(|| Err(Wait::AddressChanged { old: listed.peer_urls.join(","), new }))
         }
@@ -91,9 +91,9 @@ fn restart(cluster: Cluster, own: &OwnMember, member: &Member, new: Option<Setti
         return Ok(Step::SaveState(launch::moved_here(world)));
     }
     stay_out_of_the_lead(cluster, member).unwrap_or_else(|| {
-        Ok(match new.filter(|_| world.node_state.probation.is_none()) {
-            Some(settings) => Step::SaveState(rollout::switch_to(world, own, settings)),
-            None => Step::Launch(Launch::Restart),
+        Ok(match (new, &world.node_state.probation) {
+            (Some(settings), None) => Step::SaveState(rollout::switch_to(world, own, settings)),
+            _ => Step::Launch(Launch::Restart),
         })
     })
 }

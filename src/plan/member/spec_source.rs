@@ -4,16 +4,15 @@ use std::sync::Arc;
 
 use crate::model::{Authority, Baseline, Cluster, Commit, Edition, NodeState, Source, Step, Wait, World};
 use crate::plan::{Decision, rollout};
+use crate::problem::Problem;
 use crate::spec::{self, Spec};
 
 /// Submits a change of this node's spec file or Kubernetes resource, if it is for this cluster.
 pub fn submit_spec(world: &World) -> Decision {
     let source = world.source.as_ref()?;
     if let Some(live) = world.desired().filter(|live| live.name != source.name) {
-        return Some(Err(Wait::SpecRefused(format!(
-            "it is for cluster {}, and this is {}",
-            source.name, live.name
-        ))));
+        let why = format!("it is for cluster {}, and this is {}", source.name, live.name);
+        return Some(Err(Wait::SpecRefused(why)));
     }
     match source.authority {
         Authority::File => submit_edit(world, source),
@@ -69,7 +68,7 @@ fn submit_edit(world: &World, file: &Source) -> Decision {
 /// An edit of the file may drop no field of the live spec, unless it sets that field to false.
 /// The start of a spec is often a valid spec, and its last value may be cut short too.
 /// So all of such an edit waits.
-fn takes_nothing_away(live: &Spec, merged: &Spec, file: &Source) -> Result<(), String> {
+fn takes_nothing_away(live: &Spec, merged: &Spec, file: &Source) -> Result<(), Problem> {
     const MAX_NAMED: usize = 8;
     let mut lost = spec::losses(live, merged);
     lost.retain(|field| !file.switched_off.contains(field));
@@ -78,11 +77,8 @@ fn takes_nothing_away(live: &Spec, merged: &Spec, file: &Source) -> Result<(), S
     }
     let more = if lost.len() > MAX_NAMED { " and more" } else { "" };
     lost.truncate(MAX_NAMED);
-    Err(format!(
-        "the file has lost {}{more}, as one that is cut short would\n  \
-         fix: put that back, or if it is meant to go: etcd-warden apply -f FILE",
-        lost.join(", ")
-    ))
+    let message = format!("the file has lost {}{more}, as one that is cut short would", lost.join(", "));
+    Err(Problem::new(message, "put that back, or if it is meant to go: etcd-warden apply -f FILE"))
 }
 
 /// A new spec must leave TLS on or off as it is, suit the cluster, and name a version that members can reach.

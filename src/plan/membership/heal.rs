@@ -58,9 +58,10 @@ fn judge_absence(cluster: Cluster, member: &Member) -> Option<Result<Cause, Wait
         return Some(Err(Wait::behind(hold)));
     }
     let (name, error) = (member.label(), cluster.trouble(member).unwrap_or_default());
-    let patience = cluster.spec.replace_after();
-    Some(if away_for < patience && Guard::ReplaceOnlyOverdue.is_on() {
-        Err(Wait::NotYetOverdue { name, error, after: humantime::format_duration(patience).to_string() })
+    let replace_after = cluster.spec.replace_after();
+    Some(if away_for < replace_after && Guard::ReplaceOnlyOverdue.is_on() {
+        let after = humantime::format_duration(replace_after).to_string();
+        Err(Wait::NotYetOverdue { name, error, after })
     } else if scale::has_surplus(cluster)
         || placement::ready_spare(cluster).is_ok()
         || is_replaceable(cluster, member)

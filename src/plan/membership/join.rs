@@ -44,7 +44,9 @@ fn add(cluster: Cluster, join: &Join) -> Result<Step, Wait> {
         })
     };
     // A member that is there before the node has confirmed is left over from an earlier add.
-    if let Some(member) = cluster.view.member_at(&join.peer_url).filter(|_| join.stage == JoinStage::Adding) {
+    if join.stage == JoinStage::Adding
+        && let Some(member) = cluster.view.member_at(&join.peer_url)
+    {
         let commit = edit(&|state| {
             state.assignments.insert(member.id, cluster.assignment_on(&join.node));
             state.continue_operation(owner, at_stage(join, JoinStage::CatchingUp(member.id)));
@@ -57,9 +59,8 @@ fn add(cluster: Cluster, join: &Join) -> Result<Step, Wait> {
         return Ok(Step::Commit(commit.noting(format!("gave up on {} on {}: {why}", join.name, join.node))));
     }
     if inherited {
-        return Ok(Step::Commit(edit(&|state| {
-            state.continue_operation(owner, at_stage(join, JoinStage::Checking))
-        })));
+        let commit = edit(&|state| state.continue_operation(owner, at_stage(join, JoinStage::Checking)));
+        return Ok(Step::Commit(commit));
     }
     if join.stage == JoinStage::Checking {
         return Err(Wait::WardenToAct { node: join.node.clone(), what: "confirm that it is ready" });
@@ -98,7 +99,7 @@ fn bring_in(cluster: Cluster, join: &Join, member: &Member) -> Result<Step, Wait
         return Ok(finish(cluster, format!("{} on {} is a healthy voter", join.name, join.node)));
     }
     if let Some(why) = reason_to_withdraw(cluster, member) {
-        // One that was promoted is a member like any other, and gets the same patience.
+        // One that was promoted is a member like any other, and gets the same timeout.
         if member.is_voter() && member.has_started() {
             return Ok(finish(cluster, format!("{} on {} is a voter, but {why}", join.name, join.node)));
         }
@@ -136,7 +137,7 @@ fn is_caught_up(cluster: Cluster, learner: &Member) -> bool {
 fn reason_to_withdraw(cluster: Cluster, member: &Member) -> Option<String> {
     let is_running = member.probe.is_ok()
         || matches!(cluster.condition(member.id), Some(Condition::Starting | Condition::Answering));
-    let patience = if is_running {
+    let timeout = if is_running {
         cluster.spec.replace_after().max(SILENT_JOINER)
     } else {
         cluster.spec.replace_after().clamp(TIME_TO_START, SILENT_JOINER)
@@ -145,9 +146,9 @@ fn reason_to_withdraw(cluster: Cluster, member: &Member) -> Option<String> {
         Some("its data is lost".into())
     } else if cluster.state.condemned.contains(&member.id) {
         Some("a person asked for its removal".into())
-    } else if cluster.world.clocks.join_stalled_for() >= patience {
+    } else if cluster.world.clocks.join_stalled_for() >= timeout {
         let trouble = cluster.trouble(member).unwrap_or_default();
-        Some(format!("it made no progress for {} ({trouble})", humantime::format_duration(patience)))
+        Some(format!("it made no progress for {} ({trouble})", humantime::format_duration(timeout)))
     } else {
         None
     }

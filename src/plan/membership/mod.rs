@@ -17,7 +17,6 @@ pub use leader::hand_over;
 pub use no_quorum::no_quorum;
 pub use opening::{evidence_of_other_cluster, find_or_open};
 pub use placement::{ready_spare, shortage, unfit};
-
 pub use scale::can_grow;
 
 use super::{Decision, rollout};

@@ -21,11 +21,7 @@ impl World {
 
 /// Any sign that the fault is between this node and a cluster that works.
 fn may_be_alive(world: &World) -> bool {
-    let is_led = |view: &View| {
-        let led =
-            view.voters().filter(|voter| voter.probe.as_ref().is_ok_and(|probe| probe.leader.is_some()));
-        led.count() > view.voters().count() / 2
-    };
+    let is_led = |view: &View| view.voters().filter(|it| it.has_leader()).count() > view.voters().count() / 2;
     world.rejections.contains(&Rejection::Certificate)
         || world.cluster_view.any().is_some_and(is_led)
         || world.peer_statuses.iter().any(|it| it.has_quorum && it.cluster == world.cluster_id())

@@ -1,7 +1,5 @@
 //! Before there are records to act on: why not, or the commit that creates them.
 
-use std::collections::BTreeSet;
-
 use crate::model::{
     Answer, ClusterId, ClusterState, ClusterView, Commit, Contact, Data, PeerStatus, Source, Step, View,
     Wait, World,
@@ -47,13 +45,8 @@ fn open(world: &World, view: &View) -> Result<Commit, Wait> {
         (None, Some(source)) => {
             may_pivot(world, view, source)?;
             let names: Vec<_> = view.members.iter().map(|member| member.label()).collect();
-            let desired = source.as_first_generation();
-            let boot_members: BTreeSet<_> = view.members.iter().map(|member| member.id).collect();
-            (
-                desired,
-                boot_members,
-                format!("began the pivot of cluster {} from {}", view.cluster, names.join(", ")),
-            )
+            let note = format!("began the pivot of cluster {} from {}", view.cluster, names.join(", "));
+            (source.as_first_generation(), view.members.iter().map(|member| member.id).collect(), note)
         }
         (None, None) => return Err(Wait::Unsupervised { cluster: view.cluster }),
     };

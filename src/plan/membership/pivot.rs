@@ -10,16 +10,12 @@ pub fn dismiss_boot(cluster: Cluster) -> Proposal {
     if cluster.spec.keeps_boot_members() {
         return None;
     }
-    let leader = cluster.view.leader();
     let present = cluster.view.members.iter().filter(|member| cluster.is_boot(member.id));
-    let next = present.clone().min_by_key(|boot| (boot.is_healthy(), Some(boot.id) == leader))?;
+    let next = present.clone().min_by_key(|boot| (boot.is_healthy(), cluster.leads(boot)))?;
 
     let gone = cluster.state.boot_members.len() - present.count();
-    let successors = cluster
-        .assigned()
-        .filter(|member| member.is_voter() && quorum::is_dependable(cluster, member))
-        .count();
-    if successors < (gone + 1).min(cluster.spec.size) && Guard::BootNeedsSuccessor.is_on() {
+    let successors = cluster.assigned().filter(|it| it.is_voter() && quorum::is_dependable(cluster, it));
+    if successors.count() < (gone + 1).min(cluster.spec.size) && Guard::BootNeedsSuccessor.is_on() {
         return Some(Err(Wait::NoSuccessor { name: next.label() }));
     }
     Some(removal::propose(cluster, next, Cause::Pivot).map(Task::from))

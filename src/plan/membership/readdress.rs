@@ -15,11 +15,8 @@ fn pending(cluster: Cluster, voter: &Member) -> Option<Readdress> {
 }
 
 pub fn propose(cluster: Cluster) -> Proposal {
-    cluster
-        .view
-        .voters()
-        .find_map(|voter| pending(cluster, voter))
-        .map(|readdress| Ok(Task::Readdress(readdress)))
+    let readdress = cluster.view.voters().find_map(|voter| pending(cluster, voter))?;
+    Some(Ok(Task::Readdress(readdress)))
 }
 
 pub fn advance(cluster: Cluster, readdress: &Readdress) -> Result<Step, Wait> {

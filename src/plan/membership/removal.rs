@@ -68,14 +68,12 @@ fn remove(cluster: Cluster, member: &Member, cause: Cause) -> Result<Step, Wait>
         }
         // An older etcd hands over only as it shuts down, which is for its own warden to ask.
         let can_restart = !cluster.has_lost_data(member.id) && quorum::may_stop(cluster, member).is_ok();
-        if let Some(warden) = cluster.warden(member.id).filter(|_| can_restart) {
+        if can_restart && let Some(warden) = cluster.warden(member.id) {
             return Err(Wait::WardenToAct { node: warden.node.name.clone(), what: "give up leadership" });
         }
     }
-    Ok(call_as_owner(
-        cluster,
-        Call::Remove { via: leader::via(cluster, Some(member.id))?, member: member.id },
-    ))
+    let via = leader::via(cluster, Some(member.id))?;
+    Ok(call_as_owner(cluster, Call::Remove { via, member: member.id }))
 }
 
 /// Whether removing the member now might stall writes.
@@ -84,6 +82,6 @@ fn remove(cluster: Cluster, member: &Member, cause: Cause) -> Result<Step, Wait>
 fn may_hang(cluster: Cluster, member: &Member) -> bool {
     let has_exited =
         matches!(cluster.condition(member.id), Some(Condition::Down(_) | Condition::DataLost(_)));
-    let is_out_of_touch = member.is_voter() && member.has_started() && !member.is_healthy() && !has_exited;
+    let is_out_of_touch = member.has_voted() && !member.is_healthy() && !has_exited;
     is_out_of_touch && cluster.world.clocks.out_of_touch_for(member.id) < LINKS_TIME_OUT
 }

@@ -7,12 +7,8 @@ use crate::plan::{quorum, rollout};
 /// Whether fewer members are staying than the spec's size.
 /// Members that no warden owns count towards the size, but are never the surplus.
 pub fn is_short(cluster: Cluster) -> bool {
-    let staying = cluster
-        .view
-        .members
-        .iter()
-        .filter(|member| !cluster.is_boot(member.id) && !cluster.is_unwanted(member.id));
-    staying.count() < cluster.spec.size
+    let is_staying = |id| !cluster.is_boot(id) && !cluster.is_unwanted(id);
+    cluster.view.members.iter().filter(|member| is_staying(member.id)).count() < cluster.spec.size
 }
 
 pub fn can_grow(cluster: Cluster) -> bool {
@@ -48,7 +44,7 @@ pub fn grow(cluster: Cluster) -> Proposal {
 }
 
 /// A new member joins as a learner if every member supports learners.
-pub fn joining_role(cluster: Cluster) -> Role {
+fn joining_role(cluster: Cluster) -> Role {
     if cluster.view.all_have(Capability::Learners) && Guard::JoinAsLearner.is_on() {
         Role::Learner
     } else {
@@ -69,8 +65,8 @@ pub fn may_add(cluster: Cluster) -> Result<(), Wait> {
     {
         return Ok(());
     }
-    let (node, what) = match cluster.state.assignments.get(&first.id) {
-        Some(assignment) => (assignment.node.clone(), "come back before a second voter is added"),
+    let (node, what) = match cluster.state.node_of(first.id) {
+        Some(node) => (node.clone(), "come back before a second voter is added"),
         None => (format!("the host of {}", first.label()), "adopt it before a second voter is added"),
     };
     Err(Wait::WardenToAct { node, what })
@@ -78,7 +74,10 @@ pub fn may_add(cluster: Cluster) -> Result<(), Wait> {
 
 /// Proposes to remove the most expendable member, if wardens have more than the spec's size.
 pub fn shrink(cluster: Cluster) -> Proposal {
-    let member = placement::most_expendable(cluster).filter(|_| has_surplus(cluster))?;
+    if !has_surplus(cluster) {
+        return None;
+    }
+    let member = placement::most_expendable(cluster)?;
     let cause = if cluster.state.condemned.contains(&member.id) { Cause::Requested } else { Cause::Surplus };
     Some(removal::propose(cluster, member, cause).map(Task::from))
 }
@@ -102,9 +101,8 @@ fn may_replace_in_place(cluster: Cluster, member: &Member) -> Result<(), Wait> {
     if member.probe.is_err() || !is_short(cluster) || cluster.is_boot(member.id) {
         return Ok(());
     }
-    let why = if cluster.view.members.iter().filter(|other| !cluster.is_boot(other.id)).count()
-        < cluster.spec.size
-    {
+    let members = cluster.view.members.iter().filter(|other| !cluster.is_boot(other.id));
+    let why = if members.count() < cluster.spec.size {
         "the cluster is below its size"
     } else if !cluster.state.is_assigned(member.id) {
         "no warden has adopted it"

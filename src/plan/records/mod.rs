@@ -32,8 +32,8 @@ pub fn drop_untrusted(world: &mut World) {
     }
     if !is_believed(world, &records) {
         // Under an alarm nothing can be put back, and lifting it takes records.
-        let stand_in =
-            world.records_copy().filter(|_| world.cluster_view.any().and_then(View::alarm).is_some());
+        let is_alarmed = world.cluster_view.any().and_then(View::alarm).is_some();
+        let stand_in = if is_alarmed { world.records_copy() } else { None };
         (records.desired, records.state) = stand_in.map(|it| (it.desired.clone(), it.state.clone())).unzip();
         records.is_set_aside = true;
     }
@@ -91,8 +91,7 @@ fn peer_statuses(world: &World) -> impl Iterator<Item = &PeerStatus> {
 /// While no member with a warden answers, as before the first assignment, every node's copy counts.
 fn has_say(world: &World, node: &str) -> bool {
     let assignments = world.records_copy().into_iter().flat_map(|copy| &copy.state.assignments);
-    let mut listed =
-        assignments.filter_map(|(id, assignment)| Some((world.cluster_view.any()?.member(*id)?, assignment)));
+    let mut listed = assignments.filter_map(|(id, assignment)| Some((world.listed(*id)?, assignment)));
     listed.clone().any(|(_, assignment)| assignment.node == node)
         || listed.all(|(member, _)| member.probe.is_err())
 }
@@ -106,13 +105,10 @@ fn members_copies(world: &World) -> impl Iterator<Item = (&str, CopyStatus)> {
 /// Whether `records`, as they were read, can be judged only with the other wardens' peer statuses.
 /// `all_sign` is that of this node's copy.
 pub fn needs_peer_statuses(records: &Records, knows_cluster: bool, all_sign: Option<bool>) -> bool {
-    match records.desired.is_some() && records.state.is_some() {
-        true => {
-            records.authorship != Authorship::Signed
-                || (!records.unsigned.is_empty() && all_sign != Some(false))
-        }
-        false => knows_cluster,
+    if records.desired.is_none() || records.state.is_none() {
+        return knows_cluster;
     }
+    records.authorship != Authorship::Signed || (!records.unsigned.is_empty() && all_sign != Some(false))
 }
 
 /// Whether every warden is known to sign.
@@ -137,15 +133,11 @@ pub fn newer_copy(world: &World) -> Option<Arc<RecordsCopy>> {
     let all_sign = expects_signatures(world) || (is_signed && do_all_sign(cluster));
     let (id, revision) = (cluster.view.cluster, cluster.records.revisions.latest());
     let is_same = |it: &RecordsCopy| (it.cluster, it.revision, it.all_sign) == (id, revision, all_sign);
-    let state = cluster.records.state.clone().filter(|_| !world.copy.as_deref().is_some_and(is_same))?;
-    Some(Arc::new(RecordsCopy {
-        cluster: id,
-        revision,
-        time: world.now,
-        desired: cluster.desired.clone(),
-        state,
-        all_sign,
-    }))
+    if world.copy.as_deref().is_some_and(is_same) {
+        return None;
+    }
+    let (desired, state) = (cluster.desired.clone(), cluster.records.state.clone()?);
+    Some(Arc::new(RecordsCopy { cluster: id, revision, time: world.now, desired, state, all_sign }))
 }
 
 pub fn copy_status(world: &World) -> CopyStatus {

@@ -31,7 +31,9 @@ pub fn from_copy(world: &World, view: &View, records: &Records) -> Result<Option
     let Some(copy) = copy else { return Ok(None) };
     let here = world.node.name.as_str();
     let mut assignments = copy.state.assignments.iter().filter(|(id, _)| view.member(**id).is_some());
-    if let Some((_, assignment)) = assignments.clone().next().filter(|_| !has_say(world, here)) {
+    if let Some((_, assignment)) = assignments.clone().next()
+        && !has_say(world, here)
+    {
         return Err(awaited(records, &assignment.node));
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::inventory::Inventory;
 use crate::model::{Basis, Commit, Desired, NodeState, Order, Origin, Rotation, World};
+use crate::problem::Problem;
 use crate::spec;
 
 impl Basis {
@@ -23,7 +24,7 @@ fn own_rotation(world: &World) -> Option<&Rotation> {
 /// The order with the changes since it was given, or why the two do not combine.
 ///
 /// It is final once every node has stopped: a warden remembers a change before it acknowledges it.
-pub fn with_changes(world: &World, inventory: &Inventory, order: &Order) -> Result<Order, String> {
+pub fn with_changes(world: &World, inventory: &Inventory, order: &Order) -> Result<Order, Problem> {
     let mut order = order.clone();
     let (Some(basis), Origin::Snapshot { .. }) = (&world.recovery_view.basis, &order.origin) else {
         return Ok(order);
@@ -36,9 +37,8 @@ pub fn with_changes(world: &World, inventory: &Inventory, order: &Order) -> Resu
     };
     let merged = spec::merge(&basis.desired.spec, &latest.spec, &order.desired.spec);
     let Some(merged) = merged.ok().filter(|merged| merged.conflicts.is_empty()) else {
-        return Err(
-            "the spec was changed meanwhile, where the restore changes it too\n  fix: run it again".into()
-        );
+        let message = "the spec was changed meanwhile, where the restore changes it too";
+        return Err(Problem::new(message, "run it again"));
     };
     if merged.spec != *order.desired.spec {
         let generation = latest.generation.max(order.desired.generation).saturating_add(1);

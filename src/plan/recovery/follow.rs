@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::recovery_status::recovery_status;
-use super::{PATIENCE, advance, halt, records};
+use super::{FENCE_TIMEOUT, advance, halt, records};
 use crate::model::{
     Cluster, Data, Fence, Guard, KnownCluster, NewEpoch, Node, RecoveryPhase, RecoveryStatus, Step, Wait,
     World,
@@ -66,9 +66,10 @@ fn enter_descendant(world: &World) -> Option<Step> {
         Data::Holds { cluster, .. } => {
             Some(*cluster) == world.cluster_id() || theirs.epoch.ancestors.contains(cluster)
         }
-        Data::Remnant | Data::Damaged(_) | Data::Unreadable(_) => world.node_state.member.is_some(),
-        // A member that is starting may have data by the time that it has stopped.
-        Data::Empty => world.node_state.member.is_some(),
+        // Even an empty directory: a member that is starting may have data by the time that it has stopped.
+        Data::Empty | Data::Remnant | Data::Damaged(_) | Data::Unreadable(_) => {
+            world.node_state.member.is_some()
+        }
     };
     let set_aside_as = may_be_ours.then(|| records::old_name(world));
     let new_epoch = Arc::new(NewEpoch { cluster: Arc::new(cluster), member: None, set_aside_as });
@@ -89,11 +90,11 @@ fn lift_fence(world: &World) -> Option<Step> {
 }
 
 /// A fence is lifted only if its order was called off, its leader is back in the old cluster with no order,
-/// or the old cluster has kept its quorum for `PATIENCE`.
+/// or the old cluster has kept its quorum for `FENCE_TIMEOUT`.
 /// Silence is no reason: the leader may have begun the epoch, and be cut off from here.
 fn reason_to_lift(world: &World, fence: &Fence) -> Option<String> {
     let peers = || world.recovery_view.peers.iter();
-    let has_lasted = world.clocks.fenced_for() >= PATIENCE;
+    let has_lasted = world.clocks.fenced_for() >= FENCE_TIMEOUT;
     let is_alive = world.cluster_view.current().is_some() || !Guard::FenceOutlastsSilence.is_on();
     // One that had begun the epoch would be in it, and one that had lost its node state would have no member.
     let knows_of_none = |peer: &Arc<RecoveryStatus>| {
@@ -124,9 +125,8 @@ fn inherit(world: &World) -> Option<Step> {
     let order = order.filter(|order| world.node_state.recovery.has_fence(order.id()))?;
     let note =
         format!("taking the recovery over from {}, since this node has the newest data", order.fence.by);
-    Some(advance(world, note, |state| {
-        state.part = Some(RecoveryPhase::Leading { order, run: world.caller.owner.run })
-    }))
+    let part = RecoveryPhase::Leading { order, run: world.caller.owner.run };
+    Some(advance(world, note, |state| state.part = Some(part)))
 }
 
 /// Halts the member and waits, for as long as this node has a fence.

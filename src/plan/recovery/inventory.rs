@@ -12,12 +12,12 @@ use crate::model::{
     Answer, ClusterId, Contact, Desired, Entry, Guard, KnownCluster, MemberId, RecoveryPhase, RecoveryStatus,
     View, World,
 };
+use crate::problem::Problem;
 
 /// The recovery status of this node, and of each peer of this cluster that answers.
 pub struct Inventory<'a> {
     world: &'a World,
     pub own: RecoveryStatus,
-
     pub peers: Vec<&'a RecoveryStatus>,
 }
 
@@ -34,10 +34,6 @@ pub struct AbsentNode {
 }
 
 impl AbsentNode {
-    pub fn is_named_in(&self, names: &BTreeSet<String>) -> bool {
-        !self.aliases.is_disjoint(names)
-    }
-
     /// Whether the operator must confirm that it is down: it has a member, or is not known to run nothing.
     pub fn needs_confirmation(&self) -> bool {
         self.has_member || !self.is_bare
@@ -57,24 +53,14 @@ fn host_of(url: &str) -> String {
 pub fn is_of_this_cluster(world: &World, peer: &RecoveryStatus) -> bool {
     let has_same_name =
         world.cluster_name().zip(peer.name.as_deref()).is_none_or(|(ours, theirs)| ours == theirs);
-    has_same_name
-        && world
-            .node_state
-            .cluster
-            .as_ref()
-            .zip(peer.known.as_ref())
-            .is_none_or(|(ours, theirs)| ours.is_kin(theirs))
+    let clusters = world.node_state.cluster.as_ref().zip(peer.known.as_ref());
+    has_same_name && clusters.is_none_or(|(ours, theirs)| ours.is_kin(theirs))
 }
 
 impl<'a> Inventory<'a> {
     pub fn take(world: &'a World) -> Self {
-        let peers = world
-            .recovery_view
-            .peers
-            .iter()
-            .map(|peer| &**peer)
-            .filter(|peer| is_of_this_cluster(world, peer));
-        Self { world, own: recovery_status(world), peers: peers.collect() }
+        let peers = world.recovery_view.peers.iter().filter(|peer| is_of_this_cluster(world, peer));
+        Self { world, own: recovery_status(world), peers: peers.map(|peer| &**peer).collect() }
     }
 
     /// The status of each node that was reached, this one first.
@@ -83,21 +69,21 @@ impl<'a> Inventory<'a> {
     }
 
     pub fn clusters(&self) -> impl Iterator<Item = &KnownCluster> + Clone {
-        self.reached().filter_map(|recovery_status| recovery_status.known.as_deref())
+        self.reached().filter_map(|status| status.known.as_deref())
     }
 
     /// Each member list that anybody has, with its cluster.
     pub fn member_lists(&self) -> Vec<(ClusterId, Vec<Arc<Entry>>)> {
-        let listed = |view: &View| (view.cluster, view.members.iter().map(|it| it.entry.clone()).collect());
+        let listed = self.world.cluster_view.any().map(|view| (view.cluster, view.entries()));
         let remembered = self.clusters().map(|known| (known.id, known.members.clone()));
-        remembered.chain(self.world.cluster_view.any().map(listed)).collect()
+        remembered.chain(listed).collect()
     }
 
     /// The newest spec that any node has seen, or else this node's file.
     pub fn spec_in_force(&self) -> Option<Desired> {
         let world = self.world;
         let own_epoch = world.epoch().map_or(0, |epoch| epoch.number);
-        let seen = world.cluster_view.any().and_then(|view| view.records.as_ref().ok()?.desired.as_ref());
+        let seen = world.cluster_view.any().and_then(View::desired);
         let remembered = self.clusters().map(|known| (known.epoch.number, &known.desired));
         let candidates = remembered.chain(seen.map(|desired| (own_epoch, desired)));
         let newest = candidates.max_by_key(|(epoch, desired)| (*epoch, desired.generation));
@@ -133,7 +119,7 @@ impl<'a> Inventory<'a> {
     }
 
     fn is_reached(&self, node: &str) -> bool {
-        self.reached().any(|recovery_status| recovery_status.node.name == node)
+        self.reached().any(|status| status.node.name == node)
     }
 
     /// Whether the member's warden answers, or that of a new node in its place does.
@@ -146,11 +132,7 @@ impl<'a> Inventory<'a> {
     }
 
     fn answers(&self, member: &Entry) -> bool {
-        self.world
-            .cluster_view
-            .any()
-            .and_then(|view| view.member(member.id))
-            .is_some_and(|seen| seen.probe.is_ok())
+        self.world.listed(member.id).is_some_and(|seen| seen.probe.is_ok())
     }
 
     /// The nodes whose wardens do not answer, by the name that an operator is most likely to know each under.
@@ -179,7 +161,7 @@ impl<'a> Inventory<'a> {
                     || self.is_being_replaced(id)
             };
             // An earlier order may have begun its epoch there, under an ID that nobody here has heard of.
-            let mut fences = self.reached().flat_map(|recovery_status| &recovery_status.recovery.fences);
+            let mut fences = self.reached().flat_map(|status| &status.recovery.fences);
             let has_led = fences.any(|fence| fence.site.client_url() == *url);
             let is_running = matches!(answer, Answer::Cluster(id) if is_ours(*id) || has_led);
             if has_moved || self.is_reached(&label(url)) {
@@ -197,30 +179,30 @@ impl<'a> Inventory<'a> {
 
     /// Why the old cluster might live on beside the new one: a node whose warden does not answer runs etcd,
     /// or might and is not assumed down.
-    pub fn unaccounted(&self, assumed_down: &BTreeSet<String>) -> Option<String> {
+    pub fn unaccounted(&self, assumed_down: &BTreeSet<String>) -> Option<Problem> {
+        if !Guard::AssumeDownForEachAbsentNode.is_on() {
+            return None;
+        }
         let absent_nodes = self.absent_nodes();
         let names = |fits: &dyn Fn(&AbsentNode) -> bool| -> Vec<&str> {
             absent_nodes.iter().filter(|(_, it)| fits(it)).map(|(name, _)| &**name).collect()
         };
         let running = names(&|it| it.is_running);
-        let silent = names(&|it| it.needs_confirmation() && !it.is_named_in(assumed_down));
-        if !Guard::AssumeDownForEachAbsentNode.is_on() {
-            None
-        } else if !running.is_empty() {
-            Some(format!(
-                "etcd is running on {}, and no warden there answers to stop it\n  \
-                 fix: start that warden, `etcd-warden adopt` that etcd, or stop it for good",
-                running.join(", ")
-            ))
-        } else if !silent.is_empty() {
-            Some(format!(
-                "no warden answers on {}, where old members might form a quorum of their own\n  \
-                 fix: start each warden, or make sure that no etcd runs there and pass --assume-down {}",
-                silent.join(", "),
-                silent.join(" --assume-down ")
-            ))
-        } else {
-            None
+        if !running.is_empty() {
+            let nodes = running.join(", ");
+            return Some(Problem::new(
+                format!("etcd is running on {nodes}, and no warden there answers to stop it"),
+                "start that warden, `etcd-warden adopt` that etcd, or stop it for good",
+            ));
         }
+        let silent = names(&|it| it.needs_confirmation() && it.aliases.is_disjoint(assumed_down));
+        if silent.is_empty() {
+            return None;
+        }
+        let (nodes, flags) = (silent.join(", "), silent.join(" --assume-down "));
+        Some(Problem::new(
+            format!("no warden answers on {nodes}, where old members might form a quorum of their own"),
+            format!("start each warden, or make sure that no etcd runs there and pass --assume-down {flags}"),
+        ))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::inventory::Inventory;
 use super::recovery_status::objection;
-use super::{PATIENCE, advance, basis, halt, records, survivors};
+use super::{FENCE_TIMEOUT, advance, basis, halt, records, survivors};
 use crate::model::{
     Blueprint, Draft, Drafted, EpochId, Guard, NewEpoch, Order, Origin, RecoveryPhase, RecoveryStep, RunId,
     Step, Wait, World,
@@ -43,7 +43,7 @@ fn replace_cluster(world: &World, order: &Arc<Order>) -> Result<Step, Wait> {
         return give_up(format!("the cluster has quorum again, as {} sees it", witness.node.name));
     }
     match stop_everywhere(world, &inventory, order) {
-        Some(Err(wait)) if world.clocks.fenced_for() >= PATIENCE => return give_up(wait.to_string()),
+        Some(Err(wait)) if world.clocks.fenced_for() >= FENCE_TIMEOUT => return give_up(wait.to_string()),
         Some(decision) => return decision,
         None => {}
     }
@@ -58,7 +58,7 @@ fn replace_cluster(world: &World, order: &Arc<Order>) -> Result<Step, Wait> {
 /// Enters the new epoch, once the draft includes whatever was changed since the order was given.
 fn complete(world: &World, inventory: &Inventory, order: &Arc<Order>, drafted: &Arc<Drafted>) -> Step {
     match basis::with_changes(world, inventory, order) {
-        Err(why) => call_off(world, order.id(), why),
+        Err(problem) => call_off(world, order.id(), problem.into()),
         Ok(changed) if changed != **order => {
             let part = RecoveryPhase::Leading { order: Arc::new(changed), run: world.caller.owner.run };
             let note = "carrying over what was changed since the restore began".into();
@@ -79,7 +79,7 @@ fn complete(world: &World, inventory: &Inventory, order: &Arc<Order>, drafted: &
 fn stop_everywhere(world: &World, inventory: &Inventory, order: &Order) -> Decision {
     let fence = order.fence.clone();
     let is_fenced = world.node_state.recovery.has_fence(order.id());
-    if let Some(why) = inventory.unaccounted(&order.assumed_down) {
+    if let Some(why) = inventory.unaccounted(&order.assumed_down).map(String::from) {
         return Some(if is_fenced {
             Err(Wait::Rebuilding(why))
         } else {
@@ -90,14 +90,14 @@ fn stop_everywhere(world: &World, inventory: &Inventory, order: &Order) -> Decis
         let note = format!("stopping the old members for the {}", order.verb());
         return Some(Ok(advance(world, note, |state| state.fences.push(fence))));
     }
-    let peers = || inventory.peers.iter().filter(|_| Guard::FenceBeforeEntering.is_on());
-    let unasked = peers().filter(|peer| !peer.recovery.has_fence(order.id()));
+    let peers = if Guard::FenceBeforeEntering.is_on() { &inventory.peers[..] } else { &[] };
+    let unasked = peers.iter().filter(|peer| !peer.recovery.has_fence(order.id()));
     let nodes: Vec<_> = unasked.map(|peer| peer.node.clone()).collect();
     if !nodes.is_empty() && !world.recovery_view.has_called {
         return Some(Ok(Step::Recovery(RecoveryStep::Call { fence, nodes })));
     }
     halt(world).or_else(|| {
-        let awaited = peers().filter(|peer| !(peer.recovery.has_fence(order.id()) && peer.halted));
+        let awaited = peers.iter().filter(|peer| !(peer.recovery.has_fence(order.id()) && peer.halted));
         let awaited: Vec<_> = awaited.map(|peer| &*peer.node.name).collect();
         let wait = Wait::Rebuilding(format!("no word yet that etcd has stopped on {}", awaited.join(", ")));
         (!awaited.is_empty()).then_some(Err(wait))
@@ -107,8 +107,7 @@ fn stop_everywhere(world: &World, inventory: &Inventory, order: &Order) -> Decis
 /// Drafts the new epoch here if this node has the newest data, or else hands over to the node that has.
 /// Only now that all have stopped are the logs final.
 fn choose_heir(world: &World, inventory: &Inventory, order: &Arc<Order>, nodes: &BTreeSet<String>) -> Step {
-    let survivors =
-        survivors::ranked(inventory, |recovery_status| nodes.contains(&recovery_status.node.name));
+    let survivors = survivors::ranked(inventory, |status| nodes.contains(&status.node.name));
     let here = &world.node.name;
     // It may have had the newest, and the operator was told that it would count.
     if let Some(node) = nodes.iter().find(|node| survivors.iter().all(|survivor| survivor.node() != *node)) {
@@ -128,9 +127,8 @@ fn choose_heir(world: &World, inventory: &Inventory, order: &Arc<Order>, nodes: 
         (Some(newest), _) if order.fence.by == *here => {
             let heir = newest.node().to_owned();
             let note = format!("handing the recovery over to {heir}, which has the newest data");
-            advance(world, note, |state| {
-                state.part = Some(RecoveryPhase::HandedOver { order: order.clone(), heir })
-            })
+            let part = RecoveryPhase::HandedOver { order: order.clone(), heir };
+            advance(world, note, |state| state.part = Some(part))
         }
         _ => call_off(world, order.id(), "the data that it was to go on from is no longer usable".into()),
     }

@@ -23,11 +23,11 @@ pub use records::first_revision;
 pub use recovery_status::{objection, recovery_status};
 
 use super::Decision;
-use crate::model::{Draft, RecoveryPhase, RecoveryState, RecoveryStep, Step, Wait, World};
+use crate::model::{Draft, RecoveryPhase, RecoveryState, RecoveryStep, Step, World};
 
 /// How long a fenced node waits for the order to go on. Longer than the slowest runtime takes to stop a
 /// member.
-const PATIENCE: Duration = Duration::from_secs(90);
+const FENCE_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// This node's part in a restore or a recovery. While there is a decision, the warden does nothing else.
 pub fn take_over(world: &World) -> Decision {
@@ -57,6 +57,6 @@ fn advance(world: &World, note: String, change: impl FnOnce(&mut RecoveryState))
 
 /// The step that stops the member and keeps it stopped, unless that is done.
 /// A member that is merely down would be started again by systemd or the kubelet.
-fn halt(world: &World) -> Option<Result<Step, Wait>> {
+fn halt(world: &World) -> Decision {
     (!recovery_status::is_halted(world)).then_some(Ok(Step::Recovery(RecoveryStep::Halt)))
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::inventory::Inventory;
 use crate::model::{
-    Blueprint, ClusterState, Commit, Drafted, Entry, Epoch, KnownCluster, Lifecycle, NewEpoch, Order, Origin,
-    OwnMember, RecoveryStatus, Role, Settings, Site, World,
+    Blueprint, ClusterState, Commit, Drafted, Entry, Epoch, KnownCluster, NewEpoch, Order, Origin, OwnMember,
+    RecoveryStatus, Role, Settings, Site, World,
 };
 
 /// How far a new epoch's revision jumps if the clock is no help. etcd's manual uses this number too.
@@ -77,21 +77,15 @@ pub fn first_new_epoch(world: &World, inventory: &Inventory, order: &Order, draf
         client_urls: vec![site.client_url()],
     };
     let mut cluster = KnownCluster {
-        id: drafted.cluster,
         epoch: drafted.epoch.clone(),
-        desired: order.desired.clone(),
         members: vec![Arc::new(entry)],
-        boot_members: Default::default(),
         version: Some(drafted.version),
-        outvoted: Default::default(),
-        sites: vec![],
-        nodes: Default::default(),
         rotation: order.rotation.clone(),
+        ..KnownCluster::new(drafted.cluster, order.desired.clone())
     };
-    inventory.reached().for_each(|recovery_status| cluster.learn_places(recovery_status, site));
+    inventory.reached().for_each(|status| cluster.learn_places(status, site));
     let settings = Arc::new(Settings::new(site, drafted.version, &order.desired.spec));
-    let member =
-        OwnMember { id: drafted.member, name, settings, lifecycle: Lifecycle::Established, outdated: false };
+    let member = OwnMember::established(drafted.member, name, settings);
     NewEpoch { cluster: Arc::new(cluster), member: Some(member), set_aside_as: Some(old_name(world)) }
 }
 

@@ -1,10 +1,10 @@
 //! What this warden shows its peers, and whether one would stop for a fence.
 
-use crate::model::{Data, DataStatus, Fence, Guard, OwnMember, Process, RecoveryStatus, World};
+use crate::model::{Data, DataStatus, Fence, Guard, OwnMember, Process, RecoveryStatus, View, World};
 use crate::plan::member;
 
 pub fn recovery_status(world: &World) -> RecoveryStatus {
-    let probes = world.cluster_view.any().into_iter().flat_map(|view| &view.members).flat_map(|it| &it.probe);
+    let probes = world.cluster_view.any().into_iter().flat_map(View::probes);
     RecoveryStatus {
         node: world.node.clone(),
         name: world.cluster_name().map(String::from),
@@ -25,7 +25,8 @@ pub fn is_halted(world: &World) -> bool {
 
 /// This node's member, unless the node is a clone: that cannot stop the original, nor say what it holds.
 fn own_member(world: &World) -> Option<&OwnMember> {
-    world.node_state.member.as_ref().filter(|_| member::require_original(world).is_ok())
+    member::require_original(world).ok()?;
+    world.node_state.member.as_ref()
 }
 
 /// Whether a recovery could go on from this node's data, and how far its log goes.
@@ -33,7 +34,7 @@ fn data_status(world: &World) -> DataStatus {
     let (Some(own), Some(known)) = (own_member(world), &world.node_state.cluster) else {
         return DataStatus::Nothing;
     };
-    let state = world.cluster_view.any().and_then(|view| view.records.as_ref().ok()?.state.as_ref());
+    let state = world.cluster_view.any().and_then(View::state);
     let is_outvoted = known.outvoted.contains(&own.id)
         || state.is_some_and(|state| state.maintenance.divergence.outvoted.contains(&own.id));
     match &world.local.data {
@@ -56,23 +57,21 @@ fn data_status(world: &World) -> DataStatus {
 ///
 /// A leader saves its part before it looks at the others, so of two that lead at once, one at least sees the
 /// other.
-pub fn objection(recovery_status: &RecoveryStatus, fence: &Fence) -> Option<String> {
-    let node = &recovery_status.node.name;
-    if let Some(name) = recovery_status.name.as_ref().filter(|name| **name != fence.cluster) {
+pub fn objection(status: &RecoveryStatus, fence: &Fence) -> Option<String> {
+    let node = &status.node.name;
+    if let Some(name) = status.name.as_ref().filter(|name| **name != fence.cluster) {
         return Some(format!("{node} belongs to {name}, not to {}", fence.cluster));
     }
-    if let Some(known) = recovery_status.known.as_ref().filter(|known| !fence.epoch.descends_from(known)) {
-        return Some(format!(
-            "{node} is now in cluster {}, from which the new epoch does not descend",
-            known.id
-        ));
+    if let Some(known) = status.known.as_ref().filter(|known| !fence.epoch.descends_from(known)) {
+        let id = known.id;
+        return Some(format!("{node} is now in cluster {id}, from which the new epoch does not descend"));
     }
-    busy_with(recovery_status)
+    busy_with(status)
 }
 
 /// The objection of a node that is busy: only one founding, restore or recovery may run at a time.
-pub fn busy_with(recovery_status: &RecoveryStatus) -> Option<String> {
-    let is_busy = recovery_status.founding || recovery_status.recovery.is_busy();
+pub fn busy_with(status: &RecoveryStatus) -> Option<String> {
+    let is_busy = status.founding || status.recovery.is_busy();
     (is_busy && Guard::OneRecoveryAtATime.is_on())
-        .then(|| format!("{} is founding, restoring or recovering a cluster", recovery_status.node.name))
+        .then(|| format!("{} is founding, restoring or recovering a cluster", status.node.name))
 }

@@ -14,6 +14,7 @@ use crate::model::{
 };
 use crate::plan::format;
 use crate::plan::request::{Refusal, RequestDecision};
+use crate::problem::Problem;
 use crate::spec::{self, Bytes, Spec, VersionReq};
 
 /// What the `restore` or `recover` command asks for.
@@ -59,15 +60,15 @@ pub fn begin(world: &World, request: &RecoveryRequest, briefing: &mut Briefing) 
         return Err(Refusal::Invalid(format!("this cluster is {name}, and --confirm says {given:?}")));
     }
     if let Some(why) = inventory.reached().find_map(busy_with) {
-        return Err(Refusal::Invalid(format!("{why}\n  fix: wait for that to end; `status` there shows it")));
+        return Err(Problem::new(why, "wait for that to end; `status` there shows it").into());
     }
     keep_to_proven_configuration(world, &mut desired, briefing);
     let origin = match &request.snapshot {
         Some(snapshot) => from_snapshot(world, &inventory, snapshot, &mut desired, briefing)?,
         None => from_survivors(&inventory, &request.assumed_down, briefing)?,
     };
-    if let Some(why) = inventory.unaccounted(&request.assumed_down) {
-        return Err(Refusal::Invalid(why));
+    if let Some(problem) = inventory.unaccounted(&request.assumed_down) {
+        return Err(problem.into());
     }
     brief(&inventory, request, &desired, briefing);
     let fence = Fence {
@@ -102,13 +103,8 @@ pub fn stop(world: &World, fence: Arc<Fence>) -> RequestDecision {
     if let Some(why) = objection(&recovery_status(world), &fence) {
         return Err(Refusal::Invalid(why));
     }
-    if !world
-        .recovery_view
-        .peers
-        .iter()
-        .filter_map(|peer| peer.recovery.order())
-        .any(|order| order.fence == fence)
-    {
+    let mut orders = world.recovery_view.peers.iter().filter_map(|peer| peer.recovery.order());
+    if !orders.any(|order| order.fence == fence) {
         return Err(Refusal::Invalid(format!("{} does not confirm a restore or a recovery", fence.by)));
     }
     let note = format!("{} has fenced this node for a restore or a recovery", fence.by);
@@ -118,31 +114,30 @@ pub fn stop(world: &World, fence: Arc<Fence>) -> RequestDecision {
 /// Puts the spec back to the configuration that this node's member is known to run on.
 /// A rollout may have stopped on settings that etcd cannot run with, and no spec can change without quorum.
 fn keep_to_proven_configuration(world: &World, desired: &mut Desired, briefing: &mut Briefing) {
-    let untried = world.node_state.probation.as_ref().filter(|probation| probation.failure.is_none());
-    let proven = untried.map(|probation| &probation.other).or(world
-        .node_state
-        .member
-        .as_ref()
-        .map(|own| &own.settings));
+    let former = world.node_state.open_probation().map(|probation| &probation.other);
+    let proven = former.or(world.node_state.member.as_ref().map(|own| &own.settings));
     let Some(proven) = proven.filter(|proven| !proven.has_configuration_of(&desired.spec)) else { return };
     let (Spec { repository, image_tag, pod, .. }, spec) = (proven.as_spec(), Spec::clone(&desired.spec));
     let spec::Pod { node_selector, tolerations, affinity, .. } = spec.pod.clone();
     let pod = spec::Pod { node_selector, tolerations, affinity, ..pod };
-    desired.spec = Arc::new(Spec { repository, image_tag, pod, ..spec });
-    desired.generation = desired.generation.saturating_add(1);
+    amend(desired, Spec { repository, image_tag, pod, ..spec });
     briefing.warnings.push(
         "a rollout is unfinished, so the spec goes back to the image and pod settings of this node's member"
             .into(),
     );
 }
 
+/// Makes `spec` the next generation.
+fn amend(desired: &mut Desired, spec: Spec) {
+    desired.spec = Arc::new(spec);
+    desired.generation = desired.generation.saturating_add(1);
+}
+
 /// The cluster as the most up-to-date node knows it.
 /// This node may have been away while the others went on.
 fn best_informed<'a>(inventory: &'a Inventory) -> Option<&'a KnownCluster> {
-    let knowing = inventory
-        .reached()
-        .filter_map(|recovery_status| Some((recovery_status, recovery_status.known.as_deref()?)));
-    let log_end = |recovery_status: &RecoveryStatus| match recovery_status.data_status {
+    let knowing = inventory.reached().filter_map(|status| Some((status, status.known.as_deref()?)));
+    let log_end = |status: &RecoveryStatus| match status.data_status {
         DataStatus::Log(log) => Some((log.term, log.index)),
         _ => None,
     };
@@ -162,21 +157,20 @@ fn from_snapshot(
 ) -> Result<Origin, Refusal> {
     let Node { name, labels, taints, .. } = &*world.node;
     if let Some(why) = spec::misfit(&desired.spec.pod, name, labels, taints) {
-        return Err(Refusal::Invalid(format!("{name} {why}\n  fix: run this on a node that fits the spec")));
+        return Err(Problem::new(format!("{name} {why}"), "run this on a node that fits the spec").into());
     }
     // A running member holds the ports that the new one is to have.
-    if let Some(why) = world.local.obstacle.clone().filter(|_| !world.local.process.is_up()) {
-        return Err(Wait::LocalObstacle(why).into());
+    if !world.local.process.is_up()
+        && let Some(why) = &world.local.obstacle
+    {
+        return Err(Wait::LocalObstacle(why.clone()).into());
     }
     let asked = snapshot.version.or_else(|| version_of_refused_edit(world, desired));
     if asked.is_some_and(|asked| Some(asked) != desired.spec.version) {
-        desired.spec = Arc::new(Spec { version: asked, ..Spec::clone(&desired.spec) });
-        desired.generation = desired.generation.saturating_add(1);
+        amend(desired, Spec { version: asked, ..Spec::clone(&desired.spec) });
     }
     if let Some(quota) = snapshot.quota.filter(|quota| *quota != desired.spec.quota()) {
-        desired.spec =
-            Arc::new(Spec { pod: desired.spec.pod.with_quota(quota), ..Spec::clone(&desired.spec) });
-        desired.generation = desired.generation.saturating_add(1);
+        amend(desired, Spec { pod: desired.spec.pod.with_quota(quota), ..Spec::clone(&desired.spec) });
     }
     if let Some(size) = snapshot.size.filter(|size| *size > desired.spec.quota()) {
         briefing.warnings.push(format!(
@@ -209,7 +203,7 @@ fn version_of_refused_edit(world: &World, desired: &Desired) -> Option<VersionRe
         Authority::File => world.node_state.baseline.as_ref()?.spec.version != source.spec.version,
         Authority::Resource(edition) => Some(edition) > desired.edition,
     };
-    source.spec.version.filter(|_| is_pending)
+    if is_pending { source.spec.version } else { None }
 }
 
 /// The origin of a `recover`, which is allowed only if no node sees a quorum and some node has usable data.
@@ -223,21 +217,16 @@ fn from_survivors(
         // Another warden's last observation may be from a few seconds before quorum was lost.
         return Err(if inventory.own.quorum { Refusal::Invalid(wait.explained()) } else { wait.into() });
     }
-    if let Some(slow) =
-        inventory.reached().find(|recovery_status| recovery_status.data_status == DataStatus::Unread)
-    {
+    if let Some(slow) = inventory.reached().find(|status| status.data_status == DataStatus::Unread) {
         return Err(Wait::WardenToAct { node: slow.node.name.clone(), what: "read its member's log" }.into());
     }
     let is_left_out =
         |node: &Node| assumed_down.contains(&node.name) || assumed_down.contains(&node.site.host);
-    let survivors = survivors::ranked(inventory, |recovery_status| !is_left_out(&recovery_status.node));
+    let survivors = survivors::ranked(inventory, |status| !is_left_out(&status.node));
     briefing.lines.extend(survivors::account(inventory, &survivors));
     if survivors.is_empty() {
-        return Err(Refusal::Invalid(
-            "no node that can be reached has a member's data\n  \
-             fix: start the warden on one that has, or `etcd-warden restore` a snapshot"
-                .into(),
-        ));
+        let fix = "start the warden on one that has, or `etcd-warden restore` a snapshot";
+        return Err(Problem::new("no node that can be reached has a member's data", fix).into());
     }
     Ok(Origin::Survivors(survivors.iter().map(|survivor| survivor.node().into()).collect()))
 }
@@ -275,7 +264,7 @@ fn next_epoch(world: &World, inventory: &Inventory, request: &RecoveryRequest) -
         epoch.succeed(&known.epoch);
         epoch.ancestors.insert(known.id);
     }
-    for fence in inventory.reached().flat_map(|recovery_status| &recovery_status.recovery.fences) {
+    for fence in inventory.reached().flat_map(|status| &status.recovery.fences) {
         epoch.succeed(&fence.epoch);
         epoch.overrides.insert(fence.epoch.id);
     }
@@ -283,7 +272,6 @@ fn next_epoch(world: &World, inventory: &Inventory, request: &RecoveryRequest) -
         epoch.sources.insert(*cluster);
     }
     epoch.absent.extend(inventory.absent_nodes().into_values().flat_map(|absent_node| absent_node.aliases));
-    epoch.revision =
-        inventory.reached().map(|recovery_status| recovery_status.revision).fold(epoch.revision, i64::max);
+    epoch.revision = inventory.reached().map(|status| status.revision).fold(epoch.revision, i64::max);
     epoch
 }

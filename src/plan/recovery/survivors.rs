@@ -9,14 +9,14 @@ use crate::model::{DataStatus, Guard, KnownCluster, LogEnd, RecoveryStatus};
 /// A reached node whose member's data is usable.
 #[derive(Clone, Copy)]
 pub struct Survivor<'a> {
-    pub recovery_status: &'a RecoveryStatus,
+    pub status: &'a RecoveryStatus,
     pub known: &'a KnownCluster,
     pub log: LogEnd,
 }
 
 impl Survivor<'_> {
     pub fn node(&self) -> &str {
-        &self.recovery_status.node.name
+        &self.status.node.name
     }
 
     /// The key that orders data from oldest to newest: the epoch, and then raft's own order of logs.
@@ -30,11 +30,10 @@ pub fn ranked<'a>(
     inventory: &'a Inventory,
     may_serve: impl Fn(&RecoveryStatus) -> bool,
 ) -> Vec<Survivor<'a>> {
-    let survivor =
-        |recovery_status: &'a RecoveryStatus| match (&recovery_status.data_status, &recovery_status.known) {
-            (DataStatus::Log(log), Some(known)) => Some(Survivor { recovery_status, known, log: *log }),
-            _ => None,
-        };
+    let survivor = |status: &'a RecoveryStatus| match (&status.data_status, &status.known) {
+        (DataStatus::Log(log), Some(known)) => Some(Survivor { status, known, log: *log }),
+        _ => None,
+    };
     let mut survivors: Vec<_> = inventory.reached().filter(|it| may_serve(it)).filter_map(survivor).collect();
     if Guard::NewestSurvivor.is_on() {
         survivors.sort_by_key(|survivor| Reverse(survivor.age()));
@@ -44,23 +43,20 @@ pub fn ranked<'a>(
 
 /// A reached node that sees a quorum, which rules `recover` out.
 pub fn with_quorum<'a>(inventory: &'a Inventory) -> Option<&'a RecoveryStatus> {
-    inventory
-        .reached()
-        .find(|recovery_status| recovery_status.quorum && Guard::RecoverOnlyWithoutQuorum.is_on())
+    inventory.reached().find(|status| status.quorum && Guard::RecoverOnlyWithoutQuorum.is_on())
 }
 
 /// One line for each node that has data, and then one on what may be lost.
 pub fn account(inventory: &Inventory, survivors: &[Survivor]) -> Vec<String> {
     let newest = survivors.first();
-    let line = |recovery_status: &RecoveryStatus| {
-        let node = &recovery_status.node.name;
-        let state =
-            match (&recovery_status.data_status, survivors.iter().find(|it| it.node() == node), newest) {
-                (DataStatus::Nothing | DataStatus::Unread, ..) => return None,
-                (DataStatus::Unusable(why), ..) => format!("not usable: {why}"),
-                (_, Some(survivor), Some(newest)) => describe(survivor, newest),
-                _ => "left out by --assume-down".into(),
-            };
+    let line = |status: &RecoveryStatus| {
+        let node = &status.node.name;
+        let state = match (&status.data_status, survivors.iter().find(|it| it.node() == node), newest) {
+            (DataStatus::Nothing | DataStatus::Unread, ..) => return None,
+            (DataStatus::Unusable(why), ..) => format!("not usable: {why}"),
+            (_, Some(survivor), Some(newest)) => describe(survivor, newest),
+            _ => "left out by --assume-down".into(),
+        };
         Some(format!("{node}: {state}"))
     };
     inventory
@@ -84,8 +80,7 @@ fn describe(survivor: &Survivor, newest: &Survivor) -> String {
 /// Every acknowledged write is on a majority. If the missing voters are not one, a survivor has it, and so
 /// has the newest.
 fn loss(inventory: &Inventory, survivors: &[Survivor], newest: &Survivor) -> String {
-    let present: BTreeSet<_> =
-        survivors.iter().filter_map(|survivor| survivor.recovery_status.member).collect();
+    let present: BTreeSet<_> = survivors.iter().filter_map(|survivor| survivor.status.member).collect();
     let lists = inventory.member_lists().into_iter().filter(|(cluster, _)| *cluster == newest.known.id);
     let mut missing_majorities = lists.filter_map(|(_, members)| {
         let voters = members.iter().filter(|member| member.is_voter());

@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::route;
-use crate::model::{
-    AvailableVersions, Cluster, Guard, Member, MemberAssignment, Purpose, Report, Tried, Wait, World,
-};
+use crate::model::{AvailableVersions, Cluster, Guard, Member, Purpose, Report, Tried, Wait, World};
 use crate::spec::Version;
 
 /// A member that has restarts ahead of it.
@@ -65,11 +63,8 @@ fn may_go_down(cluster: Cluster) -> Result<(), Wait> {
     if none_is_above || staying.any(|member| may_reach(member) <= wanted.minor()) {
         return Ok(());
     }
-    let snapshot = cluster
-        .state
-        .upgrade_snapshots
-        .get(&wanted.minor())
-        .map(|kept| format!("{} on {}", kept.path, kept.node));
+    let kept = cluster.state.upgrade_snapshots.get(&wanted.minor());
+    let snapshot = kept.map(|kept| format!("{} on {}", kept.path, kept.node));
     Err(Wait::VersionMismatch { wanted, running: newest, snapshot })
 }
 
@@ -82,44 +77,35 @@ pub fn require_ready(cluster: Cluster, journeys: &[Journey]) -> Result<(), Wait>
         running(cluster, member).zip(cluster.spec.version).is_none_or(|(it, to)| it.minor < to.minor())
     };
     for member in &cluster.view.members {
-        match cluster.state.assignments.get(&member.id) {
+        let has_reported = cluster
+            .report(member.id)
+            .is_some_and(|it| it.settings.is_some() && it.available_versions.is_some());
+        match cluster.state.node_of(member.id) {
             None if changes_minor && is_behind(member) => return Err(Wait::NotOurs { name: member.label() }),
-            None => {}
-            Some(assignment)
-                if cluster
-                    .report(member.id)
-                    .is_none_or(|it| it.settings.is_none() || it.available_versions.is_none()) =>
-            {
-                return Err(Wait::WardenToAct {
-                    node: assignment.node.clone(),
-                    what: "say what its node can run",
-                });
+            Some(node) if !has_reported => {
+                return Err(Wait::WardenToAct { node: node.clone(), what: "say what its node can run" });
             }
-            Some(assignment) if journeys.iter().any(|it| it.member.id == member.id) => {
-                has_images(cluster, member, assignment)?
+            Some(node) if journeys.iter().any(|it| it.member.id == member.id) => {
+                require_images(cluster, member, node)?
             }
-            Some(_) => {}
+            _ => {}
         }
     }
     let troubles = cluster.troubles();
     if troubles.is_empty() {
-        Ok(())
-    } else {
-        Err(Wait::VoterUnhealthy { act: "go on with the rollout".into(), troubles })
+        return Ok(());
     }
+    Err(Wait::VoterUnhealthy { act: "go on with the rollout".into(), troubles })
 }
 
 /// A node that runs pods must have tried the images of this generation of the spec, without trouble.
-fn has_images(cluster: Cluster, member: &Member, assignment: &MemberAssignment) -> Result<(), Wait> {
-    let Some(AvailableVersions::Images(tried)) =
-        cluster.report(member.id).and_then(|it| it.available_versions.as_deref())
-    else {
-        return Ok(());
-    };
+fn require_images(cluster: Cluster, member: &Member, node: &str) -> Result<(), Wait> {
+    let available = cluster.report(member.id).and_then(|it| it.available_versions.as_deref());
+    let Some(AvailableVersions::Images(tried)) = available else { return Ok(()) };
     match tried.as_ref().filter(|tried| tried.generation == cluster.desired.generation) {
-        None => Err(Wait::WardenToAct { node: assignment.node.clone(), what: "try the images" }),
+        None => Err(Wait::WardenToAct { node: node.into(), what: "try the images" }),
         Some(Tried { trouble: Some(why), .. }) => {
-            Err(Wait::ImageNotReady { node: assignment.node.clone(), why: why.clone() })
+            Err(Wait::ImageNotReady { node: node.into(), why: why.clone() })
         }
         Some(_) => Ok(()),
     }
@@ -131,13 +117,7 @@ pub fn images_to_try(world: &World) -> Vec<Version> {
     if spec.check_form().is_err() {
         return vec![];
     }
-    let answered =
-        world.cluster_view.any().and_then(|view| Some(view.member(own.id)?.probe.as_ref().ok()?.version));
-    route::stops(
-        answered.unwrap_or(own.settings.version),
-        &own.settings,
-        spec,
-        &AvailableVersions::Images(None),
-    )
-    .unwrap_or_default()
+    let probe = world.listed(own.id).and_then(|member| member.probe.as_ref().ok());
+    let running = probe.map_or(own.settings.version, |probe| probe.version);
+    route::stops(running, &own.settings, spec, &AvailableVersions::Images(None)).unwrap_or_default()
 }

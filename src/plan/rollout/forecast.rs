@@ -20,7 +20,7 @@ pub fn forecast(cluster: Cluster) -> Result<Vec<String>, Wait> {
             lines.push(format!("take a verified snapshot of etcd 3.{left}"));
             newest = Some(version.minor);
         }
-        members.sort_by_key(|member| Some(member.id) == cluster.view.leader());
+        members.sort_by_key(|member| cluster.leads(member));
         let names: Vec<_> = members.iter().map(|member| member.label()).collect();
         lines.push(format!("restart on etcd {version}, one at a time: {}", names.join(", ")));
     }

@@ -18,7 +18,7 @@ use self::vet::vet;
 pub use self::vet::vet_change;
 use super::{Decision, quorum, tls};
 use crate::model::{
-    Cluster, Condition, Desired, Guard, Halt, Member, NodeState, OwnMember, Probation, Purpose, Settings,
+    Cluster, Condition, Desired, Guard, Member, NodeState, OwnMember, Probation, Purpose, Settings,
     SnapshotOrder, SnapshotState, Step, UpgradeSnapshotRecord, Wait, World,
 };
 use crate::spec::Version;
@@ -53,9 +53,10 @@ pub fn may_begin(cluster: Cluster) -> Result<(), Wait> {
 /// No member leaves a minor version until all have reached it and its patch floor, and a snapshot is kept.
 /// Nothing restarts while the rollout is halted, paused or refused.
 fn next(cluster: Cluster<'_>) -> Result<Next<'_>, Wait> {
-    let halt = cluster.state.halt_of(cluster.desired.generation);
-    if let Some(Halt { name, why, .. }) = halt.filter(|_| Guard::FailureHaltsRollout.is_on()).cloned() {
-        return Err(Wait::RolloutStopped { name, why });
+    if let Some(halt) = cluster.state.halt_of(cluster.desired.generation)
+        && Guard::FailureHaltsRollout.is_on()
+    {
+        return Err(Wait::RolloutStopped { name: halt.name.clone(), why: halt.why.clone() });
     }
     if cluster.spec.paused {
         return Err(Wait::Paused);
@@ -69,25 +70,20 @@ fn next(cluster: Cluster<'_>) -> Result<Next<'_>, Wait> {
     let may_leave = |running: Version| {
         running.minor == oldest.minor && route::unmet_floor(cluster.spec, oldest).is_none()
     };
-    let turn = |&Journey { member, running, ref stops }: &Journey<'_>| {
+    let turns = journeys.iter().filter_map(|&Journey { member, running, ref stops }| {
         let stop = *stops.first()?;
-        (stop.minor <= running.minor || may_leave(running)).then_some((member.id, stop))
-    };
-    let turns =
-        journeys.iter().filter_map(turn).filter_map(|(id, stop)| Some((cluster.view.member(id)?, stop)));
+        (stop.minor <= running.minor || may_leave(running)).then_some((member, stop))
+    });
     let turns: Vec<_> = turns.collect();
 
     let newest = versions().max().unwrap_or(oldest);
-    let has_snapshot = cluster
-        .state
-        .upgrade_snapshots
-        .get(&oldest.minor)
-        .is_some_and(|it| it.generation == cluster.desired.generation);
+    let snapshot = cluster.state.upgrade_snapshots.get(&oldest.minor);
+    let has_snapshot = snapshot.is_some_and(|it| it.generation == cluster.desired.generation);
     let begins_minor = turns.iter().any(|(_, stop)| stop.minor > newest.minor);
-    Ok(match begins_minor && !has_snapshot && Guard::SnapshotBeforeUpgrade.is_on() {
-        true => Next::Snapshot { minor: oldest.minor },
-        false => Next::Restart(turns),
-    })
+    if begins_minor && !has_snapshot && Guard::SnapshotBeforeUpgrade.is_on() {
+        return Ok(Next::Snapshot { minor: oldest.minor });
+    }
+    Ok(Next::Restart(turns))
 }
 
 /// The coordinator's part of a rollout: it takes the snapshot before a minor step, and otherwise only
@@ -121,11 +117,8 @@ fn take_snapshot(cluster: Cluster, minor: u32) -> Result<Step, Wait> {
     match taken.map(|(_, state)| state) {
         None => {
             // A follower, because serving a snapshot slows a member down.
-            let healthy = cluster
-                .view
-                .voters()
-                .filter(|voter| quorum::is_dependable(cluster, voter) && !cluster.is_outvoted(voter.id));
-            let source = healthy.min_by_key(|voter| Some(voter.id) == cluster.view.leader());
+            let is_sound = |it: &&Member| quorum::is_dependable(cluster, it) && !cluster.is_outvoted(it.id);
+            let source = cluster.view.voters().filter(is_sound).min_by_key(|voter| cluster.leads(voter));
             Ok(Step::SnapshotForUpgrade { via: source.ok_or(Wait::NoLeader)?.id, order })
         }
         Some(SnapshotState::Streaming) => {
@@ -136,9 +129,8 @@ fn take_snapshot(cluster: Cluster, minor: u32) -> Result<Step, Wait> {
             let node = cluster.world.node.name.clone();
             let note = format!("kept a verified snapshot of etcd 3.{minor} in {path} on {node}");
             let kept = UpgradeSnapshotRecord { generation: order.generation, node, path: path.clone() };
-            Ok(Step::Commit(
-                cluster.edit_state(|state| _ = state.upgrade_snapshots.insert(minor, kept)).noting(note),
-            ))
+            let commit = cluster.edit_state(|state| _ = state.upgrade_snapshots.insert(minor, kept));
+            Ok(Step::Commit(commit.noting(note)))
         }
     }
 }

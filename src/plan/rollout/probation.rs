@@ -12,7 +12,7 @@ use crate::spec::Span;
 
 /// The least time that a member gets to become healthy on new settings.
 /// However short `replaceAfter` is, opening a large database takes a while.
-const MIN_PATIENCE: Duration = Duration::from_mins(1);
+const MIN_TIMEOUT: Duration = Duration::from_mins(1);
 /// How many rejected connections fail a probation.
 /// One failed connection may be chance. A warden tries several times a second.
 const MAX_REJECTIONS: u32 = 8;
@@ -25,17 +25,16 @@ pub fn rescue(world: &World, own: &OwnMember) -> Option<Step> {
     if !Guard::FailureIsPutBack.is_on() {
         return None;
     }
-    let is_healthy =
-        world.cluster_view.any().and_then(|view| view.member(own.id)).is_some_and(Member::is_healthy);
-    if let Some(step) = try_spec_configuration(world, own).filter(|_| !is_healthy) {
+    let is_healthy = world.listed(own.id).is_some_and(Member::is_healthy);
+    if !is_healthy && let Some(step) = try_spec_configuration(world, own) {
         return Some(step);
     }
     let Some(probation) = &world.node_state.probation else { return watch_for_relapse(world, own) };
     // A launch can fail with the old process still running.
-    let failing = world.local.rollout.failing.clone().filter(|_| !is_healthy || own.outdated);
+    let failing = if !is_healthy || own.outdated { world.local.rollout.failing.clone() } else { None };
     match &probation.failure {
         None => {
-            let withdrawn = || withdrawn(world, own, probation).filter(|_| !is_healthy);
+            let withdrawn = || if is_healthy { None } else { withdrawn(world, own, probation) };
             let why = failing.or_else(|| rejecting(world)).or_else(withdrawn).or_else(|| overdue(world))?;
             Some(put_back(world, own, &probation.other, probation.generation, why))
         }
@@ -55,13 +54,13 @@ pub fn rescue(world: &World, own: &OwnMember) -> Option<Step> {
 }
 
 fn overdue(world: &World) -> Option<String> {
-    let patience = world.spec()?.replace_after().max(MIN_PATIENCE);
-    (world.clocks.on_probation_for() >= patience)
-        .then(|| format!("it was not healthy after {}{}", Span(patience), failed_dial(world)))
+    let timeout = world.spec()?.replace_after().max(MIN_TIMEOUT);
+    (world.clocks.on_probation_for() >= timeout)
+        .then(|| format!("it was not healthy after {}{}", Span(timeout), failed_dial(world)))
 }
 
 /// The failure of a member that keeps rejecting connections.
-/// A member that turns connections away is not merely slow, so it gets no patience.
+/// A member that turns connections away is not merely slow, so it is not waited for.
 fn rejecting(world: &World) -> Option<String> {
     let dial = world.local.rollout.failed_dial.as_ref().filter(|dial| dial.rejections >= MAX_REJECTIONS)?;
     Some(format!("it turns new connections away: {}", dial.why))
@@ -106,20 +105,17 @@ fn watch_for_relapse(world: &World, own: &OwnMember) -> Option<Step> {
 }
 
 fn put_back(world: &World, own: &OwnMember, settings: &Settings, generation: u64, why: String) -> Step {
-    let probation = Probation { generation, other: own.settings.clone(), failure: Some(why) };
-    Step::SaveState(NodeState {
-        probation: Some(probation),
-        earlier_settings: None,
-        ..running_on(world, own, settings)
-    })
+    let probation = Some(Probation { generation, other: own.settings.clone(), failure: Some(why) });
+    Step::SaveState(NodeState { probation, earlier_settings: None, ..running_on(world, own, settings) })
 }
 
 /// Switches a member that keeps exiting to the spec's configuration, which may be the cure. It needs no turn.
 fn try_spec_configuration(world: &World, own: &OwnMember) -> Option<Step> {
-    let cluster = Cluster::current(world).filter(|_| world.local.rollout.failing.is_some())?;
+    let cluster = Cluster::current(world)?;
     let is_halted = cluster.state.halt_of(cluster.desired.generation).is_some();
     let is_spent = |last: &Probation| last.failure.is_some() && last.generation != cluster.desired.generation;
-    let is_open = world.node_state.probation.as_ref().is_none_or(is_spent)
+    let is_open = world.local.rollout.failing.is_some()
+        && world.node_state.probation.as_ref().is_none_or(is_spent)
         && !is_halted
         && !cluster.spec.paused
         && !own.settings.has_configuration_of(cluster.spec)
@@ -136,10 +132,10 @@ fn running_on(world: &World, own: &OwnMember, settings: &Settings) -> NodeState 
 /// Forgets new settings that the process was never started with, so that none waits to strike without the
 /// slot.
 pub fn take_back(world: &World, own: &OwnMember, member: &Member) -> Option<Step> {
-    let probation = world.node_state.probation.as_ref().filter(|it| own.outdated && it.failure.is_none())?;
+    let probation = world.node_state.open_probation()?;
     let runs_as_before =
         member.probe.as_ref().is_ok_and(|probe| probe.version.minor == probation.other.version.minor);
-    runs_as_before
+    (own.outdated && runs_as_before)
         .then(|| Step::SaveState(NodeState { probation: None, ..running_on(world, own, &probation.other) }))
 }
 
@@ -148,11 +144,11 @@ pub fn take_back(world: &World, own: &OwnMember, member: &Member) -> Option<Step
 pub fn conclude(cluster: Cluster, own: &OwnMember, probation: &Probation) -> Step {
     let why = probation.failure.clone();
     let halt = why.map(|why| Halt { generation: probation.generation, name: own.name.clone(), why });
-    let is_unsaid = halt.as_ref().is_some_and(|halt| {
+    let is_unrecorded = halt.as_ref().is_some_and(|halt| {
         halt.generation == cluster.desired.generation && cluster.state.halt_of(halt.generation).is_none()
     });
     let holds_slot = cluster.state.holds(own.id, Purpose::Restart);
-    if !holds_slot && !is_unsaid {
+    if !holds_slot && !is_unrecorded {
         let node_state = &cluster.world.node_state;
         let is_reconfigured =
             halt.is_none() && !probation.other.has_configuration_of(&own.settings.as_spec());
@@ -168,7 +164,9 @@ pub fn conclude(cluster: Cluster, own: &OwnMember, probation: &Probation) -> Ste
     };
     let commit = cluster.edit_state(|state| {
         disruption::release(state, own.id, Purpose::Restart);
-        state.halt = halt.filter(|_| is_unsaid).or(state.halt.take());
+        if is_unrecorded {
+            state.halt = halt;
+        }
     });
     Step::Commit(commit.noting(note))
 }

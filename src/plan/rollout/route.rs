@@ -1,7 +1,6 @@
 //! The versions that one member passes through on its way to the spec's.
 
-use crate::model::Guard;
-use crate::model::{AvailableVersions, Settings};
+use crate::model::{AvailableVersions, Guard, Settings};
 use crate::spec::{Spec, Version, VersionReq};
 
 /// Patch floors: no member may leave a minor version until all have reached this patch of it.
@@ -36,19 +35,21 @@ pub fn stops(
         return Ok(vec![]);
     }
     let first = running.minor + u32::from(unmet_floor(spec, running).is_none());
-    let on_the_way = (first..target.minor()).filter(|_| Guard::OneMinorAtATime.is_on());
-    let unchanged =
-        pick(available_versions, VersionReq::exactly(running)).ok().filter(|_| target.accepts(running));
-    let last = unchanged.map_or_else(|| pick(available_versions, target), Ok);
+    let on_the_way = if Guard::OneMinorAtATime.is_on() { first..target.minor() } else { first..first };
+    let last = match pick(available_versions, VersionReq::exactly(running)) {
+        Ok(unchanged) if target.accepts(running) => Ok(unchanged),
+        _ => pick(available_versions, target),
+    };
 
     let stops: Vec<_> =
         on_the_way.map(|minor| waypoint(spec, available_versions, minor)).chain([last]).collect();
     let is_leaving =
         target.minor() > running.minor && matches!(available_versions, AvailableVersions::Programs(_));
-    let way_back = pick(available_versions, VersionReq::any_patch_of(running)).err().filter(|_| is_leaving);
-    let way_back = way_back.map(|lack| format!("{lack} (to fall back on)"));
-    let lacks: Vec<_> =
-        way_back.into_iter().chain(stops.iter().filter_map(|stop| stop.clone().err())).collect();
+    let mut lacks = vec![];
+    if is_leaving && let Err(lack) = pick(available_versions, VersionReq::any_patch_of(running)) {
+        lacks.push(format!("{lack} (to fall back on)"));
+    }
+    lacks.extend(stops.iter().filter_map(|stop| stop.clone().err()));
     if lacks.is_empty() { Ok(stops.into_iter().flatten().collect()) } else { Err(lacks) }
 }
 
@@ -70,11 +71,10 @@ fn waypoint(spec: &Spec, available_versions: &AvailableVersions, minor: u32) -> 
 
 fn pick(available_versions: &AvailableVersions, wanted: VersionReq) -> Result<Version, String> {
     match available_versions {
-        AvailableVersions::Programs(installed) => installed
-            .iter()
-            .copied()
-            .rfind(|version| wanted.accepts(*version))
-            .ok_or_else(|| format!("etcd {wanted}")),
+        AvailableVersions::Programs(installed) => {
+            let newest = installed.iter().copied().rfind(|version| wanted.accepts(*version));
+            newest.ok_or_else(|| format!("etcd {wanted}"))
+        }
         AvailableVersions::Images(_) => {
             wanted.exact().ok_or_else(|| format!("an exact version for its image, not {wanted}"))
         }

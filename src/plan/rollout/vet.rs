@@ -2,13 +2,14 @@
 
 use crate::model::{Cluster, Settings};
 use crate::plan::tls;
+use crate::problem::Problem;
 use crate::spec::{Bytes, Spec};
 
 /// Why `cluster`'s spec must not reach a member.
 pub fn vet(cluster: Cluster) -> Result<(), String> {
     cluster.spec.check_on(cluster.view.newest_version()).map_err(|error| error.to_string())?;
     tls::suit_certificates(cluster)?;
-    fits_quota(cluster)
+    Ok(fits_quota(cluster)?)
 }
 
 /// Why a change from `cluster`'s spec must be refused. One that leaves the members as they are may keep a
@@ -28,7 +29,7 @@ pub fn vet_change(cluster: Cluster, new: &Spec) -> Result<(), String> {
 
 /// A new quota must exceed the largest database, and by a quarter if it is lowered.
 /// One member that starts above its quota stops the whole cluster's writes.
-fn fits_quota(cluster: Cluster) -> Result<(), String> {
+fn fits_quota(cluster: Cluster) -> Result<(), Problem> {
     let quota = cluster.spec.quota();
     let running = cluster.assigned().filter_map(|member| cluster.report(member.id)?.settings.as_deref());
     let present: Vec<_> = running.map(Settings::as_spec).map(|spec| spec.quota()).collect();
@@ -43,10 +44,11 @@ fn fits_quota(cluster: Cluster) -> Result<(), String> {
     if quota > needed {
         return Ok(());
     }
-    Err(format!(
-        "pod.etcdEnv: a quota of {} leaves no room for the database, which takes {}\n  \
-         fix: set ETCD_QUOTA_BACKEND_BYTES above {needed}, or shrink the database first: compact it, and run `etcd-warden defrag`",
-        Bytes(quota),
-        Bytes(size)
+    let (quota, size) = (Bytes(quota), Bytes(size));
+    Err(Problem::new(
+        format!("pod.etcdEnv: a quota of {quota} leaves no room for the database, which takes {size}"),
+        format!(
+            "set ETCD_QUOTA_BACKEND_BYTES above {needed}, or shrink the database first: compact it, and run `etcd-warden defrag`"
+        ),
     ))
 }

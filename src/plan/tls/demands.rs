@@ -3,6 +3,7 @@
 use super::report_on;
 use crate::model::{Capability, Cluster, Leaf, Leaves, Member, Settings};
 use crate::plan::rollout;
+use crate::problem::Problem;
 use crate::spec::{Spec, Tls, Version};
 
 const PEER_CN: &str = "ETCD_PEER_CERT_ALLOWED_CN";
@@ -104,14 +105,14 @@ pub fn suit_certificates(cluster: Cluster) -> Result<(), String> {
         if warden.member.as_ref()?.settings.as_deref().is_some_and(has_them_already) {
             return None;
         }
-        let fix = "fix: change the setting, or first give every node certificates that suit both";
-        if matches!(spec.tls, Some(Tls::CaSecret(_))) && !demands.can_serve(false) {
-            return Some(format!(
-                "the wardens issue ECDSA keys, which {CIPHER_SUITES} has no suite for\n  {fix}"
-            ));
-        }
-        let Misfit { leaf, fault } = demands.misfit(leaves)?;
-        Some(format!("the {leaf} certificate on {} {fault}\n  {fix}", warden.node.name))
+        let message = if matches!(spec.tls, Some(Tls::CaSecret(_))) && !demands.can_serve(false) {
+            format!("the wardens issue ECDSA keys, which {CIPHER_SUITES} has no suite for")
+        } else {
+            let Misfit { leaf, fault } = demands.misfit(leaves)?;
+            format!("the {leaf} certificate on {} {fault}", warden.node.name)
+        };
+        let fix = "change the setting, or first give every node certificates that suit both";
+        Some(Problem::new(message, fix).to_string())
     };
     let fault = cluster.assigned().find_map(of_member).or_else(|| revoked.map(|(_, why)| why.clone()));
     fault.map_or(Ok(()), |fault| Err(format!("pod.etcdEnv: {fault}")))

@@ -38,7 +38,7 @@ pub fn awaited_leaves(world: &World) -> Option<Thumbprint> {
 /// again.
 fn in_turn(world: &World, wanted: Install) -> Decision {
     let tls = &world.local.tls;
-    let Some(installed) = tls.installed.as_ref().filter(|_| wanted.purpose == InstallFor::Trial) else {
+    let (Some(installed), InstallFor::Trial) = (&tls.installed, &wanted.purpose) else {
         return Some(Ok(Step::Install(wanted)));
     };
     let is_rejected = |order: &Install| {
@@ -76,8 +76,7 @@ fn wanted(world: &World) -> Wanted {
 fn guided(world: &World) -> Wanted {
     let installed = world.local.tls.installed.as_ref()?;
     match Cluster::current(world).and_then(guidance) {
-        Some(_) if is_unattached(world) => None,
-        Some(_) if has_yet_to_remember_rotation(world) => None,
+        Some(_) if is_unattached(world) || has_yet_to_remember_rotation(world) => None,
         // Only a rotation changes what a member trusts.
         Some(guidance) if is_resting_member(world) && guidance.trust != installed.trust => None,
         Some(guidance) => {
@@ -89,8 +88,11 @@ fn guided(world: &World) -> Wanted {
 
 /// What may be installed from the secrets with no guidance from the cluster.
 fn renewed(world: &World) -> Option<Install> {
+    if world.node_state.too_new.is_some() {
+        return None;
+    }
     let tls = &world.local.tls;
-    let offered = tls.offered.as_ref().filter(|_| world.node_state.too_new.is_none())?;
+    let offered = tls.offered.as_ref()?;
     let Some(installed) = &tls.installed else { return Some(install(world, offered, &offered.trust, true)) };
     let has_new_leaves = offered.leaves != installed.leaves;
     if is_unattached(world) {
@@ -181,9 +183,9 @@ fn find_way_back(world: &World, installed: &Credentials) -> Wanted {
 /// The old CA stays trusted, since clients may still be valid under it.
 fn outlive_expiry(world: &World, installed: &Credentials) -> Option<Install> {
     let tls = &world.local.tls;
-    let offered =
-        tls.offered.as_ref().filter(|_| tls.expired && world.cluster_view != ClusterView::Unobserved)?;
-    Some(install(world, offered, &installed.trust.union(&offered.trust), true))
+    let offered = tls.offered.as_ref()?;
+    let is_due = tls.expired && world.cluster_view != ClusterView::Unobserved;
+    is_due.then(|| install(world, offered, &installed.trust.union(&offered.trust), true))
 }
 
 /// The install of `leaves` and `trust`: on trial, if what it replaces works and would still do.

@@ -41,7 +41,7 @@ pub fn report(world: &World) -> Option<TlsReport> {
         trust: installed.trust.clone(),
         is_read: world.node_state.reload.is_none() && keeps_trust,
         serves: (tls.served && tls.trial.is_none()).then(|| installed.issuers.clone()),
-        leaves: tls.leaves.clone().filter(|_| has_member),
+        leaves: if has_member { tls.leaves.clone() } else { None },
         superseded: if has_member { tls.superseded.clone() } else { vec![] },
         renewal: trial::renewal(world, install::awaited_leaves(world)),
         offered: tls.offered.as_ref().map(|offered| offered.trust.clone()),
@@ -72,8 +72,8 @@ pub fn peer_guidance(world: &World) -> Option<PeerGuidance> {
     if let Some(cluster) = Cluster::current(world) {
         return Some(PeerGuidance { guidance: guidance(cluster)?, has_quorum: true });
     }
-    let Credentials { trust, issuers, .. } =
-        world.local.tls.installed.clone().filter(|_| world.node_state.member.is_some())?;
+    world.node_state.member.as_ref()?;
+    let Credentials { trust, issuers, .. } = world.local.tls.installed.clone()?;
     Some(PeerGuidance { guidance: Guidance { trust, issuers }, has_quorum: false })
 }
 
@@ -82,7 +82,7 @@ pub fn peer_guidance(world: &World) -> Option<PeerGuidance> {
 pub fn obstacle(world: &World) -> Option<String> {
     let cluster = Cluster::current(world)?;
     let rotation = cluster.state.rotation.as_ref()?;
-    let installed = world.local.tls.installed.as_ref().filter(|_| Guard::JoinerKeepsUp.is_on())?;
+    let installed = world.local.tls.installed.as_ref()?;
     let needed =
         if rotation.stage == Stage::TrustBoth { rotation.from.clone() } else { rotation.guidance().trust };
     let lacks_cas = !installed.trust.covers(&needed);
@@ -97,7 +97,7 @@ pub fn obstacle(world: &World) -> Option<String> {
         Stage::ClientsReissued | Stage::DropOld => &rotation.to,
     };
     let lacks_leaves = !issuers.accepts(&installed.issuers);
-    (lacks_cas || lacks_leaves).then(|| {
+    ((lacks_cas || lacks_leaves) && Guard::JoinerKeepsUp.is_on()).then(|| {
         "the cluster is changing its CA, and this node lacks the secrets that the members have".into()
     })
 }

@@ -2,8 +2,9 @@
 
 use super::{report_on, trial};
 use crate::model::{Cluster, Guard, Member, Rotation, Stage, Step, TlsReport, TlsWait, Trust, Wait};
-use crate::plan::request::{Refusal, RequestDecision};
-use crate::plan::{Decision, rollout};
+use crate::plan::request::RequestDecision;
+use crate::plan::{Decision, disruption, rollout};
+use crate::problem::Problem;
 
 /// Begins or advances a change of CA. While that waits, another node's failed trial is the reason given.
 pub fn steer(cluster: Cluster) -> Decision {
@@ -47,14 +48,8 @@ fn proposal(cluster: Cluster) -> Option<Rotation> {
         None => (trusts().reduce(|all, own| all.intersection(&own))?, at_hand()),
     };
     let round = cluster.state.rotation.as_ref().map_or(0, |rotation| rotation.round.wrapping_add(1));
-    Some(Rotation {
-        from,
-        both: in_use.union(to),
-        to: to.clone(),
-        stage: Stage::TrustBoth,
-        confirmed: false,
-        round,
-    })
+    let both = in_use.union(to);
+    Some(Rotation { from, both, to: to.clone(), stage: Stage::TrustBoth, confirmed: false, round })
 }
 
 /// The CAs that every member is known to trust at this stage.
@@ -91,18 +86,15 @@ fn successor(cluster: Cluster, rotation: &Rotation) -> Result<Option<Rotation>, 
 }
 
 fn require_complete(cluster: Cluster, rotation: &Rotation) -> Result<(), Wait> {
-    let behind =
-        cluster.view.members.iter().filter_map(|member| {
-            Some(format!("{}: {}", member.label(), shortfall(cluster, rotation, member)?))
-        });
-    let behind: Vec<_> = behind.collect();
+    let describe = |it: &Member| Some(format!("{}: {}", it.label(), shortfall(cluster, rotation, it)?));
+    let behind: Vec<_> = cluster.view.members.iter().filter_map(describe).collect();
     if behind.is_empty() {
         return Ok(());
     }
     let is_unattended = |id| cluster.warden(id).is_none() && cluster.state.hold_on(id).is_none();
     let absent = cluster.assigned().find(|member| !member.is_healthy() && is_unattended(member.id));
-    Err(TlsWait::RotatingCa { stage: rotation.stage, behind, absent: absent.map(|member| member.label()) }
-        .into())
+    let absent = absent.map(|member| member.label());
+    Err(TlsWait::RotatingCa { stage: rotation.stage, behind, absent }.into())
 }
 
 /// What the member still lacks for the present stage.
@@ -126,9 +118,7 @@ fn record(cluster: Cluster, rotation: Option<Rotation>) -> Result<Step, Wait> {
         return Err(Wait::Paused);
     }
     // A joiner has confirmed that it is fit for this stage, and is not in the list yet.
-    if let Some(task) = cluster.state.task() {
-        return Err(Wait::Busy(task.to_string()));
-    }
+    disruption::await_operation(cluster)?;
     let note = match &rotation {
         Some(Rotation { stage: Stage::TrustBoth, round: 0, .. }) => "began a CA rotation".into(),
         Some(Rotation { stage: Stage::TrustBoth, .. }) => {
@@ -141,9 +131,7 @@ fn record(cluster: Cluster, rotation: Option<Rotation>) -> Result<Step, Wait> {
 }
 
 fn nodes_where(cluster: Cluster, holds: impl Fn(&Member, Option<&TlsReport>) -> bool) -> Vec<String> {
-    let place = |member: &Member| {
-        cluster.state.assignments.get(&member.id).map_or(member.label(), |assignment| assignment.node.clone())
-    };
+    let place = |member: &Member| cluster.state.node_of(member.id).cloned().unwrap_or_else(|| member.label());
     let members = cluster.view.members.iter().filter(|member| holds(member, report_on(cluster, member.id)));
     let mut nodes: Vec<_> = members.map(place).collect();
     nodes.sort();
@@ -202,15 +190,12 @@ fn partly_offered(cluster: Cluster) -> Option<TlsWait> {
 pub fn confirm(cluster: Cluster, gate: Stage) -> RequestDecision {
     let Some(rotation) = &cluster.state.rotation else {
         let why = partly_offered(cluster).map(|wait| format!(": {wait}")).unwrap_or_default();
-        return Err(Refusal::Invalid(format!(
-            "no CA rotation is under way{why}\n  fix: one begins when every member's node has the new secrets"
-        )));
+        let fix = "one begins when every member's node has the new secrets";
+        return Err(Problem::new(format!("no CA rotation is under way{why}"), fix).into());
     };
     if rotation.stage < gate {
-        return Err(successor(cluster, rotation)
-            .err()
-            .unwrap_or(Wait::Busy("the CA rotation".into()))
-            .into());
+        let wait = successor(cluster, rotation).err().unwrap_or(Wait::Busy("the CA rotation".into()));
+        return Err(wait.into());
     }
     let confirmed = Rotation { confirmed: true, ..rotation.clone() };
     let commit = cluster.edit_state(|state| state.rotation = Some(confirmed));

@@ -4,7 +4,6 @@
 //! The disruption slot is not taken, since no member stops. Going back takes nothing but this node.
 
 use super::order::order;
-use super::report_on;
 use crate::model::{
     Cluster, ClusterView, Install, InstallFor, Member, OwnMember, Purpose, Rejected, Renewal, Step,
     Thumbprint, TlsWait, World,
@@ -18,15 +17,15 @@ pub fn conclude(world: &World) -> Option<Step> {
     let keep = || Step::Install(order(world, installed, &installed.trust, false));
     let Some(own) = &world.node_state.member else { return Some(keep()) };
     let has_read = world.node_state.reload.is_none();
-    let is_healthy =
-        world.cluster_view.any().and_then(|view| view.member(own.id)).is_some_and(Member::is_healthy);
-    let exit = world.local.rollout.failing.clone().filter(|_| has_read && !world.local.process.is_up());
-    if let Some(why) = trial
-        .outcome
-        .clone()
-        .and_then(Result::err)
-        .or(exit.map(|why| format!("its member keeps exiting ({why})")))
-    {
+    let is_healthy = world.listed(own.id).is_some_and(Member::is_healthy);
+    let failure = match (&trial.outcome, &world.local.rollout.failing) {
+        (Some(Err(why)), _) => Some(why.clone()),
+        (_, Some(exit)) if has_read && !world.local.process.is_up() => {
+            Some(format!("its member keeps exiting ({exit})"))
+        }
+        _ => None,
+    };
+    if let Some(why) = failure {
         let back = order(world, &trial.former, &trial.former.trust, has_read && !is_healthy);
         return Some(Step::Install(Install { purpose: InstallFor::GoingBack(why), ..back }));
     }
@@ -61,8 +60,7 @@ pub fn may_begin(world: &World, leaves: Thumbprint) -> Result<(), Option<TlsWait
     if let Some(wait) = failure_of(cluster, Some(leaves)) {
         return Err(Some(wait));
     }
-    let is_registered = renewals(cluster).any(|(node, it)| node == world.node.name && it.claims_turn);
-    (is_registered && rivals(cluster).next().is_none()).then_some(()).ok_or(None)
+    if has_claimed(cluster) && rivals(cluster).next().is_none() { Ok(()) } else { Err(None) }
 }
 
 /// What this node tells the others of its renewal. `wanted` are the leaves that it has yet to install.
@@ -82,8 +80,7 @@ pub fn renewal(world: &World, wanted: Option<Thumbprint>) -> Option<Renewal> {
     }
     let (leaves, cluster) = wanted.zip(Cluster::current(world))?;
     // Of two that claim at once, the one whose name sorts later gives way.
-    let has_claimed = renewals(cluster).any(|(node, it)| node == world.node.name && it.claims_turn);
-    let is_open = rivals(cluster).all(|rival| has_claimed && *rival > *world.node.name);
+    let is_open = rivals(cluster).all(|rival| has_claimed(cluster) && *rival > *world.node.name);
     let claims_turn = is_up && is_open && failure_of(cluster, Some(leaves)).is_none();
     Some(Renewal { leaves, claims_turn, failure: None })
 }
@@ -91,19 +88,23 @@ pub fn renewal(world: &World, wanted: Option<Thumbprint>) -> Option<Renewal> {
 /// Another node's failure with these leaves, or with any.
 pub fn failure_of(cluster: Cluster, leaves: Option<Thumbprint>) -> Option<TlsWait> {
     let mut others = renewals(cluster).filter(|(node, _)| *node != cluster.world.node.name);
-    others.find_map(|(node, it)| {
-        let why = it.failure.clone().filter(|_| leaves.is_none_or(|leaves| leaves == it.leaves))?;
-        Some(TlsWait::CertificatesPutBack { node: node.into(), why })
+    others.find_map(|(node, renewal)| {
+        let why = renewal.failure.clone()?;
+        let is_relevant = leaves.is_none_or(|leaves| leaves == renewal.leaves);
+        is_relevant.then(|| TlsWait::CertificatesPutBack { node: node.into(), why })
     })
 }
 
 fn renewals(cluster: Cluster<'_>) -> impl Iterator<Item = (&str, &Renewal)> {
     cluster.assigned().filter_map(move |member| {
-        Some((
-            cluster.warden(member.id)?.node.name.as_str(),
-            report_on(cluster, member.id)?.renewal.as_ref()?,
-        ))
+        let warden = cluster.warden(member.id)?;
+        Some((warden.node.name.as_str(), warden.tls.as_ref()?.renewal.as_ref()?))
     })
+}
+
+/// Whether this node's registration claims the turn.
+fn has_claimed(cluster: Cluster) -> bool {
+    renewals(cluster).any(|(node, renewal)| node == cluster.world.node.name && renewal.claims_turn)
 }
 
 /// The other nodes that claim the turn.
