@@ -7,12 +7,13 @@ use std::time::Duration;
 use crate::model::*;
 use crate::plan::request::{Refusal, RequestDecision};
 use crate::plan::{member::keep_present, *};
-use crate::spec::{SelfHosted, Spec, Version};
+use crate::spec::{EnvVar, SelfHosted, Spec, Version};
 
 const CLUSTER: ClusterId = ClusterId(0xc1);
 const MASTER: &str = "master";
 /// The revision of the cluster state, and the index that healthy members have applied.
 pub const TIP: u32 = 1000;
+pub const SAVING: &str = "saving this node's state";
 
 /// The world as the warden on `n1` sees it. At first all is well: `n1` coordinates and `m1` leads.
 #[derive(Clone)]
@@ -99,6 +100,23 @@ impl Case {
 
     pub fn replace_after(self, seconds: u64) -> Self {
         self.spec(|spec| spec.healing.replace_after = Some(Duration::from_secs(seconds)))
+    }
+
+    /// The spec has a setting that no member runs with yet.
+    pub fn with_new_setting(self) -> Self {
+        let setting = EnvVar { name: "ETCD_SNAPSHOT_COUNT".into(), value: "1".into() };
+        self.spec(|spec| spec.pod.etcd_env = vec![setting])
+    }
+
+    /// `n1` follows a Kubernetes resource, which has that spec.
+    pub fn with_resource(self, spec: Spec, generation: i64) -> Self {
+        let authority = Authority::Resource(Edition { epoch: 0, created: self.world.now, generation });
+        self.here(|world| world.source = Some(source(spec, authority)))
+    }
+
+    /// The warden on `n1` remembers no member.
+    pub fn without_own_member(self) -> Self {
+        self.here(|world| world.node_state.member = None)
     }
 
     pub fn keeping_boot_members(self) -> Self {
@@ -232,6 +250,14 @@ impl Case {
         self.state(|state| _ = state.condemned.insert(id(n)))
     }
 
+    pub fn outvoted(self, n: u8) -> Self {
+        self.state(|state| _ = state.maintenance.divergence.outvoted.insert(id(n)))
+    }
+
+    pub fn unassigned(self, n: u8) -> Self {
+        self.state(|state| _ = state.assignments.remove(&id(n)))
+    }
+
     pub fn holds(self, n: u8, purpose: Purpose) -> Self {
         let hold = Hold { node: format!("n{n}"), member: id(n), purpose, since: self.world.now };
         self.state(|state| state.slot = Some(hold))
@@ -358,6 +384,10 @@ impl Case {
         };
         begins(decision, expected)
     }
+}
+
+pub fn source(spec: Spec, authority: Authority) -> Source {
+    Source { name: "etcd".into(), spec: spec.into(), authority, switched_off: [].into() }
 }
 
 fn settings(n: u8, spec: &Spec) -> Arc<Settings> {

@@ -1,7 +1,6 @@
 //! Keeping the database below its quota, and lifting a NOSPACE alarm, when no warden can change its
 //! registration.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::case::{Case, begins, id};
@@ -67,7 +66,7 @@ fn the_first_compaction_under_an_alarm_saves_a_snapshot_of_a_member_that_agrees(
         other => panic!("{other:?}"),
     };
     assert_eq!(source(full(3)), Some(id(1)));
-    assert_eq!(source(full(3).state(|it| _ = it.maintenance.divergence.outvoted.insert(id(1)))), Some(id(2)));
+    assert_eq!(source(full(3).outvoted(1)), Some(id(2)));
     assert_eq!(source(full(3).here(|world| world.jobs.has_snapshot = true)), None);
 }
 
@@ -96,31 +95,24 @@ fn only_a_warden_of_this_cluster_raises_the_quota_and_changes_nothing_else() {
 
 #[test]
 fn the_warden_that_holds_the_spec_disarms_the_alarm_and_records_it() {
-    let relieved = || full(3).probe(1, |probe| probe.db_size = 0);
-    next(&proposed_by(relieved(), 2, None), &format!("{ALARM}waiting for the warden on n2 to record"));
+    let shrunk = || full(3).probe(1, |probe| probe.db_size = 0);
+    next(&proposed_by(shrunk(), 2, None), &format!("{ALARM}waiting for the warden on n2 to record"));
 
-    let live = relieved().world().spec().unwrap().clone();
-    let spec = Arc::new(Spec { pod: live.pod.with_quota(2 * QUOTA), size: 1, ..live });
-    let edition = Edition { epoch: 0, created: jiff::Timestamp::UNIX_EPOCH, generation: 2 };
-    let source = Source {
-        name: "etcd".into(),
-        spec: spec.clone(),
-        authority: Authority::Resource(edition),
-        switched_off: [].into(),
-    };
-    let holder = relieved().here(|world| world.source = Some(source));
+    let live = shrunk().world().spec().unwrap().clone();
+    let spec = Spec { pod: live.pod.with_quota(2 * QUOTA), size: 1, ..live };
+    let holder = shrunk().with_resource(spec.clone(), 2);
     assert_eq!(holder.world().peer_status().proposed_quota, Some(2 * QUOTA));
     let Some(Ok(Step::Maintenance(MaintenanceStep::Disarm { then, .. }))) = next(&holder, "disarming") else {
         panic!()
     };
-    assert_eq!(then.desired.unwrap().spec, spec);
+    assert_eq!(*then.desired.unwrap().spec, spec);
 }
 
 #[test]
 fn a_full_learner_is_promoted_with_the_one_write_that_each_disarming_allows() {
-    let relieved = || full(3).probe(1, |probe| probe.db_size = 0).size(4);
+    let shrunk = || full(3).probe(1, |probe| probe.db_size = 0).size(4);
     let joining =
-        |stage| relieved().learner(4).probe(4, |it| it.db_size = QUOTA).joining(4, Role::Learner, stage);
+        |stage| shrunk().learner(4).probe(4, |it| it.db_size = QUOTA).joining(4, Role::Learner, stage);
     let disarming = next(&joining(JoinStage::CatchingUp(id(4))), "disarming");
     let Some(Ok(Step::Maintenance(MaintenanceStep::Disarm { then, .. }))) = disarming else { panic!() };
     assert_eq!(then.state.unwrap().join().unwrap().stage, JoinStage::Promoting(id(4)));
@@ -131,14 +123,7 @@ fn a_full_learner_is_promoted_with_the_one_write_that_each_disarming_allows() {
 fn apply_gives_only_the_quota_where_the_resource_is_the_source() {
     let live = full(3).world().spec().unwrap().clone();
     let raised = Spec { pod: live.pod.with_quota(2 * QUOTA), ..live.clone() };
-    let edition = Edition { epoch: 0, created: jiff::Timestamp::UNIX_EPOCH, generation: 1 };
-    let source = Source {
-        name: "etcd".into(),
-        spec: live.into(),
-        authority: Authority::Resource(edition),
-        switched_off: [].into(),
-    };
-    let case = full(3).here(|world| world.source = Some(source));
+    let case = full(3).with_resource(live, 1);
     let apply = |cluster: Cluster, name: &str| {
         let ordinary = request::apply(cluster, name, Spec { size: 1, ..raised.clone() }, true);
         maintenance::past_nospace_alarm(cluster, (name, raised.quota()), ordinary, &mut vec![])

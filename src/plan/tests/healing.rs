@@ -54,10 +54,8 @@ fn a_start_is_over_once_it_makes_no_progress_unless_it_waits_for_something_else(
     assert_eq!(report(Case::of(3), None), (true, false));
     assert_eq!(report(Case::of(3), stalled(true)), (false, true));
     assert_eq!(report(Case::of(3), stalled(false)), (false, false));
-    assert_eq!(
-        report(Case::of(3).here(|world| world.node_state.drained = true), stalled(true)),
-        (false, false)
-    );
+    let drained = Case::of(3).here(|world| world.node_state.drained = true);
+    assert_eq!(report(drained, stalled(true)), (false, false));
     let joining = Case::of(3).joining(1, Role::Voter, JoinStage::CatchingUp(id(1)));
     let moving = Case::of(3).entry(1, |entry| entry.peer_urls = vec![site(7).peer_url()]);
     assert_eq!([joining, moving].map(|case| report(case, stalled(true))), [(true, false); 2]);
@@ -106,7 +104,7 @@ fn a_condemned_member_goes_before_its_successor_only_if_it_is_unhealthy_or_outvo
         (Case::of(3).spare(4).condemned(3), "recording: began removing m3, because a person");
     case.coordinator("recording: began checking n4");
     case.clone().cut_off(3).coordinator(requested);
-    case.state(|state| _ = state.maintenance.divergence.outvoted.insert(id(3))).coordinator(requested);
+    case.outvoted(3).coordinator(requested);
     Case::of(3).cut_off(3).coordinator("Degraded");
 }
 
@@ -122,7 +120,7 @@ fn the_state_forgets_members_that_have_left() {
 
 #[test]
 fn a_member_belongs_to_the_node_that_reports_it() {
-    let case = Case::of(3).state(|state| _ = state.assignments.remove(&id(3)));
+    let case = Case::of(3).unassigned(3);
     assert_eq!(state(case.coordinator("updating the records")).assignments[&id(3)].node, "n3");
 }
 
@@ -144,5 +142,5 @@ fn a_voter_is_readdressed_once_it_listens_at_a_free_address() {
 fn a_joiner_is_no_case_for_repair() {
     let world =
         Case::of(3).size(4).learner(4).joining(4, Role::Learner, JoinStage::CatchingUp(id(4))).world();
-    assert_eq!(membership::next_task(crate::model::Cluster::current(&world).unwrap()), None);
+    assert_eq!(membership::next_task(Cluster::current(&world).unwrap()), None);
 }

@@ -63,10 +63,8 @@ fn a_join_is_given_up_before_the_add_for_any_reason_to_doubt_it() {
         (case().after(30), "it could not be added in time"),
         (case().unlabelled(4), "lacks the label"),
     ] {
-        assert_eq!(
-            state(case.coordinator(&format!("recording: gave up on m4 on n4: {why}"))).operation,
-            None
-        );
+        let decision = case.coordinator(&format!("recording: gave up on m4 on n4: {why}"));
+        assert_eq!(state(decision).operation, None);
     }
     case().after(29).coordinator("WardenToAct");
 }
@@ -95,10 +93,7 @@ fn a_join_ends_with_a_healthy_voter() {
     let promoted = Case::of(4).joining(4, Role::Learner, JoinStage::Promoting(id(4)));
     assert_eq!(state(promoted.coordinator("recording: m4 on n4 is a healthy voter")).operation, None);
     promoted.clone().cut_off(4).coordinator("CatchingUp");
-    promoted
-        .unlisted(4)
-        .state(|it| _ = it.assignments.remove(&id(4)))
-        .coordinator("recording: gave up on m4");
+    promoted.unlisted(4).unassigned(4).coordinator("recording: gave up on m4");
     catching_up().probe(4, |probe| probe.quorum_read = Ok(())).coordinator("recording: promoting m4");
 }
 

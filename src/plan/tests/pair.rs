@@ -1,12 +1,11 @@
 //! Two voters without quorum: a second that has not started, and one that has lost its data.
 
-use super::case::{Case, begins, id, node_state, site};
+use super::case::{Case, SAVING, begins, id, node_state, site};
 use crate::model::{
     Cause, ClusterView, Data, JoinStage, Lifecycle, PairDecision, PeerStatus, Process, Readdress, Role, Task,
 };
 use crate::plan::plan;
 
-const SAVING: &str = "saving this node's state";
 const REFILLS: &str = "starting this node's member with no data";
 
 /// `m2` was added as a voter, as `m1`'s warden sees it.
@@ -27,7 +26,7 @@ fn ready_at(case: Case, n: u8) -> Case {
     peers(case, |peer| peer.ready_at = Some(site(n).peer_url()))
 }
 
-fn ruled(case: Case, pair_decision: PairDecision) -> Case {
+fn decided(case: Case, pair_decision: PairDecision) -> Case {
     case.here(|world| world.node_state.pair_decision = Some(pair_decision))
 }
 
@@ -43,14 +42,14 @@ fn a_second_voter_is_cleared_once_its_warden_is_heard_and_is_undone_after_15_sec
     assert_eq!(pair_decision(ready_at(stranded(), 2)), Some(PairDecision::Cleared(id(2))));
     ready_at(stranded(), 3).after(14).warden("SecondVoter");
     assert_eq!(pair_decision(stranded().after(15)), Some(PairDecision::Undoing(id(2))));
-    ruled(stranded(), PairDecision::Undoing(id(2))).warden("undoing the add");
+    decided(stranded(), PairDecision::Undoing(id(2))).warden("undoing the add");
 }
 
 #[test]
 fn a_second_voter_is_never_both_cleared_and_undone() {
-    ready_at(ruled(stranded(), PairDecision::Cleared(id(2))), 2).after(3600).warden("SecondVoter");
+    ready_at(decided(stranded(), PairDecision::Cleared(id(2))), 2).after(3600).warden("SecondVoter");
     let without_files = |case: Case| case.here(|world| world.local.data = Data::Empty);
-    ready_at(ruled(without_files(stranded()), PairDecision::Undoing(id(2))), 2).warden("SecondVoter");
+    ready_at(decided(without_files(stranded()), PairDecision::Undoing(id(2))), 2).warden("SecondVoter");
     without_files(stranded()).after(3600).warden("SecondVoter");
 }
 
@@ -73,8 +72,7 @@ fn only_an_add_that_a_warden_made_is_undone_and_only_on_the_members_own_account(
 
 /// `m1` was added as a voter beside `m2`, as its own warden sees it.
 fn second(case: Case) -> Case {
-    emptied(case.stranger(1).unstarted(1).spare(1).without_quorum(2))
-        .here(|world| world.node_state.member = None)
+    emptied(case.stranger(1).unstarted(1).spare(1).without_quorum(2)).without_own_member()
 }
 
 #[test]

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::case::{Case, begins, id, node_state, site};
+use super::case::{Case, SAVING, begins, id, node_state, site};
 use crate::model::*;
 use crate::plan::request::Refusal;
 use crate::plan::*;
 
-const SAVING: &str = "saving this node's state";
 const MOVED_ASIDE: &str = "retiring copy-of-m1 and moving its data aside";
 
 /// `n1`'s disk, started under that name at the address of node 7, with things as they are for that long.
@@ -91,10 +90,8 @@ fn a_node_with_a_new_address_or_a_new_name_is_the_same_node() {
     let moved = started_as("n1", Case::of(3).gone(1), 0);
     begins(plan(&seeing(ClusterView::Unobserved, &moved)).member, "Looking");
     for cluster_view in [moved.cluster_view.clone(), ClusterView::Unreachable] {
-        assert_eq!(
-            node_state(plan(&seeing(cluster_view, &moved)).member).member.unwrap().settings.site,
-            site(7)
-        );
+        let saved = node_state(plan(&seeing(cluster_view, &moved)).member);
+        assert_eq!(saved.member.unwrap().settings.site, site(7));
     }
 
     let mut renamed = seeing(ClusterView::Unobserved, &started_as("n7", Case::of(3).gone(1), 0));

@@ -10,7 +10,7 @@ fn the_call_goes_to_the_leader_and_the_record_ends_with_the_member() {
     case.clone().inherited().coordinator("recording: removing m4");
     case.clone().leaderless().coordinator("NoLeader");
 
-    let done = case.unlisted(4).state(|state| _ = state.assignments.remove(&id(4)));
+    let done = case.unlisted(4).unassigned(4);
     assert_eq!(state(done.coordinator("recording: removed m4")).operation, None);
     let left = state(done.removing(3, Cause::DataLost).coordinator("recording: removed m4"));
     assert!(left.is_leaving(id(3)) && !left.is_leaving(id(4)));
@@ -23,7 +23,7 @@ fn a_leader_hands_over_to_the_voter_that_is_likeliest_to_stay() {
     assert_eq!(heir(Case::of(5)), to(2));
     assert_eq!(heir(Case::of(5).cut_off(2)), to(3));
     assert_eq!(heir(Case::of(5).condemned(2)), to(3));
-    assert_eq!(heir(Case::of(5).state(|it| _ = it.maintenance.divergence.outvoted.insert(id(2)))), to(3));
+    assert_eq!(heir(Case::of(5).outvoted(2)), to(3));
     assert_eq!(heir(Case::of(1).boot(2).voter(3)), to(3));
     assert_eq!(heir(Case::of(5).removing(1, Cause::Surplus).removing(2, Cause::DataLost)), to(3));
 }

@@ -1,15 +1,10 @@
 //! An operator's commands.
 
-use super::case::{Case, commit, id, member, node_state, state};
-use crate::model::{
-    Authority, Cause, Cluster, ClusterId, ClusterView, Data, Edition, JoinStage, NodeState, Purpose, Role,
-    Source,
-};
+use super::case::{Case, SAVING, commit, id, member, node_state, source, state};
+use crate::model::*;
 use crate::plan::plan;
 use crate::plan::request::{self, RequestDecision};
 use crate::spec::Spec;
-
-const SAVING: &str = "saving this node's state";
 
 fn replace(n: u8) -> impl Fn(Cluster) -> RequestDecision {
     move |cluster| request::replace(cluster, member(cluster, n))
@@ -25,10 +20,6 @@ fn move_leader(n: u8) -> impl Fn(Cluster) -> RequestDecision {
 
 fn undrain(node: Option<&str>) -> impl Fn(Cluster) -> RequestDecision {
     move |cluster| request::undrain(cluster, node)
-}
-
-fn source(authority: Authority) -> Source {
-    Source { name: "etcd".into(), spec: Spec::of_size(3).into(), authority, switched_off: [].into() }
 }
 
 fn drained(case: Case) -> Case {
@@ -105,7 +96,7 @@ fn drain_waits_for_whatever_else_is_under_way() {
 
 #[test]
 fn a_node_with_no_member_is_drained_unless_one_is_on_its_way() {
-    let case = || Case::of(3).here(|world| world.node_state.member = None);
+    let case = || Case::of(3).without_own_member();
     case()
         .joining(4, Role::Voter, JoinStage::Adding)
         .unanswered_add(4, Role::Voter)
@@ -159,10 +150,7 @@ fn a_spec_is_applied_only_to_the_cluster_that_it_names() {
 
 #[test]
 fn a_kubernetes_resource_gives_the_whole_spec_and_no_command_changes_it() {
-    let case = Case::of(3).here(|world| {
-        let edition = Edition { epoch: 0, created: world.now, generation: 1 };
-        world.source = Some(source(Authority::Resource(edition)));
-    });
+    let case = Case::of(3).with_resource(Spec::of_size(3), 1);
     case.answers(remove(3), "refused: the Kubernetes resource is the source");
     assert!(commit(plan(&case.world()).spec).replaces_spec);
 }
@@ -178,7 +166,7 @@ fn a_member_is_found_by_its_name_or_its_id() {
 #[test]
 fn init_founds_only_on_a_node_that_knows_no_cluster_and_only_once() {
     let mut world = Case::of(1).world();
-    (world.source, world.local.data) = (Some(source(Authority::File)), Data::Empty);
+    (world.source, world.local.data) = (Some(source(Spec::of_size(3), Authority::File)), Data::Empty);
     assert_eq!(request::init(&world), Ok(None));
     (world.node_state, world.cluster_view) = (NodeState::default(), ClusterView::Unreachable);
     world.node_state = node_state(request::init(&world).unwrap().map(Ok));
@@ -188,8 +176,7 @@ fn init_founds_only_on_a_node_that_knows_no_cluster_and_only_once() {
 
 #[test]
 fn a_node_is_not_drained_while_it_has_a_member_that_is_not_adopted() {
-    let beside = |case: Case| case.here(|world| world.node_state.member = None);
-    let unadopted = || beside(Case::of(0).stranger(1).voter(2).voter(3));
+    let unadopted = || Case::of(0).stranger(1).voter(2).voter(3).without_own_member();
     let elsewhere = |case: Case| case.here(|world| world.local.data = Data::Empty);
     let occupied = |case: Case| case.here(|world| world.local.is_occupied = true);
     unadopted().answers(request::drain, "NotAdopted");

@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use super::case::{Case, begins, node_state, site, state};
+use super::case::{Case, SAVING, begins, node_state, site, state};
 use crate::model::{Cause, ClusterView, Probation, Purpose, Reload};
 use crate::plan::plan;
-use crate::spec::EnvVar;
 
 const TAKES_SLOT: &str = "recording: n1 took the disruption slot for a restart";
 const RESTARTS: &str = "restarting this node's member";
-const SAVING: &str = "saving this node's state";
 
 /// Its process runs on settings that have been replaced, which does not wait for a rollout.
 fn outdated(case: Case) -> Case {
@@ -18,12 +16,6 @@ fn outdated(case: Case) -> Case {
 
 fn moved(case: Case) -> Case {
     case.here(|world| Arc::make_mut(&mut world.node).site = site(7))
-}
-
-fn rolling_out(case: Case) -> Case {
-    case.spec(|spec| {
-        spec.pod.etcd_env = vec![EnvVar { name: "ETCD_SNAPSHOT_COUNT".into(), value: "1".into() }]
-    })
 }
 
 fn on_probation(case: Case) -> Case {
@@ -80,8 +72,8 @@ fn a_drained_member_stays_out_of_the_lead_and_is_not_restarted() {
 
 #[test]
 fn a_rollout_takes_the_leader_last_and_queues_quietly() {
-    rolling_out(Case::of(3)).warden("nothing");
-    let follower = rolling_out(Case::of(3)).led_by(2);
+    Case::of(3).with_new_setting().warden("nothing");
+    let follower = Case::of(3).with_new_setting().led_by(2);
     follower.warden(TAKES_SLOT);
     follower.clone().holds(3, Purpose::Restart).warden("nothing");
     follower.clone().holds(3, Purpose::Drain).warden("SlotHeld");
@@ -98,7 +90,7 @@ fn probation_ends_once_the_member_is_well() {
     let case = on_probation(Case::of(3).led_by(2).holds(1, Purpose::Restart));
     case.warden("recording: restarted m1");
     case.clone().cut_off(1).warden("nothing");
-    outdated(rolling_out(case)).warden(RESTARTS);
+    outdated(case.with_new_setting()).warden(RESTARTS);
 }
 
 #[test]
@@ -122,15 +114,15 @@ fn a_member_follows_its_node_to_a_new_address_if_it_could_run_there() {
 }
 
 #[test]
-fn with_no_member_in_sight_only_the_only_voter_restarts() {
-    let blind = |case: Case, expected| {
+fn while_no_member_answers_only_the_only_voter_restarts() {
+    let unanswered = |case: Case, expected| {
         let mut world = case.world();
         world.cluster_view = ClusterView::Unreachable;
         begins(plan(&world).member, expected)
     };
-    blind(Case::of(1), "nothing");
-    blind(moved(Case::of(1)), SAVING);
-    blind(outdated(Case::of(1)), RESTARTS);
-    blind(outdated(Case::of(3)), "nothing");
-    blind(moved(Case::of(3)), "AddressChanged: this node's address has changed from http://h1:2380 to");
+    unanswered(Case::of(1), "nothing");
+    unanswered(moved(Case::of(1)), SAVING);
+    unanswered(outdated(Case::of(1)), RESTARTS);
+    unanswered(outdated(Case::of(3)), "nothing");
+    unanswered(moved(Case::of(3)), "AddressChanged: this node's address has changed from http://h1:2380 to");
 }

@@ -3,13 +3,6 @@
 use super::case::{Case, id, state};
 use crate::model::{Cluster, Purpose, Role};
 use crate::plan::shortage;
-use crate::spec::EnvVar;
-
-fn with_new_setting(case: Case) -> Case {
-    case.spec(|spec| {
-        spec.pod.etcd_env = vec![EnvVar { name: "ETCD_SNAPSHOT_COUNT".into(), value: "1".into() }]
-    })
-}
 
 #[test]
 fn a_new_member_takes_the_next_name_and_is_a_learner_from_3_4_on() {
@@ -48,13 +41,7 @@ fn a_node_takes_a_member_only_if_it_is_free_and_fit() {
     let case = || Case::of(3).size(4).spare(4);
     case().unlabelled(4).coordinator("NotEnoughNodes");
     case().size(5).stranger(4).coordinator("NotEnoughNodes");
-    case()
-        .voter(5)
-        .size(5)
-        .without_warden(4)
-        .unlisted(5)
-        .state(|it| _ = it.assignments.remove(&id(5)))
-        .coordinator("NotEnoughNodes");
+    case().voter(5).size(5).without_warden(4).unlisted(5).unassigned(5).coordinator("NotEnoughNodes");
     case()
         .without_warden(3)
         .state(|it| it.assignments.get_mut(&id(3)).unwrap().node = "n4".into())
@@ -106,7 +93,7 @@ fn a_healthy_member_is_replaced_in_place_only_if_its_successor_is_likely_to_come
     {
         case.coordinator("NeedsSpare");
     }
-    with_new_setting(case()).coordinator("RollingOut");
+    case().with_new_setting().coordinator("RollingOut");
     Case::of(5).condemned(5).spare(6).cut_off(2).coordinator("VoterUnhealthy");
     case().size(4).spare(4).node(4, |node| node.obstacle = Some("full".into())).coordinator("NodeNotReady");
 
@@ -148,7 +135,7 @@ fn a_pivot_to_an_older_etcd_does_not_begin_but_a_later_join_does() {
 
 #[test]
 fn status_tells_of_a_rollout_that_moves_and_otherwise_of_the_task_that_is_blocked() {
-    let rolling = with_new_setting(Case::of(3).size(4));
+    let rolling = Case::of(3).size(4).with_new_setting();
     rolling.coordinator("RollingOut");
     rolling.clone().cut_off(3).coordinator("NotEnoughNodes");
     rolling.size(3).holds(2, Purpose::Drain).coordinator("SlotHeld");
@@ -156,7 +143,7 @@ fn status_tells_of_a_rollout_that_moves_and_otherwise_of_the_task_that_is_blocke
 
 #[test]
 fn a_member_that_has_diverged_is_the_surplus_before_any_that_no_person_has_named() {
-    let outvoted = || Case::of(5).size(4).state(|it| _ = it.maintenance.divergence.outvoted.insert(id(2)));
+    let outvoted = || Case::of(5).size(4).outvoted(2);
     for case in [outvoted(), outvoted().led_by(2), outvoted().unlabelled(5), outvoted().cut_off(4)] {
         case.coordinator("recording: began removing m2");
     }

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use super::case::{Case, begins, commit, id, node_state, state};
+use super::case::{Case, SAVING, begins, commit, id, node_state, state};
 use crate::model::*;
 use crate::plan::request::{self, RequestDecision};
 use crate::plan::*;
 use crate::spec::{self, EnvVar, Spec};
 
 const CHANGED: &str = "recording: spec generation 2";
-const SAVING: &str = "saving this node's state";
 const QUOTA: &str = "ETCD_QUOTA_BACKEND_BYTES";
 
 fn set(name: &str, value: &str) -> impl Fn(&mut Spec) + Clone + use<> {
@@ -36,7 +35,7 @@ fn running_with(edit: impl Fn(&mut Spec)) -> Case {
     (1..=3).fold(case, |case, n| case.report(n, |report| report.settings.iter_mut().for_each(put_on)))
 }
 
-fn data_status(case: Case, bytes: u64) -> Case {
+fn with_db_size(case: Case, bytes: u64) -> Case {
     case.probe(2, |probe| probe.db_size = bytes)
 }
 
@@ -65,14 +64,14 @@ fn of_a_joiner(case: Case) -> Vec<String> {
 
 #[test]
 fn a_quota_must_leave_room_for_the_database() {
-    let case = data_status(Case::of(3), 6_000_000);
+    let case = with_db_size(Case::of(3), 6_000_000);
     let refusal = "refused: pod.etcdEnv: a quota of 2 MB leaves no room for the database, which takes 6 MB";
     case.answers(change(set(QUOTA, "2000000")), refusal);
     case.answers(change(set(QUOTA, "7000000")), "refused");
     case.answers(change(set(QUOTA, "8000000")), CHANGED);
     case.spec(set(QUOTA, "2000000")).coordinator(refusal);
 
-    let full = data_status(running_with(set(QUOTA, "2000000")), 6_000_000);
+    let full = with_db_size(running_with(set(QUOTA, "2000000")), 6_000_000);
     full.answers(change(|spec| spec.pod.etcd_env[0].value = "7000000".into()), CHANGED);
     full.answers(change(|spec| spec.size = 1), CHANGED);
 }
@@ -82,13 +81,9 @@ fn every_way_to_the_live_spec_has_the_same_check() {
     let refusal = "refused: pod.etcdEnv[0].name: ETCD_ENABLE_V2 was removed after etcd 3.5";
     Case::of(3).answers(change(set("ETCD_ENABLE_V2", "true")), refusal);
     edit("size: 3", "{size: 3, pod: {etcdEnv: [{name: ETCD_ENABLE_V2, value: true}]}}", refusal);
-    let resource = Case::of(3).here(|world| {
-        let mut spec = Spec::of_size(3);
-        set("ETCD_ENABLE_V2", "true")(&mut spec);
-        let authority = Authority::Resource(Edition { epoch: 0, created: world.now, generation: 1 });
-        world.source =
-            Some(Source { name: "etcd".into(), spec: spec.into(), authority, switched_off: [].into() });
-    });
+    let mut spec = Spec::of_size(3);
+    set("ETCD_ENABLE_V2", "true")(&mut spec);
+    let resource = Case::of(3).with_resource(spec, 1);
     begins(plan(&resource.world()).spec, refusal);
 }
 
@@ -228,11 +223,7 @@ fn a_member_passes_only_once_it_takes_new_connections() {
 #[test]
 fn going_back_needs_no_quorum() {
     let put_back = on_probation(Case::of(2)).own(|own| own.outdated = true).here(|world| {
-        world
-            .node_state
-            .probation
-            .iter_mut()
-            .for_each(|probation| probation.failure = Some("TLS fails".into()));
+        world.node_state.probation.as_mut().unwrap().failure = Some("TLS fails".into());
     });
     put_back.cut_off(1).cut_off(2).without_quorum(1).warden("restarting this node's member");
 }
