@@ -14,9 +14,8 @@ use super::standalone::{Place, Standalone};
 use crate::agent::start::{self, Flags, RuntimeKind};
 use crate::etcd::{Bootstrap, DataDir, MemberConfig};
 use crate::model::{Call, Launch, NodeState, OwnMember};
-use crate::node::Host;
-use crate::node::ProcessMonitor;
 use crate::node::certificates::Copies;
+use crate::node::{Host, ProcessMonitor};
 use crate::pki::TlsSet;
 use crate::plan::adopt::{self, Migration, MigrationStatus, MigrationStep, Phase, Side};
 use crate::plan::format;
@@ -79,14 +78,9 @@ impl Migrator {
         tls: Option<&TlsSet>,
         patience: Duration,
     ) -> Result<Self> {
-        let observer = CommandObserver::at(
-            flags,
-            &migration.member.settings.site,
-            state.load_node_state()?,
-            Some(migration.known.id),
-            tls,
-        )?;
-        let etcd_dir = etcd_dir(flags, migration.member.settings.version).await;
+        let (settings, node_state) = (&migration.member.settings, state.load_node_state()?);
+        let observer = CommandObserver::at(flags, &settings.site, node_state, Some(migration.known.id), tls)?;
+        let etcd_dir = etcd_dir(flags, settings.version).await;
         if flags.runtime() == RuntimeKind::StaticPod && migration.to == Side::Warden {
             host_binary::install(state.path());
         }
@@ -128,10 +122,8 @@ impl Migrator {
         let (mut status, mut clock, mut healthy_since) = (fresh_status.clone(), WaitClock::new(), None);
         let mut has_seen = false;
         // The other members' URLs, for when this node's member is down.
-        self.observer
-            .inputs
-            .join
-            .extend(migration.known.members.iter().flat_map(|it| it.client_urls.clone()));
+        let urls = migration.known.members.iter().flat_map(|member| member.client_urls.clone());
+        self.observer.inputs.join.extend(urls);
         loop {
             // A start needs no observation, and the member is down until it comes.
             if status.was_started || !matches!(migration.phase, Phase::Starting | Phase::Restoring(_)) {
@@ -148,7 +140,8 @@ impl Migrator {
                 !(was_running && !status.is_running && matches!(migration.phase, Phase::Restoring(_)));
             status.is_interrupted = self.is_resumed || INTERRUPTED.load(Ordering::Relaxed);
             has_seen |= self.observer.world.cluster_view.any().is_some();
-            (status.has_seen, status.has_cleared) = (has_seen, self.has_cleared);
+            status.has_seen = has_seen;
+            status.has_cleared = self.has_cleared;
             status.is_unparked = migration.to == Side::Warden && !standalone.is_parked()?;
             let is_coming_up = migration.phase == Phase::Starting && status.was_started;
             status.failing = if is_coming_up { self.failing(migration.to, standalone).await } else { None };
@@ -238,12 +231,11 @@ impl Migrator {
         let observer = &mut self.observer;
         match next {
             MigrationStep::Commit(commit) => {
-                shared::commit(
-                    &observer.home().await?,
-                    observer.observation.author(&observer.world.node.name, &observer.connections)?,
-                    format::permit(&observer.world, &commit).map_err(|wait| anyhow!(wait.explained()))?,
-                )
-                .await?;
+                let client = observer.home().await?;
+                let author = observer.observation.author(&observer.world.node.name, &observer.connections)?;
+                let permit =
+                    format::permit(&observer.world, &commit).map_err(|wait| anyhow!(wait.explained()))?;
+                shared::commit(&client, author, permit).await?;
             }
             MigrationStep::Clear => self.has_cleared = observer.clear_records().await?,
             MigrationStep::HandOver(Call::MoveLeader { via, to }) => {

@@ -2,16 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use crate::agent::start::Flags;
 use crate::etcd::{self, Client, Consistency, MemberStatus};
 use crate::model::{Clocks, ClusterId, ClusterView, Node, NodeState, RunId, Site, Wait, World};
-use crate::node::Connections;
-use crate::node::Inputs;
-use crate::observe::LONGEST_GAP;
-use crate::observe::Observation;
-use crate::observe::{Targets, observe_cluster};
+use crate::node::{Connections, Inputs};
+use crate::observe::{LONGEST_GAP, Observation, Targets, observe_cluster};
 use crate::pki::TlsSet;
 use crate::plan::adopt::MigrationStatus;
 use crate::plan::request::Refusal;
@@ -32,12 +29,10 @@ pub struct CommandObserver {
 impl CommandObserver {
     /// An observer of the cluster that `inputs` names and locates.
     pub fn new(node: Node, node_state: NodeState, tls: Option<&TlsSet>, inputs: Inputs) -> Self {
-        let connections = Connections::new(tls, "it takes TLS, and this member has none");
-        let world = World::unobserved(node, node_state, RunId(fastrand::u64(..)));
         Self {
-            world,
+            world: World::unobserved(node, node_state, RunId(fastrand::u64(..))),
             inputs,
-            connections,
+            connections: Connections::new(tls, "it takes TLS, and this member has none"),
             observation: Observation::of(ClusterView::Unobserved),
             last_observed: Instant::now(),
             said: None,
@@ -95,7 +90,9 @@ impl CommandObserver {
                 status.waited = clock.waited_for(Some(wait));
                 self.say(wait.to_string());
             }
-            status.give_up(&refusal).map_or(Ok(()), |why| Err(anyhow::Error::msg(why)))?;
+            if let Some(why) = status.give_up(&refusal) {
+                bail!(why);
+            }
             tokio::time::sleep(POLL_INTERVAL * 2).await;
         }
     }

@@ -2,7 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use anyhow::{Context, Result};
+
 use crate::agent::start::Flags;
+use crate::fs::{folder_of, write_atomically};
 use crate::node::certificates::Copies;
 use crate::pki::TlsSet;
 use crate::runtime::Binaries;
@@ -42,4 +45,10 @@ pub async fn etcd_dir(flags: &Flags, version: Version) -> Option<PathBuf> {
         }
     }
     flags.etcd_dir.clone()
+}
+
+/// Writes a file atomically, and makes its folder first.
+pub fn write_file(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    let written = std::fs::create_dir_all(folder_of(path)).and_then(|()| write_atomically(path, bytes, mode));
+    written.with_context(|| format!("cannot write {}", path.display()))
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 
 use super::migrator::{Migrator, catch_signals};
@@ -18,6 +18,7 @@ use crate::store::StateDir;
 
 /// The file with the report of `release`. While it exists, a warden does nothing.
 pub const RELEASED: &str = "released.json";
+
 /// An adoption or a release in progress, saved so that it can be resumed after a crash.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -52,7 +53,7 @@ pub async fn resume(state: &StateDir, patience: Duration, is_command: bool) -> R
     }
     match finish(state, &mut migrator, record).await? {
         Ok(()) => Ok(Some(to)),
-        Err(failure) if had_begun && is_command => bail!(failure),
+        Err(failure) if had_begun && is_command => Err(failure),
         Err(failure) => {
             warn([failure]);
             Ok(None)
@@ -62,7 +63,7 @@ pub async fn resume(state: &StateDir, patience: Duration, is_command: bool) -> R
 
 /// Carries out an adoption or a release, and saves its result in the state directory.
 /// The inner error means that it has ended with the member where it was.
-pub async fn finish(state: &StateDir, migrator: &mut Migrator, record: Record) -> Result<Result<(), String>> {
+pub async fn finish(state: &StateDir, migrator: &mut Migrator, record: Record) -> Result<Result<()>> {
     let (mut migration, standalone) = (record.migration.clone(), &record.standalone);
     let save = |migration: &Migration| {
         state.save(MIGRATION, &Record { migration: migration.clone(), ..record.clone() })
@@ -75,10 +76,10 @@ pub async fn finish(state: &StateDir, migrator: &mut Migrator, record: Record) -
     let name = &migration.member.name;
     let outcome = match (migration.phase, migration.to) {
         (Phase::Settling(Some(why)), Side::Warden) => {
-            Err(format!("{name} was not adopted, and is left to {}: {why}", standalone.place))
+            Err(anyhow!("{name} was not adopted, and is left to {}: {why}", standalone.place))
         }
         (Phase::Settling(Some(why)), Side::Standalone) => {
-            Err(format!("{name} was not released, and is left to the warden: {why}"))
+            Err(anyhow!("{name} was not released, and is left to the warden: {why}"))
         }
         (_, Side::Warden) => {
             state.save(LAST_RUN, &record.flags)?;
@@ -91,9 +92,9 @@ pub async fn finish(state: &StateDir, migrator: &mut Migrator, record: Record) -
     remove_state_file(state, MIGRATION)?;
     if outcome.is_ok() {
         record.report.iter().for_each(|line| say!("{line}"));
-    }
-    if outcome.is_ok() && migration.to == Side::Warden {
-        write_spec_and_secrets(state.path(), &record.flags, &node_state);
+        if migration.to == Side::Warden {
+            write_spec_and_secrets(state.path(), &record.flags, &node_state);
+        }
     }
     Ok(outcome)
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::migrator::{Migrator, catch_signals};
 use super::observer::CommandObserver;
@@ -39,10 +39,8 @@ pub fn release(state_dir: &Path, patience: Duration) -> Result<()> {
             return Ok(());
         }
         let flags: Flags = StateDir::peek(state_dir, LAST_RUN)?.with_context(|| {
-            Problem::new(
-                format!("no warden has run on {}", state_dir.display()),
-                "name its directory with --state-dir",
-            )
+            let message = format!("no warden has run on {}", state_dir.display());
+            Problem::new(message, "name its directory with --state-dir")
         })?;
         // Check once while the warden still runs, and again on the state that it has left.
         examine(state_dir, &flags, patience).await?;
@@ -65,10 +63,10 @@ async fn examine(
     let names = node_state.cluster.as_ref().and_then(|known| known.desired.spec.secrets());
     // A node that can have no member may have no copy of the certificates either.
     let tls = installed_certificates(state_dir).or_else(|| TlsSet::load(&options.secrets_dir, &names?).ok());
-    let site = node_state
-        .member
-        .as_ref()
-        .map_or(Site { tls: tls.is_some(), ..options.site }, |own| own.settings.site.clone());
+    let site = match &node_state.member {
+        Some(own) => own.settings.site.clone(),
+        None => Site { tls: tls.is_some(), ..options.site },
+    };
     let mut observer = CommandObserver::at(flags, &site, node_state, None, tls.as_ref())?;
     let migration = adopt::release(&observer.world);
     match &migration {
@@ -87,9 +85,9 @@ async fn leave(state: &StateDir, mut observer: CommandObserver, patience: Durati
     while is_last(&observer) && !observer.clear_records().await? {
         observer.until(patience, adopt::may_leave).await?;
     }
-    let report = ["released this node, which has no member".to_owned()];
-    mark_released(state, &report)?;
-    say!("{}", report.join("\n"));
+    let report = "released this node, which has no member";
+    mark_released(state, &[report.into()])?;
+    say!("{report}");
     Ok(())
 }
 
@@ -118,9 +116,7 @@ async fn hand_back(state: &StateDir, flags: Flags, migration: Migration, patienc
         report.push("scheduled backups end when the last warden leaves".into());
     }
     catch_signals()?;
-    finish(state, &mut migrator, Record { migration, standalone, flags, report })
-        .await?
-        .map_err(|why| anyhow!(why))
+    finish(state, &mut migrator, Record { migration, standalone, flags, report }).await?
 }
 
 /// Prepares the standalone manifest and its certificates. Also returns the certificates' folder.
@@ -140,30 +136,26 @@ fn draft_pod(
 
     // kubeadm's own folder serves again if it holds what the member runs on, so that kubeadm can renew it.
     let secret = flags.secrets_dir.as_ref().zip(migration.known.desired.spec.secrets());
+    let security = config.spec.pod.security_context.as_ref();
+    let is_root = security.and_then(|it| it.get("runAsUser")).is_none_or(|user| *user == 0);
     let is_current = |folder: &PathBuf| {
         let theirs = Secrets::in_kubeadm_folder(folder).load(None, &migration.member.settings.site.host).ok();
-        let is_root = config
-            .spec
-            .pod
-            .security_context
-            .as_ref()
-            .is_none_or(|it| it.get("runAsUser").is_none_or(|user| *user == 0));
-        is_root
-            && theirs
-                .zip(tls)
-                .is_some_and(|(theirs, ours)| (&theirs.peer, &theirs.server) == (&ours.peer, &ours.server))
+        theirs.zip(tls).is_some_and(|(theirs, ours)| theirs.peer == ours.peer && theirs.server == ours.server)
     };
-    let kubeadm = secret.map(|(dir, names)| dir.join(names.server)).filter(is_current);
+    let kubeadm = secret.map(|(dir, names)| dir.join(names.server)).filter(|it| is_root && is_current(it));
     let copy = manifest_dir.with_file_name("pki").join(systemd::standalone_name(state_dir));
     let tls_dir = tls.map(|_| kubeadm.clone().unwrap_or(copy.clone()));
 
     let config = MemberConfig { tls_dir: tls_dir.clone(), ..config };
     let (pod, owner) = static_pod::standalone_pod(&config, flags.etcd_repository.clone(), kubeadm.is_some());
-    tls.filter(|_| kubeadm.is_none()).map(|set| copy_certificates(set, &copy, owner)).transpose()?;
-    let parked = state_dir.join("parked/standalone.yaml");
+    if let Some(set) = tls
+        && kubeadm.is_none()
+    {
+        copy_certificates(set, &copy, owner)?;
+    }
     let standalone = Standalone {
         place: Place::Pod { manifest, name: pod["metadata"]["name"].as_str().map(String::from) },
-        parked,
+        parked: state_dir.join("parked/standalone.yaml"),
         data_dir: config.data_dir,
         owner,
     };

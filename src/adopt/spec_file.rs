@@ -25,12 +25,10 @@ pub fn document(desired: &Desired) -> Result<String> {
         metadata: serde_json::Value,
         spec: &'a spec::Spec,
     }
-    let (api_version, metadata) =
-        ("etcd.database.coreos.com/v1beta2", serde_json::json!({ "name": desired.name }));
     Ok(serde_saphyr::to_string(&Document {
-        api_version,
+        api_version: "etcd.database.coreos.com/v1beta2",
         kind: "EtcdCluster",
-        metadata,
+        metadata: serde_json::json!({ "name": desired.name }),
         spec: &desired.spec,
     })?)
 }
@@ -43,8 +41,7 @@ pub fn write_spec_and_secrets(state_dir: &Path, flags: &Flags, node_state: &Node
         let (mut written, file) = (vec![], config_dir(state_dir).join("cluster.yaml"));
         if !file.exists() {
             fs::create_dir_all(config_dir(state_dir))?;
-            let text = document(desired)?;
-            write_atomically(&file, text.as_bytes(), 0o644)
+            write_atomically(&file, document(desired)?.as_bytes(), 0o644)
                 .with_context(|| format!("cannot write {}", file.display()))?;
             written.push(file);
         }
@@ -53,9 +50,9 @@ pub fn write_spec_and_secrets(state_dir: &Path, flags: &Flags, node_state: &Node
         {
             written.extend(standalone::supply_secrets(dir, &names, &set)?);
             if TlsSet::load(dir, &names).is_ok_and(|it| (&it.peer, &it.server) != (&set.peer, &set.server)) {
+                let dir = dir.display();
                 warn([format!(
-                    "{} has other certificates than the member, and the warden will change to them",
-                    dir.display()
+                    "{dir} has other certificates than the member, and the warden will change to them"
                 )]);
             }
         }

@@ -15,7 +15,7 @@ use nix::sys::wait::{WaitPidFlag, waitpid};
 use sd_notify::NotifyState;
 
 use super::record::{RELEASED, resume};
-use crate::agent::start::MIGRATION;
+use crate::agent::start::is_migrating;
 use crate::api::control;
 use crate::block_on::block_on;
 use crate::model::Wait;
@@ -84,7 +84,7 @@ pub fn await_turn(state_dir: &Path) -> Result<StateDir> {
             sd_notify::notify(&[NotifyState::Ready, NotifyState::Watchdog, waiting]).ok();
         }
     });
-    let (released, record) = (state_dir.join(RELEASED), state_dir.join(MIGRATION));
+    let released = state_dir.join(RELEASED);
     loop {
         lock.lock()?;
         // A member that was a plain process is still this one's child, and may have been stopped.
@@ -99,17 +99,12 @@ pub fn await_turn(state_dir: &Path) -> Result<StateDir> {
         }
         drop(state);
         lock.unlock()?;
-        eprintln!(
-            "{}",
-            Problem::new(
-                "this node was released, so its warden does nothing",
-                format!(
-                    "stop the warden, or `etcd-warden adopt`; to offer the node for a new member, delete {}",
-                    released.display()
-                )
-            )
+        let fix = format!(
+            "stop the warden, or `etcd-warden adopt`; to offer the node for a new member, delete {}",
+            released.display()
         );
-        while released.exists() && !record.exists() {
+        eprintln!("{}", Problem::new("this node was released, so its warden does nothing", fix));
+        while released.exists() && !is_migrating(state_dir) {
             std::thread::sleep(Duration::from_secs(1));
         }
     }

@@ -2,13 +2,13 @@
 //! in `After=`, and adoption or release changes that name, so the new unit names them in `Before=`.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use crate::adopt::standalone::Findings;
-use crate::fs::{remove_durably, write_atomically};
+use super::paths::write_file;
+use super::standalone::Findings;
+use crate::fs::remove_durably;
 use crate::runtime::systemd::{self, Service};
 
 pub const DROP_IN: &str = "adopted-order.conf";
@@ -35,8 +35,8 @@ impl Followers {
             && let Some(unit) = unvisited.pop()
         {
             if self.0.remove(&unit) {
-                findings
-                    .lose(&unit, "it starts after etcd, and the member's unit waits for it, with the network or the warden");
+                let why = "it starts after etcd, and the member's unit waits for it, with the network or the warden";
+                findings.lose(&unit, why);
             }
             let earlier = Service::named(&unit)?.related("After").await?;
             unvisited.extend(earlier.into_iter().filter(|other| seen.insert(other.clone())));
@@ -60,7 +60,6 @@ impl Followers {
         let path = dir.join(DROP_IN);
         let Some(section) = self.section() else { return remove_durably(&path).map(drop) };
         let text = format!("# These came after the unit that `etcd-warden adopt` took over.\n{section}");
-        let written = fs::create_dir_all(&dir).and_then(|()| write_atomically(&path, text.as_bytes(), 0o644));
-        written.with_context(|| format!("cannot write {}", path.display()))
+        write_file(&path, text.as_bytes(), 0o644)
     }
 }

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use url::Url;
 
 use super::options::{is_on, name_of};
@@ -57,23 +57,19 @@ impl Found {
     ) -> Result<Derived> {
         let mut used = vec![];
         if let Some(file) = self.options.take("config-file") {
-            used.push(self.on_host(&file)?);
-            self.options.replace_with_file(&self.on_host(&file)?)?;
+            let file = self.on_host(&file)?;
+            self.options.replace_with_file(&file)?;
+            used.push(file);
         }
-        ensure!(
-            !self.options.take("force-new-cluster").is_some_and(|it| is_on(&it)),
-            Problem::new(
-                "force-new-cluster is set, so its next start would drop the other members",
-                "remove it, and restart etcd"
-            )
-        );
-        ensure!(
-            self.options.take("wal-dir").is_none(),
-            Problem::new(
-                "wal-dir is set, and a warden keeps the log with the data",
-                "stop etcd, move the log to member/wal in the data directory, and start it without wal-dir"
-            )
-        );
+        if self.options.take("force-new-cluster").is_some_and(|it| is_on(&it)) {
+            let message = "force-new-cluster is set, so its next start would drop the other members";
+            bail!(Problem::new(message, "remove it, and restart etcd"));
+        }
+        if self.options.take("wal-dir").is_some() {
+            let fix =
+                "stop etcd, move the log to member/wal in the data directory, and start it without wal-dir";
+            bail!(Problem::new("wal-dir is set, and a warden keeps the log with the data", fix));
+        }
         let name = self.options.take("name").unwrap_or("default".into());
         let data_dir = self.options.take("data-dir").unwrap_or(format!("{name}.etcd"));
         let data_dir = self.on_host(&data_dir).context("its data is not on this host")?;
@@ -122,9 +118,9 @@ impl Found {
         )?;
         let bound = |index: usize| listening[index].1.iter().filter_map(|(_, url)| url.as_ref()?.address());
         let bound_peer = bound(0).map(|it| it.ip()).find(|ip| !ip.is_unspecified());
-        let ip = match bound_peer.filter(|_| peer.host.parse::<IpAddr>().is_err()) {
-            Some(ip) => ip,
-            None => resolve(&peer.host)?,
+        let ip = match bound_peer {
+            Some(ip) if peer.host.parse::<IpAddr>().is_err() => ip,
+            _ => resolve(&peer.host)?,
         };
         let site = Site {
             host: peer.host.clone(),
@@ -207,13 +203,14 @@ impl Derived {
     /// adopted after the first runs as that spec says.
     pub fn compare_with(&mut self, live: &Spec) {
         let live_env = live.etcd_env();
-        for EnvVar { name, value } in
-            self.spec.pod.etcd_env.iter().filter(|it| live_env.get(&it.name) != Some(&it.value))
-        {
-            let theirs =
-                live_env.get(name).map_or("does not set it".into(), |theirs| format!("says {theirs:?}"));
-            self.findings
-                .lose(name_of(name), format!("it is {value:?} here, and the cluster's spec {theirs}"));
+        for EnvVar { name, value } in &self.spec.pod.etcd_env {
+            let theirs = match live_env.get(name) {
+                Some(theirs) if theirs == value => continue,
+                Some(theirs) => format!("says {theirs:?}"),
+                None => "does not set it".into(),
+            };
+            let why = format!("it is {value:?} here, and the cluster's spec {theirs}");
+            self.findings.lose(name_of(name), why);
         }
         let rest = |spec: &Spec| Spec {
             repository: spec.repository.clone(),

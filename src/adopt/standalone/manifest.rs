@@ -47,15 +47,9 @@ fn require_no_copy(path: &Path, pod: &Value) -> Result<()> {
         other != path
             && read_yaml(other).is_ok_and(|it| it.get("metadata").is_some_and(|it| it["name"] == *name))
     };
-    match others.find(is_copy) {
-        Some(copy) => {
-            bail!(Problem::new(
-                format!("{} is the same pod", copy.display()),
-                "move that file out of the kubelet's directory"
-            ))
-        }
-        None => Ok(()),
-    }
+    let Some(copy) = others.find(is_copy) else { return Ok(()) };
+    let fix = "move that file out of the kubelet's directory";
+    bail!(Problem::new(format!("{} is the same pod", copy.display()), fix))
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
@@ -150,10 +144,8 @@ fn read_image(image: &str, spec: &mut Spec, findings: &mut Findings) -> Result<(
         tagged.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((tagged, ""));
     let mut numbers = tag.split(|c: char| !c.is_ascii_digit() && c != '.');
     let Some((text, version)) = numbers.find_map(|text| Some((text, text.parse().ok()?))) else {
-        bail!(Problem::new(
-            format!("the tag of {image} names no version"),
-            "use a tag such as 3.5.16-0 or v3.5.16"
-        ));
+        let fix = "use a tag such as 3.5.16-0 or v3.5.16";
+        bail!(Problem::new(format!("the tag of {image} names no version"), fix));
     };
     spec.version = Some(VersionReq::exactly(version));
     spec.repository = Some(repository.into());

@@ -4,11 +4,12 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::adopt::paths::write_file;
 use crate::etcd::{Contents, DataDir};
-use crate::fs::{remove_durably, write_atomically};
+use crate::fs::remove_durably;
 use crate::problem::Problem;
 use crate::runtime::static_pod;
 use crate::runtime::systemd::{self, Service};
@@ -74,7 +75,7 @@ impl Standalone {
     }
 
     pub fn keep_manifest(&self, bytes: &[u8]) -> Result<()> {
-        write(&self.parked, bytes, 0o600)
+        write_file(&self.parked, bytes, 0o600)
     }
 
     /// Stops it, and keeps it from starting again.
@@ -91,14 +92,11 @@ impl Standalone {
                 static_pod::wait_for_exit(|| Ok(!self.is_running()?)).await
             }
             Place::Unit { name, .. } => {
-                write(&self.parking_place()?, PARKING.as_bytes(), 0o644)?;
+                write_file(&self.parking_place()?, PARKING.as_bytes(), 0o644)?;
                 let mut service = Service::named(name)?;
                 service.reload().await?;
                 service.stop().await?;
-                anyhow::ensure!(
-                    !self.is_running()?,
-                    "{name} has stopped, but some process still has its data open"
-                );
+                ensure!(!self.is_running()?, "{name} has stopped, but some process still has its data open");
                 Ok(())
             }
         }
@@ -113,29 +111,23 @@ impl Standalone {
 
     pub async fn start(&self) -> Result<()> {
         // Its own configuration may say `new`, and would found an empty cluster where the API server dials.
-        anyhow::ensure!(
-            matches!(DataDir(self.data_dir.clone()).contents()?, Contents::Member { .. }),
-            Problem::new(
-                format!(
-                    "{} holds no member's data any more, so {} stays parked",
-                    self.data_dir.display(),
-                    self.place
-                ),
-                "mount its disk again"
-            )
-        );
+        if !matches!(DataDir(self.data_dir.clone()).contents()?, Contents::Member { .. }) {
+            let (dir, place) = (self.data_dir.display(), &self.place);
+            let message = format!("{dir} holds no member's data any more, so {place} stays parked");
+            bail!(Problem::new(message, "mount its disk again"));
+        }
         systemd::give(&self.data_dir, self.owner)?;
         match &self.place {
             Place::Pod { manifest, .. } if manifest.exists() => Ok(()),
             Place::Pod { manifest, .. } => {
                 let bytes = fs::read(&self.parked)
                     .with_context(|| format!("cannot read {}", self.parked.display()))?;
-                write(manifest, &bytes, 0o600)
+                write_file(manifest, &bytes, 0o600)
             }
             Place::Unit { name, text } => {
                 let mut service = Service::named(name)?;
                 if let Some(text) = text {
-                    write(&systemd::unit_dir()?.join(name), text.as_bytes(), 0o644)?;
+                    write_file(&systemd::unit_dir()?.join(name), text.as_bytes(), 0o644)?;
                     service.enable().await?;
                 }
                 remove_durably(&self.parking_place()?)?;
@@ -152,10 +144,4 @@ impl Standalone {
         let restarts = Service::named(name).ok()?.restarts().await.ok()?;
         (restarts >= 2).then(|| format!("it keeps exiting; see `journalctl -u {name}`"))
     }
-}
-
-fn write(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
-    let written =
-        fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| write_atomically(path, bytes, mode));
-    written.with_context(|| format!("cannot write {}", path.display()))
 }

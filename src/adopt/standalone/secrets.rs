@@ -26,10 +26,8 @@ impl Secrets {
     pub(super) fn of(found: &mut Found) -> Result<Self> {
         let mut file = |flag: String| {
             let path = found.options.take(&flag).with_context(|| {
-                Problem::new(
-                    format!("{flag} is not set, and a warden's member has mutual TLS from a CA"),
-                    "set it, and restart etcd",
-                )
+                let message = format!("{flag} is not set, and a warden's member has mutual TLS from a CA");
+                Problem::new(message, "set it, and restart etcd")
             })?;
             found.on_host(&path)
         };

@@ -56,10 +56,8 @@ async fn from_unit(unit: &str) -> Result<Found> {
     let mut findings = sort_settings(&service.text().await?);
     for relation in ["RequiredBy", "BoundBy", "ConsistsOf"] {
         for other in service.related(relation).await? {
-            findings.lose(
-                other,
-                format!("it is tied to {name}, and would stop with it; let it use Wants= instead"),
-            );
+            let why = format!("it is tied to {name}, and would stop with it; let it use Wants= instead");
+            findings.lose(other, why);
         }
     }
     Ok(Found {
@@ -109,18 +107,12 @@ pub(super) fn carry_over(unit: &Resources, spec: &mut Spec) {
 pub(super) fn sort_settings(text: &str) -> Findings {
     let (mut findings, mut section) = (Findings::default(), "");
     let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}').trim());
-    let joined = lines
-        .filter(|line| !line.starts_with(['#', ';']))
-        .collect::<Vec<_>>()
-        .join("\n")
-        .replace("\\\n", " ");
+    let lines: Vec<_> = lines.filter(|line| !line.starts_with(['#', ';'])).collect();
+    let joined = lines.join("\n").replace("\\\n", " ");
     let is_among = |list: &str, key: &str| list.split_whitespace().any(|it| it == key);
     for line in joined.lines() {
         section = if line.starts_with('[') { line } else { section };
-        let Some((key, value)) = line.split_once('=').filter(|_| ["[Unit]", "[Service]"].contains(&section))
-        else {
-            continue;
-        };
+        let ("[Unit]" | "[Service]", Some((key, value))) = (section, line.split_once('=')) else { continue };
         let (key, value) = (key.trim(), value.trim());
         let is_more_files = key == "LimitNOFILE" && !value.parse().is_ok_and(|most: u64| most <= OPEN_FILES);
         let is_condition = key == "ExecCondition" && !value.contains("member/wal");

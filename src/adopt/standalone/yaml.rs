@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::{Map, Value};
 
 const LARGEST_FILE: u64 = 1 << 20;
 
-pub fn read_yaml(path: &Path) -> Result<serde_json::Map<String, serde_json::Value>> {
+pub fn read_yaml(path: &Path) -> Result<Map<String, Value>> {
     let read = || {
         let file = path.metadata()?;
         ensure!(file.is_file() && file.len() <= LARGEST_FILE, "it is not a file of up to 1 MiB");
@@ -15,11 +16,11 @@ pub fn read_yaml(path: &Path) -> Result<serde_json::Map<String, serde_json::Valu
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
-pub fn text_of(value: &serde_json::Value) -> String {
+pub fn text_of(value: &Value) -> String {
     match value {
-        serde_json::Value::Null => String::new(),
-        serde_json::Value::String(text) => text.clone(),
-        serde_json::Value::Array(items) => items.iter().map(text_of).collect::<Vec<_>>().join(","),
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().map(text_of).collect::<Vec<_>>().join(","),
         other => other.to_string(),
     }
 }

@@ -4,7 +4,7 @@ use std::net::TcpListener;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::adopt::observer::CommandObserver;
 use crate::adopt::standalone::{Derived, Found, Place, Standalone};
@@ -25,11 +25,8 @@ pub async fn examine(
     state_dir: &Path,
 ) -> Result<(CommandObserver, MemberId, Standalone, Option<TlsSet>)> {
     let (site, place, dir) = (&derived.site, &found.place, derived.data_dir.display());
-    ensure!(
-        address::is_on_this_host(site.ip),
-        "{place} advertises {}, which is no address of this host",
-        site.host
-    );
+    let host = &site.host;
+    ensure!(address::is_on_this_host(site.ip), "{place} advertises {host}, which is no address of this host");
     let secrets_dir = options(flags, &node_state, state_dir)?.secrets_dir;
     let contents =
         DataDir(derived.data_dir.clone()).contents().with_context(|| format!("cannot read {dir}"))?;
@@ -38,10 +35,8 @@ pub async fn examine(
     };
     let (cluster, id) = (ClusterId(cluster), MemberId(member));
     if let Some(known) = node_state.cluster.as_ref().filter(|known| known.id != cluster) {
-        bail!(Problem::new(
-            format!("this node belongs to cluster {}, and {place} to cluster {cluster}", known.id),
-            "pass another --state-dir"
-        ));
+        let message = format!("this node belongs to cluster {}, and {place} to cluster {cluster}", known.id);
+        bail!(Problem::new(message, "pass another --state-dir"));
     }
     let data = derived.data_dir.join("member").metadata()?;
     let name = if let Place::Pod { manifest, .. } = place { manifest.file_name() } else { None };
@@ -54,7 +49,7 @@ pub async fn examine(
     ensure!(standalone.is_running()?, "no etcd is running on {dir}, the data directory that {place} names");
 
     let given = TlsSet::load(&secrets_dir, names).ok().map(|set| set.operator);
-    let tls = derived.secrets.as_ref().map(|secrets| secrets.load(given, &site.host)).transpose()?;
+    let tls = derived.secrets.as_ref().map(|secrets| secrets.load(given, host)).transpose()?;
     let observer = CommandObserver::at(flags, site, node_state, Some(cluster), tls.as_ref())?;
     let url = site.client_url();
     let own = observer.ask(&url).await.with_context(|| format!("the member does not answer at {url}"))?;
@@ -68,10 +63,13 @@ pub async fn examine(
         .try_reading(&url)
         .await
         .context("its keys cannot be read, and a warden does not support etcd's own RBAC")?;
-    let wanted = derived.spec.version.filter(|wanted| !wanted.accepts(own.version));
-    wanted.map_or(Ok(()), |wanted| {
-        Err(anyhow!("{place} names etcd {wanted}, but the member runs {}", own.version))
-    })?;
+    if let Some(wanted) = derived.spec.version {
+        ensure!(
+            wanted.accepts(own.version),
+            "{place} names etcd {wanted}, but the member runs {}",
+            own.version
+        );
+    }
     for url in &flags.join {
         let theirs = match observer.ask(url).await {
             // The list may have every master, with a member or not.

@@ -17,13 +17,8 @@ pub fn require_consent(findings: &Findings, without: &[String]) -> Result<()> {
     let open: Vec<_> = findings.losses.iter().filter(|(setting, _)| !is_allowed(setting)).collect();
     let lines: String = open.iter().map(|(setting, why)| format!("\n  {setting}: {why}")).collect();
     let names = open.iter().map(|(setting, _)| setting.as_str()).collect::<Vec<_>>().join(",");
-    ensure!(
-        open.is_empty(),
-        Problem::new(
-            format!("these settings cannot be carried over:{lines}"),
-            format!("change them first, or pass --without {names}")
-        )
-    );
+    let fix = format!("change them first, or pass --without {names}");
+    ensure!(open.is_empty(), Problem::new(format!("these settings cannot be carried over:{lines}"), fix));
     Ok(())
 }
 
@@ -35,9 +30,9 @@ pub fn one_line(text: &str) -> String {
 pub fn summary(derived: &Derived, flags: &Flags, followers: Option<&Followers>) -> String {
     let Derived { site, data_dir, findings, .. } = derived;
     let mut lines = vec![format!("kept: {}, {}, {}", site.client_url(), site.peer_url(), data_dir.display())];
-    lines.extend(
-        flags.secrets_dir.iter().filter(|_| site.tls).map(|dir| format!("secrets: in {}", dir.display())),
-    );
+    if site.tls {
+        lines.extend(flags.secrets_dir.iter().map(|dir| format!("secrets: in {}", dir.display())));
+    }
     lines.extend(followers.and_then(Followers::names).map(|names| format!("starts before: {names}")));
     let replaced = findings.replaced.iter().map(String::as_str).collect::<std::collections::BTreeSet<_>>();
     lines.push(format!("replaced by the warden's own: {}", Vec::from_iter(replaced).join(", ")));

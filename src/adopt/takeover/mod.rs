@@ -7,7 +7,7 @@ mod node_flags;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::geteuid;
 
 use self::examine::examine;
@@ -47,16 +47,15 @@ pub fn adopt(state_dir: &Path, request: &Request) -> Result<()> {
     let state_dir = &std::path::absolute(state_dir)?;
     block_on(async {
         if is_migrating(state_dir) {
-            ensure!(
-                !request.dry_run,
-                Problem::new("an adopt or a release is unfinished here", "run it again")
-            );
+            if request.dry_run {
+                bail!(Problem::new("an adopt or a release is unfinished here", "run it again"));
+            }
             if resume(&take_turn(state_dir)?.state, request.patience, true).await? == Some(Side::Warden) {
                 return Ok(());
             }
         }
-        let (node_state, given) =
-            (StateDir::peek_node_state(state_dir)?, request.flags.clone().with_absolute_paths()?);
+        let node_state = StateDir::peek_node_state(state_dir)?;
+        let given = request.flags.clone().with_absolute_paths()?;
         let last: Flags = StateDir::peek(state_dir, LAST_RUN)?.unwrap_or_default();
         let found = find(request, &given.or(&last)?, state_dir).await;
         match (&node_state.member, found) {
@@ -71,7 +70,7 @@ pub fn adopt(state_dir: &Path, request: &Request) -> Result<()> {
                 }
                 Ok(())
             }
-            (None, place) => take_over(state_dir, request, place?, (given, last), node_state).await,
+            (None, place) => take_over(state_dir, request, place?, &given, &last, node_state).await,
         }
     })
 }
@@ -99,19 +98,15 @@ async fn find(request: &Request, flags: &Flags, state_dir: &Path) -> Result<Plac
             return Ok(Place::Unit { name: name.clone(), text: None });
         }
     }
-    ensure!(
-        geteuid().is_root(),
-        Problem::new(format!("this user's systemd runs no {}", units.join(" or ")), "run this as root")
-    );
-    let pod = if request.unit.is_none() {
-        format!("there is no {}, and ", manifest.display())
-    } else {
-        String::new()
+    let units = units.join(" or ");
+    if !geteuid().is_root() {
+        bail!(Problem::new(format!("this user's systemd runs no {units}"), "run this as root"));
+    }
+    let message = match request.unit {
+        Some(_) => format!("no unit called {units} is running"),
+        None => format!("there is no {}, and no unit called {units} is running", manifest.display()),
     };
-    bail!(Problem::new(
-        format!("{pod}no unit called {} is running", units.join(" or ")),
-        "start it, or name it with --manifest or --unit"
-    ))
+    bail!(Problem::new(message, "start it, or name it with --manifest or --unit"))
 }
 
 /// Derives a spec from the manifest or unit, checks it, and adopts the member unless this is a dry run.
@@ -119,7 +114,8 @@ async fn take_over(
     state_dir: &Path,
     request: &Request,
     place: Place,
-    (given, last): (Flags, Flags),
+    given: &Flags,
+    last: &Flags,
     node_state: NodeState,
 ) -> Result<()> {
     let bad_input = |error: anyhow::Error| BadInput(format!("{error:#}"));
@@ -127,11 +123,11 @@ async fn take_over(
         Place::Pod { manifest, .. } => standalone::read_manifest(manifest).map_err(bad_input)?,
         Place::Unit { name, .. } => standalone::read_unit(name).await?,
     };
-    let wanted = given.or(&last)?;
+    let wanted = given.or(last)?;
     let resolve = |host: &str| Ok(address::resolve(Some(host), None)?.1);
     let derived = found.derive(resolve, wanted.metrics_port(), wanted.warden_port());
     let mut derived = derived.with_context(|| format!("cannot adopt {}", found.place)).map_err(bad_input)?;
-    let (flags, names) = node_flags::derive(&found, &derived, &given, &last, state_dir)?;
+    let (flags, names) = node_flags::derive(&found, &derived, given, last, state_dir)?;
     derived.spec.tls = derived.secrets.is_some().then(|| names.clone().into());
     let followers = match &found.place {
         Place::Unit { name, .. } => {
@@ -156,10 +152,10 @@ async fn take_over(
     let proposal = proposal.await;
     let in_force = proposal.as_ref().map_or(&desired, |(_, migration, ..)| &migration.known.desired);
     derived.compare_with(&in_force.spec);
+    let summary = summary(&derived, &flags, followers.as_ref());
     if request.dry_run {
         let size = if proposal.is_ok() { "" } else { "; its size will be the number of members" };
-        let (place, summary) =
-            (one_line(&found.place.to_string()), summary(&derived, &flags, followers.as_ref()));
+        let place = one_line(&found.place.to_string());
         say!("# From {place}{size}\n{}{}", document(in_force)?, summary.trim_end());
     }
     let (mut observer, migration, standalone, tls) = proposal?;
@@ -175,15 +171,11 @@ async fn take_over(
         )]);
     }
     if request.dry_run {
-        say!(
-            "# {} ({}) of cluster {} can be adopted.",
-            one_line(&migration.member.name),
-            migration.member.id,
-            migration.known.id
-        );
+        let (name, id) = (one_line(&migration.member.name), migration.member.id);
+        say!("# {name} ({id}) of cluster {} can be adopted.", migration.known.id);
         return Ok(());
     }
-    eprint!("{}", summary(&derived, &flags, followers.as_ref()));
+    eprint!("{summary}");
 
     let turn = take_turn(state_dir)?;
     let state = &turn.state;
@@ -196,7 +188,5 @@ async fn take_over(
     followers.map(|followers| followers.keep(state.path())).transpose()?;
     catch_signals()?;
     let report = report(&migration, &standalone, state_dir)?;
-    finish(state, &mut migrator, Record { migration, standalone, flags, report })
-        .await?
-        .map_err(|why| anyhow!(why))
+    finish(state, &mut migrator, Record { migration, standalone, flags, report }).await?
 }

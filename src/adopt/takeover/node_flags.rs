@@ -18,8 +18,8 @@ pub fn derive(
     last: &Flags,
     state_dir: &Path,
 ) -> Result<(Flags, SecretNames)> {
-    let (site, manifest) =
-        (&derived.site, if let Place::Pod { manifest, .. } = &found.place { Some(manifest) } else { None });
+    let site = &derived.site;
+    let manifest = if let Place::Pod { manifest, .. } = &found.place { Some(manifest) } else { None };
     let fixed = Flags {
         address: Some(site.host.clone()),
         data_dir: Some(derived.data_dir.clone()),
@@ -49,11 +49,8 @@ pub fn derive(
         server: name.into(),
         operator: name.into(),
     });
-    let etcd_dir = found
-        .program
-        .as_deref()
-        .and_then(Path::parent)
-        .filter(|dir| !ON_PATH.iter().any(|it| Path::new(it) == *dir));
+    let etcd_dir = found.program.as_deref().and_then(Path::parent);
+    let etcd_dir = etcd_dir.filter(|dir| !ON_PATH.map(Path::new).contains(dir));
     let preferred = Flags {
         secrets_dir: kubeadm.map(|(parent, _)| parent.into()),
         etcd_dir: etcd_dir.map(PathBuf::from),
