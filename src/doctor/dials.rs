@@ -8,8 +8,7 @@ use url::Url;
 use crate::etcd::{Dialer, Error};
 use crate::model::World;
 use crate::node::Connections;
-use crate::observe::Targets;
-use crate::observe::warden_beside;
+use crate::observe::{Targets, warden_beside};
 
 const LIMIT: Duration = Duration::from_millis(1500);
 /// How many round trips are timed. The fastest counts, since this host may be busy.
@@ -67,7 +66,9 @@ pub async fn dial_all(world: &World, targets: &Targets, connections: &Connection
 
 async fn dial(dialer: &Dialer, url: String, member: Option<String>, page: Option<&str>) -> Dial {
     let (mut round_trip, mut skew) = (round_trip(dialer, &url).await, None);
-    if let Some(page) = page.filter(|_| round_trip.is_ok()) {
+    if let Some(page) = page
+        && round_trip.is_ok()
+    {
         match ask_time(dialer, &url, page).await {
             Ok(told) => skew = told,
             Err(Error::ConnectionRefused) if member.is_none() => {}

@@ -3,47 +3,44 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use tokio::net::TcpSocket;
 
 use super::dials::{self, Dial};
 use super::disk::Disk;
+use crate::adopt::way_to_start;
+use crate::agent::start::{self, Flags, RuntimeKind, Stored};
 use crate::etcd::{self, DataDir, Dialer};
-use crate::model::{MemberId, Node, NodeState, RunId, Site, World};
-use crate::node::Connections;
-use crate::node::Inputs;
-use crate::node::Options;
-use crate::node::certificates::Certificates;
-use crate::node::certificates::offer;
+use crate::model::{MemberId, Node, RunId, Site, Source, World};
+use crate::node::certificates::{Certificates, offer};
 use crate::node::preflight::listeners;
-use crate::observe::Observation;
-use crate::observe::{Targets, observe_cluster};
+use crate::node::{Connections, Inputs, Options};
+use crate::observe::{Observation, Targets, observe_cluster};
 use crate::pki::{Lifetime, TlsSet};
 use crate::plan::tls::Demands;
 use crate::plan::version_to_join;
 use crate::runtime::Binaries;
-use crate::spec::Version;
+use crate::spec::{self, Version};
 
-/// The node to examine, configured as `run` would have it.
-pub struct CheckInputs {
-    pub options: Options,
-    pub state_dir: PathBuf,
-    pub node_state: NodeState,
-    pub inputs: Inputs,
-    /// `None` where the member runs from an image.
-    pub binaries: Option<Binaries>,
-    /// Whether a warden is running, or why that is not known.
-    pub warden: Result<bool, String>,
-    /// The command that starts a warden.
-    pub way_to_start: String,
+/// What only a running warden knows.
+#[derive(Default)]
+pub struct FromWarden {
+    /// The spec that it was given, until there is a cluster.
+    pub source: Option<Source>,
+    /// Its `PATH`.
+    pub path: Option<String>,
+    /// Why its spec file or resource is not in force.
+    pub problem: Option<String>,
 }
 
 /// All that was found out about the node and its cluster.
 pub struct Facts {
     pub world: World,
+    /// Whether a warden is running, or why that is not known.
     pub warden: Result<bool, String>,
+    /// The command that starts a warden.
     pub way_to_start: String,
     /// Why the running warden's spec file or resource is not in force.
     pub spec_problem: Option<String>,
@@ -75,8 +72,23 @@ pub struct Port {
     pub is_free: Result<bool, String>,
 }
 
-pub async fn examine(patient: CheckInputs) -> Facts {
-    let CheckInputs { options, state_dir, node_state, inputs, binaries, warden, way_to_start } = patient;
+/// Examines the node as `run` would configure it. `warden` is `Ok(None)` if none is running.
+pub async fn examine(
+    state_dir: &Path,
+    flags: Flags,
+    spec_file: Option<&Path>,
+    warden: Result<Option<FromWarden>, String>,
+) -> anyhow::Result<Facts> {
+    let is_running = warden.as_ref().map(Option::is_some).map_err(Clone::clone);
+    let FromWarden { source, path, problem } = warden.ok().flatten().unwrap_or_default();
+    let Stored { node_state, last_run, adopted } = Stored::read(state_dir)?;
+    let flags = flags.with_absolute_paths()?.or(&last_run.unwrap_or_default())?.or(&adopted)?;
+    let mut inputs = Inputs { source, problem, ..flags.inputs() };
+    if let Some(file) = spec_file {
+        inputs.take_file(&Ok(spec::read_file(file)?));
+    }
+    let options = start::options(&flags, &node_state, state_dir)?;
+
     let node = |site| Node {
         name: options.node_name.clone(),
         site,
@@ -85,10 +97,11 @@ pub async fn examine(patient: CheckInputs) -> Facts {
         cordoned: false,
     };
     let mut world = World::unobserved(node(options.site.clone()), node_state, RunId(fastrand::u64(..)));
-    (world.source, world.now) = (inputs.source.clone(), Timestamp::now());
+    world.source = inputs.source.clone();
+    world.now = Timestamp::now();
     world.node = node(Site { tls: inputs.wants_tls(world.spec()), ..options.site.clone() }).into();
 
-    let installed = Certificates::new(options.secrets_dir.clone(), &state_dir).in_use().cloned();
+    let installed = Certificates::new(options.secrets_dir.clone(), state_dir).in_use().cloned();
     let (_, in_use) = read_secrets(&world, &options, installed.clone());
     let connections =
         Connections::new(in_use.as_ref(), "this node has no certificates to dial with; mend those first");
@@ -96,19 +109,19 @@ pub async fn examine(patient: CheckInputs) -> Facts {
     let mut observation = observe_cluster(&connections, &targets, None).await;
     observation.show(&mut world);
 
-    Facts {
+    Ok(Facts {
         // Again, since the cluster's spec may name other secrets than this node's.
         secrets: read_secrets(&world, &options, installed).0,
         ports: ports(&world.node.site),
         dials: dials::dial_all(&world, &targets, &connections).await,
         quotas: quotas(&observation, connections.pool.dialer()).await,
-        program: program(&world, binaries).await,
+        program: program(&world, &flags, path.as_deref()).await,
         disk: Disk::measure(&DataDir(options.data_dir)),
         spec_problem: inputs.problem,
-        warden,
-        way_to_start,
+        warden: is_running,
+        way_to_start: way_to_start(state_dir, flags.runtime() == RuntimeKind::Systemd),
         world,
-    }
+    })
 }
 
 /// Checks the secrets, and also returns the set to dial with.
@@ -154,8 +167,15 @@ async fn quotas(observation: &Observation, dialer: &Dialer) -> BTreeMap<MemberId
     futures::future::join_all(asked).await.into_iter().flatten().collect()
 }
 
-async fn program(world: &World, binaries: Option<Binaries>) -> Option<Result<(PathBuf, Version), String>> {
-    let mut binaries = binaries?;
+async fn program(
+    world: &World,
+    flags: &Flags,
+    path: Option<&str>,
+) -> Option<Result<(PathBuf, Version), String>> {
+    if flags.runtime() == RuntimeKind::StaticPod {
+        return None;
+    }
+    let mut binaries = Binaries::new(flags.etcd_dir.clone()).with_path(path);
     let found = match world.node_state.member.as_ref().map(|own| own.settings.version) {
         Some(version) => binaries.nearest_to(version).await,
         None => binaries.find(version_to_join(world)).await,

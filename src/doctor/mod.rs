@@ -9,7 +9,7 @@ mod examine;
 use serde::Serialize;
 
 pub use self::diagnose::diagnose;
-pub use self::examine::{CheckInputs, examine};
+pub use self::examine::{FromWarden, examine};
 
 /// One result of a check. Its JSON form is a public interface.
 #[derive(Clone, Debug, Serialize)]

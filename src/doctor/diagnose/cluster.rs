@@ -44,16 +44,11 @@ pub fn quota(Facts { world, quotas, .. }: &Facts) -> Remark {
     };
     let fullest = format!("the fullest database, {name}'s, takes {} {of}", Bytes(size));
     match world.cluster_view.any().and_then(View::alarm) {
-        Some(alarm) => Grade::Failed.with(
-            format!(
-                "etcd refuses writes under a {alarm} alarm{}",
-                match alarm {
-                    Alarm::NoSpace => format!("; {fullest}"),
-                    _ => String::new(),
-                }
-            ),
-            "`etcd-warden status` says whether the wardens can lift it, and what to do if not",
-        ),
+        Some(alarm) => {
+            let cause = if matches!(alarm, Alarm::NoSpace) { format!("; {fullest}") } else { String::new() };
+            let fix = "`etcd-warden status` says whether the wardens can lift it, and what to do if not";
+            Grade::Failed.with(format!("etcd refuses writes under a {alarm} alarm{cause}"), fix)
+        }
         None if percent >= NEARLY_FULL_PERCENT => Grade::Warning.with(
             fullest,
             "run `etcd-warden defrag`; if that frees little, raise ETCD_QUOTA_BACKEND_BYTES in pod.etcdEnv",
@@ -89,10 +84,8 @@ pub fn versions(Facts { world, program, .. }: &Facts) -> Vec<Remark> {
     remarks.extend(faults.filter_map(|version| {
         let fault = version.known_fault()?;
         let (message, advice) = fault.rsplit_once("; ")?;
-        Some(
-            Grade::Warning
-                .with(message, format!("{advice}: install it on each node, and name it in the spec")),
-        )
+        let fix = format!("{advice}: install it on each node, and name it in the spec");
+        Some(Grade::Warning.with(message, fix))
     }));
     remarks
 }
@@ -127,9 +120,7 @@ pub fn tolerance(Facts { world, .. }: &Facts) -> Remark {
         spare => format!("{spare} of the {voters} voters can fail"),
     };
     match (spare, troubles.is_empty()) {
-        (0, true) if voters < 3 => {
-            Grade::Warning.with(state, grow)
-        }
+        (0, true) if voters < 3 => Grade::Warning.with(state, grow),
         (1.., true) => ok(state),
         _ => Grade::Warning.with(
             [state].into_iter().chain(troubles).chain(hold).collect::<Vec<_>>().join("; "),
@@ -148,11 +139,9 @@ pub fn backups(Facts { world, .. }: &Facts) -> Remark {
     let (place, interval) = (&backup.destination, Span(backup.interval()));
     let records = world.cluster_view.any().and_then(|view| view.records.as_ref().ok());
     let Some(maintenance) = records.and_then(|records| Some(&records.state.as_ref()?.maintenance)) else {
-        let planned = || ok(format!("one will go to {place} every {interval}"));
-        return if records.is_some() {
-            planned()
-        } else {
-            planned_spec(world).map_or_else(|it| it, |_| planned())
+        return match planned_spec(world) {
+            Err(unknown) if records.is_none() => unknown,
+            _ => ok(format!("one will go to {place} every {interval}")),
         };
     };
     let fix = "`etcd-warden backup save` tries one now, and says what is wrong";
@@ -160,9 +149,7 @@ pub fn backups(Facts { world, .. }: &Facts) -> Remark {
     let age = last.map(|last| world.now.duration_since(last.time).as_secs().try_into().unwrap_or_default());
     let age = age.map(Duration::from_secs);
     let newest = match last.zip(age) {
-        Some((last, age)) => {
-            format!("the last is {} old, at {}", Span(age), last.location)
-        }
+        Some((last, age)) => format!("the last is {} old, at {}", Span(age), last.location),
         None => format!("none has gone to {place} yet"),
     };
     match (&maintenance.backup_failure, age) {

@@ -24,35 +24,30 @@ pub fn ports(Facts { world, ports, warden, .. }: &Facts) -> Vec<Remark> {
     let complaint = |Port { address, flag, is_free }: &Port| {
         let is_wardens = *flag == "--warden-port";
         let look = format!("`ss -ltnp sport = :{}` shows what listens there", address.port());
-        match (is_free, own) {
-            (Ok(true), _) => None,
+        let (grade, message, fix) = match (is_free, own) {
+            (Ok(true), _) => return None,
             (Err(error), _) => {
-                Some(Grade::Failed.with(
-                    format!("cannot listen on {address}: {error}"),
-                    format!("change --address or {flag}"),
-                ))
+                let message = format!("cannot listen on {address}: {error}");
+                (Grade::Failed, message, format!("change --address or {flag}"))
             }
-            _ if is_wardens && *warden != Ok(false) => None,
-            (_, Some(_)) if !is_wardens && answers => None,
-            (_, Some(own)) if !is_wardens => Some(Grade::Unknown.with(
-                format!("{address} is in use, and {} does not answer to show that it is the user", own.name),
-                look,
-            )),
-            _ => Some(
-                Grade::Failed
-                    .with(format!("{address} is in use"), format!("free it, or change {flag}; {look}")),
-            ),
-        }
+            _ if is_wardens && *warden != Ok(false) => return None,
+            (_, Some(_)) if !is_wardens && answers => return None,
+            (_, Some(own)) if !is_wardens => {
+                let doubt = format!("{} does not answer to show that it is the user", own.name);
+                (Grade::Unknown, format!("{address} is in use, and {doubt}"), look)
+            }
+            _ => {
+                (Grade::Failed, format!("{address} is in use"), format!("free it, or change {flag}; {look}"))
+            }
+        };
+        Some(grade.with(message, fix))
     };
     or_else(ports.iter().filter_map(complaint), || {
         let mut numbers: Vec<_> = ports.iter().map(|port| port.address.port().to_string()).collect();
         numbers.dedup();
         let are_free = ports.iter().all(|port| port.is_free == Ok(true));
-        ok(format!(
-            "{} are {}",
-            numbers.join(", "),
-            if are_free { "free" } else { "this node's own, or free" }
-        ))
+        let state = if are_free { "free" } else { "this node's own, or free" };
+        ok(format!("{} are {state}", numbers.join(", ")))
     })
 }
 
@@ -78,11 +73,10 @@ pub fn peers(Facts { world, dials, .. }: &Facts) -> Vec<Remark> {
         complaints.extend(join_obstacle(world));
     }
     or_else(complaints.into_iter(), || match furthest {
-        Some((time, host)) => ok(format!(
-            "{} reached; the longest round trip is {}, to {host}",
-            count_hosts(hosts.len()),
-            milliseconds(time)
-        )),
+        Some((time, host)) => {
+            let (count, time) = (count_hosts(hosts.len()), milliseconds(time));
+            ok(format!("{count} reached; the longest round trip is {time}, to {host}"))
+        }
         None if world.spec().is_some_and(|spec| spec.size == 1) => ok("there are none"),
         None => Grade::Unknown.with("no other host is known", "pass --join with each master's client URL"),
     })
@@ -116,13 +110,12 @@ fn unreachable(dial: &Dial, error: &str, has_cluster: bool) -> Remark {
 
 /// What keeps a node that knows no cluster from pivoting or joining, although the host may be reached.
 fn join_obstacle(world: &World) -> Option<Remark> {
-    let mut contacts = world
-        .contacts
-        .iter()
-        .filter(|_| world.cluster_view.any().is_none() && world.node_state.cluster.is_none());
-    contacts.find_map(|contact| {
-        let (url, is_boot) =
-            (contact.url.clone(), world.spec().is_some_and(|it| contact.is_boot_endpoint_of(it)));
+    if world.cluster_view.any().is_some() || world.node_state.cluster.is_some() {
+        return None;
+    }
+    world.contacts.iter().find_map(|contact| {
+        let url = contact.url.clone();
+        let is_boot = world.spec().is_some_and(|spec| contact.is_boot_endpoint_of(spec));
         match &contact.answer {
             Answer::Refused if is_boot => {
                 let wait = Wait::BootUnreachable { url, error: "connection refused".into(), tried: vec![] };

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use super::remark::{GIVE_A_SPEC, Remark, milliseconds, ok, or_else};
-use crate::api::status::expiry_warning;
-use crate::api::status::refused_setting;
+use crate::api::status::{expiry_warning, refused_setting};
 use crate::doctor::Grade;
 use crate::doctor::examine::Facts;
 use crate::model::{Cluster, Wait};
@@ -86,12 +85,9 @@ pub fn fsync(Facts { disk, .. }: &Facts) -> Remark {
     };
     let percentile =
         |rank| syncs.get(syncs.len().saturating_sub(1) * rank / 100).copied().unwrap_or_default();
-    let (median, slow) = (percentile(50), percentile(99));
-    let figures = format!(
-        "{} at the 99th percentile and {} at the median, in {path}",
-        milliseconds(slow),
-        milliseconds(median)
-    );
+    let slow = percentile(99);
+    let (tail, median) = (milliseconds(slow), milliseconds(percentile(50)));
+    let figures = format!("{tail} at the 99th percentile and {median} at the median, in {path}");
     if disk.is_memory {
         Grade::Warning
             .with(format!("{figures}, which is in memory, so a reboot loses the member's data"), fix)
@@ -113,12 +109,10 @@ pub fn disk(facts: &Facts) -> Remark {
     let own = world.node_state.member.as_ref();
     // A member that is there needs room only for its log.
     let needed = space_to_join(world.cluster_view.any().filter(|_| own.is_none()));
-    let held = own
-        .and_then(|own| world.cluster_view.any()?.member(own.id)?.probe.as_ref().ok())
-        .map(|it| it.db_size);
+    let probe = own.and_then(|own| world.cluster_view.any()?.member(own.id)?.probe.as_ref().ok());
+    let held = probe.map_or(0, |probe| probe.db_size);
     // A defragmentation writes a second copy.
-    let wanted =
-        world.quota_in_spec().checked_mul(2).unwrap_or_default().saturating_sub(held.unwrap_or_default());
+    let wanted = world.quota_in_spec().checked_mul(2).unwrap_or_default().saturating_sub(held);
     let has = format!("{} free in {path}", Bytes(free));
     let fix = "make room on that disk, or put --data-dir on a larger one";
     if free < needed {

@@ -34,7 +34,8 @@ impl Grade {
         self.with(message, fix)
     }
 
-    /// A remark from a message that may have its own fix on the next line.
+    /// A remark from a message that may have its own fix on the next line. The control socket and the
+    /// status carry a problem only as text.
     pub(super) fn explained(self, text: &str, otherwise: &str) -> Remark {
         let (message, fix) = text.split_once("\n  fix: ").unwrap_or((text, otherwise));
         self.with(message, fix)

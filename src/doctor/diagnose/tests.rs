@@ -9,6 +9,7 @@ use super::super::dials::{Dial, Skew};
 use super::super::disk::Disk;
 use super::super::examine::{Facts, Port, Secrets};
 use super::diagnose;
+use crate::doctor::Grade::{Failed, Unknown, Warning};
 use crate::doctor::{Check, Grade};
 use crate::model::*;
 use crate::pki::Lifetime;
@@ -143,10 +144,7 @@ fn a_cluster_just_within_every_limit_passes() {
 
 #[test]
 fn faults_of_the_node() {
-    use {
-        Check::*,
-        Grade::{Failed, Unknown, Warning},
-    };
+    use Check::*;
     finds(Warden, Warning, "none is running", |it| it.warden = Ok(false));
     finds(Warden, Failed, "another warden is registered as a", |it| {
         let mut node = Node::clone(&it.world.node);
@@ -171,10 +169,7 @@ fn faults_of_the_node() {
 
 #[test]
 fn faults_of_the_network() {
-    use {
-        Check::*,
-        Grade::{Failed, Unknown, Warning},
-    };
+    use Check::*;
     finds(Ports, Failed, ":4 is in use", |it| it.warden = Ok(false));
     finds(Ports, Failed, ":1 is in use", |it| it.world.node_state.member = None);
     finds(Ports, Unknown, "m1 does not answer", |it| view(it).members[0].probe = Err("silent".into()));
@@ -201,10 +196,7 @@ fn faults_of_the_network() {
 
 #[test]
 fn faults_of_the_cluster() {
-    use {
-        Check::*,
-        Grade::{Failed, Unknown, Warning},
-    };
+    use Check::*;
     finds(Quota, Warning, "m3's, takes 1 MB of 1 MB (80%)", |it| it.quotas.insert(MemberId(3), 1_250_000));
     finds(Quota, Failed, "NOSPACE", |it| probe(it).alarms.push("alarm:NOSPACE".into()));
     finds(Versions, Failed, "no etcd", |it| {
@@ -228,8 +220,8 @@ fn faults_of_the_cluster() {
 
 #[test]
 fn a_spec_that_is_refused_is_named() {
-    finds(Check::Warden, Grade::Failed, "sise", |it| it.spec_problem = Some("sise: unknown field".into()));
-    finds(Check::Warden, Grade::Warning, "ETCD_UNSAFE_NO_FSYNC", |it| {
+    finds(Check::Warden, Failed, "sise", |it| it.spec_problem = Some("sise: unknown field".into()));
+    finds(Check::Warden, Warning, "ETCD_UNSAFE_NO_FSYNC", |it| {
         spec(it).pod.etcd_env.push(EnvVar { name: "ETCD_UNSAFE_NO_FSYNC".into(), value: "true".into() });
     });
 }
