@@ -8,9 +8,7 @@ use anyhow::{Context, Result, bail};
 use super::show::Output;
 use super::table;
 use super::warden::{Warden, unexpected};
-use crate::api::Briefing;
-use crate::api::Reply;
-use crate::api::Request;
+use crate::api::{Briefing, Reply, Request};
 use crate::backup::{self, Access, BackupStore, Progress, Stored, Verified};
 use crate::block_on::block_on;
 use crate::etcd::Dialer;
@@ -61,13 +59,8 @@ pub fn run(warden: Warden, command: Command) -> Result<()> {
             let lineage = briefing.map(|briefing| briefing.lineage).unwrap_or_default();
             let verified = block_on(backup::verify(&backup_store, &lineage, &Progress::shown("verifying")))?;
             warn(&verified.warnings);
-            output.print(&verified, |it| {
-                format!(
-                    "verified {}: {}, sha256 {}",
-                    it.location,
-                    Bytes(it.snapshot.size),
-                    it.snapshot.sha256
-                )
+            output.print(&verified, |Verified { location, snapshot, .. }| {
+                format!("verified {location}: {}, sha256 {}", Bytes(snapshot.size), snapshot.sha256)
             })
         }
     }
@@ -95,19 +88,12 @@ fn save(warden: Warden, dest: Option<Location>, output: Output) -> Result<()> {
     let taken =
         block_on(backup_job.run(&dialer, &backup_store, &Progress::shown("saving").catching_signals()?))?;
     warn(taken.outvoted.iter().map(|name| {
-        Problem::new(
-            format!("the data of {name} differs from the majority's"),
-            format!("etcd-warden member replace {name}"),
-        )
+        let fix = format!("etcd-warden member replace {name}");
+        Problem::new(format!("the data of {name} differs from the majority's"), fix)
     }));
     output.print(&taken, |it| {
-        format!(
-            "saved {}: {} from {}, sha256 {}",
-            it.location,
-            Bytes(it.snapshot.size),
-            it.member,
-            it.snapshot.sha256
-        )
+        let size = Bytes(it.snapshot.size);
+        format!("saved {}: {size} from {}, sha256 {}", it.location, it.member, it.snapshot.sha256)
     })
 }
 
@@ -138,9 +124,10 @@ fn open(named: Option<Location>, briefing: Option<&Briefing>) -> Result<BackupSt
                 .into()
         )),
     };
-    let access = spec
-        .into_iter()
-        .fold(Access::from_env(), |access, (backup, secrets)| access.or_spec(&backup.s3, secrets));
+    let access = match spec {
+        Some((backup, secrets)) => Access::from_env().or_spec(&backup.s3, secrets),
+        None => Access::from_env(),
+    };
     BackupStore::open(&location, &access)
 }
 
@@ -157,13 +144,8 @@ fn dialer(Briefing { secrets, secrets_dir, tls_dir, .. }: &Briefing) -> Result<D
 fn listing(stored: &[Stored]) -> String {
     let row = |Stored { location, name, size }: &Stored| {
         let kind = if name.scheduled { "scheduled" } else { "manual" };
-        [
-            name.serial.to_string(),
-            name.time.to_string(),
-            kind.into(),
-            Bytes(*size).to_string(),
-            location.clone(),
-        ]
+        let size = Bytes(*size).to_string();
+        [name.serial.to_string(), name.time.to_string(), kind.into(), size, location.clone()]
     };
     match stored {
         [] => "no backups".into(),

@@ -1,17 +1,13 @@
 //! The commands that check or change the spec, and `init`.
 
-use std::cell::{Cell, OnceCell};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 
 use super::warden::Warden;
-use crate::api::Done;
-use crate::api::Reply;
-use crate::api::Request;
-use crate::api::status::Activity;
-use crate::api::status::Status;
+use crate::api::status::{Activity, Status};
+use crate::api::{Done, Reply, Request};
 use crate::model::{Desired, Reason};
 use crate::paint::warn;
 use crate::problem::Problem;
@@ -90,24 +86,22 @@ fn submit(
     if !options.wait {
         return Ok(());
     }
-    let (compared, replaced) = (Cell::new(None), OnceCell::new());
+    let (mut compared, mut replaced) = (None, None);
     let status = warden.wait_until(options.timeout, "ready", |status| {
-        if status.generation != compared.get() {
+        if status.generation != compared {
             match warden.ask_once(&Request::Spec) {
                 // Under a NOSPACE alarm the change is yet to be recorded.
                 Ok(Reply::Spec(live)) if live.generation <= done.generation => {}
-                Ok(Reply::Spec(live)) => {
-                    _ = replacement(&as_asked(&live.spec), &live).map(|it| replaced.set(it))
-                }
+                Ok(Reply::Spec(live)) => replaced = replacement(&as_asked(&live.spec), &live),
                 // A warden of 0.1.0 cannot say.
                 Ok(Reply::Refused(_)) => {}
                 _ => return false,
             }
-            compared.set(status.generation);
+            compared = status.generation;
         }
-        replaced.get().is_some() || status.ready || status.activity.is(Reason::RolloutStopped)
+        replaced.is_some() || status.ready || status.activity.is(Reason::RolloutStopped)
     })?;
-    if let Some(replacement) = replaced.into_inner() {
+    if let Some(replacement) = replaced {
         let fix = "`etcd-warden history` shows on which node; ask again if this is still wanted";
         bail!(Problem::new(replacement, fix));
     }

@@ -1,18 +1,17 @@
-//! Sets up the warden's log: standard error, and the optional debug log file.
+//! The warden's log: standard error, which may be connected to journald, and the optional debug log file.
 
 use std::fs::OpenOptions;
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use tracing::Level;
+use tracing::{Level, Metadata};
 use tracing_subscriber::filter::Targets;
-use tracing_subscriber::fmt::layer;
 use tracing_subscriber::fmt::writer::BoxMakeWriter;
+use tracing_subscriber::fmt::{MakeWriter, layer};
 use tracing_subscriber::prelude::*;
 
-use super::journald::{self, Prioritized};
 use crate::JOURNAL;
 use crate::paint::{self, Paint};
 
@@ -27,9 +26,8 @@ pub struct Args {
     log_level: Option<Level>,
 }
 
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
+#[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
-    #[default]
     Text,
     Json,
 }
@@ -37,18 +35,18 @@ enum Format {
 /// Prints the error that ends the program.
 pub fn fatal(error: &anyhow::Error) {
     let text = format!("{} {error:#}\n", Paint::stderr().apply(paint::BAD, "error:"));
-    match journald::is_stderr() {
+    match is_to_journald() {
         true => Prioritized(Level::ERROR).write_all(text.as_bytes()).ok(),
-        false => std::io::stderr().write_all(text.as_bytes()).ok(),
+        false => io::stderr().write_all(text.as_bytes()).ok(),
     };
 }
 
 pub fn start(args: &Args, debug_logfile: Option<&Path>) -> Result<()> {
-    let to_journald = journald::is_stderr();
+    let to_journald = is_to_journald();
     let writer = if to_journald {
         BoxMakeWriter::new(Prioritized(Level::INFO))
     } else {
-        BoxMakeWriter::new(std::io::stderr)
+        BoxMakeWriter::new(io::stderr)
     };
     let stderr = layer().with_writer(writer).with_target(false).log_internal_errors(false);
     let stderr = match args.log_format {
@@ -66,13 +64,50 @@ pub fn start(args: &Args, debug_logfile: Option<&Path>) -> Result<()> {
         file.with_context(|| format!("cannot append to {} (check --debug-logfile-path)", path.display()))
     });
     let file = file.transpose()?.map(|file| {
-        let journal = Targets::new().with_target(JOURNAL, Level::INFO);
-        layer()
-            .with_writer(file)
-            .with_ansi(false)
-            .with_target(false)
-            .log_internal_errors(false)
-            .with_filter(journal)
+        let layer = layer().with_writer(file).with_ansi(false).with_target(false).log_internal_errors(false);
+        layer.with_filter(Targets::new().with_target(JOURNAL, Level::INFO))
     });
     Ok(tracing_subscriber::registry().with(stderr.with_filter(ours)).with(file).try_init()?)
+}
+
+/// Whether standard error goes to journald.
+/// `JOURNAL_STREAM` is inherited, so it counts only if it names this very stream.
+fn is_to_journald() -> bool {
+    let stream = nix::sys::stat::fstat(io::stderr()).map(|file| format!("{}:{}", file.st_dev, file.st_ino));
+    stream.is_ok_and(|stream| std::env::var("JOURNAL_STREAM") == Ok(stream))
+}
+
+/// Puts a syslog priority before each line, so that `journalctl --priority` works.
+#[derive(Clone, Copy)]
+struct Prioritized(Level);
+
+impl Write for Prioritized {
+    /// Writes `entry`, which must be a whole log entry.
+    fn write(&mut self, entry: &[u8]) -> io::Result<usize> {
+        let priority: &[u8] = match self.0 {
+            Level::ERROR => b"<3>",
+            Level::WARN => b"<4>",
+            Level::INFO => b"<6>",
+            _ => b"<7>",
+        };
+        let lines: Vec<_> =
+            entry.split_inclusive(|byte| *byte == b'\n').flat_map(|line| [priority, line]).collect();
+        io::stderr().write_all(&lines.concat()).map(|()| entry.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl MakeWriter<'_> for Prioritized {
+    type Writer = Self;
+
+    fn make_writer(&self) -> Self {
+        *self
+    }
+
+    fn make_writer_for(&self, event: &Metadata) -> Self {
+        Self(*event.level())
+    }
 }

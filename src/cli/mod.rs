@@ -10,7 +10,6 @@ mod compatibility;
 mod defrag;
 mod doctor;
 mod examples;
-mod journald;
 #[cfg(test)]
 mod layers;
 mod logging;

@@ -33,21 +33,16 @@ pub fn drain(warden: Warden, args: &DrainArgs) -> Result<()> {
     let changed = repeat_until_done(warden, &Request::Drain, args.timeout).map_err(|error| {
         anyhow!("{error:#}\ndo not reboot; drain again, or give up with `etcd-warden undrain`")
     })?;
-    say!(
-        "{}: this node may reboot; run `etcd-warden undrain` afterwards",
-        if changed { "drained" } else { "unchanged" }
-    );
+    let outcome = if changed { "drained" } else { "unchanged" };
+    say!("{outcome}: this node may reboot; run `etcd-warden undrain` afterwards");
     Ok(())
 }
 
 pub fn undrain(warden: Warden, args: UndrainArgs) -> Result<()> {
     let began = Instant::now();
     warden.wait_until(args.timeout, "in touch with a quorum", |status| status.quorum)?;
-    let changed = repeat_until_done(
-        warden,
-        &Request::Undrain(args.node),
-        args.timeout.saturating_sub(began.elapsed()),
-    )?;
+    let remaining = args.timeout.saturating_sub(began.elapsed());
+    let changed = repeat_until_done(warden, &Request::Undrain(args.node), remaining)?;
     say!("{}", if changed { "undrained" } else { "unchanged" });
     Ok(())
 }

@@ -8,10 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::ticker::Ticker;
 use super::warden::{Warden, unexpected};
-use crate::api::RecoveryAnswer;
-use crate::api::RecoveryAsk;
-use crate::api::Reply;
-use crate::api::Request;
+use crate::api::{RecoveryAnswer, RecoveryAsk, Reply, Request};
 use crate::model::EpochId;
 use crate::paint::warn;
 use crate::plan::recovery::request::{Briefing, RecoveryRequest, Snapshot};
@@ -126,10 +123,8 @@ fn stage(warden: Warden, args: &RestoreArgs, staged: &Path) -> Result<String> {
 /// Previews or begins a restore or recovery, prints the plan, and follows it to its end.
 fn carry_out(warden: Warden, request: RecoveryRequest, args: &Args, verb: &str) -> Result<()> {
     let (began, id) = (Instant::now(), request.id);
-    let (briefing, refusal) = ask_briefing(
-        warden,
-        if args.dry_run { RecoveryAsk::Preview(request) } else { RecoveryAsk::Begin(request) },
-    )?;
+    let question = if args.dry_run { RecoveryAsk::Preview(request) } else { RecoveryAsk::Begin(request) };
+    let (briefing, refusal) = ask_briefing(warden, question)?;
     briefing.lines.iter().for_each(|line| say!("{line}"));
     warn(&briefing.warnings);
     if let Some(refusal) = refusal {

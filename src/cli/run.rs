@@ -27,11 +27,16 @@ pub fn run(state_dir: &Path, args: Args) -> Result<()> {
     let state = adopt::await_turn(state_dir)?;
     let Stored { node_state, last_run: last, adopted } = Stored::read(state.path())?;
     let mut flags = args.flags.with_absolute_paths()?;
-    if let Some(last) = last.as_ref().filter(|_| args.spec.is_none() && flags.kube.is_none()) {
+    if let Some(last) = &last
+        && args.spec.is_none()
+        && flags.kube.is_none()
+    {
         flags = flags.or(last)?;
     }
     flags = flags.or(&adopted)?;
-    if let Some(last) = last.as_ref().filter(|_| node_state.member.is_some()) {
+    if let Some(last) = &last
+        && node_state.member.is_some()
+    {
         refuse_to_strand_member(last, &flags, state.path())?;
     }
     logging::start(&args.logging, flags.debug_logfile_path.as_deref())?;

@@ -8,9 +8,8 @@ use serde::Serialize;
 
 use super::table;
 use super::warden::Warden;
-use crate::api::Reply;
-use crate::api::Request;
 use crate::api::status::Status;
+use crate::api::{Reply, Request};
 use crate::model::Role;
 use crate::paint::{self, warn};
 

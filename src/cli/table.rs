@@ -4,8 +4,7 @@ use std::fmt::Write;
 
 use comfy_table::Table;
 
-use crate::api::status::MemberStatus;
-use crate::api::status::Status;
+use crate::api::status::{MemberStatus, Status};
 use crate::paint::{self, Paint};
 use crate::spec::Bytes;
 use crate::store::Event;

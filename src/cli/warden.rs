@@ -6,12 +6,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 use super::ticker::Ticker;
-use crate::api::Done;
-use crate::api::Reply;
-use crate::api::Request;
-use crate::api::control;
 use crate::api::control::Unreached;
 use crate::api::status::Status;
+use crate::api::{Done, Reply, Request, control};
 use crate::problem::Problem;
 use crate::spec::Span;
 
@@ -87,7 +84,7 @@ impl<'a> Warden<'a> {
         self,
         timeout: Duration,
         goal: &str,
-        is_reached: impl Fn(&Status) -> bool,
+        mut is_reached: impl FnMut(&Status) -> bool,
     ) -> Result<Status> {
         let mut progress = Ticker::begin();
         loop {

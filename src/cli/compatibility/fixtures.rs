@@ -26,8 +26,8 @@ fn files_below(path: &Path) -> Vec<PathBuf> {
     }
 }
 
-fn open<T: DeserializeOwned>(path: &str) -> T {
-    envelope::open(read(&format_1(path)).as_bytes()).unwrap()
+fn open<T: DeserializeOwned>(path: &Path) -> T {
+    envelope::open(read(path).as_bytes()).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
 }
 
 fn json(path: &Path) -> Value {
@@ -36,9 +36,7 @@ fn json(path: &Path) -> Value {
 
 /// Reads a stored record, and returns the envelope that this release would write back.
 fn rewritten<T: Serialize + DeserializeOwned>(path: &Path) -> Value {
-    let record: T =
-        envelope::open(read(path).as_bytes()).unwrap_or_else(|it| panic!("{}: {it}", path.display()));
-    serde_json::from_slice(&envelope::seal(&record).unwrap()).unwrap()
+    serde_json::from_slice(&envelope::seal(&open::<T>(path)).unwrap()).unwrap()
 }
 
 #[test]
@@ -79,7 +77,7 @@ fn each_record_opens_with_nothing_dropped_and_is_written_back_in_format_1() {
 #[test]
 fn each_moment_reads_as_what_was_under_way() {
     let node_state = |moment: &str| Stored::read(&format_1(moment).join("state")).unwrap().node_state;
-    let state = |moment: &str| open::<ClusterState>(&format!("{moment}/etcd/live/ledger.json"));
+    let state = |moment: &str| open::<ClusterState>(&format_1(moment).join("etcd/live/ledger.json"));
 
     let joiner = node_state("join").member.unwrap();
     assert_eq!(

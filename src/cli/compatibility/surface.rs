@@ -9,11 +9,8 @@ use strum::VariantNames;
 
 use super::probe::{Kind, Shape, shape_of};
 use super::snapshot;
-use crate::api::status::Activity;
-use crate::api::status::MemberStatus;
-use crate::api::status::Status;
-use crate::model::MaintenanceWait;
-use crate::model::{TlsWait, Wait};
+use crate::api::status::{Activity, MemberStatus, Status};
+use crate::model::{MaintenanceWait, TlsWait, Wait};
 use crate::store::Event;
 
 /// Each command and group of commands, by its whole name. A width of zero wraps no line.

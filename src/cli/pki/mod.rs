@@ -108,19 +108,10 @@ pub fn run(command: Command, warden: Warden) -> Result<()> {
                 Gate::ClientsTrust => Stage::ClientsTrust,
                 Gate::ClientsReissued => Stage::ClientsReissued,
             };
-            warden.tell(
-                &Request::Confirm(stage),
-                &format!("confirmed {stage}; `etcd-warden status` shows how it goes on"),
-            )
+            let message = format!("confirmed {stage}; `etcd-warden status` shows how it goes on");
+            warden.tell(&Request::Confirm(stage), &message)
         }
-        Command::RotateCa(RotateCa {
-            writing,
-            ca_validity,
-            new_ca,
-            drop_host,
-            old_ca_lost,
-            confirm: None,
-        }) => {
+        Command::RotateCa(RotateCa { writing, ca_validity, new_ca, drop_host, old_ca_lost, .. }) => {
             let new = NewCa { from: new_ca, validity: ca_validity, old_is_lost: old_ca_lost };
             writing.run(|store, order| store.rotate_ca(&Order { drop_hosts: drop_host, ..order }, &new, now))
         }

@@ -46,19 +46,12 @@ pub fn warnings(changes: &Changes) -> Vec<Problem> {
             format!("once the members trust the new one, run `etcd-warden pki issue --client {name}`"),
         )
     });
-    let cut_short = changes.cut_short.map(|end| {
-        Problem::new(
-            format!("the certificates end early, with their CA, at {end}"),
-            "etcd-warden pki rotate-ca",
-        )
-    });
-    let still_trusted = (!changes.dropped.is_empty() && changes.ca.is_none()).then(|| {
-        Problem::new(
-            format!("any keys that {} had still give access to all data", listed(&changes.dropped)),
-            "etcd-warden pki rotate-ca",
-        )
-    });
-    behind.chain(cut_short).chain(still_trusted).collect()
+    let cut_short =
+        changes.cut_short.map(|end| format!("the certificates end early, with their CA, at {end}"));
+    let still_trusted = (!changes.dropped.is_empty() && changes.ca.is_none())
+        .then(|| format!("any keys that {} had still give access to all data", listed(&changes.dropped)));
+    let of_the_ca = cut_short.into_iter().chain(still_trusted);
+    behind.chain(of_the_ca.map(|message| Problem::new(message, "etcd-warden pki rotate-ca"))).collect()
 }
 
 /// Checks the secrets for `pki check`, and prints a table of the certificates.
