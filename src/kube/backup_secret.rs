@@ -47,25 +47,17 @@ pub async fn follow(client: Client, options: &Options, seen: &watch::Sender<Seen
 
 /// Saves the secret if it could be read, and returns what is wrong, if anything. The last copy stays in use.
 fn take(state_dir: &Path, name: &str, state: Result<Option<Secret>, String>) -> Option<String> {
-    match state {
+    let (fault, fix) = match state {
         Ok(Some(secret)) => {
-            keep(&secrets::folder(state_dir).join(name), &secret).err().map(|error| format!("{error:#}"))
+            let kept = keep(&secrets::folder(state_dir).join(name), &secret);
+            return kept.err().map(|error| format!("{error:#}"));
         }
-        Ok(None) => Some(
-            Problem::new(
-                format!("the secret {name} does not exist"),
-                "create it in the resource's namespace",
-            )
-            .into(),
-        ),
-        Err(error) => Some(
-            Problem::new(
-                format!("the secret {name} cannot be read: {error}"),
-                "add its name to the secrets in the warden's Role",
-            )
-            .into(),
-        ),
-    }
+        Ok(None) => ("does not exist".into(), "create it in the resource's namespace"),
+        Err(error) => {
+            (format!("cannot be read: {error}"), "add its name to the secrets in the warden's Role")
+        }
+    };
+    Some(Problem::new(format!("the secret {name} {fault}"), fix).into())
 }
 
 /// Writes the secret's keys that backups use to `dir`.

@@ -71,17 +71,16 @@ impl Connections {
 }
 
 fn read_table() -> Table {
-    parse_table(
-        &["/proc/net/tcp", "/proc/net/tcp6"]
-            .map(|file| std::fs::read_to_string(file).unwrap_or_default())
-            .concat(),
-    )
+    let read = |file| std::fs::read_to_string(file).unwrap_or_default();
+    parse_table(&["/proc/net/tcp", "/proc/net/tcp6"].map(read).concat())
 }
 
 fn parse_table(text: &str) -> Table {
     let remote = |line: &str| {
         let mut fields = line.split_whitespace().skip(2);
-        let (ip, port) = fields.next()?.split_once(':').filter(|_| fields.next() == Some(ESTABLISHED))?;
+        let ((ip, port), ESTABLISHED) = (fields.next()?.split_once(':')?, fields.next()?) else {
+            return None;
+        };
         Some(SocketAddr::new(parse_ip(ip)?.to_canonical(), u16::from_str_radix(port, 16).ok()?))
     };
     let mut table = Table::new();

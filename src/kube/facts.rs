@@ -35,7 +35,8 @@ impl ClusterStatus {
             client_urls.clone_from(&last.client_urls);
         }
         let versions = || seen.members.iter().filter_map(|member| member.version);
-        let wanted = resource.reading.as_ref().ok().and_then(|reading| reading.cluster.spec.version);
+        let cluster = resource.cluster();
+        let wanted = cluster.and_then(|cluster| cluster.spec.version);
         let target = wanted.filter(|wanted| versions().any(|version| !wanted.accepts(version)));
         let (available, ready) = (facts.available(), facts.ready());
         let phase = match &resource.reading {
@@ -50,24 +51,18 @@ impl ClusterStatus {
             ("Ready", Some(ready)),
             ("Pivoted", facts.pivoted()),
         ];
+        let conditions = findings.into_iter().filter_map(|(name, it)| Some(facts.condition(name, it?)));
+        let oldest = versions().min();
         Self {
             phase: phase.into(),
             reason,
             control_paused: seen.paused,
-            conditions: findings
-                .into_iter()
-                .filter_map(|(name, it)| Some(facts.condition(name, it?)))
-                .collect(),
+            conditions: conditions.collect(),
             size: if seen.cluster.is_some() { voters.len() } else { last.size },
-            service_name: resource
-                .reading
-                .as_ref()
-                .map_or(last.service_name.clone(), |reading| service::name(&reading.cluster.name)),
+            service_name: cluster.map_or(last.service_name.clone(), |cluster| service::name(&cluster.name)),
             client_port: client_urls.iter().find_map(|url| service::port_of(url)).unwrap_or_default(),
             members: facts.members(),
-            current_version: versions()
-                .min()
-                .map_or(last.current_version.clone(), |oldest| oldest.to_string()),
+            current_version: oldest.map_or(last.current_version.clone(), |oldest| oldest.to_string()),
             target_version: target.map(|target| target.to_string()).unwrap_or_default(),
             observed_generation: resource.edition.generation,
             cluster_id: seen.cluster.map(String::from).or(last.cluster_id.clone()),
@@ -92,11 +87,8 @@ impl Facts<'_> {
             names
         };
         if seen.cluster.is_none() {
-            return Members {
-                ready: vec![],
-                unready: [&*last.unready, &last.ready].concat(),
-                boot: last.boot.clone(),
-            };
+            let unready = [&*last.unready, &last.ready].concat();
+            return Members { ready: vec![], unready, boot: last.boot.clone() };
         }
         // Without quorum the records may be out of reach, and with them which members are boot members.
         let is_boot = |member: &Member| member.boot || (!seen.quorum && last.boot.contains(&member.name));
@@ -148,7 +140,7 @@ impl Facts<'_> {
 
     fn pivoted(&self) -> Option<Finding> {
         let (seen, last) = (self.observation, self.resource.status.condition("Pivoted"));
-        let pivots = self.resource.reading.as_ref().is_ok_and(|it| it.cluster.spec.boot_endpoint().is_some());
+        let pivots = self.resource.cluster().is_some_and(|cluster| cluster.spec.boot_endpoint().is_some());
         let boot = self.members().boot;
         Some(match last {
             None if !pivots => return None,
@@ -242,10 +234,8 @@ pub(super) mod tests {
     fn a_generation_that_is_not_in_force_is_not_ready() {
         let mut resource = pivoting();
         resource.edition.generation = 2;
-        assert_eq!(
-            status(&resource, &Observation::example(1)).condition("Ready").unwrap().reason,
-            "SpecPending"
-        );
+        let pending = status(&resource, &Observation::example(1));
+        assert_eq!(pending.condition("Ready").unwrap().reason, "SpecPending");
     }
 
     #[test]

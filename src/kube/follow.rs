@@ -18,23 +18,20 @@ fn secret_states(
     tls: Option<&Tls>,
 ) -> impl Stream<Item = (String, Result<Option<Secret>, String>)> + use<> {
     let names: BTreeSet<_> = tls.into_iter().flat_map(Tls::secret_names).collect();
-    stream::select_all(
-        names
-            .into_iter()
-            .map(|name| states(api.clone(), name.clone()).map(move |state| (name.clone(), state))),
-    )
+    let watch = |name: String| states(api.clone(), name.clone()).map(move |state| (name.clone(), state));
+    stream::select_all(names.into_iter().map(watch))
 }
 
 /// Runs all the watches, and publishes what they see in `seen`. Never returns.
 pub async fn follow(client: Client, options: Options, seen: watch::Sender<Seen>) {
     tokio::join!(
         backup_secret::follow(client.clone(), &options, &seen),
-        follow_cluster(client, options.clone(), seen.clone())
+        follow_cluster(client, &options, &seen)
     );
 }
 
-async fn follow_cluster(client: Client, options: Options, seen: watch::Sender<Seen>) {
-    let Options { target, node, .. } = &options;
+async fn follow_cluster(client: Client, options: &Options, seen: &watch::Sender<Seen>) {
+    let Options { target, node, .. } = options;
     let mut resources = states(target.api(&client), target.name.clone());
     let mut nodes = states(Api::<Node>::all(client.clone()), node.clone());
     let secret_api = Api::namespaced(client, &target.namespace);
@@ -42,24 +39,24 @@ async fn follow_cluster(client: Client, options: Options, seen: watch::Sender<Se
     let (mut secrets, mut secret_changes) = (Secrets::new(), secret_states(&secret_api, tls.as_ref()));
     loop {
         tokio::select! {
-            Some(state) = resources.next() => update(&seen, &options, |seen| {
+            Some(state) = resources.next() => update(seen, options, |seen| {
                 seen.note("resource", trouble(&state, &format!("EtcdCluster {target}")));
                 seen.resource = state.ok().flatten().map(Resource::read);
                 seen.resource.iter().for_each(|resource| seen.cache.take(resource));
             }),
-            Some(state) = nodes.next() => update(&seen, &options, |seen| {
+            Some(state) = nodes.next() => update(seen, options, |seen| {
                 seen.note("node", trouble(&state, &format!("Node {node}")));
                 seen.cache.node = state.ok().flatten().map(Into::into).or(seen.cache.node.take());
             }),
             Some((name, state)) = secret_changes.next() => {
                 secrets.insert(name, state);
-                update(&seen, &options, |seen| take_secrets(seen, &options, &secrets));
+                update(seen, options, |seen| take_secrets(seen, options, &secrets));
             }
         }
         if seen.borrow().tls() != tls {
             tls = seen.borrow().tls();
             (secrets, secret_changes) = (Secrets::new(), secret_states(&secret_api, tls.as_ref()));
-            update(&seen, &options, |seen| seen.secret_problem = None);
+            update(seen, options, |seen| seen.secret_problem = None);
         }
     }
 }

@@ -4,9 +4,10 @@
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 
+use super::resource::Resource;
 use super::{Observation, Options, Seen};
 use crate::problem::Problem;
-use crate::spec;
+use crate::spec::{self, EtcdCluster};
 
 /// What this node should do about founding a cluster.
 #[derive(Debug, PartialEq)]
@@ -37,38 +38,29 @@ pub fn marker(options: &Options, claim: &str) -> Value {
 /// Decides this node's next step. `marker` is the ConfigMap as last seen.
 /// Only the live resource counts: a cached one lacks the newest status.
 pub fn decide(options: &Options, seen: &Seen, own: &Observation, marker: Option<&ConfigMap>) -> Founding {
-    let reading = seen.resource.as_ref().and_then(|resource| resource.reading.as_ref().ok());
-    let (Some(spec), Some(node)) = (reading.map(|reading| &reading.cluster.spec), &seen.cache.node) else {
+    let cluster = seen.resource.as_ref().and_then(Resource::cluster);
+    let (Some(EtcdCluster { spec, .. }), Some(node)) = (cluster, &seen.cache.node) else {
         return Founding::NotCalledFor;
     };
     if spec.boot_endpoint().is_some() || seen.cache.cluster.is_some() || !own.finds_nothing {
         return Founding::NotCalledFor;
     }
     if !options.allow_founding {
-        return Founding::Blocked(
-            Problem::new("the resource has no selfHosted, and the wardens may not found a cluster", "set \
-             selfHosted.bootMemberClientEndpoint to pivot, or give the wardens --allow-founding for an empty cluster")
-                .into(),
-        );
+        let message = "the resource has no selfHosted, and the wardens may not found a cluster";
+        let fix = "set selfHosted.bootMemberClientEndpoint to pivot, \
+                   or give the wardens --allow-founding for an empty cluster";
+        return Founding::Blocked(Problem::new(message, fix).into());
     }
     let field = |name| marker?.data.as_ref()?.get(name);
     let is_own = field("node") == Some(&options.node)
         && field("claim").is_some()
         && field("claim") == seen.cache.claim.as_ref();
     if marker.is_some() && !is_own {
-        return Founding::Blocked(
-            Problem::new(
-                format!(
-                    "{} has claimed the founding, and no other disk will found",
-                    field("node").map_or("another node", String::as_str)
-                ),
-                format!(
-                    "if that cluster is gone for good, delete the ConfigMap {}",
-                    marker_name(&options.target.name)
-                ),
-            )
-            .into(),
-        );
+        let claimant = field("node").map_or("another node", String::as_str);
+        let message = format!("{claimant} has claimed the founding, and no other disk will found");
+        let name = marker_name(&options.target.name);
+        let fix = format!("if that cluster is gone for good, delete the ConfigMap {name}");
+        return Founding::Blocked(Problem::new(message, fix).into());
     }
     // The marker never expires, so only a node that could found may claim it.
     let misfit = spec::misfit(&spec.pod, &options.node, &node.labels, &node.taints);
@@ -83,7 +75,6 @@ pub fn decide(options: &Options, seen: &Seen, own: &Observation, marker: Option<
 mod tests {
     use super::*;
     use crate::kube::Cache;
-    use crate::kube::resource::Resource;
     use crate::model::ClusterId;
 
     struct Case {
@@ -95,25 +86,12 @@ mod tests {
 
     fn decide_with(change: impl FnOnce(&mut Case)) -> Founding {
         let target = "kube-system/kube-etcd".parse().unwrap();
-        let mut case = Case {
-            options: Options {
-                target,
-                node: "master-1".into(),
-                state_dir: "/state".into(),
-                allow_founding: true,
-            },
-            seen: Seen {
-                cache: Cache {
-                    node: Some(Default::default()),
-                    claim: Some("mine".into()),
-                    ..Cache::default()
-                },
-                resource: Some(Resource::example(json!({"size": 3}))),
-                ..Seen::default()
-            },
-            own: Observation { finds_nothing: true, ..Observation::default() },
-            marker: None,
-        };
+        let options =
+            Options { target, node: "master-1".into(), state_dir: "/state".into(), allow_founding: true };
+        let cache = Cache { node: Some(Default::default()), claim: Some("mine".into()), ..Cache::default() };
+        let seen = Seen { cache, resource: Some(Resource::example(json!({"size": 3}))), ..Seen::default() };
+        let own = Observation { finds_nothing: true, ..Observation::default() };
+        let mut case = Case { options, seen, own, marker: None };
         change(&mut case);
         decide(&case.options, &case.seen, &case.own, case.marker.as_ref())
     }

@@ -173,9 +173,8 @@ impl Writer {
         let target = &self.options.target;
         let patch = json!({ "metadata": { "resourceVersion": resource.version }, "status": status });
         let params = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
-        call(target.api(&self.client).patch_status(&target.name, &params, &Patch::Merge(patch)))
-            .await
-            .map(drop)
+        let api = target.api(&self.client);
+        call(api.patch_status(&target.name, &params, &Patch::Merge(patch))).await.map(drop)
     }
 
     async fn record(&self, resource: &Resource, transition: Transition) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use super::Observation;
 use super::status::ClusterStatus;
+use crate::model::Reason;
 
 /// Whether this warden should write the status.
 #[derive(Debug, PartialEq)]
@@ -26,7 +27,7 @@ pub fn duty(stored: &ClusterStatus, own: &ClusterStatus, seen: &Observation) -> 
         Duty::Report
     } else if essentials(stored) == essentials(own) {
         Duty::None
-    } else if seen.quorum && seen.reason != "FormatTooNew" {
+    } else if seen.quorum && seen.reason != <&str>::from(Reason::FormatTooNew) {
         Duty::StandIn
     } else {
         Duty::StandInIfDead
@@ -55,14 +56,10 @@ mod tests {
     #[test]
     fn the_coordinator_reports_and_others_only_mend_a_status_that_is_wrong() {
         let steady = Observation::example(3);
-        assert_eq!(
-            duty_beside_master_2(&Observation { is_coordinator: true, ..steady.clone() }),
-            Duty::Report
-        );
-        assert_eq!(
-            duty_beside_master_2(&Observation { message: "other words".into(), ..steady }),
-            Duty::None
-        );
+        let coordinator = Observation { is_coordinator: true, ..steady.clone() };
+        let reworded = Observation { message: "other words".into(), ..steady };
+        assert_eq!(duty_beside_master_2(&coordinator), Duty::Report);
+        assert_eq!(duty_beside_master_2(&reworded), Duty::None);
         assert_eq!(duty_beside_master_2(&Observation::example(2)), Duty::StandIn);
         assert_eq!(duty_beside_master_2(&Observation::default()), Duty::StandInIfDead);
     }

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::status::ClusterStatus;
 use crate::model::Edition;
-use crate::spec::{self, Spec};
+use crate::spec::{self, EtcdCluster, Spec};
 
 pub const GROUP: &str = "etcd.database.coreos.com";
 pub const VERSION: &str = "v1beta2";
@@ -91,9 +91,13 @@ impl Resource {
         }
     }
 
+    /// The name and the spec, if they are valid.
+    pub fn cluster(&self) -> Option<&EtcdCluster> {
+        Some(&self.reading.as_ref().ok()?.cluster)
+    }
+
     pub fn accepted(&self) -> Option<Accepted> {
-        let spec = self.reading.as_ref().ok()?.cluster.spec.clone();
-        Some(Accepted { spec: spec.into(), edition: self.edition })
+        Some(Accepted { spec: self.cluster()?.spec.clone().into(), edition: self.edition })
     }
 }
 

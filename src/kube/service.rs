@@ -5,8 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use serde_json::{Value, json};
 use url::{Host, Url};
 
-use super::Observation;
 use super::client::MANAGER;
+use super::{Member, Observation};
 
 pub fn name(cluster: &str) -> String {
     format!("{cluster}-client")
@@ -32,20 +32,17 @@ fn endpoint_of(url: &str) -> Option<SocketAddr> {
 
 /// The Service and the EndpointSlice, once a member has an address for them.
 pub fn objects(cluster: &str, seen: &Observation) -> Option<[Value; 2]> {
-    let mut members: Vec<_> = seen
-        .own_members()
-        .filter_map(|member| {
-            Some((member.client_urls.iter().find_map(|url| endpoint_of(url))?, seen.serves(member)))
-        })
-        .collect();
+    let endpoint = |member: &Member| member.client_urls.iter().find_map(|url| endpoint_of(url));
+    let mut members: Vec<_> =
+        seen.own_members().filter_map(|member| Some((endpoint(member)?, seen.serves(member)))).collect();
     members.sort();
     // A slice has one port and one address family.
     let (first, _) = *members.first()?;
     members.retain(|(at, serves)| *serves && at.port() == first.port() && at.is_ipv4() == first.is_ipv4());
     let endpoints =
         members.iter().map(|(at, _)| json!({ "addresses": [at.ip()], "conditions": { "ready": true } }));
-    let (name, ports) =
-        (name(cluster), json!([{ "name": "client", "protocol": "TCP", "port": first.port() }]));
+    let name = name(cluster);
+    let ports = json!([{ "name": "client", "protocol": "TCP", "port": first.port() }]);
     let service = json!({
         "apiVersion": "v1",
         "kind": "Service",
