@@ -33,10 +33,8 @@ pub fn play(lab: &Lab) -> Result<()> {
 
     let tally = writer.finish()?;
     say!("\n{}", story.worker.command(&["status"])?);
-    say!(
-        "the longest gap between writes, the power cut included, was {:.1} s",
-        tally.longest_gap().as_secs_f32()
-    );
+    let gap = tally.longest_gap().as_secs_f32();
+    say!("the longest gap between writes, the power cut included, was {gap:.1} s");
     say!("{} writes acknowledged, {} lost", tally.acknowledged, tally.lost);
     tally.check()
 }
@@ -54,11 +52,8 @@ fn ids(status: &Status) -> BTreeSet<MemberId> {
 }
 
 fn placement(status: &Status) -> String {
-    let each = status
-        .members
-        .iter()
-        .map(|member| format!("{} on {}", member.name, member.node.as_deref().unwrap_or("?")));
-    each.collect::<Vec<_>>().join(", ")
+    let place = |it: &MemberStatus| format!("{} on {}", it.name, it.node.as_deref().unwrap_or("?"));
+    status.members.iter().map(place).collect::<Vec<_>>().join(", ")
 }
 
 struct Story<'a> {
@@ -86,11 +81,8 @@ impl Story<'_> {
         self.first_nodes().try_for_each(Node::start)?;
         let status = self.worker.await_ready(1)?;
         let first = format!("{}-0000", self.lab.cluster.name);
-        ensure!(
-            status.members.iter().all(|member| member.name == first && member.leader),
-            "the pivot ended with {}",
-            placement(&status)
-        );
+        let is_pivoted = status.members.iter().all(|member| member.name == first && member.leader);
+        ensure!(is_pivoted, "the pivot ended with {}", placement(&status));
         done(began, &format!("{} leads, and the boot member is removed", placement(&status)));
         self.lab.kill_boot()
     }
@@ -127,13 +119,8 @@ impl Story<'_> {
 
     fn follower(&self, nth: usize) -> Result<(Status, MemberStatus, &Node)> {
         let status = self.worker.await_ready(4)?;
-        let member = status
-            .members
-            .iter()
-            .filter(|member| !member.leader)
-            .nth(nth)
-            .context("too few followers")?
-            .clone();
+        let mut followers = status.members.iter().filter(|member| !member.leader);
+        let member = followers.nth(nth).context("too few followers")?.clone();
         let node = self.lab.node_of(&member)?;
         Ok((status, member, node))
     }
@@ -149,14 +136,10 @@ impl Story<'_> {
         let (_, member, node) = self.follower(1)?;
         node.wipe_data()?;
         let began = Instant::now();
-        let after = self
-            .worker
-            .await_status("the replacement", |status| status.ready && !ids(status).contains(&member.id))?;
-        let new: Vec<_> = after
-            .members
-            .iter()
-            .filter(|new| before.members.iter().all(|old| old.name != new.name))
-            .collect();
+        let is_replaced = |status: &Status| status.ready && !ids(status).contains(&member.id);
+        let after = self.worker.await_status("the replacement", is_replaced)?;
+        let is_new = |new: &&MemberStatus| before.members.iter().all(|old| old.name != new.name);
+        let new: Vec<_> = after.members.iter().filter(is_new).collect();
         let ([new], 4) = (&new[..], after.members.len()) else {
             anyhow::bail!("the cluster is now {}", placement(&after))
         };
@@ -166,9 +149,8 @@ impl Story<'_> {
 
     fn shrink(&self) -> Result<()> {
         chapter(6, "scale 3, and the coordinator is killed in the middle");
-        let before = self
-            .worker
-            .await_status("a coordinator", |status| status.ready && status.coordinator.is_some())?;
+        let is_coordinated = |status: &Status| status.ready && status.coordinator.is_some();
+        let before = self.worker.await_status("a coordinator", is_coordinated)?;
         let victim = self.lab.node_named(before.coordinator.as_deref().unwrap_or_default())?;
         let witness = self.first_nodes().rfind(|node| node.name != victim.name).context("no other node")?;
         let in_flight = std::thread::scope(|scope| {
@@ -203,12 +185,8 @@ impl Story<'_> {
         nodes().rev().try_for_each(Node::start)?;
         for node in nodes() {
             let after = node.await_ready(3)?;
-            ensure!(
-                (after.cluster_id, ids(&after)) == (before.cluster_id, ids(&before)),
-                "{} sees {}",
-                node.name,
-                placement(&after)
-            );
+            let is_same = after.cluster_id == before.cluster_id && ids(&after) == ids(&before);
+            ensure!(is_same, "{} sees {}", node.name, placement(&after));
         }
         done(began, "the same cluster ID and the same member IDs, with no boot member");
         Ok(())

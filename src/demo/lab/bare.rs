@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::common::{BOOT_HOSTS, NODES};
 use super::node::CLIENT_PORT;
 use super::{Lab, Node, Version};
-use crate::etcd::{Bootstrap, Client, MemberConfig};
+use crate::etcd::{Bootstrap, MemberConfig};
 
 impl Lab {
     /// Adds more master nodes. Call it before the secrets are made, which have to name them.
@@ -49,10 +49,5 @@ impl Lab {
         let mut etcd = Command::new(program);
         etcd.env_clear().args(config.args()).envs(config.env());
         self.common.spawn(&mut etcd, &format!("{}-bare.log", node.name))
-    }
-
-    /// An etcd client for `url`. It works only on the async runtime that made it.
-    pub async fn client(&self, url: &str) -> Result<Client> {
-        Ok(Client::new(&self.dialer()?, url).await?)
     }
 }

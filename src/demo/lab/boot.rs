@@ -2,12 +2,11 @@
 
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::PoisonError;
 
 use anyhow::Result;
 
 use super::Lab;
-use super::common::{NODES, until};
+use super::common::{NODES, locked, until};
 use crate::block_on::block_on;
 use crate::etcd::Client;
 use crate::fs::write_private_files;
@@ -16,28 +15,22 @@ impl Lab {
     /// Starts a boot member for each name, up to three. Returns once they have quorum.
     pub fn start_boot(&self, names: &[&str]) -> Result<()> {
         let url = |host, port| format!("{}://{}:{port}", self.scheme(), self.common.address(host));
-        let members: Vec<_> = names
-            .iter()
-            .zip(NODES + 1..)
-            .map(|(name, host)| (name, url(host, 12379), url(host, 12380)))
-            .collect();
+        let member = |(name, host)| (name, url(host, 12379), url(host, 12380));
+        let members: Vec<_> = names.iter().copied().zip(NODES + 1..).map(member).collect();
         let cluster: Vec<_> = members.iter().map(|(name, _, peer)| format!("{name}={peer}")).collect();
         let tls = self.plain_tls_dir()?.map(|dir| crate::etcd::tls_args(&dir)).unwrap_or_default();
         for (name, client, peer) in &members {
             let mut etcd = Command::new(&self.etcd);
-            etcd.env_clear()
-                .args(["--name", name, "--data-dir"])
-                .arg(self.dir().join(format!("{name}.etcd")));
+            let data_dir = self.dir().join(format!("{name}.etcd"));
+            etcd.env_clear().args(["--name", name, "--data-dir"]).arg(data_dir);
             etcd.args(["--listen-client-urls", client, "--advertise-client-urls", client]);
             etcd.args(["--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer]);
             etcd.args(["--initial-cluster", &cluster.join(",")]).args(&tls);
             let process = self.common.spawn(&mut etcd, &format!("{name}.log"))?;
-            self.boot.processes.lock().unwrap_or_else(PoisonError::into_inner).push(process);
+            locked(&self.boot_processes).push(process);
         }
-        let (urls, dialer) = (
-            self.boot.client_urls.get_or_init(|| members.into_iter().map(|(_, client, _)| client).collect()),
-            self.dialer()?,
-        );
+        let urls = self.boot_urls.get_or_init(|| members.into_iter().map(|(_, client, _)| client).collect());
+        let dialer = self.dialer()?;
         urls.iter().try_for_each(|url| {
             until("the boot member", || {
                 block_on(async { Ok(Client::new(&dialer, url).await?.quorum_read().await.map(|()| true)?) })
@@ -56,7 +49,7 @@ impl Lab {
     }
 
     pub fn kill_boot(&self) -> Result<()> {
-        for mut process in self.boot.processes.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
+        for mut process in locked(&self.boot_processes).drain(..) {
             process.kill()?;
             process.wait()?;
         }

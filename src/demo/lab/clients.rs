@@ -1,33 +1,41 @@
-//! The certificates of the lab's own clients, which a change of CA has to reach too.
+//! What tests do as the members' clients: call one, write a record, and take new certificates.
 
-#[cfg(feature = "test-support")]
-use std::sync::PoisonError;
+use std::path::Path;
 
-use anyhow::Result;
-use rustls::ClientConfig;
+use anyhow::{Context, Result, ensure};
 
-use super::Lab;
-#[cfg(feature = "test-support")]
-use crate::pki::Identity;
+use super::common::locked;
+use super::{Lab, Node};
+use crate::block_on::block_on;
+use crate::etcd::{Client, Dialer, Error};
+use crate::pki::{Identity, PeerKey, TlsSet};
+use crate::store::shared;
 
 impl Lab {
-    pub fn client_config(&self) -> Result<Option<ClientConfig>> {
-        match self.client_files.config() {
-            Some(config) => Ok(Some(config)),
-            None => Ok(self.secrets()?.map(|set| set.operator.client_config()).transpose()?),
-        }
+    /// Speaks to one member directly, as a person with etcdctl would.
+    pub fn call<T>(&self, url: &str, call: impl AsyncFnOnce(&Client) -> Result<T, Error>) -> Result<T> {
+        block_on(async { Ok(call(&self.client(url).await?).await?) })
+    }
+
+    /// Puts the spec or the cluster state through the member at `url`, as a warden of another release would.
+    /// It is signed with the peer key in `secrets`.
+    pub fn put_as_warden(&self, secrets: &Path, url: &str, key: &str, frame: &str) -> Result<()> {
+        let set = TlsSet::load(secrets, &self.cluster.spec.secrets().context("the lab has no TLS")?)?;
+        block_on(async {
+            let client = Client::new(&Dialer::new(Ok(set.operator.client_config()?)), url).await?;
+            let is_put = shared::put_signed(&client, &PeerKey::new(&set, None), key, frame).await?;
+            ensure!(is_put, "a commit came between");
+            Ok(())
+        })
     }
 
     /// Switches the lab's clients to the certificates that this node exports, from their next connection on.
-    #[cfg(feature = "test-support")]
-    pub fn restart_clients(&self, node: &super::Node) -> Result<()> {
+    pub fn restart_clients(&self, node: &Node) -> Result<()> {
         self.restart_clients_on(&node.state_dir().join("client"))
     }
 
-    #[cfg(feature = "test-support")]
-    pub fn restart_clients_on(&self, dir: &std::path::Path) -> Result<()> {
-        let identity = Identity::load_exported(dir)?;
-        *self.client_files.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(identity);
+    pub fn restart_clients_on(&self, dir: &Path) -> Result<()> {
+        *locked(&self.client_files.0) = Some(Identity::load_exported(dir)?);
         Ok(())
     }
 }

@@ -4,11 +4,10 @@
 #[cfg(feature = "test-support")]
 mod bare;
 mod boot;
+#[cfg(feature = "test-support")]
 mod clients;
 mod common;
 mod node;
-#[cfg(feature = "test-support")]
-mod records;
 mod report;
 mod writer;
 
@@ -21,6 +20,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use rustls::ClientConfig;
 
 use self::common::{BOOT_HOSTS, Common, MARK, NODES, PATIENCE, kill_holders};
 pub use self::common::{INTERRUPTED, catch_interrupts, until};
@@ -28,8 +28,7 @@ pub use self::node::Node;
 #[cfg(feature = "test-support")]
 pub use self::writer::Tally;
 pub use self::writer::{ClientFiles, Writer};
-pub use crate::api::status::MemberStatus;
-pub use crate::api::status::Status;
+pub use crate::api::status::{MemberStatus, Status};
 pub use crate::block_on::block_on;
 pub use crate::etcd::Client;
 #[cfg(feature = "test-support")]
@@ -44,6 +43,7 @@ use crate::spec::{self, EtcdCluster, SelfHosted, VersionReq};
 pub use crate::spec::{Backup, Defrag, EnvVar, S3, Tls};
 pub use crate::spec::{Spec, Version};
 use crate::store::shared;
+use crate::store::signature::Checksum;
 
 /// The spec that bootkube gave etcd-operator.
 const BOOTKUBE_SPEC: &str = include_str!("../kube-etcd.yaml");
@@ -57,27 +57,12 @@ pub struct Lab {
     pub client_files: ClientFiles,
     common: Arc<Common>,
     nodes: Vec<Node>,
-    boot: Boot,
+    /// The client URLs of the boot members, once they have been started.
+    boot_urls: OnceLock<Vec<String>>,
+    boot_processes: Mutex<Vec<Child>>,
     kept: bool,
     /// Keeps other labs out of this one's subnet.
     reservation: Option<TcpListener>,
-}
-
-/// The lab's boot members, once they have been started.
-#[derive(Default)]
-struct Boot {
-    client_urls: OnceLock<Vec<String>>,
-    processes: Mutex<Vec<Child>>,
-}
-
-impl Boot {
-    fn client_urls(&self) -> Vec<String> {
-        self.client_urls.get().cloned().unwrap_or_default()
-    }
-
-    fn endpoint(&self) -> Option<String> {
-        self.client_urls().into_iter().next()
-    }
 }
 
 /// Reserves a loopback subnet that no other lab has, for as long as the listener is open.
@@ -121,7 +106,8 @@ impl Lab {
             client_files: ClientFiles::default(),
             common,
             nodes,
-            boot: Boot::default(),
+            boot_urls: OnceLock::new(),
+            boot_processes: Mutex::default(),
             kept: false,
             reservation: None,
         })
@@ -161,21 +147,26 @@ impl Lab {
     pub fn secrets(&self) -> Result<Option<TlsSet>> {
         let Some(names) = self.cluster.spec.secrets() else { return Ok(None) };
         let out = self.dir().join("secrets");
-        let hosts = self
-            .nodes
-            .iter()
-            .map(Node::address)
-            .chain((1..=BOOT_HOSTS).map(|host| self.common.address(NODES + host)));
         if !out.exists() {
+            let boot_hosts = (1..=BOOT_HOSTS).map(|host| self.common.address(NODES + host));
+            let hosts = self.nodes.iter().map(Node::address).chain(boot_hosts).collect();
             let validity = Duration::from_hours(24 * 30);
-            pki::init(&InitOptions {
-                out: out.clone(),
-                hosts: hosts.collect(),
-                names: names.clone(),
-                validity,
-            })?;
+            pki::init(&InitOptions { out: out.clone(), hosts, names: names.clone(), validity })?;
         }
         Ok(Some(TlsSet::load(&out, &names)?))
+    }
+
+    /// The TLS configuration of the lab's own clients, which a change of CA has to reach too.
+    pub fn client_config(&self) -> Result<Option<ClientConfig>> {
+        match self.client_files.config() {
+            Some(config) => Ok(Some(config)),
+            None => Ok(self.secrets()?.map(|set| set.operator.client_config()).transpose()?),
+        }
+    }
+
+    /// An etcd client for `url`. It works only on the async runtime that made it.
+    pub async fn client(&self, url: &str) -> Result<Client> {
+        Ok(Client::new(&self.dialer()?, url).await?)
     }
 
     fn dialer(&self) -> Result<Dialer> {
@@ -185,7 +176,7 @@ impl Lab {
     /// Writes the spec file that every node reads. The spec pivots if boot members have been started.
     pub fn write_spec(&self, edit: impl FnOnce(&mut Spec)) -> Result<PathBuf> {
         self.secrets()?;
-        let boot = self.boot.endpoint();
+        let boot = self.boot_urls.get().and_then(|urls| urls.first().cloned());
         let mut spec = Spec {
             version: Some(VersionReq::any_patch_of(self.version)),
             self_hosted: boot.map(|url| SelfHosted {
@@ -213,11 +204,8 @@ impl Lab {
 
     /// Every URL at which a member may turn up.
     pub fn client_urls(&self) -> Vec<String> {
-        self.boot
-            .client_urls()
-            .into_iter()
-            .chain(self.nodes.iter().map(|node| self.client_url(node)))
-            .collect()
+        let boot = self.boot_urls.get().into_iter().flatten().cloned();
+        boot.chain(self.nodes.iter().map(|node| self.client_url(node))).collect()
     }
 
     pub fn start_writer(&self) -> Result<Writer> {
@@ -228,16 +216,6 @@ impl Lab {
         Ok(Writer::start(self.dialer()?, self.client_files.clone(), urls))
     }
 
-    /// Speaks to one member directly, as a person with etcdctl would.
-    #[cfg(feature = "test-support")]
-    pub fn call<T>(
-        &self,
-        url: &str,
-        call: impl AsyncFnOnce(&Client) -> Result<T, crate::etcd::Error>,
-    ) -> Result<T> {
-        block_on(async { Ok(call(&Client::new(&self.dialer()?, url).await?).await?) })
-    }
-
     /// Kills `victim`'s warden as soon as a membership operation begins, and returns what the operation was.
     /// The cluster state is read without pause, since an operation may last only milliseconds.
     pub fn kill_once_an_operation_begins(
@@ -245,20 +223,14 @@ impl Lab {
         victim: &Node,
         watching: std::sync::mpsc::Sender<()>,
     ) -> Result<String> {
-        let url = victim
-            .await_status("a member", |status| status.ready)?
-            .members
-            .iter()
-            .find_map(|member| member.client_urls.first().cloned());
+        let members = victim.await_status("a member", |status| status.ready)?.members;
+        let url =
+            members.iter().find_map(|member| member.client_urls.first()).context("no member has a URL")?;
         block_on(async {
-            let client = Client::new(&self.dialer()?, &url.context("no member has a URL")?).await?;
+            let client = self.client(url).await?;
             let read = async || {
-                anyhow::Ok(
-                    shared::read(&client, &crate::store::signature::Checksum, Consistency::Local)
-                        .await?
-                        .records
-                        .map_err(anyhow::Error::msg)?,
-                )
+                let read = shared::read(&client, &Checksum, Consistency::Local).await?;
+                read.records.map_err(anyhow::Error::msg)
             };
             let (began, before) = (Instant::now(), read().await?);
             watching.send(())?;

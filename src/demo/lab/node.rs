@@ -3,15 +3,13 @@
 use std::fs;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Output};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::common::{Common, NODES, kill_holders, until};
-use crate::api::Reply;
-use crate::api::Request;
-use crate::api::control;
+use super::common::{Common, NODES, kill_holders, locked, until};
 use crate::api::status::Status;
+use crate::api::{Reply, Request, control};
 use crate::runtime::process::MemberLock;
 
 /// The members' client port. It is not 2379, in case an etcd listens on all of this machine's addresses.
@@ -37,10 +35,6 @@ pub struct Setup {
     pub env: Vec<(String, String)>,
     /// Another warden than the lab's, such as an earlier release. Commands on this node use it too.
     pub program: Option<PathBuf>,
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Node {
@@ -80,18 +74,16 @@ impl Node {
         let (setup, dir) = (self.setup(), &self.common.dir);
         let mut command = self.program(&setup, &setup.wrapper);
         command.arg("run").args(&setup.flags);
-        command
-            .env("ETCD_WARDEN_SPEC", dir.join("spec/cluster.json"))
-            .env("ETCD_WARDEN_SECRETS_DIR", dir.join("secrets"));
+        command.env("ETCD_WARDEN_SPEC", dir.join("spec/cluster.json"));
+        command.env("ETCD_WARDEN_SECRETS_DIR", dir.join("secrets"));
         command.env("ETCD_WARDEN_ETCD_DIR", &self.common.etcd_dir);
         command.env("ETCD_WARDEN_NODE_NAME", &self.name).env("ETCD_WARDEN_ADDRESS", self.address());
         for (port, offset) in [("CLIENT", 0), ("PEER", 1), ("METRICS", 2), ("WARDEN", 11)] {
             command.env(format!("ETCD_WARDEN_{port}_PORT"), (CLIENT_PORT + offset).to_string());
         }
         if self.number != NODES {
-            command
-                .env("ETCD_WARDEN_LABEL", format!("{MASTER}="))
-                .env("ETCD_WARDEN_TAINT", format!("{MASTER}:NoSchedule"));
+            command.env("ETCD_WARDEN_LABEL", format!("{MASTER}="));
+            command.env("ETCD_WARDEN_TAINT", format!("{MASTER}:NoSchedule"));
         }
         for (name, value) in &setup.env {
             if value.is_empty() {
@@ -156,13 +148,8 @@ impl Node {
     /// Runs an `etcd-warden` command on this node, and returns its standard output if it succeeds.
     pub fn command(&self, args: &[&str]) -> Result<String> {
         let output = self.try_command(args)?;
-        ensure!(
-            output.status.success(),
-            "`{}` on {}: {}",
-            args.join(" "),
-            self.name,
-            String::from_utf8_lossy(&output.stderr)
-        );
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "`{}` on {}: {stderr}", args.join(" "), self.name);
         Ok(String::from_utf8(output.stdout)?)
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use etcd_client::GetOptions;
 use rustls::ClientConfig;
 
-use super::common::until;
+use super::common::{locked, until};
 use crate::block_on::block_on;
 use crate::etcd::{Consistency, Dialer, Error, Pool};
 use crate::pki::Identity;
@@ -27,7 +27,7 @@ pub struct ClientFiles(pub(super) Arc<Mutex<Option<Identity>>>);
 impl ClientFiles {
     /// The clients' TLS configuration, or `None` until their first restart.
     pub fn config(&self) -> Option<ClientConfig> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).as_ref()?.client_config().ok()
+        locked(&self.0).as_ref()?.client_config().ok()
     }
 }
 
@@ -110,7 +110,7 @@ impl Writer {
     }
 
     pub fn acknowledged(&self) -> usize {
-        self.shared.acks.lock().unwrap_or_else(PoisonError::into_inner).len()
+        locked(&self.shared.acks).len()
     }
 
     /// Waits for one more acknowledged write, stops writing, and reads everything back.
@@ -119,7 +119,7 @@ impl Writer {
         until("one more write", || Ok(self.acknowledged() > so_far))?;
         self.shared.stop.store(true, Ordering::Relaxed);
         self.thread.take().and_then(|thread| thread.join().ok()).context("the writer panicked")??;
-        let acks = self.shared.acks.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let acks = locked(&self.shared.acks).clone();
 
         let (mut stored, mut urls) = (HashMap::new(), self.shared.urls.iter().cycle());
         until("the writes to be read back", || {
@@ -133,15 +133,14 @@ impl Writer {
         let highest_before = |sent| {
             acks.partition_point(|ack| ack.at < sent).checked_sub(1).and_then(|last| highest.get(last))
         };
+        let is_rewound =
+            |ack: &&Ack| highest_before(ack.sent).is_some_and(|highest| ack.revision <= *highest);
         Ok(Tally {
             acknowledged: acks.len(),
             #[cfg(feature = "test-support")]
             failed: self.shared.failed.load(Ordering::Relaxed),
             lost: acks.iter().filter(|ack| stored.get(&ack.key) != Some(&ack.revision)).count(),
-            rewound: acks
-                .iter()
-                .filter(|ack| highest_before(ack.sent).is_some_and(|highest| ack.revision <= *highest))
-                .count(),
+            rewound: acks.iter().filter(is_rewound).count(),
             clusters: acks.iter().map(|ack| ack.cluster).collect::<BTreeSet<_>>().len(),
             times: acks.iter().map(|ack| ack.at).collect(),
         })
@@ -175,17 +174,12 @@ impl Shared {
                 let (key, sent) = (format!("{}{writer}/{sequence:010}", self.prefix), Instant::now());
                 let written = pool.call(url, async |client| client.put(&key, WRITE_LIMIT).await).await;
                 let Ok((cluster, revision)) = written else {
-                    self.failed
-                        .fetch_add((!matches!(written, Err(Error::Timeout(_)))).into(), Ordering::Relaxed);
+                    if !matches!(written, Err(Error::Timeout(_))) {
+                        self.failed.fetch_add(1, Ordering::Relaxed);
+                    }
                     break;
                 };
-                self.acks.lock().unwrap_or_else(PoisonError::into_inner).push(Ack {
-                    key,
-                    cluster,
-                    revision,
-                    sent,
-                    at: Instant::now(),
-                });
+                locked(&self.acks).push(Ack { key, cluster, revision, sent, at: Instant::now() });
                 tokio::time::sleep(BETWEEN_WRITES).await;
             }
             tokio::time::sleep(Duration::from_millis(15)).await;
