@@ -1,11 +1,15 @@
 //! Writes that a power cut leaves either undone or complete.
 
+mod owner;
+
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+
+pub use self::owner::chown_tree;
 
 /// Where the next contents of `path` wait.
 ///

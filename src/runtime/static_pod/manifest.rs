@@ -1,9 +1,7 @@
 //! A static pod's manifest file, and what it records of the launch.
 
 use std::fs;
-use std::io;
 use std::net::SocketAddr;
-use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::etcd::MemberConfig;
-use crate::fs::{if_present, remove_durably, unless_absent, write_atomically};
+use crate::fs::{chown_tree, if_present, remove_durably, write_atomically};
 use crate::spec::Spec;
 
 pub const LAUNCH_ANNOTATION: &str = "etcd.database.coreos.com/launch";
@@ -124,23 +122,8 @@ impl Owner {
 
     /// Makes this user the owner of `path` and all below it. The kubelet applies no `fsGroup` to a host path.
     pub fn take(self, path: &Path) -> Result<()> {
-        self.take_tree(path).with_context(|| {
+        chown_tree(path, self.ids()).with_context(|| {
             format!("cannot hand {} to user {}, which takes CAP_CHOWN", path.display(), self.user)
         })
-    }
-
-    /// Changes a tree's owner, and follows no link: the member can write here, and is not trusted with the
-    /// rest of the host.
-    fn take_tree(self, path: &Path) -> io::Result<()> {
-        let take = || {
-            let file = path.symlink_metadata()?;
-            if file.is_dir() {
-                fs::read_dir(path)?.try_for_each(|entry| self.take_tree(&entry?.path()))?;
-            }
-            let is_owned = (file.uid(), file.gid()) == (self.user, self.group);
-            if is_owned { Ok(()) } else { lchown(path, Some(self.user), Some(self.group)) }
-        };
-        // A running member deletes files as it goes.
-        unless_absent(take())
     }
 }
