@@ -53,7 +53,7 @@ pub struct Defrag {
     /// The share of its file that a member must have unused to be defragmented, by default 50.
     #[serde(rename = "thresholdPercent", skip_serializing_if = "is_default")]
     pub threshold_percent: Option<u8>,
-    /// The megabytes that it must also have unused, by default 100.
+    /// The megabytes that a member must have unused to be defragmented, by default 100.
     #[serde(rename = "thresholdMB", skip_serializing_if = "is_default")]
     pub threshold_mb: Option<u32>,
 }
