@@ -46,10 +46,8 @@ impl<'a> Bare<'a> {
             insist("the list", || etcd.call_url(via, async |client| client.members().await))?.members;
         let (own, others): (Vec<_>, Vec<_>) = members.into_iter().partition(|it| it.peer_urls.contains(&url));
         let id = own.first().context("the add left no member")?.id;
-        self.start(
-            node,
-            Bootstrap::Join(others.into_iter().map(|it| (it.name, it.peer_urls.concat())).collect()),
-        )?;
+        let peers = others.into_iter().map(|it| (it.name, it.peer_urls.concat())).collect();
+        self.start(node, Bootstrap::Join(peers))?;
         // etcd would promote one that has yet to apply what it was sent, and writes would stall.
         insist("the learner", || etcd.call(node, async |client| client.status().await))?;
         insist("the promotion", || etcd.call_url(via, async |client| client.promote_member(id).await))

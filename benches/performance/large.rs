@@ -12,7 +12,7 @@ use crate::bystander::{Bystander, CONNECTED, seconds};
 use crate::footprint::{highest, memory, warden_pids};
 use crate::report::Target::{Plus, Times, Under};
 use crate::report::{Row, Table};
-use crate::support::{etcdctl, signal};
+use crate::support::{etcdctl, path_in, signal, variable};
 use crate::{load, wardens};
 
 const GIB: u64 = 1 << 30;
@@ -22,7 +22,7 @@ const AGE: i64 = 120_000;
 
 fn roomy(spec: &mut Spec) {
     spec.size = 1;
-    spec.pod.etcd_env = vec![wardens::variable("ETCD_QUOTA_BACKEND_BYTES", 8 * GIB)];
+    spec.pod.etcd_env = vec![variable("ETCD_QUOTA_BACKEND_BYTES", 8 * GIB)];
 }
 
 fn fill(lab: &Lab, node: &Node, bytes: u64) -> Result<()> {
@@ -83,7 +83,7 @@ pub fn measure_backup(version: &str, runs: u8) -> Result<Table> {
 /// The command streams by itself, so the running warden is measured on scheduled backups.
 fn scheduled_peak(lab: &Lab, node: &Node, runs: u8) -> Result<Row> {
     let mut row = Row::new("the running warden's peak, through scheduled backups", "MiB", Under(64.0));
-    let destination = lab.dir().join("scheduled").display().to_string();
+    let destination = path_in(lab, "scheduled");
     lab.write_spec(|spec| {
         roomy(spec);
         spec.backup = Some(Backup {

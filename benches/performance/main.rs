@@ -15,8 +15,7 @@ mod wardens;
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
-use etcd_warden::lab::{INTERRUPTED, Lab};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use etcd_warden::lab::Lab;
 
 /// Measures wardens beside bare etcd. Run it on a quiet machine.
 #[derive(Parser)]
@@ -54,9 +53,6 @@ fn lab(version: &str) -> Result<Lab> {
 
 fn main() -> Result<()> {
     let Args { parts, runs, etcd, record, .. } = Args::parse();
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, INTERRUPTED.clone())?;
-    }
     for part in Part::value_variants().iter().filter(|part| parts.is_empty() || parts.contains(part)) {
         let began = report::Ticks::now();
         let mut table = match part {

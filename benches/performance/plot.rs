@@ -24,12 +24,8 @@ pub fn draw(table: &Table) -> String {
         let alike = rows.iter().filter(|other| other.unit == row.unit);
         let longest =
             alike.flat_map(|other| other.floor.iter().chain(&other.wardens)).copied().fold(0.0, f64::max);
-        lines.push(format!(
-            r#"<text x="{}" y="{}" text-anchor="end">{}</text>"#,
-            LEFT - 8.0,
-            y + 18,
-            row.name
-        ));
+        let (right, baseline) = (LEFT - 8.0, y + 18);
+        lines.push(format!(r#"<text x="{right}" y="{baseline}" text-anchor="end">{}</text>"#, row.name));
         for ((figures, (_, colour)), y) in [&row.floor, &row.wardens].into_iter().zip(SERIES).zip([y, y + 15])
         {
             lines.push(bar(row, figures, LONGEST_BAR / longest, colour, y));

@@ -97,10 +97,8 @@ impl Row {
             }
             Target::Zero => ("none".into(), worst == 0.0, String::new()),
         };
-        (
-            target,
-            format!("{}{}", if is_met { "met" } else { "**missed**" }, margin.replace("plus -", "minus ")),
-        )
+        let verdict = if is_met { "met" } else { "**missed**" };
+        (target, format!("{verdict}{}", margin.replace("plus -", "minus ")))
     }
 }
 
@@ -112,10 +110,8 @@ impl Table {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let build = if cfg!(debug_assertions) { ", in a debug build" } else { "" };
         let machine = format!("{cores} cores of {}", model.unwrap_or(std::env::consts::ARCH));
-        Self {
-            caption: format!("Median (worst) of {runs} runs on etcd {version} and {machine}{build}."),
-            rows,
-        }
+        let caption = format!("Median (worst) of {runs} runs on etcd {version} and {machine}{build}.");
+        Self { caption, rows }
     }
 
     /// On a virtual machine this is most of the difference between two runs.
@@ -133,13 +129,8 @@ impl Display for Table {
         writeln!(f, "| | floor | wardens | target | |\n|---|---|---|---|---|")?;
         for row in &self.rows {
             let (target, verdict) = row.verdict();
-            writeln!(
-                f,
-                "| {} | {} | {} | {target} | {verdict} |",
-                row.name,
-                row.cell(&row.floor),
-                row.cell(&row.wardens)
-            )?;
+            let (floor, wardens) = (row.cell(&row.floor), row.cell(&row.wardens));
+            writeln!(f, "| {} | {floor} | {wardens} | {target} | {verdict} |", row.name)?;
         }
         writeln!(f, "\n{}", self.caption)
     }

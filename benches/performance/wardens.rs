@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use etcd_warden::lab::{EnvVar, Lab, Node, Spec, until};
+use etcd_warden::lab::{Lab, Node, Spec};
 use nix::sys::signal::Signal;
 
 use crate::bystander::{Bystander, insist, seconds};
 use crate::operations::Operator;
-use crate::support::signal;
+use crate::support::{await_new_process, signal, until_ok, variable};
 
 pub struct Wardens<'a>(pub &'a Bystander<'a>);
 
@@ -23,7 +23,7 @@ pub fn found(lab: &Lab, nodes: &[&Node], size: usize, edit: impl FnOnce(&mut Spe
         .iter()
         .for_each(|node| node.set_flags(&["--join", &join, "--etcd-dir", &etcd_dir.to_string_lossy()]));
     nodes[0].start()?;
-    until("a founding", || nodes[0].command(&["init"]).map(|_| true))?;
+    until_ok("a founding", || nodes[0].command(&["init"]))?;
     nodes[1..].iter().try_for_each(|node| node.start())?;
     settle(nodes, size)
 }
@@ -33,10 +33,6 @@ pub fn settle(nodes: &[&Node], size: usize) -> Result<()> {
         status.ready && status.members.len() == size && status.nodes.len() >= nodes.len()
     });
     settled.map(drop)
-}
-
-pub fn variable(name: &str, value: impl ToString) -> EnvVar {
-    EnvVar { name: name.into(), value: value.to_string() }
 }
 
 fn await_coordinator(witness: &Node, is_awaited: impl Fn(&str) -> bool) -> Result<()> {
@@ -113,24 +109,20 @@ impl Operator for Wardens<'_> {
         ranked[0].command(&["drain"])?;
         let old = ranked[0].member_pid()?.context("no member")?;
         signal(old, Signal::SIGTERM)?;
-        until("a new process", || Ok(ranked[0].member_pid()?.is_some_and(|new| new != old)))?;
+        await_new_process(ranked[0], Some(old))?;
         ranked[0].command(&["undrain"]).map(drop)
     }
 
     fn restart_all(&mut self, ranked: &[&Node]) -> Result<()> {
         let old = ranked[0].member_pid()?;
         self.0.lab.write_spec(|spec| (spec.size, spec.pod.etcd_env) = (1, vec![variable("GOGC", 100)]))?;
-        until("the leader's turn", || Ok(ranked[0].member_pid()?.is_some_and(|new| Some(new) != old)))?;
+        await_new_process(ranked[0], old)?;
         settle(ranked, ranked.len())
     }
 
     fn restore(&mut self, ranked: &[&Node], snapshot: &Path) -> Result<()> {
-        ranked[0].command(&[
-            "restore",
-            &snapshot.to_string_lossy(),
-            "--confirm",
-            &self.0.lab.cluster.name,
-        ])?;
+        let cluster = &self.0.lab.cluster.name;
+        ranked[0].command(&["restore", &snapshot.to_string_lossy(), "--confirm", cluster])?;
         settle(ranked, ranked.len())
     }
 }

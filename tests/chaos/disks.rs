@@ -67,10 +67,8 @@ pub fn clone_disk(turn: &mut Turn) -> Result<Option<Fault>> {
     clone.kill()?;
     fs::remove_dir_all(clone.state_dir())?;
     // Files come and go under it, so it may complain.
-    Command::new("cp")
-        .args(["-a", "--sparse=always"])
-        .args([lab.node(host).state_dir(), clone.state_dir()])
-        .output()?;
+    let disks = [lab.node(host).state_dir(), clone.state_dir()];
+    Command::new("cp").args(["-a", "--sparse=always"]).args(disks).output()?;
     let said_before = clone.log().len();
     clone.start()?;
     lasting(format!("clone the disk of {host} onto {spare}"), vec![Effect::Unattended(spare)], move |rig| {
@@ -102,10 +100,8 @@ pub fn miss_mount(turn: &mut Turn) -> Result<Option<Fault>> {
         let node = rig.lab.node(host);
         node.kill()?;
         let log = node.log().split_off(said_before);
-        ensure!(
-            !log.contains(STARTING) && !log.contains("directory is empty"),
-            "it was taken for a blank disk"
-        );
+        ensure!(!log.contains(STARTING), "it has started a member");
+        ensure!(!log.contains("directory is empty"), "it was taken for a blank disk");
         node.setup().wrapper = usual;
         fs::remove_dir_all(blank)?;
         node.start()

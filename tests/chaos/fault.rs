@@ -5,7 +5,7 @@ use fastrand::Rng;
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
 
-use crate::network::{Block, Cut};
+use crate::network::{self, Block, Cut};
 use crate::record::{Effect, HOSTS, Host, Time, View, majority};
 use crate::{Rig, disks, rotation, support};
 
@@ -94,12 +94,10 @@ impl Turn<'_> {
 
     /// For a fault that begins from a steady cluster, at a voter. False while another fault is in effect.
     pub fn calm_down(&mut self) -> Result<bool> {
-        let Some(size) = self.sizes.last().copied().filter(|_| self.in_effect.is_empty()) else {
-            return Ok(false);
-        };
+        let (Some(&size), []) = (self.sizes.last(), &self.in_effect[..]) else { return Ok(false) };
         crate::converge(self.rig, size)?;
-        (self.view, self.began) =
-            (self.rig.watcher.view().context("no leader was seen")?, self.rig.watcher.now());
+        self.view = self.rig.watcher.view().context("no leader was seen")?;
+        self.began = self.rig.watcher.now();
         self.host = self.view.voter_on(self.host).map_or(self.view.leader, |voter| voter.host);
         *self.sizes = vec![size];
         Ok(true)
@@ -222,6 +220,6 @@ fn partition(turn: &mut Turn, block: Block) -> Result<Option<Fault>> {
         Block::Connections => format!("drop connections from {from:?} to {to:?}"),
     };
     let name = format!("cut{}", turn.rig.watcher.now().as_millis());
-    turn.rig.network.cut(&name, &Cut { from, to, block })?;
-    lasting(what, vec![effect], move |rig| rig.network.mend(&name))
+    network::cut(&name, &Cut { from, to, block })?;
+    lasting(what, vec![effect], move |_| network::mend(&name))
 }

@@ -65,7 +65,7 @@ impl<'a> Injector<'a> {
     }
 
     fn inject(&mut self, mut rng: Rng) -> Result<()> {
-        let menu: Vec<_> = MENU.iter().flat_map(|dish| std::iter::repeat_n(dish, dish.1)).collect();
+        let menu: Vec<_> = MENU.iter().flat_map(|entry| std::iter::repeat_n(entry, entry.1)).collect();
         let view = self.rig.watcher.view().context("no leader was seen")?;
         let in_effect = self.in_effect();
         for _ in 0..MAX_DRAWS {

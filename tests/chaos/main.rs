@@ -23,9 +23,9 @@ use etcd_warden::lab::{Lab, Status, block_on, until};
 
 use client::Connector;
 use injector::Injector;
-use network::Network;
 use record::{Etcd, HOSTS};
 use report::Report;
+use support::until_ok;
 use watcher::Watcher;
 
 const FIRST_SIZE: usize = 3;
@@ -35,7 +35,6 @@ const REPLACE_AFTER: Duration = Duration::from_secs(8);
 /// What a fault acts on.
 struct Rig {
     lab: Lab,
-    network: Network,
     watcher: Watcher,
 }
 
@@ -57,11 +56,11 @@ fn faults_cost_no_write_and_no_more_than_their_own_stall() -> Result<()> {
         return network::run_this_test_isolated();
     }
 
-    let network = Network::build()?;
+    network::build()?;
     let lab = Lab::in_subnet(network::SUBNET, warden, Some(support::etcd_dir()), version.parse().ok())?;
     println!("\nseed {seed}, etcd {}, files in {}", lab.version, lab.dir().display());
     found_cluster(&lab).inspect_err(|_| println!("{}", lab.report()))?;
-    let rig = Rig { watcher: Watcher::start(&lab)?, lab, network };
+    let rig = Rig { watcher: Watcher::start(&lab)?, lab };
     // A kept lab's processes end with the namespace.
     run(&rig, seed, length)
         .inspect_err(|_| println!("{}", rig.lab.report()))
@@ -77,14 +76,10 @@ fn found_cluster(lab: &Lab) -> Result<()> {
     write_spec(lab)?;
     let everyone = HOSTS.map(|host| lab.client_url(lab.node(host))).join(",");
     for host in HOSTS {
-        lab.node(host).set_flags(&[
-            "--join",
-            &everyone,
-            "--etcd-dir",
-            &support::etcd_dir().to_string_lossy(),
-        ]);
-        lab.node(host).setup().wrapper = network::enter(host);
-        lab.node(host).start()?;
+        let node = lab.node(host);
+        node.set_flags(&["--join", &everyone, "--etcd-dir", &support::etcd_dir().to_string_lossy()]);
+        node.setup().wrapper = network::enter(host);
+        node.start()?;
     }
     for host in HOSTS {
         lab.node(host).await_status("a first status", |_| true)?;
@@ -116,7 +111,7 @@ fn run(rig: &Rig, seed: u64, length: Duration) -> Result<()> {
 fn converge(rig: &Rig, size: usize) -> Result<Duration> {
     let began = rig.watcher.now();
     // An earlier `scale` may have gone unanswered.
-    until("the last resize", || rig.lab.node(1).command(&["scale", &size.to_string()]).map(|_| true))?;
+    until_ok("the last resize", || rig.lab.node(1).command(&["scale", &size.to_string()]))?;
     // Two kills in a row look like a member that fails on its new settings.
     let has_stopped = |status: &Status| status.activity.reason == "RolloutStopped";
     if has_stopped(&rig.lab.node(1).await_status("an end", |status| status.ready || has_stopped(status))?) {

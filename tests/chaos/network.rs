@@ -14,8 +14,6 @@ const ISOLATED: &str = "CHAOS_ISOLATED";
 /// The lab's client, peer and warden ports. Connections come from higher ones.
 const SERVICE_PORTS: &str = "22379-22390";
 
-pub struct Network(());
-
 /// What does not get from one side to the other.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Block {
@@ -92,53 +90,51 @@ pub fn run_this_test_isolated() -> Result<()> {
     Ok(())
 }
 
-impl Network {
-    pub fn build() -> Result<Self> {
-        run(["mount", "-t", "tmpfs", "tmpfs", "/run"])?;
-        ip("link set lo up")?;
-        ip("link add name lan type bridge")?;
-        ip("link set lan up")?;
-        // The lab's writers try all of its nine addresses, and should be refused at once where there is no host.
-        for spare in (1..=9).filter(|number| !HOSTS.contains(number)) {
-            ip(&format!("address add {}/24 dev lan", address(spare)))?;
-        }
-        for host in HOSTS {
-            ip(&format!("netns add host-{host}"))?;
-            ip(&format!("link add name port-{host} type veth peer name eth0 netns host-{host}"))?;
-            ip(&format!("link set port-{host} master lan up"))?;
-            let own = format!("address add {}/24 dev eth0", address(host));
-            for args in [&own, "link set eth0 up", "link set lo up"] {
-                run(enter(host).iter().map(String::as_str).chain(["ip"]).chain(args.split(' ')))?;
-            }
-        }
-        Ok(Self(()))
+pub fn build() -> Result<()> {
+    run(["mount", "-t", "tmpfs", "tmpfs", "/run"])?;
+    ip("link set lo up")?;
+    ip("link add name lan type bridge")?;
+    ip("link set lan up")?;
+    // The lab's writers try all of its nine addresses, and should be refused at once where there is no host.
+    for spare in (1..=9).filter(|number| !HOSTS.contains(number)) {
+        ip(&format!("address add {}/24 dev lan", address(spare)))?;
     }
+    for host in HOSTS {
+        ip(&format!("netns add host-{host}"))?;
+        ip(&format!("link add name port-{host} type veth peer name eth0 netns host-{host}"))?;
+        ip(&format!("link set port-{host} master lan up"))?;
+        let own = format!("address add {}/24 dev eth0", address(host));
+        for args in [&own, "link set eth0 up", "link set lo up"] {
+            run(enter(host).iter().map(String::as_str).chain(["ip"]).chain(args.split(' ')))?;
+        }
+    }
+    Ok(())
+}
 
-    pub fn cut(&self, name: &str, cut: &Cut) -> Result<()> {
-        for host in HOSTS {
-            let mut script = format!(
-                "add table ip {name}; add chain ip {name} input {{ type filter hook input priority 0; }}"
-            );
-            let strangers = match cut.block {
-                _ if cut.to.contains(&host) => cut.from.as_slice(),
-                Block::Everything => &cut.to,
-                Block::Packets | Block::Connections => &[],
-            };
-            let only = match cut.block {
-                Block::Connections => format!("tcp dport {SERVICE_PORTS}"),
-                Block::Everything | Block::Packets => String::new(),
-            };
-            for stranger in strangers {
-                write!(script, "; add rule ip {name} input ip saddr {} {only} drop", address(*stranger))?;
-            }
-            nft(host, script)?;
+pub fn cut(name: &str, cut: &Cut) -> Result<()> {
+    for host in HOSTS {
+        let mut script = format!(
+            "add table ip {name}; add chain ip {name} input {{ type filter hook input priority 0; }}"
+        );
+        let strangers = match cut.block {
+            _ if cut.to.contains(&host) => cut.from.as_slice(),
+            Block::Everything => &cut.to,
+            Block::Packets | Block::Connections => &[],
+        };
+        let only = match cut.block {
+            Block::Connections => format!("tcp dport {SERVICE_PORTS}"),
+            Block::Everything | Block::Packets => String::new(),
+        };
+        for stranger in strangers {
+            write!(script, "; add rule ip {name} input ip saddr {} {only} drop", address(*stranger))?;
         }
-        Ok(())
+        nft(host, script)?;
     }
+    Ok(())
+}
 
-    pub fn mend(&self, name: &str) -> Result<()> {
-        HOSTS.into_iter().try_for_each(|host| nft(host, format!("delete table ip {name}")))
-    }
+pub fn mend(name: &str) -> Result<()> {
+    HOSTS.into_iter().try_for_each(|host| nft(host, format!("delete table ip {name}")))
 }
 
 fn nft(host: Host, script: String) -> Result<()> {

@@ -9,7 +9,7 @@ use crate::client::Connector;
 use crate::fault::{Fault, Turn, passing};
 
 const SPEC: &str = "/etcd-warden/live/spec";
-const LEDGER: &str = "/etcd-warden/live/ledger";
+const STATE: &str = "/etcd-warden/live/ledger";
 
 #[derive(Clone, Copy, Debug)]
 enum Tampering {
@@ -39,9 +39,9 @@ async fn carry_out(connector: Connector, url: &str, tampering: Tampering) -> Res
             client.delete("/etcd-warden/live/", Some(DeleteOptions::new().with_prefix())).await?;
             return Ok(());
         }
-        Tampering::Cut => return Ok(client.put(LEDGER, r#"{"format":1,"crc"#, None).await.map(drop)?),
+        Tampering::Cut => return Ok(client.put(STATE, r#"{"format":1,"crc"#, None).await.map(drop)?),
         Tampering::Forge => (SPEC, "/spec/size", json!(1)),
-        Tampering::Mirror => (LEDGER, "/cluster", json!("f0f0")),
+        Tampering::Mirror => (STATE, "/cluster", json!("f0f0")),
     };
     let stored = client.get(key, None).await?;
     let mut record =

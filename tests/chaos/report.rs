@@ -69,38 +69,28 @@ impl Report {
         let kinds: Vec<_> = self.injected.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
         row("run", format!("seed {}, etcd 3.{}, {}", self.seed, record.etcd.minor, seconds(record.end)));
         row("injected", format!("{}: {}", self.injected.values().sum::<usize>(), kinds.join(", ")));
-        row(
-            "members",
-            format!("{}, {} restarts by choice", membership_changes(&record.views), record.restarts.len()),
-        );
+        let changes = membership_changes(&record.views);
+        row("members", format!("{changes}, {} restarts by choice", record.restarts.len()));
         let writes = |Tally { acknowledged, lost, rewound, .. }: &Tally| {
             format!("{acknowledged} acknowledged, {lost} lost, {rewound} with a revision that went back")
         };
         row("writes", outcome(&self.tally, writes));
         row("cluster IDs", record.cluster_ids.len().to_string());
-        row(
-            "convergence",
-            outcome(&self.convergence, |took| format!("{} after the last fault", seconds(*took))),
-        );
+        let took = |took: &Duration| format!("{} after the last fault", seconds(*took));
+        row("convergence", outcome(&self.convergence, took));
         row("hashes", outcome(&self.hashes, |revision| format!("agree at revision {revision}")));
 
         let stalled = seconds(stalls.iter().map(Stall::length).sum());
-        row(
-            "stalls",
-            format!("{} longer than {}, {stalled} in all", stalls.len(), seconds(stalls::TOLERANCE)),
-        );
-        row(
-            "longest stall",
-            stalls.iter().max_by_key(|stall| stall.length()).map_or("none".into(), describe),
-        );
+        let tolerance = seconds(stalls::TOLERANCE);
+        row("stalls", format!("{} longer than {tolerance}, {stalled} in all", stalls.len()));
+        let longest = stalls.iter().max_by_key(|stall| stall.length());
+        row("longest stall", longest.map_or("none".into(), describe));
         row("unexplained stalls", stalls.iter().filter(|stall| !stall.is_explained()).count().to_string());
         let exposed = stalls::share_without_excuse(record);
         row("no excuse at hand", format!("{:.0}% of the run", 100.0 * exposed));
         let still = seconds(record.hiccups.iter().map(|hiccup| hiccup.end - hiccup.start).sum());
         let excused = stalls.iter().filter(|stall| stall.causes.contains(&Cause::Machine)).count();
-        row(
-            "machine hiccups",
-            format!("{}, {still} in all, a cause of {excused} stalls", record.hiccups.len()),
-        );
+        let hiccups = record.hiccups.len();
+        row("machine hiccups", format!("{hiccups}, {still} in all, a cause of {excused} stalls"));
     }
 }

@@ -4,11 +4,12 @@ use std::fs;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use etcd_warden::lab::{EnvVar, Spec};
+use etcd_warden::lab::Spec;
 
 use crate::fault::{Fault, Turn, ask_for_size, lasting};
 use crate::record::{Effect, HOSTS, Host, Time};
 use crate::stalls::RECOVERY;
+use crate::support::variable;
 use crate::{FIRST_SIZE, REPLACE_AFTER, Rig};
 
 const NEWEST_MINOR: u32 = 7;
@@ -24,15 +25,11 @@ pub fn roll_out(turn: &mut Turn) -> Result<Option<Fault>> {
     let minor = NEWEST_MINOR.min(oldest.minor + u32::from(turn.rng.u8(..3) == 0));
     let mut spec = Spec { size, version: format!("3.{minor}").parse().ok(), ..lab.cluster.spec.clone() };
     spec.healing.replace_after = Some(REPLACE_AFTER);
-    spec.pod.etcd_env = vec![EnvVar { name: "GOGC".into(), value: turn.rng.u32(100..1000).to_string() }];
+    spec.pod.etcd_env = vec![variable("GOGC", turn.rng.u32(100..1000))];
     let file = lab.dir().join("rollout.json");
     fs::write(&file, serde_json::to_vec(&spec)?)?;
-    ask_for_size(
-        turn,
-        size,
-        &format!("roll out a setting on 3.{minor}"),
-        &["apply", "-f", &file.to_string_lossy()],
-    )
+    let what = format!("roll out a setting on 3.{minor}");
+    ask_for_size(turn, size, &what, &["apply", "-f", &file.to_string_lossy()])
 }
 
 /// Every node's file loses its last fields for a while.

@@ -46,10 +46,8 @@ pub fn answer_gate(rig: &Rig, in_effect: &[Effect]) -> Result<()> {
     let stage = node.status().ok().and_then(|status| status.tls?.ca_rotation);
     if let Some(gate) = stage.filter(|stage| stage.is_gate()).map(|stage| stage.to_string()) {
         rig.lab.restart_clients(node)?;
-        if node
-            .command(&["pki", "rotate-ca", "--confirm", &gate])
-            .is_ok_and(|said| said.starts_with("confirmed"))
-        {
+        let said = node.command(&["pki", "rotate-ca", "--confirm", &gate]);
+        if said.is_ok_and(|said| said.starts_with("confirmed")) {
             rig.watcher.tell(&format!("confirm {gate}"));
         }
     }

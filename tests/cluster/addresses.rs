@@ -51,7 +51,7 @@ fn one_of_three_moves_but_when_all_move_status_explains_and_nothing_is_wiped() -
         move_to(third, lab.node(4));
         third.start()?;
         await_move(first, &before, third, &lab.node(4).address())?;
-        all.iter().try_for_each(|node| node.await_ready(3).map(drop))?;
+        await_all_ready(&all, 3)?;
 
         power_off(&all)?;
         all.iter().zip(5..).for_each(|(node, place)| move_to(node, lab.node(place)));
@@ -99,7 +99,7 @@ fn a_clone_starts_nothing_and_a_node_that_has_changed_its_name_and_address_is_cl
         original.setup().env.push(("ETCD_WARDEN_NODE_NAME".into(), "renamed".into()));
         original.start()?;
         await_words(original, &["may be a clone"])?;
-        until("the claim", || original.command(&["member", "claim"]).map(|_| true))?;
+        until_ok("the claim", || original.command(&["member", "claim"]))?;
         let is_there = |member: &MemberStatus| {
             member.node.as_deref() == Some("renamed") && member.peer_urls[0].contains(&lab.node(6).address())
         };

@@ -8,9 +8,10 @@ use anyhow::{Context, Result, ensure};
 
 use crate::harness::*;
 
-fn every(seconds: u64, most: usize, destination: &str) -> Backup {
+fn every(seconds: u64, most: usize, destination: impl AsRef<Path>) -> Backup {
     let (backup_interval_in_second, max_backups) = (Some(seconds), Some(most));
-    Backup { destination: destination.into(), backup_interval_in_second, max_backups, s3: S3::default() }
+    let destination = destination.as_ref().display().to_string();
+    Backup { destination, backup_interval_in_second, max_backups, s3: S3::default() }
 }
 
 fn files(dir: &Path) -> Vec<String> {
@@ -35,17 +36,6 @@ fn await_backups(node: &Node, more: u64) -> Result<Status> {
     })
 }
 
-/// The command with nothing of the test's own environment.
-fn warden(lab: &Lab, node: &Node, line: &str) -> Command {
-    let mut command = Command::new(lab.warden_program());
-    command
-        .env_clear()
-        .current_dir(lab.dir())
-        .env("ETCD_WARDEN_STATE_DIR", node.state_dir())
-        .args(line.split(' '));
-    command
-}
-
 /// Five at once must be five backups.
 fn save_together(lab: &Lab, node: &Node, folder: &str) -> Result<()> {
     let mut save = warden(lab, node, &format!("backup save {folder}"));
@@ -65,7 +55,7 @@ fn the_schedule_outlives_its_coordinator_and_prunes_only_its_own() -> Result<()>
         let (all, folder) = (nodes::<3>(lab), lab.dir().join("back ups.d"));
         fs::create_dir(&folder)?;
         fs::write(folder.join("kube-etcd-000000-mine.db"), "not ours")?;
-        let schedule = every(1, 3, &folder.display().to_string());
+        let schedule = every(1, 3, &folder);
         let writer = found(lab, &all, 3, |spec| spec.backup = Some(schedule))?;
         let before = await_backups(all[0], 4)?;
         expect(all[1], "backup save", 0, &["saved", "-manual.db", "from kube-etcd-"])?;
@@ -78,15 +68,11 @@ fn the_schedule_outlives_its_coordinator_and_prunes_only_its_own() -> Result<()>
         let last = await_backups(witness, 6)?.maintenance.last_backup.context("no backup")?;
         ensure!(last.node != coordinator.name && last.serial >= 10, "{last:?}");
 
-        lab.write_spec(|spec| {
-            (spec.size, spec.backup) = (3, Some(every(3600, 3, &folder.display().to_string())))
-        })?;
+        lab.write_spec(|spec| (spec.size, spec.backup) = (3, Some(every(3600, 3, &folder))))?;
         until("the last backup to end", || {
             let (status, names) = (witness.status()?, files(&folder));
-            ensure!(
-                names.len() == 5 && count(&names, "-auto.db") == 3 && count(&names, "-manual.db") == 1,
-                "{names:?}"
-            );
+            ensure!(count(&names, "-auto.db") == 3 && count(&names, "-manual.db") == 1, "{names:?}");
+            ensure!(names.len() == 5, "{names:?}");
             Ok(status.generation > before.generation
                 && names[4].contains(&format!("-{:06}-", serial(&status))))
         })?;
@@ -106,8 +92,7 @@ fn a_clock_that_is_an_hour_ahead_prunes_no_backup() -> Result<()> {
     on("3.1", |lab| {
         let Some(ahead) = wrong_clock(&lab.dir().join("clock"), "+1h")? else { return Ok(()) };
         let ([node], folder) = (nodes(lab), lab.dir().join("backups"));
-        let writer =
-            found(lab, &[node], 1, |spec| spec.backup = Some(every(1800, 1, &folder.display().to_string())))?;
+        let writer = found(lab, &[node], 1, |spec| spec.backup = Some(every(1800, 1, &folder)))?;
         until("the first backup", || Ok(node.command(&["history"])?.contains("backed up to")))?;
         let first = files(&folder);
         node.kill()?;
@@ -183,10 +168,8 @@ fn a_bad_snapshot_a_full_disk_and_a_cut_stream_publish_nothing() -> Result<()> {
             .arg(lab.warden_program());
         let output = capped.current_dir(lab.dir()).env("ETCD_WARDEN_STATE_DIR", node.state_dir()).output()?;
         judge(output, 1, &["nothing was saved", "cannot write to"])?;
-        ensure!(
-            fs::read(lab.dir().join("good.db"))? == good && count(&files(lab.dir()), ".part") == 0,
-            "it left a trace"
-        );
+        ensure!(fs::read(lab.dir().join("good.db"))? == good, "the earlier backup has changed");
+        ensure!(count(&files(lab.dir()), ".part") == 0, "a draft is left");
 
         judge(save_despite(lab, node, |save| signal(save, Signal::SIGINT))?, 1, &["interrupted"])?;
         judge(save_despite(lab, node, |_| node.kill_member())?, 1, &["nothing was saved", "broke off"])?;
@@ -209,12 +192,8 @@ fn no_destination_loses_a_backup_or_holds_etcds_stream() -> Result<()> {
     on("3.6", |lab| {
         let ([node], endpoint) = (nodes(lab), mock_s3()?);
         drop(found(lab, &[node], 1, |_| {})?);
-        let save_to = |bucket: &str| {
-            let mut save = warden(lab, node, &format!("backup save s3://{bucket}/prod/"));
-            save.env("AWS_ENDPOINT_URL", &endpoint).env("AWS_ACCESS_KEY_ID", KEY_ID);
-            save.env("AWS_SECRET_ACCESS_KEY", SECRET_KEY);
-            save
-        };
+        let save_to =
+            |bucket| with_s3(warden(lab, node, &format!("backup save s3://{bucket}/prod/")), &endpoint);
         save_together(lab, node, "together/")?;
         judge(save_to("locked").output()?, 0, &["saved s3://locked/"])?;
         judge(save_to("plain").output()?, 0, &["saved s3://plain/"])?;
@@ -233,7 +212,7 @@ fn no_destination_loses_a_backup_or_holds_etcds_stream() -> Result<()> {
 fn a_drill_shares_the_folder_and_is_never_taken_for_production() -> Result<()> {
     on("3.6", |lab| {
         let ([production, drill, new_host], folder) = (nodes(lab), lab.dir().join("backups"));
-        let schedule = every(3600, 1, &folder.display().to_string());
+        let schedule = every(3600, 1, &folder);
         drop(found(lab, &[production], 1, |spec| spec.backup = Some(schedule))?);
         production.await_status("the first backup", |status| serial(status) > 0)?;
         etcdctl(lab, production, "put real yes")?;
@@ -261,7 +240,7 @@ fn a_drill_shares_the_folder_and_is_never_taken_for_production() -> Result<()> {
 fn a_packed_snapshot_is_restored_and_serials_go_on_from_there() -> Result<()> {
     on("3.6", |lab| {
         let [node] = nodes(lab);
-        let schedule = every(3600, 1, &lab.dir().join("last.db").display().to_string());
+        let schedule = every(3600, 1, lab.dir().join("last.db"));
         drop(found(lab, &[node], 1, |spec| spec.backup = Some(schedule))?);
         let before = serial(&node.await_status("the first backup", |status| serial(status) > 0)?);
         let first = fs::read(lab.dir().join("last.db"))?;
@@ -303,13 +282,11 @@ fn backups_go_to_s3_and_its_death_is_reported() -> Result<()> {
         add_ballast(lab, node, 11)?;
         fs::copy(lab.dir().join("secrets/etcd-server-tls/server-ca.crt"), secret.join("ca.crt"))?;
         await_backups(node, 3)?;
-        until("two backups beside the notes", || {
+        until_ok("two backups beside the notes", || {
             let keys = server.keys()?;
-            ensure!(
-                keys.len() == 3 && count(&keys, "-auto.db") == 2 && count(&keys, "notes.txt") == 1,
-                "{keys:?}"
-            );
-            Ok(true)
+            ensure!(count(&keys, "-auto.db") == 2 && count(&keys, "notes.txt") == 1, "{keys:?}");
+            ensure!(keys.len() == 3, "{keys:?}");
+            Ok(())
         })?;
         expect(node, "backup save s3://etcd/one.db", 0, &["saved s3://etcd/one.db", " MB"])?;
         expect(node, "backup list", 0, &["s3://etcd/prod/kube-etcd-"])?;
@@ -327,27 +304,20 @@ fn backups_go_to_s3_and_its_death_is_reported() -> Result<()> {
         };
         fresh("backup verify s3://etcd/prod", SECRET_KEY, 0, &["verified s3://etcd/prod/kube-etcd-"])?;
         fresh("backup verify s3://etcd/one.db", "", 1, &["no credentials for S3"])?;
-        lacks(
-            &fresh(
-                "backup list s3://etcd",
-                "wrong-key",
-                1,
-                &["SignatureDoesNotMatch", "check the credentials"],
-            )?,
-            "wrong-key",
-        )?;
+        let refusal = ["SignatureDoesNotMatch", "check the credentials"];
+        lacks(&fresh("backup list s3://etcd", "wrong-key", 1, &refusal)?, "wrong-key")?;
         fresh("backup verify s3://etcd/none.db", SECRET_KEY, 1, &["NoSuchKey"])?;
         fresh("backup verify s3://etcd/prod/notes.txt", SECRET_KEY, 1, &["truncated"])?;
         fs::write(lab.dir().join("fetched.db"), server.curl(&[], "/one.db")?)?;
         fresh("backup verify fetched.db", "", 0, &["verified"])?;
-        server.curl(&["-T", &lab.dir().join("fetched.db").display().to_string()], "/plain")?;
+        server.curl(&["-T", &path_in(lab, "fetched.db")], "/plain")?;
         fresh("backup verify s3://etcd/plain", SECRET_KEY, 0, &["verified s3://etcd/plain:"])?;
 
         save_together(lab, node, "s3://etcd/together/")?;
         expect(node, "backup save s3://etcd/prod/notes.txt", 1, &["is not a snapshot, so it is left alone"])?;
         let packed = Command::new("gzip").arg("-1").arg(lab.dir().join("fetched.db")).output()?;
         judge(packed, 0, &[])?;
-        server.curl(&["-T", &lab.dir().join("fetched.db.gz").display().to_string()], "/one.db.gz")?;
+        server.curl(&["-T", &path_in(lab, "fetched.db.gz")], "/one.db.gz")?;
         fresh("backup verify s3://etcd/one.db.gz", SECRET_KEY, 0, &["verified", " MB"])?;
 
         drop(server);

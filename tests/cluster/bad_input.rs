@@ -25,9 +25,7 @@ fn each_obstacle_to_a_pivot_is_named_and_the_boot_member_is_left_alone() -> Resu
 
         let nowhere = lab.client_url(lab.node(8));
         lab.write_spec(|spec| {
-            spec.self_hosted
-                .iter_mut()
-                .for_each(|boot| boot.boot_member_client_endpoint = Some(nowhere.clone()));
+            spec.self_hosted.get_or_insert_default().boot_member_client_endpoint = Some(nowhere.clone());
         })?;
         refused(&[], &[&nowhere, "connection refused", "correct selfHosted.bootMemberClientEndpoint"])?;
         lab.write_spec(|_| {})?;
@@ -44,20 +42,16 @@ fn each_obstacle_to_a_pivot_is_named_and_the_boot_member_is_left_alone() -> Resu
         refused(&["--address", &unnamed], &[&format!("does not name {unnamed}"), "fix:"])?;
 
         node.setup().env.push(("PATH".into(), String::new()));
-        refused(
-            &["--etcd-dir", &format!("{dir}/spec")],
-            &["no etcd 3.5 is installed", "put it in --etcd-dir"],
-        )?;
+        let says = ["no etcd 3.5 is installed", "put it in --etcd-dir"];
+        refused(&["--etcd-dir", &format!("{dir}/spec")], &says)?;
         node.setup().env.clear();
 
         let squatter = TcpListener::bind(lab.client_url(node).replace("https://", ""))?;
         refused(&[], &["cannot listen on", "change --client-port"])?;
         drop(squatter);
 
-        refused(
-            &["--taint", "broken:NoSchedule"],
-            &["takes 1 eligible node", "broken", "start a warden on another"],
-        )?;
+        let says = ["takes 1 eligible node", "broken", "start a warden on another"];
+        refused(&["--taint", "broken:NoSchedule"], &says)?;
 
         node.set_flags(&[]);
         node.start()?;

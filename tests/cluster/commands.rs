@@ -12,12 +12,8 @@ fn validate_and_pki_init_need_no_warden() -> Result<()> {
     on("3.5", |lab| {
         let ([node], dir) = (nodes(lab), lab.dir().display());
         let validate = format!("validate -f {}", lab.write_spec(|spec| spec.size = 4)?.display());
-        expect(
-            node,
-            &validate,
-            0,
-            &["valid: kube-etcd, size 4, etcd 3.5, mutual TLS", "warning: size: 4 is even"],
-        )?;
+        let says = ["valid: kube-etcd, size 4, etcd 3.5, mutual TLS", "warning: size: 4 is even"];
+        expect(node, &validate, 0, &says)?;
         lab.write_spec(|spec| spec.size = 0)?;
         expect(node, &validate, 2, &["size", "fix:"])?;
         for (name, value) in [
@@ -27,9 +23,7 @@ fn validate_and_pki_init_need_no_warden() -> Result<()> {
             ("ETCD_QUOTA_BACKEND_BYTES", "8G"),
             ("ETCD_LOGGER", "capnslog"),
         ] {
-            lab.write_spec(|spec| {
-                spec.pod.etcd_env = vec![EnvVar { name: name.into(), value: value.into() }]
-            })?;
+            lab.write_spec(|spec| spec.pod.etcd_env = vec![variable(name, value)])?;
             expect(node, &validate, 2, &["line", "pod.etcdEnv[0]", name, "fix:"])?;
         }
         expect(node, &format!("validate -f {dir}/absent.yaml"), 2, &["absent.yaml"])?;
@@ -79,9 +73,7 @@ fn grow(lab: &Lab, node: &Node) -> Result<()> {
     expect(node, "wait --for members=2 --timeout 2s", 1, &["paused", "fix: etcd-warden resume"])?;
     let stopped = lab.node(1).member_pid()?;
     lab.node(1).kill_member()?;
-    until("a restart despite the pause", || {
-        Ok(lab.node(1).member_pid()?.is_some_and(|pid| Some(pid) != stopped))
-    })?;
+    await_new_process(lab.node(1), stopped)?;
     ensure!(node.await_status("quorum", |status| status.quorum)?.members.len() == 1, "it grew while paused");
     expect(node, "resume", 0, &["resumed"])?;
     expect(node, "resume", 0, &["unchanged"])?;
@@ -91,12 +83,8 @@ fn grow(lab: &Lab, node: &Node) -> Result<()> {
     ensure!(member_count(lab, &lab.client_url(lab.node(1)))? == 3, "--wait returned early");
     expect(node, &format!("apply {three}"), 0, &["unchanged"])?;
     expect(node, &format!("apply {}", file("/spec/version", "3.5".into())?), 1, &["the cluster runs 3.6"])?;
-    expect(
-        node,
-        &format!("apply {}", file("/metadata/name", "other".into())?),
-        1,
-        &["is for cluster other"],
-    )?;
+    let renamed = format!("apply {}", file("/metadata/name", "other".into())?);
+    expect(node, &renamed, 1, &["is for cluster other"])?;
     expect(node, &format!("apply {}", file("/spec/size", "three".into())?), 2, &["size"]).map(drop)
 }
 
@@ -112,16 +100,10 @@ fn show(lab: &Lab, node: &Node) -> Result<()> {
     expect(node, "status -o yaml", 0, &["clusterID:", "quorum: true"])?;
     let json = |args: &[&str]| anyhow::Ok(serde_json::from_str::<Vec<Value>>(&node.command(args)?)?);
     ensure!(json(&["member", "list", "-o", "json"])?.len() == 3, "the list is not of three");
-    ensure!(
-        json(&["history", "-o", "json"])?.iter().all(|event| event["time"].is_string()),
-        "a time is missing"
-    );
-    expect(
-        node,
-        "history",
-        0,
-        &["spec generation 2: paused", "added kube-etcd-0001", "added kube-etcd-0002"],
-    )?;
+    let history = json(&["history", "-o", "json"])?;
+    ensure!(history.iter().all(|event| event["time"].is_string()), "a time is missing");
+    let events = ["spec generation 2: paused", "added kube-etcd-0001", "added kube-etcd-0002"];
+    expect(node, "history", 0, &events)?;
     expect(node, "endpoints", 0, &[&masters.map(|master| lab.client_url(master)).join(",")]).map(drop)
 }
 
@@ -152,7 +134,7 @@ fn a_wait_fails_when_another_change_replaces_its_own() -> Result<()> {
         std::thread::scope(|scope| {
             let waiting = scope.spawn(|| expect(node, "scale 5 --allow-pending --wait", 1, &says));
             node.await_status("the first change", |status| status.size == Some(5))?;
-            until("the second", || node.command(&["scale", "1"]).map(|_| true))?;
+            until_ok("the second", || node.command(&["scale", "1"]))?;
             waiting.join().ok().context("the wait panicked")?.map(drop)
         })
     })
@@ -165,8 +147,8 @@ fn records_beyond_the_default_size_of_an_answer_are_read() -> Result<()> {
         found(lab, &[node], 1, |_| {})?.finish()?.check()?;
         for number in 0..5 {
             let key = format!("/etcd-warden/live/nodes/large-{number}");
-            until("a large record", || put(lab, node, &key, vec![b'x'; MEGABYTE]).map(|()| true))?;
+            until_ok("a large record", || put(lab, node, &key, vec![b'x'; MEGABYTE]))?;
         }
-        until("a pause", || node.command(&["pause"]).map(|_| true))
+        until_ok("a pause", || node.command(&["pause"])).map(drop)
     })
 }

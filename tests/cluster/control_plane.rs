@@ -29,28 +29,20 @@ fn the_objects_are_back_on_new_hosts_and_an_old_watch_is_told_to_relist() -> Res
         all.into_iter().try_for_each(reimage)?;
         start(&all)?;
         await_words(first, &["no cluster has been founded"])?;
-        expect(
-            second,
-            &format!("restore {backups} --confirm kube-etcd --wait"),
-            0,
-            &["verified", "restored", "ready"],
-        )?;
+        let restore = format!("restore {backups} --confirm kube-etcd --wait");
+        expect(second, &restore, 0, &["verified", "restored", "ready"])?;
         await_epoch(&all, 1)?;
 
         // The API server has run throughout, with the lost objects in its cache.
         let watch = format!("{CONFIG_MAPS}?watch=true&timeoutSeconds=1&resourceVersion={seen}");
-        until("the old watch to be told to relist", || {
-            in_order(&api.request("GET", &watch, "")?, &[r#""type":"ERROR""#, r#""code":410"#]).map(|()| true)
+        until_ok("the old watch to be told to relist", || {
+            in_order(&api.request("GET", &watch, "")?, &[r#""type":"ERROR""#, r#""code":410"#])
         })?;
-        let mut cached = String::new();
-        until("a list", || {
-            api.request("GET", &format!("{CONFIG_MAPS}?resourceVersion=0"), "")
-                .map(|list| cached = list)
-                .map(|()| true)
-        })?;
+        let cached =
+            until_ok("a list", || api.request("GET", &format!("{CONFIG_MAPS}?resourceVersion=0"), ""))?;
         ensure!(kept.iter().all(|name| cached.contains(name)), "an object of the snapshot is missing");
         ensure!(!lost.iter().any(|name| cached.contains(name)), "the cache has an object that etcd has not");
-        until("a new object", || api.create().map(|_| true))?;
+        until_ok("a new object", || api.create())?;
         ensure!(version_of_list(&api)? > seen, "resource versions went back");
         Ok(())
     })

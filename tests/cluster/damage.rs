@@ -23,7 +23,7 @@ pub fn damage_log(node: &Node) -> Result<()> {
 fn one_damaged_member_of_three_rejoins_but_two_are_left_as_they_are() -> Result<()> {
     on("3.5", |lab| {
         let all @ [first, second, third] = nodes(lab);
-        let often = EnvVar { name: "ETCD_SNAPSHOT_COUNT".into(), value: "100".into() };
+        let often = variable("ETCD_SNAPSHOT_COUNT", "100");
         let writer = found(lab, &all, 3, |spec| spec.pod.etcd_env.push(often))?;
         let damaged = member_on(&first.await_ready(3)?, third)?.id;
 
@@ -97,13 +97,11 @@ fn another_clusters_data_is_named_and_left_untouched() -> Result<()> {
 
         let writer = found(lab, &[first], 1, |_| {})?;
         let ours = first.await_ready(1)?.cluster_id.context("no ID")?.to_string();
-        add_flags(confused, &["--join", &lab.client_url(first)]);
+        join_through(lab, confused, first);
         start(&[confused])?;
         first.command(&["scale", "2"])?;
-        await_words(
-            confused,
-            &[&format!("belongs to cluster {foreign}, not to {ours}"), "move that data away"],
-        )?;
+        let cause = format!("belongs to cluster {foreign}, not to {ours}");
+        await_words(confused, &[&cause, "move that data away"])?;
         await_words(first, &[&confused.name, &foreign])?;
         ensure!(member_count(lab, &lab.client_url(first))? == 1, "a member was added");
         ensure!(fs::read(first_log_segment(confused)?)? == log, "the data was touched");

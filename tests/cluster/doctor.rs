@@ -70,7 +70,7 @@ fn a_node_is_checked_before_any_cluster_exists_and_is_left_as_it_was() -> Result
 fn a_cluster_is_checked_with_and_without_its_wardens_and_its_quorum() -> Result<()> {
     on("3.5", |lab| {
         let [first, second, third] = nodes(lab);
-        let destination = lab.dir().join("backups").display().to_string();
+        let destination = path_in(lab, "backups");
         let backup = Some(Backup { destination, ..Backup::default() });
         found(lab, &[first, second, third], 3, |spec| spec.backup = backup)?.finish()?.check()?;
         let well = [
@@ -82,14 +82,14 @@ fn a_cluster_is_checked_with_and_without_its_wardens_and_its_quorum() -> Result<
             "1 of the 3 voters can fail",
             "ok       backups",
         ];
-        until("a clean bill of health", || expect(first, "doctor", 0, &well).map(|_| true))?;
+        until_ok("a clean bill of health", || expect(first, "doctor", 0, &well))?;
         let findings: Vec<Value> = serde_json::from_str(&first.command(&["doctor", "-o", "json"])?)?;
         ensure!(findings[0]["check"] == "warden" && findings[0]["result"] == "ok", "{findings:?}");
 
         first.kill()?;
         power_off(&[third])?;
         let degraded = ["none is running", "ok       ports", "failed   peers", "refused", "would end quorum"];
-        until("a degraded cluster", || expect(first, "doctor", 1, &degraded).map(|_| true))?;
+        until_ok("a degraded cluster", || expect(first, "doctor", 1, &degraded))?;
         power_off(&[second])?;
         expect(first, "doctor", 1, &["failed   tolerance", "no quorum", "recover --confirm"]).map(drop)
     })
@@ -104,15 +104,10 @@ fn what_would_stop_a_pivot_is_found_beforehand() -> Result<()> {
         let says = |flags: &[&str], code, parts: &[&str]| {
             judge(before_a_start(lab, node, flags).output()?, code, parts)
         };
-        until("the boot member", || {
-            says(&[], 0, &["1 host reached", "boot-etcd's", "run 3.5"]).map(|_| true)
-        })?;
+        until_ok("the boot member", || says(&[], 0, &["1 host reached", "boot-etcd's", "run 3.5"]))?;
         node.command(&["pki", "init", "--secrets-dir", &other, "--host", &node.address()])?;
-        says(
-            &["--secrets-dir", &other],
-            1,
-            &["failed   peers", "not signed by the CA", "fix: use secrets from"],
-        )?;
+        let distrust = ["failed   peers", "not signed by the CA", "fix: use secrets from"];
+        says(&["--secrets-dir", &other], 1, &distrust)?;
         lab.kill_boot()?;
         says(&[], 1, &["failed   peers", "boot member", "connection refused", "fix: start"]).map(drop)
     })

@@ -63,25 +63,15 @@ fn init_waits_for_a_silent_warden_and_does_not_take_itself_for_a_peer() -> Resul
         introduce(lab, &[founder, other]);
         // Another spelling of its own address, which its certificates must name too.
         let alias = format!("::ffff:{}", founder.address());
-        expect(
-            founder,
-            &format!("pki init --secrets-dir {}/secrets --host {alias}", lab.dir().display()),
-            0,
-            &[],
-        )?;
-        add_flags(
-            founder,
-            &["--join", &lab.client_url(founder).replace(&founder.address(), &format!("[{alias}]"))],
-        );
+        let pki_init = format!("pki init --secrets-dir {}/secrets --host {alias}", lab.dir().display());
+        expect(founder, &pki_init, 0, &[])?;
+        let own_url = lab.client_url(founder).replace(&founder.address(), &format!("[{alias}]"));
+        add_flags(founder, &["--join", &own_url]);
         start(&[founder, other])?;
 
         signal(other.warden_pid(), Signal::SIGSTOP)?;
-        expect(
-            founder,
-            "init",
-            1,
-            &["there may be a cluster already", &other.address(), "is silent", "fix:"],
-        )?;
+        let says = ["there may be a cluster already", &other.address(), "is silent", "fix:"];
+        expect(founder, "init", 1, &says)?;
         signal(other.warden_pid(), Signal::SIGCONT)?;
         expect(founder, "init", 0, &["founded"]).map(drop)
     })
@@ -101,10 +91,8 @@ fn a_reimaged_first_node_founds_nothing_while_its_peers_are_silent_and_then_rejo
         expect(first, "init", 1, &["there may be a cluster already", "is silent"])?;
         let client_address = lab.client_url(first).replace("https://", "");
         throughout(Duration::from_secs(1), || {
-            ensure!(
-                first.member_pid()?.is_none() && TcpStream::connect(&client_address).is_err(),
-                "it serves"
-            );
+            ensure!(first.member_pid()?.is_none(), "it runs a member");
+            ensure!(TcpStream::connect(&client_address).is_err(), "it serves");
             Ok(())
         })?;
 

@@ -39,10 +39,8 @@ fn a_slow_start_is_neither_killed_nor_replaced_and_a_wedged_member_is() -> Resul
         await_words(first, &["starting"])?;
         let is_left_alone = || {
             ensure!(gate.starts().len() == 2, "it was started {} times", gate.starts().len());
-            ensure!(
-                ids(&first.status()?) == ids(&before) && spare.member_pid()?.is_none(),
-                "it was replaced"
-            );
+            ensure!(ids(&first.status()?) == ids(&before), "it was replaced");
+            ensure!(spare.member_pid()?.is_none(), "the spare runs a member");
             Ok(())
         };
         throughout(SHORT_PATIENCE, is_left_alone)?;

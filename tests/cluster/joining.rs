@@ -17,7 +17,7 @@ fn a_dead_learner_is_withdrawn_so_that_another_node_can_join() -> Result<()> {
         power_off(&[doomed])?;
         await_writes(&writer)?;
 
-        add_flags(other, &["--join", &lab.client_url(first)]);
+        join_through(lab, other, first);
         other.start()?;
         member_on(&first.await_ready(2)?, other)?;
         let story =
@@ -45,19 +45,15 @@ fn a_spare_that_fails_five_starts_replaces_a_dead_member_while_two_voters_serve(
         await_words(first, &[&lost.name, "no spare node is ready", "start a warden on another node"])?;
         ensure!(member_count(lab, &lab.client_url(first))? == 3, "it was removed with no spare");
 
-        add_flags(spare, &["--join", &lab.client_url(first)]);
+        join_through(lab, spare, first);
         spare.start()?;
         until("five failed starts", || Ok(gate.starts().len() > 5))?;
         await_writes(&writer)?;
         await_words(first, &["this start fails on purpose"])?;
         gate.release()?;
         member_on(&await_replacement(first, lost.id, 3)?, spare)?;
-        expect(
-            first,
-            "history",
-            0,
-            &[&format!("removed {}", lost.name), "as a learner", "is a healthy voter"],
-        )?;
+        let story = [&format!("removed {}", lost.name), "as a learner", "is a healthy voter"];
+        expect(first, "history", 0, &story)?;
 
         for line in gate.starts() {
             let members =
@@ -86,10 +82,8 @@ fn a_joiner_that_cannot_read_the_member_list_waits_and_founds_nothing() -> Resul
         ensure!(gate.starts().is_empty(), "it started with no list: {:?}", gate.starts());
 
         first.start()?;
-        ensure!(
-            joiner.await_ready(2)?.cluster_id == first.await_ready(2)?.cluster_id,
-            "there are two clusters"
-        );
+        let joined = joiner.await_ready(2)?.cluster_id;
+        ensure!(joined == first.await_ready(2)?.cluster_id, "there are two clusters");
         gate.starts().iter().try_for_each(|line| in_order(line, &["--initial-cluster-state=existing"]))?;
         writer.finish()?.check()
     })
@@ -112,19 +106,15 @@ fn a_repair_goes_ahead_of_a_restart_that_is_waiting_for_it() -> Result<()> {
         ensure!(mover.member_pid()? == running, "it was restarted at the cost of quorum");
 
         lab.write_spec(|spec| (spec.size, spec.healing.replace_after) = (3, Some(SHORT_PATIENCE)))?;
-        add_flags(spare, &["--join", &lab.client_url(first)]);
+        join_through(lab, spare, first);
         spare.start()?;
         until("the repair and the move", || {
             let status = await_replacement(first, lost, 3)?;
             Ok(member_on(&status, mover)?.peer_urls.concat().contains(&new_address))
         })?;
         let joined = format!("on {} is a healthy voter", spare.name);
-        expect(
-            first,
-            "history",
-            0,
-            &["unreachable for too long", &joined, "took the disruption slot", "moved"],
-        )?;
+        let story = ["unreachable for too long", &joined, "took the disruption slot", "moved"];
+        expect(first, "history", 0, &story)?;
         writer.finish()?.check()
     })
 }
@@ -141,10 +131,8 @@ fn a_learner_that_misses_its_own_announcement_is_restarted_before_its_promotion(
             await_replacement(first, old, 3)?;
             let log = last.log().split_off(logged);
             if log.contains("restarting this node's member") {
-                in_order(
-                    &log,
-                    &["missed its own announcement", "restarting this node's member", "is a voter"],
-                )?;
+                let story = ["missed its own announcement", "restarting this node's member", "is a voter"];
+                in_order(&log, &story)?;
                 lacks(&first.command(&["history"])?, "disruption slot")?;
                 return writer.finish()?.check();
             }

@@ -19,12 +19,8 @@ fn the_writer_notices_a_lost_write() -> Result<()> {
             Txn::new().and_then([TxnOp::delete("/written/", Some(DeleteOptions::new().with_prefix()))]);
         lab.call(&lab.client_urls()[0], async |client| client.txn(delete).await)?;
         let tally = writer.finish()?;
-        ensure!(
-            tally.lost >= 20 && tally.check().is_err(),
-            "{} of {} are lost",
-            tally.lost,
-            tally.acknowledged
-        );
+        ensure!(tally.lost >= 20, "{} of {} are lost", tally.lost, tally.acknowledged);
+        ensure!(tally.check().is_err(), "the check has passed");
         Ok(())
     })
 }

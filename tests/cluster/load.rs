@@ -75,7 +75,7 @@ fn the_port_bounds_size_time_and_connections_and_serves_through_a_crowd() -> Res
             let outcome = until("a crowd", || Ok(served.load(Relaxed) > 500)).and_then(|()| {
                 let killed = node.member_pid()?;
                 node.kill_member()?;
-                until("a restart", || Ok(node.member_pid()?.is_some_and(|pid| Some(pid) != killed)))?;
+                await_new_process(node, killed)?;
                 node.await_ready(1).map(drop)
             });
             is_over.store(true, Relaxed);

@@ -8,10 +8,6 @@ use anyhow::{Context, Result, ensure};
 
 use crate::harness::*;
 
-fn setting(name: &str, value: &str) -> EnvVar {
-    EnvVar { name: name.into(), value: value.into() }
-}
-
 fn are_small(status: &Status) -> bool {
     status.members.iter().all(|member| member.db_size.is_some_and(|size| size < 5 * MEGABYTE as u64))
 }
@@ -32,15 +28,13 @@ fn members_are_defragmented_in_turn_by_command_and_by_threshold() -> Result<()> 
         expect(first, "defrag", 0, &["kube-etcd-0000: ", " MB -> ", "kube-etcd-0002: ", " MB -> "])?;
         ensure!(are_small(&first.status()?), "{:?}", first.status()?.members);
         let turns = ["took the disruption slot", "defragmented"].repeat(3);
-        in_order(
-            &first.command(&["history"])?,
-            &[&["asked to defragment"], &turns[..], &[&leader.name]].concat(),
-        )?;
+        let story = [&["asked to defragment"], &turns[..], &[&leader.name]].concat();
+        in_order(&first.command(&["history"])?, &story)?;
         in_order(&lab.node_of(leader)?.log(), &["handing leadership", "defragmenting this node's member"])?;
 
         // New wardens have no rest to sit out. One dies as soon as it has made its call.
         let died = arm(lab, all[1], "after-defragment")?;
-        all.iter().try_for_each(|node| node.kill())?;
+        kill_wardens(&all)?;
         start(&all)?;
         hollow_out()?;
         let thresholds = Defrag { threshold_percent: Some(50), threshold_mb: Some(8) };
@@ -77,7 +71,7 @@ fn fill(lab: &Lab, node: &Node, mut numbers: impl Iterator<Item = usize>) -> Res
 const QUOTA: u64 = 16 << 20;
 
 fn set_quota(spec: &mut Spec, bytes: u64) {
-    spec.pod.etcd_env = vec![setting("ETCD_QUOTA_BACKEND_BYTES", &bytes.to_string())];
+    spec.pod.etcd_env = vec![variable("ETCD_QUOTA_BACKEND_BYTES", bytes)];
 }
 
 fn found_small(lab: &Lab, all: &[&Node]) -> Result<Writer> {
@@ -95,7 +89,7 @@ fn require_snapshot(all: &[&Node]) -> Result<()> {
     all[0].command(&["backup", "verify", &snapshot.display().to_string()]).map(drop)
 }
 
-/// A relief that frees a little lets more in.
+/// A NOSPACE recovery that frees a little lets more in.
 fn fill_with_live_data(lab: &Lab, node: &Node) -> Result<()> {
     let mut numbers = 0..;
     until("live data that fills the quota", || {
@@ -111,14 +105,14 @@ fn await_doubled_quota(node: &Node) -> Result<Status> {
 }
 
 /// The alarm is raised while no warden runs, so that they all start without a write.
-fn relieve(lab: &Lab, all: &[&Node], writer: &Writer) -> Result<()> {
+fn recover_from_nospace(lab: &Lab, all: &[&Node], writer: &Writer) -> Result<()> {
     let (before, processes) = (all[0].await_ready(all.len())?, pids(all)?);
-    all.iter().try_for_each(|node| node.kill())?;
+    kill_wardens(all)?;
     fill(lab, all[0], std::iter::repeat(0))?;
     start(all)?;
     await_words(all[0], &["NOSPACE"])?;
     let after =
-        all[0].await_status("the relief", |status| status.ready && status.nodes.len() == all.len())?;
+        all[0].await_status("the recovery", |status| status.ready && status.nodes.len() == all.len())?;
     ensure!(ids(&after) == ids(&before) && pids(all)? == processes, "a member was restarted or replaced");
     await_writes(writer)
 }
@@ -128,18 +122,18 @@ fn a_full_database_is_relieved_unless_its_live_data_fills_it() -> Result<()> {
     on("3.5", |lab| {
         let all = nodes::<3>(lab);
         let writer = found_small(lab, &all)?;
-        relieve(lab, &all, &writer)?;
+        recover_from_nospace(lab, &all, &writer)?;
         require_snapshot(&all)?;
         all[0].await_status("every member's turn", |status| status.ready && are_small(status))?;
         expect(all[0], "history", 0, &["disarmed the NOSPACE alarm"])?;
         fill_with_live_data(lab, all[0])?;
-        all.iter().try_for_each(|node| {
-            await_words(node, &["the live data itself fills the quota", "delete keys"]).map(drop)
-        })?;
+        for node in all {
+            await_words(node, &["the live data itself fills the quota", "delete keys"])?;
+        }
         expect(all[1], "defrag", 1, &["NOSPACE alarm is raised"])?;
-        all[1].command(&["backup", "save", &lab.dir().join("full.db").display().to_string()])?;
+        all[1].command(&["backup", "save", &path_in(lab, "full.db")])?;
         delete_ballast(lab, all[0])?;
-        all[0].await_status("the second relief", |status| status.ready && are_small(status))?;
+        all[0].await_status("the second recovery", |status| status.ready && are_small(status))?;
         writer.finish()?.check()
     })
 }
@@ -169,11 +163,11 @@ fn writes_return_while_a_voter_is_frozen() -> Result<()> {
             set_quota(spec, QUOTA);
             spec.healing.replace_after = Some(SHORT_PATIENCE);
         })?;
-        all.iter().try_for_each(|node| node.kill())?;
+        kill_wardens(&all)?;
         fill(lab, first, std::iter::repeat(0))?;
         signal(frozen.member_pid()?, Signal::SIGSTOP)?;
         start(&[first, second])?;
-        until("a write", || put(lab, first, "/small", "value").map(|()| true))?;
+        until_ok("a write", || put(lab, first, "/small", "value"))?;
         signal(frozen.member_pid()?, Signal::SIGCONT)?;
         frozen.start()?;
         first.await_ready(3)?;
@@ -186,21 +180,19 @@ fn on_3_1_an_interrupted_defragmentation_brings_no_deleted_key_back() -> Result<
     on("3.1", |lab| {
         let all = nodes::<3>(lab);
         let writer = found_small(lab, &all)?;
-        until("a write", || put(lab, all[0], "/ballast/deleted", FALSE).map(|()| true))?;
+        until_ok("a write", || put(lab, all[0], "/ballast/deleted", FALSE))?;
         let copy = lab.dir().join("copy.db");
         all[0].command(&["backup", "save", &copy.display().to_string()])?;
         delete_ballast(lab, all[0])?;
         for node in all {
             fs::copy(&copy, database(node).with_extension("tmp"))?;
         }
-        relieve(lab, &all, &writer)?;
+        recover_from_nospace(lab, &all, &writer)?;
         let status = all[0].await_ready(3)?;
         for node in all {
             let is_defragmented = member_on(&status, node)?.db_size.is_some_and(|size| size < QUOTA / 2);
-            ensure!(
-                !(is_defragmented && holds(&fs::read(database(node))?, FALSE)),
-                "the deleted key is back"
-            );
+            let is_back = is_defragmented && holds(&fs::read(database(node))?, FALSE);
+            ensure!(!is_back, "the deleted key is back");
         }
         writer.finish()?.check()
     })
@@ -213,15 +205,15 @@ fn a_lone_member_is_compacted_in_time_and_relieved_and_takes_a_higher_quota_from
         let writer = found_small(lab, &[node])?;
         let has_room =
             |status: &Status| status.members[0].db_size_in_use.is_some_and(|it| it < QUOTA / 4 * 3);
-        let write = || put(lab, node, "/ballast/one", vec![b'x'; MEGABYTE / 10]).map(|()| true);
+        let write = || put(lab, node, "/ballast/one", vec![b'x'; MEGABYTE / 10]);
         for _ in 0..50 {
-            (0..5).try_for_each(|_| until("a write", write))?;
+            (0..5).try_for_each(|_| until_ok("a write", write))?;
             node.await_status("a compaction", has_room)?;
         }
         lacks(&node.log(), "NOSPACE")?;
         require_snapshot(&[node])?;
 
-        relieve(lab, &[node], &writer)?;
+        recover_from_nospace(lab, &[node], &writer)?;
         fill_with_live_data(lab, node)?;
         lab.write_spec(|spec| {
             spec.size = 1;
@@ -258,7 +250,7 @@ fn falsify(lab: &Lab, node: &Node) -> Result<MemberStatus> {
 
 fn require_true_backup(lab: &Lab, node: &Node) -> Result<()> {
     let file = lab.dir().join("backup.db");
-    until("a backup", || node.command(&["backup", "save", &file.display().to_string()]).map(|_| true))?;
+    until_ok("a backup", || node.command(&["backup", "save", &file.display().to_string()]))?;
     let bytes = fs::read(file)?;
     ensure!(holds(&bytes, TRUE) && !holds(&bytes, FALSE), "the backup holds the false value");
     Ok(())
@@ -275,10 +267,8 @@ fn an_outvoted_member_is_named_and_gives_no_backup_even_if_it_leads() -> Result<
         // Its own node would choose it first, and the coordinator may not have looked yet.
         require_true_backup(lab, victim)?;
         first.command(&["member", "move-leader", &member.name])?;
-        await_words(
-            first,
-            &[&format!("the data of {} differs", member.name), &format!("member replace {}", member.name)],
-        )?;
+        let cause = format!("the data of {} differs", member.name);
+        await_words(first, &[&cause, &format!("member replace {}", member.name)])?;
         first.await_status("another leader", |status| {
             status.members.iter().any(|it| it.leader && it.id != member.id)
         })?;
@@ -294,17 +284,13 @@ fn under_a_corrupt_alarm_only_the_outvoted_member_can_be_replaced() -> Result<()
     on("3.6", |lab| {
         let all @ [first, _, victim] = nodes(lab);
         let writer =
-            found(lab, &all, 3, |spec| spec.pod.etcd_env = vec![setting("ETCD_CORRUPT_CHECK_TIME", "3s")])?;
+            found(lab, &all, 3, |spec| spec.pod.etcd_env = vec![variable("ETCD_CORRUPT_CHECK_TIME", "3s")])?;
         let member = falsify(lab, victim)?;
         victim.start()?;
         let alarmed = await_words(first, &["CORRUPT alarm", &format!("member replace {}", member.name)])?;
         require_true_backup(lab, first)?;
-        expect(
-            first,
-            &format!("member replace {}", member_on(&alarmed, first)?.name),
-            1,
-            &["CORRUPT alarm", &member.name],
-        )?;
+        let replace = format!("member replace {}", member_on(&alarmed, first)?.name);
+        expect(first, &replace, 1, &["CORRUPT alarm", &member.name])?;
         throughout(Duration::from_secs(1), || {
             first.status()?.maintenance.alarm.context("it was disarmed").map(drop)
         })?;

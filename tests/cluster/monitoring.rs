@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -14,11 +14,7 @@ use crate::harness::*;
 const PORT: u16 = 22909;
 
 fn program(name: &str) -> Option<Command> {
-    let path = crate::support::tools().join("prometheus").join(name);
-    if !path.exists() {
-        crate::support::missing(name);
-    }
-    path.exists().then(|| Command::new(path))
+    crate::support::tool(&format!("prometheus/{name}")).map(Command::new)
 }
 
 fn in_checkout(path: &str) -> PathBuf {
@@ -45,12 +41,9 @@ fn each_alert_has_a_test_in_which_it_fires_and_an_entry_in_the_manual() -> Resul
     Ok(())
 }
 
-struct Prometheus(Child, String);
-
-impl Drop for Prometheus {
-    fn drop(&mut self) {
-        _ = (self.0.kill(), self.0.wait());
-    }
+struct Prometheus {
+    address: String,
+    _process: KilledOnDrop,
 }
 
 impl Prometheus {
@@ -68,11 +61,11 @@ impl Prometheus {
         program
             .arg(format!("--web.listen-address={address}"))
             .stderr(File::create(dir.join("prometheus.log"))?);
-        Ok(Self(program.spawn()?, address))
+        Ok(Self { address, _process: KilledOnDrop(program.spawn()?) })
     }
 
     fn get(&self, path: &str) -> Result<Value> {
-        let (mut stream, mut response) = (TcpStream::connect(&self.1)?, String::new());
+        let (mut stream, mut response) = (TcpStream::connect(&self.address)?, String::new());
         write!(stream, "GET /api/v1/{path} HTTP/1.0\r\n\r\n")?;
         stream.read_to_string(&mut response)?;
         let (_, body) = response.split_once("\r\n\r\n").context("no body")?;
@@ -87,7 +80,7 @@ fn the_metrics_pass_promtool_and_a_real_prometheus_sees_the_loss_of_quorum() -> 
     };
     on("3.5", |lab| {
         let [first, spare] = nodes(lab);
-        let destination = lab.dir().join("backups").display().to_string();
+        let destination = path_in(lab, "backups");
         let backup = Some(Backup { destination, ..Backup::default() });
         found(lab, &[first, spare], 1, |spec| spec.backup = backup)?.finish()?.check()?;
         spare.await_status("a backup", |status| status.ready && status.maintenance.last_backup.is_some())?;
@@ -102,10 +95,8 @@ fn the_metrics_pass_promtool_and_a_real_prometheus_sees_the_loss_of_quorum() -> 
 
         let served = words_from(&page, "etcd_warden_");
         let manual = fs::read_to_string(in_checkout("docs/monitoring.md"))?;
-        ensure!(
-            words_from(&manual, "etcd_warden_") == served,
-            "docs/monitoring.md does not list {served:#?}"
-        );
+        let listed = words_from(&manual, "etcd_warden_");
+        ensure!(listed == served, "docs/monitoring.md does not list {served:#?}");
         let rules = fs::read_to_string(lab.dir().join("alerts.yaml"))?;
         ensure!(words_from(&rules, "etcd_warden_").is_subset(&served), "a rule reads what is not served");
 

@@ -32,10 +32,8 @@ fn the_boot_member_stays_and_serves_until_a_slow_successor_has_caught_up_and_is_
         gate.release()?;
         let pivoted = node.await_ready(1)?;
         ensure!(member_on(&pivoted, node)?.db_size > Some(20_000_000), "the bulk is missing");
-        in_order(
-            &node.log(),
-            &["as a learner", "promoting member", "handing leadership", "removing member"],
-        )?;
+        let story = ["as a learner", "promoting member", "handing leadership", "removing member"];
+        in_order(&node.log(), &story)?;
         ensure!(lab.dir().join("default.etcd/member/snap/db").exists(), "the boot member's data is gone");
 
         // The spec still names the boot endpoint.
@@ -43,10 +41,8 @@ fn the_boot_member_stays_and_serves_until_a_slow_successor_has_caught_up_and_is_
         power_off(&[node])?;
         node.start()?;
         let rebooted = node.await_ready(1)?;
-        ensure!(
-            (rebooted.cluster_id, ids(&rebooted)) == (pivoted.cluster_id, ids(&pivoted)),
-            "it is not the same"
-        );
+        ensure!(rebooted.cluster_id == pivoted.cluster_id, "it is another cluster");
+        ensure!(ids(&rebooted) == ids(&pivoted), "it is another member");
         writer.finish()?.check()
     })
 }
@@ -83,7 +79,7 @@ fn skip_boot_member_removal_keeps_it_until_the_spec_says_otherwise() -> Result<(
         throughout(SHORT_PATIENCE, || expect(node, "member list", 0, &["boot-etcd", "(boot)"]).map(drop))?;
 
         let file = lab.write_spec(|_| {})?.display().to_string();
-        until("the change", || node.command(&["apply", "-f", &file]).map(|_| true))?;
+        until_ok("the change", || node.command(&["apply", "-f", &file]))?;
         ensure!(node.await_ready(1)?.members.iter().all(|member| !member.boot), "the wrong member left");
         writer.finish()?.check()
     })

@@ -13,11 +13,7 @@ use crate::harness::*;
 
 const WARDEN_PORT: u16 = 22390;
 
-fn request(node: &Node, config: &ClientConfig, line: &str) -> Result<String> {
-    request_with(node, config, line, "")
-}
-
-fn request_with(node: &Node, config: &ClientConfig, line: &str, body: &str) -> Result<String> {
+fn request(node: &Node, config: &ClientConfig, line: &str, body: &str) -> Result<String> {
     let connection = ClientConnection::new(Arc::new(config.clone()), ServerName::try_from(node.address())?)?;
     let mut stream = StreamOwned::new(connection, TcpStream::connect((node.address(), WARDEN_PORT))?);
     write!(stream, "{line} HTTP/1.1\r\nhost: warden\r\ncontent-length: {}\r\n\r\n{body}", body.len())?;
@@ -34,23 +30,19 @@ fn probes_are_open_status_takes_a_certificate_and_livez_needs_no_quorum() -> Res
         spare.await_ready(1)?;
         let known = lab.secrets()?.context("no TLS")?.operator.client_config()?;
         let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_file(
-            lab.dir().join("secrets/etcd-client-tls/etcd-client-ca.crt"),
-        )?)?;
+        let ca = lab.dir().join("secrets/etcd-client-tls/etcd-client-ca.crt");
+        roots.add(CertificateDer::from_pem_file(ca)?)?;
         let trusting = ClientConfig::builder_with_provider(known.crypto_provider().clone())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots);
         let anonymous = trusting.clone().with_no_client_auth();
-        let answers = |config, line, parts: &[&str]| in_order(&request(spare, config, line)?, parts);
+        let answers = |config, line, parts: &[&str]| in_order(&request(spare, config, line, "")?, parts);
 
         answers(&anonymous, "GET /livez", &["200 OK"])?;
         answers(&anonymous, "GET /readyz", &["200 OK"])?;
         answers(&anonymous, "GET /metrics", &["200 OK", "etcd_warden_has_quorum 1", "etcd_warden_voters 1"])?;
-        answers(
-            &anonymous,
-            "GET /metrics",
-            &["etcd_warden_certificate_expiry_timestamp_seconds{certificate=\"peer-ca\"} "],
-        )?;
+        let expiry = ["etcd_warden_certificate_expiry_timestamp_seconds{certificate=\"peer-ca\"} "];
+        answers(&anonymous, "GET /metrics", &expiry)?;
         answers(&anonymous, "GET /status", &["403", "client certificate"])?;
         answers(&anonymous, "GET /testimony", &["403", "client certificate"])?;
         answers(&known, "GET /status", &["200 OK", "application/json", "kube-etcd-0000"])?;
@@ -63,25 +55,22 @@ fn probes_are_open_status_takes_a_certificate_and_livez_needs_no_quorum() -> Res
             let site = r#""host": "::1", "ip": "::1", "tls": true, "clientPort": 1, "peerPort": 2, "metricsPort": 3, "wardenPort": 4"#;
             let call =
                 format!(r#"{{"cluster": "{name}", "by": "a", "site": {{{site}}}, "epoch": {{"id": "7"}}}}"#);
-            in_order(&request_with(first, &known, "POST /stop", &call)?, &["409", refusal])?;
+            in_order(&request(first, &known, "POST /stop", &call)?, &["409", refusal])?;
         }
 
-        expect(
-            spare,
-            &format!("pki init --secrets-dir {}/secrets-of-another-ca", lab.dir().display()),
-            0,
-            &[],
-        )?;
+        let pki_init = format!("pki init --secrets-dir {}/secrets-of-another-ca", lab.dir().display());
+        expect(spare, &pki_init, 0, &[])?;
         let other = lab.dir().join("secrets-of-another-ca/etcd-client-tls");
         let stranger = trusting.with_client_auth_cert(
             vec![CertificateDer::from_pem_file(other.join("etcd-client.crt"))?],
             PemObject::from_pem_file(other.join("etcd-client.key"))?,
         )?;
-        ensure!(request(spare, &stranger, "GET /status").is_err(), "another CA's certificate was accepted");
+        let answer = request(spare, &stranger, "GET /status", "");
+        ensure!(answer.is_err(), "another CA's certificate was accepted");
         writer.finish()?.check()?;
 
         power_off(&[first])?;
-        until("the loss of quorum", || answers(&anonymous, "GET /readyz", &["503"]).map(|()| true))?;
+        until_ok("the loss of quorum", || answers(&anonymous, "GET /readyz", &["503"]))?;
         answers(&anonymous, "GET /livez", &["200 OK"])?;
         answers(&anonymous, "GET /metrics", &["etcd_warden_has_quorum 0"])
     })

@@ -15,13 +15,13 @@ fn one_member_outlives_its_wardens_and_a_bare_run_resumes() -> Result<()> {
         let ([node], journal) = (nodes(lab), lab.dir().join("logs/debug.log"));
         add_flags(node, &["--debug-logfile-path", &journal.display().to_string()]);
         node.setup().env.push(("ETCD_NAME".into(), "meant-for-another".into()));
-        let quota = EnvVar { name: "ETCD_QUOTA_BACKEND_BYTES".into(), value: "123456789".into() };
+        let quota = variable("ETCD_QUOTA_BACKEND_BYTES", "123456789");
         let writer = found(lab, &[node], 1, |spec| spec.pod.etcd_env.push(quota))?;
         expect(node, "endpoints", 0, &["http://"])?;
         expect(node, "status", 0, &["warning: TLS: not set", "plain HTTP"])?;
 
         let member = node.member_pid()?.context("no member")?;
-        let environment = fs::read_to_string(format!("/proc/{member}/environ"))?;
+        let environment = environment(node)?;
         in_order(&environment, &["ETCD_QUOTA_BACKEND_BYTES=123456789\0"])?;
         lacks(&environment, "ETCD_NAME")?;
         lacks(&environment, "ETCD_WARDEN")?;
@@ -92,7 +92,7 @@ fn a_steady_cluster_logs_nothing_and_writes_nothing() -> Result<()> {
         let all @ [first, ..] = [lab.node(1), lab.node(2), lab.worker()];
         all.iter().for_each(|node| add_flags(node, &["--log-format", "json"]));
         found(lab, &all, 1, |_| {})?.finish()?.check()?;
-        all.iter().try_for_each(|node| node.await_ready(1).map(drop))?;
+        await_all_ready(&all, 1)?;
 
         let etcd = || lab.call(&lab.client_url(first), async |client| client.status().await);
         let traces = || anyhow::Ok((all.map(Node::log), etcd()?.revision));
@@ -117,23 +117,15 @@ fn a_steady_cluster_logs_nothing_and_writes_nothing() -> Result<()> {
 fn hup_reads_the_spec_again_and_a_pause_puts_off_the_restart_for_new_leaves() -> Result<()> {
     on("3.1", |lab| {
         let [node] = nodes(lab);
-        // Through a link from another folder, so that no file event announces the edit.
-        fs::create_dir(lab.dir().join("links"))?;
-        let link = lab.dir().join("links/cluster.json");
-        std::os::unix::fs::symlink("../spec/cluster.json", &link)?;
-        add_flags(node, &["--spec", &link.display().to_string()]);
+        hide_spec_edits(lab, node)?;
         let writer = found(lab, &[node], 1, |_| {})?;
         let (member, copy) = (node.member_pid()?, node.state_dir().join("tls/current/peer.crt"));
 
         lab.write_spec(|spec| spec.paused = true)?;
         signal(node.warden_pid(), Signal::SIGHUP)?;
         node.await_status("the edit", |status| status.paused)?;
-        expect(
-            node,
-            &format!("pki init --secrets-dir {}/secrets --host new-host", lab.dir().display()),
-            0,
-            &[],
-        )?;
+        let pki_init = format!("pki init --secrets-dir {}/secrets --host new-host", lab.dir().display());
+        expect(node, &pki_init, 0, &[])?;
         let offered = fs::read(lab.dir().join("secrets/etcd-peer-tls/peer.crt"))?;
         until("the new certificate", || Ok(fs::read(&copy)? == offered))?;
         in_order(&node.log(), &["reading the spec and the secrets again", "spec generation 2"])?;

@@ -7,7 +7,7 @@ use crate::harness::*;
 
 const SPEC: &str = "/etcd-warden/live/spec";
 const SIGNATURE: &str = "/etcd-warden/live/signature";
-const LEDGER: &str = "/etcd-warden/live/ledger";
+const STATE: &str = "/etcd-warden/live/ledger";
 
 fn record(lab: &Lab, node: &Node, key: &str) -> Result<Value> {
     let frame: Value = serde_json::from_str(&etcdctl(lab, node, &format!("get {key} --print-value-only"))?)?;
@@ -36,10 +36,8 @@ fn records_that_a_client_forges_cuts_or_deletes_are_put_back() -> Result<()> {
         let all @ [first, second, third] = nodes(lab);
         let writer = found(lab, &all, 3, |_| {})?;
         for copy in all.map(|node| node.state_dir().join("records.json")) {
-            until(
-                "word that all sign",
-                || Ok(std::fs::read_to_string(&copy)?.contains(r#""allSign":true"#)),
-            )?;
+            let all_sign = || Ok(std::fs::read_to_string(&copy)?.contains(r#""allSign":true"#));
+            until("word that all sign", all_sign)?;
         }
         let (spec, members, before) = (record(lab, first, SPEC)?, first.await_ready(3)?, pids(&all)?);
 
@@ -50,12 +48,12 @@ fn records_that_a_client_forges_cuts_or_deletes_are_put_back() -> Result<()> {
         await_put_back(first, "were not signed", 1)?;
         ensure!(record(lab, first, "/etcd-warden/set-aside/spec")? == forged, "the forgery is not kept");
 
-        let mut ledger = record(lab, first, LEDGER)?;
-        ledger["condemned"] = json!([member_on(&members, third)?.id]);
-        put(lab, first, LEDGER, &framed(&ledger), &[])?;
+        let mut state = record(lab, first, STATE)?;
+        state["condemned"] = json!([member_on(&members, third)?.id]);
+        put(lab, first, STATE, &framed(&state), &[])?;
         await_put_back(first, "were not signed", 2)?;
 
-        put(lab, first, LEDGER, &framed(&ledger)[..40], &[])?;
+        put(lab, first, STATE, &framed(&state)[..40], &[])?;
         await_put_back(first, "were damaged", 1)?;
 
         // A node's name, a member's ID and the words "its data is lost" are all that a removal takes.
@@ -77,21 +75,16 @@ fn records_that_a_client_forges_cuts_or_deletes_are_put_back() -> Result<()> {
         await_put_back(first, "were deleted", 1)?;
         expect(third, "drain --timeout 2s", 1, &["master-2 holds the disruption slot"])?;
         // Records that a warden did sign are not good a second time.
-        let saved = [SIGNATURE, SPEC, LEDGER]
+        let saved = [SIGNATURE, SPEC, STATE]
             .map(|key| (key, etcdctl(lab, first, &format!("get {key} --print-value-only"))));
         expect(first, "history", 0, &["is a healthy voter", "were not signed", "took the disruption slot"])?;
         expect(second, "undrain", 0, &[])?;
-        all.iter().try_for_each(|node| node.await_ready(3).map(drop))?;
-        all.iter().try_for_each(|node| node.kill())?;
+        await_all_ready(&all, 3)?;
+        kill_wardens(&all)?;
         etcdctl(lab, first, &format!("del {SIGNATURE}"))?;
         saved.into_iter().try_for_each(|(key, value)| put(lab, first, key, value?.trim_end(), &[]))?;
-        put(
-            lab,
-            first,
-            "/etcd-warden/live/coordinator",
-            &framed(&json!({"node": "nobody", "run": "1"})),
-            &["--lease", lease],
-        )?;
+        let impostor = framed(&json!({"node": "nobody", "run": "1"}));
+        put(lab, first, "/etcd-warden/live/coordinator", &impostor, &["--lease", lease])?;
         start(&all)?;
         await_put_back(first, "were not signed", 3)?;
         first.await_status("a coordinator", |status| {
@@ -99,10 +92,8 @@ fn records_that_a_client_forges_cuts_or_deletes_are_put_back() -> Result<()> {
         })?;
 
         ensure!(record(lab, first, SPEC)? == spec, "the spec has changed");
-        ensure!(
-            ids(&first.await_ready(3)?) == ids(&members) && pids(&all)? == before,
-            "a member was touched"
-        );
+        ensure!(ids(&first.await_ready(3)?) == ids(&members), "a member was replaced");
+        ensure!(pids(&all)? == before, "a member was restarted");
         writer.finish()?.check()
     })
 }
@@ -122,13 +113,13 @@ fn another_clusters_records_are_set_aside_and_a_refusal_is_not_lost_quorum() -> 
         lines.as_chunks().0.iter().try_for_each(|[key, value]| put(lab, ours, key, value, &[]))?;
         await_put_back(ours, "were those of cluster", 1)?;
         until("our spec", || Ok(record(lab, ours, SPEC)? == spec))?;
-        until("a change of size", || ours.command(&["scale", "2"]).map(|_| true))?;
+        until_ok("a change of size", || ours.command(&["scale", "2"]))?;
         ensure!(ours.await_ready(2)?.nodes.len() == 2, "the other cluster's node is listed");
         lacks(&ours.command(&["history"])?, &theirs.name)?;
 
         let nowhere = lab.peer_url(theirs);
         let add = format!("member add stray --learner --peer-urls {nowhere}");
-        until("etcd to admit a member", || etcdctl(lab, ours, &add).map(|_| true))?;
+        until_ok("etcd to admit a member", || etcdctl(lab, ours, &add))?;
         await_words(ours, &[&format!("its peer URL is {nowhere}")])?;
         writer.finish()?.check()?;
 

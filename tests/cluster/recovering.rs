@@ -8,13 +8,8 @@ const RECOVER: &str = "recover --confirm kube-etcd";
 
 /// A new epoch has another cluster ID, which `Tally::check` would take for a split.
 fn nothing_is_lost(writer: Writer) -> Result<()> {
-    let tally = writer.finish()?;
-    ensure!(
-        (tally.lost, tally.rewound, tally.clusters) == (0, 0, 2),
-        "{} lost, {} rewound",
-        tally.lost,
-        tally.rewound
-    );
+    let Tally { lost, rewound, clusters, .. } = writer.finish()?;
+    ensure!((lost, rewound, clusters) == (0, 0, 2), "{lost} lost, {rewound} rewound, {clusters} clusters");
     Ok(())
 }
 
@@ -51,7 +46,7 @@ fn one_survivor_is_recovered_and_an_old_quorum_that_returns_is_fenced() -> Resul
         first.kill()?;
         start(&[second, third])?;
         second.await_status("the old quorum", |status| status.quorum && status.epoch == 1)?;
-        until("a write to it", || etcdctl(lab, second, "put split yes").map(|_| true))?;
+        until_ok("a write to it", || etcdctl(lab, second, "put split yes"))?;
         first.start()?;
         await_epoch(&all, 2)?;
         ensure!(keys(lab, third, &["kept", "split"])? == ["kept"], "it is not the survivor's data");
@@ -134,10 +129,10 @@ fn a_learner_is_recovered_from(version: &str) -> Result<()> {
         drop(found(lab, &all, 1, |_| {})?);
         etcdctl(lab, first, "put kept yes")?;
         // After a restore the log begins with a snapshot, and only that names the first member.
-        let snapshot = lab.dir().join("snapshot.db").display().to_string();
+        let snapshot = path_in(lab, "snapshot.db");
         first.command(&["backup", "save", &snapshot])?;
         first.command(&["restore", &snapshot, "--confirm", "kube-etcd", "--wait"])?;
-        until("the growth", || first.command(&["scale", "2"]).map(|_| true))?;
+        until_ok("the growth", || first.command(&["scale", "2"]))?;
         until("the learner to catch up", || Ok(died.iter().any(|it| it.exists())))?;
         power_off(&all)?;
         start(&[second])?;
@@ -180,10 +175,8 @@ fn one_of_two_is_recovered_and_restored(version: &str) -> Result<()> {
         await_epoch(&all, 2)?;
         for node in all {
             ensure!(revision(lab, node)? > reached, "the revision went back on {}", node.name);
-            in_order(
-                &format!("{:?}", etcdctl(lab, node, &format!("get --rev {reached} a"))),
-                &["compacted"],
-            )?;
+            let read = etcdctl(lab, node, &format!("get --rev {reached} a"));
+            in_order(&format!("{read:?}"), &["compacted"])?;
         }
         Ok(())
     })

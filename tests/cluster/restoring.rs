@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
@@ -29,12 +28,8 @@ fn refuses_bad_snapshots(lab: &Lab, all: &[&Node], good: &Path) -> Result<()> {
     expect(all[0], &restore(&bad, "--skip-hash-check"), 1, &["nothing was restored", "failed"])?;
     expect(all[0], &restore(good, "--etcd-version 3.2.1"), 1, &["nothing was restored", "no etcd 3.2.1"])?;
     expect(all[0], &format!("restore {} --confirm etcd", good.display()), 1, &["this cluster is kube-etcd"])?;
-    expect(
-        all[0],
-        &restore(good, "--dry-run"),
-        0,
-        &["loses every write", "master-3", "nothing was changed"],
-    )?;
+    let says = ["loses every write", "master-3", "nothing was changed"];
+    expect(all[0], &restore(good, "--dry-run"), 0, &says)?;
     ensure!(pids(all)? == before && all.iter().all(|node| retired(node) == 0), "live data was touched");
     Ok(())
 }
@@ -143,13 +138,8 @@ fn a_restore_goes_back_to_the_etcd_from_before_an_upgrade() -> Result<()> {
         let snapshot = lab.dir().join("of-3.5.db");
         node.command(&["backup", "save", &snapshot.display().to_string()])?;
         let runs = |minor| {
-            move |status: &Status| {
-                status.ready
-                    && status
-                        .members
-                        .iter()
-                        .all(|it| it.version.is_some_and(|version| version.minor == minor))
-            }
+            let has_it = move |member: &MemberStatus| member.version.is_some_and(|it| it.minor == minor);
+            move |status: &Status| status.ready && status.members.iter().all(has_it)
         };
         lab.write_spec(|spec| spec.version = "3.6".parse().ok())?;
         node.await_status("the upgrade", runs(6))?;
@@ -183,7 +173,7 @@ fn a_snapshot_is_restored_only_if_its_live_data_fits_the_quota() -> Result<()> {
         delete_ballast(lab, node)?;
         etcdctl(lab, node, &format!("snapshot save {}", hollow.display()))?;
         reimage(node)?;
-        let quota = EnvVar { name: "ETCD_QUOTA_BACKEND_BYTES".into(), value: "8000000".into() };
+        let quota = variable("ETCD_QUOTA_BACKEND_BYTES", "8000000");
         drop(found(lab, &[node], 1, |spec| spec.pod.etcd_env.push(quota))?);
 
         let before = pids(&[node])?;
@@ -214,7 +204,7 @@ fn a_change_on_another_node_while_a_restore_is_prepared_is_carried_over() -> Res
             let command = scope.spawn(|| expect(first, &restore(&snapshot, ""), 0, &["restored"]));
             let is_drafting = || Ok(gate.starts().iter().any(|line| line.contains("--data-dir=draft")));
             let paused = until("the draft", is_drafting)
-                .and_then(|()| until("the pause", || spare.command(&["pause"]).map(|_| true)));
+                .and_then(|()| until_ok("the pause", || spare.command(&["pause"])).map(drop));
             gate.release()?;
             command.join().ok().context("the command's thread panicked")?.and(paused)
         })?;
@@ -230,21 +220,18 @@ fn a_new_host_restores_the_newest_backup_in_a_bucket() -> Result<()> {
         let Some(server) = SeaweedFs::start(lab)? else { return Ok(()) };
         let [node] = nodes(lab);
         drop(found(lab, &[node], 1, |_| {})?);
-        let with_s3 = |line: &str, code, parts: &[&str]| {
-            let mut command = Command::new(lab.warden_program());
-            command.env_clear().env("ETCD_WARDEN_STATE_DIR", node.state_dir()).args(line.split(' '));
-            command.env("AWS_ENDPOINT_URL", &server.url).env("AWS_ACCESS_KEY_ID", KEY_ID);
-            judge(command.env("AWS_SECRET_ACCESS_KEY", SECRET_KEY).output()?, code, parts)
+        let run = |line: &str, code, parts: &[&str]| {
+            judge(with_s3(warden(lab, node, line), &server.url).output()?, code, parts)
         };
         for key in ["older", "newer"] {
             etcdctl(lab, node, &format!("put {key} yes"))?;
-            with_s3("backup save s3://etcd/prod/", 0, &["saved"])?;
+            run("backup save s3://etcd/prod/", 0, &["saved"])?;
         }
         etcdctl(lab, node, "put lost yes")?;
         reimage(node)?;
         start(&[node])?;
-        with_s3(&format!("restore s3://etcd/none.db {CONFIRM}"), 1, &["NoSuchKey"])?;
-        with_s3(&format!("restore s3://etcd/prod {CONFIRM} --wait"), 0, &["restored", "epoch 1"])?;
+        run(&format!("restore s3://etcd/none.db {CONFIRM}"), 1, &["NoSuchKey"])?;
+        run(&format!("restore s3://etcd/prod {CONFIRM} --wait"), 0, &["restored", "epoch 1"])?;
         ensure!(keys(lab, node, &["older", "newer", "lost"])? == ["older", "newer"], "it is other data");
         Ok(())
     })

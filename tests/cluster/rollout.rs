@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -40,7 +39,7 @@ fn proposal(lab: &Lab, size: usize, version: &str, edit: impl FnOnce(&mut Spec))
 }
 
 fn setting(name: &str, value: &str) -> impl FnOnce(&mut Spec) {
-    let variable = EnvVar { name: name.into(), value: value.into() };
+    let variable = variable(name, value);
     |spec| spec.pod.etcd_env = vec![variable]
 }
 
@@ -56,39 +55,27 @@ fn minors(status: &Status) -> Vec<u32> {
 /// Runs `work`, and returns how many members' processes ended meanwhile.
 /// It fails if one ends before each of the others has served a read through a quorum.
 fn one_at_a_time(lab: &Lab, nodes: &[&Node], work: impl FnOnce() -> Result<()>) -> Result<usize> {
-    let (is_done, mut last) = (AtomicBool::new(false), pids(nodes)?);
+    let (mut ended, mut last) = (0, pids(nodes)?);
     let mut proven: BTreeSet<_> = last.iter().flatten().copied().collect();
     let watch = || {
-        let mut ended = 0;
-        while !is_done.load(Ordering::Relaxed) {
-            let now = pids(nodes)?;
-            if last.iter().flatten().any(|pid| !now.contains(&Some(*pid))) {
-                ended += 1;
-                let up = now.iter().flatten().filter(|pid| proven.contains(pid)).count();
-                ensure!(
-                    up == nodes.len() - 1,
-                    "a member stopped and left only {up} up: {last:?} became {now:?}"
-                );
-            }
-            for (node, pid) in nodes.iter().zip(&now).filter_map(|(node, pid)| Some((node, (*pid)?))) {
-                let serves =
-                    || lab.call(&lab.client_url(node), async |client| client.quorum_read().await).is_ok();
-                if !proven.contains(&pid) && serves() {
-                    proven.insert(pid);
-                }
-            }
-            last = now;
-            std::thread::sleep(Duration::from_millis(200));
+        let now = pids(nodes)?;
+        if last.iter().flatten().any(|pid| !now.contains(&Some(*pid))) {
+            ended += 1;
+            let up = now.iter().flatten().filter(|pid| proven.contains(pid)).count();
+            ensure!(up == nodes.len() - 1, "a member stopped and left only {up} up: {last:?} became {now:?}");
         }
-        Ok(ended)
+        for (node, pid) in nodes.iter().zip(&now).filter_map(|(node, pid)| Some((node, (*pid)?))) {
+            let serves =
+                || lab.call(&lab.client_url(node), async |client| client.quorum_read().await).is_ok();
+            if !proven.contains(&pid) && serves() {
+                proven.insert(pid);
+            }
+        }
+        last = now;
+        Ok(())
     };
-    std::thread::scope(|scope| {
-        let watcher = scope.spawn(watch);
-        let outcome = work();
-        is_done.store(true, Ordering::Relaxed);
-        let ended = watcher.join().ok().context("the watcher panicked")?;
-        outcome.and(ended)
-    })
+    alongside(Duration::from_millis(200), watch, work)?;
+    Ok(ended)
 }
 
 #[test]
@@ -105,7 +92,7 @@ fn one_edit_takes_three_members_from_3_1_to_3_7_whichever_warden_dies() -> Resul
         expect(first, &format!("apply -f {file}"), 1, &["on master-3: etcd 3.5.32 or a later 3.5", "fix:"])?;
 
         install(lab, third, &["3.5"])?;
-        until("a way", || first.command(&["plan", "-f", &file]).map(|_| true))?;
+        until_ok("a way", || first.command(&["plan", "-f", &file]))?;
         let way = [
             "1. take a verified snapshot of etcd 3.1",
             "2. restart on etcd 3.2.",
@@ -130,9 +117,7 @@ fn one_edit_takes_three_members_from_3_1_to_3_7_whichever_warden_dies() -> Resul
             "{restarts} restarts, where 18 are needed and each kill may add one"
         );
         ensure!(ids(&first.await_ready(3)?) == ids(&before), "a member was replaced");
-        let environment =
-            fs::read_to_string(format!("/proc/{}/environ", first.member_pid()?.context("no member")?))?;
-        in_order(&environment, &["ETCD_CORRUPT_CHECK_TIME=1h"])?;
+        in_order(&environment(first)?, &["ETCD_CORRUPT_CHECK_TIME=1h"])?;
 
         let back = proposal(lab, 3, "3.6", |_| {})?;
         let refusal =
@@ -157,10 +142,8 @@ fn a_bad_setting_is_put_back_a_good_one_rolls_out_and_a_mixed_cluster_returns() 
         let says = ["the rollout has stopped", "back on the old ones", "invalid auth options", "fix:"];
         expect(first, &format!("apply -f {bad} --wait --timeout 2m"), 1, &says)?;
         let after = pids(&all)?;
-        ensure!(
-            before.iter().zip(&after).filter(|(old, new)| old != new).count() == 1,
-            "{before:?}, {after:?}"
-        );
+        let restarted = before.iter().zip(&after).filter(|(old, new)| old != new).count();
+        ensure!(restarted == 1, "{before:?}, {after:?}");
 
         // The member is healthy on this one, since it dials its peers. They cannot dial it.
         let deaf = proposal(lab, 3, "3.5", setting("ETCD_PEER_CRL_FILE", &damaged_revocation_list(lab)?))?;
@@ -178,10 +161,10 @@ fn a_bad_setting_is_put_back_a_good_one_rolls_out_and_a_mixed_cluster_returns() 
         // The first warden to restart its member dies, and so the cluster stays mixed for as long as it takes.
         let fired: Vec<PathBuf> =
             all.iter().map(|node| arm(lab, node, "after-restart")).collect::<Result<_>>()?;
-        all.iter().try_for_each(|node| node.kill())?;
+        kill_wardens(&all)?;
         start(&all)?;
         let newer = proposal(lab, 3, "3.6", setting("ETCD_SNAPSHOT_COUNT", "4321"))?;
-        until("the edit", || first.command(&["apply", "-f", &newer]).map(|_| true))?;
+        until_ok("the edit", || first.command(&["apply", "-f", &newer]))?;
         until("a warden to die", || Ok(fired.iter().any(|file| file.exists())))?;
         let (dead, alive): (Vec<_>, Vec<_>) = all.iter().zip(&fired).partition(|(_, file)| file.exists());
         let (dead, alive) = (dead[0].0, alive[0].0);
@@ -211,21 +194,13 @@ fn a_pivot_joins_at_the_boot_members_version_and_a_lone_member_survives_a_bad_se
 
         install(lab, node, &["3.5"])?;
         node.await_status("the upgrade", |status| status.ready && minors(status) == [6])?;
-        expect(
-            node,
-            "history",
-            0,
-            &["removed boot-etcd", "snapshot of etcd 3.5", "restarted kube-etcd-0000 on etcd 3.6"],
-        )?;
+        let story = ["removed boot-etcd", "snapshot of etcd 3.5", "restarted kube-etcd-0000 on etcd 3.6"];
+        expect(node, "history", 0, &story)?;
 
         add_ballast(lab, node, 6)?;
         let tight = proposal(lab, 1, "3.6", setting("ETCD_QUOTA_BACKEND_BYTES", "2000000"))?;
-        expect(
-            node,
-            &format!("apply -f {tight}"),
-            1,
-            &["a quota of 2 MB", "the database, which takes", "fix:"],
-        )?;
+        let says = ["a quota of 2 MB", "the database, which takes", "fix:"];
+        expect(node, &format!("apply -f {tight}"), 1, &says)?;
 
         // The member runs on this one, and no client gets in, so no command could undo it.
         let shut = proposal(lab, 1, "3.6", setting("ETCD_CLIENT_CRL_FILE", &damaged_revocation_list(lab)?))?;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use crate::harness::*;
 
@@ -22,7 +22,7 @@ fn no_restart_stale_file_unrelated_edit_or_bad_file_undoes_a_scale() -> Result<(
 
         // The file still says 1, to a warden that restarts and to one that is new.
         first.kill()?;
-        add_flags(late, &["--join", &lab.client_url(first)]);
+        join_through(lab, late, first);
         start(&[first, late])?;
         first.await_status("the late node", |status| status.ready && status.nodes.len() == 3)?;
         is_in_force(2)?;
@@ -63,28 +63,21 @@ fn no_restart_stale_file_unrelated_edit_or_bad_file_undoes_a_scale() -> Result<(
 fn a_file_takes_nothing_away_by_itself_and_wait_covers_what_is_on_disk() -> Result<()> {
     on("3.6", |lab| {
         let [node] = nodes(lab);
-        // Through a link from another folder, so that no file event announces an edit.
-        fs::create_dir(lab.dir().join("links"))?;
-        let link = lab.dir().join("links/cluster.json");
-        std::os::unix::fs::symlink("../spec/cluster.json", &link)?;
-        add_flags(node, &["--spec", &link.display().to_string()]);
+        hide_spec_edits(lab, node)?;
         found(lab, &[node], 1, |_| {})?.finish()?.check()?;
         let write =
             |env: &[EnvVar]| lab.write_spec(|spec| (spec.size, spec.pod.etcd_env) = (1, env.to_vec()));
-        let has_secret = || {
-            let pid = node.member_pid()?.context("no member")?;
-            anyhow::Ok(fs::read_to_string(format!("/proc/{pid}/environ"))?.contains("hunter2"))
-        };
+        let has_secret = || anyhow::Ok(environment(node)?.contains("hunter2"));
 
-        let file = write(&[EnvVar { name: "ETCDCTL_PASSWORD".into(), value: "hunter2".into() }])?;
+        let file = write(&[variable("ETCDCTL_PASSWORD", "hunter2")])?;
         expect(node, "wait --for ready", 0, &[])?;
         ensure!(has_secret()?, "`wait` returned before the edit was in force");
         lacks(&expect(node, "history", 0, &["ETCDCTL_PASSWORD"])?, "hunter2")?;
         lacks(&node.log(), "hunter2")?;
 
         let is_named = |words: &[&str]| {
-            until("the refusal", || expect(node, "wait --for ready --timeout 1s", 1, words).map(|_| true))?;
-            until("a diagnosis", || expect(node, "doctor", 1, words).map(|_| true))
+            until_ok("the refusal", || expect(node, "wait --for ready --timeout 1s", 1, words))?;
+            until_ok("a diagnosis", || expect(node, "doctor", 1, words)).map(drop)
         };
         fs::write(&file, "size: 1\npasued: true\n")?;
         is_named(&["pasued", "did you mean paused?"])?;
@@ -92,16 +85,14 @@ fn a_file_takes_nothing_away_by_itself_and_wait_covers_what_is_on_disk() -> Resu
         is_named(&["the file has lost pod.etcdEnv", "etcd-warden apply"])?;
         ensure!(has_secret()? && node.status()?.generation == Some(2), "the setting was taken away");
 
-        until("a pause", || node.command(&["pause"]).map(|_| true))?;
-        until("the change", || node.command(&["apply", "-f", &file.to_string_lossy()]).map(|_| true))?;
+        until_ok("a pause", || node.command(&["pause"]))?;
+        until_ok("the change", || node.command(&["apply", "-f", &file.to_string_lossy()]))?;
         let status = node.await_status("the change", |status| status.generation == Some(4))?;
         ensure!(status.paused, "`apply` lifted the pause");
         let resuming = lab.dir().join("resuming.json");
-        fs::write(
-            &resuming,
-            fs::read_to_string(&file)?.replacen("\"size\"", "\"paused\": false, \"size\"", 1),
-        )?;
-        until("the end of it", || node.command(&["apply", "-f", &resuming.to_string_lossy()]).map(|_| true))?;
+        let resumed = fs::read_to_string(&file)?.replacen("\"size\"", "\"paused\": false, \"size\"", 1);
+        fs::write(&resuming, resumed)?;
+        until_ok("the end of it", || node.command(&["apply", "-f", &resuming.to_string_lossy()]))?;
         expect(node, "wait --for ready", 0, &[])?;
         ensure!(!has_secret()?, "the setting is still there");
         Ok(())

@@ -15,7 +15,8 @@ use crate::wardens::*;
 fn members(nodes: &[&Node]) -> Result<Vec<(u32, Value, PathBuf)>> {
     let of = |node: &&Node| {
         let remembered = on_disk(node)?["state.json"]["record"]["member"].clone();
-        let pid = node.member_pid()?.filter(|_| remembered.is_object()).context("it runs no member")?;
+        ensure!(remembered.is_object(), "it remembers no member");
+        let pid = node.member_pid()?.context("it runs no member")?;
         Ok((pid, remembered, node.state_dir().join("tls/current").read_link()?))
     };
     nodes.iter().map(of).collect()
@@ -24,9 +25,9 @@ fn members(nodes: &[&Node]) -> Result<Vec<(u32, Value, PathBuf)>> {
 /// Each warden writes the spec and the history, and the next reads them.
 fn pass_the_records_round(nodes: &[&Node]) -> Result<()> {
     for (writer, reader) in nodes.iter().zip(nodes.iter().cycle().skip(1)) {
-        until("a pause", || writer.command(&["pause"]).map(|_| true))?;
+        until_ok("a pause", || writer.command(&["pause"]))?;
         reader.await_status("the pause", |status| status.paused)?;
-        until("its end", || reader.command(&["resume"]).map(|_| true))?;
+        until_ok("its end", || reader.command(&["resume"]))?;
     }
     Ok(())
 }
@@ -37,10 +38,10 @@ fn wardens_move_forward_back_and_forward_under_a_writer_and_then_scale_and_resto
     on("3.6", |lab| {
         let all @ [first, second, third, fourth] = nodes(lab);
         all.iter().for_each(|node| node.setup().program = Some(last.clone()));
-        let (three, backups) = ([first, second, third], lab.dir().join("backups").display().to_string());
+        let (three, backups) = ([first, second, third], path_in(lab, "backups"));
         let writer = found(lab, &three, 3, |_| {})?;
         etcdctl(lab, first, "put kept yes")?;
-        until("a backup", || first.command(&["backup", "save", &backups]).map(|_| true))?;
+        until_ok("a backup", || first.command(&["backup", "save", &backups]))?;
         etcdctl(lab, first, "put lost yes")?;
         let (founded, before) = (first.await_ready(3)?, members(&three)?);
 
@@ -64,8 +65,8 @@ fn wardens_move_forward_back_and_forward_under_a_writer_and_then_scale_and_resto
             ensure!(members(&three)? == before, "a member was disturbed on the way to {versions:?}");
         }
 
-        // The new node still has the last release, so both write the ledger of this join.
-        add_flags(fourth, &["--join", &lab.client_url(first)]);
+        // The new node still has the last release, so both write the cluster state of this join.
+        join_through(lab, fourth, first);
         switch(fourth, Some(&last))?;
         first.command(&["scale", "4"])?;
         ensure!(ids(&first.await_ready(4)?).is_superset(&ids(&founded)), "a member ID has changed");
@@ -103,12 +104,8 @@ fn a_new_format_waits_until_every_warden_is_known_to_read_it() -> Result<()> {
         expect(first, &apply(&later), 1, &["format 2", "master-2 runs 0.1.0", "fix:"])?;
         stop(second)?;
         await_fleet(json!({"unregistered": ["master-2"], "formatUsable": 1}))?;
-        expect(
-            first,
-            &apply(&later),
-            1,
-            &["format 2", "master-2 has a member, and its warden is not registered"],
-        )?;
+        let says = ["format 2", "master-2 has a member, and its warden is not registered"];
+        expect(first, &apply(&later), 1, &says)?;
         require_format_1(lab, &all)?;
 
         switch(second, None)?;
@@ -119,7 +116,7 @@ fn a_new_format_waits_until_every_warden_is_known_to_read_it() -> Result<()> {
 
         // Once the field is out of use, nothing stands in the way of a rollback.
         expect(first, &apply(&plain), 0, &[])?;
-        until("format 1", || require_format_1(lab, &all).map(|()| true))?;
+        until_ok("format 1", || require_format_1(lab, &all))?;
         switch(second, Some(&last))?;
         ensure!(members(&all)? == before, "a member was disturbed");
         writer.finish()?.check()
@@ -137,12 +134,8 @@ fn the_backup_among_the_fixtures_restores_on_a_new_host() -> Result<()> {
         fs::write(&snapshot, Command::new("gzip").arg("-dc").arg(packed).output()?.stdout)?;
         lab.write_spec(|_| {})?;
         start(&[node])?;
-        expect(
-            node,
-            &format!("restore {} --confirm kube-etcd --wait", snapshot.display()),
-            0,
-            &["restored"],
-        )?;
+        let restore = format!("restore {} --confirm kube-etcd --wait", snapshot.display());
+        expect(node, &restore, 0, &["restored"])?;
         in_order(&etcdctl(lab, node, "get /fixture")?, &["written-by-0.1.0"])?;
         in_order(&node.command(&["history"])?, &["took the disruption slot", "began epoch 1"])
     })

@@ -26,9 +26,10 @@ fn unknown_fields_outlast_a_join_and_new_flags_but_not_a_whole_new_spec() -> Res
     on("3.6", |lab| {
         let all @ [first, _] = nodes(lab);
         let writer = found(lab, &all, 1, |_| {})?;
-        let (seat, pid) = (format!("/seats/{}", first.await_ready(1)?.members[0].id), first.member_pid()?);
+        let assignment = format!("/seats/{}", first.await_ready(1)?.members[0].id);
+        let pid = first.member_pid()?;
         let places: [(&str, &[&str]); 5] = [
-            (LEDGER, &["", &seat, "/upkeep/divergence"]),
+            (STATE, &["", &assignment, "/upkeep/divergence"]),
             (SPEC, &["", "/spec", "/spec/TLS/static/member", "/spec/pod/tolerations/0"]),
             (HISTORY, &["/0"]),
             ("state.json", &["", "/cluster/members/0", "/member/settings/pod"]),
@@ -79,7 +80,7 @@ fn unknown_fields_of_the_spec_outlast_a_restore_and_a_recovery() -> Result<()> {
     on("3.6", |lab| {
         let all @ [first, second] = nodes(lab);
         drop(found(lab, &all, 2, |_| {})?);
-        let snapshot = lab.dir().join("snapshot.db").display().to_string();
+        let snapshot = path_in(lab, "snapshot.db");
         first.command(&["backup", "save", &snapshot])?;
         commit(lab, first, SPEC, &with_later_fields(2, &in_etcd(lab, first)?[SPEC], &["/spec"])?)?;
         let is_kept = || anyhow::Ok(in_etcd(lab, first)?[SPEC]["record"]["spec"]["later"] == "/spec");
@@ -110,7 +111,7 @@ fn await_refusal(node: &Node, record: &str) -> Result<()> {
 fn await_restart(node: &Node) -> Result<()> {
     let old = node.member_pid()?;
     node.kill_member()?;
-    until("a new process", || Ok(node.member_pid()?.is_some_and(|pid| Some(pid) != old)))
+    await_new_process(node, old)
 }
 
 fn has_part(records: &Frames, node: &Node) -> bool {
@@ -123,16 +124,15 @@ fn on_a_record_too_new_a_warden_keeps_its_member_running_and_resigns() -> Result
     on("3.6", |lab| {
         let node = lab.node(1);
         let writer = found(lab, &[node], 1, |_| {})?;
-        let (members, snapshot) =
-            (ids(&node.await_ready(1)?), lab.dir().join("newer.db").display().to_string());
-        for key in [LEDGER, SPEC, HISTORY, COORDINATOR, "/etcd-warden/live/nodes/master-2"] {
+        let (members, snapshot) = (ids(&node.await_ready(1)?), path_in(lab, "newer.db"));
+        for key in [STATE, SPEC, HISTORY, COORDINATOR, "/etcd-warden/live/nodes/master-2"] {
             until("a coordinator", || Ok(in_etcd(lab, node)?.contains_key(COORDINATOR)))?;
-            let former = in_etcd(lab, node)?.remove(key).filter(|_| key != COORDINATOR);
+            let former = in_etcd(lab, node)?.remove(key);
             overwrite(lab, node, key, &seal(TOO_NEW, &json!({"of": "another shape"})))?;
             await_refusal(node, key)?;
             until("the warden to resign", || Ok(!has_part(&in_etcd(lab, node)?, node)))?;
             let left = in_etcd(lab, node)?;
-            if key == LEDGER {
+            if key == STATE {
                 for command in ["pause", "recover --confirm kube-etcd", "doctor"] {
                     expect(node, command, 1, &["has format 99", "newer etcd-warden"])?;
                 }
@@ -146,8 +146,8 @@ fn on_a_record_too_new_a_warden_keeps_its_member_running_and_resigns() -> Result
             ensure!(in_etcd(lab, node)? == left, "the warden wrote beside {key}");
 
             match former {
-                Some(frame) => overwrite(lab, node, key, &seal(1, &frame["record"]))?,
-                None => _ = etcdctl(lab, node, &format!("del {key}"))?,
+                Some(frame) if key != COORDINATOR => overwrite(lab, node, key, &seal(1, &frame["record"]))?,
+                _ => _ = etcdctl(lab, node, &format!("del {key}"))?,
             }
             ensure!(ids(&node.await_ready(1)?) == members, "the member has changed");
         }

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::harness::*;
 
-pub const LEDGER: &str = "/etcd-warden/live/ledger";
+pub const STATE: &str = "/etcd-warden/live/ledger";
 pub const SPEC: &str = "/etcd-warden/live/spec";
 pub const COORDINATOR: &str = "/etcd-warden/live/coordinator";
 pub const HISTORY: &str = "/etcd-warden/history";
@@ -25,12 +25,8 @@ pub fn seal(format: u32, record: &Value) -> String {
 pub fn in_etcd(lab: &Lab, node: &Node) -> Result<Frames> {
     let listed = etcdctl(lab, node, "get --prefix /etcd-warden/")?;
     let lines: Vec<_> = listed.lines().collect();
-    lines
-        .as_chunks()
-        .0
-        .iter()
-        .map(|[key, frame]| Ok((key.to_string(), serde_json::from_str(frame)?)))
-        .collect()
+    let (pairs, _) = lines.as_chunks();
+    pairs.iter().map(|[key, frame]| Ok((key.to_string(), serde_json::from_str(frame)?))).collect()
 }
 
 pub fn overwrite(lab: &Lab, node: &Node, key: &str, frame: &str) -> Result<()> {
@@ -40,7 +36,7 @@ pub fn overwrite(lab: &Lab, node: &Node, key: &str, frame: &str) -> Result<()> {
     judge(output, 0, &["OK"]).map(drop)
 }
 
-/// The spec or the ledger, as a warden of another release would write it.
+/// The spec or the cluster state, as a warden of another release would write it.
 pub fn commit(lab: &Lab, node: &Node, key: &str, frame: &str) -> Result<()> {
     lab.put_as_warden(&lab.dir().join("secrets"), &lab.client_url(node), key, frame)
 }

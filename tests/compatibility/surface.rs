@@ -64,11 +64,8 @@ fn request(lab: &Lab, node: &Node, line: &str, with_certificate: bool) -> Result
     if with_certificate {
         curl.args(["--cert", "etcd-client.crt", "--key", "etcd-client.key"]);
     }
-    curl.args([
-        "-w",
-        "\n%{http_code} %{content_type}",
-        &format!("https://{}:{WARDEN_PORT}{path}", node.address()),
-    ]);
+    curl.args(["-w", "\n%{http_code} %{content_type}"]);
+    curl.arg(format!("https://{}:{WARDEN_PORT}{path}", node.address()));
     let text = judge(curl.output()?, 0, &[])?;
     let (body, answer) = text.rsplit_once('\n').context("no status")?;
     Ok((body.into(), answer.into()))
@@ -114,7 +111,7 @@ fn exit_codes(lab: &Lab, node: &Node, state: &str, commands: &[&str]) -> Result<
 #[test]
 fn json_metrics_routes_and_exit_codes_are_as_in_their_snapshots() -> Result<()> {
     on("3.6", |lab| {
-        let (node, destination) = (lab.node(1), lab.dir().join("backups").display().to_string());
+        let (node, destination) = (lab.node(1), path_in(lab, "backups"));
         lab.write_spec(|spec| spec.backup = Some(Backup { destination, ..Backup::default() }))?;
         fs::write(lab.dir().join("misspelt.yaml"), "size: 3\nlater: true\n")?;
         let offline = [
@@ -138,7 +135,7 @@ fn json_metrics_routes_and_exit_codes_are_as_in_their_snapshots() -> Result<()> 
         codes.extend(exit_codes(lab, node, "with no cluster", &["status", "endpoints", "history"])?);
         let mut answers = routes(lab, node, "with no cluster")?;
 
-        until("a founding", || node.command(&["init"]).map(|_| true))?;
+        until_ok("a founding", || node.command(&["init"]))?;
         node.await_status("a first backup", |status| {
             status.ready && status.maintenance.last_backup.is_some()
         })?;
@@ -166,10 +163,8 @@ fn json_metrics_routes_and_exit_codes_are_as_in_their_snapshots() -> Result<()> 
         ];
         codes.extend(exit_codes(lab, node, "with a ready cluster of one", &online)?);
         stop(node)?;
-        codes.push(format!(
-            "{} run, after TERM",
-            node.exit_status().and_then(|it| it.code()).context("no code")?
-        ));
+        let code = node.exit_status().and_then(|it| it.code()).context("no code")?;
+        codes.push(format!("{code} run, after TERM"));
         snapshot::hold("routes", answers)?;
         snapshot::hold("exit-codes", codes)
     })

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
@@ -10,7 +10,7 @@ use std::thread;
 use anyhow::{Result, ensure};
 
 use crate::points::Points;
-use crate::support;
+use crate::support::{self, KilledOnDrop};
 
 #[test]
 fn a_learner_whose_add_got_no_reply_is_adopted() -> Result<()> {
@@ -59,14 +59,6 @@ fn pivot_without_the_reply(version: &str) -> Result<()> {
     let first = format!("{}-0000", lab.cluster.name);
     ensure!(status.members.iter().all(|member| member.name == first), "the members are {:?}", status.members);
     Ok(())
-}
-
-struct KilledOnDrop(Child);
-
-impl Drop for KilledOnDrop {
-    fn drop(&mut self) {
-        _ = self.0.kill().and_then(|()| self.0.wait());
-    }
 }
 
 /// Passes every request on, but a connection that has carried an add gets no more replies. Counts the adds.

@@ -10,8 +10,6 @@ use crate::bed::{Bed, SECRETS, condition};
 use crate::host::{self, STATE, local_status, output, shell, until};
 use crate::{ROOT, support};
 
-pub const ETCD_SERVERS: &str = crate::pivot::ETCD_SERVERS;
-
 pub fn story(bed: &mut Bed) -> Result<()> {
     add_tool_to_image(bed)?;
     SECRETS.iter().try_for_each(|name| bed.create_secret(name))?;
@@ -52,7 +50,7 @@ pub fn story(bed: &mut Bed) -> Result<()> {
     bed.kubectl("get configmap kept")?;
     ensure!(bed.kubectl("get configmap lost").is_err(), "it is not the snapshot's data");
     await_epoch(3)?;
-    let cluster = local_status(None)?["clusterID"].take();
+    let cluster = local_status()?["clusterID"].take();
     bed.await_status("the new cluster ID", |status| {
         status["clusterID"] == cluster && condition(status, "Ready")
     })?;
@@ -65,7 +63,7 @@ fn a_pod_of_a_replaced_epoch_never_starts(bed: &mut Bed) -> Result<()> {
     bed.kill("kubelet")?;
     host::kill_pods()?;
     let recover = "recover --state-dir /var/lib/master-2 --confirm kube-etcd --assume-down master-1";
-    print!("{}", output(Command::new(support::WARDEN).args(recover.split(' ')), "")?);
+    print!("{}", host::warden(recover)?);
 
     let logs = "/var/log/pods/*_kube-etcd-0*";
     shell(&format!("rm -f {logs}/*/*.log"))?;
@@ -98,7 +96,7 @@ fn on_host(line: &str) -> Result<String> {
 
 fn await_epoch(epoch: u32) -> Result<()> {
     until(&format!("epoch {epoch} to be ready"), || {
-        let status = local_status(None)?;
+        let status = local_status()?;
         Ok(status["epoch"] == epoch && status["ready"] == true)
     })
 }

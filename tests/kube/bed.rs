@@ -11,13 +11,13 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Api, Client, Config};
 use serde_json::{Value, json};
 
-use crate::host::{STATE, output, shell, until};
+use crate::host::{STATE, output, shell, until, until_ok, warden};
 use crate::{ROOT, support};
 
 pub const SECRETS: [&str; 3] = ["etcd-peer-tls", "etcd-server-tls", "etcd-client-tls"];
 /// The DaemonSet does not tolerate it, and so keeps off the masters that have no kubelet.
 pub const NO_KUBELET: &str = "example.com/no-kubelet";
-pub const WARDEN_USER: &str = "system:serviceaccount:kube-system:etcd-warden";
+const WARDEN_USER: &str = "system:serviceaccount:kube-system:etcd-warden";
 const SERVER: &str = "https://192.0.2.1:6443";
 
 pub type Story = fn(&mut Bed) -> Result<()>;
@@ -30,8 +30,8 @@ pub struct Programs {
 
 pub struct Bed {
     pub programs: Programs,
-    pub dir: PathBuf,
-    pub executor: tokio::runtime::Runtime,
+    dir: PathBuf,
+    executor: tokio::runtime::Runtime,
     etcd_servers: &'static str,
     admin_token: String,
     running: BTreeMap<String, Child>,
@@ -92,8 +92,7 @@ impl Bed {
               ip -n master-$n link set eth0 up; ip -n master-$n link set lo up
             done",
         )?;
-        let hosts = "--host=192.0.2.1,192.0.2.2,192.0.2.3";
-        output(Command::new(support::WARDEN).args(["pki", "init", "--secrets-dir=secrets", hosts]), "")?;
+        warden("pki init --secrets-dir=secrets --host=192.0.2.1,192.0.2.2,192.0.2.3")?;
         for file in ["containerd.toml", "kubelet.yaml", "audit-policy.yaml"] {
             fs::copy(format!("{ROOT}/tests/kube/config/{file}"), file)?;
         }
@@ -116,13 +115,13 @@ impl Bed {
         let flags = format!("{common} --root-ca-file=certs/apiserver.crt --controllers={controllers}");
         self.start_kubernetes("kube-controller-manager", &flags)?;
         self.start_kubelet()?;
-        until("master-1 to register", || self.kubectl("get node master-1").map(|_| true))?;
+        until_ok("master-1 to register", || self.kubectl("get node master-1"))?;
         self.kubectl("label node master-1 node-role.kubernetes.io/master=")?;
         self.kubectl("taint node master-1 node-role.kubernetes.io/master:NoSchedule").map(drop)
     }
 
     fn import_images(&self) -> Result<()> {
-        until("containerd", || shell("ctr version").map(|_| true))?;
+        until_ok("containerd", || shell("ctr version"))?;
         self.import_image(Path::new(support::WARDEN), None)?;
         let etcd = format!("quay.io/coreos/etcd:v{}", self.programs.etcd_version);
         self.import_image(&self.programs.etcd.join("etcd"), Some(&etcd))?;
@@ -172,10 +171,8 @@ impl Bed {
     }
 
     fn start_kubernetes(&mut self, program: &str, flags: &str) -> Result<()> {
-        self.start(
-            program,
-            Command::new(self.programs.kubernetes.join(program)).args(flags.split_whitespace()),
-        )
+        let path = self.programs.kubernetes.join(program);
+        self.start(program, Command::new(path).args(flags.split_whitespace()))
     }
 
     pub fn start(&mut self, name: &str, command: &mut Command) -> Result<()> {
@@ -208,7 +205,7 @@ impl Bed {
     }
 
     /// To be called within an executor. It retries nothing.
-    pub fn client(&self) -> Result<Client> {
+    fn client(&self) -> Result<Client> {
         Ok(Client::try_from(self.config()?)?)
     }
 
@@ -292,12 +289,8 @@ impl Bed {
     pub fn start_warden(&mut self, number: u8, flags: &[String]) -> Result<()> {
         let name = format!("master-{number}");
         let mut warden = Command::new("nsenter");
-        warden.args([
-            &format!("--net=/run/netns/{name}"),
-            support::WARDEN,
-            "run",
-            &format!("--state-dir=/var/lib/{name}"),
-        ]);
+        warden.arg(format!("--net=/run/netns/{name}"));
+        warden.args([support::WARDEN, "run", &format!("--state-dir=/var/lib/{name}")]);
         self.start(&name, warden.args(flags))
     }
 
@@ -353,9 +346,6 @@ impl Bed {
 }
 
 pub fn condition(status: &Value, name: &str) -> bool {
-    status["conditions"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .any(|it| it["type"] == name && it["status"] == "True")
+    let mut conditions = status["conditions"].as_array().into_iter().flatten();
+    conditions.any(|it| it["type"] == name && it["status"] == "True")
 }

@@ -30,10 +30,8 @@ pub fn story(bed: &mut Bed) -> Result<()> {
     bed.await_ready(1)?;
     let user = fs::metadata(format!("/proc/{}", host::static_member()?))?.uid();
     ensure!(user == 9000, "the member runs as {user}");
-    ensure!(
-        !fs::read_to_string(MANIFEST)?.contains("state=new"),
-        "the stored manifest could found a cluster"
-    );
+    let manifest = fs::read_to_string(MANIFEST)?;
+    ensure!(!manifest.contains("state=new"), "the stored manifest could found a cluster");
 
     crate::backups::story(bed)?;
     crate::rollout::a_bad_setting_is_put_back(bed)?;
@@ -46,10 +44,8 @@ pub fn story(bed: &mut Bed) -> Result<()> {
 fn the_api_takes_what_the_reader_takes(bed: &Bed) -> Result<()> {
     let files = ["tests/kube/config/etcd-operator.yaml", "manifests/examples/pivot-control-plane.yaml"];
     for file in files {
-        bed.kubectl_with(
-            &["apply", "--dry-run=server", "--validate=strict", "-f", &format!("{ROOT}/{file}")],
-            "",
-        )?;
+        let path = format!("{ROOT}/{file}");
+        bed.kubectl_with(&["apply", "--dry-run=server", "--validate=strict", "-f", &path], "")?;
     }
     Ok(())
 }
@@ -63,13 +59,13 @@ fn the_warden_brings_back_what_the_kubelet_does_not(bed: &Bed) -> Result<()> {
     let manifest = fs::read(MANIFEST)?;
     until("a new pod for a member that keeps dying", || {
         let is_new = fs::read(MANIFEST)? != manifest;
-        if !is_new && host::local_status(None)?["quorum"] == true {
+        if !is_new && host::local_status()?["quorum"] == true {
             host::kill_all(&[host::static_member()?]);
         }
         Ok(is_new)
     })?;
-    until("it to serve", || Ok(host::local_status(None)?["ready"] == true))?;
-    ensure!(host::local_status(None)?["clusterID"] == cluster, "it came back as another cluster");
+    until("it to serve", || Ok(host::local_status()?["ready"] == true))?;
+    ensure!(host::local_status()?["clusterID"] == cluster, "it came back as another cluster");
     Ok(())
 }
 

@@ -29,6 +29,11 @@ pub fn until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> 
     Ok(())
 }
 
+/// Tries again until it works.
+pub fn until_ok<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<()> {
+    until(what, || attempt().map(|_| true))
+}
+
 pub fn output(command: &mut Command, input: &str) -> Result<String> {
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
     child.stdin.take().context("no stdin")?.write_all(input.as_bytes())?;
@@ -39,6 +44,11 @@ pub fn output(command: &mut Command, input: &str) -> Result<String> {
 
 pub fn shell(script: &str) -> Result<String> {
     output(Command::new("sh").args(["-ec", script]), "")
+}
+
+/// Runs a command of the warden under test. `line` is split at spaces.
+pub fn warden(line: &str) -> Result<String> {
+    output(Command::new(crate::support::WARDEN).args(line.split(' ')), "")
 }
 
 /// Those with an argument that begins so.
@@ -81,7 +91,6 @@ pub fn kill_pods() -> Result<()> {
 }
 
 /// What the warden of master-1 says.
-pub fn local_status(program: Option<&str>) -> Result<Value> {
-    let mut status = Command::new(program.unwrap_or(crate::support::WARDEN));
-    Ok(serde_json::from_str(&output(status.args(["status", "-o", "json"]), "")?)?)
+pub fn local_status() -> Result<Value> {
+    Ok(serde_json::from_str(&warden("status -o json")?)?)
 }

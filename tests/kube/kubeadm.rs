@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::bed::Bed;
-use crate::host::{self, MANIFEST, STATE, output, shell, until};
+use crate::host::{self, MANIFEST, STATE, output, shell, until, until_ok};
 use crate::support::WARDEN;
 use crate::traffic::Traffic;
 
@@ -54,18 +54,15 @@ pub fn start_etcd(bed: &mut Bed) -> Result<()> {
         fs::copy(format!("{PKI}/{from}"), format!("secrets/etcd-client-tls/etcd-client{to}"))?;
     }
     bed.start("kubelet-alone", program("kubelet").args(["--config=kubelet.yaml", "--node-ip=192.0.2.1"]))?;
-    until("kubeadm's etcd", || identity(bed).map(|_| true))?;
+    until_ok("kubeadm's etcd", || identity(bed))?;
     bed.kill("kubelet-alone")
 }
 
 fn etcdctl(bed: &Bed, arguments: &str) -> Result<String> {
     let mut etcdctl =
         Command::new(crate::support::etcd_dir().join(&bed.programs.etcd_version).join("etcdctl"));
-    etcdctl.current_dir(PKI).args([
-        "--cert=apiserver-etcd-client.crt",
-        "--key=apiserver-etcd-client.key",
-        "--cacert=etcd/ca.crt",
-    ]);
+    etcdctl.current_dir(PKI).arg("--cacert=etcd/ca.crt");
+    etcdctl.args(["--cert=apiserver-etcd-client.crt", "--key=apiserver-etcd-client.key"]);
     output(etcdctl.args(["--endpoints", ETCD_SERVERS]).args(arguments.split(' ')), "")
 }
 
@@ -98,11 +95,9 @@ pub fn story(bed: &mut Bed) -> Result<()> {
     bed.kubectl("create configmap before")?;
     says("adopt --dry-run", 0, "ETCD_WATCH_PROGRESS_NOTIFY_INTERVAL")?;
     ensure!(!Path::new(STATE).exists(), "a dry run wrote something");
-    fs::write(
-        "elsewhere.yaml",
-        String::from_utf8(original.clone())?
-            .replace("      path: /var/lib/etcd\n", "      path: /var/lib/other\n"),
-    )?;
+    let manifest = str::from_utf8(&original)?;
+    let elsewhere = manifest.replace("      path: /var/lib/etcd\n", "      path: /var/lib/other\n");
+    fs::write("elsewhere.yaml", elsewhere)?;
     says("adopt --manifest elsewhere.yaml", 1, "holds no member's data")?;
     ensure!(etcd()? == first, "a refusal stopped the member");
     put_back(bed, &original)?;
@@ -118,13 +113,13 @@ pub fn story(bed: &mut Bed) -> Result<()> {
     restart_api_server(bed)?;
     let traffic = Traffic::start(bed, "adopted")?;
     bed.install("manifests/examples/adopted")?;
-    until("the DaemonSet's warden", || served_serial().map(|_| true))?;
+    until_ok("the DaemonSet's warden", served_serial)?;
     bed.doctor_in_the_pod()?;
     says("doctor", 0, "running on master-1, at 192.0.2.1")?;
     let old = served_serial()?;
     kubeadm("certs renew etcd-server", &local(bed))?;
     until("kubeadm's renewed certificate to be served", || Ok(served_serial()? != old))?;
-    println!("warnings: {}", host::local_status(None)?["warnings"]);
+    println!("warnings: {}", host::local_status()?["warnings"]);
     ensure!(etcd()? == member, "the adoption took a second restart");
     traffic.finish()?;
     kubeadm_leaves_an_external_etcd_alone()?;
@@ -139,9 +134,8 @@ pub fn story(bed: &mut Bed) -> Result<()> {
     host::kill_all(&[released]);
     until("the kubelet to start it again", || Ok(etcd()? != released && identity(bed)? == before))?;
     until("kubeadm's annotation on its pod", || {
-        Ok(bed
-            .kubectl("get pod etcd-master-1 -o yaml")?
-            .contains("etcd.advertise-client-urls: https://192.0.2.1:2379"))
+        let pod = bed.kubectl("get pod etcd-master-1 -o yaml")?;
+        Ok(pod.contains("etcd.advertise-client-urls: https://192.0.2.1:2379"))
     })?;
     bed.kubectl("get configmap before adopted-0")?;
     on_certificates_of_its_own(bed)?;
@@ -153,7 +147,7 @@ pub fn story(bed: &mut Bed) -> Result<()> {
 fn on_certificates_of_its_own(bed: &mut Bed) -> Result<()> {
     says("adopt", 0, "adopted master-1")?;
     bed.start("warden", Command::new(WARDEN).arg("run"))?;
-    until("the warden", || served_serial().map(|_| true))?;
+    until_ok("the warden", served_serial)?;
 
     let mut cluster: serde_json::Value =
         serde_saphyr::from_str(&fs::read_to_string("/etc/etcd-warden/cluster.yaml")?)?;
@@ -164,7 +158,7 @@ fn on_certificates_of_its_own(bed: &mut Bed) -> Result<()> {
     shell(&format!("cd {PKI}/etcd; rm server.* peer.* healthcheck-client.*"))?;
     let removed = jiff::Timestamp::now();
     until("the CA alone to do", || {
-        let status = host::local_status(None)?;
+        let status = host::local_status()?;
         let observed: jiff::Timestamp = serde_json::from_value(status["observedAt"].clone())?;
         Ok(observed.duration_since(removed).as_secs() > 11 && status["tls"]["secretsUsable"] == true)
     })?;
@@ -180,7 +174,7 @@ fn restart_api_server(bed: &mut Bed) -> Result<()> {
 }
 
 fn served_serial() -> Result<serde_json::Value> {
-    let status = host::local_status(None)?;
+    let status = host::local_status()?;
     ensure!(status["ready"] == true && status["tls"]["served"] == true, "{status}");
     Ok(status["tls"]["certificates"][1]["serial"].clone())
 }

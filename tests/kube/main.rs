@@ -35,7 +35,7 @@ fn a_cluster_is_founded_once_when_allowed_and_is_backed_up_and_rotated() -> Resu
 
 #[test]
 fn static_pods_are_recovered_and_restored_with_the_api_server_down() -> Result<()> {
-    isolated(bad_day::ETCD_SERVERS, bad_day::story)
+    isolated(pivot::ETCD_SERVERS, bad_day::story)
 }
 
 #[test]

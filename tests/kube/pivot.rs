@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use etcd_warden::lab::Status;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::ROOT;
 use crate::bed::{Bed, NO_KUBELET, SECRETS, condition};
-use crate::host::{self, MANIFEST, STATE, local_status, output, shell, until};
+use crate::host::{self, MANIFEST, STATE, local_status, output, shell, until, until_ok, warden};
 use crate::traffic::Traffic;
 
 pub const ETCD_SERVERS: &str =
@@ -50,7 +50,7 @@ fn pivot(bed: &mut Bed) -> Result<()> {
     bed.apply(&bed.example("pivot-master.yaml")?.to_string())?;
     bed.await_reason("the secret etcd-peer-tls does not exist")?;
     let pki = "pki init --secrets-dir secrets --host 192.0.2.1,192.0.2.2,192.0.2.3 --manifests -";
-    let secrets = output(Command::new(crate::support::WARDEN).args(pki.split(' ')), "")?;
+    let secrets = warden(pki)?;
     bed.kubectl_with(&["apply", "--server-side", "-f", "-"], &secrets)?;
     bed.await_status("phase Running", |status| status["phase"] == "Running")?;
     bed.await_status("the boot member to be gone", |status| condition(status, "Pivoted"))?;
@@ -106,10 +106,8 @@ fn bad_input_changes_nothing(bed: &Bed) -> Result<()> {
     bed.await_event("InvalidSpec")?;
     bed.patch_spec(json!({ "size": 3, "pasued": null }))?;
 
-    bed.kubectl_with(
-        &["patch", "secret", SECRETS[0], "-p", r#"{"stringData": {"peer.key": "garbage"}}"#],
-        "",
-    )?;
+    let garbage = r#"{"stringData": {"peer.key": "garbage"}}"#;
+    bed.kubectl_with(&["patch", "secret", SECRETS[0], "-p", garbage], "")?;
     bed.await_reason("etcd-peer-tls/peer.key")?;
     ensure!(condition(&bed.status()?, "Available"), "a bad secret took the cluster down");
     bed.await_event("InvalidSecret")?;
@@ -136,17 +134,15 @@ fn a_steady_cluster_is_silent(bed: &Bed) -> Result<()> {
     })?;
     ensure!(host::members()? == members && condition(&bed.status()?, "Ready"), "a cordon cost a member");
     let status = fs::read_to_string(format!("/proc/{}/status", host::pod_warden()?))?;
-    println!(
-        "the warden's peak memory: {}",
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or("?").trim()
-    );
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or("?");
+    println!("the warden's peak memory: {}", peak.trim());
     bed.kubectl("uncordon master-1").map(drop)
 }
 
 fn the_members_outlive_the_daemon_set(bed: &Bed) -> Result<()> {
     let (members, first, manifest) = (host::members()?, host::pod_warden()?, fs::read(MANIFEST)?);
     bed.kubectl("rollout restart daemonset/etcd-warden")?;
-    until("the next warden", || Ok(host::pod_warden()? != first && local_status(None)?["ready"] == true))?;
+    until("the next warden", || Ok(host::pod_warden()? != first && local_status()?["ready"] == true))?;
     bed.kubectl("delete daemonset etcd-warden")?;
     until("the warden to be gone", || Ok(host::pod_warden().is_err()))?;
     ensure!(host::members()? == members && fs::read(MANIFEST)? == manifest, "a member was restarted");
@@ -165,8 +161,8 @@ fn a_wiped_member_is_never_started_empty(bed: &Bed) -> Result<()> {
     ensure!(fs::read_to_string(MANIFEST)?.contains("=https://192.0.2.1:12380"), "the pod has no join flags");
     fs::remove_dir_all(format!("{STATE}/data/member"))?;
     host::kill_all(&[host::static_member()?]);
-    until("etcd to find no data directory", || {
-        shell("grep -q 'mkdir /etc/etcd/gates' /var/log/pods/*kube-etcd-0000*/etcd/*.log").map(|_| true)
+    until_ok("etcd to find no data directory", || {
+        shell("grep -q 'mkdir /etc/etcd/gates' /var/log/pods/*kube-etcd-0000*/etcd/*.log")
     })?;
     ensure!(!Path::new(&format!("{STATE}/data/member")).exists(), "the kubelet started the member empty");
     bed.await_status("the member to be unready", |status| {
@@ -190,24 +186,27 @@ fn power_cut(bed: &mut Bed) -> Result<()> {
     let program = format!("{STATE}/bin/etcd-warden");
     fs::set_permissions(&program, Permissions::from_mode(0o644))?;
     bed.start_kubelet()?;
-    until("the static pod, with no warden and no API server", || host::static_member().map(|_| true))?;
+    until_ok("the static pod, with no warden and no API server", host::static_member)?;
     fs::set_permissions(&program, Permissions::from_mode(0o755))?;
     let member = host::static_member()?;
+    let status = || -> Result<Value> {
+        Ok(serde_json::from_str(&output(Command::new(&program).args(["status", "-o", "json"]), "")?)?)
+    };
     bed.start("host-warden", Command::new(&program).arg("run"))?;
     [2, 3].into_iter().try_for_each(|number| bed.start_warden(number, &[]))?;
-    until("the cluster, from local state", || Ok(local_status(Some(&program))?["ready"] == true))?;
+    until("the cluster, from local state", || Ok(status()?["ready"] == true))?;
     ensure!(host::static_member()? == member, "the warden restarted a member that was waiting for quorum");
 
     output(Command::new(&program).args(["member", "replace", "kube-etcd-0003"]), "")?;
     until("a replacement with the API down", || {
-        let status = local_status(Some(&program))?;
+        let status = status()?;
         Ok(status["ready"] == true && !status["members"].to_string().contains("kube-etcd-0003"))
     })?;
 
     bed.kill("host-warden")?;
     bed.start_api_server()?;
     bed.get(("", "v1", "ConfigMap"), "pivot-0")?;
-    until("the DaemonSet's warden", || Ok(local_status(None)?["ready"] == true))?;
+    until("the DaemonSet's warden", || Ok(local_status()?["ready"] == true))?;
     bed.await_status("a status from after the power cut", |status| {
         condition(status, "Ready")
             && status["members"] != before["members"]
@@ -217,27 +216,25 @@ fn power_cut(bed: &mut Bed) -> Result<()> {
 
 /// The leader is the last to go in a shrink.
 fn lead_from_the_static_pod() -> Result<()> {
-    let status: Status = serde_json::from_value(local_status(None)?)?;
+    let status: Status = serde_json::from_value(local_status()?)?;
     let own = status.members.iter().find(|member| member.node.as_ref() == Some(&status.node));
     let name = &own.context("master-1 has no member")?.name;
-    output(Command::new(crate::support::WARDEN).args(["member", "move-leader", name]), "").map(drop)
+    warden(&format!("member move-leader {name}")).map(drop)
 }
 
 fn the_cluster_outlives_the_resource(bed: &Bed) -> Result<()> {
     let (members, resource) = (host::members()?, bed.resource("kube-etcd")?);
     bed.kubectl("delete etcd kube-etcd")?;
     until("the warden to miss it", || {
-        Ok(local_status(None)?["warnings"].to_string().contains("there is no EtcdCluster"))
+        Ok(local_status()?["warnings"].to_string().contains("there is no EtcdCluster"))
     })?;
     await_endpoints(bed, 1)?;
     let mut again = bed.example("pivot-master.yaml")?;
     again["spec"] = resource["spec"].clone();
     bed.apply(&again.to_string())?;
     bed.await_ready(1)?;
-    ensure!(
-        bed.status()?["clusterID"] == resource["status"]["clusterID"],
-        "the resource has another cluster"
-    );
+    let cluster = &resource["status"]["clusterID"];
+    ensure!(bed.status()?["clusterID"] == *cluster, "the resource has another cluster");
     ensure!(host::members()? == members, "deleting the resource stopped a member");
     Ok(())
 }

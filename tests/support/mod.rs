@@ -4,10 +4,10 @@
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command};
 
 use anyhow::{Context, Result};
-use etcd_warden::lab::{Lab, catch_interrupts};
+use etcd_warden::lab::{EnvVar, Lab, Node, catch_interrupts, until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -18,6 +18,16 @@ pub fn tools() -> PathBuf {
     let in_home = || std::env::home_dir().unwrap_or_default().join(".cache");
     let cache = std::env::var_os("XDG_CACHE_HOME").map_or_else(in_home, PathBuf::from);
     std::env::var_os("ETCD_WARDEN_TOOLS").map_or(cache.join("etcd-warden"), PathBuf::from)
+}
+
+/// A file that `scripts/setup` installs, or `None` after `missing`.
+pub fn tool(path: &str) -> Option<PathBuf> {
+    let tool = tools().join(path);
+    if !tool.exists() {
+        missing(path);
+        return None;
+    }
+    Some(tool)
 }
 
 /// It holds `VERSION/etcd`.
@@ -55,6 +65,38 @@ pub fn wrong_clock(file: &Path, offset: &str) -> Result<Option<[(String, String)
 /// Takes a process that may not be running, as the lab's nodes give it.
 pub fn signal(pid: impl Into<Option<u32>>, signal: Signal) -> Result<()> {
     Ok(kill(Pid::from_raw(pid.into().context("it is not running")?.try_into()?), signal)?)
+}
+
+/// Tries again until it works, for as long as `until` waits.
+pub fn until_ok<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let mut outcome = None;
+    until(what, || {
+        outcome = Some(attempt()?);
+        Ok(true)
+    })?;
+    outcome.context("there was no attempt")
+}
+
+/// Waits until the node's member runs as another process than `old`.
+pub fn await_new_process(node: &Node, old: Option<u32>) -> Result<()> {
+    until("a new process", || Ok(node.member_pid()?.is_some_and(|pid| Some(pid) != old)))
+}
+
+pub fn variable(name: &str, value: impl ToString) -> EnvVar {
+    EnvVar { name: name.into(), value: value.to_string() }
+}
+
+/// A path in the lab's folder, as an argument for a command.
+pub fn path_in(lab: &Lab, name: &str) -> String {
+    lab.dir().join(name).display().to_string()
+}
+
+pub struct KilledOnDrop(pub Child);
+
+impl Drop for KilledOnDrop {
+    fn drop(&mut self) {
+        _ = self.0.kill().and_then(|()| self.0.wait());
+    }
 }
 
 /// The lab's own, with the operator's certificate.

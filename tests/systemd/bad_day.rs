@@ -12,10 +12,7 @@ fn a_fence_outlasts_a_reboot_and_both_commands_work_in_the_sandbox() -> Result<(
         for host in [first, second] {
             host.receive(&site.lab.etcd.with_file_name("etcdutl"), "/usr/local/bin/etcdutl")?;
             host.write("/etc/etcd-warden/cluster.yaml", "size: 2\n")?;
-            host.write(
-                "/etc/etcd-warden/warden.env",
-                &format!("ETCD_WARDEN_JOIN=http://{}:2379\n", first.address),
-            )?;
+            host.set_join(&format!("http://{}:2379", first.address))?;
         }
         first.sh("systemctl enable --now etcd-warden; etcd-warden init")?;
         second.sh("systemctl enable --now etcd-warden")?;

@@ -1,11 +1,12 @@
 //! One cluster's life on three hosts, with clients writing throughout.
 
 use anyhow::{Context, Result, ensure};
-use etcd_warden::lab::{EnvVar, Status, until};
+use etcd_warden::lab::{Status, until};
 
-use crate::host::{Host, MEMBER, WARDEN};
+use crate::host::{Host, MEMBER, WARDEN, served_serial};
 use crate::isolation::on_hosts;
 use crate::site::Site;
+use crate::support::variable;
 
 const MEMBER_UNIT: &str = "/etc/systemd/system/etcd-member@default.service";
 
@@ -145,7 +146,7 @@ fn upgrade(site: &Site) -> Result<()> {
         let file = site.lab.write_spec(|spec| {
             (spec.size, spec.version) = (3, "3.6".parse().ok());
             spec.pod.resources.limits.insert("memory".into(), "1Gi".into());
-            spec.pod.etcd_env = vec![EnvVar { name: name.into(), value: value.into() }];
+            spec.pod.etcd_env = vec![variable(name, value)];
         })?;
         admin.receive(&file, "/root/next.json")?;
         admin.await_output("etcd-warden apply -f /root/next.json", "unchanged")
@@ -183,10 +184,8 @@ fn restart_every_manager_with_no_warden(site: &Site) -> Result<()> {
         host.sh("dpkg --force-unsafe-io --no-triggers --install /root/etcd-warden.deb
                  cp /root/warden.env /etc/etcd-warden; systemctl enable --now etcd-warden")?;
         let ids = |status: &Status| status.members.iter().map(|member| member.id).collect::<Vec<_>>();
-        ensure!(
-            ids(&host.await_ready(3)?) == ids(&before) && host.pid(MEMBER)? == member,
-            "a member changed"
-        );
+        ensure!(ids(&host.await_ready(3)?) == ids(&before), "a member was replaced");
+        ensure!(host.pid(MEMBER)? == member, "a member was restarted");
     }
     Ok(())
 }
@@ -217,17 +216,16 @@ fn rotate_the_leaves_and_the_ca(site: &Site) -> Result<()> {
         site.lab.node(1).command(&["pki", command, "--secrets-dir", &secrets.to_string_lossy()])?;
         site.hosts.iter().try_for_each(|host| host.receive(&secrets, "/etc/etcd-warden/secrets"))
     };
-    let serial = |status: &Status| {
-        Some(status.tls.as_ref().filter(|tls| tls.served)?.certificates.first()?.serial.clone())
-    };
     let pids = || site.hosts.iter().map(|host| host.pid(MEMBER)).collect::<Result<Vec<_>>>();
 
     site.step("rotate the leaves");
-    let (old, members) =
-        (serial(&admin.await_status("a serial", |status| serial(status).is_some())?), pids()?);
+    let old = served_serial(&admin.await_status("a serial", |status| served_serial(status).is_some())?);
+    let members = pids()?;
     deliver("rotate")?;
     for host in &site.hosts {
-        host.await_status("new leaves", |status| serial(status).is_some() && serial(status) != old)?;
+        host.await_status("new leaves", |status| {
+            served_serial(status).is_some() && served_serial(status) != old
+        })?;
     }
     ensure!(pids()? == members, "a member was restarted");
 

@@ -63,29 +63,23 @@ pub fn start_debian(site: &Site) -> Result<Writer> {
                 .collect(),
             1 => {
                 host.write("/etc/systemd/system/etcd.service.d/nice.conf", "[Service]\nNice=1\n")?;
-                format!(
-                    "DAEMON_ARGS=\"{}\"\n",
-                    all.map(|(flag, value)| format!("--{flag} {value} ")).collect::<String>()
-                )
+                let flags: String = all.map(|(flag, value)| format!("--{flag} {value} ")).collect();
+                format!("DAEMON_ARGS=\"{flags}\"\n")
             }
             _ => {
                 let (top, server, peer) =
                     (yaml("", &plain.collect::<Vec<_>>()), files("", "server"), files("", "peer"));
                 let (server, peer) = (yaml("  ", &server), yaml("  ", &peer));
                 let tls = format!("client-transport-security:\n{server}peer-transport-security:\n{peer}");
-                host.write(
-                    "/etc/etcd/etcd.yaml",
-                    &format!("\u{feff}name: {}\ndata-dir: {DATA}\n{top}{tls}", host.name),
-                )?;
+                let config = format!("\u{feff}name: {}\ndata-dir: {DATA}\n{top}{tls}", host.name);
+                host.write("/etc/etcd/etcd.yaml", &config)?;
                 "DAEMON_ARGS=--config-file=/etc/etcd/etcd.yaml\n".into()
             }
         };
         host.sh("mkdir -p /etc/etcd")?;
         for stem in ["server", "peer"] {
-            host.receive(
-                &site.lab.dir().join(format!("secrets/etcd-{stem}-tls")),
-                &format!("/etc/etcd/{stem}"),
-            )?;
+            let secret = site.lab.dir().join(format!("secrets/etcd-{stem}-tls"));
+            host.receive(&secret, &format!("/etc/etcd/{stem}"))?;
         }
         install_debian(host, &defaults)?;
     }

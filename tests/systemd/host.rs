@@ -11,6 +11,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::isolation::{REPO, output};
+use crate::support::until_ok;
 
 pub const WARDEN: &str = "etcd-warden";
 pub const MEMBER: &str = "etcd-member@default";
@@ -50,15 +51,15 @@ impl Host {
     pub fn shut_down(&self) -> Result<()> {
         // The answer may be lost with the host.
         self.command("systemctl --no-block start exit.target").output()?;
-        self.await_darkness()
+        self.await_power_off()
     }
 
     pub fn cut_power(&self) -> Result<()> {
         kill(Pid::from_raw(self.init.get()), Signal::SIGKILL)?;
-        self.await_darkness()
+        self.await_power_off()
     }
 
-    fn await_darkness(&self) -> Result<()> {
+    fn await_power_off(&self) -> Result<()> {
         let mut power = self.power.take().context("the host is off")?;
         until(&format!("{} to be off", self.name), || Ok(power.try_wait()?.is_some()))
     }
@@ -80,6 +81,11 @@ impl Host {
     pub fn write(&self, path: &str, text: &str) -> Result<()> {
         fs::create_dir_all(self.file(path).parent().context("no folder")?)?;
         Ok(fs::write(self.file(path), text)?)
+    }
+
+    /// Makes `--join` the only setting of the host's warden.
+    pub fn set_join(&self, url: &str) -> Result<()> {
+        self.write("/etc/etcd-warden/warden.env", &format!("ETCD_WARDEN_JOIN={url}\n"))
     }
 
     pub fn receive(&self, source: &Path, path: &str) -> Result<()> {
@@ -131,8 +137,13 @@ impl Host {
     /// Of a unit that is running.
     pub fn pid(&self, unit: &str) -> Result<u32> {
         let shown = self.sh(&format!("systemctl show --value -p MainPID -p SubState {unit}"))?;
-        let pid = shown.lines().find_map(|line| line.parse().ok()).filter(|_| shown.contains("running"));
-        pid.with_context(|| format!("{unit} is not running on {}: {shown:?}", self.name))
+        ensure!(shown.contains("running"), "{unit} is not running on {}: {shown:?}", self.name);
+        shown.lines().find_map(|line| line.parse().ok()).with_context(|| format!("no PID in {shown:?}"))
+    }
+
+    /// Whether the host runs one etcd, which is this unit's.
+    pub fn runs_only(&self, unit: &str) -> Result<bool> {
+        Ok(self.sh("pgrep -x etcd")? == self.pid(unit)?.to_string())
     }
 
     pub fn await_new_pid(&self, unit: &str, old: u32) -> Result<u32> {
@@ -147,13 +158,11 @@ impl Host {
     }
 
     pub fn await_status(&self, what: &str, holds: impl Fn(&Status) -> bool) -> Result<Status> {
-        let mut last = None;
-        until(&format!("{what} on {}", self.name), || {
-            let status = last.insert(self.status()?);
-            ensure!(holds(status), "{}; warnings: {:?}", status.activity.message, status.warnings);
-            Ok(true)
-        })?;
-        last.context("no status")
+        until_ok(&format!("{what} on {}", self.name), || {
+            let status = self.status()?;
+            ensure!(holds(&status), "{}; warnings: {:?}", status.activity.message, status.warnings);
+            Ok(status)
+        })
     }
 
     pub fn await_ready(&self, members: usize) -> Result<Status> {
@@ -166,6 +175,11 @@ impl Host {
         let own = self.status()?.members.into_iter().find(|member| member.node.as_ref() == Some(&self.name));
         Ok(own.with_context(|| format!("{} has no member", self.name))?.name)
     }
+}
+
+/// The serial of the peer certificate, once the member serves it.
+pub fn served_serial(status: &Status) -> Option<String> {
+    Some(status.tls.as_ref().filter(|tls| tls.served)?.certificates.first()?.serial.clone())
 }
 
 impl Drop for Host {

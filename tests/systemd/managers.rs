@@ -10,6 +10,7 @@ use crate::site::Site;
 const AWKWARD_VALUE: &str = "100% %n $HOME ${PATH} $$ \"a\" 'b' \\n \\ ; é\n[Service]\nUser=root\\";
 const AWKWARD_DIR: &str = "/srv/closed: \"50%n\" \\ $HOME/it's ${x}; é";
 const EVENTS: &str = "etcd-member@events";
+const UNITS: [&str; 4] = [WARDEN, "etcd-warden@events", MEMBER, EVENTS];
 
 #[test]
 fn two_confined_clusters_share_a_host() -> Result<()> {
@@ -18,7 +19,7 @@ fn two_confined_clusters_share_a_host() -> Result<()> {
         found_two(site, host)?;
         check_confinement(site, host)?;
         check_awkward_text(site, host)?;
-        check_last_words(site, host)
+        check_exit_reason(site, host)
     })
 }
 
@@ -48,12 +49,7 @@ fn found_two(site: &Site, host: &Host) -> Result<()> {
     host.refuses("etcd-warden drain --timeout 1s", "stop kube-etcd-0000")?;
 
     site.step("an upgrade restarts both wardens and neither member");
-    let pids = || {
-        [WARDEN, "etcd-warden@events", MEMBER, EVENTS]
-            .map(|unit| host.pid(unit))
-            .into_iter()
-            .collect::<Result<Vec<_>>>()
-    };
+    let pids = || UNITS.iter().map(|unit| host.pid(unit)).collect::<Result<Vec<_>>>();
     let before = pids()?;
     host.sh("dpkg --force-unsafe-io --no-triggers --install /root/etcd-warden.deb")?;
     let kept: Vec<_> = before.into_iter().zip(pids()?).map(|(before, after)| before == after).collect();
@@ -63,7 +59,7 @@ fn found_two(site: &Site, host: &Host) -> Result<()> {
 
 fn check_confinement(site: &Site, host: &Host) -> Result<()> {
     site.step("confinement");
-    for unit in [WARDEN, "etcd-warden@events", MEMBER, EVENTS] {
+    for unit in UNITS {
         let report = host.sh(&format!("systemd-analyze security --threshold=25 {unit}.service"))?;
         println!("{}", report.lines().last().unwrap_or_default());
         let complaints = host.sh(&format!("systemd-analyze verify --man=no {unit}.service 2>&1"))?;
@@ -105,7 +101,7 @@ fn check_awkward_text(site: &Site, host: &Host) -> Result<()> {
     host.await_output("journalctl -b -u etcd-member@events -o cat", "ready to serve client requests")
 }
 
-fn check_last_words(site: &Site, host: &Host) -> Result<()> {
+fn check_exit_reason(site: &Site, host: &Host) -> Result<()> {
     site.step("why a member exits is read from the journal");
     host.await_ready(1)?;
     host.write(

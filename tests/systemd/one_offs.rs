@@ -24,10 +24,7 @@ fn founding_and_forcing_leave_nothing_behind() -> Result<()> {
 
         site.step("a second voter is added, and never starts");
         second.write("/etc/etcd-warden/cluster.yaml", "size: 2\n")?;
-        second.write(
-            "/etc/etcd-warden/warden.env",
-            &format!("ETCD_WARDEN_JOIN=http://{}:2379\n", first.address),
-        )?;
+        second.set_join(&format!("http://{}:2379", first.address))?;
         second.arm_crash("after-record-adding")?;
         let member = first.pid(MEMBER)?;
         second.sh("systemctl start etcd-warden")?;

@@ -18,10 +18,8 @@ fn the_package_is_whole_and_lintian_finds_no_error() -> Result<()> {
     for file in files.split_whitespace() {
         ensure!(contents.lines().any(|line| line.ends_with(file)), "{file} is missing from\n{contents}");
     }
-    println!(
-        "{}",
-        output(Command::new("lintian").args(["--allow-root", "--fail-on=error"]).arg(package()?))?
-    );
+    let findings = output(Command::new("lintian").args(["--allow-root", "--fail-on=error"]).arg(package()?))?;
+    println!("{findings}");
     Ok(())
 }
 

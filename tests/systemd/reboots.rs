@@ -188,12 +188,12 @@ fn backdate_the_hold(site: &Site, admin: &Host) -> Result<()> {
         output(command.arg(format!("--endpoints=https://{}:2379", admin.address)).args(args))
     };
     let key = "/etcd-warden/live/ledger";
-    let mut ledger: serde_json::Value = serde_json::from_str(&etcdctl(&["get", key, "--print-value-only"])?)?;
-    ledger["record"]["slot"]["since"] =
+    let mut state: serde_json::Value = serde_json::from_str(&etcdctl(&["get", key, "--print-value-only"])?)?;
+    state["record"]["slot"]["since"] =
         (jiff::Timestamp::now() - jiff::SignedDuration::from_hours(1)).to_string().into();
-    ledger["crc32"] = crc32fast::hash(ledger["record"].to_string().as_bytes()).into();
+    state["crc32"] = crc32fast::hash(state["record"].to_string().as_bytes()).into();
     let (secrets, url) = (admin.file("/etc/etcd-warden/secrets"), format!("https://{}:2379", admin.address));
-    site.lab.put_as_warden(&secrets, &url, key, &ledger.to_string())
+    site.lab.put_as_warden(&secrets, &url, key, &state.to_string())
 }
 
 fn replace_a_drained_host_at_a_new_address(site: &Site) -> Result<()> {

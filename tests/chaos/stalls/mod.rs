@@ -149,15 +149,11 @@ impl<'a> Judge<'a> {
     fn views_to_judge_by(&self, stall: &Range<Time>, at: Time) -> Vec<&'a View> {
         let raced_a_fault = |view: &View| {
             let mut onsets =
-                self.harms.iter().filter(|harm| self.touches(harm, view)).map(|harm| harm.during.start);
+                self.harms.iter().filter(|harm| touches(harm, view)).map(|harm| harm.during.start);
             onsets.any(|onset| onset <= at && view.at <= onset + IN_FLIGHT)
         };
         let during = self.record.views.iter().filter(|view| stall.contains(&view.at) && raced_a_fault(view));
         self.view_before(stall).into_iter().chain(during).collect()
-    }
-
-    fn touches(&self, harm: &Harm, view: &View) -> bool {
-        matches!(harm.effect, Effect::Split(_)) || view.voters.iter().any(|voter| fells(&harm.effect, voter))
     }
 
     fn is_electing(&self, view: &View, stall: &Range<Time>, at: Time) -> bool {
@@ -169,9 +165,8 @@ impl<'a> Judge<'a> {
                     .is_some_and(|leader| !could_lead(view, leader, &in_effect(&self.harms, since)))
         };
         // Without pre-vote, a member that was cut off or frozen returns with a higher term and deposes the leader.
-        let has_returned = |harm: &Harm| {
-            (harm.during.end..harm.during.end + RECOVERY).contains(&at) && self.touches(harm, view)
-        };
+        let has_returned =
+            |harm: &Harm| (harm.during.end..harm.during.end + RECOVERY).contains(&at) && touches(harm, view);
         let may_be_deposed = !self.record.etcd.has_pre_vote() && self.record.harms.iter().any(has_returned);
         took_leader(stall.start)
             || self.harms.iter().any(|harm| took_leader(harm.during.start))
@@ -229,6 +224,10 @@ fn was_fair(record: &Record, harms: &[Harm], restart: &Harm) -> bool {
     let overlaps = record.restarts.iter().any(|(_, other)| other.start < began && other.contains(&began));
     effects.extend((view.voters.len() > 2).then_some(&restart.effect));
     !overlaps && has_majority(view, &effects)
+}
+
+fn touches(harm: &Harm, view: &View) -> bool {
+    matches!(harm.effect, Effect::Split(_)) || view.voters.iter().any(|voter| fells(&harm.effect, voter))
 }
 
 fn fells(effect: &Effect, member: &Member) -> bool {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use etcd_client::{DeleteOptions, Txn, TxnOp};
 
-use super::{Lab, Node, until};
+use super::{Lab, Node, until, until_ok};
 
 pub const MEGABYTE: usize = 1_000_000;
 
@@ -13,8 +13,8 @@ pub fn put(lab: &Lab, node: &Node, key: &str, value: impl Into<Vec<u8>>) -> Resu
 }
 
 pub fn add_ballast(lab: &Lab, node: &Node, megabytes: usize) -> Result<()> {
-    let add = |number| put(lab, node, &format!("/ballast/{number}"), vec![b'x'; MEGABYTE]).map(|()| true);
-    (0..megabytes).try_for_each(|number| until("a large write", || add(number)))
+    let add = |number| put(lab, node, &format!("/ballast/{number}"), vec![b'x'; MEGABYTE]);
+    (0..megabytes).try_for_each(|number| until_ok("a large write", || add(number)))
 }
 
 pub fn delete_ballast(lab: &Lab, node: &Node) -> Result<()> {
@@ -24,7 +24,5 @@ pub fn delete_ballast(lab: &Lab, node: &Node) -> Result<()> {
 
 pub fn compact(lab: &Lab, node: &Node) -> Result<()> {
     let url = lab.client_url(node);
-    until("a compaction", || {
-        lab.call(&url, async |client| client.compact(client.revision().await?).await).map(|()| true)
-    })
+    until_ok("a compaction", || lab.call(&url, async |client| client.compact(client.revision().await?).await))
 }

@@ -8,10 +8,13 @@ use anyhow::Result;
 pub use nix::sys::signal::Signal;
 
 use super::{Lab, Node, add_flags};
-pub use crate::support::{signal, wrong_clock};
+
+pub fn kill_wardens(nodes: &[&Node]) -> Result<()> {
+    nodes.iter().try_for_each(|node| node.kill())
+}
 
 pub fn power_off(nodes: &[&Node]) -> Result<()> {
-    nodes.iter().try_for_each(|node| node.kill())?;
+    kill_wardens(nodes)?;
     nodes.iter().try_for_each(|node| node.kill_member())
 }
 
@@ -27,6 +30,14 @@ pub fn clone_disk(template: &Node, clone: &Node) -> Result<()> {
         copy.args(["-a", "--sparse=always"]).args([template.state_dir(), clone.state_dir()]).status()?;
     anyhow::ensure!(status.success(), "cp: {status}");
     Ok(())
+}
+
+/// The node reads the spec through a link from another folder, so that no file event announces an edit.
+pub fn hide_spec_edits(lab: &Lab, node: &Node) -> Result<()> {
+    fs::create_dir(lab.dir().join("links"))?;
+    let link = super::path_in(lab, "links/cluster.json");
+    add_flags(node, &["--spec", &link]);
+    Ok(std::os::unix::fs::symlink("../spec/cluster.json", link)?)
 }
 
 /// The node's warden dies the first time that it passes `point`. The file that is returned then exists.

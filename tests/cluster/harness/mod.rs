@@ -1,4 +1,4 @@
-//! Setting a scene, and asking questions of it.
+//! Founding a cluster, and asking questions of it.
 
 mod ballast;
 mod epochs;
@@ -7,6 +7,7 @@ mod output;
 mod s3;
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -17,6 +18,7 @@ pub use self::epochs::*;
 pub use self::faults::*;
 pub use self::output::*;
 pub use self::s3::*;
+pub use crate::support::{KilledOnDrop, await_new_process, path_in, signal, until_ok, variable, wrong_clock};
 
 /// The shortest `replaceAfter` that a healthy member on a busy machine does not run into.
 pub const SHORT_PATIENCE: Duration = Duration::from_secs(6);
@@ -35,6 +37,10 @@ pub fn nodes<const N: usize>(lab: &Lab) -> [&Node; N] {
 pub fn introduce(lab: &Lab, nodes: &[&Node]) {
     let urls: Vec<_> = nodes.iter().map(|node| lab.client_url(node)).collect();
     nodes.iter().for_each(|node| add_flags(node, &["--join", &urls.join(",")]));
+}
+
+pub fn join_through(lab: &Lab, node: &Node, member: &Node) {
+    add_flags(node, &["--join", &lab.client_url(member)]);
 }
 
 pub fn add_flags(node: &Node, flags: &[&str]) {
@@ -56,7 +62,7 @@ pub fn found(lab: &Lab, nodes: &[&Node], size: usize, edit: impl FnOnce(&mut Spe
     let (members, spares) = nodes.split_at(size);
     start(members)?;
     // It refuses for as long as a peer is too slow to answer.
-    until("a founding", || nodes[0].command(&["init"]).map(|_| true))?;
+    until_ok("a founding", || nodes[0].command(&["init"]))?;
     let writer = lab.start_writer()?;
     nodes[0].await_ready(size)?;
     start(spares)?;
@@ -78,6 +84,12 @@ pub fn pids(nodes: &[&Node]) -> Result<Vec<Option<u32>>> {
     nodes.iter().map(|node| node.member_pid()).collect()
 }
 
+/// The environment of the node's member, with a NUL after each variable.
+pub fn environment(node: &Node) -> Result<String> {
+    let pid = node.member_pid()?.context("no member")?;
+    Ok(std::fs::read_to_string(format!("/proc/{pid}/environ"))?)
+}
+
 pub fn member_on<'a>(status: &'a Status, node: &Node) -> Result<&'a MemberStatus> {
     let found = status.members.iter().find(|member| member.node.as_ref() == Some(&node.name));
     found.with_context(|| format!("{} has no member: {:?}", node.name, status.members))
@@ -92,6 +104,10 @@ pub fn words(status: &Status) -> String {
 
 pub fn await_words(node: &Node, wanted: &[&str]) -> Result<Status> {
     node.await_status(&format!("{wanted:?}"), |status| wanted.iter().all(|part| words(status).contains(part)))
+}
+
+pub fn await_all_ready(nodes: &[&Node], size: usize) -> Result<()> {
+    nodes.iter().try_for_each(|node| node.await_ready(size).map(drop))
 }
 
 /// Waits until `gone` has left and the cluster is ready with `size` members.
@@ -109,6 +125,27 @@ pub fn throughout(period: Duration, mut check: impl FnMut() -> Result<()>) -> Re
         std::thread::sleep(Duration::from_millis(250));
     }
     check()
+}
+
+/// Repeats `step` in a thread, with that pause after each, for as long as `work` runs or until a step fails.
+pub fn alongside(
+    pause: Duration,
+    mut step: impl FnMut() -> Result<()> + Send,
+    work: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let is_over = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        let steps = scope.spawn(|| {
+            while !is_over.load(Ordering::Relaxed) {
+                step()?;
+                std::thread::sleep(pause);
+            }
+            Ok(())
+        });
+        let outcome = work();
+        is_over.store(true, Ordering::Relaxed);
+        outcome.and(steps.join().ok().context("a step panicked")?)
+    })
 }
 
 /// Fails unless `text` has all of `parts`, in that order.

@@ -1,10 +1,10 @@
 //! Commands, judged by their exit status and their words.
 
-use std::process::Output;
+use std::process::{Command, Output};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
-use super::{Node, in_order};
+use super::{Lab, Node, in_order};
 
 /// Standard output and then standard error, if the exit status is `code` and they say `parts` in order.
 pub fn judge(output: Output, code: i32, parts: &[&str]) -> Result<String> {
@@ -17,6 +17,13 @@ pub fn judge(output: Output, code: i32, parts: &[&str]) -> Result<String> {
 /// `line` is split at spaces.
 pub fn expect(node: &Node, line: &str, code: i32, parts: &[&str]) -> Result<String> {
     let args: Vec<_> = line.split(' ').collect();
-    judge(node.try_command(&args)?, code, parts)
-        .map_err(|error| error.context(format!("`{line}` on {}", node.name)))
+    judge(node.try_command(&args)?, code, parts).with_context(|| format!("`{line}` on {}", node.name))
+}
+
+/// A command on the node, in the lab's folder and with nothing of the test's own environment.
+pub fn warden(lab: &Lab, node: &Node, line: &str) -> Command {
+    let mut command = Command::new(lab.warden_program());
+    command.env_clear().env("ETCD_WARDEN_STATE_DIR", node.state_dir());
+    command.current_dir(lab.dir()).args(line.split(' '));
+    command
 }

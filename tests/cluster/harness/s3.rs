@@ -7,12 +7,19 @@ use std::process::{Child, Command};
 
 use anyhow::{Result, ensure};
 
-use super::{Lab, until};
+use super::{Lab, until_ok};
 
 pub const KEY_ID: &str = "backups";
 pub const SECRET_KEY: &str = "not/a+real=key";
 
 const SERVICES: [&str; 4] = ["master", "volume", "filer", "s3"];
+
+/// Points a command at the server at `url`, by variables alone.
+pub fn with_s3(mut command: Command, url: &str) -> Command {
+    command.env("AWS_ENDPOINT_URL", url);
+    command.env("AWS_ACCESS_KEY_ID", KEY_ID).env("AWS_SECRET_ACCESS_KEY", SECRET_KEY);
+    command
+}
 
 pub struct SeaweedFs {
     pub url: String,
@@ -26,11 +33,7 @@ pub struct SeaweedFs {
 impl SeaweedFs {
     /// `None` after `missing`. Over TLS it shows the lab's own server certificate.
     pub fn start(lab: &Lab) -> Result<Option<Self>> {
-        let program = crate::support::tools().join("seaweedfs/weed");
-        if !program.exists() {
-            crate::support::missing("SeaweedFS");
-            return Ok(None);
-        }
+        let Some(program) = crate::support::tool("seaweedfs/weed") else { return Ok(None) };
         lab.secrets()?;
         let (dir, address) = (lab.dir().join("seaweedfs"), lab.worker().address());
         let tls = lab.dir().join("secrets/etcd-server-tls");
@@ -42,21 +45,10 @@ impl SeaweedFs {
         let log = File::create(dir.join("log"))?;
         let mut weed = Command::new(program);
         weed.env_clear().current_dir(&dir).stdout(log.try_clone()?).stderr(log);
-        weed.args([
-            "server",
-            "-dir=.",
-            "-s3",
-            "-s3.config=s3.json",
-            "-s3.port.iceberg=0",
-            "-s3.port.https=8334",
-        ]);
-        weed.args(["-ip", &address, "-ip.bind", &address, "-master.telemetry=false", "-master.peers=none"]);
-        weed.args([
-            "-master.volumeSizeLimitMB=256",
-            "-volume.max=32",
-            "-s3.localSocket=s3.sock",
-            "-filer.localSocket=filer.sock",
-        ]);
+        weed.args(["server", "-dir=.", "-ip", &address, "-ip.bind", &address]);
+        weed.args(["-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=256"]);
+        weed.args(["-volume.max=32", "-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]);
+        weed.args(["-s3", "-s3.config=s3.json", "-s3.port.iceberg=0", "-s3.port.https=8334"]);
         weed.arg("-s3.cert.file").arg(tls.join("server.crt")).arg("-s3.key.file").arg(tls.join("server.key"));
         let mut reserved = Vec::new();
         for service in SERVICES {
@@ -66,38 +58,20 @@ impl SeaweedFs {
         }
         let (url, tls_url) = (format!("http://{address}:8333"), format!("https://{address}:8334"));
         let server = Self { url, tls_url, process: weed.spawn()?, reserved };
-        until("the bucket", || server.curl(&["-X", "PUT"], "").map(|_| true))?;
-        until("a writable bucket", || {
-            server.curl(&["-X", "PUT", "-d", "mine"], "/prod/notes.txt").map(|_| true)
-        })?;
+        until_ok("the bucket", || server.curl(&["-X", "PUT"], ""))?;
+        until_ok("a writable bucket", || server.curl(&["-X", "PUT", "-d", "mine"], "/prod/notes.txt"))?;
         Ok(Some(server))
     }
 
     /// Another client than the one under test. `path` follows the bucket's name, which is `etcd`.
     pub fn curl(&self, args: &[&str], path: &str) -> Result<Vec<u8>> {
         let mut curl = Command::new("curl");
-        curl.args([
-            "-sS",
-            "--noproxy",
-            "*",
-            "--max-time",
-            "60",
-            "--fail-with-body",
-            "--aws-sigv4",
-            "aws:amz:us-east-1:s3",
-        ]);
-        curl.args([
-            "--user",
-            &format!("{KEY_ID}:{SECRET_KEY}"),
-            "-H",
-            "x-amz-content-sha256: UNSIGNED-PAYLOAD",
-        ]);
+        curl.args(["-sS", "--noproxy", "*", "--max-time", "60", "--fail-with-body"]);
+        curl.args(["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", &format!("{KEY_ID}:{SECRET_KEY}")]);
+        curl.args(["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]);
         let output = curl.args(args).arg(format!("{}/etcd{path}", self.url)).output()?;
-        ensure!(
-            output.status.success(),
-            "{}",
-            String::from_utf8_lossy(&[output.stderr, output.stdout].concat())
-        );
+        let said = || String::from_utf8_lossy(&[&output.stderr[..], &output.stdout].concat()).into_owned();
+        ensure!(output.status.success(), "{}", said());
         Ok(output.stdout)
     }
 

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::symlink;
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -46,15 +46,15 @@ fn certificates_are_judged_as_etcd_judges_them() -> Result<()> {
 fn compare(lab: &Lab, files: &Path, oddities: &[Oddity]) -> Result<bool> {
     let host = lab.node(1).address();
     chains::write(files, &host, oddities)?;
-    let secrets = lab.dir().join("secrets").display().to_string();
+    let secrets = path_in(lab, "secrets");
     let check = lab.node(1).try_command(&["pki", "check", "--secrets-dir", &secrets, "--host", &host])?;
 
     let data = tempfile::tempdir_in(lab.dir())?;
-    let mut member = Etcd::start(lab, files, &data.path().join("member"), PEER_PORT, "new")?;
-    until("a peer port", || Ok(member.has_exited()? || TcpStream::connect((&*host, PEER_PORT)).is_ok()))?;
+    let mut member = start_etcd(lab, files, &data.path().join("member"), PEER_PORT, "new")?;
+    until("a peer port", || Ok(has_exited(&mut member)? || TcpStream::connect((&*host, PEER_PORT)).is_ok()))?;
     // A joiner asks the member for its list, once, as one peer asks another. It is not in it, and exits.
-    let mut joiner = Etcd::start(lab, files, &data.path().join("joiner"), PEER_PORT + 10, "existing")?;
-    until("the joiner's exit", || joiner.has_exited())?;
+    let mut joiner = start_etcd(lab, files, &data.path().join("joiner"), PEER_PORT + 10, "existing")?;
+    until("the joiner's exit", || has_exited(&mut joiner))?;
     let said = fs::read_to_string(data.path().join("joiner.log"))?;
 
     match (said.contains("member count is unequal"), check.status.code()) {
@@ -76,35 +76,22 @@ fn dial(lab: &Lab, host: &str) -> Result<()> {
     Ok(())
 }
 
-struct Etcd(Child);
-
-impl Etcd {
-    fn start(lab: &Lab, files: &Path, data: &Path, port: u16, state: &str) -> Result<Self> {
-        let host = lab.node(1).address();
-        let (peer, client) = (format!("https://{host}:{port}"), format!("http://{host}:{}", port - 1));
-        let flags = format!(
-            "--name={port} --initial-cluster-state={state} --initial-cluster={port}={peer}{} \
-             --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --listen-client-urls={client} \
-             --advertise-client-urls={client} --peer-cert-file=tls.crt --peer-key-file=tls.key \
-             --peer-trusted-ca-file=ca.crt --peer-client-cert-auth --unsafe-no-fsync",
-            if port == PEER_PORT {
-                String::new()
-            } else {
-                format!(",{PEER_PORT}=https://{host}:{PEER_PORT}")
-            }
-        );
-        let mut etcd = Command::new(&lab.etcd);
-        etcd.env_clear().current_dir(files).args(flags.split(' ')).arg("--data-dir").arg(data);
-        Ok(Self(etcd.stderr(File::create(data.with_extension("log"))?).spawn()?))
-    }
-
-    fn has_exited(&mut self) -> Result<bool> {
-        Ok(self.0.try_wait()?.is_some())
-    }
+fn start_etcd(lab: &Lab, files: &Path, data: &Path, port: u16, state: &str) -> Result<KilledOnDrop> {
+    let host = lab.node(1).address();
+    let (peer, client) = (format!("https://{host}:{port}"), format!("http://{host}:{}", port - 1));
+    let others =
+        if port == PEER_PORT { String::new() } else { format!(",{PEER_PORT}=https://{host}:{PEER_PORT}") };
+    let flags = format!(
+        "--name={port} --initial-cluster-state={state} --initial-cluster={port}={peer}{others} \
+         --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --listen-client-urls={client} \
+         --advertise-client-urls={client} --peer-cert-file=tls.crt --peer-key-file=tls.key \
+         --peer-trusted-ca-file=ca.crt --peer-client-cert-auth --unsafe-no-fsync"
+    );
+    let mut etcd = Command::new(&lab.etcd);
+    etcd.env_clear().current_dir(files).args(flags.split(' ')).arg("--data-dir").arg(data);
+    Ok(KilledOnDrop(etcd.stderr(File::create(data.with_extension("log"))?).spawn()?))
 }
 
-impl Drop for Etcd {
-    fn drop(&mut self) {
-        self.0.kill().and_then(|()| self.0.wait()).ok();
-    }
+fn has_exited(etcd: &mut KilledOnDrop) -> Result<bool> {
+    Ok(etcd.0.try_wait()?.is_some())
 }

@@ -32,14 +32,12 @@ fn each_command_says_what_it_did_or_what_to_do() -> Result<()> {
     pki("issue --client ../x", 2, &["cannot be a client's name"])?;
     pki("issue --manifests - --namespace etcd", 0, &["kind: Secret", "namespace: etcd", "unchanged"])?;
 
-    lacks(
-        &pki("init --ca-secret own --manifests -", 0, &["ca.key: ", "name: own", "the CA in made/own"])?,
-        "peer",
-    )?;
+    let printed = ["ca.key: ", "name: own", "the CA in made/own"];
+    lacks(&pki("init --ca-secret own --manifests -", 0, &printed)?, "peer")?;
     pki("check --ca-secret own --host c", 0, &["CA CN=etcd-ca", "valid for c"])?;
 
     pki("rotate --validity 1s", 0, &["wrote etcd-peer-tls, etcd-server-tls and etcd-client-tls"])?;
-    until("the expiry", || pki("check", 2, &["peer.crt expired at", "pki issue"]).map(|_| true))?;
+    until_ok("the expiry", || pki("check", 2, &["peer.crt expired at", "pki issue"]))?;
     pki("rotate-ca --ca-validity 1h", 0, &["etcd-ca/retired/1", "--client kube-apiserver", "end early"])?;
     pki("issue --client kube-apiserver", 0, &["clients/kube-apiserver"])?;
     lacks(&pki("check --host a,b", 0, &["CA CN=etcd-ca-", "valid"])?, "warning")
@@ -101,11 +99,8 @@ fn serve_with(tool: &str) -> Result<()> {
         let writer = found(lab, &[first, second], 2, |_| {})?;
 
         let mut etcdctl = Command::new(lab.etcd.with_file_name("etcdctl"));
-        etcdctl.current_dir(ours.join("clients/reader")).args([
-            "--cacert=ca.crt",
-            "--cert=tls.crt",
-            "--key=tls.key",
-        ]);
+        etcdctl.current_dir(ours.join("clients/reader"));
+        etcdctl.args(["--cacert=ca.crt", "--cert=tls.crt", "--key=tls.key"]);
         etcdctl.args(["--endpoints", &lab.client_url(second), "--dial-timeout=30s", "--command-timeout=30s"]);
         judge(etcdctl.args(["put", "key", "value"]).output()?, 0, &["OK"])?;
         writer.finish()?.check()

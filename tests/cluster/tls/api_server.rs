@@ -4,9 +4,8 @@ use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -20,12 +19,12 @@ const PORT: u16 = 22443;
 pub const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 
 pub struct ApiServer {
-    programs: PathBuf,
+    program: PathBuf,
     dir: PathBuf,
     address: String,
     token: String,
     tls: Arc<ClientConfig>,
-    process: Option<Child>,
+    process: Option<KilledOnDrop>,
     pub watch_cache: bool,
 }
 
@@ -38,11 +37,7 @@ pub struct Requests {
 impl ApiServer {
     /// `None` after saying that Kubernetes is missing.
     pub fn beside(lab: &Lab) -> Result<Option<Self>> {
-        let programs = support::tools().join("kubernetes");
-        if !programs.join("kube-apiserver").exists() {
-            support::missing("kube-apiserver");
-            return Ok(None);
-        }
+        let Some(program) = support::tool("kubernetes/kube-apiserver") else { return Ok(None) };
         let (dir, address) = (lab.dir().join("api-server"), lab.node(8).address());
         let token = format!("{:032x}", fastrand::u128(..));
         let serving = rcgen::generate_simple_self_signed([address.clone()])?;
@@ -65,7 +60,7 @@ impl ApiServer {
         let provider = lab.client_config()?.context("no TLS")?.crypto_provider().clone();
         let tls = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
         let tls = Arc::new(tls.with_root_certificates(roots).with_no_client_auth());
-        Ok(Some(Self { programs, dir, address, token, tls, process: None, watch_cache: false }))
+        Ok(Some(Self { program, dir, address, token, tls, process: None, watch_cache: false }))
     }
 
     pub fn kubeconfig(&self) -> PathBuf {
@@ -74,9 +69,9 @@ impl ApiServer {
 
     /// Ends it if it runs, and starts it on the three files in `client_dir`.
     pub fn restart(&mut self, etcd_servers: &[String], client_dir: &Path) -> Result<()> {
-        self.stop();
+        self.process = None;
         let log = File::options().append(true).create(true).open(self.dir.join("log"))?;
-        let mut command = Command::new(self.programs.join("kube-apiserver"));
+        let mut command = Command::new(&self.program);
         for (flag, end) in
             [("--etcd-cafile", "-ca.crt"), ("--etcd-certfile", ".crt"), ("--etcd-keyfile", ".key")]
         {
@@ -94,14 +89,8 @@ impl ApiServer {
             self.watch_cache
         );
         command.args(flags.split_whitespace()).current_dir(&self.dir).stdout(log.try_clone()?).stderr(log);
-        self.process = Some(command.spawn()?);
-        until("the API server", || self.request("GET", "/api/v1/namespaces/default", "").map(|_| true))
-    }
-
-    fn stop(&mut self) {
-        if let Some(mut process) = self.process.take() {
-            process.kill().and_then(|()| process.wait()).ok();
-        }
+        self.process = Some(KilledOnDrop(command.spawn()?));
+        until_ok("the API server", || self.request("GET", "/api/v1/namespaces/default", "")).map(drop)
     }
 
     pub fn request(&self, method: &str, path: &str, body: &str) -> Result<String> {
@@ -126,48 +115,28 @@ impl ApiServer {
 
     /// Creates objects for as long as `story` runs, and then checks that those acknowledged are there.
     pub fn under_load(&self, story: impl FnOnce() -> Result<()>) -> Result<Requests> {
-        let is_over = AtomicBool::new(false);
+        let mut requests = Requests::default();
         let load = || {
-            let mut requests = Requests::default();
-            while !is_over.load(Ordering::Relaxed) {
-                match self.create() {
-                    Ok(name) => requests.created.push(name),
-                    Err(error) => requests.failures.push(format!("{error:#}")),
-                }
-                std::thread::sleep(Duration::from_millis(100));
+            match self.create() {
+                Ok(name) => requests.created.push(name),
+                Err(error) => requests.failures.push(format!("{error:#}")),
             }
-            requests
+            Ok(())
         };
-        let requests = std::thread::scope(|scope| {
-            let (load, outcome) = (scope.spawn(load), story());
-            is_over.store(true, Ordering::Relaxed);
-            outcome.and(load.join().ok().context("the load panicked"))
-        })?;
-        let mut stored = String::new();
-        until("the list of objects", || {
-            self.request("GET", CONFIG_MAPS, "").map(|list| stored = list).map(|()| true)
-        })?;
+        alongside(Duration::from_millis(100), load, story)?;
+        let stored = until_ok("the list of objects", || self.request("GET", CONFIG_MAPS, ""))?;
         ensure!(!requests.created.is_empty(), "the API server created nothing: {:?}", requests.failures);
-        ensure!(
-            requests.created.iter().all(|name| stored.contains(name)),
-            "the API server has lost an object"
-        );
+        ensure!(requests.created.iter().all(|name| stored.contains(name)), "an object is lost");
         Ok(requests)
     }
 
-    pub fn apply(&self, manifests: &str) -> Result<bool> {
-        let mut kubectl = Command::new(self.programs.join("kubectl"));
+    pub fn apply(&self, manifests: &str) -> Result<()> {
+        let mut kubectl = Command::new(self.program.with_file_name("kubectl"));
         kubectl.env("HOME", &self.dir).env("KUBECONFIG", self.kubeconfig());
         kubectl.args(["apply", "--server-side", "--validate=false", "-f", "-"]);
         let mut kubectl =
             kubectl.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         kubectl.stdin.take().context("no input")?.write_all(manifests.as_bytes())?;
-        judge(kubectl.wait_with_output()?, 0, &[]).map(|_| true)
-    }
-}
-
-impl Drop for ApiServer {
-    fn drop(&mut self) {
-        self.stop();
+        judge(kubectl.wait_with_output()?, 0, &[]).map(drop)
     }
 }

@@ -96,18 +96,11 @@ fn a_secret_object_gives_the_ca_and_then_another() -> Result<()> {
         api.apply("apiVersion: v1\nkind: Node\nmetadata: {name: master-1}")?;
         let resource = "apiVersion: etcd.database.coreos.com/v1beta2\nkind: EtcdCluster\nmetadata: {name: events}\n\
                         spec: {size: 1, TLS: {caSecret: etcd-ca}}";
-        until("the CRD", || api.apply(resource))?;
-        node.setup().env.extend(
-            ["ETCD_WARDEN_SPEC", "ETCD_WARDEN_SECRETS_DIR", "ETCD_WARDEN_TAINT"]
-                .map(|name| (name.into(), String::new())),
-        );
-        node.set_flags(&[
-            "--kube",
-            "default/events",
-            "--allow-founding",
-            "--kubeconfig",
-            &api.kubeconfig().display().to_string(),
-        ]);
+        until_ok("the CRD", || api.apply(resource))?;
+        let unset = ["ETCD_WARDEN_SPEC", "ETCD_WARDEN_SECRETS_DIR", "ETCD_WARDEN_TAINT"];
+        node.setup().env.extend(unset.map(|name| (name.into(), String::new())));
+        let kubeconfig = api.kubeconfig().display().to_string();
+        node.set_flags(&["--kube", "default/events", "--allow-founding", "--kubeconfig", &kubeconfig]);
         node.start()?;
         await_words(node, &["the secret etcd-ca does not exist"])?;
         put_ca()?;

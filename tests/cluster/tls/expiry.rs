@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Result, ensure};
-use rcgen::{CertificateParams, Issuer, KeyPair};
+use rcgen::{CertificateParams, KeyPair};
 
 use super::secrets::*;
 use crate::harness::*;
@@ -20,9 +20,9 @@ fn recover_from_expiry(version: &str, command: &str) -> Result<()> {
         nodes.iter().try_for_each(|node| fs::remove_file(node.state_dir().join("tls/current")))?;
         pki(lab, "rotate --validity 20s")?;
         nodes.iter().try_for_each(|node| node.start())?;
-        nodes.iter().try_for_each(|node| {
-            await_words(node, &["(peer, server, client) expire", "pki rotate"]).map(drop)
-        })?;
+        for node in nodes {
+            await_words(node, &["(peer, server, client) expire", "pki rotate"])?;
+        }
         await_words(first, &["(peer, server, client) expired at"])?;
         power_off(&nodes)?;
         start(&nodes)?;
@@ -57,8 +57,7 @@ fn a_certificate_from_a_clock_that_is_ahead_is_reported_once_and_used_when_it_is
         let [node] = nodes(lab);
         let writer = found(lab, &[node], 1, |_| {})?;
         let (old, read) = (serial(&node.status()?), |file| fs::read_to_string(origin(lab).join(file)));
-        let ca =
-            Issuer::from_ca_cert_pem(&read("etcd-ca/ca.crt")?, KeyPair::from_pem(&read("etcd-ca/ca.key")?)?)?;
+        let ca = issuer(lab)?;
         let mut early = CertificateParams::new([node.address(), "127.0.0.1".into()])?;
         early.not_before = time::OffsetDateTime::now_utc() + time::Duration::seconds(15);
         let certificate = early.signed_by(&KeyPair::from_pem(&read("etcd-peer-tls/peer.key")?)?, &ca)?;

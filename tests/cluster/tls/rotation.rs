@@ -1,12 +1,11 @@
 //! New leaves and a new CA, from `TLS.static`.
 
 use std::fs;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::api_server::ApiServer;
+use super::api_server::{ApiServer, Requests};
 use super::secrets::*;
 use super::trial::{await_the_last_node, offer_a_key_that_etcd_cannot_read};
 use crate::harness::*;
@@ -28,31 +27,19 @@ fn leaves_and_then_the_ca_change_under_an_api_server_while_wardens_are_killed() 
 
         let (before, direct) = (pids(&nodes)?, lab.start_writer_at(urls.to_vec())?);
         let requests = api.under_load(|| rotate_leaves(lab, nodes))?;
-        let direct = direct.finish()?;
-        ensure!(
-            requests.failures.is_empty() && direct.failed == 0,
-            "{} writes failed, and {requests:?}",
-            direct.failed
-        );
+        let Tally { failed, acknowledged, .. } = direct.finish()?;
+        ensure!(requests.failures.is_empty() && failed == 0, "{failed} writes failed, and {requests:?}");
         ensure!(pids(&nodes)? == before, "a member was restarted for new leaves");
-        println!(
-            "leaves: {} writes and {} objects, none failed",
-            direct.acknowledged,
-            requests.created.len()
-        );
+        println!("leaves: {acknowledged} writes and {} objects, none failed", requests.created.len());
 
         let old_client = lab.dir().join("old-client");
         fs::create_dir(&old_client)?;
         copy_files(&exported_by(first), &old_client)?;
         let mut kills = 0;
         let mut stage = |api: &ApiServer, story: &dyn Fn() -> Result<()>| {
-            let requests =
+            let Requests { created, failures } =
                 api.under_load(|| with_wardens_dying(&points, &nodes, story).map(|died| kills += died))?;
-            println!(
-                "CA: {} objects, and {} requests failed",
-                requests.created.len(),
-                requests.failures.len()
-            );
+            println!("CA: {} objects, and {} requests failed", created.len(), failures.len());
             anyhow::Ok(())
         };
 
@@ -72,11 +59,7 @@ fn leaves_and_then_the_ca_change_under_an_api_server_while_wardens_are_killed() 
         })?;
         expect(first, "pki rotate-ca --confirm clients-trust", 0, &["unchanged"])?;
         for node in nodes {
-            ensure!(
-                served(lab, node)? == newest_leaves(lab)?,
-                "{} serves old leaves after the gate",
-                node.name
-            );
+            ensure!(serves_newest(lab, node)?, "{} serves old leaves after the gate", node.name);
         }
         let read = || lab.call(&urls[1], async |client| client.quorum_read().await);
         read().context("a client of the old CA is refused before the second gate")?;
@@ -87,20 +70,16 @@ fn leaves_and_then_the_ca_change_under_an_api_server_while_wardens_are_killed() 
         stage(&api, &|| {
             confirm(first, "clients-reissued").and_then(|()| await_end_of_rotation(first).map(drop))
         })?;
-        until("the API server on the new CA alone", || api.create().map(|_| true))?;
+        until_ok("the API server on the new CA alone", || api.create())?;
         let tally = writer.finish()?;
-        println!(
-            "CA: {kills} kills, {} writes, the longest gap {:.1?}",
-            tally.acknowledged,
-            tally.longest_gap()
-        );
+        let gap = tally.longest_gap();
+        println!("CA: {kills} kills, {} writes, the longest gap {gap:.1?}", tally.acknowledged);
         tally.check()?;
         ensure!(kills >= 15 && ids(&first.await_ready(3)?) == members, "{kills} kills, or other members");
         let history = first.command(&["history"])?;
-        in_order(
-            &history,
-            &["began a CA rotation", "confirmed clients-trust", "confirmed clients-reissued", "finished"],
-        )?;
+        let story =
+            ["began a CA rotation", "confirmed clients-trust", "confirmed clients-reissued", "finished"];
+        in_order(&history, &story)?;
         lacks(&nodes.map(Node::log).concat(), "PRIVATE KEY")?;
 
         lab.restart_clients_on(&old_client)?;
@@ -130,14 +109,14 @@ fn rotate_leaves(lab: &Lab, nodes @ [first, second, _]: [&Node; 3]) -> Result<()
     for secret in &STATIC[1..] {
         copy_files(&origin(lab).join(secret), &secrets_of(lab, first).join(secret))?;
     }
-    until("the first node's server leaf", || Ok(served(lab, first)? == newest_leaves(lab)?))?;
+    until("the first node's server leaf", || serves_newest(lab, first))?;
 
     deliver(lab, second)?;
     await_the_last_node(lab, nodes)?;
     for node in nodes {
         let status = await_other_leaves(node, old_serial.as_ref())?;
         ensure!(status.warnings.is_empty(), "{:?}", status.warnings);
-        until("both ports", || Ok(served(lab, node)? == newest_leaves(lab)?))?;
+        until("both ports", || serves_newest(lab, node))?;
     }
     Ok(())
 }
@@ -169,27 +148,20 @@ fn with_wardens_dying(
 ) -> Result<usize> {
     fs::create_dir_all(points.join("fired"))?;
     fs::write(points.join("armed"), "*")?;
-    let is_over = AtomicBool::new(false);
     let revive = || nodes.iter().filter(|node| node.warden_pid().is_none()).try_for_each(|node| node.start());
+    let mut most_down = 0;
     let watch = || {
-        let mut most_down = 0;
-        while !is_over.load(Ordering::Relaxed) {
-            revive()?;
-            most_down = most_down.max(pids(nodes)?.iter().filter(|pid| pid.is_none()).count());
-            std::thread::sleep(Duration::from_millis(50));
-        }
-        ensure!(most_down <= 1, "{most_down} members were down at once");
+        revive()?;
+        most_down = most_down.max(pids(nodes)?.iter().filter(|pid| pid.is_none()).count());
         Ok(())
     };
-    std::thread::scope(|scope| {
-        let (watch, outcome) = (scope.spawn(watch), story());
-        is_over.store(true, Ordering::Relaxed);
-        outcome.and(watch.join().ok().context("the watch panicked")?)
-    })?;
+    alongside(Duration::from_millis(50), watch, story)?;
+    ensure!(most_down <= 1, "{most_down} members were down at once");
     let died = fs::read_dir(points.join("fired"))?.count();
     fs::remove_dir_all(points)?;
     revive()?;
-    nodes.iter().try_for_each(|node| node.await_ready(3).map(drop)).map(|()| died)
+    await_all_ready(nodes, 3)?;
+    Ok(died)
 }
 
 #[test]
@@ -205,11 +177,7 @@ fn an_etcd_that_does_not_reload_is_restarted_for_new_leaves_and_changes_its_ca()
         nodes.iter().try_for_each(|node| deliver(lab, node))?;
         for node in nodes {
             await_other_leaves(node, old.as_ref())?;
-            ensure!(
-                served(lab, node)? == newest_leaves(lab)?,
-                "{} is done, and serves old leaves",
-                node.name
-            );
+            ensure!(serves_newest(lab, node)?, "{} is done, and serves old leaves", node.name);
         }
         ensure!(pids(&nodes)?.iter().all(|pid| !before.contains(pid)), "a member has not been restarted");
 
@@ -217,7 +185,7 @@ fn an_etcd_that_does_not_reload_is_restarted_for_new_leaves_and_changes_its_ca()
         pki(lab, "rotate-ca")?;
         nodes.iter().try_for_each(|node| deliver(lab, node))?;
         pass_both_gates(lab, first)?;
-        ensure!(served(lab, first)? == newest_leaves(lab)?, "the old leaves are served");
+        ensure!(serves_newest(lab, first)?, "the old leaves are served");
         writer.finish()?.check()
     })
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use rcgen::{Issuer, KeyPair};
 use rustls::ClientConnection;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
@@ -21,6 +22,11 @@ pub fn pki(lab: &Lab, command: &str) -> Result<String> {
 
 pub fn origin(lab: &Lab) -> PathBuf {
     lab.dir().join("secrets")
+}
+
+pub fn issuer(lab: &Lab) -> Result<Issuer<'static, KeyPair>> {
+    let read = |file| fs::read_to_string(origin(lab).join("etcd-ca").join(file));
+    Ok(Issuer::from_ca_cert_pem(&read("ca.crt")?, KeyPair::from_pem(&read("ca.key")?)?)?)
 }
 
 pub fn secrets_of(lab: &Lab, node: &Node) -> PathBuf {
@@ -84,6 +90,10 @@ pub fn newest_leaves(lab: &Lab) -> Result<[CertificateDer<'static>; 2]> {
     Ok([read("etcd-peer-tls/peer.crt")?, read("etcd-server-tls/server.crt")?])
 }
 
+pub fn serves_newest(lab: &Lab, node: &Node) -> Result<bool> {
+    Ok(served(lab, node)? == newest_leaves(lab)?)
+}
+
 pub fn serial(status: &Status) -> Option<String> {
     Some(status.tls.as_ref()?.certificates.first()?.serial.clone())
 }
@@ -100,7 +110,7 @@ pub fn await_gate(node: &Node, reason: &str) -> Result<Status> {
 }
 
 pub fn confirm(node: &Node, gate: &str) -> Result<()> {
-    until(gate, || node.command(&["pki", "rotate-ca", "--confirm", gate]).map(|_| true))
+    until_ok(gate, || node.command(&["pki", "rotate-ca", "--confirm", gate])).map(drop)
 }
 
 pub fn await_end_of_rotation(node: &Node) -> Result<Status> {

@@ -3,17 +3,10 @@
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use rcgen::{
-    CertificateParams, CertificateRevocationListParams, Issuer, KeyIdMethod, KeyPair, RevokedCertParams,
-};
+use rcgen::{CertificateParams, CertificateRevocationListParams, KeyIdMethod, KeyPair, RevokedCertParams};
 
 use super::secrets::*;
 use crate::harness::*;
-
-fn issuer(lab: &Lab) -> Result<Issuer<'static, KeyPair>> {
-    let read = |file| fs::read_to_string(origin(lab).join("etcd-ca").join(file));
-    Ok(Issuer::from_ca_cert_pem(&read("ca.crt")?, KeyPair::from_pem(&read("ca.key")?)?)?)
-}
 
 /// With rcgen's own common name.
 fn write_peer_certificate(lab: &Lab, nodes: &[&Node], key: &KeyPair) -> Result<()> {
@@ -57,13 +50,12 @@ fn leaves_that_a_member_cannot_serve_are_put_back() -> Result<()> {
 fn settings_and_certificates_must_suit_each_other_whichever_changes() -> Result<()> {
     on("3.6", |lab| {
         let [node] = nodes(lab);
-        let var = |(name, value): (&str, &str)| EnvVar { name: name.into(), value: value.into() };
+        let var = |(name, value): (&str, &str)| variable(name, value);
         let allowed = ("ETCD_PEER_CERT_ALLOWED_CN", "etcd-peer");
         let writer = found(lab, &[node], 1, |spec| spec.pod.etcd_env = vec![var(allowed)])?;
         let (member, old) = (node.member_pid()?, served(lab, node)?);
 
-        let [absent, list] =
-            ["absent.crl", "list.crl"].map(|name| lab.dir().join(name).display().to_string());
+        let [absent, list] = ["absent.crl", "list.crl"].map(|name| path_in(lab, name));
         fs::write(&list, revoking(lab, &serial(&node.status()?).context("no serial")?)?)?;
         let only_rsa = ("ETCD_CIPHER_SUITES", "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256");
         let cases: [(&[_], _); 5] = [
@@ -86,9 +78,7 @@ fn settings_and_certificates_must_suit_each_other_whichever_changes() -> Result<
             other["spec"]["pod"]["etcdEnv"] =
                 serde_json::to_value(env.iter().copied().map(var).collect::<Vec<_>>())?;
             fs::write(&file, other.to_string())?;
-            until(fault, || {
-                expect(node, &format!("apply -f {}", file.display()), 1, &[fault, "fix:"]).map(|_| true)
-            })?;
+            until_ok(fault, || expect(node, &format!("apply -f {}", file.display()), 1, &[fault, "fix:"]))?;
         }
 
         let key = KeyPair::from_pem(&fs::read_to_string(origin(lab).join("etcd-peer-tls/peer.key"))?)?;
@@ -133,7 +123,7 @@ fn revoking(lab: &Lab, serial: &str) -> Result<Vec<u8>> {
 /// The nodes have the newest secrets but for the last, which is then given them.
 pub fn await_the_last_node(lab: &Lab, [first, second, last]: [&Node; 3]) -> Result<()> {
     for node in [first, second] {
-        until("both ports", || Ok(served(lab, node)? == newest_leaves(lab)?))?;
+        until("both ports", || serves_newest(lab, node))?;
     }
     for node in [first, last] {
         let status = await_words(node, &[&format!("bring the new secrets to {}", last.name)])?;

@@ -67,8 +67,8 @@ impl Run<'_> {
         // Undoing the add of a second voter restarts the first, and is right only if the joiner's warden stayed dead.
         let was_undone = trace.iter().any(|point| point == "after-force-alone");
         ensure!(!was_undone || self.trial.crashes.victim() == Some(Return::WhenDone), "an add was undone");
-        for member in status.members.iter().filter(|_| !was_undone) {
-            if let Some((node, pid)) = self.before.get(&member.id) {
+        for member in &status.members {
+            if !was_undone && let Some((node, pid)) = self.before.get(&member.id) {
                 ensure!(node.member_pid()? == *pid, "{} was restarted", member.name);
             }
         }

@@ -37,10 +37,8 @@ impl<'a> Run<'a> {
             let is_urgent = !victims.is_empty() && self.trial.crashes.victim() == Some(Return::AtOnce);
             let statuses = if is_urgent { vec![] } else { self.statuses() };
             let is_done = statuses.iter().all(|status| self.is_done(status)) && !statuses.is_empty();
-            if let Some(status) =
-                statuses.first().filter(|_| is_done && statuses.len() == self.nodes().count())
-            {
-                return Ok((outcome, status.clone()));
+            if is_done && statuses.len() == self.nodes().count() {
+                return Ok((outcome, statuses[0].clone()));
             }
             for victim in std::mem::take(&mut victims) {
                 let all_are_dead = self.nodes().all(|node| node.warden_pid().is_none());

@@ -122,10 +122,10 @@ impl<'a> Run<'a> {
             lab.start_boot(&["boot-etcd"])?;
         }
         let stays_dead = self.trial.crashes.victim() == Some(Return::WhenDone);
-        let may_await_loose_add = lab.version.minor < 4 && operation.founded_with.is_none();
+        let may_await_late_add = lab.version.minor < 4 && operation.founded_with.is_none();
         lab.write_spec(|spec| {
             spec.size = operation.first_size();
-            spec.healing.replace_after = (stays_dead || may_await_loose_add).then_some(REPLACE_AFTER);
+            spec.healing.replace_after = (stays_dead || may_await_late_add).then_some(REPLACE_AFTER);
         })?;
         self.nodes().for_each(|node| self.points.attach(node));
         let Some(size) = operation.founded_with else {
