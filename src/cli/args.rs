@@ -121,4 +121,10 @@ mod tests {
     fn the_definitions_are_consistent() {
         super::command().debug_assert();
     }
+
+    #[test]
+    fn the_command_line_in_manifests_that_are_on_disk_still_parses() {
+        let line = "etcd-warden check-epoch --state-dir=/state --data-link=/state/gates/uid --stay";
+        super::command().try_get_matches_from(line.split(' ')).unwrap();
+    }
 }

@@ -66,9 +66,3 @@ fn objection(state_dir: &Path) -> Result<Option<String>> {
     let node = Node { name, site, labels: Default::default(), taints: vec![], cordoned: false };
     block_on(async { Ok(objection_to_start(node, node_state, &flags.inputs().join, state_dir).await) })
 }
-
-#[test]
-fn the_command_line_in_manifests_that_are_on_disk_still_parses() {
-    let line = "etcd-warden check-epoch --state-dir=/state --data-link=/state/gates/uid --stay";
-    crate::cli::args::command().try_get_matches_from(line.split(' ')).unwrap();
-}

@@ -3,26 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::local_faults::LocalFault;
+use super::event::{Ending, LocalFault};
+use super::host::{Disk, Etcd, Host, Log, Phase, Replica};
 use super::machine::Machine;
 use super::maintenance::is_periodic;
-use super::state::{Disk, Etcd, Flight, Host, Log, Phase, Replica, Sim};
+use super::state::{Flight, Sim};
 use super::{Checked, require, tally};
 use crate::etcd;
 use crate::model::*;
 use crate::plan::*;
-
-/// How a step ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
-pub enum Ending {
-    Clean,
-    /// The warden dies between the step's writes, or just after it has sent its call.
-    Crash,
-    /// The call lands, and its reply is lost.
-    ReplyLost,
-    /// The call times out, and is still on its way.
-    Delayed,
-}
 
 impl Sim {
     pub fn read(&mut self, host: usize) {

@@ -1,34 +1,19 @@
 //! `adopt` and `release` in the model.
 //! The command takes its warden's place, and each `Turn` is one pass of it.
 
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::act::revisions;
-use super::local_faults::LocalFault;
+use super::event::LocalFault;
+use super::host::{Disk, Etcd, Host, Migrator, Power, Replica};
 use super::machine::Machine;
-use super::state::{Disk, Etcd, Host, Power, Replica, Sim};
+use super::state::Sim;
 use super::{Checked, require, tally};
 use crate::model::*;
 use crate::plan::adopt::{self, Migration, MigrationStatus, MigrationStep, Phase, Side};
 
 pub const PATIENCE: Duration = Duration::from_mins(1);
-
-/// An `adopt` or `release` command that is under way.
-#[derive(Clone)]
-pub struct Migrator {
-    pub migration: Migration,
-    status: MigrationStatus,
-    clocks: Clocks,
-}
-
-impl Hash for Migrator {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        format!("{:?} {:?}", self.migration.phase, self.status).hash(hasher);
-        self.clocks.hash(hasher);
-    }
-}
 
 impl Migrator {
     /// Models that the command dies, and a person runs it again.

@@ -3,8 +3,9 @@
 
 use std::sync::{Arc, LazyLock};
 
-use super::local_faults::LocalFault;
-use super::state::{Disk, Host, Sim};
+use super::event::LocalFault;
+use super::host::{Disk, Host};
+use super::state::Sim;
 use super::{Checked, require};
 use crate::model::*;
 use crate::plan::*;

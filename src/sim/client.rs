@@ -1,34 +1,13 @@
 //! What any client of etcd can do to the wardens' records, and each node's copy of them.
 
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use super::event::Tampering;
 use super::state::Sim;
 use super::{Checked, require};
 use crate::model::*;
 
 const INTRUDER: &str = "an image that no warden asked for";
-
-/// What a client of etcd does behind the wardens' backs.
-#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
-pub enum Tampering {
-    Delete,
-    /// Puts a spec with another image.
-    Forge,
-    /// Puts another cluster's records.
-    Mirror,
-    /// Turns on etcd's own authentication, which knows no warden.
-    EnableAuth,
-}
-
-/// A node's copy of the records. It is left out of the hash, or every observation would make a new state.
-/// Only tampering makes it matter, and no exhaustive search has that.
-#[derive(Clone, Default)]
-pub struct CopyOnDisk(pub Option<Arc<RecordsCopy>>);
-
-impl Hash for CopyOnDisk {
-    fn hash<H: Hasher>(&self, _: &mut H) {}
-}
 
 impl Sim {
     pub fn tamper(&mut self, tampering: Tampering) -> bool {

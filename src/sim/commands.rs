@@ -1,48 +1,16 @@
 //! What a person asks of the wardens.
 
-use super::act::{Ending, revisions};
-use super::recovery::RecoveryKind;
+use super::act::revisions;
+use super::event::{Command, Ending};
+use super::host::{Host, Power};
 use super::rollout::{on_minor, tuned};
-use super::state::{Host, Power, Sim};
+use super::state::Sim;
 use super::{Checked, require, tally};
 use crate::model::*;
 use crate::plan::adopt::Side;
 use crate::plan::request::{self, Refusal, RequestDecision};
 use crate::plan::*;
 use crate::spec::{Backup, Defrag, Spec, Upgrade};
-
-/// A command that a person runs on a node.
-#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
-pub enum Command {
-    Init,
-    /// Sets the size, with `--allow-pending`.
-    Scale(usize),
-    /// Raises the size by one, and only if a node is there for it.
-    Grow,
-    Pause(bool),
-    ReplaceOwnMember,
-    /// Removes the member at this place in the member list.
-    Remove(usize),
-    Drain,
-    Undrain,
-    ClearSlot,
-    Claim,
-    Defrag,
-    RaiseQuota,
-    /// Puts `defrag` and `backup` in the spec.
-    ScheduleMaintenance,
-    /// Sets or clears a field of the spec that the first release cannot keep.
-    UseNewFormat(bool),
-    Recovery(RecoveryKind),
-    SetMinor(u32),
-    Tune {
-        is_fatal: bool,
-    },
-    Adopt,
-    Release,
-    /// Stops an etcd that no warden has for good and erases its data. On a node, a warden takes its place.
-    Dismantle,
-}
 
 impl Sim {
     /// Runs the command on the host. Returns whether it changed anything.

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use anyhow::anyhow;
 use futures::FutureExt;
 
-use super::act::Ending;
-use super::local_faults::LocalFault;
+use super::event::{Ending, LocalFault};
+use super::host::{Host, Warden};
 use super::maintenance::{backup, ended};
-use super::state::{Host, Sim, Warden};
+use super::state::Sim;
 use super::{Checked, tally};
 use crate::etcd;
 use crate::execute::{Disk, EtcdApi, Failure, JobApi, MemberProcess, PeerApi, State, execute, execute_local};

@@ -1,19 +1,5 @@
 //! Everything that can happen. Hosts are given by number.
 
-use std::time::Duration;
-
-use super::act::Ending;
-use super::client::Tampering;
-pub use super::commands::Command;
-use super::exemption::Exemption;
-pub use super::faults::Fault;
-pub use super::local_faults::LocalFault;
-use super::state::{Phase, Sim};
-use super::time::A_WHILE;
-use super::tls::TlsEvent;
-use super::{Checked, tally};
-use crate::model::*;
-
 /// One thing that happens in a run.
 #[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Event {
@@ -52,89 +38,173 @@ pub enum Event {
     Tamper(Tampering),
 }
 
-impl Sim {
-    /// Applies the event. Returns whether it was possible and took effect.
-    pub fn apply(&mut self, event: Event) -> Checked<bool> {
-        let phase = |host: usize| self.hosts[host].warden.as_ref().map(|warden| &warden.phase);
-        let is_idle = |host| matches!(phase(host), Some(Phase::Idle));
-        match event {
-            Event::Read(host) if is_idle(host) => self.read(host),
-            Event::Decide(host) if matches!(phase(host), Some(Phase::Idle | Phase::Read(_))) => {
-                return self.decide(host);
-            }
-            Event::Act(host, ending) if self.hosts[host].pending().is_some() => {
-                return Ok(self.act(host, ending)? || ending != Ending::Clean);
-            }
-            Event::Turn(host, ending) if is_idle(host) => {
-                let fits = self.decide(host)? && (ending == Ending::Clean || self.can_end_so(host, ending));
-                return Ok(fits && (self.act(host, ending)? || ending != Ending::Clean));
-            }
-            Event::Turn(host, Ending::Clean) if self.hosts[host].migrator.is_some() => {
-                return self.advance_migration(host);
-            }
-            Event::Raft(first) => return self.run_raft(first),
-            Event::Expire(host) => return Ok(self.expire(host, false)),
-            Event::Land(flight) if flight < self.in_flight.len() && self.has_quorum() => {
-                self.land_late(flight)
-            }
-            Event::Vanish(flight) if flight < self.in_flight.len() => drop(self.in_flight.remove(flight)),
-            Event::Mend(host) => return Ok(std::mem::take(&mut self.has_auth) | self.mend(host)?),
-            Event::Tamper(tampering) => return Ok(self.tamper(tampering)),
-            Event::FillUp => return Ok(self.fill_up()),
-            Event::ByHand => self.shrink_and_disarm(),
-            Event::Periodic(is_on) => return Ok(std::mem::replace(&mut self.periodic, is_on) != is_on),
-            Event::AWhilePasses => self.pass_time(A_WHILE),
-            Event::MinutesPass => self.pass_time(Duration::from_mins(4)),
-            Event::AgesPass => self.pass_time(FOREVER),
-            Event::Tls(event) => return self.apply_tls(event),
-            Event::Fault(fault, host) => return Ok(self.inject(fault, host)),
-            Event::Local(fault, host) => return Ok(self.inject_local(fault, host)),
-            Event::Person(command, host) => return self.command(command, host),
-            _ => return Ok(false),
-        }
-        Ok(true)
-    }
+/// How a step ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
+pub enum Ending {
+    Clean,
+    /// The warden dies between the step's writes, or just after it has sent its call.
+    Crash,
+    /// The call lands, and its reply is lost.
+    ReplyLost,
+    /// The call times out, and is still on its way.
+    Delayed,
+}
 
-    fn land_late(&mut self, flight: usize) {
-        let flight = self.in_flight.remove(flight);
-        if self.land(&flight.call, flight.admitted)
-            && flight.age >= self.replace_after()
-            && let Call::Add { peer_url, role: Role::Voter, .. } = &flight.call
-            && let Some(host) =
-                self.hosts.iter_mut().find(|it| it.drained && it.node.site.peer_url() == *peer_url)
-        {
-            // Its drain was granted on the strength of there being no voter for it to start.
-            tally::note(&Exemption::LateAdd);
-            host.drained = false;
-        }
-    }
+/// A fault that strikes one host at one moment.
+#[derive(Clone, Copy, Debug, PartialEq, strum::EnumIter, strum::IntoStaticStr, strum::VariantNames)]
+pub enum Fault {
+    KillWarden,
+    RestartWarden,
+    /// A live warden's lease runs out, as it does for one that is paused.
+    Lapse,
+    KillMember,
+    /// Kills a member that has stored its last entry, and has not learned that it was committed.
+    KillMemberUnaware,
+    CutOff,
+    CutOffUnaware,
+    PowerOff,
+    Destroy,
+    Wipe,
+    WipeUnderRunningMember,
+    Damage,
+    Reimage,
+    Unreadable,
+    ChangeAddress,
+}
 
-    pub fn can_end_so(&self, host: usize, ending: Ending) -> bool {
-        ending == Ending::Crash || matches!(self.hosts[host].pending(), Some(Step::Call(_)))
-    }
+/// A lasting fault of one node.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    strum::EnumIter,
+    strum::IntoStaticStr,
+    strum::VariantNames,
+)]
+pub enum LocalFault {
+    Cordon,
+    Taint,
+    /// Its API server has yet to connect to the newest member.
+    SlowClients,
+    /// Its probes fall into elections: the members take reads, and name no leader.
+    SeesNoLeader,
+    PortTaken,
+    /// Its member keeps exiting, and the next start is not due.
+    CrashLoop,
+    /// Another cluster's data is mounted over an empty directory.
+    ForeignData,
+    NoSpec,
+    /// Its spec file is another cluster's.
+    WrongSpec,
+    RecordsUnreadable,
+    /// Only the etcd that its member runs is installed.
+    NoOtherEtcd,
+    PullFails,
+    /// Snapshots, compactions and the preparation of a new epoch's data take long.
+    SlowDisk,
+    /// There is no room for a snapshot, a compaction or a defragmentation.
+    FullDisk,
+    /// Its member's file is mostly unused. A defragmentation cures that too.
+    Fragmented,
+    /// Its member's live data fills the quota, once there is an alarm.
+    TooManyKeys,
+    /// Under an alarm, its member is of a version whose defragmentation can damage data.
+    RiskyDefrag,
+    /// Its member's data differs from the others'.
+    Diverged,
+    /// The same, and etcd has raised CORRUPT for it.
+    CorruptAlarm,
+    /// Its warden reads only the first format.
+    OlderRelease,
+    /// A newer warden has written its state directory.
+    StateTooNew,
+    /// A warden runs beside its standalone member.
+    WardenBeside,
+    /// It has started from a copy of a member's disk, under its own name and address.
+    Cloned,
+    /// The mount of its data directory was left out.
+    Unmounted,
+    /// Its member's process runs, and does nothing.
+    Wedged,
+    /// Its member keeps exiting on its data, with a message that the warden does not know.
+    UnknownDamage,
+}
 
-    /// Ends the lapsed leases of the host's wardens, and returns whether there were any.
-    pub fn expire(&mut self, host: usize, even_if_alive: bool) -> bool {
-        let at = &self.hosts[host];
-        let renewed = at
-            .warden
-            .as_ref()
-            .filter(|_| !even_if_alive && self.quorum_read(host).is_some_and(|tip| !at.resigns(tip)));
-        let is_lapsed = |node: &str, run| {
-            node == at.node.name && renewed.is_none_or(|warden| warden.caller.owner.run != run)
-        };
-        let Some(tip) = self.tip.as_ref().filter(|_| self.has_quorum()) else { return false };
-        let coordinator =
-            tip.records.coordinator.as_ref().is_some_and(|last| is_lapsed(&last.node, last.run));
-        if !coordinator && !tip.records.nodes.iter().any(|other| is_lapsed(&other.node.name, other.run)) {
-            return false;
-        }
-        let mut next = tip.next();
-        next.records.nodes.retain(|other| !is_lapsed(&other.node.name, other.run));
-        if coordinator {
-            (next.records.coordinator, next.records.revisions.coordinator) = (None, 0);
-        }
-        self.commit(next);
-        true
-    }
+/// A command that a person runs on a node.
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
+pub enum Command {
+    Init,
+    /// Sets the size, with `--allow-pending`.
+    Scale(usize),
+    /// Raises the size by one, and only if a node is there for it.
+    Grow,
+    Pause(bool),
+    ReplaceOwnMember,
+    /// Removes the member at this place in the member list.
+    Remove(usize),
+    Drain,
+    Undrain,
+    ClearSlot,
+    Claim,
+    Defrag,
+    RaiseQuota,
+    /// Puts `defrag` and `backup` in the spec.
+    ScheduleMaintenance,
+    /// Sets or clears a field of the spec that the first release cannot keep.
+    UseNewFormat(bool),
+    Recovery(RecoveryKind),
+    SetMinor(u32),
+    Tune {
+        is_fatal: bool,
+    },
+    Adopt,
+    Release,
+    /// Stops an etcd that no warden has for good and erases its data. On a node, a warden takes its place.
+    Dismantle,
+}
+
+/// The command with which a person begins a new epoch.
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
+pub enum RecoveryKind {
+    Restore,
+    Recover,
+    /// A `restore`, although a node that is off is in an epoch that the others know nothing of.
+    RestoreUnaware,
+}
+
+/// Something that happens to the certificates.
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
+pub enum TlsEvent {
+    /// Puts a cluster that has settled on certificates from the first CA.
+    Secure,
+    /// Issues new secrets from the CA with this number, which reach no host yet.
+    Issue(u64),
+    Deliver(usize),
+    /// `Secure`, and then another CA's secrets on every host at once.
+    SwapCa,
+    /// A person does what `status` on this host asks at a gate.
+    Confirm(usize),
+    /// A person gives a host with no member what the members accept.
+    Lend(usize),
+    /// New connections fail with whatever this host tries next, for a reason that no check foresaw.
+    Refuse(usize),
+    /// That reason is gone, and it is time for another trial.
+    Relent(usize),
+}
+
+/// What a client of etcd does behind the wardens' backs.
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
+pub enum Tampering {
+    Delete,
+    /// Puts a spec with another image.
+    Forge,
+    /// Puts another cluster's records.
+    Mirror,
+    /// Turns on etcd's own authentication, which knows no warden.
+    EnableAuth,
 }

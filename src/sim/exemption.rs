@@ -1,8 +1,6 @@
 //! The cases in which a promise need not hold.
 //! Each is counted, and is listed in the manual under "What is not covered".
 
-use super::{Checked, require, tally};
-
 /// A case in which a promise need not hold. The message is the case's heading in `docs/safety.md`.
 #[derive(
     Clone,
@@ -52,16 +50,6 @@ impl Exemption {
     pub fn when(self, applies: bool) -> Option<Self> {
         applies.then_some(self)
     }
-}
-
-/// As [`require`], but where the promise does not hold, an exemption that applies is counted instead.
-pub fn require_unless(
-    holds: bool,
-    exemption: Option<Exemption>,
-    otherwise: impl FnOnce() -> String,
-) -> Checked {
-    exemption.iter().filter(|_| !holds).for_each(tally::note);
-    require(holds || exemption.is_some(), otherwise)
 }
 
 #[test]

@@ -9,11 +9,10 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use strum::IntoEnumIterator;
 
 use super::Checked;
-use super::act::Ending;
-use super::event::{Event, Fault};
+use super::event::{Ending, Event, Fault, TlsEvent};
+use super::host::{Disk, Phase};
 use super::run::Run;
-use super::state::{Disk, Phase, Setup, Sim};
-use super::tls::TlsEvent;
+use super::state::{Setup, Sim};
 use crate::model::Step;
 use crate::plan::plan;
 

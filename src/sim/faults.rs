@@ -3,31 +3,11 @@
 use std::sync::Arc;
 
 use super::Checked;
+use super::event::Fault;
+use super::host::{Disk, Etcd, Power, Replica};
 use super::machine::Machine;
-use super::state::{Disk, Etcd, Power, Replica, Sim};
+use super::state::Sim;
 use crate::model::*;
-
-/// A fault that strikes one host at one moment.
-#[derive(Clone, Copy, Debug, PartialEq, strum::EnumIter, strum::IntoStaticStr, strum::VariantNames)]
-pub enum Fault {
-    KillWarden,
-    RestartWarden,
-    /// A live warden's lease runs out, as it does for one that is paused.
-    Lapse,
-    KillMember,
-    /// Kills a member that has stored its last entry, and has not learned that it was committed.
-    KillMemberUnaware,
-    CutOff,
-    CutOffUnaware,
-    PowerOff,
-    Destroy,
-    Wipe,
-    WipeUnderRunningMember,
-    Damage,
-    Reimage,
-    Unreadable,
-    ChangeAddress,
-}
 
 impl Sim {
     /// Injects the fault, and returns whether it was possible.

@@ -2,8 +2,9 @@
 //! says why.
 
 use super::exemption::Exemption;
+use super::host::{Disk, Host, Power};
 use super::machine::{Machine, majority};
-use super::state::{Disk, Host, Power, Sim};
+use super::state::Sim;
 use super::{Checked, require};
 use crate::model::*;
 use crate::plan::*;

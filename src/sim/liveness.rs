@@ -5,9 +5,7 @@ use std::fmt::Debug;
 
 use strum::IntoEnumIterator;
 
-use super::act::Ending;
-use super::event::{Command, Event, Fault, LocalFault};
-use super::recovery::RecoveryKind;
+use super::event::{Command, Ending, Event, Fault, LocalFault, RecoveryKind};
 use super::run::Run;
 use super::settle::MAX_ROUNDS;
 use super::state::{Setup, Sim, WITH_LEARNERS, WITHOUT_LEARNERS};

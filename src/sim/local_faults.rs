@@ -2,72 +2,11 @@
 
 use std::sync::Arc;
 
+use super::event::LocalFault;
+use super::host::{Disk, Host, Power};
 use super::machine::Machine;
-use super::state::{Disk, Host, Power, Sim};
+use super::state::Sim;
 use crate::model::*;
-
-/// A lasting fault of one node.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    strum::EnumIter,
-    strum::IntoStaticStr,
-    strum::VariantNames,
-)]
-pub enum LocalFault {
-    Cordon,
-    Taint,
-    /// Its API server has yet to connect to the newest member.
-    SlowClients,
-    /// Its probes fall into elections: the members take reads, and name no leader.
-    SeesNoLeader,
-    PortTaken,
-    /// Its member keeps exiting, and the next start is not due.
-    CrashLoop,
-    /// Another cluster's data is mounted over an empty directory.
-    ForeignData,
-    NoSpec,
-    /// Its spec file is another cluster's.
-    WrongSpec,
-    RecordsUnreadable,
-    /// Only the etcd that its member runs is installed.
-    NoOtherEtcd,
-    PullFails,
-    /// Snapshots, compactions and the preparation of a new epoch's data take long.
-    SlowDisk,
-    /// There is no room for a snapshot, a compaction or a defragmentation.
-    FullDisk,
-    /// Its member's file is mostly unused. A defragmentation cures that too.
-    Fragmented,
-    /// Its member's live data fills the quota, once there is an alarm.
-    TooManyKeys,
-    /// Under an alarm, its member is of a version whose defragmentation can damage data.
-    RiskyDefrag,
-    /// Its member's data differs from the others'.
-    Diverged,
-    /// The same, and etcd has raised CORRUPT for it.
-    CorruptAlarm,
-    /// Its warden reads only the first format.
-    OlderRelease,
-    /// A newer warden has written its state directory.
-    StateTooNew,
-    /// A warden runs beside its standalone member.
-    WardenBeside,
-    /// It has started from a copy of a member's disk, under its own name and address.
-    Cloned,
-    /// The mount of its data directory was left out.
-    Unmounted,
-    /// Its member's process runs, and does nothing.
-    Wedged,
-    /// Its member keeps exiting on its data, with a message that the warden does not know.
-    UnknownDamage,
-}
 
 impl Host {
     pub fn has(&self, fault: LocalFault) -> bool {

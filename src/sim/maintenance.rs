@@ -3,10 +3,11 @@
 
 use std::time::Duration;
 
-use super::exemption::{Exemption, require_unless};
-use super::local_faults::LocalFault;
-use super::script::restart;
-use super::state::{Host, Phase, Sim, Warden};
+use super::event::LocalFault;
+use super::exemption::Exemption;
+use super::host::{Host, Phase, Warden};
+use super::state::Sim;
+use super::tally::require_unless;
 use super::{Checked, require};
 use crate::model::*;
 use crate::plan::request::{self, RequestDecision};
@@ -16,12 +17,6 @@ use crate::spec::{Spec, Version};
 const QUOTA: u64 = Spec::DEFAULT_QUOTA;
 /// For how long a silent voter is waited for under an alarm, as the manual gives it.
 const PATIENCE: Duration = Duration::from_mins(1);
-
-pub fn fresh_jobs() -> Jobs {
-    let mut jobs = Jobs::default();
-    jobs.free_bytes = Some(u64::MAX);
-    jobs
-}
 
 pub fn ended<T>(outcome: T) -> Job<T> {
     Job::Ended { outcome, took: Duration::ZERO, ago: Duration::ZERO }
@@ -62,7 +57,8 @@ impl Host {
 
     /// Whether its member is silent for a defragmentation, or its warden has decided to silence it.
     fn is_at_its_turn(&self) -> bool {
-        self.is_defragmenting() || self.pending().is_some_and(|step| defragment(step) || restart(step))
+        self.is_defragmenting()
+            || self.pending().is_some_and(|step| defragment(step) || *step == Step::Launch(Launch::Restart))
     }
 
     pub fn is_defragmenting(&self) -> bool {

@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::local_faults::LocalFault;
+use super::event::LocalFault;
+use super::host::{Disk, Host, Power, Replica, Warden};
 use super::machine::Machine;
-use super::state::{Disk, Host, Power, Replica, Sim, Warden};
+use super::state::Sim;
 use crate::model::*;
 use crate::plan::*;
 

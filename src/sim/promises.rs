@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::exemption::{Exemption, require_unless};
-use super::local_faults::LocalFault;
+use super::event::LocalFault;
+use super::exemption::Exemption;
+use super::host::Power;
 use super::machine::{Machine, majority};
-use super::state::{Power, Sim, WITH_LEARNERS};
+use super::state::{Sim, WITH_LEARNERS};
+use super::tally::require_unless;
 use super::{Checked, require};
 use crate::model::*;
 use crate::plan::*;

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::host::{Disk, Etcd, Host, Log, Replica};
 use super::machine::{Machine, majority};
-use super::state::{Disk, Etcd, Host, Log, Replica, Sim, WITH_HANDOVER_ONLY, WITH_LENIENT_ADDS};
+use super::state::{Sim, WITH_HANDOVER_ONLY, WITH_LENIENT_ADDS};
 use super::{Checked, require};
 use crate::model::*;
 

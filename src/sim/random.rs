@@ -5,14 +5,12 @@ use fastrand::Rng;
 use strum::IntoEnumIterator;
 
 use super::Checked;
-use super::act::Ending;
-use super::event::{Command, Event, Fault, LocalFault};
-use super::recovery::RecoveryKind;
+use super::event::{Command, Ending, Event, Fault, LocalFault, RecoveryKind, TlsEvent};
+use super::host::Phase;
 use super::run::Run;
 use super::settle::Fate;
 use super::state::*;
 use super::themes::Theme;
-use super::tls::TlsEvent;
 use crate::model::{Call, Step};
 
 /// Runs the schedule of this seed, and settles the cluster.

@@ -3,47 +3,21 @@
 //! Raft runs only for the newest cluster. That is enough, since an old member that runs at all, on a host
 //! that `--assume-down` did not name, is a broken promise.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::act::Ending;
-use super::exemption::{Exemption, require_unless};
+use super::event::{Ending, RecoveryKind};
+use super::exemption::Exemption;
+use super::host::{Disk, Host, Log, PEER_PORT, Power, Replica};
 use super::machine::Machine;
 use super::observe::contact;
-use super::state::{Disk, Host, Log, PEER_PORT, Power, Replica, Sim};
-use super::survivors::Survivor;
+use super::state::Sim;
+use super::tally::require_unless;
 use super::{Checked, require, tally};
 use crate::model::*;
 use crate::plan::recovery::recovery_status;
 use crate::plan::recovery::request::{self, Briefing, RecoveryRequest, Snapshot};
 use crate::plan::request::Refusal;
-
-/// The command with which a person begins a new epoch.
-#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
-pub enum RecoveryKind {
-    Restore,
-    Recover,
-    /// A `restore`, although a node that is off is in an epoch that the others know nothing of.
-    RestoreUnaware,
-}
-
-/// The true history of the restores and recoveries in a run.
-#[derive(Clone, Default, Hash)]
-pub struct Epochs {
-    pub commands: u64,
-    pub superseded: BTreeSet<ClusterId>,
-    /// The hosts that `--assume-down` has named.
-    assumed_down_hosts: BTreeSet<usize>,
-    /// A host that `--assume-down` named has run an old member, or is in an epoch that the command knew
-    /// nothing of. The wardens can then only catch up with it.
-    pub assume_down_was_wrong: bool,
-    /// The nodes that were to carry each order out.
-    pub leaders: BTreeSet<(EpochId, usize)>,
-    /// For each `recover`, what its survivors held as it was asked for.
-    pub survivors: BTreeMap<EpochId, Vec<Survivor>>,
-    /// What the warden that took each order holds in memory and not on disk, by that node.
-    bases: BTreeMap<(EpochId, usize), Option<Arc<Basis>>>,
-}
 
 impl Host {
     fn is_down(&self) -> bool {

@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, LazyLock};
 
+use super::host::Host;
 use super::machine::Machine;
-use super::state::{Host, Sim};
+use super::state::Sim;
 use super::{Checked, require};
 use crate::model::*;
 use crate::plan::*;

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::event::Event;
-use super::state::{Phase, Sim};
+use super::host::Phase;
+use super::state::Sim;
 use super::{Checked, tally};
 
 /// A simulation to which events are applied, with a trace of them if one is wanted.

@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use strum::IntoEnumIterator;
 
-use super::act::Ending;
-use super::event::{Command, Event, Fault};
+use super::event::{Command, Ending, Event, Fault};
 use super::run::Run;
 use super::settle::{Fate, MAX_ROUNDS};
 use super::state::{Setup, Sim};

@@ -3,12 +3,10 @@
 //! A person is at hand, who finishes what they began and does what `status` advises.
 //! Anything more takes an [`Exemption`], and the cluster must converge after that too.
 
-use super::act::Ending;
-use super::event::{Command, Event, Fault};
+use super::event::{Command, Ending, Event, Fault, RecoveryKind, TlsEvent};
 use super::exemption::Exemption;
-use super::recovery::RecoveryKind;
+use super::host::Host;
 use super::run::Run;
-use super::state::Host;
 use super::{Checked, tally};
 
 pub const MAX_ROUNDS: usize = 500;
@@ -191,5 +189,18 @@ impl Run {
         }
         Ok(self.ask_anywhere(Command::Recovery(RecoveryKind::Recover))?
             || self.ask_anywhere(Command::Recovery(RecoveryKind::Restore))?)
+    }
+
+    /// Delivers the secrets, and confirms the gates as a person would.
+    pub fn tend_certificates(&mut self) -> Checked<bool> {
+        let mut progressed = false;
+        for host in self.sim.nodes() {
+            let supply =
+                if self.sim.loan(host).is_some() { TlsEvent::Lend(host) } else { TlsEvent::Deliver(host) };
+            progressed |= self.apply(Event::Tls(TlsEvent::Relent(host)))?;
+            progressed |=
+                self.apply(Event::Tls(supply))? | self.apply(Event::Tls(TlsEvent::Confirm(host)))?;
+        }
+        Ok(progressed)
     }
 }

@@ -1,24 +1,11 @@
 //! What `recover` promises: the new epoch has every acknowledged write that a survivor holds.
 
-use super::local_faults::LocalFault;
-use super::state::{Host, Sim};
+use super::event::LocalFault;
+use super::host::Host;
+use super::past::{Survivor, Writes};
+use super::state::Sim;
 use super::{Checked, require};
 use crate::model::*;
-
-/// The acknowledged writes in one member's data. Entries that were never committed do not count.
-#[derive(Clone, Copy, Debug, Hash)]
-pub struct Writes {
-    cluster: ClusterId,
-    epoch: u32,
-    entries: u32,
-}
-
-/// A node that had sound data of a member when `recover` was run.
-#[derive(Clone, Copy, Hash)]
-pub struct Survivor {
-    node: usize,
-    held: Writes,
-}
 
 impl Writes {
     fn are_missing_from(self, other: Self) -> bool {

@@ -7,15 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use strum::VariantNames;
 
-use super::act::Ending;
-use super::client::Tampering;
-use super::commands::Command;
-use super::event::Event;
+use super::event::{Command, Ending, Event, Fault, LocalFault, RecoveryKind, Tampering, TlsEvent};
 use super::exemption::Exemption;
-use super::faults::Fault;
-use super::local_faults::LocalFault;
-use super::recovery::RecoveryKind;
-use super::tls::TlsEvent;
+use super::{Checked, require};
 use crate::model::*;
 use crate::plan::adopt::MigrationStep;
 use crate::plan::*;
@@ -34,6 +28,16 @@ where
     &'a T: Into<&'static str>,
 {
     OCCURRED.with_borrow_mut(|occurred| occurred.insert((type_name::<T>(), value.into())));
+}
+
+/// As [`require`], but where the promise does not hold, an exemption that applies is counted instead.
+pub fn require_unless(
+    holds: bool,
+    exemption: Option<Exemption>,
+    otherwise: impl FnOnce() -> String,
+) -> Checked {
+    exemption.iter().filter(|_| !holds).for_each(note);
+    require(holds || exemption.is_some(), otherwise)
 }
 
 pub fn note_event(event: &Event) {

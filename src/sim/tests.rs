@@ -5,13 +5,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 use std::{iter, thread};
 
-use super::event::{Command, Event, Fault};
+use super::event::{Command, Event, Fault, TlsEvent};
 use super::exhaustive::Scenario;
 use super::random;
 use super::settle::Fate;
 use super::state::{Setup, WITH_LEARNERS, WITHOUT_LEARNERS};
 use super::tally::Tally;
-use super::tls::TlsEvent;
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().expect("a number"))

@@ -3,13 +3,12 @@
 
 use fastrand::Rng;
 
-use super::act::Ending;
-use super::client::Tampering;
-use super::commands::Command::{self, *};
+use super::event::Command::{self, *};
 use super::event::Event::{self, AWhilePasses, Decide, FillUp, Mend, Raft, Read};
-use super::faults::Fault::{self, *};
-use super::local_faults::LocalFault::{self, *};
-use super::recovery::RecoveryKind::{Recover, Restore, RestoreUnaware};
+use super::event::Fault::{self, *};
+use super::event::LocalFault::{self, *};
+use super::event::RecoveryKind::{Recover, Restore, RestoreUnaware};
+use super::event::{Ending, Tampering};
 use super::state::Setup;
 
 /// A family of related faults and commands.
@@ -169,18 +168,9 @@ impl Theme {
             Self::Clients => &[
                 &[vec![Event::Tamper(Tampering::EnableAuth)]],
                 &[ask(Drain).repeat(4)],
-                &[
-                    all(&|it| Event::Turn(it, super::act::Ending::Clean)),
-                    vec![Event::Tamper(Tampering::Delete)],
-                ],
-                &[
-                    all(&|it| Event::Turn(it, super::act::Ending::Clean)),
-                    vec![Event::Tamper(Tampering::Forge)],
-                ],
-                &[
-                    all(&|it| Event::Turn(it, super::act::Ending::Clean)),
-                    vec![Event::Tamper(Tampering::Mirror)],
-                ],
+                &[all(&|it| Event::Turn(it, Ending::Clean)), vec![Event::Tamper(Tampering::Delete)]],
+                &[all(&|it| Event::Turn(it, Ending::Clean)), vec![Event::Tamper(Tampering::Forge)]],
+                &[all(&|it| Event::Turn(it, Ending::Clean)), vec![Event::Tamper(Tampering::Mirror)]],
             ],
             // The scheduler hands out the secrets.
             Self::Certificates => &[&[]],

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use super::act::Ending;
-use super::state::{Phase, Sim};
+use super::event::Ending;
+use super::host::Phase;
+use super::state::Sim;
 use crate::model::*;
 
 /// A short delay: longer than a joiner is waited for, and a tenth of `replaceAfter`.

@@ -6,65 +6,17 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::act::{Ending, revisions};
-use super::event::Event;
-use super::exemption::{Exemption, require_unless};
+use super::act::revisions;
+use super::event::{Ending, TlsEvent};
+use super::exemption::Exemption;
+use super::host::{Disk, Host, Power};
 use super::machine::Machine;
-use super::run::Run;
-use super::state::{Disk, Host, Power, Sim, WITH_HANDOVER_ONLY};
+use super::pki::{HostTls, Pki, Set};
+use super::state::{Sim, WITH_HANDOVER_ONLY};
+use super::tally::require_unless;
 use super::{Checked, tally};
 use crate::model::*;
 use crate::plan::*;
-
-/// A set of leaf certificates, with the CAs that are trusted beside them.
-pub type Set = Arc<Credentials>;
-
-/// The certificates that belong to no one host: the newest secrets, and the API server's.
-#[derive(Clone, Hash)]
-pub struct Pki {
-    /// The secrets that are on their way to every host.
-    newest: Set,
-    issued: u64,
-    /// What the API server read as it started.
-    client: Set,
-    /// An epoch has begun on certificates that the API server does not get along with.
-    has_left_clients: bool,
-}
-
-/// The certificates on one host.
-#[derive(Clone, Hash)]
-pub struct HostTls {
-    secrets: Set,
-    pub installed: Option<Set>,
-    reloads_leaves: bool,
-    /// It had no member, and no leaves that the members accept, when it took those that it has.
-    is_latecomer: bool,
-    /// The last set that worked, while the installed one is on trial.
-    former: Option<Set>,
-    /// The next trial fails, or the one under way.
-    is_refused: bool,
-    rejected: Option<Rejected>,
-}
-
-/// Something that happens to the certificates.
-#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
-pub enum TlsEvent {
-    /// Puts a cluster that has settled on certificates from the first CA.
-    Secure,
-    /// Issues new secrets from the CA with this number, which reach no host yet.
-    Issue(u64),
-    Deliver(usize),
-    /// `Secure`, and then another CA's secrets on every host at once.
-    SwapCa,
-    /// A person does what `status` on this host asks at a gate.
-    Confirm(usize),
-    /// A person gives a host with no member what the members accept.
-    Lend(usize),
-    /// New connections fail with whatever this host tries next, for a reason that no check foresaw.
-    Refuse(usize),
-    /// That reason is gone, and it is time for another trial.
-    Relent(usize),
-}
 
 /// Trust in this one CA alone.
 pub fn only(ca: u64) -> Trust {
@@ -256,7 +208,7 @@ impl Sim {
 
     /// The certificates that a person would lend to a reimaged host, where the cluster cannot change its
     /// trust without that host.
-    fn loan(&self, host: usize) -> Option<Set> {
+    pub fn loan(&self, host: usize) -> Option<Set> {
         let (newest, at) = (&self.pki.as_ref()?.newest, &self.hosts[host]);
         // What a member is about to read counts too.
         let both = |at: &Host| {
@@ -344,20 +296,5 @@ impl Sim {
             tip.state().is_some_and(|state| state.rotation.is_none())
                 && self.hosts.iter().filter_map(Host::serves).all(|served| served == *pki.newest)
         })
-    }
-}
-
-impl Run {
-    /// Delivers the secrets, and confirms the gates as a person would.
-    pub fn tend_certificates(&mut self) -> Checked<bool> {
-        let mut progressed = false;
-        for host in self.sim.nodes() {
-            let supply =
-                if self.sim.loan(host).is_some() { TlsEvent::Lend(host) } else { TlsEvent::Deliver(host) };
-            progressed |= self.apply(Event::Tls(TlsEvent::Relent(host)))?;
-            progressed |=
-                self.apply(Event::Tls(supply))? | self.apply(Event::Tls(TlsEvent::Confirm(host)))?;
-        }
-        Ok(progressed)
     }
 }

@@ -6,9 +6,8 @@ use crate::model::*;
 use crate::plan::adopt::{self, Migration, MigrationStatus, MigrationStep, Phase};
 use crate::plan::*;
 use crate::sim::Checked;
-use crate::sim::act::{Ending, revisions};
-use crate::sim::event::{Command, Event, Fault, LocalFault};
-use crate::sim::recovery::RecoveryKind;
+use crate::sim::act::revisions;
+use crate::sim::event::{Command, Ending, Event, Fault, LocalFault, RecoveryKind};
 use crate::sim::script::{Script, add, remove, restart};
 use crate::sim::state::{Sim, WITH_LEARNERS, WITHOUT_LEARNERS};
 

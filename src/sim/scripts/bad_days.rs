@@ -5,12 +5,10 @@ use std::sync::Arc;
 use crate::model::*;
 use crate::plan::*;
 use crate::sim::Checked;
-use crate::sim::act::Ending;
-use crate::sim::event::{Command, Event, Fault};
-use crate::sim::recovery::RecoveryKind;
+use crate::sim::event::{Command, Ending, Event, Fault, RecoveryKind, TlsEvent};
+use crate::sim::host::Disk;
 use crate::sim::script::{Script, promote};
-use crate::sim::state::{Disk, Sim, WITH_LEARNERS};
-use crate::sim::tls::TlsEvent;
+use crate::sim::state::{Sim, WITH_LEARNERS};
 
 fn three() -> Checked<Script> {
     Script::cluster(WITH_LEARNERS, 3, 3)

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use crate::model::*;
 use crate::plan::*;
 use crate::sim::Checked;
-use crate::sim::client::Tampering;
-use crate::sim::event::{Event, Fault};
+use crate::sim::event::{Event, Fault, Tampering};
 use crate::sim::script::{Script, remove, restart};
 use crate::sim::state::{Sim, WITH_LEARNERS};
 

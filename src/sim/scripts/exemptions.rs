@@ -2,8 +2,7 @@
 //! and those next to them that it does not.
 
 use crate::sim::Checked;
-use crate::sim::act::Ending;
-use crate::sim::event::{Command, Event, Fault};
+use crate::sim::event::{Command, Ending, Event, Fault};
 use crate::sim::exemption::Exemption;
 use crate::sim::script::{Script, add, remove, restart};
 use crate::sim::settle::Fate::Rescued;

@@ -1,8 +1,7 @@
 //! Before etcd 3.4 an add that lands late puts a voter in the list, which nobody may be there to start.
 
 use crate::sim::Checked;
-use crate::sim::act::Ending;
-use crate::sim::event::{Command, Event, Fault};
+use crate::sim::event::{Command, Ending, Event, Fault};
 use crate::sim::script::{Script, add, first_start, remove, restart};
 use crate::sim::state::{Sim, WITHOUT_LEARNERS};
 

@@ -4,8 +4,9 @@ use crate::model::*;
 use crate::plan::*;
 use crate::sim::Checked;
 use crate::sim::event::{Command, Event, Fault};
+use crate::sim::host::Host;
 use crate::sim::script::{Script, restart};
-use crate::sim::state::{Host, Sim, WITH_HANDOVER_ONLY, WITH_LEARNERS, WITHOUT_LEARNERS};
+use crate::sim::state::{Sim, WITH_HANDOVER_ONLY, WITH_LEARNERS, WITHOUT_LEARNERS};
 
 fn ask(script: Script, command: Command) -> Checked<Script> {
     script.then(Event::Person(command, 0))

@@ -3,11 +3,11 @@
 use crate::model::*;
 use crate::plan::*;
 use crate::sim::Checked;
-use crate::sim::event::{Command, Event, Fault};
-use crate::sim::recovery::RecoveryKind;
+use crate::sim::event::TlsEvent::{self, Confirm, Deliver, Issue, Refuse, Relent, Secure, SwapCa};
+use crate::sim::event::{Command, Event, Fault, RecoveryKind};
+use crate::sim::host::Host;
 use crate::sim::script::{Script, add, first_start, restart};
-use crate::sim::state::{Host, Sim, WITH_LEARNERS, WITHOUT_LEARNERS};
-use crate::sim::tls::TlsEvent::{self, Confirm, Deliver, Issue, Refuse, Relent, Secure, SwapCa};
+use crate::sim::state::{Sim, WITH_LEARNERS, WITHOUT_LEARNERS};
 use crate::sim::tls::{only, set};
 
 impl Script {

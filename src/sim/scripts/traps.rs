@@ -6,8 +6,7 @@ use std::panic::catch_unwind;
 use strum::IntoEnumIterator;
 
 use crate::model::{Guard, Launch, Step};
-use crate::sim::act::Ending;
-use crate::sim::event::{Command, Event, Fault};
+use crate::sim::event::{Command, Ending, Event, Fault};
 use crate::sim::script::{Script, add, first_start, promote, remove};
 use crate::sim::state::{Sim, WITH_LEARNERS, WITHOUT_LEARNERS};
 use crate::sim::{Broken, Checked};
