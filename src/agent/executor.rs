@@ -134,7 +134,7 @@ impl Disk for Executor<'_> {
     }
 
     fn mend_certificates(&mut self) {
-        self.systems.certificates.mend(self.world, &*self.systems.host.runtime);
+        self.systems.certificates.mend(self.world.spec(), &*self.systems.host.runtime);
     }
 }
 

@@ -156,13 +156,17 @@ impl Certificates {
     }
 
     /// Writes the installed set again. A failure is an obstacle until the next reading.
-    pub fn mend(&mut self, world: &World, runtime: &dyn Runtime) {
+    pub fn mend(&mut self, spec: Option<&Spec>, runtime: &dyn Runtime) {
         self.is_copy_damaged = false;
         let former = self.trial.as_ref().map(|trial| &trial.former);
-        if let Some((set, spec)) = self.installed.as_ref().zip(world.spec())
+        if let Some((set, spec)) = self.installed.as_ref().zip(spec)
             && let Err(error) = self.copies.mend(set, former, spec, runtime)
         {
             self.obstacle = Some(format!("{error:#}"));
+        }
+        // Otherwise a slow failure would make the next reading due, and the loop would do nothing but mend.
+        if let Some((.., read_at)) = &mut self.read {
+            *read_at = Instant::now();
         }
     }
 
@@ -322,5 +326,30 @@ impl Certificates {
     /// Updates what the guide tells other nodes.
     pub fn brief(&self, world: &World) {
         self.guide.brief(world, self.offered().or(self.installed.as_ref()), &self.known);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pki::testing::{HOST, fresh_set};
+    use crate::runtime::Binaries;
+    use crate::runtime::process::ProcessRuntime;
+
+    #[test]
+    fn a_copy_that_is_slow_to_fail_to_be_mended_is_not_mended_again_at_once() {
+        let no_folder = tempfile::NamedTempFile::new().unwrap();
+        let mut certificates = Certificates::new(no_folder.path().into(), no_folder.path());
+        certificates.installed = Some(fresh_set(&[HOST]));
+        let (host, ip, spec) = (HOST.into(), [127, 0, 0, 1].into(), Spec::of_size(1));
+        let site =
+            Site { host, ip, tls: true, client_port: 1, peer_port: 2, metrics_port: 3, warden_port: 4 };
+        certificates.refresh(Some(&spec), &site, None);
+        assert!(certificates.is_copy_damaged);
+
+        certificates.read.as_mut().unwrap().2 -= REREAD_WHILE_BAD;
+        certificates.mend(Some(&spec), &ProcessRuntime::new(no_folder.path(), Binaries::new(None)));
+        certificates.refresh(Some(&spec), &site, None);
+        assert!(!certificates.is_copy_damaged && certificates.obstacle.is_some());
     }
 }
