@@ -170,26 +170,25 @@ impl Warden {
 
     /// Observes, and takes the local steps that follow. Returns false if it must be done again.
     async fn observe(&mut self, inputs: &Inputs) -> bool {
-        if !self
-            .observer
-            .observe(&mut self.world, &mut self.systems, inputs, self.journal.has_met_alarm)
-            .await
-        {
+        let has_met_alarm = self.journal.has_met_alarm;
+        if !self.observer.observe(&mut self.world, &mut self.systems, inputs, has_met_alarm).await {
             return false;
         }
         for step in local::after_observation(&self.world) {
             act::locally(&mut self.executor(), &step).await;
         }
         let Self { world, systems, observer, .. } = self;
-        if world.node_state.too_new.is_none() {
-            if world.node.site.tls {
-                systems.certificates.brief(world);
-            }
-            if let Some(voters) = observer.healthy_voters(world, &systems.connections).await {
-                systems.session.use_voters(voters);
-            }
+        if world.node_state.too_new.is_some() {
+            return true;
         }
-        true
+        if world.node.site.tls {
+            systems.certificates.brief(world);
+        }
+        if let Some(voters) = observer.healthy_voters(world, &systems.connections).await {
+            systems.session.use_voters(voters);
+        }
+        // A node must not offer itself on the strength of dials that it has yet to make.
+        !observer.has_yet_to_dial(world)
     }
 
     /// Builds this pass's status, logs what is new in it, and hands it to the endpoints.

@@ -84,8 +84,7 @@ impl Observer {
     }
 
     /// Observes the cluster and this node. `has_met_alarm` says that etcd refused the last step for an alarm.
-    /// Returns false if it must be done again: the member's process changed meanwhile, or the observation is
-    /// incomplete.
+    /// Returns false if it was cut short, because the member's process changed meanwhile.
     pub async fn observe(
         &mut self,
         world: &mut World,
@@ -136,8 +135,12 @@ impl Observer {
         self.maintenance.observe(world, systems, &self.observation, &targets, has_met_alarm).await;
         observe_certificates(world, &mut systems.certificates, &targets).await;
         observe_obstacles(world, systems);
-        // A node must not offer itself on the strength of dials that it has yet to make.
-        !(is_candidate(world) && Cluster::current(world).is_some() && self.reach.is_untried())
+        true
+    }
+
+    /// Whether this node could get a member, and has yet to dial the others as a peer.
+    pub fn has_yet_to_dial(&self, world: &World) -> bool {
+        is_candidate(world) && Cluster::current(world).is_some() && self.reach.is_untried()
     }
 
     fn without_quorum_for(&self) -> Duration {
