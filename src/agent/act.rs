@@ -53,8 +53,10 @@ pub async fn on_step(executor: &mut Executor<'_>, step: &Step) -> Result<(), Fai
 
 /// A local step that fails holds nothing up.
 pub async fn locally(executor: &mut Executor<'_>, step: &LocalStep) {
-    if let Err(failure) = execute_local(step, executor).await {
-        tracing::warn!("{step}: {failure}");
+    match execute_local(step, executor).await {
+        Ok(()) => {}
+        Err(failure) if *step == LocalStep::SaveHistory => tracing::debug!("{step}: {failure}"),
+        Err(failure) => tracing::warn!("{step}: {failure}"),
     }
 }
 
