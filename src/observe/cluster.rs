@@ -1,8 +1,6 @@
 //! One observation of the cluster: the records, then the member list, then each member.
-//! A member is known by the ID in its answer, never by the address that gave it.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -10,25 +8,21 @@ use futures::future::join_all;
 use futures::stream::{FuturesUnordered, StreamExt};
 
 use super::peers::ask_peers;
+use super::probe::{Reply, ask, ask_briefly, contact, match_replies, rejection};
 use super::targets::{Targets, distinct};
-use crate::etcd::{
-    Client, Consistency, Dialer, Error, ListedMember, MemberList, MemberStatus, Pool, peer_members,
-};
+use crate::etcd::{Client, Consistency, Error, ListedMember, MemberList, Pool, peer_members};
 use crate::execute::Failure;
 use crate::model::{
-    Answer, ClusterId, ClusterView, Contact, Entry, Member, MemberId, PeerStatus, Probe, Rejection,
-    Revisions, Role, View, World,
+    ClusterId, ClusterView, Contact, MemberId, PeerStatus, Rejection, Revisions, View, World,
 };
 use crate::node::Connections;
 use crate::plan::records;
-use crate::store::{Signer, shared};
+use crate::store::shared::{self, Author};
 
 /// How long the member that answered last time has before the others are asked too.
 const HEAD_START: Duration = Duration::from_millis(200);
 /// How long a quorum read may take while a second voter is being added.
 const EXPECTED_PAUSE: Duration = Duration::from_millis(250);
-/// How long a probe of a new learner may take.
-const SHORT_PROBE_LIMIT: Duration = Duration::from_millis(100);
 /// How old the evidence of members' health may be when a step relies on it.
 const FRESH: Duration = Duration::from_secs(3);
 
@@ -42,13 +36,6 @@ pub struct Observation {
     pub routes: HashMap<MemberId, String>,
     /// When the probes began. No member's health is older than this.
     probed_at: Instant,
-}
-
-/// What one client URL answered.
-struct Reply {
-    url: String,
-    status: Result<MemberStatus, Error>,
-    quorum_read: Result<(), String>,
 }
 
 impl Observation {
@@ -83,12 +70,8 @@ impl Observation {
     }
 
     /// The author of a commit that follows from this observation.
-    pub fn author<'a>(
-        &self,
-        node: &'a str,
-        connections: &'a Connections,
-    ) -> anyhow::Result<shared::Author<'a>> {
-        Ok(shared::Author { node, signer: &*connections.signer, seen: self.revisions()? })
+    pub fn author<'a>(&self, node: &'a str, connections: &'a Connections) -> anyhow::Result<Author<'a>> {
+        Ok(Author { node, signer: &*connections.signer, seen: self.revisions()? })
     }
 
     /// A client of the member that the records were read from.
@@ -102,270 +85,158 @@ impl Observation {
     }
 }
 
-/// Observes the cluster through `connections`. The client URL `home` is tried first.
+/// Observes the cluster: through a quorum if there is one, or else by asking every known URL and warden.
+/// The client URL `home` is tried first.
 pub async fn observe_cluster(
     connections: &Connections,
     targets: &Targets,
     home: Option<&str>,
 ) -> Observation {
-    let Connections { pool, peer_dialer, signer } = connections;
-    Reader { pool, peer_dialer, signer: &**signer }.observation(targets, home).await
-}
-
-/// The means to read the cluster.
-struct Reader<'a> {
-    pool: &'a Pool,
-    peer_dialer: &'a Dialer,
-    signer: &'a dyn Signer,
-}
-
-impl Reader<'_> {
-    /// Observes the cluster: through a quorum if there is one, or else by asking every known URL and warden.
-    async fn observation(&self, targets: &Targets, home: Option<&str>) -> Observation {
-        if let Some(cluster) = targets.cluster
-            && !(targets.expects_pause && self.awaits_second_voter(home).await)
-            && let Some(observation) = self.with_quorum(cluster, targets, home).await
-        {
-            return observation;
+    if let Some(cluster) = targets.cluster
+        && !(targets.expects_pause && awaits_second_voter(&connections.pool, home).await)
+        && let Some(observation) = with_quorum(connections, cluster, targets, home).await
+    {
+        return observation;
+    }
+    let everywhere = [targets.named.as_slice(), &targets.possible].concat();
+    let replies = join_all(everywhere.into_iter().map(|url| ask(&connections.pool, url, false)));
+    let peers = async {
+        if targets.delays_asking_peers {
+            Default::default()
+        } else {
+            ask_peers(connections.pool.dialer(), targets, &targets.wardens).await
         }
-        let everywhere = [targets.named.as_slice(), &targets.possible].concat();
-        let replies = join_all(everywhere.into_iter().map(|url| self.ask(url, false)));
-        let peers = async {
-            if targets.delays_asking_peers {
-                Default::default()
-            } else {
-                ask_peers(self.pool.dialer(), targets, &targets.wardens).await
-            }
-        };
-        let (replies, (peer_statuses, silent)) = tokio::join!(replies, peers);
-        let first_to_answer =
-            replies.iter().find_map(|reply| Some((reply.status.as_ref().ok()?.cluster, &reply.url)));
-        let mut observation = match (targets.cluster, first_to_answer) {
-            (Some(known), _) => self.without_quorum(known, targets, &replies).await,
-            (None, Some((found, url))) => {
-                match self.with_quorum(ClusterId(found), targets, Some(url)).await {
-                    Some(observation) => observation,
-                    None => self.without_quorum(ClusterId(found), targets, &replies).await,
-                }
-            }
-            (None, None) => Observation::of(ClusterView::Unreachable),
-        };
-        let named = replies.iter().filter(|reply| targets.named.contains(&reply.url));
-        let errors = replies.iter().filter_map(|reply| reply.status.as_ref().err());
-        observation.rejections.extend(errors.filter_map(rejection));
-        observation.peer_statuses.retain(|heard| peer_statuses.iter().all(|it| it.node != heard.node));
-        observation.peer_statuses.extend(peer_statuses);
-        Observation { contacts: named.map(contact).chain(silent).collect(), ..observation }
-    }
-
-    /// Whether the cluster has two members, of which one is a voter that has not started.
-    /// Then there is no quorum to wait for, and each moment spent trying is one without writes.
-    async fn awaits_second_voter(&self, home: Option<&str>) -> bool {
-        let Some(url) = home else { return false };
-        let list = self.pool.call(url, async |client| client.members().await).await;
-        let is_unstarted_voter = |member: &ListedMember| member.name.is_empty() && !member.is_learner;
-        list.is_ok_and(|list| list.members.len() == 2 && list.members.iter().any(is_unstarted_voter))
-    }
-
-    async fn with_quorum(
-        &self,
-        cluster: ClusterId,
-        targets: &Targets,
-        home: Option<&str>,
-    ) -> Option<Observation> {
-        let urls = distinct(
-            home.map(String::from).into_iter().chain(targets.named.iter().chain(&targets.possible).cloned()),
-        );
-        let first = self.first_quorum_reading(cluster, &urls);
-        let (url, reading, list) = match targets.expects_pause {
-            true => tokio::time::timeout(EXPECTED_PAUSE, first).await.ok()??,
-            false => first.await?,
-        };
-        // A member that has moved, or has yet to publish its client URL,
-        // is found by its warden's registration.
-        let nodes = reading.records.iter().flat_map(|records| &records.nodes);
-        let reported = nodes.filter_map(|node| Some(node.member.as_ref()?.site.client_url()));
-        let advertised = list.members.iter().flat_map(|member| member.client_urls.iter().cloned());
-        let urls = distinct(
-            [url.to_owned()].into_iter().chain(reported).chain(advertised).chain(targets.boot.clone()),
-        );
-        let probed_at = Instant::now();
-        let replies =
-            urls.into_iter().map(async |url| match targets.short_probe_url.as_ref() == Some(&url) {
-                true => self.ask_briefly(url).await,
-                false => self.ask(url, true).await,
-            });
-        let peers = async {
-            let urls = reading.records.as_ref().map(|records| targets.wardens_to_judge(records));
-            ask_peers(self.pool.dialer(), targets, &urls.unwrap_or_default()).await.0
-        };
-        let (replies, peer_statuses) = tokio::join!(join_all(replies), peers);
-        let (members, routes) = match_replies(cluster, list, &replies);
-        let view = View { cluster, witness: reading.witness, members, records: reading.records };
-        Some(Observation { routes, probed_at, peer_statuses, ..Observation::of(ClusterView::Current(view)) })
-    }
-
-    /// The first quorum read of `cluster` that succeeds at any of `urls`. The first URL gets a head start.
-    async fn first_quorum_reading<'a>(
-        &self,
-        cluster: ClusterId,
-        urls: &'a [String],
-    ) -> Option<(&'a str, shared::Reading, MemberList)> {
-        let attempt = async |url: &'a String| {
-            let (reading, list) = self.read_records_and_members(url, Consistency::Quorum).await.ok()?;
-            (reading.cluster == cluster && list.cluster == cluster.0).then_some((url.as_str(), reading, list))
-        };
-        let mut attempts: FuturesUnordered<_> = urls.iter().take(1).map(attempt).collect();
-        if let Ok(Some(Some(found))) = tokio::time::timeout(HEAD_START, attempts.next()).await {
-            return Some(found);
-        }
-        attempts.extend(urls.iter().skip(1).map(attempt));
-        while let Some(outcome) = attempts.next().await {
-            if outcome.is_some() {
-                return outcome;
-            }
-        }
-        None
-    }
-
-    /// A stale view, from this node's own member if it answers, or else from the member with the longest log.
-    async fn without_quorum(&self, cluster: ClusterId, targets: &Targets, replies: &[Reply]) -> Observation {
-        let own = targets.own.map(|id| id.0);
-        let mut answering: Vec<_> =
-            replies.iter().filter_map(|reply| Some((reply.status.as_ref().ok()?, &reply.url))).collect();
-        answering.retain(|(status, _)| status.cluster == cluster.0);
-        answering.sort_by_key(|(status, _)| std::cmp::Reverse((Some(status.member) == own, status.applied)));
-        let stale = |witness, list, records| {
-            let (members, routes) = match_replies(cluster, list, replies);
-            Observation {
-                routes,
-                ..Observation::of(ClusterView::Stale(View { cluster, witness, members, records }))
-            }
-        };
-        let mut rejections = vec![];
-        for (_, url) in answering {
-            match self.read_records_and_members(url, Consistency::Local).await {
-                Ok((reading, list)) => return stale(reading.witness, list, reading.records),
-                Err(error) => rejections.extend(rejection(&error)),
-            }
-        }
-        if let Some((id, peer_url)) = &targets.peer
-            && let Ok(list) = peer_members(self.peer_dialer, peer_url).await
-            && list.cluster == cluster.0
-        {
-            return Observation { rejections, ..stale(*id, list, Err("no member serves clients".into())) };
-        }
-        Observation { rejections, ..Observation::of(ClusterView::Unreachable) }
-    }
-
-    /// Reads the records and then the member list, so that the list is no older than the cluster state.
-    async fn read_records_and_members(
-        &self,
-        url: &str,
-        consistency: Consistency,
-    ) -> Result<(shared::Reading, MemberList), Error> {
-        let read = async |client: &Client| {
-            Ok((shared::read(client, self.signer, consistency).await?, client.members().await?))
-        };
-        self.pool.call(url, read).await
-    }
-
-    async fn ask(&self, url: String, through_quorum: bool) -> Reply {
-        let read = async {
-            match through_quorum {
-                true => self
-                    .pool
-                    .call(&url, async |client| client.quorum_read().await)
-                    .await
-                    .map_err(|error| error.to_string()),
-                false => Err("it answers, but not through a quorum".into()),
-            }
-        };
-        let (status, quorum_read) =
-            tokio::join!(self.pool.call(&url, async |client| client.status().await), read);
-        Reply { url, status, quorum_read }
-    }
-
-    async fn ask_briefly(&self, url: String) -> Reply {
-        let silence = Error::Timeout(SHORT_PROBE_LIMIT);
-        let unanswered =
-            Reply { url: url.clone(), quorum_read: Err(silence.to_string()), status: Err(silence) };
-        tokio::time::timeout(SHORT_PROBE_LIMIT, self.ask(url, true)).await.unwrap_or(unanswered)
-    }
-}
-
-fn rejection(error: &Error) -> Option<Rejection> {
-    match error {
-        Error::Denied(words) => Some(Rejection::Permission(words.clone())),
-        Error::Certificate(_) => Some(Rejection::Certificate),
-        _ => None,
-    }
-}
-
-fn contact(reply: &Reply) -> Contact {
-    let answer = match &reply.status {
-        Ok(status) => Answer::Cluster(ClusterId(status.cluster)),
-        Err(Error::ConnectionRefused) => Answer::Refused,
-        Err(error) => Answer::Unknown(error.to_string()),
     };
-    Contact { url: reply.url.clone(), answer }
-}
-
-/// Pairs each listed member with the reply that carries its ID, and with the URL of that reply.
-fn match_replies(
-    cluster: ClusterId,
-    list: MemberList,
-    replies: &[Reply],
-) -> (Vec<Member>, HashMap<MemberId, String>) {
-    let mut routes = HashMap::new();
-    let members = list.members.into_iter().map(|listed| {
-        let role = if listed.is_learner { Role::Learner } else { Role::Voter };
-        let entry = Entry {
-            id: MemberId(listed.id),
-            name: listed.name,
-            role,
-            peer_urls: listed.peer_urls,
-            client_urls: listed.client_urls,
-        };
-        let answer = replies.iter().find_map(|reply| {
-            let status = reply
-                .status
-                .as_ref()
-                .ok()
-                .filter(|status| (status.cluster, status.member) == (cluster.0, entry.id.0))?;
-            routes.insert(entry.id, reply.url.clone());
-            Some(probe(status, reply.quorum_read.clone()))
-        });
-        Member { probe: answer.ok_or_else(|| silence(&entry, replies)), entry: Arc::new(entry) }
-    });
-    let mut members: Vec<_> = members.collect();
-    members.sort_by_key(|member| (!member.has_started(), member.label(), member.id));
-    (members, routes)
-}
-
-fn probe(status: &MemberStatus, quorum_read: Result<(), String>) -> Probe {
-    let MemberStatus { version, leader, applied, revision, db_size, db_in_use, errors, .. } = status.clone();
-    let alarms = errors.into_iter().filter(|error| error.contains("alarm:")).collect();
-    Probe {
-        version,
-        leader: leader.map(MemberId),
-        applied,
-        revision,
-        db_size,
-        db_in_use,
-        alarms,
-        quorum_read,
-    }
-}
-
-/// Says why a member has no probe.
-fn silence(entry: &Entry, replies: &[Reply]) -> String {
-    match replies.iter().find(|reply| entry.client_urls.contains(&reply.url)) {
-        Some(Reply { url, status: Err(error), .. }) => format!("{url}: {error}"),
-        Some(Reply { url, status: Ok(other), .. }) => {
-            format!("{url} is member {:x} of cluster {:x}", other.member, other.cluster)
+    let (replies, (peer_statuses, silent)) = tokio::join!(replies, peers);
+    let first_to_answer =
+        replies.iter().find_map(|reply| Some((reply.status.as_ref().ok()?.cluster, &reply.url)));
+    let mut observation = match (targets.cluster, first_to_answer) {
+        (Some(known), _) => without_quorum(connections, known, targets, &replies).await,
+        (None, Some((found, url))) => {
+            match with_quorum(connections, ClusterId(found), targets, Some(url)).await {
+                Some(observation) => observation,
+                None => without_quorum(connections, ClusterId(found), targets, &replies).await,
+            }
         }
-        None if entry.has_started() => "it was not reached".into(),
-        None => format!("it has not served yet, and its peer URL is {}", entry.peer_urls.join(",")),
+        (None, None) => Observation::of(ClusterView::Unreachable),
+    };
+    let named = replies.iter().filter(|reply| targets.named.contains(&reply.url));
+    let errors = replies.iter().filter_map(|reply| reply.status.as_ref().err());
+    observation.rejections.extend(errors.filter_map(rejection));
+    observation.peer_statuses.retain(|heard| peer_statuses.iter().all(|it| it.node != heard.node));
+    observation.peer_statuses.extend(peer_statuses);
+    Observation { contacts: named.map(contact).chain(silent).collect(), ..observation }
+}
+
+/// Whether the cluster has two members, of which one is a voter that has not started.
+/// Then there is no quorum to wait for, and each moment spent trying is one without writes.
+async fn awaits_second_voter(pool: &Pool, home: Option<&str>) -> bool {
+    let Some(url) = home else { return false };
+    let list = pool.call(url, async |client| client.members().await).await;
+    let is_unstarted_voter = |member: &ListedMember| member.name.is_empty() && !member.is_learner;
+    list.is_ok_and(|list| list.members.len() == 2 && list.members.iter().any(is_unstarted_voter))
+}
+
+async fn with_quorum(
+    connections: &Connections,
+    cluster: ClusterId,
+    targets: &Targets,
+    home: Option<&str>,
+) -> Option<Observation> {
+    let urls = distinct(
+        home.map(String::from).into_iter().chain(targets.named.iter().chain(&targets.possible).cloned()),
+    );
+    let first = first_quorum_reading(connections, cluster, &urls);
+    let (url, reading, list) = match targets.expects_pause {
+        true => tokio::time::timeout(EXPECTED_PAUSE, first).await.ok()??,
+        false => first.await?,
+    };
+    // A member that has moved, or has yet to publish its client URL,
+    // is found by its warden's registration.
+    let nodes = reading.records.iter().flat_map(|records| &records.nodes);
+    let reported = nodes.filter_map(|node| Some(node.member.as_ref()?.site.client_url()));
+    let advertised = list.members.iter().flat_map(|member| member.client_urls.iter().cloned());
+    let urls =
+        distinct([url.to_owned()].into_iter().chain(reported).chain(advertised).chain(targets.boot.clone()));
+    let probed_at = Instant::now();
+    let replies = urls.into_iter().map(async |url| match targets.short_probe_url.as_ref() == Some(&url) {
+        true => ask_briefly(&connections.pool, url).await,
+        false => ask(&connections.pool, url, true).await,
+    });
+    let peers = async {
+        let urls = reading.records.as_ref().map(|records| targets.wardens_to_judge(records));
+        ask_peers(connections.pool.dialer(), targets, &urls.unwrap_or_default()).await.0
+    };
+    let (replies, peer_statuses) = tokio::join!(join_all(replies), peers);
+    let (members, routes) = match_replies(cluster, list, &replies);
+    let view = View { cluster, witness: reading.witness, members, records: reading.records };
+    Some(Observation { routes, probed_at, peer_statuses, ..Observation::of(ClusterView::Current(view)) })
+}
+
+/// The first quorum read of `cluster` that succeeds at any of `urls`. The first URL gets a head start.
+async fn first_quorum_reading<'a>(
+    connections: &Connections,
+    cluster: ClusterId,
+    urls: &'a [String],
+) -> Option<(&'a str, shared::Reading, MemberList)> {
+    let attempt = async |url: &'a String| {
+        let (reading, list) = read_records_and_members(connections, url, Consistency::Quorum).await.ok()?;
+        (reading.cluster == cluster && list.cluster == cluster.0).then_some((url.as_str(), reading, list))
+    };
+    let mut attempts: FuturesUnordered<_> = urls.iter().take(1).map(attempt).collect();
+    if let Ok(Some(Some(found))) = tokio::time::timeout(HEAD_START, attempts.next()).await {
+        return Some(found);
     }
+    attempts.extend(urls.iter().skip(1).map(attempt));
+    while let Some(outcome) = attempts.next().await {
+        if outcome.is_some() {
+            return outcome;
+        }
+    }
+    None
+}
+
+/// A stale view, from this node's own member if it answers, or else from the member with the longest log.
+async fn without_quorum(
+    connections: &Connections,
+    cluster: ClusterId,
+    targets: &Targets,
+    replies: &[Reply],
+) -> Observation {
+    let own = targets.own.map(|id| id.0);
+    let mut answering: Vec<_> =
+        replies.iter().filter_map(|reply| Some((reply.status.as_ref().ok()?, &reply.url))).collect();
+    answering.retain(|(status, _)| status.cluster == cluster.0);
+    answering.sort_by_key(|(status, _)| std::cmp::Reverse((Some(status.member) == own, status.applied)));
+    let stale = |witness, list, records| {
+        let (members, routes) = match_replies(cluster, list, replies);
+        let view = View { cluster, witness, members, records };
+        Observation { routes, ..Observation::of(ClusterView::Stale(view)) }
+    };
+    let mut rejections = vec![];
+    for (_, url) in answering {
+        match read_records_and_members(connections, url, Consistency::Local).await {
+            Ok((reading, list)) => return stale(reading.witness, list, reading.records),
+            Err(error) => rejections.extend(rejection(&error)),
+        }
+    }
+    if let Some((id, peer_url)) = &targets.peer
+        && let Ok(list) = peer_members(&connections.peer_dialer, peer_url).await
+        && list.cluster == cluster.0
+    {
+        return Observation { rejections, ..stale(*id, list, Err("no member serves clients".into())) };
+    }
+    Observation { rejections, ..Observation::of(ClusterView::Unreachable) }
+}
+
+/// Reads the records and then the member list, so that the list is no older than the cluster state.
+async fn read_records_and_members(
+    connections: &Connections,
+    url: &str,
+    consistency: Consistency,
+) -> Result<(shared::Reading, MemberList), Error> {
+    let read = async |client: &Client| {
+        Ok((shared::read(client, &*connections.signer, consistency).await?, client.members().await?))
+    };
+    connections.pool.call(url, read).await
 }

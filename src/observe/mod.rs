@@ -1,6 +1,5 @@
 //! Observing this node, its member and the cluster. It fills in the `World`, and changes no file, process or record.
 
-mod certificates;
 mod cluster;
 mod maintenance;
 mod member;
@@ -8,6 +7,7 @@ mod observer;
 pub mod pace;
 mod peers;
 mod poll_peers;
+mod probe;
 mod reach;
 mod recovery;
 mod rollout;

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
-use super::certificates::observe_certificates;
 use super::cluster::{Observation, observe_cluster};
 use super::maintenance::MaintenanceObserver;
 use super::member::{is_candidate, observe_member, observe_obstacles, stall};
@@ -16,7 +15,8 @@ use super::recovery::RecoveryObserver;
 use super::rollout::observe_rollout;
 use super::targets::Targets;
 use crate::etcd::Client;
-use crate::model::{Cluster, ClusterView, JoinStage, Local, Node, Site, Unread, World};
+use crate::model::{Cluster, ClusterView, JoinStage, Local, LocalTls, Node, Site, Unread, World};
+use crate::node::certificates::Certificates;
 use crate::node::{Connections, Inputs, Systems};
 
 /// The most time that is counted between two observations.
@@ -210,4 +210,21 @@ impl Observer {
         }
         Some(clients)
     }
+}
+
+/// Finds out, by new handshakes, whether the installed certificates work.
+async fn observe_certificates(world: &mut World, certificates: &mut Certificates, targets: &Targets) {
+    if !world.node.site.tls {
+        return;
+    }
+    if let Some(own) = &world.node_state.member
+        && world.cluster_view.any().and_then(|view| view.member(own.id)).is_some_and(|it| it.probe.is_ok())
+    {
+        certificates.prove_served(&own.settings.site).await;
+    }
+    certificates.run_trial(world).await;
+    if !targets.delays_asking_peers || world.cluster_view.current().is_some() {
+        certificates.enquire(world, &targets.wardens);
+    }
+    world.local.tls = LocalTls { vacancies: certificates.guide.vacancies(), ..certificates.facts(world) };
 }

@@ -44,18 +44,14 @@ fn place_of(site: &Site) -> Place {
     Place { client_url: site.client_url(), warden_url: Some(site.warden_url()) }
 }
 
-async fn ask_peers(dialer: Dialer, places: Vec<Place>) -> Vec<PeerAnswer> {
-    let asks = places.into_iter().map(|place| {
-        let dialer = dialer.clone();
-        async move {
-            let answer = match &place.warden_url {
-                Some(url) => ask_warden(&dialer, url).await,
-                None => Err(Error::ConnectionRefused),
-            };
-            (place, answer)
-        }
-    });
-    join_all(asks).await
+async fn ask_peers(dialer: Dialer, places: BTreeSet<Place>) -> Vec<PeerAnswer> {
+    join_all(places.into_iter().map(|place| ask_peer(&dialer, place))).await
+}
+
+async fn ask_peer(dialer: &Dialer, place: Place) -> PeerAnswer {
+    let Some(url) = &place.warden_url else { return (place, Err(Error::ConnectionRefused)) };
+    let answer = ask_warden(dialer, url).await;
+    (place, answer)
 }
 
 /// One status for each other warden. A warden may answer at several URLs, and this one at some of them.
@@ -127,7 +123,7 @@ impl PeerPoll {
         if self.task.is_pending() || self.asked.is_some_and(|at| at.elapsed() < interval) {
             return;
         }
-        let answers = ask_peers(connections.pool.dialer().clone(), places(world, join).into_iter().collect());
+        let answers = ask_peers(connections.pool.dialer().clone(), places(world, join));
         let (run, wake) = (world.caller.owner.run, self.wake.clone());
         self.asked = Some(Instant::now());
         self.task.start(async move {
@@ -169,7 +165,7 @@ impl PeerPoll {
         let (run, mut answers) = (world.caller.owner.run, Vec::<PeerAnswer>::new());
         for _ in 0..MAX_ROUNDS {
             places.retain(|place| answers.iter().all(|(asked, _)| asked.client_url != place.client_url));
-            answers.extend(ask_peers(dialer.clone(), places.into_iter().collect()).await);
+            answers.extend(ask_peers(dialer.clone(), places).await);
             let peers = recovery_statuses(&answers, run);
             let ours = peers.iter().filter(|peer| recovery::is_of_this_cluster(world, peer));
             places = ours.flat_map(|peer| &peer.known).flat_map(|known| &known.sites).map(place_of).collect();

@@ -24,10 +24,8 @@ pub async fn observe_rollout(world: &mut World, Systems { host, connections, job
 }
 
 /// Connects to a member on probation as a peer would and as a client would.
-async fn dial_member(
-    World { node_state, local, .. }: &World,
-    connections: &Connections,
-) -> Option<FailedDial> {
+async fn dial_member(world: &World, connections: &Connections) -> Option<FailedDial> {
+    let World { node_state, local, .. } = world;
     node_state.probation.as_ref().filter(|it| it.failure.is_none() && local.process.is_up())?;
     let site = &node_state.member.as_ref().filter(|own| !own.outdated)?.settings.site;
     let dial = async |dialer: &Dialer, url: String| {
@@ -39,12 +37,9 @@ async fn dial_member(
     );
     let (url, error) = as_peer.into_iter().chain(as_client).max_by_key(|(_, error)| error.is_rejection())?;
     let so_far = local.rollout.failed_dial.as_ref().map_or(0, |dial| dial.rejections);
-    Some(match error.is_rejection() {
-        true if site.tls => {
-            FailedDial { why: format!("TLS fails at {url}: {error}"), rejections: so_far + 1 }
-        }
-        rejects => FailedDial { why: format!("{url}: {error}"), rejections: so_far + u32::from(rejects) },
-    })
+    let is_tls_failure = error.is_rejection() && site.tls;
+    let why = if is_tls_failure { format!("TLS fails at {url}: {error}") } else { format!("{url}: {error}") };
+    Some(FailedDial { why, rejections: so_far + u32::from(error.is_rejection()) })
 }
 
 /// The cluster's minor version according to this node's member. It is asked only during an upgrade.

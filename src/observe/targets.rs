@@ -3,7 +3,7 @@
 use url::Url;
 
 use crate::etcd::canonical_url;
-use crate::model::{Cluster, ClusterId, JoinStage, MemberId, Records, Role, RunId, Site, World};
+use crate::model::{Cluster, ClusterId, Join, JoinStage, MemberId, Records, Role, RunId, Site, View, World};
 use crate::node::Inputs;
 use crate::plan::records;
 
@@ -46,8 +46,8 @@ impl Targets {
         let sites = || known.iter().flat_map(|known| &known.sites);
         let boot_is_there =
             known.is_none_or(|known| members().any(|member| known.boot_members.contains(&member.id)));
-        let boot =
-            world.spec().and_then(|spec| canonical_url(spec.boot_endpoint()?).ok()).filter(|_| boot_is_there);
+        let boot = world.spec().and_then(|spec| canonical_url(spec.boot_endpoint()?).ok());
+        let boot = if boot_is_there { boot } else { None };
         let own = world.node_state.member.as_ref().map(|own| (own.id, own.settings.site.clone()));
 
         let own_url = own.iter().map(|(_, site)| site.client_url());
@@ -55,14 +55,10 @@ impl Targets {
         let named = distinct(own_url.chain(member_urls).chain(join.iter().cloned()).chain(boot.clone()));
         let possible = distinct(sites().map(Site::client_url).filter(|url| !named.contains(url)));
         let beside_join = join.iter().filter_map(|url| warden_beside(url, world.node.site.warden_port));
-        let wardens = distinct(
-            sites()
-                .map(Site::warden_url)
-                .chain(beside_join)
-                .filter(|url| *url != world.node.site.warden_url()),
-        );
+        let wardens = sites().map(Site::warden_url).chain(beside_join);
+        let wardens = distinct(wardens.filter(|url| *url != world.node.site.warden_url()));
         let started = || members().filter(|member| member.has_started());
-        let only_member = started().next().filter(|_| started().count() == 1);
+        let only_member = if started().count() == 1 { started().next() } else { None };
         let own_peer = own.as_ref().map(|(id, site)| (*id, site.peer_url()));
         let only_peer = only_member.and_then(|member| Some((member.id, member.peer_urls.first()?.clone())));
         let peer = only_peer.filter(|(id, _)| own.as_ref().is_none_or(|(own, _)| own != id)).or(own_peer);
@@ -98,18 +94,11 @@ impl Targets {
 
 /// Whether quorum is about to be lost, or has been, because a second voter is being added.
 pub fn expects_pause(world: &World) -> bool {
-    let about_to = Cluster::current(world).is_some_and(|cluster| {
-        let adds_voter = cluster
-            .state
-            .join()
-            .is_some_and(|join| join.role == Role::Voter && join.stage == JoinStage::Adding);
-        adds_voter && cluster.view.voters().count() == 1
-    });
-    about_to
-        || world
-            .cluster_view
-            .stale()
-            .is_some_and(|view| view.voters().count() == 2 && view.voters().any(|voter| !voter.has_started()))
+    let adds_voter = |join: &Join| join.role == Role::Voter && join.stage == JoinStage::Adding;
+    let is_about_to =
+        |cluster: Cluster| cluster.state.join().is_some_and(adds_voter) && cluster.view.voters().count() == 1;
+    let has_paused = |view: &View| view.voters().count() == 2 && view.voters().any(|it| !it.has_started());
+    Cluster::current(world).is_some_and(is_about_to) || world.cluster_view.stale().is_some_and(has_paused)
 }
 
 /// The URL of `port` on the host of `client_url`. Hosts that share a configuration share a warden port.
