@@ -283,8 +283,7 @@ impl JobApi for Executor<'_> {
             self.world.spec().and_then(|spec| spec.backup.clone()).context("the spec has no backup")?;
         let job = self.backup_job(order.clone(), true);
         let Systems { jobs, connections, options, .. } = self.systems;
-        let dialer = connections.pool.dialer().clone();
-        jobs.back_up(job, dialer, spec, options.secrets_dir.clone(), options.node_name.clone());
+        jobs.back_up(job, connections.pool.dialer().clone(), spec, options);
         Ok(())
     }
 

@@ -221,10 +221,9 @@ async fn replace_records(
     }
     shared::purge(client).await?;
     let seen = shared::put_spec_back(client, old_spec).await?;
-    ensure!(
-        shared::commit(client, Author { node, signer, seen }, Permit::for_new_epoch(records)).await?,
-        "an earlier try came between"
-    );
+    let author = Author { node, signer, seen };
+    let is_written = shared::commit(client, author, Permit::for_new_epoch(records)).await?;
+    ensure!(is_written, "an earlier try came between");
     Ok(())
 }
 

@@ -1,14 +1,14 @@
 //! The actions on this node's member and its data.
 
 use std::net::TcpListener;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::listeners::Listeners;
 use super::monitor::ProcessMonitor;
+use super::preflight::Listeners;
 use crate::JOURNAL;
 use crate::etcd::{Bootstrap, Contents, DataDir, MemberConfig, Pool, exit_reason};
 use crate::model::{ClusterId, Entry, Launch, OwnMember, Settings, Site};
@@ -48,11 +48,8 @@ impl Host {
     fn prepare(&self, config: &MemberConfig) -> Result<()> {
         self.data.create().with_context(|| format!("cannot create {}", self.data.0.display()))?;
         self.runtime.grant(&self.data.0, &config.spec)?;
-        config
-            .tls_dir
-            .iter()
-            .filter_map(|dir| dir.parent())
-            .try_for_each(|copies| self.runtime.grant(copies, &config.spec))
+        let copies = config.tls_dir.as_deref().and_then(Path::parent);
+        copies.map_or(Ok(()), |copies| self.runtime.grant(copies, &config.spec))
     }
 
     pub async fn launch(&mut self, own: &OwnMember, launch: &Launch) -> Result<()> {
@@ -95,10 +92,9 @@ impl Host {
     }
 
     pub fn set_aside(&self, name: &str) -> Result<()> {
-        let place = self
-            .data
-            .set_aside(name)
-            .with_context(|| format!("cannot move {} aside", self.data.0.display()))?;
+        let data = &self.data;
+        let place =
+            data.set_aside(name).with_context(|| format!("cannot move {} aside", data.0.display()))?;
         tracing::info!(target: JOURNAL, "the data of {name} is kept in {}", place.display());
         Ok(())
     }
@@ -130,11 +126,8 @@ impl Host {
             ..self.config(name, settings, Bootstrap::Found { token })
         };
         self.run_once(config, &settings.site, pool).await?;
-        anyhow::ensure!(
-            matches!(draft.contents()?, Contents::Member { .. }),
-            "etcd left no data in {}",
-            draft.0.display()
-        );
+        let has_data = matches!(draft.contents()?, Contents::Member { .. });
+        ensure!(has_data, "etcd left no data in {}", draft.0.display());
         self.data.take_data_from(&draft)?;
         Ok(std::fs::remove_dir(&draft.0)?)
     }
@@ -161,10 +154,10 @@ impl Host {
         let began = Instant::now();
         while let Err(error) = pool.call(url, async |client| client.quorum_read().await).await {
             if let Ok(Liveness::Down(status)) = self.runtime.inspect().await {
-                let words = exit_reason(&self.runtime.log_tail().await).or(status);
-                bail!("etcd exited: {}", words.unwrap_or_default());
+                let reason = exit_reason(&self.runtime.log_tail().await).or(status);
+                bail!("etcd exited: {}", reason.unwrap_or_default());
             }
-            anyhow::ensure!(began.elapsed() < ONE_OFF_LIMIT, "etcd did not become ready: {error}");
+            ensure!(began.elapsed() < ONE_OFF_LIMIT, "etcd did not become ready: {error}");
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
         Ok(())
@@ -176,10 +169,8 @@ pub fn on_private_ports(config: MemberConfig, site: &Site) -> Result<(MemberConf
     let (client, peer) = (TcpListener::bind((site.ip, 0))?, TcpListener::bind((site.ip, 0))?);
     let (listen_client, listen_peer) = (client.local_addr()?, peer.local_addr()?);
     let url = Site { client_port: listen_client.port(), ..site.clone() }.client_url();
-    Ok((
-        MemberConfig { listen_peer, listen_clients: vec![listen_client], listen_metrics: None, ..config },
-        url,
-    ))
+    let listen_clients = vec![listen_client];
+    Ok((MemberConfig { listen_peer, listen_clients, listen_metrics: None, ..config }, url))
 }
 
 /// The other members' names and peer URLs for `--initial-cluster`, with their IDs as the names.

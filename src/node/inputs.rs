@@ -39,10 +39,8 @@ pub struct Inputs {
 impl Inputs {
     /// Whether this node uses TLS. With no spec, it goes by the URLs that it is to join.
     pub fn wants_tls(&self, spec: Option<&spec::Spec>) -> bool {
-        spec.map_or_else(
-            || self.join.iter().any(|url| url.starts_with("https://")),
-            |spec| spec.tls.is_some(),
-        )
+        let joins_over_tls = || self.join.iter().any(|url| url.starts_with("https://"));
+        spec.map_or_else(joins_over_tls, |spec| spec.tls.is_some())
     }
 
     /// Takes in a reading of the spec file, and returns whether anything changed.

@@ -1,6 +1,6 @@
 //! Running a warden's jobs. Each may take minutes, so it goes on beside the loop and wakes it when it ends.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,6 +8,7 @@ use anyhow::Result;
 use tokio::sync::{Notify, watch};
 
 use super::draft::Drafter;
+use super::inputs::Options;
 use super::maintenance::{self, Snapshot};
 use super::scheduled_backup;
 use super::task::Task;
@@ -85,14 +86,8 @@ impl JobRunner {
         self.comparison.start(self.waking(async move { backup::compare(&clients, voters).await }));
     }
 
-    pub fn back_up(
-        &mut self,
-        job: BackupJob,
-        dialer: Dialer,
-        spec: Backup,
-        secrets_dir: PathBuf,
-        node: String,
-    ) {
+    pub fn back_up(&mut self, job: BackupJob, dialer: Dialer, spec: Backup, options: &Options) {
+        let (secrets_dir, node) = (options.secrets_dir.clone(), options.node_name.clone());
         self.backup.start(self.waking(scheduled_backup::run(job, dialer, spec, secrets_dir, node)));
     }
 

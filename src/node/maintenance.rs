@@ -55,9 +55,7 @@ pub fn remove_stale_copy(data: &Path) -> Result<()> {
 
 pub async fn defragment(client: Client) -> Result<(), String> {
     let began = Instant::now();
-    let outcome = client.defragment().await.map_err(|error| error.to_string());
-    if outcome.is_ok() {
-        tracing::info!(target: JOURNAL, "the defragmentation took {:.1?}", began.elapsed());
-    }
-    outcome
+    client.defragment().await.map_err(|error| error.to_string())?;
+    tracing::info!(target: JOURNAL, "the defragmentation took {:.1?}", began.elapsed());
+    Ok(())
 }

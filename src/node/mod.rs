@@ -9,7 +9,6 @@ mod draft;
 mod host;
 mod inputs;
 mod jobs;
-mod listeners;
 mod maintenance;
 mod monitor;
 mod mount;

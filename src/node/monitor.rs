@@ -134,7 +134,7 @@ impl ProcessMonitor {
         let failed = !self.has_served && self.exit.is_some();
         let failed_joins = if failed { self.failed_joins.saturating_add(1) } else { 0 };
         let until = Instant::now() + doubled(FIRST_JOIN_BACKOFF, self.failed_joins, LONGEST_JOIN_BACKOFF);
-        let join_backoff = self.exit.take().filter(|_| failed).map(|(why, _)| (why, until));
+        let join_backoff = if failed { self.exit.take().map(|(why, _)| (why, until)) } else { None };
         *self = Self { failed_joins, join_backoff, ..Self::default() };
     }
 
@@ -149,15 +149,14 @@ impl ProcessMonitor {
 
     /// The last exit reason, if the member keeps failing to start. One failed start may be chance.
     pub fn failing(&self) -> Option<String> {
-        self.exit
-            .as_ref()
-            .filter(|_| self.failed_starts >= 2 && !self.is_steady())
-            .map(|(why, _)| why.clone())
+        let (why, _) = self.exit.as_ref()?;
+        (self.failed_starts >= 2 && !self.is_steady()).then(|| why.clone())
     }
 
     /// The last exit reason, if the member keeps exiting on its present settings, even after it has served.
     pub fn relapsing(&self) -> Option<String> {
-        self.exit.as_ref().filter(|_| self.exits_on_settings >= 3).map(|(why, _)| why.clone())
+        let (why, _) = self.exit.as_ref()?;
+        (self.exits_on_settings >= 3).then(|| why.clone())
     }
 
     /// Why this node takes no new member yet, after a failed join.
@@ -179,28 +178,19 @@ impl ProcessMonitor {
             Ok(Liveness::Down(status)) => (None, status),
             Err(error) => return Process::Unknown(format!("{error:#}")),
         };
-        if self
-            .run
-            .as_ref()
-            .is_some_and(|run| seen.is_none() || run.incarnation.is_some_and(|known| Some(known) != seen))
-        {
-            let (words, disk_full) = (exit_reason(&runtime.log_tail().await), room_for(data, 0).err());
-            let damaged = disk_full.is_none() && words.as_deref().is_some_and(is_damage);
-            self.blames_host = words.as_deref().is_some_and(is_host_fault);
-            let why: Vec<_> = [status, words, disk_full].into_iter().flatten().collect();
-            self.ended(
-                if why.is_empty() {
-                    "etcd exited".into()
-                } else {
-                    format!("etcd exited: {}", why.join("; "))
-                },
-                damaged,
-            );
+        let has_ended =
+            |run: &Run| seen.is_none() || run.incarnation.is_some_and(|known| Some(known) != seen);
+        if self.run.as_ref().is_some_and(has_ended) {
+            let (reason, disk_full) = (exit_reason(&runtime.log_tail().await), room_for(data, 0).err());
+            let damaged = disk_full.is_none() && reason.as_deref().is_some_and(is_damage);
+            self.blames_host = reason.as_deref().is_some_and(is_host_fault);
+            let causes: Vec<_> = [status, reason, disk_full].into_iter().flatten().collect();
+            let colon = if causes.is_empty() { "" } else { ": " };
+            self.ended(format!("etcd exited{colon}{}", causes.join("; ")), damaged);
         }
         if seen.is_none() {
-            return Process::Stopped(
-                self.exit.as_ref().map_or("it is not running".into(), |(why, _)| why.clone()),
-            );
+            let why = self.exit.as_ref().map_or("it is not running", |(why, _)| why);
+            return Process::Stopped(why.into());
         }
         // One that was running before this warden came may be a slow starter too.
         let run = self.run.get_or_insert_default();
@@ -213,8 +203,9 @@ impl ProcessMonitor {
         self.run = None;
         self.exits_on_settings = self.exits_on_settings.saturating_add(1);
         self.failed_starts = if was_stable { 0 } else { self.failed_starts.saturating_add(1) };
-
-        self.down_since = self.down_since.filter(|_| !was_stable).or(Some(Instant::now()));
+        if was_stable || self.down_since.is_none() {
+            self.down_since = Some(Instant::now());
+        }
         self.exits_in_a_row = if was_stable { 1 } else { self.exits_in_a_row.saturating_add(1) };
         self.damaged_in_a_row = if damaged { self.damaged_in_a_row.saturating_add(1) } else { 0 };
         if self.exit.as_ref().is_none_or(|(last, _)| *last != why) || was_stable {
@@ -227,9 +218,9 @@ impl ProcessMonitor {
     pub fn data(&self, data: &DataDir) -> Data {
         let is_up = self.run.as_ref().is_some_and(|run| run.answered.is_some());
         let is_damaged = |(_, at): &&(String, Instant)| {
-            self.damaged_in_a_row >= DAMAGE_AFTER && at.elapsed() < DAMAGE_HOLDS
+            !is_up && self.damaged_in_a_row >= DAMAGE_AFTER && at.elapsed() < DAMAGE_HOLDS
         };
-        match (data.contents(), self.exit.as_ref().filter(is_damaged).filter(|_| !is_up)) {
+        match (data.contents(), self.exit.as_ref().filter(is_damaged)) {
             (Err(error), _) => Data::Unreadable(format!("cannot read {}: {error}", data.0.display())),
             (Ok(Contents::Nothing), _) => Data::Empty,
             (Ok(Contents::DatabaseOnly), _) => Data::Remnant,

@@ -1,12 +1,11 @@
 //! Whether a new member could run on this node. The messages go into the node's registration,
 //! so they name no figure that changes by the second.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener};
 
 use nix::unistd::{AccessFlags, access};
 
-use super::listeners::Listeners;
 use crate::etcd::DataDir;
 use crate::model::{Site, View};
 
@@ -35,6 +34,22 @@ pub fn obstacle_to_move(from: &Site, to: &Site) -> Option<String> {
     Ports::probe(listeners(to).filter(|(address, _)| !held.contains(address))).obstacle()
 }
 
+/// The addresses that a member listens on.
+pub struct Listeners {
+    pub peer: SocketAddr,
+    pub clients: Vec<SocketAddr>,
+    pub metrics: SocketAddr,
+}
+
+impl Listeners {
+    pub fn at(site: &Site) -> Self {
+        let local = site.loopback();
+        let mut clients = vec![(site.ip, site.client_port).into(), (local, site.client_port).into()];
+        clients.dedup();
+        Self { peer: (site.ip, site.peer_port).into(), clients, metrics: (local, site.metrics_port).into() }
+    }
+}
+
 /// The addresses that a member listens on, each with the flag that sets its port.
 pub fn listeners(site: &Site) -> impl Iterator<Item = (SocketAddr, &'static str)> + use<> {
     let Listeners { peer, clients, metrics } = Listeners::at(site);
@@ -48,17 +63,12 @@ pub struct Ports(Vec<(SocketAddr, &'static str, io::Error)>);
 
 impl Ports {
     pub fn probe(listeners: impl Iterator<Item = (SocketAddr, &'static str)>) -> Self {
-        Self(
-            listeners
-                .filter_map(|(address, flag)| Some((address, flag, TcpListener::bind(address).err()?)))
-                .collect(),
-        )
+        let try_bind = |(address, flag)| Some((address, flag, TcpListener::bind(address).err()?));
+        Self(listeners.filter_map(try_bind).collect())
     }
 
     pub fn is_in_use(&self, wanted: SocketAddr) -> bool {
-        self.0
-            .iter()
-            .any(|(address, _, error)| *address == wanted && error.kind() == io::ErrorKind::AddrInUse)
+        self.0.iter().any(|(address, _, error)| *address == wanted && error.kind() == ErrorKind::AddrInUse)
     }
 
     fn obstacle(&self) -> Option<String> {

@@ -35,15 +35,8 @@ pub async fn run(
     let SavedBackup { location, snapshot, member, name, unpruned, .. } =
         outcome.map_err(|error| format!("on {node}: {error:#}"))?;
     tracing::info!(target: JOURNAL, sha256 = snapshot.sha256, "saved {} from {member} to {location}", Bytes(snapshot.size));
-    Ok(BackupRecord {
-        serial: name.serial,
-        time: name.time,
-        node,
-        destination,
-        location,
-        size: snapshot.size,
-        unpruned,
-    })
+    let (serial, time, size) = (name.serial, name.time, snapshot.size);
+    Ok(BackupRecord { serial, time, node, destination, location, size, unpruned })
 }
 
 /// Refuses a destination that would vanish with the warden's unit.

@@ -102,12 +102,8 @@ impl Guide {
     /// The peer URLs of the nodes that have lately reported having neither a member nor data.
     pub fn vacancies(&self) -> Vec<String> {
         let state = self.0.borrow();
-        state
-            .vacancies
-            .iter()
-            .filter(|(_, told)| told.elapsed() < FRESH)
-            .map(|(url, _)| url.clone())
-            .collect()
+        let recent = state.vacancies.iter().filter(|(_, told)| told.elapsed() < FRESH);
+        recent.map(|(url, _)| url.clone()).collect()
     }
 
     /// Whether the client's hello asks for this protocol.
@@ -145,7 +141,7 @@ pub(super) struct Enquiry {
 
 impl Enquiry {
     /// The guidance that the peers last gave, while it is fresh.
-    pub fn word(&self) -> Option<PeerGuidance> {
+    pub fn guidance(&self) -> Option<PeerGuidance> {
         self.heard.as_ref().filter(|(_, asked)| asked.elapsed() < FRESH).map(|(word, _)| word.clone())
     }
 

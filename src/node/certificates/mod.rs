@@ -18,8 +18,9 @@ pub use self::copy::Copies;
 pub use self::dialer::dialer;
 use self::guide::{Enquiry, Guide};
 use self::trial::{FailedTrial, Trial};
-use crate::model::{Capability, InstallFor};
-use crate::model::{Install, LocalTls, Rejected, Settings, Site, Thumbprint, World};
+use crate::model::{
+    Capability, Credentials, Install, InstallFor, LocalTls, Rejected, Settings, Site, Thumbprint, World,
+};
 use crate::pki::{Identity, KnownCas, Lifetime, PkiError, TlsSet};
 use crate::plan::tls::Demands;
 use crate::runtime::Runtime;
@@ -106,7 +107,7 @@ impl Certificates {
 
     /// The set in the secrets, if it passes every check.
     pub fn offered(&self) -> Option<&TlsSet> {
-        self.last_read.as_ref().filter(|_| self.problem.is_none())
+        if self.problem.is_none() { self.last_read.as_ref() } else { None }
     }
 
     /// Has the next `refresh` read the secrets again.
@@ -127,8 +128,8 @@ impl Certificates {
             return false;
         }
         self.read = Some((tls.cloned(), demands.clone(), Instant::now()));
-        let (now, before) =
-            (Timestamp::now(), (self.offered().cloned(), self.in_use().cloned(), self.problem.take()));
+        let (old_offered, old_in_use) = (self.offered().cloned(), self.in_use().cloned());
+        let (old_problem, now) = (self.problem.take(), Timestamp::now());
 
         let held = self.installed.iter().chain(&self.last_read);
         let sites = [site].into_iter().chain(running.map(|settings| &settings.site));
@@ -148,11 +149,11 @@ impl Certificates {
         self.is_copy_damaged =
             spec.is_some() && self.installed.as_ref().is_some_and(|set| !self.copies.hold(set, former));
 
-        if self.offered() != before.0.as_ref() {
-            self.failed_trial.take_if(|_| before.0.is_some());
+        if self.offered() != old_offered.as_ref() {
+            self.failed_trial.take_if(|_| old_offered.is_some());
             self.refresh_facts();
         }
-        self.in_use() != before.1.as_ref() || (self.in_use().is_none() && self.problem != before.2)
+        self.in_use() != old_in_use.as_ref() || (self.in_use().is_none() && self.problem != old_problem)
     }
 
     /// Writes the installed set again. A failure is an obstacle until the next reading.
@@ -194,15 +195,14 @@ impl Certificates {
                 self.trial = Some(Trial::new(former));
             }
             (purpose, former) => {
-                self.note_superseded(&set, former.filter(|_| matches!(spec.tls, Some(Tls::Static(_)))))?;
+                let is_static = matches!(spec.tls, Some(Tls::Static(_)));
+                self.note_superseded(&set, if is_static { former } else { None })?;
                 self.copies.write(&set, spec, runtime)?;
                 self.trial = None;
                 self.failed_trial = match (purpose, self.facts.installed.clone()) {
-                    (InstallFor::GoingBack(why), Some(crate::model::Credentials { leaves, trust, .. })) => {
-                        Some(FailedTrial::after(
-                            self.failed_trial.take(),
-                            Rejected { leaves, trust, why: why.clone() },
-                        ))
+                    (InstallFor::GoingBack(why), Some(Credentials { leaves, trust, .. })) => {
+                        let rejected = Rejected { leaves, trust, why: why.clone() };
+                        Some(FailedTrial::after(self.failed_trial.take(), rejected))
                     }
                     _ => None,
                 };
@@ -267,7 +267,7 @@ impl Certificates {
             served: own.is_some() && self.is_served(),
             reads_leaves_once: own
                 .is_some_and(|own| !own.settings.version.has(Capability::ReloadCertificates)),
-            heard: self.enquiry.word(),
+            heard: self.enquiry.guidance(),
             ..self.facts.clone()
         }
     }
@@ -318,7 +318,9 @@ impl Certificates {
         if self.enquiry.collect(world) {
             self.refresh_facts();
         }
-        if let Some(offered) = self.offered().filter(|_| self.enquiry.is_due(world)).cloned() {
+        if self.enquiry.is_due(world)
+            && let Some(offered) = self.offered().cloned()
+        {
             self.enquiry.begin(&offered, world, wardens);
         }
     }

@@ -24,17 +24,15 @@ pub fn check_in_force(set: &TlsSet, demands: &Demands, copies: &Copies) -> Resul
 pub fn check_change(set: &TlsSet, running: &Settings, spec: &Spec, copies: &Copies) -> Result<(), PkiError> {
     let [old, new] = [&running.as_spec(), spec].map(|spec| Demands::of(spec, Some(running.version)));
     let minor = spec.version.map_or(running.version.minor, |wanted| wanted.minor());
-    let is_same =
-        (&old.peer_crl, &old.client_crl, minor) == (&new.peer_crl, &new.client_crl, running.version.minor);
-    lists(set, &new).filter(|_| !is_same).try_for_each(|(identity, path)| {
+    if (&old.peer_crl, &old.client_crl, minor) == (&new.peer_crl, &new.client_crl, running.version.minor) {
+        return Ok(());
+    }
+    lists(set, &new).try_for_each(|(identity, path)| {
         let list = RevocationList::load(&copies.on_host(path))?;
         if !list.is_v2_in_der && minor >= 6 {
             let fix = "issue it with a CRL number, and convert it with `openssl crl -outform DER`";
-            return Err(PkiError::new(
-                path,
-                "is not a version 2 list in DER, the only kind that etcd reads from 3.6 on",
-                fix,
-            ));
+            let fault = "is not a version 2 list in DER, the only kind that etcd reads from 3.6 on";
+            return Err(PkiError::new(path, fault, fix));
         }
         list.check(identity)
     })

@@ -38,13 +38,14 @@ impl Trial {
             return;
         }
         // A client certificate that the members refuse leaves this node with no view.
-        let (view, known) = (world.cluster_view.any(), world.node_state.cluster.as_deref());
-        let listed = view.into_iter().flat_map(|view| &view.members).map(|member| &member.entry);
-        let members =
-            || listed.clone().chain(known.filter(|_| view.is_none()).into_iter().flat_map(|it| &it.members));
-        let to_peers =
-            members().flat_map(|it| &it.peer_urls).map(|url| compare(&set.peer, &self.former.peer, url));
-        let to_clients = members().flat_map(|it| &it.client_urls);
+        let view = world.cluster_view.any();
+        let members: Vec<_> = match view {
+            Some(view) => view.members.iter().map(|member| &member.entry).collect(),
+            None => world.node_state.cluster.iter().flat_map(|known| &known.members).collect(),
+        };
+        let to_peers = members.iter().flat_map(|it| &it.peer_urls);
+        let to_peers = to_peers.map(|url| compare(&set.peer, &self.former.peer, url));
+        let to_clients = members.iter().flat_map(|it| &it.client_urls);
         let to_clients = to_clients.map(|url| compare(&set.operator, &self.former.operator, url));
         let own_ports = [(&set.peer, own.peer_url()), (&set.operator, own.client_url())];
         let (outward, inward) = tokio::join!(
