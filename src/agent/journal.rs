@@ -9,8 +9,7 @@ use crate::JOURNAL;
 use crate::api::status::{Activity, Status};
 use crate::etcd::Error;
 use crate::execute::Failure;
-use crate::model::{MaintenanceStep, Reason};
-use crate::model::{Node, NodeState, Step};
+use crate::model::{MaintenanceStep, Node, NodeState, Reason, Step};
 use crate::spec;
 
 /// How long a wait or a warning must last to be logged.
@@ -65,17 +64,7 @@ impl Journal {
 
     pub fn note_step(&mut self, step: &Step, outcome: &Result<(), Failure>) {
         match outcome {
-            Ok(())
-                if matches!(
-                    step,
-                    Step::SaveState(_)
-                        | Step::Register(_)
-                        | Step::Maintenance(MaintenanceStep::Compare(_) | MaintenanceStep::BackUp(_))
-                ) =>
-            {
-                debug!("{step}")
-            }
-            Ok(()) if matches!(step, Step::Commit(commit) if commit.note.is_none()) => debug!("{step}"),
+            Ok(()) if is_routine(step) => debug!("{step}"),
             Ok(()) => info!(target: JOURNAL, "{step}"),
             Err(Failure::Outdated) => return debug!("{step}: things changed in the meantime"),
             Err(failure) => {
@@ -127,6 +116,16 @@ impl Journal {
             }
             self.waiting = Some(gist);
         }
+    }
+}
+
+/// Whether a step is too common for the journal.
+fn is_routine(step: &Step) -> bool {
+    match step {
+        Step::SaveState(_) | Step::Register(_) => true,
+        Step::Maintenance(step) => matches!(step, MaintenanceStep::Compare(_) | MaintenanceStep::BackUp(_)),
+        Step::Commit(commit) => commit.note.is_none(),
+        _ => false,
     }
 }
 

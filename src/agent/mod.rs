@@ -1,11 +1,10 @@
 //! The warden itself: the loop that wires the observer, the planner and the executor to this node.
 
 mod act;
-mod briefing;
 mod executor;
 mod first_start;
 mod journal;
-pub mod notify;
+mod notify;
 mod pace;
 mod recovery_requests;
 mod requests;
@@ -14,4 +13,3 @@ pub mod start;
 mod warden;
 
 pub use self::first_start::objection_to_start;
-pub use self::warden::Warden;

@@ -1,9 +1,9 @@
 //! Answering commands: the planner decides, and the loop takes the step like any other.
 
-use super::briefing::brief;
 use super::executor::Executor;
 use super::{act, recovery_requests};
-use crate::api::{Done, Handle, Pending, Reply, Request};
+use crate::api::{Briefing, Done, Handle, Pending, Reply, Request};
+use crate::backup::Lineage;
 use crate::etcd::{Consistency, Error};
 use crate::execute::Failure;
 use crate::model::{Cluster, Member, Step, World};
@@ -58,25 +58,59 @@ fn status(handle: &Handle) -> Reply {
 /// The newest spec, even one that is held back under a NOSPACE alarm.
 /// Otherwise `apply --wait` would think that its spec had been replaced.
 fn live_spec(world: &World) -> Reply {
-    let newest = |cluster: Cluster| {
-        maintenance::held_back(cluster)
-            .and_then(|commit| commit.desired)
-            .unwrap_or_else(|| cluster.desired.clone())
-    };
-    request::cluster(world)
-        .map_or_else(|wait| Reply::Blocked(wait.explained()), |cluster| Reply::Spec(newest(cluster)))
+    match request::cluster(world) {
+        Ok(cluster) => {
+            let held_back = maintenance::held_back(cluster).and_then(|commit| commit.desired);
+            Reply::Spec(held_back.unwrap_or_else(|| cluster.desired.clone()))
+        }
+        Err(wait) => Reply::Blocked(wait.explained()),
+    }
 }
 
 async fn history(executor: &Executor<'_>) -> Reply {
-    let events =
+    let copy = executor.systems.history.events();
+    if executor.world.cluster_view.current().is_none() && !copy.is_empty() {
+        return Reply::History(copy.to_vec());
+    }
+    let read =
         async { Ok::<_, Failure>(shared::history(&executor.home().await?, Consistency::Quorum).await?) };
-    match executor.world.cluster_view.current() {
-        None if !executor.systems.history.events().is_empty() => {
-            Reply::History(executor.systems.history.events().to_vec())
-        }
-        _ => events
-            .await
-            .map_or_else(|error| Reply::Blocked(format!("cannot read the history: {error}")), Reply::History),
+    read.await
+        .map_or_else(|error| Reply::Blocked(format!("cannot read the history: {error}")), Reply::History)
+}
+
+/// Answers a request for a [`Briefing`]. It needs quorum only if a backup job is asked for.
+fn brief(executor: &Executor, with_backup_job: bool) -> Reply {
+    let Executor { world, systems, .. } = executor;
+    let order = with_backup_job.then(|| request::cluster(world).and_then(maintenance::order_backup));
+    match order.transpose() {
+        Err(wait) => Reply::Blocked(wait.explained()),
+        Ok(order) => Reply::Briefing(Box::new(Briefing {
+            backup: world.spec().and_then(|spec| spec.backup.clone()),
+            secrets_dir: systems.options.secrets_dir.clone(),
+            secrets: world.spec().and_then(|spec| spec.secrets()),
+            tls_dir: systems.host.tls_dir.clone(),
+            spec: world.spec().cloned(),
+            path: std::env::var("PATH").ok(),
+            backup_job: order.map(|order| executor.backup_job(order, false)),
+            lineage: lineage(world),
+        })),
+    }
+}
+
+/// The cluster's identity, epoch and last backup, as far as this warden knows them.
+fn lineage(world: &World) -> Lineage {
+    let known = world.node_state.cluster.as_ref();
+    // A warden that has started with no quorum has only its member's copy of the cluster state.
+    let own_view =
+        world.cluster_view.any().filter(|view| known.is_some_and(|known| known.id == view.cluster));
+    let recorded = own_view
+        .and_then(|view| view.records.as_ref().ok()?.state.as_ref()?.maintenance.last_backup.as_ref());
+    let seen = world.jobs.last_backup.as_ref().map(|last| &last.record);
+    Lineage {
+        name: world.cluster_name().map(String::from),
+        id: known.map(|known| known.id),
+        epoch: world.epoch().cloned().unwrap_or_default(),
+        last_backup: recorded.into_iter().chain(seen).max_by_key(|record| record.serial).cloned(),
     }
 }
 

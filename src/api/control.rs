@@ -39,13 +39,11 @@ pub fn serve(state_dir: &Path, handle: Handle) -> Result<()> {
         bind().with_context(|| format!("cannot open the control socket in {}", state_dir.display()))?;
     tokio::spawn(async move {
         loop {
-            match listener.accept().await {
-                Ok((stream, _)) => drop(tokio::spawn(tokio::time::timeout(
-                    REQUEST_LIMIT,
-                    serve_connection(stream, handle.clone()),
-                ))),
-                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
-            }
+            let Ok((stream, _)) = listener.accept().await else {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            tokio::spawn(tokio::time::timeout(REQUEST_LIMIT, serve_connection(stream, handle.clone())));
         }
     });
     Ok(())
@@ -95,29 +93,28 @@ pub enum Unreached {
     Absent(PathBuf),
 }
 
+fn connect(state_dir: &Path) -> io::Result<std::os::unix::net::UnixStream> {
+    std::os::unix::net::UnixStream::connect(short_path(&File::open(state_dir)?))
+}
+
 /// The process of the warden that is running, if it can be seen from here.
 pub fn listener(state_dir: &Path) -> Option<nix::unistd::Pid> {
-    let stream = std::os::unix::net::UnixStream::connect(short_path(&File::open(state_dir).ok()?)).ok()?;
+    let stream = connect(state_dir).ok()?;
     let peer = nix::sys::socket::getsockopt(&stream, nix::sys::socket::sockopt::PeerCredentials).ok()?;
     (peer.pid() > 0).then(|| nix::unistd::Pid::from_raw(peer.pid()))
 }
 
 /// The command's side of the socket: sends one request and waits for the reply.
 pub fn ask(state_dir: &Path, request: &Request) -> Result<Reply> {
-    let connect = || std::os::unix::net::UnixStream::connect(short_path(&File::open(state_dir)?));
-    let dir = state_dir.display();
-    let mut stream = connect().map_err(|error| match error.kind() {
+    let mut stream = connect(state_dir).map_err(|error| match error.kind() {
         ErrorKind::PermissionDenied => Unreached::Forbidden(state_dir.into()).into(),
         ErrorKind::NotFound | ErrorKind::ConnectionRefused => Unreached::Absent(state_dir.into()).into(),
-        _ => anyhow!("cannot reach the warden in {dir}: {error}"),
+        _ => anyhow!("cannot reach the warden in {}: {error}", state_dir.display()),
     })?;
     let mut line = String::new();
+    let limit = if matches!(request, Request::Status) { STATUS_LIMIT * 2 } else { REQUEST_LIMIT };
     let mut exchange = || {
-        stream.set_read_timeout(Some(if matches!(request, Request::Status) {
-            STATUS_LIMIT * 2
-        } else {
-            REQUEST_LIMIT
-        }))?;
+        stream.set_read_timeout(Some(limit))?;
         stream.write_all(format!("{}\n", serde_json::to_string(request)?).as_bytes())?;
         io::BufReader::new(&stream).read_line(&mut line)
     };

@@ -60,18 +60,10 @@ impl Page {
         self.gauge("paused", "Whether the spec is paused", status.paused);
         let is_refused = status.spec_problem.is_some();
         self.gauge("spec_refused", "Whether this node's spec file or resource is not in force", is_refused);
-        self.family(
-            "activity_info",
-            "What this warden does or waits for",
-            "reason",
-            [(&*status.activity.reason, 1)],
-        );
-        let looked = status.observed_at.as_second();
-        self.gauge(
-            "last_observation_timestamp_seconds",
-            "When this warden last looked at the cluster",
-            looked,
-        );
+        let activity = [(&*status.activity.reason, 1)];
+        self.family("activity_info", "What this warden does or waits for", "reason", activity);
+        let time = status.observed_at.as_second();
+        self.gauge("last_observation_timestamp_seconds", "When this warden last looked at the cluster", time);
     }
 
     fn members(&mut self, status: &Status) {

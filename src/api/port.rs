@@ -2,7 +2,6 @@
 //! Its one mutating route stops the member for a `restore` or a `recover`.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
@@ -149,29 +148,17 @@ async fn handshake_and_serve(stream: TcpStream, security: Security, routes: Rout
 
 /// Serves one HTTP request. `is_known` is true without TLS, or if the client has shown a certificate.
 async fn serve_connection(stream: impl AsyncRead + AsyncWrite + Unpin, is_known: bool, routes: Routes) {
-    let service = hyper::service::service_fn(|request: Request<Incoming>| {
-        let routes = routes.clone();
-        async move {
-            let (code, content_type, body) = match (request.method(), request.uri().path()) {
-                (&Method::POST, STOP_ROUTE) => {
-                    routes.handle_stop_request(request.into_body(), is_known).await
-                }
-                _ => routes.show(&request, is_known),
-            };
-            let mut response = Response::new(Full::<Bytes>::from(body));
-            *response.status_mut() = code;
-            response
-                .headers_mut()
-                .insert("content-type", hyper::header::HeaderValue::from_static(content_type));
-            Ok::<_, Infallible>(response)
-        }
+    let routes = &routes;
+    let service = hyper::service::service_fn(|request: Request<Incoming>| async move {
+        let (code, content_type, body) = match (request.method(), request.uri().path()) {
+            (&Method::POST, STOP_ROUTE) => routes.handle_stop_request(request.into_body(), is_known).await,
+            _ => routes.show(&request, is_known),
+        };
+        Response::builder().status(code).header("content-type", content_type).body(Full::<Bytes>::from(body))
     });
     let mut http = hyper::server::conn::http1::Builder::new();
-    http.keep_alive(false)
-        .max_buf_size(LARGEST_REQUEST)
-        .serve_connection(TokioIo::new(stream), service)
-        .await
-        .ok();
+    http.keep_alive(false).max_buf_size(LARGEST_REQUEST);
+    http.serve_connection(TokioIo::new(stream), service).await.ok();
 }
 
 /// A response: its status code, content type and body.
@@ -195,11 +182,8 @@ impl Routes {
         let Some(fence) = body.and_then(|body| serde_json::from_slice(&body.to_bytes()).ok()) else {
             return text(StatusCode::BAD_REQUEST, "this is no call from a warden");
         };
-        let recovery_status =
-            self.peer_status.borrow().as_ref().and_then(|response| response.recovery_status.clone());
-        if let Some(why) =
-            recovery_status.and_then(|recovery_status| recovery::objection(&recovery_status, &fence))
-        {
+        let own = self.peer_status.borrow().as_ref().and_then(|response| response.recovery_status.clone());
+        if let Some(why) = own.and_then(|own| recovery::objection(&own, &fence)) {
             return text(StatusCode::CONFLICT, &why);
         }
         match self.handle.tell(request::Request::Recovery(RecoveryAsk::Stop(Arc::new(fence)))) {

@@ -9,10 +9,8 @@ use tokio::sync::watch;
 
 use super::address::is_on_this_host;
 use super::flags::Flags;
-use crate::api::Handle;
-use crate::api::Reply;
-use crate::api::Request;
 use crate::api::status::Status;
+use crate::api::{Handle, Reply, Request};
 use crate::kube::{self, Cache, Connections, Member, Observation, Options, Seen};
 use crate::model::{Authority, NodeState, Reason, Role, Source};
 use crate::node::Inputs;
@@ -69,7 +67,9 @@ impl Link {
             let no_address =
                 seen.cache.node.map(|_| "it lists no address of this host; pass --address".into());
             let why = seen.troubles.get("node").cloned().or(no_address);
-            if let Some(why) = why.as_ref().filter(|_| why != said) {
+            if why != said
+                && let Some(why) = &why
+            {
                 tracing::warn!("waiting for Node {}: {why}", self.options.node);
             }
             said = why;
@@ -157,7 +157,7 @@ impl Link {
         let warnings = of_loop.chain(self.seen.borrow().troubles.values()).cloned().collect();
         Observation {
             listener: Some(listener),
-            cluster: status.cluster_id.filter(|_| status.generation.is_some()),
+            cluster: status.generation.and(status.cluster_id),
             epoch: status.epoch,
             edition: status.edition,
             is_coordinator: status.coordinator.as_ref() == Some(&status.node),

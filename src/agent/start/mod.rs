@@ -5,6 +5,7 @@ mod flags;
 mod kube;
 mod stored;
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,12 +16,11 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 pub use self::flags::{Flags, RuntimeKind};
 pub use self::stored::{ADOPTED, LAST_RUN, MIGRATION, Stored, is_migrating};
-use crate::agent::Warden;
-use crate::agent::notify;
+use super::notify;
+use super::warden::Warden;
 use crate::etcd::{Contents, DataDir};
 use crate::model::{NodeState, Site};
-use crate::node::Inputs;
-use crate::node::Options;
+use crate::node::{Inputs, Options};
 use crate::problem::{BadInput, Problem};
 use crate::runtime::process::ProcessRuntime;
 use crate::runtime::static_pod::{self, StaticPodRuntime, host_binary};
@@ -97,12 +97,9 @@ fn inputs_from_flags(
         Some(reading) => _ = inputs.take_file(&reading),
         None => ensure!(
             may_have_cluster || !flags.join.is_empty(),
-            BadInput(
-                Problem::new(
-                    format!("{} holds no cluster to resume", state_dir.display()),
-                    "pass --spec FILE, --kube NAMESPACE/NAME, or --join URL"
-                )
-                .into()
+            bad_input(
+                format!("{} holds no cluster to resume", state_dir.display()),
+                "pass --spec FILE, --kube NAMESPACE/NAME, or --join URL"
             )
         ),
     }
@@ -138,13 +135,7 @@ pub fn options(flags: &Flags, node_state: &NodeState, state_dir: &Path) -> Resul
         metrics_port: flags.metrics_port(),
         warden_port: flags.warden_port(),
     };
-    let ports = std::collections::BTreeSet::from([
-        0,
-        site.client_port,
-        site.peer_port,
-        site.metrics_port,
-        site.warden_port,
-    ]);
+    let ports = BTreeSet::from([0, site.client_port, site.peer_port, site.metrics_port, site.warden_port]);
     ensure!(
         ports.len() == 5,
         BadInput("the client, peer, metrics and warden ports must differ, and none may be 0".into())
@@ -165,12 +156,9 @@ pub fn refuse_to_strand_member(last: &Flags, now: &Flags, state_dir: &Path) -> R
     let (old, new) = (last.runtime(), now.runtime());
     ensure!(
         old == new,
-        BadInput(
-            Problem::new(
-                format!("this node's member runs under --runtime {old}, not {new}"),
-                format!("pass --runtime {old}, or `member remove` it first")
-            )
-            .into()
+        bad_input(
+            format!("this node's member runs under --runtime {old}, not {new}"),
+            format!("pass --runtime {old}, or `member remove` it first")
         )
     );
     let (old, new) = (last.data_dir(state_dir), now.data_dir(state_dir));
@@ -180,13 +168,14 @@ pub fn refuse_to_strand_member(last: &Flags, now: &Flags, state_dir: &Path) -> R
     let (old, new) = (old.display(), new.display());
     ensure!(
         is_same || is_vacated,
-        BadInput(
-            Problem::new(
-                format!("this node's member has its data in {old}, not in {new}"),
-                format!("pass --data-dir {old}, or stop the member and move the data")
-            )
-            .into()
+        bad_input(
+            format!("this node's member has its data in {old}, not in {new}"),
+            format!("pass --data-dir {old}, or stop the member and move the data")
         )
     );
     Ok(())
+}
+
+fn bad_input(message: String, fix: impl Into<String>) -> BadInput {
+    BadInput(Problem::new(message, fix).into())
 }

@@ -3,7 +3,6 @@
 mod fleet;
 mod maintenance;
 mod report;
-mod spec;
 mod tls;
 
 use jiff::{SignedDuration, Timestamp};
@@ -11,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use self::fleet::FleetStatus;
 use self::maintenance::MaintenanceStatus;
-pub use self::spec::refused_setting;
+pub use self::report::refused_setting;
 pub use self::tls::{TlsStatus, expiry_warning};
 use crate::model::{ClusterId, Edition, Format, Hold, MemberId, Reason, Role, Wait};
 use crate::spec::Version;

@@ -1,8 +1,9 @@
 //! Building a `Status` from what a warden sees and plans.
 
 use super::{Activity, FleetStatus, MaintenanceStatus, MemberStatus, NodeStatus, Status};
-use crate::model::{Cluster, ClusterState, Hold, Member, Process, Registration, View, Wait, World};
+use crate::model::{Cluster, ClusterState, Hold, Member, Process, Registration, Step, View, Wait, World};
 use crate::plan::{Plan, failure_tolerance, maintenance, recovery, rollout, shortage, unfit};
+use crate::problem::Problem;
 
 /// How long the disruption slot may be held before a warning. It is longer than any reboot.
 const DRAIN_OVERDUE: jiff::SignedDuration = jiff::SignedDuration::from_mins(30);
@@ -13,6 +14,7 @@ impl Status {
         let cluster = Cluster::current(world);
         let desired = world.desired();
         let members = members(world, cluster);
+        let quorum = world.cluster_view.current().is_some();
         let idle = plan.cluster.is_none()
             || (plan.cluster == Some(Err(Wait::Paused))
                 && cluster.is_some_and(|cluster| is_complete(cluster) && !rollout::is_pending(cluster)));
@@ -23,11 +25,8 @@ impl Status {
             node: world.node.name.clone(),
             version: Some(world.release.version.clone()),
             observed_at: world.now,
-            copied_at: world
-                .records_copy()
-                .filter(|_| world.cluster_view.current().is_none())
-                .map(|copy| copy.time),
-            quorum: world.cluster_view.current().is_some(),
+            copied_at: if quorum { None } else { world.records_copy().map(|copy| copy.time) },
+            quorum,
             ready: idle && members.iter().all(|member| member.healthy) && cluster.is_some_and(is_undisturbed),
             paused: world.spec().is_some_and(|spec| spec.paused),
             founding: world.node_state.founding,
@@ -44,7 +43,7 @@ impl Status {
                 .flat_map(|cluster| cluster.nodes().map(|registration| node(*cluster, registration)))
                 .collect(),
             fleet: cluster.map(FleetStatus::new),
-            obstacle: world.obstacle().filter(|_| world.node_state.member.is_none() && !plan.resigns),
+            obstacle: if world.node_state.member.is_some() || plan.resigns { None } else { world.obstacle() },
             maintenance: cluster.map_or_else(|| last_maintenance(world), MaintenanceStatus::new),
             tls: None,
             activity: activity(plan, cluster, failure),
@@ -53,6 +52,26 @@ impl Status {
             members,
         }
     }
+
+    /// Adds the spec's problems and warnings.
+    /// `unreadable` is why this node's file or resource was not taken in.
+    pub fn add_spec(&mut self, world: &World, plan: &Plan, unreadable: Option<&str>) {
+        let unreadable = unreadable.map(|why| format!("the last good spec stays in force: {why}"));
+        self.warnings.extend(unreadable.clone().into_iter().chain(refused_setting(world)));
+        self.from_inputs.extend(unreadable.clone());
+        self.spec_problem = match &plan.spec {
+            Some(Err(wait @ Wait::SpecRefused(_))) => unreadable.or(Some(wait.to_string())),
+            _ => unreadable,
+        };
+        self.ready &= !matches!(plan.spec, Some(Ok(Step::Commit(_))));
+    }
+}
+
+/// A warning about a setting of the spec in force that `apply` would refuse.
+pub fn refused_setting(world: &World) -> Option<String> {
+    let running = world.cluster_view.any().and_then(|view| view.newest_version());
+    let error = world.spec()?.check_on(running).err()?;
+    Some(format!("the spec has a setting that is refused, and no member is restarted to take it: {error}"))
 }
 
 fn last_maintenance(world: &World) -> MaintenanceStatus {
@@ -62,9 +81,8 @@ fn last_maintenance(world: &World) -> MaintenanceStatus {
 
 /// The failure tolerance for a warden that sees the members but finds the records too new to read.
 fn tolerance_without_records(world: &World) -> usize {
-    let voters =
-        world.cluster_view.current().filter(|_| world.too_new().is_some()).into_iter().flat_map(View::voters);
-    voters.clone().filter(|voter| voter.is_healthy()).count().saturating_sub(voters.count() / 2 + 1)
+    let (Some(view), Some(_)) = (world.cluster_view.current(), world.too_new()) else { return 0 };
+    view.voters().filter(|voter| voter.is_healthy()).count().saturating_sub(view.voters().count() / 2 + 1)
 }
 
 /// Whether the disruption slot is free, no alarm is raised, and this node's member has no move pending.
@@ -78,12 +96,9 @@ fn is_undisturbed(cluster: Cluster) -> bool {
 
 /// Whether the membership is as the spec asks, for when the planner is paused and does not say.
 fn is_complete(cluster: Cluster) -> bool {
-    let counted = cluster
-        .view
-        .members
-        .iter()
-        .filter(|member| !(cluster.is_boot(member.id) && cluster.spec.keeps_boot_members()));
-    counted.clone().count() == cluster.spec.size && counted.clone().all(|member| !cluster.is_boot(member.id))
+    let is_kept = |member: &Member| cluster.is_boot(member.id) && cluster.spec.keeps_boot_members();
+    let counted = || cluster.view.members.iter().filter(|member| !is_kept(member));
+    counted().count() == cluster.spec.size && counted().all(|member| !cluster.is_boot(member.id))
 }
 
 fn members(world: &World, cluster: Option<Cluster>) -> Vec<MemberStatus> {
@@ -179,34 +194,28 @@ fn warnings(world: &World, plan: &Plan, cluster: Option<Cluster>) -> Vec<String>
     let lanes = [member, Some(&plan.presence), Some(&plan.spec)].into_iter().flatten();
     let waits = lanes.filter_map(|decision| decision.as_ref()?.as_ref().err());
     let mut warnings: Vec<_> = waits.filter(|wait| !is_planned_pause(wait)).map(Wait::explained).collect();
-    warnings.extend(recovery::warnings(world).into_iter().filter(|_| !plan.resigns));
+    if !plan.resigns {
+        warnings.extend(recovery::warnings(world));
+    }
     warnings.extend(world.spec().into_iter().flat_map(|spec| spec.warnings()));
-    if let Some(baseline) =
-        world.node_state.baseline.as_ref().filter(|baseline| Some(&*baseline.spec) != world.spec())
+    if let Some(baseline) = &world.node_state.baseline
+        && Some(&*baseline.spec) != world.spec()
     {
-        warnings.extend(
-            baseline.conflicts.iter().map(|conflict| format!("conflict in the spec file: {conflict}")),
-        );
+        warnings.extend(baseline.conflicts.iter().map(|it| format!("conflict in the spec file: {it}")));
     }
     let Some(cluster) = cluster else { return warnings };
     // The count means nothing while it lacks even this node.
     warnings.extend(cluster.node(&world.node.name).and_then(|_| shortage(cluster)));
     warnings.extend(rollout::known_faults(cluster));
     warnings.extend(maintenance::warnings(cluster, plan));
-    warnings.extend(
-        cluster
-            .view
-            .probes()
-            .flat_map(|probe| &probe.alarms)
-            .min()
-            .map(|alarm| format!("etcd has raised an alarm: {}", alarm.trim())),
-    );
-    if let Some(Hold { node, since, .. }) =
-        cluster.state.slot.as_ref().filter(|hold| world.now.duration_since(hold.since) > DRAIN_OVERDUE)
+    let alarm = cluster.view.probes().flat_map(|probe| &probe.alarms).min();
+    warnings.extend(alarm.map(|alarm| format!("etcd has raised an alarm: {}", alarm.trim())));
+    if let Some(Hold { node, since, .. }) = &cluster.state.slot
+        && world.now.duration_since(*since) > DRAIN_OVERDUE
     {
-        warnings.push(format!(
-            "overdue: {node} has held the disruption slot since {since:.0}\n  fix: etcd-warden undrain there, or undrain --node {node} here"
-        ));
+        let message = format!("overdue: {node} has held the disruption slot since {since:.0}");
+        let fix = format!("etcd-warden undrain there, or undrain --node {node} here");
+        warnings.push(Problem::new(message, fix).into());
     }
     warnings
 }

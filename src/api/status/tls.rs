@@ -9,6 +9,7 @@ use super::{Activity, Status};
 use crate::model::{Cluster, Stage, TlsReason, Wait, World};
 use crate::pki::Lifetime;
 use crate::plan::Plan;
+use crate::problem::Problem;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -97,11 +98,11 @@ pub fn expiry_warning(lifetimes: &[Lifetime], now: Timestamp) -> Option<String> 
         true => ("expired at", near().filter(|it| it.not_after < now).map(|it| it.name.as_str()).collect()),
         false => ("expire from", near().map(|it| it.name.as_str()).collect()),
     };
-    let fix = if names.iter().any(|name| name.ends_with("-ca")) { "pki rotate-ca" } else { "pki rotate" };
-    Some(format!(
-        "this node's certificates ({}) {state} {first}\n  fix: renew the secrets, for instance with `etcd-warden {fix}`",
-        names.join(", ")
-    ))
+    let command = if names.iter().any(|name| name.ends_with("-ca")) { "pki rotate-ca" } else { "pki rotate" };
+    let message = format!("this node's certificates ({}) {state} {first}", names.join(", "));
+    Some(
+        Problem::new(message, format!("renew the secrets, for instance with `etcd-warden {command}`")).into(),
+    )
 }
 
 impl fmt::Display for TlsStatus {
@@ -111,11 +112,7 @@ impl fmt::Display for TlsStatus {
         let first = |group: &[&CertificateStatus]| {
             group.iter().map(|it| it.not_after).min().map_or("an unknown time".into(), |end| end.to_string())
         };
-        write!(
-            f,
-            "This node's certificates last until {}, and their CA until {}.",
-            first(&leaves),
-            first(&cas)
-        )
+        let (leaves, cas) = (first(&leaves), first(&cas));
+        write!(f, "This node's certificates last until {leaves}, and their CA until {cas}.")
     }
 }
