@@ -107,7 +107,7 @@ spec:
                   thresholds.
                 properties:
                   thresholdMB:
-                    description: The megabytes that it must also have unused, by default 100.
+                    description: The megabytes that a member must have unused to be defragmented, by default 100.
                     type: integer
                   thresholdPercent:
                     description: >-
