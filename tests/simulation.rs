@@ -5,6 +5,7 @@
 #[path = "../src/etcd"]
 mod etcd {
     mod error;
+    pub mod kv;
     pub use self::error::Error;
 }
 #[path = "../src/execute/mod.rs"]
@@ -20,3 +21,15 @@ mod problem;
 mod sim;
 #[path = "../src/spec/mod.rs"]
 mod spec;
+#[path = "../src/store"]
+mod store {
+    pub mod envelope;
+    mod history;
+    pub mod keys;
+    mod reading;
+    pub mod shared;
+    pub mod signature;
+    mod unknown;
+    pub use self::history::Event;
+    pub use self::signature::Signer;
+}

@@ -1,17 +1,19 @@
 //! One member's API. One client never speaks to two members, and no call is without a deadline.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use etcd_client::{
-    Channel, ConnectOptions, GetOptions, GetResponse, MemberAddOptions, ResponseHeader, Txn, WatchOptions,
-    WatchStream,
+    Channel, Compare, CompareOp, ConnectOptions, DeleteOptions, GetOptions, GetResponse, MemberAddOptions,
+    PutOptions, ResponseHeader, Txn, TxnOp, WatchOptions, WatchStream,
 };
 use hyper_util::rt::TokioIo;
 use tonic::transport::Endpoint;
 
 use super::dial::{Dialer, canonical_url};
 use super::error::{Error, within};
+use super::kv::{Consistency, KeyValue, Kv, Op, RangeResponse};
 use crate::spec::Version;
 
 pub(super) const QUERY: Duration = Duration::from_millis(1500);
@@ -19,14 +21,6 @@ pub(super) const CHANGE: Duration = Duration::from_secs(3);
 /// The limit on a response. gRPC's default of 4 MiB is too small for the records of a large spec, which 0.1.0
 /// accepted.
 const LARGEST_ANSWER: usize = 64 << 20;
-
-/// Whether a read is linearizable or serializable.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Consistency {
-    Quorum,
-    /// Whatever this member has applied.
-    Local,
-}
 
 /// A gRPC client for one member.
 #[derive(Clone)]
@@ -199,5 +193,33 @@ impl Client {
     /// Hands leadership to the member `to`. Only the leader accepts this.
     pub async fn move_leader(&self, to: u64) -> Result<(), Error> {
         within(CHANGE, self.led.maintenance_client().move_leader(to)).await.map(drop)
+    }
+}
+
+impl Kv for Client {
+    async fn range(&self, keys: Range<String>, consistency: Consistency) -> Result<RangeResponse, Error> {
+        let response = self.get(&keys.start, GetOptions::new().with_range(keys.end), consistency).await?;
+        let header = header(response.header())?;
+        let pairs = response.kvs().iter().map(|pair| KeyValue {
+            key: String::from_utf8_lossy(pair.key()).into(),
+            value: pair.value().into(),
+            create_revision: pair.create_revision(),
+            mod_revision: pair.mod_revision(),
+            version: pair.version(),
+            lease: pair.lease(),
+        });
+        Ok(RangeResponse { cluster: header.cluster_id(), member: header.member_id(), pairs: pairs.collect() })
+    }
+
+    async fn write(&self, unchanged: &[(&str, i64)], ops: Vec<Op>) -> Result<bool, Error> {
+        let compares =
+            unchanged.iter().map(|&(key, seen)| Compare::mod_revision(key, CompareOp::Equal, seen));
+        let ops = ops.into_iter().map(|op| match op {
+            Op::Put { key, value, lease } => {
+                TxnOp::put(key, value, Some(PutOptions::new().with_lease(lease)))
+            }
+            Op::Delete(keys) => TxnOp::delete(keys.start, Some(DeleteOptions::new().with_range(keys.end))),
+        });
+        self.txn(Txn::new().when(Vec::from_iter(compares)).and_then(Vec::from_iter(ops))).await
     }
 }

@@ -181,46 +181,14 @@ impl Sim {
     }
 
     /// Commits a change of the records, unless `change` refuses. Returns whether it did.
-    fn write(&mut self, host: usize, change: impl FnOnce(&mut Records) -> bool) -> bool {
+    pub fn write(&mut self, host: usize, change: impl FnOnce(&mut Machine) -> bool) -> bool {
         let Some(tip) = self.quorum_read(host).filter(|tip| tip.alarm.is_none()) else { return false };
         let mut next = tip.next();
-        let is_made = change(&mut next.records);
+        let is_made = change(&mut next);
         if is_made {
             self.commit(next);
         }
         is_made
-    }
-
-    pub fn register(&mut self, host: usize, registration: &Arc<Registration>) -> bool {
-        self.write(host, |records| {
-            records.nodes.retain(|other| other.node.name != registration.node.name);
-            records.nodes.push(registration.clone());
-            records.nodes.sort_by(|one, other| one.node.name.cmp(&other.node.name));
-            true
-        })
-    }
-
-    pub fn campaign(&mut self, host: usize, seen: Revisions) -> bool {
-        let (node, run) = (self.hosts[host].node.name.clone(), RunId(self.hosts[host].runs));
-        self.write(host, |records| {
-            records.coordinator = Some(Coordinator { node, run });
-            std::mem::replace(&mut records.revisions.coordinator, run.0 as i64) == seen.coordinator
-        })
-    }
-
-    /// Writes the commit, if the spec and the cluster state are still as `seen`.
-    pub fn write_commit(&mut self, host: usize, commit: &Commit, seen: Revisions) -> bool {
-        self.write(host, |records| {
-            let now = records.revisions;
-            records.authorship = Authorship::Signed;
-            if let Some(state) = &commit.state {
-                (records.state, records.revisions.state) = (Some(Arc::new(state.clone())), now.latest() + 1);
-            }
-            if let Some(desired) = &commit.desired {
-                (records.desired, records.revisions.desired) = (Some(desired.clone()), now.latest() + 1);
-            }
-            (now.desired, now.state) == (seen.desired, seen.state)
-        })
     }
 
     /// Sends a call to etcd. Returns what the caller hears, and whether the call took effect at once.

@@ -12,6 +12,7 @@ use super::state::Sim;
 use super::{Checked, require, tally};
 use crate::model::*;
 use crate::plan::adopt::{self, Migration, MigrationStatus, MigrationStep, Phase, Side};
+use crate::store::shared;
 
 pub const PATIENCE: Duration = Duration::from_mins(1);
 
@@ -118,9 +119,11 @@ impl Sim {
         let can_write = self.quorum_read(host).is_some() && !self.is_alarmed();
         let has_moved = match next {
             Err(_) => false,
-            Ok(MigrationStep::Commit(commit)) => self.write_commit(host, &commit, revisions(&world)),
+            Ok(MigrationStep::Commit(commit)) => {
+                self.write(host, |etcd| etcd.write(&commit, revisions(&world)))
+            }
             Ok(MigrationStep::Clear) => {
-                migrator.status.has_cleared = can_write && self.clear_records();
+                migrator.status.has_cleared = can_write && self.clear_records(revisions(&world));
                 migrator.status.has_cleared
             }
             Ok(MigrationStep::HandOver(call)) => self.land(&call, true),
@@ -173,14 +176,11 @@ impl Sim {
         self.check_start(host, migration.known.id)
     }
 
-    /// Deletes the records. The revisions still rise, since etcd never uses one again.
-    fn clear_records(&mut self) -> bool {
+    fn clear_records(&mut self, seen: Revisions) -> bool {
         let Some(mut next) = self.tip.as_ref().map(|tip| tip.next()) else { return false };
-        let Revisions { desired, state, .. } = next.records.revisions;
-        let revisions = Revisions { desired: desired + 1, state: state + 1, coordinator: 0 };
-        next.records = Records { revisions, ..Records::default() };
+        let is_cleared = next.store(async |keys| shared::clear(keys, seen).await);
         self.commit(next);
-        true
+        is_cleared
     }
 
     fn check_stop(&self, host: usize) -> Checked {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::event::{Ending, Event};
 use super::exemption::Exemption;
 use super::host::Phase;
+use super::keyspace::lease_of;
 use super::state::Sim;
 use super::time::A_WHILE;
 use super::{Checked, tally};
@@ -82,16 +83,15 @@ impl Sim {
             node == at.node.name && renewed.is_none_or(|warden| warden.caller.owner.run != run)
         };
         let Some(tip) = self.tip.as_ref().filter(|_| self.has_quorum()) else { return false };
-        let coordinator =
-            tip.records.coordinator.as_ref().is_some_and(|last| is_lapsed(&last.node, last.run));
-        if !coordinator && !tip.records.nodes.iter().any(|other| is_lapsed(&other.node.name, other.run)) {
+        let Records { coordinator, nodes, .. } = tip.records();
+        let coordinator = coordinator.iter().map(|it| (&it.node, it.run));
+        let holders = coordinator.chain(nodes.iter().map(|it| (&it.node.name, it.run)));
+        let lapsed: Vec<_> = holders.filter(|(node, run)| is_lapsed(node, *run)).collect();
+        if lapsed.is_empty() {
             return false;
         }
         let mut next = tip.next();
-        next.records.nodes.retain(|other| !is_lapsed(&other.node.name, other.run));
-        if coordinator {
-            (next.records.coordinator, next.records.revisions.coordinator) = (None, 0);
-        }
+        next.edit_keys(|keys| lapsed.iter().for_each(|(_, run)| keys.revoke(lease_of(*run))));
         self.commit(next);
         true
     }

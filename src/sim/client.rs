@@ -5,9 +5,12 @@ use std::sync::Arc;
 use super::event::Tampering;
 use super::state::Sim;
 use super::{Checked, require};
+use crate::etcd::kv::{self, Op};
 use crate::model::*;
+use crate::store::envelope;
+use crate::store::keys::{ALL, CLUSTER_STATE, DESIRED};
 
-const INTRUDER: &str = "an image that no warden asked for";
+const INTRUDER: &str = "an-intruders/image";
 
 impl Sim {
     pub fn tamper(&mut self, tampering: Tampering) -> bool {
@@ -18,7 +21,7 @@ impl Sim {
             return !std::mem::replace(&mut self.has_auth, true);
         }
         // With the last commit on no member's node, this would be a fault that destroys the only copy.
-        let revision = tip.records.revisions.latest();
+        let revision = tip.records().revisions.latest();
         let mut member_hosts =
             self.hosts.iter().filter(|host| self.is_member(host) && !host.is_boot).peekable();
         let is_copied = member_hosts.peek().is_some()
@@ -32,25 +35,17 @@ impl Sim {
                     (copy.cluster, copy.revision) == (tip.cluster, revision) && copy.all_sign
                 })
             });
+        let Some(mut forged) = tip.records().desired.clone().filter(|_| is_copied) else { return false };
+        Arc::make_mut(&mut forged.spec).repository = Some(INTRUDER.into());
+        let foreign = ClusterState { cluster: Some(ClusterId(0xf0f0)), ..ClusterState::default() };
+        let spec = Op::put(DESIRED, envelope::seal(&forged).unwrap());
+        let ops = match tampering {
+            Tampering::Delete => vec![Op::Delete(kv::below(ALL))],
+            Tampering::Mirror => vec![spec, Op::put(CLUSTER_STATE, envelope::seal(&foreign).unwrap())],
+            Tampering::Forge | Tampering::EnableAuth => vec![spec],
+        };
         let mut next = tip.next();
-        let records = &mut next.records;
-        let Some(desired) = records.desired.as_mut().filter(|_| is_copied) else { return false };
-        Arc::make_mut(&mut desired.spec).repository = Some(INTRUDER.into());
-        (records.revisions.desired, records.authorship) = (revision + 1, Authorship::Unsigned);
-        match tampering {
-            Tampering::Delete => {
-                *records = Records {
-                    revisions: records.revisions,
-                    authorship: Authorship::Unsigned,
-                    ..Records::default()
-                }
-            }
-            Tampering::Mirror => {
-                (records.state, records.authorship) =
-                    (Some(Arc::default()), Authorship::Foreign(ClusterId(0xf0f0)))
-            }
-            Tampering::Forge | Tampering::EnableAuth => {}
-        }
+        next.edit_keys(|keys| keys.apply(ops));
         self.commit(next);
         true
     }

@@ -87,7 +87,7 @@ impl Sim {
         let needed = format::needed_by(&commit.desired);
         let mut registered = self.hosts.iter().filter(|host| {
             let run = host.warden.as_ref().map(|warden| warden.caller.owner.run);
-            tip.records.nodes.iter().any(|registration| Some(registration.run) == run)
+            tip.records().nodes.iter().any(|registration| Some(registration.run) == run)
         });
         require(
             needed <= tip.format() || registered.all(|host| host.release().formats.contains(&needed)),

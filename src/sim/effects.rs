@@ -7,14 +7,20 @@ use futures::FutureExt;
 
 use super::event::{Ending, LocalFault};
 use super::host::{Host, Warden};
+use super::keyspace::lease_of;
+use super::machine::Machine;
 use super::maintenance::{backup, ended};
 use super::state::Sim;
 use super::{Checked, tally};
 use crate::etcd;
 use crate::execute::{Disk, EtcdApi, Failure, JobApi, MemberProcess, PeerApi, State, execute, execute_local};
 use crate::model::*;
+use crate::plan::format::Permit;
 use crate::plan::local;
 use crate::spec::{Spec, Version, VersionReq};
+use crate::store::envelope;
+use crate::store::shared::{self, Author};
+use crate::store::signature::Checksum;
 
 type Effect<T = ()> = Result<T, Failure>;
 
@@ -104,10 +110,9 @@ impl<'a> Acting<'a> {
         if self.ending == Ending::Crash && self.has_acted { Err(anyhow!("killed").into()) } else { Ok(()) }
     }
 
-    fn write(&mut self, write: impl FnOnce(&mut Sim, usize, Revisions) -> bool) -> Effect {
+    fn write(&mut self, write: impl FnOnce(&mut Machine) -> bool) -> Effect {
         self.survive()?;
-        let seen = self.seen;
-        self.change(|sim, host| Ok(write(sim, host, seen)))
+        self.change(|sim, host| Ok(sim.write(host, write)))
     }
 }
 
@@ -132,7 +137,9 @@ impl State for Acting<'_> {
 impl Disk for Acting<'_> {
     fn save(&mut self, node_state: NodeState) -> Effect {
         self.survive()?;
-        self.always(|sim, host| sim.save(host, node_state))
+        let stored = envelope::seal(&node_state).expect("it has a form in JSON");
+        let read_back = envelope::open(&stored).expect("it opens as it was sealed");
+        self.always(|sim, host| sim.save(host, read_back))
     }
 
     fn save_records(&mut self, copy: &Arc<RecordsCopy>) -> Effect {
@@ -217,19 +224,30 @@ impl EtcdApi for Acting<'_> {
     }
 
     async fn register(&mut self, registration: &Arc<Registration>) -> Effect {
-        self.write(|sim, host, _| sim.register(host, registration))
+        let lease = lease_of(registration.run);
+        self.write(|etcd| {
+            let cluster = etcd.cluster;
+            etcd.store(async |keys| shared::register(keys, &Checksum, cluster, registration, lease).await);
+            true
+        })
     }
 
     async fn campaign(&mut self) -> Effect {
-        self.write(Sim::campaign)
+        let candidate = Coordinator { node: self.at().node.name.clone(), run: RunId(self.at().runs) };
+        let (seen, lease) = (self.seen, lease_of(candidate.run));
+        self.write(|etcd| etcd.store(async |keys| shared::campaign(keys, seen, &candidate, lease).await))
     }
 
     async fn open(&mut self, commit: &Commit) -> Effect {
-        self.commit(commit).await
+        let author = Author { node: "", signer: &Checksum, seen: self.seen };
+        self.write(|etcd| {
+            etcd.store(async |keys| shared::open(keys, author, Permit::assumed(commit), &[]).await)
+        })
     }
 
     async fn commit(&mut self, commit: &Commit) -> Effect {
-        self.write(|sim, host, seen| sim.write_commit(host, commit, seen))
+        let seen = self.seen;
+        self.write(|etcd| etcd.write(commit, seen))
     }
 }
 

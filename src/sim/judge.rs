@@ -139,7 +139,7 @@ impl Sim {
                 applied.state().is_some_and(|state| !state.task().is_some_and(may_change_voters));
             applied.voters().eq(tip.voters())
                 && is_settled
-                && applied.records.authorship == Authorship::Signed
+                && applied.records().authorship == Authorship::Signed
         });
         let has_moved = !other.listens_at(&home.node.site.peer_url());
         Exemption::RefillUnsafe.when(has_moved || !is_serving || !is_resolved)

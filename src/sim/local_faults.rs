@@ -28,7 +28,7 @@ impl Host {
         } else if self.has(LocalFault::OlderRelease) && machine.format() > Format::FIRST {
             Err(Unread::TooNew(TooNew { record: "spec".into(), format: machine.format() }))
         } else {
-            Ok(&machine.records)
+            Ok(machine.records())
         }
     }
 

@@ -1,11 +1,20 @@
 //! The state machine that etcd replicates, and its rules for a change of membership.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
+use futures::FutureExt;
+
+use super::keyspace::Keyspace;
+use crate::etcd::Error;
+use crate::etcd::kv::Consistency;
 use crate::model::*;
+use crate::plan::format::Permit;
 use crate::plan::*;
+use crate::store::shared::{self, Author};
+use crate::store::signature::Checksum;
 
 /// etcd's state after a number of committed entries.
 #[derive(Clone, Debug)]
@@ -13,7 +22,9 @@ pub struct Machine {
     pub cluster: ClusterId,
     pub index: u32,
     pub members: Vec<Arc<Entry>>,
-    pub records: Records,
+    keys: Keyspace,
+    /// What the store reads from the keys.
+    records: Arc<Records>,
     pub alarm: Option<Alarm>,
     /// The minor of the cluster version, or zero until the first upgrade.
     pub cluster_minor: u32,
@@ -26,7 +37,15 @@ impl Hash for Machine {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         hasher.write_u64(*self.digest.get_or_init(|| {
             let mut digest = DefaultHasher::new();
-            (self.cluster, &self.members, &self.records, self.alarm, self.cluster_minor, self.next_id)
+            (
+                self.cluster,
+                &self.members,
+                &self.records,
+                self.revision(),
+                self.alarm,
+                self.cluster_minor,
+                self.next_id,
+            )
                 .hash(&mut digest);
             digest.finish()
         }));
@@ -43,12 +62,14 @@ impl Machine {
             cluster,
             index: 1,
             members: vec![],
-            records: Records::default(),
+            keys: Keyspace::new(cluster, 1),
+            records: Arc::default(),
             alarm: None,
             cluster_minor: 0,
             next_id: 0xa0,
             digest: OnceLock::new(),
         };
+        machine.edit_keys(|_| {});
         for (name, site) in founders {
             let id = machine.add(site.peer_url(), Role::Voter);
             machine.edit(id, |entry| (entry.name, entry.client_urls) = (name, vec![site.client_url()]));
@@ -62,7 +83,7 @@ impl Machine {
         let mut machine = Self { next_id: cluster.0 << 8, ..Self::founded(cluster, std::iter::empty()) };
         let id = machine.add(site.peer_url(), Role::Voter);
         machine.edit(id, |entry| (entry.name, entry.client_urls) = (name, vec![site.client_url()]));
-        machine.records.revisions.state = machine.next_id as i64;
+        machine.keys.revision = machine.next_id as i64;
         machine
     }
 
@@ -85,6 +106,38 @@ impl Machine {
 
     pub fn is_taken(&self, peer_url: &str) -> bool {
         self.members.iter().any(|member| member.listens_at(peer_url))
+    }
+
+    pub fn revision(&self) -> i64 {
+        self.keys.revision
+    }
+
+    pub fn records(&self) -> &Records {
+        &self.records
+    }
+
+    /// Makes a call of the store on the keys.
+    pub fn store<T>(&mut self, call: impl AsyncFnOnce(&RefCell<Keyspace>) -> Result<T, Error>) -> T {
+        let keys = RefCell::new(self.keys.clone());
+        let calls = async {
+            Ok::<_, Error>((call(&keys).await?, shared::read(&keys, &Checksum, Consistency::Local).await?))
+        };
+        let (outcome, reading) =
+            calls.now_or_never().expect("the model never waits").expect("the store has failed");
+        (self.keys, self.records) =
+            (keys.into_inner(), reading.records.expect("a format of this release").into());
+        outcome
+    }
+
+    /// Changes the keys as etcd itself or another client does.
+    pub fn edit_keys(&mut self, edit: impl FnOnce(&mut Keyspace)) {
+        self.store(async |keys| Ok(edit(&mut keys.borrow_mut())));
+    }
+
+    /// Writes a commit, if the spec and the cluster state are still as `seen`.
+    pub fn write(&mut self, commit: &Commit, seen: Revisions) -> bool {
+        let author = Author { node: "", signer: &Checksum, seen };
+        self.store(async |keys| shared::commit(keys, author, Permit::assumed(commit)).await)
     }
 
     pub fn state(&self) -> Option<&ClusterState> {

@@ -1,4 +1,4 @@
-//! The simulation: the real planner and the real executor, run against a model of etcd and of the hosts.
+//! The simulation: the real planner, executor and store, run against a model of etcd and of the hosts.
 //!
 //! A run is a sequence of [`event::Event`]s.
 //! The promises (the safety properties in `docs/safety.md`) are checked at each one. Then every fault is
@@ -18,6 +18,7 @@ mod exhaustive;
 mod faults;
 mod host;
 mod judge;
+mod keyspace;
 mod liveness;
 mod local_faults;
 mod machine;

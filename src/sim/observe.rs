@@ -157,7 +157,7 @@ impl Sim {
                 version: self.version_on(host),
                 leader: process.follows.filter(|_| !(reads && at.has(LocalFault::SeesNoLeader))),
                 applied: applied.index.into(),
-                revision: applied.records.revisions.state + applied.alarm.map_or(0, |_| self.past.deletions),
+                revision: applied.revision() + applied.alarm.map_or(0, |_| self.past.deletions),
                 db_size: host.db_size(),
                 db_in_use: Some(0),
                 alarms: applied.alarm.iter().map(|alarm| format!("alarm:{alarm}")).collect(),

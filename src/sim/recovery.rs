@@ -192,8 +192,7 @@ impl Sim {
             epoch: blueprint.epoch(found, 0),
             order: blueprint.order.clone(),
         };
-        let Commit { state, desired, .. } = blueprint.first_records(&drafted);
-        (machine.records.state, machine.records.desired) = (state.map(Arc::new), desired);
+        machine.write(&blueprint.first_records(&drafted), Revisions::default());
         let has_material =
             matches!(blueprint.order.origin, Origin::Snapshot { .. }) || at.replica().is_some();
         let works = has_material && !at.unreadable;

@@ -139,8 +139,10 @@ impl Script {
     pub fn with_state(self, change: impl FnOnce(&mut ClusterState)) -> Self {
         self.with(|sim| {
             let mut next = sim.tip.as_ref().unwrap().next();
-            change(Arc::make_mut(next.records.state.as_mut().unwrap()));
-            next.records.revisions.state = next.records.revisions.latest() + 1;
+            let mut state = next.state().unwrap().clone();
+            change(&mut state);
+            let commit = Commit { state: Some(state), desired: None, replaces_spec: false, note: None };
+            assert!(next.write(&commit, next.records().revisions));
             sim.commit(next);
         })
     }

@@ -136,7 +136,7 @@ impl Run {
         let Some(tip) = sim.tip.clone().filter(|_| sim.has_quorum() && !sim.is_alarmed()) else {
             return Ok(false);
         };
-        let is_halted = tip.records.desired.as_ref().zip(tip.state()).is_some_and(|(desired, state)| {
+        let is_halted = tip.records().desired.as_ref().zip(tip.state()).is_some_and(|(desired, state)| {
             state.halt_of(desired.generation).is_some() && !sim.is_rolled_out()
         });
         let (minor, living) = (sim.cluster_minor(&tip), sim.living().count());

@@ -113,7 +113,7 @@ impl Sim {
     }
 
     pub fn spec(&self) -> &Spec {
-        let live = self.tip.as_ref().and_then(|tip| tip.records.desired.as_ref());
+        let live = self.tip.as_ref().and_then(|tip| tip.records().desired.as_ref());
         live.map_or(&self.source.spec, |desired| &desired.spec)
     }
 

@@ -2,7 +2,8 @@
 
 pub mod envelope;
 mod history;
-mod keys;
+mod history_copy;
+pub mod keys;
 mod reading;
 mod session;
 pub mod shared;
@@ -10,7 +11,8 @@ pub mod signature;
 mod state_dir;
 mod unknown;
 
-pub use history::{Event, HistoryCopy};
+pub use history::Event;
+pub use history_copy::HistoryCopy;
 pub use session::Session;
 pub use signature::Signer;
 pub use state_dir::{NODE_STATE, RECORDS_COPY, StateDir};

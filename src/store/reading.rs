@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use etcd_client::{GetOptions, KeyValue};
 use serde::de::DeserializeOwned;
 
 use super::keys::{CLUSTER_STATE, COORDINATOR, DESIRED, LIVE, NODES, SIGNATURE, Stored};
 use super::signature::{self, Position};
 use super::{Signer, envelope};
-use crate::etcd::{Client, Consistency, Error};
+use crate::etcd::Error;
+use crate::etcd::kv::{self, Consistency, KeyValue, Kv};
 use crate::model::{Authorship, ClusterId, Format, MemberId, Records, Registration, TooNew, Unread};
 
 /// The records as one member returned them.
@@ -19,11 +19,10 @@ pub struct Reading {
     pub records: Result<Records, Unread>,
 }
 
-pub async fn read(client: &Client, signer: &dyn Signer, consistency: Consistency) -> Result<Reading, Error> {
-    let mut response = client.get(LIVE, GetOptions::new().with_prefix(), consistency).await?;
-    let header = response.header().ok_or_else(Error::no_header)?;
-    let (cluster, witness) = (ClusterId(header.cluster_id()), MemberId(header.member_id()));
-    let live = Stored { cluster, pairs: response.take_kvs() };
+pub async fn read(etcd: &impl Kv, signer: &dyn Signer, consistency: Consistency) -> Result<Reading, Error> {
+    let response = etcd.range(kv::below(LIVE), consistency).await?;
+    let (cluster, witness) = (ClusterId(response.cluster), MemberId(response.member));
+    let live = Stored { cluster, pairs: response.pairs };
     Ok(Reading { cluster, witness, records: live.decode(signer) })
 }
 
@@ -36,14 +35,14 @@ impl Stored {
             // One that is damaged, or was mirrored without its lease, is as good as lapsed.
             coordinator: self
                 .pair(COORDINATOR)
-                .filter(|pair| pair.lease() != 0)
-                .and_then(|pair| envelope::open(pair.value()).ok()),
+                .filter(|pair| pair.lease != 0)
+                .and_then(|pair| envelope::open(&pair.value).ok()),
             ..Records::default()
         };
-        for pair in self.pairs.iter().filter(|pair| pair.lease() != 0) {
-            if let Some(name) = pair.key().strip_prefix(NODES.as_bytes())
-                && let Ok(registration) = envelope::open::<Arc<Registration>>(pair.value())
-                && registration.node.name.as_bytes() == name
+        for pair in self.pairs.iter().filter(|pair| pair.lease != 0) {
+            if let Some(name) = pair.key.strip_prefix(NODES)
+                && let Ok(registration) = envelope::open::<Arc<Registration>>(&pair.value)
+                && registration.node.name == name
             {
                 if !self.is_registered_by_a_warden(pair, signer) {
                     records.unsigned.insert(registration.node.name.clone());
@@ -65,15 +64,15 @@ impl Stored {
 
     fn open<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, String> {
         let Some(pair) = self.pair(key) else { return Ok(None) };
-        envelope::open(pair.value()).map(Some).map_err(|error| format!("{key}: {error}"))
+        envelope::open(&pair.value).map(Some).map_err(|error| format!("{key}: {error}"))
     }
 
     /// The newest format among the records. A newer release's own kinds of record count too.
     fn format(&self) -> Result<Format, Unread> {
         self.pairs.iter().try_fold(Format::FIRST, |newest, pair| {
-            match envelope::format_of(pair.value()).unwrap_or_default() {
+            match envelope::format_of(&pair.value).unwrap_or_default() {
                 format if format > Format::NEWEST => {
-                    Err(Unread::TooNew(TooNew { record: String::from_utf8_lossy(pair.key()).into(), format }))
+                    Err(Unread::TooNew(TooNew { record: pair.key.clone(), format }))
                 }
                 format => Ok(newest.max(format)),
             }
@@ -89,8 +88,8 @@ impl Stored {
     }
 
     fn is_registered_by_a_warden(&self, pair: &KeyValue, signer: &dyn Signer) -> bool {
-        envelope::signed_part(pair.value()).is_some_and(|(bytes, signed)| {
-            signer.verify(&signature::of_registration(self.cluster, pair.lease(), bytes), &signed)
+        envelope::signed_part(&pair.value).is_some_and(|(bytes, signed)| {
+            signer.verify(&signature::of_registration(self.cluster, pair.lease, bytes), &signed)
         })
     }
 }

@@ -7,9 +7,10 @@ use std::time::Duration;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 
-use super::keys::LIVE;
-use super::shared::is_urgent_for;
+use super::envelope;
+use super::keys::{CLUSTER_STATE, COORDINATOR, LIVE};
 use crate::etcd::{Client, Error};
+use crate::model::{ClusterState, JoinStage};
 
 /// The lease's TTL. With etcd's half-second expiry scan, a dead coordinator is succeeded within five seconds.
 const LEASE_SECONDS: i64 = 4;
@@ -89,6 +90,19 @@ async fn renew(voters: watch::Receiver<Vec<Client>>, held: watch::Sender<Option<
                 Err(error) => forget_if_gone(&held, lease, &error),
             }
         }
+    }
+}
+
+/// Whether the cluster may be waiting for `node` to hear of this, even if it has no member.
+fn is_urgent_for(change: &etcd_client::Event, node: &str) -> bool {
+    let Some(pair) = change.kv() else { return false };
+    // Any host may have clients that a new member must wait for, and has to say so before the promotion.
+    let concerns = |state: ClusterState| {
+        state.join().is_some_and(|join| join.node == node || matches!(join.stage, JoinStage::CatchingUp(_)))
+    };
+    match pair.key_str() {
+        Ok(CLUSTER_STATE) => envelope::open(pair.value()).is_ok_and(concerns),
+        key => key.is_ok_and(|key| key == COORDINATOR),
     }
 }
 

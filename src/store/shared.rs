@@ -1,16 +1,15 @@
 //! The records in etcd, under `/etcd-warden/`.
 
-use etcd_client::{Compare, CompareOp, DeleteOptions, GetOptions, KeyValue, PutOptions, Txn, TxnOp};
-
 use super::history::{self, Event};
-use super::keys::{CLUSTER_STATE, COORDINATOR, DESIRED, HISTORY, LIVE, NODES, SET_ASIDE, SIGNATURE, Stored};
+use super::keys::{
+    ALL, CLUSTER_STATE, COORDINATOR, DESIRED, HISTORY, LIVE, NODES, SET_ASIDE, SIGNATURE, Stored,
+};
 pub use super::reading::{Reading, read};
 use super::signature::{self, Position};
 use super::{Signer, envelope};
-use crate::etcd::{Client, Consistency, Error};
-use crate::model::{
-    ClusterId, ClusterState, Commit, Coordinator, Desired, JoinStage, Registration, Revisions,
-};
+use crate::etcd::Error;
+use crate::etcd::kv::{self, Consistency, KeyValue, Kv, Op};
+use crate::model::{ClusterId, Commit, Coordinator, Desired, Registration, Revisions};
 use crate::plan::format::Permit;
 
 /// How much of a replaced record is kept: enough to see what it was, and too little to make the commit too
@@ -25,60 +24,39 @@ pub struct Author<'a> {
     pub seen: Revisions,
 }
 
-/// Whether the cluster may be waiting for `node` to hear of this, even if it has no member.
-pub(super) fn is_urgent_for(change: &etcd_client::Event, node: &str) -> bool {
-    let Some(pair) = change.kv() else { return false };
-    // Any host may have clients that a new member must wait for, and has to say so before the promotion.
-    let concerns = |state: ClusterState| {
-        state.join().is_some_and(|join| join.node == node || matches!(join.stage, JoinStage::CatchingUp(_)))
-    };
-    match pair.key_str() {
-        Ok(CLUSTER_STATE) => envelope::open(pair.value()).is_ok_and(concerns),
-        key => key.is_ok_and(|key| key == COORDINATOR),
-    }
-}
-
-fn on_lease(key: &str, value: Vec<u8>, lease: i64) -> TxnOp {
-    TxnOp::put(key, value, Some(PutOptions::new().with_lease(lease)))
-}
-
 /// The value of `key`. Empty if there is no such key.
-async fn stored(client: &Client, key: &str, consistency: Consistency) -> Result<Vec<u8>, Error> {
-    let response = client.get(key, GetOptions::new(), consistency).await?;
-    Ok(response.kvs().first().map(|pair| pair.value().to_vec()).unwrap_or_default())
-}
-
-fn unchanged(key: &str, revision: i64) -> Compare {
-    Compare::mod_revision(key, CompareOp::Equal, revision)
+async fn stored(etcd: &impl Kv, key: &str, consistency: Consistency) -> Result<Vec<u8>, Error> {
+    Ok(etcd.range(kv::only(key), consistency).await?.pairs.pop().map(|pair| pair.value).unwrap_or_default())
 }
 
 impl Stored {
     /// Reads the keys that a commit rewrites.
     /// The transaction's comparisons prove afterwards that they are the ones that were observed.
-    async fn read(client: &Client) -> Result<Self, Error> {
-        let gets = [DESIRED, CLUSTER_STATE, SIGNATURE, HISTORY]
-            .map(|key| client.get(key, GetOptions::new(), Consistency::Quorum));
-        let mut responses = futures::future::try_join_all(gets).await?;
-        let header = responses.iter().find_map(|response| response.header());
-        let cluster = ClusterId(header.ok_or_else(Error::no_header)?.cluster_id());
-        Ok(Self { cluster, pairs: responses.iter_mut().flat_map(|response| response.take_kvs()).collect() })
+    async fn read(etcd: &impl Kv) -> Result<Self, Error> {
+        let range = |key| etcd.range(kv::only(key), Consistency::Quorum);
+        let (spec, state, signature, history) =
+            futures::try_join!(range(DESIRED), range(CLUSTER_STATE), range(SIGNATURE), range(HISTORY))?;
+        let cluster = ClusterId(spec.cluster);
+        Ok(Self {
+            cluster,
+            pairs: [spec, state, signature, history].into_iter().flat_map(|it| it.pairs).collect(),
+        })
     }
 
     /// The signature's key, which is created first if it is absent.
     /// An absent key has no position that could not come again, so nothing is signed against one.
-    async fn signature(&self, client: &Client) -> Result<Option<KeyValue>, Error> {
+    async fn signature(&self, etcd: &impl Kv) -> Result<Option<KeyValue>, Error> {
         if let Some(pair) = self.pair(SIGNATURE) {
             return Ok(Some(pair.clone()));
         }
-        let blank = TxnOp::put(SIGNATURE, envelope::seal(&"")?, None);
-        client.txn(Txn::new().when([unchanged(SIGNATURE, 0)]).and_then([blank])).await?;
-        Ok(client.get(SIGNATURE, GetOptions::new(), Consistency::Quorum).await?.take_kvs().pop())
+        etcd.write(&[(SIGNATURE, 0)], vec![Op::put(SIGNATURE, envelope::seal(&"")?)]).await?;
+        Ok(etcd.range(kv::only(SIGNATURE), Consistency::Quorum).await?.pairs.pop())
     }
 
     /// Puts `values`, with a signature of the spec and the cluster state as they then stand.
     async fn replace(
         &self,
-        client: &Client,
+        etcd: &impl Kv,
         author: Author<'_>,
         mut values: Vec<(String, Vec<u8>)>,
     ) -> Result<bool, Error> {
@@ -88,18 +66,17 @@ impl Stored {
         let after = |key| {
             values.iter().find(|(put, _)| put == key).map_or(self.value(key), |(_, value)| value.as_slice())
         };
-        let Some(last) = self.signature(client).await? else { return Ok(false) };
+        let Some(last) = self.signature(etcd).await? else { return Ok(false) };
         let message =
             signature::of_records(self.cluster, Position::of(&last), after(DESIRED), after(CLUSTER_STATE));
         let signature = envelope::seal(&author.signer.sign(&message).map_err(Error::Failed)?)?;
         let as_seen = [
-            unchanged(DESIRED, author.seen.desired),
-            unchanged(CLUSTER_STATE, author.seen.state),
-            unchanged(SIGNATURE, last.mod_revision()),
+            (DESIRED, author.seen.desired),
+            (CLUSTER_STATE, author.seen.state),
+            (SIGNATURE, last.mod_revision),
         ];
         values.push((SIGNATURE.into(), signature));
-        let puts: Vec<_> = values.into_iter().map(|(key, value)| TxnOp::put(key, value, None)).collect();
-        client.txn(Txn::new().when(as_seen).and_then(puts)).await
+        etcd.write(&as_seen, values.into_iter().map(|(key, value)| Op::put(key, value)).collect()).await
     }
 }
 
@@ -127,77 +104,73 @@ fn values<'a>(
 }
 
 /// Writes a commit. False if the spec or the cluster state has changed since it was seen.
-pub async fn commit(client: &Client, author: Author<'_>, permit: Permit<'_>) -> Result<bool, Error> {
-    let stored = Stored::read(client).await?;
-    stored.replace(client, author, values(permit.commit(), author.node, |key| stored.value(key))?).await
+pub async fn commit(etcd: &impl Kv, author: Author<'_>, permit: Permit<'_>) -> Result<bool, Error> {
+    let stored = Stored::read(etcd).await?;
+    stored.replace(etcd, author, values(permit.commit(), author.node, |key| stored.value(key))?).await
 }
 
 /// As [`commit`], for records that are missing or not trusted. Nothing of those is kept in the new ones.
 /// The history goes on from `events`, if this node has any.
 pub async fn open(
-    client: &Client,
+    etcd: &impl Kv,
     author: Author<'_>,
     permit: Permit<'_>,
     events: &[Event],
 ) -> Result<bool, Error> {
-    let stored = Stored::read(client).await?;
+    let stored = Stored::read(etcd).await?;
     let own = envelope::seal(&events)?;
     let history = if events.is_empty() { stored.value(HISTORY) } else { &own };
     let mut values = values(permit.commit(), author.node, |key| if key == HISTORY { history } else { &[] })?;
     let set_aside = values.iter().filter_map(|(key, _)| {
-        let (name, old) = (key.strip_prefix(LIVE)?, stored.pair(key)?.value());
+        let (name, old) = (key.strip_prefix(LIVE)?, &stored.pair(key)?.value);
         Some((format!("{SET_ASIDE}{name}"), old.iter().copied().take(LONGEST_SET_ASIDE).collect()))
     });
     values.extend(set_aside.collect::<Vec<_>>());
-    stored.replace(client, author, values).await
+    stored.replace(etcd, author, values).await
 }
 
 #[cfg(feature = "test-support")]
-pub async fn put_signed(client: &Client, signer: &dyn Signer, key: &str, frame: &str) -> Result<bool, Error> {
-    let stored = Stored::read(client).await?;
+pub async fn put_signed(etcd: &impl Kv, signer: &dyn Signer, key: &str, frame: &str) -> Result<bool, Error> {
+    let stored = Stored::read(etcd).await?;
     let author = Author { node: "", signer, seen: stored.revisions() };
-    stored.replace(client, author, vec![(key.into(), frame.into())]).await
+    stored.replace(etcd, author, vec![(key.into(), frame.into())]).await
 }
 
 /// Deletes every record. False if the spec or the cluster state has changed since `seen`.
-pub async fn clear(client: &Client, seen: Revisions) -> Result<bool, Error> {
+pub async fn clear(etcd: &impl Kv, seen: Revisions) -> Result<bool, Error> {
     // This fails on one that is too new, which is not this release's to delete.
-    history(client, Consistency::Quorum).await?;
-    let delete = TxnOp::delete("/etcd-warden/", Some(DeleteOptions::new().with_prefix()));
-    let as_seen = [unchanged(DESIRED, seen.desired), unchanged(CLUSTER_STATE, seen.state)];
-    client.txn(Txn::new().when(as_seen).and_then([delete])).await
+    history(etcd, Consistency::Quorum).await?;
+    etcd.write(&[(DESIRED, seen.desired), (CLUSTER_STATE, seen.state)], vec![Op::Delete(kv::below(ALL))])
+        .await
 }
 
 /// Deletes every record of a snapshot's data, but for a history that this release can go on with.
-pub async fn purge(client: &Client) -> Result<(), Error> {
-    let delete = |from: &str, to: &str| TxnOp::delete(from, Some(DeleteOptions::new().with_range(to)));
-    let mut deletes =
-        vec![delete("/etcd-warden/", HISTORY), delete(&format!("{HISTORY}\0"), "/etcd-warden0")];
-    if envelope::too_new(&stored(client, HISTORY, Consistency::Quorum).await?).is_some() {
-        deletes.push(TxnOp::delete(HISTORY, None));
-    }
-    client.txn(Txn::new().and_then(deletes)).await.map(drop)
+pub async fn purge(etcd: &impl Kv) -> Result<(), Error> {
+    let (all, history) = (kv::below(ALL), kv::only(HISTORY));
+    let is_too_new = envelope::too_new(&stored(etcd, HISTORY, Consistency::Quorum).await?).is_some();
+    let ranges = if is_too_new { vec![all] } else { vec![all.start..history.start, history.end..all.end] };
+    etcd.write(&[], ranges.into_iter().map(Op::Delete).collect()).await.map(drop)
 }
 
 /// The spec in its envelope, as that member has it. Empty if there is none.
-pub async fn stored_spec(client: &Client) -> Result<Vec<u8>, Error> {
-    stored(client, DESIRED, Consistency::Local).await
+pub async fn stored_spec(etcd: &impl Kv) -> Result<Vec<u8>, Error> {
+    stored(etcd, DESIRED, Consistency::Local).await
 }
 
 /// Puts a stored spec among purged records, so that the commit which replaces it keeps its unknown fields.
-pub async fn put_spec_back(client: &Client, spec: &[u8]) -> Result<Revisions, Error> {
+pub async fn put_spec_back(etcd: &impl Kv, spec: &[u8]) -> Result<Revisions, Error> {
     if envelope::open::<Desired>(spec).is_ok() {
-        client.txn(Txn::new().and_then([TxnOp::put(DESIRED, spec, None)])).await?;
+        etcd.write(&[], vec![Op::put(DESIRED, spec)]).await?;
     }
-    Ok(Stored::read(client).await?.revisions())
+    Ok(Stored::read(etcd).await?.revisions())
 }
 
-pub async fn history(client: &Client, consistency: Consistency) -> Result<Vec<Event>, Error> {
-    history::events(&stored(client, HISTORY, consistency).await?)
+pub async fn history(etcd: &impl Kv, consistency: Consistency) -> Result<Vec<Event>, Error> {
+    history::events(&stored(etcd, HISTORY, consistency).await?)
 }
 
 pub async fn register(
-    client: &Client,
+    etcd: &impl Kv,
     signer: &dyn Signer,
     cluster: ClusterId,
     registration: &Registration,
@@ -206,16 +179,16 @@ pub async fn register(
     let sign = |bytes: &[u8]| signer.sign(&signature::of_registration(cluster, lease, bytes));
     let value = envelope::seal_signed(registration, sign).map_err(Error::Failed)?;
     let key = format!("{NODES}{}", registration.node.name);
-    client.txn(Txn::new().and_then([on_lease(&key, value, lease)])).await.map(drop)
+    etcd.write(&[], vec![Op::Put { key, value, lease }]).await.map(drop)
 }
 
 /// Tries to make `candidate` the coordinator. False if another warden got there first.
 pub async fn campaign(
-    client: &Client,
+    etcd: &impl Kv,
     seen: Revisions,
     candidate: &Coordinator,
     lease: i64,
 ) -> Result<bool, Error> {
-    let put = on_lease(COORDINATOR, envelope::seal(candidate)?, lease);
-    client.txn(Txn::new().when([unchanged(COORDINATOR, seen.coordinator)]).and_then([put])).await
+    let put = Op::Put { key: COORDINATOR.into(), value: envelope::seal(candidate)?, lease };
+    etcd.write(&[(COORDINATOR, seen.coordinator)], vec![put]).await
 }

@@ -1,8 +1,8 @@
 //! Signatures that show a warden of this cluster wrote a record, since any client of etcd can write any key.
 
-use etcd_client::KeyValue;
 use ring::digest::{SHA256, digest};
 
+use crate::etcd::kv::KeyValue;
 use crate::model::ClusterId;
 
 /// Signs and verifies records.
@@ -43,12 +43,12 @@ pub(super) struct Position {
 
 impl Position {
     pub fn of(pair: &KeyValue) -> Self {
-        Self { create_revision: pair.create_revision(), version: pair.version() }
+        Self { create_revision: pair.create_revision, version: pair.version }
     }
 
     /// The position that the key had just before `pair` was written.
     pub fn before(pair: &KeyValue) -> Self {
-        Self { version: pair.version().saturating_sub(1), ..Self::of(pair) }
+        Self { version: pair.version.saturating_sub(1), ..Self::of(pair) }
     }
 }
 

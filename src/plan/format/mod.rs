@@ -26,6 +26,12 @@ impl<'a> Permit<'a> {
         Self(commit)
     }
 
+    /// A permit for the simulation, which checks the rule by itself.
+    #[cfg(test)]
+    pub fn assumed(commit: &'a Commit) -> Self {
+        Self(commit)
+    }
+
     pub fn commit(self) -> &'a Commit {
         self.0
     }

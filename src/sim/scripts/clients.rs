@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
+use crate::etcd::kv::{self, Op};
 use crate::model::*;
 use crate::plan::*;
 use crate::sim::Checked;
 use crate::sim::event::{Event, Fault, Tampering};
 use crate::sim::script::{Script, remove, restart};
 use crate::sim::state::{Sim, WITH_LEARNERS};
+use crate::store::keys::ALL;
 
 fn records(sim: &Sim) -> &Records {
-    &sim.tip.as_ref().unwrap().records
+    sim.tip.as_ref().unwrap().records()
 }
 
 #[test]
@@ -118,7 +120,7 @@ fn a_spare_puts_them_back_if_no_member_with_a_warden_is_left() -> Checked {
     let pivoting = Script::unsettled(WITH_LEARNERS, 2, 3, 1).then(Event::Raft(0))?.alone(0)?;
     let script = pivoting.until(remove)?.with(|sim| {
         let mut next = sim.tip.as_ref().unwrap().next();
-        next.records = Records { revisions: next.records.revisions, ..Records::default() };
+        next.edit_keys(|keys| keys.apply([Op::Delete(kv::below(ALL))]));
         sim.commit(next);
     });
     let destroyed = script.fault(Fault::Destroy, 0)?.work()?;

@@ -19,7 +19,7 @@ fn edit_file(sim: &mut Sim) {
 }
 
 fn is_in_force(sim: &Sim) -> bool {
-    sim.tip.iter().flat_map(|tip| &tip.records.desired).any(|desired| desired.spec.upgrade.later_field)
+    sim.tip.iter().flat_map(|tip| &tip.records().desired).any(|desired| desired.spec.upgrade.later_field)
 }
 
 fn records(world: &mut World) -> &mut Result<Records, Unread> {
