@@ -2,22 +2,44 @@
 
 use std::fmt;
 
-/// What is wrong, and what to do about it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+use serde::{Deserialize, Serialize};
+
+/// What is wrong, and what to do about it if that is known.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Problem {
     pub message: String,
-    pub fix: String,
+    pub fix: Option<String>,
 }
 
 impl Problem {
     pub fn new(message: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { message: message.into(), fix: fix.into() }
+        Self { message: message.into(), fix: Some(fix.into()) }
+    }
+
+    pub fn without_fix(message: impl Into<String>) -> Self {
+        Self { message: message.into(), fix: None }
+    }
+
+    /// Puts `context` before the message.
+    pub fn within(self, context: impl fmt::Display) -> Self {
+        Self { message: format!("{context}: {}", self.message), ..self }
+    }
+
+    /// Supplies a fix, unless it has one of its own.
+    pub fn or_fix(self, fix: &str) -> Self {
+        Self { fix: self.fix.or_else(|| Some(fix.into())), ..self }
+    }
+
+    /// The message and the fix as one clause, to stand inside another sentence.
+    pub fn one_line(&self) -> String {
+        self.fix.iter().fold(self.message.clone(), |message, fix| format!("{message}; {fix}"))
     }
 }
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}\n  fix: {}", self.message, self.fix)
+        f.write_str(&self.message)?;
+        self.fix.iter().try_for_each(|fix| write!(f, "\n  fix: {fix}"))
     }
 }
 

@@ -20,6 +20,7 @@ use crate::model::{
 use crate::node::{Connections, ProcessMonitor, Snapshot, Systems};
 use crate::observe::Observer;
 use crate::plan::format::{self, Permit};
+use crate::problem::Problem;
 use crate::spec::{Spec, Version, VersionReq};
 use crate::store::RECORDS_COPY;
 use crate::store::shared::{self, Author};
@@ -64,6 +65,11 @@ impl Executor<'_> {
         let probe = self.world.cluster_view.any().and_then(|view| view.member(id)?.probe.as_ref().ok());
         Ok(Snapshot { source: self.connect(id).await?, size: probe.map_or(0, |it| it.db_size), path })
     }
+}
+
+/// An error as a clause, for the planner's messages.
+fn one_line(error: &anyhow::Error) -> String {
+    error.downcast_ref().map_or_else(|| format!("{error:#}"), Problem::one_line)
 }
 
 fn own_member(world: &World) -> anyhow::Result<&OwnMember> {
@@ -178,7 +184,7 @@ impl MemberProcess for Executor<'_> {
 
     async fn find_etcd(&mut self, version: Option<VersionReq>, spec: &Spec) {
         let found = self.systems.host.runtime.provide(version, spec).await;
-        self.world.local.etcd = found.map_err(|error| format!("{error:#}"));
+        self.world.local.etcd = found.map_err(|error| one_line(&error));
     }
 
     async fn try_images(&mut self, generation: u64, versions: &[Version], spec: &Spec) {
@@ -187,7 +193,7 @@ impl MemberProcess for Executor<'_> {
             if let Err(error) =
                 self.systems.host.runtime.provide(Some(VersionReq::exactly(*version)), spec).await
             {
-                tried.trouble = Some(format!("{error:#}"));
+                tried.trouble = Some(one_line(&error));
                 break;
             }
         }

@@ -33,7 +33,7 @@ pub async fn answer(requests: &mut Vec<Pending>, executor: &mut Executor<'_>, ha
                 executor.systems.certificates.expire();
                 (Reply::Done(done), true)
             }
-            Request::Briefing { with_backup_job } => (brief(executor, with_backup_job), false),
+            Request::Briefing { with_backup_job } => (brief(executor, handle, with_backup_job), false),
             Request::Recovery(ask) => recovery_requests::answer(ask, executor, handle).await,
             request => match decide(executor.world, request, &mut done) {
                 Ok(Some(step)) => (take(executor, &step, done).await, true),
@@ -79,7 +79,7 @@ async fn history(executor: &Executor<'_>) -> Reply {
 }
 
 /// Answers a request for a [`Briefing`]. It needs quorum only if a backup job is asked for.
-fn brief(executor: &Executor, with_backup_job: bool) -> Reply {
+fn brief(executor: &Executor, handle: &Handle, with_backup_job: bool) -> Reply {
     let Executor { world, systems, .. } = executor;
     let order = with_backup_job.then(|| request::cluster(world).and_then(maintenance::order_backup));
     match order.transpose() {
@@ -93,6 +93,7 @@ fn brief(executor: &Executor, with_backup_job: bool) -> Reply {
             path: std::env::var("PATH").ok(),
             backup_job: order.map(|order| executor.backup_job(order, false)),
             lineage: lineage(world),
+            unreadable: handle.inputs.borrow().not_in_force(),
         })),
     }
 }

@@ -195,9 +195,10 @@ impl Warden {
     fn publish(&mut self, plan: &Plan) {
         let (world, certificates, inputs) = (&self.world, &self.systems.certificates, self.inputs.borrow());
         let mut status = Status::new(world, plan, self.journal.failure());
-        status.add_spec(world, plan, inputs.problem.as_deref());
+        status.add_spec(world, plan, inputs.not_in_force());
         if world.node.site.tls && (world.node_state.member.is_some() || observe::is_candidate(world)) {
             status.warnings.extend(certificates.problem.clone());
+            status.from_inputs.extend(certificates.problem.clone());
         }
         status.warnings.extend(inputs.warnings.clone());
         status.from_inputs.extend(inputs.warnings.clone());

@@ -10,6 +10,7 @@ use crate::backup::{BackupJob, Lineage};
 use crate::model::{ClusterId, Desired, EpochId, Fence, MemberId, Stage};
 use crate::plan::Preview;
 use crate::plan::recovery::request::{self as recovery, RecoveryRequest};
+use crate::problem::Problem;
 use crate::spec::{Backup, Change, SecretNames, Spec};
 use crate::store::Event;
 
@@ -110,6 +111,9 @@ pub struct Briefing {
     pub path: Option<String>,
     #[serde(default)]
     pub lineage: Lineage,
+    /// Why the warden's spec file or resource cannot be read.
+    #[serde(default)]
+    pub unreadable: Option<Problem>,
 }
 
 /// A request that is part of a restore or a recovery.

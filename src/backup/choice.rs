@@ -239,7 +239,7 @@ mod tests {
         };
         let lineage = Lineage { last_backup: Some(record), ..knowing(0xa, &[], &[]) };
         let doubt = choose(&lineage, &[file(4, "a")]).unwrap().doubt.unwrap();
-        assert!(doubt.fix.contains("run this on master-2"));
+        assert!(doubt.fix.unwrap().contains("run this on master-2"));
         assert!(choose(&lineage, &[]).err().unwrap().to_string().contains("run this on master-2"));
         assert_eq!([5, 6].map(|here| serial(&lineage, &[file(here, "a")])), [Some(5), Some(6)]);
     }

@@ -16,6 +16,7 @@ use crate::block_on::block_on;
 use crate::doctor::{Finding, FromWarden, Grade, diagnose, examine};
 use crate::model::{Authority, Source};
 use crate::paint::{self, Paint};
+use crate::problem::Problem;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -68,7 +69,8 @@ fn ask_warden(warden: Warden) -> Result<FromWarden> {
         authority: Authority::File,
         switched_off: [].into(),
     });
-    Ok(FromWarden { source, path: briefing.path, problem: status.spec_problem })
+    let problem = briefing.unreadable.or(status.spec_problem.map(Problem::without_fix));
+    Ok(FromWarden { source, path: briefing.path, problem })
 }
 
 fn report(findings: &[Finding], paint: Paint) -> String {

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::ticker::Ticker;
 use crate::api::control::Unreached;
@@ -89,23 +89,20 @@ impl<'a> Warden<'a> {
         let mut progress = Ticker::begin();
         loop {
             let asked = Instant::now();
-            let (state, fix) = match self.status() {
+            let state = match self.status() {
                 Ok(status) if is_reached(&status) => return Ok(status),
-                Ok(Status { ready: true, spec_problem: Some(problem), .. }) => (problem, None),
-                Ok(status) => (status.activity.message, status.activity.fix),
+                Ok(Status { ready: true, spec_problem: Some(why), .. }) => Problem::without_fix(why),
+                Ok(Status { activity, .. }) => Problem { message: activity.message, fix: activity.fix },
                 Err(error) if matches!(error.downcast_ref(), Some(Unreached::Forbidden(_))) => {
                     return Err(error);
                 }
-                Err(error) => (format!("{error:#}"), None),
+                Err(error) => Problem::without_fix(format!("{error:#}")),
             };
-            if progress.elapsed() >= timeout {
-                let message = format!("not {goal} after {}: {state}", Span(timeout));
-                match fix {
-                    Some(fix) => bail!(Problem::new(message, fix)),
-                    None => bail!(message),
-                }
-            }
-            progress.show(state.lines().next().unwrap_or_default());
+            ensure!(
+                progress.elapsed() < timeout,
+                state.within(format!("not {goal} after {}", Span(timeout)))
+            );
+            progress.show(state.message.lines().next().unwrap_or_default());
             // Each request makes the warden observe the whole cluster.
             std::thread::sleep(asked.elapsed().clamp(POLL, POLL * 10));
         }

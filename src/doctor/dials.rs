@@ -20,7 +20,7 @@ pub struct Dial {
     /// The member whose peer URL this is. Any other port may have nothing behind it yet.
     pub member: Option<String>,
     /// The time that the host took to accept or refuse a connection.
-    pub round_trip: Result<Duration, String>,
+    pub round_trip: Result<Duration, Error>,
     pub skew: Option<Skew>,
 }
 
@@ -72,20 +72,20 @@ async fn dial(dialer: &Dialer, url: String, member: Option<String>, page: Option
         match ask_time(dialer, &url, page).await {
             Ok(told) => skew = told,
             Err(Error::ConnectionRefused) if member.is_none() => {}
-            Err(error) => round_trip = Err(error.to_string()),
+            Err(error) => round_trip = Err(error),
         }
     }
     Dial { url, member, round_trip, skew }
 }
 
-async fn round_trip(dialer: &Dialer, url: &str) -> Result<Duration, String> {
+async fn round_trip(dialer: &Dialer, url: &str) -> Result<Duration, Error> {
     let (without_tls, mut fastest) = (url.replacen("https://", "http://", 1), LIMIT);
     for _ in 0..ROUNDS {
         let began = Instant::now();
         match tokio::time::timeout(LIMIT, dialer.connect(&without_tls, b"")).await {
             Ok(Ok(_) | Err(Error::ConnectionRefused)) => fastest = fastest.min(began.elapsed()),
-            Ok(Err(error)) => return Err(error.to_string()),
-            Err(_) => return Err(Error::Timeout(LIMIT).to_string()),
+            Ok(Err(error)) => return Err(error),
+            Err(_) => return Err(Error::Timeout(LIMIT)),
         }
     }
     Ok(fastest)

@@ -21,6 +21,7 @@ use crate::observe::{Observation, Targets, observe_cluster};
 use crate::pki::{Lifetime, TlsSet};
 use crate::plan::tls::Demands;
 use crate::plan::version_to_join;
+use crate::problem::Problem;
 use crate::runtime::Binaries;
 use crate::spec::{self, Version};
 
@@ -32,7 +33,7 @@ pub struct FromWarden {
     /// Its `PATH`.
     pub path: Option<String>,
     /// Why its spec file or resource is not in force.
-    pub problem: Option<String>,
+    pub problem: Option<Problem>,
 }
 
 /// All that was found out about the node and its cluster.
@@ -43,7 +44,7 @@ pub struct Facts {
     /// The command that starts a warden.
     pub way_to_start: String,
     /// Why the running warden's spec file or resource is not in force.
-    pub spec_problem: Option<String>,
+    pub spec_problem: Option<Problem>,
     pub secrets: Secrets,
     pub ports: Vec<Port>,
     pub dials: Vec<Dial>,
@@ -51,14 +52,14 @@ pub struct Facts {
     /// The quotas that the members report. The others have the spec's.
     pub quotas: BTreeMap<MemberId, u64>,
     /// The etcd that this node's member would be started on. `None` where that is an image.
-    pub program: Option<Result<(PathBuf, Version), String>>,
+    pub program: Option<Result<(PathBuf, Version), Problem>>,
 }
 
 /// The state of this node's TLS secrets.
 #[derive(Default)]
 pub struct Secrets {
     /// Why a warden would refuse them.
-    pub fault: Option<String>,
+    pub fault: Option<Problem>,
     /// The node's own copy of the last good set still works.
     pub has_good_copy: bool,
     /// The lifetimes of the copy while that is good, and otherwise of the secrets.
@@ -142,7 +143,7 @@ fn read_secrets(world: &World, options: &Options, installed: Option<TlsSet>) -> 
     let has_good_copy = copy.is_some();
     let in_use = copy.or(read.ok());
     let lifetimes = in_use.iter().flat_map(TlsSet::lifetimes).collect();
-    (Secrets { fault: checked.err().map(|error| error.to_string()), has_good_copy, lifetimes }, in_use)
+    (Secrets { fault: checked.err().map(|error| error.0), has_good_copy, lifetimes }, in_use)
 }
 
 fn ports(site: &Site) -> Vec<Port> {
@@ -171,14 +172,13 @@ async fn program(
     world: &World,
     flags: &Flags,
     path: Option<&str>,
-) -> Option<Result<(PathBuf, Version), String>> {
+) -> Option<Result<(PathBuf, Version), Problem>> {
     if flags.runtime() == RuntimeKind::StaticPod {
         return None;
     }
     let mut binaries = Binaries::new(flags.etcd_dir.clone()).with_path(path);
-    let found = match world.node_state.member.as_ref().map(|own| own.settings.version) {
+    Some(match world.node_state.member.as_ref().map(|own| own.settings.version) {
         Some(version) => binaries.nearest_to(version).await,
         None => binaries.find(version_to_join(world)).await,
-    };
-    Some(found.map_err(|error| format!("{error:#}")))
+    })
 }

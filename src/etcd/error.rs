@@ -3,6 +3,8 @@
 use std::io;
 use std::time::Duration;
 
+use crate::problem::Problem;
+
 /// etcd's refusal of a membership change soon after a member has connected.
 /// It sounds like a fault, but comes whenever a cluster grows.
 const TOO_SOON: &str = "unhealthy cluster";
@@ -40,8 +42,11 @@ pub enum Error {
     #[error("{0}")]
     Denied(String),
     /// One end of the handshake does not accept the other's certificate.
-    #[error("{0}")]
-    Certificate(String),
+    #[error("{}", .0.one_line())]
+    Certificate(Problem),
+    /// The other end does not answer a TLS handshake with one.
+    #[error("{}", .0.one_line())]
+    Handshake(Problem),
     #[error("{0}")]
     Failed(String),
 }
@@ -51,6 +56,13 @@ impl Error {
         Self::Failed("its answer has no header".into())
     }
 
+    pub fn problem(&self) -> Problem {
+        match self {
+            Self::Certificate(problem) | Self::Handshake(problem) => problem.clone(),
+            other => Problem::without_fix(other.to_string()),
+        }
+    }
+
     /// Whether the request can be ruled out from ever taking effect.
     pub fn is_definite(&self) -> bool {
         matches!(self, Self::ConnectionRefused | Self::Refused(_) | Self::Denied(_))
@@ -58,7 +70,7 @@ impl Error {
 
     /// Whether something answered and turned the call away, as opposed to silence or a closed port.
     pub fn is_rejection(&self) -> bool {
-        matches!(self, Self::Certificate(_) | Self::Failed(_))
+        matches!(self, Self::Certificate(_) | Self::Handshake(_) | Self::Failed(_))
     }
 
     /// Whether etcd turned a write away under a NOSPACE or CORRUPT alarm.
@@ -91,19 +103,16 @@ impl Error {
 fn with_tls_advice(text: String) -> Error {
     let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
     if says(&["UnknownIssuer", "BadSignature"]) {
-        Error::Certificate(
-            "its certificate is not signed by the CA in this node's secrets; use secrets from the cluster's own CA".into(),
-        )
+        let message = "its certificate is not signed by the CA in this node's secrets";
+        Error::Certificate(Problem::new(message, "use secrets from the cluster's own CA"))
     } else if says(&["BadCertificate", "UnknownCA", "CertificateRequired", "CertificateUnknown"]) {
-        Error::Certificate(
-            "it does not accept this node's certificate; use secrets from a CA that it trusts".into(),
-        )
+        let message = "it does not accept this node's certificate";
+        Error::Certificate(Problem::new(message, "use secrets from a CA that it trusts"))
     } else if says(&["invalid peer certificate", "CertificateExpired"]) {
-        Error::Certificate(text)
+        Error::Certificate(Problem::without_fix(text))
     } else if says(&["InvalidContentType", "tls handshake eof"]) {
-        Error::Failed(format!(
-            "the TLS handshake failed ({text}); if it speaks plain HTTP, its URL must say http"
-        ))
+        let message = format!("the TLS handshake failed ({text})");
+        Error::Handshake(Problem::new(message, "if it speaks plain HTTP, its URL must say http"))
     } else {
         Error::Failed(text)
     }

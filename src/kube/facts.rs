@@ -113,7 +113,7 @@ impl Facts<'_> {
 
     fn valid(&self) -> Finding {
         match (&self.resource.reading, self.secret_problem) {
-            (Err(error), _) => finding(false, "InvalidSpec", error),
+            (Err(error), _) => finding(false, "InvalidSpec", error.to_string()),
             (_, Some(problem)) => finding(false, "InvalidSecret", problem),
             _ => finding(true, "Accepted", "the spec and its secrets can be used"),
         }

@@ -12,6 +12,7 @@ use serde_json::json;
 
 use super::status::ClusterStatus;
 use crate::model::Edition;
+use crate::problem::Problem;
 use crate::spec::{self, EtcdCluster, Spec};
 
 pub const GROUP: &str = "etcd.database.coreos.com";
@@ -31,7 +32,7 @@ pub struct Resource {
     pub uid: String,
     pub version: String,
     pub edition: Edition,
-    pub reading: Result<spec::Reading, String>,
+    pub reading: Result<spec::Reading, Problem>,
     pub status: ClusterStatus,
 }
 
@@ -86,7 +87,7 @@ impl Resource {
                 created: created.unwrap_or_default(),
                 generation: metadata.generation.unwrap_or_default(),
             },
-            reading: reading.map_err(|error| error.to_string()),
+            reading: reading.map_err(Problem::from),
             status,
         }
     }
@@ -115,7 +116,7 @@ mod tests {
 
     #[test]
     fn a_misspelt_field_is_named_with_no_line_of_a_file_that_nobody_wrote() {
-        let error = Resource::example(json!({"size": 3, "pasued": true})).reading.unwrap_err();
+        let error = Resource::example(json!({"size": 3, "pasued": true})).reading.unwrap_err().to_string();
         assert!(error.starts_with("pasued: ") && error.contains("paused"), "{error}");
     }
 

@@ -3,6 +3,7 @@
 use url::Url;
 
 use super::ClusterId;
+use crate::problem::Problem;
 use crate::spec::Spec;
 
 /// A client URL that was tried, and the result.
@@ -19,7 +20,7 @@ pub enum Answer {
     Cluster(ClusterId),
     /// The host is up, and nothing listens there.
     Refused,
-    Unknown(String),
+    Unknown(Problem),
 }
 
 /// Why a member that is up refuses this node's requests.
@@ -39,7 +40,7 @@ impl Answer {
             }
             (Self::Cluster(found), _) => format!("it answers for cluster {found}"),
             (Self::Refused, _) => "connection refused".into(),
-            (Self::Unknown(error), _) => error.clone(),
+            (Self::Unknown(error), _) => error.one_line(),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use crate::model::{Authority, ClusterId, MemberId, Site, Source};
+use crate::problem::Problem;
 use crate::spec::{self, Reading, SpecError, Taint};
 
 /// What stays the same for as long as a warden runs.
@@ -22,7 +23,7 @@ pub struct Inputs {
     /// The spec file, if it can be read again.
     pub file: Option<PathBuf>,
     /// Why the newest spec is not in force.
-    pub problem: Option<String>,
+    pub problem: Option<Problem>,
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
     pub cordoned: bool,
@@ -43,11 +44,16 @@ impl Inputs {
         spec.map_or_else(joins_over_tls, |spec| spec.tls.is_some())
     }
 
+    /// The warning that the newest spec is not in force.
+    pub fn not_in_force(&self) -> Option<Problem> {
+        Some(self.problem.clone()?.within("the last good spec stays in force"))
+    }
+
     /// Takes in a reading of the spec file, and returns whether anything changed.
     /// A bad file leaves the last good spec in place.
     pub fn take_file(&mut self, reading: &Result<Reading, SpecError>) -> bool {
         let before = self.clone();
-        self.problem = reading.as_ref().err().map(ToString::to_string);
+        self.problem = reading.as_ref().err().map(|error| error.clone().into());
         if let Ok(Reading { cluster, warnings, switched_off }) = reading {
             self.source = Some(Source {
                 name: cluster.name.clone(),

@@ -37,7 +37,7 @@ pub async fn ask_peers(
         match answer {
             Ok(response) if response.run != targets.run => peer_statuses.push(response.peer_status),
             Err(error) if error != Error::ConnectionRefused && targets.cluster.is_none() => {
-                silent.push(Contact { url: url.clone(), answer: Answer::Unknown(error.to_string()) });
+                silent.push(Contact { url: url.clone(), answer: Answer::Unknown(error.problem()) });
             }
             _ => {}
         }

@@ -187,7 +187,7 @@ async fn unattended(pool: &Pool, (place, answer): &PeerAnswer) -> Option<Contact
     let answer = match (pool.call(url, async |client| client.status().await).await, answer) {
         (Ok(status), _) => Answer::Cluster(ClusterId(status.cluster)),
         (Err(Error::ConnectionRefused), Ok(_) | Err(Error::ConnectionRefused)) => Answer::Refused,
-        (Err(error), _) => Answer::Unknown(error.to_string()),
+        (Err(error), _) => Answer::Unknown(error.problem()),
     };
     Some(Contact { url: url.clone(), answer })
 }

@@ -46,7 +46,7 @@ pub fn contact(reply: &Reply) -> Contact {
     let answer = match &reply.status {
         Ok(status) => Answer::Cluster(ClusterId(status.cluster)),
         Err(Error::ConnectionRefused) => Answer::Refused,
-        Err(error) => Answer::Unknown(error.to_string()),
+        Err(error) => Answer::Unknown(error.problem()),
     };
     Contact { url: reply.url.clone(), answer }
 }

@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use tokio::process::Command;
 
+use crate::problem::Problem;
 use crate::spec::{Version, VersionReq};
 
 pub(super) const VERSION_LIMIT: Duration = Duration::from_secs(10);
@@ -46,7 +47,7 @@ impl Binaries {
     }
 
     /// The newest program that fits `wanted`, from `--etcd-dir` if possible and otherwise from `PATH`.
-    pub async fn find(&mut self, wanted: Option<VersionReq>) -> Result<(PathBuf, Version)> {
+    pub async fn find(&mut self, wanted: Option<VersionReq>) -> Result<(PathBuf, Version), Problem> {
         let mut seen = Vec::new();
         for candidates in [self.in_etcd_dir(), self.on_path.clone()] {
             let mut fitting = Vec::new();
@@ -65,9 +66,8 @@ impl Binaries {
         }
         let wanted = wanted.map(|wanted| format!(" {wanted}")).unwrap_or_default();
         let seen = if seen.is_empty() { "none".into() } else { seen.join(", ") };
-        Err(anyhow!(
-            "no etcd{wanted} is installed (found {seen}); put it in --etcd-dir or on PATH, or change the spec's version"
-        ))
+        let fix = "put it in --etcd-dir or on PATH, or change the spec's version";
+        Err(Problem::new(format!("no etcd{wanted} is installed (found {seen})"), fix))
     }
 
     pub async fn versions(&mut self) -> BTreeSet<Version> {
@@ -84,7 +84,7 @@ impl Binaries {
     }
 
     /// The program of exactly `version`, or else the newest patch of its minor version.
-    pub async fn nearest_to(&mut self, version: Version) -> Result<(PathBuf, Version)> {
+    pub async fn nearest_to(&mut self, version: Version) -> Result<(PathBuf, Version), Problem> {
         match self.find(Some(VersionReq::exactly(version))).await {
             Err(_) => self.find(Some(VersionReq::any_patch_of(version))).await,
             exact => exact,

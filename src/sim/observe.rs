@@ -9,6 +9,7 @@ use super::machine::Machine;
 use super::state::Sim;
 use crate::model::*;
 use crate::plan::*;
+use crate::problem::Problem;
 
 impl Sim {
     /// The world as the host's warden would observe it.
@@ -195,12 +196,13 @@ fn answers_as_voter<'a>(at: &Host, other: &'a Host) -> Option<(MemberId, &'a Arc
 
 /// What `at` finds at the client URL of `other`.
 pub fn contact(at: &Host, other: &Host) -> Contact {
+    let silent = Answer::Unknown(Problem::without_fix("timed out"));
     let answer = match other.running() {
         // A person takes a host that is gone for good out of --join.
         _ if other.power == Power::Destroyed => Answer::Refused,
-        _ if other.cut_off != at.cut_off || other.power == Power::Off => Answer::Unknown("timed out".into()),
+        _ if other.cut_off != at.cut_off || other.power == Power::Off => silent,
         Some((replica, process)) if process.serving => Answer::Cluster(replica.cluster),
-        Some(_) => Answer::Unknown("timed out".into()),
+        Some(_) => silent,
         None => Answer::Refused,
     };
     Contact { url: other.node.site.client_url(), answer }

@@ -96,7 +96,7 @@ impl Spec {
             let (even, odd) = (self.size, self.size.saturating_sub(1));
             warnings.push(format!("size: {even} is even, and survives no more failures than {odd}"));
         }
-        if let Some(fault) = self.version.and_then(|it| it.exact()?.known_fault()) {
+        if let Some(fault) = self.version.and_then(|it| Some(it.exact()?.known_fault()?.one_line())) {
             warnings.push(format!("version: {fault}"));
         }
         if self.tls.is_none() {

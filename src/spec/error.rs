@@ -45,21 +45,24 @@ impl SpecError {
 
     /// The cause and the fix on one line, for command-line arguments, which have no file or field.
     pub(super) fn into_one_line(self) -> String {
-        format!("{}; {}", self.problem.message, self.problem.fix)
+        self.problem.one_line()
+    }
+}
+
+impl From<SpecError> for Problem {
+    fn from(SpecError { origin, line, field, problem }: SpecError) -> Self {
+        let problem = if field.is_empty() { problem } else { problem.within(field) };
+        match (origin, line) {
+            (Some(origin), Some(line)) => problem.within(format!("{origin}, line {line}")),
+            (Some(origin), None) => problem.within(origin),
+            (None, _) => problem,
+        }
     }
 }
 
 impl fmt::Display for SpecError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.origin, self.line) {
-            (Some(origin), Some(line)) => write!(f, "{origin}, line {line}: ")?,
-            (Some(origin), None) => write!(f, "{origin}: ")?,
-            (None, _) => {}
-        }
-        if !self.field.is_empty() {
-            write!(f, "{}: ", self.field)?;
-        }
-        self.problem.fmt(f)
+        Problem::from(self.clone()).fmt(f)
     }
 }
 

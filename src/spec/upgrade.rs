@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{SpecError, Version, VersionReq, is_default};
+use crate::problem::Problem;
 
 /// etcd's bugs that lose or corrupt data, each with the first patch that is free of it.
 /// The worst of a minor version comes first.
@@ -57,10 +58,11 @@ impl Upgrade {
 
 impl Version {
     /// A warning that names this version's worst data-loss bug, and the first patch with none.
-    pub fn known_fault(self) -> Option<String> {
+    pub fn known_fault(self) -> Option<Problem> {
         let mut faults = FAULTS.iter().filter(|(fixed, _)| fixed.minor == self.minor && self < *fixed);
         let (worst, last) = (faults.clone().next()?, faults.next_back()?);
-        Some(format!("etcd {self} has a known data-loss bug: {}; use {} or later", worst.1, last.0))
+        let message = format!("etcd {self} has a known data-loss bug: {}", worst.1);
+        Some(Problem::new(message, format!("use {} or later", last.0)))
     }
 }
 
@@ -70,7 +72,7 @@ mod tests {
 
     #[test]
     fn a_warning_names_the_worst_bug_and_the_first_patch_with_none() {
-        let warning = Version::new(3, 5, 2).known_fault().unwrap();
+        let warning = Version::new(3, 5, 2).known_fault().unwrap().one_line();
         assert!(warning.contains("silently diverge"), "{warning}");
         assert!(warning.ends_with("use 3.5.23 or later"), "{warning}");
         assert_eq!(Version::new(3, 5, 23).known_fault(), None);

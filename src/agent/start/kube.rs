@@ -95,7 +95,7 @@ impl Link {
                 switched_off: [].into(),
             }),
             file: None,
-            problem: resource.and_then(|resource| resource.reading.err()).map(marked),
+            problem: resource.and_then(|resource| resource.reading.err()).map(|it| it.within("Kubernetes")),
             labels: node.labels.into_iter().chain(flags.label.clone()).collect(),
             taints: [node.taints, flags.taint.clone()].concat(),
             cordoned: node.cordoned,
@@ -145,15 +145,9 @@ impl Link {
             client_urls: member.client_urls.clone(),
         });
         let activity = &status.activity;
-        let message = match &activity.fix {
-            Some(fix) => Problem::new(&activity.message, fix).into(),
-            None => activity.message.clone(),
-        };
-        // The resource's conditions say better than the loop can that a secret has never been cached.
-        let cached_secrets = kube::secrets_folder(&self.options.state_dir).display().to_string();
+        let message = Problem { message: activity.message.clone(), fix: activity.fix.clone() }.into();
         // What came from the API is not reported back to it, since it may be stale by now.
         let of_loop = status.warnings.iter().filter(|it| !status.from_inputs.contains(it));
-        let of_loop = of_loop.filter(|it| !it.starts_with(&cached_secrets));
         let warnings = of_loop.chain(self.seen.borrow().troubles.values()).cloned().collect();
         Observation {
             listener: Some(listener),

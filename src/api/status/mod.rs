@@ -68,7 +68,7 @@ pub struct Status {
     pub tls: Option<TlsStatus>,
     pub activity: Activity,
     pub warnings: Vec<String>,
-    /// Those of the warnings that only repeat the inputs.
+    /// Those of the warnings that are about the inputs or the secrets.
     #[serde(skip)]
     pub from_inputs: Vec<String>,
 }

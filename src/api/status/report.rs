@@ -55,9 +55,9 @@ impl Status {
 
     /// Adds the spec's problems and warnings.
     /// `unreadable` is why this node's file or resource was not taken in.
-    pub fn add_spec(&mut self, world: &World, plan: &Plan, unreadable: Option<&str>) {
-        let unreadable = unreadable.map(|why| format!("the last good spec stays in force: {why}"));
-        self.warnings.extend(unreadable.clone().into_iter().chain(refused_setting(world)));
+    pub fn add_spec(&mut self, world: &World, plan: &Plan, unreadable: Option<Problem>) {
+        let unreadable = unreadable.map(String::from);
+        self.warnings.extend(unreadable.clone().into_iter().chain(refused_setting(world).map(String::from)));
         self.from_inputs.extend(unreadable.clone());
         self.spec_problem = match &plan.spec {
             Some(Err(wait @ Wait::SpecRefused(_))) => unreadable.or(Some(wait.to_string())),
@@ -68,10 +68,13 @@ impl Status {
 }
 
 /// A warning about a setting of the spec in force that `apply` would refuse.
-pub fn refused_setting(world: &World) -> Option<String> {
+pub fn refused_setting(world: &World) -> Option<Problem> {
     let running = world.cluster_view.any().and_then(|view| view.newest_version());
     let error = world.spec()?.check_on(running).err()?;
-    Some(format!("the spec has a setting that is refused, and no member is restarted to take it: {error}"))
+    Some(
+        Problem::from(error)
+            .within("the spec has a setting that is refused, and no member is restarted to take it"),
+    )
 }
 
 fn last_maintenance(world: &World) -> MaintenanceStatus {

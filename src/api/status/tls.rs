@@ -58,7 +58,7 @@ impl Status {
             ca_rotation,
             client_dir: tls.client_dir.clone(),
         });
-        self.warnings.extend(expiry_warning(lifetimes, world.now));
+        self.warnings.extend(expiry_warning(lifetimes, world.now).map(String::from));
         self.add_tls_decision(plan);
     }
 
@@ -91,7 +91,7 @@ impl Status {
 
 /// A warning about the certificates that have expired, or soon will.
 /// It names a date and no remaining time, so that it stays the same warning and is logged once.
-pub fn expiry_warning(lifetimes: &[Lifetime], now: Timestamp) -> Option<String> {
+pub fn expiry_warning(lifetimes: &[Lifetime], now: Timestamp) -> Option<Problem> {
     let near = || lifetimes.iter().filter(|lifetime| lifetime.warn_from <= now);
     let first = near().map(|lifetime| lifetime.not_after).min()?;
     let (state, names): (_, Vec<_>) = match first < now {
@@ -100,9 +100,7 @@ pub fn expiry_warning(lifetimes: &[Lifetime], now: Timestamp) -> Option<String> 
     };
     let command = if names.iter().any(|name| name.ends_with("-ca")) { "pki rotate-ca" } else { "pki rotate" };
     let message = format!("this node's certificates ({}) {state} {first}", names.join(", "));
-    Some(
-        Problem::new(message, format!("renew the secrets, for instance with `etcd-warden {command}`")).into(),
-    )
+    Some(Problem::new(message, format!("renew the secrets, for instance with `etcd-warden {command}`")))
 }
 
 impl fmt::Display for TlsStatus {

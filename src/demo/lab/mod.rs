@@ -91,8 +91,9 @@ impl Lab {
         etcd_dir: Option<PathBuf>,
         version: Option<VersionReq>,
     ) -> Result<Self> {
-        let (etcd, version) =
-            block_on(Binaries::new(etcd_dir.map(std::path::absolute).transpose()?).find(version))?;
+        let (etcd, version) = block_on(async {
+            Ok(Binaries::new(etcd_dir.map(std::path::absolute).transpose()?).find(version).await?)
+        })?;
         let dir = tempfile::Builder::new().prefix("etcd-warden-").tempdir()?.keep();
         File::create(dir.join(MARK))?;
         let common =

@@ -8,6 +8,7 @@ use crate::doctor::Grade;
 use crate::doctor::examine::Facts;
 use crate::model::{Alarm, Cluster, Member, Probe, View, Wait, World};
 use crate::plan::{failure_tolerance, format, no_quorum};
+use crate::problem::Problem;
 use crate::spec::{Bytes, Span, Spec};
 
 const NEARLY_FULL_PERCENT: u64 = 80;
@@ -65,7 +66,7 @@ pub fn versions(Facts { world, program, .. }: &Facts) -> Vec<Remark> {
         Some(Ok((path, version))) => {
             ok(format!("this node has etcd {version} at {}{members}", path.display()))
         }
-        Some(Err(error)) => Grade::Failed.advised(error, "install etcd"),
+        Some(Err(error)) => Grade::Failed.of(error.clone()),
         None if running.is_empty() => Grade::Unknown.with(
             "the member runs from an image, which only a warden can try",
             "`etcd-warden status` says if it cannot be pulled",
@@ -82,10 +83,11 @@ pub fn versions(Facts { world, program, .. }: &Facts) -> Vec<Remark> {
     let own = program.iter().flatten().map(|(_, version)| *version);
     let faults = running.into_iter().chain(own).collect::<BTreeSet<_>>().into_iter();
     remarks.extend(faults.filter_map(|version| {
-        let fault = version.known_fault()?;
-        let (message, advice) = fault.rsplit_once("; ")?;
-        let fix = format!("{advice}: install it on each node, and name it in the spec");
-        Some(Grade::Warning.with(message, fix))
+        let Problem { message, fix } = version.known_fault()?;
+        Some(
+            Grade::Warning
+                .with(message, format!("{}: install it on each node, and name it in the spec", fix?)),
+        )
     }));
     remarks
 }

@@ -9,6 +9,7 @@ use super::remark::{Remark, milliseconds, ok, or_else};
 use crate::doctor::Grade;
 use crate::doctor::dials::{Dial, Skew};
 use crate::doctor::examine::{Facts, Port};
+use crate::etcd::Error;
 use crate::model::{Answer, Wait, World};
 
 const DEFAULT_ELECTION_TIMEOUT: Duration = Duration::from_secs(1);
@@ -89,23 +90,25 @@ fn address_change(world: &World) -> Option<Remark> {
     let (listed, new) = (members.iter().find(|member| member.id == own.id)?, world.node.site.peer_url());
     let needs_quorum = members.len() > 1 && world.cluster_view.current().is_none();
     (needs_quorum && !listed.listens_at(&new))
-        .then(|| Grade::Warning.waiting(&Wait::AddressChanged { old: listed.peer_urls.join(","), new }))
+        .then(|| Grade::Warning.of(Wait::AddressChanged { old: listed.peer_urls.join(","), new }.problem()))
 }
 
 /// The remark on a dial that failed.
 /// A host without a member holds up a founding, and nothing once there is a cluster.
-fn unreachable(dial: &Dial, error: &str, has_cluster: bool) -> Remark {
-    let url = &dial.url;
-    match &dial.member {
-        Some(name) => Grade::Failed.advised(
-            &format!("cannot reach {name} at {url}: {error}"),
+fn unreachable(Dial { url, member, .. }: &Dial, error: &Error, has_cluster: bool) -> Remark {
+    let (grade, target, fix) = match member {
+        Some(name) => (
+            Grade::Failed,
+            format!("{name} at {url}"),
             "start that host's warden and run `etcd-warden doctor` there; check the firewalls between the two",
         ),
-        None => if has_cluster { Grade::Warning } else { Grade::Failed }.advised(
-            &format!("cannot reach {url}: {error}"),
+        None => (
+            if has_cluster { Grade::Warning } else { Grade::Failed },
+            url.clone(),
             "open the client, peer and warden ports to that host; if it is gone for good, take it out of --join",
         ),
-    }
+    };
+    grade.of(error.problem().within(format!("cannot reach {target}")).or_fix(fix))
 }
 
 /// What keeps a node that knows no cluster from pivoting or joining, although the host may be reached.
@@ -119,12 +122,12 @@ fn join_obstacle(world: &World) -> Option<Remark> {
         match &contact.answer {
             Answer::Refused if is_boot => {
                 let wait = Wait::BootUnreachable { url, error: "connection refused".into(), tried: vec![] };
-                Some(Grade::Failed.waiting(&wait))
+                Some(Grade::Failed.of(wait.problem()))
             }
-            Answer::Unknown(error) => Some(Grade::Failed.advised(
-                &format!("cannot use {url}: {error}"),
-                "correct that URL, or mend what listens there",
-            )),
+            Answer::Unknown(error) => {
+                let problem = error.clone().within(format!("cannot use {url}"));
+                Some(Grade::Failed.of(problem.or_fix("correct that URL, or mend what listens there")))
+            }
             _ => None,
         }
     })

@@ -17,13 +17,13 @@ const SLOW_SYNC: Duration = Duration::from_millis(10);
 pub fn warden(Facts { world, warden, way_to_start, .. }: &Facts) -> Remark {
     let (name, host) = (&world.node.name, &world.node.site.host);
     if let Err(wait) = format::require_readable(world) {
-        return Grade::Failed.waiting(&wait);
+        return Grade::Failed.of(wait.problem());
     }
     let namesake =
         Cluster::current(world).and_then(|cluster| cluster.node(name)).map(|other| &other.node.site);
     if let Some(other) = namesake.filter(|other| other.warden_url() != world.node.site.warden_url()) {
         let taken = Wait::NameTaken { name: name.clone(), host: other.host.clone() };
-        return Grade::Failed.waiting(&taken);
+        return Grade::Failed.of(taken.problem());
     }
     match warden {
         Ok(true) => ok(format!("running on {name}, at {host}")),
@@ -36,13 +36,13 @@ pub fn warden(Facts { world, warden, way_to_start, .. }: &Facts) -> Remark {
             ),
             format!("start it: {way_to_start}"),
         ),
-        Err(why) => Grade::Unknown.explained(why, "read its log, and restart it; that leaves etcd running"),
+        Err(why) => Grade::Unknown.with(why, "read its log, and restart it; that leaves etcd running"),
     }
 }
 
 pub fn spec(Facts { world, spec_problem, .. }: &Facts) -> impl Iterator<Item = Remark> {
-    let not_in_force = spec_problem.as_ref().map(|why| Grade::Failed.explained(why, "correct the spec"));
-    not_in_force.into_iter().chain(refused_setting(world).map(|why| Grade::Warning.explained(&why, "")))
+    let not_in_force = spec_problem.clone().map(|it| Grade::Failed.of(it.or_fix("correct the spec")));
+    not_in_force.into_iter().chain(refused_setting(world).map(|it| Grade::Warning.of(it)))
 }
 
 pub fn certificates(Facts { world, secrets, .. }: &Facts) -> Vec<Remark> {
@@ -55,9 +55,9 @@ pub fn certificates(Facts { world, secrets, .. }: &Facts) -> Vec<Remark> {
             ),
         }];
     }
-    let fault = secrets.fault.as_deref().map(|fault| {
+    let fault = secrets.fault.clone().map(|fault| {
         let grade = if secrets.has_good_copy { Grade::Warning } else { Grade::Failed };
-        let mut remark = grade.explained(fault, "`etcd-warden pki check` lists what the secrets hold");
+        let mut remark = grade.of(fault);
         if secrets.has_good_copy {
             remark.message.push_str("; the last good set stays in use");
         }
@@ -65,7 +65,7 @@ pub fn certificates(Facts { world, secrets, .. }: &Facts) -> Vec<Remark> {
     });
     let are_in_use = secrets.fault.is_none() || secrets.has_good_copy;
     let expiry = expiry_warning(&secrets.lifetimes, world.now).filter(|_| are_in_use);
-    let expiry = expiry.map(|warning| Grade::Warning.explained(&warning, "renew the secrets"));
+    let expiry = expiry.map(|warning| Grade::Warning.of(warning));
     or_else(fault.into_iter().chain(expiry), || {
         let end = secrets.lifetimes.iter().map(|lifetime| lifetime.not_after).min();
         let until = end.map(|end| format!(" until {end:.0}")).unwrap_or_default();

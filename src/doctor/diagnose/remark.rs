@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::doctor::Grade;
-use crate::model::Wait;
+use crate::problem::Problem;
 
 pub const GIVE_A_SPEC: &str = "pass --spec FILE, or --join with a member's client URL";
 
@@ -23,22 +23,8 @@ impl Grade {
         Remark { result: self, message: message.into(), fix: Some(fix.into()) }
     }
 
-    /// A remark from a reason to wait, with its fix.
-    pub(super) fn waiting(self, wait: &Wait) -> Remark {
-        self.with(wait.to_string(), wait.fix().unwrap_or_default())
-    }
-
-    /// A remark from an error that may end in advice of its own, after a semicolon.
-    pub(super) fn advised(self, text: &str, otherwise: &str) -> Remark {
-        let (message, fix) = text.rsplit_once("; ").unwrap_or((text, otherwise));
-        self.with(message, fix)
-    }
-
-    /// A remark from a message that may have its own fix on the next line. The control socket and the
-    /// status carry a problem only as text.
-    pub(super) fn explained(self, text: &str, otherwise: &str) -> Remark {
-        let (message, fix) = text.split_once("\n  fix: ").unwrap_or((text, otherwise));
-        self.with(message, fix)
+    pub(super) fn of(self, Problem { message, fix }: Problem) -> Remark {
+        Remark { result: self, message, fix }
     }
 }
 

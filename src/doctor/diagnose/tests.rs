@@ -11,8 +11,10 @@ use super::super::examine::{Facts, Port, Secrets};
 use super::diagnose;
 use crate::doctor::Grade::{Failed, Unknown, Warning};
 use crate::doctor::{Check, Grade};
+use crate::etcd::Error;
 use crate::model::*;
 use crate::pki::Lifetime;
+use crate::problem::Problem;
 use crate::spec::{Backup, EnvVar, Spec, Version};
 
 const VERSION: Version = Version::new(3, 6, 17);
@@ -154,9 +156,9 @@ fn faults_of_the_node() {
     });
     finds(Warden, Unknown, "hangs", |it| it.warden = Err("it hangs".into()));
     finds(Certificates, Warning, "expire from", |it| it.world.now += DAY);
-    finds(Certificates, Warning, "last good set", |it| it.secrets.fault = Some("bad\n  fix: mend".into()));
+    finds(Certificates, Warning, "last good set", |it| it.secrets.fault = Some(Problem::new("bad", "mend")));
     finds(Certificates, Failed, "bad", |it| {
-        it.secrets = Secrets { fault: Some("bad".into()), ..Secrets::default() }
+        it.secrets = Secrets { fault: Some(Problem::new("bad", "mend")), ..Secrets::default() }
     });
     finds(Certificates, Warning, "no TLS", |it| Arc::make_mut(&mut it.world.node).site.tls = false);
     finds(Fsync, Warning, "11.0 ms at the 99th", |it| it.disk.syncs = Ok(vec![Duration::from_millis(11)]));
@@ -174,9 +176,11 @@ fn faults_of_the_network() {
     finds(Ports, Failed, ":1 is in use", |it| it.world.node_state.member = None);
     finds(Ports, Unknown, "m1 does not answer", |it| view(it).members[0].probe = Err("silent".into()));
     finds(Ports, Failed, "cannot listen", |it| it.ports[0].is_free = Err("denied".into()));
-    finds(Peers, Failed, "cannot reach m2", |it| it.dials[0].round_trip = Err("silent".into()));
+    finds(Peers, Failed, "cannot reach m2", |it| {
+        it.dials[0].round_trip = Err(Error::Timeout(Duration::ZERO))
+    });
     finds(Peers, Warning, "cannot reach https", |it| {
-        (it.dials[0].member, it.dials[0].round_trip) = (None, Err("silent".into()));
+        (it.dials[0].member, it.dials[0].round_trip) = (None, Err(Error::Timeout(Duration::ZERO)));
     });
     finds(Peers, Warning, "takes 101.0 ms", |it| it.dials[0].round_trip = Ok(Duration::from_millis(101)));
     finds(Peers, Grade::Ok, "101.0 ms", |it| {
@@ -200,7 +204,7 @@ fn faults_of_the_cluster() {
     finds(Quota, Warning, "m3's, takes 1 MB of 1 MB (80%)", |it| it.quotas.insert(MemberId(3), 1_250_000));
     finds(Quota, Failed, "NOSPACE", |it| probe(it).alarms.push("alarm:NOSPACE".into()));
     finds(Versions, Failed, "no etcd", |it| {
-        it.program = Some(Err("no etcd is installed; install it".into()))
+        it.program = Some(Err(Problem::new("no etcd is installed", "install it")))
     });
     finds(Versions, Warning, "different minor", |it| probe(it).version = Version::new(3, 5, 37));
     finds(Versions, Warning, "data-loss bug", |it| probe(it).version = Version::new(3, 6, 0));
@@ -220,7 +224,9 @@ fn faults_of_the_cluster() {
 
 #[test]
 fn a_spec_that_is_refused_is_named() {
-    finds(Check::Warden, Failed, "sise", |it| it.spec_problem = Some("sise: unknown field".into()));
+    finds(Check::Warden, Failed, "sise", |it| {
+        it.spec_problem = Some(Problem::without_fix("sise: unknown field"))
+    });
     finds(Check::Warden, Warning, "ETCD_UNSAFE_NO_FSYNC", |it| {
         spec(it).pod.etcd_env.push(EnvVar { name: "ETCD_UNSAFE_NO_FSYNC".into(), value: "true".into() });
     });

@@ -175,9 +175,13 @@ impl Wait {
         }
     }
 
+    pub fn problem(&self) -> Problem {
+        Problem { message: self.to_string(), fix: self.fix() }
+    }
+
     /// The message, and the fix on a line of its own.
     pub fn explained(&self) -> String {
-        self.fix().map_or_else(|| self.to_string(), |fix| Problem::new(self.to_string(), fix).into())
+        self.problem().into()
     }
 
     /// What the operator can do about it, where waiting alone may not be enough.

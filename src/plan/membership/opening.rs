@@ -84,7 +84,7 @@ fn may_pivot(world: &World, view: &View, source: &Source) -> Result<(), Wait> {
 pub fn evidence_of_other_cluster(world: &World, expected: Option<ClusterId>) -> Vec<String> {
     let contacts = world.contacts.iter().filter_map(|Contact { url, answer }| match answer {
         Answer::Cluster(id) if Some(*id) != expected => Some(format!("{url} answers for cluster {id}")),
-        Answer::Unknown(error) => Some(format!("{url} is silent: {error}")),
+        Answer::Unknown(error) => Some(format!("{url} is silent: {}", error.one_line())),
         Answer::Cluster(_) | Answer::Refused => None,
     });
     let wardens =

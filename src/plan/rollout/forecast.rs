@@ -34,5 +34,5 @@ pub fn known_faults(cluster: Cluster) -> Vec<String> {
     // The spec's own warnings cover the version that it names.
     let named = cluster.spec.version.and_then(|version| version.exact());
     let versions: BTreeSet<_> = running.chain(ahead).filter(|version| Some(*version) != named).collect();
-    versions.into_iter().filter_map(|version| version.known_fault()).collect()
+    versions.into_iter().filter_map(|version| Some(version.known_fault()?.one_line())).collect()
 }
