@@ -56,3 +56,9 @@ impl From<Problem> for String {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct BadInput(pub String);
+
+impl BadInput {
+    pub fn new(message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self(Problem::new(message, fix).into())
+    }
+}

@@ -12,4 +12,4 @@ mod secrets_watch;
 pub mod start;
 mod warden;
 
-pub use self::first_start::objection_to_start;
+pub use self::first_start::{EpochCheck, check_before_kubelet};

@@ -8,12 +8,8 @@ use anyhow::Result;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::agent::objection_to_start;
-use crate::agent::start::Stored;
+use crate::agent::{EpochCheck, check_before_kubelet};
 use crate::block_on::block_on;
-use crate::fs::remove_durably;
-use crate::model::Node;
-use crate::runtime::static_pod::epoch_check;
 
 /// The other wardens have 3 s of this to answer.
 const LIMIT: Duration = Duration::from_secs(5);
@@ -46,23 +42,10 @@ pub fn check_epoch(state_dir: &Path, Args { data_link, stay }: &Args) -> Result<
 }
 
 fn check(state_dir: &Path, data_link: &Path) -> Result<()> {
-    if epoch_check::is_waived(data_link) {
-        say!("a warden has launched this pod since the host booted");
-    } else if let Some(why) = objection(state_dir)? {
-        remove_durably(data_link)?;
-        say!("the member is not to start: {why}");
-    } else {
-        say!("no warden knows of a later epoch");
+    match block_on(check_before_kubelet(state_dir, data_link))? {
+        EpochCheck::Waived => say!("a warden has launched this pod since the host booted"),
+        EpochCheck::Refused(why) => say!("the member is not to start: {why}"),
+        EpochCheck::Passed => say!("no warden knows of a later epoch"),
     }
     Ok(())
-}
-
-/// Why this node's member must not start, if there is a reason.
-fn objection(state_dir: &Path) -> Result<Option<String>> {
-    let Stored { node_state, last_run, .. } = Stored::read(state_dir)?;
-    // A member that is being adopted is not in the state yet.
-    let Some((own, flags)) = node_state.member.as_ref().zip(last_run) else { return Ok(None) };
-    let (name, site) = (flags.node_name()?, own.settings.site.clone());
-    let node = Node { name, site, labels: Default::default(), taints: vec![], cordoned: false };
-    block_on(async { Ok(objection_to_start(node, node_state, &flags.inputs().join, state_dir).await) })
 }

@@ -1,15 +1,15 @@
 //! `restore` and `recover`. The warden does the work, and goes on if the command is interrupted.
 
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::ticker::Ticker;
 use super::warden::{Warden, unexpected};
 use crate::api::{RecoveryAnswer, RecoveryAsk, Reply, Request};
 use crate::model::EpochId;
+use crate::node::inbox;
 use crate::paint::warn;
 use crate::plan::recovery::request::{Briefing, RecoveryRequest, Snapshot};
 use crate::problem::{BadInput, Problem};
@@ -91,10 +91,7 @@ pub fn restore(warden: Warden, args: &RestoreArgs) -> Result<()> {
     // The warden takes the file away as it begins. Otherwise it is deleted here.
     let staged = tempfile::TempPath::try_from_path(path)?;
     request.snapshot = Some(snapshot(stage(warden, args, &staged)?, Some(staged.metadata()?.len())));
-    let owner = staged.parent().context("the warden named no place")?.metadata()?;
-    if staged.metadata()?.uid() != owner.uid() {
-        std::os::unix::fs::chown(&staged, Some(owner.uid()), Some(owner.gid()))?;
-    }
+    inbox::hand_over(&staged)?;
     carry_out(warden, request, &args.common, "restored")
 }
 
@@ -105,14 +102,8 @@ fn stage(warden: Warden, args: &RestoreArgs, staged: &Path) -> Result<String> {
         let Location::Path(source) = &args.source else {
             bail!(BadInput("--skip-hash-check takes a local file".into()));
         };
-        let size = Path::new(source).metadata().with_context(|| format!("cannot read {source}"))?.len();
-        ensure!(size > 0, Problem::new(format!("{source} is empty"), "use another backup"));
-        crate::node::preflight::room_for(&crate::etcd::DataDir(staged.into()), size)
-            .map_err(anyhow::Error::msg)?;
         let mut progress = Ticker::begin();
-        progress.show(&format!("copying {source}: {}", Bytes(size)));
-        std::fs::copy(source, staged).with_context(|| format!("cannot copy {source}"))?;
-        std::fs::set_permissions(staged, PermissionsExt::from_mode(0o600))?;
+        inbox::copy_database(source, staged, |size| progress.show(&format!("copying {source}: {size}")))?;
         return Ok(source.clone());
     }
     let verified = super::backup::fetch(warden, &args.source, staged)?;

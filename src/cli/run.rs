@@ -6,9 +6,7 @@ use anyhow::Result;
 
 use super::logging;
 use crate::adopt;
-use crate::agent::start::{
-    Flags, Stored, exit_on_signals_as_process_one, refuse_to_strand_member, supervise,
-};
+use crate::agent::start::{Flags, Stored, exit_on_signals_as_process_one, supervise};
 use crate::block_on::block_on;
 
 #[derive(clap::Args)]
@@ -25,23 +23,11 @@ pub struct Args {
 pub fn run(state_dir: &Path, args: Args) -> Result<()> {
     let is_starting = exit_on_signals_as_process_one()?;
     let state = adopt::await_turn(state_dir)?;
-    let Stored { node_state, last_run: last, adopted } = Stored::read(state.path())?;
-    let mut flags = args.flags.with_absolute_paths()?;
-    if let Some(last) = &last
-        && args.spec.is_none()
-        && flags.kube.is_none()
-    {
-        flags = flags.or(last)?;
-    }
-    flags = flags.or(&adopted)?;
-    if let Some(last) = &last
-        && node_state.member.is_some()
-    {
-        refuse_to_strand_member(last, &flags, state.path())?;
-    }
+    let stored = Stored::read(state.path())?;
+    let flags = stored.flags_to_run(args.flags, args.spec.is_some(), state.path())?;
     logging::start(&args.logging, flags.debug_logfile_path.as_deref())?;
     let spec_file = args.spec.map(std::path::absolute).transpose()?;
 
-    block_on(supervise(state, node_state, flags, spec_file, &is_starting))?;
+    block_on(supervise(state, stored.node_state, flags, spec_file, &is_starting))?;
     adopt::restart_if_stood_aside(state_dir)
 }

@@ -7,6 +7,7 @@ mod connections;
 pub mod crash_point;
 mod draft;
 mod host;
+pub mod inbox;
 mod inputs;
 mod jobs;
 mod maintenance;

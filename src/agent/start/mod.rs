@@ -18,10 +18,9 @@ pub use self::flags::{Flags, RuntimeKind};
 pub use self::stored::{ADOPTED, LAST_RUN, MIGRATION, Stored, is_migrating};
 use super::notify;
 use super::warden::Warden;
-use crate::etcd::{Contents, DataDir};
 use crate::model::{NodeState, Site};
 use crate::node::{Inputs, Options};
-use crate::problem::{BadInput, Problem};
+use crate::problem::BadInput;
 use crate::runtime::process::ProcessRuntime;
 use crate::runtime::static_pod::{self, StaticPodRuntime, host_binary};
 use crate::runtime::{Binaries, Runtime, systemd};
@@ -97,7 +96,7 @@ fn inputs_from_flags(
         Some(reading) => _ = inputs.take_file(&reading),
         None => ensure!(
             may_have_cluster || !flags.join.is_empty(),
-            bad_input(
+            BadInput::new(
                 format!("{} holds no cluster to resume", state_dir.display()),
                 "pass --spec FILE, --kube NAMESPACE/NAME, or --join URL"
             )
@@ -148,34 +147,4 @@ pub fn options(flags: &Flags, node_state: &NodeState, state_dir: &Path) -> Resul
     let is_text = data_dir.to_str().is_some() && state_dir.to_str().is_some();
     ensure!(is_text, BadInput("the state and data directories must have UTF-8 names".into()));
     Ok(Options { node_name: flags.node_name()?, site, secrets_dir, data_dir })
-}
-
-/// Refuses flags that change the runtime of an existing member, or that leave its data behind.
-/// A forgotten flag must not look like a lost disk, nor start a second etcd beside the first.
-pub fn refuse_to_strand_member(last: &Flags, now: &Flags, state_dir: &Path) -> Result<()> {
-    let (old, new) = (last.runtime(), now.runtime());
-    ensure!(
-        old == new,
-        bad_input(
-            format!("this node's member runs under --runtime {old}, not {new}"),
-            format!("pass --runtime {old}, or `member remove` it first")
-        )
-    );
-    let (old, new) = (last.data_dir(state_dir), now.data_dir(state_dir));
-    let is_same =
-        old == new || old.canonicalize().is_ok_and(|old| new.canonicalize().is_ok_and(|new| old == new));
-    let is_vacated = DataDir(old.clone()).contents().is_ok_and(|contents| contents == Contents::Nothing);
-    let (old, new) = (old.display(), new.display());
-    ensure!(
-        is_same || is_vacated,
-        bad_input(
-            format!("this node's member has its data in {old}, not in {new}"),
-            format!("pass --data-dir {old}, or stop the member and move the data")
-        )
-    );
-    Ok(())
-}
-
-fn bad_input(message: String, fix: impl Into<String>) -> BadInput {
-    BadInput(Problem::new(message, fix).into())
 }

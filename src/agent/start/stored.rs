@@ -2,11 +2,13 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::flags::Flags;
+use crate::etcd::{Contents, DataDir};
 use crate::model::{NodeState, TooNew};
+use crate::problem::BadInput;
 use crate::store::{self, NODE_STATE, StateDir};
 
 /// The file with the flags of the last `run`.
@@ -39,6 +41,24 @@ impl Stored {
         })
     }
 
+    /// The flags that a `run` goes by. One that is given no spec resumes the last run, with its flags.
+    pub fn flags_to_run(&self, given: Flags, has_spec_file: bool, state_dir: &Path) -> Result<Flags> {
+        let mut flags = given.with_absolute_paths()?;
+        if let Some(last) = &self.last_run
+            && !has_spec_file
+            && flags.kube.is_none()
+        {
+            flags = flags.or(last)?;
+        }
+        flags = flags.or(&self.adopted)?;
+        if let Some(last) = &self.last_run
+            && self.node_state.member.is_some()
+        {
+            refuse_to_strand_member(last, &flags, state_dir)?;
+        }
+        Ok(flags)
+    }
+
     /// Reads as much as it can of a state directory that a newer release wrote.
     /// The node state keeps its member only if this release understands all that goes into starting it.
     fn as_far_as_known(dir: &Path, found: TooNew) -> Self {
@@ -54,6 +74,32 @@ impl Stored {
         node_state.too_new = Some(found.into());
         Self { node_state, last_run, adopted: StateDir::peek_any_format(dir, ADOPTED).unwrap_or_default() }
     }
+}
+
+/// Refuses flags that change the runtime of an existing member, or that leave its data behind.
+/// A forgotten flag must not look like a lost disk, nor start a second etcd beside the first.
+fn refuse_to_strand_member(last: &Flags, now: &Flags, state_dir: &Path) -> Result<()> {
+    let (old, new) = (last.runtime(), now.runtime());
+    ensure!(
+        old == new,
+        BadInput::new(
+            format!("this node's member runs under --runtime {old}, not {new}"),
+            format!("pass --runtime {old}, or `member remove` it first")
+        )
+    );
+    let (old, new) = (last.data_dir(state_dir), now.data_dir(state_dir));
+    let is_same =
+        old == new || old.canonicalize().is_ok_and(|old| new.canonicalize().is_ok_and(|new| old == new));
+    let is_vacated = DataDir(old.clone()).contents().is_ok_and(|contents| contents == Contents::Nothing);
+    let (old, new) = (old.display(), new.display());
+    ensure!(
+        is_same || is_vacated,
+        BadInput::new(
+            format!("this node's member has its data in {old}, not in {new}"),
+            format!("pass --data-dir {old}, or stop the member and move the data")
+        )
+    );
+    Ok(())
 }
 
 /// Whether an adoption or a release is under way.
