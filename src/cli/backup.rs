@@ -119,9 +119,9 @@ fn open(named: Option<Location>, briefing: Option<&Briefing>) -> Result<BackupSt
     let location = match (named, spec) {
         (Some(named), _) => named,
         (None, Some((backup, _))) => backup.location()?,
-        (None, None) => bail!(BadInput(
-            Problem::new("the spec has no backup.destination", "name a file, a folder or s3://BUCKET/PREFIX")
-                .into()
+        (None, None) => bail!(BadInput::new(
+            "the spec has no backup.destination",
+            "name a file, a folder or s3://BUCKET/PREFIX"
         )),
     };
     let access = match spec {

@@ -115,7 +115,7 @@ impl Binaries {
 }
 
 pub async fn ask_version(path: &Path) -> Result<Version, String> {
-    let answer = stdout_within(VERSION_LIMIT, command(path).arg("--version").stdin(Stdio::null())).await;
+    let answer = stdout_within(VERSION_LIMIT, command(path).arg("--version")).await;
     let text = answer.ok_or("hangs on --version")?.map_err(|error| format!("cannot be run: {error}"))?;
     text.lines().find_map(version_in).ok_or_else(|| "prints no etcd version".into())
 }
@@ -146,6 +146,7 @@ pub fn command(program: &Path) -> Command {
 
 /// What the command prints, whatever its exit status. `None` if it takes too long, and then it is killed.
 pub async fn stdout_within(limit: Duration, command: &mut Command) -> Option<io::Result<String>> {
-    let output = tokio::time::timeout(limit, command.kill_on_drop(true).output()).await.ok()?;
+    let output =
+        tokio::time::timeout(limit, command.stdin(Stdio::null()).kill_on_drop(true).output()).await.ok()?;
     Some(output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()))
 }
