@@ -56,6 +56,10 @@ pub fn majority(voters: usize) -> usize {
     voters / 2 + 1
 }
 
+fn at_once<T>(call: impl Future<Output = Result<T, Error>>) -> T {
+    call.now_or_never().expect("the model never waits").expect("the keys never fail")
+}
+
 impl Machine {
     pub fn founded<'a>(cluster: ClusterId, founders: impl Iterator<Item = (String, &'a Site)>) -> Self {
         let mut machine = Self {
@@ -119,19 +123,19 @@ impl Machine {
     /// Makes a call of the store on the keys.
     pub fn store<T>(&mut self, call: impl AsyncFnOnce(&RefCell<Keyspace>) -> Result<T, Error>) -> T {
         let keys = RefCell::new(self.keys.clone());
-        let calls = async {
-            Ok::<_, Error>((call(&keys).await?, shared::read(&keys, &Checksum, Consistency::Local).await?))
-        };
-        let (outcome, reading) =
-            calls.now_or_never().expect("the model never waits").expect("the store has failed");
-        (self.keys, self.records) =
-            (keys.into_inner(), reading.records.expect("a format of this release").into());
+        let outcome = at_once(call(&keys));
+        let reading = at_once(shared::read(&keys, &Checksum, Consistency::Local));
+        self.records = reading.records.expect("only this release has written them").into();
+        self.keys = keys.into_inner();
         outcome
     }
 
     /// Changes the keys as etcd itself or another client does.
     pub fn edit_keys(&mut self, edit: impl FnOnce(&mut Keyspace)) {
-        self.store(async |keys| Ok(edit(&mut keys.borrow_mut())));
+        self.store(async |keys| {
+            edit(&mut keys.borrow_mut());
+            Ok(())
+        });
     }
 
     /// Writes a commit, if the spec and the cluster state are still as `seen`.

@@ -10,7 +10,7 @@ use super::run::Run;
 use super::settle::{Fate, MAX_ROUNDS};
 use super::state::{Setup, Sim};
 use super::{Broken, Checked};
-use crate::model::{Call, ClusterState, Guard, Launch, Node, Step, World};
+use crate::model::{Call, ClusterState, Commit, Guard, Launch, Node, Step, World};
 use crate::spec::Version;
 
 /// A run that is written out event by event.

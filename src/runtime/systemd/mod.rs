@@ -15,7 +15,6 @@ mod unit;
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -204,5 +203,5 @@ impl Runtime for SystemdRuntime {
 
 async fn journalctl(args: &[&str]) -> Option<String> {
     let mut command = binaries::command(Path::new("journalctl"));
-    stdout_within(JOURNAL_LIMIT, command.args(args).stdin(Stdio::null())).await?.ok()
+    stdout_within(JOURNAL_LIMIT, command.args(args)).await?.ok()
 }
