@@ -138,7 +138,8 @@ impl Disk for Acting<'_> {
     fn save(&mut self, node_state: NodeState) -> Effect {
         self.survive()?;
         let stored = envelope::seal(&node_state).expect("it has a form in JSON");
-        let read_back = envelope::open(&stored).expect("it opens as it was sealed");
+        let NodeState { provenance, too_new, .. } = node_state;
+        let read_back = NodeState { provenance, too_new, ..envelope::open(&stored).expect("it opens again") };
         self.always(|sim, host| sim.save(host, read_back))
     }
 
