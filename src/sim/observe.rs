@@ -77,7 +77,8 @@ impl Sim {
             node: at.node.clone(),
             release: at.release(),
             node_state: at.node_state.clone(),
-            copy: at.copy.0.clone(),
+            // `adopt` and `release` do not read it.
+            copy: if at.migrator.is_some() { None } else { at.copy.0.clone() },
             local: Local {
                 process,
                 data,
