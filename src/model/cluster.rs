@@ -152,10 +152,11 @@ impl<'a> Cluster<'a> {
 
     pub fn edit_spec(self, spec: Spec) -> Commit {
         let changes: Vec<_> = spec::diff(self.spec, &spec).iter().map(spec::Change::redacted).collect();
+        let changes = if changes.is_empty() { "no field changed".into() } else { changes.join(", ") };
         let generation = self.desired.generation.saturating_add(1);
         self.complete(Commit {
             desired: Some(Desired { generation, spec: spec.into(), ..self.desired.clone() }),
-            note: Some(format!("spec generation {generation}: {}", changes.join(", "))),
+            note: Some(format!("spec generation {generation}: {changes}")),
             ..Commit::default()
         })
     }

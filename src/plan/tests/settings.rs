@@ -227,3 +227,9 @@ fn going_back_needs_no_quorum() {
     });
     put_back.cut_off(1).cut_off(2).without_quorum(1).warden("restarting this node's member");
 }
+
+#[test]
+fn a_generation_that_changes_no_field_says_so() {
+    let same = |cluster: Cluster| Ok(Some(Step::Commit(cluster.edit_spec(cluster.spec.clone()))));
+    Case::of(3).answers(same, "recording: spec generation 2: no field changed");
+}
