@@ -33,7 +33,11 @@ impl Sim {
         let all_sign = world.records_copy().map(|copy| copy.all_sign);
         let read = world.cluster_view.current().and_then(|view| view.records.as_ref().ok());
         let is_in_doubt = read.is_some_and(|read| records::needs_peer_statuses(read, true, all_sign));
-        if world.cluster_view.current().is_none() || world.node_state.cluster.is_none() || is_in_doubt {
+        let asks =
+            world.cluster_view.current().is_none() || world.node_state.cluster.is_none() || is_in_doubt;
+        // `adopt` knows of no other host.
+        let is_adopting = self.hosts[host].warden.is_none() && world.node_state.cluster.is_none();
+        if asks && !is_adopting {
             let others = || self.hosts.iter().enumerate().filter(|(other, _)| *other != host);
             let is_named = |other: &Host| {
                 !other.is_boot || self.source.spec.boot_endpoint() == Some(&other.node.site.client_url())

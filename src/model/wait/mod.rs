@@ -202,7 +202,9 @@ impl Wait {
             Self::Unsupervised { .. } => "run `etcd-warden adopt` on its hosts, or to pivot from it, set selfHosted.bootMemberClientEndpoint".into(),
             Self::MayExist { .. } => "start each silent host, or take it out of --join if it is gone for good".into(),
             Self::AccessDenied(_) => "the wardens do not work with etcd's own authentication: `etcdctl auth disable`".into(),
-            Self::RecordsMissing { node, .. } => format!("start the warden on {node}, or read its `status`"),
+            Self::RecordsMissing { node, .. } => format!(
+                "start the warden on {node}, or read its `status`; if every member was released, run `etcd-warden release` here too"
+            ),
             Self::NoQuorum { may_be_lost: false, .. } => {
                 "the members may be well, so mend this node's certificates or network; `etcd-warden doctor` tests both".into()
             }

@@ -24,7 +24,8 @@ pub fn succeed(
     let Some(cluster) = Cluster::current(world) else {
         // A warden records its own assignment. One that is left behind could get a released member replaced.
         let records = world.cluster_view.current().and_then(|view| view.records.as_ref().ok());
-        let has_no_records = records.is_some_and(|records| !records.is_set_aside);
+        // A spare that was away takes records that this command has cleared for lost ones.
+        let has_no_records = records.is_some_and(|records| !records.is_set_aside || status.has_cleared);
         let may_end = has_no_records || (migration.to == Side::Warden && status.waited >= PASSING_TROUBLE);
         return may_end.then(|| MigrationStep::Conclude(node_state.into())).ok_or_else(|| no_quorum(world));
     };

@@ -261,3 +261,21 @@ fn the_last_to_leave_clears_the_records_once_though_a_spare_puts_them_back() -> 
     );
     Ok(())
 }
+
+#[test]
+fn a_spare_that_was_away_for_the_last_release_holds_up_neither_that_nor_an_adoption() -> Checked {
+    let away = Script::cluster(WITH_LEARNERS, 2, 1)?.fault(Fault::CutOff, 1)?.then(Event::Expire(1))?;
+    let mut script = away.ask(Command::Release, 0)?.then(Event::Expire(0))?;
+    while state(script.sim()).is_some() {
+        if script.sim().hosts[0].process.is_some() && !script.sim().has_quorum() {
+            script = script.then(Event::Raft(0))?;
+        }
+        script = script.then(Event::Turn(0, Ending::Clean))?;
+    }
+    let released = script.then(Event::Mend(1))?.conclude(0)?;
+    let Some(Err(wait @ Wait::RecordsMissing { .. })) = plan(&released.world(1)).cluster else {
+        panic!("the spare does not wait for the records")
+    };
+    assert!(wait.explained().contains("`etcd-warden release` here"), "{wait}");
+    released.migration(Command::Adopt, &[0])?.expect("records", |sim| state(sim).is_some()).end()
+}
