@@ -1,6 +1,6 @@
 //! Backups in a directory.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -65,19 +65,33 @@ impl Directory {
         Writer { file: file.into(), dir: self.0.clone(), unflushed: 0 }
     }
 
-    /// Deletes the drafts that killed writers left, which are those that nobody has locked. An empty one
-    /// stays, since it may be about to be locked.
+    /// Deletes the drafts that killed writers left, which are those that nobody has locked.
     fn sweep(&self) {
         let is_draft = |name: &str| name.starts_with(DRAFT_PREFIX) && name.ends_with(DRAFT_SUFFIX);
-        let is_abandoned =
-            |file: File| file.metadata().is_ok_and(|it| it.len() > 0) && file.try_lock().is_ok();
         for entry in self.0.read_dir().into_iter().flatten().flatten() {
+            // The lock is held until the name is gone, so a writer that comes late can tell.
             if entry.file_name().to_str().is_some_and(is_draft)
-                && File::options().write(true).open(entry.path()).is_ok_and(is_abandoned)
+                && let Ok(file) = File::options().write(true).open(entry.path())
+                && file.try_lock().is_ok()
             {
                 fs::remove_file(entry.path()).ok();
             }
         }
+    }
+
+    /// Makes a draft's file and locks it. Another process's sweep may take the file in between.
+    fn locked_draft(&self) -> io::Result<(File, TempPath)> {
+        const TRIES: usize = 3;
+        for _ in 0..TRIES {
+            let draft =
+                tempfile::Builder::new().prefix(DRAFT_PREFIX).suffix(DRAFT_SUFFIX).tempfile_in(&self.0);
+            let (file, path) = draft?.into_parts();
+            // Where there are no locks, no sweep gets one either.
+            if !matches!(file.try_lock(), Err(TryLockError::WouldBlock)) && path.exists() {
+                return Ok((file, path));
+            }
+        }
+        Err(io::Error::other("another process takes each new file there"))
     }
 
     fn require_room(&self, size: u64) -> Result<()> {
@@ -152,10 +166,7 @@ impl Folder for Directory {
         create_private_dir(&self.0).map_err(failed)?;
         self.sweep();
         self.require_room(size)?;
-        let draft = tempfile::Builder::new().prefix(DRAFT_PREFIX).suffix(DRAFT_SUFFIX).tempfile_in(&self.0);
-        let (file, path) = draft.map_err(failed)?.into_parts();
-        // Where there are no locks, no sweep gets one either.
-        file.try_lock().ok();
+        let (file, path) = self.locked_draft().map_err(failed)?;
         Ok(Box::new(LocalDraft { writer: self.writer(file), path, target, existing }))
     }
 
@@ -236,8 +247,10 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let folder = Directory(dir.path().into());
         let in_use = folder.draft("a.db", 0, Existing::Keep).await.unwrap();
-        for name in [".etcd-warden-killed.part", "theirs.part"] {
-            fs::write(dir.path().join(name), "x").unwrap();
+        for (name, text) in
+            [(".etcd-warden-killed.part", "x"), (".etcd-warden-empty.part", ""), ("theirs.part", "x")]
+        {
+            fs::write(dir.path().join(name), text).unwrap();
         }
         folder.draft("b.db", 0, Existing::Keep).await.unwrap().discard().await;
         in_use.publish().await.unwrap();
