@@ -12,6 +12,7 @@ use crate::observe::{LONGEST_GAP, Observation, Targets, observe_cluster};
 use crate::pki::TlsSet;
 use crate::plan::adopt::MigrationStatus;
 use crate::plan::request::Refusal;
+use crate::problem::Problem;
 use crate::store::shared;
 
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -32,7 +33,10 @@ impl CommandObserver {
         Self {
             world: World::unobserved(node, node_state, RunId(fastrand::u64(..))),
             inputs,
-            connections: Connections::new(tls, "it takes TLS, and this member has none"),
+            connections: Connections::new(
+                tls,
+                &Problem::without_fix("it takes TLS, and this member has none"),
+            ),
             observation: Observation::of(ClusterView::Unobserved),
             last_observed: Instant::now(),
             said: None,

@@ -13,6 +13,7 @@ use crate::model::{Node, RunId, World};
 use crate::node::Connections;
 use crate::node::certificates::Copies;
 use crate::observe::{find_descendant, observe_member};
+use crate::problem::Problem;
 use crate::runtime::static_pod::epoch_check;
 
 /// Asks the peers whether this node's epoch is over, and fences it if so.
@@ -58,8 +59,10 @@ async fn objection(state_dir: &Path) -> Result<Option<String>> {
     }
     let (name, site) = (flags.node_name()?, own.settings.site.clone());
     let node = Node { name, site, labels: Default::default(), taints: vec![], cordoned: false };
-    let connections =
-        Connections::new(Copies::in_state_dir(state_dir).load().as_ref(), "no certificates are installed");
+    let connections = Connections::new(
+        Copies::in_state_dir(state_dir).load().as_ref(),
+        &Problem::without_fix("no certificates are installed"),
+    );
     let mut world = World::unobserved(node, node_state, RunId(fastrand::u64(..)));
     let fence = find_descendant(&mut world, connections.pool.dialer(), &flags.inputs().join).await;
     Ok(fence.map(|fence| fence.to_string()))

@@ -2,13 +2,14 @@
 
 use super::executor::Executor;
 use super::{act, recovery_requests};
+use crate::api::status::spec_problem;
 use crate::api::{Briefing, Done, Handle, Pending, Reply, Request};
 use crate::backup::Lineage;
 use crate::etcd::{Consistency, Error};
 use crate::execute::Failure;
 use crate::model::{Cluster, Member, Step, World};
 use crate::plan::request::{self, Refusal, RequestDecision};
-use crate::plan::{maintenance, preview, rollout, shortage, tls};
+use crate::plan::{maintenance, plan, preview, rollout, shortage, tls};
 use crate::spec::{self, Spec};
 use crate::store::shared;
 
@@ -93,7 +94,7 @@ fn brief(executor: &Executor, handle: &Handle, with_backup_job: bool) -> Reply {
             path: std::env::var("PATH").ok(),
             backup_job: order.map(|order| executor.backup_job(order, false)),
             lineage: lineage(world),
-            unreadable: handle.inputs.borrow().not_in_force(),
+            spec_problem: spec_problem(&plan(world).spec, handle.inputs.borrow().not_in_force()),
         })),
     }
 }

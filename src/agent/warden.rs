@@ -198,7 +198,9 @@ impl Warden {
         status.add_spec(world, plan, inputs.not_in_force());
         if world.node.site.tls && (world.node_state.member.is_some() || observe::is_candidate(world)) {
             status.warnings.extend(certificates.problem.clone());
-            status.from_inputs.extend(certificates.problem.clone());
+            if certificates.are_secrets_unreadable {
+                status.from_inputs.extend(certificates.problem.clone());
+            }
         }
         status.warnings.extend(inputs.warnings.clone());
         status.from_inputs.extend(inputs.warnings.clone());

@@ -111,9 +111,9 @@ pub struct Briefing {
     pub path: Option<String>,
     #[serde(default)]
     pub lineage: Lineage,
-    /// Why the warden's spec file or resource cannot be read.
+    /// Why the warden's spec file or resource is not in force.
     #[serde(default)]
-    pub unreadable: Option<Problem>,
+    pub spec_problem: Option<Problem>,
 }
 
 /// A request that is part of a restore or a recovery.

@@ -136,7 +136,9 @@ fn dialer(Briefing { secrets, secrets_dir, tls_dir, .. }: &Briefing) -> Result<D
     let set = match (TlsSet::load_copy(tls_dir), secrets) {
         (Ok(copy), _) => copy,
         (Err(_), Some(names)) => TlsSet::load(secrets_dir, names)?,
-        (Err(_), None) => return Ok(Dialer::new(Err("this node has no TLS certificates".into()))),
+        (Err(_), None) => {
+            return Ok(Dialer::new(Err(Problem::without_fix("this node has no TLS certificates"))));
+        }
     };
     Ok(Dialer::new(Ok(set.operator.client_config()?)))
 }

@@ -123,6 +123,9 @@ fn describe(done: &Done) {
     warn(&done.warnings);
     if done.changes.is_empty() {
         say!("unchanged");
+        if !done.preview.steps.is_empty() || done.preview.blocked.is_some() {
+            say!("that spec is in force already, and the wardens are not done with it:");
+        }
     }
     done.changes.iter().for_each(|change| say!("{change}"));
     done.preview.steps.iter().zip(1..).for_each(|(step, number)| say!("  {number}. {step}"));

@@ -38,7 +38,7 @@ pub fn run(warden: Warden, state_dir: &Path, args: Args) -> Result<()> {
         Err(error) => match error.downcast_ref() {
             Some(Unreached::Absent(_)) => Ok(None),
             Some(Unreached::Forbidden(_)) => return Err(error),
-            None => Err(format!("{error:#}")),
+            None => Err(error.downcast_ref().map_or_else(|| format!("{error:#}"), Problem::one_line)),
         },
     };
     let findings = diagnose(&block_on(examine(&state_dir, args.flags, args.spec.as_deref(), warden))?);
@@ -69,7 +69,7 @@ fn ask_warden(warden: Warden) -> Result<FromWarden> {
         authority: Authority::File,
         switched_off: [].into(),
     });
-    let problem = briefing.unreadable.or(status.spec_problem.map(Problem::without_fix));
+    let problem = briefing.spec_problem.or(status.spec_problem.map(Problem::without_fix));
     Ok(FromWarden { source, path: briefing.path, problem })
 }
 

@@ -21,6 +21,8 @@ pub struct Dial {
     pub member: Option<String>,
     /// The time that the host took to accept or refuse a connection.
     pub round_trip: Result<Duration, Error>,
+    /// Whether something listens there.
+    pub is_open: bool,
     pub skew: Option<Skew>,
 }
 
@@ -65,7 +67,9 @@ pub async fn dial_all(world: &World, targets: &Targets, connections: &Connection
 }
 
 async fn dial(dialer: &Dialer, url: String, member: Option<String>, page: Option<&str>) -> Dial {
-    let (mut round_trip, mut skew) = (round_trip(dialer, &url).await, None);
+    let timed = round_trip(dialer, &url).await;
+    let is_open = matches!(timed, Ok((_, true)));
+    let (mut round_trip, mut skew) = (timed.map(|(time, _)| time), None);
     if let Some(page) = page
         && round_trip.is_ok()
     {
@@ -75,20 +79,23 @@ async fn dial(dialer: &Dialer, url: String, member: Option<String>, page: Option
             Err(error) => round_trip = Err(error),
         }
     }
-    Dial { url, member, round_trip, skew }
+    Dial { url, member, round_trip, is_open, skew }
 }
 
-async fn round_trip(dialer: &Dialer, url: &str) -> Result<Duration, Error> {
-    let (without_tls, mut fastest) = (url.replacen("https://", "http://", 1), LIMIT);
+/// The fastest round trip, and whether the port is open.
+async fn round_trip(dialer: &Dialer, url: &str) -> Result<(Duration, bool), Error> {
+    let (without_tls, mut fastest, mut is_open) = (url.replacen("https://", "http://", 1), LIMIT, false);
     for _ in 0..ROUNDS {
         let began = Instant::now();
         match tokio::time::timeout(LIMIT, dialer.connect(&without_tls, b"")).await {
-            Ok(Ok(_) | Err(Error::ConnectionRefused)) => fastest = fastest.min(began.elapsed()),
+            Ok(Ok(_)) => is_open = true,
+            Ok(Err(Error::ConnectionRefused)) => {}
             Ok(Err(error)) => return Err(error),
             Err(_) => return Err(Error::Timeout(LIMIT)),
         }
+        fastest = fastest.min(began.elapsed());
     }
-    Ok(fastest)
+    Ok((fastest, is_open))
 }
 
 async fn ask_time(dialer: &Dialer, url: &str, page: &str) -> Result<Option<Skew>, Error> {

@@ -104,8 +104,8 @@ pub async fn examine(
 
     let installed = Certificates::new(options.secrets_dir.clone(), state_dir).in_use().cloned();
     let (_, in_use) = read_secrets(&world, &options, installed.clone());
-    let connections =
-        Connections::new(in_use.as_ref(), "this node has no certificates to dial with; mend those first");
+    let lack = Problem::new("this node has no certificates to dial with", "mend those first");
+    let connections = Connections::new(in_use.as_ref(), &lack);
     let targets = Targets::new(&world, &inputs);
     let mut observation = observe_cluster(&connections, &targets, None).await;
     observation.show(&mut world);
@@ -134,7 +134,8 @@ fn read_secrets(world: &World, options: &Options, installed: Option<TlsSet>) -> 
     let tls = world.spec().and_then(|spec| spec.tls.as_ref());
     let version = world.node_state.member.as_ref().map(|own| own.settings.version);
     let demands = world.spec().map(|spec| Demands::of(spec, version)).unwrap_or_default();
-    let read = offer::read(&options.secrets_dir, tls, &demands, [site].into_iter(), installed.iter(), now);
+    let read = offer::load(&options.secrets_dir, tls)
+        .and_then(|offer| offer::set_from(offer, &demands, [site].into_iter(), installed.iter(), now));
     let checked = read.as_ref().map_err(Clone::clone).and_then(|set| {
         set.check(&site.host, now)?;
         set.check_demands(&demands)

@@ -16,6 +16,7 @@ use tokio_rustls::client::TlsStream;
 use url::{Host, Url};
 
 use super::error::{Error, within};
+use crate::problem::Problem;
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_millis(1500);
 const LARGEST_BODY: usize = 1 << 20;
@@ -28,7 +29,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 #[derive(Clone)]
 pub struct Dialer {
     /// The TLS configuration, or why there is no identity to dial `https` with.
-    tls: Result<Arc<ClientConfig>, String>,
+    tls: Result<Arc<ClientConfig>, Problem>,
 }
 
 /// The URL in its one canonical spelling, so that URLs compare as text.
@@ -45,7 +46,7 @@ pub fn canonical_url(text: &str) -> Result<String, String> {
 }
 
 impl Dialer {
-    pub fn new(tls: Result<ClientConfig, String>) -> Self {
+    pub fn new(tls: Result<ClientConfig, Problem>) -> Self {
         Self { tls: tls.map(Arc::new) }
     }
 
@@ -67,7 +68,7 @@ impl Dialer {
         host: String,
         protocol: &[u8],
     ) -> Result<TlsStream<TcpStream>, Error> {
-        let mut config = ClientConfig::clone(self.tls.as_ref().map_err(|why| Error::Failed(why.clone()))?);
+        let mut config = ClientConfig::clone(self.tls.as_ref().map_err(|why| Error::Handshake(why.clone()))?);
         config.alpn_protocols = vec![protocol.to_vec()];
         let name = ServerName::try_from(host).map_err(Error::caused_by)?;
         TlsConnector::from(Arc::new(config)).connect(name, tcp).await.map_err(Error::caused_by)

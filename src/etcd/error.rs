@@ -44,7 +44,7 @@ pub enum Error {
     /// One end of the handshake does not accept the other's certificate.
     #[error("{}", .0.one_line())]
     Certificate(Problem),
-    /// The other end does not answer a TLS handshake with one.
+    /// There is no TLS handshake: the other end speaks none, or this end has no certificate.
     #[error("{}", .0.one_line())]
     Handshake(Problem),
     #[error("{0}")]

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Thumbprint;
+use crate::problem::Problem;
 use crate::spec::Spec;
 
 /// A set of CAs for each of the three secrets. They stay apart, so that a CA for clients never vouches for a
@@ -95,7 +96,7 @@ pub struct LocalTls {
     /// The leaves of the installed set.
     pub leaves: Option<Arc<Leaves>>,
     /// Specs whose revocation lists, which are files on this node, would shut its member out, and why.
-    pub revoked_by: Vec<(Spec, String)>,
+    pub revoked_by: Vec<(Spec, Problem)>,
     /// The last few leaves that new secrets have replaced here.
     pub superseded: Vec<Thumbprint>,
     /// A fresh handshake on each of the member's ports has shown the installed leaf.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::certificates::{Certificates, dialer};
 use crate::etcd::{Dialer, Pool};
 use crate::pki::{Identity, PeerKey, TlsSet};
+use crate::problem::Problem;
 use crate::store::Signer;
 use crate::store::signature::Checksum;
 
@@ -17,9 +18,9 @@ pub struct Connections {
 
 impl Connections {
     /// Connections that dial with `set`. With no set, `lack` is the error of each dial that needs TLS.
-    pub fn new(set: Option<&TlsSet>, lack: &str) -> Self {
+    pub fn new(set: Option<&TlsSet>, lack: &Problem) -> Self {
         let dial_as =
-            |identity: Option<&Identity>| identity.map_or_else(|| Dialer::new(Err(lack.into())), dialer);
+            |identity: Option<&Identity>| identity.map_or_else(|| Dialer::new(Err(lack.clone())), dialer);
         Self {
             pool: Pool::new(dial_as(set.map(|set| &set.operator))),
             peer_dialer: dial_as(set.map(|set| &set.peer)),
@@ -32,7 +33,7 @@ impl Connections {
             certificates.problem.as_deref().unwrap_or("it takes TLS, and the spec names no TLS secrets");
         Self {
             signer: signer(certificates.in_use(), certificates.offered()),
-            ..Self::new(certificates.in_use(), lack)
+            ..Self::new(certificates.in_use(), &Problem::without_fix(lack))
         }
     }
 

@@ -91,7 +91,7 @@ pub fn change_spec(cluster: Cluster, spec: Spec, pending: bool) -> RequestDecisi
         return Ok(None);
     }
     require_own_spec(cluster)?;
-    member::may_change_spec(cluster, &spec).map_err(Refusal::Invalid)?;
+    member::may_change_spec(cluster, &spec)?;
     let must_fit = spec.size > cluster.spec.size && !pending;
     if must_fit && let Some(shortage) = shortage(Cluster { spec: &spec, ..cluster }) {
         return Err(Wait::SizeTooLarge(shortage).into());

@@ -70,6 +70,7 @@ fn grow(lab: &Lab, node: &Node) -> Result<()> {
     expect(node, "pause", 0, &["paused"])?;
     expect(node, "pause", 0, &["unchanged"])?;
     expect(node, "scale 2", 0, &["size", "then: paused"])?;
+    expect(node, "scale 2", 0, &["unchanged", "in force already", "then: paused"])?;
     expect(node, "wait --for members=2 --timeout 2s", 1, &["paused", "fix: etcd-warden resume"])?;
     let stopped = lab.node(1).member_pid()?;
     lab.node(1).kill_member()?;

@@ -30,6 +30,7 @@ fn a_node_is_checked_before_any_cluster_exists_and_is_left_as_it_was() -> Result
             "ok       certificates",
             "22390 are free",
             "1 host reached",
+            "no etcd or warden answers at",
             "unknown  clock",
             "99th percentile",
             "may grow to 2.1 GB",
@@ -86,12 +87,23 @@ fn a_cluster_is_checked_with_and_without_its_wardens_and_its_quorum() -> Result<
         let findings: Vec<Value> = serde_json::from_str(&first.command(&["doctor", "-o", "json"])?)?;
         ensure!(findings[0]["check"] == "warden" && findings[0]["result"] == "ok", "{findings:?}");
 
+        lab.write_spec(|spec| (spec.size, spec.backup) = (3, None))?;
+        until_ok("a refused edit", || expect(first, "doctor", 1, &["as one that is cut short would"]))?;
+        let refused = expect(first, "doctor", 1, &["fix: put that back"])?;
+        ensure!(!refused.contains("correct the spec"), "there are two fixes: {refused}");
+
         first.kill()?;
         power_off(&[third])?;
         let degraded = ["none is running", "ok       ports", "failed   peers", "refused", "would end quorum"];
         until_ok("a degraded cluster", || expect(first, "doctor", 1, &degraded))?;
         power_off(&[second])?;
-        expect(first, "doctor", 1, &["failed   tolerance", "no quorum", "recover --confirm"]).map(drop)
+        expect(
+            first,
+            "doctor",
+            1,
+            &["failed   tolerance", "no quorum", "recover --confirm kube-etcd --dry-run"],
+        )
+        .map(drop)
     })
 }
 
@@ -108,6 +120,11 @@ fn what_would_stop_a_pivot_is_found_beforehand() -> Result<()> {
         node.command(&["pki", "init", "--secrets-dir", &other, "--host", &node.address()])?;
         let distrust = ["failed   peers", "not signed by the CA", "fix: use secrets from"];
         says(&["--secrets-dir", &other], 1, &distrust)?;
+        says(
+            &["--secrets-dir", "/nowhere"],
+            1,
+            &["no certificates to dial with\n", "fix: mend those first"],
+        )?;
         lab.kill_boot()?;
         says(&[], 1, &["failed   peers", "boot member", "connection refused", "fix: start"]).map(drop)
     })

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use self::fleet::FleetStatus;
 use self::maintenance::MaintenanceStatus;
-pub use self::report::refused_setting;
+pub use self::report::{refused_setting, spec_problem};
 pub use self::tls::{TlsStatus, expiry_warning};
 use crate::model::{ClusterId, Edition, Format, Hold, MemberId, Reason, Role, Wait};
 use crate::spec::Version;
@@ -68,7 +68,7 @@ pub struct Status {
     pub tls: Option<TlsStatus>,
     pub activity: Activity,
     pub warnings: Vec<String>,
-    /// Those of the warnings that are about the inputs or the secrets.
+    /// Those of the warnings that are about inputs or secrets that cannot be read.
     #[serde(skip)]
     pub from_inputs: Vec<String>,
 }

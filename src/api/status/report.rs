@@ -2,7 +2,7 @@
 
 use super::{Activity, FleetStatus, MaintenanceStatus, MemberStatus, NodeStatus, Status};
 use crate::model::{Cluster, ClusterState, Hold, Member, Process, Registration, Step, View, Wait, World};
-use crate::plan::{Plan, failure_tolerance, maintenance, recovery, rollout, shortage, unfit};
+use crate::plan::{Decision, Plan, failure_tolerance, maintenance, recovery, rollout, shortage, unfit};
 use crate::problem::Problem;
 
 /// How long the disruption slot may be held before a warning. It is longer than any reboot.
@@ -56,14 +56,19 @@ impl Status {
     /// Adds the spec's problems and warnings.
     /// `unreadable` is why this node's file or resource was not taken in.
     pub fn add_spec(&mut self, world: &World, plan: &Plan, unreadable: Option<Problem>) {
+        self.spec_problem = spec_problem(&plan.spec, unreadable.clone()).map(String::from);
         let unreadable = unreadable.map(String::from);
         self.warnings.extend(unreadable.clone().into_iter().chain(refused_setting(world).map(String::from)));
-        self.from_inputs.extend(unreadable.clone());
-        self.spec_problem = match &plan.spec {
-            Some(Err(wait @ Wait::SpecRefused(_))) => unreadable.or(Some(wait.to_string())),
-            _ => unreadable,
-        };
+        self.from_inputs.extend(unreadable);
         self.ready &= !matches!(plan.spec, Some(Ok(Step::Commit(_))));
+    }
+}
+
+/// Why this node's file or resource is not in force: it is `unreadable`, or its submission is refused.
+pub fn spec_problem(submission: &Decision, unreadable: Option<Problem>) -> Option<Problem> {
+    match submission {
+        Some(Err(wait @ Wait::SpecRefused(_))) => unreadable.or(Some(wait.problem())),
+        _ => unreadable,
     }
 }
 

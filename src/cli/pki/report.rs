@@ -43,7 +43,7 @@ pub fn warnings(changes: &Changes) -> Vec<Problem> {
     let behind = changes.clients_behind.iter().map(|name| {
         Problem::new(
             format!("clients/{name} keeps its certificate from the old CA"),
-            format!("once the members trust the new one, run `etcd-warden pki issue --client {name}`"),
+            format!("once the members trust the new one, run `etcd-warden pki issue --client {name}` on these secrets"),
         )
     });
     let cut_short =

@@ -37,6 +37,7 @@ use crate::etcd::{Consistency, Dialer};
 use crate::fs::write_atomically;
 pub use crate::model::MemberId;
 use crate::pki::{self, InitOptions, TlsSet};
+use crate::problem::Problem;
 use crate::runtime::Binaries;
 use crate::spec::{self, EtcdCluster, SelfHosted, VersionReq};
 #[cfg(feature = "test-support")]
@@ -171,7 +172,7 @@ impl Lab {
     }
 
     fn dialer(&self) -> Result<Dialer> {
-        Ok(Dialer::new(self.client_config()?.ok_or_else(|| "the lab has no TLS".to_owned())))
+        Ok(Dialer::new(self.client_config()?.ok_or_else(|| Problem::without_fix("the lab has no TLS"))))
     }
 
     /// Writes the spec file that every node reads. The spec pivots if boot members have been started.

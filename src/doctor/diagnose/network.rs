@@ -76,7 +76,11 @@ pub fn peers(Facts { world, dials, .. }: &Facts) -> Vec<Remark> {
     or_else(complaints.into_iter(), || match furthest {
         Some((time, host)) => {
             let (count, time) = (count_hosts(hosts.len()), milliseconds(time));
-            ok(format!("{count} reached; the longest round trip is {time}, to {host}"))
+            let closed = hosts.iter().filter(|(_, dials)| dials.iter().all(|dial| !dial.is_open));
+            let closed = closed.map(|(host, _)| host.as_str()).collect::<Vec<_>>().join(", ");
+            let closed =
+                if closed.is_empty() { closed } else { format!("; no etcd or warden answers at {closed}") };
+            ok(format!("{count} reached; the longest round trip is {time}, to {host}{closed}"))
         }
         None if world.spec().is_some_and(|spec| spec.size == 1) => ok("there are none"),
         None => Grade::Unknown.with("no other host is known", "pass --join with each master's client URL"),

@@ -93,6 +93,7 @@ fn healthy() -> Facts {
             url: "https://127.0.0.2:2".into(),
             member: Some("m2".into()),
             round_trip: Ok(Duration::from_millis(99)),
+            is_open: true,
             skew: skew(1),
         }],
         disk: Disk {

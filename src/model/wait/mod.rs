@@ -32,7 +32,7 @@ pub enum Wait {
     #[error("there may be a cluster already{}", list(.evidence))]
     MayExist { evidence: Vec<String> },
     #[error("the cluster has no quorum, as far as this node can see{}", list(.troubles))]
-    NoQuorum { troubles: Vec<String>, may_be_lost: bool },
+    NoQuorum { cluster: Option<String>, troubles: Vec<String>, may_be_lost: bool },
     #[error("etcd refuses this warden's requests, so whether it has quorum is unknown: {0}")]
     AccessDenied(String),
     #[error("the records in etcd {why}, and the warden on {node} is to put them back from its copy")]
@@ -136,8 +136,8 @@ pub enum Wait {
     AddressChanged { old: String, new: String },
     #[error("another warden is registered as {name}, at {host}")]
     NameTaken { name: String, host: String },
-    #[error("the edit of the spec is not in force: {0}")]
-    SpecRefused(String),
+    #[error("the edit of the spec is not in force: {}", .0.message)]
+    SpecRefused(Problem),
     #[error(transparent)]
     Maintenance(#[from] MaintenanceWait),
     #[error(transparent)]
@@ -189,6 +189,7 @@ impl Wait {
         Some(match self {
             Self::Tls(wait) => return wait.fix(),
             Self::Maintenance(wait) => return wait.fix(),
+            Self::SpecRefused(problem) => return problem.fix.clone(),
             Self::NoSpec => "start the warden with --spec FILE".into(),
             Self::NotFounded { .. } => {
                 "for a new cluster, run `etcd-warden init` on one node; otherwise pass --join with a member's client URL"
@@ -208,12 +209,12 @@ impl Wait {
             Self::NoQuorum { may_be_lost: false, .. } => {
                 "the members may be well, so mend this node's certificates or network; `etcd-warden doctor` tests both".into()
             }
-            Self::NoQuorum { .. } => {
+            Self::NoQuorum { cluster, .. } => format!(
                 "bring back a majority of the members; nothing is removed meanwhile. \
-                 If they are gone for good: etcd-warden recover --confirm CLUSTER, \
-                 or if no member's data is left, `restore` a backup"
-                    .into()
-            }
+                 If they are gone for good, begin with `etcd-warden recover --confirm {} --dry-run`, \
+                 or if no member's data is left, `restore` a backup",
+                cluster.as_deref().unwrap_or("CLUSTER")
+            ),
             Self::HasQuorum { .. } => {
                 "`member replace` replaces one member, and `restore` goes back to a snapshot".into()
             }
@@ -255,7 +256,7 @@ impl Wait {
             }
             Self::AddressChanged { .. } => {
                 "if most members have moved, list the new addresses in --join on every node, and then run \
-                 etcd-warden recover --confirm CLUSTER"
+                 `etcd-warden recover` with the cluster's name in --confirm"
                     .into()
             }
             Self::ForeignData { .. } => "move that data away, or correct --data-dir".into(),

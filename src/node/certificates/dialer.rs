@@ -4,5 +4,5 @@ use crate::etcd::Dialer;
 use crate::pki::Identity;
 
 pub fn dialer(identity: &Identity) -> Dialer {
-    Dialer::new(identity.client_config().map_err(|error| error.to_string()))
+    Dialer::new(identity.client_config().map_err(|error| error.0))
 }

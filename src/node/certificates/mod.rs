@@ -23,6 +23,7 @@ use crate::model::{
 };
 use crate::pki::{Identity, KnownCas, Lifetime, PkiError, TlsSet};
 use crate::plan::tls::Demands;
+use crate::problem::Problem;
 use crate::runtime::Runtime;
 use crate::spec::{Spec, Tls};
 
@@ -42,6 +43,8 @@ pub struct Certificates {
     last_read: Option<TlsSet>,
     /// Why the secrets cannot be used.
     pub problem: Option<String>,
+    /// Whether the `problem` is with the files themselves, and not with their use on this node.
+    pub are_secrets_unreadable: bool,
     /// Why no member could run here on the installed set.
     pub obstacle: Option<String>,
     /// Whether the files of the copy were not as this release writes them, when they were last read.
@@ -79,6 +82,7 @@ impl Certificates {
             lifetimes: vec![],
             last_read: None,
             problem: None,
+            are_secrets_unreadable: false,
             obstacle: None,
             is_copy_damaged: false,
             served: None,
@@ -133,7 +137,9 @@ impl Certificates {
 
         let held = self.installed.iter().chain(&self.last_read);
         let sites = [site].into_iter().chain(running.map(|settings| &settings.site));
-        let read = offer::read(&self.secrets_dir, tls, &demands, sites, held, now);
+        let offer = offer::load(&self.secrets_dir, tls);
+        self.are_secrets_unreadable = offer.is_err();
+        let read = offer.and_then(|offer| offer::set_from(offer, &demands, sites, held, now));
         let judge = |set: &TlsSet| {
             set.check(&site.host, now)?;
             set.check_demands(&demands)?;
@@ -307,10 +313,10 @@ impl Certificates {
     }
 
     /// Why the revocation lists of `spec` are unfit for this node, as an entry for [`LocalTls::revoked_by`].
-    pub fn revocation_by(&self, world: &World, spec: &Spec) -> Option<(Spec, String)> {
+    pub fn revocation_by(&self, world: &World, spec: &Spec) -> Option<(Spec, Problem)> {
         let (set, own) = self.installed.as_ref().zip(world.node_state.member.as_ref())?;
         let fault = revocation::check_change(set, &own.settings, spec, &self.copies).err()?;
-        Some((spec.clone(), format!("on {}, {fault}", world.node.name)))
+        Some((spec.clone(), fault.0.within(format!("on {}", world.node.name))))
     }
 
     /// Asks the other wardens what the cluster trusts, if this node cannot find that out by itself.
@@ -335,17 +341,37 @@ impl Certificates {
 mod tests {
     use super::*;
     use crate::pki::testing::{HOST, fresh_set};
+    use crate::pki::{self, InitOptions};
     use crate::runtime::Binaries;
     use crate::runtime::process::ProcessRuntime;
+    use crate::spec::SecretNames;
+
+    fn site(host: &str) -> Site {
+        let (host, ip) = (host.into(), [127, 0, 0, 1].into());
+        Site { host, ip, tls: true, client_port: 1, peer_port: 2, metrics_port: 3, warden_port: 4 }
+    }
+
+    #[test]
+    fn secrets_that_do_not_suit_this_node_are_told_from_unreadable_ones() {
+        let (dir, site) = (tempfile::tempdir().unwrap(), site("192.0.2.99"));
+        let mut certificates = Certificates::new(dir.path().into(), dir.path());
+        certificates.refresh(None, &site, None);
+        assert!(certificates.problem.is_some() && certificates.are_secrets_unreadable);
+
+        let (names, validity) = (SecretNames::conventional(), Duration::from_hours(1));
+        pki::init(&InitOptions { out: dir.path().into(), hosts: vec![HOST.into()], names, validity })
+            .unwrap();
+        certificates.expire();
+        certificates.refresh(None, &site, None);
+        assert!(certificates.problem.is_some() && !certificates.are_secrets_unreadable);
+    }
 
     #[test]
     fn a_copy_that_is_slow_to_fail_to_be_mended_is_not_mended_again_at_once() {
         let no_folder = tempfile::NamedTempFile::new().unwrap();
         let mut certificates = Certificates::new(no_folder.path().into(), no_folder.path());
         certificates.installed = Some(fresh_set(&[HOST]));
-        let (host, ip, spec) = (HOST.into(), [127, 0, 0, 1].into(), Spec::of_size(1));
-        let site =
-            Site { host, ip, tls: true, client_port: 1, peer_port: 2, metrics_port: 3, warden_port: 4 };
+        let (site, spec) = (site(HOST), Spec::of_size(1));
         certificates.refresh(Some(&spec), &site, None);
         assert!(certificates.is_copy_damaged);
 

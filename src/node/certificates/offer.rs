@@ -12,25 +12,39 @@ use crate::spec::{SecretNames, Tls};
 /// Where `pki init` puts the CA.
 const CONVENTIONAL_CA: &str = "etcd-ca";
 
-/// Loads the static secrets, or issues a set from the CA secret.
+/// What the secrets hold.
+pub enum Offer {
+    Static(Box<TlsSet>),
+    Ca(Box<Authority>),
+}
+
+/// Loads the secrets that `tls` names, or with none the conventional ones.
+pub fn load(secrets_dir: &Path, tls: Option<&Tls>) -> Result<Offer, PkiError> {
+    let load_set = |names| TlsSet::load(secrets_dir, &names).map(|set| Offer::Static(set.into()));
+    let load_ca = |name| Authority::load(secrets_dir, name).map(|it| Offer::Ca(it.into()));
+    match tls {
+        Some(Tls::Static(secrets)) => load_set(secrets.names()),
+        Some(Tls::CaSecret(name)) => load_ca(name),
+        // A node with only --join needs certificates in order to read the spec that names them.
+        None => {
+            load_set(SecretNames::conventional()).or_else(|error| load_ca(CONVENTIONAL_CA).or(Err(error)))
+        }
+    }
+}
+
+/// The static set, or one that is issued from the CA.
 /// `sites` is where the member is to listen, and where it still may. Of the `held` sets, the first that the
 /// CA need not issue again is kept, so that neither a rereading nor a new warden makes new keys.
-pub fn read<'a>(
-    secrets_dir: &Path,
-    tls: Option<&Tls>,
+pub fn set_from<'a>(
+    offer: Offer,
     demands: &Demands,
     sites: impl Iterator<Item = &'a Site>,
     held: impl Iterator<Item = &'a TlsSet>,
     now: Timestamp,
 ) -> Result<TlsSet, PkiError> {
-    let authority = match tls {
-        Some(Tls::Static(secrets)) => return TlsSet::load(secrets_dir, &secrets.names()),
-        Some(Tls::CaSecret(name)) => Authority::load(secrets_dir, name)?,
-        // A node with only --join needs certificates in order to read the spec that names them.
-        None => match TlsSet::load(secrets_dir, &SecretNames::conventional()) {
-            Ok(set) => return Ok(set),
-            Err(error) => Authority::load(secrets_dir, CONVENTIONAL_CA).map_err(|_| error)?,
-        },
+    let authority = match offer {
+        Offer::Static(set) => return Ok(*set),
+        Offer::Ca(authority) => authority,
     };
     // etcd matches a peer's certificate against its source address, whatever name it advertises.
     let hosts: Vec<_> = sites.flat_map(|site| [site.host.clone(), site.ip.to_string()]).collect();
@@ -68,9 +82,14 @@ mod tests {
         let (ca, other_ca, tls) = (secrets(), secrets(), Tls::CaSecret(CONVENTIONAL_CA.into()));
         let issue = |dir: &tempfile::TempDir, host, held: Option<&TlsSet>, days: u64| {
             let now = Timestamp::now() + Duration::from_hours(24 * days);
-            let set =
-                read(dir.path(), Some(&tls), &Demands::default(), [site(host)].iter(), held.into_iter(), now)
-                    .unwrap();
+            let set = set_from(
+                load(dir.path(), Some(&tls)).unwrap(),
+                &Demands::default(),
+                [site(host)].iter(),
+                held.into_iter(),
+                now,
+            )
+            .unwrap();
             set.check(host, now).map(|()| set).unwrap()
         };
         let first = issue(&ca, "192.0.2.11", None, 0);
@@ -84,8 +103,14 @@ mod tests {
     fn a_node_issues_the_names_that_the_members_demand_and_a_renewal_keeps_them() {
         let (ca, tls) = (secrets(), Tls::CaSecret(CONVENTIONAL_CA.into()));
         let issue = |demands: &Demands, host, held: Option<&TlsSet>| {
-            read(ca.path(), Some(&tls), demands, [site(host)].iter(), held.into_iter(), Timestamp::now())
-                .unwrap()
+            set_from(
+                load(ca.path(), Some(&tls)).unwrap(),
+                demands,
+                [site(host)].iter(),
+                held.into_iter(),
+                Timestamp::now(),
+            )
+            .unwrap()
         };
         let mut demands = Demands::default();
         (demands.peer_common_names, demands.client_hosts) = (vec!["members".into()], vec!["clients".into()]);

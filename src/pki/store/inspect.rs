@@ -52,7 +52,7 @@ impl Store {
             match client.identity.and_then(|it| it.check_use(Usage::Client, &set.server, now).map(|()| it)) {
                 Ok(it) => findings.add(format!("{}/tls.crt", client.folder.display()), &it.leaf, now),
                 Err(error) => findings.warn(&error.advise(&format!(
-                    "once the members trust this CA, run `etcd-warden pki issue --client {}`",
+                    "once the members trust this CA, run `etcd-warden pki issue --client {}` on these secrets",
                     client.name
                 ))),
             }

@@ -12,7 +12,7 @@ pub fn submit_spec(world: &World) -> Decision {
     let source = world.source.as_ref()?;
     if let Some(live) = world.desired().filter(|live| live.name != source.name) {
         let why = format!("it is for cluster {}, and this is {}", source.name, live.name);
-        return Some(Err(Wait::SpecRefused(why)));
+        return Some(Err(Wait::SpecRefused(Problem::without_fix(why))));
     }
     match source.authority {
         Authority::File => submit_edit(world, source),
@@ -50,7 +50,7 @@ fn submit_edit(world: &World, file: &Source) -> Decision {
         _ => return settle(vec![]),
     };
     let cluster = Cluster::current(world)?;
-    let merged = spec::merge(&baseline.spec, &edited, cluster.spec).map_err(|error| error.to_string());
+    let merged = spec::merge(&baseline.spec, &edited, cluster.spec).map_err(Problem::from);
     let checked = merged.and_then(|merged| {
         takes_nothing_away(cluster.spec, &merged.spec, file)?;
         if merged.spec != *cluster.spec {
@@ -83,15 +83,14 @@ fn takes_nothing_away(live: &Spec, merged: &Spec, file: &Source) -> Result<(), P
 
 /// A new spec must leave TLS on or off as it is, suit the cluster, and name a version that members can reach.
 /// For `plan`, `apply`, the commands that change one field, a file's edit and the Kubernetes resource alike.
-pub fn may_change_spec(cluster: Cluster, new: &Spec) -> Result<(), String> {
+pub fn may_change_spec(cluster: Cluster, new: &Spec) -> Result<(), Problem> {
     if new.tls.is_some() != cluster.spec.tls.is_some() {
-        return Err(
-            "TLS cannot be switched on or off in a running cluster; put the TLS field back as it was".into(),
-        );
+        let message = "TLS cannot be switched on or off in a running cluster";
+        return Err(Problem::new(message, "put the TLS field back as it was"));
     }
     rollout::vet_change(cluster, new)?;
     if (new.version, &new.upgrade) != (cluster.spec.version, &cluster.spec.upgrade) {
-        rollout::may_begin(Cluster { spec: new, ..cluster }).map_err(|wait| wait.explained())?;
+        rollout::may_begin(Cluster { spec: new, ..cluster }).map_err(|wait| wait.problem())?;
     }
     Ok(())
 }

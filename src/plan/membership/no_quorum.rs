@@ -5,7 +5,8 @@ use crate::model::{Rejection, View, Wait, World};
 pub fn no_quorum(world: &World) -> Wait {
     let tried = || world.contacts.iter().map(|contact| contact.describe(world.cluster_id())).collect();
     let troubles = world.cluster_view.any().map_or_else(tried, View::troubles);
-    world.denial().unwrap_or(Wait::NoQuorum { troubles, may_be_lost: !may_be_alive(world) })
+    let cluster = world.desired().map(|desired| desired.name.clone());
+    world.denial().unwrap_or(Wait::NoQuorum { cluster, troubles, may_be_lost: !may_be_alive(world) })
 }
 
 impl World {

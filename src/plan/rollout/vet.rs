@@ -6,22 +6,22 @@ use crate::problem::Problem;
 use crate::spec::{Bytes, Spec};
 
 /// Why `cluster`'s spec must not reach a member.
-pub fn vet(cluster: Cluster) -> Result<(), String> {
-    cluster.spec.check_on(cluster.view.newest_version()).map_err(|error| error.to_string())?;
+pub fn vet(cluster: Cluster) -> Result<(), Problem> {
+    cluster.spec.check_on(cluster.view.newest_version())?;
     tls::suit_certificates(cluster)?;
-    Ok(fits_quota(cluster)?)
+    fits_quota(cluster)
 }
 
 /// Why a change from `cluster`'s spec must be refused. One that leaves the members as they are may keep a
 /// fault that the live spec has already, so a cluster that an earlier release set up can still be scaled and
 /// paused.
-pub fn vet_change(cluster: Cluster, new: &Spec) -> Result<(), String> {
+pub fn vet_change(cluster: Cluster, new: &Spec) -> Result<(), Problem> {
     let for_members = |spec: &Spec| {
         (spec.version, spec.repository.clone(), spec.image_tag.clone(), spec.pod.without_placement())
     };
     match vet(Cluster { spec: new, ..cluster }) {
         Err(_) if for_members(new) == for_members(cluster.spec) && vet(cluster).is_err() => {
-            new.check_form().map_err(|error| error.to_string())
+            Ok(new.check_form()?)
         }
         result => result,
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::model::*;
 use crate::plan::request::{Refusal, RequestDecision};
 use crate::plan::{member::keep_present, *};
+use crate::problem::Problem;
 use crate::spec::{EnvVar, SelfHosted, Spec, Version};
 
 const CLUSTER: ClusterId = ClusterId(0xc1);
@@ -380,7 +381,7 @@ impl Case {
         let decision = match command(Cluster::current(&self.world()).unwrap()) {
             Ok(step) => step.map(Ok),
             Err(Refusal::Blocked(wait)) => Some(Err(wait)),
-            Err(Refusal::Invalid(why)) => Some(Err(Wait::SpecRefused(why))),
+            Err(Refusal::Invalid(why)) => Some(Err(Wait::SpecRefused(Problem::without_fix(why)))),
         };
         begins(decision, expected)
     }

@@ -94,7 +94,7 @@ impl Demands {
 
 /// Why the members could not run as `cluster`'s spec asks on the certificates that they have, with the fix.
 /// What a member runs with already holds up no other change.
-pub fn suit_certificates(cluster: Cluster) -> Result<(), String> {
+pub fn suit_certificates(cluster: Cluster) -> Result<(), Problem> {
     let spec = cluster.spec;
     let is_this = |other: &Spec| (&other.pod.etcd_env, other.version) == (&spec.pod.etcd_env, spec.version);
     let revoked = cluster.world.local.tls.revoked_by.iter().find(|(other, _)| is_this(other));
@@ -112,10 +112,10 @@ pub fn suit_certificates(cluster: Cluster) -> Result<(), String> {
             format!("the {leaf} certificate on {} {fault}", warden.node.name)
         };
         let fix = "change the setting, or first give every node certificates that suit both";
-        Some(Problem::new(message, fix).to_string())
+        Some(Problem::new(message, fix))
     };
     let fault = cluster.assigned().find_map(of_member).or_else(|| revoked.map(|(_, why)| why.clone()));
-    fault.map_or(Ok(()), |fault| Err(format!("pod.etcdEnv: {fault}")))
+    fault.map_or(Ok(()), |fault| Err(fault.within("pod.etcdEnv")))
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Finds the one cluster among a file's documents.
 
 use super::field::{Field, Notes};
-use super::spec::read_spec;
+use super::spec::{self, read_spec};
 use super::tree::Node;
 use crate::spec::error::excerpt;
 use crate::spec::names::check_cluster_name;
@@ -93,6 +93,11 @@ fn is_bare_spec(document: &Field) -> bool {
 }
 
 fn read_resource(resource: &Field) -> Result<EtcdCluster, SpecError> {
+    if let Some(stray) = spec::FIELDS.iter().map(|name| resource.get(name)).find(|field| !field.is_empty()) {
+        let fix =
+            "move it under spec; or in a file with no apiVersion and kind, take the other fields out of spec";
+        return Err(stray.error("unknown field at this level", fix));
+    }
     let [api_version, kind, metadata, spec, _status] =
         resource.fields(["apiVersion", "kind", "metadata", "spec", "status"])?;
     if let Some(missing) = [api_version, kind].iter().find(|field| field.is_empty()) {

@@ -9,6 +9,21 @@ use crate::spec::{
     Backup, Defrag, Healing, S3, SecretNames, SelfHosted, Spec, SpecError, Tls, Upgrade, VersionReq,
 };
 
+pub(super) const FIELDS: [&str; 13] = [
+    "size",
+    "version",
+    "repository",
+    "baseImage",
+    "imageTag",
+    "paused",
+    "selfHosted",
+    "TLS",
+    "pod",
+    "healing",
+    "upgrade",
+    "backup",
+    "defrag",
+];
 const IGNORED: Ignored = &[("antiAffinity", ONE_MEMBER_A_NODE)];
 const IGNORED_IN_S3: Ignored = &[("forcePathStyle", "a bucket is always addressed by path")];
 
@@ -21,21 +36,6 @@ pub(super) fn read_spec(spec: &Field) -> Result<Spec, SpecError> {
     if let Some(stray) = pod::FIELDS.iter().map(|name| spec.get(name)).find(|field| !field.is_empty()) {
         return Err(stray.error("unknown field at this level", "move it under pod"));
     }
-    let names = [
-        "size",
-        "version",
-        "repository",
-        "baseImage",
-        "imageTag",
-        "paused",
-        "selfHosted",
-        "TLS",
-        "pod",
-        "healing",
-        "upgrade",
-        "backup",
-        "defrag",
-    ];
     let [
         size,
         version,
@@ -50,7 +50,7 @@ pub(super) fn read_spec(spec: &Field) -> Result<Spec, SpecError> {
         upgrade,
         backup,
         defrag,
-    ] = spec.fields_ignoring(names, IGNORED)?;
+    ] = spec.fields_ignoring(FIELDS, IGNORED)?;
     Ok(Spec {
         size: size.whole_number()?,
         version: version.optional(|it| it.parse(VersionReq::parse))?,

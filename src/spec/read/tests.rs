@@ -56,6 +56,15 @@ fn an_error_gives_file_line_field_cause_and_fix() {
 }
 
 #[test]
+fn a_resources_snippet_in_a_bare_spec_is_told_where_its_fields_go() {
+    let said = refusal("size: 3\nspec:\n  backup: {destination: /backups}");
+    assert!(
+        said.starts_with("test, line 1: size: unknown field at this level\n  fix: move it under spec"),
+        "{said}"
+    );
+}
+
+#[test]
 fn the_field_decides_the_type_of_a_scalar() {
     let spec = spec(
         "size: ' 3 '\npaused: 'True'\nversion: 3.5\nrepository: null\nhealing: {replaceAfter: 1.5h}
