@@ -5,9 +5,10 @@ WORKDIR /src
 # Cargo refuses a manifest whose tests and benchmarks are missing, also when it builds neither.
 COPY . .
 # Static, because the pod leaves a copy that must run on the host.
-RUN cargo rustc --locked --release --bin etcd-warden -- -C target-feature=+crt-static
+RUN cargo rustc --locked --release --bin etcd-warden -- -C target-feature=+crt-static \
+    && install -D target/release/etcd-warden /image/usr/local/bin/etcd-warden
 
 FROM scratch
-COPY --from=build /src/target/release/etcd-warden /usr/local/bin/etcd-warden
+COPY --from=build /image/ /
 ENV PATH=/usr/local/bin
 ENTRYPOINT ["etcd-warden"]

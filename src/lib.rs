@@ -13,6 +13,7 @@ macro_rules! say {
 /// The target of the log events that `--debug-logfile-path` keeps.
 const JOURNAL: &str = "journal";
 
+mod accept;
 mod adopt;
 mod agent;
 mod api;
@@ -24,6 +25,7 @@ mod doctor;
 mod etcd;
 mod execute;
 mod fs;
+mod gateway;
 mod kube;
 mod model;
 mod node;

@@ -9,7 +9,7 @@ pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 
-/// Colours text for one output stream, if that stream should have colour.
+/// Whether one output stream is coloured.
 #[derive(Clone, Copy)]
 pub struct Paint {
     pub is_on: bool,
@@ -39,7 +39,6 @@ pub fn takes_escapes(stream: &impl IsTerminal) -> bool {
     stream.is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
 }
 
-/// Prints each warning on standard error.
 pub fn warn(warnings: impl IntoIterator<Item: Display>) {
     let label = Paint::stderr().apply(DOUBTFUL, "warning:");
     warnings.into_iter().for_each(|warning| eprintln!("{label} {warning}"));

@@ -20,7 +20,6 @@ impl Problem {
         Self { message: message.into(), fix: None }
     }
 
-    /// Puts `context` before the message.
     pub fn within(self, context: impl fmt::Display) -> Self {
         Self { message: format!("{context}: {}", self.message), ..self }
     }

@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 
 use crate::bystander::{Bystander, insist};
 use crate::operations::Operator;
-use crate::support::signal;
+use crate::support::{output, signal};
 
 pub struct Bare<'a> {
     etcd: &'a Bystander<'a>,
@@ -119,8 +119,7 @@ impl Operator for Bare<'_> {
         let mut tool = Command::new(self.program.0.with_file_name("etcdutl"));
         tool.args(["snapshot", "restore"]).arg(snapshot).arg("--data-dir").arg(&restored);
         tool.args(["--name", &first.name, "--initial-advertise-peer-urls", &url]);
-        let output = tool.arg(format!("--initial-cluster={}={url}", first.name)).output()?;
-        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        output(tool.arg(format!("--initial-cluster={}={url}", first.name)))?;
         ranked.iter().try_for_each(|node| self.discard(node))?;
         std::fs::rename(restored, first.state_dir().join("bare"))?;
         self.start(first, Bootstrap::Sealed)?;

@@ -2,11 +2,10 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use etcd_warden::lab::{Client, EtcdError, INTERRUPTED, Lab, Node};
+use etcd_warden::lab::{Client, EtcdError, Lab, Node, poll};
 use tokio::runtime::Runtime;
 
 const POLL: Duration = Duration::from_millis(10);
@@ -22,14 +21,7 @@ pub struct Bystander<'a> {
 
 /// The tight loop: tries again until it works.
 pub fn insist<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-    let began = Instant::now();
-    loop {
-        ensure!(!INTERRUPTED.load(Ordering::Relaxed), "interrupted");
-        match attempt() {
-            Err(_) if began.elapsed() < PATIENCE => std::thread::sleep(POLL),
-            outcome => return outcome.with_context(|| format!("gave up on {what}")),
-        }
-    }
+    poll(what, PATIENCE, |_| POLL, || attempt().map(Some))
 }
 
 pub fn seconds(work: impl FnOnce() -> Result<()>) -> Result<f64> {

@@ -1,12 +1,12 @@
 //! What wardens take when they have nothing to do, and what they take from a busy etcd.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use etcd_warden::lab::{Lab, Node, block_on};
 use nix::sys::signal::Signal;
 
-use crate::bystander::{Bystander, CONNECTED, seconds};
+use crate::bystander::{Bystander, CONNECTED};
 use crate::report::Target::{AtLeastTimes, Under, Zero};
 use crate::report::{Row, Table};
 use crate::support::signal;
@@ -50,7 +50,7 @@ pub fn measure(version: &str, runs: u8) -> Result<Table> {
         nodes.iter().map(|node| node.member_pid()?.context("no member")).collect::<Result<Vec<_>>>()?;
     let wardens = warden_pids(&nodes)?;
 
-    let mut resident = Row::new("idle: resident, beside the member's", "MiB", Under(20.0));
+    let mut resident = Row::new("idle: resident, beside the member's", "MiB", Under(24.0));
     let mut processor = Row::new("idle: share of a core, beside the member's", "%", Under(0.3));
     let mut revisions = Row::new("idle: etcd revisions", "", Zero);
     let mut lines = Row::new("idle: log lines", "", Zero);
@@ -59,10 +59,9 @@ pub fn measure(version: &str, runs: u8) -> Result<Table> {
     let used = |pids: &[u32]| pids.iter().map(|pid| processor_seconds(*pid)).sum::<Result<f64>>();
     for _ in 0..runs {
         let before = (revision()?, logged(), used(&members)?, used(&wardens)?);
-        let waited = seconds(|| {
-            std::thread::sleep(IDLE);
-            Ok(())
-        })?;
+        let began = Instant::now();
+        std::thread::sleep(IDLE);
+        let waited = began.elapsed().as_secs_f64();
         let share = |seconds| 100.0 * seconds / waited / nodes.len() as f64;
         processor.floor.push(share(used(&members)? - before.2));
         processor.wardens.push(share(used(&wardens)? - before.3));

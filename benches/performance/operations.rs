@@ -12,7 +12,7 @@ use crate::bystander::{Bystander, CONNECTED, insist, seconds};
 use crate::load::longest_gap;
 use crate::report::Target::{Plus, Times, Under};
 use crate::report::{Row, Table};
-use crate::support::etcdctl;
+use crate::support::{etcdctl, output};
 use crate::wardens::Wardens;
 
 /// Lets one operation's wake die down before the next is timed.
@@ -109,9 +109,7 @@ fn live<'a>(etcd: &Bystander<'a>, operator: &mut dyn Operator) -> Result<(Vec<f6
         longest_gap(lab, three, || operator.restart_all(&ranked).and_then(|()| etcd.await_members(three)))?;
     sleep(CALM);
     let snapshot = lab.dir().join("snapshot.db");
-    let saved =
-        etcdctl(lab, &lab.client_url(ranked[0])).args(["snapshot", "save"]).arg(&snapshot).output()?;
-    ensure!(saved.status.success(), "{}", String::from_utf8_lossy(&saved.stderr));
+    output(etcdctl(lab, &lab.client_url(ranked[0])).args(["snapshot", "save"]).arg(&snapshot))?;
     let restored = longest_gap(lab, three, || operator.restore(&ranked, &snapshot))? / 1000.0;
     Ok((vec![pivot, grow, wipe, kill, removed, drained, restarted, restored], ranked))
 }

@@ -77,6 +77,7 @@ impl Row {
     fn cell(&self, figures: &[f64]) -> String {
         match figures {
             [] => String::new(),
+            [only] => self.show(*only),
             _ => format!("{} ({})", self.show(median(figures)), self.show(self.worst(figures))),
         }
     }
@@ -110,7 +111,8 @@ impl Table {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let build = if cfg!(debug_assertions) { ", in a debug build" } else { "" };
         let machine = format!("{cores} cores of {}", model.unwrap_or(std::env::consts::ARCH));
-        let caption = format!("Median (worst) of {runs} runs on etcd {version} and {machine}{build}.");
+        let runs = if runs == 1 { "One run".into() } else { format!("Median (worst) of {runs} runs") };
+        let caption = format!("{runs} on etcd {version} and {machine}{build}.");
         Self { caption, rows }
     }
 

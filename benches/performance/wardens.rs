@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use etcd_warden::lab::{Lab, Node, Spec};
+use etcd_warden::lab::{Lab, Node, Spec, Status, until_ok};
 use nix::sys::signal::Signal;
 
 use crate::bystander::{Bystander, insist, seconds};
 use crate::operations::Operator;
-use crate::support::{await_new_process, signal, until_ok, variable};
+use crate::support::{await_new_process, signal, variable};
 
 pub struct Wardens<'a>(pub &'a Bystander<'a>);
 
@@ -19,9 +19,8 @@ pub fn found(lab: &Lab, nodes: &[&Node], size: usize, edit: impl FnOnce(&mut Spe
         edit(spec);
     })?;
     let (join, etcd_dir) = (lab.client_url(nodes[0]), crate::support::etcd_dir());
-    nodes
-        .iter()
-        .for_each(|node| node.set_flags(&["--join", &join, "--etcd-dir", &etcd_dir.to_string_lossy()]));
+    let flags = ["--join", &join, "--etcd-dir", &etcd_dir.to_string_lossy()];
+    nodes.iter().for_each(|node| node.set_flags(&flags));
     nodes[0].start()?;
     until_ok("a founding", || nodes[0].command(&["init"]))?;
     nodes[1..].iter().try_for_each(|node| node.start())?;
@@ -29,10 +28,8 @@ pub fn found(lab: &Lab, nodes: &[&Node], size: usize, edit: impl FnOnce(&mut Spe
 }
 
 pub fn settle(nodes: &[&Node], size: usize) -> Result<()> {
-    let settled = nodes[0].await_status("every node", |status| {
-        status.ready && status.members.len() == size && status.nodes.len() >= nodes.len()
-    });
-    settled.map(drop)
+    let is_settled = |it: &Status| it.is_ready_with(size) && it.nodes.len() >= nodes.len();
+    nodes[0].await_status("every node", is_settled).map(drop)
 }
 
 fn await_coordinator(witness: &Node, is_awaited: impl Fn(&str) -> bool) -> Result<()> {

@@ -54,6 +54,12 @@ etcd_from_conda() { # VERSION
   ln -sfn "$prefix/bin" "$dir"
 }
 
+kubernetes_from_conda() { # VERSION FOLDER
+  local prefix
+  prefix=$(conda_env "kubernetes-$1" kubernetes-{server,node,client}="$1")
+  ln -sfn "$prefix/bin" "$ETCD_WARDEN_TOOLS/$2"
+}
+
 # Prints the path of a Go that is new enough to build etcd.
 go_command() {
   local minor

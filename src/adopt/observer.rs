@@ -28,21 +28,6 @@ pub struct CommandObserver {
 }
 
 impl CommandObserver {
-    /// An observer of the cluster that `inputs` names and locates.
-    pub fn new(node: Node, node_state: NodeState, tls: Option<&TlsSet>, inputs: Inputs) -> Self {
-        Self {
-            world: World::unobserved(node, node_state, RunId(fastrand::u64(..))),
-            inputs,
-            connections: Connections::new(
-                tls,
-                &Problem::without_fix("it takes TLS, and this member has none"),
-            ),
-            observation: Observation::of(ClusterView::Unobserved),
-            last_observed: Instant::now(),
-            said: None,
-        }
-    }
-
     /// An observer of the cluster that has a member at `site`.
     pub fn at(
         flags: &Flags,
@@ -53,8 +38,15 @@ impl CommandObserver {
     ) -> Result<Self> {
         let (labels, taints) = (flags.label.iter().cloned().collect(), flags.taint.clone());
         let node = Node { name: flags.node_name()?, site: site.clone(), labels, taints, cordoned: false };
-        let inputs = Inputs { join: vec![site.client_url()], cluster, ..Inputs::default() };
-        Ok(Self::new(node, node_state, tls, inputs))
+        let no_tls = Problem::without_fix("it takes TLS, and this member has none");
+        Ok(Self {
+            world: World::unobserved(node, node_state, RunId(fastrand::u64(..))),
+            inputs: Inputs { join: vec![site.client_url()], cluster, ..Inputs::default() },
+            connections: Connections::new(tls, &no_tls),
+            observation: Observation::of(ClusterView::Unobserved),
+            last_observed: Instant::now(),
+            said: None,
+        })
     }
 
     pub async fn ask(&self, url: &str) -> Result<MemberStatus, etcd::Error> {
@@ -111,8 +103,7 @@ impl CommandObserver {
         Ok(self.observation.home_client(&self.connections).await?)
     }
 
-    /// Prints `text`, unless it was the last thing printed. The terminal may be gone, which must not end the
-    /// work.
+    /// Prints `text`, unless it was the last thing printed. A lost terminal must not end the work.
     pub(super) fn say(&mut self, text: String) {
         use std::io::Write as _;
         if self.said.as_ref() != Some(&text) {

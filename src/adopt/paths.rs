@@ -32,6 +32,10 @@ pub fn way_to_start(state_dir: &Path, is_under_systemd: bool) -> String {
     }
 }
 
+pub fn kubeadms_manifest(flags: &Flags) -> PathBuf {
+    flags.manifest_dir().join("etcd.yaml")
+}
+
 pub fn installed_certificates(state_dir: &Path) -> Option<TlsSet> {
     Copies::in_state_dir(state_dir).load()
 }
@@ -47,7 +51,6 @@ pub async fn etcd_dir(flags: &Flags, version: Version) -> Option<PathBuf> {
     flags.etcd_dir.clone()
 }
 
-/// Writes a file atomically, and makes its folder first.
 pub fn write_file(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     let written = std::fs::create_dir_all(folder_of(path)).and_then(|()| write_atomically(path, bytes, mode));
     written.with_context(|| format!("cannot write {}", path.display()))

@@ -1,41 +1,33 @@
-//! What `adopt` and `release` share: the record that makes them resumable, and their final steps.
+//! What `adopt` and `release` share: resuming from their record, and their final steps.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use serde::{Deserialize, Serialize};
 
-use super::migrator::{Migrator, catch_signals};
-use super::paths::installed_certificates;
-use super::spec_file::write_spec_and_secrets;
-use super::standalone::{Place, Standalone};
+use super::migrator::{Migrator, Record, catch_signals};
+use super::paths::{config_dir, installed_certificates, kubeadms_manifest};
+use super::standalone::{Place, Standalone, placeholder, supply_secrets};
 use crate::agent::start::{ADOPTED, Flags, LAST_RUN, MIGRATION};
-use crate::fs::remove_durably;
-use crate::model::NodeState;
+use crate::fs::{remove_durably, write_atomically};
+use crate::kube::Document;
+use crate::model::{Desired, NodeState};
 use crate::paint::warn;
+use crate::pki::TlsSet;
 use crate::plan::adopt::{Migration, Phase, Side};
+use crate::problem::Problem;
+use crate::runtime::static_pod::GatewayPod;
+use crate::spec::Spec;
 use crate::store::StateDir;
 
 /// The file with the report of `release`. While it exists, a warden does nothing.
 pub const RELEASED: &str = "released.json";
 
-/// An adoption or a release in progress, saved so that it can be resumed after a crash.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Record {
-    #[serde(rename = "transfer")]
-    pub migration: Migration,
-    pub standalone: Standalone,
-    pub flags: Flags,
-    /// The lines to print if it succeeds.
-    pub report: Vec<String>,
-}
-
-pub fn announce_pauses(migration: &Migration, standalone: &Standalone) {
+pub fn announce_pauses(migration: &Migration, standalone: &Standalone, has_gateway: bool) {
     if migration.known.members.len() <= 2 {
         warn(["a cluster of one or two has no member to spare, so writes pause for the restart"]);
     }
-    if matches!(standalone.place, Place::Pod { .. }) {
+    if matches!(standalone.place, Place::Pod { .. }) && !has_gateway {
         warn(["if the kubelet's API server dials only this member, the restart takes a minute or two"]);
     }
 }
@@ -63,17 +55,22 @@ pub async fn resume(state: &StateDir, patience: Duration, is_command: bool) -> R
 
 /// Carries out an adoption or a release, and saves its result in the state directory.
 /// The inner error means that it has ended with the member where it was.
-pub async fn finish(state: &StateDir, migrator: &mut Migrator, record: Record) -> Result<Result<()>> {
-    let (mut migration, standalone) = (record.migration.clone(), &record.standalone);
-    let save = |migration: &Migration| {
-        state.save(MIGRATION, &Record { migration: migration.clone(), ..record.clone() })
-    };
-    save(&migration)?;
-    let verb = if migration.to == Side::Warden { "adopt" } else { "release" };
-    let node_state = migrator.carry_out(&mut migration, standalone, save).await;
+pub async fn finish(state: &StateDir, migrator: &mut Migrator, mut record: Record) -> Result<Result<()>> {
+    state.save(MIGRATION, &record)?;
+    let verb = if record.migration.to == Side::Warden { "adopt" } else { "release" };
+    let node_state = migrator.carry_out(&mut record, state).await;
     let node_state = node_state.with_context(|| format!("unfinished, so run `etcd-warden {verb}` again"))?;
 
+    let Record { migration, standalone, flags, report } = record;
     let name = &migration.member.name;
+    let has_failed = matches!(migration.phase, Phase::Settling(Some(_)));
+    match (&standalone.place, if has_failed { migration.to.other() } else { migration.to }) {
+        (Place::Pod { .. }, Side::Warden) => leave_placeholder(&flags, &migration.known.desired.spec)?,
+        (Place::Pod { .. }, Side::Standalone) => {
+            GatewayPod::in_dir(&flags.manifest_dir()).remove(state.path())?
+        }
+        (Place::Unit { .. }, _) => {}
+    }
     let outcome = match (migration.phase, migration.to) {
         (Phase::Settling(Some(why)), Side::Warden) => {
             Err(anyhow!("{name} was not adopted, and is left to {}: {why}", standalone.place))
@@ -82,21 +79,26 @@ pub async fn finish(state: &StateDir, migrator: &mut Migrator, record: Record) -
             Err(anyhow!("{name} was not released, and is left to the warden: {why}"))
         }
         (_, Side::Warden) => {
-            state.save(LAST_RUN, &record.flags)?;
-            state.save(ADOPTED, &defaults(&record.flags))?;
+            state.save(LAST_RUN, &flags)?;
+            state.save(ADOPTED, &defaults(&flags))?;
             state.save_node_state(&node_state)?;
             remove_state_file(state, RELEASED).map(Ok)?
         }
-        (_, Side::Standalone) => mark_released(state, &record.report).map(Ok)?,
+        (_, Side::Standalone) => mark_released(state, &report).map(Ok)?,
     };
     remove_state_file(state, MIGRATION)?;
     if outcome.is_ok() {
-        record.report.iter().for_each(|line| say!("{line}"));
+        report.iter().for_each(|line| say!("{line}"));
         if migration.to == Side::Warden {
-            write_spec_and_secrets(state.path(), &record.flags, &node_state);
+            write_spec_and_secrets(state.path(), &flags, &node_state);
         }
     }
     Ok(outcome)
+}
+
+/// Keeps kubeadm away from a member that it used to run.
+pub fn leave_placeholder(flags: &Flags, spec: &Spec) -> Result<()> {
+    if spec.is_kubeadms() { placeholder::leave_at(&kubeadms_manifest(flags)) } else { Ok(()) }
 }
 
 /// The flags that every later `run` must still know, even one that is given other flags.
@@ -118,4 +120,38 @@ pub fn mark_released(state: &StateDir, report: &[String]) -> Result<()> {
 
 fn remove_state_file(state: &StateDir, name: &str) -> Result<()> {
     remove_durably(&state.path().join(name)).map(drop)
+}
+
+/// The spec as an `EtcdCluster` document in YAML.
+pub fn document(desired: &Desired) -> Result<String> {
+    Ok(serde_saphyr::to_string(&Document::of(&desired.name, &desired.spec))?)
+}
+
+/// Writes the warden's spec file and secrets, if missing. The member needs neither, so a failure warns.
+pub fn write_spec_and_secrets(state_dir: &Path, flags: &Flags, node_state: &NodeState) {
+    let write = || {
+        let desired = &node_state.cluster.as_ref().context("this node knows no cluster")?.desired;
+        let (mut written, file) = (vec![], config_dir(state_dir).join("cluster.yaml"));
+        if !file.exists() {
+            std::fs::create_dir_all(config_dir(state_dir))?;
+            write_atomically(&file, document(desired)?.as_bytes(), 0o644)
+                .with_context(|| format!("cannot write {}", file.display()))?;
+            written.push(file);
+        }
+        if let (Some(dir), Some(names), Some(set)) =
+            (&flags.secrets_dir, desired.spec.secrets(), installed_certificates(state_dir))
+        {
+            written.extend(supply_secrets(dir, &names, &set)?);
+            if TlsSet::load(dir, &names).is_ok_and(|it| (&it.peer, &it.server) != (&set.peer, &set.server)) {
+                let change = "has other certificates than the member, and the warden will change to them";
+                warn([format!("{} {change}", dir.display())]);
+            }
+        }
+        anyhow::Ok(written)
+    };
+    let fix = "run `etcd-warden adopt` again, as root on the host";
+    match write() {
+        Ok(written) => written.iter().for_each(|path| say!("wrote {}", path.display())),
+        Err(error) => warn([Problem::new(format!("{error:#}"), fix)]),
+    }
 }

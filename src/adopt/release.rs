@@ -1,27 +1,30 @@
 //! The `release` command: hands a warden's member over to a manifest or a unit that needs no warden.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::migrator::{Migrator, catch_signals};
+use super::migrator::{Migrator, Record, catch_signals};
 use super::observer::CommandObserver;
-use super::paths::{etcd_dir, installed_certificates};
-use super::record::{RELEASED, Record, announce_pauses, finish, mark_released, resume};
-use super::standalone::{Place, Secrets, Standalone};
+use super::paths::{etcd_dir, installed_certificates, kubeadms_manifest};
+use super::record::{RELEASED, announce_pauses, finish, mark_released, resume};
+use super::standalone::{Place, Secrets, Standalone, placeholder};
 use super::turn::take_turn;
 use super::unit_order::{DROP_IN, Followers};
 use crate::agent::start::{Flags, LAST_RUN, RuntimeKind, is_migrating, options};
 use crate::block_on::block_on;
 use crate::etcd::MemberConfig;
 use crate::fs::write_private_files;
+use crate::gateway::BEFORE_RELEASE;
 use crate::model::{Cluster, Site};
 use crate::paint::warn;
 use crate::pki::TlsSet;
 use crate::plan::adopt::{self, Migration, Side};
 use crate::problem::Problem;
+use crate::runtime::static_pod::GatewayPod;
 use crate::runtime::systemd::{self, Service};
 use crate::runtime::{Binaries, static_pod};
 use crate::store::StateDir;
@@ -47,7 +50,7 @@ pub fn release(state_dir: &Path, patience: Duration) -> Result<()> {
         let turn = take_turn(state_dir)?;
         match examine(state_dir, &flags, patience).await? {
             (_, Some(migration)) => hand_back(&turn.state, flags, migration, patience).await,
-            (observer, None) => leave(&turn.state, observer, patience).await,
+            (observer, None) => leave(&turn.state, &flags, observer, patience).await,
         }
     })
 }
@@ -77,7 +80,12 @@ async fn examine(
 }
 
 /// Releases a node that has no member. The last warden to leave deletes the wardens' records from etcd.
-async fn leave(state: &StateDir, mut observer: CommandObserver, patience: Duration) -> Result<()> {
+async fn leave(
+    state: &StateDir,
+    flags: &Flags,
+    mut observer: CommandObserver,
+    patience: Duration,
+) -> Result<()> {
     let is_last = |observer: &CommandObserver| {
         observer.world.node_state.cluster.is_some()
             && Cluster::current(&observer.world).is_some_and(adopt::nobody_is_left)
@@ -86,8 +94,20 @@ async fn leave(state: &StateDir, mut observer: CommandObserver, patience: Durati
         observer.until(patience, adopt::may_leave).await?;
     }
     let report = "released this node, which has no member";
+    let gateway = GatewayPod::in_dir(&flags.manifest_dir());
+    if gateway.address().is_some() {
+        state.save(BEFORE_RELEASE, &observer.world.node_state)?;
+    }
     mark_released(state, &[report.into()])?;
     say!("{report}");
+    if let Some(address) = gateway.address() {
+        let message =
+            format!("the gateway stays at {address} for the API server, and learns of no new member now");
+        warn([Problem::new(
+            message,
+            format!("list the members in --etcd-servers, and delete {}", gateway.path().display()),
+        )]);
+    }
     Ok(())
 }
 
@@ -102,7 +122,7 @@ async fn hand_back(state: &StateDir, flags: Flags, migration: Migration, patienc
             .await
             .context("cannot leave a systemd unit in the warden's place")?,
     };
-    announce_pauses(&migration, &standalone);
+    announce_pauses(&migration, &standalone, GatewayPod::in_dir(&flags.manifest_dir()).address().is_some());
     let (member, data_dir) = (&migration.member, &standalone.data_dir);
     let mut report = vec![format!("released {} ({}) to {}", member.name, member.id, standalone.place)];
     let inside =
@@ -128,10 +148,11 @@ fn draft_pod(
     tls: Option<&TlsSet>,
 ) -> Result<(Standalone, Option<PathBuf>)> {
     let manifest_dir = flags.manifest_dir();
-    let manifest = manifest_dir.join("etcd.yaml");
+    let manifest = kubeadms_manifest(flags);
+    let fix = "move it out of the kubelet's directory";
     ensure!(
-        !manifest.exists(),
-        Problem::new(format!("{} exists", manifest.display()), "move it out of the kubelet's directory")
+        !manifest.exists() || placeholder::is_at(&manifest),
+        Problem::new(format!("{} exists", manifest.display()), fix)
     );
 
     // kubeadm's own folder serves again if it holds what the member runs on, so that kubeadm can renew it.
@@ -148,16 +169,15 @@ fn draft_pod(
 
     let config = MemberConfig { tls_dir: tls_dir.clone(), ..config };
     let (pod, owner) = static_pod::standalone_pod(&config, flags.etcd_repository.clone(), kubeadm.is_some());
-    if let Some(set) = tls
-        && kubeadm.is_none()
-    {
+    if let (Some(set), None) = (tls, &kubeadm) {
         copy_certificates(set, &copy, owner)?;
     }
     let standalone = Standalone {
         place: Place::Pod { manifest, name: pod["metadata"]["name"].as_str().map(String::from) },
         parked: state_dir.join("parked/standalone.yaml"),
+        // Root can use data of any owner.
+        owner: if owner.0 == 0 { config.data_dir.metadata().map(|it| (it.uid(), it.gid()))? } else { owner },
         data_dir: config.data_dir,
-        owner,
     };
     standalone.keep_manifest(&serde_json::to_vec_pretty(&pod)?)?;
     Ok((standalone, tls_dir))
@@ -189,10 +209,8 @@ async fn draft_unit(
 }
 
 fn copy_certificates(set: &TlsSet, folder: &Path, owner: (u32, u32)) -> Result<()> {
-    let write = || {
-        fs::create_dir_all(folder.parent().unwrap_or(folder))?;
-        write_private_files(folder, &set.files())
-    };
-    write().with_context(|| format!("cannot write to {}", folder.display()))?;
+    fs::create_dir_all(folder.parent().unwrap_or(folder))
+        .and_then(|()| write_private_files(folder, &set.files()))
+        .with_context(|| format!("cannot write to {}", folder.display()))?;
     systemd::give(folder, owner)
 }

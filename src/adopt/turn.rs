@@ -2,8 +2,7 @@
 //!
 //! The command holds a lock and stops the warden, which starts itself again and waits for that lock.
 
-use std::fs::{DirBuilder, File};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::File;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::sync::mpsc::{RecvTimeoutError, channel};
@@ -14,12 +13,17 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use sd_notify::NotifyState;
 
+use super::paths::kubeadms_manifest;
 use super::record::{RELEASED, resume};
-use crate::agent::start::is_migrating;
+use super::standalone::placeholder;
+use crate::agent::start::{ADOPTED, Flags, is_migrating};
 use crate::api::control;
 use crate::block_on::block_on;
+use crate::fs::create_private_dir;
 use crate::model::Wait;
+use crate::paint::warn;
 use crate::problem::Problem;
+use crate::runtime::static_pod::Manifest;
 use crate::store::StateDir;
 
 const LOCK: &str = "transfer.lock";
@@ -27,7 +31,7 @@ const PATIENCE: Duration = Duration::from_mins(5);
 const STOP_LIMIT: Duration = Duration::from_secs(30);
 
 /// A command's exclusive use of the state directory.
-/// The directory is dropped before the lock, so that a waiting warden finds it free.
+/// The directory is dropped before the lock, so that a waiting warden finds the directory free.
 pub(super) struct Turn {
     pub state: StateDir,
     _lock: File,
@@ -39,7 +43,7 @@ pub(super) fn take_turn(state_dir: &Path) -> Result<Turn> {
         bail!(Wait::FormatTooNew(found).explained());
     }
     let lock = || {
-        DirBuilder::new().recursive(true).mode(0o700).create(state_dir)?;
+        create_private_dir(state_dir)?;
         let lock = File::create(state_dir.join(LOCK))?;
         if lock.try_lock().is_err() {
             eprintln!("waiting for another adopt or release on this node");
@@ -71,6 +75,33 @@ pub fn restart_if_stood_aside(state_dir: &Path) -> Result<()> {
     }
     let error = std::process::Command::new(std::env::current_exe()?).args(std::env::args_os().skip(1)).exec();
     Err(error).context("cannot start again after standing aside")
+}
+
+/// As [`await_turn`], but not before `adopt` has run here, and run again after a `kubeadm reset`.
+/// A warden that came first would race `kubeadm join` for the node's member.
+pub fn await_adoption(state_dir: &Path) -> Result<StateDir> {
+    let adopted = || {
+        StateDir::peek_any_format::<Flags>(state_dir, ADOPTED).filter(|flags| {
+            Manifest::of_member(&flags.manifest_dir()).0.exists()
+                || placeholder::is_at(&kubeadms_manifest(flags))
+        })
+    };
+    loop {
+        if adopted().is_none() {
+            eprintln!(
+                "{}",
+                Problem::new("this node is not adopted, so its warden waits", "etcd-warden adopt")
+            );
+        }
+        while adopted().is_none() && !is_migrating(state_dir) {
+            std::thread::sleep(Duration::from_secs(1));
+        }
+        let state = await_turn(state_dir)?;
+        let Some(flags) = adopted() else { continue };
+        // 0.1.0 left none, and it is what shows the adoption while the member is stopped.
+        warn(placeholder::leave_at(&kubeadms_manifest(&flags)).err());
+        return Ok(state);
+    }
 }
 
 /// Takes the state directory for a starting warden, once no command holds it.

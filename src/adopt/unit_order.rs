@@ -17,7 +17,6 @@ const IMPLIED: [&str; 3] = ["shutdown.target", "multi-user.target", "default.tar
 /// What the member's unit waits for.
 const AWAITED: [&str; 3] = ["network-online.target", "basic.target", "etcd-warden.service"];
 
-/// The names of the units that start after the member.
 pub struct Followers(BTreeSet<String>);
 
 impl Followers {
@@ -27,8 +26,7 @@ impl Followers {
         Ok(Self(later.into_iter().filter(|other| !IMPLIED.contains(&other.as_str())).collect()))
     }
 
-    /// Drops those that the member's unit itself waits for. systemd would break such a cycle at boot by
-    /// leaving one of its units out.
+    /// Drops those that the member's unit waits for. At boot systemd would leave a unit of such a cycle out.
     pub async fn without_cycles(mut self, findings: &mut Findings) -> Result<Self> {
         let (mut seen, mut unvisited) = (BTreeSet::new(), Vec::from(AWAITED.map(String::from)));
         while !self.0.is_empty()
@@ -44,7 +42,6 @@ impl Followers {
         Ok(self)
     }
 
-    /// The names, separated by spaces. `None` if there are none.
     pub fn names(&self) -> Option<String> {
         (!self.0.is_empty()).then(|| Vec::from_iter(self.0.iter().map(String::as_str)).join(" "))
     }

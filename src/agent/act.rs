@@ -34,7 +34,7 @@ pub async fn on_plan(executor: &mut Executor<'_>, plan: &Plan) -> Progress {
         }
     }
     if progress == Progress::None {
-        executor.journal.clear_failure();
+        (executor.journal.failure, executor.systems.has_met_alarm) = (None, false);
     }
     progress
 }
@@ -44,6 +44,9 @@ pub async fn on_step(executor: &mut Executor<'_>, step: &Step) -> Result<(), Fai
     crate::node::crash_point::pass("before", step, executor.world);
     let outcome = execute(step, executor).await;
     executor.journal.note_step(step, &outcome);
+    if !matches!(outcome, Err(Failure::Outdated)) {
+        executor.systems.has_met_alarm = matches!(&outcome, Err(Failure::Etcd(error)) if error.is_alarm());
+    }
     #[cfg(feature = "test-support")]
     if outcome.is_ok() {
         crate::node::crash_point::pass("after", step, executor.world);

@@ -8,10 +8,11 @@ use anyhow::Context;
 use futures::future::join_all;
 
 use super::journal::Journal;
-use crate::api::{Port, STOP_ROUTE};
+use crate::api::{Handle, Port, STOP_ROUTE};
 use crate::backup::BackupJob;
 use crate::etcd::{self, Client, DataDir};
-use crate::execute::{Disk, EtcdApi, Failure, JobApi, MemberProcess, PeerApi, State};
+use crate::execute::{Disk, EtcdApi, Failure, GatewayApi, JobApi, MemberProcess, PeerApi, State};
+use crate::gateway::control::{self, Request};
 use crate::model::{
     Alarm, AvailableVersions, BackupOrder, Blueprint, Call, Caller, Commit, Coordinator, Draft, Fence,
     HashCheck, Install, Jobs, Launch, MemberId, NewEpoch, Node, NodeState, OwnMember, RecordsCopy,
@@ -20,6 +21,7 @@ use crate::model::{
 use crate::node::{Connections, ProcessMonitor, Snapshot, Systems};
 use crate::observe::Observer;
 use crate::plan::format::{self, Permit};
+use crate::plan::restart_pauses_writes;
 use crate::problem::Problem;
 use crate::spec::{Spec, Version, VersionReq};
 use crate::store::RECORDS_COPY;
@@ -39,10 +41,10 @@ pub struct Executor<'a> {
     pub observer: &'a mut Observer,
     pub journal: &'a mut Journal,
     pub port: &'a Port,
+    pub handle: &'a Handle,
 }
 
 impl Executor<'_> {
-    /// A client of the member that the records were last read from.
     pub async fn home(&self) -> Outcome<Client> {
         self.observer.observation.home_client(&self.systems.connections).await
     }
@@ -62,13 +64,13 @@ impl Executor<'_> {
     }
 
     async fn snapshot_of(&self, id: MemberId, path: PathBuf) -> Outcome<Snapshot> {
-        let probe = self.world.cluster_view.any().and_then(|view| view.member(id)?.probe.as_ref().ok());
+        let probe = self.world.listed(id).and_then(|member| member.probe.as_ref().ok());
         Ok(Snapshot { source: self.connect(id).await?, size: probe.map_or(0, |it| it.db_size), path })
     }
 }
 
-/// An error as a clause, for the planner's messages.
-fn one_line(error: &anyhow::Error) -> String {
+/// An error and its fix as one clause, to stand inside another message.
+pub fn one_line(error: &anyhow::Error) -> String {
     error.downcast_ref().map_or_else(|| format!("{error:#}"), Problem::one_line)
 }
 
@@ -146,6 +148,9 @@ impl Disk for Executor<'_> {
 
 impl MemberProcess for Executor<'_> {
     async fn launch(&mut self, launch: &Launch) -> Outcome {
+        if *launch == Launch::Restart && restart_pauses_writes(self.world) {
+            self.systems.host.runtime.overlap_next_start();
+        }
         Ok(self.systems.host.launch(own_member(self.world)?, launch).await?)
     }
 
@@ -188,11 +193,9 @@ impl MemberProcess for Executor<'_> {
     }
 
     async fn try_images(&mut self, generation: u64, versions: &[Version], spec: &Spec) {
-        let mut tried = Tried { generation, trouble: None };
+        let (runtime, mut tried) = (&mut self.systems.host.runtime, Tried { generation, trouble: None });
         for version in versions {
-            if let Err(error) =
-                self.systems.host.runtime.provide(Some(VersionReq::exactly(*version)), spec).await
-            {
+            if let Err(error) = runtime.provide(Some(VersionReq::exactly(*version)), spec).await {
                 tried.trouble = Some(one_line(&error));
                 break;
             }
@@ -209,9 +212,8 @@ impl EtcdApi for Executor<'_> {
     }
 
     async fn connect(&self, member: MemberId) -> Outcome<Client> {
-        let url =
-            self.observer.observation.routes.get(&member).context("the member to ask has not answered")?;
-        Ok(self.systems.connections.pool.client(url).await?)
+        let url = self.observer.observation.routes.get(&member);
+        Ok(self.systems.connections.pool.client(url.context("the member to ask has not answered")?).await?)
     }
 
     async fn call(&mut self, client: &Client, call: &Call) -> Result<(), etcd::Error> {
@@ -244,7 +246,7 @@ impl EtcdApi for Executor<'_> {
 
     async fn open(&mut self, commit: &Commit) -> Outcome {
         let (home, permit) = (self.home().await?, self.permit(commit)?);
-        let events = if self.world.records_copy().is_some() { self.systems.history.events() } else { &[] };
+        let events = if self.world.records_copy().is_some() { &*self.systems.history.events } else { &[] };
         swapped(shared::open(&home, self.author()?, permit, events).await?)
     }
 
@@ -285,11 +287,10 @@ impl JobApi for Executor<'_> {
     }
 
     fn start_backup(&mut self, order: &BackupOrder) -> Outcome {
-        let spec =
-            self.world.spec().and_then(|spec| spec.backup.clone()).context("the spec has no backup")?;
+        let spec = self.world.spec().and_then(|it| it.backup.clone()).context("the spec has no backup")?;
         let job = self.backup_job(order.clone(), true);
         let Systems { jobs, connections, options, .. } = self.systems;
-        jobs.back_up(job, connections.pool.dialer().clone(), spec, options);
+        jobs.back_up(job, connections.pool.dialer.clone(), spec, options.clone());
         Ok(())
     }
 
@@ -316,13 +317,18 @@ impl PeerApi for Executor<'_> {
     async fn ask_to_stop(&mut self, fence: &Arc<Fence>, nodes: &[Arc<Node>]) -> Outcome {
         self.systems.asked_to_stop = Some(Instant::now());
         let body = serde_json::to_vec(fence).map_err(anyhow::Error::from)?;
-        let dialer = self.systems.connections.pool.dialer();
+        let dialer = &self.systems.connections.pool.dialer;
         let calls = nodes.iter().map(async |node| {
             let url = node.site.warden_url();
-            let answer =
-                dialer.request(hyper::Method::POST, &url, STOP_ROUTE, body.clone(), STOP_CALL_LIMIT).await;
-            answer.map(drop).with_context(|| node.name.clone())
+            let call = dialer.request(hyper::Method::POST, &url, STOP_ROUTE, body.clone(), STOP_CALL_LIMIT);
+            call.await.map(drop).with_context(|| node.name.clone())
         });
         Ok(join_all(calls).await.into_iter().collect::<anyhow::Result<()>>()?)
+    }
+}
+
+impl GatewayApi for Executor<'_> {
+    async fn pause_gateway(&mut self, leader: Option<MemberId>) {
+        self.world.local.gateway = control::ask(self.systems.state.path(), &Request::Pause(leader)).await;
     }
 }

@@ -8,13 +8,11 @@ use anyhow::Result;
 use super::act;
 use super::executor::Executor;
 use super::start::Stored;
-use crate::fs::remove_durably;
 use crate::model::{Node, RunId, World};
 use crate::node::Connections;
 use crate::node::certificates::Copies;
 use crate::observe::{find_descendant, observe_member};
 use crate::problem::Problem;
-use crate::runtime::static_pod::epoch_check;
 
 /// Asks the peers whether this node's epoch is over, and fences it if so.
 pub async fn ask_peers(executor: &mut Executor<'_>, join: &[String]) {
@@ -25,32 +23,14 @@ pub async fn ask_peers(executor: &mut Executor<'_>, join: &[String]) {
         node_state.member.is_some() && node_state.too_new.is_none() && !node_state.recovery.is_under_way();
     if is_due
         && !local.process.is_up()
-        && let Some(fence) = find_descendant(world, systems.connections.pool.dialer(), join).await
+        && let Some(fence) = find_descendant(world, &systems.connections.pool.dialer, join).await
     {
         act::on_fence(executor, &fence).await;
     }
 }
 
-/// How the check before the kubelet starts a member came out.
-pub enum EpochCheck {
-    Waived,
-    Passed,
-    /// The link to the member's data has been removed, for this reason.
-    Refused(String),
-}
-
-/// The same check with no warden running. It saves nothing in the state directory.
-pub async fn check_before_kubelet(state_dir: &Path, data_link: &Path) -> Result<EpochCheck> {
-    if epoch_check::is_waived(data_link) {
-        return Ok(EpochCheck::Waived);
-    }
-    let Some(why) = objection(state_dir).await? else { return Ok(EpochCheck::Passed) };
-    remove_durably(data_link)?;
-    Ok(EpochCheck::Refused(why))
-}
-
-/// Why this node's member must not start, if there is a reason.
-async fn objection(state_dir: &Path) -> Result<Option<String>> {
+/// The same check with no warden running: why the member must not start. It saves nothing.
+pub async fn objection_to_start(state_dir: &Path) -> Result<Option<String>> {
     let Stored { node_state, last_run, .. } = Stored::read(state_dir)?;
     // A member that is being adopted is not in the state yet.
     let Some((own, flags)) = node_state.member.as_ref().zip(last_run) else { return Ok(None) };
@@ -59,11 +39,9 @@ async fn objection(state_dir: &Path) -> Result<Option<String>> {
     }
     let (name, site) = (flags.node_name()?, own.settings.site.clone());
     let node = Node { name, site, labels: Default::default(), taints: vec![], cordoned: false };
-    let connections = Connections::new(
-        Copies::in_state_dir(state_dir).load().as_ref(),
-        &Problem::without_fix("no certificates are installed"),
-    );
+    let lack = Problem::without_fix("no certificates are installed");
+    let connections = Connections::new(Copies::in_state_dir(state_dir).load().as_ref(), &lack);
     let mut world = World::unobserved(node, node_state, RunId(fastrand::u64(..)));
-    let fence = find_descendant(&mut world, connections.pool.dialer(), &flags.inputs().join).await;
+    let fence = find_descendant(&mut world, &connections.pool.dialer, &flags.inputs().join).await;
     Ok(fence.map(|fence| fence.to_string()))
 }

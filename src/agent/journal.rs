@@ -12,16 +12,14 @@ use crate::execute::Failure;
 use crate::model::{MaintenanceStep, Node, NodeState, Reason, Step};
 use crate::spec;
 
-/// How long a wait or a warning must last to be logged.
-/// One that is over sooner is part of starting up, or of an operation that goes well.
+/// How long a wait or a warning must last to be logged. A shorter one is part of a start or an operation.
 const LASTING: Duration = Duration::from_secs(2);
 
 /// Logs steps, waits and warnings, and remembers enough not to repeat itself.
 #[derive(Default)]
 pub struct Journal {
-    failure: Option<String>,
-    /// Whether that failure was etcd refusing a write under an alarm.
-    pub has_met_alarm: bool,
+    /// The step that failed last, if none has succeeded since.
+    pub failure: Option<String>,
     /// The gist of the last activity that was logged.
     waiting: Option<String>,
     activity: Lasting,
@@ -52,16 +50,6 @@ impl Journal {
         Self::default()
     }
 
-    /// The step that failed last, if none has succeeded since.
-    pub fn failure(&self) -> Option<&str> {
-        self.failure.as_deref()
-    }
-
-    /// Forgets the last failure, after a pass that had no step to take.
-    pub fn clear_failure(&mut self) {
-        (self.failure, self.has_met_alarm) = (None, false);
-    }
-
     pub fn note_step(&mut self, step: &Step, outcome: &Result<(), Failure>) {
         match outcome {
             Ok(()) if is_routine(step) => debug!("{step}"),
@@ -75,11 +63,10 @@ impl Journal {
                     Failure::Etcd(Error::Refused(_)) => info!("{text}; trying again"),
                     _ => warn!("{text}; trying again"),
                 }
-                self.has_met_alarm = matches!(failure, Failure::Etcd(error) if error.is_alarm());
                 return self.failure = Some(text);
             }
         }
-        (self.failure, self.has_met_alarm) = (None, false);
+        self.failure = None;
     }
 
     /// Logs the changes of the spec and of the membership between two node states.
@@ -129,17 +116,12 @@ fn is_routine(step: &Step) -> bool {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_what_lasts_is_told_and_only_once() {
-        let (mut lasting, start) = (Lasting::default(), Instant::now());
-        let both = ["lasting".to_owned(), "passing".to_owned()];
-        assert!(lasting.news(&both, start).is_empty());
-        assert!(lasting.news(&both[..1], start + LASTING / 2).is_empty());
-        assert_eq!(lasting.news(&both, start + LASTING), ["lasting"]);
-        assert!(lasting.news(&both[..1], start + LASTING * 9).is_empty());
-    }
+#[test]
+fn only_what_lasts_is_told_and_only_once() {
+    let (mut lasting, start) = (Lasting::default(), Instant::now());
+    let both = ["lasting".to_owned(), "passing".to_owned()];
+    assert!(lasting.news(&both, start).is_empty());
+    assert!(lasting.news(&both[..1], start + LASTING / 2).is_empty());
+    assert_eq!(lasting.news(&both, start + LASTING), ["lasting"]);
+    assert!(lasting.news(&both[..1], start + LASTING * 9).is_empty());
 }

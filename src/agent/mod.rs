@@ -12,4 +12,5 @@ mod secrets_watch;
 pub mod start;
 mod warden;
 
-pub use self::first_start::{EpochCheck, check_before_kubelet};
+pub use self::executor::one_line;
+pub use self::first_start::objection_to_start;

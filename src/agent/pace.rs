@@ -7,7 +7,7 @@ use crate::model::{Cluster, Process, Wait, World};
 use crate::node::ProcessMonitor;
 use crate::observe::expects_pause;
 use crate::observe::pace::{has_or_awaits_member, slowdown};
-use crate::plan::{Plan, maintenance};
+use crate::plan::{Plan, gateway, maintenance};
 
 /// The shortest sleep.
 /// etcd says nothing when its five-second connection rule is met, or when a learner has caught up.
@@ -28,11 +28,12 @@ pub fn rest(
 ) -> Option<Duration> {
     let rest = match (progress, Cluster::current(world)) {
         (Progress::Made, _) => return None,
-        (Progress::Refused, _) => EAGER * 2,
-        (Progress::Failed, _) => BRISK,
+        (Progress::Refused, _) if world.clocks.join_stalled_for() < SHORT_JOIN => EAGER,
+        (Progress::Refused | Progress::Failed, _) => BRISK,
         // If the second voter starts before the first has stepped down, there is no election to wait for.
         (Progress::None, _) if has_or_awaits_member(world) && expects_pause(world) => EAGER,
         (Progress::None, Some(_)) if monitor.announcement().is_some() => EAGER,
+        (Progress::None, Some(cluster)) if gateway::is_under_way(cluster) => EAGER,
         (Progress::None, Some(cluster)) => with_quorum(cluster, plan),
         (Progress::None, None) if plan.resigns => WATCHFUL,
         (Progress::None, None) if world.node_state.member.is_some() || world.cluster_view.any().is_some() => {

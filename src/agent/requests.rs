@@ -7,7 +7,7 @@ use crate::api::{Briefing, Done, Handle, Pending, Reply, Request};
 use crate::backup::Lineage;
 use crate::etcd::{Consistency, Error};
 use crate::execute::Failure;
-use crate::model::{Cluster, Member, Step, World};
+use crate::model::{Cluster, Desired, Member, Step, World};
 use crate::plan::request::{self, Refusal, RequestDecision};
 use crate::plan::{maintenance, plan, preview, rollout, shortage, tls};
 use crate::spec::{self, Spec};
@@ -15,7 +15,7 @@ use crate::store::shared;
 
 /// Answers the pending requests in order, and returns whether a step was taken.
 /// A step leaves the other requests for the next observation.
-pub async fn answer(requests: &mut Vec<Pending>, executor: &mut Executor<'_>, handle: &Handle) -> bool {
+pub async fn answer(requests: &mut Vec<Pending>, executor: &mut Executor<'_>) -> bool {
     while !requests.is_empty() {
         let Pending { request, reply } = requests.remove(0);
         if reply.is_closed() {
@@ -27,15 +27,18 @@ pub async fn answer(requests: &mut Vec<Pending>, executor: &mut Executor<'_>, ha
         }
         let mut done = Done::default();
         let (answer, acted) = match request {
-            Request::Status => (status(handle), false),
+            Request::Status => (status(executor.handle), false),
             Request::History => (history(executor).await, false),
-            Request::Spec => (live_spec(executor.world), false),
+            Request::Spec => match request::cluster(executor.world) {
+                Ok(cluster) => (Reply::Spec(newest_spec(cluster)), false),
+                Err(wait) => (Reply::Blocked(wait.explained()), false),
+            },
             Request::Reread => {
                 executor.systems.certificates.expire();
                 (Reply::Done(done), true)
             }
-            Request::Briefing { with_backup_job } => (brief(executor, handle, with_backup_job), false),
-            Request::Recovery(ask) => recovery_requests::answer(ask, executor, handle).await,
+            Request::Briefing { with_backup_job } => (brief(executor, with_backup_job), false),
+            Request::Recovery(ask) => recovery_requests::answer(ask, executor).await,
             request => match decide(executor.world, request, &mut done) {
                 Ok(Some(step)) => (take(executor, &step, done).await, true),
                 Ok(None) => (Reply::Done(done), false),
@@ -58,30 +61,24 @@ fn status(handle: &Handle) -> Reply {
 
 /// The newest spec, even one that is held back under a NOSPACE alarm.
 /// Otherwise `apply --wait` would think that its spec had been replaced.
-fn live_spec(world: &World) -> Reply {
-    match request::cluster(world) {
-        Ok(cluster) => {
-            let held_back = maintenance::held_back(cluster).and_then(|commit| commit.desired);
-            Reply::Spec(held_back.unwrap_or_else(|| cluster.desired.clone()))
-        }
-        Err(wait) => Reply::Blocked(wait.explained()),
-    }
+fn newest_spec(cluster: Cluster) -> Desired {
+    let held_back = maintenance::held_back(cluster).and_then(|commit| commit.desired);
+    held_back.unwrap_or_else(|| cluster.desired.clone())
 }
 
 async fn history(executor: &Executor<'_>) -> Reply {
-    let copy = executor.systems.history.events();
+    let copy = &executor.systems.history.events;
     if executor.world.cluster_view.current().is_none() && !copy.is_empty() {
-        return Reply::History(copy.to_vec());
+        return Reply::History(copy.clone());
     }
-    let read =
-        async { Ok::<_, Failure>(shared::history(&executor.home().await?, Consistency::Quorum).await?) };
-    read.await
-        .map_or_else(|error| Reply::Blocked(format!("cannot read the history: {error}")), Reply::History)
+    let read = async { Ok(shared::history(&executor.home().await?, Consistency::Quorum).await?) };
+    let blocked = |error: Failure| Reply::Blocked(format!("cannot read the history: {error}"));
+    read.await.map_or_else(blocked, Reply::History)
 }
 
 /// Answers a request for a [`Briefing`]. It needs quorum only if a backup job is asked for.
-fn brief(executor: &Executor, handle: &Handle, with_backup_job: bool) -> Reply {
-    let Executor { world, systems, .. } = executor;
+fn brief(executor: &Executor, with_backup_job: bool) -> Reply {
+    let Executor { world, systems, handle, .. } = executor;
     let order = with_backup_job.then(|| request::cluster(world).and_then(maintenance::order_backup));
     match order.transpose() {
         Err(wait) => Reply::Blocked(wait.explained()),
@@ -101,16 +98,14 @@ fn brief(executor: &Executor, handle: &Handle, with_backup_job: bool) -> Reply {
 
 /// The cluster's identity, epoch and last backup, as far as this warden knows them.
 fn lineage(world: &World) -> Lineage {
-    let known = world.node_state.cluster.as_ref();
+    let id = world.cluster_id();
     // A warden that has started with no quorum has only its member's copy of the cluster state.
-    let own_view =
-        world.cluster_view.any().filter(|view| known.is_some_and(|known| known.id == view.cluster));
-    let recorded = own_view
-        .and_then(|view| view.records.as_ref().ok()?.state.as_ref()?.maintenance.last_backup.as_ref());
+    let own_view = world.cluster_view.any().filter(|view| Some(view.cluster) == id);
+    let recorded = own_view.and_then(|view| view.state()?.maintenance.last_backup.as_ref());
     let seen = world.jobs.last_backup.as_ref().map(|last| &last.record);
     Lineage {
         name: world.cluster_name().map(String::from),
-        id: known.map(|known| known.id),
+        id,
         epoch: world.epoch().cloned().unwrap_or_default(),
         last_backup: recorded.into_iter().chain(seen).max_by_key(|record| record.serial).cloned(),
     }
@@ -132,27 +127,20 @@ async fn take(executor: &mut Executor<'_>, step: &Step, done: Done) -> Reply {
 
 /// Asks the planner about a request, and fills in `done` with what the operator is to be told.
 fn decide(world: &World, request: Request, done: &mut Done) -> RequestDecision {
-    if matches!(request, Request::Init) {
-        return request::init(world);
-    }
-    if matches!(request, Request::Claim) {
-        return request::claim(world);
-    }
-    let cluster = request::cluster(world)?;
+    let cluster = match request {
+        Request::Init => return request::init(world),
+        Request::Claim => return request::claim(world),
+        _ => request::cluster(world)?,
+    };
     let mut about = |name: &str, decide: fn(Cluster, &Member) -> RequestDecision| {
         let member = request::find_member(cluster, name)?;
         done.member = Some(member.id);
         decide(cluster, member)
     };
     match request {
-        Request::Status
-        | Request::History
-        | Request::Spec
-        | Request::Reread
-        | Request::Briefing { .. }
-        | Request::Recovery(_)
-        | Request::Claim
-        | Request::Init => Ok(None),
+        // These have been answered by now.
+        Request::Status | Request::History | Request::Spec | Request::Briefing { .. } => Ok(None),
+        Request::Reread | Request::Recovery(_) | Request::Claim | Request::Init => Ok(None),
         Request::Replace(name) => about(&name, request::replace),
         Request::Remove(name) => about(&name, request::remove),
         Request::MoveLeader(name) => about(&name, request::move_leader),
@@ -185,7 +173,6 @@ fn decide(world: &World, request: Request, done: &mut Done) -> RequestDecision {
     }
 }
 
-/// Fills in `done` with the changes that `spec` makes, their preview and their warnings.
 fn describe(cluster: Cluster, spec: &Spec, done: &mut Done) {
     done.changes = spec::diff(cluster.spec, spec);
     done.generation = cluster.desired.generation;

@@ -57,7 +57,7 @@ impl Warden {
         let world = first_world(options, state, node_state);
         let warden = Self {
             journal: Journal::begin(&world.node, &world.node_state),
-            observer: Observer::new(handle.wake.clone()),
+            observer: Observer::default(),
             inputs: handle.inputs.subscribe(),
             reload: handle.reload.subscribe(),
             handle: handle.clone(),
@@ -114,8 +114,7 @@ impl Warden {
             last_observed = Instant::now();
             let plan = plan(&self.world);
             self.publish(&plan);
-            let handle = self.handle.clone();
-            if requests::answer(&mut requests, &mut self.executor(), &handle).await {
+            if requests::answer(&mut requests, &mut self.executor()).await {
                 continue;
             }
             let progress = act::on_plan(&mut self.executor(), &plan).await;
@@ -126,8 +125,8 @@ impl Warden {
     }
 
     fn executor(&mut self) -> Executor<'_> {
-        let Self { world, systems, observer, journal, port, .. } = self;
-        Executor { world, systems, observer, journal, port }
+        let Self { world, systems, observer, journal, port, handle, .. } = self;
+        Executor { world, systems, observer, journal, port, handle }
     }
 
     fn take_inputs(&mut self) -> Inputs {
@@ -170,8 +169,7 @@ impl Warden {
 
     /// Observes, and takes the local steps that follow. Returns false if it must be done again.
     async fn observe(&mut self, inputs: &Inputs) -> bool {
-        let has_met_alarm = self.journal.has_met_alarm;
-        if !self.observer.observe(&mut self.world, &mut self.systems, inputs, has_met_alarm).await {
+        if !self.observer.observe(&mut self.world, &mut self.systems, inputs).await {
             return false;
         }
         for step in local::after_observation(&self.world) {
@@ -185,7 +183,7 @@ impl Warden {
             systems.certificates.brief(world);
         }
         if let Some(voters) = observer.healthy_voters(world, &systems.connections).await {
-            systems.session.use_voters(voters);
+            systems.session.use_voters(voters, observe::may_watch(world));
         }
         // A node must not offer itself on the strength of dials that it has yet to make.
         !observer.has_yet_to_dial(world)
@@ -194,7 +192,7 @@ impl Warden {
     /// Builds this pass's status, logs what is new in it, and hands it to the endpoints.
     fn publish(&mut self, plan: &Plan) {
         let (world, certificates, inputs) = (&self.world, &self.systems.certificates, self.inputs.borrow());
-        let mut status = Status::new(world, plan, self.journal.failure());
+        let mut status = Status::new(world, plan, self.journal.failure.as_deref());
         status.add_spec(world, plan, inputs.not_in_force());
         if world.node.site.tls && (world.node_state.member.is_some() || observe::is_candidate(world)) {
             status.warnings.extend(certificates.problem.clone());
@@ -204,7 +202,7 @@ impl Warden {
         }
         status.warnings.extend(inputs.warnings.clone());
         status.from_inputs.extend(inputs.warnings.clone());
-        status.add_tls(world, plan, certificates.lifetimes());
+        status.add_tls(world, plan, &certificates.lifetimes);
         self.journal.note_status(&status);
         self.port.publish_status(world);
         self.handle.status.send_replace(Some(Arc::new(status)));

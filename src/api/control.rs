@@ -1,48 +1,29 @@
 //! The private socket through which commands reach the local warden: one line of JSON each way.
 
-use std::fs::{self, File, Permissions};
+use std::fs::File;
 use std::io::{self, BufRead, ErrorKind, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{UnixListener, UnixStream};
+use tokio::net::UnixStream;
 
 use super::handle::{Handle, REQUEST_LIMIT, STATUS_LIMIT};
 use super::request::{Reply, Request};
+use crate::fs::{bind_private, socket_path};
 use crate::problem::Problem;
 use crate::store::keep_unknown;
 
+const SOCKET: &str = "warden.sock";
 const LONGEST_REQUEST: u64 = 4 << 20;
 
-/// The socket's path by way of an open descriptor of the state directory.
-/// A socket's path may have only 108 bytes, and the state directory's may have more.
-fn short_path(dir: &File) -> PathBuf {
-    format!("/proc/self/fd/{}/warden.sock", dir.as_raw_fd()).into()
-}
-
 pub fn serve(state_dir: &Path, handle: Handle) -> Result<()> {
-    let bind = || {
-        let dir = File::open(state_dir)?;
-        let (path, draft) = (short_path(&dir), short_path(&dir).with_extension("new"));
-        // Nobody may find it before it is private.
-        fs::remove_file(&draft).ok();
-        let listener = UnixListener::bind(&draft)?;
-        fs::set_permissions(&draft, Permissions::from_mode(0o600))?;
-        fs::rename(&draft, path).map(|()| listener)
-    };
-    let listener =
-        bind().with_context(|| format!("cannot open the control socket in {}", state_dir.display()))?;
+    let listener = bind_private(state_dir, SOCKET)
+        .with_context(|| format!("cannot open the control socket in {}", state_dir.display()))?;
     tokio::spawn(async move {
         loop {
-            let Ok((stream, _)) = listener.accept().await else {
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                continue;
-            };
+            let (stream, _) = crate::accept::accept(|| listener.accept()).await;
             tokio::spawn(tokio::time::timeout(REQUEST_LIMIT, serve_connection(stream, handle.clone())));
         }
     });
@@ -78,7 +59,6 @@ async fn serve_connection(mut stream: UnixStream, handle: Handle) -> io::Result<
     writer.write_all(format!("{}\n", serde_json::to_string(&reply)?).as_bytes()).await
 }
 
-/// Why a command cannot connect to the warden.
 #[derive(Debug, thiserror::Error)]
 pub enum Unreached {
     #[error("{}", Problem::new(
@@ -94,7 +74,7 @@ pub enum Unreached {
 }
 
 fn connect(state_dir: &Path) -> io::Result<std::os::unix::net::UnixStream> {
-    std::os::unix::net::UnixStream::connect(short_path(&File::open(state_dir)?))
+    std::os::unix::net::UnixStream::connect(socket_path(&File::open(state_dir)?, SOCKET))
 }
 
 /// The process of the warden that is running, if it can be seen from here.

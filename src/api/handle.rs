@@ -16,7 +16,6 @@ const MAX_PENDING: usize = 64;
 pub(super) const STATUS_LIMIT: Duration = Duration::from_secs(7);
 pub(super) const REQUEST_LIMIT: Duration = Duration::from_secs(45);
 
-/// The channels between the main loop and the tasks that run beside it.
 #[derive(Clone)]
 pub struct Handle {
     pub inputs: watch::Sender<Inputs>,
@@ -31,7 +30,6 @@ pub struct Handle {
     pub has_asked: Arc<Notify>,
 }
 
-/// A request that waits for the loop, with the channel for its reply.
 pub struct Pending {
     pub request: Request,
     pub reply: oneshot::Sender<Reply>,
@@ -41,15 +39,8 @@ impl Handle {
     /// A handle, and the loop's end of its queue of requests.
     pub fn new(inputs: Inputs) -> (Self, mpsc::Receiver<Pending>) {
         let (requests, pending) = mpsc::channel(MAX_PENDING);
-        let handle = Self {
-            inputs: watch::Sender::new(inputs),
-            status: watch::Sender::new(None),
-            reload: watch::Sender::new(()),
-            requests,
-            wake: Arc::default(),
-            has_asked: Arc::default(),
-        };
-        (handle, pending)
+        let (status, reload, wake, has_asked) = Default::default();
+        (Self { inputs: watch::Sender::new(inputs), status, reload, requests, wake, has_asked }, pending)
     }
 
     /// Has the spec file and the secrets read again at once.
@@ -68,7 +59,6 @@ impl Handle {
         is_queued
     }
 
-    /// Queues a request, and waits a limited time for the loop's reply.
     pub async fn ask(&self, request: Request) -> Reply {
         if matches!(request, Request::Reread) {
             spec_file::reread(&self.inputs).await;

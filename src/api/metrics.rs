@@ -96,12 +96,8 @@ impl Page {
 
     fn certificates(&mut self, tls: &TlsStatus) {
         let ends = tls.certificates.iter().map(|it| (&*it.name, it.not_after.as_second()));
-        self.family(
-            "certificate_expiry_timestamp_seconds",
-            "When an installed certificate expires",
-            "certificate",
-            ends,
-        );
+        let help = "When an installed certificate expires";
+        self.family("certificate_expiry_timestamp_seconds", help, "certificate", ends);
         self.gauge("secrets_usable", "Whether this node's secrets pass every check", tls.secrets_usable);
         let is_at_gate = tls.ca_rotation.is_some_and(Stage::is_gate);
         self.gauge("ca_rotation_at_gate", "Whether a CA rotation waits for a person", is_at_gate);

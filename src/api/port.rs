@@ -28,7 +28,6 @@ use crate::observe::PeerStatusResponse;
 use crate::pki::Identity;
 use crate::plan::recovery;
 
-/// The route of the one call that changes something.
 pub const STOP_ROUTE: &str = "/stop";
 const MAX_CONNECTIONS: usize = 128;
 const LONGEST_CONNECTION: Duration = Duration::from_secs(5);
@@ -36,6 +35,7 @@ const LARGEST_REQUEST: usize = 16 << 10;
 const LARGEST_CALL: usize = 256 << 10;
 
 /// The loop's handle on the server of the warden port.
+#[derive(Default)]
 pub struct Port {
     security: watch::Sender<Security>,
     peer_status: watch::Sender<Option<PeerStatusResponse>>,
@@ -43,9 +43,10 @@ pub struct Port {
 }
 
 /// How new connections are served.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 enum Security {
     /// They are dropped: it is not known yet whether to use TLS, or there is no certificate for it.
+    #[default]
     Closed,
     Plain,
     Tls(Arc<ServerConfig>),
@@ -64,17 +65,12 @@ impl Port {
         let listener = std::net::TcpListener::bind(address)
             .with_context(|| format!("cannot listen on {address} (check --address and --warden-port)"))?;
         listener.set_nonblocking(true)?;
-        let port = Self {
-            security: watch::Sender::new(Security::Closed),
-            peer_status: watch::Sender::new(None),
-            identity: None,
-        };
+        let port = Self::default();
         let routes = Routes { guide, handle, peer_status: port.peer_status.subscribe() };
         tokio::spawn(accept(TcpListener::from_std(listener)?, port.security.subscribe(), routes));
         Ok(port)
     }
 
-    /// Sets whether new connections use TLS, and with which certificate.
     pub fn secure(&mut self, tls: bool, identity: Option<&Identity>) {
         let identity = if tls { identity } else { None };
         if identity.is_none() || self.identity.as_ref() != identity {
@@ -104,10 +100,7 @@ impl Port {
 async fn accept(listener: TcpListener, security: watch::Receiver<Security>, routes: Routes) {
     let mut open: Vec<(IpAddr, JoinHandle<_>)> = Vec::new();
     loop {
-        let Ok((stream, from)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
+        let (stream, from) = crate::accept::accept(|| listener.accept()).await;
         open.retain(|(_, task)| !task.is_finished());
         if open.len() >= MAX_CONNECTIONS
             && let Some(index) = connection_to_drop(open.iter().map(|(from, _)| *from))
@@ -152,7 +145,8 @@ async fn serve_connection(stream: impl AsyncRead + AsyncWrite + Unpin, is_known:
     let service = hyper::service::service_fn(|request: Request<Incoming>| async move {
         let (code, content_type, body) = match (request.method(), request.uri().path()) {
             (&Method::POST, STOP_ROUTE) => routes.handle_stop_request(request.into_body(), is_known).await,
-            _ => routes.show(&request, is_known),
+            (&Method::GET | &Method::HEAD, path) => routes.show(path, is_known),
+            _ => text(StatusCode::METHOD_NOT_ALLOWED, "read-only"),
         };
         Response::builder().status(code).header("content-type", content_type).body(Full::<Bytes>::from(body))
     });
@@ -161,7 +155,7 @@ async fn serve_connection(stream: impl AsyncRead + AsyncWrite + Unpin, is_known:
     http.serve_connection(TokioIo::new(stream), service).await.ok();
 }
 
-/// A response: its status code, content type and body.
+/// A status code, a content type and a body.
 type Page = (StatusCode, &'static str, String);
 
 fn text(code: StatusCode, body: &str) -> Page {
@@ -169,8 +163,7 @@ fn text(code: StatusCode, body: &str) -> Page {
 }
 
 impl Routes {
-    /// Handles a peer's request to stop the member, by queueing it for the loop.
-    /// The loop makes the final decision, which may take longer than a connection lasts.
+    /// Queues a peer's request to stop the member. The loop decides, which may outlast the connection.
     async fn handle_stop_request(&self, body: Incoming, is_known: bool) -> Page {
         if !is_known {
             return text(StatusCode::FORBIDDEN, "this takes a client certificate");
@@ -192,23 +185,17 @@ impl Routes {
         }
     }
 
-    /// Serves the read-only routes.
-    fn show(&self, request: &Request<Incoming>, is_known: bool) -> Page {
+    fn show(&self, path: &str, is_known: bool) -> Page {
         let status = self.handle.status.borrow().clone();
-
+        let has_quorum = status.as_ref().is_some_and(|status| status.quorum && !status.is_outdated());
         let json = |body: Option<serde_json::Result<String>>| match body {
             _ if !is_known => text(StatusCode::FORBIDDEN, "this takes a client certificate"),
             Some(Ok(body)) => (StatusCode::OK, "application/json", body),
             _ => text(StatusCode::SERVICE_UNAVAILABLE, "starting"),
         };
-        match request.uri().path() {
-            _ if !matches!(*request.method(), Method::GET | Method::HEAD) => {
-                text(StatusCode::METHOD_NOT_ALLOWED, "read-only")
-            }
+        match path {
             "/livez" => text(StatusCode::OK, "ok"),
-            "/readyz" if status.as_ref().is_some_and(|status| status.quorum && !status.is_outdated()) => {
-                text(StatusCode::OK, "ok")
-            }
+            "/readyz" if has_quorum => text(StatusCode::OK, "ok"),
             "/readyz" => text(StatusCode::SERVICE_UNAVAILABLE, "no quorum"),
             "/metrics" => (StatusCode::OK, metrics::CONTENT_TYPE, metrics::render(status.as_deref())),
             "/status" => json(status.as_ref().map(serde_json::to_string)),
@@ -218,11 +205,8 @@ impl Routes {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_crowd_from_one_address_displaces_only_itself() {
-        let from = [1, 2, 3, 2].map(|host| [127, 0, 0, host].into());
-        assert_eq!(super::connection_to_drop(from.into_iter()), Some(1));
-    }
+#[test]
+fn a_crowd_from_one_address_displaces_only_itself() {
+    let from = [1, 2, 3, 2].map(|host| [127, 0, 0, host].into());
+    assert_eq!(connection_to_drop(from.into_iter()), Some(1));
 }

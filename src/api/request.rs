@@ -14,7 +14,6 @@ use crate::problem::Problem;
 use crate::spec::{Backup, Change, SecretNames, Spec};
 use crate::store::Event;
 
-/// What a command asks of the local warden.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Request {
@@ -63,7 +62,6 @@ pub enum Request {
     Recovery(RecoveryAsk),
 }
 
-/// The warden's answer to a [`Request`].
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Reply {
@@ -104,15 +102,12 @@ pub struct Briefing {
     pub tls_dir: PathBuf,
     #[serde(rename = "errand")]
     pub backup_job: Option<BackupJob>,
-    #[serde(default)]
     pub spec: Option<Spec>,
     /// The warden's `PATH`, which under systemd is not the operator's.
-    #[serde(default)]
     pub path: Option<String>,
     #[serde(default)]
     pub lineage: Lineage,
     /// Why the warden's spec file or resource is not in force.
-    #[serde(default)]
     pub spec_problem: Option<Problem>,
 }
 
@@ -128,7 +123,6 @@ pub enum RecoveryAsk {
     Stop(Arc<Fence>),
 }
 
-/// The reply to a [`RecoveryAsk`].
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum RecoveryAnswer {

@@ -12,11 +12,9 @@ use crate::spec;
 
 /// How often the file is read without an event, for file systems on which inotify is silent.
 const REREAD_EVERY: Duration = Duration::from_secs(15);
-/// How long the file must stay unchanged before it counts.
-/// The first half of a YAML file is often a valid spec.
+/// How long the file must stay unchanged before it counts. Half of a YAML file is often a valid spec.
 const SETTLE: Duration = Duration::from_millis(250);
 
-/// Keeps the inputs up to date with the spec file.
 pub async fn follow(inputs: watch::Sender<Inputs>, mut reload: watch::Receiver<()>) {
     let Some(path) = inputs.borrow().file.clone() else { return };
     let mut edits = edits_beside(&path).map_or_else(|_| futures::stream::pending().boxed(), StreamExt::boxed);
@@ -44,8 +42,7 @@ pub async fn reread(inputs: &watch::Sender<Inputs>) {
     }
 }
 
-/// A stream of the changes in the folder of `path`.
-/// The folder is watched, because editors and Kubernetes replace a file instead of writing to it.
+/// The changes in the folder of `path`. Editors and Kubernetes replace a file instead of writing to it.
 fn edits_beside(path: &Path) -> std::io::Result<impl futures::Stream<Item = ()> + Send + use<>> {
     let inotify = Inotify::init()?;
     let mask = WatchMask::CLOSE_WRITE | WatchMask::MOVED_TO | WatchMask::CREATE | WatchMask::DELETE;

@@ -11,7 +11,7 @@ pub const HEAD: usize = 20;
 /// The unit of a database's size. etcd's tools tell from the remainder that a digest follows.
 const SECTOR: u64 = 512;
 
-/// The size and checksum of a snapshot that has passed the check.
+/// A snapshot that has passed the check.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Snapshot {
     /// The size of the file, with its digest.
@@ -20,7 +20,6 @@ pub struct Snapshot {
     pub sha256: String,
 }
 
-/// Why some bytes are not a whole snapshot.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}", self.problem())]
 pub enum Flaw {
@@ -62,7 +61,6 @@ fn ends_in_digest(size: u64) -> bool {
     size % SECTOR == DIGEST as u64
 }
 
-/// Whether these first bytes are those of a bolt database.
 pub fn is_database(head: &[u8]) -> bool {
     let (offset, magic) = BOLT_MAGIC;
     head.get(offset..HEAD) == Some(&magic)

@@ -94,13 +94,9 @@ impl Lineage {
             format!("{location} is of this cluster, and {} of another that had its name before", it.location)
         });
         let ambiguity = unrelated.or(predecessor).map(|message| Problem::new(message, NAME_A_FILE));
-        Ok(Choice {
-            file: chosen.name.to_string(),
-            passed_over: rivals
-                .map(|it| format!("passed over {}, which is of another cluster", it.location))
-                .collect(),
-            doubt: self.missing(place, contents, Some(&chosen.name)).or(ambiguity),
-        })
+        let lines = rivals.map(|it| format!("passed over {}, which is of another cluster", it.location));
+        let doubt = self.missing(place, contents, Some(&chosen.name)).or(ambiguity);
+        Ok(Choice { file: chosen.name.to_string(), passed_over: lines.collect(), doubt })
     }
 
     /// Whether the backup is of this cluster or of an ancestor.
@@ -112,8 +108,7 @@ impl Lineage {
         self.epoch.sources.contains(&backup.name.cluster_id)
     }
 
-    /// This cluster's newest backup, or else its last ancestor's, with that of any successor that this node
-    /// has missed.
+    /// This cluster's newest backup, or else its last ancestor's, and any successor's that this node missed.
     fn own_line<'a>(&self, contents: &Contents, newest: &[&'a Stored]) -> Vec<&'a Stored> {
         let (line, rest): (Vec<&Stored>, Vec<&Stored>) = newest.iter().partition(|it| self.is_in_line(it));
         let own = line.iter().rfind(|it| self.id == Some(it.name.cluster_id));

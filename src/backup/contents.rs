@@ -43,7 +43,6 @@ impl Contents {
     }
 }
 
-/// The parts of a backup's file name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Name {
     pub serial: u64,

@@ -4,9 +4,18 @@ use std::path::Path;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use futures::stream::BoxStream;
 use hyper::body::Bytes;
 
-use super::source::Source;
+/// The size of a batch: large enough to go to another thread at no cost, small enough to stay in cache.
+pub const BATCH: usize = 512 << 10;
+
+/// A snapshot as a stream of batches.
+pub struct Source {
+    /// The announced size, too little for a packed file. Only the checksum says whether all of it came.
+    pub size: u64,
+    pub chunks: BoxStream<'static, Result<Bytes>>,
+}
 
 /// What becomes of a file that has a draft's name by the time that the draft is published.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +34,7 @@ pub enum TryAgain {
     NoChecksums,
 }
 
-/// A flat set of named files: a local directory or an S3 prefix.
+/// A flat set of named files.
 #[async_trait]
 pub trait Folder: Send + Sync {
     /// Where `name` is, as an operator would give it to a command.

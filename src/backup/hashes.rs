@@ -21,8 +21,7 @@ async fn round(members: &[(MemberId, Client)], voters: usize) -> Comparison {
     Comparison::of(&join_all(ask).await.into_iter().flatten().collect::<Vec<_>>(), voters)
 }
 
-/// A member's hash at `revision`. A linearizable read first has it apply all that the others had, so lag
-/// explains no difference.
+/// A member's hash at `revision`. A linearizable read comes first, so that lag explains no difference.
 async fn fingerprint(client: &Client, revision: i64) -> Option<Fingerprint> {
     if client.revision().await.ok()? < revision {
         return Some(Fingerprint::Short);

@@ -14,21 +14,18 @@ use tempfile::TempPath;
 use tokio::task::spawn_blocking;
 
 use super::check::require_replaceable;
-use super::folder::{Draft, Existing, Folder, TryAgain};
-use super::source::{BATCH, Source};
+use super::folder::{BATCH, Draft, Existing, Folder, Source, TryAgain};
 use crate::fs::{create_private_dir, if_present, sync_folder, unless_absent};
 use crate::problem::Problem;
 use crate::spec::Bytes as Size;
 
 const DRAFT_PREFIX: &str = ".etcd-warden-";
 const DRAFT_SUFFIX: &str = ".part";
-/// The space that a backup leaves free, or a twentieth of a small disk. The disk may be etcd's, which dies on
-/// a full one.
+/// What a backup leaves free, or a twentieth of a small disk. etcd may share it, and dies if it fills.
 const LEFT_FREE: u64 = 256 << 20;
 const FLUSH_EVERY: u64 = 8 << 20;
 const MAKE_ROOM: &str = "make room, or choose another place";
 
-/// A folder in this host's file system.
 pub struct Directory(pub PathBuf);
 
 /// Appends to a large file, and disturbs etcd's use of the disk as little as it can.
@@ -183,17 +180,16 @@ impl Folder for Directory {
 impl Writer {
     pub async fn write(&mut self, bytes: Bytes) -> Result<()> {
         self.unflushed += bytes.len() as u64;
-        let (file, dir, flush) =
-            (self.file.clone(), Directory(self.dir.clone()), self.unflushed >= FLUSH_EVERY);
+        let (file, dir, flush) = (self.file.clone(), self.dir.clone(), self.unflushed >= FLUSH_EVERY);
         self.unflushed %= FLUSH_EVERY;
         let write = move || {
-            (&*file).write_all(&bytes).map_err(|error| cannot_write(&dir.0, error))?;
+            (&*file).write_all(&bytes).map_err(|error| cannot_write(&dir, error))?;
             if flush {
                 // This starts the write-back. Left to the end, it would stall etcd's own syncs, and the
                 // pages would count against a pod's memory.
                 posix_fadvise(&*file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED).ok();
                 // Others write too, and a packed file does not say how large it gets.
-                dir.require_room(0)?;
+                Directory(dir).require_room(0)?;
             }
             Ok(())
         };

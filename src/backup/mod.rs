@@ -8,9 +8,7 @@ mod copy;
 mod folder;
 mod hashes;
 mod local;
-mod progress;
 mod s3;
-mod source;
 mod spool;
 mod store;
 mod take;
@@ -23,11 +21,11 @@ use anyhow::{Context, Result, bail};
 pub use self::check::Snapshot;
 pub use self::choice::Lineage;
 pub use self::contents::Stored;
+pub use self::copy::Progress;
+use self::folder::Source;
 pub use self::hashes::compare;
 use self::local::Directory;
-pub use self::progress::Progress;
 pub use self::s3::{Access, secret_keys};
-use self::source::Source;
 pub use self::store::BackupStore;
 pub use self::take::{BackupJob, SavedBackup};
 use crate::etcd::Client;
@@ -48,19 +46,19 @@ pub struct Verified {
 
 /// Streams the snapshot of `client`'s member to `path`, which is either replaced whole or left alone.
 pub async fn save_file(client: &Client, path: &Path) -> Result<Snapshot> {
-    write_file(Source::member(client).await?, path, &Progress::hidden()).await
+    let source = Source::member(client).await?;
+    let (folder, name) = Directory::around(path)?;
+    source.save(&folder, &name, &Progress::hidden()).await
 }
 
-/// Reads a snapshot to its end, and checks it. Of a folder, it reads the newest backup of this cluster or of
-/// one that it descends from.
-pub async fn verify(backup_store: &BackupStore, lineage: &Lineage, progress: &Progress) -> Result<Verified> {
-    let (backup_store, choice) = backup_store.choose(lineage).await?;
-    let location = backup_store.folder.locate(&choice.file);
+/// Reads a snapshot to its end and checks it: of a folder, the newest of this cluster or an ancestor.
+pub async fn verify(backup_store: &BackupStore, lineage: &Lineage) -> Result<Verified> {
+    let (folder, choice) = backup_store.choose(lineage).await?;
+    let location = folder.locate(&choice.file);
     // `/tmp` is often in memory.
     let scratch = Directory(std::env::var_os("TMPDIR").unwrap_or(VAR_TMP.into()).into());
-    let check = async {
-        copy::check(unpack::read(&*backup_store.folder, &choice.file, &scratch).await?, progress).await
-    };
+    let progress = Progress::shown("verifying");
+    let check = async { unpack::read(folder, &choice.file, &scratch).await?.check(&progress).await };
     let snapshot = check.await.with_context(|| format!("cannot use {location}"))?;
     let warnings = choice.doubt.into_iter().map(String::from).chain(choice.passed_over).collect();
     Ok(Verified { location, snapshot, warnings })
@@ -68,25 +66,14 @@ pub async fn verify(backup_store: &BackupStore, lineage: &Lineage, progress: &Pr
 
 /// As [`verify`], and leaves a private copy at `path`. A bad snapshot leaves nothing, and a doubtful choice
 /// is refused, since the copy is to replace a cluster's data.
-pub async fn fetch(
-    backup_store: &BackupStore,
-    lineage: &Lineage,
-    path: &Path,
-    progress: &Progress,
-) -> Result<Verified> {
-    let (backup_store, choice) = backup_store.choose(lineage).await?;
+pub async fn fetch(backup_store: &BackupStore, lineage: &Lineage, path: &Path) -> Result<Verified> {
+    let (folder, choice) = backup_store.choose(lineage).await?;
     if let Some(doubt) = choice.doubt {
         bail!(doubt);
     }
-    let (location, (scratch, _)) = (backup_store.folder.locate(&choice.file), Directory::around(path)?);
-    let copy = async {
-        write_file(unpack::read(&*backup_store.folder, &choice.file, &scratch).await?, path, progress).await
-    };
+    let (location, (dir, name)) = (folder.locate(&choice.file), Directory::around(path)?);
+    let progress = Progress::shown("verifying");
+    let copy = async { unpack::read(folder, &choice.file, &dir).await?.save(&dir, &name, &progress).await };
     let snapshot = copy.await.with_context(|| format!("cannot use {location}"))?;
     Ok(Verified { location, snapshot, warnings: choice.passed_over })
-}
-
-async fn write_file(source: Source, path: &Path, progress: &Progress) -> Result<Snapshot> {
-    let (folder, name) = Directory::around(path)?;
-    copy::replace(source, &folder, &name, progress).await
 }

@@ -14,8 +14,8 @@ use futures::{FutureExt, SinkExt, StreamExt, TryStreamExt};
 use hyper::body::Bytes;
 use tokio::task::spawn_blocking;
 
+use super::folder::Source;
 use super::local::{Directory, Writer};
-use super::source::Source;
 use crate::problem::Problem;
 
 /// How long in all a destination may keep etcd waiting, where no local disk has room for the snapshot.
@@ -60,22 +60,19 @@ fn through_disk(Source { size, mut chunks }: Source, mut spool: Writer) -> Relay
 
 fn through_memory(Source { size, mut chunks }: Source, mut hold_left: Duration) -> Relay {
     let (mut sender, unread) = mpsc::channel(1);
+    let too_slow = Problem::new(
+        "the destination is slower than etcd, and no local disk has room to hold the snapshot meanwhile",
+        "make room for one snapshot in the state directory",
+    );
     let fill = async move {
         while let Some(batch) = chunks.try_next().await? {
             let began = Instant::now();
-            tokio::time::timeout(hold_left, sender.send(batch)).await.map_err(|_| too_slow())??;
+            tokio::time::timeout(hold_left, sender.send(batch)).await.map_err(|_| too_slow.clone())??;
             hold_left = hold_left.saturating_sub(began.elapsed());
         }
         Ok(())
     };
     (Source { size, chunks: unread.map(Ok).boxed() }, fill.boxed())
-}
-
-fn too_slow() -> Problem {
-    Problem::new(
-        "the destination is slower than etcd, and no local disk has room to hold the snapshot meanwhile",
-        "make room for one snapshot in the state directory",
-    )
 }
 
 #[cfg(test)]

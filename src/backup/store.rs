@@ -17,8 +17,7 @@ pub struct BackupStore {
     pub(super) folder: Box<dyn Folder>,
     /// The one file that is meant, if it is not the whole folder.
     pub(super) file: Option<String>,
-    /// The S3 object of the same name, since a name with no extension may be a folder's or an object's. It is
-    /// read if the folder holds no backup.
+    /// The S3 object that a name with no extension may mean too. It is read if the folder has no backup.
     same_named_object: Option<Box<Self>>,
 }
 
@@ -35,10 +34,9 @@ impl BackupStore {
             let (prefix, name) = key.rsplit_once('/').unwrap_or(("", key));
             anyhow::Ok(backup_store(Box::new(Prefix::open(bucket, prefix, access)?), Some(name.into())))
         };
+        let is_file = |path: &str| std::fs::metadata(path).map_or(looks_like_file(path), |it| !it.is_dir());
         Ok(match location {
-            Location::Path(path)
-                if Path::new(path).metadata().map_or(looks_like_file(path), |it| !it.is_dir()) =>
-            {
+            Location::Path(path) if is_file(path) => {
                 let (directory, name) = Directory::around(Path::new(path))?;
                 backup_store(Box::new(directory), Some(name))
             }
@@ -69,8 +67,8 @@ impl BackupStore {
         }
     }
 
-    /// The file that this place stands for, and the backup store that has it.
-    pub(super) async fn choose(&self, lineage: &Lineage) -> Result<(&Self, Choice)> {
+    /// The file that this place stands for, and the folder that has it.
+    pub(super) async fn choose(&self, lineage: &Lineage) -> Result<(&dyn Folder, Choice)> {
         let contents = self.contents().await?;
         let backup_store = match self.same_named_object.as_deref() {
             Some(object) if contents.backups.is_empty() => object,
@@ -80,6 +78,6 @@ impl BackupStore {
             Some(file) => Choice { file: file.clone(), passed_over: vec![], doubt: None },
             None => lineage.choose(&self.folder.locate(""), &contents)?,
         };
-        Ok((backup_store, choice))
+        Ok((&*backup_store.folder, choice))
     }
 }

@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::check::Flaw;
 use super::contents::{Contents, Name, Succession};
-use super::folder::{Existing, TryAgain};
-use super::source::Source;
-use super::{BackupStore, Progress, Snapshot, Stored, compare, copy, spool};
+use super::folder::{Existing, Source, TryAgain};
+use super::{BackupStore, Progress, Snapshot, Stored, compare, spool};
 use crate::etcd::{Client, Dialer};
 use crate::model::{BackupOrder, MemberId};
 use crate::problem::Problem;
@@ -31,7 +30,6 @@ pub struct BackupJob {
     pub spools: Vec<PathBuf>,
 }
 
-/// A backup that has been saved.
 #[derive(Serialize)]
 pub struct SavedBackup {
     pub location: String,
@@ -92,8 +90,7 @@ impl BackupJob {
                 "in a drill, choose another destination; if that cluster is gone, move the file away"
             ));
         }
-        let copy =
-            async || copy::replace(folder.read(file).await?, &**folder, &aside, &Progress::hidden()).await;
+        let copy = async || folder.read(file).await?.save(&**folder, &aside, &Progress::hidden()).await;
         match with_retries(copy).await {
             Err(error) if !error.is::<Flaw>() => Err(error.context("cannot keep the old cluster's backup")),
             _ => Ok(()),
@@ -134,8 +131,7 @@ impl BackupJob {
         bail!("nothing was saved: the data of {} differs from the majority's", outvoted.join(" and "))
     }
 
-    /// The markers still to be written: one for each ancestor that has backups there and is not yet marked as
-    /// replaced by this cluster.
+    /// The markers to write: one for each ancestor with backups there, unless this cluster has marked it.
     fn unmarked(&self, contents: &Contents) -> Vec<Succession> {
         let ancestors = self.order.epoch.ancestors.iter().copied();
         let present = ancestors.filter(|old| contents.backups.iter().any(|it| it.name.cluster_id == *old));
@@ -185,12 +181,11 @@ impl BackupJob {
         let mut is_split = false;
         let agreement = async { self.require_agreement(dialer, id).await.map(|split| is_split = split) };
         let meanwhile = async { tokio::try_join!(relay, agreement).map(drop) };
-        let snapshot = copy::publish(source, draft, meanwhile, progress).await?;
+        let snapshot = source.publish(draft, meanwhile, progress).await?;
         Ok((snapshot, is_split))
     }
 
-    /// Fails if a majority's data differs from `source`'s. Returns whether the members differ with no
-    /// majority.
+    /// Fails if a majority's data differs from `source`'s. True if the members differ with no majority.
     async fn require_agreement(&self, dialer: &Dialer, source: MemberId) -> Result<bool> {
         let Some(hash_check) = &self.order.hash_check else { return Ok(false) };
         let mut members = vec![];
@@ -198,9 +193,7 @@ impl BackupJob {
             members.push((*id, self.client(dialer, *id).await?));
         }
         let found = compare(&members, hash_check.voters).await.found;
-        if found.outvoted.contains(&source) {
-            bail!(Outvoted);
-        }
+        ensure!(!found.outvoted.contains(&source), Outvoted);
         Ok(found.split)
     }
 
@@ -211,8 +204,7 @@ impl BackupJob {
         Ok(())
     }
 
-    /// The backups that retention deletes. Of those that were there before the new one, it takes only this
-    /// very cluster's scheduled ones.
+    /// The backups that retention deletes: only this very cluster's scheduled ones from before the new one.
     fn surplus<'a>(&self, before: &'a [Stored]) -> impl Iterator<Item = &'a Stored> + Send {
         let BackupOrder { cluster, cluster_id, keep, .. } = &self.order;
         let is_ours = move |Stored { name, .. }: &&Stored| {
@@ -231,16 +223,9 @@ mod tests {
     use crate::spec::Location;
 
     fn backup_job(after: u64, keep: Option<usize>, epoch: Epoch) -> BackupJob {
-        let (cluster, cluster_id) = ("etcd".into(), ClusterId(0xc1));
-        let order = BackupOrder {
-            cluster,
-            cluster_id,
-            epoch: epoch.into(),
-            sources: vec![],
-            hash_check: None,
-            after,
-            keep,
-        };
+        let (cluster, cluster_id, epoch) = ("etcd".into(), ClusterId(0xc1), epoch.into());
+        let order =
+            BackupOrder { cluster, cluster_id, epoch, sources: vec![], hash_check: None, after, keep };
         BackupJob { order, routes: BTreeMap::new(), scheduled: true, spools: vec![] }
     }
 

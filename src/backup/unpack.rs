@@ -12,9 +12,8 @@ use tokio::sync::mpsc;
 use zip::ZipArchive;
 
 use super::check::{Flaw, HEAD, is_database};
-use super::folder::Folder;
+use super::folder::{BATCH, Folder, Source};
 use super::local::Directory;
-use super::source::{BATCH, Source};
 use crate::problem::Problem;
 
 /// The most that a file may unpack to: four times the largest quota that etcd recommends.
@@ -26,8 +25,7 @@ enum Packing {
     Zip,
 }
 
-/// Streams the snapshot in that file, unpacked. A packed one that is not local is first copied to `scratch`,
-/// since a zip is read from its end.
+/// Streams that file, unpacked. A zip is read from its end, so a remote archive goes to `scratch` first.
 pub async fn read(folder: &dyn Folder, name: &str, scratch: &Directory) -> Result<Source> {
     let (packing, mut source) = sniff(folder.read(name).await?).await?;
     let Some(packing) = packing else { return Ok(source) };
@@ -130,8 +128,8 @@ mod tests {
     use zip::ZipWriter;
     use zip::write::SimpleFileOptions;
 
+    use super::super::Progress;
     use super::super::check::example;
-    use super::super::{Progress, copy};
     use super::*;
 
     fn gzip(bytes: &[u8]) -> Vec<u8> {
@@ -154,7 +152,7 @@ mod tests {
         let dir = tempfile::tempdir()?;
         std::fs::write(dir.path().join("any"), bytes)?;
         let folder = Directory(dir.path().into());
-        Ok(copy::check(read(&folder, "any", &folder).await?, &Progress::hidden()).await?.size)
+        Ok(read(&folder, "any", &folder).await?.check(&Progress::hidden()).await?.size)
     }
 
     #[tokio::test]

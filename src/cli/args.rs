@@ -6,8 +6,9 @@ use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, CommandFactory, Parser, Subcommand};
 
 use super::{
-    adopt, backup, change, check_epoch, defrag, doctor, examples, member, pki, reboot, recovery, run, show,
+    backup, change, check_epoch, defrag, doctor, examples, gateway, member, pki, reboot, recovery, run, show,
 };
+use crate::adopt;
 
 /// Supervises a control plane's etcd from each master node, without ever costing quorum.
 #[derive(Parser)]
@@ -24,6 +25,8 @@ pub struct Cli {
 pub enum Command {
     /// Supervise this node's member. With no spec, resume as last run
     Run(Box<run::Args>),
+    /// Relay a local address to the best voter, so that API servers need no list of members
+    Gateway(gateway::Args),
     /// Found a new cluster on this node. Run it once, on one node
     Init,
     /// Take over the etcd that kubeadm or a systemd unit runs on this host, with one restart
@@ -94,7 +97,6 @@ pub enum Command {
     CheckEpoch(check_epoch::Args),
 }
 
-/// The whole command line, with its environment variables and examples.
 pub fn command() -> clap::Command {
     examples::add_to(with_variables(Cli::command()))
 }
@@ -108,11 +110,8 @@ fn with_variable(arg: Arg) -> Arg {
     let Some(long) = arg.get_long() else { return arg };
     let variable = format!("ETCD_WARDEN_{}", long.to_uppercase().replace('-', "_"));
     let arg = arg.env(variable).hide_env_values(true);
-    if matches!(arg.get_action(), ArgAction::SetTrue) {
-        arg.value_parser(BoolishValueParser::new())
-    } else {
-        arg
-    }
+    let is_switch = matches!(arg.get_action(), ArgAction::SetTrue);
+    if is_switch { arg.value_parser(BoolishValueParser::new()) } else { arg }
 }
 
 #[cfg(test)]

@@ -1,13 +1,12 @@
 //! The `backup save`, `backup list` and `backup verify` commands.
 
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
 use super::show::Output;
 use super::table;
-use super::warden::{Warden, unexpected};
+use super::warden::{DEFAULT_PATIENCE, Warden, unexpected};
 use crate::api::{Briefing, Reply, Request};
 use crate::backup::{self, Access, BackupStore, Progress, Stored, Verified};
 use crate::block_on::block_on;
@@ -16,9 +15,6 @@ use crate::paint::warn;
 use crate::pki::TlsSet;
 use crate::problem::{BadInput, Problem};
 use crate::spec::{Bytes, Location};
-
-/// How long to keep asking a blocked warden: long enough for an election.
-const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -50,14 +46,13 @@ pub fn run(warden: Warden, command: Command) -> Result<()> {
         Command::Save { dest, output } => save(warden, dest, output),
         Command::List { folder, output } => {
             let briefing = briefing_if_needed(warden, folder.as_ref())?;
-            let backup_store = open(folder, briefing.as_ref())?;
-            output.print(&block_on(backup_store.list())?, |stored| listing(stored))
+            output.print(&block_on(open(folder, briefing.as_ref())?.list())?, |stored| listing(stored))
         }
         Command::Verify { source, output } => {
             let briefing = briefing_if_needed(warden, source.as_ref())?;
-            let backup_store = open(source, briefing.as_ref())?;
+            let store = open(source, briefing.as_ref())?;
             let lineage = briefing.map(|briefing| briefing.lineage).unwrap_or_default();
-            let verified = block_on(backup::verify(&backup_store, &lineage, &Progress::shown("verifying")))?;
+            let verified = block_on(backup::verify(&store, &lineage))?;
             warn(&verified.warnings);
             output.print(&verified, |Verified { location, snapshot, .. }| {
                 format!("verified {location}: {}, sha256 {}", Bytes(snapshot.size), snapshot.sha256)
@@ -69,24 +64,22 @@ pub fn run(warden: Warden, command: Command) -> Result<()> {
 /// Leaves a checked and unpacked copy of the snapshot that `source` stands for at `path`.
 pub fn fetch(warden: Warden, source: &Location, path: &Path) -> Result<Verified> {
     let briefing = ask_briefing(warden, false)?;
-    let backup_store = open(Some(source.clone()), Some(&briefing))?;
-    let verified =
-        block_on(backup::fetch(&backup_store, &briefing.lineage, path, &Progress::shown("verifying")))?;
+    let store = open(Some(source.clone()), Some(&briefing))?;
+    let verified = block_on(backup::fetch(&store, &briefing.lineage, path))?;
     warn(&verified.warnings);
     Ok(verified)
 }
 
 fn save(warden: Warden, dest: Option<Location>, output: Output) -> Result<()> {
     let (briefing, is_named) = (ask_briefing(warden, true)?, dest.is_some());
-    let (backup_store, dialer) = (open(dest, Some(&briefing))?, dialer(&briefing)?);
+    let (store, dialer) = (open(dest, Some(&briefing))?, dialer(&briefing)?);
     let mut backup_job = briefing.backup_job.context("the warden named no member")?;
     // This user may be unable to write where the warden can.
     backup_job.spools.push(backup::VAR_TMP.into());
     if !is_named {
-        block_on(backup_job.protect_previous_backup(&backup_store))?;
+        block_on(backup_job.protect_previous_backup(&store))?;
     }
-    let taken =
-        block_on(backup_job.run(&dialer, &backup_store, &Progress::shown("saving").catching_signals()?))?;
+    let taken = block_on(backup_job.run(&dialer, &store, &Progress::shown("saving").catching_signals()?))?;
     warn(taken.outvoted.iter().map(|name| {
         let fix = format!("etcd-warden member replace {name}");
         Problem::new(format!("the data of {name} differs from the majority's"), fix)
@@ -98,7 +91,7 @@ fn save(warden: Warden, dest: Option<Location>, output: Output) -> Result<()> {
 }
 
 fn ask_briefing(warden: Warden, with_backup_job: bool) -> Result<Briefing> {
-    match warden.ask(&Request::Briefing { with_backup_job }, PATIENCE)? {
+    match warden.ask(&Request::Briefing { with_backup_job }, DEFAULT_PATIENCE)? {
         Reply::Briefing(briefing) => Ok(*briefing),
         other => Err(unexpected(other)),
     }
@@ -113,7 +106,6 @@ fn briefing_if_needed(warden: Warden, named: Option<&Location>) -> Result<Option
     })
 }
 
-/// Opens the backup store at the named location, or else at the spec's destination.
 fn open(named: Option<Location>, briefing: Option<&Briefing>) -> Result<BackupStore> {
     let spec = briefing.and_then(|briefing| Some((briefing.backup.as_ref()?, &briefing.secrets_dir)));
     let location = match (named, spec) {
@@ -133,14 +125,12 @@ fn open(named: Option<Location>, briefing: Option<&Briefing>) -> Result<BackupSt
 
 /// A dialer with the operator's certificate, from the warden's own copy or else from the secrets.
 fn dialer(Briefing { secrets, secrets_dir, tls_dir, .. }: &Briefing) -> Result<Dialer> {
-    let set = match (TlsSet::load_copy(tls_dir), secrets) {
-        (Ok(copy), _) => copy,
-        (Err(_), Some(names)) => TlsSet::load(secrets_dir, names)?,
-        (Err(_), None) => {
-            return Ok(Dialer::new(Err(Problem::without_fix("this node has no TLS certificates"))));
-        }
+    let config = match (TlsSet::load_copy(tls_dir), secrets) {
+        (Ok(copy), _) => Ok(copy.operator.client_config()?),
+        (Err(_), Some(names)) => Ok(TlsSet::load(secrets_dir, names)?.operator.client_config()?),
+        (Err(_), None) => Err(Problem::without_fix("this node has no TLS certificates")),
     };
-    Ok(Dialer::new(Ok(set.operator.client_config()?)))
+    Ok(Dialer::new(config))
 }
 
 fn listing(stored: &[Stored]) -> String {
@@ -149,8 +139,6 @@ fn listing(stored: &[Stored]) -> String {
         let size = Bytes(*size).to_string();
         [name.serial.to_string(), name.time.to_string(), kind.into(), size, location.clone()]
     };
-    match stored {
-        [] => "no backups".into(),
-        _ => table::table(["SERIAL", "TIME", "KIND", "SIZE", "LOCATION"], stored.iter().map(row)),
-    }
+    let header = ["SERIAL", "TIME", "KIND", "SIZE", "LOCATION"];
+    if stored.is_empty() { "no backups".into() } else { table::table(header, stored.iter().map(row)) }
 }

@@ -74,13 +74,8 @@ pub fn scale(warden: Warden, size: usize, options: &Options) -> Result<()> {
 }
 
 /// Sends a change and prints it. With `--wait`, waits until the cluster is ready or the change is replaced.
-/// `as_asked` is what the request would make of a live spec.
-fn submit(
-    warden: Warden,
-    request: &Request,
-    options: &Options,
-    as_asked: impl Fn(&Spec) -> Spec,
-) -> Result<()> {
+/// `asked` is what the request would make of a live spec.
+fn submit(warden: Warden, request: &Request, options: &Options, asked: impl Fn(&Spec) -> Spec) -> Result<()> {
     let done = warden.request(request)?;
     describe(&done);
     if !options.wait {
@@ -92,7 +87,7 @@ fn submit(
             match warden.ask_once(&Request::Spec) {
                 // Under a NOSPACE alarm the change is yet to be recorded.
                 Ok(Reply::Spec(live)) if live.generation <= done.generation => {}
-                Ok(Reply::Spec(live)) => replaced = replacement(&as_asked(&live.spec), &live),
+                Ok(Reply::Spec(live)) => replaced = replacement(&asked(&live.spec), &live),
                 // A warden of 0.1.0 cannot say.
                 Ok(Reply::Refused(_)) => {}
                 _ => return false,
@@ -111,7 +106,6 @@ fn submit(
     Ok(())
 }
 
-/// A message that says how the live spec differs from the one asked for, if it does.
 fn replacement(asked: &Spec, live: &Desired) -> Option<String> {
     let changes: Vec<_> = spec::diff(asked, &live.spec).iter().map(Change::redacted).collect();
     (!changes.is_empty()).then(|| {

@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 use super::show::Output;
 use super::ticker::Ticker;
 use super::warden::Warden;
+use crate::agent::one_line;
 use crate::agent::start::Flags;
 use crate::api::control::Unreached;
 use crate::api::{Reply, Request};
@@ -38,7 +39,7 @@ pub fn run(warden: Warden, state_dir: &Path, args: Args) -> Result<()> {
         Err(error) => match error.downcast_ref() {
             Some(Unreached::Absent(_)) => Ok(None),
             Some(Unreached::Forbidden(_)) => return Err(error),
-            None => Err(error.downcast_ref().map_or_else(|| format!("{error:#}"), Problem::one_line)),
+            None => Err(one_line(&error)),
         },
     };
     let findings = diagnose(&block_on(examine(&state_dir, args.flags, args.spec.as_deref(), warden))?);
@@ -57,18 +58,11 @@ fn ask_warden(warden: Warden) -> Result<FromWarden> {
     if status.is_outdated() && status.generation.is_some() {
         return Ok(FromWarden::default());
     }
-    let Reply::Briefing(briefing) =
-        warden.ask(&Request::Briefing { with_backup_job: false }, Duration::ZERO)?
-    else {
-        return Ok(FromWarden::default());
-    };
+    let reply = warden.ask(&Request::Briefing { with_backup_job: false }, Duration::ZERO)?;
+    let Reply::Briefing(briefing) = reply else { return Ok(FromWarden::default()) };
     let given = status.cluster.zip(briefing.spec).filter(|_| status.generation.is_none());
-    let source = given.map(|(name, spec)| Source {
-        name,
-        spec: spec.into(),
-        authority: Authority::File,
-        switched_off: [].into(),
-    });
+    let (authority, switched_off) = (Authority::File, [].into());
+    let source = given.map(|(name, spec)| Source { name, spec: spec.into(), authority, switched_off });
     let problem = briefing.spec_problem.or(status.spec_problem.map(Problem::without_fix));
     Ok(FromWarden { source, path: briefing.path, problem })
 }

@@ -7,6 +7,8 @@ const EXAMPLES: &[&str] = &[
     "run --spec cluster.yaml --address 10.0.0.11 --join https://10.0.0.12:2379",
     "run --kube kube-system/kube-etcd --runtime static-pod",
     "run",
+    "gateway --listen 127.0.0.1:2378",
+    "gateway --listen 127.0.0.1:2378 --endpoints https://127.0.0.1:12379",
     "init",
     "adopt --dry-run",
     "adopt --unit etcd.service --without Nice",

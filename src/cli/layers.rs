@@ -1,15 +1,11 @@
 //! Tests that the source follows its architecture: which folder may use which, and that the planner is pure.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
-use super::manual::{in_backticks, in_checkout, read, table};
+use super::manual::{files_below, in_backticks, in_checkout, read, table};
 
-fn source_of(path: &Path) -> String {
-    match path.read_dir() {
-        Ok(entries) => entries.map(|entry| source_of(&entry.unwrap().path())).collect(),
-        Err(_) => read(path),
-    }
+fn source_of(folder: &str) -> String {
+    files_below(&in_checkout("src").join(folder)).iter().map(|file| read(file)).collect()
 }
 
 #[test]
@@ -23,7 +19,7 @@ fn each_folder_is_in_the_architectures_table_and_uses_only_what_that_allows() {
         let rule = row.rsplit(" | ").next().unwrap();
         let allowed =
             if rule.contains("the above") { folders[..index].to_vec() } else { in_backticks(rule).collect() };
-        let source = source_of(&in_checkout("src").join(folder));
+        let source = source_of(folder);
         for other in folders.iter().filter(|other| *other != folder && !allowed.contains(other)) {
             let is_used = ["::", ";"].iter().any(|end| source.contains(&format!("crate::{other}{end}")));
             assert!(!is_used, "src/{folder} uses {other}");
@@ -33,24 +29,12 @@ fn each_folder_is_in_the_architectures_table_and_uses_only_what_that_allows() {
 
 #[test]
 fn the_planner_and_the_model_do_no_io_read_no_clock_and_draw_no_random_number() {
-    let effects = [
-        "std::fs",
-        "std::io",
-        "std::env",
-        "std::process",
-        "std::thread",
-        "TcpStream",
-        "Instant",
-        "SystemTime",
-        "::now()",
-        "fastrand",
-        "tokio",
-        "tracing",
-        "println!",
-        "async fn",
-    ];
+    let io = ["std::fs", "std::io", "std::env", "std::process", "TcpStream", "tracing", "println!"];
+    let concurrency = ["std::thread", "tokio", "async fn"];
+    let time_and_chance = ["Instant", "SystemTime", "::now()", "fastrand"];
+    let effects = [&io[..], &concurrency, &time_and_chance].concat();
     for folder in ["model", "plan"] {
-        let source = source_of(&in_checkout("src").join(folder));
+        let source = source_of(folder);
         let found: Vec<_> = effects.iter().filter(|effect| source.contains(**effect)).collect();
         assert!(found.is_empty(), "src/{folder} uses {found:?}");
     }

@@ -32,7 +32,6 @@ enum Format {
     Json,
 }
 
-/// Prints the error that ends the program.
 pub fn fatal(error: &anyhow::Error) {
     let text = format!("{} {error:#}\n", Paint::stderr().apply(paint::BAD, "error:"));
     match is_to_journald() {
@@ -43,10 +42,9 @@ pub fn fatal(error: &anyhow::Error) {
 
 pub fn start(args: &Args, debug_logfile: Option<&Path>) -> Result<()> {
     let to_journald = is_to_journald();
-    let writer = if to_journald {
-        BoxMakeWriter::new(Prioritized(Level::INFO))
-    } else {
-        BoxMakeWriter::new(io::stderr)
+    let writer = match to_journald {
+        true => BoxMakeWriter::new(Prioritized(Level::INFO)),
+        false => BoxMakeWriter::new(io::stderr),
     };
     let stderr = layer().with_writer(writer).with_target(false).log_internal_errors(false);
     let stderr = match args.log_format {
@@ -70,9 +68,8 @@ pub fn start(args: &Args, debug_logfile: Option<&Path>) -> Result<()> {
     Ok(tracing_subscriber::registry().with(stderr.with_filter(ours)).with(file).try_init()?)
 }
 
-/// Whether standard error goes to journald.
-/// `JOURNAL_STREAM` is inherited, so it counts only if it names this very stream.
 fn is_to_journald() -> bool {
+    // `JOURNAL_STREAM` is inherited, so it counts only if it names this very stream.
     let stream = nix::sys::stat::fstat(io::stderr()).map(|file| format!("{}:{}", file.st_dev, file.st_ino));
     stream.is_ok_and(|stream| std::env::var("JOURNAL_STREAM") == Ok(stream))
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::{Arg, Command};
+use clap::Command;
 
 use crate::spec;
 
@@ -12,6 +12,13 @@ pub(super) fn in_checkout(path: &str) -> PathBuf {
 
 pub(super) fn read(path: &Path) -> String {
     std::fs::read_to_string(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+}
+
+pub(super) fn files_below(path: &Path) -> Vec<PathBuf> {
+    match path.read_dir() {
+        Ok(entries) => entries.flat_map(|entry| files_below(&entry.unwrap().path())).collect(),
+        Err(_) => vec![path.into()],
+    }
 }
 
 fn pages() -> Vec<PathBuf> {
@@ -39,34 +46,29 @@ fn flags_in(text: &str) -> impl Iterator<Item = &str> {
     words.filter(|word| word.starts_with('-') && word.contains(char::is_alphabetic))
 }
 
-fn is_spelt(arg: &Arg, flag: &str) -> bool {
-    arg.get_long().is_some_and(|long| flag == format!("--{long}"))
-        || arg.get_short().is_some_and(|short| flag == format!("-{short}"))
-}
-
 fn takes(command: &Command, flag: &str) -> bool {
-    command.get_arguments().any(|arg| is_spelt(arg, flag))
+    command.get_arguments().any(|arg| {
+        arg.get_long().is_some_and(|long| flag == format!("--{long}"))
+            || arg.get_short().is_some_and(|short| flag == format!("-{short}"))
+    })
 }
 
-/// Each command that does something, by its whole name.
-pub(super) fn commands() -> Vec<(String, Command)> {
-    fn below(parent: &str, command: &Command) -> Vec<(String, Command)> {
-        let each = command
-            .get_subcommands()
-            .filter(|it| !it.is_hide_set() && it.get_name() != "help")
-            .flat_map(|it| {
-                let name = format!("{parent} {}", it.get_name()).trim().to_owned();
-                if it.has_subcommands() { below(&name, it) } else { vec![(name, it.clone())] }
-            });
-        each.collect()
+/// The program, and each command and group of commands, by its whole name. A width of zero wraps no line.
+pub(super) fn commands_and_groups() -> Vec<(String, Command)> {
+    fn below(name: String, command: &Command) -> Vec<(String, Command)> {
+        let shown = command.get_subcommands().filter(|it| !it.is_hide_set() && it.get_name() != "help");
+        let inner = shown.flat_map(|it| below(format!("{name} {}", it.get_name()), it));
+        [(name.clone(), command.clone())].into_iter().chain(inner).collect()
     }
-    let mut root = super::args::command();
+    let mut root = super::args::command().term_width(0);
     root.build();
-    below("", &root)
+    below("etcd-warden".into(), &root)
 }
 
-fn is_call_of(line: &str, name: &str) -> bool {
-    format!("{line} ").starts_with(&format!("{name} "))
+/// Each command that does something, by its name without the program's.
+pub(super) fn commands() -> Vec<(String, Command)> {
+    let leaves = commands_and_groups().into_iter().filter(|(_, command)| !command.has_subcommands());
+    leaves.map(|(name, command)| (name.replace("etcd-warden ", ""), command)).collect()
 }
 
 #[test]
@@ -93,7 +95,8 @@ fn each_command_line_in_the_manual_names_a_command_and_its_flags() {
             };
             let line =
                 line.split(['|', '&', '#']).next().unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
-            let command = commands.iter().find(|(name, _)| is_call_of(&line, name));
+            let command =
+                commands.iter().find(|(name, _)| format!("{line} ").starts_with(&format!("{name} ")));
             let fits = command.is_some_and(|(_, it)| flags_in(&line).all(|flag| takes(it, flag)));
             seen += 1;
             if !fits && !line.starts_with("COMMAND") {

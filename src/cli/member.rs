@@ -46,12 +46,8 @@ pub fn run(warden: Warden, command: Command) -> Result<()> {
             anyhow::ensure!(status.quorum, "no quorum, so the list may be out of date");
             Ok(())
         }
-        Command::Replace(target) => {
-            replace_or_remove(warden, &Request::Replace(target.member.clone()), &target, "replaced")
-        }
-        Command::Remove(target) => {
-            replace_or_remove(warden, &Request::Remove(target.member.clone()), &target, "removed")
-        }
+        Command::Replace(target) => take_out(warden, Request::Replace, &target, "replaced"),
+        Command::Remove(target) => take_out(warden, Request::Remove, &target, "removed"),
         Command::Claim => warden.tell(&Request::Claim, "the member belongs on this node as it is now"),
         Command::MoveLeader { member } => {
             warden.tell(&Request::MoveLeader(member.clone()), &format!("{member} is the leader"))
@@ -59,8 +55,8 @@ pub fn run(warden: Warden, command: Command) -> Result<()> {
     }
 }
 
-fn replace_or_remove(warden: Warden, request: &Request, target: &Target, verb: &str) -> Result<()> {
-    let done = warden.request(request)?;
+fn take_out(warden: Warden, request: fn(String) -> Request, target: &Target, verb: &str) -> Result<()> {
+    let done = warden.request(&request(target.member.clone()))?;
     say!("{}", if done.changed { format!("{} will be {verb}", target.member) } else { "unchanged".into() });
     if target.wait {
         warden.wait_until(target.timeout, verb, |status| {

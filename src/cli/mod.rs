@@ -1,6 +1,5 @@
 //! The command line: parses the arguments, runs the command, and prints its output.
 
-mod adopt;
 mod args;
 mod backup;
 mod change;
@@ -10,6 +9,7 @@ mod compatibility;
 mod defrag;
 mod doctor;
 mod examples;
+mod gateway;
 #[cfg(test)]
 mod layers;
 mod logging;
@@ -34,6 +34,7 @@ use clap::FromArgMatches;
 
 use self::args::{Cli, Command};
 use self::warden::Warden;
+use crate::adopt;
 use crate::api::Request;
 use crate::problem::BadInput;
 use crate::spec::SpecError;
@@ -41,23 +42,20 @@ use crate::spec::SpecError;
 /// Runs the command line. The exit status is 0 for done, 1 for failed or refused, 2 for bad usage or input.
 pub fn main() -> ExitCode {
     let cli = Cli::from_arg_matches(&args::command().get_matches()).unwrap_or_else(|error| error.exit());
-    match dispatch(cli) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            logging::fatal(&error);
-            ExitCode::from(if error.is::<SpecError>() || error.is::<BadInput>() { 2 } else { 1 })
-        }
-    }
+    let Err(error) = dispatch(cli) else { return ExitCode::SUCCESS };
+    logging::fatal(&error);
+    ExitCode::from(if error.is::<SpecError>() || error.is::<BadInput>() { 2 } else { 1 })
 }
 
 fn dispatch(Cli { state_dir, command }: Cli) -> Result<()> {
-    let warden = Warden::at(&state_dir);
+    let warden = Warden(&state_dir);
     match command {
         Command::Run(args) => run::run(&state_dir, *args),
-        Command::CheckEpoch(args) => check_epoch::check_epoch(&state_dir, &args),
+        Command::Gateway(args) => gateway::run(state_dir, args),
+        Command::CheckEpoch(args) => check_epoch::run(&state_dir, &args),
         Command::Init => change::init(warden),
-        Command::Adopt(args) => adopt::adopt(&state_dir, *args),
-        Command::Release(patience) => adopt::release(&state_dir, &patience),
+        Command::Adopt(args) => adopt::adopt(&state_dir, &args),
+        Command::Release(patience) => adopt::release(&state_dir, patience.timeout),
         Command::Status(args) => show::status(warden, &args),
         Command::Wait(args) => show::wait(warden, &args),
         Command::Doctor(args) => doctor::run(warden, &state_dir, *args),

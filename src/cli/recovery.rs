@@ -9,7 +9,7 @@ use super::ticker::Ticker;
 use super::warden::{Warden, unexpected};
 use crate::api::{RecoveryAnswer, RecoveryAsk, Reply, Request};
 use crate::model::EpochId;
-use crate::node::inbox;
+use crate::node::new_epoch::{copy_database, hand_over};
 use crate::paint::warn;
 use crate::plan::recovery::request::{Briefing, RecoveryRequest, Snapshot};
 use crate::problem::{BadInput, Problem};
@@ -91,19 +91,18 @@ pub fn restore(warden: Warden, args: &RestoreArgs) -> Result<()> {
     // The warden takes the file away as it begins. Otherwise it is deleted here.
     let staged = tempfile::TempPath::try_from_path(path)?;
     request.snapshot = Some(snapshot(stage(warden, args, &staged)?, Some(staged.metadata()?.len())));
-    inbox::hand_over(&staged)?;
+    hand_over(&staged)?;
     carry_out(warden, request, &args.common, "restored")
 }
 
-/// Copies the snapshot to `staged`, and returns where it came from.
-/// It is the copy that is checked, so the source may change meanwhile.
+/// Copies the snapshot to `staged`, and returns its origin. The copy is checked, since the source may change.
 fn stage(warden: Warden, args: &RestoreArgs, staged: &Path) -> Result<String> {
     if args.skip_hash_check {
         let Location::Path(source) = &args.source else {
             bail!(BadInput("--skip-hash-check takes a local file".into()));
         };
         let mut progress = Ticker::begin();
-        inbox::copy_database(source, staged, |size| progress.show(&format!("copying {source}: {size}")))?;
+        copy_database(source, staged, |size| progress.show(&format!("copying {source}: {size}")))?;
         return Ok(source.clone());
     }
     let verified = super::backup::fetch(warden, &args.source, staged)?;

@@ -59,10 +59,8 @@ fn fields(path: &str, schema: &Value) -> String {
     if let Some(inner) = schema["properties"].as_object()
         && !path.starts_with("pod.")
     {
-        return inner
-            .iter()
-            .map(|(name, it)| fields(format!("{path}.{name}").trim_matches('.'), it))
-            .collect();
+        let rows = inner.iter().map(|(name, it)| fields(format!("{path}.{name}").trim_matches('.'), it));
+        return rows.collect();
     }
     let meaning = schema["description"].as_str().unwrap_or_else(|| panic!("{path} has no doc comment"));
     row(&[&format!("`{path}`"), schema["type"].as_str().unwrap(), meaning])

@@ -46,9 +46,11 @@ pub struct WaitArgs {
     timeout: Duration,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, strum::Display)]
 enum Goal {
+    #[strum(to_string = "ready")]
     Ready,
+    #[strum(to_string = "at {0} healthy members")]
     Members(usize),
 }
 
@@ -61,7 +63,6 @@ fn parse_goal(text: &str) -> Result<Goal, &'static str> {
 }
 
 impl Output {
-    /// Prints `value` in the chosen format. `text` renders it for people.
     pub fn print<T: Serialize>(self, value: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
         let rendered = match self.output {
             Format::Text => text(value),
@@ -103,17 +104,13 @@ fn watch(warden: Warden, output: Output) -> Result<()> {
 }
 
 pub fn wait(warden: Warden, args: &WaitArgs) -> Result<()> {
-    let goal = match args.goal {
-        Goal::Ready => "ready".to_owned(),
-        Goal::Members(count) => format!("at {count} healthy members"),
-    };
     // Have the warden reread its files. One that is not running reads them as it starts.
     warden.ask_once(&Request::Reread).ok();
-    warden.wait_until(args.timeout, &goal, |status| match args.goal {
+    warden.wait_until(args.timeout, &args.goal.to_string(), |status| match args.goal {
         Goal::Ready => status.ready && status.spec_problem.is_none(),
         Goal::Members(count) => has_members(status, count),
     })?;
-    say!("{goal}");
+    say!("{}", args.goal);
     Ok(())
 }
 
@@ -134,8 +131,7 @@ pub fn history(warden: Warden, output: Output) -> Result<()> {
     output.print(&events, |events| table::history(events))
 }
 
-/// Prints the voters' client URLs.
-/// Unhealthy voters are listed too: the list ends up in configuration, and they will be back.
+/// Prints the voters' client URLs, healthy or not: the list ends up in configuration, and they will be back.
 pub fn endpoints(warden: Warden, output: Output) -> Result<()> {
     let status = warden.status()?;
     let voters = status.members.iter().filter(|member| member.role == Role::Voter);

@@ -9,7 +9,6 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 const REPEAT_EVERY: Duration = Duration::from_secs(30);
 const SPIN_EVERY: Duration = Duration::from_millis(200);
 
-/// The progress display of one command.
 pub struct Ticker {
     began: Instant,
     shown: Option<(String, Instant)>,
@@ -38,9 +37,8 @@ impl Ticker {
 
     /// Prints a line for `state`, if it is new or due to be repeated.
     pub fn show(&mut self, state: &str) {
-        if self.shown.as_ref().is_some_and(|(shown, at)| {
-            shown == state && (at.elapsed() < REPEAT_EVERY || !self.spinner.is_hidden())
-        }) {
+        let is_due_again = |at: &Instant| self.spinner.is_hidden() && at.elapsed() >= REPEAT_EVERY;
+        if self.shown.as_ref().is_some_and(|(shown, at)| shown == state && !is_due_again(at)) {
             return;
         }
         let line = format!("{:5.1}s  {}", self.elapsed().as_secs_f32(), state.replace('\n', "\n        "));

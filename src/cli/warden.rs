@@ -12,28 +12,21 @@ use crate::api::{Done, Reply, Request, control};
 use crate::problem::Problem;
 use crate::spec::Span;
 
-/// How long to keep asking a blocked warden by default.
-/// It is long enough for an election, or for wardens that started together to register.
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(5);
+/// How long to keep asking a blocked warden: enough for an election, or for new wardens to register.
+pub const DEFAULT_PATIENCE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(100);
 
 pub fn unexpected(answer: impl std::fmt::Debug) -> anyhow::Error {
     anyhow::anyhow!("the warden gave an unexpected answer: {answer:?}")
 }
 
-/// A client of the warden whose control socket is in `state_dir`.
+/// A client of the warden that has this state directory.
 #[derive(Clone, Copy)]
-pub struct Warden<'a> {
-    state_dir: &'a Path,
-}
+pub struct Warden<'a>(pub &'a Path);
 
-impl<'a> Warden<'a> {
-    pub fn at(state_dir: &'a Path) -> Self {
-        Self { state_dir }
-    }
-
+impl Warden<'_> {
     pub fn ask_once(self, request: &Request) -> Result<Reply> {
-        control::ask(self.state_dir, request)
+        control::ask(self.0, request)
     }
 
     /// Asks until the warden is no longer blocked, for at most `patience`.
@@ -43,14 +36,11 @@ impl<'a> Warden<'a> {
             match self.ask_once(request)? {
                 Reply::Blocked(why) if progress.elapsed() >= patience => bail!(why),
                 Reply::Refused(why) => bail!(why),
-                Reply::Blocked(why) => {
-                    if patience > DEFAULT_PATIENCE {
-                        progress.show(&why);
-                    }
-                    std::thread::sleep(POLL * 2);
-                }
+                Reply::Blocked(why) if patience > DEFAULT_PATIENCE => progress.show(&why),
+                Reply::Blocked(_) => {}
                 reply => return Ok(reply),
             }
+            std::thread::sleep(POLL * 2);
         }
     }
 
@@ -65,7 +55,6 @@ impl<'a> Warden<'a> {
         }
     }
 
-    /// Makes a request, and prints `when_changed` or "unchanged".
     pub fn tell(self, request: &Request, when_changed: &str) -> Result<()> {
         say!("{}", if self.request(request)?.changed { when_changed } else { "unchanged" });
         Ok(())
@@ -78,8 +67,7 @@ impl<'a> Warden<'a> {
         }
     }
 
-    /// Polls the status until `is_reached`, showing progress on standard error.
-    /// The warden may restart meanwhile, or not have started yet.
+    /// Polls the status until `is_reached`, showing progress. The warden may restart, or start only later.
     pub fn wait_until(
         self,
         timeout: Duration,
@@ -98,10 +86,8 @@ impl<'a> Warden<'a> {
                 }
                 Err(error) => Problem::without_fix(format!("{error:#}")),
             };
-            ensure!(
-                progress.elapsed() < timeout,
-                state.within(format!("not {goal} after {}", Span(timeout)))
-            );
+            let has_time = progress.elapsed() < timeout;
+            ensure!(has_time, state.within(format!("not {goal} after {}", Span(timeout))));
             progress.show(state.message.lines().next().unwrap_or_default());
             // Each request makes the warden observe the whole cluster.
             std::thread::sleep(asked.elapsed().clamp(POLL, POLL * 10));

@@ -1,21 +1,15 @@
 //! The demo's scenario, chapter by chapter. Every claim that it prints is checked first.
 
-use std::collections::BTreeSet;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use super::lab::{Lab, MemberId, MemberStatus, Node, Status, until};
+use super::lab::{Lab, MemberStatus, Node, Status, ids, until};
 
 const SEEDED_KEYS: usize = 100;
 
 pub fn play(lab: &Lab) -> Result<()> {
-    let story = Story {
-        lab,
-        masters: (1..=4).map(|number| lab.node(number)).collect(),
-        worker: lab.worker(),
-        late: lab.node(5),
-    };
+    let story = Story { lab, worker: lab.worker(), late: lab.node(5) };
     say!("etcd {} on {}, files in {}", lab.version, lab.node(1).address(), lab.dir().display());
 
     chapter(1, "A plain etcd with data runs as the boot member");
@@ -47,10 +41,6 @@ fn done(since: Instant, what: &str) {
     say!("   {:4.1} s  {what}", since.elapsed().as_secs_f32());
 }
 
-fn ids(status: &Status) -> BTreeSet<MemberId> {
-    status.members.iter().map(|member| member.id).collect()
-}
-
 fn placement(status: &Status) -> String {
     let place = |it: &MemberStatus| format!("{} on {}", it.name, it.node.as_deref().unwrap_or("?"));
     status.members.iter().map(place).collect::<Vec<_>>().join(", ")
@@ -58,7 +48,6 @@ fn placement(status: &Status) -> String {
 
 struct Story<'a> {
     lab: &'a Lab,
-    masters: Vec<&'a Node>,
     /// The node from which the cluster is watched, since it never has a member and so is never the victim.
     worker: &'a Node,
     /// A master that starts only after the cluster has grown.
@@ -67,7 +56,7 @@ struct Story<'a> {
 
 impl Story<'_> {
     fn first_nodes(&self) -> impl DoubleEndedIterator<Item = &Node> {
-        self.masters.iter().copied().chain([self.worker])
+        (1..=4).map(|number| self.lab.node(number)).chain([self.worker])
     }
 
     fn member_pids(&self) -> Result<Vec<Option<u32>>> {

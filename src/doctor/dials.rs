@@ -14,7 +14,6 @@ const LIMIT: Duration = Duration::from_millis(1500);
 /// How many round trips are timed. The fastest counts, since this host may be busy.
 const ROUNDS: usize = 3;
 
-/// The result of dialling one URL.
 pub struct Dial {
     pub url: String,
     /// The member whose peer URL this is. Any other port may have nothing behind it yet.
@@ -44,18 +43,18 @@ impl Dial {
 pub async fn dial_all(world: &World, targets: &Targets, connections: &Connections) -> Vec<Dial> {
     let site = &world.node.site;
     let members = match world.cluster_view.any() {
-        Some(view) => view.members.iter().map(|member| member.entry.clone()).collect(),
-        None => world.node_state.cluster.iter().flat_map(|known| known.members.clone()).collect::<Vec<_>>(),
+        Some(view) => view.entries(),
+        None => world.node_state.cluster.iter().flat_map(|known| known.members.clone()).collect(),
     };
     let others = members.iter().filter(|member| member.has_started() && Some(member.id) != targets.own);
     let peers = others.flat_map(|member| member.peer_urls.iter().map(|url| (url, member.label())));
     let peers =
         peers.map(|(url, name)| dial(&connections.peer_dialer, url.clone(), Some(name), Some("/version")));
 
-    let dialer = connections.pool.dialer();
+    let dialer = &connections.pool.dialer;
     let wardens = targets.wardens.iter().map(|url| dial(dialer, url.clone(), None, Some("/livez")));
     // A firewall in front of a host that has no member yet would otherwise show only at its join.
-    let vacant = targets.named.iter().chain(&targets.possible).filter(|url| {
+    let vacant = targets.client_urls().filter(|url| {
         **url != site.client_url() && members.iter().all(|member| !member.client_urls.contains(url))
     });
     let vacant = vacant.flat_map(|url| {

@@ -1,20 +1,22 @@
 //! Gathering the facts that `doctor` judges.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind, Write};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use tokio::net::TcpSocket;
 
 use super::dials::{self, Dial};
-use super::disk::Disk;
 use crate::adopt::way_to_start;
 use crate::agent::start::{self, Flags, RuntimeKind, Stored};
 use crate::etcd::{self, DataDir, Dialer};
 use crate::model::{MemberId, Node, RunId, Site, Source, World};
-use crate::node::certificates::{Certificates, offer};
+use crate::node::certificates::{Copies, offer};
 use crate::node::preflight::listeners;
 use crate::node::{Connections, Inputs, Options};
 use crate::observe::{Observation, Targets, observe_cluster};
@@ -23,7 +25,14 @@ use crate::plan::tls::Demands;
 use crate::plan::version_to_join;
 use crate::problem::Problem;
 use crate::runtime::Binaries;
+use crate::runtime::static_pod::GatewayPod;
 use crate::spec::{self, Version};
+
+/// About what etcd appends to its log at a time.
+const RECORD: [u8; 2300] = [0x5a; 2300];
+/// The limit on timed syncs. It is low, because the disk may be a running member's.
+const MAX_SYNCS: usize = 200;
+const LONGEST_TRIAL: Duration = Duration::from_secs(2);
 
 /// What only a running warden knows.
 #[derive(Default)]
@@ -36,12 +45,10 @@ pub struct FromWarden {
     pub problem: Option<Problem>,
 }
 
-/// All that was found out about the node and its cluster.
 pub struct Facts {
     pub world: World,
     /// Whether a warden is running, or why that is not known.
     pub warden: Result<bool, String>,
-    /// The command that starts a warden.
     pub way_to_start: String,
     /// Why the running warden's spec file or resource is not in force.
     pub spec_problem: Option<Problem>,
@@ -55,7 +62,6 @@ pub struct Facts {
     pub program: Option<Result<(PathBuf, Version), Problem>>,
 }
 
-/// The state of this node's TLS secrets.
 #[derive(Default)]
 pub struct Secrets {
     /// Why a warden would refuse them.
@@ -66,11 +72,19 @@ pub struct Secrets {
     pub lifetimes: Vec<Lifetime>,
 }
 
-/// An address that the member or the warden listens on, and whether it is free.
 pub struct Port {
     pub address: SocketAddr,
     pub flag: &'static str,
     pub is_free: Result<bool, String>,
+}
+
+pub struct Disk {
+    /// The data directory, or the nearest above it that exists.
+    pub path: PathBuf,
+    pub free: Result<u64, String>,
+    pub is_memory: bool,
+    /// The time that each sync took, fastest first.
+    pub syncs: Result<Vec<Duration>, String>,
 }
 
 /// Examines the node as `run` would configure it. `warden` is `Ok(None)` if none is running.
@@ -90,19 +104,13 @@ pub async fn examine(
     }
     let options = start::options(&flags, &node_state, state_dir)?;
 
-    let node = |site| Node {
-        name: options.node_name.clone(),
-        site,
-        labels: inputs.labels.clone(),
-        taints: inputs.taints.clone(),
-        cordoned: false,
-    };
-    let mut world = World::unobserved(node(options.site.clone()), node_state, RunId(fastrand::u64(..)));
-    world.source = inputs.source.clone();
-    world.now = Timestamp::now();
-    world.node = node(Site { tls: inputs.wants_tls(world.spec()), ..options.site.clone() }).into();
+    let (name, labels, taints) = (options.node_name.clone(), inputs.labels.clone(), inputs.taints.clone());
+    let node = Node { name, site: options.site.clone(), labels, taints, cordoned: false };
+    let mut world = World::unobserved(node, node_state, RunId(fastrand::u64(..)));
+    (world.source, world.now) = (inputs.source.clone(), Timestamp::now());
+    Arc::make_mut(&mut world.node).site.tls = inputs.wants_tls(world.spec());
 
-    let installed = Certificates::new(options.secrets_dir.clone(), state_dir).in_use().cloned();
+    let installed = Copies::in_state_dir(state_dir).load();
     let (_, in_use) = read_secrets(&world, &options, installed.clone());
     let lack = Problem::new("this node has no certificates to dial with", "mend those first");
     let connections = Connections::new(in_use.as_ref(), &lack);
@@ -113,11 +121,11 @@ pub async fn examine(
     Ok(Facts {
         // Again, since the cluster's spec may name other secrets than this node's.
         secrets: read_secrets(&world, &options, installed).0,
-        ports: ports(&world.node.site),
+        ports: ports(&world.node.site, GatewayPod::in_dir(&flags.manifest_dir()).address()),
         dials: dials::dial_all(&world, &targets, &connections).await,
-        quotas: quotas(&observation, connections.pool.dialer()).await,
+        quotas: quotas(&observation, &connections.pool.dialer).await,
         program: program(&world, &flags, path.as_deref()).await,
-        disk: Disk::measure(&DataDir(options.data_dir)),
+        disk: disk(&DataDir(options.data_dir)),
         spec_problem: inputs.problem,
         warden: is_running,
         way_to_start: way_to_start(state_dir, flags.runtime() == RuntimeKind::Systemd),
@@ -147,13 +155,12 @@ fn read_secrets(world: &World, options: &Options, installed: Option<TlsSet>) -> 
     (Secrets { fault: checked.err().map(|error| error.0), has_good_copy, lifetimes }, in_use)
 }
 
-fn ports(site: &Site) -> Vec<Port> {
-    let all = listeners(site).chain([((site.ip, site.warden_port).into(), "--warden-port")]);
+fn ports(site: &Site, gateway: Option<SocketAddr>) -> Vec<Port> {
+    let all = listeners(site, gateway).chain([((site.ip, site.warden_port).into(), "--warden-port")]);
     all.map(|(address, flag)| Port { address, flag, is_free: is_free(address) }).collect()
 }
 
-/// Whether `address` can be bound.
-/// A socket that is bound but does not listen is in the way of no member that starts just then.
+/// Whether `address` can be bound. The socket does not listen, so it hinders no member that starts just then.
 fn is_free(address: SocketAddr) -> Result<bool, String> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
     match socket.and_then(|socket| socket.set_reuseaddr(true).and_then(|()| socket.bind(address))) {
@@ -182,4 +189,30 @@ async fn program(
         Some(version) => binaries.nearest_to(version).await,
         None => binaries.find(version_to_join(world)).await,
     })
+}
+
+fn disk(data: &DataDir) -> Disk {
+    let path = data.nearest_existing();
+    Disk {
+        path: path.into(),
+        free: data.free_space().map_err(|error| error.to_string()),
+        is_memory: statfs(path).is_ok_and(|disk| disk.filesystem_type() == TMPFS_MAGIC),
+        syncs: time_syncs(path).map_err(|error| error.to_string()),
+    }
+}
+
+/// Times appends and syncs like those of etcd's log, in a file with no name, which cannot be left behind.
+fn time_syncs(dir: &Path) -> io::Result<Vec<Duration>> {
+    let (mut file, began, mut syncs) = (tempfile::tempfile_in(dir)?, Instant::now(), Vec::new());
+    // As etcd does with its log, so that no sync has to record a new length.
+    file.set_len((RECORD.len() * MAX_SYNCS) as u64)?;
+    file.sync_all()?;
+    while syncs.is_empty() || (syncs.len() < MAX_SYNCS && began.elapsed() < LONGEST_TRIAL) {
+        file.write_all(&RECORD)?;
+        let written = Instant::now();
+        file.sync_data()?;
+        syncs.push(written.elapsed());
+    }
+    syncs.sort();
+    Ok(syncs)
 }

@@ -3,7 +3,6 @@
 
 mod diagnose;
 mod dials;
-mod disk;
 mod examine;
 
 use serde::Serialize;
@@ -38,7 +37,6 @@ pub enum Check {
     Backups,
 }
 
-/// How a check came out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]

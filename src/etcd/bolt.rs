@@ -1,21 +1,28 @@
-//! Raising the revision of a stopped member's database, where etcd's own tool cannot.
+//! Editing a stopped member's database, where etcd's own tool is missing or cannot.
 //!
-//! etcd starts at the revision of its last compaction if that is above every key's. That number has a fixed
-//! size, and bolt keeps no checksum of its data pages, so it is overwritten where it stands.
+//! Each edit is of a number with a fixed size, and bolt keeps no checksum of its data pages, so it is
+//! overwritten where it stands.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use super::DataDir;
+use crate::fs::create_private_dir;
 
 /// The offsets of a meta page's fields. A database begins with two such pages.
+const MAGIC: u64 = 16;
 const PAGE_SIZE: u64 = 24;
 const ROOT: u64 = 32;
 const TRANSACTION: u64 = 64;
 /// The size of a page's header, of each element after it, and of a bucket's header.
 const HEADER: u64 = 16;
 const BRANCH: u16 = 1;
+const LEAF: u16 = 2;
+const BOLT: u64 = 0xED0C_DAED;
+/// The size of the SHA-256 that ends a snapshot.
+const HASH: u64 = 32;
 /// The most levels that are searched in a tree of a dozen keys. A deeper one is damage.
 const DEEPEST: usize = 8;
 const LONGEST_KEY: u64 = 32 << 10;
@@ -26,29 +33,69 @@ struct Database {
 }
 
 /// Makes the database start at `revision`, and all before that count as compacted.
-/// The database must have been compacted once.
+/// etcd starts at the revision of its last compaction if that is above every key's, so there must have been one.
 pub fn raise_revision(data: &DataDir, revision: i64) -> io::Result<()> {
-    let file = File::options().read(true).write(true).open(data.database())?;
-    let mut database = Database { file, page_size: 0 };
-    database.page_size = database.u32_at(PAGE_SIZE)?;
-    let is_second_newer =
-        database.u64_at(database.page_size + TRANSACTION)? > database.u64_at(TRANSACTION)?;
-    let meta_page = if is_second_newer { database.page_size } else { 0 };
-    let bucket = database.find(meta_page + ROOT, "meta")?;
+    let database = Database::open(data)?;
+    let meta = database.bucket("meta")?;
     for key in ["scheduledCompactRev", "finishedCompactRev"] {
-        database.file.write_all_at(&revision.to_be_bytes(), database.find(bucket, key)?)?;
+        database.file.write_all_at(&revision.to_be_bytes(), database.require(meta, key)?)?;
     }
     database.file.sync_all()
 }
 
+/// Moves a snapshot into `data`, as the database of a cluster that etcd has yet to found.
+/// The new log begins at index 1, so the database must forget how much of the old one it has applied.
+pub fn plant_snapshot(snapshot: &Path, has_hash: bool, data: &DataDir) -> io::Result<()> {
+    create_private_dir(&data.snap_dir())?;
+    fs::rename(snapshot, data.database())?;
+    let database = Database::open(data)?;
+    if has_hash {
+        database.file.set_len(database.file.metadata()?.len().saturating_sub(HASH))?;
+    }
+    let meta = database.bucket("meta")?;
+    for key in ["consistent_index", "term"] {
+        database.find(meta, key)?.map_or(Ok(()), |value| database.file.write_all_at(&[0; 8], value))?;
+    }
+    database.empty(database.bucket("members")?)?;
+    database.file.sync_all()
+}
+
 impl Database {
-    /// Where the value of `key` is, in the bucket whose header is at `bucket`.
-    fn find(&self, bucket: u64, key: &str) -> io::Result<u64> {
-        let mut page = match self.u64_at(bucket)? {
+    fn open(data: &DataDir) -> io::Result<Self> {
+        let file = File::options().read(true).write(true).open(data.database())?;
+        let database = Self { file, page_size: 0 };
+        if database.u32_at(MAGIC)? != BOLT {
+            return Err(io::Error::other("it is not a database of etcd"));
+        }
+        Ok(Self { page_size: database.u32_at(PAGE_SIZE)?, ..database })
+    }
+
+    /// Where the header of that bucket is, as of the newest transaction.
+    fn bucket(&self, name: &str) -> io::Result<u64> {
+        let is_second_newer = self.u64_at(self.page_size + TRANSACTION)? > self.u64_at(TRANSACTION)?;
+        self.require(if is_second_newer { self.page_size + ROOT } else { ROOT }, name)
+    }
+
+    fn root_page(&self, bucket: u64) -> io::Result<u64> {
+        match self.u64_at(bucket)? {
             // A small bucket has its one page inline.
-            0 => bucket + HEADER,
-            root => self.page(root)?,
-        };
+            0 => Ok(bucket + HEADER),
+            root => self.page(root),
+        }
+    }
+
+    /// Makes the bucket's root a leaf with no elements.
+    fn empty(&self, bucket: u64) -> io::Result<()> {
+        self.file.write_all_at(&[LEAF.to_ne_bytes(), [0; 2]].concat(), self.root_page(bucket)? + 8)
+    }
+
+    fn require(&self, bucket: u64, key: &str) -> io::Result<u64> {
+        self.find(bucket, key)?.ok_or_else(|| io::Error::other(format!("the database has no {key}")))
+    }
+
+    /// Where the value of `key` is, in the bucket whose header is at `bucket`.
+    fn find(&self, bucket: u64, key: &str) -> io::Result<Option<u64>> {
+        let mut page = self.root_page(bucket)?;
         for _ in 0..DEEPEST {
             let is_branch = u16::from_ne_bytes(self.bytes_at(page + 8)?) == BRANCH;
             let count = u16::from_ne_bytes(self.bytes_at(page + 10)?);
@@ -62,13 +109,13 @@ impl Database {
                 if is_branch && found.as_slice() <= key.as_bytes() {
                     child = Some(self.u64_at(element + 8)?);
                 } else if !is_branch && found == key.as_bytes() {
-                    return Ok(start + length);
+                    return Ok(Some(start + length));
                 }
             }
             let Some(child) = child else { break };
             page = self.page(child)?;
         }
-        Err(io::Error::other(format!("the database has no {key}")))
+        Ok(None)
     }
 
     fn page(&self, id: u64) -> io::Result<u64> {
@@ -116,7 +163,18 @@ mod tests {
 
     fn meta(transaction: u64, root: u64) -> Vec<u8> {
         let size = (PAGE as u32).to_ne_bytes();
-        [&[0; 24][..], &size, &[0; 4], &root.to_ne_bytes(), &[0; 24], &transaction.to_ne_bytes()].concat()
+        let magic = (BOLT as u32).to_ne_bytes();
+        [
+            &[0; 16][..],
+            &magic,
+            &[0; 4],
+            &size,
+            &[0; 4],
+            &root.to_ne_bytes(),
+            &[0; 24],
+            &transaction.to_ne_bytes(),
+        ]
+        .concat()
     }
 
     /// A database whose root has a branch. Page 2 is the root that an earlier transaction left.

@@ -9,6 +9,7 @@ use etcd_client::{
     PutOptions, ResponseHeader, Txn, TxnOp, WatchOptions, WatchStream,
 };
 use hyper_util::rt::TokioIo;
+use serde::Deserialize;
 use tonic::transport::Endpoint;
 
 use super::dial::{Dialer, canonical_url};
@@ -18,11 +19,9 @@ use crate::spec::Version;
 
 pub(super) const QUERY: Duration = Duration::from_millis(1500);
 pub(super) const CHANGE: Duration = Duration::from_secs(3);
-/// The limit on a response. gRPC's default of 4 MiB is too small for the records of a large spec, which 0.1.0
-/// accepted.
+/// The limit on a response. gRPC's 4 MiB is too small for the records of a large spec, which 0.1.0 accepted.
 const LARGEST_ANSWER: usize = 64 << 20;
 
-/// A gRPC client for one member.
 #[derive(Clone)]
 pub struct Client {
     url: Arc<str>,
@@ -51,16 +50,28 @@ pub struct MemberList {
     pub members: Vec<ListedMember>,
 }
 
+/// A member in a list. It is deserialized from the peer port's `/members`.
+#[derive(Deserialize)]
 pub struct ListedMember {
     pub id: u64,
+    #[serde(default)]
     pub name: String,
+    #[serde(default, rename = "isLearner")]
     pub is_learner: bool,
+    #[serde(default, rename = "peerURLs")]
     pub peer_urls: Vec<String>,
+    #[serde(default, rename = "clientURLs")]
     pub client_urls: Vec<String>,
 }
 
-pub(super) fn canonical(urls: &[String]) -> Vec<String> {
-    urls.iter().map(|url| canonical_url(url).unwrap_or_else(|_| url.clone())).collect()
+impl MemberList {
+    /// The list, with each URL in its canonical spelling if it has one.
+    pub(super) fn new(cluster: u64, mut members: Vec<ListedMember>) -> Self {
+        for url in members.iter_mut().flat_map(|it| it.peer_urls.iter_mut().chain(&mut it.client_urls)) {
+            *url = canonical_url(url).unwrap_or_else(|_| url.clone());
+        }
+        Self { cluster, members }
+    }
 }
 
 fn header(header: Option<&ResponseHeader>) -> Result<&ResponseHeader, Error> {
@@ -120,10 +131,10 @@ impl Client {
             id: member.id(),
             name: member.name().into(),
             is_learner: member.is_learner(),
-            peer_urls: canonical(member.peer_urls()),
-            client_urls: canonical(member.client_urls()),
+            peer_urls: member.peer_urls().into(),
+            client_urls: member.client_urls().into(),
         });
-        Ok(MemberList { cluster: header(list.header())?.cluster_id(), members: members.collect() })
+        Ok(MemberList::new(header(list.header())?.cluster_id(), members.collect()))
     }
 
     pub async fn get(

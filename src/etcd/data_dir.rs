@@ -18,7 +18,6 @@ const COPY_CHUNK: usize = 2 << 20;
 #[derive(Clone, Debug)]
 pub struct DataDir(pub PathBuf);
 
-/// What a data directory holds.
 #[derive(Debug, PartialEq)]
 pub enum Contents {
     Nothing,
@@ -48,8 +47,7 @@ impl DataDir {
         self.0.join("member/snap/db")
     }
 
-    /// Finds out what the directory holds. Only "no such file" counts as absence; any other failure is an
-    /// error.
+    /// What the directory holds. Only "no such file" counts as absence; any other failure is an error.
     pub fn contents(&self) -> io::Result<Contents> {
         let segments = self.segments()?;
         // Newest first, since a running etcd may purge the oldest at any moment.
@@ -157,24 +155,19 @@ fn metadata(mut head: &[u8]) -> Option<Metadata> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn write(dir: &DataDir, file: &str, bytes: &[u8]) {
-        let path = dir.0.join(file);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, bytes).unwrap();
-    }
+    use crate::fs::write_private_files;
 
     #[test]
     fn only_a_missing_directory_is_empty() {
         let temp = tempfile::tempdir().unwrap();
         let dir = DataDir(temp.path().join("data"));
         assert_eq!(dir.contents().unwrap(), Contents::Nothing);
-        write(&dir, "member/snap/db", b"bolt");
+        write_private_files(&dir.snap_dir(), &[("db", "bolt")]).unwrap();
         assert_eq!(dir.contents().unwrap(), Contents::DatabaseOnly);
-        write(&dir, "member/wal", b"a file where the directory belongs");
+        fs::write(dir.wal_dir(), "a file where the directory belongs").unwrap();
         assert!(dir.contents().is_err());
-        fs::remove_file(dir.0.join("member/wal")).unwrap();
-        write(&dir, "member/wal/0-0.wal", &[0xff; 100]);
+        fs::remove_file(dir.wal_dir()).unwrap();
+        write_private_files(&dir.wal_dir(), &[("0-0.wal", [0xff; 100])]).unwrap();
         assert_eq!(dir.contents().unwrap(), Contents::Garbled);
     }
 

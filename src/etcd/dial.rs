@@ -50,7 +50,6 @@ impl Dialer {
         Self { tls: tls.map(Arc::new) }
     }
 
-    /// Whether it has an identity to dial `https` with.
     pub fn has_identity(&self) -> bool {
         self.tls.is_ok()
     }
@@ -74,8 +73,7 @@ impl Dialer {
         TlsConnector::from(Arc::new(config)).connect(name, tcp).await.map_err(Error::caused_by)
     }
 
-    /// The leaf that a new handshake shows, in DER. A dialer that has been used would resume a session
-    /// instead.
+    /// The leaf that a new handshake shows, in DER. A dialer that has been used would resume a session.
     pub async fn served_certificate(self, url: &str) -> Result<Vec<u8>, Error> {
         within(HANDSHAKE_LIMIT, async {
             let (tcp, host) = open(url).await?;
@@ -148,10 +146,8 @@ mod tests {
 
     #[test]
     fn spellings_of_one_address_compare_equal() {
-        for spelling in
-            ["https://[::1]:2380", "https://[0:0:0:0:0:0:0:1]:2380/", " HTTPS://[0000::0001]:2380 "]
-        {
-            assert_eq!(canonical_url(spelling).as_deref(), Ok("https://[::1]:2380"));
+        for text in ["https://[::1]:2380", "https://[0:0:0:0:0:0:0:1]:2380/", " HTTPS://[0000::0001]:2380 "] {
+            assert_eq!(canonical_url(text).as_deref(), Ok("https://[::1]:2380"));
         }
     }
 

@@ -28,7 +28,6 @@ const REFUSALS: [&str; 12] = [
 const DENIALS: [&str; 4] =
     ["permission denied", "user name is empty", "user name not found", "invalid auth token"];
 
-/// A failed call to etcd.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("connection refused")]
@@ -52,10 +51,6 @@ pub enum Error {
 }
 
 impl Error {
-    pub fn no_header() -> Self {
-        Self::Failed("its answer has no header".into())
-    }
-
     pub fn problem(&self) -> Problem {
         match self {
             Self::Certificate(problem) | Self::Handshake(problem) => problem.clone(),
@@ -154,8 +149,8 @@ impl From<etcd_client::Error> for Error {
     }
 }
 
-/// Runs `call` with a deadline. Every call needs one: etcd sets none on membership changes, and a member
-/// without quorum just hangs.
+/// Gives `call` a deadline.
+/// Every call needs one: etcd sets none on membership changes, and a member without quorum just hangs.
 pub async fn within<T, E: Into<Error>>(
     limit: Duration,
     call: impl Future<Output = Result<T, E>>,

@@ -140,10 +140,8 @@ mod tests {
 
     #[test]
     fn a_sealed_member_can_neither_found_nor_join() {
-        let line = command_line(5, 16);
-        assert!(line.ends_with(
-            "--initial-cluster=kube-etcd-0001=https://[::1]:2380 --initial-cluster-state=existing"
-        ));
+        let alone = "--initial-cluster=kube-etcd-0001=https://[::1]:2380 --initial-cluster-state=existing";
+        assert!(command_line(5, 16).ends_with(alone));
     }
 
     #[test]

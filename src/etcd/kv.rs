@@ -12,7 +12,6 @@ pub enum Consistency {
     Local,
 }
 
-/// A key with its value, as etcd keeps it.
 #[derive(Clone, Debug)]
 pub struct KeyValue {
     pub key: String,
@@ -32,7 +31,6 @@ pub struct RangeResponse {
     pub pairs: Vec<KeyValue>,
 }
 
-/// One write in a transaction.
 pub enum Op {
     Put { key: String, value: Vec<u8>, lease: i64 },
     Delete(Range<String>),

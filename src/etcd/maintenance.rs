@@ -38,7 +38,7 @@ impl Client {
     /// The member's revision once it has applied all that is committed.
     pub async fn revision(&self) -> Result<i64, Error> {
         let answer = self.get("health", GetOptions::new().with_count_only(), Consistency::Quorum).await?;
-        answer.header().map(|header| header.revision()).ok_or_else(Error::no_header)
+        Ok(answer.header().ok_or(Error::Failed("its answer has no header".into()))?.revision())
     }
 
     /// The hash of the history up to `revision`, and the compaction that it begins at.
@@ -56,8 +56,7 @@ impl Client {
         }
     }
 
-    /// Compacts to `revision`, and returns once this member has freed the pages, also if another has asked
-    /// first.
+    /// Compacts to `revision`, and returns once this member has freed the pages, even if another asked first.
     pub async fn compact(&self, revision: i64) -> Result<(), Error> {
         let physical = Some(CompactionOptions::new().with_physical());
         match within(REWRITE, self.led.kv_client().compact(revision, physical)).await {
@@ -100,8 +99,7 @@ fn is_compacted(error: &Error) -> bool {
 }
 
 impl SnapshotStream {
-    /// Reads about `wanted` bytes, and none at the end. The digest comes after etcd has said that nothing
-    /// remains.
+    /// Reads about `wanted` bytes, and none at the end. The digest comes after etcd says that none remain.
     pub async fn read(&mut self, wanted: usize) -> Result<Vec<u8>, Error> {
         let mut batch = std::mem::take(&mut self.first);
         batch.reserve_exact(wanted.saturating_sub(batch.len()));
@@ -121,9 +119,8 @@ impl SnapshotStream {
 pub async fn quota(dialer: &Dialer, client_url: &str) -> Result<Option<u64>, Error> {
     let metrics = dialer.get(client_url, "/metrics", QUERY).await?;
     let metrics = String::from_utf8_lossy(metrics.body());
-    let told = metrics
-        .lines()
-        .find_map(|line| line.strip_prefix("etcd_server_quota_backend_bytes ")?.parse::<f64>().ok());
+    let quota = |line: &str| line.strip_prefix("etcd_server_quota_backend_bytes ")?.parse::<f64>().ok();
+    let told = metrics.lines().find_map(quota);
     // A negative quota means that there is no limit.
     Ok(told.filter(|bytes| *bytes != 0.0).map(|bytes| if bytes < 0.0 { u64::MAX } else { bytes as u64 }))
 }

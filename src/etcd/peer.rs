@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
-use super::client::{QUERY, canonical};
-use super::{Dialer, Error, ListedMember, MemberList};
+use super::client::QUERY;
+use super::{Dialer, Error, MemberList};
 use crate::spec::Version;
 
 /// Proves that the address answers, and that each side accepts the other's peer certificate.
@@ -26,29 +26,9 @@ pub async fn cluster_minor(dialer: &Dialer, peer_url: &str) -> Result<Option<u32
 }
 
 pub async fn peer_members(dialer: &Dialer, peer_url: &str) -> Result<MemberList, Error> {
-    #[derive(Deserialize)]
-    struct Wire {
-        id: u64,
-        #[serde(default)]
-        name: String,
-        #[serde(default, rename = "isLearner")]
-        is_learner: bool,
-        #[serde(default, rename = "peerURLs")]
-        peer_urls: Vec<String>,
-        #[serde(default, rename = "clientURLs")]
-        client_urls: Vec<String>,
-    }
     let response = dialer.get(peer_url, "/members", QUERY).await?;
     let cluster = response.headers().get("x-etcd-cluster-id");
     let cluster = cluster.and_then(|id| u64::from_str_radix(id.to_str().ok()?, 16).ok());
-    let members: Vec<Wire> = serde_json::from_slice(response.body())?;
-    let cluster = cluster.ok_or(Error::Failed("it names no cluster".into()))?;
-    let members = members.into_iter().map(|member| ListedMember {
-        id: member.id,
-        name: member.name,
-        is_learner: member.is_learner,
-        peer_urls: canonical(&member.peer_urls),
-        client_urls: canonical(&member.client_urls),
-    });
-    Ok(MemberList { cluster, members: members.collect() })
+    let members = serde_json::from_slice(response.body())?;
+    Ok(MemberList::new(cluster.ok_or(Error::Failed("it names no cluster".into()))?, members))
 }

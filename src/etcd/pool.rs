@@ -11,9 +11,8 @@ const MAX_CLIENTS: usize = 128;
 /// One late answer is no reason to reconnect: on a starved host the handshake would make the next one later.
 const LONGEST_SILENCE: Duration = Duration::from_secs(3);
 
-/// A cache of clients, by client URL.
 pub struct Pool {
-    dialer: Dialer,
+    pub dialer: Dialer,
     /// The clients, each with the time of its last answer.
     clients: RefCell<HashMap<String, (Client, Instant)>>,
 }
@@ -21,10 +20,6 @@ pub struct Pool {
 impl Pool {
     pub fn new(dialer: Dialer) -> Self {
         Self { dialer, clients: RefCell::default() }
-    }
-
-    pub fn dialer(&self) -> &Dialer {
-        &self.dialer
     }
 
     pub async fn client(&self, url: &str) -> Result<Client, Error> {

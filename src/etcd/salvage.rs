@@ -82,7 +82,7 @@ pub fn salvage(original: &DataDir, copy: &DataDir, id: u64) -> io::Result<()> {
     let member = serde_json::json!({ "id": id, "peerURLs": ["http://copy.invalid:2380"] });
     let add = ConfChange { id: 0, kind: ADD_NODE, member: id, context: member.to_string().into() };
     let remove = |member| ConfChange { id: 0, kind: REMOVE_NODE, member, context: vec![] };
-    let (end, state) = (reader.position(), reader.state());
+    let (end, state) = (reader.position(), reader.state);
     let (term, mut index) = (state.term.max(end.term), end.index);
     for change in [add].into_iter().chain(members.into_iter().map(remove)) {
         index = index.saturating_add(1);
@@ -177,7 +177,7 @@ mod tests {
             reader.read(&segment, note).unwrap();
         }
         assert_eq!(named, [3, 77, 1, 2, 3]);
-        assert_eq!((reader.position().index, reader.state().commit, reader.state().term), (7, 7, 2));
+        assert_eq!((reader.position().index, reader.state.commit, reader.state.term), (7, 7, 2));
     }
 
     #[test]

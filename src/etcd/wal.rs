@@ -14,8 +14,7 @@ use super::frame::{CHECKSUM, ENTRY, Record, SNAPSHOT, STATE, WORD, frame_lengths
 use crate::fs::create_private_dir;
 
 const SECTOR: u64 = 512;
-/// The longest frame that is read, far above etcd's largest request. A longer one is damage, and is not read
-/// into memory.
+/// The longest frame that is read into memory, far above etcd's largest request. A longer one is damage.
 const LONGEST_FRAME: u64 = 64 << 20;
 /// How many bytes are written between syncs. Unwritten pages count against the memory of the warden's pod.
 const SYNC_EVERY: usize = 2 << 20;
@@ -44,18 +43,12 @@ pub(super) struct State {
     pub commit: u64,
 }
 
-#[derive(Message)]
-struct Snapshot {
-    #[prost(uint64, tag = "1")]
-    index: u64,
-    #[prost(uint64, tag = "2")]
-    term: u64,
-}
-
-/// A position in the raft log.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+/// A place in the log. etcd's `walpb.Snapshot` begins with one.
+#[derive(Clone, Copy, Message, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
+    #[prost(uint64, tag = "1")]
     pub index: u64,
+    #[prost(uint64, tag = "2")]
     pub term: u64,
 }
 
@@ -69,10 +62,16 @@ pub struct LogReader {
     /// The last entry that was written, which replaces any of a higher index.
     entry: Position,
     snapshot: Position,
-    state: State,
+    pub(super) state: State,
 }
 
 impl LogReader {
+    /// Whether the log has a raft snapshot, from which on it is read at the next start.
+    pub fn has_snapshot(data: &DataDir) -> io::Result<bool> {
+        let mut reader = Self::default();
+        reader.end(data).map(|_| reader.snapshot.index > 0)
+    }
+
     /// The last position in the log, and the time of the last write.
     pub fn end(&mut self, data: &DataDir) -> io::Result<(Position, SystemTime)> {
         let segments = data.segments()?;
@@ -93,10 +92,6 @@ impl LogReader {
 
     pub(super) fn position(&self) -> Position {
         self.entry.max(self.snapshot)
-    }
-
-    pub(super) fn state(&self) -> State {
-        self.state
     }
 
     /// Reads a whole segment, which must follow the last that was read.
@@ -148,10 +143,7 @@ impl LogReader {
                 let Entry { term, index, .. } = Entry::decode(&**data).ok()?;
                 self.entry = Position { index, term };
             }
-            SNAPSHOT => {
-                let Snapshot { term, index } = Snapshot::decode(&**data).ok()?;
-                self.snapshot = self.snapshot.max(Position { index, term });
-            }
+            SNAPSHOT => self.snapshot = self.snapshot.max(Position::decode(&**data).ok()?),
             STATE => self.state = State::decode(&**data).ok()?,
             _ => {}
         }
@@ -263,7 +255,7 @@ mod tests {
     fn the_end_is_the_last_entry_written_or_a_later_snapshot() {
         assert_eq!(Log::of(&[&[entry(1, 1), entry(1, 2), entry(1, 3), entry(2, 2)]]).end().unwrap(), (2, 2));
         assert_eq!(Log::of(&[&[entry(1, 1), entry(1, 2)], &[state(3, 2)]]).end().unwrap(), (1, 2));
-        let snapshot = (SNAPSHOT, Snapshot { index: 90, term: 4 }.encode_to_vec());
+        let snapshot = (SNAPSHOT, Position { index: 90, term: 4 }.encode_to_vec());
         assert_eq!(Log::of(&[&[entry(1, 1), snapshot]]).end().unwrap(), (4, 90));
     }
 

@@ -23,9 +23,9 @@ pub enum Failure {
 }
 
 /// One node, real or simulated, as the executor sees it.
-pub trait Effects: State + Disk + MemberProcess + JobApi + PeerApi {}
+pub trait Effects: State + Disk + MemberProcess + JobApi + PeerApi + GatewayApi {}
 
-impl<T: State + Disk + MemberProcess + JobApi + PeerApi> Effects for T {}
+impl<T: State + Disk + MemberProcess + JobApi + PeerApi + GatewayApi> Effects for T {}
 
 /// What the warden holds in memory.
 pub trait State {
@@ -35,8 +35,7 @@ pub trait State {
 
     fn jobs(&mut self) -> &mut Jobs;
 
-    /// Drops all that was observed in the old epoch.
-    /// Member names begin again, so nothing that was learned under one may stay.
+    /// Drops all that was observed in the old epoch, since member names begin again.
     fn forget_old_epoch(&mut self);
 }
 
@@ -127,4 +126,10 @@ pub trait JobApi: EtcdApi {
 /// The other wardens.
 pub trait PeerApi {
     async fn ask_to_stop(&mut self, fence: &Arc<Fence>, nodes: &[Arc<Node>]) -> Result<(), Failure>;
+}
+
+/// This node's gateway.
+pub trait GatewayApi {
+    /// Tells the planner what the gateway answers.
+    async fn pause_gateway(&mut self, leader: Option<MemberId>);
 }

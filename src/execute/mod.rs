@@ -5,8 +5,8 @@
 
 mod effects;
 
-pub use self::effects::{Disk, Effects, EtcdApi, Failure, JobApi, MemberProcess, PeerApi, State};
-use crate::model::{Call, Launch, LocalStep, MaintenanceStep, NodeState, Outcome, RecoveryStep, Step};
+pub use self::effects::{Disk, Effects, EtcdApi, Failure, GatewayApi, JobApi, MemberProcess, PeerApi, State};
+use crate::model::{Call, Launch, LocalStep, MaintenanceStep, RecoveryStep, Step};
 
 pub async fn execute(step: &Step, node: &mut impl Effects) -> Result<(), Failure> {
     match step {
@@ -30,11 +30,12 @@ pub async fn execute(step: &Step, node: &mut impl Effects) -> Result<(), Failure
         Step::Found { name, settings } => node.found(name, settings).await,
         Step::ForceAlone => {
             node.force_alone().await?;
-            node.save(node.node_state().forced_alone())
+            // The add of the second voter is undone.
+            node.save(node.node_state().with(|it| it.pair_decision = None))
         }
         Step::SnapshotForUpgrade { via, order } => node.start_upgrade_snapshot(*via, *order).await,
         Step::Install(order) => {
-            node.save(NodeState { reload: order.reload, ..node.node_state().clone() })?;
+            node.save(node.node_state().with(|it| it.reload = order.reload))?;
             node.install(order)
         }
         Step::Register(registration) => node.register(registration).await,
@@ -55,6 +56,7 @@ pub async fn execute_local(step: &LocalStep, node: &mut impl Effects) -> Result<
         LocalStep::SaveRecords(copy) => return node.save_records(copy),
         LocalStep::SaveHistory => return node.save_history(),
         LocalStep::MendCertificates => node.mend_certificates(),
+        LocalStep::PauseGateway(leader) => node.pause_gateway(*leader).await,
         LocalStep::DiscardDraft => node.discard_draft().await,
         LocalStep::FindEtcd { version, spec } => node.find_etcd(*version, spec).await,
         LocalStep::TryImages { generation, versions, spec } => {
@@ -64,17 +66,20 @@ pub async fn execute_local(step: &LocalStep, node: &mut impl Effects) -> Result<
     Ok(())
 }
 
-/// Makes a membership or leadership call, and records whether its outcome is known.
+/// Makes a membership or leadership call, and records what became of an add.
 async fn make_call(call: &Call, node: &mut impl Effects) -> Result<(), Failure> {
     let client = node.connect(call.via()).await?;
     require_fresh_evidence(node)?;
     let result = node.call(&client, call).await;
-    let outcome = match &result {
-        Ok(()) => Outcome::Done,
-        Err(error) if error.is_definite() => Outcome::Refused,
-        Err(_) => Outcome::InDoubt,
-    };
-    node.caller().settle(call, outcome);
+    let caller = node.caller();
+    match (call, &result) {
+        (Call::Add { name, .. }, Ok(())) => caller.added = Some(name.clone()),
+        // It may have landed, or may yet. That makes a new owner, who knows no more than a successor would.
+        (Call::Add { .. }, Err(error)) if !error.is_definite() => {
+            caller.owner.serial = caller.owner.serial.wrapping_add(1)
+        }
+        _ => {}
+    }
     Ok(result?)
 }
 
@@ -105,7 +110,9 @@ async fn maintain(step: &MaintenanceStep, node: &mut impl Effects) -> Result<(),
 
 async fn recover(step: &RecoveryStep, node: &mut impl Effects) -> Result<(), Failure> {
     match step {
-        RecoveryStep::Advance { state, .. } => node.save(node.node_state().with_recovery(state.clone())),
+        RecoveryStep::Advance { state, .. } => {
+            node.save(node.node_state().with(|it| it.recovery = state.clone()))
+        }
         RecoveryStep::Draft(blueprint) => node.start_draft(blueprint).await,
         RecoveryStep::Call { fence, nodes } => node.ask_to_stop(fence, nodes).await,
         RecoveryStep::Halt => node.halt().await,
@@ -118,7 +125,6 @@ async fn recover(step: &RecoveryStep, node: &mut impl Effects) -> Result<(), Fai
     }
 }
 
-/// Fails if the members' health was probed too long ago to act on.
 fn require_fresh_evidence(node: &impl EtcdApi) -> Result<(), Failure> {
     if node.has_fresh_evidence() { Ok(()) } else { Err(Failure::Outdated) }
 }

@@ -1,6 +1,7 @@
 //! Writes that a power cut leaves either undone or complete.
 
 mod owner;
+mod socket;
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind, Write};
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 
 pub use self::owner::chown_tree;
+pub use self::socket::{bind_private, socket_path};
 
 /// Where the next contents of `path` wait.
 ///

@@ -5,7 +5,7 @@
 //! the API server would have none. The kernel's table of connections shows how far the clients have come.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use super::{Member, Observation, service};
@@ -24,7 +24,6 @@ const ESTABLISHED: &str = "01";
 /// The number of this host's connections to each address.
 type Table = BTreeMap<SocketAddr, usize>;
 
-/// Tracks which members are new, to tell whether this host's clients have connected to them.
 #[derive(Default)]
 pub struct Connections {
     /// Whether each member is healthy, and since when it has been so.
@@ -34,15 +33,10 @@ pub struct Connections {
 impl Connections {
     /// A member that has clearly fewer of this host's connections than another, and may yet get them.
     pub fn unconnected(&mut self, seen: &Observation) -> Option<MemberId> {
-        self.unconnected_at(seen, Instant::now(), read_table)
+        self.lagging(seen, Instant::now(), read_table)
     }
 
-    fn unconnected_at(
-        &mut self,
-        seen: &Observation,
-        now: Instant,
-        table: impl FnOnce() -> Table,
-    ) -> Option<MemberId> {
+    fn lagging(&mut self, seen: &Observation, now: Instant, table: impl Fn() -> Table) -> Option<MemberId> {
         let health_since = |member: &Member| match self.health.get(&member.id) {
             Some(&(healthy, since)) if healthy == member.healthy => (healthy, since),
             _ => (member.healthy, now),
@@ -91,11 +85,10 @@ fn parse_table(text: &str) -> Table {
 /// Parses an address from `/proc/net/tcp`, which has each 32-bit word in the machine's byte order.
 fn parse_ip(hex: &str) -> Option<IpAddr> {
     let word = |at: usize| Some(u32::from_str_radix(hex.get(at * 8..at * 8 + 8)?, 16).ok()?.to_ne_bytes());
-    Some(match hex.len() {
-        8 => Ipv4Addr::from(word(0)?).into(),
-        _ => Ipv6Addr::from(<[u8; 16]>::try_from([word(0)?, word(1)?, word(2)?, word(3)?].concat()).ok()?)
-            .into(),
-    })
+    if hex.len() == 8 {
+        return word(0).map(IpAddr::from);
+    }
+    <[u8; 16]>::try_from([word(0)?, word(1)?, word(2)?, word(3)?].concat()).ok().map(IpAddr::from)
 }
 
 #[cfg(test)]
@@ -104,7 +97,7 @@ mod tests {
 
     use super::*;
 
-    fn table(to_first: usize, to_second: usize) -> impl FnOnce() -> Table {
+    fn table(to_first: usize, to_second: usize) -> impl Fn() -> Table {
         let at = |address: &str| address.parse().unwrap();
         move || Table::from([(at("127.0.0.1:2379"), to_first), (at("192.0.2.2:2379"), to_second)])
     }
@@ -116,10 +109,10 @@ mod tests {
     #[test]
     fn a_new_member_is_waited_for_until_the_clients_have_come_or_never_will() {
         let (mut connections, now) = (Connections::default(), Instant::now());
-        assert_eq!(connections.unconnected_at(&pair(), now, table(70, 40)), Some(MemberId(1)));
-        assert_eq!(connections.unconnected_at(&pair(), now, table(70, 69)), None);
-        assert_eq!(connections.unconnected_at(&pair(), now, table(6, 0)), None);
-        assert_eq!(connections.unconnected_at(&pair(), now + PATIENCE, table(70, 0)), None);
+        assert_eq!(connections.lagging(&pair(), now, table(70, 40)), Some(MemberId(1)));
+        assert_eq!(connections.lagging(&pair(), now, table(70, 69)), None);
+        assert_eq!(connections.lagging(&pair(), now, table(6, 0)), None);
+        assert_eq!(connections.lagging(&pair(), now + PATIENCE, table(70, 0)), None);
     }
 
     #[test]
@@ -127,7 +120,7 @@ mod tests {
         let (mut connections, mut seen, now) = (Connections::default(), pair(), Instant::now());
         (seen.members[1].voter, seen.members[1].healthy) = (false, false);
         for (seen, at) in [(&seen, now), (&seen, now + PATIENCE), (&pair(), now + PATIENCE * 2)] {
-            assert_eq!(connections.unconnected_at(seen, at, table(70, 0)), Some(MemberId(1)));
+            assert_eq!(connections.lagging(seen, at, table(70, 0)), Some(MemberId(1)));
         }
     }
 

@@ -2,7 +2,6 @@
 
 use super::status::{ClusterStatus, Condition};
 
-/// One change of status, to be recorded as an Event.
 #[derive(Debug, PartialEq)]
 pub struct Transition {
     pub is_warning: bool,
@@ -76,8 +75,7 @@ mod tests {
         let [first, second] = ["a", "b"]
             .map(|field| status(&Resource::example(json!({"size": 1, field: 1})), &Observation::example(1)));
         assert_eq!(reasons(&first, &first), [""; 0]);
-        assert!(
-            matches!(&*between(&first, &second), [event] if event.is_warning && event.reason == "InvalidSpec")
-        );
+        let events = between(&first, &second);
+        assert!(matches!(&*events, [event] if event.is_warning && event.reason == "InvalidSpec"));
     }
 }

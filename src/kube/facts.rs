@@ -1,5 +1,7 @@
 //! What the resource's status should say.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use super::resource::Resource;
@@ -22,11 +24,10 @@ fn finding(holds: bool, reason: &str, message: impl Into<String>) -> Finding {
     (holds, reason.into(), message.into())
 }
 
-impl ClusterStatus {
-    /// The status that follows from `facts`.
-    /// What cannot be seen at the moment stays as it was: a new master needs it most when things are bad.
-    pub fn of(facts: &Facts) -> Self {
-        let Facts { resource, observation: seen, .. } = facts;
+impl Facts<'_> {
+    /// The status. What cannot be seen now stays as it was: a new master needs it most when things are bad.
+    pub fn status(&self) -> ClusterStatus {
+        let Self { resource, observation: seen, .. } = self;
         let last = &resource.status;
         let voters: Vec<_> = seen.own_members().filter(|member| member.voter).collect();
         let mut client_urls: Vec<_> = voters.iter().flat_map(|voter| voter.client_urls.clone()).collect();
@@ -38,7 +39,7 @@ impl ClusterStatus {
         let cluster = resource.cluster();
         let wanted = cluster.and_then(|cluster| cluster.spec.version);
         let target = wanted.filter(|wanted| versions().any(|version| !wanted.accepts(version)));
-        let (available, ready) = (facts.available(), facts.ready());
+        let (available, ready) = (self.available(), self.ready());
         let phase = match &resource.reading {
             _ if available.0 || last.phase == "Running" => "Running",
             Err(_) if seen.cluster.is_none() => "Failed",
@@ -46,14 +47,14 @@ impl ClusterStatus {
         };
         let reason = if ready.0 { String::new() } else { ready.2.clone() };
         let findings = [
-            ("Valid", Some(facts.valid())),
+            ("Valid", Some(self.valid())),
             ("Available", Some(available)),
             ("Ready", Some(ready)),
-            ("Pivoted", facts.pivoted()),
+            ("Pivoted", self.pivoted()),
         ];
-        let conditions = findings.into_iter().filter_map(|(name, it)| Some(facts.condition(name, it?)));
+        let conditions = findings.into_iter().filter_map(|(name, it)| Some(self.condition(name, it?)));
         let oldest = versions().min();
-        Self {
+        ClusterStatus {
             phase: phase.into(),
             reason,
             control_paused: seen.paused,
@@ -61,23 +62,21 @@ impl ClusterStatus {
             size: if seen.cluster.is_some() { voters.len() } else { last.size },
             service_name: cluster.map_or(last.service_name.clone(), |cluster| service::name(&cluster.name)),
             client_port: client_urls.iter().find_map(|url| service::port_of(url)).unwrap_or_default(),
-            members: facts.members(),
+            members: self.members(),
             current_version: oldest.map_or(last.current_version.clone(), |oldest| oldest.to_string()),
             target_version: target.map(|target| target.to_string()).unwrap_or_default(),
             observed_generation: resource.edition.generation,
             cluster_id: seen.cluster.map(String::from).or(last.cluster_id.clone()),
             epoch: seen.epoch.max(last.epoch),
             client_urls,
-            warnings: facts.warnings(),
+            warnings: self.warnings(),
             reporter: Reporter {
-                node: facts.node.into(),
+                node: self.node.into(),
                 address: seen.listener.map(|listener| listener.to_string()).unwrap_or_default(),
             },
         }
     }
-}
 
-impl Facts<'_> {
     fn members(&self) -> Members {
         let (seen, last) = (self.observation, &self.resource.status.members);
         let names = |is_meant: &dyn Fn(&Member) -> bool| {
@@ -101,10 +100,8 @@ impl Facts<'_> {
 
     fn warnings(&self) -> Vec<String> {
         let of_spec = self.resource.reading.iter().flat_map(|reading| &reading.warnings);
-        let mut warnings: Vec<_> = of_spec.chain(&self.observation.warnings).cloned().collect();
-        warnings.sort();
-        warnings.dedup();
-        warnings
+        let distinct: BTreeSet<_> = of_spec.chain(&self.observation.warnings).collect();
+        distinct.into_iter().cloned().collect()
     }
 
     fn activity(&self, holds: bool) -> Finding {
@@ -177,14 +174,13 @@ pub(super) mod tests {
     use crate::model::ClusterId;
 
     pub fn pivoting() -> Resource {
-        Resource::example(
-            json!({"size": 1, "selfHosted": {"bootMemberClientEndpoint": "http://127.0.0.1:12379"}}),
-        )
+        let self_hosted = json!({"bootMemberClientEndpoint": "http://127.0.0.1:12379"});
+        Resource::example(json!({"size": 1, "selfHosted": self_hosted}))
     }
 
     pub fn status(resource: &Resource, observation: &Observation) -> ClusterStatus {
         let now = Timestamp::from_second(fastrand::i64(0..1 << 30)).unwrap();
-        ClusterStatus::of(&Facts { node: "master-1", resource, secret_problem: None, observation, now })
+        Facts { node: "master-1", resource, secret_problem: None, observation, now }.status()
     }
 
     fn holding(status: &ClusterStatus) -> Vec<&str> {
@@ -220,9 +216,8 @@ pub(super) mod tests {
     fn without_quorum_nothing_is_ready_and_the_way_in_is_kept() {
         let mut resource = pivoting();
         resource.status = status(&resource, &Observation::example(3));
-        for seen in
-            [Observation { quorum: false, ready: false, ..Observation::example(3) }, Observation::default()]
-        {
+        let without_quorum = Observation { quorum: false, ready: false, ..Observation::example(3) };
+        for seen in [without_quorum, Observation::default()] {
             let lost = status(&resource, &seen);
             assert_eq!((&*lost.phase, holding(&lost)), ("Running", vec!["Valid", "Pivoted"]));
             assert_eq!((lost.members.ready.len(), lost.members.unready.len()), (0, 3));

@@ -9,7 +9,6 @@ use super::{Observation, Options, Seen};
 use crate::problem::Problem;
 use crate::spec::{self, EtcdCluster};
 
-/// What this node should do about founding a cluster.
 #[derive(Debug, PartialEq)]
 pub enum Founding {
     /// There is a cluster, or the spec pivots, or this node does not know yet.
@@ -35,8 +34,8 @@ pub fn marker(options: &Options, claim: &str) -> Value {
     })
 }
 
-/// Decides this node's next step. `marker` is the ConfigMap as last seen.
-/// Only the live resource counts: a cached one lacks the newest status.
+/// This node's next step. Only the live resource counts, since a cached one lacks the newest status.
+/// `marker` is the ConfigMap as last seen.
 pub fn decide(options: &Options, seen: &Seen, own: &Observation, marker: Option<&ConfigMap>) -> Founding {
     let cluster = seen.resource.as_ref().and_then(Resource::cluster);
     let (Some(EtcdCluster { spec, .. }), Some(node)) = (cluster, &seen.cache.node) else {
@@ -86,8 +85,13 @@ mod tests {
 
     fn decide_with(change: impl FnOnce(&mut Case)) -> Founding {
         let target = "kube-system/kube-etcd".parse().unwrap();
-        let options =
-            Options { target, node: "master-1".into(), state_dir: "/state".into(), allow_founding: true };
+        let options = Options {
+            target,
+            node: "master-1".into(),
+            state_dir: "/state".into(),
+            allow_founding: true,
+            creates_resource: false,
+        };
         let cache = Cache { node: Some(Default::default()), claim: Some("mine".into()), ..Cache::default() };
         let seen = Seen { cache, resource: Some(Resource::example(json!({"size": 3}))), ..Seen::default() };
         let own = Observation { finds_nothing: true, ..Observation::default() };
@@ -108,14 +112,12 @@ mod tests {
 
     #[test]
     fn nothing_is_founded_without_the_flag_by_an_unfit_node_or_by_a_wiped_one() {
-        let changes: [fn(&mut Case); 4] = [
-            |case| case.options.allow_founding = false,
-            |case| case.own.obstacle = Some("no image".into()),
-            |case| {
-                case.seen.resource =
-                    Some(Resource::example(json!({"size": 1, "pod": {"nodeSelector": {"a": "b"}}})))
-            },
-            |case| claim(case, "from before the wipe"),
+        let for_other_nodes = || Resource::example(json!({"size": 1, "pod": {"nodeSelector": {"a": "b"}}}));
+        let changes: [&dyn Fn(&mut Case); 4] = [
+            &|case| case.options.allow_founding = false,
+            &|case| case.own.obstacle = Some("no image".into()),
+            &|case| case.seen.resource = Some(for_other_nodes()),
+            &|case| claim(case, "from before the wipe"),
         ];
         for change in changes {
             assert!(matches!(decide_with(change), Founding::Blocked(_)));

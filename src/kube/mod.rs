@@ -1,7 +1,6 @@
 //! The Kubernetes API: a source of the spec, the node's facts and the secrets, and a place to report to.
 //! Nothing here is needed to run a member, since all that is read is cached on the host.
 
-mod backup_secret;
 mod cache;
 mod client;
 mod connections;
@@ -31,8 +30,8 @@ pub use self::connections::Connections;
 pub use self::follow::follow;
 pub use self::observation::{Member, Observation};
 pub use self::report::report;
-pub use self::resource::Target;
-pub use self::secrets::folder as secrets_folder;
+pub use self::resource::{Document, Target};
+pub use self::secrets::{folder as secrets_folder, link_host_secrets};
 pub use self::seen::Seen;
 
 /// Which resource and Node to watch, where to cache them, and whether this warden may found a cluster.
@@ -42,4 +41,6 @@ pub struct Options {
     pub node: String,
     pub state_dir: PathBuf,
     pub allow_founding: bool,
+    /// Whether the coordinator creates a missing resource from the spec in etcd.
+    pub creates_resource: bool,
 }

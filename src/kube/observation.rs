@@ -8,7 +8,6 @@ use crate::spec::Version;
 /// The part of a warden's status from which the resource's status and the Service are made.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Observation {
-    /// The address at which this warden listens.
     pub listener: Option<SocketAddr>,
     /// The cluster's ID, once the wardens have taken charge of it, not when it merely answers.
     pub cluster: Option<ClusterId>,

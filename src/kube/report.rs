@@ -1,4 +1,4 @@
-//! The API writes: the founding marker, the status, its Events and the Service. Nothing is decided here.
+//! The API writes: the founding marker, an adopted cluster's resource, the status, its Events and the Service. Nothing is decided here.
 
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
@@ -22,10 +22,11 @@ use super::events::{self, Transition};
 use super::facts::Facts;
 use super::founding::{self, Founding};
 use super::reporter::{self, Duty};
-use super::resource::{GROUP, KIND, Resource, VERSION};
-use super::seen::{states, update};
+use super::resource::{self, GROUP, KIND, Resource, VERSION};
+use super::seen::{State, states, update};
 use super::status::ClusterStatus;
 use super::{Observation, Options, Seen, service};
+use crate::store::StateDir;
 
 /// The time between rounds. It bounds the rate of writes, which land in the very etcd that is being changed.
 const PACE: Duration = Duration::from_millis(500);
@@ -40,7 +41,7 @@ const LONGEST_PATIENCE: Duration = Duration::from_mins(10);
 struct Watched<K> {
     api: Api<K>,
     name: String,
-    state: watch::Receiver<Result<Option<K>, String>>,
+    state: watch::Receiver<State<K>>,
 }
 
 struct Writer {
@@ -64,23 +65,16 @@ pub async fn report<Asked: Future<Output = Result<()>>>(
     found: impl Fn() -> Asked,
 ) {
     let name = &options.target.name;
-    let mut writer = Writer {
-        marker: options
-            .allow_founding
-            .then(|| Watched::watch(&client, &options, founding::marker_name(name))),
-        service: Watched::watch(&client, &options, service::name(name)),
-        slice: Watched::watch(&client, &options, service::name(name)),
-        wrong_since: None,
-        patience: FIRST_PATIENCE,
-        client,
-        options,
-        seen,
-    };
+    let marker = options.allow_founding.then(|| Watched::new(&client, &options, founding::marker_name(name)));
+    let service = Watched::new(&client, &options, service::name(name));
+    let slice = Watched::new(&client, &options, service::name(name));
+    let mut writer =
+        Writer { client, options, seen, marker, service, slice, wrong_since: None, patience: FIRST_PATIENCE };
     let mut failures = 0_u32;
     loop {
         tokio::time::sleep(PACE * 2_u32.pow(failures.min(4))).await;
         let Some(mut own) = observe() else { continue };
-        if let Err(why) = writer.reconcile_founding(&own, found()).await {
+        if let Err(why) = writer.try_founding(&own, found()).await {
             own.message = format!("{why:#}");
         }
         let outcome = writer.reconcile_status(&own).await;
@@ -98,11 +92,7 @@ async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
 
 impl Writer {
     /// Claims the founding, or founds the cluster, if that is called for. The error says why it cannot.
-    async fn reconcile_founding(
-        &self,
-        own: &Observation,
-        found: impl Future<Output = Result<()>>,
-    ) -> Result<()> {
+    async fn try_founding(&self, own: &Observation, found: impl Future<Output = Result<()>>) -> Result<()> {
         let marker = self.marker.as_ref().map_or(Ok(None), Watched::state);
         let stored = marker.as_ref().ok().and_then(Option::as_ref);
         let decision = founding::decide(&self.options, &self.seen.borrow(), own, stored);
@@ -124,18 +114,16 @@ impl Writer {
 
     /// Writes the Service, the status and its Events, if it is this warden's duty.
     async fn reconcile_status(&mut self, own: &Observation) -> Result<()> {
-        let Seen { resource, secret_problem, .. } = self.seen.borrow().clone();
+        let Seen { resource, is_missing, secret_problem, .. } = self.seen.borrow().clone();
+        if is_missing && self.options.creates_resource && own.is_coordinator && own.quorum {
+            return self.create_resource().await.context("cannot create the resource");
+        }
         let Some(resource) = resource else {
             // Clients of the Service outlast the resource too.
             return if own.is_coordinator { self.reconcile_service(own).await } else { Ok(()) };
         };
-        let status = ClusterStatus::of(&Facts {
-            node: &self.options.node,
-            resource: &resource,
-            secret_problem: secret_problem.as_deref(),
-            observation: own,
-            now: Timestamp::now(),
-        });
+        let (node, secret_problem, now) = (&self.options.node, secret_problem.as_deref(), Timestamp::now());
+        let status = Facts { node, resource: &resource, secret_problem, observation: own, now }.status();
         if !self.is_on_duty(reporter::duty(&resource.status, &status, own), &resource.status).await {
             return Ok(());
         }
@@ -148,6 +136,20 @@ impl Writer {
             }
         }
         service
+    }
+
+    /// Creates the resource from the live spec. The API refuses that if somebody has created one meanwhile.
+    async fn create_resource(&self) -> Result<()> {
+        let Options { target, state_dir, .. } = &self.options;
+        let known = StateDir::peek_node_state(state_dir)?.cluster.context("this node knows no cluster")?;
+        let name = &known.desired.name;
+        ensure!(
+            *name == target.name,
+            "the cluster is called {name}, so pass --kube {}/{name}",
+            target.namespace
+        );
+        let params = PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() };
+        call(target.api(&self.client).create(&params, &resource::of_adopted(&known.desired)?)).await.map(drop)
     }
 
     /// Whether this warden writes now. A stand-in first waits to see whether the status stays wrong.
@@ -167,8 +169,7 @@ impl Writer {
         true
     }
 
-    /// Patches the status.
-    /// It is conditional on the resource's version, so that each transition has one writer and one Event.
+    /// Patches the status if the resource is unchanged, so each transition has one writer and one Event.
     async fn write_status(&self, resource: &Resource, status: &ClusterStatus) -> Result<()> {
         let target = &self.options.target;
         let patch = json!({ "metadata": { "resourceVersion": resource.version }, "status": status });
@@ -217,13 +218,12 @@ where
     K: kube::Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
     K: Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static,
 {
-    fn watch(client: &Client, options: &Options, name: String) -> Self {
+    fn new(client: &Client, options: &Options, name: String) -> Self {
         let api = Api::namespaced(client.clone(), &options.target.namespace);
         let (sender, state) = watch::channel(Err("no answer yet".into()));
         let mut states = states(api.clone(), name.clone());
-        tokio::spawn(
-            async move { while states.next().await.is_some_and(|state| sender.send(state).is_ok()) {} },
-        );
+        let pass_on = async move { while states.next().await.is_some_and(|it| sender.send(it).is_ok()) {} };
+        tokio::spawn(pass_on);
         Self { api, name, state }
     }
 

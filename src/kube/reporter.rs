@@ -4,14 +4,12 @@ use super::Observation;
 use super::status::ClusterStatus;
 use crate::model::Reason;
 
-/// Whether this warden should write the status.
 #[derive(Debug, PartialEq)]
 pub enum Duty {
     Report,
     /// Write it if it stays wrong, since its reporter has then lost the API.
     StandIn,
-    /// Write it only if its reporter is dead. This warden disagrees with the status, but has no quorum or
-    /// cannot read the records, so that proves nothing.
+    /// Write it only if its reporter is dead: without quorum or readable records, a difference is no proof.
     StandInIfDead,
     None,
 }

@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::status::ClusterStatus;
-use crate::model::Edition;
+use crate::model::{Desired, Edition};
 use crate::problem::Problem;
-use crate::spec::{self, EtcdCluster, Spec};
+use crate::spec::{self, EtcdCluster, Spec, Toleration, TolerationOperator};
 
 pub const GROUP: &str = "etcd.database.coreos.com";
 pub const VERSION: &str = "v1beta2";
@@ -41,6 +41,38 @@ pub struct Resource {
 pub struct Accepted {
     pub spec: Arc<Spec>,
     pub edition: Edition,
+}
+
+/// An `EtcdCluster` as a user would write it.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Document<'a> {
+    api_version: String,
+    kind: &'a str,
+    metadata: serde_json::Value,
+    spec: &'a Spec,
+}
+
+impl<'a> Document<'a> {
+    pub fn of(name: &str, spec: &'a Spec) -> Self {
+        Self {
+            api_version: format!("{GROUP}/{VERSION}"),
+            kind: KIND,
+            metadata: json!({ "name": name }),
+            spec,
+        }
+    }
+}
+
+/// The first resource of an adopted cluster. Its Nodes' taints count from here on, and kubeadm's pods ignored them.
+pub fn of_adopted(Desired { name, spec, .. }: &Desired) -> serde_json::Result<DynamicObject> {
+    let mut spec = Spec::clone(spec);
+    if spec.pod.tolerations.is_empty() {
+        spec.pod
+            .tolerations
+            .push(Toleration { operator: TolerationOperator::Exists, ..Toleration::default() });
+    }
+    serde_json::from_value(json!(Document::of(name, &spec)))
 }
 
 impl Target {
@@ -92,7 +124,6 @@ impl Resource {
         }
     }
 
-    /// The name and the spec, if they are valid.
     pub fn cluster(&self) -> Option<&EtcdCluster> {
         Some(&self.reading.as_ref().ok()?.cluster)
     }

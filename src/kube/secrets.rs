@@ -1,18 +1,22 @@
-//! The TLS secrets, checked and then kept on the host as Kubernetes would mount them.
+//! The secrets, kept on the host as Kubernetes would mount them, so that using them takes no API server.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1::Secret;
 
-use crate::fs::write_private_files;
+use super::seen::State;
+use crate::fs::{create_private_dir, replace_link, write_atomically, write_private_files};
 use crate::pki::{Authority, PkiError, TlsSet};
+use crate::problem::Problem;
 use crate::spec::{SecretNames, Tls};
 
-/// By name: the secret, `None` if there is none, or why it cannot be read.
-pub type Secrets = BTreeMap<String, Result<Option<Secret>, String>>;
+const GRANT_ACCESS: &str = "add its name to the secrets in the warden's Role";
+const CREATE: &str = "create it in the resource's namespace";
+
+pub type Secrets = BTreeMap<String, State<Secret>>;
 
 /// TLS secrets that have passed their checks: the three static ones, or a CA.
 pub enum Checked {
@@ -24,22 +28,36 @@ pub fn folder(state_dir: &Path) -> PathBuf {
     state_dir.join("secrets")
 }
 
+/// Links the secrets that are folders of the host, such as kubeadm's, in the place of their copies.
+/// Those are not looked for in the API: their keys differ from node to node, and kubeadm renews them there.
+pub fn link_host_secrets(state_dir: &Path, secrets_dir: &Path, tls: &Tls) -> Result<()> {
+    let folder = folder(state_dir);
+    for name in tls.secret_names() {
+        let (link, target) = (folder.join(&name), secrets_dir.join(&name));
+        if target.is_dir() && !link.exists() {
+            let linked = create_private_dir(&folder).and_then(|()| replace_link(&link, &target));
+            linked.with_context(|| format!("cannot write {}", link.display()))?;
+        }
+    }
+    Ok(())
+}
+
+pub fn are_on_host(state_dir: &Path, tls: &Tls) -> bool {
+    tls.secret_names().iter().any(|name| folder(state_dir).join(name).is_symlink())
+}
+
 /// Checks the secrets that `tls` names. `None` until the API has answered for each of them.
 pub fn read(tls: &Tls, secrets: &Secrets) -> Option<Result<Checked, PkiError>> {
-    let fetch = |name: &str| match secrets.get(name) {
-        Some(Ok(Some(secret))) => {
-            Ok(secret.data.iter().flatten().map(|(key, bytes)| (key.clone(), bytes.0.clone())).collect())
-        }
-        Some(Err(error)) => Err(PkiError::new(
-            format!("the secret {name}"),
-            format!("cannot be read: {error}"),
-            "add its name to the secrets in the warden's Role",
-        )),
-        _ => Err(PkiError::new(
-            format!("the secret {name}"),
-            "does not exist",
-            "create it in the resource's namespace; `etcd-warden pki init` makes the files",
-        )),
+    let fetch = |name: &str| {
+        let (fault, fix) = match secrets.get(name) {
+            Some(Ok(Some(Secret { data, .. }))) => {
+                let files = data.iter().flatten().map(|(key, bytes)| (key.clone(), bytes.0.clone()));
+                return Ok(files.collect());
+            }
+            Some(Err(error)) => (format!("cannot be read: {error}"), GRANT_ACCESS.into()),
+            _ => ("does not exist".into(), format!("{CREATE}; `etcd-warden pki init` makes the files")),
+        };
+        Err(PkiError::new(format!("the secret {name}"), fault, fix))
     };
     tls.secret_names().iter().all(|name| secrets.contains_key(name)).then(|| match tls {
         Tls::Static(secrets) => {
@@ -69,23 +87,39 @@ impl Checked {
                 Ok(())
             }
             Self::Static(names, set) => {
-                let files = set.files().map(|(file, pem)| (file, pem.as_bytes()));
-                let mut secrets =
-                    [&names.peer, &names.server, &names.operator].into_iter().zip(files.chunks(3));
+                let (names, files) = ([&names.peer, &names.server, &names.operator], set.files());
+                let mut secrets = names.iter().zip(files.chunks(3));
                 secrets.try_for_each(|(name, files)| write(&folder.join(name), files))
             }
             Self::Ca(name, ca) if Authority::load(&folder, name).is_ok_and(|kept| kept == **ca) => Ok(()),
             Self::Ca(name, ca) => {
                 // A former CA's key in another layout would be read in place of this one's.
                 fs::remove_dir_all(folder.join(name)).ok();
-                let files: Vec<_> =
-                    ca.files().iter().map(|(file, bytes)| (file.as_str(), bytes.as_slice())).collect();
+                let files: Vec<_> = ca.files().iter().map(|(file, bytes)| (file.as_str(), bytes)).collect();
                 write(&folder.join(name), &files)
             }
         }
     }
 }
 
-fn write(dir: &Path, files: &[(&str, &[u8])]) -> Result<()> {
+fn write(dir: &Path, files: &[(&str, impl AsRef<[u8]>)]) -> Result<()> {
     write_private_files(dir, files).with_context(|| format!("cannot write to {}", dir.display()))
+}
+
+/// Saves the keys of the secret for S3 that backups use. If it cannot be read, the last copy stays in use.
+pub fn keep_for_backups(state_dir: &Path, name: &str, state: State<Secret>) -> Result<()> {
+    let data = match state {
+        Ok(Some(secret)) => secret.data.unwrap_or_default(),
+        Ok(None) => bail!(Problem::new(format!("the secret {name} does not exist"), CREATE)),
+        Err(error) => bail!(Problem::new(format!("the secret {name} cannot be read: {error}"), GRANT_ACCESS)),
+    };
+    let dir = folder(state_dir).join(name);
+    let keep = |key| match (data.get(key), fs::read(dir.join(key)).ok()) {
+        (Some(new), old) if old.as_ref() != Some(&new.0) => write_atomically(&dir.join(key), &new.0, 0o600),
+        // A key that has left the secret, such as a token, leaves the copy too.
+        (None, Some(_)) => fs::remove_file(dir.join(key)),
+        _ => Ok(()),
+    };
+    let kept = create_private_dir(&dir).and_then(|()| crate::backup::secret_keys().try_for_each(keep));
+    kept.with_context(|| format!("cannot write to {}", dir.display()))
 }

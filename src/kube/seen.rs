@@ -18,12 +18,16 @@ use crate::spec::Tls;
 
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 
-/// What this warden has from the API.
+/// An object, `None` if there is none, or why it cannot be read.
+pub(super) type State<K> = Result<Option<K>, String>;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Seen {
     pub cache: Cache,
     /// The live resource, or `None` while it does not exist or the API does not answer.
     pub resource: Option<Resource>,
+    /// The API has answered that there is no such resource.
+    pub is_missing: bool,
     /// Why the secrets in the API are not the cached ones.
     pub secret_problem: Option<String>,
     /// The fingerprint of the secrets that were last cached.
@@ -33,7 +37,6 @@ pub struct Seen {
 }
 
 impl Seen {
-    /// Sets or clears the trouble with `subject`.
     pub(super) fn note(&mut self, subject: &'static str, trouble: Option<String>) {
         match trouble {
             Some(trouble) => self.troubles.insert(subject, trouble),
@@ -41,13 +44,15 @@ impl Seen {
         };
     }
 
-    pub(super) fn tls(&self) -> Option<Tls> {
-        self.cache.resource.as_ref()?.spec.tls.clone()
+    /// The spec's TLS, if its secrets come from the API.
+    pub(super) fn tls(&self, options: &Options) -> Option<Tls> {
+        let tls = self.cache.resource.as_ref()?.spec.tls.clone();
+        tls.filter(|tls| !super::secrets::are_on_host(&options.state_dir, tls))
     }
 }
 
 /// An endless stream of one object's states. A failed watch is begun anew, so its recovery is an item too.
-pub(super) fn states<K>(api: Api<K>, name: String) -> BoxStream<'static, Result<Option<K>, String>>
+pub(super) fn states<K>(api: Api<K>, name: String) -> BoxStream<'static, State<K>>
 where
     K: kube::Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {

@@ -25,14 +25,11 @@ pub fn address_of(url: &str) -> Option<SocketAddr> {
     Some(SocketAddr::new(ip, port_of(url)?))
 }
 
-/// A URL's address, if an EndpointSlice can list it: it takes no host name and no loopback address.
-fn endpoint_of(url: &str) -> Option<SocketAddr> {
-    address_of(url).filter(|address| !address.ip().is_loopback())
-}
-
 /// The Service and the EndpointSlice, once a member has an address for them.
 pub fn objects(cluster: &str, seen: &Observation) -> Option<[Value; 2]> {
-    let endpoint = |member: &Member| member.client_urls.iter().find_map(|url| endpoint_of(url));
+    // An EndpointSlice takes no host name and no loopback address.
+    let listable = |url: &String| address_of(url).filter(|address| !address.ip().is_loopback());
+    let endpoint = |member: &Member| member.client_urls.iter().find_map(listable);
     let mut members: Vec<_> =
         seen.own_members().filter_map(|member| Some((endpoint(member)?, seen.serves(member)))).collect();
     members.sort();
@@ -96,10 +93,8 @@ mod tests {
 
     #[test]
     fn a_default_is_no_difference_and_a_stale_endpoint_is_one() {
-        assert!(covers(
-            &json!({"ports": [{"port": 1, "targetPort": 1}]}),
-            &json!({"ports": [{"port": 1}], "none": []})
-        ));
+        let stored = json!({"ports": [{"port": 1, "targetPort": 1}]});
+        assert!(covers(&stored, &json!({"ports": [{"port": 1}], "none": []})));
         assert!(!covers(&json!({"endpoints": [1, 2]}), &json!({"endpoints": [1]})));
     }
 }

@@ -15,8 +15,7 @@ pub enum Capability {
     MetricsPort,
     AllowedCommonName,
     RevocationLists,
-    /// Learner members. Without them, etcd takes the add of a learner for the add of a voter, and says
-    /// nothing.
+    /// Learner members. Without them, etcd silently takes the add of a learner for that of a voter.
     Learners,
     PreVote,
     AllowedHostname,
@@ -24,8 +23,6 @@ pub enum Capability {
     AlarmsInStatus,
     /// A member's status has the size of its database that is in use.
     SizeInUse,
-    /// `snapshot restore` logs that it has finished.
-    RestoreLogsSuccess,
     Tls13,
     /// `snapshot restore --bump-revision`.
     BumpRevision,
@@ -42,7 +39,7 @@ impl Capability {
             Self::MoveLeader | Self::HashKv | Self::MetricsPort => &[(3, 0)],
             Self::AllowedCommonName | Self::RevocationLists => &[(3, 0)],
             Self::Learners | Self::PreVote | Self::AllowedHostname => &[(4, 0)],
-            Self::AlarmsInStatus | Self::SizeInUse | Self::RestoreLogsSuccess => &[(4, 0)],
+            Self::AlarmsInStatus | Self::SizeInUse => &[(4, 0)],
             Self::Tls13 => &[(4, 25), (5, 8)],
             Self::BumpRevision => &[(4, 27), (5, 10)],
             Self::PreVoteByDefault => &[(5, 0)],

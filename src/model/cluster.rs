@@ -2,7 +2,7 @@
 
 use super::{
     ClusterState, Commit, Condition, Desired, Member, MemberAssignment, MemberId, Node, Records,
-    Registration, Report, View, World,
+    Registration, Report, View, Wait, World,
 };
 use crate::spec::{self, Spec};
 
@@ -28,6 +28,10 @@ impl<'a> Cluster<'a> {
 
     pub fn is_coordinator(self) -> bool {
         self.records.coordinator.as_ref().is_some_and(|it| it.run == self.world.caller.owner.run)
+    }
+
+    pub fn require_unpaused(self) -> Result<(), Wait> {
+        if self.spec.paused { Err(Wait::Paused) } else { Ok(()) }
     }
 
     pub fn own_member(self) -> Option<&'a Member> {
@@ -65,6 +69,13 @@ impl<'a> Cluster<'a> {
         self.view.members.iter().filter(move |member| self.state.is_assigned(member.id))
     }
 
+    /// The assigned members that kubeadm may have removed: they have left the list, and no warden removed them.
+    pub fn reset_members(self) -> impl Iterator<Item = MemberId> {
+        let has_vanished =
+            move |id: &MemberId| self.view.member(*id).is_none() && !self.state.is_leaving(*id);
+        self.state.assignments.keys().copied().filter(move |id| self.spec.is_kubeadms() && has_vanished(id))
+    }
+
     pub fn has_lost_data(self, id: MemberId) -> bool {
         matches!(self.condition(id), Some(Condition::DataLost(_))) || self.was_reimaged(id)
     }
@@ -73,13 +84,10 @@ impl<'a> Cluster<'a> {
     /// Such a node cannot report the loss itself. And until the member is removed, no member of a cluster of
     /// three could restart to accept the secrets.
     fn was_reimaged(self, id: MemberId) -> bool {
-        let is_vacant =
-            |member: &Member| self.world.local.tls.vacancies.iter().any(|url| member.listens_at(url));
-        self.view
-            .member(id)
-            .is_some_and(|member| is_vacant(member) && member.has_started() && member.probe.is_err())
-            && self.state.is_assigned(id)
-            && self.warden(id).is_none()
+        let Some(member) = self.view.member(id) else { return false };
+        let is_vacant = self.world.local.tls.vacancies.iter().any(|url| member.listens_at(url));
+        let has_fallen_silent = member.has_started() && member.probe.is_err();
+        is_vacant && has_fallen_silent && self.state.is_assigned(id) && self.warden(id).is_none()
     }
 
     /// Whether the member's database is past the thresholds of `spec.defrag`.
@@ -97,8 +105,7 @@ impl<'a> Cluster<'a> {
         spec::eviction(&self.spec.pod, &node.name, &node.labels, &node.taints).is_some()
     }
 
-    /// Whether the placement rules evict the member from its node.
-    /// While its warden is absent the recorded answer holds, so an absence changes nothing either way.
+    /// Whether the placement rules evict the member. While its warden is absent, the recorded answer holds.
     pub fn is_misplaced(self, id: MemberId) -> bool {
         let as_recorded = || self.state.assignments.get(&id).is_some_and(|assignment| assignment.misplaced);
         self.warden(id).map_or_else(as_recorded, |warden| self.evicts(&warden.node))
@@ -125,12 +132,10 @@ impl<'a> Cluster<'a> {
         }
     }
 
-    /// Each voter that is not healthy, with its error.
+    /// Each voter that is not healthy, with its trouble.
     pub fn troubles(self) -> Vec<String> {
-        self.view
-            .voters()
-            .filter_map(|voter| Some(format!("{}: {}", voter.label(), self.trouble(voter)?)))
-            .collect()
+        let describe = |voter: &Member| Some(format!("{}: {}", voter.label(), self.trouble(voter)?));
+        self.view.voters().filter_map(describe).collect()
     }
 
     pub fn edit_state(self, change: impl FnOnce(&mut ClusterState)) -> Commit {
@@ -139,8 +144,7 @@ impl<'a> Cluster<'a> {
         self.complete(Commit { state: Some(state), ..Commit::default() })
     }
 
-    /// Adds the spec or the cluster state to `commit` where it must write both.
-    /// A commit signs both records, so it must write both while this node's copy stands in for them.
+    /// Makes `commit` write both records while this node's copy stands in for them, since it signs both.
     pub fn complete(self, commit: Commit) -> Commit {
         if !self.records.is_set_aside {
             return commit;
@@ -161,7 +165,6 @@ impl<'a> Cluster<'a> {
         })
     }
 
-    /// Whether `member` is this node's own.
     pub fn is_own(self, member: &Member) -> bool {
         self.own_member().is_some_and(|own| own.id == member.id)
     }

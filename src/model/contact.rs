@@ -13,7 +13,6 @@ pub struct Contact {
     pub answer: Answer,
 }
 
-/// The result of trying a client URL.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Answer {
     /// A member of this cluster answered.

@@ -24,8 +24,7 @@ pub struct Epoch {
     pub absent: BTreeSet<String>,
     /// The highest etcd revision that was known when the epoch began.
     pub revision: i64,
-    /// The epoch began above `revision`, which ended the earlier watches. Under 0.1.0 that happened only on
-    /// newer versions of etcd.
+    /// The epoch began above `revision`, which ended earlier watches. 0.1.0 did that only on newer etcd.
     pub is_bumped: bool,
 }
 

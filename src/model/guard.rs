@@ -1,5 +1,4 @@
-//! The safety rules, by name. The simulation switches each off in turn and must catch the harm.
-//! Outside tests they are always on.
+//! The safety rules, by name. Only the simulation switches one off, each in turn, and must catch the harm.
 
 /// One safety rule of the planner. The code that enforces it asks `is_on`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

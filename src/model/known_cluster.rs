@@ -1,11 +1,11 @@
-//! What a node remembers of its cluster, and how that relates to other epochs.
+//! What a node remembers of its cluster and of the last records that it trusted.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, Desired, Entry, Epoch, MemberId, Node, Rotation, Site};
+use super::{ClusterId, ClusterState, Desired, Entry, Epoch, MemberId, Node, Rotation, Site};
 use crate::spec::Version;
 
 /// What a node remembers of its cluster, for when no member answers.
@@ -29,14 +29,12 @@ pub struct KnownCluster {
     /// The oldest version of etcd that a member ran, for when none answers.
     #[serde(default)]
     pub version: Option<Version>,
-    /// The members whose data differs from a majority's. `recover` needs them, and has no cluster state to
-    /// read.
+    /// The members whose data differs from a majority's, for `recover`, which has no cluster state to read.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub outvoted: BTreeSet<MemberId>,
 }
 
 impl KnownCluster {
-    /// A cluster of which nothing is known yet but its ID and its spec.
     pub fn new(id: ClusterId, desired: Desired) -> Self {
         Self {
             id,
@@ -77,5 +75,42 @@ impl Epoch {
     pub fn supersedes(&self, known: &KnownCluster, node: &Node) -> bool {
         let was_named = self.absent.contains(&node.name) || self.absent.contains(&node.site.host);
         self.descends_from(known) || (was_named && self.sources.contains(&known.id))
+    }
+}
+
+/// A node's own copy of the spec and the cluster state.
+/// Lost records are put back from it, and `status` uses it while no member answers.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RecordsCopy {
+    pub cluster: ClusterId,
+    /// The etcd revision of their last change.
+    pub revision: i64,
+    pub time: jiff::Timestamp,
+    pub desired: Desired,
+    #[serde(rename = "ledger")]
+    pub state: Arc<ClusterState>,
+    /// Every warden of the cluster signs, so an unsigned record was not written by a warden.
+    pub all_sign: bool,
+}
+
+/// What a warden tells its peers about its [`RecordsCopy`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CopyStatus {
+    /// The revision of the copy, or zero if it has none.
+    pub revision: i64,
+    pub all_sign: bool,
+    /// It last observed the records in etcd, so it may be about to act on newer ones than its copy.
+    pub is_live: bool,
+}
+
+impl RecordsCopy {
+    /// Whether the copy is older than `known`, which is all that 0.1.0 keeps up to date after a rollback.
+    pub fn is_behind(&self, known: &KnownCluster) -> bool {
+        let has_left = |id| known.members.iter().all(|member| member.id != id);
+        self.desired.generation < known.desired.generation
+            || self.state.rotation != known.rotation
+            || self.state.assignments.keys().copied().any(has_left)
     }
 }

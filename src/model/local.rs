@@ -1,12 +1,11 @@
-//! What a warden observes on its own node.
+//! What a warden observes on its own node: the member's process, its data and the host.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{ClusterId, LocalTls, MemberId, Mount, RolloutStatus};
+use super::{ClusterId, GatewayReport, LocalTls, MemberId, Mount, RolloutStatus};
 use crate::spec::Version;
 
-/// What a warden observes on its own node: the member's process, its data and the host.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Local {
     pub process: Process,
@@ -14,7 +13,6 @@ pub struct Local {
     pub mount: Option<Arc<Mount>>,
     /// The data is `Unreadable` because its file system is missing.
     pub is_unmounted: bool,
-    /// Set if the member is stuck.
     pub stall: Option<Stall>,
     /// The version of etcd that a new member would run here, or why there is none.
     pub etcd: Result<Version, String>,
@@ -35,6 +33,7 @@ pub struct Local {
     pub missed_announcement: bool,
     /// A member to which this host's clients have yet to connect.
     pub unconnected: Option<MemberId>,
+    pub gateway: Option<GatewayReport>,
     /// This node has fetched a history that its disk lacks.
     pub has_unsaved_history: bool,
     pub tls: LocalTls,
@@ -48,7 +47,6 @@ pub struct Stall {
     pub is_host_fit: bool,
 }
 
-/// The state of this node's etcd process.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Process {
     /// Running, and yet to answer for the first time.
@@ -59,7 +57,6 @@ pub enum Process {
     Unknown(String),
 }
 
-/// What this node's data directory holds.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Data {
     Empty,
@@ -72,6 +69,13 @@ pub enum Data {
     /// etcd has said, more than once, that it cannot start from this.
     Damaged(String),
     Unreadable(String),
+}
+
+impl Local {
+    /// Whether the data directory holds some member's data, which need not be this node's.
+    pub fn has_data(&self) -> bool {
+        matches!(self.data, Data::Holds { .. })
+    }
 }
 
 impl Process {

@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use super::MemberId;
 
-/// The part of the cluster state that concerns maintenance.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Maintenance {
@@ -20,6 +19,7 @@ pub struct Maintenance {
 
 /// A scheduled backup that was published.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(Default))]
 pub struct BackupRecord {
     /// A sequence number. It orders the backups, which their times cannot.
     pub serial: u64,
@@ -33,7 +33,6 @@ pub struct BackupRecord {
     pub unpruned: Option<String>,
 }
 
-/// The state of the `defrag` command for one member.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum DefragRequest {
@@ -93,8 +92,7 @@ impl Comparison {
 }
 
 impl Fingerprint {
-    /// Whether the two answers prove that the data differs.
-    /// A compaction that came between them makes them hashes of different things.
+    /// Whether the data provably differs. A compaction between two hashes makes them of different things.
     fn contradicts(self, other: Self) -> bool {
         match (self, other) {
             (Self::Hash { compacted: one, .. }, Self::Hash { compacted: other, .. }) if one != other => false,

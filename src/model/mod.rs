@@ -6,7 +6,6 @@
 //! The wardens share [`Records`] in etcd: the spec, the [`ClusterState`], a [`Registration`] for each live
 //! warden, and which of them is the [`Coordinator`]. Each also keeps a [`NodeState`] on its own disk.
 
-mod caller;
 mod capabilities;
 mod clocks;
 mod cluster;
@@ -14,6 +13,7 @@ mod cluster_state;
 mod contact;
 mod disk;
 mod epoch;
+mod gateway;
 mod guard;
 mod ids;
 mod jobs;
@@ -24,7 +24,6 @@ mod node_state;
 mod own_member;
 mod provenance;
 mod records;
-mod records_copy;
 mod recovery;
 mod release;
 mod rollout;
@@ -35,22 +34,20 @@ mod view;
 mod wait;
 mod world;
 
-pub use self::caller::{Caller, Outcome};
 pub use self::capabilities::Capability;
 pub use self::clocks::{Clocks, FOREVER};
 pub use self::cluster::Cluster;
-#[cfg(test)]
-pub use self::cluster_state::Operation;
 pub use self::cluster_state::{
     Cause, ClusterState, Hold, Join, JoinStage, MemberAssignment, Owner, Purpose, Readdress, Removal, Role,
     Task,
 };
 pub use self::contact::{Answer, Contact, Rejection};
 pub use self::epoch::Epoch;
+pub use self::gateway::{Departure, GatewayReport};
 pub use self::guard::Guard;
 pub use self::ids::{ClusterId, EpochId, MemberId, RunId, Thumbprint};
 pub use self::jobs::{CompactionMark, Job, Jobs, SeenBackup};
-pub use self::known_cluster::KnownCluster;
+pub use self::known_cluster::{CopyStatus, KnownCluster, RecordsCopy};
 pub use self::local::{Data, Local, Process, Stall};
 pub use self::maintenance::{
     Alarm, BackupRecord, Comparison, DefragRequest, Divergence, Fingerprint, Maintenance,
@@ -61,7 +58,6 @@ pub use self::provenance::{Mount, Provenance, Volume};
 pub use self::records::{
     Authorship, Condition, Coordinator, Desired, Edition, Node, Records, Registration, Report, Revisions,
 };
-pub use self::records_copy::{CopyStatus, RecordsCopy};
 pub use self::recovery::{
     Basis, DataStatus, Draft, Drafted, Fence, LogEnd, NewEpoch, Order, Origin, RecoveryPhase, RecoveryState,
     RecoveryStatus, RecoveryView,
@@ -82,4 +78,4 @@ pub use self::tls::{
 };
 pub use self::view::{ClusterView, Entry, Member, Probe, View};
 pub use self::wait::{MaintenanceWait, Reason, TlsReason, TlsWait, Wait};
-pub use self::world::{Authority, PeerStatus, Source, World};
+pub use self::world::{Authority, Caller, PeerStatus, Source, World};

@@ -63,10 +63,14 @@ pub enum PairDecision {
 }
 
 impl NodeState {
-    pub fn with_member(&self, change: impl FnOnce(&mut OwnMember)) -> Self {
+    pub fn with(&self, change: impl FnOnce(&mut Self)) -> Self {
         let mut node_state = self.clone();
-        node_state.member.as_mut().map(change);
+        change(&mut node_state);
         node_state
+    }
+
+    pub fn with_member(&self, change: impl FnOnce(&mut OwnMember)) -> Self {
+        self.with(|it| _ = it.member.as_mut().map(change))
     }
 
     /// The probation of new settings that have not failed so far.
@@ -74,8 +78,7 @@ impl NodeState {
         self.probation.as_ref().filter(|probation| probation.failure.is_none())
     }
 
-    /// The state with the start attempt recorded. It is saved before the process is launched, because the
-    /// member may vote before the next observation.
+    /// The state to save before a launch, since the member may vote before the next observation.
     pub fn about_to_launch(&self) -> Self {
         self.with_member(|own| {
             if own.lifecycle == Lifecycle::Unborn {
@@ -95,10 +98,5 @@ impl NodeState {
 
     pub fn retired(&self) -> Self {
         Self { member: None, pair_decision: None, probation: None, earlier_settings: None, ..self.clone() }
-    }
-
-    /// The state after [`super::Step::ForceAlone`] has undone the add of a second voter.
-    pub fn forced_alone(&self) -> Self {
-        Self { pair_decision: None, ..self.clone() }
     }
 }

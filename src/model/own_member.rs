@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use super::{MemberId, Site};
 use crate::spec::{Pod, Spec, Version};
 
-/// The member that this node runs.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct OwnMember {
@@ -47,7 +46,6 @@ pub struct Settings {
 }
 
 impl OwnMember {
-    /// A member that has data, and runs on `settings`.
     pub fn established(id: MemberId, name: String, settings: Arc<Settings>) -> Self {
         Self { id, name, settings, lifecycle: Lifecycle::Established, outdated: false }
     }

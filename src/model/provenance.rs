@@ -7,15 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::MemberId;
 
-/// The node and the disk that this node's member belongs to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Provenance {
     pub member: Option<MemberId>,
     /// The name of the node that has that member.
     pub node: String,
-    /// Where its data lies. This outlasts the member, so that the next is not put on the disk below a mount
-    /// point.
+    /// Where its data lies. It outlasts the member, so that the next does not land on the disk under a mount.
     pub volume: Option<Volume>,
 }
 

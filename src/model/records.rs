@@ -6,7 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AvailableVersions, ClusterId, ClusterState, Format, MemberId, Release, RunId, Settings, Site, TlsReport,
+    AvailableVersions, ClusterId, ClusterState, Format, GatewayReport, MemberId, Release, RunId, Settings,
+    Site, TlsReport,
 };
 use crate::spec::{Spec, Taint};
 
@@ -52,7 +53,6 @@ pub struct Revisions {
 }
 
 impl Revisions {
-    /// The revision of the last commit.
     pub fn latest(self) -> i64 {
         self.desired.max(self.state)
     }
@@ -69,8 +69,7 @@ pub struct Desired {
 }
 
 /// One version of the Kubernetes resource.
-/// Editions are ordered by creation before generation, so that a cached copy of a deleted resource never
-/// beats its successor.
+/// Creation orders before generation, so that a cached copy of a deleted resource never beats its successor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Edition {
     /// The epoch in the resource's status. A restore takes the resource back to an earlier generation.
@@ -118,6 +117,9 @@ pub struct Registration {
     pub unreachable_peers: BTreeMap<MemberId, String>,
     /// A member to which this node's clients have yet to connect.
     pub unconnected: Option<MemberId>,
+    /// `None` if no gateway runs on the node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gateway: Option<GatewayReport>,
     #[serde(default)]
     pub tls: Option<TlsReport>,
     /// This warden respects [`Report::may_restart`]. Earlier releases would promote the learner regardless.

@@ -28,7 +28,6 @@ pub struct Order {
     pub assumed_down: BTreeSet<String>,
 }
 
-/// Where the new epoch's data comes from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Origin {
@@ -66,7 +65,6 @@ pub struct RecoveryState {
     pub called_off: Vec<CalledOff>,
 }
 
-/// How far this node is in a restore or recovery.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum RecoveryPhase {
@@ -89,7 +87,6 @@ pub struct NewEpoch {
     pub set_aside_as: Option<String>,
 }
 
-/// An order that was called off, and why.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct CalledOff {
     pub id: EpochId,
@@ -127,7 +124,6 @@ pub enum DataStatus {
     Log(LogEnd),
 }
 
-/// The last position in a member's raft log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct LogEnd {
     pub term: u64,
@@ -136,11 +132,9 @@ pub struct LogEnd {
     pub written: jiff::Timestamp,
 }
 
-/// What a warden observes for restores and recoveries.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct RecoveryView {
-    /// The other wardens' statuses. During a restore or recovery, or for a command, they were fetched after
-    /// this node last changed its own.
+    /// The peers' statuses. For a command or a new epoch, fetched after this node last changed its own.
     pub peers: Vec<Arc<RecoveryStatus>>,
     /// The client URLs of hosts where no warden answered. `Refused` means that both ports refused.
     pub unattended: Vec<Contact>,
@@ -177,7 +171,6 @@ pub enum Draft {
     Failed(String),
 }
 
-/// A [`Draft`] that is ready.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Drafted {
     pub cluster: ClusterId,
@@ -200,7 +193,6 @@ impl Order {
         }
     }
 
-    /// The name of the new epoch's first member.
     pub fn first_name(&self) -> String {
         format!("{}-0000", self.desired.name)
     }
@@ -232,7 +224,6 @@ impl RecoveryState {
         self.fences.iter().any(|fence| fence.epoch.id == id)
     }
 
-    /// Lifts the fence of that order, and records why it was called off.
     pub fn lift(&mut self, id: EpochId, why: String) {
         self.fences.retain(|fence| fence.epoch.id != id);
         self.called_off.insert(0, CalledOff { id, why });

@@ -39,7 +39,6 @@ pub struct Release {
 }
 
 impl Release {
-    /// This program.
     pub fn this() -> Arc<Self> {
         static THIS: LazyLock<Arc<Release>> =
             LazyLock::new(|| Release::reading_up_to(env!("CARGO_PKG_VERSION"), Format::NEWEST));

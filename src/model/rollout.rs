@@ -53,7 +53,6 @@ pub struct UpgradeSnapshotRecord {
     pub path: String,
 }
 
-/// What a node observes of itself for the sake of rollouts.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct RolloutStatus {
     pub available_versions: Option<Arc<AvailableVersions>>,
@@ -74,8 +73,7 @@ pub struct RolloutStatus {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FailedDial {
     pub why: String,
-    /// How many connections in a row the member has broken off. One that is still starting only leaves them
-    /// unanswered.
+    /// How many connections in a row the member has broken off. One that is starting only ignores them.
     pub rejections: u32,
 }
 
@@ -93,7 +91,6 @@ pub struct SnapshotOrder {
     pub minor: u32,
 }
 
-/// How far the snapshot before an upgrade has come.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum SnapshotState {
     Streaming,

@@ -4,7 +4,6 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use serde::{Deserialize, Serialize};
 
-/// A node's address and ports.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Site {
@@ -33,8 +32,7 @@ impl Site {
     }
 
     /// The loopback address that clients on the node itself can always use.
-    /// If the node's own address is a loopback address it is the only one, so that several nodes can share a
-    /// machine.
+    /// A node whose own address is one has no other, so that several nodes can share a machine.
     pub fn loopback(&self) -> IpAddr {
         if self.ip.is_loopback() { self.ip } else { Ipv4Addr::LOCALHOST.into() }
     }
@@ -52,10 +50,7 @@ impl Site {
 
     fn url(&self, port: u16) -> String {
         let (scheme, host) = (self.scheme(), &self.host);
-        if host.contains(':') {
-            format!("{scheme}://[{host}]:{port}")
-        } else {
-            format!("{scheme}://{host}:{port}")
-        }
+        let host = if host.contains(':') { &format!("[{host}]") } else { host };
+        format!("{scheme}://{host}:{port}")
     }
 }

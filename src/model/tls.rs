@@ -10,8 +10,7 @@ use super::Thumbprint;
 use crate::problem::Problem;
 use crate::spec::Spec;
 
-/// A set of CAs for each of the three secrets. They stay apart, so that a CA for clients never vouches for a
-/// peer.
+/// The CAs of each of the three secrets. They stay apart, so that a CA for clients never vouches for a peer.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Trust {
     /// The CAs with which members verify each other.
@@ -22,8 +21,8 @@ pub struct Trust {
     pub operator: Arc<BTreeSet<Thumbprint>>,
 }
 
-/// One set of certificates.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(test, derive(Default))]
 pub struct Credentials {
     pub leaves: Thumbprint,
     /// For each CA bundle, the known CAs that issued the leaf which that bundle verifies.
@@ -42,7 +41,6 @@ pub struct Leaf {
     pub is_rsa: bool,
 }
 
-/// A node's three leaf certificates.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Leaves {
     pub peer: Leaf,
@@ -93,7 +91,6 @@ pub struct LocalTls {
     pub is_copy_damaged: bool,
     pub trial: Option<Trial>,
     pub rejected: Option<Rejected>,
-    /// The leaves of the installed set.
     pub leaves: Option<Arc<Leaves>>,
     /// Specs whose revocation lists, which are files on this node, would shut its member out, and why.
     pub revoked_by: Vec<(Spec, Problem)>,
@@ -121,7 +118,6 @@ pub struct Guidance {
     pub issuers: Trust,
 }
 
-/// [`Guidance`] from another warden, and whether that warden had quorum.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PeerGuidance {
@@ -135,8 +131,7 @@ pub struct PeerGuidance {
 pub enum Reload {
     /// It can wait for the disruption slot.
     InTurn,
-    /// It cannot wait. What the member has read fails every new handshake, so there may never be a quorum to
-    /// give it a turn.
+    /// It cannot wait: what the member has read fails every handshake, so no quorum may ever give it a turn.
     ShutOut,
 }
 
@@ -192,8 +187,7 @@ pub enum Stage {
 }
 
 impl Leaf {
-    /// Whether the certificate is valid for `host`, by Go's rules: a wildcard stands for one whole label, and
-    /// a common name does not count.
+    /// Whether it names `host` by Go's rules: a wildcard is one whole label, and no common name counts.
     pub fn names(&self, host: &str) -> bool {
         let address = |text: &str| text.parse::<IpAddr>().ok().map(|ip| ip.to_canonical());
         if let Some(wanted) = address(host) {
@@ -201,9 +195,8 @@ impl Leaf {
         }
         let host = host.strip_suffix('.').unwrap_or(host).to_ascii_lowercase();
         let parent = host.split_once('.').map(|(_, parent)| parent);
-        self.hosts
-            .iter()
-            .any(|own| *own == host || own.strip_prefix("*.").is_some_and(|it| Some(it) == parent))
+        let covers = |own: &str| own.strip_prefix("*.").is_some_and(|it| Some(it) == parent);
+        self.hosts.iter().any(|own| *own == host || covers(own))
     }
 }
 
@@ -228,10 +221,7 @@ impl Trust {
 
     /// Whether each bundle has one of these issuers.
     pub fn accepts(&self, issuers: &Self) -> bool {
-        self.bundles()
-            .into_iter()
-            .zip(issuers.bundles())
-            .all(|(own, theirs)| theirs.iter().any(|ca| own.contains(ca)))
+        self.bundles().into_iter().zip(issuers.bundles()).all(|(own, theirs)| !own.is_disjoint(theirs))
     }
 
     pub fn covers(&self, other: &Self) -> bool {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Alarm, Capability, ClusterId, ClusterState, Desired, MemberId, Records, Role, Unread};
+use super::{
+    Alarm, Capability, ClusterId, ClusterState, Desired, Epoch, MemberId, Records, Role, Site, Unread,
+};
 use crate::spec::Version;
 
 /// What this warden can see of the cluster, and whether a quorum stands behind it.
@@ -43,7 +45,6 @@ pub struct Entry {
     pub client_urls: Vec<String>,
 }
 
-/// A listed member, with the result of probing it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Member {
     pub entry: Arc<Entry>,
@@ -66,6 +67,11 @@ pub struct Probe {
 }
 
 impl Entry {
+    pub fn voter(id: MemberId, name: String, site: &Site) -> Self {
+        let (peer_urls, client_urls) = (vec![site.peer_url()], vec![site.client_url()]);
+        Self { id, name, role: Role::Voter, peer_urls, client_urls }
+    }
+
     pub fn is_voter(&self) -> bool {
         self.role == Role::Voter
     }
@@ -102,12 +108,10 @@ impl Member {
         self.trouble().is_none()
     }
 
-    /// Whether it answers, and names a leader.
     pub fn has_leader(&self) -> bool {
         self.probe.as_ref().is_ok_and(|probe| probe.leader.is_some())
     }
 
-    /// Why the member is not healthy, if it is not.
     pub fn trouble(&self) -> Option<&str> {
         match &self.probe {
             Ok(probe) => probe.quorum_read.as_ref().err().map(String::as_str),
@@ -157,10 +161,7 @@ impl View {
 
     /// The leader, according to a healthy member. One that is cut off goes on naming the old leader.
     pub fn leader(&self) -> Option<MemberId> {
-        self.members
-            .iter()
-            .filter(|member| member.is_healthy())
-            .find_map(|member| member.probe.as_ref().ok()?.leader)
+        self.probes().filter(|probe| probe.quorum_read.is_ok()).find_map(|probe| probe.leader)
     }
 
     /// How many log entries `member` is behind the furthest.
@@ -187,19 +188,19 @@ impl View {
         self.voters().filter_map(|voter| Some(format!("{}: {}", voter.label(), voter.trouble()?))).collect()
     }
 
-    /// The first number above those in the members' names, for a new cluster state in an existing cluster.
-    pub fn next_ordinal(&self, cluster: &str) -> u32 {
-        let ordinal =
-            |member: &Member| member.name.strip_prefix(cluster)?.strip_prefix('-')?.parse::<u32>().ok();
-        self.members.iter().filter_map(ordinal).max().map_or(0, |highest| highest.saturating_add(1))
+    /// A new cluster state for this cluster. Its next member's number is above those in the members' names.
+    pub fn first_state(&self, name: &str, epoch: Arc<Epoch>) -> ClusterState {
+        let ordinal = |it: &Member| it.name.strip_prefix(name)?.strip_prefix('-')?.parse::<u32>().ok();
+        let highest = self.members.iter().filter_map(ordinal).max();
+        let next_ordinal = highest.map_or(0, |highest| highest.saturating_add(1));
+        ClusterState { next_ordinal, cluster: Some(self.cluster), epoch, ..ClusterState::default() }
     }
 
     pub fn probes(&self) -> impl Iterator<Item = &Probe> {
         self.members.iter().filter_map(|member| member.probe.as_ref().ok())
     }
 
-    /// The alarm that is raised, according to the healthy voters. One that is cut off never hears of the
-    /// disarming.
+    /// The alarm that the healthy voters report. One that is cut off never hears of the disarming.
     pub fn alarm(&self) -> Option<Alarm> {
         let raised = self.healthy_voters().flat_map(|voter| &voter.probe).flat_map(|probe| &probe.alarms);
         let is_raised = |alarm: &Alarm| raised.clone().any(|text| text.contains(<&str>::from(alarm)));
@@ -209,20 +210,13 @@ impl View {
 
 impl ClusterView {
     pub fn current(&self) -> Option<&View> {
-        match self {
-            Self::Current(view) => Some(view),
-            _ => None,
-        }
+        if let Self::Current(view) = self { Some(view) } else { None }
     }
 
     pub fn stale(&self) -> Option<&View> {
-        match self {
-            Self::Stale(view) => Some(view),
-            _ => None,
-        }
+        if let Self::Stale(view) = self { Some(view) } else { None }
     }
 
-    /// The view, whether current or stale.
     pub fn any(&self) -> Option<&View> {
         self.current().or(self.stale())
     }

@@ -1,4 +1,4 @@
-//! All that one warden knows at one moment.
+//! All that one warden knows at one moment: the input of the planner.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,19 +6,17 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Caller, Clocks, ClusterId, ClusterState, ClusterView, Contact, CopyStatus, Data, Desired, Edition, Epoch,
-    Jobs, Local, LocalTls, Member, MemberId, Node, NodeState, Process, RecordsCopy, RecoveryView, Rejection,
+    Clocks, ClusterId, ClusterState, ClusterView, Contact, CopyStatus, Data, Desired, Edition, Epoch, Jobs,
+    Local, LocalTls, Member, MemberId, Node, NodeState, Owner, Process, RecordsCopy, RecoveryView, Rejection,
     Release, RolloutStatus, RunId, TooNew, Unread, View,
 };
 use crate::spec::Spec;
 
-/// All that one warden knows at one moment: the input of the planner.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct World {
     pub node: Arc<Node>,
     pub release: Arc<Release>,
     pub node_state: NodeState,
-    /// This node's copy of the spec and the cluster state.
     pub copy: Option<Arc<RecordsCopy>>,
     pub local: Local,
     pub source: Option<Source>,
@@ -37,6 +35,20 @@ pub struct World {
     pub now: jiff::Timestamp,
 }
 
+/// This warden as a maker of membership calls.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Caller {
+    pub owner: Owner,
+    /// The name of the last member that etcd confirmed adding.
+    pub added: Option<String>,
+}
+
+impl Caller {
+    pub fn new(run: RunId) -> Self {
+        Self { owner: Owner { run, serial: 0 }, added: None }
+    }
+}
+
 /// The last valid spec that this node was given, in a file or as a Kubernetes resource.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Source {
@@ -52,17 +64,13 @@ pub struct Source {
 pub enum Authority {
     /// A spec file. It is one of many copies, so only its edits count.
     File,
-    /// The Kubernetes resource, which is authoritative. The newest edition that any node has seen is in
-    /// force.
+    /// The Kubernetes resource. The newest edition that any node has seen is in force.
     Resource(Edition),
 }
 
 impl Source {
     pub fn edition(&self) -> Option<Edition> {
-        match self.authority {
-            Authority::File => None,
-            Authority::Resource(edition) => Some(edition),
-        }
+        if let Authority::Resource(edition) = self.authority { Some(edition) } else { None }
     }
 
     pub fn as_first_generation(&self) -> Desired {
@@ -120,6 +128,7 @@ impl World {
             incarnation: None,
             missed_announcement: false,
             unconnected: None,
+            gateway: None,
             has_unsaved_history: false,
             tls: LocalTls::default(),
             rollout: RolloutStatus::default(),

@@ -5,7 +5,7 @@
 use std::time::{Duration, Instant};
 
 use crate::etcd::{Dialer, peer_members};
-use crate::model::OwnMember;
+use crate::model::{OwnMember, World};
 
 /// How long a learner is watched. After that, etcd's own second try is about as near as a restart.
 const WORTH_WATCHING: Duration = Duration::from_secs(4);
@@ -36,6 +36,11 @@ impl Announcement {
         {
             self.announced = Some(Instant::now());
         }
+    }
+
+    /// How long a probe of the learner may hang. One that is about to be restarted is hardly waited for.
+    pub fn probe_limit(&self, world: &World) -> Duration {
+        Duration::from_millis(if self.is_overdue() && !world.local.rollout.runs_pods() { 10 } else { 100 })
     }
 
     /// Whether the learner has held its announcement for so long that it should be serving.

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::certificates::{Certificates, dialer};
+use super::certificates::Certificates;
 use crate::etcd::{Dialer, Pool};
-use crate::pki::{Identity, PeerKey, TlsSet};
+use crate::pki::{PeerKey, TlsSet};
 use crate::problem::Problem;
 use crate::store::Signer;
 use crate::store::signature::Checksum;
@@ -19,11 +19,10 @@ pub struct Connections {
 impl Connections {
     /// Connections that dial with `set`. With no set, `lack` is the error of each dial that needs TLS.
     pub fn new(set: Option<&TlsSet>, lack: &Problem) -> Self {
-        let dial_as =
-            |identity: Option<&Identity>| identity.map_or_else(|| Dialer::new(Err(lack.clone())), dialer);
+        let lacking = || Dialer::new(Err(lack.clone()));
         Self {
-            pool: Pool::new(dial_as(set.map(|set| &set.operator))),
-            peer_dialer: dial_as(set.map(|set| &set.peer)),
+            pool: Pool::new(set.map_or_else(lacking, |set| set.operator.dialer())),
+            peer_dialer: set.map_or_else(lacking, |set| set.peer.dialer()),
             signer: signer(set, None),
         }
     }

@@ -15,7 +15,6 @@ use crate::model::{
     RecoveryStep, Stage, Step, Task, World,
 };
 
-/// Passes the crash point `when` ("before" or "after") of `step`, if the step has one.
 pub fn pass(when: &str, step: &Step, world: &World) {
     if let Some(mutation) = mutation(step, world) {
         pass_point(&format!("{when}-{mutation}"), &world.node.name);

@@ -17,7 +17,6 @@ use crate::runtime::{Liveness, Runtime};
 /// How long a one-off run may take to answer. It opens the whole database first.
 const ONE_OFF_LIMIT: Duration = Duration::from_mins(10);
 
-/// This node's member: its runtime, its files and its process.
 pub struct Host {
     pub runtime: Box<dyn Runtime>,
     pub data: DataDir,
@@ -66,11 +65,9 @@ impl Host {
             }
             (Ok(()), _) => self.runtime.start(&config).await,
         };
-        self.monitor.launched(started.as_ref().err());
-        if matches!(launch, Launch::Empty(members) if members.iter().any(|it| it.id == own.id && !it.is_voter()))
-        {
-            self.monitor.launched_as_learner();
-        }
+        let is_learner = |entry: &Arc<Entry>| entry.id == own.id && !entry.is_voter();
+        let is_new_learner = matches!(launch, Launch::Empty(members) if members.iter().any(is_learner));
+        self.monitor.launched(is_new_learner, started.as_ref().err());
         started
     }
 
@@ -121,11 +118,8 @@ impl Host {
         draft.create().with_context(|| format!("cannot create {}", draft.0.display()))?;
         // etcd derives the cluster ID from the addresses and the token alone.
         let token = format!("{:032x}", fastrand::u128(..));
-        let config = MemberConfig {
-            data_dir: draft.0.clone(),
-            ..self.config(name, settings, Bootstrap::Found { token })
-        };
-        self.run_once(config, &settings.site, pool).await?;
+        let config = self.config(name, settings, Bootstrap::Found { token });
+        self.run_once(MemberConfig { data_dir: draft.0.clone(), ..config }, &settings.site, pool).await?;
         let has_data = matches!(draft.contents()?, Contents::Member { .. });
         ensure!(has_data, "etcd left no data in {}", draft.0.display());
         self.data.take_data_from(&draft)?;
@@ -174,11 +168,8 @@ pub fn on_private_ports(config: MemberConfig, site: &Site) -> Result<(MemberConf
 }
 
 /// The other members' names and peer URLs for `--initial-cluster`, with their IDs as the names.
-/// etcd compares only the URLs, and wants the names distinct.
-/// IDs are distinct; names may be empty or repeated.
+/// etcd compares only the URLs, and wants the names distinct, which the real ones need not be.
 fn others(own: &OwnMember, members: &[Arc<Entry>]) -> Vec<(String, String)> {
     let others = members.iter().filter(|member| member.id != own.id);
-    others
-        .flat_map(|member| member.peer_urls.iter().map(|url| (member.id.to_string(), url.clone())))
-        .collect()
+    others.flat_map(|it| it.peer_urls.iter().map(|url| (it.id.to_string(), url.clone()))).collect()
 }

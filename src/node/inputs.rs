@@ -8,6 +8,7 @@ use crate::problem::Problem;
 use crate::spec::{self, Reading, SpecError, Taint};
 
 /// What stays the same for as long as a warden runs.
+#[derive(Clone)]
 pub struct Options {
     pub node_name: String,
     /// This node's address and ports. Whether they use TLS follows from the spec.

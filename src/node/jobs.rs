@@ -1,21 +1,24 @@
 //! Running a warden's jobs. Each may take minutes, so it goes on beside the loop and wakes it when it ends.
 
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use tokio::sync::{Notify, watch};
 
-use super::draft::Drafter;
 use super::inputs::Options;
-use super::maintenance::{self, Snapshot};
-use super::scheduled_backup;
+use super::preflight::room_for;
 use super::task::Task;
-use crate::backup::{self, BackupJob};
-use crate::etcd::{Client, Dialer};
+use crate::JOURNAL;
+use crate::backup::{self, Access, BackupJob, BackupStore, Progress, SavedBackup};
+use crate::block_on::block_on;
+use crate::etcd::{Client, DataDir, Dialer};
+use crate::fs::unless_absent;
 use crate::model::{BackupRecord, Comparison, Draft, Jobs, MemberId, SnapshotOrder, SnapshotState};
-use crate::spec::Backup;
+use crate::problem::Problem;
+use crate::spec::{Backup, Bytes, Location};
 
 /// How long a failed snapshot before an upgrade is shown, until it is tried again.
 const RETRY_SNAPSHOT_AFTER: Duration = Duration::from_secs(30);
@@ -23,32 +26,26 @@ const RETRY_SNAPSHOT_AFTER: Duration = Duration::from_secs(30);
 /// The jobs that run in the background, at most one of each kind. Dropping it cancels them.
 #[derive(Default)]
 pub struct JobRunner {
-    wake: Arc<Notify>,
+    pub wake: Arc<Notify>,
     compaction: Task<Result<bool, String>>,
     defrag: Task<Result<(), String>>,
     backup: Task<Result<BackupRecord, String>>,
     comparison: Task<Comparison>,
     upgrade_snapshot: UpgradeSnapshot,
-    drafting: Task<()>,
-    draft: watch::Sender<Draft>,
+    pub(super) drafting: Task<()>,
+    pub draft: watch::Sender<Draft>,
 }
 
-/// The snapshot before a minor upgrade.
 #[derive(Default)]
 struct UpgradeSnapshot {
     order: Option<SnapshotOrder>,
-    task: Task<Result<String>>,
+    task: Task<Result<String, String>>,
     ended: Option<(SnapshotState, Instant)>,
 }
 
 impl JobRunner {
     pub fn new(wake: Arc<Notify>) -> Self {
         Self { wake, ..Self::default() }
-    }
-
-    /// Cancels every job, and forgets every result.
-    pub fn reset(&mut self) {
-        *self = Self::new(self.wake.clone());
     }
 
     /// Wraps `work` so that it wakes the loop when it ends.
@@ -70,15 +67,20 @@ impl JobRunner {
     }
 
     pub fn compact(&mut self, client: Client, revision: i64, snapshot: Option<Snapshot>) {
-        self.compaction.start(self.waking(async move {
-            maintenance::compact(client, revision, snapshot).await.map_err(|error| format!("{error:#}"))
-        }));
+        self.compaction.start(self.waking(with_error_as_text(compact(client, revision, snapshot))));
     }
 
-    /// Defragments this node's member, whose data directory is `data`.
-    pub fn defragment(&mut self, client: Client, data: &Path) -> Result<()> {
-        maintenance::remove_stale_copy(data)?;
-        self.defrag.start(self.waking(maintenance::defragment(client)));
+    pub fn defragment(&mut self, client: Client, data_dir: &Path) -> Result<()> {
+        // An interrupted defragmentation leaves this copy. Before 3.2.29, 3.3.19 and 3.4.4 etcd defragments
+        // into it, and so brings deleted keys back. None is at work on it: the member has just served a read.
+        let copy = data_dir.join("member/snap/db.tmp");
+        unless_absent(fs::remove_file(&copy)).with_context(|| format!("cannot remove {}", copy.display()))?;
+        self.defrag.start(self.waking(async move {
+            let began = Instant::now();
+            client.defragment().await.map_err(|error| error.to_string())?;
+            tracing::info!(target: JOURNAL, "the defragmentation took {:.1?}", began.elapsed());
+            Ok(())
+        }));
         Ok(())
     }
 
@@ -86,23 +88,20 @@ impl JobRunner {
         self.comparison.start(self.waking(async move { backup::compare(&clients, voters).await }));
     }
 
-    pub fn back_up(&mut self, job: BackupJob, dialer: Dialer, spec: Backup, options: &Options) {
-        let (secrets_dir, node) = (options.secrets_dir.clone(), options.node_name.clone());
-        self.backup.start(self.waking(scheduled_backup::run(job, dialer, spec, secrets_dir, node)));
+    pub fn back_up(&mut self, job: BackupJob, dialer: Dialer, spec: Backup, options: Options) {
+        self.backup.start(self.waking(with_error_as_text(back_up(job, dialer, spec, options))));
     }
 
     pub fn snapshot_for_upgrade(&mut self, order: SnapshotOrder, snapshot: Snapshot) {
         self.upgrade_snapshot = UpgradeSnapshot { order: Some(order), ..UpgradeSnapshot::default() };
-        self.upgrade_snapshot.task.start(self.waking(async move { snapshot.save().await }));
+        self.upgrade_snapshot.task.start(self.waking(with_error_as_text(snapshot.save())));
     }
 
     /// The last order for a snapshot before an upgrade, and how far it has come.
     pub fn upgrade_snapshot(&mut self) -> Option<(SnapshotOrder, SnapshotState)> {
         let UpgradeSnapshot { order, task, ended } = &mut self.upgrade_snapshot;
         if let Some(outcome) = task.collect() {
-            let state = outcome
-                .map_or_else(|error| SnapshotState::Failed(format!("{error:#}")), SnapshotState::Saved);
-            *ended = Some((state, Instant::now()));
+            *ended = Some((outcome.map_or_else(SnapshotState::Failed, SnapshotState::Saved), Instant::now()));
         }
         let state = match ended {
             None if task.is_pending() => SnapshotState::Streaming,
@@ -112,31 +111,92 @@ impl JobRunner {
         };
         Some(((*order)?, state))
     }
+}
 
-    /// A function that shows the planner how far the draft has come.
-    pub(super) fn draft_reporter(&self) -> Box<dyn Fn(Draft) + Send + Sync> {
-        let (draft, wake) = (self.draft.clone(), self.wake.clone());
-        Box::new(move |state| {
-            draft.send_replace(state);
-            wake.notify_one();
+async fn with_error_as_text<T>(work: impl Future<Output = Result<T>>) -> Result<T, String> {
+    work.await.map_err(|error| format!("{error:#}"))
+}
+
+/// A snapshot that is to be saved on this node.
+pub struct Snapshot {
+    pub source: Client,
+    /// About how many bytes it takes.
+    pub size: u64,
+    pub path: PathBuf,
+}
+
+impl Snapshot {
+    /// Saves it, if the disk has room for twice its size, and returns where.
+    async fn save(self) -> Result<String> {
+        let Self { source, size, path } = &self;
+        let folder = DataDir(path.parent().unwrap_or(path).into());
+        // The member's own data may be on this disk, and must not find it full.
+        room_for(&folder, size.saturating_mul(2))?;
+        folder.create().with_context(|| format!("cannot create {}", folder.0.display()))?;
+        backup::save_file(source, path).await?;
+        Ok(path.display().to_string())
+    }
+}
+
+/// Compacts to `revision`. If that loses history, it first saves the snapshot, and returns whether it did.
+async fn compact(client: Client, revision: i64, snapshot: Option<Snapshot>) -> Result<bool> {
+    let has_history = client.has_history_before(revision).await?;
+    let mut has_saved = false;
+    if has_history && let Some(snapshot) = snapshot {
+        let path = snapshot.save().await.context("a snapshot must be saved first")?;
+        tracing::info!(target: JOURNAL, "kept the history before revision {revision} in {path}");
+        has_saved = true;
+    }
+    client.compact(revision).await?;
+    Ok(has_saved)
+}
+
+/// Takes a scheduled backup, on a thread of its own.
+/// Neither its decrypting nor a disk that hangs may hold up the loop and its lease.
+async fn back_up(job: BackupJob, dialer: Dialer, spec: Backup, options: Options) -> Result<BackupRecord> {
+    let Options { secrets_dir, node_name: node, .. } = options;
+    let destination = spec.destination.clone();
+    let take = move || {
+        let location = spec.location()?;
+        refuse_private_tmp(&location)?;
+        let backup_store = BackupStore::open(&location, &Access::from_spec(&spec.s3, &secrets_dir))?;
+        block_on(async {
+            job.protect_previous_backup(&backup_store).await?;
+            job.run(&dialer, &backup_store, &Progress::hidden()).await
         })
-    }
+    };
+    let outcome = tokio::task::spawn_blocking(take).await.context("it crashed").flatten();
+    let SavedBackup { location, snapshot, member, name, unpruned, .. } =
+        outcome.with_context(|| format!("on {node}"))?;
+    tracing::info!(target: JOURNAL, sha256 = snapshot.sha256, "saved {} from {member} to {location}", Bytes(snapshot.size));
+    let (serial, time, size) = (name.serial, name.time, snapshot.size);
+    Ok(BackupRecord { serial, time, node, destination, location, size, unpruned })
+}
 
-    pub(super) fn start_draft(&mut self, drafter: Drafter) {
-        (drafter.report)(Draft::Working("looking for etcd and its tools"));
-        self.drafting.start(drafter.run());
-    }
+/// Refuses a destination in the `/tmp` of the warden's unit, which systemd deletes at every stop.
+fn refuse_private_tmp(location: &Location) -> Result<()> {
+    let Location::Path(path) = location else { return Ok(()) };
+    let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
+    let message = format!("{path} is private to the warden's unit, and vanishes with it");
+    let fix = "choose a folder such as /var/backups/etcd";
+    ensure!(!is_in_private_tmp(Path::new(path), &mounts), Problem::new(message, fix));
+    Ok(())
+}
 
-    pub(super) fn fail_draft(&self, why: String) {
-        self.draft.send_replace(Draft::Failed(why));
-    }
+fn is_in_private_tmp(path: &Path, mountinfo: &str) -> bool {
+    let mounts = mountinfo.lines().filter_map(|line| {
+        let mut fields = line.split(' ').skip(3);
+        fields.next().zip(fields.next())
+    });
+    let nearest = mounts.filter(|(_, point)| path.starts_with(point)).max_by_key(|(_, point)| point.len());
+    nearest.is_some_and(|(root, _)| root.contains("/systemd-private-"))
+}
 
-    pub(super) async fn cancel_draft(&mut self) {
-        self.drafting.cancel().await;
-        self.draft.send_replace(Draft::None);
-    }
-
-    pub fn draft(&self) -> Draft {
-        self.draft.borrow().clone()
-    }
+#[test]
+fn a_units_private_tmp_is_told_from_the_hosts() {
+    let mounts = "1 0 8:1 / / rw - ext4 /dev/sda1 rw\n\
+                  2 1 8:1 /var/tmp/systemd-private-1-etcd-warden.service-x/tmp /var/tmp rw - ext4 /dev/sda1 rw";
+    let private = ["/var/tmp/etcd/", "/var/tmpest/", "/tmp/etcd/"]
+        .map(|path| is_in_private_tmp(Path::new(path), mounts));
+    assert_eq!(private, [true, false, false]);
 }

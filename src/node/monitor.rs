@@ -1,6 +1,5 @@
 //! This node's member as a process and a directory, and how its recent starts went.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::announcement::Announcement;
@@ -8,7 +7,7 @@ use super::mount::Mounts;
 use super::preflight::room_for;
 use super::startup::{Sample, StartupProgress};
 use crate::etcd::{Contents, DataDir, exit_reason, is_damage, is_host_fault};
-use crate::model::{ClusterId, Data, Member, MemberId, Mount, Process};
+use crate::model::{ClusterId, Data, Member, MemberId, Process};
 use crate::runtime::{Liveness, Runtime};
 
 /// How long a process must have answered for its exit not to count as a failed start.
@@ -19,8 +18,7 @@ const LONGEST_DELAY: Duration = Duration::from_secs(10);
 const DAMAGE_AFTER: u32 = 3;
 /// How long data counts as damaged before it is tried again. An operator may have mended the files.
 const DAMAGE_HOLDS: Duration = Duration::from_secs(60);
-/// How often a starting member's data is measured.
-/// Each new size is a new registration, which wakes other wardens.
+/// How often a starting member's data is measured. Each new size is a registration, which wakes others.
 const COUNT_EVERY: Duration = Duration::from_secs(3);
 const FIRST_JOIN_BACKOFF: Duration = Duration::from_secs(2);
 const LONGEST_JOIN_BACKOFF: Duration = Duration::from_mins(5);
@@ -41,7 +39,7 @@ pub struct ProcessMonitor {
     damaged_in_a_row: u32,
     /// The last exit had a cause that a new member would meet too.
     blames_host: bool,
-    mounts: Mounts,
+    pub mounts: Mounts,
     has_served: bool,
     failed_joins: u32,
     /// Why the last join failed, and until when this node takes no new member.
@@ -66,18 +64,13 @@ fn doubled(first: Duration, times: u32, longest: Duration) -> Duration {
 }
 
 impl ProcessMonitor {
-    pub fn launched(&mut self, failure: Option<&anyhow::Error>) {
-        self.run = Some(Run::default());
+    pub fn launched(&mut self, is_new_learner: bool, failure: Option<&anyhow::Error>) {
+        self.run = Some(Run { announcement: is_new_learner.then(Announcement::begin), ..Run::default() });
         self.down_since = None;
-
         if let Some(failure) = failure {
             self.ended(format!("{failure:#}"), false);
             self.blames_host = true;
         }
-    }
-
-    pub fn launched_as_learner(&mut self) {
-        self.run.iter_mut().for_each(|run| run.announcement = Some(Announcement::begin()));
     }
 
     pub fn incarnation(&self) -> Option<u64> {
@@ -97,8 +90,7 @@ impl ProcessMonitor {
         run.received.get_or_insert_with(|| (data.size() >> 20, Instant::now())).0
     }
 
-    /// Whether the process has stopped getting anywhere. Only a member that is `unhealthy` is watched for
-    /// that.
+    /// Whether the process has stopped getting anywhere. Only an `unhealthy` member is watched for that.
     pub fn is_stalled(&mut self, unhealthy: Option<&Member>, runtime: &dyn Runtime, data: &DataDir) -> bool {
         let Some(run) = self.run.as_mut() else { return false };
         let Some(member) = unhealthy else {
@@ -118,18 +110,13 @@ impl ProcessMonitor {
         self.blames_host && self.run.is_none()
     }
 
-    pub fn mount(&mut self, data: &DataDir) -> Option<Arc<Mount>> {
-        self.mounts.of(data)
-    }
-
     pub fn answered(&mut self, as_healthy_voter: bool) {
         self.run.iter_mut().for_each(|run| _ = run.answered.get_or_insert_with(Instant::now));
         self.has_served |= as_healthy_voter;
     }
 
     /// Resets the monitor once the member is gone.
-    /// A node whose member never served backs off before it offers itself again,
-    /// so that another gets its turn.
+    /// If it never served, the node backs off before it offers itself again, so that another gets its turn.
     pub fn retired(&mut self) {
         let failed = !self.has_served && self.exit.is_some();
         let failed_joins = if failed { self.failed_joins.saturating_add(1) } else { 0 };
@@ -181,7 +168,8 @@ impl ProcessMonitor {
         let has_ended =
             |run: &Run| seen.is_none() || run.incarnation.is_some_and(|known| Some(known) != seen);
         if self.run.as_ref().is_some_and(has_ended) {
-            let (reason, disk_full) = (exit_reason(&runtime.log_tail().await), room_for(data, 0).err());
+            let reason = exit_reason(&runtime.log_tail().await);
+            let disk_full = room_for(data, 0).err().map(|error| error.to_string());
             let damaged = disk_full.is_none() && reason.as_deref().is_some_and(is_damage);
             self.blames_host = reason.as_deref().is_some_and(is_host_fault);
             let causes: Vec<_> = [status, reason, disk_full].into_iter().flatten().collect();
@@ -238,7 +226,7 @@ mod tests {
     use super::*;
 
     fn fail_to_launch(monitor: &mut ProcessMonitor, times: u32) {
-        (0..times).for_each(|_| monitor.launched(Some(&anyhow::anyhow!("no such program"))));
+        (0..times).for_each(|_| monitor.launched(false, Some(&anyhow::anyhow!("no such program"))));
     }
 
     #[test]

@@ -1,22 +1,23 @@
 //! The files of a restore or a recovery: taking a snapshot in, preparing the draft, and moving it into place.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::draft::{DRAFT, Drafter, SNAPSHOT};
+use super::preflight::room_for;
 use super::systems::Systems;
 use super::work_dir::WorkDir;
 use crate::etcd::{Bootstrap, Contents, DataDir};
-use crate::model::{Blueprint, EpochId, NewEpoch, Settings};
-use crate::spec::Version;
+use crate::model::{Blueprint, Draft, EpochId, NewEpoch, Settings};
+use crate::problem::Problem;
+use crate::spec::{Bytes, Version};
 
 impl Systems {
-    /// The folder of the work directories.
-    /// It is inside the data directory, so that the draft moves in by a rename.
+    /// The folder of the work directories: inside the data directory, so that the draft moves in by a rename.
     fn work_dirs(&self) -> PathBuf {
         self.host.data.0.join("rebuild")
     }
@@ -29,6 +30,7 @@ impl Systems {
         self.work_dirs().exists()
     }
 
+    /// Where `restore` leaves a snapshot for the warden, which may be unable to read it where it is.
     fn inbox(&self) -> PathBuf {
         self.host.data.0.join("incoming")
     }
@@ -58,31 +60,34 @@ impl Systems {
         let work_dir = WorkDir {
             dir: self.work_dir(order.id()),
             one_off: self.host.runtime.one_off(),
-            dialer: self.connections.pool.dialer().clone(),
+            dialer: self.connections.pool.dialer.clone(),
             site: site.clone(),
             config: self.host.config(&order.first_name(), &settings, Bootstrap::Sealed),
         };
-        self.jobs.start_draft(Drafter {
+        let drafter = Drafter {
             work_dir,
             blueprint: blueprint.clone(),
             live: self.host.data.clone(),
             node: self.options.node_name.clone(),
             signer: self.connections.signer.clone(),
             old_spec,
-            report: self.jobs.draft_reporter(),
-        });
+            progress: self.jobs.draft.clone(),
+            wake: self.jobs.wake.clone(),
+        };
+        drafter.report(Draft::Working("looking for etcd and its tools"));
+        self.jobs.drafting.start(drafter.run());
     }
 
     pub async fn discard_draft(&mut self) {
-        self.jobs.cancel_draft().await;
+        self.jobs.drafting.cancel().await;
+        self.jobs.draft.send_replace(Draft::None);
         // A pod may still be writing there. The next pass tries again.
         tokio::fs::remove_dir_all(self.work_dirs()).await.ok();
     }
 
-    /// Stops the member at once.
     pub async fn halt(&mut self) -> Result<()> {
         // etcd waits for an open watch before it stops.
-        self.session.use_voters(vec![]);
+        self.session.use_voters(vec![], false);
         self.host.runtime.halt().await
     }
 
@@ -97,7 +102,7 @@ impl Systems {
             }
             if !is_new(draft.contents()?) {
                 let why = format!("the prepared data is gone from {}", draft.0.display());
-                self.jobs.fail_draft(why.clone());
+                self.jobs.draft.send_replace(Draft::Failed(why.clone()));
                 bail!(why);
             }
         }
@@ -130,4 +135,23 @@ impl Systems {
         }
         Ok(())
     }
+}
+
+/// Copies a member's `member/snap/db`, which has no checksum to verify. `announce` is told its size first.
+pub fn copy_database(source: &str, staged: &Path, announce: impl FnOnce(Bytes)) -> Result<()> {
+    let size = fs::metadata(source).with_context(|| format!("cannot read {source}"))?.len();
+    ensure!(size > 0, Problem::new(format!("{source} is empty"), "use another backup"));
+    room_for(&DataDir(staged.into()), size)?;
+    announce(Bytes(size));
+    fs::copy(source, staged).with_context(|| format!("cannot copy {source}"))?;
+    Ok(fs::set_permissions(staged, PermissionsExt::from_mode(0o600))?)
+}
+
+/// Gives the file to the warden's user, who owns its folder.
+pub fn hand_over(staged: &Path) -> Result<()> {
+    let owner = staged.parent().context("the warden named no place")?.metadata()?;
+    if staged.metadata()?.uid() != owner.uid() {
+        chown(staged, Some(owner.uid()), Some(owner.gid()))?;
+    }
+    Ok(())
 }

@@ -12,7 +12,7 @@ use crate::model::{Site, View};
 const MIB: u64 = 1 << 20;
 const LOG_SEGMENT: u64 = 64 * MIB;
 /// The space that etcd allocates for its log before it writes anything.
-const LOG_SPACE: u64 = 2 * LOG_SEGMENT;
+pub const LOG_SPACE: u64 = 2 * LOG_SEGMENT;
 
 /// What is wrong with the ports or the disk for a new member, if anything.
 pub fn obstacle(ports: &Ports, data: &DataDir, view: Option<&View>) -> Option<String> {
@@ -22,19 +22,18 @@ pub fn obstacle(ports: &Ports, data: &DataDir, view: Option<&View>) -> Option<St
 /// The free bytes that a new member needs.
 /// A joiner holds the snapshot that it is sent beside the database that it makes from it.
 pub fn space_to_join(view: Option<&View>) -> u64 {
-    let probes = view.iter().flat_map(|view| &view.members).filter_map(|member| member.probe.as_ref().ok());
-    let database = probes.map(|probe| probe.db_size).max().unwrap_or_default();
+    let database =
+        view.into_iter().flat_map(View::probes).map(|probe| probe.db_size).max().unwrap_or_default();
     database.saturating_mul(2).saturating_add(LOG_SPACE)
 }
 
 /// Why the member could not listen at its new addresses, if anything is in the way.
 /// The member's own process may still hold the addresses that it keeps.
-pub fn obstacle_to_move(from: &Site, to: &Site) -> Option<String> {
-    let held: Vec<_> = listeners(from).map(|(address, _)| address).collect();
-    Ports::probe(listeners(to).filter(|(address, _)| !held.contains(address))).obstacle()
+pub fn obstacle_to_move(from: &Site, to: &Site, gateway: Option<SocketAddr>) -> Option<String> {
+    let held: Vec<_> = listeners(from, gateway).map(|(address, _)| address).collect();
+    Ports::probe(listeners(to, gateway).filter(|(address, _)| !held.contains(address))).obstacle()
 }
 
-/// The addresses that a member listens on.
 pub struct Listeners {
     pub peer: SocketAddr,
     pub clients: Vec<SocketAddr>,
@@ -50,10 +49,13 @@ impl Listeners {
     }
 }
 
-/// The addresses that a member listens on, each with the flag that sets its port.
-pub fn listeners(site: &Site) -> impl Iterator<Item = (SocketAddr, &'static str)> + use<> {
+/// The addresses that a member listens on, each with the flag that sets its port. It leaves out the gateway's.
+pub fn listeners(
+    site: &Site,
+    gateway: Option<SocketAddr>,
+) -> impl Iterator<Item = (SocketAddr, &'static str)> + use<> {
     let Listeners { peer, clients, metrics } = Listeners::at(site);
-    let clients = clients.into_iter().map(|address| (address, "--client-port"));
+    let clients = clients.into_iter().filter(move |it| Some(*it) != gateway).map(|it| (it, "--client-port"));
     clients.chain([(peer, "--peer-port"), (metrics, "--metrics-port")])
 }
 
@@ -85,19 +87,15 @@ fn writable(data: &DataDir) -> Result<(), String> {
 }
 
 /// Checks that the disk has room for `bytes`, and for the next segment of a running member's log.
-pub fn room_for(data: &DataDir, bytes: u64) -> Result<(), String> {
-    has_free(data, bytes.saturating_add(LOG_SEGMENT))
+pub fn room_for(data: &DataDir, bytes: u64) -> anyhow::Result<()> {
+    has_free(data, bytes.saturating_add(LOG_SEGMENT)).map_err(anyhow::Error::msg)
 }
 
 fn has_free(data: &DataDir, bytes: u64) -> Result<(), String> {
-    let needed = bytes.div_ceil(LOG_SEGMENT).saturating_mul(LOG_SEGMENT);
+    let (path, needed) = (data.0.display(), bytes.div_ceil(LOG_SEGMENT).saturating_mul(LOG_SEGMENT));
     match data.free_space() {
         Ok(free) if free >= needed => Ok(()),
-        Ok(_) => Err(format!(
-            "the disk of {} has less than {} MiB free; make room on it",
-            data.0.display(),
-            needed / MIB
-        )),
-        Err(error) => Err(format!("cannot measure the disk of {}: {error}", data.0.display())),
+        Ok(_) => Err(format!("the disk of {path} has less than {} MiB free; make room on it", needed / MIB)),
+        Err(error) => Err(format!("cannot measure the disk of {path}: {error}")),
     }
 }

@@ -15,7 +15,6 @@ use crate::etcd::DataDir;
 use crate::runtime::Runtime;
 use crate::store::{HistoryCopy, Session, StateDir};
 
-/// This node's disk, member and certificates, and its ways to the cluster.
 pub struct Systems {
     pub options: Options,
     pub state: StateDir,
@@ -29,13 +28,15 @@ pub struct Systems {
     pub is_halted: bool,
     /// When the other wardens were last asked to stop their members.
     pub asked_to_stop: Option<Instant>,
+    /// etcd refused the last step under an alarm.
+    pub has_met_alarm: bool,
 }
 
 impl Systems {
     /// `wake` is notified when a job ends, and when the records change in a way that concerns this node.
     pub fn new(options: Options, state: StateDir, runtime: Box<dyn Runtime>, wake: &Arc<Notify>) -> Self {
         let certificates = Certificates::new(options.secrets_dir.clone(), state.path());
-        let (data, tls_dir) = (DataDir(options.data_dir.clone()), certificates.member_dir());
+        let (data, tls_dir) = (DataDir(options.data_dir.clone()), certificates.copies.member_dir());
         Self {
             host: Host { runtime, data, monitor: ProcessMonitor::default(), tls_dir },
             connections: Connections::with(&certificates),
@@ -44,15 +45,16 @@ impl Systems {
             jobs: JobRunner::new(wake.clone()),
             is_halted: false,
             asked_to_stop: None,
+            has_met_alarm: false,
             options,
             state,
             certificates,
         }
     }
 
-    /// Drops all that was learned in the old epoch.
+    /// Drops all that was learned in the old epoch, and cancels its jobs.
     pub fn forget_old_epoch(&mut self) {
         (self.host.monitor, self.is_halted, self.asked_to_stop) = Default::default();
-        self.jobs.reset();
+        self.jobs = JobRunner::new(self.jobs.wake.clone());
     }
 }

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
 use super::host::on_private_ports;
-use crate::etcd::{Client, Dialer, Error, MemberConfig};
+use crate::etcd::{Bootstrap, Client, Dialer, Error, MemberConfig};
 use crate::model::Site;
-use crate::runtime::one_off::{Job, OneOff, OneOffRunner};
+use crate::runtime::one_off::{Job, OneOffRunner, begin_tool};
 
 const POLL: Duration = Duration::from_millis(100);
 /// How long one program may take to get through a whole database.
@@ -26,9 +26,8 @@ pub struct WorkDir {
 
 impl WorkDir {
     /// Runs etcd's snapshot tool to its end, and returns its output.
-    pub async fn run_tool(&mut self, args: Vec<String>, is_done: fn(&str, &Path) -> bool) -> Result<String> {
-        let (version, spec) = (self.config.version, self.config.spec.clone().into());
-        let mut job = self.one_off.begin(&self.dir, OneOff::Tool { version, spec, args, is_done }).await?;
+    pub async fn run_tool(&mut self, tool: &Path, args: Vec<String>) -> Result<String> {
+        let mut job = begin_tool(tool, args, &self.dir)?;
         let began = Instant::now();
         loop {
             if let Some(output) = job.outcome()? {
@@ -40,20 +39,22 @@ impl WorkDir {
     }
 
     /// Runs etcd on `data_dir` until it has quorum, on ports that no client or peer knows.
-    pub async fn serve(&mut self, data_dir: &str) -> Result<(Box<dyn Job>, Client)> {
-        let config = MemberConfig { data_dir: data_dir.into(), ..self.config.clone() };
+    pub async fn serve(&mut self, data_dir: &str, bootstrap: Bootstrap) -> Result<(Box<dyn Job>, Client)> {
+        let config = MemberConfig { data_dir: data_dir.into(), bootstrap, ..self.config.clone() };
         let (mut config, url) = on_private_ports(config, &self.site)?;
         // A database that has outgrown its quota must still take the new records.
         let size = self.dir.join(data_dir).join("member/snap/db").metadata()?.len();
         config.spec.pod = config.spec.pod.with_quota(size.saturating_add(1 << 30));
+        // What the database holds is in no entry of a new log. Only a raft snapshot makes joiners fetch it.
+        if matches!(config.bootstrap, Bootstrap::Found { .. }) {
+            config.spec.pod = config.spec.pod.with_variable("ETCD_SNAPSHOT_COUNT", 1);
+        }
 
         let client = Client::new(&self.dialer, &url).await?;
-        let mut job = self.one_off.begin(&self.dir, OneOff::Etcd(config.into())).await?;
+        let mut job = self.one_off.begin(&self.dir, config).await?;
         let began = Instant::now();
         while let Err(error) = client.quorum_read().await {
-            if job.outcome()?.is_some() {
-                bail!("etcd has stopped itself");
-            }
+            ensure!(job.outcome()?.is_none(), "etcd has stopped itself");
             let is_hopeless = matches!(error, Error::Certificate(_) | Error::Denied(_))
                 || (self.site.tls && !self.dialer.has_identity());
             ensure!(began.elapsed() < LIMIT && !is_hopeless, "etcd does not serve the warden: {error}");

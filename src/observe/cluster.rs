@@ -26,7 +26,6 @@ const EXPECTED_PAUSE: Duration = Duration::from_millis(250);
 /// How old the evidence of members' health may be when a step relies on it.
 const FRESH: Duration = Duration::from_secs(3);
 
-/// What was seen of the cluster at one time.
 pub struct Observation {
     pub cluster_view: ClusterView,
     contacts: Vec<Contact>,
@@ -38,16 +37,17 @@ pub struct Observation {
     probed_at: Instant,
 }
 
+impl Default for Observation {
+    fn default() -> Self {
+        let (contacts, rejections, peer_statuses, routes) = Default::default();
+        let (cluster_view, probed_at) = (ClusterView::Unobserved, Instant::now());
+        Self { cluster_view, contacts, rejections, peer_statuses, routes, probed_at }
+    }
+}
+
 impl Observation {
     pub fn of(cluster_view: ClusterView) -> Self {
-        Self {
-            cluster_view,
-            contacts: vec![],
-            rejections: vec![],
-            peer_statuses: vec![],
-            routes: HashMap::new(),
-            probed_at: Instant::now(),
-        }
+        Self { cluster_view, ..Self::default() }
     }
 
     /// Puts what was seen into the world, less the records that are not to be trusted.
@@ -69,7 +69,6 @@ impl Observation {
         Ok(records.context("the records have not been read")?.revisions)
     }
 
-    /// The author of a commit that follows from this observation.
     pub fn author<'a>(&self, node: &'a str, connections: &'a Connections) -> anyhow::Result<Author<'a>> {
         Ok(Author { node, signer: &*connections.signer, seen: self.revisions()? })
     }
@@ -98,26 +97,18 @@ pub async fn observe_cluster(
     {
         return observation;
     }
-    let everywhere = [targets.named.as_slice(), &targets.possible].concat();
-    let replies = join_all(everywhere.into_iter().map(|url| ask(&connections.pool, url, false)));
-    let peers = async {
-        if targets.delays_asking_peers {
-            Default::default()
-        } else {
-            ask_peers(connections.pool.dialer(), targets, &targets.wardens).await
-        }
-    };
+    let replies = join_all(targets.client_urls().map(|url| ask(&connections.pool, url.clone(), false)));
+    let wardens = if targets.delays_asking_peers { &[] } else { targets.wardens.as_slice() };
+    let peers = ask_peers(&connections.pool.dialer, targets, wardens);
     let (replies, (peer_statuses, silent)) = tokio::join!(replies, peers);
     let first_to_answer =
-        replies.iter().find_map(|reply| Some((reply.status.as_ref().ok()?.cluster, &reply.url)));
+        replies.iter().find_map(|reply| Some((ClusterId(reply.status.as_ref().ok()?.cluster), &reply.url)));
     let mut observation = match (targets.cluster, first_to_answer) {
         (Some(known), _) => without_quorum(connections, known, targets, &replies).await,
-        (None, Some((found, url))) => {
-            match with_quorum(connections, ClusterId(found), targets, Some(url)).await {
-                Some(observation) => observation,
-                None => without_quorum(connections, ClusterId(found), targets, &replies).await,
-            }
-        }
+        (None, Some((found, url))) => match with_quorum(connections, found, targets, Some(url)).await {
+            Some(observation) => observation,
+            None => without_quorum(connections, found, targets, &replies).await,
+        },
         (None, None) => Observation::of(ClusterView::Unreachable),
     };
     let named = replies.iter().filter(|reply| targets.named.contains(&reply.url));
@@ -143,31 +134,26 @@ async fn with_quorum(
     targets: &Targets,
     home: Option<&str>,
 ) -> Option<Observation> {
-    let urls = distinct(
-        home.map(String::from).into_iter().chain(targets.named.iter().chain(&targets.possible).cloned()),
-    );
+    let urls = distinct(home.map(String::from).into_iter().chain(targets.client_urls().cloned()));
     let first = first_quorum_reading(connections, cluster, &urls);
     let (url, reading, list) = match targets.expects_pause {
         true => tokio::time::timeout(EXPECTED_PAUSE, first).await.ok()??,
         false => first.await?,
     };
-    // A member that has moved, or has yet to publish its client URL,
-    // is found by its warden's registration.
+    // A member that has moved, or has yet to publish its client URL, is found by its warden's registration.
     let nodes = reading.records.iter().flat_map(|records| &records.nodes);
     let reported = nodes.filter_map(|node| Some(node.member.as_ref()?.site.client_url()));
     let advertised = list.members.iter().flat_map(|member| member.client_urls.iter().cloned());
     let urls =
         distinct([url.to_owned()].into_iter().chain(reported).chain(advertised).chain(targets.boot.clone()));
     let probed_at = Instant::now();
-    let replies = urls.into_iter().map(async |url| match targets.short_probe_url.as_ref() == Some(&url) {
-        true => ask_briefly(&connections.pool, url).await,
-        false => ask(&connections.pool, url, true).await,
+    let replies = urls.into_iter().map(async |url| match &targets.short_probe {
+        Some((own, limit)) if *own == url => ask_briefly(&connections.pool, url, *limit).await,
+        _ => ask(&connections.pool, url, true).await,
     });
-    let peers = async {
-        let urls = reading.records.as_ref().map(|records| targets.wardens_to_judge(records));
-        ask_peers(connections.pool.dialer(), targets, &urls.unwrap_or_default()).await.0
-    };
-    let (replies, peer_statuses) = tokio::join!(join_all(replies), peers);
+    let wardens = reading.records.as_ref().map(|it| targets.wardens_to_judge(it)).unwrap_or_default();
+    let peers = ask_peers(&connections.pool.dialer, targets, &wardens);
+    let (replies, (peer_statuses, _)) = tokio::join!(join_all(replies), peers);
     let (members, routes) = match_replies(cluster, list, &replies);
     let view = View { cluster, witness: reading.witness, members, records: reading.records };
     Some(Observation { routes, probed_at, peer_statuses, ..Observation::of(ClusterView::Current(view)) })

@@ -1,13 +1,11 @@
 //! What maintenance needs to know beyond the usual observation. A healthy cluster is asked nothing more.
 
-use futures::future::join_all;
-
 use super::cluster::Observation;
-use super::peers::ask_warden;
+use super::peers::ask_peers;
 use super::targets::Targets;
 use crate::etcd::{self, Dialer};
 use crate::model::{Alarm, Capability, ClusterView, PeerStatus, Probe, View, World};
-use crate::node::{Connections, Systems, Task};
+use crate::node::{Systems, Task};
 
 /// The peer statuses under a NOSPACE alarm, which are asked for in the background.
 /// A silent warden would otherwise make each observation too slow to act on.
@@ -21,20 +19,19 @@ impl MaintenanceObserver {
     pub async fn observe(
         &mut self,
         world: &mut World,
-        Systems { host, connections, .. }: &Systems,
+        systems: &Systems,
         observation: &Observation,
         targets: &Targets,
-        has_met_alarm: bool,
     ) {
-        world.jobs.free_bytes = host.data.free_space().ok();
-        ask_for_alarms(world, connections, observation, has_met_alarm).await;
+        world.jobs.free_bytes = systems.host.data.free_space().ok();
+        ask_for_alarms(world, systems, observation).await;
         if world.cluster_view.current().and_then(View::alarm) != Some(Alarm::NoSpace) {
             *self = Self::default();
             return world.jobs.quotas.clear();
         }
-        ask_for_quotas(world, connections.pool.dialer(), observation).await;
+        ask_for_quotas(world, &systems.connections.pool.dialer, observation).await;
         if world.peer_statuses.is_empty() {
-            world.peer_statuses = self.ask_wardens(connections.pool.dialer(), targets);
+            world.peer_statuses = self.ask_wardens(&systems.connections.pool.dialer, targets);
         }
     }
 
@@ -44,11 +41,8 @@ impl MaintenanceObserver {
             self.peer_statuses = answers;
         }
         if !self.asking.is_pending() {
-            let (dialer, urls, run) = (dialer.clone(), targets.wardens.clone(), targets.run);
-            self.asking.start(async move {
-                let answers = join_all(urls.iter().map(|url| ask_warden(&dialer, url))).await;
-                answers.into_iter().flatten().filter(|it| it.run != run).map(|it| it.peer_status).collect()
-            });
+            let (dialer, targets) = (dialer.clone(), targets.clone());
+            self.asking.start(async move { ask_peers(&dialer, &targets, &targets.wardens).await.0 });
         }
         self.peer_statuses.clone()
     }
@@ -56,24 +50,17 @@ impl MaintenanceObserver {
 
 /// Fetches the alarms where the members' status does not carry them.
 /// Before 3.4 the question is itself an entry in the log, so it is put only when there is a reason.
-async fn ask_for_alarms(
-    world: &mut World,
-    connections: &Connections,
-    observation: &Observation,
-    has_met_alarm: bool,
-) {
+async fn ask_for_alarms(world: &mut World, systems: &Systems, observation: &Observation) {
     let Some(view) = world.cluster_view.current().filter(|view| !view.all_have(Capability::AlarmsInStatus))
     else {
         return;
     };
     let is_large = |probe: &Probe| probe.db_size >= world.quota_in_spec() / 4 * 3;
-    let has_reason = world.jobs.alarm.is_some()
-        || has_met_alarm
-        || view.members.iter().flat_map(|member| &member.probe).any(is_large);
+    let has_reason = world.jobs.alarm.is_some() || systems.has_met_alarm || view.probes().any(is_large);
     if !has_reason {
         return;
     }
-    let alarms = match observation.home_client(connections).await {
+    let alarms = match observation.home_client(&systems.connections).await {
         Ok(client) => client.alarms().await.ok(),
         Err(_) => None,
     };
@@ -89,9 +76,8 @@ async fn ask_for_alarms(
 async fn ask_for_quotas(world: &mut World, dialer: &Dialer, observation: &Observation) {
     let Some(view) = world.cluster_view.current() else { return };
     let (in_spec, quotas) = (world.quota_in_spec(), &mut world.jobs.quotas);
-    let healthy = || view.voters().filter(|voter| voter.is_healthy());
-    quotas.retain(|id, _| healthy().any(|voter| voter.id == *id));
-    for voter in healthy() {
+    quotas.retain(|id, _| view.healthy_voters().any(|voter| voter.id == *id));
+    for voter in view.healthy_voters() {
         if !quotas.contains_key(&voter.id)
             && let Some(url) = observation.routes.get(&voter.id)
             && let Ok(told) = etcd::quota(dialer, url).await

@@ -6,11 +6,14 @@ use crate::node::preflight::{self, Ports};
 use crate::node::{Host, Systems};
 use crate::{JOURNAL, spec};
 
-/// Observes the member's process and its data directory.
 pub async fn observe_member(world: &mut World, Host { runtime, data, monitor, .. }: &mut Host) {
+    // The view alone may be from before the restart.
+    if world.cluster_view.current().is_some() && monitor.is_steady() {
+        runtime.quorum_is_back();
+    }
     // The process first: the directory of one that is seen to be down cannot change any more.
     world.local.process = monitor.process(&mut **runtime, data).await;
-    world.find_data(monitor.data(data), monitor.mount(data));
+    world.find_data(monitor.data(data), monitor.mounts.of(data));
     let local = &mut world.local;
     local.incarnation = monitor.incarnation();
     (local.rollout.failing, local.rollout.is_steady) = (monitor.failing(), monitor.is_steady());
@@ -44,7 +47,12 @@ pub fn stall(world: &World, systems: &mut Systems, reach: &Reach) -> Option<Stal
         return None;
     }
     // A process that runs holds the ports itself.
-    let ports = if is_down { Ports::probe(preflight::listeners(&world.node.site)) } else { Ports::default() };
+    let gateway = runtime.gateway_address();
+    let ports = if is_down {
+        Ports::probe(preflight::listeners(&world.node.site, gateway))
+    } else {
+        Ports::default()
+    };
     let lacks_certificates = world.node.site.tls && systems.certificates.obstacle.is_some();
     let is_unfit = lacks_certificates
         || monitor.blames_host()
@@ -55,13 +63,13 @@ pub fn stall(world: &World, systems: &mut Systems, reach: &Reach) -> Option<Stal
 
 /// Finds out what would keep a new member from running here, or this node's own from moving.
 pub fn observe_obstacles(world: &mut World, Systems { host, certificates, .. }: &Systems) {
-    let site = &world.node.site;
+    let (site, gateway) = (&world.node.site, host.runtime.gateway_address());
     if let Some(own) = &world.node_state.member {
         world.local.is_occupied = false;
-        world.local.obstacle = preflight::obstacle_to_move(&own.settings.site, site);
+        world.local.obstacle = preflight::obstacle_to_move(&own.settings.site, site, gateway);
         return;
     }
-    let ports = Ports::probe(preflight::listeners(site));
+    let ports = Ports::probe(preflight::listeners(site, gateway));
     world.local.is_occupied = ports.is_in_use((site.ip, site.peer_port).into());
     if world.spec().is_some() {
         let in_certificates = if site.tls { certificates.obstacle.clone() } else { None };

@@ -15,7 +15,7 @@ mod targets;
 
 pub use self::cluster::{Observation, observe_cluster};
 pub use self::member::{is_candidate, observe_member};
-pub use self::observer::{LONGEST_GAP, Observer, take_inputs};
+pub use self::observer::{LONGEST_GAP, Observer, may_watch, take_inputs};
 pub use self::peers::PeerStatusResponse;
 pub use self::poll_peers::find_descendant;
 pub use self::targets::{Targets, expects_pause, warden_beside};

@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::Notify;
-
 use super::cluster::{Observation, observe_cluster};
 use super::maintenance::MaintenanceObserver;
 use super::member::{is_candidate, observe_member, observe_obstacles, stall};
@@ -15,17 +13,19 @@ use super::recovery::RecoveryObserver;
 use super::rollout::observe_rollout;
 use super::targets::Targets;
 use crate::etcd::Client;
-use crate::model::{Cluster, ClusterView, JoinStage, Local, LocalTls, Node, Site, Unread, World};
+use crate::gateway::control::{self, Request};
+use crate::model::{Cluster, ClusterView, JoinStage, Local, LocalTls, Node, Purpose, Site, Unread, World};
 use crate::node::certificates::Certificates;
 use crate::node::{Connections, Inputs, Systems};
 
-/// The most time that is counted between two observations.
-/// A longer gap means that the warden itself stood still, and saw nothing.
+/// The most time that is counted between two observations. In a longer gap the warden stood still.
 pub const LONGEST_GAP: Duration = Duration::from_secs(10);
+/// How often peers are asked again to stop. A peer acts on its next pass, and etcd takes seconds to stop.
+const CALL_EVERY: Duration = Duration::from_secs(3);
 
 /// What a warden remembers from one observation to the next.
+#[derive(Default)]
 pub struct Observer {
-    /// The last observation of the cluster.
     pub observation: Observation,
     pub peer_poll: PeerPoll,
     /// Whether the last observation was abandoned because the member's process changed.
@@ -62,42 +62,30 @@ pub fn take_inputs(world: &mut World, systems: &mut Systems, inputs: &Inputs) {
     world.local.tls = facts;
 }
 
-impl Observer {
-    /// `wake` is notified when a peer turns out to be in another cluster.
-    pub fn new(wake: Arc<Notify>) -> Self {
-        Self {
-            observation: Observation::of(ClusterView::Unobserved),
-            peer_poll: PeerPoll::new(wake),
-            was_cut_short: false,
-            no_quorum_since: None,
-            reach: Reach::default(),
-            maintenance: MaintenanceObserver::default(),
-            recovery: RecoveryObserver::default(),
-        }
-    }
+/// Whether any voter can take a watch. One that is about to restart would wait 7 s for it, and in a cluster of
+/// one so would every client.
+pub fn may_watch(world: &World) -> bool {
+    let is_staying = |cluster: Cluster, id| !cluster.state.holds(id, Purpose::Restart);
+    Cluster::current(world)
+        .is_none_or(|cluster| cluster.view.healthy_voters().any(|it| is_staying(cluster, it.id)))
+}
 
-    /// Drops all that was observed in the old epoch.
+impl Observer {
     pub fn forget_old_epoch(&mut self) {
-        self.observation = Observation::of(ClusterView::Unobserved);
-        self.peer_poll.forget();
+        (self.observation, self.peer_poll) = Default::default();
         (self.no_quorum_since, self.maintenance, self.recovery) = Default::default();
     }
 
-    /// Observes the cluster and this node. `has_met_alarm` says that etcd refused the last step for an alarm.
+    /// Observes the cluster and this node.
     /// Returns false if it was cut short, because the member's process changed meanwhile.
-    pub async fn observe(
-        &mut self,
-        world: &mut World,
-        systems: &mut Systems,
-        inputs: &Inputs,
-        has_met_alarm: bool,
-    ) -> bool {
+    pub async fn observe(&mut self, world: &mut World, systems: &mut Systems, inputs: &Inputs) -> bool {
         if world.cluster_view.current().is_some() {
             self.no_quorum_since = None;
         } else {
             self.no_quorum_since.get_or_insert_with(Instant::now);
         }
-        // These two may be slow, and must not age the evidence of the members' health.
+        // These may be slow, and must not age the evidence of the members' health.
+        world.local.gateway = control::ask(systems.state.path(), &Request::Report).await;
         self.observe_recovery(world, systems, &inputs.join).await;
         self.observe_reach(world, &systems.connections).await;
 
@@ -107,7 +95,7 @@ impl Observer {
             systems.host.monitor.announcement().zip(world.node_state.member.as_ref())
         {
             announcement.listen(&systems.connections.peer_dialer, own).await;
-            targets.short_probe_url = Some(own.settings.site.client_url());
+            targets.short_probe = Some((own.settings.site.client_url(), announcement.probe_limit(world)));
         }
         // Not twice in a row, or a member in a crash loop would keep the warden from ever seeing the cluster.
         let may_cut_short = !std::mem::take(&mut self.was_cut_short);
@@ -121,7 +109,7 @@ impl Observer {
         self.observation.show(world);
         self.observe_history(world, systems).await;
 
-        let own = world.node_state.member.as_ref().and_then(|own| world.cluster_view.any()?.member(own.id));
+        let own = world.node_state.member.as_ref().and_then(|own| world.listed(own.id));
         if let Some(own) = own.filter(|own| own.probe.is_ok()) {
             systems.host.monitor.answered(own.is_voter() && own.is_healthy());
         }
@@ -132,7 +120,7 @@ impl Observer {
         }
         world.local.stall = stall(world, systems, &self.reach);
         observe_rollout(world, systems).await;
-        self.maintenance.observe(world, systems, &self.observation, &targets, has_met_alarm).await;
+        self.maintenance.observe(world, systems, &self.observation, &targets).await;
         observe_certificates(world, &mut systems.certificates, &targets).await;
         observe_obstacles(world, systems);
         true
@@ -150,19 +138,19 @@ impl Observer {
     async fn observe_recovery(&mut self, world: &mut World, systems: &mut Systems, join: &[String]) {
         self.recovery.observe(world, systems, self.without_quorum_for());
         let (recovery, without_quorum_for) = (&world.node_state.recovery, self.without_quorum_for());
+        let pool = &systems.connections.pool;
         match (recovery.is_under_way(), recovery.is_busy()) {
-            (true, true) => self.peer_poll.take_inventory(world, &systems.connections, join).await,
-            (true, false) => self.peer_poll.poll(world, &systems.connections, join, None).await,
-            (false, _) => {
-                self.peer_poll.poll_in_background(world, &systems.connections, join, without_quorum_for)
-            }
+            (true, true) => self.peer_poll.take_inventory(world, pool, join).await,
+            (true, false) => self.peer_poll.poll(world, pool, join, None).await,
+            (false, _) => self.peer_poll.poll_in_background(world, systems, join, without_quorum_for),
         }
         // Last, since the draft may have come on during the poll.
-        RecoveryObserver::observe_jobs(world, systems);
+        let view = &mut world.recovery_view;
+        view.has_called = systems.asked_to_stop.is_some_and(|at| at.elapsed() < CALL_EVERY);
+        (view.draft, view.has_draft_files) = (systems.jobs.draft.borrow().clone(), systems.has_draft_files());
     }
 
-    /// Fetches the history if it has changed.
-    /// A history from a newer release makes the records unreadable, as any other such record does.
+    /// Fetches the history if it has changed. One from a newer release makes all the records unreadable.
     async fn observe_history(&self, world: &mut World, Systems { history, connections, .. }: &mut Systems) {
         let Ok(home) = self.observation.home_client(connections).await else { return };
         let believed = match Cluster::current(world) {
@@ -175,15 +163,14 @@ impl Observer {
             && view.records.is_ok()
         {
             history.refresh(&home, view.cluster, believed).await;
-            if let Some(found) = history.too_new() {
+            if let Some(found) = &history.too_new {
                 view.records = Err(Unread::TooNew(found.clone()));
             }
         }
-        world.local.has_unsaved_history = history.is_unsaved();
+        world.local.has_unsaved_history = history.is_unsaved;
     }
 
-    /// Finds out which members this node cannot reach as a peer, when that matters.
-    /// It goes by the last member list.
+    /// Finds out which members of the last list this node cannot reach as a peer, when that matters.
     async fn observe_reach(&mut self, world: &mut World, connections: &Connections) {
         let Local { stall, rollout, .. } = &world.local;
         if !is_candidate(world) && stall.is_none() && rollout.failing.is_none() {
@@ -200,7 +187,7 @@ impl Observer {
     /// Clients of the healthy voters, the best for a lease and a watch first. `None` without quorum.
     pub async fn healthy_voters(&self, world: &World, connections: &Connections) -> Option<Vec<Client>> {
         let view = world.cluster_view.current()?;
-        let mut voters: Vec<_> = view.voters().filter(|voter| voter.is_healthy()).collect();
+        let mut voters: Vec<_> = view.healthy_voters().collect();
         // etcd waits 7 s for an open watch before it stops.
         let is_held = |id| Cluster::current(world).is_some_and(|cluster| cluster.state.hold_on(id).is_some());
         voters.sort_by_key(|voter| (is_held(voter.id), voter.id != view.witness));
@@ -218,7 +205,7 @@ async fn observe_certificates(world: &mut World, certificates: &mut Certificates
         return;
     }
     if let Some(own) = &world.node_state.member
-        && world.cluster_view.any().and_then(|view| view.member(own.id)).is_some_and(|it| it.probe.is_ok())
+        && world.listed(own.id).is_some_and(|it| it.probe.is_ok())
     {
         certificates.prove_served(&own.settings.site).await;
     }

@@ -15,6 +15,7 @@ const BRIEF_OUTAGE: Duration = Duration::from_secs(5);
 /// handshake, so at one pace the total would grow with the square of the nodes.
 pub fn slowdown(world: &World) -> u32 {
     let has_part = has_or_awaits_member(world)
+        || world.local.gateway.is_some()
         || world.node_state.recovery.is_under_way()
         || Cluster::current(world).is_some_and(Cluster::is_coordinator);
     let remembered = world.node_state.cluster.as_ref().map_or(0, |known| known.sites.len());
@@ -51,10 +52,8 @@ fn only_an_onlooker_in_a_crowd_goes_slowly() {
         let node_state =
             from_value(json!({"cluster": known, "founding": false, "invitation": invitation})).unwrap();
         let world = World::unobserved(from_value(node).unwrap(), node_state, Default::default());
-        (
-            lag(&world).as_secs(),
-            [0, 5].map(|seconds| delays_asking_peers(&world, Duration::from_secs(seconds))),
-        )
+        let delays = [0, 5].map(|seconds| delays_asking_peers(&world, Duration::from_secs(seconds)));
+        (lag(&world).as_secs(), delays)
     };
     assert_eq!(among(8, None), (0, [false, false]));
     assert_eq!(among(29, None), (3, [true, false]));

@@ -15,8 +15,7 @@ const LIMIT: Duration = Duration::from_millis(1500);
 /// A warden's answer to its peers, served at `/testimony`.
 #[derive(Serialize, Deserialize)]
 pub struct PeerStatusResponse {
-    /// Lets a warden recognize its own answer:
-    /// `--join` may list this very node under another name or address.
+    /// Lets a warden recognize its own answer: `--join` may list this node under another name or address.
     pub run: RunId,
     #[serde(flatten)]
     pub peer_status: PeerStatus,

@@ -1,6 +1,5 @@
 //! Asking the other wardens for their recovery status.
-//! Old members that return may have a quorum of their own, so the wardens are asked now and then even while
-//! all looks well.
+//! They are asked now and then even while all looks well: old members that return may have their own quorum.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -9,14 +8,13 @@ use std::time::{Duration, Instant};
 use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
-use tokio::sync::Notify;
 
 use super::pace;
 use super::peers::{PeerStatusResponse, ask_warden};
 use super::targets::warden_beside;
 use crate::etcd::{Dialer, Error, Pool};
 use crate::model::{Answer, ClusterId, Contact, Fence, Member, RecoveryStatus, RunId, Site, Step, World};
-use crate::node::{Connections, Task};
+use crate::node::{Systems, Task};
 use crate::plan::recovery;
 
 const POLL_WHILE_HEALTHY: Duration = Duration::from_secs(30);
@@ -25,13 +23,12 @@ const POLL_WHILE_UNHEALTHY: Duration = Duration::from_secs(2);
 const MAX_ROUNDS: usize = 3;
 
 /// The periodic poll of the peers. It runs beside the loop, which must not wait for a host that is down.
+#[derive(Default)]
 pub struct PeerPoll {
-    wake: Arc<Notify>,
     asked: Option<Instant>,
     task: Task<Vec<Arc<RecoveryStatus>>>,
 }
 
-/// The URLs of another node.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Place {
     client_url: String,
@@ -95,20 +92,17 @@ pub async fn find_descendant(world: &mut World, dialer: &Dialer, join: &[String]
 }
 
 impl PeerPoll {
-    pub fn new(wake: Arc<Notify>) -> Self {
-        Self { wake, asked: None, task: Task::default() }
-    }
-
     /// Cancels the periodic poll, whose answers would be older than those that follow.
-    pub(super) fn forget(&mut self) {
-        (self.asked, self.task) = Default::default();
+    fn forget(&mut self) {
+        *self = Self::default();
     }
 
     /// Collects the last periodic poll, and starts the next if it is due.
+    /// The loop is woken if a peer turns out to be in another cluster.
     pub(super) fn poll_in_background(
         &mut self,
         world: &mut World,
-        connections: &Connections,
+        Systems { connections, jobs, .. }: &Systems,
         join: &[String],
         without_quorum_for: Duration,
     ) {
@@ -123,8 +117,8 @@ impl PeerPoll {
         if self.task.is_pending() || self.asked.is_some_and(|at| at.elapsed() < interval) {
             return;
         }
-        let answers = ask_peers(connections.pool.dialer().clone(), places(world, join));
-        let (run, wake) = (world.caller.owner.run, self.wake.clone());
+        let answers = ask_peers(connections.pool.dialer.clone(), places(world, join));
+        let (run, wake) = (world.caller.owner.run, jobs.wake.clone());
         self.asked = Some(Instant::now());
         self.task.start(async move {
             let peers = recovery_statuses(&answers.await, run);
@@ -137,42 +131,32 @@ impl PeerPoll {
 
     /// Asks every node that any warden knows of, and the one that sent `fence`.
     /// That may be a new one, which has had no quorum to register with.
-    pub async fn poll(
-        &mut self,
-        world: &mut World,
-        connections: &Connections,
-        join: &[String],
-        fence: Option<&Fence>,
-    ) {
+    pub async fn poll(&mut self, world: &mut World, pool: &Pool, join: &[String], fence: Option<&Fence>) {
         let places = places(world, join).into_iter().chain(fence.map(|fence| place_of(&fence.site)));
-        self.ask_all(world, connections.pool.dialer(), places.collect()).await;
+        self.forget();
+        ask_all(world, &pool.dialer, places.collect()).await;
     }
 
     /// Asks every node that any warden knows of, and etcd itself where no warden answers.
-    pub async fn take_inventory(&mut self, world: &mut World, connections: &Connections, join: &[String]) {
-        let answers = self.ask_all(world, connections.pool.dialer(), places(world, join)).await;
-        let contacts = join_all(answers.iter().map(|answer| unattended(&connections.pool, answer))).await;
+    pub async fn take_inventory(&mut self, world: &mut World, pool: &Pool, join: &[String]) {
+        self.forget();
+        let answers = ask_all(world, &pool.dialer, places(world, join)).await;
+        let contacts = join_all(answers.iter().map(|answer| unattended(pool, answer))).await;
         world.recovery_view.unattended = contacts.into_iter().flatten().collect();
     }
+}
 
-    async fn ask_all(
-        &mut self,
-        world: &mut World,
-        dialer: &Dialer,
-        mut places: BTreeSet<Place>,
-    ) -> Vec<PeerAnswer> {
-        self.forget();
-        let (run, mut answers) = (world.caller.owner.run, Vec::<PeerAnswer>::new());
-        for _ in 0..MAX_ROUNDS {
-            places.retain(|place| answers.iter().all(|(asked, _)| asked.client_url != place.client_url));
-            answers.extend(ask_peers(dialer.clone(), places).await);
-            let peers = recovery_statuses(&answers, run);
-            let ours = peers.iter().filter(|peer| recovery::is_of_this_cluster(world, peer));
-            places = ours.flat_map(|peer| &peer.known).flat_map(|known| &known.sites).map(place_of).collect();
-        }
-        world.recovery_view.peers = recovery_statuses(&answers, run);
-        answers
+async fn ask_all(world: &mut World, dialer: &Dialer, mut places: BTreeSet<Place>) -> Vec<PeerAnswer> {
+    let (run, mut answers) = (world.caller.owner.run, Vec::<PeerAnswer>::new());
+    for _ in 0..MAX_ROUNDS {
+        places.retain(|place| answers.iter().all(|(asked, _)| asked.client_url != place.client_url));
+        answers.extend(ask_peers(dialer.clone(), places).await);
+        let peers = recovery_statuses(&answers, run);
+        let ours = peers.iter().filter(|peer| recovery::is_of_this_cluster(world, peer));
+        places = ours.flat_map(|peer| &peer.known).flat_map(|known| &known.sites).map(place_of).collect();
     }
+    world.recovery_view.peers = recovery_statuses(&answers, run);
+    answers
 }
 
 /// What etcd answers at a client URL for which no warden has answered. `None` if one has.

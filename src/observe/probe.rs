@@ -7,10 +7,6 @@ use std::time::Duration;
 use crate::etcd::{Error, ListedMember, MemberList, MemberStatus, Pool};
 use crate::model::{Answer, ClusterId, Contact, Entry, Member, MemberId, Probe, Rejection, Role};
 
-/// How long a probe of a new learner may take.
-const SHORT_PROBE_LIMIT: Duration = Duration::from_millis(100);
-
-/// What one client URL answered.
 pub struct Reply {
     pub url: String,
     pub status: Result<MemberStatus, Error>,
@@ -28,10 +24,10 @@ pub async fn ask(pool: &Pool, url: String, through_quorum: bool) -> Reply {
     Reply { url, status, quorum_read }
 }
 
-pub async fn ask_briefly(pool: &Pool, url: String) -> Reply {
-    let silence = Error::Timeout(SHORT_PROBE_LIMIT);
+pub async fn ask_briefly(pool: &Pool, url: String, limit: Duration) -> Reply {
+    let silence = Error::Timeout(limit);
     let unanswered = Reply { url: url.clone(), quorum_read: Err(silence.to_string()), status: Err(silence) };
-    tokio::time::timeout(SHORT_PROBE_LIMIT, ask(pool, url, true)).await.unwrap_or(unanswered)
+    tokio::time::timeout(limit, ask(pool, url, true)).await.unwrap_or(unanswered)
 }
 
 pub fn rejection(error: &Error) -> Option<Rejection> {
@@ -82,7 +78,6 @@ fn probe(status: &MemberStatus, quorum_read: Result<(), String>) -> Probe {
     Probe { version, leader, applied, revision, db_size, db_in_use, alarms, quorum_read }
 }
 
-/// Says why a member has no probe.
 fn silence(entry: &Entry, replies: &[Reply]) -> String {
     match replies.iter().find(|reply| entry.client_urls.contains(&reply.url)) {
         Some(Reply { url, status: Err(error), .. }) => format!("{url}: {error}"),

@@ -9,7 +9,6 @@ use crate::model::{Member, MemberId, Site, View};
 const REDIAL_EVERY: Duration = Duration::from_secs(10);
 const REDIAL_WHILE_UNREACHABLE: Duration = Duration::from_secs(2);
 
-/// Which members this node cannot reach as a peer.
 #[derive(Default)]
 pub struct Reach {
     pub unreachable_peers: BTreeMap<MemberId, String>,
@@ -27,9 +26,8 @@ impl Reach {
         let ids: Vec<_> = members.iter().map(|member| member.id).collect();
         let interval =
             if self.unreachable_peers.is_empty() { REDIAL_EVERY } else { REDIAL_WHILE_UNREACHABLE };
-        if !must_be_fresh
-            && self.dialled.as_ref().is_some_and(|(dialled, at)| *dialled == ids && at.elapsed() < interval)
-        {
+        let is_recent = |(dialled, at): &(Vec<_>, Instant)| *dialled == ids && at.elapsed() < interval;
+        if !must_be_fresh && self.dialled.as_ref().is_some_and(is_recent) {
             return;
         }
         let dials =
@@ -40,17 +38,14 @@ impl Reach {
 }
 
 async fn dial(dialer: &Dialer, site: &Site, member: &Member) -> Result<(), String> {
-    let name = member.label();
+    let (name, scheme) = (member.label(), site.scheme());
     for url in &member.peer_urls {
-        if !url.starts_with(&format!("{}://", site.scheme())) {
-            return Err(format!(
-                "{name} has the peer URL {url}, and this node would use {}; set TLS in the spec to match",
-                site.scheme()
-            ));
+        if !url.starts_with(&format!("{scheme}://")) {
+            let fix = "set TLS in the spec to match";
+            return Err(format!("{name} has the peer URL {url}, and this node would use {scheme}; {fix}"));
         }
-        peer_reachable(dialer, url)
-            .await
-            .map_err(|error| format!("cannot reach {name} at its peer URL {url}: {error}"))?;
+        let reached = peer_reachable(dialer, url).await;
+        reached.map_err(|error| format!("cannot reach {name} at its peer URL {url}: {error}"))?;
     }
     Ok(())
 }

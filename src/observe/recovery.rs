@@ -6,8 +6,6 @@ use crate::etcd::{self, DataDir, LogReader};
 use crate::model::{Data, DataStatus, LogEnd, MemberId, World};
 use crate::node::Systems;
 
-/// How often peers are asked again to stop. A peer acts on its next pass, and etcd takes seconds to stop.
-const CALL_EVERY: Duration = Duration::from_secs(3);
 /// How long quorum must be lacking before the write-ahead log is read. Anything shorter is an election.
 const READ_LOG_AFTER: Duration = Duration::from_secs(2);
 
@@ -35,13 +33,6 @@ impl RecoveryObserver {
                 DataStatus::Unread
             }
         };
-    }
-
-    /// Observes the draft, and how long ago the peers were asked to stop.
-    pub fn observe_jobs(world: &mut World, systems: &Systems) {
-        let view = &mut world.recovery_view;
-        view.has_called = systems.asked_to_stop.is_some_and(|at| at.elapsed() < CALL_EVERY);
-        (view.draft, view.has_draft_files) = (systems.jobs.draft(), systems.has_draft_files());
     }
 
     fn log_of(&mut self, member: MemberId, world: &World, data: &DataDir) -> std::io::Result<DataStatus> {

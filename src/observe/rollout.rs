@@ -7,9 +7,7 @@ use crate::etcd::{self, Dialer};
 use crate::model::{AvailableVersions, FailedDial, World};
 use crate::node::{Connections, Systems};
 
-/// The timeout for dialling a member on probation.
-/// It is short, because a member that is still starting leaves a connection hanging,
-/// and the observation with it.
+/// The timeout for dialling a member on probation. It is short: one that is starting holds up the pass.
 const DIAL_LIMIT: Duration = Duration::from_millis(500);
 
 pub async fn observe_rollout(world: &mut World, Systems { host, connections, jobs, .. }: &mut Systems) {
@@ -26,14 +24,14 @@ pub async fn observe_rollout(world: &mut World, Systems { host, connections, job
 /// Connects to a member on probation as a peer would and as a client would.
 async fn dial_member(world: &World, connections: &Connections) -> Option<FailedDial> {
     let World { node_state, local, .. } = world;
-    node_state.probation.as_ref().filter(|it| it.failure.is_none() && local.process.is_up())?;
+    node_state.open_probation().filter(|_| local.process.is_up())?;
     let site = &node_state.member.as_ref().filter(|own| !own.outdated)?.settings.site;
     let dial = async |dialer: &Dialer, url: String| {
         dialer.get(&url, "/version", DIAL_LIMIT).await.err().map(|error| (url, error))
     };
     let (as_peer, as_client) = tokio::join!(
         dial(&connections.peer_dialer, site.peer_url()),
-        dial(connections.pool.dialer(), site.client_url())
+        dial(&connections.pool.dialer, site.client_url())
     );
     let (url, error) = as_peer.into_iter().chain(as_client).max_by_key(|(_, error)| error.is_rejection())?;
     let so_far = local.rollout.failed_dial.as_ref().map_or(0, |dial| dial.rejections);

@@ -1,5 +1,8 @@
 //! Where to look for the cluster, from all that a node knows.
 
+use std::collections::HashSet;
+use std::time::Duration;
+
 use url::Url;
 
 use crate::etcd::canonical_url;
@@ -11,6 +14,7 @@ use crate::plan::records;
 const MAX_CLAIMED: usize = 16;
 
 /// The URLs that one observation tries, and how it goes about them.
+#[derive(Clone)]
 pub struct Targets {
     /// The cluster that is expected. Any other is taken for a foreign one.
     pub cluster: Option<ClusterId>,
@@ -25,11 +29,10 @@ pub struct Targets {
     /// The last resort: the peer URL of the only member that is known to have run, or else that of its own.
     pub peer: Option<(MemberId, String)>,
     pub wardens: Vec<String>,
-    /// Whether a second voter is being added.
-    /// The add of a second voter takes quorum away, and the cluster is down until the wardens have seen that.
+    /// Whether a second voter is being added, which takes quorum away until the wardens have seen it.
     pub expects_pause: bool,
     /// The client URL of a new learner, which is polled too often to be waited for and gets a short timeout.
-    pub short_probe_url: Option<String>,
+    pub short_probe: Option<(String, Duration)>,
     /// Whether a lack of quorum is no reason yet to ask the other wardens.
     pub delays_asking_peers: bool,
     tls: bool,
@@ -72,12 +75,16 @@ impl Targets {
             peer,
             wardens,
             expects_pause: expects_pause(world),
-            short_probe_url: None,
+            short_probe: None,
             delays_asking_peers: false,
             tls: world.node.site.tls,
             knows_cluster: known.is_some(),
             all_sign: world.records_copy().map(|copy| copy.all_sign),
         }
+    }
+
+    pub fn client_urls(&self) -> impl Iterator<Item = &String> {
+        self.named.iter().chain(&self.possible)
     }
 
     /// The wardens to ask before `records` can be trusted. Signed records need none.
@@ -108,10 +115,6 @@ pub fn warden_beside(client_url: &str, port: u16) -> Option<String> {
 }
 
 pub fn distinct(urls: impl Iterator<Item = String>) -> Vec<String> {
-    urls.fold(vec![], |mut kept, url| {
-        if !kept.contains(&url) {
-            kept.push(url);
-        }
-        kept
-    })
+    let mut seen = HashSet::new();
+    urls.filter(|url| seen.insert(url.clone())).collect()
 }

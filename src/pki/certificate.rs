@@ -160,8 +160,7 @@ impl Certificate {
         ca.key.verifies(algorithm, x509.tbs_certificate.as_ref(), &x509.signature_value.data)
     }
 
-    /// Whether `ca` signed it, even with RSA and SHA-1.
-    /// Such a certificate must be recognised as its CA's, so that it can be reissued.
+    /// Whether `ca` signed it, even with RSA and SHA-1, so that such a certificate can be reissued.
     pub fn is_signed_by(&self, ca: &Self) -> bool {
         self.verify_signature(ca).unwrap_or_else(|| {
             let parsed = [self, ca].map(|certificate| x509_parser::parse_x509_certificate(&certificate.der));
@@ -186,8 +185,7 @@ pub(super) fn has_issued_any(ca: &Certificate, chain: &[&Certificate]) -> bool {
     chain.iter().any(|issued| *issued == ca || (issued.issuer == ca.subject && issued.is_signed_by(ca)))
 }
 
-/// Converts a certificate's date, saturating.
-/// X.509's "never expires", the last second of 9999, is just past the range of a `Timestamp`.
+/// A certificate's date, saturated: "never expires", the last second of 9999, is past a `Timestamp`'s range.
 fn timestamp(time: ASN1Time) -> Timestamp {
     Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX)
 }
@@ -203,9 +201,8 @@ mod tests {
         let usages = |extensions| {
             let mut params = CertificateParams::default();
             params.custom_extensions = extensions;
-            Certificate::parse(params.self_signed(&KeyPair::generate().unwrap()).unwrap().der())
-                .unwrap()
-                .usages
+            let signed = params.self_signed(&KeyPair::generate().unwrap()).unwrap();
+            Certificate::parse(signed.der()).unwrap().usages
         };
         assert_eq!(usages(vec![]).len(), 2);
         assert!(usages(vec![CustomExtension::from_oid_content(&[2, 5, 29, 37], vec![5, 0])]).is_empty());

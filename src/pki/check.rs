@@ -8,11 +8,11 @@ use super::certificate::Certificate;
 use super::role::Usage;
 use super::terms::parse_host;
 use super::x509::{self, Rejection};
-use super::{Identity, PkiError, TlsSet};
+use super::{Identity, PkiError, Result, TlsSet};
 
 impl TlsSet {
     /// Whether a node at `host`, an address without brackets or a DNS name, can use this set at `now`.
-    pub fn check(&self, host: &str, now: Timestamp) -> Result<(), PkiError> {
+    pub fn check(&self, host: &str, now: Timestamp) -> Result<()> {
         self.check_trust(now)?;
         self.peer.check_names(host)?;
         self.server.check_names(host)?;
@@ -24,7 +24,7 @@ impl TlsSet {
     }
 
     /// The checks that are the same on every node.
-    pub(super) fn check_trust(&self, now: Timestamp) -> Result<(), PkiError> {
+    pub(super) fn check_trust(&self, now: Timestamp) -> Result<()> {
         let Self { peer, server, operator } = self;
         // Each certificate is verified against the CA bundle at the other end of its connections.
         peer.check_use(Usage::Server, peer, now)?;
@@ -36,12 +36,7 @@ impl TlsSet {
 
 impl Identity {
     /// Checks that `other_end`, going by its CA bundle, would accept this certificate for `usage`.
-    pub(super) fn check_use(
-        &self,
-        usage: Usage,
-        other_end: &Identity,
-        now: Timestamp,
-    ) -> Result<(), PkiError> {
+    pub(super) fn check_use(&self, usage: Usage, other_end: &Identity, now: Timestamp) -> Result<()> {
         let mut all = [&self.leaf].into_iter().chain(&self.intermediates).chain(&other_end.cas);
         if let Some((unreadable, fault)) = all.find_map(|it| Some((it, it.syntax_fault.as_ref()?))) {
             let fix = "etcd cannot read such a certificate; reissue it, or take it out of the file";
@@ -88,7 +83,7 @@ impl Identity {
         )
     }
 
-    fn check_names(&self, host: &str) -> Result<(), PkiError> {
+    fn check_names(&self, host: &str) -> Result<()> {
         parse_host(host)?;
         let leaf = self.leaf.as_leaf();
         if leaf.names(host) {
@@ -120,7 +115,7 @@ mod tests {
     use crate::pki::testing::{HOST, Issued, Openssl, assert_says, fresh_set, identity};
 
     /// Checks a set that has the same identity in every role.
-    fn check(chain: &[&Issued], cas: &[&Issued], host: &str) -> Result<(), PkiError> {
+    fn check(chain: &[&Issued], cas: &[&Issued], host: &str) -> Result<()> {
         let pem = |all: &[&Issued]| all.iter().map(|it| it.cert.as_str()).collect::<String>();
         let peer = identity(&pem(chain), &chain[0].key, &pem(cas))?;
         TlsSet { server: peer.clone(), operator: peer.clone(), peer }.check(host, Timestamp::now())
@@ -136,10 +131,8 @@ mod tests {
         for host in [HOST, "2001:DB8:0:0::1", "Master-1", "127.0.0.1"] {
             assert_eq!(set.check(host, now), Ok(()));
         }
-        assert_says(
-            set.check("192.0.2.13", now),
-            "peer/peer.crt does not name 192.0.2.13 (it names 127.0.0.1, 192.",
-        );
+        let unnamed = set.check("192.0.2.13", now);
+        assert_says(unnamed, "peer/peer.crt does not name 192.0.2.13 (it names 127.0.0.1, 192.");
         assert_says(set.check("a b", now), "neither an IP address nor a DNS name");
     }
 
@@ -166,14 +159,10 @@ mod tests {
         let leaf_of = |ca: &Issued| ca.leaf(&[HOST], |_| {});
         let bundle = [&old_root, &root];
         assert_eq!(check(&[&leaf_of(&root)], &bundle, HOST), Ok(()));
-        assert_says(
-            check(&[&leaf_of(&old_root)], &bundle, HOST),
-            "ca.crt holds the CA CN=old root, which expired",
-        );
-        assert_says(
-            check(&[&leaf_of(&old_middle), &old_middle], &bundle, HOST),
-            "tls.crt holds the CA CN=middle",
-        );
+        let under_old_root = check(&[&leaf_of(&old_root)], &bundle, HOST);
+        assert_says(under_old_root, "ca.crt holds the CA CN=old root, which expired");
+        let under_old_middle = check(&[&leaf_of(&old_middle), &old_middle], &bundle, HOST);
+        assert_says(under_old_middle, "tls.crt holds the CA CN=middle");
     }
 
     #[test]
@@ -194,7 +183,7 @@ mod tests {
              -CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE",
         );
         let leaf = Issued { cert, key: openssl.read("leaf.key") };
-        let ca = Issued { key: openssl.read("ca.key"), cert: openssl.ca };
+        let ca = Issued { key: openssl.read("ca.key"), cert: openssl.read("ca.crt") };
         assert_says(check(&[&leaf], &[&ca], HOST), "tls.crt is signed with SHA-1");
     }
 
@@ -230,9 +219,7 @@ mod tests {
 
         let narrow =
             Issued::ca("root", None, |it| it.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth]);
-        assert_says(
-            check(&[&narrow.leaf(&[HOST], |_| {})], &[&narrow], HOST),
-            "ca.crt holds the CA CN=root, which does not allow clientAuth",
-        );
+        let under_narrow = check(&[&narrow.leaf(&[HOST], |_| {})], &[&narrow], HOST);
+        assert_says(under_narrow, "ca.crt holds the CA CN=root, which does not allow clientAuth");
     }
 }

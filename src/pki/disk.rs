@@ -1,12 +1,13 @@
 //! Reading and writing the files of secrets, with errors that name the file and the fix.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, fchown};
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::Path;
 
-use super::PkiError;
+use super::{PkiError, Result};
+use crate::fs::{create_private_dir, if_present};
 
 pub(super) const PRIVATE: u32 = 0o600;
 pub(super) const PUBLIC: u32 = 0o644;
@@ -18,18 +19,12 @@ const MAX_BYTES: u64 = 1 << 20;
 pub type Files = BTreeMap<String, Vec<u8>>;
 
 /// Reads those of the named files that exist in `folder`.
-pub(super) fn read_files<'a>(
-    folder: &Path,
-    names: impl IntoIterator<Item = &'a str>,
-) -> Result<Files, PkiError> {
+pub(super) fn read_files<'a>(folder: &Path, names: impl IntoIterator<Item = &'a str>) -> Result<Files> {
     let mut files = Files::new();
     for name in names {
         let path = folder.join(name);
-        match read(&path) {
-            Ok(bytes) => files.extend([(name.to_owned(), bytes)]),
-            Err(cause) if cause.kind() == ErrorKind::NotFound => {}
-            Err(cause) => return Err(unreadable(&path, cause)),
-        }
+        let bytes = if_present(read(&path)).map_err(|cause| unreadable(&path, cause))?;
+        files.extend(bytes.map(|bytes| (name.to_owned(), bytes)));
     }
     Ok(files)
 }
@@ -44,17 +39,17 @@ pub(super) fn read(path: &Path) -> io::Result<Vec<u8>> {
     if length as u64 > MAX_BYTES { Err(io::Error::other("larger than 1 MiB")) } else { Ok(bytes) }
 }
 
-pub(super) fn create_folder(path: &Path) -> Result<(), PkiError> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unwritable(path))
+pub(super) fn create_folder(path: &Path) -> Result<()> {
+    create_private_dir(path).map_err(unwritable(path))
 }
 
 /// Keeps other writers out of `folder` until the result is dropped.
-pub(super) fn lock(folder: &Path) -> Result<File, PkiError> {
+pub(super) fn lock(folder: &Path) -> Result<File> {
     File::open(folder).and_then(|handle| handle.lock().map(|()| handle)).map_err(unwritable(folder))
 }
 
 /// Writes the new contents beside `target`, ready to be renamed over it.
-pub(super) fn stage(target: &Path, contents: &[u8], mode: u32) -> Result<(), PkiError> {
+pub(super) fn stage(target: &Path, contents: &[u8], mode: u32) -> Result<()> {
     let fill = |file: &mut File| {
         if let Ok(old) = fs::metadata(target) {
             // Whoever read the old file must read the new. Only root can give it away.
@@ -65,12 +60,12 @@ pub(super) fn stage(target: &Path, contents: &[u8], mode: u32) -> Result<(), Pki
     crate::fs::stage(target, mode, fill).map_err(unwritable(target))
 }
 
-pub(super) fn write(target: &Path, contents: &[u8], mode: u32) -> Result<(), PkiError> {
+pub(super) fn write(target: &Path, contents: &[u8], mode: u32) -> Result<()> {
     stage(target, contents, mode)?;
     crate::fs::publish(target).map_err(unwritable(target))
 }
 
-pub(super) fn sync_folder(folder: &Path) -> Result<(), PkiError> {
+pub(super) fn sync_folder(folder: &Path) -> Result<()> {
     crate::fs::sync_folder(folder).map_err(unwritable(folder))
 }
 

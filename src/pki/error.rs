@@ -10,6 +10,8 @@ use crate::spec::SpecError;
 #[error(transparent)]
 pub struct PkiError(pub Problem);
 
+pub(super) type Result<T, E = PkiError> = std::result::Result<T, E>;
+
 impl From<SpecError> for PkiError {
     fn from(error: SpecError) -> Self {
         Self(error.into())

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, ServerConfig};
 
-use super::PkiError;
 use super::certificate::Certificate;
 use super::pem_file::{PemFile, encode_certificates};
 use super::provider::provider;
 use super::verifier::Verifier;
+use super::{PkiError, Result};
+use crate::etcd::Dialer;
 
 /// A certificate, the key that fits it, and the CAs that its holder trusts.
-///
 /// Two are equal when their contents are, wherever they were read from.
 #[derive(Clone)]
 pub struct Identity {
@@ -23,13 +23,14 @@ pub struct Identity {
     pub(super) intermediates: Vec<Certificate>,
     pub(super) cas: Vec<Certificate>,
     pub(super) signer: Arc<CertifiedKey>,
-    cert_pem: String,
-    key_pem: String,
-    ca_pem: String,
+    /// The leaf, then any intermediates.
+    pub(super) cert_pem: String,
+    pub(super) key_pem: String,
+    pub(super) ca_pem: String,
 }
 
 impl Identity {
-    pub(super) fn parse([cert, key, ca]: [PemFile; 3]) -> Result<Self, PkiError> {
+    pub(super) fn parse([cert, key, ca]: [PemFile; 3]) -> Result<Self> {
         let (mut chain, private_key, cas) = (cert.certificates()?, key.private_key()?, ca.certificates()?);
         // The leaf is the certificate that the key fits, wherever in the file it is.
         let leaf = chain.iter().position(|it| private_key.fits(it)).map(|index| chain.remove(index));
@@ -49,37 +50,29 @@ impl Identity {
         })
     }
 
-    /// The leaf, then any intermediates.
-    pub fn cert_pem(&self) -> &str {
-        &self.cert_pem
-    }
-
-    pub fn key_pem(&self) -> &str {
-        &self.key_pem
-    }
-
-    pub fn ca_pem(&self) -> &str {
-        &self.ca_pem
+    /// The contents of its three files, in the order of a `Layout`.
+    pub(super) fn pems(&self) -> [&str; 3] {
+        [&self.cert_pem, &self.key_pem, &self.ca_pem]
     }
 
     /// A client that presents the certificate and trusts the CA bundle. ALPN is the caller's to set.
-    pub fn client_config(&self) -> Result<ClientConfig, PkiError> {
+    pub fn client_config(&self) -> Result<ClientConfig> {
         // The defaults include TLS 1.2, the newest that etcd speaks before 3.4.25 and 3.5.8.
         let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-        Ok(builder
-            .map_err(|cause| self.unusable(cause))?
-            .dangerous()
-            .with_custom_certificate_verifier(Verifier::new(&self.cas))
-            .with_client_cert_resolver(self.resolver()))
+        let builder = builder.map_err(|cause| self.unusable(cause))?.dangerous();
+        let builder = builder.with_custom_certificate_verifier(Verifier::new(&self.cas));
+        Ok(builder.with_client_cert_resolver(self.resolver()))
+    }
+
+    pub fn dialer(&self) -> Dialer {
+        Dialer::new(self.client_config().map_err(|error| error.0))
     }
 
     /// A server that admits a client with no certificate, but not one whose certificate fails the CA bundle.
-    pub fn server_config(&self) -> Result<ServerConfig, PkiError> {
+    pub fn server_config(&self) -> Result<ServerConfig> {
         let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-        Ok(builder
-            .map_err(|cause| self.unusable(cause))?
-            .with_client_cert_verifier(Verifier::new(&self.cas))
-            .with_cert_resolver(self.resolver()))
+        let builder = builder.map_err(|cause| self.unusable(cause))?;
+        Ok(builder.with_client_cert_verifier(Verifier::new(&self.cas)).with_cert_resolver(self.resolver()))
     }
 
     fn resolver(&self) -> Arc<SingleCertAndKey> {
@@ -98,7 +91,7 @@ impl Identity {
 
 impl PartialEq for Identity {
     fn eq(&self, other: &Self) -> bool {
-        self.cert_pem == other.cert_pem && self.key_pem == other.key_pem && self.ca_pem == other.ca_pem
+        self.pems() == other.pems()
     }
 }
 
@@ -131,20 +124,17 @@ mod tests {
     #[test]
     fn a_client_without_one_gets_in_anonymously_even_on_tls_1_2() {
         let set = fresh_set(&[HOST]);
-        let builder =
-            ClientConfig::builder_with_provider(provider()).with_protocol_versions(&[&TLS12]).unwrap();
-        let client = builder
-            .dangerous()
-            .with_custom_certificate_verifier(Verifier::new(&set.operator.cas))
-            .with_no_client_auth();
-        assert_eq!(handshake_with(client, &set.server), Ok(false));
+        let builder = ClientConfig::builder_with_provider(provider()).with_protocol_versions(&[&TLS12]);
+        let verifier = Verifier::new(&set.operator.cas);
+        let client = builder.unwrap().dangerous().with_custom_certificate_verifier(verifier);
+        assert_eq!(handshake_with(client.with_no_client_auth(), &set.server), Ok(false));
     }
 
     #[test]
     fn strangers_are_refused_in_both_directions() {
         let (ours, theirs) = (fresh_set(&[HOST]), fresh_set(&[HOST]));
         assert!(handshake(&ours.operator, &theirs.server).is_err());
-        let intruder = identity(theirs.operator.cert_pem(), theirs.operator.key_pem(), ours.server.ca_pem());
+        let intruder = identity(&theirs.operator.cert_pem, &theirs.operator.key_pem, &ours.server.ca_pem);
         assert!(handshake(&intruder.unwrap(), &ours.server).is_err());
     }
 
@@ -171,8 +161,8 @@ mod tests {
             ("ecparam -genkey -name secp521r1", "BEGIN EC PRIVATE KEY"),
         ] {
             let key = openssl.run(command);
-            let both_ends = identity(&openssl.certify(&key), &key, &openssl.ca).unwrap();
-            assert!(both_ends.key_pem().contains(tag), "{command}");
+            let both_ends = identity(&openssl.certify(&key), &key, &openssl.read("ca.crt")).unwrap();
+            assert!(both_ends.key_pem.contains(tag), "{command}");
             assert_eq!(handshake(&both_ends, &both_ends), Ok(true), "{command}");
         }
     }
@@ -180,8 +170,8 @@ mod tests {
     #[test]
     fn a_key_that_cannot_be_used_is_named() {
         let (openssl, set) = (Openssl::new(), fresh_set(&[]));
-        let with_key = |key: &str| identity(set.peer.cert_pem(), key, set.peer.ca_pem());
-        assert_says(with_key(set.server.key_pem()), "tls.key is not the key of tls.crt");
+        let with_key = |key: &str| identity(&set.peer.cert_pem, key, &set.peer.ca_pem);
+        assert_says(with_key(&set.server.key_pem), "tls.key is not the key of tls.crt");
         assert_says(with_key(&openssl.run("genrsa 1024")), "unsupported kind");
         for format in ["", "-traditional"] {
             let key = openssl.run(&format!("pkey -in ca.key {format} -aes128 -passout pass:secret"));
@@ -192,10 +182,11 @@ mod tests {
     #[test]
     fn one_file_may_hold_everything_in_any_order() {
         let peer = fresh_set(&[]).peer;
-        let all = [peer.ca_pem(), peer.key_pem(), peer.cert_pem()].concat();
-        let read = identity(&all, &all, peer.ca_pem()).unwrap();
-        assert_eq!(read.cert_pem(), [peer.cert_pem(), peer.ca_pem()].concat());
-        assert_eq!(read.key_pem(), peer.key_pem());
+        let [cert, key, ca] = peer.pems();
+        let all = [ca, key, cert].concat();
+        let read = identity(&all, &all, ca).unwrap();
+        assert_eq!(read.cert_pem, [cert, ca].concat());
+        assert_eq!(read.key_pem, key);
     }
 
     #[test]
@@ -203,6 +194,6 @@ mod tests {
         let set = fresh_set(&[]);
         let printed = format!("{set:#?}");
         assert!(printed.contains("<redacted>"));
-        assert!(set.peer.key_pem().lines().all(|line| !printed.contains(line)));
+        assert!(set.peer.key_pem.lines().all(|line| !printed.contains(line)));
     }
 }

@@ -1,6 +1,7 @@
 //! When the certificates that a `TlsSet` depends on expire.
 
 use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
 use x509_parser::num_bigint::BigUint;
 
 use super::certificate::{Certificate, has_issued_any};
@@ -9,6 +10,9 @@ use super::{Identity, TlsSet};
 const LONGEST_NOTICE: SignedDuration = SignedDuration::from_hours(90 * 24);
 
 /// When one certificate expires, and when to start warning of it.
+/// Its JSON form is part of `status`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Lifetime {
     /// `peer`, `server` or `client`; with `-ca` for whichever of its issuers runs out first.
     pub name: String,
@@ -17,6 +21,7 @@ pub struct Lifetime {
     pub not_after: Timestamp,
     /// When warnings begin: for the last quarter of its life, and at most `LONGEST_NOTICE` before the end.
     /// By then a renewal at two thirds is overdue.
+    #[serde(skip)]
     pub warn_from: Timestamp,
 }
 

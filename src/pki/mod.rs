@@ -25,6 +25,7 @@ pub mod testing;
 
 pub use authority::Authority;
 pub use error::PkiError;
+use error::Result;
 pub use identity::Identity;
 pub use lifetime::Lifetime;
 pub use set::TlsSet;

@@ -6,9 +6,10 @@ use pem::{EncodeConfig, LineEnding, Pem};
 use rustls::pki_types::{PrivateKeyDer, PrivatePkcs1KeyDer, PrivatePkcs8KeyDer, PrivateSec1KeyDer};
 use rustls::sign::SigningKey;
 
-use super::PkiError;
 use super::certificate::Certificate;
+use super::disk::Files;
 use super::provider::signing_key;
+use super::{PkiError, Result};
 
 const CERTIFICATE: &str = "CERTIFICATE";
 const COPY_AGAIN: &str = "copy the whole file again from its source";
@@ -30,9 +31,13 @@ impl PrivateKey {
     }
 }
 
-impl PemFile<'_> {
+impl<'a> PemFile<'a> {
+    pub fn among(files: &'a Files, secret: impl std::fmt::Display, name: &str) -> Option<Self> {
+        Some(Self { name: format!("{secret}/{name}"), bytes: files.get(name)? })
+    }
+
     /// Every certificate in the file, of which there is at least one.
-    pub fn certificates(&self) -> Result<Vec<Certificate>, PkiError> {
+    pub fn certificates(&self) -> Result<Vec<Certificate>> {
         let blocks = self.blocks(&self.text())?;
         let parse = |block: &Pem| {
             Certificate::parse(block.contents())
@@ -44,7 +49,7 @@ impl PemFile<'_> {
     }
 
     /// The first private key, which is also the one that etcd would take.
-    pub fn private_key(&self) -> Result<PrivateKey, PkiError> {
+    pub fn private_key(&self) -> Result<PrivateKey> {
         let text = self.text();
         if text.contains("BEGIN ENCRYPTED PRIVATE KEY") || text.contains("4,ENCRYPTED") {
             let fix = "remove the passphrase with `openssl pkey -in ENCRYPTED -out PLAIN`";
@@ -60,7 +65,6 @@ impl PemFile<'_> {
         Ok(PrivateKey { pem, signer })
     }
 
-    /// The error for a key file that does not match its certificate file.
     pub fn is_not_the_key_of(&self, certificate: &PemFile) -> PkiError {
         let fix = "install the certificate and its key together";
         self.error(format!("is not the key of {}", certificate.name), fix)
@@ -79,7 +83,7 @@ impl PemFile<'_> {
         lines.flat_map(|line| [line, "\n"]).collect()
     }
 
-    fn blocks(&self, text: &str) -> Result<Vec<Pem>, PkiError> {
+    fn blocks(&self, text: &str) -> Result<Vec<Pem>> {
         const BEGIN_IN_BASE64: &str = "LS0tLS1CRUdJTi";
         let (begun, ended) = (text.matches("-----BEGIN").count(), text.matches("-----END").count());
         if text.is_empty() {
@@ -148,16 +152,16 @@ mod tests {
             |pem| format!("\u{FEFF}{pem}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
         ];
         for mess in untidy {
-            let certificates = file(&mess(peer.cert_pem())).certificates().unwrap();
-            assert_eq!(encode_certificates(&certificates), peer.cert_pem());
-            assert_eq!(file(&mess(peer.key_pem())).private_key().unwrap().pem, peer.key_pem());
+            let certificates = file(&mess(&peer.cert_pem)).certificates().unwrap();
+            assert_eq!(encode_certificates(&certificates), peer.cert_pem);
+            assert_eq!(file(&mess(&peer.key_pem)).private_key().unwrap().pem, peer.key_pem);
         }
     }
 
     #[test]
     fn each_kind_of_bad_file_is_named() {
         let peer = fresh_set(&[]).peer;
-        let cert = peer.cert_pem();
+        let [cert, key, _] = peer.pems();
         assert_says(file(" \n").certificates(), "file is empty");
         assert_says(file(b"\x30\x82\x01").certificates(), "is not PEM");
         assert_says(file("LS0tLS1CRUdJTiBDRVJU").certificates(), "still in base64");
@@ -165,7 +169,7 @@ mod tests {
         assert_says(file(&format!("{}\n{cert}", &cert[..200])).certificates(), "is truncated");
         assert_says(file(&cert.replacen("MII", "M!I", 1)).certificates(), "damaged PEM block");
         assert_says(file(&encode(CERTIFICATE, b"junk")).certificates(), "damaged certificate");
-        assert_says(file(peer.key_pem()).certificates(), "holds no certificate (it holds PRIVATE KEY)");
+        assert_says(file(key).certificates(), "holds no certificate (it holds PRIVATE KEY)");
         assert_says(file(cert).private_key(), "holds no private key (it holds CERTIFICATE)");
     }
 

@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::PkiError;
 use super::certificate::Certificate;
 use super::role::{Role, Usage};
 use super::x509::Name;
+use super::{PkiError, Result};
 
-/// The contents of `pki/profiles.json`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Profiles {
@@ -62,7 +61,7 @@ impl Profile {
 }
 
 impl Profiles {
-    pub fn get() -> Result<&'static Self, PkiError> {
+    pub fn get() -> Result<&'static Self> {
         static PARSED: LazyLock<serde_json::Result<Profiles>> =
             LazyLock::new(|| serde_json::from_str(include_str!("../../pki/profiles.json")));
         PARSED.as_ref().map_err(|cause| {

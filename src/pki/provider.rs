@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use p521::SecretKey;
-use p521::ecdsa::signature::hazmat::{PrehashSigner, PrehashVerifier};
-use p521::ecdsa::{self, Signature, VerifyingKey};
-use ring::digest::{SHA256, SHA384, SHA512, digest};
+use p521::ecdsa::signature::hazmat::PrehashSigner;
+use p521::ecdsa::{self, Signature};
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::ring::kx_group;
 use rustls::pki_types::{PrivateKeyDer, SubjectPublicKeyInfoDer, alg_id};
@@ -24,8 +23,7 @@ const SCHEMES: [(SignatureScheme, Hash); 3] = [
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, which etcd does not require")]
 pub(super) fn provider() -> Arc<CryptoProvider> {
-    // A client sends a share of the first group with each hello, and ring's P-384 costs more than all the
-    // rest.
+    // Each hello has a share of the first group, and ring's P-384 costs more than all the rest.
     let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
     Arc::new(CryptoProvider { kx_groups, ..rustls::crypto::ring::default_provider() })
 }
@@ -63,7 +61,7 @@ impl SigningKey for P521Key {
 
 impl Signer for P521Signer {
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rustls::Error> {
-        let signed: Result<Signature, _> = self.0.sign_prehash(&prehash(self.2, message));
+        let signed: Result<Signature, _> = self.0.sign_prehash(&self.2.for_p521(message));
         let signature = signed.map_err(|_| rustls::Error::General("signing with P-521 failed".into()))?;
         Ok(signature.to_der().as_bytes().to_vec())
     }
@@ -71,21 +69,4 @@ impl Signer for P521Signer {
     fn scheme(&self) -> SignatureScheme {
         self.1
     }
-}
-
-pub(super) fn verify_p521(point: &[u8], hash: Hash, message: &[u8], signature: &[u8]) -> bool {
-    let parsed = VerifyingKey::from_sec1_bytes(point).ok().zip(Signature::from_der(signature).ok());
-    parsed.is_some_and(|(key, signature)| key.verify_prehash(&prehash(hash, message), &signature).is_ok())
-}
-
-/// Hashes `message`, and pads the digest with leading zeros, which leave its value alone.
-/// The library takes no digest that is under half the size of the curve.
-fn prehash(hash: Hash, message: &[u8]) -> Vec<u8> {
-    let algorithm = match hash {
-        Hash::Sha256 => &SHA256,
-        Hash::Sha384 => &SHA384,
-        Hash::Sha512 => &SHA512,
-    };
-    let padding = vec![0; SHA512.output_len() - algorithm.output_len()];
-    [padding.as_slice(), digest(algorithm, message).as_ref()].concat()
 }

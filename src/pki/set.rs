@@ -1,14 +1,12 @@
 //! A node's three TLS identities, and reading them from secrets.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-use ring::digest::{SHA256, digest};
-
+use super::certificate::thumbprint;
 use super::disk::{self, Files};
 use super::pem_file::PemFile;
 use super::role::{Layout, Role};
-use super::{Identity, PkiError};
+use super::{Identity, PkiError, Result};
 use crate::spec::SecretNames;
 
 const SUPPLY: &str = "put the secret's files there, or make all three secrets with `etcd-warden pki init`";
@@ -23,7 +21,7 @@ pub struct TlsSet {
 
 impl TlsSet {
     /// Reads each secret from the folder `secrets_dir/<name>`, as Kubernetes mounts it.
-    pub fn load(secrets_dir: &Path, names: &SecretNames) -> Result<Self, PkiError> {
+    pub fn load(secrets_dir: &Path, names: &SecretNames) -> Result<Self> {
         Self::from_secrets(names, |name| {
             let roles = Role::ALL.into_iter().filter(|role| role.secret(names) == name);
             read_folder(&secrets_dir.join(name), &roles.flat_map(Role::accepted_layouts).collect::<Vec<_>>())
@@ -31,10 +29,7 @@ impl TlsSet {
     }
 
     /// Reads the three secrets. `fetch` gives the files of the secret with the given name.
-    pub fn from_secrets(
-        names: &SecretNames,
-        fetch: impl Fn(&str) -> Result<BTreeMap<String, Vec<u8>>, PkiError>,
-    ) -> Result<Self, PkiError> {
+    pub fn from_secrets(names: &SecretNames, fetch: impl Fn(&str) -> Result<Files>) -> Result<Self> {
         names.check()?;
         Self::from_roles(|role| {
             let secret = role.secret(names);
@@ -43,25 +38,23 @@ impl TlsSet {
     }
 
     /// Reads back a folder that holds [`TlsSet::files`].
-    pub fn load_copy(dir: &Path) -> Result<Self, PkiError> {
+    pub fn load_copy(dir: &Path) -> Result<Self> {
         Self::from_roles(|role| read_copy(dir, role))
     }
 
     /// Names and contents for a copy in one flat folder. Three of them are private keys.
     pub fn files(&self) -> [(&'static str, &str); 9] {
         let [[a, b, c], [d, e, f], [g, h, i]] = Role::ALL.map(|role| {
-            let identity = self.of(role);
-            let [cert, key, ca] = role.layout();
-            [(cert, identity.cert_pem()), (key, identity.key_pem()), (ca, identity.ca_pem())]
+            let (names, pems) = (role.layout(), self.of(role).pems());
+            [0, 1, 2].map(|it| (names[it], pems[it]))
         });
         [a, b, c, d, e, f, g, h, i]
     }
 
     /// A short digest of the certificates and CAs, safe to show.
     pub fn fingerprint(&self) -> String {
-        let public = self.identities().map(|identity| [identity.cert_pem(), identity.ca_pem()]);
-        let digest = digest(&SHA256, public.as_flattened().join("\0").as_bytes());
-        digest.as_ref().iter().take(8).map(|byte| format!("{byte:02x}")).collect()
+        let public = self.identities().map(|identity| [&*identity.cert_pem, &identity.ca_pem]);
+        format!("{:016x}", thumbprint(public.as_flattened().join("\0").as_bytes()).0)
     }
 
     pub(super) fn identities(&self) -> [&Identity; 3] {
@@ -76,35 +69,33 @@ impl TlsSet {
         }
     }
 
-    pub(super) fn from_roles(read: impl Fn(Role) -> Result<Identity, PkiError>) -> Result<Self, PkiError> {
+    pub(super) fn from_roles(read: impl Fn(Role) -> Result<Identity>) -> Result<Self> {
         Ok(Self { peer: read(Role::Peer)?, server: read(Role::Server)?, operator: read(Role::Operator)? })
     }
 }
 
 impl Identity {
     /// Reads a certificate, a key and a CA bundle from files of any names.
-    pub fn from_files(paths: [&Path; 3]) -> Result<Self, PkiError> {
-        let [cert, key, ca] =
-            paths.map(|path| disk::read(path).map_err(|cause| disk::unreadable(path, cause)));
-        let contents = [cert?, key?, ca?];
-        Self::parse(
-            [0, 1, 2].map(|it| PemFile { name: paths[it].display().to_string(), bytes: &contents[it] }),
-        )
+    pub fn from_files(paths: [&Path; 3]) -> Result<Self> {
+        let read = |it: usize| disk::read(paths[it]).map_err(|cause| disk::unreadable(paths[it], cause));
+        let contents = [read(0)?, read(1)?, read(2)?];
+        let file = |it: usize| PemFile { name: paths[it].display().to_string(), bytes: &contents[it] };
+        Self::parse([0, 1, 2].map(file))
     }
 
     /// Reads the files that a warden exports for clients.
     #[cfg(feature = "test-support")]
-    pub fn load_exported(dir: &Path) -> Result<Self, PkiError> {
+    pub fn load_exported(dir: &Path) -> Result<Self> {
         read_copy(dir, Role::Operator)
     }
 }
 
-fn read_copy(dir: &Path, role: Role) -> Result<Identity, PkiError> {
+fn read_copy(dir: &Path, role: Role) -> Result<Identity> {
     let layouts = [role.layout()];
     read_identity(&dir.display().to_string(), &read_folder(dir, &layouts)?, &layouts)
 }
 
-fn read_folder(folder: &Path, layouts: &[Layout]) -> Result<Files, PkiError> {
+fn read_folder(folder: &Path, layouts: &[Layout]) -> Result<Files> {
     if folder.try_exists().is_ok_and(|exists| !exists) {
         let fault = format!("does not exist (looked there for {})", describe(layouts));
         return Err(PkiError::new(folder.display(), fault, SUPPLY));
@@ -113,7 +104,7 @@ fn read_folder(folder: &Path, layouts: &[Layout]) -> Result<Files, PkiError> {
 }
 
 /// Reads the first layout that is complete, or else reports on the one that is nearest to it.
-pub(super) fn read_identity(secret: &str, files: &Files, layouts: &[Layout]) -> Result<Identity, PkiError> {
+pub(super) fn read_identity(secret: &str, files: &Files, layouts: &[Layout]) -> Result<Identity> {
     let absent = |layout: &Layout| layout.iter().copied().filter(|key| !files.contains_key(*key)).collect();
     let nearest =
         layouts.iter().map(|layout| (layout, absent(layout))).min_by_key(|(_, absent)| Vec::len(absent));
@@ -121,8 +112,7 @@ pub(super) fn read_identity(secret: &str, files: &Files, layouts: &[Layout]) -> 
         let fault = format!("has no TLS files (looked for {})", describe(layouts));
         return Err(PkiError::new(secret, fault, SUPPLY));
     };
-    let file = |key: &str| Some(PemFile { name: format!("{secret}/{key}"), bytes: files.get(key)? });
-    let [Some(cert), Some(key), Some(ca)] = layout.map(file) else {
+    let [Some(cert), Some(key), Some(ca)] = layout.map(|name| PemFile::among(files, secret, name)) else {
         let fault = format!("lacks {} (looked for {})", absent.join(" and "), describe(layouts));
         return Err(PkiError::new(secret, fault, "add what is missing to the secret"));
     };
@@ -170,15 +160,11 @@ mod tests {
     fn what_is_missing_is_named_with_what_was_looked_for() {
         let secrets = Secrets::new(&[]);
         fs::remove_file(secrets.path("server/server.key")).unwrap();
-        assert_says(
-            secrets.load(),
-            "server lacks server.key (looked for server.crt, server.key, server-ca.crt; or",
-        );
+        let words = "server lacks server.key (looked for server.crt, server.key, server-ca.crt; or";
+        assert_says(secrets.load(), words);
         fs::remove_dir_all(secrets.path("peer")).unwrap();
-        assert_says(
-            secrets.load(),
-            "/peer does not exist (looked there for peer.crt, peer.key, peer-ca.crt; or",
-        );
+        let words = "/peer does not exist (looked there for peer.crt, peer.key, peer-ca.crt; or";
+        assert_says(secrets.load(), words);
         fs::create_dir(secrets.path("peer")).unwrap();
         assert_says(secrets.load(), "peer has no TLS files");
     }

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use x509_parser::parse_x509_crl;
 
-use super::{Identity, PkiError, TlsSet, disk};
+use super::{Identity, PkiError, Result, TlsSet, disk};
 use crate::plan::tls::Demands;
 
 impl TlsSet {
-    pub fn check_demands(&self, demands: &Demands) -> Result<(), PkiError> {
+    pub fn check_demands(&self, demands: &Demands) -> Result<()> {
         let Some(misfit) = demands.misfit(&self.as_leaves()) else { return Ok(()) };
         let identity = match misfit.leaf {
             "peer" => &self.peer,
@@ -27,7 +27,7 @@ pub struct RevocationList {
 }
 
 impl RevocationList {
-    pub fn load(path: &Path) -> Result<Self, PkiError> {
+    pub fn load(path: &Path) -> Result<Self> {
         let unusable = |fault: String| {
             let fix =
                 "put a revocation list in DER there, on every node, or remove the setting from pod.etcdEnv";
@@ -42,9 +42,8 @@ impl RevocationList {
         Ok(Self { file: path.display().to_string(), serials, is_v2_in_der })
     }
 
-    /// Fails if the identity's leaf or one of its intermediates is revoked.
-    /// etcd goes by the serial alone, whoever issued it, and looks at every certificate that is sent.
-    pub fn check(&self, identity: &Identity) -> Result<(), PkiError> {
+    /// Fails if any certificate that `identity` sends is revoked. etcd goes by the serial, whoever issued it.
+    pub fn check(&self, identity: &Identity) -> Result<()> {
         let mut sent = [&identity.leaf].into_iter().chain(&identity.intermediates);
         let Some(revoked) = sent.find(|it| self.serials.contains(&it.serial)) else { return Ok(()) };
         let fault = format!("holds {}, whose serial is revoked in {}", revoked.subject, self.file);

@@ -54,10 +54,10 @@ impl PeerKey {
 impl Signer for PeerKey {
     /// Returns the certificates and then the signature, in PEM.
     fn sign(&self, message: &[u8]) -> Result<String, String> {
-        let Identity { cert_file, ca_file, signer, .. } = &self.identity;
+        let Identity { cert_file, ca_file, signer, cert_pem, .. } = &self.identity;
         let bytes = signer.key.choose_scheme(&schemes()).and_then(|signer| signer.sign(message).ok());
         let block = pem::Pem::new(TAG, bytes.ok_or_else(|| format!("the key of {cert_file} cannot sign"))?);
-        let signature = format!("{}{}", self.identity.cert_pem(), pem::encode(&block));
+        let signature = format!("{cert_pem}{}", pem::encode(&block));
         // A record with a signature that no warden accepts must not replace one that they do accept.
         self.verify(message, &signature).then_some(signature).ok_or_else(|| {
             format!("{cert_file} is no peer certificate: it takes serverAuth, a host, and a CA of {ca_file}")
@@ -83,7 +83,7 @@ mod tests {
     /// What `identity` would sign if nothing checked it first.
     fn forge(identity: &Identity, message: &[u8]) -> String {
         let bytes = identity.signer.key.choose_scheme(&schemes()).unwrap().sign(message).unwrap();
-        format!("{}{}", identity.cert_pem(), pem::encode(&pem::Pem::new(TAG, bytes)))
+        format!("{}{}", identity.cert_pem, pem::encode(&pem::Pem::new(TAG, bytes)))
     }
 
     #[test]
@@ -96,7 +96,7 @@ mod tests {
         assert!(key.verify(b"size: 1", &forge(&set.peer, b"size: 1")));
         assert!(!key.verify(b"size: 1", &forge(&set.operator, b"size: 1")));
         assert!(!key.verify(b"size: 1", &forge(&stranger.peer, b"size: 1")));
-        assert!(["", "x", set.peer.cert_pem()].iter().all(|junk| !key.verify(b"size: 1", junk)));
+        assert!(["", "x", &set.peer.cert_pem].iter().all(|junk| !key.verify(b"size: 1", junk)));
     }
 
     #[test]

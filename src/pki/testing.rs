@@ -11,13 +11,13 @@ use rustls::{ClientConfig, ClientConnection, Connection, ServerConnection};
 use tempfile::TempDir;
 
 use super::pem_file::PemFile;
-use super::{Contents, Identity, InitOptions, PkiError, Store, TlsSet, init};
+use super::{Contents, Identity, InitOptions, Result, Store, TlsSet, init};
 use crate::spec::SecretNames;
 
 pub const HOST: &str = "192.0.2.11";
 
 #[track_caller]
-pub fn assert_says<T>(result: Result<T, PkiError>, words: &str) {
+pub fn assert_says<T>(result: Result<T>, words: &str) {
     let message = result.err().map(|error| error.to_string());
     assert!(message.as_ref().is_some_and(|it| it.contains(words)), "expected {words:?} in {message:?}");
 }
@@ -30,7 +30,7 @@ pub fn fresh_set(hosts: &[&str]) -> TlsSet {
     Secrets::new(hosts).load().unwrap()
 }
 
-pub fn identity(cert: &str, key: &str, ca: &str) -> Result<Identity, PkiError> {
+pub fn identity(cert: &str, key: &str, ca: &str) -> Result<Identity> {
     let files = [("tls.crt", cert), ("tls.key", key), ("ca.crt", ca)];
     Identity::parse(files.map(|(name, pem)| PemFile { name: name.into(), bytes: pem.as_bytes() }))
 }
@@ -88,7 +88,7 @@ impl Secrets {
         self.0.path().join("secrets").join(relative)
     }
 
-    pub fn load(&self) -> Result<TlsSet, PkiError> {
+    pub fn load(&self) -> Result<TlsSet> {
         TlsSet::load(&self.path(""), &names())
     }
 }
@@ -126,34 +126,29 @@ impl Issued {
 }
 
 /// The `openssl` command, in a temporary folder that holds an RSA CA as `ca.crt` and `ca.key`.
-pub struct Openssl {
-    dir: TempDir,
-    pub ca: String,
-}
+pub struct Openssl(TempDir);
 
 impl Openssl {
     pub fn new() -> Self {
-        let mut openssl = Self { dir: tempfile::tempdir().unwrap(), ca: String::new() };
+        let openssl = Self(tempfile::tempdir().unwrap());
         openssl.run("req -x509 -newkey rsa:2048 -nodes -subj /CN=openssl -keyout ca.key -out ca.crt");
-        openssl.ca = openssl.run("x509 -in ca.crt");
         openssl
     }
 
     pub fn run(&self, arguments: &str) -> String {
-        let output =
-            Command::new("openssl").args(arguments.split_whitespace()).current_dir(&self.dir).output();
+        let output = Command::new("openssl").args(arguments.split_whitespace()).current_dir(&self.0).output();
         let output = output.expect("these tests need the openssl command");
         assert!(output.status.success(), "openssl {arguments}: {}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap()
     }
 
     pub fn read(&self, file: &str) -> String {
-        fs::read_to_string(self.dir.path().join(file)).unwrap()
+        fs::read_to_string(self.0.path().join(file)).unwrap()
     }
 
     /// A certificate for `HOST`, with openssl's description of it in front.
     pub fn certify(&self, key: &str) -> String {
-        fs::write(self.dir.path().join("leaf.key"), key).unwrap();
+        fs::write(self.0.path().join("leaf.key"), key).unwrap();
         self.run(&format!(
             "req -x509 -key leaf.key -subj /CN=leaf -CA ca.crt -CAkey ca.key -text
              -addext subjectAltName=IP:{HOST} -addext basicConstraints=CA:FALSE"

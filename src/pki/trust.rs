@@ -1,12 +1,13 @@
 //! Takes a `TlsSet` apart into leaves and CAs, so that a change of CA can combine them in stages.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::zip;
 
 use jiff::Timestamp;
 
 use super::certificate::{Certificate, has_issued_any, thumbprint};
 use super::pem_file::{PemFile, encode_certificates};
-use super::{Authority, Identity, PkiError, TlsSet};
+use super::{Authority, Identity, PkiError, Result, TlsSet};
 use crate::model::{Credentials, Leaves, Thumbprint, Trust};
 
 /// The CA certificates that a node has at hand. Being here makes none of them trusted.
@@ -18,7 +19,7 @@ impl KnownCas {
         self.add(set.identities().into_iter().flat_map(|identity| identity.cas.iter().cloned()));
     }
 
-    pub fn from_pem(pem: &str) -> Result<Self, PkiError> {
+    pub fn from_pem(pem: &str) -> Result<Self> {
         let mut known = Self::default();
         known.add(PemFile { name: "another warden's bundle".into(), bytes: pem.as_bytes() }.certificates()?);
         Ok(known)
@@ -34,8 +35,8 @@ impl KnownCas {
 
     /// The `wanted` CAs as a PEM bundle. `None` if one of them is not known.
     pub fn pem<'a>(&self, wanted: impl IntoIterator<Item = &'a Thumbprint>) -> Option<String> {
-        let cas: Option<Vec<_>> = wanted.into_iter().map(|ca| self.0.get(ca).cloned()).collect();
-        Some(encode_certificates(&cas?))
+        let cas: Option<Vec<_>> = wanted.into_iter().map(|ca| self.0.get(ca)).collect();
+        Some(encode_certificates(cas?))
     }
 
     /// The known CAs that the certificate of `holder` chains to.
@@ -48,7 +49,7 @@ impl KnownCas {
 impl TlsSet {
     /// One thumbprint for the certificates of all three identities.
     pub fn leaves(&self) -> Thumbprint {
-        thumbprint(self.identities().map(Identity::cert_pem).concat().as_bytes())
+        thumbprint(self.identities().map(|it| &*it.cert_pem).concat().as_bytes())
     }
 
     pub fn as_leaves(&self) -> Leaves {
@@ -59,23 +60,21 @@ impl TlsSet {
     /// The leaves of `old` that this set replaces.
     /// One with the same key and other hosts is not among them, since it is still good for its own node.
     pub fn supersedes(&self, old: &Self) -> Vec<Thumbprint> {
-        let pairs =
-            self.identities().into_iter().zip(old.identities()).map(|(new, old)| (&new.leaf, &old.leaf));
+        let leaves = zip(self.identities(), old.identities()).map(|(new, old)| (&new.leaf, &old.leaf));
         let replaced =
-            pairs.filter(|(new, old)| new != old && (new.key != old.key || new.hosts == old.hosts));
+            leaves.filter(|(new, old)| new != old && (new.key != old.key || new.hosts == old.hosts));
         replaced.map(|(_, old)| thumbprint(&old.der)).collect()
     }
 
     /// The set as thumbprints, for the planner: its leaves, their issuers, and the CAs that it trusts.
     pub fn credentials(&self, known: &KnownCas) -> Credentials {
         let trust = Trust::new(self.identities().map(Identity::trusted));
-        let issuers =
-            Trust::new([&self.peer, &self.operator, &self.server].map(|leaf| known.vouching_for(leaf)));
-        Credentials { leaves: self.leaves(), issuers, trust }
+        let issuers = [&self.peer, &self.operator, &self.server].map(|leaf| known.vouching_for(leaf));
+        Credentials { leaves: self.leaves(), issuers: Trust::new(issuers), trust }
     }
 
     /// The same leaves and keys with other CAs.
-    pub fn trusting(&self, trust: &Trust, known: &KnownCas) -> Result<Self, PkiError> {
+    pub fn trusting(&self, trust: &Trust, known: &KnownCas) -> Result<Self> {
         Ok(Self {
             peer: self.peer.trusting(&trust.peer, known)?,
             server: self.server.trusting(&trust.server, known)?,
@@ -85,7 +84,7 @@ impl TlsSet {
 
     /// The names of the files whose CAs are not those of `other`.
     pub fn ca_files_unlike(&self, other: &Self) -> Vec<&str> {
-        let pairs = self.identities().into_iter().zip(other.identities());
+        let pairs = zip(self.identities(), other.identities());
         let changed = pairs.filter(|(own, theirs)| own.trusted() != theirs.trusted());
         let mut files: Vec<_> = changed.map(|(own, _)| own.ca_file.as_str()).collect();
         files.dedup();
@@ -102,7 +101,7 @@ impl Identity {
         self.cas.iter().map(|ca| thumbprint(&ca.der)).collect()
     }
 
-    fn trusting(&self, cas: &BTreeSet<Thumbprint>, known: &KnownCas) -> Result<Self, PkiError> {
+    fn trusting(&self, cas: &BTreeSet<Thumbprint>, known: &KnownCas) -> Result<Self> {
         if self.trusted() == *cas {
             return Ok(self.clone());
         }
@@ -110,7 +109,7 @@ impl Identity {
             || PkiError::new(&self.ca_file, "lacks a CA of the cluster's", "supply the members' secrets");
         let bundle = known.pem(cas).ok_or_else(lacks)?;
         let files =
-            [(&self.cert_file, self.cert_pem()), (&self.cert_file, self.key_pem()), (&self.ca_file, &bundle)];
+            [(&self.cert_file, &self.cert_pem), (&self.cert_file, &self.key_pem), (&self.ca_file, &bundle)];
         Self::parse(files.map(|(name, pem)| PemFile { name: name.clone(), bytes: pem.as_bytes() }))
     }
 }

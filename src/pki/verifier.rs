@@ -30,6 +30,8 @@ const SCHEMES: [(SignatureScheme, Algorithm, Option<KeyKind>); 10] = [
     (SignatureScheme::RSA_PKCS1_SHA256, Algorithm::RsaPkcs1(Hash::Sha256), None),
 ];
 
+type Verdict = Result<HandshakeSignatureValid, Error>;
+
 /// A rustls verifier of servers and clients that follows Go's rules.
 #[derive(Debug)]
 pub(super) struct Verifier {
@@ -91,26 +93,17 @@ pub(super) fn schemes() -> Vec<SignatureScheme> {
 impl Certificate {
     /// Whether its key made this signature.
     pub fn has_signed(&self, scheme: SignatureScheme, message: &[u8], signature: &[u8]) -> bool {
-        let algorithm =
-            SCHEMES.iter().find(|(known, ..)| *known == scheme).map(|(_, algorithm, _)| *algorithm);
-        algorithm.and_then(|algorithm| self.key.verifies(algorithm, message, signature)) == Some(true)
+        let row = SCHEMES.iter().find(|(known, ..)| *known == scheme);
+        row.and_then(|(_, algorithm, _)| self.key.verifies(*algorithm, message, signature)) == Some(true)
     }
 }
 
-fn verify_tls12(
-    message: &[u8],
-    leaf: &CertificateDer,
-    signed: &DigitallySignedStruct,
-) -> Result<HandshakeSignatureValid, Error> {
+fn verify_tls12(message: &[u8], leaf: &CertificateDer, signed: &DigitallySignedStruct) -> Verdict {
     let is_valid = parse(leaf)?.has_signed(signed.scheme, message, signed.signature());
     is_valid.then(HandshakeSignatureValid::assertion).ok_or(CertificateError::BadSignature.into())
 }
 
-fn verify_tls13(
-    message: &[u8],
-    leaf: &CertificateDer,
-    signed: &DigitallySignedStruct,
-) -> Result<HandshakeSignatureValid, Error> {
+fn verify_tls13(message: &[u8], leaf: &CertificateDer, signed: &DigitallySignedStruct) -> Verdict {
     let kind = Some(parse(leaf)?.key.kind);
     if !SCHEMES.iter().any(|(scheme, _, key)| (*scheme, *key) == (signed.scheme, kind)) {
         return Err(PeerMisbehaved::SignedHandshakeWithUnadvertisedSigScheme.into());
@@ -126,7 +119,7 @@ macro_rules! handshake_signatures {
             message: &[u8],
             leaf: &CertificateDer<'_>,
             signed: &DigitallySignedStruct,
-        ) -> Result<HandshakeSignatureValid, Error> {
+        ) -> Verdict {
             verify_tls12(message, leaf, signed)
         }
 
@@ -135,7 +128,7 @@ macro_rules! handshake_signatures {
             message: &[u8],
             leaf: &CertificateDer<'_>,
             signed: &DigitallySignedStruct,
-        ) -> Result<HandshakeSignatureValid, Error> {
+        ) -> Verdict {
             verify_tls13(message, leaf, signed)
         }
 

@@ -4,7 +4,7 @@
 //! moves leadership away with [`step_down`], and only then disrupts its member. It ends with [`give_back`],
 //! once the member is healthy or as soon as it may not stop: holding on would block repairs.
 
-use super::{maintenance, membership, quorum, rollout};
+use super::{gateway, maintenance, membership, quorum, rollout};
 use crate::model::{
     Call, Capability, Cluster, ClusterState, Commit, Guard, Hold, Member, MemberId, Purpose, Step, Wait,
 };
@@ -34,8 +34,7 @@ impl Disruption {
     }
 }
 
-/// The commit that gives this node the slot for `member`.
-/// A member may take it only if it is its turn, it may be disrupted, and it may stop.
+/// The commit that takes the slot, if it is this member's turn, it may be disrupted, and it may stop.
 pub fn take(cluster: Cluster, member: &Member, disruption: Disruption) -> Result<Commit, Wait> {
     require_turn(cluster, member, disruption)?;
     quorum::may_disrupt(cluster, member)?;
@@ -79,7 +78,6 @@ fn require_turn(cluster: Cluster, member: &Member, disruption: Disruption) -> Re
     }
 }
 
-/// Waits for the membership operation in flight, if there is one.
 pub fn await_operation(cluster: Cluster) -> Result<(), Wait> {
     cluster.state.task().map_or(Ok(()), |task| Err(Wait::Busy(task.to_string())))
 }
@@ -118,8 +116,9 @@ pub fn may_stop(cluster: Cluster, member: &Member, disruption: Disruption) -> Re
     if may_pause { quorum::may_restart(cluster, member) } else { quorum::may_stop(cluster, member) }
 }
 
-/// The call that moves leadership away from `member`, if it leads and etcd can do that.
+/// The call that moves leadership away from `member`, if it leads and etcd can do that. Its clients go first.
 pub fn step_down(cluster: Cluster, member: &Member) -> Result<Option<Call>, Wait> {
+    gateway::await_gateways(cluster, member)?;
     let leads = cluster.view.leader().ok_or(Wait::NoLeader)? == member.id;
     let must_move = leads && cluster.view.all_have(Capability::MoveLeader);
     Ok(if must_move { membership::hand_over(cluster, member.id) } else { None })
@@ -137,8 +136,7 @@ pub fn release(state: &mut ClusterState, member: MemberId, purpose: Purpose) {
     }
 }
 
-/// Frees the slot of a member that the operator has condemned, if its node is gone.
-/// One that shows any sign of life may still go down.
+/// Frees the slot of a condemned member whose node is gone. One with any sign of life may still go down.
 pub fn revoke_if_gone(cluster: Cluster, state: &mut ClusterState, member: &Member) {
     let is_alive =
         |node: &str| member.is_healthy() || cluster.node(node).is_some() || node == cluster.world.node.name;

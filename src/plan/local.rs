@@ -1,8 +1,8 @@
 //! Keeping up this node's own files and programs. A warden that cannot read its own state leaves them alone.
 
-use super::version::version_to_join;
-use super::{records, rollout};
-use crate::model::{Draft, LocalStep, World};
+use super::{gateway, records, rollout};
+use crate::model::{Draft, LocalStep, View, World};
+use crate::spec::VersionReq;
 
 /// The step that comes before the member is started, since the member reads its certificates from the disk.
 pub fn before_start(world: &World) -> Option<LocalStep> {
@@ -16,6 +16,7 @@ pub fn after_observation(world: &World) -> Vec<LocalStep> {
         return vec![];
     }
     let steps = [
+        gateway::pause_or_resume(world),
         discard_draft(world),
         world.local.has_unsaved_history.then_some(LocalStep::SaveHistory),
         records::newer_copy(world).map(LocalStep::SaveRecords),
@@ -47,4 +48,24 @@ fn try_images(world: &World) -> Option<LocalStep> {
     let (desired, versions) = (world.desired()?, rollout::images_to_try(world));
     let (generation, spec) = (desired.generation, desired.spec.clone());
     (!versions.is_empty()).then_some(LocalStep::TryImages { generation, versions, spec })
+}
+
+/// The version that a new member must run: of the minors that members run, the nearest to the spec's.
+/// `None` leaves it open, for a cluster that is yet to be founded from a spec that names none.
+pub fn version_to_join(world: &World) -> Option<VersionReq> {
+    if let Some(proven) = rollout::proven_settings(world) {
+        return Some(VersionReq::exactly(proven.version));
+    }
+    let (view, wanted) = (world.cluster_view.any(), world.spec()?.version);
+    let remembered = || world.node_state.cluster.as_ref()?.version;
+    let Some(oldest) = view.and_then(View::oldest_version).or_else(remembered) else { return wanted };
+    let newest = view.and_then(View::newest_version);
+    let running =
+        newest.filter(|newest| wanted.is_some_and(|wanted| wanted.minor() >= newest.minor)).unwrap_or(oldest);
+    let takes_image = world.local.rollout.runs_pods();
+    Some(match wanted {
+        Some(wanted) if wanted.minor() == running.minor => wanted,
+        Some(_) if takes_image => VersionReq::exactly(running),
+        _ => VersionReq::any_patch_of(running),
+    })
 }

@@ -5,6 +5,7 @@
 pub mod adopt;
 mod disruption;
 pub mod format;
+pub mod gateway;
 pub mod local;
 pub mod maintenance;
 mod member;
@@ -17,16 +18,15 @@ pub mod recovery;
 pub mod request;
 pub mod rollout;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 pub mod tls;
-mod version;
 
+pub use local::version_to_join;
 pub use membership::{no_quorum, shortage, unfit};
 pub use preview::{Preview, preview};
-pub use quorum::failure_tolerance;
-pub use version::version_to_join;
+pub use quorum::{failure_tolerance, restart_pauses_writes};
 
-use crate::model::{Cluster, Step, Wait, World};
+use crate::model::{Cluster, NodeState, Step, Wait, World};
 
 /// What to do next, or why not. `None` means that all is as it should be.
 pub type Decision = Option<Result<Step, Wait>>;
@@ -36,11 +36,9 @@ pub type Decision = Option<Result<Step, Wait>>;
 pub struct Plan {
     /// For this node's certificates, and for a change of CA.
     pub tls: Decision,
-    /// For this node's own member.
     pub member: Decision,
     /// For the node state, the registration and the coordinator's election.
     pub presence: Decision,
-    /// For an edit of this node's spec.
     pub spec: Decision,
     /// For the membership. Every warden works it out, for `status`; only the coordinator acts on it.
     pub cluster: Decision,
@@ -79,9 +77,14 @@ pub fn plan(world: &World) -> Plan {
         coordinating: cluster.is_some_and(|cluster| cluster.is_coordinator()),
         cluster: readable(match cluster {
             Some(cluster) => membership::coordinate(cluster),
-            None => membership::find_or_open(world),
+            None => Some(membership::find_or_open(world)),
         }),
     }
+}
+
+/// The step that saves a change of the node state.
+fn save(world: &World, change: impl FnOnce(&mut NodeState)) -> Step {
+    Step::SaveState(world.node_state.with(change))
 }
 
 impl Plan {

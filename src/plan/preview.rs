@@ -20,7 +20,6 @@ const LEADER_REMOVED: &str = "before etcd 3.3 leadership cannot be moved, so wri
 const SMALL_RESTART: &str =
     "a cluster of one or two has no member to spare, so writes pause for each restart";
 
-/// The steps and the pauses that a spec would lead to.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Preview {
     pub steps: Vec<String>,
@@ -69,7 +68,6 @@ pub fn preview(cluster: Cluster, spec: &Spec) -> Preview {
     preview
 }
 
-/// The pause that `task` cannot avoid in this cluster, if any.
 fn pause_in(cluster: Cluster, task: &Task) -> Option<&'static str> {
     let voters = cluster.view.voters().count();
     match task {

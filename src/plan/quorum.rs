@@ -1,19 +1,17 @@
 //! The quorum rules: no act of a warden takes the cluster below quorum.
 
-use crate::model::{Cluster, Guard, Member, MemberId, Role, Wait};
+use crate::model::{Cluster, Guard, Member, MemberId, Role, Wait, World};
 
 fn majority(voters: usize) -> usize {
     voters / 2 + 1
 }
 
-/// A voter counts as up if it is healthy and does not hold the disruption slot.
-/// The holder may stop at any moment, however well it looks.
+/// A voter is up if it is healthy and does not hold the disruption slot, whose holder may stop at any moment.
 fn is_up(cluster: Cluster, voter: &Member) -> bool {
     voter.is_healthy() && !(cluster.state.hold_on(voter.id).is_some() && Guard::HolderCountsAsDown.is_on())
 }
 
-/// A voter is dependable if it is up and still has its data.
-/// A member whose files were deleted under it serves on, but not for long.
+/// A voter is dependable if it is up and has its data. One whose files were deleted serves on, but not long.
 pub fn is_dependable(cluster: Cluster, voter: &Member) -> bool {
     is_up(cluster, voter) && !cluster.has_lost_data(voter.id)
 }
@@ -129,7 +127,7 @@ pub fn await_unanswered_adds(
     act: impl Fn() -> String,
     matters: impl Fn(&str) -> bool,
 ) -> Result<(), Wait> {
-    let is_recent = cluster.world.clocks.adds_unanswered_for() < cluster.spec.replace_after()
+    let is_recent = cluster.world.clocks.unanswered_adds.total() < cluster.spec.replace_after()
         && Guard::UnansweredAddCounts.is_on();
     let mut adds = cluster.state.unanswered_adds.iter();
     match adds.find(|(url, role)| is_recent && **role == Role::Voter && matters(url)) {
@@ -149,7 +147,8 @@ pub fn may_disrupt(cluster: Cluster, member: &Member) -> Result<(), Wait> {
         return Err(Wait::behind(hold));
     }
     // Clients that have not found the newest member may have no other than this one.
-    for host in cluster.nodes() {
+    // A gateway dials one member at a time, and finds the next at once.
+    for host in cluster.nodes().filter(|host| host.gateway.is_none()) {
         if let Some(newest) = host.unconnected.and_then(|id| cluster.view.member(id))
             && newest.id != member.id
         {
@@ -169,4 +168,9 @@ pub fn may_disrupt(cluster: Cluster, member: &Member) -> Result<(), Wait> {
 pub fn failure_tolerance(cluster: Cluster) -> usize {
     let healthy = cluster.view.voters().filter(|voter| is_dependable(cluster, voter)).count();
     healthy.saturating_sub(majority(cluster.view.voters().count()))
+}
+
+/// Whether the cluster serves now, and has no voter to spare while this node's member restarts.
+pub fn restart_pauses_writes(world: &World) -> bool {
+    world.cluster_view.current().is_some_and(|view| view.voters().count() <= 2)
 }

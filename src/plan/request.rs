@@ -2,15 +2,13 @@
 
 use super::disruption::{self, Disruption};
 pub use super::member::claim;
-use super::{format, maintenance, member, membership, quorum, shortage};
+use super::{format, maintenance, member, membership, quorum, save, shortage};
 use crate::model::{
-    Call, Capability, Cluster, Commit, Data, Hold, Member, MemberId, NodeState, Purpose, Source, Step, Wait,
-    World,
+    Call, Capability, Cluster, Commit, Data, Hold, Member, MemberId, Purpose, Source, Step, Wait, World,
 };
 use crate::problem::Problem;
 use crate::spec::Spec;
 
-/// Why a command is not carried out.
 #[derive(Debug, PartialEq)]
 pub enum Refusal {
     /// It cannot be done now, for a reason that may pass by itself.
@@ -40,8 +38,7 @@ pub fn cluster(world: &World) -> Result<Cluster<'_>, Wait> {
     if let Some(fence) = world.node_state.recovery.fences.last() {
         return Err(Wait::Fenced { node: fence.by.clone() });
     }
-    Cluster::current(world)
-        .ok_or_else(|| membership::find_or_open(world).and_then(Result::err).unwrap_or(Wait::Looking))
+    Cluster::current(world).ok_or_else(|| membership::find_or_open(world).err().unwrap_or(Wait::Looking))
 }
 
 /// `init`: marks this node as founding, if it may found a cluster and the spec names no boot member.
@@ -60,7 +57,7 @@ pub fn init(world: &World) -> RequestDecision {
     }
     world.spec().map(Spec::check).transpose().map_err(|error| Refusal::Invalid(error.to_string()))?;
     member::may_found(world)?;
-    Ok(Some(Step::SaveState(NodeState { founding: true, ..world.node_state.clone() })))
+    Ok(Some(save(world, |it| it.founding = true)))
 }
 
 /// The spec that `apply` records: a paused cluster stays paused if the file is silent about it.
@@ -125,8 +122,7 @@ pub fn find_member<'a>(cluster: Cluster<'a>, wanted: &str) -> Result<&'a Member,
     Err(Refusal::Invalid(format!("{problem} called {wanted:?}; the members are {}", members.join(", "))))
 }
 
-/// `member replace`: condemns the member. Unless it is healthy and a spare node is ready, its removal must be
-/// safe for quorum now.
+/// `member replace`: condemns the member. Its removal must be safe now, unless it is healthy and has a spare.
 pub fn replace(cluster: Cluster, member: &Member) -> RequestDecision {
     if cluster.state.condemned.contains(&member.id) {
         return Ok(None);
@@ -161,11 +157,8 @@ pub fn remove(cluster: Cluster, member: &Member) -> RequestDecision {
     Ok(Some(maintenance::past_corrupt_alarm(cluster, member, commit.noting(note))?))
 }
 
-/// Marks the member for removal, unless the cluster is paused.
 fn condemn(cluster: Cluster, member: &Member) -> Result<Commit, Refusal> {
-    if cluster.spec.paused {
-        return Err(Wait::Paused.into());
-    }
+    cluster.require_unpaused()?;
     Ok(cluster.edit_state(|state| {
         state.condemned.insert(member.id);
         disruption::revoke_if_gone(cluster, state, member);
@@ -197,10 +190,7 @@ pub fn drain(cluster: Cluster) -> RequestDecision {
     member::require_original(cluster.world)?;
     let step = match cluster.own_member() {
         Some(member) => stand_aside(cluster, member)?,
-        None => {
-            require_no_member(cluster)?;
-            None
-        }
+        None => require_no_member(cluster).map(|()| None)?,
     };
     Ok(step.or_else(|| mark_drained(cluster.world, true)))
 }
@@ -219,8 +209,7 @@ fn require_no_member(cluster: Cluster) -> Result<(), Wait> {
     quorum::await_unanswered_adds(cluster, || format!("drain {}", node.name), |url| url == own)
 }
 
-/// A member on this node that no warden has.
-/// It would go down with the node, and only its own warden takes the slot.
+/// A member here that no warden has. It would go down with the node, and only its own warden takes the slot.
 fn standalone_member(cluster: Cluster<'_>) -> Option<&Member> {
     let World { local, node, .. } = cluster.world;
     let member = match local.data {
@@ -244,12 +233,10 @@ fn stand_aside(cluster: Cluster, member: &Member) -> Result<Option<Step>, Wait> 
 }
 
 fn mark_drained(world: &World, drained: bool) -> Option<Step> {
-    (world.node_state.drained != drained)
-        .then(|| Step::SaveState(NodeState { drained, ..world.node_state.clone() }))
+    (world.node_state.drained != drained).then(|| save(world, |it| it.drained = drained))
 }
 
-/// `undrain`: clears the drained mark and, once the member is healthy, gives the slot back.
-/// Asked again and again, like `drain`.
+/// `undrain`, asked until done: clears the drained mark and, once the member is healthy, frees the slot.
 pub fn undrain(cluster: Cluster, named: Option<&str>) -> RequestDecision {
     if let Some(node) = named {
         return clear_hold(cluster, node);
@@ -265,8 +252,7 @@ pub fn undrain(cluster: Cluster, named: Option<&str>) -> RequestDecision {
     Ok(mark_drained(cluster.world, false).or_else(|| Some(give_back(cluster, hold))))
 }
 
-/// Frees the slot that `node` holds. By naming it, the operator confirms that it will not go down, or is gone
-/// already.
+/// Frees the slot that `node` holds. By naming it, the operator confirms that it stays up or is gone.
 fn clear_hold(cluster: Cluster, node: &str) -> RequestDecision {
     let is_known = cluster.node(node).is_some() || cluster.state.has_member_on(node);
     match cluster.state.slot.as_ref().filter(|hold| hold.node == node) {

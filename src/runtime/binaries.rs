@@ -15,7 +15,6 @@ use crate::problem::Problem;
 use crate::spec::{Version, VersionReq};
 
 pub(super) const VERSION_LIMIT: Duration = Duration::from_secs(10);
-
 /// How long a failed `--version` is cached. A program that hangs must not hold up every pass of the loop.
 const ASK_AGAIN_AFTER: Duration = Duration::from_mins(1);
 
@@ -24,10 +23,10 @@ const ASK_AGAIN_AFTER: Duration = Duration::from_mins(1);
 pub struct Binaries {
     etcd_dir: Option<PathBuf>,
     on_path: Vec<PathBuf>,
-    /// Each program's last answer to `--version`.
     known: HashMap<PathBuf, Answer>,
 }
 
+/// A program's last answer to `--version`.
 #[derive(Clone)]
 struct Answer {
     /// The file's inode and change time, so that a replaced program is asked again.
@@ -93,11 +92,9 @@ impl Binaries {
 
     fn in_etcd_dir(&self) -> Vec<PathBuf> {
         let Some(dir) = &self.etcd_dir else { return vec![] };
-        let mut below: Vec<_> =
-            dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path().join("etcd")).collect();
-        below.sort();
-        below.insert(0, dir.join("etcd"));
-        below
+        let entries = dir.read_dir().into_iter().flatten().flatten();
+        let below: BTreeSet<_> = entries.map(|entry| entry.path().join("etcd")).collect();
+        [dir.join("etcd")].into_iter().chain(below).collect()
     }
 
     async fn version_of(&mut self, path: &Path) -> Result<Version, String> {
@@ -120,7 +117,6 @@ pub async fn ask_version(path: &Path) -> Result<Version, String> {
     text.lines().find_map(version_in).ok_or_else(|| "prints no etcd version".into())
 }
 
-/// The version that a line of `etcd --version` gives.
 pub(super) fn version_in(line: &str) -> Option<Version> {
     line.strip_prefix("etcd Version:")?.trim().parse().ok()
 }
@@ -136,11 +132,9 @@ fn in_list(path: &OsStr) -> Vec<PathBuf> {
 /// A command with an almost empty environment. etcd obeys `ETCD_*`, `NOTIFY_SOCKET` and the proxy variables,
 /// and none of the warden's are meant for it.
 pub fn command(program: &Path) -> Command {
+    let kept = std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "TZ");
     let mut command = Command::new(program);
-    command
-        .env_clear()
-        .envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "TZ"))
-        .current_dir("/");
+    command.env_clear().envs(kept).current_dir("/");
     command
 }
 

@@ -7,6 +7,7 @@ pub mod static_pod;
 pub mod systemd;
 
 use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
@@ -19,9 +20,8 @@ use crate::etcd::MemberConfig;
 use crate::spec::{Spec, Version, VersionReq};
 
 /// The grace period of `halt`: enough for etcd to turn its clients away and to write its database out.
-const BRIEF_GRACE: Duration = Duration::from_secs(1);
+pub const BRIEF_GRACE: Duration = Duration::from_secs(1);
 
-/// Whether the member's process is running.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Liveness {
     /// Running, or on its way there. The number changes with each new process.
@@ -35,8 +35,7 @@ pub enum Liveness {
 #[async_trait(?Send)]
 pub trait Runtime {
     /// The version that a member would run here, or an error that says what to install.
-    /// It is asked on every pass, so it answers from a cache, and with an error while it is still finding
-    /// out.
+    /// It is asked on every pass, so it answers from a cache, or with an error while it finds out.
     async fn provide(&mut self, wanted: Option<VersionReq>, spec: &Spec) -> Result<Version>;
 
     /// Every version that is on this host. `None` where any image may be pulled.
@@ -45,8 +44,7 @@ pub trait Runtime {
     /// Whether the member is running. An error means "unknown", which is not "down".
     async fn inspect(&mut self) -> Result<Liveness>;
 
-    /// A count of bytes that moves with what the member reads, writes and pages in. `None` where that is
-    /// hidden.
+    /// A count of bytes that moves with what the member reads, writes and pages in. `None` if hidden.
     fn work_done(&self) -> Option<u64> {
         None
     }
@@ -57,18 +55,15 @@ pub trait Runtime {
     /// Starts the member so that it outlives the warden. It does not wait for quorum.
     async fn start(&mut self, config: &MemberConfig) -> Result<()>;
 
-    /// Replaces the stored configuration with one that cannot start from an empty directory.
-    /// The process is left alone.
+    /// Leaves the process alone, and stores a configuration that cannot start from an empty directory.
     async fn seal(&mut self, config: &MemberConfig) -> Result<()>;
 
     /// Stops the member gracefully, returns once it has exited, and keeps it down. Safe to repeat.
     async fn stop(&mut self) -> Result<()>;
 
     /// As `stop`, for when every member stops. etcd would wait 7 s for open watches, and as long again for
-    /// another to take its leadership, so a runtime that can kill it does so after a brief grace.
-    async fn halt(&mut self) -> Result<()> {
-        self.stop().await
-    }
+    /// another to take its leadership, so it is killed after a brief grace.
+    async fn halt(&mut self) -> Result<()>;
 
     /// Stops the member and starts it with `config`. A runtime that keeps members running by itself should
     /// finish this even if the warden dies half-way.
@@ -82,6 +77,17 @@ pub trait Runtime {
 
     /// Makes the next start reuse the name of the pod that it replaces.
     fn follow_pod(&mut self, _name: &str) {}
+
+    /// Says that the API server will have no etcd during the next start, so a pod should be ready before it.
+    fn overlap_next_start(&mut self) {}
+
+    /// Lets go of what was kept while the API server had no etcd.
+    fn quorum_is_back(&mut self) {}
+
+    /// The client address that a member leaves to this node's gateway.
+    fn gateway_address(&self) -> Option<SocketAddr> {
+        None
+    }
 
     /// A runner for etcd and its tools on other data than the member's.
     fn one_off(&self) -> Box<dyn one_off::OneOffRunner>;

@@ -6,38 +6,29 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 
 use super::binaries::{self, Binaries, VERSION_LIMIT, stdout_within};
 use crate::etcd::{MemberConfig, exit_reason};
-use crate::problem::Problem;
-use crate::spec::{Spec, Version, VersionReq};
+use crate::spec::{Version, VersionReq};
 
 const STOP_LIMIT: Duration = Duration::from_mins(2);
 
-/// A program to run once. Each runs in a directory of its own, to which its paths are relative.
-pub enum OneOff {
-    Etcd(Box<MemberConfig>),
-    /// `etcdutl`, or `etcdctl` from before there was one.
-    Tool {
-        version: Version,
-        spec: Box<Spec>,
-        args: Vec<String>,
-        /// Whether this output and the directory show that it has succeeded, for where no exit status is
-        /// seen.
-        is_done: fn(&str, &Path) -> bool,
-    },
-}
-
 /// Starts one-off runs, one at a time. None outlasts the warden's next start.
+/// Each runs in a directory of its own, to which its paths are relative.
 #[async_trait]
 pub trait OneOffRunner: Send {
     async fn version(&mut self, wanted: Option<VersionReq>) -> Result<Version>;
 
-    async fn begin(&mut self, dir: &Path, one_off: OneOff) -> Result<Box<dyn Job>>;
+    /// etcd's snapshot tool of that minor version, if the host has it and runs no images.
+    async fn tool(&mut self, _version: Version) -> Option<PathBuf> {
+        None
+    }
+
+    async fn begin(&mut self, dir: &Path, config: MemberConfig) -> Result<Box<dyn Job>>;
 }
 
 /// A one-off run in progress. Dropping it ends the run.
@@ -50,8 +41,8 @@ pub trait Job: Send {
     async fn stop(&mut self) -> Result<()>;
 }
 
-/// The snapshot tools of that version, in order of preference. Not every image of 3.5 has `etcdutl`.
-pub fn tools_of(version: Version) -> &'static [&'static str] {
+/// The snapshot tools of that version, in order of preference.
+fn tools_of(version: Version) -> &'static [&'static str] {
     match version.minor {
         ..5 => &["etcdctl"],
         5 => &["etcdctl", "etcdutl"],
@@ -60,7 +51,7 @@ pub fn tools_of(version: Version) -> &'static [&'static str] {
 }
 
 /// The variable that selects the v3 API. Before 3.4 `etcdctl` has no snapshot command without it.
-pub fn tool_env() -> BTreeMap<String, String> {
+fn tool_env() -> BTreeMap<String, String> {
     [("ETCDCTL_API".into(), "3".into())].into()
 }
 
@@ -69,40 +60,17 @@ pub fn failure_reason(output: &str) -> String {
     let of_tool = output.lines().find_map(|line| line.strip_prefix("Error:")).map(|line| line.trim().into());
     let bare_panic = || output.lines().find(|line| line.starts_with("panic:")).map(String::from);
     let of_etcd = || if output.contains("goroutine ") { None } else { exit_reason(output) };
-    of_tool
-        .or_else(of_etcd)
-        .or_else(bare_panic)
-        .or_else(|| exit_reason(output))
-        .unwrap_or_else(|| "it gave no reason".into())
+    let reason = of_tool.or_else(of_etcd).or_else(bare_panic).or_else(|| exit_reason(output));
+    reason.unwrap_or_else(|| "it gave no reason".into())
 }
 
-/// Starts one-off runs as child processes of the warden.
+/// Starts one-off runs as child processes, which die with the warden.
 pub struct OnHost(pub Binaries);
 
 struct Process {
     program: PathBuf,
     child: Child,
     output: PathBuf,
-}
-
-impl OnHost {
-    /// Finds the snapshot tool of that minor version. Another's writes data that this etcd may misread.
-    async fn tool(&mut self, version: Version) -> Result<PathBuf> {
-        let etcd = self.0.for_member(version).await?;
-        let beside = [etcd.clone(), etcd.canonicalize()?].into_iter().chain(binaries::on_path());
-        let names = tools_of(version);
-        let candidates: Vec<_> =
-            beside.flat_map(|etcd| names.iter().map(move |name| etcd.with_file_name(name))).collect();
-        for tool in candidates {
-            if version_of_tool(&tool).await.is_some_and(|found| found.minor == version.minor) {
-                return Ok(tool);
-            }
-        }
-        bail!(Problem::new(
-            format!("no {} of etcd {} is installed", names.join(" or "), VersionReq::any_patch_of(version)),
-            format!("put it beside {}, or on PATH", etcd.display())
-        ))
-    }
 }
 
 async fn version_of_tool(tool: &Path) -> Option<Version> {
@@ -114,35 +82,51 @@ async fn version_of_tool(tool: &Path) -> Option<Version> {
 #[async_trait]
 impl OneOffRunner for OnHost {
     async fn version(&mut self, wanted: Option<VersionReq>) -> Result<Version> {
-        let version = self.0.find(wanted).await?.1;
-        self.tool(version).await.map(|_| version)
+        Ok(self.0.find(wanted).await?.1)
     }
 
-    async fn begin(&mut self, dir: &Path, one_off: OneOff) -> Result<Box<dyn Job>> {
-        let (program, args, env) = match one_off {
-            OneOff::Etcd(config) => (self.0.for_member(config.version).await?, config.args(), config.env()),
-            OneOff::Tool { version, args, .. } => (self.tool(version).await?, args, tool_env()),
-        };
-        let output = dir.join("errand.log");
-        let log = File::create(&output).with_context(|| format!("cannot write {}", output.display()))?;
-        let mut command = binaries::command(&program);
-        command.args(args).envs(env).current_dir(dir);
-        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-        let child =
-            tied_to_warden(command).spawn().with_context(|| format!("cannot run {}", program.display()))?;
-        Ok(Box::new(Process { program, child, output }))
+    /// The tool of another minor version writes data that this etcd may misread.
+    async fn tool(&mut self, version: Version) -> Option<PathBuf> {
+        let etcd = self.0.for_member(version).await.ok()?;
+        let beside = [etcd.clone(), etcd.canonicalize().ok()?].into_iter().chain(binaries::on_path());
+        let names = tools_of(version);
+        let candidates: Vec<_> =
+            beside.flat_map(|etcd| names.iter().map(move |name| etcd.with_file_name(name))).collect();
+        for tool in candidates {
+            if version_of_tool(&tool).await.is_some_and(|found| found.minor == version.minor) {
+                return Some(tool);
+            }
+        }
+        None
+    }
+
+    async fn begin(&mut self, dir: &Path, config: MemberConfig) -> Result<Box<dyn Job>> {
+        spawn(self.0.for_member(config.version).await?, config.args(), config.env(), dir)
     }
 }
 
-/// Makes the child die with the warden, or when its handle is dropped.
-fn tied_to_warden(mut command: Command) -> Command {
+pub fn begin_tool(tool: &Path, args: Vec<String>, dir: &Path) -> Result<Box<dyn Job>> {
+    spawn(tool.into(), args, tool_env(), dir)
+}
+
+fn spawn(
+    program: PathBuf,
+    args: Vec<String>,
+    env: BTreeMap<String, String>,
+    dir: &Path,
+) -> Result<Box<dyn Job>> {
+    let output = dir.join("errand.log");
+    let log = File::create(&output).with_context(|| format!("cannot write {}", output.display()))?;
+    let mut command = binaries::command(&program);
+    command.args(args).envs(env).current_dir(dir);
+    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).kill_on_drop(true);
     // SAFETY: between fork and exec the closure makes one system call, which neither allocates nor locks.
     #[expect(unsafe_code)]
     unsafe {
         command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?));
     }
-    command.kill_on_drop(true);
-    command
+    let child = command.spawn().with_context(|| format!("cannot run {}", program.display()))?;
+    Ok(Box::new(Process { program, child, output }))
 }
 
 #[async_trait]
@@ -150,12 +134,8 @@ impl Job for Process {
     fn outcome(&mut self) -> Result<Option<String>> {
         let Some(status) = self.child.try_wait()? else { return Ok(None) };
         let output = String::from_utf8_lossy(&fs::read(&self.output)?).into_owned();
-        ensure!(
-            status.success(),
-            "{} failed ({status}): {}",
-            self.program.display(),
-            failure_reason(&output)
-        );
+        let program = self.program.display();
+        ensure!(status.success(), "{program} failed ({status}): {}", failure_reason(&output));
         Ok(Some(output))
     }
 

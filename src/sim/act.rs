@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::event::{Ending, LocalFault};
-use super::host::{Disk, Etcd, Host, Log, Phase, Replica};
-use super::machine::Machine;
+use super::host::{Disk, Host, Phase};
+use super::machine::{Log, Machine, Replica};
 use super::maintenance::is_periodic;
 use super::state::{Flight, Sim};
 use super::{Checked, require, tally};
@@ -33,16 +33,13 @@ impl Sim {
         // Like the real loop, it starts a member from disk without regard to the cluster, but not to later
         // epochs.
         let at = &self.hosts[host];
-        let is_due = at.process.is_none() && at.warden.as_ref().is_some_and(|warden| !warden.just_launched);
+        let is_due = at.process.is_none() && !at.has_just_launched();
         let unobserved =
             || World { recovery_view: world.recovery_view.clone(), ..self.observe_locally(host) };
         let from_disk = is_due.then(|| plan(&unobserved())).inspect(tally::note_waits);
         let in_turn = || full.steps().find(|step| self.periodic || !is_periodic(step)).cloned();
         let step = from_disk.and_then(|plan| plan.member?.ok()).or_else(in_turn);
-        self.hosts[host]
-            .warden
-            .iter_mut()
-            .for_each(|warden| warden.just_launched = matches!(step, Some(Step::Launch(_))));
+        self.warden(host).just_launched = matches!(step, Some(Step::Launch(_)));
         let Some(step) = step else { return Ok(false) };
         self.check_step(host, &world, &step)?;
         Self::check_not_forged(&step)?;
@@ -56,11 +53,11 @@ impl Sim {
         self.act_locally(host, world);
         world.clocks = Clocks::advanced(world, elapsed);
         world.jobs = Jobs::advanced(world, elapsed);
-        self.hosts[host].warden.iter_mut().for_each(|warden| warden.keep_clocks_and_jobs(world));
+        self.warden(host).keep_clocks_and_jobs(world);
     }
 
     fn set_phase(&mut self, host: usize, phase: Phase) -> Phase {
-        let warden = self.hosts[host].warden.as_mut().expect("only a warden has a phase");
+        let warden = self.warden(host);
         warden.has_slept = false;
         std::mem::replace(&mut warden.phase, phase)
     }
@@ -84,65 +81,46 @@ impl Sim {
             return Err("a launch with no member".into());
         };
         let (id, cluster, settings) = (own.id, known.id, own.settings.clone());
-        if self.exits_at_once(&self.hosts[host], &settings) {
-            self.hosts[host].warden.iter_mut().for_each(|warden| warden.failed_on = Some(settings.clone()));
+        if self.exits_at_once(at, &settings) {
+            self.warden(host).failed_on = Some(settings);
             return Ok(());
         }
-        let at = &self.hosts[host];
         match (launch, &at.disk) {
             _ if at.unreadable || at.process.is_some() || at.has(LocalFault::CrashLoop) => return Ok(()),
             (Launch::Empty(members), Disk::Empty) => {
                 // etcd refuses to join with a member list that is not its peers'.
-                let urls = |members: &[Arc<Entry>]| {
-                    members.iter().map(|member| member.peer_urls.clone()).collect::<Vec<_>>()
-                };
-                let cut_off = at.cut_off;
-                let peers = self
-                    .hosts
-                    .iter()
-                    .filter(|peer| peer.cut_off == cut_off)
-                    .filter_map(|peer| peer.running()?.0.applied.as_ref());
-                if !peers.into_iter().any(|theirs| urls(&theirs.members) == urls(members)) {
+                let peers = self.hosts.iter().filter(|peer| at.reaches(peer) && peer.process.is_some());
+                if !peers.filter_map(Host::applied).any(|it| peer_urls(&it.members).eq(peer_urls(members))) {
                     return Ok(());
                 }
                 self.check_empty_start(id)?;
                 if !self.has_quorum() {
                     self.past.started_without_quorum.insert(id);
                 }
-                self.hosts[host].disk = Disk::Holds(Replica {
-                    cluster,
-                    id,
-                    stored: 0,
-                    log: Log::default(),
-                    applied: None,
-                    applied_before: None,
-                });
+                let (log, applied, applied_before) = (Log::default(), None, None);
+                self.hosts[host].disk =
+                    Disk::Holds(Replica { cluster, id, stored: 0, log, applied, applied_before });
             }
             (_, Disk::Holds(replica)) => {
                 let tip =
                     self.tip.get_or_insert_with(|| replica.applied.clone().expect("a founder has data"));
-                require(
-                    tip.cluster == replica.cluster || self.past.epochs.superseded.contains(&replica.cluster),
-                    || format!("a second cluster: {} beside {}", replica.cluster, tip.cluster),
-                )?;
+                let is_known =
+                    tip.cluster == replica.cluster || self.past.epochs.superseded.contains(&replica.cluster);
+                require(is_known, || {
+                    format!("a second cluster: {} beside {}", replica.cluster, tip.cluster)
+                })?;
             }
             _ => return Ok(()),
         }
-        let read = self.hosts[host].installed().cloned();
-        self.hosts[host].process = Some(Etcd { read, settings: Some(settings), ..Etcd::default() });
-        self.check_start(host, cluster)?;
-
-        Ok(())
+        self.start_process(host, cluster, Some(settings))
     }
 
     /// Stops the member as SIGTERM does: a leader first hands over to whichever voter is there.
     pub fn stop_gracefully(&mut self, host: usize) {
         let own = self.hosts[host].running().map(|(replica, _)| replica.id);
         if let Some(via) = self.leader.filter(|leader| Some(*leader) == own && self.has_quorum()) {
-            self.connected()
-                .into_iter()
-                .filter(|to| *to != via)
-                .any(|to| self.land(&Call::MoveLeader { via, to }, true));
+            let mut heirs = self.connected().into_iter().filter(|to| *to != via);
+            heirs.any(|to| self.land(&Call::MoveLeader { via, to }, true));
         }
         self.end_process(host);
     }
@@ -153,23 +131,16 @@ impl Sim {
         self.hosts[host].end_process();
     }
 
-    /// Models `--force-new-cluster`: etcd drops what it does not know to be committed, and removes everybody
-    /// else.
+    /// Models `--force-new-cluster`: etcd drops what it does not know to be committed, and all other members.
     pub fn force_alone(&mut self, host: usize) -> Checked {
         self.end_process(host);
-        let (Some(tip), Some(Replica { id, applied: Some(applied), .. })) =
-            (&self.tip, self.hosts[host].replica().cloned())
-        else {
+        let (Some(tip), Some(id)) = (&self.tip, self.hosts[host].data_id()) else { return Ok(()) };
+        let Some(applied) = self.hosts[host].applied().filter(|it| it.cluster == tip.cluster) else {
             return Ok(());
         };
-        if applied.cluster != tip.cluster {
-            return Ok(());
-        }
-        require(applied.index == tip.index, || {
-            format!(
-                "acknowledged writes are lost: {id} is forced alone with {} of {} entries",
-                applied.index, tip.index
-            )
+        let (held, all) = (applied.index, tip.index);
+        require(held == all, || {
+            format!("acknowledged writes are lost: {id} is forced alone with {held} of {all} entries")
         })?;
         let mut alone = applied.next();
         alone.members.retain(|member| member.id == id);
@@ -193,7 +164,7 @@ impl Sim {
 
     /// Sends a call to etcd. Returns what the caller hears, and whether the call took effect at once.
     pub fn call(&mut self, host: usize, call: &Call, ending: Ending) -> (Result<(), etcd::Error>, bool) {
-        let via = self.host_running(call.via()).filter(|via| via.cut_off == self.hosts[host].cut_off);
+        let via = self.host_running(call.via()).filter(|via| self.hosts[host].reaches(via));
         let arrives = via.is_some_and(|via| self.is_in_sync(via)) && self.has_quorum();
         let timeout = Err(etcd::Error::Timeout(Duration::ZERO));
         match ending {
@@ -228,11 +199,11 @@ impl Host {
     }
 }
 
+fn peer_urls(members: &[Arc<Entry>]) -> impl Iterator<Item = &Vec<String>> {
+    members.iter().map(|member| &member.peer_urls)
+}
+
 pub fn revisions(world: &World) -> Revisions {
-    world
-        .cluster_view
-        .any()
-        .and_then(|view| view.records.as_ref().ok())
-        .map(|records| records.revisions)
-        .unwrap_or_default()
+    let records = world.cluster_view.any().and_then(|view| view.records.as_ref().ok());
+    records.map(|records| records.revisions).unwrap_or_default()
 }

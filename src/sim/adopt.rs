@@ -1,20 +1,19 @@
-//! `adopt` and `release` in the model.
-//! The command takes its warden's place, and each `Turn` is one pass of it.
+//! `adopt` and `release` in the model. The command takes its warden's place, and each `Turn` is one pass.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::act::revisions;
 use super::event::LocalFault;
-use super::host::{Disk, Etcd, Host, Migrator, Power, Replica};
+use super::host::{Disk, Etcd, Host, Migrator, Power};
 use super::machine::Machine;
-use super::state::Sim;
-use super::{Checked, require, tally};
+use super::state::{Sim, found_on};
+use super::{Checked, tally};
 use crate::model::*;
 use crate::plan::adopt::{self, Migration, MigrationStatus, MigrationStep, Phase, Side};
 use crate::store::shared;
 
-pub const PATIENCE: Duration = Duration::from_mins(1);
+const PATIENCE: Duration = Duration::from_mins(1);
 
 impl Migrator {
     /// Models that the command dies, and a person runs it again.
@@ -34,15 +33,12 @@ impl Sim {
     /// Founds a cluster on the first nodes, with no warden beside its members and no records.
     pub fn found_standalone(&mut self) {
         let hosts = &mut self.hosts[..self.source.spec.size];
-        let founders = hosts.iter().map(|host| (host.node.name.clone(), &host.node.site));
-        let tip = Arc::new(Machine::founded(ClusterId(0xc0), founders));
-        for (host, id) in hosts.iter_mut().zip(tip.voters()) {
+        self.tip = Some(found_on(hosts));
+        for host in hosts {
             let settings = Some(Arc::new(Settings::new(&host.node.site, self.version, &self.source.spec)));
-            (host.disk, host.warden) = (Disk::Holds(Replica::of(&tip, id)), None);
-            (host.process, host.standalone) =
-                (Some(Etcd { settings: settings.clone(), ..Etcd::default() }), settings);
+            host.process = Some(Etcd { settings: settings.clone(), ..Etcd::default() });
+            (host.standalone, host.warden) = (settings, None);
         }
-        self.tip = Some(tip);
     }
 
     /// Begins an `adopt` or `release`, and returns whether that was possible.
@@ -50,18 +46,12 @@ impl Sim {
     pub fn begin_migration(&mut self, host: usize, to: Side) -> bool {
         let at = &self.hosts[host];
         let has_boot = self.hosts.iter().any(|host| host.is_boot && self.is_member(host));
-        let is_whole =
-            at.replica().is_some() && !at.unreadable && at.running().is_none_or(|(_, it)| !it.unlinked);
+        let is_whole = at.replica().is_some() && !at.unreadable && !at.runs_without_files();
+        let is_free = at.power == Power::On && at.migrator.is_none() && !at.has(LocalFault::StateTooNew);
         // The real command takes the node's address from the member.
-        let is_moving = at.node_state.member.as_ref().is_some_and(|own| own.settings.site != at.node.site);
+        let is_moving = at.own().is_some_and(|own| own.settings.site != at.node.site);
         let is_possible = match to {
-            _ if at.power != Power::On
-                || at.migrator.is_some()
-                || !is_whole
-                || at.has(LocalFault::StateTooNew) =>
-            {
-                false
-            }
+            _ if !is_free || !is_whole => false,
             Side::Warden => at.standalone.is_some() && at.warden.is_none(),
             Side::Standalone => at.is_idle() && at.standalone.is_none() && !has_boot && !is_moving,
         };
@@ -69,10 +59,8 @@ impl Sim {
             return false;
         }
         let world = self.observe(host, None);
-        let migration = match (to, at.replica()) {
-            (Side::Warden, Some(own)) => {
-                adopt::adoption(&world, own.id, &self.source.as_first_generation()).ok()
-            }
+        let migration = match (to, at.data_id()) {
+            (Side::Warden, Some(id)) => adopt::adoption(&world, id, &self.source.as_first_generation()).ok(),
             _ => adopt::release(&world),
         };
         let Some(migration) = migration else { return false };
@@ -83,7 +71,6 @@ impl Sim {
         true
     }
 
-    /// Lets time pass for the host's `adopt` or `release`, if there is one.
     pub fn pass_migration_time(&mut self, host: usize, elapsed: Duration) {
         let Some(mut migrator) = self.hosts[host].migrator.clone() else { return };
         migrator.status.waited = (migrator.status.waited + elapsed).min(PATIENCE);
@@ -102,9 +89,7 @@ impl Sim {
     /// Runs one pass of the host's `adopt` or `release`. Returns whether it got any further.
     pub fn advance_migration(&mut self, host: usize) -> Checked<bool> {
         let at = &self.hosts[host];
-        let Some(mut migrator) = at.migrator.clone().filter(|_| at.power == Power::On) else {
-            return Ok(false);
-        };
+        let (Some(mut migrator), Power::On) = (at.migrator.clone(), at.power) else { return Ok(false) };
         let world = self.observe_for_migration(host, &migrator);
         migrator.clocks = world.clocks.clone();
         let status = &mut migrator.status;
@@ -116,14 +101,13 @@ impl Sim {
             .then(|| "it keeps exiting".into());
         let next = adopt::next(&world, &migrator.migration, status);
         next.as_ref().map_or_else(tally::note_wait, tally::note);
-        let can_write = self.quorum_read(host).is_some() && !self.is_alarmed();
+        let (can_write, seen) = (self.quorum_read(host).is_some() && !self.is_alarmed(), revisions(&world));
         let has_moved = match next {
             Err(_) => false,
-            Ok(MigrationStep::Commit(commit)) => {
-                self.write(host, |etcd| etcd.write(&commit, revisions(&world)))
-            }
+            Ok(MigrationStep::Commit(commit)) => self.write(host, |etcd| etcd.write(&commit, seen)),
             Ok(MigrationStep::Clear) => {
-                migrator.status.has_cleared = can_write && self.clear_records(revisions(&world));
+                let clear = |etcd: &mut Machine| etcd.store(async |keys| shared::clear(keys, seen).await);
+                migrator.status.has_cleared = can_write && self.append(clear);
                 migrator.status.has_cleared
             }
             Ok(MigrationStep::HandOver(call)) => self.land(&call, true),
@@ -172,34 +156,12 @@ impl Sim {
         if exits || at.process.is_some() {
             return Ok(());
         }
-        at.process = Some(Etcd { read: at.installed().cloned(), settings, ..Etcd::default() });
-        self.check_start(host, migration.known.id)
+        self.start_process(host, migration.known.id, settings)
     }
 
-    fn clear_records(&mut self, seen: Revisions) -> bool {
-        let Some(mut next) = self.tip.as_ref().map(|tip| tip.next()) else { return false };
-        let is_cleared = next.store(async |keys| shared::clear(keys, seen).await);
-        self.commit(next);
-        is_cleared
-    }
-
-    fn check_stop(&self, host: usize) -> Checked {
-        let (Some(tip), Some((own, _))) = (&self.tip, self.hosts[host].running()) else { return Ok(()) };
-        self.check_stop_of(tip, host, own.id)?;
-        require(self.leader != Some(own.id) || !self.can_hand_over(), || {
-            "the leader is stopped without a handover".into()
-        })?;
-        require(tip.state().is_some_and(|state| state.hold_on(own.id).is_some()), || {
-            "promise 3: a member is stopped without the slot".into()
-        })
-    }
-
-    /// Whether the host is on another side of a fork that shares no history with the newest cluster, because
-    /// the records went with the last `release`.
+    /// Whether the host is across a fork that shares no history, as the records went with the last `release`.
     fn is_stranger(&self, host: &Host) -> bool {
-        let Some((theirs, tip)) = host.node_state.cluster.as_ref().zip(self.tip.as_ref()) else {
-            return false;
-        };
+        let (Some(theirs), Some(tip)) = (&host.node_state.cluster, &self.tip) else { return false };
         let mut known = self.hosts.iter().flat_map(|host| &host.node_state.cluster);
         self.past.epochs.assume_down_was_wrong
             && known.any(|ours| ours.id == tip.cluster && !ours.is_kin(theirs))
@@ -211,12 +173,12 @@ impl Sim {
         if (at.has_own_warden() && !self.is_stranger(at)) || at.power == Power::Destroyed {
             return false;
         }
-        self.past.lost_data.extend(at.replica().map(|replica| replica.id));
+        self.past.lost_data.extend(at.data_id());
         self.end_process(host);
         let at = &mut self.hosts[host];
-        (at.disk, at.node_state, at.standalone, at.migrator) =
-            (Disk::Empty, NodeState::default(), None, None);
-        (at.was_reimaged, at.drained, at.warden) = (true, false, None);
+        (at.disk, at.node_state) = (Disk::Empty, NodeState::default());
+        (at.standalone, at.migrator, at.warden) = (None, None, None);
+        (at.was_reimaged, at.drained) = (true, false);
         at.power = if at.is_boot { Power::Destroyed } else { Power::On };
         true
     }

@@ -8,21 +8,17 @@ use super::host::{Disk, Host};
 use super::state::Sim;
 use super::{Checked, require};
 use crate::model::*;
+use crate::plan::tests::case::mount;
 use crate::plan::*;
 
-fn mount(within: &str) -> Arc<Mount> {
-    let volume = Volume { data_dir: "/mnt/disk/etcd".into(), within: within.into() };
-    Arc::new(Mount { volume, pending: None })
-}
-
-static MOUNTED: LazyLock<Arc<Mount>> = LazyLock::new(|| mount("etcd"));
-static UNMOUNTED: LazyLock<Arc<Mount>> = LazyLock::new(|| mount("mnt/disk/etcd"));
+static MOUNTED: LazyLock<Option<Arc<Mount>>> = LazyLock::new(|| mount("etcd", None));
+static UNMOUNTED: LazyLock<Option<Arc<Mount>>> = LazyLock::new(|| mount("mnt/disk/etcd", None));
 
 impl Host {
     /// The member of whose disk it has a clone. That counts as no replica, since it must never run.
     pub fn cloned_member(&self) -> Option<MemberId> {
         let is_copy = self.has(LocalFault::Cloned) && self.node_state.former_name(&self.node.name).is_some();
-        self.node_state.member.as_ref().filter(|_| is_copy).map(|own| own.id)
+        self.own().filter(|_| is_copy).map(|own| own.id)
     }
 
     /// Whether it has a member that has settled in, and nothing else under way.
@@ -30,7 +26,7 @@ impl Host {
         let NodeState { member, pair_decision, recovery, provenance, .. } = &self.node_state;
         let id = member.as_ref().filter(|own| own.lifecycle == Lifecycle::Established).map(|own| own.id);
         self.has_own_warden()
-            && self.replica().is_some_and(|replica| Some(replica.id) == id)
+            && self.data_id().is_some_and(|held| Some(held) == id)
             && provenance.as_ref().is_some_and(|known| known.member == id && known.volume.is_some())
             && pair_decision.is_none()
             && !recovery.is_under_way()
@@ -43,8 +39,7 @@ impl Sim {
         if fault != LocalFault::Cloned {
             return at.has_plain_member() && !at.runs_without_files() && !at.unreadable;
         }
-        let is_blank =
-            at.node_state.member.is_none() && matches!(at.disk, Disk::Empty) && at.has_own_warden();
+        let is_blank = at.own().is_none() && matches!(at.disk, Disk::Empty) && at.has_own_warden();
         let is_awaited = at.node_state.invitation.is_some()
             || at.node_state.recovery.is_under_way()
             || self.tip.as_ref().is_none_or(|tip| tip.is_taken(&at.node.site.peer_url()));
@@ -68,20 +63,17 @@ impl Sim {
                 at.start_warden();
             }
             LocalFault::Unmounted => at.unreadable = true,
-            _ => self.past.ailing.extend(at.replica().map(|replica| replica.id)),
+            _ => self.past.ailing.extend(at.data_id()),
         }
     }
 
     /// Whether the fault affects the host's present member, and not one that it has replaced.
     fn suffers(&self, at: &Host, fault: LocalFault) -> bool {
-        at.has(fault)
-            && at.process.is_none()
-            && at.has_own_warden()
-            && at.replica().is_some_and(|replica| self.past.ailing.contains(&replica.id))
+        let is_ailing = at.data_id().is_some_and(|id| self.past.ailing.contains(&id));
+        at.has(fault) && at.process.is_none() && at.has_own_warden() && is_ailing
     }
 
-    /// Whether the member's process runs and does nothing.
-    /// To raft it is down. A warden that stops it for a fence sees it end.
+    /// Whether the member's process runs and does nothing. To raft it is down, and a fence ends it.
     pub fn is_wedged(&self, at: &Host) -> bool {
         self.suffers(at, LocalFault::Wedged) && at.warden.as_ref().is_none_or(|warden| !warden.halted)
     }
@@ -93,7 +85,7 @@ impl Sim {
             Some((member, cluster)) if !at.unreadable => (Data::Holds { cluster, member }, &MOUNTED),
             _ => (world.local.data.clone(), &MOUNTED),
         };
-        world.find_data(data, Some(Arc::clone(mount)));
+        world.find_data(data, Option::clone(mount));
         if self.is_wedged(at) {
             world.local.process = Process::Starting;
         } else if self.suffers(at, LocalFault::UnknownDamage) {
@@ -111,14 +103,13 @@ impl Sim {
         let decision = may_give_up.then(|| request::claim(&self.observe(host, None)));
         let Some(Ok(Some(Step::SaveState(node_state)))) = decision else { return false };
         let at = &mut self.hosts[host];
-        self.past.lost_data.extend(at.replica().map(|replica| replica.id));
+        self.past.lost_data.extend(at.data_id());
         at.faults.remove(&LocalFault::Unmounted);
         (at.node_state, at.disk, at.unreadable) = (node_state, Disk::Empty, false);
         true
     }
 
-    /// What the warden decides about its member with no member's help.
-    /// A node that has moved may first try to observe the cluster, once.
+    /// What the warden decides about its member unaided. A node that has moved may first look around, once.
     pub fn decision_from_disk(&self, host: usize) -> Decision {
         let world = self.observe_locally(host);
         match plan(&world).member {
@@ -131,16 +122,13 @@ impl Sim {
 
     /// Checks that a clone neither runs the member, nor speaks or acts for it.
     pub fn check_clone(&self, host: usize, step: &Step) -> Checked {
-        let at = &self.hosts[host];
-        let Some(id) = at.cloned_member() else { return Ok(()) };
+        let Some(id) = self.hosts[host].cloned_member() else { return Ok(()) };
+        let old = &self.hosts[host].node_state;
         let settings = |node_state: &NodeState| node_state.member.as_ref().map(|own| own.settings.clone());
         let usurps = match step {
             Step::Launch(_) | Step::ForceAlone | Step::Maintenance(MaintenanceStep::Defragment(_)) => true,
             Step::Register(registration) => registration.member.is_some(),
-            Step::SaveState(node_state) => {
-                settings(node_state) != settings(&at.node_state)
-                    || node_state.provenance != at.node_state.provenance
-            }
+            Step::SaveState(new) => settings(new) != settings(old) || new.provenance != old.provenance,
             _ => false,
         };
         require(!usurps, || format!("promise 4: a clone takes member {id} for its own: {step}"))

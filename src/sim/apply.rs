@@ -15,7 +15,7 @@ impl Sim {
     /// Applies the event. Returns whether it was possible and took effect.
     pub fn apply(&mut self, event: Event) -> Checked<bool> {
         let phase = |host: usize| self.hosts[host].warden.as_ref().map(|warden| &warden.phase);
-        let is_idle = |host| matches!(phase(host), Some(Phase::Idle));
+        let is_idle = |host: usize| self.hosts[host].is_idle();
         match event {
             Event::Read(host) if is_idle(host) => self.read(host),
             Event::Decide(host) if matches!(phase(host), Some(Phase::Idle | Phase::Read(_))) => {
@@ -68,31 +68,25 @@ impl Sim {
         }
     }
 
-    pub fn can_end_so(&self, host: usize, ending: Ending) -> bool {
+    fn can_end_so(&self, host: usize, ending: Ending) -> bool {
         ending == Ending::Crash || matches!(self.hosts[host].pending(), Some(Step::Call(_)))
     }
 
     /// Ends the lapsed leases of the host's wardens, and returns whether there were any.
     pub fn expire(&mut self, host: usize, even_if_alive: bool) -> bool {
         let at = &self.hosts[host];
-        let renewed = at
-            .warden
-            .as_ref()
-            .filter(|_| !even_if_alive && self.quorum_read(host).is_some_and(|tip| !at.resigns(tip)));
-        let is_lapsed = |node: &str, run| {
-            node == at.node.name && renewed.is_none_or(|warden| warden.caller.owner.run != run)
-        };
-        let Some(tip) = self.tip.as_ref().filter(|_| self.has_quorum()) else { return false };
+        let can_renew = !even_if_alive && self.quorum_read(host).is_some_and(|tip| !at.resigns(tip));
+        let renewed = at.run().filter(|_| can_renew);
+        let Some(tip) = self.quorate_tip() else { return false };
         let Records { coordinator, nodes, .. } = tip.records();
         let coordinator = coordinator.iter().map(|it| (&it.node, it.run));
         let holders = coordinator.chain(nodes.iter().map(|it| (&it.node.name, it.run)));
-        let lapsed: Vec<_> = holders.filter(|(node, run)| is_lapsed(node, *run)).collect();
-        if lapsed.is_empty() {
+        let lapsed = holders.filter(|(node, run)| **node == at.node.name && renewed != Some(*run));
+        let leases: Vec<_> = lapsed.map(|(_, run)| lease_of(run)).collect();
+        if leases.is_empty() {
             return false;
         }
-        let mut next = tip.next();
-        next.edit_keys(|keys| lapsed.iter().for_each(|(_, run)| keys.revoke(lease_of(*run))));
-        self.commit(next);
+        self.append(|next| next.edit_keys(|keys| leases.iter().for_each(|lease| keys.revoke(*lease))));
         true
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::event::Tampering;
+use super::host::Host;
 use super::state::Sim;
 use super::{Checked, require};
 use crate::etcd::kv::{self, Op};
@@ -14,27 +15,20 @@ const INTRUDER: &str = "an-intruders/image";
 
 impl Sim {
     pub fn tamper(&mut self, tampering: Tampering) -> bool {
-        let Some(tip) = self.tip.as_ref().filter(|_| self.has_quorum() && !self.is_alarmed()) else {
-            return false;
-        };
+        let Some(tip) = self.writable_tip() else { return false };
         if tampering == Tampering::EnableAuth {
             return !std::mem::replace(&mut self.has_auth, true);
         }
         // With the last commit on no member's node, this would be a fault that destroys the only copy.
-        let revision = tip.records().revisions.latest();
-        let mut member_hosts =
-            self.hosts.iter().filter(|host| self.is_member(host) && !host.is_boot).peekable();
-        let is_copied = member_hosts.peek().is_some()
-            && member_hosts.all(|host| {
-                let copy = host
-                    .copy
-                    .0
-                    .as_ref()
-                    .filter(|_| host.node_state.cluster.is_some() && host.has_own_warden());
-                copy.is_some_and(|copy| {
-                    (copy.cluster, copy.revision) == (tip.cluster, revision) && copy.all_sign
-                })
-            });
+        let last = (tip.cluster, tip.records().revisions.latest());
+        let has_copy = |host: &&Host| {
+            let is_current =
+                host.copy.0.as_ref().is_some_and(|it| (it.cluster, it.revision) == last && it.all_sign);
+            is_current && host.node_state.cluster.is_some() && host.has_own_warden()
+        };
+        let members: Vec<_> =
+            self.hosts.iter().filter(|host| self.is_member(host) && !host.is_boot).collect();
+        let is_copied = !members.is_empty() && members.iter().all(has_copy);
         let Some(mut forged) = tip.records().desired.clone().filter(|_| is_copied) else { return false };
         Arc::make_mut(&mut forged.spec).repository = Some(INTRUDER.into());
         let foreign = ClusterState { cluster: Some(ClusterId(0xf0f0)), ..ClusterState::default() };
@@ -44,9 +38,7 @@ impl Sim {
             Tampering::Mirror => vec![spec, Op::put(CLUSTER_STATE, envelope::seal(&foreign).unwrap())],
             Tampering::Forge | Tampering::EnableAuth => vec![spec],
         };
-        let mut next = tip.next();
-        next.edit_keys(|keys| keys.apply(ops));
-        self.commit(next);
+        self.append(|next| next.edit_keys(|keys| keys.apply(ops)));
         true
     }
 

@@ -15,16 +15,13 @@ use crate::spec::{Backup, Defrag, Spec, Upgrade};
 impl Sim {
     /// Runs the command on the host. Returns whether it changed anything.
     pub fn command(&mut self, command: Command, host: usize) -> Checked<bool> {
+        let is_unattended = self.hosts.iter().all(|it| it.warden.is_none() && it.migrator.is_none());
         match command {
             Command::Adopt => return Ok(self.begin_migration(host, Side::Warden)),
             Command::Release => return Ok(self.begin_migration(host, Side::Standalone)),
             Command::Claim => return Ok(self.claim(host)),
             Command::Dismantle => return Ok(self.dismantle(host)),
-            Command::Remove(place)
-                if self.hosts.iter().all(|it| it.warden.is_none() && it.migrator.is_none()) =>
-            {
-                return Ok(self.remove_with_etcdctl(place));
-            }
+            Command::Remove(place) if is_unattended => return Ok(self.remove_with_etcdctl(place)),
             Command::ClearSlot if !self.is_slot_abandoned() => return Ok(false),
             _ if !self.hosts[host].is_idle() => return Ok(false),
             Command::Recovery(kind) => return self.order_recovery(kind, host),
@@ -56,28 +53,24 @@ impl Sim {
         }
     }
 
-    /// Removes a dead member by hand.
-    /// `adopt` is refused beside one, and until the first adoption there is no warden to remove it.
+    /// Removes a dead member by hand: `adopt` is refused beside one, and no warden is there to remove it.
     fn remove_with_etcdctl(&mut self, place: usize) -> bool {
-        let member = self.tip.as_ref().and_then(|tip| tip.members.get(place)).map(|member| member.id);
-        let is_dead =
-            |id: &MemberId| !self.hosts.iter().any(|host| host.replica().is_some_and(|it| it.id == *id));
+        let member = self.members().nth(place).map(|member| member.id);
+        let is_dead = |id: &MemberId| !self.hosts.iter().any(|host| host.data_id() == Some(*id));
         match (self.leader.filter(|_| self.has_quorum()), member.filter(is_dead)) {
             (Some(via), Some(member)) => self.land(&Call::Remove { via, member }, false),
             _ => false,
         }
     }
 
-    /// Whether the holder of the disruption slot is gone for good, or is left from an `adopt` that failed
-    /// with no quorum.
+    /// Whether the slot's holder is gone for good, or is left from an `adopt` that failed with no quorum.
     fn is_slot_abandoned(&self) -> bool {
-        let is_gone =
-            |at: &Host| at.power == Power::Destroyed || (at.standalone.is_some() && at.migrator.is_none());
+        let is_gone = |at: &Host| at.power == Power::Destroyed || at.is_standalone();
         self.slot_holder().is_some_and(|host| is_gone(&self.hosts[host]))
     }
 
     pub fn slot_holder(&self) -> Option<usize> {
-        let hold = self.tip.as_ref()?.state()?.slot.as_ref()?;
+        let hold = self.state()?.slot.as_ref()?;
         self.hosts.iter().position(|host| host.node.name == hold.node)
     }
 
@@ -85,19 +78,17 @@ impl Sim {
     fn check_format(&self, step: &Step) -> Checked {
         let (Step::Commit(commit), Some(tip)) = (step, &self.tip) else { return Ok(()) };
         let needed = format::needed_by(&commit.desired);
-        let mut registered = self.hosts.iter().filter(|host| {
-            let run = host.warden.as_ref().map(|warden| warden.caller.owner.run);
-            tip.records().nodes.iter().any(|registration| Some(registration.run) == run)
-        });
-        require(
-            needed <= tip.format() || registered.all(|host| host.release().formats.contains(&needed)),
-            || format!("format {needed} is written beside a warden that does not read it"),
-        )
+        let is_registered = |host: &&Host| tip.records().nodes.iter().any(|it| Some(it.run) == host.run());
+        let all_read_it =
+            self.hosts.iter().filter(is_registered).all(|it| it.release().formats.contains(&needed));
+        require(needed <= tip.format() || all_read_it, || {
+            format!("format {needed} is written beside a warden that does not read it")
+        })
     }
 }
 
 fn decide(command: Command, cluster: Cluster) -> RequestDecision {
-    let own = cluster.own_member();
+    let (own, slot) = (cluster.own_member(), cluster.state.slot.as_ref());
     let change = |spec| request::change_spec(cluster, spec, true);
     let spec = cluster.spec.clone();
     match command {
@@ -116,11 +107,8 @@ fn decide(command: Command, cluster: Cluster) -> RequestDecision {
         }
         Command::Tune { is_fatal } => change(tuned(&spec, is_fatal)),
         Command::ScheduleMaintenance => {
-            let backup = Backup {
-                destination: "/backups".into(),
-                backup_interval_in_second: Some(30),
-                ..Backup::default()
-            };
+            let (destination, backup_interval_in_second) = ("/backups".into(), Some(30));
+            let backup = Backup { destination, backup_interval_in_second, ..Backup::default() };
             change(Spec { backup: Some(backup), defrag: Some(Defrag::default()), ..spec })
         }
         Command::UseNewFormat(later_field) => {
@@ -134,8 +122,6 @@ fn decide(command: Command, cluster: Cluster) -> RequestDecision {
         Command::Defrag => maintenance::request_defrag(cluster, false, &mut vec![]),
         Command::Drain => request::drain(cluster),
         Command::Undrain => request::undrain(cluster, None),
-        Command::ClearSlot => {
-            cluster.state.slot.as_ref().map_or(Ok(None), |hold| request::undrain(cluster, Some(&hold.node)))
-        }
+        Command::ClearSlot => slot.map_or(Ok(None), |hold| request::undrain(cluster, Some(&hold.node))),
     }
 }

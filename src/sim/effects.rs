@@ -9,14 +9,16 @@ use super::event::{Ending, LocalFault};
 use super::host::{Host, Warden};
 use super::keyspace::lease_of;
 use super::machine::Machine;
-use super::maintenance::{backup, ended};
 use super::state::Sim;
 use super::{Checked, tally};
 use crate::etcd;
-use crate::execute::{Disk, EtcdApi, Failure, JobApi, MemberProcess, PeerApi, State, execute, execute_local};
+use crate::execute::{
+    Disk, EtcdApi, Failure, GatewayApi, JobApi, MemberProcess, PeerApi, State, execute, execute_local,
+};
 use crate::model::*;
 use crate::plan::format::Permit;
 use crate::plan::local;
+use crate::plan::tests::case::ended;
 use crate::spec::{Spec, Version, VersionReq};
 use crate::store::envelope;
 use crate::store::shared::{self, Author};
@@ -77,7 +79,7 @@ impl<'a> Acting<'a> {
     }
 
     fn warden(&mut self) -> &mut Warden {
-        self.at().warden.as_mut().expect("only a warden has memory")
+        self.sim.warden(self.host)
     }
 
     /// Changes the model. `change` returns whether it did, and the step ends if it did not.
@@ -274,7 +276,10 @@ impl JobApi for Acting<'_> {
     }
 
     fn start_backup(&mut self, order: &BackupOrder) -> Effect {
-        let outcome = self.at().write_file().map(|()| backup(order, self.at().node.name.clone()));
+        let (serial, node) = (order.after + 1, self.at().node.name.clone());
+        let (destination, location) = ("/backups".into(), "/backups".into());
+        let record = BackupRecord { serial, node, destination, location, ..BackupRecord::default() };
+        let outcome = self.at().write_file().map(|()| record);
         self.run_job(|jobs| &mut jobs.backup, outcome)
     }
 
@@ -298,4 +303,9 @@ impl PeerApi for Acting<'_> {
         let nodes = if self.ending == Ending::Crash { &nodes[..1] } else { nodes };
         self.change(|sim, host| sim.ask_to_stop(host, fence, nodes))
     }
+}
+
+impl GatewayApi for Acting<'_> {
+    /// The only gateway in the model is one that is stuck.
+    async fn pause_gateway(&mut self, _: Option<MemberId>) {}
 }

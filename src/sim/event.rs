@@ -1,7 +1,8 @@
 //! Everything that can happen. Hosts are given by number.
 
-/// One thing that happens in a run.
-#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
+use strum::{EnumIter, IntoStaticStr, VariantNames};
+
+#[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr, VariantNames)]
 pub enum Event {
     /// A warden reads the records and the member list, and does not probe the members yet.
     Read(usize),
@@ -23,8 +24,7 @@ pub enum Event {
     FillUp,
     /// A person lifts that alarm.
     ByHand,
-    /// Turns scheduled backups and hash checks on or off.
-    /// While they are on, the wardens never run out of steps.
+    /// Turns scheduled backups and hash checks on or off. With them, the wardens never run out of steps.
     Periodic(bool),
     AWhilePasses,
     /// Time passes, just short of `replaceAfter`.
@@ -39,7 +39,7 @@ pub enum Event {
 }
 
 /// How a step ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantNames)]
 pub enum Ending {
     Clean,
     /// The warden dies between the step's writes, or just after it has sent its call.
@@ -50,8 +50,12 @@ pub enum Ending {
     Delayed,
 }
 
+impl Ending {
+    pub const TROUBLED: [Self; 3] = [Self::Crash, Self::ReplyLost, Self::Delayed];
+}
+
 /// A fault that strikes one host at one moment.
-#[derive(Clone, Copy, Debug, PartialEq, strum::EnumIter, strum::IntoStaticStr, strum::VariantNames)]
+#[derive(Clone, Copy, Debug, PartialEq, EnumIter, IntoStaticStr, VariantNames)]
 pub enum Fault {
     KillWarden,
     RestartWarden,
@@ -73,24 +77,14 @@ pub enum Fault {
 }
 
 /// A lasting fault of one node.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    strum::EnumIter,
-    strum::IntoStaticStr,
-    strum::VariantNames,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumIter, IntoStaticStr, VariantNames)]
 pub enum LocalFault {
     Cordon,
     Taint,
     /// Its API server has yet to connect to the newest member.
     SlowClients,
+    /// Its gateway never moves a connection, and never holds a request back.
+    StuckGateway,
     /// Its probes fall into elections: the members take reads, and name no leader.
     SeesNoLeader,
     PortTaken,
@@ -136,7 +130,7 @@ pub enum LocalFault {
 }
 
 /// A command that a person runs on a node.
-#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
+#[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr, VariantNames)]
 pub enum Command {
     Init,
     /// Sets the size, with `--allow-pending`.
@@ -169,7 +163,7 @@ pub enum Command {
 }
 
 /// The command with which a person begins a new epoch.
-#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
+#[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr, VariantNames)]
 pub enum RecoveryKind {
     Restore,
     Recover,
@@ -178,7 +172,7 @@ pub enum RecoveryKind {
 }
 
 /// Something that happens to the certificates.
-#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
+#[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr, VariantNames)]
 pub enum TlsEvent {
     /// Puts a cluster that has settled on certificates from the first CA.
     Secure,
@@ -198,7 +192,7 @@ pub enum TlsEvent {
 }
 
 /// What a client of etcd does behind the wardens' backs.
-#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
+#[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr, VariantNames)]
 pub enum Tampering {
     Delete,
     /// Puts a spec with another image.

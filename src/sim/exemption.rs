@@ -1,18 +1,11 @@
-//! The cases in which a promise need not hold.
-//! Each is counted, and is listed in the manual under "What is not covered".
+//! The cases in which a promise need not hold. Each is counted, and is in the manual's "What is not covered".
+
+use std::collections::BTreeSet;
+
+use strum::{EnumIter, EnumMessage, IntoEnumIterator, IntoStaticStr, VariantNames};
 
 /// A case in which a promise need not hold. The message is the case's heading in `docs/safety.md`.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    strum::EnumIter,
-    strum::EnumMessage,
-    strum::IntoStaticStr,
-    strum::VariantNames,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, EnumMessage, IntoStaticStr, VariantNames)]
 pub enum Exemption {
     #[strum(message = "The inherent pauses")]
     InherentPause,
@@ -54,10 +47,6 @@ impl Exemption {
 
 #[test]
 fn the_manual_lists_each_exemption_and_marks_what_else_it_lists() {
-    use std::collections::BTreeSet;
-
-    use strum::{EnumMessage, IntoEnumIterator};
-
     let manual = include_str!("../../docs/safety.md");
     let section = manual.split("\n## ").find(|section| section.starts_with("What is not covered")).unwrap();
     let (simulated, _) = section.split_once("The simulation does not produce these").unwrap();

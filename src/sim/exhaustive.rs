@@ -1,7 +1,6 @@
 //! Every order of events in a small cluster, with every choice of a few faults at every point.
 //!
-//! One thing is not varied: a warden saves what it learns of the cluster at once.
-//! The seeded runs delay that too.
+//! A warden saves what it learns of the cluster at once. Only the seeded runs delay that.
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -10,7 +9,7 @@ use strum::IntoEnumIterator;
 
 use super::Checked;
 use super::event::{Ending, Event, Fault, TlsEvent};
-use super::host::{Disk, Phase};
+use super::host::Disk;
 use super::run::Run;
 use super::state::{Setup, Sim};
 use crate::model::Step;
@@ -18,14 +17,6 @@ use crate::plan::plan;
 
 /// The number of events after which an order of them is taken never to end.
 const LONGEST_PATH: usize = 400;
-
-/// A starting point for the search.
-pub struct Scenario {
-    pub name: &'static str,
-    pub setup: Setup,
-    /// The event that happens once the cluster has settled. With none, the search begins at the very start.
-    pub trigger: Option<Event>,
-}
 
 /// How much a search has visited.
 #[derive(Debug, Default)]
@@ -35,50 +26,35 @@ pub struct Coverage {
     pub endings: usize,
 }
 
+#[derive(Default)]
 struct Explorer {
     seen: HashSet<(u64, usize)>,
     path: Vec<Event>,
     coverage: Coverage,
 }
 
-impl Scenario {
-    pub fn explore(&self, faults: usize) -> Checked<Coverage> {
-        let mut start = Run::new(Sim::new(self.setup), false);
-        if let Some(trigger) = self.trigger {
-            start.settle()?;
-            assert!(start.apply(trigger)?, "{trigger:?} is not possible");
-        }
-        let mut explorer = Explorer { seen: HashSet::new(), path: vec![], coverage: Coverage::default() };
-        match explorer.visit(&start.sim, faults) {
-            Ok(()) => Ok(explorer.coverage),
-            Err(broken) => {
-                start.trace = Some(vec![]);
-                let replayed =
-                    explorer.path.iter().try_for_each(|event| advance(&mut start, *event).map(drop));
-                replayed.and_then(|()| start.settle()).ok();
-                Err(format!(
-                    "{}: {:?}\n{}\nBROKEN: {broken:?}",
-                    self.name,
-                    self.setup,
-                    start.trace.unwrap_or_default().join("\n")
-                )
-                .into())
-            }
-        }
+/// Searches from `trigger`, which happens once the cluster has settled. With none, from the very start.
+pub fn explore(name: &str, setup: Setup, trigger: Option<Event>, faults: usize) -> Checked<Coverage> {
+    let mut start = Run::new(Sim::new(setup), false);
+    if let Some(trigger) = trigger {
+        start.settle()?;
+        assert!(start.apply(trigger)?, "{trigger:?} is not possible");
     }
+    let mut explorer = Explorer::default();
+    let Err(broken) = explorer.visit(&start.sim, faults) else { return Ok(explorer.coverage) };
+    let mut replay = Run::new(start.sim, true);
+    let replayed = explorer.path.iter().try_for_each(|event| advance(&mut replay, *event).map(drop));
+    replayed.and_then(|()| replay.settle()).ok();
+    Err(format!("{name}: {setup:?}\n{}\nBROKEN: {broken:?}", replay.trace()).into())
 }
 
 /// A hash of the state, in which the logs count only by how their lengths rank.
 fn fingerprint(sim: &Sim) -> u64 {
     let mut hasher = DefaultHasher::new();
     sim.hash(&mut hasher);
-    let logs = || {
-        sim.hosts
-            .iter()
-            .filter_map(|host| Some(host.replica()?.stored))
-            .chain(sim.tip.as_ref().map(|tip| tip.index))
-    };
-    logs().for_each(|log| logs().filter(|other| *other > log).count().hash(&mut hasher));
+    let stored = sim.hosts.iter().filter_map(|host| Some(host.replica()?.stored));
+    let logs = stored.chain(sim.tip.as_ref().map(|tip| tip.index));
+    logs.clone().for_each(|log| logs.clone().filter(|other| *other > log).count().hash(&mut hasher));
     hasher.finish()
 }
 
@@ -90,7 +66,7 @@ fn advance(run: &mut Run, event: Event) -> Checked<bool> {
         return Ok(false);
     }
     for node in run.sim.nodes() {
-        if run.sim.hosts[node].warden.as_ref().is_some_and(|warden| matches!(warden.phase, Phase::Idle))
+        if run.sim.hosts[node].is_idle()
             && let Some(Ok(Step::SaveState(node_state))) = plan(&run.sim.observe(node, None)).presence
         {
             run.sim.hosts[node].node_state = node_state;
@@ -127,7 +103,7 @@ impl Explorer {
         let leads_on = advance(&mut next, event)? && fingerprint(&next.sim) != here;
         if leads_on {
             if faults == 0 {
-                next.sim.forget_what_only_faults_use();
+                forget_what_only_faults_use(&mut next.sim);
             }
             self.visit(&next.sim, faults)?;
         }
@@ -136,24 +112,18 @@ impl Explorer {
     }
 }
 
-impl Sim {
-    fn forget_what_only_faults_use(&mut self) {
-        for host in &mut self.hosts {
-            if let Disk::Holds(replica) = &mut host.disk {
-                replica.applied_before = None;
-            }
+fn forget_what_only_faults_use(sim: &mut Sim) {
+    for host in &mut sim.hosts {
+        if let Disk::Holds(replica) = &mut host.disk {
+            replica.applied_before = None;
         }
     }
 }
 
 fn ordinary_events(sim: &Sim) -> impl Iterator<Item = Event> + use<> {
     let wardens = sim.nodes().flat_map(|node| {
-        [
-            Event::Turn(node, Ending::Clean),
-            Event::Act(node, Ending::Clean),
-            Event::Expire(node),
-            Event::Tls(TlsEvent::Confirm(node)),
-        ]
+        let confirm = Event::Tls(TlsEvent::Confirm(node));
+        [Event::Turn(node, Ending::Clean), Event::Act(node, Ending::Clean), Event::Expire(node), confirm]
     });
     let flights = (0..sim.in_flight.len()).flat_map(|flight| [Event::Land(flight), Event::Vanish(flight)]);
     wardens.chain(flights).chain((0..sim.hosts.len()).map(Event::Mend)).chain([Event::Raft(0)])
@@ -161,8 +131,7 @@ fn ordinary_events(sim: &Sim) -> impl Iterator<Item = Event> + use<> {
 
 /// The events that count as a fault. A decision that is not acted on at once is a paused warden.
 fn troubles(sim: &Sim) -> impl Iterator<Item = Event> + use<> {
-    let endings =
-        |node| [Ending::Crash, Ending::ReplyLost, Ending::Delayed].map(|ending| Event::Turn(node, ending));
+    let endings = |node| Ending::TROUBLED.map(|ending| Event::Turn(node, ending));
     let faults =
         (0..sim.hosts.len()).flat_map(|host| Fault::iter().map(move |fault| Event::Fault(fault, host)));
     sim.nodes().flat_map(endings).chain(sim.nodes().map(Event::Decide)).chain(faults).chain([Event::AgesPass])

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::Checked;
 use super::event::Fault;
-use super::host::{Disk, Etcd, Power, Replica};
-use super::machine::Machine;
+use super::host::{Disk, Host, Power};
+use super::machine::Replica;
 use super::state::Sim;
 use crate::model::*;
 
@@ -13,7 +13,8 @@ impl Sim {
     /// Injects the fault, and returns whether it was possible.
     pub fn inject(&mut self, fault: Fault, host: usize) -> bool {
         let at = &self.hosts[host];
-        let id = at.replica().map(|replica| replica.id);
+        let id = at.data_id();
+        let is_surviving_node = |host: &&Host| !host.is_boot && host.power != Power::Destroyed;
         let is_possible = match fault {
             _ if at.power != Power::On => false,
             Fault::KillWarden | Fault::RestartWarden => at.warden.is_some(),
@@ -21,9 +22,9 @@ impl Sim {
             Fault::KillMember => at.process.is_some(),
             Fault::KillMemberUnaware | Fault::CutOffUnaware => {
                 let is_follower = fault == Fault::KillMemberUnaware || self.leader != id;
-                is_follower
-                    && !at.cut_off
-                    && at.running().is_some_and(|(replica, _)| replica.applied_before.is_some())
+                let has_entry_to_miss =
+                    at.running().is_some_and(|(replica, _)| replica.applied_before.is_some());
+                is_follower && !at.cut_off && has_entry_to_miss
             }
             Fault::CutOff => !at.cut_off,
             Fault::PowerOff => true,
@@ -31,14 +32,10 @@ impl Sim {
             _ if !at.has_own_warden() => false,
             Fault::Unreadable => !at.unreadable,
             Fault::ChangeAddress => {
-                at.node_state.member.as_ref().is_some_and(|own| own.lifecycle == Lifecycle::Established)
+                at.own().is_some_and(|own| own.lifecycle == Lifecycle::Established)
                     && at.node.site.peer_port < 9
             }
-            Fault::Destroy
-                if self.nodes().filter(|node| self.hosts[*node].power != Power::Destroyed).count() == 1 =>
-            {
-                false
-            }
+            Fault::Destroy if self.hosts.iter().filter(is_surviving_node).count() == 1 => false,
             Fault::Destroy | Fault::Reimage => self.is_held_elsewhere(host),
             Fault::Wipe | Fault::Damage => id.is_some() && self.is_held_elsewhere(host),
             Fault::WipeUnderRunningMember => at.process.is_some() && self.is_held_elsewhere(host),
@@ -46,22 +43,11 @@ impl Sim {
         if !is_possible {
             return false;
         }
-        if matches!(
-            fault,
-            Fault::Destroy | Fault::Reimage | Fault::Wipe | Fault::Damage | Fault::WipeUnderRunningMember
-        ) {
+        let destroys_data = matches!(fault, Fault::Destroy | Fault::Reimage | Fault::Wipe | Fault::Damage);
+        if destroys_data || fault == Fault::WipeUnderRunningMember {
             self.past.lost_data.extend(id);
         }
-        if matches!(
-            fault,
-            Fault::KillMember
-                | Fault::KillMemberUnaware
-                | Fault::PowerOff
-                | Fault::Destroy
-                | Fault::Wipe
-                | Fault::Damage
-                | Fault::Reimage
-        ) {
+        if destroys_data || matches!(fault, Fault::KillMember | Fault::KillMemberUnaware | Fault::PowerOff) {
             self.end_process(host);
         }
         let at = &mut self.hosts[host];
@@ -71,7 +57,6 @@ impl Sim {
         if let (Fault::PowerOff, Some(migrator)) = (fault, &mut at.migrator) {
             migrator.interrupt();
         }
-        at.was_reimaged |= fault == Fault::Reimage;
         at.draft.take_if(|_| matches!(fault, Fault::Wipe | Fault::Reimage));
         if let (Fault::KillMemberUnaware | Fault::CutOffUnaware, Disk::Holds(replica)) = (fault, &mut at.disk)
         {
@@ -85,13 +70,11 @@ impl Sim {
             Fault::Destroy => (at.power, at.warden, at.disk) = (Power::Destroyed, None, Disk::Empty),
             Fault::Wipe => at.disk = Disk::Empty,
             Fault::Damage => at.disk = Disk::Damaged,
-            Fault::WipeUnderRunningMember => {
-                at.process.iter_mut().for_each(|process| process.unlinked = true)
-            }
+            Fault::WipeUnderRunningMember => at.process.iter_mut().for_each(|it| it.unlinked = true),
             Fault::Reimage => {
                 at.tls.iter_mut().for_each(|tls| tls.installed = None);
-                (at.disk, at.node_state, at.warden, at.drained) =
-                    (Disk::Empty, NodeState::default(), None, false)
+                (at.disk, at.node_state, at.warden) = (Disk::Empty, NodeState::default(), None);
+                (at.was_reimaged, at.drained) = (true, false);
             }
             Fault::Unreadable => at.unreadable = true,
             Fault::ChangeAddress => {
@@ -106,12 +89,11 @@ impl Sim {
     /// Whether a voter on another host has every acknowledged write.
     /// No supervisor survives the loss of the only copy, so that fault is left out.
     pub fn is_held_elsewhere(&self, host: usize) -> bool {
-        self.hosts.iter().enumerate().filter(|(other, _)| *other != host).any(|(_, other)| {
-            let is_whole = !other.process.as_ref().is_some_and(|process| process.unlinked);
-            let holds_all =
-                |tip: &&Arc<_>| other.replica().is_some_and(|replica| is_current_voter(tip, replica));
-            is_whole && self.tip.as_ref().filter(holds_all).is_some()
-        })
+        let Some(tip) = &self.tip else { return false };
+        let holds_all =
+            |it: &Replica| it.cluster == tip.cluster && it.stored == tip.index && tip.is_voter(it.id);
+        self.others(host)
+            .any(|(_, other)| !other.runs_without_files() && other.replica().is_some_and(holds_all))
     }
 
     /// Undoes every fault of the host that can be undone.
@@ -140,14 +122,9 @@ impl Sim {
             at.start_warden();
         }
         if let Some(cluster) = at.replica().map(|replica| replica.cluster).filter(|_| starts_etcd) {
-            let (read, settings) = (at.installed().cloned(), at.standalone.clone());
-            at.process = Some(Etcd { read, settings, ..Etcd::default() });
-            self.check_start(host, cluster)?;
+            let settings = at.standalone.clone();
+            self.start_process(host, cluster, settings)?;
         }
         Ok(true)
     }
-}
-
-fn is_current_voter(tip: &Machine, replica: &Replica) -> bool {
-    replica.cluster == tip.cluster && replica.stored == tip.index && tip.is_voter(replica.id)
 }

@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::event::LocalFault;
-use super::machine::Machine;
+use super::machine::{Machine, Replica};
 use super::past::Writes;
 use super::pki::{HostTls, Set};
 use crate::model::*;
@@ -16,8 +15,7 @@ use crate::plan::adopt::{Migration, MigrationStatus};
 /// The peer port with which every host begins. A change of address is modelled as the next port.
 pub const PEER_PORT: u16 = 2;
 
-/// One machine, with its disk, its etcd process and its warden.
-#[derive(Clone, Hash)]
+#[derive(Clone, Default, Hash)]
 pub struct Host {
     pub node: Arc<Node>,
     pub is_boot: bool,
@@ -33,7 +31,6 @@ pub struct Host {
     pub faults: BTreeSet<LocalFault>,
     /// The settings of its member, if a manifest or unit that is no warden's runs it.
     pub standalone: Option<Arc<Settings>>,
-    /// An `adopt` or `release` that is under way.
     pub migrator: Option<Migrator>,
     /// Why the last `adopt` or `release` failed.
     pub failed_migration: Option<String>,
@@ -52,48 +49,23 @@ pub struct Host {
     pub tls: Option<HostTls>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum Power {
+    #[default]
     On,
     Off,
     Destroyed,
 }
 
 /// The contents of a host's data directory.
-#[derive(Clone, Hash)]
+#[derive(Clone, Default, Hash)]
 pub enum Disk {
+    #[default]
     Empty,
     Damaged,
     Holds(Replica),
 }
 
-/// One member's data: its raft log and what it has applied.
-#[derive(Clone)]
-pub struct Replica {
-    pub cluster: ClusterId,
-    pub id: MemberId,
-    /// How many of the acknowledged entries it has.
-    pub stored: u32,
-    pub log: Log,
-    pub applied: Option<Arc<Machine>>,
-    /// What it would have applied, had it not heard that its last entry was committed.
-    pub applied_before: Option<Arc<Machine>>,
-}
-
-/// The end of a log as its file shows it, with entries that were never committed.
-#[derive(Clone, Copy, Default)]
-pub struct Log {
-    pub term: u64,
-    pub index: u64,
-}
-
-/// Hashes nothing, or every election would make a new state.
-/// Only `recover` reads the log's end, and no exhaustive search runs that.
-impl Hash for Log {
-    fn hash<H: Hasher>(&self, _: &mut H) {}
-}
-
-/// A running etcd process.
 #[derive(Clone, Default, Hash)]
 pub struct Etcd {
     /// Whether it serves clients, which it does only once it has been part of a quorum.
@@ -110,7 +82,7 @@ pub struct Etcd {
 }
 
 /// What a running warden holds in memory, and loses when it dies.
-#[derive(Clone, Hash)]
+#[derive(Clone, Default, Hash)]
 pub struct Warden {
     pub caller: Caller,
     pub clocks: Clocks,
@@ -132,8 +104,9 @@ pub struct Warden {
 }
 
 /// How far a warden is in its pass. Any number of events may happen between two phases.
-#[derive(Clone, Hash)]
+#[derive(Clone, Default, Hash)]
 pub enum Phase {
+    #[default]
     Idle,
     /// It has read the records and the member list, and has yet to ask the members.
     Read(Arc<Machine>),
@@ -143,65 +116,57 @@ pub enum Phase {
     },
 }
 
-impl Warden {
-    pub fn new(run: RunId) -> Self {
-        Self {
-            caller: Caller::new(run),
-            clocks: Clocks::default(),
-            jobs: fresh_jobs(),
-            phase: Phase::Idle,
-            just_launched: false,
-            has_failed_to_start: false,
-            halted: false,
-            draft: Draft::None,
-            failed_on: None,
-            snapshot: None,
-            absences: BTreeMap::new(),
-            has_slept: false,
-        }
+fn node(name: String, number: u8) -> Node {
+    let (host, ip) = (format!("10.0.0.{number}"), [10, 0, 0, number].into());
+    let (client_port, peer_port, metrics_port, warden_port) = (1, PEER_PORT, 3, 4);
+    let site = Site { host, ip, tls: false, client_port, peer_port, metrics_port, warden_port };
+    Node { name, site, labels: Default::default(), taints: vec![], cordoned: false }
+}
+
+/// Only so that a [`Host`] has a default.
+impl Default for Node {
+    fn default() -> Self {
+        node(String::new(), 0)
     }
 }
 
 impl Host {
     pub fn new(name: String, number: u8, is_boot: bool) -> Self {
-        let ip = Ipv4Addr::new(10, 0, 0, number);
-        let site = Site {
-            host: ip.to_string(),
-            ip: ip.into(),
-            tls: false,
-            client_port: 1,
-            peer_port: PEER_PORT,
-            metrics_port: 3,
-            warden_port: 4,
-        };
-        Self {
-            node: Arc::new(Node { name, site, labels: Default::default(), taints: vec![], cordoned: false }),
-            is_boot,
-            power: Power::On,
-            cut_off: false,
-            disk: Disk::Empty,
-            draft: None,
-            drafted_from: None,
-            unreadable: false,
-            faults: BTreeSet::new(),
-            standalone: None,
-            migrator: None,
-            failed_migration: None,
-            process: None,
-            node_state: NodeState::default(),
-            copy: CopyOnDisk::default(),
-            warden: None,
-            runs: u64::from(number) << 8,
-            was_reimaged: false,
-            was_released: false,
-            drained: false,
-            bloated: false,
-            tls: None,
-        }
+        Self { node: node(name, number).into(), is_boot, runs: u64::from(number) << 8, ..Self::default() }
     }
 
     pub fn replica(&self) -> Option<&Replica> {
         if let Disk::Holds(replica) = &self.disk { Some(replica) } else { None }
+    }
+
+    /// The ID of the member whose data it holds.
+    pub fn data_id(&self) -> Option<MemberId> {
+        self.replica().map(|replica| replica.id)
+    }
+
+    pub fn applied(&self) -> Option<&Arc<Machine>> {
+        self.replica()?.applied.as_ref()
+    }
+
+    /// The member that its node state records.
+    pub fn own(&self) -> Option<&OwnMember> {
+        self.node_state.member.as_ref()
+    }
+
+    pub fn run(&self) -> Option<RunId> {
+        self.warden.as_ref().map(|warden| warden.caller.owner.run)
+    }
+
+    pub fn reaches(&self, other: &Self) -> bool {
+        self.cut_off == other.cut_off
+    }
+
+    pub fn reaches_warden_of(&self, other: &Self) -> bool {
+        self.reaches(other) && other.warden.is_some()
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| process.serving)
     }
 
     pub fn running(&self) -> Option<(&Replica, &Etcd)> {
@@ -210,7 +175,7 @@ impl Host {
 
     pub fn start_warden(&mut self) {
         self.runs += 1;
-        self.warden = Some(Warden::new(RunId(self.runs)));
+        self.warden = Some(Warden { caller: Caller::new(RunId(self.runs)), ..Warden::default() });
     }
 
     pub fn runs_without_files(&self) -> bool {
@@ -220,6 +185,10 @@ impl Host {
     /// Whether a warden is what runs its member, or would.
     pub fn has_own_warden(&self) -> bool {
         !self.is_boot && self.standalone.is_none() && self.migrator.is_none()
+    }
+
+    pub fn is_standalone(&self) -> bool {
+        self.standalone.is_some() && self.migrator.is_none()
     }
 
     pub fn end_process(&mut self) {
@@ -234,6 +203,10 @@ impl Host {
         self.warden.as_ref().is_some_and(|warden| matches!(warden.phase, Phase::Idle))
     }
 
+    pub fn has_just_launched(&self) -> bool {
+        self.warden.as_ref().is_some_and(|warden| warden.just_launched)
+    }
+
     /// Whether its warden is about to start a member that has only just failed to start.
     pub fn retries_a_start(&self) -> bool {
         self.warden.as_ref().is_some_and(|warden| warden.has_failed_to_start)
@@ -246,46 +219,12 @@ impl Host {
     }
 }
 
-/// Leaves out the length of the log, of which only the order among replicas matters.
-impl Hash for Replica {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        let has_applied_all = self.applied.as_ref().is_some_and(|applied| applied.index == self.stored);
-        (self.cluster, self.id, &self.applied, &self.applied_before, has_applied_all).hash(hasher);
-    }
-}
-
-impl Replica {
-    pub fn of(machine: &Arc<Machine>, id: MemberId) -> Self {
-        Self {
-            cluster: machine.cluster,
-            id,
-            stored: machine.index,
-            log: Log { term: 1, index: machine.index.into() },
-            applied: Some(machine.clone()),
-            applied_before: None,
-        }
-    }
-}
-
-pub fn fresh_jobs() -> Jobs {
-    let mut jobs = Jobs::default();
-    jobs.free_bytes = Some(u64::MAX);
-    jobs
-}
-
 /// An `adopt` or `release` command that is under way.
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub struct Migrator {
     pub migration: Migration,
     pub status: MigrationStatus,
     pub clocks: Clocks,
-}
-
-impl Hash for Migrator {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        format!("{:?} {:?}", self.migration.phase, self.status).hash(hasher);
-        self.clocks.hash(hasher);
-    }
 }
 
 /// A node's copy of the records. It is left out of the hash, or every observation would make a new state.

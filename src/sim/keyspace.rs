@@ -11,7 +11,7 @@ use crate::model::{ClusterId, RunId};
 use crate::store::keys::LIVE;
 
 /// The live records of one cluster, as bytes. No decision depends on the history, so it is not kept.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Keyspace {
     cluster: ClusterId,
     /// A put on a lease does not raise it, and has the lease for its revision. Otherwise each order of the

@@ -1,8 +1,6 @@
 //! The test that the cluster heals. After any one fault on a steady cluster, which nobody mends, the cluster
 //! returns to its spec by itself, or `status` names one command that takes it there.
 
-use std::fmt::Debug;
-
 use strum::IntoEnumIterator;
 
 use super::event::{Command, Ending, Event, Fault, LocalFault, RecoveryKind};
@@ -16,14 +14,16 @@ use crate::plan::*;
 /// How often a long time passes. One of the wardens' clocks may begin only when another has run out.
 const MAX_WAITS: usize = 4;
 
+fn single_faults(victim: usize) -> impl Iterator<Item = Event> {
+    let faults = Fault::iter().map(move |fault| Event::Fault(fault, victim));
+    faults.chain(LocalFault::iter().map(move |fault| Event::Local(fault, victim)))
+}
+
 /// Whether the node can hold no member until a person has mended it.
 fn disables_the_node(fault: Event) -> bool {
     use {Fault::*, LocalFault::*};
-    matches!(
-        fault,
-        Event::Fault(PowerOff | Destroy | CutOff | CutOffUnaware | Unreadable, _)
-            | Event::Local(CrashLoop | Unmounted, _)
-    )
+    matches!(fault, Event::Fault(PowerOff | Destroy | CutOff | CutOffUnaware | Unreadable, _))
+        || matches!(fault, Event::Local(CrashLoop | Unmounted, _))
 }
 
 /// Whether the cluster may need a person's help after this fault. With three members or more, few do.
@@ -33,17 +33,12 @@ fn may_need_a_person(fault: Event, Setup { nodes, size, .. }: Setup) -> bool {
 }
 
 impl Sim {
-    /// Whether there are only healthy voters, as many as the size asks for and `nodes` nodes can hold, and
-    /// nothing is under way.
+    /// Whether nothing is under way and there are only healthy voters, as the size and `nodes` allow.
     fn is_at_spec(&self, nodes: usize) -> bool {
-        let Some(tip) = self.tip.as_ref().filter(|_| self.has_quorum() && !self.is_alarmed()) else {
-            return false;
-        };
+        let Some(tip) = self.writable_tip() else { return false };
         let is_well = |member: &Entry| {
-            self.host_running(member.id).is_some_and(|host| {
-                let is_in_place = member.is_voter() && member.listens_at(&host.node.site.peer_url());
-                is_in_place && self.is_in_sync(host) && !host.runs_without_files()
-            })
+            self.host_in_sync(member.id)
+                .is_some_and(|at| at.is_voter_in_place(member) && !at.runs_without_files())
         };
         tip.members.iter().all(|member| is_well(member))
             && (self.size().min(nodes)..=self.size()).contains(&tip.members.len())
@@ -55,9 +50,8 @@ impl Sim {
         let at = &self.hosts[node];
         let Plan { member, maintenance: [maintenance, ..], cluster, .. } =
             (at.warden.is_some() && !at.cut_off).then(|| plan(&self.observe(node, None)))?;
-        let fixes: Vec<_> =
-            [member, maintenance, cluster].into_iter().filter_map(|it| it?.err()?.fix()).collect();
-        Some(fixes.join("; "))
+        let fixes = [member, maintenance, cluster].into_iter().filter_map(|it| it?.err()?.fix());
+        Some(fixes.collect::<Vec<_>>().join("; "))
     }
 
     /// The first command in `fix` that the model's person knows.
@@ -72,11 +66,8 @@ impl Sim {
             ("etcd-warden recover", Some(Command::Recovery(RecoveryKind::Recover))),
             ("restore", Some(Command::Recovery(RecoveryKind::Restore))),
         ];
-        known
-            .into_iter()
-            .filter_map(|(words, it)| fix.find(words).zip(it))
-            .min_by_key(|it| it.0)
-            .map(|it| it.1)
+        let found = known.into_iter().filter_map(|(words, command)| fix.find(words).zip(command));
+        found.min_by_key(|(place, _)| *place).map(|(_, command)| command)
     }
 }
 
@@ -87,8 +78,8 @@ impl Run {
             for round in 0..MAX_ROUNDS / 10 {
                 let mut progressed = self.apply(Event::Raft(round))?;
                 for node in self.sim.nodes() {
-                    progressed |=
-                        self.apply(Event::Expire(node))? | self.apply(Event::Turn(node, Ending::Clean))?;
+                    progressed |= self.apply(Event::Expire(node))?;
+                    progressed |= self.apply(Event::Turn(node, Ending::Clean))?;
                 }
                 if !progressed {
                     break;
@@ -124,11 +115,11 @@ impl Run {
 
         let is_in_doubt = matches!(fault, Event::Local(LocalFault::Unmounted, _));
         let first = Some(victim).filter(|_| is_in_doubt || !disables_the_node(fault));
-        let advice =
-            first.into_iter().chain(self.sim.nodes().filter(|node| *node != victim)).find_map(|node| {
-                let fix = self.sim.advice(node)?;
-                Some((node, self.sim.command_in(&fix)?, fix))
-            });
+        let mut asked = first.into_iter().chain(self.sim.nodes().filter(|node| *node != victim));
+        let advice = asked.find_map(|node| {
+            let fix = self.sim.advice(node)?;
+            Some((node, self.sim.command_in(&fix)?, fix))
+        });
         let (node, command, fix) = advice.ok_or("it does not heal, and no `status` names a command")?;
         // It is advised for members that are gone, and the person has to confirm that.
         if command == Command::Recovery(RecoveryKind::Recover) && disables_the_node(fault) {
@@ -138,11 +129,6 @@ impl Run {
         self.leave_alone()?;
         require(self.sim.is_at_spec(nodes), || format!("the advice does not work: {fix}")).map(|()| true)
     }
-}
-
-fn failure(what: impl Debug, why: super::Broken, run: &Run) -> String {
-    let trace = std::env::var_os("SIM_TRACE").and(run.trace.as_ref()).map(|trace| trace.join("\n"));
-    format!("{what:?}: {why:?}\n{}{}", run.sim.decisions(), trace.unwrap_or_default())
 }
 
 #[test]
@@ -155,28 +141,24 @@ fn after_any_one_fault_the_cluster_heals_or_status_names_the_command() -> Checke
             steady.settle()?;
             // The first leads and coordinates, and the last is the spare, if there is one.
             for victim in (0..nodes).filter(|node| *node < 2 || *node >= size) {
-                let faults = Fault::iter().map(|fault| Event::Fault(fault, victim));
-                for fault in faults.chain(LocalFault::iter().map(|fault| Event::Local(fault, victim))) {
+                for (kind, fault) in single_faults(victim).enumerate() {
                     let mut run = Run::new(steady.sim.clone(), std::env::var_os("SIM_TRACE").is_some());
                     match run.check_heals(setup, fault, victim) {
-                        Ok(was_possible) => tried.extend(was_possible.then_some(fault)),
-                        Err(why) => failures.push(failure((setup, fault), why, &run)),
+                        Ok(was_possible) => tried.extend(was_possible.then_some(kind)),
+                        Err(why) => {
+                            let (decisions, trace) = (run.sim.decisions(), run.trace());
+                            failures.push(format!("{:?}: {why:?}\n{decisions}{trace}", (setup, fault)));
+                        }
                     }
                 }
             }
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
-    let was_tried =
-        |fault: &Fault| tried.iter().any(|it| matches!(it, Event::Fault(same, _) if same == fault));
-    let was_met =
-        |fault: &LocalFault| tried.iter().any(|it| matches!(it, Event::Local(same, _) if same == fault));
-    assert_eq!(Fault::iter().filter(|fault| !was_tried(fault)).collect::<Vec<_>>(), []);
+    let untried =
+        single_faults(0).enumerate().filter_map(|(kind, it)| (!tried.contains(&kind)).then_some(it));
     // That takes a member which no warden has.
-    assert_eq!(
-        LocalFault::iter().filter(|fault| !was_met(fault)).collect::<Vec<_>>(),
-        [LocalFault::WardenBeside]
-    );
+    assert_eq!(untried.collect::<Vec<_>>(), [Event::Local(LocalFault::WardenBeside, 0)]);
     println!("{} single faults", tried.len());
     Ok(())
 }

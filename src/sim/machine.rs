@@ -1,4 +1,4 @@
-//! The state machine that etcd replicates, and its rules for a change of membership.
+//! The state machine that etcd replicates, its rules for a change of membership, and each member's replica.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -17,7 +17,7 @@ use crate::store::shared::{self, Author};
 use crate::store::signature::Checksum;
 
 /// etcd's state after a number of committed entries.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Machine {
     pub cluster: ClusterId,
     pub index: u32,
@@ -37,16 +37,8 @@ impl Hash for Machine {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         hasher.write_u64(*self.digest.get_or_init(|| {
             let mut digest = DefaultHasher::new();
-            (
-                self.cluster,
-                &self.members,
-                &self.records,
-                self.revision(),
-                self.alarm,
-                self.cluster_minor,
-                self.next_id,
-            )
-                .hash(&mut digest);
+            let Self { cluster, members, records, alarm, cluster_minor, next_id, .. } = self;
+            (cluster, members, records, self.revision(), alarm, cluster_minor, next_id).hash(&mut digest);
             digest.finish()
         }));
     }
@@ -62,31 +54,17 @@ fn at_once<T>(call: impl Future<Output = Result<T, Error>>) -> T {
 
 impl Machine {
     pub fn founded<'a>(cluster: ClusterId, founders: impl Iterator<Item = (String, &'a Site)>) -> Self {
-        let mut machine = Self {
-            cluster,
-            index: 1,
-            members: vec![],
-            keys: Keyspace::new(cluster, 1),
-            records: Arc::default(),
-            alarm: None,
-            cluster_minor: 0,
-            next_id: 0xa0,
-            digest: OnceLock::new(),
-        };
+        let keys = Keyspace::new(cluster, 1);
+        let mut machine = Self { cluster, index: 1, keys, next_id: 0xa0, ..Self::default() };
         machine.edit_keys(|_| {});
-        for (name, site) in founders {
-            let id = machine.add(site.peer_url(), Role::Voter);
-            machine.edit(id, |entry| (entry.name, entry.client_urls) = (name, vec![site.client_url()]));
-        }
+        founders.for_each(|(name, site)| machine.add_founder(name, site));
         machine
     }
 
-    /// The first state of a new epoch, with one member.
-    /// Its member IDs and revisions are like no other cluster's.
+    /// The first state of a new epoch, with one member. Its IDs and revisions are like no other cluster's.
     pub fn of_new_epoch(cluster: ClusterId, name: String, site: &Site) -> Self {
         let mut machine = Self { next_id: cluster.0 << 8, ..Self::founded(cluster, std::iter::empty()) };
-        let id = machine.add(site.peer_url(), Role::Voter);
-        machine.edit(id, |entry| (entry.name, entry.client_urls) = (name, vec![site.client_url()]));
+        machine.add_founder(name, site);
         machine.keys.revision = machine.next_id as i64;
         machine
     }
@@ -155,15 +133,14 @@ impl Machine {
 
     fn add(&mut self, peer_url: String, role: Role) -> MemberId {
         self.next_id += 1;
-        let id = MemberId(self.next_id);
-        self.members.push(Arc::new(Entry {
-            id,
-            name: String::new(),
-            role,
-            peer_urls: vec![peer_url],
-            client_urls: vec![],
-        }));
+        let (id, peer_urls) = (MemberId(self.next_id), vec![peer_url]);
+        self.members.push(Arc::new(Entry { id, name: String::new(), role, peer_urls, client_urls: vec![] }));
         id
+    }
+
+    fn add_founder(&mut self, name: String, site: &Site) {
+        let id = self.add(site.peer_url(), Role::Voter);
+        self.edit(id, |entry| (entry.name, entry.client_urls) = (name, vec![site.client_url()]));
     }
 
     pub fn edit(&mut self, id: MemberId, change: impl FnOnce(&mut Entry)) {
@@ -175,28 +152,22 @@ impl Machine {
     pub fn admits(&self, call: &Call, connected: &BTreeSet<MemberId>, majority_suffices: bool) -> bool {
         let voters = self.voters().count();
         let up = self.voters().filter(|voter| connected.contains(voter)).count();
-        let started = |but: Option<MemberId>| {
-            self.members
-                .iter()
-                .filter(|member| member.is_voter() && member.has_started() && Some(member.id) != but)
-                .count()
-        };
+        let started = self.members.iter().filter(|member| member.is_voter() && member.has_started());
         match call {
             Call::Add { role, .. } => {
                 let enough_started =
-                    *role == Role::Learner || voters == 1 || started(None) >= majority(voters + 1);
+                    *role == Role::Learner || voters == 1 || started.count() >= majority(voters + 1);
                 enough_started && (up == voters || (majority_suffices && up >= majority(voters + 1)))
             }
             Call::Remove { member, .. } if self.is_voter(*member) => {
                 let keeps_quorum = !connected.contains(member) || up > majority(voters - 1);
-                started(Some(*member)) >= majority(voters - 1) && keeps_quorum
+                started.filter(|other| other.id != *member).count() >= majority(voters - 1) && keeps_quorum
             }
             _ => true,
         }
     }
 
-    /// The state after the call, with the checks that etcd makes as it applies the entry.
-    /// `None` if it has no effect.
+    /// The state after the call, if it has an effect. These are the checks that etcd makes as it applies it.
     pub fn after(&self, call: &Call) -> Option<Self> {
         let mut next = self.next();
         match call {
@@ -216,12 +187,56 @@ impl Machine {
             }
             Call::Readdress { member, peer_url, .. } if !self.is_taken(peer_url) => {
                 self.member(*member)?;
-                next.edit(*member, |entry| {
-                    (entry.peer_urls, entry.role) = (vec![peer_url.clone()], Role::Voter)
-                });
+                next.edit(*member, |it| (it.peer_urls, it.role) = (vec![peer_url.clone()], Role::Voter));
             }
             _ => return None,
         }
         Some(next)
+    }
+}
+
+/// One member's data: its raft log and what it has applied.
+#[derive(Clone)]
+pub struct Replica {
+    pub cluster: ClusterId,
+    pub id: MemberId,
+    /// How many of the acknowledged entries it has.
+    pub stored: u32,
+    pub log: Log,
+    pub applied: Option<Arc<Machine>>,
+    /// What it would have applied, had it not heard that its last entry was committed.
+    pub applied_before: Option<Arc<Machine>>,
+}
+
+/// The end of a log as its file shows it, with entries that were never committed.
+#[derive(Clone, Copy, Default)]
+pub struct Log {
+    pub term: u64,
+    pub index: u64,
+}
+
+/// Hashes nothing, or each election would make a new state. Only `recover` reads it, which no search runs.
+impl Hash for Log {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
+
+/// Leaves out the length of the log, of which only the order among replicas matters.
+impl Hash for Replica {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        let has_applied_all = self.applied.as_ref().is_some_and(|applied| applied.index == self.stored);
+        (self.cluster, self.id, &self.applied, &self.applied_before, has_applied_all).hash(hasher);
+    }
+}
+
+impl Replica {
+    pub fn of(machine: &Arc<Machine>, id: MemberId) -> Self {
+        Self {
+            cluster: machine.cluster,
+            id,
+            stored: machine.index,
+            log: Log { term: 1, index: machine.index.into() },
+            applied: Some(machine.clone()),
+            applied_before: None,
+        }
     }
 }

@@ -11,6 +11,7 @@ use super::tally::require_unless;
 use super::{Checked, require};
 use crate::model::*;
 use crate::plan::request::{self, RequestDecision};
+use crate::plan::tests::case::ended;
 use crate::plan::*;
 use crate::spec::{Spec, Version};
 
@@ -18,16 +19,12 @@ const QUOTA: u64 = Spec::DEFAULT_QUOTA;
 /// For how long a silent voter is waited for under an alarm, as the manual gives it.
 const PATIENCE: Duration = Duration::from_mins(1);
 
-pub fn ended<T>(outcome: T) -> Job<T> {
-    Job::Ended { outcome, took: Duration::ZERO, ago: Duration::ZERO }
-}
-
 impl Warden {
     /// Keeps the clocks and jobs of `world` for the next pass, without what each observation fills in.
     pub fn keep_clocks_and_jobs(&mut self, world: &World) {
         (self.clocks, self.jobs) = (world.clocks.clone(), world.jobs.clone());
         self.jobs.quotas.clear();
-        self.jobs.free_bytes = Some(u64::MAX);
+        self.jobs.free_bytes = None;
     }
 }
 
@@ -92,13 +89,9 @@ impl Sim {
 
     pub fn jobs_of(&self, warden: &Warden) -> Jobs {
         let mut jobs = warden.jobs.clone();
-        jobs.quotas = self
-            .tip
-            .iter()
-            .filter(|tip| tip.alarm == Some(Alarm::NoSpace))
-            .flat_map(|tip| tip.voters())
-            .map(|id| (id, self.host_running(id).map_or(QUOTA, Host::quota)))
-            .collect();
+        jobs.free_bytes = Some(u64::MAX);
+        let voters = self.voters().filter(|_| self.alarm() == Some(Alarm::NoSpace));
+        jobs.quotas = voters.map(|id| (id, self.host_running(id).map_or(QUOTA, Host::quota))).collect();
         jobs
     }
 
@@ -114,15 +107,8 @@ impl Sim {
                 probe.version = Version::new(3, 5, 5);
             }
         }
-        let answers = |other: &usize| {
-            let at = &self.hosts[*other];
-            *other != host && at.warden.is_some() && at.cut_off == self.hosts[host].cut_off
-        };
-        let peer_status_of = |other| {
-            World { cluster_view: self.cluster_view(other, None), ..self.observe_locally(other) }
-                .peer_status()
-        };
-        world.peer_statuses = self.nodes().filter(answers).map(peer_status_of).collect();
+        let reached = self.others(host).filter(|(_, other)| self.hosts[host].reaches_warden_of(other));
+        world.peer_statuses = reached.map(|(other, _)| self.observe_cluster(other).peer_status()).collect();
     }
 
     /// Whether a NOSPACE alarm stays raised because a warden is missing, which the manual leaves to a person.
@@ -130,13 +116,11 @@ impl Sim {
         let is_full_and_unowned =
             |id| self.host_running(id).is_some_and(|host| host.bloated && !host.has_own_warden());
         let is_unattended = self.hosts.iter().all(|host| host.warden.is_none());
-        self.alarm() == Some(Alarm::NoSpace)
-            && self.has_quorum()
-            && (is_unattended || self.tip.iter().flat_map(|tip| tip.voters()).any(is_full_and_unowned))
+        let is_full = self.alarm() == Some(Alarm::NoSpace) && self.has_quorum();
+        is_full && (is_unattended || self.voters().any(is_full_and_unowned))
     }
 
-    /// Whether quorum is at stake because a member is defragmented or restarted under a NOSPACE alarm, after
-    /// that has been put off for long enough.
+    /// Whether a defragmentation or a restart under NOSPACE, put off for long enough, puts quorum at stake.
     pub fn is_nospace_pausing(&self, host: usize, stops: bool) -> bool {
         let has_waited = |at: &Host| {
             let alarm = at.warden.as_ref().and_then(|warden| warden.jobs.alarm);
@@ -147,12 +131,9 @@ impl Sim {
             && ((stops && has_waited(&self.hosts[host])) || self.hosts.iter().any(is_pausing))
     }
 
-    /// The places in the member list that a person may remove while no majority agrees on a hash, the
-    /// likeliest first.
+    /// The places in the member list that a person may remove while no hash has a majority, likeliest first.
     pub fn suspects(&self) -> Vec<usize> {
-        let Some((tip, state)) = self.tip.as_ref().and_then(|tip| Some((tip, tip.state()?))) else {
-            return vec![];
-        };
+        let (Some(tip), Some(state)) = (&self.tip, self.state()) else { return vec![] };
         let is_boot = |place: &usize| state.boot_members.contains(&tip.members[*place].id);
         let has_surplus = tip.members.len() > self.size();
         let places = (0..tip.members.len()).filter(|_| state.maintenance.divergence.split);
@@ -162,8 +143,7 @@ impl Sim {
     }
 
     pub fn fill_up(&mut self) -> bool {
-        let has_records = self.tip.as_ref().is_some_and(|tip| tip.state().is_some());
-        let is_possible = has_records && self.has_quorum() && !self.is_alarmed();
+        let is_possible = self.state().is_some() && self.writable_tip().is_some();
         if is_possible {
             self.hosts.iter_mut().for_each(|host| host.bloated = host.replica().is_some());
             self.set_alarm(Some(Alarm::NoSpace));
@@ -177,9 +157,7 @@ impl Sim {
     }
 
     pub fn set_alarm(&mut self, alarm: Option<Alarm>) {
-        let mut next = self.tip.as_ref().expect("a cluster").next();
-        next.alarm = alarm;
-        self.commit(next);
+        self.append(|next| next.alarm = alarm);
     }
 
     /// Disarms the alarm, which takes a quorum. Returns whether it did.
@@ -212,18 +190,16 @@ impl Sim {
         }
     }
 
-    /// Checks promise 3, that the leader hands over where it can, and that no history goes without a
-    /// snapshot.
+    /// Checks promise 3, that the leader hands over where it can, and that no history goes with no snapshot.
     pub fn check_maintenance(&self, host: usize, world: &World, step: &Step) -> Checked {
         let is_full = world.cluster_view.current().and_then(View::alarm) == Some(Alarm::NoSpace);
         match step {
-            Step::Maintenance(MaintenanceStep::Defragment(member)) => {
-                self.check_defragmentation(host, world, *member)
+            Step::Maintenance(MaintenanceStep::Defragment(id)) => {
+                self.check_defragmentation(host, world, *id)
             }
             Step::Maintenance(MaintenanceStep::Compact { snapshot_of, .. }) => {
-                require(snapshot_of.is_some() || world.jobs.has_snapshot, || {
-                    "promise 5: the history is compacted with no snapshot".into()
-                })
+                let is_saved = snapshot_of.is_some() || world.jobs.has_snapshot;
+                require(is_saved, || "promise 5: the history is compacted with no snapshot".into())
             }
             Step::Launch(Launch::Restart) if is_full && plan(world).member.is_none() => {
                 self.check_only_turn(host, world)
@@ -239,25 +215,22 @@ impl Sim {
             "promise 3: a member is defragmented without the slot".into()
         })?;
         self.check_only_turn(host, world)?;
-        let is_drained = |id| cluster.state.hold_on(id).is_some_and(|hold| hold.purpose == Purpose::Drain);
+        let is_drained = |id| cluster.state.holds(id, Purpose::Drain);
         let stays = |id| id != member && !cluster.state.is_leaving(id) && !is_drained(id);
         let has_heir =
             self.can_hand_over() && cluster.view.voters().any(|it| it.is_healthy() && stays(it.id));
-        require(self.leader != Some(member) || (is_alarmed && !has_heir), || {
-            "the leader is defragmented".into()
-        })
+        let may_stop = self.leader != Some(member) || (is_alarmed && !has_heir);
+        require(may_stop, || "the leader is defragmented".into())
     }
 
     /// Checks that no other member is being defragmented. One that has long been silent, with no warden to
     /// say why, is exempt: it cannot be told from one that is down.
     fn check_only_turn(&self, host: usize, world: &World) -> Checked {
         let view = world.cluster_view.current().ok_or("a turn with no quorum in sight")?;
-        let others = self.nodes().filter(|other| *other != host).map(|other| &self.hosts[other]);
+        let others = self.others(host).map(|(_, other)| other);
         for other in others.filter(|it| it.is_defragmenting() || it.pending().is_some_and(defragment)) {
-            let Some(id) = other.replica().map(|it| it.id).filter(|id| view.member(*id).is_some()) else {
-                continue;
-            };
-            let is_told = other.cut_off == self.hosts[host].cut_off
+            let Some(id) = other.data_id().filter(|id| view.member(*id).is_some()) else { continue };
+            let is_told = self.hosts[host].reaches(other)
                 && other.warden.as_ref().is_some_and(|warden| warden.jobs.defrag.is_running());
             let silent_for = world.jobs.silent.get(&id).copied().max(world.clocks.unreachable_for(id));
             let seems_down = self.is_alarmed() && !is_told && silent_for >= Some(PATIENCE);
@@ -267,9 +240,7 @@ impl Sim {
         }
         Ok(())
     }
-}
 
-impl Sim {
     /// Whether a rollout is due while a member fills its quota.
     /// Every change of the members is then refused, and `status` asks for a higher quota.
     pub fn lacks_room_for_rollout(&self) -> bool {
@@ -282,24 +253,8 @@ impl Sim {
 pub fn raise_quota(cluster: Cluster) -> RequestDecision {
     let (name, quota) = (cluster.desired.name.as_str(), cluster.spec.quota().saturating_mul(2));
     let spec = Spec { pod: cluster.spec.pod.with_quota(quota), ..cluster.spec.clone() };
-    maintenance::past_nospace_alarm(
-        cluster,
-        (name, quota),
-        request::apply(cluster, name, spec, true),
-        &mut vec![],
-    )
-}
-
-pub fn backup(order: &BackupOrder, node: String) -> BackupRecord {
-    BackupRecord {
-        serial: order.after + 1,
-        time: jiff::Timestamp::UNIX_EPOCH,
-        node,
-        destination: "/backups".into(),
-        location: "/backups".into(),
-        size: 0,
-        unpruned: None,
-    }
+    let decision = request::apply(cluster, name, spec, true);
+    maintenance::past_nospace_alarm(cluster, (name, quota), decision, &mut vec![])
 }
 
 pub fn is_periodic(step: &Step) -> bool {

@@ -1,9 +1,8 @@
 //! The simulation: the real planner, executor and store, run against a model of etcd and of the hosts.
 //!
-//! A run is a sequence of [`event::Event`]s.
-//! The promises (the safety properties in `docs/safety.md`) are checked at each one. Then every fault is
-//! mended, and the wardens must bring the cluster to its spec and take no more steps. The events come from a
-//! seed (`random`), from a search of every order (`exhaustive`), or from one of the `scripts`.
+//! A run is a sequence of [`event::Event`]s, from a seed (`random`), from a search of every order
+//! (`exhaustive`), or from one of the `scripts`. The promises of `docs/safety.md` are checked at each one.
+//! Then every fault is mended, and the wardens must bring the cluster to its spec and take no more steps.
 
 mod act;
 mod adopt;

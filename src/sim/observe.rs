@@ -4,16 +4,15 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::event::LocalFault;
-use super::host::{Disk, Host, Power, Replica, Warden};
-use super::machine::Machine;
+use super::host::{Disk, Host, Power};
+use super::machine::{Machine, Replica};
 use super::state::Sim;
 use crate::model::*;
 use crate::plan::*;
 use crate::problem::Problem;
 
 impl Sim {
-    /// The world as the host's warden would observe it.
-    /// `read` is an earlier reading of the records and the member list, to be combined with probes made now.
+    /// The world as the host's warden sees it. `read` is an earlier reading of the records and member list.
     pub fn observe(&self, host: usize, read: Option<&Arc<Machine>>) -> World {
         let mut world = self.observe_alone(host, read);
         self.ask_peers_under_alarm(host, &mut world);
@@ -22,38 +21,39 @@ impl Sim {
         world
     }
 
-    /// As `observe`, without what other wardens say of alarms, certificates and recoveries, which follows
-    /// from what they observe themselves.
+    /// As `observe`, without what follows from other wardens' observations: alarms, CAs and recoveries.
     pub fn observe_alone(&self, host: usize, read: Option<&Arc<Machine>>) -> World {
-        let (at, mut world) = (&self.hosts[host], self.observe_locally(host));
-        world.cluster_view = self.cluster_view(host, read);
-
+        let at = &self.hosts[host];
+        let mut world = World { cluster_view: self.cluster_view(host, read), ..self.observe_locally(host) };
         self.deny(&mut world);
 
         let all_sign = world.records_copy().map(|copy| copy.all_sign);
         let read = world.cluster_view.current().and_then(|view| view.records.as_ref().ok());
         let is_in_doubt = read.is_some_and(|read| records::needs_peer_statuses(read, true, all_sign));
-        let asks =
-            world.cluster_view.current().is_none() || world.node_state.cluster.is_none() || is_in_doubt;
+        let is_new = world.node_state.cluster.is_none();
         // `adopt` knows of no other host.
-        let is_adopting = self.hosts[host].warden.is_none() && world.node_state.cluster.is_none();
-        if asks && !is_adopting {
-            let others = || self.hosts.iter().enumerate().filter(|(other, _)| *other != host);
-            let is_named = |other: &Host| {
-                !other.is_boot || self.source.spec.boot_endpoint() == Some(&other.node.site.client_url())
-            };
-            world.contacts =
-                others().filter(|(_, other)| is_named(other)).map(|(_, other)| contact(at, other)).collect();
-            let wardens = others().filter(|(_, other)| other.warden.is_some() && other.cut_off == at.cut_off);
-            world.peer_statuses =
-                wardens.map(|(other, _)| self.observe_locally(other).peer_status()).collect();
+        let is_adopting = at.warden.is_none() && is_new;
+        if (world.cluster_view.current().is_none() || is_new || is_in_doubt) && !is_adopting {
+            for (number, other) in self.others(host) {
+                if !other.is_boot || self.source.spec.boot_endpoint() == Some(&other.node.site.client_url()) {
+                    world.contacts.push(contact(at, other));
+                }
+                if at.reaches_warden_of(other) {
+                    world.peer_statuses.push(self.observe_locally(number).peer_status());
+                }
+            }
         }
         records::drop_untrusted(&mut world);
-        world.local.etcd = Ok(self.etcd_to_join(&world));
+        world.local.etcd = Ok(self.etcd_for(version_to_join(&world)));
         world
     }
 
-    pub fn cluster_view(&self, host: usize, read: Option<&Arc<Machine>>) -> ClusterView {
+    /// The world from which a warden answers another.
+    pub fn observe_cluster(&self, host: usize) -> World {
+        World { cluster_view: self.cluster_view(host, None), ..self.observe_locally(host) }
+    }
+
+    fn cluster_view(&self, host: usize, read: Option<&Arc<Machine>>) -> ClusterView {
         match read.or_else(|| self.quorum_read(host)) {
             Some(machine) => ClusterView::Current(self.view(&self.hosts[host], machine, MemberId(0), true)),
             None => self.stale_view(&self.hosts[host]),
@@ -64,7 +64,7 @@ impl Sim {
     pub fn observe_locally(&self, host: usize) -> World {
         let at = &self.hosts[host];
         // `adopt` and `release` observe as a warden does that has just started.
-        let warden = at.warden.as_ref().map_or_else(|| Cow::Owned(Warden::new(RunId(0))), Cow::Borrowed);
+        let warden = at.warden.as_ref().map(Cow::Borrowed).unwrap_or_default();
         let data = match (&at.disk, &at.process) {
             _ if at.unreadable => Data::Unreadable("input/output error".into()),
             (Disk::Empty, _) => Data::Empty,
@@ -77,41 +77,26 @@ impl Sim {
             Some(_) => Process::Starting,
             None => Process::Stopped(String::new()),
         };
+        let blank = World::unobserved(Node::clone(&at.node), at.node_state.clone(), RunId(0));
         let mut world = World {
-            node: at.node.clone(),
             release: at.release(),
-            node_state: at.node_state.clone(),
             // `adopt` and `release` do not read it.
             copy: if at.migrator.is_some() { None } else { at.copy.0.clone() },
             local: Local {
                 process,
                 data,
-                mount: None,
-                is_unmounted: false,
-                stall: None,
                 etcd: Ok(self.version),
-                obstacle: None,
                 is_occupied: at.standalone.is_some() && at.process.is_some(),
-                unreachable_peers: Default::default(),
-                backing_off: false,
-                progress: 0,
-                incarnation: None,
-                missed_announcement: false,
-                unconnected: None,
-                has_unsaved_history: false,
                 tls: at.local_tls(),
                 rollout: self.rollout(at),
+                ..blank.local
             },
             source: Some(self.source.clone()),
-            cluster_view: ClusterView::Unobserved,
-            contacts: vec![],
-            rejections: vec![],
-            peer_statuses: vec![],
             recovery_view: at.own_recovery_view(),
             clocks: warden.clocks.clone(),
             jobs: self.jobs_of(&warden),
             caller: warden.caller.clone(),
-            now: jiff::Timestamp::UNIX_EPOCH,
+            ..blank
         };
         self.show_local_faults(at, &mut world);
         world
@@ -125,10 +110,9 @@ impl Sim {
         self.tip.as_ref().filter(|tip| is_reached && at.accepts(tip.cluster) && self.has_quorum())
     }
 
-    /// The cluster view without quorum.
-    /// It picks the member to ask as the real observer does, the peer port included.
+    /// The view without quorum. It picks the member to ask as the real observer does, the peer port included.
     fn stale_view(&self, at: &Host) -> ClusterView {
-        let own = at.node_state.member.as_ref().map(|own| own.id);
+        let own = at.own().map(|own| own.id);
         let witnesses = self.hosts.iter().filter_map(|other| answers_as_voter(at, other));
         if let Some((id, machine)) = witnesses.max_by_key(|(id, machine)| (Some(*id) == own, machine.index)) {
             return ClusterView::Stale(self.view(at, machine, id, false));
@@ -136,12 +120,8 @@ impl Sim {
         let mut started =
             at.node_state.cluster.iter().flat_map(|known| &known.members).filter(|it| it.has_started());
         let only_known = started.next().filter(|_| started.next().is_none());
-        let peer = only_known
-            .map(|only| only.id)
-            .or(own)
-            .and_then(|id| self.host_running(id))
-            .filter(|peer| peer.cut_off == at.cut_off && at.is_admitted_by(peer));
-        match peer.and_then(Host::replica) {
+        let peer = only_known.map(|only| only.id).or(own).and_then(|id| self.host_running(id));
+        match peer.filter(|peer| at.reaches(peer) && at.is_admitted_by(peer)).and_then(Host::replica) {
             Some(Replica { id, applied: Some(machine), .. }) => ClusterView::Stale(View {
                 records: Err("no member serves clients".into()),
                 ..self.view(at, machine, *id, false)
@@ -153,11 +133,8 @@ impl Sim {
     fn view(&self, at: &Host, machine: &Machine, witness: MemberId, through_quorum: bool) -> View {
         let through_quorum = through_quorum && self.has_quorum();
         let probe = |id| {
-            let host =
-                self.host_running(id).filter(|host| host.cut_off == at.cut_off && at.is_admitted_by(host))?;
-            let (replica, process) =
-                host.running().filter(|(_, process)| process.serving && !process.defragmenting)?;
-            let applied = replica.applied.as_ref()?;
+            let host = self.host_running(id).filter(|host| host.answers(at))?;
+            let (process, applied) = (host.process.as_ref()?, host.applied()?);
             let reads = through_quorum && self.is_in_sync(host) && applied.is_voter(id);
             Some(Probe {
                 version: self.version_on(host),
@@ -183,20 +160,18 @@ impl Sim {
     }
 }
 
-/// The ID and applied state of the member on `other`, if it answers `at` as a voter.
-/// A learner refuses to list the members.
-fn answers_as_voter<'a>(at: &Host, other: &'a Host) -> Option<(MemberId, &'a Arc<Machine>)> {
-    let (replica, _) = other.running().filter(|(_, process)| {
-        process.serving && !process.defragmenting && other.cut_off == at.cut_off && at.is_admitted_by(other)
-    })?;
+impl Host {
+    /// Whether its member answers that host's warden.
+    fn answers(&self, asking: &Self) -> bool {
+        self.is_serving() && !self.is_defragmenting() && asking.reaches(self) && asking.is_admitted_by(self)
+    }
+}
 
-    Some((
-        replica.id,
-        replica
-            .applied
-            .as_ref()
-            .filter(|applied| applied.is_voter(replica.id) && at.accepts(replica.cluster))?,
-    ))
+/// The member on `other` and its state, if it answers `at` as a voter. A learner refuses to list the members.
+fn answers_as_voter<'a>(at: &Host, other: &'a Host) -> Option<(MemberId, &'a Arc<Machine>)> {
+    let (replica, applied) = (other.replica()?, other.applied()?);
+    let is_voter = other.answers(at) && applied.is_voter(replica.id) && at.accepts(replica.cluster);
+    is_voter.then_some((replica.id, applied))
 }
 
 /// What `at` finds at the client URL of `other`.
@@ -205,7 +180,7 @@ pub fn contact(at: &Host, other: &Host) -> Contact {
     let answer = match other.running() {
         // A person takes a host that is gone for good out of --join.
         _ if other.power == Power::Destroyed => Answer::Refused,
-        _ if other.cut_off != at.cut_off || other.power == Power::Off => silent,
+        _ if !at.reaches(other) || other.power == Power::Off => silent,
         Some((replica, process)) if process.serving => Answer::Cluster(replica.cluster),
         Some(_) => silent,
         None => Answer::Refused,

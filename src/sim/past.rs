@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use crate::model::*;
 
-/// What has truly happened to members, which no warden can see.
 #[derive(Clone, Default, Hash)]
 pub struct Past {
     pub has_stored: BTreeSet<MemberId>,
@@ -35,8 +34,8 @@ pub struct Epochs {
     pub assume_down_was_wrong: bool,
     /// The nodes that were to carry each order out.
     pub leaders: BTreeSet<(EpochId, usize)>,
-    /// For each `recover`, what its survivors held as it was asked for.
-    pub survivors: BTreeMap<EpochId, Vec<Survivor>>,
+    /// For each `recover`, what each node with sound data of a member held as it was asked for.
+    pub survivors: BTreeMap<EpochId, Vec<(usize, Writes)>>,
     /// What the warden that took each order holds in memory and not on disk, by that node.
     pub bases: BTreeMap<(EpochId, usize), Option<Arc<Basis>>>,
 }
@@ -47,11 +46,4 @@ pub struct Writes {
     pub cluster: ClusterId,
     pub epoch: u32,
     pub entries: u32,
-}
-
-/// A node that had sound data of a member when `recover` was run.
-#[derive(Clone, Copy, Hash)]
-pub struct Survivor {
-    pub node: usize,
-    pub held: Writes,
 }

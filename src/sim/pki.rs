@@ -20,7 +20,7 @@ pub struct Pki {
 }
 
 /// The certificates on one host.
-#[derive(Clone, Hash)]
+#[derive(Clone, Default, Hash)]
 pub struct HostTls {
     pub secrets: Set,
     pub installed: Option<Set>,

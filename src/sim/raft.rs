@@ -3,54 +3,64 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::host::{Disk, Etcd, Host, Log, Replica};
-use super::machine::{Machine, majority};
+use super::host::{Disk, Etcd, Host};
+use super::machine::{Log, Machine, Replica, majority};
 use super::state::{Sim, WITH_HANDOVER_ONLY, WITH_LENIENT_ADDS};
 use super::{Checked, require};
 use crate::model::*;
 
-/// How many uncommitted entries a leader appends after it has lost its quorum.
-/// Clients go on writing to it, so its log is the longest and not the newest. This is divided by the term, so
-/// that the earliest leader has the most.
+/// How many entries a leader appends after it has lost its quorum, so that its log is the longest and not the
+/// newest. This is divided by the term, so that the earliest leader has the most.
 const APPENDED_IN_VAIN: u64 = 1_000_000;
 
 impl Sim {
+    fn leading_host(&self) -> Option<&Host> {
+        self.host_running(self.leader?)
+    }
+
     /// The running members on the leader's side of any partition.
     pub fn connected(&self) -> BTreeSet<MemberId> {
-        let (Some(tip), Some(leader)) = (&self.tip, self.leader.and_then(|leader| self.host_running(leader)))
-        else {
-            return BTreeSet::new();
-        };
-        let is_near =
-            |id: &MemberId| self.host_running(*id).is_some_and(|host| host.cut_off == leader.cut_off);
-        tip.members.iter().map(|member| member.id).filter(is_near).collect()
+        let Some(leader) = self.leading_host() else { return BTreeSet::new() };
+        let is_near = |id: &MemberId| self.host_running(*id).is_some_and(|host| leader.reaches(host));
+        self.members().map(|member| member.id).filter(is_near).collect()
     }
 
     /// Whether the host's member follows the leader and has every acknowledged entry.
     pub fn is_in_sync(&self, host: &Host) -> bool {
         let (Some(tip), Some((replica, process))) = (&self.tip, host.running()) else { return false };
-        let leader = self
-            .leader
-            .filter(|leader| process.follows == Some(*leader))
-            .and_then(|leader| self.host_running(leader));
-        leader.is_some_and(|leader| leader.cut_off == host.cut_off)
-            && replica.stored == tip.index
-            && tip.member(replica.id).is_some()
+        let follows =
+            process.follows == self.leader && self.leading_host().is_some_and(|it| it.reaches(host));
+        follows && replica.stored == tip.index && tip.member(replica.id).is_some()
+    }
+
+    pub fn host_in_sync(&self, id: MemberId) -> Option<&Host> {
+        self.host_running(id).filter(|host| self.is_in_sync(host))
     }
 
     pub fn has_quorum(&self) -> bool {
-        self.tip.as_ref().is_some_and(|tip| {
-            let in_sync = tip
-                .voters()
-                .filter(|voter| self.host_running(*voter).is_some_and(|host| self.is_in_sync(host)));
-            in_sync.count() >= majority(tip.voters().count())
-        })
+        self.voters().filter_map(|voter| self.host_in_sync(voter)).count() >= majority(self.voters().count())
+    }
+
+    pub fn quorate_tip(&self) -> Option<&Arc<Machine>> {
+        self.tip.as_ref().filter(|_| self.has_quorum())
+    }
+
+    pub fn writable_tip(&self) -> Option<&Arc<Machine>> {
+        self.quorate_tip().filter(|tip| tip.alarm.is_none())
+    }
+
+    /// Commits one entry, which makes this change. The caller must have checked for quorum.
+    pub fn append<T>(&mut self, change: impl FnOnce(&mut Machine) -> T) -> T {
+        let mut next = self.tip.as_ref().expect("a cluster").next();
+        let outcome = change(&mut next);
+        self.commit(next);
+        outcome
     }
 
     /// Commits `next` on every member that is in sync. The caller must have checked for quorum.
     pub fn commit(&mut self, next: Machine) {
         // A sole voter commits its whole log as it starts.
-        let took_several = self.tip.as_ref().is_some_and(|tip| tip.voters().count() > 1);
+        let took_several = self.voters().count() > 1;
         self.log.index += 1;
         let next = Arc::new(next);
         let in_sync: Vec<_> = self.hosts.iter().map(|host| self.is_in_sync(host)).collect();
@@ -93,27 +103,22 @@ impl Sim {
     }
 
     pub fn can_hand_over(&self) -> bool {
-        self.oldest_version() >= WITH_HANDOVER_ONLY
-            && self.tip.iter().flat_map(|tip| tip.voters()).count() > 1
+        self.oldest_version() >= WITH_HANDOVER_ONLY && self.voters().count() > 1
     }
 
     pub fn admits(&self, call: &Call) -> bool {
-        self.tip.as_ref().is_some_and(|tip| {
-            tip.admits(call, &self.connected(), self.oldest_version() >= WITH_LENIENT_ADDS)
-        })
+        let majority_suffices = self.oldest_version() >= WITH_LENIENT_ADDS;
+        self.tip.as_ref().is_some_and(|tip| tip.admits(call, &self.connected(), majority_suffices))
     }
 
     /// Applies the call, and returns whether it took effect. The caller must have checked for quorum.
     pub fn land(&mut self, call: &Call, admitted: bool) -> bool {
         if let Call::MoveLeader { via, to } = *call {
-            let can_lead = self.host_running(to).is_some_and(|host| self.is_in_sync(host));
-            let moves =
-                self.leader == Some(via) && can_lead && self.tip.as_ref().is_some_and(|tip| tip.is_voter(to));
+            let can_lead = self.host_in_sync(to).is_some() && self.voters().any(|voter| voter == to);
+            let moves = self.leader == Some(via) && can_lead;
             if moves {
-                let following = self.hosts.iter_mut().filter_map(|host| host.process.as_mut());
-                following
-                    .filter(|process| process.follows == Some(via))
-                    .for_each(|process| process.follows = Some(to));
+                let processes = self.hosts.iter_mut().flat_map(|host| &mut host.process);
+                processes.filter(|it| it.follows == Some(via)).for_each(|it| it.follows = Some(to));
                 self.leader = Some(to);
                 self.begin_term();
             }
@@ -155,9 +160,7 @@ impl Sim {
 
     fn leader_holds_on(&self) -> bool {
         let connected = self.connected();
-        self.tip.as_ref().is_some_and(|tip| {
-            tip.voters().filter(|voter| connected.contains(voter)).count() >= majority(tip.voters().count())
-        })
+        self.voters().filter(|voter| connected.contains(voter)).count() >= majority(self.voters().count())
     }
 
     /// Runs one candidate's election. It goes by the members that it has applied, and gets the votes of those
@@ -165,27 +168,21 @@ impl Sim {
     fn stand_for_election(&mut self, candidate: usize) -> Checked {
         let host = &self.hosts[candidate];
         let (Some(tip), Some((replica, _))) = (self.tip.clone(), host.running()) else { return Ok(()) };
-        let Some(known) =
-            replica.applied.as_ref().filter(|known| known.is_voter(replica.id) && tip.is_voter(replica.id))
-        else {
-            return Ok(());
-        };
+        let is_voter = |known: &&Arc<Machine>| known.is_voter(replica.id) && tip.is_voter(replica.id);
+        let Some(known) = host.applied().filter(is_voter) else { return Ok(()) };
         let votes_for_it = |voter: &Host| {
-            voter.cut_off == host.cut_off
-                && voter.replica().is_some_and(|theirs| theirs.stored <= replica.stored)
+            host.reaches(voter) && voter.replica().is_some_and(|it| it.stored <= replica.stored)
         };
         let votes =
             known.voters().filter(|voter| self.host_running(*voter).is_some_and(votes_for_it)).count();
         if votes < majority(known.voters().count()) {
             return Ok(());
         }
-        require(replica.stored == tip.index, || {
-            format!(
-                "acknowledged writes are lost: {} leads with {} of {} entries",
-                replica.id, replica.stored, tip.index
-            )
+        let (id, held, all) = (replica.id, replica.stored, tip.index);
+        require(held == all, || {
+            format!("acknowledged writes are lost: {id} leads with {held} of {all} entries")
         })?;
-        self.leader = Some(replica.id);
+        self.leader = Some(id);
         if !self.leader_holds_on() {
             self.leader = None;
             if let Disk::Holds(replica) = &mut self.hosts[candidate].disk {
@@ -199,8 +196,8 @@ impl Sim {
 
     fn replicate(&mut self) {
         let Some(tip) = self.tip.clone() else { return };
-        let leaders_side = self.leader.and_then(|leader| self.host_running(leader)).map(|host| host.cut_off);
-        let leaders_set = self.leader.and_then(|leader| self.host_running(leader)?.serves());
+        let leaders_side = self.leading_host().map(|host| host.cut_off);
+        let leaders_set = self.leading_host().and_then(Host::serves);
         for host in &mut self.hosts {
             // A removed member that missed a change of CA is never told of its removal.
             let is_stranger = host.replica().is_some_and(|it| tip.member(it.id).is_none())
@@ -230,22 +227,10 @@ impl Sim {
     /// Lets a member that has caught up publish its name and client URLs, and begin to serve.
     fn publish(&mut self, host: usize) {
         let at = &self.hosts[host];
-        let (Some(tip), Some((replica, _))) =
-            (&self.tip, at.running().filter(|(_, process)| !process.serving && self.is_in_sync(at)))
-        else {
-            return;
-        };
-        if let Some(own) = at
-            .node_state
-            .member
-            .as_ref()
-            .filter(|_| tip.member(replica.id).is_some_and(|entry| !entry.has_started()))
-        {
-            let mut next = tip.next();
-            next.edit(replica.id, |entry| {
-                (entry.name, entry.client_urls) = (own.name.clone(), vec![own.settings.site.client_url()])
-            });
-            self.commit(next);
+        let Some(id) = at.data_id().filter(|_| !at.is_serving() && self.is_in_sync(at)) else { return };
+        if let Some(own) = at.own().filter(|_| self.members().any(|it| it.id == id && !it.has_started())) {
+            let published = (own.name.clone(), vec![own.settings.site.client_url()]);
+            self.append(|next| next.edit(id, |entry| (entry.name, entry.client_urls) = published));
         }
         self.hosts[host].process.iter_mut().for_each(|process| process.serving = true);
     }

@@ -1,5 +1,4 @@
-//! Random runs, with one schedule of events for each seed. A seed draws its own few kinds of fault and
-//! themes, so that rare mixtures are common somewhere.
+//! Random runs. Each seed draws its own few faults and themes, so that rare mixtures are common somewhere.
 
 use fastrand::Rng;
 use strum::IntoEnumIterator;
@@ -23,12 +22,8 @@ pub fn replay(seed: u64) -> String {
     let mut scheduler = Scheduler::new(seed, true);
     let outcome =
         scheduler.play().map_or_else(|broken| format!("BROKEN: {broken:?}"), |fate| format!("{fate:?}"));
-    format!(
-        "seed {seed}: {:?} {:?}\n{}\n{outcome}",
-        scheduler.setup,
-        scheduler.themes,
-        scheduler.run.trace.unwrap_or_default().join("\n")
-    )
+    let Scheduler { setup, themes, run, .. } = scheduler;
+    format!("seed {seed}: {setup:?} {themes:?}\n{}\n{outcome}", run.trace())
 }
 
 /// Draws the events of one run from its seed.
@@ -48,14 +43,10 @@ impl Scheduler {
     fn new(seed: u64, traced: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
         let nodes = rng.choice([2, 3, 3, 4, 4, 5, 6]).unwrap();
-        let mut setup = Setup {
-            version: rng
-                .choice([WITHOUT_LEARNERS, WITH_HANDOVER_ONLY, WITH_LEARNERS, WITH_LENIENT_ADDS])
-                .unwrap(),
-            nodes,
-            boot_members: rng.choice([0, 1, 1, 1, 3]).unwrap(),
-            size: rng.usize(1..=nodes.min(5)),
-        };
+        let versions = [WITHOUT_LEARNERS, WITH_HANDOVER_ONLY, WITH_LEARNERS, WITH_LENIENT_ADDS];
+        let version = rng.choice(versions).unwrap();
+        let boot_members = rng.choice([0, 1, 1, 1, 3]).unwrap();
+        let mut setup = Setup { version, nodes, boot_members, size: rng.usize(1..=nodes.min(5)) };
         let faults = Fault::iter().filter(|_| rng.u8(..4) == 0).collect();
         let odds = rng.choice([4, 8, 8]).unwrap();
         let themes: Vec<_> = Theme::iter().filter(|_| rng.u8(..odds) == 0).collect();
@@ -114,9 +105,8 @@ impl Scheduler {
             self.apply_all((0..nodes).map(power))?;
             self.run.apply(Event::Person(Command::Recovery(RecoveryKind::RestoreUnaware), part.start))?;
             for _ in 0..self.rng.usize(..20) {
-                self.apply_all(
-                    part.clone().map(|node| Event::Turn(node, Ending::Clean)).chain([Event::Raft(0)]),
-                )?;
+                let turns = part.clone().map(|node| Event::Turn(node, Ending::Clean));
+                self.apply_all(turns.chain([Event::Raft(0)]))?;
             }
         }
         Ok(())
@@ -172,10 +162,7 @@ impl Scheduler {
             return self.trouble(node, host);
         }
         vec![match (self.rng.u8(..40), caller) {
-            (0..6, Some(caller)) => Event::Act(
-                caller,
-                self.rng.choice([Ending::Crash, Ending::ReplyLost, Ending::Delayed]).unwrap(),
-            ),
+            (0..6, Some(caller)) => Event::Act(caller, self.rng.choice(Ending::TROUBLED).unwrap()),
             (6, Some(caller)) => {
                 self.paused = Some((caller, self.rng.u32(20..200)));
                 Event::Fault(Fault::Lapse, caller)
@@ -184,13 +171,9 @@ impl Scheduler {
                 if (self.has(Theme::Scaling) || self.setup.size == 2)
                     && let Some(joiner) = self.joiner_of(caller) =>
             {
-                let vanishes = Event::Fault(Fault::PowerOff, joiner);
-                return vec![
-                    vanishes,
-                    Event::Act(caller, Ending::Clean),
-                    Event::Raft(0),
-                    Event::AWhilePasses,
-                ];
+                let (vanishes, adds) =
+                    (Event::Fault(Fault::PowerOff, joiner), Event::Act(caller, Ending::Clean));
+                return vec![vanishes, adds, Event::Raft(0), Event::AWhilePasses];
             }
             (0..6, _) => Event::Raft(host),
             (6..9, _) => Event::Expire(node),

@@ -3,13 +3,12 @@
 //! Raft runs only for the newest cluster. That is enough, since an old member that runs at all, on a host
 //! that `--assume-down` did not name, is a broken promise.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::event::{Ending, RecoveryKind};
 use super::exemption::Exemption;
-use super::host::{Disk, Host, Log, PEER_PORT, Power, Replica};
-use super::machine::Machine;
+use super::host::{Disk, Etcd, Host, PEER_PORT, Power};
+use super::machine::{Log, Machine, Replica};
 use super::observe::contact;
 use super::state::Sim;
 use super::tally::require_unless;
@@ -27,6 +26,15 @@ impl Host {
     /// Whether its warden would take an answer from that cluster.
     pub fn accepts(&self, cluster: ClusterId) -> bool {
         self.node_state.cluster.as_ref().is_none_or(|known| known.id == cluster)
+    }
+
+    /// Whether it is in an epoch, or on its way into one, that `epoch` knows nothing of.
+    fn is_beyond(&self, epoch: &Epoch) -> bool {
+        let NodeState { cluster, recovery, .. } = &self.node_state;
+        let is_unknown = |known: &Arc<KnownCluster>| !epoch.descends_from(known);
+        cluster.iter().any(is_unknown)
+            || matches!(&recovery.part, Some(RecoveryPhase::Entering(new)) if is_unknown(&new.cluster))
+            || recovery.fences.iter().any(|fence| !epoch.overrides.contains(&fence.epoch.id))
     }
 
     pub fn own_recovery_view(&self) -> RecoveryView {
@@ -47,8 +55,7 @@ impl Host {
 }
 
 impl Sim {
-    /// Asks the other wardens for their recovery status.
-    /// Until the first command nobody has anything to tell, so runs without one are spared the cost.
+    /// Asks the other wardens for their recovery status. Until the first command nobody has anything to tell.
     pub fn poll_peers(&self, host: usize, recovery_view: &mut RecoveryView) {
         let at = &self.hosts[host];
         let order = at.node_state.recovery.order();
@@ -56,21 +63,13 @@ impl Sim {
             order.and_then(|order| self.past.epochs.bases.get(&(order.id(), host))?.clone());
         // The CA may change under a node that is slow to prepare a restore, and its call takes a handshake.
         let is_refused_by = |other: &Host| order.is_some() && at.has_fallen_behind(other);
-        for (number, other) in self.hosts.iter().enumerate().filter(|(other, _)| *other != host) {
-            if self.past.epochs.commands == 0 {
-                return;
-            } else if other.warden.is_some() && other.cut_off == at.cut_off && !is_refused_by(other) {
-                let world =
-                    World { cluster_view: self.cluster_view(number, None), ..self.observe_locally(number) };
-                recovery_view.peers.push(Arc::new(recovery_status(&world)));
+        for (number, other) in self.others(host).filter(|_| self.past.epochs.commands > 0) {
+            if at.reaches_warden_of(other) && !is_refused_by(other) {
+                recovery_view.peers.push(Arc::new(recovery_status(&self.observe_cluster(number))));
             } else {
                 recovery_view.unattended.push(contact(at, other));
             }
         }
-    }
-
-    fn hosts_down(&self) -> BTreeSet<usize> {
-        (0..self.hosts.len()).filter(|host| self.hosts[*host].is_down()).collect()
     }
 
     /// The request that a person would make.
@@ -78,29 +77,19 @@ impl Sim {
     fn request(&self, kind: RecoveryKind) -> RecoveryRequest {
         let has_left = |host: &Host| host.node.site.peer_port != PEER_PORT && host.replica().is_none();
         let named = self.hosts.iter().filter(|host| host.is_down() || has_left(host));
+        let snapshot = Snapshot { source: "a.db".into(), has_hash: true, ..Snapshot::default() };
         RecoveryRequest {
             id: EpochId(0x1000 + self.past.epochs.commands),
             confirm: self.source.name.clone(),
             assumed_down: named.map(|host| host.node.site.host.clone()).collect(),
-            snapshot: (kind != RecoveryKind::Recover).then(|| Snapshot {
-                source: "a.db".into(),
-                has_hash: true,
-                version: None,
-                quota: None,
-                size: None,
-            }),
+            snapshot: (kind != RecoveryKind::Recover).then_some(snapshot),
         }
     }
 
     /// What each node says to a `restore`, for the report of a failure.
     pub fn refusals(&self) -> String {
-        let answer = |node| {
-            request::begin(
-                &self.observe(node, None),
-                &self.request(RecoveryKind::Restore),
-                &mut Briefing::default(),
-            )
-        };
+        let restore = self.request(RecoveryKind::Restore);
+        let answer = |node| request::begin(&self.observe(node, None), &restore, &mut Briefing::default());
         let refusals =
             self.nodes().filter_map(|node| Some(format!("  node-{node}: {:?}\n", answer(node).err()?)));
         refusals.chain([self.decisions()]).collect()
@@ -109,8 +98,8 @@ impl Sim {
     /// Runs `restore` or `recover` on the host, and returns whether it was accepted.
     pub fn order_recovery(&mut self, kind: RecoveryKind, host: usize) -> Checked<bool> {
         self.past.epochs.commands += 1;
-        let (down, request) = (self.hosts_down(), self.request(kind));
-        let world = self.observe(host, None);
+        let down: Vec<_> = (0..self.hosts.len()).filter(|host| self.hosts[*host].is_down()).collect();
+        let (world, request) = (self.observe(host, None), self.request(kind));
         let decision = request::begin(&world, &request, &mut Briefing::default());
         if let Err(Refusal::Blocked(wait)) = &decision {
             tally::note_wait(wait);
@@ -131,8 +120,7 @@ impl Sim {
             "a cluster with quorum is recovered".into()
         })?;
         if kind == RecoveryKind::Recover {
-            let survivors = self.survivors(host);
-            self.past.epochs.survivors.insert(request.id, survivors);
+            self.past.epochs.survivors.insert(request.id, self.survivors(host));
         }
         self.past.epochs.assume_down_was_wrong |= is_forked;
         self.past.epochs.leaders.insert((request.id, host));
@@ -168,7 +156,7 @@ impl Sim {
 
     fn call_to_stop(&mut self, from: usize, peer: usize, fence: &Arc<Fence>) -> Checked<bool> {
         let at = &self.hosts[peer];
-        if !at.is_idle() || at.cut_off != self.hosts[from].cut_off {
+        if !at.is_idle() || !self.hosts[from].reaches(at) {
             return Ok(false);
         }
         match request::stop(&self.observe(peer, None), fence.clone()) {
@@ -181,20 +169,13 @@ impl Sim {
     pub fn draft(&mut self, host: usize, blueprint: &Blueprint) {
         let (cluster, at) = (ClusterId(blueprint.order.id().0), &self.hosts[host]);
         let mut machine = Machine::of_new_epoch(cluster, blueprint.order.first_name(), &blueprint.site);
-        let found =
-            at.replica().and_then(|it| it.applied.as_ref()).or(self.tip.as_ref()).and_then(|it| it.state());
+        let found = at.applied().or(self.tip.as_ref()).and_then(|it| it.state());
         let (member, version) = (machine.members[0].id, self.etcd_for(blueprint.version));
         machine.cluster_minor = version.minor;
-        let drafted = Drafted {
-            cluster,
-            member,
-            version,
-            epoch: blueprint.epoch(found, 0),
-            order: blueprint.order.clone(),
-        };
+        let (epoch, order) = (blueprint.epoch(found, 0), blueprint.order.clone());
+        let drafted = Drafted { cluster, member, version, epoch, order };
         machine.write(&blueprint.first_records(&drafted), Revisions::default());
-        let has_material =
-            matches!(blueprint.order.origin, Origin::Snapshot { .. }) || at.replica().is_some();
+        let has_material = matches!(drafted.order.origin, Origin::Snapshot { .. }) || at.replica().is_some();
         let works = has_material && !at.unreadable;
         let at = &mut self.hosts[host];
         at.drafted_from = at.writes();
@@ -229,10 +210,8 @@ impl Sim {
         at.drained = false;
         // The warden forgets all that it had learned, as a new one has.
         at.start_warden();
-        let NodeState { cluster: Some(cluster), member: Some(_), .. } = at.node_state.clone() else {
-            return Ok(());
-        };
-        if let Some(first) = at.replica().and_then(|it| it.applied.clone()) {
+        let (Some(cluster), Some(_)) = (at.node_state.cluster.clone(), at.own()) else { return Ok(()) };
+        if let Some(first) = at.applied().cloned() {
             self.begin_epoch(first, &cluster)?;
             self.note_first_certificates(host);
         }
@@ -268,9 +247,15 @@ impl Sim {
         Ok(())
     }
 
-    /// Checks promise 4: once an epoch has begun, an old member starts only where `--assume-down` stood in
-    /// for a fence.
-    pub fn check_start(&mut self, host: usize, cluster: ClusterId) -> Checked {
+    /// Starts etcd and checks promise 4: an old member starts only where `--assume-down` replaced a fence.
+    pub fn start_process(
+        &mut self,
+        host: usize,
+        cluster: ClusterId,
+        settings: Option<Arc<Settings>>,
+    ) -> Checked {
+        let at = &mut self.hosts[host];
+        at.process = Some(Etcd { read: at.installed().cloned(), settings, ..Etcd::default() });
         let is_pending = self.hosts.iter().any(|at| at.node_state.recovery.is_under_way());
         let epochs = &mut self.past.epochs;
         let is_old = epochs.superseded.contains(&cluster);
@@ -283,10 +268,8 @@ impl Sim {
     /// Checks promise 4: a warden starts no member of an epoch that it can find out to be over.
     pub fn check_launch(&self, host: usize, world: &World) -> Checked {
         let at = &self.hosts[host];
-        let Some(own) = at.node_state.cluster.as_ref().filter(|_| world.node_state.too_new.is_none()) else {
-            return Ok(());
-        };
-        let reached = self.hosts.iter().filter(|other| other.warden.is_some() && other.cut_off == at.cut_off);
+        let (Some(own), None) = (&at.node_state.cluster, &world.node_state.too_new) else { return Ok(()) };
+        let reached = self.hosts.iter().filter(|other| at.reaches_warden_of(other));
         let mut clusters = reached.flat_map(|other| &other.node_state.cluster);
         require(!clusters.any(|theirs| theirs.id != own.id && theirs.epoch.supersedes(own, &at.node)), || {
             format!("promise 4: an old member starts on node-{host}, within reach of a later epoch")
@@ -294,40 +277,20 @@ impl Sim {
     }
 
     pub fn check_recovery_step(&self, host: usize, world: &World, step: &RecoveryStep) -> Checked {
-        match step {
-            RecoveryStep::Advance {
-                state: RecoveryState { part: Some(RecoveryPhase::Entering(new_epoch)), .. },
-                ..
-            } => {
-                let new = &new_epoch.cluster;
-                if let Some(RecoveryPhase::Leading { run, .. }) = &world.node_state.recovery.part {
-                    self.check_recovery(host, new.epoch.id)?;
-                    return require(*run == world.caller.owner.run, || {
-                        "promise 5: an order that was interrupted is carried out later, unasked".into()
-                    });
-                }
-                let serves = self.has_quorum() && self.tip.as_ref().is_some_and(|tip| tip.cluster == new.id);
-                require(serves, || "promise 5: data is moved aside for a cluster that has no quorum".into())?;
-                let own = world.node_state.cluster.as_ref();
-                require(own.is_none_or(|own| new.epoch.supersedes(own, &world.node)), || {
-                    "promise 5: a member is given up for a cluster that does not descend from its own".into()
-                })
-            }
-            _ => Ok(()),
+        let RecoveryStep::Advance { state, .. } = step else { return Ok(()) };
+        let Some(RecoveryPhase::Entering(new_epoch)) = &state.part else { return Ok(()) };
+        let new = &new_epoch.cluster;
+        if let Some(RecoveryPhase::Leading { run, .. }) = &world.node_state.recovery.part {
+            self.check_recovery(host, new.epoch.id)?;
+            return require(*run == world.caller.owner.run, || {
+                "promise 5: an order that was interrupted is carried out later, unasked".into()
+            });
         }
-    }
-}
-
-impl Host {
-    /// Whether it is in an epoch, or on its way into one, that `epoch` knows nothing of.
-    fn is_beyond(&self, epoch: &Epoch) -> bool {
-        let NodeState { cluster, recovery, .. } = &self.node_state;
-        let entering = if let Some(RecoveryPhase::Entering(new_epoch)) = &recovery.part {
-            Some(&new_epoch.cluster)
-        } else {
-            None
-        };
-        cluster.iter().chain(entering).any(|known| !epoch.descends_from(known))
-            || recovery.fences.iter().any(|fence| !epoch.overrides.contains(&fence.epoch.id))
+        let serves = self.quorate_tip().is_some_and(|tip| tip.cluster == new.id);
+        require(serves, || "promise 5: data is moved aside for a cluster that has no quorum".into())?;
+        let own = world.node_state.cluster.as_ref();
+        require(own.is_none_or(|own| new.epoch.supersedes(own, &world.node)), || {
+            "promise 5: a member is given up for a cluster that does not descend from its own".into()
+        })
     }
 }

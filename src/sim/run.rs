@@ -3,22 +3,24 @@
 use std::collections::BTreeSet;
 
 use super::event::Event;
-use super::host::Phase;
 use super::state::Sim;
 use super::{Checked, tally};
 
 /// A simulation to which events are applied, with a trace of them if one is wanted.
 pub struct Run {
     pub sim: Sim,
-    pub trace: Option<Vec<String>>,
-    /// The wardens that had nothing to do, with nothing changed since.
-    /// The planner is pure, so it would say the same.
+    trace: Option<Vec<String>>,
+    /// The wardens that had nothing to do, with nothing changed since. The planner would say the same again.
     quiet: BTreeSet<usize>,
 }
 
 impl Run {
     pub fn new(sim: Sim, traced: bool) -> Self {
         Self { sim, trace: traced.then(Vec::new), quiet: BTreeSet::new() }
+    }
+
+    pub fn trace(&self) -> String {
+        self.trace.as_deref().unwrap_or_default().join("\n")
     }
 
     pub fn edit(&mut self, change: impl FnOnce(&mut Sim)) {
@@ -60,23 +62,18 @@ impl Run {
 
 impl Sim {
     fn observes_afresh(&self, node: usize) -> bool {
-        let warden = self.hosts[node].warden.as_ref();
-        warden.is_some_and(|warden| matches!(warden.phase, Phase::Idle) && !warden.just_launched)
+        let at = &self.hosts[node];
+        at.is_idle() && !at.has_just_launched()
     }
 
     fn step_of(&self, event: Event) -> String {
-        let (Event::Decide(host) | Event::Act(host, _) | Event::Turn(host, _)) = event else {
-            return if let Event::Land(flight) = event {
-                format!("{:?}", self.in_flight.get(flight))
-            } else {
-                String::new()
-            };
+        let host = match event {
+            Event::Decide(host) | Event::Act(host, _) | Event::Turn(host, _) => host,
+            Event::Land(flight) => return format!("{:?}", self.in_flight.get(flight)),
+            _ => return String::new(),
         };
-        if let Some(migrator) = &self.hosts[host].migrator {
-            return format!(
-                "passing its member to {:?}: {:?}",
-                migrator.migration.to, migrator.migration.phase
-            );
+        if let Some(migration) = self.hosts[host].migrator.as_ref().map(|it| &it.migration) {
+            return format!("passing its member to {:?}: {:?}", migration.to, migration.phase);
         }
         let mut copy = self.clone();
         if copy.hosts[host].warden.is_some() && copy.hosts[host].pending().is_none() {
@@ -87,7 +84,7 @@ impl Sim {
 
     /// The cluster in one line: each member with its host, `*` for the leader, and what is wrong with it.
     fn summary(&self) -> String {
-        let members = self.tip.iter().flat_map(|tip| &tip.members).map(|member| {
+        let members = self.members().map(|member| {
             let host = self.host_running(member.id);
             let place = host.map_or("down", |host| &host.node.name);
             let marks = [
@@ -95,16 +92,9 @@ impl Sim {
                 (!member.is_voter(), " learner"),
                 (host.is_some_and(|host| host.cut_off), " cut off"),
             ];
-            format!(
-                "{}@{place}{}",
-                member.id,
-                marks.iter().filter(|(shown, _)| *shown).map(|(_, mark)| *mark).collect::<String>()
-            )
+            let marks: String = marks.into_iter().filter_map(|(shown, mark)| shown.then_some(mark)).collect();
+            format!("{}@{place}{marks}", member.id)
         });
-        format!(
-            "{}{}",
-            members.collect::<Vec<_>>().join(", "),
-            if self.has_quorum() { "" } else { "; NO QUORUM" }
-        )
+        members.collect::<Vec<_>>().join(", ") + if self.has_quorum() { "" } else { "; NO QUORUM" }
     }
 }

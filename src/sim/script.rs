@@ -13,8 +13,7 @@ use super::{Broken, Checked};
 use crate::model::{Call, ClusterState, Commit, Guard, Launch, Node, Step, World};
 use crate::spec::Version;
 
-/// A run that is written out event by event.
-/// Members are on the first nodes, and node 0 leads and coordinates.
+/// A run written out event by event. Members are on the first nodes, and node 0 leads and coordinates.
 #[must_use = "a script ends with `end`"]
 pub struct Script(Run);
 
@@ -26,7 +25,7 @@ impl Script {
 
     /// A run whose cluster has pivoted from one boot member and reached its size.
     pub fn cluster(version: Version, nodes: usize, size: usize) -> Checked<Self> {
-        let mut script = Self::unsettled(version, nodes, 1, size).then(Event::Raft(0))?.alone(0)?;
+        let mut script = Self::unsettled(version, nodes, 1, size).raft()?.alone(0)?;
         script.settle(Fate::Converged)?;
         Ok(script)
     }
@@ -41,19 +40,14 @@ impl Script {
         Ok(())
     }
 
-    fn trace(&self) -> String {
-        self.0.trace.as_deref().unwrap_or_default().join("\n")
-    }
-
     fn with_trace(&self, Broken(what): Broken) -> Broken {
-        Broken(format!("{what}\n{}", self.trace()))
+        Broken(format!("{what}\n{}", self.0.trace()))
     }
 
-    /// Panics unless `holds`, or a guard is off.
-    /// The script is then bound to go differently, and only a broken promise counts.
+    /// Panics unless `holds`. With a guard off the script must differ, and only a broken promise counts.
     #[track_caller]
     fn insist(&self, holds: bool, what: &str) {
-        assert!(holds || !Guard::iter().all(Guard::is_on), "expected {what}:\n{}", self.trace());
+        assert!(holds || !Guard::iter().all(Guard::is_on), "expected {what}:\n{}", self.0.trace());
     }
 
     /// The event is possible, and takes effect.
@@ -75,6 +69,29 @@ impl Script {
     #[track_caller]
     pub fn fault(self, fault: Fault, host: usize) -> Checked<Self> {
         self.then(Event::Fault(fault, host))
+    }
+
+    #[track_caller]
+    pub fn faults(mut self, fault: Fault, hosts: impl IntoIterator<Item = usize>) -> Checked<Self> {
+        for host in hosts {
+            self = self.fault(fault, host)?;
+        }
+        Ok(self)
+    }
+
+    #[track_caller]
+    pub fn mend(self, host: usize) -> Checked<Self> {
+        self.then(Event::Mend(host))
+    }
+
+    #[track_caller]
+    pub fn raft(self) -> Checked<Self> {
+        self.then(Event::Raft(0))
+    }
+
+    #[track_caller]
+    pub fn turn(self, node: usize) -> Checked<Self> {
+        self.then(Event::Turn(node, Ending::Clean))
     }
 
     #[track_caller]
@@ -104,7 +121,7 @@ impl Script {
     pub fn paused_node(&self) -> usize {
         let sim = &self.0.sim;
         let paused: Vec<_> = sim.nodes().filter(|node| sim.hosts[*node].pending().is_some()).collect();
-        assert_eq!(paused.len(), 1, "expected one paused warden:\n{}", self.trace());
+        assert_eq!(paused.len(), 1, "expected one paused warden:\n{}", self.0.trace());
         paused[0]
     }
 
@@ -138,12 +155,10 @@ impl Script {
 
     pub fn with_state(self, change: impl FnOnce(&mut ClusterState)) -> Self {
         self.with(|sim| {
-            let mut next = sim.tip.as_ref().unwrap().next();
-            let mut state = next.state().unwrap().clone();
+            let mut state = sim.state().unwrap().clone();
             change(&mut state);
-            let commit = Commit { state: Some(state), desired: None, replaces_spec: false, note: None };
-            assert!(next.write(&commit, next.records().revisions));
-            sim.commit(next);
+            let commit = Commit { state: Some(state), ..Commit::default() };
+            assert!(sim.append(|next| next.write(&commit, next.records().revisions)));
         })
     }
 
@@ -157,13 +172,10 @@ impl Script {
 
     pub fn leading_node(&self) -> usize {
         let sim = &self.0.sim;
-        sim.nodes()
-            .find(|node| sim.hosts[*node].replica().is_some_and(|own| Some(own.id) == sim.leader))
-            .unwrap()
+        sim.nodes().find(|node| sim.hosts[*node].data_id().is_some_and(|id| Some(id) == sim.leader)).unwrap()
     }
 
-    /// Lets the wardens work, and returns whether one decided on such a step before all went quiet.
-    /// Nothing is mended, and no time passes.
+    /// Lets the wardens work, with nothing mended and no time passing. Returns whether such a step came.
     fn work_until(&mut self, is_awaited: impl Fn(&Step) -> bool) -> Checked<bool> {
         for _ in 0..MAX_ROUNDS {
             let mut progressed = self.apply(Event::Raft(0))?;

@@ -36,11 +36,8 @@ impl Run {
                 let acted = self.apply(Event::Turn(host, Ending::Clean))?;
                 // A start that fails at once is tried again for ever, as it should be.
                 let at = &self.sim.hosts[host];
-                let has_failed =
-                    at.process.is_none() && at.warden.as_ref().is_some_and(|warden| warden.just_launched);
-                progressed |= acted
-                    && (!has_failed
-                        || at.node_state.probation.as_ref().is_some_and(|it| it.failure.is_none()));
+                let is_on_trial = at.node_state.open_probation().is_some();
+                progressed |= acted && (at.process.is_some() || !at.has_just_launched() || is_on_trial);
             }
             progressed |= self.apply(Event::Land(0))?;
             if !progressed {
@@ -50,8 +47,7 @@ impl Run {
         Err("the wardens never fall silent".into())
     }
 
-    /// Mends every fault, and runs until the cluster has converged, with a person's help where the manual
-    /// allows it.
+    /// Mends every fault, and runs until the cluster has converged, with such help as the manual allows.
     pub fn settle(&mut self) -> Checked<Fate> {
         self.apply(Event::Periodic(false))?;
         let (mut fate, mut recoveries) = (Fate::Converged, 0);
@@ -83,9 +79,8 @@ impl Run {
             } else if let Some(exemption) = beyond_wardens {
                 recoveries += 1;
                 if recoveries > MAX_RECOVERIES || !self.recover_or_restore()? {
-                    return Err(
-                        format!("no recover or restore ends {exemption:?}\n{}", self.sim.refusals()).into()
-                    );
+                    let refusals = self.sim.refusals();
+                    return Err(format!("no recover or restore ends {exemption:?}\n{refusals}").into());
                 }
                 exemption
             } else {
@@ -133,16 +128,12 @@ impl Run {
             }
         }
         let sim = &self.sim;
-        let Some(tip) = sim.tip.clone().filter(|_| sim.has_quorum() && !sim.is_alarmed()) else {
-            return Ok(false);
-        };
-        let is_halted = tip.records().desired.as_ref().zip(tip.state()).is_some_and(|(desired, state)| {
-            state.halt_of(desired.generation).is_some() && !sim.is_rolled_out()
-        });
-        let (minor, living) = (sim.cluster_minor(&tip), sim.living().count());
+        let Some(tip) = sim.writable_tip() else { return Ok(false) };
+        let halt = tip.records().desired.as_ref().and_then(|it| tip.state()?.halt_of(it.generation));
+        let is_halted = halt.is_some() && !sim.is_rolled_out();
+        let (minor, living) = (sim.cluster_minor(tip), sim.living().count());
         let dead = tip.members.iter().position(|member| sim.host_running(member.id).is_none());
-        let is_standalone =
-            |host: &usize| sim.hosts[*host].standalone.is_some() && sim.hosts[*host].migrator.is_none();
+        let is_standalone = |host: &usize| sim.hosts[*host].is_standalone();
         if let Some(host) = sim.slot_holder().into_iter().chain(sim.nodes()).find(is_standalone) {
             self.adopt(host, dead)
         } else if sim.lacks_room_for_rollout() {
@@ -153,8 +144,7 @@ impl Run {
         } else if sim.spec().version.is_some_and(|wanted| wanted.minor() < minor) {
             self.ask_anywhere(Command::SetMinor(minor))
         } else if sim.size() > living {
-            // A dead voter holds up all that is voluntary, until there is a spare for it or the size is
-            // lower.
+            // A dead voter holds up all that is voluntary, until it has a spare or the size is lower.
             if dead.is_none() && !sim.hosts.iter().any(Host::runs_without_files) {
                 sim.judge_membership()?;
             }
@@ -164,14 +154,11 @@ impl Run {
         }
     }
 
-    /// Takes the next step towards adopting the host's member.
-    /// `adopt` needs every voter healthy, and room in the size.
+    /// Takes the next step towards an `adopt`, which needs every voter healthy and room in the size.
     fn adopt(&mut self, host: usize, dead: Option<usize>) -> Checked<bool> {
-        let members = self.sim.tip.as_ref().map_or(0, |tip| tip.members.len());
+        let (members, is_member) = (self.sim.members().count(), self.sim.is_member(&self.sim.hosts[host]));
         match dead {
-            _ if !self.sim.is_member(&self.sim.hosts[host]) => {
-                self.apply(Event::Person(Command::Dismantle, host))
-            }
+            _ if !is_member => self.apply(Event::Person(Command::Dismantle, host)),
             _ if self.sim.hosts.iter().any(Host::runs_without_files) => Ok(false),
             Some(place) => self.ask_anywhere(Command::Remove(place)),
             None if self.sim.size() < members && self.ask_anywhere(Command::Scale(members))? => Ok(true),
@@ -179,8 +166,7 @@ impl Run {
         }
     }
 
-    /// Runs `recover`, or failing that `restore`.
-    /// Each etcd that no warden would stop for it is dismantled first.
+    /// Runs `recover`, or failing that `restore`, after dismantling each etcd that no warden would stop.
     fn recover_or_restore(&mut self) -> Checked<bool> {
         for host in 0..self.sim.hosts.len() {
             if self.apply(Event::Person(Command::Dismantle, host))? {
@@ -192,14 +178,14 @@ impl Run {
     }
 
     /// Delivers the secrets, and confirms the gates as a person would.
-    pub fn tend_certificates(&mut self) -> Checked<bool> {
+    fn tend_certificates(&mut self) -> Checked<bool> {
         let mut progressed = false;
         for host in self.sim.nodes() {
             let supply =
                 if self.sim.loan(host).is_some() { TlsEvent::Lend(host) } else { TlsEvent::Deliver(host) };
             progressed |= self.apply(Event::Tls(TlsEvent::Relent(host)))?;
-            progressed |=
-                self.apply(Event::Tls(supply))? | self.apply(Event::Tls(TlsEvent::Confirm(host)))?;
+            progressed |= self.apply(Event::Tls(supply))?;
+            progressed |= self.apply(Event::Tls(TlsEvent::Confirm(host)))?;
         }
         Ok(progressed)
     }

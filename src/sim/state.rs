@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::host::{Disk, Etcd, Host, Log, Replica};
-use super::machine::Machine;
+use super::host::{Disk, Etcd, Host, Warden};
+use super::machine::{Log, Machine, Replica};
 use super::past::Past;
 use super::pki::Pki;
 use crate::model::*;
+use crate::plan::tests::case::source;
 use crate::spec::{SelfHosted, Spec, Version};
 
 pub const WITHOUT_LEARNERS: Version = Version::new(3, 1, 16);
@@ -59,26 +60,29 @@ pub struct Flight {
     pub age: Duration,
 }
 
+/// Founds a cluster with a running member on each of the hosts, and no records.
+pub fn found_on(hosts: &mut [Host]) -> Arc<Machine> {
+    let founders = hosts.iter().map(|host| (host.node.name.clone(), &host.node.site));
+    let tip = Arc::new(Machine::founded(ClusterId(0xc0), founders));
+    for (host, id) in hosts.iter_mut().zip(tip.voters()) {
+        (host.disk, host.process) = (Disk::Holds(Replica::of(&tip, id)), Some(Etcd::default()));
+    }
+    tip
+}
+
 impl Sim {
     pub fn new(Setup { version, nodes, boot_members, size }: Setup) -> Self {
         let mut hosts: Vec<_> = (0..nodes).map(|n| Host::new(format!("node-{n}"), n as u8, false)).collect();
         hosts.iter_mut().for_each(Host::start_warden);
         let mut boot: Vec<_> =
             (0..boot_members).map(|n| Host::new(format!("boot-{n}"), 50 + n as u8, true)).collect();
-        let founders = boot.iter().map(|host| (host.node.name.clone(), &host.node.site));
-        let tip = (boot_members > 0).then(|| Arc::new(Machine::founded(ClusterId(0xc0), founders)));
-        for (host, id) in boot.iter_mut().zip(tip.iter().flat_map(|tip| tip.voters())) {
-            (host.disk, host.process) =
-                (Disk::Holds(Replica::of(tip.as_ref().unwrap(), id)), Some(Etcd::default()));
-        }
+        let tip = (boot_members > 0).then(|| found_on(&mut boot));
         let self_hosted = boot.first().map(|host| SelfHosted {
             boot_member_client_endpoint: Some(host.node.site.client_url()),
             skip_boot_member_removal: false,
         });
-        let spec = Arc::new(Spec { self_hosted, ..Spec::of_size(size) });
+        let source = source(Spec { self_hosted, ..Spec::of_size(size) }, Authority::File);
         hosts.extend(boot);
-        let source =
-            Source { name: "etcd".into(), spec, authority: Authority::File, switched_off: [].into() };
         Self {
             version,
             source,
@@ -98,6 +102,26 @@ impl Sim {
     /// The numbers of the hosts that are nodes, which leaves out the boot members' hosts.
     pub fn nodes(&self) -> impl Iterator<Item = usize> + use<> {
         0..self.hosts.iter().filter(|host| !host.is_boot).count()
+    }
+
+    pub fn others(&self, host: usize) -> impl Iterator<Item = (usize, &Host)> {
+        self.hosts.iter().enumerate().filter(move |(other, _)| *other != host)
+    }
+
+    pub fn warden(&mut self, host: usize) -> &mut Warden {
+        self.hosts[host].warden.as_mut().expect("a warden")
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = &Arc<Entry>> {
+        self.tip.iter().flat_map(|tip| &tip.members)
+    }
+
+    pub fn voters(&self) -> impl Iterator<Item = MemberId> {
+        self.tip.iter().flat_map(|tip| tip.voters())
+    }
+
+    pub fn state(&self) -> Option<&ClusterState> {
+        self.tip.as_ref()?.state()
     }
 
     pub fn host_running(&self, id: MemberId) -> Option<&Host> {

@@ -2,7 +2,7 @@
 
 use super::event::LocalFault;
 use super::host::Host;
-use super::past::{Survivor, Writes};
+use super::past::Writes;
 use super::state::Sim;
 use super::{Checked, require};
 use crate::model::*;
@@ -25,27 +25,22 @@ impl Host {
 }
 
 impl Sim {
-    /// The survivors that a command on `host` reaches.
-    pub fn survivors(&self, host: usize) -> Vec<Survivor> {
+    /// The survivors that a command on `host` reaches, each with what it holds.
+    pub fn survivors(&self, host: usize) -> Vec<(usize, Writes)> {
         let survives = |at: &Host| {
-            let (Some(replica), Some(own)) = (at.replica(), &at.node_state.member) else { return false };
-            let is_reached = at.warden.is_some() && at.cut_off == self.hosts[host].cut_off;
-            let is_sound = !at.unreadable
-                && at.running().is_none_or(|(_, process)| !process.unlinked)
-                && self.past.diverged != Some(replica.id)
-                && !at.has(LocalFault::ForeignData);
-            is_reached && is_sound && own.id == replica.id
+            let Some(own) = at.own().filter(|own| at.data_id() == Some(own.id)) else { return false };
+            let is_whole = !at.unreadable && !at.runs_without_files() && !at.has(LocalFault::ForeignData);
+            self.hosts[host].reaches_warden_of(at) && is_whole && self.past.diverged != Some(own.id)
         };
         let nodes = self.nodes().filter(|node| survives(&self.hosts[*node]));
-        nodes.filter_map(|node| Some(Survivor { node, held: self.hosts[node].writes()? })).collect()
+        nodes.filter_map(|node| Some((node, self.hosts[node].writes()?))).collect()
     }
 
-    /// Checks, as `host` decides to enter the epoch, that it keeps what each survivor held at the command and
-    /// holds now.
+    /// Checks that the epoch which `host` enters keeps what each survivor held at the command and holds now.
     pub fn check_recovery(&self, host: usize, id: EpochId) -> Checked {
         let Some(survivors) = self.past.epochs.survivors.get(&id) else { return Ok(()) };
         let kept = self.hosts[host].drafted_from.ok_or("a recovery goes on from no data")?;
-        for Survivor { node, held: then } in survivors {
+        for (node, then) in survivors {
             let now = self.hosts[*node].writes().filter(|now| now.cluster == then.cluster);
             let is_kept = !now.iter().chain([then]).any(|held| held.are_missing_from(kept));
             require(is_kept, || {

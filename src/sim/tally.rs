@@ -18,8 +18,7 @@ use crate::plan::*;
 type Name = (&'static str, &'static str);
 
 thread_local! {
-    /// What has occurred so far.
-    /// It is kept apart from the model, whose states must compare equal however they were reached.
+    /// What has occurred so far. It is kept apart from the model, whose states must not depend on the path.
     static OCCURRED: RefCell<BTreeSet<Name>> = const { RefCell::new(BTreeSet::new()) };
 }
 
@@ -84,12 +83,8 @@ pub fn note_wait(wait: &Wait) {
 
 pub fn note_waits(plan: &Plan) {
     let decisions = [&plan.tls, &plan.member, &plan.presence, &plan.spec, &plan.cluster];
-    decisions
-        .into_iter()
-        .chain(&plan.maintenance)
-        .flatten()
-        .filter_map(|it| it.as_ref().err())
-        .for_each(note_wait);
+    let decisions = decisions.into_iter().chain(&plan.maintenance).flatten();
+    decisions.filter_map(|it| it.as_ref().err()).for_each(note_wait);
 }
 
 /// Whether it has occurred on this thread, which for a test is in that test.
@@ -103,18 +98,12 @@ fn names<T: VariantNames>() -> Vec<Name> {
 
 /// What a run must reach, by kind.
 fn demanded() -> [(&'static str, Vec<Name>); 5] {
-    let steps = [
-        names::<Step>(),
-        names::<Launch>(),
-        names::<Call>(),
-        names::<MaintenanceStep>(),
-        names::<RecoveryStep>(),
-    ];
+    let steps = [names::<Step>(), names::<Launch>(), names::<Call>(), names::<MaintenanceStep>()].concat();
     [
         ("events", [names::<Event>(), names::<Ending>(), names::<TlsEvent>()].concat()),
         ("faults", [names::<Fault>(), names::<LocalFault>(), names::<Tampering>()].concat()),
         ("commands", [names::<Command>(), names::<RecoveryKind>()].concat()),
-        ("steps", [steps.concat(), names::<MigrationStep>(), names::<Cause>()].concat()),
+        ("steps", [steps, names::<RecoveryStep>(), names::<MigrationStep>(), names::<Cause>()].concat()),
         ("reasons to wait", [names::<Wait>(), names::<TlsWait>(), names::<MaintenanceWait>()].concat()),
     ]
 }

@@ -1,12 +1,11 @@
-//! The seeded and the exhaustive tests.
-//! `scripts/simulate` runs them at full scale, through the variables that `setting` reads.
+//! The seeded and the exhaustive tests, which `scripts/simulate` runs at full scale through `setting`.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 use std::{iter, thread};
 
 use super::event::{Command, Event, Fault, TlsEvent};
-use super::exhaustive::Scenario;
+use super::exhaustive::explore;
 use super::random;
 use super::settle::Fate;
 use super::state::{Setup, WITH_LEARNERS, WITHOUT_LEARNERS};
@@ -70,10 +69,8 @@ fn seeded_schedules_reach_everything_and_keep_every_promise() {
     if let Some(seed) = broken.into_iter().min() {
         panic!("{}\nreplay: scripts/simulate --seed {seed}", random::replay(seed));
     }
-    println!(
-        "{schedules} schedules in {:.0?}: no promise broken; {rescued} took a person's help",
-        began.elapsed()
-    );
+    let took = began.elapsed();
+    println!("{schedules} schedules in {took:.0?}: no promise broken; {rescued} took a person's help");
     assert_eq!(tally.never_occurred(), [""; 0], "these never occurred");
     assert!(rescued * 3 < schedules, "too few schedules have to converge unaided");
 }
@@ -93,32 +90,25 @@ fn small_clusters_keep_every_promise_in_every_order() {
         None => usize::from(nodes == 1),
     };
     for version in [WITH_LEARNERS, WITHOUT_LEARNERS] {
-        let scenario = |name, nodes, size, trigger| Scenario {
-            name,
-            setup: Setup { version, nodes, boot_members: 1, size },
-            trigger,
-        };
         let scale = |size| Some(Event::Person(Command::Scale(size), 0));
-        for scenario in [
-            scenario("pivot", 1, 1, None),
-            scenario("grow from 1 to 2", 2, 1, scale(2)),
-            scenario("shrink from 2 to 1", 2, 2, scale(1)),
-            scenario("refill one of 2", 2, 2, Some(Event::Fault(Fault::Wipe, 1))),
-            scenario("upgrade 1", 1, 1, Some(Event::Person(Command::SetMinor(version.minor + 1), 0))),
-            scenario("put back 1 of 2", 2, 2, Some(Event::Person(Command::Tune { is_fatal: true }, 0))),
-            scenario("change the CA of 1", 1, 1, Some(Event::Tls(TlsEvent::SwapCa))),
-            scenario("grow from 2 to 3", 3, 2, scale(3)),
-            scenario("shrink from 3 to 2", 3, 3, scale(2)),
-            scenario("defragment 3", 3, 3, Some(Event::Person(Command::Defrag, 0))),
-            scenario("replace one of 3", 3, 3, Some(Event::Fault(Fault::Wipe, 1))),
+        for (name, nodes, size, trigger) in [
+            ("pivot", 1, 1, None),
+            ("grow from 1 to 2", 2, 1, scale(2)),
+            ("shrink from 2 to 1", 2, 2, scale(1)),
+            ("refill one of 2", 2, 2, Some(Event::Fault(Fault::Wipe, 1))),
+            ("upgrade 1", 1, 1, Some(Event::Person(Command::SetMinor(version.minor + 1), 0))),
+            ("put back 1 of 2", 2, 2, Some(Event::Person(Command::Tune { is_fatal: true }, 0))),
+            ("change the CA of 1", 1, 1, Some(Event::Tls(TlsEvent::SwapCa))),
+            ("grow from 2 to 3", 3, 2, scale(3)),
+            ("shrink from 3 to 2", 3, 3, scale(2)),
+            ("defragment 3", 3, 3, Some(Event::Person(Command::Defrag, 0))),
+            ("replace one of 3", 3, 3, Some(Event::Fault(Fault::Wipe, 1))),
         ] {
-            let (began, faults) = (Instant::now(), faults_on(scenario.setup.nodes));
-            let coverage = scenario.explore(faults).unwrap_or_else(|trace| panic!("{trace:?}"));
-            println!(
-                "etcd {version}, {}, up to {faults} faults: {coverage:?} in {:.1?}",
-                scenario.name,
-                began.elapsed()
-            );
+            let setup = Setup { version, nodes, boot_members: 1, size };
+            let (began, faults) = (Instant::now(), faults_on(nodes));
+            let coverage = explore(name, setup, trigger, faults).unwrap_or_else(|trace| panic!("{trace:?}"));
+            let took = began.elapsed();
+            println!("etcd {version}, {name}, up to {faults} faults: {coverage:?} in {took:.1?}");
             assert!(coverage.endings > faults);
         }
     }

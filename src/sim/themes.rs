@@ -1,17 +1,15 @@
-//! Themes: the faults and commands that go together. A schedule draws a few themes, so that each rare state
-//! is common somewhere.
+//! The faults and commands that go together. A schedule draws a few, so each rare state is common somewhere.
 
 use fastrand::Rng;
 
 use super::event::Command::{self, *};
-use super::event::Event::{self, AWhilePasses, Decide, FillUp, Mend, Raft, Read};
+use super::event::Event::{self, AWhilePasses, AgesPass, Decide, FillUp, Mend, Raft, Read};
 use super::event::Fault::{self, *};
 use super::event::LocalFault::{self, *};
 use super::event::RecoveryKind::{Recover, Restore, RestoreUnaware};
 use super::event::{Ending, Tampering};
 use super::state::Setup;
 
-/// A family of related faults and commands.
 #[derive(Clone, Copy, Debug, PartialEq, strum::EnumIter)]
 pub enum Theme {
     Upgrades,
@@ -42,7 +40,9 @@ impl Theme {
         let fault = |fault: Fault| vec![Event::Fault(fault, node)];
         let local = |fault: LocalFault| vec![Event::Local(fault, node)];
         let all = |event: &dyn Fn(usize) -> Event| (0..nodes).map(event).collect::<Vec<_>>();
-        let rounds = |n| [all(&|node| Event::Turn(node, Ending::Clean)), vec![Raft(0)]].concat().repeat(n);
+        let turns = || all(&|node| Event::Turn(node, Ending::Clean));
+        let rounds = |n| [turns(), vec![Raft(0)]].concat().repeat(n);
+        let kill_members = all(&|node| Event::Fault(KillMember, node));
         let everywhere = |fault: LocalFault| all(&|node| Event::Local(fault, node));
         let (minor, tune) = (|above| ask(SetMinor(version.minor + above)), |is_fatal| ask(Tune { is_fatal }));
         let troubles: &[&[Vec<Event>]] = match self {
@@ -70,6 +70,7 @@ impl Theme {
                 &[ask(Drain)],
                 &[ask(Drain).repeat(4)],
                 &[ask(Undrain)],
+                &[everywhere(StuckGateway), rounds(1), ask(Drain).repeat(3)],
                 &[ask(Drain).repeat(4), fault(PowerOff)],
                 &[ask(Drain).repeat(4), fault(Destroy), vec![Event::Person(ClearSlot, other)]],
                 &[everywhere(SeesNoLeader), ask(Drain).repeat(2)],
@@ -86,6 +87,7 @@ impl Theme {
                 &[local(Cordon)],
                 &[local(Taint)],
                 &[everywhere(SlowClients)],
+                &[everywhere(StuckGateway), tune(false)],
                 &[everywhere(SlowClients), ask(Drain)],
                 &[ask(Scale(rng.usize(1..=nodes)))],
             ],
@@ -120,22 +122,10 @@ impl Theme {
             Self::Divergence => &[
                 &[local(Diverged)],
                 &[local(CorruptAlarm)],
-                &[
-                    ask(Scale(2)),
-                    rounds(12),
-                    local(Diverged),
-                    vec![Event::AgesPass],
-                    rounds(3),
-                    ask(Scale(1)),
-                ],
+                &[ask(Scale(2)), rounds(12), local(Diverged), vec![AgesPass], rounds(3), ask(Scale(1))],
                 &[ask(ReplaceOwnMember)],
                 &[ask(ScheduleMaintenance)],
-                &[
-                    ask(ScheduleMaintenance),
-                    all(&Read),
-                    all(&|node| Event::Fault(KillMember, node)),
-                    all(&Decide),
-                ],
+                &[ask(ScheduleMaintenance), all(&Read), kill_members, all(&Decide)],
             ],
             Self::Disasters => &[
                 &[fault(rng.choice([Destroy, PowerOff, CutOff]).unwrap())],
@@ -168,9 +158,9 @@ impl Theme {
             Self::Clients => &[
                 &[vec![Event::Tamper(Tampering::EnableAuth)]],
                 &[ask(Drain).repeat(4)],
-                &[all(&|it| Event::Turn(it, Ending::Clean)), vec![Event::Tamper(Tampering::Delete)]],
-                &[all(&|it| Event::Turn(it, Ending::Clean)), vec![Event::Tamper(Tampering::Forge)]],
-                &[all(&|it| Event::Turn(it, Ending::Clean)), vec![Event::Tamper(Tampering::Mirror)]],
+                &[turns(), vec![Event::Tamper(Tampering::Delete)]],
+                &[turns(), vec![Event::Tamper(Tampering::Forge)]],
+                &[turns(), vec![Event::Tamper(Tampering::Mirror)]],
             ],
             // The scheduler hands out the secrets.
             Self::Certificates => &[&[]],

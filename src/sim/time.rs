@@ -41,14 +41,8 @@ impl Sim {
 
     /// The members that serve nobody while the others have quorum.
     fn absent_members(&self) -> Vec<MemberId> {
-        let serves = |id| {
-            self.host_running(id).is_some_and(|host| {
-                self.is_in_sync(host)
-                    && host.process.as_ref().is_some_and(|it| it.serving && !it.defragmenting)
-            })
-        };
-        let members = self.tip.iter().filter(|_| self.has_quorum()).flat_map(|tip| &tip.members);
-        members.map(|member| member.id).filter(|id| !serves(*id)).collect()
+        let serves = |id| self.host_in_sync(id).is_some_and(|at| at.is_serving() && !at.is_defragmenting());
+        self.members().map(|member| member.id).filter(|id| self.has_quorum() && !serves(*id)).collect()
     }
 
     /// Lets time pass for an idle warden, which observes the cluster meanwhile.
@@ -56,17 +50,16 @@ impl Sim {
         let mut world = self.observe(host, None);
         self.tick(host, &mut world, Duration::ZERO);
         self.tick(host, &mut world, elapsed);
-        for warden in self.hosts[host].warden.iter_mut() {
-            let so_far = |id| warden.absences.get(id).copied().unwrap_or_default();
-            warden.absences = absent.iter().map(|id| (*id, later(so_far(id), elapsed))).collect();
-        }
+        let absences = &mut self.warden(host).absences;
+        let so_far = |id| absences.get(id).copied().unwrap_or_default();
+        *absences = absent.iter().map(|id| (*id, later(so_far(id), elapsed))).collect();
     }
 
     /// Lets time pass for a warden that is paused before a call. After a long pause it finds its evidence
     /// stale and begins a new pass, while the call counts as sent and stays in flight.
     fn sleep(&mut self, host: usize, elapsed: Duration) {
         let Some(Step::Call(call)) = self.hosts[host].pending().cloned() else { return };
-        let Some(warden) = &mut self.hosts[host].warden else { return };
+        let warden = self.warden(host);
         if warden.has_slept || elapsed > A_WHILE {
             (warden.phase, warden.has_slept) = (Phase::Idle, false);
             self.carry_out(host, &Step::Call(call), Revisions::default(), Ending::Delayed).ok();

@@ -78,12 +78,9 @@ impl Host {
     }
 
     pub fn local_tls(&self) -> LocalTls {
-        let Some(HostTls { secrets, installed, reloads_leaves, former, is_refused, rejected, .. }) =
-            &self.tls
-        else {
-            return LocalTls::default();
-        };
-        let serving = self.serves().filter(|_| self.process.as_ref().is_some_and(|process| process.serving));
+        let Some(tls) = &self.tls else { return LocalTls::default() };
+        let HostTls { secrets, installed, reloads_leaves, former, is_refused, rejected, .. } = tls;
+        let serving = self.serves().filter(|_| self.is_serving());
         let served = serving.zip(installed.as_ref()).is_some_and(|(served, own)| served.leaves == own.leaves);
         let outcome = (served && self.node_state.reload.is_none())
             .then(|| if *is_refused { Err("bad certificate".into()) } else { Ok(()) });
@@ -101,50 +98,43 @@ impl Host {
     }
 
     pub fn install(&mut self, order: &Install) {
-        let former = self.tls.as_ref().and_then(|tls| tls.former.as_ref());
-        let mut sets = self.secrets().into_iter().chain(self.installed()).chain(former);
-        let leaves = sets.find(|set| set.leaves == order.leaves);
-        let set =
-            leaves.map(|leaves| Credentials { trust: order.trust.clone(), ..Credentials::clone(leaves) });
-        if let Some((tls, set)) = self.tls.as_mut().zip(set) {
-            let is_stranded = tls.installed.as_ref().is_none_or(|old| !order.trust.accepts(&old.issuers));
-            tls.is_latecomer |= is_stranded && self.node_state.member.is_none();
-            let old = tls.installed.replace(Arc::new(set));
-            match &order.purpose {
-                InstallFor::Trial => tls.former = tls.former.take().or(old),
-                InstallFor::Keeping => (tls.former, tls.rejected) = (None, None),
-                InstallFor::GoingBack(why) => {
-                    let rejected =
-                        |it: Set| Rejected { leaves: it.leaves, trust: it.trust.clone(), why: why.clone() };
-                    (tls.former, tls.rejected) = (None, old.map(rejected));
-                }
+        let Some(tls) = &mut self.tls else { return };
+        let mut sets = std::iter::once(&tls.secrets).chain(&tls.installed).chain(&tls.former);
+        let Some(leaves) = sets.find(|set| set.leaves == order.leaves) else { return };
+        let set = Credentials { trust: order.trust.clone(), ..Credentials::clone(leaves) };
+        let is_stranded = tls.installed.as_ref().is_none_or(|old| !order.trust.accepts(&old.issuers));
+        tls.is_latecomer |= is_stranded && self.node_state.member.is_none();
+        let old = tls.installed.replace(Arc::new(set));
+        match &order.purpose {
+            InstallFor::Trial => tls.former = tls.former.take().or(old),
+            InstallFor::Keeping => (tls.former, tls.rejected) = (None, None),
+            InstallFor::GoingBack(why) => {
+                let rejected =
+                    |it: Set| Rejected { leaves: it.leaves, trust: it.trust.clone(), why: why.clone() };
+                (tls.former, tls.rejected) = (None, old.map(rejected));
             }
         }
     }
 }
 
 impl Sim {
-    /// Adds to an observation what the wardens learn from each other under the offered CA, and from dialling
-    /// peer ports.
+    /// Adds what the wardens learn from each other under the offered CA, and from dialling peer ports.
     pub fn ask_peers_about_tls(&self, host: usize, world: &mut World) {
         let at = &self.hosts[host];
         let Some(secrets) = at.secrets() else { return };
         let lacks_cas =
             |cluster| tls::guidance(cluster).is_some_and(|wanted| !world.local.tls.knows(&wanted.trust));
         let is_lost = Cluster::current(world).is_none_or(lacks_cas);
-        for other in self.nodes().filter(|other| *other != host && self.hosts[*other].cut_off == at.cut_off) {
-            let there = &self.hosts[other];
-            if let Some(replica) = there.replica().filter(|_| {
-                at.node_state.member.is_none() && self.is_member(there) && !at.is_admitted_by(there)
-            }) {
-                world.local.unreachable_peers.insert(replica.id, "bad certificate".into());
+        for (other, there) in self.others(host).filter(|(_, there)| !there.is_boot && at.reaches(there)) {
+            if at.own().is_none() && self.is_member(there) && !at.is_admitted_by(there) {
+                let refusal = there.data_id().map(|id| (id, "bad certificate".into()));
+                world.local.unreachable_peers.extend(refusal);
             }
             // Nobody asks who can find out alone.
-            let would_ask = is_lost || there.node_state.member.is_none();
-            if !would_ask
-                || there.warden.is_none()
-                || !there.secrets().is_some_and(|theirs| shake_hands(secrets, theirs))
-            {
+            let would_ask = is_lost || there.own().is_none();
+            let answers =
+                there.warden.is_some() && there.secrets().is_some_and(|it| shake_hands(secrets, it));
+            if !would_ask || !answers {
                 continue;
             }
             let (theirs, tls) = (self.observe_alone(other, None), &mut world.local.tls);
@@ -161,10 +151,9 @@ impl Sim {
         let (host, secrets) = match (event, &mut self.pki) {
             (TlsEvent::Secure, None) => return Ok(self.secure()),
             (TlsEvent::SwapCa, None) => {
-                let events = [TlsEvent::Secure, TlsEvent::Issue(2)]
-                    .into_iter()
-                    .chain(self.nodes().map(TlsEvent::Deliver));
-                return events.map(|event| self.apply_tls(event)).collect::<Checked<Vec<_>>>().map(|_| true);
+                self.secure();
+                let mut events = [TlsEvent::Issue(2)].into_iter().chain(self.nodes().map(TlsEvent::Deliver));
+                return events.try_for_each(|event| self.apply_tls(event).map(drop)).map(|()| true);
             }
             (TlsEvent::Issue(ca), Some(pki)) => {
                 pki.issued += 1;
@@ -191,43 +180,34 @@ impl Sim {
     fn secure(&mut self) -> bool {
         let (first, reloads_leaves) = (set(1, 0), self.version >= WITH_HANDOVER_ONLY);
         for host in self.hosts.iter_mut().filter(|host| !host.is_boot) {
-            host.tls = Some(HostTls {
-                secrets: first.clone(),
-                installed: Some(first.clone()),
-                reloads_leaves,
-                is_latecomer: false,
-                former: None,
-                is_refused: false,
-                rejected: None,
-            });
+            let (secrets, installed) = (first.clone(), Some(first.clone()));
+            host.tls = Some(HostTls { secrets, installed, reloads_leaves, ..HostTls::default() });
             host.process.iter_mut().for_each(|process| process.read = Some(first.clone()));
         }
         self.pki = Some(Pki { newest: first.clone(), issued: 0, client: first, has_left_clients: false });
         true
     }
 
-    /// The certificates that a person would lend to a reimaged host, where the cluster cannot change its
-    /// trust without that host.
+    /// What a person would lend to a reimaged host, where the cluster cannot change its trust without it.
     pub fn loan(&self, host: usize) -> Option<Set> {
         let (newest, at) = (&self.pki.as_ref()?.newest, &self.hosts[host]);
         // What a member is about to read counts too.
         let both = |at: &Host| {
             [at.serves(), at.process.as_ref().and(at.installed()).map(|it| Credentials::clone(it))]
         };
-        let hosts = self.tip.as_ref()?.members.iter().filter_map(|member| self.host_running(member.id));
+        let hosts = self.members().filter_map(|member| self.host_running(member.id));
         let mut members = hosts.flat_map(both).flatten();
         let refusing = members.find(|member| !member.trust.accepts(&newest.issuers))?;
         let needs_it = at.was_reimaged && matches!(at.disk, Disk::Empty) && at.power != Power::Destroyed;
         // Only when the secrets have changed again in mid-rotation do the old ones not suffice.
-        let is_midway =
-            self.tip.as_ref()?.state()?.rotation.as_ref().is_some_and(|it| it.stage > Stage::TrustBoth);
+        let is_midway = self.state()?.rotation.as_ref().is_some_and(|it| it.stage > Stage::TrustBoth);
         let trust = if is_midway { &refusing.trust } else { &refusing.issuers }.clone();
         needs_it.then(|| Arc::new(Credentials { trust, ..refusing }))
     }
 
     fn confirm(&mut self, host: usize) -> Checked<bool> {
         let at = &self.hosts[host];
-        if !self.is_member(at) || at.node_state.member.is_none() || !at.is_idle() || self.is_alarmed() {
+        if !self.is_member(at) || at.own().is_none() || !at.is_idle() || self.is_alarmed() {
             return Ok(false);
         }
         let world = self.observe(host, None);
@@ -249,8 +229,7 @@ impl Sim {
         self.carry_out(host, &step, revisions(&world), Ending::Clean)
     }
 
-    /// Notes whether a new epoch's certificates shut the API server out.
-    /// An epoch that a reimaged node begins knows no old CA.
+    /// Notes whether a new epoch shuts the API server out. One that a reimaged node begins knows no old CA.
     pub fn note_first_certificates(&mut self, host: usize) {
         let at = &self.hosts[host];
         if let (Some(pki), Some(own)) = (&mut self.pki, at.installed().or(at.secrets())) {
@@ -260,32 +239,27 @@ impl Sim {
 
     /// Checks that no two members, and no member and the API server, would fail a new handshake.
     pub fn check_certificates(&self) -> Checked {
-        let (Some(pki), Some(tip)) = (&self.pki, &self.tip) else { return Ok(()) };
-        let members = tip.members.iter().filter_map(|member| {
-            let host = self.host_running(member.id)?;
-            Some((host, host.serves()?))
-        });
-        let members: Vec<_> = members.collect();
+        let Some(pki) = &self.pki else { return Ok(()) };
+        let hosts = self.members().filter_map(|member| self.host_running(member.id));
+        let members: Vec<_> = hosts.filter_map(|host| Some((host, host.serves()?))).collect();
+        let excused = |applies| Exemption::ReimagedInRotation.when(applies || pki.has_left_clients);
         for (host, own) in &members {
             let name = &host.node.name;
             if let Some((other, _)) = members.iter().find(|(_, theirs)| !own.trust.accepts(&theirs.issuers)) {
                 return Err(format!("the member on {name} refuses the one on {}", other.node.name).into());
             }
             let is_latecomer = host.tls.as_ref().is_some_and(|tls| tls.is_latecomer);
-            // Unless another warden tells it, one of two that was reimaged knows no old CA. Waiting would be
-            // worse.
-            let is_uninformed = host.was_reimaged
-                && host.replica().is_some_and(|it| self.past.started_without_quorum.contains(&it.id));
+            // Unless a warden tells it, one of two that was reimaged knows no old CA. Waiting would be worse.
+            let was_refilled =
+                host.data_id().is_some_and(|id| self.past.started_without_quorum.contains(&id));
             require_unless(
                 own.trust.accepts(&pki.client.issuers),
-                Exemption::ReimagedInRotation.when(is_uninformed || pki.has_left_clients),
+                excused(host.was_reimaged && was_refilled),
                 || format!("the member on {name} refuses the API server"),
             )?;
-            require_unless(
-                pki.client.trust.accepts(&own.issuers),
-                Exemption::ReimagedInRotation.when(is_latecomer || pki.has_left_clients),
-                || format!("the API server refuses the member on {name}"),
-            )?;
+            require_unless(pki.client.trust.accepts(&own.issuers), excused(is_latecomer), || {
+                format!("the API server refuses the member on {name}")
+            })?;
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use strum::{EnumString, VariantNames};
 
-use super::error::{SpecError, malformed};
+use super::error::{Result, SpecError, require};
 use super::is_default;
 use super::names::check_label_key;
 
@@ -71,7 +71,7 @@ pub enum Operator {
 }
 
 impl NodeSelector {
-    pub(super) fn check(&self) -> Result<(), SpecError> {
+    pub(super) fn check(&self) -> Result<()> {
         if self.terms.is_empty() {
             let fix = "add a term, or remove the affinity";
             return Err(SpecError::new("is empty, so no node fits", fix).at(PATH));
@@ -108,7 +108,7 @@ impl Requirement {
         value.parse().ok()
     }
 
-    fn check_on_label(&self) -> Result<(), SpecError> {
+    fn check_on_label(&self) -> Result<()> {
         check_label_key(&self.key)?;
         let (fits, wanted) = match self.operator {
             Operator::In | Operator::NotIn => (!self.values.is_empty(), "at least one value"),
@@ -119,11 +119,9 @@ impl Requirement {
         if fits { Ok(()) } else { Err(SpecError::new(cause, "correct the values or the operator")) }
     }
 
-    fn check_on_field(&self) -> Result<(), SpecError> {
-        if self.key != NODE_NAME_FIELD {
-            let fix = format!("use {NODE_NAME_FIELD}, or matchExpressions for a label");
-            return Err(malformed(&self.key, "a field that can select a node", &fix));
-        }
+    fn check_on_field(&self) -> Result<()> {
+        let fix = format!("use {NODE_NAME_FIELD}, or matchExpressions for a label");
+        require(self.key == NODE_NAME_FIELD, &self.key, "a field that can select a node", &fix)?;
         if !matches!(self.operator, Operator::In | Operator::NotIn) {
             let cause = format!("the operator {:?} does not apply to a field", self.operator);
             return Err(SpecError::new(cause, "use In or NotIn"));

@@ -4,28 +4,26 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::error::{SpecError, malformed};
-use super::names::{check_secret_name, is_subdomain};
-use super::{SecretNames, Span, Spec, Tls, Version, env};
+use super::error::{Result, SpecError, require};
+use super::names::{check_secret_name, is_made_of, is_subdomain};
+use super::{SecretNames, Span, Spec, Tls, Version, VersionReq, env};
 
 const MAX_SIZE: usize = 9;
 /// The largest spec, as JSON.
 /// Each member's registration repeats most of it, and every warden reads them all at every observation.
 const MAX_BYTES: usize = 64 << 10;
 
-/// The range of `healing.replaceAfter`.
-/// The upper bound is as good as never, and keeps a deadline from overflowing a clock.
+/// The range of `healing.replaceAfter`. Its end is as good as never, and keeps a deadline from overflowing.
 const REPLACE_AFTER: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_hours(100 * 366 * 24);
 
 impl Spec {
     /// Refuses a spec that cannot be run, and returns warnings about one that can.
-    pub fn check(&self) -> Result<Vec<String>, SpecError> {
+    pub fn check(&self) -> Result<Vec<String>> {
         self.check_on(None).map(|()| self.warnings())
     }
 
-    /// Checks the whole spec, including its length and `pod.etcdEnv`.
-    /// If the spec names no version, the settings are checked against the `running` one.
-    pub fn check_on(&self, running: Option<Version>) -> Result<(), SpecError> {
+    /// Checks the whole spec: its length too, and `pod.etcdEnv` for its version or else the `running` one.
+    pub fn check_on(&self, running: Option<Version>) -> Result<()> {
         self.check_form()?;
         self.check_length()?;
         env::check(&self.pod.etcd_env, self.version.map(|it| it.minor()).or(running.map(|it| it.minor)))
@@ -44,7 +42,7 @@ impl Spec {
         spec
     }
 
-    fn check_length(&self) -> Result<(), SpecError> {
+    fn check_length(&self) -> Result<()> {
         let length = serde_json::to_vec(self).map_or(0, |json| json.len());
         if length <= MAX_BYTES {
             return Ok(());
@@ -55,31 +53,29 @@ impl Spec {
     }
 
     /// Checks only the rules that every release has had, which any running cluster's spec therefore meets.
-    pub fn check_form(&self) -> Result<(), SpecError> {
+    pub fn check_form(&self) -> Result<()> {
         check_size(self.size).map_err(|e| e.at("size"))?;
-        if let Some(version) = self.version {
-            version.supported().map_err(|e| e.at("version"))?;
-        }
-        if let Some(repository) = &self.repository {
-            check_repository(repository).map_err(|e| e.at("repository"))?;
-        }
-        if let Some(tag) = &self.image_tag {
-            check_image_tag(tag).map_err(|e| e.at("imageTag"))?;
-        }
+        self.version.map(VersionReq::supported).transpose().map_err(|e| e.at("version"))?;
+        self.repository.as_deref().map_or(Ok(()), check_repository).map_err(|e| e.at("repository"))?;
+        self.image_tag.as_deref().map_or(Ok(()), check_image_tag).map_err(|e| e.at("imageTag"))?;
         match &self.tls {
             Some(Tls::Static(secrets)) => secrets.names().check()?,
             Some(Tls::CaSecret(name)) => check_secret_name(name).map_err(|e| e.at("TLS.caSecret"))?,
             None => {}
         }
         self.check_boot_endpoint().map_err(|e| e.at("selfHosted.bootMemberClientEndpoint"))?;
-        check_replace_after(self.replace_after()).map_err(|e| e.at("healing.replaceAfter"))?;
+        if !REPLACE_AFTER.contains(&self.replace_after()) {
+            let cause = format!("{} is out of range", Span(self.replace_after()));
+            let fix = "choose from 1s to 100 years; the default is 5m";
+            return Err(SpecError::new(cause, fix).at("healing.replaceAfter"));
+        }
         self.upgrade.check()?;
         self.backup.iter().try_for_each(|backup| backup.check())?;
         self.defrag.iter().try_for_each(|defrag| defrag.check())?;
         self.pod.check()
     }
 
-    fn check_boot_endpoint(&self) -> Result<(), SpecError> {
+    fn check_boot_endpoint(&self) -> Result<()> {
         let Some(url) = self.boot_endpoint() else { return Ok(()) };
         check_endpoint(url)?;
         if url.starts_with("https:") && self.tls.is_none() {
@@ -112,14 +108,14 @@ impl Spec {
 }
 
 impl SecretNames {
-    pub(crate) fn check(&self) -> Result<(), SpecError> {
+    pub(crate) fn check(&self) -> Result<()> {
         check_secret_name(&self.peer).map_err(|e| e.at("TLS.static.member.peerSecret"))?;
         check_secret_name(&self.server).map_err(|e| e.at("TLS.static.member.serverSecret"))?;
         check_secret_name(&self.operator).map_err(|e| e.at("TLS.static.operatorSecret"))
     }
 }
 
-fn check_size(size: usize) -> Result<(), SpecError> {
+fn check_size(size: usize) -> Result<()> {
     let cause = match size {
         1..=MAX_SIZE => return Ok(()),
         0 => "0 would destroy the cluster".to_owned(),
@@ -130,15 +126,13 @@ fn check_size(size: usize) -> Result<(), SpecError> {
 
 /// Accepts `http(s)://host:port` and nothing more. A URL parser would also take a default port, a
 /// path, credentials and `10.1` for an address, each of which is a mistake here.
-fn check_endpoint(endpoint: &str) -> Result<(), SpecError> {
+fn check_endpoint(endpoint: &str) -> Result<()> {
     let authority = endpoint.strip_prefix("https://").or_else(|| endpoint.strip_prefix("http://"));
     let host_and_port = authority.and_then(|it| it.rsplit_once(':'));
-    if host_and_port.is_some_and(|(host, port)| is_host(host) && is_port(port)) {
-        return Ok(());
-    }
+    let is_valid = host_and_port.is_some_and(|(host, port)| is_host(host) && is_port(port));
     let fix =
         "write the boot member's client URL, such as https://192.0.2.1:12379 or http://[2001:db8::1]:12379";
-    Err(malformed(endpoint, "of the form http(s)://HOST:PORT", fix))
+    require(is_valid, endpoint, "of the form http(s)://HOST:PORT", fix)
 }
 
 fn is_host(host: &str) -> bool {
@@ -155,39 +149,24 @@ fn is_port(port: &str) -> bool {
     !port.starts_with('+') && port.parse::<u16>().is_ok_and(|port| port != 0)
 }
 
-fn check_replace_after(delay: Duration) -> Result<(), SpecError> {
-    if REPLACE_AFTER.contains(&delay) {
-        return Ok(());
-    }
-    let cause = format!("{} is out of range", Span(delay));
-    Err(SpecError::new(cause, "choose from 1s to 100 years; the default is 5m"))
-}
-
 pub fn parse_repository(text: &str) -> Result<String, String> {
     check_repository(text).map(|()| text.into()).map_err(SpecError::into_one_line)
 }
 
-fn check_repository(repository: &str) -> Result<(), SpecError> {
+fn check_repository(repository: &str) -> Result<()> {
     // A colon is a registry's port, except in the last part, where it would begin a tag.
     let (registry, image) = repository.rsplit_once('/').unwrap_or((repository, repository));
-    if registry.split('/').all(|part| is_made_of(part, "._-:[]")) && is_made_of(image, "._-") {
-        return Ok(());
-    }
+    let is_valid = registry.split('/').all(|part| is_made_of(part, "._-:[]")) && is_made_of(image, "._-");
     let fix = "write one such as quay.io/coreos/etcd; the tag comes from version or imageTag";
-    Err(malformed(repository, "an image repository without a tag", fix))
+    require(is_valid, repository, "an image repository without a tag", fix)
 }
 
-fn check_image_tag(tag: &str) -> Result<(), SpecError> {
+fn check_image_tag(tag: &str) -> Result<()> {
     const MAX_LENGTH: usize = 128;
     let example = tag.replace("{version}", "3.5.16");
-    if example.len() <= MAX_LENGTH && is_made_of(&example, "._-") && !example.starts_with(['.', '-']) {
-        return Ok(());
-    }
-    Err(malformed(tag, "an image tag", "write one such as \"v{version}\" or 3.5.16-0"))
-}
-
-fn is_made_of(text: &str, punctuation: &str) -> bool {
-    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+    let is_valid =
+        example.len() <= MAX_LENGTH && is_made_of(&example, "._-") && !example.starts_with(['.', '-']);
+    require(is_valid, tag, "an image tag", "write one such as \"v{version}\" or 3.5.16-0")
 }
 
 #[cfg(test)]
@@ -231,14 +210,10 @@ mod tests {
     }
 
     #[test]
-    fn an_endpoint_may_have_an_address_or_a_name() {
+    fn an_endpoint_is_a_scheme_an_address_or_name_and_a_port_and_nothing_else() {
         for text in ["http://192.0.2.1:80", "https://[2001:db8::1]:2379", "https://Boot.example.com.:2379"] {
             assert_eq!(check_endpoint(text), Ok(()));
         }
-    }
-
-    #[test]
-    fn anything_but_scheme_host_and_port_is_refused() {
         let texts = "boot:2379 unix://boot:2379 http://boot http://:2379 http://boot:0 http://boot:70000
             http://::1:2379 http://10.1:2379 http://u:p@boot:2379 http://boot:2379/v3 http://a:1,http://b:1";
         for text in texts.split_whitespace() {

@@ -21,7 +21,7 @@ pub struct Change {
 }
 
 pub fn diff(old: &Spec, new: &Spec) -> Vec<Change> {
-    changes("", to_json(old).as_ref(), to_json(new).as_ref())
+    changes("", Some(&to_json(old)), Some(&to_json(new)))
 }
 
 fn changes(path: &str, old: Option<&Value>, new: Option<&Value>) -> Vec<Change> {
@@ -31,16 +31,15 @@ fn changes(path: &str, old: Option<&Value>, new: Option<&Value>) -> Vec<Change> 
     let Some(keys) = keys_of(&[old, new]) else {
         return vec![Change { field: path.to_owned(), old: old.cloned(), new: new.cloned() }];
     };
-    keys.into_iter()
-        .flat_map(|key| changes(&child_path(path, key), entry(old, key), entry(new, key)))
-        .collect()
+    let below = |key: &String| changes(&child_path(path, key), entry(old, key), entry(new, key));
+    keys.into_iter().flat_map(below).collect()
 }
 
 /// The path of each field, entry or item that `old` has and `new` lacks.
 pub fn losses(old: &Spec, new: &Spec) -> Vec<String> {
     // One kind of TLS in place of the other takes nothing away.
     let old = Spec { tls: new.tls.clone().or(old.tls.clone()), ..old.clone() };
-    to_json(&old).map(|old| missing("", &old, to_json(new).as_ref())).unwrap_or_default()
+    missing("", &to_json(&old), Some(&to_json(new)))
 }
 
 fn missing(path: &str, old: &Value, new: Option<&Value>) -> Vec<String> {
@@ -87,10 +86,9 @@ impl Change {
     }
 }
 
-/// The spec as JSON.
-/// Always `Some`: serialization fails only on a map whose keys are not strings, and a spec has none.
-pub(super) fn to_json(spec: &Spec) -> Option<Value> {
-    serde_json::to_value(spec).ok()
+/// The spec as JSON. Serialization fails only on a map whose keys are not strings, and a spec has none.
+pub(super) fn to_json(spec: &Spec) -> Value {
+    serde_json::to_value(spec).unwrap_or_default()
 }
 
 /// Every key of the given maps, or `None` if a value is present that is not a map.
@@ -127,9 +125,8 @@ mod tests {
         let mut new = Spec::of_size(3);
         new.pod.node_selector.insert("master".into(), String::new());
         let lines: Vec<String> = diff(&old, &new).iter().map(Change::to_string).collect();
-        assert_eq!(
-            lines,
-            ["pod.nodeSelector.master: (unset) -> \"\"", "size: 1 -> 3", "version: 3.5 -> (unset)"]
-        );
+        let expected =
+            ["pod.nodeSelector.master: (unset) -> \"\"", "size: 1 -> 3", "version: 3.5 -> (unset)"];
+        assert_eq!(lines, expected);
     }
 }

@@ -1,17 +1,18 @@
 //! The error for a refused spec, and helpers that word it.
 
-use std::fmt;
-
 use crate::problem::Problem;
 
 /// Why a spec is refused: where, the cause and the fix.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", Problem::from(self.clone()))]
 pub struct SpecError {
     origin: Option<String>,
     line: Option<usize>,
-    field: String,
-    problem: Problem,
+    pub(super) field: String,
+    pub(super) problem: Problem,
 }
+
+pub(super) type Result<T, E = SpecError> = std::result::Result<T, E>;
 
 impl SpecError {
     pub(super) fn new(cause: impl Into<String>, fix: impl Into<String>) -> Self {
@@ -30,19 +31,6 @@ impl SpecError {
         Self { origin: Some(origin.to_owned()), ..self }
     }
 
-    /// Drops the file and the line, for a spec that came from no file.
-    pub(super) fn without_origin(self) -> Self {
-        Self { origin: None, line: None, ..self }
-    }
-
-    pub(super) fn field(&self) -> &str {
-        &self.field
-    }
-
-    pub(super) fn into_cause(self) -> String {
-        self.problem.message
-    }
-
     /// The cause and the fix on one line, for command-line arguments, which have no file or field.
     pub(super) fn into_one_line(self) -> String {
         self.problem.one_line()
@@ -59,14 +47,6 @@ impl From<SpecError> for Problem {
         }
     }
 }
-
-impl fmt::Display for SpecError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Problem::from(self.clone()).fmt(f)
-    }
-}
-
-impl std::error::Error for SpecError {}
 
 /// Input made fit for a message: one bounded line, with invisible characters spelt out.
 pub(super) fn excerpt(text: &str) -> String {
@@ -92,6 +72,11 @@ pub(super) fn malformed(text: &str, expected: &str, fix: &str) -> SpecError {
         return SpecError::new(cause, format!("render the template, or {fix}"));
     }
     SpecError::new(format!("{} is not {expected}", quoted(text)), fix)
+}
+
+/// Refuses `text` as [`malformed`] unless it is valid.
+pub(super) fn require(is_valid: bool, text: &str, expected: &str, fix: &str) -> Result<()> {
+    if is_valid { Ok(()) } else { Err(malformed(text, expected, fix)) }
 }
 
 /// The known name that a misspelt one was most likely meant for.

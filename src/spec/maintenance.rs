@@ -7,8 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::error::{SpecError, malformed};
-use super::names::check_secret_name;
+use super::error::{Result, SpecError, malformed};
+use super::names::{check_secret_name, is_made_of};
 use super::{EnvVar, Pod, is_default};
 
 const YEAR_IN_SECONDS: u64 = 365 * 24 * 3600;
@@ -85,7 +85,7 @@ impl Backup {
 
     /// The destination, with a final slash unless it ends in `.db`.
     /// A folder whose name has a dot must not be taken for one file, which each backup would replace.
-    pub fn location(&self) -> Result<Location, SpecError> {
+    pub fn location(&self) -> Result<Location> {
         let slash = if self.is_one_file() || self.destination.ends_with('/') { "" } else { "/" };
         Location::parse(&self.destination)
             .and_then(|_| Location::parse(&format!("{}{slash}", self.destination)))
@@ -95,7 +95,7 @@ impl Backup {
         self.destination.ends_with(".db")
     }
 
-    pub(super) fn check(&self) -> Result<(), SpecError> {
+    pub(super) fn check(&self) -> Result<()> {
         let refuse = |field, cause: &str, fix| Err(SpecError::new(cause, fix).at(format!("backup.{field}")));
         match self.location().map_err(|error| error.at("backup.destination"))? {
             Location::Path(path) if !path.starts_with('/') => {
@@ -114,12 +114,9 @@ impl Backup {
         if self.is_one_file() && self.max_backups.is_some_and(|max| max != 1) {
             return refuse("maxBackups", "cannot be met, since the destination is one file", "name a folder");
         }
-        if let Some(name) = &self.s3.aws_secret {
-            check_secret_name(name).map_err(|error| error.at("backup.s3.awsSecret"))?;
-        }
-        if let Some(endpoint) = &self.s3.endpoint {
-            check_s3_endpoint(endpoint).map_err(|error| error.at("backup.s3.endpoint"))?;
-        }
+        let S3 { aws_secret, endpoint, .. } = &self.s3;
+        aws_secret.as_deref().map_or(Ok(()), check_secret_name).map_err(|e| e.at("backup.s3.awsSecret"))?;
+        endpoint.as_deref().map(check_s3_endpoint).transpose().map_err(|e| e.at("backup.s3.endpoint"))?;
         Ok(())
     }
 }
@@ -132,7 +129,7 @@ impl Defrag {
             && unused >= size / 100 * u64::from(self.threshold_percent.unwrap_or(50))
     }
 
-    pub(super) fn check(&self) -> Result<(), SpecError> {
+    pub(super) fn check(&self) -> Result<()> {
         let refuse = |field, fix| Err(SpecError::new("is out of range", fix).at(field));
         match (self.threshold_percent, self.threshold_mb) {
             (Some(0 | 100..), _) => {
@@ -147,18 +144,21 @@ impl Defrag {
 impl Pod {
     /// A copy with the quota set in `etcdEnv`. The inverse of [`super::Spec::quota`].
     pub fn with_quota(&self, bytes: u64) -> Self {
-        let value = i64::try_from(bytes).unwrap_or(-1).to_string();
-        let (mut pod, quota) = (self.clone(), EnvVar { name: "ETCD_QUOTA_BACKEND_BYTES".into(), value });
-        match pod.etcd_env.iter_mut().find(|variable| variable.name == quota.name) {
-            Some(variable) => *variable = quota,
-            None => pod.etcd_env.push(quota),
+        self.with_variable("ETCD_QUOTA_BACKEND_BYTES", i64::try_from(bytes).unwrap_or(-1))
+    }
+
+    pub fn with_variable(&self, name: &str, value: impl ToString) -> Self {
+        let (mut pod, new) = (self.clone(), EnvVar { name: name.into(), value: value.to_string() });
+        match pod.etcd_env.iter_mut().find(|variable| variable.name == name) {
+            Some(variable) => *variable = new,
+            None => pod.etcd_env.push(new),
         }
         pod
     }
 }
 
 /// Checks the URL of an S3 server, and returns it normalised, as the base for requests.
-pub fn check_s3_endpoint(text: &str) -> Result<String, SpecError> {
+pub fn check_s3_endpoint(text: &str) -> Result<String> {
     let fix = "write one such as https://s3.example.com:9000";
     match Url::parse(text) {
         Ok(url) if url.password().is_some() || !url.username().is_empty() => {
@@ -172,14 +172,16 @@ pub fn check_s3_endpoint(text: &str) -> Result<String, SpecError> {
 }
 
 impl Location {
-    fn parse(text: &str) -> Result<Self, SpecError> {
+    fn parse(text: &str) -> Result<Self> {
         let bad = || malformed(text, "a path or an S3 location", "write a path, or s3://BUCKET/PREFIX");
         match text.split_once("://") {
             _ if text.is_empty() || text.contains(char::is_control) || text.contains("${") => Err(bad()),
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case("s3") => {
                 let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
                 let has_bad_segment = key.split_terminator('/').any(|part| matches!(part, "" | "." | ".."));
-                if !is_bucket_name(bucket) || has_bad_segment {
+                let is_bucket =
+                    bucket.starts_with(|c: char| c.is_ascii_alphanumeric()) && is_made_of(bucket, "-._");
+                if !is_bucket || has_bad_segment {
                     return Err(bad());
                 }
                 Ok(Self::S3 { bucket: bucket.into(), key: key.into() })
@@ -190,11 +192,6 @@ impl Location {
             None => Ok(Self::Path(text.into())),
         }
     }
-}
-
-fn is_bucket_name(text: &str) -> bool {
-    let plain = |c: char| c.is_ascii_alphanumeric();
-    text.starts_with(plain) && text.chars().all(|c| plain(c) || "-._".contains(c))
 }
 
 impl FromStr for Location {

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::diff::{entry, keys_of, may_hold_secrets, show, to_json};
 use super::error::child_path;
-use super::{Spec, SpecError};
+use super::{Result, Spec, SpecError};
 
 /// The live spec with an edit applied, and the parts of the edit that could not be.
 #[derive(Debug, PartialEq)]
@@ -15,10 +15,10 @@ pub struct Merged {
 }
 
 /// Applies to `live` each field that the edit changed and whose live value is still the old file's.
-pub fn merge(old_file: &Spec, new_file: &Spec, live: &Spec) -> Result<Merged, SpecError> {
-    let [old, new, live] = [old_file, new_file, live].map(to_json);
+pub fn merge(old_file: &Spec, new_file: &Spec, live: &Spec) -> Result<Merged> {
+    let specs = [old_file, new_file, live].map(to_json);
     let mut conflicts = Vec::new();
-    let merged = merge_field("", [old.as_ref(), new.as_ref(), live.as_ref()], &mut conflicts);
+    let merged = merge_field("", specs.each_ref().map(Some), &mut conflicts);
     let spec: Spec = serde_json::from_value(merged.unwrap_or_default()).map_err(|cause| {
         let cause = format!("the edit does not combine with the live spec: {cause}");
         SpecError::new(cause, "apply the whole file")
@@ -37,8 +37,7 @@ fn merge_field(path: &str, values: [Option<&Value>; 3], conflicts: &mut Vec<Stri
     }
     // The TLS secrets go together or not at all.
     let divisible = path != "TLS" || new.is_some();
-    let keys = if divisible { keys_of(&values) } else { None };
-    let Some(keys) = keys else {
+    let Some(keys) = keys_of(&values).filter(|_| divisible) else {
         let [old, new, kept] = values.map(show);
         conflicts.push(if may_hold_secrets(path) {
             format!("{path}: the file changed, but so has the live value, which stays")
@@ -79,10 +78,8 @@ mod tests {
     fn a_conflict_keeps_the_live_value_and_lets_the_rest_through() {
         let merged = merge(&spec("size: 1"), &spec("size: 3, paused: true"), &spec("size: 5")).unwrap();
         assert_eq!(merged.spec, spec("size: 5, paused: true"));
-        assert_eq!(
-            merged.conflicts,
-            ["size: the file changed from 1 to 3, but the live value is 5 and stays"]
-        );
+        let conflict = "size: the file changed from 1 to 3, but the live value is 5 and stays";
+        assert_eq!(merged.conflicts, [conflict]);
     }
 
     #[test]

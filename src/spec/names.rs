@@ -1,6 +1,6 @@
 //! Kubernetes' rules for names and labels.
 
-use super::error::{SpecError, malformed};
+use super::error::{Result, SpecError, require};
 
 /// The longest cluster name. It leaves room for the `-0000` of a member's name in a DNS label.
 const MAX_CLUSTER_NAME: usize = 58;
@@ -20,52 +20,41 @@ pub fn parse_cluster_name(text: &str) -> Result<String, String> {
 }
 
 pub fn parse_namespace(text: &str) -> Result<String, String> {
-    if text.len() <= MAX_LABEL && is_dns_word(text) {
-        return Ok(text.into());
-    }
-    Err(malformed(text, "a namespace", "use up to 63 lower-case letters, digits and inner '-'")
-        .into_one_line())
+    let fix = "use up to 63 lower-case letters, digits and inner '-'";
+    let checked = require(text.len() <= MAX_LABEL && is_dns_word(text), text, "a namespace", fix);
+    checked.map(|()| text.into()).map_err(SpecError::into_one_line)
 }
 
-pub(super) fn check_label(key: &str, value: &str) -> Result<(), SpecError> {
+pub(super) fn check_label(key: &str, value: &str) -> Result<()> {
     check_label_key(key)?;
     check_label_value(value)
 }
 
-pub(super) fn check_label_key(key: &str) -> Result<(), SpecError> {
+pub(super) fn check_label_key(key: &str) -> Result<()> {
     let valid = match key.split_once('/') {
         Some((prefix, name)) => is_subdomain(prefix) && is_label_word(name),
         None => is_label_word(key),
     };
     let fix =
         "use up to 63 letters, digits and inner '-', '_' or '.', after an optional prefix like example.com/";
-    if valid { Ok(()) } else { Err(malformed(key, "a valid key", fix)) }
+    require(valid, key, "a valid key", fix)
 }
 
-pub(super) fn check_label_value(value: &str) -> Result<(), SpecError> {
+pub(super) fn check_label_value(value: &str) -> Result<()> {
     let fix = "use up to 63 letters, digits and inner '-', '_' or '.'";
-    if value.is_empty() || is_label_word(value) {
-        Ok(())
-    } else {
-        Err(malformed(value, "a valid value", fix))
-    }
+    require(value.is_empty() || is_label_word(value), value, "a valid value", fix)
 }
 
-pub(super) fn check_cluster_name(name: &str) -> Result<(), SpecError> {
-    if name.len() <= MAX_CLUSTER_NAME && is_dns_word(name) {
-        return Ok(());
-    }
+pub(super) fn check_cluster_name(name: &str) -> Result<()> {
     let fix = format!("use up to {MAX_CLUSTER_NAME} lower-case letters, digits and inner '-'");
-    Err(malformed(name, "a valid cluster name", &fix))
+    require(name.len() <= MAX_CLUSTER_NAME && is_dns_word(name), name, "a valid cluster name", &fix)
 }
 
 /// Checks a secret's name. It becomes a folder's name, so this also keeps it inside the secrets directory.
-pub(super) fn check_secret_name(name: &str) -> Result<(), SpecError> {
-    if is_subdomain(name) {
-        return Ok(());
-    }
+pub(super) fn check_secret_name(name: &str) -> Result<()> {
     let expected = if name.contains('/') { "a secret's name but a path" } else { "a valid secret name" };
-    Err(malformed(name, expected, "give the name alone, in lower-case letters, digits and inner '-' or '.'"))
+    let fix = "give the name alone, in lower-case letters, digits and inner '-' or '.'";
+    require(is_subdomain(name), name, expected, fix)
 }
 
 pub(super) fn is_subdomain(text: &str) -> bool {
@@ -83,7 +72,11 @@ fn is_label_word(text: &str) -> bool {
 /// Letters and digits, with `inner` characters allowed except at the ends.
 fn is_word(text: &str, inner: &str) -> bool {
     let plain = |c: char| c.is_ascii_alphanumeric();
-    text.starts_with(plain) && text.ends_with(plain) && text.chars().all(|c| plain(c) || inner.contains(c))
+    text.starts_with(plain) && text.ends_with(plain) && is_made_of(text, inner)
+}
+
+pub(super) fn is_made_of(text: &str, punctuation: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
 }
 
 #[cfg(test)]

@@ -30,8 +30,7 @@ fn selector_misfit(pod: &Pod, labels: &Labels) -> Option<String> {
 
 fn affinity_misfit(pod: &Pod, node_name: &str, labels: &Labels) -> Option<String> {
     let terms = &pod.required_affinity()?.terms;
-    let unmet: Vec<String> =
-        terms.iter().map(|term| unmet(term, node_name, labels)).collect::<Option<_>>()?;
+    let unmet: Vec<_> = terms.iter().map(|term| unmet(term, node_name, labels)).collect::<Option<_>>()?;
     Some(format!("does not meet the node affinity ({})", unmet.join(", or ")))
 }
 
@@ -47,11 +46,9 @@ fn unmet(term: &Term, node_name: &str, labels: &Labels) -> Option<String> {
 }
 
 fn taint_misfit(pod: &Pod, taints: &[Taint]) -> Option<String> {
-    taints
-        .iter()
-        .filter(|taint| taint.effect != TaintEffect::PreferNoSchedule)
-        .find(|taint| !pod.tolerations.iter().any(|toleration| toleration.tolerates(taint)))
-        .map(|taint| format!("has the taint {taint}, which the spec does not tolerate"))
+    let is_tolerated = |taint: &Taint| pod.tolerations.iter().any(|toleration| toleration.tolerates(taint));
+    let taint = taints.iter().find(|it| it.effect != TaintEffect::PreferNoSchedule && !is_tolerated(it))?;
+    Some(format!("has the taint {taint}, which the spec does not tolerate"))
 }
 
 #[cfg(test)]
@@ -106,10 +103,8 @@ mod tests {
              {matchFields: [{key: metadata.name, operator: NotIn, values: [n1]}]}",
         );
         assert_eq!(unfit(&pod, &["a", "b"], &[]), None);
-        assert_eq!(
-            unfit(&pod, &["a"], &[]).unwrap(),
-            "does not meet the node affinity (b Exists, or metadata.name NotIn [n1])"
-        );
+        let reason = unfit(&pod, &["a"], &[]).unwrap();
+        assert_eq!(reason, "does not meet the node affinity (b Exists, or metadata.name NotIn [n1])");
         assert!(unfit(&affinity("{}"), &[], &[]).is_some());
     }
 

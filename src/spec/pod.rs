@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::error::{SpecError, child_path, malformed};
+use super::error::{Result, SpecError, child_path, require};
 use super::names::{check_label, check_label_key};
 use super::{Affinity, NodeSelector, Toleration, is_default};
 
@@ -65,7 +65,7 @@ impl Pod {
         self.affinity.as_ref()?.node_affinity.required.as_ref()
     }
 
-    pub(super) fn check(&self) -> Result<(), SpecError> {
+    pub(super) fn check(&self) -> Result<()> {
         check_entries("pod.nodeSelector", &self.node_selector, check_label)?;
         check_entries("pod.labels", &self.labels, check_pod_label)?;
         check_entries("pod.annotations", &self.annotations, |key, _| check_label_key(key))?;
@@ -95,40 +95,41 @@ impl Pod {
 fn check_entries(
     path: &str,
     entries: &BTreeMap<String, String>,
-    check: fn(&str, &str) -> Result<(), SpecError>,
-) -> Result<(), SpecError> {
+    check: fn(&str, &str) -> Result<()>,
+) -> Result<()> {
     entries.iter().try_for_each(|(key, value)| check(key, value).map_err(|e| e.at(child_path(path, key))))
 }
 
-fn check_pod_label(key: &str, value: &str) -> Result<(), SpecError> {
+fn check_pod_label(key: &str, value: &str) -> Result<()> {
     if key == "app" || key.starts_with("etcd_") {
         return Err(SpecError::new("the labels app and etcd_* are reserved", "choose another key"));
     }
     check_label(key, value)
 }
 
-fn check_resource(name: &str, quantity: &str) -> Result<(), SpecError> {
+fn check_resource(name: &str, amount: &str) -> Result<()> {
     let standard = matches!(name, "cpu" | "memory" | "ephemeral-storage") || name.starts_with("hugepages-");
-    if !standard && !name.contains('/') {
-        let fix = "use cpu, memory, ephemeral-storage, hugepages-SIZE or DOMAIN/NAME";
-        return Err(malformed(name, "a resource", fix));
-    }
+    let fix = "use cpu, memory, ephemeral-storage, hugepages-SIZE or DOMAIN/NAME";
+    require(standard || name.contains('/'), name, "a resource", fix)?;
     check_label_key(name)?;
-    if is_quantity(quantity) {
-        Ok(())
-    } else {
-        Err(malformed(quantity, "a quantity", "write one such as 2, 0.5, 100m or 512Mi"))
-    }
+    require(quantity(amount).is_some(), amount, "a quantity", "write one such as 2, 0.5, 100m or 512Mi")
 }
 
-fn is_quantity(text: &str) -> bool {
-    const SUFFIXES: [&str; 16] =
-        ["", "n", "u", "m", "k", "M", "G", "T", "P", "E", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+/// Parses a Kubernetes quantity, such as `250m` or `1.5Gi`.
+pub fn quantity(text: &str) -> Option<f64> {
+    const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
+    const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
     let text = text.strip_prefix('+').unwrap_or(text);
     let suffix = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
-    let has_number = text.strip_suffix(suffix).is_some_and(|number| number.parse::<f64>().is_ok());
-    let is_exponent = suffix.strip_prefix(['e', 'E']).is_some_and(|power| power.parse::<i32>().is_ok());
-    has_number && (SUFFIXES.contains(&suffix) || is_exponent)
+    let number = text.strip_suffix(suffix)?;
+    if let Some((_, power)) = BINARY.into_iter().zip(1..).find(|(unit, _)| *unit == suffix) {
+        return Some(number.parse::<f64>().ok()? * 1024_f64.powi(power));
+    }
+    let power: i32 = match DECIMAL.into_iter().zip(-3..).find(|(unit, _)| *unit == suffix) {
+        Some((_, thousands)) => 3 * thousands,
+        None => suffix.strip_prefix(['e', 'E'])?.parse().ok()?,
+    };
+    format!("{number}e{power}").parse().ok()
 }
 
 #[cfg(test)]
@@ -138,10 +139,10 @@ mod tests {
     #[test]
     fn quantities_follow_kubernetes() {
         for text in ["1", "0.5", ".5", "100m", "1.5Gi", "129e6", "1E", "1E-3", "+2k"] {
-            assert!(is_quantity(text), "{text}");
+            assert!(quantity(text).is_some(), "{text}");
         }
         for text in ["", ".", "Mi", "-1", "1MB", "1 Gi", "1K", "1.2.3", "1e", "1,5"] {
-            assert!(!is_quantity(text), "{text}");
+            assert!(quantity(text).is_none(), "{text}");
         }
     }
 }

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use strum::{EnumString, VariantNames};
 
-use super::error::{SpecError, malformed};
+use super::error::{Result, SpecError, malformed};
 use super::names::{check_label_key, check_label_value};
 use super::{is_default, parse_label};
 
@@ -62,7 +62,7 @@ impl Toleration {
             && self.effect.is_none_or(|effect| effect == taint.effect)
     }
 
-    pub(super) fn check(&self) -> Result<(), SpecError> {
+    pub(super) fn check(&self) -> Result<()> {
         if !self.key.is_empty() {
             check_label_key(&self.key)?;
         }

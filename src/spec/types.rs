@@ -7,8 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use super::{Backup, Defrag, Pod, Upgrade, VersionReq, env, is_default};
 
-const DEFAULT_REPLACE_AFTER: Duration = Duration::from_secs(5 * 60);
-
 /// The parts of the resource that matter here: its name and its spec.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct EtcdCluster {
@@ -160,21 +158,24 @@ impl Spec {
         Some(endpoint.trim_end_matches('/'))
     }
 
+    /// Whether the members' pods have the label by which kubeadm knows its own.
+    pub fn is_kubeadms(&self) -> bool {
+        self.pod.labels.get("component").is_some_and(|component| component == "etcd")
+    }
+
     pub fn keeps_boot_members(&self) -> bool {
         self.self_hosted.as_ref().is_some_and(|boot| boot.skip_boot_member_removal)
     }
 
     /// How long a member may be unreachable before a spare node takes its place.
     pub fn replace_after(&self) -> Duration {
-        self.healing.replace_after.unwrap_or(DEFAULT_REPLACE_AFTER)
+        self.healing.replace_after.unwrap_or(Duration::from_mins(5))
     }
 
     /// The secret names of `TLS.static`. `None` with `TLS.caSecret`, or with no TLS.
     pub fn secrets(&self) -> Option<SecretNames> {
-        match self.tls.as_ref()? {
-            Tls::Static(secrets) => Some(secrets.names()),
-            Tls::CaSecret(_) => None,
-        }
+        let Some(Tls::Static(secrets)) = &self.tls else { return None };
+        Some(secrets.names())
     }
 
     /// The backend quota in bytes. To etcd a negative quota is none at all, which here is `u64::MAX`.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{SpecError, Version, VersionReq, is_default};
+use super::{Result, SpecError, Version, VersionReq, is_default};
 use crate::problem::Problem;
 
 /// etcd's bugs that lose or corrupt data, each with the first patch that is free of it.
@@ -39,7 +39,7 @@ pub struct Upgrade {
 }
 
 impl Upgrade {
-    pub(super) fn check(&self) -> Result<(), SpecError> {
+    pub(super) fn check(&self) -> Result<()> {
         for (i, version) in self.through.iter().enumerate() {
             let at = |error: SpecError| error.at(format!("upgrade.through[{i}]"));
             version.supported().map_err(at)?;
@@ -81,8 +81,8 @@ mod tests {
     #[test]
     fn the_way_names_one_exact_version_of_a_minor() {
         let check = |versions: &[&str]| {
-            Upgrade { through: versions.iter().map(|it| it.parse().unwrap()).collect(), ..Upgrade::default() }
-                .check()
+            let through = versions.iter().map(|it| it.parse().unwrap()).collect();
+            Upgrade { through, ..Upgrade::default() }.check()
         };
         assert_eq!(check(&["3.4.16", "3.5.37"]), Ok(()));
         assert!(check(&["3.4"]).is_err() && check(&["3.4.16", "3.4.17"]).is_err());

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::error::{SpecError, malformed};
+use super::error::{Result, SpecError, malformed};
 
 pub(super) const SUPPORTED_MINORS: RangeInclusive<u32> = 1..=7;
 
@@ -57,7 +57,7 @@ impl VersionReq {
     }
 
     /// Parses without checking support: a stored spec may name a version that only a later release supports.
-    pub(super) fn parse(text: &str) -> Result<Self, SpecError> {
+    pub(super) fn parse(text: &str) -> Result<Self> {
         match numbers(text).as_deref() {
             Some(&[major, minor]) => Ok(Self { major, minor, patch: None }),
             Some(&[major, minor, patch]) => Ok(Self { major, minor, patch: Some(patch) }),
@@ -65,7 +65,7 @@ impl VersionReq {
         }
     }
 
-    pub(super) fn supported(self) -> Result<Self, SpecError> {
+    pub(super) fn supported(self) -> Result<Self> {
         if self.major == 3 && SUPPORTED_MINORS.contains(&self.minor) {
             return Ok(self);
         }

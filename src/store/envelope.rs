@@ -41,8 +41,7 @@ struct Envelope<'a> {
     signature: Option<String>,
 }
 
-/// The record's CRC-32. It is seeded with the format's number less one, so that a flipped bit cannot turn one
-/// format into another.
+/// The record's CRC-32, seeded with the format less one, so that no flipped bit can make it another format.
 fn checksum(format: Format, record: &RawValue) -> u32 {
     let mut hasher = crc32fast::Hasher::new_with_initial(format.0.wrapping_sub(1));
     hasher.update(record.get().as_bytes());
@@ -63,8 +62,7 @@ pub fn seal_signed(
     let format = format::needed_by(record);
     let record = serde_json::value::to_raw_value(record).map_err(|error| error.to_string())?;
     let (crc32, signature) = (checksum(format, &record), Some(sign(record.get().as_bytes())?));
-    serde_json::to_vec(&Envelope { format, crc32, record: &record, signature })
-        .map_err(|error| error.to_string())
+    serde_json::to_vec(&Envelope { format, crc32, record: &record, signature }).map_err(|e| e.to_string())
 }
 
 /// The record's bytes, and their signature.
@@ -73,8 +71,7 @@ pub fn signed_part(bytes: &[u8]) -> Option<(&[u8], String)> {
     Some((record.get().as_bytes(), signature?))
 }
 
-/// Seals `record` in the lowest format that holds it, so that an upgrade by itself never stands in the way of
-/// a rollback.
+/// Seals `record` in the lowest format that holds it, so that an upgrade by itself never blocks a rollback.
 pub fn seal(record: &impl Serialize) -> serde_json::Result<Vec<u8>> {
     seal_as(format::needed_by(record), record)
 }
@@ -133,14 +130,11 @@ pub fn too_new(bytes: &[u8]) -> Option<Format> {
 }
 
 pub fn open<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unreadable> {
-    match format_of(bytes)? {
-        newer if newer > Format::NEWEST => Err(Unreadable::Newer(newer)),
-        _ => open_any_format(bytes),
-    }
+    let format = format_of(bytes)?;
+    if format > Format::NEWEST { Err(Unreadable::Newer(format)) } else { open_any_format(bytes) }
 }
 
-/// Opens a record whatever its format. One that is too new may read without an error, and mean more than was
-/// read.
+/// Opens a record of any format. One that is too new may read without an error, and mean more than was read.
 pub fn open_any_format<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unreadable> {
     let Envelope { format, crc32, record, .. } = serde_json::from_slice(bytes)?;
     if checksum(format, record) != crc32 {

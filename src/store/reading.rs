@@ -22,23 +22,17 @@ pub struct Reading {
 pub async fn read(etcd: &impl Kv, signer: &dyn Signer, consistency: Consistency) -> Result<Reading, Error> {
     let response = etcd.range(kv::below(LIVE), consistency).await?;
     let (cluster, witness) = (ClusterId(response.cluster), MemberId(response.member));
-    let live = Stored { cluster, pairs: response.pairs };
-    Ok(Reading { cluster, witness, records: live.decode(signer) })
+    Ok(Reading { cluster, witness, records: Stored { cluster, pairs: response.pairs }.decode(signer) })
 }
 
 impl Stored {
     fn decode(&self, signer: &dyn Signer) -> Result<Records, Unread> {
-        let mut records = Records {
-            // First, since a newer release may have written what looks like damage.
-            format: self.format()?,
-            revisions: self.revisions(),
-            // One that is damaged, or was mirrored without its lease, is as good as lapsed.
-            coordinator: self
-                .pair(COORDINATOR)
-                .filter(|pair| pair.lease != 0)
-                .and_then(|pair| envelope::open(&pair.value).ok()),
-            ..Records::default()
-        };
+        // First, since a newer release may have written what looks like damage.
+        let format = self.format()?;
+        // One that is damaged, or was mirrored without its lease, is as good as lapsed.
+        let leased = self.pair(COORDINATOR).filter(|pair| pair.lease != 0);
+        let coordinator = leased.and_then(|pair| envelope::open(&pair.value).ok());
+        let mut records = Records { format, revisions: self.revisions(), coordinator, ..Records::default() };
         for pair in self.pairs.iter().filter(|pair| pair.lease != 0) {
             if let Some(name) = pair.key.strip_prefix(NODES)
                 && let Ok(registration) = envelope::open::<Arc<Registration>>(&pair.value)
@@ -70,12 +64,9 @@ impl Stored {
     /// The newest format among the records. A newer release's own kinds of record count too.
     fn format(&self) -> Result<Format, Unread> {
         self.pairs.iter().try_fold(Format::FIRST, |newest, pair| {
-            match envelope::format_of(&pair.value).unwrap_or_default() {
-                format if format > Format::NEWEST => {
-                    Err(Unread::TooNew(TooNew { record: pair.key.clone(), format }))
-                }
-                format => Ok(newest.max(format)),
-            }
+            let format = envelope::format_of(&pair.value).unwrap_or_default();
+            let too_new = || Unread::TooNew(TooNew { record: pair.key.clone(), format });
+            if format > Format::NEWEST { Err(too_new()) } else { Ok(newest.max(format)) }
         })
     }
 

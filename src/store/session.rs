@@ -21,6 +21,7 @@ const ATTEMPT: Duration = Duration::from_millis(700);
 pub struct Session {
     /// Healthy voters, the preferred one first.
     voters: watch::Sender<Vec<Client>>,
+    watched: watch::Sender<Option<Client>>,
     lease: watch::Sender<Option<i64>>,
     changed: Arc<Notify>,
     _tasks: JoinSet<()>,
@@ -29,11 +30,12 @@ pub struct Session {
 impl Session {
     /// Starts the tasks. `wake` is notified of the changes that `node` must react to at once.
     pub fn start(node: String, wake: Arc<Notify>) -> Self {
-        let (voters, lease) = (watch::Sender::new(vec![]), watch::Sender::new(None));
+        let (voters, watched, lease) =
+            (watch::Sender::new(vec![]), watch::Sender::new(None), watch::Sender::new(None));
         let (mut tasks, changed) = (JoinSet::new(), Arc::<Notify>::default());
         tasks.spawn(renew(voters.subscribe(), lease.clone()));
-        tasks.spawn(follow(voters.subscribe(), node, wake, changed.clone()));
-        Self { voters, lease, changed, _tasks: tasks }
+        tasks.spawn(follow(watched.subscribe(), node, wake, changed.clone()));
+        Self { voters, watched, lease, changed, _tasks: tasks }
     }
 
     /// Waits for a change of the records that is not urgent, and then for `lag`.
@@ -44,7 +46,12 @@ impl Session {
         }
     }
 
-    pub fn use_voters(&self, voters: Vec<Client>) {
+    /// With `may_watch` false the lease is renewed, but the records are not watched.
+    pub fn use_voters(&self, voters: Vec<Client>, may_watch: bool) {
+        let watched = voters.first().filter(|_| may_watch);
+        if self.watched.borrow().as_ref() != watched {
+            self.watched.send_replace(watched.cloned());
+        }
         if *self.voters.borrow() != voters {
             self.voters.send_replace(voters);
         }
@@ -107,13 +114,13 @@ fn is_urgent_for(change: &etcd_client::Event, node: &str) -> bool {
 }
 
 async fn follow(
-    mut voters: watch::Receiver<Vec<Client>>,
+    mut watched: watch::Receiver<Option<Client>>,
     node: String,
     wake: Arc<Notify>,
     changed: Arc<Notify>,
 ) {
     loop {
-        let client = voters.borrow_and_update().first().cloned();
+        let client = watched.borrow_and_update().clone();
         let watching = async {
             let Some(client) = &client else { return std::future::pending().await };
             if let Ok(mut stream) = client.watch_prefix(LIVE).await {
@@ -129,7 +136,7 @@ async fn follow(
         };
         tokio::select! {
             () = watching => {}
-            _ = voters.wait_for(|voters| voters.first() != client.as_ref()) => {}
+            _ = watched.changed() => {}
         }
     }
 }

@@ -12,8 +12,7 @@ use crate::etcd::kv::{self, Consistency, KeyValue, Kv, Op};
 use crate::model::{ClusterId, Commit, Coordinator, Desired, Registration, Revisions};
 use crate::plan::format::Permit;
 
-/// How much of a replaced record is kept: enough to see what it was, and too little to make the commit too
-/// large for etcd.
+/// How much of a replaced record is kept: enough to see what it was, in a commit that etcd still takes.
 const LONGEST_SET_ASIDE: usize = 64 << 10;
 
 /// Who commits, and the revisions that the commit is based on.
@@ -37,10 +36,8 @@ impl Stored {
         let (spec, state, signature, history) =
             futures::try_join!(range(DESIRED), range(CLUSTER_STATE), range(SIGNATURE), range(HISTORY))?;
         let cluster = ClusterId(spec.cluster);
-        Ok(Self {
-            cluster,
-            pairs: [spec, state, signature, history].into_iter().flat_map(|it| it.pairs).collect(),
-        })
+        let pairs = [spec, state, signature, history].into_iter().flat_map(|it| it.pairs).collect();
+        Ok(Self { cluster, pairs })
     }
 
     /// The signature's key, which is created first if it is absent.
@@ -57,10 +54,10 @@ impl Stored {
     async fn replace(
         &self,
         etcd: &impl Kv,
-        author: Author<'_>,
+        Author { signer, seen, .. }: Author<'_>,
         mut values: Vec<(String, Vec<u8>)>,
     ) -> Result<bool, Error> {
-        if (Revisions { coordinator: 0, ..author.seen }) != self.revisions() {
+        if (Revisions { coordinator: 0, ..seen }) != self.revisions() {
             return Ok(false);
         }
         let after = |key| {
@@ -69,12 +66,8 @@ impl Stored {
         let Some(last) = self.signature(etcd).await? else { return Ok(false) };
         let message =
             signature::of_records(self.cluster, Position::of(&last), after(DESIRED), after(CLUSTER_STATE));
-        let signature = envelope::seal(&author.signer.sign(&message).map_err(Error::Failed)?)?;
-        let as_seen = [
-            (DESIRED, author.seen.desired),
-            (CLUSTER_STATE, author.seen.state),
-            (SIGNATURE, last.mod_revision),
-        ];
+        let signature = envelope::seal(&signer.sign(&message).map_err(Error::Failed)?)?;
+        let as_seen = [(DESIRED, seen.desired), (CLUSTER_STATE, seen.state), (SIGNATURE, last.mod_revision)];
         values.push((SIGNATURE.into(), signature));
         etcd.write(&as_seen, values.into_iter().map(|(key, value)| Op::put(key, value)).collect()).await
     }

@@ -5,7 +5,6 @@ use ring::digest::{SHA256, digest};
 use crate::etcd::kv::KeyValue;
 use crate::model::ClusterId;
 
-/// Signs and verifies records.
 pub trait Signer: Send + Sync {
     fn sign(&self, message: &[u8]) -> Result<String, String>;
     fn verify(&self, message: &[u8], signature: &str) -> bool;
@@ -25,16 +24,14 @@ impl Signer for Checksum {
     }
 }
 
-/// The bytes to sign. `purpose` keeps a signature from being good for anything else, a TLS handshake
-/// included.
+/// The bytes to sign. `purpose` keeps a signature from being good for anything else, even a TLS handshake.
 pub fn message(purpose: &str, parts: &[&[u8]]) -> Vec<u8> {
     let mut message = format!("etcd-warden signs this for one purpose: {purpose}\n").into_bytes();
     parts.iter().for_each(|part| message.extend(digest(&SHA256, part).as_ref()));
     message
 }
 
-/// Where a key stands in its own history. A value that is put again stands elsewhere, so none can be
-/// replayed.
+/// Where a key stands in its own history. A value put again stands elsewhere, so none can be replayed.
 #[derive(Clone, Copy)]
 pub(super) struct Position {
     create_revision: i64,

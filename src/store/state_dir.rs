@@ -62,8 +62,7 @@ impl StateDir {
         self.save(NODE_STATE, node_state)
     }
 
-    /// Saves the provenance in a file of its own, which leaves `state.json` in a format that every release
-    /// reads.
+    /// Saves the provenance in its own file, which leaves `state.json` in a format that every release reads.
     pub fn save_provenance(&self, node_state: &NodeState) -> Result<()> {
         match node_state.provenance.as_deref() {
             wanted if self.load(PROVENANCE).is_ok_and(|stored| stored.as_ref() == wanted) => Ok(()),
@@ -100,8 +99,7 @@ impl StateDir {
         envelope::open_any_format(&fs::read(dir.join(name)).ok()?).ok()
     }
 
-    /// The first file in a format that this release does not read. A newer release's own kinds of file count
-    /// too.
+    /// The first file in a format that this release does not read, even if it is of an unknown kind.
     pub fn too_new(dir: &Path) -> Option<TooNew> {
         let files = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
         let records: BTreeSet<_> = files
@@ -113,8 +111,7 @@ impl StateDir {
         })
     }
 
-    /// Writes a record atomically. It keeps the file's unknown fields, and refuses to replace one that is too
-    /// new.
+    /// Writes a record atomically. It keeps the file's unknown fields, and replaces none that is too new.
     pub fn save<T: Serialize + DeserializeOwned>(&self, name: &str, record: &T) -> Result<()> {
         let path = self.path.join(name);
         let write = || {

@@ -25,10 +25,8 @@ pub struct Connector {
 
 impl Connector {
     pub fn new(lab: &Lab) -> Result<Self> {
-        Ok(Self {
-            first: lab.client_config()?.context("the lab has no TLS")?,
-            files: lab.client_files.clone(),
-        })
+        let first = lab.client_config()?.context("the lab has no TLS")?;
+        Ok(Self { first, files: lab.client_files.clone() })
     }
 
     fn tls(&self) -> TlsConnector {
@@ -56,9 +54,8 @@ impl Connector {
     }
 }
 
-/// By a read through the quorum.
-pub async fn revision(client: &mut Client) -> Result<i64> {
-    Ok(client.get("any", None).await?.header().context("no header")?.revision())
+pub async fn connect(lab: &Lab, host: u8) -> Result<Client> {
+    Connector::new(lab)?.client(&lab.client_url(lab.node(host))).await
 }
 
 /// etcd's own hash of the history up to `revision`. Before 3.3 it has none, and the keys are hashed here.

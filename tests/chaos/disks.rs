@@ -7,9 +7,10 @@ use anyhow::{Context, Result, ensure};
 use etcd_client::{AlarmAction, AlarmOptions, AlarmType};
 use etcd_warden::lab::{block_on, until};
 
-use crate::client::Connector;
+use crate::client::connect;
 use crate::fault::{Fault, Turn, lasting, passing};
 use crate::record::{Effect, HOSTS, Host};
+use crate::support::power_off;
 use crate::{Rig, rotation};
 
 const STARTING: &str = "starting this node's member";
@@ -29,11 +30,9 @@ pub fn wipe_host(turn: &mut Turn) -> Result<Option<Fault>> {
     let (host, node) = (turn.host, turn.rig.lab.node(turn.host));
     // One of two cannot be refilled by a member that does not trust its CA yet.
     let can_return = |effect: &Effect| matches!(effect, Effect::Lost(_)) || !rotation::is_under_way(turn.rig);
-    let Some(effect) = turn.wipe_effect().filter(|it| turn.is_attended(host) && can_return(it)) else {
-        return Ok(None);
-    };
-    node.kill()?;
-    node.kill_member()?;
+    let effect = turn.wipe_effect().filter(|it| turn.is_attended(host) && can_return(it));
+    let Some(effect) = effect else { return Ok(None) };
+    power_off(&[node])?;
     // Moved and not deleted, for the sake of the member's log.
     let aside = node.state_dir().with_extension(format!("until-{}", turn.rig.watcher.now().as_millis()));
     fs::rename(node.state_dir(), &aside)?;
@@ -49,8 +48,7 @@ pub fn damage_database(turn: &mut Turn) -> Result<Option<Fault>> {
     // One of two is refilled only if its directory is empty.
     let can_heal = |it: &Effect| matches!(it, Effect::Lost(_)) && turn.is_attended(host) && database.exists();
     let Some(effect) = turn.wipe_effect().filter(can_heal) else { return Ok(None) };
-    node.kill()?;
-    node.kill_member()?;
+    power_off(&[node])?;
     fs::File::options().write(true).open(database).and_then(|file| file.set_len(3 << 12)).ok();
     let effects = vec![effect, Effect::Unattended(host), Effect::Dead(host)];
     lasting(format!("damage the database of {host}"), effects, move |rig| rig.lab.node(host).start())
@@ -91,8 +89,7 @@ pub fn miss_mount(turn: &mut Turn) -> Result<Option<Fault>> {
     fs::create_dir(&blank)?;
     let usual = node.setup().wrapper.clone();
     node.setup().wrapper.extend(["unshare", "--mount", "sh", "-c", script, &blank, &data].map(String::from));
-    node.kill()?;
-    node.kill_member()?;
+    power_off(&[node])?;
     let said_before = node.log().len();
     node.start()?;
     let effects = vec![Effect::Unattended(host), Effect::Dead(host)];
@@ -128,7 +125,7 @@ pub fn run_out_of_space(turn: &mut Turn) -> Result<Option<Fault>> {
 /// How many the answer lists.
 fn alarms(rig: &Rig, host: Host, action: AlarmAction, options: Option<AlarmOptions>) -> Result<usize> {
     block_on(async {
-        let mut client = Connector::new(&rig.lab)?.client(&rig.lab.client_url(rig.lab.node(host))).await?;
+        let mut client = connect(&rig.lab, host).await?;
         Ok(client.alarm(action, AlarmType::Nospace, options).await?.alarms().len())
     })
 }

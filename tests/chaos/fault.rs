@@ -1,11 +1,11 @@
 //! The faults and the operations. A new one is a function here, and a line in `MENU`.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use fastrand::Rng;
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
 
-use crate::network::{self, Block, Cut};
+use crate::network::{self, Block};
 use crate::record::{Effect, HOSTS, Host, Time, View, majority};
 use crate::{Rig, disks, rotation, support};
 
@@ -21,6 +21,7 @@ pub const MENU: &[(&str, usize, Inject)] = &[
     ("rotate CA", 3, rotation::rotate_ca),
     ("kill warden", 3, kill_warden),
     ("pause warden", 2, pause_warden),
+    ("pause gateway", 1, crate::gateway::pause),
     ("kill member", 3, kill_member),
     ("pause member", 2, pause_member),
     ("power off host", 2, |turn| power_off(turn, vec![turn.host])),
@@ -87,24 +88,20 @@ impl Turn<'_> {
     /// A warden that cannot reach a quorum would only keep the injector waiting.
     pub fn can_ask(&self) -> bool {
         let serving = self.rig.watcher.serving();
-        !serving.is_empty()
-            && self.is_attended(self.host)
-            && (serving.contains(&self.host) || !self.is_split())
+        let is_split = self.in_effect.iter().any(|effect| matches!(effect, Effect::Split(_)));
+        let can_reach = serving.contains(&self.host) || !is_split;
+        !serving.is_empty() && self.is_attended(self.host) && can_reach
     }
 
     /// For a fault that begins from a steady cluster, at a voter. False while another fault is in effect.
     pub fn calm_down(&mut self) -> Result<bool> {
         let (Some(&size), []) = (self.sizes.last(), &self.in_effect[..]) else { return Ok(false) };
         crate::converge(self.rig, size)?;
-        self.view = self.rig.watcher.view().context("no leader was seen")?;
+        self.view = self.rig.watcher.view()?;
         self.began = self.rig.watcher.now();
         self.host = self.view.voter_on(self.host).map_or(self.view.leader, |voter| voter.host);
         *self.sizes = vec![size];
         Ok(true)
-    }
-
-    fn is_split(&self) -> bool {
-        self.in_effect.iter().any(|effect| matches!(effect, Effect::Split(_)))
     }
 
     /// What wiping the victim would do, if the data is safe without it.
@@ -152,9 +149,8 @@ fn kill_warden(turn: &mut Turn) -> Result<Option<Fault>> {
         return Ok(None);
     }
     turn.rig.lab.node(host).kill()?;
-    lasting(format!("kill warden {host}"), vec![Effect::Unattended(host)], move |rig| {
-        rig.lab.node(host).start()
-    })
+    let effects = vec![Effect::Unattended(host)];
+    lasting(format!("kill warden {host}"), effects, move |rig| rig.lab.node(host).start())
 }
 
 fn pause_warden(turn: &mut Turn) -> Result<Option<Fault>> {
@@ -189,8 +185,7 @@ fn power_off(turn: &mut Turn, mut hosts: Vec<Host>) -> Result<Option<Fault>> {
     }
     let what = format!("power off {hosts:?}");
     turn.rng.shuffle(&mut hosts);
-    hosts.iter().try_for_each(|host| turn.rig.lab.node(*host).kill())?;
-    hosts.iter().try_for_each(|host| turn.rig.lab.node(*host).kill_member())?;
+    support::power_off(&Vec::from_iter(hosts.iter().map(|host| turn.rig.lab.node(*host))))?;
     let effects = hosts.iter().flat_map(|host| [Effect::Unattended(*host), Effect::Dead(*host)]).collect();
     lasting(what, effects, move |rig| hosts.iter().try_for_each(|host| rig.lab.node(*host).start()))
 }
@@ -220,6 +215,6 @@ fn partition(turn: &mut Turn, block: Block) -> Result<Option<Fault>> {
         Block::Connections => format!("drop connections from {from:?} to {to:?}"),
     };
     let name = format!("cut{}", turn.rig.watcher.now().as_millis());
-    network::cut(&name, &Cut { from, to, block })?;
+    network::cut(&name, &from, &to, block)?;
     lasting(what, vec![effect], move |_| network::mend(&name))
 }

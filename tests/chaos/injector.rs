@@ -66,7 +66,7 @@ impl<'a> Injector<'a> {
 
     fn inject(&mut self, mut rng: Rng) -> Result<()> {
         let menu: Vec<_> = MENU.iter().flat_map(|entry| std::iter::repeat_n(entry, entry.1)).collect();
-        let view = self.rig.watcher.view().context("no leader was seen")?;
+        let view = self.rig.watcher.view()?;
         let in_effect = self.in_effect();
         for _ in 0..MAX_DRAWS {
             let (kind, _, inject) = rng.choice(&menu).context("the menu is empty")?;
@@ -111,8 +111,8 @@ impl<'a> Injector<'a> {
                 self.rig.watcher.tell(&format!("  end of: {}", fault.what));
             }
             let during = began..self.rig.watcher.now();
-            self.harms
-                .extend(fault.effects.into_iter().map(|effect| Harm { effect, during: during.clone() }));
+            let harms = fault.effects.into_iter().map(|effect| Harm { effect, during: during.clone() });
+            self.harms.extend(harms);
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 mod client;
 mod disks;
 mod fault;
+mod gateway;
 mod injector;
 mod network;
 mod record;
@@ -15,17 +16,17 @@ mod stalls;
 mod support;
 mod watcher;
 
-use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use etcd_warden::lab::{Lab, Status, block_on, until};
+use anyhow::{Context, Result, ensure};
+use etcd_warden::lab::{Lab, Status, block_on, until, until_ok};
 
-use client::Connector;
+use gateway::Gateways;
 use injector::Injector;
-use record::{Etcd, HOSTS};
+use record::HOSTS;
 use report::Report;
-use support::until_ok;
+use support::setting;
 use watcher::Watcher;
 
 const FIRST_SIZE: usize = 3;
@@ -34,13 +35,9 @@ const REPLACE_AFTER: Duration = Duration::from_secs(8);
 
 /// What a fault acts on.
 struct Rig {
+    gateways: Gateways,
     lab: Lab,
-    watcher: Watcher,
-}
-
-fn setting<T: FromStr>(name: &str, default: T) -> Result<T> {
-    let Ok(text) = std::env::var(name) else { return Ok(default) };
-    text.parse().map_err(|_| anyhow!("{name} is {text:?}, which is not a whole number"))
+    watcher: Arc<Watcher>,
 }
 
 #[test]
@@ -60,7 +57,7 @@ fn faults_cost_no_write_and_no_more_than_their_own_stall() -> Result<()> {
     let lab = Lab::in_subnet(network::SUBNET, warden, Some(support::etcd_dir()), version.parse().ok())?;
     println!("\nseed {seed}, etcd {}, files in {}", lab.version, lab.dir().display());
     found_cluster(&lab).inspect_err(|_| println!("{}", lab.report()))?;
-    let rig = Rig { watcher: Watcher::start(&lab)?, lab };
+    let rig = Rig { gateways: Gateways::start(&lab)?, watcher: Watcher::start(&lab)?, lab };
     // A kept lab's processes end with the namespace.
     run(&rig, seed, length)
         .inspect_err(|_| println!("{}", rig.lab.report()))
@@ -78,7 +75,7 @@ fn found_cluster(lab: &Lab) -> Result<()> {
     for host in HOSTS {
         let node = lab.node(host);
         node.set_flags(&["--join", &everyone, "--etcd-dir", &support::etcd_dir().to_string_lossy()]);
-        node.setup().wrapper = network::enter(host);
+        node.setup().wrapper = network::enter(host).into();
         node.start()?;
     }
     for host in HOSTS {
@@ -90,7 +87,9 @@ fn found_cluster(lab: &Lab) -> Result<()> {
 
 fn run(rig: &Rig, seed: u64, length: Duration) -> Result<()> {
     let writer = rig.lab.start_writer()?;
-    until("the first write", || Ok(writer.acknowledged() > 0 && rig.watcher.view().is_some()))?;
+    let relayed =
+        rig.lab.start_writer_at(HOSTS.map(|host| rig.lab.gateway_url(rig.lab.node(host))).into())?;
+    until("the first write", || Ok(writer.acknowledged() > 0 && rig.watcher.view().is_ok()))?;
     let mut injector = Injector::new(rig, seed);
     let convergence = injector.run_for(length).and_then(|size| converge(rig, size));
     let mut record = rig.watcher.finish()?;
@@ -100,11 +99,13 @@ fn run(rig: &Rig, seed: u64, length: Duration) -> Result<()> {
         let times = tally.times.iter().map(|at| rig.watcher.time_of(*at));
         record.other_writes = times.filter(|at| *at <= record.end).collect();
     }
-    record.etcd = Etcd { minor: rig.lab.version.minor };
+    record.minor = rig.lab.version.minor;
     (record.harms, record.restarts) = (injector.harms, rollout::restarts(rig));
     let hashes = block_on(compare_hashes(rig));
     let report = Report { seed, record, injected: injector.counts, tally, convergence, hashes };
-    report.print_and_check()
+    report.print_and_check()?;
+    rig.gateways.require_none_exited()?;
+    relayed.finish()?.check().context("through the gateways")
 }
 
 /// Returns how long it took, with every fault healed, until etcd and all five wardens agreed with the spec.
@@ -122,7 +123,7 @@ fn converge(rig: &Rig, size: usize) -> Result<Duration> {
         rig.lab.node(host).await_ready(size)?;
     }
     until("a serving voter on as many hosts as the size, and no other etcd", || {
-        let (view, serving) = (rig.watcher.view().context("no leader was seen")?, rig.watcher.serving());
+        let (view, serving) = (rig.watcher.view()?, rig.watcher.serving());
         ensure!(view.voters.len() == size && view.learners.is_empty(), "the members are {view}");
         for host in HOSTS {
             let is_voter = view.voter_on(host).is_some();
@@ -136,12 +137,11 @@ fn converge(rig: &Rig, size: usize) -> Result<Duration> {
 
 /// Returns the revision at which every voter has the same hash.
 async fn compare_hashes(rig: &Rig) -> Result<i64> {
-    let (connector, view) = (Connector::new(&rig.lab)?, rig.watcher.view().context("no leader was seen")?);
     let (mut revision, mut hashes) = (None, Vec::new());
-    for voter in &view.voters {
-        let mut client = connector.client(&rig.lab.client_url(rig.lab.node(voter.host))).await?;
-        // After this read the member has applied whatever the first one had.
-        let reached = client::revision(&mut client).await?;
+    for voter in rig.watcher.view()?.voters {
+        let mut client = client::connect(&rig.lab, voter.host).await?;
+        // After this read through the quorum, the member has applied whatever the first one had.
+        let reached = client.get("any", None).await?.header().context("no header")?.revision();
         let at = *revision.get_or_insert(reached);
         hashes.push((voter.host, client::hash(&mut client, at, rig.lab.version.minor).await?));
     }

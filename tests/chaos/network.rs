@@ -7,12 +7,13 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::record::{HOSTS, Host};
-use crate::support;
+use crate::support::{self, output};
 
 pub const SUBNET: [u8; 3] = [192, 0, 2];
 const ISOLATED: &str = "CHAOS_ISOLATED";
 /// The lab's client, peer and warden ports. Connections come from higher ones.
 const SERVICE_PORTS: &str = "22379-22390";
+const PEER_PORT: u16 = 22380;
 
 /// What does not get from one side to the other.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,34 +26,23 @@ pub enum Block {
     Connections,
 }
 
-#[derive(Clone, Debug)]
-pub struct Cut {
-    pub from: Vec<Host>,
-    pub to: Vec<Host>,
-    pub block: Block,
-}
-
 fn address(host: Host) -> String {
     let [a, b, c] = SUBNET;
     format!("{a}.{b}.{c}.{host}")
 }
 
 /// The words that run a command on this host.
-pub fn enter(host: Host) -> Vec<String> {
-    vec!["nsenter".into(), format!("--net=/run/netns/host-{host}")]
-}
-
-fn run<Word: AsRef<str>>(words: impl IntoIterator<Item = Word>) -> Result<()> {
-    let words: Vec<_> = words.into_iter().map(|word| word.as_ref().to_owned()).collect();
-    let (program, args) = words.split_first().context("no command")?;
-    let output =
-        Command::new(program).args(args).output().with_context(|| format!("cannot run {program}"))?;
-    ensure!(output.status.success(), "`{}`: {}", words.join(" "), String::from_utf8_lossy(&output.stderr));
-    Ok(())
+pub fn enter(host: Host) -> [String; 2] {
+    ["nsenter".into(), format!("--net=/run/netns/host-{host}")]
 }
 
 fn ip(args: &str) -> Result<()> {
-    run(["ip"].into_iter().chain(args.split(' ')))
+    output(Command::new("ip").args(args.split(' '))).map(drop)
+}
+
+fn run_on(host: Host, program: &str, args: &[&str]) -> Result<()> {
+    let [nsenter, namespace] = enter(host);
+    output(Command::new(nsenter).arg(namespace).arg(program).args(args)).map(drop)
 }
 
 pub fn is_isolated() -> bool {
@@ -91,7 +81,7 @@ pub fn run_this_test_isolated() -> Result<()> {
 }
 
 pub fn build() -> Result<()> {
-    run(["mount", "-t", "tmpfs", "tmpfs", "/run"])?;
+    output(Command::new("mount").args(["-t", "tmpfs", "tmpfs", "/run"]))?;
     ip("link set lo up")?;
     ip("link add name lan type bridge")?;
     ip("link set lan up")?;
@@ -105,38 +95,44 @@ pub fn build() -> Result<()> {
         ip(&format!("link set port-{host} master lan up"))?;
         let own = format!("address add {}/24 dev eth0", address(host));
         for args in [&own, "link set eth0 up", "link set lo up"] {
-            run(enter(host).iter().map(String::as_str).chain(["ip"]).chain(args.split(' ')))?;
+            run_on(host, "ip", &Vec::from_iter(args.split(' ')))?;
         }
     }
     Ok(())
 }
 
-pub fn cut(name: &str, cut: &Cut) -> Result<()> {
+pub fn cut(name: &str, from: &[Host], to: &[Host], block: Block) -> Result<()> {
     for host in HOSTS {
-        let mut script = format!(
-            "add table ip {name}; add chain ip {name} input {{ type filter hook input priority 0; }}"
-        );
-        let strangers = match cut.block {
-            _ if cut.to.contains(&host) => cut.from.as_slice(),
-            Block::Everything => &cut.to,
+        let chain = "input { type filter hook input priority 0; }";
+        let mut script = format!("add table ip {name}; add chain ip {name} {chain}");
+        let strangers = match block {
+            _ if to.contains(&host) => from,
+            Block::Everything => to,
             Block::Packets | Block::Connections => &[],
         };
-        let only = match cut.block {
+        let only = match block {
             Block::Connections => format!("tcp dport {SERVICE_PORTS}"),
             Block::Everything | Block::Packets => String::new(),
         };
         for stranger in strangers {
             write!(script, "; add rule ip {name} input ip saddr {} {only} drop", address(*stranger))?;
         }
-        nft(host, script)?;
+        run_on(host, "nft", &[&script])?;
     }
     Ok(())
 }
 
 pub fn mend(name: &str) -> Result<()> {
-    HOSTS.into_iter().try_for_each(|host| nft(host, format!("delete table ip {name}")))
+    HOSTS.into_iter().try_for_each(|host| mend_host(name, host))
 }
 
-fn nft(host: Host, script: String) -> Result<()> {
-    run(enter(host).into_iter().chain(["nft".into(), script]))
+/// Drops the host's raft traffic alone, so that clients still reach its member.
+pub fn cut_off_member(name: &str, host: Host) -> Result<()> {
+    let chain = "input { type filter hook input priority 0; }";
+    let rules = ["dport", "sport"].map(|end| format!("add rule ip {name} input tcp {end} {PEER_PORT} drop"));
+    run_on(host, "nft", &[&format!("add table ip {name}; add chain ip {name} {chain}; {}", rules.join("; "))])
+}
+
+pub fn mend_host(name: &str, host: Host) -> Result<()> {
+    run_on(host, "nft", &[&format!("delete table ip {name}")])
 }

@@ -12,7 +12,8 @@ pub const HOSTS: [Host; 5] = [1, 2, 3, 4, 5];
 
 #[derive(Default)]
 pub struct Record {
-    pub etcd: Etcd,
+    /// The minor version of etcd.
+    pub minor: u32,
     pub end: Time,
     pub harms: Vec<Harm>,
     /// When a warden had its own member stopped by choice.
@@ -27,22 +28,21 @@ pub struct Record {
     pub cluster_ids: BTreeSet<u64>,
 }
 
-#[derive(Clone, Copy, Default)]
-pub struct Etcd {
-    pub minor: u32,
-}
-
-impl Etcd {
-    pub fn has_learners(self) -> bool {
+impl Record {
+    pub fn has_learners(&self) -> bool {
         self.minor >= 4
     }
 
-    pub fn has_pre_vote(self) -> bool {
+    pub fn has_pre_vote(&self) -> bool {
         self.minor >= 4
     }
 
-    pub fn can_move_leader(self) -> bool {
+    pub fn can_move_leader(&self) -> bool {
         self.minor >= 3
+    }
+
+    pub fn view_at(&self, at: Time) -> Option<&View> {
+        self.views.iter().rfind(|view| view.at <= at)
     }
 }
 

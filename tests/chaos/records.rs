@@ -7,9 +7,7 @@ use serde_json::{Value, json};
 
 use crate::client::Connector;
 use crate::fault::{Fault, Turn, passing};
-
-const SPEC: &str = "/etcd-warden/live/spec";
-const STATE: &str = "/etcd-warden/live/ledger";
+use crate::support::{SPEC, STATE, seal};
 
 #[derive(Clone, Copy, Debug)]
 enum Tampering {
@@ -47,7 +45,5 @@ async fn carry_out(connector: Connector, url: &str, tampering: Tampering) -> Res
     let mut record =
         serde_json::from_slice::<Value>(stored.kvs().first().context("no record")?.value())?["record"].take();
     *record.pointer_mut(field).context("no such field")? = value;
-    let frame =
-        json!({"format": 1, "crc32": crc32fast::hash(record.to_string().as_bytes()), "record": record});
-    Ok(client.put(key, frame.to_string(), None).await.map(drop)?)
+    Ok(client.put(key, seal(1, &record), None).await.map(drop)?)
 }

@@ -67,7 +67,7 @@ impl Report {
     fn print_summary(&self, stalls: &[Stall]) {
         let record = &self.record;
         let kinds: Vec<_> = self.injected.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
-        row("run", format!("seed {}, etcd 3.{}, {}", self.seed, record.etcd.minor, seconds(record.end)));
+        row("run", format!("seed {}, etcd 3.{}, {}", self.seed, record.minor, seconds(record.end)));
         row("injected", format!("{}: {}", self.injected.values().sum::<usize>(), kinds.join(", ")));
         let changes = membership_changes(&record.views);
         row("members", format!("{changes}, {} restarts by choice", record.restarts.len()));

@@ -1,15 +1,13 @@
 //! Edits of the spec that restart members, and those restarts as the wardens' logs tell them.
 
-use std::fs;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use etcd_warden::lab::Spec;
 
 use crate::fault::{Fault, Turn, ask_for_size, lasting};
 use crate::record::{Effect, HOSTS, Host, Time};
 use crate::stalls::RECOVERY;
-use crate::support::variable;
+use crate::support::{proposal, variable};
 use crate::{FIRST_SIZE, REPLACE_AFTER, Rig};
 
 const NEWEST_MINOR: u32 = 7;
@@ -18,18 +16,15 @@ const NEWEST_MINOR: u32 = 7;
 pub fn roll_out(turn: &mut Turn) -> Result<Option<Fault>> {
     let (lab, Some(&size)) = (&turn.rig.lab, turn.sizes.last()) else { return Ok(None) };
     let status = turn.can_ask().then(|| lab.node(turn.host).status().ok()).flatten();
-    let Some(oldest) = status.and_then(|status| status.members.iter().filter_map(|it| it.version).min())
-    else {
-        return Ok(None);
-    };
+    let oldest = status.and_then(|status| status.members.iter().filter_map(|it| it.version).min());
+    let Some(oldest) = oldest else { return Ok(None) };
     let minor = NEWEST_MINOR.min(oldest.minor + u32::from(turn.rng.u8(..3) == 0));
-    let mut spec = Spec { size, version: format!("3.{minor}").parse().ok(), ..lab.cluster.spec.clone() };
-    spec.healing.replace_after = Some(REPLACE_AFTER);
-    spec.pod.etcd_env = vec![variable("GOGC", turn.rng.u32(100..1000))];
-    let file = lab.dir().join("rollout.json");
-    fs::write(&file, serde_json::to_vec(&spec)?)?;
+    let file = proposal(lab, size, &format!("3.{minor}"), |spec| {
+        spec.healing.replace_after = Some(REPLACE_AFTER);
+        spec.pod.etcd_env = vec![variable("GOGC", turn.rng.u32(100..1000))];
+    })?;
     let what = format!("roll out a setting on 3.{minor}");
-    ask_for_size(turn, size, &what, &["apply", "-f", &file.to_string_lossy()])
+    ask_for_size(turn, size, &what, &["apply", "-f", &file])
 }
 
 /// Every node's file loses its last fields for a while.

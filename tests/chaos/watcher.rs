@@ -5,13 +5,13 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use etcd_client::Client;
-use etcd_warden::lab::{Lab, block_on};
+use etcd_warden::lab::{Lab, block_on, locked};
 use tokio::time::timeout;
 
 use crate::client::Connector;
@@ -25,11 +25,7 @@ const WAKE_UPS: u32 = 20;
 const HICCUP: Duration = Duration::from_millis(250);
 
 pub struct Watcher {
-    shared: Arc<Shared>,
     threads: Mutex<Vec<JoinHandle<Result<()>>>>,
-}
-
-struct Shared {
     began: Instant,
     began_on_the_clock: jiff::Timestamp,
     record: Mutex<Record>,
@@ -38,13 +34,10 @@ struct Shared {
     stop: AtomicBool,
 }
 
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Watcher {
-    pub fn start(lab: &Lab) -> Result<Self> {
-        let shared = Arc::new(Shared {
+    pub fn start(lab: &Lab) -> Result<Arc<Self>> {
+        let watcher = Arc::new(Self {
+            threads: Mutex::default(),
             began: Instant::now(),
             began_on_the_clock: jiff::Timestamp::now(),
             record: Mutex::default(),
@@ -54,55 +47,54 @@ impl Watcher {
         let (connector, urls) =
             (Connector::new(lab)?, HOSTS.map(|host| (host, lab.client_url(lab.node(host)))));
         let file = File::create(lab.dir().join("fsync-probe"))?;
-        let (first, second) = (shared.clone(), shared.clone());
+        let (first, second) = (watcher.clone(), watcher.clone());
         let hosts = std::thread::spawn(move || {
             let each = urls.iter().map(|(host, url)| first.watch_host(&connector, *host, url));
             block_on(futures::future::try_join_all(each)).map(drop)
         });
         let machine = std::thread::spawn(move || second.watch_machine(&file));
-        Ok(Self { shared, threads: Mutex::new(vec![hosts, machine]) })
+        *locked(&watcher.threads) = vec![hosts, machine];
+        Ok(watcher)
     }
 
     pub fn now(&self) -> Time {
-        self.shared.began.elapsed()
+        self.began.elapsed()
     }
 
     pub fn time_of(&self, instant: Instant) -> Time {
-        instant.saturating_duration_since(self.shared.began)
+        instant.saturating_duration_since(self.began)
     }
 
     pub fn time_of_day(&self, time: jiff::Timestamp) -> Time {
-        time.duration_since(self.shared.began_on_the_clock).try_into().unwrap_or_default()
+        time.duration_since(self.began_on_the_clock).try_into().unwrap_or_default()
     }
 
     pub fn tell(&self, line: &str) {
-        self.shared.tell(self.now(), line);
+        self.tell_at(self.now(), line);
     }
 
-    pub fn view(&self) -> Option<View> {
-        locked(&self.shared.latest).1.clone()
+    pub fn view(&self) -> Result<View> {
+        locked(&self.latest).1.clone().context("no leader was seen")
     }
 
     /// The hosts that have only just acknowledged a write.
     pub fn serving(&self) -> Vec<Host> {
-        let (record, now) = (locked(&self.shared.record), self.now());
+        let (record, now) = (locked(&self.record), self.now());
         let is_recent = |times: &[Time]| times.last().is_some_and(|last| *last + CALL_LIMIT >= now);
         record.writes.iter().filter(|(_, times)| is_recent(times)).map(|(host, _)| *host).collect()
     }
 
     pub fn finish(&self) -> Result<Record> {
         let end = self.now();
-        self.shared.stop.store(true, Ordering::Relaxed);
+        self.stop.store(true, Ordering::Relaxed);
         for thread in locked(&self.threads).drain(..) {
             thread.join().ok().context("the watcher panicked")??;
         }
-        Ok(Record { end, ..std::mem::take(&mut locked(&self.shared.record)) })
+        Ok(Record { end, ..std::mem::take(&mut locked(&self.record)) })
     }
-}
 
-impl Shared {
     /// A line of the timeline. The time of day is there to find the place in the logs.
-    fn tell(&self, at: Time, line: &str) {
+    fn tell_at(&self, at: Time, line: &str) {
         println!("{} {:7.1}  {line}", (self.began_on_the_clock + at).strftime("%T"), at.as_secs_f32());
     }
 
@@ -112,7 +104,7 @@ impl Shared {
             // Failures are what the faults are for; they show as gaps in the record.
             _ = timeout(CALL_LIMIT, self.look(&mut client, host)).await;
             if let Ok(Ok(_)) = timeout(CALL_LIMIT, client.put(format!("/pulse/{host}"), "", None)).await {
-                locked(&self.record).writes.entry(host).or_default().push(self.began.elapsed());
+                locked(&self.record).writes.entry(host).or_default().push(self.now());
             }
             tokio::time::sleep(PERIOD).await;
         }
@@ -127,7 +119,7 @@ impl Shared {
             return Ok(());
         }
         let list = client.member_list().await?;
-        let mut view = View { at: self.began.elapsed(), leader: host, voters: vec![], learners: vec![] };
+        let mut view = View { at: self.now(), leader: host, voters: vec![], learners: vec![] };
         for listed in list.members() {
             let host = listed.peer_urls().iter().find_map(|url| host_of(url)).context("no peer URL")?;
             let member = Member { id: listed.id(), host, has_started: !listed.name().is_empty() };
@@ -149,7 +141,7 @@ impl Shared {
         };
         if !latest.1.as_ref().is_some_and(is_same) {
             if latest.1.as_ref().is_none_or(|last| last.to_string() != view.to_string()) {
-                self.tell(view.at, &format!("    {view}"));
+                self.tell_at(view.at, &format!("    {view}"));
             }
             locked(&self.record).views.push(view.clone());
         }
@@ -158,12 +150,12 @@ impl Shared {
 
     /// Does what etcd does for a write, on the same disk, with no etcd in the way.
     fn watch_machine(&self, file: &File) -> Result<()> {
-        let mut last = self.began.elapsed();
+        let mut last = self.now();
         while !self.stop.load(Ordering::Relaxed) {
             (0..WAKE_UPS).for_each(|_| std::thread::sleep(PERIOD / WAKE_UPS));
             file.write_all_at(&last.as_nanos().to_le_bytes(), 0)?;
             file.sync_all()?;
-            let now = self.began.elapsed();
+            let now = self.now();
             if now - last > PERIOD + HICCUP {
                 locked(&self.record).hiccups.push(last..now);
             }

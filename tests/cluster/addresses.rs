@@ -2,8 +2,6 @@
 
 use std::net::TcpListener;
 
-use anyhow::{Context, Result, ensure};
-
 use crate::harness::*;
 
 /// The node's next start is at the address that `other` would have had.
@@ -12,11 +10,8 @@ fn move_to(node: &Node, other: &Node) {
 }
 
 fn await_move(witness: &Node, before: &Status, node: &Node, address: &str) -> Result<()> {
-    let is_there = |member: &MemberStatus| {
-        [&member.peer_urls, &member.client_urls]
-            .iter()
-            .all(|urls| urls.concat().contains(&format!("//{address}:")))
-    };
+    let names_it = |urls: &[String]| urls.concat().contains(&format!("//{address}:"));
+    let is_there = |member: &MemberStatus| names_it(&member.peer_urls) && names_it(&member.client_urls);
     let after = witness
         .await_status("the move", |status| status.ready && member_on(status, node).is_ok_and(is_there))?;
     ensure!(ids(&after) == ids(before) && retired(node) == 0, "the member was replaced");
@@ -25,9 +20,7 @@ fn await_move(witness: &Node, before: &Status, node: &Node, address: &str) -> Re
 
 #[test]
 fn the_only_member_follows_its_node_to_a_new_address() -> Result<()> {
-    on("3.5", |lab| {
-        let [node] = nodes(lab);
-        let writer = found(lab, &[node], 1, |_| {})?;
+    on_cluster("3.5", |lab, [node], writer| {
         let before = node.await_ready(1)?;
         // Once across a reboot, and once with the member still running at the old address.
         for (reboots, place) in [(true, lab.node(7)), (false, lab.node(8))] {
@@ -35,17 +28,15 @@ fn the_only_member_follows_its_node_to_a_new_address() -> Result<()> {
             move_to(node, place);
             node.start()?;
             await_move(node, &before, node, &place.address())?;
-            await_writes(&writer)?;
+            await_writes(writer)?;
         }
-        writer.finish()?.check()
+        Ok(())
     })
 }
 
 #[test]
 fn one_of_three_moves_but_when_all_move_status_explains_and_nothing_is_wiped() -> Result<()> {
-    on("3.5", |lab| {
-        let all @ [first, _, third] = nodes(lab);
-        let writer = found(lab, &all, 3, |_| {})?;
+    on_cluster("3.5", |lab, all @ [first, _, third], _| {
         let before = first.await_ready(3)?;
         power_off(&[third])?;
         move_to(third, lab.node(4));
@@ -64,14 +55,13 @@ fn one_of_three_moves_but_when_all_move_status_explains_and_nothing_is_wiped() -
         all.iter().for_each(|node| _ = node.setup().env.pop());
         start(&all)?;
         ensure!(ids(&first.await_ready(3)?) == ids(&before), "a member was replaced");
-        writer.finish()?.check()
+        Ok(())
     })
 }
 
 #[test]
 fn a_clone_starts_nothing_and_a_node_that_has_changed_its_name_and_address_is_claimed() -> Result<()> {
-    on("3.6", |lab| {
-        let [first, second, original, early, late] = nodes(lab);
+    on_nodes("3.6", |lab, [first, second, original, early, late]| {
         let writer = found(lab, &[first, second, original], 3, |_| {})?;
         let before = original.await_ready(3)?;
         power_off(&[original])?;
@@ -118,12 +108,11 @@ fn free_ports(count: u16) -> Option<u16> {
 
 #[test]
 fn members_on_ipv6_join_and_are_replaced_however_the_address_is_spelt() -> Result<()> {
-    on("3.6", |lab| {
+    on_nodes("3.6", |lab, all @ [first, _, third]| {
         let Some(base) = free_ports(12) else {
             crate::support::missing("IPv6 on loopback");
             return Ok(());
         };
-        let all @ [first, _, third] = nodes(lab);
         let spellings = ["::1", "[::1]", "0:0:0:0:0:0:0:1"];
         for ((node, address), ports) in all.iter().zip(spellings).zip((base..).step_by(4)) {
             add_flags(node, &["--address", address, "--join", &format!("https://[0:0::0001]:{base}")]);

@@ -4,8 +4,6 @@ use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
-
 use crate::harness::*;
 
 fn every(seconds: u64, most: usize, destination: impl AsRef<Path>) -> Backup {
@@ -43,20 +41,18 @@ fn save_together(lab: &Lab, node: &Node, folder: &str) -> Result<()> {
     for save in (0..5).map(|_| save.spawn()).collect::<Vec<_>>() {
         judge(save?.wait_with_output()?, 0, &["saved"])?;
     }
-    let listing = warden(lab, node, &format!("backup list {folder}")).output()?;
-    let listing = judge(listing, 0, &[])?;
+    let listing = judge(warden(lab, node, &format!("backup list {folder}")).output()?, 0, &[])?;
     ensure!(listing.matches("-manual.db").count() == 5, "{listing}");
     Ok(())
 }
 
 #[test]
 fn the_schedule_outlives_its_coordinator_and_prunes_only_its_own() -> Result<()> {
-    on("3.5", |lab| {
-        let (all, folder) = (nodes::<3>(lab), lab.dir().join("back ups.d"));
+    on_nodes::<3>("3.5", |lab, all| {
+        let folder = lab.dir().join("back ups.d");
         fs::create_dir(&folder)?;
         fs::write(folder.join("kube-etcd-000000-mine.db"), "not ours")?;
-        let schedule = every(1, 3, &folder);
-        let writer = found(lab, &all, 3, |spec| spec.backup = Some(schedule))?;
+        let writer = found(lab, &all, 3, |spec| spec.backup = Some(every(1, 3, &folder)))?;
         let before = await_backups(all[0], 4)?;
         expect(all[1], "backup save", 0, &["saved", "-manual.db", "from kube-etcd-"])?;
 
@@ -89,9 +85,9 @@ fn the_schedule_outlives_its_coordinator_and_prunes_only_its_own() -> Result<()>
 
 #[test]
 fn a_clock_that_is_an_hour_ahead_prunes_no_backup() -> Result<()> {
-    on("3.1", |lab| {
+    on_nodes("3.1", |lab, [node]| {
         let Some(ahead) = wrong_clock(&lab.dir().join("clock"), "+1h")? else { return Ok(()) };
-        let ([node], folder) = (nodes(lab), lab.dir().join("backups"));
+        let folder = lab.dir().join("backups");
         let writer = found(lab, &[node], 1, |spec| spec.backup = Some(every(1800, 1, &folder)))?;
         until("the first backup", || Ok(node.command(&["history"])?.contains("backed up to")))?;
         let first = files(&folder);
@@ -128,14 +124,12 @@ fn save_despite(lab: &Lab, node: &Node, harm: impl Fn(u32) -> Result<()>) -> Res
         }
         fs::remove_dir_all(&folder)?;
     }
-    anyhow::bail!("every save ended before it could be caught")
+    bail!("every save ended before it could be caught")
 }
 
 #[test]
 fn a_bad_snapshot_a_full_disk_and_a_cut_stream_publish_nothing() -> Result<()> {
-    on("3.6", |lab| {
-        let [node] = nodes(lab);
-        let writer = found(lab, &[node], 1, |_| {})?;
+    on_cluster("3.6", |lab, [node], _| {
         let run = |line: &str, code, parts: &[&str]| judge(warden(lab, node, line).output()?, code, parts);
         run("backup save", 2, &["no backup.destination"])?;
         run("backup save s3:/typo", 2, &["s3://BUCKET/PREFIX"])?;
@@ -153,27 +147,23 @@ fn a_bad_snapshot_a_full_disk_and_a_cut_stream_publish_nothing() -> Result<()> {
         run("backup verify spec/cluster.json", 1, &["not an etcd snapshot"])?;
 
         add_ballast(lab, node, 40)?;
-        let script =
+        let run_script = |shell: &mut Command, script: &str| {
+            shell.args(["-c", script]).arg(lab.warden_program()).current_dir(lab.dir());
+            shell.env("ETCD_WARDEN_STATE_DIR", node.state_dir()).output()
+        };
+        let small =
             "mkdir small && mount -t tmpfs -o size=8m none small && \"$0\" backup save small; ls -A small";
-        let mut on_small_disk = Command::new("unshare");
-        on_small_disk.args(["--map-root-user", "--mount", "sh", "-c", script]).arg(lab.warden_program());
-        let output =
-            on_small_disk.current_dir(lab.dir()).env("ETCD_WARDEN_STATE_DIR", node.state_dir()).output()?;
+        let output = run_script(Command::new("unshare").args(["--map-root-user", "--mount", "sh"]), small)?;
         ensure!(output.stdout.is_empty(), "{output:?}");
         judge(output, 0, &["nothing was saved", "free, and the snapshot needs", "make room"])?;
         // A disk that fills only once the stream has begun.
-        let mut capped = Command::new("sh");
-        capped
-            .args(["-c", "trap '' XFSZ; ulimit -f 4096; exec \"$0\" backup save good.db"])
-            .arg(lab.warden_program());
-        let output = capped.current_dir(lab.dir()).env("ETCD_WARDEN_STATE_DIR", node.state_dir()).output()?;
-        judge(output, 1, &["nothing was saved", "cannot write to"])?;
+        let capped = "trap '' XFSZ; ulimit -f 4096; exec \"$0\" backup save good.db";
+        judge(run_script(&mut Command::new("sh"), capped)?, 1, &["nothing was saved", "cannot write to"])?;
         ensure!(fs::read(lab.dir().join("good.db"))? == good, "the earlier backup has changed");
         ensure!(count(&files(lab.dir()), ".part") == 0, "a draft is left");
 
         judge(save_despite(lab, node, |save| signal(save, Signal::SIGINT))?, 1, &["interrupted"])?;
-        judge(save_despite(lab, node, |_| node.kill_member())?, 1, &["nothing was saved", "broke off"])?;
-        writer.finish()?.check()
+        judge(save_despite(lab, node, |_| node.kill_member())?, 1, &["nothing was saved", "broke off"])
     })
 }
 
@@ -189,8 +179,8 @@ fn snapshots_sent(lab: &Lab, node: &Node) -> Result<String> {
 
 #[test]
 fn no_destination_loses_a_backup_or_holds_etcds_stream() -> Result<()> {
-    on("3.6", |lab| {
-        let ([node], endpoint) = (nodes(lab), mock_s3()?);
+    on_nodes("3.6", |lab, [node]| {
+        let endpoint = mock_s3()?;
         drop(found(lab, &[node], 1, |_| {})?);
         let save_to =
             |bucket| with_s3(warden(lab, node, &format!("backup save s3://{bucket}/prod/")), &endpoint);
@@ -210,10 +200,9 @@ fn no_destination_loses_a_backup_or_holds_etcds_stream() -> Result<()> {
 
 #[test]
 fn a_drill_shares_the_folder_and_is_never_taken_for_production() -> Result<()> {
-    on("3.6", |lab| {
-        let ([production, drill, new_host], folder) = (nodes(lab), lab.dir().join("backups"));
-        let schedule = every(3600, 1, &folder);
-        drop(found(lab, &[production], 1, |spec| spec.backup = Some(schedule))?);
+    on_nodes("3.6", |lab, [production, drill, new_host]| {
+        let folder = lab.dir().join("backups");
+        drop(found(lab, &[production], 1, |spec| spec.backup = Some(every(3600, 1, &folder)))?);
         production.await_status("the first backup", |status| serial(status) > 0)?;
         etcdctl(lab, production, "put real yes")?;
         expect(production, "backup save", 0, &["-000002-"])?;
@@ -238,10 +227,8 @@ fn a_drill_shares_the_folder_and_is_never_taken_for_production() -> Result<()> {
 
 #[test]
 fn a_packed_snapshot_is_restored_and_serials_go_on_from_there() -> Result<()> {
-    on("3.6", |lab| {
-        let [node] = nodes(lab);
-        let schedule = every(3600, 1, lab.dir().join("last.db"));
-        drop(found(lab, &[node], 1, |spec| spec.backup = Some(schedule))?);
+    on_nodes("3.6", |lab, [node]| {
+        drop(found(lab, &[node], 1, |spec| spec.backup = Some(every(3600, 1, lab.dir().join("last.db"))))?);
         let before = serial(&node.await_status("the first backup", |status| serial(status) > 0)?);
         let first = fs::read(lab.dir().join("last.db"))?;
         etcdctl(lab, node, "put kept yes")?;
@@ -262,17 +249,13 @@ fn a_packed_snapshot_is_restored_and_serials_go_on_from_there() -> Result<()> {
 
 #[test]
 fn backups_go_to_s3_and_its_death_is_reported() -> Result<()> {
-    on("3.5", |lab| {
+    on_nodes("3.5", |lab, [node]| {
         let Some(server) = SeaweedFs::start(lab)? else { return Ok(()) };
-        let ([node], secret) = (nodes(lab), lab.dir().join("secrets/etcd-backup-s3"));
-        let s3 = S3 {
-            aws_secret: Some("etcd-backup-s3".into()),
-            endpoint: Some(server.tls_url.clone()),
-            region: None,
-        };
-        let writer = found(lab, &[node], 1, |spec| {
-            spec.backup = Some(Backup { s3, ..every(2, 2, "s3://etcd/prod") })
-        })?;
+        let secret = lab.dir().join("secrets/etcd-backup-s3");
+        let mut backup = every(2, 2, "s3://etcd/prod");
+        backup.s3.aws_secret = Some("etcd-backup-s3".into());
+        backup.s3.endpoint = Some(server.tls_url.clone());
+        let writer = found(lab, &[node], 1, |spec| spec.backup = Some(backup))?;
         await_words(node, &["scheduled backup failed", "no credentials for S3"])?;
         fs::create_dir(&secret)?;
         fs::write(secret.join("AWS_SECRET_ACCESS_KEY"), format!("{SECRET_KEY}\r\n"))?;
@@ -296,9 +279,8 @@ fn backups_go_to_s3_and_its_death_is_reported() -> Result<()> {
             let mut command = warden(lab, lab.node(2), line);
             command.env("AWS_ENDPOINT_URL", &server.url);
             if !secret_key.is_empty() {
-                command
-                    .env("AWS_ACCESS_KEY_ID", format!("{KEY_ID}\n"))
-                    .env("AWS_SECRET_ACCESS_KEY", secret_key);
+                command.env("AWS_ACCESS_KEY_ID", format!("{KEY_ID}\n"));
+                command.env("AWS_SECRET_ACCESS_KEY", secret_key);
             }
             judge(command.output()?, code, parts)
         };
@@ -315,8 +297,7 @@ fn backups_go_to_s3_and_its_death_is_reported() -> Result<()> {
 
         save_together(lab, node, "s3://etcd/together/")?;
         expect(node, "backup save s3://etcd/prod/notes.txt", 1, &["is not a snapshot, so it is left alone"])?;
-        let packed = Command::new("gzip").arg("-1").arg(lab.dir().join("fetched.db")).output()?;
-        judge(packed, 0, &[])?;
+        judge(Command::new("gzip").arg("-1").arg(lab.dir().join("fetched.db")).output()?, 0, &[])?;
         server.curl(&["-T", &path_in(lab, "fetched.db.gz")], "/one.db.gz")?;
         fresh("backup verify s3://etcd/one.db.gz", SECRET_KEY, 0, &["verified", " MB"])?;
 

@@ -3,14 +3,11 @@
 use std::fs;
 use std::net::TcpListener;
 
-use anyhow::{Result, ensure};
-
 use crate::harness::*;
 
 #[test]
 fn each_obstacle_to_a_pivot_is_named_and_the_boot_member_is_left_alone() -> Result<()> {
-    on("3.5", |lab| {
-        let [node] = nodes(lab);
+    on_nodes("3.5", |lab, [node]| {
         lab.start_boot(&["boot-etcd"])?;
         let (writer, boot) = (lab.start_writer()?, lab.client_urls().remove(0));
         let dir = lab.dir().display();
@@ -62,8 +59,7 @@ fn each_obstacle_to_a_pivot_is_named_and_the_boot_member_is_left_alone() -> Resu
 
 #[test]
 fn run_refuses_what_it_cannot_start_from() -> Result<()> {
-    on("3.5", |lab| {
-        let [node] = nodes(lab);
+    on_nodes("3.5", |lab, [node]| {
         expect(node, "status", 1, &["no warden is running", "fix:"])?;
         expect(node, "run", 2, &["holds no cluster to resume", "fix: pass --spec FILE", "--join URL"])?;
         expect(node, "run --join master-1:2379", 2, &["https://HOST:PORT"])?;

@@ -2,15 +2,14 @@
 
 use std::fs;
 
-use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::harness::*;
 
 #[test]
 fn validate_and_pki_init_need_no_warden() -> Result<()> {
-    on("3.5", |lab| {
-        let ([node], dir) = (nodes(lab), lab.dir().display());
+    on_nodes("3.5", |lab, [node]| {
+        let dir = lab.dir().display();
         let validate = format!("validate -f {}", lab.write_spec(|spec| spec.size = 4)?.display());
         let says = ["valid: kube-etcd, size 4, etcd 3.5, mutual TLS", "warning: size: 4 is even"];
         expect(node, &validate, 0, &says)?;
@@ -43,8 +42,7 @@ fn validate_and_pki_init_need_no_warden() -> Result<()> {
 
 #[test]
 fn a_cluster_is_planned_paused_grown_shown_and_trimmed_from_any_node() -> Result<()> {
-    on("3.6", |lab| {
-        let [first, second, third] = nodes(lab);
+    on_nodes("3.6", |lab, [first, second, third]| {
         let writer = found(lab, &[first, second, third, lab.worker()], 1, |_| {})?;
         grow(lab, lab.worker())?;
         show(lab, second)?;
@@ -72,9 +70,7 @@ fn grow(lab: &Lab, node: &Node) -> Result<()> {
     expect(node, "scale 2", 0, &["size", "then: paused"])?;
     expect(node, "scale 2", 0, &["unchanged", "in force already", "then: paused"])?;
     expect(node, "wait --for members=2 --timeout 2s", 1, &["paused", "fix: etcd-warden resume"])?;
-    let stopped = lab.node(1).member_pid()?;
-    lab.node(1).kill_member()?;
-    await_new_process(lab.node(1), stopped)?;
+    await_restart(lab.node(1))?;
     ensure!(node.await_status("quorum", |status| status.quorum)?.members.len() == 1, "it grew while paused");
     expect(node, "resume", 0, &["resumed"])?;
     expect(node, "resume", 0, &["unchanged"])?;
@@ -128,8 +124,7 @@ fn change_members(node: &Node) -> Result<()> {
 
 #[test]
 fn a_wait_fails_when_another_change_replaces_its_own() -> Result<()> {
-    on("3.6", |lab| {
-        let [node] = nodes(lab);
+    on_nodes("3.6", |lab, [node]| {
         found(lab, &[node], 1, |_| {})?.finish()?.check()?;
         let says = ["replaced by spec generation 3", "size: 5 -> 1"];
         std::thread::scope(|scope| {
@@ -143,8 +138,7 @@ fn a_wait_fails_when_another_change_replaces_its_own() -> Result<()> {
 
 #[test]
 fn records_beyond_the_default_size_of_an_answer_are_read() -> Result<()> {
-    on("3.6", |lab| {
-        let [node] = nodes(lab);
+    on_nodes("3.6", |lab, [node]| {
         found(lab, &[node], 1, |_| {})?.finish()?.check()?;
         for number in 0..5 {
             let key = format!("/etcd-warden/live/nodes/large-{number}");

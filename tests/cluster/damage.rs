@@ -6,8 +6,6 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
-
 use crate::harness::*;
 
 fn first_log_segment(node: &Node) -> Result<PathBuf> {
@@ -21,8 +19,7 @@ pub fn damage_log(node: &Node) -> Result<()> {
 
 #[test]
 fn one_damaged_member_of_three_rejoins_but_two_are_left_as_they_are() -> Result<()> {
-    on("3.5", |lab| {
-        let all @ [first, second, third] = nodes(lab);
+    on_nodes("3.5", |lab, all @ [first, second, third]| {
         let often = variable("ETCD_SNAPSHOT_COUNT", "100");
         let writer = found(lab, &all, 3, |spec| spec.pod.etcd_env.push(often))?;
         let damaged = member_on(&first.await_ready(3)?, third)?.id;
@@ -61,8 +58,7 @@ fn one_damaged_member_of_three_rejoins_but_two_are_left_as_they_are() -> Result<
 
 #[test]
 fn a_damaged_database_is_replaced_on_its_own_node_whatever_etcd_says_of_it() -> Result<()> {
-    on("3.6", |lab| {
-        let all @ [first, _, third] = nodes(lab);
+    on_nodes("3.6", |lab, all @ [first, _, third]| {
         let gate = Gate::before(lab, third)?;
         let writer = found(lab, &all, 3, |_| {})?;
         let truncated = member_on(&first.await_ready(3)?, third)?.id;
@@ -83,9 +79,25 @@ fn a_damaged_database_is_replaced_on_its_own_node_whatever_etcd_says_of_it() -> 
 }
 
 #[test]
+fn a_member_whose_log_is_gone_never_starts_under_its_old_id() -> Result<()> {
+    on_cluster("3.6", |_, [first, _, third], _| {
+        let old = member_on(&third.await_ready(3)?, third)?.id;
+        power_off(&[third])?;
+        let log = third.state_dir().join("data/member/wal");
+        fs::remove_dir_all(&log).and_then(|()| fs::create_dir(&log))?;
+        // With the space, since its successor may be restarted as a learner.
+        let starts = || third.log().matches(" starting this node's member\n").count();
+        let before = starts();
+        third.start()?;
+        await_replacement(first, old, 3)?;
+        ensure!((starts(), retired(third)) == (before, 1), "it was started, or its database was not kept");
+        Ok(())
+    })
+}
+
+#[test]
 fn another_clusters_data_is_named_and_left_untouched() -> Result<()> {
-    on("3.5", |lab| {
-        let [first, confused, stranger] = nodes(lab);
+    on_nodes("3.5", |lab, [first, confused, stranger]| {
         lab.write_spec(|_| {})?;
         start(&[stranger])?;
         stranger.command(&["init"])?;
@@ -181,8 +193,7 @@ fn a_missing_mount_is_waited_for_and_a_blank_disk_is_not() -> Result<()> {
 
 #[test]
 fn a_member_on_a_full_disk_is_reported_keeps_its_place_and_returns_once_there_is_room() -> Result<()> {
-    on("3.5", |lab| {
-        let all @ [first, _, cramped] = nodes(lab);
+    on_nodes("3.5", |lab, all @ [first, _, cramped]| {
         let wrapper = with_small_disk(&cramped.state_dir().join("data"));
         if !can_run(&wrapper) {
             return Ok(());

@@ -5,8 +5,8 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
+use test_case::test_case;
 
 use crate::harness::*;
 use crate::support::{self, WARDEN};
@@ -52,41 +52,17 @@ impl Drop for Demo {
     }
 }
 
-fn play(version: &str) -> Result<()> {
+#[test_case("3.1")]
+#[test_case("3.2")]
+#[test_case("3.3")]
+#[test_case("3.4")]
+#[test_case("3.5")]
+#[test_case("3.7")]
+fn the_story_plays(version: &str) -> Result<()> {
     let Some(mut demo) = Demo::on(version)? else { return Ok(()) };
     let text = judge(demo.command.output()?, 0, &STORY)?;
     in_order(&text, &[&format!("etcd {version}")])?;
     demo.left_nothing()
-}
-
-#[test]
-fn the_story_plays_on_3_1() -> Result<()> {
-    play("3.1")
-}
-
-#[test]
-fn the_story_plays_on_3_2() -> Result<()> {
-    play("3.2")
-}
-
-#[test]
-fn the_story_plays_on_3_3() -> Result<()> {
-    play("3.3")
-}
-
-#[test]
-fn the_story_plays_on_3_4() -> Result<()> {
-    play("3.4")
-}
-
-#[test]
-fn the_story_plays_on_3_5() -> Result<()> {
-    play("3.5")
-}
-
-#[test]
-fn the_story_plays_on_3_7() -> Result<()> {
-    play("3.7")
 }
 
 #[test]

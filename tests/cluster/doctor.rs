@@ -3,7 +3,6 @@
 use std::net::TcpListener;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use crate::harness::*;
@@ -18,8 +17,7 @@ fn before_a_start(lab: &Lab, node: &Node, flags: &[&str]) -> Command {
 
 #[test]
 fn a_node_is_checked_before_any_cluster_exists_and_is_left_as_it_was() -> Result<()> {
-    on("3.6", |lab| {
-        let [node, other] = nodes(lab);
+    on_nodes("3.6", |lab, [node, other]| {
         lab.write_spec(|spec| spec.size = 3)?;
         let says = |flags: &[&str], code, parts: &[&str]| {
             judge(before_a_start(lab, node, flags).output()?, code, parts)
@@ -69,10 +67,8 @@ fn a_node_is_checked_before_any_cluster_exists_and_is_left_as_it_was() -> Result
 
 #[test]
 fn a_cluster_is_checked_with_and_without_its_wardens_and_its_quorum() -> Result<()> {
-    on("3.5", |lab| {
-        let [first, second, third] = nodes(lab);
-        let destination = path_in(lab, "backups");
-        let backup = Some(Backup { destination, ..Backup::default() });
+    on_nodes("3.5", |lab, [first, second, third]| {
+        let backup = Some(Backup { destination: path_in(lab, "backups"), ..Backup::default() });
         found(lab, &[first, second, third], 3, |spec| spec.backup = backup)?.finish()?.check()?;
         let well = [
             "ok       ports",
@@ -97,20 +93,15 @@ fn a_cluster_is_checked_with_and_without_its_wardens_and_its_quorum() -> Result<
         let degraded = ["none is running", "ok       ports", "failed   peers", "refused", "would end quorum"];
         until_ok("a degraded cluster", || expect(first, "doctor", 1, &degraded))?;
         power_off(&[second])?;
-        expect(
-            first,
-            "doctor",
-            1,
-            &["failed   tolerance", "no quorum", "recover --confirm kube-etcd --dry-run"],
-        )
-        .map(drop)
+        let says = ["failed   tolerance", "no quorum", "recover --confirm kube-etcd --dry-run"];
+        expect(first, "doctor", 1, &says).map(drop)
     })
 }
 
 #[test]
 fn what_would_stop_a_pivot_is_found_beforehand() -> Result<()> {
-    on("3.5", |lab| {
-        let ([node], other) = (nodes(lab), format!("{}/other-secrets", lab.dir().display()));
+    on_nodes("3.5", |lab, [node]| {
+        let other = format!("{}/other-secrets", lab.dir().display());
         lab.start_boot(&["boot-etcd"])?;
         lab.write_spec(|_| {})?;
         let says = |flags: &[&str], code, parts: &[&str]| {
@@ -120,11 +111,8 @@ fn what_would_stop_a_pivot_is_found_beforehand() -> Result<()> {
         node.command(&["pki", "init", "--secrets-dir", &other, "--host", &node.address()])?;
         let distrust = ["failed   peers", "not signed by the CA", "fix: use secrets from"];
         says(&["--secrets-dir", &other], 1, &distrust)?;
-        says(
-            &["--secrets-dir", "/nowhere"],
-            1,
-            &["no certificates to dial with\n", "fix: mend those first"],
-        )?;
+        let no_secrets = ["no certificates to dial with\n", "fix: mend those first"];
+        says(&["--secrets-dir", "/nowhere"], 1, &no_secrets)?;
         lab.kill_boot()?;
         says(&[], 1, &["failed   peers", "boot member", "connection refused", "fix: start"]).map(drop)
     })

@@ -1,17 +1,13 @@
 //! `init` and `--join`: a cluster is founded once, and only by a person.
 
-use std::collections::BTreeSet;
 use std::net::TcpStream;
 use std::time::Duration;
-
-use anyhow::{Result, ensure};
 
 use crate::harness::*;
 
 #[test]
 fn init_founds_once_and_five_nodes_that_start_together_all_join() -> Result<()> {
-    on("3.5", |lab| {
-        let all @ [first, second, ..] = nodes::<5>(lab);
+    on_nodes::<5>("3.5", |lab, all @ [first, second, ..]| {
         lab.write_spec(|spec| spec.size = 5)?;
         introduce(lab, &all);
         start(&all)?;
@@ -35,8 +31,7 @@ fn init_founds_once_and_five_nodes_that_start_together_all_join() -> Result<()> 
 
 #[test]
 fn init_on_two_hosts_at_once_founds_one_cluster() -> Result<()> {
-    on("3.5", |lab| {
-        let both = nodes::<2>(lab);
+    on_nodes::<2>("3.5", |lab, both| {
         lab.write_spec(|spec| spec.size = 2)?;
         introduce(lab, &both);
         start(&both)?;
@@ -48,17 +43,15 @@ fn init_on_two_hosts_at_once_founds_one_cluster() -> Result<()> {
             });
             Ok(outcomes.iter().any(|outcome| matches!(outcome, Ok(Ok(_)))))
         })?;
-        let clusters: Result<BTreeSet<_>> =
-            both.iter().map(|node| Ok(node.await_ready(2)?.cluster_id)).collect();
-        ensure!(clusters?.len() == 1, "there are two clusters");
+        let cluster = both[0].await_ready(2)?.cluster_id;
+        ensure!(both[1].await_ready(2)?.cluster_id == cluster, "there are two clusters");
         writer.finish()?.check()
     })
 }
 
 #[test]
 fn init_waits_for_a_silent_warden_and_does_not_take_itself_for_a_peer() -> Result<()> {
-    on("3.5", |lab| {
-        let [founder, other] = nodes(lab);
+    on_nodes("3.5", |lab, [founder, other]| {
         lab.write_spec(|_| {})?;
         introduce(lab, &[founder, other]);
         // Another spelling of its own address, which its certificates must name too.
@@ -79,9 +72,7 @@ fn init_waits_for_a_silent_warden_and_does_not_take_itself_for_a_peer() -> Resul
 
 #[test]
 fn a_reimaged_first_node_founds_nothing_while_its_peers_are_silent_and_then_rejoins() -> Result<()> {
-    on("3.5", |lab| {
-        let all @ [first, second, third] = nodes(lab);
-        let writer = found(lab, &all, 3, |_| {})?;
+    on_cluster("3.5", |lab, [first, second, third], _| {
         let before = first.await_ready(3)?;
         let pids = [second.warden_pid(), third.warden_pid(), second.member_pid()?, third.member_pid()?];
 
@@ -100,7 +91,6 @@ fn a_reimaged_first_node_founds_nothing_while_its_peers_are_silent_and_then_rejo
         let after = await_replacement(first, member_on(&before, first)?.id, 3)?;
         ensure!(after.cluster_id == before.cluster_id, "it is in another cluster");
         ensure!(member_on(&after, first)?.name != member_on(&before, first)?.name, "a name was reused");
-        expect(first, "init", 0, &["unchanged"])?;
-        writer.finish()?.check()
+        expect(first, "init", 0, &["unchanged"])
     })
 }

@@ -2,15 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-
 use crate::harness::*;
 
 #[test]
 fn a_member_removed_while_it_was_down_sets_its_data_aside_and_joins_anew() -> Result<()> {
-    on("3.6", |lab| {
-        let all @ [first, _, absent] = nodes(lab);
-        let writer = found(lab, &all, 3, |_| {})?;
+    on_cluster("3.6", |lab, [first, _, absent], _| {
         let old = member_on(&first.await_ready(3)?, absent)?.id;
         power_off(&[absent])?;
         let url = lab.client_url(first);
@@ -22,14 +18,13 @@ fn a_member_removed_while_it_was_down_sets_its_data_aside_and_joins_anew() -> Re
         absent.start()?;
         member_on(&await_replacement(first, old, 3)?, absent)?;
         ensure!(retired(absent) == 1, "the old data was not kept");
-        writer.finish()?.check()
+        Ok(())
     })
 }
 
 #[test]
 fn a_slow_start_is_neither_killed_nor_replaced_and_a_wedged_member_is() -> Result<()> {
-    on("3.5", |lab| {
-        let all @ [first, _, slow, spare] = nodes(lab);
+    on_nodes("3.5", |lab, all @ [first, _, slow, spare]| {
         let gate = Gate::before(lab, slow)?;
         let writer = found(lab, &all, 3, |spec| spec.healing.replace_after = Some(SHORT_PATIENCE))?;
         let before = first.await_ready(3)?;
@@ -70,8 +65,7 @@ fn a_slow_start_is_neither_killed_nor_replaced_and_a_wedged_member_is() -> Resul
 
 #[test]
 fn lost_quorum_is_reported_and_a_staggered_power_cycle_evicts_nobody() -> Result<()> {
-    on("3.5", |lab| {
-        let all @ [first, second, third, spare] = nodes(lab);
+    on_nodes("3.5", |lab, all @ [first, second, third, spare]| {
         let writer = found(lab, &all, 3, |spec| spec.healing.replace_after = Some(SHORT_PATIENCE * 2))?;
         let before = first.await_ready(3)?;
 
@@ -108,8 +102,8 @@ fn lost_quorum_is_reported_and_a_staggered_power_cycle_evicts_nobody() -> Result
 
 #[test]
 fn a_clock_that_jumps_an_hour_evicts_nobody() -> Result<()> {
-    on("3.5", |lab| {
-        let (all @ [first, _, absent, spare], clock) = (nodes(lab), lab.dir().join("clock"));
+    on_nodes("3.5", |lab, all @ [first, _, absent, spare]| {
+        let clock = lab.dir().join("clock");
         let Some(variables) = wrong_clock(&clock, "+0")? else { return Ok(()) };
         first.setup().env.extend(variables);
         let writer = found(lab, &all, 3, |_| {})?;

@@ -1,13 +1,10 @@
 //! Joins that go wrong cost the cluster nothing.
 
-use anyhow::{Context, Result, bail, ensure};
-
 use crate::harness::*;
 
 #[test]
 fn a_dead_learner_is_withdrawn_so_that_another_node_can_join() -> Result<()> {
-    on("3.5", |lab| {
-        let [first, doomed, other] = nodes(lab);
+    on_nodes("3.5", |lab, [first, doomed, other]| {
         let gate = Gate::before(lab, doomed)?;
         gate.hold()?;
         let writer =
@@ -29,8 +26,7 @@ fn a_dead_learner_is_withdrawn_so_that_another_node_can_join() -> Result<()> {
 
 #[test]
 fn a_spare_that_fails_five_starts_replaces_a_dead_member_while_two_voters_serve() -> Result<()> {
-    on("3.5", |lab| {
-        let all @ [first, _, dead, spare] = nodes(lab);
+    on_nodes("3.5", |lab, all @ [first, _, dead, spare]| {
         let gate = Gate::before(lab, spare)?;
         gate.fail_starts()?;
         let writer = found(lab, &all[..3], 3, |_| {})?;
@@ -68,8 +64,7 @@ fn a_spare_that_fails_five_starts_replaces_a_dead_member_while_two_voters_serve(
 
 #[test]
 fn a_joiner_that_cannot_read_the_member_list_waits_and_founds_nothing() -> Result<()> {
-    on("3.5", |lab| {
-        let [first, joiner] = nodes(lab);
+    on_nodes("3.5", |lab, [first, joiner]| {
         let gate = Gate::before(lab, joiner)?;
         let died = arm(lab, joiner, "after-save-new-member")?;
         let writer = found(lab, &[first, joiner], 1, |_| {})?;
@@ -91,8 +86,7 @@ fn a_joiner_that_cannot_read_the_member_list_waits_and_founds_nothing() -> Resul
 
 #[test]
 fn a_repair_goes_ahead_of_a_restart_that_is_waiting_for_it() -> Result<()> {
-    on("3.5", |lab| {
-        let all @ [first, mover, dead, spare] = nodes(lab);
+    on_nodes("3.5", |lab, all @ [first, mover, dead, spare]| {
         let writer = found(lab, &all[..3], 3, |_| {})?;
         let lost = member_on(&first.await_ready(3)?, dead)?.id;
         power_off(&[dead])?;
@@ -122,8 +116,7 @@ fn a_repair_goes_ahead_of_a_restart_that_is_waiting_for_it() -> Result<()> {
 /// It is a race within etcd, which about every other join loses.
 #[test]
 fn a_learner_that_misses_its_own_announcement_is_restarted_before_its_promotion() -> Result<()> {
-    on("3.6", |lab| {
-        let all @ [first, _, last] = nodes(lab);
+    on_nodes("3.6", |lab, all @ [first, _, last]| {
         let writer = found(lab, &all, 3, |_| {})?;
         for _ in 0..30 {
             let (old, logged) = (member_on(&first.await_ready(3)?, last)?.id, last.log().len());

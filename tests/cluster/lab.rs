@@ -4,7 +4,6 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
 use etcd_client::{DeleteOptions, Txn, TxnOp};
 
 use crate::harness::*;
@@ -32,8 +31,7 @@ const HANGS: &str = "ETCD_WARDEN_TEST_HANGS";
 #[test]
 fn a_test_that_times_out_shows_status_and_logs_and_leaves_nothing_running() -> Result<()> {
     if std::env::var_os(HANGS).is_some() {
-        return on("3.5", |lab| {
-            let both @ [first, spare] = nodes(lab);
+        return on_nodes("3.5", |lab, both @ [first, spare]| {
             drop(found(lab, &both, 1, |_| {})?);
             let pids = [first.warden_pid(), spare.warden_pid(), first.member_pid()?];
             eprintln!("running {}", pids.map(|pid| pid.unwrap_or_default().to_string()).join(" "));

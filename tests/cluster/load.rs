@@ -5,8 +5,6 @@ use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-
 use crate::harness::*;
 
 /// Twice the warden's limit for a connection.
@@ -72,12 +70,9 @@ fn the_port_bounds_size_time_and_connections_and_serves_through_a_crowd() -> Res
         };
         std::thread::scope(|scope| {
             let scrapers: Vec<_> = (0..16).map(|_| scope.spawn(scrape)).collect();
-            let outcome = until("a crowd", || Ok(served.load(Relaxed) > 500)).and_then(|()| {
-                let killed = node.member_pid()?;
-                node.kill_member()?;
-                await_new_process(node, killed)?;
-                node.await_ready(1).map(drop)
-            });
+            let outcome = until("a crowd", || Ok(served.load(Relaxed) > 500))
+                .and_then(|()| await_restart(node))
+                .and_then(|()| node.await_ready(1).map(drop));
             is_over.store(true, Relaxed);
             scrapers.into_iter().try_for_each(|scraper| scraper.join().ok().context("a panic")?).and(outcome)
         })?;

@@ -4,8 +4,6 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-
 use crate::harness::*;
 
 fn are_small(status: &Status) -> bool {
@@ -14,9 +12,7 @@ fn are_small(status: &Status) -> bool {
 
 #[test]
 fn members_are_defragmented_in_turn_by_command_and_by_threshold() -> Result<()> {
-    on("3.6", |lab| {
-        let all @ [first, ..] = nodes::<3>(lab);
-        let writer = found(lab, &all, 3, |_| {})?;
+    on_cluster("3.6", |lab, all @ [first, _, _], _| {
         let hollow_out = || {
             add_ballast(lab, first, 12)?;
             delete_ballast(lab, first)?;
@@ -44,14 +40,13 @@ fn members_are_defragmented_in_turn_by_command_and_by_threshold() -> Result<()> 
         all[1].start()?;
         first.await_status("small members", |status| status.ready && are_small(status))?;
         ensure!(pids(&all)? == processes, "a member was restarted");
-        writer.finish()?.check()
+        Ok(())
     })
 }
 
 #[test]
 fn a_lone_member_is_defragmented_only_if_a_pause_is_allowed() -> Result<()> {
-    on("3.1", |lab| {
-        let [node] = nodes(lab);
+    on_nodes("3.1", |lab, [node]| {
         let writer = found(lab, &[node], 1, |spec| spec.defrag = Some(Defrag::default()))?;
         await_words(node, &["defrag: has no effect"])?;
         expect(node, "defrag", 1, &["would pause the cluster", "--allow-pause"])?;
@@ -70,12 +65,12 @@ fn fill(lab: &Lab, node: &Node, mut numbers: impl Iterator<Item = usize>) -> Res
 
 const QUOTA: u64 = 16 << 20;
 
-fn set_quota(spec: &mut Spec, bytes: u64) {
-    spec.pod.etcd_env = vec![variable("ETCD_QUOTA_BACKEND_BYTES", bytes)];
+fn quota(bytes: u64) -> Vec<EnvVar> {
+    vec![variable("ETCD_QUOTA_BACKEND_BYTES", bytes)]
 }
 
 fn found_small(lab: &Lab, all: &[&Node]) -> Result<Writer> {
-    found(lab, all, all.len(), |spec| set_quota(spec, QUOTA))
+    found(lab, all, all.len(), |spec| spec.pod.etcd_env = quota(QUOTA))
 }
 
 fn database(node: &Node) -> PathBuf {
@@ -119,8 +114,7 @@ fn recover_from_nospace(lab: &Lab, all: &[&Node], writer: &Writer) -> Result<()>
 
 #[test]
 fn a_full_database_is_relieved_unless_its_live_data_fills_it() -> Result<()> {
-    on("3.5", |lab| {
-        let all = nodes::<3>(lab);
+    on_nodes::<3>("3.5", |lab, all| {
         let writer = found_small(lab, &all)?;
         recover_from_nospace(lab, &all, &writer)?;
         require_snapshot(&all)?;
@@ -140,15 +134,12 @@ fn a_full_database_is_relieved_unless_its_live_data_fills_it() -> Result<()> {
 
 #[test]
 fn a_quota_is_raised_under_the_alarm_by_apply_on_one_node() -> Result<()> {
-    on("3.6", |lab| {
-        let all = nodes::<3>(lab);
+    on_nodes::<3>("3.6", |lab, all| {
         let writer = found_small(lab, &all)?;
         let before = all[0].await_ready(3)?;
         fill_with_live_data(lab, all[0])?;
-        let spec = fs::read_to_string(lab.dir().join("spec/cluster.json"))?;
-        let file = lab.dir().join("raised.json");
-        fs::write(&file, spec.replace(&QUOTA.to_string(), &(2 * QUOTA).to_string()))?;
-        all[2].command(&["apply", "-f", &file.display().to_string(), "--wait", "--timeout", "2m"])?;
+        let file = edited_spec(lab, |spec| spec["pod"]["etcdEnv"] = serde_json::json!(quota(2 * QUOTA)))?;
+        all[2].command(&["apply", "-f", &file, "--wait", "--timeout", "2m"])?;
         ensure!(ids(&await_doubled_quota(all[0])?) == ids(&before), "a member was replaced");
         await_writes(&writer)?;
         writer.finish()?.check()
@@ -157,10 +148,9 @@ fn a_quota_is_raised_under_the_alarm_by_apply_on_one_node() -> Result<()> {
 
 #[test]
 fn writes_return_while_a_voter_is_frozen() -> Result<()> {
-    on("3.6", |lab| {
-        let all @ [first, second, frozen] = nodes(lab);
+    on_nodes("3.6", |lab, all @ [first, second, frozen]| {
         let writer = found(lab, &all, 3, |spec| {
-            set_quota(spec, QUOTA);
+            spec.pod.etcd_env = quota(QUOTA);
             spec.healing.replace_after = Some(SHORT_PATIENCE);
         })?;
         kill_wardens(&all)?;
@@ -177,8 +167,7 @@ fn writes_return_while_a_voter_is_frozen() -> Result<()> {
 
 #[test]
 fn on_3_1_an_interrupted_defragmentation_brings_no_deleted_key_back() -> Result<()> {
-    on("3.1", |lab| {
-        let all = nodes::<3>(lab);
+    on_nodes::<3>("3.1", |lab, all| {
         let writer = found_small(lab, &all)?;
         until_ok("a write", || put(lab, all[0], "/ballast/deleted", FALSE))?;
         let copy = lab.dir().join("copy.db");
@@ -200,8 +189,7 @@ fn on_3_1_an_interrupted_defragmentation_brings_no_deleted_key_back() -> Result<
 
 #[test]
 fn a_lone_member_is_compacted_in_time_and_relieved_and_takes_a_higher_quota_from_its_file() -> Result<()> {
-    on("3.6", |lab| {
-        let [node] = nodes(lab);
+    on_nodes("3.6", |lab, [node]| {
         let writer = found_small(lab, &[node])?;
         let has_room =
             |status: &Status| status.members[0].db_size_in_use.is_some_and(|it| it < QUOTA / 4 * 3);
@@ -215,10 +203,7 @@ fn a_lone_member_is_compacted_in_time_and_relieved_and_takes_a_higher_quota_from
 
         recover_from_nospace(lab, &[node], &writer)?;
         fill_with_live_data(lab, node)?;
-        lab.write_spec(|spec| {
-            spec.size = 1;
-            set_quota(spec, 2 * QUOTA);
-        })?;
+        lab.write_spec(|spec| (spec.size, spec.pod.etcd_env) = (1, quota(2 * QUOTA)))?;
         await_doubled_quota(node)?;
         await_writes(&writer)?;
         writer.finish()?.check()
@@ -258,9 +243,7 @@ fn require_true_backup(lab: &Lab, node: &Node) -> Result<()> {
 
 #[test]
 fn an_outvoted_member_is_named_and_gives_no_backup_even_if_it_leads() -> Result<()> {
-    on("3.6", |lab| {
-        let all @ [first, _, victim] = nodes(lab);
-        let writer = found(lab, &all, 3, |_| {})?;
+    on_cluster("3.6", |lab, [first, _, victim], _| {
         let member = falsify(lab, victim)?;
         victim.start()?;
         victim.await_ready(3)?;
@@ -275,14 +258,13 @@ fn an_outvoted_member_is_named_and_gives_no_backup_even_if_it_leads() -> Result<
         require_true_backup(lab, victim)?;
         first.command(&["member", "replace", &member.name])?;
         ensure!(!await_replacement(first, member.id, 3)?.maintenance.diverged, "it is still called diverged");
-        writer.finish()?.check()
+        Ok(())
     })
 }
 
 #[test]
 fn under_a_corrupt_alarm_only_the_outvoted_member_can_be_replaced() -> Result<()> {
-    on("3.6", |lab| {
-        let all @ [first, _, victim] = nodes(lab);
+    on_nodes("3.6", |lab, all @ [first, _, victim]| {
         let writer =
             found(lab, &all, 3, |spec| spec.pod.etcd_env = vec![variable("ETCD_CORRUPT_CHECK_TIME", "3s")])?;
         let member = falsify(lab, victim)?;

@@ -6,7 +6,6 @@ use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::harness::*;
@@ -18,7 +17,7 @@ fn program(name: &str) -> Option<Command> {
 }
 
 fn in_checkout(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+    Path::new(ROOT).join(path)
 }
 
 /// The distinct words of `text` that begin with `prefix`.
@@ -58,9 +57,8 @@ impl Prometheus {
         fs::copy(node.state_dir().join("client/etcd-client-ca.crt"), dir.join("etcd-client-ca.crt"))?;
         let address = format!("{}:{PORT}", node.address());
         program.current_dir(dir).args(["--config.file=prometheus.yaml", "--storage.tsdb.path=tsdb"]);
-        program
-            .arg(format!("--web.listen-address={address}"))
-            .stderr(File::create(dir.join("prometheus.log"))?);
+        program.arg(format!("--web.listen-address={address}"));
+        program.stderr(File::create(dir.join("prometheus.log"))?);
         Ok(Self { address, _process: KilledOnDrop(program.spawn()?) })
     }
 
@@ -75,13 +73,10 @@ impl Prometheus {
 
 #[test]
 fn the_metrics_pass_promtool_and_a_real_prometheus_sees_the_loss_of_quorum() -> Result<()> {
-    let (Some(mut promtool), Some(server)) = (program("promtool"), program("prometheus")) else {
-        return Ok(());
-    };
-    on("3.5", |lab| {
-        let [first, spare] = nodes(lab);
-        let destination = path_in(lab, "backups");
-        let backup = Some(Backup { destination, ..Backup::default() });
+    let Some(mut promtool) = program("promtool") else { return Ok(()) };
+    let Some(server) = program("prometheus") else { return Ok(()) };
+    on_nodes("3.5", |lab, [first, spare]| {
+        let backup = Some(Backup { destination: path_in(lab, "backups"), ..Backup::default() });
         found(lab, &[first, spare], 1, |spec| spec.backup = backup)?.finish()?.check()?;
         spare.await_status("a backup", |status| status.ready && status.maintenance.last_backup.is_some())?;
         let prometheus = Prometheus::start(server, lab, spare)?;
@@ -110,7 +105,6 @@ fn the_metrics_pass_promtool_and_a_real_prometheus_sees_the_loss_of_quorum() -> 
         until("the alert of the file", || is_pending("EtcdSpecRefused"))?;
         power_off(&[first])?;
         until("the alert", || is_pending("EtcdNoQuorum"))?;
-        let rules = prometheus.get("rules")?.to_string();
-        lacks(&rules, "lastError")
+        lacks(&prometheus.get("rules")?.to_string(), "lastError")
     })
 }

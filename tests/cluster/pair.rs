@@ -1,13 +1,12 @@
 //! Exactly two voters, where the loss of either takes quorum with it.
 
-use anyhow::{Result, ensure};
+use test_case::test_case;
 
 use crate::harness::*;
 
 #[test]
 fn an_add_from_one_to_two_is_undone_when_the_joiner_was_never_cleared() -> Result<()> {
-    on("3.1", |lab| {
-        let [first, joiner] = nodes(lab);
+    on_nodes("3.1", |lab, [first, joiner]| {
         let died = arm(lab, joiner, "after-record-adding")?;
         let writer = found(lab, &[first, joiner], 1, |_| {})?;
         let before = first.await_ready(1)?;
@@ -24,26 +23,18 @@ fn an_add_from_one_to_two_is_undone_when_the_joiner_was_never_cleared() -> Resul
     })
 }
 
-fn refill(lab: &mut Lab) -> Result<()> {
-    let both @ [first, second] = nodes(lab);
-    let writer = found(lab, &both, 2, |_| {})?;
-    let before = first.await_ready(2)?;
-    // The second wipe leaves only data that was itself refilled.
-    for (wiped, survivor) in [(second, first), (first, second)] {
-        wiped.wipe_data()?;
-        ensure!(ids(&survivor.await_ready(2)?) == ids(&before), "the membership changed");
-        wiped.await_ready(2)?;
-        await_writes(&writer)?;
-    }
-    writer.finish()?.check()
-}
-
-#[test]
-fn a_wiped_one_of_two_is_refilled_on_3_1() -> Result<()> {
-    on("3.1", refill)
-}
-
-#[test]
-fn a_wiped_one_of_two_is_refilled_on_3_5() -> Result<()> {
-    on("3.5", refill)
+#[test_case("3.1")]
+#[test_case("3.5")]
+fn a_wiped_one_of_two_is_refilled(version: &str) -> Result<()> {
+    on_cluster(version, |_, [first, second], writer| {
+        let before = first.await_ready(2)?;
+        // The second wipe leaves only data that was itself refilled.
+        for (wiped, survivor) in [(second, first), (first, second)] {
+            wiped.wipe_data()?;
+            ensure!(ids(&survivor.await_ready(2)?) == ids(&before), "the membership changed");
+            wiped.await_ready(2)?;
+            await_writes(writer)?;
+        }
+        Ok(())
+    })
 }

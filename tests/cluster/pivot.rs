@@ -1,14 +1,11 @@
 //! Taking over from boot members.
 
-use anyhow::{Result, ensure};
-
 use crate::harness::*;
 
 #[test]
 fn the_boot_member_stays_and_serves_until_a_slow_successor_has_caught_up_and_is_never_needed_again()
 -> Result<()> {
-    on("3.5", |lab| {
-        let [node] = nodes(lab);
+    on_nodes("3.5", |lab, [node]| {
         lab.start_boot(&["default"])?;
         let (writer, boot) = (lab.start_writer()?, lab.client_urls().remove(0));
         for key in 0..40 {
@@ -49,8 +46,7 @@ fn the_boot_member_stays_and_serves_until_a_slow_successor_has_caught_up_and_is_
 
 #[test]
 fn three_boot_members_each_leave_for_a_successor_whatever_their_names() -> Result<()> {
-    on("3.5", |lab| {
-        let all @ [first, ..] = nodes::<3>(lab);
+    on_nodes("3.5", |lab, all @ [first, _, _]| {
         lab.start_boot(&["boot-etcd", "default", "kube-etcd-0001"])?;
         let writer = lab.start_writer()?;
         lab.write_spec(|spec| spec.size = 3)?;
@@ -65,8 +61,7 @@ fn three_boot_members_each_leave_for_a_successor_whatever_their_names() -> Resul
 
 #[test]
 fn skip_boot_member_removal_keeps_it_until_the_spec_says_otherwise() -> Result<()> {
-    on("3.6", |lab| {
-        let [node] = nodes(lab);
+    on_nodes("3.6", |lab, [node]| {
         lab.start_boot(&["boot-etcd"])?;
         let writer = lab.start_writer()?;
         lab.write_spec(|spec| {

@@ -1,21 +1,17 @@
 //! The warden port: probes for anybody, and the status only for a client with a certificate.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
-use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use rustls::{ClientConfig, RootCertStore};
 
 use crate::harness::*;
 
 const WARDEN_PORT: u16 = 22390;
 
 fn request(node: &Node, config: &ClientConfig, line: &str, body: &str) -> Result<String> {
-    let connection = ClientConnection::new(Arc::new(config.clone()), ServerName::try_from(node.address())?)?;
-    let mut stream = StreamOwned::new(connection, TcpStream::connect((node.address(), WARDEN_PORT))?);
+    let mut stream = connect_tls(config.clone(), &node.address(), WARDEN_PORT)?;
     write!(stream, "{line} HTTP/1.1\r\nhost: warden\r\ncontent-length: {}\r\n\r\n{body}", body.len())?;
     let mut response = String::new();
     stream.read_to_string(&mut response)?;
@@ -24,8 +20,7 @@ fn request(node: &Node, config: &ClientConfig, line: &str, body: &str) -> Result
 
 #[test]
 fn probes_are_open_status_takes_a_certificate_and_livez_needs_no_quorum() -> Result<()> {
-    on("3.5", |lab| {
-        let [first, spare] = nodes(lab);
+    on_nodes("3.5", |lab, [first, spare]| {
         let writer = found(lab, &[first, spare], 1, |_| {})?;
         spare.await_ready(1)?;
         let known = lab.secrets()?.context("no TLS")?.operator.client_config()?;

@@ -3,7 +3,6 @@
 use std::fs;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::harness::*;
@@ -46,7 +45,7 @@ fn one_member_outlives_its_wardens_and_a_bare_run_resumes() -> Result<()> {
         let journal = fs::read_to_string(journal)?;
         ensure!(journal.matches(" started ").count() == 3, "a start is missing from:\n{journal}");
         in_order(&journal, &["kube-etcd-0000 is a voter", "spec generation 2 of", "old=", "new=", "paused"])?;
-        in_order(&journal, &["stopping", "stopping", "member is down", "starting this node's member"])?;
+        in_order(&journal, &["stopping", "stopping", "member is down", " starting this node's member"])?;
         writer.finish()?.check()
     })
 }
@@ -62,8 +61,7 @@ fn forget_arguments(node: &Node) {
 
 #[test]
 fn as_the_first_process_of_a_container_a_warden_ends_on_term_whether_it_runs_or_is_released() -> Result<()> {
-    on("3.5", |lab| {
-        let [node] = nodes(lab);
+    on_nodes("3.5", |lab, [node]| {
         lab.write_spec(|_| {})?;
         let container = ["unshare", "--map-root-user", "--pid", "--fork", "--kill-child"];
         node.setup().wrapper = container.map(String::from).into();
@@ -115,8 +113,7 @@ fn a_steady_cluster_logs_nothing_and_writes_nothing() -> Result<()> {
 
 #[test]
 fn hup_reads_the_spec_again_and_a_pause_puts_off_the_restart_for_new_leaves() -> Result<()> {
-    on("3.1", |lab| {
-        let [node] = nodes(lab);
+    on_nodes("3.1", |lab, [node]| {
         hide_spec_edits(lab, node)?;
         let writer = found(lab, &[node], 1, |_| {})?;
         let (member, copy) = (node.member_pid()?, node.state_dir().join("tls/current/peer.crt"));

@@ -1,28 +1,14 @@
 //! What a client of etcd can do to the wardens' records, with nothing but a client certificate.
 
-use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::harness::*;
 
-const SPEC: &str = "/etcd-warden/live/spec";
 const SIGNATURE: &str = "/etcd-warden/live/signature";
-const STATE: &str = "/etcd-warden/live/ledger";
 
 fn record(lab: &Lab, node: &Node, key: &str) -> Result<Value> {
     let frame: Value = serde_json::from_str(&etcdctl(lab, node, &format!("get {key} --print-value-only"))?)?;
     Ok(frame["record"].clone())
-}
-
-fn put(lab: &Lab, node: &Node, key: &str, value: &str, flags: &[&str]) -> Result<()> {
-    let mut etcdctl = crate::support::etcdctl(lab, &lab.client_url(node));
-    judge(etcdctl.args(["--command-timeout=20s", "put", key, value]).args(flags).output()?, 0, &["OK"])
-        .map(drop)
-}
-
-fn framed(record: &Value) -> String {
-    json!({"format": 1, "crc32": crc32fast::hash(record.to_string().as_bytes()), "record": record})
-        .to_string()
 }
 
 /// Until the history says `why` for the `nth` time.
@@ -32,9 +18,7 @@ fn await_put_back(node: &Node, why: &str, nth: usize) -> Result<()> {
 
 #[test]
 fn records_that_a_client_forges_cuts_or_deletes_are_put_back() -> Result<()> {
-    on("3.6", |lab| {
-        let all @ [first, second, third] = nodes(lab);
-        let writer = found(lab, &all, 3, |_| {})?;
+    on_cluster("3.6", |lab, all @ [first, second, third], _| {
         for copy in all.map(|node| node.state_dir().join("records.json")) {
             let all_sign = || Ok(std::fs::read_to_string(&copy)?.contains(r#""allSign":true"#));
             until("word that all sign", all_sign)?;
@@ -44,16 +28,16 @@ fn records_that_a_client_forges_cuts_or_deletes_are_put_back() -> Result<()> {
         let mut forged = spec.clone();
         (forged["generation"], forged["spec"]["size"]) = (json!(9), json!(1));
         forged["spec"]["pod"]["etcdEnv"] = json!([{"name": "ETCD_SNAPSHOT_COUNT", "value": "5000"}]);
-        put(lab, first, SPEC, &framed(&forged), &[])?;
+        overwrite(lab, first, &[SPEC, &seal(1, &forged)])?;
         await_put_back(first, "were not signed", 1)?;
         ensure!(record(lab, first, "/etcd-warden/set-aside/spec")? == forged, "the forgery is not kept");
 
         let mut state = record(lab, first, STATE)?;
         state["condemned"] = json!([member_on(&members, third)?.id]);
-        put(lab, first, STATE, &framed(&state), &[])?;
+        overwrite(lab, first, &[STATE, &seal(1, &state)])?;
         await_put_back(first, "were not signed", 2)?;
 
-        put(lab, first, STATE, &framed(&state)[..40], &[])?;
+        overwrite(lab, first, &[STATE, &seal(1, &state)[..40]])?;
         await_put_back(first, "were damaged", 1)?;
 
         // A node's name, a member's ID and the words "its data is lost" are all that a removal takes.
@@ -63,7 +47,7 @@ fn records_that_a_client_forges_cuts_or_deletes_are_put_back() -> Result<()> {
         third.kill()?;
         let granted = etcdctl(lab, first, "lease grant 600")?;
         let lease = granted.split(' ').nth(1).context("no lease")?;
-        put(lab, first, &key, &framed(&registration), &["--lease", lease])?;
+        overwrite(lab, first, &[&key, &seal(1, &registration), "--lease", lease])?;
         first.await_status("the registration to be passed over", |status| {
             status.ready && status.nodes.len() == 2
         })?;
@@ -82,9 +66,9 @@ fn records_that_a_client_forges_cuts_or_deletes_are_put_back() -> Result<()> {
         await_all_ready(&all, 3)?;
         kill_wardens(&all)?;
         etcdctl(lab, first, &format!("del {SIGNATURE}"))?;
-        saved.into_iter().try_for_each(|(key, value)| put(lab, first, key, value?.trim_end(), &[]))?;
-        let impostor = framed(&json!({"node": "nobody", "run": "1"}));
-        put(lab, first, "/etcd-warden/live/coordinator", &impostor, &["--lease", lease])?;
+        saved.into_iter().try_for_each(|(key, value)| overwrite(lab, first, &[key, value?.trim_end()]))?;
+        let impostor = seal(1, &json!({"node": "nobody", "run": "1"}));
+        overwrite(lab, first, &[COORDINATOR, &impostor, "--lease", lease])?;
         start(&all)?;
         await_put_back(first, "were not signed", 3)?;
         first.await_status("a coordinator", |status| {
@@ -94,14 +78,13 @@ fn records_that_a_client_forges_cuts_or_deletes_are_put_back() -> Result<()> {
         ensure!(record(lab, first, SPEC)? == spec, "the spec has changed");
         ensure!(ids(&first.await_ready(3)?) == ids(&members), "a member was replaced");
         ensure!(pids(&all)? == before, "a member was restarted");
-        writer.finish()?.check()
+        Ok(())
     })
 }
 
 #[test]
 fn another_clusters_records_are_set_aside_and_a_refusal_is_not_lost_quorum() -> Result<()> {
-    on("3.5", |lab| {
-        let [ours, spare, theirs] = nodes(lab);
+    on_nodes("3.5", |lab, [ours, spare, theirs]| {
         drop(found(lab, &[theirs], 1, |spec| spec.healing.replace_after = Some(SHORT_PATIENCE * 9))?);
         let listed = etcdctl(lab, theirs, "get --prefix /etcd-warden/")?;
         power_off(&[theirs])?;
@@ -110,7 +93,7 @@ fn another_clusters_records_are_set_aside_and_a_refusal_is_not_lost_quorum() -> 
 
         // As `etcdctl make-mirror` does: one by one, and with no lease.
         let lines: Vec<_> = listed.lines().collect();
-        lines.as_chunks().0.iter().try_for_each(|[key, value]| put(lab, ours, key, value, &[]))?;
+        lines.as_chunks().0.iter().try_for_each(|[key, value]| overwrite(lab, ours, &[key, value]))?;
         await_put_back(ours, "were those of cluster", 1)?;
         until("our spec", || Ok(record(lab, ours, SPEC)? == spec))?;
         until_ok("a change of size", || ours.command(&["scale", "2"]))?;

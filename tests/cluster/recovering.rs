@@ -1,6 +1,6 @@
 //! `recover`, when a majority is gone or no member is where the others look for it.
 
-use anyhow::{Result, ensure};
+use test_case::test_case;
 
 use crate::harness::*;
 
@@ -15,8 +15,7 @@ fn nothing_is_lost(writer: Writer) -> Result<()> {
 
 #[test]
 fn one_survivor_is_recovered_and_an_old_quorum_that_returns_is_fenced() -> Result<()> {
-    on("3.6", |lab| {
-        let all @ [first, second, third] = nodes(lab);
+    on_nodes("3.6", |lab, all @ [first, second, third]| {
         drop(found(lab, &all, 3, |_| {})?);
         expect(first, RECOVER, 1, &["has quorum", "nothing to recover"])?;
         etcdctl(lab, first, "put kept yes")?;
@@ -57,8 +56,7 @@ fn one_survivor_is_recovered_and_an_old_quorum_that_returns_is_fenced() -> Resul
 
 #[test]
 fn when_every_address_has_changed_the_newest_data_is_found_and_no_write_is_lost() -> Result<()> {
-    on("3.5", |lab| {
-        let all @ [first, second, third] = nodes(lab);
+    on_nodes("3.5", |lab, all @ [first, second, third]| {
         let writer = found(lab, &all, 3, |_| {})?;
         power_off(&[first])?;
         await_writes(&writer)?;
@@ -82,8 +80,7 @@ fn when_every_address_has_changed_the_newest_data_is_found_and_no_write_is_lost(
 
 #[test]
 fn the_one_whole_member_of_three_is_recovered_from() -> Result<()> {
-    on("3.5", |lab| {
-        let all @ [first, second, third] = nodes(lab);
+    on_nodes("3.5", |lab, all @ [first, second, third]| {
         drop(found(lab, &all, 3, |_| {})?);
         etcdctl(lab, first, "put kept yes")?;
         power_off(&[second, third])?;
@@ -99,8 +96,7 @@ fn the_one_whole_member_of_three_is_recovered_from() -> Result<()> {
 
 #[test]
 fn an_upgrade_that_a_recovery_interrupts_takes_its_snapshot_again() -> Result<()> {
-    on("3.5", |lab| {
-        let all @ [first, second] = nodes(lab);
+    on_nodes("3.5", |lab, all @ [first, second]| {
         all.iter()
             .for_each(|node| add_flags(node, &["--etcd-dir", &crate::support::etcd_dir().to_string_lossy()]));
         let died = arm(lab, second, "before-restart")?;
@@ -122,9 +118,11 @@ fn an_upgrade_that_a_recovery_interrupts_takes_its_snapshot_again() -> Result<()
 }
 
 /// It is also all that a voter's warden knows, if both were down before it saw the promotion.
+/// 3.4.13 is the last etcd that panics when a new cluster is forced on a log that has added a learner.
+#[test_case("3.4.13")]
+#[test_case("3.7")]
 fn a_learner_is_recovered_from(version: &str) -> Result<()> {
-    on(version, |lab| {
-        let all @ [first, second] = nodes(lab);
+    on_nodes(version, |lab, all @ [first, second]| {
         let died = [arm(lab, first, "before-promote")?, arm(lab, second, "before-promote")?];
         drop(found(lab, &all, 1, |_| {})?);
         etcdctl(lab, first, "put kept yes")?;
@@ -143,20 +141,14 @@ fn a_learner_is_recovered_from(version: &str) -> Result<()> {
     })
 }
 
-#[test]
-fn a_learner_is_recovered_from_on_3_4() -> Result<()> {
-    a_learner_is_recovered_from("3.4")
-}
-
-#[test]
-fn a_learner_is_recovered_from_on_3_7() -> Result<()> {
-    a_learner_is_recovered_from("3.7")
-}
-
 /// For each etcd that no other test recovers. Their tools differ, and before 3.4.27 cannot bump the revision.
+#[test_case("3.1")]
+#[test_case("3.2")]
+#[test_case("3.3")]
+#[test_case("3.4")]
+#[test_case("3.7")]
 fn one_of_two_is_recovered_and_restored(version: &str) -> Result<()> {
-    on(version, |lab| {
-        let all @ [first, second] = nodes(lab);
+    on_nodes(version, |lab, all @ [first, second]| {
         let writer = found(lab, &all, 2, |_| {})?;
         let snapshot = lab.dir().join("snapshot.db");
         first.command(&["backup", "save", &snapshot.display().to_string()])?;
@@ -180,29 +172,4 @@ fn one_of_two_is_recovered_and_restored(version: &str) -> Result<()> {
         }
         Ok(())
     })
-}
-
-#[test]
-fn one_of_two_is_recovered_and_restored_on_3_1() -> Result<()> {
-    one_of_two_is_recovered_and_restored("3.1")
-}
-
-#[test]
-fn one_of_two_is_recovered_and_restored_on_3_2() -> Result<()> {
-    one_of_two_is_recovered_and_restored("3.2")
-}
-
-#[test]
-fn one_of_two_is_recovered_and_restored_on_3_3() -> Result<()> {
-    one_of_two_is_recovered_and_restored("3.3")
-}
-
-#[test]
-fn one_of_two_is_recovered_and_restored_on_3_4() -> Result<()> {
-    one_of_two_is_recovered_and_restored("3.4")
-}
-
-#[test]
-fn one_of_two_is_recovered_and_restored_on_3_7() -> Result<()> {
-    one_of_two_is_recovered_and_restored("3.7")
 }

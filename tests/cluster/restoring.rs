@@ -1,16 +1,21 @@
 //! `restore`: of a running cluster, on new hosts, from bad files, and cut short.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use test_case::test_matrix;
 
 use crate::harness::*;
+use crate::support::api_server::{ApiServer, CONFIG_MAPS};
 
 const CONFIRM: &str = "--confirm kube-etcd";
 
 fn restore(snapshot: &Path, flags: &str) -> String {
     format!("restore {} {CONFIRM} {flags}", snapshot.display()).trim_end().into()
+}
+
+fn save_with_etcdctl(lab: &Lab, node: &Node, name: &str) -> Result<PathBuf> {
+    etcdctl(lab, node, &format!("snapshot save {}", path_in(lab, name))).map(|_| lab.dir().join(name))
 }
 
 fn refuses_bad_snapshots(lab: &Lab, all: &[&Node], good: &Path) -> Result<()> {
@@ -36,16 +41,14 @@ fn refuses_bad_snapshots(lab: &Lab, all: &[&Node], good: &Path) -> Result<()> {
 
 #[test]
 fn a_restore_replaces_a_running_cluster_and_the_node_that_was_off_rejoins() -> Result<()> {
-    on("3.5", |lab| {
-        let all @ [first, second, third] = nodes(lab);
+    on_nodes("3.5", |lab, all @ [first, second, third]| {
         drop(found(lab, &all, 3, |_| {})?);
         // The records in the snapshot would hold up every change, and then shrink the cluster.
         third.command(&["drain"])?;
         first.command(&["pause"])?;
         first.command(&["scale", "1"])?;
         etcdctl(lab, first, "put kept yes")?;
-        let snapshot = lab.dir().join("by-etcdctl.db");
-        etcdctl(lab, first, &format!("snapshot save {}", snapshot.display()))?;
+        let snapshot = save_with_etcdctl(lab, first, "by-etcdctl.db")?;
         first.command(&["scale", "3"])?;
         first.command(&["resume"])?;
         third.command(&["undrain"])?;
@@ -83,11 +86,9 @@ fn a_restore_replaces_a_running_cluster_and_the_node_that_was_off_rejoins() -> R
 }
 
 /// Each of two nodes is killed at its points in turn. `rolls_back` are those from before the data may move.
-fn interrupted(lab: &Lab, points: &[(usize, &str, bool)]) -> Result<()> {
-    let all @ [first, _] = nodes(lab);
+fn interrupted(lab: &Lab, all @ [first, _]: [&Node; 2], points: &[(usize, &str, bool)]) -> Result<()> {
     drop(found(lab, &all, 2, |_| {})?);
-    let snapshot = lab.dir().join("snapshot.db");
-    etcdctl(lab, first, &format!("snapshot save {}", snapshot.display()))?;
+    let snapshot = save_with_etcdctl(lab, first, "snapshot.db")?;
     for &(victim, point, rolls_back) in points {
         let victim = all[victim];
         victim.kill()?;
@@ -95,16 +96,13 @@ fn interrupted(lab: &Lab, points: &[(usize, &str, bool)]) -> Result<()> {
         victim.start()?;
         let before = victim.await_ready(2)?;
         etcdctl(lab, first, "put newer yes")?;
+        let rollback = ["nothing was restored", "its warden was restarted"];
+        let (code, says) = if rolls_back { (1, &rollback[..]) } else { (0, &["restored"][..]) };
         std::thread::scope(|scope| {
-            let command =
-                scope.spawn(|| first.try_command(&restore(&snapshot, "").split(' ').collect::<Vec<_>>()));
+            let command = scope.spawn(|| expect(first, &restore(&snapshot, ""), code, says));
             until(point, || Ok(fired.exists() && victim.warden_pid().is_none()))?;
             victim.start()?;
-            let output = command.join().ok().context("the command's thread panicked")??;
-            match rolls_back {
-                true => judge(output, 1, &["nothing was restored", "its warden was restarted"]),
-                false => judge(output, 0, &["restored"]),
-            }
+            command.join().ok().context("the command's thread panicked")?
         })
         .context(point.to_owned())?;
         let after = await_epoch(&all, before.epoch + u32::from(!rolls_back))?;
@@ -125,13 +123,13 @@ fn a_restore_survives_the_death_of_either_warden_at_every_step() -> Result<()> {
     let of_peer =
         ["after-save-fenced", "after-halt", "after-save-entering", "after-set-aside"].map(|it| (1, it));
     let resumed = of_both.into_iter().chain(of_peer).map(|(victim, point)| (victim, point, false));
-    on("3.6", |lab| interrupted(lab, &of_leader.into_iter().chain(resumed).collect::<Vec<_>>()))
+    let points: Vec<_> = of_leader.into_iter().chain(resumed).collect();
+    on_nodes("3.6", |lab, all| interrupted(lab, all, &points))
 }
 
 #[test]
 fn a_restore_goes_back_to_the_etcd_from_before_an_upgrade() -> Result<()> {
-    on("3.5", |lab| {
-        let [node] = nodes(lab);
+    on_nodes("3.5", |lab, [node]| {
         add_flags(node, &["--etcd-dir", &crate::support::etcd_dir().display().to_string()]);
         drop(found(lab, &[node], 1, |_| {})?);
         etcdctl(lab, node, "put kept yes")?;
@@ -164,14 +162,12 @@ fn a_restore_goes_back_to_the_etcd_from_before_an_upgrade() -> Result<()> {
 
 #[test]
 fn a_snapshot_is_restored_only_if_its_live_data_fits_the_quota() -> Result<()> {
-    on("3.6", |lab| {
-        let [node] = nodes(lab);
+    on_nodes("3.6", |lab, [node]| {
         drop(found(lab, &[node], 1, |_| {})?);
-        let [full, hollow] = ["full.db", "hollow.db"].map(|name| lab.dir().join(name));
         add_ballast(lab, node, 15)?;
-        etcdctl(lab, node, &format!("snapshot save {}", full.display()))?;
+        let full = save_with_etcdctl(lab, node, "full.db")?;
         delete_ballast(lab, node)?;
-        etcdctl(lab, node, &format!("snapshot save {}", hollow.display()))?;
+        let hollow = save_with_etcdctl(lab, node, "hollow.db")?;
         reimage(node)?;
         let quota = variable("ETCD_QUOTA_BACKEND_BYTES", "8000000");
         drop(found(lab, &[node], 1, |spec| spec.pod.etcd_env.push(quota))?);
@@ -189,16 +185,37 @@ fn a_snapshot_is_restored_only_if_its_live_data_fits_the_quota() -> Result<()> {
     })
 }
 
+#[test_matrix(["3.1", "3.2", "3.3", "3.4", "3.5", "3.6", "3.7"])]
+fn a_restore_needs_no_program_but_etcd(version: &str) -> Result<()> {
+    on_nodes(version, |lab, all @ [first, second]| {
+        let gate = Gate::before(lab, first)?;
+        drop(found(lab, &all, 2, |_| {})?);
+        etcdctl(lab, first, "put kept yes")?;
+        let snapshot = save_with_etcdctl(lab, first, "snapshot.db")?;
+        etcdctl(lab, first, "put lost yes")?;
+        let (old, reached) = (first.await_ready(2)?, revision(lab, first)?);
+        expect(first, &restore(&snapshot, ""), 0, &["restored"])?;
+        let is_founding = |line: &String| line.contains("--data-dir=draft") && line.contains("state=new");
+        ensure!(gate.starts().iter().any(is_founding), "a tool was found");
+
+        // From here on the members go by what their databases say.
+        await_epoch(&all, 1)?;
+        power_off(&all)?;
+        start(&all)?;
+        let new = await_epoch(&all, 1)?;
+        ensure!(new.cluster_id != old.cluster_id && ids(&new).is_disjoint(&ids(&old)), "an ID was kept");
+        ensure!(keys(lab, second, &["kept", "lost"])? == ["kept"], "it is not the snapshot's data");
+        ensure!(revision(lab, second)? > reached, "the revision went back");
+        Ok(())
+    })
+}
+
 #[test]
 fn a_change_on_another_node_while_a_restore_is_prepared_is_carried_over() -> Result<()> {
-    on("3.6", |lab| {
-        let all @ [first, spare] = nodes(lab);
+    on_nodes("3.6", |lab, all @ [first, spare]| {
         let gate = Gate::before(lab, first)?;
-        let tool = lab.dir().join(format!("gate-{}/etcdutl", first.name));
-        std::os::unix::fs::symlink(lab.etcd.with_file_name("etcdutl"), tool)?;
         drop(found(lab, &all, 1, |_| {})?);
-        let snapshot = lab.dir().join("snapshot.db");
-        etcdctl(lab, first, &format!("snapshot save {}", snapshot.display()))?;
+        let snapshot = save_with_etcdctl(lab, first, "snapshot.db")?;
         gate.hold()?;
         std::thread::scope(|scope| {
             let command = scope.spawn(|| expect(first, &restore(&snapshot, ""), 0, &["restored"]));
@@ -216,9 +233,8 @@ fn a_change_on_another_node_while_a_restore_is_prepared_is_carried_over() -> Res
 
 #[test]
 fn a_new_host_restores_the_newest_backup_in_a_bucket() -> Result<()> {
-    on("3.6", |lab| {
+    on_nodes("3.6", |lab, [node]| {
         let Some(server) = SeaweedFs::start(lab)? else { return Ok(()) };
-        let [node] = nodes(lab);
         drop(found(lab, &[node], 1, |_| {})?);
         let run = |line: &str, code, parts: &[&str]| {
             judge(with_s3(warden(lab, node, line), &server.url).output()?, code, parts)
@@ -233,6 +249,48 @@ fn a_new_host_restores_the_newest_backup_in_a_bucket() -> Result<()> {
         run(&format!("restore s3://etcd/none.db {CONFIRM}"), 1, &["NoSuchKey"])?;
         run(&format!("restore s3://etcd/prod {CONFIRM} --wait"), 0, &["restored", "epoch 1"])?;
         ensure!(keys(lab, node, &["older", "newer", "lost"])? == ["older", "newer"], "it is other data");
+        Ok(())
+    })
+}
+
+fn version_of_list(api: &ApiServer) -> Result<u64> {
+    let response = api.request("GET", CONFIG_MAPS, "")?;
+    let list: serde_json::Value =
+        serde_json::from_str(response.split_once("\r\n\r\n").context("no body")?.1)?;
+    Ok(list["metadata"]["resourceVersion"].as_str().context("no version")?.parse()?)
+}
+
+/// The worst day of a real kube-apiserver: every node of its etcd is destroyed.
+#[test]
+fn the_objects_are_back_on_new_hosts_and_an_old_watch_is_told_to_relist() -> Result<()> {
+    on_nodes("3.6", |lab, all @ [first, second, _]| {
+        let Some(mut api) = ApiServer::beside(lab)? else { return Ok(()) };
+        drop(found(lab, &all, 3, |_| {})?);
+        api.watch_cache = true;
+        api.restart(&all.map(|node| lab.client_url(node)), &lab.dir().join("secrets/etcd-client-tls"))?;
+        let kept = (0..20).map(|_| api.create()).collect::<Result<Vec<_>>>()?;
+        let backups = format!("{}/backups/", lab.dir().display());
+        first.command(&["backup", "save", &backups])?;
+        let lost = (0..20).map(|_| api.create()).collect::<Result<Vec<_>>>()?;
+        let seen = version_of_list(&api)?;
+
+        all.into_iter().try_for_each(reimage)?;
+        start(&all)?;
+        await_words(first, &["no cluster has been founded"])?;
+        expect(second, &restore(backups.as_ref(), "--wait"), 0, &["verified", "restored", "ready"])?;
+        await_epoch(&all, 1)?;
+
+        // The API server has run throughout, with the lost objects in its cache.
+        let watch = format!("{CONFIG_MAPS}?watch=true&timeoutSeconds=1&resourceVersion={seen}");
+        until_ok("the old watch to be told to relist", || {
+            in_order(&api.request("GET", &watch, "")?, &[r#""type":"ERROR""#, r#""code":410"#])
+        })?;
+        let cached =
+            until_ok("a list", || api.request("GET", &format!("{CONFIG_MAPS}?resourceVersion=0"), ""))?;
+        ensure!(kept.iter().all(|name| cached.contains(name)), "an object of the snapshot is missing");
+        ensure!(!lost.iter().any(|name| cached.contains(name)), "the cache has an object that etcd has not");
+        until_ok("a new object", || api.create())?;
+        ensure!(version_of_list(&api)? > seen, "resource versions went back");
         Ok(())
     })
 }

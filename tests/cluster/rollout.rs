@@ -3,49 +3,30 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-
 use crate::harness::*;
-use crate::support;
+use crate::support::{self, proposal};
 use crate::tls::trial::damaged_revocation_list;
 
-/// Adds those minor versions of etcd to a folder that only this node searches.
-fn install(lab: &Lab, node: &Node, minors: &[&str]) -> Result<bool> {
-    let dir = lab.dir().join(format!("etcd-of-{}", node.name));
-    if fs::create_dir(&dir).is_ok() {
-        add_flags(node, &["--etcd-dir", &dir.display().to_string()]);
-    }
-    for minor in minors {
-        let Some(other) = support::lab(minor) else { return Ok(false) };
-        symlink(other.etcd.parent().context("no folder")?, dir.join(minor))?;
+/// Adds those minor versions of etcd to a folder of each node's own. `false` if one is missing.
+fn install(lab: &Lab, nodes: &[&Node], minors: &[&str]) -> Result<bool> {
+    for node in nodes {
+        let dir = lab.dir().join(format!("etcd-of-{}", node.name));
+        if fs::create_dir(&dir).is_ok() {
+            add_flags(node, &["--etcd-dir", &dir.display().to_string()]);
+        }
+        for minor in minors {
+            let Some(other) = support::lab(minor) else { return Ok(false) };
+            symlink(other.etcd.parent().context("no folder")?, dir.join(minor))?;
+        }
     }
     Ok(true)
-}
-
-fn install_on_all(lab: &Lab, nodes: &[&Node], minors: &[&str]) -> Result<bool> {
-    nodes.iter().try_fold(true, |so_far, node| Ok(so_far && install(lab, node, minors)?))
-}
-
-/// A file for `plan` and `apply`, which no warden watches.
-fn proposal(lab: &Lab, size: usize, version: &str, edit: impl FnOnce(&mut Spec)) -> Result<String> {
-    let mut spec = Spec { size, version: version.parse().ok(), ..lab.cluster.spec.clone() };
-    edit(&mut spec);
-    let path = lab.dir().join("proposal.json");
-    fs::write(&path, serde_json::to_vec(&spec)?)?;
-    Ok(path.display().to_string())
 }
 
 fn setting(name: &str, value: &str) -> impl FnOnce(&mut Spec) {
     let variable = variable(name, value);
     |spec| spec.pod.etcd_env = vec![variable]
-}
-
-/// It passes every check, and etcd exits on it.
-fn fatal_setting() -> impl FnOnce(&mut Spec) {
-    setting("ETCD_AUTH_TOKEN", "jwt,sign-method=RS256,priv-key=/no/such/key")
 }
 
 fn minors(status: &Status) -> Vec<u32> {
@@ -80,10 +61,9 @@ fn one_at_a_time(lab: &Lab, nodes: &[&Node], work: impl FnOnce() -> Result<()>) 
 
 #[test]
 fn one_edit_takes_three_members_from_3_1_to_3_7_whichever_warden_dies() -> Result<()> {
-    on("3.1", |lab| {
-        let all @ [first, second, third] = nodes(lab);
-        let has_most = install_on_all(lab, &all, &["3.1", "3.2", "3.3", "3.4", "3.6", "3.7"])?;
-        if !has_most || !install_on_all(lab, &[first, second], &["3.5"])? {
+    on_nodes("3.1", |lab, all @ [first, second, third]| {
+        let has_most = install(lab, &all, &["3.1", "3.2", "3.3", "3.4", "3.6", "3.7"])?;
+        if !has_most || !install(lab, &[first, second], &["3.5"])? {
             return Ok(());
         }
         let writer = found(lab, &all, 3, |_| {})?;
@@ -91,7 +71,7 @@ fn one_edit_takes_three_members_from_3_1_to_3_7_whichever_warden_dies() -> Resul
         let file = proposal(lab, 3, "3.7", setting("ETCD_EXPERIMENTAL_CORRUPT_CHECK_TIME", "1h"))?;
         expect(first, &format!("apply -f {file}"), 1, &["on master-3: etcd 3.5.32 or a later 3.5", "fix:"])?;
 
-        install(lab, third, &["3.5"])?;
+        install(lab, &[third], &["3.5"])?;
         until_ok("a way", || first.command(&["plan", "-f", &file]))?;
         let way = [
             "1. take a verified snapshot of etcd 3.1",
@@ -112,10 +92,8 @@ fn one_edit_takes_three_members_from_3_1_to_3_7_whichever_warden_dies() -> Resul
             }
             first.await_status("the end", |status| status.ready && minors(status) == [7; 3]).map(drop)
         })?;
-        ensure!(
-            (18..=24).contains(&restarts),
-            "{restarts} restarts, where 18 are needed and each kill may add one"
-        );
+        // 18 are needed, and each kill may add one.
+        ensure!((18..=24).contains(&restarts), "{restarts} restarts");
         ensure!(ids(&first.await_ready(3)?) == ids(&before), "a member was replaced");
         in_order(&environment(first)?, &["ETCD_CORRUPT_CHECK_TIME=1h"])?;
 
@@ -130,15 +108,16 @@ fn one_edit_takes_three_members_from_3_1_to_3_7_whichever_warden_dies() -> Resul
 
 #[test]
 fn a_bad_setting_is_put_back_a_good_one_rolls_out_and_a_mixed_cluster_returns() -> Result<()> {
-    on("3.5", |lab| {
-        let all @ [first, ..] = nodes::<3>(lab);
-        if !install_on_all(lab, &all, &["3.5", "3.6"])? {
+    on_nodes("3.5", |lab, all @ [first, _, _]| {
+        if !install(lab, &all, &["3.5", "3.6"])? {
             return Ok(());
         }
         let writer = found(lab, &all, 3, |_| {})?;
         let (members, before) = (ids(&first.await_ready(3)?), pids(&all)?);
 
-        let bad = proposal(lab, 3, "3.5", fatal_setting())?;
+        // It passes every check, and etcd exits on it.
+        let fatal = setting("ETCD_AUTH_TOKEN", "jwt,sign-method=RS256,priv-key=/no/such/key");
+        let bad = proposal(lab, 3, "3.5", fatal)?;
         let says = ["the rollout has stopped", "back on the old ones", "invalid auth options", "fix:"];
         expect(first, &format!("apply -f {bad} --wait --timeout 2m"), 1, &says)?;
         let after = pids(&all)?;
@@ -154,13 +133,10 @@ fn a_bad_setting_is_put_back_a_good_one_rolls_out_and_a_mixed_cluster_returns() 
         let apply =
             || expect(first, &format!("apply -f {good} --wait --timeout 2m"), 0, &["ready", "restarting"]);
         ensure!(one_at_a_time(lab, &all, || apply().map(drop))? == 3, "not each member restarted once");
-        for pid in pids(&all)?.into_iter().flatten() {
-            in_order(&fs::read_to_string(format!("/proc/{pid}/environ"))?, &["ETCD_SNAPSHOT_COUNT=4321"])?;
-        }
+        all.iter().try_for_each(|node| in_order(&environment(node)?, &["ETCD_SNAPSHOT_COUNT=4321"]))?;
 
         // The first warden to restart its member dies, and so the cluster stays mixed for as long as it takes.
-        let fired: Vec<PathBuf> =
-            all.iter().map(|node| arm(lab, node, "after-restart")).collect::<Result<_>>()?;
+        let fired = all.iter().map(|node| arm(lab, node, "after-restart")).collect::<Result<Vec<_>>>()?;
         kill_wardens(&all)?;
         start(&all)?;
         let newer = proposal(lab, 3, "3.6", setting("ETCD_SNAPSHOT_COUNT", "4321"))?;
@@ -180,9 +156,8 @@ fn a_bad_setting_is_put_back_a_good_one_rolls_out_and_a_mixed_cluster_returns() 
 
 #[test]
 fn a_pivot_joins_at_the_boot_members_version_and_a_lone_member_survives_a_bad_setting() -> Result<()> {
-    on("3.5", |lab| {
-        let [node] = nodes(lab);
-        if !install(lab, node, &["3.6"])? {
+    on_nodes("3.5", |lab, [node]| {
+        if !install(lab, &[node], &["3.6"])? {
             return Ok(());
         }
         lab.start_boot(&["boot-etcd"])?;
@@ -192,7 +167,7 @@ fn a_pivot_joins_at_the_boot_members_version_and_a_lone_member_survives_a_bad_se
         await_words(node, &["no etcd 3.5 is installed"])?;
         ensure!(member_count(lab, &lab.client_urls()[0])? == 1, "a member was added all the same");
 
-        install(lab, node, &["3.5"])?;
+        install(lab, &[node], &["3.5"])?;
         node.await_status("the upgrade", |status| status.ready && minors(status) == [6])?;
         let story = ["removed boot-etcd", "snapshot of etcd 3.5", "restarted kube-etcd-0000 on etcd 3.6"];
         expect(node, "history", 0, &story)?;

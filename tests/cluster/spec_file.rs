@@ -3,14 +3,11 @@
 use std::fs;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-
 use crate::harness::*;
 
 #[test]
 fn no_restart_stale_file_unrelated_edit_or_bad_file_undoes_a_scale() -> Result<()> {
-    on("3.5", |lab| {
-        let [first, second, late] = nodes(lab);
+    on_nodes("3.5", |lab, [first, second, late]| {
         let writer = found(lab, &[first, second], 1, |_| {})?;
         first.command(&["scale", "2", "--wait"])?;
         let is_in_force = |generation| {
@@ -61,8 +58,7 @@ fn no_restart_stale_file_unrelated_edit_or_bad_file_undoes_a_scale() -> Result<(
 
 #[test]
 fn a_file_takes_nothing_away_by_itself_and_wait_covers_what_is_on_disk() -> Result<()> {
-    on("3.6", |lab| {
-        let [node] = nodes(lab);
+    on_nodes("3.6", |lab, [node]| {
         hide_spec_edits(lab, node)?;
         found(lab, &[node], 1, |_| {})?.finish()?.check()?;
         let write =
@@ -89,10 +85,8 @@ fn a_file_takes_nothing_away_by_itself_and_wait_covers_what_is_on_disk() -> Resu
         until_ok("the change", || node.command(&["apply", "-f", &file.to_string_lossy()]))?;
         let status = node.await_status("the change", |status| status.generation == Some(4))?;
         ensure!(status.paused, "`apply` lifted the pause");
-        let resuming = lab.dir().join("resuming.json");
-        let resumed = fs::read_to_string(&file)?.replacen("\"size\"", "\"paused\": false, \"size\"", 1);
-        fs::write(&resuming, resumed)?;
-        until_ok("the end of it", || node.command(&["apply", "-f", &resuming.to_string_lossy()]))?;
+        let resuming = edited_spec(lab, |spec| spec["paused"] = false.into())?;
+        until_ok("the end of it", || node.command(&["apply", "-f", &resuming]))?;
         expect(node, "wait --for ready", 0, &[])?;
         ensure!(!has_secret()?, "the setting is still there");
         Ok(())

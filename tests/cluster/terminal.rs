@@ -5,8 +5,6 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
-
 use crate::harness::*;
 
 const ESCAPE: &str = "\x1b[";
@@ -22,8 +20,7 @@ fn on_a_terminal(lab: &Lab, node: &Node, line: &str) -> Command {
 
 #[test]
 fn only_a_terminal_gets_colour_and_a_watch_outlives_the_warden() -> Result<()> {
-    on("3.5", |lab| {
-        let [node] = nodes(lab);
+    on_nodes("3.5", |lab, [node]| {
         found(lab, &[node], 1, |_| {})?.finish()?.check()?;
         for line in ["status", "doctor"] {
             lacks(&expect(node, line, 0, &[])?, ESCAPE)?;

@@ -4,7 +4,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -35,8 +34,7 @@ fn pass_the_records_round(nodes: &[&Node]) -> Result<()> {
 #[test]
 fn wardens_move_forward_back_and_forward_under_a_writer_and_then_scale_and_restore() -> Result<()> {
     let Some(last) = last_release()? else { return Ok(()) };
-    on("3.6", |lab| {
-        let all @ [first, second, third, fourth] = nodes(lab);
+    on_nodes("3.6", |lab, all @ [first, second, third, fourth]| {
         all.iter().for_each(|node| node.setup().program = Some(last.clone()));
         let (three, backups) = ([first, second, third], path_in(lab, "backups"));
         let writer = found(lab, &three, 3, |_| {})?;
@@ -83,16 +81,13 @@ fn wardens_move_forward_back_and_forward_under_a_writer_and_then_scale_and_resto
 #[test]
 fn a_new_format_waits_until_every_warden_is_known_to_read_it() -> Result<()> {
     let Some(last) = last_release()? else { return Ok(()) };
-    on("3.6", |lab| {
-        let all @ [first, second] = nodes(lab);
+    on_nodes("3.6", |lab, all @ [first, second]| {
         second.setup().program = Some(last.clone());
         let writer = found(lab, &all, 2, |_| {})?;
         let before = members(&all)?;
-        let (plain, later) = (lab.write_spec(|spec| spec.size = 2)?, lab.dir().join("later.json"));
-        let mut document: Value = serde_json::from_slice(&fs::read(&plain)?)?;
-        document["spec"]["upgrade"] = json!({"laterField": true});
-        fs::write(&later, document.to_string())?;
-        let apply = |file: &Path| format!("apply -f {}", file.display());
+        let apply_plain = format!("apply -f {}", lab.write_spec(|spec| spec.size = 2)?.display());
+        let later = edited_spec(lab, |spec| spec["upgrade"] = json!({"laterField": true}))?;
+        let apply_later = format!("apply -f {later}");
         let await_fleet = |wanted: Value| {
             let has = |status: &Status| {
                 wanted.as_object().into_iter().flatten().all(|it| json!(status.fleet)[it.0] == *it.1)
@@ -101,21 +96,21 @@ fn a_new_format_waits_until_every_warden_is_known_to_read_it() -> Result<()> {
         };
 
         await_fleet(json!({"versions": {LAST: ["master-2"], TODAY: ["master-1"]}, "formatUsable": 1}))?;
-        expect(first, &apply(&later), 1, &["format 2", "master-2 runs 0.1.0", "fix:"])?;
+        expect(first, &apply_later, 1, &["format 2", "master-2 runs 0.1.0", "fix:"])?;
         stop(second)?;
         await_fleet(json!({"unregistered": ["master-2"], "formatUsable": 1}))?;
         let says = ["format 2", "master-2 has a member, and its warden is not registered"];
-        expect(first, &apply(&later), 1, &says)?;
+        expect(first, &apply_later, 1, &says)?;
         require_format_1(lab, &all)?;
 
         switch(second, None)?;
         await_fleet(json!({"formatInUse": 1, "formatUsable": 2}))?;
-        expect(first, &apply(&later), 0, &[])?;
+        expect(first, &apply_later, 0, &[])?;
         await_fleet(json!({"formatInUse": 2}))?;
         ensure!(in_etcd(lab, first)?[SPEC]["format"] == 2, "the last release would drop the field");
 
         // Once the field is out of use, nothing stands in the way of a rollback.
-        expect(first, &apply(&plain), 0, &[])?;
+        expect(first, &apply_plain, 0, &[])?;
         until_ok("format 1", || require_format_1(lab, &all))?;
         switch(second, Some(&last))?;
         ensure!(members(&all)? == before, "a member was disturbed");
@@ -125,12 +120,12 @@ fn a_new_format_waits_until_every_warden_is_known_to_read_it() -> Result<()> {
 
 #[test]
 fn the_backup_among_the_fixtures_restores_on_a_new_host() -> Result<()> {
-    on("3.6", |lab| {
-        let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1/backup");
+    on_nodes("3.6", |lab, [node]| {
+        let fixtures = Path::new(ROOT).join("tests/fixtures/format-1/backup");
         let mut files = fixtures.read_dir()?.flatten().map(|file| file.path());
         let packed =
             files.find(|path| path.to_string_lossy().ends_with("-manual.db.gz")).context("no backup")?;
-        let (node, snapshot) = (lab.node(1), lab.dir().join("snapshot.db"));
+        let snapshot = lab.dir().join("snapshot.db");
         fs::write(&snapshot, Command::new("gzip").arg("-dc").arg(packed).output()?.stdout)?;
         lab.write_spec(|_| {})?;
         start(&[node])?;
@@ -138,5 +133,27 @@ fn the_backup_among_the_fixtures_restores_on_a_new_host() -> Result<()> {
         expect(node, &restore, 0, &["restored"])?;
         in_order(&etcdctl(lab, node, "get /fixture")?, &["written-by-0.1.0"])?;
         in_order(&node.command(&["history"])?, &["took the disruption slot", "began epoch 1"])
+    })
+}
+
+#[test]
+fn a_cluster_with_a_setting_that_is_now_refused_runs_and_grows_and_no_new_member_gets_it() -> Result<()> {
+    const REFUSED: &str = "ETCD_UNSAFE_NO_FSYNC";
+    let Some(last) = last_release()? else { return Ok(()) };
+    on_nodes("3.6", |lab, [first, second]| {
+        let has_it = |node| anyhow::Ok(environment(node)?.contains(REFUSED));
+        first.setup().program = Some(last.clone());
+        let writer = found(lab, &[first], 1, |spec| spec.pod.etcd_env = vec![variable(REFUSED, "true")])?;
+        let member = first.member_pid()?;
+
+        switch(first, None)?;
+        await_words(first, &[REFUSED, "may not be set", "fix: remove it"])?;
+        expect(first, "wait --for ready", 0, &[])?;
+        join_through(lab, second, first);
+        second.start()?;
+        until_ok("the growth", || first.command(&["scale", "2", "--wait"]))?;
+        ensure!(first.member_pid()? == member && has_it(first)?, "the member was restarted");
+        ensure!(!has_it(second)?, "the new member has the setting");
+        writer.finish()?.check()
     })
 }

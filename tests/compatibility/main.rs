@@ -10,7 +10,6 @@ mod harness;
 mod last_release;
 mod newer_release;
 mod records;
-mod refused_setting;
 mod snapshot;
 mod surface;
 mod wardens;

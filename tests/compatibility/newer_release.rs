@@ -2,7 +2,6 @@
 
 use std::fs;
 
-use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -23,8 +22,7 @@ fn with_later_fields(format: u32, frame: &Value, places: &[&str]) -> Result<Stri
 
 #[test]
 fn unknown_fields_outlast_a_join_and_new_flags_but_not_a_whole_new_spec() -> Result<()> {
-    on("3.6", |lab| {
-        let all @ [first, _] = nodes(lab);
+    on_nodes("3.6", |lab, all @ [first, _]| {
         let writer = found(lab, &all, 1, |_| {})?;
         let assignment = format!("/seats/{}", first.await_ready(1)?.members[0].id);
         let pid = first.member_pid()?;
@@ -63,11 +61,8 @@ fn unknown_fields_outlast_a_join_and_new_flags_but_not_a_whole_new_spec() -> Res
         }
 
         // A spec that is given whole lacks the field on purpose.
-        let whole = lab.dir().join("whole.json");
-        let mut document: Value = serde_json::from_slice(&fs::read(lab.dir().join("spec/cluster.json"))?)?;
-        (document["spec"]["size"], document["spec"]["paused"]) = (json!(2), json!(true));
-        fs::write(&whole, document.to_string())?;
-        first.command(&["apply", "-f", &whole.display().to_string()])?;
+        let whole = edited_spec(lab, |spec| (spec["size"], spec["paused"]) = (json!(2), json!(true)))?;
+        first.command(&["apply", "-f", &whole])?;
         let applied = &in_etcd(lab, first)?[SPEC]["record"];
         ensure!(applied["later"] == "" && !applied["spec"].to_string().contains("later"), "it is {applied}");
         ensure!(first.member_pid()? == pid, "the member was restarted");
@@ -77,8 +72,7 @@ fn unknown_fields_outlast_a_join_and_new_flags_but_not_a_whole_new_spec() -> Res
 
 #[test]
 fn unknown_fields_of_the_spec_outlast_a_restore_and_a_recovery() -> Result<()> {
-    on("3.6", |lab| {
-        let all @ [first, second] = nodes(lab);
+    on_nodes("3.6", |lab, all @ [first, second]| {
         drop(found(lab, &all, 2, |_| {})?);
         let snapshot = path_in(lab, "snapshot.db");
         first.command(&["backup", "save", &snapshot])?;
@@ -108,12 +102,6 @@ fn await_refusal(node: &Node, record: &str) -> Result<()> {
     until("a line in the log", || Ok(node.log().contains(&said)))
 }
 
-fn await_restart(node: &Node) -> Result<()> {
-    let old = node.member_pid()?;
-    node.kill_member()?;
-    await_new_process(node, old)
-}
-
 fn has_part(records: &Frames, node: &Node) -> bool {
     records.contains_key(&format!("/etcd-warden/live/nodes/{}", node.name))
         || records.get(COORDINATOR).is_some_and(|frame| frame["record"]["node"] == node.name)
@@ -121,14 +109,13 @@ fn has_part(records: &Frames, node: &Node) -> bool {
 
 #[test]
 fn on_a_record_too_new_a_warden_keeps_its_member_running_and_resigns() -> Result<()> {
-    on("3.6", |lab| {
-        let node = lab.node(1);
+    on_nodes("3.6", |lab, [node]| {
         let writer = found(lab, &[node], 1, |_| {})?;
         let (members, snapshot) = (ids(&node.await_ready(1)?), path_in(lab, "newer.db"));
         for key in [STATE, SPEC, HISTORY, COORDINATOR, "/etcd-warden/live/nodes/master-2"] {
             until("a coordinator", || Ok(in_etcd(lab, node)?.contains_key(COORDINATOR)))?;
             let former = in_etcd(lab, node)?.remove(key);
-            overwrite(lab, node, key, &seal(TOO_NEW, &json!({"of": "another shape"})))?;
+            overwrite(lab, node, &[key, &seal(TOO_NEW, &json!({"of": "another shape"}))])?;
             await_refusal(node, key)?;
             until("the warden to resign", || Ok(!has_part(&in_etcd(lab, node)?, node)))?;
             let left = in_etcd(lab, node)?;
@@ -146,7 +133,9 @@ fn on_a_record_too_new_a_warden_keeps_its_member_running_and_resigns() -> Result
             ensure!(in_etcd(lab, node)? == left, "the warden wrote beside {key}");
 
             match former {
-                Some(frame) if key != COORDINATOR => overwrite(lab, node, key, &seal(1, &frame["record"]))?,
+                Some(frame) if key != COORDINATOR => {
+                    overwrite(lab, node, &[key, &seal(1, &frame["record"])])?
+                }
                 _ => _ = etcdctl(lab, node, &format!("del {key}"))?,
             }
             ensure!(ids(&node.await_ready(1)?) == members, "the member has changed");
@@ -161,9 +150,7 @@ fn on_a_record_too_new_a_warden_keeps_its_member_running_and_resigns() -> Result
 
 #[test]
 fn on_a_state_directory_too_new_a_warden_starts_only_a_member_that_it_knows_all_about() -> Result<()> {
-    on("3.6", |lab| {
-        let node = lab.node(1);
-        let writer = found(lab, &[node], 1, |_| {})?;
+    on_cluster("3.6", |lab, [node], writer| {
         stop(node)?;
         let (path, former, pid) = (node.state_dir().join("state.json"), on_disk(node)?, node.member_pid()?);
         let state = &former["state.json"];
@@ -186,7 +173,7 @@ fn on_a_state_directory_too_new_a_warden_starts_only_a_member_that_it_knows_all_
             if may_start {
                 await_refusal(node, "state.json")?;
                 await_restart(node)?;
-                await_writes(&writer)?;
+                await_writes(writer)?;
                 ensure!(!has_part(&in_etcd(lab, node)?, node), "it has registered");
                 expect(node, "release", 1, &["has format 99", "newer etcd-warden"])?;
             } else {
@@ -198,7 +185,6 @@ fn on_a_state_directory_too_new_a_warden_starts_only_a_member_that_it_knows_all_
         }
 
         fs::write(&path, seal(1, &state["record"]))?;
-        switch(node, None)?;
-        writer.finish()?.check()
+        switch(node, None)
     })
 }

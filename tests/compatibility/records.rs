@@ -3,37 +3,20 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use crate::harness::*;
 
-pub const STATE: &str = "/etcd-warden/live/ledger";
-pub const SPEC: &str = "/etcd-warden/live/spec";
-pub const COORDINATOR: &str = "/etcd-warden/live/coordinator";
 pub const HISTORY: &str = "/etcd-warden/history";
 
 /// Frames, by key or by file name.
 pub type Frames = BTreeMap<String, Value>;
-
-pub fn seal(format: u32, record: &Value) -> String {
-    let mut checksum = crc32fast::Hasher::new_with_initial(format - 1);
-    checksum.update(record.to_string().as_bytes());
-    format!(r#"{{"format":{format},"crc32":{},"record":{record}}}"#, checksum.finalize())
-}
 
 pub fn in_etcd(lab: &Lab, node: &Node) -> Result<Frames> {
     let listed = etcdctl(lab, node, "get --prefix /etcd-warden/")?;
     let lines: Vec<_> = listed.lines().collect();
     let (pairs, _) = lines.as_chunks();
     pairs.iter().map(|[key, frame]| Ok((key.to_string(), serde_json::from_str(frame)?))).collect()
-}
-
-pub fn overwrite(lab: &Lab, node: &Node, key: &str, frame: &str) -> Result<()> {
-    let output = crate::support::etcdctl(lab, &lab.client_url(node))
-        .args(["--dial-timeout=20s", "--command-timeout=20s", "put", key, frame])
-        .output()?;
-    judge(output, 0, &["OK"]).map(drop)
 }
 
 /// The spec or the cluster state, as a warden of another release would write it.

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::harness::*;
@@ -110,8 +109,8 @@ fn exit_codes(lab: &Lab, node: &Node, state: &str, commands: &[&str]) -> Result<
 
 #[test]
 fn json_metrics_routes_and_exit_codes_are_as_in_their_snapshots() -> Result<()> {
-    on("3.6", |lab| {
-        let (node, destination) = (lab.node(1), path_in(lab, "backups"));
+    on_nodes("3.6", |lab, [node]| {
+        let destination = path_in(lab, "backups");
         lab.write_spec(|spec| spec.backup = Some(Backup { destination, ..Backup::default() }))?;
         fs::write(lab.dir().join("misspelt.yaml"), "size: 3\nlater: true\n")?;
         let offline = [

@@ -3,8 +3,6 @@
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Result, ensure};
-
 use crate::harness::*;
 use crate::support;
 
@@ -14,7 +12,7 @@ const NO_SUCH_COMMIT: i32 = 3;
 
 /// Its program, built if need be. `None` after `missing`.
 pub fn last_release() -> Result<Option<PathBuf>> {
-    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("scripts/last-release");
+    let script = Path::new(ROOT).join("scripts/last-release");
     let built = Command::new(script).stderr(Stdio::inherit()).output()?;
     if built.status.code() == Some(NO_SUCH_COMMIT) {
         support::missing("the last release, whose commit is not in this checkout");

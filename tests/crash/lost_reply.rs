@@ -8,21 +8,14 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
 
 use anyhow::{Result, ensure};
+use test_case::test_case;
 
 use crate::points::Points;
 use crate::support::{self, KilledOnDrop};
 
-#[test]
-fn a_learner_whose_add_got_no_reply_is_adopted() -> Result<()> {
-    pivot_without_the_reply("3.6")
-}
-
-#[test]
-fn a_voter_whose_add_got_no_reply_is_adopted() -> Result<()> {
-    pivot_without_the_reply("3.1")
-}
-
-fn pivot_without_the_reply(version: &str) -> Result<()> {
+#[test_case("3.6"; "a learner")]
+#[test_case("3.1"; "a voter")]
+fn a_member_whose_add_got_no_reply_is_adopted(version: &str) -> Result<()> {
     let Some(mut lab) = support::lab(version) else { return Ok(()) };
     // The relay has to read the requests.
     lab.cluster.spec.tls = None;
@@ -85,9 +78,8 @@ fn start_relay(from: &str, to: String, joiner: String) -> Result<Arc<AtomicUsize
 
 /// A `MemberAddRequest` begins with field 1, a length, and the peer URL. In the records a URL is in quotes.
 fn is_add(bytes: &[u8], url: &str) -> bool {
-    bytes
-        .windows(2 + url.len())
-        .any(|window| window[0] == 0x0a && window[1] != b'"' && window.ends_with(url.as_bytes()))
+    let is_field = |window: &[u8]| window[0] == 0x0a && window[1] != b'"' && window.ends_with(url.as_bytes());
+    bytes.windows(2 + url.len()).any(is_field)
 }
 
 fn pump((mut from, mut to): (TcpStream, TcpStream), passes: impl Fn(&[u8]) -> bool + Send + 'static) {

@@ -10,51 +10,24 @@ mod points;
 mod support;
 mod trial;
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use etcd_warden::lab::locked;
+use test_case::test_matrix;
 
 use operation::OPERATIONS;
+use support::setting;
 use trial::{Crashes, Outcome, Return, Trial};
 
 /// One etcd with learners and leadership transfer, and one with neither.
 const VERSIONS: &str = "3.6 3.1";
 /// A trial mostly waits, for leases and for etcd's five-second rule.
-const SIDE_BY_SIDE: &str = "4";
+const SIDE_BY_SIDE: usize = 4;
 
-/// A module with a test for each etcd and each way of going on, so that the runner can spread them.
-macro_rules! dies_at_every_point_in_turn {
-    ($($operation:ident),*) => {$(
-        mod $operation {
-            use super::*;
-
-            #[test]
-            fn is_resumed_by_the_same_warden_on_3_1() -> Result<()> {
-                crash_everywhere(stringify!($operation), "3.1", Return::AtOnce)
-            }
-
-            #[test]
-            fn is_resumed_by_the_same_warden_on_3_6() -> Result<()> {
-                crash_everywhere(stringify!($operation), "3.6", Return::AtOnce)
-            }
-
-            #[test]
-            fn is_finished_by_another_warden_on_3_1() -> Result<()> {
-                crash_everywhere(stringify!($operation), "3.1", Return::AfterTakeover)
-            }
-
-            #[test]
-            fn is_finished_by_another_warden_on_3_6() -> Result<()> {
-                crash_everywhere(stringify!($operation), "3.6", Return::AfterTakeover)
-            }
-        }
-    )*};
-}
-
-dies_at_every_point_in_turn!(pivot, grow, shrink, replace);
-
-fn crash_everywhere(name: &str, version: &str, victim: Return) -> Result<()> {
+#[test_matrix(["pivot", "grow", "shrink", "replace"], ["3.1", "3.6"], [Return::AtOnce, Return::AfterTakeover])]
+fn dies_at_every_point_in_turn(name: &str, version: &str, victim: Return) -> Result<()> {
     let operation = OPERATIONS.iter().find(|it| it.name == name).context("there is no such operation")?;
     if support::lab(version).is_some() {
         let trial = Trial { version: version.into(), operation, crashes: Crashes::Everywhere(victim) };
@@ -66,9 +39,9 @@ fn crash_everywhere(name: &str, version: &str, victim: Return) -> Result<()> {
 #[test]
 #[ignore = "a soak of half an hour, with a fresh cluster for each point; scripts/crash-points runs it"]
 fn matrix() -> Result<()> {
-    let point = setting("CRASH_POINT", "");
+    let point = setting("CRASH_POINT", String::new())?;
     let mut trials = Vec::new();
-    for (trial, outcome) in run_all(traced_trials())? {
+    for (trial, outcome) in run_all(traced_trials()?)? {
         for passed in outcome.passed.into_iter().filter(|passed| point.is_empty() || *passed == point) {
             let crashes =
                 [Return::AtOnce, Return::WhenDone].map(|victim| Crashes::At(passed.clone(), victim));
@@ -82,28 +55,25 @@ fn matrix() -> Result<()> {
     Ok(())
 }
 
-fn setting(name: &str, default: &str) -> String {
-    std::env::var(name).unwrap_or(default.into())
-}
-
 /// Each chosen operation on each chosen etcd, with no crash, to find its points.
-fn traced_trials() -> Vec<Trial> {
-    let (versions, only) = (setting("CRASH_ETCD", VERSIONS), setting("CRASH_OPERATION", ""));
+fn traced_trials() -> Result<Vec<Trial>> {
+    let versions = setting("CRASH_ETCD", VERSIONS.to_owned())?;
+    let only = setting("CRASH_OPERATION", String::new())?;
     let mut trials = Vec::new();
     for version in versions.split_whitespace().filter(|version| support::lab(version).is_some()) {
         for operation in OPERATIONS.iter().filter(|operation| only.is_empty() || operation.name == only) {
             trials.push(Trial { version: version.into(), operation, crashes: Crashes::None });
         }
     }
-    trials
+    Ok(trials)
 }
 
 /// Runs them all, whichever fail.
 fn run_all(trials: Vec<Trial>) -> Result<Vec<(Trial, Outcome)>> {
-    let jobs: usize = setting("CRASH_JOBS", SIDE_BY_SIDE).parse().context("CRASH_JOBS is not a number")?;
+    let jobs = setting("CRASH_JOBS", SIDE_BY_SIDE)?;
     let count = trials.len();
     let queue = Mutex::new(trials.into_iter());
-    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+    let next = || locked(&queue).next();
     let passed: Vec<_> = std::thread::scope(|scope| {
         let work = || std::iter::from_fn(next).filter_map(run_and_tell).collect::<Vec<_>>();
         let workers: Vec<_> = (0..jobs).map(|_| scope.spawn(work)).collect();

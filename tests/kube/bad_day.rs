@@ -1,4 +1,4 @@
-//! `recover` and `restore` from a shell on the host, with etcd's tools in pods and the API server down.
+//! `recover` and `restore` from a shell on the host, with the API server down and no tool in etcd's image.
 
 use std::path::Path;
 use std::process::Command;
@@ -7,11 +7,9 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use crate::bed::{Bed, SECRETS, condition};
-use crate::host::{self, STATE, local_status, output, shell, until};
-use crate::{ROOT, support};
+use crate::host::{self, HOST_WARDEN, local_status, on_host, shell, until};
 
 pub fn story(bed: &mut Bed) -> Result<()> {
-    add_tool_to_image(bed)?;
     SECRETS.iter().try_for_each(|name| bed.create_secret(name))?;
     bed.install("manifests")?;
     let mut resource = bed.example("pivot-master.yaml")?;
@@ -38,7 +36,7 @@ pub fn story(bed: &mut Bed) -> Result<()> {
     await_epoch(1)?;
 
     let flaw = on_host("restore /etc/hostname --skip-hash-check --confirm kube-etcd").err();
-    ensure!(format!("{flaw:?}").contains("etcdutl failed"), "the pod's failure is not told: {flaw:?}");
+    ensure!(format!("{flaw:?}").contains("unpacking the snapshot failed"), "the cause is not told: {flaw:?}");
     print!("{}", on_host("restore snapshot.db --confirm kube-etcd")?);
     await_epoch(2)?;
     ensure!(!Path::new("/etc/kubernetes/manifests/etcd-warden-errand.yaml").exists(), "a pod is left");
@@ -76,22 +74,9 @@ fn a_pod_of_a_replaced_epoch_never_starts(bed: &mut Bed) -> Result<()> {
     ensure!(!said("etcd")?.contains(start), "the old member has started");
     until("the reason", || Ok(said("epoch-check")?.contains("master-2 is in epoch 3")))?;
 
-    bed.start("host-warden", Command::new(format!("{STATE}/bin/etcd-warden")).arg("run"))?;
+    bed.start("host-warden", Command::new(HOST_WARDEN).arg("run"))?;
     await_epoch(3)?;
     bed.kill("host-warden")
-}
-
-fn add_tool_to_image(bed: &Bed) -> Result<()> {
-    let version = &bed.programs.etcd_version;
-    let programs = support::etcd_dir().join(version);
-    let mut image = Command::new(format!("{ROOT}/scripts/image"));
-    image.args(["--output", "/run/image.tar", "--tag", &format!("quay.io/coreos/etcd:v{version}")]);
-    output(image.arg("--binary").arg(programs.join("etcd")).arg("--also").arg(programs.join("etcdutl")), "")?;
-    shell("ctr -n k8s.io images import /run/image.tar; rm /run/image.tar").map(drop)
-}
-
-fn on_host(line: &str) -> Result<String> {
-    output(Command::new(format!("{STATE}/bin/etcd-warden")).args(line.split(' ')), "")
 }
 
 fn await_epoch(epoch: u32) -> Result<()> {

@@ -3,16 +3,18 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command};
 
 use anyhow::{Context, Result, ensure};
+use etcd_warden::lab::block_on;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Api, Client, Config};
 use serde_json::{Value, json};
 
-use crate::host::{STATE, output, shell, until, until_ok, warden};
-use crate::{ROOT, support};
+use crate::host::{self, STATE, shell, until, until_ok, warden};
+use crate::support::traffic::Traffic;
+use crate::support::{self, ROOT, feed};
 
 pub const SECRETS: [&str; 3] = ["etcd-peer-tls", "etcd-server-tls", "etcd-client-tls"];
 /// The DaemonSet does not tolerate it, and so keeps off the masters that have no kubelet.
@@ -22,41 +24,34 @@ const SERVER: &str = "https://192.0.2.1:6443";
 
 pub type Story = fn(&mut Bed) -> Result<()>;
 
-pub struct Programs {
-    kubernetes: PathBuf,
-    etcd: PathBuf,
-    pub etcd_version: String,
-}
-
 pub struct Bed {
-    pub programs: Programs,
+    pub etcd_version: String,
     dir: PathBuf,
-    executor: tokio::runtime::Runtime,
     etcd_servers: &'static str,
     admin_token: String,
     running: BTreeMap<String, Child>,
 }
 
-impl Programs {
-    pub fn find() -> Option<Self> {
-        let versions = fs::read_dir(support::etcd_dir()).ok()?.flatten();
-        let mut versions = versions.filter_map(|entry| entry.file_name().into_string().ok());
-        let etcd_version = versions.find(|version| version.starts_with("3.6."))?;
-        let (kubernetes, etcd) =
-            (support::tools().join("kubernetes"), support::etcd_dir().join(&etcd_version));
-        let has_all =
-            kubernetes.join("kubelet").exists() && shell("command -v containerd && command -v runc").is_ok();
-        has_all.then_some(Self { kubernetes, etcd, etcd_version })
-    }
+/// The version of etcd 3.6 that is installed, if all else that the bed needs is there too.
+pub fn etcd_version() -> Option<String> {
+    let versions = fs::read_dir(support::etcd_dir()).ok()?.flatten();
+    let mut versions = versions.filter_map(|entry| entry.file_name().into_string().ok());
+    let has_tools =
+        ["kubernetes/kubelet", crate::chart::HELM].iter().all(|it| support::tools().join(it).exists());
+    let has_all = has_tools && shell("command -v containerd && command -v runc").is_ok();
+    versions.find(|version| version.starts_with("3.6.")).filter(|_| has_all)
+}
+
+pub fn kubernetes(program: &str) -> Command {
+    Command::new(support::tools().join("kubernetes").join(program))
 }
 
 impl Bed {
-    pub fn run(programs: Programs, etcd_servers: &'static str, story: Story) -> Result<()> {
+    pub fn run(etcd_version: String, etcd_servers: &'static str, story: Story) -> Result<()> {
         let dir = tempfile::Builder::new().prefix("etcd-warden-kube-").tempdir()?.keep();
         std::env::set_current_dir(&dir)?;
-        let executor = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let admin_token = format!("{:032x}", fastrand::u128(..));
-        let mut bed = Self { programs, dir, executor, etcd_servers, admin_token, running: BTreeMap::new() };
+        let mut bed = Self { etcd_version, dir, etcd_servers, admin_token, running: BTreeMap::new() };
         let Err(error) = bed.bring_up().and_then(|()| story(&mut bed)) else {
             return Ok(fs::remove_dir_all(&bed.dir)?);
         };
@@ -108,6 +103,9 @@ impl Bed {
             crate::kubeadm::ETCD_SERVERS => crate::kubeadm::start_etcd(self)?,
             _ => self.start_boot_member()?,
         }
+        if self.etcd_servers == crate::gateway::ETCD_SERVERS {
+            crate::gateway::start(self)?;
+        }
         self.start_api_server()?;
         let common = "--kubeconfig=admin.json --leader-elect=false --secure-port=0";
         self.start_kubernetes("kube-scheduler", common)?;
@@ -122,18 +120,16 @@ impl Bed {
 
     fn import_images(&self) -> Result<()> {
         until_ok("containerd", || shell("ctr version"))?;
-        self.import_image(Path::new(support::WARDEN), None)?;
-        let etcd = format!("quay.io/coreos/etcd:v{}", self.programs.etcd_version);
-        self.import_image(&self.programs.etcd.join("etcd"), Some(&etcd))?;
-        shell("echo 'int pause(void); int main(void) { for (;;) pause(); }' | cc -x c -o pause -")?;
-        self.import_image(Path::new("pause"), Some("localhost/pause:1"))
+        host::import_image(&["--binary", support::WARDEN])?;
+        let etcd = format!("quay.io/coreos/etcd:v{}", self.etcd_version);
+        host::import_image(&["--binary", &self.etcd("etcd"), "--tag", &etcd])?;
+        support::compile_pause("pause".as_ref())?;
+        host::import_image(&["--binary", "pause", "--tag", "localhost/pause:1"])
     }
 
-    pub fn import_image(&self, binary: &Path, tag: Option<&str>) -> Result<()> {
-        let mut image = Command::new(format!("{ROOT}/scripts/image"));
-        image.args(["--output", "/run/image.tar", "--binary"]).arg(binary);
-        output(image.args(tag.iter().flat_map(|tag| ["--tag", tag])), "")?;
-        shell("ctr -n k8s.io images import /run/image.tar; rm /run/image.tar").map(drop)
+    /// The path of one of etcd's programs.
+    pub fn etcd(&self, program: &str) -> String {
+        support::etcd_dir().join(&self.etcd_version).join(program).display().to_string()
     }
 
     fn start_boot_member(&mut self) -> Result<()> {
@@ -145,7 +141,7 @@ impl Bed {
             --client-cert-auth --cert-file={server}.crt --key-file={server}.key --trusted-ca-file={server}-ca.crt
             --peer-client-cert-auth --peer-cert-file={peer}.crt --peer-key-file={peer}.key --peer-trusted-ca-file={peer}-ca.crt"
         );
-        self.start("boot-etcd", Command::new(self.programs.etcd.join("etcd")).args(flags.split_whitespace()))
+        self.start("boot-etcd", Command::new(self.etcd("etcd")).args(flags.split_whitespace()))
     }
 
     pub fn start_api_server(&mut self) -> Result<()> {
@@ -162,7 +158,7 @@ impl Bed {
         self.start_kubernetes("kube-apiserver", &flags)?;
         until("the API server", || {
             let request = hyper::Request::get("/readyz").body(vec![])?;
-            self.executor.block_on(async { Ok(self.client()?.request_text(request).await? == "ok") })
+            block_on(async { Ok(Client::try_from(self.config()?)?.request_text(request).await? == "ok") })
         })
     }
 
@@ -171,8 +167,7 @@ impl Bed {
     }
 
     fn start_kubernetes(&mut self, program: &str, flags: &str) -> Result<()> {
-        let path = self.programs.kubernetes.join(program);
-        self.start(program, Command::new(path).args(flags.split_whitespace()))
+        self.start(program, kubernetes(program).args(flags.split_whitespace()))
     }
 
     pub fn start(&mut self, name: &str, command: &mut Command) -> Result<()> {
@@ -193,22 +188,11 @@ impl Bed {
     }
 
     fn write_kubeconfig(&self, file: &str, token: &str) -> Result<()> {
-        let config = json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "bed",
-            "clusters": [{ "name": "bed", "cluster": { "server": SERVER, "certificate-authority": "certs/apiserver.crt" } }],
-            "users": [{ "name": "bed", "user": { "token": token } }],
-            "contexts": [{ "name": "bed", "context": { "cluster": "bed", "user": "bed", "namespace": "kube-system" } }],
-        });
-        Ok(fs::write(file, config.to_string())?)
+        let config = support::kubeconfig(SERVER, "certs/apiserver.crt".as_ref(), token, "kube-system");
+        Ok(fs::write(file, config)?)
     }
 
-    /// To be called within an executor. It retries nothing.
-    fn client(&self) -> Result<Client> {
-        Ok(Client::try_from(self.config()?)?)
-    }
-
+    /// A client of this configuration retries nothing.
     pub fn config(&self) -> Result<Config> {
         let mut config = Config::new(SERVER.parse()?);
         let authorities = pem::parse_many(fs::read("certs/apiserver.crt")?)?;
@@ -218,13 +202,17 @@ impl Bed {
         Ok(config)
     }
 
+    pub fn start_traffic(&self, label: &str) -> Result<Traffic> {
+        Ok(Traffic::start(self.config()?, label.into()))
+    }
+
     pub fn kubectl(&self, arguments: &str) -> Result<String> {
         self.kubectl_with(&arguments.split_whitespace().collect::<Vec<_>>(), "")
     }
 
     pub fn kubectl_with(&self, arguments: &[&str], input: &str) -> Result<String> {
-        let mut kubectl = Command::new(self.programs.kubernetes.join("kubectl"));
-        output(kubectl.args(["--kubeconfig=admin.json", "--cache-dir=kubectl-cache"]).args(arguments), input)
+        let mut kubectl = kubernetes("kubectl");
+        feed(kubectl.args(["--kubeconfig=admin.json", "--cache-dir=kubectl-cache"]).args(arguments), input)
     }
 
     /// With the pod's mounts, capabilities and limits, every check can still be made.
@@ -250,7 +238,7 @@ impl Bed {
     pub fn example(&self, path: &str) -> Result<Value> {
         let mut resource: Value =
             serde_saphyr::from_str(&fs::read_to_string(format!("{ROOT}/manifests/examples/{path}"))?)?;
-        resource["spec"]["version"] = json!(self.programs.etcd_version);
+        resource["spec"]["version"] = json!(self.etcd_version);
         // With no request its container gets 2 CPU shares to every other process's 1024, and starves among the tests.
         resource["spec"]["pod"]["resources"] = json!({ "requests": { "cpu": "500m" } });
         Ok(resource)
@@ -296,24 +284,25 @@ impl Bed {
 
     pub fn get(&self, (group, version, kind): (&str, &str, &str), name: &str) -> Result<Value> {
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
-        self.executor.block_on(async {
-            let api = Api::<DynamicObject>::namespaced_with(self.client()?, "kube-system", &resource);
+        block_on(async {
+            let client = Client::try_from(self.config()?)?;
+            let api = Api::<DynamicObject>::namespaced_with(client, "kube-system", &resource);
             Ok(json!(tokio::time::timeout(std::time::Duration::from_secs(20), api.get(name)).await??))
         })
     }
 
-    pub fn resource(&self, name: &str) -> Result<Value> {
-        self.get(("etcd.database.coreos.com", "v1beta2", "EtcdCluster"), name)
+    pub fn resource(&self) -> Result<Value> {
+        self.get(("etcd.database.coreos.com", "v1beta2", "EtcdCluster"), "kube-etcd")
     }
 
     pub fn status(&self) -> Result<Value> {
-        Ok(self.resource("kube-etcd")?["status"].take())
+        Ok(self.resource()?["status"].take())
     }
 
     /// Waits for a status of the newest generation.
     pub fn await_status(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Result<()> {
         until(what, || {
-            let resource = self.resource("kube-etcd")?;
+            let resource = self.resource()?;
             Ok(resource["status"]["observedGeneration"] == resource["metadata"]["generation"]
                 && holds(&resource["status"]))
         })

@@ -1,15 +1,17 @@
 //! A resource with no `selfHosted`, for a cluster that the API server does not store in.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use crate::ROOT;
 use crate::bed::{Bed, SECRETS, condition};
-use crate::host::{self, MANIFEST, STATE, until};
+use crate::host::{self, MANIFEST, STATE, await_warning, local_status, shell, until, warden};
+use crate::support::ROOT;
 
 pub const ETCD_SERVERS: &str = "https://127.0.0.1:12379";
 const MARKER: &str = "kube-etcd-founding";
@@ -33,21 +35,85 @@ pub fn story(bed: &mut Bed) -> Result<()> {
     let manifest = fs::read_to_string(MANIFEST)?;
     ensure!(!manifest.contains("state=new"), "the stored manifest could found a cluster");
 
-    crate::backups::story(bed)?;
-    crate::rollout::a_bad_setting_is_put_back(bed)?;
-    crate::rotation::story(bed)?;
+    back_up(bed)?;
+    a_bad_setting_is_put_back(bed)?;
+    rotate_the_leaves_and_the_ca(bed)?;
     the_warden_brings_back_what_the_kubelet_does_not(bed)?;
     a_wiped_founder_founds_nothing(bed)?;
     racing_wardens_found_one_cluster(bed)
 }
 
 fn the_api_takes_what_the_reader_takes(bed: &Bed) -> Result<()> {
-    let files = ["tests/kube/config/etcd-operator.yaml", "manifests/examples/pivot-control-plane.yaml"];
-    for file in files {
+    for file in ["tests/kube/config/etcd-operator.yaml", "manifests/examples/pivot-control-plane.yaml"] {
         let path = format!("{ROOT}/{file}");
         bed.kubectl_with(&["apply", "--dry-run=server", "--validate=strict", "-f", &path], "")?;
     }
     Ok(())
+}
+
+/// From the DaemonSet's pod, with its read-only root and its Role. The spec is left with no backups.
+fn back_up(bed: &Bed) -> Result<()> {
+    bed.patch_spec(json!({ "backup": { "destination": "/backups", "backupIntervalInSecond": 2 } }))?;
+    await_warning("below the state directory")?;
+    bed.patch_spec(json!({ "backup": { "destination": format!("{STATE}/backups") } }))?;
+    until("a backup", || Ok(warden("backup verify")?.contains("-auto.db")))?;
+    warden("backup save by-hand.db")?;
+    warden("defrag --allow-pause")?;
+
+    // The cluster suite has the real server. This one only shows whose keys sign the request.
+    let server = TcpListener::bind("127.0.0.1:0")?;
+    let s3 = json!({ "awsSecret": "other", "endpoint": format!("http://{}", server.local_addr()?) });
+    bed.patch_spec(json!({ "backup": { "destination": "s3://etcd/prod", "s3": s3 } }))?;
+    await_warning("add its name to the secrets in the warden's Role")?;
+    bed.patch_spec(json!({ "backup": { "s3": { "awsSecret": "etcd-backup-s3" } } }))?;
+    await_warning("the secret etcd-backup-s3 does not exist")?;
+    bed.kubectl("create secret generic etcd-backup-s3 --from-literal=AWS_ACCESS_KEY_ID=from-the-api --from-literal=AWS_SECRET_ACCESS_KEY=x")?;
+    server.set_nonblocking(true)?;
+    until("a request with the secret's key", || {
+        let lines = BufReader::new(server.accept()?.0).lines().map_while(Result::ok);
+        let mut head = lines.take_while(|line| !line.is_empty());
+        Ok(head.any(|line| line.contains("Credential=from-the-api/")))
+    })?;
+    bed.patch_spec(json!({ "backup": null }))?;
+    bed.await_ready(1)
+}
+
+/// For a cluster of one, so that it is the static pod which fails.
+fn a_bad_setting_is_put_back(bed: &Bed) -> Result<()> {
+    let fatal = json!({ "name": "ETCD_AUTH_TOKEN", "value": "jwt,sign-method=RS256,priv-key=/no/such/key" });
+    bed.patch_spec(json!({ "pod": { "etcdEnv": [fatal] } }))?;
+    bed.await_reason("failed on the new settings and is back on the old ones")?;
+    bed.patch_spec(json!({ "pod": { "etcdEnv": null } }))?;
+    bed.await_ready(1)
+}
+
+fn rotate_the_leaves_and_the_ca(bed: &Bed) -> Result<()> {
+    // The API server's own etcd stays on the first set.
+    shell("cp -r secrets next")?;
+    let serial = || anyhow::Ok(local_status()?["tls"]["certificates"][0]["serial"].take());
+    let (old, member) = (serial()?, host::static_member()?);
+    change_secrets(bed, "rotate")?;
+    until("new leaves", || Ok(serial()? != old && local_status()?["tls"]["served"] == true))?;
+    ensure!(host::static_member()? == member, "the member was restarted");
+
+    change_secrets(bed, "rotate-ca")?;
+    for gate in ["clients-trust", "clients-reissued"] {
+        until(gate, || Ok(local_status()?["activity"]["fix"].to_string().contains(gate)))?;
+        warden(&format!("pki rotate-ca --confirm {gate}"))?;
+    }
+    until("the rotation's end", || Ok(warden("history")?.contains("finished the CA")))?;
+    let files = "next/etcd-client-tls/etcd-client";
+    let verified = format!("--cacert {files}-ca.crt --cert {files}.crt --key {files}.key");
+    shell(&format!("curl --fail --noproxy '*' {verified} https://192.0.2.1:2379/health"))?;
+    bed.await_ready(1)
+}
+
+fn change_secrets(bed: &Bed, command: &str) -> Result<()> {
+    warden(&format!("pki {command} --secrets-dir=next"))?;
+    SECRETS.iter().try_for_each(|name| {
+        let create = format!("create secret generic {name} --from-file=next/{name} --dry-run=client -o json");
+        bed.apply(&bed.kubectl(&create)?)
+    })
 }
 
 fn the_warden_brings_back_what_the_kubelet_does_not(bed: &Bed) -> Result<()> {
@@ -59,13 +125,13 @@ fn the_warden_brings_back_what_the_kubelet_does_not(bed: &Bed) -> Result<()> {
     let manifest = fs::read(MANIFEST)?;
     until("a new pod for a member that keeps dying", || {
         let is_new = fs::read(MANIFEST)? != manifest;
-        if !is_new && host::local_status()?["quorum"] == true {
+        if !is_new && local_status()?["quorum"] == true {
             host::kill_all(&[host::static_member()?]);
         }
         Ok(is_new)
     })?;
-    until("it to serve", || Ok(host::local_status()?["ready"] == true))?;
-    ensure!(host::local_status()?["clusterID"] == cluster, "it came back as another cluster");
+    until("it to serve", || Ok(local_status()?["ready"] == true))?;
+    ensure!(local_status()?["clusterID"] == cluster, "it came back as another cluster");
     Ok(())
 }
 

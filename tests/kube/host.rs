@@ -1,16 +1,19 @@
 //! Processes and files of the isolated machine. Every process that can be seen here is the test's own.
 
 use std::fs;
-use std::io::Write;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
+use etcd_warden::lab::poll;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 
+use crate::support::{ROOT, WARDEN, feed};
+
 pub const STATE: &str = "/var/lib/etcd-warden";
+pub const HOST_WARDEN: &str = "/var/lib/etcd-warden/bin/etcd-warden";
 pub const MANIFEST: &str = "/etc/kubernetes/manifests/etcd-warden-member.yaml";
 /// The kubelet backs off for over a minute from a container that has exited a few times.
 const PATIENCE: Duration = Duration::from_secs(240);
@@ -18,37 +21,34 @@ const PATIENCE: Duration = Duration::from_secs(240);
 /// Waits for a condition. An error counts as "not yet", and is shown if time runs out.
 pub fn until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
     let began = Instant::now();
-    loop {
-        match holds() {
-            Ok(true) => break,
-            last if began.elapsed() > PATIENCE => bail!("gave up waiting for {what}: {last:?}"),
-            _ => std::thread::sleep(Duration::from_millis(250)),
-        }
-    }
+    poll(what, PATIENCE, |_| Duration::from_millis(250), || Ok(holds()?.then_some(())))?;
     println!("{:6.1} s  {what}", began.elapsed().as_secs_f32());
     Ok(())
 }
 
-/// Tries again until it works.
 pub fn until_ok<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<()> {
     until(what, || attempt().map(|_| true))
 }
 
-pub fn output(command: &mut Command, input: &str) -> Result<String> {
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-    child.stdin.take().context("no stdin")?.write_all(input.as_bytes())?;
-    let output = child.wait_with_output()?;
-    ensure!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(String::from_utf8(output.stdout)?)
-}
-
 pub fn shell(script: &str) -> Result<String> {
-    output(Command::new("sh").args(["-ec", script]), "")
+    feed(Command::new("sh").args(["-ec", script]), "")
 }
 
 /// Runs a command of the warden under test. `line` is split at spaces.
 pub fn warden(line: &str) -> Result<String> {
-    output(Command::new(crate::support::WARDEN).args(line.split(' ')), "")
+    feed(Command::new(WARDEN).args(line.split(' ')), "")
+}
+
+/// Runs a command of the warden that the DaemonSet has copied to the host.
+pub fn on_host(line: &str) -> Result<String> {
+    feed(Command::new(HOST_WARDEN).args(line.split(' ')), "")
+}
+
+/// Builds an image with these arguments of scripts/image, and gives it to containerd.
+pub fn import_image(arguments: &[&str]) -> Result<()> {
+    let mut image = Command::new(format!("{ROOT}/scripts/image"));
+    feed(image.args(["--output", "/run/image.tar"]).args(arguments), "")?;
+    shell("ctr -n k8s.io images import /run/image.tar; rm /run/image.tar").map(drop)
 }
 
 /// Those with an argument that begins so.
@@ -93,4 +93,8 @@ pub fn kill_pods() -> Result<()> {
 /// What the warden of master-1 says.
 pub fn local_status() -> Result<Value> {
     Ok(serde_json::from_str(&warden("status -o json")?)?)
+}
+
+pub fn await_warning(words: &str) -> Result<()> {
+    until(words, || Ok(local_status()?["warnings"].to_string().contains(words)))
 }

@@ -3,13 +3,14 @@
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
+use serde_json::json;
 
-use crate::bed::Bed;
-use crate::host::{self, MANIFEST, STATE, output, shell, until, until_ok};
-use crate::support::WARDEN;
-use crate::traffic::Traffic;
+use crate::bed::{Bed, kubernetes};
+use crate::host::{self, MANIFEST, STATE, shell, until, until_ok};
+use crate::support::{WARDEN, alongside, feed};
 
 pub const ETCD_SERVERS: &str = "https://127.0.0.1:2379";
 const KUBEADMS: &str = "/etc/kubernetes/manifests/etcd.yaml";
@@ -24,25 +25,21 @@ kind: ClusterConfiguration
 imageRepository: localhost
 ";
 
-fn program(name: &str) -> Command {
-    Command::new(crate::support::tools().join("kubernetes").join(name))
-}
-
 /// With the version given, kubeadm asks no server for it.
 fn kubeadm(arguments: &str, etcd: &str) -> Result<String> {
-    let version = output(program("kubeadm").args(["version", "-o", "short"]), "")?;
+    let version = feed(kubernetes("kubeadm").args(["version", "-o", "short"]), "")?;
     let version = version.split(['-', '+', '\n']).next().unwrap_or_default();
     fs::write("kubeadm.yaml", format!("{CONFIG}kubernetesVersion: {version}\n{etcd}\n"))?;
-    output(program("kubeadm").args(arguments.split(' ')).arg("--config=kubeadm.yaml"), "")
+    feed(kubernetes("kubeadm").args(arguments.split(' ')).arg("--config=kubeadm.yaml"), "")
 }
 
 fn local(bed: &Bed) -> String {
-    format!("etcd: {{local: {{imageTag: {}-0}}}}", bed.programs.etcd_version)
+    format!("etcd: {{local: {{imageTag: {}-0}}}}", bed.etcd_version)
 }
 
 /// In the place of the bed's boot member. The kubelet runs alone until there is an API server.
 pub fn start_etcd(bed: &mut Bed) -> Result<()> {
-    let version = bed.programs.etcd_version.clone();
+    let version = bed.etcd_version.clone();
     shell(&format!("ctr -n k8s.io images tag quay.io/coreos/etcd:v{version} localhost/etcd:{version}-0"))?;
     kubeadm("init phase certs all", &local(bed))?;
     kubeadm("init phase etcd local", &local(bed))?;
@@ -53,17 +50,16 @@ pub fn start_etcd(bed: &mut Bed) -> Result<()> {
     ] {
         fs::copy(format!("{PKI}/{from}"), format!("secrets/etcd-client-tls/etcd-client{to}"))?;
     }
-    bed.start("kubelet-alone", program("kubelet").args(["--config=kubelet.yaml", "--node-ip=192.0.2.1"]))?;
+    bed.start("kubelet-alone", kubernetes("kubelet").args(["--config=kubelet.yaml", "--node-ip=192.0.2.1"]))?;
     until_ok("kubeadm's etcd", || identity(bed))?;
     bed.kill("kubelet-alone")
 }
 
 fn etcdctl(bed: &Bed, arguments: &str) -> Result<String> {
-    let mut etcdctl =
-        Command::new(crate::support::etcd_dir().join(&bed.programs.etcd_version).join("etcdctl"));
+    let mut etcdctl = Command::new(bed.etcd("etcdctl"));
     etcdctl.current_dir(PKI).arg("--cacert=etcd/ca.crt");
     etcdctl.args(["--cert=apiserver-etcd-client.crt", "--key=apiserver-etcd-client.key"]);
-    output(etcdctl.args(["--endpoints", ETCD_SERVERS]).args(arguments.split(' ')), "")
+    feed(etcdctl.args(["--endpoints", ETCD_SERVERS]).args(arguments.split(' ')), "")
 }
 
 /// The cluster's ID, and the member's ID, name and URLs.
@@ -77,23 +73,22 @@ fn says(arguments: &str, status: i32, words: &str) -> Result<()> {
     let ran = Command::new(WARDEN).args(arguments.split(' ')).output()?;
     let said = String::from_utf8([ran.stderr, ran.stdout].concat())?;
     println!("$ etcd-warden {arguments}  # {:.1?}\n{said}", began.elapsed());
-    ensure!(
-        ran.status.code() == Some(status) && said.contains(words),
-        "expected exit {status} and {words:?}"
-    );
+    ensure!(ran.status.code() == Some(status), "expected exit {status}");
+    ensure!(said.contains(words), "expected {words:?}");
     Ok(())
 }
 
 fn etcd() -> Result<nix::unistd::Pid> {
     let running = host::processes("--name=master-1")?;
     ensure!(running.len() == 1, "{} members are running", running.len());
-    running.first().copied().context("no member")
+    Ok(running[0])
 }
 
 pub fn story(bed: &mut Bed) -> Result<()> {
     let (before, original, first) = (identity(bed)?, fs::read(KUBEADMS)?, etcd()?);
     bed.kubectl("create configmap before")?;
     says("adopt --dry-run", 0, "ETCD_WATCH_PROGRESS_NOTIFY_INTERVAL")?;
+    says("adopt --dry-run", 0, "gateway: takes 127.0.0.1:2379 over")?;
     ensure!(!Path::new(STATE).exists(), "a dry run wrote something");
     let manifest = str::from_utf8(&original)?;
     let elsewhere = manifest.replace("      path: /var/lib/etcd\n", "      path: /var/lib/other\n");
@@ -103,44 +98,76 @@ pub fn story(bed: &mut Bed) -> Result<()> {
     put_back(bed, &original)?;
     restart_api_server(bed)?;
 
+    // As the CIS benchmark asks.
+    shell("chown -R 9000:9000 /var/lib/etcd")?;
+    bed.install("manifests/examples/adopted")?;
+    let (traffic, hangs) = (bed.start_traffic("adopted")?, kubelets_hangs()?);
     says("adopt", 0, "adopted master-1")?;
     let member = host::static_member()?;
-    ensure!(identity(bed)? == before && etcd()? == member && !Path::new(KUBEADMS).exists());
+    ensure!(identity(bed)? == before && etcd()? == member);
     ensure!(fs::read(format!("{STATE}/parked/etcd.yaml"))? == original);
     says("adopt", 0, "unchanged")?;
-    says("doctor", 0, "none is running on master-1")?;
-
-    restart_api_server(bed)?;
-    let traffic = Traffic::start(bed, "adopted")?;
-    bed.install("manifests/examples/adopted")?;
-    until_ok("the DaemonSet's warden", served_serial)?;
+    bed.await_ready(1)?;
+    bed.await_event("Ready")?;
     bed.doctor_in_the_pod()?;
+    await_kubeadms_annotation(bed, "app=etcd")?;
     says("doctor", 0, "running on master-1, at 192.0.2.1")?;
+    says("pause", 1, "the Kubernetes resource is the source")?;
     let old = served_serial()?;
     kubeadm("certs renew etcd-server", &local(bed))?;
     until("kubeadm's renewed certificate to be served", || Ok(served_serial()? != old))?;
-    println!("warnings: {}", host::local_status()?["warnings"]);
     ensure!(etcd()? == member, "the adoption took a second restart");
+
+    bed.patch_spec(json!({ "pod": { "labels": { "rolled": "out" } } }))?;
+    await_kubeadms_annotation(bed, "rolled=out")?;
+    bed.await_ready(1)?;
     traffic.finish()?;
-    kubeadm_leaves_an_external_etcd_alone()?;
+    ensure!(kubelets_hangs()? == hangs, "the kubelet waited for an API server that had no etcd");
+    until("the old pod's manifest to go", || Ok(!shell("ls /etc/kubernetes/manifests")?.contains("former")))?;
+    ensure!(shell("stat -c %u /var/lib/etcd/member")?.trim() == "9000", "the data has another owner");
+    a_reset_that_knows_of_no_local_etcd_leaves_the_data_alone()?;
+    a_setting_that_fails_goes_back(bed)?;
 
     says("release", 0, &format!("its certificates are in {PKI}/etcd"))?;
+    until("the gateway to exit", || Ok(host::processes("--yield-to=")?.is_empty()))?;
     ensure!(!Path::new(MANIFEST).exists() && etcdctl(bed, "get --prefix /etcd-warden/")?.is_empty());
-    restart_api_server(bed)?;
     bed.kubectl("delete daemonset/etcd-warden")?;
     until("the warden to go", || Ok(host::pod_warden().is_err()))?;
-    fs::remove_dir_all(STATE)?;
+    // With no etcd the kubelet would hang on deleting them.
+    until("the mirrors to go", || Ok(bed.kubectl("get pods -o name")?.trim() == "pod/etcd-master-1"))?;
+    [STATE, "/etc/etcd-warden"].into_iter().try_for_each(fs::remove_dir_all)?;
     let released = etcd()?;
     host::kill_all(&[released]);
     until("the kubelet to start it again", || Ok(etcd()? != released && identity(bed)? == before))?;
-    until("kubeadm's annotation on its pod", || {
-        let pod = bed.kubectl("get pod etcd-master-1 -o yaml")?;
-        Ok(pod.contains("etcd.advertise-client-urls: https://192.0.2.1:2379"))
-    })?;
+    await_kubeadms_annotation(bed, "app!=etcd")?;
     bed.kubectl("get configmap before adopted-0")?;
     on_certificates_of_its_own(bed)?;
     ensure!(identity(bed)? == before);
     Ok(())
+}
+
+/// How often the kubelet has waited in vain for the API server, over a pod's mirror.
+fn kubelets_hangs() -> Result<usize> {
+    Ok(fs::read_to_string("kubelet.log")?.matches(r#"a mirror pod" err="Timeout"#).count())
+}
+
+/// How often such a wait was in the kubelet's main loop. That takes 34 s, and a busy machine a few.
+fn kubelets_stalls() -> Result<usize> {
+    let log = fs::read_to_string("kubelet.log")?;
+    let is_long = |took: &str| {
+        took.contains('m') || took.split('.').next().is_some_and(|whole| whole.parse().unwrap_or(0) >= 30)
+    };
+    let stalls = log.lines().filter(|line| line.contains("Housekeeping took longer than expected"));
+    Ok(stalls.filter_map(|line| line.split_once("actual=\"")).filter(|(_, took)| is_long(took)).count())
+}
+
+/// `kubeadm join` and `reset` find the members by these labels and this annotation.
+fn await_kubeadms_annotation(bed: &Bed, selector: &str) -> Result<()> {
+    until("kubeadm's annotation on the pod", || {
+        let pods =
+            bed.kubectl(&format!("get pods -l component=etcd,tier=control-plane,{selector} -o yaml"))?;
+        Ok(pods.contains("etcd.advertise-client-urls: https://192.0.2.1:2379"))
+    })
 }
 
 /// A second round, with the warden on the host, and with what docs/adopt.md says of renewal.
@@ -151,7 +178,7 @@ fn on_certificates_of_its_own(bed: &mut Bed) -> Result<()> {
 
     let mut cluster: serde_json::Value =
         serde_saphyr::from_str(&fs::read_to_string("/etc/etcd-warden/cluster.yaml")?)?;
-    cluster["spec"]["TLS"] = serde_json::json!({ "caSecret": "etcd" });
+    cluster["spec"]["TLS"] = json!({ "caSecret": "etcd" });
     fs::write("own.json", cluster.to_string())?;
     says("apply -f own.json", 0, "caSecret")?;
     // kubeadm's certificates stay until they are due, but their files are no longer needed.
@@ -179,22 +206,42 @@ fn served_serial() -> Result<serde_json::Value> {
     Ok(status["tls"]["certificates"][1]["serial"].clone())
 }
 
-/// The warden's pod has no capability, and so cannot read what root may read only by one.
+/// The warden's member is killed as often as it starts.
 fn put_back(bed: &Bed, original: &[u8]) -> Result<()> {
-    shell("chmod 000 /var/lib/etcd/member/snap/db")?;
-    says("adopt --timeout 2m", 1, "was not adopted, and is left to")?;
-    shell("chmod 600 /var/lib/etcd/member/snap/db")?;
-    ensure!(fs::read(KUBEADMS)? == original && !Path::new(MANIFEST).exists());
+    let kill = || host::processes("--data-dir=/etc/etcd/gates/").map(|members| host::kill_all(&members));
+    alongside(Duration::from_millis(20), kill, || {
+        says("adopt --timeout 2m", 1, "was not adopted, and is left to")
+    })?;
+    ensure!(fs::read(KUBEADMS)? == original, "kubeadm's manifest is not back");
+    ensure!(shell("ls /etc/kubernetes/manifests")?.trim() == "etcd.yaml", "another manifest is left");
     ensure!(etcdctl(bed, "get --prefix /etcd-warden/")?.is_empty(), "records are left");
     Ok(())
 }
 
-/// With the configuration that docs/adopt.md gives.
-fn kubeadm_leaves_an_external_etcd_alone() -> Result<()> {
-    let page = include_str!("../../docs/adopt.md");
-    let (_, rest) = page.split_once("```yaml\netcd:\n").context("the page has no such configuration")?;
-    let external = format!("etcd:\n{}", rest.split("```").next().unwrap_or_default());
-    kubeadm("init phase etcd local", &external)?;
-    ensure!(!Path::new(KUBEADMS).exists(), "kubeadm wrote its manifest again");
+/// The kubelet must go on reading manifests while the API server has no etcd.
+fn a_setting_that_fails_goes_back(bed: &Bed) -> Result<()> {
+    let before = bed.resource()?["spec"]["pod"]["etcdEnv"].take();
+    let stalls = kubelets_stalls()?;
+    let kill = || {
+        let mut members = host::processes("--data-dir=/etc/etcd/gates/")?;
+        members.retain(|pid| {
+            fs::read_to_string(format!("/proc/{pid}/environ")).is_ok_and(|it| it.contains("Doomed"))
+        });
+        host::kill_all(&members);
+        Ok(())
+    };
+    alongside(Duration::from_millis(20), kill, || {
+        bed.patch_spec(json!({ "pod": { "etcdEnv": [{ "name": "TZ", "value": "Doomed" }] } }))?;
+        until("the rollout to stop", || Ok(host::local_status()?["activity"]["reason"] == "RolloutStopped"))
+    })?;
+    ensure!(kubelets_stalls()? == stalls, "the kubelet stopped reading manifests");
+    bed.patch_spec(json!({ "pod": { "etcdEnv": before } }))?;
+    bed.await_ready(1)
+}
+
+/// With `etcd.external`, or with no configuration as here, kubeadm goes by `etcd.yaml`.
+fn a_reset_that_knows_of_no_local_etcd_leaves_the_data_alone() -> Result<()> {
+    feed(kubernetes("kubeadm").args(["reset", "phase", "remove-etcd-member"]), "")?;
+    ensure!(Path::new("/var/lib/etcd/member/wal").exists(), "kubeadm has deleted the data");
     Ok(())
 }

@@ -1,55 +1,39 @@
 //! The warden under a real kube-apiserver, kubelet and containerd, with the manifests as they are shipped.
 //! Each test runs itself again under scripts/isolate. Logs are kept, and their place named, if it fails.
 
-mod backups;
 mod bad_day;
 mod bed;
+mod chart;
 mod founding;
+mod gateway;
 mod host;
 mod kubeadm;
 mod pivot;
-mod rollout;
-mod rotation;
 #[path = "../support/mod.rs"]
 mod support;
-mod traffic;
 
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use test_case::test_case;
 
 use self::bed::{Bed, Story};
+use self::support::ROOT;
 
-const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const CANNOT_ISOLATE: i32 = 125;
 
-#[test]
-fn a_live_control_plane_is_pivoted_scaled_power_cycled_and_uninstalled() -> Result<()> {
-    isolated(pivot::ETCD_SERVERS, pivot::story)
-}
-
-#[test]
-fn a_cluster_is_founded_once_when_allowed_and_is_backed_up_and_rotated() -> Result<()> {
-    isolated(founding::ETCD_SERVERS, founding::story)
-}
-
-#[test]
-fn static_pods_are_recovered_and_restored_with_the_api_server_down() -> Result<()> {
-    isolated(pivot::ETCD_SERVERS, bad_day::story)
-}
-
-#[test]
-fn kubeadms_etcd_is_adopted_and_released() -> Result<()> {
-    isolated(kubeadm::ETCD_SERVERS, kubeadm::story)
-}
-
-fn isolated(etcd_servers: &'static str, story: Story) -> Result<()> {
-    let Some(programs) = bed::Programs::find() else {
-        support::missing("Kubernetes, containerd and etcd 3.6");
+#[test_case(pivot::ETCD_SERVERS, pivot::story; "is pivoted scaled power cycled and uninstalled")]
+#[test_case(gateway::ETCD_SERVERS, gateway::story; "is installed by helm and pivoted behind the gateway")]
+#[test_case(founding::ETCD_SERVERS, founding::story; "is founded once when allowed and backed up and rotated")]
+#[test_case(pivot::ETCD_SERVERS, bad_day::story; "is recovered and restored with the API server down")]
+#[test_case(kubeadm::ETCD_SERVERS, kubeadm::story; "is adopted from kubeadm and released")]
+fn a_cluster(etcd_servers: &'static str, story: Story) -> Result<()> {
+    let Some(etcd_version) = bed::etcd_version() else {
+        support::missing("Kubernetes, Helm, containerd and etcd 3.6");
         return Ok(());
     };
     if std::env::var_os("ETCD_WARDEN_ISOLATED").is_some() {
-        return Bed::run(programs, etcd_servers, story);
+        return Bed::run(etcd_version, etcd_servers, story);
     }
     let test = std::thread::current().name().context("the test has no name")?.to_owned();
     // The shell stays as PID 1, to reap the containers' orphans.

@@ -10,10 +10,9 @@ use anyhow::{Context, Result, ensure};
 use etcd_warden::lab::Status;
 use serde_json::{Value, json};
 
-use crate::ROOT;
 use crate::bed::{Bed, NO_KUBELET, SECRETS, condition};
-use crate::host::{self, MANIFEST, STATE, local_status, output, shell, until, until_ok, warden};
-use crate::traffic::Traffic;
+use crate::host::{self, HOST_WARDEN, MANIFEST, STATE, local_status, shell, until, until_ok, warden};
+use crate::support::ROOT;
 
 pub const ETCD_SERVERS: &str =
     "https://127.0.0.1:12379,https://192.0.2.1:2379,https://192.0.2.2:2379,https://192.0.2.3:2379";
@@ -21,7 +20,7 @@ pub const ETCD_SERVERS: &str =
 const QUIET: Duration = Duration::from_secs(11);
 
 pub fn story(bed: &mut Bed) -> Result<()> {
-    let traffic = Traffic::start(bed, "pivot")?;
+    let traffic = bed.start_traffic("pivot")?;
     pivot(bed)?;
     grow(bed)?;
     bad_input_changes_nothing(bed)?;
@@ -33,8 +32,8 @@ pub fn story(bed: &mut Bed) -> Result<()> {
     a_wiped_member_is_never_started_empty(bed)?;
     power_cut(bed)?;
 
-    let traffic = Traffic::start(bed, "upgrade-and-shrink")?;
-    crate::rollout::story(bed)?;
+    let traffic = bed.start_traffic("upgrade-and-shrink")?;
+    upgrade(bed)?;
     lead_from_the_static_pod()?;
     bed.kubectl("scale etcd/kube-etcd --replicas=1")?;
     bed.await_ready(1)?;
@@ -183,21 +182,18 @@ fn power_cut(bed: &mut Bed) -> Result<()> {
     until("every member to be dead", || Ok(host::members()?.is_empty()))?;
 
     // The pod's epoch check runs it, and etcd must not depend on that.
-    let program = format!("{STATE}/bin/etcd-warden");
-    fs::set_permissions(&program, Permissions::from_mode(0o644))?;
+    fs::set_permissions(HOST_WARDEN, Permissions::from_mode(0o644))?;
     bed.start_kubelet()?;
     until_ok("the static pod, with no warden and no API server", host::static_member)?;
-    fs::set_permissions(&program, Permissions::from_mode(0o755))?;
+    fs::set_permissions(HOST_WARDEN, Permissions::from_mode(0o755))?;
     let member = host::static_member()?;
-    let status = || -> Result<Value> {
-        Ok(serde_json::from_str(&output(Command::new(&program).args(["status", "-o", "json"]), "")?)?)
-    };
-    bed.start("host-warden", Command::new(&program).arg("run"))?;
+    let status = || anyhow::Ok(serde_json::from_str::<Value>(&host::on_host("status -o json")?)?);
+    bed.start("host-warden", Command::new(HOST_WARDEN).arg("run"))?;
     [2, 3].into_iter().try_for_each(|number| bed.start_warden(number, &[]))?;
     until("the cluster, from local state", || Ok(status()?["ready"] == true))?;
     ensure!(host::static_member()? == member, "the warden restarted a member that was waiting for quorum");
 
-    output(Command::new(&program).args(["member", "replace", "kube-etcd-0003"]), "")?;
+    host::on_host("member replace kube-etcd-0003")?;
     until("a replacement with the API down", || {
         let status = status()?;
         Ok(status["ready"] == true && !status["members"].to_string().contains("kube-etcd-0003"))
@@ -214,6 +210,22 @@ fn power_cut(bed: &mut Bed) -> Result<()> {
     })
 }
 
+/// One of the members is a static pod, and its image is missing at first.
+fn upgrade(bed: &Bed) -> Result<()> {
+    let newer = crate::support::lab("3.7").context("etcd 3.7 is missing")?;
+    let (version, members) = (newer.version.to_string(), host::members()?);
+    bed.patch_spec(json!({ "version": version }))?;
+    bed.await_reason(&format!("etcd:v{version} cannot be pulled"))?;
+    ensure!(bed.status()?["targetVersion"] == version.as_str(), "the status names no target");
+    ensure!(host::members()? == members, "a member stopped before every node had the image");
+
+    let image = format!("quay.io/coreos/etcd:v{version}");
+    host::import_image(&["--binary", &newer.etcd.to_string_lossy(), "--tag", &image])?;
+    bed.await_status("the upgrade", |status| {
+        condition(status, "Ready") && status["currentVersion"] == version.as_str()
+    })
+}
+
 /// The leader is the last to go in a shrink.
 fn lead_from_the_static_pod() -> Result<()> {
     let status: Status = serde_json::from_value(local_status()?)?;
@@ -223,11 +235,9 @@ fn lead_from_the_static_pod() -> Result<()> {
 }
 
 fn the_cluster_outlives_the_resource(bed: &Bed) -> Result<()> {
-    let (members, resource) = (host::members()?, bed.resource("kube-etcd")?);
+    let (members, resource) = (host::members()?, bed.resource()?);
     bed.kubectl("delete etcd kube-etcd")?;
-    until("the warden to miss it", || {
-        Ok(local_status()?["warnings"].to_string().contains("there is no EtcdCluster"))
-    })?;
+    host::await_warning("there is no EtcdCluster")?;
     await_endpoints(bed, 1)?;
     let mut again = bed.example("pivot-master.yaml")?;
     again["spec"] = resource["spec"].clone();

@@ -1,16 +1,28 @@
 //! What the test binaries share. Each includes it with `#[path]`, and uses only a part.
 #![allow(dead_code)]
 
-use std::fs::File;
-use std::io::Write;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+pub mod api_server;
+pub mod traffic;
 
-use anyhow::{Context, Result};
-use etcd_warden::lab::{EnvVar, Lab, Node, catch_interrupts, until};
+use std::fs::{self, File};
+use std::io::Write;
+use std::net::TcpStream;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::str::FromStr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use etcd_warden::lab::{EnvVar, Lab, Node, Spec, catch_interrupts, until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
+use serde_json::{Value, json};
 
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+pub const STATE: &str = "/etcd-warden/live/ledger";
+pub const SPEC: &str = "/etcd-warden/live/spec";
 pub const WARDEN: &str = env!("CARGO_BIN_EXE_etcd-warden");
 
 /// Where `scripts/setup` installs.
@@ -52,7 +64,7 @@ pub fn wrong_clock(file: &Path, offset: &str) -> Result<Option<[(String, String)
         missing("libfaketime");
         return Ok(None);
     }
-    std::fs::write(file, offset)?;
+    fs::write(file, offset)?;
     let settings = [
         ("LD_PRELOAD", library.as_str()),
         ("FAKETIME_TIMESTAMP_FILE", &file.display().to_string()),
@@ -67,16 +79,6 @@ pub fn signal(pid: impl Into<Option<u32>>, signal: Signal) -> Result<()> {
     Ok(kill(Pid::from_raw(pid.into().context("it is not running")?.try_into()?), signal)?)
 }
 
-/// Tries again until it works, for as long as `until` waits.
-pub fn until_ok<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-    let mut outcome = None;
-    until(what, || {
-        outcome = Some(attempt()?);
-        Ok(true)
-    })?;
-    outcome.context("there was no attempt")
-}
-
 /// Waits until the node's member runs as another process than `old`.
 pub fn await_new_process(node: &Node, old: Option<u32>) -> Result<()> {
     until("a new process", || Ok(node.member_pid()?.is_some_and(|pid| Some(pid) != old)))
@@ -89,6 +91,102 @@ pub fn variable(name: &str, value: impl ToString) -> EnvVar {
 /// A path in the lab's folder, as an argument for a command.
 pub fn path_in(lab: &Lab, name: &str) -> String {
     lab.dir().join(name).display().to_string()
+}
+
+/// The environment variable `name`, if it is set.
+pub fn setting<T: FromStr>(name: &str, default: T) -> Result<T> {
+    let Ok(text) = std::env::var(name) else { return Ok(default) };
+    text.parse().map_err(|_| anyhow!("{name} is {text:?}, which is not a whole number"))
+}
+
+/// Its standard output with no trailing white space, if it succeeds.
+pub fn output(command: &mut Command) -> Result<String> {
+    let output = command.output().map_err(|error| anyhow!("{command:?}: {error}"))?;
+    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+    ensure!(output.status.success(), "{command:?}: {}\n{stdout}{stderr}", output.status);
+    Ok(stdout.trim_end().into())
+}
+
+/// Its standard output, if it succeeds on that input.
+pub fn feed(command: &mut Command, input: &str) -> Result<String> {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    child.stdin.take().context("no stdin")?.write_all(input.as_bytes())?;
+    let output = child.wait_with_output()?;
+    ensure!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// Builds the program of a pod's sandbox.
+pub fn compile_pause(path: &Path) -> Result<()> {
+    let source = "int pause(void); int main(void) { for (;;) pause(); }";
+    feed(Command::new("cc").args(["-x", "c", "-", "-o"]).arg(path), source).map(drop)
+}
+
+/// The frame in which a warden would store `record`.
+pub fn seal(format: u32, record: &Value) -> String {
+    let mut checksum = crc32fast::Hasher::new_with_initial(format - 1);
+    checksum.update(record.to_string().as_bytes());
+    format!(r#"{{"format":{format},"crc32":{},"record":{record}}}"#, checksum.finalize())
+}
+
+/// A file for `plan` and `apply`, which no warden watches.
+pub fn proposal(lab: &Lab, size: usize, version: &str, edit: impl FnOnce(&mut Spec)) -> Result<String> {
+    let mut spec = Spec { size, version: version.parse().ok(), ..lab.cluster.spec.clone() };
+    edit(&mut spec);
+    let path = lab.dir().join("proposal.json");
+    fs::write(&path, serde_json::to_vec(&spec)?)?;
+    Ok(path.display().to_string())
+}
+
+pub fn kill_wardens(nodes: &[&Node]) -> Result<()> {
+    nodes.iter().try_for_each(|node| node.kill())
+}
+
+pub fn power_off(nodes: &[&Node]) -> Result<()> {
+    kill_wardens(nodes)?;
+    nodes.iter().try_for_each(|node| node.kill_member())
+}
+
+/// A kubeconfig for one server and one token.
+pub fn kubeconfig(server: &str, ca: &Path, token: &str, namespace: &str) -> String {
+    let config = json!({
+        "apiVersion": "v1", "kind": "Config", "current-context": "lab",
+        "clusters": [{ "name": "lab", "cluster": { "server": server, "certificate-authority": ca } }],
+        "users": [{ "name": "lab", "user": { "token": token } }],
+        "contexts": [{ "name": "lab", "context": { "cluster": "lab", "user": "lab", "namespace": namespace } }],
+    });
+    config.to_string()
+}
+
+/// Repeats `step` in a thread, with that pause after each, for as long as `work` runs or until a step fails.
+pub fn alongside(
+    pause: Duration,
+    mut step: impl FnMut() -> Result<()> + Send,
+    work: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let is_over = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        let steps = scope.spawn(|| {
+            while !is_over.load(Ordering::Relaxed) {
+                step()?;
+                std::thread::sleep(pause);
+            }
+            Ok(())
+        });
+        let outcome = work();
+        is_over.store(true, Ordering::Relaxed);
+        outcome.and(steps.join().ok().context("a step panicked")?)
+    })
+}
+
+/// A TLS stream to `host`, whose handshake is yet to be made.
+pub fn connect_tls(
+    config: ClientConfig,
+    host: &str,
+    port: u16,
+) -> Result<StreamOwned<ClientConnection, TcpStream>> {
+    let connection = ClientConnection::new(config.into(), host.to_owned().try_into()?)?;
+    Ok(StreamOwned::new(connection, TcpStream::connect((host, port))?))
 }
 
 pub struct KilledOnDrop(pub Child);

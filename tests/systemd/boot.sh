@@ -20,7 +20,8 @@ overlay /etc etc
 overlay real-var/lib/dpkg var/lib/dpkg
 
 mount -t proc proc root/proc
-mount --bind -o ro /proc/sys root/proc/sys
+# With the stand-ins that scripts/isolate gives a kubelet.
+mount --rbind /proc/sys root/proc/sys
 mount --rbind /sys root/sys
 mount -t tmpfs -o mode=755 tmpfs root/run
 mount -t tmpfs -o mode=755 tmpfs root/dev

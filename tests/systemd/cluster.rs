@@ -1,24 +1,23 @@
 //! One cluster's life on three hosts, with clients writing throughout.
 
 use anyhow::{Context, Result, ensure};
-use etcd_warden::lab::{Status, until};
+use etcd_warden::lab::{Status, ids, until};
 
-use crate::host::{Host, MEMBER, WARDEN, served_serial};
-use crate::isolation::on_hosts;
-use crate::site::Site;
+use crate::host::{Host, MEMBER, WARDEN, lists};
+use crate::site::{Site, on_hosts};
 use crate::support::variable;
 
-const MEMBER_UNIT: &str = "/etc/systemd/system/etcd-member@default.service";
+const GATEWAY: &str = "etcd-warden-gateway.service";
 
 #[test]
 fn members_depend_on_systemd_alone() -> Result<()> {
-    on_hosts(3, "3.5", |site| {
+    on_hosts("3.5", |site, [first, second, third]| {
         site.lab.start_boot(&["boot-etcd"])?;
         let writer = site.lab.start_writer()?;
         pivot_and_grow(site)?;
-        disturb_the_warden(site, &site.hosts[0])?;
-        kill_the_member(site, &site.hosts[1])?;
-        wipe_a_member_that_no_warden_has_sealed(site, &site.hosts[2])?;
+        disturb_the_warden(site, first)?;
+        kill_the_member(site, second)?;
+        wipe_a_member_that_no_warden_has_sealed(site, third)?;
         rotate_the_leaves_and_the_ca(site)?;
         upgrade(site)?;
         restart_every_manager_with_no_warden(site)?;
@@ -61,6 +60,11 @@ fn pivot_and_grow(site: &Site) -> Result<()> {
 
 fn disturb_the_warden(site: &Site, host: &Host) -> Result<()> {
     let member = host.pid(MEMBER)?;
+    host.sh("systemctl enable --now etcd-warden-gateway")?;
+    let gateway = host.pid(GATEWAY)?;
+    host.receive(&site.lab.etcd.with_file_name("etcdctl"), "/usr/bin/etcdctl")?;
+    host.sh("cd /var/lib/etcd-warden/client; etcdctl --endpoints=https://127.0.0.1:2378 --cacert=etcd-client-ca.crt \
+        --cert=etcd-client.crt --key=etcd-client.key member list")?;
     let survives = |what, script| {
         site.step(what);
         let warden = host.pid(WARDEN)?;
@@ -68,6 +72,7 @@ fn disturb_the_warden(site: &Site, host: &Host) -> Result<()> {
         host.await_new_pid(WARDEN, warden)?;
         host.await_ready(3)?;
         ensure!(host.pid(MEMBER)? == member, "{what}: the member was restarted");
+        ensure!(host.pid(GATEWAY)? == gateway, "{what}: the gateway was restarted");
         Ok(())
     };
     survives("restart the warden", "systemctl restart etcd-warden")?;
@@ -81,7 +86,7 @@ fn disturb_the_warden(site: &Site, host: &Host) -> Result<()> {
     // With the bus frozen only the loop is stuck. A timer beside it would go on feeding the watchdog.
     survives(
         "let the watchdog expire",
-        "warden=$(pgrep -x etcd-warden); bus=$(pgrep -x dbus-daemon); kill -STOP $bus
+        "warden=$(systemctl show --value -p MainPID etcd-warden); bus=$(pgrep -x dbus-daemon); kill -STOP $bus
          timeout 60 tail --sleep-interval=0.1 --pid=$warden -f /dev/null; kill -CONT $bus",
     )?;
     host.await_output("journalctl -u etcd-warden -o cat", "Watchdog timeout")?;
@@ -124,9 +129,7 @@ fn wipe_a_member_that_no_warden_has_sealed(site: &Site, host: &Host) -> Result<(
     let first = host.member_name()?;
     host.sh(&format!("systemctl stop etcd-warden; {WIPE}; systemctl start etcd-warden"))?;
     host.await_property(WARDEN, "SubState", "failed")?;
-    site.hosts[0].await_status("a successor", |status| {
-        status.ready && status.members.iter().all(|member| member.name != first)
-    })?;
+    site.hosts[0].await_status("a successor", |status| status.ready && !lists(status, &first))?;
 
     site.step("wipe its successor, whose warden died just after the first start");
     host.sh("test -e /run/etcd-member@default/first-start")?;
@@ -183,7 +186,6 @@ fn restart_every_manager_with_no_warden(site: &Site) -> Result<()> {
         let member = host.pid(MEMBER)?;
         host.sh("dpkg --force-unsafe-io --no-triggers --install /root/etcd-warden.deb
                  cp /root/warden.env /etc/etcd-warden; systemctl enable --now etcd-warden")?;
-        let ids = |status: &Status| status.members.iter().map(|member| member.id).collect::<Vec<_>>();
         ensure!(ids(&host.await_ready(3)?) == ids(&before), "a member was replaced");
         ensure!(host.pid(MEMBER)? == member, "a member was restarted");
     }
@@ -205,7 +207,7 @@ fn remove_a_member_whose_warden_is_away(site: &Site) -> Result<()> {
     host.shut_down()?;
     host.boot()?;
     host.await_ready(2)?;
-    host.sh(&format!("test ! -e {MEMBER_UNIT}; ! pgrep -x etcd"))?;
+    host.sh(&format!("test ! -e /etc/systemd/system/{MEMBER}.service; ! pgrep -x etcd"))?;
     ensure!(host.sh("systemctl --failed --no-legend")?.is_empty(), "a unit has failed");
     Ok(())
 }
@@ -219,14 +221,10 @@ fn rotate_the_leaves_and_the_ca(site: &Site) -> Result<()> {
     let pids = || site.hosts.iter().map(|host| host.pid(MEMBER)).collect::<Result<Vec<_>>>();
 
     site.step("rotate the leaves");
-    let old = served_serial(&admin.await_status("a serial", |status| served_serial(status).is_some())?);
+    let old = admin.await_serial(None)?;
     let members = pids()?;
     deliver("rotate")?;
-    for host in &site.hosts {
-        host.await_status("new leaves", |status| {
-            served_serial(status).is_some() && served_serial(status) != old
-        })?;
-    }
+    site.hosts.iter().try_for_each(|host| host.await_serial(Some(&old)).map(drop))?;
     ensure!(pids()? == members, "a member was restarted");
 
     site.step("rotate the CA");

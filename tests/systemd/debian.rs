@@ -55,21 +55,17 @@ pub fn start_debian(site: &Site) -> Result<Writer> {
         let yaml = |indent: &str, pairs: &[(String, String)]| {
             pairs.iter().map(|(key, value)| format!("{indent}{key}: {value}\r\n")).collect::<String>()
         };
+        let as_variable = |flag: &str| flag.to_uppercase().replace('-', "_");
         let defaults: String = match index {
-            0 => all
-                .map(|(flag, value)| {
-                    format!("ETCD_{}=\"{value}\" \r\n", flag.to_uppercase().replace('-', "_"))
-                })
-                .collect(),
+            0 => all.map(|(flag, value)| format!("ETCD_{}=\"{value}\" \r\n", as_variable(&flag))).collect(),
             1 => {
                 host.write("/etc/systemd/system/etcd.service.d/nice.conf", "[Service]\nNice=1\n")?;
                 let flags: String = all.map(|(flag, value)| format!("--{flag} {value} ")).collect();
                 format!("DAEMON_ARGS=\"{flags}\"\n")
             }
             _ => {
-                let (top, server, peer) =
-                    (yaml("", &plain.collect::<Vec<_>>()), files("", "server"), files("", "peer"));
-                let (server, peer) = (yaml("  ", &server), yaml("  ", &peer));
+                let top = yaml("", &plain.collect::<Vec<_>>());
+                let [server, peer] = ["server", "peer"].map(|stem| yaml("  ", &files("", stem)));
                 let tls = format!("client-transport-security:\n{server}peer-transport-security:\n{peer}");
                 let config = format!("\u{feff}name: {}\ndata-dir: {DATA}\n{top}{tls}", host.name);
                 host.write("/etc/etcd/etcd.yaml", &config)?;

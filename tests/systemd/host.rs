@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
 use anyhow::{Context, Result, bail, ensure};
-use etcd_warden::lab::{Status, until};
+use etcd_warden::lab::{Status, until, until_ok};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::isolation::{REPO, output};
-use crate::support::until_ok;
+use crate::support::{ROOT, output};
 
 pub const WARDEN: &str = "etcd-warden";
 pub const MEMBER: &str = "etcd-member@default";
@@ -32,7 +31,7 @@ impl Host {
 
     pub fn boot(&self) -> Result<()> {
         fs::create_dir_all(&self.disk)?;
-        let mut boot = Command::new(Path::new(REPO).join("scripts/isolate"));
+        let mut boot = Command::new(Path::new(ROOT).join("scripts/isolate"));
         boot.args(["bash", "-c", include_str!("boot.sh"), "boot.sh", &self.name]).current_dir(&self.disk);
         let mut power = boot.stdin(File::open(format!("/run/netns/{}", self.name))?).spawn()?;
         let child_of = |parent: &str, name| output(Command::new("pgrep").args(["-P", parent, "-x", name]));
@@ -166,8 +165,16 @@ impl Host {
     }
 
     pub fn await_ready(&self, members: usize) -> Result<Status> {
-        self.await_status(&format!("{members} ready members"), |status| {
-            status.ready && status.members.len() == members
+        self.await_status(&format!("{members} ready members"), |status| status.is_ready_with(members))
+    }
+
+    /// Waits until the member serves a peer certificate other than `old`, and returns its serial.
+    pub fn await_serial(&self, old: Option<&str>) -> Result<String> {
+        until_ok(&format!("a new certificate on {}", self.name), || {
+            let tls = self.status()?.tls.filter(|tls| tls.served).context("it is not served")?;
+            let serial = &tls.certificates.first().context("there is none")?.serial;
+            ensure!(Some(serial.as_str()) != old, "it is still {serial}");
+            Ok(serial.clone())
         })
     }
 
@@ -177,9 +184,8 @@ impl Host {
     }
 }
 
-/// The serial of the peer certificate, once the member serves it.
-pub fn served_serial(status: &Status) -> Option<String> {
-    Some(status.tls.as_ref().filter(|tls| tls.served)?.certificates.first()?.serial.clone())
+pub fn lists(status: &Status, name: &str) -> bool {
+    status.members.iter().any(|member| member.name == name)
 }
 
 impl Drop for Host {

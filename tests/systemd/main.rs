@@ -4,14 +4,14 @@
 mod support;
 
 mod adopt;
-mod backups;
-mod bad_day;
 mod cluster;
 mod debian;
 mod host;
-mod isolation;
+mod kubeadm;
 mod managers;
+mod masters;
 mod one_offs;
 mod package;
 mod reboots;
+mod sandbox;
 mod site;

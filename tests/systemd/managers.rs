@@ -4,8 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use crate::host::{Host, MEMBER, WARDEN};
-use crate::isolation::on_hosts;
-use crate::site::Site;
+use crate::site::{Site, on_hosts};
 
 const AWKWARD_VALUE: &str = "100% %n $HOME ${PATH} $$ \"a\" 'b' \\n \\ ; é\n[Service]\nUser=root\\";
 const AWKWARD_DIR: &str = "/srv/closed: \"50%n\" \\ $HOME/it's ${x}; é";
@@ -14,8 +13,7 @@ const UNITS: [&str; 4] = [WARDEN, "etcd-warden@events", MEMBER, EVENTS];
 
 #[test]
 fn two_confined_clusters_share_a_host() -> Result<()> {
-    on_hosts(1, "3.5", |site| {
-        let host = &site.hosts[0];
+    on_hosts("3.5", |site, [host]| {
         found_two(site, host)?;
         check_confinement(site, host)?;
         check_awkward_text(site, host)?;
@@ -78,10 +76,8 @@ fn check_confinement(site: &Site, host: &Host) -> Result<()> {
     let group = host.property(EVENTS, "ControlGroup")?;
     ensure!(group == "/etcd-member@events.service", "it runs in {group}");
     let log = host.sh("journalctl -t etcd-warden -p info..info -o cat")?;
-    ensure!(
-        log.lines().any(|line| line.starts_with("founding a cluster")),
-        "the log has a time stamp or a level of its own: {log}"
-    );
+    let is_bare = log.lines().any(|line| line.starts_with("founding a cluster"));
+    ensure!(is_bare, "the log has a time stamp or a level of its own: {log}");
     Ok(())
 }
 
@@ -104,10 +100,8 @@ fn check_awkward_text(site: &Site, host: &Host) -> Result<()> {
 fn check_exit_reason(site: &Site, host: &Host) -> Result<()> {
     site.step("why a member exits is read from the journal");
     host.await_ready(1)?;
-    host.write(
-        "/run/systemd/system/etcd-member@.service.d/bad.conf",
-        "[Service]\nEnvironment=ETCD_ELECTION_TIMEOUT=1\n",
-    )?;
+    let fatal = "[Service]\nEnvironment=ETCD_ELECTION_TIMEOUT=1\n";
+    host.write("/run/systemd/system/etcd-member@.service.d/bad.conf", fatal)?;
     host.sh("systemctl daemon-reload; systemctl restart etcd-member@default")?;
     host.await_output("journalctl -b -u etcd-warden -p warning -o cat", "--election-timeout")?;
 
@@ -137,8 +131,7 @@ fn as_alice(script: &str) -> String {
 
 #[test]
 fn a_user_manager_runs_the_member_too() -> Result<()> {
-    on_hosts(1, "3.6", |site| {
-        let host = &site.hosts[0];
+    on_hosts("3.6", |_, [host]| {
         let run = "etcd-warden run --runtime systemd --state-dir state --spec /srv/cluster.yaml";
         host.write("/srv/cluster.yaml", "size: 1\n")?;
         host.write("/etc/systemd/system/alice.service", USER_MANAGER)?;
@@ -168,8 +161,7 @@ const DENIAL: &str = r#"<busconfig><policy context="mandatory">
 
 #[test]
 fn a_manager_that_cannot_be_used_is_explained() -> Result<()> {
-    on_hosts(1, "3.5", |site| {
-        let host = &site.hosts[0];
+    on_hosts("3.5", |site, [host]| {
         let run = "timeout 60 etcd-warden run --runtime systemd --spec /etc/etcd-warden/cluster.yaml";
         host.write("/etc/etcd-warden/cluster.yaml", "size: 1\n")?;
         // The test's own namespace has no systemd.

@@ -3,15 +3,14 @@
 use anyhow::{Result, ensure};
 
 use crate::host::{Host, MEMBER};
-use crate::isolation::on_hosts;
+use crate::site::on_hosts;
 
 const ONE_OFF_UNIT: &str = "/run/systemd/system/etcd-member@default.service";
 
 #[test]
 fn founding_and_forcing_leave_nothing_behind() -> Result<()> {
     // Only before etcd 3.4 can a join cost the first member its quorum.
-    on_hosts(2, "3.1", |site| {
-        let (first, second) = (&site.hosts[0], &site.hosts[1]);
+    on_hosts("3.1", |site, [first, second]| {
         site.step("kill the warden while it founds");
         first.write("/etc/etcd-warden/cluster.yaml", "size: 2\n")?;
         first.sh("systemctl start etcd-warden")?;

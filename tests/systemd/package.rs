@@ -4,7 +4,8 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use crate::isolation::{has, output, package};
+use crate::site::{has, package};
+use crate::support::output;
 
 #[test]
 fn the_package_is_whole_and_lintian_finds_no_error() -> Result<()> {
@@ -12,7 +13,8 @@ fn the_package_is_whole_and_lintian_finds_no_error() -> Result<()> {
         return Ok(());
     }
     let contents = output(Command::new("dpkg-deb").arg("--contents").arg(package()?))?;
-    let files = "etcd-warden.service etcd-warden@.service etcd-member@.service warden.env
+    let files =
+        "etcd-warden.service etcd-warden@.service etcd-warden-gateway.service etcd-member@.service warden.env
         sysusers.d/etcd-warden.conf tmpfiles.d/etcd-warden.conf etcd-warden.1.gz etcd-warden-drain.1.gz
         completions/etcd-warden _etcd-warden etcd-warden.fish";
     for file in files.split_whitespace() {

@@ -1,13 +1,14 @@
 //! What docs/systemd.md describes: founding on bare hosts, rebooting them, and replacing a dead one.
 
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 use etcd_warden::lab::Status;
 
-use crate::host::{Host, MEMBER};
-use crate::isolation::{on_hosts, output};
-use crate::site::Site;
+use crate::debian::url;
+use crate::host::{Host, MEMBER, lists};
+use crate::site::{Site, on_hosts};
+use crate::support::{self, STATE, output, seal};
 
 const SPEC: &str = "\
 apiVersion: etcd.database.coreos.com/v1beta2
@@ -23,18 +24,18 @@ spec:
 
 #[test]
 fn hosts_reboot_one_at_a_time_and_dead_ones_are_replaced() -> Result<()> {
-    on_hosts(3, "3.6", |site| {
+    on_hosts("3.6", |site, hosts| {
         found(site)?;
         replace_a_dead_host_at_the_same_address(site)?;
         race_to_drain(site)?;
-        reboot_the_leader_while_a_restart_is_due(site)?;
+        reboot_the_leader_while_a_restart_is_due(site, hosts)?;
         clear_an_overdue_drain(site)?;
         replace_a_drained_host_at_a_new_address(site)
     })
 }
 
-fn is_whole_without(status: &Status, name: &str) -> bool {
-    status.ready && status.members.len() == 3 && status.members.iter().all(|member| member.name != name)
+fn are_healthy(status: &Status) -> bool {
+    status.members.iter().all(|member| member.healthy)
 }
 
 fn replace_after(host: &Host, patience: &str) -> Result<()> {
@@ -51,7 +52,7 @@ fn found(site: &Site) -> Result<()> {
     site.step("found");
     let admin = &site.hosts[0];
     let addresses: Vec<_> = site.hosts.iter().map(|host| host.address.as_str()).collect();
-    let urls: Vec<_> = addresses.iter().map(|address| format!("https://{address}:2379")).collect();
+    let urls: Vec<_> = site.hosts.iter().map(url).collect();
     admin.write("/etc/etcd-warden/cluster.yaml", SPEC)?;
     admin.sh(&format!("echo ETCD_WARDEN_JOIN={} >>/etc/etcd-warden/warden.env", urls.join(",")))?;
     admin.sh(&format!("etcd-warden pki init --host {}", addresses.join(",")))?;
@@ -75,7 +76,7 @@ fn replace_a_dead_host_at_the_same_address(site: &Site) -> Result<()> {
     replace_after(admin, "5m")?;
     site.install(dead)?;
     configure_like(admin, dead)?;
-    admin.await_status("a successor", |status| is_whole_without(status, &name)).map(drop)
+    admin.await_status("a successor", |status| status.is_ready_with(3) && !lists(status, &name)).map(drop)
 }
 
 fn race_to_drain(site: &Site) -> Result<()> {
@@ -102,17 +103,13 @@ fn race_to_drain(site: &Site) -> Result<()> {
     Ok(())
 }
 
-fn leader(status: &Status) -> Option<&str> {
-    status.members.iter().find(|member| member.leader)?.node.as_deref()
-}
-
-fn reboot_the_leader_while_a_restart_is_due(site: &Site) -> Result<()> {
+fn reboot_the_leader_while_a_restart_is_due(site: &Site, [first, second, third]: &[Host; 3]) -> Result<()> {
     site.step("drain the leader");
-    let [first, second, third] = &site.hosts[..] else { anyhow::bail!("not three hosts") };
     let name = first.member_name()?;
     first.sh(&format!("etcd-warden member move-leader {name}"))?;
     ensure!(first.sh("etcd-warden drain --timeout 1m")?.starts_with("drained"));
-    ensure!(leader(&first.status()?).is_some_and(|node| node != first.name), "the drained host leads");
+    let leader = first.status()?.members.into_iter().find(|member| member.leader).context("none leads")?;
+    ensure!(leader.node.is_some_and(|node| node != first.name), "the drained host leads");
     ensure!(first.sh("etcd-warden drain --timeout 1m")?.starts_with("unchanged"));
     third.refuses("etcd-warden drain --timeout 1s", &first.name)?;
 
@@ -133,15 +130,12 @@ fn reboot_the_leader_while_a_restart_is_due(site: &Site) -> Result<()> {
     third.await_status("the spare to be back", is_spare)?;
     replace_after(third, "2s")?;
     first.shut_down()?;
-    let since = third
-        .await_status("the drained member to be down", |status| {
-            status.failure_tolerance == 0 && status.members.iter().any(|member| !member.healthy)
-        })?
-        .observed_at;
+    let is_down = |status: &Status| status.failure_tolerance == 0 && !are_healthy(status);
+    let since = third.await_status("the drained member to be down", is_down)?.observed_at;
     let status = third.await_status("replaceAfter to be long past", |status| {
         status.observed_at.duration_since(since).as_secs() >= 6
     })?;
-    ensure!(status.members.iter().any(|member| member.name == name), "the drained member was replaced");
+    ensure!(lists(&status, &name), "the drained member was replaced");
     third.refuses("etcd-warden drain --timeout 1s", &first.name)?;
 
     site.step("boot, and undrain");
@@ -172,28 +166,20 @@ fn clear_an_overdue_drain(site: &Site) -> Result<()> {
     ensure!(admin.status()?.slot.is_some(), "the slot was given back for a member that is down");
     admin.refuses("etcd-warden undrain --node master-22", "no node is called")?;
     drained.sh("mv /root/etcd /usr/local/bin")?;
-    admin.await_status("the member", |status| status.members.iter().all(|member| member.healthy))?;
+    admin.await_status("the member", are_healthy)?;
     ensure!(admin.sh("etcd-warden undrain --node master-2")? == "undrained");
     admin.await_ready(3).map(drop)
 }
 
 /// No namespace can move the wall clock, so the record is moved instead.
 fn backdate_the_hold(site: &Site, admin: &Host) -> Result<()> {
-    let etcdctl = |args: &[&str]| {
-        let mut command = Command::new(site.lab.etcd.with_file_name("etcdctl"));
-        for (name, end) in [("CACERT", "-ca.crt"), ("CERT", ".crt"), ("KEY", ".key")] {
-            let file = admin.file(&format!("/etc/etcd-warden/secrets/etcd-client-tls/etcd-client{end}"));
-            command.env(format!("ETCDCTL_{name}"), file);
-        }
-        output(command.arg(format!("--endpoints=https://{}:2379", admin.address)).args(args))
-    };
-    let key = "/etcd-warden/live/ledger";
-    let mut state: serde_json::Value = serde_json::from_str(&etcdctl(&["get", key, "--print-value-only"])?)?;
-    state["record"]["slot"]["since"] =
+    let (secrets, url) = (admin.file("/etc/etcd-warden/secrets"), url(admin));
+    let mut etcdctl = support::etcdctl(&site.lab, &url);
+    etcdctl.current_dir(secrets.join("etcd-client-tls")).args(["get", STATE, "--print-value-only"]);
+    let mut state = serde_json::from_str::<serde_json::Value>(&output(&mut etcdctl)?)?["record"].take();
+    state["slot"]["since"] =
         (jiff::Timestamp::now() - jiff::SignedDuration::from_hours(1)).to_string().into();
-    state["crc32"] = crc32fast::hash(state["record"].to_string().as_bytes()).into();
-    let (secrets, url) = (admin.file("/etc/etcd-warden/secrets"), format!("https://{}:2379", admin.address));
-    site.lab.put_as_warden(&secrets, &url, key, &state.to_string())
+    site.lab.put_as_warden(&secrets, &url, STATE, &seal(1, &state))
 }
 
 fn replace_a_drained_host_at_a_new_address(site: &Site) -> Result<()> {
@@ -202,9 +188,7 @@ fn replace_a_drained_host_at_a_new_address(site: &Site) -> Result<()> {
     let name = dead.member_name()?;
     dead.sh("etcd-warden drain --timeout 1m")?;
     dead.cut_power()?;
-    admin.await_status("the member to be down", |status| {
-        status.members.iter().any(|member| !member.healthy)
-    })?;
+    admin.await_status("the member to be down", |status| !are_healthy(status))?;
     admin.sh(&format!("etcd-warden member replace {name}"))?;
     admin.await_status("the hold to end", |status| status.slot.is_none())?;
 
@@ -212,6 +196,6 @@ fn replace_a_drained_host_at_a_new_address(site: &Site) -> Result<()> {
     let successor = site.add_host(5)?;
     admin.sh(&format!("etcd-warden pki init --host {}", successor.address))?;
     configure_like(admin, &successor)?;
-    admin.await_status("a successor", |status| is_whole_without(status, &name))?;
+    admin.await_status("a successor", |status| status.is_ready_with(3) && !lists(status, &name))?;
     successor.pid(MEMBER).map(drop)
 }

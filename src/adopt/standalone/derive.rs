@@ -6,12 +6,13 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use url::Url;
 
-use super::options::{is_on, name_of};
+use super::options::is_on;
 use super::{Findings, Found, Secrets};
+use crate::agent::start::{Flags, address};
 use crate::etcd::canonical_url;
 use crate::model::Site;
 use crate::problem::Problem;
-use crate::spec::{self, EnvVar, Pod, Spec};
+use crate::spec::{self, EnvVar, Pod, Spec, Version, flag_of};
 
 /// A standalone etcd's configuration in the warden's terms.
 pub struct Derived {
@@ -47,14 +48,8 @@ impl Endpoint {
 }
 
 impl Found {
-    /// Translates the configuration. `resolve` gives this host's address for a name, and the ports are for
-    /// where the member has none.
-    pub fn derive(
-        &mut self,
-        resolve: impl Fn(&str) -> Result<IpAddr>,
-        metrics_port: u16,
-        warden_port: u16,
-    ) -> Result<Derived> {
+    /// Translates the settings. `flags` give the default ports.
+    pub fn derive(&mut self, flags: &Flags) -> Result<Derived> {
         let mut used = vec![];
         if let Some(file) = self.options.take("config-file") {
             let file = self.on_host(&file)?;
@@ -74,7 +69,7 @@ impl Found {
         let data_dir = self.options.take("data-dir").unwrap_or(format!("{name}.etcd"));
         let data_dir = self.on_host(&data_dir).context("its data is not on this host")?;
         let has_metrics = self.options.0.contains_key("ETCD_LISTEN_METRICS_URLS");
-        let site = self.site(resolve, metrics_port, warden_port)?;
+        let site = self.site(flags)?;
         let secrets = site.tls.then(|| Secrets::of(self)).transpose()?;
 
         used.extend(secrets.iter().flat_map(Secrets::files).chain([&data_dir]).cloned());
@@ -89,12 +84,7 @@ impl Found {
         Ok(Derived { spec, site, has_metrics, data_dir, secrets, findings: self.findings.clone() })
     }
 
-    fn site(
-        &mut self,
-        resolve: impl Fn(&str) -> Result<IpAddr>,
-        metrics_port: u16,
-        warden_port: u16,
-    ) -> Result<Site> {
+    fn site(&mut self, flags: &Flags) -> Result<Site> {
         let mut urls = |flag: &'static str, default: &str| {
             let list = self.options.take(flag).unwrap_or(default.into());
             let urls = list.split(',').map(str::trim).filter(|url| !url.is_empty());
@@ -120,7 +110,7 @@ impl Found {
         let bound_peer = bound(0).map(|it| it.ip()).find(|ip| !ip.is_unspecified());
         let ip = match bound_peer {
             Some(ip) if peer.host.parse::<IpAddr>().is_err() => ip,
-            _ => resolve(&peer.host)?,
+            _ => address::resolve(Some(&peer.host), None)?.1,
         };
         let site = Site {
             host: peer.host.clone(),
@@ -128,8 +118,8 @@ impl Found {
             tls: peer.tls,
             client_port: client.port,
             peer_port: peer.port,
-            metrics_port: bound(2).next().map_or(metrics_port, |it| it.port()),
-            warden_port,
+            metrics_port: bound(2).next().map_or(flags.metrics_port(), |it| it.port()),
+            warden_port: flags.warden_port(),
         };
 
         let local = site.loopback();
@@ -162,15 +152,15 @@ impl Found {
         let mut carried = vec![];
         let minor = self.spec.version.map_or(0, |version| version.minor());
         for (name, value) in std::mem::take(&mut self.options.0) {
-            let (setting, variable) = (name_of(&name), EnvVar { name, value });
+            let (setting, variable) = (flag_of(&name), EnvVar { name, value });
             let is_as_the_wardens = match setting.as_str() {
                 "strict-reconfig-check" => is_on(&variable.value),
                 "pre-vote" => is_on(&variable.value) || minor < 4,
                 "initial-election-tick-advance" => is_on(&variable.value) == (minor > 3),
                 // A trusted CA alone makes etcd ask for a certificate, and without TLS none of these counts.
                 "client-cert-auth" | "peer-client-cert-auth" | "auto-tls" | "peer-auto-tls" => true,
-                "cert-file" | "key-file" | "trusted-ca-file" | "peer-cert-file" | "peer-key-file" => !tls,
-                "peer-trusted-ca-file" => !tls,
+                "cert-file" | "key-file" | "trusted-ca-file" => !tls,
+                "peer-cert-file" | "peer-key-file" | "peer-trusted-ca-file" => !tls,
                 "log-output" | "log-outputs" => variable.value.split(',').all(is_stream),
                 _ => variable.value.is_empty(),
             };
@@ -202,15 +192,17 @@ impl Derived {
     /// Records as lost each setting that the cluster's spec lacks or contradicts, since a member that is
     /// adopted after the first runs as that spec says.
     pub fn compare_with(&mut self, live: &Spec) {
-        let live_env = live.etcd_env();
-        for EnvVar { name, value } in &self.spec.pod.etcd_env {
+        // A later kubeadm writes the same settings under the names that they have since been given.
+        let version = Version::new(3, self.spec.version.map_or(0, |version| version.minor()), 0);
+        let [own_env, live_env] = [&self.spec, live].map(|spec| spec::spelt_for(version, spec.etcd_env()));
+        for (name, value) in &own_env {
             let theirs = match live_env.get(name) {
                 Some(theirs) if theirs == value => continue,
                 Some(theirs) => format!("says {theirs:?}"),
                 None => "does not set it".into(),
             };
             let why = format!("it is {value:?} here, and the cluster's spec {theirs}");
-            self.findings.lose(name_of(name), why);
+            self.findings.lose(flag_of(name), why);
         }
         let rest = |spec: &Spec| Spec {
             repository: spec.repository.clone(),
@@ -218,8 +210,7 @@ impl Derived {
             pod: Pod { etcd_env: vec![], ..spec.pod.clone() },
             ..Spec::of_size(1)
         };
-        for change in spec::diff(&rest(&self.spec), &rest(live)).iter().filter(|change| change.old.is_some())
-        {
+        for change in spec::diff(&rest(&self.spec), &rest(live)).iter().filter(|it| it.old.is_some()) {
             self.findings.lose(&change.field, format!("the cluster's spec differs ({change})"));
         }
     }

@@ -6,28 +6,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use super::options::Options;
-use super::yaml::{read_yaml, text_of};
-use super::{Findings, Found, Place};
+use super::options::{Options, read_yaml, text_of};
+use super::{Findings, Found, Place, is_among};
 use crate::problem::Problem;
+use crate::runtime::static_pod::KUBEADM_URLS;
 use crate::spec::{Spec, VersionReq};
 
-/// kubeadm's annotation, which is not carried over: it differs from node to node, and `release` writes it
-/// again.
-const KUBEADM_URLS: &str = "kubeadm.kubernetes.io/etcd.advertise-client-urls";
-const POD_READ: [&str; 4] = ["containers", "hostNetwork", "securityContext", "volumes"];
-const POD_REPLACED: [&str; 6] = [
-    "priority",
-    "priorityClassName",
-    "restartPolicy",
-    "terminationGracePeriodSeconds",
-    "enableServiceLinks",
-    "dnsPolicy",
-];
-const CONTAINER_READ: [&str; 8] =
-    ["name", "image", "command", "args", "env", "resources", "volumeMounts", "workingDir"];
-const CONTAINER_REPLACED: [&str; 5] =
-    ["imagePullPolicy", "ports", "livenessProbe", "readinessProbe", "startupProbe"];
+const POD_READ: &str = "containers hostNetwork securityContext volumes";
+const POD_REPLACED: &str =
+    "priority priorityClassName restartPolicy terminationGracePeriodSeconds enableServiceLinks dnsPolicy";
+const CONTAINER_READ: &str = "name image command args env resources volumeMounts workingDir";
+const CONTAINER_REPLACED: &str = "imagePullPolicy ports livenessProbe readinessProbe startupProbe";
 
 pub fn read(path: &Path) -> Result<Found> {
     let pod = Value::Object(read_yaml(path)?);
@@ -79,8 +68,8 @@ fn from_pod(pod: &Value, path: &Path) -> Result<Found> {
         findings
             .lose(format!("containers.{}", text_of(&other["name"])), "the member's pod has one container");
     }
-    sort_fields(&pod["spec"], &POD_READ, &POD_REPLACED, &mut findings);
-    sort_fields(container, &CONTAINER_READ, &CONTAINER_REPLACED, &mut findings);
+    sort_fields(&pod["spec"], POD_READ, POD_REPLACED, &mut findings);
+    sort_fields(container, CONTAINER_READ, CONTAINER_REPLACED, &mut findings);
 
     let mut spec = Spec::of_size(1);
     read_image(&text_of(&container["image"]), &mut spec, &mut findings)?;
@@ -118,18 +107,20 @@ fn from_pod(pod: &Value, path: &Path) -> Result<Found> {
     })
 }
 
-fn sort_fields(object: &Value, read: &[&str], replaced: &[&str], findings: &mut Findings) {
+fn sort_fields(object: &Value, read: &str, replaced: &str, findings: &mut Findings) {
     // The member's own container has all of these.
     let confinement = serde_json::json!({
         "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": { "drop": ["ALL"] },
     });
+    let as_root = serde_json::json!({ "capabilities": { "drop": ["ALL"], "add": ["DAC_OVERRIDE"] } });
     let is_kept = |value: &Value| {
-        value.as_object().is_some_and(|it| it.iter().all(|(key, it)| confinement[key] == *it))
+        let is_own = |(key, it): (&String, &Value)| confinement[key] == *it || as_root[key] == *it;
+        value.as_object().is_some_and(|it| it.iter().all(is_own))
     };
     for (field, value) in object.as_object().into_iter().flatten() {
-        if replaced.contains(&field.as_str()) {
+        if is_among(replaced, field) {
             findings.replaced.push(field.clone());
-        } else if !read.contains(&field.as_str()) && !value.is_null() && !is_kept(value) {
+        } else if !is_among(read, field) && !value.is_null() && !is_kept(value) {
             findings.lose(field, "a spec has no such field");
         }
     }
@@ -155,10 +146,8 @@ fn read_image(image: &str, spec: &mut Spec, findings: &mut Findings) -> Result<(
 
 /// Turns `$$` into `$` as the kubelet does, and refuses a `$(NAME)`, which the kubelet would expand.
 fn unescape(text: &str) -> Result<String> {
-    ensure!(
-        !text.replace("$$", "").contains("$("),
-        Problem::new("it refers to a variable with $(…)", "write the value out")
-    );
+    let has_reference = text.replace("$$", "").contains("$(");
+    ensure!(!has_reference, Problem::new("it refers to a variable with $(…)", "write the value out"));
     Ok(text.replace("$$", "$"))
 }
 

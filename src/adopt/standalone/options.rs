@@ -3,23 +3,16 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use serde_json::Value;
+use anyhow::{Context, Result, ensure};
+use serde_json::{Map, Value};
 
-use super::yaml::{read_yaml, text_of};
+use crate::spec::variable_of;
+
+const LARGEST_FILE: u64 = 1 << 20;
 
 /// etcd's settings, each under the name of its environment variable.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Options(pub BTreeMap<String, String>);
-
-fn variable(flag: &str) -> String {
-    format!("ETCD_{}", flag.to_uppercase().replace('-', "_"))
-}
-
-/// The name by which an operator knows the setting: its flag, if it has one.
-pub fn name_of(variable: &str) -> String {
-    variable.strip_prefix("ETCD_").map_or(variable.into(), |flag| flag.to_lowercase().replace('_', "-"))
-}
 
 impl Options {
     /// Reads the flags and the variables. A flag overrides a variable.
@@ -33,36 +26,35 @@ impl Options {
             let (flag, value) = flag
                 .split_once('=')
                 .unwrap_or_else(|| (flag, args.next_if(is_value).map_or("true", String::as_str)));
-            options.0.insert(variable(flag.trim_start_matches('-')), value.into());
+            options.set(flag.trim_start_matches('-'), value.into());
         }
         Ok(options)
     }
 
-    /// Replaces the settings by those of a configuration file. With one, etcd reads no flag and none of their
-    /// variables.
+    /// Reads a configuration file in place of the flags and their variables, which etcd then ignores.
     pub fn replace_with_file(&mut self, path: &Path) -> Result<()> {
         self.0.retain(|name, _| !name.starts_with("ETCD_") || name == "ETCD_UNSUPPORTED_ARCH");
         for (key, value) in read_yaml(path)? {
             match (key.as_str(), &value) {
                 ("client-transport-security" | "peer-transport-security", Value::Object(tls)) => {
                     let side = if key.starts_with("peer") { "peer-" } else { "" };
-                    self.0.extend(
-                        tls.iter().map(|(key, value)| (variable(&format!("{side}{key}")), text_of(value))),
-                    );
+                    tls.iter().for_each(|(key, value)| self.set(&format!("{side}{key}"), text_of(value)));
                 }
                 // The file counts a duration in nanoseconds, and a flag wants the unit.
-                (_, Value::Number(count)) if is_duration(&key) => {
-                    _ = self.0.insert(variable(&key), format!("{count}ns"))
-                }
-                _ => _ = self.0.insert(variable(&key), text_of(&value)),
+                (_, Value::Number(count)) if is_duration(&key) => self.set(&key, format!("{count}ns")),
+                _ => self.set(&key, text_of(&value)),
             }
         }
         self.0.retain(|_, value| !value.is_empty());
         Ok(())
     }
 
+    fn set(&mut self, flag: &str, value: String) {
+        self.0.insert(variable_of(flag), value);
+    }
+
     pub fn take(&mut self, flag: &str) -> Option<String> {
-        self.0.remove(&variable(flag)).filter(|value| !value.is_empty())
+        self.0.remove(&variable_of(flag)).filter(|value| !value.is_empty())
     }
 }
 
@@ -75,4 +67,23 @@ fn is_duration(key: &str) -> bool {
 
 pub fn is_on(value: &str) -> bool {
     matches!(value.to_lowercase().as_str(), "true" | "t" | "1")
+}
+
+/// Reads a manifest or a configuration file, whatever fields it has.
+pub fn read_yaml(path: &Path) -> Result<Map<String, Value>> {
+    let read = || {
+        let file = path.metadata()?;
+        ensure!(file.is_file() && file.len() <= LARGEST_FILE, "it is not a file of up to 1 MiB");
+        Ok(serde_saphyr::from_slice(&std::fs::read(path)?)?)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+pub fn text_of(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().map(text_of).collect::<Vec<_>>().join(","),
+        other => other.to_string(),
+    }
 }

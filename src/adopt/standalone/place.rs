@@ -1,12 +1,12 @@
 //! Parking a standalone manifest or unit where it cannot start, and starting it. Each is safe to repeat.
 
 use std::fs;
-use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::placeholder;
 use crate::adopt::paths::write_file;
 use crate::etcd::{Contents, DataDir};
 use crate::fs::remove_durably;
@@ -14,8 +14,7 @@ use crate::problem::Problem;
 use crate::runtime::static_pod;
 use crate::runtime::systemd::{self, Service};
 
-/// The drop-in that keeps a parked unit from starting. It is not a mask, because Debian's package lifts a
-/// mask when it is upgraded.
+/// The drop-in that keeps a parked unit down. It is not a mask, which an upgrade of Debian's package lifts.
 const PARKING: &str = "\
 # etcd-warden has taken this etcd over. `etcd-warden release` is the way back.
 [Unit]
@@ -23,7 +22,7 @@ RefuseManualStart=yes
 ConditionPathExists=!/
 ";
 
-/// Where a standalone etcd is defined: in a static pod's manifest, or in a systemd unit.
+/// Where a standalone etcd is defined.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Place {
@@ -74,21 +73,30 @@ impl Standalone {
         })
     }
 
+    pub fn has_name_of(&self, other: &static_pod::Manifest) -> bool {
+        let theirs = other.launch().ok().flatten().map(|launch| launch.pod_name);
+        matches!(&self.place, Place::Pod { name, .. } if *name == theirs)
+    }
+
     pub fn keep_manifest(&self, bytes: &[u8]) -> Result<()> {
         write_file(&self.parked, bytes, 0o600)
+    }
+
+    /// Takes its manifest out of the kubelet's directory, if it has one there, and waits for nothing.
+    pub fn withdraw_manifest(&self) -> Result<()> {
+        let Place::Pod { manifest, .. } = &self.place else { return Ok(()) };
+        if !self.is_parked()? {
+            self.keep_manifest(&fs::read(manifest).with_context(|| format!("cannot read {}", self.place))?)?;
+            remove_durably(manifest)?;
+        }
+        Ok(())
     }
 
     /// Stops it, and keeps it from starting again.
     pub async fn park(&self) -> Result<()> {
         match &self.place {
-            Place::Pod { manifest, .. } => {
-                match fs::read(manifest) {
-                    Err(error) if error.kind() == ErrorKind::NotFound => {}
-                    bytes => {
-                        self.keep_manifest(&bytes.with_context(|| format!("cannot read {}", self.place))?)?
-                    }
-                }
-                remove_durably(manifest)?;
+            Place::Pod { .. } => {
+                self.withdraw_manifest()?;
                 static_pod::wait_for_exit(|| Ok(!self.is_running()?)).await
             }
             Place::Unit { name, .. } => {
@@ -104,7 +112,7 @@ impl Standalone {
 
     pub fn is_parked(&self) -> Result<bool> {
         Ok(match &self.place {
-            Place::Pod { manifest, .. } => !manifest.try_exists()?,
+            Place::Pod { manifest, .. } => !manifest.try_exists()? || placeholder::is_at(manifest),
             Place::Unit { .. } => self.parking_place()?.try_exists()?,
         })
     }
@@ -118,7 +126,7 @@ impl Standalone {
         }
         systemd::give(&self.data_dir, self.owner)?;
         match &self.place {
-            Place::Pod { manifest, .. } if manifest.exists() => Ok(()),
+            Place::Pod { .. } if !self.is_parked()? => Ok(()),
             Place::Pod { manifest, .. } => {
                 let bytes = fs::read(&self.parked)
                     .with_context(|| format!("cannot read {}", self.parked.display()))?;

@@ -39,7 +39,6 @@ impl Secrets {
         Ok(Self { server: trio("")?, peer: trio("peer-")? })
     }
 
-    /// The files of a folder in kubeadm's layout.
     pub fn in_kubeadm_folder(folder: &Path) -> Self {
         let trio =
             |stem| [format!("{stem}.crt"), format!("{stem}.key"), "ca.crt".into()].map(|it| folder.join(it));

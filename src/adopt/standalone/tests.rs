@@ -1,12 +1,9 @@
 //! Tests of reading a standalone etcd's manifest, flags and unit, and of parking it.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::Result;
-
-use super::options::Options;
 use super::*;
+use crate::agent::start::Flags;
 
 /// A manifest as `kubeadm init phase etcd local` wrote it.
 const KUBEADM: &str = include_str!("../../../tests/fixtures/adopt/kubeadm-1.34.yaml");
@@ -15,7 +12,7 @@ const LAST_FLAG: &str = "    - --watch-progress-notify-interval=5s\n";
 fn derive_manifest(text: &str) -> Result<Derived> {
     let folder = tempfile::tempdir()?;
     std::fs::write(folder.path().join("etcd.yaml"), text)?;
-    read_manifest(&folder.path().join("etcd.yaml"))?.derive(|host| Ok(host.parse()?), 2381, 2390)
+    read_manifest(&folder.path().join("etcd.yaml"))?.derive(&Flags::default())
 }
 
 fn with_flags(flags: &str) -> Result<Derived> {
@@ -46,10 +43,8 @@ fn kubeadms_manifest_is_carried_over_whole() -> Result<()> {
         ];
         assert_eq!(spec.etcd_env(), map(&tuning));
         assert_eq!(spec.pod.resources.requests, map(&[("cpu", "100m"), ("memory", "100Mi")]));
-        assert_eq!(
-            [site.client_url(), site.peer_url()],
-            ["https://192.0.2.1:2379", "https://192.0.2.1:2380"]
-        );
+        assert_eq!(site.client_url(), "https://192.0.2.1:2379");
+        assert_eq!(site.peer_url(), "https://192.0.2.1:2380");
         assert!(derived.findings.replaced.contains(&"livenessProbe".into()));
     }
     Ok(())
@@ -157,6 +152,17 @@ fn a_later_member_loses_only_what_the_clusters_spec_lacks() -> Result<()> {
 }
 
 #[test]
+fn a_node_that_a_later_kubeadm_has_joined_loses_nothing_to_the_old_names_of_its_settings() -> Result<()> {
+    let earlier = KUBEADM
+        .replace("--feature-gates=InitialCorruptCheck", "--experimental-initial-corrupt-check")
+        .replace("--watch-progress", "--experimental-watch-progress");
+    let mut later = derive_manifest(KUBEADM)?;
+    later.compare_with(&derive_manifest(&earlier)?.spec);
+    assert_eq!(losses(&later), [""; 0]);
+    Ok(())
+}
+
+#[test]
 fn a_copy_of_the_manifest_that_the_kubelet_would_read_is_refused() -> Result<()> {
     let folder = tempfile::tempdir()?;
     for (file, is_refused) in [("etcd.yaml", false), (".etcd.yaml.swp", false), ("etcd.yaml.bak", true)] {
@@ -184,18 +190,4 @@ fn a_units_ties_to_other_units_are_named() {
     let text = "[Unit]\nDescription=etcd\nAfter=network.target wg-quick@wg0.service\nWants=network-online.target\n\
                 Before=kube-apiserver.service\nConditionPathExists=/srv\n[Install]\nWantedBy=multi-user.target\n";
     assert_eq!(unit::sort_settings(text).losses.keys().collect::<Vec<_>>(), ["After", "ConditionPathExists"]);
-}
-
-#[test]
-fn a_units_limits_and_weights_become_the_pods_resources() {
-    let resources = crate::runtime::systemd::Resources {
-        memory_max: Some(1 << 30),
-        memory_low: Some(1000),
-        cpu_quota_per_second: Some(1_500_000),
-        cpu_weight: Some(50),
-    };
-    let mut spec = crate::spec::Spec::of_size(1);
-    unit::carry_over(&resources, &mut spec);
-    assert_eq!(spec.pod.resources.limits, map(&[("cpu", "1500m"), ("memory", "1024Mi")]));
-    assert_eq!(spec.pod.resources.requests, map(&[("cpu", "500m"), ("memory", "1000")]));
 }

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::options::Options;
-use super::{Findings, Found, Place};
+use super::{Findings, Found, Place, is_among};
 use crate::problem::Problem;
 use crate::runtime::ask_version;
-use crate::runtime::systemd::{self, Resources, Service};
+use crate::runtime::systemd::{self, Service};
 use crate::spec::{Spec, VersionReq};
 
 /// The settings that are carried over, by reading their effect from the process or from systemd.
@@ -31,10 +31,8 @@ pub async fn read(unit: &str) -> Result<Found> {
 async fn from_unit(unit: &str) -> Result<Found> {
     let mut service = Service::named(unit)?;
     let (name, main) = (service.id().await?, service.main_pid().await?);
-    ensure!(
-        !name.starts_with("etcd-member@"),
-        Problem::new("it is a warden's own", "start that warden, with --join if it has lost its state")
-    );
+    let fix = "start that warden, with --join if it has lost its state";
+    ensure!(!name.starts_with("etcd-member@"), Problem::new("it is a warden's own", fix));
     ensure!(main != 0, Problem::new("it is not running", "start it, or name the right one with --unit"));
     let process = etcd_process(&main.to_string())
         .context("it runs no program called etcd; one in a container cannot be adopted")?;
@@ -52,7 +50,7 @@ async fn from_unit(unit: &str) -> Result<Found> {
     // A package manager brings new patches, and each host gets them in its own time.
     let version = ask_version(&process.join("exe")).await.map_err(|why| anyhow::anyhow!("its etcd {why}"))?;
     let mut spec = Spec { version: Some(VersionReq::any_patch_of(version)), ..Spec::of_size(1) };
-    carry_over(&service.resources().await?, &mut spec);
+    spec.pod.resources = service.resources().await?;
     let mut findings = sort_settings(&service.text().await?);
     for relation in ["RequiredBy", "BoundBy", "ConsistsOf"] {
         for other in service.related(relation).await? {
@@ -85,22 +83,11 @@ fn etcd_process(main: &str) -> Option<PathBuf> {
     [Path::new("/proc").join(main)].into_iter().chain(children).find(is_etcd)
 }
 
-/// Whether etcd or Go's runtime reads that variable. The rest are systemd's, or served to build the command
-/// line.
+/// Whether etcd or Go's runtime reads that variable. The rest are systemd's, or made the command line.
 fn is_read_by_etcd(name: &str) -> bool {
     ["ETCD_", "GO", "GRPC_", "SSL_CERT_", "LD_"].iter().any(|start| name.starts_with(start))
         || name.to_uppercase().ends_with("_PROXY")
         || name == "TZ"
-}
-
-/// Gives the spec's pod the unit's limits and weights.
-pub(super) fn carry_over(unit: &Resources, spec: &mut Spec) {
-    let bytes = |it: u64| if it.is_multiple_of(1 << 20) { format!("{}Mi", it >> 20) } else { it.to_string() };
-    let pod = &mut spec.pod.resources;
-    pod.limits.extend(unit.memory_max.map(|it| ("memory".into(), bytes(it))));
-    pod.limits.extend(unit.cpu_quota_per_second.map(|it| ("cpu".into(), format!("{}m", it / 1000))));
-    pod.requests.extend(unit.memory_low.map(|it| ("memory".into(), bytes(it))));
-    pod.requests.extend(unit.cpu_weight.map(|it| ("cpu".into(), format!("{it}0m"))));
 }
 
 /// Sorts the `[Unit]` and `[Service]` settings of a unit and its drop-ins into replaced and lost ones.
@@ -109,7 +96,6 @@ pub(super) fn sort_settings(text: &str) -> Findings {
     let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}').trim());
     let lines: Vec<_> = lines.filter(|line| !line.starts_with(['#', ';'])).collect();
     let joined = lines.join("\n").replace("\\\n", " ");
-    let is_among = |list: &str, key: &str| list.split_whitespace().any(|it| it == key);
     for line in joined.lines() {
         section = if line.starts_with('[') { line } else { section };
         let ("[Unit]" | "[Service]", Some((key, value))) = (section, line.split_once('=')) else { continue };
@@ -119,13 +105,10 @@ pub(super) fn sort_settings(text: &str) -> Findings {
         // The member's unit has some of these settings too, but with values of its own.
         let is_other_dependency =
             ["After", "Wants"].contains(&key) && !value.split_whitespace().all(|it| is_among(AWAITED, it));
+        let is_replaced = is_among(REPLACED, key) || systemd::member_unit_sets(key);
         if is_among(READ, key) || value.is_empty() || line == systemd::ROOT_SLICE {
             findings.losses.remove(key);
-        } else if (is_among(REPLACED, key) || systemd::member_unit_sets(key))
-            && !is_more_files
-            && !is_condition
-            && !is_other_dependency
-        {
+        } else if is_replaced && !is_more_files && !is_condition && !is_other_dependency {
             findings.replaced.push(key.into());
         } else {
             findings.lose(key, "a spec has no such field; a drop-in for etcd-member@.service can set it");

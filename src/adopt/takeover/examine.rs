@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::adopt::observer::CommandObserver;
-use crate::adopt::standalone::{Derived, Found, Place, Standalone};
+use crate::adopt::standalone::{Derived, Place, Standalone};
 use crate::agent::start::{Flags, address, options};
 use crate::etcd::{self, Contents, DataDir};
 use crate::model::{ClusterId, MemberId, NodeState};
@@ -17,15 +17,14 @@ use crate::spec::SecretNames;
 
 /// Checks that the data directory is in use, and by the very member that answers at this address.
 pub async fn examine(
-    found: &Found,
+    place: &Place,
     derived: &Derived,
     flags: &Flags,
     names: &SecretNames,
     node_state: NodeState,
     state_dir: &Path,
 ) -> Result<(CommandObserver, MemberId, Standalone, Option<TlsSet>)> {
-    let (site, place, dir) = (&derived.site, &found.place, derived.data_dir.display());
-    let host = &site.host;
+    let (site, host, dir) = (&derived.site, &derived.site.host, derived.data_dir.display());
     ensure!(address::is_on_this_host(site.ip), "{place} advertises {host}, which is no address of this host");
     let secrets_dir = options(flags, &node_state, state_dir)?.secrets_dir;
     let contents =
@@ -59,16 +58,10 @@ pub async fn examine(
         own.member,
         own.cluster
     );
-    observer
-        .try_reading(&url)
-        .await
-        .context("its keys cannot be read, and a warden does not support etcd's own RBAC")?;
-    if let Some(wanted) = derived.spec.version {
-        ensure!(
-            wanted.accepts(own.version),
-            "{place} names etcd {wanted}, but the member runs {}",
-            own.version
-        );
+    let readable = observer.try_reading(&url).await;
+    readable.context("its keys cannot be read, and a warden does not support etcd's own RBAC")?;
+    if let Some(wanted) = derived.spec.version.filter(|wanted| !wanted.accepts(own.version)) {
+        bail!("{place} names etcd {wanted}, but the member runs {}", own.version);
     }
     for url in &flags.join {
         let theirs = match observer.ask(url).await {
@@ -76,10 +69,9 @@ pub async fn examine(
             Err(etcd::Error::ConnectionRefused) => continue,
             answer => answer.with_context(|| format!("{url}, of --join, does not answer"))?.cluster,
         };
-        ensure!(
-            theirs == cluster.0,
-            "{place} is a member of cluster {cluster}, and {url}, of --join, of cluster {theirs:x}"
-        );
+        if theirs != cluster.0 {
+            bail!("{place} is a member of cluster {cluster}, and {url}, of --join, of cluster {theirs:x}");
+        }
     }
     if !derived.has_metrics {
         TcpListener::bind((site.loopback(), site.metrics_port)).with_context(|| {

@@ -1,90 +1,90 @@
 //! The `adopt` command: takes over the etcd that a manifest or a unit runs.
 
 mod examine;
-mod messages;
 mod node_flags;
+mod summary;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::geteuid;
 
 use self::examine::examine;
-use self::messages::{one_line, report, require_consent, summary};
-use super::migrator::{Migrator, catch_signals};
-use super::record::{Record, announce_pauses, finish, resume};
-use super::spec_file::{document, write_spec_and_secrets};
-use super::standalone::{self, Place};
+use self::summary::{is_among, one_line, report, require_consent, summary};
+use super::args::Args;
+use super::gateway;
+use super::migrator::{Migrator, Record, catch_signals};
+use super::paths::kubeadms_manifest;
+use super::record::{announce_pauses, document, finish, leave_placeholder, resume, write_spec_and_secrets};
+use super::standalone::{self, Place, placeholder};
 use super::turn::take_turn;
 use super::unit_order::Followers;
-use crate::agent::start::{ADOPTED, Flags, LAST_RUN, address, is_migrating};
+use crate::agent::start::{ADOPTED, Flags, LAST_RUN, RuntimeKind, is_migrating};
 use crate::block_on::block_on;
 use crate::model::{Desired, NodeState};
 use crate::paint::warn;
 use crate::plan::adopt::{self, Side};
+use crate::plan::restart_pauses_writes;
 use crate::problem::{BadInput, Problem};
+use crate::runtime::static_pod::{GatewayPod, Manifest};
 use crate::runtime::systemd::{self, Service};
 use crate::spec;
 use crate::store::StateDir;
 
-/// What to adopt, and on what terms.
-pub struct Request {
-    pub manifest: Option<PathBuf>,
-    pub unit: Option<String>,
-    pub dry_run: bool,
-    /// The settings that the operator agrees to lose.
-    pub without: Vec<String>,
-    /// The cluster's name, if this is the first of its members to be adopted.
-    pub cluster_name: String,
-    /// How long to wait for this node's turn, and then for the member.
-    pub patience: Duration,
-    pub flags: Flags,
-}
+/// How long the kubelet is given to delete the image trial's mirror pod, which nothing on the node shows. If
+/// the API server has lost its etcd by then, that call hangs, and the kubelet starts no pod meanwhile.
+const AFTER_TRIAL: Duration = Duration::from_secs(10);
 
 /// Adopts the standalone member of this host, or finishes an adoption that was interrupted.
-pub fn adopt(state_dir: &Path, request: &Request) -> Result<()> {
-    let state_dir = &std::path::absolute(state_dir)?;
+pub fn adopt(state_dir: &Path, args: &Args) -> Result<()> {
+    let (state_dir, patience) = (&std::path::absolute(state_dir)?, args.patience.timeout);
     block_on(async {
         if is_migrating(state_dir) {
-            if request.dry_run {
+            if args.dry_run {
                 bail!(Problem::new("an adopt or a release is unfinished here", "run it again"));
             }
-            if resume(&take_turn(state_dir)?.state, request.patience, true).await? == Some(Side::Warden) {
+            if resume(&take_turn(state_dir)?.state, patience, true).await? == Some(Side::Warden) {
                 return Ok(());
             }
         }
         let node_state = StateDir::peek_node_state(state_dir)?;
-        let given = request.flags.clone().with_absolute_paths()?;
+        let given = args.flags.clone().with_absolute_paths()?;
         let last: Flags = StateDir::peek(state_dir, LAST_RUN)?.unwrap_or_default();
-        let found = find(request, &given.or(&last)?, state_dir).await;
-        match (&node_state.member, found) {
+        let found = find(args, &given.or(&last)?, state_dir).await;
+        let runs_pods = last.runtime() == RuntimeKind::StaticPod;
+        // `kubeadm reset` deletes every manifest, and leaves the state directory.
+        let was_reset = runs_pods && found.is_ok() && !Manifest::of_member(&last.manifest_dir()).0.exists();
+        match (node_state.member.as_ref().filter(|_| !was_reset), found) {
             (Some(own), Ok(place)) => bail!(Problem::new(
                 format!("this node's warden has {} already, and {place} is there too", own.name),
                 "remove it if it is a leftover; for a second cluster, pass another --state-dir"
             )),
             (Some(own), Err(_)) => {
                 say!("unchanged: this node's warden has {}", own.name);
-                if state_dir.join(ADOPTED).exists() && !request.dry_run {
+                if state_dir.join(ADOPTED).exists() && !args.dry_run {
                     write_spec_and_secrets(state_dir, &last, &node_state);
+                    if runs_pods {
+                        leave_placeholder(&last, &own.settings.as_spec())?;
+                    }
                 }
                 Ok(())
             }
-            (None, place) => take_over(state_dir, request, place?, &given, &last, node_state).await,
+            (None, place) => take_over(state_dir, args, place?, &given, &last, node_state).await,
         }
     })
 }
 
-/// Finds the manifest or the unit that runs etcd on this host.
-async fn find(request: &Request, flags: &Flags, state_dir: &Path) -> Result<Place> {
-    let usual = flags.manifest_dir().join("etcd.yaml");
-    let manifest = request.manifest.as_ref().map(std::path::absolute).transpose()?.unwrap_or(usual);
-    if request.unit.is_none()
+async fn find(args: &Args, flags: &Flags, state_dir: &Path) -> Result<Place> {
+    let usual = kubeadms_manifest(flags);
+    let manifest = args.manifest.as_ref().map(std::path::absolute).transpose()?.unwrap_or(usual);
+    if args.unit.is_none()
         && manifest.try_exists().with_context(|| format!("cannot read {}", manifest.display()))?
+        && !placeholder::is_at(&manifest)
     {
         return Ok(Place::Pod { manifest, name: None });
     }
-    let units = match (&request.unit, &request.manifest) {
+    let units = match (&args.unit, &args.manifest) {
         (Some(unit), _) => vec![unit.clone()],
         (None, Some(_)) => bail!(BadInput(format!("{} does not exist", manifest.display()))),
         (None, None) => {
@@ -102,7 +102,7 @@ async fn find(request: &Request, flags: &Flags, state_dir: &Path) -> Result<Plac
     if !geteuid().is_root() {
         bail!(Problem::new(format!("this user's systemd runs no {units}"), "run this as root"));
     }
-    let message = match request.unit {
+    let message = match args.unit {
         Some(_) => format!("no unit called {units} is running"),
         None => format!("there is no {}, and no unit called {units} is running", manifest.display()),
     };
@@ -112,20 +112,19 @@ async fn find(request: &Request, flags: &Flags, state_dir: &Path) -> Result<Plac
 /// Derives a spec from the manifest or unit, checks it, and adopts the member unless this is a dry run.
 async fn take_over(
     state_dir: &Path,
-    request: &Request,
+    args: &Args,
     place: Place,
     given: &Flags,
     last: &Flags,
     node_state: NodeState,
 ) -> Result<()> {
+    let former = node_state.member.as_ref().map(|own| own.id);
     let bad_input = |error: anyhow::Error| BadInput(format!("{error:#}"));
     let mut found = match &place {
         Place::Pod { manifest, .. } => standalone::read_manifest(manifest).map_err(bad_input)?,
         Place::Unit { name, .. } => standalone::read_unit(name).await?,
     };
-    let wanted = given.or(last)?;
-    let resolve = |host: &str| Ok(address::resolve(Some(host), None)?.1);
-    let derived = found.derive(resolve, wanted.metrics_port(), wanted.warden_port());
+    let derived = found.derive(&given.or(last)?);
     let mut derived = derived.with_context(|| format!("cannot adopt {}", found.place)).map_err(bad_input)?;
     let (flags, names) = node_flags::derive(&found, &derived, given, last, state_dir)?;
     derived.spec.tls = derived.secrets.is_some().then(|| names.clone().into());
@@ -135,42 +134,41 @@ async fn take_over(
         }
         Place::Pod { .. } => None,
     };
-    let desired = Desired {
-        name: request.cluster_name.clone(),
-        generation: 1,
-        spec: derived.spec.clone().into(),
-        edition: None,
-    };
+    let name = args.cluster_name.clone();
+    let desired = Desired { name, generation: 1, spec: derived.spec.clone().into(), edition: None };
 
-    let examined = examine(&found, &derived, &flags, &names, node_state.clone(), state_dir).await;
+    let examined = examine(&found.place, &derived, &flags, &names, node_state.clone(), state_dir).await;
     let proposal = async {
         let (mut observer, id, standalone, tls) = examined?;
         let migration =
-            observer.until(request.patience, |world| adopt::adoption(world, id, &desired)).await?;
+            observer.until(args.patience.timeout, |world| adopt::adoption(world, id, &desired)).await?;
         anyhow::Ok((observer, migration, standalone, tls))
     };
     let proposal = proposal.await;
     let in_force = proposal.as_ref().map_or(&desired, |(_, migration, ..)| &migration.known.desired);
     derived.compare_with(&in_force.spec);
-    let summary = summary(&derived, &flags, followers.as_ref());
-    if request.dry_run {
+    let is_unwanted = is_among(&args.without, gateway::SETTING)
+        || gateway::has_other(&flags.manifest_dir(), state_dir).await;
+    let gateway = gateway::address(&found.place, &derived.site).filter(|_| !is_unwanted);
+    let summary = summary(&derived, &flags, followers.as_ref(), gateway);
+    if args.dry_run {
         let size = if proposal.is_ok() { "" } else { "; its size will be the number of members" };
         let place = one_line(&found.place.to_string());
         say!("# From {place}{size}\n{}{}", document(in_force)?, summary.trim_end());
     }
     let (mut observer, migration, standalone, tls) = proposal?;
-    require_consent(&derived.findings, &request.without)?;
+    require_consent(&derived.findings, &args.without)?;
     // Validate the spec again, now with its size, and by the stricter rules for a file.
     spec::read_bytes(document(&migration.known.desired)?.as_bytes(), "the derived spec")?;
-    observer.until(request.patience, |world| adopt::admit(world, &migration)).await?;
-    announce_pauses(&migration, &standalone);
+    observer.until(args.patience.timeout, |world| adopt::admit(world, &migration)).await?;
+    announce_pauses(&migration, &standalone, gateway.is_some());
     let (running, wanted) = (migration.member.settings.version, migration.known.desired.spec.version);
     if let Some(wanted) = wanted.filter(|wanted| !wanted.accepts(running)) {
         warn([format!(
             "it runs etcd {running}, and the cluster's spec asks for {wanted}, so a rollout follows"
         )]);
     }
-    if request.dry_run {
+    if args.dry_run {
         let (name, id) = (one_line(&migration.member.name), migration.member.id);
         say!("# {name} ({id}) of cluster {} can be adopted.", migration.known.id);
         return Ok(());
@@ -179,12 +177,23 @@ async fn take_over(
 
     let turn = take_turn(state_dir)?;
     let state = &turn.state;
-    ensure!(
-        state.load_node_state()?.member.is_none() && !is_migrating(state_dir),
-        "this node has changed; try again"
-    );
-    let mut migrator = Migrator::open(state, &flags, &migration, tls.as_ref(), request.patience).await?;
+    let is_unchanged =
+        state.load_node_state()?.member.is_none_or(|own| Some(own.id) == former) && !is_migrating(state_dir);
+    ensure!(is_unchanged, "this node has changed; try again");
+    let mut migrator = Migrator::open(state, &flags, &migration, tls.as_ref(), args.patience.timeout).await?;
     migrator.prepare(&migration.member, tls.as_ref()).await?;
+    if let Place::Pod { manifest, .. } = &standalone.place {
+        match gateway {
+            Some(address) => {
+                gateway::start(address, manifest, &migration, &migrator.config(&migration.member), state_dir)
+                    .await?
+            }
+            None => GatewayPod::in_dir(&flags.manifest_dir()).remove(state_dir)?,
+        }
+        if gateway.is_none() || restart_pauses_writes(&observer.world) {
+            tokio::time::sleep(AFTER_TRIAL).await;
+        }
+    }
     followers.map(|followers| followers.keep(state.path())).transpose()?;
     catch_signals()?;
     let report = report(&migration, &standalone, state_dir)?;

@@ -2,13 +2,12 @@
 
 use std::net::{IpAddr, ToSocketAddrs};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use crate::model::Site;
 use crate::problem::BadInput;
 
 /// Returns the host name or address that others dial, and the IP address to listen on.
-///
 /// `last` is where this node's member has been listening. It is preferred, because a member must start even
 /// with DNS down, and a new default route is no reason to move it.
 pub fn resolve(given: Option<&str>, last: Option<&Site>) -> Result<(String, IpAddr)> {
@@ -21,8 +20,7 @@ pub fn resolve(given: Option<&str>, last: Option<&Site>) -> Result<(String, IpAd
     };
     match host.parse::<IpAddr>() {
         Ok(ip) if ip.is_unspecified() => {
-            Err(BadInput(format!("--address {ip} is nothing that others can dial; give this node's own"))
-                .into())
+            bail!(BadInput(format!("--address {ip} is nothing that others can dial; give this node's own")))
         }
         Ok(ip) => Ok((ip.to_string(), ip)),
         Err(_) => {
@@ -38,8 +36,7 @@ pub fn is_on_this_host(ip: IpAddr) -> bool {
     std::net::TcpListener::bind((ip, 0)).is_ok()
 }
 
-/// Resolves a name to an address of this host.
-/// Loopback is the last choice, since Debian lists the host's own name as 127.0.1.1.
+/// Resolves to an address of this host. Loopback comes last: Debian lists the host's name as 127.0.1.1.
 fn look_up(host: &str) -> Option<IpAddr> {
     let found = (host, 0).to_socket_addrs().ok()?.map(|address| address.ip());
     found.filter(|ip| is_on_this_host(*ip)).min_by_key(|ip| (ip.is_loopback(), ip.is_ipv6()))

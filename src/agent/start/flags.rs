@@ -87,11 +87,8 @@ pub enum RuntimeKind {
 
 fn parse_node_name(text: &str) -> Result<String, &'static str> {
     let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
-    if is_plain && (1..=253).contains(&text.len()) {
-        Ok(text.into())
-    } else {
-        Err("use up to 253 letters, digits, '-', '.' or '_'")
-    }
+    let fits = is_plain && (1..=253).contains(&text.len());
+    fits.then(|| text.into()).ok_or("use up to 253 letters, digits, '-', '.' or '_'")
 }
 
 impl Flags {
@@ -128,17 +125,9 @@ impl Flags {
     }
 
     pub fn with_absolute_paths(mut self) -> Result<Self> {
-        for path in [
-            &mut self.secrets_dir,
-            &mut self.etcd_dir,
-            &mut self.data_dir,
-            &mut self.debug_logfile_path,
-            &mut self.kubeconfig,
-            &mut self.manifest_dir,
-        ]
-        .into_iter()
-        .flatten()
-        {
+        let folders = [&mut self.secrets_dir, &mut self.etcd_dir, &mut self.data_dir, &mut self.manifest_dir];
+        let files = [&mut self.debug_logfile_path, &mut self.kubeconfig];
+        for path in folders.into_iter().chain(files).flatten() {
             *path = std::path::absolute(&path)?;
         }
         Ok(self)

@@ -31,10 +31,25 @@ pub struct Link {
 impl Link {
     /// Starts watching the API, if `--kube` is given.
     /// Returns once this node's labels and address are known, which with a cache is at once.
-    pub async fn open(flags: &Flags, node_state: &NodeState, state_dir: &Path) -> Result<Option<Self>> {
+    pub async fn open(
+        flags: &Flags,
+        node_state: &NodeState,
+        state_dir: &Path,
+        is_adopted: bool,
+    ) -> Result<Option<Self>> {
         let Some(target) = flags.kube.clone() else { return Ok(None) };
         let (node, allow_founding) = (flags.node_name()?, flags.allow_founding);
-        let options = Options { target, node, state_dir: state_dir.into(), allow_founding };
+        let options = Options {
+            target,
+            node,
+            state_dir: state_dir.into(),
+            allow_founding,
+            creates_resource: is_adopted,
+        };
+        let tls = node_state.cluster.as_ref().and_then(|known| known.desired.spec.tls.as_ref());
+        if let Some((tls, secrets_dir)) = tls.zip(flags.secrets_dir.as_ref()).filter(|_| is_adopted) {
+            kube::link_host_secrets(state_dir, secrets_dir, tls)?;
+        }
         let mut seen = Seen { cache: Cache::load(&options), ..Seen::default() };
         let client = match kube::connect(flags.kubeconfig.as_deref(), flags.api_server.as_deref()).await {
             Ok(client) => Some(client),

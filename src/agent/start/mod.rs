@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 pub use self::flags::{Flags, RuntimeKind};
@@ -28,7 +28,6 @@ use crate::spec;
 use crate::store::StateDir;
 
 /// If this is PID 1, makes SIGTERM and SIGINT end the process for as long as the returned flag is set.
-///
 /// The first process of a container ignores a signal that it has no handler for, and a warden may wait long
 /// before its agent starts: on a released node, or for its Node.
 pub fn exit_on_signals_as_process_one() -> Result<Arc<AtomicBool>> {
@@ -46,9 +45,10 @@ pub async fn supervise(
     node_state: NodeState,
     mut flags: Flags,
     spec_file: Option<PathBuf>,
+    is_adopted: bool,
     is_starting: &AtomicBool,
 ) -> Result<()> {
-    let link = kube::Link::open(&flags, &node_state, state.path()).await?;
+    let link = kube::Link::open(&flags, &node_state, state.path(), is_adopted).await?;
     let inputs = match &link {
         Some(link) => link.inputs(),
         None => inputs_from_flags(&flags, spec_file.as_deref(), &node_state, state.path())?,
@@ -94,13 +94,11 @@ fn inputs_from_flags(
         // A node that has a cluster must start its member, whatever has become of the file.
         Some(Err(error)) if !may_have_cluster => return Err(error.into()),
         Some(reading) => _ = inputs.take_file(&reading),
-        None => ensure!(
-            may_have_cluster || !flags.join.is_empty(),
-            BadInput::new(
-                format!("{} holds no cluster to resume", state_dir.display()),
-                "pass --spec FILE, --kube NAMESPACE/NAME, or --join URL"
-            )
-        ),
+        None if may_have_cluster || !flags.join.is_empty() => {}
+        None => bail!(BadInput::new(
+            format!("{} holds no cluster to resume", state_dir.display()),
+            "pass --spec FILE, --kube NAMESPACE/NAME, or --join URL"
+        )),
     }
     Ok(inputs)
 }
@@ -135,10 +133,8 @@ pub fn options(flags: &Flags, node_state: &NodeState, state_dir: &Path) -> Resul
         warden_port: flags.warden_port(),
     };
     let ports = BTreeSet::from([0, site.client_port, site.peer_port, site.metrics_port, site.warden_port]);
-    ensure!(
-        ports.len() == 5,
-        BadInput("the client, peer, metrics and warden ports must differ, and none may be 0".into())
-    );
+    let rule = "the client, peer, metrics and warden ports must differ, and none may be 0";
+    ensure!(ports.len() == 5, BadInput(rule.into()));
     let secrets_dir = match flags.kube {
         Some(_) => crate::kube::secrets_folder(state_dir),
         None => flags.secrets_dir.clone().unwrap_or("/etc/etcd-warden/secrets".into()),

@@ -20,7 +20,6 @@ pub const ADOPTED: &str = "adopted.json";
 /// The parts of `state.json` that say whether and how the member may start. No format changes their meaning.
 const MEMBER_FIELDS: [&str; 3] = ["member", "ruling", "rebuild"];
 
-/// The node state, the flags of the last `run`, and the flags that `adopt` found.
 pub struct Stored {
     pub node_state: NodeState,
     pub last_run: Option<Flags>,
@@ -80,29 +79,19 @@ impl Stored {
 /// A forgotten flag must not look like a lost disk, nor start a second etcd beside the first.
 fn refuse_to_strand_member(last: &Flags, now: &Flags, state_dir: &Path) -> Result<()> {
     let (old, new) = (last.runtime(), now.runtime());
-    ensure!(
-        old == new,
-        BadInput::new(
-            format!("this node's member runs under --runtime {old}, not {new}"),
-            format!("pass --runtime {old}, or `member remove` it first")
-        )
-    );
+    let message = format!("this node's member runs under --runtime {old}, not {new}");
+    ensure!(old == new, BadInput::new(message, format!("pass --runtime {old}, or `member remove` it first")));
     let (old, new) = (last.data_dir(state_dir), now.data_dir(state_dir));
     let is_same =
         old == new || old.canonicalize().is_ok_and(|old| new.canonicalize().is_ok_and(|new| old == new));
     let is_vacated = DataDir(old.clone()).contents().is_ok_and(|contents| contents == Contents::Nothing);
     let (old, new) = (old.display(), new.display());
-    ensure!(
-        is_same || is_vacated,
-        BadInput::new(
-            format!("this node's member has its data in {old}, not in {new}"),
-            format!("pass --data-dir {old}, or stop the member and move the data")
-        )
-    );
+    let message = format!("this node's member has its data in {old}, not in {new}");
+    let fix = format!("pass --data-dir {old}, or stop the member and move the data");
+    ensure!(is_same || is_vacated, BadInput::new(message, fix));
     Ok(())
 }
 
-/// Whether an adoption or a release is under way.
 pub fn is_migrating(state_dir: &Path) -> bool {
     state_dir.join(MIGRATION).exists()
 }

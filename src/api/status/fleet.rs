@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Cluster, Format};
 use crate::plan::format;
 
-/// Which releases the wardens run, and which format the records are in.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct FleetStatus {
@@ -24,21 +23,15 @@ pub struct FleetStatus {
 impl FleetStatus {
     pub fn new(Cluster { world, .. }: Cluster) -> Self {
         let usable = world.release.formats.iter().rfind(|it| format::may_write(world, **it).is_ok());
-        let mut status = Self {
-            versions: BTreeMap::new(),
-            unregistered: vec![],
-            format_in_use: format::in_use(world),
-            format_usable: usable.copied().unwrap_or_default(),
-        };
+        let (mut versions, mut unregistered) = (BTreeMap::<_, Vec<_>>::new(), vec![]);
         for (node, release) in format::fleet(world) {
             match release {
-                Some(release) => {
-                    status.versions.entry(release.version.clone()).or_default().push(node.into())
-                }
-                None => status.unregistered.push(node.into()),
+                Some(release) => versions.entry(release.version.clone()).or_default().push(node.into()),
+                None => unregistered.push(node.into()),
             }
         }
-        status
+        let (format_in_use, format_usable) = (format::in_use(world), usable.copied().unwrap_or_default());
+        Self { versions, unregistered, format_in_use, format_usable }
     }
 
     /// A line for the status table. `None` for one release on format 1, which is the usual state.

@@ -1,22 +1,21 @@
 //! What `status` shows. Its JSON form is a public interface.
 
 mod fleet;
-mod maintenance;
 mod report;
 mod tls;
+
+use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use self::fleet::FleetStatus;
-use self::maintenance::MaintenanceStatus;
 pub use self::report::{refused_setting, spec_problem};
 pub use self::tls::{TlsStatus, expiry_warning};
-use crate::model::{ClusterId, Edition, Format, Hold, MemberId, Reason, Role, Wait};
+use crate::model::{BackupRecord, ClusterId, Edition, Format, Hold, MemberId, Reason, Role, Wait};
 use crate::spec::Version;
 
-/// The age at which a status is outdated.
-/// A warden observes every few seconds, unless a long step holds it up.
+/// The age at which a status is outdated. A warden observes every few seconds, unless a step holds it up.
 const OUTDATED_AFTER: SignedDuration = SignedDuration::from_secs(20);
 
 /// One warden's report on the cluster and on itself.
@@ -32,11 +31,9 @@ pub struct Status {
     /// The node whose warden this is.
     pub node: String,
     /// This warden's release. 0.1.0 does not say.
-    #[serde(default)]
     pub version: Option<String>,
     pub observed_at: Timestamp,
     /// Without quorum: when this node took the copy of the records that nodes, backups and history come from.
-    #[serde(default)]
     pub copied_at: Option<Timestamp>,
     pub quorum: bool,
     /// Every voter is healthy, the membership is as the spec asks, and nothing is under way.
@@ -48,7 +45,6 @@ pub struct Status {
     /// The edition of the Kubernetes resource that is in force.
     pub edition: Option<Edition>,
     /// Why this node's spec file or resource is not in force.
-    #[serde(default)]
     pub spec_problem: Option<String>,
     pub coordinator: Option<String>,
     /// How many more voters can fail without the loss of quorum.
@@ -57,14 +53,11 @@ pub struct Status {
     pub slot: Option<Hold>,
     pub members: Vec<MemberStatus>,
     pub nodes: Vec<NodeStatus>,
-    #[serde(default)]
     pub fleet: Option<FleetStatus>,
     /// Why this node could not start a member, while it has none.
-    #[serde(default)]
     pub obstacle: Option<String>,
     #[serde(rename = "upkeep", default)]
     pub maintenance: MaintenanceStatus,
-    #[serde(default)]
     pub tls: Option<TlsStatus>,
     pub activity: Activity,
     pub warnings: Vec<String>,
@@ -91,7 +84,6 @@ pub struct MemberStatus {
     pub version: Option<Version>,
     pub lag: Option<u64>,
     pub db_size: Option<u64>,
-    #[serde(default)]
     pub db_size_in_use: Option<u64>,
     #[serde(rename = "clientURLs")]
     pub client_urls: Vec<String>,
@@ -108,11 +100,32 @@ pub struct NodeStatus {
     /// Why it is no place for a member.
     pub unfit: Option<String>,
     /// Its warden's release.
-    #[serde(default)]
     pub version: Option<String>,
     /// The formats of records that its warden reads.
     #[serde(default)]
     pub formats: Vec<Format>,
+}
+
+/// The database's own state: backups, defragmentation, alarms and divergence.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MaintenanceStatus {
+    /// The newest scheduled backup.
+    pub last_backup: Option<BackupRecord>,
+    pub backup_failing: bool,
+    pub backup_interval_seconds: Option<u64>,
+    /// The spec's quota, unless the spec switches it off.
+    pub quota_bytes: Option<u64>,
+    /// `NOSPACE` or `CORRUPT`.
+    pub alarm: Option<String>,
+    /// The members whose data differs from the majority's.
+    pub outvoted: Vec<MemberId>,
+    /// Whether the members hold different data, even if no majority agrees.
+    pub diverged: bool,
+    /// The members that a `defrag` command has yet to reach.
+    pub defrag_pending: Vec<MemberId>,
+    /// The members that it failed on, and why.
+    pub defrag_failed: BTreeMap<MemberId, String>,
 }
 
 /// What the warden is doing or waiting for.
@@ -129,14 +142,13 @@ impl Activity {
     pub const WORKING: &str = "Working";
     pub const RETRYING: &str = "Retrying";
 
-    /// Whether it has this reason.
-    /// The field is text, since a warden of another release may give one that is new.
+    /// Whether it has this reason. The field is text, since a warden of another release may give a new one.
     pub fn is(&self, reason: impl Into<&'static str>) -> bool {
         self.reason == reason.into()
     }
 
-    fn working(message: impl ToString) -> Self {
-        Self { reason: Self::WORKING.into(), message: message.to_string(), fix: None }
+    fn new(reason: &str, message: impl ToString) -> Self {
+        Self { reason: reason.into(), message: message.to_string(), fix: None }
     }
 
     fn waiting(wait: &Wait) -> Self {
@@ -164,7 +176,6 @@ impl Status {
         ))
     }
 
-    /// Whether this status is too old to vouch for quorum.
     pub fn is_outdated(&self) -> bool {
         self.age() > OUTDATED_AFTER
     }

@@ -1,7 +1,9 @@
 //! Building a `Status` from what a warden sees and plans.
 
 use super::{Activity, FleetStatus, MaintenanceStatus, MemberStatus, NodeStatus, Status};
-use crate::model::{Cluster, ClusterState, Hold, Member, Process, Registration, Step, View, Wait, World};
+use crate::model::{
+    Cluster, ClusterState, DefragRequest, Hold, Member, Process, Registration, Step, View, Wait, World,
+};
 use crate::plan::{Decision, Plan, failure_tolerance, maintenance, recovery, rollout, shortage, unfit};
 use crate::problem::Problem;
 
@@ -38,13 +40,10 @@ impl Status {
             failure_tolerance: cluster.map_or_else(|| tolerance_without_records(world), failure_tolerance),
             operation: cluster.and_then(|cluster| cluster.state.task()).map(ToString::to_string),
             slot: cluster.and_then(|cluster| cluster.state.slot.clone()),
-            nodes: cluster
-                .iter()
-                .flat_map(|cluster| cluster.nodes().map(|registration| node(*cluster, registration)))
-                .collect(),
+            nodes: cluster.map_or(vec![], |cluster| cluster.nodes().map(|it| node(cluster, it)).collect()),
             fleet: cluster.map(FleetStatus::new),
             obstacle: if world.node_state.member.is_some() || plan.resigns { None } else { world.obstacle() },
-            maintenance: cluster.map_or_else(|| last_maintenance(world), MaintenanceStatus::new),
+            maintenance: cluster.map_or_else(|| last_maintenance(world), maintenance_status),
             tls: None,
             activity: activity(plan, cluster, failure),
             warnings: warnings(world, plan, cluster),
@@ -53,8 +52,7 @@ impl Status {
         }
     }
 
-    /// Adds the spec's problems and warnings.
-    /// `unreadable` is why this node's file or resource was not taken in.
+    /// Adds the spec's problems. `unreadable` is why this node's file or resource was not taken in.
     pub fn add_spec(&mut self, world: &World, plan: &Plan, unreadable: Option<Problem>) {
         self.spec_problem = spec_problem(&plan.spec, unreadable.clone()).map(String::from);
         let unreadable = unreadable.map(String::from);
@@ -76,10 +74,31 @@ pub fn spec_problem(submission: &Decision, unreadable: Option<Problem>) -> Optio
 pub fn refused_setting(world: &World) -> Option<Problem> {
     let running = world.cluster_view.any().and_then(|view| view.newest_version());
     let error = world.spec()?.check_on(running).err()?;
-    Some(
-        Problem::from(error)
-            .within("the spec has a setting that is refused, and no member is restarted to take it"),
-    )
+    let context = "the spec has a setting that is refused, and no member is restarted to take it";
+    Some(Problem::from(error).within(context))
+}
+
+fn maintenance_status(cluster: Cluster) -> MaintenanceStatus {
+    let (recorded, jobs, divergence) =
+        (&cluster.state.maintenance, &cluster.world.jobs, maintenance::divergence(cluster));
+    let mut status = MaintenanceStatus {
+        last_backup: jobs.last_backup.as_ref().map(|last| last.record.clone()),
+        backup_failing: cluster.spec.backup.is_some()
+            && (recorded.backup_failure.is_some() || jobs.backup.outcome().is_some_and(Result::is_err)),
+        backup_interval_seconds: cluster.spec.backup.as_ref().map(|backup| backup.interval().as_secs()),
+        quota_bytes: Some(cluster.spec.quota()).filter(|quota| *quota < u64::MAX),
+        alarm: cluster.view.alarm().map(|alarm| alarm.to_string()),
+        diverged: divergence.split || !divergence.outvoted.is_empty(),
+        outvoted: divergence.outvoted.into_iter().collect(),
+        ..MaintenanceStatus::default()
+    };
+    for (id, request) in recorded.defrag.iter().filter(|(id, _)| cluster.view.member(**id).is_some()) {
+        match request {
+            DefragRequest::Asked { .. } => status.defrag_pending.push(*id),
+            DefragRequest::Failed(why) => _ = status.defrag_failed.insert(*id, why.clone()),
+        }
+    }
+    status
 }
 
 fn last_maintenance(world: &World) -> MaintenanceStatus {
@@ -90,16 +109,15 @@ fn last_maintenance(world: &World) -> MaintenanceStatus {
 /// The failure tolerance for a warden that sees the members but finds the records too new to read.
 fn tolerance_without_records(world: &World) -> usize {
     let (Some(view), Some(_)) = (world.cluster_view.current(), world.too_new()) else { return 0 };
-    view.voters().filter(|voter| voter.is_healthy()).count().saturating_sub(view.voters().count() / 2 + 1)
+    view.healthy_voters().count().saturating_sub(view.voters().count() / 2 + 1)
 }
 
 /// Whether the disruption slot is free, no alarm is raised, and this node's member has no move pending.
 /// A move of this node's member is not yet known to the coordinator when its warden has just started.
 fn is_undisturbed(cluster: Cluster) -> bool {
-    let own = cluster.world.node_state.member.as_ref().and_then(|own| cluster.view.member(own.id));
     cluster.state.slot.is_none()
         && cluster.view.alarm().is_none()
-        && own.is_none_or(|own| own.listens_at(&cluster.world.node.site.peer_url()))
+        && cluster.own_member().is_none_or(|own| own.listens_at(&cluster.world.node.site.peer_url()))
 }
 
 /// Whether the membership is as the spec asks, for when the planner is paused and does not say.
@@ -124,16 +142,13 @@ fn member(world: &World, cluster: Option<Cluster>, member: &Member) -> MemberSta
     let state = world.last_state();
     let runs_here = world.node_state.member.as_ref().is_some_and(|own| own.id == member.id)
         && world.local.process.is_up();
+    let starts_here = runs_here && world.local.process == Process::Starting;
     let joining = state.and_then(ClusterState::join).filter(|join| member.listens_at(&join.peer_url));
     let probe = member.probe.as_ref().ok();
     let error = match cluster {
         _ if probe.is_some() && !member.is_voter() => None,
         Some(cluster) => cluster.trouble(member),
-        None if runs_here
-            && world.local.process == Process::Starting
-            && world.rejections.is_empty()
-            && probe.is_none() =>
-        {
+        None if starts_here && world.rejections.is_empty() && probe.is_none() => {
             Some("it is running, and serves no client until it has been part of a quorum".into())
         }
         None => member.trouble().map(String::from),
@@ -141,7 +156,7 @@ fn member(world: &World, cluster: Option<Cluster>, member: &Member) -> MemberSta
     MemberStatus {
         id: member.id,
         name: joining.map_or_else(|| member.label(), |join| join.name.clone()),
-        node: state.and_then(|state| Some(state.assignments.get(&member.id)?.node.clone())),
+        node: state.and_then(|state| state.node_of(member.id).cloned()),
         role: member.role,
         leader: view.and_then(View::leader) == Some(member.id),
         boot: state.is_some_and(|state| state.boot_members.contains(&member.id)),
@@ -171,24 +186,18 @@ fn node(cluster: Cluster, registration: &Registration) -> NodeStatus {
 fn activity(plan: &Plan, cluster: Option<Cluster>, failure: Option<&str>) -> Activity {
     let task = cluster.and_then(|cluster| cluster.state.task());
     match (&plan.member, &plan.cluster, task) {
-        _ if let Some(failure) = failure => {
-            Activity { reason: Activity::RETRYING.into(), message: failure.into(), fix: None }
-        }
+        _ if let Some(failure) = failure => Activity::new(Activity::RETRYING, failure),
         _ if let Some(wait) = maintenance::headline(cluster, plan) => Activity::waiting(&wait),
-        _ if let Some(Ok(step)) = &plan.maintenance[0] => Activity::working(step),
-        (Some(Ok(step)), ..) | (_, Some(Ok(step)), None) => Activity::working(step),
-        (_, Some(Ok(_)), Some(task)) => Activity::working(task),
+        _ if let Some(Ok(step)) = &plan.maintenance[0] => Activity::new(Activity::WORKING, step),
+        (Some(Ok(step)), ..) | (_, Some(Ok(step)), None) => Activity::new(Activity::WORKING, step),
+        (_, Some(Ok(_)), Some(task)) => Activity::new(Activity::WORKING, task),
         // "No quorum" would ask the operator to mend what is mending itself.
         (Some(Err(wait)), ..) if is_planned_pause(wait) => Activity::waiting(wait),
         (Some(Err(wait @ (Wait::Cloned { .. } | Wait::NotMounted(_)))), ..) => Activity::waiting(wait),
         (_, Some(Err(wait)), _) | (Some(Err(wait)), None, _) => Activity::waiting(wait),
         (None, None, _) => match cluster.and_then(|cluster| cluster.state.slot.as_ref()) {
             Some(hold) => Activity::waiting(&Wait::behind(hold)),
-            None => Activity {
-                reason: Activity::STEADY.into(),
-                message: "nothing to do: the cluster is as the spec asks".into(),
-                fix: None,
-            },
+            None => Activity::new(Activity::STEADY, "nothing to do: the cluster is as the spec asks"),
         },
     }
 }

@@ -15,7 +15,7 @@ use crate::problem::Problem;
 #[serde(rename_all = "camelCase")]
 pub struct TlsStatus {
     /// The certificates installed on this node.
-    pub certificates: Vec<CertificateStatus>,
+    pub certificates: Vec<Lifetime>,
     /// A fresh handshake on each of the member's ports has shown the installed serial.
     pub served: bool,
     /// The secrets pass every check.
@@ -23,16 +23,6 @@ pub struct TlsStatus {
     pub ca_rotation: Option<Stage>,
     /// The folder with the CA bundle and a client certificate, kept up to date.
     pub client_dir: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct CertificateStatus {
-    /// `peer`, `server` or `client`; with `-ca` for whichever of its issuers runs out first.
-    pub name: String,
-    pub subject: String,
-    pub serial: String,
-    pub not_after: Timestamp,
 }
 
 impl Status {
@@ -44,15 +34,8 @@ impl Status {
         // A rotation begins only once every warden has registered the new CA, and until then nothing is planned.
         let has_other_ca = tls.offered.as_ref().is_some_and(|offered| offered.trust != installed.trust);
         self.ready &= !(has_other_ca && ca_rotation.is_none() && world.node_state.member.is_some());
-        let certificates =
-            lifetimes.iter().map(|Lifetime { name, subject, serial, not_after, .. }| CertificateStatus {
-                name: name.clone(),
-                subject: subject.clone(),
-                serial: serial.clone(),
-                not_after: *not_after,
-            });
         self.tls = Some(TlsStatus {
-            certificates: certificates.collect(),
+            certificates: lifetimes.to_vec(),
             served: tls.served,
             secrets_usable: tls.offered.is_some(),
             ca_rotation,
@@ -73,7 +56,7 @@ impl Status {
             Some(Ok(step)) => {
                 self.ready = false;
                 if may_replace_activity {
-                    self.activity = Activity::working(step);
+                    self.activity = Activity::new(Activity::WORKING, step);
                 }
             }
             Some(Err(wait @ Wait::Tls(tls))) if tls.is_a_fault() => self.warnings.push(wait.explained()),
@@ -107,7 +90,7 @@ impl fmt::Display for TlsStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (cas, leaves): (Vec<_>, Vec<_>) =
             self.certificates.iter().partition(|it| it.name.ends_with("-ca"));
-        let first = |group: &[&CertificateStatus]| {
+        let first = |group: &[&Lifetime]| {
             group.iter().map(|it| it.not_after).min().map_or("an unknown time".into(), |end| end.to_string())
         };
         let (leaves, cas) = (first(&leaves), first(&cas));

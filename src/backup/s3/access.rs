@@ -18,8 +18,7 @@ const ENDPOINT: [&str; 3] = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_END
 const CA_BUNDLE: &str = "AWS_CA_BUNDLE";
 const CA_FILE: &str = "ca.crt";
 const PROFILES: [&str; 2] = ["config", "credentials"];
-/// Amazon's partitions that are not under `amazonaws.com`, by how their regions begin. object_store knows
-/// none.
+/// Amazon's partitions outside `amazonaws.com`, by how their regions begin. object_store knows none.
 const PARTITIONS: [(&str, &str); 6] = [
     ("cn-", "amazonaws.com.cn"),
     ("eusc-", "amazonaws.eu"),
@@ -91,17 +90,13 @@ impl Access {
         };
         let key = |name| {
             let value = keys.get(name).with_context(|| format!("the credentials for S3 lack {name}"))?;
-            ensure!(
-                value.chars().all(|c| c.is_ascii_graphic()),
-                "{name} holds a space or a character that no key has"
-            );
+            let is_key = value.chars().all(|c| c.is_ascii_graphic());
+            ensure!(is_key, "{name} holds a space or a character that no key has");
             Ok(value.clone())
         };
         let region = first(&REGION).unwrap_or("us-east-1".into());
-        ensure!(
-            region.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)),
-            "{region:?} is no region of S3"
-        );
+        let is_region = region.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+        ensure!(is_region, "{region:?} is no region of S3");
         let endpoint = first(&ENDPOINT).unwrap_or_else(|| amazons_endpoint(&region));
         Ok(Settings {
             key_id: key(KEY_ID)?,
@@ -124,10 +119,8 @@ fn clean(text: &str) -> &str {
 }
 
 fn layer(pairs: impl Iterator<Item = (String, String)>) -> Layer {
-    pairs
-        .map(|(name, value)| (name, clean(&value).to_owned()))
-        .filter(|(_, value)| !value.is_empty())
-        .collect()
+    let cleaned = pairs.map(|(name, value)| (name, clean(&value).to_owned()));
+    cleaned.filter(|(_, value)| !value.is_empty()).collect()
 }
 
 fn read(path: &Path) -> Result<String> {
@@ -178,11 +171,9 @@ fn default_profile(ini: &str) -> impl Iterator<Item = (String, String)> {
 mod tests {
     use super::*;
 
-    fn resolve(
-        files: &[(&str, &str)],
-        variables: &[(&str, &str)],
-        variables_first: bool,
-    ) -> Result<Settings> {
+    type Pairs<'a> = &'a [(&'a str, &'a str)];
+
+    fn resolve(files: Pairs, variables: Pairs, variables_first: bool) -> Result<Settings> {
         let dir = tempfile::tempdir()?;
         files.iter().try_for_each(|(name, text)| fs::write(dir.path().join(name), text))?;
         let variables = layer(variables.iter().map(|(name, value)| (name.to_string(), value.to_string())));

@@ -27,12 +27,10 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// The read and write timeout. A slow link may take as long as it needs: only silence is a failure.
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
-/// The HTTP client that object_store is given.
 #[derive(Clone, Debug)]
 pub struct Connector {
     client: Client<TimeoutConnector<HttpsConnector<connect::HttpConnector>>, HttpRequestBody>,
-    /// With `Keep`, an upload is completed on the condition that its name is free. object_store cannot ask
-    /// for that, so it is added here.
+    /// With `Keep`, an upload completes only if its name is free, which object_store cannot ask for.
     existing: Existing,
 }
 

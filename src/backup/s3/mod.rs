@@ -18,18 +18,15 @@ pub use self::access::{Access, secret_keys};
 use self::http::Connector;
 use self::site::Site;
 use super::check::require_replaceable;
-use super::folder::{Draft, Existing, Folder, TryAgain};
-use super::source::Source;
+use super::folder::{Draft, Existing, Folder, Source, TryAgain};
 
-/// The size of an upload's parts, which is S3's minimum. Its 10,000 parts then hold 48 GiB, far more than
-/// etcd does.
+/// The size of an upload's parts: S3's minimum. Its 10,000 parts hold 48 GiB, far more than etcd does.
 const PART: usize = 5 << 20;
 /// How many parts are sent at once. With the one being filled, they are all the memory that an upload takes.
 const PARTS_IN_FLIGHT: usize = 3;
 const RETRIES: usize = 3;
 const RETRY_WITHIN: Duration = Duration::from_secs(20);
 
-/// A folder in S3.
 pub struct Prefix {
     store: AmazonS3,
     builder: AmazonS3Builder,
@@ -69,8 +66,7 @@ impl Prefix {
         Ok(Self { store, builder, connector, prefix, site })
     }
 
-    /// A client for writes. It sends checksums unless the server has refused one, since a bucket with Object
-    /// Lock takes no data without.
+    /// A client for writes. It sends checksums, which Object Lock requires, until the server refuses one.
     fn writer(&self, existing: Existing) -> Result<AmazonS3> {
         let mut builder = self.builder.clone().with_http_connector(self.connector.with(existing));
         if self.site.takes_checksums() {

@@ -19,7 +19,6 @@ const UNKNOWN_CHECKSUM: [&str; 7] = [
     "SignatureDoesNotMatch",
 ];
 
-/// A bucket and its endpoint.
 #[derive(Clone)]
 pub struct Site {
     pub bucket: String,

@@ -8,23 +8,17 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{format_1, read};
+use super::format_1;
 use crate::adopt::{self, installed_certificates};
 use crate::agent::start::{Flags, Stored, is_migrating};
-use crate::backup::{self, Access, BackupStore, Progress};
+use crate::backup::{self, Access, BackupStore};
 use crate::block_on::block_on;
+use crate::cli::manual::{files_below, in_backticks, read, table};
 use crate::kube::{self, Cache, CacheFile};
 use crate::model::*;
 use crate::pki::{self, InitOptions, TlsSet};
 use crate::spec::{Location, SecretNames};
 use crate::store::{Event, envelope};
-
-fn files_below(path: &Path) -> Vec<PathBuf> {
-    match path.read_dir() {
-        Ok(entries) => entries.flat_map(|entry| files_below(&entry.unwrap().path())).collect(),
-        Err(_) => vec![path.into()],
-    }
-}
 
 fn open<T: DeserializeOwned>(path: &Path) -> T {
     envelope::open(read(path).as_bytes()).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
@@ -80,15 +74,11 @@ fn each_moment_reads_as_what_was_under_way() {
     let state = |moment: &str| open::<ClusterState>(&format_1(moment).join("etcd/live/ledger.json"));
 
     let joiner = node_state("join").member.unwrap();
-    assert_eq!(
-        (joiner.lifecycle, state("join").join().unwrap().stage),
-        (Lifecycle::Unborn, JoinStage::CatchingUp(joiner.id))
-    );
+    assert_eq!(joiner.lifecycle, Lifecycle::Unborn);
+    assert_eq!(state("join").join().unwrap().stage, JoinStage::CatchingUp(joiner.id));
     assert!(node_state("drained").drained && state("drained").slot.unwrap().purpose == Purpose::Drain);
-    assert!(
-        state("drained").upgrade_snapshots.contains_key(&5)
-            && state("drained").maintenance.last_backup.is_some()
-    );
+    assert!(state("drained").upgrade_snapshots.contains_key(&5));
+    assert!(state("drained").maintenance.last_backup.is_some());
     assert_eq!(node_state("ca-change").reload, Some(Reload::InTurn));
     assert_eq!(state("ca-change").rotation.unwrap().stage, Stage::TrustBoth);
     let fenced = node_state("recovery-fenced").recovery;
@@ -100,17 +90,20 @@ fn each_moment_reads_as_what_was_under_way() {
     assert_eq!(node_state("released"), NodeState::default());
 
     let (target, state_dir) = ("kube-system/kube-etcd".parse().unwrap(), format_1("kubernetes/state"));
-    let cache =
-        Cache::load(&kube::Options { target, node: "master-1".into(), state_dir, allow_founding: false });
+    let cache = Cache::load(&kube::Options {
+        target,
+        node: "master-1".into(),
+        state_dir,
+        allow_founding: false,
+        creates_resource: false,
+    });
     assert!(cache.resource.is_some() && cache.node.is_some());
 }
 
 #[test]
 fn each_record_and_file_that_the_manual_lists_has_a_fixture() {
-    let page = read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/stored-state.md"));
-    let rows = page.lines().skip_while(|line| !line.starts_with("| where |")).skip(2);
-    let cells = rows.map_while(|row| row.strip_prefix("| ")?.split(" | ").next());
-    let places: Vec<_> = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect();
+    let rows = table("docs/stored-state.md", "where");
+    let places: Vec<_> = rows.iter().flat_map(|(cell, _)| in_backticks(cell)).collect();
     let files = files_below(&format_1(""));
     let listed: String =
         files.iter().filter(|path| path.ends_with("files.txt")).map(|path| read(path)).collect();
@@ -134,15 +127,12 @@ fn certificates_are_found_where_they_were_left() {
     let (hosts, validity) = (vec!["127.0.0.11".into()], std::time::Duration::from_hours(24));
     pki::init(&InitOptions { out: out.clone(), hosts, names: names.clone(), validity }).unwrap();
     let set = TlsSet::load(&out, &names).unwrap();
+    let file_at = |path: &str| set.files().into_iter().find(|(name, _)| Path::new(path).ends_with(name));
     for line in read(&format_1("kubernetes/files.txt")).lines() {
         match line.split(' ').collect::<Vec<_>>()[..] {
             ["d", _, path] => fs::create_dir_all(state.join(path)).unwrap(),
             ["l", _, path, target] => std::os::unix::fs::symlink(target, state.join(path)).unwrap(),
-            ["f", _, path]
-                if let Some((_, pem)) = set.files().iter().find(|it| Path::new(path).ends_with(it.0)) =>
-            {
-                fs::write(state.join(path), pem).unwrap()
-            }
+            ["f", _, path] if let Some((_, pem)) = file_at(path) => fs::write(state.join(path), pem).unwrap(),
             _ => {}
         }
     }
@@ -159,13 +149,12 @@ fn each_snapshot_verifies_and_the_backups_are_listed_as_they_were() {
     let saved = json(&format_1("backup/save.json"));
 
     let mut digests = vec![];
-    for packed in
-        files_below(&format_1("")).iter().filter(|path| path.extension().is_some_and(|it| it == "gz"))
-    {
+    let files = files_below(&format_1(""));
+    for packed in files.iter().filter(|path| path.extension().is_some_and(|it| it == "gz")) {
         let path = dir.path().join(packed.file_stem().unwrap());
         fs::write(&path, Command::new("gzip").arg("-dc").arg(packed).output().unwrap().stdout).unwrap();
         let backup_store = BackupStore::open(&at(&path), &access).unwrap();
-        let verified = block_on(backup::verify(&backup_store, &Default::default(), &Progress::hidden()));
+        let verified = block_on(backup::verify(&backup_store, &Default::default()));
         digests.push(verified.unwrap().snapshot.sha256);
     }
     assert!(digests.len() == 3 && digests.iter().any(|digest| saved["sha256"] == *digest), "{digests:?}");

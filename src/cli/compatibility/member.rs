@@ -4,32 +4,30 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::time::Duration;
 
-use super::{format_1, read};
-use crate::adopt::{CommandObserver, Migrator};
+use super::format_1;
 use crate::agent::start::Stored;
-use crate::etcd::MemberConfig;
-use crate::model::{Node, Settings};
-use crate::node::Inputs;
+use crate::cli::manual::read;
+use crate::etcd::{Bootstrap, DataDir, MemberConfig};
+use crate::model::Settings;
+use crate::node::Host;
+use crate::node::certificates::Copies;
 use crate::runtime::process::ProcessRuntime;
 use crate::runtime::{Binaries, static_pod, systemd};
 
 /// The member's configuration, as derived from the fixture `moment`. Its paths begin with `root`.
 fn config(moment: &str, root: &str, state_dir: &str) -> MemberConfig {
     let Stored { node_state, last_run, .. } = Stored::read(&format_1(moment).join("state")).unwrap();
-    let (own, spec) =
-        (node_state.member.clone().unwrap(), &node_state.cluster.as_ref().unwrap().desired.spec);
-    let site = own.settings.site.clone();
-    assert_eq!(Settings::new(&site, own.settings.version, spec), *own.settings, "a rollout would begin");
+    let (own, known) = (node_state.member.unwrap(), node_state.cluster.unwrap());
+    let settings = Settings::new(&own.settings.site, own.settings.version, &known.desired.spec);
+    assert_eq!(settings, *own.settings, "a rollout would begin");
 
     let data_dir = format!("{root}{}", last_run.unwrap().data_dir(Path::new(state_dir)).display());
     let state_dir = Path::new(&format!("{root}{state_dir}")).to_owned();
-    let node =
-        Node { name: String::new(), site, labels: Default::default(), taints: vec![], cordoned: false };
-    let observer = CommandObserver::new(node, node_state, None, Inputs::default());
     let runtime = Box::new(ProcessRuntime::new(&state_dir, Binaries::new(None)));
-    Migrator::new(observer, runtime, &state_dir, Path::new(&data_dir), Duration::ZERO).config(&own)
+    let tls_dir = Copies::in_state_dir(&state_dir).member_dir();
+    let host = Host { runtime, data: DataDir(data_dir.into()), monitor: Default::default(), tls_dir };
+    host.config(&own.name, &own.settings, Bootstrap::Sealed)
 }
 
 #[test]

@@ -8,13 +8,7 @@ mod schema;
 mod snapshot;
 mod surface;
 
-use std::path::{Path, PathBuf};
-
 /// A path in the fixtures that 0.1.0 wrote.
-fn format_1(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1").join(path)
-}
-
-fn read(path: &Path) -> String {
-    std::fs::read_to_string(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+fn format_1(path: &str) -> std::path::PathBuf {
+    super::manual::in_checkout("tests/fixtures/format-1").join(path)
 }

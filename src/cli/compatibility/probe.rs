@@ -1,7 +1,5 @@
-//! Finds out what JSON a type reads, from its `Deserialize` alone.
-//!
+//! Finds out what JSON a type reads, from its `Deserialize` alone, with no sample value.
 //! Each attempt leads the type down one path and fails there, noting what the type asked for.
-//! So no sample value is needed.
 
 use std::cell::Cell;
 use std::iter::once;

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use super::format_1;
 use super::probe::{Kind, Shape, shape_of};
-use super::{format_1, read};
 use crate::adopt;
 use crate::agent::start::Flags;
+use crate::cli::manual::read;
 use crate::kube::CacheFile;
 use crate::model::*;
 use crate::plan::format::ADDITIONS;
@@ -16,6 +17,9 @@ const SKIPPABLE: &[&str] = &[
     "CopyStatus.allSign",
     "CopyStatus.isLive",
     "CopyStatus.revision",
+    "GatewayReport.drained",
+    "GatewayReport.pausedFor",
+    "Registration.gateway",
     "PeerStatus.hasQuorum",
     "PeerStatus.records",
     "Registration.release",
@@ -58,15 +62,11 @@ fn rewritten() -> Vec<Shape> {
     in_etcd.into_iter().chain(on_disk).collect()
 }
 
-/// What another release only reads: the records on a lease, and what wardens tell each other.
+/// The records that another release only reads.
 fn only_read() -> Vec<Shape> {
-    vec![
-        shape_of::<Registration>(),
-        shape_of::<Coordinator>(),
-        shape_of::<PeerStatus>(),
-        shape_of::<RecoveryStatus>(),
-        shape_of::<PeerGuidance>(),
-    ]
+    let on_a_lease = [shape_of::<Registration>(), shape_of::<Coordinator>()];
+    let told = [shape_of::<PeerStatus>(), shape_of::<RecoveryStatus>(), shape_of::<PeerGuidance>()];
+    on_a_lease.into_iter().chain(told).collect()
 }
 
 fn type_name(shape: &Shape) -> String {

@@ -2,6 +2,7 @@
 //! `tests/compatibility` has the rest of what programs rely on.
 
 use std::collections::BTreeSet;
+use std::iter::zip;
 
 use anyhow::Result;
 use clap::Command;
@@ -10,26 +11,15 @@ use strum::VariantNames;
 use super::probe::{Kind, Shape, shape_of};
 use super::snapshot;
 use crate::api::status::{Activity, MemberStatus, Status};
+use crate::cli::manual::commands_and_groups;
 use crate::model::{MaintenanceWait, TlsWait, Wait};
 use crate::store::Event;
-
-/// Each command and group of commands, by its whole name. A width of zero wraps no line.
-fn commands() -> Vec<(String, Command)> {
-    fn below(name: String, command: &Command) -> Vec<(String, Command)> {
-        let shown = command.get_subcommands().filter(|it| !it.is_hide_set() && it.get_name() != "help");
-        let inner = shown.flat_map(|it| below(format!("{name} {}", it.get_name()), it));
-        [(name.clone(), command.clone())].into_iter().chain(inner).collect()
-    }
-    let mut root = crate::cli::args::command().term_width(0);
-    root.build();
-    below("etcd-warden".into(), &root)
-}
 
 #[test]
 fn help() -> Result<()> {
     let page =
         |(name, mut command): (String, Command)| format!("$ {name} --help\n{}\n", command.render_long_help());
-    let pages: String = commands().into_iter().map(page).collect();
+    let pages: String = commands_and_groups().into_iter().map(page).collect();
     snapshot::hold("help", pages.lines().filter(|line| !line.trim().is_empty()))
 }
 
@@ -40,31 +30,24 @@ fn paths(path: &str, shape: &Shape) -> Vec<String> {
         Kind::Enum(_, variants) => vec![format!("{path}: string, one of {}", variants.join(" "))],
         Kind::Optional => [vec![format!("{path}: null")], paths(path, &shape.inner[0])].concat(),
         Kind::List | Kind::Map => paths(&format!("{path}[]"), &shape.inner[0]),
-        Kind::Struct(_, names) => names
-            .iter()
-            .zip(&shape.inner)
-            .flat_map(|(name, it)| paths(&format!("{path}.{name}"), it))
-            .collect(),
+        Kind::Struct(_, names) => {
+            zip(names, &shape.inner).flat_map(|(name, it)| paths(&format!("{path}.{name}"), it)).collect()
+        }
         Kind::Nothing => vec![],
     }
 }
 
 #[test]
 fn json() -> Result<()> {
-    let outputs = [
-        ("status", shape_of::<Status>()),
-        ("member-list", shape_of::<Vec<MemberStatus>>()),
-        ("history", shape_of::<Vec<Event>>()),
-    ];
-    for (name, shape) in outputs {
-        snapshot::hold(&format!("json/{name}"), BTreeSet::from_iter(paths("", &shape)))?;
-    }
-    Ok(())
+    let hold = |name, shape: Shape| snapshot::hold(name, BTreeSet::from_iter(paths("", &shape)));
+    hold("json/status", shape_of::<Status>())?;
+    hold("json/member-list", shape_of::<Vec<MemberStatus>>())?;
+    hold("json/history", shape_of::<Vec<Event>>())
 }
 
 #[test]
 fn each_command_that_prints_json_has_a_snapshot() {
-    for (name, command) in commands() {
+    for (name, command) in commands_and_groups() {
         let path = snapshot::path_of(&name.replace("etcd-warden ", "json/").replace(' ', "-"));
         let prints_json = command.get_arguments().any(|arg| arg.get_long() == Some("output"));
         assert_eq!(path.exists(), prints_json, "{}", path.display());

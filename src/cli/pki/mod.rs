@@ -1,19 +1,21 @@
 //! The `pki` commands.
 
-mod flags;
 mod report;
 
-use std::path::PathBuf;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 
-use self::flags::{Place, Writing, bad_input};
 use super::warden::Warden;
 use crate::api::Request;
 use crate::model::Stage;
-use crate::pki::{NewCa, Order};
+use crate::paint::warn;
+use crate::pki::{Changes, Contents, ManifestFile, NewCa, Order, PkiError, Store};
+use crate::problem::BadInput;
+use crate::spec::{self, SecretNames, Tls};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -53,36 +55,64 @@ pub enum Command {
         keep_ca: bool,
     },
     /// Replace the CA and the three secrets. The wardens bring them in by stages
-    RotateCa(RotateCa),
-}
-
-#[derive(clap::Args)]
-pub struct RotateCa {
-    #[command(flatten)]
-    writing: Writing,
-    /// How long the new CA lasts [default: 3650d]
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
-    ca_validity: Option<Duration>,
-    /// Take the CA in this folder instead of making one
-    #[arg(long, value_name = "DIR", conflicts_with = "ca_validity")]
-    new_ca: Option<PathBuf>,
-    /// A host that the certificates are no longer to name
-    #[arg(long, value_name = "IP|HOST", value_delimiter = ',')]
-    drop_host: Vec<String>,
-    /// Go on although the old CA's key is not here
-    #[arg(long)]
-    old_ca_lost: bool,
-    /// Instead, tell the wardens that the clients are ready for the next stage
-    #[arg(long, value_name = "GATE", conflicts_with_all = ["ca_validity", "new_ca", "drop_host", "old_ca_lost", "manifests"])]
-    confirm: Option<Gate>,
+    RotateCa {
+        #[command(flatten)]
+        writing: Writing,
+        /// How long the new CA lasts [default: 3650d]
+        #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+        ca_validity: Option<Duration>,
+        /// Take the CA in this folder instead of making one
+        #[arg(long, value_name = "DIR", conflicts_with = "ca_validity")]
+        new_ca: Option<PathBuf>,
+        /// A host that the certificates are no longer to name
+        #[arg(long, value_name = "IP|HOST", value_delimiter = ',')]
+        drop_host: Vec<String>,
+        /// Go on although the old CA's key is not here
+        #[arg(long)]
+        old_ca_lost: bool,
+        /// Instead, tell the wardens that the clients are ready for the next stage
+        #[arg(long, value_name = "GATE", conflicts_with_all = ["ca_validity", "new_ca", "drop_host", "old_ca_lost", "manifests"])]
+        confirm: Option<Gate>,
+    },
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Gate {
+pub enum Gate {
     /// Every client trusts the new CA, so the members may serve its certificates
     ClientsTrust,
     /// Every client has a certificate from the new CA, so the members may drop the old one
     ClientsReissued,
+}
+
+#[derive(clap::Args)]
+pub struct Place {
+    /// Holds a folder for each secret, and the CA in etcd-ca
+    #[arg(long, value_name = "DIR", default_value = "/etc/etcd-warden/secrets")]
+    secrets_dir: PathBuf,
+    /// Take the secrets' names from this spec
+    #[arg(long, value_name = "FILE")]
+    spec: Option<PathBuf>,
+    /// The wardens get this CA, as TLS.caSecret, instead of three secrets
+    #[arg(long, value_name = "NAME")]
+    ca_secret: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Writing {
+    #[command(flatten)]
+    place: Place,
+    /// A node's address or name, beside those already named. Repeat it for every node
+    #[arg(long, value_name = "IP|HOST", value_delimiter = ',')]
+    host: Vec<String>,
+    /// How long new certificates last, such as 90d or 30s, but never past their CA [default: 365d]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    validity: Option<Duration>,
+    /// Also write the secrets as Kubernetes manifests, to standard output if FILE is -
+    #[arg(long, value_name = "FILE")]
+    manifests: Option<PathBuf>,
+    /// Of the manifests
+    #[arg(long, default_value = "kube-system", value_parser = spec::parse_namespace)]
+    namespace: String,
 }
 
 pub fn run(command: Command, warden: Warden) -> Result<()> {
@@ -103,7 +133,7 @@ pub fn run(command: Command, warden: Warden) -> Result<()> {
                 store.retire_hosts(&order, now)
             }
         }),
-        Command::RotateCa(RotateCa { confirm: Some(gate), .. }) => {
+        Command::RotateCa { confirm: Some(gate), .. } => {
             let stage = match gate {
                 Gate::ClientsTrust => Stage::ClientsTrust,
                 Gate::ClientsReissued => Stage::ClientsReissued,
@@ -111,9 +141,59 @@ pub fn run(command: Command, warden: Warden) -> Result<()> {
             let message = format!("confirmed {stage}; `etcd-warden status` shows how it goes on");
             warden.tell(&Request::Confirm(stage), &message)
         }
-        Command::RotateCa(RotateCa { writing, ca_validity, new_ca, drop_host, old_ca_lost, .. }) => {
+        Command::RotateCa { writing, ca_validity, new_ca, drop_host, old_ca_lost, .. } => {
             let new = NewCa { from: new_ca, validity: ca_validity, old_is_lost: old_ca_lost };
             writing.run(|store, order| store.rotate_ca(&Order { drop_hosts: drop_host, ..order }, &new, now))
         }
     }
+}
+
+impl Place {
+    fn store(&self) -> Result<Store> {
+        let contents = match (&self.ca_secret, &self.spec) {
+            (Some(name), _) => Contents::Ca(name.clone()),
+            (None, None) => Contents::Secrets(SecretNames::conventional()),
+            (None, Some(path)) => match spec::read_form_of_file(path)?.cluster.spec.tls {
+                Some(Tls::Static(secrets)) => Contents::Secrets(secrets.names()),
+                Some(Tls::CaSecret(name)) => Contents::Ca(name),
+                None => bail!(BadInput(format!("{} names no secrets; add TLS to it", path.display()))),
+            },
+        };
+        Store::new(self.secrets_dir.clone(), contents).map_err(bad_input)
+    }
+}
+
+impl Writing {
+    /// Applies `change` to the secrets, reports what it did, and writes the manifests if they were asked for.
+    fn run(self, change: impl FnOnce(&Store, Order) -> Result<Changes, PkiError>) -> Result<()> {
+        let store = self.place.store()?;
+        let to_stdout = self.manifests.as_deref() == Some(Path::new("-"));
+        let path = self.manifests.filter(|_| !to_stdout);
+        let file = path.clone().map(ManifestFile::new).transpose().map_err(bad_input)?;
+
+        let order = Order { hosts: self.host, validity: self.validity, ..Order::default() };
+        let changes = change(&store, order).map_err(bad_input)?;
+        for line in report::changes(&changes, &self.place.secrets_dir, to_stdout || file.is_some()) {
+            if to_stdout {
+                eprintln!("{line}");
+            } else {
+                say!("{line}");
+            }
+        }
+        warn(report::warnings(&changes));
+
+        let manifests = || store.manifests(&self.namespace).map_err(bad_input);
+        if let Some((file, path)) = file.zip(path) {
+            file.write(&manifests()?).map_err(bad_input)?;
+            say!("wrote {}, for `kubectl apply --server-side -f`", path.display());
+        } else if to_stdout {
+            let failure = "cannot write the manifests; `etcd-warden pki issue --manifests` writes them again";
+            std::io::stdout().write_all(manifests()?.as_bytes()).context(failure)?;
+        }
+        Ok(())
+    }
+}
+
+fn bad_input(error: PkiError) -> anyhow::Error {
+    BadInput(error.to_string()).into()
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::Lab;
-use super::common::{NODES, locked, until};
+use super::common::{NODES, locked, until_ok};
 use crate::block_on::block_on;
 use crate::etcd::Client;
 use crate::fs::write_private_files;
@@ -32,8 +32,8 @@ impl Lab {
         let urls = self.boot_urls.get_or_init(|| members.into_iter().map(|(_, client, _)| client).collect());
         let dialer = self.dialer()?;
         urls.iter().try_for_each(|url| {
-            until("the boot member", || {
-                block_on(async { Ok(Client::new(&dialer, url).await?.quorum_read().await.map(|()| true)?) })
+            until_ok("the boot member", || {
+                block_on(async { Ok(Client::new(&dialer, url).await?.quorum_read().await?) })
             })
         })
     }

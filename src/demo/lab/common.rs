@@ -67,22 +67,38 @@ impl Common {
     }
 }
 
-/// Waits for a condition. An error counts as "not yet", and is shown if time runs out.
-pub fn until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+/// Asks until there is an answer. An error counts as "not yet", and is shown if time runs out.
+/// `pause` is told how long the asking took.
+pub fn poll<T>(
+    what: &str,
+    patience: Duration,
+    pause: fn(Duration) -> Duration,
+    mut ask: impl FnMut() -> Result<Option<T>>,
+) -> Result<T> {
     let began = Instant::now();
     loop {
         ensure!(!INTERRUPTED.load(Ordering::Relaxed), "interrupted");
         let asked = Instant::now();
-        match holds() {
-            Ok(true) => return Ok(()),
-            Ok(false) if began.elapsed() > PATIENCE => bail!("gave up waiting for {what}"),
-            Err(error) if began.elapsed() > PATIENCE => bail!("gave up waiting for {what}: {error:#}"),
-            // Asking a warden makes it work, so a busy machine is asked less often.
-            _ => std::thread::sleep(
-                (asked.elapsed() * 3).clamp(Duration::from_millis(50), Duration::from_millis(500)),
-            ),
+        match ask() {
+            Ok(Some(answer)) => return Ok(answer),
+            Ok(None) if began.elapsed() > patience => bail!("gave up waiting for {what}"),
+            Err(error) if began.elapsed() > patience => bail!("gave up waiting for {what}: {error:#}"),
+            _ => std::thread::sleep(pause(asked.elapsed())),
         }
     }
+}
+
+/// Asking a warden makes it work, so a busy machine is asked less often.
+fn back_off(took: Duration) -> Duration {
+    (took * 3).clamp(Duration::from_millis(50), Duration::from_millis(500))
+}
+
+pub fn until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+    poll(what, PATIENCE, back_off, || Ok(holds()?.then_some(())))
+}
+
+pub fn until_ok<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    poll(what, PATIENCE, back_off, || attempt().map(Some))
 }
 
 /// Kills the processes that hold the lock file in `dir`, and waits for them to exit.

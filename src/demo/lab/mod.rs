@@ -1,14 +1,12 @@
 //! Real wardens and real etcd on loopback addresses, for the demo and the integration tests.
 //! Dropping the lab ends every process that it started.
 
-#[cfg(feature = "test-support")]
-mod bare;
 mod boot;
-#[cfg(feature = "test-support")]
-mod clients;
 mod common;
 mod node;
 mod report;
+#[cfg(feature = "test-support")]
+mod testing;
 mod writer;
 
 use std::fs::{self, File};
@@ -24,7 +22,9 @@ use rustls::ClientConfig;
 
 use self::common::{BOOT_HOSTS, Common, MARK, NODES, PATIENCE, kill_holders};
 pub use self::common::{INTERRUPTED, catch_interrupts, until};
-pub use self::node::Node;
+#[cfg(feature = "test-support")]
+pub use self::common::{locked, poll, until_ok};
+pub use self::node::{Node, ids};
 #[cfg(feature = "test-support")]
 pub use self::writer::Tally;
 pub use self::writer::{ClientFiles, Writer};
@@ -35,6 +35,7 @@ pub use crate::etcd::Client;
 pub use crate::etcd::{Bootstrap, Error as EtcdError};
 use crate::etcd::{Consistency, Dialer};
 use crate::fs::write_atomically;
+#[cfg(feature = "test-support")]
 pub use crate::model::MemberId;
 use crate::pki::{self, InitOptions, TlsSet};
 use crate::problem::Problem;
@@ -61,7 +62,6 @@ pub struct Lab {
     /// The client URLs of the boot members, once they have been started.
     boot_urls: OnceLock<Vec<String>>,
     boot_processes: Mutex<Vec<Child>>,
-    kept: bool,
     /// Keeps other labs out of this one's subnet.
     reservation: Option<TcpListener>,
 }
@@ -110,7 +110,6 @@ impl Lab {
             nodes,
             boot_urls: OnceLock::new(),
             boot_processes: Mutex::default(),
-            kept: false,
             reservation: None,
         })
     }
@@ -237,10 +236,8 @@ impl Lab {
             let (began, before) = (Instant::now(), read().await?);
             watching.send(())?;
             loop {
-                ensure!(
-                    began.elapsed() < PATIENCE && !INTERRUPTED.load(Ordering::Relaxed),
-                    "no operation began"
-                );
+                let is_interrupted = INTERRUPTED.load(Ordering::Relaxed);
+                ensure!(began.elapsed() < PATIENCE && !is_interrupted, "no operation began");
                 let records = read().await?;
                 let task = records.state.as_ref().and_then(|state| state.task()).map(ToString::to_string);
                 if task.is_some() || records.revisions.state != before.revisions.state {
@@ -252,17 +249,13 @@ impl Lab {
     }
 
     /// Leaves everything running, and returns the lab's folder.
-    pub fn keep(mut self) -> PathBuf {
-        self.kept = true;
-        self.dir().into()
+    pub fn keep(self) -> PathBuf {
+        std::mem::ManuallyDrop::new(self).dir().into()
     }
 }
 
 impl Drop for Lab {
     fn drop(&mut self) {
-        if self.kept {
-            return;
-        }
         let keeps_logs = std::env::var_os("ETCD_WARDEN_KEEP_LOGS").is_some();
         if let Err(error) = if keeps_logs { end_processes(self.dir()) } else { clean_up(self.dir()) } {
             eprintln!("cannot clean up {}: {error:#}", self.dir().display());
@@ -276,11 +269,8 @@ impl Drop for Lab {
 /// Ends a lab's processes and deletes its folder. It refuses a folder that is not a lab's.
 pub fn clean_up(dir: &Path) -> Result<()> {
     let is_lab = dir.file_name().is_some_and(|name| name.to_string_lossy().starts_with("etcd-warden-"));
-    ensure!(
-        is_lab && dir.join(MARK).exists() && !dir.join("state.json").exists(),
-        "{} is not a folder of the demo's",
-        dir.display()
-    );
+    let is_marked = dir.join(MARK).exists() && !dir.join("state.json").exists();
+    ensure!(is_lab && is_marked, "{} is not a folder of the demo's", dir.display());
     end_processes(dir)?;
     Ok(fs::remove_dir_all(dir)?)
 }
@@ -288,8 +278,6 @@ pub fn clean_up(dir: &Path) -> Result<()> {
 /// Kills every process of a lab. The wardens go first, or they would restart their members.
 fn end_processes(dir: &Path) -> Result<()> {
     kill_holders(dir)?;
-    fs::read_dir(dir)?
-        .flatten()
-        .filter(|entry| entry.path().is_dir())
-        .try_for_each(|node| kill_holders(&node.path()))
+    let paths = fs::read_dir(dir)?.flatten().map(|entry| entry.path());
+    paths.filter(|path| path.is_dir()).try_for_each(|node| kill_holders(&node))
 }

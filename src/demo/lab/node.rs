@@ -1,5 +1,6 @@
 //! One host of the lab: a warden, and perhaps its member.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Output};
@@ -7,9 +8,10 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::common::{Common, NODES, kill_holders, locked, until};
+use super::common::{Common, NODES, kill_holders, locked, until_ok};
 use crate::api::status::Status;
 use crate::api::{Reply, Request, control};
+use crate::model::MemberId;
 use crate::runtime::process::MemberLock;
 
 /// The members' client port. It is not 2379, in case an etcd listens on all of this machine's addresses.
@@ -102,6 +104,24 @@ impl Node {
         Ok(())
     }
 
+    /// Starts this node's gateway with these further flags, and waits until it listens.
+    #[cfg(feature = "test-support")]
+    pub fn start_gateway(&self, flags: &[&str]) -> Result<Child> {
+        let (setup, log) = (self.setup(), format!("{}-gateway.log", self.name));
+        let mut command = self.program(&setup, &setup.wrapper);
+        command.args(["gateway", "--listen", &self.gateway_address()]).args(flags);
+        let gateway = self.common.spawn(&mut command, &log)?;
+        until_ok("the gateway", || {
+            Ok(std::os::unix::net::UnixStream::connect(self.state_dir().join("gateway.sock"))?)
+        })?;
+        Ok(gateway)
+    }
+
+    #[cfg(feature = "test-support")]
+    pub(super) fn gateway_address(&self) -> String {
+        format!("{}:{}", self.address(), CLIENT_PORT - 1)
+    }
+
     pub fn warden_pid(&self) -> Option<u32> {
         let pid = locked(&self.warden).as_ref().map(Child::id);
         pid.filter(|_| self.exit_status().is_none())
@@ -161,27 +181,33 @@ impl Node {
     }
 
     pub fn await_status(&self, what: &str, holds: impl Fn(&Status) -> bool) -> Result<Status> {
-        let mut found = None;
-        let outcome = until(&format!("{what} on {}", self.name), || {
+        let outcome = until_ok(&format!("{what} on {}", self.name), || {
             if self.exit_status().is_some_and(|exit| exit.code().is_some()) {
-                found = None;
-                return Ok(true);
+                return Ok(None);
             }
-            let status = found.insert(self.status()?);
-            ensure!(holds(status), "{}; warnings: {:?}", status.activity.message, status.warnings);
-            Ok(true)
+            let status = self.status()?;
+            ensure!(holds(&status), "{}; warnings: {:?}", status.activity.message, status.warnings);
+            Ok(Some(status))
         });
         let tail = || {
             self.log().lines().rev().take(15).fold(String::new(), |tail, line| format!("\n  {line}{tail}"))
         };
-        let status =
-            outcome.and_then(|()| found.with_context(|| format!("the warden of {} has exited", self.name)));
+        let status = outcome
+            .and_then(|found| found.with_context(|| format!("the warden of {} has exited", self.name)));
         status.map_err(|error| anyhow!("{error:#}\nthe end of its log:{}", tail()))
     }
 
     pub fn await_ready(&self, members: usize) -> Result<Status> {
-        self.await_status(&format!("{members} ready members"), |status| {
-            status.ready && status.members.len() == members
-        })
+        self.await_status(&format!("{members} ready members"), |status| status.is_ready_with(members))
     }
+}
+
+impl Status {
+    pub fn is_ready_with(&self, members: usize) -> bool {
+        self.ready && self.members.len() == members
+    }
+}
+
+pub fn ids(status: &Status) -> BTreeSet<MemberId> {
+    status.members.iter().map(|member| member.id).collect()
 }

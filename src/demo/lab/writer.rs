@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use etcd_client::GetOptions;
 use rustls::ClientConfig;
 
-use super::common::{locked, until};
+use super::common::{locked, until, until_ok};
 use crate::block_on::block_on;
 use crate::etcd::{Consistency, Dialer, Error, Pool};
 use crate::pki::Identity;
@@ -121,11 +121,9 @@ impl Writer {
         self.thread.take().and_then(|thread| thread.join().ok()).context("the writer panicked")??;
         let acks = locked(&self.shared.acks).clone();
 
-        let (mut stored, mut urls) = (HashMap::new(), self.shared.urls.iter().cycle());
-        until("the writes to be read back", || {
-            stored = block_on(self.shared.read_back(urls.next().context("no URL")?))?;
-            Ok(true)
-        })?;
+        let mut urls = self.shared.urls.iter().cycle();
+        let read_back = || block_on(self.shared.read_back(urls.next().context("no URL")?));
+        let stored = until_ok("the writes to be read back", read_back)?;
         let mut highest = Vec::new();
         for ack in &acks {
             highest.push(highest.last().map_or(ack.revision, |so_far| ack.revision.max(*so_far)));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::remark::{GIVE_A_SPEC, Remark, ok};
-use crate::doctor::Grade;
+use crate::doctor::Grade::{Failed, Unknown, Warning};
 use crate::doctor::examine::Facts;
 use crate::model::{Alarm, Cluster, Member, Probe, View, Wait, World};
 use crate::plan::{failure_tolerance, format, no_quorum};
@@ -22,10 +22,8 @@ fn answering(world: &World) -> impl Iterator<Item = (&Member, &Probe)> + Clone {
 fn planned_spec(world: &World) -> Result<&Spec, Remark> {
     match world.spec() {
         Some(spec) if world.node_state.cluster.is_none() && world.cluster_view.any().is_none() => Ok(spec),
-        Some(_) => {
-            Err(Grade::Unknown.with("no member answers", "see the other checks, and `etcd-warden status`"))
-        }
-        None => Err(Grade::Unknown.with("this node has no spec and knows no cluster", GIVE_A_SPEC)),
+        Some(_) => Err(Unknown.with("no member answers", "see the other checks, and `etcd-warden status`")),
+        None => Err(Unknown.with("this node has no spec and knows no cluster", GIVE_A_SPEC)),
     }
 }
 
@@ -38,19 +36,18 @@ pub fn quota(Facts { world, quotas, .. }: &Facts) -> Remark {
         let planned = |spec: &Spec| ok(format!("each database may grow to {}", Bytes(spec.quota())));
         return planned_spec(world).map_or_else(|unknown| unknown, planned);
     };
-    let of = if quota == u64::MAX {
-        "and has no quota".into()
-    } else {
-        format!("of {} ({percent}%)", Bytes(quota))
+    let of = match quota {
+        u64::MAX => "and has no quota".into(),
+        _ => format!("of {} ({percent}%)", Bytes(quota)),
     };
     let fullest = format!("the fullest database, {name}'s, takes {} {of}", Bytes(size));
     match world.cluster_view.any().and_then(View::alarm) {
         Some(alarm) => {
             let cause = if matches!(alarm, Alarm::NoSpace) { format!("; {fullest}") } else { String::new() };
             let fix = "`etcd-warden status` says whether the wardens can lift it, and what to do if not";
-            Grade::Failed.with(format!("etcd refuses writes under a {alarm} alarm{cause}"), fix)
+            Failed.with(format!("etcd refuses writes under a {alarm} alarm{cause}"), fix)
         }
-        None if percent >= NEARLY_FULL_PERCENT => Grade::Warning.with(
+        None if percent >= NEARLY_FULL_PERCENT => Warning.with(
             fullest,
             "run `etcd-warden defrag`; if that frees little, raise ETCD_QUOTA_BACKEND_BYTES in pod.etcdEnv",
         ),
@@ -66,8 +63,8 @@ pub fn versions(Facts { world, program, .. }: &Facts) -> Vec<Remark> {
         Some(Ok((path, version))) => {
             ok(format!("this node has etcd {version} at {}{members}", path.display()))
         }
-        Some(Err(error)) => Grade::Failed.of(error.clone()),
-        None if running.is_empty() => Grade::Unknown.with(
+        Some(Err(error)) => Failed.of(error.clone()),
+        None if running.is_empty() => Unknown.with(
             "the member runs from an image, which only a warden can try",
             "`etcd-warden status` says if it cannot be pulled",
         ),
@@ -76,18 +73,15 @@ pub fn versions(Facts { world, program, .. }: &Facts) -> Vec<Remark> {
     let fix = "`etcd-warden status` says whether a rollout is under way, or what it waits for";
     let wanted = world.spec().and_then(|spec| spec.version);
     if let Some(wanted) = wanted.filter(|wanted| running.iter().any(|version| !wanted.accepts(*version))) {
-        remarks.push(Grade::Warning.with(format!("the spec asks for etcd {wanted}{members}"), fix));
+        remarks.push(Warning.with(format!("the spec asks for etcd {wanted}{members}"), fix));
     } else if running.first().map(|it| it.minor) != running.last().map(|it| it.minor) {
-        remarks.push(Grade::Warning.with(format!("the members run different minor versions, {listed}"), fix));
+        remarks.push(Warning.with(format!("the members run different minor versions, {listed}"), fix));
     }
     let own = program.iter().flatten().map(|(_, version)| *version);
     let faults = running.into_iter().chain(own).collect::<BTreeSet<_>>().into_iter();
     remarks.extend(faults.filter_map(|version| {
         let Problem { message, fix } = version.known_fault()?;
-        Some(
-            Grade::Warning
-                .with(message, format!("{}: install it on each node, and name it in the spec", fix?)),
-        )
+        Some(Warning.with(message, format!("{}: install it on each node, and name it in the spec", fix?)))
     }));
     remarks
 }
@@ -99,12 +93,10 @@ pub fn tolerance(Facts { world, .. }: &Facts) -> Remark {
             let wait = no_quorum(world);
             // Its advice is `recover`, which is for a warden that can read what it would replace.
             let fix = format::require_readable(world).err().as_ref().unwrap_or(&wait).fix();
-            return Grade::Failed.with(wait.to_string(), fix.unwrap_or_default());
+            return Failed.with(wait.to_string(), fix.unwrap_or_default());
         }
         return match planned_spec(world).map(|spec| spec.size) {
-            Ok(size @ ..3) => {
-                Grade::Warning.with(format!("a cluster of {size} will survive no failure"), grow)
-            }
+            Ok(size @ ..3) => Warning.with(format!("a cluster of {size} will survive no failure"), grow),
             Ok(size) => ok(format!("a cluster of {size} will survive the failure of {}", (size - 1) / 2)),
             Err(unknown) => unknown,
         };
@@ -122,9 +114,9 @@ pub fn tolerance(Facts { world, .. }: &Facts) -> Remark {
         spare => format!("{spare} of the {voters} voters can fail"),
     };
     match (spare, troubles.is_empty()) {
-        (0, true) if voters < 3 => Grade::Warning.with(state, grow),
+        (0, true) if voters < 3 => Warning.with(state, grow),
         (1.., true) => ok(state),
-        _ => Grade::Warning.with(
+        _ => Warning.with(
             [state].into_iter().chain(troubles).chain(hold).collect::<Vec<_>>().join("; "),
             "`etcd-warden status` says whether that mends itself; if not, bring the member back or add a spare node",
         ),
@@ -133,10 +125,10 @@ pub fn tolerance(Facts { world, .. }: &Facts) -> Remark {
 
 pub fn backups(Facts { world, .. }: &Facts) -> Remark {
     let Some(spec) = world.spec() else {
-        return Grade::Unknown.with("no spec says whether any are scheduled", GIVE_A_SPEC);
+        return Unknown.with("no spec says whether any are scheduled", GIVE_A_SPEC);
     };
     let Some(backup) = &spec.backup else {
-        return Grade::Warning.with("none are scheduled", "set backup.destination in the spec");
+        return Warning.with("none are scheduled", "set backup.destination in the spec");
     };
     let (place, interval) = (&backup.destination, Span(backup.interval()));
     let records = world.cluster_view.any().and_then(|view| view.records.as_ref().ok());
@@ -157,12 +149,12 @@ pub fn backups(Facts { world, .. }: &Facts) -> Remark {
     match (&maintenance.backup_failure, age) {
         (Some(why), _) => {
             let why = why.lines().next().unwrap_or_default();
-            Grade::Failed.with(format!("the last attempt failed {why}; {newest}"), fix)
+            Failed.with(format!("the last attempt failed {why}; {newest}"), fix)
         }
         (None, Some(age)) if age > backup.overdue_after() => {
-            Grade::Failed.with(format!("one is due every {interval}, and {newest}"), fix)
+            Failed.with(format!("one is due every {interval}, and {newest}"), fix)
         }
         (None, Some(_)) => ok(newest),
-        (None, None) => Grade::Warning.with(newest, fix),
+        (None, None) => Warning.with(newest, fix),
     }
 }

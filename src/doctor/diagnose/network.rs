@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::SignedDuration;
 
 use super::remark::{Remark, milliseconds, ok, or_else};
-use crate::doctor::Grade;
+use crate::doctor::Grade::{Failed, Unknown, Warning};
 use crate::doctor::dials::{Dial, Skew};
 use crate::doctor::examine::{Facts, Port};
 use crate::etcd::Error;
@@ -20,28 +20,27 @@ const LARGEST_SKEW: SignedDuration = SignedDuration::from_secs(1);
 
 pub fn ports(Facts { world, ports, warden, .. }: &Facts) -> Vec<Remark> {
     let own = world.node_state.member.as_ref();
-    let answers =
-        own.and_then(|own| world.cluster_view.any()?.member(own.id)).is_some_and(|own| own.probe.is_ok());
+    let answers = own.and_then(|own| world.listed(own.id)).is_some_and(|own| own.probe.is_ok());
     let complaint = |Port { address, flag, is_free }: &Port| {
         let is_wardens = *flag == "--warden-port";
         let look = format!("`ss -ltnp sport = :{}` shows what listens there", address.port());
-        let (grade, message, fix) = match (is_free, own) {
-            (Ok(true), _) => return None,
+        match (is_free, own) {
+            (Ok(true), _) => None,
             (Err(error), _) => {
-                let message = format!("cannot listen on {address}: {error}");
-                (Grade::Failed, message, format!("change --address or {flag}"))
+                let fix = format!("change --address or {flag}");
+                Some(Failed.with(format!("cannot listen on {address}: {error}"), fix))
             }
-            _ if is_wardens && *warden != Ok(false) => return None,
-            (_, Some(_)) if !is_wardens && answers => return None,
+            _ if is_wardens && *warden != Ok(false) => None,
+            (_, Some(_)) if !is_wardens && answers => None,
             (_, Some(own)) if !is_wardens => {
                 let doubt = format!("{} does not answer to show that it is the user", own.name);
-                (Grade::Unknown, format!("{address} is in use, and {doubt}"), look)
+                Some(Unknown.with(format!("{address} is in use, and {doubt}"), look))
             }
             _ => {
-                (Grade::Failed, format!("{address} is in use"), format!("free it, or change {flag}; {look}"))
+                let fix = format!("free it, or change {flag}; {look}");
+                Some(Failed.with(format!("{address} is in use"), fix))
             }
-        };
-        Some(grade.with(message, fix))
+        }
     };
     or_else(ports.iter().filter_map(complaint), || {
         let mut numbers: Vec<_> = ports.iter().map(|port| port.address.port().to_string()).collect();
@@ -63,14 +62,14 @@ pub fn peers(Facts { world, dials, .. }: &Facts) -> Vec<Remark> {
         }
         let round_trip = fastest(dials).filter(|it| *it > election / ROUND_TRIPS_AN_ELECTION)?;
         let (heartbeat, needed) = (round_trip.as_millis(), (round_trip * ROUND_TRIPS_AN_ELECTION).as_millis());
-        Some(Grade::Warning.with(
+        Some(Warning.with(
             format!("a round trip to {host} takes {}, so leaders may be lost", milliseconds(round_trip)),
             format!("in pod.etcdEnv, raise ETCD_HEARTBEAT_INTERVAL to {heartbeat} and ETCD_ELECTION_TIMEOUT above {needed}"),
         ))
     });
     let furthest = hosts.iter().filter_map(|(host, dials)| Some((fastest(dials)?, host))).max();
     let mut complaints: Vec<_> = address_change(world).into_iter().chain(complaints).collect();
-    if complaints.iter().all(|remark| remark.result != Grade::Failed) {
+    if complaints.iter().all(|remark| remark.result != Failed) {
         complaints.extend(join_obstacle(world));
     }
     or_else(complaints.into_iter(), || match furthest {
@@ -83,7 +82,7 @@ pub fn peers(Facts { world, dials, .. }: &Facts) -> Vec<Remark> {
             ok(format!("{count} reached; the longest round trip is {time}, to {host}{closed}"))
         }
         None if world.spec().is_some_and(|spec| spec.size == 1) => ok("there are none"),
-        None => Grade::Unknown.with("no other host is known", "pass --join with each master's client URL"),
+        None => Unknown.with("no other host is known", "pass --join with each master's client URL"),
     })
 }
 
@@ -94,20 +93,19 @@ fn address_change(world: &World) -> Option<Remark> {
     let (listed, new) = (members.iter().find(|member| member.id == own.id)?, world.node.site.peer_url());
     let needs_quorum = members.len() > 1 && world.cluster_view.current().is_none();
     (needs_quorum && !listed.listens_at(&new))
-        .then(|| Grade::Warning.of(Wait::AddressChanged { old: listed.peer_urls.join(","), new }.problem()))
+        .then(|| Warning.of(Wait::AddressChanged { old: listed.peer_urls.join(","), new }.problem()))
 }
 
-/// The remark on a dial that failed.
-/// A host without a member holds up a founding, and nothing once there is a cluster.
+/// The remark on a failed dial. A host without a member holds up a founding, and nothing afterwards.
 fn unreachable(Dial { url, member, .. }: &Dial, error: &Error, has_cluster: bool) -> Remark {
     let (grade, target, fix) = match member {
         Some(name) => (
-            Grade::Failed,
+            Failed,
             format!("{name} at {url}"),
             "start that host's warden and run `etcd-warden doctor` there; check the firewalls between the two",
         ),
         None => (
-            if has_cluster { Grade::Warning } else { Grade::Failed },
+            if has_cluster { Warning } else { Failed },
             url.clone(),
             "open the client, peer and warden ports to that host; if it is gone for good, take it out of --join",
         ),
@@ -126,11 +124,11 @@ fn join_obstacle(world: &World) -> Option<Remark> {
         match &contact.answer {
             Answer::Refused if is_boot => {
                 let wait = Wait::BootUnreachable { url, error: "connection refused".into(), tried: vec![] };
-                Some(Grade::Failed.of(wait.problem()))
+                Some(Failed.of(wait.problem()))
             }
             Answer::Unknown(error) => {
                 let problem = error.clone().within(format!("cannot use {url}"));
-                Some(Grade::Failed.of(problem.or_fix("correct that URL, or mend what listens there")))
+                Some(Failed.of(problem.or_fix("correct that URL, or mend what listens there")))
             }
             _ => None,
         }
@@ -145,7 +143,7 @@ pub fn clock(Facts { world, dials, .. }: &Facts) -> Vec<Remark> {
         let side =
             if least > LARGEST_SKEW { "ahead of" } else { (most < -LARGEST_SKEW).then_some("behind")? };
         let seconds = (least.as_secs_f64() + most.as_secs_f64()).abs() / 2.0;
-        Some(Grade::Warning.with(
+        Some(Warning.with(
             format!(
                 "the clock of {host} is {seconds:.0} s {side} this node's, which upsets certificates' dates"
             ),
@@ -160,7 +158,7 @@ pub fn clock(Facts { world, dials, .. }: &Facts) -> Vec<Remark> {
         None if hosts.is_empty() && world.spec().is_some_and(|spec| spec.size == 1) => {
             ok("there is no other to compare with")
         }
-        None => Grade::Unknown.with(
+        None => Unknown.with(
             "no member or warden on another host tells its time",
             "start a warden on a host in --join, and run this again",
         ),

@@ -6,13 +6,13 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 
 use super::super::dials::{Dial, Skew};
-use super::super::disk::Disk;
-use super::super::examine::{Facts, Port, Secrets};
+use super::super::examine::{Disk, Facts, Port, Secrets};
 use super::diagnose;
 use crate::doctor::Grade::{Failed, Unknown, Warning};
 use crate::doctor::{Check, Grade};
 use crate::etcd::Error;
 use crate::model::*;
+use crate::node::certificates::tests::site;
 use crate::pki::Lifetime;
 use crate::problem::Problem;
 use crate::spec::{Backup, EnvVar, Spec, Version};
@@ -22,13 +22,8 @@ const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 
 fn member(number: u64) -> Member {
-    let entry = Entry {
-        id: MemberId(number),
-        name: format!("m{number}"),
-        role: Role::Voter,
-        peer_urls: vec![],
-        client_urls: vec![],
-    };
+    let (id, name) = (MemberId(number), format!("m{number}"));
+    let entry = Entry { id, name, role: Role::Voter, peer_urls: vec![], client_urls: vec![] };
     let probe = Probe {
         version: VERSION,
         leader: Some(MemberId(1)),
@@ -43,15 +38,7 @@ fn member(number: u64) -> Member {
 }
 
 fn healthy() -> Facts {
-    let site = Site {
-        host: "127.0.0.1".into(),
-        ip: [127, 0, 0, 1].into(),
-        tls: true,
-        client_port: 1,
-        peer_port: 2,
-        metrics_port: 3,
-        warden_port: 4,
-    };
+    let site = site("127.0.0.1");
     let spec =
         Spec { backup: Some(Backup { destination: "/b".into(), ..Backup::default() }), ..Spec::of_size(3) };
     let desired = Desired { name: "c".into(), generation: 1, spec: spec.into(), edition: None };
@@ -59,19 +46,10 @@ fn healthy() -> Facts {
     let (node, destination, location) = ("a".into(), "/b".into(), "/b/1.db".into());
     state.maintenance.last_backup =
         Some(BackupRecord { serial: 1, time: NOW, node, destination, location, size: 1, unpruned: None });
-    let own = OwnMember {
-        id: MemberId(1),
-        name: "m1".into(),
-        settings: Settings::new(&site, VERSION, &desired.spec).into(),
-        lifecycle: Lifecycle::Established,
-        outdated: false,
-    };
-    let known = serde_json::json!({"id": ClusterId(1), "desired": desired, "members": [], "bootMembers": [], "sites": []});
-    let node_state = NodeState {
-        member: Some(own),
-        cluster: serde_json::from_value(known).unwrap(),
-        ..NodeState::default()
-    };
+    let own =
+        OwnMember::established(MemberId(1), "m1".into(), Settings::new(&site, VERSION, &desired.spec).into());
+    let known = KnownCluster::new(ClusterId(1), desired.clone());
+    let node_state = NodeState { member: Some(own), cluster: Some(known.into()), ..NodeState::default() };
     let node = Node { name: "a".into(), site, labels: Default::default(), taints: vec![], cordoned: false };
     let mut world = World::unobserved(node, node_state, RunId(1));
     let records = Ok(Records { desired: Some(desired), state: Some(state.into()), ..Records::default() });
@@ -216,11 +194,10 @@ fn faults_of_the_cluster() {
     finds(Backups, Warning, "none has gone", |it| maintenance(it).last_backup = None);
     finds(Backups, Failed, "failed on a", |it| maintenance(it).backup_failure = Some("on a: full".into()));
     finds(Backups, Failed, "is 1day old", |it| it.world.now += DAY);
-    for (check, grade, words) in
-        [(Tolerance, Failed, "no quorum"), (Quota, Unknown, ""), (Backups, Unknown, "")]
-    {
-        finds(check, grade, words, |it| it.world.cluster_view = ClusterView::Unreachable);
-    }
+    let cut_off = |it: &mut Facts| it.world.cluster_view = ClusterView::Unreachable;
+    finds(Tolerance, Failed, "no quorum", cut_off);
+    finds(Quota, Unknown, "", cut_off);
+    finds(Backups, Unknown, "", cut_off);
 }
 
 #[test]

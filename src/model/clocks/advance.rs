@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Clocks, JoinProgress, add};
-use crate::model::{Cluster, Condition, Draft, EpochId, Guard, Member, MemberId, Process, Role, World};
+use crate::model::{
+    Cluster, Condition, Departure, Draft, EpochId, Guard, Member, MemberId, Process, Role, World,
+};
 
 impl Clocks {
     /// The clocks after `world` was observed, `elapsed` after the observation before it.
@@ -24,6 +26,13 @@ impl Clocks {
         clocks.unhealthy_leaver.show(cluster.and_then(unhealthy_leaver), elapsed);
         clocks.passed.show(world.node_state.earlier_settings.clone(), elapsed);
         clocks.probation.show(unproven_settings(world), elapsed);
+        clocks.vacancy.show(cluster.filter(|it| awaits_coordinator(*it)).map(drop), elapsed);
+        let reset = cluster.map(|cluster| cluster.reset_members().collect::<Vec<_>>());
+        clocks.reset.show(reset.filter(|members| !members.is_empty()), elapsed);
+        // A view that comes and goes must not prolong the wait for a stuck gateway.
+        if let Some(cluster) = cluster {
+            clocks.departure.show(departures(cluster), elapsed);
+        }
         // An observation that times out must not put off the undo for ever.
         if world.cluster_view.any().is_some() {
             clocks.stranded.show(unstarted_partner(world), elapsed);
@@ -70,6 +79,15 @@ fn unanswered_adds(Cluster { state, .. }: Cluster) -> Option<(BTreeMap<String, R
 fn unhealthy_leaver(cluster: Cluster) -> Option<MemberId> {
     let mut leavers = cluster.view.voters().filter(|voter| cluster.state.is_leaving(voter.id));
     leavers.find(|voter| !voter.is_healthy()).map(|voter| voter.id)
+}
+
+fn departures(cluster: Cluster) -> Option<Vec<(MemberId, Departure)>> {
+    let departures: Vec<_> = cluster.state.departures().collect();
+    (!departures.is_empty() && cluster.nodes().any(|node| node.gateway.is_some())).then_some(departures)
+}
+
+fn awaits_coordinator(cluster: Cluster) -> bool {
+    cluster.records.coordinator.is_none() && cluster.misfit(&cluster.world.node).is_some()
 }
 
 fn idle_fence(world: &World) -> Option<(EpochId, bool)> {

@@ -7,20 +7,30 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::model::{EpochId, JoinStage, MemberId, Role, RunId, Settings};
+use crate::model::{Departure, EpochId, JoinStage, MemberId, Role, RunId, Settings};
 
-/// The timers behind the planner's timeouts.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Clocks {
     unreachable: BTreeMap<MemberId, Duration>,
     join: Stopwatch<JoinProgress>,
-    unanswered_adds: Stopwatch<(BTreeMap<String, Role>, u32)>,
-    stranded: Stopwatch<MemberId>,
+    pub unanswered_adds: Stopwatch<(BTreeMap<String, Role>, u32)>,
+    /// Runs while this node's member is one of two voters, of which the other has never started.
+    pub stranded: Stopwatch<MemberId>,
     unhealthy_leaver: Stopwatch<MemberId>,
-    probation: Stopwatch<u64>,
-    passed: Stopwatch<Arc<Settings>>,
-    original: Stopwatch<RunId>,
-    fenced: Stopwatch<(EpochId, bool)>,
+    /// Runs while this node's member is not healthy on new settings, with nothing else to blame.
+    pub probation: Stopwatch<u64>,
+    /// Runs from when this node's member passed its probation on a new configuration.
+    pub passed: Stopwatch<Arc<Settings>>,
+    /// Runs while another warden has the member that is on this node's disk.
+    pub original: Stopwatch<RunId>,
+    /// Runs while this node is fenced with no data to prepare. It starts again when quorum comes or goes.
+    pub fenced: Stopwatch<(EpochId, bool)>,
+    /// Runs while the same members are about to stop serving, if any node has a gateway.
+    pub departure: Stopwatch<Vec<(MemberId, Departure)>>,
+    /// Runs while nobody coordinates, on a node that can hold no member.
+    pub vacancy: Stopwatch<()>,
+    /// Runs while the same members are assigned, although kubeadm may have removed them.
+    pub reset: Stopwatch<Vec<MemberId>>,
 }
 
 /// How far a join has come. Any change in it counts as progress.
@@ -34,7 +44,7 @@ struct JoinProgress {
 
 /// A timer that runs while it is shown the same value, and starts again when that changes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Stopwatch<T>(Option<(T, Duration)>);
+pub struct Stopwatch<T>(Option<(T, Duration)>);
 
 impl<T> Default for Stopwatch<T> {
     fn default() -> Self {
@@ -51,7 +61,11 @@ impl<T: PartialEq> Stopwatch<T> {
         });
     }
 
-    fn total(&self) -> Duration {
+    pub fn is_running(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub fn total(&self) -> Duration {
         self.0.as_ref().map_or(Duration::ZERO, |(_, total)| *total)
     }
 }
@@ -59,7 +73,6 @@ impl<T: PartialEq> Stopwatch<T> {
 /// The value at which every timer stops. No timeout is longer.
 pub const FOREVER: Duration = Duration::from_hours(24 * 365);
 
-/// A timer's total after a further `elapsed`.
 pub(super) fn add(total: Duration, elapsed: Duration) -> Duration {
     total.saturating_add(elapsed).min(FOREVER)
 }
@@ -76,34 +89,5 @@ impl Clocks {
 
     pub fn join_stalled_for(&self) -> Duration {
         self.join.total()
-    }
-
-    /// How long this node has been fenced with no data to prepare. It starts again when quorum comes or goes.
-    pub fn fenced_for(&self) -> Duration {
-        self.fenced.total()
-    }
-
-    /// How long another warden has had the member that is on this node's disk.
-    pub fn original_seen_for(&self) -> Duration {
-        self.original.total()
-    }
-
-    pub fn adds_unanswered_for(&self) -> Duration {
-        self.unanswered_adds.total()
-    }
-
-    /// How long this node's member has failed to be healthy on new settings, with nothing else to blame.
-    pub fn on_probation_for(&self) -> Duration {
-        self.probation.total()
-    }
-
-    /// How long ago this node's member passed its probation on a new configuration.
-    pub fn since_passing(&self) -> Duration {
-        self.passed.total()
-    }
-
-    /// How long this node's member has been one of two voters, of which the other has never started.
-    pub fn stranded_for(&self) -> Duration {
-        self.stranded.total()
     }
 }

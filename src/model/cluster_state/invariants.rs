@@ -7,7 +7,6 @@ use std::collections::BTreeSet;
 use super::{Cause, ClusterState, Join, MAX_UNANSWERED_ADDS, Removal, Task};
 use crate::model::{MemberId, Rotation};
 
-/// An invariant that a cluster state breaks.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Violation {
     #[error("a removal is in flight, and names no member")]
@@ -25,7 +24,6 @@ pub enum Violation {
 }
 
 impl ClusterState {
-    /// The first invariant that this state breaks, if any.
     pub fn check(&self) -> Result<(), Violation> {
         match self.task() {
             Some(Task::Join(join)) => check_join(join, self.next_ordinal)?,

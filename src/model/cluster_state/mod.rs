@@ -9,7 +9,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{ClusterId, Epoch, Halt, Maintenance, MemberId, Rotation, RunId, UpgradeSnapshotRecord};
+use crate::model::{
+    ClusterId, Departure, Epoch, Halt, Maintenance, MemberId, Rotation, RunId, UpgradeSnapshotRecord,
+};
 
 /// The most unanswered adds that the cluster state keeps. There is one for each address at most.
 const MAX_UNANSWERED_ADDS: usize = 64;
@@ -20,8 +22,7 @@ const MAX_UNANSWERED_ADDS: usize = 64;
 pub struct ClusterState {
     /// The number in the next member's name.
     pub next_ordinal: u32,
-    /// The boot members, including those that have left. They were there before the pivot, which replaces
-    /// them with members that wardens own.
+    /// The members from before the pivot, which wardens replace with their own. It keeps those that left.
     pub boot_members: BTreeSet<MemberId>,
     /// The members that wardens own, each with its node.
     #[serde(rename = "seats")]
@@ -37,7 +38,6 @@ pub struct ClusterState {
     pub unanswered_adds_so_far: u32,
     /// The disruption slot: a lock that lets one member at a time be taken down on purpose.
     pub slot: Option<Hold>,
-    /// The change of CA that is in progress.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rotation: Option<Rotation>,
     /// The cluster that this record belongs to. A snapshot does not otherwise say which it came from.
@@ -81,20 +81,18 @@ pub struct Operation {
 }
 
 /// The identity under which a warden makes membership calls.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Owner {
     pub run: RunId,
     /// Raised after each add that got no answer, which makes the warden a new owner.
     pub serial: u32,
 }
 
-/// What an [`Operation`] does.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Task {
     Join(Join),
-    /// Removals, which are never cancelled. There are several only when a repair has overtaken one that is
-    /// blocked.
+    /// Removals, which are never cancelled. There are several only if a repair has overtaken a blocked one.
     Remove(Vec<Removal>),
     Readdress(Readdress),
 }
@@ -110,7 +108,6 @@ pub struct Join {
     pub stage: JoinStage,
 }
 
-/// How far a [`Join`] has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum JoinStage {
@@ -122,7 +119,6 @@ pub enum JoinStage {
     Promoting(MemberId),
 }
 
-/// A member that is being removed, and why.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Removal {
     pub member: MemberId,
@@ -130,7 +126,6 @@ pub struct Removal {
     pub cause: Cause,
 }
 
-/// Why a member is removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "camelCase")]
 #[cfg_attr(test, derive(strum::IntoStaticStr, strum::VariantNames))]
@@ -172,7 +167,6 @@ pub struct Hold {
     pub since: jiff::Timestamp,
 }
 
-/// What the disruption slot is held for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "camelCase")]
 #[strum(serialize_all = "lowercase")]
@@ -188,21 +182,24 @@ impl ClusterState {
     }
 
     pub fn join(&self) -> Option<&Join> {
-        match self.task()? {
-            Task::Join(join) => Some(join),
-            _ => None,
-        }
+        if let Task::Join(join) = self.task()? { Some(join) } else { None }
     }
 
     pub fn removals(&self) -> &[Removal] {
-        match self.task() {
-            Some(Task::Remove(removals)) => removals,
-            _ => &[],
-        }
+        if let Some(Task::Remove(removals)) = self.task() { removals } else { &[] }
     }
 
     pub fn is_leaving(&self, id: MemberId) -> bool {
         self.removals().iter().any(|removal| removal.member == id)
+    }
+
+    /// The members that are about to stop serving, by a removal or under the disruption slot.
+    pub fn departures(&self) -> impl Iterator<Item = (MemberId, Departure)> {
+        let held = self.slot.iter().map(|hold| match hold.purpose {
+            Purpose::Restart => (hold.member, Departure::Restart),
+            Purpose::Drain | Purpose::Defrag => (hold.member, Departure::Silence),
+        });
+        self.removals().iter().map(|removal| (removal.member, Departure::Removal)).chain(held)
     }
 
     /// The halt of the rollout, if this generation of the spec caused it. It holds for no other.
@@ -214,22 +211,18 @@ impl ClusterState {
         self.slot.as_ref().filter(|hold| hold.member == id)
     }
 
-    /// Whether `id` holds the disruption slot for `purpose`.
     pub fn holds(&self, id: MemberId, purpose: Purpose) -> bool {
         self.hold_on(id).is_some_and(|hold| hold.purpose == purpose)
     }
 
-    /// Whether no operation is in flight, and the disruption slot is free.
     pub fn is_idle(&self) -> bool {
         self.operation.is_none() && self.slot.is_none()
     }
 
-    /// Whether a warden owns the member.
     pub fn is_assigned(&self, id: MemberId) -> bool {
         self.assignments.contains_key(&id)
     }
 
-    /// The node whose warden owns the member.
     pub fn node_of(&self, id: MemberId) -> Option<&String> {
         self.assignments.get(&id).map(|assignment| &assignment.node)
     }

@@ -9,8 +9,7 @@ use crate::model::{Alarm, Cluster, FOREVER, Purpose, World};
 const SKEW: jiff::SignedDuration = jiff::SignedDuration::from_mins(1);
 
 impl CompactionMark {
-    /// A mark for the present moment, by the fullest healthy voter.
-    /// There is none while the database takes less than a quarter of the quota.
+    /// A mark for the present, by the fullest healthy voter. `None` below a quarter of the quota.
     pub fn present(cluster: Cluster) -> Option<Self> {
         let probes = cluster.view.healthy_voters().flat_map(|voter| &voter.probe);
         let used = probes.clone().map(|probe| probe.db_in_use.unwrap_or(probe.db_size)).max()?;

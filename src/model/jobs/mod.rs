@@ -18,8 +18,7 @@ pub struct Jobs {
     pub quotas: BTreeMap<MemberId, u64>,
     /// The alarm that is raised, and for how long it has been seen without a break.
     pub alarm: Option<(Alarm, Duration)>,
-    /// The cluster state's revision under the alarm. A change proves that the alarm was off between two
-    /// observations.
+    /// The cluster state's revision under the alarm. A change proves that the alarm was off meanwhile.
     state_revision: i64,
     /// Under an alarm: for how long each voter has not been healthy.
     pub silent: BTreeMap<MemberId, Duration>,
@@ -33,8 +32,7 @@ pub struct Jobs {
     /// A compaction under this alarm has saved a snapshot.
     pub has_snapshot: bool,
     pub mark: Option<CompactionMark>,
-    /// The revision of the last compaction since an alarm came or went, and whether a defragmentation
-    /// followed.
+    /// The revision last compacted to since an alarm came or went, and whether a defragmentation followed.
     pub nospace: Option<(i64, bool)>,
     pub defrag: Job<Result<(), String>>,
     /// This run of the warden has begun the defragmentation for which its node holds the disruption slot.
@@ -45,14 +43,12 @@ pub struct Jobs {
     pub backup: Job<Result<BackupRecord, String>>,
     pub last_backup: Option<SeenBackup>,
 
-    /// The hash check.
     pub comparison: Job<Comparison>,
     /// The voters of the last hash check that have been healthy in the same process ever since.
     pub compared: BTreeSet<MemberId>,
     incarnations: BTreeMap<MemberId, u64>,
 }
 
-/// The state of one background job, whose outcome is a `T`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Job<T> {
     #[default]
@@ -119,7 +115,6 @@ impl SeenBackup {
 }
 
 impl Jobs {
-    /// Records that `step` has begun.
     pub fn begin(&mut self, step: &MaintenanceStep) {
         match step {
             MaintenanceStep::Compact { revision, .. } => {

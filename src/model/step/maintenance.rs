@@ -40,15 +40,13 @@ pub struct HashCheck {
     pub voters: usize,
 }
 
-/// All that a backup job needs to know.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct BackupOrder {
     pub cluster: String,
     pub cluster_id: ClusterId,
     #[serde(default)]
     pub epoch: Arc<Epoch>,
-    /// The members to take the snapshot from, with their names, best first. The next is used if the hash
-    /// check outvotes one.
+    /// The members to take the snapshot from, by ID and name, best first. One that is outvoted is skipped.
     pub sources: Vec<(MemberId, String)>,
     #[serde(rename = "panel")]
     pub hash_check: Option<HashCheck>,

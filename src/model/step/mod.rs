@@ -1,18 +1,18 @@
 //! What a warden can do. A step settles every choice, so that carrying it out takes none.
 
-mod install;
-mod local;
 mod maintenance;
 mod recovery;
 
 use std::fmt;
 use std::sync::Arc;
 
-pub use self::install::{Install, InstallFor};
-pub use self::local::LocalStep;
 pub use self::maintenance::{BackupOrder, HashCheck, MaintenanceStep};
 pub use self::recovery::{Blueprint, RecoveryStep};
-use super::{ClusterState, Desired, Entry, MemberId, NodeState, Registration, Role, Settings, SnapshotOrder};
+use super::{
+    ClusterState, Desired, Entry, MemberId, NodeState, RecordsCopy, Registration, Reload, Role, Settings,
+    SnapshotOrder, Thumbprint, Trust,
+};
+use crate::spec::{Spec, Version, VersionReq};
 
 /// One action that the planner has chosen, for the executor to carry out.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -38,7 +38,6 @@ pub enum Step {
         via: MemberId,
         order: SnapshotOrder,
     },
-    /// Switch this node's copy of the certificates.
     Install(Install),
     /// Publish this node's registration, under the warden's lease.
     Register(Arc<Registration>),
@@ -58,7 +57,6 @@ impl Step {
     }
 }
 
-/// How to start this node's member.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(test, derive(strum::IntoStaticStr, strum::VariantNames))]
 pub enum Launch {
@@ -87,8 +85,7 @@ impl Commit {
     }
 }
 
-/// A membership or leadership request to etcd, which nothing can fence or recall.
-/// `via` is the member to send it to.
+/// A membership or leadership request to the member `via`, which nothing can fence or recall.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(test, derive(strum::IntoStaticStr, strum::VariantNames))]
 pub enum Call {
@@ -110,6 +107,51 @@ impl Call {
     }
 }
 
+/// The certificates to install as this node's copy.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Install {
+    /// The leaves to install: the offered ones, or those installed already.
+    pub leaves: Thumbprint,
+    pub trust: Trust,
+    /// The restart that this makes due. It is saved before the files change, so that no crash leaves a
+    /// process that is taken for up to date.
+    pub reload: Option<Reload>,
+    pub purpose: InstallFor,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum InstallFor {
+    /// To keep them, with no trial or after one that passed.
+    Keeping,
+    /// To try them. The last set that worked is kept.
+    Trial,
+    /// To go back to the former set. The text says why the trial failed.
+    GoingBack(String),
+}
+
+/// A step that changes nothing in the cluster or in the member, and so outdates no observation.
+#[derive(Clone, Debug, PartialEq, Eq, strum::Display)]
+pub enum LocalStep {
+    #[strum(to_string = "saving this node's copy of the records")]
+    SaveRecords(Arc<RecordsCopy>),
+    #[strum(to_string = "saving this node's copy of the history")]
+    SaveHistory,
+    #[strum(to_string = "writing this node's copy of the certificates again")]
+    MendCertificates,
+    /// Stop preparing a new epoch's data, and delete what there is of it.
+    #[strum(to_string = "deleting the data that was prepared for a new epoch")]
+    DiscardDraft,
+    /// Find the etcd that a new member would run here. For an image that takes a trial pod.
+    #[strum(to_string = "looking for etcd")]
+    FindEtcd { version: Option<VersionReq>, spec: Arc<Spec> },
+    /// Try the images that this generation of the spec has ahead of the member.
+    #[strum(to_string = "trying the images of the rollout")]
+    TryImages { generation: u64, versions: Vec<Version>, spec: Arc<Spec> },
+    /// Have the gateway hold requests back while this leader hands over, or with `None`, let them go.
+    #[strum(to_string = "telling the gateway of a handover")]
+    PauseGateway(Option<MemberId>),
+}
+
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -127,7 +169,11 @@ impl fmt::Display for Step {
             Self::SnapshotForUpgrade { order, .. } => {
                 write!(f, "taking a snapshot before leaving 3.{}", order.minor)
             }
-            Self::Install(order) => order.fmt(f),
+            Self::Install(order) => match &order.purpose {
+                InstallFor::Keeping => f.write_str("installing this node's copy of the certificates"),
+                InstallFor::Trial => f.write_str("trying new certificates on this node's member"),
+                InstallFor::GoingBack(why) => write!(f, "going back to the former certificates: {why}"),
+            },
             Self::Recovery(step) => step.fmt(f),
             Self::Register(_) => f.write_str("registering this node"),
             Self::Maintenance(step) => step.fmt(f),

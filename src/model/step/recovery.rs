@@ -6,7 +6,6 @@ use std::sync::Arc;
 use crate::model::{Drafted, Fence, NewEpoch, Node, NodeState, Order, RecoveryState, Site};
 use crate::spec::VersionReq;
 
-/// One action towards a new epoch.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(test, derive(strum::IntoStaticStr, strum::VariantNames))]
 pub enum RecoveryStep {
@@ -34,10 +33,6 @@ pub struct Blueprint {
 }
 
 impl NodeState {
-    pub fn with_recovery(&self, recovery: RecoveryState) -> Self {
-        Self { recovery, ..self.clone() }
-    }
-
     /// The state after entering `new_epoch`. It keeps only what is about the node, and not about the cluster.
     pub fn entered(&self, new_epoch: &NewEpoch) -> Self {
         Self {

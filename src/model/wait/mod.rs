@@ -13,8 +13,7 @@ fn list(items: &[String]) -> String {
     if items.is_empty() { String::new() } else { format!(" ({})", items.join("; ")) }
 }
 
-/// A reason why a warden is not acting.
-/// The variant's name is the `reason` in `status`, so it is public surface.
+/// A reason why a warden is not acting. The variant's name is the `reason` in `status`, so it is public.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr, strum::EnumDiscriminants)]
 #[strum_discriminants(name(Reason), derive(strum::IntoStaticStr))]
 #[cfg_attr(test, derive(strum::VariantNames))]
@@ -64,6 +63,8 @@ pub enum Wait {
         "waiting for the clients on {node} to connect to {name}; an API server redials only every two minutes"
     )]
     ClientsConnecting { node: String, name: String },
+    #[error("waiting a few seconds for the gateway on {node} to move its clients away from {name}")]
+    GatewayDraining { node: String, name: String },
     #[error("waiting for the operation in flight: {0}")]
     Busy(String),
     #[error("waiting to add a member: the size is {size}, and no eligible node is free{}", list(.nodes))]
@@ -162,7 +163,6 @@ impl From<&Unread> for Wait {
 }
 
 impl Wait {
-    /// The wait for a disruption slot that is taken.
     pub fn behind(hold: &Hold) -> Self {
         Self::SlotHeld { node: hold.node.clone(), purpose: hold.purpose }
     }

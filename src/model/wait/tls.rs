@@ -2,8 +2,7 @@
 
 use crate::model::Stage;
 
-/// A reason to wait that concerns certificates.
-/// The variant's name is the `reason` in `status`, so it is public surface.
+/// A reason to wait that concerns certificates. As with `Wait`, the variant's name is public surface.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr, strum::EnumDiscriminants)]
 #[strum_discriminants(name(TlsReason), derive(strum::IntoStaticStr))]
 #[cfg_attr(test, derive(strum::VariantNames))]

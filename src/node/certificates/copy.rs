@@ -18,11 +18,11 @@ const CURRENT: &str = "current";
 const FORMER: &str = "former";
 const SUPERSEDED: &str = "superseded.json";
 
-/// The folders of the two copies.
+#[derive(Default)]
 pub struct Copies {
     member: PathBuf,
     /// The clients' folder, kept apart so that mounting it into an API server gives away no member's key.
-    client: PathBuf,
+    pub(super) client: PathBuf,
 }
 
 impl Copies {
@@ -38,10 +38,6 @@ impl Copies {
     pub fn on_host(&self, path: &str) -> PathBuf {
         let in_pod = Path::new(path).strip_prefix(TLS_MOUNT).map(|rest| self.member.join(rest));
         in_pod.ok().filter(|it| it.exists()).unwrap_or_else(|| path.into())
-    }
-
-    pub fn client_dir(&self) -> &Path {
-        &self.client
     }
 
     pub fn load(&self) -> Option<TlsSet> {
@@ -107,8 +103,7 @@ impl Copies {
         }
     }
 
-    /// Writes the clients' copy.
-    /// The folder itself is never replaced, so a container that has mounted it sees each change.
+    /// Writes the clients' copy. The folder stays, so that a container that has mounted it sees each change.
     fn export(&self, set: &TlsSet) -> Result<()> {
         let files = client_files(set);
         switch(&self.client, set, &files, || {

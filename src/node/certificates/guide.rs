@@ -29,8 +29,7 @@ const PROTOCOL: &[u8] = b"etcd-warden-trust/1";
 const LONGEST_LINE: u64 = 8 << 20;
 const ASK_EVERY: Duration = Duration::from_secs(2);
 const LIMIT: Duration = Duration::from_secs(3);
-/// The age beyond which an answer or a vacancy is neither told nor acted on.
-/// An idle warden observes every five seconds.
+/// The age beyond which an answer or a vacancy is not told or acted on. An idle warden observes every 5 s.
 const FRESH: Duration = Duration::from_secs(10);
 /// The limit on remembered vacancies, which is more than a cluster has members.
 const MAX_VACANCIES: usize = 16;
@@ -41,7 +40,6 @@ struct Question {
     /// The peer URL of a node that has neither a member nor data.
     vacant_at: Option<String>,
     /// A signature by the peer key. A vacancy gets a member removed, so a client certificate is not enough.
-    #[serde(default)]
     signature: Option<String>,
 }
 
@@ -106,7 +104,6 @@ impl Guide {
         recent.map(|(url, _)| url.clone()).collect()
     }
 
-    /// Whether the client's hello asks for this protocol.
     pub fn is_asked(start: &StartHandshake<TcpStream>) -> bool {
         start.client_hello().alpn().is_some_and(|mut protocols| protocols.any(|it| it == PROTOCOL))
     }
@@ -136,17 +133,13 @@ pub(super) struct Enquiry {
     asked_at: Option<Instant>,
     asking: Task<Vec<Reply>>,
     heard: Option<(PeerGuidance, Instant)>,
-    cas: KnownCas,
+    pub cas: KnownCas,
 }
 
 impl Enquiry {
     /// The guidance that the peers last gave, while it is fresh.
     pub fn guidance(&self) -> Option<PeerGuidance> {
         self.heard.as_ref().filter(|(_, asked)| asked.elapsed() < FRESH).map(|(word, _)| word.clone())
-    }
-
-    pub fn cas(&self) -> &KnownCas {
-        &self.cas
     }
 
     pub fn is_due(&self, world: &World) -> bool {
@@ -161,7 +154,7 @@ impl Enquiry {
 
     pub fn begin(&mut self, offered: &TlsSet, world: &World, wardens: &[String]) {
         let question = Question::new(tls::vacancy(world), &PeerKey::new(offered, None));
-        let (dialer, wardens) = (super::dialer(&offered.operator), wardens.to_vec());
+        let (dialer, wardens) = (offered.operator.dialer(), wardens.to_vec());
         self.asked_at = Some(Instant::now());
         self.asking.start(async move {
             let each = wardens.iter().map(|url| tokio::time::timeout(LIMIT, ask(&dialer, url, &question)));
@@ -177,12 +170,9 @@ impl Enquiry {
         let is_ours = |reply: &Reply| world.cluster_id().is_none_or(|known| known == reply.cluster);
         let replies: Vec<_> = answers.into_iter().flatten().filter(is_ours).collect();
         // After a rotation was begun anew, no one node need have all of its CAs.
-        let Ok(cas) = KnownCas::from_pem(&replies.iter().map(|reply| &*reply.cas).collect::<String>()) else {
-            return false;
-        };
-        let Some(word) = world.local.tls.best_of(replies.into_iter().map(|reply| reply.word)) else {
-            return false;
-        };
+        let cas = KnownCas::from_pem(&replies.iter().map(|reply| &*reply.cas).collect::<String>());
+        let word = world.local.tls.best_of(replies.into_iter().map(|reply| reply.word));
+        let (Ok(cas), Some(word)) = (cas, word) else { return false };
         (self.heard, self.cas) = (self.asked_at.map(|asked| (word, asked)), cas);
         true
     }

@@ -2,10 +2,11 @@
 //! The member reads only the copy, so a bad or vanished secret never reaches it.
 
 mod copy;
-mod dialer;
 pub mod guide;
 pub mod offer;
 mod revocation;
+#[cfg(test)]
+pub mod tests;
 mod trial;
 
 use std::path::{Path, PathBuf};
@@ -15,13 +16,12 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 
 pub use self::copy::Copies;
-pub use self::dialer::dialer;
 use self::guide::{Enquiry, Guide};
 use self::trial::{FailedTrial, Trial};
 use crate::model::{
     Capability, Credentials, Install, InstallFor, LocalTls, Rejected, Settings, Site, Thumbprint, World,
 };
-use crate::pki::{Identity, KnownCas, Lifetime, PkiError, TlsSet};
+use crate::pki::{Identity, KnownCas, Lifetime, TlsSet};
 use crate::plan::tls::Demands;
 use crate::problem::Problem;
 use crate::runtime::Runtime;
@@ -32,13 +32,13 @@ const REREAD_WHILE_BAD: Duration = Duration::from_secs(1);
 /// How many replaced leaves are remembered: the three of each of the last four sets.
 const MAX_SUPERSEDED: usize = 12;
 
-/// The offered and the installed certificates, and what is known about them.
+#[derive(Default)]
 pub struct Certificates {
     secrets_dir: PathBuf,
-    copies: Copies,
+    pub(super) copies: Copies,
     installed: Option<TlsSet>,
     /// The lifetimes of the installed set.
-    lifetimes: Vec<Lifetime>,
+    pub lifetimes: Vec<Lifetime>,
     /// What the secrets last held that could be read. It is on offer only while there is no `problem`.
     last_read: Option<TlsSet>,
     /// Why the secrets cannot be used.
@@ -71,37 +71,10 @@ impl Certificates {
         let copies = Copies::in_state_dir(state_dir);
         let installed = copies.load();
         let former = copies.load_former().filter(|former| installed.as_ref().is_some_and(|it| it != former));
-        let mut certificates = Self {
-            secrets_dir,
-            installed,
-            is_unfit: false,
-            trial: former.map(Trial::new),
-            failed_trial: None,
-            superseded: copies.load_superseded(),
-            copies,
-            lifetimes: vec![],
-            last_read: None,
-            problem: None,
-            are_secrets_unreadable: false,
-            obstacle: None,
-            is_copy_damaged: false,
-            served: None,
-            guide: Guide::default(),
-            enquiry: Enquiry::default(),
-            known: KnownCas::default(),
-            facts: LocalTls::default(),
-            read: None,
-        };
+        let (trial, superseded) = (former.map(Trial::new), copies.load_superseded());
+        let mut certificates = Self { secrets_dir, copies, installed, trial, superseded, ..Self::default() };
         certificates.refresh_facts();
         certificates
-    }
-
-    pub fn member_dir(&self) -> PathBuf {
-        self.copies.member_dir()
-    }
-
-    pub fn lifetimes(&self) -> &[Lifetime] {
-        &self.lifetimes
     }
 
     /// What the warden dials with. A node that gets no member needs no certificate that names it.
@@ -148,7 +121,12 @@ impl Certificates {
         let checked = read.and_then(|set| judge(self.last_read.insert(set)));
         let installed = self.installed.as_ref().map(judge);
         self.problem = checked.err().map(|error| error.to_string());
-        self.note_installed_check(installed);
+        self.is_unfit = matches!(installed, Some(Err(_)));
+        let fault = match installed {
+            Some(checked) => checked.err().map(|error| error.to_string()),
+            None => Some("its certificates are not installed yet".into()),
+        };
+        self.obstacle = fault.map(|fault| self.problem.clone().unwrap_or(fault));
         // Certificates that have run out are no way back.
         self.trial.take_if(|trial| trial.former.lifetimes().iter().any(|it| it.not_after < now));
         let former = self.trial.as_ref().map(|trial| &trial.former);
@@ -175,15 +153,6 @@ impl Certificates {
         if let Some((.., read_at)) = &mut self.read {
             *read_at = Instant::now();
         }
-    }
-
-    fn note_installed_check(&mut self, on_installed: Option<Result<(), PkiError>>) {
-        self.is_unfit = matches!(on_installed, Some(Err(_)));
-        let fault = match on_installed {
-            Some(checked) => checked.err().map(|error| error.to_string()),
-            None => Some("its certificates are not installed yet".into()),
-        };
-        self.obstacle = fault.map(|fault| self.problem.clone().unwrap_or(fault));
     }
 
     /// Writes the set that `order` names to the member's copy, on trial or for good.
@@ -235,7 +204,7 @@ impl Certificates {
 
     fn refresh_facts(&mut self) {
         let (installed, offered) = (self.installed.as_ref(), self.offered());
-        let mut known = self.enquiry.cas().clone();
+        let mut known = self.enquiry.cas.clone();
         let former = self.trial.as_ref().map(|trial| &trial.former);
         installed.into_iter().chain(offered).chain(former).for_each(|set| known.add_set(set));
         let changed_files = offered.zip(installed).map(|(new, old)| new.ca_files_unlike(old).join(", "));
@@ -247,7 +216,7 @@ impl Certificates {
             superseded: self.superseded.clone(),
             known: known.thumbprints(),
             changed_files: changed_files.unwrap_or_default(),
-            client_dir: self.copies.client_dir().display().to_string(),
+            client_dir: self.copies.client.display().to_string(),
             ..LocalTls::default()
         };
         self.lifetimes = self.installed.iter().flat_map(TlsSet::lifetimes).collect();
@@ -279,8 +248,7 @@ impl Certificates {
     }
 
     fn is_served(&self) -> bool {
-        self.served.is_some()
-            && self.served == self.facts.installed.as_ref().map(|installed| installed.leaves)
+        self.facts.installed.as_ref().is_some_and(|installed| self.served == Some(installed.leaves))
     }
 
     /// Checks by new handshakes that the member serves the installed leaves.
@@ -288,7 +256,7 @@ impl Certificates {
     pub async fn prove_served(&mut self, site: &Site) {
         let Some(set) = self.installed.as_ref().filter(|_| !self.is_served()) else { return };
         let shows = async |client: &Identity, url: String, server: &Identity| {
-            dialer(client).served_certificate(&url).await.is_ok_and(|served| server.is_leaf(&served))
+            client.dialer().served_certificate(&url).await.is_ok_and(|served| server.is_leaf(&served))
         };
         let (to_clients, to_peers) = tokio::join!(
             shows(&set.operator, site.client_url(), &set.server),
@@ -331,53 +299,7 @@ impl Certificates {
         }
     }
 
-    /// Updates what the guide tells other nodes.
     pub fn brief(&self, world: &World) {
         self.guide.brief(world, self.offered().or(self.installed.as_ref()), &self.known);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::pki::testing::{HOST, fresh_set};
-    use crate::pki::{self, InitOptions};
-    use crate::runtime::Binaries;
-    use crate::runtime::process::ProcessRuntime;
-    use crate::spec::SecretNames;
-
-    fn site(host: &str) -> Site {
-        let (host, ip) = (host.into(), [127, 0, 0, 1].into());
-        Site { host, ip, tls: true, client_port: 1, peer_port: 2, metrics_port: 3, warden_port: 4 }
-    }
-
-    #[test]
-    fn secrets_that_do_not_suit_this_node_are_told_from_unreadable_ones() {
-        let (dir, site) = (tempfile::tempdir().unwrap(), site("192.0.2.99"));
-        let mut certificates = Certificates::new(dir.path().into(), dir.path());
-        certificates.refresh(None, &site, None);
-        assert!(certificates.problem.is_some() && certificates.are_secrets_unreadable);
-
-        let (names, validity) = (SecretNames::conventional(), Duration::from_hours(1));
-        pki::init(&InitOptions { out: dir.path().into(), hosts: vec![HOST.into()], names, validity })
-            .unwrap();
-        certificates.expire();
-        certificates.refresh(None, &site, None);
-        assert!(certificates.problem.is_some() && !certificates.are_secrets_unreadable);
-    }
-
-    #[test]
-    fn a_copy_that_is_slow_to_fail_to_be_mended_is_not_mended_again_at_once() {
-        let no_folder = tempfile::NamedTempFile::new().unwrap();
-        let mut certificates = Certificates::new(no_folder.path().into(), no_folder.path());
-        certificates.installed = Some(fresh_set(&[HOST]));
-        let (site, spec) = (site(HOST), Spec::of_size(1));
-        certificates.refresh(Some(&spec), &site, None);
-        assert!(certificates.is_copy_damaged);
-
-        certificates.read.as_mut().unwrap().2 -= REREAD_WHILE_BAD;
-        certificates.mend(Some(&spec), &ProcessRuntime::new(no_folder.path(), Binaries::new(None)));
-        certificates.refresh(Some(&spec), &site, None);
-        assert!(!certificates.is_copy_damaged && certificates.obstacle.is_some());
     }
 }

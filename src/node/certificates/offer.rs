@@ -12,7 +12,6 @@ use crate::spec::{SecretNames, Tls};
 /// Where `pki init` puts the CA.
 const CONVENTIONAL_CA: &str = "etcd-ca";
 
-/// What the secrets hold.
 pub enum Offer {
     Static(Box<TlsSet>),
     Ca(Box<Authority>),
@@ -54,70 +53,5 @@ pub fn set_from<'a>(
     };
     let held: Vec<_> = held.collect();
     let kept = held.iter().filter_map(|set| authority.still_issues(set, now)).find(fits);
-    kept.map_or_else(|| authority.renew_set(held.first().copied(), demands, &hosts, now), Ok)
-}
-
-#[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use super::*;
-    use crate::pki::{self, InitOptions};
-
-    fn site(host: &str) -> Site {
-        let (host, ip) = (host.into(), host.parse().unwrap());
-        Site { host, ip, tls: true, client_port: 1, peer_port: 2, metrics_port: 3, warden_port: 4 }
-    }
-
-    fn secrets() -> tempfile::TempDir {
-        let dir = tempfile::tempdir().unwrap();
-        let (out, names, validity) =
-            (dir.path().into(), SecretNames::conventional(), Duration::from_hours(1));
-        pki::init(&InitOptions { out, hosts: vec![], names, validity }).unwrap();
-        dir
-    }
-
-    #[test]
-    fn a_node_issues_again_only_at_two_thirds_for_a_new_address_or_from_a_new_ca() {
-        let (ca, other_ca, tls) = (secrets(), secrets(), Tls::CaSecret(CONVENTIONAL_CA.into()));
-        let issue = |dir: &tempfile::TempDir, host, held: Option<&TlsSet>, days: u64| {
-            let now = Timestamp::now() + Duration::from_hours(24 * days);
-            let set = set_from(
-                load(dir.path(), Some(&tls)).unwrap(),
-                &Demands::default(),
-                [site(host)].iter(),
-                held.into_iter(),
-                now,
-            )
-            .unwrap();
-            set.check(host, now).map(|()| set).unwrap()
-        };
-        let first = issue(&ca, "192.0.2.11", None, 0);
-        assert_eq!(issue(&ca, "192.0.2.11", Some(&first), 242), first);
-        assert_ne!(issue(&ca, "192.0.2.11", Some(&first), 244).leaves(), first.leaves());
-        assert_ne!(issue(&ca, "192.0.2.12", Some(&first), 0).leaves(), first.leaves());
-        assert_ne!(issue(&other_ca, "192.0.2.11", Some(&first), 0).leaves(), first.leaves());
-    }
-
-    #[test]
-    fn a_node_issues_the_names_that_the_members_demand_and_a_renewal_keeps_them() {
-        let (ca, tls) = (secrets(), Tls::CaSecret(CONVENTIONAL_CA.into()));
-        let issue = |demands: &Demands, host, held: Option<&TlsSet>| {
-            set_from(
-                load(ca.path(), Some(&tls)).unwrap(),
-                demands,
-                [site(host)].iter(),
-                held.into_iter(),
-                Timestamp::now(),
-            )
-            .unwrap()
-        };
-        let mut demands = Demands::default();
-        (demands.peer_common_names, demands.client_hosts) = (vec!["members".into()], vec!["clients".into()]);
-        let first = issue(&demands, "192.0.2.11", None);
-        let renewed = issue(&Demands::default(), "192.0.2.12", Some(&first));
-        assert_ne!(renewed.leaves(), first.leaves());
-        assert_eq!([first.check_demands(&demands), renewed.check_demands(&demands)], [Ok(()), Ok(())]);
-        assert!(renewed.as_leaves().server.names("192.0.2.11"));
-    }
+    kept.map_or_else(|| authority.issue_set(held.first().copied(), demands, &hosts, now), Ok)
 }

@@ -11,16 +11,14 @@ fn lists<'a>(set: &'a TlsSet, demands: &'a Demands) -> impl Iterator<Item = (&'a
     each.into_iter().filter_map(|(identity, path)| Some((identity, path.as_ref()?)))
 }
 
-/// Checks `set` against the revocation lists that are in force.
-/// A list that cannot be read is no fault of the certificates.
+/// Checks `set` against the lists in force. A list that cannot be read is no fault of the certificates.
 pub fn check_in_force(set: &TlsSet, demands: &Demands, copies: &Copies) -> Result<(), PkiError> {
     lists(set, demands).try_for_each(|(identity, path)| {
         RevocationList::load(&copies.on_host(path)).map_or(Ok(()), |list| list.check(identity))
     })
 }
 
-/// Checks `set` against the lists of `spec`,
-/// if they or the minor version differ from what the member runs with.
+/// Checks `set` against the lists of `spec`, if they or the minor version are not what the member runs with.
 pub fn check_change(set: &TlsSet, running: &Settings, spec: &Spec, copies: &Copies) -> Result<(), PkiError> {
     let [old, new] = [&running.as_spec(), spec].map(|spec| Demands::of(spec, Some(running.version)));
     let minor = spec.version.map_or(running.version.minor, |wanted| wanted.minor());

@@ -4,16 +4,13 @@ use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 
-use super::dialer::dialer;
 use crate::etcd::{Error, peer_reachable};
 use crate::model::{Rejected, Site, World};
 use crate::pki::{Identity, TlsSet};
 
-/// How long handshakes must keep failing before the trial fails.
-/// A member that is killed in mid-handshake must not be taken for one that refuses.
+/// How long handshakes must keep failing. A member that is killed in mid-handshake has not refused.
 const LASTING: Duration = Duration::from_secs(3);
-/// The least time between two rounds of dials.
-/// A trial stays open for as long as there is no quorum, when the loop is at its busiest.
+/// The least time between two rounds of dials. Without quorum a trial stays open, and the loop is busiest.
 const DIAL_EVERY: Duration = Duration::from_secs(1);
 const FIRST_RETRY_DELAY: Duration = Duration::from_secs(30);
 const LONGEST_RETRY_DELAY: Duration = Duration::from_hours(1);
@@ -50,7 +47,7 @@ impl Trial {
         let own_ports = [(&set.peer, own.peer_url()), (&set.operator, own.client_url())];
         let (outward, inward) = tokio::join!(
             join_all(to_peers.chain(to_clients)),
-            join_all(own_ports.iter().map(|(client, url)| dialer(client).served_certificate(url)))
+            join_all(own_ports.iter().map(|(client, url)| client.dialer().served_certificate(url)))
         );
         self.dialled_at = Some(Instant::now());
         let inward = inward.into_iter().zip(&own_ports).map(|(shown, (_, url))| match shown {
@@ -69,12 +66,10 @@ impl Trial {
     }
 }
 
-/// Dials `url` with the new and the old certificate.
-/// Only what works with the old certificate and not with the new counts against it.
-/// `None` if that is unknown.
+/// Dials `url` with both certificates. `Err` if only the old one works, and `None` if that is unknown.
 async fn compare(new: &Identity, old: &Identity, url: &str) -> Option<Result<(), String>> {
     // A whole request, because etcd checks names and revocation only after the handshake.
-    let ask = async |identity| peer_reachable(&dialer(identity), url).await;
+    let ask = async |identity: &Identity| peer_reachable(&identity.dialer(), url).await;
     match tokio::join!(ask(new), ask(old)) {
         (Err(why), Ok(())) if why.is_rejection() => {
             Some(Err(format!("{url} refuses the new certificates: {why}")))
@@ -85,8 +80,7 @@ async fn compare(new: &Identity, old: &Identity, url: &str) -> Option<Result<(),
     }
 }
 
-/// A set that has failed its trial.
-/// It is tried again, ever more seldom, since the cause may have lain elsewhere.
+/// A set that has failed its trial. It is tried again, ever more seldom, since the cause may lie elsewhere.
 pub struct FailedTrial {
     rejected: Rejected,
     since: Instant,

@@ -8,19 +8,17 @@ mod tests;
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use rustls::sign::SigningKey;
 
 use super::certificate::Certificate;
 use super::disk::Files;
-use super::pem_file::{PemFile, encode_certificates};
-use super::profile::{Profile, Profiles};
+use super::profile::Profiles;
 use super::role::Role;
-use super::terms::Terms;
+use super::terms::{Terms, usable_hosts};
 use super::x509::{KeyKind, Name};
-use super::{Identity, PkiError, TlsSet};
+use super::{Identity, PkiError, Result, TlsSet};
 use crate::plan::tls::Demands;
 
 /// A CA that can issue certificates: its key, its chain and its bundle. Two are equal when their files are.
@@ -38,26 +36,15 @@ pub struct Authority {
 
 impl Authority {
     /// Issues a node's three identities, with new keys, for `hosts` and loopback.
-    /// They last `validity`, by default a year, or until the CA expires if that is sooner.
+    /// They last a year, or until the CA expires if that is sooner.
+    /// They have the subjects and names of `old`, and those that the settings require.
     pub fn issue_set(
-        &self,
-        hosts: &[impl AsRef<str>],
-        now: Timestamp,
-        validity: Option<Duration>,
-    ) -> Result<TlsSet, PkiError> {
-        let (profiles, terms) = (Profiles::get()?, Terms::new(hosts, now, validity)?);
-        TlsSet::from_roles(|role| self.issue(profiles.of(role), &terms, None))
-    }
-
-    /// As [`Authority::issue_set`], but keeps the subjects and names of `old`,
-    /// and includes those that the members' settings require.
-    pub fn renew_set(
         &self,
         old: Option<&TlsSet>,
         demands: &Demands,
         hosts: &[String],
         now: Timestamp,
-    ) -> Result<TlsSet, PkiError> {
+    ) -> Result<TlsSet> {
         TlsSet::from_roles(|role| {
             let old = old.map(|set| set.of(role));
             let mut profile = Profiles::get()?.of(role).renewing(old.map(|it| &it.leaf));
@@ -80,7 +67,7 @@ impl Authority {
             let kept = old.filter(|it| it.leaf.key.kind == KeyKind::Rsa && !demands.can_serve(false));
 
             let mut terms = Terms::new(hosts, now, None)?;
-            terms.hosts.extend(old.iter().flat_map(|it| &it.leaf.hosts));
+            terms.hosts.extend(usable_hosts(old.iter().flat_map(|it| &it.leaf.hosts)));
             // A new CA's constraints may forbid a name that this node does not need.
             self.issue(&profile, &terms, kept)
                 .or_else(|_| self.issue(&profile, &Terms::new(hosts, now, None)?, kept))
@@ -108,31 +95,7 @@ impl Authority {
         [&self.certificate].into_iter().chain(&self.parents)
     }
 
-    /// Issues one identity, with the key of `kept` or else a new one.
-    pub(super) fn issue(
-        &self,
-        profile: &Profile,
-        terms: &Terms,
-        kept: Option<&Identity>,
-    ) -> Result<Identity, PkiError> {
-        self.check_dates(terms.now)?;
-        let new_key = sign::generate_key()?;
-        let ca = sign::Ca { certificate: &self.certificate, key: &*self.key, not_after: self.not_after() };
-        let leaf = sign::leaf(&ca, profile, terms, &new_key, kept.map(|it| it.leaf.public_key.as_slice()))?;
-        let key = kept.map_or_else(|| new_key.serialize_pem(), |it| it.key_pem().into());
-        let intermediates = self.chain().filter(|ca| !ca.is_signed_by(ca));
-        let name = format!("the {} certificate from {}", profile.common_name, self.cert_file);
-        let identity = Identity::parse([
-            PemFile { name, bytes: encode_certificates([&leaf].into_iter().chain(intermediates)).as_bytes() },
-            PemFile { name: "its key".into(), bytes: key.as_bytes() },
-            PemFile { name: self.cert_file.clone(), bytes: encode_certificates(&self.trusted).as_bytes() },
-        ])?;
-        // A CA's constraints may forbid what it has just signed.
-        profile.usages.iter().try_for_each(|usage| identity.check_use(*usage, &identity, terms.now))?;
-        Ok(identity)
-    }
-
-    pub(super) fn check_dates(&self, now: Timestamp) -> Result<(), PkiError> {
+    pub(super) fn check_dates(&self, now: Timestamp) -> Result<()> {
         let Some((ca, fault)) = self.chain().find_map(|ca| Some((ca, ca.date_fault(now)?))) else {
             return Ok(());
         };

@@ -1,43 +1,38 @@
 //! Reads a CA secret's files: the certificate that signs, its chain, and the bundle to trust.
 
 use std::path::Path;
-use std::time::Duration;
 
-use jiff::Timestamp;
-
-use super::{Authority, sign};
-use crate::pki::PkiError;
+use super::Authority;
 use crate::pki::certificate::Certificate;
 use crate::pki::disk::{self, Files};
 use crate::pki::pem_file::PemFile;
+use crate::pki::{PkiError, Result};
 
-const KUBEADM: [&str; 2] = ["ca.crt", "ca.key"];
 const BUNDLE: &str = "ca.crt";
 
 impl Authority {
     /// File names of a CA's certificate and key: kubeadm's, cfssl's, and a `kubernetes.io/tls` secret's.
     /// Those are last, because a `tls.crt` beside a `ca.key` is a leaf.
     pub(in crate::pki) const LAYOUTS: [[&str; 2]; 3] =
-        [KUBEADM, ["ca.pem", "ca-key.pem"], ["tls.crt", "tls.key"]];
+        [["ca.crt", "ca.key"], ["ca.pem", "ca-key.pem"], ["tls.crt", "tls.key"]];
 
     /// Reads the folder `secrets_dir/<name>`, as Kubernetes mounts a secret.
-    pub fn load(secrets_dir: &Path, name: &str) -> Result<Self, PkiError> {
+    pub fn load(secrets_dir: &Path, name: &str) -> Result<Self> {
         Self::load_folder(&secrets_dir.join(name))
     }
 
-    pub(in crate::pki) fn load_folder(folder: &Path) -> Result<Self, PkiError> {
+    pub(in crate::pki) fn load_folder(folder: &Path) -> Result<Self> {
         Self::from_secret(&folder.display().to_string(), &Self::read_folder(folder)?)
     }
 
-    pub(in crate::pki) fn read_folder(folder: &Path) -> Result<Files, PkiError> {
+    pub(in crate::pki) fn read_folder(folder: &Path) -> Result<Files> {
         disk::read_files(folder, Self::LAYOUTS.into_iter().flatten())
     }
 
-    /// Reads a CA from the files of a secret, which messages call `secret`.
-    /// Its dates are checked only when it issues.
-    pub fn from_secret(secret: &str, files: &Files) -> Result<Self, PkiError> {
+    /// Reads a CA from the files of the secret named `secret`. Its dates are checked only when it issues.
+    pub fn from_secret(secret: &str, files: &Files) -> Result<Self> {
         let [cert_name, key_name] = layout(secret, files)?;
-        let file = |name: &str| Some(PemFile { name: format!("{secret}/{name}"), bytes: files.get(name)? });
+        let file = |name| PemFile::among(files, secret, name);
         let lacks =
             |name| PkiError::new(secret, format!("lacks {name}"), "restore the CA's certificate and key");
         let cert_file = file(cert_name).ok_or_else(|| lacks(cert_name))?;
@@ -67,23 +62,10 @@ impl Authority {
             trusted,
         })
     }
-
-    /// Makes a new root CA, in memory.
-    pub(in crate::pki) fn generate(
-        secret: &str,
-        common_name: &str,
-        now: Timestamp,
-        validity: Duration,
-    ) -> Result<Self, PkiError> {
-        let key = sign::generate_key()?;
-        let contents = [sign::root(common_name, now, validity, &key)?, key.serialize_pem()];
-        let files = KUBEADM.map(String::from).into_iter().zip(contents.map(Vec::from)).collect();
-        Self::from_secret(secret, &files)
-    }
 }
 
 /// Finds which file names the secret uses. The key decides, because `ca.crt` also goes with `tls.crt`.
-fn layout(secret: &str, files: &Files) -> Result<[&'static str; 2], PkiError> {
+fn layout(secret: &str, files: &Files) -> Result<[&'static str; 2]> {
     let layouts = Authority::LAYOUTS.into_iter();
     let by_key = layouts.clone().find(|[_, key]| files.contains_key(*key));
     by_key.or_else(|| layouts.rev().find(|[cert, _]| files.contains_key(*cert))).ok_or_else(|| {

@@ -1,5 +1,7 @@
 //! Tests of reading a CA and issuing from it.
 
+use std::time::Duration;
+
 use jiff::SignedDuration;
 use rcgen::{GeneralSubtree, IsCa, NameConstraints};
 
@@ -8,7 +10,7 @@ use crate::pki::testing::{HOST, Issued, Openssl, assert_says, handshake};
 
 const DAY: Duration = Duration::from_hours(24);
 
-fn read(files: &[(&str, &str)]) -> Result<Authority, PkiError> {
+fn read(files: &[(&str, &str)]) -> Result<Authority> {
     Authority::from_secret("ca", &files.iter().map(|(name, pem)| ((*name).into(), (*pem).into())).collect())
 }
 
@@ -16,9 +18,13 @@ fn lasting(now: Timestamp, validity: Duration) -> Authority {
     Authority::generate("ca", "test", now, validity).unwrap()
 }
 
+fn issue(ca: &Authority, now: Timestamp) -> Result<TlsSet> {
+    ca.issue_set(None, &Demands::default(), &[HOST.into()], now)
+}
+
 #[track_caller]
 fn working_set(ca: &Authority) -> TlsSet {
-    let set = ca.issue_set(&[HOST], Timestamp::now(), None).unwrap();
+    let set = issue(ca, Timestamp::now()).unwrap();
     assert_eq!(set.check(HOST, Timestamp::now()), Ok(()));
     assert_eq!(handshake(&set.operator, &set.server), Ok(true));
     set
@@ -67,12 +73,10 @@ fn an_intermediate_goes_with_each_leaf_and_the_bundle_is_as_given() {
     let (chain, all) = ([&*own.cert, &upper.cert].concat(), [&*root.cert, &own.cert, &upper.cert].concat());
     let shape = |files: &[(&str, &str)]| {
         let peer = working_set(&read(files).unwrap()).peer;
-        (peer.intermediates.len(), peer.ca_pem().to_owned())
+        (peer.intermediates.len(), peer.ca_pem)
     };
-    assert_eq!(
-        shape(&[("tls.crt", &chain), ("tls.key", &own.key), ("ca.crt", &root.cert)]),
-        (2, root.cert.clone())
-    );
+    let with_its_chain = shape(&[("tls.crt", &chain), ("tls.key", &own.key), ("ca.crt", &root.cert)]);
+    assert_eq!(with_its_chain, (2, root.cert.clone()));
     assert_eq!(shape(&[("ca.crt", &all), ("ca.key", &own.key)]), (2, all.clone()));
     assert_eq!(shape(&[("tls.crt", &own.cert), ("tls.key", &own.key)]), (1, own.cert.clone()));
     let with_a_gap = shape(&[("tls.crt", &own.cert), ("tls.key", &own.key), ("ca.crt", &root.cert)]);
@@ -84,7 +88,8 @@ fn renewal_is_due_at_two_thirds_however_short_the_life() {
     let now = Timestamp::from_second(2_000_000_000).unwrap();
     let (ca, at) = (lasting(now, 1000 * DAY), |seconds| now + SignedDuration::from_secs(seconds));
     for (validity, start, due) in [(30, -3, 19), (86_400, -3600, 56_400)] {
-        let peer = ca.issue_set(&[HOST], now, Some(Duration::from_secs(validity))).unwrap().peer;
+        let terms = Terms::new(&[HOST], now, Some(Duration::from_secs(validity))).unwrap();
+        let peer = ca.issue(Profiles::get().unwrap().of(Role::Peer), &terms, None).unwrap();
         assert_eq!((peer.leaf.not_before, peer.leaf.renew_at()), (at(start), at(due)));
         let times = [start - 1, start, due - 1, due];
         assert_eq!(times.map(|time| ca.should_renew(&peer, at(time))), [true, false, false, true]);
@@ -99,8 +104,8 @@ fn nothing_outlives_the_ca_or_is_renewed_in_vain() {
     let peer = working_set(&ca).peer;
     assert_eq!(peer.leaf.not_after, ca.not_after());
     assert!(!ca.should_renew(&peer, ca.not_after()));
-    assert_says(ca.issue_set(&[HOST], now + 2 * DAY, None), "ca/ca.crt holds the CA CN=test, which expired");
-    assert_says(ca.issue_set(&[HOST], now - DAY, None), "is not valid until");
+    assert_says(issue(&ca, now + 2 * DAY), "ca/ca.crt holds the CA CN=test, which expired");
+    assert_says(issue(&ca, now - DAY), "is not valid until");
 
     let root = Issued::ca("root", None, |it| it.not_after = time::OffsetDateTime::now_utc() + DAY);
     let own = Issued::ca("own", Some(&root), |_| {});
@@ -115,16 +120,13 @@ fn a_ca_that_cannot_sign_is_named() {
     assert_says(read(&[]), "ca holds no CA (looked for ca.crt, ca.key; or");
     assert_says(read(&[("ca.crt", &ca.cert)]), "ca lacks ca.key");
     assert_says(read(&[("ca.crt", &ca.cert), ("tls.crt", &ca.cert)]), "ca lacks tls.key");
-    assert_says(
-        read(&[("ca.crt", &ca.cert), ("ca.key", &other.key)]),
-        "ca/ca.key is not the key of ca/ca.crt",
-    );
+    assert_says(pair(&Issued { cert: ca.cert.clone(), ..other }), "ca/ca.key is not the key of ca/ca.crt");
     assert_says(pair(&ca.leaf(&[], |it| it.is_ca = IsCa::ExplicitNoCa)), "which is not a CA");
 
     let permitted_subtrees = vec![GeneralSubtree::DnsName("example.com".into())];
     let constraints = NameConstraints { permitted_subtrees, excluded_subtrees: Vec::new() };
     let narrow = pair(&Issued::ca("narrow", None, |it| it.name_constraints = Some(constraints))).unwrap();
-    assert_says(narrow.issue_set(&[HOST], Timestamp::now(), None), "name constraints that forbid localhost");
+    assert_says(issue(&narrow, Timestamp::now()), "name constraints that forbid localhost");
 }
 
 #[test]

@@ -4,13 +4,12 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::fs::{folder_of, staged, unless_absent};
-use crate::pki::{PkiError, disk};
+use crate::fs::{folder_of, if_present, staged, unless_absent};
+use crate::pki::{PkiError, Result, disk};
 
 const JOURNAL: &str = ".unfinished.json";
 
@@ -21,8 +20,7 @@ pub(super) struct Batch {
     journal: Journal,
 }
 
-/// The list of a batch's renames and removals.
-/// It is written once every file is staged, and from then on the batch counts as committed.
+/// A batch's renames and removals. Writing it, once every file is staged, commits the batch.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Journal {
     pub replace: Vec<PathBuf>,
@@ -42,7 +40,7 @@ impl Batch {
         self.journal.remove.push(path);
     }
 
-    pub fn commit(self, root: &Path) -> Result<(), PkiError> {
+    pub fn commit(self, root: &Path) -> Result<()> {
         if self.contents.is_empty() {
             return Ok(());
         }
@@ -51,7 +49,7 @@ impl Batch {
     }
 
     /// Stages every file and then writes the journal. Nothing is replaced yet.
-    pub fn prepare(&self, root: &Path) -> Result<(), PkiError> {
+    pub fn prepare(&self, root: &Path) -> Result<()> {
         let stage = |(path, contents, mode): &(PathBuf, Vec<u8>, u32)| {
             disk::create_folder(folder_of(&root.join(path)))?;
             disk::stage(&root.join(path), contents, *mode)
@@ -72,25 +70,20 @@ impl Batch {
 
 impl Journal {
     /// Finishes an interrupted batch, if there is one, and returns it.
-    pub fn finish(root: &Path) -> Result<Option<Self>, PkiError> {
+    pub fn finish(root: &Path) -> Result<Option<Self>> {
         let path = root.join(JOURNAL);
-        let journal: Self = match disk::read(&path).and_then(|text| Ok(serde_json::from_slice(&text)?)) {
-            Ok(journal) => journal,
-            Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
-            Err(cause) => {
-                let fix = "rename each .NAME.new file in the folders beside it to NAME, then remove it";
-                return Err(PkiError::new(path.display(), format!("cannot be read: {cause}"), fix));
-            }
-        };
-        journal.carry_out(root)?;
-        Ok(Some(journal))
+        let read = disk::read(&path).and_then(|text| Ok(serde_json::from_slice::<Self>(&text)?));
+        let fix = "rename each .NAME.new file in the folders beside it to NAME, then remove it";
+        let unreadable = |cause| PkiError::new(path.display(), format!("cannot be read: {cause}"), fix);
+        let Some(journal) = if_present(read).map_err(unreadable)? else { return Ok(None) };
+        journal.carry_out(root).map(|()| Some(journal))
     }
 
     pub fn is_pending(root: &Path) -> bool {
         root.join(JOURNAL).exists()
     }
 
-    fn carry_out(&self, root: &Path) -> Result<(), PkiError> {
+    fn carry_out(&self, root: &Path) -> Result<()> {
         for path in self.replace.iter().map(|path| root.join(path)) {
             unless_absent(fs::rename(staged(&path), &path)).map_err(disk::unwritable(&path))?;
         }
@@ -102,7 +95,7 @@ impl Journal {
         disk::sync_folder(root)
     }
 
-    fn sync_folders(&self, root: &Path) -> Result<(), PkiError> {
+    fn sync_folders(&self, root: &Path) -> Result<()> {
         let folders: BTreeSet<_> = self.replace.iter().flat_map(|path| path.ancestors().skip(1)).collect();
         folders.into_iter().try_for_each(|folder| disk::sync_folder(&root.join(folder)))
     }

@@ -6,8 +6,9 @@ use super::batch::Journal;
 use super::{Contents, Store};
 use crate::pki::certificate::Certificate;
 use crate::pki::role::Usage;
-use crate::pki::terms::Hosts;
-use crate::pki::{Authority, PkiError, TlsSet};
+use crate::pki::terms::parse_hosts;
+use crate::pki::{Authority, PkiError, Result, TlsSet};
+use crate::plan::tls::Demands;
 
 /// What `pki check` reports when the secrets are usable.
 #[derive(Debug, Default)]
@@ -17,7 +18,6 @@ pub struct Findings {
     pub warnings: Vec<String>,
 }
 
-/// One certificate in the report.
 #[derive(Debug)]
 pub struct Summary {
     pub name: String,
@@ -27,34 +27,33 @@ pub struct Summary {
 
 impl Store {
     /// Checks the folder, and fails if the warden of any of `hosts` would refuse the secrets.
-    pub fn check(&self, hosts: &[String], now: Timestamp) -> Result<Findings, PkiError> {
+    pub fn check(&self, hosts: &[String], now: Timestamp) -> Result<Findings> {
         if Journal::is_pending(&self.root) {
             let fault = "holds a change that is under way or was interrupted";
             return Err(PkiError::new(self.root.display(), fault, "`etcd-warden pki issue` finishes it"));
         }
-        let mut findings = Findings::default();
+        let (mut findings, demands) = (Findings::default(), Demands::default());
         let set = match &self.contents {
-            Contents::Ca(name) => Authority::load(&self.root, name)?.issue_set(hosts, now, None)?,
+            Contents::Ca(name) => Authority::load(&self.root, name)?.issue_set(None, &demands, hosts, now)?,
             Contents::Secrets(names) => TlsSet::load(&self.root, names)?,
         };
         set.check_trust(now)?;
         // A wildcard is no node's name.
-        Hosts::parse(hosts)?
-            .iter()
-            .filter(|it| !it.starts_with('*'))
-            .try_for_each(|it| set.check(it, now))?;
+        parse_hosts(hosts)?.iter().filter(|it| !it.starts_with('*')).try_for_each(|it| set.check(it, now))?;
 
         let identities = set.identities();
         if matches!(self.contents, Contents::Secrets(_)) {
             identities.iter().for_each(|it| findings.add(it.cert_file.clone(), &it.leaf, now));
         }
-        for client in self.clients(&[]).inspect_err(|error| findings.warn(error)).unwrap_or_default() {
+        let clients = self.clients(&[]).inspect_err(|error| findings.warnings.push(error.to_string()));
+        for client in clients.unwrap_or_default() {
             match client.identity.and_then(|it| it.check_use(Usage::Client, &set.server, now).map(|()| it)) {
                 Ok(it) => findings.add(format!("{}/tls.crt", client.folder.display()), &it.leaf, now),
-                Err(error) => findings.warn(&error.advise(&format!(
-                    "once the members trust this CA, run `etcd-warden pki issue --client {}` on these secrets",
-                    client.name
-                ))),
+                Err(error) => {
+                    let command = format!("`etcd-warden pki issue --client {}`", client.name);
+                    let advice = format!("once the members trust this CA, run {command} on these secrets");
+                    findings.warnings.push(error.advise(&advice).to_string());
+                }
             }
         }
         let mut cas = Vec::new();
@@ -77,9 +76,5 @@ impl Findings {
             self.warnings.push(format!("{name} is due for renewal: it expires at {not_after}"));
         }
         self.certificates.push(Summary { name, not_after, hosts: certificate.hosts.clone() });
-    }
-
-    fn warn(&mut self, error: &PkiError) {
-        self.warnings.push(error.to_string());
     }
 }

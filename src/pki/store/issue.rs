@@ -10,7 +10,7 @@ use super::secret::{Key, Secret};
 use super::{Changes, Order, RUN_INIT, Store};
 use crate::pki::profile::Profiles;
 use crate::pki::terms::{Terms, check_validity};
-use crate::pki::{Authority, PkiError, disk};
+use crate::pki::{Authority, Result, disk};
 
 #[derive(Clone, Copy)]
 enum Task {
@@ -21,12 +21,7 @@ enum Task {
 
 impl Store {
     /// [`Store::issue`], with a new CA if there is none, and a certificate for the API server.
-    pub fn init(
-        &self,
-        order: &Order,
-        ca_validity: Option<Duration>,
-        now: Timestamp,
-    ) -> Result<Changes, PkiError> {
+    pub fn init(&self, order: &Order, ca_validity: Option<Duration>, now: Timestamp) -> Result<Changes> {
         order.check(now)?;
         let ca_validity = order.ca_validity(ca_validity)?;
         disk::create_folder(&self.root)?;
@@ -34,16 +29,16 @@ impl Store {
     }
 
     /// Issues whatever is missing, is due for renewal or lacks a host, and keeps the keys.
-    pub fn issue(&self, order: &Order, now: Timestamp) -> Result<Changes, PkiError> {
+    pub fn issue(&self, order: &Order, now: Timestamp) -> Result<Changes> {
         self.renew(order, Task::Issue, now)
     }
 
     /// Issues everything again, with new keys.
-    pub fn rotate(&self, order: &Order, now: Timestamp) -> Result<Changes, PkiError> {
+    pub fn rotate(&self, order: &Order, now: Timestamp) -> Result<Changes> {
         self.renew(order, Task::Rotate, now)
     }
 
-    fn renew(&self, order: &Order, task: Task, now: Timestamp) -> Result<Changes, PkiError> {
+    fn renew(&self, order: &Order, task: Task, now: Timestamp) -> Result<Changes> {
         order.check(now)?;
         let (_lock, finished) = self.lock()?;
         let mut changes = Changes { finished_earlier_run: finished.is_some(), ..Changes::default() };
@@ -84,8 +79,7 @@ impl Store {
             client.issue(&mut batch, &ca, &terms, if moves { Key::New } else { key })?;
             changes.clients.push(self.root.join(&client.folder));
         }
-        changes.note_expiry(&ca, &terms);
-        changes.dropped.clone_from(&order.drop_hosts);
+        changes.note_terms(order, &ca, &terms);
         batch.commit(&self.root)?;
         Ok(changes)
     }
@@ -100,7 +94,7 @@ impl Store {
 
 impl Order {
     /// The validity of a new CA. By default it outlasts its first certificates.
-    pub(super) fn ca_validity(&self, given: Option<Duration>) -> Result<Duration, PkiError> {
+    pub(super) fn ca_validity(&self, given: Option<Duration>) -> Result<Duration> {
         check_validity(given.unwrap_or(Profiles::get()?.ca.validity.max(self.validity.unwrap_or_default())))
     }
 }
@@ -113,7 +107,8 @@ impl Changes {
         self.hosts = terms.hosts.iter().cloned().collect();
     }
 
-    pub(super) fn note_expiry(&mut self, ca: &Authority, terms: &Terms) {
+    pub(super) fn note_terms(&mut self, order: &Order, ca: &Authority, terms: &Terms) {
+        self.dropped.clone_from(&order.drop_hosts);
         let issued = !self.secrets.is_empty() || !self.clients.is_empty();
         let asked = terms.now.checked_add(terms.validity).unwrap_or(Timestamp::MAX);
         self.cut_short = (issued && ca.not_after().as_second() < asked.as_second()).then(|| ca.not_after());

@@ -10,13 +10,13 @@ use serde_json::json;
 use super::{Contents, Store};
 use crate::fs::folder_of;
 use crate::pki::role::Role;
-use crate::pki::{Authority, PkiError, TlsSet, disk};
+use crate::pki::{Authority, PkiError, Result, TlsSet, disk};
 
 const HEADER: &str = "# Written by etcd-warden pki. It holds private keys.\n";
 
 impl Store {
     /// The Secrets, as YAML documents. The CA's key is among them only if the wardens are to have it.
-    pub fn manifests(&self, namespace: &str) -> Result<String, PkiError> {
+    pub fn manifests(&self, namespace: &str) -> Result<String> {
         let _lock = self.lock()?;
         let mut secrets = BTreeMap::<&str, BTreeMap<String, ByteString>>::new();
         let mut add = |secret, file: &str, contents: &[u8]| {
@@ -31,8 +31,7 @@ impl Store {
             Contents::Secrets(names) => {
                 let set = TlsSet::load(&self.root, names)?;
                 for role in Role::ALL {
-                    let it = set.of(role);
-                    for (file, pem) in role.layout().iter().zip([it.cert_pem(), it.key_pem(), it.ca_pem()]) {
+                    for (file, pem) in role.layout().iter().zip(set.of(role).pems()) {
                         add(role.secret(names), file, pem.as_bytes());
                     }
                 }
@@ -55,7 +54,7 @@ impl Store {
 pub struct ManifestFile(PathBuf);
 
 impl ManifestFile {
-    pub fn new(path: PathBuf) -> Result<Self, PkiError> {
+    pub fn new(path: PathBuf) -> Result<Self> {
         let fault = match disk::read(&path) {
             Ok(old) if old.is_empty() || old.starts_with(HEADER.as_bytes()) => return Ok(Self(path)),
             Ok(_) => "is left alone, because it holds something else".into(),
@@ -66,7 +65,7 @@ impl ManifestFile {
         Err(PkiError::new(path.display(), fault, "name a new file, or - for standard output"))
     }
 
-    pub fn write(&self, manifests: &str) -> Result<(), PkiError> {
+    pub fn write(&self, manifests: &str) -> Result<()> {
         let advice =
             "the folders are complete, so only `etcd-warden pki issue --manifests FILE` is left to run";
         disk::write(&self.0, manifests.as_bytes(), disk::PRIVATE).map_err(|error| error.advise(advice))

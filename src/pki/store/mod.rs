@@ -24,8 +24,8 @@ pub use self::rotate_ca::NewCa;
 use self::secret::{CLIENTS, Secret};
 use super::profile::Profiles;
 use super::role::Role;
-use super::terms::{Hosts, Terms};
-use super::{Authority, PkiError, disk};
+use super::terms::{Terms, parse_hosts};
+use super::{Authority, PkiError, Result, disk};
 use crate::spec::SecretNames;
 
 const CA_FOLDER: &str = "etcd-ca";
@@ -92,13 +92,13 @@ pub struct InitOptions {
 }
 
 /// Runs [`Store::init`] for three secrets, at the present time.
-pub fn init(InitOptions { out, hosts, names, validity }: &InitOptions) -> Result<Changes, PkiError> {
+pub fn init(InitOptions { out, hosts, names, validity }: &InitOptions) -> Result<Changes> {
     let order = Order { hosts: hosts.clone(), validity: Some(*validity), ..Order::default() };
     Store::new(out.clone(), Contents::Secrets(names.clone()))?.init(&order, None, Timestamp::now())
 }
 
 impl Store {
-    pub fn new(root: PathBuf, contents: Contents) -> Result<Self, PkiError> {
+    pub fn new(root: PathBuf, contents: Contents) -> Result<Self> {
         match &contents {
             Contents::Ca(name) => check_name(name, "a secret's name")?,
             Contents::Secrets(names) => {
@@ -124,7 +124,7 @@ impl Store {
     }
 
     /// Loads the CA. `None` if there is no trace of one; part of one is an error.
-    fn find_ca(&self) -> Result<Option<Authority>, PkiError> {
+    fn find_ca(&self) -> Result<Option<Authority>> {
         if Authority::read_folder(&self.ca_folder())?.is_empty() {
             return Ok(None);
         }
@@ -137,20 +137,20 @@ impl Store {
     }
 
     /// Keeps other runs out, and finishes one that was interrupted.
-    fn lock(&self) -> Result<(File, Option<Journal>), PkiError> {
+    fn lock(&self) -> Result<(File, Option<Journal>)> {
         if !self.root.exists() {
             return Err(self.no_ca(RUN_INIT));
         }
         Ok((disk::lock(&self.root)?, Journal::finish(&self.root)?))
     }
 
-    fn secrets(&self) -> Result<Vec<Secret>, PkiError> {
+    fn secrets(&self) -> Result<Vec<Secret>> {
         let Contents::Secrets(names) = &self.contents else { return Ok(Vec::new()) };
         Role::ALL.into_iter().map(|role| Secret::of_role(&self.root, role, names)).collect()
     }
 
     /// The clients that have a folder, and those named in `more`.
-    fn clients(&self, more: &[String]) -> Result<Vec<Secret>, PkiError> {
+    fn clients(&self, more: &[String]) -> Result<Vec<Secret>> {
         let entries = fs::read_dir(self.root.join(CLIENTS)).into_iter().flatten().flatten();
         let folders =
             entries.filter(|it| it.path().is_dir()).filter_map(|it| it.file_name().into_string().ok());
@@ -162,16 +162,16 @@ impl Store {
 
 impl Order {
     /// Finds what is wrong with it before anything is written.
-    fn check(&self, now: Timestamp) -> Result<(), PkiError> {
+    fn check(&self, now: Timestamp) -> Result<()> {
         self.clients.iter().try_for_each(|name| check_client_name(name))?;
         Terms::new(&self.hosts, now, self.validity).map(drop)
     }
 
     /// The hosts and the validity to issue with. No host of `secrets` is lost, unless it is dropped by name.
-    fn terms(&self, secrets: &[Secret], now: Timestamp) -> Result<Terms, PkiError> {
+    fn terms(&self, secrets: &[Secret], now: Timestamp) -> Result<Terms> {
         let mut terms = Terms::new(&self.hosts, now, self.validity)?;
         terms.hosts.extend(secrets.iter().flat_map(Secret::hosts));
-        for host in Hosts::parse(&self.drop_hosts)?.iter() {
+        for host in &parse_hosts(&self.drop_hosts)? {
             if Profiles::get()?.loopback.contains(host) {
                 return Err(PkiError::new(host, "is always named, for local clients", "do not drop it"));
             }
@@ -185,7 +185,7 @@ impl Order {
     }
 }
 
-fn check_client_name(name: &str) -> Result<(), PkiError> {
+fn check_client_name(name: &str) -> Result<()> {
     const MAX_COMMON_NAME: usize = 64;
     if name.len() > MAX_COMMON_NAME {
         let fix = format!("use up to {MAX_COMMON_NAME} characters");
@@ -195,7 +195,7 @@ fn check_client_name(name: &str) -> Result<(), PkiError> {
 }
 
 /// Checks a name that becomes a folder's, by the same rule as the names of the three secrets.
-fn check_name(name: &str, what: &str) -> Result<(), PkiError> {
+fn check_name(name: &str, what: &str) -> Result<()> {
     SecretNames { peer: name.into(), ..SecretNames::conventional() }.check().map_err(|_| {
         let fix = "use lower-case letters, digits and inner '-' or '.'";
         PkiError::new(format!("{name:?}"), format!("cannot be {what}"), fix)

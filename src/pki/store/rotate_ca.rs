@@ -11,7 +11,7 @@ use super::secret::{Key, Secret};
 use super::{Changes, Order, Store};
 use crate::pki::disk::Files;
 use crate::pki::profile::Profiles;
-use crate::pki::{Authority, PkiError};
+use crate::pki::{Authority, PkiError, Result};
 
 const RETIRED: &str = "retired";
 
@@ -29,7 +29,7 @@ pub struct NewCa {
 impl Store {
     /// Replaces the CA and the secrets, and keeps a copy of the old ones.
     /// Clients learn to trust the new CA but keep their certificates, which the members still require.
-    pub fn rotate_ca(&self, order: &Order, new: &NewCa, now: Timestamp) -> Result<Changes, PkiError> {
+    pub fn rotate_ca(&self, order: &Order, new: &NewCa, now: Timestamp) -> Result<Changes> {
         order.check(now)?;
         let (_lock, finished) = self.lock()?;
         let mut changes = Changes { finished_earlier_run: finished.is_some(), ..Changes::default() };
@@ -68,8 +68,7 @@ impl Store {
             }
         }
         secrets.iter().for_each(|secret| changes.note_secret(secret, &terms));
-        changes.note_expiry(&ca, &terms);
-        changes.dropped.clone_from(&order.drop_hosts);
+        changes.note_terms(order, &ca, &terms);
         changes.retired = self.retire(&old_files, &secrets)?;
         batch.commit(&self.root)?;
         Ok(changes)
@@ -77,7 +76,7 @@ impl Store {
 
     /// Drops hosts and ends their access, by changing the CA.
     /// A host keeps its copy of the keys, and etcd accepts them for as long as it trusts their CA.
-    pub fn retire_hosts(&self, order: &Order, now: Timestamp) -> Result<Changes, PkiError> {
+    pub fn retire_hosts(&self, order: &Order, now: Timestamp) -> Result<Changes> {
         let is_intermediate = |ca: &Authority| ca.certificate.issuer_der != ca.certificate.subject_der;
         if !Journal::is_pending(&self.root) && self.find_ca()?.as_ref().is_some_and(is_intermediate) {
             let fault = "holds an intermediate CA, and only a new CA ends a dropped host's access";
@@ -88,8 +87,7 @@ impl Store {
         self.rotate_ca(order, &NewCa::default(), now)
     }
 
-    /// The new CA: the one in `new.from`, or else a generated one.
-    fn successor(&self, order: &Order, new: &NewCa, now: Timestamp) -> Result<Authority, PkiError> {
+    fn successor(&self, order: &Order, new: &NewCa, now: Timestamp) -> Result<Authority> {
         let Some(folder) = &new.from else {
             // A name of its own tells the two apart in a bundle and in a log.
             let name = format!("{}-{}", Profiles::get()?.ca.common_name, now.strftime("%Y%m%dT%H%M%SZ"));
@@ -100,14 +98,13 @@ impl Store {
     }
 
     /// Copies what is about to be replaced, durably, into a folder that is itself a secrets folder.
-    fn retire(&self, ca_files: &Files, secrets: &[Secret]) -> Result<Option<PathBuf>, PkiError> {
+    fn retire(&self, ca_files: &Files, secrets: &[Secret]) -> Result<Option<PathBuf>> {
         let numbered = |number: u32| Path::new(self.ca_name()).join(RETIRED).join(number.to_string());
         let taken = (1..).take_while(|number| self.root.join(numbered(*number)).exists()).last();
         let folder = numbered(taken.unwrap_or(0) + 1);
+        let sources = secrets.iter().map(|it| (&*it.name, &it.files)).chain([(self.ca_name(), ca_files)]);
         let mut copies = BTreeMap::new();
-        for (name, files) in
-            secrets.iter().map(|it| (&*it.name, &it.files)).chain([(self.ca_name(), ca_files)])
-        {
+        for (name, files) in sources {
             copies.extend(files.iter().map(|(file, contents)| (folder.join(name).join(file), contents)));
         }
         let retired = (!copies.is_empty()).then(|| self.root.join(&folder));

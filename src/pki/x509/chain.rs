@@ -115,8 +115,6 @@ fn check_signature<'a>(signed: &'a Certificate, ca: &Certificate) -> Result<(), 
 fn check_policies<'a>(chain: &[&'a Certificate]) -> Result<(), Rejection<'a>> {
     let [leaf, intermediates @ ..] = chain else { return Ok(()) };
     let downwards = intermediates.iter().rev().map(|ca| (&ca.policies, ca.issuer_der == ca.subject_der));
-    if policy::are_met(&leaf.policies, downwards) {
-        return Ok(());
-    }
-    Err(Rejection::Unfit(leaf, "has no certificate policy that its chain requires".into()))
+    let unmet = || Rejection::Unfit(leaf, "has no certificate policy that its chain requires".into());
+    if policy::are_met(&leaf.policies, downwards) { Ok(()) } else { Err(unmet()) }
 }

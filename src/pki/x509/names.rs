@@ -4,7 +4,7 @@ use std::fmt;
 use std::mem::discriminant;
 use std::net::IpAddr;
 
-use url::{Host, Url};
+use url::Url;
 use x509_parser::extensions::{self, GeneralName, GeneralSubtree};
 
 /// A subject alternative name, of the four kinds that Go knows.
@@ -60,7 +60,7 @@ impl Name {
         let domain = match self {
             Self::Dns(name) => name.clone(),
             Self::Email(mailbox) => mailbox.rsplit_once('@')?.1.into(),
-            Self::Uri(uri) => Url::parse(uri).ok()?.host().map(|host: Host<&str>| host.to_string())?,
+            Self::Uri(uri) => Url::parse(uri).ok()?.host()?.to_string(),
             Self::Ip(_) => return None,
         };
         let is_address =
@@ -140,8 +140,7 @@ impl NameConstraints {
             && self.permitted.iter().chain(&self.excluded).all(is_sound)
     }
 
-    /// Whether the constraints allow `name`.
-    /// A kind of name of which none is listed as permitted is not limited.
+    /// Whether they allow `name`. A kind of name of which none is listed as permitted is not limited.
     pub fn allow(&self, name: &Name) -> bool {
         let is_readable = matches!(name, Name::Ip(_)) || name.domain().is_some();
         let mut permitted =

@@ -6,7 +6,6 @@ use x509_parser::extensions::ParsedExtension;
 
 const ANY: &str = "2.5.29.32.0";
 
-/// A certificate's policy extensions.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Policies {
     asserted: BTreeSet<String>,

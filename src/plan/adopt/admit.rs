@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{Migration, Phase, Side};
 use crate::model::{
-    Cluster, ClusterState, ClusterView, Commit, Desired, KnownCluster, Lifecycle, Member, MemberId,
-    OwnMember, Settings, View, Wait, World,
+    Cluster, ClusterView, Commit, Desired, KnownCluster, Lifecycle, Member, MemberId, OwnMember, Settings,
+    View, Wait, World,
 };
 use crate::plan::request::Refusal;
 use crate::plan::{disruption, no_quorum, records};
@@ -26,11 +26,16 @@ fn listed(view: &View, id: MemberId) -> Result<&Member, Refusal> {
         .ok_or_else(|| Refusal::Invalid(format!("{id} is not a member of cluster {}", view.cluster)))
 }
 
-/// The migration that adopts member `id`.
-/// The member takes the cluster's spec if there is one, and otherwise the cluster takes `derived`.
+/// The migration that adopts member `id`. A cluster that has no spec yet takes `derived`.
 pub fn adoption(world: &World, id: MemberId, derived: &Desired) -> Result<Migration, Refusal> {
     let view = current(world)?;
     let member = listed(view, id)?;
+    if let Some(own) =
+        world.node_state.member.as_ref().filter(|own| own.id != id && view.member(own.id).is_some())
+    {
+        let message = format!("this node's warden has {} already, which is still a member", own.name);
+        refuse(message, format!("on another node, run `etcd-warden member replace {}`", own.id))?;
+    }
     let version =
         member.probe.as_ref().map_err(|error| Wait::Degraded { troubles: vec![error.clone()] })?.version;
     let desired = view.desired().cloned().unwrap_or_else(|| {
@@ -49,7 +54,6 @@ pub fn adoption(world: &World, id: MemberId, derived: &Desired) -> Result<Migrat
     Ok(Migration { to: Side::Warden, known: known.into(), member, phase: Phase::Queueing })
 }
 
-/// The migration that releases this node's member. `None` on a node that has no member.
 pub fn release(world: &World) -> Option<Migration> {
     let (known, member) = world.node_state.cluster.clone().zip(world.node_state.member.clone())?;
     Some(Migration { to: Side::Standalone, known, member, phase: Phase::Queueing })
@@ -79,12 +83,7 @@ pub fn admit(world: &World, migration: &Migration) -> Result<Option<Commit>, Ref
 /// The members that are found are nobody's yet. None is a boot member, so none is on its way out.
 fn with_records(world: &World, view: &View, migration: &Migration) -> World {
     let (mut view, known) = (view.clone(), &migration.known);
-    let state = ClusterState {
-        next_ordinal: view.next_ordinal(&known.desired.name),
-        cluster: Some(view.cluster),
-        epoch: known.epoch.clone(),
-        ..ClusterState::default()
-    };
+    let state = view.first_state(&known.desired.name, known.epoch.clone());
     if let Ok(records) = &mut view.records {
         records.desired.get_or_insert_with(|| known.desired.clone());
         records.state.get_or_insert_with(|| state.into());

@@ -16,12 +16,11 @@ use super::disruption::{self, Disruption};
 use super::request::Refusal;
 use crate::model::{Call, Cluster, Commit, KnownCluster, Member, NodeState, OwnMember, Wait, World};
 
-/// How long to wait for trouble that may pass by itself.
-/// Long enough for an election, or for the lease of a warden that has stopped to run out.
+/// How long passing trouble gets: enough for an election, or for a stopped warden's lease to run out.
 const PASSING_TROUBLE: Duration = Duration::from_secs(8);
 
 /// What runs a member.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Side {
     Warden,
@@ -29,7 +28,7 @@ pub enum Side {
 }
 
 /// An adoption or a release in progress.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Migration {
     pub to: Side,
@@ -40,7 +39,7 @@ pub struct Migration {
 }
 
 /// How far a migration has got. Each phase is saved before it is acted on. The texts say why it has failed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Phase {
     /// Nothing has been stopped.
@@ -56,7 +55,7 @@ pub enum Phase {
 }
 
 /// What is known beyond the `World`, of the present phase.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Hash)]
 pub struct MigrationStatus {
     /// Some process has the member's data open.
     pub is_running: bool,
@@ -76,7 +75,6 @@ pub struct MigrationStatus {
     pub patience: Duration,
 }
 
-/// An effect that a migration asks for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(test, derive(strum::IntoStaticStr, strum::VariantNames))]
 pub enum MigrationStep {
@@ -113,10 +111,6 @@ impl Migration {
 }
 
 impl MigrationStatus {
-    fn is_overdue(&self) -> bool {
-        self.waited >= self.patience
-    }
-
     /// The reason to stop waiting for a turn. Another node's turn is worth the wait; a sick cluster is not.
     pub fn give_up(&self, refusal: &Refusal) -> Option<String> {
         let (wait, patience) = match refusal {
@@ -130,30 +124,26 @@ impl MigrationStatus {
     }
 }
 
-/// The next step of a migration, or why it waits.
 pub fn next(world: &World, migration: &Migration, status: &MigrationStatus) -> Result<MigrationStep, Wait> {
     let listed = world.listed(migration.member.id);
     let state = || listed.and_then(Member::trouble).unwrap_or("it does not answer").to_owned();
     let returning = || Wait::CatchingUp { name: migration.member.name.clone(), state: state() };
     let enter = |phase| Ok(MigrationStep::Enter(phase));
+    let take_turn_or = |on_giving_up: fn(Option<String>) -> Phase| {
+        take_turn(world, migration).or_else(|refusal| match (status.give_up(&refusal), refusal) {
+            (None, Refusal::Blocked(wait)) => Err(wait),
+            (why, _) => enter(on_giving_up(why)),
+        })
+    };
+    let is_overdue = status.waited >= status.patience;
     let is_healthy = listed.is_some_and(Member::is_healthy);
     let is_ailing = !is_healthy && (status.has_seen || !status.is_running);
     match &migration.phase {
         Phase::Queueing if status.is_interrupted => enter(Phase::Settling(Some("it was interrupted".into()))),
-        Phase::Queueing => {
-            take_turn(world, migration).or_else(|refusal| match (status.give_up(&refusal), refusal) {
-                (None, Refusal::Blocked(wait)) => Err(wait),
-                (why, _) => enter(Phase::Settling(why)),
-            })
-        }
+        Phase::Queueing => take_turn_or(Phase::Settling),
         Phase::Stopping if !status.is_running => Ok(MigrationStep::Stop),
         // A command was cut short here, perhaps long ago, so its evidence counts for nothing.
-        Phase::Stopping => {
-            take_turn(world, migration).or_else(|refusal| match (status.give_up(&refusal), refusal) {
-                (None, Refusal::Blocked(wait)) => Err(wait),
-                (why, _) => enter(Phase::Restoring(why.unwrap_or_default())),
-            })
-        }
+        Phase::Stopping => take_turn_or(|why| Phase::Restoring(why.unwrap_or_default())),
         Phase::Starting | Phase::Reverting(_) if status.is_unparked => {
             // Which of the two serves cannot be told.
             if is_healthy && let Some((cluster, member)) = Cluster::current(world).zip(listed) {
@@ -164,7 +154,7 @@ pub fn next(world: &World, migration: &Migration, status: &MigrationStatus) -> R
         Phase::Starting if !status.was_started => Ok(MigrationStep::Start(migration.to)),
         Phase::Starting if status.is_steady => enter(Phase::Settling(None)),
         Phase::Starting if let Some(why) = &status.failing => enter(Phase::Reverting(why.clone())),
-        Phase::Starting if status.is_overdue() && is_ailing => {
+        Phase::Starting if is_overdue && is_ailing => {
             let patience = humantime::format_duration(status.patience);
             enter(Phase::Reverting(format!("it was not healthy after {patience}: {}", state())))
         }
@@ -174,7 +164,7 @@ pub fn next(world: &World, migration: &Migration, status: &MigrationStatus) -> R
         Phase::Reverting(why) => Ok(MigrationStep::Revert(why.clone())),
         Phase::Restoring(_) if !status.was_started => Ok(MigrationStep::Start(migration.to.other())),
         Phase::Restoring(why) if status.is_steady => enter(Phase::Settling(Some(why.clone()))),
-        Phase::Restoring(why) if status.is_overdue() => {
+        Phase::Restoring(why) if is_overdue => {
             enter(Phase::Settling(Some(format!("{why}\nit is not healthy there either: {}", state()))))
         }
         Phase::Restoring(_) => Err(returning()),

@@ -41,7 +41,8 @@ pub fn succeed(
         }
     };
 
-    state.assignments.retain(|id, _| cluster.view.member(*id).is_some());
+    let may_be_reset = |id: &_| cluster.reset_members().any(|it| it == *id);
+    state.assignments.retain(|id, _| cluster.view.member(*id).is_some() || may_be_reset(id));
     Ok(record(cluster, state, note, status).unwrap_or(MigrationStep::Conclude(node_state.into())))
 }
 
@@ -96,8 +97,7 @@ pub fn nobody_is_left(cluster: Cluster) -> bool {
         && cluster.nodes().all(|it| it.node.name == cluster.world.node.name)
 }
 
-/// A node that remembers no member may leave only if the cluster has none on it, and none is about to start
-/// there.
+/// A node that remembers no member may leave only if the cluster has none on it, and none on its way there.
 pub fn may_leave(world: &World) -> Result<(), Refusal> {
     let here = &world.node.name;
     if world.node_state.founding || world.node_state.recovery.is_under_way() {

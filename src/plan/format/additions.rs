@@ -5,10 +5,8 @@ use serde::Serialize;
 use super::scan::scan;
 use crate::model::Format;
 
-/// Each field and variant that 0.1.0 does not know: its type, its name in JSON, and the first format that has
-/// it.
-/// A test holds this list against the stored types.
-/// `docs/stored-state.md` has the rules for choosing the format.
+/// Each field and variant that 0.1.0 does not know: its type, its name in JSON, and its first format.
+/// A test holds this list against the stored types. `docs/stored-state.md` says how to choose the format.
 pub const ADDITIONS: &[(&str, &str, Format)] = &[
     #[cfg(feature = "test-support")]
     ("Upgrade", "laterField", Format(2)),

@@ -3,25 +3,21 @@
 
 mod additions;
 mod scan;
-mod too_new;
 
 use std::collections::BTreeMap;
 
 #[cfg(test)]
 pub use self::additions::ADDITIONS;
 pub use self::additions::needed_by;
-pub use self::too_new::require_readable;
-pub(super) use self::too_new::stand_aside;
-use super::Decision;
-use crate::model::{ClusterState, Commit, Format, Records, Release, Step, Wait, World};
+use super::{Decision, Plan, member, tls};
+use crate::model::{ClusterState, Commit, Format, Launch, Records, Release, Step, Wait, World};
 
 /// A commit that has passed [`permit`]. The store takes no other, so no writer can leave the rule out.
 #[derive(Clone, Copy)]
 pub struct Permit<'a>(&'a Commit);
 
 impl<'a> Permit<'a> {
-    /// A permit for the first records of a new epoch, in data that no warden reads yet.
-    /// That is a repair, and never waits.
+    /// A permit for a new epoch's first records, in data that no warden reads yet. Such a repair never waits.
     pub fn for_new_epoch(commit: &'a Commit) -> Self {
         Self(commit)
     }
@@ -42,9 +38,8 @@ pub fn permit<'a>(world: &World, commit: &'a Commit) -> Result<Permit<'a>, Wait>
     may_write(world, needed_by(&(&commit.state, &commit.desired))).map(|()| Permit(commit))
 }
 
-/// A format may be written only if it is in use already, or every warden is known to read it.
-/// A format that is in use already shuts nobody out who is not shut out now. So a repair, which adds nothing
-/// to the records' format, never waits here.
+/// A format may be written only if every warden is known to read it, or it is in use already, which shuts
+/// out nobody new. So a repair, which adds nothing to the records' format, never waits here.
 pub fn may_write(world: &World, format: Format) -> Result<(), Wait> {
     require_readable(world)?;
     if format == Format::FIRST || format <= in_use(world) {
@@ -74,8 +69,7 @@ pub fn in_use(world: &World) -> Format {
 /// registered, since it may return as any release.
 pub fn fleet(world: &World) -> BTreeMap<&str, Option<&Release>> {
     let state = records(world).and_then(|records| records.state.as_deref());
-    let assignments =
-        state.iter().flat_map(|state| state.assignments.values()).map(|assignment| &assignment.node);
+    let assignments = state.iter().flat_map(|state| state.assignments.values()).map(|it| &it.node);
     let joining = state.and_then(ClusterState::join).map(|join| &join.node);
     let registered = records(world).into_iter().flat_map(|records| &records.nodes);
 
@@ -97,4 +91,38 @@ fn holding_back(world: &World, format: Format) -> Vec<String> {
 
 fn records(world: &World) -> Option<&Records> {
     world.cluster_view.current()?.records.as_ref().ok()
+}
+
+pub fn require_readable(world: &World) -> Result<(), Wait> {
+    world.too_new().map_or(Ok(()), |found| Err(Wait::FormatTooNew(found.clone())))
+}
+
+/// The whole plan of a warden that has met a format too new for it: it only keeps its member running.
+pub(super) fn stand_aside(world: &World) -> Option<Plan> {
+    let cluster = Some(Err(require_readable(world).err()?));
+    let member = if world.node_state.too_new.is_some() { only_resume(world) } else { keep_member(world) };
+    Some(Plan { tls: tls::renew(world).map(Ok), member, cluster, resigns: true, ..Plan::default() })
+}
+
+/// Keeps the member running while the records in etcd are too new.
+/// It suggests no fix: advice that is given without them may be to destroy what they describe.
+fn keep_member(world: &World) -> Decision {
+    world.node_state.member.as_ref()?;
+    member::look_after_member(world)
+        .filter(|decision| !decision.as_ref().is_err_and(|wait| wait.fix().is_some()))
+}
+
+/// Only resumes the member, while the state directory is too new.
+/// Nothing can be saved then, and only a start from the member's data needs no record.
+fn only_resume(world: &World) -> Decision {
+    let is_down = !world.local.process.is_up() && world.local.has_data();
+    let may_run = world.node_state.member.is_some() && !world.node_state.recovery.is_under_way();
+    match may_run.then(|| member::look_after_member(world)).flatten() {
+        resume @ Some(Ok(Step::Launch(Launch::Resume)) | Err(Wait::BackingOff { .. })) => resume,
+        _ if is_down => {
+            let why = "it is down, and only a newer warden can tell whether it may start";
+            Some(Err(Wait::LocalUnknown(why.into())))
+        }
+        _ => None,
+    }
 }

@@ -1,9 +1,8 @@
 //! Compacting a history that nobody else does, before it fills the quota.
 //!
-//! The coordinator compacts up to a [`CompactionMark`] once half of the room that was left at that mark is
-//! gone. An API server keeps ten minutes at most, so unless the quota is only minutes away it has got there
-//! first, and nothing is done. The file does not shrink, but etcd writes to the freed pages instead of
-//! growing it.
+//! The coordinator compacts up to a [`CompactionMark`] once half of the room left at that mark is gone.
+//! An API server keeps ten minutes at most, so it gets there first unless the quota is only minutes away.
+//! The file does not shrink, but etcd writes to the freed pages instead of growing it.
 
 use std::time::Duration;
 
@@ -11,8 +10,8 @@ use super::{divergence, step};
 use crate::model::{Cluster, CompactionMark, Jobs, MaintenanceStep, MaintenanceWait, MemberId};
 use crate::plan::Decision;
 
-/// How often to compact when no member reports its size in use.
-/// Before etcd 3.4 only the file's size is known, which grows again only when the freed pages are used up.
+/// How often to compact before etcd 3.4, which tells only the file's size.
+/// That grows again only when the freed pages are used up.
 const PERIOD_WITHOUT_SIZE_IN_USE: Duration = Duration::from_mins(30);
 const RETRY_AFTER: Duration = Duration::from_secs(30);
 

@@ -10,14 +10,14 @@ use crate::model::{
 };
 use crate::plan::disruption::{self, Disruption};
 use crate::plan::request::{Refusal, RequestDecision};
-use crate::plan::{Decision, membership};
+use crate::plan::{Decision, gateway, membership};
+use crate::problem::Problem;
 
 /// The least time between two defragmentations that nobody asked for.
 const REST: Duration = Duration::from_mins(10);
 /// How long the leader lets bloated followers go first, so that leadership moves once. They may never go.
 const FOLLOWERS_FIRST: Duration = Duration::from_mins(2);
 
-/// The reason to wait while this node's member is being defragmented.
 pub fn under_way(world: &World) -> Decision {
     if !world.jobs.defrag.is_running() {
         return None;
@@ -67,12 +67,8 @@ fn by_threshold(cluster: Cluster, member: &Member) -> Result<Step, Wait> {
 fn after_followers(cluster: Cluster, member: &Member, is_due: impl Fn(&Member) -> bool) -> Result<(), Wait> {
     let mut others =
         cluster.assigned().filter(|other| other.id != member.id && cluster.warden(other.id).is_some());
-    match others.find(|other| cluster.leads(member) && is_due(other)) {
-        Some(follower) => {
-            Err(MaintenanceWait::DefragQueued { name: member.label(), after: follower.label() }.into())
-        }
-        None => Ok(()),
-    }
+    let Some(follower) = others.find(|other| cluster.leads(member) && is_due(other)) else { return Ok(()) };
+    Err(MaintenanceWait::DefragQueued { name: member.label(), after: follower.label() }.into())
 }
 
 /// The next step while this member holds the slot.
@@ -91,10 +87,7 @@ fn with_slot(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<Ste
         let note = format!("put off defragmenting {}: {wait}", member.label());
         return Ok(disruption::give_back(cluster, member.id, Purpose::Defrag, note));
     }
-    step_down_or_call(cluster, member, allow_pause)
-}
-
-fn step_down_or_call(cluster: Cluster, member: &Member, allow_pause: bool) -> Result<Step, Wait> {
+    gateway::await_gateways(cluster, member)?;
     let leads = cluster.view.leader().ok_or(Wait::NoLeader)? == member.id;
     if !leads || !Guard::DefragmentOnlyFollowers.is_on() || (allow_pause && !can_step_down(cluster)) {
         return step(MaintenanceStep::Defragment(member.id));
@@ -118,20 +111,15 @@ fn conclude(cluster: Cluster, member: &Member, outcome: &Result<(), String>) -> 
 }
 
 /// The `defrag` command: records a request, and each member's own warden does the rest.
-/// It adds to `warnings` what the operator should know.
 pub fn request(cluster: Cluster, allow_pause: bool, warnings: &mut Vec<String>) -> RequestDecision {
     if let Some(alarm) = cluster.view.alarm() {
         let what = "no request can be recorded; `etcd-warden status` shows what is being done about it";
         return Err(Refusal::Invalid(format!("etcd's {alarm} alarm is raised, so {what}")));
     }
-    if cluster.spec.paused {
-        return Err(Wait::Paused.into());
-    }
+    cluster.require_unpaused()?;
     let (with_warden, without_warden): (Vec<_>, Vec<_>) =
         cluster.view.voters().partition(|voter| cluster.warden(voter.id).is_some());
-    let first = with_warden
-        .first()
-        .ok_or_else(|| Refusal::Invalid("no member has a warden to defragment it".into()))?;
+    let first = with_warden.first().ok_or(Problem::without_fix("no member has a warden to defragment it"))?;
     if cluster.view.voters().count() <= 2 {
         may_pause(cluster, first, allow_pause).map_err(|wait| Refusal::Invalid(wait.explained()))?;
     }

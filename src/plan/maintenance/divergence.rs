@@ -11,12 +11,10 @@ use crate::model::{
 use crate::plan::{Decision, membership};
 
 const PERIOD: Duration = Duration::from_hours(1);
-/// The least time between two comparisons.
-/// A comparison reads every member's whole database, which must not add to the trouble of one that flaps.
+/// The least time between comparisons. Each reads every database, and must not burden a member that flaps.
 const MIN_GAP: Duration = Duration::from_secs(30);
 
-/// Whose data differs: as recorded, with what this warden has found since.
-/// Under an alarm its own finding is all that there is.
+/// Whose data differs: as recorded, with what this warden has found since, which an alarm keeps unrecorded.
 pub fn divergence(cluster: Cluster) -> Divergence {
     let recorded = &cluster.state.maintenance.divergence;
     let mut known =
@@ -26,8 +24,7 @@ pub fn divergence(cluster: Cluster) -> Divergence {
     known
 }
 
-/// The members whose hashes to compare.
-/// `None` if there is nothing to compare. Hashes of different minor versions need not be equal.
+/// The members whose hashes to compare, if any. Hashes of different minor versions need not be equal.
 pub fn hash_check(cluster: Cluster) -> Option<HashCheck> {
     let oldest = cluster.view.oldest_version().filter(|oldest| oldest.has(Capability::HashKv))?;
     let healthy = cluster.view.healthy_voters();
@@ -51,8 +48,7 @@ pub fn watch(cluster: Cluster) -> Decision {
     }
 }
 
-/// Compares hashes each hour, and sooner if a member was not in the last comparison.
-/// Members diverge in a crash, so one that has been away is not left for the hour.
+/// Compares hashes each hour, and sooner if a member has been away, since members diverge in a crash.
 fn compare_when_due(cluster: Cluster, is_alarmed: bool) -> Decision {
     let (jobs, hash_check) = (&cluster.world.jobs, hash_check(cluster)?);
     let is_inconclusive = jobs.comparison.outcome() == Some(&Comparison::default());
@@ -75,7 +71,6 @@ fn record(cluster: Cluster) -> Option<Step> {
     Some(Step::Commit(cluster.edit_state(|state| state.maintenance.divergence = now).noting(note)))
 }
 
-/// Moves leadership from an outvoted member to one that is not.
 fn move_leader_if_outvoted(cluster: Cluster) -> Option<Step> {
     let leader = cluster.view.leader()?;
     if !cluster.is_outvoted(leader) || cluster.spec.paused {

@@ -1,9 +1,8 @@
 //! Whether a member is in a state to be defragmented.
 
-use crate::model::{Capability, Cluster, Data, MaintenanceWait, Member, Probe, Wait};
+use crate::model::{Capability, Cluster, MaintenanceWait, Member, Probe, Wait};
 
-/// The free disk space that is needed beyond the copy of the database.
-/// The copy is made beside the database, and the log must still find room for a new segment.
+/// The disk space needed beyond the copy of the database, since the log must still find room for a segment.
 const SPARE_ROOM: u64 = 128 << 20;
 /// The most entries that a member may be behind when it is defragmented.
 /// A follower that is further behind may be sent a snapshot, which some versions mix up with the copy.
@@ -32,15 +31,13 @@ pub fn require_in_order(cluster: Cluster, member: &Member) -> Result<(), Wait> {
         cluster.view.lag(member).filter(|lag| *lag > MAX_LAG).map(|lag| format!("{lag} entries behind"));
     let learning = (!member.is_voter()).then(|| "it is a learner".into());
     // etcd writes a new file beside the old one, and some versions panic if they cannot.
-    let has_files = matches!(cluster.world.local.data, Data::Holds { .. });
-    let fileless = (!has_files).then(|| "its files are not in place".into());
+    let fileless = (!cluster.world.local.has_data()).then(|| "its files are not in place".into());
     if let Some(state) = cluster.trouble(member).or(behind).or(learning).or(fileless) {
         return Err(Wait::CatchingUp { name: member.label(), state });
     }
     Ok(())
 }
 
-/// The disk must have room for a copy of the database, and `SPARE_ROOM` more.
 pub fn require_room(cluster: Cluster, member: &Member) -> Result<(), Wait> {
     let copy = member.probe.as_ref().map_or(0, |probe| probe.db_in_use.unwrap_or(probe.db_size));
     let needed = copy.saturating_add(SPARE_ROOM);

@@ -27,12 +27,11 @@ pub fn plan(world: &World) -> [Decision; 3] {
     let database = match cluster.view.alarm() {
         Some(Alarm::Corrupt) => Some(divergence::answer_alarm(cluster)),
         Some(Alarm::NoSpace) => Some(nospace::lift_nospace(cluster)),
-        None => {
-            match quota::held_back(cluster).map(|it| Ok(Step::Commit(it))).or(compaction::when_due(cluster)) {
-                Some(Ok(step)) => Some(Ok(step)),
-                waiting => defrag::when_due(cluster).or(waiting),
-            }
-        }
+        None if let Some(commit) = quota::held_back(cluster) => Some(Ok(Step::Commit(commit))),
+        None => match compaction::when_due(cluster) {
+            Some(Ok(step)) => Some(Ok(step)),
+            waiting => defrag::when_due(cluster).or(waiting),
+        },
     };
     [database, divergence::watch(cluster), schedule::when_due(cluster)]
 }
@@ -46,8 +45,7 @@ pub fn blocks_restart(world: &World) -> bool {
     })
 }
 
-/// Whether this node's member may be silent because it is being defragmented.
-/// A defragmentation may take longer than `replaceAfter`, and is no reason to replace the member.
+/// Whether the member may be silent for a defragmentation, which may harmlessly outlast `replaceAfter`.
 pub fn may_be_defragmenting(world: &World, member: MemberId) -> bool {
     let holds_slot =
         Cluster::current(world).is_some_and(|cluster| cluster.state.holds(member, Purpose::Defrag));
@@ -65,8 +63,7 @@ impl<'a> Cluster<'a> {
         self.peers().find(|peer| peer.node == *node)
     }
 
-    /// Whether this warden is the coordinator or stands in for it.
-    /// Under an alarm none can be elected, and the leader's warden stands in.
+    /// Whether this warden coordinates. An alarm allows no election, so the leader's warden stands in.
     fn acts_as_coordinator(self) -> bool {
         let stands_in = self.records.coordinator.is_none() && self.view.alarm().is_some();
         self.is_coordinator() || (stands_in && self.own_member().is_some_and(|own| self.leads(own)))
@@ -77,7 +74,6 @@ fn step(step: MaintenanceStep) -> Result<Step, Wait> {
     Ok(Step::Maintenance(step))
 }
 
-/// The step that disarms `alarm`, and then writes `then`.
 fn disarm(cluster: Cluster, alarm: Alarm, then: Commit) -> Result<Step, Wait> {
     step(MaintenanceStep::Disarm {
         via: cluster.view.leader().ok_or(Wait::NoLeader)?,

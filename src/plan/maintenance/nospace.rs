@@ -19,8 +19,7 @@ const SETTLE: Duration = Duration::from_secs(4);
 /// For how long writes stay off for the sake of a silent voter, or of a majority to spare.
 const MAX_WAIT: Duration = Duration::from_mins(1);
 const MIN_REST: Duration = Duration::from_secs(5);
-/// A job rests for this many times as long as it took.
-/// A member whose live data is too large spends no more than a tenth of its time on trying again.
+/// A job rests this many times as long as it took, so retries take a tenth of a member's time at most.
 const REST_FACTOR: u32 = 10;
 
 /// The next step under NOSPACE: each full member has its turn, and then the alarm is disarmed.
@@ -126,8 +125,7 @@ fn conclude(cluster: Cluster) -> Result<Step, Wait> {
     disarm(cluster, Alarm::NoSpace, Commit { state, ..spec }.noting(note))
 }
 
-/// Requests to defragment the members that fill half their quota or more.
-/// They are done the ordinary way, once there is a slot again.
+/// Requests to defragment the members that fill half their quota or more, for when there is a slot again.
 fn stragglers(cluster: Cluster) -> Vec<(MemberId, DefragRequest)> {
     let needs_no_pause = healthy(cluster).count() > 2 && cluster.view.all_have(Capability::MoveLeader);
     let large = healthy(cluster).filter(|(voter, probe)| {
@@ -138,7 +136,6 @@ fn stragglers(cluster: Cluster) -> Vec<(MemberId, DefragRequest)> {
     large.map(|(voter, _)| (voter.id, DefragRequest::Asked { allow_pause: false })).collect()
 }
 
-/// The reason to wait while it is another node's turn.
 fn await_other(cluster: Cluster, member: &Member, probe: &Probe) -> Wait {
     let Some(node) = cluster.state.node_of(member.id) else {
         let (url, revision) = (member.client_urls.join(","), probe.revision);
@@ -165,14 +162,11 @@ fn quota_exceeded(cluster: Cluster, member: &Member, probe: &Probe) -> Wait {
 pub fn is_overfull(world: &World) -> bool {
     let has_tried =
         matches!(world.jobs.nospace, Some((_, true))) && world.jobs.defrag.outcome() == Some(&Ok(()));
-    let is_own_full = |cluster: Cluster| {
-        healthy(cluster).any(|(it, probe)| cluster.is_own(it) && is_full(cluster, it, probe))
-    };
-    has_tried && Cluster::current(world).is_some_and(is_own_full)
+    let Some(cluster) = Cluster::current(world) else { return false };
+    has_tried && healthy(cluster).any(|(it, probe)| cluster.is_own(it) && is_full(cluster, it, probe))
 }
 
-/// This member's turn: restart with a higher quota, or else shrink. The quota goes first: it costs no
-/// history.
+/// This member's turn: restart with a higher quota, which costs no history, or else shrink.
 fn take_turn(cluster: Cluster, member: &Member, probe: &Probe) -> Result<Step, Wait> {
     if cluster.world.jobs.compaction.is_running() {
         return Err(MaintenanceWait::Compacting.into());
@@ -234,8 +228,7 @@ fn disrupt(cluster: Cluster, member: &Member, step: Step) -> Result<Step, Wait> 
     let records = Records { nodes: vec![], ..cluster.records.clone() };
     let cluster = Cluster { state: &state, records: &records, ..cluster };
     fitness::require_in_order(cluster, member)?;
-    // Nothing that would give a majority to spare can be recorded.
-    // So in the end reads pause, for writes to return.
+    // Nothing that gives a majority to spare can be recorded, so in the end reads pause to get writes back.
     if alarmed_for(cluster) < max_wait(cluster) {
         may_stop_at_once(cluster, member)?;
     }

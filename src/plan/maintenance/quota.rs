@@ -1,8 +1,7 @@
 //! Raising the quota under a NOSPACE alarm, when the spec that raises it cannot be recorded.
 //!
-//! The warden that was given the spec holds it back, and shows its quota in its peer status. That number is
-//! all that the others take from it. Once the full members run with it, the holder disarms the alarm and
-//! records the spec.
+//! The warden that was given the spec holds it back. The others take only its quota, from its peer status.
+//! Once the full members run with that, the holder disarms the alarm and records the spec.
 
 use std::sync::Arc;
 
@@ -15,8 +14,7 @@ use crate::plan::{member, rollout};
 use crate::problem::Problem;
 use crate::spec::Spec;
 
-/// The least room below the quota for a file not to count as full.
-/// etcd counts the request too, and takes ones of up to 1.5 MiB.
+/// The least room in a file that is not full. etcd counts the request too, which may take 1.5 MiB.
 const MIN_HEADROOM: u64 = 2 << 20;
 
 /// Whether the database file is too close to `quota` to take writes.
@@ -24,8 +22,7 @@ pub fn fills(probe: &Probe, quota: u64) -> bool {
     probe.db_size >= quota - (quota / 50).max(MIN_HEADROOM).min(quota / 2)
 }
 
-/// The quota that the member runs with.
-/// Its warden knows best: old versions do not tell, and a restart may go unseen.
+/// The member's quota. Its warden knows best: old versions do not tell, and a restart may go unseen.
 pub fn of(cluster: Cluster, member: &Member) -> Option<u64> {
     by_its_warden(cluster, member).or_else(|| cluster.world.jobs.quotas.get(&member.id).copied())
 }
@@ -38,8 +35,7 @@ pub fn own_quota(world: &World) -> Option<u64> {
     Some(running_settings(&world.node_state)?.as_spec().quota())
 }
 
-/// The settings that the member's process runs with.
-/// New settings are saved before the restart that puts them in force.
+/// The settings that the process runs with. New ones are saved before the restart that puts them in force.
 fn running_settings(node_state: &NodeState) -> Option<&Arc<Settings>> {
     let own = node_state.member.as_ref()?;
     match node_state.open_probation() {
@@ -101,8 +97,7 @@ pub fn held_back(cluster: Cluster) -> Option<Commit> {
     cluster.world.jobs.held_back.clone().filter(|commit| commit.desired.as_ref().is_some_and(follows))
 }
 
-/// The change of spec to record as the alarm is disarmed.
-/// Without it a rollout would put the members back on a quota that they exceed.
+/// The change of spec to record with the disarming, or a rollout would put back a quota that members exceed.
 pub fn to_record(cluster: Cluster) -> Result<Option<Commit>, Wait> {
     if let Some(commit) = proposal(cluster) {
         return Ok(Some(commit));

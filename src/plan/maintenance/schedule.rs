@@ -19,8 +19,7 @@ impl BackupOrder {
     }
 }
 
-/// Records the last backup's outcome, or begins the next when it is due. None is pruned while the data is
-/// split.
+/// Records the last backup's outcome, or begins the next when due. None is pruned while the data is split.
 pub fn when_due(cluster: Cluster) -> Decision {
     let backup = cluster.spec.backup.as_ref()?;
     if cluster.view.alarm().is_none()
@@ -80,9 +79,8 @@ fn record(cluster: Cluster) -> Option<Commit> {
     Some(Commit { note, ..commit })
 }
 
-/// The order for a backup, from the healthy voters that are not outvoted.
-/// A healthy voter has applied all that was committed. Followers come first, since a snapshot slows a member
-/// down, and of those this node's own.
+/// The order for a backup, from the voters that are not outvoted, and are healthy and so fully applied.
+/// Followers come first, since a snapshot slows a member down, and of those this node's own.
 pub fn order_backup(cluster: Cluster) -> Result<BackupOrder, Wait> {
     let outvoted = divergence(cluster).outvoted;
     let mut sources: Vec<_> = cluster.view.healthy_voters().filter(|it| !outvoted.contains(&it.id)).collect();

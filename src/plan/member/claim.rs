@@ -1,12 +1,10 @@
 //! `member claim`: the operator confirms that this node, as it is now, is where its member belongs.
 //! It takes no quorum, since that member may be what the quorum lacks.
 
-use std::sync::Arc;
-
 use super::{clone, launch};
-use crate::model::{Lifecycle, NodeState, Provenance, Step, World};
-use crate::plan::format;
+use crate::model::{Lifecycle, Provenance, World};
 use crate::plan::request::RequestDecision;
+use crate::plan::{format, save};
 use crate::problem::Problem;
 
 /// Accepts this node's present name or mount as its member's, unless the member is seen to run elsewhere.
@@ -29,6 +27,5 @@ pub fn claim(world: &World) -> RequestDecision {
         }
         (Ok(()), _) => return Ok(None),
     };
-    let provenance = Some(Arc::new(provenance));
-    Ok(Some(Step::SaveState(NodeState { provenance, ..world.node_state.clone() })))
+    Ok(Some(save(world, |it| it.provenance = Some(provenance.into()))))
 }

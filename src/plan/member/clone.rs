@@ -2,8 +2,7 @@
 //! would vote twice, and take each other's messages.
 //!
 //! A node that keeps its name or its address is the same node, unless its member shows itself elsewhere.
-//! One that has changed both is a clone or has moved. While the original is silent, only the operator knows
-//! which.
+//! One with neither is a clone or has moved. While the original is silent, only the operator knows which.
 
 use std::time::Duration;
 
@@ -53,7 +52,7 @@ pub fn require_original(world: &World) -> Result<(), Wait> {
 /// A clone starts nothing. Once the original is seen to be well, it moves the copy aside and is a new node.
 pub fn stand_back(world: &World) -> Decision {
     let wait = require_original(world).err()?;
-    let is_proven = world.clocks.original_seen_for() >= LEASES_LAPSE
+    let is_proven = world.clocks.original.total() >= LEASES_LAPSE
         && world.original().is_some()
         && matches!(world.local.process, Process::Stopped(_));
     Some(match world.listed_elsewhere().filter(|member| is_proven && member.is_healthy()) {

@@ -1,9 +1,8 @@
 //! What the data directory means for this node's member: lost, unusable, or to be set aside.
 
-use crate::model::{Data, Guard, Lifecycle, OwnMember, Step, Wait, World};
+use crate::model::{Cluster, Data, Guard, Lifecycle, OwnMember, Step, Wait, World};
 use crate::plan::Decision;
 
-/// Waits while the data directory's file system is not mounted.
 pub fn missing_mount(world: &World) -> Decision {
     match &world.local.data {
         Data::Unreadable(why) if world.local.is_unmounted => Some(Err(Wait::NotMounted(why.clone()))),
@@ -53,13 +52,17 @@ fn may_have_voted(world: &World, own: &OwnMember) -> bool {
 /// The step that forgets the member, and sets aside whatever may be this cluster's data.
 /// The quorum that answers without this member holds whatever its data held.
 pub fn retire(world: &World, name: String) -> Step {
-    Step::Retire { set_aside_as: may_hold_ours(world).then_some(name) }
-}
-
-fn may_hold_ours(world: &World) -> bool {
-    match &world.local.data {
+    // `kubeadm reset` and `join` put a new member in the same directory, and leave the state directory.
+    if let (Data::Holds { member, .. }, Some(cluster)) = (&world.local.data, Cluster::current(world))
+        && cluster.view.member(*member).is_some()
+        && !cluster.state.is_assigned(*member)
+    {
+        return Step::SaveState(world.node_state.retired());
+    }
+    let may_hold_ours = match &world.local.data {
         Data::Holds { cluster, .. } => Some(*cluster) == world.cluster_id(),
         Data::Remnant | Data::Damaged(_) | Data::Unreadable(_) => true,
         Data::Empty => false,
-    }
+    };
+    Step::Retire { set_aside_as: may_hold_ours.then_some(name) }
 }

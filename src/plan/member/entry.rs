@@ -2,13 +2,10 @@
 
 use super::launch::take_up;
 use super::{clone, data, pair};
-use crate::model::{
-    Cluster, ClusterState, Data, JoinStage, Lifecycle, Member, NodeState, Step, View, Wait, World,
-};
-use crate::plan::Decision;
+use crate::model::{Cluster, ClusterState, Data, JoinStage, Lifecycle, Member, Step, View, Wait, World};
+use crate::plan::{Decision, save};
 
-/// Decides for a node with no member. It takes up a listed member that is its own, answers an invitation, or
-/// sets aside the data of a member that a quorum no longer lists.
+/// Takes up a listed member that is this node's, answers an invitation, or retires a removed member's data.
 pub fn await_member(world: &World) -> Decision {
     if let Some(decision) = clone::stand_back(world).or_else(|| data::missing_mount(world)) {
         return Some(decision);
@@ -30,8 +27,7 @@ pub fn await_member(world: &World) -> Decision {
     })
 }
 
-/// Whether the member whose data is here belongs to no warden.
-/// A warden's own member does not count, even if its assignment was lost too.
+/// Whether the member here belongs to no warden. A warden's own does not, even if its assignment was lost.
 fn is_standalone(world: &World, view: &View, member: &Member) -> bool {
     let is_recorded = view.state().is_some_and(|state| {
         state.is_assigned(member.id) || state.join().is_some_and(|join| member.listens_at(&join.peer_url))
@@ -44,8 +40,7 @@ fn is_standalone(world: &World, view: &View, member: &Member) -> bool {
     member.has_started() && !is_recorded && !runs_here
 }
 
-/// The joiner's side of a join: accept the invitation, confirm that the node is fit, take up the added
-/// member.
+/// The joiner's side of a join: accept the invitation, confirm that the node is fit, take up the member.
 fn answer_invitation(world: &World, view: &View) -> Decision {
     let join = view.state()?.join()?;
     if join.node != world.node.name || join.peer_url != world.node.site.peer_url() {
@@ -62,9 +57,7 @@ fn answer_invitation(world: &World, view: &View) -> Decision {
     let is_fit = world.obstacle().is_none() && world.local.unreachable_peers.is_empty();
     if !invited {
         // Past the check, it was this node before a reimaging that was found fit.
-        let accept = || {
-            Ok(Step::SaveState(NodeState { invitation: Some(join.name.clone()), ..world.node_state.clone() }))
-        };
+        let accept = || Ok(save(world, |it| it.invitation = Some(join.name.clone())));
         return (is_fit || join.stage == JoinStage::Checking).then(accept);
     }
 

@@ -1,15 +1,15 @@
 //! Founding a cluster. It happens only at the operator's request, never on a warden's own decision.
 //!
-//! The claim is saved, and so shown to peers, before they are asked. Of two nodes that found at once,
-//! at least one sees the other.
+//! The claim is saved, and so shown, before peers are asked.
+//! Of two nodes that found at once, at least one sees the other.
 
 use std::sync::Arc;
 
 use crate::model::{
-    ClusterId, ClusterView, Data, Guard, KnownCluster, MemberId, NodeState, OwnMember, Settings, Source,
-    Step, Wait, World,
+    ClusterId, ClusterView, Data, Guard, KnownCluster, MemberId, OwnMember, Settings, Source, Step, Wait,
+    World,
 };
-use crate::plan::{Decision, membership};
+use crate::plan::{Decision, membership, save};
 use crate::spec;
 
 /// A node may found a cluster only if there is no sign of another, and it is fit to run a member.
@@ -34,8 +34,7 @@ pub fn found(world: &World) -> Decision {
     Some(match (&world.local.data, &world.source) {
         (&Data::Holds { cluster, member }, Some(source)) => take_up(world, source, cluster, member),
         (_, None) => Err(Wait::NoSpec),
-        _ => Ok(may_found(world)
-            .unwrap_or(Step::SaveState(NodeState { founding: false, ..world.node_state.clone() }))),
+        _ => Ok(may_found(world).unwrap_or(save(world, |it| it.founding = false))),
     })
 }
 
@@ -44,20 +43,15 @@ fn take_up(world: &World, source: &Source, cluster: ClusterId, id: MemberId) -> 
     require_no_other_cluster(world, Some(cluster))?;
     let known = KnownCluster::new(cluster, source.as_first_generation());
     let own = OwnMember::established(id, first_name(source), settings(world, source)?);
-    Ok(Step::SaveState(NodeState {
-        cluster: Some(Arc::new(known)),
-        member: Some(own),
-        founding: false,
-        ..world.node_state.clone()
+    Ok(save(world, |it| {
+        it.cluster = Some(Arc::new(known));
+        it.member = Some(own);
+        it.founding = false;
     }))
 }
 
 fn require_no_other_cluster(world: &World, own: Option<ClusterId>) -> Result<(), Wait> {
-    let evidence = membership::evidence_of_other_cluster(world, own);
-    if evidence.is_empty() || !Guard::FoundOnlyAlone.is_on() {
-        return Ok(());
-    }
-    Err(Wait::MayExist { evidence })
+    if Guard::FoundOnlyAlone.is_on() { membership::require_no_other_cluster(world, own) } else { Ok(()) }
 }
 
 fn first_name(source: &Source) -> String {

@@ -1,12 +1,10 @@
-//! Keeping this node's member running, for as long as it is a member.
-//! Starting it from its data needs nothing but this node's disk.
+//! Keeping this node's member running while it is one. A start from its data needs only this node's disk.
 
 use super::{clone, data, launch, learner_restart, pair, restart};
-use crate::model::{Data, Guard, Launch, Lifecycle, OwnMember, PairDecision, Process, Step, Wait, World};
+use crate::model::{Guard, Launch, Lifecycle, OwnMember, PairDecision, Process, Step, Wait, World};
 use crate::plan::{Decision, maintenance, rollout, tls};
 
-/// Decides for this node's member: retire it once it is removed, report its data lost, start it, or restart
-/// it.
+/// Retires this node's member once it is removed, reports its data lost, starts it, or restarts it.
 pub fn keep(world: &World, own: &OwnMember) -> Decision {
     if let Process::Unknown(error) = &world.local.process {
         return Some(Err(Wait::LocalUnknown(error.clone())));
@@ -15,11 +13,8 @@ pub fn keep(world: &World, own: &OwnMember) -> Decision {
         return Some(step);
     }
     // Only a quorum shows a removal: a member that lags has a list from before this one was added.
-    let view = if Guard::RetireNeedsQuorum.is_on() {
-        world.cluster_view.current()
-    } else {
-        world.cluster_view.any()
-    };
+    let seen = &world.cluster_view;
+    let view = if Guard::RetireNeedsQuorum.is_on() { seen.current() } else { seen.any() };
     if own.lifecycle == Lifecycle::Removed {
         return data::missing_mount(world).or(view.map(|_| Ok(data::retire(world, own.name.clone()))));
     }
@@ -45,8 +40,7 @@ pub fn keep(world: &World, own: &OwnMember) -> Decision {
     if let Some(PairDecision::Undoing(_)) = world.node_state.pair_decision {
         return Some(Ok(Step::ForceAlone));
     }
-    let has_data = matches!(world.local.data, Data::Holds { .. });
-    match (world.local.process.is_up(), has_data) {
+    match (world.local.process.is_up(), world.local.has_data()) {
         (_, true) if own.lifecycle != Lifecycle::Established => Some(Ok(Step::Seal)),
         (false, true) => Some(launch::start(world, own, Launch::Resume)),
         (false, false) => first_start(world, own),
@@ -67,8 +61,7 @@ fn restart_unless_blocked(world: &World, own: &OwnMember) -> Decision {
 /// The member list is read afresh for each try: etcd refuses to join with an outdated one.
 fn first_start(world: &World, own: &OwnMember) -> Decision {
     let view = world.cluster_view.any().filter(|view| view.member(own.id).is_some())?;
-    // A stale view may show as a learner one that has since been promoted.
-    // And a leader remembers what an earlier try acknowledged.
+    // A stale view may hide a promotion, and a leader remembers what an earlier try acknowledged.
     let trusted = own.lifecycle == Lifecycle::Unborn
         || world.cluster_view.current().is_some()
         || view.partner_of(own.id).is_some_and(|first| !first.has_leader());

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::clone;
 use crate::model::{
-    ClusterView, Launch, Lifecycle, Member, NodeState, OwnMember, Process, Settings, Step, View, Wait, World,
+    ClusterView, Launch, Lifecycle, Member, OwnMember, Process, Settings, Step, View, Wait, World,
 };
-use crate::plan::rollout;
+use crate::plan::{rollout, save};
 
 /// The step that saves `member` as this node's own, with the settings that it is to run on.
 pub fn take_up(world: &World, member: &Member, name: String, lifecycle: Lifecycle) -> Result<Step, Wait> {
@@ -14,12 +14,10 @@ pub fn take_up(world: &World, member: &Member, name: String, lifecycle: Lifecycl
     let spec = rollout::proven_settings(world).map(Settings::as_spec).or_else(|| world.spec().cloned());
     let settings = Arc::new(Settings::new(&world.node.site, version, &spec.ok_or(Wait::NoSpec)?));
     let own = OwnMember { id: member.id, name, settings, lifecycle, outdated: false };
-    let provenance = Some(Arc::new(world.provenance_of(member.id)));
-    Ok(Step::SaveState(NodeState {
-        member: Some(own),
-        invitation: None,
-        provenance,
-        ..world.node_state.clone()
+    Ok(save(world, |it| {
+        it.member = Some(own);
+        it.invitation = None;
+        it.provenance = Some(Arc::new(world.provenance_of(member.id)));
     }))
 }
 
@@ -33,7 +31,7 @@ pub fn start(world: &World, own: &OwnMember, launch: Launch) -> Result<Step, Wai
         _ if world.cluster_view == ClusterView::Unobserved && !clone::is_listed_here(world, own) => {
             Err(Wait::Looking)
         }
-        _ if own.settings.site != world.node.site => Ok(Step::SaveState(moved_here(world))),
+        _ if own.settings.site != world.node.site => Ok(move_here(world)),
         Process::Stopped(exit) if world.local.backing_off => {
             Err(Wait::BackingOff { name: own.name.clone(), exit: exit.clone() })
         }
@@ -41,10 +39,10 @@ pub fn start(world: &World, own: &OwnMember, launch: Launch) -> Result<Step, Wai
     }
 }
 
-/// The node state with the member's settings moved to this node's present site.
-pub fn moved_here(world: &World) -> NodeState {
-    world.node_state.with_member(|own| {
+/// The step that moves the member's settings to this node's present site.
+pub fn move_here(world: &World) -> Step {
+    Step::SaveState(world.node_state.with_member(|own| {
         Arc::make_mut(&mut own.settings).site = world.node.site.clone();
         own.outdated = true;
-    })
+    }))
 }

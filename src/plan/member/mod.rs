@@ -1,5 +1,6 @@
 //! What each warden decides for its own node, whoever coordinates.
 
+mod campaign;
 mod claim;
 mod clone;
 mod data;

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::launch;
 use crate::model::{
-    ClusterState, Data, Guard, JoinStage, Lifecycle, NodeState, OwnMember, PairDecision, Role, Step, Task,
-    View, Wait, World,
+    ClusterState, Data, Guard, JoinStage, Lifecycle, OwnMember, PairDecision, Role, Step, Task, View, Wait,
+    World,
 };
-use crate::plan::Decision;
+use crate::plan::{Decision, save};
 
 /// How long the cluster stays down for a second voter whose warden does not show itself.
 const SECOND_VOTER_TIMEOUT: Duration = Duration::from_secs(15);
@@ -20,10 +20,7 @@ pub fn decide_on_second(world: &World, own: &OwnMember) -> Decision {
     let view = world.cluster_view.stale().filter(|view| view.witness == own.id)?;
     let second = view.partner_of(own.id).filter(|second| !second.has_started())?;
     let peer_url = second.peer_urls.first()?;
-    let decide = |decision| {
-        let pair_decision = Some(decision);
-        Some(Ok(Step::SaveState(NodeState { pair_decision, ..world.node_state.clone() })))
-    };
+    let decide = |decision| Some(Ok(save(world, |it| it.pair_decision = Some(decision))));
 
     let cleared = world.node_state.pair_decision == Some(PairDecision::Cleared(second.id));
     let undecided = !cleared && !matches!(world.node_state.pair_decision, Some(PairDecision::Undoing(_)));
@@ -32,10 +29,7 @@ pub fn decide_on_second(world: &World, own: &OwnMember) -> Decision {
     }
     let may_undo =
         (!cleared || !Guard::UndoOnlyUncleared.is_on()) && was_added_by_a_warden(world, view, peer_url);
-    if may_undo
-        && matches!(world.local.data, Data::Holds { .. })
-        && world.clocks.stranded_for() >= SECOND_VOTER_TIMEOUT
-    {
+    if may_undo && world.local.has_data() && world.clocks.stranded.total() >= SECOND_VOTER_TIMEOUT {
         return decide(PairDecision::Undoing(second.id));
     }
     Some(Err(Wait::SecondVoter { peer_url: peer_url.clone() }))
@@ -69,9 +63,8 @@ pub fn enter_as_second(world: &World) -> Decision {
     Some(launch::take_up(world, second, name, Lifecycle::Unborn))
 }
 
-/// Retires a removed member that has no data, if a second voter is waiting to start at its address.
-/// A late add may have put a second voter at this address just after the member here was removed for its lost
-/// data. There is no quorum to confirm the removal then, and nothing to lose by it.
+/// Retires a member that was removed for its lost data, if a late add has put a second voter at its address.
+/// There is no quorum to confirm the removal then, and nothing to lose by it.
 pub fn make_way(world: &World, own: &OwnMember) -> Decision {
     let view = world.cluster_view.stale().filter(|view| view.member(own.id).is_none())?;
     let second = view.member_at(&own.settings.site.peer_url()).filter(|second| !second.has_started())?;

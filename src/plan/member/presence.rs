@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{clone, data, learner_restart};
+use super::{campaign, clone, data, learner_restart};
 use crate::model::{
-    Cluster, Condition, Coordinator, Data, KnownCluster, Member, Node, NodeState, OwnMember, Process,
-    Provenance, Registration, Report, Stall, Step, Wait, World,
+    Cluster, Condition, Data, KnownCluster, Member, Node, NodeState, OwnMember, Process, Provenance,
+    Registration, Report, Stall, Step, Wait, World,
 };
-use crate::plan::{Decision, maintenance, tls};
+use crate::plan::{Decision, maintenance, save, tls};
 
 /// The most sites that a node remembers. It bounds the state file when nodes come and go.
 const MAX_SITES: usize = 64;
@@ -17,10 +17,8 @@ pub fn keep_present(world: &World) -> Decision {
     let NodeState { cluster, provenance, .. } = &world.node_state;
     let known = learn(world).or_else(|| learn_own_vote(world)).filter(|it| cluster.as_deref() != Some(it));
     let own = learn_provenance(world).filter(|it| provenance.as_deref() != Some(it)).map(Arc::new);
-    let save_state = |cluster| {
-        let provenance = own.clone().or(provenance.clone());
-        Ok(Step::SaveState(NodeState { cluster, provenance, ..world.node_state.clone() }))
-    };
+    let provenance = own.clone().or(provenance.clone());
+    let save_state = |cluster| Ok(save(world, |it| (it.cluster, it.provenance) = (cluster, provenance)));
     if let Some(known) = known {
         return Some(save_state(Some(Arc::new(known))));
     }
@@ -31,7 +29,6 @@ pub fn keep_present(world: &World) -> Decision {
     }
 }
 
-/// Registers this node unless another has its name, and then campaigns if the coordinator's role is vacant.
 fn take_part(world: &World) -> Decision {
     let cluster = Cluster::current(world)?;
     let registration = registration(world);
@@ -46,7 +43,9 @@ fn take_part(world: &World) -> Decision {
         Some(other) if other.node.site != world.node.site && other.run != registration.run => {
             Some(Err(Wait::NameTaken { name: other.node.name.clone(), host: other.node.site.host.clone() }))
         }
-        Some(registered) if *registered == registration => is_vacant(cluster).then_some(Ok(Step::Campaign)),
+        Some(registered) if *registered == registration => {
+            campaign::may_campaign(cluster).then_some(Ok(Step::Campaign))
+        }
         _ => Some(Ok(Step::Register(Arc::new(registration)))),
     }
 }
@@ -68,31 +67,7 @@ fn learn_provenance(world: &World) -> Option<Provenance> {
     (has_data && clone::require_original(world).is_ok()).then(|| world.provenance_of(own.id))
 }
 
-/// Whether this warden may campaign: the coordinator is absent, is turned away, or is an earlier run here.
-/// Such a run is dead, since this one holds the state directory's lock.
-fn is_vacant(cluster: Cluster) -> bool {
-    let is_over =
-        |last: &Coordinator| last.node == cluster.world.node.name || is_turned_away(cluster, &last.node);
-    !cluster.is_coordinator()
-        && clone::require_original(cluster.world).is_ok()
-        && cluster.records.coordinator.as_ref().is_none_or(is_over)
-}
-
-/// Whether a change of CA has shut the coordinator out, while this node's member serves.
-/// A node that was reimaged in a change of CA may reach only some members, and so see no majority for a
-/// repair.
-/// One whose member serves reaches them all.
-fn is_turned_away(cluster: Cluster, coordinator: &str) -> bool {
-    let serves = cluster.own_member().is_some_and(|own| own.is_healthy() && !cluster.has_lost_data(own.id));
-    let is_outside = |it: &Registration| match &it.member {
-        Some(report) => matches!(report.condition, Condition::DataLost(_)),
-        None => !it.unreachable_peers.is_empty(),
-    };
-    cluster.state.rotation.is_some() && serves && cluster.node(coordinator).is_some_and(is_outside)
-}
-
-/// What to remember of the cluster.
-/// A stale view will do for a node that knows nothing, but never replaces what a quorum said.
+/// What to remember of the cluster. A stale view will do at first, but never replaces what a quorum said.
 fn learn(world: &World) -> Option<KnownCluster> {
     if world.node_state.founding {
         return None;
@@ -103,8 +78,11 @@ fn learn(world: &World) -> Option<KnownCluster> {
     // A lapsed registration is no reason to forget where that node was.
     let mut sites = known.map(|known| known.sites.clone()).unwrap_or_default();
     for other in records.nodes.iter().filter(|other| other.node.name != world.node.name).take(MAX_SITES) {
-        if !sites.contains(&other.node.site) {
-            sites.push(other.node.site.clone());
+        let site = &other.node.site;
+        // A gateway dials a named host at its one present address.
+        sites.retain(|old| old.ip == site.ip || old.client_url() != site.client_url());
+        if !sites.contains(site) {
+            sites.push(site.clone());
         }
     }
     let is_pruned = sites.len() > MAX_SITES;
@@ -155,6 +133,7 @@ fn registration(world: &World) -> Registration {
         obstacle,
         unreachable_peers: world.local.unreachable_peers.clone(),
         unconnected: world.local.unconnected,
+        gateway: world.local.gateway.clone(),
         tls: tls::report(world),
         heeds_may_restart: true,
         release: world.release.clone(),
@@ -162,7 +141,6 @@ fn registration(world: &World) -> Registration {
     }
 }
 
-/// What this warden's registration says of its member.
 fn report(world: &World, own: &OwnMember) -> Report {
     let probe = world.listed(own.id).map(|member| &member.probe);
     let stall = stall(world, own);
@@ -187,7 +165,7 @@ fn report(world: &World, own: &OwnMember) -> Report {
         progress: world.local.progress,
         may_restart: learner_restart::may_restart(world),
         replaceable: stall.is_some_and(|it| it.is_host_fit)
-            && matches!(world.local.data, Data::Holds { .. })
+            && world.local.has_data()
             && !world.node_state.drained,
         incarnation: world.local.incarnation,
         settings: Some(own.settings.clone()),
@@ -195,8 +173,7 @@ fn report(world: &World, own: &OwnMember) -> Report {
     }
 }
 
-/// The stall to report. There is none while the member waits for something else, which has its own timeout
-/// and its own way back.
+/// The stall to report: none while the member waits for something that has its own timeout and way back.
 fn stall(world: &World, own: &OwnMember) -> Option<Stall> {
     let (stall, cluster) = (world.local.stall?, Cluster::current(world)?);
     let is_excused = cluster.state.join().is_some_and(|join| join.member() == Some(own.id))

@@ -5,7 +5,7 @@ use crate::model::{
     Capability, Cluster, ClusterView, Launch, Member, OwnMember, Purpose, Settings, Step, Wait, World,
 };
 use crate::plan::disruption::{self, Disruption};
-use crate::plan::{Decision, quorum, rollout, tls};
+use crate::plan::{Decision, gateway, quorum, rollout, tls};
 
 /// The next step of a restart, if the member needs one: for a new address, new settings or new certificates.
 pub fn when_due(world: &World, own: &OwnMember) -> Decision {
@@ -27,6 +27,7 @@ pub fn when_due(world: &World, own: &OwnMember) -> Decision {
     }
     let settings = rollout::own_turn(cluster, own);
     let is_due = is_pressing || settings.is_some() || world.node_state.reload.is_some();
+    let take_slot = |disruption| disruption::take(cluster, member, disruption).map(Step::Commit);
     match cluster.state.hold_on(own.id) {
         Some(hold) if hold.purpose == Purpose::Drain => stay_out_of_the_lead(cluster, member),
         Some(_) if is_due => Some(restart(cluster, own, member, settings)),
@@ -35,27 +36,22 @@ pub fn when_due(world: &World, own: &OwnMember) -> Decision {
             Ok(disruption::give_back(cluster, own.id, hold.purpose, note))
         }),
         None if !is_due => None,
-        None if is_pressing => {
-            Some(disruption::take(cluster, member, Disruption::PressingRestart).map(Step::Commit))
-        }
-        None => match disruption::take(cluster, member, Disruption::Restart) {
+        None if is_pressing => Some(take_slot(Disruption::PressingRestart)),
+        None => match take_slot(Disruption::Restart) {
             // Waiting for another member's restart is the rollout going well.
             Err(Wait::RollingOut(_) | Wait::SlotHeld { purpose: Purpose::Restart, .. }) => None,
-            turn => Some(turn.map(Step::Commit)),
+            turn => Some(turn),
         },
     }
 }
 
-/// Without quorum, a member restarts only if it is the only one, and has moved or is outdated.
-/// The only voter cannot be reached at an address that its host no longer has, and restarting it risks nobody
-/// else.
+/// Without quorum, a member restarts only if it has moved or is outdated, and is alone, so risks no other.
+/// The only voter cannot be reached at an address that its host no longer has.
 fn without_quorum(world: &World, own: &OwnMember, has_moved: bool) -> Decision {
     let members = &world.node_state.cluster.as_ref()?.members;
     let is_alone = members.iter().all(|member| member.id == own.id);
     match world.cluster_view {
-        ClusterView::Unreachable if is_alone && has_moved => {
-            Some(Ok(Step::SaveState(launch::moved_here(world))))
-        }
+        ClusterView::Unreachable if is_alone && has_moved => Some(Ok(launch::move_here(world))),
         ClusterView::Unreachable if is_alone && own.outdated => Some(Ok(Step::Launch(Launch::Restart))),
         _ => {
             let listed = members.iter().find(|member| member.id == own.id)?;
@@ -88,8 +84,9 @@ fn restart(cluster: Cluster, own: &OwnMember, member: &Member, new: Option<Setti
         return Ok(rollout::probation::take_back(world, own, member).unwrap_or_else(put_off));
     }
     if !own.settings.site.suits_same_member(&world.node.site) {
-        return Ok(Step::SaveState(launch::moved_here(world)));
+        return Ok(launch::move_here(world));
     }
+    gateway::await_gateways(cluster, member)?;
     stay_out_of_the_lead(cluster, member).unwrap_or_else(|| {
         Ok(match (new, &world.node_state.probation) {
             (Some(settings), None) => Step::SaveState(rollout::switch_to(world, own, settings)),

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::model::{Authority, Baseline, Cluster, Commit, Edition, NodeState, Source, Step, Wait, World};
-use crate::plan::{Decision, rollout};
+use crate::model::{Authority, Baseline, Cluster, Commit, Edition, Source, Step, Wait, World};
+use crate::plan::{Decision, rollout, save};
 use crate::problem::Problem;
 use crate::spec::{self, Spec};
 
@@ -20,16 +20,29 @@ pub fn submit_spec(world: &World) -> Decision {
     }
 }
 
-/// Replaces the spec with the resource's, if this edition is newer than the recorded one.
 fn submit_edition(cluster: Cluster, spec: &Spec, edition: Edition) -> Decision {
     if cluster.desired.edition >= Some(edition) {
         return None;
     }
-    Some(may_change_spec(cluster, spec).map_err(Wait::SpecRefused).map(|()| {
+    let checked = agrees_with_adoption(cluster, spec).and_then(|()| may_change_spec(cluster, spec));
+    Some(checked.map_err(Wait::SpecRefused).map(|()| {
         let mut commit = Commit { replaces_spec: true, ..cluster.edit_spec(spec.clone()) };
         commit.desired.iter_mut().for_each(|desired| desired.edition = Some(edition));
         Step::Commit(commit)
     }))
+}
+
+/// The first resource of an adopted cluster may add only tolerations to the spec that `adopt` found.
+/// It may be left from an earlier adoption, and would shrink the cluster to its size of then.
+fn agrees_with_adoption(cluster: Cluster, resource: &Spec) -> Result<(), Problem> {
+    if cluster.desired.edition.is_some() || !cluster.spec.is_kubeadms() {
+        return Ok(());
+    }
+    let mut resource = resource.clone();
+    resource.pod.tolerations.clone_from(&cluster.spec.pod.tolerations);
+    let Some(change) = spec::diff(cluster.spec, &resource).into_iter().next() else { return Ok(()) };
+    let message = format!("the resource differs from the spec of the adopted members ({change})");
+    Err(Problem::new(message, "make it agree, or delete it, and change it once it is in force"))
 }
 
 /// Merges into the live spec only what has changed in the file since its baseline.
@@ -42,7 +55,7 @@ fn submit_edit(world: &World, file: &Source) -> Decision {
     };
     let settle = |conflicts| {
         let baseline = Some(Baseline { spec: edited.clone(), conflicts });
-        Some(Ok(Step::SaveState(NodeState { baseline, ..world.node_state.clone() })))
+        Some(Ok(save(world, |it| it.baseline = baseline)))
     };
     let baseline = match baseline {
         Some(baseline) if baseline.spec == edited => return None,
@@ -66,8 +79,7 @@ fn submit_edit(world: &World, file: &Source) -> Decision {
 }
 
 /// An edit of the file may drop no field of the live spec, unless it sets that field to false.
-/// The start of a spec is often a valid spec, and its last value may be cut short too.
-/// So all of such an edit waits.
+/// The start of a spec is often a valid spec, with its last value cut short, so all of such an edit waits.
 fn takes_nothing_away(live: &Spec, merged: &Spec, file: &Source) -> Result<(), Problem> {
     const MAX_NAMED: usize = 8;
     let mut lost = spec::losses(live, merged);

@@ -8,8 +8,7 @@ pub fn repair(cluster: Cluster) -> Proposal {
     Some(next_repair(cluster)?.map(Task::from))
 }
 
-/// Begins a repair ahead of `blocked` removals. What blocks them may be a member that only a repair will deal
-/// with.
+/// Begins a repair ahead of `blocked` removals, which may be blocked by the very member that needs it.
 pub fn overtake(cluster: Cluster, blocked: &[Removal]) -> Option<Step> {
     if cluster.spec.paused {
         return None;
@@ -27,7 +26,6 @@ pub fn next_repair(cluster: Cluster) -> Option<Result<Removal, Wait>> {
     }))
 }
 
-/// Why the member must be removed, if it must: lost data, a failed join, a request, or a long absence.
 fn diagnose(cluster: Cluster, member: &Member) -> Option<Result<Cause, Wait>> {
     let is_assigned = cluster.state.is_assigned(member.id);
     let is_joining = cluster.state.join().is_some_and(|join| member.listens_at(&join.peer_url));

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::operation::{call_as_owner, finish, is_owner, proceed};
-use super::{heal, leader, placement, scale};
+use super::operation::{call_as_owner, finish, is_owner, proceed, via};
+use super::{heal, placement, scale};
 use crate::model::{
     Call, Cause, Cluster, ClusterState, Condition, Guard, Join, JoinStage, Member, Probe, Removal, Step,
     Task, Wait,
@@ -12,14 +12,12 @@ use crate::plan::quorum;
 
 /// How long a joiner gets when nothing shows that it is even running.
 const SILENT_JOINER: Duration = Duration::from_secs(30);
-/// The least time that a joiner gets.
-/// However short `replaceAfter` is, a joiner's warden needs a moment to start it.
+/// The least time that a joiner gets, however short `replaceAfter` is: its warden must start it first.
 const TIME_TO_START: Duration = Duration::from_secs(10);
 /// The most entries that a learner may be behind when it is promoted.
 /// Under load every follower trails by a few entries. etcd's own test, 90% of the log, would pass millions.
 const MAX_LAG: u64 = 256;
 
-/// The next step of the join in flight.
 pub fn advance(cluster: Cluster, join: &Join) -> Result<Step, Wait> {
     match join.member() {
         None => add(cluster, join),
@@ -67,10 +65,9 @@ fn add(cluster: Cluster, join: &Join) -> Result<Step, Wait> {
     }
     scale::may_add(cluster)?;
     let Join { name, peer_url, role, .. } = join.clone();
-    Ok(Step::Call(Call::Add { via: leader::via(cluster, None)?, name, peer_url, role }))
+    Ok(Step::Call(Call::Add { via: via(cluster, None)?, name, peer_url, role }))
 }
 
-/// Why a join whose member is not recorded yet should be given up.
 fn reason_to_give_up(cluster: Cluster, join: &Join) -> Option<String> {
     let Some(spare) = cluster.node(&join.node) else { return Some("its warden is gone".into()) };
     let why = if cluster.world.caller.added.as_ref() == Some(&join.name) {
@@ -122,7 +119,7 @@ fn bring_in(cluster: Cluster, join: &Join, member: &Member) -> Result<Step, Wait
     if join.stage != promoting {
         return Ok(Step::Commit(proceed(cluster, at_stage(join, promoting))));
     }
-    Ok(call_as_owner(cluster, Call::Promote { via: leader::via(cluster, None)?, member: member.id }))
+    Ok(call_as_owner(cluster, Call::Promote { via: via(cluster, None)?, member: member.id }))
 }
 
 /// A learner is caught up if it knows a leader, is at most `MAX_LAG` entries behind, and has applied the
@@ -133,7 +130,6 @@ fn is_caught_up(cluster: Cluster, learner: &Member) -> bool {
     learner.probe.as_ref().is_ok_and(has_state) && cluster.view.lag(learner).is_some_and(|lag| lag <= MAX_LAG)
 }
 
-/// Why an added member should be given up: lost data, a request, or no progress for too long.
 fn reason_to_withdraw(cluster: Cluster, member: &Member) -> Option<String> {
     let is_running = member.probe.is_ok()
         || matches!(cluster.condition(member.id), Some(Condition::Starting | Condition::Answering));

@@ -1,33 +1,30 @@
 //! The coordinator's decisions: which operation comes next, and the next step of the one in flight.
 
-mod assignments;
 mod heal;
 mod join;
-mod leader;
 mod no_quorum;
 mod opening;
 mod operation;
-mod pivot;
 mod placement;
 mod readdress;
 mod removal;
 mod scale;
 
-pub use leader::hand_over;
 pub use no_quorum::no_quorum;
-pub use opening::{evidence_of_other_cluster, find_or_open};
+pub use opening::{find_or_open, require_no_other_cluster};
+pub use operation::hand_over;
 pub use placement::{ready_spare, shortage, unfit};
 pub use scale::can_grow;
 
 use super::{Decision, rollout};
-use crate::model::{Cluster, Step, Task, Wait};
+use crate::model::{Cluster, Commit, MemberAssignment, MemberId, Step, Task, Wait};
 
 /// A task that is due, or why it cannot begin.
 type Proposal = Option<Result<Task, Wait>>;
 
 /// The coordinator's next step: tidy the assignments, advance the operation, begin a task, or else roll out.
 pub fn coordinate(cluster: Cluster) -> Decision {
-    if let Some(commit) = assignments::tidy(cluster) {
+    if let Some(commit) = tidy_assignments(cluster) {
         return Some(Ok(Step::Commit(commit)));
     }
     Some(match cluster.state.task() {
@@ -43,8 +40,34 @@ pub fn coordinate(cluster: Cluster) -> Decision {
     })
 }
 
-/// The rollout's next step, which goes on behind a task that is blocked.
-/// The member that it is restarting is no trouble to report.
+/// Drops what the cluster state says of members that are gone, and records an assignment that is out of date.
+fn tidy_assignments(cluster: Cluster) -> Option<Commit> {
+    let state = cluster.state;
+    let is_member = |id: &MemberId| cluster.view.member(*id).is_some();
+    let reserved: Vec<_> = placement::being_reset(cluster).map(|(id, it)| (id, it.clone())).collect();
+    let assigned = state.assignments.keys().filter(|id| reserved.iter().all(|(it, _)| it != *id));
+    let mut named = assigned.chain(&state.condemned).chain(state.slot.iter().map(|hold| &hold.member));
+    let claim = unrecorded_claim(cluster);
+    if claim.is_none() && named.all(is_member) {
+        return None;
+    }
+    Some(cluster.edit_state(|state| {
+        state.retain_members(is_member);
+        state.assignments.extend(reserved.into_iter().chain(claim));
+    }))
+}
+
+/// An assignment that a node's registration implies and the cluster state lacks.
+/// A member belongs to the node that has it, whatever that node is now called.
+fn unrecorded_claim(cluster: Cluster) -> Option<(MemberId, MemberAssignment)> {
+    cluster.nodes().find_map(|claimant| {
+        let id = cluster.view.member(claimant.member.as_ref()?.id)?.id;
+        let assignment = cluster.assignment_on(&cluster.warden(id).unwrap_or(claimant).node.name);
+        (cluster.state.assignments.get(&id) != Some(&assignment)).then_some((id, assignment))
+    })
+}
+
+/// The rollout's next step, which goes on behind a blocked task. A member that it restarts is no trouble.
 fn roll_out(cluster: Cluster, blocked: Option<Wait>) -> Decision {
     match rollout::advance(cluster) {
         Some(Err(wait))
@@ -66,7 +89,7 @@ pub fn next_task(cluster: Cluster) -> Proposal {
         heal::repair,
         scale::shrink,
         scale::grow,
-        pivot::dismiss_boot,
+        scale::dismiss_boot,
         scale::remove_condemned,
     ];
     first_open(concerns.iter().filter_map(|concern| concern(cluster))).or_else(|| {
@@ -76,13 +99,7 @@ pub fn next_task(cluster: Cluster) -> Proposal {
 }
 
 /// The first that is not blocked; failing that, the first reason.
-fn first_open<T>(options: impl Iterator<Item = Result<T, Wait>>) -> Option<Result<T, Wait>> {
-    let mut first_wait = None;
-    for option in options {
-        match option {
-            Ok(open) => return Some(Ok(open)),
-            Err(wait) => first_wait = first_wait.or(Some(wait)),
-        }
-    }
-    first_wait.map(Err)
+fn first_open<T>(mut options: impl Iterator<Item = Result<T, Wait>>) -> Option<Result<T, Wait>> {
+    let first = options.next()?;
+    Some(first.or_else(|first_wait| options.find_map(Result::ok).ok_or(first_wait)))
 }

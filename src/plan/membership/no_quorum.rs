@@ -10,8 +10,7 @@ pub fn no_quorum(world: &World) -> Wait {
 }
 
 impl World {
-    /// The reason to wait if etcd's authentication refuses this warden.
-    /// A cluster that refuses this warden may be as well as ever.
+    /// The reason to wait if etcd's authentication refuses this warden. The cluster may be as well as ever.
     pub fn denial(&self) -> Option<Wait> {
         self.rejections.iter().find_map(|rejection| match rejection {
             Rejection::Permission(words) => Some(Wait::AccessDenied(words.clone())),

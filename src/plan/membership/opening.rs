@@ -4,16 +4,16 @@ use crate::model::{
     Answer, ClusterId, ClusterState, ClusterView, Commit, Contact, Data, PeerStatus, Source, Step, View,
     Wait, World,
 };
-use crate::plan::{Decision, no_quorum, records};
+use crate::plan::{no_quorum, records};
 
 /// For a warden that has no records to act on: creates them if a quorum answers, or else says why it waits.
-pub fn find_or_open(world: &World) -> Decision {
-    Some(match &world.cluster_view {
+pub fn find_or_open(world: &World) -> Result<Step, Wait> {
+    match &world.cluster_view {
         ClusterView::Unobserved => Err(Wait::Looking),
         ClusterView::Unreachable => Err(unreachable(world)),
         ClusterView::Stale(_) => Err(no_quorum(world)),
         ClusterView::Current(view) => open(world, view).map(Step::Open),
-    })
+    }
 }
 
 fn unreachable(world: &World) -> Wait {
@@ -32,8 +32,7 @@ fn unreachable(world: &World) -> Wait {
     }
 }
 
-/// Creates whichever record is missing: after founding, before a pivot, or after somebody deleted or replaced
-/// it.
+/// Creates whichever record is missing: after founding, before a pivot, or once it was deleted or replaced.
 fn open(world: &World, view: &View) -> Result<Commit, Wait> {
     let records = view.records.as_ref().map_err(Wait::from)?;
     if let Some(commit) = records::from_copy(world, view, records)? {
@@ -51,23 +50,15 @@ fn open(world: &World, view: &View) -> Result<Commit, Wait> {
         (None, None) => return Err(Wait::Unsupervised { cluster: view.cluster }),
     };
 
-    Ok(Commit {
-        state: records.state.is_none().then(|| ClusterState {
-            next_ordinal: view.next_ordinal(&desired.name),
-            boot_members,
-            cluster: Some(view.cluster),
-            epoch: world.node_state.cluster.as_ref().map(|known| known.epoch.clone()).unwrap_or_default(),
-            rotation: world.node_state.cluster.as_ref().and_then(|known| known.rotation.clone()),
-            ..ClusterState::default()
-        }),
-        desired: records.desired.is_none().then_some(desired),
-        note: Some(note),
-        ..Commit::default()
-    })
+    let known = world.node_state.cluster.as_ref();
+    let (epoch, rotation) = known.map(|it| (it.epoch.clone(), it.rotation.clone())).unwrap_or_default();
+    let state = ClusterState { boot_members, rotation, ..view.first_state(&desired.name, epoch) };
+    let state = records.state.is_none().then_some(state);
+    let desired = records.desired.is_none().then_some(desired);
+    Ok(Commit { state, desired, note: Some(note), ..Commit::default() })
 }
 
-/// A pivot may begin only if the spec's boot endpoint answers for this cluster, and there is no sign of
-/// another.
+/// A pivot may begin only if the spec's boot endpoint answers for this cluster, and nothing hints at another.
 fn may_pivot(world: &World, view: &View, source: &Source) -> Result<(), Wait> {
     let is_boot_endpoint = |contact: &Contact| {
         contact.is_boot_endpoint_of(&source.spec) && contact.answer == Answer::Cluster(view.cluster)
@@ -76,12 +67,11 @@ fn may_pivot(world: &World, view: &View, source: &Source) -> Result<(), Wait> {
         return Err(Wait::Unsupervised { cluster: view.cluster });
     }
     // A reimaged host may run a fresh boot member while the real cluster lives on elsewhere.
-    let evidence = evidence_of_other_cluster(world, Some(view.cluster));
-    if evidence.is_empty() { Ok(()) } else { Err(Wait::MayExist { evidence }) }
+    require_no_other_cluster(world, Some(view.cluster))
 }
 
-/// Every sign of a cluster other than `expected`. Silence is one.
-pub fn evidence_of_other_cluster(world: &World, expected: Option<ClusterId>) -> Vec<String> {
+/// There must be no sign of a cluster other than `expected`. Silence is one.
+pub fn require_no_other_cluster(world: &World, expected: Option<ClusterId>) -> Result<(), Wait> {
     let contacts = world.contacts.iter().filter_map(|Contact { url, answer }| match answer {
         Answer::Cluster(id) if Some(*id) != expected => Some(format!("{url} answers for cluster {id}")),
         Answer::Unknown(error) => Some(format!("{url} is silent: {}", error.one_line())),
@@ -98,5 +88,6 @@ pub fn evidence_of_other_cluster(world: &World, expected: Option<ClusterId>) -> 
         }
         _ => None,
     };
-    contacts.chain(wardens).chain(data).collect()
+    let evidence: Vec<_> = contacts.chain(wardens).chain(data).collect();
+    if evidence.is_empty() { Ok(()) } else { Err(Wait::MayExist { evidence }) }
 }

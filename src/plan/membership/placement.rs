@@ -1,23 +1,47 @@
 //! Which node gets the next member, and which member goes first.
 
-use crate::model::{Cluster, Member, Registration, Wait};
+use std::time::Duration;
+
+use crate::model::{Cluster, Member, MemberAssignment, MemberId, Registration, Wait};
 use crate::plan::maintenance;
+
+/// How long `kubeadm reset` is given to stop a node's warden, once it has removed the node's member.
+const RESET: Duration = Duration::from_mins(1);
+
+/// The assignments that outlive their members for a while, and keep their nodes from getting another.
+/// `kubeadm reset` would stop a new member too, and leave a dead voter behind.
+pub fn being_reset(cluster: Cluster<'_>) -> impl Iterator<Item = (MemberId, &MemberAssignment)> {
+    let members = cluster.reset_members().filter(move |_| cluster.world.clocks.reset.total() < RESET);
+    members.filter_map(|id| Some((id, cluster.state.assignments.get(&id)?)))
+}
 
 /// Why a node is no place for a new member, as things stand.
 pub fn unfit(cluster: Cluster, candidate: &Registration) -> Option<String> {
     let unreachable_peer = || {
         // Not reaching a member that nobody reaches says nothing about this node.
-        let healthy = cluster.view.members.iter().filter(|member| member.is_healthy());
-        healthy.filter_map(|member| candidate.unreachable_peers.get(&member.id).cloned()).next()
+        let mut healthy = cluster.view.members.iter().filter(|member| member.is_healthy());
+        healthy.find_map(|member| candidate.unreachable_peers.get(&member.id).cloned())
     };
-    cluster.misfit(&candidate.node).or_else(|| candidate.obstacle.clone()).or_else(unreachable_peer)
+    let reset = || {
+        let why = "its member was removed from outside, as by `kubeadm reset`, so it gets none for a minute";
+        is_being_reset(cluster, candidate).then(|| why.into())
+    };
+    cluster
+        .misfit(&candidate.node)
+        .or_else(reset)
+        .or_else(|| candidate.obstacle.clone())
+        .or_else(unreachable_peer)
+}
+
+fn is_being_reset(cluster: Cluster, candidate: &Registration) -> bool {
+    being_reset(cluster).any(|(_, assignment)| assignment.node == candidate.node.name)
 }
 
 /// The registered nodes that have no member, and none listed at their address.
 fn free_nodes(cluster: Cluster<'_>) -> impl Iterator<Item = &Registration> {
     cluster.nodes().filter(move |candidate| {
         candidate.member.is_none()
-            && !cluster.state.has_member_on(&candidate.node.name)
+            && (!cluster.state.has_member_on(&candidate.node.name) || is_being_reset(cluster, candidate))
             && cluster.view.member_at(&candidate.node.site.peer_url()).is_none()
     })
 }
@@ -41,7 +65,6 @@ pub fn ready_spare(cluster: Cluster<'_>) -> Result<&Registration, Wait> {
     })
 }
 
-/// Each free node that cannot take a member, with why.
 pub fn unfit_nodes(cluster: Cluster) -> Vec<String> {
     free_nodes(cluster)
         .filter_map(|candidate| Some(format!("{}: {}", candidate.node.name, unfit(cluster, candidate)?)))

@@ -1,7 +1,7 @@
 //! Telling the cluster that a member now listens elsewhere.
 
-use super::operation::{call_as_owner, finish};
-use super::{Proposal, leader};
+use super::Proposal;
+use super::operation::{call_as_owner, finish, via};
 use crate::model::{Call, Cluster, Condition, Member, Readdress, Step, Task, Wait};
 
 /// The change of peer URL that a voter needs.
@@ -26,7 +26,7 @@ pub fn advance(cluster: Cluster, readdress: &Readdress) -> Result<Step, Wait> {
             Ok(finish(cluster, format!("moved {} to {peer_url}", voter.label())))
         }
         Some(voter) if pending(cluster, voter).as_ref() == Some(readdress) => {
-            Ok(call_as_owner(cluster, Call::Readdress { via: leader::via(cluster, None)?, member, peer_url }))
+            Ok(call_as_owner(cluster, Call::Readdress { via: via(cluster, None)?, member, peer_url }))
         }
         _ => Ok(finish(cluster, format!("gave up moving member {member} to {peer_url}"))),
     }

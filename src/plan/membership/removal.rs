@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::operation::{call_as_owner, finish, proceed};
-use super::{first_open, leader};
+use super::first_open;
+use super::operation::{call_as_owner, finish, hand_over, proceed, via};
 use crate::model::{
     Call, Capability, Cause, Cluster, Condition, Divergence, Guard, MaintenanceWait, Member, Removal, Step,
     Task, Wait,
 };
-use crate::plan::{maintenance, quorum};
+use crate::plan::{gateway, maintenance, quorum};
 
 /// How long a voter must have been out of touch before it is removed.
 /// Applying a removal waits for the links to that member to close, and one that went dead takes 5 s to.
@@ -35,7 +35,6 @@ fn is_repair(member: &Member, cause: Cause) -> bool {
     cause.is_repair() || (cause == Cause::Requested && !member.is_healthy())
 }
 
-/// The next step of the recorded removals.
 pub fn advance(cluster: Cluster, removals: &[Removal]) -> Result<Step, Wait> {
     if let Some(done) = removals.iter().find(|removal| cluster.view.member(removal.member).is_none()) {
         let left = removals.iter().filter(|removal| removal.member != done.member).cloned().collect();
@@ -61,10 +60,11 @@ fn remove(cluster: Cluster, member: &Member, cause: Cause) -> Result<Step, Wait>
     if may_hang(cluster, member) {
         return Err(Wait::LinksClosing { name: member.label() });
     }
+    gateway::await_gateways(cluster, member)?;
     let leads = cluster.view.leader().ok_or(Wait::NoLeader)? == member.id;
     if leads && member.is_healthy() && Guard::HandOverFirst.is_on() {
         if cluster.view.all_have(Capability::MoveLeader) {
-            return leader::hand_over(cluster, member.id).map(Step::Call).ok_or(Wait::NoLeader);
+            return hand_over(cluster, member.id).map(Step::Call).ok_or(Wait::NoLeader);
         }
         // An older etcd hands over only as it shuts down, which is for its own warden to ask.
         let can_restart = !cluster.has_lost_data(member.id) && quorum::may_stop(cluster, member).is_ok();
@@ -72,13 +72,11 @@ fn remove(cluster: Cluster, member: &Member, cause: Cause) -> Result<Step, Wait>
             return Err(Wait::WardenToAct { node: warden.node.name.clone(), what: "give up leadership" });
         }
     }
-    let via = leader::via(cluster, Some(member.id))?;
-    Ok(call_as_owner(cluster, Call::Remove { via, member: member.id }))
+    Ok(call_as_owner(cluster, Call::Remove { via: via(cluster, Some(member.id))?, member: member.id }))
 }
 
-/// Whether removing the member now might stall writes.
-/// A process that has exited has closed its links.
-/// One that is cut off or frozen has not, and writes would stall.
+/// Whether a removal now might stall writes.
+/// A process that has exited has closed its links. One that is cut off or frozen has not.
 fn may_hang(cluster: Cluster, member: &Member) -> bool {
     let has_exited =
         matches!(cluster.condition(member.id), Some(Condition::Down(_) | Condition::DataLost(_)));

@@ -1,11 +1,10 @@
-//! Growing and shrinking. A member that must move gets its successor first, and is then the surplus.
+//! Growing, shrinking and the pivot. A member that must move gets its successor first, and then leaves.
 
 use super::{Proposal, first_open, placement, removal};
 use crate::model::{Capability, Cause, Cluster, Guard, Join, JoinStage, Member, Role, Task, Wait};
 use crate::plan::{quorum, rollout};
 
-/// Whether fewer members are staying than the spec's size.
-/// Members that no warden owns count towards the size, but are never the surplus.
+/// Whether too few members are staying. One that no warden owns counts, though it is never the surplus.
 pub fn is_short(cluster: Cluster) -> bool {
     let is_staying = |id| !cluster.is_boot(id) && !cluster.is_unwanted(id);
     cluster.view.members.iter().filter(|member| is_staying(member.id)).count() < cluster.spec.size
@@ -19,7 +18,6 @@ pub fn has_surplus(cluster: Cluster) -> bool {
     cluster.assigned().count() > cluster.spec.size
 }
 
-/// Proposes a join on the best spare node, if the cluster is short.
 pub fn grow(cluster: Cluster) -> Proposal {
     is_short(cluster).then(|| {
         // A pivot to an older etcd is refused before it begins. Later, a wrong version must block no repair.
@@ -43,13 +41,9 @@ pub fn grow(cluster: Cluster) -> Proposal {
     })
 }
 
-/// A new member joins as a learner if every member supports learners.
 fn joining_role(cluster: Cluster) -> Role {
-    if cluster.view.all_have(Capability::Learners) && Guard::JoinAsLearner.is_on() {
-        Role::Learner
-    } else {
-        Role::Voter
-    }
+    let has_learners = cluster.view.all_have(Capability::Learners) && Guard::JoinAsLearner.is_on();
+    if has_learners { Role::Learner } else { Role::Voter }
 }
 
 /// A member may be added only if quorum allows it. A second voter also needs the first one's warden to be
@@ -72,7 +66,6 @@ pub fn may_add(cluster: Cluster) -> Result<(), Wait> {
     Err(Wait::WardenToAct { node, what })
 }
 
-/// Proposes to remove the most expendable member, if wardens have more than the spec's size.
 pub fn shrink(cluster: Cluster) -> Proposal {
     if !has_surplus(cluster) {
         return None;
@@ -82,8 +75,7 @@ pub fn shrink(cluster: Cluster) -> Proposal {
     Some(removal::propose(cluster, member, cause).map(Task::from))
 }
 
-/// Proposes to remove a condemned member when no successor can be added first.
-/// With no spare node, a condemned member's own node is the place for its successor.
+/// With no spare node, a condemned member goes first, and its own node is the place for its successor.
 pub fn remove_condemned(cluster: Cluster) -> Proposal {
     if can_grow(cluster) {
         return None;
@@ -116,4 +108,21 @@ fn may_replace_in_place(cluster: Cluster, member: &Member) -> Result<(), Wait> {
         return Ok(());
     };
     Err(Wait::NeedsSpare { name: member.label(), why })
+}
+
+/// A boot member may leave only for a dependable successor, one for each, as far as the size calls for them.
+/// Unhealthy ones go first, and the leader last.
+pub fn dismiss_boot(cluster: Cluster) -> Proposal {
+    if cluster.spec.keeps_boot_members() {
+        return None;
+    }
+    let present = cluster.view.members.iter().filter(|member| cluster.is_boot(member.id));
+    let next = present.clone().min_by_key(|boot| (boot.is_healthy(), cluster.leads(boot)))?;
+
+    let gone = cluster.state.boot_members.len() - present.count();
+    let successors = cluster.assigned().filter(|it| it.is_voter() && quorum::is_dependable(cluster, it));
+    if successors.count() < (gone + 1).min(cluster.spec.size) && Guard::BootNeedsSuccessor.is_on() {
+        return Some(Err(Wait::NoSuccessor { name: next.label() }));
+    }
+    Some(removal::propose(cluster, next, Cause::Pivot).map(Task::from))
 }

@@ -12,8 +12,7 @@ use crate::model::{
 };
 use crate::spec::Spec;
 
-/// Takes out of the world's view whatever no warden of this cluster wrote.
-/// It runs before anything is planned.
+/// Takes out of the world's view whatever no warden of this cluster wrote, before anything is planned.
 pub fn drop_untrusted(world: &mut World) {
     let Some(Ok(read)) = world.cluster_view.any().map(|view| &view.records) else { return };
     let is_registered = |records: &Records, node: &str| records.nodes.iter().any(|it| it.node.name == node);
@@ -102,8 +101,7 @@ fn members_copies(world: &World) -> impl Iterator<Item = (&str, CopyStatus)> {
     heard.filter(|(node, _)| has_say(world, node))
 }
 
-/// Whether `records`, as they were read, can be judged only with the other wardens' peer statuses.
-/// `all_sign` is that of this node's copy.
+/// Whether judging `records`, as they were read, takes the peers' statuses. `all_sign` is from our copy.
 pub fn needs_peer_statuses(records: &Records, knows_cluster: bool, all_sign: Option<bool>) -> bool {
     if records.desired.is_none() || records.state.is_none() {
         return knows_cluster;
@@ -111,8 +109,7 @@ pub fn needs_peer_statuses(records: &Records, knows_cluster: bool, all_sign: Opt
     records.authorship != Authorship::Signed || (!records.unsigned.is_empty() && all_sign != Some(false))
 }
 
-/// Whether every warden is known to sign.
-/// A member's node that is not registered may come back as any release.
+/// Whether every warden is known to sign. A member's node that is not registered may return as any release.
 fn do_all_sign(cluster: Cluster) -> bool {
     cluster.records.unsigned.is_empty()
         && cluster.assigned().all(|member| cluster.warden(member.id).is_some())

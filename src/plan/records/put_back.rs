@@ -14,13 +14,11 @@ fn why_missing(records: &Records) -> String {
     }
 }
 
-/// The reason to wait for `node` to put the records back.
 pub fn awaited(records: &Records, node: &str) -> Wait {
     Wait::RecordsMissing { why: why_missing(records), node: node.into() }
 }
 
-/// The commit that puts this node's copy back, once no member's node has a newer one.
-/// `None` if it has no copy.
+/// The commit that puts this node's copy back, if it has one, once no member's node has a newer one.
 pub fn from_copy(world: &World, view: &View, records: &Records) -> Result<Option<Commit>, Wait> {
     let (copy, why) = (world.records_copy(), why_missing(records));
     let own = copy.map_or(0, |copy| copy.revision);

@@ -1,5 +1,4 @@
-//! Carrying over what an operator changes while a snapshot is prepared, since the cluster serves on
-//! meanwhile.
+//! Carrying over what an operator changes while a snapshot is prepared, since the cluster serves meanwhile.
 
 use std::sync::Arc;
 
@@ -48,8 +47,7 @@ pub fn with_changes(world: &World, inventory: &Inventory, order: &Order) -> Resu
 }
 
 impl NodeState {
-    /// The node state with the spec that `commit` has written.
-    /// This node may be fenced before its next observation shows it that spec.
+    /// The node state with the spec that `commit` wrote. This node may be fenced before it observes that.
     pub fn having_made(&self, commit: &Commit) -> Self {
         let mut node_state = self.clone();
         if let Some((known, desired)) = node_state.cluster.as_mut().zip(commit.desired.as_ref()) {

@@ -11,7 +11,6 @@ use crate::model::{
 };
 use crate::plan::Decision;
 
-/// The next step of a node that leads no recovery, if one concerns it.
 pub fn follow(world: &World) -> Decision {
     let step = enter_descendant(world).or_else(|| lift_fence(world)).or_else(|| inherit(world));
     let step = step.or_else(|| fence_for_descendant(world));
@@ -27,8 +26,7 @@ fn is_descendant(world: &World, theirs: &KnownCluster) -> bool {
     }
 }
 
-/// The epochs that have replaced this node's, with or without quorum, each with a peer that is in it or
-/// entering it.
+/// Each peer that is in or entering an epoch that replaces this node's, with or without quorum.
 fn descendants(world: &World) -> impl Iterator<Item = (&RecoveryStatus, &KnownCluster)> {
     let clusters = world.recovery_view.peers.iter().flat_map(|peer| {
         let entering = match &peer.recovery.part {
@@ -80,12 +78,10 @@ fn enter_descendant(world: &World) -> Option<Step> {
 
 fn lift_fence(world: &World) -> Option<Step> {
     let mut fences = world.node_state.recovery.fences.iter();
-    let (lifted, why) = fences.find_map(|fence| Some((fence.epoch.id, reason_to_lift(world, fence)?)))?;
+    let (id, why) = fences.find_map(|fence| Some((fence.epoch.id, reason_to_lift(world, fence)?)))?;
     Some(advance(world, format!("lifting the fence: {why}"), |state| {
-        state
-            .part
-            .take_if(|part| matches!(part, RecoveryPhase::HandedOver { order, .. } if order.id() == lifted));
-        state.lift(lifted, why);
+        state.part.take_if(|it| matches!(it, RecoveryPhase::HandedOver { order, .. } if order.id() == id));
+        state.lift(id, why);
     }))
 }
 
@@ -94,7 +90,7 @@ fn lift_fence(world: &World) -> Option<Step> {
 /// Silence is no reason: the leader may have begun the epoch, and be cut off from here.
 fn reason_to_lift(world: &World, fence: &Fence) -> Option<String> {
     let peers = || world.recovery_view.peers.iter();
-    let has_lasted = world.clocks.fenced_for() >= FENCE_TIMEOUT;
+    let has_lasted = world.clocks.fenced.total() >= FENCE_TIMEOUT;
     let is_alive = world.cluster_view.current().is_some() || !Guard::FenceOutlastsSilence.is_on();
     // One that had begun the epoch would be in it, and one that had lost its node state would have no member.
     let knows_of_none = |peer: &Arc<RecoveryStatus>| {
@@ -129,7 +125,6 @@ fn inherit(world: &World) -> Option<Step> {
     Some(advance(world, note, |state| state.part = Some(part)))
 }
 
-/// Halts the member and waits, for as long as this node has a fence.
 pub fn stay_fenced(world: &World) -> Decision {
     let fence = world.node_state.recovery.fences.last()?;
     let node = match &world.node_state.recovery.part {

@@ -48,8 +48,7 @@ fn host_of(url: &str) -> String {
     }
 }
 
-/// Whether the peer belongs to this cluster, in any epoch or in none yet.
-/// An address may have passed to another cluster's node.
+/// Whether the peer is of this cluster, in any epoch or none. An address may have passed to another's node.
 pub fn is_of_this_cluster(world: &World, peer: &RecoveryStatus) -> bool {
     let has_same_name =
         world.cluster_name().zip(peer.name.as_deref()).is_none_or(|(ours, theirs)| ours == theirs);
@@ -87,9 +86,7 @@ impl<'a> Inventory<'a> {
         let remembered = self.clusters().map(|known| (known.epoch.number, &known.desired));
         let candidates = remembered.chain(seen.map(|desired| (own_epoch, desired)));
         let newest = candidates.max_by_key(|(epoch, desired)| (*epoch, desired.generation));
-        newest
-            .map(|(_, desired)| desired.clone())
-            .or_else(|| Some(world.source.as_ref()?.as_first_generation()))
+        newest.map(|(_, it)| it.clone()).or_else(|| Some(world.source.as_ref()?.as_first_generation()))
     }
 
     /// The members that can never vote again, though a node remembers them. Only a quorum can tell,
@@ -112,8 +109,7 @@ impl<'a> Inventory<'a> {
         self.clusters().find_map(|known| known.nodes.get(client_url))
     }
 
-    /// Whether the order that this node leads replaces `cluster`.
-    /// A node that had that cluster when the order was given may have fallen silent since.
+    /// Whether this node's order replaces `cluster`. The node that had it then may have fallen silent since.
     fn is_being_replaced(&self, cluster: ClusterId) -> bool {
         matches!(&self.own.recovery.part, Some(RecoveryPhase::Leading { order, .. }) if order.fence.epoch.ancestors.contains(&cluster))
     }

@@ -13,18 +13,14 @@ use crate::model::{
 use crate::plan::Decision;
 use crate::spec::VersionReq;
 
-/// The next step of the node that leads `order`. A restart of its warden or a failed draft calls the order
-/// off.
-/// `None` while a snapshot is being prepared: the cluster is then looked after as usual.
+/// The leading node's next step. `None` while a snapshot is prepared, when the cluster is tended as usual.
 pub fn lead(world: &World, order: &Arc<Order>, run: RunId) -> Decision {
     // The host may have been off for a week, and the cluster have lived on without it.
     if run != world.caller.owner.run && Guard::RestartCallsOff.is_on() {
         return Some(Ok(call_off(world, order.id(), "its warden was restarted".into())));
     }
-    if let Draft::Failed(why) = &world.recovery_view.draft {
-        return Some(Ok(call_off(world, order.id(), why.clone())));
-    }
     match (&order.origin, &world.recovery_view.draft) {
+        (_, Draft::Failed(why)) => Some(Ok(call_off(world, order.id(), why.clone()))),
         (Origin::Snapshot { version, .. }, Draft::None) => Some(Ok(draft(world, order, *version, None))),
         (Origin::Snapshot { .. }, Draft::Working(_)) => None,
         _ => Some(replace_cluster(world, order)),
@@ -43,7 +39,7 @@ fn replace_cluster(world: &World, order: &Arc<Order>) -> Result<Step, Wait> {
         return give_up(format!("the cluster has quorum again, as {} sees it", witness.node.name));
     }
     match stop_everywhere(world, &inventory, order) {
-        Some(Err(wait)) if world.clocks.fenced_for() >= FENCE_TIMEOUT => return give_up(wait.to_string()),
+        Some(Err(wait)) if world.clocks.fenced.total() >= FENCE_TIMEOUT => return give_up(wait.to_string()),
         Some(decision) => return decision,
         None => {}
     }
@@ -77,27 +73,23 @@ fn complete(world: &World, inventory: &Inventory, order: &Arc<Order>, drafted: &
 
 /// Fences and halts every node. `None` once each has either halted or is assumed down.
 fn stop_everywhere(world: &World, inventory: &Inventory, order: &Order) -> Decision {
-    let fence = order.fence.clone();
-    let is_fenced = world.node_state.recovery.has_fence(order.id());
+    let (fence, id) = (order.fence.clone(), order.id());
+    let is_fenced = world.node_state.recovery.has_fence(id);
     if let Some(why) = inventory.unaccounted(&order.assumed_down).map(String::from) {
-        return Some(if is_fenced {
-            Err(Wait::Rebuilding(why))
-        } else {
-            Ok(call_off(world, order.id(), why))
-        });
+        return Some(if is_fenced { Err(Wait::Rebuilding(why)) } else { Ok(call_off(world, id, why)) });
     }
     if !is_fenced {
         let note = format!("stopping the old members for the {}", order.verb());
         return Some(Ok(advance(world, note, |state| state.fences.push(fence))));
     }
     let peers = if Guard::FenceBeforeEntering.is_on() { &inventory.peers[..] } else { &[] };
-    let unasked = peers.iter().filter(|peer| !peer.recovery.has_fence(order.id()));
+    let unasked = peers.iter().filter(|peer| !peer.recovery.has_fence(id));
     let nodes: Vec<_> = unasked.map(|peer| peer.node.clone()).collect();
     if !nodes.is_empty() && !world.recovery_view.has_called {
         return Some(Ok(Step::Recovery(RecoveryStep::Call { fence, nodes })));
     }
     halt(world).or_else(|| {
-        let awaited = peers.iter().filter(|peer| !(peer.recovery.has_fence(order.id()) && peer.halted));
+        let awaited = peers.iter().filter(|peer| !(peer.recovery.has_fence(id) && peer.halted));
         let awaited: Vec<_> = awaited.map(|peer| &*peer.node.name).collect();
         let wait = Wait::Rebuilding(format!("no word yet that etcd has stopped on {}", awaited.join(", ")));
         (!awaited.is_empty()).then_some(Err(wait))
@@ -107,7 +99,7 @@ fn stop_everywhere(world: &World, inventory: &Inventory, order: &Order) -> Decis
 /// Drafts the new epoch here if this node has the newest data, or else hands over to the node that has.
 /// Only now that all have stopped are the logs final.
 fn choose_heir(world: &World, inventory: &Inventory, order: &Arc<Order>, nodes: &BTreeSet<String>) -> Step {
-    let survivors = survivors::ranked(inventory, |status| nodes.contains(&status.node.name));
+    let survivors = survivors::ranked(inventory, |node| nodes.contains(&node.name));
     let here = &world.node.name;
     // It may have had the newest, and the operator was told that it would count.
     if let Some(node) = nodes.iter().find(|node| survivors.iter().all(|survivor| survivor.node() != *node)) {
@@ -134,7 +126,6 @@ fn choose_heir(world: &World, inventory: &Inventory, order: &Arc<Order>, nodes: 
     }
 }
 
-/// The step that prepares the new epoch's data beside the live data.
 fn draft(
     world: &World,
     order: &Arc<Order>,

@@ -25,8 +25,7 @@ pub use recovery_status::{objection, recovery_status};
 use super::Decision;
 use crate::model::{Draft, RecoveryPhase, RecoveryState, RecoveryStep, Step, World};
 
-/// How long a fenced node waits for the order to go on. Longer than the slowest runtime takes to stop a
-/// member.
+/// How long a fenced node waits for the order to go on: longer than any runtime takes to stop a member.
 const FENCE_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// This node's part in a restore or a recovery. While there is a decision, the warden does nothing else.
@@ -48,15 +47,13 @@ pub fn warnings(world: &World) -> Vec<String> {
     follow::conflicts(world).map(|conflict| conflict.explained()).chain(preparing).collect()
 }
 
-/// The step that saves a change of the recovery state.
 fn advance(world: &World, note: String, change: impl FnOnce(&mut RecoveryState)) -> Step {
     let mut state = world.node_state.recovery.clone();
     change(&mut state);
     Step::Recovery(RecoveryStep::Advance { state, note })
 }
 
-/// The step that stops the member and keeps it stopped, unless that is done.
-/// A member that is merely down would be started again by systemd or the kubelet.
+/// Halts the member, unless that is done. One that is merely down would be started by systemd or the kubelet.
 fn halt(world: &World) -> Decision {
     (!recovery_status::is_halted(world)).then_some(Ok(Step::Recovery(RecoveryStep::Halt)))
 }

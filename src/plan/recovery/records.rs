@@ -5,14 +5,13 @@ use std::sync::Arc;
 use super::inventory::Inventory;
 use crate::model::{
     Blueprint, ClusterState, Commit, Drafted, Entry, Epoch, KnownCluster, NewEpoch, Order, Origin, OwnMember,
-    RecoveryStatus, Role, Settings, Site, World,
+    RecoveryStatus, Settings, Site, World,
 };
 
 /// How far a new epoch's revision jumps if the clock is no help. etcd's manual uses this number too.
 /// It is more writes than a cluster takes between two observations of a warden, however far apart.
 const MARGIN: i64 = 1_000_000_000;
-/// How far the clock, in microseconds, must be above the highest revision to be used.
-/// A clock that is only just ahead may be a wrong one.
+/// The least lead of the clock over the highest revision, in microseconds. One just ahead may be wrong.
 const CLEARLY_AHEAD: i64 = 1_000_000;
 
 /// A revision above any that a client can have seen. `highest` is the highest that is known.
@@ -21,11 +20,8 @@ const CLEARLY_AHEAD: i64 = 1_000_000;
 /// each microsecond, so the time stays ahead of any epoch that began from it.
 pub fn first_revision(highest: i64, now: jiff::Timestamp) -> i64 {
     let by_the_clock = now.as_microsecond();
-    if by_the_clock > highest.saturating_add(CLEARLY_AHEAD) {
-        by_the_clock
-    } else {
-        highest.saturating_add(MARGIN)
-    }
+    let is_ahead = by_the_clock > highest.saturating_add(CLEARLY_AHEAD);
+    if is_ahead { by_the_clock } else { highest.saturating_add(MARGIN) }
 }
 
 impl Blueprint {
@@ -40,7 +36,6 @@ impl Blueprint {
         Arc::new(epoch)
     }
 
-    /// The commit that writes the new epoch's first records.
     pub fn first_records(&self, drafted: &Drafted) -> Commit {
         let Drafted { cluster, epoch, .. } = drafted;
         let from = match &self.order.origin {
@@ -69,16 +64,9 @@ impl Blueprint {
 /// The new epoch as the leading node enters it: a cluster of one member, its own.
 pub fn first_new_epoch(world: &World, inventory: &Inventory, order: &Order, drafted: &Drafted) -> NewEpoch {
     let (site, name) = (&world.node.site, order.first_name());
-    let entry = Entry {
-        id: drafted.member,
-        name: name.clone(),
-        role: Role::Voter,
-        peer_urls: vec![site.peer_url()],
-        client_urls: vec![site.client_url()],
-    };
     let mut cluster = KnownCluster {
         epoch: drafted.epoch.clone(),
-        members: vec![Arc::new(entry)],
+        members: vec![Arc::new(Entry::voter(drafted.member, name.clone(), site))],
         version: Some(drafted.version),
         rotation: order.rotation.clone(),
         ..KnownCluster::new(drafted.cluster, order.desired.clone())

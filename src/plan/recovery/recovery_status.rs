@@ -55,8 +55,7 @@ fn data_status(world: &World) -> DataStatus {
 
 /// Why a node with this status does not stop for `fence`.
 ///
-/// A leader saves its part before it looks at the others, so of two that lead at once, one at least sees the
-/// other.
+/// A leader saves its part before it looks, so of two that lead at once, at least one sees the other.
 pub fn objection(status: &RecoveryStatus, fence: &Fence) -> Option<String> {
     let node = &status.node.name;
     if let Some(name) = status.name.as_ref().filter(|name| **name != fence.cluster) {

@@ -17,7 +17,6 @@ use crate::plan::request::{Refusal, RequestDecision};
 use crate::problem::Problem;
 use crate::spec::{self, Bytes, Spec, VersionReq};
 
-/// What the `restore` or `recover` command asks for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RecoveryRequest {
@@ -30,7 +29,7 @@ pub struct RecoveryRequest {
 }
 
 /// The snapshot that a `restore` starts from, with the command's options for it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Snapshot {
     pub source: String,
@@ -127,14 +126,12 @@ fn keep_to_proven_configuration(world: &World, desired: &mut Desired, briefing: 
     );
 }
 
-/// Makes `spec` the next generation.
 fn amend(desired: &mut Desired, spec: Spec) {
     desired.spec = Arc::new(spec);
     desired.generation = desired.generation.saturating_add(1);
 }
 
-/// The cluster as the most up-to-date node knows it.
-/// This node may have been away while the others went on.
+/// The cluster as the most up-to-date node knows it. This one may have been away while the others went on.
 fn best_informed<'a>(inventory: &'a Inventory) -> Option<&'a KnownCluster> {
     let knowing = inventory.reached().filter_map(|status| Some((status, status.known.as_deref()?)));
     let log_end = |status: &RecoveryStatus| match status.data_status {
@@ -146,8 +143,7 @@ fn best_informed<'a>(inventory: &'a Inventory) -> Option<&'a KnownCluster> {
     newest.map(|(_, known)| known)
 }
 
-/// The origin of a `restore`, on a node that is fit for it. Puts the version and quota asked for in
-/// `desired`.
+/// The origin of a `restore`, on a node that is fit for it. Puts the version and quota in `desired`.
 fn from_snapshot(
     world: &World,
     inventory: &Inventory,
@@ -195,8 +191,7 @@ fn from_snapshot(
     Ok(Origin::Snapshot { source: snapshot.source.clone(), has_hash: snapshot.has_hash, version })
 }
 
-/// The version of a pending edit, such as a downgrade that the running cluster refused.
-/// A file that merely has not been kept up asks for nothing.
+/// The version of a pending edit, such as a refused downgrade. A file that is merely stale asks for nothing.
 fn version_of_refused_edit(world: &World, desired: &Desired) -> Option<VersionReq> {
     let source = world.source.as_ref()?;
     let is_pending = match source.authority {
@@ -222,7 +217,7 @@ fn from_survivors(
     }
     let is_left_out =
         |node: &Node| assumed_down.contains(&node.name) || assumed_down.contains(&node.site.host);
-    let survivors = survivors::ranked(inventory, |status| !is_left_out(&status.node));
+    let survivors = survivors::ranked(inventory, |node| !is_left_out(node));
     briefing.lines.extend(survivors::account(inventory, &survivors));
     if survivors.is_empty() {
         let fix = "start the warden on one that has, or `etcd-warden restore` a snapshot";
@@ -232,6 +227,7 @@ fn from_survivors(
 }
 
 fn brief(inventory: &Inventory, request: &RecoveryRequest, desired: &Desired, briefing: &mut Briefing) {
+    let Briefing { lines, warnings } = briefing;
     let absent_nodes = inventory.absent_nodes();
     let stopped: Vec<_> =
         inventory.reached().filter(|it| it.member.is_some()).map(|it| &*it.node.name).collect();
@@ -240,19 +236,17 @@ fn brief(inventory: &Inventory, request: &RecoveryRequest, desired: &Desired, br
     for (nodes, what) in
         [(stopped, "to be stopped, with the data kept aside"), (assumed, "assumed to be down")]
     {
-        briefing.lines.extend((!nodes.is_empty()).then(|| format!("{what}: {}", nodes.join(", "))));
+        lines.extend((!nodes.is_empty()).then(|| format!("{what}: {}", nodes.join(", "))));
     }
     for name in &request.assumed_down {
         if inventory.reached().any(|it| it.node.name == *name || it.node.site.host == *name) {
-            briefing
-                .warnings
-                .push(format!("{name} is not down: its warden answers, and will stop its member"));
+            warnings.push(format!("{name} is not down: its warden answers, and will stop its member"));
         } else if !absent_nodes.values().any(|absent_node| absent_node.aliases.contains(name)) {
-            briefing.warnings.push(format!("no node is known as {name:?}"));
+            warnings.push(format!("no node is known as {name:?}"));
         }
     }
     if desired.spec.paused {
-        briefing.warnings.push("the cluster is paused, so it stays at one member until it is resumed".into());
+        warnings.push("the cluster is paused, so it stays at one member until it is resumed".into());
     }
 }
 

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::inventory::Inventory;
-use crate::model::{DataStatus, Guard, KnownCluster, LogEnd, RecoveryStatus};
+use crate::model::{DataStatus, Guard, KnownCluster, LogEnd, Node, RecoveryStatus};
 
 /// A reached node whose member's data is usable.
 #[derive(Clone, Copy)]
@@ -26,15 +26,13 @@ impl Survivor<'_> {
 }
 
 /// The survivors, newest first. Among equals this node comes first.
-pub fn ranked<'a>(
-    inventory: &'a Inventory,
-    may_serve: impl Fn(&RecoveryStatus) -> bool,
-) -> Vec<Survivor<'a>> {
+pub fn ranked<'a>(inventory: &'a Inventory, may_serve: impl Fn(&Node) -> bool) -> Vec<Survivor<'a>> {
     let survivor = |status: &'a RecoveryStatus| match (&status.data_status, &status.known) {
         (DataStatus::Log(log), Some(known)) => Some(Survivor { status, known, log: *log }),
         _ => None,
     };
-    let mut survivors: Vec<_> = inventory.reached().filter(|it| may_serve(it)).filter_map(survivor).collect();
+    let candidates = inventory.reached().filter(|it| may_serve(&it.node));
+    let mut survivors: Vec<_> = candidates.filter_map(survivor).collect();
     if Guard::NewestSurvivor.is_on() {
         survivors.sort_by_key(|survivor| Reverse(survivor.age()));
     }
@@ -59,11 +57,8 @@ pub fn account(inventory: &Inventory, survivors: &[Survivor]) -> Vec<String> {
         };
         Some(format!("{node}: {state}"))
     };
-    inventory
-        .reached()
-        .filter_map(line)
-        .chain(newest.map(|newest| loss(inventory, survivors, newest)))
-        .collect()
+    let loss = newest.map(|newest| loss(inventory, survivors, newest));
+    inventory.reached().filter_map(line).chain(loss).collect()
 }
 
 fn describe(survivor: &Survivor, newest: &Survivor) -> String {
@@ -76,9 +71,8 @@ fn describe(survivor: &Survivor, newest: &Survivor) -> String {
     format!("{rank}, up to log entry {index} of term {term}, last written to at {written:.0}")
 }
 
-/// The line that says which writes may be lost.
-/// Every acknowledged write is on a majority. If the missing voters are not one, a survivor has it, and so
-/// has the newest.
+/// Says which writes may be lost.
+/// Each acknowledged write is on a majority. Unless the missing voters are one, the newest survivor has it.
 fn loss(inventory: &Inventory, survivors: &[Survivor], newest: &Survivor) -> String {
     let present: BTreeSet<_> = survivors.iter().filter_map(|survivor| survivor.status.member).collect();
     let lists = inventory.member_lists().into_iter().filter(|(cluster, _)| *cluster == newest.known.id);

@@ -19,8 +19,7 @@ pub fn running(cluster: Cluster, member: &Member) -> Option<Version> {
     member.probe.as_ref().map(|probe| probe.version).ok().or_else(reported)
 }
 
-/// The restarts ahead of each member whose warden reports on it, or all the versions that nodes lack for
-/// them.
+/// The restarts ahead of each member whose warden reports on it, or all the versions that nodes lack.
 pub fn journeys(cluster: Cluster<'_>) -> Result<Vec<Journey<'_>>, Wait> {
     may_go_down(cluster)?;
     let (mut journeys, mut nodes_by_lack) = (vec![], BTreeMap::<_, Vec<_>>::new());
@@ -45,8 +44,7 @@ pub fn journeys(cluster: Cluster<'_>) -> Result<Vec<Journey<'_>>, Wait> {
 }
 
 /// The spec may go back to a lower minor version only while a member that stays is still on it.
-/// etcd moves the cluster's version up once no member runs the old one, and no older binary starts after
-/// that.
+/// Once none is, etcd moves the cluster's version up, and no older binary starts after that.
 /// A member that holds the slot may be leaving the old version at this moment.
 fn may_go_down(cluster: Cluster) -> Result<(), Wait> {
     let (Some(wanted), true) = (cluster.spec.version, Guard::DownOnlyWhileMixed.is_on()) else {
@@ -68,8 +66,7 @@ fn may_go_down(cluster: Cluster) -> Result<(), Wait> {
     Err(Wait::VersionMismatch { wanted, running: newest, snapshot })
 }
 
-/// A rollout goes on only if every member is healthy, and each warden has found its node fit for the whole
-/// way.
+/// A rollout goes on only if every member is healthy, and each warden has found its node fit for all stops.
 /// No member that lacks a warden may be left behind on an older minor version.
 pub fn require_ready(cluster: Cluster, journeys: &[Journey]) -> Result<(), Wait> {
     let changes_minor = journeys.iter().any(|it| it.stops.iter().any(|stop| stop.minor > it.running.minor));
@@ -77,9 +74,8 @@ pub fn require_ready(cluster: Cluster, journeys: &[Journey]) -> Result<(), Wait>
         running(cluster, member).zip(cluster.spec.version).is_none_or(|(it, to)| it.minor < to.minor())
     };
     for member in &cluster.view.members {
-        let has_reported = cluster
-            .report(member.id)
-            .is_some_and(|it| it.settings.is_some() && it.available_versions.is_some());
+        let report = cluster.report(member.id);
+        let has_reported = report.is_some_and(|it| it.settings.is_some() && it.available_versions.is_some());
         match cluster.state.node_of(member.id) {
             None if changes_minor && is_behind(member) => return Err(Wait::NotOurs { name: member.label() }),
             Some(node) if !has_reported => {

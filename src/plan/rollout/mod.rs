@@ -23,13 +23,11 @@ use crate::model::{
 };
 use crate::spec::Version;
 
-/// What a rollout needs next.
 enum Next<'a> {
     /// A restart of any one of these members, on that version.
     Restart(Vec<(&'a Member, Version)>),
-    Snapshot {
-        minor: u32,
-    },
+    /// A snapshot of the minor version that the cluster is about to leave.
+    Snapshot { minor: u32 },
 }
 
 /// Whether any member is known not to run as the spec asks.
@@ -58,9 +56,7 @@ fn next(cluster: Cluster<'_>) -> Result<Next<'_>, Wait> {
     {
         return Err(Wait::RolloutStopped { name: halt.name.clone(), why: halt.why.clone() });
     }
-    if cluster.spec.paused {
-        return Err(Wait::Paused);
-    }
+    cluster.require_unpaused()?;
     vet(cluster).map_err(Wait::SpecRefused)?;
     let journeys = check::journeys(cluster)?;
     check::require_ready(cluster, &journeys)?;
@@ -86,8 +82,7 @@ fn next(cluster: Cluster<'_>) -> Result<Next<'_>, Wait> {
     Ok(Next::Restart(turns))
 }
 
-/// The coordinator's part of a rollout: it takes the snapshot before a minor step, and otherwise only
-/// reports.
+/// The coordinator's part of a rollout: it takes the snapshot before a minor step, and otherwise reports.
 pub fn advance(cluster: Cluster) -> Decision {
     if let Some(hold) = cluster.state.slot.as_ref().filter(|hold| hold.purpose == Purpose::Restart)
         && let Some(member) = cluster.view.member(hold.member)
@@ -167,8 +162,7 @@ pub fn await_followers(cluster: Cluster, member: &Member) -> Result<(), Wait> {
     }
 }
 
-/// The settings for a new member while a rollout is halted or refused: ones that a member is seen to run on,
-/// and not the spec's.
+/// While a rollout is halted or refused, a new member takes settings that a member is seen to run on.
 pub fn proven_settings(world: &World) -> Option<&Settings> {
     let records = world.cluster_view.any()?.records.as_ref().ok()?;
     let Desired { generation, spec, .. } = records.desired.as_ref()?;

@@ -4,17 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::model::{
-    Cluster, Data, Desired, Guard, Halt, Launch, Local, Member, NodeState, OwnMember, Probation, Purpose,
-    Settings, Step, World,
+    Cluster, Desired, Guard, Halt, Launch, Member, NodeState, OwnMember, Probation, Purpose, Settings, Step,
+    World,
 };
-use crate::plan::disruption;
+use crate::plan::{disruption, save};
 use crate::spec::Span;
 
-/// The least time that a member gets to become healthy on new settings.
-/// However short `replaceAfter` is, opening a large database takes a while.
+/// The least time to become healthy, however short `replaceAfter` is: a large database is slow to open.
 const MIN_TIMEOUT: Duration = Duration::from_mins(1);
-/// How many rejected connections fail a probation.
-/// One failed connection may be chance. A warden tries several times a second.
+/// How many rejected connections fail a probation. One may be chance, and a warden tries several a second.
 const MAX_REJECTIONS: u32 = 8;
 /// For this long after it has passed, a member that keeps dying goes back to its old configuration.
 const RELAPSE_WINDOW: Duration = Duration::from_mins(10);
@@ -43,31 +41,28 @@ pub fn rescue(world: &World, own: &OwnMember) -> Option<Step> {
             Some(put_back(world, own, &forward, probation.generation, why.clone()))
         }
         Some(_) => {
-            let Local { process, data, rollout, .. } = &world.local;
-            // One that serves waits for a safe moment, unless the members say that there is no quorum to
-            // lose.
-            let is_of_use = is_healthy || (rollout.is_steady && world.cluster_view.stale().is_none());
-            let is_left_running = own.outdated && process.is_up() && !is_of_use;
-            (is_left_running && matches!(data, Data::Holds { .. })).then_some(Step::Launch(Launch::Restart))
+            // One that serves waits for a safe moment, unless the members say there is no quorum to lose.
+            let is_of_use =
+                is_healthy || (world.local.rollout.is_steady && world.cluster_view.stale().is_none());
+            let is_left_running = own.outdated && world.local.process.is_up() && !is_of_use;
+            (is_left_running && world.local.has_data()).then_some(Step::Launch(Launch::Restart))
         }
     }
 }
 
 fn overdue(world: &World) -> Option<String> {
     let timeout = world.spec()?.replace_after().max(MIN_TIMEOUT);
-    (world.clocks.on_probation_for() >= timeout)
+    (world.clocks.probation.total() >= timeout)
         .then(|| format!("it was not healthy after {}{}", Span(timeout), failed_dial(world)))
 }
 
-/// The failure of a member that keeps rejecting connections.
-/// A member that turns connections away is not merely slow, so it is not waited for.
+/// The failure of a member that turns connections away. It is not merely slow, so it is not waited for.
 fn rejecting(world: &World) -> Option<String> {
     let dial = world.local.rollout.failed_dial.as_ref().filter(|dial| dial.rejections >= MAX_REJECTIONS)?;
     Some(format!("it turns new connections away: {}", dial.why))
 }
 
-/// The failure of a probation whose configuration has left the spec.
-/// A configuration that the spec no longer asks for is not worth waiting for.
+/// The failure of a configuration that the spec no longer asks for, and so is not worth waiting for.
 fn withdrawn(world: &World, own: &OwnMember, probation: &Probation) -> Option<String> {
     let Desired { generation, spec, .. } = world.desired()?;
     let is_withdrawn = *generation > probation.generation
@@ -94,8 +89,8 @@ fn is_too_late(own: &OwnMember, probation: &Probation, exit: &str) -> bool {
 fn watch_for_relapse(world: &World, own: &OwnMember) -> Option<Step> {
     let before = world.node_state.earlier_settings.as_ref()?;
     let Some(why) = world.local.rollout.relapsing.clone() else {
-        let forget = || Step::SaveState(NodeState { earlier_settings: None, ..world.node_state.clone() });
-        return (world.clocks.since_passing() >= RELAPSE_WINDOW).then(forget);
+        let forget = || save(world, |it| it.earlier_settings = None);
+        return (world.clocks.passed.total() >= RELAPSE_WINDOW).then(forget);
     };
     let settings = match before.version == own.settings.version {
         true => Settings::clone(before),
@@ -129,8 +124,7 @@ fn running_on(world: &World, own: &OwnMember, settings: &Settings) -> NodeState 
     world.node_state.with_member(|own| (own.settings, own.outdated) = (Arc::new(settings), true))
 }
 
-/// Forgets new settings that the process was never started with, so that none waits to strike without the
-/// slot.
+/// Forgets new settings that the process never ran on, so that none waits to strike without the slot.
 pub fn take_back(world: &World, own: &OwnMember, member: &Member) -> Option<Step> {
     let probation = world.node_state.open_probation()?;
     let runs_as_before =
@@ -139,8 +133,7 @@ pub fn take_back(world: &World, own: &OwnMember, member: &Member) -> Option<Step
         .then(|| Step::SaveState(NodeState { probation: None, ..running_on(world, own, &probation.other) }))
 }
 
-/// Ends the probation of a member that is healthy again.
-/// After a failure, the commit that gives the slot back also halts the rollout.
+/// Ends a healthy member's probation. After a failure, the commit that frees the slot halts the rollout.
 pub fn conclude(cluster: Cluster, own: &OwnMember, probation: &Probation) -> Step {
     let why = probation.failure.clone();
     let halt = why.map(|why| Halt { generation: probation.generation, name: own.name.clone(), why });

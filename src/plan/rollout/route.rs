@@ -7,8 +7,7 @@ use crate::spec::{Spec, Version, VersionReq};
 /// Before them, promotions and removals were recorded in ways that the next minor misreads.
 const FLOORS: [Version; 2] = [Version::new(3, 5, 32), Version::new(3, 6, 11)];
 
-/// The default version of each minor on the way, since an image takes an exact one.
-/// `upgrade.through` may name others.
+/// The exact version that an image takes for each minor on the way. `upgrade.through` may name others.
 const WAYPOINTS: [Version; 5] = [
     Version::new(3, 2, 32),
     Version::new(3, 3, 27),
@@ -28,7 +27,7 @@ pub fn stops(
     running: Version,
     settings: &Settings,
     spec: &Spec,
-    available_versions: &AvailableVersions,
+    available: &AvailableVersions,
 ) -> Result<Vec<Version>, Vec<String>> {
     let target = spec.version.unwrap_or(VersionReq::any_patch_of(running));
     if target.accepts(running) && settings.has_configuration_of(spec) {
@@ -36,17 +35,15 @@ pub fn stops(
     }
     let first = running.minor + u32::from(unmet_floor(spec, running).is_none());
     let on_the_way = if Guard::OneMinorAtATime.is_on() { first..target.minor() } else { first..first };
-    let last = match pick(available_versions, VersionReq::exactly(running)) {
+    let last = match pick(available, VersionReq::exactly(running)) {
         Ok(unchanged) if target.accepts(running) => Ok(unchanged),
-        _ => pick(available_versions, target),
+        _ => pick(available, target),
     };
 
-    let stops: Vec<_> =
-        on_the_way.map(|minor| waypoint(spec, available_versions, minor)).chain([last]).collect();
-    let is_leaving =
-        target.minor() > running.minor && matches!(available_versions, AvailableVersions::Programs(_));
+    let stops: Vec<_> = on_the_way.map(|minor| waypoint(spec, available, minor)).chain([last]).collect();
+    let is_leaving = target.minor() > running.minor && matches!(available, AvailableVersions::Programs(_));
     let mut lacks = vec![];
-    if is_leaving && let Err(lack) = pick(available_versions, VersionReq::any_patch_of(running)) {
+    if is_leaving && let Err(lack) = pick(available, VersionReq::any_patch_of(running)) {
         lacks.push(format!("{lack} (to fall back on)"));
     }
     lacks.extend(stops.iter().filter_map(|stop| stop.clone().err()));
@@ -54,23 +51,23 @@ pub fn stops(
 }
 
 /// The version in which a member passes through `minor`, or what its node lacks for that.
-fn waypoint(spec: &Spec, available_versions: &AvailableVersions, minor: u32) -> Result<Version, String> {
+fn waypoint(spec: &Spec, available: &AvailableVersions, minor: u32) -> Result<Version, String> {
     let named = spec.upgrade.through.iter().copied().find(|version| version.minor() == minor);
     let for_images = WAYPOINTS.into_iter().find(|version| version.minor == minor);
-    let wanted = match (named.filter(|named| named.exact().is_some()), for_images, available_versions) {
+    let wanted = match (named.filter(|named| named.exact().is_some()), for_images, available) {
         (Some(exact), ..) => exact,
         (None, Some(version), AvailableVersions::Images(_)) => VersionReq::exactly(version),
         (None, ..) => VersionReq::any_patch_of(Version::new(3, minor, 0)),
     };
-    let found = pick(available_versions, wanted);
+    let found = pick(available, wanted);
     match unmet_floor(spec, found.clone().unwrap_or(wanted.exact().unwrap_or(Version::new(3, minor, 0)))) {
         Some(floor) => Err(format!("etcd {floor} or a later 3.{minor} (the floor for 3.{})", minor + 1)),
         None => found,
     }
 }
 
-fn pick(available_versions: &AvailableVersions, wanted: VersionReq) -> Result<Version, String> {
-    match available_versions {
+fn pick(available: &AvailableVersions, wanted: VersionReq) -> Result<Version, String> {
+    match available {
         AvailableVersions::Programs(installed) => {
             let newest = installed.iter().copied().rfind(|version| wanted.accepts(*version));
             newest.ok_or_else(|| format!("etcd {wanted}"))
@@ -84,29 +81,14 @@ fn pick(available_versions: &AvailableVersions, wanted: VersionReq) -> Result<Ve
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Site;
+    use crate::plan::tests::case::site;
 
-    fn route(
-        running: &str,
-        wanted: &str,
-        available_versions: &AvailableVersions,
-        edit: impl FnOnce(&mut Spec),
-    ) -> String {
+    fn route(running: &str, wanted: &str, available: &AvailableVersions, edit: fn(&mut Spec)) -> String {
         let (running, mut spec) = (running.parse().unwrap(), Spec::of_size(3));
-        let ip = [10, 0, 0, 1].into();
-        let site = Site {
-            host: String::new(),
-            ip,
-            tls: false,
-            client_port: 1,
-            peer_port: 2,
-            metrics_port: 3,
-            warden_port: 4,
-        };
-        let settings = Settings::new(&site, running, &spec);
+        let settings = Settings::new(&site(1), running, &spec);
         spec.version = wanted.parse().ok();
         edit(&mut spec);
-        match stops(running, &settings, &spec, available_versions) {
+        match stops(running, &settings, &spec, available) {
             Ok(stops) => stops.iter().map(Version::to_string).collect::<Vec<_>>().join(" "),
             Err(lacks) => format!("lacks {}", lacks.join(", ")),
         }
@@ -118,9 +100,9 @@ mod tests {
 
     #[test]
     fn a_jump_passes_through_the_newest_patch_of_each_minor() {
-        let available_versions = programs("3.3.15 3.4.1 3.4.16 3.5.37 3.6.17");
-        assert_eq!(route("3.3.8", "3.6", &available_versions, |_| {}), "3.4.16 3.5.37 3.6.17");
-        assert_eq!(route("3.2.21", "3.3", &available_versions, |_| {}), "lacks etcd 3.2 (to fall back on)");
+        let available = programs("3.3.15 3.4.1 3.4.16 3.5.37 3.6.17");
+        assert_eq!(route("3.3.8", "3.6", &available, |_| {}), "3.4.16 3.5.37 3.6.17");
+        assert_eq!(route("3.2.21", "3.3", &available, |_| {}), "lacks etcd 3.2 (to fall back on)");
     }
 
     #[test]
@@ -145,11 +127,11 @@ mod tests {
 
     #[test]
     fn a_newer_patch_on_the_disk_restarts_nothing_and_rides_on_no_other_change() {
-        let available_versions = programs("3.5.16 3.5.37");
+        let available = programs("3.5.16 3.5.37");
         let tuned = |spec: &mut Spec| spec.image_tag = Some("other".into());
-        assert_eq!(route("3.5.16", "3.5", &available_versions, |_| {}), "");
-        assert_eq!(route("3.5.16", "3.5", &available_versions, tuned), "3.5.16");
-        assert_eq!(route("3.5.10", "3.5", &available_versions, tuned), "3.5.37");
-        assert_eq!(route("3.5.37", "3.5.16", &available_versions, |_| {}), "3.5.16");
+        assert_eq!(route("3.5.16", "3.5", &available, |_| {}), "");
+        assert_eq!(route("3.5.16", "3.5", &available, tuned), "3.5.16");
+        assert_eq!(route("3.5.10", "3.5", &available, tuned), "3.5.37");
+        assert_eq!(route("3.5.37", "3.5.16", &available, |_| {}), "3.5.16");
     }
 }

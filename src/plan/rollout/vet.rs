@@ -13,8 +13,7 @@ pub fn vet(cluster: Cluster) -> Result<(), Problem> {
 }
 
 /// Why a change from `cluster`'s spec must be refused. One that leaves the members as they are may keep a
-/// fault that the live spec has already, so a cluster that an earlier release set up can still be scaled and
-/// paused.
+/// fault of the live spec, so a cluster that an earlier release set up can still be scaled and paused.
 pub fn vet_change(cluster: Cluster, new: &Spec) -> Result<(), Problem> {
     let for_members = |spec: &Spec| {
         (spec.version, spec.repository.clone(), spec.image_tag.clone(), spec.pod.without_placement())

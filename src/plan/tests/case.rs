@@ -54,9 +54,7 @@ impl Case {
         world.local.data = Data::Holds { cluster: CLUSTER, member: id(1) };
         world.local.etcd = Ok(Version::new(3, 6, 17));
         world.local.rollout.is_steady = true;
-        let (lifecycle, settings) = (Lifecycle::Established, settings(1, &spec));
-        world.node_state.member =
-            Some(OwnMember { id: id(1), name: "m1".into(), settings, lifecycle, outdated: false });
+        world.node_state.member = Some(OwnMember::established(id(1), "m1".into(), settings(1, &spec)));
         let state = ClusterState { next_ordinal: 9, ..ClusterState::default() };
         let (witness, unchanged_for) = (None, Duration::ZERO);
         let empty = Self { world, members: vec![], nodes: vec![], state, spec, witness, unchanged_for };
@@ -120,6 +118,21 @@ impl Case {
         self.here(|world| world.node_state.member = None)
     }
 
+    /// `m1` has been restarted in that generation of the spec, from the settings that it had at first.
+    pub fn on_probation(self, generation: u64) -> Self {
+        let other = Self::of(3).world.node_state.member.unwrap().settings;
+        self.here(|world| world.node_state.probation = Some(Probation { generation, other, failure: None }))
+    }
+
+    /// The spec has kubeadm's label, and the members run with it.
+    pub fn under_kubeadm(self) -> Self {
+        let mut case = self.spec(|spec| _ = spec.pod.labels.insert("component".into(), "etcd".into()));
+        let reports = case.nodes.iter_mut().flat_map(|node| &mut node.member);
+        reports.for_each(|report| report.settings = Some(settings(report.id.0 as u8, &case.spec)));
+        let own = settings(1, &case.spec);
+        case.own(|member| member.settings = own)
+    }
+
     pub fn keeping_boot_members(self) -> Self {
         let keep = SelfHosted { boot_member_client_endpoint: None, skip_boot_member_removal: true };
         self.spec(|spec| spec.self_hosted = Some(keep))
@@ -134,6 +147,7 @@ impl Case {
             obstacle: None,
             unreachable_peers: Default::default(),
             unconnected: None,
+            gateway: None,
             tls: None,
             heeds_may_restart: true,
             release: Release::this(),
@@ -143,13 +157,7 @@ impl Case {
 
     /// A healthy voter that no warden owns.
     pub fn stranger(mut self, n: u8) -> Self {
-        let entry = Entry {
-            id: id(n),
-            name: format!("m{n}"),
-            role: Role::Voter,
-            peer_urls: vec![site(n).peer_url()],
-            client_urls: vec![site(n).client_url()],
-        };
+        let entry = Entry::voter(id(n), format!("m{n}"), &site(n));
         let probe = Probe {
             version: Version::new(3, 6, 17),
             leader: Some(id(1)),
@@ -230,21 +238,17 @@ impl Case {
     }
 
     pub fn cordoned(self, n: u8) -> Self {
-        self.node(n, |it| Arc::make_mut(&mut it.node).cordoned = true)
+        self.host(n, |node| node.cordoned = true)
     }
 
     /// The node no longer fits the spec.
     pub fn unlabelled(self, n: u8) -> Self {
-        self.node(n, |it| _ = Arc::make_mut(&mut it.node).labels.remove(MASTER)).state(|state| {
-            state.assignments.get_mut(&id(n)).into_iter().for_each(|assignment| assignment.misplaced = true)
-        })
+        self.host(n, |node| _ = node.labels.remove(MASTER)).assignment(n, |it| it.misplaced = true)
     }
 
     pub fn in_zone(self, n: u8, zone: &str) -> Self {
         let label = ("topology.kubernetes.io/zone".to_owned(), zone.to_owned());
-        self.node(n, |it| Arc::make_mut(&mut it.node).labels.extend([label])).state(|state| {
-            state.assignments.get_mut(&id(n)).into_iter().for_each(|it| it.zone = Some(zone.into()))
-        })
+        self.host(n, |node| node.labels.extend([label])).assignment(n, |it| it.zone = Some(zone.into()))
     }
 
     pub fn condemned(self, n: u8) -> Self {
@@ -271,7 +275,7 @@ impl Case {
 
     pub fn doing(self, task: Task) -> Self {
         let owner = self.world.caller.owner;
-        self.state(|state| state.operation = Some(Operation { owner, task }))
+        self.state(|state| state.continue_operation(owner, task))
     }
 
     pub fn joining(self, n: u8, role: Role, stage: JoinStage) -> Self {
@@ -300,6 +304,11 @@ impl Case {
         self
     }
 
+    /// What `n1`'s data directory holds.
+    pub fn holding(self, data: Data) -> Self {
+        self.here(|world| world.local.data = data)
+    }
+
     /// For what only `n1` knows.
     pub fn here(mut self, change: impl FnOnce(&mut World)) -> Self {
         change(&mut self.world);
@@ -313,6 +322,14 @@ impl Case {
     pub fn node(mut self, n: u8, change: impl FnOnce(&mut Registration)) -> Self {
         change(self.nodes.iter_mut().find(|it| it.node.name == format!("n{n}")).unwrap());
         self
+    }
+
+    pub fn host(self, n: u8, change: impl FnOnce(&mut Node)) -> Self {
+        self.node(n, |it| change(Arc::make_mut(&mut it.node)))
+    }
+
+    pub fn assignment(self, n: u8, change: impl FnOnce(&mut MemberAssignment)) -> Self {
+        self.state(|state| _ = state.assignments.get_mut(&id(n)).map(change))
     }
 
     pub fn report(self, n: u8, change: impl FnOnce(&mut Report)) -> Self {
@@ -389,6 +406,21 @@ impl Case {
 
 pub fn source(spec: Spec, authority: Authority) -> Source {
     Source { name: "etcd".into(), spec: spec.into(), authority, switched_off: [].into() }
+}
+
+pub fn ended<T>(outcome: T) -> Job<T> {
+    Job::Ended { outcome, took: Duration::ZERO, ago: Duration::ZERO }
+}
+
+/// The data directory, at that path within its file system.
+pub fn mount(within: &str, pending: Option<&str>) -> Option<Arc<Mount>> {
+    let volume = Volume { data_dir: "/mnt/disk/etcd".into(), within: within.into() };
+    Some(Arc::new(Mount { volume, pending: pending.map(Into::into) }))
+}
+
+/// The world with no member answering.
+pub fn blind(world: World) -> World {
+    World { cluster_view: ClusterView::Unreachable, ..world }
 }
 
 fn settings(n: u8, spec: &Spec) -> Arc<Settings> {

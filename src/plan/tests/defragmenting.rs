@@ -1,9 +1,8 @@
-//! Keeping the database below its quota, and lifting a NOSPACE alarm, when no warden can change its
-//! registration.
+//! Keeping the database below its quota, and lifting a NOSPACE alarm, under which no registration can change.
 
 use std::time::Duration;
 
-use super::case::{Case, begins, id};
+use super::case::{Case, begins, ended, id, node_state};
 use crate::model::*;
 use crate::plan::*;
 use crate::spec::{Spec, Version};
@@ -29,10 +28,6 @@ fn next(case: &Case, expected: &str) -> Decision {
     begins(plan(&case.world()).maintenance[0].clone(), expected)
 }
 
-fn ended<T>(outcome: T) -> Job<T> {
-    Job::Ended { outcome, took: Duration::ZERO, ago: Duration::ZERO }
-}
-
 fn fix(decision: Decision) -> String {
     decision.unwrap().unwrap_err().fix().unwrap()
 }
@@ -50,7 +45,7 @@ fn proposed_by(case: Case, n: u8, cluster: Option<ClusterId>) -> Case {
 fn a_member_is_defragmented_only_if_its_files_are_there_whatever_it_last_reported() {
     for voters in [1, 3] {
         next(&full(voters).lost_data(1), "defragmenting");
-        next(&full(voters).here(|world| world.local.data = Data::Empty), &format!("{ALARM}waiting for m1"));
+        next(&full(voters).holding(Data::Empty), &format!("{ALARM}waiting for m1"));
     }
 }
 
@@ -88,7 +83,7 @@ fn an_etcd_whose_defragmentation_can_damage_data_is_not_defragmented_under_an_al
 fn only_a_warden_of_this_cluster_raises_the_quota_and_changes_nothing_else() {
     next(&proposed_by(full(3), 2, Some(ClusterId(0xbad))), "defragmenting");
     let case = proposed_by(full(3).spec(|spec| spec.image_tag = Some("next".into())), 2, None);
-    let raised = super::case::node_state(next(&case, "saving")).member.unwrap().settings;
+    let raised = node_state(next(&case, "saving")).member.unwrap().settings;
     let before = case.world().node_state.member.unwrap().settings;
     assert_eq!(*raised, Settings { pod: before.pod.with_quota(2 * QUOTA), ..Settings::clone(&before) });
 }

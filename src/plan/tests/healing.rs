@@ -112,9 +112,8 @@ fn a_condemned_member_goes_before_its_successor_only_if_it_is_unhealthy_or_outvo
 fn the_state_forgets_members_that_have_left() {
     let without_m3 = |case: Case| state(case.unlisted(3).coordinator("updating the records"));
     let tidied = without_m3(Case::of(3).condemned(3).holds(3, Purpose::Drain));
-    assert!(
-        tidied.assignments.keys().eq(&[id(1), id(2)]) && tidied.condemned.is_empty() && tidied.slot.is_none()
-    );
+    assert!(tidied.assignments.keys().eq(&[id(1), id(2)]));
+    assert!(tidied.condemned.is_empty() && tidied.slot.is_none());
     assert!(without_m3(Case::of(3).holds(2, Purpose::Drain)).slot.is_some());
 }
 
@@ -143,4 +142,23 @@ fn a_joiner_is_no_case_for_repair() {
     let world =
         Case::of(3).size(4).learner(4).joining(4, Role::Learner, JoinStage::CatchingUp(id(4))).world();
     assert_eq!(membership::next_task(Cluster::current(&world).unwrap()), None);
+}
+
+#[test]
+fn a_node_that_kubeadm_may_be_resetting_gets_no_member_for_a_minute() {
+    let assignment = MemberAssignment { node: "n3".into(), zone: None, misplaced: false };
+    let vanished =
+        Case::of(2).size(3).spare(3).state(|state| _ = state.assignments.insert(id(3), assignment));
+    let keeps_assignment = |case: Case| match plan(&case.world()).cluster {
+        Some(Ok(Step::Commit(commit))) => commit.state.unwrap().is_assigned(id(3)),
+        _ => true,
+    };
+    assert!(!keeps_assignment(vanished.clone()));
+
+    let reset = vanished.under_kubeadm();
+    reset.clone().after(59).coordinator("NodeNotReady");
+    reset.clone().spare(4).coordinator("recording: began checking n4");
+    assert!(keeps_assignment(reset.clone().holds(3, Purpose::Restart)));
+    assert!(!keeps_assignment(reset.clone().removing(3, Cause::Requested)));
+    assert!(!keeps_assignment(reset.after(60)));
 }

@@ -1,11 +1,10 @@
 //! A join, stage by stage.
 
-use std::sync::Arc;
-
 use super::case::{Case, TIP, call, id, site, state};
 use crate::model::{Cause, Condition, JoinStage, Purpose, Role};
 
-fn before_the_add(stage: JoinStage) -> Case {
+/// A join of `m4`, at a stage before the add.
+fn joining(stage: JoinStage) -> Case {
     Case::of(3).size(4).spare(4).joining(4, Role::Learner, stage)
 }
 
@@ -15,17 +14,16 @@ fn catching_up() -> Case {
 
 #[test]
 fn the_add_waits_for_the_node_to_confirm_and_for_every_voter() {
-    before_the_add(JoinStage::Checking).coordinator("WardenToAct");
-    before_the_add(JoinStage::Checking).inherited().coordinator("WardenToAct");
-    before_the_add(JoinStage::Adding).cut_off(3).coordinator("VoterUnhealthy");
-    let add =
-        before_the_add(JoinStage::Adding).led_by(2).coordinator("adding m4 at http://h4:2380 as a learner");
+    joining(JoinStage::Checking).coordinator("WardenToAct");
+    joining(JoinStage::Checking).inherited().coordinator("WardenToAct");
+    joining(JoinStage::Adding).cut_off(3).coordinator("VoterUnhealthy");
+    let add = joining(JoinStage::Adding).led_by(2).coordinator("adding m4 at http://h4:2380 as a learner");
     assert_eq!(call(add).via(), id(2));
 }
 
 #[test]
 fn a_successor_takes_the_add_as_still_able_to_land() {
-    let noted = state(before_the_add(JoinStage::Adding).inherited().coordinator("recording: checking n4"));
+    let noted = state(joining(JoinStage::Adding).inherited().coordinator("recording: checking n4"));
     assert_eq!(noted.unanswered_adds, [(site(4).peer_url(), Role::Learner)].into());
     assert_eq!(noted.unanswered_adds_so_far, 1);
 }
@@ -33,32 +31,29 @@ fn a_successor_takes_the_add_as_still_able_to_land() {
 #[test]
 fn the_state_keeps_64_unanswered_adds() {
     for (before, after) in [(63, 64), (64, 64)] {
-        let case = (100..100 + before)
-            .fold(before_the_add(JoinStage::Adding), |it, n| it.unanswered_add(n, Role::Learner));
+        let case =
+            (100..100 + before).fold(joining(JoinStage::Adding), |it, n| it.unanswered_add(n, Role::Learner));
         assert_eq!(state(case.inherited().coordinator("recording: checking")).unanswered_adds.len(), after);
     }
 }
 
 #[test]
 fn a_member_at_the_joiners_address_is_the_joiner_only_once_the_add_was_due() {
-    let added =
-        state(before_the_add(JoinStage::Adding).stranger(4).coordinator("recording: added m4 (4) on n4"));
+    let added = state(joining(JoinStage::Adding).stranger(4).coordinator("recording: added m4 (4) on n4"));
     assert_eq!(added.join().unwrap().stage, JoinStage::CatchingUp(id(4)));
     assert!(added.assignments[&id(4)].node == "n4" && added.unanswered_adds.is_empty());
-    before_the_add(JoinStage::Checking)
-        .stranger(4)
-        .coordinator("recording: gave up on m4 on n4: an earlier add");
+    joining(JoinStage::Checking).stranger(4).coordinator("recording: gave up on m4 on n4: an earlier add");
 }
 
 #[test]
 fn a_join_is_given_up_before_the_add_for_any_reason_to_doubt_it() {
-    let case = || before_the_add(JoinStage::Checking);
+    let case = || joining(JoinStage::Checking);
     for (case, why) in [
         (case().without_warden(4), "its warden is gone"),
         (case().here(|world| world.caller.added = Some("m4".into())), "its add was undone"),
         (case().paused(), "the cluster is paused"),
         (case().size(3), "the cluster no longer needs it"),
-        (case().node(4, |it| Arc::make_mut(&mut it.node).site = site(7)), "the node's address changed"),
+        (case().host(4, |node| node.site = site(7)), "the node's address changed"),
         (case().down(3).lost_data(3), "a repair comes first"),
         (case().after(30), "it could not be added in time"),
         (case().unlabelled(4), "lacks the label"),

@@ -1,8 +1,9 @@
 //! The quorum, membership and disruption rules, each on the smallest cluster that shows it.
 //! `scripts/mutants` checks that no part of a rule can change unnoticed.
 
-mod case;
+pub mod case;
 mod defragmenting;
+mod gateways;
 mod healing;
 mod joining;
 mod pair;

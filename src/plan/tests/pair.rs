@@ -1,9 +1,7 @@
 //! Two voters without quorum: a second that has not started, and one that has lost its data.
 
 use super::case::{Case, SAVING, begins, id, node_state, site};
-use crate::model::{
-    Cause, ClusterView, Data, JoinStage, Lifecycle, PairDecision, PeerStatus, Process, Readdress, Role, Task,
-};
+use crate::model::*;
 use crate::plan::plan;
 
 const REFILLS: &str = "starting this node's member with no data";
@@ -31,9 +29,7 @@ fn decided(case: Case, pair_decision: PairDecision) -> Case {
 }
 
 fn emptied(case: Case) -> Case {
-    case.here(|world| {
-        (world.local.data, world.local.process) = (Data::Empty, Process::Stopped("exit".into()))
-    })
+    case.holding(Data::Empty).here(|world| world.local.process = Process::Stopped("exit".into()))
 }
 
 #[test]
@@ -48,9 +44,8 @@ fn a_second_voter_is_cleared_once_its_warden_is_heard_and_is_undone_after_15_sec
 #[test]
 fn a_second_voter_is_never_both_cleared_and_undone() {
     ready_at(decided(stranded(), PairDecision::Cleared(id(2))), 2).after(3600).warden("SecondVoter");
-    let without_files = |case: Case| case.here(|world| world.local.data = Data::Empty);
-    ready_at(decided(without_files(stranded()), PairDecision::Undoing(id(2))), 2).warden("SecondVoter");
-    without_files(stranded()).after(3600).warden("SecondVoter");
+    ready_at(decided(stranded().holding(Data::Empty), PairDecision::Undoing(id(2))), 2).warden("SecondVoter");
+    stranded().holding(Data::Empty).after(3600).warden("SecondVoter");
 }
 
 #[test]
@@ -112,7 +107,7 @@ fn one_of_exactly_two_is_refilled_once_the_other_has_stepped_down() {
     wiped(3).warden("DataLost");
     wiped(2).without_quorum(1).warden("DataLost");
     wiped(2).here(|world| world.local.process = Process::Running).warden("DataLost");
-    wiped(2).here(|world| world.local.data = Data::Remnant).warden("DataLost");
+    wiped(2).holding(Data::Remnant).warden("DataLost");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::case::{Case, SAVING, begins, id, node_state, site};
+use super::case::{Case, SAVING, begins, id, mount, node_state, site};
 use crate::model::*;
 use crate::plan::request::Refusal;
 use crate::plan::*;
@@ -111,11 +111,6 @@ fn a_node_with_both_is_claimed_without_quorum_but_not_beside_its_original() {
     for case in [Case::of(3).down(1), Case::of(3).without_warden(1)] {
         assert!(matches!(request::claim(&started_as("n7", case, 0)), Err(Refusal::Invalid(_))));
     }
-}
-
-fn mount(within: &str, pending: Option<&str>) -> Option<Arc<Mount>> {
-    let volume = Volume { data_dir: "/mnt/disk/etcd".into(), within: within.into() };
-    Some(Arc::new(Mount { volume, pending: pending.map(Into::into) }))
 }
 
 /// The member's data was at `before` within its file system, and the directory is now an empty one at `now`.

@@ -140,7 +140,9 @@ fn nothing_is_disrupted_beside_another_disruption() {
 fn only_the_newest_member_is_disrupted_while_clients_have_yet_to_find_it() {
     let case = Case::of(3).node(2, |node| node.unconnected = Some(id(3)));
     assert_eq!(may(case.clone(), quorum::may_disrupt, 1), "ClientsConnecting");
-    assert_eq!(may(case, quorum::may_disrupt, 3), YES);
+    assert_eq!(may(case.clone(), quorum::may_disrupt, 3), YES);
+    let behind_gateway = case.node(2, |node| node.gateway = Some(Default::default()));
+    assert_eq!(may(behind_gateway, quorum::may_disrupt, 1), YES);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! A removal that is recorded.
 
-use super::case::{Case, call, id, state};
-use crate::model::{Call, Cause, Purpose, Role};
+use super::case::{Case, SAVING, call, id, node_state, state};
+use crate::model::{Call, Cause, Data, Lifecycle, Purpose, Role};
 
 #[test]
 fn the_call_goes_to_the_leader_and_the_record_ends_with_the_member() {
@@ -72,4 +72,13 @@ fn only_a_repair_begins_while_the_slot_is_held() {
 #[test]
 fn the_evidence_is_weighed_again_before_the_call() {
     Case::of(2).removing(2, Cause::Surplus).unanswered_add(9, Role::Voter).coordinator("LooseAdd");
+}
+
+#[test]
+fn a_removed_members_warden_leaves_the_data_of_a_successor_that_kubeadm_has_joined() {
+    let removed = Case::of(3).stranger(4).unlisted(1).led_by(2).own(|own| own.lifecycle = Lifecycle::Removed);
+    let cluster = removed.world().cluster_id().unwrap();
+    let holding = |n| removed.clone().holding(Data::Holds { cluster, member: id(n) });
+    holding(1).warden("retiring m1 and moving its data aside");
+    assert_eq!(node_state(holding(4).warden(SAVING)).member, None);
 }

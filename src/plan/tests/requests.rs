@@ -3,19 +3,12 @@
 use super::case::{Case, SAVING, commit, id, member, node_state, source, state};
 use crate::model::*;
 use crate::plan::plan;
-use crate::plan::request::{self, RequestDecision};
+use crate::plan::request::{self, RequestDecision, move_leader, remove, replace};
 use crate::spec::Spec;
 
-fn replace(n: u8) -> impl Fn(Cluster) -> RequestDecision {
-    move |cluster| request::replace(cluster, member(cluster, n))
-}
-
-fn remove(n: u8) -> impl Fn(Cluster) -> RequestDecision {
-    move |cluster| request::remove(cluster, member(cluster, n))
-}
-
-fn move_leader(n: u8) -> impl Fn(Cluster) -> RequestDecision {
-    move |cluster| request::move_leader(cluster, member(cluster, n))
+/// The command for the member `n`.
+fn on(command: fn(Cluster, &Member) -> RequestDecision, n: u8) -> impl Fn(Cluster) -> RequestDecision {
+    move |cluster| command(cluster, member(cluster, n))
 }
 
 fn undrain(node: Option<&str>) -> impl Fn(Cluster) -> RequestDecision {
@@ -28,19 +21,18 @@ fn drained(case: Case) -> Case {
 
 #[test]
 fn replace_is_refused_if_the_member_would_have_to_go_first_and_cannot() {
-    assert!(
-        state(Case::of(3).answers(replace(3), "recording: asked to replace m3")).condemned.contains(&id(3))
-    );
-    Case::of(3).condemned(3).answers(replace(3), "nothing");
-    Case::of(3).paused().answers(replace(3), "Paused");
-    Case::of(1).spare(2).answers(replace(1), "recording: asked to replace m1");
-    Case::of(1).answers(replace(1), "QuorumAtRisk");
-    Case::of(2).cut_off(2).spare(3).answers(replace(2), "QuorumAtRisk");
+    let asked = state(Case::of(3).answers(on(replace, 3), "recording: asked to replace m3"));
+    assert!(asked.condemned.contains(&id(3)));
+    Case::of(3).condemned(3).answers(on(replace, 3), "nothing");
+    Case::of(3).paused().answers(on(replace, 3), "Paused");
+    Case::of(1).spare(2).answers(on(replace, 1), "recording: asked to replace m1");
+    Case::of(1).answers(on(replace, 1), "QuorumAtRisk");
+    Case::of(2).cut_off(2).spare(3).answers(on(replace, 2), "QuorumAtRisk");
 }
 
 #[test]
 fn replace_ends_the_members_hold_only_if_its_node_shows_no_sign_of_life() {
-    let slot = |case: Case, n| state(case.answers(replace(n), "recording: asked")).slot;
+    let slot = |case: Case, n| state(case.answers(on(replace, n), "recording: asked")).slot;
     let held = |n| Case::of(5).holds(n, Purpose::Drain);
     assert!(slot(held(3).gone(3), 3).is_none());
     assert!(slot(held(3).down(3), 3).is_some());
@@ -51,28 +43,29 @@ fn replace_ends_the_members_hold_only_if_its_node_shows_no_sign_of_life() {
 
 #[test]
 fn remove_lowers_the_size_to_the_members_that_stay() {
-    let size =
-        |case: Case, n| commit(case.answers(remove(n), "recording: asked")).desired.map(|it| it.spec.size);
+    let size = |case: Case, n| {
+        commit(case.answers(on(remove, n), "recording: asked")).desired.map(|it| it.spec.size)
+    };
     assert_eq!(size(Case::of(3), 3), Some(2));
     assert_eq!(size(Case::of(3).condemned(3), 3), Some(2));
     assert_eq!(size(Case::of(4).condemned(4).boot(7), 3), Some(2));
     assert_eq!(size(Case::of(4).size(3), 3), None);
     assert_eq!(size(Case::of(2).size(3).boot(7), 7), None);
-    Case::of(3).answers(remove(3), "recording: asked to remove m3, and lowered the size to 2");
-    Case::of(3).size(2).condemned(3).answers(remove(3), "nothing");
-    Case::of(3).down(2).answers(remove(3), "QuorumAtRisk");
-    Case::of(1).boot(7).answers(remove(1), "refused: no member would be left");
+    Case::of(3).answers(on(remove, 3), "recording: asked to remove m3, and lowered the size to 2");
+    Case::of(3).size(2).condemned(3).answers(on(remove, 3), "nothing");
+    Case::of(3).down(2).answers(on(remove, 3), "QuorumAtRisk");
+    Case::of(1).boot(7).answers(on(remove, 1), "refused: no member would be left");
 }
 
 #[test]
 fn leadership_moves_only_to_a_healthy_voter_that_stays() {
-    Case::of(3).answers(move_leader(2), "handing leadership to member 2");
-    Case::of(3).answers(move_leader(1), "nothing");
-    Case::of(3).on_minor(2).answers(move_leader(2), "refused: leadership can be moved only");
-    Case::of(3).learner(4).answers(move_leader(4), "refused: m4 is a learner");
-    Case::of(3).cut_off(2).answers(move_leader(2), "refused: m2 is not healthy");
-    Case::of(3).removing(2, Cause::Surplus).answers(move_leader(2), "refused: m2 is about to stop");
-    Case::of(3).holds(2, Purpose::Drain).answers(move_leader(2), "refused: m2 is about to stop");
+    Case::of(3).answers(on(move_leader, 2), "handing leadership to member 2");
+    Case::of(3).answers(on(move_leader, 1), "nothing");
+    Case::of(3).on_minor(2).answers(on(move_leader, 2), "refused: leadership can be moved only");
+    Case::of(3).learner(4).answers(on(move_leader, 4), "refused: m4 is a learner");
+    Case::of(3).cut_off(2).answers(on(move_leader, 2), "refused: m2 is not healthy");
+    Case::of(3).removing(2, Cause::Surplus).answers(on(move_leader, 2), "refused: m2 is about to stop");
+    Case::of(3).holds(2, Purpose::Drain).answers(on(move_leader, 2), "refused: m2 is about to stop");
 }
 
 #[test]
@@ -97,10 +90,8 @@ fn drain_waits_for_whatever_else_is_under_way() {
 #[test]
 fn a_node_with_no_member_is_drained_unless_one_is_on_its_way() {
     let case = || Case::of(3).without_own_member();
-    case()
-        .joining(4, Role::Voter, JoinStage::Adding)
-        .unanswered_add(4, Role::Voter)
-        .answers(request::drain, SAVING);
+    let elsewhere = case().joining(4, Role::Voter, JoinStage::Adding).unanswered_add(4, Role::Voter);
+    elsewhere.answers(request::drain, SAVING);
     case().joining(1, Role::Voter, JoinStage::Adding).answers(request::drain, "Busy");
     case().unanswered_add(1, Role::Voter).answers(request::drain, "LooseAdd");
 }
@@ -151,7 +142,7 @@ fn a_spec_is_applied_only_to_the_cluster_that_it_names() {
 #[test]
 fn a_kubernetes_resource_gives_the_whole_spec_and_no_command_changes_it() {
     let case = Case::of(3).with_resource(Spec::of_size(3), 1);
-    case.answers(remove(3), "refused: the Kubernetes resource is the source");
+    case.answers(on(remove, 3), "refused: the Kubernetes resource is the source");
     assert!(commit(plan(&case.world()).spec).replaces_spec);
 }
 
@@ -177,11 +168,10 @@ fn init_founds_only_on_a_node_that_knows_no_cluster_and_only_once() {
 #[test]
 fn a_node_is_not_drained_while_it_has_a_member_that_is_not_adopted() {
     let unadopted = || Case::of(0).stranger(1).voter(2).voter(3).without_own_member();
-    let elsewhere = |case: Case| case.here(|world| world.local.data = Data::Empty);
     let occupied = |case: Case| case.here(|world| world.local.is_occupied = true);
     unadopted().answers(request::drain, "NotAdopted");
-    occupied(elsewhere(unadopted())).answers(request::drain, "NotAdopted");
-    elsewhere(unadopted()).answers(request::drain, SAVING);
+    occupied(unadopted().holding(Data::Empty)).answers(request::drain, "NotAdopted");
+    unadopted().holding(Data::Empty).answers(request::drain, SAVING);
     let foreign = Data::Holds { cluster: ClusterId(7), member: id(1) };
-    unadopted().here(|world| world.local.data = foreign).answers(request::drain, SAVING);
+    unadopted().holding(foreign).answers(request::drain, SAVING);
 }

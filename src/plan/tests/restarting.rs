@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::case::{Case, SAVING, begins, node_state, site, state};
-use crate::model::{Cause, ClusterView, Probation, Purpose, Reload};
+use super::case::{Case, SAVING, begins, blind, node_state, site, state};
+use crate::model::{Cause, Purpose, Reload};
 use crate::plan::plan;
 
 const TAKES_SLOT: &str = "recording: n1 took the disruption slot for a restart";
@@ -16,13 +16,6 @@ fn outdated(case: Case) -> Case {
 
 fn moved(case: Case) -> Case {
     case.here(|world| Arc::make_mut(&mut world.node).site = site(7))
-}
-
-fn on_probation(case: Case) -> Case {
-    case.here(|world| {
-        let other = world.node_state.member.as_ref().unwrap().settings.clone();
-        world.node_state.probation = Some(Probation { generation: 1, other, failure: None });
-    })
 }
 
 #[test]
@@ -56,10 +49,8 @@ fn one_member_or_two_grow_first_if_they_are_to() {
     outdated(Case::of(2)).warden(TAKES_SLOT);
     outdated(Case::of(2)).spare(4).warden(TAKES_SLOT);
     outdated(Case::of(2)).size(3).warden(TAKES_SLOT);
-    outdated(Case::of(2))
-        .size(3)
-        .spare(4)
-        .warden("Busy: waiting for the operation in flight: adding a member");
+    let growing = outdated(Case::of(2)).size(3).spare(4);
+    growing.warden("Busy: waiting for the operation in flight: adding a member");
     outdated(Case::of(3)).size(4).spare(4).warden(TAKES_SLOT);
 }
 
@@ -87,7 +78,7 @@ fn new_certificates_take_a_turn_too() {
 
 #[test]
 fn probation_ends_once_the_member_is_well() {
-    let case = on_probation(Case::of(3).led_by(2).holds(1, Purpose::Restart));
+    let case = Case::of(3).led_by(2).holds(1, Purpose::Restart).on_probation(1);
     case.warden("recording: restarted m1");
     case.clone().cut_off(1).warden("nothing");
     outdated(case.with_new_setting()).warden(RESTARTS);
@@ -115,11 +106,7 @@ fn a_member_follows_its_node_to_a_new_address_if_it_could_run_there() {
 
 #[test]
 fn while_no_member_answers_only_the_only_voter_restarts() {
-    let unanswered = |case: Case, expected| {
-        let mut world = case.world();
-        world.cluster_view = ClusterView::Unreachable;
-        begins(plan(&world).member, expected)
-    };
+    let unanswered = |case: Case, expected| begins(plan(&blind(case.world())).member, expected);
     unanswered(Case::of(1), "nothing");
     unanswered(moved(Case::of(1)), SAVING);
     unanswered(outdated(Case::of(1)), RESTARTS);

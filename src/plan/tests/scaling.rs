@@ -42,10 +42,7 @@ fn a_node_takes_a_member_only_if_it_is_free_and_fit() {
     case().unlabelled(4).coordinator("NotEnoughNodes");
     case().size(5).stranger(4).coordinator("NotEnoughNodes");
     case().voter(5).size(5).without_warden(4).unlisted(5).unassigned(5).coordinator("NotEnoughNodes");
-    case()
-        .without_warden(3)
-        .state(|it| it.assignments.get_mut(&id(3)).unwrap().node = "n4".into())
-        .coordinator("NotEnoughNodes");
+    case().without_warden(3).assignment(3, |it| it.node = "n4".into()).coordinator("NotEnoughNodes");
     case().node(4, |node| node.obstacle = Some("full".into())).coordinator("NodeNotReady");
 
     let blind = case().node(4, |node| _ = node.unreachable_peers.insert(id(3), "it cannot reach m3".into()));
@@ -98,12 +95,8 @@ fn a_healthy_member_is_replaced_in_place_only_if_its_successor_is_likely_to_come
     case().size(4).spare(4).node(4, |node| node.obstacle = Some("full".into())).coordinator("NodeNotReady");
 
     Case::of(3).stranger(4).condemned(4).coordinator("recording: began removing m4");
-    Case::of(2)
-        .size(4)
-        .boot(3)
-        .keeping_boot_members()
-        .condemned(3)
-        .coordinator("recording: began removing m3");
+    let kept = Case::of(2).size(4).boot(3).keeping_boot_members();
+    kept.condemned(3).coordinator("recording: began removing m3");
 }
 
 #[test]

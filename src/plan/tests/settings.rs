@@ -170,7 +170,7 @@ fn only_a_file_that_says_so_lifts_a_pause() {
 fn only_a_taint_that_evicts_moves_a_member() {
     let tainted = |effect: &str| {
         let taint = format!("retired:{effect}").parse().unwrap();
-        Case::of(3).node(3, |it| Arc::make_mut(&mut it.node).taints = vec![taint])
+        Case::of(3).host(3, |node| node.taints = vec![taint])
     };
     tainted("NoSchedule").spare(4).coordinator("nothing");
     tainted("NoSchedule").condemned(3).coordinator("NeedsSpare");
@@ -180,10 +180,7 @@ fn only_a_taint_that_evicts_moves_a_member() {
 
 /// `m1` has been restarted on a setting, in generation 0 of the spec.
 fn on_probation(case: Case) -> Case {
-    let old = Case::of(3).world().node_state.member.unwrap().settings;
-    case.led_by(2).holds(1, Purpose::Restart).here(|world| {
-        world.node_state.probation = Some(Probation { generation: 0, other: old, failure: None })
-    })
+    case.led_by(2).holds(1, Purpose::Restart).on_probation(0)
 }
 
 fn turning_away(case: Case, rejections: u32) -> Case {
@@ -232,4 +229,18 @@ fn going_back_needs_no_quorum() {
 fn a_generation_that_changes_no_field_says_so() {
     let same = |cluster: Cluster| Ok(Some(Step::Commit(cluster.edit_spec(cluster.spec.clone()))));
     Case::of(3).answers(same, "recording: spec generation 2: no field changed");
+}
+
+#[test]
+fn a_resource_from_an_earlier_adoption_does_not_shrink_the_cluster() {
+    let adopted = Case::of(5).under_kubeadm();
+    let submit = |size| {
+        let mut spec = Spec { size, ..adopted.world().spec().unwrap().clone() };
+        spec.pod
+            .tolerations
+            .push(spec::Toleration { operator: spec::TolerationOperator::Exists, ..Default::default() });
+        plan(&adopted.clone().with_resource(spec, 1).world()).spec.unwrap()
+    };
+    assert!(matches!(submit(3), Err(Wait::SpecRefused(why)) if why.message.contains("size")));
+    assert!(matches!(submit(5), Ok(Step::Commit(_))));
 }

@@ -19,12 +19,10 @@ pub struct Demands {
     pub client_hosts: Vec<String>,
     pub peer_crl: Option<String>,
     pub client_crl: Option<String>,
-    /// The allowed cipher suites. Empty where TLS 1.3 is to be had, whose suites are fixed and suit every
-    /// key.
+    /// The allowed cipher suites. Empty with TLS 1.3, whose suites are fixed and suit every key.
     suites: Vec<String>,
 }
 
-/// A certificate that does not meet the demands.
 pub struct Misfit {
     /// `peer`, `server` or `client`.
     pub leaf: &'static str,
@@ -33,8 +31,7 @@ pub struct Misfit {
 }
 
 impl Demands {
-    /// The demands of `spec` on that version of etcd.
-    /// A version of etcd ignores a setting that it does not have yet. With none given, the newest is assumed.
+    /// The demands of `spec` on that etcd, or else the newest. etcd ignores a setting that it lacks.
     pub fn of(spec: &Spec, version: Option<Version>) -> Self {
         let (env, has) = (spec.etcd_env(), |capability| version.is_none_or(|it| it.has(capability)));
         let value = |name: &str, is_read: bool| env.get(name).filter(|it| is_read && !it.is_empty()).cloned();
@@ -54,8 +51,7 @@ impl Demands {
     }
 
     /// Whether an allowed cipher suite works for this kind of key.
-    /// The wardens have only the suites with forward secrecy and AEAD, which are also those that HTTP/2
-    /// allows.
+    /// The wardens have only those with forward secrecy and AEAD, which are also those that HTTP/2 allows.
     pub fn can_serve(&self, is_rsa: bool) -> bool {
         let prefix = if is_rsa { "TLS_ECDHE_RSA_WITH_" } else { "TLS_ECDHE_ECDSA_WITH_" };
         let works = |suite: &String| {
@@ -144,23 +140,18 @@ mod tests {
         let capped = format!("{suites} ETCD_TLS_MAX_VERSION=TLS1.2");
         assert!(fault(&capped, 6, true).unwrap().starts_with("server needs an ECDHE_RSA suite"));
         assert!(fault(suites, 4, true).is_some());
-        assert_eq!(
-            [fault(&capped, 6, false), fault(suites, 6, true), fault(suites, 1, true)],
-            [None, None, None]
-        );
+        assert_eq!(fault(&capped, 6, false), None);
+        assert_eq!([fault(suites, 6, true), fault(suites, 1, true)], [None, None]);
     }
 
     #[test]
     fn names_must_be_among_those_allowed() {
-        for env in ["ETCD_PEER_CERT_ALLOWED_CN=other,peer", "ETCD_PEER_CERT_ALLOWED_HOSTNAME=A.example.com."]
-        {
-            assert_eq!(fault(env, 6, false), None);
-        }
+        assert_eq!(fault("ETCD_PEER_CERT_ALLOWED_CN=other,peer", 6, false), None);
+        assert_eq!(fault("ETCD_PEER_CERT_ALLOWED_HOSTNAME=A.example.com.", 6, false), None);
         assert!(fault("ETCD_PEER_CERT_ALLOWED_CN=Peer", 6, false).unwrap().contains("common name \"peer\""));
         assert!(fault("ETCD_PEER_CERT_ALLOWED_HOSTNAME=a.b.example.com", 6, false).is_some());
-        assert!(
-            fault("ETCD_CLIENT_CERT_ALLOWED_HOSTNAME=192.0.2.11", 6, false).unwrap().starts_with("client")
-        );
+        let unnamed = fault("ETCD_CLIENT_CERT_ALLOWED_HOSTNAME=192.0.2.11", 6, false);
+        assert!(unnamed.unwrap().starts_with("client"));
         assert_eq!(fault("ETCD_PEER_CERT_ALLOWED_CN=other", 2, false), None);
     }
 }

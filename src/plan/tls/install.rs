@@ -1,10 +1,9 @@
 //! Which leaves and which CAs this node's copy should hold.
 
-use super::order::order;
-use super::{guidance, trial};
+use super::{guidance, order, trial};
 use crate::model::{
-    Cluster, ClusterView, Credentials, Data, Guard, Guidance, Install, InstallFor, KnownCluster,
-    PeerGuidance, Rotation, Step, Thumbprint, TlsWait, Trust, World,
+    Cluster, ClusterView, Credentials, Guard, Guidance, Install, InstallFor, KnownCluster, PeerGuidance,
+    Rotation, Step, Thumbprint, TlsWait, Trust, World,
 };
 use crate::plan::Decision;
 
@@ -34,8 +33,7 @@ pub fn awaited_leaves(world: &World) -> Option<Thumbprint> {
     Some(wanted(world)?.ok()?.leaves).filter(|leaves| *leaves != installed.leaves)
 }
 
-/// Installs `wanted`. New leaves that go on trial wait for this node's turn; what has failed is not tried
-/// again.
+/// Installs `wanted`. New leaves on trial wait for this node's turn; what has failed is not tried again.
 fn in_turn(world: &World, wanted: Install) -> Decision {
     let tls = &world.local.tls;
     let (Some(installed), InstallFor::Trial) = (&tls.installed, &wanted.purpose) else {
@@ -63,7 +61,6 @@ fn in_turn(world: &World, wanted: Install) -> Decision {
 
 type Wanted = Option<Result<Install, TlsWait>>;
 
-/// What this node should install next, from its own secrets or from the cluster's guidance.
 fn wanted(world: &World) -> Wanted {
     match (renewed(world), guided(world)) {
         // New leaves may wait long for their turn, and must not hold up the CAs.
@@ -75,15 +72,23 @@ fn wanted(world: &World) -> Wanted {
 /// What the cluster's guidance asks this node to install, or a peer's if the cluster gives none.
 fn guided(world: &World) -> Wanted {
     let installed = world.local.tls.installed.as_ref()?;
-    match Cluster::current(world).and_then(guidance) {
-        Some(_) if is_unattached(world) || has_yet_to_remember_rotation(world) => None,
-        // Only a rotation changes what a member trusts.
-        Some(guidance) if is_resting_member(world) && guidance.trust != installed.trust => None,
-        Some(guidance) => {
-            follow(world, installed, &never_back(world, installed, guidance), world.local.tls.expired)
+    let cluster = Cluster::current(world);
+    let Some(guidance) = cluster.and_then(guidance) else {
+        return find_way_back(world, installed).or_else(|| outlive_expiry(world, installed).map(Ok));
+    };
+    let guidance = match &cluster?.state.rotation {
+        _ if is_unattached(world) => return None,
+        Some(rotation) if !remembers(world, rotation) => return None,
+        // A member with leaves from the new CA never goes back to the old. Other wardens may end a stage on
+        // this node's report that it has them, however old that report is.
+        Some(Rotation { to, .. }) if world.local.has_data() && to.accepts(&installed.issuers) => {
+            Guidance { issuers: to.clone(), ..guidance }
         }
-        None => find_way_back(world, installed).or_else(|| outlive_expiry(world, installed).map(Ok)),
-    }
+        // Only a rotation changes what a member trusts.
+        None if world.node_state.member.is_some() && guidance.trust != installed.trust => return None,
+        _ => guidance,
+    };
+    follow(world, installed, &guidance, world.local.tls.expired)
 }
 
 /// What may be installed from the secrets with no guidance from the cluster.
@@ -111,32 +116,11 @@ fn is_unattached(world: &World) -> bool {
     world.node_state.member.is_none() && world.node_state.cluster.as_deref().is_none_or(has_only_boot_members)
 }
 
-/// The guidance, changed so that a member with leaves from the new CA never goes back to the old.
-/// Other wardens may end a stage on this node's report that it has them, however old that report is.
-fn never_back(world: &World, installed: &Credentials, guidance: Guidance) -> Guidance {
-    match Cluster::current(world).and_then(|cluster| cluster.state.rotation.as_ref()) {
-        Some(Rotation { to, .. })
-            if matches!(world.local.data, Data::Holds { .. }) && to.accepts(&installed.issuers) =>
-        {
-            Guidance { issuers: to.clone(), ..guidance }
-        }
-        _ => guidance,
-    }
-}
-
-/// Whether the recorded rotation is not in the node state yet. No guidance is followed until it is.
+/// Whether the recorded rotation is in the node state. No guidance is followed until it is.
 /// A new epoch goes on with the rotation that nodes remember. Without it, the new CA among the installed ones
 /// would pass for one that the clients trust already.
-fn has_yet_to_remember_rotation(world: &World) -> bool {
-    let recorded = Cluster::current(world).and_then(|cluster| cluster.state.rotation.as_ref());
-    recorded.is_some()
-        && recorded != world.node_state.cluster.as_ref().and_then(|known| known.rotation.as_ref())
-}
-
-/// Whether this node has a member, and no rotation is under way.
-fn is_resting_member(world: &World) -> bool {
-    world.node_state.member.is_some()
-        && Cluster::current(world).is_some_and(|cluster| cluster.state.rotation.is_none())
+fn remembers(world: &World, recorded: &Rotation) -> bool {
+    world.node_state.cluster.as_ref().is_some_and(|known| known.rotation.as_ref() == Some(recorded))
 }
 
 /// The install that brings this node in line with `guidance`, if it has the CAs and leaves for that.
@@ -155,8 +139,7 @@ fn follow(world: &World, installed: &Credentials, guidance: &Guidance, is_shut_o
     is_new.then(|| Ok(install(world, leaves, &guidance.trust, is_shut_out)))
 }
 
-/// Follows another warden's guidance, on a node that cannot read the cluster state because it was reimaged or
-/// was away while the CA changed.
+/// Follows a peer's guidance, on a node that is shut out: it was reimaged, or away while the CA changed.
 fn find_way_back(world: &World, installed: &Credentials) -> Wanted {
     let tls = &world.local.tls;
     // A warden with no quorum may be out of date, so its guidance counts only where no member is at stake.
@@ -165,8 +148,7 @@ fn find_way_back(world: &World, installed: &Credentials) -> Wanted {
     };
     let heard = &tls.heard.as_ref().filter(counts)?.guidance;
     let gets_along = installed.trust.accepts(&heard.issuers) && heard.trust.accepts(&installed.issuers);
-    // One of two voters is refilled before it can read the cluster state, and must accept the clients from
-    // its start.
+    // One of two voters is refilled before it can read the cluster state, and must accept clients at once.
     let is_ready = world.node_state.member.is_some() || installed.trust.covers(&heard.trust);
     if gets_along && is_ready && !tls.expired {
         return None;
@@ -178,8 +160,7 @@ fn find_way_back(world: &World, installed: &Credentials) -> Wanted {
     follow(world, installed, &Guidance { trust, ..heard.clone() }, true)
 }
 
-/// Replaces expired leaves with the offered ones at once.
-/// Expired leaves leave nothing to stage.
+/// Replaces expired leaves at once, since they leave nothing to stage.
 /// The old CA stays trusted, since clients may still be valid under it.
 fn outlive_expiry(world: &World, installed: &Credentials) -> Option<Install> {
     let tls = &world.local.tls;

@@ -6,7 +6,6 @@
 
 mod demands;
 mod install;
-mod order;
 mod rotation;
 mod trial;
 
@@ -16,12 +15,11 @@ pub use rotation::{confirm, explain_restart};
 
 use super::Decision;
 use crate::model::{
-    Cluster, ClusterView, Credentials, Data, Guard, Guidance, Member, MemberId, OwnMember, PeerGuidance,
-    Reload, Stage, TlsReport, World,
+    Cluster, ClusterView, Credentials, Data, Guard, Guidance, Install, InstallFor, Member, MemberId,
+    OwnMember, PeerGuidance, Reload, Stage, TlsReport, Trust, World,
 };
 
-/// Decides for this node's certificates and for a change of CA: the first step, or else the first reason to
-/// wait.
+/// Decides for this node's certificates and a change of CA: the first step, or else the first reason to wait.
 pub fn tend(world: &World) -> Decision {
     world.local.tls.installed.as_ref().or(world.local.tls.offered.as_ref())?;
     match (install::next(world), Cluster::current(world).and_then(rotation::steer)) {
@@ -30,7 +28,6 @@ pub fn tend(world: &World) -> Decision {
     }
 }
 
-/// What this node's registration says of its certificates.
 pub fn report(world: &World) -> Option<TlsReport> {
     let tls = &world.local.tls;
     let installed = tls.installed.as_ref()?;
@@ -50,6 +47,10 @@ pub fn report(world: &World) -> Option<TlsReport> {
     })
 }
 
+fn reports(cluster: Cluster<'_>) -> impl Iterator<Item = &TlsReport> {
+    cluster.assigned().filter_map(move |member| report_on(cluster, member.id))
+}
+
 fn report_on(cluster: Cluster<'_>, id: MemberId) -> Option<&TlsReport> {
     cluster.warden(id)?.tls.as_ref()
 }
@@ -60,14 +61,12 @@ pub fn guidance(cluster: Cluster) -> Option<Guidance> {
     if let Some(rotation) = &cluster.state.rotation {
         return Some(rotation.guidance());
     }
-    let mut reports = cluster.assigned().filter_map(|member| report_on(cluster, member.id));
-    let trust = &reports.clone().find(|report| !report.expired)?.trust;
-    let is_agreed = reports.all(|report| report.is_read && report.trust == *trust);
+    let trust = &reports(cluster).find(|report| !report.expired)?.trust;
+    let is_agreed = reports(cluster).all(|report| report.is_read && report.trust == *trust);
     is_agreed.then(|| Guidance { trust: trust.clone(), issuers: trust.clone() })
 }
 
-/// What a warden tells a node that cannot read the cluster state.
-/// Without quorum it has only its own files to go by.
+/// What a warden tells a node that cannot read the cluster state. Without quorum it goes by its own files.
 pub fn peer_guidance(world: &World) -> Option<PeerGuidance> {
     if let Some(cluster) = Cluster::current(world) {
         return Some(PeerGuidance { guidance: guidance(cluster)?, has_quorum: true });
@@ -102,8 +101,7 @@ pub fn obstacle(world: &World) -> Option<String> {
     })
 }
 
-/// Whether the member has yet to read the CAs that the cluster state asks for, though its warden may not know
-/// it yet.
+/// Whether the member has yet to read the CAs that the cluster state asks for. Its warden may not know yet.
 pub fn awaits_restart(cluster: Cluster, id: MemberId) -> bool {
     let wanted = cluster.state.rotation.as_ref().map(|rotation| rotation.guidance().trust);
     report_on(cluster, id)
@@ -119,8 +117,23 @@ pub fn is_shut_out(world: &World, own: &OwnMember) -> bool {
         && !serves
 }
 
-/// This node's peer URL, if it has neither a member nor data.
-/// A node that cannot register tells it to the wardens that it asks for guidance.
+/// This node's peer URL, if it has neither a member nor data. It says so when it asks a peer for guidance.
 pub fn vacancy(world: &World) -> Option<String> {
     (world.node_state.member.is_none() && world.local.data == Data::Empty).then(|| world.node.site.peer_url())
+}
+
+/// The install of `leaves` and `trust` for keeping, with the restart that the member needs to read them.
+fn order(world: &World, leaves: &Credentials, trust: &Trust, is_shut_out: bool) -> Install {
+    let tls = &world.local.tls;
+    // A member that keeps exiting is judged on these files only once it has been started on them.
+    let reads_leaves = tls.reads_leaves_once || world.local.rollout.failing.is_some();
+    // The operator's bundle is the warden's alone.
+    let is_unread = tls.installed.as_ref().is_none_or(|old| {
+        (&old.trust.peer, &old.trust.server) != (&trust.peer, &trust.server)
+            || (old.leaves != leaves.leaves && reads_leaves)
+    });
+    let urgency = if is_shut_out { Reload::ShutOut } else { Reload::InTurn };
+    let needs_restart = world.node_state.member.is_some() && (is_unread || world.node_state.reload.is_some());
+    let reload = world.node_state.reload.max(needs_restart.then_some(urgency));
+    Install { leaves: leaves.leaves, trust: trust.clone(), reload, purpose: InstallFor::Keeping }
 }

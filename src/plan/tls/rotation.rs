@@ -1,6 +1,6 @@
 //! The stages of a change of CA. Each begins only when every member has completed the one before.
 
-use super::{report_on, trial};
+use super::{report_on, reports, trial};
 use crate::model::{Cluster, Guard, Member, Rotation, Stage, Step, TlsReport, TlsWait, Trust, Wait};
 use crate::plan::request::RequestDecision;
 use crate::plan::{Decision, disruption, rollout};
@@ -8,22 +8,18 @@ use crate::problem::Problem;
 
 /// Begins or advances a change of CA. While that waits, another node's failed trial is the reason given.
 pub fn steer(cluster: Cluster) -> Decision {
-    let wait_or_step = advance(cluster);
-    match trial::failure_of(cluster, None) {
-        Some(failure) if !matches!(wait_or_step, Some(Ok(_))) => Some(Err(failure.into())),
-        _ => wait_or_step,
+    match (advance(cluster), trial::failure_of(cluster, None)) {
+        (None | Some(Err(_)), Some(failure)) => Some(Err(failure.into())),
+        (decision, _) => decision,
     }
 }
 
 fn advance(cluster: Cluster) -> Decision {
-    let next = match (proposal(cluster), &cluster.state.rotation) {
-        (Some(anew), _) => Ok(Some(anew)),
-        (None, Some(rotation)) => successor(cluster, rotation),
-        (None, None) => {
-            return unserved(cluster).or_else(|| partly_offered(cluster)).map(|wait| Err(wait.into()));
-        }
-    };
-    Some(next.and_then(|next| record(cluster, next)))
+    match (proposal(cluster), &cluster.state.rotation) {
+        (Some(anew), _) => Some(record(cluster, Some(anew))),
+        (None, Some(rotation)) => Some(successor(cluster, rotation).and_then(|next| record(cluster, next))),
+        (None, None) => unserved(cluster).or_else(|| partly_offered(cluster)).map(|wait| Err(wait.into())),
+    }
 }
 
 /// The rotation to begin, or to begin anew, if the offered CAs call for one.
@@ -97,7 +93,6 @@ fn require_complete(cluster: Cluster, rotation: &Rotation) -> Result<(), Wait> {
     Err(TlsWait::RotatingCa { stage: rotation.stage, behind, absent }.into())
 }
 
-/// What the member still lacks for the present stage.
 fn shortfall(cluster: Cluster, rotation: &Rotation, member: &Member) -> Option<&'static str> {
     let Some(report) = report_on(cluster, member.id) else { return Some("no warden reports on it") };
     let serves_new = report.serves.as_ref().is_some_and(|issuers| rotation.to.accepts(issuers));
@@ -114,9 +109,7 @@ fn shortfall(cluster: Cluster, rotation: &Rotation, member: &Member) -> Option<&
 
 /// Records the rotation, unless the cluster is paused or a membership operation is in flight.
 fn record(cluster: Cluster, rotation: Option<Rotation>) -> Result<Step, Wait> {
-    if cluster.spec.paused {
-        return Err(Wait::Paused);
-    }
+    cluster.require_unpaused()?;
     // A joiner has confirmed that it is fit for this stage, and is not in the list yet.
     disruption::await_operation(cluster)?;
     let note = match &rotation {
@@ -139,11 +132,9 @@ fn nodes_where(cluster: Cluster, holds: impl Fn(&Member, Option<&TlsReport>) -> 
 }
 
 /// The reason to wait while a healthy voter has yet to serve its newest leaves.
-/// Nodes may each have leaves of their own.
-/// But one that two nodes shared is out of date once either replaces it.
+/// Nodes may each have their own, but a leaf that two shared is out of date once either replaces it.
 fn unserved(cluster: Cluster) -> Option<TlsWait> {
-    let reports = cluster.assigned().filter_map(|member| report_on(cluster, member.id));
-    let superseded: Vec<_> = reports.flat_map(|report| &report.superseded).collect();
+    let superseded: Vec<_> = reports(cluster).flat_map(|report| &report.superseded).collect();
     let lacks_secrets = |report: &TlsReport| {
         let mut own = report.leaves.iter().flat_map(|leaves| leaves.thumbprints());
         report.renewal.is_none() && own.any(|leaf| superseded.contains(&&leaf))
@@ -173,11 +164,8 @@ pub fn explain_restart(cluster: Cluster, member: &Member) -> Option<Wait> {
 
 /// The reason to wait while only some members' nodes offer a new CA.
 fn partly_offered(cluster: Cluster) -> Option<TlsWait> {
-    let reports = cluster.assigned().filter_map(|member| report_on(cluster, member.id));
-    let new =
-        reports.filter_map(|report| report.offered.as_ref().filter(|new| **new != report.trust)).next()?;
-    let offers =
-        |report: Option<&TlsReport>| report.is_some_and(|report| report.offered.as_ref() == Some(new));
+    let new = reports(cluster).find_map(|it| it.offered.as_ref().filter(|new| **new != it.trust))?;
+    let offers = |report: Option<&TlsReport>| report.is_some_and(|it| it.offered.as_ref() == Some(new));
     Some(TlsWait::NewCaPending {
         files: cluster.world.local.tls.changed_files.clone(),
         have: nodes_where(cluster, |_, report| offers(report)),
@@ -185,8 +173,7 @@ fn partly_offered(cluster: Cluster) -> Option<TlsWait> {
     })
 }
 
-/// Records the operator's confirmation that the clients are ready.
-/// It counts only at its gate: before, they cannot have been.
+/// Records the operator's word that the clients are ready, which they cannot be before the gate is reached.
 pub fn confirm(cluster: Cluster, gate: Stage) -> RequestDecision {
     let Some(rotation) = &cluster.state.rotation else {
         let why = partly_offered(cluster).map(|wait| format!(": {wait}")).unwrap_or_default();

@@ -3,7 +3,7 @@
 //! A node claims its turn in its registration, and goes ahead when a quorum shows that claim and no other.
 //! The disruption slot is not taken, since no member stops. Going back takes nothing but this node.
 
-use super::order::order;
+use super::order;
 use crate::model::{
     Cluster, ClusterView, Install, InstallFor, Member, OwnMember, Purpose, Rejected, Renewal, Step,
     Thumbprint, TlsWait, World,
@@ -69,8 +69,7 @@ pub fn renewal(world: &World, wanted: Option<Thumbprint>) -> Option<Renewal> {
     let (installed, own) = tls.installed.as_ref().zip(world.node_state.member.as_ref())?;
     let is_up = world.local.process.is_up();
     if let Some(trial) = &tls.trial {
-        // A member that is down for another reason must not hold up the others until their certificates
-        // expire.
+        // A member that is down for another reason must not hold the others up until their leaves expire.
         let is_under_way = is_up || world.local.rollout.failing.is_some() || is_restarting(world, own);
         let claims_turn = is_under_way && trial.former.leaves != installed.leaves;
         return Some(Renewal { leaves: installed.leaves, claims_turn, failure: None });
@@ -102,7 +101,6 @@ fn renewals(cluster: Cluster<'_>) -> impl Iterator<Item = (&str, &Renewal)> {
     })
 }
 
-/// Whether this node's registration claims the turn.
 fn has_claimed(cluster: Cluster) -> bool {
     renewals(cluster).any(|(node, renewal)| node == cluster.world.node.name && renewal.claims_turn)
 }

@@ -18,7 +18,6 @@ use tokio::io::unix::AsyncFd;
 
 use crate::fs::if_present;
 
-/// The file that the member's process holds locked.
 pub struct MemberLock(PathBuf);
 
 /// A process that holds the lock. It is tracked by a pidfd, so that a reused PID is never signalled.
@@ -55,8 +54,7 @@ impl MemberLock {
         }
     }
 
-    /// The processes that hold the lock. There are several when `etcd` is a wrapper script, and the script is
-    /// first, since its children come and go.
+    /// The processes that hold the lock. If `etcd` is a script, it comes first: its children come and go.
     pub fn holders(&self) -> Result<Vec<Holder>> {
         let Some(lock) = if_present(self.0.metadata())? else { return Ok(vec![]) };
         let reads_lock = |pid: &u32| {
@@ -65,10 +63,9 @@ impl MemberLock {
         };
         let pids =
             fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<u32>().ok());
+        let mut holders: Vec<_> = pids.filter(reads_lock).filter_map(Holder::open).collect();
         // Checked again once the pidfd is open, in case the PID changed hands in between.
-        let holders =
-            pids.filter(reads_lock).filter_map(Holder::open).filter(|holder| reads_lock(&holder.pid));
-        let mut holders: Vec<_> = holders.collect();
+        holders.retain(|holder| reads_lock(&holder.pid));
         holders.sort_by_cached_key(|holder| !holder.leads_session());
         Ok(holders)
     }

@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 const FULL: u64 = 16 << 20;
 const TAIL: u64 = 64 << 10;
 
-/// `etcd.log` in the state directory.
 pub struct Log {
     path: PathBuf,
     /// Where the present process began to write.

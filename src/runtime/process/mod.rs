@@ -19,8 +19,7 @@ use super::{BRIEF_GRACE, Binaries, Liveness, Runtime, binaries};
 use crate::etcd::MemberConfig;
 use crate::spec::{Spec, Version, VersionReq};
 
-/// The time between SIGTERM and SIGKILL. etcd may spend 7 s draining each listener, and as long again handing
-/// over leadership.
+/// From SIGTERM to SIGKILL. etcd may take 7 s to drain each listener, and 7 s to hand over leadership.
 const GRACE: Duration = Duration::from_secs(30);
 const AFTER_KILL: Duration = Duration::from_secs(5);
 
@@ -36,13 +35,8 @@ pub struct ProcessRuntime {
 
 impl ProcessRuntime {
     pub fn new(state_dir: &Path, binaries: Binaries) -> Self {
-        Self {
-            binaries,
-            lock: MemberLock::new(state_dir),
-            log: log::Log::new(state_dir),
-            holder: None,
-            child: None,
-        }
+        let (lock, log) = (MemberLock::new(state_dir), log::Log::new(state_dir));
+        Self { binaries, lock, log, holder: None, child: None }
     }
 
     async fn spawn(&mut self, config: &MemberConfig, dies_with_warden: bool) -> Result<()> {
@@ -64,22 +58,15 @@ impl ProcessRuntime {
     }
 
     async fn stop_within(&mut self, grace: Duration) -> Result<()> {
-        if self.signal_and_wait(Signal::TERM, grace).await?
-            || self.signal_and_wait(Signal::KILL, AFTER_KILL).await?
-        {
-            return Ok(());
+        for (signal, limit) in [(Signal::TERM, grace), (Signal::KILL, AFTER_KILL)] {
+            let holders = self.lock.holders()?;
+            holders.iter().try_for_each(|holder| holder.signal(signal))?;
+            let exits = futures::future::join_all(holders.iter().map(Holder::exited));
+            if tokio::time::timeout(limit, exits).await.is_ok() && !self.lock.is_held()? {
+                return Ok(());
+            }
         }
         bail!("the member does not exit, even on SIGKILL")
-    }
-
-    /// Signals every holder of the lock. Returns whether all of them have exited in time.
-    async fn signal_and_wait(&mut self, signal: Signal, limit: Duration) -> Result<bool> {
-        let holders = self.lock.holders()?;
-        for holder in &holders {
-            holder.signal(signal)?;
-        }
-        let exits = futures::future::join_all(holders.iter().map(Holder::exited));
-        Ok(tokio::time::timeout(limit, exits).await.is_ok() && !self.lock.is_held()?)
     }
 }
 
@@ -105,14 +92,10 @@ impl Runtime for ProcessRuntime {
         if self.lock.is_held()? {
             bail!("a process that this warden cannot see holds {}", self.lock.path().display());
         }
+        let Some(child) = &mut self.child else { return Ok(Liveness::Down(None)) };
         // The lock goes a moment before the exit status comes.
-        let status = match &mut self.child {
-            Some(child) => {
-                tokio::time::timeout(Duration::from_millis(200), child.wait()).await.ok().and_then(Result::ok)
-            }
-            None => None,
-        };
-        Ok(Liveness::Down(status.map(|status| status.to_string())))
+        let status = tokio::time::timeout(Duration::from_millis(200), child.wait()).await;
+        Ok(Liveness::Down(status.ok().and_then(Result::ok).map(|status| status.to_string())))
     }
 
     fn work_done(&self) -> Option<u64> {
@@ -130,8 +113,7 @@ impl Runtime for ProcessRuntime {
         self.spawn(config, false).await
     }
 
-    /// Does nothing: no configuration is stored. Only a warden starts this member, and it checks the data
-    /// first.
+    /// Does nothing: no configuration is stored, and only a warden starts it, after checking the data.
     async fn seal(&mut self, _: &MemberConfig) -> Result<()> {
         Ok(())
     }

@@ -19,13 +19,11 @@ use crate::fs::{replace_link, unless_absent};
 pub struct DataLinks(PathBuf);
 
 impl DataLinks {
-    /// The links of the member's regular launches, in the state directory.
     pub fn durable(state_dir: &Path) -> Self {
         Self(state_dir.join("gates"))
     }
 
-    /// The links of one-off launches. They are in `/run`, so a manifest that a power cut leaves behind finds
-    /// no data.
+    /// The links of one-off launches, in `/run`, so that a manifest left by a power cut finds no data.
     pub fn until_reboot() -> Self {
         Self("/run/etcd-warden/gates".into())
     }
@@ -53,7 +51,6 @@ impl DataLinks {
         point().with_context(|| format!("cannot write to {}", self.0.display()))
     }
 
-    /// Deletes every link but that of the pod `kept`.
     pub fn close_all_but(&self, kept: Option<&str>) -> Result<()> {
         let close = |data_link: io::Result<fs::DirEntry>| match data_link? {
             data_link if data_link.file_name().to_str() == kept => Ok(()),

@@ -4,6 +4,7 @@
 //! waits for each one's `postStart` hook, but goes on if that fails. An init container would hold etcd up
 //! for as long as the program on the host was missing or broken.
 
+use std::net::SocketAddr;
 use std::path::Path;
 use std::{fs, io};
 
@@ -17,9 +18,6 @@ use super::template::{CONTAINER, StaticPod, confined, host_volume, literal, moun
 use crate::fs::{folder_of, replace_link};
 
 const NAME: &str = "epoch-check";
-/// The host's libraries, mounted if this program is not statically linked. An image of etcd has none.
-const LIBRARIES: [(&str, &str); 2] = [("lib", "/lib"), ("lib64", "/lib64")];
-
 /// A folder that a reboot empties.
 const UNTIL_REBOOT: &str = "/run/etcd-warden";
 /// In that folder, a link to the data link of the pod that a warden launched last.
@@ -37,7 +35,8 @@ pub fn is_waived(data_link: &Path) -> bool {
 }
 
 /// Puts the check's container first in a member's pod. It removes `data_link` if the member must not start.
-pub(super) fn add_to(pod: &mut StaticPod, state_dir: &Path, data_link: &Path) {
+/// With `after`, it also holds etcd back until nothing listens there.
+pub(super) fn add_to(pod: &mut StaticPod, state_dir: &Path, data_link: &Path, after: Option<SocketAddr>) {
     let check = [
         host_binary::path(state_dir).display().to_string(),
         "check-epoch".into(),
@@ -46,12 +45,11 @@ pub(super) fn add_to(pod: &mut StaticPod, state_dir: &Path, data_link: &Path) {
     ];
     let mut read = vec![("state", state_dir), ("until-reboot", Path::new(UNTIL_REBOOT))];
     if !cfg!(target_feature = "crt-static") {
-        let libraries = LIBRARIES.map(|(name, dir)| (name, Path::new(dir)));
-        read.extend(libraries.into_iter().filter(|(_, dir)| dir.exists()));
+        read.extend(host_binary::libraries());
     }
     let mounts = read.iter().map(|(name, dir)| mount(name, dir, Some(true)));
-    let hook =
-        LifecycleHandler { exec: Some(ExecAction { command: Some(check.to_vec()) }), ..Default::default() };
+    let command = check.iter().cloned().chain(after.map(|address| format!("--after={address}"))).collect();
+    let hook = LifecycleHandler { exec: Some(ExecAction { command: Some(command) }), ..Default::default() };
     pod.spec.containers.push(Container {
         name: NAME.into(),
         image: pod.etcd.image.clone(),
@@ -76,8 +74,7 @@ pub(super) fn add_to(pod: &mut StaticPod, state_dir: &Path, data_link: &Path) {
     pod.spec.volumes.get_or_insert_default().extend(volumes);
 }
 
-/// The resources of the check's container. They keep the pod's QoS class, which is Guaranteed only if every
-/// container's requests are its limits.
+/// The check's resources. They keep the pod's QoS class: Guaranteed takes requests that equal the limits.
 fn resources_beside(etcd: &Container) -> ResourceRequirements {
     let amounts = |cpu: &str, memory: &str| {
         Some([("cpu".into(), Quantity(cpu.into())), ("memory".into(), Quantity(memory.into()))].into())
@@ -99,7 +96,7 @@ mod tests {
 
     fn checked(yaml: &str) -> Value {
         let mut pod = member(yaml, false);
-        add_to(&mut pod, Path::new("/$(state)"), Path::new("/$(state)/gates/uid"));
+        add_to(&mut pod, Path::new("/$(state)"), Path::new("/$(state)/gates/uid"), None);
         let mut pod = pod.to_json();
         assert_eq!(json!(serde_json::from_value::<Pod>(pod.clone()).unwrap()), pod);
         pod["spec"]["containers"].take()
@@ -110,10 +107,8 @@ mod tests {
         let containers = checked("size: 1");
         assert_eq!((&containers[0]["name"], &containers[1]["name"]), (&json!(NAME), &json!(CONTAINER)));
         assert_eq!(containers[0]["command"][3], "--data-link=/$$(state)/gates/uid");
-        assert_eq!(
-            containers[0]["lifecycle"]["postStart"]["exec"]["command"][3],
-            "--data-link=/$(state)/gates/uid"
-        );
+        let hook = &containers[0]["lifecycle"]["postStart"]["exec"];
+        assert_eq!(hook["command"][3], "--data-link=/$(state)/gates/uid");
     }
 
     #[test]

@@ -13,17 +13,30 @@ pub fn path(state_dir: &Path) -> PathBuf {
     state_dir.join("bin/etcd-warden")
 }
 
-/// Puts the copy in place. A failure is only logged.
+/// The copy that the gateway's pod runs. It is apart from the other, which 0.1.0 replaces by one with no gateway.
+pub fn gateway_path(state_dir: &Path) -> PathBuf {
+    state_dir.join("bin/etcd-gateway")
+}
+
+/// The host's libraries, which a copy needs unless it is statically linked. An image of etcd has none.
+pub fn libraries<'a>() -> impl Iterator<Item = (&'a str, &'a Path)> {
+    let libraries = [("lib", "/lib"), ("lib64", "/lib64")].map(|(name, dir)| (name, Path::new(dir)));
+    libraries.into_iter().filter(|(_, dir)| dir.exists())
+}
+
+/// Puts the copy in place, and renews the gateway's for its next start. A failure is only logged.
 pub fn install(state_dir: &Path) {
-    let copy = path(state_dir);
-    if let Err(error) = copy_to(&copy) {
-        tracing::warn!("cannot leave a copy of this program at {}: {error}", copy.display());
+    for copy in
+        [Some(path(state_dir)), Some(gateway_path(state_dir)).filter(|it| it.exists())].iter().flatten()
+    {
+        if let Err(error) = copy_to(copy) {
+            tracing::warn!("cannot leave a copy of this program at {}: {error}", copy.display());
+        }
     }
 }
 
-/// Copies this program, unless it is there already. It streams, because the pod has less memory than two
-/// copies would take.
-fn copy_to(copy: &Path) -> io::Result<()> {
+/// Copies this program, unless it is there. It streams, since the pod has no memory for two copies.
+pub(super) fn copy_to(copy: &Path) -> io::Result<()> {
     if is_this_program(copy).unwrap_or(false) {
         return Ok(());
     }

@@ -1,8 +1,10 @@
 //! The files in which the container runtime keeps what a pod wrote.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 
@@ -24,6 +26,13 @@ pub struct Log {
 pub fn folder_of_pod(uid: &str) -> Result<Option<PathBuf>> {
     let folders = entries(Path::new(POD_LOGS)).with_context(|| format!("cannot read {POD_LOGS}"))?;
     Ok(folders.into_iter().find(|folder| folder.to_string_lossy().ends_with(&format!("_{uid}"))))
+}
+
+/// The log folder of every pod, with the time at which a container of etcd last started in it.
+pub fn starts() -> BTreeSet<(PathBuf, Option<SystemTime>)> {
+    let started = |folder: &Path| folder.join(CONTAINER).metadata().ok()?.modified().ok();
+    let folders = entries(Path::new(POD_LOGS)).unwrap_or_default();
+    folders.into_iter().map(|folder| (folder.clone(), started(&folder))).collect()
 }
 
 /// The logs of the pod's etcd container, oldest first.
@@ -60,8 +69,7 @@ impl Log {
     }
 }
 
-/// The text in CRI log records. Each is `TIME STREAM TAG TEXT`, where the tag says whether the line is full
-/// or partial.
+/// The text in CRI log records. Each is `TIME STREAM TAG TEXT`, and the tag says full line or partial.
 fn unwrap_lines(records: &str) -> String {
     let text = |record: &str| match *record.splitn(4, ' ').collect::<Vec<_>>() {
         [_, "stdout" | "stderr", "F", text] => Some(format!("{text}\n")),

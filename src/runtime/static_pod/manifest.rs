@@ -1,6 +1,7 @@
 //! A static pod's manifest file, and what it records of the launch.
 
 use std::fs;
+use std::io::Write;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::etcd::MemberConfig;
-use crate::fs::{chown_tree, if_present, remove_durably, write_atomically};
+use crate::fs::{chown_tree, if_present, publish, remove_durably, stage, write_atomically};
 use crate::spec::Spec;
 
 pub const LAUNCH_ANNOTATION: &str = "etcd.database.coreos.com/launch";
@@ -18,8 +19,7 @@ pub const LAUNCH_ANNOTATION: &str = "etcd.database.coreos.com/launch";
 #[derive(Clone)]
 pub struct Manifest(pub PathBuf);
 
-/// What a later warden must know of the member's pod. It is kept in an annotation of the manifest, so the two
-/// cannot disagree.
+/// What a later warden must know of the pod. It is an annotation of the manifest, so the two agree.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Launch {
@@ -42,25 +42,35 @@ pub fn new_uid() -> String {
     format!("{:032x}", fastrand::u128(..))
 }
 
-/// `stem` with a random suffix. The kubelet puts a pod off for 10 to 15 s if it is still clearing away
-/// another of the same name.
+/// `stem` with a random suffix. The kubelet puts a pod off for 10 to 15 s while it clears away a namesake.
 pub fn new_pod_name(stem: &str) -> String {
     format!("{stem}-{:05x}", fastrand::u32(..1 << 20))
 }
 
 impl Manifest {
+    pub fn of_member(manifest_dir: &Path) -> Self {
+        Self(manifest_dir.join("etcd-warden-member.yaml"))
+    }
+
     /// Writes the pod as JSON, which is YAML in which no text can be taken for anything else.
     pub fn write(&self, pod: &Value) -> Result<()> {
         write_atomically(&self.0, &serde_json::to_vec_pretty(pod)?, 0o600)
             .with_context(|| format!("cannot write {}", self.0.display()))
     }
 
+    /// As [`Self::write`], and the pod that was here goes on as `former`.
+    pub(super) fn write_beside(&self, pod: &Value, former: &Self) -> Result<()> {
+        let bytes = serde_json::to_vec_pretty(pod)?;
+        let staged = stage(&self.0, 0o600, |file| file.write_all(&bytes));
+        let written = staged.and_then(|()| fs::hard_link(&self.0, &former.0)).and_then(|()| publish(&self.0));
+        written.with_context(|| format!("cannot write {}", self.0.display()))
+    }
+
     pub fn remove(&self) -> Result<()> {
         remove_durably(&self.0).map(drop)
     }
 
-    /// Has the kubelet end the pod, and kill it after `grace`. It is still the same pod, since it names its
-    /// UID.
+    /// Has the kubelet end the pod, and kill it after `grace`. Its UID keeps it the same pod.
     pub fn expire(&self, grace: Duration) -> Result<()> {
         let mut pod: Value = serde_json::from_slice(&fs::read(&self.0)?)?;
         pod["spec"]["terminationGracePeriodSeconds"] = json!(grace.as_secs());
@@ -69,11 +79,14 @@ impl Manifest {
     }
 
     pub fn is_expired(&self) -> bool {
-        let pod: Value = serde_json::from_slice(&fs::read(&self.0).unwrap_or_default()).unwrap_or_default();
-        pod["spec"].get("activeDeadlineSeconds").is_some()
+        self.pod()["spec"].get("activeDeadlineSeconds").is_some()
     }
 
-    /// The launch that the manifest records. `None` if there is no manifest.
+    /// `Null` if the file cannot be read.
+    pub(super) fn pod(&self) -> Value {
+        serde_json::from_slice(&fs::read(&self.0).unwrap_or_default()).unwrap_or_default()
+    }
+
     pub fn launch(&self) -> Result<Option<Launch>> {
         let cannot_read = || format!("cannot read {}", self.0.display());
         let Some(bytes) = if_present(fs::read(&self.0)).with_context(cannot_read)? else { return Ok(None) };
@@ -112,9 +125,13 @@ impl Owner {
         (self.user, self.group)
     }
 
+    pub fn is_root(self) -> bool {
+        self.user == 0
+    }
+
     pub fn check(spec: &Spec) -> Result<()> {
         ensure!(
-            Self::of(spec).user != 0 || security_setting(spec, "runAsNonRoot") != Some(&Value::Bool(true)),
+            !Self::of(spec).is_root() || security_setting(spec, "runAsNonRoot") != Some(&Value::Bool(true)),
             "pod.securityContext has runAsNonRoot; add a runAsUser other than 0 to own the member's files"
         );
         Ok(())

@@ -4,8 +4,11 @@
 
 mod data_link;
 pub mod epoch_check;
+mod former;
+mod gateway;
 pub mod host_binary;
-mod logs;
+mod launch;
+pub mod logs;
 mod manifest;
 mod one_off;
 mod signs;
@@ -16,6 +19,7 @@ mod trial;
 
 use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -23,24 +27,28 @@ use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 
 use self::data_link::DataLinks;
+use self::former::FormerPods;
+pub use self::gateway::GatewayPod;
 use self::logs::Log;
-use self::manifest::{Launch, Manifest, Owner};
+pub use self::manifest::Manifest;
+use self::manifest::{Launch, Owner};
 use self::one_off::InPods;
 use self::signs::POLL_INTERVAL;
-pub use self::signs::{is_locked, wait_for_exit};
+pub use self::signs::{is_listening, is_locked, wait_for, wait_for_exit};
 use self::template::Template;
-pub use self::template::{TLS_MOUNT, standalone_pod};
+pub use self::template::{KUBEADM_URLS, TLS_MOUNT, standalone_pod};
+#[cfg(test)]
+pub use self::tests::launch_again;
 use self::trial::Trials;
 use super::one_off::OneOffRunner;
 use super::{BRIEF_GRACE, Liveness, Runtime};
-use crate::etcd::{Bootstrap, MemberConfig, exit_reason};
+use crate::etcd::{MemberConfig, exit_reason};
 use crate::problem::Problem;
 use crate::spec::{Spec, Version, VersionReq};
 
 /// How long etcd must show no sign of life to count as down. The kubelet's own first restart comes sooner.
 const SILENCE: Duration = Duration::from_secs(4);
 
-/// Where the static pods and the member's data go, and where images come from.
 pub struct Options {
     pub manifest_dir: PathBuf,
     pub data_dir: PathBuf,
@@ -53,6 +61,8 @@ pub struct Options {
 pub struct StaticPodRuntime {
     template: Template,
     manifest: Manifest,
+    former: FormerPods,
+    gateway: GatewayPod,
     state_dir: PathBuf,
     data_dir: PathBuf,
     data_links: DataLinks,
@@ -63,6 +73,7 @@ pub struct StaticPodRuntime {
     silent_since: Option<(Log, Instant)>,
     last_seen: Option<Liveness>,
     next_pod_name: Option<String>,
+    overlaps_next: bool,
 }
 
 impl StaticPodRuntime {
@@ -73,10 +84,13 @@ impl StaticPodRuntime {
             bail!(Problem::new(message, "pass the kubelet's staticPodPath as --manifest-dir"));
         }
         let template = Template { namespace, repository };
+        let manifest = Manifest::of_member(&manifest_dir);
         let runtime = Self {
             one_off: InPods::new(template.clone(), &manifest_dir)?,
             template,
-            manifest: Manifest(manifest_dir.join("etcd-warden-member.yaml")),
+            former: FormerPods::open(&manifest_dir, manifest.launch().ok().flatten().as_ref()),
+            manifest,
+            gateway: GatewayPod::in_dir(&manifest_dir),
             state_dir: state_dir.into(),
             data_dir,
             data_links: DataLinks::durable(state_dir),
@@ -85,6 +99,7 @@ impl StaticPodRuntime {
             silent_since: None,
             last_seen: None,
             next_pod_name: None,
+            overlaps_next: false,
         };
         // Neither a one-off run nor a pod that was being ended outlasts the warden that began that.
         if runtime.last_launch().is_some_and(|launch| launch.once) || runtime.manifest.is_expired() {
@@ -93,40 +108,6 @@ impl StaticPodRuntime {
         Ok(runtime)
     }
 
-    /// Writes the manifest, and waits for the previous pod to give way. Each launch is a new pod, so it waits
-    /// out no back-off that the kubelet holds against the last.
-    async fn launch(&mut self, config: &MemberConfig, once: bool) -> Result<()> {
-        let (last, mut launch) = (self.last_launch(), Launch::new(config, once));
-        // Under the same name, the kubelet starts the new pod only once the old one has ended.
-        if let Some(last) = &last
-            && self.is_running(Some(last))?
-        {
-            launch.pod_name.clone_from(&last.pod_name);
-        }
-        launch.pod_name = self.next_pod_name.take().unwrap_or(launch.pod_name);
-        let tls_copies = config.tls_dir.as_deref().and_then(Path::parent);
-        for path in tls_copies.into_iter().chain([&*config.data_dir]) {
-            launch.owner.take(path)?;
-        }
-        let data_links = if once { &self.one_off_links } else { &self.data_links };
-        match config.bootstrap {
-            Bootstrap::Join(_) | Bootstrap::Found { .. } => data_links.open(&launch.uid)?,
-            Bootstrap::Sealed | Bootstrap::ForceAlone => data_links.seal(&launch.uid)?,
-        }
-        let mut pod = self.template.member(config, &launch, data_links.dir());
-        if !once {
-            let data_link = data_links.dir().join(&launch.uid);
-            epoch_check::add_to(&mut pod, &self.state_dir, &data_link);
-            // Without that, the start is only slower.
-            epoch_check::waive(&data_link).ok();
-        }
-        self.manifest.write(&pod.to_json())?;
-        let has_begun = || anyhow::Ok(!logs::of_pod(&launch.uid)?.is_empty());
-        wait_for_exit(|| Ok(has_begun()? || !self.is_running(last.as_ref())?)).await?;
-        self.data_links.close_all_but(Some(&launch.uid))
-    }
-
-    /// The launch that the manifest records, if there is one and it can be read.
     fn last_launch(&self) -> Option<Launch> {
         self.manifest.launch().ok().flatten()
     }
@@ -164,21 +145,6 @@ impl StaticPodRuntime {
     }
 }
 
-/// What would be written for the launch that `stored` records: etcd's part of the manifest, and the name and
-/// target of its sealed data link.
-#[cfg(test)]
-pub fn launch_again(stored: &Path, config: &MemberConfig, state_dir: &Path) -> (String, String) {
-    let (launch, scratch) =
-        (Manifest(stored.into()).launch().unwrap().unwrap(), tempfile::tempdir().unwrap());
-    let template = Template { namespace: "kube-system".into(), repository: None };
-    let (manifest, data_links) =
-        (Manifest(scratch.path().join("manifest")), DataLinks::durable(scratch.path()));
-    manifest.write(&template.member(config, &launch, DataLinks::durable(state_dir).dir()).to_json()).unwrap();
-    data_links.seal(&launch.uid).unwrap();
-    let target = data_links.dir().join(&launch.uid).read_link().unwrap();
-    (std::fs::read_to_string(manifest.0).unwrap(), format!("{} {}", launch.uid, target.display()))
-}
-
 #[async_trait(?Send)]
 impl Runtime for StaticPodRuntime {
     async fn provide(&mut self, wanted: Option<VersionReq>, spec: &Spec) -> Result<Version> {
@@ -186,6 +152,7 @@ impl Runtime for StaticPodRuntime {
         let version = version
             .context("an image takes an exact version; set version in the spec to one such as 3.5.16")?;
         Owner::check(spec)?;
+        template::check_requests(&spec.pod.resources)?;
         self.trials.outcome(&self.template, spec, version)
     }
 
@@ -252,6 +219,18 @@ impl Runtime for StaticPodRuntime {
         self.next_pod_name = Some(name.into());
     }
 
+    fn overlap_next_start(&mut self) {
+        self.overlaps_next = true;
+    }
+
+    fn quorum_is_back(&mut self) {
+        self.former.remove();
+    }
+
+    fn gateway_address(&self) -> Option<SocketAddr> {
+        self.gateway.address()
+    }
+
     fn one_off(&self) -> Box<dyn OneOffRunner> {
         Box::new(self.one_off.clone())
     }
@@ -268,6 +247,6 @@ impl Runtime for StaticPodRuntime {
 
     /// Gives `path` to the user that the member was started as, whatever the spec has come to say.
     fn grant(&self, path: &Path, spec: &Spec) -> Result<()> {
-        self.last_launch().map_or(Owner::of(spec), |launch| launch.owner).take(path)
+        self.hand_over(path, self.last_launch().map_or(Owner::of(spec), |launch| launch.owner))
     }
 }

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
 
 use super::logs;
@@ -13,7 +13,7 @@ use super::signs::{self, wait_for_exit};
 use super::template::{TLS_MOUNT, Template, tls_paths};
 use crate::etcd::MemberConfig;
 use crate::problem::Problem;
-use crate::runtime::one_off::{Job, OneOff, OneOffRunner, failure_reason, tool_env, tools_of};
+use crate::runtime::one_off::{Job, OneOffRunner, failure_reason};
 use crate::spec::{Version, VersionReq};
 
 const POD: &str = "etcd-warden-errand";
@@ -21,7 +21,6 @@ const WORK_MOUNT: &str = "/var/lib/etcd-errand";
 /// How long the kubelet has to accept the pod and to pull its image.
 const START_LIMIT: Duration = Duration::from_mins(5);
 
-/// Starts one-off runs as static pods.
 #[derive(Clone)]
 pub struct InPods {
     template: Template,
@@ -31,13 +30,9 @@ pub struct InPods {
 struct Pod {
     manifest: Manifest,
     uid: String,
-    program: &'static str,
     image: String,
     began: Instant,
-    dir: PathBuf,
-    data_dir: Option<PathBuf>,
-    /// `None` for etcd, which runs until it is stopped.
-    is_done: Option<fn(&str, &Path) -> bool>,
+    data_dir: PathBuf,
 }
 
 impl InPods {
@@ -56,61 +51,56 @@ impl OneOffRunner for InPods {
         exact.context(Problem::new("an image takes an exact version", fix))
     }
 
-    async fn begin(&mut self, dir: &Path, one_off: OneOff) -> Result<Box<dyn Job>> {
-        let (mut tls_copies, mut data_dir) = (None, None);
-        let (program, version, spec, args, env, is_done) = match one_off {
-            OneOff::Tool { version, spec, args, is_done } => {
-                (tools_of(version)[0], version, *spec, args, tool_env(), Some(is_done))
-            }
-            OneOff::Etcd(config) => {
-                let (copies, tls_dir) = tls_paths(&config).unzip();
-                let inside = MemberConfig { tls_dir, ..*config };
-                (tls_copies, data_dir) = (copies, Some(dir.join(&inside.data_dir)));
-                let (args, env) = (inside.args(), inside.env());
-                ("etcd", inside.version, inside.spec, args, env, None)
-            }
-        };
-        Owner::check(&spec)?;
-        Owner::of(&spec).take(dir)?;
+    async fn begin(&mut self, dir: &Path, config: MemberConfig) -> Result<Box<dyn Job>> {
+        let (tls_copies, tls_dir) = tls_paths(&config).unzip();
+        let inside = MemberConfig { tls_dir, ..config };
+        let (spec, version) = (&inside.spec, inside.version);
+        Owner::check(spec)?;
+        Owner::of(spec).take(dir)?;
 
-        let (uid, mut pod) = (new_uid(), self.template.pod(&new_pod_name(POD), &spec, version, &args));
+        let (uid, mut pod) =
+            (new_uid(), self.template.auxiliary(&new_pod_name(POD), spec, version, &inside.args()));
         let mut volumes = vec![("work", dir, Path::new(WORK_MOUNT))];
         volumes.extend(tls_copies.as_deref().map(|copies| ("tls", copies, Path::new(TLS_MOUNT))));
         pod.metadata.uid = Some(uid.clone());
         pod.spec.restart_policy = Some("OnFailure".into());
-        pod.set_volumes_and_env(&volumes, &env);
-        pod.etcd.command = Some(vec![program.into()]);
+        pod.set_volumes_and_env(&volumes, &inside.env());
         pod.etcd.working_dir = Some(WORK_MOUNT.into());
 
-        let (manifest, image) = (self.manifest.clone(), self.template.image(&spec, version));
+        let (manifest, image) = (self.manifest.clone(), self.template.image(spec, version));
         manifest.write(&pod.to_json())?;
-        let (began, dir) = (Instant::now(), dir.into());
-        Ok(Box::new(Pod { manifest, uid, program, image, began, dir, data_dir, is_done }))
+        Ok(Box::new(Pod {
+            manifest,
+            uid,
+            image,
+            began: Instant::now(),
+            data_dir: dir.join(&inside.data_dir),
+        }))
     }
 }
 
 #[async_trait]
 impl Job for Pod {
     fn outcome(&mut self) -> Result<Option<String>> {
-        let (logs, Self { program, image, .. }) = (logs::of_pod(&self.uid)?, &*self);
+        let (logs, image) = (logs::of_pod(&self.uid)?, &self.image);
         let Some(first) = logs.first() else {
-            if self.began.elapsed() < START_LIMIT {
-                return Ok(None);
-            }
             let fix = format!("check that it runs, and can pull {image}");
-            bail!(Problem::new(format!("the kubelet has not started {program}"), fix));
+            ensure!(
+                self.began.elapsed() < START_LIMIT,
+                Problem::new("the kubelet has not started etcd", fix)
+            );
+            return Ok(None);
         };
-        let output = first.tail();
-        match logs.iter().any(|log| log.restarts > 0) {
-            true if output.is_empty() => bail!("{program} does not start; is it in the image {image}?"),
-            true => bail!("{program} failed: {}", failure_reason(&output)),
-            false => Ok(self.is_done.is_some_and(|is_done| is_done(&output, &self.dir)).then_some(output)),
+        match (logs.iter().any(|log| log.restarts > 0), first.tail()) {
+            (true, output) if output.is_empty() => bail!("etcd does not start; is it in the image {image}?"),
+            (true, output) => bail!("etcd failed: {}", failure_reason(&output)),
+            (false, _) => Ok(None),
         }
     }
 
     async fn stop(&mut self) -> Result<()> {
         self.manifest.remove()?;
-        let Some(data_dir) = self.data_dir.clone() else { return Ok(()) };
+        let data_dir = self.data_dir.clone();
         wait_for_exit(move || Ok(!signs::is_locked(&data_dir)?)).await
     }
 }

@@ -44,21 +44,21 @@ fn has_record_lock(file: &File) -> io::Result<bool> {
     Ok(i32::from(lock.l_type) != libc::F_UNLCK)
 }
 
-/// Whether something listens at `address`. A timeout counts: a full backlog is a slow listener, not an absent
-/// one.
+/// Whether something listens at `address`. A timeout counts, since a full backlog is a slow listener.
 pub fn is_listening(address: SocketAddr) -> bool {
-    TcpStream::connect_timeout(&address, DIAL_LIMIT)
-        .err()
-        .is_none_or(|error| error.kind() == ErrorKind::TimedOut)
+    let failure = TcpStream::connect_timeout(&address, DIAL_LIMIT).err();
+    failure.is_none_or(|error| error.kind() == ErrorKind::TimedOut)
 }
 
 pub async fn wait_for_exit(has_exited: impl Fn() -> Result<bool>) -> Result<()> {
-    let began = Instant::now();
-    while !has_exited()? {
-        ensure!(
-            began.elapsed() < STOP_LIMIT,
-            "the kubelet has not stopped the member; is the kubelet running?"
-        );
+    wait_for("stopped the member", has_exited).await
+}
+
+/// Waits until the kubelet has done `what`.
+pub async fn wait_for(what: &str, is_done: impl Fn() -> Result<bool>) -> Result<()> {
+    let deadline = Instant::now() + STOP_LIMIT;
+    while !is_done()? {
+        ensure!(Instant::now() < deadline, "the kubelet has not {what}; is the kubelet running?");
         tokio::time::sleep(POLL_INTERVAL / 2).await;
     }
     Ok(())

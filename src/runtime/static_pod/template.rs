@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::{
     Capabilities, Container, EnvVar, HTTPGetAction, HostPathVolumeSource, Pod, PodSpec, Probe,
     ResourceRequirements, SecurityContext, Volume, VolumeMount,
@@ -14,21 +15,20 @@ use serde_json::{Map, Value, json};
 
 use super::manifest::{LAUNCH_ANNOTATION, Launch, Owner};
 use crate::etcd::MemberConfig;
-use crate::spec::{Resources, Spec, Version};
+use crate::spec::{Resources, Spec, Version, quantity};
 
 pub const CONTAINER: &str = "etcd";
-pub const TRIAL: &str = "etcd-warden-trial";
 pub const DATA_MOUNT: &str = "/var/lib/etcd";
-/// The pod's grace period. etcd may spend 7 s draining each listener, and as long again handing over
-/// leadership.
+/// The pod's grace period. etcd may take 7 s to drain each listener, and 7 s to hand over leadership.
 pub const GRACE_SECONDS: u32 = 30;
 const DATA_LINKS_MOUNT: &str = "/etc/etcd/gates";
 pub const TLS_MOUNT: &str = "/etc/etcd/tls";
+/// kubeadm's annotation, which differs from node to node and so is in no spec.
+pub const KUBEADM_URLS: &str = "kubeadm.kubernetes.io/etcd.advertise-client-urls";
 const DEFAULT_REPOSITORY: &str = "quay.io/coreos/etcd";
 /// The value of `system-node-critical`, which no admission plugin fills in for a static pod.
 const CRITICAL_PRIORITY: i32 = 2_000_001_000;
 
-/// Builds this node's pods.
 #[derive(Clone)]
 pub struct Template {
     pub namespace: String,
@@ -54,18 +54,14 @@ impl Template {
         format!("{}:{tag}", repository.unwrap_or(DEFAULT_REPOSITORY))
     }
 
-    /// The base that every pod shares, so that what the kubelet refuses is refused in the image trial
-    /// already.
-    pub fn pod(&self, name: &str, spec: &Spec, version: Version, args: &[String]) -> StaticPod {
+    /// The base of every pod, so that what the kubelet refuses is refused in the image trial already.
+    pub(super) fn pod(&self, name: &str, spec: &Spec, version: Version, args: &[String]) -> StaticPod {
         let mut security_context = spec.pod.security_context.clone().unwrap_or_default();
         // The files are handed to this user, whichever the image names.
         security_context.insert("runAsUser".into(), Owner::of(spec).ids().0.into());
+        let (name, namespace) = (Some(name.into()), Some(self.namespace.clone()));
         StaticPod {
-            metadata: ObjectMeta {
-                name: Some(name.into()),
-                namespace: Some(self.namespace.clone()),
-                ..Default::default()
-            },
+            metadata: ObjectMeta { name, namespace, ..Default::default() },
             spec: PodSpec {
                 host_network: Some(true),
                 priority_class_name: Some("system-node-critical".into()),
@@ -89,30 +85,43 @@ impl Template {
         }
     }
 
-    pub fn trial(&self, spec: &Spec, version: Version) -> StaticPod {
-        self.pod(TRIAL, spec, version, &["--version".into()])
+    /// A pod that runs for a moment beside the member. To admit a static pod the kubelet evicts others, so it
+    /// requests no processor, memory or storage. Other resources can only be requested in full.
+    pub fn auxiliary(&self, name: &str, spec: &Spec, version: Version, args: &[String]) -> StaticPod {
+        let mut spec = spec.clone();
+        // A request that is left out is taken to equal the limit.
+        spec.pod
+            .resources
+            .requests
+            .extend(["cpu", "memory", "ephemeral-storage"].map(|it| (it.into(), "0".into())));
+        self.pod(name, &spec, version, args)
     }
 
     pub fn member(&self, config: &MemberConfig, launch: &Launch, data_links: &Path) -> StaticPod {
         let (tls_copies, tls_dir) = tls_paths(config).unzip();
-        let inside = MemberConfig {
-            data_dir: Path::new(DATA_LINKS_MOUNT).join(&launch.uid),
-            tls_dir,
-            ..config.clone()
-        };
+        let data_dir = Path::new(DATA_LINKS_MOUNT).join(&launch.uid);
+        let inside = MemberConfig { data_dir, tls_dir, ..config.clone() };
         let mut pod = self.pod(&launch.pod_name, &config.spec, config.version, &inside.args());
         let cluster = config.name.rsplit_once('-').map_or(&*config.name, |(cluster, _)| cluster);
         pod.metadata.uid = Some(launch.uid.clone());
-        pod.set_labels_and_annotations(
+        pod.set_metadata(
             &config.spec,
             &[("app", "etcd"), ("etcd_node", &config.name), ("etcd_cluster", cluster)],
             &[("etcd.version", &config.version.to_string()), (LAUNCH_ANNOTATION, &json!(launch).to_string())],
         );
+        // By this, `kubeadm join` and `reset` on other nodes find the member.
+        if config.spec.is_kubeadms() {
+            pod.metadata
+                .annotations
+                .get_or_insert_default()
+                .insert(KUBEADM_URLS.into(), config.client_url.clone());
+        }
         let mut volumes = vec![
             ("data", &*config.data_dir, Path::new(DATA_MOUNT)),
             ("gates", data_links, Path::new(DATA_LINKS_MOUNT)),
         ];
         volumes.extend(tls_copies.as_deref().map(|copies| ("tls", copies, Path::new(TLS_MOUNT))));
+        pod.allow_data_of_any_owner(&config.spec);
         pod.spec.restart_policy = Some(if launch.once { "Never" } else { "Always" }.into());
         pod.set_volumes_and_env(&volumes, &config.env());
         pod.add_readiness_probe(config);
@@ -129,13 +138,14 @@ pub fn standalone_pod(
 ) -> (Value, (u32, u32)) {
     let template = Template { namespace: "kube-system".into(), repository };
     let mut pod = template.pod("etcd", &config.spec, config.version, &[]);
-    pod.set_labels_and_annotations(
+    pod.set_metadata(
         &config.spec,
         &[("component", "etcd"), ("tier", "control-plane")],
-        &[("kubeadm.kubernetes.io/etcd.advertise-client-urls", &config.client_url)],
+        &[(KUBEADM_URLS, &config.client_url)],
     );
     let mut volumes = vec![("etcd-data", &*config.data_dir, &*config.data_dir)];
     volumes.extend(config.tls_dir.as_deref().map(|dir| ("etcd-certs", dir, dir)));
+    pod.allow_data_of_any_owner(&config.spec);
     pod.spec.restart_policy = Some("Always".into());
     pod.set_volumes_and_env(&volumes, &config.env());
     pod.add_readiness_probe(config);
@@ -161,12 +171,7 @@ impl StaticPod {
     }
 
     /// Sets the spec's labels and annotations, and these over them.
-    fn set_labels_and_annotations(
-        &mut self,
-        spec: &Spec,
-        labels: &[(&str, &str)],
-        annotations: &[(&str, &str)],
-    ) {
+    fn set_metadata(&mut self, spec: &Spec, labels: &[(&str, &str)], annotations: &[(&str, &str)]) {
         let merged = |given: &BTreeMap<String, String>, own: &[(&str, &str)]| {
             let mut all = given.clone();
             all.extend(own.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())));
@@ -176,8 +181,14 @@ impl StaticPod {
         self.metadata.annotations = merged(&spec.pod.annotations, annotations);
     }
 
-    /// Adds a readiness probe on the metrics port. There is no liveness probe: none can tell a hung member
-    /// from one that replays its log or waits for quorum.
+    /// The CIS benchmark has the data given to the user `etcd`, while the member goes on running as root.
+    fn allow_data_of_any_owner(&mut self, spec: &Spec) {
+        if Owner::of(spec).is_root() {
+            self.etcd.security_context = Some(confined(Some(vec!["DAC_OVERRIDE".into()])));
+        }
+    }
+
+    /// Adds the only probe. A liveness probe could not tell a hang from a log's replay or a wait for quorum.
     fn add_readiness_probe(&mut self, config: &MemberConfig) {
         self.etcd.readiness_probe = config.metrics_address().map(|metrics| Probe {
             http_get: Some(HTTPGetAction {
@@ -198,14 +209,10 @@ impl StaticPod {
         let on_host = volumes.iter().map(|(name, path, _)| host_volume(name, path, Some("Directory")));
         let mounts =
             volumes.iter().enumerate().map(|(index, (name, _, path))| mount(name, path, Some(index > 0)));
-        let env = env.iter().map(|(name, value)| EnvVar {
-            name: name.clone(),
-            value: Some(literal(value)),
-            value_from: None,
-        });
+        let variable = |name, value| EnvVar { name, value: Some(literal(value)), value_from: None };
         self.spec.volumes = Some(on_host.collect());
         self.etcd.volume_mounts = Some(mounts.collect());
-        self.etcd.env = Some(env.collect());
+        self.etcd.env = Some(env.iter().map(|(name, value)| variable(name.clone(), value)).collect());
     }
 }
 
@@ -233,6 +240,18 @@ pub fn confined(add: Option<Vec<String>>) -> SecurityContext {
         capabilities: Some(Capabilities { drop: Some(vec!["ALL".into()]), add }),
         ..Default::default()
     }
+}
+
+/// Refuses what the kubelet would refuse in the member's pod and not in an [auxiliary](Template::auxiliary) one.
+pub fn check_requests(Resources { requests, limits }: &Resources) -> Result<()> {
+    for (name, request) in requests {
+        let Some(limit) = limits.get(name) else { continue };
+        ensure!(
+            quantity(request) <= quantity(limit),
+            "pod.resources requests {request} of {name}; raise its limit of {limit}"
+        );
+    }
+    Ok(())
 }
 
 fn requirements(Resources { requests, limits }: &Resources) -> ResourceRequirements {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
 
+use super::data_link::DataLinks;
 use super::manifest::{Launch, Manifest, Owner};
 use super::template::{StaticPod, Template};
 use crate::etcd::MemberConfig;
@@ -27,6 +28,17 @@ pub fn member(yaml: &str, once: bool) -> StaticPod {
     template(None).member(&config, &Launch::new(&config, once), Path::new("/state/gates"))
 }
 
+/// etcd's part of the manifest, and the sealed data link's name and target, for the launch in `stored`.
+pub fn launch_again(stored: &Path, config: &MemberConfig, state_dir: &Path) -> (String, String) {
+    let (dir, launch) = (tempfile::tempdir().unwrap(), Manifest(stored.into()).launch().unwrap().unwrap());
+    let (manifest, data_links) = (Manifest(dir.path().join("manifest")), DataLinks::durable(dir.path()));
+    let pod = template(None).member(config, &launch, DataLinks::durable(state_dir).dir());
+    manifest.write(&pod.to_json()).unwrap();
+    data_links.seal(&launch.uid).unwrap();
+    let target = data_links.dir().join(&launch.uid).read_link().unwrap();
+    (fs::read_to_string(manifest.0).unwrap(), format!("{} {}", launch.uid, target.display()))
+}
+
 #[test]
 fn the_spec_beats_the_flag_which_beats_the_default_repository() {
     let (plain, own) = (spec("size: 1"), spec("{size: 1, repository: own, imageTag: '{version}-0'}"));
@@ -45,6 +57,43 @@ fn a_member_is_a_pod_with_no_field_that_kubernetes_lacks_and_no_probe_that_kills
     assert_eq!(container["resources"]["limits"]["memory"], "1Gi");
     assert_eq!(container["readinessProbe"]["httpGet"]["port"], 2381);
     assert!(container["livenessProbe"].is_null() && container["startupProbe"].is_null());
+}
+
+#[test]
+fn only_a_pod_with_kubeadms_label_has_its_annotation() {
+    let urls = |yaml| member(yaml, false).to_json()["metadata"]["annotations"][super::KUBEADM_URLS].take();
+    assert_eq!(urls("{size: 1, pod: {labels: {component: etcd}}}"), "https://[::1]:2379");
+    assert!(urls("size: 1").is_null());
+}
+
+#[test]
+fn only_a_member_that_is_root_may_use_data_of_any_owner() {
+    let added = |yaml| {
+        member(yaml, false).to_json()["spec"]["containers"][0]["securityContext"]["capabilities"]["add"]
+            .take()
+    };
+    assert_eq!(added("size: 1"), json!(["DAC_OVERRIDE"]));
+    assert!(added("{size: 1, pod: {securityContext: {runAsUser: 9000}}}").is_null());
+}
+
+#[test]
+fn a_trial_or_a_tool_requests_nothing_that_the_kubelet_would_evict_for() {
+    let resources = "{requests: {cpu: '2'}, limits: {memory: 8Gi}}";
+    let spec = spec(&format!("{{size: 1, pod: {{resources: {resources}}}}}"));
+    let pod = template(None).auxiliary("trial", &spec, VERSION, &[]).to_json();
+    let expected = json!({"requests": {"cpu": "0", "memory": "0", "ephemeral-storage": "0"}, "limits": {"memory": "8Gi"}});
+    assert_eq!(pod["spec"]["containers"][0]["resources"], expected);
+}
+
+#[test]
+fn a_request_above_its_limit_is_refused_before_a_member_gets_it() {
+    let check = |request| {
+        let resources = format!("{{requests: {{memory: {request}}}, limits: {{memory: 1Gi}}}}");
+        super::template::check_requests(
+            &spec(&format!("{{size: 1, pod: {{resources: {resources}}}}}")).pod.resources,
+        )
+    };
+    assert!(check("1024Mi").is_ok() && check("1025Mi").is_err());
 }
 
 #[test]

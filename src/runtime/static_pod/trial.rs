@@ -7,20 +7,18 @@ use anyhow::{Result, anyhow, bail};
 
 use super::logs;
 use super::manifest::{Manifest, new_pod_name, new_uid};
-use super::template::{StaticPod, TRIAL, Template};
+use super::template::{StaticPod, Template};
 use crate::runtime::binaries::version_in;
 use crate::spec::{Spec, Version};
 
-/// How long a trial may take before it is reported as a fault. The kubelet keeps trying, and a late success
-/// counts.
+const POD: &str = "etcd-warden-trial";
+/// When a trial is reported as a fault. The kubelet keeps trying, and a late success counts.
 const OVERDUE_AFTER: Duration = Duration::from_secs(20);
 /// When an image that gave the wrong answer gets another try, since a tag may be pushed again.
 const RETRY_AFTER: Duration = Duration::from_mins(5);
-
 /// How many passed trials are remembered: more than the versions that the longest upgrade goes through.
 const PASSES_KEPT: usize = 16;
 
-/// The image trial in progress, and those that have passed.
 pub struct Trials {
     manifest: Manifest,
     current: Option<Trial>,
@@ -46,18 +44,21 @@ impl Trials {
     /// Starts or polls the trial of the spec's image, and returns `version` once it has passed. It never
     /// waits: until there is an answer, the error says how far the trial has come.
     pub fn outcome(&mut self, template: &Template, spec: &Spec, version: Version) -> Result<Version> {
-        let (image, pod) = (template.image(spec, version), template.trial(spec, version));
+        let image = template.image(spec, version);
+        let pod = template.auxiliary(POD, spec, version, &["--version".into()]);
         if self.passed.contains(&pod) {
             return Ok(version);
         }
         self.has_news();
-        self.current.take_if(|trial| trial.pod != pod || trial.deserves_retry(version));
+        let has_failed = |trial: &Trial| trial.answer.iter().any(|it| version_in(it) != Some(version));
+        let deserves_retry = |trial: &Trial| has_failed(trial) && trial.began.elapsed() >= RETRY_AFTER;
+        self.current.take_if(|trial| trial.pod != pod || deserves_retry(trial));
         let trial = match &self.current {
             Some(trial) => trial,
             None => {
                 let (uid, mut manifest) = (new_uid(), pod.clone());
                 manifest.metadata.uid = Some(uid.clone());
-                manifest.metadata.name = Some(new_pod_name(TRIAL));
+                manifest.metadata.name = Some(new_pod_name(POD));
                 self.manifest.write(&manifest.to_json())?;
                 self.current.insert(Trial { pod, uid, began: Instant::now(), answer: None })
             }
@@ -85,13 +86,6 @@ impl Trials {
             trial.answer = answer;
         }
         trial.answer.is_some()
-    }
-}
-
-impl Trial {
-    fn deserves_retry(&self, version: Version) -> bool {
-        let has_failed = self.answer.as_deref().is_some_and(|answer| version_in(answer) != Some(version));
-        has_failed && self.began.elapsed() >= RETRY_AFTER
     }
 }
 

@@ -1,7 +1,6 @@
 //! One unit, as systemd shows it over D-Bus.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
@@ -29,7 +28,6 @@ pub const PROPERTIES: &str = "org.freedesktop.DBus.Properties";
 const CALL_LIMIT: Duration = Duration::from_secs(15);
 const JOB_POLL: Duration = Duration::from_millis(20);
 
-/// A kind of systemd job.
 #[derive(Clone, Copy, strum::Display)]
 pub enum Job {
     Start,
@@ -46,27 +44,20 @@ pub enum Phase {
     Stopped,
 }
 
-/// systemd's random ID for one run of a unit.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Invocation(u128);
-
-/// The unit's phase, and which run of it is the latest.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct State {
     pub phase: Phase,
-    pub invocation: Option<Invocation>,
+    /// systemd's random ID for the unit's latest run.
+    pub invocation: Option<u128>,
 }
 
-/// A D-Bus client for one unit.
 pub struct Bus {
     manager: Manager,
-    unit: String,
-    unit_path: String,
+    pub unit: String,
     call_limit: Duration,
     /// Whether it subscribes to the unit's signals, for `changed`.
     is_watching: bool,
-    /// The connection, and the task that receives the unit's signals and ends with it. Once lost, both are
-    /// made again on the next call.
+    /// The connection, and the task that receives the unit's signals. Once lost, a call makes both again.
     link: Option<(Connection, JoinSet<()>)>,
     announced: watch::Sender<Option<State>>,
     unread: watch::Receiver<Option<State>>,
@@ -76,18 +67,9 @@ pub struct Bus {
 impl Bus {
     /// A client that connects on its first call, and does not watch the unit.
     pub fn new(manager: &Manager, unit: &str, call_limit: Duration) -> Self {
+        let (manager, unit) = (manager.clone(), unit.into());
         let (announced, unread) = watch::channel(None);
-        Self {
-            manager: manager.clone(),
-            unit: unit.into(),
-            unit_path: unit_path(unit),
-            call_limit,
-            is_watching: false,
-            link: None,
-            announced,
-            unread,
-            known: None,
-        }
+        Self { manager, unit, call_limit, is_watching: false, link: None, announced, unread, known: None }
     }
 
     /// Connects, and watches the unit.
@@ -115,14 +97,13 @@ impl Bus {
         let result: String = self.property(SERVICE, "Result").await?;
         let code: i32 = self.property(SERVICE, "ExecMainCode").await?;
         let status: i32 = self.property(SERVICE, "ExecMainStatus").await?;
+        let unit = &self.unit;
         Ok(match (result.as_str(), code) {
             ("success", 0) => None,
-            ("exec-condition", _) => {
-                Some(format!("systemd did not start it; see the journal of {}", self.unit))
-            }
+            ("exec-condition", _) => Some(format!("systemd did not start it; see the journal of {unit}")),
             ("oom-kill", _) => Some("it ran out of memory; see pod.resources.limits.memory".into()),
             (_, nix::libc::CLD_EXITED) => Some(ExitStatus::from_raw(status << 8).to_string()),
-            (_, 0) => Some(format!("{} failed with result {result}", self.unit)),
+            (_, 0) => Some(format!("{unit} failed with result {result}")),
             _ => Some(ExitStatus::from_raw(status).to_string()),
         })
     }
@@ -142,8 +123,7 @@ impl Bus {
         self.call(MANAGER_PATH, MANAGER, "ResetFailedUnit", &(self.unit.clone(),)).await.ok();
     }
 
-    /// Sends SIGKILL, to cut short a stop that is under way. That fails, harmlessly, if the process has just
-    /// gone.
+    /// Sends SIGKILL, to cut a stop short. That fails, harmlessly, if the process has just gone.
     pub async fn kill(&mut self) {
         let body = (self.unit.clone(), "all", nix::libc::SIGKILL);
         self.call(MANAGER_PATH, MANAGER, "KillUnit", &body).await.ok();
@@ -158,10 +138,8 @@ impl Bus {
         }
         let queued = self.queue(job).await?;
         while self.pending_job().await?.as_ref() == Some(&queued) {
-            ensure!(
-                began.elapsed() < limit,
-                "the job for {unit} is not done; `systemctl list-jobs` shows why"
-            );
+            let has_time = began.elapsed() < limit;
+            ensure!(has_time, "the job for {unit} is not done; `systemctl list-jobs` shows why");
             tokio::time::sleep(JOB_POLL).await;
         }
         ensure!(!is_stop || self.state().await?.phase == Phase::Stopped, "something starts {unit} again");
@@ -183,7 +161,7 @@ impl Bus {
     where
         T: TryFrom<OwnedVariant, Error: Into<anyhow::Error>>,
     {
-        let reply = self.call(&self.unit_path.clone(), PROPERTIES, "Get", &(interface, name)).await?;
+        let reply = self.call(&unit_path(&self.unit), PROPERTIES, "Get", &(interface, name)).await?;
         T::try_from(reply.body().deserialize()?).map_err(Into::into)
     }
 
@@ -219,7 +197,7 @@ impl Bus {
         };
         let mut listener = JoinSet::new();
         if self.is_watching {
-            let path = &self.unit_path;
+            let path = unit_path(&self.unit);
             let rule = format!("type='signal',sender='{SYSTEMD}',interface='{PROPERTIES}',path='{path}'");
             let signals = MessageStream::for_match_rule(rule.as_str(), &connection, None).await?;
             connection.call_method(Some(SYSTEMD), MANAGER_PATH, Some(MANAGER), "Subscribe", &()).await?;
@@ -239,8 +217,7 @@ pub fn unit_path(unit: &str) -> String {
     format!("{MANAGER_PATH}/unit/{}", label.collect::<String>())
 }
 
-/// Passes on each state that systemd announces. It is a task of its own, because signals that nobody reads
-/// hold up the replies behind them.
+/// Passes on each announced state. It is a task, since unread signals hold up the replies behind them.
 async fn listen(mut signals: MessageStream, announced: watch::Sender<Option<State>>) {
     while let Some(Ok(signal)) = signals.next().await {
         if let Some(state) = State::announced_in(&signal) {
@@ -254,10 +231,9 @@ fn explain(manager: &Manager, error: &zbus::Error) -> anyhow::Error {
         (zbus::Error::FDO(error), _)
             if matches!(**error, AccessDenied(_) | InteractiveAuthorizationRequired(_)) =>
         {
-            return anyhow!(Problem::new(
-                format!("D-Bus refuses the warden access to {manager}: {error}"),
-                "let its user manage units in the policy of D-Bus, and of SELinux or AppArmor"
-            ));
+            let message = format!("D-Bus refuses the warden access to {manager}: {error}");
+            let fix = "let its user manage units in the policy of D-Bus, and of SELinux or AppArmor";
+            return anyhow!(Problem::new(message, fix));
         }
         (zbus::Error::MethodError(name, ..), _) if name.starts_with(SYSTEMD) => {
             return anyhow!("{manager} refuses: {error}");
@@ -277,7 +253,7 @@ impl State {
             "dead" | "failed" => Phase::Stopped,
             _ => Phase::Running,
         };
-        Self { phase, invocation: invocation.try_into().ok().map(u128::from_be_bytes).map(Invocation) }
+        Self { phase, invocation: invocation.try_into().ok().map(u128::from_be_bytes) }
     }
 
     fn announced_in(signal: &Message) -> Option<Self> {
@@ -285,17 +261,5 @@ impl State {
             signal.body().deserialize().ok()?;
         let sub_state = String::try_from(changes.remove("SubState")?).ok()?;
         Some(Self::new(&sub_state, changes.remove("InvocationID")?.try_into().ok()?))
-    }
-}
-
-impl Invocation {
-    pub fn number(self) -> u64 {
-        self.0 as u64
-    }
-}
-
-impl fmt::Display for Invocation {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{:032x}", self.0)
     }
 }

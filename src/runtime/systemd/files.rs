@@ -1,4 +1,4 @@
-//! The files by which systemd knows the member.
+//! The files by which systemd knows the member, and handing the member's files to its user.
 
 use std::fs::{self, DirBuilder};
 use std::io;
@@ -9,9 +9,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use nix::unistd::{AccessFlags, access, geteuid};
 
 use super::manager::Manager;
-use crate::fs::{remove_durably, replace_link, write_atomically};
+use crate::fs::{chown_tree, remove_durably, replace_link, write_atomically};
 
-/// Whether a unit is the member's regular one, or serves a single start.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Lifetime {
     Lasting,
@@ -105,4 +104,10 @@ pub fn unit_dir() -> Result<PathBuf> {
 fn create(path: &Path, dir_mode: u32, write: impl FnOnce() -> io::Result<()>) -> Result<()> {
     let dir = DirBuilder::new().recursive(true).mode(dir_mode).create(path.parent().unwrap_or(path));
     dir.and_then(|()| write()).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Makes that user and group the owner of `path` and all below it.
+pub fn give(path: &Path, owner: (u32, u32)) -> Result<()> {
+    let given = path.canonicalize().and_then(|path| chown_tree(&path, owner));
+    given.with_context(|| format!("cannot give {} to the user {}", path.display(), owner.0))
 }

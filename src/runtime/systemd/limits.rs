@@ -1,8 +1,8 @@
-//! The spec's `resources` as settings of a unit.
+//! The spec's `resources` as settings of a unit, and back.
 
 use std::collections::BTreeMap;
 
-use crate::spec::Resources;
+use crate::spec::{Resources, quantity};
 
 /// The smallest `CPUQuota`, in percent. The kernel enforces nothing finer than a hundredth of a CPU.
 const MIN_QUOTA: f64 = 1.0;
@@ -32,42 +32,44 @@ pub fn settings(Resources { requests, limits }: &Resources) -> Vec<String> {
     settings.into_iter().flatten().collect()
 }
 
-/// Parses a Kubernetes quantity, such as `250m` or `1.5Gi`.
-fn quantity(text: &str) -> Option<f64> {
-    const DECIMAL: [(&str, i32); 9] =
-        [("n", -9), ("u", -6), ("m", -3), ("k", 3), ("M", 6), ("G", 9), ("T", 12), ("P", 15), ("E", 18)];
-    const BINARY: [(&str, i32); 6] = [("Ki", 10), ("Mi", 20), ("Gi", 30), ("Ti", 40), ("Pi", 50), ("Ei", 60)];
-    let decimal = |(suffix, power)| format!("{}e{power}", text.strip_suffix(suffix)?).parse().ok();
-    let binary = |(suffix, power)| Some(text.strip_suffix(suffix)?.parse::<f64>().ok()? * 2_f64.powi(power));
-    text.parse().ok().or(DECIMAL.into_iter().find_map(decimal)).or(BINARY.into_iter().find_map(binary))
+/// A unit's limits and weights as resources. `property` gives each that is set, in bytes or microseconds.
+pub fn resources(mut property: impl FnMut(&str) -> Option<u64>) -> Resources {
+    let bytes = |it: u64| if it.is_multiple_of(1 << 20) { format!("{}Mi", it >> 20) } else { it.to_string() };
+    let Resources { mut requests, mut limits } = Resources::default();
+    limits.extend(property("MemoryMax").or(property("MemoryLimit")).map(|it| ("memory".into(), bytes(it))));
+    limits.extend(property("CPUQuotaPerSecUSec").map(|it| ("cpu".into(), format!("{}m", it / 1000))));
+    requests.extend(property("MemoryLow").map(|it| ("memory".into(), bytes(it))));
+    requests.extend(property("CPUWeight").map(|it| ("cpu".into(), format!("{it}0m"))));
+    Resources { requests, limits }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn of(json: &str) -> String {
-        settings(&serde_json::from_str(json).unwrap()).join(" ")
-    }
-
     #[test]
-    fn requests_and_limits_become_settings() {
+    fn requests_and_limits_become_settings_within_what_systemd_takes() {
+        let of = |yaml| settings(&serde_saphyr::from_str(yaml).unwrap()).join(" ");
         assert_eq!(
-            of(
-                r#"{"requests": {"cpu": "250m", "memory": "129e6"}, "limits": {"cpu": "1.5", "memory": "1.5Gi"}}"#
-            ),
+            of("{requests: {cpu: 250m, memory: '129e6'}, limits: {cpu: '1.5', memory: 1.5Gi}}"),
             "MemoryMax=1610612736 MemoryLow=129000000 CPUQuota=150.0% CPUWeight=25 Slice=-.slice"
         );
-        assert_eq!(
-            of(r#"{"limits": {"memory": "1.1G"}}"#),
-            "MemoryMax=1100000000 MemoryLow=1100000000 Slice=-.slice"
-        );
+        assert_eq!(of("limits: {memory: 1.1G}"), "MemoryMax=1100000000 MemoryLow=1100000000 Slice=-.slice");
+        assert_eq!(of("limits: {cpu: '0', memory: '0', ephemeral-storage: 1Gi}"), "");
+        assert_eq!(of("limits: {cpu: 1n}"), "CPUQuota=1.0% CPUWeight=1 Slice=-.slice");
+        assert_eq!(of("limits: {cpu: '1E'}"), "CPUQuota=10000000.0% CPUWeight=10000 Slice=-.slice");
     }
 
     #[test]
-    fn extremes_stay_within_what_systemd_takes() {
-        assert_eq!(of(r#"{"limits": {"cpu": "0", "memory": "0", "ephemeral-storage": "1Gi"}}"#), "");
-        assert_eq!(of(r#"{"limits": {"cpu": "1n"}}"#), "CPUQuota=1.0% CPUWeight=1 Slice=-.slice");
-        assert_eq!(of(r#"{"limits": {"cpu": "1E"}}"#), "CPUQuota=10000000.0% CPUWeight=10000 Slice=-.slice");
+    fn a_units_limits_and_weights_become_the_pods_resources() {
+        let unit = [
+            ("MemoryMax", 1 << 30),
+            ("MemoryLow", 1000),
+            ("CPUQuotaPerSecUSec", 1_500_000),
+            ("CPUWeight", 50),
+        ];
+        let expected = "{limits: {cpu: 1500m, memory: 1024Mi}, requests: {cpu: 500m, memory: '1000'}}";
+        let found = resources(|name| BTreeMap::from(unit).get(name).copied());
+        assert_eq!(found, serde_saphyr::from_str::<Resources>(expected).unwrap());
     }
 }

@@ -2,16 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use nix::unistd::{User, geteuid};
 
 use crate::problem::Problem;
 
-/// The user that etcd runs as. It must match `systemd/etcd-member@.service` and
-/// `systemd/etcd-warden.sysusers`.
+/// etcd's user. It must match `systemd/etcd-member@.service` and `systemd/etcd-warden.sysusers`.
 const MEMBER_USER: &str = "etcd-member";
 
-/// An instance of systemd: the system's, or a user's.
 #[derive(Clone, strum::Display)]
 pub enum Manager {
     #[strum(to_string = "the system's systemd")]
@@ -22,13 +20,10 @@ pub enum Manager {
 
 impl Manager {
     pub fn of_this_user() -> Result<Self> {
-        ensure!(
-            sd_notify::booted().unwrap_or_default(),
-            Problem::new(
-                "this host does not run systemd (there is no /run/systemd/system)",
-                "use --runtime process"
-            )
-        );
+        if !sd_notify::booted().unwrap_or_default() {
+            let message = "this host does not run systemd (there is no /run/systemd/system)";
+            bail!(Problem::new(message, "use --runtime process"));
+        }
         if geteuid().is_root() {
             return Ok(Self::System);
         }
@@ -45,12 +40,11 @@ impl Manager {
     pub fn member_user(&self) -> Result<Option<(u32, u32)>> {
         let Self::System = self else { return Ok(None) };
         let user = User::from_name(MEMBER_USER).context("cannot look up the member's user")?;
-        user.map(|user| Some((user.uid.as_raw(), user.gid.as_raw()))).with_context(|| {
-            format!(
-                "there is no user {MEMBER_USER} for etcd to run as; \
-                 create it with `useradd --system --user-group {MEMBER_USER}`"
-            )
-        })
+        let Some(user) = user else {
+            let command = format!("useradd --system --user-group {MEMBER_USER}");
+            bail!("there is no user {MEMBER_USER} for etcd to run as; create it with `{command}`");
+        };
+        Ok(Some((user.uid.as_raw(), user.gid.as_raw())))
     }
 
     /// The target that is reached at boot, or when a user's manager starts.

@@ -4,7 +4,6 @@
 //! a cluster is in an environment file that systemd itself deletes when the process ends, so it serves one
 //! start whatever becomes of the warden.
 
-mod access;
 mod bus;
 mod files;
 mod limits;
@@ -21,13 +20,12 @@ use anyhow::Result;
 use async_trait::async_trait;
 use sd_notify::NotifyState;
 
-pub use self::access::give;
-use self::bus::{Bus, Invocation, Job, Phase};
+use self::bus::{Bus, Job, Phase};
 use self::files::{Files, Lifetime};
-pub use self::files::{config_dir, unit_dir};
+pub use self::files::{config_dir, give, unit_dir};
 pub use self::limits::ROOT_SLICE;
 use self::manager::Manager;
-pub use self::service::{Resources, Service};
+pub use self::service::Service;
 pub use self::unit::{name as member_unit_name, sets as member_unit_sets, standalone_name, standalone_unit};
 use super::binaries::{self, stdout_within};
 use super::one_off::{OnHost, OneOffRunner};
@@ -45,26 +43,19 @@ struct SystemdRuntime {
     binaries: Binaries,
     bus: Bus,
     files: Files,
-    latest: Option<Invocation>,
+    latest: Option<u128>,
     /// The process whose log says why it ended. systemd may have started another since.
-    ended: Option<Invocation>,
+    ended: Option<u128>,
     is_one_off: bool,
 }
 
-/// Connects to systemd, and returns the runtime for the member of `state_dir`.
 pub async fn open(state_dir: &Path, binaries: Binaries) -> Result<Box<dyn Runtime>> {
     let manager = Manager::of_this_user()?;
     text::path(state_dir)?;
     let name = unit::name(state_dir);
-    let mut runtime = SystemdRuntime {
-        files: Files::new(&manager, &name),
-        bus: Bus::connect(&manager, &name).await?,
-        manager,
-        binaries,
-        latest: None,
-        ended: None,
-        is_one_off: false,
-    };
+    let (files, bus) = (Files::new(&manager, &name), Bus::connect(&manager, &name).await?);
+    let mut runtime =
+        SystemdRuntime { manager, binaries, bus, files, latest: None, ended: None, is_one_off: false };
     // Nobody is waiting for a one-off run that an earlier warden began.
     if runtime.files.unit(Lifetime::OneOff).exists() {
         runtime.stop().await?;
@@ -134,7 +125,7 @@ impl Runtime for SystemdRuntime {
             self.ended = std::mem::replace(&mut self.latest, state.invocation);
         }
         if state.phase == Phase::Running {
-            return Ok(Liveness::Up(state.invocation.map_or(0, Invocation::number)));
+            return Ok(Liveness::Up(state.invocation.unwrap_or(0) as u64));
         }
         self.ended = self.latest;
         Ok(Liveness::Down(self.bus.last_exit().await?))
@@ -192,7 +183,7 @@ impl Runtime for SystemdRuntime {
         let Some(invocation) = self.ended else { return String::new() };
         // The last lines may still be on their way. Only root may ask journald to take them in.
         journalctl(&["--sync"]).await;
-        let process = format!("_SYSTEMD_INVOCATION_ID={invocation}");
+        let process = format!("_SYSTEMD_INVOCATION_ID={invocation:032x}");
         journalctl(&["--quiet", "--all", "--output=cat", "--lines=400", &process]).await.unwrap_or_default()
     }
 

@@ -8,42 +8,22 @@ use anyhow::{Context, Result, ensure};
 use zbus::OwnedVariant;
 
 use super::bus::{Bus, Job, MANAGER, MANAGER_PATH, PROPERTIES, SERVICE, UNIT, unit_path};
+use super::limits;
 use super::manager::Manager;
+use crate::spec::Resources;
 
 /// The timeout of a call or a job: longer than systemd gives a unit to stop.
 const LIMIT: Duration = Duration::from_mins(2);
-const UNIT_TYPES: [&str; 11] = [
-    "service",
-    "socket",
-    "target",
-    "device",
-    "mount",
-    "automount",
-    "swap",
-    "timer",
-    "path",
-    "slice",
-    "scope",
-];
+const UNIT_TYPES: &str = "service socket target device mount automount swap timer path slice scope";
 
 /// A unit of this user's systemd, which need not exist.
 pub struct Service {
-    name: String,
     bus: Bus,
-}
-
-/// A service's limits and weights, in bytes and microseconds. `None` where it sets none.
-pub struct Resources {
-    pub memory_max: Option<u64>,
-    pub memory_low: Option<u64>,
-    pub cpu_quota_per_second: Option<u64>,
-    pub cpu_weight: Option<u64>,
 }
 
 impl Service {
     pub fn named(name: &str) -> Result<Self> {
-        let name = with_type(name);
-        Ok(Self { bus: Bus::new(&Manager::of_this_user()?, &name, LIMIT), name })
+        Ok(Self { bus: Bus::new(&Manager::of_this_user()?, &with_type(name), LIMIT) })
     }
 
     /// Whether a service of that name has a main process.
@@ -88,26 +68,20 @@ impl Service {
             // The empty line ends a continued last line.
             text.extend([&*String::from_utf8_lossy(&bytes), "\n\n"]);
         }
-        ensure!(!text.is_empty(), "{} has no file", self.name);
+        ensure!(!text.is_empty(), "{} has no file", self.bus.unit);
         Ok(text)
     }
 
     pub async fn resources(&mut self) -> Result<Resources> {
         // All are read at once, because not every release of systemd has each of these.
-        let reply = self.bus.call(&unit_path(&self.name), PROPERTIES, "GetAll", &(SERVICE,)).await?;
+        let reply = self.bus.call(&unit_path(&self.bus.unit), PROPERTIES, "GetAll", &(SERVICE,)).await?;
         let mut all: HashMap<String, OwnedVariant> = reply.body().deserialize()?;
         // The largest value stands for "infinity" or "not set".
-        let mut amount =
+        let amount =
             |name: &str| u64::try_from(all.remove(name)?).ok().filter(|it| (1..u64::MAX).contains(it));
-        Ok(Resources {
-            memory_max: amount("MemoryMax").or(amount("MemoryLimit")),
-            memory_low: amount("MemoryLow"),
-            cpu_quota_per_second: amount("CPUQuotaPerSecUSec"),
-            cpu_weight: amount("CPUWeight"),
-        })
+        Ok(limits::resources(amount))
     }
 
-    /// Has systemd read every unit's files again.
     pub async fn reload(&mut self) -> Result<()> {
         self.bus.reload().await
     }
@@ -115,7 +89,7 @@ impl Service {
     /// Makes the links of its `[Install]` section. They count from the next reload.
     pub async fn enable(&mut self) -> Result<()> {
         let (until_reboot, force) = (false, false);
-        let body = (vec![self.name.clone()], until_reboot, force);
+        let body = (vec![self.bus.unit.clone()], until_reboot, force);
         self.bus.call(MANAGER_PATH, MANAGER, "EnableUnitFiles", &body).await.map(drop)
     }
 
@@ -137,7 +111,7 @@ impl Service {
 /// Completes a name as `systemctl` does: one with no type is a service's.
 fn with_type(name: &str) -> String {
     match name.rsplit_once('.') {
-        Some((_, suffix)) if UNIT_TYPES.contains(&suffix) => name.into(),
+        Some((_, suffix)) if UNIT_TYPES.split(' ').any(|it| it == suffix) => name.into(),
         _ => format!("{name}.service"),
     }
 }

@@ -26,10 +26,8 @@ pub fn path(path: &Path) -> Result<&str> {
 /// The path as text, if systemd accepts it as a program's.
 pub fn program(program: &Path) -> Result<&str> {
     let text = path(program)?;
-    ensure!(
-        !text.contains(['"', '\'', '\\']),
-        "systemd runs no program with a quote or a backslash in its path; move {text}"
-    );
+    let is_plain = !text.contains(['"', '\'', '\\']);
+    ensure!(is_plain, "systemd runs no program with a quote or a backslash in its path; move {text}");
     Ok(text)
 }
 

@@ -1,15 +1,19 @@
 //! The name and the text of the member's unit, and of the standalone one that `release` leaves.
 
+use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use nix::libc::S_IXOTH;
 use nix::unistd::{getegid, geteuid};
 
 use super::files::Lifetime;
+use super::limits;
 use super::manager::Manager;
 use super::text::{self, word};
-use super::{access, limits};
 use crate::etcd::{Bootstrap, MemberConfig};
+use crate::spec::variable_of;
 
 const TEMPLATE: &str = include_str!("../../../systemd/etcd-member@.service");
 const SYSTEM_ONLY: &str = "# The rest is for the system manager only.";
@@ -20,16 +24,14 @@ const STANDALONE_HEADER: &str =
 const PACKAGED_STATE: &str = "/var/lib/etcd-warden";
 const DEFAULT_INSTANCE: &str = "default";
 
-/// The unit's name. It follows from the state directory alone, so a warden that has lost its state still
-/// finds its member.
+/// The unit's name. It follows from the path alone, so a warden that has lost its state finds its member.
 pub fn name(state_dir: &Path) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+    let is_instance = |name: &str| name.chars().all(is_plain) && !["", DEFAULT_INSTANCE].contains(&name);
     let path = state_dir.to_string_lossy();
     let instance = match path.strip_prefix(PACKAGED_STATE).map(|rest| (rest, rest.strip_prefix('@'))) {
         Some(("", _)) => DEFAULT_INSTANCE.into(),
-        Some((_, Some(name))) if name.chars().all(is_plain) && !["", DEFAULT_INSTANCE].contains(&name) => {
-            name.into()
-        }
+        Some((_, Some(name))) if is_instance(name) => name.into(),
         _ => {
             let last = path.rsplit('/').next().unwrap_or_default();
             let last: String = last.chars().filter(|c| is_plain(*c)).take(64).collect();
@@ -48,14 +50,9 @@ pub fn standalone_name(state_dir: &Path) -> String {
 }
 
 /// The unit's text. It is always sealed, whatever `config.bootstrap` says.
-pub fn render(
-    config: &MemberConfig,
-    program: &Path,
-    manager: &Manager,
-    lifetime: Lifetime,
-) -> Result<String> {
+pub fn render(config: &MemberConfig, etcd: &Path, manager: &Manager, lifetime: Lifetime) -> Result<String> {
     // A link may lead somewhere that the unit cannot see. That to the current certificates stays a link.
-    let (program, data_dir) = (resolved(program)?, resolved(&config.data_dir)?);
+    let (program, data_dir) = (resolved(etcd)?, resolved(&config.data_dir)?);
     let config = MemberConfig { data_dir, bootstrap: Bootstrap::Sealed, ..config.clone() };
     let read_only: Vec<_> = config.tls_dir.iter().filter_map(|dir| dir.parent()).chain([&*program]).collect();
 
@@ -66,7 +63,7 @@ pub fn render(
     lines.extend(variables.map(|(name, value)| format!("Environment={}", word(&format!("{name}={value}")))));
     lines.extend(limits::settings(&config.spec.pod.resources));
     if let Manager::System = manager {
-        lines.extend(access::mounts(&config.data_dir, &read_only)?);
+        lines.extend(mounts(&config.data_dir, &read_only)?);
         lines.push("[Unit]".into());
         for path in read_only.into_iter().chain([&*config.data_dir]) {
             lines.push(format!("RequiresMountsFor={}", word(text::path(path)?)));
@@ -79,16 +76,12 @@ pub fn render(
     Ok(lines.join("\n").replace("\n[", "\n\n["))
 }
 
-/// The unit that `release` leaves, with the user and the group that it runs as. It is the member's own, with
-/// nothing of a warden's in it.
+/// The unit that `release` leaves, with nothing of a warden's in it, and the user and group that it runs as.
 pub fn standalone_unit(config: &MemberConfig, program: &Path) -> Result<(String, (u32, u32))> {
     let manager = Manager::of_this_user()?;
     let text = render(config, program, &manager, Lifetime::Lasting)?;
-    let is_the_wardens = |line: &&str| {
-        ["#", "Documentation=", "EnvironmentFile=", "RuntimeDirectory"]
-            .iter()
-            .any(|start| line.starts_with(start))
-    };
+    let wardens = ["#", "Documentation=", "EnvironmentFile=", "RuntimeDirectory"];
+    let is_the_wardens = |line: &str| wardens.iter().any(|start| line.starts_with(start));
     let lines = text.lines().filter(|line| !is_the_wardens(line)).map(|line| match line.split_once('=') {
         Some(("Description", _)) => "Description=etcd member",
         Some(("ExecCondition", _)) => line.rsplit_once(" -o ").map_or(line, |(has_data, _)| has_data),
@@ -131,6 +124,27 @@ fn commands(config: &MemberConfig, program: &Path) -> Result<[String; 2]> {
     ])
 }
 
+/// The unit's mount settings for these paths. A directory above them that other users may not enter appears
+/// to the unit as an empty one that holds just these paths.
+fn mounts(data: &Path, read_only: &[&Path]) -> Result<Vec<String>> {
+    let closed: BTreeSet<_> = read_only.iter().copied().chain([data]).filter_map(outermost_closed).collect();
+    let mut settings = Vec::new();
+    for dir in closed {
+        // This setting is unescaped twice, and split at a colon in between.
+        let dir = text::path(dir)?.replace('\\', r"\\").replace(':', r"\:");
+        settings.push(format!("TemporaryFileSystem={}", word(&format!("{dir}:ro"))));
+    }
+    settings.push(format!("BindPaths={}", word(text::path(data)?)));
+    for path in read_only {
+        settings.push(format!("BindReadOnlyPaths={}", word(text::path(path)?)));
+    }
+    Ok(settings)
+}
+
+fn outermost_closed(path: &Path) -> Option<&Path> {
+    path.ancestors().skip(1).filter(|dir| dir.metadata().is_ok_and(|dir| dir.mode() & S_IXOTH == 0)).last()
+}
+
 fn is_bootstrap(arg: &str) -> bool {
     arg.starts_with("--initial-cluster") || arg.starts_with("--force-new-cluster")
 }
@@ -139,7 +153,7 @@ fn is_bootstrap(arg: &str) -> bool {
 fn bootstrap_variables(config: &MemberConfig) -> impl Iterator<Item = (String, String)> {
     config.args().into_iter().filter(|arg| is_bootstrap(arg)).filter_map(|arg| {
         let (flag, value) = arg.strip_prefix("--")?.split_once('=')?;
-        Some((format!("ETCD_{}", flag.to_uppercase().replace('-', "_")), value.to_owned()))
+        Some((variable_of(flag), value.to_owned()))
     })
 }
 

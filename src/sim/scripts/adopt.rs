@@ -1,26 +1,11 @@
 //! `adopt` and `release` on the model, and a cluster in which only some members have a warden.
 
-use std::sync::Arc;
-
-use crate::model::*;
+use super::*;
 use crate::plan::adopt::{self, Migration, MigrationStatus, MigrationStep, Phase};
-use crate::plan::*;
-use crate::sim::Checked;
 use crate::sim::act::revisions;
-use crate::sim::event::{Command, Ending, Event, Fault, LocalFault, RecoveryKind};
-use crate::sim::script::{Script, add, remove, restart};
-use crate::sim::state::{Sim, WITH_LEARNERS, WITHOUT_LEARNERS};
-
-fn id_on(sim: &Sim, host: usize) -> MemberId {
-    sim.hosts[host].replica().unwrap().id
-}
-
-fn state(sim: &Sim) -> Option<&ClusterState> {
-    sim.tip.as_ref()?.state()
-}
 
 fn is_whole(sim: &Sim) -> bool {
-    sim.tip.iter().flat_map(|tip| tip.voters()).eq((0..3).map(|host| id_on(sim, host)))
+    sim.voters().eq((0..3).map(|host| id_on(sim, host)))
 }
 
 impl Script {
@@ -29,7 +14,7 @@ impl Script {
         for _ in 0..10 {
             self = self.work()?;
             if self.sim().hosts[host].migrator.is_some() {
-                self = self.then(Event::AWhilePasses)?;
+                self = self.then(AWhilePasses)?;
             }
         }
         Ok(self.expect("the command to have ended", |sim| sim.hosts[host].migrator.is_none()))
@@ -39,7 +24,7 @@ impl Script {
         hosts.iter().try_fold(self, |script, &host| {
             let done = script.ask(command, host)?.conclude(host)?;
             let done = done.expect("success", |sim| sim.hosts[host].failed_migration.is_none());
-            if command == Command::Adopt { done.then(Event::Mend(host))?.work() } else { Ok(done) }
+            if command == Command::Adopt { done.mend(host)?.work() } else { Ok(done) }
         })
     }
 
@@ -56,21 +41,20 @@ impl Script {
 
 /// Three members, of which node 0's alone has a warden. Node 3 is spare.
 fn half_adopted() -> Checked<Script> {
-    Script::cluster(WITH_LEARNERS, 4, 3)?.migration(Command::Release, &[1, 2])
+    cluster(4, 3)?.migration(Command::Release, &[1, 2])
 }
 
 #[test]
 fn the_last_to_leave_clears_the_records_and_the_first_to_adopt_opens_them() -> Checked {
-    let two_gone = Script::cluster(WITH_LEARNERS, 3, 3)?.migration(Command::Release, &[0, 1])?;
-    let two_gone = two_gone
-        .expect("one assigned member", |sim| state(sim).is_some_and(|state| state.assignments.len() == 1));
+    let assigned = |sim: &Sim| sim.state().map(|state| state.assignments.len());
+    let two_gone = three()?.migration(Command::Release, &[0, 1])?;
+    let two_gone = two_gone.expect("one assigned member", |sim| assigned(sim) == Some(1));
     let all_gone =
-        two_gone.migration(Command::Release, &[2])?.expect("no records", |sim| state(sim).is_none());
-    let one_back = all_gone.migration(Command::Adopt, &[1])?.then(Event::AgesPass)?.work()?;
+        two_gone.migration(Command::Release, &[2])?.expect("no records", |sim| sim.state().is_none());
+    let one_back = all_gone.migration(Command::Adopt, &[1])?.then(AgesPass)?.work()?;
     let one_back = one_back.expect("no boot member, and no change", |sim| {
-        is_whole(sim)
-            && sim.size() == 3
-            && state(sim).is_some_and(|it| it.boot_members.is_empty() && it.assignments.len() == 1)
+        let has_no_boot = sim.state().is_some_and(|state| state.boot_members.is_empty());
+        is_whole(sim) && sim.size() == 3 && has_no_boot && assigned(sim) == Some(1)
     });
     one_back.migration(Command::Adopt, &[0, 2])?.expect("the same members", is_whole).end()
 }
@@ -87,17 +71,15 @@ fn no_migration_stops_a_member_without_quorum_to_spare() -> Checked {
                     events.into_iter().for_each(|event| _ = sim.apply(event).unwrap());
                 });
             }
-            let script = script.fault(Fault::PowerOff, (host + 1) % 3)?.with(|sim| {
+            let script = script.fault(PowerOff, (host + 1) % 3)?.with(|sim| {
                 // As after a command that died just before its stop.
-                let queueing =
-                    sim.hosts[host].migrator.as_mut().filter(|it| it.migration.phase == Phase::Queueing);
-                queueing
-                    .into_iter()
-                    .filter(|_| is_cut_short)
-                    .for_each(|it| it.migration.phase = Phase::Stopping);
+                let phase = sim.hosts[host].migrator.as_mut().map(|it| &mut it.migration.phase);
+                if let Some(phase @ Phase::Queueing) = phase.filter(|_| is_cut_short) {
+                    *phase = Phase::Stopping;
+                }
             });
             let ended = script.conclude(host)?.expect("quorum and a free slot", |sim| {
-                sim.has_quorum() && state(sim).is_some_and(|state| state.slot.is_none())
+                sim.has_quorum() && sim.state().is_some_and(|state| state.slot.is_none())
             });
             outcomes.insert(ended.sim().hosts[host].failed_migration.is_none());
             ended.end()?;
@@ -107,24 +89,20 @@ fn no_migration_stops_a_member_without_quorum_to_spare() -> Checked {
     Ok(())
 }
 
-#[test]
-fn a_member_that_does_not_return_is_put_back_and_the_slot_with_it() -> Checked {
-    for (keeps_exiting, words) in [(false, "not healthy after 1m"), (true, "keeps exiting")] {
-        let script = half_adopted()?;
-        let before = state(script.sim()).cloned();
-        let asked = script.ask(Command::Adopt, 1)?;
-        let started = match keeps_exiting {
-            true => asked.then(Event::Local(LocalFault::CrashLoop, 1))?,
-            false => asked.alone(1)?.fault(Fault::KillMember, 1)?,
-        };
-        let put_back = started.fails_with(1, words)?.expect("all as it was", |sim| {
-            state(sim) == before.as_ref()
-                && sim.connected().len() == 3
-                && sim.hosts[1].node_state == NodeState::default()
-        });
-        put_back.end()?;
-    }
-    Ok(())
+#[test_matrix([false, true])]
+fn a_member_that_does_not_return_is_put_back_and_the_slot_with_it(keeps_exiting: bool) -> Checked {
+    let script = half_adopted()?;
+    let before = script.sim().state().cloned();
+    let asked = script.ask(Command::Adopt, 1)?;
+    let (started, words) = match keeps_exiting {
+        true => (asked.then(Event::Local(LocalFault::CrashLoop, 1))?, "keeps exiting"),
+        false => (asked.alone(1)?.fault(KillMember, 1)?, "not healthy after 1m"),
+    };
+    let put_back = started.fails_with(1, words)?.expect("all as it was", |sim| {
+        let is_forgotten = sim.hosts[1].node_state == NodeState::default();
+        sim.state() == before.as_ref() && sim.connected().len() == 3 && is_forgotten
+    });
+    put_back.end()
 }
 
 #[test]
@@ -134,14 +112,14 @@ fn members_that_no_warden_owns_stay_whatever_the_spec_says_or_befalls_them() -> 
         let mut settings = sim.hosts[1..3].iter().map(|host| host.process.as_ref()?.settings.as_ref());
         settings.all(|it| it.is_some_and(|it| it.pod.etcd_env.is_empty()))
     });
-    let dead = tuned.scale(3)?.fault(Fault::PowerOff, 2)?.work()?.then(Event::AgesPass)?.never(remove)?;
+    let dead = tuned.scale(3)?.fault(PowerOff, 2)?.work()?.then(AgesPass)?.never(remove)?;
     // They count towards quorum.
     dead.drain_refused(0)?.end()
 }
 
 #[test]
 fn a_warden_beside_a_standalone_member_leaves_it_alone() -> Checked {
-    let script = half_adopted()?.fault(Fault::KillMember, 1)?.beside(1)?.work()?;
+    let script = half_adopted()?.fault(KillMember, 1)?.beside(1)?.work()?;
     assert!(matches!(plan(&script.world(1)).member, Some(Err(Wait::NotAdopted { .. }))));
 
     // With a data directory of its own, it tells the others that it has no member at that address.
@@ -153,7 +131,7 @@ fn a_warden_beside_a_standalone_member_leaves_it_alone() -> Checked {
 
 #[test]
 fn a_standalone_member_is_replaced_only_once_it_has_a_successor() -> Checked {
-    let script = Script::cluster(WITH_LEARNERS, 3, 3)?.migration(Command::Release, &[2])?;
+    let script = three()?.migration(Command::Release, &[2])?;
     let world = script.world(0);
     let asked = script.with(|sim| {
         let cluster = Cluster::current(&world).unwrap();
@@ -181,9 +159,8 @@ fn a_resumed_adoption_stops_nothing_blindly_and_gives_way_to_a_person() -> Check
     let asked = half_adopted()?.ask(Command::Adopt, 1)?;
     let migration =
         Migration { phase: Phase::Starting, ..asked.sim().hosts[1].migrator.clone().unwrap().migration };
-    let blind = World { cluster_view: ClusterView::Unreachable, ..asked.world(1) };
     let overdue = MigrationStatus { was_started: true, is_running: true, ..MigrationStatus::default() };
-    assert!(adopt::next(&blind, &migration, &overdue).is_err());
+    assert!(adopt::next(&blind(asked.world(1)), &migration, &overdue).is_err());
     let unparked = MigrationStatus { is_unparked: true, is_steady: true, ..overdue };
     assert!(matches!(adopt::next(&asked.world(1), &migration, &unparked), Ok(MigrationStep::Revert(_))));
     asked.end()
@@ -191,9 +168,8 @@ fn a_resumed_adoption_stops_nothing_blindly_and_gives_way_to_a_person() -> Check
 
 #[test]
 fn a_standalone_member_is_not_taken_up_when_the_records_are_gone() -> Checked {
-    let mut world = half_adopted()?.beside(1)?.fault(Fault::KillMember, 1)?.work()?.world(1);
-    let ClusterView::Current(view) = &mut world.cluster_view else { panic!("no quorum") };
-    view.records = Ok(Records::default());
+    let mut world = half_adopted()?.beside(1)?.fault(KillMember, 1)?.work()?.world(1);
+    *records_in(&mut world) = Records::default();
     assert!(matches!(plan(&world).member, Some(Err(Wait::NotAdopted { .. }))));
     Ok(())
 }
@@ -214,9 +190,8 @@ fn a_restore_does_not_count_on_a_warden_to_stop_a_standalone_member() -> Checked
 
 #[test]
 fn a_member_is_not_released_before_the_cluster_knows_its_new_address() -> Checked {
-    let moved =
-        Script::cluster(WITH_LEARNERS, 3, 3)?.fault(Fault::ChangeAddress, 1)?.until(restart)?.act(1)?;
-    let serving = moved.then(Event::Raft(0))?.alone(1)?;
+    let moved = three()?.fault(ChangeAddress, 1)?.until(restart)?.act(1)?;
+    let serving = moved.raft()?.alone(1)?;
     serving.ask(Command::Release, 1)?.fails_with(1, "a change of address")?.end()
 }
 
@@ -228,14 +203,12 @@ fn no_second_voter_is_added_beside_a_standalone_member_that_nobody_could_clear_i
 
 #[test]
 fn an_unanswered_add_holds_up_a_release_and_an_adoption_for_replace_after() -> Checked {
-    let on_its_way = Script::cluster(WITHOUT_LEARNERS, 4, 3)?.scale(4)?.until(add)?;
-    let mut script =
-        on_its_way.then(Event::Act(0, Ending::Delayed))?.scale(3)?.work()?.then(Event::Vanish(0))?;
+    let mut script = with_an_unanswered_add(3)?.then(Event::Vanish(0))?;
     for command in [Command::Release, Command::Adopt] {
         let is_queueing = |sim: &Sim| {
             sim.hosts[1].migrator.as_ref().is_some_and(|it| it.migration.phase == Phase::Queueing)
         };
-        let waiting = script.ask(command, 1)?.work()?.then(Event::MinutesPass)?.work()?;
+        let waiting = script.ask(command, 1)?.work()?.then(MinutesPass)?.work()?;
         let done = waiting.expect("a wait", is_queueing).conclude(1)?;
         script = done.expect("success", |sim| sim.hosts[1].failed_migration.is_none());
     }
@@ -245,37 +218,33 @@ fn an_unanswered_add_holds_up_a_release_and_an_adoption_for_replace_after() -> C
 #[test]
 fn the_last_to_leave_clears_the_records_once_though_a_spare_puts_them_back() -> Checked {
     let script = half_adopted()?.ask(Command::Release, 0)?;
-    let alone = script.fault(Fault::KillWarden, 3)?.then(Event::Expire(3))?;
+    let alone = script.fault(KillWarden, 3)?.then(Event::Expire(3))?;
     let (migration, mut world) = (alone.sim().hosts[0].migrator.clone().unwrap().migration, alone.world(0));
-    let ClusterView::Current(View { records: Ok(records), .. }) = &mut world.cluster_view else {
-        panic!("no quorum")
-    };
-    records.nodes.clear();
+    records_in(&mut world).nodes.clear();
     let migration = Migration { phase: Phase::Settling(None), ..migration };
     let next = |has_cleared| {
         adopt::next(&world, &migration, &MigrationStatus { has_cleared, ..MigrationStatus::default() })
     };
     assert_eq!(next(false), Ok(MigrationStep::Clear));
-    assert!(
-        matches!(next(true), Ok(MigrationStep::Commit(commit)) if commit.state.iter().all(|it| it.assignments.is_empty()))
-    );
+    let Ok(MigrationStep::Commit(commit)) = next(true) else { panic!("nothing is committed") };
+    assert!(commit.state.iter().all(|state| state.assignments.is_empty()));
     Ok(())
 }
 
 #[test]
 fn a_spare_that_was_away_for_the_last_release_holds_up_neither_that_nor_an_adoption() -> Checked {
-    let away = Script::cluster(WITH_LEARNERS, 2, 1)?.fault(Fault::CutOff, 1)?.then(Event::Expire(1))?;
+    let away = cluster(2, 1)?.fault(CutOff, 1)?.then(Event::Expire(1))?;
     let mut script = away.ask(Command::Release, 0)?.then(Event::Expire(0))?;
-    while state(script.sim()).is_some() {
+    while script.sim().state().is_some() {
         if script.sim().hosts[0].process.is_some() && !script.sim().has_quorum() {
-            script = script.then(Event::Raft(0))?;
+            script = script.raft()?;
         }
-        script = script.then(Event::Turn(0, Ending::Clean))?;
+        script = script.turn(0)?;
     }
-    let released = script.then(Event::Mend(1))?.conclude(0)?;
+    let released = script.mend(1)?.conclude(0)?;
     let Some(Err(wait @ Wait::RecordsMissing { .. })) = plan(&released.world(1)).cluster else {
         panic!("the spare does not wait for the records")
     };
     assert!(wait.explained().contains("`etcd-warden release` here"), "{wait}");
-    released.migration(Command::Adopt, &[0])?.expect("records", |sim| state(sim).is_some()).end()
+    released.migration(Command::Adopt, &[0])?.expect("records", |sim| sim.state().is_some()).end()
 }

@@ -1,18 +1,8 @@
 //! Scripts for `restore` and `recover`: the traps of their guards, and the ways in which they are cut short.
 
-use std::sync::Arc;
-
-use crate::model::*;
-use crate::plan::*;
-use crate::sim::Checked;
-use crate::sim::event::{Command, Ending, Event, Fault, RecoveryKind, TlsEvent};
+use super::*;
+use crate::sim::event::RecoveryKind::{Recover, Restore, RestoreUnaware};
 use crate::sim::host::Disk;
-use crate::sim::script::{Script, promote};
-use crate::sim::state::{Sim, WITH_LEARNERS};
-
-fn three() -> Checked<Script> {
-    Script::cluster(WITH_LEARNERS, 3, 3)
-}
 
 fn person(kind: RecoveryKind, node: usize) -> Event {
     Event::Person(Command::Recovery(kind), node)
@@ -28,57 +18,53 @@ fn enters(step: &Step) -> bool {
 }
 
 fn epoch(sim: &Sim) -> u32 {
-    sim.tip.as_ref().and_then(|tip| tip.state()).map_or(0, |state| state.epoch.number)
+    sim.state().map_or(0, |state| state.epoch.number)
+}
+
+fn order_on_node_0(script: &Script) -> &Order {
+    let part = &script.sim().hosts[0].node_state.recovery.part;
+    let Some(RecoveryPhase::Leading { order, .. }) = part else { panic!("it is refused") };
+    order
 }
 
 /// Node 0 has missed the last entries, node 1 has them, and the other three are gone.
 fn two_of_five_survive() -> Checked<Script> {
-    let behind = Script::cluster(WITH_LEARNERS, 5, 5)?.fault(Fault::PowerOff, 0)?.work()?;
-    (2..5).try_fold(behind, |script, node| script.fault(Fault::Destroy, node))?.then(Event::Mend(0))?.work()
+    let behind = cluster(5, 5)?.fault(PowerOff, 0)?.work()?;
+    behind.faults(Destroy, 2..5)?.mend(0)?.work()
 }
 
 pub fn trap_for(guard: Guard) -> Checked<Script> {
+    let restoring = || three()?.then(person(Restore, 0));
     match guard {
-        Guard::FenceBeforeEntering => three()?.then(person(RecoveryKind::Restore, 0))?.work(),
-        Guard::AssumeDownForEachAbsentNode => {
-            three()?.fault(Fault::CutOff, 0)?.refused(person(RecoveryKind::Recover, 0))?.work()
-        }
-        Guard::RecoverOnlyWithoutQuorum => three()?.refused(person(RecoveryKind::Recover, 0))?.work(),
-        Guard::NewestSurvivor => two_of_five_survive()?.then(person(RecoveryKind::Recover, 0))?.work(),
-        Guard::OneRecoveryAtATime => three()?
-            .then(person(RecoveryKind::Restore, 0))?
-            .refused(person(RecoveryKind::Restore, 1))?
-            .until(commits)?
-            .never(commits),
-        Guard::RestartCallsOff => three()?
-            .then(person(RecoveryKind::Restore, 0))?
-            .fault(Fault::PowerOff, 0)?
-            .work()?
-            .then(Event::AgesPass),
+        Guard::FenceBeforeEntering => restoring()?.work(),
+        Guard::AssumeDownForEachAbsentNode => three()?.fault(CutOff, 0)?.refused(person(Recover, 0))?.work(),
+        Guard::RecoverOnlyWithoutQuorum => three()?.refused(person(Recover, 0))?.work(),
+        Guard::NewestSurvivor => two_of_five_survive()?.then(person(Recover, 0))?.work(),
+        Guard::OneRecoveryAtATime => restoring()?.refused(person(Restore, 1))?.until(commits)?.never(commits),
+        Guard::RestartCallsOff => restoring()?.fault(PowerOff, 0)?.work()?.then(AgesPass),
         Guard::FollowOnlyWithQuorum => {
-            let entered = three()?.then(person(RecoveryKind::Restore, 0))?.until(enters)?.act(0)?;
-            entered.refused(Event::Turn(1, Ending::Clean))
+            restoring()?.until(enters)?.act(0)?.refused(Event::Turn(1, Ending::Clean))
         }
         Guard::FenceOutlastsSilence => {
-            let entered = three()?.then(person(RecoveryKind::Restore, 0))?.until(enters)?.act(0)?;
-            entered.fault(Fault::CutOff, 0)?.work()?.then(Event::AgesPass)?.work()
+            let entered = restoring()?.until(enters)?.act(0)?;
+            entered.fault(CutOff, 0)?.work()?.then(AgesPass)?.work()
         }
-        Guard::FollowOnlyDescendant => forked()?.fault(Fault::Reimage, 0),
+        Guard::FollowOnlyDescendant => forked()?.fault(Reimage, 0),
         other => panic!("{other:?} guards no recovery"),
     }
 }
 
 /// Node 0 and node 1 have each begun an epoch while the other was off.
 fn forked() -> Checked<Script> {
-    let alone = three()?.fault(Fault::PowerOff, 1)?.fault(Fault::PowerOff, 2)?.work()?;
-    let first = alone.then(person(RecoveryKind::Recover, 0))?.work()?.fault(Fault::PowerOff, 0)?;
-    let second = first.then(Event::Mend(1))?.work()?.then(person(RecoveryKind::RestoreUnaware, 1))?.work()?;
-    second.then(Event::Mend(0))?.work()
+    let alone = three()?.faults(PowerOff, [1, 2])?.work()?;
+    let first = alone.then(person(Recover, 0))?.work()?.fault(PowerOff, 0)?;
+    let second = first.mend(1)?.work()?.then(person(RestoreUnaware, 1))?.work()?;
+    second.mend(0)?.work()
 }
 
 #[test]
 fn a_recovery_goes_on_from_the_newest_survivor_wherever_it_is_asked_for() -> Checked {
-    let recovered = two_of_five_survive()?.then(person(RecoveryKind::Recover, 0))?.until(enters)?;
+    let recovered = two_of_five_survive()?.then(person(Recover, 0))?.until(enters)?;
     recovered.expect("node 1 to lead", |sim| sim.hosts[1].pending().is_some_and(enters)).end()
 }
 
@@ -86,29 +72,20 @@ fn a_recovery_goes_on_from_the_newest_survivor_wherever_it_is_asked_for() -> Che
 fn a_fork_is_reported_on_both_sides_and_a_restore_ends_it() -> Checked {
     let forked = forked()?;
     for node in [0, 1] {
-        assert!(
-            recovery::warnings(&forked.world(node)).concat().contains("neither cluster"),
-            "node {node} reports nothing"
-        );
+        let warnings = recovery::warnings(&forked.world(node)).concat();
+        assert!(warnings.contains("neither cluster"), "node {node} reports nothing");
     }
-    let joined = forked
-        .then(person(RecoveryKind::Restore, 1))?
-        .work()?
-        .expect("a second epoch", |sim| epoch(sim) == 2);
-    joined.end()
+    forked.then(person(Restore, 1))?.work()?.expect("a second epoch", |sim| epoch(sim) == 2).end()
 }
 
 #[test]
 fn a_restore_on_new_hosts_replaces_the_old_cluster_on_the_node_that_was_off() -> Checked {
-    let off = three()?.fault(Fault::PowerOff, 2)?;
-    let new_hosts = off.fault(Fault::PowerOff, 0)?.fault(Fault::PowerOff, 1)?.with(|sim| {
-        sim.hosts[..2]
-            .iter_mut()
-            .for_each(|host| (host.disk, host.node_state) = (Disk::Empty, NodeState::default()));
+    let new_hosts = three()?.faults(PowerOff, [2, 0, 1])?.with(|sim| {
+        for host in &mut sim.hosts[..2] {
+            (host.disk, host.node_state) = (Disk::Empty, NodeState::default());
+        }
     });
-    let restored = new_hosts.then(Event::Mend(0))?.then(Event::Mend(1))?;
-    let back =
-        restored.then(person(RecoveryKind::RestoreUnaware, 0))?.work()?.then(Event::Mend(2))?.work()?;
+    let back = new_hosts.mend(0)?.mend(1)?.then(person(RestoreUnaware, 0))?.work()?.mend(2)?.work()?;
     back.expect("three in the new epoch", |sim| epoch(sim) == 1 && sim.connected().len() == 3).end()
 }
 
@@ -118,9 +95,8 @@ fn a_drill_on_a_former_node_takes_no_member_from_the_cluster_that_it_copies() ->
     let ours = world.node_state.cluster.clone().unwrap();
     let epoch = Epoch { number: 1, id: EpochId(7), sources: [ours.id].into(), ..Epoch::default() };
     let copy = KnownCluster { id: ClusterId(7), epoch: epoch.into(), ..KnownCluster::clone(&ours) };
-    world.recovery_view.peers = vec![
-        RecoveryStatus { known: Some(copy.into()), ..recovery::recovery_status(&three()?.world(1)) }.into(),
-    ];
+    let drill = RecoveryStatus { known: Some(copy.into()), ..recovery::recovery_status(&three()?.world(1)) };
+    world.recovery_view.peers = vec![drill.into()];
     assert_eq!(recovery::take_over(&world), None);
     assert!(recovery::warnings(&world).concat().contains("neither cluster"));
     Ok(())
@@ -133,13 +109,13 @@ fn a_warden_that_dies_at_any_step_leaves_the_old_cluster_or_the_new() -> Checked
         let left = std::cell::Cell::new(steps);
         let is_last =
             |step: &Step| matches!(step, Step::Recovery(_)) && left.replace(left.get().max(1) - 1) == 0;
-        let paused = three()?.then(person(RecoveryKind::Restore, 0))?.until(is_last)?;
+        let paused = three()?.then(person(Restore, 0))?.until(is_last)?;
         let actor = paused.paused_node();
         let back = match actor == victim {
             true => paused.then(Event::Act(victim, Ending::Crash))?,
-            false => paused.fault(Fault::KillWarden, victim)?.act(actor)?,
+            false => paused.fault(KillWarden, victim)?.act(actor)?,
         };
-        let back = back.then(Event::Mend(victim))?.work()?;
+        let back = back.mend(victim)?.work()?;
         outcomes.insert(back.world(0).epoch().map(|epoch| epoch.number));
         back.end()?;
     }
@@ -150,121 +126,102 @@ fn a_warden_that_dies_at_any_step_leaves_the_old_cluster_or_the_new() -> Checked
 #[test]
 fn a_recovery_does_not_start_from_settings_that_stopped_a_rollout() -> Checked {
     let halted = three()?.ask(Command::Tune { is_fatal: true }, 0)?.work()?;
-    let alone = halted.fault(Fault::Destroy, 1)?.fault(Fault::Destroy, 2)?.work()?;
-    let is_plain =
-        |sim: &Sim| sim.hosts[0].node_state.member.iter().all(|own| own.settings.pod.etcd_env.is_empty());
-    let recovered = alone.then(person(RecoveryKind::Recover, 0))?.work()?;
+    let alone = halted.faults(Destroy, [1, 2])?.work()?;
+    let is_plain = |sim: &Sim| sim.hosts[0].own().is_none_or(|own| own.settings.pod.etcd_env.is_empty());
+    let recovered = alone.then(person(Recover, 0))?.work()?;
     recovered.expect("a new epoch on the old settings", |sim| epoch(sim) == 1 && is_plain(sim)).end()
 }
 
 #[test]
 fn a_member_that_was_outvoted_is_no_survivor_even_with_no_state_to_read() -> Checked {
     let three = three()?;
-    let id = three.sim().hosts[1].replica().unwrap().id;
+    let id = id_on(three.sim(), 1);
     let outvoted = three.with_state(|state| _ = state.maintenance.divergence.outvoted.insert(id));
-    let outvoted = outvoted.then(Event::Turn(1, Ending::Clean))?.then(Event::Turn(2, Ending::Clean))?;
-    let data_status = |node| {
-        recovery::recovery_status(&World { cluster_view: ClusterView::Unreachable, ..outvoted.world(node) })
-            .data_status
-    };
+    let outvoted = outvoted.turn(1)?.turn(2)?;
+    let data_status = |node| recovery::recovery_status(&blind(outvoted.world(node))).data_status;
     assert!(matches!([1, 2].map(data_status), [DataStatus::Unusable(_), DataStatus::Log(_)]));
     Ok(())
 }
 
 #[test]
 fn a_new_epoch_goes_on_from_the_stage_of_a_rotation_that_the_newest_survivor_saw() -> Checked {
-    let first_gate = Script::cluster(WITH_LEARNERS, 5, 5)?.then(Event::Tls(TlsEvent::SwapCa))?.work()?;
-    let confirmed =
-        first_gate.fault(Fault::PowerOff, 0)?.work()?.then(Event::Tls(TlsEvent::Confirm(1)))?.work()?;
-    let two_left = (2..5).try_fold(confirmed, |script, node| script.fault(Fault::Destroy, node))?;
-    let asked = two_left.then(Event::Mend(0))?.work()?.then(person(RecoveryKind::Recover, 0))?;
-    let Some(RecoveryPhase::Leading { order, .. }) = asked.world(0).node_state.recovery.part else {
-        panic!("it is refused")
-    };
-    assert!(order.rotation.as_ref().is_some_and(|rotation| rotation.confirmed), "{:?}", order.rotation);
+    let first_gate = cluster(5, 5)?.then(Event::Tls(TlsEvent::SwapCa))?.work()?;
+    let confirmed = first_gate.fault(PowerOff, 0)?.work()?.then(Event::Tls(TlsEvent::Confirm(1)))?.work()?;
+    let asked = confirmed.faults(Destroy, 2..5)?.mend(0)?.work()?.then(person(Recover, 0))?;
+    let rotation = order_on_node_0(&asked).rotation.clone();
+    assert!(rotation.as_ref().is_some_and(|rotation| rotation.confirmed), "{rotation:?}");
     asked.end()
 }
 
 #[test]
 fn a_recovery_does_not_overlook_the_epoch_that_a_spare_has_begun() -> Checked {
-    let restoring =
-        Script::cluster(WITH_LEARNERS, 2, 1)?.then(person(RecoveryKind::Restore, 1))?.until(enters)?;
-    let started = restoring.act(1)?.then(Event::Turn(1, Ending::Clean))?;
-    let asked = started.then(person(RecoveryKind::Recover, 0))?.fault(Fault::KillWarden, 1)?.work()?;
+    let restoring = cluster(2, 1)?.then(person(Restore, 1))?.until(enters)?;
+    let started = restoring.act(1)?.turn(1)?;
+    let asked = started.then(person(Recover, 0))?.fault(KillWarden, 1)?.work()?;
     asked.expect("the restore's epoch", |sim| epoch(sim) == 1).end()
 }
 
 #[test]
 fn a_recovery_is_refused_beside_the_epoch_of_a_leading_node_whose_warden_has_died() -> Checked {
-    let restoring =
-        Script::cluster(WITH_LEARNERS, 2, 1)?.then(person(RecoveryKind::Restore, 1))?.until(enters)?;
-    let serving = restoring.act(1)?.then(Event::Turn(1, Ending::Clean))?.then(Event::Raft(0))?;
-    serving.fault(Fault::KillWarden, 1)?.refused(person(RecoveryKind::Recover, 0))?.end()
+    let restoring = cluster(2, 1)?.then(person(Restore, 1))?.until(enters)?;
+    let serving = restoring.act(1)?.turn(1)?.raft()?;
+    serving.fault(KillWarden, 1)?.refused(person(Recover, 0))?.end()
 }
 
 #[test]
 fn a_restore_is_called_off_when_the_warden_of_a_cluster_that_it_replaces_dies() -> Checked {
-    let off = Script::cluster(WITH_LEARNERS, 2, 1)?.fault(Fault::PowerOff, 0)?;
-    let elsewhere = off.then(person(RecoveryKind::Restore, 1))?.work()?.then(Event::Mend(0))?;
-    elsewhere.then(person(RecoveryKind::Restore, 0))?.fault(Fault::KillWarden, 1)?.never(commits)?.end()
-}
-
-/// Node 0 led, was cut off, and has the longest log.
-/// Node 1 has what was acknowledged since, and the rest are gone.
-fn a_deposed_leader_survives() -> Checked<Script> {
-    let deposed = Script::cluster(WITH_LEARNERS, 5, 5)?.fault(Fault::CutOff, 0)?.work()?;
-    let two_left = (2..5).try_fold(deposed, |script, node| script.fault(Fault::Destroy, node))?;
-    let log = |sim: &Sim, node: usize| sim.hosts[node].replica().unwrap().log;
-    Ok(two_left.then(Event::Mend(0))?.expect("a longer log", |sim| log(sim, 0).index > log(sim, 1).index))
+    let off = cluster(2, 1)?.fault(PowerOff, 0)?;
+    let elsewhere = off.then(person(Restore, 1))?.work()?.mend(0)?;
+    elsewhere.then(person(Restore, 0))?.fault(KillWarden, 1)?.never(commits)?.end()
 }
 
 #[test]
 fn a_recovery_prefers_a_later_term_to_a_longer_log() -> Checked {
-    let entering = a_deposed_leader_survives()?.then(person(RecoveryKind::Recover, 0))?.until(enters)?;
+    // Node 0 led and was cut off. Node 1 has what was acknowledged since, and the rest are gone.
+    let two_left = cluster(5, 5)?.fault(CutOff, 0)?.work()?.faults(Destroy, 2..5)?.mend(0)?;
+    let log = |sim: &Sim, node: usize| sim.hosts[node].replica().unwrap().log;
+    let deposed = two_left.expect("a longer log", |sim| log(sim, 0).index > log(sim, 1).index);
+    let entering = deposed.then(person(Recover, 0))?.until(enters)?;
     assert_eq!(entering.paused_node(), 1);
     entering.end()
 }
 
 #[test]
 fn a_recovery_is_called_off_when_the_newest_data_becomes_unreadable() -> Checked {
-    let asked = two_of_five_survive()?.then(person(RecoveryKind::Recover, 0))?.fault(Fault::Unreadable, 1)?;
+    let asked = two_of_five_survive()?.then(person(Recover, 0))?.fault(Unreadable, 1)?;
     let called_off =
         asked.never(commits)?.expect("no fence", |sim| !sim.hosts[0].node_state.recovery.is_under_way());
-    called_off.then(Event::Mend(1))?.then(person(RecoveryKind::Recover, 0))?.until(enters)?.end()
+    called_off.mend(1)?.then(person(Recover, 0))?.until(enters)?.end()
 }
 
 #[test]
 fn a_recovery_goes_on_from_a_voter_whose_warden_missed_its_promotion() -> Checked {
-    let promoted = Script::cluster(WITH_LEARNERS, 2, 1)?.scale(2)?.until(promote)?.resume()?;
-    let alone = promoted.fault(Fault::Destroy, 0)?.work()?;
-    alone.then(person(RecoveryKind::Recover, 1))?.until(enters)?.end()
+    let promoted = cluster(2, 1)?.scale(2)?.until(promote)?.resume()?;
+    let alone = promoted.fault(Destroy, 0)?.work()?;
+    alone.then(person(Recover, 1))?.until(enters)?.end()
 }
 
 #[test]
 fn a_recovery_goes_on_from_a_voter_that_is_down_and_was_never_seen_to_be_one() -> Checked {
-    let promoting = Script::cluster(WITH_LEARNERS, 4, 3)?.scale(4)?.until(promote)?;
-    let promoted = promoting.fault(Fault::PowerOff, 2)?.resume()?.fault(Fault::KillMember, 3)?;
-    let two_left = promoted.fault(Fault::Destroy, 0)?.fault(Fault::Destroy, 1)?.then(Event::Mend(2))?;
-    let entering = two_left.then(person(RecoveryKind::Recover, 2))?.until(commits)?;
+    let promoting = cluster(4, 3)?.scale(4)?.until(promote)?;
+    let promoted = promoting.fault(PowerOff, 2)?.resume()?.fault(KillMember, 3)?;
+    let two_left = promoted.faults(Destroy, [0, 1])?.mend(2)?;
+    let entering = two_left.then(person(Recover, 2))?.until(commits)?;
     assert_eq!(entering.paused_node(), 3);
     entering.end()
 }
 
-/// Node 0 has begun an epoch while the other two were off.
-fn recovered_alone() -> Checked<Script> {
-    let alone = three()?.fault(Fault::PowerOff, 1)?.fault(Fault::PowerOff, 2)?.work()?;
-    alone.then(person(RecoveryKind::Recover, 0))?.until(enters)?.act(0)
-}
-
 #[test]
 fn old_members_do_not_start_within_reach_of_a_later_epoch_even_before_it_has_quorum() -> Checked {
-    let back = recovered_alone()?.then(Event::Mend(1))?.then(Event::Mend(2))?.alone(1)?.alone(2)?;
+    let alone = three()?.faults(PowerOff, [1, 2])?.work()?;
+    let recovered = alone.then(person(Recover, 0))?.until(enters)?.act(0)?;
+    let back = recovered.mend(1)?.mend(2)?.alone(1)?.alone(2)?;
     back.expect("no old member", |sim| sim.hosts[1..3].iter().all(|at| at.process.is_none())).end()
 }
 
 #[test]
 fn a_restore_carries_over_what_another_node_changes_before_it_is_fenced() -> Checked {
-    let drafted = three()?.then(person(RecoveryKind::Restore, 0))?.then(Event::Turn(0, Ending::Clean))?;
+    let drafted = three()?.then(person(Restore, 0))?.turn(0)?;
     let changed = drafted.ask(Command::Pause(true), 1)?.ask(Command::Scale(2), 2)?.alone(0)?;
     let restored = changed.refused(Event::Person(Command::Pause(false), 1))?.work()?;
     restored.expect("both changes", |sim| epoch(sim) == 1 && sim.spec().paused && sim.size() == 2).end()
@@ -278,18 +235,13 @@ fn a_restore_takes_no_word_for_a_removed_member_that_a_warden_still_remembers() 
         let boot = Entry { id: MemberId(7), name: "boot".into(), role: Role::Voter, peer_urls, client_urls };
         known.members.push(boot.into());
     });
-    let restored = behind.then(person(RecoveryKind::Restore, 0))?.alone(0)?.work()?;
+    let restored = behind.then(person(Restore, 0))?.alone(0)?.work()?;
     restored.expect("a new epoch", |sim| epoch(sim) == 1).end()
 }
 
 /// As node 0 would send it for a restore.
 fn fence_with_no_order() -> Checked<Arc<Fence>> {
-    let Some(RecoveryPhase::Leading { order, .. }) =
-        three()?.then(person(RecoveryKind::Restore, 0))?.world(0).node_state.recovery.part
-    else {
-        panic!("it is refused")
-    };
-    Ok(order.fence.clone())
+    Ok(order_on_node_0(&three()?.then(person(Restore, 0))?).fence.clone())
 }
 
 #[test]
@@ -303,10 +255,10 @@ fn a_call_to_stop_is_refused_unless_a_warden_says_that_it_leads_that_epoch() -> 
 #[test]
 fn a_fence_lifts_once_its_node_answers_that_it_leads_nothing_and_not_while_it_is_silent() -> Checked {
     let fence = fence_with_no_order()?;
-    let fenced = three()?.fault(Fault::KillWarden, 0)?.with(|sim| {
+    let fenced = three()?.fault(KillWarden, 0)?.with(|sim| {
         sim.past.epochs.commands = 1;
         sim.hosts[1..3].iter_mut().for_each(|at| at.node_state.recovery.fences.push(fence.clone()));
     });
-    let silent = fenced.work()?.then(Event::AgesPass)?.work()?.expect("no quorum", |sim| !sim.has_quorum());
-    silent.then(Event::Mend(0))?.work()?.expect("quorum", Sim::has_quorum).end()
+    let silent = fenced.work()?.then(AgesPass)?.work()?.expect("no quorum", |sim| !sim.has_quorum());
+    silent.mend(0)?.work()?.expect("quorum", Sim::has_quorum).end()
 }

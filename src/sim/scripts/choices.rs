@@ -1,15 +1,6 @@
 //! Choices that are a matter of judgement and not of safety, so no promise would catch a wrong one.
 
-use std::sync::Arc;
-use std::time::Duration;
-
-use crate::model::*;
-use crate::plan::*;
-use crate::sim::Checked;
-use crate::sim::event::{Command, Event, Fault};
-use crate::sim::script::{Script, first_start, remove};
-use crate::sim::state::{Sim, WITH_LEARNERS, WITHOUT_LEARNERS};
-use crate::spec::Spec;
+use super::*;
 
 fn holders(sim: &Sim) -> Vec<usize> {
     sim.nodes().filter(|node| sim.hosts[*node].process.is_some()).collect()
@@ -17,23 +8,24 @@ fn holders(sim: &Sim) -> Vec<usize> {
 
 fn in_zones(mut script: Script, zones: &[&str]) -> Checked<Script> {
     for (node, zone) in zones.iter().enumerate() {
-        script = script.with_node(node, |node| {
-            node.labels = [("topology.kubernetes.io/zone".into(), zone.to_string())].into()
-        });
+        let labels = [("topology.kubernetes.io/zone".into(), zone.to_string())].into();
+        script = script.with_node(node, |node| node.labels = labels);
     }
     script.work()
 }
 
 fn edit_registration(world: &mut World, node: usize, change: impl FnOnce(&mut Registration)) {
-    let ClusterView::Current(View { records: Ok(records), .. }) = &mut world.cluster_view else {
-        panic!("no quorum")
-    };
-    change(Arc::make_mut(&mut records.nodes[node]));
+    change(Arc::make_mut(&mut records_in(world).nodes[node]));
+}
+
+/// Three members and a spare. Node 1 is no place for a member any more.
+fn tainted() -> Checked<Script> {
+    Ok(cluster(4, 3)?.with_node(1, |node| node.taints = vec!["retired:NoExecute".parse().unwrap()]))
 }
 
 #[test]
 fn growing_and_shrinking_keep_the_zones_spread() -> Checked {
-    let zoned = in_zones(Script::cluster(WITH_LEARNERS, 5, 1)?, &["a", "a", "a", "b", "c"])?;
+    let zoned = in_zones(cluster(5, 1)?, &["a", "a", "a", "b", "c"])?;
     let grown = zoned.scale(3)?.work()?.expect("one in each zone", |sim| holders(sim) == [0, 3, 4]);
     let shrunk = grown.scale(5)?.work()?.scale(3)?.work()?;
     shrunk.expect("one in each zone, and the leader kept", |sim| holders(sim) == [0, 3, 4]).end()
@@ -41,42 +33,44 @@ fn growing_and_shrinking_keep_the_zones_spread() -> Checked {
 
 #[test]
 fn a_shrink_takes_the_unhealthy_member_first() -> Checked {
-    let shrunk = Script::cluster(WITH_LEARNERS, 4, 4)?.fault(Fault::PowerOff, 1)?.scale(3)?.work()?;
-    let shrunk = shrunk
-        .expect("a wait for its links to time out", |sim| sim.tip.iter().all(|tip| tip.members.len() == 4))
-        .then(Event::AWhilePasses)?
-        .work()?;
-    shrunk
-        .expect("the three that are up", |sim| holders(sim) == [0, 2, 3] && sim.connected().len() == 3)
-        .end()
+    let shrunk = cluster(4, 4)?.fault(PowerOff, 1)?.scale(3)?.work()?;
+    let waiting = shrunk.expect("a wait for its links to time out", |sim| sim.members().count() == 4);
+    let shrunk = waiting.then(AWhilePasses)?.work()?;
+    let are_the_rest = |sim: &Sim| holders(sim) == [0, 2, 3] && sim.connected().len() == 3;
+    shrunk.expect("the three that are up", are_the_rest).end()
 }
 
 #[test]
 fn a_member_on_a_tainted_node_leaves_only_after_its_successor_has_come() -> Checked {
-    let tainted = Script::cluster(WITH_LEARNERS, 4, 3)?
-        .with_node(1, |node| node.taints = vec!["retired:NoExecute".parse().unwrap()]);
-    let leaving = tainted.until(|step| matches!(step, Step::Call(Call::Remove { .. })))?;
+    let leaving = tainted()?.until(remove)?;
     let moved = leaving.expect("four", |sim| sim.connected().len() == 4).act(0)?.work()?;
     moved.expect("the spare in its place", |sim| holders(sim) == [0, 2, 3]).end()
 }
 
 #[test]
+fn a_node_that_can_hold_no_member_coordinates_only_while_no_other_warden_is_up() -> Checked {
+    let is_worker =
+        |sim: &Sim| sim.tip.as_ref().unwrap().records().coordinator.as_ref().unwrap().node == "node-3";
+    let with_worker = cluster(4, 3)?.then(Event::Local(LocalFault::Taint, 3))?.work()?;
+    let vacant = with_worker.fault(KillWarden, 0)?.then(Event::Expire(0))?;
+    assert_eq!(plan(&vacant.world(3)).presence, None);
+    let vacant = vacant.then(AWhilePasses)?;
+    assert_eq!(plan(&vacant.world(3)).presence, Some(Ok(Step::Campaign)));
+    let alone = vacant.faults(KillWarden, [1, 2])?.work()?.expect("the worker", is_worker);
+    alone.mend(1)?.work()?.expect("a master", |sim| !is_worker(sim)).end()
+}
+
+#[test]
 fn a_cordoned_node_keeps_its_member_and_holds_up_the_removal_of_another() -> Checked {
-    let cordoned = Script::cluster(WITH_LEARNERS, 4, 4)?
-        .with_node(1, |node| node.cordoned = true)
-        .work()?
-        .scale(3)?
-        .work()?;
-    let uncordoned = cordoned
-        .expect("four", |sim| holders(sim).len() == 4)
-        .with_node(1, |node| node.cordoned = false)
-        .work()?;
+    let cordoned = cluster(4, 4)?.with_node(1, |node| node.cordoned = true).work()?;
+    let held_up = cordoned.scale(3)?.work()?.expect("four", |sim| holders(sim).len() == 4);
+    let uncordoned = held_up.with_node(1, |node| node.cordoned = false).work()?;
     uncordoned.expect("three", |sim| holders(sim) == [0, 1, 2]).end()
 }
 
 #[test]
 fn no_member_leaves_while_clients_have_yet_to_find_another() -> Checked {
-    let mut world = Script::cluster(WITH_LEARNERS, 3, 3)?.scale(2)?.world(0);
+    let mut world = three()?.scale(2)?.world(0);
     assert!(matches!(plan(&world).cluster, Some(Ok(_))));
     let staying = world.node_state.member.as_ref().map(|own| own.id);
     edit_registration(&mut world, 1, |registration| registration.unconnected = staying);
@@ -85,12 +79,19 @@ fn no_member_leaves_while_clients_have_yet_to_find_another() -> Checked {
 }
 
 #[test]
+fn a_stuck_gateway_holds_a_removal_up_only_for_a_while() -> Checked {
+    let stuck = three()?.then(Event::Local(LocalFault::StuckGateway, 1))?.work()?;
+    let waiting = stuck.scale(2)?.never(remove)?.expect("three", |sim| holders(sim).len() == 3);
+    waiting.then(AWhilePasses)?.work()?.expect("two", |sim| holders(sim).len() == 2).end()
+}
+
+#[test]
 fn a_learner_that_missed_its_announcement_is_restarted_or_promoted_but_never_both() -> Checked {
-    let is_at = |wanted: fn(&JoinStage) -> bool| move |step: &Step| matches!(step, Step::Commit(Commit { state: Some(state), .. }) if state.join().is_some_and(|it| wanted(&it.stage)));
-    let caught_up = Script::cluster(WITH_LEARNERS, 2, 1)?
-        .scale(2)?
-        .until(is_at(|it| matches!(it, JoinStage::Promoting(_))))?;
-    let caught_up = caught_up.alone(1)?;
+    let records_promotion = |step: &Step| {
+        let Step::Commit(Commit { state: Some(state), .. }) = step else { return false };
+        state.join().is_some_and(|join| matches!(join.stage, JoinStage::Promoting(_)))
+    };
+    let caught_up = cluster(2, 1)?.scale(2)?.until(records_promotion)?.alone(1)?;
     let warn =
         |world: &mut World| edit_registration(world, 1, |it| it.member.as_mut().unwrap().may_restart = true);
     let restarts = |world: &World| plan(world).member == Some(Ok(Step::Launch(Launch::Restart)));
@@ -98,9 +99,8 @@ fn a_learner_that_missed_its_announcement_is_restarted_or_promoted_but_never_bot
     let mut joiner = caught_up.world(1);
     joiner.local.missed_announcement = true;
     assert!(!restarts(&joiner));
-    assert!(
-        matches!(plan(&joiner).presence, Some(Ok(Step::Register(it))) if it.member.as_ref().unwrap().may_restart)
-    );
+    let Some(Ok(Step::Register(told))) = plan(&joiner).presence else { panic!("it says nothing") };
+    assert!(told.member.as_ref().unwrap().may_restart);
     warn(&mut joiner);
     assert!(restarts(&joiner));
     let mut beside_an_earlier_release = joiner.clone();
@@ -120,7 +120,7 @@ fn a_learner_that_missed_its_announcement_is_restarted_or_promoted_but_never_bot
 
 #[test]
 fn a_restart_between_two_observations_has_the_members_compared_again() -> Checked {
-    let mut world = Script::cluster(WITH_LEARNERS, 3, 3)?.world(0);
+    let mut world = three()?.world(0);
     world.jobs.compared =
         world.cluster_view.current().unwrap().members.iter().map(|member| member.id).collect();
     let still_compared = [Some(7), None, Some(7), Some(8)].map(|incarnation| {
@@ -134,12 +134,10 @@ fn a_restart_between_two_observations_has_the_members_compared_again() -> Checke
 
 #[test]
 fn a_slow_learner_stays_for_as_long_as_it_makes_progress() -> Checked {
-    let started = Script::cluster(WITH_LEARNERS, 2, 1)?.scale(2)?.until(first_start)?.act(1)?;
+    let started = cluster(2, 1)?.scale(2)?.until(first_start)?.act(1)?;
     let mut world = started.alone(1)?.world(0);
     let mut four_minutes_later = |received| {
-        edit_registration(&mut world, 1, |registration| {
-            registration.member.as_mut().unwrap().progress = received
-        });
+        edit_registration(&mut world, 1, |it| it.member.as_mut().unwrap().progress = received);
         world.clocks = Clocks::advanced(&world, Duration::from_mins(4));
         plan(&world).cluster.unwrap().map_or_else(|wait| wait.reason().into(), |step| step.to_string())
     };
@@ -161,35 +159,20 @@ fn a_preview_lists_the_operations_the_pauses_and_what_would_stop_them() -> Check
     assert!(grown.pauses.is_empty() && grown.blocked.unwrap().contains("no eligible node is free"));
     assert!(of(WITHOUT_LEARNERS, 1, 3)?.pauses.concat().contains("writes pause until it has started"));
     let shrunk = of(WITH_LEARNERS, 3, 1)?;
-    assert!(
-        shrunk.steps.len() == 2
-            && shrunk.steps[0].starts_with("remove etcd-0002")
-            && shrunk.blocked.is_none()
-    );
+    assert!(shrunk.steps.len() == 2 && shrunk.steps[0].starts_with("remove etcd-0002"));
+    assert!(shrunk.blocked.is_none());
     Ok(())
 }
 
 #[test]
 fn a_cached_copy_of_an_older_resource_never_wins() -> Checked {
-    let edition = |created, generation| Edition {
-        epoch: 0,
-        created: jiff::Timestamp::from_second(created).unwrap(),
-        generation,
-    };
-    let mut world = Script::cluster(WITH_LEARNERS, 1, 1)?.world(0);
-    let ClusterView::Current(View { records: Ok(records), .. }) = &mut world.cluster_view else {
-        panic!("no quorum")
-    };
-    records.desired.as_mut().unwrap().edition = Some(edition(20, 3));
-    for (offered, wins) in
-        [(edition(20, 2), false), (edition(10, 9), false), (edition(20, 4), true), (edition(30, 1), true)]
-    {
-        world.source = Some(Source {
-            name: "etcd".into(),
-            spec: Spec::of_size(3).into(),
-            authority: Authority::Resource(offered),
-            switched_off: [].into(),
-        });
+    let at = |second| jiff::Timestamp::from_second(second).unwrap();
+    let edition = |created, generation| Edition { epoch: 0, created: at(created), generation };
+    let mut world = cluster(1, 1)?.world(0);
+    records_in(&mut world).desired.as_mut().unwrap().edition = Some(edition(20, 3));
+    for (created, generation, wins) in [(20, 2, false), (10, 9, false), (20, 4, true), (30, 1, true)] {
+        let (offered, source) = (edition(created, generation), world.source.as_mut().unwrap());
+        (source.spec, source.authority) = (Spec::of_size(3).into(), Authority::Resource(offered));
         assert_eq!(matches!(plan(&world).spec, Some(Ok(Step::Commit(_)))), wins, "{offered:?}");
     }
     Ok(())
@@ -197,24 +180,20 @@ fn a_cached_copy_of_an_older_resource_never_wins() -> Checked {
 
 #[test]
 fn two_replacements_in_place_go_one_after_the_other() -> Checked {
-    let replace = |node| Event::Person(Command::ReplaceOwnMember, node);
-    let asked = Script::cluster(WITH_LEARNERS, 3, 3)?.then(replace(1))?.then(replace(2))?;
-    let first_gone =
-        asked.fault(Fault::KillWarden, 1)?.work()?.expect("two left", |sim| sim.connected().len() == 2);
-    first_gone.then(Event::Mend(1))?.work()?.expect("both new", |sim| sim.past.has_stored.len() == 6).end()
+    let asked = three()?.ask(Command::ReplaceOwnMember, 1)?.ask(Command::ReplaceOwnMember, 2)?;
+    let first_gone = asked.fault(KillWarden, 1)?.work()?.expect("two left", |sim| sim.connected().len() == 2);
+    first_gone.mend(1)?.work()?.expect("both new", |sim| sim.past.has_stored.len() == 6).end()
 }
 
 #[test]
 fn a_misplaced_member_is_still_the_one_to_go_when_its_warden_is_away() -> Checked {
-    let tainted = Script::cluster(WITH_LEARNERS, 4, 3)?
-        .with_node(1, |node| node.taints = vec!["retired:NoExecute".parse().unwrap()]);
-    let away = tainted.until(first_start)?.fault(Fault::KillWarden, 1)?.act(3)?;
+    let away = tainted()?.until(first_start)?.fault(KillWarden, 1)?.act(3)?;
     away.work()?.expect("the spare in its place", |sim| holders(sim) == [0, 2, 3]).end()
 }
 
 #[test]
 fn only_a_change_that_concerns_the_member_restarts_it() -> Checked {
-    let mut world = Script::cluster(WITH_LEARNERS, 3, 3)?.world(1);
+    let mut world = three()?.world(1);
     Arc::make_mut(&mut world.node).site.warden_port = 99;
     assert_eq!(plan(&world).member, None);
     Arc::make_mut(&mut world.node).site.client_port = 98;
@@ -226,12 +205,10 @@ fn only_a_change_that_concerns_the_member_restarts_it() -> Checked {
 
 #[test]
 fn removing_a_member_of_a_cluster_that_is_short_does_not_invite_it_back() -> Checked {
-    let world = Script::cluster(WITH_LEARNERS, 3, 3)?.scale(5)?.work()?.world(0);
+    let world = three()?.scale(5)?.work()?.world(0);
     let cluster = Cluster::current(&world).unwrap();
-    let Ok(Some(Step::Commit(commit))) = request::remove(cluster, &cluster.view.members[2]) else {
-        panic!("refused")
-    };
-    assert_eq!(commit.desired.unwrap().spec.size, 2);
+    let step = request::remove(cluster, &cluster.view.members[2]).unwrap();
+    assert_eq!(commit(step.map(Ok)).desired.unwrap().spec.size, 2);
     Ok(())
 }
 
@@ -247,15 +224,14 @@ fn the_boot_endpoint_is_recognised_however_it_is_spelt() {
 
 #[test]
 fn a_dead_member_is_replaced_after_five_minutes_and_no_sooner() -> Checked {
-    let dead = Script::cluster(WITH_LEARNERS, 4, 3)?.fault(Fault::Destroy, 2)?.work()?;
-    let waiting = dead.then(Event::MinutesPass)?.then(Event::AWhilePasses)?.never(remove)?;
-    waiting.then(Event::AWhilePasses)?.until(remove)?.end()
+    let dead = cluster(4, 3)?.fault(Destroy, 2)?.work()?;
+    let waiting = dead.then(MinutesPass)?.then(AWhilePasses)?.never(remove)?;
+    waiting.then(AWhilePasses)?.until(remove)?.end()
 }
 
 #[test]
 fn a_replacement_that_cannot_be_in_place_says_why() -> Checked {
-    let asked =
-        Script::cluster(WITH_LEARNERS, 3, 3)?.scale(4)?.ask(Command::ReplaceOwnMember, 1)?.never(remove)?;
+    let asked = three()?.scale(4)?.ask(Command::ReplaceOwnMember, 1)?.never(remove)?;
     assert!(matches!(plan(&asked.world(0)).cluster, Some(Err(Wait::NeedsSpare { .. }))));
     asked.end()
 }

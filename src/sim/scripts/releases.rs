@@ -1,15 +1,7 @@
 //! Wardens of different releases in one cluster.
 
-use std::sync::Arc;
-
-use crate::model::*;
-use crate::plan::request::{self, Refusal};
-use crate::plan::*;
-use crate::sim::Checked;
-use crate::sim::event::Fault;
-use crate::sim::script::{Script, remove};
-use crate::sim::state::{Sim, WITH_LEARNERS};
-use crate::spec::Spec;
+use super::*;
+use crate::plan::request::Refusal;
 
 const LATER: Format = Format(2);
 
@@ -22,15 +14,10 @@ fn is_in_force(sim: &Sim) -> bool {
     sim.tip.iter().flat_map(|tip| &tip.records().desired).any(|desired| desired.spec.upgrade.later_field)
 }
 
-fn records(world: &mut World) -> &mut Result<Records, Unread> {
-    let ClusterView::Current(view) = &mut world.cluster_view else { panic!("no quorum") };
-    &mut view.records
-}
-
 /// What node 0 sees if the warden on `node` is the first release, or with `None` is not registered.
 fn seen_with(script: &Script, node: usize, release: Option<Arc<Release>>) -> World {
     let (mut world, name) = (script.world(0), &script.sim().hosts[node].node.name);
-    let nodes = &mut records(&mut world).as_mut().unwrap().nodes;
+    let nodes = &mut records_in(&mut world).nodes;
     let registered = nodes.remove(nodes.iter().position(|it| it.node.name == *name).unwrap());
     nodes.extend(release.map(|release| Registration { release, ..Registration::clone(&registered) }.into()));
     world
@@ -52,7 +39,7 @@ fn is_held_back(world: &World) -> bool {
 
 #[test]
 fn a_new_format_waits_for_any_older_warden_and_for_a_silent_one_that_has_a_member() -> Checked {
-    let script = Script::cluster(WITH_LEARNERS, 4, 3)?.with(edit_file);
+    let script = cluster(4, 3)?.with(edit_file);
     let (member, spare) = (1, 3);
     assert!(!is_held_back(&script.world(0)));
     assert!(is_held_back(&seen_with(&script, member, Some(Release::first()))));
@@ -64,34 +51,30 @@ fn a_new_format_waits_for_any_older_warden_and_for_a_silent_one_that_has_a_membe
 
 #[test]
 fn a_repair_goes_ahead_of_a_new_format_that_waits_for_the_same_node() -> Checked {
-    let script =
-        Script::cluster(WITH_LEARNERS, 4, 3)?.fault(Fault::KillWarden, 1)?.work()?.with(edit_file).work()?;
+    let script = cluster(4, 3)?.fault(KillWarden, 1)?.work()?.with(edit_file).work()?;
     assert!(is_held_back(&script.world(0)));
-    let script = script.fault(Fault::Wipe, 2)?.until(remove)?;
+    let script = script.fault(Wipe, 2)?.until(remove)?;
     script.expect("the field still held back", |sim| !is_in_force(sim)).end()
 }
 
 #[test]
 fn a_format_that_is_in_use_holds_nothing_back() -> Checked {
-    let script = Script::cluster(WITH_LEARNERS, 4, 3)?.with(edit_file).work()?;
+    let script = cluster(4, 3)?.with(edit_file).work()?;
     let world = seen_with(&script, 1, Some(Release::first()));
     let cluster = Cluster::current(&world).unwrap();
     assert_eq!(format::in_use(&world), LATER);
-    assert!(matches!(
-        request::change_spec(cluster, Spec { size: 4, ..cluster.spec.clone() }, true),
-        Ok(Some(_))
-    ));
+    let grown = Spec { size: 4, ..cluster.spec.clone() };
+    assert!(matches!(request::change_spec(cluster, grown, true), Ok(Some(_))));
     script.end()
 }
 
 #[test]
 fn on_a_format_too_new_a_warden_only_starts_its_member() -> Checked {
     let found = TooNew { record: "a record".into(), format: Format(Format::NEWEST.0 + 1) };
-    let script =
-        Script::cluster(WITH_LEARNERS, 4, 3)?.scale(4)?.with(edit_file).fault(Fault::KillMember, 1)?;
+    let script = cluster(4, 3)?.scale(4)?.with(edit_file).fault(KillMember, 1)?;
     for (node, expected) in [(0, None), (1, Some(&Step::Launch(Launch::Resume))), (3, None)] {
         let (mut in_etcd, mut on_disk) = (script.world(node), script.world(node));
-        *records(&mut in_etcd) = Err(Unread::TooNew(found.clone()));
+        view_in(&mut in_etcd).records = Err(Unread::TooNew(found.clone()));
         on_disk.node_state.too_new = Some(found.clone().into());
         for world in [in_etcd, on_disk] {
             let (plan, wait) = (plan(&world), Wait::FormatTooNew(found.clone()));

@@ -1,24 +1,24 @@
 //! Rotations, written out.
 
-use crate::model::*;
-use crate::plan::*;
-use crate::sim::Checked;
-use crate::sim::event::TlsEvent::{self, Confirm, Deliver, Issue, Refuse, Relent, Secure, SwapCa};
-use crate::sim::event::{Command, Event, Fault, RecoveryKind};
-use crate::sim::host::Host;
-use crate::sim::script::{Script, add, first_start, restart};
-use crate::sim::state::{Sim, WITH_LEARNERS, WITHOUT_LEARNERS};
+use super::*;
+use crate::plan::tls;
+use crate::sim::event::TlsEvent::{Confirm, Deliver, Issue, Refuse, Relent, Secure, SwapCa};
 use crate::sim::tls::{only, set};
 
 impl Script {
+    #[track_caller]
+    fn supply(self, events: &[TlsEvent]) -> Checked<Self> {
+        events.iter().try_fold(self, |script, event| script.then(Event::Tls(*event)))
+    }
+
     /// The events, and then the wardens' work.
     #[track_caller]
     fn tls(self, events: &[TlsEvent]) -> Checked<Self> {
-        events.iter().try_fold(self, |script, event| script.then(Event::Tls(*event)))?.work()
+        self.supply(events)?.work()
     }
 
     fn at(self, stage: Option<Stage>) -> Self {
-        let reached = |sim: &Sim| Some(sim.tip.as_ref()?.state()?.rotation.as_ref()?.stage);
+        let reached = |sim: &Sim| Some(sim.state()?.rotation.as_ref()?.stage);
         self.expect(&format!("the stage {stage:?}"), |sim| reached(sim) == stage)
     }
 
@@ -32,13 +32,14 @@ impl Script {
     }
 }
 
-fn three() -> Checked<Script> {
-    Script::cluster(WITH_LEARNERS, 3, 3)
+/// New secrets from this CA reach three nodes.
+fn secrets_from(ca: u64) -> [TlsEvent; 4] {
+    [Issue(ca), Deliver(0), Deliver(1), Deliver(2)]
 }
 
 /// The three members' nodes have the new secrets, and the spare has not.
 fn at_the_first_gate_with_a_spare() -> Checked<Script> {
-    Script::cluster(WITH_LEARNERS, 4, 3)?.tls(&[Secure, Issue(2), Deliver(0), Deliver(1), Deliver(2)])
+    cluster(4, 3)?.tls(&[Secure, Issue(2), Deliver(0), Deliver(1), Deliver(2)])
 }
 
 pub fn trap_for(guard: Guard) -> Checked<Script> {
@@ -50,7 +51,7 @@ pub fn trap_for(guard: Guard) -> Checked<Script> {
         }
         Guard::DropOnlyUnusedCa => {
             let one_behind = three()?.tls(&[SwapCa])?.tls(&[Issue(1), Deliver(2), Issue(2), Confirm(0)])?;
-            one_behind.refused(Event::Tls(Confirm(0)))?.work()?.fault(Fault::KillMember, 1)?.work()
+            one_behind.refused(Event::Tls(Confirm(0)))?.work()?.fault(KillMember, 1)?.work()
         }
         Guard::StageAwaitsRestarts => {
             three()?.drain(1)?.tls(&[SwapCa])?.refused(Event::Tls(Confirm(0)))?.work()
@@ -59,15 +60,10 @@ pub fn trap_for(guard: Guard) -> Checked<Script> {
     }
 }
 
-#[test]
-fn new_leaves_take_a_restart_only_where_etcd_does_not_reload_them() -> Checked {
-    for (version, restarts) in [(WITH_LEARNERS, false), (WITHOUT_LEARNERS, true)] {
-        let events = [Issue(1), Deliver(0), Deliver(1), Deliver(2)];
-        let secured = Script::cluster(version, 3, 3)?.tls(&[Secure])?;
-        let offered = events.into_iter().try_fold(secured, |script, event| script.then(Event::Tls(event)))?;
-        if restarts { offered.until(restart) } else { offered.never(restart) }?.end()?;
-    }
-    Ok(())
+#[test_matrix([WITH_LEARNERS, WITHOUT_LEARNERS])]
+fn new_leaves_take_a_restart_only_where_etcd_does_not_reload_them(version: Version) -> Checked {
+    let offered = renewed_everywhere(Script::cluster(version, 3, 3)?)?;
+    if version == WITHOUT_LEARNERS { offered.until(restart) } else { offered.never(restart) }?.end()
 }
 
 fn installs(purpose: fn(&InstallFor) -> bool) -> impl Fn(&Step) -> bool {
@@ -78,42 +74,35 @@ fn with_new_leaves(sim: &Sim) -> usize {
     sim.hosts.iter().filter_map(Host::installed).filter(|it| it.leaves != Thumbprint(0)).count()
 }
 
-fn renewed_everywhere(script: Script, more: &[TlsEvent]) -> Checked<Script> {
-    let events = [Issue(1), Deliver(0), Deliver(1), Deliver(2)].into_iter().chain(more.iter().copied());
-    events.into_iter().try_fold(script.tls(&[Secure])?, |script, event| script.then(Event::Tls(event)))
+fn renewed_everywhere(script: Script) -> Checked<Script> {
+    script.tls(&[Secure])?.supply(&secrets_from(1))
 }
 
-#[test]
-fn new_leaves_are_tried_on_one_member_before_the_next_gets_them() -> Checked {
-    for version in [WITH_LEARNERS, WITHOUT_LEARNERS] {
-        let mut script = renewed_everywhere(Script::cluster(version, 3, 3)?, &[])?;
-        for tried in 1..=3 {
-            let passing = script.until(installs(|it| *it == InstallFor::Keeping))?;
-            script =
-                passing.expect("one more on new leaves", |sim| with_new_leaves(sim) == tried).resume()?;
-        }
-        script.end()?;
+#[test_matrix([WITH_LEARNERS, WITHOUT_LEARNERS])]
+fn new_leaves_are_tried_on_one_member_before_the_next_gets_them(version: Version) -> Checked {
+    let mut script = renewed_everywhere(Script::cluster(version, 3, 3)?)?;
+    for tried in 1..=3 {
+        let passing = script.until(installs(|it| *it == InstallFor::Keeping))?;
+        script = passing.expect("one more on new leaves", |sim| with_new_leaves(sim) == tried).resume()?;
     }
-    Ok(())
+    script.end()
 }
 
 #[test]
 fn leaves_that_fail_go_back_without_quorum_and_reach_no_other_member() -> Checked {
-    let refused = renewed_everywhere(three()?, &[Refuse(0), Refuse(1), Refuse(2)])?;
+    let refused = renewed_everywhere(three()?)?.supply(&[Refuse(0), Refuse(1), Refuse(2)])?;
     let failing = refused.until(installs(|it| matches!(it, InstallFor::GoingBack(_))))?;
-    let blind = World { cluster_view: ClusterView::Unreachable, ..failing.world(failing.paused_node()) };
-    assert!(matches!(plan(&blind).tls, Some(Ok(Step::Install(back))) if back.leaves == Thumbprint(0)));
+    let step = plan(&blind(failing.world(failing.paused_node()))).tls;
+    assert!(matches!(step, Some(Ok(Step::Install(back))) if back.leaves == Thumbprint(0)));
 
     let halted = failing.resume()?.never(installs(|_| true))?;
     for node in 0..3 {
         let wait = plan(&halted.world(node)).tls;
         assert!(matches!(wait, Some(Err(Wait::Tls(TlsWait::CertificatesPutBack { .. })))), "{wait:?}");
     }
-    let retried = halted.expect("old leaves", |sim| with_new_leaves(sim) == 0);
-    retried
-        .tls(&[Relent(0), Relent(1), Relent(2)])?
-        .expect("new leaves", |sim| with_new_leaves(sim) == 3)
-        .end()
+    let halted = halted.expect("old leaves", |sim| with_new_leaves(sim) == 0);
+    let retried = halted.tls(&[Relent(0), Relent(1), Relent(2)])?;
+    retried.expect("new leaves", |sim| with_new_leaves(sim) == 3).end()
 }
 
 #[test]
@@ -138,12 +127,11 @@ fn a_restart_for_a_new_ca_is_told_as_a_stage_and_not_as_a_rollout() -> Checked {
 fn a_swap_of_the_ca_waits_for_every_node_and_at_both_gates() -> Checked {
     let partly = three()?.tls(&[Secure, Issue(2), Deliver(0), Deliver(2)])?.at(None).serving(1, &[1]);
     let pending = plan(&partly.world(1)).tls.unwrap().unwrap_err().to_string();
-    assert!(
-        pending.contains("on node-0, node-2 hold another CA") && pending.contains("on node-1 too"),
-        "{pending}"
-    );
+    for words in ["on node-0, node-2 hold another CA", "on node-1 too"] {
+        assert!(pending.contains(words), "{pending}");
+    }
 
-    let first_gate = partly.tls(&[Deliver(1)])?.then(Event::AgesPass)?.work()?;
+    let first_gate = partly.tls(&[Deliver(1)])?.then(AgesPass)?.work()?;
     let world = first_gate.world(0);
     assert!(tls::confirm(Cluster::current(&world).unwrap(), Stage::ClientsReissued).is_err());
     let second_gate = first_gate.at(Some(Stage::ClientsTrust)).serving(1, &[1, 2]).tls(&[Confirm(1)])?;
@@ -161,40 +149,38 @@ fn the_leader_takes_up_the_new_ca_last() -> Checked {
 #[test]
 fn putting_the_old_secrets_back_leads_back() -> Checked {
     let switched = three()?.tls(&[SwapCa])?.tls(&[Confirm(0)])?.serving(2, &[1, 2]);
-    let reverted = switched.tls(&[Issue(1), Deliver(0), Deliver(1), Deliver(2)])?;
+    let reverted = switched.tls(&secrets_from(1))?;
     let done = reverted.at(Some(Stage::ClientsReissued)).serving(1, &[1, 2]).tls(&[Confirm(0)])?;
     done.at(None).serving(1, &[1]).end()
 }
 
 #[test]
 fn a_node_that_is_reimaged_with_only_the_new_secrets_rejoins_unaided() -> Checked {
-    let before = three()?.tls(&[Secure])?.then(Event::Tls(Issue(2)))?;
-    let unstaged = (0..3).try_fold(before, |script, node| script.then(Event::Tls(Deliver(node))))?;
+    let unstaged = three()?.tls(&[Secure])?.supply(&secrets_from(2))?;
     let first_gate = three()?.tls(&[SwapCa])?;
     let second_gate = three()?.tls(&[SwapCa])?.tls(&[Confirm(0)])?;
     for script in [unstaged, first_gate, second_gate] {
-        let back = script.fault(Fault::Reimage, 2)?.then(Event::Mend(2))?.work()?;
+        let back = script.fault(Reimage, 2)?.mend(2)?.work()?;
         // The removal waits for the links to a silent member to time out.
-        let back = back.then(Event::AWhilePasses)?.work()?;
-        back.expect("three again", |sim| sim.connected().len() == 3 && sim.hosts[2].process.is_some())
-            .end()?;
+        let back = back.then(AWhilePasses)?.work()?;
+        let is_whole = |sim: &Sim| sim.connected().len() == 3 && sim.hosts[2].process.is_some();
+        back.expect("three again", is_whole).end()?;
     }
     Ok(())
 }
 
 #[test]
 fn a_node_that_was_off_throughout_finds_its_way_back() -> Checked {
-    let off = Script::cluster(WITH_LEARNERS, 4, 3)?.fault(Fault::PowerOff, 3)?;
+    let off = cluster(4, 3)?.fault(PowerOff, 3)?;
     let done = off.tls(&[SwapCa])?.tls(&[Confirm(0)])?.tls(&[Confirm(0)])?.at(None);
-    let grown = done.then(Event::Mend(3))?.scale(4)?.work()?;
+    let grown = done.mend(3)?.scale(4)?.work()?;
     grown.expect("four", |sim| sim.connected().len() == 4).end()
 }
 
 #[test]
 fn expired_certificates_are_replaced_without_quorum_and_only_then_restart_without_the_slot() -> Checked {
-    let mut world = three()?.tls(&[Secure])?.world(0);
-    (world.cluster_view, world.local.tls.offered) =
-        (ClusterView::Unreachable, Some(Credentials::clone(&set(2, 1))));
+    let mut world = blind(three()?.tls(&[Secure])?.world(0));
+    world.local.tls.offered = Some(Credentials::clone(&set(2, 1)));
     assert_eq!(plan(&world).tls, None);
 
     world.local.tls.expired = true;
@@ -210,21 +196,16 @@ fn expired_certificates_are_replaced_without_quorum_and_only_then_restart_withou
 
 #[test]
 fn secrets_that_change_twice_do_not_wait_for_a_ca_that_nobody_has() -> Checked {
-    let swap = |script: Script, ca| {
-        [Issue(ca), Deliver(0), Deliver(1), Deliver(2)]
-            .into_iter()
-            .try_fold(script, |it, event| it.then(Event::Tls(event)))
-    };
     let begins = |step: &Step| matches!(step, Step::Commit(_));
-    let about_to_begin = swap(three()?.tls(&[Secure])?, 2)?.until(begins)?;
-    let begun = swap(about_to_begin, 3)?.resume()?;
+    let about_to_begin = three()?.tls(&[Secure])?.supply(&secrets_from(2))?.until(begins)?;
+    let begun = about_to_begin.supply(&secrets_from(3))?.resume()?;
     begun.at(Some(Stage::TrustBoth)).work()?.at(Some(Stage::ClientsTrust)).serving(1, &[1, 3]).end()
 }
 
 #[test]
 fn one_of_two_that_is_reimaged_learns_of_the_old_ca_before_it_is_refilled() -> Checked {
-    let second_gate = Script::cluster(WITH_LEARNERS, 2, 2)?.tls(&[SwapCa])?.tls(&[Confirm(0)])?;
-    let reimaged = second_gate.fault(Fault::Reimage, 1)?.then(Event::Mend(1))?;
+    let second_gate = cluster(2, 2)?.tls(&[SwapCa])?.tls(&[Confirm(0)])?;
+    let reimaged = second_gate.fault(Reimage, 1)?.mend(1)?;
     let trusts_both =
         |sim: &Sim| sim.hosts[1].installed().is_some_and(|it| it.trust == only(1).union(&only(2)));
     reimaged.until(first_start)?.expect("trust in both", trusts_both).end()
@@ -233,17 +214,10 @@ fn one_of_two_that_is_reimaged_learns_of_the_old_ca_before_it_is_refilled() -> C
 #[test]
 fn a_node_keeps_leaves_from_the_ca_that_a_rotation_is_bound_for() -> Checked {
     let switched = three()?.tls(&[SwapCa])?.tls(&[Confirm(0)])?;
-    let reverted = switched.tls(&[Issue(1), Deliver(0), Deliver(1), Deliver(2)])?;
+    let reverted = switched.tls(&secrets_from(1))?;
     let mut world = reverted.tls(&[Issue(2)])?.then(Event::Tls(Deliver(1)))?.world(1);
-    let ClusterView::Current(View { records: Ok(records), .. }) = &mut world.cluster_view else {
-        panic!("no quorum")
-    };
-    std::sync::Arc::make_mut(records.state.as_mut().unwrap()).rotation.as_mut().unwrap().stage =
-        Stage::TrustBoth;
-    let Some(Ok(Step::SaveState(node_state))) = plan(&world).presence else {
-        panic!("the stage is not noted")
-    };
-    world.node_state = node_state;
+    state_in(&mut world).rotation.as_mut().unwrap().stage = Stage::TrustBoth;
+    world.node_state = node_state(plan(&world).presence);
     assert!(!matches!(plan(&world).tls, Some(Ok(Step::Install(_)))));
     Ok(())
 }
@@ -251,20 +225,20 @@ fn a_node_keeps_leaves_from_the_ca_that_a_rotation_is_bound_for() -> Checked {
 /// The CA is changing, and one member alone has restarted to trust the new one. Node 3 is spare.
 fn one_trusts_both() -> Checked<Script> {
     let swapped = Script::cluster(WITHOUT_LEARNERS, 4, 3)?.then(Event::Tls(SwapCa))?;
-    swapped.until(restart)?.resume()?.then(Event::Raft(0))
+    swapped.until(restart)?.resume()?.raft()
 }
 
 #[test]
 fn a_joiner_that_is_reimaged_after_its_check_is_checked_again() -> Checked {
     let checked = one_trusts_both()?.scale(4)?.until(add)?;
-    let reimaged = checked.fault(Fault::Reimage, 3)?.then(Event::Mend(3))?.alone(3)?;
+    let reimaged = checked.fault(Reimage, 3)?.mend(3)?.alone(3)?;
     reimaged.expect("no acceptance", |sim| sim.hosts[3].node_state.invitation.is_none()).resume()?.end()
 }
 
 #[test]
 fn a_node_with_no_data_goes_back_to_the_old_leaves_that_it_is_given() -> Checked {
     let has_leaves = |ca| move |sim: &Sim| sim.hosts[3].installed().is_some_and(|it| it.issuers == only(ca));
-    let reimaged = one_trusts_both()?.fault(Fault::Reimage, 3)?.then(Event::Mend(3))?.alone(3)?;
+    let reimaged = one_trusts_both()?.fault(Reimage, 3)?.mend(3)?.alone(3)?;
     let lent = reimaged.expect("new leaves", has_leaves(2)).then(Event::Tls(TlsEvent::Lend(3)))?.alone(3)?;
     lent.expect("old leaves", has_leaves(1)).end()
 }
@@ -283,10 +257,10 @@ fn a_joiner_needs_the_cas_and_the_leaves_that_the_first_stage_goes_on_with() -> 
 
 #[test]
 fn a_reimaged_node_prefers_the_word_of_a_warden_that_knows_of_its_secrets() -> Checked {
-    let off = three()?.tls(&[SwapCa])?.fault(Fault::PowerOff, 2)?.scale(2)?.work()?;
-    let two = off.then(Event::AWhilePasses)?.work()?;
-    let changed_again = two.tls(&[Issue(3), Deliver(0), Deliver(1), Deliver(2)])?;
-    let reimaged = changed_again.fault(Fault::Reimage, 0)?.then(Event::Mend(0))?.then(Event::Mend(2))?;
+    let off = three()?.tls(&[SwapCa])?.fault(PowerOff, 2)?.scale(2)?.work()?;
+    let two = off.then(AWhilePasses)?.work()?;
+    let changed_again = two.tls(&secrets_from(3))?;
+    let reimaged = changed_again.fault(Reimage, 0)?.mend(0)?.mend(2)?;
     reimaged.work()?.expect("quorum", Sim::has_quorum).end()
 }
 
@@ -300,27 +274,26 @@ fn a_rotation_begins_anew_when_no_node_has_one_of_its_cas_any_more() -> Checked 
 
 #[test]
 fn a_recovery_just_after_a_rotation_began_still_waits_for_the_clients() -> Checked {
-    let swapped = Script::cluster(WITH_LEARNERS, 2, 2)?.then(Event::Tls(SwapCa))?;
+    let swapped = cluster(2, 2)?.then(Event::Tls(SwapCa))?;
     let installing = swapped.until(|step| matches!(step, Step::Install(_)))?;
     let node = installing.paused_node();
-    let alone = installing.act(node)?.fault(Fault::Destroy, 1 - node)?.then(Event::Raft(0))?;
+    let alone = installing.act(node)?.fault(Destroy, 1 - node)?.raft()?;
     alone.ask(Command::Recovery(RecoveryKind::Recover), node)?.work()?.at(Some(Stage::ClientsTrust)).end()
 }
 
 #[test]
 fn a_coordinator_that_some_members_turn_away_does_not_hold_up_its_own_repair() -> Checked {
-    let swapped =
-        three()?.then(Event::Tls(SwapCa))?.until(restart)?.resume()?.then(Event::Raft(0))?.alone(1)?;
-    let reimaged = swapped.fault(Fault::Reimage, 0)?.then(Event::Raft(0))?.then(Event::Mend(0))?.alone(0)?;
+    let swapped = three()?.then(Event::Tls(SwapCa))?.until(restart)?.resume()?.raft()?.alone(1)?;
+    let reimaged = swapped.fault(Reimage, 0)?.raft()?.mend(0)?.alone(0)?;
     let old = reimaged.world(0).node_state.member.unwrap().id;
-    let is_gone = |sim: &Sim| sim.tip.as_ref().is_some_and(|tip| tip.member(old).is_none());
+    let is_gone = |sim: &Sim| sim.members().all(|member| member.id != old);
     reimaged.work()?.expect("its removal", is_gone).end()
 }
 
 #[test]
 fn a_node_whose_member_has_lost_its_data_takes_new_leaves_with_no_trial() -> Checked {
-    let wiped = three()?.tls(&[Secure])?.fault(Fault::Wipe, 1)?;
-    let offered = wiped.then(Event::Tls(Issue(1)))?.then(Event::Tls(Deliver(1)))?.alone(1)?;
+    let wiped = three()?.tls(&[Secure])?.fault(Wipe, 1)?;
+    let offered = wiped.supply(&[Issue(1), Deliver(1)])?.alone(1)?;
     offered.expect("new leaves", |sim| with_new_leaves(sim) == 1).end()
 }
 
@@ -337,10 +310,7 @@ fn no_joiner_brings_leaves_from_a_ca_that_a_member_may_yet_give_up() -> Checked 
     world.local.tls.installed = Some(both);
     assert_eq!(tls::obstacle(&world), None);
 
-    let ClusterView::Current(View { records: Ok(records), .. }) = &mut world.cluster_view else {
-        panic!("no quorum")
-    };
-    records.nodes.remove(0);
+    records_in(&mut world).nodes.remove(0);
     assert!(tls::obstacle(&world).is_some(), "a member with no warden is not known to keep the CA");
     Ok(())
 }

@@ -5,19 +5,16 @@ use std::panic::catch_unwind;
 
 use strum::IntoEnumIterator;
 
-use crate::model::{Guard, Launch, Step};
-use crate::sim::event::{Command, Ending, Event, Fault};
-use crate::sim::script::{Script, add, first_start, promote, remove};
-use crate::sim::state::{Sim, WITH_LEARNERS, WITHOUT_LEARNERS};
-use crate::sim::{Broken, Checked};
+use super::*;
+use crate::sim::Broken;
 
 fn voters(sim: &Sim) -> usize {
-    sim.tip.iter().flat_map(|tip| tip.voters()).count()
+    sim.voters().count()
 }
 
 /// The second voter's host goes down, and the first waits for it for longer than it has patience.
 fn second_voter_vanishes(script: Script) -> Checked<Script> {
-    script.fault(Fault::PowerOff, 1)?.work()?.then(Event::AWhilePasses)?.work()
+    script.fault(PowerOff, 1)?.work()?.then(AWhilePasses)?.work()
 }
 
 fn trap_for(guard: Guard) -> Checked<Script> {
@@ -31,71 +28,53 @@ fn trap_for(guard: Guard) -> Checked<Script> {
         | Guard::JoinerKeepsUp => super::tls::trap_for(guard),
         Guard::BootNeedsSuccessor => Script::unsettled(new, 1, 3, 3).work(),
         Guard::MajorityAfterRemoval => {
-            let recorded = Script::cluster(new, 3, 3)?.scale(2)?.until(remove)?;
-            recorded.fault(Fault::RestartWarden, 0)?.fault(Fault::PowerOff, 1)?.work()
+            let recorded = three()?.scale(2)?.until(remove)?;
+            recorded.fault(RestartWarden, 0)?.fault(PowerOff, 1)?.work()
         }
         Guard::RemovalSafeEitherWay => {
-            let on_its_way =
-                Script::cluster(old, 2, 2)?.scale(1)?.until(remove)?.then(Event::Act(0, Ending::Delayed))?;
+            let removing = Script::cluster(old, 2, 2)?.scale(1)?.until(remove)?;
+            let on_its_way = removing.then(Event::Act(0, Ending::Delayed))?;
             let stays = on_its_way.leading_node();
-            on_its_way
-                .fault(Fault::WipeUnderRunningMember, stays)?
-                .then(Event::Turn(stays, Ending::Clean))?
-                .work()
+            on_its_way.fault(WipeUnderRunningMember, stays)?.turn(stays)?.work()
         }
-        Guard::MajorityAfterStop => Script::cluster(new, 3, 3)?.fault(Fault::PowerOff, 2)?.drain_refused(1),
+        Guard::MajorityAfterStop => three()?.fault(PowerOff, 2)?.drain_refused(1),
         Guard::HolderCountsAsDown | Guard::AddOnlyWhenAllHealthy => {
             Script::cluster(old, 4, 3)?.drain(1)?.scale(4)?.work()
         }
-        Guard::OneHolderAtATime => Script::cluster(new, 5, 5)?.drain(1)?.drain_refused(2),
-        Guard::UnansweredAddCounts => {
-            let on_its_way =
-                Script::cluster(old, 4, 3)?.scale(4)?.until(add)?.then(Event::Act(0, Ending::Delayed))?;
-            on_its_way.scale(3)?.work()?.drain_refused(1)
-        }
-        Guard::PromoteOnlyCaughtUp => {
-            Script::cluster(new, 2, 1)?.scale(2)?.until(first_start)?.fault(Fault::PowerOff, 1)?.work()
-        }
-        Guard::ReplaceOnlyOverdue => Script::cluster(new, 4, 3)?.fault(Fault::PowerOff, 2)?.work(),
+        Guard::OneHolderAtATime => cluster(5, 5)?.drain(1)?.drain_refused(2),
+        Guard::UnansweredAddCounts => with_an_unanswered_add(3)?.drain_refused(1),
+        Guard::PromoteOnlyCaughtUp => cluster(2, 1)?.scale(2)?.until(first_start)?.fault(PowerOff, 1)?.work(),
+        Guard::ReplaceOnlyOverdue => cluster(4, 3)?.fault(PowerOff, 2)?.work(),
         Guard::CountOnlyWithQuorum => {
-            let dark = Script::cluster(new, 4, 3)?
-                .fault(Fault::PowerOff, 2)?
-                .work()?
-                .fault(Fault::PowerOff, 1)?
-                .work()?;
-            dark.then(Event::AgesPass)?.then(Event::Mend(1))?.then(Event::Turn(1, Ending::Clean))?.work()
+            let dark = cluster(4, 3)?.fault(PowerOff, 2)?.work()?.fault(PowerOff, 1)?.work()?;
+            dark.then(AgesPass)?.mend(1)?.turn(1)?.work()
         }
         Guard::JoinerAwaitsClearance => {
             let added = Script::cluster(old, 2, 1)?.scale(2)?.until(add)?.act(0)?;
-            let uncleared = added.fault(Fault::KillWarden, 0)?.never(first_start)?;
+            let uncleared = added.fault(KillWarden, 0)?.never(first_start)?;
             // What would follow, had it started: an entry is committed, and the first does not hear of that.
-            let events =
-                [Event::Act(1, Ending::Clean), Event::Raft(0), Event::Fault(Fault::KillMemberUnaware, 0)];
+            let events = [Event::Act(1, Ending::Clean), Event::Raft(0), Event::Fault(KillMemberUnaware, 0)];
             let unstarted = events.into_iter().try_fold(uncleared, Script::refused)?;
-            second_voter_vanishes(unstarted.then(Event::Mend(0))?)
+            second_voter_vanishes(unstarted.mend(0)?)
         }
         Guard::UndoOnlyUncleared => {
             let started = Script::cluster(old, 2, 1)?.scale(2)?.until(first_start)?.act(1)?;
-            second_voter_vanishes(started.then(Event::Raft(0))?.fault(Fault::KillMemberUnaware, 0)?)
+            second_voter_vanishes(started.raft()?.fault(KillMemberUnaware, 0)?)
         }
-        Guard::RefillOnlyPair => {
-            Script::cluster(new, 3, 3)?.fault(Fault::PowerOff, 2)?.fault(Fault::Wipe, 1)?.work()
-        }
-        Guard::RefillAfterStepDown => {
-            Script::cluster(new, 2, 2)?.fault(Fault::Wipe, 1)?.refused(Event::Turn(1, Ending::Clean))
-        }
+        Guard::RefillOnlyPair => three()?.fault(PowerOff, 2)?.fault(Wipe, 1)?.work(),
+        Guard::RefillAfterStepDown => cluster(2, 2)?.fault(Wipe, 1)?.refused(Event::Turn(1, Ending::Clean)),
         Guard::RefillOnlyResolved => {
-            let promoted = Script::cluster(new, 3, 2)?.scale(3)?.until(promote)?.act(0)?;
-            promoted.fault(Fault::CutOffUnaware, 1)?.fault(Fault::CutOff, 0)?.fault(Fault::Wipe, 0)?.work()
+            let promoted = cluster(3, 2)?.scale(3)?.until(promote)?.act(0)?;
+            promoted.fault(CutOffUnaware, 1)?.fault(CutOff, 0)?.fault(Wipe, 0)?.work()
         }
         Guard::VoterStartsEmptyOnce => {
             let started = Script::cluster(old, 4, 3)?.scale(4)?.until(first_start)?.act(3)?;
-            started.then(Event::Raft(0))?.fault(Fault::Wipe, 3)?.work()
+            started.raft()?.fault(Wipe, 3)?.work()
         }
         Guard::RetireNeedsQuorum => {
-            let added = Script::cluster(new, 4, 3)?.scale(4)?.until(add)?.act(0)?;
-            let started = added.fault(Fault::CutOffUnaware, 2)?.until(first_start)?.act(3)?;
-            started.fault(Fault::CutOff, 3)?.work()
+            let added = cluster(4, 3)?.scale(4)?.until(add)?.act(0)?;
+            let started = added.fault(CutOffUnaware, 2)?.until(first_start)?.act(3)?;
+            started.fault(CutOff, 3)?.work()
         }
         Guard::OneMinorAtATime
         | Guard::ClusterVersionFirst
@@ -113,18 +92,14 @@ fn trap_for(guard: Guard) -> Checked<Script> {
         | Guard::FollowOnlyWithQuorum
         | Guard::FollowOnlyDescendant
         | Guard::FenceOutlastsSilence => super::bad_days::trap_for(guard),
-        Guard::UnreadableIsNotLost => Script::cluster(new, 3, 3)?.fault(Fault::Unreadable, 2)?.work(),
+        Guard::UnreadableIsNotLost => three()?.fault(Unreadable, 2)?.work(),
         Guard::MajorityDuringDefrag | Guard::DefragmentOnlyFollowers | Guard::NospaceInTurns => {
             super::maintenance::trap_for(guard)
         }
         Guard::FoundOnlyAlone => {
             let founded =
-                Script::unsettled(new, 2, 0, 1).fault(Fault::KillWarden, 1)?.ask(Command::Init, 0)?.work()?;
-            founded
-                .then(Event::Mend(1))?
-                .fault(Fault::CutOff, 1)?
-                .refused(Event::Person(Command::Init, 1))?
-                .work()
+                Script::unsettled(new, 2, 0, 1).fault(KillWarden, 1)?.ask(Command::Init, 0)?.work()?;
+            founded.mend(1)?.fault(CutOff, 1)?.refused(Event::Person(Command::Init, 1))?.work()
         }
     }
 }
@@ -185,77 +160,61 @@ fn each_guard_is_missed_when_it_is_off() {
 
 #[test]
 fn a_failed_add_of_a_second_voter_is_undone() -> Checked {
-    let added = Script::cluster(WITHOUT_LEARNERS, 2, 1)?.scale(2)?.until(add)?.fault(Fault::PowerOff, 1)?;
+    let added = Script::cluster(WITHOUT_LEARNERS, 2, 1)?.scale(2)?.until(add)?.fault(PowerOff, 1)?;
     let stranded = added.act(0)?.work()?.expect("a pause", |sim| !sim.has_quorum());
-    let undone = stranded.then(Event::AWhilePasses)?.work()?;
+    let undone = stranded.then(AWhilePasses)?.work()?;
     undone.expect("one voter, with quorum", |sim| sim.has_quorum() && voters(sim) == 1).end()
 }
 
 #[test]
 fn a_paused_coordinators_add_lands_after_the_join_was_given_up() -> Checked {
-    let paused = Script::cluster(WITH_LEARNERS, 3, 2)?.scale(3)?.until(add)?.fault(Fault::Lapse, 0)?;
+    let paused = cluster(3, 2)?.scale(3)?.until(add)?.fault(Lapse, 0)?;
     let given_up = paused.ask(Command::Scale(2), 1)?.work()?;
-    let stray = given_up.act(0)?.expect("a stray", |sim| sim.tip.iter().all(|tip| tip.members.len() == 3));
-    stray.work()?.expect("no stray", |sim| sim.tip.iter().all(|tip| tip.members.len() == 2)).end()
+    let stray = given_up.act(0)?.expect("a stray", |sim| sim.members().count() == 3);
+    stray.work()?.expect("no stray", |sim| sim.members().count() == 2).end()
 }
 
 #[test]
 fn a_repair_overtakes_a_removal_that_it_blocks() -> Checked {
-    let recorded =
-        Script::cluster(WITH_LEARNERS, 3, 3)?.scale(2)?.until(remove)?.fault(Fault::RestartWarden, 0)?;
-    let repaired = recorded.fault(Fault::Wipe, 1)?.work()?;
+    let recorded = three()?.scale(2)?.until(remove)?.fault(RestartWarden, 0)?;
+    let repaired = recorded.fault(Wipe, 1)?.work()?;
     repaired.expect("two healthy voters", |sim| voters(sim) == 2 && sim.connected().len() == 2).end()
 }
 
 #[test]
 fn a_drain_does_not_count_on_a_member_that_is_being_removed() -> Checked {
-    let held = Script::cluster(WITH_LEARNERS, 5, 5)?.ask(Command::Drain, 2)?.fault(Fault::PowerOff, 4)?;
-    let asked = held.then(Event::Mend(4))?.ask(Command::ReplaceOwnMember, 4)?.until(remove)?;
-    let recovered = asked.work()?.fault(Fault::PowerOff, 1)?.drain_refused(2)?;
+    let held = cluster(5, 5)?.ask(Command::Drain, 2)?.fault(PowerOff, 4)?;
+    let asked = held.mend(4)?.ask(Command::ReplaceOwnMember, 4)?.until(remove)?;
+    let recovered = asked.work()?.fault(PowerOff, 1)?.drain_refused(2)?;
     recovered.expect("the removal still to come", |sim| sim.hosts[0].pending().is_some_and(remove)).end()
 }
 
 #[test]
 fn the_slot_blocks_a_shrink_but_no_repair() -> Checked {
-    let held = Script::cluster(WITH_LEARNERS, 5, 5)?
-        .drain(1)?
-        .scale(3)?
-        .work()?
-        .expect("no shrink", |sim| voters(sim) == 5);
-    held.fault(Fault::Wipe, 2)?.work()?.expect("a repair", |sim| voters(sim) == 4).end()
+    let held = cluster(5, 5)?.drain(1)?.scale(3)?.work()?.expect("no shrink", |sim| voters(sim) == 5);
+    held.fault(Wipe, 2)?.work()?.expect("a repair", |sim| voters(sim) == 4).end()
 }
 
 #[test]
 fn a_drained_node_is_not_replaced_and_takes_no_member() -> Checked {
-    let rebooting = Script::cluster(WITH_LEARNERS, 4, 3)?
-        .drain(1)?
-        .fault(Fault::PowerOff, 1)?
-        .work()?
-        .then(Event::AgesPass)?;
-    rebooting
-        .work()?
-        .expect("no replacement", |sim| sim.hosts[3].node_state.member.is_none() && voters(sim) == 3)
-        .end()?;
-    let spare = Script::cluster(WITH_LEARNERS, 4, 3)?.drain(3)?.scale(4)?.work()?;
+    let rebooting = cluster(4, 3)?.drain(1)?.fault(PowerOff, 1)?.work()?.then(AgesPass)?.work()?;
+    rebooting.expect("no replacement", |sim| sim.hosts[3].own().is_none() && voters(sim) == 3).end()?;
+    let spare = cluster(4, 3)?.drain(3)?.scale(4)?.work()?;
     spare.expect("no growth", |sim| voters(sim) == 3).end()
 }
 
 #[test]
 fn a_join_goes_ahead_of_a_restart_that_would_pause_two_voters() -> Checked {
-    let waiting = Script::cluster(WITH_LEARNERS, 4, 3)?
-        .fault(Fault::Destroy, 2)?
-        .fault(Fault::ChangeAddress, 1)?
-        .work()?;
-    let restarting = waiting.then(Event::AgesPass)?.until(|step| *step == Step::Launch(Launch::Restart))?;
-    restarting
-        .expect("three healthy voters", |sim| sim.connected().len() == 3 && sim.hosts[1].pending().is_some())
-        .end()
+    let waiting = cluster(4, 3)?.fault(Destroy, 2)?.fault(ChangeAddress, 1)?.work()?;
+    let restarting = waiting.then(AgesPass)?.until(restart)?;
+    let has_joined = |sim: &Sim| sim.connected().len() == 3 && sim.hosts[1].pending().is_some();
+    restarting.expect("three healthy voters", has_joined).end()
 }
 
 #[test]
 fn asking_to_replace_the_member_of_a_drained_node_that_is_still_up_keeps_its_hold() -> Checked {
-    let drained = Script::cluster(WITH_LEARNERS, 3, 3)?.drain(1)?.fault(Fault::KillMember, 1)?;
+    let drained = three()?.drain(1)?.fault(KillMember, 1)?;
     let asked = drained.ask(Command::ReplaceOwnMember, 1)?;
-    let is_held = |state: &crate::model::ClusterState| !state.condemned.is_empty() && state.slot.is_some();
-    asked.expect("the hold", |sim| sim.tip.iter().flat_map(|tip| tip.state()).all(is_held)).end()
+    let is_held = |state: &ClusterState| !state.condemned.is_empty() && state.slot.is_some();
+    asked.expect("the hold", |sim| sim.state().is_none_or(is_held)).end()
 }

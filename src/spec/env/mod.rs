@@ -1,19 +1,26 @@
 //! What `pod.etcdEnv` may set. No message repeats a value, since it may be a secret.
 
-mod combinations;
 mod spelling;
 mod table;
 #[cfg(test)]
 mod tests;
 mod value;
 
-pub use self::spelling::spelt_for;
+pub use self::spelling::{flag_of, spelt_for, variable_of};
 use self::table::{NON_ETCD, OWNED, SETTINGS, fits};
 use self::value::Kind;
 pub(super) use self::value::integer;
 use super::EnvVar;
-use super::error::{SpecError, closest, excerpt, malformed};
+use super::error::{Result, SpecError, closest, excerpt, malformed};
 use super::version::SUPPORTED_MINORS;
+
+const HEARTBEAT: &str = "ETCD_HEARTBEAT_INTERVAL";
+const ELECTION: &str = "ETCD_ELECTION_TIMEOUT";
+const SUITES: &str = "ETCD_CIPHER_SUITES";
+const TLS_MIN: &str = "ETCD_TLS_MIN_VERSION";
+const TLS_MAX: &str = "ETCD_TLS_MAX_VERSION";
+const ALLOWED_CN: &str = "ETCD_PEER_CERT_ALLOWED_CN";
+const ALLOWED_HOSTNAME: &str = "ETCD_PEER_CERT_ALLOWED_HOSTNAME";
 
 impl EnvVar {
     /// Why a member on that minor version may not have this variable, whatever the other variables are.
@@ -24,7 +31,7 @@ impl EnvVar {
             false => SUPPORTED_MINORS.map(on).collect::<Option<Vec<_>>>()?.pop()?,
         };
         let (Fault::Name(error) | Fault::Value(error) | Fault::Ignored(error)) = fault;
-        Some(error.into_cause())
+        Some(error.problem.message)
     }
 }
 
@@ -37,7 +44,7 @@ enum Fault {
 }
 
 /// Checks `pod.etcdEnv` against a minor version. With none, any version that accepts it all will do.
-pub(super) fn check(vars: &[EnvVar], minor: Option<u32>) -> Result<(), SpecError> {
+pub(super) fn check(vars: &[EnvVar], minor: Option<u32>) -> Result<()> {
     let Some((i, fault)) = faults(vars, minor).into_iter().next() else { return Ok(()) };
     Err(match fault {
         Fault::Name(error) | Fault::Ignored(error) => error.at(format!("pod.etcdEnv[{i}].name")),
@@ -69,7 +76,7 @@ fn faults(vars: &[EnvVar], minor: Option<u32>) -> Vec<(usize, Fault)> {
             || Fault::Name(SpecError::new(format!("{} is set twice", excerpt(&var.name)), "keep one"));
         Some((i, check_var(var, minor).err().or_else(|| is_repeated.then(twice))?))
     });
-    each.chain(combinations::first_conflict(vars, minor).map(|(i, error)| (i, Fault::Value(error)))).collect()
+    each.chain(first_conflict(vars, minor).map(|(i, error)| (i, Fault::Value(error)))).collect()
 }
 
 fn check_var(EnvVar { name, value }: &EnvVar, minor: u32) -> Result<(), Fault> {
@@ -131,4 +138,41 @@ fn kind_of(name: &str, minor: u32) -> Result<&'static Kind, Fault> {
         format!("{name} came with etcd 3.{first}, and 3.{minor} would ignore it")
     };
     Err(Fault::Ignored(SpecError::new(cause, "remove it")))
+}
+
+/// The first settings that etcd accepts one by one but not together, with the index of the one to blame.
+fn first_conflict(vars: &[EnvVar], minor: u32) -> Option<(usize, SpecError)> {
+    let index = |name: &str| vars.iter().position(|var| var.name == name && !var.value.is_empty());
+    let value = |name: &str| Some(vars.get(index(name)?)?.value.as_str());
+    let blame = |name: &str, cause: String, fix: &str| Some((index(name)?, SpecError::new(cause, fix)));
+
+    let heartbeat = value(HEARTBEAT).and_then(integer).unwrap_or(100);
+    if value(ELECTION).and_then(integer).unwrap_or(1000) < heartbeat.saturating_mul(5) {
+        let cause = format!("{ELECTION} must be at least five times {HEARTBEAT}");
+        let culprit = if index(ELECTION).is_some() { ELECTION } else { HEARTBEAT };
+        return blame(culprit, cause, "set both; their defaults are 1000 and 100");
+    }
+    if value(ALLOWED_CN).is_some() && value(ALLOWED_HOSTNAME).is_some() {
+        let cause = format!("{ALLOWED_HOSTNAME} cannot go with {ALLOWED_CN}");
+        return blame(ALLOWED_HOSTNAME, cause, "keep one");
+    }
+    let only_tls_1_3 = value(TLS_MIN) == Some("TLS1.3");
+    if only_tls_1_3 && value(TLS_MAX) == Some("TLS1.2") {
+        return blame(TLS_MAX, format!("{TLS_MAX} is below {TLS_MIN}"), "remove one of them");
+    }
+    let mut suites = value(SUITES)?.split(',').filter(|suite| suite.starts_with("TLS_ECDHE_"));
+    if only_tls_1_3 {
+        let cause = format!("{SUITES} cannot go with a {TLS_MIN} of TLS1.3, whose suites are fixed");
+        return blame(SUITES, cause, "remove one of them");
+    }
+    // From 3.5 etcd needs the suite that HTTP/2 requires. Before, any that a warden supports will do.
+    let is_enough = |suite: &str| {
+        suite.ends_with("AES_128_GCM_SHA256")
+            || (minor < 5 && (suite.contains("GCM") || suite.contains("CHACHA")))
+    };
+    if suites.any(is_enough) {
+        return None;
+    }
+    let fix = "add TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256 and TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256";
+    blame(SUITES, format!("{SUITES} lacks a suite that HTTP/2 requires"), fix)
 }

@@ -21,8 +21,17 @@ const BECAME_GATES: [(&str, &str); 6] = [
     ("TXN_MODE_WRITE_WITH_SHARED_BUFFER", "TxnModeWriteWithSharedBuffer"),
 ];
 
-/// A setting's name once it is no longer experimental.
-/// Here and below a setting is a variable without `ETCD_`.
+/// The variable from which etcd reads a flag, which is given without its dashes.
+pub fn variable_of(flag: &str) -> String {
+    format!("ETCD_{}", flag.to_uppercase().replace('-', "_"))
+}
+
+/// The name by which an operator knows a variable's setting: its flag, if it has one.
+pub fn flag_of(variable: &str) -> String {
+    variable.strip_prefix("ETCD_").map_or(variable.into(), |flag| flag.to_lowercase().replace('_', "-"))
+}
+
+/// The name of a setting, which is a variable without `ETCD_`, once it is no longer experimental.
 pub fn renamed(setting: &str) -> &str {
     setting.strip_prefix("EXPERIMENTAL_").unwrap_or(setting)
 }
@@ -73,10 +82,8 @@ mod tests {
         let old =
             "ETCD_EXPERIMENTAL_CORRUPT_CHECK_TIME=1h ETCD_EXPERIMENTAL_INITIAL_CORRUPT_CHECK=true GOGC=50";
         assert_eq!(spelt(5, old), old);
-        assert_eq!(
-            spelt(7, old),
-            "ETCD_CORRUPT_CHECK_TIME=1h ETCD_FEATURE_GATES=InitialCorruptCheck=true GOGC=50"
-        );
+        let new = "ETCD_CORRUPT_CHECK_TIME=1h ETCD_FEATURE_GATES=InitialCorruptCheck=true GOGC=50";
+        assert_eq!(spelt(7, old), new);
     }
 
     #[test]

@@ -6,8 +6,7 @@ use super::value::Kind::{
     self, Boolean, CipherSuites, Duration, Gates, GoMemory, Number, OneOf, Origins, Quota, Retention, Text,
 };
 
-/// The settings that the warden owns, without their `ETCD_`, grouped by what they control.
-/// A `*` stands for any start or end.
+/// The settings that the warden owns, without their `ETCD_`, by what they control. See [`fits`] for `*`.
 pub const OWNED: &[(&str, &[&str])] = &[
     ("the member's name", &["NAME"]),
     ("the data directory", &["DATA_DIR", "WAL_DIR"]),

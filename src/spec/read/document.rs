@@ -5,7 +5,7 @@ use super::spec::{self, read_spec};
 use super::tree::Node;
 use crate::spec::error::excerpt;
 use crate::spec::names::check_cluster_name;
-use crate::spec::{EtcdCluster, SpecError};
+use crate::spec::{EtcdCluster, Result, SpecError};
 
 /// The cluster's name when the file holds only a spec, with no `metadata`.
 const BARE_SPEC_NAME: &str = "kube-etcd";
@@ -45,7 +45,7 @@ struct Contents<'a> {
     others: Vec<String>,
 }
 
-pub(super) fn read_cluster(documents: &[Node], notes: &Notes) -> Result<EtcdCluster, SpecError> {
+pub(super) fn read_cluster(documents: &[Node], notes: &Notes) -> Result<EtcdCluster> {
     let mut contents = Contents::default();
     for document in documents {
         contents.add(Field::root(document, notes))?;
@@ -57,14 +57,14 @@ pub(super) fn read_cluster(documents: &[Node], notes: &Notes) -> Result<EtcdClus
         }
         [only] => read_resource(only),
         [first, second, ..] => {
-            let cause = format!("a second cluster begins here, after the one on line {}", first.line());
+            let cause = format!("a second cluster begins here, after the one on line {}", first.line);
             Err(second.error(cause, "give each cluster a file of its own"))
         }
     }
 }
 
 impl<'a> Contents<'a> {
-    fn add(&mut self, document: Field<'a>) -> Result<(), SpecError> {
+    fn add(&mut self, document: Field<'a>) -> Result<()> {
         if document.is_empty() {
             return Ok(());
         }
@@ -83,7 +83,7 @@ impl<'a> Contents<'a> {
         Ok(())
     }
 
-    fn add_each(&mut self, list: &Field<'a>) -> Result<(), SpecError> {
+    fn add_each(&mut self, list: &Field<'a>) -> Result<()> {
         list.list(|item| Ok(item.clone().into_root()))?.into_iter().try_for_each(|item| self.add(item))
     }
 }
@@ -92,12 +92,10 @@ fn is_bare_spec(document: &Field) -> bool {
     ["apiVersion", "kind", "metadata", "spec"].iter().all(|key| document.get(key).is_empty())
 }
 
-fn read_resource(resource: &Field) -> Result<EtcdCluster, SpecError> {
-    if let Some(stray) = spec::FIELDS.iter().map(|name| resource.get(name)).find(|field| !field.is_empty()) {
-        let fix =
-            "move it under spec; or in a file with no apiVersion and kind, take the other fields out of spec";
-        return Err(stray.error("unknown field at this level", fix));
-    }
+fn read_resource(resource: &Field) -> Result<EtcdCluster> {
+    let fix =
+        "move it under spec; or in a file with no apiVersion and kind, take the other fields out of spec";
+    resource.refuse_strays(&spec::FIELDS, fix)?;
     let [api_version, kind, metadata, spec, _status] =
         resource.fields(["apiVersion", "kind", "metadata", "spec", "status"])?;
     if let Some(missing) = [api_version, kind].iter().find(|field| field.is_empty()) {

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use strum::VariantNames;
 
 use super::tree::{Content, Node};
-use crate::spec::error::{SpecError, child_path, closest, malformed};
+use crate::spec::error::{Result, SpecError, child_path, closest, malformed};
 
 /// Fields that are accepted but have no effect, each with the reason.
 pub(super) type Ignored = &'static [(&'static str, &'static str)];
@@ -23,7 +23,7 @@ pub(super) struct Notes {
 impl Notes {
     /// Adds the line to an error that knows only its field.
     pub fn locate(&self, error: SpecError) -> SpecError {
-        let line = self.lines.borrow().get(error.field()).copied();
+        let line = self.lines.borrow().get(&error.field).copied();
         error.on_line(line)
     }
 }
@@ -33,7 +33,7 @@ impl Notes {
 pub(super) struct Field<'a> {
     content: &'a Content,
     path: String,
-    line: usize,
+    pub line: usize,
     notes: &'a Notes,
 }
 
@@ -53,12 +53,7 @@ impl<'a> Field<'a> {
         Self { content: &node.content, path, line: node.line, notes: self.notes }
     }
 
-    pub fn line(&self) -> usize {
-        self.line
-    }
-
-    /// Adds this field's path and line to an error.
-    pub fn place(&self, error: SpecError) -> SpecError {
+    fn place(&self, error: SpecError) -> SpecError {
         error.at(&self.path).on_line(self.line)
     }
 
@@ -85,30 +80,24 @@ impl<'a> Field<'a> {
     }
 
     /// Reads the field unless it is empty.
-    pub fn optional<T>(
-        &self,
-        read: impl FnOnce(&Self) -> Result<T, SpecError>,
-    ) -> Result<Option<T>, SpecError> {
+    pub fn optional<T>(&self, read: impl FnOnce(&Self) -> Result<T>) -> Result<Option<T>> {
         if self.is_empty() { Ok(None) } else { read(self).map(Some) }
     }
 
-    pub fn required(&self) -> Result<&Self, SpecError> {
+    pub fn required(&self) -> Result<&Self> {
         if self.is_empty() { Err(self.error("is missing", "give it a value")) } else { Ok(self) }
     }
 
     /// Whichever of a field's two spellings is used.
-    pub fn or_older(self, older: Self) -> Result<Self, SpecError> {
-        match (self.is_empty(), older.is_empty()) {
-            (_, true) => Ok(self),
-            (true, false) => Ok(older),
-            (false, false) => {
-                Err(older.error(format!("is an older name for {}, also set", self.path), "keep one"))
-            }
+    pub fn or_older(self, older: Self) -> Result<Self> {
+        if !self.is_empty() && !older.is_empty() {
+            return Err(older.error(format!("is an older name for {}, also set", self.path), "keep one"));
         }
+        Ok(if older.is_empty() { self } else { older })
     }
 
     /// The text exactly as written.
-    pub fn verbatim(&self) -> Result<String, SpecError> {
+    pub fn verbatim(&self) -> Result<String> {
         match self.content {
             Content::Null => Ok(String::new()),
             Content::Scalar(text) => Ok(text.clone()),
@@ -116,15 +105,15 @@ impl<'a> Field<'a> {
         }
     }
 
-    pub fn text(&self) -> Result<String, SpecError> {
+    pub fn text(&self) -> Result<String> {
         Ok(self.verbatim()?.trim().to_owned())
     }
 
-    pub fn parse<T>(&self, parse: impl FnOnce(&str) -> Result<T, SpecError>) -> Result<T, SpecError> {
+    pub fn parse<T>(&self, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
         parse(&self.required()?.text()?).map_err(|error| self.place(error))
     }
 
-    pub fn whole_number<T: FromStr>(&self) -> Result<T, SpecError> {
+    pub fn whole_number<T: FromStr>(&self) -> Result<T> {
         self.parse(|text| {
             // Tools that hold every number as a float write 3 as 3.0.
             let digits = text.strip_suffix(".0").unwrap_or(text);
@@ -133,7 +122,7 @@ impl<'a> Field<'a> {
     }
 
     /// Reads a boolean. Accepts YAML 1.1's spellings too, as Kubernetes does.
-    pub fn flag(&self) -> Result<bool, SpecError> {
+    pub fn flag(&self) -> Result<bool> {
         let text = self.text()?;
         match text.to_ascii_lowercase().as_str() {
             "true" | "yes" | "on" => Ok(true),
@@ -147,12 +136,12 @@ impl<'a> Field<'a> {
     }
 
     /// The variant with the name that is written here.
-    pub fn one_of<T: FromStr + VariantNames>(&self) -> Result<T, SpecError> {
+    pub fn one_of<T: FromStr + VariantNames>(&self) -> Result<T> {
         let fix = format!("use one of {}", T::VARIANTS.join(", "));
         self.parse(|text| text.parse().map_err(|_| malformed(text, "a known value", &fix)))
     }
 
-    pub fn list<T>(&self, read: impl Fn(&Self) -> Result<T, SpecError>) -> Result<Vec<T>, SpecError> {
+    pub fn list<T>(&self, read: impl Fn(&Self) -> Result<T>) -> Result<Vec<T>> {
         let item = |(i, node)| read(&self.child(format!("{}[{i}]", self.path), Some(node)));
         match self.content {
             Content::List(items) => items.iter().enumerate().map(item).collect(),
@@ -162,10 +151,7 @@ impl<'a> Field<'a> {
     }
 
     /// Reads a map whose keys are the user's to choose.
-    pub fn map<T>(
-        &self,
-        read: impl Fn(&Self) -> Result<T, SpecError>,
-    ) -> Result<BTreeMap<String, T>, SpecError> {
+    pub fn map<T>(&self, read: impl Fn(&Self) -> Result<T>) -> Result<BTreeMap<String, T>> {
         self.keys()?.into_iter().map(|key| Ok((key.to_owned(), read(&self.get(key))?))).collect()
     }
 
@@ -175,17 +161,19 @@ impl<'a> Field<'a> {
         self.child(child_path(&self.path, key), node)
     }
 
+    /// Refuses any of `names`, which belong at another level.
+    pub fn refuse_strays(&self, names: &[&str], fix: &str) -> Result<()> {
+        let stray = names.iter().map(|name| self.get(name)).find(|field| !field.is_empty());
+        stray.map_or(Ok(()), |stray| Err(stray.error("unknown field at this level", fix)))
+    }
+
     /// The named entries of a map that may have no others.
-    pub fn fields<const N: usize>(&self, names: [&str; N]) -> Result<[Self; N], SpecError> {
+    pub fn fields<const N: usize>(&self, names: [&str; N]) -> Result<[Self; N]> {
         self.fields_ignoring(names, &[])
     }
 
     /// As `fields`, but also accepts the `ignored` entries, with a warning for each that is set.
-    pub fn fields_ignoring<const N: usize>(
-        &self,
-        names: [&str; N],
-        ignored: Ignored,
-    ) -> Result<[Self; N], SpecError> {
+    pub fn fields_ignoring<const N: usize>(&self, names: [&str; N], ignored: Ignored) -> Result<[Self; N]> {
         let known: Vec<&str> = names.into_iter().chain(ignored.iter().map(|(name, _)| *name)).collect();
         if let Some(unknown) = self.keys()?.into_iter().find(|key| !known.contains(key)) {
             let fix = match closest(unknown, &known) {
@@ -206,7 +194,7 @@ impl<'a> Field<'a> {
         Ok(names.map(|name| self.get(name)))
     }
 
-    fn keys(&self) -> Result<Vec<&'a str>, SpecError> {
+    fn keys(&self) -> Result<Vec<&'a str>> {
         match self.content {
             Content::Map(entries) => Ok(entries.keys().map(String::as_str).collect()),
             _ if self.is_empty() => Ok(Vec::new()),

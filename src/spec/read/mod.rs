@@ -4,7 +4,6 @@
 mod document;
 mod field;
 mod pod;
-mod security;
 mod spec;
 mod text;
 mod tree;
@@ -18,7 +17,7 @@ use std::io::Read;
 use std::path::Path;
 
 use self::field::Notes;
-use super::{EtcdCluster, Spec, SpecError};
+use super::{EtcdCluster, Result, Spec, SpecError};
 
 /// The result of reading a spec: the cluster, and what was noticed on the way.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,30 +29,30 @@ pub struct Reading {
     pub switched_off: BTreeSet<String>,
 }
 
-type Check = fn(&Spec) -> Result<(), SpecError>;
+type Check = fn(&Spec) -> Result<()>;
 
 /// Reads a file or a pipe. An endless one is refused once it passes the size limit.
-pub fn read_file(path: &Path) -> Result<Reading, SpecError> {
+pub fn read_file(path: &Path) -> Result<Reading> {
     read_path(path, |spec| spec.check_on(None))
 }
 
 /// Reads YAML or JSON. `origin` is the name that errors give it.
-pub fn read_bytes(bytes: &[u8], origin: &str) -> Result<Reading, SpecError> {
+pub fn read_bytes(bytes: &[u8], origin: &str) -> Result<Reading> {
     read(bytes, |spec| spec.check_on(None)).map_err(|error| error.in_file(origin))
 }
 
 /// As [`read_file`], but checks only [`Spec::check_form`].
 /// A warden leaves the members' settings to the planner, since its cluster may run with them already.
-pub fn read_form_of_file(path: &Path) -> Result<Reading, SpecError> {
+pub fn read_form_of_file(path: &Path) -> Result<Reading> {
     read_path(path, Spec::check_form)
 }
 
 /// As [`read_form_of_file`], for a spec that comes from no file.
-pub fn read_form_of_bytes(bytes: &[u8]) -> Result<Reading, SpecError> {
-    read(bytes, Spec::check_form).map_err(SpecError::without_origin)
+pub fn read_form_of_bytes(bytes: &[u8]) -> Result<Reading> {
+    read(bytes, Spec::check_form)
 }
 
-fn read_path(path: &Path, check: Check) -> Result<Reading, SpecError> {
+fn read_path(path: &Path, check: Check) -> Result<Reading> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(text::MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
@@ -64,7 +63,7 @@ fn read_path(path: &Path, check: Check) -> Result<Reading, SpecError> {
         .map_err(|error| error.in_file(&path.display().to_string()))
 }
 
-fn read(bytes: &[u8], check: Check) -> Result<Reading, SpecError> {
+fn read(bytes: &[u8], check: Check) -> Result<Reading> {
     let documents = tree::parse(&text::decode(bytes)?)?;
     let notes = Notes::default();
     let cluster = document::read_cluster(&documents, &notes)?;

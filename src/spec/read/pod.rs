@@ -1,9 +1,10 @@
 //! Reads the fields under `pod`.
 
+use serde_json::{Map, Value};
+
 use super::field::{Field, Ignored};
-use super::security::read_security_context;
 use crate::spec::{
-    Affinity, EnvVar, NodeAffinity, NodeSelector, Pod, Requirement, Resources, SpecError, Term, Toleration,
+    Affinity, EnvVar, NodeAffinity, NodeSelector, Pod, Requirement, Resources, Result, Term, Toleration,
 };
 
 pub(super) const FIELDS: [&str; 8] = [
@@ -39,7 +40,36 @@ const IGNORED_IN_NODE_AFFINITY: Ignored = &[(
 const IGNORED_IN_TOLERATION: Ignored = &[("tolerationSeconds", "a tolerated taint never evicts a member")];
 const IGNORED_IN_RESOURCES: Ignored = &[("claims", "a member must start without the API server")];
 
-pub(super) fn read_pod(pod: &Field) -> Result<Pod, SpecError> {
+/// Reads a part of `securityContext`, which is passed on to Kubernetes and so needs Kubernetes' types.
+type Reader = fn(&Field) -> Result<Value>;
+
+const PROFILE: [(&str, Reader); 2] = [("type", text), ("localhostProfile", text)];
+const SYSCTL: [(&str, Reader); 2] = [("name", text), ("value", text)];
+const SELINUX: [(&str, Reader); 4] = [("user", text), ("role", text), ("type", text), ("level", text)];
+const WINDOWS: [(&str, Reader); 4] = [
+    ("gmsaCredentialSpecName", text),
+    ("gmsaCredentialSpec", text),
+    ("runAsUserName", text),
+    ("hostProcess", flag),
+];
+
+const POD_SECURITY_CONTEXT: [(&str, Reader); 13] = [
+    ("runAsUser", id),
+    ("runAsGroup", id),
+    ("runAsNonRoot", flag),
+    ("fsGroup", id),
+    ("fsGroupChangePolicy", text),
+    ("supplementalGroups", |groups| groups.list(id).map(Value::from)),
+    ("supplementalGroupsPolicy", text),
+    ("sysctls", |sysctls| sysctls.list(|sysctl| object(sysctl, SYSCTL)).map(Value::from)),
+    ("seccompProfile", |profile| object(profile, PROFILE).map(Value::from)),
+    ("appArmorProfile", |profile| object(profile, PROFILE).map(Value::from)),
+    ("seLinuxOptions", |options| object(options, SELINUX).map(Value::from)),
+    ("seLinuxChangePolicy", text),
+    ("windowsOptions", |options| object(options, WINDOWS).map(Value::from)),
+];
+
+pub(super) fn read_pod(pod: &Field) -> Result<Pod> {
     let [node_selector, tolerations, affinity, resources, etcd_env, labels, annotations, security_context] =
         pod.fields_ignoring(FIELDS, IGNORED)?;
     Ok(Pod {
@@ -50,11 +80,11 @@ pub(super) fn read_pod(pod: &Field) -> Result<Pod, SpecError> {
         etcd_env: etcd_env.list(read_env_var)?,
         labels: labels.map(Field::text)?,
         annotations: annotations.map(Field::verbatim)?,
-        security_context: read_security_context(&security_context)?,
+        security_context: Some(object(&security_context, POD_SECURITY_CONTEXT)?).filter(|it| !it.is_empty()),
     })
 }
 
-fn read_toleration(toleration: &Field) -> Result<Toleration, SpecError> {
+fn read_toleration(toleration: &Field) -> Result<Toleration> {
     let [key, operator, value, effect] =
         toleration.fields_ignoring(["key", "operator", "value", "effect"], IGNORED_IN_TOLERATION)?;
     Ok(Toleration {
@@ -65,7 +95,7 @@ fn read_toleration(toleration: &Field) -> Result<Toleration, SpecError> {
     })
 }
 
-fn read_affinity(affinity: &Field) -> Result<Option<Affinity>, SpecError> {
+fn read_affinity(affinity: &Field) -> Result<Option<Affinity>> {
     let [node_affinity] = affinity.fields_ignoring(["nodeAffinity"], IGNORED_IN_AFFINITY)?;
     let [required] = node_affinity
         .fields_ignoring(["requiredDuringSchedulingIgnoredDuringExecution"], IGNORED_IN_NODE_AFFINITY)?;
@@ -76,7 +106,7 @@ fn read_affinity(affinity: &Field) -> Result<Option<Affinity>, SpecError> {
     })
 }
 
-fn read_term(term: &Field) -> Result<Term, SpecError> {
+fn read_term(term: &Field) -> Result<Term> {
     let [expressions, fields] = term.fields(["matchExpressions", "matchFields"])?;
     Ok(Term {
         match_expressions: expressions.list(read_requirement)?,
@@ -84,7 +114,7 @@ fn read_term(term: &Field) -> Result<Term, SpecError> {
     })
 }
 
-fn read_requirement(requirement: &Field) -> Result<Requirement, SpecError> {
+fn read_requirement(requirement: &Field) -> Result<Requirement> {
     let [key, operator, values] = requirement.fields(["key", "operator", "values"])?;
     Ok(Requirement {
         key: key.required()?.text()?,
@@ -93,16 +123,39 @@ fn read_requirement(requirement: &Field) -> Result<Requirement, SpecError> {
     })
 }
 
-fn read_resources(resources: &Field) -> Result<Resources, SpecError> {
+fn read_resources(resources: &Field) -> Result<Resources> {
     let [requests, limits] = resources.fields_ignoring(["requests", "limits"], IGNORED_IN_RESOURCES)?;
     Ok(Resources { requests: requests.map(Field::text)?, limits: limits.map(Field::text)? })
 }
 
-fn read_env_var(var: &Field) -> Result<EnvVar, SpecError> {
+fn read_env_var(var: &Field) -> Result<EnvVar> {
     let [name, value, value_from] = var.fields(["name", "value", "valueFrom"])?;
     if !value_from.is_empty() {
         let cause = "is not supported, because a member must start without the API server";
         return Err(value_from.error(cause, "give the value itself"));
     }
     Ok(EnvVar { name: name.required()?.text()?, value: value.verbatim()? })
+}
+
+fn object<const N: usize>(field: &Field, schema: [(&str, Reader); N]) -> Result<Map<String, Value>> {
+    let mut map = Map::new();
+    for (entry, (name, read)) in field.fields(schema.map(|(name, _)| name))?.iter().zip(schema) {
+        let Some(value) = entry.optional(read)? else { continue };
+        if !value.as_object().is_some_and(Map::is_empty) {
+            map.insert(name.to_owned(), value);
+        }
+    }
+    Ok(map)
+}
+
+fn id(field: &Field) -> Result<Value> {
+    field.whole_number::<u32>().map(Value::from)
+}
+
+fn flag(field: &Field) -> Result<Value> {
+    field.flag().map(Value::from)
+}
+
+fn text(field: &Field) -> Result<Value> {
+    field.text().map(Value::from)
 }

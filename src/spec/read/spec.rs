@@ -6,7 +6,7 @@ use super::field::{Field, Ignored};
 use super::pod::{self, ONE_MEMBER_A_NODE, read_pod};
 use crate::spec::error::malformed;
 use crate::spec::{
-    Backup, Defrag, Healing, S3, SecretNames, SelfHosted, Spec, SpecError, Tls, Upgrade, VersionReq,
+    Backup, Defrag, Healing, Result, S3, SecretNames, SelfHosted, Spec, Tls, Upgrade, VersionReq,
 };
 
 pub(super) const FIELDS: [&str; 13] = [
@@ -27,47 +27,31 @@ pub(super) const FIELDS: [&str; 13] = [
 const IGNORED: Ignored = &[("antiAffinity", ONE_MEMBER_A_NODE)];
 const IGNORED_IN_S3: Ignored = &[("forcePathStyle", "a bucket is always addressed by path")];
 
-pub(super) fn read_spec(spec: &Field) -> Result<Spec, SpecError> {
+pub(super) fn read_spec(spec: &Field) -> Result<Spec> {
     // Refused rather than ignored: whoever sets it counts on it.
     let restore = spec.get("restore");
     if !restore.is_empty() {
         return Err(restore.error("not supported by this release", "remove it"));
     }
-    if let Some(stray) = pod::FIELDS.iter().map(|name| spec.get(name)).find(|field| !field.is_empty()) {
-        return Err(stray.error("unknown field at this level", "move it under pod"));
-    }
-    let [
-        size,
-        version,
-        repository,
-        base_image,
-        image_tag,
-        paused,
-        self_hosted,
-        tls,
-        pod,
-        healing,
-        upgrade,
-        backup,
-        defrag,
-    ] = spec.fields_ignoring(FIELDS, IGNORED)?;
+    spec.refuse_strays(&pod::FIELDS, "move it under pod")?;
+    spec.fields_ignoring(FIELDS, IGNORED)?;
     Ok(Spec {
-        size: size.whole_number()?,
-        version: version.optional(|it| it.parse(VersionReq::parse))?,
-        repository: repository.or_older(base_image)?.optional(Field::text)?,
-        image_tag: image_tag.optional(Field::text)?,
-        paused: paused.flag()?,
-        self_hosted: read_self_hosted(&self_hosted)?,
-        tls: tls.optional(read_tls)?,
-        pod: read_pod(&pod)?,
-        healing: read_healing(&healing)?,
-        upgrade: read_upgrade(&upgrade)?,
-        backup: backup.optional(read_backup)?,
-        defrag: read_defrag(&defrag)?,
+        size: spec.get("size").whole_number()?,
+        version: spec.get("version").optional(|it| it.parse(VersionReq::parse))?,
+        repository: spec.get("repository").or_older(spec.get("baseImage"))?.optional(Field::text)?,
+        image_tag: spec.get("imageTag").optional(Field::text)?,
+        paused: spec.get("paused").flag()?,
+        self_hosted: read_self_hosted(&spec.get("selfHosted"))?,
+        tls: spec.get("TLS").optional(read_tls)?,
+        pod: read_pod(&spec.get("pod"))?,
+        healing: read_healing(&spec.get("healing"))?,
+        upgrade: read_upgrade(&spec.get("upgrade"))?,
+        backup: spec.get("backup").optional(read_backup)?,
+        defrag: read_defrag(&spec.get("defrag"))?,
     })
 }
 
-fn read_self_hosted(field: &Field) -> Result<Option<SelfHosted>, SpecError> {
+fn read_self_hosted(field: &Field) -> Result<Option<SelfHosted>> {
     let [endpoint, skip_removal] = field.fields(["bootMemberClientEndpoint", "skipBootMemberRemoval"])?;
     let self_hosted = SelfHosted {
         boot_member_client_endpoint: endpoint
@@ -77,7 +61,7 @@ fn read_self_hosted(field: &Field) -> Result<Option<SelfHosted>, SpecError> {
     Ok((self_hosted != SelfHosted::default()).then_some(self_hosted))
 }
 
-fn read_tls(tls: &Field) -> Result<Tls, SpecError> {
+fn read_tls(tls: &Field) -> Result<Tls> {
     let [secrets, ca] = tls.fields(["static", "caSecret"])?;
     match (ca.is_empty(), secrets.is_empty()) {
         (true, _) => {}
@@ -93,12 +77,12 @@ fn read_tls(tls: &Field) -> Result<Tls, SpecError> {
     }))
 }
 
-fn read_healing(healing: &Field) -> Result<Healing, SpecError> {
+fn read_healing(healing: &Field) -> Result<Healing> {
     let [replace_after] = healing.fields(["replaceAfter"])?;
     Ok(Healing { replace_after: replace_after.optional(|it| it.parse(parse_duration))? })
 }
 
-fn read_upgrade(upgrade: &Field) -> Result<Upgrade, SpecError> {
+fn read_upgrade(upgrade: &Field) -> Result<Upgrade> {
     #[cfg(feature = "test-support")]
     let [through, ignore_floors, later] = upgrade.fields(["through", "ignorePatchFloors", "laterField"])?;
     #[cfg(not(feature = "test-support"))]
@@ -111,7 +95,7 @@ fn read_upgrade(upgrade: &Field) -> Result<Upgrade, SpecError> {
     })
 }
 
-fn read_backup(backup: &Field) -> Result<Backup, SpecError> {
+fn read_backup(backup: &Field) -> Result<Backup> {
     let destination = backup.get("destination");
     // etcd-operator gave the destination in these fields.
     if destination.is_empty() && ["storageType", "pv"].iter().any(|name| !backup.get(name).is_empty()) {
@@ -135,7 +119,7 @@ fn read_backup(backup: &Field) -> Result<Backup, SpecError> {
 }
 
 /// Reads `defrag`. Even `defrag: {}` switches defragmentation on, with the defaults.
-fn read_defrag(defrag: &Field) -> Result<Option<Defrag>, SpecError> {
+fn read_defrag(defrag: &Field) -> Result<Option<Defrag>> {
     let [percent, megabytes] = defrag.fields(["thresholdPercent", "thresholdMB"])?;
     let thresholds = Defrag {
         threshold_percent: percent.optional(Field::whole_number)?,
@@ -144,7 +128,7 @@ fn read_defrag(defrag: &Field) -> Result<Option<Defrag>, SpecError> {
     Ok(defrag.is_map().then_some(thresholds))
 }
 
-fn parse_duration(text: &str) -> Result<Duration, SpecError> {
+fn parse_duration(text: &str) -> Result<Duration> {
     match humantime::parse_duration(text) {
         // To humantime "5M" is five months, which nobody who writes it here means.
         Ok(duration) if !text.contains('M') => Ok(duration),

@@ -49,19 +49,15 @@ fn each_bad_fixture_is_refused_in_the_words_that_it_lists() {
 
 #[test]
 fn an_error_gives_file_line_field_cause_and_fix() {
-    assert_eq!(
-        refusal("size: 3\npod:\n  lables: {}"),
-        "test, line 3: pod.lables: unknown field\n  fix: did you mean labels?"
-    );
+    let said = refusal("size: 3\npod:\n  lables: {}");
+    assert_eq!(said, "test, line 3: pod.lables: unknown field\n  fix: did you mean labels?");
 }
 
 #[test]
 fn a_resources_snippet_in_a_bare_spec_is_told_where_its_fields_go() {
     let said = refusal("size: 3\nspec:\n  backup: {destination: /backups}");
-    assert!(
-        said.starts_with("test, line 1: size: unknown field at this level\n  fix: move it under spec"),
-        "{said}"
-    );
+    let start = "test, line 1: size: unknown field at this level\n  fix: move it under spec";
+    assert!(said.starts_with(start), "{said}");
 }
 
 #[test]
@@ -76,10 +72,8 @@ pod:
     assert_eq!((spec.size, spec.paused, spec.replace_after()), (3, true, Duration::from_mins(90)));
     assert_eq!(json!(spec.pod.node_selector), json!({"master": "", "rack": "010", "ssd": "true"}));
     assert_eq!(json!(spec.etcd_env()), json!({"GOGC": "1.10", "TZ": " null "}));
-    assert_eq!(
-        json!(spec.pod.security_context),
-        json!({"runAsUser": 9000, "runAsNonRoot": true, "seLinuxOptions": {"level": "1"}})
-    );
+    let context = json!({"runAsUser": 9000, "runAsNonRoot": true, "seLinuxOptions": {"level": "1"}});
+    assert_eq!(json!(spec.pod.security_context), context);
 }
 
 #[test]

@@ -2,12 +2,12 @@
 
 use serde::de::IgnoredAny;
 
-use crate::spec::SpecError;
+use crate::spec::{Result, SpecError};
 
 pub(super) const MAX_BYTES: usize = 1 << 20;
 
 /// Decodes UTF-8, or the UTF-16 that Windows PowerShell writes when output is redirected.
-pub(super) fn decode(bytes: &[u8]) -> Result<String, SpecError> {
+pub(super) fn decode(bytes: &[u8]) -> Result<String> {
     if bytes.len() > MAX_BYTES {
         return Err(SpecError::new("is larger than 1 MiB", "give a file that holds just the cluster's spec"));
     }
@@ -37,20 +37,17 @@ fn json_as_yaml(json: &str) -> String {
     yaml
 }
 
-fn utf8(bytes: &[u8]) -> Result<String, SpecError> {
+fn utf8(bytes: &[u8]) -> Result<String> {
     str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
         let line = 1 + bytes.iter().take(error.valid_up_to()).filter(|byte| **byte == b'\n').count();
         not_text("is not valid UTF-8").on_line(line)
     })
 }
 
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, SpecError> {
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String> {
     let (pairs, odd_byte) = bytes.as_chunks();
     let text: Option<String> = char::decode_utf16(pairs.iter().copied().map(unit)).map(Result::ok).collect();
-    match text {
-        Some(text) if odd_byte.is_empty() => Ok(text),
-        _ => Err(not_text("is not valid UTF-16")),
-    }
+    text.filter(|_| odd_byte.is_empty()).ok_or_else(|| not_text("is not valid UTF-16"))
 }
 
 fn not_text(cause: &str) -> SpecError {

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError};
 
 use super::text::MAX_BYTES;
-use crate::spec::error::{SpecError, quoted};
+use crate::spec::error::{Result, SpecError, quoted};
 
 const MAX_DEPTH: usize = 64;
 
@@ -35,7 +35,7 @@ pub(super) enum Content {
 }
 
 /// Parses a YAML stream into its documents.
-pub(super) fn parse(text: &str) -> Result<Vec<Node>, SpecError> {
+pub(super) fn parse(text: &str) -> Result<Vec<Node>> {
     let mut builder = Builder::default();
     for event in Parser::new_from_str(text) {
         let (event, span) = event.map_err(|error| syntax_error(&error, text))?;
@@ -61,7 +61,7 @@ struct Collection {
 }
 
 impl Builder {
-    fn accept(&mut self, event: Event<'_>, line: usize) -> Result<(), SpecError> {
+    fn accept(&mut self, event: Event<'_>, line: usize) -> Result<()> {
         match event {
             Event::Scalar(text, style, anchor, tag) => {
                 let is_string =
@@ -82,14 +82,14 @@ impl Builder {
         }
     }
 
-    fn close(&mut self, build: fn(Vec<Node>) -> Result<Content, SpecError>) -> Result<(), SpecError> {
+    fn close(&mut self, build: fn(Vec<Node>) -> Result<Content>) -> Result<()> {
         let Some(Collection { line, anchor, children }) = self.open.pop() else { return Ok(()) };
         let weight = 1 + children.iter().map(|child| child.weight).sum::<usize>();
         let depth = 1 + children.iter().map(|child| child.depth).max().unwrap_or(0);
         self.add(Node { line, content: Rc::new(build(children)?), weight, depth }, anchor)
     }
 
-    fn expand(&mut self, anchor: usize, line: usize) -> Result<(), SpecError> {
+    fn expand(&mut self, anchor: usize, line: usize) -> Result<()> {
         let refusal = |cause| SpecError::new(cause, "write the values out").on_line(line);
         let node = self.anchors.get(&anchor).cloned().ok_or_else(|| refusal("an alias refers to itself"))?;
         self.aliased_weight += node.weight;
@@ -99,7 +99,7 @@ impl Builder {
         self.add(Node { line, ..node }, anchor)
     }
 
-    fn add(&mut self, node: Node, anchor: usize) -> Result<(), SpecError> {
+    fn add(&mut self, node: Node, anchor: usize) -> Result<()> {
         self.check_depth(node.depth, node.line)?;
         // The parser numbers anchors from 1.
         if anchor != 0 {
@@ -109,7 +109,7 @@ impl Builder {
         Ok(())
     }
 
-    fn check_depth(&self, below: usize, line: usize) -> Result<(), SpecError> {
+    fn check_depth(&self, below: usize, line: usize) -> Result<()> {
         if self.open.len() + below <= MAX_DEPTH {
             return Ok(());
         }
@@ -118,7 +118,7 @@ impl Builder {
     }
 }
 
-fn into_map(children: &[Node]) -> Result<Content, SpecError> {
+fn into_map(children: &[Node]) -> Result<Content> {
     let mut entries = BTreeMap::new();
     for [key, value] in children.as_chunks().0 {
         let Content::Scalar(name) = &*key.content else {
@@ -139,7 +139,7 @@ fn into_map(children: &[Node]) -> Result<Content, SpecError> {
 }
 
 /// Applies YAML's merge key `<<`: a map's own keys win, and then the earlier of several sources.
-fn inherit(entries: &mut BTreeMap<String, Node>, source: &Node) -> Result<(), SpecError> {
+fn inherit(entries: &mut BTreeMap<String, Node>, source: &Node) -> Result<()> {
     match &*source.content {
         Content::List(sources) => sources.iter().try_for_each(|source| inherit(entries, source)),
         Content::Map(defaults) => {

@@ -1,5 +1,4 @@
-//! Each test stores a record with fields called `later`, edits what is known of it, and sees where they end
-//! up.
+//! Each test stores a record with fields called `later`, edits what is known of it, and sees where they go.
 
 use serde_json::json;
 
@@ -7,6 +6,9 @@ use super::*;
 use crate::model::*;
 use crate::spec::Spec;
 use crate::store::{Event, envelope};
+
+trait Record: Serialize + DeserializeOwned + PartialEq {}
+impl<T: Serialize + DeserializeOwned + PartialEq> Record for T {}
 
 /// The path of each object that has the field.
 fn places(path: &str, value: &Value) -> Vec<String> {
@@ -18,10 +20,7 @@ fn places(path: &str, value: &Value) -> Vec<String> {
     found
 }
 
-fn rewritten<T: Serialize + DeserializeOwned + PartialEq>(
-    stored: &Value,
-    edit: impl FnOnce(&mut T),
-) -> Value {
+fn rewritten<T: Record>(stored: &Value, edit: impl FnOnce(&mut T)) -> Value {
     let sealed = envelope::seal(stored).unwrap();
     let mut record: T = envelope::open(&sealed).unwrap();
     edit(&mut record);
@@ -31,10 +30,7 @@ fn rewritten<T: Serialize + DeserializeOwned + PartialEq>(
 }
 
 /// The places that have lost the field.
-fn lost<T: Serialize + DeserializeOwned + PartialEq>(
-    stored: &Value,
-    edit: impl FnOnce(&mut T),
-) -> Vec<String> {
+fn lost<T: Record>(stored: &Value, edit: impl FnOnce(&mut T)) -> Vec<String> {
     let (before, after) = (places("", stored), places("", &rewritten(stored, edit)));
     assert!(after.iter().all(|place| before.contains(place)), "{after:?}");
     before.into_iter().filter(|place| !after.contains(place)).collect()
@@ -86,10 +82,9 @@ fn they_go_with_their_objects_and_never_pass_to_a_successor() {
     assert_eq!(lost_by(|it| *task(it) = Task::Remove(vec![])), of_join);
     assert_eq!(lost_by(|it| _ = it.assignments.remove(&MemberId(0xa))), ["/seats/a"]);
     assert_eq!(lost_by(|it| it.slot.as_mut().unwrap().member = MemberId(0xb)), ["/slot"]);
-    assert_eq!(
-        lost_by(|it| _ = it.maintenance.defrag.insert(MemberId(0xa), DefragRequest::Failed("no".into()))),
-        ["/upkeep/defrag/a/asked"]
-    );
+    let of_request =
+        lost_by(|it| _ = it.maintenance.defrag.insert(MemberId(0xa), DefragRequest::Failed("no".into())));
+    assert_eq!(of_request, ["/upkeep/defrag/a/asked"]);
 }
 
 #[test]

@@ -99,8 +99,7 @@ impl<'a> Judge<'a> {
                 Effect::Split(_) => {
                     // TCP doubles its wait with each try, so a connection may lie idle for as long again.
                     let deadline = during.end + (during.end - during.start) + RECOVERY;
-                    let view = record.views.iter().rfind(|view| view.at <= during.end);
-                    let voters = view.iter().flat_map(|view| &view.voters);
+                    let voters = record.view_at(during.end).into_iter().flat_map(|view| &view.voters);
                     let each = voters.map(|voter| recovered(record, voter.host, during.end, deadline));
                     each.max().unwrap_or(during.end)
                 }
@@ -124,15 +123,15 @@ impl<'a> Judge<'a> {
 
     fn cause(&self, stall: &Range<Time>, at: Time) -> Option<Cause> {
         let views = self.views_to_judge_by(stall, at);
-        if views.iter().any(|view| !has_majority(view, &in_effect(&self.harms, at))) {
+        let faults = in_effect(&self.harms, at);
+        let with_restarts = [faults.clone(), in_effect(&self.restarts, at)].concat();
+        if views.iter().any(|view| !has_majority(view, &faults)) {
             Some(Cause::Majority)
         } else if views.iter().any(|view| self.is_electing(view, stall, at)) {
             Some(Cause::Leader)
-        } else if views.iter().any(|view| {
-            !has_majority(view, &[in_effect(&self.harms, at), in_effect(&self.restarts, at)].concat())
-        }) {
+        } else if views.iter().any(|view| !has_majority(view, &with_restarts)) {
             Some(Cause::Restart)
-        } else if in_effect(&self.harms, at).contains(&&Effect::Alarm) {
+        } else if faults.contains(&&Effect::Alarm) {
             Some(Cause::Alarm)
         } else if self.is_inherent(stall, at) {
             Some(Cause::Inherent)
@@ -141,56 +140,44 @@ impl<'a> Judge<'a> {
         }
     }
 
-    fn view_before(&self, stall: &Range<Time>) -> Option<&'a View> {
-        self.record.views.iter().rfind(|view| view.at <= stall.start)
-    }
-
     /// The view from before the stall, and those that no warden can have chosen in the knowledge of a fault.
     fn views_to_judge_by(&self, stall: &Range<Time>, at: Time) -> Vec<&'a View> {
         let raced_a_fault = |view: &View| {
-            let mut onsets =
-                self.harms.iter().filter(|harm| touches(harm, view)).map(|harm| harm.during.start);
-            onsets.any(|onset| onset <= at && view.at <= onset + IN_FLIGHT)
+            let onsets = self.harms.iter().filter(|it| touches(it, view)).map(|it| it.during.start);
+            onsets.filter(|onset| *onset <= at).any(|onset| view.at <= onset + IN_FLIGHT)
         };
         let during = self.record.views.iter().filter(|view| stall.contains(&view.at) && raced_a_fault(view));
-        self.view_before(stall).into_iter().chain(during).collect()
+        self.record.view_at(stall.start).into_iter().chain(during).collect()
     }
 
     fn is_electing(&self, view: &View, stall: &Range<Time>, at: Time) -> bool {
         let is_recent = |since: Time| (since..since + ELECTION).contains(&at);
+        let leader = view.voter_on(view.leader);
         let took_leader = |since: Time| {
-            is_recent(since)
-                && view
-                    .voter_on(view.leader)
-                    .is_some_and(|leader| !could_lead(view, leader, &in_effect(&self.harms, since)))
+            is_recent(since) && leader.is_some_and(|it| !could_lead(view, it, &in_effect(&self.harms, since)))
         };
         // Without pre-vote, a member that was cut off or frozen returns with a higher term and deposes the leader.
         let has_returned =
             |harm: &Harm| (harm.during.end..harm.during.end + RECOVERY).contains(&at) && touches(harm, view);
-        let may_be_deposed = !self.record.etcd.has_pre_vote() && self.record.harms.iter().any(has_returned);
+        let may_be_deposed = !self.record.has_pre_vote() && self.record.harms.iter().any(has_returned);
         took_leader(stall.start)
             || self.harms.iter().any(|harm| took_leader(harm.during.start))
             || (may_be_deposed && is_recent(stall.start))
     }
 
     fn is_inherent(&self, stall: &Range<Time>, at: Time) -> bool {
-        let etcd = self.record.etcd;
-        let Some(before) = self.view_before(stall) else { return false };
-        let next =
-            self.record.views.iter().find(|view| view.at > stall.start && view.at <= stall.end + TOLERANCE);
-        let gains_second_voter =
-            [Some(before), next].into_iter().flatten().any(|view| match view.voters[..] {
-                [first, second]
-                    if before.voters.len() == 1 || before.voters.iter().any(|voter| !voter.has_started) =>
-                {
-                    at < restarted(self.record, &[first.host, second.host], stall.start)
-                }
-                _ => false,
-            });
+        let record = self.record;
+        let Some(before) = record.view_at(stall.start) else { return false };
+        let next = record.views.iter().find(|view| view.at > stall.start && view.at <= stall.end + TOLERANCE);
+        let was_alone = before.voters.len() == 1 || before.voters.iter().any(|voter| !voter.has_started);
+        let gains_second_voter = [before].into_iter().chain(next).any(|view| match view.voters[..] {
+            [first, second] if was_alone => at < restarted(record, &[first.host, second.host], stall.start),
+            _ => false,
+        });
         let loses_leader_of_two =
             before.voters.len() == 2 && next.is_some_and(|view| view.voter_on(before.leader).is_none());
-        (gains_second_voter && !etcd.has_learners())
-            || (loses_leader_of_two && !etcd.can_move_leader() && at < stall.start + ELECTION)
+        (gains_second_voter && !record.has_learners())
+            || (loses_leader_of_two && !record.can_move_leader() && at < stall.start + ELECTION)
     }
 }
 
@@ -216,7 +203,7 @@ fn has_majority(view: &View, effects: &[&Effect]) -> bool {
 /// or with another restart.
 fn was_fair(record: &Record, harms: &[Harm], restart: &Harm) -> bool {
     let began = restart.during.start;
-    let Some(view) = record.views.iter().rfind(|view| view.at <= began) else { return false };
+    let Some(view) = record.view_at(began) else { return false };
     // A member is healthy a moment before it is seen to take a write.
     let known =
         harms.iter().filter(|it| it.during.start + IN_FLIGHT <= began && it.during.end > began + TOLERANCE);

@@ -1,6 +1,7 @@
+use test_case::test_case;
+
 use super::*;
 use crate::record::Effect::*;
-use crate::record::Etcd;
 
 /// A run of 100 s on etcd 3.6. The first voter of each view leads.
 struct Run(Record);
@@ -10,7 +11,7 @@ fn seconds(range: Range<u64>) -> Range<Time> {
 }
 
 fn voters(hosts: &[Host]) -> Run {
-    Run(Record { etcd: Etcd { minor: 6 }, end: Time::from_secs(100), ..Record::default() }).then(0, hosts)
+    Run(Record { minor: 6, end: Time::from_secs(100), ..Record::default() }).then(0, hosts)
 }
 
 impl Run {
@@ -26,7 +27,7 @@ impl Run {
     }
 
     fn on_3(mut self, minor: u32) -> Self {
-        self.0.etcd = Etcd { minor };
+        self.0.minor = minor;
         self
     }
 
@@ -41,9 +42,17 @@ impl Run {
     }
 }
 
+#[test_case(voters(&[1, 2, 3]), 20..22; "with no fault")]
+#[test_case(voters(&[1, 2, 3]).with(Dead(1), 20..20), 20..100; "that never ends")]
+#[test_case(voters(&[1, 2, 3]).with(Frozen(3), 10..40).then(20, &[1, 3]), 20..40; "after a healthy voter left")]
+#[test_case(voters(&[1]).with(Frozen(2), 10..40).then(20, &[1, 2]), 20..40; "after a dead voter was added")]
+fn nothing_explains_a_stall(mut run: Run, stall: Range<u64>) {
+    assert!(!run.explains(stall));
+}
+
 #[test]
-fn a_stall_with_no_fault_is_unexplained() {
-    assert!(!voters(&[1, 2, 3]).explains(20..22));
+fn a_change_that_raced_the_fault_is_not_the_wardens_doing() {
+    assert!(voters(&[1, 2, 3]).with(Frozen(3), 19..40).then(20, &[1, 3]).explains(20..40));
 }
 
 #[test]
@@ -57,11 +66,6 @@ fn a_restart_explains_a_stall_only_if_it_was_inherent_or_a_fault_overtook_it() {
     assert!(!restarting(voters(&[1, 2, 3]).with(Frozen(3), 10..40), &[(2, 20)]));
     assert!(!restarting(voters(&[1, 2, 3]), &[(1, 20)]));
     assert!(!restarting(voters(&[1, 2, 3]), &[(2, 19), (3, 20)]));
-}
-
-#[test]
-fn a_stall_that_never_ends_counts() {
-    assert!(!voters(&[1, 2, 3]).with(Dead(1), 20..20).explains(20..100));
 }
 
 #[test]
@@ -101,21 +105,6 @@ fn a_dead_member_waits_for_its_warden_and_a_frozen_one_does_not() {
     assert!(run(Dead(2)).explains(20..53));
     assert!(!run(Frozen(2)).explains(20..53));
     assert!(!voters(&[1, 2]).with(Dead(2), 20..21).explains(20..53));
-}
-
-#[test]
-fn a_warden_that_removes_a_healthy_voter_cannot_blame_the_sick_one() {
-    assert!(!voters(&[1, 2, 3]).with(Frozen(3), 10..40).then(20, &[1, 3]).explains(20..40));
-}
-
-#[test]
-fn a_warden_that_adds_a_dead_voter_cannot_blame_it() {
-    assert!(!voters(&[1]).with(Frozen(2), 10..40).then(20, &[1, 2]).explains(20..40));
-}
-
-#[test]
-fn a_change_that_raced_the_fault_is_not_the_wardens_doing() {
-    assert!(voters(&[1, 2, 3]).with(Frozen(3), 19..40).then(20, &[1, 3]).explains(20..40));
 }
 
 #[test]

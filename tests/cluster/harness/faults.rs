@@ -3,19 +3,18 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::Result;
 pub use nix::sys::signal::Signal;
 
-use super::{Lab, Node, add_flags};
+use super::{Lab, Node, add_flags, output, power_off};
 
-pub fn kill_wardens(nodes: &[&Node]) -> Result<()> {
-    nodes.iter().try_for_each(|node| node.kill())
-}
-
-pub fn power_off(nodes: &[&Node]) -> Result<()> {
-    kill_wardens(nodes)?;
-    nodes.iter().try_for_each(|node| node.kill_member())
+/// Kills the node's member, and waits for its next process.
+pub fn await_restart(node: &Node) -> Result<()> {
+    let old = node.member_pid()?;
+    node.kill_member()?;
+    crate::support::await_new_process(node, old)
 }
 
 pub fn reimage(node: &Node) -> Result<()> {
@@ -25,11 +24,8 @@ pub fn reimage(node: &Node) -> Result<()> {
 
 /// Copies the disk of a node that is off.
 pub fn clone_disk(template: &Node, clone: &Node) -> Result<()> {
-    let mut copy = std::process::Command::new("cp");
-    let status =
-        copy.args(["-a", "--sparse=always"]).args([template.state_dir(), clone.state_dir()]).status()?;
-    anyhow::ensure!(status.success(), "cp: {status}");
-    Ok(())
+    let dirs = [template.state_dir(), clone.state_dir()];
+    output(Command::new("cp").args(["-a", "--sparse=always"]).args(dirs)).map(drop)
 }
 
 /// The node reads the spec through a link from another folder, so that no file event announces an edit.

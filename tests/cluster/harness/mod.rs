@@ -1,24 +1,25 @@
 //! Founding a cluster, and asking questions of it.
 
-mod ballast;
-mod epochs;
+mod data;
 mod faults;
 mod output;
 mod s3;
 
-use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::fs;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+pub use anyhow::{Context, Result, bail, ensure};
 pub use etcd_warden::lab::*;
+use serde_json::Value;
 
-pub use self::ballast::*;
-pub use self::epochs::*;
+pub use self::data::*;
 pub use self::faults::*;
 pub use self::output::*;
 pub use self::s3::*;
-pub use crate::support::{KilledOnDrop, await_new_process, path_in, signal, until_ok, variable, wrong_clock};
+pub use crate::support::{
+    KilledOnDrop, ROOT, SPEC, STATE, alongside, connect_tls, kill_wardens, output, path_in, power_off, seal,
+    signal, variable, wrong_clock,
+};
 
 /// The shortest `replaceAfter` that a healthy member on a busy machine does not run into.
 pub const SHORT_PATIENCE: Duration = Duration::from_secs(6);
@@ -27,6 +28,26 @@ pub const SHORT_PATIENCE: Duration = Duration::from_secs(6);
 pub fn on(version: &str, test: impl FnOnce(&mut Lab) -> Result<()>) -> Result<()> {
     let Some(mut lab) = crate::support::lab(version) else { return Ok(()) };
     test(&mut lab).inspect_err(|_| eprintln!("{}", lab.report()))
+}
+
+/// Runs `test` in a fresh lab, and hands it as many nodes as it names.
+pub fn on_nodes<const N: usize>(
+    version: &str,
+    test: impl FnOnce(&Lab, [&Node; N]) -> Result<()>,
+) -> Result<()> {
+    on(version, |lab| test(lab, nodes(lab)))
+}
+
+/// Runs `test` on a cluster with a member on each node that it names, under a writer that must lose nothing.
+pub fn on_cluster<const N: usize, T>(
+    version: &str,
+    test: impl FnOnce(&Lab, [&Node; N], &Writer) -> Result<T>,
+) -> Result<()> {
+    on_nodes(version, |lab, all| {
+        let writer = found(lab, &all, N, |_| {})?;
+        test(lab, all, &writer)?;
+        writer.finish()?.check()
+    })
 }
 
 pub fn nodes<const N: usize>(lab: &Lab) -> [&Node; N] {
@@ -71,13 +92,18 @@ pub fn found(lab: &Lab, nodes: &[&Node], size: usize, edit: impl FnOnce(&mut Spe
     Ok(writer)
 }
 
+/// Writes an edited copy of the spec file, which no warden watches, and returns its path.
+pub fn edited_spec(lab: &Lab, edit: impl FnOnce(&mut Value)) -> Result<String> {
+    let mut document: Value = serde_json::from_slice(&fs::read(lab.dir().join("spec/cluster.json"))?)?;
+    edit(&mut document["spec"]);
+    let path = path_in(lab, "edited.json");
+    fs::write(&path, document.to_string())?;
+    Ok(path)
+}
+
 pub fn await_writes(writer: &Writer) -> Result<()> {
     let so_far = writer.acknowledged();
     until("more writes", || Ok(writer.acknowledged() >= so_far + 20))
-}
-
-pub fn ids(status: &Status) -> BTreeSet<MemberId> {
-    status.members.iter().map(|member| member.id).collect()
 }
 
 pub fn pids(nodes: &[&Node]) -> Result<Vec<Option<u32>>> {
@@ -87,7 +113,7 @@ pub fn pids(nodes: &[&Node]) -> Result<Vec<Option<u32>>> {
 /// The environment of the node's member, with a NUL after each variable.
 pub fn environment(node: &Node) -> Result<String> {
     let pid = node.member_pid()?.context("no member")?;
-    Ok(std::fs::read_to_string(format!("/proc/{pid}/environ"))?)
+    Ok(fs::read_to_string(format!("/proc/{pid}/environ"))?)
 }
 
 pub fn member_on<'a>(status: &'a Status, node: &Node) -> Result<&'a MemberStatus> {
@@ -113,8 +139,18 @@ pub fn await_all_ready(nodes: &[&Node], size: usize) -> Result<()> {
 /// Waits until `gone` has left and the cluster is ready with `size` members.
 pub fn await_replacement(witness: &Node, gone: MemberId, size: usize) -> Result<Status> {
     witness.await_status(&format!("the replacement of {gone}"), |status| {
-        status.ready && status.members.len() == size && !ids(status).contains(&gone)
+        status.is_ready_with(size) && !ids(status).contains(&gone)
     })
+}
+
+/// Waits until all of `nodes` have a member in one ready cluster of that epoch.
+pub fn await_epoch(nodes: &[&Node], epoch: u32) -> Result<Status> {
+    let is_whole = |status: &Status| status.epoch == epoch && status.is_ready_with(nodes.len());
+    let seen = nodes.iter().map(|node| node.await_status(&format!("epoch {epoch}"), is_whole));
+    let mut seen = seen.collect::<Result<Vec<_>>>()?;
+    let last = seen.pop().context("no node")?;
+    ensure!(seen.iter().all(|status| status.cluster_id == last.cluster_id), "there is more than one cluster");
+    Ok(last)
 }
 
 /// For what must not happen: there is no condition to wait for, so it is given its chance.
@@ -127,48 +163,8 @@ pub fn throughout(period: Duration, mut check: impl FnMut() -> Result<()>) -> Re
     check()
 }
 
-/// Repeats `step` in a thread, with that pause after each, for as long as `work` runs or until a step fails.
-pub fn alongside(
-    pause: Duration,
-    mut step: impl FnMut() -> Result<()> + Send,
-    work: impl FnOnce() -> Result<()>,
-) -> Result<()> {
-    let is_over = AtomicBool::new(false);
-    std::thread::scope(|scope| {
-        let steps = scope.spawn(|| {
-            while !is_over.load(Ordering::Relaxed) {
-                step()?;
-                std::thread::sleep(pause);
-            }
-            Ok(())
-        });
-        let outcome = work();
-        is_over.store(true, Ordering::Relaxed);
-        outcome.and(steps.join().ok().context("a step panicked")?)
-    })
-}
-
-/// Fails unless `text` has all of `parts`, in that order.
-pub fn in_order(text: &str, parts: &[&str]) -> Result<()> {
-    let mut rest = text;
-    for part in parts {
-        rest = rest.split_once(part).with_context(|| format!("{part:?} of {parts:?} is not in:\n{text}"))?.1;
-    }
-    Ok(())
-}
-
-pub fn lacks(text: &str, part: &str) -> Result<()> {
-    ensure!(!text.contains(part), "{part:?} is in:\n{text}");
-    Ok(())
-}
-
 /// How many members' data the node has moved aside.
 pub fn retired(node: &Node) -> usize {
     let folders = node.state_dir().join("data/retired").read_dir().into_iter().flatten().flatten();
     folders.filter(|folder| folder.path().join("member/snap/db").exists()).count()
-}
-
-/// From etcd itself, not from a warden.
-pub fn member_count(lab: &Lab, url: &str) -> Result<usize> {
-    Ok(lab.call(url, async |client| client.members().await)?.members.len())
 }

@@ -4,7 +4,7 @@ use std::process::{Command, Output};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Lab, Node, in_order};
+use super::{Lab, Node};
 
 /// Standard output and then standard error, if the exit status is `code` and they say `parts` in order.
 pub fn judge(output: Output, code: i32, parts: &[&str]) -> Result<String> {
@@ -26,4 +26,18 @@ pub fn warden(lab: &Lab, node: &Node, line: &str) -> Command {
     command.env_clear().env("ETCD_WARDEN_STATE_DIR", node.state_dir());
     command.current_dir(lab.dir()).args(line.split(' '));
     command
+}
+
+/// Fails unless `text` has all of `parts`, in that order.
+pub fn in_order(text: &str, parts: &[&str]) -> Result<()> {
+    let mut rest = text;
+    for part in parts {
+        rest = rest.split_once(part).with_context(|| format!("{part:?} of {parts:?} is not in:\n{text}"))?.1;
+    }
+    Ok(())
+}
+
+pub fn lacks(text: &str, part: &str) -> Result<()> {
+    ensure!(!text.contains(part), "{part:?} is in:\n{text}");
+    Ok(())
 }

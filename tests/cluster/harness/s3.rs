@@ -12,8 +12,6 @@ use super::{Lab, until_ok};
 pub const KEY_ID: &str = "backups";
 pub const SECRET_KEY: &str = "not/a+real=key";
 
-const SERVICES: [&str; 4] = ["master", "volume", "filer", "s3"];
-
 /// Points a command at the server at `url`, by variables alone.
 pub fn with_s3(mut command: Command, url: &str) -> Command {
     command.env("AWS_ENDPOINT_URL", url);
@@ -51,7 +49,7 @@ impl SeaweedFs {
         weed.args(["-s3", "-s3.config=s3.json", "-s3.port.iceberg=0", "-s3.port.https=8334"]);
         weed.arg("-s3.cert.file").arg(tls.join("server.crt")).arg("-s3.key.file").arg(tls.join("server.key"));
         let mut reserved = Vec::new();
-        for service in SERVICES {
+        for service in ["master", "volume", "filer", "s3"] {
             let listener = TcpListener::bind("127.0.0.1:0")?;
             weed.arg(format!("-{service}.port.grpc={}", listener.local_addr()?.port()));
             reserved.push((service, listener));
@@ -132,9 +130,6 @@ fn answer(mut stream: &TcpStream) -> io::Result<()> {
         () if line("head ").is_some() => (404, ""),
         () => (200, "<Result><UploadId>1</UploadId><ETag>1</ETag></Result>"),
     };
-    let length = body.len();
-    write!(
-        stream,
-        "HTTP/1.1 {status} \r\netag: 1\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n{body}"
-    )
+    write!(stream, "HTTP/1.1 {status} \r\netag: 1\r\nconnection: close\r\n")?;
+    write!(stream, "content-length: {}\r\n\r\n{body}", body.len())
 }

@@ -92,25 +92,15 @@ pub const KNOWN: &[&[Oddity]] = &[
     &[(Root, "nameConstraints=critical,permitted;email:example.org"), (Leaf, WITH_EMAIL)],
     &[(Root, "nameConstraints=critical,excluded;DNS:a.example.com"), (Leaf, WITH_EMAIL)],
     &[(Root, "basicConstraints=critical,CA:TRUE,pathlen:0"), (Lower, "key=rsa")],
-    &[
-        (Lower, REQUIRES_POLICY),
-        (Lower, "certificatePolicies=1.2.3.1"),
-        (Leaf, "certificatePolicies=1.2.3.1"),
-    ],
-    &[
-        (Lower, REQUIRES_POLICY),
-        (Lower, "certificatePolicies=1.2.3.1"),
-        (Leaf, "certificatePolicies=1.2.3.2"),
-    ],
-    &[
-        (Lower, REQUIRES_POLICY),
-        (Lower, "certificatePolicies=1.2.3.1"),
-        (Lower, "policyMappings=1.2.3.1:1.2.3.2"),
-        (Leaf, "certificatePolicies=1.2.3.2"),
-    ],
+    &[(Lower, REQUIRES_POLICY), (Lower, POLICY_1), (Leaf, POLICY_1)],
+    &[(Lower, REQUIRES_POLICY), (Lower, POLICY_1), (Leaf, POLICY_2)],
+    &[(Lower, REQUIRES_POLICY), (Lower, POLICY_1), (Lower, MAPS_1_TO_2), (Leaf, POLICY_2)],
 ];
 const WITH_EMAIL: &str = "subjectAltName=IP:HOST,IP:127.0.0.1,DNS:*.example.com,email:etcd@example.com";
 const REQUIRES_POLICY: &str = "policyConstraints=critical,requireExplicitPolicy:0";
+const POLICY_1: &str = "certificatePolicies=1.2.3.1";
+const POLICY_2: &str = "certificatePolicies=1.2.3.2";
+const MAPS_1_TO_2: &str = "policyMappings=1.2.3.1:1.2.3.2";
 
 pub fn draw(seed: u64) -> Vec<Oddity> {
     let mut rng = Rng::with_seed(seed);

@@ -6,11 +6,6 @@ use std::net::TcpStream;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::Command;
-use std::sync::Arc;
-
-use anyhow::{Context, Result, bail, ensure};
-use rustls::pki_types::ServerName;
-use rustls::{ClientConnection, StreamOwned};
 
 use super::chains::{self, KNOWN, Oddity};
 use crate::harness::*;
@@ -66,9 +61,7 @@ fn compare(lab: &Lab, files: &Path, oddities: &[Oddity]) -> Result<bool> {
 }
 
 fn dial(lab: &Lab, host: &str) -> Result<()> {
-    let config = Arc::new(lab.secrets()?.context("no TLS")?.peer.client_config()?);
-    let connection = ClientConnection::new(config, ServerName::try_from(host.to_owned())?)?;
-    let mut stream = StreamOwned::new(connection, TcpStream::connect((host, PEER_PORT))?);
+    let mut stream = connect_tls(lab.secrets()?.context("no TLS")?.peer.client_config()?, host, PEER_PORT)?;
     stream.write_all(b"GET /version HTTP/1.0\r\n\r\n")?;
     let mut status = [0; 12];
     stream.read_exact(&mut status)?;

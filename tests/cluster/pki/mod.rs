@@ -7,7 +7,7 @@ use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use test_case::test_case;
 
 use crate::harness::*;
 use crate::support;
@@ -60,33 +60,20 @@ fn dropping_a_host_begins_a_change_of_ca() -> Result<()> {
     pki("rotate --ca-secret etcd-ca --drop-host a", 0, &["only a new CA", "etcd-ca/retired/2"]).map(drop)
 }
 
-#[test]
-fn the_files_of_openssl_serve_a_cluster() -> Result<()> {
-    serve_with("openssl")
-}
-
-#[test]
-fn the_files_of_cfssl_serve_a_cluster() -> Result<()> {
-    serve_with("cfssl")
-}
-
-#[test]
-fn the_files_of_kubeadm_serve_a_cluster() -> Result<()> {
-    serve_with("kubeadm")
-}
-
 /// One member runs on the tool's certificates. The other's, and a client's, are issued from the tool's CA.
-fn serve_with(tool: &str) -> Result<()> {
+#[test_case("openssl")]
+#[test_case("cfssl")]
+#[test_case("kubeadm")]
+fn the_files_of_another_tool_serve_a_cluster(tool: &str) -> Result<()> {
     let path = format!("{}:{}", support::tools().join("kubernetes").display(), std::env::var("PATH")?);
     if !std::env::split_paths(&path).any(|folder| folder.join(tool).exists()) {
         support::missing(tool);
         return Ok(());
     }
-    on("3.6", |lab| {
-        let [first, second] = nodes(lab);
+    on_nodes("3.6", |lab, [first, second]| {
         let [theirs, ours] = ["secrets", "issued"].map(|name| lab.dir().join(name));
         [&theirs, &ours].into_iter().try_for_each(fs::create_dir)?;
-        let mut script = Command::new(format!("{}/tests/cluster/pki/{tool}.sh", env!("CARGO_MANIFEST_DIR")));
+        let mut script = Command::new(format!("{ROOT}/tests/cluster/pki/{tool}.sh"));
         judge(script.arg(first.address()).env("PATH", &path).current_dir(&theirs).output()?, 0, &[])?;
         let place = |folder: &std::path::Path, node: &Node| {
             format!("--secrets-dir {} --host {}", folder.display(), node.address())

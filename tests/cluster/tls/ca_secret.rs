@@ -2,30 +2,22 @@
 
 use std::fs;
 
-use anyhow::{Result, ensure};
-
-use super::api_server::ApiServer;
-use super::rotation::pass_both_gates;
 use super::secrets::*;
 use crate::harness::*;
+use crate::support::api_server::ApiServer;
 
-fn from_the_ca(spec: &mut Spec) {
-    spec.tls = Some(Tls::CaSecret("etcd-ca".into()));
+fn from_the_ca() -> Option<Tls> {
+    Some(Tls::CaSecret("etcd-ca".into()))
 }
 
 #[test]
 fn a_warden_renews_at_two_thirds_and_not_because_it_restarts() -> Result<()> {
-    on("3.5", |lab| {
-        let [node] = nodes(lab);
-        let writer = found(lab, &[node], 1, |_| {})?;
+    on_cluster("3.5", |lab, [node], _| {
         let (member, first) = (node.member_pid()?, serial(&node.status()?));
         lab.restart_clients(node)?;
         pki(lab, "rotate --validity 36s")?;
         let short = await_other_leaves(node, first.as_ref())?;
-        lab.write_spec(|spec| {
-            spec.size = 1;
-            from_the_ca(spec);
-        })?;
+        lab.write_spec(|spec| (spec.size, spec.tls) = (1, from_the_ca()))?;
 
         let renewed = await_other_leaves(node, serial(&short).as_ref())?;
         let end = |status: &Status| {
@@ -39,15 +31,14 @@ fn a_warden_renews_at_two_thirds_and_not_because_it_restarts() -> Result<()> {
         let again = node.await_ready(1)?;
         ensure!(serial(&again) == serial(&renewed) && again.warnings.is_empty(), "{again:?}");
         ensure!(node.member_pid()? == member, "the member was restarted");
-        writer.finish()?.check()
+        Ok(())
     })
 }
 
 #[test]
 fn nodes_that_are_reimaged_or_off_while_the_ca_changes_find_their_way_back() -> Result<()> {
-    on("3.7", |lab| {
-        let nodes @ [first, second, third, spare] = nodes::<4>(lab);
-        let writer = found(lab, &nodes, 3, from_the_ca)?;
+    on_nodes("3.7", |lab, nodes @ [first, second, third, spare]| {
+        let writer = found(lab, &nodes, 3, |spec| spec.tls = from_the_ca())?;
         ensure!(served(lab, first)? != served(lab, second)?, "two nodes share their leaves");
         lab.restart_clients(first)?;
         power_off(&[spare])?;
@@ -78,9 +69,8 @@ fn nodes_that_are_reimaged_or_off_while_the_ca_changes_find_their_way_back() -> 
 /// The API server runs on an etcd of its own, so that there is one before the cluster is founded.
 #[test]
 fn a_secret_object_gives_the_ca_and_then_another() -> Result<()> {
-    on("3.6", |lab| {
+    on_nodes("3.6", |lab, [node, other]| {
         let Some(mut api) = ApiServer::beside(lab)? else { return Ok(()) };
-        let [node, other] = nodes(lab);
         give_each_its_own(lab, &[other])?;
         drop(found(lab, &[other], 1, |_| {})?);
         api.restart(&[lab.client_url(other)], &exported_by(other))?;

@@ -2,17 +2,18 @@
 
 use std::fs;
 
-use anyhow::{Result, ensure};
 use rcgen::{CertificateParams, KeyPair};
+use test_case::test_case;
 
 use super::secrets::*;
 use crate::harness::*;
 
 /// Every member is started again on certificates that have expired, and then `command` makes new ones.
-fn recover_from_expiry(version: &str, command: &str) -> Result<()> {
-    on(version, |lab| {
-        let nodes @ [first, ..] = nodes::<3>(lab);
-        let writer = found(lab, &nodes, 3, |_| {})?;
+#[test_case("3.5", "rotate-ca")]
+#[test_case("3.1", "rotate")]
+#[test_case("3.6", "rotate")]
+fn a_cluster_whose_certificates_have_expired_recovers(version: &str, command: &str) -> Result<()> {
+    on_cluster(version, |lab, nodes @ [first, _, _], writer| {
         let before = first.status()?;
         lab.restart_clients(first)?;
         // Taking turns, the last node might find them expired, and keep its old ones.
@@ -36,26 +37,13 @@ fn recover_from_expiry(version: &str, command: &str) -> Result<()> {
             lacks(&words(&status), "expire")?;
         }
         lab.restart_clients(first)?;
-        await_writes(&writer)?;
-        writer.finish()?.check()
+        await_writes(writer)
     })
 }
 
 #[test]
-fn a_cluster_whose_certificates_have_expired_recovers_on_those_of_a_new_ca() -> Result<()> {
-    recover_from_expiry("3.5", "rotate-ca")
-}
-
-#[test]
-fn a_cluster_whose_certificates_have_expired_recovers_on_new_leaves() -> Result<()> {
-    ["3.1", "3.6"].iter().try_for_each(|version| recover_from_expiry(version, "rotate"))
-}
-
-#[test]
 fn a_certificate_from_a_clock_that_is_ahead_is_reported_once_and_used_when_it_is_valid() -> Result<()> {
-    on("3.5", |lab| {
-        let [node] = nodes(lab);
-        let writer = found(lab, &[node], 1, |_| {})?;
+    on_cluster("3.5", |lab, [node], _| {
         let (old, read) = (serial(&node.status()?), |file| fs::read_to_string(origin(lab).join(file)));
         let ca = issuer(lab)?;
         let mut early = CertificateParams::new([node.address(), "127.0.0.1".into()])?;
@@ -68,6 +56,6 @@ fn a_certificate_from_a_clock_that_is_ahead_is_reported_once_and_used_when_it_is
         let status = await_other_leaves(node, old.as_ref())?;
         ensure!(status.observed_at.as_second() >= early.not_before.unix_timestamp(), "it was used too early");
         ensure!(node.log().matches(fault).count() == 1, "it is not logged exactly once");
-        writer.finish()?.check()
+        Ok(())
     })
 }

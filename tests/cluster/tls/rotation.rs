@@ -1,20 +1,18 @@
 //! New leaves and a new CA, from `TLS.static`.
 
 use std::fs;
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-
-use super::api_server::{ApiServer, Requests};
 use super::secrets::*;
-use super::trial::{await_the_last_node, offer_a_key_that_etcd_cannot_read};
+use super::trial::offer_a_key_that_etcd_cannot_read;
 use crate::harness::*;
+use crate::support::api_server::{ApiServer, Requests};
 
 #[test]
 fn leaves_and_then_the_ca_change_under_an_api_server_while_wardens_are_killed() -> Result<()> {
-    on("3.6", |lab| {
+    on_nodes("3.6", |lab, nodes @ [first, _, _]| {
         let Some(mut api) = ApiServer::beside(lab)? else { return Ok(()) };
-        let nodes @ [first, ..] = nodes::<3>(lab);
         give_each_its_own(lab, &nodes)?;
         let points = lab.dir().join("crash-points");
         for node in nodes {
@@ -37,7 +35,7 @@ fn leaves_and_then_the_ca_change_under_an_api_server_while_wardens_are_killed() 
         copy_files(&exported_by(first), &old_client)?;
         let mut kills = 0;
         let mut stage = |api: &ApiServer, story: &dyn Fn() -> Result<()>| {
-            let Requests { created, failures } =
+            let Requests { created, failures, .. } =
                 api.under_load(|| with_wardens_dying(&points, &nodes, story).map(|died| kills += died))?;
             println!("CA: {} objects, and {} requests failed", created.len(), failures.len());
             anyhow::Ok(())
@@ -76,10 +74,9 @@ fn leaves_and_then_the_ca_change_under_an_api_server_while_wardens_are_killed() 
         println!("CA: {kills} kills, {} writes, the longest gap {gap:.1?}", tally.acknowledged);
         tally.check()?;
         ensure!(kills >= 15 && ids(&first.await_ready(3)?) == members, "{kills} kills, or other members");
-        let history = first.command(&["history"])?;
         let story =
             ["began a CA rotation", "confirmed clients-trust", "confirmed clients-reissued", "finished"];
-        in_order(&history, &story)?;
+        in_order(&first.command(&["history"])?, &story)?;
         lacks(&nodes.map(Node::log).concat(), "PRIVATE KEY")?;
 
         lab.restart_clients_on(&old_client)?;
@@ -89,7 +86,7 @@ fn leaves_and_then_the_ca_change_under_an_api_server_while_wardens_are_killed() 
 }
 
 /// The first node gets its files one at a time, by way of every kind of bad set.
-fn rotate_leaves(lab: &Lab, nodes @ [first, second, _]: [&Node; 3]) -> Result<()> {
+fn rotate_leaves(lab: &Lab, nodes @ [first, second, last]: [&Node; 3]) -> Result<()> {
     let (old_serial, old_leaves) = (serial(&first.status()?), newest_leaves(lab)?);
     pki(lab, "rotate")?;
     let (from, to) = (origin(lab).join("etcd-peer-tls"), secrets_of(lab, first).join("etcd-peer-tls"));
@@ -112,7 +109,14 @@ fn rotate_leaves(lab: &Lab, nodes @ [first, second, _]: [&Node; 3]) -> Result<()
     until("the first node's server leaf", || serves_newest(lab, first))?;
 
     deliver(lab, second)?;
-    await_the_last_node(lab, nodes)?;
+    for node in [first, second] {
+        until("both ports", || serves_newest(lab, node))?;
+    }
+    for node in [first, last] {
+        let status = await_words(node, &[&format!("bring the new secrets to {}", last.name)])?;
+        ensure!(!status.ready, "it is ready while {} serves the old certificates", last.name);
+    }
+    deliver(lab, last)?;
     for node in nodes {
         let status = await_other_leaves(node, old_serial.as_ref())?;
         ensure!(status.warnings.is_empty(), "{:?}", status.warnings);
@@ -141,11 +145,7 @@ fn swap_the_ca_node_by_node(lab: &Lab, nodes @ [first, second, third]: [&Node; 3
 
 /// The first warden to pass each crash point dies there, and is started again. Returns how many did.
 /// It fails if two members are ever down at once.
-fn with_wardens_dying(
-    points: &std::path::Path,
-    nodes: &[&Node],
-    story: &dyn Fn() -> Result<()>,
-) -> Result<usize> {
+fn with_wardens_dying(points: &Path, nodes: &[&Node], story: &dyn Fn() -> Result<()>) -> Result<usize> {
     fs::create_dir_all(points.join("fired"))?;
     fs::write(points.join("armed"), "*")?;
     let revive = || nodes.iter().filter(|node| node.warden_pid().is_none()).try_for_each(|node| node.start());
@@ -166,8 +166,7 @@ fn with_wardens_dying(
 
 #[test]
 fn an_etcd_that_does_not_reload_is_restarted_for_new_leaves_and_changes_its_ca() -> Result<()> {
-    on("3.1", |lab| {
-        let nodes @ [first, ..] = nodes::<3>(lab);
+    on_nodes("3.1", |lab, nodes @ [first, _, _]| {
         give_each_its_own(lab, &nodes)?;
         let writer = found(lab, &nodes, 3, |_| {})?;
         let (before, old) = (pids(&nodes)?, serial(&first.status()?));
@@ -190,21 +189,10 @@ fn an_etcd_that_does_not_reload_is_restarted_for_new_leaves_and_changes_its_ca()
     })
 }
 
-pub fn pass_both_gates(lab: &Lab, node: &Node) -> Result<()> {
-    for (reason, gate) in [("ClientsTrust", "clients-trust"), ("ClientsReissued", "clients-reissued")] {
-        await_gate(node, reason)?;
-        lab.restart_clients(node)?;
-        confirm(node, gate)?;
-    }
-    await_end_of_rotation(node).map(drop)
-}
-
 /// The two that are left cannot restart to accept the new CA, and it has nothing from the old.
 #[test]
 fn a_node_that_is_reimaged_before_any_member_trusts_its_ca_comes_back() -> Result<()> {
-    on("3.5", |lab| {
-        let nodes @ [first, _, third] = nodes::<3>(lab);
-        let writer = found(lab, &nodes, 3, |_| {})?;
+    on_cluster("3.5", |lab, [first, _, third], _| {
         let lost = member_on(&first.status()?, third)?.id;
         lab.restart_clients(first)?;
         reimage(third)?;
@@ -212,7 +200,6 @@ fn a_node_that_is_reimaged_before_any_member_trusts_its_ca_comes_back() -> Resul
         await_words(first, &["on master-3 too"])?;
         third.start()?;
         await_replacement(first, lost, 3)?;
-        pass_both_gates(lab, first)?;
-        writer.finish()?.check()
+        pass_both_gates(lab, first)
     })
 }

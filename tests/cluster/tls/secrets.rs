@@ -1,15 +1,11 @@
 //! Making secrets, bringing them to a node, and seeing what its member then serves.
 
 use std::fs;
-use std::net::TcpStream;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use anyhow::{Context, Result};
 use rcgen::{Issuer, KeyPair};
-use rustls::ClientConnection;
+use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
 
 use crate::harness::*;
 
@@ -77,10 +73,9 @@ fn relink(link: &Path, target: &Path) -> Result<()> {
 /// The leaves that new handshakes show on the peer port and on the client port.
 pub fn served(lab: &Lab, node: &Node) -> Result<[CertificateDer<'static>; 2]> {
     let on = |port: u16| {
-        let config = Arc::new(lab.client_config()?.context("no TLS")?);
-        let mut connection = ClientConnection::new(config, ServerName::try_from(node.address())?)?;
-        connection.complete_io(&mut TcpStream::connect((node.address(), port))?)?;
-        connection.peer_certificates().and_then(<[_]>::first).cloned().context("no certificate")
+        let mut tls = connect_tls(lab.client_config()?.context("no TLS")?, &node.address(), port)?;
+        tls.conn.complete_io(&mut tls.sock)?;
+        tls.conn.peer_certificates().and_then(<[_]>::first).cloned().context("no certificate")
     };
     Ok([on(22380)?, on(22379)?])
 }
@@ -117,4 +112,13 @@ pub fn await_end_of_rotation(node: &Node) -> Result<Status> {
     node.await_status("the end of the rotation", |status| {
         status.ready && status.tls.as_ref().is_some_and(|tls| tls.ca_rotation.is_none())
     })
+}
+
+pub fn pass_both_gates(lab: &Lab, node: &Node) -> Result<()> {
+    for (reason, gate) in [("ClientsTrust", "clients-trust"), ("ClientsReissued", "clients-reissued")] {
+        await_gate(node, reason)?;
+        lab.restart_clients(node)?;
+        confirm(node, gate)?;
+    }
+    await_end_of_rotation(node).map(drop)
 }

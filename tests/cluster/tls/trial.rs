@@ -2,7 +2,6 @@
 
 use std::fs;
 
-use anyhow::{Context, Result, ensure};
 use rcgen::{CertificateParams, CertificateRevocationListParams, KeyIdMethod, KeyPair, RevokedCertParams};
 
 use super::secrets::*;
@@ -31,8 +30,7 @@ pub fn offer_a_key_that_etcd_cannot_read(lab: &Lab, nodes: &[&Node]) -> Result<(
 
 #[test]
 fn leaves_that_a_member_cannot_serve_are_put_back() -> Result<()> {
-    on("3.3", |lab| {
-        let nodes = nodes::<3>(lab);
+    on_nodes::<3>("3.3", |lab, nodes| {
         give_each_its_own(lab, &nodes)?;
         let writer = found(lab, &nodes, 3, |_| {})?;
         let (members, old) = (pids(&nodes)?, serial(&nodes[0].status()?));
@@ -48,38 +46,26 @@ fn leaves_that_a_member_cannot_serve_are_put_back() -> Result<()> {
 
 #[test]
 fn settings_and_certificates_must_suit_each_other_whichever_changes() -> Result<()> {
-    on("3.6", |lab| {
-        let [node] = nodes(lab);
-        let var = |(name, value): (&str, &str)| variable(name, value);
-        let allowed = ("ETCD_PEER_CERT_ALLOWED_CN", "etcd-peer");
-        let writer = found(lab, &[node], 1, |spec| spec.pod.etcd_env = vec![var(allowed)])?;
+    on_nodes("3.6", |lab, [node]| {
+        let allowed = variable("ETCD_PEER_CERT_ALLOWED_CN", "etcd-peer");
+        let writer = found(lab, &[node], 1, |spec| spec.pod.etcd_env = vec![allowed])?;
         let (member, old) = (node.member_pid()?, served(lab, node)?);
 
         let [absent, list] = ["absent.crl", "list.crl"].map(|name| path_in(lab, name));
         fs::write(&list, revoking(lab, &serial(&node.status()?).context("no serial")?)?)?;
+        let refuses = |env: &[(&str, &str)], fault: &str| {
+            let env: Vec<_> = env.iter().map(|(name, value)| variable(name, value)).collect();
+            let file = edited_spec(lab, |spec| spec["pod"]["etcdEnv"] = serde_json::json!(env))?;
+            until_ok(fault, || expect(node, &format!("apply -f {file}"), 1, &[fault, "fix:"]))
+        };
+        let tls_1_2 = ("ETCD_TLS_MAX_VERSION", "TLS1.2");
         let only_rsa = ("ETCD_CIPHER_SUITES", "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256");
-        let cases: [(&[_], _); 5] = [
-            (
-                &[("ETCD_TLS_MAX_VERSION", "TLS1.2"), only_rsa],
-                "server certificate on master-1 needs an ECDHE_ECDSA",
-            ),
-            (&[("ETCD_PEER_CERT_ALLOWED_CN", "other")], "has the common name"),
-            (
-                &[("ETCD_CLIENT_CERT_ALLOWED_HOSTNAME", "other")],
-                "client certificate on master-1 names no host",
-            ),
-            (&[("ETCD_PEER_CRL_FILE", &absent)], "absent.crl cannot be read"),
-            (&[("ETCD_PEER_CRL_FILE", &list)], "is revoked in"),
-        ];
-        let file = lab.dir().join("other.json");
-        for (env, fault) in cases {
-            let mut other: serde_json::Value =
-                serde_json::from_slice(&fs::read(lab.dir().join("spec/cluster.json"))?)?;
-            other["spec"]["pod"]["etcdEnv"] =
-                serde_json::to_value(env.iter().copied().map(var).collect::<Vec<_>>())?;
-            fs::write(&file, other.to_string())?;
-            until_ok(fault, || expect(node, &format!("apply -f {}", file.display()), 1, &[fault, "fix:"]))?;
-        }
+        refuses(&[tls_1_2, only_rsa], "server certificate on master-1 needs an ECDHE_ECDSA")?;
+        refuses(&[("ETCD_PEER_CERT_ALLOWED_CN", "other")], "has the common name")?;
+        let other_host = ("ETCD_CLIENT_CERT_ALLOWED_HOSTNAME", "other");
+        refuses(&[other_host], "client certificate on master-1 names no host")?;
+        refuses(&[("ETCD_PEER_CRL_FILE", &absent)], "absent.crl cannot be read")?;
+        refuses(&[("ETCD_PEER_CRL_FILE", &list)], "is revoked in")?;
 
         let key = KeyPair::from_pem(&fs::read_to_string(origin(lab).join("etcd-peer-tls/peer.key"))?)?;
         write_peer_certificate(lab, &[node], &key)?;
@@ -118,16 +104,4 @@ fn revoking(lab: &Lab, serial: &str) -> Result<Vec<u8>> {
         key_identifier_method: KeyIdMethod::Sha256,
     };
     Ok(list.signed_by(&issuer(lab)?)?.der().to_vec())
-}
-
-/// The nodes have the newest secrets but for the last, which is then given them.
-pub fn await_the_last_node(lab: &Lab, [first, second, last]: [&Node; 3]) -> Result<()> {
-    for node in [first, second] {
-        until("both ports", || serves_newest(lab, node))?;
-    }
-    for node in [first, last] {
-        let status = await_words(node, &[&format!("bring the new secrets to {}", last.name)])?;
-        ensure!(!status.ready, "it is ready while {} serves the old certificates", last.name);
-    }
-    deliver(lab, last)
 }

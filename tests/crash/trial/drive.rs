@@ -44,9 +44,7 @@ impl<'a> Run<'a> {
                 let all_are_dead = self.nodes().all(|node| node.warden_pid().is_none());
                 let is_needed = all_are_dead || self.is_needed(&victim, &statuses);
                 let is_due = match self.trial.crashes.victim() {
-                    Some(Return::AfterTakeover) => {
-                        statuses.iter().any(|status| is_succeeded(victim.node, status))
-                    }
+                    Some(Return::AfterTakeover) => statuses.iter().any(|it| is_succeeded(victim.node, it)),
                     Some(Return::WhenDone) => is_done,
                     Some(Return::AtOnce) | None => true,
                 };
@@ -89,8 +87,7 @@ impl<'a> Run<'a> {
 
     fn is_done(&self, status: &Status) -> bool {
         let operation = self.trial.operation;
-        let new =
-            status.members.iter().filter(|member| !member.boot && !self.before.contains_key(&member.id));
+        let new = status.members.iter().filter(|it| !it.boot && !self.before.contains_key(&it.id));
         is_at_rest(status) && status.members.len() == operation.last_size() && new.count() >= operation.adds
     }
 

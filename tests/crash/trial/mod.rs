@@ -76,7 +76,9 @@ impl Trial {
     pub fn run(&self) -> Result<Outcome> {
         let lab = support::lab(&self.version).context("that etcd is not installed")?;
         let mut run = Run { trial: self, lab: &lab, points: Points::new(&lab)?, before: BTreeMap::new() };
-        run.play().map_err(|error| anyhow!("{error:#}\n{}", run.report()))
+        let outcome = run.play();
+        let trace = || run.points.trace().unwrap_or_default().join(" ");
+        outcome.map_err(|error| anyhow!("{error:#}\ntrace: {}\n{}", trace(), lab.report()))
     }
 }
 
@@ -153,10 +155,6 @@ impl<'a> Run<'a> {
             self.before.insert(member.id, (node, node.member_pid()?));
         }
         Ok(())
-    }
-
-    fn report(&self) -> String {
-        format!("trace: {}\n{}", self.points.trace().unwrap_or_default().join(" "), self.lab.report())
     }
 }
 

@@ -5,7 +5,7 @@ containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 volumePluginDir: /run/volume-plugins
 cgroupDriver: cgroupfs
 cgroupsPerQOS: false
-enforceNodeAllocatable: []
+enforceNodeAllocatable: [none]
 failSwapOn: false
 resolvConf: ""
 makeIPTablesUtilChains: false

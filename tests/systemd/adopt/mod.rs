@@ -3,19 +3,19 @@
 mod steps;
 
 use anyhow::{Context, Result, ensure};
-use etcd_warden::lab::{Status, until};
+use etcd_warden::lab::until;
 
 use self::steps::*;
 use crate::debian::{install_debian, start_debian, start_writer, url};
-use crate::host::{Host, MEMBER};
-use crate::isolation::on_hosts;
+use crate::host::{Host, MEMBER, lists};
+use crate::site::on_hosts;
 
 const API_SERVER: &str = "[Unit]\nAfter=etcd.service\n[Service]\nExecStart=sleep infinity\n[Install]\nWantedBy=multi-user.target\n";
 
 #[test]
 fn a_unit_is_put_back_adopted_and_released() -> Result<()> {
-    on_hosts(1, "3.5", |site| {
-        let (writer, host) = (start_debian(site)?, &site.hosts[0]);
+    on_hosts("3.5", |site, [host]| {
+        let writer = start_debian(site)?;
         let before = identity(site, host)?;
         show_and_refuse(site, host)?;
         put_back(site, host)?;
@@ -28,10 +28,8 @@ fn a_unit_is_put_back_adopted_and_released() -> Result<()> {
 
 #[test]
 fn three_debian_members_are_adopted_replaced_rotated_and_released() -> Result<()> {
-    on_hosts(3, "3.5", |site| {
-        let (writer, [first, second, third]) = (start_debian(site)?, &site.hosts[..]) else {
-            anyhow::bail!("three hosts")
-        };
+    on_hosts("3.5", |site, [first, second, third]| {
+        let writer = start_debian(site)?;
         let (cluster, member) = identity(site, first)?;
         refuse_an_unhealthy_cluster(site, first, third)?;
 
@@ -60,10 +58,8 @@ fn three_debian_members_are_adopted_replaced_rotated_and_released() -> Result<()
 
         site.step("replace one");
         first.sh("etcd-warden member replace master-3")?;
-        let is_replaced =
-            |status: &Status| status.members.iter().any(|member| member.name == "kube-etcd-0000");
         first.await_status("a successor", |status| {
-            status.ready && status.members.len() == 3 && is_replaced(status)
+            status.is_ready_with(3) && lists(status, "kube-etcd-0000")
         })?;
         rotate_leaves(site)?;
 
@@ -93,8 +89,8 @@ fn three_debian_members_are_adopted_replaced_rotated_and_released() -> Result<()
 
 #[test]
 fn adopt_and_release_are_finished_after_a_death_at_each_point() -> Result<()> {
-    on_hosts(3, "3.5", |site| {
-        let (writer, host) = (start_debian(site)?, &site.hosts[0]);
+    on_hosts("3.5", |site, [host, _, _]| {
+        let writer = start_debian(site)?;
         let before = identity(site, host)?;
         let die_at = |point: &str, command: &str| {
             site.step(&format!("{command} dies at {point}"));
@@ -131,13 +127,13 @@ fn adopt_and_release_are_finished_after_a_death_at_each_point() -> Result<()> {
 
 #[test]
 fn a_leader_that_cannot_hand_over_is_adopted_and_released() -> Result<()> {
-    on_hosts(3, "3.1", |site| {
+    on_hosts::<3>("3.1", |site, hosts| {
         let writer = start_debian(site)?;
         let leads = |host: &&Host| {
             let status = site.lab.call(&url(host), async |client| client.status().await);
             status.is_ok_and(|status| status.leader == Some(status.member))
         };
-        let host = site.hosts.iter().find(leads).context("no member leads")?;
+        let host = hosts.iter().find(leads).context("no member leads")?;
         host.sh("rm -rf /etc/systemd/system/etcd.service.d; systemctl daemon-reload")?;
         let before = identity(site, host)?;
         adopt(site, host)?;
@@ -149,8 +145,7 @@ fn a_leader_that_cannot_hand_over_is_adopted_and_released() -> Result<()> {
 
 #[test]
 fn a_founded_cluster_is_released_and_adopted_again() -> Result<()> {
-    on_hosts(2, "3.5", |site| {
-        let (host, spare) = (&site.hosts[0], &site.hosts[1]);
+    on_hosts("3.5", |site, [host, spare]| {
         let spec = site.lab.write_spec(|spec| (spec.size, spec.pod) = (1, Default::default()))?;
         for each in &site.hosts {
             each.receive(&spec, "/etc/etcd-warden/cluster.yaml")?;
@@ -194,10 +189,8 @@ fn a_founded_cluster_is_released_and_adopted_again() -> Result<()> {
 
 #[test]
 fn a_member_without_tls_is_adopted_grown_and_released() -> Result<()> {
-    on_hosts(2, "3.5", |site| {
-        let (host, second) = (&site.hosts[0], &site.hosts[1]);
-        let (client, peer) =
-            (format!("http://{}:2379", host.address), format!("http://{}:2380", host.address));
+    on_hosts("3.5", |site, [host, second]| {
+        let [client, peer] = [2379, 2380].map(|port| format!("http://{}:{port}", host.address));
         let defaults = format!(
             "ETCD_LISTEN_CLIENT_URLS={client},http://localhost:2379\nETCD_ADVERTISE_CLIENT_URLS={client}
                 ETCD_LISTEN_PEER_URLS={peer}\nETCD_INITIAL_ADVERTISE_PEER_URLS={peer}\n"
@@ -222,8 +215,7 @@ fn a_member_without_tls_is_adopted_grown_and_released() -> Result<()> {
 
 #[test]
 fn debians_etcd_is_adopted_as_the_package_leaves_it() -> Result<()> {
-    on_hosts(1, "3.4", |site| {
-        let host = &site.hosts[0];
+    on_hosts("3.4", |site, [host]| {
         host.receive(&site.lab.etcd.with_file_name("etcdctl"), "/usr/bin/etcdctl")?;
         install_debian(host, "")?;
         host.await_output("etcdctl put kept yes", "OK")?;

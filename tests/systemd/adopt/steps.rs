@@ -1,13 +1,12 @@
 //! The steps of an adoption or a release, each with its checks.
 
 use anyhow::{Context, Result, ensure};
-use etcd_warden::lab::until;
+use etcd_warden::lab::{until, until_ok};
 
 use crate::debian::{DATA, url};
-use crate::host::{Host, MEMBER, WARDEN, served_serial};
-use crate::isolation::output;
+use crate::host::{Host, MEMBER, WARDEN};
 use crate::site::Site;
-use crate::support::{self, until_ok};
+use crate::support::{self, output};
 
 pub const STANDALONE: &str = "etcd-standalone";
 pub const POISON: &str = "[Service]\nEnvironment=ETCD_HEARTBEAT_INTERVAL=soon\n";
@@ -44,10 +43,8 @@ pub fn show_and_refuse(site: &Site, host: &Host) -> Result<()> {
     println!("{spec}");
     ensure!(spec.contains("ETCD_SNAPSHOT_COUNT") && spec.contains("can be adopted"));
     ensure!(host.sh("etcd-warden validate -f /root/spec.yaml")?.contains("size 1, etcd 3.5, mutual TLS"));
-    host.refuses(
-        "etcd-warden adopt --data-dir /var/lib/other",
-        "--data-dir is \"/var/lib/other\", but etcd.service has",
-    )?;
+    let conflict = "--data-dir is \"/var/lib/other\", but etcd.service has";
+    host.refuses("etcd-warden adopt --data-dir /var/lib/other", conflict)?;
     host.refuses("etcd-warden adopt --unit dbus-broker", "no unit called dbus-broker is running")?;
     host.refuses("etcd-warden release", "no warden has run")?;
 
@@ -127,13 +124,10 @@ pub fn live_half_adopted(site: &Site, host: &Host, standalone: &Host) -> Result<
 pub fn rotate_leaves(site: &Site) -> Result<()> {
     site.step("rotate the leaves");
     for host in &site.hosts {
-        let before =
-            served_serial(&host.await_status("its certificate", |status| served_serial(status).is_some())?);
+        let before = host.await_serial(None)?;
         host.receive(&site.lab.dir().join("secrets/etcd-ca"), "/etc/etcd-warden/secrets/etcd-ca")?;
         host.sh("etcd-warden pki rotate")?;
-        host.await_status("a new certificate", |status| {
-            served_serial(status).is_some() && served_serial(status) != before
-        })?;
+        host.await_serial(Some(&before))?;
     }
     site.hosts[0].await_status("the end of the rotation", |status| status.ready).map(drop)
 }

@@ -17,13 +17,8 @@ fn wrote(options: &InitOptions) -> bool {
 fn keys_and_folders_are_private() {
     let secrets = Secrets::new(&[HOST]);
     let mode = |path: &str| fs::metadata(secrets.path(path)).unwrap().permissions().mode() & 0o777;
-    for key in [
-        "etcd-ca/ca.key",
-        "peer/peer.key",
-        "server/server.key",
-        "operator/etcd-client.key",
-        "clients/kube-apiserver/tls.key",
-    ] {
+    let of_roles = ["peer/peer.key", "server/server.key", "operator/etcd-client.key"];
+    for key in of_roles.into_iter().chain(["etcd-ca/ca.key", "clients/kube-apiserver/tls.key"]) {
         assert_eq!((mode(key.split_once('/').unwrap().0), mode(key)), (0o700, 0o600), "{key}");
     }
 }
@@ -56,7 +51,7 @@ fn a_new_host_is_added_to_the_old_ones_under_the_same_ca() {
     for host in [HOST, "192.0.2.12", "::1", "localhost"] {
         assert_eq!(after.check(host, Timestamp::now()), Ok(()));
     }
-    assert_eq!((after.peer.ca_pem(), after.peer.key_pem()), (before.peer.ca_pem(), before.peer.key_pem()));
+    assert_eq!((after.peer.ca_pem, after.peer.key_pem), (before.peer.ca_pem, before.peer.key_pem));
     assert_eq!(after.operator, before.operator);
 }
 

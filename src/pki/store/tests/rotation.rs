@@ -9,7 +9,7 @@ use crate::pki::store::batch::Batch;
 
 const API_SERVER: &str = "kube-apiserver";
 
-fn rotate_ca(secrets: &Secrets, new: &NewCa) -> Result<Changes, PkiError> {
+fn rotate_ca(secrets: &Secrets, new: &NewCa) -> Result<Changes> {
     secrets.store().rotate_ca(&Order::default(), new, Timestamp::now())
 }
 
@@ -32,9 +32,9 @@ fn rotate_changes_every_key_and_nothing_else() {
 
     let after = secrets.load().unwrap();
     for (old, new) in before.identities().into_iter().zip(after.identities()) {
-        assert!(old.key_pem() != new.key_pem() && old.ca_pem() == new.ca_pem());
+        assert!(old.key_pem != new.key_pem && old.ca_pem == new.ca_pem);
     }
-    assert!(api_server(&secrets).key_pem() != client.key_pem());
+    assert!(api_server(&secrets).key_pem != client.key_pem);
     assert_eq!(after.check(HOST, now), Ok(()));
     assert_says(after.check("gone", now), "run `etcd-warden pki issue --host gone`");
 }
@@ -74,7 +74,7 @@ fn every_retired_ca_is_kept_with_its_secrets() {
         let retired = rotate_ca(&secrets, &NewCa::default()).unwrap().retired.unwrap();
         let set = secrets.load().unwrap();
         assert_eq!((set.check(HOST, Timestamp::now()), set.peer.cas.len()), (Ok(()), 1));
-        assert_ne!(set.peer.ca_pem(), old_set.peer.ca_pem());
+        assert_ne!(set.peer.ca_pem, old_set.peer.ca_pem);
         generations.push((retired, old_ca, old_set));
     }
     for (retired, old_ca, old_set) in generations {
@@ -90,13 +90,13 @@ fn a_client_trusts_the_new_ca_at_once_but_moves_to_it_only_when_told() {
     assert_eq!(rotate_ca(&secrets, &NewCa::default()).unwrap().clients_behind, [API_SERVER]);
     assert_eq!(store.init(&Order::default(), None, now).unwrap().clients_behind, [API_SERVER]);
     assert_eq!(store.rotate(&Order::default(), now).unwrap().clients_behind, [API_SERVER]);
-    let both = [before.ca_pem(), secrets.load().unwrap().server.ca_pem()].concat();
-    assert_eq!((api_server(&secrets).cert_pem(), api_server(&secrets).ca_pem()), (before.cert_pem(), &*both));
+    let both = [before.ca_pem, secrets.load().unwrap().server.ca_pem].concat();
+    assert_eq!((api_server(&secrets).cert_pem, api_server(&secrets).ca_pem), (before.cert_pem, both));
     assert!(store.check(&[], now).unwrap().warnings[0].contains("pki issue --client kube-apiserver"));
 
     store.issue(&Order { clients: vec![API_SERVER.into()], ..Order::default() }, now).unwrap();
     assert_eq!(store.check(&[HOST.into()], now).unwrap().warnings, [""; 0]);
-    assert!(api_server(&secrets).key_pem() != before.key_pem());
+    assert!(api_server(&secrets).key_pem != before.key_pem);
 }
 
 #[test]

@@ -1,0 +1,62 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: etcd-warden, namespace: {{ .Release.Namespace | quote }} }
+---
+# Each warden watches its own Node, whose name no rule can know.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: etcd-warden}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: etcd-warden}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: etcd-warden}
+subjects:
+  - {kind: ServiceAccount, name: etcd-warden, namespace: {{ .Release.Namespace | quote }} }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: etcd-warden, namespace: {{ .Release.Namespace | quote }} }
+rules:
+  - apiGroups: [etcd.database.coreos.com]
+    resources: [etcdclusters]
+    resourceNames: [{{ quote .Values.clusterName }}]
+    verbs: [list, watch]
+  - apiGroups: [etcd.database.coreos.com]
+    resources: [etcdclusters/status]
+    resourceNames: [{{ quote .Values.clusterName }}]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: {{ toJson .Values.secretNames }}
+    verbs: [list, watch]
+  # A server-side apply is authorized by name, even when it creates.
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: [{{ .Values.clusterName }}-client]
+    verbs: [list, watch, create, patch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    resourceNames: [{{ .Values.clusterName }}-client]
+    verbs: [list, watch, create, patch]
+  # The marker of --allow-founding.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ .Values.clusterName }}-founding]
+    verbs: [list, watch, create, patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  {{- if .Values.adopted.enabled }}
+  # A plain create cannot be granted for one name.
+  - {apiGroups: [etcd.database.coreos.com], resources: [etcdclusters], verbs: [create]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: etcd-warden, namespace: {{ .Release.Namespace | quote }} }
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: etcd-warden}
+subjects:
+  - {kind: ServiceAccount, name: etcd-warden, namespace: {{ .Release.Namespace | quote }} }

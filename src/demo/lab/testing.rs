@@ -1,0 +1,87 @@
+//! What only the tests and the benchmark need: to be a member's client, and to run etcd with no warden.
+
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+
+use anyhow::{Context, Result, ensure};
+
+use super::common::{BOOT_HOSTS, NODES, locked};
+use super::node::CLIENT_PORT;
+use super::{Lab, Node, Version};
+use crate::block_on::block_on;
+use crate::etcd::{Bootstrap, Client, Dialer, Error, MemberConfig};
+use crate::pki::{Identity, PeerKey, TlsSet};
+use crate::store::shared;
+
+impl Lab {
+    /// Speaks to one member directly, as a person with etcdctl would.
+    pub fn call<T>(&self, url: &str, call: impl AsyncFnOnce(&Client) -> Result<T, Error>) -> Result<T> {
+        block_on(async { Ok(call(&self.client(url).await?).await?) })
+    }
+
+    /// Puts the spec or the cluster state through the member at `url`, as a warden of another release would.
+    /// It is signed with the peer key in `secrets`.
+    pub fn put_as_warden(&self, secrets: &Path, url: &str, key: &str, frame: &str) -> Result<()> {
+        let set = TlsSet::load(secrets, &self.cluster.spec.secrets().context("the lab has no TLS")?)?;
+        block_on(async {
+            let client = Client::new(&Dialer::new(Ok(set.operator.client_config()?)), url).await?;
+            let is_put = shared::put_signed(&client, &PeerKey::new(&set, None), key, frame).await?;
+            ensure!(is_put, "a commit came between");
+            Ok(())
+        })
+    }
+
+    /// Switches the lab's clients to the certificates that this node exports, from their next connection on.
+    pub fn restart_clients(&self, node: &Node) -> Result<()> {
+        self.restart_clients_on(&node.state_dir().join("client"))
+    }
+
+    pub fn restart_clients_on(&self, dir: &Path) -> Result<()> {
+        *locked(&self.client_files.0) = Some(Identity::load_exported(dir)?);
+        Ok(())
+    }
+
+    /// Adds more master nodes. Call it before the secrets are made, which have to name them.
+    pub fn add_masters(&mut self, count: u8) {
+        let numbers = (NODES + BOOT_HOSTS + 1..).take(count.into());
+        self.nodes.extend(numbers.map(|number| Node::new(self.common.clone(), number)));
+    }
+
+    pub fn masters(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(|node| node.name != self.worker().name)
+    }
+
+    pub fn peer_url(&self, node: &Node) -> String {
+        format!("{}://{}:{}", self.scheme(), node.address(), CLIENT_PORT + 1)
+    }
+
+    pub fn gateway_url(&self, node: &Node) -> String {
+        format!("{}://{}", self.scheme(), node.gateway_address())
+    }
+
+    /// Runs `program` on `node` with the flags that its warden would choose.
+    pub fn start_bare(
+        &self,
+        node: &Node,
+        (program, version): &(PathBuf, Version),
+        bootstrap: Bootstrap,
+    ) -> Result<Child> {
+        let listen = |offset| format!("{}:{}", node.address(), CLIENT_PORT + offset).parse();
+        let config = MemberConfig {
+            name: node.name.clone(),
+            version: *version,
+            spec: self.cluster.spec.clone(),
+            data_dir: node.state_dir().join("bare"),
+            tls_dir: Some(self.plain_tls_dir()?.context("the lab has no TLS")?),
+            peer_url: self.peer_url(node),
+            client_url: self.client_url(node),
+            listen_peer: listen(1)?,
+            listen_clients: vec![listen(0)?],
+            listen_metrics: Some(listen(2)?),
+            bootstrap,
+        };
+        let mut etcd = Command::new(program);
+        etcd.env_clear().args(config.args()).envs(config.env());
+        self.common.spawn(&mut etcd, &format!("{}-bare.log", node.name))
+    }
+}

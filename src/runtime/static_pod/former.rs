@@ -1,0 +1,50 @@
+//! The manifests of the member's replaced pods, which stay until there is quorum again.
+//!
+//! The kubelet deletes the mirror of a pod whose manifest has gone. While the API server has no etcd that call
+//! hangs, time after time, and the kubelet reads no manifest meanwhile.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::manifest::{Launch, Manifest};
+use super::template::GRACE_SECONDS;
+
+const PREFIX: &str = "etcd-warden-former-";
+
+pub struct FormerPods(Vec<Manifest>);
+
+impl FormerPods {
+    /// Finds them, and ends any that a warden's death has left running. `current` is the member's launch.
+    pub fn open(manifest_dir: &Path, current: Option<&Launch>) -> Self {
+        let files = manifest_dir.read_dir().into_iter().flatten().flatten();
+        let found = files.filter(|file| file.file_name().to_string_lossy().starts_with(PREFIX));
+        let mut pods = Self(found.map(|file| Manifest(file.path())).collect());
+        // Its successor was never written. On a full disk the warden must start all the same.
+        let is_current = |pod: &Manifest| current.is_some_and(|it| pod.0.ends_with(file_name(it)));
+        pods.0.retain(|pod| !is_current(pod) || pod.remove().is_err());
+        pods.end().ok();
+        pods
+    }
+
+    /// Writes `pod` as the member's manifest. The pod that was there, of `last`, runs on until [`Self::end`].
+    pub fn replace(&mut self, manifest: &Manifest, last: &Launch, pod: &Value) -> Result<()> {
+        let former = Manifest(manifest.0.with_file_name(file_name(last)));
+        manifest.write_beside(pod, &former).map(|()| self.0.push(former))
+    }
+
+    pub fn end(&self) -> Result<()> {
+        let mut running = self.0.iter().filter(|pod| !pod.is_expired());
+        running.try_for_each(|pod| pod.expire(Duration::from_secs(GRACE_SECONDS.into())))
+    }
+
+    pub fn remove(&mut self) {
+        self.0.retain(|pod| pod.remove().is_err());
+    }
+}
+
+fn file_name(launch: &Launch) -> String {
+    format!("{PREFIX}{}.yaml", launch.uid)
+}

@@ -1,0 +1,103 @@
+//! Starting the member's pod, in the place of whichever ran before.
+
+use std::net::SocketAddr;
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::manifest::{Launch, Owner};
+use super::signs::{wait_for, wait_for_exit};
+use super::{StaticPodRuntime, epoch_check, logs};
+use crate::etcd::{Bootstrap, MemberConfig};
+
+impl StaticPodRuntime {
+    /// Writes the manifest, and waits for the previous pod to give way. Each launch is a new pod, so it waits
+    /// out no back-off that the kubelet holds against the last.
+    pub(super) async fn launch(&mut self, config: &MemberConfig, once: bool) -> Result<()> {
+        let (last, mut launch) = (self.last_launch(), Launch::new(config, once));
+        let is_replacing = self.is_running(last.as_ref())?;
+        // The gateway's pod shows that an API server depends on the member, and that the hook can run.
+        let has_gateway = self.gateway.address().is_some();
+        if std::mem::take(&mut self.overlaps_next) && is_replacing && has_gateway {
+            return self.launch_beside(last.as_ref(), config, &launch).await;
+        }
+        // Under the same name, the kubelet starts the new pod only once the old one has ended.
+        let last_name = last.as_ref().filter(|_| is_replacing).map(|last| last.pod_name.clone());
+        launch.pod_name = self.next_pod_name.take().or(last_name).unwrap_or(launch.pod_name);
+        let pod = self.prepare_pod(config, &launch, None)?;
+        match last.as_ref().filter(|last| has_gateway && last.pod_name != launch.pod_name) {
+            Some(last) => self.former.replace(&self.manifest, last, &pod).and_then(|()| self.former.end())?,
+            None => self.manifest.write(&pod)?,
+        }
+        self.await_succession(last.as_ref(), &launch).await
+    }
+
+    /// Has the kubelet take the new pod up, under a new name, before it stops the old one.
+    /// It first creates the pod's mirror, and that call hangs for 34 s on an API server that has no etcd.
+    async fn launch_beside(
+        &mut self,
+        last: Option<&Launch>,
+        config: &MemberConfig,
+        launch: &Launch,
+    ) -> Result<()> {
+        let predecessor = last.map_or(config.listen_peer, |last| last.peer_listener);
+        let pod = self.prepare_pod(config, launch, Some(predecessor))?;
+        let taken_up =
+            wait_for("taken the member's pod up", || Ok(logs::folder_of_pod(&launch.uid)?.is_some()));
+        // An etcd that is not this runtime's is for the caller to stop.
+        let Some(replaced) = last else {
+            self.manifest.write(&pod)?;
+            return taken_up.await;
+        };
+        self.former.replace(&self.manifest, replaced, &pod)?;
+        let is_admitted = taken_up.await.is_ok();
+        self.former.end()?;
+        if is_admitted {
+            return self.await_succession(last, launch).await;
+        }
+        // The node may have no room for both, and the kubelet never comes back to a pod that it has refused.
+        wait_for_exit(|| Ok(!self.is_running(last)?)).await?;
+        let launch = Launch::new(config, false);
+        self.manifest.write(&self.prepare_pod(config, &launch, None)?)?;
+        self.await_succession(last, &launch).await
+    }
+
+    /// The member's pod, once its files are its user's and its data link is there.
+    fn prepare_pod(
+        &self,
+        config: &MemberConfig,
+        launch: &Launch,
+        after: Option<SocketAddr>,
+    ) -> Result<Value> {
+        let tls_copies = config.tls_dir.as_deref().and_then(Path::parent);
+        for path in tls_copies.into_iter().chain([&*config.data_dir]) {
+            self.hand_over(path, launch.owner)?;
+        }
+        let data_links = if launch.once { &self.one_off_links } else { &self.data_links };
+        match config.bootstrap {
+            Bootstrap::Join(_) | Bootstrap::Found { .. } => data_links.open(&launch.uid)?,
+            Bootstrap::Sealed | Bootstrap::ForceAlone => data_links.seal(&launch.uid)?,
+        }
+        let (mut config, gateway) = (config.clone(), self.gateway.address());
+        config.listen_clients.retain(|address| Some(*address) != gateway);
+        let mut pod = self.template.member(&config, launch, data_links.dir());
+        if !launch.once {
+            let data_link = data_links.dir().join(&launch.uid);
+            epoch_check::add_to(&mut pod, &self.state_dir, &data_link, after);
+            // Without that, the start is only slower.
+            epoch_check::waive(&data_link).ok();
+        }
+        Ok(pod.to_json())
+    }
+
+    async fn await_succession(&self, last: Option<&Launch>, launch: &Launch) -> Result<()> {
+        wait_for_exit(|| Ok(!logs::of_pod(&launch.uid)?.is_empty() || !self.is_running(last)?)).await?;
+        self.data_links.close_all_but(Some(&launch.uid))
+    }
+
+    /// Root can use data of any owner, so that keeps the one that an operator has given it.
+    pub(super) fn hand_over(&self, path: &Path, owner: Owner) -> Result<()> {
+        if owner.is_root() && path == self.data_dir { Ok(()) } else { owner.take(path) }
+    }
+}
