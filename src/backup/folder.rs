@@ -1,4 +1,4 @@
-//! What a directory and an S3 prefix have in common.
+//! What a directory and a prefix of a bucket have in common.
 
 use std::path::Path;
 
@@ -43,6 +43,9 @@ pub trait Folder: Send + Sync {
     /// Its local path. `None` if it is not in this host's file system.
     fn path(&self) -> Option<&Path>;
 
+    /// The folder of that name within it, which need not exist.
+    fn child(&self, name: &str) -> Result<Box<dyn Folder>>;
+
     /// The files directly in it, with their sizes. A folder that does not exist has none.
     async fn list(&self) -> Result<Vec<(String, u64)>>;
 
@@ -51,8 +54,8 @@ pub trait Folder: Send + Sync {
     /// Begins to write a file of about `size` bytes.
     async fn draft(&self, name: &str, size: u64, existing: Existing) -> Result<Box<dyn Draft>>;
 
-    /// Makes an empty file.
-    async fn touch(&self, name: &str) -> Result<()>;
+    /// Writes a small file, whole or not at all.
+    async fn put(&self, name: &str, bytes: Bytes) -> Result<()>;
 
     async fn delete(&self, name: &str) -> Result<()>;
 }

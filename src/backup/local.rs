@@ -58,6 +58,14 @@ impl Directory {
         Ok(self.writer(tempfile::tempfile_in(&self.0).map_err(|error| cannot_write(&self.0, error))?))
     }
 
+    fn begin(&self, name: &str, size: u64, existing: Existing) -> Result<Box<dyn Draft>> {
+        let failed = |error| cannot_write(&self.0, error);
+        create_private_dir(&self.0).map_err(failed)?;
+        self.require_room(size)?;
+        let (file, path) = self.locked_draft().map_err(failed)?;
+        Ok(Box::new(LocalDraft { writer: self.writer(file), path, target: self.0.join(name), existing }))
+    }
+
     fn writer(&self, file: File) -> Writer {
         Writer { file: file.into(), dir: self.0.clone(), unflushed: 0 }
     }
@@ -128,6 +136,10 @@ impl Folder for Directory {
         Some(&self.0)
     }
 
+    fn child(&self, name: &str) -> Result<Box<dyn Folder>> {
+        Ok(Box::new(Self(self.0.join(name))))
+    }
+
     async fn list(&self) -> Result<Vec<(String, u64)>> {
         let cannot_read = || format!("cannot read {}", self.0.display());
         let entries = if_present(self.0.read_dir()).with_context(cannot_read)?.into_iter().flatten();
@@ -155,20 +167,17 @@ impl Folder for Directory {
     }
 
     async fn draft(&self, name: &str, size: u64, existing: Existing) -> Result<Box<dyn Draft>> {
-        let target = self.0.join(name);
-        if let Ok(old) = target.metadata() {
+        if let Ok(old) = self.0.join(name).metadata() {
             require_replaceable(&self.locate(name), old.is_file().then_some(old.len()))?;
         }
-        let failed = |error| cannot_write(&self.0, error);
-        create_private_dir(&self.0).map_err(failed)?;
         self.sweep();
-        self.require_room(size)?;
-        let (file, path) = self.locked_draft().map_err(failed)?;
-        Ok(Box::new(LocalDraft { writer: self.writer(file), path, target, existing }))
+        self.begin(name, size, existing)
     }
 
-    async fn touch(&self, name: &str) -> Result<()> {
-        File::create(self.0.join(name)).map(drop).map_err(|error| cannot_write(&self.0, error))
+    async fn put(&self, name: &str, bytes: Bytes) -> Result<()> {
+        let mut draft = self.begin(name, bytes.len() as u64, Existing::Replace)?;
+        draft.write(bytes).await?;
+        draft.publish().await
     }
 
     async fn delete(&self, name: &str) -> Result<()> {

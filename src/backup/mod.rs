@@ -1,6 +1,7 @@
 //! Snapshots: taking, checking, keeping and fetching them. A snapshot is the ordinary file that etcd's own
 //! tools restore, and it gets its name only after its checksum has matched.
 
+mod bucket;
 mod check;
 mod choice;
 mod contents;
@@ -8,7 +9,6 @@ mod copy;
 mod folder;
 mod hashes;
 mod local;
-mod s3;
 mod spool;
 mod store;
 mod take;
@@ -18,6 +18,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
+pub use self::bucket::{Access, secret_keys};
 pub use self::check::Snapshot;
 pub use self::choice::Lineage;
 pub use self::contents::Stored;
@@ -25,7 +26,6 @@ pub use self::copy::Progress;
 use self::folder::Source;
 pub use self::hashes::compare;
 use self::local::Directory;
-pub use self::s3::{Access, secret_keys};
 pub use self::store::BackupStore;
 pub use self::take::{BackupJob, SavedBackup};
 use crate::etcd::Client;

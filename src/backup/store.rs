@@ -4,11 +4,11 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
+use super::bucket::{Access, Prefix};
 use super::choice::{Choice, Lineage};
 use super::contents::{Contents, Stored};
 use super::folder::Folder;
 use super::local::Directory;
-use super::s3::{Access, Prefix};
 use crate::problem::Problem;
 use crate::spec::Location;
 
@@ -30,9 +30,12 @@ impl BackupStore {
     /// Opens a location without touching the network.
     pub fn open(location: &Location, access: &Access) -> Result<Self> {
         let backup_store = |folder: Box<dyn Folder>, file| Self { folder, file, same_named_object: None };
-        let object = |bucket: &str, key: &str| {
+        let object = |provider, bucket: &str, key: &str| {
             let (prefix, name) = key.rsplit_once('/').unwrap_or(("", key));
-            anyhow::Ok(backup_store(Box::new(Prefix::open(bucket, prefix, access)?), Some(name.into())))
+            anyhow::Ok(backup_store(
+                Box::new(Prefix::open(provider, bucket, prefix, access)?),
+                Some(name.into()),
+            ))
         };
         let is_file = |path: &str| std::fs::metadata(path).map_or(looks_like_file(path), |it| !it.is_dir());
         Ok(match location {
@@ -41,11 +44,17 @@ impl BackupStore {
                 backup_store(Box::new(directory), Some(name))
             }
             Location::Path(path) => backup_store(Box::new(Directory(std::path::absolute(path)?)), None),
-            Location::S3 { bucket, key } if looks_like_file(key) => object(bucket, key)?,
-            Location::S3 { bucket, key } => {
+            Location::Bucket { provider, bucket, key } if looks_like_file(key) => {
+                object(*provider, bucket, key)?
+            }
+            Location::Bucket { provider, bucket, key } => {
                 let may_be_object = !key.is_empty() && !key.ends_with('/');
-                let same_named_object = may_be_object.then(|| object(bucket, key)).transpose()?.map(Box::new);
-                Self { same_named_object, ..backup_store(Box::new(Prefix::open(bucket, key, access)?), None) }
+                let same_named_object =
+                    may_be_object.then(|| object(*provider, bucket, key)).transpose()?.map(Box::new);
+                Self {
+                    same_named_object,
+                    ..backup_store(Box::new(Prefix::open(*provider, bucket, key, access)?), None)
+                }
             }
         })
     }

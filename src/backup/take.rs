@@ -105,7 +105,7 @@ impl BackupJob {
     ) -> Result<SavedBackup> {
         let contents = backup_store.contents().await?;
         for succession in self.unmarked(&contents) {
-            backup_store.folder.touch(&succession.to_string()).await?;
+            backup_store.folder.put(&succession.to_string(), Default::default()).await?;
         }
         let before = contents.backups;
         let name = self.name_after(&before)?;

@@ -117,7 +117,7 @@ fn open(named: Option<Location>, briefing: Option<&Briefing>) -> Result<BackupSt
         )),
     };
     let access = match spec {
-        Some((backup, secrets)) => Access::from_env().or_spec(&backup.s3, secrets),
+        Some((backup, secrets)) => Access::from_env().or_spec(backup, secrets),
         None => Access::from_env(),
     };
     BackupStore::open(&location, &access)

@@ -159,7 +159,7 @@ async fn back_up(job: BackupJob, dialer: Dialer, spec: Backup, options: Options)
     let take = move || {
         let location = spec.location()?;
         refuse_private_tmp(&location)?;
-        let backup_store = BackupStore::open(&location, &Access::from_spec(&spec.s3, &secrets_dir))?;
+        let backup_store = BackupStore::open(&location, &Access::from_spec(&spec, &secrets_dir))?;
         block_on(async {
             job.protect_previous_backup(&backup_store).await?;
             job.run(&dialer, &backup_store, &Progress::hidden()).await

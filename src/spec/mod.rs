@@ -5,10 +5,12 @@
 //! because a neighbouring release may have written it. The store puts them back when it rewrites the spec.
 
 mod affinity;
+mod backup;
 mod check;
 mod diff;
 mod env;
 mod error;
+mod location;
 mod maintenance;
 mod merge;
 mod names;
@@ -25,12 +27,14 @@ mod version;
 mod properties;
 
 pub use affinity::{Affinity, NodeAffinity, NodeSelector, Requirement, Term};
+pub use backup::{Backup, DRILL_INTERVAL, Encryption, Retention, parse_recipient};
 pub use check::parse_repository;
 pub use diff::{Change, diff, losses};
 pub use env::{flag_of, spelt_for, variable_of};
 use error::Result;
 pub use error::SpecError;
-pub use maintenance::{Backup, Bytes, Defrag, Location, S3, check_s3_endpoint};
+pub use location::{Location, Provider, S3, check_s3_endpoint};
+pub use maintenance::{Bytes, Defrag};
 pub use merge::merge;
 pub use names::{parse_cluster_name, parse_label, parse_namespace};
 pub use placement::{eviction, misfit};

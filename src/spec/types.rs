@@ -46,6 +46,9 @@ pub struct Spec {
     pub upgrade: Upgrade,
     #[serde(default, skip_serializing_if = "is_default")]
     pub backup: Option<Backup>,
+    /// With `false`, the members' nodes keep no snapshots of their own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub local_backups: Option<bool>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub defrag: Option<Defrag>,
 }
@@ -149,8 +152,13 @@ impl Spec {
             healing: Healing::default(),
             upgrade: Upgrade::default(),
             backup: None,
+            local_backups: None,
             defrag: None,
         }
+    }
+
+    pub fn has_local_backups(&self) -> bool {
+        self.local_backups != Some(false)
     }
 
     pub fn boot_endpoint(&self) -> Option<&str> {

@@ -9,7 +9,7 @@ use crate::harness::*;
 fn every(seconds: u64, most: usize, destination: impl AsRef<Path>) -> Backup {
     let (backup_interval_in_second, max_backups) = (Some(seconds), Some(most));
     let destination = destination.as_ref().display().to_string();
-    Backup { destination, backup_interval_in_second, max_backups, s3: S3::default() }
+    Backup { destination, backup_interval_in_second, max_backups, ..Backup::default() }
 }
 
 fn files(dir: &Path) -> Vec<String> {

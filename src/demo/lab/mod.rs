@@ -42,7 +42,7 @@ use crate::problem::Problem;
 use crate::runtime::Binaries;
 use crate::spec::{self, EtcdCluster, SelfHosted, VersionReq};
 #[cfg(feature = "test-support")]
-pub use crate::spec::{Backup, Defrag, EnvVar, S3, Tls};
+pub use crate::spec::{Backup, Defrag, Encryption, EnvVar, Retention, S3, Tls};
 pub use crate::spec::{Spec, Version};
 use crate::store::shared;
 use crate::store::signature::Checksum;

@@ -8,6 +8,17 @@ use crate::model::Format;
 /// Each field and variant that 0.1.0 does not know: its type, its name in JSON, and its first format.
 /// A test holds this list against the stored types. `docs/stored-state.md` says how to choose the format.
 pub const ADDITIONS: &[(&str, &str, Format)] = &[
+    ("Spec", "localBackups", Format(2)),
+    ("Backup", "retention", Format(2)),
+    ("Backup", "continuous", Format(2)),
+    ("Backup", "compression", Format(2)),
+    ("Backup", "encryption", Format(2)),
+    ("Backup", "drillIntervalInSecond", Format(2)),
+    ("Retention", "hours", Format(2)),
+    ("Retention", "days", Format(2)),
+    ("Retention", "weeks", Format(2)),
+    ("Encryption", "recipients", Format(2)),
+    ("Encryption", "identitySecret", Format(2)),
     #[cfg(feature = "test-support")]
     ("Upgrade", "laterField", Format(2)),
 ];

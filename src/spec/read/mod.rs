@@ -1,8 +1,10 @@
 //! Reads a spec that a person wrote. The stages are modules: bytes to `text`, to a `tree`, to the one
 //! `document` that is a cluster, to a checked `spec`.
 
+mod backup;
 mod document;
 mod field;
+mod location;
 mod pod;
 mod spec;
 mod text;

@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
+use super::backup::read_backup;
 use super::field::{Field, Ignored};
 use super::pod::{self, ONE_MEMBER_A_NODE, read_pod};
 use crate::spec::error::malformed;
-use crate::spec::{
-    Backup, Defrag, Healing, Result, S3, SecretNames, SelfHosted, Spec, Tls, Upgrade, VersionReq,
-};
+use crate::spec::{Defrag, Healing, Result, SecretNames, SelfHosted, Spec, Tls, Upgrade, VersionReq};
 
-pub(super) const FIELDS: [&str; 13] = [
+pub(super) const FIELDS: [&str; 14] = [
     "size",
     "version",
     "repository",
@@ -22,10 +21,10 @@ pub(super) const FIELDS: [&str; 13] = [
     "healing",
     "upgrade",
     "backup",
+    "localBackups",
     "defrag",
 ];
 const IGNORED: Ignored = &[("antiAffinity", ONE_MEMBER_A_NODE)];
-const IGNORED_IN_S3: Ignored = &[("forcePathStyle", "a bucket is always addressed by path")];
 
 pub(super) fn read_spec(spec: &Field) -> Result<Spec> {
     // Refused rather than ignored: whoever sets it counts on it.
@@ -47,6 +46,8 @@ pub(super) fn read_spec(spec: &Field) -> Result<Spec> {
         healing: read_healing(&spec.get("healing"))?,
         upgrade: read_upgrade(&spec.get("upgrade"))?,
         backup: spec.get("backup").optional(read_backup)?,
+        // `true` is the default, and is not stored, so that it needs no new format.
+        local_backups: spec.get("localBackups").optional(Field::flag)?.filter(|is_on| !is_on),
         defrag: read_defrag(&spec.get("defrag"))?,
     })
 }
@@ -92,29 +93,6 @@ fn read_upgrade(upgrade: &Field) -> Result<Upgrade> {
         ignore_patch_floors: ignore_floors.flag()?,
         #[cfg(feature = "test-support")]
         later_field: later.flag()?,
-    })
-}
-
-fn read_backup(backup: &Field) -> Result<Backup> {
-    let destination = backup.get("destination");
-    // etcd-operator gave the destination in these fields.
-    if destination.is_empty() && ["storageType", "pv"].iter().any(|name| !backup.get(name).is_empty()) {
-        let fix = "replace storageType and pv with a path or s3://BUCKET/PREFIX";
-        return Err(destination.error("is missing", fix));
-    }
-    let [destination, interval, max_backups, s3] =
-        backup.fields(["destination", "backupIntervalInSecond", "maxBackups", "s3"])?;
-    let [secret, endpoint, region] =
-        s3.fields_ignoring(["awsSecret", "endpoint", "region"], IGNORED_IN_S3)?;
-    Ok(Backup {
-        destination: destination.required()?.text()?,
-        backup_interval_in_second: interval.optional(Field::whole_number)?,
-        max_backups: max_backups.optional(Field::whole_number)?,
-        s3: S3 {
-            aws_secret: secret.optional(Field::text)?,
-            endpoint: endpoint.optional(Field::text)?,
-            region: region.optional(Field::text)?,
-        },
     })
 }
 

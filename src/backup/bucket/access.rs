@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::problem::Problem;
-use crate::spec::{S3, check_s3_endpoint};
+use crate::spec::{Backup, S3, check_s3_endpoint};
 
 const KEY_ID: &str = "AWS_ACCESS_KEY_ID";
 const SECRET_KEY: &str = "AWS_SECRET_ACCESS_KEY";
@@ -59,13 +59,13 @@ impl Access {
         Self { variables, variables_first: true, spec: S3::default(), secret: None }
     }
 
-    pub fn or_spec(self, spec: &S3, secrets_dir: &Path) -> Self {
-        let secret = spec.aws_secret.as_ref().map(|name| secrets_dir.join(name));
-        Self { spec: spec.clone(), secret, ..self }
+    pub fn or_spec(self, spec: &Backup, secrets_dir: &Path) -> Self {
+        let secret = spec.credentials_secret().map(|name| secrets_dir.join(name));
+        Self { spec: spec.s3.clone(), secret, ..self }
     }
 
     /// The access for a warden: the spec and its secret come first.
-    pub fn from_spec(spec: &S3, secrets_dir: &Path) -> Self {
+    pub fn from_spec(spec: &Backup, secrets_dir: &Path) -> Self {
         Self { variables_first: false, ..Self::from_env().or_spec(spec, secrets_dir) }
     }
 

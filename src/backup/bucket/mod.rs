@@ -12,13 +12,14 @@ use futures::{StreamExt, TryStreamExt};
 use hyper::body::Bytes;
 use object_store::aws::{AmazonS3, AmazonS3Builder, Checksum};
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, PutPayload, RetryConfig, WriteMultipart};
+use object_store::{ObjectStore, ObjectStoreExt, RetryConfig, WriteMultipart};
 
 pub use self::access::{Access, secret_keys};
 use self::http::Connector;
 use self::site::Site;
 use super::check::require_replaceable;
 use super::folder::{Draft, Existing, Folder, Source, TryAgain};
+use crate::spec::Provider;
 
 /// The size of an upload's parts: S3's minimum. Its 10,000 parts hold 48 GiB, far more than etcd does.
 const PART: usize = 5 << 20;
@@ -27,6 +28,7 @@ const PARTS_IN_FLIGHT: usize = 3;
 const RETRIES: usize = 3;
 const RETRY_WITHIN: Duration = Duration::from_secs(20);
 
+#[derive(Clone)]
 pub struct Prefix {
     store: AmazonS3,
     builder: AmazonS3Builder,
@@ -43,7 +45,7 @@ struct Upload {
 }
 
 impl Prefix {
-    pub fn open(bucket: &str, prefix: &str, access: &Access) -> Result<Self> {
+    pub fn open(Provider::S3: Provider, bucket: &str, prefix: &str, access: &Access) -> Result<Self> {
         let settings = access.resolve()?;
         let connector = Connector::trusting(settings.authorities.as_deref())?;
         let retry = RetryConfig { max_retries: RETRIES, retry_timeout: RETRY_WITHIN, ..Default::default() };
@@ -91,6 +93,10 @@ impl Folder for Prefix {
         None
     }
 
+    fn child(&self, name: &str) -> Result<Box<dyn Folder>> {
+        Ok(Box::new(Self { prefix: self.key(name)?, ..self.clone() }))
+    }
+
     async fn list(&self) -> Result<Vec<(String, u64)>> {
         let listing = self.store.list_with_delimiter(Some(&self.prefix)).await;
         let objects = listing.map_err(|error| self.site.explain("list", &error))?.objects;
@@ -119,8 +125,8 @@ impl Folder for Prefix {
         }))
     }
 
-    async fn touch(&self, name: &str) -> Result<()> {
-        let put = self.writer(Existing::Replace)?.put(&self.key(name)?, PutPayload::new()).await;
+    async fn put(&self, name: &str, bytes: Bytes) -> Result<()> {
+        let put = self.writer(Existing::Replace)?.put(&self.key(name)?, bytes.into()).await;
         put.map(drop).map_err(|error| self.site.explain_write(&error))
     }
 
