@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::{Result, SpecError, malformed};
 use super::names::check_secret_name;
-use super::{Location, S3, is_default};
+use super::{Abs, Gcs, Location, S3, is_default};
 
 const YEAR_IN_SECONDS: u64 = 365 * 24 * 3600;
 /// The default time between two drills.
@@ -41,6 +41,13 @@ pub struct Backup {
     pub drill_interval_in_second: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
     pub s3: S3,
+    #[serde(skip_serializing_if = "is_default")]
+    pub gcs: Option<Gcs>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub abs: Option<Abs>,
+    /// Without keys, uses the identity that the cloud gives to the pod or the machine.
+    #[serde(skip_serializing_if = "is_default")]
+    pub workload_identity: bool,
 }
 
 /// The older backups that are kept beside the newest `maxBackups`.

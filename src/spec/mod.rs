@@ -33,7 +33,7 @@ pub use diff::{Change, diff, losses};
 pub use env::{flag_of, spelt_for, variable_of};
 use error::Result;
 pub use error::SpecError;
-pub use location::{Location, Provider, S3, check_s3_endpoint};
+pub use location::{Abs, Gcs, Location, Provider, S3, check_endpoint};
 pub use maintenance::{Bytes, Defrag};
 pub use merge::merge;
 pub use names::{parse_cluster_name, parse_label, parse_namespace};

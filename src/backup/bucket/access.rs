@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::problem::Problem;
-use crate::spec::{Backup, S3, check_s3_endpoint};
+use crate::spec::{Backup, S3, check_endpoint};
 
 const KEY_ID: &str = "AWS_ACCESS_KEY_ID";
 const SECRET_KEY: &str = "AWS_SECRET_ACCESS_KEY";
@@ -102,7 +102,7 @@ impl Access {
             key_id: key(KEY_ID)?,
             secret_key: key(SECRET_KEY)?,
             token: keys.contains_key(TOKEN).then(|| key(TOKEN)).transpose()?,
-            endpoint: check_s3_endpoint(&endpoint).context("the endpoint of S3")?,
+            endpoint: check_endpoint(&endpoint).context("the endpoint of S3")?,
             authorities: first(&[CA_BUNDLE]).map(|path| read(Path::new(&path))).transpose()?,
             region,
         })

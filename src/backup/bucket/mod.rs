@@ -45,7 +45,8 @@ struct Upload {
 }
 
 impl Prefix {
-    pub fn open(Provider::S3: Provider, bucket: &str, prefix: &str, access: &Access) -> Result<Self> {
+    pub fn open(provider: Provider, bucket: &str, prefix: &str, access: &Access) -> Result<Self> {
+        anyhow::ensure!(provider == Provider::S3, "this build cannot reach {provider}");
         let settings = access.resolve()?;
         let connector = Connector::trusting(settings.authorities.as_deref())?;
         let retry = RetryConfig { max_retries: RETRIES, retry_timeout: RETRY_WITHIN, ..Default::default() };

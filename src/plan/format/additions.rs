@@ -19,6 +19,13 @@ pub const ADDITIONS: &[(&str, &str, Format)] = &[
     ("Retention", "weeks", Format(2)),
     ("Encryption", "recipients", Format(2)),
     ("Encryption", "identitySecret", Format(2)),
+    ("Backup", "gcs", Format(2)),
+    ("Backup", "abs", Format(2)),
+    ("Backup", "workloadIdentity", Format(2)),
+    ("Gcs", "gcpSecret", Format(2)),
+    ("Gcs", "endpoint", Format(2)),
+    ("Abs", "absSecret", Format(2)),
+    ("Abs", "endpoint", Format(2)),
     #[cfg(feature = "test-support")]
     ("Upgrade", "laterField", Format(2)),
 ];

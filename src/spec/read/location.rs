@@ -1,10 +1,10 @@
 //! Reading the sections of `backup` that say how a bucket is reached.
 
 use super::field::{Field, Ignored};
-use crate::spec::{Backup, Result, S3};
+use crate::spec::{Abs, Backup, Gcs, Provider, Result, S3, is_default};
 
 /// The fields of `backup` that are read here.
-pub(super) const FIELDS: [&str; 1] = ["s3"];
+pub(super) const FIELDS: [&str; 4] = ["s3", "gcs", "abs", "workloadIdentity"];
 const IGNORED_IN_S3: Ignored = &[("forcePathStyle", "a bucket is always addressed by path")];
 
 /// Fills those fields of `backup` in, from the section `field`.
@@ -16,5 +16,19 @@ pub(super) fn read_access(field: &Field, backup: Backup) -> Result<Backup> {
         endpoint: endpoint.optional(Field::text)?,
         region: region.optional(Field::text)?,
     };
-    Ok(Backup { s3, ..backup })
+    let text = |field: Field| field.optional(Field::text);
+    let [secret, endpoint] = field.get("gcs").fields(["gcpSecret", "endpoint"])?.map(text);
+    let gcs = Gcs { gcp_secret: secret?, endpoint: endpoint? };
+    let [secret, endpoint] = field.get("abs").fields(["absSecret", "endpoint"])?.map(text);
+    let abs = Abs { abs_secret: secret?, endpoint: endpoint? };
+    // The destination's section is kept even if it is empty. That makes the spec need stored format 2,
+    // so that a warden which knows only S3 does not coordinate.
+    let provider = backup.provider();
+    Ok(Backup {
+        s3,
+        gcs: Some(gcs).filter(|it| provider == Some(Provider::Gcs) || !is_default(it)),
+        abs: Some(abs).filter(|it| provider == Some(Provider::Abs) || !is_default(it)),
+        workload_identity: field.get("workloadIdentity").flag()?,
+        ..backup
+    })
 }

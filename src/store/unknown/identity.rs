@@ -28,6 +28,8 @@ pub const IDENTITIES: &[(&str, &[&str])] = &[
     ("selfHosted", ONLY),
     ("TLS", ONLY),
     ("backup", ONLY),
+    ("gcs", ONLY),
+    ("abs", ONLY),
     ("defrag", ONLY),
     ("affinity", ONLY),
     ("requiredDuringSchedulingIgnoredDuringExecution", ONLY),
