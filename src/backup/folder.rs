@@ -44,6 +44,7 @@ pub trait Folder: Send + Sync {
     fn path(&self) -> Option<&Path>;
 
     /// The folder of that name within it, which need not exist.
+    #[allow(dead_code)]
     fn child(&self, name: &str) -> Result<Box<dyn Folder>>;
 
     /// The files directly in it, with their sizes. A folder that does not exist has none.
