@@ -87,6 +87,39 @@ etcd_from_source() { # VERSION
   rm -rf "$work"
 }
 
+fake_gcs_from_source() { # VERSION
+  local dir=$ETCD_WARDEN_TOOLS/fake-gcs go
+  [ ! -x "$dir/fake-gcs-server" ] || return 0
+  go=$(go_command)
+  echo "setup: building fake-gcs-server $1 from its Go module" >&2
+  # With etcd's flags, so that the two builds share the standard library.
+  CGO_ENABLED=0 GOGC=400 GOBIN=$dir "$go" install -gcflags=all=-dwarf=false -ldflags=-s \
+    "github.com/fsouza/fake-gcs-server@v$1" 2> >(grep -v '^go: downloading' >&2)
+}
+
+# Prints the folder of a Node.js that is new enough for Azurite, and has npm.
+node_folder() {
+  local major
+  major=$(node -p 'parseInt(process.versions.node)' 2>/dev/null)
+  if [ "${major:-0}" -ge 20 ] && command -v npm >/dev/null; then
+    dirname "$(command -v node)"
+  else
+    echo "$(conda_env nodejs 'nodejs>=20')/bin"
+  fi
+}
+
+azurite_from_npm() { # VERSION
+  local dir=$ETCD_WARDEN_TOOLS/azurite bin
+  [ ! -x "$dir/node" ] || return 0
+  bin=$(node_folder)
+  echo "setup: installing azurite $1 from npm" >&2
+  rm -rf "$dir"
+  mkdir -p "$dir"
+  PATH=$bin:$PATH npm install --prefix "$dir" --loglevel=error --ignore-scripts --no-audit --no-fund \
+    --no-update-notifier "azurite@$1" >/dev/null
+  ln -s "$bin/node" "$dir/node"
+}
+
 # Unpacked and not installed, since the package would start a service. Newer releases keep promtool apart.
 prometheus_from_apt() {
   local dir=$ETCD_WARDEN_TOOLS/prometheus work=$ETCD_WARDEN_TOOLS/build/prometheus package
