@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use super::Options;
 use super::resource::Resource;
-use super::secrets::{self, Secrets};
+use super::secrets::{self, BackupSecret, Secrets};
 use super::seen::{Seen, State, states, update};
 use crate::spec::Tls;
 
@@ -21,7 +21,11 @@ fn secret_states(api: &Api<Secret>, tls: Option<&Tls>) -> BoxStream<'static, (St
 
 /// Runs all the watches, and publishes what they see in `seen`. Never returns.
 pub async fn follow(client: Client, options: Options, seen: watch::Sender<Seen>) {
-    tokio::join!(follow_backup_secret(&client, &options, &seen), follow_cluster(&client, &options, &seen));
+    tokio::join!(
+        follow_backup_secret(BackupSecret::Credentials, &client, &options, &seen),
+        follow_backup_secret(BackupSecret::Identity, &client, &options, &seen),
+        follow_cluster(&client, &options, &seen)
+    );
 }
 
 async fn follow_cluster(client: &Client, options: &Options, seen: &watch::Sender<Seen>) {
@@ -56,24 +60,29 @@ async fn follow_cluster(client: &Client, options: &Options, seen: &watch::Sender
     }
 }
 
-/// Watches the secret that the spec's backup names, and copies it to the host.
-async fn follow_backup_secret(client: &Client, options: &Options, seen: &watch::Sender<Seen>) {
-    const SUBJECT: &str = "backup secret";
+/// Watches a secret that the spec's backup names, and copies it to the host.
+async fn follow_backup_secret(
+    secret: BackupSecret,
+    client: &Client,
+    options: &Options,
+    seen: &watch::Sender<Seen>,
+) {
+    let subject = secret.subject();
     let api = Api::<Secret>::namespaced(client.clone(), &options.target.namespace);
-    let named = |seen: &Seen| seen.cache.resource.as_ref()?.spec.backup.as_ref()?.s3.aws_secret.clone();
+    let named = |seen: &Seen| secret.name(seen.cache.resource.as_ref()?.spec.backup.as_ref()?);
     let mut changes = seen.subscribe();
     loop {
         let name = named(&changes.borrow_and_update());
-        update(seen, options, |seen| seen.note(SUBJECT, None));
+        update(seen, options, |seen| seen.note(subject, None));
         let watching = async {
             if let Some(name) = &name {
                 let mut states = states(api.clone(), name.clone());
                 while let Some(state) = states.next().await {
-                    let kept = secrets::keep_for_backups(&options.state_dir, name, state);
+                    let kept = secret.keep(&options.state_dir, name, state);
                     let trouble = kept.err().map(|error| format!("{error:#}"));
                     // While the resource cannot be read either, it is the API that fails and not a secret.
                     update(seen, options, |seen| {
-                        seen.note(SUBJECT, trouble.filter(|_| !seen.troubles.contains_key("resource")))
+                        seen.note(subject, trouble.filter(|_| !seen.troubles.contains_key("resource")))
                     });
                 }
             }
@@ -83,6 +92,7 @@ async fn follow_backup_secret(client: &Client, options: &Options, seen: &watch::
             () = watching => {}
             _ = async { changes.wait_for(|seen| named(seen) != name).await.is_ok() } => {}
         }
+        name.iter().for_each(|name| secret.release(&options.state_dir, name));
     }
 }
 

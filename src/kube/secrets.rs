@@ -11,10 +11,11 @@ use super::seen::State;
 use crate::fs::{create_private_dir, replace_link, write_atomically, write_private_files};
 use crate::pki::{Authority, PkiError, TlsSet};
 use crate::problem::Problem;
-use crate::spec::{SecretNames, Tls};
+use crate::spec::{Backup, SecretNames, Tls};
 
 const GRANT_ACCESS: &str = "add its name to the secrets in the warden's Role";
 const CREATE: &str = "create it in the resource's namespace";
+const IDENTITY_KEY: &str = "identity";
 
 pub type Secrets = BTreeMap<String, State<Secret>>;
 
@@ -106,20 +107,89 @@ fn write(dir: &Path, files: &[(&str, impl AsRef<[u8]>)]) -> Result<()> {
     write_private_files(dir, files).with_context(|| format!("cannot write to {}", dir.display()))
 }
 
-/// Saves the keys of the secret for S3 that backups use. If it cannot be read, the last copy stays in use.
-pub fn keep_for_backups(state_dir: &Path, name: &str, state: State<Secret>) -> Result<()> {
-    let data = match state {
-        Ok(Some(secret)) => secret.data.unwrap_or_default(),
-        Ok(None) => bail!(Problem::new(format!("the secret {name} does not exist"), CREATE)),
-        Err(error) => bail!(Problem::new(format!("the secret {name} cannot be read: {error}"), GRANT_ACCESS)),
-    };
-    let dir = folder(state_dir).join(name);
-    let keep = |key| match (data.get(key), fs::read(dir.join(key)).ok()) {
-        (Some(new), old) if old.as_ref() != Some(&new.0) => write_atomically(&dir.join(key), &new.0, 0o600),
-        // A key that has left the secret, such as a token, leaves the copy too.
-        (None, Some(_)) => fs::remove_file(dir.join(key)),
-        _ => Ok(()),
-    };
-    let kept = create_private_dir(&dir).and_then(|()| crate::backup::secret_keys().try_for_each(keep));
-    kept.with_context(|| format!("cannot write to {}", dir.display()))
+/// A secret that the spec's `backup` may name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum BackupSecret {
+    /// The credentials for the bucket.
+    Credentials,
+    /// The private key that reads encrypted backups.
+    Identity,
+}
+
+impl BackupSecret {
+    /// What its trouble is noted under.
+    pub fn subject(self) -> &'static str {
+        match self {
+            Self::Credentials => "backup secret",
+            Self::Identity => "backup identity",
+        }
+    }
+
+    pub fn name(self, backup: &Backup) -> Option<String> {
+        match self {
+            Self::Credentials => backup.credentials_secret().map(Into::into),
+            Self::Identity => backup.encryption.identity_secret.clone(),
+        }
+    }
+
+    /// The two have no key in common, so one secret may serve as both.
+    fn keys(self) -> Vec<&'static str> {
+        match self {
+            Self::Credentials => crate::backup::secret_keys().collect(),
+            Self::Identity => vec![IDENTITY_KEY],
+        }
+    }
+
+    /// Takes the private key off the host, once the spec no longer names its secret.
+    pub fn release(self, state_dir: &Path, name: &str) {
+        let dir = folder(state_dir).join(name);
+        // A link leads to a folder of the host's own.
+        if self == Self::Identity && !dir.is_symlink() {
+            fs::remove_file(dir.join(IDENTITY_KEY)).ok();
+        }
+    }
+
+    /// Saves the keys that backups use. If the secret cannot be read, the last copy stays in use.
+    pub fn keep(self, state_dir: &Path, name: &str, state: State<Secret>) -> Result<()> {
+        let data = match state {
+            Ok(Some(secret)) => secret.data.unwrap_or_default(),
+            Ok(None) => bail!(Problem::new(format!("the secret {name} does not exist"), CREATE)),
+            Err(error) => {
+                bail!(Problem::new(format!("the secret {name} cannot be read: {error}"), GRANT_ACCESS))
+            }
+        };
+        let dir = folder(state_dir).join(name);
+        let keep = |key| match (data.get(key), fs::read(dir.join(key)).ok()) {
+            (Some(new), old) if old.as_ref() != Some(&new.0) => {
+                write_atomically(&dir.join(key), &new.0, 0o600)
+            }
+            // A key that has left the secret, such as a token, leaves the copy too.
+            (None, Some(_)) => fs::remove_file(dir.join(key)),
+            _ => Ok(()),
+        };
+        let kept = create_private_dir(&dir).and_then(|()| self.keys().into_iter().try_for_each(keep));
+        kept.with_context(|| format!("cannot write to {}", dir.display()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::ByteString;
+
+    use super::*;
+
+    #[test]
+    fn one_secret_may_hold_the_credentials_and_the_identity() {
+        let state_dir = tempfile::tempdir().unwrap();
+        let keys = ["AWS_ACCESS_KEY_ID", "credentials.json", "storage-key", "identity", "other"];
+        let data = keys.map(|key| (key.to_owned(), ByteString(key.into())));
+        let secret = Secret { data: Some(data.into()), ..Secret::default() };
+        let kept = || keys.map(|key| folder(state_dir.path()).join("both").join(key).exists());
+        for it in [BackupSecret::Identity, BackupSecret::Credentials] {
+            it.keep(state_dir.path(), "both", Ok(Some(secret.clone()))).unwrap();
+        }
+        assert_eq!(kept(), [true, true, true, true, false]);
+        BackupSecret::Identity.release(state_dir.path(), "both");
+        assert_eq!(kept(), [true, true, true, false, false]);
+    }
 }
