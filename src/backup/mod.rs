@@ -18,6 +18,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
+#[cfg(feature = "test-support")]
+pub use self::bucket::folders;
 pub use self::bucket::{Access, secret_keys};
 pub use self::check::Snapshot;
 pub use self::choice::Lineage;

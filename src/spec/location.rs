@@ -142,6 +142,17 @@ impl Backup {
         }
     }
 
+    /// Has the destination's section even if it is empty, and no other empty one. The section makes the spec
+    /// need stored format 2, so that a warden which knows only S3 does not coordinate.
+    pub(super) fn normalized(self) -> Self {
+        fn section<T: Default + PartialEq>(given: Option<T>, is_used: bool) -> Option<T> {
+            Some(given.unwrap_or_default()).filter(|it| is_used || !is_default(it))
+        }
+        let provider = self.provider();
+        let gcs = section(self.gcs, provider == Some(Provider::Gcs));
+        Self { gcs, abs: section(self.abs, provider == Some(Provider::Abs)), ..self }
+    }
+
     /// Checks the sections that say how `location` is reached.
     pub(super) fn check_access(&self, location: &Location) -> Result<()> {
         let destination = match location {

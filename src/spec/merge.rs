@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::diff::{entry, keys_of, may_hold_secrets, show, to_json};
 use super::error::child_path;
-use super::{Result, Spec, SpecError};
+use super::{Backup, Result, Spec, SpecError};
 
 /// The live spec with an edit applied, and the parts of the edit that could not be.
 #[derive(Debug, PartialEq)]
@@ -23,6 +23,7 @@ pub fn merge(old_file: &Spec, new_file: &Spec, live: &Spec) -> Result<Merged> {
         let cause = format!("the edit does not combine with the live spec: {cause}");
         SpecError::new(cause, "apply the whole file")
     })?;
+    let spec = Spec { backup: spec.backup.map(Backup::normalized), ..spec };
     spec.check_form()?;
     Ok(Merged { spec, conflicts })
 }

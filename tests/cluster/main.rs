@@ -32,5 +32,6 @@ mod recovering;
 mod restoring;
 mod rollout;
 mod spec_file;
+mod stores;
 mod terminal;
 mod tls;

@@ -29,6 +29,8 @@ pub use self::node::{Node, ids};
 pub use self::writer::Tally;
 pub use self::writer::{ClientFiles, Writer};
 pub use crate::api::status::{MemberStatus, Status};
+#[cfg(feature = "test-support")]
+pub use crate::backup::folders;
 pub use crate::block_on::block_on;
 pub use crate::etcd::Client;
 #[cfg(feature = "test-support")]

@@ -1,7 +1,7 @@
 //! Reading the sections of `backup` that say how a bucket is reached.
 
 use super::field::{Field, Ignored};
-use crate::spec::{Abs, Backup, Gcs, Provider, Result, S3, is_default};
+use crate::spec::{Abs, Backup, Gcs, Result, S3};
 
 /// The fields of `backup` that are read here.
 pub(super) const FIELDS: [&str; 4] = ["s3", "gcs", "abs", "workloadIdentity"];
@@ -21,14 +21,31 @@ pub(super) fn read_access(field: &Field, backup: Backup) -> Result<Backup> {
     let gcs = Gcs { gcp_secret: secret?, endpoint: endpoint? };
     let [secret, endpoint] = field.get("abs").fields(["absSecret", "endpoint"])?.map(text);
     let abs = Abs { abs_secret: secret?, endpoint: endpoint? };
-    // The destination's section is kept even if it is empty. That makes the spec need stored format 2,
-    // so that a warden which knows only S3 does not coordinate.
-    let provider = backup.provider();
-    Ok(Backup {
-        s3,
-        gcs: Some(gcs).filter(|it| provider == Some(Provider::Gcs) || !is_default(it)),
-        abs: Some(abs).filter(|it| provider == Some(Provider::Abs) || !is_default(it)),
-        workload_identity: field.get("workloadIdentity").flag()?,
-        ..backup
-    })
+    let workload_identity = field.get("workloadIdentity").flag()?;
+    Ok(Backup { s3, gcs: Some(gcs), abs: Some(abs), workload_identity, ..backup }.normalized())
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::model::Format;
+    use crate::plan::format::needed_by;
+    use crate::spec::read_bytes;
+
+    #[test]
+    fn only_what_the_first_release_can_reach_stays_in_its_format() {
+        let format = |backup: &str| {
+            let read = read_bytes(format!("size: 3\nbackup: {{{backup}}}").as_bytes(), "spec");
+            read.map(|reading| needed_by(&reading.cluster.spec)).map_err(|error| error.to_string())
+        };
+        assert_eq!(format("destination: 's3://b', gcs: {}"), Ok(Format::FIRST));
+        for backup in [
+            "destination: 'gs://b'",
+            "destination: 'az://b'",
+            "destination: 's3://b', workloadIdentity: true",
+        ] {
+            assert_eq!(format(backup), Ok(Format(2)), "{backup}");
+        }
+        let stray = format("destination: 'az://b', gcs: {gcpSecret: a}").unwrap_err();
+        assert!(stray.contains("backup.gcs: is set, but the destination is in Azure"), "{stray}");
+    }
 }

@@ -4,6 +4,7 @@ mod data;
 mod faults;
 mod output;
 mod s3;
+pub mod stores;
 
 use std::fs;
 use std::time::{Duration, Instant};
