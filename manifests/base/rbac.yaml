@@ -28,9 +28,22 @@ rules:
     resources: [etcdclusters/status]
     resourceNames: [kube-etcd]
     verbs: [patch]
+  # Without these three rules the wardens ignore EtcdBackup and EtcdRestore resources.
+  - apiGroups: [etcd.database.coreos.com]
+    resources: [etcdbackups, etcdrestores]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [etcd.database.coreos.com]
+    resources: [etcdbackups/status, etcdrestores/status]
+    verbs: [patch]
+  # A restore takes its own resource out of etcd, and the warden puts it back.
+  - apiGroups: [etcd.database.coreos.com]
+    resources: [etcdrestores]
+    verbs: [create]
   - apiGroups: [""]
     resources: [secrets]
-    resourceNames: [etcd-peer-tls, etcd-server-tls, etcd-client-tls, etcd-ca, etcd-backup-s3]
+    resourceNames:
+      [etcd-peer-tls, etcd-server-tls, etcd-client-tls, etcd-ca,
+       etcd-backup-s3, etcd-backup-gcs, etcd-backup-abs, etcd-backup-identity]
     verbs: [list, watch]
   # A server-side apply is authorized by name, even when it creates.
   - apiGroups: [""]

@@ -8,6 +8,7 @@ mod notify;
 mod pace;
 mod recovery_requests;
 mod requests;
+mod resources;
 mod secrets_watch;
 pub mod start;
 mod warden;

@@ -14,6 +14,7 @@ const OWN_SERVER: &str = "https://127.0.0.1:6443";
 /// The TLS name to verify. Every API server's certificate has it, unlike 127.0.0.1. It is never looked up.
 const SERVER_NAME: &str = "kubernetes.default.svc";
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+pub const CALL_LIMIT: Duration = Duration::from_secs(15);
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 
 pub fn parse_server(text: &str) -> Result<String, &'static str> {
@@ -63,4 +64,21 @@ pub fn explain(error: impl Into<anyhow::Error>) -> String {
         _ => None,
     });
     answer.unwrap_or_else(|| error.root_cause().to_string())
+}
+
+/// An answer that asking again will not change, unless somebody mends the CRD or the Role.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Denied(String);
+
+pub fn is_denial(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if matches!(status.code, 400 | 403 | 404 | 422))
+}
+
+pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    let answer = tokio::time::timeout(CALL_LIMIT, request).await.context("the API server does not answer")?;
+    answer.map_err(|error| match is_denial(&error) {
+        true => Denied(explain(error)).into(),
+        false => anyhow::Error::msg(explain(error)),
+    })
 }

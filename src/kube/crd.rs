@@ -1,4 +1,4 @@
-//! The CustomResourceDefinition, generated from the types. `UPDATE_CRD=1 cargo test --lib crd` writes it.
+//! The CustomResourceDefinitions, generated from the types. `UPDATE_CRD=1 cargo test --lib crd` writes them.
 //!
 //! The schema gives the shape and refuses the grossest faults. It keeps unknown fields, so that resources
 //! written for etcd-operator apply unchanged, and so that a misspelt field is reported by the warden instead
@@ -8,11 +8,13 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
+use super::objects::{BACKUP_KIND, RESTORE_KIND};
 use super::resource::{GROUP, KIND, VERSION};
 use super::status::ClusterStatus;
+use crate::model::resources::{BackupSpec, BackupStatus, RestoreSpec, RestoreStatus};
 use crate::spec::Spec;
 
-const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/manifests/base/crd.yaml");
+const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/manifests/base");
 const KEEP_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
 /// The string fields that people may write as a number: `version: 3.5`, `cpu: 1`, `value: 5000`.
 const TEXT_OR_NUMBER: [&str; 4] = [
@@ -65,8 +67,11 @@ fn spec_schema() -> Value {
     spec
 }
 
+fn column(name: &str, kind: &str, path: &str) -> Value {
+    json!({ "name": name, "type": kind, "jsonPath": path })
+}
+
 fn definition() -> Value {
-    let column = |name, kind, path: &str| json!({ "name": name, "type": kind, "jsonPath": path });
     let condition = |name| column(name, "string", &format!(".status.conditions[?(@.type=='{name}')].status"));
     let mut reason = column("Reason", "string", ".status.reason");
     reason["priority"] = json!(1);
@@ -118,13 +123,62 @@ fn definition() -> Value {
     })
 }
 
-#[test]
-fn the_manifest_is_what_the_types_generate() {
+/// The definition of `EtcdBackup` or `EtcdRestore`. `reason` is how its status spells that field.
+fn definition_of<Spec: JsonSchema, Status: JsonSchema>(kind: &str, description: &str, reason: &str) -> Value {
+    let singular = kind.to_lowercase();
+    let mut reason = column("Reason", "string", &format!(".status.{reason}"));
+    reason["priority"] = json!(1);
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": { "name": format!("{singular}s.{GROUP}") },
+        "spec": {
+            "group": GROUP,
+            "scope": "Namespaced",
+            "names": { "kind": kind, "plural": format!("{singular}s"), "singular": singular },
+            "versions": [{
+                "name": VERSION,
+                "served": true,
+                "storage": true,
+                "subresources": { "status": {} },
+                "additionalPrinterColumns": [
+                    column("Phase", "string", ".status.phase"),
+                    column("Age", "date", ".metadata.creationTimestamp"),
+                    reason,
+                ],
+                "schema": { "openAPIV3Schema": {
+                    "type": "object",
+                    "description": description,
+                    "required": ["spec"],
+                    "properties": { "spec": schema_of::<Spec>(true), "status": schema_of::<Status>(false) },
+                }},
+            }],
+        },
+    })
+}
+
+fn require_manifest(name: &str, definition: &Value) {
+    let file = format!("{FOLDER}/{name}");
     if std::env::var_os("UPDATE_CRD").is_some() {
         let header = "# Generated from the Rust types by `UPDATE_CRD=1 cargo test --lib crd`.";
-        std::fs::write(FILE, format!("{header}\n{}", serde_saphyr::to_string(&definition()).unwrap()))
-            .unwrap();
+        std::fs::write(&file, format!("{header}\n{}", serde_saphyr::to_string(definition).unwrap())).unwrap();
     }
-    let stored: Value = serde_saphyr::from_str(&std::fs::read_to_string(FILE).unwrap()).unwrap();
-    assert!(stored == definition(), "{FILE} is out of date; run `UPDATE_CRD=1 cargo test --lib crd`");
+    let stored: Value = serde_saphyr::from_str(&std::fs::read_to_string(&file).unwrap()).unwrap();
+    assert!(stored == *definition, "{file} is out of date; run `UPDATE_CRD=1 cargo test --lib crd`");
+}
+
+#[test]
+fn the_manifest_is_what_the_types_generate() {
+    require_manifest("crd.yaml", &definition());
+}
+
+#[test]
+fn so_are_those_of_backups_and_restores() {
+    let about = "A backup of an EtcdCluster to a bucket, once or periodically.";
+    let backup = definition_of::<BackupSpec, BackupStatus>(BACKUP_KIND, about, "Reason");
+    require_manifest("crd-backup.yaml", &backup);
+    let about =
+        "A restore of an EtcdCluster from a bucket. It waits for the confirmation that its status names.";
+    let restore = definition_of::<RestoreSpec, RestoreStatus>(RESTORE_KIND, about, "reason");
+    require_manifest("crd-restore.yaml", &restore);
 }

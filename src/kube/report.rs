@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 
-use super::client::{MANAGER, explain};
+use super::client::{MANAGER, call};
 use super::events::{self, Transition};
 use super::facts::Facts;
 use super::founding::{self, Founding};
@@ -30,7 +30,6 @@ use crate::store::StateDir;
 
 /// The time between rounds. It bounds the rate of writes, which land in the very etcd that is being changed.
 const PACE: Duration = Duration::from_millis(500);
-const CALL_LIMIT: Duration = Duration::from_secs(15);
 const DIAL_LIMIT: Duration = Duration::from_secs(2);
 /// How long the status must be wrong before this warden stands in for its reporter.
 /// It doubles with each stand-in, so that two wardens that disagree for long do not keep writing.
@@ -83,11 +82,6 @@ pub async fn report<Asked: Future<Output = Result<()>>>(
         let trouble = outcome.err().filter(|_| failures >= 3).map(|error| format!("{error:#}"));
         update(&writer.seen, &writer.options, |seen| seen.note("report", trouble));
     }
-}
-
-async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
-    let answer = tokio::time::timeout(CALL_LIMIT, request).await.context("the API server does not answer")?;
-    answer.map_err(|error| anyhow::Error::msg(explain(error)))
 }
 
 impl Writer {

@@ -12,6 +12,7 @@ use serde_json::json;
 
 use super::status::ClusterStatus;
 use crate::model::{Desired, Edition};
+use crate::plan::resources::restore::CONFIRMATION;
 use crate::problem::Problem;
 use crate::spec::{self, EtcdCluster, Spec, Toleration, TolerationOperator};
 
@@ -34,6 +35,8 @@ pub struct Resource {
     pub edition: Edition,
     pub reading: Result<spec::Reading, Problem>,
     pub status: ClusterStatus,
+    /// The annotation that confirms an `EtcdRestore`.
+    pub confirmation: Option<String>,
 }
 
 /// A valid spec, and the edition of the resource that it came from.
@@ -121,6 +124,7 @@ impl Resource {
             },
             reading: reading.map_err(Problem::from),
             status,
+            confirmation: metadata.annotations.and_then(|mut all| all.remove(CONFIRMATION)),
         }
     }
 

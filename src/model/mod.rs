@@ -26,6 +26,7 @@ mod provenance;
 mod records;
 mod recovery;
 mod release;
+pub mod resources;
 mod rollout;
 mod site;
 mod step;

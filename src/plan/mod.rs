@@ -16,6 +16,7 @@ mod quorum;
 pub mod records;
 pub mod recovery;
 pub mod request;
+pub mod resources;
 pub mod rollout;
 #[cfg(test)]
 pub mod tests;

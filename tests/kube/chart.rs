@@ -24,7 +24,7 @@ pub fn helm(verb: &str, flags: &[&str]) -> Result<String> {
 
 fn objects(documents: &str) -> Result<Vec<Value>> {
     let mut objects: Vec<Value> = serde_saphyr::from_multiple(documents)?;
-    objects.sort_by_key(|object| object["kind"].to_string());
+    objects.sort_by_key(|object| [&object["kind"], &object["metadata"]["name"]].map(Value::to_string));
     Ok(objects)
 }
 

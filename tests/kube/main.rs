@@ -9,12 +9,17 @@ mod gateway;
 mod host;
 mod kubeadm;
 mod pivot;
+mod resources;
+#[path = "../cluster/harness/s3.rs"]
+#[allow(dead_code)]
+mod s3;
 #[path = "../support/mod.rs"]
 mod support;
 
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use etcd_warden::lab::{Lab, until_ok};
 use test_case::test_case;
 
 use self::bed::{Bed, Story};

@@ -24,6 +24,8 @@ pub struct ApiServer {
     tls: ClientConfig,
     process: Option<KilledOnDrop>,
     pub watch_cache: bool,
+    /// Whether RBAC decides what others than the administrator may do.
+    pub authorizes: bool,
     /// The milliseconds between two requests of the load.
     pub pause: Range<u64>,
 }
@@ -68,6 +70,7 @@ impl ApiServer {
             tls,
             process: None,
             watch_cache: false,
+            authorizes: false,
             pause: 100..101,
         }))
     }
@@ -95,6 +98,7 @@ impl ApiServer {
             self.address,
             self.watch_cache
         );
+        command.args(self.authorizes.then_some("--authorization-mode=RBAC"));
         command.args(flags.split_whitespace()).current_dir(&self.dir).stdout(log.try_clone()?).stderr(log);
         self.process = Some(KilledOnDrop(command.spawn()?));
         until_ok("the API server", || self.request("GET", "/api/v1/namespaces/default", "")).map(drop)
@@ -142,11 +146,22 @@ impl ApiServer {
         cache_lists(&self.request("GET", "/metrics", "")?)
     }
 
-    pub fn apply(&self, manifests: &str) -> Result<()> {
+    pub fn kubectl(&self) -> Command {
         let mut kubectl = Command::new(self.program.with_file_name("kubectl"));
         kubectl.env("HOME", &self.dir).env("KUBECONFIG", self.kubeconfig());
-        kubectl.args(["apply", "--server-side", "--validate=false", "-f", "-"]);
-        feed(&mut kubectl, manifests).map(drop)
+        kubectl
+    }
+
+    pub fn apply(&self, manifests: &str) -> Result<()> {
+        feed(self.kubectl().args(["apply", "--server-side", "--validate=false", "-f", "-"]), manifests)
+            .map(drop)
+    }
+
+    /// Writes a kubeconfig with another token than the administrator's, and returns its path.
+    pub fn kubeconfig_for(&self, token: &str) -> Result<PathBuf> {
+        let (server, path) = (format!("https://{}:{PORT}", self.address), self.dir.join("other-kubeconfig"));
+        fs::write(&path, kubeconfig(&server, &self.dir.join("tls.crt"), token, "default"))?;
+        Ok(path)
     }
 }
 

@@ -28,6 +28,17 @@ rules:
     resources: [etcdclusters/status]
     resourceNames: [{{ quote .Values.clusterName }}]
     verbs: [patch]
+  # Without these three rules the wardens ignore EtcdBackup and EtcdRestore resources.
+  - apiGroups: [etcd.database.coreos.com]
+    resources: [etcdbackups, etcdrestores]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [etcd.database.coreos.com]
+    resources: [etcdbackups/status, etcdrestores/status]
+    verbs: [patch]
+  # A restore takes its own resource out of etcd, and the warden puts it back.
+  - apiGroups: [etcd.database.coreos.com]
+    resources: [etcdrestores]
+    verbs: [create]
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: {{ toJson .Values.secretNames }}

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 
 use super::address::is_on_this_host;
 use super::flags::Flags;
+use crate::agent::resources;
 use crate::api::status::Status;
 use crate::api::{Handle, Reply, Request};
 use crate::kube::{self, Cache, Connections, Member, Observation, Options, Seen};
@@ -121,11 +122,15 @@ impl Link {
         }
     }
 
-    /// Passes changes from the API to the warden's loop, and reports the loop's status to the API.
+    /// Passes changes from the API to the warden's loop, reports the loop's status to the API, and carries
+    /// out the backup and restore resources.
     pub async fn serve(self, handle: Handle, listener: SocketAddr) {
         let Some(client) = self.client.clone() else { return };
         let observe = || Some(self.observation(handle.status.borrow().as_ref()?, listener));
         let found = || found(&handle);
+        let link =
+            resources::Link::new(client.clone(), self.options.clone(), self.seen.clone(), handle.clone());
+        tokio::spawn(resources::serve(link));
         let report = kube::report(client, self.options.clone(), self.seen.clone(), observe, found);
         tokio::join!(report, self.feed(&handle, observe));
     }
