@@ -45,6 +45,10 @@ pub fn measure(version: &str, runs: u8) -> Result<Table> {
     let lab = crate::lab(version)?;
     let (etcd, nodes) = (Bystander::new(&lab)?, [1, 2, 3].map(|number| lab.node(number)));
     wardens::found(&lab, &nodes, 3, |_| {})?;
+    // What a node's own backup leaves in memory counts too.
+    for node in nodes {
+        node.await_status("its own backup", |status| status.maintenance.last_local_backup.is_some())?;
+    }
     std::thread::sleep(CONNECTED);
     let members =
         nodes.iter().map(|node| node.member_pid()?.context("no member")).collect::<Result<Vec<_>>>()?;

@@ -12,7 +12,8 @@ use crate::bystander::{Bystander, CONNECTED, seconds};
 use crate::footprint::{highest, memory, warden_pids};
 use crate::report::Target::{Plus, Times, Under};
 use crate::report::{Row, Table};
-use crate::support::{etcdctl, path_in, signal, variable};
+use crate::support::chains::{await_saved, continuous};
+use crate::support::{etcdctl, output, path_in, signal, variable};
 use crate::{load, wardens};
 
 const GIB: u64 = 1 << 30;
@@ -55,13 +56,15 @@ pub fn measure_backup(version: &str, runs: u8) -> Result<Table> {
     let lab = crate::lab(version)?;
     let (node, file) = (lab.node(1), lab.dir().join("snapshot.db"));
     wardens::found(&lab, &[node], 1, roomy)?;
-    fill(&lab, node, GIB)?;
+    // A node's own first backup would otherwise fall into one of the timed runs.
+    node.await_status("its own backup", |status| status.maintenance.last_local_backup.is_some())?;
+    fill(&lab, node, 2 * GIB)?;
     let mut theirs = etcdctl(&lab, &lab.client_url(node));
     theirs.args(["snapshot", "save"]).arg(&file);
     let mut ours = Command::new(lab.warden_program());
     ours.env_clear().arg("--state-dir").arg(node.state_dir()).args(["backup", "save"]).arg(&file);
 
-    let mut time = Row::new("`backup save` of 1 GiB, beside `etcdctl snapshot save`", "s", Times(1.1));
+    let mut time = Row::new("`backup save` of 2 GiB, beside `etcdctl snapshot save`", "s", Times(1.0));
     let mut peak = Row::new("the command's peak of memory", "MiB", Under(64.0));
     run(&mut theirs)?;
     for _ in 0..runs {
@@ -77,26 +80,32 @@ pub fn measure_backup(version: &str, runs: u8) -> Result<Table> {
     }
     let mut restore = Command::new(lab.etcd.with_file_name("etcdutl"));
     run(restore.current_dir(lab.dir()).args(["snapshot", "restore"]).arg(&file))?;
-    Ok(Table::new(lab.version, runs, vec![time, peak, scheduled_peak(&lab, node, runs)?]))
+    Ok(Table::new(lab.version, runs, vec![time, peak, scheduled_peak(&lab, node)?]))
 }
 
-/// The command streams by itself, so the running warden is measured on scheduled backups.
-fn scheduled_peak(lab: &Lab, node: &Node, runs: u8) -> Result<Row> {
-    let mut row = Row::new("the running warden's peak, through scheduled backups", "MiB", Under(64.0));
-    let destination = path_in(lab, "scheduled");
+/// The command streams by itself, so the running warden is measured on its own work: a packed snapshot, the
+/// deltas of a busy cluster, and a drill of both.
+fn scheduled_peak(lab: &Lab, node: &Node) -> Result<Row> {
+    let mut row = Row::new(
+        "the running warden's peak, through a packed snapshot, deltas and a drill",
+        "MiB",
+        Under(64.0),
+    );
+    let key = path_in(lab, "key.txt");
+    output(Command::new("age-keygen").args(["-o", &key]))?;
+    let mut backup = Backup { compression: Some("zstd".into()), ..continuous(&lab.dir().join("scheduled")) };
+    backup.encryption.recipients.push(output(Command::new("age-keygen").args(["-y", &key]))?.trim().into());
     lab.write_spec(|spec| {
         roomy(spec);
-        spec.backup = Some(Backup {
-            destination,
-            backup_interval_in_second: Some(1),
-            max_backups: Some(1),
-            ..Backup::default()
-        });
+        spec.backup = Some(backup);
     })?;
-    for run in 0..runs.into() {
-        until("a backup", || Ok(node.log().matches(" saved ").count() > run))?;
-        row.wardens.push(highest(&warden_pids(&[node])?, |pid| memory(pid, "VmHWM"))?);
-    }
+    node.await_status("a backup", |status| status.maintenance.last_backup.is_some())?;
+    block_on(async {
+        load::throughput(&load::clients(lab, &[node]).await?, 200, Duration::from_secs(10)).await
+    })?;
+    await_saved(lab, node)?;
+    eprintln!("{}", node.command(&["backup", "drill", "--identity", &key])?);
+    row.wardens.push(highest(&warden_pids(&[node])?, |pid| memory(pid, "VmHWM"))?);
     Ok(row)
 }
 

@@ -3,6 +3,7 @@
 mod api_servers;
 mod bare;
 mod bystander;
+mod continuous;
 mod footprint;
 mod gateway;
 #[path = "../../tests/systemd/host.rs"]
@@ -59,6 +60,7 @@ enum Part {
     Gateway,
     Clients,
     Backup,
+    Continuous,
     Large,
     Masters,
     Single,
@@ -88,6 +90,7 @@ fn main() -> Result<()> {
             Part::Gateway => gateway::measure(&etcd, runs),
             Part::Clients => api_servers::measure(&etcd, runs),
             Part::Backup => large::measure_backup(&etcd, runs),
+            Part::Continuous => continuous::measure(&etcd, runs),
             Part::Large => large::measure_join(&etcd, runs),
             Part::Masters => site::with_hosts("3.6", kubeadm::measure_three),
             Part::Single => site::with_hosts("3.6", kubeadm::measure_one),

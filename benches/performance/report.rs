@@ -12,6 +12,7 @@ pub enum Target {
     AtLeastTimes(f64),
     Plus(f64),
     Under(f64),
+    AtLeast(f64),
     Zero,
 }
 
@@ -61,7 +62,11 @@ impl Row {
     }
 
     pub fn worst(&self, figures: &[f64]) -> f64 {
-        let worse = if matches!(self.target, Target::AtLeastTimes(_)) { f64::min } else { f64::max };
+        let worse = if matches!(self.target, Target::AtLeastTimes(_) | Target::AtLeast(_)) {
+            f64::min
+        } else {
+            f64::max
+        };
         figures.iter().copied().fold(f64::NAN, worse)
     }
 
@@ -96,6 +101,7 @@ impl Row {
             Target::Under(bound) => {
                 (format!("under {bound} {}", self.unit).replace(" %", "%"), worst < bound, String::new())
             }
+            Target::AtLeast(bound) => (format!("{bound} or more"), worst >= bound, String::new()),
             Target::Zero => ("none".into(), worst == 0.0, String::new()),
         };
         let verdict = if is_met { "met" } else { "**missed**" };

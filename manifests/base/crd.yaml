@@ -75,17 +75,81 @@ spec:
               backup:
                 description: Backups on a schedule.
                 properties:
+                  abs:
+                    description: How Azure Blob Storage is reached.
+                    properties:
+                      absSecret:
+                        description: >-
+                          The secret with `storage-account` and `storage-key`. Without one, the warden's
+                          `AZURE_*` variables.
+                        type: string
+                      endpoint:
+                        description: The URL of the storage account, by default the one in Azure's public cloud.
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   backupIntervalInSecond:
                     description: The seconds between two backups, by default 3600.
                     type: integer
+                  compression:
+                    description: "`zstd`, or by default none."
+                    type: string
+                  continuous:
+                    description: Also saves every change between the snapshots.
+                    type: boolean
                   destination:
                     description: >-
-                      An absolute path on the coordinator's node, or `s3://BUCKET/PREFIX`. One that
-                      ends in `.db` is one file.
+                      An absolute path on the coordinator's node, or a bucket's URL. One that ends in
+                      `.db` is one file.
                     type: string
+                  drillIntervalInSecond:
+                    description: The seconds between two drills, by default 86400. With 0 there are none.
+                    type: integer
+                  encryption:
+                    description: Encryption with age.
+                    properties:
+                      identitySecret:
+                        description: >-
+                          A secret whose key `identity` holds a private key, with which drills restore
+                          the backups.
+                        type: string
+                      recipients:
+                        description: The public keys. The private key of any one of them reads the backups.
+                        items:
+                          type: string
+                        type: array
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  gcs:
+                    description: How Google Cloud Storage is reached.
+                    properties:
+                      endpoint:
+                        description: The URL of a server other than Google's public one.
+                        type: string
+                      gcpSecret:
+                        description: >-
+                          The secret with `credentials.json` or `access-token`. Without one, the warden's
+                          `GOOGLE_*` variables.
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   maxBackups:
                     description: How many backups are kept, by default 5. With 0 all are kept.
                     type: integer
+                  retention:
+                    description: The older backups that are kept beside the newest `maxBackups`.
+                    properties:
+                      days:
+                        description: Keeps the last backup of each of this many days.
+                        type: integer
+                      hours:
+                        description: Keeps the last backup of each of this many hours.
+                        type: integer
+                      weeks:
+                        description: Keeps the last backup of each of this many weeks.
+                        type: integer
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   s3:
                     properties:
                       awsSecret:
@@ -99,6 +163,9 @@ spec:
                         type: string
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  workloadIdentity:
+                    description: Without keys, uses the identity that the cloud gives to the pod or the machine.
+                    type: boolean
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               defrag:
@@ -126,6 +193,9 @@ spec:
               imageTag:
                 description: The image's tag, by default `v{version}`.
                 type: string
+              localBackups:
+                description: With `false`, the members' nodes keep no snapshots of their own.
+                type: boolean
               paused:
                 description: "`true` acts as `pause`, and `false` as `resume`."
                 type: boolean

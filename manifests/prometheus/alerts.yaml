@@ -92,6 +92,30 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.job }} has had no backup for over twice its interval."
+      - alert: EtcdHasNoBackup
+        expr: min by (job) (etcd_warden_backup_unsaved_seconds) == Inf
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has no backup at all."
+      - alert: EtcdContinuousBackupBehind
+        expr: max by (job) (etcd_warden_backup_continuous_behind) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The changes of {{ $labels.job }} are not being saved."
+      - alert: EtcdBackupDrillFailed
+        expr: max by (job) (etcd_warden_drill_failing) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "A backup of {{ $labels.job }} has failed its drill."
+      - alert: EtcdBackupDrillSkipped
+        expr: max by (job) (etcd_warden_last_drill_info{result="skipped"}) == 1
+        for: 3h
+        labels: {severity: warning}
+        annotations:
+          summary: "The drills of {{ $labels.job }} cannot be run."
       - alert: EtcdCertificateExpiring
         expr: min by (job, instance) (etcd_warden_certificate_expiry_timestamp_seconds) - time() < 21 * 86400
         for: 15m

@@ -9,14 +9,14 @@ use futures::future::join_all;
 
 use super::journal::Journal;
 use crate::api::{Handle, Port, STOP_ROUTE};
-use crate::backup::BackupJob;
+use crate::backup::{BackupJob, Packing};
 use crate::etcd::{self, Client, DataDir};
 use crate::execute::{Disk, EtcdApi, Failure, GatewayApi, JobApi, MemberProcess, PeerApi, State};
 use crate::gateway::control::{self, Request};
 use crate::model::{
-    Alarm, AvailableVersions, BackupOrder, Blueprint, Call, Caller, Commit, Coordinator, Draft, Fence,
-    HashCheck, Install, Jobs, Launch, MemberId, NewEpoch, Node, NodeState, OwnMember, RecordsCopy,
-    Registration, Role, Settings, SnapshotOrder, Tried, World,
+    Alarm, AvailableVersions, BackupOrder, Blueprint, Call, Caller, ClusterId, Commit, Coordinator, Draft,
+    DrillOrder, Fence, HashCheck, Install, Jobs, Launch, MemberId, NewEpoch, Node, NodeState, OwnMember,
+    RecordsCopy, Registration, Role, Settings, SnapshotOrder, StreamOrder, Tried, World,
 };
 use crate::node::{Connections, ProcessMonitor, Snapshot, Systems};
 use crate::observe::Observer;
@@ -52,7 +52,14 @@ impl Executor<'_> {
     pub fn backup_job(&self, order: BackupOrder, scheduled: bool) -> BackupJob {
         let spools = vec![self.systems.state.path().into(), self.systems.host.data.0.clone()];
         let routes = self.observer.observation.routes.clone().into_iter().collect();
-        BackupJob { order, routes, scheduled, spools }
+        let backup = self.world.spec().and_then(|spec| spec.backup.as_ref());
+        let packing = backup.map(Packing::of).unwrap_or_default();
+        let begins_chain = packing.encrypts() || backup.is_some_and(|backup| backup.continuous);
+        BackupJob { order, routes, scheduled, spools, packing, begins_chain }
+    }
+
+    fn route(&self, id: MemberId) -> Outcome<String> {
+        Ok(self.observer.observation.routes.get(&id).context("it has not answered")?.clone())
     }
 
     fn permit<'a>(&self, commit: &'a Commit) -> Outcome<Permit<'a>> {
@@ -290,7 +297,50 @@ impl JobApi for Executor<'_> {
         let spec = self.world.spec().and_then(|it| it.backup.clone()).context("the spec has no backup")?;
         let job = self.backup_job(order.clone(), true);
         let Systems { jobs, connections, options, .. } = self.systems;
-        jobs.back_up(job, connections.pool.dialer.clone(), spec, options.clone());
+        jobs.backups.back_up(job, connections.pool.dialer.clone(), spec, options.clone());
+        Ok(())
+    }
+
+    fn start_local_backup(&mut self, order: &BackupOrder) {
+        let job = BackupJob {
+            packing: Packing::default(),
+            begins_chain: false,
+            ..self.backup_job(order.clone(), true)
+        };
+        let Systems { jobs, connections, state, .. } = self.systems;
+        jobs.backups.back_up_locally(job, connections.pool.dialer.clone(), state.path());
+    }
+
+    fn start_pruning(&mut self, cluster: ClusterId, room: u64) {
+        self.systems.jobs.backups.prune_locally(cluster, room, self.systems.state.path());
+    }
+
+    fn start_stream(&mut self, order: &StreamOrder) -> Outcome {
+        let url = self.route(order.source)?;
+        let Systems { jobs, connections, options, .. } = self.systems;
+        let last_backup = self.world.jobs.last_backup.as_ref().map_or(0, |last| last.record.serial);
+        jobs.backups.stream(
+            order.clone(),
+            last_backup,
+            connections.pool.dialer.clone(),
+            url,
+            options.secrets_dir.clone(),
+        );
+        Ok(())
+    }
+
+    fn stop_stream(&mut self) {
+        self.systems.jobs.backups.stop_stream();
+    }
+
+    fn start_drill(&mut self, order: &DrillOrder) -> Outcome {
+        let (url, spec) = (self.route(order.member)?, self.world.spec().context("there is no spec")?);
+        self.systems.start_drill(
+            order.clone(),
+            url,
+            (&self.world.node.site, spec),
+            super::requests::lineage(self.world),
+        );
         Ok(())
     }
 

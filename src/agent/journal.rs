@@ -9,7 +9,7 @@ use crate::JOURNAL;
 use crate::api::status::{Activity, Status};
 use crate::etcd::Error;
 use crate::execute::Failure;
-use crate::model::{MaintenanceStep, Node, NodeState, Reason, Step};
+use crate::model::{Node, NodeState, Reason, Step};
 use crate::spec;
 
 /// How long a wait or a warning must last to be logged. A shorter one is part of a start or an operation.
@@ -110,7 +110,7 @@ impl Journal {
 fn is_routine(step: &Step) -> bool {
     match step {
         Step::SaveState(_) | Step::Register(_) => true,
-        Step::Maintenance(step) => matches!(step, MaintenanceStep::Compare(_) | MaintenanceStep::BackUp(_)),
+        Step::Maintenance(step) => step.is_periodic(),
         Step::Commit(commit) => commit.note.is_none(),
         _ => false,
     }

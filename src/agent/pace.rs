@@ -44,7 +44,8 @@ pub fn rest(
         (Progress::None, None) => BRISK * 2,
     };
     let backup = Cluster::current(world).and_then(maintenance::backup_due_in).map(|due| due.max(BRISK));
-    Some(monitor.backoff().into_iter().chain(backup).fold((rest * slowdown(world)).min(IDLE), Duration::min))
+    let timers = [monitor.backoff(), backup, maintenance::stream_rest(world)];
+    Some(timers.into_iter().flatten().fold((rest * slowdown(world)).min(IDLE), Duration::min))
 }
 
 fn with_quorum(cluster: Cluster, plan: &Plan) -> Duration {

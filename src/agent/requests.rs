@@ -25,6 +25,9 @@ pub async fn answer(requests: &mut Vec<Pending>, executor: &mut Executor<'_>) ->
             let revoked = executor.systems.certificates.revocation_by(executor.world, spec);
             executor.world.local.tls.revoked_by.extend(revoked);
         }
+        if let Request::Drill(identities) = &request {
+            executor.systems.jobs.backups.lent_identities = identities.clone();
+        }
         let mut done = Done::default();
         let (answer, acted) = match request {
             Request::Status => (status(executor.handle), false),
@@ -46,6 +49,7 @@ pub async fn answer(requests: &mut Vec<Pending>, executor: &mut Executor<'_>) ->
                 Err(Refusal::Invalid(why)) => (Reply::Refused(why), false),
             },
         };
+        executor.systems.jobs.backups.lent_identities = Default::default();
         reply.send(answer).ok();
         if acted {
             return true;
@@ -97,7 +101,7 @@ fn brief(executor: &Executor, with_backup_job: bool) -> Reply {
 }
 
 /// The cluster's identity, epoch and last backup, as far as this warden knows them.
-fn lineage(world: &World) -> Lineage {
+pub fn lineage(world: &World) -> Lineage {
     let id = world.cluster_id();
     // A warden that has started with no quorum has only its member's copy of the cluster state.
     let own_view = world.cluster_view.any().filter(|view| Some(view.cluster) == id);
@@ -147,6 +151,7 @@ fn decide(world: &World, request: Request, done: &mut Done) -> RequestDecision {
         Request::Defrag { allow_pause } => {
             maintenance::request_defrag(cluster, allow_pause, &mut done.warnings)
         }
+        Request::Drill(_) => maintenance::request_drill(cluster),
         Request::Confirm(gate) => tls::confirm(cluster, gate),
         Request::Drain => request::drain(cluster),
         Request::Undrain(node) => request::undrain(cluster, node.as_deref()),

@@ -1,12 +1,14 @@
 //! `/metrics`, drawn from the last status. The names are a public interface. What is not known has no series.
 
+use std::sync::atomic::AtomicU64;
+
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::status::{Status, TlsStatus};
-use crate::model::{Role, Stage};
+use crate::model::{Role, Stage, Verdict};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -17,6 +19,9 @@ pub fn render(status: Option<&Status>) -> String {
         page.warden(status);
         page.members(status);
         page.maintenance(status);
+        if status.quorum {
+            page.way_back(status);
+        }
         status.tls.iter().for_each(|tls| page.certificates(tls));
     }
     let mut text = String::new();
@@ -34,6 +39,12 @@ impl Page {
     fn gauge(&mut self, name: &str, help: &str, value: impl TryInto<i64>) {
         let gauge = Gauge::<i64>::default();
         gauge.set(number(value));
+        self.0.register(name, help, gauge);
+    }
+
+    fn seconds(&mut self, name: &str, help: &str, value: f64) {
+        let gauge = Gauge::<f64, AtomicU64>::default();
+        gauge.set(value);
         self.0.register(name, help, gauge);
     }
 
@@ -92,6 +103,51 @@ impl Page {
         }
         self.gauge("alarm_raised", "Whether etcd refuses writes under an alarm", maintenance.alarm.is_some());
         self.gauge("members_diverged", "Whether the members hold different data", maintenance.diverged);
+    }
+
+    fn way_back(&mut self, Status { maintenance, .. }: &Status) {
+        let unsaved = maintenance.unsaved_seconds.map_or(f64::INFINITY, |seconds| seconds as f64);
+        self.seconds(
+            "backup_unsaved_seconds",
+            "The writes that would be lost if every member were gone",
+            unsaved,
+        );
+        self.gauge(
+            "backup_off_masters",
+            "Whether some backup is known to be off the masters",
+            maintenance.off_masters,
+        );
+        self.gauge(
+            "backup_continuous_behind",
+            "Whether changes wait more than 5 s to be saved",
+            maintenance.continuous_behind,
+        );
+        let local = maintenance.last_local_backup.map_or(0, |last| last.time.as_second());
+        self.gauge(
+            "last_local_backup_timestamp_seconds",
+            "When this node's newest own backup began, or 0",
+            local,
+        );
+        let has_failed = maintenance.drills.iter().any(|drill| drill.result == Verdict::Failed);
+        self.gauge(
+            "drill_failing",
+            "Whether the last drill of the destination or of this node failed",
+            has_failed,
+        );
+        let drill = maintenance.drills.first();
+        self.family(
+            "last_drill_info",
+            "The last drill's result",
+            "result",
+            [(drill.map_or("none", |it| it.result.into()), 1)],
+        );
+        self.gauge(
+            "last_drill_timestamp_seconds",
+            "When the last drill ended, or 0",
+            drill.map_or(0, |it| it.time.as_second()),
+        );
+        let took = drill.and_then(|it| it.restore_milliseconds).map_or(0.0, |took| took as f64 / 1e3);
+        self.seconds("last_drill_restore_seconds", "How long the last drill took to restore, or 0", took);
     }
 
     fn certificates(&mut self, tls: &TlsStatus) {

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::status::Status;
-use crate::backup::{BackupJob, Lineage};
+use crate::backup::{BackupJob, Identities, Lineage};
+use crate::etcd::Dialer;
 use crate::model::{ClusterId, Desired, EpochId, Fence, MemberId, Stage};
+use crate::pki::TlsSet;
 use crate::plan::Preview;
 use crate::plan::recovery::request::{self as recovery, RecoveryRequest};
 use crate::problem::Problem;
@@ -52,6 +54,8 @@ pub enum Request {
     Defrag {
         allow_pause: bool,
     },
+    /// Begins a drill, with these private keys for that one time.
+    Drill(Identities),
     Briefing {
         #[serde(rename = "withErrand")]
         with_backup_job: bool,
@@ -109,6 +113,17 @@ pub struct Briefing {
     pub lineage: Lineage,
     /// Why the warden's spec file or resource is not in force.
     pub spec_problem: Option<Problem>,
+}
+
+impl Briefing {
+    /// A dialer with the operator's certificate, from the warden's own copy or else from the secrets.
+    pub fn dialer(&self) -> anyhow::Result<Dialer> {
+        Ok(match (TlsSet::load_copy(&self.tls_dir), &self.secrets) {
+            (Ok(copy), _) => copy.operator.dialer(),
+            (Err(_), Some(names)) => TlsSet::load(&self.secrets_dir, names)?.operator.dialer(),
+            (Err(_), None) => Dialer::new(Err(Problem::without_fix("this node has no TLS certificates"))),
+        })
+    }
 }
 
 /// A request that is part of a restore or a recovery.

@@ -29,6 +29,12 @@ pub enum Flaw {
     Damaged,
 }
 
+impl Snapshot {
+    pub(super) fn new(size: u64, digest: &[u8]) -> Self {
+        Self { size, sha256: digest.iter().map(|byte| format!("{byte:02x}")).collect() }
+    }
+}
+
 impl Flaw {
     fn problem(&self) -> Problem {
         let another = "use another backup";
@@ -36,7 +42,7 @@ impl Flaw {
             Self::Empty => Problem::new("the snapshot is empty", another),
             Self::Foreign => Problem::new(
                 "it is not an etcd snapshot",
-                "name a file from `backup save` or `etcdctl snapshot save`, as it is or in gzip or zip",
+                "name a file from `backup save` or `etcdctl snapshot save`, as it is or in gzip, zip, zstd or age",
             ),
             Self::Truncated(size) => {
                 let cause = "it is truncated, or a copy of a member's db file";
@@ -69,7 +75,10 @@ pub fn is_database(head: &[u8]) -> bool {
 /// Fails unless the file at `location` is empty or has a snapshot's size, so that a backup replaces no other
 /// kind of file. `size` is `None` if it is not a regular file.
 pub fn require_replaceable(location: &str, size: Option<u64>) -> Result<(), Problem> {
-    if size.is_some_and(|size| size == 0 || ends_in_digest(size)) {
+    // A packed snapshot has any size.
+    let is_packed =
+        super::pack::split_extensions(location).0.len() < location.len() && location.contains(".db.");
+    if size.is_some_and(|size| size == 0 || is_packed || ends_in_digest(size)) {
         return Ok(());
     }
     let message = format!("{location} exists and is not a snapshot, so it is left alone");
@@ -101,8 +110,7 @@ impl Checker {
         } else if self.hash.finish().as_ref() != self.tail {
             Err(Flaw::Damaged)
         } else {
-            let sha256 = self.tail.iter().map(|byte| format!("{byte:02x}")).collect();
-            Ok(Snapshot { size: self.size, sha256 })
+            Ok(Snapshot::new(self.size, &self.tail))
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Choosing the backup to use when a folder is named instead of a file.
 //!
 //! A folder may hold backups of several clusters of one name: each `restore` and `recover` changes the ID,
-//! and a drill with production's spec writes beside production. So the highest serial number does not decide.
+//! and a rehearsal with production's spec writes beside production. So the highest serial number does not decide.
 
 use std::collections::BTreeMap;
 
@@ -99,6 +99,19 @@ impl Lineage {
         Ok(Choice { file: chosen.name.to_string(), passed_over: lines.collect(), doubt })
     }
 
+    /// The backups of `newest`'s cluster, and then those of each cluster that it has replaced, the last first.
+    pub(super) fn ancestry<'a>(&self, contents: &'a Contents, newest: &Name) -> Vec<Vec<&'a Stored>> {
+        let is_ours = self.id == Some(newest.cluster_id) || self.epoch.ancestors.contains(&newest.cluster_id);
+        let is_earlier = |it: &&Stored| {
+            let succession = Succession { new: newest.cluster_id, old: it.name.cluster_id };
+            it.name < *newest
+                && (contents.successions.contains(&succession) || (is_ours && self.is_in_line(it)))
+        };
+        let earlier = contents.newest().into_iter().rev().filter(is_earlier).map(|it| it.name.cluster_id);
+        let of = |id| contents.backups.iter().filter(|it| it.name.cluster_id == id).collect();
+        [newest.cluster_id].into_iter().chain(earlier).map(of).collect()
+    }
+
     /// Whether the backup is of this cluster or of an ancestor.
     fn is_in_line(&self, backup: &Stored) -> bool {
         self.id == Some(backup.name.cluster_id) || self.epoch.ancestors.contains(&backup.name.cluster_id)
@@ -188,7 +201,7 @@ mod tests {
         assert_eq!(serial(&knowing(0xc, &[0xa, 0xb], &[0xd]), &files), Some(3));
         assert_eq!(serial(&knowing(0xe, &[], &[0xb]), &files), Some(3));
         let passed_over = choose(&knowing(0xb, &[0xa], &[]), &files).unwrap().passed_over;
-        assert!(matches!(&passed_over[..], [drill] if drill.contains(&files[3])), "{passed_over:?}");
+        assert!(matches!(&passed_over[..], [rehearsal] if rehearsal.contains(&files[3])), "{passed_over:?}");
     }
 
     #[test]

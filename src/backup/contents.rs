@@ -10,7 +10,9 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
+use super::chain::Reach;
 use super::folder::Folder;
+use super::pack::split_extensions;
 use crate::model::ClusterId;
 
 const TIME: &str = "%Y%m%dT%H%M%SZ";
@@ -22,6 +24,9 @@ pub struct Stored {
     #[serde(flatten)]
     pub name: Name,
     pub size: u64,
+    /// The revisions that it and the deltas after it can be restored to, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reach: Option<Reach>,
 }
 
 /// What wardens have put in a folder.
@@ -35,7 +40,7 @@ pub(super) struct Contents {
 impl Contents {
     pub fn of(folder: &dyn Folder, files: &[(String, u64)]) -> Self {
         let stored = |(file, size): &(String, u64)| {
-            Some(Stored { name: Name::parse(file)?, location: folder.locate(file), size: *size })
+            Some(Stored { name: Name::parse(file)?, location: folder.locate(file), size: *size, reach: None })
         };
         let mut backups: Vec<_> = files.iter().filter_map(stored).collect();
         backups.sort_by(|one, other| one.name.cmp(&other.name));
@@ -52,6 +57,9 @@ pub struct Name {
     pub cluster_id: ClusterId,
     /// Whether the schedule took it. Retention deletes no others.
     pub scheduled: bool,
+    /// What follows `.db`, such as `.zst.age`.
+    #[serde(skip)]
+    pub extensions: String,
 }
 
 /// A marker that one cluster has replaced another by a `restore` or a `recover`. An empty file with this name
@@ -78,8 +86,10 @@ impl fmt::Display for Succession {
 impl Name {
     /// Parses only a name exactly as a warden would write it: any other file is somebody else's.
     pub fn parse(text: &str) -> Option<Self> {
-        let mut parts = text.strip_suffix(".db")?.rsplitn(5, '-');
+        let (plain, extensions) = split_extensions(text);
+        let mut parts = plain.strip_suffix(".db")?.rsplitn(5, '-');
         let name = Self {
+            extensions: extensions.into(),
             scheduled: parts.next()? == "auto",
             cluster_id: parts.next()?.to_owned().try_into().ok()?,
             time: TimeZone::UTC.to_timestamp(DateTime::strptime(TIME, parts.next()?).ok()?).ok()?,
@@ -92,9 +102,9 @@ impl Name {
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { serial, time, cluster, cluster_id, scheduled } = self;
+        let Self { serial, time, cluster, cluster_id, scheduled, extensions } = self;
         let kind = if *scheduled { "auto" } else { "manual" };
-        write!(f, "{cluster}-{serial:06}-{}-{cluster_id}-{kind}.db", time.strftime(TIME))
+        write!(f, "{cluster}-{serial:06}-{}-{cluster_id}-{kind}.db{extensions}", time.strftime(TIME))
     }
 }
 
@@ -112,6 +122,8 @@ mod tests {
         {
             assert_eq!(Name::parse(&ours.replace(part, other)), None, "{other}");
         }
+        assert_eq!(Name::parse(&format!("{ours}.zst.age")).unwrap().extensions, ".zst.age");
+        assert_eq!(Name::parse(&format!("{ours}.age.zst")), None);
         assert_eq!(Name::parse("snapshot.db"), None);
     }
 }

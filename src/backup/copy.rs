@@ -81,6 +81,18 @@ impl Source {
     }
 }
 
+/// Lets a signal end `work` with an error, so that its files are cleared away: they hold every Secret.
+/// Afterwards a signal ends the program again.
+pub async fn unless_interrupted<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let signals = Progress::hidden().catching_signals()?;
+    let outcome = tokio::select! {
+        outcome = work => outcome,
+        () = signals.interruption() => bail!("interrupted"),
+    };
+    signals.interrupted.iter().for_each(|flag| flag.store(true, Ordering::Relaxed));
+    outcome
+}
+
 /// Whether a copy shows a progress bar, and whether a signal interrupts it.
 #[derive(Default)]
 pub struct Progress {

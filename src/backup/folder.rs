@@ -44,11 +44,15 @@ pub trait Folder: Send + Sync {
     fn path(&self) -> Option<&Path>;
 
     /// The folder of that name within it, which need not exist.
-    #[allow(dead_code)]
     fn child(&self, name: &str) -> Result<Box<dyn Folder>>;
 
     /// The files directly in it, with their sizes. A folder that does not exist has none.
     async fn list(&self) -> Result<Vec<(String, u64)>>;
+
+    /// The names that sort after `start`.
+    async fn list_after(&self, start: &str) -> Result<Vec<String>> {
+        Ok(self.list().await?.into_iter().map(|(name, _)| name).filter(|name| **name > *start).collect())
+    }
 
     async fn read(&self, name: &str) -> Result<Source>;
 
@@ -59,6 +63,9 @@ pub trait Folder: Send + Sync {
     async fn put(&self, name: &str, bytes: Bytes) -> Result<()>;
 
     async fn delete(&self, name: &str) -> Result<()>;
+
+    /// Deletes the drafts that killed writers left, where the folder's owner has no rule for that.
+    fn sweep(&self) {}
 }
 
 /// A file being written, which nobody sees until it is published atomically.

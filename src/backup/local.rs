@@ -29,6 +29,7 @@ const MAKE_ROOM: &str = "make room, or choose another place";
 pub struct Directory(pub PathBuf);
 
 /// Appends to a large file, and disturbs etcd's use of the disk as little as it can.
+#[derive(Clone)]
 pub struct Writer {
     pub file: Arc<File>,
     dir: PathBuf,
@@ -58,30 +59,22 @@ impl Directory {
         Ok(self.writer(tempfile::tempfile_in(&self.0).map_err(|error| cannot_write(&self.0, error))?))
     }
 
-    fn begin(&self, name: &str, size: u64, existing: Existing) -> Result<Box<dyn Draft>> {
+    /// Begins a file that is written by hand, and that the next backup there deletes if this process dies.
+    pub fn temporary(&self, size: u64) -> Result<(Writer, TempPath)> {
         let failed = |error| cannot_write(&self.0, error);
         create_private_dir(&self.0).map_err(failed)?;
         self.require_room(size)?;
         let (file, path) = self.locked_draft().map_err(failed)?;
-        Ok(Box::new(LocalDraft { writer: self.writer(file), path, target: self.0.join(name), existing }))
+        Ok((self.writer(file), path))
+    }
+
+    fn begin(&self, name: &str, size: u64, existing: Existing) -> Result<Box<dyn Draft>> {
+        let (writer, path) = self.temporary(size)?;
+        Ok(Box::new(LocalDraft { writer, path, target: self.0.join(name), existing }))
     }
 
     fn writer(&self, file: File) -> Writer {
         Writer { file: file.into(), dir: self.0.clone(), unflushed: 0 }
-    }
-
-    /// Deletes the drafts that killed writers left, which are those that nobody has locked.
-    fn sweep(&self) {
-        let is_draft = |name: &str| name.starts_with(DRAFT_PREFIX) && name.ends_with(DRAFT_SUFFIX);
-        for entry in self.0.read_dir().into_iter().flatten().flatten() {
-            // The lock is held until the name is gone, so a writer that comes late can tell.
-            if entry.file_name().to_str().is_some_and(is_draft)
-                && let Ok(file) = File::options().write(true).open(entry.path())
-                && file.try_lock().is_ok()
-            {
-                fs::remove_file(entry.path()).ok();
-            }
-        }
     }
 
     /// Makes a draft's file and locks it. Another process's sweep may take the file in between.
@@ -180,6 +173,20 @@ impl Folder for Directory {
         draft.publish().await
     }
 
+    /// Those are the drafts that nobody has locked.
+    fn sweep(&self) {
+        let is_draft = |name: &str| name.starts_with(DRAFT_PREFIX) && name.ends_with(DRAFT_SUFFIX);
+        for entry in self.0.read_dir().into_iter().flatten().flatten() {
+            // The lock is held until the name is gone, so a writer that comes late can tell.
+            if entry.file_name().to_str().is_some_and(is_draft)
+                && let Ok(file) = File::options().write(true).open(entry.path())
+                && file.try_lock().is_ok()
+            {
+                fs::remove_file(entry.path()).ok();
+            }
+        }
+    }
+
     async fn delete(&self, name: &str) -> Result<()> {
         unless_absent(fs::remove_file(self.0.join(name)))
             .with_context(|| format!("cannot delete {}", self.locate(name)))
@@ -188,21 +195,33 @@ impl Folder for Directory {
 
 impl Writer {
     pub async fn write(&mut self, bytes: Bytes) -> Result<()> {
+        let mut writer = self.clone();
+        *self = spawn_blocking(move || writer.append(&bytes).map(|()| writer)).await??;
+        Ok(())
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        (&*self.file).write_all(bytes).map_err(|error| cannot_write(&self.dir, error))?;
         self.unflushed += bytes.len() as u64;
-        let (file, dir, flush) = (self.file.clone(), self.dir.clone(), self.unflushed >= FLUSH_EVERY);
+        if self.unflushed < FLUSH_EVERY {
+            return Ok(());
+        }
         self.unflushed %= FLUSH_EVERY;
-        let write = move || {
-            (&*file).write_all(&bytes).map_err(|error| cannot_write(&dir, error))?;
-            if flush {
-                // This starts the write-back. Left to the end, it would stall etcd's own syncs, and the
-                // pages would count against a pod's memory.
-                posix_fadvise(&*file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED).ok();
-                // Others write too, and a packed file does not say how large it gets.
-                Directory(dir).require_room(0)?;
-            }
-            Ok(())
-        };
-        spawn_blocking(write).await?
+        // This starts the write-back. Left to the end, it would stall etcd's own syncs, and the pages would
+        // count against a pod's memory.
+        posix_fadvise(&*self.file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED).ok();
+        // Others write too, and a packed file does not say how large it gets.
+        Directory(self.dir.clone()).require_room(0)
+    }
+}
+
+impl Write for Writer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.append(bytes).map(|()| bytes.len()).map_err(io::Error::other)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

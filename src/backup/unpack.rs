@@ -1,7 +1,7 @@
-//! Reading a snapshot that is packed in gzip or zip. Its first bytes say so, whatever its name.
+//! Reading a snapshot that is packed in gzip, zip, zstd or age. Its first bytes say so, whatever its name.
 
 use std::fs::File;
-use std::io::{BufReader, Read, Seek};
+use std::io::{BufRead, BufReader, Read, Seek};
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
@@ -13,6 +13,7 @@ use zip::ZipArchive;
 
 use super::check::{Flaw, HEAD, is_database};
 use super::folder::{BATCH, Folder, Source};
+use super::identities::Identities;
 use super::local::Directory;
 use crate::problem::Problem;
 
@@ -20,15 +21,35 @@ use crate::problem::Problem;
 const MAX_UNPACKED: u64 = 32 << 30;
 
 #[derive(Clone, Copy)]
-enum Packing {
+enum Archive {
     Gzip,
     Zip,
+    /// zstd, age, or zstd within age.
+    Ours,
+}
+
+const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
+const AGE: &[u8] = b"age-encryption.org/";
+
+/// Takes age and zstd off a stream, as far as it has them. zstd itself refuses a window above 128 MiB.
+pub fn unpacked<'a>(mut packed: impl BufRead + 'a, identities: &Identities) -> Result<Box<dyn Read + 'a>> {
+    let mut plain: Box<dyn BufRead> = match packed.fill_buf()?.starts_with(AGE) {
+        true => Box::new(BufReader::new(identities.decrypt(packed)?)),
+        false => Box::new(packed),
+    };
+    let is_compressed = plain.fill_buf().map_err(cannot_unpack)?.starts_with(ZSTD);
+    Ok(if is_compressed { Box::new(zstd::Decoder::with_buffer(plain)?) } else { plain })
 }
 
 /// Streams that file, unpacked. A zip is read from its end, so a remote archive goes to `scratch` first.
-pub async fn read(folder: &dyn Folder, name: &str, scratch: &Directory) -> Result<Source> {
-    let (packing, mut source) = sniff(folder.read(name).await?).await?;
-    let Some(packing) = packing else { return Ok(source) };
+pub async fn read(
+    folder: &dyn Folder,
+    name: &str,
+    scratch: &Directory,
+    identities: &Identities,
+) -> Result<Source> {
+    let (archive, mut source) = sniff(folder.read(name).await?).await?;
+    let Some(archive) = archive else { return Ok(source) };
     let file = match folder.path().map(|dir| dir.join(name)).filter(|path| path.is_file()) {
         Some(path) => Arc::new(File::open(path)?),
         None => {
@@ -39,37 +60,44 @@ pub async fn read(folder: &dyn Folder, name: &str, scratch: &Directory) -> Resul
             copy.file
         }
     };
-    let (sender, mut batches) = mpsc::channel(1);
+    let ((sender, mut batches), identities) = (mpsc::channel(1), identities.clone());
     tokio::task::spawn_blocking(move || {
         let emit = |batch| sender.blocking_send(Ok(batch)).is_ok();
-        if let Err(error) = packing.unpack(BufReader::new(file), MAX_UNPACKED, emit) {
+        if let Err(error) = archive.unpack(BufReader::new(file), &identities, MAX_UNPACKED, emit) {
             sender.blocking_send(Err(error)).ok();
         }
     });
     Ok(Source { size: source.size, chunks: stream::poll_fn(move |waker| batches.poll_recv(waker)).boxed() })
 }
 
-async fn sniff(Source { size, chunks }: Source) -> Result<(Option<Packing>, Source)> {
+async fn sniff(Source { size, chunks }: Source) -> Result<(Option<Archive>, Source)> {
     let (mut chunks, mut head) = (chunks.fuse(), vec![]);
     while head.len() < HEAD
         && let Some(batch) = chunks.try_next().await?
     {
         head.extend_from_slice(&batch);
     }
-    let packing = match head[..] {
-        [0x1f, 0x8b, ..] => Some(Packing::Gzip),
-        [b'P', b'K', 3, 4, ..] => Some(Packing::Zip),
-        _ => None,
+    let archive = match head[..] {
+        [0x1f, 0x8b, ..] => Some(Archive::Gzip),
+        [b'P', b'K', 3, 4, ..] => Some(Archive::Zip),
+        _ => [ZSTD, AGE].iter().any(|magic| head.starts_with(magic)).then_some(Archive::Ours),
     };
-    Ok((packing, Source { size, chunks: stream::iter([Ok(Bytes::from(head))]).chain(chunks).boxed() }))
+    Ok((archive, Source { size, chunks: stream::iter([Ok(Bytes::from(head))]).chain(chunks).boxed() }))
 }
 
-impl Packing {
+impl Archive {
     /// Passes the unpacked bytes to `emit`, until the end or until it returns false.
-    fn unpack(self, mut file: impl Read + Seek, largest: u64, emit: impl FnMut(Bytes) -> bool) -> Result<()> {
+    fn unpack(
+        self,
+        mut file: impl BufRead + Seek,
+        identities: &Identities,
+        largest: u64,
+        emit: impl FnMut(Bytes) -> bool,
+    ) -> Result<()> {
         file.rewind()?;
         match self {
             Self::Gzip => emit_batches(MultiGzDecoder::new(file), largest, emit),
+            Self::Ours => emit_batches(unpacked(file, identities)?, largest, emit),
             Self::Zip => {
                 let mut archive = ZipArchive::new(file).map_err(cannot_unpack)?;
                 let index = only_database(&mut archive)?;
@@ -116,7 +144,7 @@ fn emit_batches(mut unpacked: impl Read, largest: u64, mut emit: impl FnMut(Byte
     }
 }
 
-fn cannot_unpack(error: impl std::fmt::Display) -> Problem {
+pub fn cannot_unpack(error: impl std::fmt::Display) -> Problem {
     Problem::new(format!("it cannot be unpacked: {error}"), "unpack it yourself, or use another backup")
 }
 
@@ -152,7 +180,11 @@ mod tests {
         let dir = tempfile::tempdir()?;
         std::fs::write(dir.path().join("any"), bytes)?;
         let folder = Directory(dir.path().into());
-        Ok(read(&folder, "any", &folder).await?.check(&Progress::hidden()).await?.size)
+        Ok(read(&folder, "any", &folder, &Identities::default())
+            .await?
+            .check(&Progress::hidden())
+            .await?
+            .size)
     }
 
     #[tokio::test]
@@ -184,8 +216,14 @@ mod tests {
 
     #[test]
     fn nothing_is_unpacked_beyond_the_bound() {
-        for (packing, bytes) in [(Packing::Gzip, gzip(&example())), (Packing::Zip, zip(&[&example()]))] {
-            let error = packing.unpack(Cursor::new(bytes), 4096, |_| panic!("it was passed on")).unwrap_err();
+        for (archive, bytes) in [
+            (Archive::Ours, zstd::encode_all(&*example(), 1).unwrap()),
+            (Archive::Gzip, gzip(&example())),
+            (Archive::Zip, zip(&[&example()])),
+        ] {
+            let error = archive
+                .unpack(Cursor::new(bytes), &Identities::default(), 4096, |_| panic!("it was passed on"))
+                .unwrap_err();
             assert!(error.to_string().contains("unpacks to more than"));
         }
     }

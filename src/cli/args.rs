@@ -77,7 +77,7 @@ pub enum Command {
     Drain(reboot::DrainArgs),
     /// Give the disruption slot back after a reboot
     Undrain(reboot::UndrainArgs),
-    /// Save, list or verify snapshots
+    /// Save, list, verify and drill backups, or take keys out of one
     #[command(subcommand)]
     Backup(backup::Command),
     /// Give the databases' unused space back to the disks, one member at a time

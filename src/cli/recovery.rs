@@ -5,15 +5,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 
+use super::backup::{self, Wanted};
 use super::ticker::Ticker;
 use super::warden::{Warden, unexpected};
 use crate::api::{RecoveryAnswer, RecoveryAsk, Reply, Request};
+use crate::backup::Target;
 use crate::model::EpochId;
 use crate::node::new_epoch::{copy_database, hand_over};
 use crate::paint::warn;
 use crate::plan::recovery::request::{Briefing, RecoveryRequest, Snapshot};
 use crate::problem::{BadInput, Problem};
-use crate::spec::{Bytes, Location, VersionReq};
+use crate::spec::{Location, VersionReq};
 
 /// How long to keep asking a blocked warden: enough for wardens that just started to observe the cluster.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -41,8 +43,10 @@ pub struct Args {
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct RestoreArgs {
-    /// A snapshot file, s3://BUCKET/KEY, or a folder of backups for its newest
+    /// A snapshot file, a folder of backups for its newest state, or a bucket's URL
     source: Location,
+    #[command(flatten)]
+    wanted: Wanted,
     /// The etcd to run on it, which becomes the spec's version [default: the spec's]
     #[arg(long, value_name = "VERSION")]
     etcd_version: Option<VersionReq>,
@@ -101,13 +105,20 @@ fn stage(warden: Warden, args: &RestoreArgs, staged: &Path) -> Result<String> {
         let Location::Path(source) = &args.source else {
             bail!(BadInput("--skip-hash-check takes a local file".into()));
         };
+        ensure!(
+            args.wanted.target() == Target::Newest,
+            BadInput("--skip-hash-check takes no revision or time".into())
+        );
         let mut progress = Ticker::begin();
         copy_database(source, staged, |size| progress.show(&format!("copying {source}: {size}")))?;
         return Ok(source.clone());
     }
-    let verified = super::backup::fetch(warden, &args.source, staged)?;
-    say!("verified {}: {}", verified.location, Bytes(verified.snapshot.size));
-    Ok(verified.location)
+    let verified = backup::fetch(warden, &args.source, &args.wanted, staged)?;
+    say!("{}", backup::describe(&verified));
+    Ok(verified
+        .replayed
+        .iter()
+        .fold(verified.location, |source, it| format!("{source} up to revision {}", it.revision)))
 }
 
 /// Previews or begins a restore or recovery, prints the plan, and follows it to its end.

@@ -1,12 +1,13 @@
 //! Renders the status, the members and the history as text.
 
 use std::fmt::Write;
+use std::time::Duration;
 
 use comfy_table::Table;
 
-use crate::api::status::{MemberStatus, Status};
+use crate::api::status::{MaintenanceStatus, MemberStatus, Status};
 use crate::paint::{self, Paint};
-use crate::spec::Bytes;
+use crate::spec::{Bytes, Span};
 use crate::store::Event;
 
 /// A status older than this is shown with its age.
@@ -52,6 +53,20 @@ pub fn members(members: &[MemberStatus]) -> String {
     })
 }
 
+/// What the backups would bring back, and what the drills have proved.
+fn way_back(maintenance: &MaintenanceStatus) -> impl Iterator<Item = String> {
+    let loss = match maintenance.unsaved_seconds {
+        None => "everything".into(),
+        Some(0) => "at most the last second of writes".into(),
+        Some(seconds) => format!("at most the last {} of writes", Span(Duration::from_secs(seconds + 1))),
+    };
+    let place = if maintenance.off_masters { "" } else { " No backup is known to be off the masters." };
+    let drills = maintenance.drills.iter().filter(|drill| drill.result.is_good());
+    let drills =
+        drills.map(|it| format!("Last drill: {:.0}, on {}, {}: {}", it.time, it.node, it.result, it.message));
+    [format!("If every member were gone, {loss} would be lost.{place}")].into_iter().chain(drills)
+}
+
 pub fn status(status: &Status) -> String {
     let (mut text, paint) = (format!("{}\n\n", headline(status)), Paint::stdout());
     if !status.members.is_empty() {
@@ -75,6 +90,9 @@ pub fn status(status: &Status) -> String {
     status.tls.iter().for_each(|tls| _ = writeln!(text, "{tls}"));
     if let Some(last) = &status.maintenance.last_backup {
         _ = writeln!(text, "Last backup: {:.0}, by {}, to {}", last.time, last.node, last.location);
+    }
+    if status.quorum {
+        way_back(&status.maintenance).for_each(|line| _ = writeln!(text, "{line}"));
     }
     status.last_known().iter().for_each(|note| _ = writeln!(text, "The {note}."));
     _ = writeln!(text, "Now: {}", status.activity.message);

@@ -1,5 +1,6 @@
 //! Connections, with or without TLS as the URL says, and plain HTTP requests over them.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,6 +31,8 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 pub struct Dialer {
     /// The TLS configuration, or why there is no identity to dial `https` with.
     tls: Result<Arc<ClientConfig>, Problem>,
+    /// The address that is dialled in place of a URL's host, which the certificate must still name.
+    via: Option<IpAddr>,
 }
 
 /// The URL in its one canonical spelling, so that URLs compare as text.
@@ -47,7 +50,11 @@ pub fn canonical_url(text: &str) -> Result<String, String> {
 
 impl Dialer {
     pub fn new(tls: Result<ClientConfig, Problem>) -> Self {
-        Self { tls: tls.map(Arc::new) }
+        Self { tls: tls.map(Arc::new), via: None }
+    }
+
+    pub fn via(self, address: IpAddr) -> Self {
+        Self { via: Some(address), ..self }
     }
 
     pub fn has_identity(&self) -> bool {
@@ -55,7 +62,7 @@ impl Dialer {
     }
 
     pub async fn connect(&self, url: &str, protocol: &[u8]) -> Result<Box<dyn Stream>, Error> {
-        match open(url).await? {
+        match open(url, self.via).await? {
             (tcp, Some(host)) => Ok(Box::new(self.shake_hands(tcp, host, protocol).await?)),
             (tcp, None) => Ok(Box::new(tcp)),
         }
@@ -76,7 +83,7 @@ impl Dialer {
     /// The leaf that a new handshake shows, in DER. A dialer that has been used would resume a session.
     pub async fn served_certificate(self, url: &str) -> Result<Vec<u8>, Error> {
         within(HANDSHAKE_LIMIT, async {
-            let (tcp, host) = open(url).await?;
+            let (tcp, host) = open(url, self.via).await?;
             let host = host.ok_or_else(|| Error::Failed(format!("{url} is not TLS")))?;
             let mut tls = self.shake_hands(tcp, host, b"http/1.1").await?;
             let leaf = tls.get_ref().1.peer_certificates().and_then(<[_]>::first).map(|leaf| leaf.to_vec());
@@ -128,14 +135,16 @@ impl Dialer {
 }
 
 /// Opens a TCP connection, and returns it with the host to verify if the URL asks for TLS.
-async fn open(url: &str) -> Result<(TcpStream, Option<String>), Error> {
+async fn open(url: &str, via: Option<IpAddr>) -> Result<(TcpStream, Option<String>), Error> {
     let url = Url::parse(url).map_err(|error| Error::Failed(format!("{url}: {error}")))?;
     let (host, port) = match (url.host(), url.port_or_known_default()) {
         (Some(Host::Ipv6(ip)), Some(port)) => (ip.to_string(), port),
         (Some(host), Some(port)) => (host.to_string(), port),
         _ => return Err(Error::Failed(format!("{url} names no host and port"))),
     };
-    let tcp = TcpStream::connect((host.as_str(), port)).await.map_err(Error::caused_by)?;
+    let tcp = TcpStream::connect((via.map_or(host.clone(), |ip| ip.to_string()), port))
+        .await
+        .map_err(Error::caused_by)?;
     tcp.set_nodelay(true).map_err(Error::caused_by)?;
     Ok((tcp, (url.scheme() == "https").then_some(host)))
 }

@@ -68,6 +68,10 @@ impl Error {
         matches!(self, Self::Certificate(_) | Self::Handshake(_) | Self::Failed(_))
     }
 
+    pub fn is_compacted(&self) -> bool {
+        self.to_string().contains("has been compacted")
+    }
+
     /// Whether etcd turned a write away under a NOSPACE or CORRUPT alarm.
     pub fn is_alarm(&self) -> bool {
         matches!(self, Self::Failed(text) if text.contains("space exceeded") || text.contains("corrupt"))

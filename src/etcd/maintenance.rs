@@ -51,7 +51,7 @@ impl Client {
     pub async fn has_history_before(&self, revision: i64) -> Result<bool, Error> {
         let before = GetOptions::new().with_count_only().with_revision(revision.saturating_sub(1));
         match self.get("health", before, Consistency::Quorum).await {
-            Err(error) if is_compacted(&error) => Ok(false),
+            Err(error) if error.is_compacted() => Ok(false),
             answer => answer.map(|_| true),
         }
     }
@@ -60,7 +60,7 @@ impl Client {
     pub async fn compact(&self, revision: i64) -> Result<(), Error> {
         let physical = Some(CompactionOptions::new().with_physical());
         match within(REWRITE, self.led.kv_client().compact(revision, physical)).await {
-            Err(error) if !is_compacted(&error) => Err(error),
+            Err(error) if !error.is_compacted() => Err(error),
             _ => Ok(()),
         }
     }
@@ -92,10 +92,6 @@ impl Client {
         }
         Ok(())
     }
-}
-
-fn is_compacted(error: &Error) -> bool {
-    error.to_string().contains("has been compacted")
 }
 
 impl SnapshotStream {

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use crate::etcd;
 use crate::model::{
-    Alarm, BackupOrder, Blueprint, Call, Caller, Commit, Fence, HashCheck, Install, Jobs, Launch, MemberId,
-    NewEpoch, Node, NodeState, RecordsCopy, Registration, Settings, SnapshotOrder, Wait,
+    Alarm, BackupOrder, Blueprint, Call, Caller, ClusterId, Commit, DrillOrder, Fence, HashCheck, Install,
+    Jobs, Launch, MemberId, NewEpoch, Node, NodeState, RecordsCopy, Registration, Settings, SnapshotOrder,
+    StreamOrder, Wait,
 };
 use crate::spec::{Spec, Version, VersionReq};
 
@@ -115,6 +116,16 @@ pub trait JobApi: EtcdApi {
     async fn start_comparison(&mut self, hash_check: &HashCheck) -> Result<(), Failure>;
 
     fn start_backup(&mut self, order: &BackupOrder) -> Result<(), Failure>;
+
+    fn start_local_backup(&mut self, order: &BackupOrder);
+
+    fn start_pruning(&mut self, cluster: ClusterId, room: u64);
+
+    fn start_stream(&mut self, order: &StreamOrder) -> Result<(), Failure>;
+
+    fn stop_stream(&mut self);
+
+    fn start_drill(&mut self, order: &DrillOrder) -> Result<(), Failure>;
 
     async fn start_upgrade_snapshot(&mut self, via: MemberId, order: SnapshotOrder) -> Result<(), Failure>;
 

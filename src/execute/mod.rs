@@ -100,6 +100,11 @@ async fn maintain(step: &MaintenanceStep, node: &mut impl Effects) -> Result<(),
         MaintenanceStep::HoldBack(_) => {}
         MaintenanceStep::Compare(hash_check) => node.start_comparison(hash_check).await?,
         MaintenanceStep::BackUp(order) => node.start_backup(order)?,
+        MaintenanceStep::BackUpLocally(order) => node.start_local_backup(order),
+        &MaintenanceStep::PruneLocalBackups { cluster, room } => node.start_pruning(cluster, room),
+        MaintenanceStep::Stream(order) => node.start_stream(order)?,
+        MaintenanceStep::StopStream => node.stop_stream(),
+        MaintenanceStep::Drill(order) => node.start_drill(order)?,
     }
     node.jobs().begin(step);
     if let MaintenanceStep::Disarm { then, .. } = step {

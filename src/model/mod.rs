@@ -6,6 +6,7 @@
 //! The wardens share [`Records`] in etcd: the spec, the [`ClusterState`], a [`Registration`] for each live
 //! warden, and which of them is the [`Coordinator`]. Each also keeps a [`NodeState`] on its own disk.
 
+mod backups;
 mod capabilities;
 mod clocks;
 mod cluster;
@@ -35,6 +36,10 @@ mod view;
 mod wait;
 mod world;
 
+pub use self::backups::{
+    BackupJobs, BackupReport, DrillOrder, DrillRecord, LocalBackup, LocalBackups, Spared, StreamOrder,
+    StreamProgress, Verdict,
+};
 pub use self::capabilities::Capability;
 pub use self::clocks::{Clocks, FOREVER};
 pub use self::cluster::Cluster;

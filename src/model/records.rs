@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AvailableVersions, ClusterId, ClusterState, Format, GatewayReport, MemberId, Release, RunId, Settings,
-    Site, TlsReport,
+    AvailableVersions, BackupReport, ClusterId, ClusterState, Format, GatewayReport, MemberId, Release,
+    RunId, Settings, Site, TlsReport,
 };
 use crate::spec::{Spec, Taint};
 
@@ -120,6 +120,8 @@ pub struct Registration {
     /// `None` if no gateway runs on the node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gateway: Option<GatewayReport>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backups: Option<Arc<BackupReport>>,
     #[serde(default)]
     pub tls: Option<TlsReport>,
     /// This warden respects [`Report::may_restart`]. Earlier releases would promote the learner regardless.

@@ -5,20 +5,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use tokio::sync::{Notify, watch};
 
-use super::inputs::Options;
+use super::backups::BackupRunner;
 use super::preflight::room_for;
-use super::task::Task;
+use super::task::{Task, waking, with_error_as_text};
 use crate::JOURNAL;
-use crate::backup::{self, Access, BackupJob, BackupStore, Progress, SavedBackup};
-use crate::block_on::block_on;
-use crate::etcd::{Client, DataDir, Dialer};
+use crate::backup;
+use crate::etcd::{Client, DataDir};
 use crate::fs::unless_absent;
-use crate::model::{BackupRecord, Comparison, Draft, Jobs, MemberId, SnapshotOrder, SnapshotState};
-use crate::problem::Problem;
-use crate::spec::{Backup, Bytes, Location};
+use crate::model::{Comparison, Draft, Jobs, MemberId, SnapshotOrder, SnapshotState};
 
 /// How long a failed snapshot before an upgrade is shown, until it is tried again.
 const RETRY_SNAPSHOT_AFTER: Duration = Duration::from_secs(30);
@@ -29,7 +26,7 @@ pub struct JobRunner {
     pub wake: Arc<Notify>,
     compaction: Task<Result<bool, String>>,
     defrag: Task<Result<(), String>>,
-    backup: Task<Result<BackupRecord, String>>,
+    pub backups: BackupRunner,
     comparison: Task<Comparison>,
     upgrade_snapshot: UpgradeSnapshot,
     pub(super) drafting: Task<()>,
@@ -44,30 +41,20 @@ struct UpgradeSnapshot {
 }
 
 impl JobRunner {
-    pub fn new(wake: Arc<Notify>) -> Self {
-        Self { wake, ..Self::default() }
-    }
-
-    /// Wraps `work` so that it wakes the loop when it ends.
-    fn waking<T, F: Future<Output = T>>(&self, work: F) -> impl Future<Output = T> + use<T, F> {
-        let wake = self.wake.clone();
-        async move {
-            let outcome = work.await;
-            wake.notify_one();
-            outcome
-        }
+    pub fn new(wake: Arc<Notify>, state_dir: &Path) -> Self {
+        Self { backups: BackupRunner::new(wake.clone(), state_dir), wake, ..Self::default() }
     }
 
     /// Moves the results of the maintenance jobs that have ended into `jobs`, for the planner.
     pub fn collect(&mut self, jobs: &mut Jobs) {
         self.compaction.collect_into(&mut jobs.compaction);
         self.defrag.collect_into(&mut jobs.defrag);
-        self.backup.collect_into(&mut jobs.backup);
+        self.backups.collect(jobs);
         self.comparison.collect_into(&mut jobs.comparison);
     }
 
     pub fn compact(&mut self, client: Client, revision: i64, snapshot: Option<Snapshot>) {
-        self.compaction.start(self.waking(with_error_as_text(compact(client, revision, snapshot))));
+        self.compaction.start(waking(&self.wake, with_error_as_text(compact(client, revision, snapshot))));
     }
 
     pub fn defragment(&mut self, client: Client, data_dir: &Path) -> Result<()> {
@@ -75,7 +62,7 @@ impl JobRunner {
         // into it, and so brings deleted keys back. None is at work on it: the member has just served a read.
         let copy = data_dir.join("member/snap/db.tmp");
         unless_absent(fs::remove_file(&copy)).with_context(|| format!("cannot remove {}", copy.display()))?;
-        self.defrag.start(self.waking(async move {
+        self.defrag.start(waking(&self.wake, async move {
             let began = Instant::now();
             client.defragment().await.map_err(|error| error.to_string())?;
             tracing::info!(target: JOURNAL, "the defragmentation took {:.1?}", began.elapsed());
@@ -85,16 +72,12 @@ impl JobRunner {
     }
 
     pub fn compare(&mut self, clients: Vec<(MemberId, Client)>, voters: usize) {
-        self.comparison.start(self.waking(async move { backup::compare(&clients, voters).await }));
-    }
-
-    pub fn back_up(&mut self, job: BackupJob, dialer: Dialer, spec: Backup, options: Options) {
-        self.backup.start(self.waking(with_error_as_text(back_up(job, dialer, spec, options))));
+        self.comparison.start(waking(&self.wake, async move { backup::compare(&clients, voters).await }));
     }
 
     pub fn snapshot_for_upgrade(&mut self, order: SnapshotOrder, snapshot: Snapshot) {
         self.upgrade_snapshot = UpgradeSnapshot { order: Some(order), ..UpgradeSnapshot::default() };
-        self.upgrade_snapshot.task.start(self.waking(with_error_as_text(snapshot.save())));
+        self.upgrade_snapshot.task.start(waking(&self.wake, with_error_as_text(snapshot.save())));
     }
 
     /// The last order for a snapshot before an upgrade, and how far it has come.
@@ -111,10 +94,6 @@ impl JobRunner {
         };
         Some(((*order)?, state))
     }
-}
-
-async fn with_error_as_text<T>(work: impl Future<Output = Result<T>>) -> Result<T, String> {
-    work.await.map_err(|error| format!("{error:#}"))
 }
 
 /// A snapshot that is to be saved on this node.
@@ -149,54 +128,4 @@ async fn compact(client: Client, revision: i64, snapshot: Option<Snapshot>) -> R
     }
     client.compact(revision).await?;
     Ok(has_saved)
-}
-
-/// Takes a scheduled backup, on a thread of its own.
-/// Neither its decrypting nor a disk that hangs may hold up the loop and its lease.
-async fn back_up(job: BackupJob, dialer: Dialer, spec: Backup, options: Options) -> Result<BackupRecord> {
-    let Options { secrets_dir, node_name: node, .. } = options;
-    let destination = spec.destination.clone();
-    let take = move || {
-        let location = spec.location()?;
-        refuse_private_tmp(&location)?;
-        let backup_store = BackupStore::open(&location, &Access::from_spec(&spec, &secrets_dir))?;
-        block_on(async {
-            job.protect_previous_backup(&backup_store).await?;
-            job.run(&dialer, &backup_store, &Progress::hidden()).await
-        })
-    };
-    let outcome = tokio::task::spawn_blocking(take).await.context("it crashed").flatten();
-    let SavedBackup { location, snapshot, member, name, unpruned, .. } =
-        outcome.with_context(|| format!("on {node}"))?;
-    tracing::info!(target: JOURNAL, sha256 = snapshot.sha256, "saved {} from {member} to {location}", Bytes(snapshot.size));
-    let (serial, time, size) = (name.serial, name.time, snapshot.size);
-    Ok(BackupRecord { serial, time, node, destination, location, size, unpruned })
-}
-
-/// Refuses a destination in the `/tmp` of the warden's unit, which systemd deletes at every stop.
-fn refuse_private_tmp(location: &Location) -> Result<()> {
-    let Location::Path(path) = location else { return Ok(()) };
-    let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
-    let message = format!("{path} is private to the warden's unit, and vanishes with it");
-    let fix = "choose a folder such as /var/backups/etcd";
-    ensure!(!is_in_private_tmp(Path::new(path), &mounts), Problem::new(message, fix));
-    Ok(())
-}
-
-fn is_in_private_tmp(path: &Path, mountinfo: &str) -> bool {
-    let mounts = mountinfo.lines().filter_map(|line| {
-        let mut fields = line.split(' ').skip(3);
-        fields.next().zip(fields.next())
-    });
-    let nearest = mounts.filter(|(_, point)| path.starts_with(point)).max_by_key(|(_, point)| point.len());
-    nearest.is_some_and(|(root, _)| root.contains("/systemd-private-"))
-}
-
-#[test]
-fn a_units_private_tmp_is_told_from_the_hosts() {
-    let mounts = "1 0 8:1 / / rw - ext4 /dev/sda1 rw\n\
-                  2 1 8:1 /var/tmp/systemd-private-1-etcd-warden.service-x/tmp /var/tmp rw - ext4 /dev/sda1 rw";
-    let private = ["/var/tmp/etcd/", "/var/tmpest/", "/tmp/etcd/"]
-        .map(|path| is_in_private_tmp(Path::new(path), mounts));
-    assert_eq!(private, [true, false, false]);
 }

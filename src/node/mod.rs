@@ -1,11 +1,13 @@
 //! What a warden holds of its own node: the member, the certificates, the connections and the jobs.
 
 mod announcement;
+mod backups;
 pub mod certificates;
 mod connections;
 #[cfg(feature = "test-support")]
 pub mod crash_point;
 mod draft;
+mod drill;
 mod host;
 mod inputs;
 mod jobs;

@@ -88,6 +88,7 @@ impl Systems {
     pub async fn halt(&mut self) -> Result<()> {
         // etcd waits for an open watch before it stops.
         self.session.use_voters(vec![], false);
+        self.jobs.backups.stop_stream();
         self.host.runtime.halt().await
     }
 

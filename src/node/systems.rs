@@ -42,7 +42,7 @@ impl Systems {
             connections: Connections::with(&certificates),
             session: Session::start(options.node_name.clone(), wake.clone()),
             history: HistoryCopy::load(&state),
-            jobs: JobRunner::new(wake.clone()),
+            jobs: JobRunner::new(wake.clone(), state.path()),
             is_halted: false,
             asked_to_stop: None,
             has_met_alarm: false,
@@ -55,6 +55,6 @@ impl Systems {
     /// Drops all that was learned in the old epoch, and cancels its jobs.
     pub fn forget_old_epoch(&mut self) {
         (self.host.monitor, self.is_halted, self.asked_to_stop) = Default::default();
-        self.jobs = JobRunner::new(self.jobs.wake.clone());
+        self.jobs = JobRunner::new(self.jobs.wake.clone(), self.state.path());
     }
 }

@@ -1,9 +1,13 @@
 //! Work that runs beside the loop, because it may take longer than the loop can wait.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anyhow::{Context, Result, anyhow};
+use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinSet;
 
+use crate::block_on::block_on;
 use crate::model::Job;
 
 /// At most one running future, whose result the loop collects. Dropping it cancels that.
@@ -50,4 +54,36 @@ impl<T: Send + 'static> Task<T> {
     pub async fn cancel(&mut self) {
         self.running.shutdown().await;
     }
+}
+
+/// Wraps `work` so that it wakes the loop when it ends.
+pub fn waking<T, F: Future<Output = T>>(wake: &Arc<Notify>, work: F) -> impl Future<Output = T> + use<T, F> {
+    let wake = wake.clone();
+    async move {
+        let outcome = work.await;
+        wake.notify_one();
+        outcome
+    }
+}
+
+pub async fn with_error_as_text<T>(work: impl Future<Output = Result<T>>) -> Result<T, String> {
+    work.await.map_err(|error| format!("{error:#}"))
+}
+
+/// Runs `work` on a thread of its own, so that neither its computing nor a disk that hangs holds up the loop
+/// and its lease. Dropping the future cancels the work.
+pub async fn on_thread<T: Send + 'static>(
+    work: impl AsyncFnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (mut sender, outcome) = oneshot::channel();
+    std::thread::Builder::new().spawn(move || {
+        let outcome = block_on(async {
+            tokio::select! {
+                outcome = work() => outcome,
+                () = sender.closed() => Err(anyhow!("it was cancelled")),
+            }
+        });
+        sender.send(outcome).ok();
+    })?;
+    outcome.await.context("it crashed")?
 }

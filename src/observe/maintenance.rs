@@ -1,10 +1,16 @@
 //! What maintenance needs to know beyond the usual observation. A healthy cluster is asked nothing more.
 
+use std::os::unix::fs::MetadataExt;
+use std::time::SystemTime;
+
 use super::cluster::Observation;
 use super::peers::ask_peers;
 use super::targets::Targets;
+use crate::backup::OwnBackups;
 use crate::etcd::{self, Dialer};
-use crate::model::{Alarm, Capability, ClusterView, PeerStatus, Probe, View, World};
+use crate::model::{
+    Alarm, Capability, ClusterId, ClusterView, LocalBackup, LocalBackups, PeerStatus, Probe, View, World,
+};
 use crate::node::{Systems, Task};
 
 /// The peer statuses under a NOSPACE alarm, which are asked for in the background.
@@ -13,6 +19,14 @@ use crate::node::{Systems, Task};
 pub struct MaintenanceObserver {
     asking: Task<Vec<PeerStatus>>,
     peer_statuses: Vec<PeerStatus>,
+    survey: Option<Survey>,
+}
+
+/// What the node's own backups were last found to be. They are read again only when that may have changed.
+struct Survey {
+    /// The cluster, when the folder last changed, and whether a job was at work in it.
+    of: (ClusterId, Option<SystemTime>, bool),
+    found: (u64, Option<LocalBackup>),
 }
 
 impl MaintenanceObserver {
@@ -24,15 +38,40 @@ impl MaintenanceObserver {
         targets: &Targets,
     ) {
         world.jobs.free_bytes = systems.host.data.free_space().ok();
+        world.jobs.backups.on_disk = self.local_backups(world, systems).await;
         ask_for_alarms(world, systems, observation).await;
         if world.cluster_view.current().and_then(View::alarm) != Some(Alarm::NoSpace) {
-            *self = Self::default();
+            (self.asking, self.peer_statuses) = Default::default();
             return world.jobs.quotas.clear();
         }
         ask_for_quotas(world, &systems.connections.pool.dialer, observation).await;
         if world.peer_statuses.is_empty() {
             world.peer_statuses = self.ask_wardens(&systems.connections.pool.dialer, targets);
         }
+    }
+
+    async fn local_backups(&mut self, world: &World, systems: &Systems) -> Option<LocalBackups> {
+        let (state_dir, cluster) = (systems.state.path(), world.cluster_id()?);
+        let own = OwnBackups::in_state_dir(state_dir);
+        // The folder may be a mount of its own.
+        let (dir, folder) =
+            [own.path(), state_dir.into()].into_iter().find_map(|dir| Some((dir.metadata().ok()?, dir)))?;
+        let of = (cluster, dir.modified().ok(), world.jobs.backups.local.is_running());
+        if self.survey.as_ref().is_none_or(|survey| survey.of != of) {
+            self.survey = Some(Survey { of, found: own.survey(cluster).await.ok()? });
+        }
+        let ((held, newest), stats) =
+            (self.survey.as_ref()?.found, nix::sys::statvfs::statvfs(&folder).ok()?);
+        let [free, disk] =
+            [stats.blocks_available(), stats.blocks()].map(|it| it.saturating_mul(stats.fragment_size()));
+        let data = systems.host.data.nearest_existing().metadata();
+        Some(LocalBackups {
+            newest,
+            held,
+            free,
+            disk,
+            shares_disk_with_etcd: data.is_ok_and(|it| it.dev() == dir.dev()),
+        })
     }
 
     /// Returns the last peer statuses, and asks for new ones. Those do not wake the loop.

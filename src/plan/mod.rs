@@ -35,6 +35,8 @@ pub type Decision = Option<Result<Step, Wait>>;
 /// One warden's decisions from one observation, one for each concern.
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
+    /// For continuous backup. It comes first, since its watch would hold up a member that is to stop.
+    pub stream: Decision,
     /// For this node's certificates, and for a change of CA.
     pub tls: Decision,
     pub member: Decision,
@@ -43,8 +45,8 @@ pub struct Plan {
     pub spec: Decision,
     /// For the membership. Every warden works it out, for `status`; only the coordinator acts on it.
     pub cluster: Decision,
-    /// For the database: its size, the members' hashes, and the backups.
-    pub maintenance: [Decision; 3],
+    /// For the database: its size, the members' hashes, the backups and the drills.
+    pub maintenance: [Decision; 5],
     /// This warden is to give up its registration and the coordinator's role.
     pub resigns: bool,
     /// An alarm is raised, so etcd refuses every write.
@@ -66,6 +68,7 @@ pub fn plan(world: &World) -> Plan {
     let readable = |decision| format::hold_back(world, decision);
     let cluster = Cluster::current(world);
     Plan {
+        stream: member::require_original(world).ok().and_then(|()| maintenance::stream(world)),
         tls: readable(tls::tend(world)),
         member: readable(member::look_after_member(world)),
         presence: readable(member::keep_present(world).or_else(|| records::sign(world))),
@@ -94,7 +97,7 @@ impl Plan {
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
         let opens_records = matches!(&self.cluster, Some(Ok(Step::Open(_))));
         let cluster = if self.coordinating || opens_records { &self.cluster } else { &None };
-        [&self.tls, &self.member, &self.presence, &self.spec, cluster]
+        [&self.stream, &self.tls, &self.member, &self.presence, &self.spec, cluster]
             .into_iter()
             .chain(&self.maintenance)
             .filter_map(|decision| decision.as_ref()?.as_ref().ok())

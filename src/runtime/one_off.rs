@@ -28,6 +28,10 @@ pub trait OneOffRunner: Send {
         None
     }
 
+    /// Makes its runs yield to all else, and lets one go on beside another runner's.
+    /// A process needs nothing for that, since it has the priority of the thread that begins it.
+    fn in_background(&mut self) {}
+
     async fn begin(&mut self, dir: &Path, config: MemberConfig) -> Result<Box<dyn Job>>;
 }
 
@@ -126,6 +130,8 @@ fn spawn(
         command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?));
     }
     let child = command.spawn().with_context(|| format!("cannot run {}", program.display()))?;
+    // If memory runs out, the kernel is to end this and not the member.
+    child.id().iter().for_each(|pid| _ = fs::write(format!("/proc/{pid}/oom_score_adj"), "1000"));
     Ok(Box::new(Process { program, child, output }))
 }
 

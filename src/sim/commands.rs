@@ -108,7 +108,14 @@ fn decide(command: Command, cluster: Cluster) -> RequestDecision {
         Command::Tune { is_fatal } => change(tuned(&spec, is_fatal)),
         Command::ScheduleMaintenance => {
             let (destination, backup_interval_in_second) = ("/backups".into(), Some(30));
-            let backup = Backup { destination, backup_interval_in_second, ..Backup::default() };
+            let (continuous, drill_interval_in_second) = (true, Some(30));
+            let backup = Backup {
+                destination,
+                backup_interval_in_second,
+                continuous,
+                drill_interval_in_second,
+                ..Backup::default()
+            };
             change(Spec { backup: Some(backup), defrag: Some(Defrag::default()), ..spec })
         }
         Command::UseNewFormat(later_field) => {

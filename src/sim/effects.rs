@@ -9,6 +9,7 @@ use super::event::{Ending, LocalFault};
 use super::host::{Host, Warden};
 use super::keyspace::lease_of;
 use super::machine::Machine;
+use super::maintenance::LOCAL_BACKUP;
 use super::state::Sim;
 use super::{Checked, tally};
 use crate::etcd;
@@ -281,6 +282,33 @@ impl JobApi for Acting<'_> {
         let record = BackupRecord { serial, node, destination, location, ..BackupRecord::default() };
         let outcome = self.at().write_file().map(|()| record);
         self.run_job(|jobs| &mut jobs.backup, outcome)
+    }
+
+    fn start_local_backup(&mut self, _: &BackupOrder) {
+        let outcome = self.at().write_file();
+        self.at().has_local_backup |= outcome.is_ok();
+        self.run_job(|jobs| &mut jobs.backups.local, outcome).ok();
+    }
+
+    fn start_pruning(&mut self, _: ClusterId, room: u64) {
+        self.at().has_local_backup &= room >= LOCAL_BACKUP;
+        self.run_job(|jobs| &mut jobs.backups.local, Ok(())).ok();
+    }
+
+    fn start_stream(&mut self, _: &StreamOrder) -> Effect {
+        Ok(())
+    }
+
+    fn stop_stream(&mut self) {}
+
+    fn start_drill(&mut self, order: &DrillOrder) -> Effect {
+        let (cluster_id, after) = (order.cluster_id, order.after);
+        let destination = order.backup.as_ref().map(|backup| backup.destination.clone());
+        let result = if self.at().has(LocalFault::Diverged) { Verdict::Failed } else { Verdict::Passed };
+        let record = DrillRecord { cluster_id, destination, result, after, ..DrillRecord::default() };
+        self.collect =
+            Box::new(|jobs| (jobs.backups.drill, jobs.backups.last_drill) = (Job::Idle, Some(record)));
+        Ok(())
     }
 
     async fn start_upgrade_snapshot(&mut self, _: MemberId, order: SnapshotOrder) -> Effect {

@@ -46,6 +46,7 @@ pub struct Host {
     pub drained: bool,
     /// Its member's file fills the quota.
     pub bloated: bool,
+    pub has_local_backup: bool,
     pub tls: Option<HostTls>,
 }
 

@@ -19,12 +19,15 @@ const QUOTA: u64 = Spec::DEFAULT_QUOTA;
 /// For how long a silent voter is waited for under an alarm, as the manual gives it.
 const PATIENCE: Duration = Duration::from_mins(1);
 
+/// The size of a node's own backup.
+pub const LOCAL_BACKUP: u64 = 1 << 20;
+
 impl Warden {
     /// Keeps the clocks and jobs of `world` for the next pass, without what each observation fills in.
     pub fn keep_clocks_and_jobs(&mut self, world: &World) {
         (self.clocks, self.jobs) = (world.clocks.clone(), world.jobs.clone());
         self.jobs.quotas.clear();
-        self.jobs.free_bytes = None;
+        (self.jobs.free_bytes, self.jobs.backups.on_disk) = (None, None);
     }
 }
 
@@ -39,6 +42,14 @@ impl Host {
 
     pub fn write_file(&self) -> Result<(), String> {
         if self.has(LocalFault::FullDisk) { Err("no space left on device".into()) } else { Ok(()) }
+    }
+
+    fn local_backups(&self) -> LocalBackups {
+        let newest =
+            self.has_local_backup.then(|| LocalBackup { size: LOCAL_BACKUP, ..LocalBackup::default() });
+        let (held, disk) = (newest.map_or(0, |it| it.size), 100 * QUOTA);
+        let free = if self.has(LocalFault::FullDisk) { 0 } else { disk / 2 };
+        LocalBackups { newest, held, free, disk, shares_disk_with_etcd: true }
     }
 
     pub fn finish_slow_jobs(&mut self) {
@@ -87,8 +98,9 @@ impl Sim {
         self.tip.as_ref()?.alarm
     }
 
-    pub fn jobs_of(&self, warden: &Warden) -> Jobs {
+    pub fn jobs_of(&self, host: &Host, warden: &Warden) -> Jobs {
         let mut jobs = warden.jobs.clone();
+        jobs.backups.on_disk = self.periodic.then(|| host.local_backups());
         jobs.free_bytes = Some(u64::MAX);
         let voters = self.voters().filter(|_| self.alarm() == Some(Alarm::NoSpace));
         jobs.quotas = voters.map(|id| (id, self.host_running(id).map_or(QUOTA, Host::quota))).collect();
@@ -201,6 +213,15 @@ impl Sim {
                 let is_saved = snapshot_of.is_some() || world.jobs.has_snapshot;
                 require(is_saved, || "promise 5: the history is compacted with no snapshot".into())
             }
+            Step::Maintenance(MaintenanceStep::BackUpLocally(_)) => {
+                let has_room = world.jobs.backups.on_disk.is_some_and(|it| it.free > QUOTA);
+                require(has_room, || "promise 9: a node's own backup takes the room that etcd needs".into())
+            }
+            Step::Maintenance(MaintenanceStep::Stream(order)) => {
+                let is_stopping =
+                    Cluster::current(world).is_some_and(|it| it.state.holds(order.source, Purpose::Restart));
+                require(!is_stopping, || "promise 8: a watch holds up a member that is to restart".into())
+            }
             Step::Launch(Launch::Restart) if is_full && plan(world).member.is_none() => {
                 self.check_only_turn(host, world)
             }
@@ -258,7 +279,7 @@ pub fn raise_quota(cluster: Cluster) -> RequestDecision {
 }
 
 pub fn is_periodic(step: &Step) -> bool {
-    matches!(step, Step::Maintenance(MaintenanceStep::Compare(_) | MaintenanceStep::BackUp(_)))
+    matches!(step, Step::Maintenance(step) if step.is_periodic())
 }
 
 pub fn defragment(step: &Step) -> bool {

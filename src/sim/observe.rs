@@ -94,7 +94,7 @@ impl Sim {
             source: Some(self.source.clone()),
             recovery_view: at.own_recovery_view(),
             clocks: warden.clocks.clone(),
-            jobs: self.jobs_of(&warden),
+            jobs: self.jobs_of(at, &warden),
             caller: warden.caller.clone(),
             ..blank
         };

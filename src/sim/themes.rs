@@ -125,6 +125,13 @@ impl Theme {
                 &[ask(Scale(2)), rounds(12), local(Diverged), vec![AgesPass], rounds(3), ask(Scale(1))],
                 &[ask(ReplaceOwnMember)],
                 &[ask(ScheduleMaintenance)],
+                &[
+                    ask(ScheduleMaintenance),
+                    rounds(4),
+                    vec![AWhilePasses, AWhilePasses],
+                    rounds(4),
+                    local(FullDisk),
+                ],
                 &[ask(ScheduleMaintenance), all(&Read), kill_members, all(&Decide)],
             ],
             Self::Disasters => &[

@@ -5,6 +5,7 @@ mod disks;
 mod fault;
 mod gateway;
 mod injector;
+mod last_day;
 mod network;
 mod record;
 mod records;
@@ -65,8 +66,11 @@ fn faults_cost_no_write_and_no_more_than_their_own_stall() -> Result<()> {
 }
 
 fn write_spec(lab: &Lab) -> Result<()> {
-    lab.write_spec(|spec| (spec.size, spec.healing.replace_after) = (FIRST_SIZE, Some(REPLACE_AFTER)))
-        .map(drop)
+    let written = lab.write_spec(|spec| {
+        (spec.size, spec.healing.replace_after) = (FIRST_SIZE, Some(REPLACE_AFTER));
+        spec.backup = Some(last_day::backup(lab));
+    });
+    written.map(drop)
 }
 
 fn found_cluster(lab: &Lab) -> Result<()> {
@@ -105,7 +109,8 @@ fn run(rig: &Rig, seed: u64, length: Duration) -> Result<()> {
     let report = Report { seed, record, injected: injector.counts, tally, convergence, hashes };
     report.print_and_check()?;
     rig.gateways.require_none_exited()?;
-    relayed.finish()?.check().context("through the gateways")
+    relayed.finish()?.check().context("through the gateways")?;
+    last_day::destroy_and_restore(&rig.lab)
 }
 
 /// Returns how long it took, with every fault healed, until etcd and all five wardens agreed with the spec.

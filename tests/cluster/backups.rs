@@ -199,8 +199,8 @@ fn no_destination_loses_a_backup_or_holds_etcds_stream() -> Result<()> {
 }
 
 #[test]
-fn a_drill_shares_the_folder_and_is_never_taken_for_production() -> Result<()> {
-    on_nodes("3.6", |lab, [production, drill, new_host]| {
+fn a_rehearsal_shares_the_folder_and_is_never_taken_for_production() -> Result<()> {
+    on_nodes("3.6", |lab, [production, rehearsal, new_host]| {
         let folder = lab.dir().join("backups");
         drop(found(lab, &[production], 1, |spec| spec.backup = Some(every(3600, 1, &folder)))?);
         production.await_status("the first backup", |status| serial(status) > 0)?;
@@ -208,17 +208,20 @@ fn a_drill_shares_the_folder_and_is_never_taken_for_production() -> Result<()> {
         expect(production, "backup save", 0, &["-000002-"])?;
         let restore = format!("restore {} --confirm kube-etcd --wait", folder.display());
 
-        start(&[drill, new_host])?;
-        expect(drill, &restore, 0, &["-000002-", "restored"])?;
-        drill.await_status("the drill's backup", |status| serial(status) > 0)?;
-        etcdctl(lab, drill, "put drill yes")?;
-        expect(drill, "backup save", 0, &["saved"])?;
+        start(&[rehearsal, new_host])?;
+        expect(rehearsal, &restore, 0, &["-000002-", "restored"])?;
+        rehearsal.await_status("the rehearsal's backup", |status| serial(status) > 0)?;
+        etcdctl(lab, rehearsal, "put rehearsal yes")?;
+        expect(rehearsal, "backup save", 0, &["saved"])?;
 
         expect(production, &restore, 0, &["-000002-", "restored", "passed over"])?;
-        ensure!(keys(lab, production, &["real", "drill"])? == ["real"], "it has the drill's data");
+        ensure!(keys(lab, production, &["real", "rehearsal"])? == ["real"], "it has the rehearsal's data");
         let after = production.await_status("a backup of the new epoch", |status| serial(status) > 0)?;
         let refusal = expect(new_host, &restore, 1, &["more than one cluster", "fix: name"])?;
-        ensure!(refusal.matches(".db").count() == 2, "only production's newest and the drill's: {refusal}");
+        ensure!(
+            refusal.matches(".db").count() == 2,
+            "only production's newest and the rehearsal's: {refusal}"
+        );
         ensure!(refusal.contains(&format!("-{}-", serial(&after))), "{refusal}");
         ensure!(count(&files(&folder), "-auto.db") == 3, "a cluster pruned another's: {:?}", files(&folder));
         Ok(())

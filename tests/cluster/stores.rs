@@ -109,6 +109,9 @@ async fn use_folder(lab: &Lab, provider: Provider, spec: &Backup) -> Result<()> 
         ensure!(content(&*child, "small").await? == text.as_bytes(), "{text:?} was not put");
     }
 
+    child.put("another", "".into()).await?;
+    ensure!(child.list_after("b").await? == ["small"], "{:?}", child.list_after("b").await?);
+
     // Exactly two of Google's chunks, and more than three of the others' parts.
     let large: Vec<_> = (0..=250).collect::<Vec<u8>>().into_iter().cycle().take(16 << 20).collect();
     let mut winner = folder.draft("large", 0, Existing::Keep).await?;

@@ -37,9 +37,12 @@ fn json(node: &Node) -> Result<()> {
         let output = node.try_command(&command.split(' ').chain(["-o", "json"]).collect::<Vec<_>>())?;
         let value =
             serde_json::from_slice(&output.stdout).with_context(|| format!("{command}: {output:?}"))?;
-        anyhow::Ok((format!("json/{}", command.replace(' ', "-")), paths("", &value)))
+        let name = command.split(" --").next().unwrap_or(command);
+        anyhow::Ok((format!("json/{}", name.replace(' ', "-")), paths("", &value)))
     };
-    for command in ["endpoints", "doctor", "backup save", "backup list", "backup verify"] {
+    let of_backups =
+        ["backup save", "backup list", "backup verify", "backup extract --prefix /", "backup drill"];
+    for command in ["endpoints", "doctor"].into_iter().chain(of_backups) {
         let (name, paths) = shape(command)?;
         snapshot::hold(&name, paths)?;
     }

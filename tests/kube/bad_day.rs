@@ -23,6 +23,9 @@ pub fn story(bed: &mut Bed) -> Result<()> {
     bed.kubectl("create configmap kept")?;
     on_host("backup save snapshot.db")?;
     bed.kubectl("create configmap lost")?;
+    until("the node's own backup", || Ok(on_host("backup list")?.contains("scheduled")))?;
+    ensure!(on_host("backup drill")?.starts_with("passed"), "the drill in a pod has proved less");
+    ensure!(!Path::new("/etc/kubernetes/manifests/etcd-warden-drill.yaml").exists(), "a pod is left");
     // The snapshot's resource is now generations behind.
     for minutes in [6, 7, 8] {
         bed.patch_spec(json!({ "healing": { "replaceAfter": format!("{minutes}m") } }))?;

@@ -2,6 +2,7 @@
 #![allow(dead_code)]
 
 pub mod api_server;
+pub mod chains;
 pub mod traffic;
 
 use std::fs::{self, File};

@@ -25,6 +25,11 @@ fn the_unit_backs_up_where_it_may_and_says_where_it_may_not() -> Result<()> {
         back_up_to("/var/backups/etcd")?;
         host.await_output("etcd-warden backup verify", "verified /var/backups/etcd/kube-etcd-")?;
 
+        site.step("a drill runs inside it, at the lowest priority");
+        let nice =
+            "timeout 60 sh -c 'until ps -C etcd -o ni=,args= | grep -q \"19.*--name=drill\"; do :; done'";
+        host.sh(&format!("etcd-warden backup drill & {nice}; wait $!"))?;
+
         site.step("the commands are outside the sandbox");
         host.sh("etcd-warden backup save /root/etcd.db; etcd-warden defrag --allow-pause")?;
         let modes = host.sh("stat -c %a /root/etcd.db /var/backups/etcd")?;

@@ -6,9 +6,8 @@ use super::link::{Link, insist, now, off_the_loop, reason};
 use crate::JOURNAL;
 use crate::api::Briefing;
 use crate::backup::{Access, BackupStore, Progress, Series};
-use crate::etcd::{Client, Dialer};
+use crate::etcd::Client;
 use crate::model::resources::EtcdBackup;
-use crate::pki::TlsSet;
 use crate::plan::resources::backup::{Taken, Work, ended};
 use crate::problem::Problem;
 use crate::spec::Bytes;
@@ -39,7 +38,7 @@ async fn take(link: &Link, work: Work) -> Result<Taken> {
 
 async fn save(briefing: Briefing, access: Access, work: Work) -> Result<Taken> {
     let Work { place, timeout, is_periodic, keep } = work;
-    let dialer = dialer(&briefing)?;
+    let dialer = briefing.dialer()?;
     let job = briefing.backup_job.context("the warden named no member")?;
     let url = job.order.sources.first().and_then(|(id, _)| job.routes.get(id));
     let source = Client::new(&dialer, url.context("no member has answered")?).await?.status().await?;
@@ -64,13 +63,4 @@ async fn save(briefing: Briefing, access: Access, work: Work) -> Result<Taken> {
     }
     let path = location.split_once("://").map_or(&**location, |(_, path)| path).into();
     Ok(Taken { path, version: source.version, revision: source.revision })
-}
-
-/// A dialer with the operator's certificate. A resource's `clientTLSSecret` is never read.
-fn dialer(Briefing { secrets, secrets_dir, tls_dir, .. }: &Briefing) -> Result<Dialer> {
-    Ok(match (TlsSet::load_copy(tls_dir), secrets) {
-        (Ok(copy), _) => copy.operator.dialer(),
-        (Err(_), Some(names)) => TlsSet::load(secrets_dir, names)?.operator.dialer(),
-        (Err(_), None) => Dialer::new(Err(Problem::without_fix("this node has no TLS certificates"))),
-    })
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::link::{Link, POLL, insist, off_the_loop, reason};
 use crate::JOURNAL;
 use crate::api::{RecoveryAnswer, RecoveryAsk, Reply, Request};
-use crate::backup::{self, BackupStore};
+use crate::backup::{self, BackupStore, Identities, Target};
 use crate::fs::{remove_durably, write_atomically};
 use crate::model::resources::{EtcdRestore, RestoreStatus};
 use crate::model::{ClusterId, EpochId};
@@ -80,7 +80,8 @@ async fn begin(link: &Link, attempt: &Attempt, place: Place, confirmed: &(Cluste
             true => BackupStore::open(&place.location, &access)?,
             false => BackupStore::open_object(&place.location, None, &access)?,
         };
-        backup::fetch(&store, &briefing.lineage, &path).await
+        let identities = Identities::of_spec(briefing.backup.as_ref(), &briefing.secrets_dir);
+        backup::fetch(&store.with_identities(identities), &briefing.lineage, Target::Newest, &path).await
     })
     .await?;
     if let Ok(found) = link.restores.get(&attempt.name).await {

@@ -12,7 +12,9 @@ use serde::{Deserialize, Serialize};
 use self::fleet::FleetStatus;
 pub use self::report::{refused_setting, spec_problem};
 pub use self::tls::{TlsStatus, expiry_warning};
-use crate::model::{BackupRecord, ClusterId, Edition, Format, Hold, MemberId, Reason, Role, Wait};
+use crate::model::{
+    BackupRecord, ClusterId, DrillRecord, Edition, Format, Hold, LocalBackup, MemberId, Reason, Role, Wait,
+};
 use crate::spec::Version;
 
 /// The age at which a status is outdated. A warden observes every few seconds, unless a step holds it up.
@@ -114,6 +116,18 @@ pub struct MaintenanceStatus {
     pub last_backup: Option<BackupRecord>,
     pub backup_failing: bool,
     pub backup_interval_seconds: Option<u64>,
+    /// The newest of this node's own backups.
+    pub last_local_backup: Option<LocalBackup>,
+    /// The seconds of writes that would be lost if every member were gone. `None` if all would be.
+    pub unsaved_seconds: Option<u64>,
+    /// Whether some backup is known to be off the masters.
+    pub off_masters: bool,
+    /// Whether continuous backup is more than five seconds behind.
+    pub continuous_behind: bool,
+    /// The last drill of the destination, and the last of this node's own backups.
+    pub drills: Vec<DrillRecord>,
+    /// The last drill on this node, unless one is running.
+    pub own_drill: Option<DrillRecord>,
     /// The spec's quota, unless the spec switches it off.
     pub quota_bytes: Option<u64>,
     /// `NOSPACE` or `CORRUPT`.

@@ -81,7 +81,14 @@ pub fn refused_setting(world: &World) -> Option<Problem> {
 fn maintenance_status(cluster: Cluster) -> MaintenanceStatus {
     let (recorded, jobs, divergence) =
         (&cluster.state.maintenance, &cluster.world.jobs, maintenance::divergence(cluster));
+    let exposure = maintenance::exposure(cluster);
     let mut status = MaintenanceStatus {
+        last_local_backup: jobs.backups.on_disk.and_then(|it| it.newest),
+        unsaved_seconds: exposure.unsaved_for.map(|time| time.as_secs()),
+        off_masters: exposure.is_off_the_masters,
+        continuous_behind: maintenance::lag(cluster).is_some(),
+        drills: maintenance::drills_in_force(cluster).cloned().collect(),
+        own_drill: maintenance::last_drill(cluster).filter(|_| !jobs.backups.drill.is_running()).cloned(),
         last_backup: jobs.last_backup.as_ref().map(|last| last.record.clone()),
         backup_failing: cluster.spec.backup.is_some()
             && (recorded.backup_failure.is_some() || jobs.backup.outcome().is_some_and(Result::is_err)),

@@ -96,6 +96,16 @@ impl Folder for Prefix {
         Ok(objects.iter().filter_map(|it| Some((it.location.filename()?.into(), it.size))).collect())
     }
 
+    async fn list_after(&self, start: &str) -> Result<Vec<String>> {
+        let bucket = self.authenticated().await?;
+        let objects = bucket.store().list_with_offset(Some(&self.prefix), &self.key(start)?);
+        // Not every server heeds the offset.
+        let names = objects.try_filter_map(async |it| {
+            Ok(it.location.filename().filter(|name| *name > start).map(String::from))
+        });
+        names.try_collect().await.map_err(|error| bucket.site().explain("list", &error))
+    }
+
     async fn read(&self, name: &str) -> Result<Source> {
         let bucket = self.authenticated().await?;
         let (site, act) = (bucket.site().clone(), format!("read {name} from"));

@@ -19,6 +19,7 @@ const SKIPPABLE: &[&str] = &[
     "CopyStatus.revision",
     "GatewayReport.drained",
     "GatewayReport.pausedFor",
+    "Registration.backups",
     "Registration.gateway",
     "PeerStatus.hasQuorum",
     "PeerStatus.records",
@@ -30,8 +31,18 @@ const SKIPPABLE: &[&str] = &[
     "PeerStatus.proposedQuota",
     "Report.replaceable",
 ];
-const SKIPPABLE_OF_TLS: [&str; 6] =
-    ["TlsReport.leaves:", "TlsReport.superseded:", "TlsReport.renewal:", "Leaves.", "Leaf.", "Renewal."];
+/// The same, by how their lines begin.
+const SKIPPABLE_WHOLE: [&str; 9] = [
+    "BackupReport.",
+    "DrillRecord.",
+    "Spared.",
+    "TlsReport.leaves:",
+    "TlsReport.superseded:",
+    "TlsReport.renewal:",
+    "Leaves.",
+    "Leaf.",
+    "Renewal.",
+];
 /// The types that 0.1.0 called something else. No type's name is stored.
 const RENAMED: [(&str, &str); 16] = [
     ("Arrival", "NewEpoch"),
@@ -118,7 +129,7 @@ fn nothing_is_stored_that_the_first_release_would_drop_or_misread_unless_its_for
     };
     let is_skippable = |line: &String| {
         (SKIPPABLE.iter().any(|it| line.starts_with(&format!("{it}:")))
-            || SKIPPABLE_OF_TLS.iter().any(|it| line.starts_with(it)))
+            || SKIPPABLE_WHOLE.iter().any(|it| line.starts_with(it)))
             && !rewritten.contains(line)
     };
 

@@ -33,9 +33,9 @@ pub use crate::api::status::{MemberStatus, Status};
 pub use crate::backup::folders;
 pub use crate::block_on::block_on;
 pub use crate::etcd::Client;
+use crate::etcd::{self, Dialer};
 #[cfg(feature = "test-support")]
-pub use crate::etcd::{Bootstrap, Error as EtcdError};
-use crate::etcd::{Consistency, Dialer};
+pub use crate::etcd::{Bootstrap, Consistency, Error as EtcdError};
 use crate::fs::write_atomically;
 #[cfg(feature = "test-support")]
 pub use crate::model::MemberId;
@@ -232,7 +232,7 @@ impl Lab {
         block_on(async {
             let client = self.client(url).await?;
             let read = async || {
-                let read = shared::read(&client, &Checksum, Consistency::Local).await?;
+                let read = shared::read(&client, &Checksum, etcd::Consistency::Local).await?;
                 read.records.map_err(anyhow::Error::msg)
             };
             let (began, before) = (Instant::now(), read().await?);

@@ -128,7 +128,8 @@ pub fn backups(Facts { world, .. }: &Facts) -> Remark {
         return Unknown.with("no spec says whether any are scheduled", GIVE_A_SPEC);
     };
     let Some(backup) = &spec.backup else {
-        return Warning.with("none are scheduled", "set backup.destination in the spec");
+        let found = if spec.has_local_backups() { "none leave the masters" } else { "none are taken" };
+        return Warning.with(found, "set backup.destination in the spec");
     };
     let (place, interval) = (&backup.destination, Span(backup.interval()));
     let records = world.cluster_view.any().and_then(|view| view.records.as_ref().ok());

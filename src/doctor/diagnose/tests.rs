@@ -190,7 +190,7 @@ fn faults_of_the_cluster() {
     finds(Versions, Warning, "asks for etcd 3.7", |it| spec(it).version = "3.7".parse().ok());
     finds(Tolerance, Warning, "m3: silent", |it| view(it).members[2].probe = Err("silent".into()));
     finds(Tolerance, Warning, "the only voter", |it| view(it).members.truncate(1));
-    finds(Backups, Warning, "none are scheduled", |it| spec(it).backup = None);
+    finds(Backups, Warning, "none leave the masters", |it| spec(it).backup = None);
     finds(Backups, Warning, "none has gone", |it| maintenance(it).last_backup = None);
     finds(Backups, Failed, "failed on a", |it| maintenance(it).backup_failure = Some("on a: full".into()));
     finds(Backups, Failed, "is 1day old", |it| it.world.now += DAY);

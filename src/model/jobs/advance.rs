@@ -8,6 +8,16 @@ use crate::model::{Alarm, Cluster, FOREVER, Purpose, World};
 /// How far two nodes' clocks may differ and still count as agreeing.
 const SKEW: jiff::SignedDuration = jiff::SignedDuration::from_mins(1);
 
+impl World {
+    /// The time since then, by the time of day. What is from the future may be of any age.
+    pub fn age_of(&self, time: jiff::Timestamp) -> Duration {
+        match self.now.duration_since(time) {
+            age if age < -SKEW => FOREVER,
+            age => age.try_into().unwrap_or_default(),
+        }
+    }
+}
+
 impl CompactionMark {
     /// A mark for the present, by the fullest healthy voter. `None` below a quarter of the quota.
     pub fn present(cluster: Cluster) -> Option<Self> {
@@ -26,9 +36,11 @@ impl Jobs {
         jobs.defrag.age(elapsed);
         jobs.compaction.age(elapsed);
         jobs.backup.age(elapsed);
+        jobs.backups.local.age(elapsed);
+        jobs.backups.stream.age(elapsed);
         jobs.comparison.age(elapsed);
         jobs.last_backup.iter_mut().for_each(|last| last.watched_for = add(last.watched_for, elapsed));
-        let healthy_for = jobs.healthy_for.take();
+        let (healthy_for, settled_for) = (jobs.healthy_for.take(), jobs.backups.healthy_for.take());
         // With one voter or two, a defragmentation costs the quorum. The jobs must outlast that.
         let Some(cluster) = Cluster::current(world) else { return jobs };
         if jobs.cluster.is_some_and(|known| known != cluster.view.cluster) {
@@ -44,6 +56,9 @@ impl Jobs {
         let own = cluster.own_member();
         jobs.healthy_for = (jobs.alarm.is_some() && own.is_some_and(|own| own.is_healthy()))
             .then(|| healthy_for.map_or(Duration::ZERO, |total| add(total, elapsed)));
+        jobs.backups.healthy_for = (jobs.backups.on_disk.is_some()
+            && own.is_some_and(|own| own.is_healthy()))
+        .then(|| settled_for.map_or(Duration::ZERO, |total| add(total, elapsed)));
         jobs.slot_used &= own.is_some_and(|own| cluster.state.holds(own.id, Purpose::Defrag));
         let is_bloated = own.is_some_and(|own| cluster.is_bloated(own));
         jobs.bloated_for =
@@ -121,12 +136,8 @@ impl Jobs {
         if self.last_backup.as_ref().is_some_and(|known| known.record.serial >= newest.serial) {
             return;
         }
-        let age_at_start = match cluster.world.now.duration_since(newest.time) {
-            _ if !is_first_observation => Duration::ZERO,
-            // It is from the future, so it may be of any age.
-            age if age < -SKEW => FOREVER,
-            age => age.try_into().unwrap_or_default(),
-        };
+        let age_at_start =
+            if is_first_observation { cluster.world.age_of(newest.time) } else { Duration::ZERO };
         self.last_backup =
             Some(SeenBackup { record: newest.clone(), watched_for: Duration::ZERO, age_at_start });
         self.backup.forget();

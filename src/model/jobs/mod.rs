@@ -6,7 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::clocks::add;
-use crate::model::{Alarm, BackupRecord, ClusterId, Commit, Comparison, MaintenanceStep, MemberId};
+use crate::model::{
+    Alarm, BackupJobs, BackupRecord, ClusterId, Commit, Comparison, MaintenanceStep, MemberId,
+};
 
 /// This warden's maintenance jobs, and what it tracks to schedule them. None of it is saved.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -42,6 +44,7 @@ pub struct Jobs {
 
     pub backup: Job<Result<BackupRecord, String>>,
     pub last_backup: Option<SeenBackup>,
+    pub backups: BackupJobs,
 
     pub comparison: Job<Comparison>,
     /// The voters of the last hash check that have been healthy in the same process ever since.
@@ -133,6 +136,16 @@ impl Jobs {
                 self.compared = hash_check.members.iter().copied().collect();
             }
             MaintenanceStep::BackUp(_) => self.backup = Job::Running,
+            MaintenanceStep::BackUpLocally(_) | MaintenanceStep::PruneLocalBackups { .. } => {
+                self.backups.local = Job::Running
+            }
+            MaintenanceStep::Stream(order) => {
+                (self.backups.stream, self.backups.stream_order) = (Job::Running, Some(*order.clone()));
+            }
+            MaintenanceStep::StopStream => {
+                (self.backups.stream, self.backups.stream_order) = (Job::Idle, None)
+            }
+            MaintenanceStep::Drill(_) => self.backups.drill = Job::Running,
         }
     }
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Alarm, ClusterId, Commit, Epoch, MemberId};
+use crate::model::{Alarm, ClusterId, Commit, DrillOrder, Epoch, MemberId, Spared, StreamOrder};
+use crate::spec::Retention;
 
-/// A maintenance step. All but `Disarm` and `HoldBack` only begin a job, which goes on beside the loop.
+/// A maintenance step. All but `Disarm`, `HoldBack` and `StopStream` only begin a job, which goes on beside the loop.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(test, derive(strum::IntoStaticStr, strum::VariantNames))]
 pub enum MaintenanceStep {
@@ -30,6 +31,17 @@ pub enum MaintenanceStep {
     HoldBack(Box<Commit>),
     Compare(HashCheck),
     BackUp(BackupOrder),
+    /// Save this node's own member in the state directory.
+    BackUpLocally(BackupOrder),
+    /// Delete the node's own backups until they take no more than `room`.
+    PruneLocalBackups {
+        cluster: ClusterId,
+        room: u64,
+    },
+    /// Begin continuous backup, in the place of any that is running.
+    Stream(Box<StreamOrder>),
+    StopStream,
+    Drill(Box<DrillOrder>),
 }
 
 /// The members whose hashes are compared.
@@ -41,6 +53,7 @@ pub struct HashCheck {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(Default))]
 pub struct BackupOrder {
     pub cluster: String,
     pub cluster_id: ClusterId,
@@ -54,6 +67,11 @@ pub struct BackupOrder {
     pub after: u64,
     /// How many scheduled backups stay. `None` prunes nothing.
     pub keep: Option<usize>,
+    /// The older ones that stay too.
+    #[serde(default)]
+    pub tiers: Retention,
+    #[serde(default)]
+    pub spared: Spared,
 }
 
 impl fmt::Display for MaintenanceStep {
@@ -65,6 +83,18 @@ impl fmt::Display for MaintenanceStep {
             Self::HoldBack(_) => f.write_str("holding back the spec until the NOSPACE alarm is lifted"),
             Self::Compare(_) => f.write_str("comparing the members' hashes"),
             Self::BackUp(_) => f.write_str("taking a scheduled backup"),
+            Self::BackUpLocally(_) => f.write_str("taking a backup of this node's member"),
+            Self::PruneLocalBackups { .. } => f.write_str("deleting some of this node's backups, for room"),
+            Self::Stream(order) => write!(f, "saving every change that member {} sees", order.source),
+            Self::StopStream => f.write_str("ending continuous backup on this node"),
+            Self::Drill(_) => f.write_str("restoring the newest backup in a drill"),
         }
+    }
+}
+
+impl MaintenanceStep {
+    /// Whether it comes again and again in a healthy cluster.
+    pub fn is_periodic(&self) -> bool {
+        !matches!(self, Self::Compact { .. } | Self::Defragment(_) | Self::Disarm { .. } | Self::HoldBack(_))
     }
 }

@@ -222,7 +222,7 @@ impl Wait {
                 format!("if {node} is gone for good, run `restore` or `recover` here with --assume-down {node}")
             }
             Self::EpochConflict { .. } => {
-                "unless that is a drill: `backup save` on the side that is to stay, and `restore` that there".into()
+                "unless that is a rehearsal: `backup save` on the side that is to stay, and `restore` that there".into()
             }
             Self::FormatTooNew(_) => "run the newer etcd-warden that wrote it on this node".into(),
             Self::FormatHeldBack { .. } => "run this release of etcd-warden, or a newer one, on those nodes".into(),

@@ -39,3 +39,35 @@ pub fn needed_by(record: &impl Serialize) -> Format {
     });
     needed
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::spec::read_bytes;
+
+    const RECIPIENT: &str = "age1ql3z7hjy54pw3hyww5ayyfg7zqgvc7w3j2elw8zmrj2kg5sfn9aqmcac8p";
+
+    #[test]
+    fn only_the_backups_that_the_first_release_can_take_stay_in_its_format() {
+        let format = |backup: &str| {
+            let read = read_bytes(format!("size: 3\nbackup: {{{backup}}}").as_bytes(), "spec");
+            read.map(|reading| needed_by(&reading.cluster.spec)).map_err(|error| error.to_string())
+        };
+        let as_before =
+            "destination: 's3://b', gcs: {}, continuous: false, compression: none, retention: {days: 0}";
+        assert_eq!(format(as_before), Ok(Format::FIRST));
+        for backup in [
+            "destination: 'gs://b'",
+            "destination: 'az://b'",
+            "destination: 's3://b', workloadIdentity: true",
+            "destination: /b, continuous: true",
+            "destination: /b, compression: zstd",
+            "destination: /b, retention: {days: 1}",
+            &format!("destination: /b, encryption: {{recipients: [{RECIPIENT}]}}"),
+        ] {
+            assert_eq!(format(backup), Ok(Format(2)), "{backup}");
+        }
+        let stray = format("destination: 'az://b', gcs: {gcpSecret: a}").unwrap_err();
+        assert!(stray.contains("backup.gcs: is set, but the destination is in Azure"), "{stray}");
+    }
+}

@@ -1,6 +1,6 @@
 //! What `status` and the log say of maintenance.
 
-use super::divergence;
+use super::{divergence, drill, lag, local_backups};
 use crate::model::{Capability, Cluster, Condition, Divergence, MaintenanceWait, Purpose, SeenBackup, Wait};
 use crate::plan::Plan;
 use crate::problem::Problem;
@@ -49,7 +49,10 @@ pub fn warnings(cluster: Cluster, plan: &Plan) -> Vec<String> {
         let message = format!("defrag: has no effect, because etcd {oldest} does not tell its size in use");
         warnings.push(Problem::new(message, "run `etcd-warden defrag` now and then").into());
     }
-    warnings.extend(about_backups(cluster));
+    warnings.extend(
+        [about_backups(cluster), lag(cluster), local_backups::warning(cluster)].into_iter().flatten(),
+    );
+    warnings.extend(drill::warnings(cluster));
     warnings
 }
 

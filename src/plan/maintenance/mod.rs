@@ -1,16 +1,21 @@
 //! Looking after the database itself: its size, its backups, and that every member has the same one.
 
 mod compaction;
+mod continuous;
 mod defrag;
 mod divergence;
+mod drill;
 mod fitness;
+mod local_backups;
 mod messages;
 mod nospace;
 mod quota;
 mod schedule;
 
+pub use self::continuous::{backup_report, exposure, lag, stream, stream_rest};
 pub use self::defrag::request as request_defrag;
 pub use self::divergence::{divergence, past_corrupt_alarm};
+pub use self::drill::{drills_in_force, last as last_drill, request_drill};
 pub(super) use self::fitness::may_defragment;
 pub use self::messages::{headline, warnings};
 pub use self::nospace::{has_turn, is_overfull};
@@ -21,9 +26,12 @@ use crate::model::{
     Alarm, Cluster, Commit, MaintenanceStep, Member, MemberId, PeerStatus, Purpose, Step, Wait, World,
 };
 
-/// The decisions for this node's database, for the comparison of hashes, and for the backups.
-pub fn plan(world: &World) -> [Decision; 3] {
-    let Some(cluster) = Cluster::current(world) else { return [defrag::under_way(world), None, None] };
+/// The decisions for this node's database, for the comparison of hashes, for the scheduled backups, for the
+/// node's own, and for the drills.
+pub fn plan(world: &World) -> [Decision; 5] {
+    let Some(cluster) = Cluster::current(world) else {
+        return [defrag::under_way(world), None, None, None, None];
+    };
     let database = match cluster.view.alarm() {
         Some(Alarm::Corrupt) => Some(divergence::answer_alarm(cluster)),
         Some(Alarm::NoSpace) => Some(nospace::lift_nospace(cluster)),
@@ -33,7 +41,13 @@ pub fn plan(world: &World) -> [Decision; 3] {
             waiting => defrag::when_due(cluster).or(waiting),
         },
     };
-    [database, divergence::watch(cluster), schedule::when_due(cluster)]
+    [
+        database,
+        divergence::watch(cluster),
+        schedule::when_due(cluster),
+        local_backups::when_due(cluster),
+        drill::when_due(cluster),
+    ]
 }
 
 /// Whether this node's member must not be restarted by choice. Under NOSPACE no slot can be taken or given

@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
-use super::{divergence, step};
-use crate::model::{BackupOrder, Cluster, Commit, MaintenanceStep, MaintenanceWait, SeenBackup, Step, Wait};
+use super::{divergence, drill, step};
+use crate::model::{
+    BackupOrder, Cluster, Commit, MaintenanceStep, MaintenanceWait, SeenBackup, Spared, Step, Wait,
+};
 use crate::plan::{Decision, quorum};
-use crate::spec::Backup;
+use crate::spec::{Backup, Retention};
 
 const RETRY_AFTER: Duration = Duration::from_mins(1);
+/// The least time from one backup to the next that is to begin a new chain.
+const BETWEEN_CHAINS: Duration = Duration::from_secs(5);
 /// The size of each epoch's range of serial numbers: more than a century of hourly backups.
 const SERIALS_PER_EPOCH: u64 = 1_000_000;
 
@@ -19,7 +23,7 @@ impl BackupOrder {
     }
 }
 
-/// Records the last backup's outcome, or begins the next when due. None is pruned while the data is split.
+/// Records the last backup's outcome, or begins the next when due.
 pub fn when_due(cluster: Cluster) -> Decision {
     let backup = cluster.spec.backup.as_ref()?;
     if cluster.view.alarm().is_none()
@@ -28,28 +32,42 @@ pub fn when_due(cluster: Cluster) -> Decision {
         return Some(Ok(Step::Commit(commit)));
     }
     backup_due_in(cluster)?.is_zero().then(|| {
-        let keep = if divergence(cluster).split { None } else { backup.kept() };
-        // A backup that a wrong clock brings forward must not push a good one out.
-        let keep = keep.map(|most| most.saturating_add(is_due_by_time_of_day(cluster, backup).into()));
-        step(MaintenanceStep::BackUp(BackupOrder { keep, ..order_backup(cluster)? }))
+        // The older backups may be the only good ones, or a drill may be reading them.
+        let is_needed = divergence(cluster).split || cluster.world.jobs.backups.drill.is_running();
+        let keep = backup.kept().filter(|_| !is_needed);
+        // A backup that a wrong clock or a new chain brings forward must not push a good one out.
+        let keep = keep.map(|most| most.saturating_add(is_early(cluster, backup).into()));
+        // A plain `maxBackups` is a promise about the number of files.
+        let has_tiers = backup.continuous || backup.retention != Retention::default();
+        let spared = drill::spared(cluster);
+        let (tiers, spared) =
+            (backup.retention, Spared { proven: spared.proven.filter(|_| has_tiers), ..spared });
+        step(MaintenanceStep::BackUp(BackupOrder { keep, tiers, spared, ..order_backup(cluster)? }))
     })
 }
 
 /// The time until the next backup. `None` if that is not this warden's to begin.
 pub fn backup_due_in(cluster: Cluster) -> Option<Duration> {
     let (backup, job) = (cluster.spec.backup.as_ref()?, &cluster.world.jobs.backup);
-    let by_schedule =
-        last(cluster, backup).map_or(Duration::ZERO, |last| backup.interval().saturating_sub(last.age()));
+    let by_schedule = last(cluster, backup).map_or(Duration::ZERO, |last| {
+        let interval = if needs_new_chain(cluster, last) { BETWEEN_CHAINS } else { Duration::MAX };
+        interval.min(backup.interval()).saturating_sub(last.age())
+    });
     let by_retry = job.rest_left(backup.interval().min(RETRY_AFTER));
     (cluster.acts_as_coordinator() && !job.is_running()).then_some(by_schedule.max(by_retry))
 }
 
+fn needs_new_chain(cluster: Cluster, last: &SeenBackup) -> bool {
+    cluster.world.jobs.backups.progress.needs_snapshot_from.is_some()
+        || drill::of_destination(cluster).is_some_and(|it| drill::wants_backup_after(it, last.record.serial))
+}
+
 /// The last backup to the spec's destination. A new destination has none yet.
-fn last<'a>(cluster: Cluster<'a>, backup: &Backup) -> Option<&'a SeenBackup> {
+pub(super) fn last<'a>(cluster: Cluster<'a>, backup: &Backup) -> Option<&'a SeenBackup> {
     cluster.world.jobs.last_backup.as_ref().filter(|last| last.record.destination == backup.destination)
 }
 
-fn is_due_by_time_of_day(cluster: Cluster, backup: &Backup) -> bool {
+fn is_early(cluster: Cluster, backup: &Backup) -> bool {
     last(cluster, backup).is_some_and(|last| last.watched_for < backup.interval())
 }
 
@@ -96,5 +114,7 @@ pub fn order_backup(cluster: Cluster) -> Result<BackupOrder, Wait> {
         hash_check: divergence::hash_check(cluster),
         after: cluster.world.jobs.last_backup.as_ref().map_or(0, |last| last.record.serial),
         keep: None,
+        tiers: Retention::default(),
+        spared: Spared::default(),
     })
 }

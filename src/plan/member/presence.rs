@@ -134,6 +134,7 @@ fn registration(world: &World) -> Registration {
         unreachable_peers: world.local.unreachable_peers.clone(),
         unconnected: world.local.unconnected,
         gateway: world.local.gateway.clone(),
+        backups: maintenance::backup_report(world).map(Arc::new),
         tls: tls::report(world),
         heeds_may_restart: true,
         release: world.release.clone(),

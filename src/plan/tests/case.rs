@@ -141,6 +141,7 @@ impl Case {
     /// A node with a warden and no member.
     pub fn spare(mut self, n: u8) -> Self {
         self.nodes.push(Registration {
+            backups: None,
             node: node(n).into(),
             run: RunId(n.into()),
             member: None,

@@ -17,6 +17,7 @@ use crate::runtime::one_off::{Job, OneOffRunner, failure_reason};
 use crate::spec::{Version, VersionReq};
 
 const POD: &str = "etcd-warden-errand";
+const BACKGROUND_POD: &str = "etcd-warden-drill";
 const WORK_MOUNT: &str = "/var/lib/etcd-errand";
 /// How long the kubelet has to accept the pod and to pull its image.
 const START_LIMIT: Duration = Duration::from_mins(5);
@@ -24,7 +25,8 @@ const START_LIMIT: Duration = Duration::from_mins(5);
 #[derive(Clone)]
 pub struct InPods {
     template: Template,
-    manifest: Manifest,
+    manifest_dir: PathBuf,
+    name: &'static str,
 }
 
 struct Pod {
@@ -37,9 +39,15 @@ struct Pod {
 
 impl InPods {
     pub fn new(template: Template, manifest_dir: &Path) -> Result<Self> {
-        let manifest = Manifest(manifest_dir.join(format!("{POD}.yaml")));
-        manifest.remove()?;
-        Ok(Self { template, manifest })
+        let runner = Self { template, manifest_dir: manifest_dir.into(), name: POD };
+        for name in [POD, BACKGROUND_POD] {
+            runner.manifest(name).remove()?;
+        }
+        Ok(runner)
+    }
+
+    fn manifest(&self, name: &str) -> Manifest {
+        Manifest(self.manifest_dir.join(format!("{name}.yaml")))
     }
 }
 
@@ -51,6 +59,10 @@ impl OneOffRunner for InPods {
         exact.context(Problem::new("an image takes an exact version", fix))
     }
 
+    fn in_background(&mut self) {
+        self.name = BACKGROUND_POD;
+    }
+
     async fn begin(&mut self, dir: &Path, config: MemberConfig) -> Result<Box<dyn Job>> {
         let (tls_copies, tls_dir) = tls_paths(&config).unzip();
         let inside = MemberConfig { tls_dir, ..config };
@@ -59,15 +71,18 @@ impl OneOffRunner for InPods {
         Owner::of(spec).take(dir)?;
 
         let (uid, mut pod) =
-            (new_uid(), self.template.auxiliary(&new_pod_name(POD), spec, version, &inside.args()));
+            (new_uid(), self.template.auxiliary(&new_pod_name(self.name), spec, version, &inside.args()));
         let mut volumes = vec![("work", dir, Path::new(WORK_MOUNT))];
         volumes.extend(tls_copies.as_deref().map(|copies| ("tls", copies, Path::new(TLS_MOUNT))));
         pod.metadata.uid = Some(uid.clone());
         pod.spec.restart_policy = Some("OnFailure".into());
+        if self.name == BACKGROUND_POD {
+            (pod.spec.priority_class_name, pod.spec.priority) = (None, None);
+        }
         pod.set_volumes_and_env(&volumes, &inside.env());
         pod.etcd.working_dir = Some(WORK_MOUNT.into());
 
-        let (manifest, image) = (self.manifest.clone(), self.template.image(spec, version));
+        let (manifest, image) = (self.manifest(self.name), self.template.image(spec, version));
         manifest.write(&pod.to_json())?;
         Ok(Box::new(Pod {
             manifest,

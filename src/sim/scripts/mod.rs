@@ -1,6 +1,7 @@
 //! Scenarios that are written out event by event, with the verbs of [`super::script`].
 
 mod adopt;
+mod backups;
 mod bad_days;
 mod choices;
 mod clients;

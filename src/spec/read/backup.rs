@@ -62,3 +62,25 @@ fn read_encryption(field: &Field) -> Result<Encryption> {
     }
     Ok(encryption)
 }
+
+#[cfg(test)]
+mod tests {
+    use test_case::test_case;
+
+    use crate::spec::read_bytes;
+
+    #[test_case("/b, encryption: {}", "recipients: is missing")]
+    #[test_case("/b, encryption: {recipients: [], identitySecret: a}", "recipients: is missing")]
+    #[test_case("/b, encryption: {recipients: [age1hunter]}", "no public key of age")]
+    #[test_case("/b, encryption: {recipients: [AGE-SECRET-KEY-1hunter]}", "holds a private key")]
+    #[test_case("/b, encryption: {recipients: AGE-SECRET-KEY-1hunter}", "a list")]
+    #[test_case("/b, compression: gzip", "write zstd, or none")]
+    #[test_case("/b.db, continuous: true", "continuous: cannot be met")]
+    #[test_case("/b, maxBackups: 0, retention: {days: 7}", "retention: has no effect")]
+    #[test_case("/b, retention: {day: 7}", "days")]
+    fn what_cannot_be_met_is_refused_and_no_key_is_repeated(backup: &str, cause: &str) {
+        let text = format!("size: 3\nbackup: {{destination: {backup}}}");
+        let error = read_bytes(text.as_bytes(), "spec").err().unwrap().to_string();
+        assert!(error.contains(cause) && !error.contains("hunter"), "{error}");
+    }
+}

@@ -24,28 +24,3 @@ pub(super) fn read_access(field: &Field, backup: Backup) -> Result<Backup> {
     let workload_identity = field.get("workloadIdentity").flag()?;
     Ok(Backup { s3, gcs: Some(gcs), abs: Some(abs), workload_identity, ..backup }.normalized())
 }
-
-#[cfg(test)]
-mod tests {
-    use crate::model::Format;
-    use crate::plan::format::needed_by;
-    use crate::spec::read_bytes;
-
-    #[test]
-    fn only_what_the_first_release_can_reach_stays_in_its_format() {
-        let format = |backup: &str| {
-            let read = read_bytes(format!("size: 3\nbackup: {{{backup}}}").as_bytes(), "spec");
-            read.map(|reading| needed_by(&reading.cluster.spec)).map_err(|error| error.to_string())
-        };
-        assert_eq!(format("destination: 's3://b', gcs: {}"), Ok(Format::FIRST));
-        for backup in [
-            "destination: 'gs://b'",
-            "destination: 'az://b'",
-            "destination: 's3://b', workloadIdentity: true",
-        ] {
-            assert_eq!(format(backup), Ok(Format(2)), "{backup}");
-        }
-        let stray = format("destination: 'az://b', gcs: {gcpSecret: a}").unwrap_err();
-        assert!(stray.contains("backup.gcs: is set, but the destination is in Azure"), "{stray}");
-    }
-}

@@ -46,8 +46,7 @@ pub(super) fn read_spec(spec: &Field) -> Result<Spec> {
         healing: read_healing(&spec.get("healing"))?,
         upgrade: read_upgrade(&spec.get("upgrade"))?,
         backup: spec.get("backup").optional(read_backup)?,
-        // `true` is the default, and is not stored, so that it needs no new format.
-        local_backups: spec.get("localBackups").optional(Field::flag)?.filter(|is_on| !is_on),
+        local_backups: spec.get("localBackups").optional(Field::flag)?,
         defrag: read_defrag(&spec.get("defrag"))?,
     })
 }

@@ -1,5 +1,6 @@
 //! Founding a cluster, and asking questions of it.
 
+mod age;
 mod data;
 mod faults;
 mod output;
@@ -13,6 +14,7 @@ pub use anyhow::{Context, Result, bail, ensure};
 pub use etcd_warden::lab::*;
 use serde_json::Value;
 
+pub use self::age::*;
 pub use self::data::*;
 pub use self::faults::*;
 pub use self::output::*;

@@ -1,13 +1,18 @@
-//! Editing a stopped member's database, where etcd's own tool is missing or cannot.
+//! bolt's file format, and editing a stopped member's database where etcd's own tool is missing or cannot.
 //!
 //! Each edit is of a number with a fixed size, and bolt keeps no checksum of its data pages, so it is
 //! overwritten where it stands.
+
+mod read;
+mod write;
 
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+pub(super) use self::read::{Bucket, Reader};
+pub(super) use self::write::Builder;
 use super::DataDir;
 use crate::fs::create_private_dir;
 
@@ -62,7 +67,10 @@ pub fn plant_snapshot(snapshot: &Path, has_hash: bool, data: &DataDir) -> io::Re
 
 impl Database {
     fn open(data: &DataDir) -> io::Result<Self> {
-        let file = File::options().read(true).write(true).open(data.database())?;
+        Self::of(File::options().read(true).write(true).open(data.database())?)
+    }
+
+    fn of(file: File) -> io::Result<Self> {
         let database = Self { file, page_size: 0 };
         if database.u32_at(MAGIC)? != BOLT {
             return Err(io::Error::other("it is not a database of etcd"));
@@ -70,10 +78,15 @@ impl Database {
         Ok(Self { page_size: database.u32_at(PAGE_SIZE)?, ..database })
     }
 
-    /// Where the header of that bucket is, as of the newest transaction.
-    fn bucket(&self, name: &str) -> io::Result<u64> {
+    /// Where the header of the bucket of buckets is, as of the newest transaction.
+    fn root(&self) -> io::Result<u64> {
         let is_second_newer = self.u64_at(self.page_size + TRANSACTION)? > self.u64_at(TRANSACTION)?;
-        self.require(if is_second_newer { self.page_size + ROOT } else { ROOT }, name)
+        Ok(if is_second_newer { self.page_size + ROOT } else { ROOT })
+    }
+
+    /// Where the header of that bucket is.
+    fn bucket(&self, name: &str) -> io::Result<u64> {
+        self.require(self.root()?, name)
     }
 
     fn root_page(&self, bucket: u64) -> io::Result<u64> {
