@@ -1,6 +1,7 @@
 //! Tests that check today's code against what earlier releases stored, and against what programs rely on.
 
 mod fixtures;
+mod format_2;
 mod member;
 mod probe;
 mod schema;
