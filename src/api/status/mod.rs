@@ -126,8 +126,9 @@ pub struct MaintenanceStatus {
     pub continuous_behind: bool,
     /// The last drill of the destination, and the last of this node's own backups.
     pub drills: Vec<DrillRecord>,
-    /// The last drill on this node, unless one is running.
+    /// The last drill on this node, and whether another is running.
     pub own_drill: Option<DrillRecord>,
+    pub drill_running: bool,
     /// The spec's quota, unless the spec switches it off.
     pub quota_bytes: Option<u64>,
     /// `NOSPACE` or `CORRUPT`.

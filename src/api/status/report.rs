@@ -88,7 +88,8 @@ fn maintenance_status(cluster: Cluster) -> MaintenanceStatus {
         off_masters: exposure.is_off_the_masters,
         continuous_behind: maintenance::lag(cluster).is_some(),
         drills: maintenance::drills_in_force(cluster).cloned().collect(),
-        own_drill: maintenance::last_drill(cluster).filter(|_| !jobs.backups.drill.is_running()).cloned(),
+        own_drill: maintenance::last_drill(cluster).cloned(),
+        drill_running: jobs.backups.drill.is_running(),
         last_backup: jobs.last_backup.as_ref().map(|last| last.record.clone()),
         backup_failing: cluster.spec.backup.is_some()
             && (recorded.backup_failure.is_some() || jobs.backup.outcome().is_some_and(Result::is_err)),

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 
 use super::show::Output;
+use super::ticker::Ticker;
 use super::warden::{DEFAULT_PATIENCE, Warden, unexpected};
 use crate::api::{Briefing, Reply, Request};
 use crate::backup::{
@@ -19,7 +20,9 @@ use crate::backup::{
 use crate::block_on::block_on;
 use crate::paint::warn;
 use crate::problem::{BadInput, Problem};
-use crate::spec::{Bytes, Location};
+use crate::spec::{Bytes, Location, Span};
+
+const POLL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -142,9 +145,18 @@ pub fn describe(Verified { location, snapshot, replayed, .. }: &Verified) -> Str
 fn drill(warden: Warden, keys: &Keys, timeout: Duration, output: Output) -> Result<()> {
     let before = warden.status()?.maintenance.own_drill;
     warden.request(&Request::Drill(Identities::read(&keys.identity)?))?;
-    let is_new = |drill: &Option<_>| drill.is_some() && *drill != before;
-    let after = warden.wait_until(timeout, "drilled", |status| is_new(&status.maintenance.own_drill))?;
-    let drill = after.maintenance.own_drill.context("the drill has left no result")?;
+    let (began, mut progress) = (Timestamp::now(), Ticker::begin());
+    let drill = loop {
+        let status = warden.status()?;
+        if status.observed_at > began && status.quorum && !status.maintenance.drill_running {
+            let new = status.maintenance.own_drill.filter(|drill| Some(drill) != before.as_ref());
+            break new.context("the drill was cut short, as by a restart of the warden")?;
+        }
+        ensure!(progress.elapsed() < timeout, "the drill has not ended after {}", Span(timeout));
+        progress.show("restoring the newest backup, and comparing it with the cluster");
+        std::thread::sleep(POLL);
+    };
+    drop(progress);
     output.print(&drill, |it| format!("{}: {}", it.result, it.message))?;
     ensure!(drill.result.is_good(), "the drill has not passed");
     Ok(())
