@@ -1,14 +1,17 @@
 //! Backups in Google Cloud Storage and Azure Blob Storage, what all three providers share, and identities.
 
+use std::any::Any;
 use std::fs;
 use std::process::{Command, Stdio};
 
 use futures::TryStreamExt;
 use serde_json::json;
+use test_case::test_case;
 
 use crate::harness::folders::{Access, Existing, Folder, Prefix, Provider, TryAgain};
 use crate::harness::stores::*;
 use crate::harness::*;
+use crate::support::chains::await_saved;
 
 type Variables<'a> = &'a [(&'a str, &'a str)];
 
@@ -16,6 +19,11 @@ type Variables<'a> = &'a [(&'a str, &'a str)];
 fn fresh(lab: &Lab, line: &str, variables: Variables, code: i32, parts: &[&str]) -> Result<String> {
     let output = warden(lab, lab.node(2), line).envs(variables.iter().copied()).output()?;
     judge(output, code, parts).with_context(|| format!("`{line}` with {variables:?}"))
+}
+
+fn s3_spec(lab: &Lab, url: &str) -> Result<Backup> {
+    let spec = json!({"destination": "s3://etcd/prod", "s3": {"awsSecret": "bucket", "endpoint": url}});
+    with_secret(lab, &[("AWS_ACCESS_KEY_ID", KEY_ID), ("AWS_SECRET_ACCESS_KEY", SECRET_KEY)], spec)
 }
 
 fn gcs_spec(lab: &Lab, url: &str) -> Result<Backup> {
@@ -94,6 +102,34 @@ fn backups_go_to_azure_blob_storage() -> Result<()> {
     })
 }
 
+#[test_case(Provider::S3)]
+#[test_case(Provider::Gcs)]
+#[test_case(Provider::Abs)]
+fn deltas_go_to_a_bucket_and_a_new_warden_goes_on_from_them(provider: Provider) -> Result<()> {
+    on_nodes("3.6", |lab, [node]| {
+        let (backup, _server): (_, Box<dyn Any>) = match provider {
+            Provider::S3 if let Some(it) = SeaweedFs::start(lab)? => (s3_spec(lab, &it.url)?, Box::new(it)),
+            Provider::Gcs if let Some(it) = Server::fake_gcs(lab)? => (gcs_spec(lab, &it.url)?, Box::new(it)),
+            Provider::Abs if let Some(it) = Server::azurite(lab)? => {
+                (azure_spec(lab, &it.url)?, Box::new(it))
+            }
+            _ => return Ok(()),
+        };
+        drop(found(lab, &[node], 1, |spec| spec.backup = Some(Backup { continuous: true, ..backup }))?);
+        put(lab, node, "/value", "first")?;
+        let first = await_saved(lab, node)?;
+        node.kill()?;
+        put(lab, node, "/value", "second")?;
+        node.start()?;
+        await_saved(lab, node)?;
+        expect(node, &format!("backup extract --prefix /value --to-revision {first}"), 0, &["first"])?;
+        expect(node, "backup extract --prefix /value", 0, &["second"])?;
+        let status = expect(node, "status", 0, &["If every member were gone, at most the last"])?;
+        lacks(&status, "No backup is known to be off the masters")?;
+        expect(node, "backup drill", 0, &["passed", "keys are as the cluster had them"]).map(drop)
+    })
+}
+
 async fn content(folder: &dyn Folder, name: &str) -> Result<Vec<u8>> {
     Ok(folder.read(name).await?.chunks.try_collect::<Vec<_>>().await?.concat())
 }
@@ -151,9 +187,7 @@ fn a_folder_behaves_alike_at_every_provider() -> Result<()> {
             block_on(use_folder(lab, Provider::Abs, &azure_spec(lab, &server.url)?)).context("Azurite")?;
         }
         let Some(server) = SeaweedFs::start(lab)? else { return Ok(()) };
-        let keys = [("AWS_ACCESS_KEY_ID", KEY_ID), ("AWS_SECRET_ACCESS_KEY", SECRET_KEY)];
-        let spec = with_secret(lab, &keys, json!({"s3": {"awsSecret": "bucket", "endpoint": server.url}}))?;
-        block_on(use_folder(lab, Provider::S3, &spec)).context("SeaweedFS")
+        block_on(use_folder(lab, Provider::S3, &s3_spec(lab, &server.url)?)).context("SeaweedFS")
     })
 }
 

@@ -2,6 +2,7 @@
 //! The wardens have the `process` runtime and the shipped Role. It needs no kubelet, and so no isolation.
 
 use std::fs;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use etcd_warden::lab::{Lab, Node, until, until_ok};
@@ -31,7 +32,8 @@ fn a_restore_acts_once_whatever_copies_it_brings_back() -> Result<()> {
     let story = site.bring_up().and_then(|()| {
         backups_are_taken_or_refused(&site)?;
         a_failed_restore_stops_no_member(&site)?;
-        restores_act_once(&site)
+        restores_act_once(&site)?;
+        nothing_leaves_an_encrypted_cluster_in_the_clear(&site)
     });
     story.with_context(|| site.nodes.map(Node::log).join("\n"))
 }
@@ -124,6 +126,28 @@ fn restores_act_once(site: &Site) -> Result<()> {
     ensure!(logs.matches(" is confirmed; ").count() == 3, "not each of the three restores acted once");
     let left = ["restore-resource.json", "restore-credentials"].map(|name| leader.state_dir().join(name));
     until("the attempt to be forgotten", || Ok(!left.iter().any(|path| path.exists())))
+}
+
+fn nothing_leaves_an_encrypted_cluster_in_the_clear(site: &Site) -> Result<()> {
+    let key = format!("{ROOT}/tests/fixtures/format-2/key.txt");
+    site.kubectl(&format!("create secret generic etcd-backup-identity --from-file=identity={key}"))?;
+    let recipient = output(Command::new("age-keygen").args(["-y", &key]))?;
+    let encryption = json!({ "recipients": [recipient.trim()], "identitySecret": "etcd-backup-identity" });
+    let backup = json!({ "destination": support::path_in(site.lab, "backups"), "encryption": encryption });
+    site.kubectl(&format!(
+        "patch etcdcluster kube-etcd --type=merge -p {}",
+        json!({ "spec": { "backup": backup } })
+    ))?;
+    site.nodes[0].await_status("the new spec", |status| status.maintenance.last_backup.is_some())?;
+
+    site.backup("clear", json!({ "s3": site.object("clear.db") }))?;
+    site.await_reason(BACKUP, "clear", "must be encrypted")?;
+    site.backup("sealed", json!({ "s3": site.object("sealed.db.age") }))?;
+    site.await_phase(BACKUP, "sealed", "Succeeded")?;
+    ensure!(site.s3.curl(&[], "/sealed.db.age")?.starts_with(b"age-encryption.org/"), "it is in the clear");
+    site.restore("third", "sealed.db.age")?;
+    site.kubectl(&site.await_command("third")?)?;
+    site.await_phase(RESTORE, "third", "Succeeded").map(drop)
 }
 
 impl Site<'_> {
