@@ -12,7 +12,7 @@ use crate::bystander::seconds;
 use crate::report::Target::{AtLeast, AtLeastTimes, Times, Under};
 use crate::report::{Row, Table};
 use crate::support::chains::{await_saved, continuous, entries};
-use crate::support::{output, power_off};
+use crate::support::{output, power_off, proposal};
 use crate::{load, wardens};
 
 const WINDOW: Duration = Duration::from_secs(2);
@@ -29,9 +29,9 @@ pub fn measure(version: &str, runs: u8) -> Result<Table> {
 }
 
 fn set(lab: &Lab, node: &Node, backup: Backup) -> Result<()> {
-    let (before, is_on) = (node.status()?.generation, backup.continuous);
-    lab.write_spec(|spec| (spec.size, spec.backup) = (3, Some(backup)))?;
-    node.await_status("the spec", |status| status.generation > before)?;
+    let (version, is_on) = (format!("3.{}", lab.version.minor), backup.continuous);
+    let file = proposal(lab, 3, &version, |spec| spec.backup = Some(backup))?;
+    node.command(&["apply", "-f", &file, "--wait"])?;
     if is_on { await_saved(lab, node).map(drop) } else { Ok(()) }
 }
 

@@ -91,8 +91,7 @@ pub async fn stream(
 impl Stream<'_> {
     async fn run(mut self) -> Result<()> {
         loop {
-            // From one revision early: a compaction at the first one would hide its deletions, with no error.
-            let mut changes = self.client.changes(self.saved).await.context("the member takes no watch")?;
+            let mut changes = Changes::after(self.client.clone(), self.saved);
             loop {
                 let pause = self.gather(&mut changes).await;
                 if matches!(pause, Ok(Pause::Deposed)) {
@@ -116,7 +115,6 @@ impl Stream<'_> {
                 () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => break,
             };
             let Some(mut revisions) = revisions else { return Ok(Pause::Gap) };
-            revisions.retain(|revision| revision.number > self.saved);
             self.add_leases(&mut revisions).await?;
             for revision in revisions {
                 let expected = self.unsaved.last().map_or(self.saved, |last| last.number) + 1;
@@ -133,6 +131,12 @@ impl Stream<'_> {
                     Instant::now() + GATHER
                 });
                 self.unsaved.push(revision);
+            }
+            // What was unsaved when it took over has waited long enough.
+            if self.saved < self.began_at
+                && self.unsaved.last().is_some_and(|last| last.number >= self.began_at)
+            {
+                break;
             }
         }
         Ok(if due.is_some_and(|due| due.elapsed() > TOO_LATE) { Pause::Deposed } else { Pause::Due })

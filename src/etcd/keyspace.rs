@@ -1,28 +1,19 @@
-//! The calls that concern every key: following all changes, and reading all keys a page at a time.
+//! The calls that concern every key: reading them a page at a time, and putting one back with its lease.
 
 use std::time::Duration;
 
-use etcd_client::{
-    Compare, CompareOp, GetOptions, LeaseGrantOptions, PutOptions, Txn, TxnOp, WatchOptions, WatchStream,
-};
+use etcd_client::{Compare, CompareOp, GetOptions, LeaseGrantOptions, PutOptions, Txn, TxnOp};
 
 use super::Client;
-use super::client::{CHANGE, QUERY};
+use super::client::CHANGE;
 use super::error::{Error, within};
-use super::mvcc::{Pair, Revision};
+use super::mvcc::Pair;
 
 /// The limit on a page, above the 10 MiB that etcd recommends as the most for one request.
 const LARGEST_PAGE: usize = 12 << 20;
 const USUAL_PAGE: usize = 2 << 20;
 const MOST_KEYS_IN_A_PAGE: usize = 10_000;
 const PAGE_LIMIT: Duration = Duration::from_secs(30);
-
-/// A watch on every key.
-pub struct Changes {
-    stream: WatchStream,
-    /// The revisions that have come. The last may go on in the next fragment.
-    unfinished: Vec<Revision>,
-}
 
 /// Reads every key in order.
 pub struct Pages {
@@ -34,14 +25,6 @@ pub struct Pages {
 }
 
 impl Client {
-    /// Watches every key from `revision` on. The watch ends if the member loses its leader.
-    pub async fn changes(&self, revision: i64) -> Result<Changes, Error> {
-        let options = WatchOptions::new().with_all_keys().with_start_revision(revision).with_fragment();
-        // Before 3.4 etcd sends no fragments, and up to a thousand revisions at once.
-        let mut client = self.led.watch_client().max_decoding_message_size(usize::MAX);
-        Ok(Changes { stream: within(QUERY, client.watch("", Some(options))).await?, unfinished: vec![] })
-    }
-
     pub fn pages(&self, revision: i64) -> Pages {
         Pages { client: self.clone(), revision, next_key: Some(vec![0]), keys: 100 }
     }
@@ -73,32 +56,6 @@ impl Client {
         let is_absent = (!overwrites).then(|| Compare::create_revision(&**key, CompareOp::Equal, 0));
         let put = TxnOp::put(&**key, &**value, Some(PutOptions::new().with_lease(*lease)));
         self.txn(Txn::new().when(Vec::from_iter(is_absent)).and_then([put])).await
-    }
-}
-
-impl Changes {
-    /// The next whole revisions, which may be none. `None` if they have been compacted. It may be cancelled.
-    pub async fn next(&mut self) -> Result<Option<Vec<Revision>>, Error> {
-        let ended = |why: &str| Error::Failed(format!("it ended the watch {why}").trim_end().into());
-        let answer = within(Duration::MAX, self.stream.message()).await?.ok_or_else(|| ended(""))?.0;
-        if answer.compact_revision != 0 {
-            return Ok(None);
-        }
-        if answer.canceled {
-            return Err(ended(&answer.cancel_reason));
-        }
-        let seen_at = jiff::Timestamp::now().as_millisecond();
-        for event in answer.events {
-            let number = event.kv.as_ref().map_or(0, |pair| pair.mod_revision);
-            match self.unfinished.last_mut().filter(|last| last.number == number) {
-                Some(last) => last.events.push(event),
-                None => {
-                    self.unfinished.push(Revision { number, seen_at, events: vec![event], leases: vec![] })
-                }
-            }
-        }
-        let whole = self.unfinished.len().saturating_sub(answer.fragment.into());
-        Ok(Some(self.unfinished.drain(..whole).collect()))
     }
 }
 

@@ -1,6 +1,7 @@
 //! etcd as a program: its API, its flags by version, its data directory and its exit reasons.
 
 mod bolt;
+mod changes;
 mod client;
 mod data_dir;
 mod dial;
@@ -20,13 +21,14 @@ mod salvage;
 mod wal;
 
 pub use bolt::{plant_snapshot, raise_revision};
+pub use changes::Changes;
 pub use client::{Client, ListedMember, MemberList, MemberStatus};
 pub use data_dir::{Contents, DataDir};
 pub use dial::{Dialer, canonical_url};
 pub use error::Error;
 pub use exit_reason::{exit_reason, is_damage, is_host_fault};
 pub use flags::{Bootstrap, MemberConfig, tls_args};
-pub use keyspace::{Changes, Pages};
+pub use keyspace::Pages;
 pub use kv::Consistency;
 pub use maintenance::quota;
 pub use manifest::listens_at;

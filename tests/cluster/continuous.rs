@@ -27,6 +27,17 @@ fn every_change_is_saved_once_across_a_failover_and_outlasts_every_node() -> Res
         put(lab, all[0], "/secret", SECRET)?;
         await_saved(lab, all[0])?;
 
+        // So many writes at once make the warden take the changes in batches.
+        lab.call(&lab.client_url(all[0]), async |client| {
+            let write = async |writer: u32| {
+                for _ in 0..20 {
+                    client.put(&format!("/written/burst/{writer}"), SHORT_PATIENCE * 5).await?;
+                }
+                Ok(())
+            };
+            futures::future::try_join_all((0..200).map(write)).await
+        })?;
+
         // One blow takes the coordinator, the leader and the member that is watched.
         let status = all[0].await_ready(3)?;
         let victim = lab.node_named(status.coordinator.as_deref().context("no coordinator")?)?;
