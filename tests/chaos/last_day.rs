@@ -20,7 +20,9 @@ pub fn backup(lab: &Lab) -> Backup {
 
 pub fn destroy_and_restore(lab: &Lab) -> Result<()> {
     let (all, folder) = (HOSTS.map(|host| lab.node(host)), path_in(lab, "backups"));
-    let node = lab.node_of(all[0].status()?.members.first().context("no member")?)?;
+    let member = all[0].status()?.members.pop().context("no member")?;
+    // The run may have upgraded etcd beyond the spec file's version.
+    let (node, version) = (lab.node_of(&member)?, member.version.context("no version")?.to_string());
     let (saved, (_, before)) = (await_saved(lab, node)?, pairs(lab, node, WRITTEN)?);
     let logs: Vec<_> = all.iter().map(|node| node.log()).collect();
     let count = |what| logs.iter().map(|log| log.matches(what).count()).sum::<usize>();
@@ -38,7 +40,7 @@ pub fn destroy_and_restore(lab: &Lab) -> Result<()> {
         node.start()?;
     }
     all.iter().try_for_each(|node| node.await_status("a first status", |_| true).map(drop))?;
-    all[0].command(&["restore", &folder, "--confirm", &lab.cluster.name])?;
+    all[0].command(&["restore", &folder, "--confirm", &lab.cluster.name, "--etcd-version", &version])?;
     let (revision, after) = pairs(lab, all[0], WRITTEN)?;
     ensure!(after == before && revision > saved, "{} keys came back, of {}", after.len(), before.len());
     println!("restored after the loss of every disk: {} keys, all as they were", after.len());

@@ -21,6 +21,7 @@ pub fn roll_out(turn: &mut Turn) -> Result<Option<Fault>> {
     let minor = NEWEST_MINOR.min(oldest.minor + u32::from(turn.rng.u8(..3) == 0));
     let file = proposal(lab, size, &format!("3.{minor}"), |spec| {
         spec.healing.replace_after = Some(REPLACE_AFTER);
+        spec.backup = Some(crate::last_day::backup(lab));
         spec.pod.etcd_env = vec![variable("GOGC", turn.rng.u32(100..1000))];
     })?;
     let what = format!("roll out a setting on 3.{minor}");
