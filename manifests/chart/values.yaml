@@ -17,6 +17,9 @@ adopted:
   dataDir: /var/lib/etcd
   certificatesDir: /etc/kubernetes/pki/etcd
 
+# A directory on each master for the member's write-ahead log, if that has a disk of its own.
+walDir: ""
+
 # Further flags of `etcd-warden run`.
 extraArgs: []
 

@@ -11,6 +11,7 @@ mod standalone;
 mod takeover;
 mod turn;
 mod unit_order;
+mod unit_tuning;
 
 pub use self::args::{Args, Patience};
 pub use self::paths::way_to_start;

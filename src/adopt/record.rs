@@ -107,7 +107,8 @@ fn defaults(flags: &Flags) -> Flags {
         flags.clone();
     let Flags { client_port, peer_port, metrics_port, warden_port, .. } = *flags;
     let ports = Flags { client_port, peer_port, metrics_port, warden_port, ..Flags::default() };
-    Flags { node_name, address, secrets_dir, etcd_dir, data_dir, runtime, manifest_dir, ..ports }
+    let wal_dir = flags.wal_dir.clone();
+    Flags { node_name, address, secrets_dir, etcd_dir, data_dir, wal_dir, runtime, manifest_dir, ..ports }
 }
 
 /// Marks the node as released, and clears its node state.

@@ -14,6 +14,7 @@ use super::record::{RELEASED, announce_pauses, finish, mark_released, resume};
 use super::standalone::{Place, Secrets, Standalone, placeholder};
 use super::turn::take_turn;
 use super::unit_order::{DROP_IN, Followers};
+use super::unit_tuning::{self, UnitTuning};
 use crate::agent::start::{Flags, LAST_RUN, RuntimeKind, is_migrating, options};
 use crate::block_on::block_on;
 use crate::etcd::MemberConfig;
@@ -115,7 +116,8 @@ async fn leave(
 async fn hand_back(state: &StateDir, flags: Flags, migration: Migration, patience: Duration) -> Result<()> {
     let tls = installed_certificates(state.path()).filter(|_| migration.member.settings.site.tls);
     let mut migrator = Migrator::open(state, &flags, &migration, tls.as_ref(), patience).await?;
-    let config = migrator.config(&migration.member);
+    let config = migrator.config(&migration.member)?;
+    let log = config.wal.as_ref().map(|wal| format!("its write-ahead log is in {}", wal.log().display()));
     let (standalone, tls_dir) = match flags.runtime() {
         RuntimeKind::StaticPod => draft_pod(state.path(), &flags, &migration, config, tls.as_ref())?,
         RuntimeKind::Systemd | RuntimeKind::Process => draft_unit(state.path(), &flags, config, tls.as_ref())
@@ -128,6 +130,7 @@ async fn hand_back(state: &StateDir, flags: Flags, migration: Migration, patienc
     let inside =
         if data_dir.starts_with(state.path()) { ", so do not delete the state directory" } else { "" };
     report.push(format!("its data is in {}{inside}", data_dir.display()));
+    report.extend(log);
     if let Some((set, dir)) = tls.as_ref().zip(tls_dir) {
         report.push(format!("its certificates are in {}, and no warden renews them now:", dir.display()));
         report.extend(set.lifetimes().iter().map(|it| format!("  {:<9}  expires {}", it.name, it.not_after)));
@@ -178,6 +181,7 @@ fn draft_pod(
         // Root can use data of any owner.
         owner: if owner.0 == 0 { config.data_dir.metadata().map(|it| (it.uid(), it.gid()))? } else { owner },
         data_dir: config.data_dir,
+        wal_dir: config.wal.map(|wal| wal.root),
     };
     standalone.keep_manifest(&serde_json::to_vec_pretty(&pod)?)?;
     Ok((standalone, tls_dir))
@@ -199,13 +203,25 @@ async fn draft_unit(
     tls.map(|set| copy_certificates(set, &folder.join("pki"), owner)).transpose()?;
     let member_unit = systemd::member_unit_name(state_dir);
     text.extend(Followers::of(&member_unit).await?.section());
+    text.push_str(&UnitTuning::kept_section(state_dir)?);
     for drop_in in Service::named(&member_unit)?.drop_ins().await? {
-        if drop_in.contains("/etcd-member@") && !drop_in.ends_with(DROP_IN) {
+        if drop_in.contains("/etcd-member@")
+            && ![DROP_IN, unit_tuning::DROP_IN].iter().any(|it| drop_in.ends_with(it))
+        {
             warn([format!("{drop_in} does not apply to {name}; copy it to {name}.d if it should")]);
         }
     }
     let place = Place::Unit { name, text: Some(text) };
-    Ok((Standalone { place, parked: PathBuf::new(), data_dir: config.data_dir, owner }, config.tls_dir))
+    Ok((
+        Standalone {
+            place,
+            parked: PathBuf::new(),
+            data_dir: config.data_dir,
+            wal_dir: config.wal.map(|wal| wal.root),
+            owner,
+        },
+        config.tls_dir,
+    ))
 }
 
 fn copy_certificates(set: &TlsSet, folder: &Path, owner: (u32, u32)) -> Result<()> {

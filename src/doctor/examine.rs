@@ -56,6 +56,9 @@ pub struct Facts {
     pub ports: Vec<Port>,
     pub dials: Vec<Dial>,
     pub disk: Disk,
+    /// That of `--wal-dir`.
+    pub wal_disk: Option<Disk>,
+    pub has_wal_with_data: bool,
     /// The quotas that the members report. The others have the spec's.
     pub quotas: BTreeMap<MemberId, u64>,
     /// The etcd that this node's member would be started on. `None` where that is an image.
@@ -125,6 +128,9 @@ pub async fn examine(
         dials: dials::dial_all(&world, &targets, &connections).await,
         quotas: quotas(&observation, &connections.pool.dialer).await,
         program: program(&world, &flags, path.as_deref()).await,
+        wal_disk: options.wal_dir.map(|dir| disk(&DataDir(dir))),
+        has_wal_with_data: options.data_dir.join("member/wal").exists()
+            && !DataDir(options.data_dir.clone()).wal_link().is_symlink(),
         disk: disk(&DataDir(options.data_dir)),
         spec_problem: inputs.problem,
         warden: is_running,

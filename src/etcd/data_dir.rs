@@ -35,8 +35,9 @@ impl DataDir {
         create_private_dir(&self.0)
     }
 
-    pub(super) fn wal_dir(&self) -> PathBuf {
-        self.0.join("member/wal")
+    /// The folder of the write-ahead log, which may be on another disk.
+    pub fn wal_dir(&self) -> io::Result<PathBuf> {
+        Ok(self.linked_wal()?.map_or_else(|| self.0.join("member/wal"), |wal| wal.log()))
     }
 
     pub(super) fn snap_dir(&self) -> PathBuf {
@@ -49,7 +50,12 @@ impl DataDir {
 
     /// What the directory holds. Only "no such file" counts as absence; any other failure is an error.
     pub fn contents(&self) -> io::Result<Contents> {
-        let segments = self.segments()?;
+        self.contents_with_log(&self.wal_dir()?)
+    }
+
+    /// As [`Self::contents`], for an etcd that is told where its log is.
+    pub fn contents_with_log(&self, log: &Path) -> io::Result<Contents> {
+        let segments = segments_in(log)?;
         // Newest first, since a running etcd may purge the oldest at any moment.
         for segment in segments.iter().rev() {
             let mut head = Vec::new();
@@ -67,9 +73,7 @@ impl DataDir {
 
     /// The files of the write-ahead log, oldest first.
     pub(super) fn segments(&self) -> io::Result<Vec<PathBuf>> {
-        let mut segments = entries(&self.wal_dir())?;
-        segments.retain(|path| path.extension().is_some_and(|extension| extension == "wal"));
-        Ok(segments)
+        segments_in(&self.wal_dir()?)
     }
 
     /// Copies the database and the snapshot files, but not the log. The member must be stopped.
@@ -82,8 +86,8 @@ impl DataDir {
     }
 
     pub fn size(&self) -> u64 {
-        let dirs = [self.wal_dir(), self.snap_dir()];
-        let files = dirs.iter().flat_map(|dir| entries(dir).unwrap_or_default());
+        let dirs = self.wal_dir().into_iter().chain([self.snap_dir()]);
+        let files = dirs.flat_map(|dir| entries(&dir).unwrap_or_default());
         files.filter_map(|file| Some(file.metadata().ok()?.len())).sum()
     }
 
@@ -102,6 +106,7 @@ impl DataDir {
 
     /// Moves the data of `source` here in one rename, so a crash leaves it whole in one place or the other.
     pub fn take_data_from(&self, source: &Self) -> io::Result<()> {
+        self.drop_unused_wal_link()?;
         fs::rename(source.0.join("member"), self.0.join("member"))?;
         sync_folder(&self.0)?;
         sync_folder(&source.0)
@@ -110,7 +115,7 @@ impl DataDir {
 
 /// Copies a file and syncs each chunk, since unwritten pages count against the memory of the warden's pod.
 /// Zeros stay a hole.
-fn copy_in_chunks(from: &Path, to: &Path) -> io::Result<()> {
+pub(super) fn copy_in_chunks(from: &Path, to: &Path) -> io::Result<()> {
     let (source, target) = (File::open(from)?, File::create(to)?);
     target.set_len(source.metadata()?.len())?;
     let (mut chunk, zeros) = (Vec::new(), vec![0; COPY_CHUNK]);
@@ -124,6 +129,12 @@ fn copy_in_chunks(from: &Path, to: &Path) -> io::Result<()> {
         chunk.clear();
     }
     Ok(())
+}
+
+pub(super) fn segments_in(log: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut segments = entries(log)?;
+    segments.retain(|path| path.extension().is_some_and(|extension| extension == "wal"));
+    Ok(segments)
 }
 
 pub(super) fn entries(dir: &Path) -> io::Result<Vec<PathBuf>> {
@@ -164,10 +175,11 @@ mod tests {
         assert_eq!(dir.contents().unwrap(), Contents::Nothing);
         write_private_files(&dir.snap_dir(), &[("db", "bolt")]).unwrap();
         assert_eq!(dir.contents().unwrap(), Contents::DatabaseOnly);
-        fs::write(dir.wal_dir(), "a file where the directory belongs").unwrap();
+        let log = dir.wal_dir().unwrap();
+        fs::write(&log, "a file where the directory belongs").unwrap();
         assert!(dir.contents().is_err());
-        fs::remove_file(dir.wal_dir()).unwrap();
-        write_private_files(&dir.wal_dir(), &[("0-0.wal", [0xff; 100])]).unwrap();
+        fs::remove_file(&log).unwrap();
+        write_private_files(&log, &[("0-0.wal", [0xff; 100])]).unwrap();
         assert_eq!(dir.contents().unwrap(), Contents::Garbled);
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+use super::WalDir;
 use crate::model::Capability;
 use crate::spec::{self, Spec, Version};
 
@@ -15,6 +16,8 @@ pub struct MemberConfig {
     /// The image and the pod policy. Size and placement mean nothing here.
     pub spec: Spec,
     pub data_dir: PathBuf,
+    /// `None` for a log that is with the data.
+    pub wal: Option<WalDir>,
     /// The directory with the nine TLS files, under etcd-operator's names. `None` means plain HTTP.
     pub tls_dir: Option<PathBuf>,
     pub peer_url: String,
@@ -52,6 +55,7 @@ impl MemberConfig {
             format!("--advertise-client-urls={}", self.client_url),
         ];
         args.extend(self.metrics_address().map(|address| format!("--listen-metrics-urls=http://{address}")));
+        args.extend(self.wal.iter().map(|wal| format!("--wal-dir={}", wal.log().display())));
         args.extend(self.election_arg().map(String::from));
         args.extend(self.tls_dir.iter().flat_map(|dir| tls_args(dir)));
         args.extend(self.bootstrap_args());
@@ -119,6 +123,7 @@ impl MemberConfig {
             version,
             spec: Spec::of_size(3),
             data_dir: "/state/data".into(),
+            wal: None,
             tls_dir: Some("/state/tls/current".into()),
             peer_url: "https://[::1]:2380".into(),
             client_url: "https://[::1]:2379".into(),

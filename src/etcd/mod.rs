@@ -19,6 +19,7 @@ mod pool;
 mod retired;
 mod salvage;
 mod wal;
+mod wal_dir;
 
 pub use bolt::{plant_snapshot, raise_revision};
 pub use changes::Changes;
@@ -36,3 +37,4 @@ pub use peer::{cluster_minor, peer_members, peer_reachable};
 pub use pool::Pool;
 pub use salvage::{has_joined, salvage};
 pub use wal::LogReader;
+pub use wal_dir::WalDir;

@@ -168,8 +168,9 @@ pub(super) struct LogWriter {
 impl LogWriter {
     /// Creates the segment `name`. `crc` is the checksum that the segment before it ended with.
     pub fn create(data: &DataDir, name: &OsStr, crc: u32) -> io::Result<Self> {
-        create_private_dir(&data.wal_dir())?;
-        Ok(Self { file: File::create(data.wal_dir().join(name))?, crc, pending: vec![] })
+        let dir = data.wal_dir()?;
+        create_private_dir(&dir)?;
+        Ok(Self { file: File::create(dir.join(name))?, crc, pending: vec![] })
     }
 
     pub fn append(&mut self, kind: i64, data: Vec<u8>) -> io::Result<()> {

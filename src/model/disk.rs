@@ -18,14 +18,18 @@ impl NodeState {
             && member.is_some()
             && known.is_none_or(|it| it.member != member)
         {
-            let volume = known.and_then(|known| known.volume.clone());
-            self.provenance = Some(Arc::new(Provenance { member, node, volume }));
+            self.provenance =
+                Some(Arc::new(Provenance { member, node, ..known.cloned().unwrap_or_default() }));
         }
         self
     }
 
     pub fn volume(&self) -> Option<&Volume> {
         self.provenance.as_ref()?.volume.as_ref()
+    }
+
+    pub fn wal_volume(&self) -> Option<&Volume> {
+        self.provenance.as_ref()?.wal_volume.as_ref()
     }
 }
 
@@ -55,10 +59,13 @@ impl World {
         })
     }
 
-    /// Records what was found in the data directory. An empty one counts as unreadable if a mount is missing.
+    /// Records what was found in the data directory. An empty one counts as unreadable if a mount is missing,
+    /// and so does one with no log if `local.wal_mount` is.
     pub fn find_data(&mut self, data: Data, mount: Option<Arc<Mount>>) {
-        let absence = match (&data, &mount) {
-            (Data::Empty, Some(mount)) => mount.absence(self.node_state.volume()),
+        let of_wal = || self.local.wal_mount.as_ref()?.absence(self.node_state.wal_volume());
+        let absence = match data {
+            Data::Empty => mount.as_ref().and_then(|it| it.absence(self.node_state.volume())).or_else(of_wal),
+            Data::Remnant => of_wal(),
             _ => None,
         };
         self.local.is_unmounted = absence.is_some();
@@ -68,10 +75,15 @@ impl World {
 
     /// The provenance that ties `member` to this node and to its present disk.
     pub fn provenance_of(&self, member: MemberId) -> Provenance {
-        let volume = match (&self.local.data, &self.local.mount) {
-            (Data::Unreadable(_), _) | (_, None) => self.node_state.volume().cloned(),
+        let volume = |mount: &Option<Arc<Mount>>, recorded: Option<&Volume>| match (&self.local.data, mount) {
+            (Data::Unreadable(_), _) | (_, None) => recorded.cloned(),
             (_, Some(mount)) => Some(mount.volume.clone()),
         };
-        Provenance { member: Some(member), node: self.node.name.clone(), volume }
+        Provenance {
+            member: Some(member),
+            node: self.node.name.clone(),
+            volume: volume(&self.local.mount, self.node_state.volume()),
+            wal_volume: volume(&self.local.wal_mount, self.node_state.wal_volume()),
+        }
     }
 }

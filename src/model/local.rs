@@ -11,7 +11,9 @@ pub struct Local {
     pub process: Process,
     pub data: Data,
     pub mount: Option<Arc<Mount>>,
-    /// The data is `Unreadable` because its file system is missing.
+    /// As `mount`, for a write-ahead log that is apart from the data.
+    pub wal_mount: Option<Arc<Mount>>,
+    /// The data is `Unreadable` because one of its file systems is missing.
     pub is_unmounted: bool,
     pub stall: Option<Stall>,
     /// The version of etcd that a new member would run here, or why there is none.

@@ -15,6 +15,9 @@ pub struct Provenance {
     pub node: String,
     /// Where its data lies. It outlasts the member, so that the next does not land on the disk under a mount.
     pub volume: Option<Volume>,
+    /// The same for `--wal-dir`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wal_volume: Option<Volume>,
 }
 
 /// Where the data directory lies. Devices and their IDs change with a new disk, and mount points differ
@@ -37,7 +40,7 @@ pub struct Mount {
 
 impl Mount {
     /// Why an empty data directory may be only what lies below a mount point.
-    pub(super) fn absence(&self, recorded: Option<&Volume>) -> Option<String> {
+    pub fn absence(&self, recorded: Option<&Volume>) -> Option<String> {
         let Volume { data_dir, within } = &self.volume;
         let dir = data_dir.display();
         match recorded.filter(|recorded| recorded.data_dir == *data_dir) {

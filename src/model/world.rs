@@ -117,6 +117,7 @@ impl World {
             process: Process::Unknown(unknown()),
             data: Data::Unreadable(unknown()),
             mount: None,
+            wal_mount: None,
             is_unmounted: false,
             stall: None,
             etcd: Err(unknown()),

@@ -11,6 +11,7 @@ use super::monitor::ProcessMonitor;
 use super::preflight::Listeners;
 use crate::JOURNAL;
 use crate::etcd::{Bootstrap, Contents, DataDir, MemberConfig, Pool, exit_reason};
+use crate::fs::create_private_dir;
 use crate::model::{ClusterId, Entry, Launch, OwnMember, Settings, Site};
 use crate::runtime::{Liveness, Runtime};
 
@@ -20,11 +21,14 @@ const ONE_OFF_LIMIT: Duration = Duration::from_mins(10);
 pub struct Host {
     pub runtime: Box<dyn Runtime>,
     pub data: DataDir,
+    /// `--wal-dir`.
+    pub wal_dir: Option<PathBuf>,
     pub monitor: ProcessMonitor,
     pub tls_dir: PathBuf,
 }
 
 impl Host {
+    /// The configuration of an etcd whose log is with its data, as that of a draft is.
     pub fn config(&self, name: &str, settings: &Settings, bootstrap: Bootstrap) -> MemberConfig {
         let Settings { site, version, .. } = settings.clone();
         let listeners = Listeners::at(&site);
@@ -33,6 +37,7 @@ impl Host {
             version,
             spec: settings.as_spec(),
             data_dir: self.data.0.clone(),
+            wal: None,
             tls_dir: site.tls.then(|| self.tls_dir.clone()),
             peer_url: site.peer_url(),
             client_url: site.client_url(),
@@ -43,27 +48,42 @@ impl Host {
         }
     }
 
-    /// Creates the data directory, and gives the member access to it and to its certificates.
+    /// The configuration of this node's member.
+    pub fn member_config(&self, own: &OwnMember, bootstrap: Bootstrap) -> Result<MemberConfig> {
+        Ok(MemberConfig { wal: self.own_wal()?, ..self.config(&own.name, &own.settings, bootstrap) })
+    }
+
+    /// Creates the member's directories, and gives it access to them and to its certificates.
     fn prepare(&self, config: &MemberConfig) -> Result<()> {
-        self.data.create().with_context(|| format!("cannot create {}", self.data.0.display()))?;
-        self.runtime.grant(&self.data.0, &config.spec)?;
+        for dir in config.wal.iter().map(|wal| &wal.root).chain([&self.data.0]) {
+            create_private_dir(dir).with_context(|| format!("cannot create {}", dir.display()))?;
+            self.runtime.grant(dir, &config.spec)?;
+        }
         let copies = config.tls_dir.as_deref().and_then(Path::parent);
         copies.map_or(Ok(()), |copies| self.runtime.grant(copies, &config.spec))
     }
 
-    pub async fn launch(&mut self, own: &OwnMember, launch: &Launch) -> Result<()> {
+    fn prepare_launch(&self, own: &OwnMember, launch: &Launch) -> Result<MemberConfig> {
         let bootstrap = match launch {
             Launch::Resume | Launch::Restart => Bootstrap::Sealed,
-            Launch::Empty(members) => Bootstrap::Join(others(own, members)),
+            Launch::Empty(members) => {
+                let named = self.data.await_wal_in(self.wal_dir.as_deref());
+                named.with_context(|| format!("cannot write to {}", self.data.0.display()))?;
+                Bootstrap::Join(others(own, members))
+            }
         };
-        let config = self.config(&own.name, &own.settings, bootstrap);
-        let started = match (self.prepare(&config), launch) {
+        let config = self.member_config(own, bootstrap)?;
+        self.prepare(&config).map(|()| config)
+    }
+
+    pub async fn launch(&mut self, own: &OwnMember, launch: &Launch) -> Result<()> {
+        let started = match (self.prepare_launch(own, launch), launch) {
             (Err(error), _) => Err(error),
-            (Ok(()), Launch::Restart) => {
+            (Ok(config), Launch::Restart) => {
                 tracing::info!(target: JOURNAL, "stopping this node's member, to start it on etcd {}", config.version);
                 self.runtime.restart(&config).await
             }
-            (Ok(()), _) => self.runtime.start(&config).await,
+            (Ok(config), _) => self.runtime.start(&config).await,
         };
         let is_learner = |entry: &Arc<Entry>| entry.id == own.id && !entry.is_voter();
         let is_new_learner = matches!(launch, Launch::Empty(members) if members.iter().any(is_learner));
@@ -73,7 +93,7 @@ impl Host {
 
     /// Stores a configuration with which the member can never start from an empty directory.
     pub async fn seal(&mut self, own: &OwnMember) -> Result<()> {
-        self.runtime.seal(&self.config(&own.name, &own.settings, Bootstrap::Sealed)).await
+        self.runtime.seal(&self.member_config(own, Bootstrap::Sealed)?).await
     }
 
     /// Stops the member for good, and sets its data aside if a name is given for it.
@@ -82,8 +102,8 @@ impl Host {
         self.runtime.stop().await?;
         if let Some(name) = set_aside_as {
             self.set_aside(name)?;
-            holder.into_iter().for_each(|cluster| self.prune(cluster));
         }
+        holder.into_iter().for_each(|cluster| self.prune(cluster));
         self.monitor.retired();
         Ok(())
     }
@@ -99,7 +119,9 @@ impl Host {
     /// Deletes old data of former members, whose writes `cluster` holds.
     /// A failure holds nothing up. The next retirement tries again.
     fn prune(&self, cluster: ClusterId) {
-        match self.data.prune_retired(cluster.0) {
+        let (data, wal_dir) = (&self.data, self.wal_dir.as_deref());
+        let logs = || wal_dir.map_or(Ok(vec![]), |root| data.prune_unlinked_wals(root, cluster.0));
+        match data.prune_retired(cluster.0, wal_dir).and_then(|retired| Ok([retired, logs()?].concat())) {
             Ok(pruned) => pruned.iter().for_each(|place| {
                 tracing::info!(target: JOURNAL, "deleted {}, whose writes the cluster holds", place.display());
             }),
@@ -122,6 +144,7 @@ impl Host {
         self.run_once(MemberConfig { data_dir: draft.0.clone(), ..config }, &settings.site, pool).await?;
         let has_data = matches!(draft.contents()?, Contents::Member { .. });
         ensure!(has_data, "etcd left no data in {}", draft.0.display());
+        Self::place_wal(&draft, self.wal_dir.as_deref());
         self.data.take_data_from(&draft)?;
         Ok(std::fs::remove_dir(&draft.0)?)
     }
@@ -129,8 +152,7 @@ impl Host {
     /// Rewrites the member's data so that it is the only member, by a one-off run.
     pub async fn force_alone(&mut self, own: &OwnMember, pool: &Pool) -> Result<()> {
         self.runtime.stop().await?;
-        self.run_once(self.config(&own.name, &own.settings, Bootstrap::ForceAlone), &own.settings.site, pool)
-            .await
+        self.run_once(self.member_config(own, Bootstrap::ForceAlone)?, &own.settings.site, pool).await
     }
 
     /// Runs etcd until it has quorum, on ports that no client or peer knows.

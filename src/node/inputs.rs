@@ -15,6 +15,7 @@ pub struct Options {
     pub site: Site,
     pub secrets_dir: PathBuf,
     pub data_dir: PathBuf,
+    pub wal_dir: Option<PathBuf>,
 }
 
 /// What a warden gets from its flags, its spec file or Kubernetes.

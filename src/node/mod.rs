@@ -18,6 +18,7 @@ pub mod preflight;
 mod startup;
 mod systems;
 mod task;
+mod wal_dir;
 mod work_dir;
 
 pub use self::connections::Connections;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::announcement::Announcement;
 use super::mount::Mounts;
-use super::preflight::room_for;
+use super::preflight::{room_for, writable};
 use super::startup::{Sample, StartupProgress};
 use crate::etcd::{Contents, DataDir, exit_reason, is_damage, is_host_fault};
 use crate::model::{ClusterId, Data, Member, MemberId, Process};
@@ -40,6 +40,7 @@ pub struct ProcessMonitor {
     /// The last exit had a cause that a new member would meet too.
     blames_host: bool,
     pub mounts: Mounts,
+    pub wal_mounts: Mounts,
     has_served: bool,
     failed_joins: u32,
     /// Why the last join failed, and until when this node takes no new member.
@@ -61,6 +62,14 @@ struct Run {
 
 fn doubled(first: Duration, times: u32, longest: Duration) -> Duration {
     first.saturating_mul(2_u32.saturating_pow(times)).min(longest)
+}
+
+/// Why a log that is not found may be there all the same: a warden's pod sees only what is mounted into it.
+fn hidden_wal(data: &DataDir) -> Option<String> {
+    let root = DataDir(data.linked_wal().ok()??.root);
+    writable(&root, "--wal-dir")
+        .err()
+        .map(|why| format!("its log in {} is out of reach: {why}", root.0.display()))
 }
 
 impl ProcessMonitor {
@@ -169,7 +178,9 @@ impl ProcessMonitor {
             |run: &Run| seen.is_none() || run.incarnation.is_some_and(|known| Some(known) != seen);
         if self.run.as_ref().is_some_and(has_ended) {
             let reason = exit_reason(&runtime.log_tail().await);
-            let disk_full = room_for(data, 0).err().map(|error| error.to_string());
+            let disks = data.wal_dir().into_iter().map(DataDir);
+            let no_room = [data.clone()].into_iter().chain(disks).find_map(|disk| room_for(&disk, 0).err());
+            let disk_full = no_room.map(|error| error.to_string());
             let damaged = disk_full.is_none() && reason.as_deref().is_some_and(is_damage);
             self.blames_host = reason.as_deref().is_some_and(is_host_fault);
             let causes: Vec<_> = [status, reason, disk_full].into_iter().flatten().collect();
@@ -211,8 +222,11 @@ impl ProcessMonitor {
         match (data.contents(), self.exit.as_ref().filter(is_damaged)) {
             (Err(error), _) => Data::Unreadable(format!("cannot read {}: {error}", data.0.display())),
             (Ok(Contents::Nothing), _) => Data::Empty,
-            (Ok(Contents::DatabaseOnly), _) => Data::Remnant,
+            (Ok(Contents::DatabaseOnly), _) => hidden_wal(data).map_or(Data::Remnant, Data::Unreadable),
             (Ok(Contents::Garbled), _) => Data::Damaged("its write-ahead log is not one".into()),
+            (Ok(Contents::Member { .. }), _) if data.has_only_its_wal() => {
+                Data::Damaged("its database is gone".into())
+            }
             (Ok(Contents::Member { .. }), Some((why, _))) => Data::Damaged(why.clone()),
             (Ok(Contents::Member { cluster, member }), None) => {
                 Data::Holds { cluster: ClusterId(cluster), member: MemberId(member) }

@@ -19,7 +19,9 @@ impl Mounts {
     pub fn of(&mut self, data: &DataDir) -> Option<Arc<Mount>> {
         let existing = data.nearest_existing();
         let inode = existing.metadata().map(|dir| (dir.dev(), dir.ino())).ok()?;
-        self.0.take_if(|(last, mount)| *last != inode || mount.pending.is_some());
+        self.0.take_if(|(last, mount)| {
+            *last != inode || mount.volume.data_dir != data.0 || mount.pending.is_some()
+        });
         if self.0.is_none() {
             self.0 = Some((inode, Arc::new(look_up(&data.0, existing)?)));
         }

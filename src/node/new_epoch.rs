@@ -8,6 +8,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::draft::{DRAFT, Drafter, SNAPSHOT};
+use super::host::Host;
+use super::mount::Mounts;
 use super::preflight::room_for;
 use super::systems::Systems;
 use super::work_dir::WorkDir;
@@ -106,6 +108,11 @@ impl Systems {
                 self.jobs.draft.send_replace(Draft::Failed(why.clone()));
                 bail!(why);
             }
+            Host::place_wal(&draft, self.mounted_wal_dir());
+            #[cfg(feature = "test-support")]
+            if self.host.wal_dir.is_some() {
+                super::crash_point::pass_point("after-move-log", &self.options.node_name);
+            }
         }
         if let Some(name) = &new_epoch.set_aside_as
             && data.0.join("member").try_exists()?
@@ -120,6 +127,18 @@ impl Systems {
             super::crash_point::pass_point("after-move-in", &self.options.node_name);
         }
         Ok(())
+    }
+
+    /// `--wal-dir`, unless its disk is missing. A log below the mount point would be hidden when that returns.
+    fn mounted_wal_dir(&self) -> Option<&Path> {
+        let root = self.host.wal_dir.as_deref()?;
+        let node_state = self.state.load_node_state().unwrap_or_default();
+        let mount = Mounts::default().of(&DataDir(root.into()));
+        let Some(why) = mount.and_then(|mount| mount.absence(node_state.wal_volume())) else {
+            return Some(root);
+        };
+        tracing::warn!(target: crate::JOURNAL, "the member's log stays with its data: {why}");
+        None
     }
 
     /// Gives each upgrade snapshot a second name, by a hard link.

@@ -6,6 +6,7 @@ use std::net::{SocketAddr, TcpListener};
 
 use nix::unistd::{AccessFlags, access};
 
+use super::Host;
 use crate::etcd::DataDir;
 use crate::model::{Site, View};
 
@@ -15,8 +16,12 @@ const LOG_SEGMENT: u64 = 64 * MIB;
 pub const LOG_SPACE: u64 = 2 * LOG_SEGMENT;
 
 /// What is wrong with the ports or the disk for a new member, if anything.
-pub fn obstacle(ports: &Ports, data: &DataDir, view: Option<&View>) -> Option<String> {
-    ports.obstacle().or_else(|| writable(data).and_then(|()| has_free(data, space_to_join(view))).err())
+pub fn obstacle(ports: &Ports, host: &Host, view: Option<&View>) -> Option<String> {
+    let unfit = |dir: &DataDir, flag, bytes| writable(dir, flag).and_then(|()| has_free(dir, bytes)).err();
+    ports
+        .obstacle()
+        .or_else(|| unfit(&host.data, "--data-dir", space_to_join(view)))
+        .or_else(|| unfit(&DataDir(host.wal_dir.clone()?), "--wal-dir", LOG_SPACE))
 }
 
 /// The free bytes that a new member needs.
@@ -79,11 +84,10 @@ impl Ports {
     }
 }
 
-fn writable(data: &DataDir) -> Result<(), String> {
+pub(super) fn writable(data: &DataDir, flag: &str) -> Result<(), String> {
     let existing = data.nearest_existing();
-    access(existing, AccessFlags::W_OK).map_err(|error| {
-        format!("cannot write to {}: {}; change --data-dir", existing.display(), error.desc())
-    })
+    access(existing, AccessFlags::W_OK)
+        .map_err(|error| format!("cannot write to {}: {}; change {flag}", existing.display(), error.desc()))
 }
 
 /// Checks that the disk has room for `bytes`, and for the next segment of a running member's log.

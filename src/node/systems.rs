@@ -38,7 +38,13 @@ impl Systems {
         let certificates = Certificates::new(options.secrets_dir.clone(), state.path());
         let (data, tls_dir) = (DataDir(options.data_dir.clone()), certificates.copies.member_dir());
         Self {
-            host: Host { runtime, data, monitor: ProcessMonitor::default(), tls_dir },
+            host: Host {
+                runtime,
+                data,
+                wal_dir: options.wal_dir.clone(),
+                monitor: ProcessMonitor::default(),
+                tls_dir,
+            },
             connections: Connections::with(&certificates),
             session: Session::start(options.node_name.clone(), wake.clone()),
             history: HistoryCopy::load(&state),

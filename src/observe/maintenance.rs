@@ -7,7 +7,7 @@ use super::cluster::Observation;
 use super::peers::ask_peers;
 use super::targets::Targets;
 use crate::backup::OwnBackups;
-use crate::etcd::{self, Dialer};
+use crate::etcd::{self, DataDir, Dialer};
 use crate::model::{
     Alarm, Capability, ClusterId, ClusterView, LocalBackup, LocalBackups, PeerStatus, Probe, View, World,
 };
@@ -64,14 +64,9 @@ impl MaintenanceObserver {
             (self.survey.as_ref()?.found, nix::sys::statvfs::statvfs(&folder).ok()?);
         let [free, disk] =
             [stats.blocks_available(), stats.blocks()].map(|it| it.saturating_mul(stats.fragment_size()));
-        let data = systems.host.data.nearest_existing().metadata();
-        Some(LocalBackups {
-            newest,
-            held,
-            free,
-            disk,
-            shares_disk_with_etcd: data.is_ok_and(|it| it.dev() == dir.dev()),
-        })
+        let mut etcds = systems.host.wal_root().map(DataDir).into_iter().chain([systems.host.data.clone()]);
+        let is_here = |its: DataDir| its.nearest_existing().metadata().is_ok_and(|it| it.dev() == dir.dev());
+        Some(LocalBackups { newest, held, free, disk, shares_disk_with_etcd: etcds.any(is_here) })
     }
 
     /// Returns the last peer statuses, and asks for new ones. Those do not wake the loop.

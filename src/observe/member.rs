@@ -1,18 +1,22 @@
 //! Observing this node's member, or whether one could run here. None of it asks the cluster anything.
 
 use super::reach::Reach;
+use crate::etcd::DataDir;
 use crate::model::{Node, Process, Stall, World};
 use crate::node::preflight::{self, Ports};
 use crate::node::{Host, Systems};
 use crate::{JOURNAL, spec};
 
-pub async fn observe_member(world: &mut World, Host { runtime, data, monitor, .. }: &mut Host) {
+pub async fn observe_member(world: &mut World, host: &mut Host) {
+    let wal_root = host.wal_root();
+    let Host { runtime, data, monitor, .. } = host;
     // The view alone may be from before the restart.
     if world.cluster_view.current().is_some() && monitor.is_steady() {
         runtime.quorum_is_back();
     }
     // The process first: the directory of one that is seen to be down cannot change any more.
     world.local.process = monitor.process(&mut **runtime, data).await;
+    world.local.wal_mount = wal_root.and_then(|root| monitor.wal_mounts.of(&DataDir(root)));
     world.find_data(monitor.data(data), monitor.mounts.of(data));
     let local = &mut world.local;
     local.incarnation = monitor.incarnation();
@@ -57,7 +61,7 @@ pub fn stall(world: &World, systems: &mut Systems, reach: &Reach) -> Option<Stal
     let is_unfit = lacks_certificates
         || monitor.blames_host()
         || reach.is_untried()
-        || preflight::obstacle(&ports, data, view).is_some();
+        || preflight::obstacle(&ports, &systems.host, view).is_some();
     Some(Stall { is_host_fit: !is_unfit })
 }
 
@@ -75,6 +79,6 @@ pub fn observe_obstacles(world: &mut World, Systems { host, certificates, .. }: 
         let in_certificates = if site.tls { certificates.obstacle.clone() } else { None };
         world.local.obstacle = in_certificates
             .or(host.monitor.join_backoff_reason())
-            .or_else(|| preflight::obstacle(&ports, &host.data, world.cluster_view.any()));
+            .or_else(|| preflight::obstacle(&ports, host, world.cluster_view.any()));
     }
 }

@@ -14,7 +14,19 @@ use crate::plan::*;
 static MOUNTED: LazyLock<Option<Arc<Mount>>> = LazyLock::new(|| mount("etcd", None));
 static UNMOUNTED: LazyLock<Option<Arc<Mount>>> = LazyLock::new(|| mount("mnt/disk/etcd", None));
 
+static WAL_MOUNTED: LazyLock<Arc<Mount>> = LazyLock::new(|| wal_mount(""));
+static WAL_UNMOUNTED: LazyLock<Arc<Mount>> = LazyLock::new(|| wal_mount("mnt/wal"));
+
+fn wal_mount(within: &str) -> Arc<Mount> {
+    Arc::new(Mount { volume: Volume { data_dir: "/mnt/wal".into(), within: within.into() }, pending: None })
+}
+
 impl Host {
+    /// Every other host has a `--wal-dir`, and that is the disk that it may miss.
+    fn has_wal_dir(&self) -> bool {
+        self.node.name.ends_with(['1', '3', '5'])
+    }
+
     /// The member of whose disk it has a clone. That counts as no replica, since it must never run.
     pub fn cloned_member(&self) -> Option<MemberId> {
         let is_copy = self.has(LocalFault::Cloned) && self.node_state.former_name(&self.node.name).is_some();
@@ -80,7 +92,10 @@ impl Sim {
 
     /// Changes an observation to what the warden would see under these faults.
     pub fn show_ailments(&self, at: &Host, world: &mut World) {
+        let wal_mount = if at.has(LocalFault::Unmounted) { &WAL_UNMOUNTED } else { &WAL_MOUNTED };
+        world.local.wal_mount = at.has_wal_dir().then(|| Arc::clone(wal_mount));
         let (data, mount) = match at.cloned_member().zip(world.cluster_id()) {
+            _ if at.has(LocalFault::Unmounted) && at.has_wal_dir() => (Data::Remnant, &MOUNTED),
             _ if at.has(LocalFault::Unmounted) => (Data::Empty, &UNMOUNTED),
             Some((member, cluster)) if !at.unreadable => (Data::Holds { cluster, member }, &MOUNTED),
             _ => (world.local.data.clone(), &MOUNTED),

@@ -1,11 +1,12 @@
 //! Disks that are wiped, damaged, cloned, full or missing.
 
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use etcd_client::{AlarmAction, AlarmOptions, AlarmType};
-use etcd_warden::lab::{block_on, until};
+use etcd_warden::lab::{Lab, block_on, until};
 
 use crate::client::connect;
 use crate::fault::{Fault, Turn, lasting, passing};
@@ -16,6 +17,24 @@ use crate::{Rig, rotation};
 const STARTING: &str = "starting this node's member";
 /// In the state directory, while it stands in for the data directory.
 const BLANK: &str = "blank";
+
+/// The `--wal-dir` of the two hosts that have one. It outlasts the loss of their other disk.
+pub fn wal_dir(lab: &Lab, host: Host) -> Option<PathBuf> {
+    [1, 4].contains(&host).then(|| lab.dir().join(format!("wal-{host}")))
+}
+
+/// The disk of the write-ahead log is changed for a blank one while the host is off.
+pub fn wipe_log(turn: &mut Turn) -> Result<Option<Fault>> {
+    let (host, node) = (turn.host, turn.rig.lab.node(turn.host));
+    // One of two is refilled only if its data is gone too.
+    let can_heal = |it: &Effect| matches!(it, Effect::Lost(_)) && turn.is_attended(host);
+    let dir = wal_dir(&turn.rig.lab, host).filter(|dir| dir.exists());
+    let Some((dir, effect)) = dir.zip(turn.wipe_effect().filter(can_heal)) else { return Ok(None) };
+    power_off(&[node])?;
+    fs::remove_dir_all(dir)?;
+    let effects = vec![effect, Effect::Unattended(host), Effect::Dead(host)];
+    lasting(format!("wipe the log of {host}"), effects, move |rig| rig.lab.node(host).start())
+}
 
 pub fn wipe_data(turn: &mut Turn) -> Result<Option<Fault>> {
     let node = turn.rig.lab.node(turn.host);
@@ -67,6 +86,15 @@ pub fn clone_disk(turn: &mut Turn) -> Result<Option<Fault>> {
     // Files come and go under it, so it may complain.
     let disks = [lab.node(host).state_dir(), clone.state_dir()];
     Command::new("cp").args(["-a", "--sparse=always"]).args(disks).output()?;
+    // On a real clone the link would lead to a copy of the log, and here it leads to the original.
+    let link = clone.state_dir().join("data/member/wal-dir");
+    if let Ok(log) = link.read_link() {
+        fs::remove_file(&link)?;
+        Command::new("cp")
+            .args(["-a", "--sparse=always"])
+            .args([log, link.with_file_name("wal")])
+            .output()?;
+    }
     let said_before = clone.log().len();
     clone.start()?;
     lasting(format!("clone the disk of {host} onto {spare}"), vec![Effect::Unattended(spare)], move |rig| {

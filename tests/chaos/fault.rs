@@ -28,6 +28,7 @@ pub const MENU: &[(&str, usize, Inject)] = &[
     ("power off all", 1, |turn| power_off(turn, HOSTS.into())),
     ("wedge member", 1, wedge_member),
     ("wipe data", 5, disks::wipe_data),
+    ("wipe log", 3, disks::wipe_log),
     ("wipe host", 3, disks::wipe_host),
     ("damage database", 3, disks::damage_database),
     ("clone disk", 2, disks::clone_disk),

@@ -79,6 +79,9 @@ fn found_cluster(lab: &Lab) -> Result<()> {
     for host in HOSTS {
         let node = lab.node(host);
         node.set_flags(&["--join", &everyone, "--etcd-dir", &support::etcd_dir().to_string_lossy()]);
+        if let Some(dir) = disks::wal_dir(lab, host) {
+            node.setup().flags.extend(["--wal-dir".into(), dir.display().to_string()]);
+        }
         node.setup().wrapper = network::enter(host).into();
         node.start()?;
     }

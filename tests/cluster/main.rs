@@ -38,3 +38,4 @@ mod spec_file;
 mod stores;
 mod terminal;
 mod tls;
+mod wal_dir;

@@ -7,11 +7,12 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use crate::bed::{Bed, SECRETS, condition};
-use crate::host::{self, HOST_WARDEN, local_status, on_host, shell, until};
+use crate::host::{self, HOST_WARDEN, STATE, local_status, on_host, shell, until};
 
 pub fn story(bed: &mut Bed) -> Result<()> {
     SECRETS.iter().try_for_each(|name| bed.create_secret(name))?;
     bed.install("manifests")?;
+    keep_the_log_apart(bed)?;
     let mut resource = bed.example("pivot-master.yaml")?;
     resource["spec"]["size"] = json!(2);
     resource["spec"]["pod"]["securityContext"] = json!({ "runAsUser": 9000 });
@@ -49,6 +50,7 @@ pub fn story(bed: &mut Bed) -> Result<()> {
 
     bed.start_api_server()?;
     bed.kubectl("get configmap kept")?;
+    shell(&format!("cd {STATE}/data/member; test ! -e wal && ls wal-dir/*.wal"))?;
     ensure!(bed.kubectl("get configmap lost").is_err(), "it is not the snapshot's data");
     await_epoch(3)?;
     let cluster = local_status()?["clusterID"].take();
@@ -57,6 +59,14 @@ pub fn story(bed: &mut Bed) -> Result<()> {
     })?;
     bed.patch_spec(json!({ "size": 1 }))?;
     bed.await_ready(1)
+}
+
+/// Gives master-1 a `--wal-dir`, which is another mount than the data in its member's pod.
+fn keep_the_log_apart(bed: &Bed) -> Result<()> {
+    let (path, flag) = ("/spec/template/spec/containers/0/args/-", format!("--wal-dir={STATE}/wal"));
+    let patch = json!([{ "op": "add", "path": path, "value": flag }]).to_string();
+    bed.kubectl_with(&["patch", "daemonset/etcd-warden", "--type=json", "-p", &patch], "")?;
+    until("a warden with that flag", || Ok(host::processes(&flag)? == [host::pod_warden()?]))
 }
 
 /// master-1 is off while master-2 recovers, and boots with no API server to start its warden.

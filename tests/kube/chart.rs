@@ -49,7 +49,8 @@ fn values_stay_text_and_a_misspelt_one_is_refused() -> Result<()> {
     if support::tool(HELM).is_none() {
         return Ok(());
     }
-    let flags = ["--set-string=manifestDir=/a b: #$(c),clusterName=123,extraArgs[0]=--label=a=b: c"];
+    let flags =
+        ["--set-string=manifestDir=/a b: #$(c),walDir=/w $(l),clusterName=123,extraArgs[0]=--label=a=b: c"];
     let rendered = objects(&helm("template etcd-warden", &flags)?)?;
     let pod = &rendered.iter().find(|it| it["kind"] == "DaemonSet").unwrap_or(&Value::Null)["spec"]["template"]
         ["spec"];
@@ -58,10 +59,13 @@ fn values_stay_text_and_a_misspelt_one_is_refused() -> Result<()> {
         "--kube=kube-system/123",
         "--runtime=static-pod",
         "--manifest-dir=/a b: #$$(c)",
+        "--wal-dir=/w $$(l)",
         "--label=a=b: c",
     ];
     ensure!(pod["containers"][0]["args"] == serde_json::json!(args), "{pod:#}");
     ensure!(pod["volumes"][2]["hostPath"]["path"] == "/a b: #$(c)", "{pod:#}");
+    ensure!(pod["volumes"][4]["hostPath"]["path"] == "/w $(l)", "{pod:#}");
+    ensure!(pod["containers"][0]["volumeMounts"][4]["mountPath"] == "/w $(l)", "{pod:#}");
     // An empty list of names in a Role allows every Secret.
     for (flag, named) in
         [("--set=clustername=a", "clustername"), ("--set-json=secretNames=[]", "secretNames")]

@@ -14,6 +14,8 @@ use crate::support::{WARDEN, alongside, feed};
 
 pub const ETCD_SERVERS: &str = "https://127.0.0.1:2379";
 const KUBEADMS: &str = "/etc/kubernetes/manifests/etcd.yaml";
+/// kubeadm mounts nothing else that etcd could write to.
+const WAL_DIR: &str = "/var/lib/etcd/wal";
 const PKI: &str = "/etc/kubernetes/pki";
 const CONFIG: &str = "apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
@@ -34,7 +36,8 @@ fn kubeadm(arguments: &str, etcd: &str) -> Result<String> {
 }
 
 fn local(bed: &Bed) -> String {
-    format!("etcd: {{local: {{imageTag: {}-0}}}}", bed.etcd_version)
+    let wal_dir = format!("{{name: wal-dir, value: {WAL_DIR}}}");
+    format!("etcd: {{local: {{imageTag: {}-0, extraArgs: [{wal_dir}]}}}}", bed.etcd_version)
 }
 
 /// In the place of the bed's boot member. The kubelet runs alone until there is an API server.
@@ -89,6 +92,7 @@ pub fn story(bed: &mut Bed) -> Result<()> {
     bed.kubectl("create configmap before")?;
     says("adopt --dry-run", 0, "ETCD_WATCH_PROGRESS_NOTIFY_INTERVAL")?;
     says("adopt --dry-run", 0, "gateway: takes 127.0.0.1:2379 over")?;
+    says("adopt --dry-run", 0, &format!("write-ahead log: stays in {WAL_DIR}"))?;
     ensure!(!Path::new(STATE).exists(), "a dry run wrote something");
     let manifest = str::from_utf8(&original)?;
     let elsewhere = manifest.replace("      path: /var/lib/etcd\n", "      path: /var/lib/other\n");
@@ -242,6 +246,6 @@ fn a_setting_that_fails_goes_back(bed: &Bed) -> Result<()> {
 /// With `etcd.external`, or with no configuration as here, kubeadm goes by `etcd.yaml`.
 fn a_reset_that_knows_of_no_local_etcd_leaves_the_data_alone() -> Result<()> {
     feed(kubernetes("kubeadm").args(["reset", "phase", "remove-etcd-member"]), "")?;
-    ensure!(Path::new("/var/lib/etcd/member/wal").exists(), "kubeadm has deleted the data");
+    ensure!(Path::new("/var/lib/etcd/member/snap").exists(), "kubeadm has deleted the data");
     Ok(())
 }

@@ -8,7 +8,12 @@ use crate::site::Site;
 
 pub const DATA: &str = "/var/lib/etcd/default";
 /// The settings of the package's unit.
-const UNIT: &str = "[Service]
+const UNIT: &str = "[Unit]
+Documentation=man:etcd
+After=network.target
+Wants=network-online.target
+
+[Service]
 Environment=DAEMON_ARGS= ETCD_NAME=%H ETCD_DATA_DIR=/var/lib/etcd/default
 EnvironmentFile=-/etc/default/%p
 Type=notify
@@ -59,7 +64,10 @@ pub fn start_debian(site: &Site) -> Result<Writer> {
         let defaults: String = match index {
             0 => all.map(|(flag, value)| format!("ETCD_{}=\"{value}\" \r\n", as_variable(&flag))).collect(),
             1 => {
-                host.write("/etc/systemd/system/etcd.service.d/nice.conf", "[Service]\nNice=1\n")?;
+                host.write(
+                    "/etc/systemd/system/etcd.service.d/before.conf",
+                    "[Service]\nExecStartPre=true\n",
+                )?;
                 let flags: String = all.map(|(flag, value)| format!("--{flag} {value} ")).collect();
                 format!("DAEMON_ARGS=\"{flags}\"\n")
             }

@@ -52,6 +52,9 @@ spec:
             {{- if ne .Values.manifestDir "/etc/kubernetes/manifests" }}
             - {{ printf "--manifest-dir=%s" .Values.manifestDir | replace "$" "$$" | quote }}
             {{- end }}
+            {{- with .Values.walDir }}
+            - {{ printf "--wal-dir=%s" . | replace "$" "$$" | quote }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -83,6 +86,9 @@ spec:
             - {name: data, mountPath: {{ quote .Values.adopted.dataDir }} }
             - {name: certificates, mountPath: {{ quote .Values.adopted.certificatesDir }}, readOnly: true}
             {{- end }}
+            {{- with .Values.walDir }}
+            - {name: wal, mountPath: {{ quote . }} }
+            {{- end }}
       volumes:
         - name: state
           hostPath: {path: /var/lib/etcd-warden, type: DirectoryOrCreate}
@@ -97,4 +103,8 @@ spec:
           hostPath: {path: {{ quote .Values.adopted.dataDir }}, type: Directory}
         - name: certificates
           hostPath: {path: {{ quote .Values.adopted.certificatesDir }}, type: Directory}
+        {{- end }}
+        {{- with .Values.walDir }}
+        - name: wal
+          hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}
         {{- end }}

@@ -85,15 +85,21 @@ impl Migrator {
         }
         let runtime = start::runtime(&Flags { etcd_dir, ..flags.clone() }, state.path()).await?;
         let (copies, data) = (Copies::in_state_dir(state.path()), DataDir(flags.data_dir(state.path())));
-        let host = Host { runtime, data, monitor: ProcessMonitor::default(), tls_dir: copies.member_dir() };
+        let host = Host {
+            runtime,
+            data,
+            wal_dir: flags.wal_dir.clone(),
+            monitor: ProcessMonitor::default(),
+            tls_dir: copies.member_dir(),
+        };
         let pod =
             (flags.runtime() == RuntimeKind::StaticPod).then(|| Manifest::of_member(&flags.manifest_dir()));
         let state_dir = state.path().into();
         Ok(Self { observer, host, copies, state_dir, pod, patience, is_resumed: false, has_cleared: false })
     }
 
-    pub fn config(&self, member: &OwnMember) -> MemberConfig {
-        self.host.config(&member.name, &member.settings, Bootstrap::Sealed)
+    pub fn config(&self, member: &OwnMember) -> Result<MemberConfig> {
+        self.host.member_config(member, Bootstrap::Sealed)
     }
 
     /// Makes sure that the runtime could start the member, and gives it the certificates that it runs on.

@@ -9,7 +9,7 @@ use url::Url;
 use super::options::is_on;
 use super::{Findings, Found, Secrets};
 use crate::agent::start::{Flags, address};
-use crate::etcd::canonical_url;
+use crate::etcd::{WalDir, canonical_url};
 use crate::model::Site;
 use crate::problem::Problem;
 use crate::spec::{self, EnvVar, Pod, Spec, Version, flag_of};
@@ -22,6 +22,7 @@ pub struct Derived {
     /// Whether it has a metrics port already.
     pub has_metrics: bool,
     pub data_dir: PathBuf,
+    pub wal: Option<WalDir>,
     pub secrets: Option<Secrets>,
     pub findings: Findings,
 }
@@ -60,14 +61,13 @@ impl Found {
             let message = "force-new-cluster is set, so its next start would drop the other members";
             bail!(Problem::new(message, "remove it, and restart etcd"));
         }
-        if self.options.take("wal-dir").is_some() {
-            let fix =
-                "stop etcd, move the log to member/wal in the data directory, and start it without wal-dir";
-            bail!(Problem::new("wal-dir is set, and a warden keeps the log with the data", fix));
-        }
         let name = self.options.take("name").unwrap_or("default".into());
         let data_dir = self.options.take("data-dir").unwrap_or(format!("{name}.etcd"));
         let data_dir = self.on_host(&data_dir).context("its data is not on this host")?;
+        let log = self.options.take("wal-dir").map(|dir| self.on_host(&dir)).transpose();
+        let log = log.context("its write-ahead log is not on this host")?;
+        let wal = log.filter(|log| *log != data_dir.join("member/wal")).map(|log| WalDir::at(&log));
+        used.extend(wal.iter().map(WalDir::log));
         let has_metrics = self.options.0.contains_key("ETCD_LISTEN_METRICS_URLS");
         let site = self.site(flags)?;
         let secrets = site.tls.then(|| Secrets::of(self)).transpose()?;
@@ -81,7 +81,7 @@ impl Found {
         let mut spec = self.spec.clone();
         spec.pod.etcd_env = self.tuning(site.tls);
         spec.check()?;
-        Ok(Derived { spec, site, has_metrics, data_dir, secrets, findings: self.findings.clone() })
+        Ok(Derived { spec, site, has_metrics, data_dir, wal, secrets, findings: self.findings.clone() })
     }
 
     fn site(&mut self, flags: &Flags) -> Result<Site> {
@@ -154,7 +154,6 @@ impl Found {
         for (name, value) in std::mem::take(&mut self.options.0) {
             let (setting, variable) = (flag_of(&name), EnvVar { name, value });
             let is_as_the_wardens = match setting.as_str() {
-                "strict-reconfig-check" => is_on(&variable.value),
                 "pre-vote" => is_on(&variable.value) || minor < 4,
                 "initial-election-tick-advance" => is_on(&variable.value) == (minor > 3),
                 // A trusted CA alone makes etcd ask for a certificate, and without TLS none of these counts.
@@ -164,10 +163,14 @@ impl Found {
                 "log-output" | "log-outputs" => variable.value.split(',').all(is_stream),
                 _ => variable.value.is_empty(),
             };
-            if ["initial-cluster", "discovery", "proxy"].iter().any(|start| setting.starts_with(start)) {
+            // etcd's sample file turns the strict check off. It only refuses changes that would cost quorum.
+            let replaced = ["initial-cluster", "discovery", "proxy", "strict-reconfig-check"];
+            if replaced.iter().any(|start| setting.starts_with(start)) {
                 self.findings.replaced.push(setting);
             } else if is_as_the_wardens {
                 continue;
+            } else if variable.is_ignored_by(minor) {
+                self.findings.ignored.push(setting);
             } else if let Some(why) = variable.refusal(minor) {
                 self.findings.lose(setting, why);
             } else if names_a_file(&setting, &variable.value) {

@@ -21,6 +21,7 @@ use self::options::Options;
 pub use self::place::{Place, Standalone};
 pub use self::secrets::{Secrets, supply_secrets};
 pub use self::unit::read as read_unit;
+use super::unit_tuning::UnitTuning;
 use crate::spec::Spec;
 
 /// A standalone etcd's configuration, as read from its manifest or its unit.
@@ -37,13 +38,17 @@ pub struct Found {
     findings: Findings,
 }
 
-/// The settings that are not carried over.
+/// The settings that the spec does not hold.
 #[derive(Clone, Debug, Default)]
 pub struct Findings {
     /// The settings that would be lost, by name, with the reason. Each needs the operator's confirmation.
     pub losses: BTreeMap<String, String>,
     /// The settings that the warden has its own values for, or that only counted at the first start.
     pub replaced: Vec<String>,
+    /// The settings that only other versions of etcd have, and that so have no effect as it is.
+    pub ignored: Vec<String>,
+    /// The settings of a unit that a drop-in keeps.
+    pub unit_tuning: UnitTuning,
 }
 
 impl Findings {

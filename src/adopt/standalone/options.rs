@@ -38,7 +38,9 @@ impl Options {
             match (key.as_str(), &value) {
                 ("client-transport-security" | "peer-transport-security", Value::Object(tls)) => {
                     let side = if key.starts_with("peer") { "peer-" } else { "" };
-                    tls.iter().for_each(|(key, value)| self.set(&format!("{side}{key}"), text_of(value)));
+                    for (key, value) in tls {
+                        self.set(&tls_flag(side, key), text_of(value));
+                    }
                 }
                 // The file counts a duration in nanoseconds, and a flag wants the unit.
                 (_, Value::Number(count)) if is_duration(&key) => self.set(&key, format!("{count}ns")),
@@ -55,6 +57,15 @@ impl Options {
 
     pub fn take(&mut self, flag: &str) -> Option<String> {
         self.0.remove(&variable_of(flag)).filter(|value| !value.is_empty())
+    }
+}
+
+/// The flag for a key of a configuration file's `transport-security`. `side` is `peer-` or empty.
+fn tls_flag(side: &str, key: &str) -> String {
+    match (side, key.starts_with("allowed-")) {
+        ("", true) => format!("client-cert-{key}"),
+        (_, true) => format!("{side}cert-{key}"),
+        (_, false) => format!("{side}{key}"),
     }
 }
 

@@ -46,6 +46,8 @@ pub struct Standalone {
     /// Where a manifest is kept while it is out of the kubelet's directory.
     pub parked: PathBuf,
     pub data_dir: PathBuf,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wal_dir: Option<PathBuf>,
     /// The user and the group that it needs its data to belong to.
     pub owner: (u32, u32),
 }
@@ -124,7 +126,7 @@ impl Standalone {
             let message = format!("{dir} holds no member's data any more, so {place} stays parked");
             bail!(Problem::new(message, "mount its disk again"));
         }
-        systemd::give(&self.data_dir, self.owner)?;
+        self.wal_dir.iter().chain([&self.data_dir]).try_for_each(|dir| systemd::give(dir, self.owner))?;
         match &self.place {
             Place::Pod { .. } if !self.is_parked()? => Ok(()),
             Place::Pod { manifest, .. } => {

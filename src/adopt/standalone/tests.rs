@@ -51,11 +51,27 @@ fn kubeadms_manifest_is_carried_over_whole() -> Result<()> {
 }
 
 #[test]
+fn an_early_kubeadms_manifest_is_carried_over_whole() -> Result<()> {
+    let derived = derive_manifest(include_str!("../../../tests/fixtures/adopt/kubeadm-1.16.yaml"))?;
+    assert_eq!(losses(&derived), [""; 0]);
+    assert_eq!(derived.spec.version, "3.3.15".parse().ok());
+    assert_eq!(derived.spec.etcd_env(), map(&[("ETCD_SNAPSHOT_COUNT", "10000")]));
+    Ok(())
+}
+
+#[test]
 fn paths_are_the_hosts() -> Result<()> {
     let moved = KUBEADM.replace("      path: /var/lib/etcd\n", "      path: /mnt/fast disk\n");
     let derived =
         derive_manifest(&moved.replace("--data-dir=/var/lib/etcd", "--data-dir=/var/lib/etcd/$$main/"))?;
     assert_eq!(derived.data_dir, Path::new("/mnt/fast disk/$main"));
+    let mount = "    volumeMounts:\n    - {mountPath: /wal, name: wal}\n";
+    let volume = "  volumes:\n  - {name: wal, hostPath: {path: /mnt/nvme}}\n";
+    let apart = KUBEADM.replace("    volumeMounts:\n", mount).replace("  volumes:\n", volume);
+    let derived = derive_manifest(&apart.replace(LAST_FLAG, "    - --wal-dir=/wal/etcd/\n"))?;
+    assert_eq!(losses(&derived), [""; 0]);
+    assert_eq!(derived.wal.map(|wal| wal.log()), Some("/mnt/nvme/etcd".into()));
+    assert_eq!(with_flags("--wal-dir=/var/lib/etcd/member/wal")?.wal, None);
     Ok(())
 }
 
@@ -67,7 +83,7 @@ fn what_cannot_be_carried_over_is_named() -> Result<()> {
         ("--listen-client-urls=https://192.0.2.1:2379,unix://etcd.sock", "listen-client-urls"),
         ("--listen-metrics-urls=http://192.0.2.1:2381", "listen-metrics-urls"),
         ("--advertise-client-urls=https://192.0.2.1:2379,https://etcd.example:2379", "advertise-client-urls"),
-        ("--strict-reconfig-check=false", "strict-reconfig-check"),
+        ("--pre-vote=false", "pre-vote"),
         ("--client-crl-file=revoked.pem", "client-crl-file"),
         ("--peer-client-cert-file=/etc/kubernetes/pki/etcd/other.crt", "peer-client-cert-file"),
         ("--log-outputs=stderr,etcd.log", "log-outputs"),
@@ -85,7 +101,7 @@ fn what_cannot_be_carried_over_is_named() -> Result<()> {
 fn what_no_consent_makes_safe_is_refused() {
     for (flag, cause) in [
         ("--force-new-cluster", "force-new-cluster is set"),
-        ("--wal-dir=/var/lib/etcd/log", "wal-dir is set"),
+        ("--wal-dir=/log", "its write-ahead log is not on this host"),
         ("--data-dir=/data", "no hostPath volume"),
         ("--trusted-ca-file=", "trusted-ca-file is not set"),
         ("--advertise-client-urls=http://192.0.2.1:2379", "for its peers only"),
@@ -117,7 +133,7 @@ fn flags_are_read_in_each_of_gos_spellings() -> Result<()> {
 fn a_configuration_file_replaces_flags_and_variables() -> Result<()> {
     let file = tempfile::NamedTempFile::new()?;
     let text = "\u{feff}wal-dir:\r\nelection-timeout: 2000\r\ngrpc-keepalive-timeout: 20000000000\r\n\
-        log-outputs: [stderr, stdout]\r\npeer-transport-security:\r\n  cert-file: /a.crt\r\n  key-file:\r\n";
+        log-outputs: [stderr, stdout]\r\npeer-transport-security:\r\n  cert-file: /a.crt\r\n  key-file:\r\n  allowed-cn: [etcd]\r\n";
     std::fs::write(&file, text)?;
     let mut options = Options(map(&[("ETCD_NAME", "ignored"), ("GOGC", "50")]));
     options.replace_with_file(file.path())?;
@@ -125,6 +141,7 @@ fn a_configuration_file_replaces_flags_and_variables() -> Result<()> {
         ("ETCD_ELECTION_TIMEOUT", "2000"),
         ("ETCD_GRPC_KEEPALIVE_TIMEOUT", "20000000000ns"),
         ("ETCD_LOG_OUTPUTS", "stderr,stdout"),
+        ("ETCD_PEER_CERT_ALLOWED_CN", "etcd"),
         ("ETCD_PEER_CERT_FILE", "/a.crt"),
         ("GOGC", "50"),
     ];
@@ -135,9 +152,10 @@ fn a_configuration_file_replaces_flags_and_variables() -> Result<()> {
 #[test]
 fn a_units_own_settings_are_named() {
     let text = "\u{feff}[Service]\r\nType=notify\r\nExecStart=/usr/bin/etcd \\\r\n# why\r\n  --name=a\r\n Nice = -5\r\n\
-        ExecStartPre=/bin/true\r\nLimitNOFILE=infinity\r\n[Install]\r\nAlias=etcd2.service\r\n[Service]\r\nExecStartPre=\r\n";
+        ExecStartPre=/bin/true\r\nExecStop=sync\r\nLimitNOFILE=infinity\r\n[Install]\r\nAlias=etcd2.service\r\n[Service]\r\nExecStartPre=\r\n";
     let findings = unit::sort_settings(text);
-    assert_eq!(findings.losses.keys().collect::<Vec<_>>(), ["LimitNOFILE", "Nice"]);
+    assert_eq!(findings.losses.keys().collect::<Vec<_>>(), ["ExecStop"]);
+    assert_eq!(findings.unit_tuning.lines(), ["LimitNOFILE=infinity", "Nice=-5"]);
     assert_eq!(findings.replaced, ["Type"]);
 }
 
@@ -178,7 +196,8 @@ async fn a_parked_manifest_is_not_put_back_on_a_directory_with_no_data() -> Resu
     let folder = tempfile::tempdir()?;
     let (manifest, parked) = (folder.path().join("etcd.yaml"), folder.path().join("parked.yaml"));
     let place = Place::Pod { manifest: manifest.clone(), name: None };
-    let standalone = Standalone { place, parked, data_dir: folder.path().join("data"), owner: (0, 0) };
+    let standalone =
+        Standalone { place, parked, data_dir: folder.path().join("data"), wal_dir: None, owner: (0, 0) };
     standalone.keep_manifest(KUBEADM.as_bytes())?;
     assert!(standalone.start().await.unwrap_err().to_string().contains("holds no member's data"));
     assert!(standalone.is_parked()? && !manifest.exists());

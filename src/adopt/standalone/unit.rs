@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::options::Options;
 use super::{Findings, Found, Place, is_among};
+use crate::adopt::unit_tuning;
 use crate::problem::Problem;
 use crate::runtime::ask_version;
 use crate::runtime::systemd::{self, Service};
@@ -45,13 +46,18 @@ async fn from_unit(unit: &str) -> Result<Found> {
         let (name, value) = pair.split_once('=').filter(|(name, _)| is_read_by_etcd(name))?;
         Some((name.to_owned(), value.to_owned()))
     });
-    let options = Options::new(words("cmdline")?.get(1..).unwrap_or_default(), env)?;
+    let mut options = Options::new(words("cmdline")?.get(1..).unwrap_or_default(), env)?;
+    let text = service.text().await?;
+    // Fedora's unit spells Go's default out. In the spec, this host's count would bind all the others.
+    if text.lines().any(|line| line.starts_with("ExecStart=") && line.contains("GOMAXPROCS=$(nproc)")) {
+        options.0.remove("GOMAXPROCS");
+    }
 
     // A package manager brings new patches, and each host gets them in its own time.
     let version = ask_version(&process.join("exe")).await.map_err(|why| anyhow::anyhow!("its etcd {why}"))?;
     let mut spec = Spec { version: Some(VersionReq::any_patch_of(version)), ..Spec::of_size(1) };
     spec.pod.resources = service.resources().await?;
-    let mut findings = sort_settings(&service.text().await?);
+    let mut findings = sort_settings(&text);
     for relation in ["RequiredBy", "BoundBy", "ConsistsOf"] {
         for other in service.related(relation).await? {
             let why = format!("it is tied to {name}, and would stop with it; let it use Wants= instead");
@@ -90,7 +96,7 @@ fn is_read_by_etcd(name: &str) -> bool {
         || name == "TZ"
 }
 
-/// Sorts the `[Unit]` and `[Service]` settings of a unit and its drop-ins into replaced and lost ones.
+/// Sorts the `[Unit]` and `[Service]` settings of a unit and its drop-ins into kept, replaced and lost ones.
 pub(super) fn sort_settings(text: &str) -> Findings {
     let (mut findings, mut section) = (Findings::default(), "");
     let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}').trim());
@@ -100,15 +106,18 @@ pub(super) fn sort_settings(text: &str) -> Findings {
         section = if line.starts_with('[') { line } else { section };
         let ("[Unit]" | "[Service]", Some((key, value))) = (section, line.split_once('=')) else { continue };
         let (key, value) = (key.trim(), value.trim());
-        let is_more_files = key == "LimitNOFILE" && !value.parse().is_ok_and(|most: u64| most <= OPEN_FILES);
-        let is_condition = key == "ExecCondition" && !value.contains("member/wal");
+        findings.unit_tuning.0.remove(key);
+        let is_fewer_files = key == "LimitNOFILE" && value.parse().is_ok_and(|most: u64| most <= OPEN_FILES);
+        let is_condition = key == "ExecCondition" && !value.contains("/member/");
         // The member's unit has some of these settings too, but with values of its own.
         let is_other_dependency =
             ["After", "Wants"].contains(&key) && !value.split_whitespace().all(|it| is_among(AWAITED, it));
         let is_replaced = is_among(REPLACED, key) || systemd::member_unit_sets(key);
         if is_among(READ, key) || value.is_empty() || line == systemd::ROOT_SLICE {
             findings.losses.remove(key);
-        } else if is_replaced && !is_more_files && !is_condition && !is_other_dependency {
+        } else if is_among(unit_tuning::SETTINGS, key) && !is_fewer_files {
+            findings.unit_tuning.0.insert(key.into(), value.into());
+        } else if is_replaced && !is_condition && !is_other_dependency {
             findings.replaced.push(key.into());
         } else {
             findings.lose(key, "a spec has no such field; a drop-in for etcd-member@.service can set it");

@@ -9,10 +9,11 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::adopt::observer::CommandObserver;
 use crate::adopt::standalone::{Derived, Place, Standalone};
 use crate::agent::start::{Flags, address, options};
-use crate::etcd::{self, Contents, DataDir};
+use crate::etcd::{self, Contents, DataDir, WalDir};
 use crate::model::{ClusterId, MemberId, NodeState};
 use crate::pki::TlsSet;
 use crate::problem::Problem;
+use crate::runtime::static_pod::has_locked_segment;
 use crate::spec::SecretNames;
 
 /// Checks that the data directory is in use, and by the very member that answers at this address.
@@ -27,8 +28,10 @@ pub async fn examine(
     let (site, host, dir) = (&derived.site, &derived.site.host, derived.data_dir.display());
     ensure!(address::is_on_this_host(site.ip), "{place} advertises {host}, which is no address of this host");
     let secrets_dir = options(flags, &node_state, state_dir)?.secrets_dir;
-    let contents =
-        DataDir(derived.data_dir.clone()).contents().with_context(|| format!("cannot read {dir}"))?;
+    let log = derived.wal.as_ref().map_or_else(|| derived.data_dir.join("member/wal"), WalDir::log);
+    let contents = DataDir(derived.data_dir.clone())
+        .contents_with_log(&log)
+        .with_context(|| format!("cannot read {dir}"))?;
     let Contents::Member { cluster, member } = contents else {
         bail!("{dir}, the data directory that {place} names, holds no member's data");
     };
@@ -43,9 +46,14 @@ pub async fn examine(
         place: place.clone(),
         parked: state_dir.join("parked").join(name.unwrap_or_default()),
         data_dir: derived.data_dir.clone(),
+        wal_dir: derived.wal.as_ref().map(|wal| wal.root.clone()),
         owner: (data.uid(), data.gid()),
     };
     ensure!(standalone.is_running()?, "no etcd is running on {dir}, the data directory that {place} names");
+    // A file may have been edited since etcd read it, and name a copy of the log that has fallen behind.
+    let is_in_use =
+        has_locked_segment(&log).with_context(|| format!("cannot look into {}", log.display()))?;
+    ensure!(is_in_use, "no etcd is writing to {}, where {place} has its log", log.display());
 
     let given = TlsSet::load(&secrets_dir, names).ok().map(|set| set.operator);
     let tls = derived.secrets.as_ref().map(|secrets| secrets.load(given, host)).transpose()?;

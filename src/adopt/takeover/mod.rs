@@ -1,5 +1,6 @@
 //! The `adopt` command: takes over the etcd that a manifest or a unit runs.
 
+mod distributions;
 mod examine;
 mod node_flags;
 mod summary;
@@ -22,6 +23,7 @@ use super::turn::take_turn;
 use super::unit_order::Followers;
 use crate::agent::start::{ADOPTED, Flags, LAST_RUN, RuntimeKind, is_migrating};
 use crate::block_on::block_on;
+use crate::etcd::DataDir;
 use crate::model::{Desired, NodeState};
 use crate::paint::warn;
 use crate::plan::adopt::{self, Side};
@@ -82,8 +84,10 @@ async fn find(args: &Args, flags: &Flags, state_dir: &Path) -> Result<Place> {
         && manifest.try_exists().with_context(|| format!("cannot read {}", manifest.display()))?
         && !placeholder::is_at(&manifest)
     {
+        distributions::of_manifest(&manifest).map_or(Ok(()), Err)?;
         return Ok(Place::Pod { manifest, name: None });
     }
+    args.unit.as_deref().and_then(distributions::of_unit).map_or(Ok(()), Err)?;
     let units = match (&args.unit, &args.manifest) {
         (Some(unit), _) => vec![unit.clone()],
         (None, Some(_)) => bail!(BadInput(format!("{} does not exist", manifest.display()))),
@@ -98,6 +102,7 @@ async fn find(args: &Args, flags: &Flags, state_dir: &Path) -> Result<Place> {
             return Ok(Place::Unit { name: name.clone(), text: None });
         }
     }
+    distributions::of_host(Path::new("/")).filter(|_| args.unit.is_none()).map_or(Ok(()), Err)?;
     let units = units.join(" or ");
     if !geteuid().is_root() {
         bail!(Problem::new(format!("this user's systemd runs no {units}"), "run this as root"));
@@ -180,12 +185,15 @@ async fn take_over(
     let is_unchanged =
         state.load_node_state()?.member.is_none_or(|own| Some(own.id) == former) && !is_migrating(state_dir);
     ensure!(is_unchanged, "this node has changed; try again");
+    let data = DataDir(derived.data_dir.clone());
+    data.link_wal(derived.wal.as_ref())
+        .with_context(|| format!("cannot write {}", data.wal_link().display()))?;
     let mut migrator = Migrator::open(state, &flags, &migration, tls.as_ref(), args.patience.timeout).await?;
     migrator.prepare(&migration.member, tls.as_ref()).await?;
     if let Place::Pod { manifest, .. } = &standalone.place {
         match gateway {
             Some(address) => {
-                gateway::start(address, manifest, &migration, &migrator.config(&migration.member), state_dir)
+                gateway::start(address, manifest, &migration, &migrator.config(&migration.member)?, state_dir)
                     .await?
             }
             None => GatewayPod::in_dir(&flags.manifest_dir()).remove(state_dir)?,
@@ -194,7 +202,10 @@ async fn take_over(
             tokio::time::sleep(AFTER_TRIAL).await;
         }
     }
-    followers.map(|followers| followers.keep(state.path())).transpose()?;
+    if let Some(followers) = followers {
+        followers.keep(state.path())?;
+        derived.findings.unit_tuning.keep(state.path())?;
+    }
     catch_signals()?;
     let report = report(&migration, &standalone, state_dir)?;
     finish(state, &mut migrator, Record { migration, standalone, flags, report }).await?

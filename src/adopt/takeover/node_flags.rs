@@ -23,6 +23,7 @@ pub fn derive(
     let fixed = Flags {
         address: Some(site.host.clone()),
         data_dir: Some(derived.data_dir.clone()),
+        wal_dir: derived.wal.as_ref().map(|wal| wal.root.clone()),
         runtime: Some(if manifest.is_some() { RuntimeKind::StaticPod } else { RuntimeKind::Systemd }),
         client_port: Some(site.client_port),
         peer_port: Some(site.peer_port),

@@ -39,6 +39,7 @@ pub fn summary(
 ) -> String {
     let Derived { site, data_dir, findings, .. } = derived;
     let mut lines = vec![format!("kept: {}, {}, {}", site.client_url(), site.peer_url(), data_dir.display())];
+    lines.extend(derived.wal.iter().map(|wal| format!("write-ahead log: stays in {}", wal.log().display())));
     if site.tls {
         lines.extend(flags.secrets_dir.iter().map(|dir| format!("secrets: in {}", dir.display())));
     }
@@ -56,6 +57,12 @@ pub fn summary(
     }
     let replaced = findings.replaced.iter().map(String::as_str).collect::<std::collections::BTreeSet<_>>();
     lines.push(format!("replaced by the warden's own: {}", Vec::from_iter(replaced).join(", ")));
+    for (what, list) in [
+        ("kept by a drop-in", &findings.unit_tuning.lines()),
+        ("ignored by this version of etcd", &findings.ignored),
+    ] {
+        lines.extend((!list.is_empty()).then(|| format!("{what}: {}", list.join(", "))));
+    }
     lines.extend(findings.losses.iter().map(|(setting, why)| format!("not carried over: {setting}: {why}")));
     lines.iter().map(|line| format!("# {}\n", one_line(line))).collect()
 }

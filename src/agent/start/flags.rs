@@ -41,6 +41,10 @@ pub struct Flags {
     /// The member's data [default: data, in --state-dir]
     #[arg(long, value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
+    /// Holds the member's write-ahead log, on a disk of its own [default: with the data]
+    #[arg(long, value_name = "DIR")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wal_dir: Option<PathBuf>,
     /// What runs the member [default: process]
     #[arg(long)]
     pub runtime: Option<RuntimeKind>,
@@ -127,7 +131,7 @@ impl Flags {
     pub fn with_absolute_paths(mut self) -> Result<Self> {
         let folders = [&mut self.secrets_dir, &mut self.etcd_dir, &mut self.data_dir, &mut self.manifest_dir];
         let files = [&mut self.debug_logfile_path, &mut self.kubeconfig];
-        for path in folders.into_iter().chain(files).flatten() {
+        for path in folders.into_iter().chain([&mut self.wal_dir]).chain(files).flatten() {
             *path = std::path::absolute(&path)?;
         }
         Ok(self)

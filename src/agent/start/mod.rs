@@ -112,6 +112,7 @@ pub async fn runtime(flags: &Flags, state_dir: &Path) -> Result<Box<dyn Runtime>
             let options = static_pod::Options {
                 manifest_dir: flags.manifest_dir(),
                 data_dir: flags.data_dir(state_dir),
+                wal_dir: flags.wal_dir.clone(),
                 namespace: flags.kube.as_ref().map_or("kube-system", |target| &target.namespace).into(),
                 repository: flags.etcd_repository.clone(),
             };
@@ -142,5 +143,23 @@ pub fn options(flags: &Flags, node_state: &NodeState, state_dir: &Path) -> Resul
     let data_dir = flags.data_dir(state_dir);
     let is_text = data_dir.to_str().is_some() && state_dir.to_str().is_some();
     ensure!(is_text, BadInput("the state and data directories must have UTF-8 names".into()));
-    Ok(Options { node_name: flags.node_name()?, site, secrets_dir, data_dir })
+    let wal_dir = flags.wal_dir.clone();
+    wal_dir.iter().try_for_each(|wal_dir| check_wal_dir(wal_dir, &data_dir, state_dir))?;
+    Ok(Options { node_name: flags.node_name()?, site, secrets_dir, data_dir, wal_dir })
+}
+
+fn check_wal_dir(wal_dir: &Path, data_dir: &Path, state_dir: &Path) -> Result<()> {
+    let is_moved = |folder: &&str| wal_dir.starts_with(data_dir.join(folder));
+    let why = match ["member", "retired", "rebuild", "founding", "incoming"].into_iter().find(is_moved) {
+        _ if wal_dir.to_str().is_none() => "has no UTF-8 name".into(),
+        _ if state_dir.starts_with(wal_dir) => {
+            "holds the state directory, which the member must not own".into()
+        }
+        Some(folder) => format!("is in {}, which a warden moves or deletes", data_dir.join(folder).display()),
+        None => return Ok(()),
+    };
+    bail!(BadInput::new(
+        format!("--wal-dir {} {why}", wal_dir.display()),
+        "give the log a directory of its own"
+    ))
 }

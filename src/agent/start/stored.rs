@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 
 use super::flags::Flags;
 use crate::etcd::{Contents, DataDir};
+use crate::fs::is_same_place;
 use crate::model::{NodeState, TooNew};
 use crate::problem::BadInput;
 use crate::store::{self, NODE_STATE, StateDir};
@@ -82,14 +83,34 @@ fn refuse_to_strand_member(last: &Flags, now: &Flags, state_dir: &Path) -> Resul
     let message = format!("this node's member runs under --runtime {old}, not {new}");
     ensure!(old == new, BadInput::new(message, format!("pass --runtime {old}, or `member remove` it first")));
     let (old, new) = (last.data_dir(state_dir), now.data_dir(state_dir));
-    let is_same =
-        old == new || old.canonicalize().is_ok_and(|old| new.canonicalize().is_ok_and(|new| old == new));
+    let is_same = is_same_place(&old, &new);
     let is_vacated = DataDir(old.clone()).contents().is_ok_and(|contents| contents == Contents::Nothing);
     let (old, new) = (old.display(), new.display());
     let message = format!("this node's member has its data in {old}, not in {new}");
     let fix = format!("pass --data-dir {old}, or stop the member and move the data");
     ensure!(is_same || is_vacated, BadInput::new(message, fix));
-    Ok(())
+    refuse_to_strand_wal(&DataDir(now.data_dir(state_dir)), now.wal_dir.as_deref())
+}
+
+fn refuse_to_strand_wal(data: &DataDir, given: Option<&Path>) -> Result<()> {
+    let linked = data.linked_wal().ok().flatten();
+    let Some(old) = linked.filter(|wal| given.is_none_or(|root| !wal.is_in(root))) else { return Ok(()) };
+    let message = format!("this node's member has its log in {}", old.root.display());
+    let fix = format!("pass --wal-dir {}, or `member remove` it first", old.root.display());
+    ensure!(!old.has_segments().unwrap_or(true), BadInput::new(message, fix));
+    let Some(moved) = given.map(|root| old.under(root)).filter(|it| it.has_segments().unwrap_or(false))
+    else {
+        return Ok(());
+    };
+    let (link, log) = (data.wal_link(), moved.log());
+    bail!(BadInput::new(
+        format!(
+            "this node's member has its log in {}, and its data still names {}",
+            log.display(),
+            old.log().display()
+        ),
+        format!("point the link {} at the new place", link.display())
+    ))
 }
 
 pub fn is_migrating(state_dir: &Path) -> bool {

@@ -26,7 +26,8 @@ fn config(moment: &str, root: &str, state_dir: &str) -> MemberConfig {
     let state_dir = Path::new(&format!("{root}{state_dir}")).to_owned();
     let runtime = Box::new(ProcessRuntime::new(&state_dir, Binaries::new(None)));
     let tls_dir = Copies::in_state_dir(&state_dir).member_dir();
-    let host = Host { runtime, data: DataDir(data_dir.into()), monitor: Default::default(), tls_dir };
+    let host =
+        Host { runtime, data: DataDir(data_dir.into()), wal_dir: None, monitor: Default::default(), tls_dir };
     host.config(&own.name, &own.settings, Bootstrap::Sealed)
 }
 

@@ -72,6 +72,7 @@ impl Lab {
             version: *version,
             spec: self.cluster.spec.clone(),
             data_dir: node.state_dir().join("bare"),
+            wal: None,
             tls_dir: Some(self.plain_tls_dir()?.context("the lab has no TLS")?),
             peer_url: self.peer_url(node),
             client_url: self.client_url(node),

@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::remark::{GIVE_A_SPEC, Remark, milliseconds, ok, or_else};
 use crate::api::status::{expiry_warning, refused_setting};
 use crate::doctor::Grade::{Failed, Unknown, Warning};
-use crate::doctor::examine::Facts;
+use crate::doctor::examine::{Disk, Facts};
 use crate::model::{Cluster, Wait};
-use crate::node::preflight::space_to_join;
+use crate::node::preflight::{LOG_SPACE, space_to_join};
 use crate::plan::format;
 use crate::problem::Problem;
 use crate::spec::Bytes;
@@ -70,13 +70,18 @@ pub fn certificates(Facts { world, secrets, .. }: &Facts) -> Vec<Remark> {
     })
 }
 
-pub fn fsync(Facts { disk, .. }: &Facts) -> Remark {
+pub fn fsync(Facts { disk, wal_disk, has_wal_with_data, .. }: &Facts) -> Remark {
+    if wal_disk.is_some() && *has_wal_with_data {
+        let fix = "`etcd-warden member replace` it, and its successor's is in --wal-dir";
+        return Warning.with("this node's member has its log with its data, and not in --wal-dir", fix);
+    }
+    let (disk, flag) = wal_disk.as_ref().map_or((disk, "--data-dir"), |disk| (disk, "--wal-dir"));
     let path = disk.path.display();
-    let fix = "put --data-dir on a local SSD that nothing else keeps busy";
+    let fix = format!("put {flag} on a local SSD that nothing else keeps busy");
     let syncs = match &disk.syncs {
         Ok(syncs) => syncs,
         Err(error) => {
-            let fix = "run this as the warden's user; if this is that user, change --data-dir";
+            let fix = format!("run this as the warden's user; if this is that user, change {flag}");
             return Failed.with(format!("cannot write to {path}: {error}"), fix);
         }
     };
@@ -102,6 +107,13 @@ pub fn disk(facts: &Facts) -> Remark {
             return Unknown.with(format!("cannot measure {path}: {error}"), "check --data-dir");
         }
     };
+    if let Some(Disk { path, free: Ok(free), .. }) = &facts.wal_disk
+        && *free < LOG_SPACE
+    {
+        let has =
+            format!("{} free in {}, and the log needs {}", Bytes(*free), path.display(), Bytes(LOG_SPACE));
+        return Failed.with(has, "make room on that disk, or put --wal-dir on a larger one");
+    }
     let own = world.node_state.member.as_ref();
     // A member that is there needs room only for its log.
     let needed = space_to_join(world.cluster_view.any().filter(|_| own.is_none()));

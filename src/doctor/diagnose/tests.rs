@@ -74,6 +74,8 @@ fn healthy() -> Facts {
             is_open: true,
             skew: skew(1),
         }],
+        wal_disk: None,
+        has_wal_with_data: false,
         disk: Disk {
             path: "/d".into(),
             free: Ok(5 << 30),

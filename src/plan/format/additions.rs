@@ -9,6 +9,8 @@ use crate::model::Format;
 /// A test holds this list against the stored types. `docs/stored-state.md` says how to choose the format.
 pub const ADDITIONS: &[(&str, &str, Format)] = &[
     ("Spec", "localBackups", Format(2)),
+    ("Flags", "walDir", Format(2)),
+    ("Standalone", "walDir", Format(2)),
     ("Backup", "retention", Format(2)),
     ("Backup", "continuous", Format(2)),
     ("Backup", "compression", Format(2)),

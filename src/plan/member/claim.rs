@@ -23,7 +23,9 @@ pub fn claim(world: &World) -> RequestDecision {
             return Ok(Some(launch::take_up(world, listed, listed.label(), Lifecycle::Established)?));
         }
         (Ok(()), _) if world.local.is_unmounted => {
-            Provenance { volume: world.local.mount.as_ref().map(|mount| mount.volume.clone()), ..known }
+            let [volume, wal_volume] = [&world.local.mount, &world.local.wal_mount]
+                .map(|mount| Some(mount.as_ref()?.volume.clone()));
+            Provenance { volume, wal_volume, ..known }
         }
         (Ok(()), _) => return Ok(None),
     };

@@ -4,6 +4,8 @@
 //! Sealing points the link at the same directory by way of the write-ahead log. The running process notices
 //! nothing; one that finds the log gone finds no data directory, and cannot make one on a read-only mount.
 //! One that finds the log's folder empty deletes it to put a new one in its place, which breaks the link too.
+//!
+//! With a log that is apart from the data, the link leads to the folder that has both mounts, by way of both.
 
 use std::fs::{self, Permissions};
 use std::io;
@@ -12,8 +14,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::template::DATA_MOUNT;
-use crate::fs::{replace_link, unless_absent};
+use super::manifest::Launch;
+use super::template::{DATA_MOUNT, MOUNTS};
+use crate::fs::{folder_of, replace_link, unless_absent};
 
 /// A directory with a link for each launch, named by the pod's UID.
 pub struct DataLinks(PathBuf);
@@ -33,13 +36,15 @@ impl DataLinks {
     }
 
     /// Points the link straight at the data directory, so that etcd can start on an empty one.
-    pub fn open(&self, uid: &str) -> Result<()> {
-        self.point(uid, Path::new(DATA_MOUNT))
+    pub fn open(&self, launch: &Launch) -> Result<()> {
+        self.point(&launch.uid, Path::new(if launch.wal.is_some() { MOUNTS } else { DATA_MOUNT }))
     }
 
     /// Points the link by way of the WAL directory, so that it resolves only while that exists.
-    pub fn seal(&self, uid: &str) -> Result<()> {
-        self.point(uid, &through_wal_dir(Path::new(DATA_MOUNT)))
+    pub fn seal(&self, launch: &Launch) -> Result<()> {
+        let data = Path::new(DATA_MOUNT);
+        let target = launch.wal.as_ref().map_or_else(|| through_wal_dir(data), |log| through_both(data, log));
+        self.point(&launch.uid, &target)
     }
 
     fn point(&self, uid: &str, target: &Path) -> Result<()> {
@@ -65,6 +70,13 @@ fn through_wal_dir(data_dir: &Path) -> PathBuf {
     data_dir.join("member/wal/../..")
 }
 
+/// The folder above `data_dir`, by way of the database's folder and of `log`, which is in that folder too.
+fn through_both(data_dir: &Path, log: &Path) -> PathBuf {
+    let down = log.strip_prefix(folder_of(data_dir)).unwrap_or(log);
+    let up: PathBuf = down.iter().map(|_| "..").collect();
+    data_dir.join("member/snap/../../..").join(down).join(up)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -80,5 +92,20 @@ mod tests {
         assert_eq!(data_link.canonicalize().unwrap(), data);
         fs::remove_dir(data.join("member/wal")).unwrap();
         assert!(fs::create_dir_all(data_link.join("member/wal")).is_err());
+    }
+
+    #[test]
+    fn with_the_log_apart_it_leads_there_only_while_there_are_both_halves() {
+        let dir = tempfile::tempdir().unwrap();
+        let (data_links, mounts) =
+            (DataLinks::durable(dir.path()), dir.path().canonicalize().unwrap().join("lib"));
+        let halves = [mounts.join("etcd/member/snap"), mounts.join("etcd-wal/log-1")];
+        data_links.point("uid", &through_both(&mounts.join("etcd"), &halves[1])).unwrap();
+        for lost in &halves {
+            halves.iter().for_each(|half| fs::create_dir_all(half).unwrap());
+            assert_eq!(data_links.dir().join("uid").canonicalize().unwrap(), mounts);
+            fs::remove_dir(lost).unwrap();
+            assert!(fs::create_dir_all(data_links.dir().join("uid/etcd-wal/log-1")).is_err());
+        }
     }
 }

@@ -71,13 +71,15 @@ impl StaticPodRuntime {
         after: Option<SocketAddr>,
     ) -> Result<Value> {
         let tls_copies = config.tls_dir.as_deref().and_then(Path::parent);
-        for path in tls_copies.into_iter().chain([&*config.data_dir]) {
+        for path in
+            tls_copies.into_iter().chain([&*config.data_dir]).chain(config.wal.iter().map(|wal| &*wal.root))
+        {
             self.hand_over(path, launch.owner)?;
         }
         let data_links = if launch.once { &self.one_off_links } else { &self.data_links };
         match config.bootstrap {
-            Bootstrap::Join(_) | Bootstrap::Found { .. } => data_links.open(&launch.uid)?,
-            Bootstrap::Sealed | Bootstrap::ForceAlone => data_links.seal(&launch.uid)?,
+            Bootstrap::Join(_) | Bootstrap::Found { .. } => data_links.open(launch)?,
+            Bootstrap::Sealed | Bootstrap::ForceAlone => data_links.seal(launch)?,
         }
         let (mut config, gateway) = (config.clone(), self.gateway.address());
         config.listen_clients.retain(|address| Some(*address) != gateway);
@@ -98,6 +100,7 @@ impl StaticPodRuntime {
 
     /// Root can use data of any owner, so that keeps the one that an operator has given it.
     pub(super) fn hand_over(&self, path: &Path, owner: Owner) -> Result<()> {
-        if owner.is_root() && path == self.data_dir { Ok(()) } else { owner.take(path) }
+        let is_data = path == self.data_dir || Some(path) == self.wal_dir.as_deref();
+        if owner.is_root() && is_data { Ok(()) } else { owner.take(path) }
     }
 }

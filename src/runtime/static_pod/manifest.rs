@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::template::WAL_MOUNT;
 use crate::etcd::MemberConfig;
 use crate::fs::{chown_tree, if_present, publish, remove_durably, stage, write_atomically};
 use crate::spec::Spec;
@@ -27,6 +28,9 @@ pub struct Launch {
     pub pod_name: String,
     pub once: bool,
     pub data_dir: PathBuf,
+    /// The folder of a log that is apart from the data, as the container sees it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wal: Option<PathBuf>,
     pub peer_listener: SocketAddr,
     pub owner: Owner,
 }
@@ -105,6 +109,7 @@ impl Launch {
             pod_name: new_pod_name(&config.name),
             once,
             data_dir: config.data_dir.clone(),
+            wal: config.wal.as_ref().map(|wal| wal.under(WAL_MOUNT).log()),
             peer_listener: config.listen_peer,
             owner: Owner::of(&config.spec),
         }

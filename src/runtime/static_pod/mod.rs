@@ -34,7 +34,7 @@ pub use self::manifest::Manifest;
 use self::manifest::{Launch, Owner};
 use self::one_off::InPods;
 use self::signs::POLL_INTERVAL;
-pub use self::signs::{is_listening, is_locked, wait_for, wait_for_exit};
+pub use self::signs::{has_locked_segment, is_listening, is_locked, wait_for, wait_for_exit};
 use self::template::Template;
 pub use self::template::{KUBEADM_URLS, TLS_MOUNT, standalone_pod};
 #[cfg(test)]
@@ -52,6 +52,7 @@ const SILENCE: Duration = Duration::from_secs(4);
 pub struct Options {
     pub manifest_dir: PathBuf,
     pub data_dir: PathBuf,
+    pub wal_dir: Option<PathBuf>,
     pub namespace: String,
     /// The image repository for a spec that names none.
     pub repository: Option<String>,
@@ -65,6 +66,7 @@ pub struct StaticPodRuntime {
     gateway: GatewayPod,
     state_dir: PathBuf,
     data_dir: PathBuf,
+    wal_dir: Option<PathBuf>,
     data_links: DataLinks,
     one_off_links: DataLinks,
     trials: Trials,
@@ -78,7 +80,7 @@ pub struct StaticPodRuntime {
 
 impl StaticPodRuntime {
     pub fn open(state_dir: &Path, options: Options) -> Result<Self> {
-        let Options { manifest_dir, data_dir, namespace, repository } = options;
+        let Options { manifest_dir, data_dir, wal_dir, namespace, repository } = options;
         if !manifest_dir.is_dir() {
             let message = format!("{} is not a directory", manifest_dir.display());
             bail!(Problem::new(message, "pass the kubelet's staticPodPath as --manifest-dir"));
@@ -93,6 +95,7 @@ impl StaticPodRuntime {
             gateway: GatewayPod::in_dir(&manifest_dir),
             state_dir: state_dir.into(),
             data_dir,
+            wal_dir,
             data_links: DataLinks::durable(state_dir),
             one_off_links: DataLinks::until_reboot(),
             trials: Trials::new(Manifest(manifest_dir.join("etcd-warden-trial.yaml")))?,
@@ -180,7 +183,7 @@ impl Runtime for StaticPodRuntime {
     }
 
     async fn seal(&mut self, _: &MemberConfig) -> Result<()> {
-        self.manifest.launch()?.map_or(Ok(()), |launch| self.data_links.seal(&launch.uid))
+        self.manifest.launch()?.map_or(Ok(()), |launch| self.data_links.seal(&launch))
     }
 
     async fn stop(&mut self) -> Result<()> {

@@ -11,6 +11,7 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
 use super::template::GRACE_SECONDS;
+use crate::etcd::DataDir;
 use crate::fs::if_present;
 
 pub const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -21,13 +22,8 @@ const DIAL_LIMIT: Duration = Duration::from_millis(200);
 /// Whether some process has this data directory's WAL or database locked. Both are checked: the WAL stays
 /// locked while a defragmentation swaps the database, and the database is locked before the WAL is.
 pub fn is_locked(data_dir: &Path) -> io::Result<bool> {
-    let segments = if_present(fs::read_dir(data_dir.join("member/wal")))?;
-    for segment in segments.into_iter().flatten() {
-        if let Some(segment) = if_present(File::open(segment?.path()))?
-            && has_record_lock(&segment)?
-        {
-            return Ok(true);
-        }
+    if has_locked_segment(&DataDir(data_dir.into()).wal_dir()?)? {
+        return Ok(true);
     }
     let Some(database) = if_present(File::open(data_dir.join("member/snap/db")))? else { return Ok(false) };
     // An etcd that starts at this instant waits for the lock.
@@ -36,6 +32,21 @@ pub fn is_locked(data_dir: &Path) -> io::Result<bool> {
         Err(TryLockError::WouldBlock) => Ok(true),
         Err(TryLockError::Error(error)) => Err(error),
     }
+}
+
+/// Whether some process has a file of this write-ahead log locked.
+pub fn has_locked_segment(log: &Path) -> io::Result<bool> {
+    for segment in if_present(fs::read_dir(log))?.into_iter().flatten() {
+        let segment = segment?;
+        // The root of a disk has `lost+found` too.
+        if !segment.path().is_dir()
+            && let Some(segment) = if_present(File::open(segment.path()))?
+            && has_record_lock(&segment)?
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn has_record_lock(file: &File) -> io::Result<bool> {

@@ -19,6 +19,9 @@ use crate::spec::{Resources, Spec, Version, quantity};
 
 pub const CONTAINER: &str = "etcd";
 pub const DATA_MOUNT: &str = "/var/lib/etcd";
+pub const WAL_MOUNT: &str = "/var/lib/etcd-wal";
+/// The folder that those two are in.
+pub const MOUNTS: &str = "/var/lib";
 /// The pod's grace period. etcd may take 7 s to drain each listener, and 7 s to hand over leadership.
 pub const GRACE_SECONDS: u32 = 30;
 const DATA_LINKS_MOUNT: &str = "/etc/etcd/gates";
@@ -99,8 +102,11 @@ impl Template {
 
     pub fn member(&self, config: &MemberConfig, launch: &Launch, data_links: &Path) -> StaticPod {
         let (tls_copies, tls_dir) = tls_paths(config).unzip();
-        let data_dir = Path::new(DATA_LINKS_MOUNT).join(&launch.uid);
-        let inside = MemberConfig { data_dir, tls_dir, ..config.clone() };
+        let link = Path::new(DATA_LINKS_MOUNT).join(&launch.uid);
+        let by_link = |mount: &str| link.join(Path::new(mount).file_name().unwrap_or_default());
+        let wal = config.wal.as_ref().map(|wal| wal.under(by_link(WAL_MOUNT)));
+        let data_dir = if wal.is_some() { by_link(DATA_MOUNT) } else { link };
+        let inside = MemberConfig { data_dir, wal, tls_dir, ..config.clone() };
         let mut pod = self.pod(&launch.pod_name, &config.spec, config.version, &inside.args());
         let cluster = config.name.rsplit_once('-').map_or(&*config.name, |(cluster, _)| cluster);
         pod.metadata.uid = Some(launch.uid.clone());
@@ -124,6 +130,7 @@ impl Template {
         pod.allow_data_of_any_owner(&config.spec);
         pod.spec.restart_policy = Some(if launch.once { "Never" } else { "Always" }.into());
         pod.set_volumes_and_env(&volumes, &config.env());
+        config.wal.iter().for_each(|wal| pod.add_wal_volume(&wal.root, Path::new(WAL_MOUNT)));
         pod.add_readiness_probe(config);
         pod
     }
@@ -148,6 +155,9 @@ pub fn standalone_pod(
     pod.allow_data_of_any_owner(&config.spec);
     pod.spec.restart_policy = Some("Always".into());
     pod.set_volumes_and_env(&volumes, &config.env());
+    if let Some(wal) = config.wal.as_ref().filter(|wal| wal.root != config.data_dir) {
+        pod.add_wal_volume(&wal.root, &wal.root);
+    }
     pod.add_readiness_probe(config);
 
     let flag = |arg: &String| match arg.rsplit_once('/') {
@@ -201,6 +211,11 @@ impl StaticPod {
             timeout_seconds: Some(5),
             ..Default::default()
         });
+    }
+
+    fn add_wal_volume(&mut self, on_host: &Path, inside: &Path) {
+        self.spec.volumes.get_or_insert_default().push(host_volume("wal", on_host, Some("Directory")));
+        self.etcd.volume_mounts.get_or_insert_default().push(mount("wal", inside, Some(false)));
     }
 
     /// Sets the pod's volumes and environment. Each volume is a name, a path on the host and one in the

@@ -34,7 +34,7 @@ pub fn launch_again(stored: &Path, config: &MemberConfig, state_dir: &Path) -> (
     let (manifest, data_links) = (Manifest(dir.path().join("manifest")), DataLinks::durable(dir.path()));
     let pod = template(None).member(config, &launch, DataLinks::durable(state_dir).dir());
     manifest.write(&pod.to_json()).unwrap();
-    data_links.seal(&launch.uid).unwrap();
+    data_links.seal(&launch).unwrap();
     let target = data_links.dir().join(&launch.uid).read_link().unwrap();
     (fs::read_to_string(manifest.0).unwrap(), format!("{} {}", launch.uid, target.display()))
 }

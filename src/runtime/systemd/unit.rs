@@ -53,7 +53,8 @@ pub fn standalone_name(state_dir: &Path) -> String {
 pub fn render(config: &MemberConfig, etcd: &Path, manager: &Manager, lifetime: Lifetime) -> Result<String> {
     // A link may lead somewhere that the unit cannot see. That to the current certificates stays a link.
     let (program, data_dir) = (resolved(etcd)?, resolved(&config.data_dir)?);
-    let config = MemberConfig { data_dir, bootstrap: Bootstrap::Sealed, ..config.clone() };
+    let wal = config.wal.as_ref().map(|wal| resolved(&wal.root).map(|root| wal.under(root))).transpose()?;
+    let config = MemberConfig { data_dir, wal, bootstrap: Bootstrap::Sealed, ..config.clone() };
     let read_only: Vec<_> = config.tls_dir.iter().filter_map(|dir| dir.parent()).chain([&*program]).collect();
 
     let mut lines = vec![HEADER.to_owned()];
@@ -63,9 +64,11 @@ pub fn render(config: &MemberConfig, etcd: &Path, manager: &Manager, lifetime: L
     lines.extend(variables.map(|(name, value)| format!("Environment={}", word(&format!("{name}={value}")))));
     lines.extend(limits::settings(&config.spec.pod.resources));
     if let Manager::System = manager {
-        lines.extend(mounts(&config.data_dir, &read_only)?);
+        let writable: Vec<_> =
+            [&*config.data_dir].into_iter().chain(config.wal.iter().map(|wal| &*wal.root)).collect();
+        lines.extend(mounts(&writable, &read_only)?);
         lines.push("[Unit]".into());
-        for path in read_only.into_iter().chain([&*config.data_dir]) {
+        for path in read_only.into_iter().chain(writable) {
             lines.push(format!("RequiresMountsFor={}", word(text::path(path)?)));
         }
     }
@@ -113,28 +116,35 @@ fn template_lines(manager: &Manager) -> impl Iterator<Item = &str> {
 }
 
 fn commands(config: &MemberConfig, program: &Path) -> Result<[String; 2]> {
-    let log = text::path(&config.data_dir.join("member/wal"))?.replace('$', "$$");
+    let exists = |dir: PathBuf| anyhow::Ok(format!("-d {}", word(&text::path(&dir)?.replace('$', "$$"))));
+    let has_data = match &config.wal {
+        Some(wal) => format!("{} -a {}", exists(config.data_dir.join("member/snap"))?, exists(wal.log())?),
+        None => exists(config.data_dir.join("member/wal"))?,
+    };
     // The colon turns off the expansion of variables.
     let mut words = vec![word(&format!(":{}", text::program(program)?))];
     words.extend(config.args().iter().filter(|arg| !is_bootstrap(arg)).map(|arg| word(arg)));
     Ok([
         // A sealed etcd would fail on an empty directory for ever, and leave a database in it.
-        format!("ExecCondition=test -d {} -o x${{FIRST_START}} = xyes", word(&log)),
+        format!("ExecCondition=test {has_data} -o x${{FIRST_START}} = xyes"),
         format!("ExecStart={}", words.join(" \\\n  ")),
     ])
 }
 
 /// The unit's mount settings for these paths. A directory above them that other users may not enter appears
 /// to the unit as an empty one that holds just these paths.
-fn mounts(data: &Path, read_only: &[&Path]) -> Result<Vec<String>> {
-    let closed: BTreeSet<_> = read_only.iter().copied().chain([data]).filter_map(outermost_closed).collect();
+fn mounts(writable: &[&Path], read_only: &[&Path]) -> Result<Vec<String>> {
+    let closed: BTreeSet<_> =
+        read_only.iter().chain(writable).copied().filter_map(outermost_closed).collect();
     let mut settings = Vec::new();
     for dir in closed {
         // This setting is unescaped twice, and split at a colon in between.
         let dir = text::path(dir)?.replace('\\', r"\\").replace(':', r"\:");
         settings.push(format!("TemporaryFileSystem={}", word(&format!("{dir}:ro"))));
     }
-    settings.push(format!("BindPaths={}", word(text::path(data)?)));
+    for path in writable {
+        settings.push(format!("BindPaths={}", word(text::path(path)?)));
+    }
     for path in read_only {
         settings.push(format!("BindReadOnlyPaths={}", word(text::path(path)?)));
     }

@@ -12,6 +12,7 @@ mod releases;
 mod rollout;
 mod tls;
 mod traps;
+mod wal_dir;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -33,6 +33,11 @@ impl EnvVar {
         let (Fault::Name(error) | Fault::Value(error) | Fault::Ignored(error)) = fault;
         Some(error.problem.message)
     }
+
+    /// Whether it is a setting of other versions only, with which that one starts as it would without.
+    pub fn is_ignored_by(&self, minor: u32) -> bool {
+        SUPPORTED_MINORS.contains(&minor) && matches!(check_var(self, minor), Err(Fault::Ignored(_)))
+    }
 }
 
 /// What is wrong with one variable.

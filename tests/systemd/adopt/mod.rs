@@ -1,5 +1,6 @@
 //! `adopt` and `release`, on Debian's unit.
 
+mod installers;
 mod steps;
 
 use anyhow::{Context, Result, ensure};
@@ -44,9 +45,9 @@ fn three_debian_members_are_adopted_replaced_rotated_and_released() -> Result<()
         second.set_join(&url(first))?;
         second.sh("systemctl start etcd-warden")?;
         first.await_status("a second warden", |status| status.nodes.len() == 2)?;
-        second.refuses("etcd-warden adopt", "Nice: a spec has no such field")?;
+        second.refuses("etcd-warden adopt", "ExecStartPre: a spec has no such field")?;
         let adoptions = [
-            second.command("etcd-warden adopt --without Nice").spawn()?,
+            second.command("etcd-warden adopt --without ExecStartPre").spawn()?,
             third.command("etcd-warden adopt").spawn()?,
         ];
         for mut adoption in adoptions {
