@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+const BEFORE_FIX: &str = "\n  fix: ";
+
 /// What is wrong, and what to do about it if that is known.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Problem {
@@ -18,6 +20,11 @@ impl Problem {
 
     pub fn without_fix(message: impl Into<String>) -> Self {
         Self { message: message.into(), fix: None }
+    }
+
+    /// Takes apart the text of a problem, as the records and a chain of errors carry it.
+    pub fn from_text(text: &str) -> Self {
+        text.split_once(BEFORE_FIX).map_or(Self::without_fix(text), |(message, fix)| Self::new(message, fix))
     }
 
     pub fn within(self, context: impl fmt::Display) -> Self {
@@ -38,7 +45,7 @@ impl Problem {
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)?;
-        self.fix.iter().try_for_each(|fix| write!(f, "\n  fix: {fix}"))
+        self.fix.iter().try_for_each(|fix| write!(f, "{BEFORE_FIX}{fix}"))
     }
 }
 

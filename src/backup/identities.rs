@@ -8,10 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::problem::Problem;
-use crate::spec::Backup;
-
-/// The key of the secret in `backup.encryption.identitySecret`.
-const KEY: &str = "identity";
+use crate::spec::{Backup, IDENTITY_KEY};
 
 /// The text of some files from `age-keygen`.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -42,7 +39,7 @@ impl Identities {
     /// These, or if there are none, those of the secret that the spec names.
     pub fn or_spec(self, spec: &Backup, secrets_dir: &Path) -> Result<Self> {
         match &spec.encryption.identity_secret {
-            Some(name) if self.is_empty() => Self::read(&[secrets_dir.join(name).join(KEY)]),
+            Some(name) if self.is_empty() => Self::read(&[secrets_dir.join(name).join(IDENTITY_KEY)]),
             _ => Ok(self),
         }
     }

@@ -15,7 +15,7 @@ use tokio::task::spawn_blocking;
 
 use super::check::require_replaceable;
 use super::folder::{BATCH, Draft, Existing, Folder, Source, TryAgain};
-use crate::fs::{create_private_dir, if_present, sync_folder, unless_absent};
+use crate::fs::{Space, create_private_dir, if_present, space_at, sync_folder, unless_absent};
 use crate::problem::Problem;
 use crate::spec::Bytes as Size;
 
@@ -93,10 +93,7 @@ impl Directory {
     }
 
     fn require_room(&self, size: u64) -> Result<()> {
-        let disk =
-            nix::sys::statvfs::statvfs(&self.0).map_err(|error| cannot_write(&self.0, error.into()))?;
-        let [free, total] =
-            [disk.blocks_available(), disk.blocks()].map(|n| n.saturating_mul(disk.fragment_size()));
+        let Space { free, total } = space_at(&self.0).map_err(|error| cannot_write(&self.0, error))?;
         let needed = size.saturating_add(LEFT_FREE.min(total / 20));
         // Some network file systems report no figures at all.
         if free < needed && total != 0 {

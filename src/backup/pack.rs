@@ -12,10 +12,9 @@ use tokio::sync::oneshot;
 
 use super::folder::Draft;
 use crate::problem::Problem;
-use crate::spec::{Backup, parse_recipient};
+use crate::spec::{Backup, ENCRYPTED_SUFFIX, parse_recipient};
 
 const ZSTD: &str = ".zst";
-const AGE: &str = ".age";
 /// The fastest of zstd's usual levels, since it shares the processors with etcd.
 const LEVEL: i32 = 1;
 
@@ -45,11 +44,13 @@ struct PackedDraft {
 
 /// A file's name without the extensions of its packing, and those.
 pub fn split_extensions(name: &str) -> (&str, &str) {
-    name.split_at([AGE, ZSTD].iter().fold(name, |name, it| name.strip_suffix(it).unwrap_or(name)).len())
+    name.split_at(
+        [ENCRYPTED_SUFFIX, ZSTD].iter().fold(name, |name, it| name.strip_suffix(it).unwrap_or(name)).len(),
+    )
 }
 
 pub fn is_encrypted(name: &str) -> bool {
-    name.ends_with(AGE)
+    name.ends_with(ENCRYPTED_SUFFIX)
 }
 
 impl Packing {
@@ -71,7 +72,11 @@ impl Packing {
     }
 
     pub fn extensions(&self) -> String {
-        [(self.compresses, ZSTD), (self.encrypts(), AGE)].iter().filter(|it| it.0).map(|it| it.1).collect()
+        [(self.compresses, ZSTD), (self.encrypts(), ENCRYPTED_SUFFIX)]
+            .iter()
+            .filter(|it| it.0)
+            .map(|it| it.1)
+            .collect()
     }
 
     pub fn packer(&self) -> Result<Packer> {

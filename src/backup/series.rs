@@ -6,11 +6,9 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 
 use super::{Access, BackupStore};
-use crate::spec::Location;
+use crate::spec::{ENCRYPTED_SUFFIX, Location};
 
 const TIME: &str = "%Y-%m-%d-%H:%M:%S";
-/// It stays at the end of a name, since it is what has a file encrypted.
-const ENCRYPTED: &str = ".age";
 
 /// The periodic backups that are named after one key.
 pub struct Series {
@@ -21,8 +19,9 @@ pub struct Series {
 impl Series {
     pub fn of(key: &str) -> Self {
         let name = key.rsplit('/').next().unwrap_or(key);
-        match name.strip_suffix(ENCRYPTED) {
-            Some(stem) => Self { stem: stem.into(), ending: ENCRYPTED },
+        // That stays at the end of a name, since it is what has a file encrypted.
+        match name.strip_suffix(ENCRYPTED_SUFFIX) {
+            Some(stem) => Self { stem: stem.into(), ending: ENCRYPTED_SUFFIX },
             None => Self { stem: name.into(), ending: "" },
         }
     }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use prost::Message;
 
 use super::frame::{METADATA_RECORD, Metadata, Record, frame_lengths};
-use crate::fs::{create_private_dir, if_present, sync_folder};
+use crate::fs::{create_private_dir, if_present, space_at, sync_folder};
 
 /// How much of a log segment is read to find its metadata record, which follows one checksum record.
 const SEGMENT_HEAD: u64 = 4096;
@@ -100,8 +100,7 @@ impl DataDir {
     }
 
     pub fn free_space(&self) -> io::Result<u64> {
-        let stats = nix::sys::statvfs::statvfs(self.nearest_existing())?;
-        Ok(stats.blocks_available().saturating_mul(stats.fragment_size()))
+        Ok(space_at(self.nearest_existing())?.free)
     }
 
     /// Moves the data of `source` here in one rename, so a crash leaves it whole in one place or the other.

@@ -66,6 +66,19 @@ pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
+/// The size of a file system, and what is left of it for a user who is not root, in bytes.
+pub struct Space {
+    pub free: u64,
+    pub total: u64,
+}
+
+pub fn space_at(path: &Path) -> io::Result<Space> {
+    let stats = nix::sys::statvfs::statvfs(path)?;
+    let [free, total] =
+        [stats.blocks_available(), stats.blocks()].map(|it| it.saturating_mul(stats.fragment_size()));
+    Ok(Space { free, total })
+}
+
 /// Whether two paths are the same, or lead to the same place.
 pub fn is_same_place(one: &Path, other: &Path) -> bool {
     one == other || one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))

@@ -11,11 +11,10 @@ use super::seen::State;
 use crate::fs::{create_private_dir, replace_link, write_atomically, write_private_files};
 use crate::pki::{Authority, PkiError, TlsSet};
 use crate::problem::Problem;
-use crate::spec::{Backup, SecretNames, Tls};
+use crate::spec::{Backup, IDENTITY_KEY, SecretNames, Tls};
 
 const GRANT_ACCESS: &str = "add its name to the secrets in the warden's Role";
 const CREATE: &str = "create it in the resource's namespace";
-const IDENTITY_KEY: &str = "identity";
 
 pub type Secrets = BTreeMap<String, State<Secret>>;
 

@@ -6,6 +6,10 @@ use std::sync::Arc;
 use super::{ClusterId, GatewayReport, LocalTls, MemberId, Mount, RolloutStatus};
 use crate::spec::Version;
 
+pub const LOG_SEGMENT: u64 = 64 << 20;
+/// The space that etcd allocates for its log before it writes anything.
+pub const LOG_SPACE: u64 = 2 * LOG_SEGMENT;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Local {
     pub process: Process,

@@ -54,7 +54,7 @@ pub use self::guard::Guard;
 pub use self::ids::{ClusterId, EpochId, MemberId, RunId, Thumbprint};
 pub use self::jobs::{CompactionMark, Job, Jobs, SeenBackup};
 pub use self::known_cluster::{CopyStatus, KnownCluster, RecordsCopy};
-pub use self::local::{Data, Local, Process, Stall};
+pub use self::local::{Data, LOG_SEGMENT, LOG_SPACE, Local, Process, Stall};
 pub use self::maintenance::{
     Alarm, BackupRecord, Comparison, DefragRequest, Divergence, Fingerprint, Maintenance,
 };

@@ -8,12 +8,9 @@ use nix::unistd::{AccessFlags, access};
 
 use super::Host;
 use crate::etcd::DataDir;
-use crate::model::{Site, View};
+use crate::model::{LOG_SEGMENT, LOG_SPACE, Site, View};
 
 const MIB: u64 = 1 << 20;
-const LOG_SEGMENT: u64 = 64 * MIB;
-/// The space that etcd allocates for its log before it writes anything.
-pub const LOG_SPACE: u64 = 2 * LOG_SEGMENT;
 
 /// What is wrong with the ports or the disk for a new member, if anything.
 pub fn obstacle(ports: &Ports, host: &Host, view: Option<&View>) -> Option<String> {

@@ -8,6 +8,7 @@ use super::peers::ask_peers;
 use super::targets::Targets;
 use crate::backup::OwnBackups;
 use crate::etcd::{self, DataDir, Dialer};
+use crate::fs::{Space, space_at};
 use crate::model::{
     Alarm, Capability, ClusterId, ClusterView, LocalBackup, LocalBackups, PeerStatus, Probe, View, World,
 };
@@ -60,10 +61,8 @@ impl MaintenanceObserver {
         if self.survey.as_ref().is_none_or(|survey| survey.of != of) {
             self.survey = Some(Survey { of, found: own.survey(cluster).await.ok()? });
         }
-        let ((held, newest), stats) =
-            (self.survey.as_ref()?.found, nix::sys::statvfs::statvfs(&folder).ok()?);
-        let [free, disk] =
-            [stats.blocks_available(), stats.blocks()].map(|it| it.saturating_mul(stats.fragment_size()));
+        let (held, newest) = self.survey.as_ref()?.found;
+        let Space { free, total: disk } = space_at(&folder).ok()?;
         let mut etcds = systems.host.wal_root().map(DataDir).into_iter().chain([systems.host.data.clone()]);
         let is_here = |its: DataDir| its.nearest_existing().metadata().is_ok_and(|it| it.dev() == dir.dev());
         Some(LocalBackups { newest, held, free, disk, shares_disk_with_etcd: etcds.any(is_here) })

@@ -11,6 +11,10 @@ use super::{Abs, Gcs, Location, S3, is_default};
 const YEAR_IN_SECONDS: u64 = 365 * 24 * 3600;
 /// The default time between two drills.
 pub const DRILL_INTERVAL: Duration = Duration::from_hours(24);
+/// What the name of an encrypted file ends in.
+pub const ENCRYPTED_SUFFIX: &str = ".age";
+/// The key of the secret in `backup.encryption.identitySecret`.
+pub const IDENTITY_KEY: &str = "identity";
 const POST_QUANTUM: &str = "age1pq1";
 
 /// Backups on a schedule.

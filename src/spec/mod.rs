@@ -27,7 +27,9 @@ mod version;
 mod properties;
 
 pub use affinity::{Affinity, NodeAffinity, NodeSelector, Requirement, Term};
-pub use backup::{Backup, DRILL_INTERVAL, Encryption, Retention, parse_recipient};
+pub use backup::{
+    Backup, DRILL_INTERVAL, ENCRYPTED_SUFFIX, Encryption, IDENTITY_KEY, Retention, parse_recipient,
+};
 pub use check::parse_repository;
 pub use diff::{Change, diff, losses};
 pub use env::{flag_of, spelt_for, variable_of};

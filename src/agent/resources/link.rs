@@ -142,5 +142,5 @@ pub async fn insist<Write: Future<Output = Result<()>>>(write: impl Fn() -> Writ
 
 /// An error as a status has it, with any fix on the same line.
 pub fn reason(error: &anyhow::Error) -> String {
-    format!("{error:#}").replace("\n  fix: ", "; ").replace('\n', " ")
+    Problem::from_text(&format!("{error:#}")).one_line().replace('\n', " ")
 }

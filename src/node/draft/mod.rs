@@ -12,11 +12,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use tokio::sync::{Notify, watch};
 
-use super::preflight::{LOG_SPACE, room_for};
+use super::preflight::room_for;
 use super::work_dir::WorkDir;
 use crate::backup;
 use crate::etcd::{self, Bootstrap, Client, Consistency, DataDir};
-use crate::model::{Blueprint, Capability, Commit, Draft, Drafted, Origin};
+use crate::model::{Blueprint, Capability, Commit, Draft, Drafted, LOG_SPACE, Origin};
 use crate::plan::format::Permit;
 use crate::problem::Problem;
 use crate::spec::Bytes;

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use super::local_backups::{place, reserve};
 use super::{schedule, step};
-use crate::model::{Cluster, DrillOrder, DrillRecord, MaintenanceStep, Member, Spared, Step, Verdict};
+use crate::model::{
+    Cluster, DrillOrder, DrillRecord, LOG_SPACE, MaintenanceStep, Member, Spared, Step, Verdict,
+};
 use crate::plan::Decision;
 use crate::plan::request::{Refusal, RequestDecision};
 use crate::problem::Problem;
@@ -14,8 +16,6 @@ use crate::spec::{Backup, DRILL_INTERVAL};
 
 /// The longest wait for a first drill, and for the next after one that proved nothing.
 const SOON: Duration = Duration::from_hours(1);
-/// The room that a new etcd takes for its log.
-const LOG: u64 = 128 << 20;
 /// The memory that an empty etcd takes. Its index of the keys is reckoned at half the database.
 const MEMORY: u64 = 256 << 20;
 
@@ -90,7 +90,7 @@ fn order(cluster: Cluster, backup: Option<&Backup>) -> Option<DrillOrder> {
         None => (on_disk.newest?.serial, Spared::default()),
     };
     // Replaying writes the database a second time.
-    let needs = probe.db_size.saturating_mul(2).saturating_add(LOG + reserve(cluster, on_disk));
+    let needs = probe.db_size.saturating_mul(2).saturating_add(LOG_SPACE + reserve(cluster, on_disk));
     let needs_memory = MEMORY.saturating_add(probe.db_size / 2);
     let (backup, cluster_id) = (backup.cloned(), cluster.view.cluster);
     Some(DrillOrder {

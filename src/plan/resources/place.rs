@@ -2,9 +2,8 @@
 
 use crate::model::resources::Storage;
 use crate::problem::Problem;
-use crate::spec::{Abs, Backup, Gcs, Location, Provider, S3, Spec};
+use crate::spec::{Abs, Backup, ENCRYPTED_SUFFIX, Gcs, Location, Provider, S3, Spec};
 
-const ENCRYPTED: &str = ".age";
 const TYPES: &str = "use S3, GCS or ABS";
 
 /// Where a resource's backup is, and how its bucket is reached.
@@ -86,13 +85,14 @@ impl Place {
         if self.is_folder() {
             return Err(Problem::new(format!("{path} names a folder"), "add a file's name to the path"));
         }
-        match (own.is_some_and(|own| !own.encryption.recipients.is_empty()), path.ends_with(ENCRYPTED)) {
+        match (own.is_some_and(|own| !own.encryption.recipients.is_empty()), path.ends_with(ENCRYPTED_SUFFIX))
+        {
             (true, false) => Err(Problem::new(
                 format!("the cluster's backups must be encrypted, and {path} would not be"),
-                format!("end the path in {ENCRYPTED}"),
+                format!("end the path in {ENCRYPTED_SUFFIX}"),
             )),
             (false, true) => Err(Problem::new(
-                format!("{path} ends in {ENCRYPTED}, and there is no key to encrypt it to"),
+                format!("{path} ends in {ENCRYPTED_SUFFIX}, and there is no key to encrypt it to"),
                 "set backup.encryption.recipients in the EtcdCluster, or choose another name",
             )),
             _ => Ok(()),
