@@ -58,6 +58,19 @@ impl From<Problem> for String {
     }
 }
 
+/// `text` as one word for bash, to stand in a command that a fix suggests.
+pub fn shell_word(text: impl AsRef<[u8]>) -> String {
+    let text = text.as_ref();
+    if !text.is_empty() && text.iter().all(|byte| byte.is_ascii_alphanumeric() || b"/-_.:@".contains(byte)) {
+        return String::from_utf8_lossy(text).into();
+    }
+    let escape = |&byte: &u8| match byte {
+        b' '..=b'~' if !b"'\\`".contains(&byte) => char::from(byte).to_string(),
+        _ => format!("\\x{byte:02x}"),
+    };
+    format!("$'{}'", text.iter().map(escape).collect::<String>())
+}
+
 /// An error in the user's input, which gives exit status 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

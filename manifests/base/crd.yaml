@@ -72,6 +72,9 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              authSecret:
+                description: The secret with the `username` and `password` of the wardens' user in etcd.
+                type: string
               backup:
                 description: Backups on a schedule.
                 properties:

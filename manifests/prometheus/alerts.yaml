@@ -17,17 +17,27 @@ groups:
           summary: "The warden at {{ $labels.instance }} has stopped looking at the cluster."
       - alert: EtcdNoQuorum
         # Wardens that wait for `init` or for a boot member know no voters.
-        expr: max by (job) (etcd_warden_has_quorum) == 0 and max by (job) (etcd_warden_voters) > 0
+        expr: |
+          max by (job) (etcd_warden_has_quorum) == 0 and max by (job) (etcd_warden_voters) > 0
+          unless max by (job) (etcd_warden_access_denied) == 1
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: "No warden of {{ $labels.job }} reaches a quorum."
       - alert: EtcdWardenCutOff
-        expr: etcd_warden_has_quorum == 0 and on (job) max by (job) (etcd_warden_has_quorum) == 1
+        expr: |
+          etcd_warden_has_quorum == 0 and on (job) max by (job) (etcd_warden_has_quorum) == 1
+          unless etcd_warden_access_denied == 1
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "The warden at {{ $labels.instance }} reaches no quorum, though others do."
+      - alert: EtcdWardenAccessDenied
+        expr: etcd_warden_access_denied == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "etcd's authentication refuses the warden at {{ $labels.instance }}."
       - alert: EtcdMemberUnhealthy
         expr: max by (job, member) (etcd_warden_member_healthy and on (job, instance) etcd_warden_has_quorum == 1) == 0
         for: 10m

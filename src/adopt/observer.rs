@@ -1,5 +1,6 @@
 //! Observing the cluster from a command, with no warden to ask.
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -31,6 +32,7 @@ impl CommandObserver {
     /// An observer of the cluster that has a member at `site`.
     pub fn at(
         flags: &Flags,
+        state_dir: &Path,
         site: &Site,
         node_state: NodeState,
         cluster: Option<ClusterId>,
@@ -39,10 +41,13 @@ impl CommandObserver {
         let (labels, taints) = (flags.label.iter().cloned().collect(), flags.taint.clone());
         let node = Node { name: flags.node_name()?, site: site.clone(), labels, taints, cordoned: false };
         let no_tls = Problem::without_fix("it takes TLS, and this member has none");
+        let (world, connections) =
+            (World::unobserved(node, node_state, RunId(fastrand::u64(..))), Connections::new(tls, &no_tls));
+        connections.pool.dialer.login.look_in(&flags.secrets_in_use(state_dir), world.specs());
         Ok(Self {
-            world: World::unobserved(node, node_state, RunId(fastrand::u64(..))),
+            world,
             inputs: Inputs { join: vec![site.client_url()], cluster, ..Inputs::default() },
-            connections: Connections::new(tls, &no_tls),
+            connections,
             observation: Observation::of(ClusterView::Unobserved),
             last_observed: Instant::now(),
             said: None,
@@ -53,11 +58,11 @@ impl CommandObserver {
         self.connections.pool.call(url, async |client| client.status().await).await
     }
 
-    /// Checks that the member lets this node read the records, which takes no quorum.
-    pub async fn try_reading(&self, url: &str) -> Result<()> {
+    /// Checks that the member lets this node read the records, and do all else that a warden does.
+    pub async fn try_reading(&self, url: &str) -> Result<(), etcd::Error> {
         let Connections { pool, signer, .. } = &self.connections;
         pool.call(url, async |client| shared::read(client, &**signer, Consistency::Local).await).await?;
-        Ok(())
+        pool.client(url).await?.require_root().await
     }
 
     pub(super) async fn observe(&mut self) {

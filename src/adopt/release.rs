@@ -71,7 +71,7 @@ async fn examine(
         Some(own) => own.settings.site.clone(),
         None => Site { tls: tls.is_some(), ..options.site },
     };
-    let mut observer = CommandObserver::at(flags, &site, node_state, None, tls.as_ref())?;
+    let mut observer = CommandObserver::at(flags, state_dir, &site, node_state, None, tls.as_ref())?;
     let migration = adopt::release(&observer.world);
     match &migration {
         Some(migration) => _ = observer.until(patience, |world| adopt::admit(world, migration)).await?,

@@ -65,6 +65,7 @@ impl Page {
 
     fn warden(&mut self, status: &Status) {
         self.gauge("has_quorum", "Whether this warden reaches a quorum", status.quorum);
+        self.gauge("access_denied", "Whether etcd's authentication refuses this warden", status.is_denied());
         self.gauge("cluster_ready", "Whether the cluster is healthy and as the spec asks", status.ready);
         let coordinates = status.coordinator.as_ref() == Some(&status.node);
         self.gauge("is_coordinator", "Whether this warden coordinates", coordinates);

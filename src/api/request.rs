@@ -116,13 +116,15 @@ pub struct Briefing {
 }
 
 impl Briefing {
-    /// A dialer with the operator's certificate, from the warden's own copy or else from the secrets.
+    /// A dialer with the operator's certificate, from the warden's own copy or else from the secrets, and its password.
     pub fn dialer(&self) -> anyhow::Result<Dialer> {
-        Ok(match (TlsSet::load_copy(&self.tls_dir), &self.secrets) {
+        let dialer = match (TlsSet::load_copy(&self.tls_dir), &self.secrets) {
             (Ok(copy), _) => copy.operator.dialer(),
             (Err(_), Some(names)) => TlsSet::load(&self.secrets_dir, names)?.operator.dialer(),
             (Err(_), None) => Dialer::new(Err(Problem::without_fix("this node has no TLS certificates"))),
-        })
+        };
+        dialer.login.look_in(&self.secrets_dir, &self.spec);
+        Ok(dialer)
     }
 }
 

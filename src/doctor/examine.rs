@@ -14,7 +14,7 @@ use tokio::net::TcpSocket;
 use super::dials::{self, Dial};
 use crate::adopt::way_to_start;
 use crate::agent::start::{self, Flags, RuntimeKind, Stored};
-use crate::etcd::{self, DataDir, Dialer};
+use crate::etcd::{self, DataDir, Dialer, Rbac};
 use crate::model::{MemberId, Node, RunId, Site, Source, World};
 use crate::node::certificates::{Copies, offer};
 use crate::node::preflight::listeners;
@@ -55,6 +55,8 @@ pub struct Facts {
     pub secrets: Secrets,
     pub ports: Vec<Port>,
     pub dials: Vec<Dial>,
+    /// etcd's users and roles. `None` without a quorum to ask.
+    pub rbac: Option<Result<Rbac, etcd::Error>>,
     pub disk: Disk,
     /// That of `--wal-dir`.
     pub wal_disk: Option<Disk>,
@@ -117,6 +119,7 @@ pub async fn examine(
     let (_, in_use) = read_secrets(&world, &options, installed.clone());
     let lack = Problem::new("this node has no certificates to dial with", "mend those first");
     let connections = Connections::new(in_use.as_ref(), &lack);
+    connections.pool.dialer.login.look_in(&options.secrets_dir, world.specs());
     let targets = Targets::new(&world, &inputs);
     let mut observation = observe_cluster(&connections, &targets, None).await;
     observation.show(&mut world);
@@ -126,6 +129,7 @@ pub async fn examine(
         secrets: read_secrets(&world, &options, installed).0,
         ports: ports(&world.node.site, GatewayPod::in_dir(&flags.manifest_dir()).address()),
         dials: dials::dial_all(&world, &targets, &connections).await,
+        rbac: rbac(&world, &observation, &connections, &options).await,
         quotas: quotas(&observation, &connections.pool.dialer).await,
         program: program(&world, &flags, path.as_deref()).await,
         wal_disk: options.wal_dir.map(|dir| disk(&DataDir(dir))),
@@ -174,6 +178,17 @@ fn is_free(address: SocketAddr) -> Result<bool, String> {
         Err(error) if error.kind() == ErrorKind::AddrInUse => Ok(false),
         Err(error) => Err(error.to_string()),
     }
+}
+
+async fn rbac(
+    world: &World,
+    observation: &Observation,
+    connections: &Connections,
+    options: &Options,
+) -> Option<Result<Rbac, etcd::Error>> {
+    world.cluster_view.current()?;
+    connections.pool.dialer.login.look_in(&options.secrets_dir, world.specs());
+    Some(observation.home_client(connections).await.ok()?.rbac().await)
 }
 
 async fn quotas(observation: &Observation, dialer: &Dialer) -> BTreeMap<MemberId, u64> {

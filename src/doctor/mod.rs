@@ -28,6 +28,7 @@ pub enum Check {
     Certificates,
     Ports,
     Peers,
+    Auth,
     Clock,
     Fsync,
     Disk,

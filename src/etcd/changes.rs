@@ -6,13 +6,13 @@
 
 use std::time::Duration;
 
-use etcd_client::{WatchOptions, WatchStream};
+use etcd_client::{GetOptions, WatchOptions, WatchStream};
 use tokio::time::Instant;
 
-use super::Client;
 use super::client::QUERY;
 use super::error::{Error, within};
 use super::mvcc::Revision;
+use super::{Client, Consistency};
 
 /// A cluster is busy if it makes this many revisions within this time.
 const BUSY: (usize, Duration) = (150, Duration::from_millis(300));
@@ -75,6 +75,12 @@ impl Changes {
 
     async fn open(&self) -> Result<WatchStream, Error> {
         tokio::time::sleep_until(self.opens_at).await;
+        // A watch is not made again when it is refused, so this renews the token first.
+        if let Err(denial @ Error::Denied(_)) =
+            self.client.get("health", GetOptions::new().with_count_only(), Consistency::Local).await
+        {
+            return Err(denial);
+        }
         // From one revision early: a compaction at the first one would hide its deletions, with no error.
         let options = WatchOptions::new().with_all_keys().with_start_revision(self.last).with_fragment();
         // Before 3.4 etcd sends no fragments.

@@ -5,16 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use etcd_client::{
-    Channel, Compare, CompareOp, ConnectOptions, DeleteOptions, GetOptions, GetResponse, MemberAddOptions,
-    PutOptions, ResponseHeader, Txn, TxnOp, WatchOptions, WatchStream,
+    Compare, CompareOp, ConnectOptions, DeleteOptions, GetOptions, GetResponse, MemberAddOptions, PutOptions,
+    ResponseHeader, Txn, TxnOp, WatchOptions, WatchStream,
 };
 use hyper_util::rt::TokioIo;
 use serde::Deserialize;
-use tonic::transport::Endpoint;
+use tonic::transport::{Channel, Endpoint};
 
 use super::dial::{Dialer, canonical_url};
 use super::error::{Error, within};
 use super::kv::{Consistency, KeyValue, Kv, Op, RangeResponse};
+use super::token::Token;
 use crate::spec::Version;
 
 pub(super) const QUERY: Duration = Duration::from_millis(1500);
@@ -24,7 +25,9 @@ const LARGEST_ANSWER: usize = 64 << 20;
 
 #[derive(Clone)]
 pub struct Client {
-    url: Arc<str>,
+    pub(super) url: Arc<str>,
+    pub(super) dialer: Dialer,
+    pub(super) token: Token,
     pub(super) local: etcd_client::Client,
     /// The client that requires a leader. It fails at once on a member that knows none, instead of hanging.
     pub(super) led: etcd_client::Client,
@@ -78,6 +81,19 @@ fn header(header: Option<&ResponseHeader>) -> Result<&ResponseHeader, Error> {
     header.ok_or_else(|| Error::Failed("its answer has no header; is it etcd?".into()))
 }
 
+/// A channel that connects on first use, and again after a failure. Each time it drops `token`.
+pub(super) fn channel(dialer: &Dialer, url: &str, token: Token) -> Result<Channel, Error> {
+    // The dialer does the TLS, so tonic must not try to.
+    let plain = url.replacen("https://", "http://", 1);
+    let endpoint = Endpoint::from_shared(plain).map_err(Error::caused_by)?;
+    let (dialer, target) = (dialer.clone(), url.to_string());
+    Ok(endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
+        token.forget();
+        let (dialer, target) = (dialer.clone(), target.clone());
+        async move { within(CHANGE, dialer.connect(&target, b"h2")).await.map(TokioIo::new) }
+    })))
+}
+
 /// Two clients are the same when they share a connection.
 impl PartialEq for Client {
     fn eq(&self, other: &Self) -> bool {
@@ -88,23 +104,16 @@ impl PartialEq for Client {
 impl Client {
     /// A client that connects on first use, and again after a failure.
     pub async fn new(dialer: &Dialer, url: &str) -> Result<Self, Error> {
-        let url = Arc::<str>::from(url);
-        // The dialer does the TLS, so tonic must not try to.
-        let plain = url.replacen("https://", "http://", 1);
-        let endpoint = Endpoint::from_shared(plain).map_err(Error::caused_by)?;
-        let (dialer, target) = (dialer.clone(), url.to_string());
-        let channel = endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
-            let (dialer, target) = (dialer.clone(), target.clone());
-            async move { within(CHANGE, dialer.connect(&target, b"h2")).await.map(TokioIo::new) }
-        }));
-        let client =
-            |options| etcd_client::Client::from_channel(Channel::Tonic(channel.clone()), Some(options));
+        let token = Token::default();
+        let channel = token.attach_to(channel(dialer, url, token.clone())?);
+        let client = |options| etcd_client::Client::from_channel(channel.clone(), Some(options));
         let local = client(ConnectOptions::new()).await?;
-        Ok(Self { url, local, led: client(ConnectOptions::new().with_require_leader(true)).await? })
+        let led = client(ConnectOptions::new().with_require_leader(true)).await?;
+        Ok(Self { url: url.into(), dialer: dialer.clone(), token, local, led })
     }
 
     pub async fn status(&self) -> Result<MemberStatus, Error> {
-        let status = within(QUERY, self.local.maintenance_client().status()).await?;
+        let status = self.call(QUERY, || async { self.local.maintenance_client().status().await }).await?;
         let header = header(status.header())?;
         let unknown_version = |_| Error::Failed(format!("it runs version {:?}", status.version()));
         Ok(MemberStatus {
@@ -126,7 +135,7 @@ impl Client {
 
     /// This member's own list. After a quorum read on the same client it is at least as new as that read.
     pub async fn members(&self) -> Result<MemberList, Error> {
-        let list = within(QUERY, self.local.cluster_client().member_list()).await?;
+        let list = self.call(QUERY, || async { self.local.cluster_client().member_list().await }).await?;
         let members = list.members().iter().map(|member| ListedMember {
             id: member.id(),
             name: member.name().into(),
@@ -147,8 +156,8 @@ impl Client {
             Consistency::Quorum => (&self.led, options),
             Consistency::Local => (&self.local, options.with_serializable()),
         };
-        within(QUERY, client.kv_client().max_decoding_message_size(LARGEST_ANSWER).get(key, Some(options)))
-            .await
+        let kv = || client.kv_client().max_decoding_message_size(LARGEST_ANSWER);
+        self.call(QUERY, || async { kv().get(key, Some(options.clone())).await }).await
     }
 
     /// Makes a linearizable read. It succeeds only on a voter that follows a leader with quorum and has
@@ -159,51 +168,62 @@ impl Client {
 
     /// Writes the key as its own value. Returns the cluster's ID and the new revision.
     pub async fn put(&self, key: &str, limit: Duration) -> Result<(u64, i64), Error> {
-        let response = within(limit, self.led.kv_client().put(key, key, None)).await?;
+        let response = self.call(limit, || async { self.led.kv_client().put(key, key, None).await }).await?;
         header(response.header()).map(|header| (header.cluster_id(), header.revision()))
     }
 
     /// Runs a transaction, and returns whether its comparisons held.
     pub async fn txn(&self, txn: Txn) -> Result<bool, Error> {
-        Ok(within(CHANGE, self.led.kv_client().txn(txn)).await?.succeeded())
+        Ok(self.call(CHANGE, || async { self.led.kv_client().txn(txn.clone()).await }).await?.succeeded())
     }
 
     pub async fn watch_prefix(&self, prefix: &str) -> Result<WatchStream, Error> {
-        within(QUERY, self.led.watch_client().watch(prefix, Some(WatchOptions::new().with_prefix()))).await
+        self.call(QUERY, || async {
+            self.led.watch_client().watch(prefix, Some(WatchOptions::new().with_prefix())).await
+        })
+        .await
     }
 
     pub async fn grant_lease(&self, seconds: i64) -> Result<i64, Error> {
-        Ok(within(CHANGE, self.led.lease_client().grant(seconds, None)).await?.id())
+        Ok(self.call(CHANGE, || async { self.led.lease_client().grant(seconds, None).await }).await?.id())
     }
 
     pub async fn renew_lease(&self, id: i64, limit: Duration) -> Result<(), Error> {
-        within(limit, self.led.lease_client().keep_alive(id)).await.map(drop)
+        self.call(limit, || async { self.led.lease_client().keep_alive(id).await }).await.map(drop)
     }
 
     pub async fn revoke_lease(&self, id: i64, limit: Duration) -> Result<(), Error> {
-        within(limit, self.led.lease_client().revoke(id)).await.map(drop)
+        self.call(limit, || async { self.led.lease_client().revoke(id).await }).await.map(drop)
     }
 
     pub async fn add_member(&self, peer_url: &str, as_learner: bool) -> Result<(), Error> {
         let options = as_learner.then(|| MemberAddOptions::new().with_is_learner());
-        within(CHANGE, self.led.cluster_client().member_add([peer_url.to_owned()], options)).await.map(drop)
+        self.call(CHANGE, || async {
+            self.led.cluster_client().member_add([peer_url.to_owned()], options.clone()).await
+        })
+        .await
+        .map(drop)
     }
 
     pub async fn promote_member(&self, id: u64) -> Result<(), Error> {
-        within(CHANGE, self.led.cluster_client().member_promote(id)).await.map(drop)
+        self.call(CHANGE, || async { self.led.cluster_client().member_promote(id).await }).await.map(drop)
     }
 
     pub async fn remove_member(&self, id: u64) -> Result<(), Error> {
-        within(CHANGE, self.led.cluster_client().member_remove(id)).await.map(drop)
+        self.call(CHANGE, || async { self.led.cluster_client().member_remove(id).await }).await.map(drop)
     }
 
     pub async fn update_member(&self, id: u64, peer_url: &str) -> Result<(), Error> {
-        within(CHANGE, self.led.cluster_client().member_update(id, [peer_url.to_owned()])).await.map(drop)
+        self.call(CHANGE, || async {
+            self.led.cluster_client().member_update(id, [peer_url.to_owned()]).await
+        })
+        .await
+        .map(drop)
     }
 
     /// Hands leadership to the member `to`. Only the leader accepts this.
     pub async fn move_leader(&self, to: u64) -> Result<(), Error> {
-        within(CHANGE, self.led.maintenance_client().move_leader(to)).await.map(drop)
+        self.call(CHANGE, || async { self.led.maintenance_client().move_leader(to).await }).await.map(drop)
     }
 }
 

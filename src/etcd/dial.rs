@@ -17,6 +17,7 @@ use tokio_rustls::client::TlsStream;
 use url::{Host, Url};
 
 use super::error::{Error, within};
+use super::login::Login;
 use crate::problem::Problem;
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_millis(1500);
@@ -26,13 +27,16 @@ const LARGEST_BODY: usize = 1 << 20;
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
-/// Opens connections with one TLS identity.
+/// Opens connections with one identity: a certificate, passwords, both or neither.
 #[derive(Clone)]
 pub struct Dialer {
     /// The TLS configuration, or why there is no identity to dial `https` with.
     tls: Result<Arc<ClientConfig>, Problem>,
     /// The address that is dialled in place of a URL's host, which the certificate must still name.
     via: Option<IpAddr>,
+    /// The user that the certificate names to etcd.
+    pub(super) common_name: Option<String>,
+    pub login: Login,
 }
 
 /// The URL in its one canonical spelling, so that URLs compare as text.
@@ -50,7 +54,11 @@ pub fn canonical_url(text: &str) -> Result<String, String> {
 
 impl Dialer {
     pub fn new(tls: Result<ClientConfig, Problem>) -> Self {
-        Self { tls: tls.map(Arc::new), via: None }
+        Self { tls: tls.map(Arc::new), via: None, common_name: None, login: Login::default() }
+    }
+
+    pub fn named(self, common_name: &str) -> Self {
+        Self { common_name: (!common_name.is_empty()).then(|| common_name.into()), ..self }
     }
 
     pub fn via(self, address: IpAddr) -> Self {

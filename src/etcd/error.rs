@@ -18,15 +18,21 @@ const REFUSALS: [&str; 12] = [
     "given member URLs are invalid",
     "too many learner members in cluster",
     "can only promote a learner member",
-    "rpc not supported for learner",
+    LEARNER,
     "not leader",
     "bad leader transferee",
     "requested lease not found",
 ];
 
 /// The answers of etcd's own authentication.
-const DENIALS: [&str; 4] =
-    ["permission denied", "user name is empty", "user name not found", "invalid auth token"];
+const DENIALS: [&str; 4] = ["permission denied", NO_USER, "user name not found", "authentication failed"];
+pub(super) const NO_USER: &str = "user name is empty";
+pub(super) const INVALID_TOKEN: &str = "invalid auth token";
+/// Its answers to a token that has expired, or is older than the member's start or the last change of a user.
+/// A request that such a change overtakes gets the same, even with no token.
+pub(super) const STALE_TOKENS: [&str; 3] =
+    [INVALID_TOKEN, "revision of auth store is old", "revision in header is old"];
+const LEARNER: &str = "rpc not supported for learner";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -38,8 +44,8 @@ pub enum Error {
     #[error("{0}")]
     Refused(String),
     /// etcd's own authentication refused the request.
-    #[error("{0}")]
-    Denied(String),
+    #[error("{}", .0.one_line())]
+    Denied(Problem),
     /// One end of the handshake does not accept the other's certificate.
     #[error("{}", .0.one_line())]
     Certificate(Problem),
@@ -53,7 +59,7 @@ pub enum Error {
 impl Error {
     pub fn problem(&self) -> Problem {
         match self {
-            Self::Certificate(problem) | Self::Handshake(problem) => problem.clone(),
+            Self::Certificate(problem) | Self::Handshake(problem) | Self::Denied(problem) => problem.clone(),
             other => Problem::without_fix(other.to_string()),
         }
     }
@@ -79,6 +85,10 @@ impl Error {
 
     pub fn is_lease_gone(&self) -> bool {
         self.to_string().contains("lease not found")
+    }
+
+    pub(super) fn is_from_learner(&self) -> bool {
+        self.to_string().contains(LEARNER)
     }
 
     pub(super) fn caused_by(error: impl std::error::Error + 'static) -> Self {
@@ -126,8 +136,8 @@ fn from_answer(text: &str) -> Error {
         Error::Refused(format!("{text}, as it says until every member has been connected for 5 s"))
     } else if REFUSALS.iter().any(|refusal| text.contains(refusal)) {
         Error::Refused(text.into())
-    } else if DENIALS.iter().any(denies) {
-        Error::Denied(text.into())
+    } else if DENIALS.iter().chain(&STALE_TOKENS).any(denies) {
+        Error::Denied(Problem::without_fix(text))
     } else {
         with_tls_advice(text.into())
     }

@@ -6,7 +6,7 @@ use etcd_client::{Compare, CompareOp, GetOptions, LeaseGrantOptions, PutOptions,
 
 use super::Client;
 use super::client::CHANGE;
-use super::error::{Error, within};
+use super::error::Error;
 use super::mvcc::Pair;
 
 /// The limit on a page, above the 10 MiB that etcd recommends as the most for one request.
@@ -31,7 +31,7 @@ impl Client {
 
     /// The time to live that the lease was granted. `None` once it has ended.
     pub async fn granted_ttl(&self, lease: i64) -> Result<Option<i64>, Error> {
-        match within(CHANGE, self.led.lease_client().time_to_live(lease, None)).await {
+        match self.call(CHANGE, || async { self.led.lease_client().time_to_live(lease, None).await }).await {
             Err(error) if error.is_lease_gone() => Ok(None),
             answer => Ok(Some(answer?.granted_ttl()).filter(|ttl| *ttl > 0)),
         }
@@ -39,7 +39,10 @@ impl Client {
 
     /// Grants the lease of that ID again, unless it lives.
     pub async fn revive_lease(&self, id: i64, ttl: i64) -> Result<(), Error> {
-        match within(CHANGE, self.led.lease_client().grant(ttl, Some(LeaseGrantOptions::new().with_id(id))))
+        match self
+            .call(CHANGE, || async {
+                self.led.lease_client().grant(ttl, Some(LeaseGrantOptions::new().with_id(id))).await
+            })
             .await
         {
             Err(error) if !error.to_string().contains("lease already exists") => Err(error),
@@ -63,12 +66,16 @@ impl Pages {
     /// The next keys, and none at the end. After an error it may be called again.
     pub async fn next(&mut self) -> Result<Vec<Pair>, Error> {
         let Some(from) = &self.next_key else { return Ok(vec![]) };
-        let mut client = self.client.led.kv_client().max_decoding_message_size(LARGEST_PAGE);
+        let kv = || self.client.led.kv_client().max_decoding_message_size(LARGEST_PAGE);
         // etcd limits a page by its keys and not by its size, so the number follows the sizes so far.
         let page = loop {
             let options =
                 GetOptions::new().with_from_key().with_revision(self.revision).with_limit(self.keys as i64);
-            match within(PAGE_LIMIT, client.get(&**from, Some(options))).await {
+            match self
+                .client
+                .call(PAGE_LIMIT, || async { kv().get(&**from, Some(options.clone())).await })
+                .await
+            {
                 Err(error) if self.keys > 1 && error.to_string().contains("too large") => {
                     self.keys = self.keys.div_ceil(8)
                 }

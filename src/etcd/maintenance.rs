@@ -28,8 +28,12 @@ pub struct SnapshotStream {
 
 impl Client {
     pub async fn snapshot(&self) -> Result<SnapshotStream, Error> {
-        let mut stream = within(LONGEST_SILENCE, self.local.maintenance_client().snapshot()).await?;
-        let first = within(LONGEST_SILENCE, stream.message()).await?;
+        // A refusal may come in place of the first message.
+        let begin = || async {
+            let mut stream = self.local.maintenance_client().snapshot().await?;
+            Ok((stream.message().await?, stream))
+        };
+        let (first, stream) = self.call(LONGEST_SILENCE, begin).await?;
         let first = first.ok_or(Error::Failed("it sent nothing".into()))?;
         let size = first.remaining_bytes().saturating_add(first.blob().len() as u64 + DIGEST);
         Ok(SnapshotStream { size, first: first.blob().into(), rest: Some(stream) })
@@ -43,7 +47,8 @@ impl Client {
 
     /// The hash of the history up to `revision`, and the compaction that it begins at.
     pub async fn hash_at(&self, revision: i64) -> Result<(u32, i64), Error> {
-        let answer = within(HASH, self.local.maintenance_client().hash_kv(revision)).await?;
+        let answer =
+            self.call(HASH, || async { self.local.maintenance_client().hash_kv(revision).await }).await?;
         Ok((answer.hash(), answer.compact_version()))
     }
 
@@ -59,19 +64,23 @@ impl Client {
     /// Compacts to `revision`, and returns once this member has freed the pages, even if another asked first.
     pub async fn compact(&self, revision: i64) -> Result<(), Error> {
         let physical = Some(CompactionOptions::new().with_physical());
-        match within(REWRITE, self.led.kv_client().compact(revision, physical)).await {
+        match self
+            .call(REWRITE, || async { self.led.kv_client().compact(revision, physical.clone()).await })
+            .await
+        {
             Err(error) if !error.is_compacted() => Err(error),
             _ => Ok(()),
         }
     }
 
     pub async fn defragment(&self) -> Result<(), Error> {
-        within(REWRITE, self.local.maintenance_client().defragment()).await.map(drop)
+        self.call(REWRITE, || async { self.local.maintenance_client().defragment().await }).await.map(drop)
     }
 
     async fn raised_alarms(&self) -> Result<Vec<AlarmMember>, Error> {
-        let mut client = self.led.maintenance_client();
-        Ok(within(QUERY, client.alarm(AlarmAction::Get, AlarmType::None, None)).await?.alarms().to_vec())
+        let list =
+            || async { self.led.maintenance_client().alarm(AlarmAction::Get, AlarmType::None, None).await };
+        Ok(self.call(QUERY, list).await?.alarms().to_vec())
     }
 
     /// The alarms that are raised, worded as in a member's status.
@@ -84,11 +93,16 @@ impl Client {
 
     /// Disarms `alarm`, which is `NOSPACE` or `CORRUPT`, for each member that has raised it.
     pub async fn disarm(&self, alarm: &str) -> Result<(), Error> {
-        let mut client = self.led.maintenance_client();
         for raised in self.raised_alarms().await?.iter().filter(|it| it.alarm().as_str_name() == alarm) {
-            let mut options = AlarmOptions::new();
-            options.with_member(raised.member_id());
-            within(CHANGE, client.alarm(AlarmAction::Deactivate, raised.alarm(), Some(options))).await?;
+            let disarm = || async {
+                let mut options = AlarmOptions::new();
+                options.with_member(raised.member_id());
+                self.led
+                    .maintenance_client()
+                    .alarm(AlarmAction::Deactivate, raised.alarm(), Some(options))
+                    .await
+            };
+            self.call(CHANGE, disarm).await?;
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use super::Options;
 use super::resource::Resource;
-use super::secrets::{self, BackupSecret, Secrets};
+use super::secrets::{self, CopiedSecret, Secrets};
 use super::seen::{Seen, State, states, update};
 use crate::spec::Tls;
 
@@ -22,8 +22,9 @@ fn secret_states(api: &Api<Secret>, tls: Option<&Tls>) -> BoxStream<'static, (St
 /// Runs all the watches, and publishes what they see in `seen`. Never returns.
 pub async fn follow(client: Client, options: Options, seen: watch::Sender<Seen>) {
     tokio::join!(
-        follow_backup_secret(BackupSecret::Credentials, &client, &options, &seen),
-        follow_backup_secret(BackupSecret::Identity, &client, &options, &seen),
+        follow_secret(CopiedSecret::Credentials, &client, &options, &seen),
+        follow_secret(CopiedSecret::Identity, &client, &options, &seen),
+        follow_secret(CopiedSecret::Password, &client, &options, &seen),
         follow_cluster(&client, &options, &seen)
     );
 }
@@ -60,16 +61,15 @@ async fn follow_cluster(client: &Client, options: &Options, seen: &watch::Sender
     }
 }
 
-/// Watches a secret that the spec's backup names, and copies it to the host.
-async fn follow_backup_secret(
-    secret: BackupSecret,
-    client: &Client,
-    options: &Options,
-    seen: &watch::Sender<Seen>,
-) {
+/// Watches a secret that the spec names, and copies it to the host.
+async fn follow_secret(secret: CopiedSecret, client: &Client, options: &Options, seen: &watch::Sender<Seen>) {
     let subject = secret.subject();
     let api = Api::<Secret>::namespaced(client.clone(), &options.target.namespace);
-    let named = |seen: &Seen| secret.name(seen.cache.resource.as_ref()?.spec.backup.as_ref()?);
+    let named = |seen: &Seen| {
+        let is_on_host = |name: &String| secrets::folder(&options.state_dir).join(name).is_symlink();
+        let name = secret.name(&seen.cache.resource.as_ref()?.spec);
+        name.filter(|name| secret != CopiedSecret::Password || !is_on_host(name))
+    };
     let mut changes = seen.subscribe();
     loop {
         let name = named(&changes.borrow_and_update());

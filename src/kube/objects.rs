@@ -19,7 +19,7 @@ use tokio::sync::watch;
 
 use super::client::{CALL_LIMIT, MANAGER, call, is_denial};
 use super::resource::{GROUP, VERSION};
-use super::secrets::BackupSecret;
+use super::secrets::CopiedSecret;
 use super::seen::states;
 use crate::model::resources::{BackupSpec, BackupStatus, Object, RestoreSpec, RestoreStatus};
 
@@ -178,5 +178,5 @@ pub async fn copy_secret(client: &Client, namespace: &str, name: &str, dir: &Pat
     let mut states = states(Api::<Secret>::namespaced(client.clone(), namespace), name.into());
     let state = tokio::time::timeout(CALL_LIMIT, states.next()).await.ok().flatten();
     let state = state.with_context(|| format!("the API server does not answer for the secret {name}"))?;
-    BackupSecret::Credentials.keep(dir, name, state)
+    CopiedSecret::Credentials.keep(dir, name, state)
 }

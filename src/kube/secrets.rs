@@ -8,10 +8,11 @@ use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1::Secret;
 
 use super::seen::State;
+use crate::etcd::PASSWORD_KEYS;
 use crate::fs::{create_private_dir, replace_link, write_atomically, write_private_files};
 use crate::pki::{Authority, PkiError, TlsSet};
 use crate::problem::Problem;
-use crate::spec::{Backup, IDENTITY_KEY, SecretNames, Tls};
+use crate::spec::{IDENTITY_KEY, SecretNames, Spec, Tls};
 
 const GRANT_ACCESS: &str = "add its name to the secrets in the warden's Role";
 const CREATE: &str = "create it in the resource's namespace";
@@ -30,9 +31,10 @@ pub fn folder(state_dir: &Path) -> PathBuf {
 
 /// Links the secrets that are folders of the host, such as kubeadm's, in the place of their copies.
 /// Those are not looked for in the API: their keys differ from node to node, and kubeadm renews them there.
-pub fn link_host_secrets(state_dir: &Path, secrets_dir: &Path, tls: &Tls) -> Result<()> {
+pub fn link_host_secrets(state_dir: &Path, secrets_dir: &Path, spec: &Spec) -> Result<()> {
     let folder = folder(state_dir);
-    for name in tls.secret_names() {
+    let passwords = spec.auth_secret.clone().into_iter().chain([Spec::CONVENTIONAL_AUTH_SECRET.into()]);
+    for name in spec.tls.iter().flat_map(Tls::secret_names).chain(passwords) {
         let (link, target) = (folder.join(&name), secrets_dir.join(&name));
         if target.is_dir() && !link.exists() {
             let linked = create_private_dir(&folder).and_then(|()| replace_link(&link, &target));
@@ -106,49 +108,56 @@ fn write(dir: &Path, files: &[(&str, impl AsRef<[u8]>)]) -> Result<()> {
     write_private_files(dir, files).with_context(|| format!("cannot write to {}", dir.display()))
 }
 
-/// A secret that the spec's `backup` may name.
+/// A secret that the spec may name, and whose keys are copied to the host as they are.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum BackupSecret {
+pub enum CopiedSecret {
     /// The credentials for the bucket.
     Credentials,
     /// The private key that reads encrypted backups.
     Identity,
+    /// The wardens' user in etcd.
+    Password,
 }
 
-impl BackupSecret {
+impl CopiedSecret {
     /// What its trouble is noted under.
     pub fn subject(self) -> &'static str {
         match self {
             Self::Credentials => "backup secret",
             Self::Identity => "backup identity",
+            Self::Password => "auth secret",
         }
     }
 
-    pub fn name(self, backup: &Backup) -> Option<String> {
+    pub fn name(self, spec: &Spec) -> Option<String> {
         match self {
-            Self::Credentials => backup.credentials_secret().map(Into::into),
-            Self::Identity => backup.encryption.identity_secret.clone(),
+            Self::Credentials => spec.backup.as_ref()?.credentials_secret().map(Into::into),
+            Self::Identity => spec.backup.as_ref()?.encryption.identity_secret.clone(),
+            Self::Password => spec.auth_secret.clone(),
         }
     }
 
-    /// The two have no key in common, so one secret may serve as both.
+    /// They have no key in common, so one secret may serve as all.
     fn keys(self) -> Vec<&'static str> {
         match self {
             Self::Credentials => crate::backup::secret_keys().collect(),
             Self::Identity => vec![IDENTITY_KEY],
+            Self::Password => PASSWORD_KEYS.into(),
         }
     }
 
-    /// Takes the private key off the host, once the spec no longer names its secret.
+    /// Takes a private key or a password off the host, once the spec no longer names its secret.
     pub fn release(self, state_dir: &Path, name: &str) {
         let dir = folder(state_dir).join(name);
         // A link leads to a folder of the host's own.
-        if self == Self::Identity && !dir.is_symlink() {
-            fs::remove_file(dir.join(IDENTITY_KEY)).ok();
+        if self != Self::Credentials && !dir.is_symlink() {
+            self.keys().into_iter().for_each(|key| _ = fs::remove_file(dir.join(key)));
+            // It stays if it holds another's keys.
+            fs::remove_dir(dir).ok();
         }
     }
 
-    /// Saves the keys that backups use. If the secret cannot be read, the last copy stays in use.
+    /// Saves the keys that the warden uses. If the secret cannot be read, the last copy stays in use.
     pub fn keep(self, state_dir: &Path, name: &str, state: State<Secret>) -> Result<()> {
         let data = match state {
             Ok(Some(secret)) => secret.data.unwrap_or_default(),
@@ -178,17 +187,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn one_secret_may_hold_the_credentials_and_the_identity() {
+    fn one_secret_may_hold_the_credentials_the_identity_and_the_password() {
         let state_dir = tempfile::tempdir().unwrap();
-        let keys = ["AWS_ACCESS_KEY_ID", "credentials.json", "storage-key", "identity", "other"];
+        let keys = ["AWS_ACCESS_KEY_ID", "credentials.json", "storage-key", "identity", "other", "password"];
         let data = keys.map(|key| (key.to_owned(), ByteString(key.into())));
         let secret = Secret { data: Some(data.into()), ..Secret::default() };
         let kept = || keys.map(|key| folder(state_dir.path()).join("both").join(key).exists());
-        for it in [BackupSecret::Identity, BackupSecret::Credentials] {
+        for it in [CopiedSecret::Identity, CopiedSecret::Credentials, CopiedSecret::Password] {
             it.keep(state_dir.path(), "both", Ok(Some(secret.clone()))).unwrap();
         }
-        assert_eq!(kept(), [true, true, true, true, false]);
-        BackupSecret::Identity.release(state_dir.path(), "both");
-        assert_eq!(kept(), [true, true, true, false, false]);
+        assert_eq!(kept(), [true, true, true, true, false, true]);
+        CopiedSecret::Identity.release(state_dir.path(), "both");
+        assert_eq!(kept(), [true, true, true, false, false, true]);
+        CopiedSecret::Password.release(state_dir.path(), "both");
+        assert_eq!(kept(), [true, true, true, false, false, false]);
     }
 }

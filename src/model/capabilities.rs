@@ -23,6 +23,9 @@ pub enum Capability {
     AlarmsInStatus,
     /// A member's status has the size of its database that is in use.
     SizeInUse,
+    /// A member that learns from a raft snapshot that authentication is on issues tokens. Without this it takes
+    /// no simple token until it restarts, and as the leader it lets no lease expire.
+    TokensAfterSnapshot,
     Tls13,
     /// `snapshot restore --bump-revision`.
     BumpRevision,
@@ -40,6 +43,7 @@ impl Capability {
             Self::AllowedCommonName | Self::RevocationLists => &[(3, 0)],
             Self::Learners | Self::PreVote | Self::AllowedHostname => &[(4, 0)],
             Self::AlarmsInStatus | Self::SizeInUse => &[(4, 0)],
+            Self::TokensAfterSnapshot => &[(4, 19), (5, 5)],
             Self::Tls13 => &[(4, 25), (5, 8)],
             Self::BumpRevision => &[(4, 27), (5, 10)],
             Self::PreVoteByDefault => &[(5, 0)],

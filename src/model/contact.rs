@@ -26,8 +26,8 @@ pub enum Answer {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Rejection {
     Certificate,
-    /// etcd's own authentication refused, with this message.
-    Permission(String),
+    /// etcd's own authentication refused.
+    Permission(Problem),
 }
 
 impl Answer {

@@ -37,6 +37,9 @@ pub struct Local {
     /// The member is a new learner that serves nobody, because it missed the raft entry that publishes its
     /// own name and client URLs. etcd repeats that announcement after 7 s.
     pub missed_announcement: bool,
+    /// The member is a learner that this warden has yet to restart, authentication is on, and its version lacks
+    /// [`super::Capability::TokensAfterSnapshot`].
+    pub may_lack_tokens: bool,
     /// A member to which this host's clients have yet to connect.
     pub unconnected: Option<MemberId>,
     pub gateway: Option<GatewayReport>,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Clocks, ClusterId, ClusterState, ClusterView, Contact, CopyStatus, Data, Desired, Edition, Epoch, Jobs,
     Local, LocalTls, Member, MemberId, Node, NodeState, Owner, Process, RecordsCopy, RecoveryView, Rejection,
-    Release, RolloutStatus, RunId, TooNew, Unread, View,
+    Release, RolloutStatus, RunId, TooNew, Unread, View, Wait,
 };
 use crate::spec::Spec;
 
@@ -128,6 +128,7 @@ impl World {
             progress: 0,
             incarnation: None,
             missed_announcement: false,
+            may_lack_tokens: false,
             unconnected: None,
             gateway: None,
             has_unsaved_history: false,
@@ -163,6 +164,19 @@ impl World {
     /// The spec in force: the cluster's, or this node's own until it has seen the cluster's.
     pub fn spec(&self) -> Option<&Spec> {
         self.desired().map(|desired| &*desired.spec).or(self.source.as_ref().map(|source| &*source.spec))
+    }
+
+    /// This node's own spec, and then the one in force.
+    pub fn specs(&self) -> impl Iterator<Item = &Spec> {
+        self.source.iter().map(|source| &*source.spec).chain(self.spec())
+    }
+
+    /// The reason to wait if etcd's authentication refuses this warden. The cluster may be as well as ever.
+    pub fn denial(&self) -> Option<Wait> {
+        self.rejections.iter().find_map(|rejection| match rejection {
+            Rejection::Permission(problem) => Some(Wait::AccessDenied(problem.clone())),
+            Rejection::Certificate => None,
+        })
     }
 
     pub fn quota_in_spec(&self) -> u64 {

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::monitor::ProcessMonitor;
 use super::preflight::Listeners;
 use crate::JOURNAL;
-use crate::etcd::{Bootstrap, Contents, DataDir, MemberConfig, Pool, exit_reason};
+use crate::etcd::{Bootstrap, Contents, DataDir, Error, MemberConfig, Pool, exit_reason};
 use crate::fs::create_private_dir;
 use crate::model::{ClusterId, Entry, Launch, OwnMember, Settings, Site};
 use crate::runtime::{Liveness, Runtime};
@@ -88,6 +88,7 @@ impl Host {
         let is_learner = |entry: &Arc<Entry>| entry.id == own.id && !entry.is_voter();
         let is_new_learner = matches!(launch, Launch::Empty(members) if members.iter().any(is_learner));
         self.monitor.launched(is_new_learner, started.as_ref().err());
+        self.monitor.was_restarted |= *launch == Launch::Restart && started.is_ok();
         started
     }
 
@@ -169,6 +170,10 @@ impl Host {
     async fn await_quorum(&mut self, url: &str, pool: &Pool) -> Result<()> {
         let began = Instant::now();
         while let Err(error) = pool.call(url, async |client| client.quorum_read().await).await {
+            // etcd checks a permission or a password only after it has heard from a quorum.
+            if matches!(error, Error::Denied(_)) {
+                break;
+            }
             if let Ok(Liveness::Down(status)) = self.runtime.inspect().await {
                 let reason = exit_reason(&self.runtime.log_tail().await).or(status);
                 bail!("etcd exited: {}", reason.unwrap_or_default());

@@ -42,6 +42,8 @@ pub struct ProcessMonitor {
     pub mounts: Mounts,
     pub wal_mounts: Mounts,
     has_served: bool,
+    /// This warden has restarted the member since it was taken up.
+    pub was_restarted: bool,
     failed_joins: u32,
     /// Why the last join failed, and until when this node takes no new member.
     join_backoff: Option<(String, Instant)>,

@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::host::on_private_ports;
 use crate::etcd::{Bootstrap, Client, Dialer, Error, MemberConfig};
 use crate::model::Site;
+use crate::problem::Problem;
 use crate::runtime::one_off::{Job, OneOffRunner, begin_tool};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -55,8 +56,14 @@ impl WorkDir {
         let began = Instant::now();
         while let Err(error) = client.quorum_read().await {
             ensure!(job.outcome()?.is_none(), "etcd has stopped itself");
-            let is_hopeless = matches!(error, Error::Certificate(_) | Error::Denied(_))
-                || (self.site.tls && !self.dialer.has_identity());
+            if let Error::Denied(Problem { message, .. }) = &error {
+                let fix = format!("{}; any that the data knows will do", self.dialer.login.how_to_supply());
+                let message =
+                    format!("the data has its own users and passwords, and refuses this node: {message}");
+                bail!(Problem::new(message, fix));
+            }
+            let is_hopeless =
+                matches!(error, Error::Certificate(_)) || (self.site.tls && !self.dialer.has_identity());
             ensure!(began.elapsed() < LIMIT && !is_hopeless, "etcd does not serve the warden: {error}");
             tokio::time::sleep(POLL).await;
         }

@@ -146,6 +146,7 @@ async fn with_quorum(
     let advertised = list.members.iter().flat_map(|member| member.client_urls.iter().cloned());
     let urls =
         distinct([url.to_owned()].into_iter().chain(reported).chain(advertised).chain(targets.boot.clone()));
+    connections.pool.dialer.login.use_voter(url);
     let probed_at = Instant::now();
     let replies = urls.into_iter().map(async |url| match &targets.short_probe {
         Some((own, limit)) if *own == url => ask_briefly(&connections.pool, url, *limit).await,
@@ -153,7 +154,13 @@ async fn with_quorum(
     });
     let wardens = reading.records.as_ref().map(|it| targets.wardens_to_judge(it)).unwrap_or_default();
     let peers = ask_peers(&connections.pool.dialer, targets, &wardens);
-    let (replies, (peer_statuses, _)) = tokio::join!(join_all(replies), peers);
+    let root = async { connections.pool.client(url).await?.require_root().await };
+    let (replies, (peer_statuses, _), root) = tokio::join!(join_all(replies), peers, root);
+    // A member that refuses this warden would pass for an unhealthy one, and be replaced.
+    if let Some(denial) = root.as_ref().err().or_else(|| replies.iter().find_map(Reply::denial)) {
+        let rejections = rejection(denial).into_iter().collect();
+        return Some(Observation { rejections, peer_statuses, ..Observation::of(ClusterView::Unreachable) });
+    }
     let (members, routes) = match_replies(cluster, list, &replies);
     let view = View { cluster, witness: reading.witness, members, records: reading.records };
     Some(Observation { routes, probed_at, peer_statuses, ..Observation::of(ClusterView::Current(view)) })
@@ -200,9 +207,11 @@ async fn without_quorum(
         Observation { routes, ..Observation::of(ClusterView::Stale(view)) }
     };
     let mut rejections = vec![];
-    for (_, url) in answering {
+    for (status, url) in answering {
         match read_records_and_members(connections, url, Consistency::Local).await {
             Ok((reading, list)) => return stale(reading.witness, list, reading.records),
+            // Its status shows that quorum is lost, and no permission can be granted until it is back.
+            Err(Error::Denied(_)) if status.leader.is_none() => {}
             Err(error) => rejections.extend(rejection(&error)),
         }
     }

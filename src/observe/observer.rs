@@ -14,7 +14,9 @@ use super::rollout::observe_rollout;
 use super::targets::Targets;
 use crate::etcd::Client;
 use crate::gateway::control::{self, Request};
-use crate::model::{Cluster, ClusterView, JoinStage, Local, LocalTls, Node, Purpose, Site, Unread, World};
+use crate::model::{
+    Capability, Cluster, ClusterView, JoinStage, Local, LocalTls, Node, Purpose, Site, Unread, World,
+};
 use crate::node::certificates::Certificates;
 use crate::node::{Connections, Inputs, Systems};
 
@@ -32,6 +34,8 @@ pub struct Observer {
     was_cut_short: bool,
     no_quorum_since: Option<Instant>,
     reach: Reach,
+    /// Asked once for a new learner, since etcd logs each such question as a failed login.
+    is_auth_on: Option<bool>,
     maintenance: MaintenanceObserver,
     recovery: RecoveryObserver,
 }
@@ -45,6 +49,7 @@ pub fn take_inputs(world: &mut World, systems: &mut Systems, inputs: &Inputs) {
     if site.tls && certificates.refresh(world.spec(), &site, running) {
         *connections = Connections::with(certificates);
     }
+    connections.pool.dialer.login.look_in(&options.secrets_dir, world.specs());
     // A member does not move to an address that its certificates do not name. A clone must not seem to stay.
     if let Some(running) = running
         && site.tls
@@ -119,6 +124,7 @@ impl Observer {
             return true;
         }
         world.local.stall = stall(world, systems, &self.reach);
+        self.observe_tokens(world, systems).await;
         observe_rollout(world, systems).await;
         self.maintenance.observe(world, systems, &self.observation, &targets).await;
         observe_certificates(world, &mut systems.certificates, &targets).await;
@@ -170,6 +176,24 @@ impl Observer {
         world.local.has_unsaved_history = history.is_unsaved;
     }
 
+    /// Finds out whether this node's learner must restart before it takes tokens.
+    async fn observe_tokens(&mut self, world: &mut World, Systems { host, connections, .. }: &Systems) {
+        let is_at_risk = world.node_state.member.as_ref().is_some_and(|own| {
+            !own.settings.version.has(Capability::TokensAfterSnapshot)
+                && !host.monitor.was_restarted
+                && world.listed(own.id).is_none_or(|member| !member.is_voter())
+        });
+        if !is_at_risk {
+            self.is_auth_on = None;
+        } else if self.is_auth_on.is_none()
+            && world.cluster_view.current().is_some()
+            && let Ok(home) = self.observation.home_client(connections).await
+        {
+            self.is_auth_on = home.is_auth_on().await.ok();
+        }
+        world.local.may_lack_tokens = self.is_auth_on == Some(true);
+    }
+
     /// Finds out which members of the last list this node cannot reach as a peer, when that matters.
     async fn observe_reach(&mut self, world: &mut World, connections: &Connections) {
         let Local { stall, rollout, .. } = &world.local;
@@ -186,6 +210,10 @@ impl Observer {
 
     /// Clients of the healthy voters, the best for a lease and a watch first. `None` without quorum.
     pub async fn healthy_voters(&self, world: &World, connections: &Connections) -> Option<Vec<Client>> {
+        // An old token may still renew the lease, and this warden would then keep the others from coordinating.
+        if world.denial().is_some() {
+            return Some(vec![]);
+        }
         let view = world.cluster_view.current()?;
         let mut voters: Vec<_> = view.healthy_voters().collect();
         // etcd waits 7 s for an open watch before it stops.

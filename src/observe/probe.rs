@@ -10,15 +10,22 @@ use crate::model::{Answer, ClusterId, Contact, Entry, Member, MemberId, Probe, R
 pub struct Reply {
     pub url: String,
     pub status: Result<MemberStatus, Error>,
-    quorum_read: Result<(), String>,
+    quorum_read: Result<(), Error>,
+}
+
+impl Reply {
+    pub fn denial(&self) -> Option<&Error> {
+        let errors = [self.status.as_ref().err(), self.quorum_read.as_ref().err()];
+        errors.into_iter().flatten().find(|error| matches!(error, Error::Denied(_)))
+    }
 }
 
 pub async fn ask(pool: &Pool, url: String, through_quorum: bool) -> Reply {
     let read = async {
         if !through_quorum {
-            return Err("it answers, but not through a quorum".into());
+            return Err(Error::Failed("it answers, but not through a quorum".into()));
         }
-        pool.call(&url, async |client| client.quorum_read().await).await.map_err(|error| error.to_string())
+        pool.call(&url, async |client| client.quorum_read().await).await
     };
     let (status, quorum_read) = tokio::join!(pool.call(&url, async |client| client.status().await), read);
     Reply { url, status, quorum_read }
@@ -26,13 +33,13 @@ pub async fn ask(pool: &Pool, url: String, through_quorum: bool) -> Reply {
 
 pub async fn ask_briefly(pool: &Pool, url: String, limit: Duration) -> Reply {
     let silence = Error::Timeout(limit);
-    let unanswered = Reply { url: url.clone(), quorum_read: Err(silence.to_string()), status: Err(silence) };
+    let unanswered = Reply { url: url.clone(), quorum_read: Err(silence.clone()), status: Err(silence) };
     tokio::time::timeout(limit, ask(pool, url, true)).await.unwrap_or(unanswered)
 }
 
 pub fn rejection(error: &Error) -> Option<Rejection> {
     match error {
-        Error::Denied(words) => Some(Rejection::Permission(words.clone())),
+        Error::Denied(problem) => Some(Rejection::Permission(problem.clone())),
         Error::Certificate(_) => Some(Rejection::Certificate),
         _ => None,
     }
@@ -62,7 +69,7 @@ pub fn match_replies(
         let answer = replies.iter().find_map(|reply| {
             let status = reply.status.as_ref().ok().filter(is_its_own)?;
             routes.insert(entry.id, reply.url.clone());
-            Some(probe(status, reply.quorum_read.clone()))
+            Some(probe(status, reply.quorum_read.clone().map_err(|error| error.to_string())))
         });
         Member { probe: answer.ok_or_else(|| silence(&entry, replies)), entry: Arc::new(entry) }
     });

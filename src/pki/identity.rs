@@ -65,7 +65,7 @@ impl Identity {
     }
 
     pub fn dialer(&self) -> Dialer {
-        Dialer::new(self.client_config().map_err(|error| error.0))
+        Dialer::new(self.client_config().map_err(|error| error.0)).named(&self.leaf.common_name)
     }
 
     /// A server that admits a client with no certificate, but not one whose certificate fails the CA bundle.

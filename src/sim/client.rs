@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use super::event::Tampering;
+use super::event::{LocalFault, Tampering};
 use super::host::Host;
 use super::state::Sim;
 use super::{Checked, require};
 use crate::etcd::kv::{self, Op};
 use crate::model::*;
+use crate::problem::Problem;
 use crate::store::envelope;
 use crate::store::keys::{ALL, CLUSTER_STATE, DESIRED};
 
@@ -43,10 +44,13 @@ impl Sim {
     }
 
     /// Takes the cluster view out of an observation if etcd's authentication refuses every request.
-    pub fn deny(&self, world: &mut World) {
-        if self.has_auth && world.cluster_view.any().is_some() {
-            (world.cluster_view, world.rejections) =
-                (ClusterView::Unreachable, vec![Rejection::Permission("permission denied".into())]);
+    pub fn deny(&self, host: usize, world: &mut World) {
+        let is_denied = self.has_auth || self.hosts[host].has(LocalFault::WrongPassword);
+        if is_denied && world.cluster_view.any().is_some() {
+            (world.cluster_view, world.rejections) = (
+                ClusterView::Unreachable,
+                vec![Rejection::Permission(Problem::new("permission denied", "grant it"))],
+            );
         }
     }
 

@@ -96,6 +96,8 @@ pub enum LocalFault {
     /// Its spec file is another cluster's.
     WrongSpec,
     RecordsUnreadable,
+    /// etcd's authentication refuses its warden, and admits the others.
+    WrongPassword,
     /// Only the etcd that its member runs is installed.
     NoOtherEtcd,
     PullFails,

@@ -25,7 +25,7 @@ impl Sim {
     pub fn observe_alone(&self, host: usize, read: Option<&Arc<Machine>>) -> World {
         let at = &self.hosts[host];
         let mut world = World { cluster_view: self.cluster_view(host, read), ..self.observe_locally(host) };
-        self.deny(&mut world);
+        self.deny(host, &mut world);
 
         let all_sign = world.records_copy().map(|copy| copy.all_sign);
         let read = world.cluster_view.current().and_then(|view| view.records.as_ref().ok());

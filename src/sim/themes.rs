@@ -164,6 +164,7 @@ impl Theme {
             ],
             Self::Clients => &[
                 &[vec![Event::Tamper(Tampering::EnableAuth)]],
+                &[tune(false), rounds(3), local(WrongPassword), vec![AgesPass], rounds(2)],
                 &[ask(Drain).repeat(4)],
                 &[turns(), vec![Event::Tamper(Tampering::Delete)]],
                 &[turns(), vec![Event::Tamper(Tampering::Forge)]],

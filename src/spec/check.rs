@@ -63,6 +63,7 @@ impl Spec {
             Some(Tls::CaSecret(name)) => check_secret_name(name).map_err(|e| e.at("TLS.caSecret"))?,
             None => {}
         }
+        self.auth_secret.as_deref().map_or(Ok(()), check_secret_name).map_err(|e| e.at("authSecret"))?;
         self.check_boot_endpoint().map_err(|e| e.at("selfHosted.bootMemberClientEndpoint"))?;
         if !REPLACE_AFTER.contains(&self.replace_after()) {
             let cause = format!("{} is out of range", Span(self.replace_after()));

@@ -38,6 +38,9 @@ pub struct Spec {
     pub self_hosted: Option<SelfHosted>,
     #[serde(default, rename = "TLS", skip_serializing_if = "is_default")]
     pub tls: Option<Tls>,
+    /// The secret with the `username` and `password` of the wardens' user in etcd.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub auth_secret: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub pod: Pod,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -137,6 +140,8 @@ impl SecretNames {
 
 impl Spec {
     pub const DEFAULT_QUOTA: u64 = 2 << 30;
+    /// The secret that is tried when none that a spec names will do.
+    pub const CONVENTIONAL_AUTH_SECRET: &str = "etcd-auth";
 
     /// A spec with every other field at its default.
     pub fn of_size(size: usize) -> Self {
@@ -148,6 +153,7 @@ impl Spec {
             paused: false,
             self_hosted: None,
             tls: None,
+            auth_secret: None,
             pod: Pod::default(),
             healing: Healing::default(),
             upgrade: Upgrade::default(),

@@ -36,6 +36,7 @@ pub const MENU: &[(&str, usize, Inject)] = &[
     ("NOSPACE", 2, disks::run_out_of_space),
     ("cut spec file", 1, crate::rollout::cut_spec_file),
     ("tamper with records", 4, crate::records::tamper),
+    ("refuse wardens", 2, crate::auth::refuse_wardens),
     ("partition", 2, |turn| partition(turn, Block::Everything)),
     ("one-way packets", 2, |turn| partition(turn, Block::Packets)),
     ("one-way connections", 2, |turn| partition(turn, Block::Connections)),

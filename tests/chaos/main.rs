@@ -1,5 +1,6 @@
 //! Five hosts under random faults and concurrent writers. `scripts/chaos` sets the length and the seed.
 
+mod auth;
 mod client;
 mod disks;
 mod fault;

@@ -8,6 +8,7 @@ mod support;
 mod harness;
 
 mod addresses;
+mod auth;
 mod backups;
 mod bad_input;
 mod commands;

@@ -110,7 +110,12 @@ fn another_clusters_records_are_set_aside_and_a_refusal_is_not_lost_quorum() -> 
             etcdctl(lab, ours, line)?;
         }
         ours.await_status("the refusal", |status| status.activity.reason == "AccessDenied")?;
-        let said = expect(ours, "status", 1, &["etcd refuses this warden's requests", "auth disable"])?;
+        let said = expect(
+            ours,
+            "status",
+            1,
+            &["etcd refuses this warden's requests", "grant-role etcd-warden root"],
+        )?;
         ["NO QUORUM", "recover"].iter().try_for_each(|word| lacks(&said, word))?;
         expect(ours, "recover --confirm kube-etcd", 1, &["etcd refuses this warden's requests"]).map(drop)
     })

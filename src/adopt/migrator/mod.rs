@@ -78,7 +78,14 @@ impl Migrator {
         patience: Duration,
     ) -> Result<Self> {
         let (settings, node_state) = (&migration.member.settings, state.load_node_state()?);
-        let observer = CommandObserver::at(flags, &settings.site, node_state, Some(migration.known.id), tls)?;
+        let observer = CommandObserver::at(
+            flags,
+            state.path(),
+            &settings.site,
+            node_state,
+            Some(migration.known.id),
+            tls,
+        )?;
         let etcd_dir = etcd_dir(flags, settings.version).await;
         if flags.runtime() == RuntimeKind::StaticPod && migration.to == Side::Warden {
             host_binary::install(state.path());

@@ -57,8 +57,11 @@ pub async fn examine(
 
     let given = TlsSet::load(&secrets_dir, names).ok().map(|set| set.operator);
     let tls = derived.secrets.as_ref().map(|secrets| secrets.load(given, host)).transpose()?;
-    let observer = CommandObserver::at(flags, site, node_state, Some(cluster), tls.as_ref())?;
+    let observer = CommandObserver::at(flags, state_dir, site, node_state, Some(cluster), tls.as_ref())?;
     let url = site.client_url();
+    if let Err(etcd::Error::Denied(problem)) = observer.try_reading(&url).await {
+        bail!(problem.within("etcd refuses this node's requests"));
+    }
     let own = observer.ask(&url).await.with_context(|| format!("the member does not answer at {url}"))?;
     ensure!(
         (own.cluster, own.member) == (cluster.0, id.0),
@@ -66,8 +69,7 @@ pub async fn examine(
         own.member,
         own.cluster
     );
-    let readable = observer.try_reading(&url).await;
-    readable.context("its keys cannot be read, and a warden does not support etcd's own RBAC")?;
+    observer.try_reading(&url).await.context("its keys cannot be read")?;
     if let Some(wanted) = derived.spec.version.filter(|wanted| !wanted.accepts(own.version)) {
         bail!("{place} names etcd {wanted}, but the member runs {}", own.version);
     }

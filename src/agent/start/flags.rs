@@ -104,6 +104,14 @@ impl Flags {
         self.data_dir.clone().unwrap_or_else(|| state_dir.join("data"))
     }
 
+    /// Where the warden reads its secrets. In Kubernetes those are its own copies.
+    pub fn secrets_in_use(&self, state_dir: &Path) -> PathBuf {
+        match self.kube {
+            Some(_) => crate::kube::secrets_folder(state_dir),
+            None => self.secrets_dir.clone().unwrap_or("/etc/etcd-warden/secrets".into()),
+        }
+    }
+
     pub fn manifest_dir(&self) -> PathBuf {
         self.manifest_dir.clone().unwrap_or("/etc/kubernetes/manifests".into())
     }

@@ -47,9 +47,9 @@ impl Link {
             allow_founding,
             creates_resource: is_adopted,
         };
-        let tls = node_state.cluster.as_ref().and_then(|known| known.desired.spec.tls.as_ref());
-        if let Some((tls, secrets_dir)) = tls.zip(flags.secrets_dir.as_ref()).filter(|_| is_adopted) {
-            kube::link_host_secrets(state_dir, secrets_dir, tls)?;
+        let spec = node_state.cluster.as_ref().map(|known| &known.desired.spec);
+        if let Some((spec, secrets_dir)) = spec.zip(flags.secrets_dir.as_ref()).filter(|_| is_adopted) {
+            kube::link_host_secrets(state_dir, secrets_dir, spec)?;
         }
         let mut seen = Seen { cache: Cache::load(&options), ..Seen::default() };
         let client = match kube::connect(flags.kubeconfig.as_deref(), flags.api_server.as_deref()).await {

@@ -136,10 +136,7 @@ pub fn options(flags: &Flags, node_state: &NodeState, state_dir: &Path) -> Resul
     let ports = BTreeSet::from([0, site.client_port, site.peer_port, site.metrics_port, site.warden_port]);
     let rule = "the client, peer, metrics and warden ports must differ, and none may be 0";
     ensure!(ports.len() == 5, BadInput(rule.into()));
-    let secrets_dir = match flags.kube {
-        Some(_) => crate::kube::secrets_folder(state_dir),
-        None => flags.secrets_dir.clone().unwrap_or("/etc/etcd-warden/secrets".into()),
-    };
+    let secrets_dir = flags.secrets_in_use(state_dir);
     let data_dir = flags.data_dir(state_dir);
     let is_text = data_dir.to_str().is_some() && state_dir.to_str().is_some();
     ensure!(is_text, BadInput("the state and data directories must have UTF-8 names".into()));

@@ -138,7 +138,8 @@ fn is_complete(cluster: Cluster) -> bool {
 fn members(world: &World, cluster: Option<Cluster>) -> Vec<MemberStatus> {
     let known = world.node_state.cluster.as_deref();
     let Some(view) = world.cluster_view.any() else {
-        let unanswered = |entry| Member { entry, probe: Err("no answer".into()) };
+        let why = if world.denial().is_some() { "unknown: access is denied" } else { "no answer" };
+        let unanswered = |entry| Member { entry, probe: Err(why.into()) };
         let remembered = known.iter().flat_map(|known| known.members.iter().cloned().map(unanswered));
         return remembered.map(|remembered| member(world, None, &remembered)).collect();
     };

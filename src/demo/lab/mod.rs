@@ -173,7 +173,11 @@ impl Lab {
     }
 
     fn dialer(&self) -> Result<Dialer> {
-        Ok(Dialer::new(self.client_config()?.ok_or_else(|| Problem::without_fix("the lab has no TLS"))))
+        let dialer =
+            Dialer::new(self.client_config()?.ok_or_else(|| Problem::without_fix("the lab has no TLS")));
+        // The lab's clients have a password if a test puts one in `clients/etcd-auth`.
+        dialer.login.look_in(&self.dir().join("clients"), []);
+        Ok(dialer)
     }
 
     /// Writes the spec file that every node reads. The spec pivots if boot members have been started.

@@ -18,9 +18,14 @@ fn answering(world: &World) -> impl Iterator<Item = (&Member, &Probe)> + Clone {
     members.filter_map(|member| Some((member, member.probe.as_ref().ok()?)))
 }
 
+fn denied() -> Remark {
+    Unknown.with("etcd refuses this node's requests", "see the check auth")
+}
+
 /// The spec of a cluster that is yet to be founded, or why nothing can be said of the cluster.
 fn planned_spec(world: &World) -> Result<&Spec, Remark> {
     match world.spec() {
+        _ if world.denial().is_some() => Err(denied()),
         Some(spec) if world.node_state.cluster.is_none() && world.cluster_view.any().is_none() => Ok(spec),
         Some(_) => Err(Unknown.with("no member answers", "see the other checks, and `etcd-warden status`")),
         None => Err(Unknown.with("this node has no spec and knows no cluster", GIVE_A_SPEC)),
@@ -89,6 +94,9 @@ pub fn versions(Facts { world, program, .. }: &Facts) -> Vec<Remark> {
 pub fn tolerance(Facts { world, .. }: &Facts) -> Remark {
     let grow = "start wardens on three nodes, and set the size to 3";
     let Some(view) = world.cluster_view.current() else {
+        if world.denial().is_some() {
+            return denied();
+        }
         if world.node_state.cluster.is_some() || world.cluster_view.any().is_some() {
             let wait = no_quorum(world);
             // Its advice is `recover`, which is for a warden that can read what it would replace.

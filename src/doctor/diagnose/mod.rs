@@ -1,5 +1,6 @@
 //! Judging the facts. Each check has at least one finding, and each that is not good has a fix.
 
+mod auth;
 mod cluster;
 mod network;
 mod node;
@@ -19,6 +20,7 @@ pub fn diagnose(facts: &Facts) -> Vec<Finding> {
         Check::Certificates => node::certificates(facts),
         Check::Ports => network::ports(facts),
         Check::Peers => network::peers(facts),
+        Check::Auth => auth::auth(facts),
         Check::Clock => network::clock(facts),
         Check::Fsync => vec![node::fsync(facts)],
         Check::Disk => vec![node::disk(facts)],

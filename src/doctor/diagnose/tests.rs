@@ -82,6 +82,7 @@ fn healthy() -> Facts {
             is_memory: false,
             syncs: Ok([vec![Duration::from_millis(9); 199], vec![Duration::from_secs(1)]].concat()),
         },
+        rbac: Some(Ok(Default::default())),
         quotas: Default::default(),
         program: Some(Ok(("/etcd".into(), VERSION))),
     }
@@ -122,7 +123,7 @@ fn finds<T>(check: Check, grade: Grade, words: &str, spoil: impl FnOnce(&mut Fac
 #[test]
 fn a_cluster_just_within_every_limit_passes() {
     let findings = diagnose(&healthy());
-    assert!(findings.len() == 11 && findings.iter().all(|it| it.result == Grade::Ok), "{findings:#?}");
+    assert!(findings.len() == 12 && findings.iter().all(|it| it.result == Grade::Ok), "{findings:#?}");
 }
 
 #[test]

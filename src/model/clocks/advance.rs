@@ -109,7 +109,7 @@ fn unproven_settings(world: &World) -> Option<u64> {
     let (own, probation) = world.node_state.member.as_ref().zip(world.node_state.probation.as_ref())?;
     let is_to_blame = match world.cluster_view.current() {
         Some(view) => !view.member(own.id)?.is_healthy(),
-        None => world.local.process != Process::Running,
+        None => world.local.process != Process::Running && world.denial().is_none(),
     };
     (is_to_blame || world.local.rollout.failed_dial.is_some()).then_some(probation.generation)
 }

@@ -32,8 +32,8 @@ pub enum Wait {
     MayExist { evidence: Vec<String> },
     #[error("the cluster has no quorum, as far as this node can see{}", list(.troubles))]
     NoQuorum { cluster: Option<String>, troubles: Vec<String>, may_be_lost: bool },
-    #[error("etcd refuses this warden's requests, so whether it has quorum is unknown: {0}")]
-    AccessDenied(String),
+    #[error("etcd refuses this warden's requests, so whether it has quorum is unknown: {}", .0.message)]
+    AccessDenied(Problem),
     #[error("the records in etcd {why}, and the warden on {node} is to put them back from its copy")]
     RecordsMissing { why: String, node: String },
     #[error("the records in etcd cannot be read: {0}")]
@@ -189,7 +189,7 @@ impl Wait {
         Some(match self {
             Self::Tls(wait) => return wait.fix(),
             Self::Maintenance(wait) => return wait.fix(),
-            Self::SpecRefused(problem) => return problem.fix.clone(),
+            Self::SpecRefused(problem) | Self::AccessDenied(problem) => return problem.fix.clone(),
             Self::NoSpec => "start the warden with --spec FILE".into(),
             Self::NotFounded { .. } => {
                 "for a new cluster, run `etcd-warden init` on one node; otherwise pass --join with a member's client URL"
@@ -202,7 +202,6 @@ impl Wait {
             }
             Self::Unsupervised { .. } => "run `etcd-warden adopt` on its hosts, or to pivot from it, set selfHosted.bootMemberClientEndpoint".into(),
             Self::MayExist { .. } => "start each silent host, or take it out of --join if it is gone for good".into(),
-            Self::AccessDenied(_) => "the wardens do not work with etcd's own authentication: `etcdctl auth disable`".into(),
             Self::RecordsMissing { node, .. } => format!(
                 "start the warden on {node}, or read its `status`; if every member was released, run `etcd-warden release` here too"
             ),

@@ -8,6 +8,7 @@ use crate::model::Format;
 /// Each field and variant that 0.1.0 does not know: its type, its name in JSON, and its first format.
 /// A test holds this list against the stored types. `docs/stored-state.md` says how to choose the format.
 pub const ADDITIONS: &[(&str, &str, Format)] = &[
+    ("Spec", "authSecret", Format(2)),
     ("Spec", "localBackups", Format(2)),
     ("Flags", "walDir", Format(2)),
     ("Standalone", "walDir", Format(2)),

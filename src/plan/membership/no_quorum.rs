@@ -9,16 +9,6 @@ pub fn no_quorum(world: &World) -> Wait {
     world.denial().unwrap_or(Wait::NoQuorum { cluster, troubles, may_be_lost: !may_be_alive(world) })
 }
 
-impl World {
-    /// The reason to wait if etcd's authentication refuses this warden. The cluster may be as well as ever.
-    pub fn denial(&self) -> Option<Wait> {
-        self.rejections.iter().find_map(|rejection| match rejection {
-            Rejection::Permission(words) => Some(Wait::AccessDenied(words.clone())),
-            Rejection::Certificate => None,
-        })
-    }
-}
-
 /// Any sign that the fault is between this node and a cluster that works.
 fn may_be_alive(world: &World) -> bool {
     let is_led = |view: &View| view.voters().filter(|it| it.has_leader()).count() > view.voters().count() / 2;

@@ -109,6 +109,13 @@ fn a_learner_that_missed_its_announcement_is_restarted_or_promoted_but_never_bot
     joiner.local.rollout.available_versions = Some(Arc::new(AvailableVersions::Images(None)));
     assert!(!restarts(&joiner));
 
+    // One that would take no tokens restarts even as a pod, but only once it has its data.
+    (joiner.local.missed_announcement, joiner.local.may_lack_tokens) = (false, true);
+    assert!(restarts(&joiner));
+    let learner = view_in(&mut joiner).members.iter_mut().find(|member| !member.is_voter()).unwrap();
+    learner.probe = Err("it is receiving the snapshot".into());
+    assert!(!restarts(&joiner));
+
     let recorded = caught_up.act(0)?;
     let (mut coordinator, mut joiner) = (recorded.world(0), recorded.world(1));
     assert!(matches!(plan(&coordinator).cluster, Some(Ok(Step::Call(Call::Promote { .. })))));

@@ -108,3 +108,31 @@ fn a_spare_puts_them_back_if_no_member_with_a_warden_is_left() -> Checked {
     let destroyed = script.fault(Destroy, 0)?.work()?;
     destroyed.expect("records", |sim| records(sim).state.is_some()).end()
 }
+
+#[test]
+fn a_wrong_password_on_one_node_costs_no_member_however_long_it_lasts() -> Checked {
+    let script = cluster(4, 3)?.then(Event::Local(LocalFault::WrongPassword, 0))?.fault(Lapse, 0)?;
+    let disturbs = |step: &Step| remove(step) || restart(step);
+    let script = script.never(disturbs)?.then(AgesPass)?.never(disturbs)?;
+    assert!(matches!(plan(&script.world(0)).cluster, Some(Err(Wait::AccessDenied(_)))));
+    script.end()
+}
+
+#[test]
+fn a_member_that_refuses_its_warden_does_not_fail_its_probation() -> Checked {
+    let script = three()?.ask(Command::Tune { is_fatal: false }, 0)?.until(restart)?;
+    let node = script.paused_node();
+    let script = script.resume()?.raft()?.then(Event::Local(LocalFault::WrongPassword, node))?;
+    // A process counts as starting until it has answered.
+    let mut world = script.world(node);
+    world.local.process = Process::Starting;
+    let is_put_back = |mut world: World| {
+        for _ in 0..2 {
+            world.clocks = Clocks::advanced(&world, Duration::from_hours(1));
+        }
+        matches!(plan(&world).member, Some(Ok(Step::SaveState(_))))
+    };
+    assert!(!is_put_back(world.clone()));
+    assert!(is_put_back(World { rejections: vec![], ..world }));
+    script.end()
+}

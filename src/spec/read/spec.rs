@@ -8,7 +8,7 @@ use super::pod::{self, ONE_MEMBER_A_NODE, read_pod};
 use crate::spec::error::malformed;
 use crate::spec::{Defrag, Healing, Result, SecretNames, SelfHosted, Spec, Tls, Upgrade, VersionReq};
 
-pub(super) const FIELDS: [&str; 14] = [
+pub(super) const FIELDS: [&str; 15] = [
     "size",
     "version",
     "repository",
@@ -17,6 +17,7 @@ pub(super) const FIELDS: [&str; 14] = [
     "paused",
     "selfHosted",
     "TLS",
+    "authSecret",
     "pod",
     "healing",
     "upgrade",
@@ -42,6 +43,7 @@ pub(super) fn read_spec(spec: &Field) -> Result<Spec> {
         paused: spec.get("paused").flag()?,
         self_hosted: read_self_hosted(&spec.get("selfHosted"))?,
         tls: spec.get("TLS").optional(read_tls)?,
+        auth_secret: spec.get("authSecret").optional(Field::text)?,
         pod: read_pod(&spec.get("pod"))?,
         healing: read_healing(&spec.get("healing"))?,
         upgrade: read_upgrade(&spec.get("upgrade"))?,

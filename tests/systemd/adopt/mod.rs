@@ -169,12 +169,16 @@ fn a_founded_cluster_is_released_and_adopted_again() -> Result<()> {
         let said = host.sh("etcd-warden adopt --dry-run --state-dir /var/lib/etcd-warden/")?;
         ensure!(said.contains("From etcd-standalone.service"), "{said}");
 
-        site.step("etcd's own RBAC is refused");
+        site.step("with authentication on, adopt needs a user");
         for arguments in ["user add root:word", "role add root", "user grant-role root root", "auth enable"] {
             etcdctl(site, arguments)?;
         }
-        host.refuses("etcd-warden adopt", "etcd's own RBAC")?;
-        etcdctl(site, "--user root:word auth disable")?;
+        host.refuses("etcd-warden adopt", "lacks the role root")?;
+        let secret = site.lab.dir().join("clients/etcd-auth");
+        std::fs::create_dir_all(&secret)?;
+        std::fs::write(secret.join("username"), "root")?;
+        std::fs::write(secret.join("password"), "word")?;
+        host.receive(&secret, "/etc/etcd-warden/secrets/etcd-auth")?;
 
         site.step("adopt what release left, and lose the terminal half-way");
         host.sh(
@@ -183,6 +187,7 @@ fn a_founded_cluster_is_released_and_adopted_again() -> Result<()> {
         )?;
         host.await_ready(1)?;
         ensure!(host.pid("by-hand")? == warden && host.runs_only(MEMBER)?);
+        etcdctl(site, "--user root:word auth disable")?;
         ensure!(identity(site, host)? == before);
         writer.finish()?.check()
     })
