@@ -122,8 +122,9 @@ fn another_clusters_data_is_named_and_left_untouched() -> Result<()> {
 }
 
 /// Runs what follows with a small file system of its own at `dir`.
-fn with_small_disk(dir: &Path) -> Vec<String> {
-    let script = r#"mkdir -p "$0" && mount -t tmpfs -o size=200m,mode=700 tmpfs "$0" && exec "$@""#;
+fn with_small_disk(dir: &Path, megabytes: u32) -> Vec<String> {
+    let script =
+        &format!(r#"mkdir -p "$0" && mount -t tmpfs -o size={megabytes}m,mode=700 tmpfs "$0" && exec "$@""#);
     let words = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, &dir.display().to_string()];
     words.map(String::from).into()
 }
@@ -192,9 +193,25 @@ fn a_missing_mount_is_waited_for_and_a_blank_disk_is_not() -> Result<()> {
 }
 
 #[test]
+fn a_node_with_no_room_for_a_log_gets_no_member() -> Result<()> {
+    on_nodes("3.6", |lab, [node]| {
+        let dir = path_in(lab, "wal");
+        let wrapper = with_small_disk(dir.as_ref(), 100);
+        if !can_run(&wrapper) {
+            return Ok(());
+        }
+        node.setup().wrapper = wrapper;
+        add_flags(node, &["--wal-dir", &dir]);
+        lab.write_spec(|_| {})?;
+        start(&[node])?;
+        expect(node, "init", 1, &[&format!("the disk of {dir} has less than 128 MiB free")]).map(drop)
+    })
+}
+
+#[test]
 fn a_member_on_a_full_disk_is_reported_keeps_its_place_and_returns_once_there_is_room() -> Result<()> {
     on_nodes("3.5", |lab, all @ [first, _, cramped]| {
-        let wrapper = with_small_disk(&cramped.state_dir().join("data"));
+        let wrapper = with_small_disk(&cramped.state_dir().join("data"), 200);
         if !can_run(&wrapper) {
             return Ok(());
         }

@@ -96,7 +96,7 @@ fn either_half_is_healed_and_a_log_never_meets_other_data() -> Result<()> {
 
 #[test]
 fn recover_reads_the_log_and_a_new_epoch_survives_a_death_at_each_move() -> Result<()> {
-    with_wal_dirs("3.5", |lab, all @ [first, second], _| {
+    with_wal_dirs("3.1", |lab, all @ [first, second], _| {
         let writer = found(lab, &all, 2, |_| {})?;
         let (log, snapshot) = (link(first)?, path_in(lab, "saved.db"));
         etcdctl(lab, first, "put saved yes")?;
