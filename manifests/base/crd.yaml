@@ -341,6 +341,18 @@ spec:
                   ignorePatchFloors:
                     description: Leave a minor version from a lower patch than etcd's makers ask for.
                     type: boolean
+                  sha256:
+                    additionalProperties:
+                      type: string
+                    description: |-
+                      The SHA-256 of each release archive, by its file name. It counts only on a node whose `--etcd-source`
+                      is an https URL or a folder.
+                    type: object
+                  source:
+                    description: |-
+                      Where nodes fetch etcd from: a URL or a folder with its release archives. It counts only for the
+                      archives that a node's `--etcd-sha256sums` pins.
+                    type: string
                   through:
                     description: The exact versions to use for the minor versions on the way.
                     items:

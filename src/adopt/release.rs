@@ -197,7 +197,8 @@ async fn draft_unit(
     let stem = systemd::standalone_name(state_dir);
     let (name, folder) = (format!("{stem}.service"), systemd::config_dir()?.join(stem));
     ensure!(!Service::is_running(&name).await?, "{name} is running already");
-    let program = Binaries::new(etcd_dir(flags, config.version).await).for_member(config.version).await?;
+    let mut binaries = Binaries::new(etcd_dir(flags, config.version).await).with_fetched(state_dir);
+    let program = binaries.for_member(config.version).await?;
     let config = MemberConfig { tls_dir: tls.map(|_| folder.join("pki")), ..config };
     let (mut text, owner) = systemd::standalone_unit(&config, &program)?;
     tls.map(|set| copy_certificates(set, &folder.join("pki"), owner)).transpose()?;

@@ -15,8 +15,9 @@ use crate::execute::{Disk, EtcdApi, Failure, GatewayApi, JobApi, MemberProcess, 
 use crate::gateway::control::{self, Request};
 use crate::model::{
     Alarm, AvailableVersions, BackupOrder, Blueprint, Call, Caller, ClusterId, Commit, Coordinator, Draft,
-    DrillOrder, Fence, HashCheck, Install, Jobs, Launch, MemberId, NewEpoch, Node, NodeState, OwnMember,
-    RecordsCopy, Registration, Role, Settings, SnapshotOrder, StreamOrder, Tried, World,
+    DrillOrder, Fence, Fetch, FetchOrder, HashCheck, Install, Jobs, Launch, MemberId, NewEpoch, Node,
+    NodeState, OwnMember, RecordsCopy, Registration, Role, Settings, SnapshotOrder, StreamOrder, Tried,
+    World,
 };
 use crate::node::{Connections, ProcessMonitor, Snapshot, Systems};
 use crate::observe::Observer;
@@ -196,7 +197,16 @@ impl MemberProcess for Executor<'_> {
 
     async fn find_etcd(&mut self, version: Option<VersionReq>, spec: &Spec) {
         let found = self.systems.host.runtime.provide(version, spec).await;
-        self.world.local.etcd = found.map_err(|error| one_line(&error));
+        let fetching = self.world.local.rollout.fetching.as_deref();
+        let explained =
+            fetching.and_then(|it| it.pins.clone().err().or(it.last.as_ref().map(Fetch::to_string)));
+        self.world.local.etcd = found.map_err(|error| explained.unwrap_or_else(|| one_line(&error)));
+    }
+
+    fn fetch_etcd(&mut self, order: Option<&FetchOrder>) {
+        let Systems { fetcher, state, options, jobs, .. } = self.systems;
+        fetcher.start(order, state.path(), &jobs.wake);
+        self.world.local.rollout.fetching = fetcher.observe(options);
     }
 
     async fn try_images(&mut self, generation: u64, versions: &[Version], spec: &Spec) {
@@ -230,6 +240,8 @@ impl EtcdApi for Executor<'_> {
             Call::Remove { member, .. } => client.remove_member(member.0).await,
             Call::Readdress { member, peer_url, .. } => client.update_member(member.0, peer_url).await,
             Call::MoveLeader { to, .. } => client.move_leader(to.0).await,
+            Call::EnableDowngrade { minor, .. } => client.enable_downgrade(*minor).await,
+            Call::CancelDowngrade { .. } => client.cancel_downgrade().await,
         }
     }
 

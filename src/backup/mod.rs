@@ -32,7 +32,7 @@ use anyhow::{Context, Result};
 
 #[cfg(feature = "test-support")]
 pub use self::bucket::folders;
-pub use self::bucket::{Access, secret_keys};
+pub use self::bucket::{Access, Connector, secret_keys};
 pub use self::chain::{Reach, Target};
 pub use self::check::Snapshot;
 pub use self::choice::Lineage;

@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 
+use super::ticker::Ticker;
 use super::warden::Warden;
 use crate::api::status::{Activity, Status};
 use crate::api::{Done, Reply, Request};
+use crate::model::Fetch;
 use crate::model::{Desired, Reason};
 use crate::paint::warn;
 use crate::problem::Problem;
@@ -128,7 +130,15 @@ fn describe(done: &Done) {
 }
 
 pub fn init(warden: Warden) -> Result<()> {
-    if !warden.request(&Request::Init)?.changed {
+    let mut progress = Ticker::begin();
+    let done = loop {
+        match warden.request(&Request::Init) {
+            Err(error) if error.to_string().contains(Fetch::UNDER_WAY) => progress.show(&error.to_string()),
+            answer => break answer?,
+        }
+    };
+    drop(progress);
+    if !done.changed {
         say!("unchanged");
         return Ok(());
     }

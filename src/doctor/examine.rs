@@ -24,7 +24,6 @@ use crate::pki::{Lifetime, TlsSet};
 use crate::plan::tls::Demands;
 use crate::plan::version_to_join;
 use crate::problem::Problem;
-use crate::runtime::Binaries;
 use crate::runtime::static_pod::GatewayPod;
 use crate::spec::{self, Version};
 
@@ -131,7 +130,7 @@ pub async fn examine(
         dials: dials::dial_all(&world, &targets, &connections).await,
         rbac: rbac(&world, &observation, &connections, &options).await,
         quotas: quotas(&observation, &connections.pool.dialer).await,
-        program: program(&world, &flags, path.as_deref()).await,
+        program: program(&world, &flags, state_dir, path.as_deref()).await,
         wal_disk: options.wal_dir.map(|dir| disk(&DataDir(dir))),
         has_wal_with_data: options.data_dir.join("member/wal").exists()
             && !DataDir(options.data_dir.clone()).wal_link().is_symlink(),
@@ -200,12 +199,13 @@ async fn quotas(observation: &Observation, dialer: &Dialer) -> BTreeMap<MemberId
 async fn program(
     world: &World,
     flags: &Flags,
+    state_dir: &Path,
     path: Option<&str>,
 ) -> Option<Result<(PathBuf, Version), Problem>> {
     if flags.runtime() == RuntimeKind::StaticPod {
         return None;
     }
-    let mut binaries = Binaries::new(flags.etcd_dir.clone()).with_path(path);
+    let mut binaries = flags.binaries(state_dir).with_path(path);
     Some(match world.node_state.member.as_ref().map(|own| own.settings.version) {
         Some(version) => binaries.nearest_to(version).await,
         None => binaries.find(version_to_join(world)).await,

@@ -13,6 +13,7 @@ use serde::Deserialize;
 use tonic::transport::{Channel, Endpoint};
 
 use super::dial::{Dialer, canonical_url};
+use super::downgrade::minor_of;
 use super::error::{Error, within};
 use super::kv::{Consistency, KeyValue, Kv, Op, RangeResponse};
 use super::token::Token;
@@ -45,6 +46,8 @@ pub struct MemberStatus {
     pub db_size: u64,
     /// The bytes of the database that are in use, which etcd reports from 3.4.
     pub db_in_use: Option<u64>,
+    pub storage_minor: Option<u32>,
+    pub downgrade_minor: Option<u32>,
     pub errors: Vec<String>,
 }
 
@@ -129,6 +132,11 @@ impl Client {
             revision: header.revision(),
             db_size: status.db_size().try_into().unwrap_or_default(),
             db_in_use: status.raft_used_db_size().try_into().ok().filter(|size| *size > 0),
+            storage_minor: minor_of(status.storage_version()),
+            downgrade_minor: status
+                .downgrade_info()
+                .filter(|it| it.enabled())
+                .and_then(|it| minor_of(it.target_version())),
             errors: status.errors().to_vec(),
         })
     }

@@ -3,8 +3,8 @@
 use serde::Deserialize;
 
 use super::client::QUERY;
+use super::downgrade::minor_of;
 use super::{Dialer, Error, MemberList};
-use crate::spec::Version;
 
 /// Proves that the address answers, and that each side accepts the other's peer certificate.
 pub async fn peer_reachable(dialer: &Dialer, peer_url: &str) -> Result<(), Error> {
@@ -21,8 +21,8 @@ pub async fn cluster_minor(dialer: &Dialer, peer_url: &str) -> Result<Option<u32
     }
     let response = dialer.get(peer_url, "/version", QUERY).await?;
     let wire: Wire = serde_json::from_slice(response.body())?;
-    let minor = |text: &str| text.parse::<Version>().ok().map(|version| version.minor);
-    Ok(minor(&wire.etcdcluster).filter(|cluster| wire.storage.is_none_or(|it| minor(&it) == Some(*cluster))))
+    Ok(minor_of(&wire.etcdcluster)
+        .filter(|cluster| wire.storage.is_none_or(|it| minor_of(&it) == Some(*cluster))))
 }
 
 pub async fn peer_members(dialer: &Dialer, peer_url: &str) -> Result<MemberList, Error> {

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use crate::etcd;
 use crate::model::{
-    Alarm, BackupOrder, Blueprint, Call, Caller, ClusterId, Commit, DrillOrder, Fence, HashCheck, Install,
-    Jobs, Launch, MemberId, NewEpoch, Node, NodeState, RecordsCopy, Registration, Settings, SnapshotOrder,
-    StreamOrder, Wait,
+    Alarm, BackupOrder, Blueprint, Call, Caller, ClusterId, Commit, DrillOrder, Fence, FetchOrder, HashCheck,
+    Install, Jobs, Launch, MemberId, NewEpoch, Node, NodeState, RecordsCopy, Registration, Settings,
+    SnapshotOrder, StreamOrder, Wait,
 };
 use crate::spec::{Spec, Version, VersionReq};
 
@@ -75,6 +75,9 @@ pub trait MemberProcess {
 
     /// Tells the planner what was found.
     async fn find_etcd(&mut self, version: Option<VersionReq>, spec: &Spec);
+
+    /// Begins the download beside the loop, and ends any other.
+    fn fetch_etcd(&mut self, order: Option<&FetchOrder>);
 
     /// Tells the planner of the first image that does not run, if there is one.
     async fn try_images(&mut self, generation: u64, versions: &[Version], spec: &Spec);

@@ -59,6 +59,7 @@ pub async fn execute_local(step: &LocalStep, node: &mut impl Effects) -> Result<
         LocalStep::PauseGateway(leader) => node.pause_gateway(*leader).await,
         LocalStep::DiscardDraft => node.discard_draft().await,
         LocalStep::FindEtcd { version, spec } => node.find_etcd(*version, spec).await,
+        LocalStep::FetchEtcd(order) => node.fetch_etcd(order.as_ref()),
         LocalStep::TryImages { generation, versions, spec } => {
             node.try_images(*generation, versions, spec).await
         }

@@ -30,6 +30,8 @@ pub enum Capability {
     /// `snapshot restore --bump-revision`.
     BumpRevision,
     PreVoteByDefault,
+    /// The downgrade protocol, with which a cluster goes from this minor version to the one below.
+    Downgrade,
 }
 
 impl Capability {
@@ -47,6 +49,8 @@ impl Capability {
             Self::Tls13 => &[(4, 25), (5, 8)],
             Self::BumpRevision => &[(4, 27), (5, 10)],
             Self::PreVoteByDefault => &[(5, 0)],
+            // 3.5 has the calls, but 3.4 does not start from its data.
+            Self::Downgrade => &[(6, 0)],
         }
     }
 }
@@ -56,6 +60,12 @@ impl Version {
         let since = capability.since();
         since.iter().all(|&(minor, _)| self.minor > minor)
             || since.iter().any(|&(minor, patch)| self.minor == minor && self.patch >= patch)
+    }
+
+    /// The oldest minor version that a cluster on this version can go back to, one at a time.
+    pub fn lowest_downgrade(self) -> u32 {
+        let can_leave = |minor: &u32| Self { minor: *minor, ..self }.has(Capability::Downgrade);
+        (1..=self.minor).find(can_leave).map_or(self.minor, |minor| minor - 1)
     }
 
     /// Whether a crash during a defragmentation makes the member apply entries twice.

@@ -47,7 +47,10 @@ pub enum Guard {
     ClusterVersionFirst,
     PatchFloors,
     SnapshotBeforeUpgrade,
-    DownOnlyWhileMixed,
+    DownOnlyAsEtcdAllows,
+    StorageVersionFirst,
+    NoJoinDuringDowngrade,
+    FetchBeforeStopping,
     FailureIsPutBack,
     FailureHaltsRollout,
 }

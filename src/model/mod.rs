@@ -14,6 +14,7 @@ mod cluster_state;
 mod contact;
 mod disk;
 mod epoch;
+mod fetch;
 mod gateway;
 mod guard;
 mod ids;
@@ -49,6 +50,7 @@ pub use self::cluster_state::{
 };
 pub use self::contact::{Answer, Contact, Rejection};
 pub use self::epoch::Epoch;
+pub use self::fetch::{Fetch, FetchOrder, FetchReport, Fetching};
 pub use self::gateway::{Departure, GatewayReport};
 pub use self::guard::Guard;
 pub use self::ids::{ClusterId, EpochId, MemberId, RunId, Thumbprint};

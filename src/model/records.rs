@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AvailableVersions, BackupReport, ClusterId, ClusterState, Format, GatewayReport, MemberId, Release,
-    RunId, Settings, Site, TlsReport,
+    AvailableVersions, BackupReport, ClusterId, ClusterState, FetchReport, Format, GatewayReport, MemberId,
+    Release, RunId, Settings, Site, TlsReport,
 };
 use crate::spec::{Spec, Taint};
 
@@ -154,6 +154,9 @@ pub struct Report {
     pub settings: Option<Arc<Settings>>,
     #[serde(rename = "stock", default)]
     pub available_versions: Option<Arc<AvailableVersions>>,
+    /// `None` if the node fetches no etcd.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fetching: Option<Arc<FetchReport>>,
 }
 
 /// The state of a member, according to its own warden.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Settings;
+use super::{Fetching, Settings};
 use crate::spec::Version;
 
 /// The versions of etcd that a node can run.
@@ -56,6 +56,7 @@ pub struct UpgradeSnapshotRecord {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct RolloutStatus {
     pub available_versions: Option<Arc<AvailableVersions>>,
+    pub fetching: Option<Arc<Fetching>>,
     /// How the member last ended, if it keeps exiting on its present settings.
     pub failing: Option<String>,
     /// As `failing`, but also counting the exits that came after it had served for a while.
@@ -66,6 +67,8 @@ pub struct RolloutStatus {
     pub failed_dial: Option<FailedDial>,
     /// The cluster's minor version, according to this member. It is asked for only during an upgrade.
     pub cluster_minor: Option<u32>,
+    /// Members on 3.5 say that a downgrade is still enabled. They are asked only during a join.
+    pub is_downgrade_left_enabled: bool,
     pub snapshot: Option<(SnapshotOrder, SnapshotState)>,
 }
 
@@ -83,7 +86,7 @@ impl RolloutStatus {
     }
 }
 
-/// A request for the snapshot that precedes a minor upgrade.
+/// A request for the snapshot that precedes a change of minor version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SnapshotOrder {
     pub generation: u64,

@@ -62,6 +62,10 @@ pub struct Probe {
     pub db_size: u64,
     pub db_in_use: Option<u64>,
     pub alarms: Vec<String>,
+    /// The minor of its storage version, which is the oldest etcd that starts from its data. From 3.6.
+    pub storage_minor: Option<u32>,
+    /// The minor version to which a downgrade is enabled. From 3.6.
+    pub downgrade_minor: Option<u32>,
     /// A linearizable read through this member: proof that it follows a leader and is caught up.
     pub quorum_read: Result<(), String>,
 }

@@ -97,5 +97,7 @@ fn mutation(step: &Step, world: &World) -> Option<&'static str> {
         Step::Call(Call::Remove { .. }) => "remove",
         Step::Call(Call::Readdress { .. }) => "readdress",
         Step::Call(Call::MoveLeader { .. }) => "move-leader",
+        Step::Call(Call::EnableDowngrade { .. }) => "enable-downgrade",
+        Step::Call(Call::CancelDowngrade { .. }) => "cancel-downgrade",
     })
 }

@@ -175,11 +175,17 @@ impl Drill {
         let revision = Backend::open(&snapshot)?.revision()?;
         etcd::plant_snapshot(&snapshot, true, &DataDir(self.work_dir.dir.join(DATA)))?;
         let founding = Bootstrap::Found { token: format!("drill-{}", fastrand::u64(..)) };
-        let (mut etcd, restored) = self
-            .work_dir
-            .serve(DATA, founding)
-            .await
-            .with_context(|| format!("cannot restore {location}"))?;
+        let mut served = self.work_dir.serve(DATA, founding.clone()).await;
+        if let Some(newer) =
+            served.as_ref().err().and_then(|it| etcd::unsupported_storage(&format!("{it:#}")))
+        {
+            let found = self.work_dir.one_off.version(Some(newer)).await;
+            let found = found
+                .with_context(|| format!("{location} is from before a downgrade, and needs etcd {newer}"));
+            self.work_dir.config.version = found.map_err(Obstacle)?;
+            served = self.work_dir.serve(DATA, founding).await;
+        }
+        let (mut etcd, restored) = served.with_context(|| format!("cannot restore {location}"))?;
         let took = began.elapsed();
         let live = Client::new(&self.live.0, &self.live.1).await?;
         let agreement = backup::compare_keys(&restored, &live, revision).await;

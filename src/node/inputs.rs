@@ -16,6 +16,8 @@ pub struct Options {
     pub secrets_dir: PathBuf,
     pub data_dir: PathBuf,
     pub wal_dir: Option<PathBuf>,
+    pub etcd_source: Option<spec::ArchiveSource>,
+    pub etcd_sha256sums: Option<PathBuf>,
 }
 
 /// What a warden gets from its flags, its spec file or Kubernetes.

@@ -8,6 +8,7 @@ mod connections;
 pub mod crash_point;
 mod draft;
 mod drill;
+mod fetch;
 mod host;
 mod inputs;
 mod jobs;

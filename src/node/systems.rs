@@ -7,6 +7,7 @@ use tokio::sync::Notify;
 
 use super::certificates::Certificates;
 use super::connections::Connections;
+use super::fetch::Fetcher;
 use super::host::Host;
 use super::inputs::Options;
 use super::jobs::JobRunner;
@@ -24,6 +25,7 @@ pub struct Systems {
     pub session: Session,
     pub history: HistoryCopy,
     pub jobs: JobRunner,
+    pub fetcher: Fetcher,
     /// The member was stopped for a fence, and has not been seen to run since.
     pub is_halted: bool,
     /// When the other wardens were last asked to stop their members.
@@ -49,6 +51,7 @@ impl Systems {
             session: Session::start(options.node_name.clone(), wake.clone()),
             history: HistoryCopy::load(&state),
             jobs: JobRunner::new(wake.clone(), state.path()),
+            fetcher: Fetcher::default(),
             is_halted: false,
             asked_to_stop: None,
             has_met_alarm: false,

@@ -82,7 +82,19 @@ fn probe(status: &MemberStatus, quorum_read: Result<(), String>) -> Probe {
     let MemberStatus { version, leader, applied, revision, db_size, db_in_use, errors, .. } = status.clone();
     let alarms = errors.into_iter().filter(|error| error.contains("alarm:")).collect();
     let leader = leader.map(MemberId);
-    Probe { version, leader, applied, revision, db_size, db_in_use, alarms, quorum_read }
+    let MemberStatus { storage_minor, downgrade_minor, .. } = *status;
+    Probe {
+        version,
+        leader,
+        applied,
+        revision,
+        db_size,
+        db_in_use,
+        alarms,
+        storage_minor,
+        downgrade_minor,
+        quorum_read,
+    }
 }
 
 fn silence(entry: &Entry, replies: &[Reply]) -> String {

@@ -4,19 +4,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::etcd::{self, Dialer};
-use crate::model::{AvailableVersions, FailedDial, World};
+use crate::model::{AvailableVersions, Cluster, FailedDial, World};
 use crate::node::{Connections, Systems};
 
 /// The timeout for dialling a member on probation. It is short: one that is starting holds up the pass.
 const DIAL_LIMIT: Duration = Duration::from_millis(500);
 
-pub async fn observe_rollout(world: &mut World, Systems { host, connections, jobs, .. }: &mut Systems) {
+pub async fn observe_rollout(world: &mut World, systems: &mut Systems) {
+    let Systems { host, connections, jobs, fetcher, options, .. } = systems;
+    // First, so that the program of a download that has ended is found below.
+    world.local.rollout.fetching = fetcher.observe(options);
     // Whether an image is available takes a trial pod, which is a step.
     let available =
         host.runtime.installed().await.map_or(AvailableVersions::Images(None), AvailableVersions::Programs);
-    let (cluster_minor, failed_dial) =
-        tokio::join!(cluster_minor(world, &connections.peer_dialer), dial_member(world, connections));
+    let (cluster_minor, failed_dial, is_left_enabled) = tokio::join!(
+        cluster_minor(world, &connections.peer_dialer),
+        dial_member(world, connections),
+        is_downgrade_left_enabled(world, &connections.peer_dialer)
+    );
     let rollout = &mut world.local.rollout;
+    rollout.is_downgrade_left_enabled = is_left_enabled.unwrap_or_default();
     (rollout.available_versions, rollout.cluster_minor) = (Some(Arc::new(available)), cluster_minor);
     (rollout.failed_dial, rollout.snapshot) = (failed_dial, jobs.upgrade_snapshot());
 }
@@ -46,4 +53,14 @@ async fn cluster_minor(world: &World, peer_dialer: &Dialer) -> Option<u32> {
     let probe = world.cluster_view.current()?.member(own.id)?.probe.as_ref().ok();
     probe.filter(|probe| probe.version.minor < wanted.minor())?;
     etcd::cluster_minor(peer_dialer, &own.settings.site.peer_url()).await.ok()?
+}
+
+/// A downgrade stays enabled for some seconds after the last member has reached 3.5, whose status lacks it.
+async fn is_downgrade_left_enabled(world: &World, peer_dialer: &Dialer) -> Option<bool> {
+    let cluster = Cluster::current(world).filter(|it| it.is_coordinator() && it.state.join().is_some())?;
+    // Every downgrade to 3.5 begins with this snapshot.
+    cluster.state.upgrade_snapshots.get(&6)?;
+    cluster.view.newest_version().filter(|newest| newest.minor == 5)?;
+    let peer_url = cluster.view.healthy_voters().next()?.peer_urls.first()?;
+    etcd::is_downgrade_enabled(peer_dialer, peer_url).await.ok()
 }

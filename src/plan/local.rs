@@ -20,6 +20,7 @@ pub fn after_observation(world: &World) -> Vec<LocalStep> {
         discard_draft(world),
         world.local.has_unsaved_history.then_some(LocalStep::SaveHistory),
         records::newer_copy(world).map(LocalStep::SaveRecords),
+        rollout::fetch_etcd(world),
         find_etcd(world),
         try_images(world),
     ];

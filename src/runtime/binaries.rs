@@ -18,11 +18,15 @@ pub(super) const VERSION_LIMIT: Duration = Duration::from_secs(10);
 /// How long a failed `--version` is cached. A program that hangs must not hold up every pass of the loop.
 const ASK_AGAIN_AFTER: Duration = Duration::from_mins(1);
 
-/// Finds etcd programs in `--etcd-dir` and on `PATH`, and caches their versions.
+/// The folder of the state directory that holds each fetched etcd, as `VERSION/etcd`.
+pub const FETCHED: &str = "etcd";
+
+/// Finds etcd programs in `--etcd-dir`, on `PATH` and among the fetched ones, and caches their versions.
 #[derive(Clone)]
 pub struct Binaries {
     etcd_dir: Option<PathBuf>,
     on_path: Vec<PathBuf>,
+    fetched: Option<PathBuf>,
     known: HashMap<PathBuf, Answer>,
 }
 
@@ -37,7 +41,12 @@ struct Answer {
 
 impl Binaries {
     pub fn new(etcd_dir: Option<PathBuf>) -> Self {
-        Self { etcd_dir, on_path: on_path(), known: HashMap::new() }
+        Self { etcd_dir, on_path: on_path(), fetched: None, known: HashMap::new() }
+    }
+
+    /// Also searches what the warden of that state directory has fetched.
+    pub fn with_fetched(self, state_dir: &Path) -> Self {
+        Self { fetched: Some(state_dir.join(FETCHED)), ..self }
     }
 
     /// Searches another process's `PATH` instead of this one's, if it is known.
@@ -45,10 +54,10 @@ impl Binaries {
         Self { on_path: path.map_or(self.on_path, |path| in_list(path.as_ref())), ..self }
     }
 
-    /// The newest program that fits `wanted`, from `--etcd-dir` if possible and otherwise from `PATH`.
+    /// The newest program that fits `wanted`, from the first of the three places that has one.
     pub async fn find(&mut self, wanted: Option<VersionReq>) -> Result<(PathBuf, Version), Problem> {
         let mut seen = Vec::new();
-        for candidates in [self.in_etcd_dir(), self.on_path.clone()] {
+        for candidates in self.places() {
             let mut fitting = Vec::new();
             for path in candidates.into_iter().filter(|path| path.is_file()) {
                 match self.version_of(&path).await {
@@ -65,13 +74,13 @@ impl Binaries {
         }
         let wanted = wanted.map(|wanted| format!(" {wanted}")).unwrap_or_default();
         let seen = if seen.is_empty() { "none".into() } else { seen.join(", ") };
-        let fix = "put it in --etcd-dir or on PATH, or change the spec's version";
+        let fix = "put it in --etcd-dir or on PATH, pin it for --etcd-source, or change the spec's version";
         Err(Problem::new(format!("no etcd{wanted} is installed (found {seen})"), fix))
     }
 
     pub async fn versions(&mut self) -> BTreeSet<Version> {
         let mut versions = BTreeSet::new();
-        for path in [self.in_etcd_dir(), self.on_path.clone()].concat() {
+        for path in self.places().concat() {
             versions.extend(self.version_of(&path).await);
         }
         versions
@@ -90,11 +99,8 @@ impl Binaries {
         }
     }
 
-    fn in_etcd_dir(&self) -> Vec<PathBuf> {
-        let Some(dir) = &self.etcd_dir else { return vec![] };
-        let entries = dir.read_dir().into_iter().flatten().flatten();
-        let below: BTreeSet<_> = entries.map(|entry| entry.path().join("etcd")).collect();
-        [dir.join("etcd")].into_iter().chain(below).collect()
+    fn places(&self) -> [Vec<PathBuf>; 3] {
+        [in_folder(self.etcd_dir.as_deref()), self.on_path.clone(), in_folder(self.fetched.as_deref())]
     }
 
     async fn version_of(&mut self, path: &Path) -> Result<Version, String> {
@@ -109,6 +115,13 @@ impl Binaries {
         self.known.insert(path.to_owned(), Answer { stamp, version: version.clone(), at: Instant::now() });
         version
     }
+}
+
+fn in_folder(dir: Option<&Path>) -> Vec<PathBuf> {
+    let Some(dir) = dir else { return vec![] };
+    let entries = dir.read_dir().into_iter().flatten().flatten();
+    let below: BTreeSet<_> = entries.map(|entry| entry.path().join("etcd")).collect();
+    [dir.join("etcd")].into_iter().chain(below).collect()
 }
 
 pub async fn ask_version(path: &Path) -> Result<Version, String> {

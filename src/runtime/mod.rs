@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::Result;
 use async_trait::async_trait;
 
-pub use binaries::{Binaries, ask_version};
+pub use binaries::{Binaries, FETCHED, ask_version};
 
 use crate::etcd::MemberConfig;
 use crate::spec::{Spec, Version, VersionReq};

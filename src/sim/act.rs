@@ -44,6 +44,7 @@ impl Sim {
         self.check_step(host, &world, &step)?;
         Self::check_not_forged(&step)?;
         self.check_switch(&world, &step)?;
+        self.check_downgrade(&world, &step)?;
         self.set_phase(host, Phase::Decided { step: Arc::new(step), seen: revisions(&world) });
         Ok(true)
     }
@@ -91,6 +92,9 @@ impl Sim {
                 // etcd refuses to join with a member list that is not its peers'.
                 let peers = self.hosts.iter().filter(|peer| at.reaches(peer) && peer.process.is_some());
                 if !peers.filter_map(Host::applied).any(|it| peer_urls(&it.members).eq(peer_urls(members))) {
+                    return Ok(());
+                }
+                if self.quorate_tip().is_some_and(|tip| tip.downgrade.is_some()) {
                     return Ok(());
                 }
                 self.check_empty_start(id)?;

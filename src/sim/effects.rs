@@ -65,6 +65,13 @@ impl Sim {
             execute_local(&step, &mut node).now_or_never().expect("the model never waits").ok();
         }
         let at = &self.hosts[host];
+        // A download that has ended wakes the real loop, which then registers the new version.
+        if at.has(LocalFault::EtcdToFetch)
+            && !at.has(LocalFault::NoOtherEtcd)
+            && !at.has(LocalFault::PullFails)
+        {
+            world.local.rollout.available_versions = self.rollout(at).available_versions;
+        }
         world.copy = at.copy.0.clone();
         world.recovery_view.draft = at.own_recovery_view().draft;
     }
@@ -201,7 +208,11 @@ impl MemberProcess for Acting<'_> {
     /// The model's observation has the answer already.
     async fn find_etcd(&mut self, _: Option<VersionReq>, _: &Spec) {}
 
-    /// So it has here: a pull that fails is a fault of the host.
+    fn fetch_etcd(&mut self, order: Option<&FetchOrder>) {
+        self.at().fetch(order);
+    }
+
+    /// The observation has the answer here too: a pull that fails is a fault of the host.
     async fn try_images(&mut self, _: u64, _: &[Version], _: &Spec) {}
 }
 

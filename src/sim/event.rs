@@ -100,6 +100,8 @@ pub enum LocalFault {
     WrongPassword,
     /// Only the etcd that its member runs is installed.
     NoOtherEtcd,
+    /// The same, and its warden can fetch the others.
+    EtcdToFetch,
     PullFails,
     /// Snapshots, compactions and the preparation of a new epoch's data take long.
     SlowDisk,

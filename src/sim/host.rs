@@ -11,6 +11,7 @@ use super::past::Writes;
 use super::pki::{HostTls, Set};
 use crate::model::*;
 use crate::plan::adopt::{Migration, MigrationStatus};
+use crate::spec::Version;
 
 /// The peer port with which every host begins. A change of address is modelled as the next port.
 pub const PEER_PORT: u16 = 2;
@@ -48,6 +49,8 @@ pub struct Host {
     pub bloated: bool,
     pub has_local_backup: bool,
     pub tls: Option<HostTls>,
+    /// The versions of etcd that it has while it must fetch them.
+    pub programs: BTreeSet<Version>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -98,6 +101,7 @@ pub struct Warden {
     /// The settings on which its member last exited at once.
     pub failed_on: Option<Arc<Settings>>,
     pub snapshot: Option<SnapshotOrder>,
+    pub fetch: Option<FetchOrder>,
     /// For how long each member has truly been away from a quorum, as far as this warden was awake for it.
     pub absences: BTreeMap<MemberId, Duration>,
     /// A while has passed since it decided on a call.

@@ -40,6 +40,7 @@ impl Host {
             match fault {
                 Cordon => Arc::make_mut(&mut self.node).cordoned = false,
                 Taint => Arc::make_mut(&mut self.node).taints.clear(),
+                EtcdToFetch => self.programs.clear(),
                 SlowDisk => self.finish_slow_jobs(),
                 OlderRelease | StateTooNew if self.warden.is_some() => self.start_warden(),
                 WardenBeside if self.standalone.is_some() => {
@@ -74,6 +75,7 @@ impl Sim {
         let at = &mut self.hosts[host];
         at.faults.insert(fault);
         match fault {
+            EtcdToFetch => at.programs = at.own().map(|own| own.settings.version).into_iter().collect(),
             Cordon => Arc::make_mut(&mut at.node).cordoned = true,
             Taint => Arc::make_mut(&mut at.node).taints = vec!["retired:NoExecute".parse().unwrap()],
             OlderRelease | StateTooNew | WardenBeside => at.start_warden(),

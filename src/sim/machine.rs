@@ -26,8 +26,10 @@ pub struct Machine {
     /// What the store reads from the keys.
     records: Arc<Records>,
     pub alarm: Option<Alarm>,
-    /// The minor of the cluster version, or zero until the first upgrade.
+    /// The minor of the cluster version, or zero until it first changes.
     pub cluster_minor: u32,
+    /// The minor version to which a downgrade is enabled.
+    pub downgrade: Option<u32>,
     next_id: u64,
     digest: OnceLock<u64>,
 }
@@ -37,8 +39,9 @@ impl Hash for Machine {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         hasher.write_u64(*self.digest.get_or_init(|| {
             let mut digest = DefaultHasher::new();
-            let Self { cluster, members, records, alarm, cluster_minor, next_id, .. } = self;
-            (cluster, members, records, self.revision(), alarm, cluster_minor, next_id).hash(&mut digest);
+            let Self { cluster, members, records, alarm, cluster_minor, downgrade, next_id, .. } = self;
+            (cluster, members, records, self.revision(), alarm, cluster_minor, downgrade, next_id)
+                .hash(&mut digest);
             digest.finish()
         }));
     }
@@ -189,6 +192,8 @@ impl Machine {
                 self.member(*member)?;
                 next.edit(*member, |it| (it.peer_urls, it.role) = (vec![peer_url.clone()], Role::Voter));
             }
+            Call::EnableDowngrade { minor, .. } => next.downgrade = Some(*minor),
+            Call::CancelDowngrade { .. } => _ = next.downgrade.take()?,
             _ => return None,
         }
         Some(next)

@@ -44,7 +44,8 @@ impl Sim {
             }
         }
         records::drop_untrusted(&mut world);
-        world.local.etcd = Ok(self.etcd_for(version_to_join(&world)));
+        let version = self.etcd_for(version_to_join(&world));
+        world.local.etcd = if at.has_etcd(version) { Ok(version) } else { Err("it is being fetched".into()) };
         world
     }
 
@@ -136,6 +137,7 @@ impl Sim {
             let host = self.host_running(id).filter(|host| host.answers(at))?;
             let (process, applied) = (host.process.as_ref()?, host.applied()?);
             let reads = through_quorum && self.is_in_sync(host) && applied.is_voter(id);
+            let has_protocol = self.version_on(host).has(Capability::Downgrade);
             Some(Probe {
                 version: self.version_on(host),
                 leader: process.follows.filter(|_| !(reads && at.has(LocalFault::SeesNoLeader))),
@@ -144,6 +146,8 @@ impl Sim {
                 db_size: host.db_size(),
                 db_in_use: Some(0),
                 alarms: applied.alarm.iter().map(|alarm| format!("alarm:{alarm}")).collect(),
+                storage_minor: has_protocol.then(|| self.cluster_minor(applied)),
+                downgrade_minor: applied.downgrade.filter(|_| has_protocol),
                 quorum_read: if reads { Ok(()) } else { Err("no quorum".into()) },
             })
         };

@@ -224,7 +224,7 @@ fn check_recorded(world: &World, call: &Call) -> Checked {
     let operation = Cluster::current(world).and_then(|cluster| cluster.state.operation.as_ref());
     let task = operation.filter(|it| it.owner == world.caller.owner).map(|it| &it.task);
     let is_recorded = match (call, task) {
-        (Call::MoveLeader { .. }, _) => true,
+        (Call::MoveLeader { .. } | Call::EnableDowngrade { .. } | Call::CancelDowngrade { .. }, _) => true,
         (Call::Add { peer_url, .. }, Some(Task::Join(join))) => {
             join.stage == JoinStage::Adding && join.peer_url == *peer_url
         }

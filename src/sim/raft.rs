@@ -107,6 +107,9 @@ impl Sim {
     }
 
     pub fn admits(&self, call: &Call) -> bool {
+        if let (Call::EnableDowngrade { minor, .. }, Some(tip)) = (call, &self.tip) {
+            return tip.downgrade.is_none() && self.cluster_minor(tip) == minor + 1;
+        }
         let majority_suffices = self.oldest_version() >= WITH_LENIENT_ADDS;
         self.tip.as_ref().is_some_and(|tip| tip.admits(call, &self.connected(), majority_suffices))
     }

@@ -79,6 +79,9 @@ impl Scheduler {
                 self.fork()?;
             }
         }
+        if self.has(Theme::Downgrades) && self.setup.version.minor >= 5 {
+            self.begin_downgrade()?;
+        }
         if self.has(Theme::Certificates) {
             self.begin_rotation()?;
         }
@@ -128,6 +131,16 @@ impl Scheduler {
             self.run.apply(event)?;
         }
         self.run.run_until_quiet().map(drop)
+    }
+
+    /// Asks for 3.5, after an upgrade if the cluster is on that.
+    fn begin_downgrade(&mut self) -> Checked {
+        for minor in [self.setup.version.minor + 1, 5] {
+            self.run.run_until_quiet()?;
+            let is_needless = minor == 7 && self.rng.bool();
+            self.apply_all((!is_needless).then_some(Event::Person(Command::SetMinor(minor), 0)))?;
+        }
+        Ok(())
     }
 
     fn begin_rotation(&mut self) -> Checked {

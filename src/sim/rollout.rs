@@ -34,13 +34,36 @@ pub fn tuned(spec: &Spec, is_fatal: bool) -> Spec {
     spec
 }
 
+impl Host {
+    pub fn has_etcd(&self, version: Version) -> bool {
+        !self.has(LocalFault::EtcdToFetch) || self.programs.contains(&version)
+    }
+
+    /// Every version is pinned. The last attempt has ended by each observation, unless the disk is slow.
+    fn fetching(&self) -> Fetching {
+        let last = self.warden.as_ref().and_then(|warden| warden.fetch.clone()).map(|order| Fetch {
+            order,
+            failure: self.write_file().err(),
+            may_retry: !self.has(LocalFault::SlowDisk),
+        });
+        let pins = installed().map(|version| (version, String::new())).collect();
+        Fetching { source: "/releases".parse().ok(), pins: Ok(pins), last }
+    }
+
+    pub fn fetch(&mut self, order: Option<&FetchOrder>) {
+        let succeeds = self.write_file().is_ok() && !self.has(LocalFault::SlowDisk);
+        self.programs.extend(order.filter(|_| succeeds).map(|order| order.version));
+        self.warden.iter_mut().for_each(|warden| warden.fetch = order.cloned());
+    }
+}
+
 impl Sim {
     pub fn version_on(&self, host: &Host) -> Version {
         host.process.as_ref().and_then(|it| Some(it.settings.as_ref()?.version)).unwrap_or(self.version)
     }
 
     pub fn cluster_minor(&self, machine: &Machine) -> u32 {
-        machine.cluster_minor.max(self.version.minor)
+        if machine.cluster_minor == 0 { self.version.minor } else { machine.cluster_minor }
     }
 
     pub fn rollout(&self, at: &Host) -> RolloutStatus {
@@ -55,7 +78,15 @@ impl Sim {
             Ok(()) => SnapshotState::Saved(String::new()),
         };
         RolloutStatus {
-            available_versions: Some(AVAILABLE.clone()),
+            available_versions: Some(match at.has(LocalFault::EtcdToFetch) {
+                true => Arc::new(AvailableVersions::Programs(at.programs.clone())),
+                false => AVAILABLE.clone(),
+            }),
+            fetching: at.has(LocalFault::EtcdToFetch).then(|| Arc::new(at.fetching())),
+            is_downgrade_left_enabled: self.quorate_tip().is_some_and(|tip| {
+                let is_on_3_5 = |host: &Host| self.version_on(host).minor == 5;
+                tip.downgrade.is_some() && self.hosts.iter().filter(|it| self.is_in_sync(it)).all(is_on_3_5)
+            }),
             failing: has_failed.then(|| "etcd exited: a fatal setting, or an invalid downgrade".into()),
             relapsing: None,
             failed_dial: None,
@@ -80,12 +111,22 @@ impl Sim {
     }
 
     /// Raises the cluster version once every member runs a later minor. A member below that version exits.
+    /// An enabled downgrade lowers it instead, and ends once every member runs its target.
     pub fn follow_versions(&mut self) {
         let Some(tip) = self.quorate_tip().cloned() else { return };
         let minor_of = |id| self.host_in_sync(id).map(|host| self.version_on(host).minor);
         let lowest = tip.members.iter().map(|member| minor_of(member.id)).min().flatten();
-        if let Some(minor) = lowest.filter(|minor| *minor > self.cluster_minor(&tip)) {
-            self.append(|next| next.cluster_minor = minor);
+        match (lowest, tip.downgrade) {
+            (Some(minor), None) if minor > self.cluster_minor(&tip) => {
+                self.append(|next| next.cluster_minor = minor)
+            }
+            (Some(_), Some(target)) if target < self.cluster_minor(&tip) => {
+                self.append(|next| next.cluster_minor = target)
+            }
+            (_, Some(target)) if tip.members.iter().all(|member| minor_of(member.id) == Some(target)) => {
+                self.append(|next| next.downgrade = None)
+            }
+            _ => {}
         }
         for host in self.nodes() {
             let at = &self.hosts[host];
@@ -106,22 +147,53 @@ impl Sim {
         let (from, to, cluster) = (old.settings.version, new.settings.version, self.cluster_minor(tip));
         let can_start = to.minor >= cluster || to == from;
         require(can_start, || format!("{to} cannot start in a cluster on 3.{cluster}"))?;
+        let is_lacking = |report: &Report| {
+            let Some(AvailableVersions::Programs(there)) = report.available_versions.as_deref() else {
+                return false;
+            };
+            let has_yet_to_move = report.settings.as_ref().is_some_and(|it| it.version.minor == from.minor);
+            has_yet_to_move && there.iter().all(|it| it.minor != to.minor)
+        };
+        let lacks_it =
+            |cluster: Cluster| cluster.assigned().filter_map(|it| cluster.report(it.id)).any(is_lacking);
+        let is_everywhere = to.minor == from.minor || !Cluster::current(world).is_some_and(lacks_it);
+        require(is_everywhere, || format!("a member stops before every node has fetched {to}"))?;
         if to.minor <= from.minor {
             return Ok(());
         }
         require(to.minor <= cluster + 1, || format!("{to} is started in a cluster on 3.{cluster}"))?;
-        let has_snapshot = self.past.snapshots.contains(&from.minor);
+        // Taking a downgrade back leads to the version of its snapshot.
+        let has_snapshot = self.past.snapshots.range(from.minor..).next().is_some();
         require(has_snapshot, || format!("3.{} is left with no snapshot", from.minor))?;
         let mut hosts = tip.members.iter().filter_map(|member| self.host_running(member.id));
         let is_patched = from.minor != FLOOR.minor || hosts.all(|host| self.version_on(host) >= FLOOR);
         require(is_patched, || "3.5 is left below its floor".into())
     }
 
-    /// Whether every member that a warden has started runs as the spec asks.
+    /// Checks that a downgrade begins with a snapshot, and that no member is added which it would turn away.
+    pub fn check_downgrade(&self, world: &World, step: &Step) -> Checked {
+        match step {
+            Step::Call(Call::EnableDowngrade { minor, .. }) => {
+                let has_snapshot = self.past.snapshots.contains(&(minor + 1));
+                require(has_snapshot, || format!("3.{} is left with no snapshot", minor + 1))
+            }
+            Step::Call(Call::Add { .. }) => {
+                let mut voters = world.cluster_view.current().into_iter().flat_map(View::healthy_voters);
+                let is_enabled =
+                    voters.any(|voter| voter.probe.as_ref().is_ok_and(|it| it.downgrade_minor.is_some()));
+                require(!is_enabled, || "a member is added that cannot join during a downgrade".into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether every member that a warden has started runs as the spec asks, and no downgrade is left enabled.
     pub fn is_rolled_out(&self) -> bool {
         let spec = self.spec();
         let mut running = self.hosts.iter().filter_map(|host| host.process.as_ref()?.settings.as_ref());
-        running
-            .all(|it| it.has_configuration_of(spec) && spec.version.is_none_or(|to| to.accepts(it.version)))
+        self.tip.as_ref().is_none_or(|tip| tip.downgrade.is_none())
+            && running.all(|it| {
+                it.has_configuration_of(spec) && spec.version.is_none_or(|to| to.accepts(it.version))
+            })
     }
 }

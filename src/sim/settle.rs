@@ -8,6 +8,7 @@ use super::exemption::Exemption;
 use super::host::Host;
 use super::run::Run;
 use super::{Checked, tally};
+use crate::spec::Version;
 
 pub const MAX_ROUNDS: usize = 500;
 /// The most recoveries that one run may take, which is more than any schedule has reason for.
@@ -133,6 +134,8 @@ impl Run {
         let is_halted = halt.is_some() && !sim.is_rolled_out();
         let (minor, living) = (sim.cluster_minor(tip), sim.living().count());
         let dead = tip.members.iter().position(|member| sim.host_running(member.id).is_none());
+        let is_pivoting =
+            tip.members.iter().any(|it| tip.state().is_some_and(|state| state.boot_members.contains(&it.id)));
         let is_standalone = |host: &usize| sim.hosts[*host].is_standalone();
         if let Some(host) = sim.slot_holder().into_iter().chain(sim.nodes()).find(is_standalone) {
             self.adopt(host, dead)
@@ -141,7 +144,10 @@ impl Run {
         } else if is_halted {
             Ok(self.ask_anywhere(Command::Tune { is_fatal: false })?
                 || self.ask_anywhere(Command::Pause(true))?)
-        } else if sim.spec().version.is_some_and(|wanted| wanted.minor() < minor) {
+        } else if sim.spec().version.is_some_and(|wanted| {
+            wanted.minor() < Version::new(3, minor, 0).lowest_downgrade()
+                || (wanted.minor() < minor && is_pivoting)
+        }) {
             self.ask_anywhere(Command::SetMinor(minor))
         } else if sim.size() > living {
             // A dead voter holds up all that is voluntary, until it has a spare or the size is lower.

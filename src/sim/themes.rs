@@ -13,6 +13,8 @@ use super::state::Setup;
 #[derive(Clone, Copy, Debug, PartialEq, strum::EnumIter)]
 pub enum Theme {
     Upgrades,
+    /// The schedule begins with one, if its version is recent enough.
+    Downgrades,
     Settings,
     Scaling,
     Drains,
@@ -52,8 +54,21 @@ impl Theme {
                 &[minor(1)],
                 &[minor(2)],
                 &[local(NoOtherEtcd), minor(1)],
+                &[
+                    everywhere(EtcdToFetch),
+                    local(rng.choice([SlowDisk, FullDisk]).unwrap()),
+                    rounds(1),
+                    minor(1),
+                ],
                 &[everywhere(SlowDisk), minor(1)],
                 &[everywhere(FullDisk), minor(1)],
+            ],
+            Self::Downgrades if version.minor < 5 => &[&[]],
+            Self::Downgrades => &[
+                &[rounds(3)],
+                &[rounds(3), ask(SetMinor(rng.u32(5..=7)))],
+                &[rounds(3), ask(Scale(size + 1))],
+                &[rounds(3), ask(ReplaceOwnMember)],
             ],
             Self::Settings => {
                 &[&[tune(false)], &[tune(true)], &[everywhere(PullFails), tune(false)], &[local(CrashLoop)]]

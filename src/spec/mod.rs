@@ -5,6 +5,7 @@
 //! because a neighbouring release may have written it. The store puts them back when it rewrites the spec.
 
 mod affinity;
+mod archive;
 mod backup;
 mod check;
 mod diff;
@@ -27,6 +28,7 @@ mod version;
 mod properties;
 
 pub use affinity::{Affinity, NodeAffinity, NodeSelector, Requirement, Term};
+pub use archive::{ArchiveSource, Pins, archive_name, pinned, read_sha256sums, this_architecture};
 pub use backup::{
     Backup, DRILL_INTERVAL, ENCRYPTED_SUFFIX, Encryption, IDENTITY_KEY, Retention, parse_recipient,
 };

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Result, SpecError, Version, VersionReq, is_default};
+use super::archive::check_pin;
+use super::error::child_path;
+use super::{ArchiveSource, Pins, Result, SpecError, Version, VersionReq, is_default};
 use crate::problem::Problem;
 
 /// etcd's bugs that lose or corrupt data, each with the first patch that is free of it.
@@ -31,6 +33,14 @@ pub struct Upgrade {
     /// Leave a minor version from a lower patch than etcd's makers ask for.
     #[serde(skip_serializing_if = "is_default")]
     pub ignore_patch_floors: bool,
+    /// Where nodes fetch etcd from: a URL or a folder with its release archives. It counts only for the
+    /// archives that a node's `--etcd-sha256sums` pins.
+    #[serde(skip_serializing_if = "is_default")]
+    pub source: Option<String>,
+    /// The SHA-256 of each release archive, by its file name. It counts only on a node whose `--etcd-source`
+    /// is an https URL or a folder.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sha256: Pins,
     /// A field that takes format 2 and has no effect, with which tests bring that format into use.
     #[cfg(feature = "test-support")]
     #[serde(skip_serializing_if = "is_default")]
@@ -40,6 +50,10 @@ pub struct Upgrade {
 
 impl Upgrade {
     pub(super) fn check(&self) -> Result<()> {
+        self.source.as_deref().map(ArchiveSource::parse).transpose().map_err(|e| e.at("upgrade.source"))?;
+        for (name, sha256) in &self.sha256 {
+            check_pin(name, sha256).map_err(|error| error.at(child_path("upgrade.sha256", name)))?;
+        }
         for (i, version) in self.through.iter().enumerate() {
             let at = |error: SpecError| error.at(format!("upgrade.through[{i}]"));
             version.supported().map_err(at)?;

@@ -77,9 +77,12 @@ fn write_spec(lab: &Lab) -> Result<()> {
 fn found_cluster(lab: &Lab) -> Result<()> {
     write_spec(lab)?;
     let everyone = HOSTS.map(|host| lab.client_url(lab.node(host))).join(",");
+    let installed = ["--etcd-dir".into(), support::etcd_dir().display().to_string()];
+    let fetched = rollout::flags_to_fetch(lab)?;
     for host in HOSTS {
         let node = lab.node(host);
-        node.set_flags(&["--join", &everyone, "--etcd-dir", &support::etcd_dir().to_string_lossy()]);
+        node.set_flags(&["--join", &everyone]);
+        node.setup().flags.extend_from_slice(if host % 2 == 0 { &fetched } else { &installed });
         if let Some(dir) = disks::wal_dir(lab, host) {
             node.setup().flags.extend(["--wal-dir".into(), dir.display().to_string()]);
         }

@@ -2,23 +2,44 @@
 
 use std::ops::Range;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use etcd_warden::lab::Lab;
 
 use crate::fault::{Fault, Turn, ask_for_size, lasting};
 use crate::record::{Effect, HOSTS, Host, Time};
 use crate::stalls::RECOVERY;
-use crate::support::{proposal, variable};
+use crate::support::releases::publish;
+use crate::support::{path_in, proposal, variable};
 use crate::{FIRST_SIZE, REPLACE_AFTER, Rig};
 
 const NEWEST_MINOR: u32 = 7;
+const LOWEST_DOWNGRADE: u32 = 5;
 
-/// A new setting, on the oldest version that a member runs or on the next. The first takes back an upgrade.
+/// The flags with which a host fetches each etcd but the one that the run begins on, from a folder.
+pub fn flags_to_fetch(lab: &Lab) -> Result<[String; 4]> {
+    let (folder, sums) = (path_in(lab, "releases"), path_in(lab, "SHA256SUMS"));
+    let others =
+        (lab.version.minor.min(LOWEST_DOWNGRADE)..=NEWEST_MINOR).filter(|it| *it != lab.version.minor);
+    let pins =
+        others.map(|minor| publish(folder.as_ref(), &format!("3.{minor}"))?.context("an etcd is missing"));
+    std::fs::write(&sums, pins.collect::<Result<String>>()?)?;
+    Ok(["--etcd-source".into(), folder, "--etcd-sha256sums".into(), sums])
+}
+
+/// A new setting, on the oldest or the newest version that a member runs, or on the next either way.
+/// The first two take back an upgrade and a downgrade.
 pub fn roll_out(turn: &mut Turn) -> Result<Option<Fault>> {
     let (lab, Some(&size)) = (&turn.rig.lab, turn.sizes.last()) else { return Ok(None) };
     let status = turn.can_ask().then(|| lab.node(turn.host).status().ok()).flatten();
-    let oldest = status.and_then(|status| status.members.iter().filter_map(|it| it.version).min());
-    let Some(oldest) = oldest else { return Ok(None) };
-    let minor = NEWEST_MINOR.min(oldest.minor + u32::from(turn.rng.u8(..3) == 0));
+    let minors: Vec<_> =
+        status.iter().flat_map(|it| &it.members).filter_map(|it| Some(it.version?.minor)).collect();
+    let (Some(&oldest), Some(&newest)) = (minors.iter().min(), minors.iter().max()) else { return Ok(None) };
+    let minor = match turn.rng.u8(..6) {
+        0 | 1 => NEWEST_MINOR.min(oldest + 1),
+        2 | 3 if newest > LOWEST_DOWNGRADE => newest - 1,
+        4 => newest,
+        _ => oldest,
+    };
     let file = proposal(lab, size, &format!("3.{minor}"), |spec| {
         spec.healing.replace_after = Some(REPLACE_AFTER);
         spec.backup = Some(crate::last_day::backup(lab));

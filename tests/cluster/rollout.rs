@@ -10,7 +10,7 @@ use crate::support::{self, proposal};
 use crate::tls::trial::damaged_revocation_list;
 
 /// Adds those minor versions of etcd to a folder of each node's own. `false` if one is missing.
-fn install(lab: &Lab, nodes: &[&Node], minors: &[&str]) -> Result<bool> {
+pub fn install(lab: &Lab, nodes: &[&Node], minors: &[&str]) -> Result<bool> {
     for node in nodes {
         let dir = lab.dir().join(format!("etcd-of-{}", node.name));
         if fs::create_dir(&dir).is_ok() {
@@ -24,18 +24,18 @@ fn install(lab: &Lab, nodes: &[&Node], minors: &[&str]) -> Result<bool> {
     Ok(true)
 }
 
-fn setting(name: &str, value: &str) -> impl FnOnce(&mut Spec) {
+pub fn setting(name: &str, value: &str) -> impl FnOnce(&mut Spec) {
     let variable = variable(name, value);
     |spec| spec.pod.etcd_env = vec![variable]
 }
 
-fn minors(status: &Status) -> Vec<u32> {
+pub fn minors(status: &Status) -> Vec<u32> {
     status.members.iter().filter_map(|member| Some(member.version?.minor)).collect()
 }
 
 /// Runs `work`, and returns how many members' processes ended meanwhile.
 /// It fails if one ends before each of the others has served a read through a quorum.
-fn one_at_a_time(lab: &Lab, nodes: &[&Node], work: impl FnOnce() -> Result<()>) -> Result<usize> {
+pub fn one_at_a_time(lab: &Lab, nodes: &[&Node], work: impl FnOnce() -> Result<()>) -> Result<usize> {
     let (mut ended, mut last) = (0, pids(nodes)?);
     let mut proven: BTreeSet<_> = last.iter().flatten().copied().collect();
     let watch = || {
@@ -97,9 +97,13 @@ fn one_edit_takes_three_members_from_3_1_to_3_7_whichever_warden_dies() -> Resul
         ensure!(ids(&first.await_ready(3)?) == ids(&before), "a member was replaced");
         in_order(&environment(first)?, &["ETCD_CORRUPT_CHECK_TIME=1h"])?;
 
-        let back = proposal(lab, 3, "3.6", |_| {})?;
-        let refusal =
-            expect(first, &format!("apply -f {back}"), 1, &["cannot go back", "restore", "etcd-3.6.db on"])?;
+        let back = proposal(lab, 3, "3.4", |_| {})?;
+        let refusal = expect(
+            first,
+            &format!("apply -f {back}"),
+            1,
+            &["cannot go back from 3.5 to 3.4", "restore", "etcd-3.4.db on"],
+        )?;
         let snapshot = refusal.split_whitespace().find(|word| word.ends_with(".db")).context("no path")?;
         expect(first, &format!("backup verify {snapshot}"), 0, &[])?;
         writer.finish()?.check()

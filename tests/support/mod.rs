@@ -3,6 +3,7 @@
 
 pub mod api_server;
 pub mod chains;
+pub mod releases;
 pub mod traffic;
 
 use std::fs::{self, File};

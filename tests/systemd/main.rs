@@ -6,6 +6,7 @@ mod support;
 mod adopt;
 mod cluster;
 mod debian;
+mod fetching;
 mod host;
 mod kubeadm;
 mod managers;

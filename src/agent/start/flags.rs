@@ -9,6 +9,7 @@ use serde_json::Value;
 use crate::etcd::canonical_url;
 use crate::kube::{self, Target};
 use crate::node::Inputs;
+use crate::runtime::Binaries;
 use crate::spec::{self, Taint};
 
 #[derive(Clone, Debug, Default, PartialEq, clap::Args, Serialize, Deserialize)]
@@ -38,6 +39,14 @@ pub struct Flags {
     /// Searched for DIR/etcd and DIR/*/etcd before PATH
     #[arg(long, value_name = "DIR")]
     pub etcd_dir: Option<PathBuf>,
+    /// Fetch each etcd that is needed and not installed from this URL or folder of release archives
+    #[arg(long, value_name = "URL|DIR")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub etcd_source: Option<String>,
+    /// The SHA-256 of each release archive that may be fetched, as in a release's SHA256SUMS
+    #[arg(long, value_name = "FILE")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub etcd_sha256sums: Option<PathBuf>,
     /// The member's data [default: data, in --state-dir]
     #[arg(long, value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
@@ -112,6 +121,11 @@ impl Flags {
         }
     }
 
+    /// The etcd programs that this node has, installed or fetched.
+    pub fn binaries(&self, state_dir: &Path) -> Binaries {
+        Binaries::new(self.etcd_dir.clone()).with_fetched(state_dir)
+    }
+
     pub fn manifest_dir(&self) -> PathBuf {
         self.manifest_dir.clone().unwrap_or("/etc/kubernetes/manifests".into())
     }
@@ -137,8 +151,11 @@ impl Flags {
     }
 
     pub fn with_absolute_paths(mut self) -> Result<Self> {
+        if let Some(folder) = self.etcd_source.as_mut().filter(|source| !source.contains(':')) {
+            *folder = std::path::absolute(&folder)?.display().to_string();
+        }
         let folders = [&mut self.secrets_dir, &mut self.etcd_dir, &mut self.data_dir, &mut self.manifest_dir];
-        let files = [&mut self.debug_logfile_path, &mut self.kubeconfig];
+        let files = [&mut self.debug_logfile_path, &mut self.kubeconfig, &mut self.etcd_sha256sums];
         for path in folders.into_iter().chain([&mut self.wal_dir]).chain(files).flatten() {
             *path = std::path::absolute(&path)?;
         }

@@ -23,7 +23,7 @@ use crate::node::{Inputs, Options};
 use crate::problem::BadInput;
 use crate::runtime::process::ProcessRuntime;
 use crate::runtime::static_pod::{self, StaticPodRuntime, host_binary};
-use crate::runtime::{Binaries, Runtime, systemd};
+use crate::runtime::{Runtime, systemd};
 use crate::spec;
 use crate::store::StateDir;
 
@@ -104,7 +104,7 @@ fn inputs_from_flags(
 }
 
 pub async fn runtime(flags: &Flags, state_dir: &Path) -> Result<Box<dyn Runtime>> {
-    let binaries = Binaries::new(flags.etcd_dir.clone());
+    let binaries = flags.binaries(state_dir);
     Ok(match flags.runtime() {
         RuntimeKind::Process => Box::new(ProcessRuntime::new(state_dir, binaries)),
         RuntimeKind::Systemd => systemd::open(state_dir, binaries).await?,
@@ -140,9 +140,20 @@ pub fn options(flags: &Flags, node_state: &NodeState, state_dir: &Path) -> Resul
     let data_dir = flags.data_dir(state_dir);
     let is_text = data_dir.to_str().is_some() && state_dir.to_str().is_some();
     ensure!(is_text, BadInput("the state and data directories must have UTF-8 names".into()));
+    let etcd_source = flags.etcd_source.as_deref().map(str::parse).transpose();
+    let etcd_source = etcd_source.map_err(|why| BadInput(format!("--etcd-source {why}")))?;
+    let etcd_sha256sums = flags.etcd_sha256sums.clone();
     let wal_dir = flags.wal_dir.clone();
     wal_dir.iter().try_for_each(|wal_dir| check_wal_dir(wal_dir, &data_dir, state_dir))?;
-    Ok(Options { node_name: flags.node_name()?, site, secrets_dir, data_dir, wal_dir })
+    Ok(Options {
+        node_name: flags.node_name()?,
+        site,
+        secrets_dir,
+        data_dir,
+        wal_dir,
+        etcd_source,
+        etcd_sha256sums,
+    })
 }
 
 fn check_wal_dir(wal_dir: &Path, data_dir: &Path, state_dir: &Path) -> Result<()> {

@@ -18,6 +18,7 @@ use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 
 pub use self::access::{Access, secret_keys};
+pub use self::http::Connector;
 use self::site::Site;
 use super::check::require_replaceable;
 use super::folder::{Draft, Existing, Folder, Source};

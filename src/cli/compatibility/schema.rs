@@ -30,6 +30,12 @@ const SKIPPABLE: &[&str] = &[
     "PeerStatus.quota",
     "PeerStatus.proposedQuota",
     "Report.replaceable",
+    "Report.fetching",
+    "FetchReport.architecture",
+    "FetchReport.hasSource",
+    "FetchReport.takesSpecPins",
+    "FetchReport.pinned",
+    "FetchReport.trouble",
 ];
 /// The same, by how their lines begin.
 const SKIPPABLE_WHOLE: [&str; 9] = [

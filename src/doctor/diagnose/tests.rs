@@ -32,6 +32,8 @@ fn member(number: u64) -> Member {
         db_size: 1_000_000,
         db_in_use: None,
         alarms: vec![],
+        storage_minor: Some(6),
+        downgrade_minor: None,
         quorum_read: Ok(()),
     };
     Member { entry: entry.into(), probe: Ok(probe) }

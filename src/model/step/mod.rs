@@ -9,8 +9,8 @@ use std::sync::Arc;
 pub use self::maintenance::{BackupOrder, HashCheck, MaintenanceStep};
 pub use self::recovery::{Blueprint, RecoveryStep};
 use super::{
-    ClusterState, Desired, Entry, MemberId, NodeState, RecordsCopy, Registration, Reload, Role, Settings,
-    SnapshotOrder, Thumbprint, Trust,
+    ClusterState, Desired, Entry, FetchOrder, MemberId, NodeState, RecordsCopy, Registration, Reload, Role,
+    Settings, SnapshotOrder, Thumbprint, Trust,
 };
 use crate::spec::{Spec, Version, VersionReq};
 
@@ -85,7 +85,7 @@ impl Commit {
     }
 }
 
-/// A membership or leadership request to the member `via`, which nothing can fence or recall.
+/// A membership, leadership or downgrade request to the member `via`, which nothing can fence or recall.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(test, derive(strum::IntoStaticStr, strum::VariantNames))]
 pub enum Call {
@@ -94,6 +94,8 @@ pub enum Call {
     Remove { via: MemberId, member: MemberId },
     Readdress { via: MemberId, member: MemberId, peer_url: String },
     MoveLeader { via: MemberId, to: MemberId },
+    EnableDowngrade { via: MemberId, minor: u32 },
+    CancelDowngrade { via: MemberId },
 }
 
 impl Call {
@@ -102,7 +104,9 @@ impl Call {
         | Self::Promote { via, .. }
         | Self::Remove { via, .. }
         | Self::Readdress { via, .. }
-        | Self::MoveLeader { via, .. }) = self;
+        | Self::MoveLeader { via, .. }
+        | Self::EnableDowngrade { via, .. }
+        | Self::CancelDowngrade { via }) = self;
         *via
     }
 }
@@ -144,6 +148,9 @@ pub enum LocalStep {
     /// Find the etcd that a new member would run here. For an image that takes a trial pod.
     #[strum(to_string = "looking for etcd")]
     FindEtcd { version: Option<VersionReq>, spec: Arc<Spec> },
+    /// Begin to fetch this etcd in place of any other, or with `None`, fetch none.
+    #[strum(to_string = "fetching etcd")]
+    FetchEtcd(Option<FetchOrder>),
     /// Try the images that this generation of the spec has ahead of the member.
     #[strum(to_string = "trying the images of the rollout")]
     TryImages { generation: u64, versions: Vec<Version>, spec: Arc<Spec> },
@@ -195,6 +202,10 @@ impl fmt::Display for Step {
                 write!(f, "moving member {member} to {peer_url}")
             }
             Self::Call(Call::MoveLeader { to, .. }) => write!(f, "handing leadership to member {to}"),
+            Self::Call(Call::EnableDowngrade { minor, .. }) => {
+                write!(f, "enabling the downgrade to etcd 3.{minor}")
+            }
+            Self::Call(Call::CancelDowngrade { .. }) => f.write_str("cancelling etcd's downgrade"),
         }
     }
 }

@@ -74,19 +74,24 @@ pub enum Wait {
     #[error("waiting to add a member on {node}: {why}")]
     NodeNotReady { node: String, why: String },
     #[error(
-        "the spec asks for etcd {wanted}, but the cluster runs {running}, and etcd cannot go back a minor version"
+        "the spec asks for etcd {wanted}, but the cluster runs {running}, and {}",
+        if *.is_pivot { "a pivot cannot go back a minor version".into() } else { format!("etcd cannot go back from 3.{} to 3.{}", .running.lowest_downgrade(), .running.lowest_downgrade().saturating_sub(1)) }
     )]
-    VersionMismatch { wanted: VersionReq, running: Version, snapshot: Option<String> },
+    VersionMismatch { wanted: VersionReq, running: Version, is_pivot: bool, snapshot: Option<String> },
+    #[error("the downgrade waits for the storage version of {} to be 3.{minor}", .names.join(", "))]
+    StorageVersion { minor: u32, names: Vec<String> },
     #[error("rolling out the spec: {0}")]
     RollingOut(String),
     #[error("the rollout cannot begin, because these are missing{}", list(.needs))]
     EtcdLacking { needs: Vec<String> },
+    #[error("the rollout waits for {node} to fetch etcd {version}{}", list(.trouble.as_slice()))]
+    FetchingEtcd { node: String, version: Version, trouble: Option<String> },
     #[error("the rollout waits for {node}: {why}")]
     ImageNotReady { node: String, why: String },
-    #[error("the upgrade waits for {name}, which no warden runs")]
+    #[error("the rollout waits for {name}, which no warden runs")]
     NotOurs { name: String },
     #[error(
-        "the upgrade waits for a snapshot of etcd 3.{minor}, which failed and will be tried again: {why}"
+        "the rollout waits for a snapshot of etcd 3.{minor}, which failed and will be tried again: {why}"
     )]
     SnapshotFailed { minor: u32, why: String },
     #[error("the rollout has stopped: {name} failed on the new settings and is back on the old ones ({why})")]
@@ -228,7 +233,12 @@ impl Wait {
             Self::Paused => "etcd-warden resume; or with --kube, take `paused` out of the resource".into(),
             Self::SlotHeld { node, .. } => format!("if {node} is gone for good: etcd-warden undrain --node {node}"),
             Self::EtcdLacking { .. } => {
-                "install them in --etcd-dir, or name others in upgrade.through; upgrade.ignorePatchFloors overrides a floor".into()
+                "install them in --etcd-dir, or name others in upgrade.through; upgrade.ignorePatchFloors overrides a floor. \
+                 To have them fetched, pin them in upgrade.sha256 for a node's https or folder --etcd-source, or in its --etcd-sha256sums"
+                    .into()
+            }
+            Self::FetchingEtcd { trouble: Some(_), .. } => {
+                "mend the source or the pin, or install that version in --etcd-dir".into()
             }
             Self::NotOurs { name } => format!("`etcd-warden adopt` on its host, or etcd-warden member replace {name}"),
             Self::NotAdopted { .. } => "etcd-warden adopt".into(),
@@ -246,13 +256,14 @@ impl Wait {
             Self::SizeTooLarge(_) => {
                 "start wardens on more nodes that fit the spec, or pass --allow-pending to grow as they arrive".into()
             }
-            Self::VersionMismatch { running, snapshot, .. } => {
-                let stay = format!("set version to \"{}\"", VersionReq::any_patch_of(*running));
-                match snapshot {
-                    Some(place) => format!("{stay}, or give up the writes since and `restore` the snapshot {place}"),
-                    None => stay,
-                }
+            Self::VersionMismatch { running, is_pivot: true, .. } => {
+                format!("set version to \"{}\" until the pivot is over", VersionReq::any_patch_of(*running))
             }
+            Self::VersionMismatch { wanted, running, snapshot, .. } => format!(
+                "set version to \"3.{}\" or later, or give up the writes since and `restore --etcd-version {wanted}` {}",
+                running.lowest_downgrade(),
+                snapshot.as_ref().map_or("a backup that was taken on that version".into(), |place| format!("the snapshot {place}"))
+            ),
             Self::AddressChanged { .. } => {
                 "if most members have moved, list the new addresses in --join on every node, and then run \
                  `etcd-warden recover` with the cluster's name in --confirm"

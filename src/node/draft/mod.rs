@@ -48,7 +48,13 @@ impl Drafter {
             Some(drafted) => self.amend(&drafted).await,
             None => self.draft().await,
         };
-        self.report(outcome.map_or_else(|error| Draft::Failed(format!("{error:#}")), Draft::Ready));
+        let explain = |why: String| match etcd::unsupported_storage(&why) {
+            Some(newer) => {
+                format!("{why}; the snapshot is from a newer etcd, so pass --etcd-version {newer}")
+            }
+            None => why,
+        };
+        self.report(outcome.map_or_else(|error| Draft::Failed(explain(format!("{error:#}"))), Draft::Ready));
     }
 
     pub fn report(&self, state: Draft) {

@@ -29,6 +29,10 @@ pub const ADDITIONS: &[(&str, &str, Format)] = &[
     ("Gcs", "endpoint", Format(2)),
     ("Abs", "absSecret", Format(2)),
     ("Abs", "endpoint", Format(2)),
+    ("Upgrade", "source", Format(2)),
+    ("Upgrade", "sha256", Format(2)),
+    ("Flags", "etcdSource", Format(2)),
+    ("Flags", "etcdSha256sums", Format(2)),
     #[cfg(feature = "test-support")]
     ("Upgrade", "laterField", Format(2)),
 ];

@@ -171,6 +171,7 @@ fn report(world: &World, own: &OwnMember) -> Report {
         incarnation: world.local.incarnation,
         settings: Some(own.settings.clone()),
         available_versions: world.local.rollout.available_versions.clone(),
+        fetching: world.local.rollout.fetching.as_ref().map(|it| Arc::new(it.report())),
     }
 }
 

@@ -8,7 +8,7 @@ use crate::model::{
     Call, Cause, Cluster, ClusterState, Condition, Guard, Join, JoinStage, Member, Probe, Removal, Step,
     Task, Wait,
 };
-use crate::plan::quorum;
+use crate::plan::{quorum, rollout};
 
 /// How long a joiner gets when nothing shows that it is even running.
 const SILENT_JOINER: Duration = Duration::from_secs(30);
@@ -63,6 +63,9 @@ fn add(cluster: Cluster, join: &Join) -> Result<Step, Wait> {
     if join.stage == JoinStage::Checking {
         return Err(Wait::WardenToAct { node: join.node.clone(), what: "confirm that it is ready" });
     }
+    if let Some(step) = rollout::make_way_for_join(cluster) {
+        return Ok(step);
+    }
     scale::may_add(cluster)?;
     let Join { name, peer_url, role, .. } = join.clone();
     Ok(Step::Call(Call::Add { via: via(cluster, None)?, name, peer_url, role }))
@@ -103,6 +106,10 @@ fn bring_in(cluster: Cluster, join: &Join, member: &Member) -> Result<Step, Wait
         let removal = Removal { member: member.id, name: join.name.clone(), cause: Cause::FailedJoin };
         let commit = proceed(cluster, removal.into());
         return Ok(Step::Commit(commit.noting(format!("began withdrawing {}: {why}", join.name))));
+    }
+    // A call to enable one may have landed late.
+    if let Some(step) = rollout::make_way_for_join(cluster) {
+        return Ok(step);
     }
     if member.is_voter() || (!is_caught_up(cluster, member) && Guard::PromoteOnlyCaughtUp.is_on()) {
         let state = match cluster.view.lag(member) {

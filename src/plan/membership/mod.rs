@@ -71,7 +71,13 @@ fn unrecorded_claim(cluster: Cluster) -> Option<(MemberId, MemberAssignment)> {
 fn roll_out(cluster: Cluster, blocked: Option<Wait>) -> Decision {
     match rollout::advance(cluster) {
         Some(Err(wait))
-            if !matches!(wait, Wait::RollingOut(_) | Wait::RolloutStopped { .. } | Wait::Tls(_)) =>
+            if !matches!(
+                wait,
+                Wait::RollingOut(_)
+                    | Wait::RolloutStopped { .. }
+                    | Wait::StorageVersion { .. }
+                    | Wait::Tls(_)
+            ) =>
         {
             Some(Err(blocked.unwrap_or(wait)))
         }

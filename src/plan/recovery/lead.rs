@@ -10,7 +10,7 @@ use crate::model::{
     Blueprint, Draft, Drafted, EpochId, Guard, NewEpoch, Order, Origin, RecoveryPhase, RecoveryStep, RunId,
     Step, Wait, World,
 };
-use crate::plan::Decision;
+use crate::plan::{Decision, rollout};
 use crate::spec::VersionReq;
 
 /// The leading node's next step. `None` while a snapshot is prepared, when the cluster is tended as usual.
@@ -21,6 +21,7 @@ pub fn lead(world: &World, order: &Arc<Order>, run: RunId) -> Decision {
     }
     match (&order.origin, &world.recovery_view.draft) {
         (_, Draft::Failed(why)) => Some(Ok(call_off(world, order.id(), why.clone()))),
+        (Origin::Snapshot { version, .. }, Draft::None) if rollout::is_fetching(world, *version) => None,
         (Origin::Snapshot { version, .. }, Draft::None) => Some(Ok(draft(world, order, *version, None))),
         (Origin::Snapshot { .. }, Draft::Working(_)) => None,
         _ => Some(replace_cluster(world, order)),

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::check;
+use super::downgrade::{self, Stage};
 use crate::model::{Cluster, Wait};
 
-/// The whole way to `cluster`'s spec, a line for each snapshot and for each round of restarts.
+/// The whole way to `cluster`'s spec, a line for each snapshot, downgrade and round of restarts.
 pub fn forecast(cluster: Cluster) -> Result<Vec<String>, Wait> {
     let journeys = check::journeys(cluster)?;
     let mut rounds = BTreeMap::<_, Vec<_>>::new();
@@ -14,11 +15,33 @@ pub fn forecast(cluster: Cluster) -> Result<Vec<String>, Wait> {
     }
     let mut newest =
         cluster.view.members.iter().filter_map(|member| Some(check::running(cluster, member)?.minor)).max();
-    let mut lines = vec![];
+    let (mut rounds, mut lines) = (Vec::from_iter(rounds), vec![]);
+    if downgrade::is_unwanted(cluster) {
+        lines.push("cancel etcd's downgrade".into());
+    }
+    let fetching = journeys.iter().filter(|journey| journey.to_fetch.is_some());
+    let nodes: Vec<_> =
+        fetching.filter_map(|it| Some(cluster.state.node_of(it.member.id)?.as_str())).collect();
+    if !nodes.is_empty() {
+        lines.push(format!("fetch and check each etcd that is missing on {}", nodes.join(", ")));
+    }
+    // The oldest minor version that members can start on so far, if the way leads down.
+    let mut lowest = downgrade::next_step(cluster).map(|(leaving, stage)| {
+        rounds.reverse();
+        leaving - u32::from(stage == Stage::Begun)
+    });
     for (version, mut members) in rounds {
         if let Some(left) = newest.filter(|newest| *newest < version.minor) {
             lines.push(format!("take a verified snapshot of etcd 3.{left}"));
             newest = Some(version.minor);
+        }
+        if let Some(left) = lowest.filter(|lowest| *lowest > version.minor) {
+            let minor = version.minor;
+            lines.push(format!("take a verified snapshot of etcd 3.{left}"));
+            lines.push(format!(
+                "validate and enable the downgrade to 3.{minor}, and wait for each member's storage version"
+            ));
+            lowest = Some(minor);
         }
         members.sort_by_key(|member| cluster.leads(member));
         let names: Vec<_> = members.iter().map(|member| member.label()).collect();

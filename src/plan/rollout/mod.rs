@@ -4,6 +4,8 @@
 //! which any warden can see. Each member's own warden restarts it, when it is that member's turn.
 
 mod check;
+mod downgrade;
+mod fetch;
 mod forecast;
 pub mod probation;
 mod route;
@@ -13,6 +15,9 @@ use std::sync::Arc;
 
 use self::check::Journey;
 pub use self::check::{images_to_try, running};
+use self::downgrade::Stage;
+pub use self::downgrade::make_way_for_join;
+pub use self::fetch::{fetch_etcd, is_fetching};
 pub use self::forecast::{forecast, known_faults};
 use self::vet::vet;
 pub use self::vet::vet_change;
@@ -28,6 +33,8 @@ enum Next<'a> {
     Restart(Vec<(&'a Member, Version)>),
     /// A snapshot of the minor version that the cluster is about to leave.
     Snapshot { minor: u32 },
+    /// Enabling the downgrade from this minor version.
+    Downgrade { leaving: u32 },
 }
 
 /// Whether any member is known not to run as the spec asks.
@@ -45,6 +52,7 @@ pub fn lags(cluster: Cluster, member: &Member) -> bool {
 /// Why `cluster`'s spec must be refused, as far as that can be known before it is in force.
 pub fn may_begin(cluster: Cluster) -> Result<(), Wait> {
     vet(cluster).map_err(Wait::SpecRefused)?;
+    downgrade::require_wardens(cluster)?;
     check::journeys(cluster).map(drop)
 }
 
@@ -60,29 +68,54 @@ fn next(cluster: Cluster<'_>) -> Result<Next<'_>, Wait> {
     vet(cluster).map_err(Wait::SpecRefused)?;
     let journeys = check::journeys(cluster)?;
     check::require_ready(cluster, &journeys)?;
+    if let Some((leaving, stage)) = downgrade::next_step(cluster) {
+        return next_downwards(cluster, &journeys, leaving, stage);
+    }
 
     let versions = || cluster.view.members.iter().filter_map(|member| running(cluster, member));
     let oldest = versions().min().ok_or(Wait::Looking)?;
     let may_leave = |running: Version| {
         running.minor == oldest.minor && route::unmet_floor(cluster.spec, oldest).is_none()
     };
-    let turns = journeys.iter().filter_map(|&Journey { member, running, ref stops }| {
+    let turns = journeys.iter().filter_map(|&Journey { member, running, ref stops, .. }| {
         let stop = *stops.first()?;
         (stop.minor <= running.minor || may_leave(running)).then_some((member, stop))
     });
     let turns: Vec<_> = turns.collect();
 
     let newest = versions().max().unwrap_or(oldest);
-    let snapshot = cluster.state.upgrade_snapshots.get(&oldest.minor);
-    let has_snapshot = snapshot.is_some_and(|it| it.generation == cluster.desired.generation);
     let begins_minor = turns.iter().any(|(_, stop)| stop.minor > newest.minor);
-    if begins_minor && !has_snapshot && Guard::SnapshotBeforeUpgrade.is_on() {
+    if begins_minor && lacks_snapshot(cluster, oldest.minor) {
         return Ok(Next::Snapshot { minor: oldest.minor });
     }
     Ok(Next::Restart(turns))
 }
 
-/// The coordinator's part of a rollout: it takes the snapshot before a minor step, and otherwise reports.
+/// A downgrade takes a snapshot, is enabled, and waits for every storage version. Then the members restart.
+fn next_downwards<'a>(
+    cluster: Cluster<'a>,
+    journeys: &[Journey<'a>],
+    leaving: u32,
+    stage: Stage,
+) -> Result<Next<'a>, Wait> {
+    if stage == Stage::Due {
+        downgrade::require_wardens(cluster)?;
+        let is_first = lacks_snapshot(cluster, leaving);
+        return Ok(if is_first { Next::Snapshot { minor: leaving } } else { Next::Downgrade { leaving } });
+    }
+    downgrade::require_storage(cluster, leaving - 1)?;
+    let due = journeys.iter().filter(|journey| journey.running.minor == leaving);
+    Ok(Next::Restart(due.filter_map(|journey| Some((journey.member, *journey.stops.first()?))).collect()))
+}
+
+fn lacks_snapshot(cluster: Cluster, minor: u32) -> bool {
+    let snapshot = cluster.state.upgrade_snapshots.get(&minor);
+    snapshot.is_none_or(|it| it.generation != cluster.desired.generation)
+        && Guard::SnapshotBeforeUpgrade.is_on()
+}
+
+/// The coordinator's part of a rollout: the snapshot before a minor step, and the calls of a downgrade.
+/// Otherwise it reports.
 pub fn advance(cluster: Cluster) -> Decision {
     if let Some(hold) = cluster.state.slot.as_ref().filter(|hold| hold.purpose == Purpose::Restart)
         && let Some(member) = cluster.view.member(hold.member)
@@ -92,11 +125,15 @@ pub fn advance(cluster: Cluster) -> Decision {
         let for_the_spec = || Wait::RollingOut(format!("restarting {}{trouble}", member.label()));
         return Some(Err(tls::explain_restart(cluster, member).unwrap_or_else(for_the_spec)));
     }
+    if downgrade::is_unwanted(cluster) {
+        return Some(downgrade::cancel(cluster));
+    }
     if !is_pending(cluster) {
         return None;
     }
     Some(next(cluster).and_then(|next| match next {
         Next::Snapshot { minor } => take_snapshot(cluster, minor),
+        Next::Downgrade { leaving } => downgrade::enable(cluster, leaving),
         Next::Restart(turns) => {
             let first = turns.first().ok_or(Wait::Looking)?;
             quorum::may_disrupt(cluster, first.0)?;

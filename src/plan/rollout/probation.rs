@@ -94,7 +94,11 @@ fn watch_for_relapse(world: &World, own: &OwnMember) -> Option<Step> {
     };
     let settings = match before.version == own.settings.version {
         true => Settings::clone(before),
-        false => Settings { pod: before.pod.clone(), ..Settings::clone(&own.settings) },
+        // The earlier configuration may have settings that this version exits on.
+        false => {
+            let pod = before.as_spec().without_refused(own.settings.version).pod;
+            Settings { pod, ..Settings::clone(&own.settings) }
+        }
     };
     Some(put_back(world, own, &settings, world.desired()?.generation, why))
 }

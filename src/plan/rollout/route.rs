@@ -1,6 +1,6 @@
 //! The versions that one member passes through on its way to the spec's.
 
-use crate::model::{AvailableVersions, Guard, Settings};
+use crate::model::{AvailableVersions, Capability, Guard, Settings};
 use crate::spec::{Spec, Version, VersionReq};
 
 /// Patch floors: no member may leave a minor version until all have reached this patch of it.
@@ -34,14 +34,23 @@ pub fn stops(
         return Ok(vec![]);
     }
     let first = running.minor + u32::from(unmet_floor(spec, running).is_none());
-    let on_the_way = if Guard::OneMinorAtATime.is_on() { first..target.minor() } else { first..first };
     let last = match pick(available, VersionReq::exactly(running)) {
         Ok(unchanged) if target.accepts(running) => Ok(unchanged),
         _ => pick(available, target),
     };
+    let is_downgrade = target.minor() < running.minor && running.has(Capability::Downgrade);
+    // A downgrade arrives on the floor, or else it could not be taken back half-way.
+    let is_below_floor = last.as_ref().is_ok_and(|last| unmet_floor(spec, *last).is_some());
+    let on_the_way: Vec<_> = match is_downgrade {
+        _ if !Guard::OneMinorAtATime.is_on() => vec![],
+        true => (target.minor() + u32::from(!is_below_floor)..running.minor).rev().collect(),
+        false => (first..target.minor()).collect(),
+    };
 
-    let stops: Vec<_> = on_the_way.map(|minor| waypoint(spec, available, minor)).chain([last]).collect();
-    let is_leaving = target.minor() > running.minor && matches!(available, AvailableVersions::Programs(_));
+    let waypoints = on_the_way.into_iter().map(|minor| waypoint(spec, available, minor));
+    let stops: Vec<_> = waypoints.chain([last]).collect();
+    let is_leaving = (target.minor() > running.minor || is_downgrade)
+        && matches!(available, AvailableVersions::Programs(_));
     let mut lacks = vec![];
     if is_leaving && let Err(lack) = pick(available, VersionReq::any_patch_of(running)) {
         lacks.push(format!("{lack} (to fall back on)"));
@@ -114,6 +123,15 @@ mod tests {
         );
         let ignored = |spec: &mut Spec| spec.upgrade.ignore_patch_floors = true;
         assert_eq!(route("3.5.16", "3.7", &programs("3.5.16 3.6.10 3.7.1"), ignored), "3.6.10 3.7.1");
+    }
+
+    #[test]
+    fn a_downgrade_passes_through_each_minor_and_arrives_on_the_floor() {
+        let available = programs("3.5.16 3.5.37 3.6.17 3.7.4");
+        assert_eq!(route("3.7.4", "3.5", &available, |_| {}), "3.6.17 3.5.37");
+        assert_eq!(route("3.6.17", "3.5.16", &available, |_| {}), "3.5.37 3.5.16");
+        assert_eq!(route("3.7.4", "3.5.37", &AvailableVersions::Images(None), |_| {}), "3.6.14 3.5.37");
+        assert_eq!(route("3.6.17", "3.5", &programs("3.5.37"), |_| {}), "lacks etcd 3.6 (to fall back on)");
     }
 
     #[test]

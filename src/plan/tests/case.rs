@@ -167,6 +167,8 @@ impl Case {
             db_size: 0,
             db_in_use: None,
             alarms: vec![],
+            storage_minor: Some(6),
+            downgrade_minor: None,
             quorum_read: Ok(()),
         };
         self.members.push(Member { entry: entry.into(), probe: Ok(probe) });
@@ -188,6 +190,7 @@ impl Case {
             incarnation: None,
             settings: Some(settings(n, &self.spec)),
             available_versions: Some(AvailableVersions::Programs([Version::new(3, 6, 17)].into()).into()),
+            fetching: None,
         };
         let assignment = MemberAssignment { node: format!("n{n}"), zone: None, misplaced: false };
         let assigned =

@@ -80,7 +80,10 @@ fn trap_for(guard: Guard) -> Checked<Script> {
         | Guard::ClusterVersionFirst
         | Guard::PatchFloors
         | Guard::SnapshotBeforeUpgrade
-        | Guard::DownOnlyWhileMixed
+        | Guard::DownOnlyAsEtcdAllows
+        | Guard::StorageVersionFirst
+        | Guard::NoJoinDuringDowngrade
+        | Guard::FetchBeforeStopping
         | Guard::FailureIsPutBack
         | Guard::FailureHaltsRollout => super::rollout::trap_for(guard),
         Guard::FenceBeforeEntering
@@ -139,7 +142,9 @@ fn harm_without(guard: Guard) -> &'static str {
         ClusterVersionFirst => "is started in a cluster on",
         PatchFloors => "below its floor",
         SnapshotBeforeUpgrade => "with no snapshot",
-        DownOnlyWhileMixed => "cannot start in a cluster on",
+        DownOnlyAsEtcdAllows | StorageVersionFirst => "cannot start in a cluster on",
+        NoJoinDuringDowngrade => "cannot join during a downgrade",
+        FetchBeforeStopping => "before every node has fetched",
         FailureIsPutBack | FailureHaltsRollout => "never fall silent",
     }
 }

@@ -142,7 +142,12 @@ fn kind_of(name: &str, minor: u32) -> Result<&'static Kind, Fault> {
     } else {
         format!("{name} came with etcd 3.{first}, and 3.{minor} would ignore it")
     };
-    Err(Fault::Ignored(SpecError::new(cause, "remove it")))
+    let has_older_name = |older: &String| SETTINGS.iter().any(|it| it.0 == older && it.1.contains(&minor));
+    let fix = match Some(format!("EXPERIMENTAL_{setting}")).filter(has_older_name) {
+        Some(older) => format!("write ETCD_{older}, which the wardens translate for later versions"),
+        None => "remove it".into(),
+    };
+    Err(Fault::Ignored(SpecError::new(cause, fix)))
 }
 
 /// The first settings that etcd accepts one by one but not together, with the index of the one to blame.

@@ -86,12 +86,16 @@ fn read_healing(healing: &Field) -> Result<Healing> {
 
 fn read_upgrade(upgrade: &Field) -> Result<Upgrade> {
     #[cfg(feature = "test-support")]
-    let [through, ignore_floors, later] = upgrade.fields(["through", "ignorePatchFloors", "laterField"])?;
+    let [through, ignore_floors, source, sha256, later] =
+        upgrade.fields(["through", "ignorePatchFloors", "source", "sha256", "laterField"])?;
     #[cfg(not(feature = "test-support"))]
-    let [through, ignore_floors] = upgrade.fields(["through", "ignorePatchFloors"])?;
+    let [through, ignore_floors, source, sha256] =
+        upgrade.fields(["through", "ignorePatchFloors", "source", "sha256"])?;
     Ok(Upgrade {
         through: through.list(|it| it.parse(VersionReq::parse))?,
         ignore_patch_floors: ignore_floors.flag()?,
+        source: source.optional(Field::text)?,
+        sha256: sha256.map(Field::text)?,
         #[cfg(feature = "test-support")]
         later_field: later.flag()?,
     })
