@@ -12,7 +12,7 @@ use crate::etcd::{MemberConfig, canonical_url, listens_at};
 use crate::fs::{folder_of, remove_durably};
 use crate::gateway::BEFORE_RELEASE;
 use crate::gateway::control::{self, Request};
-use crate::model::Site;
+use crate::model::{Listeners, Site};
 use crate::plan::adopt::Migration;
 use crate::problem::Problem;
 use crate::runtime::static_pod::GatewayPod;
@@ -25,7 +25,12 @@ const START_LIMIT: Duration = Duration::from_mins(1);
 pub fn address(place: &Place, site: &Site) -> Option<SocketAddr> {
     let Place::Pod { manifest, .. } = place else { return None };
     let address = SocketAddr::new(site.loopback(), site.client_port);
-    (address.ip() != site.ip && listens_at(&std::fs::read_to_string(manifest).ok()?, address))
+    // It relays to the node's own address, so only clients that could use that are its to take.
+    let Listeners { clients, .. } = site.listeners();
+    let mut schemes = clients.iter().filter(|it| it.address == address).map(|it| it.tls).peekable();
+    let is_alike =
+        schemes.peek().is_some() && schemes.all(|tls| tls == site.modes().clients_listen_with_tls());
+    (address.ip() != site.ip && is_alike && listens_at(&std::fs::read_to_string(manifest).ok()?, address))
         .then_some(address)
 }
 

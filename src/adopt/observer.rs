@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 
 use crate::agent::start::Flags;
 use crate::etcd::{self, Client, Consistency, MemberStatus};
-use crate::model::{Clocks, ClusterId, ClusterView, Node, NodeState, RunId, Site, Wait, World};
+use crate::model::{Clocks, ClusterId, ClusterView, Node, NodeState, Posture, RunId, Site, Wait, World};
 use crate::node::{Connections, Inputs};
 use crate::observe::{LONGEST_GAP, Observation, Targets, observe_cluster};
 use crate::pki::TlsSet;
@@ -41,8 +41,10 @@ impl CommandObserver {
         let (labels, taints) = (flags.label.iter().cloned().collect(), flags.taint.clone());
         let node = Node { name: flags.node_name()?, site: site.clone(), labels, taints, cordoned: false };
         let no_tls = Problem::without_fix("it takes TLS, and this member has none");
-        let (world, connections) =
-            (World::unobserved(node, node_state, RunId(fastrand::u64(..))), Connections::new(tls, &no_tls));
+        let (world, connections) = (
+            World::unobserved(node, node_state, RunId(fastrand::u64(..))),
+            Connections::new(tls, Posture::like(site), &no_tls),
+        );
         connections.pool.dialer.login.look_in(&flags.secrets_in_use(state_dir), world.specs());
         Ok(Self {
             world,

@@ -106,7 +106,13 @@ fn defaults(flags: &Flags) -> Flags {
     let Flags { node_name, address, secrets_dir, etcd_dir, data_dir, runtime, manifest_dir, .. } =
         flags.clone();
     let Flags { client_port, peer_port, metrics_port, warden_port, .. } = *flags;
-    let ports = Flags { client_port, peer_port, metrics_port, warden_port, ..Flags::default() };
+    let ports = Flags {
+        client_port,
+        peer_port,
+        metrics_port,
+        warden_port,
+        ..Flags::default().with_addresses(flags.addresses())
+    };
     let wal_dir = flags.wal_dir.clone();
     Flags { node_name, address, secrets_dir, etcd_dir, data_dir, wal_dir, runtime, manifest_dir, ..ports }
 }

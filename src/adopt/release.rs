@@ -20,7 +20,7 @@ use crate::block_on::block_on;
 use crate::etcd::MemberConfig;
 use crate::fs::write_private_files;
 use crate::gateway::BEFORE_RELEASE;
-use crate::model::{Cluster, Site};
+use crate::model::{Cluster, Posture};
 use crate::paint::warn;
 use crate::pki::TlsSet;
 use crate::plan::adopt::{self, Migration, Side};
@@ -64,14 +64,18 @@ async fn examine(
 ) -> Result<(CommandObserver, Option<Migration>)> {
     let node_state = StateDir::peek_node_state(state_dir)?;
     let options = options(flags, &node_state, state_dir)?;
-    let names = node_state.cluster.as_ref().and_then(|known| known.desired.spec.secrets());
+    let known = node_state.cluster.as_ref();
+    let names = known.and_then(|known| known.desired.spec.secrets());
     // A node that can have no member may have no copy of the certificates either.
     let tls = installed_certificates(state_dir).or_else(|| TlsSet::load(&options.secrets_dir, &names?).ok());
     let site = match &node_state.member {
         Some(own) => own.settings.site.clone(),
-        None => Site { tls: tls.is_some(), ..options.site },
+        None => known
+            .map_or(Posture::implied(tls.is_some()), |it| Posture::of(&it.desired.spec, it.transport))
+            .site(&options.site, None),
     };
-    let mut observer = CommandObserver::at(flags, state_dir, &site, node_state, None, tls.as_ref())?;
+    let mut observer =
+        CommandObserver::at(flags, state_dir, &site, node_state, None, tls.as_ref().filter(|_| site.tls))?;
     let migration = adopt::release(&observer.world);
     match &migration {
         Some(migration) => _ = observer.until(patience, |world| adopt::admit(world, migration)).await?,
@@ -163,7 +167,7 @@ fn draft_pod(
     let security = config.spec.pod.security_context.as_ref();
     let is_root = security.and_then(|it| it.get("runAsUser")).is_none_or(|user| *user == 0);
     let is_current = |folder: &PathBuf| {
-        let theirs = Secrets::in_kubeadm_folder(folder).load(None, &migration.member.settings.site.host).ok();
+        let theirs = Secrets::in_kubeadm_folder(folder).load(None, &migration.member.settings.site).ok();
         theirs.zip(tls).is_some_and(|(theirs, ours)| theirs.peer == ours.peer && theirs.server == ours.server)
     };
     let kubeadm = secret.map(|(dir, names)| dir.join(names.server)).filter(|it| is_root && is_current(it));

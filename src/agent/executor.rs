@@ -238,7 +238,7 @@ impl EtcdApi for Executor<'_> {
             Call::Add { peer_url, role, .. } => client.add_member(peer_url, *role == Role::Learner).await,
             Call::Promote { member, .. } => client.promote_member(member.0).await,
             Call::Remove { member, .. } => client.remove_member(member.0).await,
-            Call::Readdress { member, peer_url, .. } => client.update_member(member.0, peer_url).await,
+            Call::Readdress { member, peer_urls, .. } => client.update_member(member.0, peer_urls).await,
             Call::MoveLeader { to, .. } => client.move_leader(to.0).await,
             Call::EnableDowngrade { minor, .. } => client.enable_downgrade(*minor).await,
             Call::CancelDowngrade { .. } => client.cancel_downgrade().await,

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::act;
 use super::executor::Executor;
 use super::start::Stored;
-use crate::model::{Node, RunId, World};
+use crate::model::{Node, Posture, RunId, World};
 use crate::node::Connections;
 use crate::node::certificates::Copies;
 use crate::observe::{find_descendant, observe_member};
@@ -40,7 +40,8 @@ pub async fn objection_to_start(state_dir: &Path) -> Result<Option<String>> {
     let (name, site) = (flags.node_name()?, own.settings.site.clone());
     let node = Node { name, site, labels: Default::default(), taints: vec![], cordoned: false };
     let lack = Problem::without_fix("no certificates are installed");
-    let connections = Connections::new(Copies::in_state_dir(state_dir).load().as_ref(), &lack);
+    let connections =
+        Connections::new(Copies::in_state_dir(state_dir).load().as_ref(), Posture::like(&node.site), &lack);
     let mut world = World::unobserved(node, node_state, RunId(fastrand::u64(..)));
     let fence = find_descendant(&mut world, &connections.pool.dialer, &flags.inputs().join).await;
     Ok(fence.map(|fence| fence.to_string()))

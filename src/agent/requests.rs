@@ -9,7 +9,7 @@ use crate::etcd::{Consistency, Error};
 use crate::execute::Failure;
 use crate::model::{Cluster, Desired, Member, Step, World};
 use crate::plan::request::{self, Refusal, RequestDecision};
-use crate::plan::{maintenance, plan, preview, rollout, shortage, tls};
+use crate::plan::{maintenance, plan, preview, rollout, shortage, tls, transport};
 use crate::spec::{self, Spec};
 use crate::store::shared;
 
@@ -91,6 +91,7 @@ fn brief(executor: &Executor, with_backup_job: bool) -> Reply {
             secrets_dir: systems.options.secrets_dir.clone(),
             secrets: world.spec().and_then(|spec| spec.secrets()),
             tls_dir: systems.host.tls_dir.clone(),
+            posture: systems.certificates.posture,
             spec: world.spec().cloned(),
             path: std::env::var("PATH").ok(),
             backup_job: order.map(|order| executor.backup_job(order, false)),
@@ -153,6 +154,7 @@ fn decide(world: &World, request: Request, done: &mut Done) -> RequestDecision {
         }
         Request::Drill(_) => maintenance::request_drill(cluster),
         Request::Confirm(gate) => tls::confirm(cluster, gate),
+        Request::ConfirmClients(gate) => transport::confirm(cluster, gate),
         Request::Drain => request::drain(cluster),
         Request::Undrain(node) => request::undrain(cluster, node.as_deref()),
         Request::Plan { name, spec, resumes } => {

@@ -130,14 +130,14 @@ impl Warden {
     }
 
     fn take_inputs(&mut self) -> Inputs {
-        let inputs = self.inputs.borrow_and_update().clone();
+        let inputs = self.inputs.borrow_and_update().clone().brought_up_to_date(&self.world);
         if self.reload.has_changed().unwrap_or_default() {
             self.reload.mark_unchanged();
             self.systems.certificates.expire();
         }
         observe::take_inputs(&mut self.world, &mut self.systems, &inputs);
         let identity = self.systems.certificates.in_use().map(|set| &set.server);
-        self.port.secure(inputs.wants_tls(self.world.spec()), identity);
+        self.port.secure(self.systems.certificates.posture.wardens, identity);
         inputs
     }
 
@@ -194,7 +194,7 @@ impl Warden {
         let (world, certificates, inputs) = (&self.world, &self.systems.certificates, self.inputs.borrow());
         let mut status = Status::new(world, plan, self.journal.failure.as_deref());
         status.add_spec(world, plan, inputs.not_in_force());
-        if world.node.site.tls && (world.node_state.member.is_some() || observe::is_candidate(world)) {
+        if world.needs_certificates() && (world.node_state.member.is_some() || observe::is_candidate(world)) {
             status.warnings.extend(certificates.problem.clone());
             if certificates.are_secrets_unreadable {
                 status.from_inputs.extend(certificates.problem.clone());

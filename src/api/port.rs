@@ -11,8 +11,8 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Body, Bytes, Incoming};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
-use rustls::ServerConfig;
 use rustls::server::Acceptor;
+use rustls::{ContentType, ServerConfig};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -22,7 +22,7 @@ use tokio_rustls::LazyConfigAcceptor;
 use super::handle::Handle;
 use super::metrics;
 use super::request::{self, RecoveryAsk};
-use crate::model::{Site, World};
+use crate::model::{Mode, Site, World};
 use crate::node::certificates::guide::Guide;
 use crate::observe::PeerStatusResponse;
 use crate::pki::Identity;
@@ -39,7 +39,7 @@ const LARGEST_CALL: usize = 256 << 10;
 pub struct Port {
     security: watch::Sender<Security>,
     peer_status: watch::Sender<Option<PeerStatusResponse>>,
-    identity: Option<Identity>,
+    served: Option<(Mode, Option<Identity>)>,
 }
 
 /// How new connections are served.
@@ -50,6 +50,8 @@ enum Security {
     Closed,
     Plain,
     Tls(Arc<ServerConfig>),
+    /// During a move to TLS, whichever the client begins with.
+    Either(Arc<ServerConfig>),
 }
 
 #[derive(Clone)]
@@ -71,16 +73,18 @@ impl Port {
         Ok(port)
     }
 
-    pub fn secure(&mut self, tls: bool, identity: Option<&Identity>) {
-        let identity = if tls { identity } else { None };
-        if identity.is_none() || self.identity.as_ref() != identity {
-            self.identity = identity.cloned();
-            self.security.send_replace(match identity.and_then(|identity| identity.server_config().ok()) {
-                Some(config) => Security::Tls(Arc::new(config)),
-                None if tls => Security::Closed,
-                None => Security::Plain,
-            });
+    pub fn secure(&mut self, mode: Mode, identity: Option<&Identity>) {
+        if self.served.as_ref().is_some_and(|served| (served.0, served.1.as_ref()) == (mode, identity)) {
+            return;
         }
+        self.served = Some((mode, identity.cloned()));
+        let config = identity.and_then(|identity| identity.server_config().ok()).map(Arc::new);
+        self.security.send_replace(match (mode, config) {
+            (Mode::MutualTls, Some(config)) => Security::Tls(config),
+            (Mode::MutualTls, None) => Security::Closed,
+            (_, Some(config)) => Security::Either(config),
+            (_, None) => Security::Plain,
+        });
     }
 
     /// Updates the peer status that other wardens are given.
@@ -127,7 +131,10 @@ async fn handshake_and_serve(stream: TcpStream, security: Security, routes: Rout
     match security {
         Security::Closed => {}
         Security::Plain => serve_connection(stream, true, routes).await,
-        Security::Tls(config) => {
+        Security::Either(_) if !begins_with_tls(&stream).await => {
+            serve_connection(stream, true, routes).await
+        }
+        Security::Tls(config) | Security::Either(config) => {
             let Ok(start) = LazyConfigAcceptor::new(Acceptor::default(), stream).await else { return };
             if Guide::is_asked(&start) {
                 return routes.guide.answer(start).await.unwrap_or_default();
@@ -137,6 +144,11 @@ async fn handshake_and_serve(stream: TcpStream, security: Security, routes: Rout
             serve_connection(stream, is_known, routes).await;
         }
     }
+}
+
+async fn begins_with_tls(stream: &TcpStream) -> bool {
+    let mut first = [0];
+    stream.peek(&mut first).await.is_ok() && ContentType::from(first[0]) == ContentType::Handshake
 }
 
 /// Serves one HTTP request. `is_known` is true without TLS, or if the client has shown a certificate.

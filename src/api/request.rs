@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::status::Status;
 use crate::backup::{BackupJob, Identities, Lineage};
 use crate::etcd::Dialer;
-use crate::model::{ClusterId, Desired, EpochId, Fence, MemberId, Stage};
+use crate::model::{ClientGate, ClusterId, Desired, EpochId, Fence, MemberId, Posture, Stage};
+use crate::node::Connections;
 use crate::pki::TlsSet;
 use crate::plan::Preview;
 use crate::plan::recovery::request::{self as recovery, RecoveryRequest};
@@ -62,6 +63,8 @@ pub enum Request {
     },
     /// Opens this gate of a CA rotation.
     Confirm(Stage),
+    /// Opens this gate of a move to TLS.
+    ConfirmClients(ClientGate),
     #[serde(rename = "rebuild")]
     Recovery(RecoveryAsk),
 }
@@ -104,6 +107,8 @@ pub struct Briefing {
     pub secrets: Option<SecretNames>,
     /// This node's copy of the last good certificates.
     pub tls_dir: PathBuf,
+    #[serde(default)]
+    pub posture: Posture,
     #[serde(rename = "errand")]
     pub backup_job: Option<BackupJob>,
     pub spec: Option<Spec>,
@@ -118,11 +123,10 @@ pub struct Briefing {
 impl Briefing {
     /// A dialer with the operator's certificate, from the warden's own copy or else from the secrets, and its password.
     pub fn dialer(&self) -> anyhow::Result<Dialer> {
-        let dialer = match (TlsSet::load_copy(&self.tls_dir), &self.secrets) {
-            (Ok(copy), _) => copy.operator.dialer(),
-            (Err(_), Some(names)) => TlsSet::load(&self.secrets_dir, names)?.operator.dialer(),
-            (Err(_), None) => Dialer::new(Err(Problem::without_fix("this node has no TLS certificates"))),
-        };
+        let from_secrets = || self.secrets.as_ref().map(|names| TlsSet::load(&self.secrets_dir, names));
+        let set = TlsSet::load_copy(&self.tls_dir).map(Some).or_else(|_| from_secrets().transpose())?;
+        let lack = Problem::without_fix("this node has no TLS certificates");
+        let dialer = Connections::new(set.as_ref(), self.posture, &lack).pool.dialer;
         dialer.login.look_in(&self.secrets_dir, &self.spec);
         Ok(dialer)
     }

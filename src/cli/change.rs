@@ -9,8 +9,8 @@ use super::ticker::Ticker;
 use super::warden::Warden;
 use crate::api::status::{Activity, Status};
 use crate::api::{Done, Reply, Request};
-use crate::model::Fetch;
 use crate::model::{Desired, Reason};
+use crate::model::{Fetch, Modes};
 use crate::paint::warn;
 use crate::problem::Problem;
 use crate::spec::{self, Change, EtcdCluster, Spec};
@@ -49,7 +49,7 @@ impl File {
 pub fn validate(file: &File) -> Result<()> {
     let (EtcdCluster { name, spec }, _) = file.read()?;
     let version = spec.version.map_or("as installed".into(), |version| version.to_string());
-    let tls = if spec.tls.is_some() { "mutual TLS" } else { "plain HTTP" };
+    let tls = Modes::of(&spec);
     let pivot = spec.boot_endpoint().map(|url| format!(", pivoting from {url}")).unwrap_or_default();
     say!("valid: {name}, size {}, etcd {version}, {tls}{pivot}", spec.size);
     Ok(())

@@ -56,6 +56,7 @@ const EXAMPLES: &[&str] = &[
     "pki rotate --validity 90d",
     "pki rotate-ca",
     "pki rotate-ca --confirm clients-trust",
+    "pki confirm clients-moved",
     "demo --keep",
     "completions bash",
 ];

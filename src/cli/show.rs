@@ -135,7 +135,11 @@ pub fn history(warden: Warden, output: Output) -> Result<()> {
 pub fn endpoints(warden: Warden, output: Output) -> Result<()> {
     let status = warden.status()?;
     let voters = status.members.iter().filter(|member| member.role == Role::Voter);
-    let urls: Vec<_> = voters.flat_map(|voter| voter.client_urls.clone()).collect();
+    let mut urls: Vec<_> = voters.flat_map(|voter| voter.client_urls.clone()).collect();
+    // A client takes one scheme for all.
+    if urls.iter().any(|url| url.starts_with("https:")) {
+        urls.retain(|url| url.starts_with("https:"));
+    }
     ensure!(!urls.is_empty(), "no member is known: {}", status.activity.message);
     output.print(&urls, |urls| urls.join(","))
 }

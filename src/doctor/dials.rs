@@ -8,7 +8,7 @@ use url::Url;
 use crate::etcd::{Dialer, Error};
 use crate::model::World;
 use crate::node::Connections;
-use crate::observe::{Targets, warden_beside};
+use crate::observe::{Targets, site_beside};
 
 const LIMIT: Duration = Duration::from_millis(1500);
 /// How many round trips are timed. The fastest counts, since this host may be busy.
@@ -58,7 +58,8 @@ pub async fn dial_all(world: &World, targets: &Targets, connections: &Connection
         **url != site.client_url() && members.iter().all(|member| !member.client_urls.contains(url))
     });
     let vacant = vacant.flat_map(|url| {
-        let peer_url = warden_beside(url, site.peer_port).filter(|_| targets.boot.as_ref() != Some(url));
+        let is_alike = site.peer_hosts() == [&*site.host] && targets.boot.as_ref() != Some(url);
+        let peer_url = site_beside(url, site).filter(|_| is_alike).map(|it| it.peer_url());
         [url.clone()].into_iter().chain(peer_url)
     });
     let vacant = vacant.map(|url| dial(dialer, url, None, None));

@@ -112,12 +112,14 @@ pub async fn examine(
     let node = Node { name, site: options.site.clone(), labels, taints, cordoned: false };
     let mut world = World::unobserved(node, node_state, RunId(fastrand::u64(..)));
     (world.source, world.now) = (inputs.source.clone(), Timestamp::now());
-    Arc::make_mut(&mut world.node).site.tls = inputs.wants_tls(world.spec());
+    let (posture, inputs) = (inputs.posture(&world), inputs.brought_up_to_date(&world));
+    let running = world.node_state.member.as_ref().map(|own| &own.settings.site);
+    Arc::make_mut(&mut world.node).site = posture.site(&options.site, running);
 
     let installed = Copies::in_state_dir(state_dir).load();
     let (_, in_use) = read_secrets(&world, &options, installed.clone());
     let lack = Problem::new("this node has no certificates to dial with", "mend those first");
-    let connections = Connections::new(in_use.as_ref(), &lack);
+    let connections = Connections::new(in_use.as_ref(), posture, &lack);
     connections.pool.dialer.login.look_in(&options.secrets_dir, world.specs());
     let targets = Targets::new(&world, &inputs);
     let mut observation = observe_cluster(&connections, &targets, None).await;
@@ -145,7 +147,7 @@ pub async fn examine(
 /// Checks the secrets, and also returns the set to dial with.
 fn read_secrets(world: &World, options: &Options, installed: Option<TlsSet>) -> (Secrets, Option<TlsSet>) {
     let (site, now) = (&world.node.site, world.now);
-    if !site.tls {
+    if !world.needs_certificates() {
         return Default::default();
     }
     let tls = world.spec().and_then(|spec| spec.tls.as_ref());
@@ -154,10 +156,10 @@ fn read_secrets(world: &World, options: &Options, installed: Option<TlsSet>) -> 
     let read = offer::load(&options.secrets_dir, tls)
         .and_then(|offer| offer::set_from(offer, &demands, [site].into_iter(), installed.iter(), now));
     let checked = read.as_ref().map_err(Clone::clone).and_then(|set| {
-        set.check(&site.host, now)?;
+        set.check_site(site, now)?;
         set.check_demands(&demands)
     });
-    let copy = installed.filter(|set| set.check(&site.host, now).is_ok());
+    let copy = installed.filter(|set| set.check_site(site, now).is_ok());
     let has_good_copy = copy.is_some();
     let in_use = copy.or(read.ok());
     let lifetimes = in_use.iter().flat_map(TlsSet::lifetimes).collect();

@@ -221,12 +221,10 @@ impl Client {
         self.call(CHANGE, || async { self.led.cluster_client().member_remove(id).await }).await.map(drop)
     }
 
-    pub async fn update_member(&self, id: u64, peer_url: &str) -> Result<(), Error> {
-        self.call(CHANGE, || async {
-            self.led.cluster_client().member_update(id, [peer_url.to_owned()]).await
-        })
-        .await
-        .map(drop)
+    pub async fn update_member(&self, id: u64, peer_urls: &[String]) -> Result<(), Error> {
+        self.call(CHANGE, || async { self.led.cluster_client().member_update(id, peer_urls).await })
+            .await
+            .map(drop)
     }
 
     /// Hands leadership to the member `to`. Only the leader accepts this.

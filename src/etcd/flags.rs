@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use super::WalDir;
-use crate::model::Capability;
+use crate::model::{Capability, Listener, Listeners, Mode, Modes};
 use crate::spec::{self, Spec, Version};
 
 /// All that a runtime needs to run a member.
@@ -18,13 +18,12 @@ pub struct MemberConfig {
     pub data_dir: PathBuf,
     /// `None` for a log that is with the data.
     pub wal: Option<WalDir>,
-    /// The directory with the nine TLS files, under etcd-operator's names. `None` means plain HTTP.
+    /// The directory with the nine TLS files, under etcd-operator's names. `None` if the member reads none.
     pub tls_dir: Option<PathBuf>,
-    pub peer_url: String,
-    pub client_url: String,
-    pub listen_peer: SocketAddr,
-    pub listen_clients: Vec<SocketAddr>,
-    pub listen_metrics: Option<SocketAddr>,
+    pub modes: Modes,
+    pub peer_urls: Vec<String>,
+    pub client_urls: Vec<String>,
+    pub listeners: Listeners,
     pub bootstrap: Bootstrap,
 }
 
@@ -43,21 +42,20 @@ pub enum Bootstrap {
 
 impl MemberConfig {
     pub fn args(&self) -> Vec<String> {
-        let scheme = if self.tls_dir.is_some() { "https" } else { "http" };
-        let clients: Vec<_> =
-            self.listen_clients.iter().map(|address| format!("{scheme}://{address}")).collect();
+        let Listeners { peers, clients, metrics } = &self.listeners;
+        let urls = |listeners: &[Listener]| listeners.iter().map(Listener::url).collect::<Vec<_>>().join(",");
         let mut args = vec![
             format!("--name={}", self.name),
             format!("--data-dir={}", self.data_dir.display()),
-            format!("--listen-peer-urls={scheme}://{}", self.listen_peer),
-            format!("--listen-client-urls={}", clients.join(",")),
-            format!("--initial-advertise-peer-urls={}", self.peer_url),
-            format!("--advertise-client-urls={}", self.client_url),
+            format!("--listen-peer-urls={}", urls(peers)),
+            format!("--listen-client-urls={}", urls(clients)),
+            format!("--initial-advertise-peer-urls={}", self.peer_urls.join(",")),
+            format!("--advertise-client-urls={}", self.client_urls.join(",")),
         ];
-        args.extend(self.metrics_address().map(|address| format!("--listen-metrics-urls=http://{address}")));
+        args.extend(self.metrics_address().map(|_| format!("--listen-metrics-urls={}", urls(metrics))));
         args.extend(self.wal.iter().map(|wal| format!("--wal-dir={}", wal.log().display())));
         args.extend(self.election_arg().map(String::from));
-        args.extend(self.tls_dir.iter().flat_map(|dir| tls_args(dir)));
+        args.extend(tls_args(self.tls_dir.as_deref().unwrap_or(Path::new("")), self.modes));
         args.extend(self.bootstrap_args());
         args
     }
@@ -66,8 +64,15 @@ impl MemberConfig {
         spec::spelt_for(self.version, self.spec.etcd_env())
     }
 
+    /// Where the node itself can probe the member's health with no certificate.
     pub fn metrics_address(&self) -> Option<SocketAddr> {
-        if self.version.has(Capability::MetricsPort) { self.listen_metrics } else { None }
+        let plain = self.listeners.metrics.iter().filter(|it| !it.tls).map(Listener::local_address);
+        plain.min_by_key(|it| !it.ip().is_loopback()).filter(|_| self.version.has(Capability::MetricsPort))
+    }
+
+    /// The member's own entries in `--initial-cluster`.
+    pub fn own_entries(&self) -> Vec<String> {
+        self.peer_urls.iter().map(|url| format!("{}={url}", self.name)).collect()
     }
 
     /// The flag that keeps a restarting member from deposing a healthy leader, as far as each version can.
@@ -82,7 +87,7 @@ impl MemberConfig {
     }
 
     fn bootstrap_args(&self) -> Vec<String> {
-        let mut cluster = vec![format!("{}={}", self.name, self.peer_url)];
+        let mut cluster = self.own_entries();
         if let Bootstrap::Join(others) = &self.bootstrap {
             cluster.extend(others.iter().map(|(name, url)| format!("{name}={url}")));
         }
@@ -100,24 +105,29 @@ impl MemberConfig {
     }
 }
 
-/// The flags for mutual TLS on both ports.
-pub fn tls_args(dir: &Path) -> Vec<String> {
-    let side = |prefix: &str, stem: &str| {
+/// The flags that secure both ports.
+pub fn tls_args(dir: &Path, modes: Modes) -> Vec<String> {
+    let side = |prefix: &str, stem: &str, mode| {
         let path = dir.join(stem);
         let path = path.display();
-        [
-            format!("--{prefix}cert-file={path}.crt"),
-            format!("--{prefix}key-file={path}.key"),
-            format!("--{prefix}trusted-ca-file={path}-ca.crt"),
-            format!("--{prefix}client-cert-auth=true"),
-        ]
+        let shows = [format!("--{prefix}cert-file={path}.crt"), format!("--{prefix}key-file={path}.key")];
+        let verifies =
+            [format!("--{prefix}trusted-ca-file={path}-ca.crt"), format!("--{prefix}client-cert-auth=true")];
+        match mode {
+            Mode::Http => vec![],
+            Mode::AutoTls | Mode::IssuedAutoTls => vec![format!("--{prefix}auto-tls=true")],
+            Mode::ServerTls => shows.into(),
+            Mode::HttpOrTls | Mode::MutualTls => [shows, verifies].concat(),
+        }
     };
-    [side("", "server"), side("peer-", "peer")].concat()
+    [side("", "server", modes.clients), side("peer-", "peer", modes.peers)].concat()
 }
 
 #[cfg(test)]
 impl MemberConfig {
     pub fn example(version: Version) -> Self {
+        let site = crate::model::Site::new("::1".into(), "::1".parse().unwrap(), [2379, 2380, 2381, 2390]);
+        let site = site.secured(true, Modes::both(Mode::MutualTls));
         Self {
             name: "kube-etcd-0001".into(),
             version,
@@ -125,11 +135,10 @@ impl MemberConfig {
             data_dir: "/state/data".into(),
             wal: None,
             tls_dir: Some("/state/tls/current".into()),
-            peer_url: "https://[::1]:2380".into(),
-            client_url: "https://[::1]:2379".into(),
-            listen_peer: "[::1]:2380".parse().unwrap(),
-            listen_clients: vec!["[::1]:2379".parse().unwrap()],
-            listen_metrics: "[::1]:2381".parse().ok(),
+            modes: site.modes(),
+            peer_urls: site.peer_urls(),
+            client_urls: site.client_urls(),
+            listeners: site.listeners(),
             bootstrap: Bootstrap::Sealed,
         }
     }

@@ -1,5 +1,6 @@
 //! etcd as a program: its API, its flags by version, its data directory and its exit reasons.
 
+pub mod auto_tls;
 mod bolt;
 mod changes;
 mod client;

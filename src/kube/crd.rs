@@ -60,7 +60,8 @@ fn spec_schema() -> Value {
     spec["properties"]["size"]["minimum"] = json!(1);
     spec["properties"]["size"]["maximum"] = json!(9);
     spec["x-kubernetes-validations"] = json!([{
-        "rule": "has(self.TLS) || !has(self.selfHosted) || !has(self.selfHosted.bootMemberClientEndpoint) \
+        "rule": "has(self.TLS) || has(self.transport) \
+                 || !has(self.selfHosted) || !has(self.selfHosted.bootMemberClientEndpoint) \
                  || !self.selfHosted.bootMemberClientEndpoint.startsWith('https:')",
         "message": "an https bootMemberClientEndpoint takes TLS.static or TLS.caSecret",
     }]);
@@ -112,9 +113,9 @@ fn definition() -> Value {
                             "message": "the name may have up to 56 characters and no dot, as it names a Service",
                         },
                         {
-                            "rule": "has(self.spec.TLS) == has(oldSelf.spec.TLS) || !has(oldSelf.status) \
+                            "rule": "has(self.spec.TLS) || !has(oldSelf.spec.TLS) || !has(oldSelf.status) \
                                      || !has(oldSelf.status.clusterID)",
-                            "message": "TLS cannot be switched on or off in a running cluster",
+                            "message": "TLS cannot be switched off in a running cluster",
                         },
                     ],
                 }},

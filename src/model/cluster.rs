@@ -2,7 +2,7 @@
 
 use super::{
     ClusterState, Commit, Condition, Desired, Member, MemberAssignment, MemberId, Node, Records,
-    Registration, Report, View, Wait, World,
+    Registration, Report, TransportChange, View, Wait, World,
 };
 use crate::spec::{self, Spec};
 
@@ -158,7 +158,12 @@ impl<'a> Cluster<'a> {
         let changes: Vec<_> = spec::diff(self.spec, &spec).iter().map(spec::Change::redacted).collect();
         let changes = if changes.is_empty() { "no field changed".into() } else { changes.join(", ") };
         let generation = self.desired.generation.saturating_add(1);
+        // In the same commit, since with no record of a change the spec says how members run.
+        let security = |spec: &Spec| (spec.tls.is_some(), spec.security());
+        let is_changed = security(&spec) != security(self.spec);
+        let transport = self.state.transport.or(is_changed.then(|| TransportChange::from_spec(self.spec)));
         self.complete(Commit {
+            state: transport.is_some().then(|| ClusterState { transport, ..self.state.clone() }),
             desired: Some(Desired { generation, spec: spec.into(), ..self.desired.clone() }),
             note: Some(format!("spec generation {generation}: {changes}")),
             ..Commit::default()

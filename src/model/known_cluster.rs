@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, ClusterState, Desired, Entry, Epoch, MemberId, Node, Rotation, Site};
+use super::{
+    ClusterId, ClusterState, Desired, Entry, Epoch, MemberId, Node, Rotation, Site, TransportChange,
+};
 use crate::spec::Version;
 
 /// What a node remembers of its cluster, for when no member answers.
@@ -26,6 +28,8 @@ pub struct KnownCluster {
     /// The change of CA in progress. A new epoch continues it, since the nodes keep their certificates.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rotation: Option<Rotation>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transport: Option<TransportChange>,
     /// The oldest version of etcd that a member ran, for when none answers.
     #[serde(default)]
     pub version: Option<Version>,
@@ -45,6 +49,7 @@ impl KnownCluster {
             nodes: BTreeMap::new(),
             epoch: Arc::default(),
             rotation: None,
+            transport: None,
             version: None,
             outvoted: BTreeSet::new(),
         }

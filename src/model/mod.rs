@@ -6,6 +6,7 @@
 //! The wardens share [`Records`] in etcd: the spec, the [`ClusterState`], a [`Registration`] for each live
 //! warden, and which of them is the [`Coordinator`]. Each also keeps a [`NodeState`] on its own disk.
 
+mod addresses;
 mod backups;
 mod capabilities;
 mod clocks;
@@ -33,10 +34,12 @@ mod rollout;
 mod site;
 mod step;
 mod tls;
+mod transport;
 mod view;
 mod wait;
 mod world;
 
+pub use self::addresses::{Addresses, Endpoint, Listener, Listeners, covers, overlap, scheme};
 pub use self::backups::{
     BackupJobs, BackupReport, DrillOrder, DrillRecord, LocalBackup, LocalBackups, Spared, StreamOrder,
     StreamProgress, Verdict,
@@ -84,6 +87,7 @@ pub use self::tls::{
     Credentials, Guidance, Leaf, Leaves, LocalTls, PeerGuidance, Rejected, Reload, Renewal, Rotation, Stage,
     TlsReport, Trial, Trust,
 };
+pub use self::transport::{ClientGate, Mode, Modes, Posture, TransportChange};
 pub use self::view::{ClusterView, Entry, Member, Probe, View};
 pub use self::wait::{MaintenanceWait, Reason, TlsReason, TlsWait, Wait};
 pub use self::world::{Authority, Caller, PeerStatus, Source, World};

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     ClusterId, Contact, Desired, Epoch, EpochId, KnownCluster, MemberId, Node, OwnMember, Rotation, RunId,
-    Site,
+    Site, TransportChange,
 };
 use crate::spec::{Version, VersionReq};
 
@@ -24,6 +24,8 @@ pub struct Order {
     pub desired: Desired,
     /// The change of CA in progress at that time, for the same reason.
     pub rotation: Option<Rotation>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transport: Option<TransportChange>,
     /// The nodes named with `--assume-down`.
     pub assumed_down: BTreeSet<String>,
 }
@@ -157,6 +159,7 @@ pub struct Basis {
     pub desired: Desired,
     /// The change of CA in progress, as this node remembered it.
     pub rotation: Option<Rotation>,
+    pub transport: Option<TransportChange>,
     /// The members that some node still remembered, and that a quorum no longer listed.
     pub removed: BTreeSet<MemberId>,
 }

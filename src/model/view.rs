@@ -72,7 +72,7 @@ pub struct Probe {
 
 impl Entry {
     pub fn voter(id: MemberId, name: String, site: &Site) -> Self {
-        let (peer_urls, client_urls) = (vec![site.peer_url()], vec![site.client_url()]);
+        let (peer_urls, client_urls) = (site.peer_urls(), site.client_urls());
         Self { id, name, role: Role::Voter, peer_urls, client_urls }
     }
 
@@ -91,6 +91,12 @@ impl Entry {
 
     pub fn listens_at(&self, peer_url: &str) -> bool {
         self.peer_urls.iter().any(|url| url == peer_url)
+    }
+
+    /// Whether it is listed with just the peer URLs of `site`, in any order.
+    pub fn is_listed_as(&self, site: &Site) -> bool {
+        let urls = site.peer_urls();
+        urls.len() == self.peer_urls.len() && urls.iter().all(|url| self.listens_at(url))
     }
 
     /// Its name, or its ID until it has one.

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::certificates::Certificates;
 use crate::etcd::{Dialer, Pool};
-use crate::pki::{PeerKey, TlsSet};
+use crate::model::{Mode, Posture};
+use crate::pki::{Identity, PeerKey, TlsSet};
 use crate::problem::Problem;
 use crate::store::Signer;
-use crate::store::signature::Checksum;
+use crate::store::signature::{Checksum, Either};
 
 /// The connections to etcd's client and peer ports, and the signer of the records.
 pub struct Connections {
@@ -17,13 +18,18 @@ pub struct Connections {
 }
 
 impl Connections {
-    /// Connections that dial with `set`. With no set, `lack` is the error of each dial that needs TLS.
-    pub fn new(set: Option<&TlsSet>, lack: &Problem) -> Self {
-        let lacking = || Dialer::new(Err(lack.clone()));
+    /// Connections that dial with `set`. With no set, `lack` is the error of each dial that needs one.
+    pub fn new(set: Option<&TlsSet>, posture: Posture, lack: &Problem) -> Self {
+        let Posture { members, oldest, .. } = posture;
+        let dialer = |identity: Option<&Identity>, modes: [Mode; 2]| match identity {
+            _ if modes.into_iter().any(Mode::is_auto) => Identity::unverifying_dialer(identity),
+            Some(identity) => identity.dialer(),
+            None => Dialer::new(Err(lack.clone())),
+        };
         Self {
-            pool: Pool::new(set.map_or_else(lacking, |set| set.operator.dialer())),
-            peer_dialer: set.map_or_else(lacking, |set| set.peer.dialer()),
-            signer: signer(set, None),
+            pool: Pool::new(dialer(set.map(|set| &set.operator), [members.clients, oldest.clients])),
+            peer_dialer: dialer(set.map(|set| &set.peer), [members.peers, oldest.peers]),
+            signer: signer(set, None, posture),
         }
     }
 
@@ -31,20 +37,22 @@ impl Connections {
         let lack =
             certificates.problem.as_deref().unwrap_or("it takes TLS, and the spec names no TLS secrets");
         Self {
-            signer: signer(certificates.in_use(), certificates.offered()),
-            ..Self::new(certificates.in_use(), &Problem::without_fix(lack))
+            signer: signer(certificates.in_use(), certificates.offered(), certificates.posture),
+            ..Self::new(certificates.in_use(), certificates.posture, &Problem::without_fix(lack))
         }
     }
 
     /// Updates the signer alone, after a change of the secrets that leaves the connections as they are.
     pub fn refresh_signer(&mut self, certificates: &Certificates) {
-        self.signer = signer(certificates.in_use(), certificates.offered());
+        self.signer = signer(certificates.in_use(), certificates.offered(), certificates.posture);
     }
 }
 
-fn signer(set: Option<&TlsSet>, offered: Option<&TlsSet>) -> Arc<dyn Signer> {
-    match set {
-        Some(set) => Arc::new(PeerKey::new(set, offered)),
-        None => Arc::new(Checksum),
+fn signer(set: Option<&TlsSet>, offered: Option<&TlsSet>, posture: Posture) -> Arc<dyn Signer> {
+    match (set.map(|set| PeerKey::new(set, offered)), posture.wardens) {
+        (None, _) => Arc::new(Checksum),
+        (Some(key), Mode::MutualTls) => Arc::new(key),
+        (Some(key), Mode::Http) => Arc::new(Either { signs: Checksum, accepts: key }),
+        (Some(key), _) => Arc::new(Either { signs: key, accepts: Checksum }),
     }
 }

@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::monitor::ProcessMonitor;
-use super::preflight::Listeners;
 use crate::JOURNAL;
-use crate::etcd::{Bootstrap, Contents, DataDir, Error, MemberConfig, Pool, exit_reason};
+use crate::etcd::{Bootstrap, Contents, DataDir, Error, MemberConfig, Pool, auto_tls, exit_reason};
 use crate::fs::create_private_dir;
-use crate::model::{ClusterId, Entry, Launch, OwnMember, Settings, Site};
+use crate::model::{
+    ClusterId, Endpoint, Entry, Launch, Listener, Listeners, Mode, OwnMember, Settings, Site,
+};
 use crate::runtime::{Liveness, Runtime};
 
 /// How long a one-off run may take to answer. It opens the whole database first.
@@ -31,19 +32,17 @@ impl Host {
     /// The configuration of an etcd whose log is with its data, as that of a draft is.
     pub fn config(&self, name: &str, settings: &Settings, bootstrap: Bootstrap) -> MemberConfig {
         let Settings { site, version, .. } = settings.clone();
-        let listeners = Listeners::at(&site);
         MemberConfig {
             name: name.into(),
             version,
             spec: settings.as_spec(),
             data_dir: self.data.0.clone(),
             wal: None,
-            tls_dir: site.tls.then(|| self.tls_dir.clone()),
-            peer_url: site.peer_url(),
-            client_url: site.client_url(),
-            listen_peer: listeners.peer,
-            listen_clients: listeners.clients,
-            listen_metrics: Some(listeners.metrics),
+            tls_dir: site.modes().reads_secrets().then(|| self.tls_dir.clone()),
+            modes: site.modes(),
+            peer_urls: site.peer_urls(),
+            client_urls: site.client_urls(),
+            listeners: site.listeners(),
             bootstrap,
         }
     }
@@ -55,6 +54,13 @@ impl Host {
 
     /// Creates the member's directories, and gives it access to them and to its certificates.
     fn prepare(&self, config: &MemberConfig) -> Result<()> {
+        match config.modes.peers {
+            Mode::IssuedAutoTls => auto_tls::lend_peer_certificate(&self.data.0, &self.tls_dir)
+                .with_context(|| format!("cannot write to {}/fixtures", self.data.0.display()))?,
+            // A leftover is no reason to keep the member down.
+            Mode::MutualTls => _ = auto_tls::forget_peer_certificate(&self.data.0),
+            _ => {}
+        }
         for dir in config.wal.iter().map(|wal| &wal.root).chain([&self.data.0]) {
             create_private_dir(dir).with_context(|| format!("cannot create {}", dir.display()))?;
             self.runtime.grant(dir, &config.spec)?;
@@ -72,7 +78,14 @@ impl Host {
                 Bootstrap::Join(others(own, members))
             }
         };
-        let config = self.member_config(own, bootstrap)?;
+        let mut config = self.member_config(own, bootstrap)?;
+        // etcd joins only with the peer URLs that it was added with. It gets the others as a voter.
+        if let Launch::Empty(members) = launch
+            && let Some(listed) =
+                members.iter().find(|it| it.id == own.id && it.listens_at(&config.peer_urls[0]))
+        {
+            config.peer_urls.clone_from(&listed.peer_urls);
+        }
         self.prepare(&config).map(|()| config)
     }
 
@@ -147,7 +160,7 @@ impl Host {
         ensure!(has_data, "etcd left no data in {}", draft.0.display());
         Self::place_wal(&draft, self.wal_dir.as_deref());
         self.data.take_data_from(&draft)?;
-        Ok(std::fs::remove_dir(&draft.0)?)
+        Ok(std::fs::remove_dir_all(&draft.0)?)
     }
 
     /// Rewrites the member's data so that it is the only member, by a one-off run.
@@ -188,10 +201,11 @@ impl Host {
 /// The same member on ports that no client or peer knows, with the URL at which it then serves.
 pub fn on_private_ports(config: MemberConfig, site: &Site) -> Result<(MemberConfig, String)> {
     let (client, peer) = (TcpListener::bind((site.ip, 0))?, TcpListener::bind((site.ip, 0))?);
-    let (listen_client, listen_peer) = (client.local_addr()?, peer.local_addr()?);
-    let url = Site { client_port: listen_client.port(), ..site.clone() }.client_url();
-    let listen_clients = vec![listen_client];
-    Ok((MemberConfig { listen_peer, listen_clients, listen_metrics: None, ..config }, url))
+    let client = Listener { address: client.local_addr()?, tls: config.modes.clients_listen_with_tls() };
+    let peer = Listener { address: peer.local_addr()?, tls: config.modes.peers_listen_with_tls() };
+    let url = Endpoint::at(&site.host, client.address.port()).url(client.tls);
+    let listeners = Listeners { peers: vec![peer], clients: vec![client], metrics: vec![] };
+    Ok((MemberConfig { listeners, ..config }, url))
 }
 
 /// The other members' names and peer URLs for `--initial-cluster`, with their IDs as the names.

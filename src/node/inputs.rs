@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use crate::model::{Authority, ClusterId, MemberId, Site, Source};
+use crate::model::{Authority, ClusterId, MemberId, Mode, Posture, Site, Source, World};
 use crate::problem::Problem;
 use crate::spec::{self, Reading, SpecError, Taint};
 
@@ -42,10 +42,22 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    /// Whether this node uses TLS. With no spec, it goes by the URLs that it is to join.
-    pub fn wants_tls(&self, spec: Option<&spec::Spec>) -> bool {
-        let joins_over_tls = || self.join.iter().any(|url| url.starts_with("https://"));
-        spec.map_or_else(joins_over_tls, |spec| spec.tls.is_some())
+    /// How this node listens, dials and signs. With no spec, it goes by the URLs that it is to join.
+    pub fn posture(&self, world: &World) -> Posture {
+        world.posture().unwrap_or(Posture::implied(self.joins_over_tls()))
+    }
+
+    pub fn joins_over_tls(&self) -> bool {
+        self.join.iter().any(|url| url.starts_with("https://"))
+    }
+
+    /// These inputs with the scheme that the cluster has moved to since they were written.
+    pub fn brought_up_to_date(mut self, world: &World) -> Self {
+        let known = world.posture().filter(|_| world.node_state.cluster.is_some());
+        if known.is_some_and(|it| !matches!(it.members.clients, Mode::Http | Mode::HttpOrTls)) {
+            self.join.iter_mut().for_each(|url| *url = url.replacen("http://", "https://", 1));
+        }
+        self
     }
 
     /// The warning that the newest spec is not in force.

@@ -8,7 +8,7 @@ use nix::unistd::{AccessFlags, access};
 
 use super::Host;
 use crate::etcd::DataDir;
-use crate::model::{LOG_SEGMENT, LOG_SPACE, Site, View};
+use crate::model::{LOG_SEGMENT, LOG_SPACE, Listeners, Site, View, overlap};
 
 const MIB: u64 = 1 << 20;
 
@@ -33,32 +33,30 @@ pub fn space_to_join(view: Option<&View>) -> u64 {
 /// The member's own process may still hold the addresses that it keeps.
 pub fn obstacle_to_move(from: &Site, to: &Site, gateway: Option<SocketAddr>) -> Option<String> {
     let held: Vec<_> = listeners(from, gateway).map(|(address, _)| address).collect();
-    Ports::probe(listeners(to, gateway).filter(|(address, _)| !held.contains(address))).obstacle()
+    let is_own = |address| {
+        held.iter().any(|it| overlap(*it, address)) && gateway.is_none_or(|it| !overlap(it, address))
+    };
+    Ports::probe(listeners(to, gateway).filter(|(address, _)| !is_own(*address))).obstacle()
 }
 
-pub struct Listeners {
-    pub peer: SocketAddr,
-    pub clients: Vec<SocketAddr>,
-    pub metrics: SocketAddr,
-}
-
-impl Listeners {
-    pub fn at(site: &Site) -> Self {
-        let local = site.loopback();
-        let mut clients = vec![(site.ip, site.client_port).into(), (local, site.client_port).into()];
-        clients.dedup();
-        Self { peer: (site.ip, site.peer_port).into(), clients, metrics: (local, site.metrics_port).into() }
-    }
-}
-
-/// The addresses that a member listens on, each with the flag that sets its port. It leaves out the gateway's.
+/// The addresses that a member listens on, each with the flag that sets it. It leaves out the gateway's.
 pub fn listeners(
     site: &Site,
     gateway: Option<SocketAddr>,
 ) -> impl Iterator<Item = (SocketAddr, &'static str)> + use<> {
-    let Listeners { peer, clients, metrics } = Listeners::at(site);
-    let clients = clients.into_iter().filter(move |it| Some(*it) != gateway).map(|it| (it, "--client-port"));
-    clients.chain([(peer, "--peer-port"), (metrics, "--metrics-port")])
+    let (Listeners { peers, clients, metrics }, given) =
+        (site.listeners(), site.addresses.clone().unwrap_or_default());
+    let ports = [
+        (clients, if given.listen_client.is_empty() { "--client-port" } else { "--listen-client" }),
+        (peers, if given.listen_peer.is_empty() { "--peer-port" } else { "--listen-peer" }),
+        (metrics, if given.listen_metrics.is_empty() { "--metrics-port" } else { "--listen-metrics" }),
+    ];
+    let each = ports.into_iter().flat_map(|(mut listeners, flag)| {
+        // One socket serves both schemes.
+        listeners.dedup_by_key(|it| it.address);
+        listeners.into_iter().map(move |it| (it.address, flag))
+    });
+    each.filter(move |(address, _)| Some(*address) != gateway)
 }
 
 /// The addresses that could not be listened on.

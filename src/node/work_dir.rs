@@ -62,8 +62,8 @@ impl WorkDir {
                     format!("the data has its own users and passwords, and refuses this node: {message}");
                 bail!(Problem::new(message, fix));
             }
-            let is_hopeless =
-                matches!(error, Error::Certificate(_)) || (self.site.tls && !self.dialer.has_identity());
+            let is_hopeless = matches!(error, Error::Certificate(_))
+                || (url.starts_with("https:") && !self.dialer.has_identity());
             ensure!(began.elapsed() < LIMIT && !is_hopeless, "etcd does not serve the warden: {error}");
             tokio::time::sleep(POLL).await;
         }

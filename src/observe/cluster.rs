@@ -142,8 +142,11 @@ async fn with_quorum(
     };
     // A member that has moved, or has yet to publish its client URL, is found by its warden's registration.
     let nodes = reading.records.iter().flat_map(|records| &records.nodes);
-    let reported = nodes.filter_map(|node| Some(node.member.as_ref()?.site.client_url()));
-    let advertised = list.members.iter().flat_map(|member| member.client_urls.iter().cloned());
+    let reported: Vec<_> = nodes.filter_map(|node| Some(node.member.as_ref()?.site.client_url())).collect();
+    // A member's further URLs may be on networks that this node cannot reach, and each would cost a timeout.
+    let unreported =
+        list.members.iter().filter(|it| !it.client_urls.iter().any(|url| reported.contains(url)));
+    let advertised: Vec<_> = unreported.flat_map(|member| member.client_urls.iter().cloned()).collect();
     let urls =
         distinct([url.to_owned()].into_iter().chain(reported).chain(advertised).chain(targets.boot.clone()));
     connections.pool.dialer.login.use_voter(url);

@@ -74,7 +74,7 @@ pub fn observe_obstacles(world: &mut World, Systems { host, certificates, .. }: 
         return;
     }
     let ports = Ports::probe(preflight::listeners(site, gateway));
-    world.local.is_occupied = ports.is_in_use((site.ip, site.peer_port).into());
+    world.local.is_occupied = site.listeners().peers.iter().any(|peer| ports.is_in_use(peer.address));
     if world.spec().is_some() {
         let in_certificates = if site.tls { certificates.obstacle.clone() } else { None };
         world.local.obstacle = in_certificates

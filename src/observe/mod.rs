@@ -18,4 +18,4 @@ pub use self::member::{is_candidate, observe_member};
 pub use self::observer::{LONGEST_GAP, Observer, may_watch, take_inputs};
 pub use self::peers::PeerStatusResponse;
 pub use self::poll_peers::find_descendant;
-pub use self::targets::{Targets, expects_pause, warden_beside};
+pub use self::targets::{Targets, expects_pause, site_beside};

@@ -15,7 +15,7 @@ use super::targets::Targets;
 use crate::etcd::Client;
 use crate::gateway::control::{self, Request};
 use crate::model::{
-    Capability, Cluster, ClusterView, JoinStage, Local, LocalTls, Node, Purpose, Site, Unread, World,
+    Capability, Cluster, ClusterView, JoinStage, Local, LocalTls, Mode, Node, Purpose, Unread, World,
 };
 use crate::node::certificates::Certificates;
 use crate::node::{Connections, Inputs, Systems};
@@ -44,20 +44,24 @@ pub struct Observer {
 pub fn take_inputs(world: &mut World, systems: &mut Systems, inputs: &Inputs) {
     let Systems { options, certificates, connections, .. } = systems;
     (world.source, world.local.unconnected) = (inputs.source.clone(), inputs.unconnected);
-    let mut site = Site { tls: inputs.wants_tls(world.spec()), ..options.site.clone() };
-    let running = world.node_state.member.as_ref().map(|own| &*own.settings);
-    if site.tls && certificates.refresh(world.spec(), &site, running) {
+    let (posture, running) =
+        (inputs.posture(world), world.node_state.member.as_ref().map(|own| &*own.settings));
+    // A node that was away while the cluster moved to TLS knows of that only from its own spec or flags.
+    let own_spec = inputs.source.as_ref().map(|source| &*source.spec);
+    let with_tls = world.spec().into_iter().chain(own_spec).find(|spec| spec.tls.is_some());
+    let has_new_posture = std::mem::replace(&mut certificates.posture, posture) != posture;
+    let has_new_set = (with_tls.is_some() || inputs.joins_over_tls())
+        && certificates.refresh(with_tls.or(world.spec()), &options.site, running);
+    if has_new_posture || has_new_set {
         *connections = Connections::with(certificates);
     }
     connections.pool.dialer.login.look_in(&options.secrets_dir, world.specs());
     // A member does not move to an address that its certificates do not name. A clone must not seem to stay.
-    if let Some(running) = running
-        && site.tls
+    let must_stay = posture.wardens != Mode::Http
         && certificates.obstacle.is_some()
-        && world.node_state.former_name(&options.node_name).is_none()
-    {
-        site = running.site.clone();
-    }
+        && world.node_state.former_name(&options.node_name).is_none();
+    let running = running.map(|settings| &settings.site);
+    let site = posture.site(running.filter(|_| must_stay).unwrap_or(&options.site), running);
     let Inputs { labels, taints, cordoned, .. } = inputs.clone();
     world.node = Arc::new(Node { name: options.node_name.clone(), site, labels, taints, cordoned });
     let facts = certificates.facts(world);
@@ -203,7 +207,7 @@ impl Observer {
             let join = cluster.state.join();
             let is_asked =
                 join.is_some_and(|it| it.node == world.node.name && it.stage == JoinStage::Checking);
-            self.reach.refresh(&connections.peer_dialer, &world.node.site, cluster.view, is_asked).await;
+            self.reach.refresh(&connections.peer_dialer, &world.node.site, cluster, is_asked).await;
         }
         world.local.unreachable_peers = self.reach.unreachable_peers.clone();
     }
@@ -229,7 +233,7 @@ impl Observer {
 
 /// Finds out, by new handshakes, whether the installed certificates work.
 async fn observe_certificates(world: &mut World, certificates: &mut Certificates, targets: &Targets) {
-    if !world.node.site.tls {
+    if !world.needs_certificates() {
         return;
     }
     if let Some(own) = &world.node_state.member
@@ -238,7 +242,7 @@ async fn observe_certificates(world: &mut World, certificates: &mut Certificates
         certificates.prove_served(&own.settings.site).await;
     }
     certificates.run_trial(world).await;
-    if !targets.delays_asking_peers || world.cluster_view.current().is_some() {
+    if world.node.site.tls && (!targets.delays_asking_peers || world.cluster_view.current().is_some()) {
         certificates.enquire(world, &targets.wardens);
     }
     world.local.tls = LocalTls { vacancies: certificates.guide.vacancies(), ..certificates.facts(world) };

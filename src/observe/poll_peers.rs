@@ -65,7 +65,7 @@ fn places(world: &World, join: &[String]) -> BTreeSet<Place> {
         sites.chain(node_state.recovery.fences.iter().map(|fence| &fence.site)).map(place_of).collect();
     for url in join {
         if places.iter().all(|place| place.client_url != *url) {
-            places.insert(Place { client_url: url.clone(), warden_url: warden_beside(url, own.warden_port) });
+            places.insert(Place { client_url: url.clone(), warden_url: warden_beside(url, own) });
         }
     }
     places.retain(|place| place.client_url != own.client_url());

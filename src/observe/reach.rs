@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use crate::etcd::{Dialer, peer_reachable};
-use crate::model::{Member, MemberId, Site, View};
+use crate::model::{Cluster, Member, MemberId, Site, scheme};
 
 const REDIAL_EVERY: Duration = Duration::from_secs(10);
 const REDIAL_WHILE_UNREACHABLE: Duration = Duration::from_secs(2);
@@ -21,8 +21,8 @@ impl Reach {
     }
 
     /// Dials the started members' peer URLs, unless the last results are recent enough.
-    pub async fn refresh(&mut self, dialer: &Dialer, site: &Site, view: &View, must_be_fresh: bool) {
-        let members: Vec<_> = view.members.iter().filter(|member| member.has_started()).collect();
+    pub async fn refresh(&mut self, dialer: &Dialer, site: &Site, cluster: Cluster<'_>, must_be_fresh: bool) {
+        let members: Vec<_> = cluster.view.members.iter().filter(|member| member.has_started()).collect();
         let ids: Vec<_> = members.iter().map(|member| member.id).collect();
         let interval =
             if self.unreachable_peers.is_empty() { REDIAL_EVERY } else { REDIAL_WHILE_UNREACHABLE };
@@ -30,22 +30,32 @@ impl Reach {
         if !must_be_fresh && self.dialled.as_ref().is_some_and(is_recent) {
             return;
         }
+        // In a move to TLS members differ, and each dials both.
+        let tls = cluster.state.transport.is_none().then(|| site.modes().peers_listen_with_tls());
         let dials =
-            members.iter().map(async |member| Some((member.id, dial(dialer, site, member).await.err()?)));
+            members.iter().map(async |member| Some((member.id, dial(dialer, tls, member).await.err()?)));
         self.unreachable_peers = futures::future::join_all(dials).await.into_iter().flatten().collect();
         self.dialled = Some((ids, Instant::now()));
     }
 }
 
-async fn dial(dialer: &Dialer, site: &Site, member: &Member) -> Result<(), String> {
-    let (name, scheme) = (member.label(), site.scheme());
+async fn dial(dialer: &Dialer, tls: Option<bool>, member: &Member) -> Result<(), String> {
+    let name = member.label();
+    let mut outcome = Ok(());
+    // One URL will do, as it does for etcd.
     for url in &member.peer_urls {
-        if !url.starts_with(&format!("{scheme}://")) {
-            let fix = "set TLS in the spec to match";
-            return Err(format!("{name} has the peer URL {url}, and this node would use {scheme}; {fix}"));
+        outcome = match tls.map(scheme).filter(|scheme| !url.starts_with(&format!("{scheme}://"))) {
+            Some(scheme) => {
+                let fix = "set TLS in the spec to match";
+                Err(format!("{name} has the peer URL {url}, and this node would use {scheme}; {fix}"))
+            }
+            None => peer_reachable(dialer, url)
+                .await
+                .map_err(|error| format!("cannot reach {name} at its peer URL {url}: {error}")),
+        };
+        if outcome.is_ok() {
+            break;
         }
-        let reached = peer_reachable(dialer, url).await;
-        reached.map_err(|error| format!("cannot reach {name} at its peer URL {url}: {error}"))?;
     }
-    Ok(())
+    outcome
 }

@@ -42,7 +42,7 @@ async fn dial_member(world: &World, connections: &Connections) -> Option<FailedD
     );
     let (url, error) = as_peer.into_iter().chain(as_client).max_by_key(|(_, error)| error.is_rejection())?;
     let so_far = local.rollout.failed_dial.as_ref().map_or(0, |dial| dial.rejections);
-    let is_tls_failure = error.is_rejection() && site.tls;
+    let is_tls_failure = error.is_rejection() && url.starts_with("https:");
     let why = if is_tls_failure { format!("TLS fails at {url}: {error}") } else { format!("{url}: {error}") };
     Some(FailedDial { why, rejections: so_far + u32::from(error.is_rejection()) })
 }

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use url::Url;
-
 use crate::etcd::canonical_url;
-use crate::model::{Cluster, ClusterId, Join, JoinStage, MemberId, Records, Role, RunId, Site, View, World};
+use crate::model::{
+    Cluster, ClusterId, Endpoint, Join, JoinStage, MemberId, Records, Role, RunId, Site, View, World,
+};
 use crate::node::Inputs;
 use crate::plan::records;
 
@@ -56,8 +56,16 @@ impl Targets {
         let own_url = own.iter().map(|(_, site)| site.client_url());
         let member_urls = members().flat_map(|member| member.client_urls.iter().cloned());
         let named = distinct(own_url.chain(member_urls).chain(join.iter().cloned()).chain(boot.clone()));
-        let possible = distinct(sites().map(Site::client_url).filter(|url| !named.contains(url)));
-        let beside_join = join.iter().filter_map(|url| warden_beside(url, world.node.site.warden_port));
+        // A node with no member may have missed the whole of a move to TLS.
+        let own_spec = world.source.as_ref().map(|source| &source.spec);
+        let may_be_behind = own.is_none()
+            && world.cluster_view.current().is_none()
+            && own_spec.is_some_and(|it| it.tls.is_some());
+        let with_tls =
+            named.iter().filter(|_| may_be_behind).map(|url| url.replacen("http://", "https://", 1));
+        let possible =
+            distinct(sites().map(Site::client_url).chain(with_tls).filter(|url| !named.contains(url)));
+        let beside_join = join.iter().filter_map(|url| warden_beside(url, &world.node.site));
         let wardens = sites().map(Site::warden_url).chain(beside_join);
         let wardens = distinct(wardens.filter(|url| *url != world.node.site.warden_url()));
         let started = || members().filter(|member| member.has_started());
@@ -108,10 +116,14 @@ pub fn expects_pause(world: &World) -> bool {
     Cluster::current(world).is_some_and(is_about_to) || world.cluster_view.stale().is_some_and(has_paused)
 }
 
-/// The URL of `port` on the host of `client_url`. Hosts that share a configuration share a warden port.
-pub fn warden_beside(client_url: &str, port: u16) -> Option<String> {
-    let url = Url::parse(client_url).ok()?;
-    Some(format!("{}://{}:{port}", url.scheme(), url.host()?))
+/// The warden's URL on the host of `client_url`. Hosts that share a configuration share a warden port.
+pub fn warden_beside(client_url: &str, own: &Site) -> Option<String> {
+    Some(site_beside(client_url, own)?.warden_url())
+}
+
+/// A site like `own` on the host of `client_url`.
+pub fn site_beside(client_url: &str, own: &Site) -> Option<Site> {
+    Some(Site { host: client_url.parse::<Endpoint>().ok()?.host, addresses: None, ..own.clone() })
 }
 
 pub fn distinct(urls: impl Iterator<Item = String>) -> Vec<String> {

@@ -9,15 +9,25 @@ use super::role::Usage;
 use super::terms::parse_host;
 use super::x509::{self, Rejection};
 use super::{Identity, PkiError, Result, TlsSet};
+use crate::model::Site;
 
 impl TlsSet {
     /// Whether a node at `host`, an address without brackets or a DNS name, can use this set at `now`.
     pub fn check(&self, host: &str, now: Timestamp) -> Result<()> {
+        self.check_hosts(host, &[host.into()], now)
+    }
+
+    /// The same for a member whose peers may dial it under other names than its clients.
+    pub fn check_site(&self, site: &Site, now: Timestamp) -> Result<()> {
+        self.check_hosts(&site.host, &site.peer_hosts(), now)
+    }
+
+    fn check_hosts(&self, for_clients: &str, for_peers: &[String], now: Timestamp) -> Result<()> {
         self.check_trust(now)?;
-        self.peer.check_names(host)?;
-        self.server.check_names(host)?;
+        for_peers.iter().try_for_each(|host| self.peer.check_names(host))?;
+        self.server.check_names(for_clients)?;
         // etcd matches a peer's certificate against its source address, which on loopback is 127.0.0.1.
-        if host.parse::<Ipv4Addr>().is_ok_and(|address| address.is_loopback()) {
+        if for_peers.iter().any(|host| host.parse::<Ipv4Addr>().is_ok_and(|address| address.is_loopback())) {
             self.peer.check_names("127.0.0.1")?;
         }
         Ok(())

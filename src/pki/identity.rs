@@ -9,9 +9,10 @@ use rustls::{ClientConfig, ServerConfig};
 use super::certificate::Certificate;
 use super::pem_file::{PemFile, encode_certificates};
 use super::provider::provider;
-use super::verifier::Verifier;
+use super::verifier::{AnyServer, Verifier};
 use super::{PkiError, Result};
 use crate::etcd::Dialer;
+use crate::problem::Problem;
 
 /// A certificate, the key that fits it, and the CAs that its holder trusts.
 /// Two are equal when their contents are, wherever they were read from.
@@ -66,6 +67,19 @@ impl Identity {
 
     pub fn dialer(&self) -> Dialer {
         Dialer::new(self.client_config().map_err(|error| error.0)).named(&self.leaf.common_name)
+    }
+
+    /// A dialer for a port with auto-TLS, which verifies nothing. It presents `identity` if it is asked.
+    pub fn unverifying_dialer(identity: Option<&Self>) -> Dialer {
+        let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        let config = builder.map(|builder| {
+            let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyServer));
+            match identity {
+                Some(identity) => builder.with_client_cert_resolver(identity.resolver()),
+                None => builder.with_no_client_auth(),
+            }
+        });
+        Dialer::new(config.map_err(|error| Problem::without_fix(error.to_string())))
     }
 
     /// A server that admits a client with no certificate, but not one whose certificate fails the CA bundle.

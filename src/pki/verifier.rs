@@ -158,6 +158,25 @@ impl ServerCertVerifier for Verifier {
     }
 }
 
+/// Accepts any server, as the members themselves do under auto-TLS.
+#[derive(Debug)]
+pub(super) struct AnyServer;
+
+impl ServerCertVerifier for AnyServer {
+    handshake_signatures!();
+
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+}
+
 impl ClientCertVerifier for Verifier {
     handshake_signatures!();
 

@@ -21,6 +21,7 @@ pub mod rollout;
 #[cfg(test)]
 pub mod tests;
 pub mod tls;
+pub mod transport;
 
 pub use local::version_to_join;
 pub use membership::{no_quorum, shortage, unfit};

@@ -1,6 +1,6 @@
 //! What a warden concludes about its own node, and tells the other wardens.
 
-use super::{maintenance, records, tls};
+use super::{maintenance, records, tls, transport};
 use crate::model::{Data, PairDecision, PeerStatus, World};
 
 impl World {
@@ -19,7 +19,7 @@ impl World {
         let drained =
             self.node_state.drained.then(|| "it is drained; run `etcd-warden undrain` there".into());
         let host = self.local.obstacle.clone().or(self.local.etcd.clone().err());
-        host.or(data).or(drained).or_else(|| tls::obstacle(self))
+        host.or(data).or(drained).or_else(|| tls::obstacle(self)).or_else(|| transport::obstacle(self))
     }
 
     /// What this warden answers when a peer asks it directly.

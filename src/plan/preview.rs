@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{membership, rollout};
+use super::{membership, rollout, transport};
 use crate::model::{
     Capability, Cluster, ClusterState, ClusterView, Desired, Entry, Member, MemberId, Role, Task, World,
 };
@@ -58,7 +58,8 @@ pub fn preview(cluster: Cluster, spec: &Spec) -> Preview {
         }
     }
     match rollout::forecast(Cluster { spec, ..cluster }) {
-        Ok(restarts) => {
+        Ok(mut restarts) => {
+            restarts.extend(transport::forecast(cluster, spec));
             let is_small = !restarts.is_empty() && view.voters().count() <= 2;
             preview.pauses.extend(is_small.then(|| SMALL_RESTART.into()));
             preview.steps.extend(restarts);
@@ -106,8 +107,9 @@ fn suppose_done(cluster: Cluster, task: &Task, members: &mut Vec<Member>, state:
             members.retain(|member| removals.iter().all(|removal| removal.member != member.id))
         }
         Task::Readdress(readdress) => {
-            for member in members.iter_mut().filter(|member| member.id == readdress.member) {
-                Arc::make_mut(&mut member.entry).peer_urls = vec![readdress.peer_url.clone()];
+            let member = members.iter_mut().find(|member| member.id == readdress.member);
+            if let Some((member, report)) = member.zip(cluster.report(readdress.member)) {
+                Arc::make_mut(&mut member.entry).peer_urls = report.site.peer_urls();
             }
         }
     }

@@ -5,6 +5,7 @@ use super::event::{Command, Ending};
 use super::host::{Host, Power};
 use super::rollout::{on_minor, tuned};
 use super::state::Sim;
+use super::transport::Clients;
 use super::{Checked, require, tally};
 use crate::model::*;
 use crate::plan::adopt::Side;
@@ -30,7 +31,9 @@ impl Sim {
         let world = self.observe(host, None);
         let decision = match command {
             Command::Init => request::init(&world),
-            _ => request::cluster(&world).map_err(Refusal::from).and_then(|cluster| decide(command, cluster)),
+            _ => request::cluster(&world)
+                .map_err(Refusal::from)
+                .and_then(|cluster| decide(command, cluster, self.clients)),
         };
         match (command, decision) {
             (_, Ok(Some(step))) => {
@@ -87,7 +90,7 @@ impl Sim {
     }
 }
 
-fn decide(command: Command, cluster: Cluster) -> RequestDecision {
+fn decide(command: Command, cluster: Cluster, clients: Option<Clients>) -> RequestDecision {
     let (own, slot) = (cluster.own_member(), cluster.state.slot.as_ref());
     let change = |spec| request::change_spec(cluster, spec, true);
     let spec = cluster.spec.clone();
@@ -105,6 +108,8 @@ fn decide(command: Command, cluster: Cluster) -> RequestDecision {
             rollout::may_begin(Cluster { spec: &spec, ..cluster }).err().iter().for_each(tally::note_wait);
             change(spec)
         }
+        Command::Secure { is_for_all } => clients.map_or(Ok(None), |it| change(it.secure(&spec, is_for_all))),
+        Command::Unsecure => clients.map_or(Ok(None), |it| change(it.as_at_first(&spec))),
         Command::Tune { is_fatal } => change(tuned(&spec, is_fatal)),
         Command::ScheduleMaintenance => {
             let (destination, backup_interval_in_second) = ("/backups".into(), Some(30));

@@ -156,6 +156,12 @@ pub enum Command {
     /// Sets or clears a field of the spec that the first release cannot keep.
     UseNewFormat(bool),
     Recovery(RecoveryKind),
+    /// Asks for mutual TLS between peers, and perhaps for clients too.
+    Secure {
+        is_for_all: bool,
+    },
+    /// Takes that back.
+    Unsecure,
     SetMinor(u32),
     Tune {
         is_fatal: bool,

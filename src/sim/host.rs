@@ -123,8 +123,7 @@ pub enum Phase {
 
 fn node(name: String, number: u8) -> Node {
     let (host, ip) = (format!("10.0.0.{number}"), [10, 0, 0, number].into());
-    let (client_port, peer_port, metrics_port, warden_port) = (1, PEER_PORT, 3, 4);
-    let site = Site { host, ip, tls: false, client_port, peer_port, metrics_port, warden_port };
+    let site = Site::new(host, ip, [1, PEER_PORT, 3, 4]);
     Node { name, site, labels: Default::default(), taints: vec![], cordoned: false }
 }
 

@@ -28,6 +28,7 @@ impl Sim {
         let tip = self.judge_membership()?;
         self.unless(!self.is_alarmed(), "an alarm is left raised")?;
         self.unless(self.is_rotated(tip), "a member does not run on the newest secrets")?;
+        self.unless(self.is_secured(), "a member is not secured as the spec asks")?;
         self.unless(self.is_rolled_out(), "a member does not run as the spec asks")?;
         self.unless(!self.hosts.iter().any(Host::runs_without_files), "a member runs on deleted files")?;
         self.unless(self.living().all(Host::has_own_warden), "a member is not adopted")?;

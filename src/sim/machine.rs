@@ -188,9 +188,9 @@ impl Machine {
                 self.member(*member)?;
                 next.members.retain(|other| other.id != *member);
             }
-            Call::Readdress { member, peer_url, .. } if !self.is_taken(peer_url) => {
+            Call::Readdress { member, peer_urls, .. } if !peer_urls.iter().any(|url| self.is_taken(url)) => {
                 self.member(*member)?;
-                next.edit(*member, |it| (it.peer_urls, it.role) = (vec![peer_url.clone()], Role::Voter));
+                next.edit(*member, |it| (it.peer_urls, it.role) = (peer_urls.clone(), Role::Voter));
             }
             Call::EnableDowngrade { minor, .. } => next.downgrade = Some(*minor),
             Call::CancelDowngrade { .. } => _ = next.downgrade.take()?,

@@ -41,6 +41,7 @@ mod tests;
 mod themes;
 mod time;
 mod tls;
+mod transport;
 
 /// A description of a broken promise.
 #[derive(Clone, PartialEq)]

@@ -99,6 +99,9 @@ impl Sim {
             caller: warden.caller.clone(),
             ..blank
         };
+        if self.clients.is_some() && !world.needs_certificates() {
+            world.local.tls = LocalTls::default();
+        }
         self.show_local_faults(at, &mut world);
         world
     }

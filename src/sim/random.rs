@@ -11,6 +11,7 @@ use super::settle::Fate;
 use super::state::*;
 use super::themes::Theme;
 use crate::model::{Call, Step};
+use crate::spec::Security;
 
 /// Runs the schedule of this seed, and settles the cluster.
 pub fn play(seed: u64) -> Checked<Fate> {
@@ -49,7 +50,11 @@ impl Scheduler {
         let mut setup = Setup { version, nodes, boot_members, size: rng.usize(1..=nodes.min(5)) };
         let faults = Fault::iter().filter(|_| rng.u8(..4) == 0).collect();
         let odds = rng.choice([4, 8, 8]).unwrap();
-        let themes: Vec<_> = Theme::iter().filter(|_| rng.u8(..odds) == 0).collect();
+        let mut themes: Vec<_> = Theme::iter().filter(|_| rng.u8(..odds) == 0).collect();
+        // These two model certificates and standalone members in a cluster whose scheme stays.
+        if themes.contains(&Theme::Certificates) || themes.contains(&Theme::Migrations) {
+            themes.retain(|theme| *theme != Theme::Transport);
+        }
         let calm = rng.choice([6, 15, 40]).unwrap();
         // Records are cleared only when no spare's warden is left.
         if themes.contains(&Theme::Migrations) && rng.bool() {
@@ -58,6 +63,11 @@ impl Scheduler {
         let mut sim = Sim::new(setup);
         if setup.boot_members == 0 && themes.contains(&Theme::Migrations) {
             sim.found_standalone();
+        }
+        if themes.contains(&Theme::Transport) {
+            let is_auto = setup.boot_members == 0 && rng.u8(..3) > 0;
+            let first = if is_auto { Security::AutoTls } else { Security::Http };
+            sim.begin_without_tls(first, setup.boot_members > 0 && rng.u8(..4) == 0);
         }
         Self { rng, setup, run: Run::new(sim, traced), themes, faults, calm, paused: None }
     }

@@ -37,6 +37,8 @@ impl Run {
         let changed = self.apply_and_trace(event)?;
         if changed {
             tally::note_event(&event);
+            self.sim.follow_transport();
+            self.sim.check_transport()?;
             self.sim.check_certificates()?;
         }
         match observer {

@@ -131,7 +131,7 @@ impl Run {
         let sim = &self.sim;
         let Some(tip) = sim.writable_tip() else { return Ok(false) };
         let halt = tip.records().desired.as_ref().and_then(|it| tip.state()?.halt_of(it.generation));
-        let is_halted = halt.is_some() && !sim.is_rolled_out();
+        let is_halted = halt.is_some() && !(sim.is_rolled_out() && sim.is_secured());
         let (minor, living) = (sim.cluster_minor(tip), sim.living().count());
         let dead = tip.members.iter().position(|member| sim.host_running(member.id).is_none());
         let is_pivoting =

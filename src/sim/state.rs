@@ -8,6 +8,7 @@ use super::host::{Disk, Etcd, Host, Warden};
 use super::machine::{Log, Machine, Replica};
 use super::past::Past;
 use super::pki::Pki;
+use super::transport::Clients;
 use crate::model::*;
 use crate::plan::tests::case::source;
 use crate::spec::{SelfHosted, Spec, Version};
@@ -45,6 +46,7 @@ pub struct Sim {
     pub in_flight: Vec<Flight>,
     pub past: Past,
     pub pki: Option<Pki>,
+    pub clients: Option<Clients>,
     /// Whether scheduled backups and hash checks run.
     pub periodic: bool,
     /// Whether etcd's own authentication is on, and so refuses every request of a warden.
@@ -93,6 +95,7 @@ impl Sim {
             in_flight: vec![],
             past: Past::default(),
             pki: None,
+            clients: None,
             log: Log::default(),
             periodic: false,
             has_auth: false,

@@ -7,7 +7,7 @@ use super::event::Event::{self, AWhilePasses, AgesPass, Decide, FillUp, Mend, Ra
 use super::event::Fault::{self, *};
 use super::event::LocalFault::{self, *};
 use super::event::RecoveryKind::{Recover, Restore, RestoreUnaware};
-use super::event::{Ending, Tampering};
+use super::event::{Ending, Tampering, TlsEvent};
 use super::state::Setup;
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::EnumIter)]
@@ -31,6 +31,8 @@ pub enum Theme {
     /// Wardens of different releases.
     Releases,
     Certificates,
+    /// The move to mutual TLS.
+    Transport,
     Clients,
 }
 
@@ -184,6 +186,13 @@ impl Theme {
                 &[turns(), vec![Event::Tamper(Tampering::Delete)]],
                 &[turns(), vec![Event::Tamper(Tampering::Forge)]],
                 &[turns(), vec![Event::Tamper(Tampering::Mirror)]],
+            ],
+            Self::Transport => &[
+                &[ask(Secure { is_for_all: true })],
+                &[ask(Secure { is_for_all: true }), rounds(8), vec![Event::Tls(TlsEvent::Confirm(other))]],
+                &[ask(Secure { is_for_all: false })],
+                &[ask(Unsecure)],
+                &[vec![Event::Tls(TlsEvent::Confirm(node))]],
             ],
             // The scheduler hands out the secrets.
             Self::Certificates => &[&[]],

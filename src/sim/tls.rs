@@ -82,6 +82,8 @@ impl Host {
         let HostTls { secrets, installed, reloads_leaves, former, is_refused, rejected, .. } = tls;
         let serving = self.serves().filter(|_| self.is_serving());
         let served = serving.zip(installed.as_ref()).is_some_and(|(served, own)| served.leaves == own.leaves);
+        // A member that was started without certificates has none to show.
+        let served = served || (self.is_serving() && self.own().is_some() && self.serves().is_none());
         let outcome = (served && self.node_state.reload.is_none())
             .then(|| if *is_refused { Err("bad certificate".into()) } else { Ok(()) });
         let sets = installed.iter().chain([secrets]).chain(former);
@@ -214,6 +216,12 @@ impl Sim {
         let gate = match plan(&world).tls {
             Some(Err(Wait::Tls(TlsWait::ClientsTrust { .. }))) => Stage::ClientsTrust,
             Some(Err(Wait::Tls(TlsWait::ClientsReissued { .. }))) => Stage::ClientsReissued,
+            Some(Err(Wait::Tls(TlsWait::ClientsKnowCa { .. }))) => {
+                return self.pass_gate(host, &world, ClientGate::ClientsKnowCa);
+            }
+            Some(Err(Wait::Tls(TlsWait::ClientsMoved { .. }))) => {
+                return self.pass_gate(host, &world, ClientGate::ClientsMoved);
+            }
             _ => return Ok(false),
         };
         let (Some(exported), Some(Ok(Some(step)))) =

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::error::{Result, SpecError, require};
 use super::names::{check_secret_name, is_made_of, is_subdomain};
-use super::{SecretNames, Span, Spec, Tls, Version, VersionReq, env};
+use super::{SecretNames, Security, Span, Spec, Tls, Version, VersionReq, env};
 
 const MAX_SIZE: usize = 9;
 /// The largest spec, as JSON.
@@ -64,6 +64,7 @@ impl Spec {
             None => {}
         }
         self.auth_secret.as_deref().map_or(Ok(()), check_secret_name).map_err(|e| e.at("authSecret"))?;
+        self.check_transport()?;
         self.check_boot_endpoint().map_err(|e| e.at("selfHosted.bootMemberClientEndpoint"))?;
         if !REPLACE_AFTER.contains(&self.replace_after()) {
             let cause = format!("{} is out of range", Span(self.replace_after()));
@@ -79,7 +80,10 @@ impl Spec {
     fn check_boot_endpoint(&self) -> Result<()> {
         let Some(url) = self.boot_endpoint() else { return Ok(()) };
         check_endpoint(url)?;
-        if url.starts_with("https:") && self.tls.is_none() {
+        if url.starts_with("https:")
+            && self.tls.is_none()
+            && self.transport.clients != Some(Security::AutoTls)
+        {
             let cause = "is https, but the spec has no TLS secrets to connect with";
             let fix = "add TLS.static or TLS.caSecret, or use the boot member's http URL";
             return Err(SpecError::new(cause, fix));
@@ -96,10 +100,7 @@ impl Spec {
         if let Some(fault) = self.version.and_then(|it| Some(it.exact()?.known_fault()?.one_line())) {
             warnings.push(format!("version: {fault}"));
         }
-        if self.tls.is_none() {
-            let risk = "members serve plain HTTP, and anyone who can reach them can read and write every key";
-            warnings.push(format!("TLS: not set, so {risk}"));
-        }
+        warnings.extend(self.transport_warnings());
         if self.keeps_boot_members() && self.boot_endpoint().is_none() {
             let field = "selfHosted.skipBootMemberRemoval";
             warnings.push(format!("{field}: has no effect without bootMemberClientEndpoint"));

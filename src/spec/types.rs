@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Backup, Defrag, Pod, Upgrade, VersionReq, env, is_default};
+use super::{Backup, Defrag, Pod, Transport, Upgrade, VersionReq, env, is_default};
 
 /// The parts of the resource that matter here: its name and its spec.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -41,6 +41,8 @@ pub struct Spec {
     /// The secret with the `username` and `password` of the wardens' user in etcd.
     #[serde(default, skip_serializing_if = "is_default")]
     pub auth_secret: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub transport: Transport,
     #[serde(default, skip_serializing_if = "is_default")]
     pub pod: Pod,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -154,6 +156,7 @@ impl Spec {
             self_hosted: None,
             tls: None,
             auth_secret: None,
+            transport: Transport::default(),
             pod: Pod::default(),
             healing: Healing::default(),
             upgrade: Upgrade::default(),

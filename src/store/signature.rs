@@ -24,6 +24,22 @@ impl Signer for Checksum {
     }
 }
 
+/// The signer for a move to TLS, during which wardens change from checksums to keys one by one.
+pub struct Either<A, B> {
+    pub signs: A,
+    pub accepts: B,
+}
+
+impl<A: Signer, B: Signer> Signer for Either<A, B> {
+    fn sign(&self, message: &[u8]) -> Result<String, String> {
+        self.signs.sign(message)
+    }
+
+    fn verify(&self, message: &[u8], signature: &str) -> bool {
+        self.signs.verify(message, signature) || self.accepts.verify(message, signature)
+    }
+}
+
 /// The bytes to sign. `purpose` keeps a signature from being good for anything else, even a TLS handshake.
 pub fn message(purpose: &str, parts: &[&[u8]]) -> Vec<u8> {
     let mut message = format!("etcd-warden signs this for one purpose: {purpose}\n").into_bytes();

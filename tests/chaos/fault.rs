@@ -19,6 +19,7 @@ pub const MENU: &[(&str, usize, Inject)] = &[
     ("rollout", 3, crate::rollout::roll_out),
     ("rotate leaves", 2, rotation::rotate_leaves),
     ("rotate CA", 3, rotation::rotate_ca),
+    ("move to mutual TLS", 20, crate::transport::begin),
     ("kill warden", 3, kill_warden),
     ("pause warden", 2, pause_warden),
     ("pause gateway", 1, crate::gateway::pause),

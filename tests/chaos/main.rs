@@ -16,6 +16,7 @@ mod rotation;
 mod stalls;
 #[path = "../support/mod.rs"]
 mod support;
+mod transport;
 mod watcher;
 
 use std::sync::Arc;
@@ -56,6 +57,7 @@ fn faults_cost_no_write_and_no_more_than_their_own_stall() -> Result<()> {
     }
 
     network::build()?;
+    transport::choose_beginning(seed);
     let lab = Lab::in_subnet(network::SUBNET, warden, Some(support::etcd_dir()), version.parse().ok())?;
     println!("\nseed {seed}, etcd {}, files in {}", lab.version, lab.dir().display());
     found_cluster(&lab).inspect_err(|_| println!("{}", lab.report()))?;
@@ -70,6 +72,7 @@ fn write_spec(lab: &Lab) -> Result<()> {
     let written = lab.write_spec(|spec| {
         (spec.size, spec.healing.replace_after) = (FIRST_SIZE, Some(REPLACE_AFTER));
         spec.backup = Some(last_day::backup(lab));
+        spec.transport = transport::in_spec();
     });
     written.map(drop)
 }
@@ -85,6 +88,11 @@ fn found_cluster(lab: &Lab) -> Result<()> {
         node.setup().flags.extend_from_slice(if host % 2 == 0 { &fetched } else { &installed });
         if let Some(dir) = disks::wal_dir(lab, host) {
             node.setup().flags.extend(["--wal-dir".into(), dir.display().to_string()]);
+        }
+        if host >= 4 {
+            node.setup()
+                .flags
+                .extend(["--listen-client=0.0.0.0:22379", "--listen-peer=0.0.0.0:22380"].map(String::from));
         }
         node.setup().wrapper = network::enter(host).into();
         node.start()?;

@@ -43,6 +43,7 @@ pub fn roll_out(turn: &mut Turn) -> Result<Option<Fault>> {
     let file = proposal(lab, size, &format!("3.{minor}"), |spec| {
         spec.healing.replace_after = Some(REPLACE_AFTER);
         spec.backup = Some(crate::last_day::backup(lab));
+        spec.transport = crate::transport::in_spec();
         spec.pod.etcd_env = vec![variable("GOGC", turn.rng.u32(100..1000))];
     })?;
     let what = format!("roll out a setting on 3.{minor}");

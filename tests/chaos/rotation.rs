@@ -42,6 +42,7 @@ fn trusts_only_the_newest(rig: &Rig, node: &Node) -> bool {
 pub fn answer_gate(rig: &Rig, in_effect: &[Effect]) -> Result<()> {
     let is_attended = |host: &Host| !in_effect.contains(&Effect::Unattended(*host));
     let asked = rig.watcher.serving().into_iter().find(is_attended).map(|host| rig.lab.node(host));
+    asked.iter().for_each(|node| crate::transport::answer_gate(rig, node));
     let Some(node) = asked.filter(|node| !trusts_only_the_newest(rig, node)) else { return Ok(()) };
     let stage = node.status().ok().and_then(|status| status.tls?.ca_rotation);
     if let Some(gate) = stage.filter(|stage| stage.is_gate()).map(|stage| stage.to_string()) {

@@ -138,3 +138,51 @@ fn members_on_ipv6_join_and_are_replaced_however_the_address_is_spelt() -> Resul
         writer.finish()?.check()
     })
 }
+
+#[test]
+fn members_with_a_peer_network_and_several_urls_join_heal_and_are_restored() -> Result<()> {
+    on_nodes("3.6", |lab, all @ [first, _, third]| {
+        let other = |node: &Node| {
+            lab.node(all.iter().position(|it| it.name == node.name).unwrap_or(0) as u8 + 4).address()
+        };
+        for node in all {
+            let (own, other) = (node.address(), other(node));
+            add_flags(node, &["--advertise-peer", &format!("{other}:22380,{other}:27001")]);
+            add_flags(
+                node,
+                &[
+                    "--advertise-client",
+                    &format!("{own}:24001"),
+                    "--listen-metrics",
+                    &format!("{other}:29379"),
+                ],
+            );
+            add_flags(node, &["--listen-client", &format!("{own}:22379,{own}:24001,http://{own}:24002")]);
+        }
+        let writer = found(lab, &all, 3, |_| {})?;
+        let require_addresses = |status: &Status| {
+            all.iter().try_for_each(|node| {
+                let (own, other, member) = (node.address(), other(node), member_on(status, node)?);
+                let peer_urls = [22380, 27001].map(|port| format!("https://{other}:{port}"));
+                ensure!(member.peer_urls == peer_urls && member.client_urls.len() == 2, "{member:?}");
+                ensure!(
+                    TcpListener::bind((own.clone(), 22380)).is_ok(),
+                    "peers listen on the clients' network"
+                );
+                lab.call(&format!("https://{own}:24001"), async |client| client.status().await)?;
+                ensure!(lab.admits_anyone(&format!("http://{own}:24002")));
+                Ok(std::net::TcpStream::connect((other, 29379)).map(drop)?)
+            })
+        };
+        let wiped = member_on(&first.await_ready(3)?, third)?.id;
+        third.wipe_data()?;
+        await_replacement(first, wiped, 3)?;
+        until_ok("every address", || require_addresses(&first.await_ready(3)?))?;
+        writer.finish()?.check()?;
+
+        let snapshot = path_in(lab, "snapshot.db");
+        first.command(&["backup", "save", &snapshot])?;
+        first.command(&["restore", &snapshot, "--confirm", "kube-etcd"])?;
+        until_ok("every address", || require_addresses(&await_epoch(&all, 1)?))
+    })
+}

@@ -41,4 +41,5 @@ mod spec_file;
 mod stores;
 mod terminal;
 mod tls;
+mod transport;
 mod wal_dir;

@@ -1,18 +1,16 @@
 //! Deriving a spec and a site from a standalone etcd's configuration, with every setting accounted for.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use url::Url;
 
 use super::options::is_on;
 use super::{Findings, Found, Secrets};
-use crate::agent::start::{Flags, address};
-use crate::etcd::{WalDir, canonical_url};
+use crate::agent::start::Flags;
+use crate::etcd::WalDir;
 use crate::model::Site;
 use crate::problem::Problem;
-use crate::spec::{self, EnvVar, Pod, Spec, Version, flag_of};
+use crate::spec::{self, EnvVar, Pod, Security, Spec, Transport, Version, flag_of};
 
 /// A standalone etcd's configuration in the warden's terms.
 pub struct Derived {
@@ -25,27 +23,6 @@ pub struct Derived {
     pub wal: Option<WalDir>,
     pub secrets: Option<Secrets>,
     pub findings: Findings,
-}
-
-/// An `http(s)://HOST:PORT`.
-struct Endpoint {
-    tls: bool,
-    host: String,
-    port: u16,
-}
-
-impl Endpoint {
-    fn parse(text: &str) -> Option<Self> {
-        let url = Url::parse(&canonical_url(text).ok()?).ok()?;
-        let host = url.host_str()?.trim_matches(['[', ']']).into();
-        Some(Self { tls: url.scheme() == "https", host, port: url.port_or_known_default()? })
-    }
-
-    fn address(&self) -> Option<SocketAddr> {
-        let ip =
-            if self.host == "localhost" { Some(Ipv4Addr::LOCALHOST.into()) } else { self.host.parse().ok() };
-        Some(SocketAddr::new(ip?, self.port))
-    }
 }
 
 impl Found {
@@ -69,8 +46,8 @@ impl Found {
         let wal = log.filter(|log| *log != data_dir.join("member/wal")).map(|log| WalDir::at(&log));
         used.extend(wal.iter().map(WalDir::log));
         let has_metrics = self.options.0.contains_key("ETCD_LISTEN_METRICS_URLS");
-        let site = self.site(flags)?;
-        let secrets = site.tls.then(|| Secrets::of(self)).transpose()?;
+        let (site, security) = self.site(flags)?;
+        let secrets = Secrets::of(self, security)?;
 
         used.extend(secrets.iter().flat_map(Secrets::files).chain([&data_dir]).cloned());
         for (inside, _) in self.mounts.iter().filter(|(_, host)| !used.iter().any(|it| it.starts_with(host)))
@@ -79,76 +56,16 @@ impl Found {
             self.findings.lose(inside.display().to_string(), why);
         }
         let mut spec = self.spec.clone();
-        spec.pod.etcd_env = self.tuning(site.tls);
+        spec.pod.etcd_env = self.tuning();
         spec.check()?;
+        let implied = if site.tls { Security::MutualTls } else { Security::Http };
+        let [peers, clients] = security.map(|it| Some(it).filter(|it| *it != implied));
+        spec.transport = Transport { peers, clients };
         Ok(Derived { spec, site, has_metrics, data_dir, wal, secrets, findings: self.findings.clone() })
     }
 
-    fn site(&mut self, flags: &Flags) -> Result<Site> {
-        let mut urls = |flag: &'static str, default: &str| {
-            let list = self.options.take(flag).unwrap_or(default.into());
-            let urls = list.split(',').map(str::trim).filter(|url| !url.is_empty());
-            (flag, urls.map(|url| (url.to_owned(), Endpoint::parse(url))).collect::<Vec<_>>())
-        };
-        let (peers, clients) = ("http://localhost:2380", "http://localhost:2379");
-        let (_, advertised_peers) = urls("initial-advertise-peer-urls", peers);
-        let advertised = urls("advertise-client-urls", clients);
-        let listening = [
-            urls("listen-peer-urls", peers),
-            urls("listen-client-urls", clients),
-            urls("listen-metrics-urls", ""),
-        ];
-        let [(_, Some(peer))] = &advertised_peers[..] else {
-            bail!("initial-advertise-peer-urls is not one http or https URL, which a warden's member has");
-        };
-        let candidates =
-            advertised.1.iter().filter_map(|(_, url)| url.as_ref()).filter(|url| url.tls == peer.tls);
-        let client = candidates.min_by_key(|url| url.host != peer.host).context(
-            "it has TLS for its clients or for its peers only, and a warden's member has it for both or for neither",
-        )?;
-        let bound = |index: usize| listening[index].1.iter().filter_map(|(_, url)| url.as_ref()?.address());
-        let bound_peer = bound(0).map(|it| it.ip()).find(|ip| !ip.is_unspecified());
-        let ip = match bound_peer {
-            Some(ip) if peer.host.parse::<IpAddr>().is_err() => ip,
-            _ => address::resolve(Some(&peer.host), None)?.1,
-        };
-        let site = Site {
-            host: peer.host.clone(),
-            ip,
-            tls: peer.tls,
-            client_port: client.port,
-            peer_port: peer.port,
-            metrics_port: bound(2).next().map_or(flags.metrics_port(), |it| it.port()),
-            warden_port: flags.warden_port(),
-        };
-
-        let local = site.loopback();
-        let kept: [(bool, Vec<SocketAddr>); 3] = [
-            (site.tls, vec![(ip, site.peer_port).into()]),
-            (site.tls, vec![(ip, site.client_port).into(), (local, site.client_port).into()]),
-            (false, vec![(local, site.metrics_port).into()]),
-        ];
-        for ((flag, urls), (tls, kept)) in listening.iter().zip(kept) {
-            let is_kept =
-                |url: &Endpoint| url.tls == tls && url.address().is_some_and(|it| kept.contains(&it));
-            let lost =
-                urls.iter().filter(|(_, url)| !url.as_ref().is_some_and(is_kept)).map(|(text, _)| &**text);
-            let (lost, kept) = (lost.collect::<Vec<_>>().join(","), kept.iter().map(ToString::to_string));
-            if !lost.is_empty() {
-                let kept = kept.collect::<Vec<_>>().join(" and ");
-                self.findings
-                    .lose(*flag, format!("the member would listen on {kept} only, and not on {lost}"));
-            }
-        }
-        if advertised.1.iter().any(|(text, _)| canonical_url(text) != Ok(site.client_url())) {
-            self.findings
-                .lose(advertised.0, format!("the member would advertise {} only", site.client_url()));
-        }
-        Ok(site)
-    }
-
     /// Turns the remaining options into `pod.etcdEnv`, and records those that it may not hold as findings.
-    fn tuning(&mut self, tls: bool) -> Vec<EnvVar> {
+    fn tuning(&mut self) -> Vec<EnvVar> {
         let mut carried = vec![];
         let minor = self.spec.version.map_or(0, |version| version.minor());
         for (name, value) in std::mem::take(&mut self.options.0) {
@@ -156,10 +73,10 @@ impl Found {
             let is_as_the_wardens = match setting.as_str() {
                 "pre-vote" => is_on(&variable.value) || minor < 4,
                 "initial-election-tick-advance" => is_on(&variable.value) == (minor > 3),
-                // A trusted CA alone makes etcd ask for a certificate, and without TLS none of these counts.
+                // The site's modes say what these do, and a port without TLS ignores its files.
                 "client-cert-auth" | "peer-client-cert-auth" | "auto-tls" | "peer-auto-tls" => true,
-                "cert-file" | "key-file" | "trusted-ca-file" => !tls,
-                "peer-cert-file" | "peer-key-file" | "peer-trusted-ca-file" => !tls,
+                "cert-file" | "key-file" | "trusted-ca-file" => true,
+                "peer-cert-file" | "peer-key-file" | "peer-trusted-ca-file" => true,
                 "log-output" | "log-outputs" => variable.value.split(',').all(is_stream),
                 _ => variable.value.is_empty(),
             };

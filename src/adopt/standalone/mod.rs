@@ -6,6 +6,7 @@ mod options;
 mod place;
 pub mod placeholder;
 mod secrets;
+mod site;
 #[cfg(test)]
 mod tests;
 mod unit;

@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 
 use super::Found;
 use crate::fs::write_private_files;
+use crate::model::Site;
 use crate::pki::{Identity, TlsSet};
 use crate::problem::Problem;
-use crate::spec::SecretNames;
+use crate::spec::{SecretNames, Security};
 
 /// A certificate, its key, and the CAs that are trusted.
 type Trio = [PathBuf; 3];
@@ -23,20 +24,32 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    pub(super) fn of(found: &mut Found) -> Result<Self> {
-        let mut file = |flag: String| {
-            let path = found.options.take(&flag).with_context(|| {
-                let message = format!("{flag} is not set, and a warden's member has mutual TLS from a CA");
-                Problem::new(message, "set it, and restart etcd")
-            })?;
-            found.on_host(&path)
+    /// The files of the ports that have any. A port that lacks some borrows the other's, for the wardens' own use.
+    pub(super) fn of(found: &mut Found, [peers, clients]: [Security; 2]) -> Result<Option<Self>> {
+        let mut side = |prefix: &str, security: Security| {
+            let mut file = |name: &str| {
+                let (flag, is_needed) =
+                    (format!("{prefix}{name}-file"), name != "trusted-ca" || security == Security::MutualTls);
+                let path = found.options.take(&flag).filter(|_| security.takes_secrets());
+                let lack = || {
+                    Problem::new(
+                        format!("{flag} is not set, which its TLS takes"),
+                        "set it, and restart etcd",
+                    )
+                };
+                ensure!(path.is_some() || !is_needed || !security.takes_secrets(), lack());
+                path.map(|path| found.on_host(&path)).transpose()
+            };
+            anyhow::Ok((file("cert")?.zip(file("key")?), file("trusted-ca")?))
         };
-        let mut trio = |side: &str| {
-            let [cert, key, ca] =
-                ["cert", "key", "trusted-ca"].map(|name| file(format!("{side}{name}-file")));
-            anyhow::Ok([cert?, key?, ca?])
-        };
-        Ok(Self { server: trio("")?, peer: trio("peer-")? })
+        let (server, peer) = (side("", clients)?, side("peer-", peers)?);
+        let [server, peer] = [(&server, &peer), (&peer, &server)].map(|(own, other)| {
+            let (cert, key) = own.0.clone().or(other.0.clone())?;
+            // With no CA named, the certificate's file may hold it.
+            let ca = own.1.clone().or(other.1.clone()).unwrap_or(cert.clone());
+            Some([cert, key, ca])
+        });
+        Ok(server.zip(peer).map(|(server, peer)| Self { server, peer }))
     }
 
     pub fn in_kubeadm_folder(folder: &Path) -> Self {
@@ -58,7 +71,7 @@ impl Secrets {
 
     /// Reads and checks the certificates. The warden's client certificate is `given`, or kubeadm's for health
     /// checks, or else one of the member's.
-    pub fn load(&self, given: Option<Identity>, host: &str) -> Result<TlsSet> {
+    pub fn load(&self, given: Option<Identity>, site: &Site) -> Result<TlsSet> {
         let Self { server, peer } = self;
         let kubeadm = ["healthcheck-client.crt", "healthcheck-client.key", "ca.crt"]
             .map(|it| server[0].with_file_name(it));
@@ -68,7 +81,7 @@ impl Secrets {
         let sets = given.into_iter().chain(borrowed.into_iter().flatten());
         let sets: Vec<_> =
             sets.map(|operator| TlsSet { peer: peer.clone(), server: server.clone(), operator }).collect();
-        let check = |set: &TlsSet| set.check(host, Timestamp::now());
+        let check = |set: &TlsSet| set.check_site(site, Timestamp::now());
         let best =
             sets.iter().find(|set| check(set).is_ok()).or(sets.first()).context("it has no certificate")?;
         check(best).context(

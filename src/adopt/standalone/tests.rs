@@ -4,6 +4,8 @@ use std::path::Path;
 
 use super::*;
 use crate::agent::start::Flags;
+use crate::etcd::MemberConfig;
+use crate::spec::{Security, Transport, Version};
 
 /// A manifest as `kubeadm init phase etcd local` wrote it.
 const KUBEADM: &str = include_str!("../../../tests/fixtures/adopt/kubeadm-1.34.yaml");
@@ -78,11 +80,7 @@ fn paths_are_the_hosts() -> Result<()> {
 #[test]
 fn what_cannot_be_carried_over_is_named() -> Result<()> {
     for (flag, setting) in [
-        ("--listen-client-urls=https://0.0.0.0:2379", "listen-client-urls"),
-        ("--listen-client-urls=https://192.0.2.1:2379,http://127.0.0.1:2379", "listen-client-urls"),
         ("--listen-client-urls=https://192.0.2.1:2379,unix://etcd.sock", "listen-client-urls"),
-        ("--listen-metrics-urls=http://192.0.2.1:2381", "listen-metrics-urls"),
-        ("--advertise-client-urls=https://192.0.2.1:2379,https://etcd.example:2379", "advertise-client-urls"),
         ("--pre-vote=false", "pre-vote"),
         ("--client-crl-file=revoked.pem", "client-crl-file"),
         ("--peer-client-cert-file=/etc/kubernetes/pki/etcd/other.crt", "peer-client-cert-file"),
@@ -97,6 +95,58 @@ fn what_cannot_be_carried_over_is_named() -> Result<()> {
     Ok(())
 }
 
+/// The flags that a warden would give the member, among those that `flags` names.
+fn as_run(flags: &str) -> Result<String> {
+    let derived @ Derived { site, .. } = &with_flags(flags)?;
+    assert_eq!(losses(derived), [""; 0], "{flags}");
+    let (modes, peer_urls, client_urls) = (site.modes(), site.peer_urls(), site.client_urls());
+    let example = MemberConfig::example(Version::new(3, 6, 5));
+    let args = MemberConfig { modes, peer_urls, client_urls, listeners: site.listeners(), ..example }.args();
+    let named = flags.split(' ').filter_map(|flag| {
+        args.iter().find(|arg| arg.split('=').next() == flag.split('=').next()).map(String::as_str)
+    });
+    Ok(named.collect::<Vec<_>>().join(" "))
+}
+
+#[test]
+fn addresses_are_kept_as_they_are() -> Result<()> {
+    assert_eq!(derive_manifest(KUBEADM)?.site.addresses, None);
+    for flags in [
+        "--listen-client-urls=https://0.0.0.0:2379 --listen-peer-urls=https://[::]:2380",
+        "--listen-client-urls=https://192.0.2.1:2379,http://127.0.0.1:2379",
+        "--listen-metrics-urls=http://0.0.0.0:2381",
+        "--listen-metrics-urls=http://127.0.0.1:2381,https://192.0.2.1:9379",
+        "--advertise-client-urls=https://192.0.2.1:2379,https://192.0.2.9:443",
+        "--initial-advertise-peer-urls=https://192.0.2.1:2380,https://192.0.2.1:7001",
+        "--initial-advertise-peer-urls=https://198.51.100.1:2380 --listen-peer-urls=https://198.51.100.1:2380",
+    ] {
+        assert_eq!(as_run(flags)?, flags);
+    }
+    let wildcard = "--advertise-client-urls=https://0.0.0.0:2379";
+    assert_eq!(as_run(wildcard)?, "--advertise-client-urls=https://192.0.2.1:2379,https://0.0.0.0:2379");
+    Ok(())
+}
+
+#[test]
+fn each_ports_security_is_found_and_no_open_port_is_added_without_consent() -> Result<()> {
+    let plain = "--listen-client-urls=http://192.0.2.1:2379 --advertise-client-urls=http://192.0.2.1:2379";
+    for (flags, peers, clients) in [
+        (plain, None, Some(Security::Http)),
+        ("--peer-cert-file= --peer-key-file= --peer-auto-tls", Some(Security::AutoTls), None),
+        ("--client-cert-auth=false --trusted-ca-file=", None, Some(Security::ServerTls)),
+        ("--client-cert-auth=false", None, None),
+    ] {
+        let derived = with_flags(flags)?;
+        assert_eq!(
+            (derived.spec.transport, losses(&derived)),
+            (Transport { peers, clients }, vec![]),
+            "{flags}"
+        );
+    }
+    assert_eq!(losses(&with_flags(&plain.replace("192.0.2.1", "127.0.0.1"))?), ["listen-client-urls"]);
+    Ok(())
+}
+
 #[test]
 fn what_no_consent_makes_safe_is_refused() {
     for (flag, cause) in [
@@ -104,8 +154,6 @@ fn what_no_consent_makes_safe_is_refused() {
         ("--wal-dir=/log", "its write-ahead log is not on this host"),
         ("--data-dir=/data", "no hostPath volume"),
         ("--trusted-ca-file=", "trusted-ca-file is not set"),
-        ("--advertise-client-urls=http://192.0.2.1:2379", "for its peers only"),
-        ("--initial-advertise-peer-urls=https://192.0.2.1:2380,https://192.0.2.1:7001", "not one"),
         ("--name=$(NODE)", "write the value out"),
     ] {
         let error = format!("{:#}", with_flags(flag).err().expect(flag));

@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
 
 use crate::adopt::observer::CommandObserver;
 use crate::adopt::standalone::{Derived, Place, Standalone};
@@ -55,8 +56,14 @@ pub async fn examine(
         has_locked_segment(&log).with_context(|| format!("cannot look into {}", log.display()))?;
     ensure!(is_in_use, "no etcd is writing to {}, where {place} has its log", log.display());
 
-    let given = TlsSet::load(&secrets_dir, names).ok().map(|set| set.operator);
-    let tls = derived.secrets.as_ref().map(|secrets| secrets.load(given, host)).transpose()?;
+    let tls = derived.secrets.as_ref().map(|secrets| match TlsSet::load(&secrets_dir, names).ok() {
+        // A member with less than mutual TLS has only some of the files.
+        Some(given) if site.modes.is_some() => {
+            Ok(given.check_site(site, Timestamp::now()).map(|()| given)?)
+        }
+        given => secrets.load(given.map(|set| set.operator), site),
+    });
+    let tls = tls.transpose()?;
     let observer = CommandObserver::at(flags, state_dir, site, node_state, Some(cluster), tls.as_ref())?;
     let url = site.client_url();
     if let Err(etcd::Error::Denied(problem)) = observer.try_reading(&url).await {
@@ -84,7 +91,7 @@ pub async fn examine(
         }
     }
     if !derived.has_metrics {
-        TcpListener::bind((site.loopback(), site.metrics_port)).with_context(|| {
+        TcpListener::bind(site.metrics_address()).with_context(|| {
             format!("port {} is not free for the member's metrics; pass --metrics-port", site.metrics_port)
         })?;
     }

@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use crate::adopt::paths::{ON_PATH, config_dir};
 use crate::adopt::standalone::{Derived, Found, Place};
 use crate::agent::start::{Flags, RuntimeKind};
+use crate::model::Addresses;
 use crate::problem::Problem;
 use crate::spec::SecretNames;
 
@@ -29,13 +30,15 @@ pub fn derive(
         peer_port: Some(site.peer_port),
         metrics_port: Some(site.metrics_port),
         manifest_dir: manifest.and_then(|manifest| Some(manifest.parent()?.into())),
-        ..Flags::default()
+        ..Flags::default().with_addresses(site.addresses.as_deref().cloned().unwrap_or_default())
     };
     let (asked, actual) = (serde_json::to_value(given.or(&fixed)?)?, serde_json::to_value(fixed.or(given)?)?);
     if let Some((key, value)) =
         asked.as_object().into_iter().flatten().find(|(key, value)| actual[key] != **value)
     {
-        let flag = key.replace("Dir", "-dir").replace("Port", "-port");
+        let flag = key.chars().fold(String::new(), |flag, letter| {
+            format!("{flag}{}{}", if letter.is_uppercase() { "-" } else { "" }, letter.to_lowercase())
+        });
         let fix = "leave the flag out; a member is adopted where it is";
         bail!(Problem::new(format!("--{flag} is {value}, but {} has {}", found.place, actual[key]), fix));
     }
@@ -57,7 +60,7 @@ pub fn derive(
         etcd_dir: etcd_dir.map(PathBuf::from),
         ..fixed
     };
-    let mut flags = given.or(&preferred)?.or(last)?;
+    let mut flags = given.or(&preferred)?.or(&last.clone().with_addresses(Addresses::default()))?;
     flags.secrets_dir.get_or_insert(config_dir(state_dir).join("secrets"));
     flags.node_name = Some(flags.node_name()?);
     Ok((flags, names))

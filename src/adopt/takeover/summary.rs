@@ -9,6 +9,7 @@ use crate::adopt::paths::way_to_start;
 use crate::adopt::standalone::{Derived, Findings, Place, Standalone};
 use crate::adopt::unit_order::Followers;
 use crate::agent::start::Flags;
+use crate::model::{Listener, Listeners};
 use crate::plan::adopt::Migration;
 use crate::problem::Problem;
 
@@ -38,7 +39,13 @@ pub fn summary(
     gateway: Option<SocketAddr>,
 ) -> String {
     let Derived { site, data_dir, findings, .. } = derived;
-    let mut lines = vec![format!("kept: {}, {}, {}", site.client_url(), site.peer_url(), data_dir.display())];
+    let urls = [site.client_urls(), site.peer_urls()].concat().join(", ");
+    let mut lines = vec![format!("kept: {urls}, {}", data_dir.display())];
+    if site.addresses.is_some() {
+        let Listeners { peers, clients, metrics } = site.listeners();
+        let urls: Vec<_> = [clients, peers, metrics].concat().iter().map(Listener::url).collect();
+        lines.push(format!("listens on: {}", urls.join(", ")));
+    }
     lines.extend(derived.wal.iter().map(|wal| format!("write-ahead log: stays in {}", wal.log().display())));
     if site.tls {
         lines.extend(flags.secrets_dir.iter().map(|dir| format!("secrets: in {}", dir.display())));

@@ -25,11 +25,16 @@ pub fn resolve(given: Option<&str>, last: Option<&Site>) -> Result<(String, IpAd
         Ok(ip) => Ok((ip.to_string(), ip)),
         Err(_) => {
             let known = last.filter(|last| last.host == host).map(|last| last.ip);
-            let ip = known.filter(|ip| is_on_this_host(*ip)).or_else(|| look_up(&host));
+            let ip = of_name(&host, known);
             let ip = ip.ok_or_else(|| BadInput(format!("--address {host:?} resolves to no address of this host; give an IP address or a name, with no port")))?;
             Ok((host, ip))
         }
     }
+}
+
+/// The address of this host that has the name: the `known` one if the host still has it, or else by DNS.
+pub fn of_name(name: &str, known: Option<IpAddr>) -> Option<IpAddr> {
+    known.filter(|ip| !ip.is_unspecified() && is_on_this_host(*ip)).or_else(|| look_up(name))
 }
 
 pub fn is_on_this_host(ip: IpAddr) -> bool {

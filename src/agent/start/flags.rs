@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::etcd::canonical_url;
 use crate::kube::{self, Target};
+use crate::model::{Addresses, Endpoint};
 use crate::node::Inputs;
 use crate::runtime::Binaries;
 use crate::spec::{self, Taint};
@@ -69,6 +70,26 @@ pub struct Flags {
     /// The warden's port for probes, metrics and other wardens [default: 2390]
     #[arg(long, value_name = "PORT")]
     pub warden_port: Option<u16>,
+    /// Where other members dial this one, as on a network of their own. Repeat it [default: --address and --peer-port]
+    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub advertise_peer: Vec<Endpoint>,
+    /// A further address that the member gives its clients. Repeat it
+    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub advertise_client: Vec<Endpoint>,
+    /// Where the member listens for other members. Repeat it [default: where they dial]
+    #[arg(long, value_name = "IP:PORT", value_delimiter = ',')]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub listen_peer: Vec<Endpoint>,
+    /// Where the member listens for clients, such as 0.0.0.0:2379. Repeat it [default: --address and loopback]
+    #[arg(long, value_name = "IP:PORT", value_delimiter = ',')]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub listen_client: Vec<Endpoint>,
+    /// Where the member also serves its metrics, such as 0.0.0.0:2381. Repeat it
+    #[arg(long, value_name = "IP:PORT", value_delimiter = ',')]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub listen_metrics: Vec<Endpoint>,
     /// Append every start, spec update and member change to this file
     #[arg(long, value_name = "FILE")]
     pub debug_logfile_path: Option<PathBuf>,
@@ -136,6 +157,18 @@ impl Flags {
 
     pub fn warden_port(&self) -> u16 {
         self.warden_port.unwrap_or(2390)
+    }
+
+    pub fn addresses(&self) -> Addresses {
+        let Self { advertise_peer, advertise_client, listen_peer, listen_client, listen_metrics, .. } =
+            self.clone();
+        Addresses { advertise_peer, advertise_client, listen_peer, listen_client, listen_metrics }
+    }
+
+    pub fn with_addresses(self, addresses: Addresses) -> Self {
+        let Addresses { advertise_peer, advertise_client, listen_peer, listen_client, listen_metrics } =
+            addresses;
+        Self { advertise_peer, advertise_client, listen_peer, listen_client, listen_metrics, ..self }
     }
 
     pub fn inputs(&self) -> Inputs {

@@ -3,9 +3,9 @@
 pub mod address;
 mod flags;
 mod kube;
+pub mod site;
 mod stored;
 
-use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,7 +18,7 @@ pub use self::flags::{Flags, RuntimeKind};
 pub use self::stored::{ADOPTED, LAST_RUN, MIGRATION, Stored, is_migrating};
 use super::notify;
 use super::warden::Warden;
-use crate::model::{NodeState, Site};
+use crate::model::NodeState;
 use crate::node::{Inputs, Options};
 use crate::problem::BadInput;
 use crate::runtime::process::ProcessRuntime;
@@ -122,20 +122,7 @@ pub async fn runtime(flags: &Flags, state_dir: &Path) -> Result<Box<dyn Runtime>
 }
 
 pub fn options(flags: &Flags, node_state: &NodeState, state_dir: &Path) -> Result<Options> {
-    let (host, ip) =
-        address::resolve(flags.address.as_deref(), node_state.member.as_ref().map(|own| &own.settings.site))?;
-    let site = Site {
-        host,
-        ip,
-        tls: false,
-        client_port: flags.client_port.unwrap_or(2379),
-        peer_port: flags.peer_port.unwrap_or(2380),
-        metrics_port: flags.metrics_port(),
-        warden_port: flags.warden_port(),
-    };
-    let ports = BTreeSet::from([0, site.client_port, site.peer_port, site.metrics_port, site.warden_port]);
-    let rule = "the client, peer, metrics and warden ports must differ, and none may be 0";
-    ensure!(ports.len() == 5, BadInput(rule.into()));
+    let site = site::from_flags(flags, node_state.member.as_ref().map(|own| &own.settings.site))?;
     let secrets_dir = flags.secrets_in_use(state_dir);
     let data_dir = flags.data_dir(state_dir);
     let is_text = data_dir.to_str().is_some() && state_dir.to_str().is_some();

@@ -125,7 +125,7 @@ fn tolerance_without_records(world: &World) -> usize {
 fn is_undisturbed(cluster: Cluster) -> bool {
     cluster.state.slot.is_none()
         && cluster.view.alarm().is_none()
-        && cluster.own_member().is_none_or(|own| own.listens_at(&cluster.world.node.site.peer_url()))
+        && cluster.own_member().is_none_or(|own| own.is_listed_as(&cluster.world.node.site))
 }
 
 /// Whether the membership is as the spec asks, for when the planner is paused and does not say.

@@ -28,7 +28,7 @@ pub struct TlsStatus {
 impl Status {
     pub fn add_tls(&mut self, world: &World, plan: &Plan, lifetimes: &[Lifetime]) {
         let tls = &world.local.tls;
-        let Some(installed) = &tls.installed else { return };
+        let Some(installed) = &tls.installed else { return self.add_tls_decision(plan) };
         let ca_rotation =
             Cluster::current(world).and_then(|cluster| Some(cluster.state.rotation.as_ref()?.stage));
         // A rotation begins only once every warden has registered the new CA, and until then nothing is planned.

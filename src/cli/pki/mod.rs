@@ -11,7 +11,7 @@ use jiff::Timestamp;
 
 use super::warden::Warden;
 use crate::api::Request;
-use crate::model::Stage;
+use crate::model::{ClientGate, Stage};
 use crate::paint::warn;
 use crate::pki::{Changes, Contents, ManifestFile, NewCa, Order, PkiError, Store};
 use crate::problem::BadInput;
@@ -74,6 +74,16 @@ pub enum Command {
         #[arg(long, value_name = "GATE", conflicts_with_all = ["ca_validity", "new_ca", "drop_host", "old_ca_lost", "manifests"])]
         confirm: Option<Gate>,
     },
+    /// Tell the wardens that the clients are ready for the next stage of a move to mutual TLS
+    Confirm { gate: MoveGate },
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum MoveGate {
+    /// No client trusts only a self-signed certificate, so the members may serve the CA's
+    ClientsKnowCa,
+    /// Every client uses https and a certificate, so the members may refuse the others
+    ClientsMoved,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -133,6 +143,14 @@ pub fn run(command: Command, warden: Warden) -> Result<()> {
                 store.retire_hosts(&order, now)
             }
         }),
+        Command::Confirm { gate } => {
+            let gate = match gate {
+                MoveGate::ClientsKnowCa => ClientGate::ClientsKnowCa,
+                MoveGate::ClientsMoved => ClientGate::ClientsMoved,
+            };
+            let message = format!("confirmed {gate}; `etcd-warden status` shows how it goes on");
+            warden.tell(&Request::ConfirmClients(gate), &message)
+        }
         Command::RotateCa { confirm: Some(gate), .. } => {
             let stage = match gate {
                 Gate::ClientsTrust => Stage::ClientsTrust,

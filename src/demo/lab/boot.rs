@@ -10,6 +10,7 @@ use super::common::{NODES, locked, until_ok};
 use crate::block_on::block_on;
 use crate::etcd::Client;
 use crate::fs::write_private_files;
+use crate::model::Modes;
 
 impl Lab {
     /// Starts a boot member for each name, up to three. Returns once they have quorum.
@@ -18,7 +19,10 @@ impl Lab {
         let member = |(name, host)| (name, url(host, 12379), url(host, 12380));
         let members: Vec<_> = names.iter().copied().zip(NODES + 1..).map(member).collect();
         let cluster: Vec<_> = members.iter().map(|(name, _, peer)| format!("{name}={peer}")).collect();
-        let tls = self.plain_tls_dir()?.map(|dir| crate::etcd::tls_args(&dir)).unwrap_or_default();
+        let tls = self
+            .plain_tls_dir()?
+            .map(|dir| crate::etcd::tls_args(&dir, Modes::of(&self.cluster.spec)))
+            .unwrap_or_default();
         for (name, client, peer) in &members {
             let mut etcd = Command::new(&self.etcd);
             let data_dir = self.dir().join(format!("{name}.etcd"));

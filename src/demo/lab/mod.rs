@@ -44,7 +44,7 @@ use crate::problem::Problem;
 use crate::runtime::Binaries;
 use crate::spec::{self, EtcdCluster, SelfHosted, VersionReq};
 #[cfg(feature = "test-support")]
-pub use crate::spec::{Backup, Defrag, Encryption, EnvVar, Retention, S3, Tls};
+pub use crate::spec::{Backup, Defrag, Encryption, EnvVar, Retention, S3, Security, Tls, Transport};
 pub use crate::spec::{Spec, Version};
 use crate::store::shared;
 use crate::store::signature::Checksum;

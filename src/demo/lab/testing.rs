@@ -7,9 +7,10 @@ use anyhow::{Context, Result, ensure};
 
 use super::common::{BOOT_HOSTS, NODES, locked};
 use super::node::CLIENT_PORT;
-use super::{Lab, Node, Version};
+use super::{Lab, Node, Version, Writer};
 use crate::block_on::block_on;
 use crate::etcd::{Bootstrap, Client, Dialer, Error, MemberConfig};
+use crate::model::{Posture, Site};
 use crate::pki::{Identity, PeerKey, TlsSet};
 use crate::store::shared;
 
@@ -41,6 +42,18 @@ impl Lab {
         Ok(())
     }
 
+    /// A writer that verifies no member, as the clients of auto-TLS do.
+    pub fn start_unverifying_writer(&self) -> Result<Writer> {
+        let dialer = Identity::unverifying_dialer(self.secrets()?.as_ref().map(|set| &set.operator));
+        Ok(Writer::start(dialer, self.client_files.clone(), self.client_urls()))
+    }
+
+    /// Whether the member at `url` serves a client that has no certificate.
+    pub fn admits_anyone(&self, url: &str) -> bool {
+        let dialer = Identity::unverifying_dialer(None);
+        block_on(async { Ok(Client::new(&dialer, url).await?.status().await?) }).is_ok()
+    }
+
     /// Adds more master nodes. Call it before the secrets are made, which have to name them.
     pub fn add_masters(&mut self, count: u8) {
         let numbers = (NODES + BOOT_HOSTS + 1..).take(count.into());
@@ -66,7 +79,9 @@ impl Lab {
         (program, version): &(PathBuf, Version),
         bootstrap: Bootstrap,
     ) -> Result<Child> {
-        let listen = |offset| format!("{}:{}", node.address(), CLIENT_PORT + offset).parse();
+        let site =
+            Site::new(node.address(), node.address().parse()?, [0, 1, 2, 11].map(|it| CLIENT_PORT + it));
+        let site = Posture::of(&self.cluster.spec, None).site(&site, None);
         let config = MemberConfig {
             name: node.name.clone(),
             version: *version,
@@ -74,11 +89,10 @@ impl Lab {
             data_dir: node.state_dir().join("bare"),
             wal: None,
             tls_dir: Some(self.plain_tls_dir()?.context("the lab has no TLS")?),
-            peer_url: self.peer_url(node),
-            client_url: self.client_url(node),
-            listen_peer: listen(1)?,
-            listen_clients: vec![listen(0)?],
-            listen_metrics: Some(listen(2)?),
+            modes: site.modes(),
+            peer_urls: site.peer_urls(),
+            client_urls: site.client_urls(),
+            listeners: site.listeners(),
             bootstrap,
         };
         let mut etcd = Command::new(program);

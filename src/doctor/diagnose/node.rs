@@ -22,7 +22,9 @@ pub fn warden(Facts { world, warden, way_to_start, .. }: &Facts) -> Remark {
     }
     let namesake =
         Cluster::current(world).and_then(|cluster| cluster.node(name)).map(|other| &other.node.site);
-    if let Some(other) = namesake.filter(|other| other.warden_url() != world.node.site.warden_url()) {
+    if let Some(other) =
+        namesake.filter(|other| (&other.host, other.warden_port) != (host, world.node.site.warden_port))
+    {
         let taken = Wait::NameTaken { name: name.clone(), host: other.host.clone() };
         return Failed.of(taken.problem());
     }
@@ -47,7 +49,7 @@ pub fn spec(Facts { world, spec_problem, .. }: &Facts) -> impl Iterator<Item = R
 }
 
 pub fn certificates(Facts { world, secrets, .. }: &Facts) -> Vec<Remark> {
-    if !world.node.site.tls {
+    if !world.needs_certificates() {
         return vec![match world.spec() {
             None => Unknown.with("no spec says which secrets to check", GIVE_A_SPEC),
             Some(_) => Warning.with(

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    ClusterId, Departure, Epoch, Halt, Maintenance, MemberId, Rotation, RunId, UpgradeSnapshotRecord,
+    ClusterId, Departure, Epoch, Halt, Maintenance, MemberId, Rotation, RunId, TransportChange,
+    UpgradeSnapshotRecord,
 };
 
 /// The most unanswered adds that the cluster state keeps. There is one for each address at most.
@@ -40,6 +41,8 @@ pub struct ClusterState {
     pub slot: Option<Hold>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rotation: Option<Rotation>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transport: Option<TransportChange>,
     /// The cluster that this record belongs to. A snapshot does not otherwise say which it came from.
     #[serde(default)]
     pub cluster: Option<ClusterId>,
@@ -150,7 +153,7 @@ impl Cause {
     }
 }
 
-/// A change of a member's peer URL.
+/// A change of a member's peer URLs, of which it names the first.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Readdress {

@@ -92,7 +92,7 @@ pub enum Call {
     Add { via: MemberId, name: String, peer_url: String, role: Role },
     Promote { via: MemberId, member: MemberId },
     Remove { via: MemberId, member: MemberId },
-    Readdress { via: MemberId, member: MemberId, peer_url: String },
+    Readdress { via: MemberId, member: MemberId, peer_urls: Vec<String> },
     MoveLeader { via: MemberId, to: MemberId },
     EnableDowngrade { via: MemberId, minor: u32 },
     CancelDowngrade { via: MemberId },
@@ -198,8 +198,8 @@ impl fmt::Display for Step {
             }
             Self::Call(Call::Promote { member, .. }) => write!(f, "promoting member {member}"),
             Self::Call(Call::Remove { member, .. }) => write!(f, "removing member {member}"),
-            Self::Call(Call::Readdress { member, peer_url, .. }) => {
-                write!(f, "moving member {member} to {peer_url}")
+            Self::Call(Call::Readdress { member, peer_urls, .. }) => {
+                write!(f, "moving member {member} to {}", peer_urls.join(","))
             }
             Self::Call(Call::MoveLeader { to, .. }) => write!(f, "handing leadership to member {to}"),
             Self::Call(Call::EnableDowngrade { minor, .. }) => {

@@ -26,6 +26,16 @@ pub enum TlsWait {
     CaMissing,
     #[error("the cluster does not trust the CA of this node's secrets")]
     CaNotTrusted,
+    #[error("the move to TLS begins once {} have usable secrets from one CA", .nodes.join(", "))]
+    SecretsAwaited { nodes: Vec<String> },
+    #[error("moving to TLS: {stage} ({})", .behind.join("; "))]
+    MovingToTls { stage: String, behind: Vec<String>, unowned: Option<String> },
+    #[error(
+        "the members keep their self-signed certificates until every client that verifies them trusts the CA too"
+    )]
+    ClientsKnowCa { client_dir: String },
+    #[error("the members serve mutual TLS, and admit clients without a certificate until all have one")]
+    ClientsMoved { client_dir: String },
 }
 
 fn in_brackets(text: &str) -> String {
@@ -33,9 +43,10 @@ fn in_brackets(text: &str) -> String {
 }
 
 impl TlsWait {
-    /// Whether a change of CA waits for the operator's confirmation.
+    /// Whether it waits for the operator's confirmation.
     pub fn is_a_gate(&self) -> bool {
         matches!(self, Self::ClientsTrust { .. } | Self::ClientsReissued { .. })
+            || matches!(self, Self::ClientsKnowCa { .. } | Self::ClientsMoved { .. })
     }
 
     /// Whether some node has other secrets than it should.
@@ -66,6 +77,20 @@ impl TlsWait {
             Self::ClientsReissued { client_dir } => format!(
                 "restart each API server and other client with a certificate from the new CA, such as \
                  {client_dir}/etcd-client.crt, then run `etcd-warden pki rotate-ca --confirm clients-reissued`"
+            ),
+            Self::SecretsAwaited { .. } => {
+                "give each of them the secrets and a running warden; `etcd-warden status` there says what it lacks".into()
+            }
+            Self::MovingToTls { unowned, .. } => {
+                format!("adopt {}, or remove it; a boot member leaves once it has a successor", unowned.as_ref()?)
+            }
+            Self::ClientsKnowCa { client_dir } => format!(
+                "add {client_dir}/etcd-client-ca.crt to what each such client trusts, \
+                 then run `etcd-warden pki confirm clients-know-ca`"
+            ),
+            Self::ClientsMoved { client_dir } => format!(
+                "restart each API server and other client with https URLs and a certificate, such as the one in \
+                 {client_dir}, then run `etcd-warden pki confirm clients-moved`"
             ),
             Self::CaMissing => "give this node the secrets that the members' nodes have".into(),
             Self::CaNotTrusted => "wait if the cluster is changing to that CA; otherwise give this node secrets from the cluster's own".into(),

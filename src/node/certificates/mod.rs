@@ -13,13 +13,15 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use futures::future::join_all;
 use jiff::Timestamp;
 
 pub use self::copy::Copies;
 use self::guide::{Enquiry, Guide};
 use self::trial::{FailedTrial, Trial};
 use crate::model::{
-    Capability, Credentials, Install, InstallFor, LocalTls, Rejected, Settings, Site, Thumbprint, World,
+    Capability, Credentials, Install, InstallFor, LocalTls, Mode, Posture, Rejected, Settings, Site,
+    Thumbprint, World,
 };
 use crate::pki::{Identity, KnownCas, Lifetime, TlsSet};
 use crate::plan::tls::Demands;
@@ -35,6 +37,8 @@ const MAX_SUPERSEDED: usize = 12;
 #[derive(Default)]
 pub struct Certificates {
     secrets_dir: PathBuf,
+    /// What the certificates are used for at present.
+    pub posture: Posture,
     pub(super) copies: Copies,
     installed: Option<TlsSet>,
     /// The lifetimes of the installed set.
@@ -114,7 +118,7 @@ impl Certificates {
         self.are_secrets_unreadable = offer.is_err();
         let read = offer.and_then(|offer| offer::set_from(offer, &demands, sites, held, now));
         let judge = |set: &TlsSet| {
-            set.check(&site.host, now)?;
+            set.check_site(site, now)?;
             set.check_demands(&demands)?;
             revocation::check_in_force(set, &demands, &self.copies)
         };
@@ -225,7 +229,7 @@ impl Certificates {
 
     /// What the planner is told about this node's certificates.
     pub fn facts(&self, world: &World) -> LocalTls {
-        if !world.node.site.tls {
+        if !world.needs_certificates() {
             return LocalTls::default();
         }
         let (own, now) = (world.node_state.member.as_ref(), Timestamp::now());
@@ -240,8 +244,10 @@ impl Certificates {
             rejected: self.failed_trial.as_ref().and_then(FailedTrial::in_force),
             expired: self.lifetimes.iter().any(|lifetime| lifetime.not_after < now),
             served: own.is_some() && self.is_served(),
-            reads_leaves_once: own
-                .is_some_and(|own| !own.settings.version.has(Capability::ReloadCertificates)),
+            reads_leaves_once: own.map(|own| &own.settings).is_some_and(|it| {
+                !it.version.has(Capability::ReloadCertificates)
+                    || it.site.modes().peers == Mode::IssuedAutoTls
+            }),
             heard: self.enquiry.guidance(),
             ..self.facts.clone()
         }
@@ -258,14 +264,14 @@ impl Certificates {
         let shows = async |client: &Identity, url: String, server: &Identity| {
             client.dialer().served_certificate(&url).await.is_ok_and(|served| server.is_leaf(&served))
         };
-        let (to_clients, to_peers) = tokio::join!(
-            shows(&set.operator, site.client_url(), &set.server),
-            shows(&set.peer, site.peer_url(), &set.peer)
-        );
-        if to_clients && to_peers {
+        let ports = ports_with_leaves(set, site);
+        let proofs = ports.into_iter().map(|(client, url, server)| shows(client, url, server));
+        if !join_all(proofs).await.contains(&false) {
             let serials = self.lifetimes.iter().take(2).map(|it| format!("{} {}", it.name, it.serial));
             let serials = serials.collect::<Vec<_>>().join(", ");
-            tracing::info!(serials, "the member serves the installed certificates on both ports");
+            if site.modes().show_leaves() == [true; 2] {
+                tracing::info!(serials, "the member serves the installed certificates on both ports");
+            }
             self.served = Some(set.leaves());
         }
     }
@@ -302,4 +308,14 @@ impl Certificates {
     pub fn brief(&self, world: &World) {
         self.guide.brief(world, self.offered().or(self.installed.as_ref()), &self.known);
     }
+}
+
+/// The member's ports that show a leaf of `set`: who dials each, at which URL, and who answers.
+fn ports_with_leaves<'a>(set: &'a TlsSet, site: &Site) -> Vec<(&'a Identity, String, &'a Identity)> {
+    let ports = [(&set.peer, site.peer_url(), &set.peer), (&set.operator, site.client_url(), &set.server)];
+    ports
+        .into_iter()
+        .zip(site.modes().show_leaves())
+        .filter_map(|(port, shows)| shows.then_some(port))
+        .collect()
 }

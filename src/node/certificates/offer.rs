@@ -45,8 +45,7 @@ pub fn set_from<'a>(
         Offer::Static(set) => return Ok(*set),
         Offer::Ca(authority) => authority,
     };
-    // etcd matches a peer's certificate against its source address, whatever name it advertises.
-    let hosts: Vec<_> = sites.flat_map(|site| [site.host.clone(), site.ip.to_string()]).collect();
+    let hosts: Vec<_> = sites.flat_map(Site::hosts).collect();
     let fits = |set: &TlsSet| {
         hosts.iter().all(|host| set.check(host, now).is_ok())
             && (!demands.can_serve(false) || set.check_demands(demands).is_ok())

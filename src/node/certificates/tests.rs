@@ -9,7 +9,7 @@ use crate::spec::SecretNames;
 
 pub fn site(host: &str) -> Site {
     let (host, ip) = (host.into(), host.parse().unwrap());
-    Site { host, ip, tls: true, client_port: 1, peer_port: 2, metrics_port: 3, warden_port: 4 }
+    Site { tls: true, ..Site::new(host, ip, [1, 2, 3, 4]) }
 }
 
 /// The set that a node at `host`, which holds `held`, gets from the CA in so many days.

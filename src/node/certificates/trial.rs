@@ -44,13 +44,13 @@ impl Trial {
         let to_peers = to_peers.map(|url| compare(&set.peer, &self.former.peer, url));
         let to_clients = members.iter().flat_map(|it| &it.client_urls);
         let to_clients = to_clients.map(|url| compare(&set.operator, &self.former.operator, url));
-        let own_ports = [(&set.peer, own.peer_url()), (&set.operator, own.client_url())];
+        let own_ports = super::ports_with_leaves(set, own);
         let (outward, inward) = tokio::join!(
             join_all(to_peers.chain(to_clients)),
-            join_all(own_ports.iter().map(|(client, url)| client.dialer().served_certificate(url)))
+            join_all(own_ports.iter().map(|(client, url, _)| client.dialer().served_certificate(url)))
         );
         self.dialled_at = Some(Instant::now());
-        let inward = inward.into_iter().zip(&own_ports).map(|(shown, (_, url))| match shown {
+        let inward = inward.into_iter().zip(&own_ports).map(|(shown, (_, url, _))| match shown {
             Err(why) if why.is_rejection() => {
                 Some(Err(format!("its member fails handshakes at {url}: {why}")))
             }

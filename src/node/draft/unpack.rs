@@ -17,13 +17,13 @@ impl Drafter {
         let status = self.work_dir.run_tool(tool, status.into()).await?;
         let revision = revision_in(&status).context("etcd's tool names no revision for the snapshot")?;
 
-        let etcd::MemberConfig { name, peer_url, version, .. } = &self.work_dir.config;
+        let config @ etcd::MemberConfig { name, peer_urls, version, .. } = &self.work_dir.config;
         let mut args: Vec<_> =
             ["snapshot", "restore", SNAPSHOT, "--data-dir", DRAFT].map(String::from).into();
         args.extend([
             format!("--name={name}"),
-            format!("--initial-cluster={name}={peer_url}"),
-            format!("--initial-advertise-peer-urls={peer_url}"),
+            format!("--initial-cluster={}", config.own_entries().join(",")),
+            format!("--initial-advertise-peer-urls={}", peer_urls.join(",")),
             // etcd derives the cluster ID from the addresses and the token alone.
             format!("--initial-cluster-token={}", self.blueprint.order.id()),
             format!("--skip-hash-check={}", !has_hash),

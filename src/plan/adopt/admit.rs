@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{Migration, Phase, Side};
 use crate::model::{
-    Cluster, ClusterView, Commit, Desired, KnownCluster, Lifecycle, Member, MemberId, OwnMember, Settings,
-    View, Wait, World,
+    Cluster, ClusterView, Commit, Desired, KnownCluster, Lifecycle, Member, MemberId, OwnMember, Posture,
+    Settings, View, Wait, World,
 };
 use crate::plan::request::Refusal;
 use crate::plan::{disruption, no_quorum, records};
@@ -47,6 +47,7 @@ pub fn adoption(world: &World, id: MemberId, derived: &Desired) -> Result<Migrat
     let known = KnownCluster {
         members: view.entries(),
         epoch: view.state().map(|state| state.epoch.clone()).unwrap_or_default(),
+        transport: view.state().and_then(|state| state.transport),
         version: view.oldest_version(),
         ..KnownCluster::new(view.cluster, desired)
     };
@@ -102,18 +103,18 @@ fn require_health(cluster: Cluster) -> Result<(), Refusal> {
 /// A member may be adopted only if it is a voter at this node's peer URL, is neither a boot member nor
 /// another warden's, and fits the spec so that the wardens would neither remove nor move it.
 fn may_adopt(cluster: Cluster, member: &Member, settings: &Settings) -> Result<(), Refusal> {
-    let (name, here, peer_url) = (member.label(), &cluster.world.node.name, settings.site.peer_url());
+    let (name, here, site) = (member.label(), &cluster.world.node.name, &settings.site);
     let state = cluster.state;
     let is_here = |id| state.node_of(id) == Some(here);
-    let fits_spec =
-        settings.has_configuration_of(cluster.spec) && settings.site.tls == cluster.spec.tls.is_some();
+    let fits_spec = settings.has_configuration_of(cluster.spec)
+        && Posture::of(cluster.spec, state.transport).site(site, None) == *site;
     if !member.is_voter() {
         refuse(format!("{name} is a learner"), "promote it first")
-    } else if member.peer_urls != [peer_url.clone()] {
-        let listed = member.peer_urls.join(",");
+    } else if !member.is_listed_as(site) {
+        let (listed, configured) = (member.peer_urls.join(","), site.peer_urls().join(","));
         refuse(
-            format!("the cluster knows {name} at {listed}, and its configuration says {peer_url}"),
-            "make them agree on one URL, with `etcdctl member update` or initial-advertise-peer-urls",
+            format!("the cluster knows {name} at {listed}, and its configuration says {configured}"),
+            "make them agree, with `etcdctl member update` or initial-advertise-peer-urls",
         )
     } else if cluster.is_boot(member.id) {
         let why = format!("{name} is a boot member of a pivot, which gives it a successor instead");
@@ -149,11 +150,13 @@ fn may_release(cluster: Cluster, member: &Member) -> Result<(), Refusal> {
     let is_outdated = own.is_some_and(|own| own.outdated || own.lifecycle != Lifecycle::Established);
     let unfinished = if cluster.state.rotation.is_some() {
         "a CA rotation"
+    } else if cluster.state.transport.is_some() {
+        "a move to TLS"
     } else if cluster.state.condemned.contains(&member.id) {
         "its replacement"
     } else if is_outdated || node_state.probation.is_some() || node_state.reload.is_some() {
         "a restart"
-    } else if own.is_some_and(|own| !member.listens_at(&own.settings.site.peer_url())) {
+    } else if own.is_some_and(|own| !member.is_listed_as(&own.settings.site)) {
         "a change of address"
     } else if node_state.recovery.is_under_way() {
         "a restore or a recovery"

@@ -69,7 +69,7 @@ pub fn backends(node_state: &NodeState, copy: Option<&RecordsCopy>) -> Vec<Backe
             id: Some(own.id),
             address: SocketAddr::new(site.ip, site.client_port).to_string(),
             is_local: true,
-            metrics: has_metrics.then(|| SocketAddr::new(site.loopback(), site.metrics_port)),
+            metrics: has_metrics.then(|| site.metrics_address()),
             departure: None,
         }
     });
@@ -92,8 +92,11 @@ pub fn backends(node_state: &NodeState, copy: Option<&RecordsCopy>) -> Vec<Backe
 }
 
 fn remote(known: &KnownCluster, entry: &Entry) -> Option<Backend> {
-    let mut backend =
-        Backend { id: Some(entry.id), ..entry.client_urls.iter().find_map(|url| Backend::at(url))? };
+    let is_local = |url: &&String| {
+        ["//127.0.0.1:", "//localhost:", "//0.0.0.0:", "//[::"].iter().any(|it| url.contains(it))
+    };
+    let url = entry.client_urls.iter().min_by_key(is_local)?;
+    let mut backend = Backend { id: Some(entry.id), ..Backend::at(url)? };
     if let Some(site) = known.sites.iter().rfind(|site| entry.client_urls.contains(&site.client_url())) {
         backend.address = SocketAddr::new(site.ip, site.client_port).to_string();
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::clone;
 use crate::model::{Cluster, Condition, Coordinator, Registration};
+use crate::plan::transport;
 
 /// How long a better placed warden gets to campaign. Its lease may outlive its loop.
 const HEAD_START: Duration = Duration::from_secs(10);
@@ -17,6 +18,7 @@ pub fn may_campaign(cluster: Cluster) -> bool {
     };
     !cluster.is_coordinator()
         && clone::require_original(cluster.world).is_ok()
+        && !transport::lacks_certificates(cluster)
         && cluster.records.coordinator.as_ref().is_none_or(is_over)
         && !lets_another_go_first(cluster)
 }

@@ -81,6 +81,8 @@ fn learn(world: &World) -> Option<KnownCluster> {
         let site = &other.node.site;
         // A gateway dials a named host at its one present address.
         sites.retain(|old| old.ip == site.ip || old.client_url() != site.client_url());
+        // A dial with a scheme that the node has given up would look like one of a host that hangs.
+        sites.retain(|old| old == site || !old.is_same_place(site));
         if !sites.contains(site) {
             sites.push(site.clone());
         }
@@ -98,6 +100,7 @@ fn learn(world: &World) -> Option<KnownCluster> {
     Some(KnownCluster {
         epoch: state.epoch.clone(),
         rotation: state.rotation.clone(),
+        transport: state.transport,
         nodes,
         id: view.cluster,
         desired: records.desired.clone()?,

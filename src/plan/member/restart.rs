@@ -2,10 +2,10 @@
 
 use super::launch;
 use crate::model::{
-    Capability, Cluster, ClusterView, Launch, Member, OwnMember, Purpose, Settings, Step, Wait, World,
+    Capability, Cluster, ClusterView, Guard, Launch, Member, OwnMember, Purpose, Settings, Step, Wait, World,
 };
 use crate::plan::disruption::{self, Disruption};
-use crate::plan::{Decision, gateway, quorum, rollout, tls};
+use crate::plan::{Decision, gateway, quorum, rollout, tls, transport};
 
 /// The next step of a restart, if the member needs one: for a new address, new settings or new certificates.
 pub fn when_due(world: &World, own: &OwnMember) -> Decision {
@@ -22,10 +22,14 @@ pub fn when_due(world: &World, own: &OwnMember) -> Decision {
     let is_well = member.is_healthy() && world.local.rollout.is_steady;
     if !is_pressing && let Some(probation) = &world.node_state.probation {
         // A member that no peer can dial still looks healthy, over the connections that it opens itself.
-        let has_passed = is_well && world.local.rollout.failed_dial.is_none();
+        // The slot is kept until a new scheme is in the member list, for the same reason.
+        let is_listed = own.settings.site.modes() == probation.other.site.modes()
+            || member.is_listed_as(&own.settings.site)
+            || !Guard::ListedBeforeNextRestart.is_on();
+        let has_passed = is_well && is_listed && world.local.rollout.failed_dial.is_none();
         return has_passed.then(|| Ok(rollout::probation::conclude(cluster, own, probation)));
     }
-    let settings = rollout::own_turn(cluster, own);
+    let settings = rollout::own_turn(cluster, own).or_else(|| transport::own_turn(cluster, own));
     let is_due = is_pressing || settings.is_some() || world.node_state.reload.is_some();
     let take_slot = |disruption| disruption::take(cluster, member, disruption).map(Step::Commit);
     match cluster.state.hold_on(own.id) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::model::{Authority, Baseline, Cluster, Commit, Edition, Source, Step, Wait, World};
-use crate::plan::{Decision, rollout, save};
+use crate::plan::{Decision, rollout, save, transport};
 use crate::problem::Problem;
 use crate::spec::{self, Spec};
 
@@ -93,13 +93,10 @@ fn takes_nothing_away(live: &Spec, merged: &Spec, file: &Source) -> Result<(), P
     Err(Problem::new(message, "put that back, or if it is meant to go: etcd-warden apply -f FILE"))
 }
 
-/// A new spec must leave TLS on or off as it is, suit the cluster, and name a version that members can reach.
+/// A new spec must suit the cluster, and name a version and a security that members can reach.
 /// For `plan`, `apply`, the commands that change one field, a file's edit and the Kubernetes resource alike.
 pub fn may_change_spec(cluster: Cluster, new: &Spec) -> Result<(), Problem> {
-    if new.tls.is_some() != cluster.spec.tls.is_some() {
-        let message = "TLS cannot be switched on or off in a running cluster";
-        return Err(Problem::new(message, "put the TLS field back as it was"));
-    }
+    transport::may_change(cluster, new)?;
     rollout::vet_change(cluster, new)?;
     if (new.version, &new.upgrade) != (cluster.spec.version, &cluster.spec.upgrade) {
         rollout::may_begin(Cluster { spec: new, ..cluster }).map_err(|wait| wait.problem())?;

@@ -4,7 +4,7 @@ use crate::model::{
     Answer, ClusterId, ClusterState, ClusterView, Commit, Contact, Data, PeerStatus, Source, Step, View,
     Wait, World,
 };
-use crate::plan::{no_quorum, records};
+use crate::plan::{no_quorum, records, transport};
 
 /// For a warden that has no records to act on: creates them if a quorum answers, or else says why it waits.
 pub fn find_or_open(world: &World) -> Result<Step, Wait> {
@@ -52,7 +52,8 @@ fn open(world: &World, view: &View) -> Result<Commit, Wait> {
 
     let known = world.node_state.cluster.as_ref();
     let (epoch, rotation) = known.map(|it| (it.epoch.clone(), it.rotation.clone())).unwrap_or_default();
-    let state = ClusterState { boot_members, rotation, ..view.first_state(&desired.name, epoch) };
+    let transport = known.map_or_else(|| transport::for_pivot(view, &desired.spec), |it| it.transport);
+    let state = ClusterState { boot_members, rotation, transport, ..view.first_state(&desired.name, epoch) };
     let state = records.state.is_none().then_some(state);
     let desired = records.desired.is_none().then_some(desired);
     Ok(Commit { state, desired, note: Some(note), ..Commit::default() })

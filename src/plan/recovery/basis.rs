@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::inventory::Inventory;
-use crate::model::{Basis, Commit, Desired, NodeState, Order, Origin, Rotation, World};
+use crate::model::{Basis, Commit, Desired, NodeState, Order, Origin, Posture, Rotation, World};
 use crate::problem::Problem;
 use crate::spec;
 
@@ -12,7 +12,12 @@ impl Basis {
     pub fn of(world: &World) -> Option<Arc<Self>> {
         let inventory = Inventory::take(world);
         let (desired, rotation) = (inventory.spec_in_force()?, own_rotation(world).cloned());
-        Some(Arc::new(Self { desired, rotation, removed: inventory.removed() }))
+        Some(Arc::new(Self {
+            desired,
+            rotation,
+            transport: world.transport_change(),
+            removed: inventory.removed(),
+        }))
     }
 }
 
@@ -31,9 +36,15 @@ pub fn with_changes(world: &World, inventory: &Inventory, order: &Order) -> Resu
     if own_rotation(world) != basis.rotation.as_ref() {
         order.rotation = own_rotation(world).cloned();
     }
-    let Some(latest) = inventory.spec_in_force().filter(|it| it.generation > basis.desired.generation) else {
-        return Ok(order);
-    };
+    let latest = inventory.spec_in_force().filter(|it| it.generation > basis.desired.generation);
+    // The draft has its member's peer URL, with the scheme of then.
+    let posture = |desired: &Desired| Posture::of(&desired.spec, None);
+    if world.transport_change() != basis.transport
+        || latest.iter().any(|it| posture(it) != posture(&basis.desired))
+    {
+        return Err(Problem::new("the cluster has moved towards TLS meanwhile", "run it again"));
+    }
+    let Some(latest) = latest else { return Ok(order) };
     let merged = spec::merge(&basis.desired.spec, &latest.spec, &order.desired.spec);
     let Some(merged) = merged.ok().filter(|merged| merged.conflicts.is_empty()) else {
         let message = "the spec was changed meanwhile, where the restore changes it too";
@@ -51,7 +62,10 @@ impl NodeState {
     pub fn having_made(&self, commit: &Commit) -> Self {
         let mut node_state = self.clone();
         if let Some((known, desired)) = node_state.cluster.as_mut().zip(commit.desired.as_ref()) {
-            Arc::make_mut(known).desired = desired.clone();
+            let known = Arc::make_mut(known);
+            known.desired = desired.clone();
+            // Without the change that it began, the spec would pass for how members run already.
+            known.transport = commit.state.as_ref().map_or(known.transport, |state| state.transport);
         }
         node_state
     }

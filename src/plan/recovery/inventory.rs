@@ -142,7 +142,8 @@ impl<'a> Inventory<'a> {
         let mut absent_nodes = BTreeMap::<String, AbsentNode>::new();
         for member in &unattended {
             let urls = || member.client_urls.iter();
-            let name = urls().next().map_or_else(|| member.label(), |url| label(url));
+            let url = urls().min_by_key(|url| self.node_at(url).is_none());
+            let name = url.map_or_else(|| member.label(), |url| label(url));
             let absent_node = absent_nodes.entry(name.clone()).or_default();
             absent_node.aliases.extend(urls().map(|url| host_of(url)));
             absent_node.aliases.extend([name, member.label(), member.id.to_string()]);

@@ -133,7 +133,7 @@ fn draft(
     version: Option<VersionReq>,
     amends: Option<Arc<Drafted>>,
 ) -> Step {
-    let blueprint = Blueprint { order: order.clone(), site: world.node.site.clone(), version, amends };
+    let blueprint = Blueprint { order: order.clone(), site: order.first_site(world), version, amends };
     Step::Recovery(RecoveryStep::Draft(Arc::new(blueprint)))
 }
 

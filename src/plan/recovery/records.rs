@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::inventory::Inventory;
 use crate::model::{
     Blueprint, ClusterState, Commit, Drafted, Entry, Epoch, KnownCluster, NewEpoch, Order, Origin, OwnMember,
-    RecoveryStatus, Settings, Site, World,
+    Posture, RecoveryStatus, Settings, Site, World,
 };
 
 /// How far a new epoch's revision jumps if the clock is no help. etcd's manual uses this number too.
@@ -50,6 +50,7 @@ impl Blueprint {
             state: Some(ClusterState {
                 next_ordinal: 1,
                 rotation: self.order.rotation.clone(),
+                transport: self.order.transport,
                 cluster: Some(*cluster),
                 epoch: epoch.clone(),
                 ..ClusterState::default()
@@ -61,14 +62,22 @@ impl Blueprint {
     }
 }
 
+impl Order {
+    /// Where the first member listens, in the modes with which the others will join it.
+    pub(super) fn first_site(&self, world: &World) -> Site {
+        Posture::of(&self.desired.spec, self.transport).site(&world.node.site, None)
+    }
+}
+
 /// The new epoch as the leading node enters it: a cluster of one member, its own.
 pub fn first_new_epoch(world: &World, inventory: &Inventory, order: &Order, drafted: &Drafted) -> NewEpoch {
-    let (site, name) = (&world.node.site, order.first_name());
+    let (site, name) = (&order.first_site(world), order.first_name());
     let mut cluster = KnownCluster {
         epoch: drafted.epoch.clone(),
         members: vec![Arc::new(Entry::voter(drafted.member, name.clone(), site))],
         version: Some(drafted.version),
         rotation: order.rotation.clone(),
+        transport: order.transport,
         ..KnownCluster::new(drafted.cluster, order.desired.clone())
     };
     inventory.reached().for_each(|status| cluster.learn_places(status, site));
@@ -93,7 +102,7 @@ impl KnownCluster {
         }
         self.nodes.extend(from.known.iter().flat_map(|known| known.nodes.clone()));
         self.nodes.insert(from.node.site.client_url(), from.node.name.clone());
-        self.sites.retain(|site| site != own);
+        self.sites.retain(|site| !site.is_same_place(own));
         self.nodes.remove(&own.client_url());
     }
 }

@@ -10,7 +10,7 @@ use super::recovery_status::{busy_with, objection, recovery_status};
 use super::{advance, survivors};
 use crate::model::{
     Authority, Data, DataStatus, Desired, Epoch, EpochId, Fence, KnownCluster, Node, Order, Origin,
-    RecoveryPhase, RecoveryStatus, Wait, World,
+    RecoveryPhase, RecoveryStatus, TransportChange, View, Wait, World,
 };
 use crate::plan::format;
 use crate::plan::request::{Refusal, RequestDecision};
@@ -77,11 +77,13 @@ pub fn begin(world: &World, request: &RecoveryRequest, briefing: &mut Briefing) 
         epoch: Arc::new(next_epoch(world, &inventory, request)),
     };
     let rotation = best_informed(&inventory).and_then(|known| known.rotation.clone());
+    let transport = transport_in_force(world, &inventory);
     let order = Order {
         fence: Arc::new(fence),
         origin,
         desired,
         rotation,
+        transport,
         assumed_down: request.assumed_down.clone(),
     };
     let note = format!("beginning a {} of {}", order.verb(), order.desired.name);
@@ -129,6 +131,17 @@ fn keep_to_proven_configuration(world: &World, desired: &mut Desired, briefing: 
 fn amend(desired: &mut Desired, spec: Spec) {
     desired.spec = Arc::new(spec);
     desired.generation = desired.generation.saturating_add(1);
+}
+
+/// The move to TLS that goes with the spec in force, from the source that is likeliest to be up to date.
+fn transport_in_force(world: &World, inventory: &Inventory) -> Option<TransportChange> {
+    let desired = inventory.spec_in_force()?;
+    let of_view = |view: &View| (view.desired()? == &desired).then_some(view.state()?.transport);
+    let of_node = |known: &KnownCluster| (known.desired == desired).then_some(known.transport);
+    let reached = inventory.reached().filter_map(|status| status.known.as_deref());
+    let remembered = best_informed(inventory).into_iter().chain(reached).find_map(of_node);
+    let seen = &world.cluster_view;
+    seen.current().and_then(of_view).or(remembered).or(seen.stale().and_then(of_view))?
 }
 
 /// The cluster as the most up-to-date node knows it. This one may have been away while the others went on.

@@ -21,7 +21,7 @@ pub use self::fetch::{fetch_etcd, is_fetching};
 pub use self::forecast::{forecast, known_faults};
 use self::vet::vet;
 pub use self::vet::vet_change;
-use super::{Decision, quorum, tls};
+use super::{Decision, quorum, tls, transport};
 use crate::model::{
     Cluster, Condition, Desired, Guard, Member, NodeState, OwnMember, Probation, Purpose, Settings,
     SnapshotOrder, SnapshotState, Step, UpgradeSnapshotRecord, Wait, World,
@@ -192,7 +192,11 @@ pub fn await_followers(cluster: Cluster, member: &Member) -> Result<(), Wait> {
         return Ok(());
     }
     let turns = turns(cluster);
-    let is_due = |id| turns.iter().any(|(due, _)| due.id == id) || tls::awaits_restart(cluster, id);
+    let is_due = |id| {
+        turns.iter().any(|(due, _)| due.id == id)
+            || tls::awaits_restart(cluster, id)
+            || transport::awaits_restart(cluster, id)
+    };
     match cluster.assigned().find(|other| other.id != member.id && other.is_healthy() && is_due(other.id)) {
         Some(follower) => Err(Wait::RollingOut(format!("the leader waits for {}", follower.label()))),
         None => Ok(()),

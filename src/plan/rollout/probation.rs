@@ -93,7 +93,7 @@ fn watch_for_relapse(world: &World, own: &OwnMember) -> Option<Step> {
         return (world.clocks.passed.total() >= RELAPSE_WINDOW).then(forget);
     };
     let settings = match before.version == own.settings.version {
-        true => Settings::clone(before),
+        true => Settings { site: own.settings.site.clone(), ..Settings::clone(before) },
         // The earlier configuration may have settings that this version exits on.
         false => {
             let pod = before.as_spec().without_refused(own.settings.version).pod;
@@ -124,7 +124,9 @@ fn try_spec_configuration(world: &World, own: &OwnMember) -> Option<Step> {
 }
 
 fn running_on(world: &World, own: &OwnMember, settings: &Settings) -> NodeState {
-    let settings = Settings { site: own.settings.site.clone(), ..settings.clone() };
+    // The address is the node's, whatever it was then.
+    let site = own.settings.site.secured(settings.site.tls, settings.site.modes());
+    let settings = Settings { site, ..settings.clone() };
     world.node_state.with_member(|own| (own.settings, own.outdated) = (Arc::new(settings), true))
 }
 

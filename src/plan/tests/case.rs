@@ -36,7 +36,7 @@ pub fn id(n: u8) -> MemberId {
 pub fn site(n: u8) -> Site {
     let ip = Ipv4Addr::new(192, 0, 2, n).into();
     let (client_port, peer_port, metrics_port, warden_port) = (2379, 2380, 2381, 2390);
-    Site { host: format!("h{n}"), ip, tls: false, client_port, peer_port, metrics_port, warden_port }
+    Site::new(format!("h{n}"), ip, [client_port, peer_port, metrics_port, warden_port])
 }
 
 fn node(n: u8) -> Node {

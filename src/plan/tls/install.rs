@@ -1,9 +1,9 @@
 //! Which leaves and which CAs this node's copy should hold.
 
-use super::{guidance, order, trial};
+use super::{awaits_use, guidance, order, trial};
 use crate::model::{
-    Cluster, ClusterView, Credentials, Guard, Guidance, Install, InstallFor, KnownCluster, PeerGuidance,
-    Rotation, Step, Thumbprint, TlsWait, Trust, World,
+    Cluster, ClusterView, Credentials, Guard, Guidance, Install, InstallFor, KnownCluster, NodeState,
+    PeerGuidance, Rotation, Step, Thumbprint, TlsWait, Trust, World,
 };
 use crate::plan::Decision;
 
@@ -101,7 +101,8 @@ fn renewed(world: &World) -> Option<Install> {
     let Some(installed) = &tls.installed else { return Some(install(world, offered, &offered.trust, true)) };
     let has_new_leaves = offered.leaves != installed.leaves;
     if is_unattached(world) {
-        let is_new = has_new_leaves || !installed.trust.covers(&offered.trust);
+        let has_old_cas = awaits_use(world) && installed.trust != offered.trust;
+        let is_new = has_new_leaves || has_old_cas || !installed.trust.covers(&offered.trust);
         return is_new.then(|| install(world, offered, &offered.trust, false));
     }
     // Whoever accepts the old leaves then accepts the new.
@@ -113,7 +114,8 @@ fn renewed(world: &World) -> Option<Install> {
 fn is_unattached(world: &World) -> bool {
     let has_only_boot_members =
         |known: &KnownCluster| known.members.iter().all(|member| known.boot_members.contains(&member.id));
-    world.node_state.member.is_none() && world.node_state.cluster.as_deref().is_none_or(has_only_boot_members)
+    let NodeState { member, cluster, .. } = &world.node_state;
+    awaits_use(world) || (member.is_none() && cluster.as_deref().is_none_or(has_only_boot_members))
 }
 
 /// Whether the recorded rotation is in the node state. No guidance is followed until it is.
@@ -175,7 +177,8 @@ fn install(world: &World, leaves: &Credentials, trust: &Trust, is_shut_out: bool
     let former = tls.trial.as_ref().map(|trial| &trial.former).or(tls.installed.as_ref());
     let would_do =
         |old: &Credentials| trust.accepts(&old.issuers) && (old.leaves, &old.trust) != (leaves.leaves, trust);
-    let is_trial = !is_shut_out && trial::has_way_back(world) && former.is_some_and(would_do);
+    let is_trial =
+        !is_shut_out && !awaits_use(world) && trial::has_way_back(world) && former.is_some_and(would_do);
     let purpose = if is_trial { InstallFor::Trial } else { InstallFor::Keeping };
     Install { purpose, ..order(world, leaves, trust, is_shut_out) }
 }

@@ -13,19 +13,30 @@ pub use demands::{Demands, suit_certificates};
 pub use install::renew;
 pub use rotation::{confirm, explain_restart};
 
-use super::Decision;
+use super::{Decision, transport};
 use crate::model::{
     Cluster, ClusterView, Credentials, Data, Guard, Guidance, Install, InstallFor, Member, MemberId,
-    OwnMember, PeerGuidance, Reload, Stage, TlsReport, Trust, World,
+    OwnMember, PeerGuidance, Reload, Stage, TlsReport, TransportChange, Trust, World,
 };
 
-/// Decides for this node's certificates and a change of CA: the first step, or else the first reason to wait.
+/// Decides for this node's certificates, a change of CA and a move to TLS: the first step, or else the first
+/// reason to wait.
 pub fn tend(world: &World) -> Decision {
-    world.local.tls.installed.as_ref().or(world.local.tls.offered.as_ref())?;
-    match (install::next(world), Cluster::current(world).and_then(rotation::steer)) {
-        (Some(Err(_)), Some(Ok(step))) => Some(Ok(step)),
-        (own, shared) => own.or(shared),
-    }
+    let (tls, cluster) = (&world.local.tls, Cluster::current(world));
+    let has_certificates = tls.installed.is_some() || tls.offered.is_some();
+    let own = has_certificates.then(|| install::next(world)).flatten();
+    let rotation = cluster.filter(|_| has_certificates && !awaits_use(world)).and_then(rotation::steer);
+    let decisions = [own, rotation, cluster.and_then(transport::steer)];
+    decisions.into_iter().flatten().min_by_key(Result::is_err)
+}
+
+/// Whether the spec names secrets that nothing uses yet, so that they may still change freely.
+fn awaits_use(world: &World) -> bool {
+    latest_change(world).is_some_and(|change| !change.has_begun())
+}
+
+fn latest_change(world: &World) -> Option<TransportChange> {
+    Cluster::current(world).map_or(world.transport_change(), |cluster| cluster.state.transport)
 }
 
 pub fn report(world: &World) -> Option<TlsReport> {
@@ -133,7 +144,11 @@ fn order(world: &World, leaves: &Credentials, trust: &Trust, is_shut_out: bool) 
             || (old.leaves != leaves.leaves && reads_leaves)
     });
     let urgency = if is_shut_out { Reload::ShutOut } else { Reload::InTurn };
-    let needs_restart = world.node_state.member.is_some() && (is_unread || world.node_state.reload.is_some());
+    // In a move to TLS a member may not read them yet, and has its restarts ahead.
+    let reads_any =
+        |own: &OwnMember| own.settings.site.modes().reads_secrets() || latest_change(world).is_none();
+    let needs_restart = world.node_state.member.as_ref().is_some_and(reads_any)
+        && (is_unread || world.node_state.reload.is_some());
     let reload = world.node_state.reload.max(needs_restart.then_some(urgency));
     Install { leaves: leaves.leaves, trust: trust.clone(), reload, purpose: InstallFor::Keeping }
 }

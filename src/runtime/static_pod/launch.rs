@@ -41,7 +41,7 @@ impl StaticPodRuntime {
         config: &MemberConfig,
         launch: &Launch,
     ) -> Result<()> {
-        let predecessor = last.map_or(config.listen_peer, |last| last.peer_listener);
+        let predecessor = last.unwrap_or(launch).peer_listener;
         let pod = self.prepare_pod(config, launch, Some(predecessor))?;
         let taken_up =
             wait_for("taken the member's pod up", || Ok(logs::folder_of_pod(&launch.uid)?.is_some()));
@@ -82,7 +82,7 @@ impl StaticPodRuntime {
             Bootstrap::Sealed | Bootstrap::ForceAlone => data_links.seal(launch)?,
         }
         let (mut config, gateway) = (config.clone(), self.gateway.address());
-        config.listen_clients.retain(|address| Some(*address) != gateway);
+        config.listeners.clients.retain(|it| Some(it.address) != gateway);
         let mut pod = self.template.member(&config, launch, data_links.dir());
         if !launch.once {
             let data_link = data_links.dir().join(&launch.uid);

@@ -110,7 +110,7 @@ impl Launch {
             once,
             data_dir: config.data_dir.clone(),
             wal: config.wal.as_ref().map(|wal| wal.under(WAL_MOUNT).log()),
-            peer_listener: config.listen_peer,
+            peer_listener: config.listeners.peers[0].local_address(),
             owner: Owner::of(&config.spec),
         }
     }

@@ -120,7 +120,7 @@ impl Template {
             pod.metadata
                 .annotations
                 .get_or_insert_default()
-                .insert(KUBEADM_URLS.into(), config.client_url.clone());
+                .insert(KUBEADM_URLS.into(), config.client_urls.join(","));
         }
         let mut volumes = vec![
             ("data", &*config.data_dir, Path::new(DATA_MOUNT)),
@@ -148,7 +148,7 @@ pub fn standalone_pod(
     pod.set_metadata(
         &config.spec,
         &[("component", "etcd"), ("tier", "control-plane")],
-        &[(KUBEADM_URLS, &config.client_url)],
+        &[(KUBEADM_URLS, &config.client_urls.join(","))],
     );
     let mut volumes = vec![("etcd-data", &*config.data_dir, &*config.data_dir)];
     volumes.extend(config.tls_dir.as_deref().map(|dir| ("etcd-certs", dir, dir)));

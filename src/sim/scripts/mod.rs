@@ -11,6 +11,7 @@ mod maintenance;
 mod releases;
 mod rollout;
 mod tls;
+mod transport;
 mod traps;
 mod wal_dir;
 

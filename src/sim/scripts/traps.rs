@@ -26,6 +26,9 @@ fn trap_for(guard: Guard) -> Checked<Script> {
         | Guard::GatesAwaitConfirmation
         | Guard::DropOnlyUnusedCa
         | Guard::JoinerKeepsUp => super::tls::trap_for(guard),
+        Guard::ModeAwaitsMembers | Guard::ModeAwaitsClients | Guard::ListedBeforeNextRestart => {
+            super::transport::trap_for(guard)
+        }
         Guard::BootNeedsSuccessor => Script::unsettled(new, 1, 3, 3).work(),
         Guard::MajorityAfterRemoval => {
             let recorded = three()?.scale(2)?.until(remove)?;
@@ -137,6 +140,8 @@ fn harm_without(guard: Guard) -> &'static str {
         | GatesAwaitConfirmation
         | DropOnlyUnusedCa
         | JoinerKeepsUp => "refuses",
+        ModeAwaitsClients => "refuses the API server",
+        ModeAwaitsMembers | ListedBeforeNextRestart => "cannot dial",
         RecoverOnlyWithoutQuorum => "a cluster with quorum is recovered",
         OneMinorAtATime => "does not run as the spec asks",
         ClusterVersionFirst => "is started in a cluster on",

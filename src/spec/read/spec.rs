@@ -6,9 +6,11 @@ use super::backup::read_backup;
 use super::field::{Field, Ignored};
 use super::pod::{self, ONE_MEMBER_A_NODE, read_pod};
 use crate::spec::error::malformed;
-use crate::spec::{Defrag, Healing, Result, SecretNames, SelfHosted, Spec, Tls, Upgrade, VersionReq};
+use crate::spec::{
+    Defrag, Healing, Result, SecretNames, SelfHosted, Spec, Tls, Transport, Upgrade, VersionReq,
+};
 
-pub(super) const FIELDS: [&str; 15] = [
+pub(super) const FIELDS: [&str; 16] = [
     "size",
     "version",
     "repository",
@@ -18,6 +20,7 @@ pub(super) const FIELDS: [&str; 15] = [
     "selfHosted",
     "TLS",
     "authSecret",
+    "transport",
     "pod",
     "healing",
     "upgrade",
@@ -44,6 +47,7 @@ pub(super) fn read_spec(spec: &Field) -> Result<Spec> {
         self_hosted: read_self_hosted(&spec.get("selfHosted"))?,
         tls: spec.get("TLS").optional(read_tls)?,
         auth_secret: spec.get("authSecret").optional(Field::text)?,
+        transport: read_transport(&spec.get("transport"))?,
         pod: read_pod(&spec.get("pod"))?,
         healing: read_healing(&spec.get("healing"))?,
         upgrade: read_upgrade(&spec.get("upgrade"))?,
@@ -77,6 +81,11 @@ fn read_tls(tls: &Field) -> Result<Tls> {
         server: server.or_older(older_server)?.required()?.text()?,
         operator: operator.required()?.text()?,
     }))
+}
+
+fn read_transport(transport: &Field) -> Result<Transport> {
+    let [peers, clients] = transport.fields(["peers", "clients"])?;
+    Ok(Transport { peers: peers.optional(Field::one_of)?, clients: clients.optional(Field::one_of)? })
 }
 
 fn read_healing(healing: &Field) -> Result<Healing> {

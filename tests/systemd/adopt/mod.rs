@@ -1,5 +1,6 @@
 //! `adopt` and `release`, on Debian's unit.
 
+mod addresses;
 mod installers;
 mod steps;
 
