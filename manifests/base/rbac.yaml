@@ -42,7 +42,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames:
-      [etcd-peer-tls, etcd-server-tls, etcd-client-tls, etcd-ca,
+      [etcd-peer-tls, etcd-server-tls, etcd-client-tls, etcd-ca, etcd-auth,
        etcd-backup-s3, etcd-backup-gcs, etcd-backup-abs, etcd-backup-identity]
     verbs: [list, watch]
   # A server-side apply is authorized by name, even when it creates.

@@ -8,7 +8,7 @@ clusterName: kube-etcd
 
 # The Secrets that the resource, an EtcdBackup or an EtcdRestore names. The wardens may read no others.
 secretNames:
-  [etcd-peer-tls, etcd-server-tls, etcd-client-tls, etcd-ca,
+  [etcd-peer-tls, etcd-server-tls, etcd-client-tls, etcd-ca, etcd-auth,
    etcd-backup-s3, etcd-backup-gcs, etcd-backup-abs, etcd-backup-identity]
 
 # For members that `etcd-warden adopt` has taken over from kubeadm. The wardens then create the resource.

@@ -1,7 +1,7 @@
 //! etcd's authentication is turned on, and the wardens' user loses the role root for a while.
 
 use anyhow::{Context, Result};
-use etcd_warden::lab::until_ok;
+use etcd_warden::lab::{Status, until_ok};
 
 use crate::Rig;
 use crate::fault::{Fault, Turn, lasting};
@@ -29,6 +29,7 @@ pub fn refuse_wardens(turn: &mut Turn) -> Result<Option<Fault>> {
     }
     SETUP.iter().try_for_each(|line| as_root(turn.rig, line))?;
     as_root(turn.rig, "user revoke-role etcd-warden root")?;
+    turn.rig.lab.node(turn.host).await_status("the refusal", Status::is_denied)?;
     let effects = HOSTS.map(Effect::Unattended).into();
     lasting("take the role root from the wardens".into(), effects, |rig| as_root(rig, SETUP[4]))
 }

@@ -37,6 +37,7 @@ pub fn story(bed: &mut Bed) -> Result<()> {
 
     back_up(bed)?;
     a_bad_setting_is_put_back(bed)?;
+    turn_authentication_on(bed)?;
     rotate_the_leaves_and_the_ca(bed)?;
     the_warden_brings_back_what_the_kubelet_does_not(bed)?;
     a_wiped_founder_founds_nothing(bed)?;
@@ -84,6 +85,21 @@ fn a_bad_setting_is_put_back(bed: &Bed) -> Result<()> {
     bed.patch_spec(json!({ "pod": { "etcdEnv": [fatal] } }))?;
     bed.await_reason("failed on the new settings and is back on the old ones")?;
     bed.patch_spec(json!({ "pod": { "etcdEnv": null } }))?;
+    bed.await_ready(1)
+}
+
+/// It stays on, so that the pod has to restart and pass its probe with it.
+fn turn_authentication_on(bed: &Bed) -> Result<()> {
+    let (etcdctl, files) = (bed.etcd("etcdctl"), "secrets/etcd-client-tls/etcd-client");
+    let verified = format!("--cacert {files}-ca.crt --cert {files}.crt --key {files}.key");
+    for line in ["user add root:word", "role add root", "user grant-role root root", "auth enable"] {
+        shell(&format!("{etcdctl} {verified} --endpoints https://192.0.2.1:2379 {line}"))?;
+    }
+    bed.patch_spec(json!({ "authSecret": "etcd-auth" }))?;
+    await_warning("the secret etcd-auth does not exist")?;
+    until("the refusal", || Ok(local_status()?["activity"]["reason"] == "AccessDenied"))?;
+    let keys = "--from-literal=username=root --from-literal=password=word";
+    bed.kubectl(&format!("create secret generic etcd-auth --type=kubernetes.io/basic-auth {keys}"))?;
     bed.await_ready(1)
 }
 
