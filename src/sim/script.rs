@@ -231,6 +231,17 @@ impl Script {
         Ok(self)
     }
 
+    /// Raft and the other wardens go on for a while, and the warden on `held_up` takes no step.
+    pub fn without(mut self, held_up: usize) -> Checked<Self> {
+        for _ in 0..50 {
+            self.apply(Event::Raft(0))?;
+            for node in self.0.sim.nodes().filter(|node| *node != held_up) {
+                self.apply(Event::Turn(node, Ending::Clean))?;
+            }
+        }
+        Ok(self)
+    }
+
     /// Three members restart, the leader last, and none while it leads.
     pub fn restart_leader_last(mut self) -> Checked {
         for node in [1, 2, 0] {

@@ -66,8 +66,8 @@ fn plain_http_becomes_mutual_tls_peers_first_and_a_spare_that_missed_it_all_stil
         expect(first, &format!("plan -f {file}"), 0, &way)?;
         let untouched = pids(&members)?;
         lab.write_spec(|spec| spec.size = 3)?;
-        await_words(first, &["once master-3 have usable secrets"])?;
-        expect(first, "pki confirm clients-moved --timeout 1s", 1, &["usable secrets"])?;
+        await_words(first, &["usable secrets from one CA on master-3"])?;
+        expect(first, "pki confirm clients-moved", 1, &["usable secrets"])?;
         ensure!(pids(&members)? == untouched, "a member restarted before every node had the secrets");
         std::os::unix::fs::symlink(lab.dir().join("secrets"), late_secrets)?;
 

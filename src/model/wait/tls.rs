@@ -26,7 +26,7 @@ pub enum TlsWait {
     CaMissing,
     #[error("the cluster does not trust the CA of this node's secrets")]
     CaNotTrusted,
-    #[error("the move to TLS begins once {} have usable secrets from one CA", .nodes.join(", "))]
+    #[error("the move to TLS begins with usable secrets from one CA on {}", .nodes.join(", "))]
     SecretsAwaited { nodes: Vec<String> },
     #[error("moving to TLS: {stage} ({})", .behind.join("; "))]
     MovingToTls { stage: String, behind: Vec<String>, unowned: Option<String> },

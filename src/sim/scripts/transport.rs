@@ -33,11 +33,7 @@ pub fn trap_for(guard: Guard) -> Checked<Script> {
                 }
                 _ => false,
             };
-            let mut script = asked.until(has_scheme)?.resume()?;
-            for _ in 0..4 {
-                script = script.alone(1)?.alone(2)?;
-            }
-            script.work()
+            asked.until(has_scheme)?.resume()?.without(0)?.work()
         }
         _ => asked.work(),
     }
