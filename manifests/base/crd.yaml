@@ -336,6 +336,19 @@ spec:
                 maximum: 9
                 minimum: 1
                 type: integer
+              transport:
+                description: >-
+                  The security of each port. Both default to `mutualTLS` with `TLS`, and to
+                  `http` without.
+                properties:
+                  clients:
+                    description: "From clients: `http`, `autoTLS`, `serverTLS` or `mutualTLS`."
+                    type: string
+                  peers:
+                    description: "Between members: `http`, `autoTLS`, `serverTLS` or `mutualTLS`."
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               upgrade:
                 properties:
                   ignorePatchFloors:
@@ -370,8 +383,9 @@ spec:
             x-kubernetes-validations:
             - message: an https bootMemberClientEndpoint takes TLS.static or TLS.caSecret
               rule: >-
-                has(self.TLS) || !has(self.selfHosted) ||
-                !has(self.selfHosted.bootMemberClientEndpoint) || !self.selfHosted.bootMemberClientEndpoint.startsWith('https:')
+                has(self.TLS) || has(self.transport) || !has(self.selfHosted) ||
+                !has(self.selfHosted.bootMemberClientEndpoint) ||
+                !self.selfHosted.bootMemberClientEndpoint.startsWith('https:')
           status:
             properties:
               clientPort:
@@ -462,9 +476,9 @@ spec:
         x-kubernetes-validations:
         - message: the name may have up to 56 characters and no dot, as it names a Service
           rule: self.metadata.name.size() <= 56 && !self.metadata.name.contains('.')
-        - message: TLS cannot be switched on or off in a running cluster
+        - message: TLS cannot be switched off in a running cluster
           rule: >-
-            has(self.spec.TLS) == has(oldSelf.spec.TLS) || !has(oldSelf.status) ||
+            has(self.spec.TLS) || !has(oldSelf.spec.TLS) || !has(oldSelf.status) ||
             !has(oldSelf.status.clusterID)
     served: true
     storage: true

@@ -26,14 +26,16 @@ pub fn trap_for(guard: Guard) -> Checked<Script> {
     let asked = plain(3)?.ask(SECURE, 0)?;
     match guard {
         Guard::ListedBeforeNextRestart => {
-            // The coordinator is held up before it notices that a member has a new scheme.
+            // A warden dies before the coordinator has noticed that its member has a new scheme.
             let has_scheme = |step: &Step| match step {
                 Step::SaveState(it) => {
                     it.member.iter().any(|own| own.settings.site.modes().peers == Mode::MutualTls)
                 }
                 _ => false,
             };
-            asked.until(has_scheme)?.resume()?.without(0)?.work()
+            let first = asked.until(has_scheme)?;
+            let node = first.paused_node();
+            first.resume()?.without(0)?.fault(KillWarden, node)?.then(Event::Expire(node))?.work()
         }
         _ => asked.work(),
     }
