@@ -2,12 +2,9 @@
 //!
 //! The command line is the interface. `docs/architecture.md` is the map of the source.
 
-/// `println!` that does not panic when the reader has gone.
+/// `println!` for people. See [`paint::say`].
 macro_rules! say {
-    ($($format:tt)*) => {{
-        use std::io::Write as _;
-        writeln!(std::io::stdout(), $($format)*).ok();
-    }};
+    ($($format:tt)*) => { crate::paint::say(format_args!($($format)*)) };
 }
 
 /// The target of the log events that `--debug-logfile-path` keeps.

@@ -1,7 +1,8 @@
-//! Coloured output. It is used only on a terminal, and only if `NO_COLOR` is not set.
+//! Output for people. Colour is used only on a terminal, and only if `NO_COLOR` is not set.
 
 use std::fmt::Display;
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::builder::styling::{AnsiColor, Style};
 
@@ -37,6 +38,21 @@ impl Paint {
 /// Whether the stream is a terminal that understands ANSI escape codes.
 pub fn takes_escapes(stream: &impl IsTerminal) -> bool {
     stream.is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+static IS_STDOUT_FOR_A_PROGRAM: AtomicBool = AtomicBool::new(false);
+
+/// Keeps standard output for one document, as with `-o json`.
+pub fn reserve_stdout() {
+    IS_STDOUT_FOR_A_PROGRAM.store(true, Ordering::Relaxed);
+}
+
+/// Prints a line, on standard error if standard output is reserved. A reader that has gone is no error.
+pub fn say(line: impl Display) {
+    match IS_STDOUT_FOR_A_PROGRAM.load(Ordering::Relaxed) {
+        true => writeln!(std::io::stderr(), "{line}").ok(),
+        false => writeln!(std::io::stdout(), "{line}").ok(),
+    };
 }
 
 pub fn warn(warnings: impl IntoIterator<Item: Display>) {

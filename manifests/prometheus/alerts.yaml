@@ -52,6 +52,24 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The failure of one more member would end the quorum of {{ $labels.job }}."
+      - alert: EtcdCannotSurviveAFailure
+        expr: max by (job) (etcd_warden_failure_tolerance and etcd_warden_has_quorum == 1) == 0
+        for: 1m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.job }} cannot survive the failure of a member."
+      - alert: EtcdMemberKeepsComingBack
+        expr: increase(etcd_warden_member_restarts_total[1h]) >= 3 or increase(etcd_warden_replacements_total[1h]) >= 4
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The warden at {{ $labels.instance }} keeps restarting its member, or sees members replaced."
+      - alert: EtcdSpecFileDiffers
+        expr: etcd_warden_spec_file_differs == 1
+        for: 1d
+        labels: {severity: info}
+        annotations:
+          summary: "The spec file at {{ $labels.instance }} differs from the live spec."
       - alert: EtcdNotAsSpecified
         expr: max by (job) (etcd_warden_cluster_ready and etcd_warden_has_quorum == 1) == 0
         for: 1h

@@ -4,4 +4,4 @@ set -euo pipefail
 # shellcheck source=scripts/lib/tools.sh
 . "$(dirname "$0")/tools.sh"
 
-apt_install systemd dbus dbus-user-session iproute2 procps dpkg-dev binutils lintian
+apt_install systemd dbus dbus-user-session iproute2 procps dpkg-dev binutils lintian ansible-core python3-apt

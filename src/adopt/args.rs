@@ -15,9 +15,6 @@ pub struct Args {
     /// The systemd unit that runs etcd [default: etcd.service, or the one that release left]
     #[arg(long, value_name = "NAME")]
     pub unit: Option<String>,
-    /// Show the spec and what is not carried over, check the cluster, and change nothing
-    #[arg(long)]
-    pub dry_run: bool,
     /// Go on without this setting, which cannot be carried over, or without the gateway. Repeat it
     #[arg(long, value_name = "SETTING", value_delimiter = ',')]
     pub without: Vec<String>,

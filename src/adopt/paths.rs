@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 
 use crate::agent::start::Flags;
 use crate::fs::{folder_of, write_atomically};
+use crate::node::Places;
 use crate::node::certificates::Copies;
 use crate::pki::TlsSet;
 use crate::runtime::Binaries;
@@ -14,19 +15,9 @@ use crate::spec::Version;
 /// The `PATH` of a unit, and so of the packaged warden.
 pub const ON_PATH: [&str; 4] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin"];
 
-/// Where the spec file and secrets belong: under `/etc` for the package's units, else in the state directory.
-pub fn config_dir(state_dir: &Path) -> PathBuf {
-    match state_dir.strip_prefix("/var/lib").ok().and_then(Path::to_str) {
-        Some(name) if name == "etcd-warden" || name.starts_with("etcd-warden@") => {
-            Path::new("/etc").join(name)
-        }
-        _ => state_dir.into(),
-    }
-}
-
 /// The command that starts this node's warden. A warden run by hand would block the package's unit.
 pub fn way_to_start(state_dir: &Path, is_under_systemd: bool) -> String {
-    match config_dir(state_dir).strip_prefix("/etc") {
+    match Places::config_dir(state_dir).strip_prefix("/etc") {
         Ok(unit) if is_under_systemd => format!("systemctl enable --now {}", unit.display()),
         _ => format!("etcd-warden run --state-dir {}", state_dir.display()),
     }

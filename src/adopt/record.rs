@@ -6,12 +6,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 
 use super::migrator::{Migrator, Record, catch_signals};
-use super::paths::{config_dir, installed_certificates, kubeadms_manifest};
+use super::paths::{installed_certificates, kubeadms_manifest};
 use super::standalone::{Place, Standalone, placeholder, supply_secrets};
 use crate::agent::start::{ADOPTED, Flags, LAST_RUN, MIGRATION};
 use crate::fs::{remove_durably, write_atomically};
 use crate::kube::Document;
 use crate::model::{Desired, NodeState};
+use crate::node::Places;
 use crate::paint::warn;
 use crate::pki::TlsSet;
 use crate::plan::adopt::{Migration, Phase, Side};
@@ -30,6 +31,11 @@ pub fn announce_pauses(migration: &Migration, standalone: &Standalone, has_gatew
     if matches!(standalone.place, Place::Pod { .. }) && !has_gateway {
         warn(["if the kubelet's API server dials only this member, the restart takes a minute or two"]);
     }
+}
+
+/// Why there is no dry run while a member is on its way.
+pub fn unfinished() -> Problem {
+    Problem::new("an adopt or a release is unfinished here", "run it again")
 }
 
 /// Finishes an interrupted adoption or release, if there is one. Returns its direction if it succeeded.
@@ -138,9 +144,9 @@ pub fn document(desired: &Desired) -> Result<String> {
 pub fn write_spec_and_secrets(state_dir: &Path, flags: &Flags, node_state: &NodeState) {
     let write = || {
         let desired = &node_state.cluster.as_ref().context("this node knows no cluster")?.desired;
-        let (mut written, file) = (vec![], config_dir(state_dir).join("cluster.yaml"));
+        let (mut written, file) = (vec![], Places::config_dir(state_dir).join("cluster.yaml"));
         if !file.exists() {
-            std::fs::create_dir_all(config_dir(state_dir))?;
+            std::fs::create_dir_all(Places::config_dir(state_dir))?;
             write_atomically(&file, document(desired)?.as_bytes(), 0o644)
                 .with_context(|| format!("cannot write {}", file.display()))?;
             written.push(file);

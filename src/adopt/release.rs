@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use super::migrator::{Migrator, Record, catch_signals};
 use super::observer::CommandObserver;
 use super::paths::{etcd_dir, installed_certificates, kubeadms_manifest};
-use super::record::{RELEASED, announce_pauses, finish, mark_released, resume};
+use super::record::{RELEASED, announce_pauses, finish, mark_released, resume, unfinished};
 use super::standalone::{Place, Secrets, Standalone, placeholder};
 use super::turn::take_turn;
 use super::unit_order::{DROP_IN, Followers};
@@ -30,38 +30,46 @@ use crate::runtime::systemd::{self, Service};
 use crate::runtime::{Binaries, static_pod};
 use crate::store::StateDir;
 
-pub fn release(state_dir: &Path, patience: Duration) -> Result<()> {
+/// Returns whether it changed anything, or in a dry run would.
+pub fn release(state_dir: &Path, patience: Duration, dry_run: bool) -> Result<bool> {
     let state_dir = &std::path::absolute(state_dir)?;
     block_on(async {
-        if is_migrating(state_dir)
-            && resume(&take_turn(state_dir)?.state, patience, true).await? == Some(Side::Standalone)
-        {
-            return Ok(());
+        if is_migrating(state_dir) {
+            ensure!(!dry_run, unfinished());
+            if resume(&take_turn(state_dir)?.state, patience, true).await? == Some(Side::Standalone) {
+                return Ok(true);
+            }
         }
         if let Some(report) = StateDir::peek::<Vec<String>>(state_dir, RELEASED)? {
             say!("unchanged: {}", report.join("\n"));
-            return Ok(());
+            return Ok(false);
         }
-        let flags: Flags = StateDir::peek(state_dir, LAST_RUN)?.with_context(|| {
-            let message = format!("no warden has run on {}", state_dir.display());
-            Problem::new(message, "name its directory with --state-dir")
-        })?;
+        let flags = last_run(state_dir)?;
         // Check once while the warden still runs, and again on the state that it has left.
-        examine(state_dir, &flags, patience).await?;
+        let (_, migration) = examine(state_dir, &flags, patience).await?;
+        if dry_run {
+            let what = migration.map_or("this node, which has no member,".into(), |it| it.member.name);
+            say!("{what} can be released (dry run)");
+            return Ok(true);
+        }
         let turn = take_turn(state_dir)?;
         match examine(state_dir, &flags, patience).await? {
-            (_, Some(migration)) => hand_back(&turn.state, flags, migration, patience).await,
-            (observer, None) => leave(&turn.state, &flags, observer, patience).await,
+            (_, Some(migration)) => hand_back(&turn.state, flags, migration, patience).await?,
+            (observer, None) => leave(&turn.state, &flags, observer, patience).await?,
         }
+        Ok(true)
     })
 }
 
-/// Waits until this node may be released. Returns the migration of its member, if it has one.
-async fn examine(
-    state_dir: &Path,
-    flags: &Flags,
-    patience: Duration,
-) -> Result<(CommandObserver, Option<Migration>)> {
+pub(super) fn last_run(state_dir: &Path) -> Result<Flags> {
+    StateDir::peek(state_dir, LAST_RUN)?.with_context(|| {
+        let message = format!("no warden has run on {}", state_dir.display());
+        Problem::new(message, "name its directory with --state-dir")
+    })
+}
+
+/// An observer that knows what this node's warden has saved.
+pub(super) fn observer(state_dir: &Path, flags: &Flags) -> Result<CommandObserver> {
     let node_state = StateDir::peek_node_state(state_dir)?;
     let options = options(flags, &node_state, state_dir)?;
     let known = node_state.cluster.as_ref();
@@ -74,8 +82,16 @@ async fn examine(
             .map_or(Posture::implied(tls.is_some()), |it| Posture::of(&it.desired.spec, it.transport))
             .site(&options.site, None),
     };
-    let mut observer =
-        CommandObserver::at(flags, state_dir, &site, node_state, None, tls.as_ref().filter(|_| site.tls))?;
+    CommandObserver::at(flags, state_dir, &site, node_state, None, tls.as_ref().filter(|_| site.tls))
+}
+
+/// Waits until this node may be released. Returns the migration of its member, if it has one.
+async fn examine(
+    state_dir: &Path,
+    flags: &Flags,
+    patience: Duration,
+) -> Result<(CommandObserver, Option<Migration>)> {
+    let mut observer = observer(state_dir, flags)?;
     let migration = adopt::release(&observer.world);
     match &migration {
         Some(migration) => _ = observer.until(patience, |world| adopt::admit(world, migration)).await?,

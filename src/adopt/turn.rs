@@ -134,7 +134,7 @@ pub fn await_turn(state_dir: &Path) -> Result<StateDir> {
             "stop the warden, or `etcd-warden adopt`; to offer the node for a new member, delete {}",
             released.display()
         );
-        eprintln!("{}", Problem::new("this node was released, so its warden does nothing", fix));
+        eprintln!("{}", Problem::new("this node was released or wiped, so its warden does nothing", fix));
         while released.exists() && !is_migrating(state_dir) {
             std::thread::sleep(Duration::from_secs(1));
         }

@@ -34,7 +34,7 @@ pub async fn on_plan(executor: &mut Executor<'_>, plan: &Plan) -> Progress {
         }
     }
     if progress == Progress::None {
-        (executor.journal.failure, executor.systems.has_met_alarm) = (None, false);
+        (executor.log.failure, executor.systems.has_met_alarm) = (None, false);
     }
     progress
 }
@@ -43,7 +43,7 @@ pub async fn on_step(executor: &mut Executor<'_>, step: &Step) -> Result<(), Fai
     #[cfg(feature = "test-support")]
     crate::node::crash_point::pass("before", step, executor.world);
     let outcome = execute(step, executor).await;
-    executor.journal.note_step(step, &outcome);
+    executor.log.note_step(step, &outcome);
     if !matches!(outcome, Err(Failure::Outdated)) {
         executor.systems.has_met_alarm = matches!(&outcome, Err(Failure::Etcd(error)) if error.is_alarm());
     }

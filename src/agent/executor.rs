@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use futures::future::join_all;
 
-use super::journal::Journal;
+use super::log::Log;
 use crate::api::{Handle, Port, STOP_ROUTE};
 use crate::backup::{BackupJob, Packing};
 use crate::etcd::{self, Client, DataDir};
@@ -19,7 +19,7 @@ use crate::model::{
     NodeState, OwnMember, RecordsCopy, Registration, Role, Settings, SnapshotOrder, StreamOrder, Tried,
     World,
 };
-use crate::node::{Connections, ProcessMonitor, Snapshot, Systems};
+use crate::node::{ProcessMonitor, Snapshot, Systems};
 use crate::observe::Observer;
 use crate::plan::format::{self, Permit};
 use crate::plan::restart_pauses_writes;
@@ -40,7 +40,7 @@ pub struct Executor<'a> {
     pub world: &'a mut World,
     pub systems: &'a mut Systems,
     pub observer: &'a mut Observer,
-    pub journal: &'a mut Journal,
+    pub log: &'a mut Log,
     pub port: &'a Port,
     pub handle: &'a Handle,
 }
@@ -122,7 +122,7 @@ impl Disk for Executor<'_> {
         if node_state.too_new.is_none() {
             self.systems.state.save_node_state(&node_state)?;
         }
-        self.journal.note_node_state(&self.world.node_state, &node_state);
+        self.log.note_node_state(&self.world.node_state, &node_state);
         let settings = |node_state: &NodeState| node_state.member.as_ref().map(|own| own.settings.clone());
         if settings(&node_state) != settings(&self.world.node_state) {
             self.systems.host.monitor.reconfigured();
@@ -145,7 +145,7 @@ impl Disk for Executor<'_> {
     fn install(&mut self, order: &Install) -> Outcome {
         let Systems { certificates, connections, host, .. } = self.systems;
         certificates.install(order, self.world, &*host.runtime)?;
-        *connections = Connections::with(certificates);
+        connections.renew(certificates);
         Ok(())
     }
 

@@ -1,9 +1,10 @@
 //! The warden itself: the loop that wires the observer, the planner and the executor to this node.
 
 mod act;
+mod events;
 mod executor;
 mod first_start;
-mod journal;
+mod log;
 mod notify;
 mod pace;
 mod recovery_requests;

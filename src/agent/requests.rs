@@ -1,5 +1,7 @@
 //! Answering commands: the planner decides, and the loop takes the step like any other.
 
+use std::collections::BTreeSet;
+
 use super::executor::Executor;
 use super::{act, recovery_requests};
 use crate::api::status::spec_problem;
@@ -8,10 +10,13 @@ use crate::backup::Lineage;
 use crate::etcd::{Consistency, Error};
 use crate::execute::Failure;
 use crate::model::{Cluster, Desired, Member, Step, World};
+use crate::node::Systems;
 use crate::plan::request::{self, Refusal, RequestDecision};
-use crate::plan::{maintenance, plan, preview, rollout, shortage, tls, transport};
+use crate::plan::{lost_tolerance, maintenance, nodes, plan, preview, rollout, shortage, tls, transport};
+use crate::runtime::Runtime;
 use crate::spec::{self, Spec};
-use crate::store::shared;
+use crate::store::journal::{self, Kind};
+use crate::store::{Event, shared};
 
 /// Answers the pending requests in order, and returns whether a step was taken.
 /// A step leaves the other requests for the next observation.
@@ -21,14 +26,13 @@ pub async fn answer(requests: &mut Vec<Pending>, executor: &mut Executor<'_>) ->
         if reply.is_closed() {
             continue;
         }
-        if let Request::Plan { spec, .. } | Request::Apply { spec, .. } = &request {
+        if let Some(spec) = request.spec() {
             let revoked = executor.systems.certificates.revocation_by(executor.world, spec);
             executor.world.local.tls.revoked_by.extend(revoked);
         }
         if let Request::Drill(identities) = &request {
             executor.systems.jobs.backups.lent_identities = identities.clone();
         }
-        let mut done = Done::default();
         let (answer, acted) = match request {
             Request::Status => (status(executor.handle), false),
             Request::History => (history(executor).await, false),
@@ -38,16 +42,13 @@ pub async fn answer(requests: &mut Vec<Pending>, executor: &mut Executor<'_>) ->
             },
             Request::Reread => {
                 executor.systems.certificates.expire();
-                (Reply::Done(done), true)
+                (Reply::Done(Done::default()), true)
             }
             Request::Briefing { with_backup_job } => (brief(executor, with_backup_job), false),
             Request::Recovery(ask) => recovery_requests::answer(ask, executor).await,
-            request => match decide(executor.world, request, &mut done) {
-                Ok(Some(step)) => (take(executor, &step, done).await, true),
-                Ok(None) => (Reply::Done(done), false),
-                Err(Refusal::Blocked(wait)) => (Reply::Blocked(wait.explained()), false),
-                Err(Refusal::Invalid(why)) => (Reply::Refused(why), false),
-            },
+            Request::MemberLog => (Reply::MemberLog(executor.systems.host.runtime.log_tail().await), false),
+            Request::DryRun(request) => change(executor, *request, true).await,
+            request => change(executor, request, false).await,
         };
         executor.systems.jobs.backups.lent_identities = Default::default();
         reply.send(answer).ok();
@@ -56,6 +57,39 @@ pub async fn answer(requests: &mut Vec<Pending>, executor: &mut Executor<'_>) ->
         }
     }
     false
+}
+
+/// Answers the requests for the member's log, which need no observation. Without quorum one takes seconds.
+pub async fn answer_from_runtime(requests: &mut Vec<Pending>, runtime: &mut dyn Runtime) {
+    for pending in Vec::from_iter(requests.extract_if(.., |it| matches!(it.request, Request::MemberLog))) {
+        pending.reply.send(Reply::MemberLog(runtime.log_tail().await)).ok();
+    }
+}
+
+/// Answers a request that may lead to a step, and returns whether that was taken.
+async fn change(executor: &mut Executor<'_>, request: Request, is_dry_run: bool) -> (Reply, bool) {
+    let mut done = Done::default();
+    let step = match decide(executor, request, &mut done) {
+        Ok(Some(step)) => step,
+        Ok(None) => return (Reply::Done(done), false),
+        Err(Refusal::Blocked(wait)) => return (Reply::Blocked(wait.explained()), false),
+        Err(Refusal::Invalid(why)) => return (Reply::Refused(why), false),
+    };
+    if let (Step::Commit(commit), Some(cluster)) = (&step, Cluster::current(executor.world)) {
+        done.warnings.extend(lost_tolerance(cluster, commit));
+    }
+    match is_dry_run {
+        true => (Reply::Done(Done { changed: true, ..done }), false),
+        false => (take(executor, &step, done).await, true),
+    }
+}
+
+/// The names and IDs of the members that have left, as far back as the history and this node's journal go.
+fn former_members(systems: &Systems) -> BTreeSet<String> {
+    let removals = systems.history.events.iter().filter_map(Event::removed_member);
+    let seen = journal::read(systems.state.path()).into_iter().filter(|entry| entry.is(Kind::MemberLeft));
+    let seen = seen.filter_map(|entry| entry.member).flat_map(|it| [it.name, it.id.to_string()]);
+    removals.flatten().map(String::from).chain(seen).collect()
 }
 
 fn status(handle: &Handle) -> Reply {
@@ -131,14 +165,16 @@ async fn take(executor: &mut Executor<'_>, step: &Step, done: Done) -> Reply {
 }
 
 /// Asks the planner about a request, and fills in `done` with what the operator is to be told.
-fn decide(world: &World, request: Request, done: &mut Done) -> RequestDecision {
+fn decide(Executor { world, systems, .. }: &Executor, request: Request, done: &mut Done) -> RequestDecision {
     let cluster = match request {
         Request::Init => return request::init(world),
         Request::Claim => return request::claim(world),
         _ => request::cluster(world)?,
     };
-    let mut about = |name: &str, decide: fn(Cluster, &Member) -> RequestDecision| {
-        let member = request::find_member(cluster, name)?;
+    let mut about = |name: &str, decide: &dyn Fn(Cluster, &Member) -> RequestDecision| {
+        let Some(member) = request::find_member(cluster, name, &former_members(systems))? else {
+            return Ok(None);
+        };
         done.member = Some(member.id);
         decide(cluster, member)
     };
@@ -146,9 +182,20 @@ fn decide(world: &World, request: Request, done: &mut Done) -> RequestDecision {
         // These have been answered by now.
         Request::Status | Request::History | Request::Spec | Request::Briefing { .. } => Ok(None),
         Request::Reread | Request::Recovery(_) | Request::Claim | Request::Init => Ok(None),
-        Request::Replace(name) => about(&name, request::replace),
-        Request::Remove(name) => about(&name, request::remove),
-        Request::MoveLeader(name) => about(&name, request::move_leader),
+        Request::DryRun(_) | Request::Diagnostics | Request::MemberLog => Ok(None),
+        Request::Replace(name) => about(&name, &request::replace),
+        Request::ReplaceOn { member, node } => {
+            nodes::require_known(cluster, &node)?;
+            about(&member, &|cluster, member| request::replace_on(cluster, member, &node))
+        }
+        Request::Remove(name) => about(&name, &request::remove),
+        Request::MoveLeader(name) => match request::find_member(cluster, &name, &former_members(systems))? {
+            Some(member) => request::move_leader(cluster, member),
+            None => Err(Refusal::Invalid(format!("{name} is no member, and has none"))),
+        },
+        Request::Cordon(node) => nodes::cordon(cluster, &node),
+        Request::Uncordon { node, even_if_retired } => nodes::uncordon(cluster, &node, even_if_retired),
+        Request::Retire(node) => nodes::retire(cluster, &node),
         Request::Defrag { allow_pause } => {
             maintenance::request_defrag(cluster, allow_pause, &mut done.warnings)
         }
@@ -158,12 +205,15 @@ fn decide(world: &World, request: Request, done: &mut Done) -> RequestDecision {
         Request::Drain => request::drain(cluster),
         Request::Undrain(node) => request::undrain(cluster, node.as_deref()),
         Request::Plan { name, spec, resumes } => {
-            let spec = request::as_applied(cluster, *spec, resumes);
+            let spec = request::as_applied(cluster.spec, *spec, resumes);
             describe(cluster, &spec, done);
-            request::apply(cluster, &name, spec, true).map(|_| None)
+            if let Some(Step::Commit(commit)) = request::apply(cluster, &name, spec, true)? {
+                done.warnings.extend(lost_tolerance(cluster, &commit));
+            }
+            Ok(None)
         }
         Request::Apply { name, spec, resumes, allow_pending } => {
-            let spec = request::as_applied(cluster, *spec, resumes);
+            let spec = request::as_applied(cluster.spec, *spec, resumes);
             describe(cluster, &spec, done);
             let quota = spec.quota();
             let ordinary = request::apply(cluster, &name, spec, allow_pending);

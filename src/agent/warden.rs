@@ -9,18 +9,20 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook_tokio::Signals;
 use tokio::sync::{mpsc, watch};
 
+use super::events::Events;
 use super::executor::Executor;
-use super::journal::Journal;
+use super::log::Log;
 use super::secrets_watch::follow_secrets;
 use super::{act, first_start, pace, requests};
 use crate::JOURNAL;
 use crate::api::status::Status;
 use crate::api::{Handle, Pending, Port, control, spec_file};
-use crate::model::{Clocks, ClusterView, Jobs, Node, NodeState, RecordsCopy, RunId, World};
-use crate::node::{Inputs, Options, Systems};
+use crate::model::{Clocks, ClusterView, Jobs, Node, NodeState, Reason, RecordsCopy, RunId, Severity, World};
+use crate::node::{Inputs, Options, Places, Systems};
 use crate::observe::{self, LONGEST_GAP, Observer};
 use crate::plan::{Plan, local, plan, tls};
 use crate::runtime::Runtime;
+use crate::store::journal::{Entry, Kind, Subject};
 use crate::store::{RECORDS_COPY, StateDir};
 
 /// The parts of a running warden.
@@ -29,7 +31,8 @@ pub struct Warden {
     world: World,
     systems: Systems,
     observer: Observer,
-    journal: Journal,
+    log: Log,
+    events: Events,
     port: Port,
     inputs: watch::Receiver<Inputs>,
     reload: watch::Receiver<()>,
@@ -47,7 +50,7 @@ impl Warden {
         inputs: Inputs,
     ) -> Result<(Handle, impl Future<Output = ()>)> {
         let signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
-        let (handle, pending) = Handle::new(inputs);
+        let (handle, pending) = Handle::new(inputs, Places::of(&options, state.path()));
         let systems = Systems::new(options, state, runtime, &handle.wake);
         let Systems { options, state, certificates, .. } = &systems;
         let port = Port::open(&options.site, handle.clone(), certificates.guide.clone())?;
@@ -56,7 +59,8 @@ impl Warden {
         tokio::spawn(spec_file::follow(handle.inputs.clone(), handle.reload.subscribe()));
         let world = first_world(options, state, node_state);
         let warden = Self {
-            journal: Journal::begin(&world.node, &world.node_state),
+            log: Log::begin(&world.node, &world.node_state),
+            events: Events::default(),
             observer: Observer::default(),
             inputs: handle.inputs.subscribe(),
             reload: handle.reload.subscribe(),
@@ -78,12 +82,44 @@ impl Warden {
                 handle.reread();
             }
         };
+        self.note_start().await;
         tokio::select! {
             () = signals => {}
             () = self.supervise() => {}
         }
         tracing::info!(target: JOURNAL, "stopping; etcd is left running");
         self.systems.session.end().await;
+        let stop = format!("the warden on {} has stopped", self.world.node.name);
+        self.note(&Entry::new(jiff::Timestamp::now(), Severity::Info, Kind::WardenStopped, stop));
+    }
+
+    /// A warden that cannot read its own state writes nothing beside it.
+    fn note(&self, entry: &Entry) {
+        if self.world.node_state.too_new.is_none() {
+            self.log.note_event(self.systems.state.path(), entry);
+        }
+    }
+
+    /// A start with no stop before it is the only trace of a crash or a power cut.
+    async fn note_start(&mut self) {
+        observe::observe_member(&mut self.world, &mut self.systems.host).await;
+        let World { node, node_state, local, release, .. } = &self.world;
+        let down = node_state.member.as_ref().filter(|_| !local.process.is_up());
+        let message = format!("the warden on {} has started, at {}", node.name, release.version);
+        let entry = Entry::new(jiff::Timestamp::now(), Severity::Info, Kind::WardenStarted, message);
+        self.note(&entry.with_detail(down.map(|own| format!("{} was not running", own.name))));
+    }
+
+    fn note_exits(&mut self) {
+        let exits = std::mem::take(&mut self.systems.host.monitor.untold_exits);
+        let Some(own) = &self.world.node_state.member else { return };
+        // A member that has been removed exits by itself.
+        let is_leaving = self.world.last_state().is_some_and(|it| it.is_leaving(own.id))
+            || self.world.cluster_view.current().is_some_and(|view| view.member(own.id).is_none());
+        let member = Subject { id: own.id, name: own.name.clone() };
+        let entries: Vec<_> =
+            exits.into_iter().filter_map(|it| self.events.exit(&member, it, is_leaving)).collect();
+        entries.iter().for_each(|entry| self.note(entry));
     }
 
     /// Runs the loop, and never returns. Each step outdates the world, so the pass then begins again.
@@ -91,6 +127,7 @@ impl Warden {
         let (mut requests, mut last_observed, mut has_asked_peers) = (Vec::new(), Instant::now(), false);
         self.port.publish_status(&self.world);
         loop {
+            self.note_exits();
             let inputs = self.take_inputs();
             if self.prepare_certificates().await {
                 continue;
@@ -106,6 +143,7 @@ impl Warden {
             self.systems.jobs.collect(&mut self.world.jobs);
             // A request is judged by an observation that began after it came.
             requests.extend(std::iter::from_fn(|| self.pending.try_recv().ok()));
+            requests::answer_from_runtime(&mut requests, &mut *self.systems.host.runtime).await;
             if !self.observe(&inputs).await {
                 continue;
             }
@@ -125,8 +163,8 @@ impl Warden {
     }
 
     fn executor(&mut self) -> Executor<'_> {
-        let Self { world, systems, observer, journal, port, handle, .. } = self;
-        Executor { world, systems, observer, journal, port, handle }
+        let Self { world, systems, observer, log, port, handle, .. } = self;
+        Executor { world, systems, observer, log, port, handle }
     }
 
     fn take_inputs(&mut self) -> Inputs {
@@ -191,8 +229,9 @@ impl Warden {
 
     /// Builds this pass's status, logs what is new in it, and hands it to the endpoints.
     fn publish(&mut self, plan: &Plan) {
+        self.note_exits();
         let (world, certificates, inputs) = (&self.world, &self.systems.certificates, self.inputs.borrow());
-        let mut status = Status::new(world, plan, self.journal.failure.as_deref());
+        let mut status = Status::new(world, plan, self.log.failure.as_deref());
         status.add_spec(world, plan, inputs.not_in_force());
         if world.needs_certificates() && (world.node_state.member.is_some() || observe::is_candidate(world)) {
             status.warnings.extend(certificates.problem.clone());
@@ -203,7 +242,12 @@ impl Warden {
         status.warnings.extend(inputs.warnings.clone());
         status.from_inputs.extend(inputs.warnings.clone());
         status.add_tls(world, plan, &certificates.lifetimes);
-        self.journal.note_status(&status);
+        if status.activity.is(Reason::BackingOff) {
+            status.activity.count_down(world.now, self.systems.host.monitor.countdown());
+        }
+        self.events.observe(&status).iter().for_each(|entry| self.note(entry));
+        status.counters = self.events.counters;
+        self.log.note_status(&status);
         self.port.publish_status(world);
         self.handle.status.send_replace(Some(Arc::new(status)));
     }

@@ -35,9 +35,10 @@ pub fn serve(state_dir: &Path, handle: Handle) -> Result<()> {
 fn read_request(line: &str) -> Result<Request> {
     let sent: serde_json::Value = serde_json::from_str(line)?;
     let request = Request::deserialize(&sent)?;
-    if let Request::Plan { spec, .. } | Request::Apply { spec, .. } = &request {
+    if let Some(spec) = request.spec() {
+        let sent = sent.get("dryRun").unwrap_or(&sent);
         let sent = &sent.get("plan").unwrap_or(&sent["apply"])["spec"];
-        ensure!(keep_unknown(sent, &**spec).is_none(), "the spec has a field of a later release");
+        ensure!(keep_unknown(sent, spec).is_none(), "the spec has a field of a later release");
     }
     Ok(request)
 }
@@ -47,6 +48,7 @@ async fn serve_connection(mut stream: UnixStream, handle: Handle) -> io::Result<
     let (mut reader, mut line) = (BufReader::new(reader.take(LONGEST_REQUEST)), String::new());
     reader.read_line(&mut line).await?;
     let reply = match read_request(&line) {
+        Ok(Request::Diagnostics) => Reply::Diagnostics(handle.diagnostics().await?),
         // A command that was interrupted must not take effect later.
         Ok(request) => tokio::select! {
             reply = handle.ask(request) => reply,

@@ -8,7 +8,7 @@ use tokio::sync::{Notify, mpsc, oneshot, watch};
 use super::request::{Reply, Request};
 use super::spec_file;
 use super::status::Status;
-use crate::node::Inputs;
+use crate::node::{Inputs, Places};
 
 const MAX_PENDING: usize = 64;
 /// How long `status` waits for a fresh status before it gets the last one, which carries its age.
@@ -23,6 +23,7 @@ pub struct Handle {
     pub status: watch::Sender<Option<Arc<Status>>>,
     /// A signal to read the spec file and the secrets again, as on SIGHUP.
     pub reload: watch::Sender<()>,
+    pub places: Arc<Places>,
     requests: mpsc::Sender<Pending>,
     /// Ends the loop's sleep.
     pub wake: Arc<Notify>,
@@ -37,10 +38,11 @@ pub struct Pending {
 
 impl Handle {
     /// A handle, and the loop's end of its queue of requests.
-    pub fn new(inputs: Inputs) -> (Self, mpsc::Receiver<Pending>) {
+    pub fn new(inputs: Inputs, places: Places) -> (Self, mpsc::Receiver<Pending>) {
         let (requests, pending) = mpsc::channel(MAX_PENDING);
         let (status, reload, wake, has_asked) = Default::default();
-        (Self { inputs: watch::Sender::new(inputs), status, reload, requests, wake, has_asked }, pending)
+        let (inputs, places) = (watch::Sender::new(inputs), places.into());
+        (Self { inputs, status, reload, places, requests, wake, has_asked }, pending)
     }
 
     /// Has the spec file and the secrets read again at once.

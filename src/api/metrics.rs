@@ -3,11 +3,12 @@
 use std::sync::atomic::AtomicU64;
 
 use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use super::status::{Status, TlsStatus};
+use super::status::{Counters, Status, TlsStatus};
 use crate::model::{Role, Stage, Verdict};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -22,7 +23,8 @@ pub fn render(status: Option<&Status>) -> String {
         if status.quorum {
             page.way_back(status);
         }
-        status.tls.iter().for_each(|tls| page.certificates(tls));
+        page.counters(status.counters);
+        status.tls.iter().for_each(|tls| page.certificates(tls, status.gate.is_some()));
     }
     let mut text = String::new();
     encode(&mut text, &page.0).ok();
@@ -46,6 +48,12 @@ impl Page {
         let gauge = Gauge::<f64, AtomicU64>::default();
         gauge.set(value);
         self.0.register(name, help, gauge);
+    }
+
+    fn counter(&mut self, name: &str, help: &str, value: f64) {
+        let counter = Counter::<f64, AtomicU64>::default();
+        counter.inc_by(value);
+        self.0.register(name, help, counter);
     }
 
     fn family<'a>(
@@ -72,10 +80,29 @@ impl Page {
         self.gauge("paused", "Whether the spec is paused", status.paused);
         let is_refused = status.spec_problem.is_some();
         self.gauge("spec_refused", "Whether this node's spec file or resource is not in force", is_refused);
+        let differs = !status.spec_drift.is_empty();
+        self.gauge("spec_file_differs", "Whether this node's spec file differs from the live spec", differs);
         let activity = [(&*status.activity.reason, 1)];
         self.family("activity_info", "What this warden does or waits for", "reason", activity);
         let time = status.observed_at.as_second();
         self.gauge("last_observation_timestamp_seconds", "When this warden last looked at the cluster", time);
+    }
+
+    fn counters(&mut self, counted: Counters) {
+        let restarts = counted.member_restarts as f64;
+        self.counter("member_restarts", "Exits of this node's member that no warden asked for", restarts);
+        self.counter(
+            "replacements",
+            "Members of the cluster that were replaced",
+            counted.replacements as f64,
+        );
+        self.counter(
+            "leader_changes",
+            "Changes of leader that this warden has seen",
+            counted.leader_changes as f64,
+        );
+        let without_quorum = counted.no_quorum_milliseconds as f64 / 1e3;
+        self.counter("no_quorum_seconds", "Time in which this warden reached no quorum", without_quorum);
     }
 
     fn members(&mut self, status: &Status) {
@@ -151,12 +178,16 @@ impl Page {
         self.seconds("last_drill_restore_seconds", "How long the last drill took to restore, or 0", took);
     }
 
-    fn certificates(&mut self, tls: &TlsStatus) {
+    fn certificates(&mut self, tls: &TlsStatus, is_at_gate: bool) {
         let ends = tls.certificates.iter().map(|it| (&*it.name, it.not_after.as_second()));
         let help = "When an installed certificate expires";
         self.family("certificate_expiry_timestamp_seconds", help, "certificate", ends);
         self.gauge("secrets_usable", "Whether this node's secrets pass every check", tls.secrets_usable);
-        let is_at_gate = tls.ca_rotation.is_some_and(Stage::is_gate);
-        self.gauge("ca_rotation_at_gate", "Whether a CA rotation waits for a person", is_at_gate);
+        let is_at_gate = is_at_gate || tls.ca_rotation.is_some_and(Stage::is_gate);
+        self.gauge(
+            "ca_rotation_at_gate",
+            "Whether a CA rotation or a move to TLS waits for a person",
+            is_at_gate,
+        );
     }
 }

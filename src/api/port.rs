@@ -27,8 +27,11 @@ use crate::node::certificates::guide::Guide;
 use crate::observe::PeerStatusResponse;
 use crate::pki::Identity;
 use crate::plan::recovery;
+use crate::store::journal;
 
 pub const STOP_ROUTE: &str = "/stop";
+pub const JOURNAL_ROUTE: &str = "/journal";
+pub const DIAGNOSTICS_ROUTE: &str = "/diagnostics";
 const MAX_CONNECTIONS: usize = 128;
 const LONGEST_CONNECTION: Duration = Duration::from_secs(5);
 const LARGEST_REQUEST: usize = 16 << 10;
@@ -157,7 +160,7 @@ async fn serve_connection(stream: impl AsyncRead + AsyncWrite + Unpin, is_known:
     let service = hyper::service::service_fn(|request: Request<Incoming>| async move {
         let (code, content_type, body) = match (request.method(), request.uri().path()) {
             (&Method::POST, STOP_ROUTE) => routes.handle_stop_request(request.into_body(), is_known).await,
-            (&Method::GET | &Method::HEAD, path) => routes.show(path, is_known),
+            (&Method::GET | &Method::HEAD, path) => routes.show(path, is_known).await,
             _ => text(StatusCode::METHOD_NOT_ALLOWED, "read-only"),
         };
         Response::builder().status(code).header("content-type", content_type).body(Full::<Bytes>::from(body))
@@ -197,7 +200,7 @@ impl Routes {
         }
     }
 
-    fn show(&self, path: &str, is_known: bool) -> Page {
+    async fn show(&self, path: &str, is_known: bool) -> Page {
         let status = self.handle.status.borrow().clone();
         let has_quorum = status.as_ref().is_some_and(|status| status.quorum && !status.is_outdated());
         let json = |body: Option<serde_json::Result<String>>| match body {
@@ -212,6 +215,9 @@ impl Routes {
             "/metrics" => (StatusCode::OK, metrics::CONTENT_TYPE, metrics::render(status.as_deref())),
             "/status" => json(status.as_ref().map(serde_json::to_string)),
             "/testimony" => json(self.peer_status.borrow().as_ref().map(serde_json::to_string)),
+            JOURNAL_ROUTE | DIAGNOSTICS_ROUTE if !is_known => json(None),
+            JOURNAL_ROUTE => json(Some(serde_json::to_string(&journal::read(&self.handle.places.state_dir)))),
+            DIAGNOSTICS_ROUTE => json(Some(self.handle.diagnostics().await.map(|it| it.to_string()))),
             _ => text(StatusCode::NOT_FOUND, "try /livez, /readyz, /metrics or /status"),
         }
     }

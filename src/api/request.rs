@@ -47,9 +47,24 @@ pub enum Request {
     },
     Pause(bool),
     Replace(String),
+    ReplaceOn {
+        member: String,
+        node: String,
+    },
     Remove(String),
     MoveLeader(String),
     Claim,
+    Cordon(String),
+    Uncordon {
+        node: String,
+        even_if_retired: bool,
+    },
+    Retire(String),
+    /// Is answered as that request would be, and changes nothing.
+    DryRun(Box<Request>),
+    Diagnostics,
+    /// The end of the member's log, as it is.
+    MemberLog,
     Drain,
     Undrain(Option<String>),
     Defrag {
@@ -69,9 +84,22 @@ pub enum Request {
     Recovery(RecoveryAsk),
 }
 
+impl Request {
+    /// The whole spec that it proposes, if it does.
+    pub fn spec(&self) -> Option<&Spec> {
+        match self {
+            Self::Plan { spec, .. } | Self::Apply { spec, .. } => Some(spec),
+            Self::DryRun(request) => request.spec(),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Reply {
+    Diagnostics(serde_json::Value),
+    MemberLog(String),
     Status(Box<Status>),
     History(Vec<Event>),
     Spec(Desired),

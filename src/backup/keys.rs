@@ -78,15 +78,23 @@ pub async fn compare_keys(restored: &Client, live: &Client, revision: i64) -> Re
     }
 }
 
-/// Puts each pair whose key is absent, or each if it `overwrites`. Returns whether it put each.
+/// Puts each pair whose key is absent, or if it `overwrites` each that differs. Returns whether it put each.
 /// A lease that has ended is granted again for its time in `ttls`, or else the key would never expire.
 pub async fn put_back(
     client: &Client,
     pairs: &[Pair],
     ttls: &BTreeMap<i64, i64>,
     overwrites: bool,
+    dry_run: bool,
 ) -> Result<Vec<bool>> {
     let put = async |pair: &Pair| {
+        if overwrites || dry_run {
+            let present = client.value_of(&pair.key).await?;
+            let is_due = present.is_none_or(|value| overwrites && value != pair.value);
+            if !is_due || dry_run {
+                return Ok(is_due);
+            }
+        }
         let outcome = match (client.put_pair(pair, overwrites).await, ttls.get(&pair.lease)) {
             (Err(error), Some(ttl)) if error.is_lease_gone() => {
                 client.revive_lease(pair.lease, *ttl).await?;

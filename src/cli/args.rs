@@ -5,8 +5,11 @@ use std::path::PathBuf;
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, CommandFactory, Parser, Subcommand};
 
+use super::outcome::Changing;
+use super::output::Output;
 use super::{
-    backup, change, check_epoch, defrag, doctor, examples, gateway, member, pki, reboot, recovery, run, show,
+    backup, change, check_epoch, defrag, doctor, examples, gateway, history, member, node, pki, reboot,
+    recovery, run, show,
 };
 use crate::adopt;
 
@@ -28,21 +31,39 @@ pub enum Command {
     /// Relay a local address to the best voter, so that API servers need no list of members
     Gateway(gateway::Args),
     /// Found a new cluster on this node. Run it once, on one node
-    Init,
+    Init(Changing),
     /// Take over the etcd that kubeadm or a systemd unit runs on this host, with one restart
-    Adopt(Box<adopt::Args>),
+    Adopt {
+        #[command(flatten)]
+        how: Changing,
+        #[command(flatten)]
+        args: Box<adopt::Args>,
+    },
     /// Leave this node's member to a manifest or a unit that needs no warden
-    Release(adopt::Patience),
+    Release {
+        #[command(flatten)]
+        patience: adopt::Patience,
+        #[command(flatten)]
+        how: Changing,
+    },
     /// Show the members and what the wardens are doing. Exits 0 only with quorum
     Status(show::StatusArgs),
-    /// Wait until the cluster is ready, or has a number of members
+    /// Wait until the cluster is ready, has a number of members, or is at a gate
     Wait(show::WaitArgs),
     /// Check this node and its cluster, and say how to fix what is wrong. It needs no warden
     Doctor(Box<doctor::Args>),
     /// Check a spec file, offline
-    Validate(change::File),
+    Validate {
+        #[command(flatten)]
+        file: change::File,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Read the live spec
+    #[command(subcommand)]
+    Spec(change::SpecCommand),
     /// Show what applying a spec file would do
-    Plan(change::File),
+    Plan(change::PlanArgs),
     /// Make a spec file the cluster's spec
     Apply {
         #[command(flatten)]
@@ -59,16 +80,19 @@ pub enum Command {
         options: change::Options,
     },
     /// Begin no more membership changes. Exited members are still restarted
-    Pause,
+    Pause(Changing),
     /// Undo `pause`
-    Resume,
-    /// Show the last hundred things that the wardens did
-    History(show::Output),
+    Resume(Changing),
+    /// Show what has happened, from every node's journal. It needs no quorum
+    History(history::Args),
     /// Print the voters' client URLs, for --etcd-servers or etcdctl
-    Endpoints(show::Output),
+    Endpoints(Output),
     /// List, replace or remove members, or move leadership
     #[command(subcommand)]
     Member(member::Command),
+    /// List, cordon or retire nodes
+    #[command(subcommand)]
+    Node(node::Command),
     /// Replace the cluster's data with a snapshot, also on new hosts
     Restore(recovery::RestoreArgs),
     /// Recover the cluster from its newest survivor, when a majority is gone for good

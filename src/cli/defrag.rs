@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use serde_json::json;
 
-use super::warden::Warden;
+use super::outcome::{Changing, Outcome};
 use crate::api::Request;
-use crate::api::status::Status;
+use crate::api::status::{MemberStatus, Status};
 use crate::model::{MemberId, Purpose};
-use crate::paint::warn;
 use crate::spec::Bytes;
 
 #[derive(clap::Args)]
@@ -16,15 +16,31 @@ pub struct Args {
     /// Go on where the cluster must pause for it: with one voter or two, and on a leader before etcd 3.3
     #[arg(long)]
     allow_pause: bool,
+    /// Only if at least this much of some member's database is unused
+    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u64).range(1..=100))]
+    if_unused: Option<u64>,
     /// How long to wait. The request stands either way
     #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = humantime::parse_duration)]
     timeout: Duration,
+    #[command(flatten)]
+    pub how: Changing,
 }
 
-pub fn run(warden: Warden, args: &Args) -> Result<()> {
-    let before = warden.status()?;
-    let done = warden.request(&Request::Defrag { allow_pause: args.allow_pause })?;
-    warn(&done.warnings);
+pub fn run(outcome: &mut Outcome, args: &Args) -> Result<()> {
+    let (warden, before) = (outcome.warden, outcome.warden.status()?);
+    // A member that does not say how much it uses may need it.
+    let needs_it = |member: &MemberStatus| match (args.if_unused, member.db_size, member.db_size_in_use) {
+        (Some(percent), Some(size), Some(used)) => size.saturating_sub(used) >= size / 100 * percent,
+        _ => true,
+    };
+    let is_needed = !before.quorum || before.members.iter().any(needs_it);
+    if is_needed {
+        outcome.request(Request::Defrag { allow_pause: args.allow_pause })?;
+    }
+    if !is_needed || outcome.dry_run {
+        outcome.conclude("each member would be defragmented in turn");
+        return Ok(());
+    }
     let after = warden.wait_until(args.timeout, "defragmented", |status| {
         // A status from a busy warden may be from before the request.
         let is_new = status.observed_at > before.observed_at;
@@ -38,10 +54,15 @@ pub fn run(warden: Warden, args: &Args) -> Result<()> {
         }
     }
     ensure!(after.maintenance.defrag_failed.is_empty(), "not every member was defragmented");
-    Ok(())
+    let sizes =
+        |it: &MemberStatus| json!({ "name": it.name, "before": bytes(&before, it.id), "after": it.db_size });
+    outcome.add(json!({ "members": Vec::from_iter(after.members.iter().map(sizes)) }))
+}
+
+fn bytes(status: &Status, id: MemberId) -> Option<u64> {
+    status.members.iter().find(|member| member.id == id)?.db_size
 }
 
 fn size(status: &Status, id: MemberId) -> String {
-    let size = status.members.iter().find(|member| member.id == id).and_then(|member| member.db_size);
-    size.map_or("unknown".into(), |size| Bytes(size).to_string())
+    bytes(status, id).map_or("unknown".into(), |size| Bytes(size).to_string())
 }

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::show::Output;
+use super::bundle;
+use super::output::Output;
 use super::ticker::Ticker;
 use super::warden::Warden;
 use crate::agent::one_line;
@@ -24,6 +25,9 @@ pub struct Args {
     /// The spec to check against, on a node that knows no cluster and has no warden running
     #[arg(long, value_name = "FILE", conflicts_with = "kube")]
     spec: Option<PathBuf>,
+    /// Also gather every node's status, history, specs and last log lines into this file, with no secret
+    #[arg(long, value_name = "FILE")]
+    bundle: Option<PathBuf>,
     #[command(flatten)]
     output: Output,
     #[command(flatten, next_help_heading = "Flags of `run`, over those of its last run")]
@@ -34,7 +38,7 @@ pub fn run(warden: Warden, state_dir: &Path, args: Args) -> Result<()> {
     let progress = Ticker::begin();
     progress.hint("checking this node and its cluster");
     let state_dir = std::path::absolute(state_dir)?;
-    let warden = match ask_warden(warden) {
+    let from_warden = match ask_warden(warden) {
         Ok(from_warden) => Ok(Some(from_warden)),
         Err(error) => match error.downcast_ref() {
             Some(Unreached::Absent(_)) => Ok(None),
@@ -42,9 +46,10 @@ pub fn run(warden: Warden, state_dir: &Path, args: Args) -> Result<()> {
             None => Err(one_line(&error)),
         },
     };
-    let findings = diagnose(&block_on(examine(&state_dir, args.flags, args.spec.as_deref(), warden))?);
+    let findings = diagnose(&block_on(examine(&state_dir, args.flags, args.spec.as_deref(), from_warden))?);
     drop(progress);
     args.output.print(&findings, |findings| report(findings, Paint::stdout()))?;
+    args.bundle.map(|path| bundle::write(warden, &path, &findings)).transpose()?;
     let mut failed: Vec<_> =
         findings.iter().filter(|it| it.result == Grade::Failed).map(|it| it.check.to_string()).collect();
     failed.dedup();

@@ -13,6 +13,7 @@ use tracing_subscriber::fmt::{MakeWriter, layer};
 use tracing_subscriber::prelude::*;
 
 use crate::JOURNAL;
+use crate::api::LogTail;
 use crate::paint::{self, Paint};
 
 #[derive(clap::Args)]
@@ -65,7 +66,8 @@ pub fn start(args: &Args, debug_logfile: Option<&Path>) -> Result<()> {
         let layer = layer().with_writer(file).with_ansi(false).with_target(false).log_internal_errors(false);
         layer.with_filter(Targets::new().with_target(JOURNAL, Level::INFO))
     });
-    Ok(tracing_subscriber::registry().with(stderr.with_filter(ours)).with(file).try_init()?)
+    let tail = layer().with_writer(|| LogTail).with_ansi(false).with_target(false).with_filter(ours.clone());
+    Ok(tracing_subscriber::registry().with(stderr.with_filter(ours)).with(tail).with(file).try_init()?)
 }
 
 fn is_to_journald() -> bool {

@@ -4,8 +4,10 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use serde_json::json;
 
 use super::backup::{self, Wanted};
+use super::outcome::{Changing, Outcome};
 use super::ticker::Ticker;
 use super::warden::{Warden, unexpected};
 use crate::api::{RecoveryAnswer, RecoveryAsk, Reply, Request};
@@ -29,15 +31,17 @@ pub struct Args {
     /// Your word that no etcd runs on a node whose warden does not answer. Repeat it
     #[arg(long, value_name = "NODE", value_delimiter = ',')]
     assume_down: Vec<String>,
-    /// Show what would be done, and do nothing
-    #[arg(long)]
-    dry_run: bool,
+    /// Only if the cluster is still in this epoch, as `status` shows it, so that a second run changes nothing
+    #[arg(long, value_name = "NUMBER")]
+    if_epoch: Option<u32>,
     /// Return only when the cluster has grown back to its size
     #[arg(long)]
     wait: bool,
     /// How long to wait. The wardens go on either way
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = humantime::parse_duration)]
     timeout: Duration,
+    #[command(flatten)]
+    pub how: Changing,
 }
 
 #[derive(clap::Args)]
@@ -57,7 +61,7 @@ pub struct RestoreArgs {
     #[arg(long)]
     skip_hash_check: bool,
     #[command(flatten)]
-    common: Args,
+    pub common: Args,
 }
 
 impl Args {
@@ -72,11 +76,30 @@ impl Args {
     }
 }
 
-pub fn recover(warden: Warden, args: &Args) -> Result<()> {
-    carry_out(warden, args.request(None), args, "recovered")
+/// Whether `--if-epoch` shows that an earlier run has done the work. It says so then.
+fn is_done(outcome: &Outcome, args: &Args) -> Result<bool> {
+    let Some(expected) = args.if_epoch else { return Ok(false) };
+    let epoch = outcome.warden.status()?.epoch;
+    let message = format!("this node is in epoch {epoch}, and --if-epoch says {expected}");
+    ensure!(epoch >= expected, Problem::new(message, "`etcd-warden status -o json` shows the epoch"));
+    if epoch > expected {
+        say!("unchanged: the cluster is in epoch {epoch} by now");
+    }
+    Ok(epoch > expected)
 }
 
-pub fn restore(warden: Warden, args: &RestoreArgs) -> Result<()> {
+pub fn recover(outcome: &mut Outcome, args: &Args) -> Result<()> {
+    if is_done(outcome, args)? {
+        return Ok(());
+    }
+    carry_out(outcome, args.request(None), args, "recovered")
+}
+
+pub fn restore(outcome: &mut Outcome, args: &RestoreArgs) -> Result<()> {
+    if is_done(outcome, &args.common)? {
+        return Ok(());
+    }
+    let warden = outcome.warden;
     let snapshot = |source, size| Snapshot {
         source,
         has_hash: !args.skip_hash_check,
@@ -96,7 +119,7 @@ pub fn restore(warden: Warden, args: &RestoreArgs) -> Result<()> {
     let staged = tempfile::TempPath::try_from_path(path)?;
     request.snapshot = Some(snapshot(stage(warden, args, &staged)?, Some(staged.metadata()?.len())));
     hand_over(&staged)?;
-    carry_out(warden, request, &args.common, "restored")
+    carry_out(outcome, request, &args.common, "restored")
 }
 
 /// Copies the snapshot to `staged`, and returns its origin. The copy is checked, since the source may change.
@@ -122,16 +145,18 @@ fn stage(warden: Warden, args: &RestoreArgs, staged: &Path) -> Result<String> {
 }
 
 /// Previews or begins a restore or recovery, prints the plan, and follows it to its end.
-fn carry_out(warden: Warden, request: RecoveryRequest, args: &Args, verb: &str) -> Result<()> {
-    let (began, id) = (Instant::now(), request.id);
-    let question = if args.dry_run { RecoveryAsk::Preview(request) } else { RecoveryAsk::Begin(request) };
+fn carry_out(outcome: &mut Outcome, request: RecoveryRequest, args: &Args, verb: &str) -> Result<()> {
+    let (warden, began, id) = (outcome.warden, Instant::now(), request.id);
+    let question = if outcome.dry_run { RecoveryAsk::Preview(request) } else { RecoveryAsk::Begin(request) };
     let (briefing, refusal) = ask_briefing(warden, question)?;
     briefing.lines.iter().for_each(|line| say!("{line}"));
-    warn(&briefing.warnings);
+    outcome.warn(&briefing.warnings);
     if let Some(refusal) = refusal {
         bail!(refusal);
     }
-    if args.dry_run {
+    outcome.changed_if(true);
+    outcome.add(json!({ "steps": briefing.lines }))?;
+    if outcome.dry_run {
         say!("nothing was changed");
         return Ok(());
     }

@@ -1,31 +1,18 @@
-//! The read-only commands: `status`, `wait`, `history` and `endpoints`.
+//! The read-only commands: `status`, `wait` and `endpoints`.
 
 use std::io::Write;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
-use serde::Serialize;
+use anyhow::{Result, ensure};
+use serde_json::json;
 
+use super::output::Output;
 use super::table;
 use super::warden::Warden;
+use crate::api::Request;
 use crate::api::status::Status;
-use crate::api::{Reply, Request};
 use crate::model::Role;
-use crate::paint::{self, warn};
-
-#[derive(Clone, Copy, clap::Args)]
-pub struct Output {
-    /// For people, or for programs
-    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Format,
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
-    Yaml,
-}
+use crate::paint;
 
 #[derive(clap::Args)]
 pub struct StatusArgs {
@@ -38,13 +25,19 @@ pub struct StatusArgs {
 
 #[derive(clap::Args)]
 pub struct WaitArgs {
-    /// `ready`, or `members=N` for exactly N healthy voters with any pivot complete
+    /// `ready`; `members=N` for exactly N healthy voters with any pivot complete; or a gate: `clients-trust`,
+    /// `clients-reissued`, `clients-know-ca` or `clients-moved`
     #[arg(long = "for", value_name = "GOAL", value_parser = parse_goal)]
     goal: Goal,
     /// How long to wait before exiting 1
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
     timeout: Duration,
+    #[command(flatten)]
+    output: Output,
 }
+
+/// The gates of a change of CA and of a move to TLS, each in their order.
+const GATES: [[&str; 2]; 2] = [["clients-trust", "clients-reissued"], ["clients-know-ca", "clients-moved"]];
 
 #[derive(Clone, Copy, strum::Display)]
 enum Goal {
@@ -52,25 +45,18 @@ enum Goal {
     Ready,
     #[strum(to_string = "at {0} healthy members")]
     Members(usize),
+    #[strum(to_string = "at the gate {0}")]
+    Gate(&'static str),
 }
 
 fn parse_goal(text: &str) -> Result<Goal, &'static str> {
     match text.strip_prefix("members=").map(str::parse) {
         None if text == "ready" => Ok(Goal::Ready),
+        None if let Some(gate) = GATES.as_flattened().iter().find(|gate| **gate == text) => {
+            Ok(Goal::Gate(gate))
+        }
         Some(Ok(count @ 1..=9)) => Ok(Goal::Members(count)),
-        _ => Err("say `ready`, or `members=N` with N from 1 to 9"),
-    }
-}
-
-impl Output {
-    pub fn print<T: Serialize>(self, value: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
-        let rendered = match self.output {
-            Format::Text => text(value),
-            Format::Json => serde_json::to_string_pretty(value)?,
-            Format::Yaml => format!("---\n{}", serde_saphyr::to_string(value)?),
-        };
-        say!("{}", rendered.trim_end());
-        Ok(())
+        _ => Err("say `ready`, `members=N` with N from 1 to 9, or a gate, such as `clients-trust`"),
     }
 }
 
@@ -87,7 +73,7 @@ pub fn status(warden: Warden, args: &StatusArgs) -> Result<()> {
 }
 
 fn watch(warden: Warden, output: Output) -> Result<()> {
-    let redraws = output.output == Format::Text && paint::takes_escapes(&std::io::stdout());
+    let redraws = output.is_text() && paint::takes_escapes(&std::io::stdout());
     loop {
         let status = warden.status();
         // Writing this also detects a closed pipe, which ends the watch.
@@ -106,12 +92,25 @@ fn watch(warden: Warden, output: Output) -> Result<()> {
 pub fn wait(warden: Warden, args: &WaitArgs) -> Result<()> {
     // Have the warden reread its files. One that is not running reads them as it starts.
     warden.ask_once(&Request::Reread).ok();
-    warden.wait_until(args.timeout, &args.goal.to_string(), |status| match args.goal {
+    let status = warden.wait_until(args.timeout, &args.goal.to_string(), |status| match args.goal {
+        Goal::Gate(gate) => is_at_or_past(status, gate),
         Goal::Ready => status.ready && status.spec_problem.is_none(),
         Goal::Members(count) => has_members(status, count),
     })?;
-    say!("{}", args.goal);
-    Ok(())
+    args.output.print(&json!({ "ready": status.ready, "gate": status.gate }), |_| match args.goal {
+        Goal::Gate(gate) if status.gate.as_deref() != Some(gate) => {
+            format!("nothing waits at the gate {gate}")
+        }
+        goal => goal.to_string(),
+    })
+}
+
+/// A change may have passed a gate, or leave it out, and a playbook that is run again must not hang on it.
+fn is_at_or_past(status: &Status, gate: &str) -> bool {
+    match status.gate.as_deref() {
+        Some(present) => present == gate || GATES.contains(&[gate, present]),
+        None => status.ready && status.spec_problem.is_none() && !status.paused,
+    }
 }
 
 /// Whether the cluster has settled at `count` members, all healthy.
@@ -121,14 +120,6 @@ fn has_members(status: &Status, count: usize) -> bool {
     let is_pivoted = status.ready || status.members.iter().all(|member| !member.boot);
     let is_supervised = status.generation.is_some() && status.quorum && status.operation.is_none();
     is_supervised && is_pivoted && own.clone().count() == count && own.clone().all(|member| member.healthy)
-}
-
-pub fn history(warden: Warden, output: Output) -> Result<()> {
-    let Reply::History(events) = warden.ask(&Request::History, Duration::ZERO)? else {
-        bail!("the warden sent no history")
-    };
-    warn(warden.status()?.last_known());
-    output.print(&events, |events| table::history(events))
 }
 
 /// Prints the voters' client URLs, healthy or not: the list ends up in configuration, and they will be back.

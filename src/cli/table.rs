@@ -1,14 +1,13 @@
-//! Renders the status, the members and the history as text.
+//! Renders the status, the members and the nodes as text.
 
 use std::fmt::Write;
 use std::time::Duration;
 
 use comfy_table::Table;
 
-use crate::api::status::{MaintenanceStatus, MemberStatus, Status};
+use crate::api::status::{MaintenanceStatus, MemberStatus, NodeCondition, NodeStatus, Status};
 use crate::paint::{self, Paint};
 use crate::spec::{Bytes, Span};
-use crate::store::Event;
 
 /// A status older than this is shown with its age.
 const FRESH_SECONDS: i64 = 5;
@@ -95,7 +94,20 @@ pub fn status(status: &Status) -> String {
         way_back(&status.maintenance).for_each(|line| _ = writeln!(text, "{line}"));
     }
     status.last_known().iter().for_each(|note| _ = writeln!(text, "The {note}."));
+    if !status.spec_drift.is_empty() {
+        let changes = status.spec_drift.join(", ");
+        _ = writeln!(
+            text,
+            "This node's spec file differs from the live spec. Applying it would change {changes}."
+        );
+    }
     _ = writeln!(text, "Now: {}", status.activity.message);
+    if let Some((since, deadline)) = status.activity.since.zip(status.activity.deadline) {
+        let left = Duration::from_secs(
+            deadline.duration_since(status.observed_at).as_secs().try_into().unwrap_or(0),
+        );
+        _ = writeln!(text, "  since {since:.0}, with {} left", Span(left));
+    }
     if let Some(fix) = &status.activity.fix {
         _ = writeln!(text, "  fix: {fix}");
     }
@@ -110,8 +122,13 @@ pub fn status(status: &Status) -> String {
 }
 
 fn headline(status: &Status) -> String {
-    let spares = status.nodes.iter().filter(|node| node.member.is_none() && node.unfit.is_none());
-    let spares: Vec<_> = spares.map(|node| node.name.as_str()).collect();
+    use NodeCondition::{Cordoned, Drained, Retired, Retiring, Silent, Spare};
+    // A retired host that is switched off is of no more interest.
+    let nodes = status.all_nodes().into_iter().filter(|node| !(node.is(Retired) && node.is(Silent)));
+    let nodes = [Spare, Drained, Cordoned, Retiring, Retired, Silent].map(|condition| {
+        let names: Vec<_> = nodes.clone().filter(|node| node.is(condition)).map(|node| &*node.name).collect();
+        (!names.is_empty()).then(|| format!("{condition} {}", names.join(" ")))
+    });
     let parts = [
         Some(status.cluster.clone().unwrap_or("no spec".into())),
         Some(status.cluster_id.map_or("no cluster yet".into(), |id| format!("ID {id}"))),
@@ -119,13 +136,19 @@ fn headline(status: &Status) -> String {
         status.size.map(|size| format!("size {size}")),
         status.paused.then(|| "paused".into()),
         status.coordinator.as_ref().map(|node| format!("coordinator {node}")),
-        (!spares.is_empty()).then(|| format!("spare {}", spares.join(" "))),
     ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    parts.into_iter().chain(nodes).flatten().collect::<Vec<_>>().join(", ")
 }
 
-pub fn history(events: &[Event]) -> String {
-    let row =
-        |event: &Event| [format!("{:.0}", event.time), event.node.clone(), event.message.replace('\n', " ")];
-    table(["TIME", "BY", "EVENT"], events.iter().map(row))
+pub fn nodes(status: &Status) -> String {
+    let row = |node: &NodeStatus| {
+        let member = status.members.iter().find(|member| Some(member.id) == node.member).map(|it| &it.name);
+        let why = node.unfit.as_ref().filter(|_| node.is(NodeCondition::Unfit));
+        let address = Some(&node.address).filter(|it| !it.is_empty());
+        let states = Some(node.states.join(",")).filter(|it| !it.is_empty());
+        let (version, why) =
+            (or_dash(node.version.as_ref()), why.cloned().unwrap_or_default().replace('\n', " "));
+        [node.name.clone(), or_dash(address), or_dash(states), or_dash(member), version, why]
+    };
+    table(["NODE", "ADDRESS", "STATE", "MEMBER", "WARDEN", ""], status.all_nodes().into_iter().map(row))
 }

@@ -55,11 +55,6 @@ impl Warden<'_> {
         }
     }
 
-    pub fn tell(self, request: &Request, when_changed: &str) -> Result<()> {
-        say!("{}", if self.request(request)?.changed { when_changed } else { "unchanged" });
-        Ok(())
-    }
-
     pub fn status(self) -> Result<Status> {
         match self.ask(&Request::Status, Duration::ZERO)? {
             Reply::Status(status) => Ok(*status),

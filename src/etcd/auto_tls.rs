@@ -20,6 +20,12 @@ pub fn lend_peer_certificate(data_dir: &Path, tls_dir: &Path) -> io::Result<()> 
     write_private_files(&path_of(&folder), &FILES.into_iter().map(read).collect::<io::Result<Vec<_>>>()?)
 }
 
+pub fn has_lent_certificate(data_dir: &Path, tls_dir: &Path) -> bool {
+    let (to, from) = FILES[0];
+    let lent = open_folder(data_dir, |_| Ok(())).and_then(|folder| fs::read(path_of(&folder).join(to)));
+    lent.is_ok_and(|lent| fs::read(tls_dir.join(from)).is_ok_and(|key| key == lent))
+}
+
 /// Deletes that certificate and its key, so that no copy of the key is set aside with the data.
 pub fn forget_peer_certificate(data_dir: &Path) -> io::Result<()> {
     let Some(folder) = if_present(open_folder(data_dir, |_| Ok(())))? else { return Ok(()) };
@@ -48,6 +54,7 @@ fn a_link_in_the_data_directory_leads_no_key_out_of_it() -> io::Result<()> {
     write_private_files(&tls, &[("peer.key", "key"), ("peer.crt", "leaf")])?;
     lend_peer_certificate(&data, &tls)?;
     assert_eq!(fs::read(data.join("fixtures/peer/cert.pem"))?, b"leaf");
+    assert!(has_lent_certificate(&data, &tls) && !has_lent_certificate(&data, &outside));
 
     fs::rename(data.join("fixtures/peer"), &outside)?;
     std::os::unix::fs::symlink(&outside, data.join("fixtures/peer"))?;

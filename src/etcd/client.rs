@@ -156,7 +156,7 @@ impl Client {
 
     pub async fn get(
         &self,
-        key: &str,
+        key: &(impl AsRef<[u8]> + ?Sized),
         options: GetOptions,
         consistency: Consistency,
     ) -> Result<GetResponse, Error> {
@@ -165,7 +165,7 @@ impl Client {
             Consistency::Local => (&self.local, options.with_serializable()),
         };
         let kv = || client.kv_client().max_decoding_message_size(LARGEST_ANSWER);
-        self.call(QUERY, || async { kv().get(key, Some(options.clone())).await }).await
+        self.call(QUERY, || async { kv().get(key.as_ref(), Some(options.clone())).await }).await
     }
 
     /// Makes a linearizable read. It succeeds only on a voter that follows a leader with quorum and has

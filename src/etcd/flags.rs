@@ -61,7 +61,13 @@ impl MemberConfig {
     }
 
     pub fn env(&self) -> BTreeMap<String, String> {
-        spec::spelt_for(self.version, self.spec.etcd_env())
+        let mut env = spec::spelt_for(self.version, self.spec.etcd_env());
+        // etcd's flag for the peers' CA also demands their certificates. Without it, Go's roots decide.
+        let peer_ca = self.tls_dir.as_ref().filter(|_| self.modes.peers == Mode::ServerTls);
+        env.extend(
+            peer_ca.map(|dir| ("SSL_CERT_FILE".into(), dir.join("peer-ca.crt").display().to_string())),
+        );
+        env
     }
 
     /// Where the node itself can probe the member's health with no certificate.

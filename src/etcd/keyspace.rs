@@ -60,6 +60,11 @@ impl Client {
         let put = TxnOp::put(&**key, &**value, Some(PutOptions::new().with_lease(*lease)));
         self.txn(Txn::new().when(Vec::from_iter(is_absent)).and_then([put])).await
     }
+
+    pub async fn value_of(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        let response = self.get(key, GetOptions::new(), super::Consistency::Quorum).await?;
+        Ok(response.kvs().first().map(|pair| pair.value().into()))
+    }
 }
 
 impl Pages {

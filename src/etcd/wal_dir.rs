@@ -63,6 +63,12 @@ impl WalDir {
         Ok(logs)
     }
 
+    /// The folders and files of every log in `root`, and nothing else that is there.
+    pub fn paths_in(root: &Path) -> io::Result<Vec<PathBuf>> {
+        let folders = Self::all_in(root)?.into_iter().filter(|it| it.folder.is_some()).map(|it| it.log());
+        Ok(folders.chain(segments_in(root)?).collect())
+    }
+
     pub(super) fn delete(&self) -> io::Result<()> {
         match self.folder {
             Some(_) => unless_absent(fs::remove_dir_all(self.log())),

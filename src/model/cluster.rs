@@ -96,19 +96,22 @@ impl<'a> Cluster<'a> {
         probe.db_in_use.is_some_and(|in_use| thresholds.exceeds_thresholds(probe.db_size, in_use))
     }
 
-    /// Why the spec's placement rules allow no new member on `node`, if they do not.
+    /// Why the operator or the spec's placement rules allow no new member on `node`, if they do not.
     pub fn misfit(self, node: &Node) -> Option<String> {
-        spec::misfit(&self.spec.pod, &node.name, &node.labels, &node.taints)
+        let excluded = self.state.exclusions.get(&node.name).map(|exclusion| format!("is {exclusion}"));
+        excluded.or_else(|| spec::misfit(&self.spec.pod, &node.name, &node.labels, &node.taints))
     }
 
     fn evicts(self, node: &Node) -> bool {
         spec::eviction(&self.spec.pod, &node.name, &node.labels, &node.taints).is_some()
     }
 
-    /// Whether the placement rules evict the member. While its warden is absent, the recorded answer holds.
+    /// Whether the member's node is retired, or the placement rules evict it.
+    /// While its warden is absent, their recorded answer holds.
     pub fn is_misplaced(self, id: MemberId) -> bool {
         let as_recorded = || self.state.assignments.get(&id).is_some_and(|assignment| assignment.misplaced);
-        self.warden(id).map_or_else(as_recorded, |warden| self.evicts(&warden.node))
+        self.state.node_of(id).is_some_and(|node| self.state.is_retired(node))
+            || self.warden(id).map_or_else(as_recorded, |warden| self.evicts(&warden.node))
     }
 
     pub fn assignment_on(self, name: &str) -> MemberAssignment {

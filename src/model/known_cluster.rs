@@ -6,7 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ClusterId, ClusterState, Desired, Entry, Epoch, MemberId, Node, Rotation, Site, TransportChange,
+    ClusterId, ClusterState, Desired, Entry, Epoch, Exclusions, MemberId, Node, Rotation, Site,
+    TransportChange,
 };
 use crate::spec::Version;
 
@@ -30,6 +31,9 @@ pub struct KnownCluster {
     pub rotation: Option<Rotation>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub transport: Option<TransportChange>,
+    /// A new epoch keeps these too.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub exclusions: Exclusions,
     /// The oldest version of etcd that a member ran, for when none answers.
     #[serde(default)]
     pub version: Option<Version>,
@@ -50,6 +54,7 @@ impl KnownCluster {
             epoch: Arc::default(),
             rotation: None,
             transport: None,
+            exclusions: Exclusions::new(),
             version: None,
             outvoted: BTreeSet::new(),
         }

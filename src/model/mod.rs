@@ -15,6 +15,7 @@ mod cluster_state;
 mod contact;
 mod disk;
 mod epoch;
+mod exclusion;
 mod fetch;
 mod gateway;
 mod guard;
@@ -53,6 +54,7 @@ pub use self::cluster_state::{
 };
 pub use self::contact::{Answer, Contact, Rejection};
 pub use self::epoch::Epoch;
+pub use self::exclusion::{Exclusion, Exclusions};
 pub use self::fetch::{Fetch, FetchOrder, FetchReport, Fetching};
 pub use self::gateway::{Departure, GatewayReport};
 pub use self::guard::Guard;
@@ -89,5 +91,5 @@ pub use self::tls::{
 };
 pub use self::transport::{ClientGate, Mode, Modes, Posture, TransportChange};
 pub use self::view::{ClusterView, Entry, Member, Probe, View};
-pub use self::wait::{MaintenanceWait, Reason, TlsReason, TlsWait, Wait};
+pub use self::wait::{MaintenanceWait, Reason, Severity, TlsReason, TlsWait, Wait};
 pub use self::world::{Authority, Caller, PeerStatus, Source, World};

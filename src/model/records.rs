@@ -112,6 +112,9 @@ pub struct Registration {
     pub member: Option<Report>,
     /// Why this node could not start a new member.
     pub obstacle: Option<String>,
+    /// `drain` has let this node go down.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub drained: bool,
     /// The members whose peer URL this node cannot reach, and why.
     #[serde(rename = "blindTo")]
     pub unreachable_peers: BTreeMap<MemberId, String>,

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ClusterId, Contact, Desired, Epoch, EpochId, KnownCluster, MemberId, Node, OwnMember, Rotation, RunId,
-    Site, TransportChange,
+    ClusterId, Contact, Desired, Epoch, EpochId, Exclusions, KnownCluster, MemberId, Node, OwnMember,
+    Rotation, RunId, Site, TransportChange,
 };
 use crate::spec::{Version, VersionReq};
 
@@ -26,6 +26,8 @@ pub struct Order {
     pub rotation: Option<Rotation>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub transport: Option<TransportChange>,
+    #[serde(default, skip_serializing_if = "Exclusions::is_empty")]
+    pub exclusions: Exclusions,
     /// The nodes named with `--assume-down`.
     pub assumed_down: BTreeSet<String>,
 }
@@ -162,6 +164,7 @@ pub struct Basis {
     pub transport: Option<TransportChange>,
     /// The members that some node still remembered, and that a quorum no longer listed.
     pub removed: BTreeSet<MemberId>,
+    pub exclusions: Exclusions,
 }
 
 /// The state of the data for a new epoch's first member, which is prepared beside the live data.

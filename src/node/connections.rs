@@ -42,6 +42,12 @@ impl Connections {
         }
     }
 
+    /// Replaces the connections after a change of the certificates, and keeps the password that etcd accepted.
+    pub fn renew(&mut self, certificates: &Certificates) {
+        let old = std::mem::replace(self, Self::with(certificates));
+        self.pool.dialer.login = old.pool.dialer.login;
+    }
+
     /// Updates the signer alone, after a change of the secrets that leaves the connections as they are.
     pub fn refresh_signer(&mut self, certificates: &Certificates) {
         self.signer = signer(certificates.in_use(), certificates.offered(), certificates.posture);

@@ -59,6 +59,9 @@ impl Host {
                 .with_context(|| format!("cannot write to {}/fixtures", self.data.0.display()))?,
             // A leftover is no reason to keep the member down.
             Mode::MutualTls => _ = auto_tls::forget_peer_certificate(&self.data.0),
+            Mode::AutoTls if auto_tls::has_lent_certificate(&self.data.0, &self.tls_dir) => {
+                _ = auto_tls::forget_peer_certificate(&self.data.0)
+            }
             _ => {}
         }
         for dir in config.wal.iter().map(|wal| &wal.root).chain([&self.data.0]) {

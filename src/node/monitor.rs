@@ -8,6 +8,7 @@ use super::preflight::{room_for, writable};
 use super::startup::{Sample, StartupProgress};
 use crate::etcd::{Contents, DataDir, exit_reason, is_damage, is_host_fault};
 use crate::model::{ClusterId, Data, Member, MemberId, Process};
+use crate::plan::Countdown;
 use crate::runtime::{Liveness, Runtime};
 
 /// How long a process must have answered for its exit not to count as a failed start.
@@ -29,6 +30,7 @@ pub struct ProcessMonitor {
     run: Option<Run>,
     /// Why and when the process last exited.
     exit: Option<(String, Instant)>,
+    pub untold_exits: Vec<Exit>,
     /// The first exit since this warden's last launch. systemd and a kubelet start the member too,
     /// and their attempts must not put off the warden's, which may carry a mended configuration.
     down_since: Option<Instant>,
@@ -47,6 +49,13 @@ pub struct ProcessMonitor {
     failed_joins: u32,
     /// Why the last join failed, and until when this node takes no new member.
     join_backoff: Option<(String, Instant)>,
+}
+
+pub struct Exit {
+    pub time: jiff::Timestamp,
+    pub why: String,
+    /// The last start failed in the same way.
+    pub is_repeat: bool,
 }
 
 /// One run of the process, from its launch to its exit.
@@ -165,8 +174,12 @@ impl ProcessMonitor {
 
     /// How long until the next start is due. The first restart is immediate.
     pub fn backoff(&self) -> Option<Duration> {
-        let delay = doubled(FIRST_DELAY, self.exits_in_a_row.checked_sub(2)?, LONGEST_DELAY);
-        delay.checked_sub(self.down_since?.elapsed())
+        self.countdown().and_then(|Countdown { elapsed, limit }| limit.checked_sub(elapsed))
+    }
+
+    pub fn countdown(&self) -> Option<Countdown> {
+        let limit = doubled(FIRST_DELAY, self.exits_in_a_row.checked_sub(2)?, LONGEST_DELAY);
+        Some(Countdown { elapsed: self.down_since?.elapsed(), limit })
     }
 
     /// Asks the runtime for the state of the process, and records an exit if there has been one.
@@ -209,9 +222,8 @@ impl ProcessMonitor {
         }
         self.exits_in_a_row = if was_stable { 1 } else { self.exits_in_a_row.saturating_add(1) };
         self.damaged_in_a_row = if damaged { self.damaged_in_a_row.saturating_add(1) } else { 0 };
-        if self.exit.as_ref().is_none_or(|(last, _)| *last != why) || was_stable {
-            tracing::warn!(target: crate::JOURNAL, "this node's member is down: {why}");
-        }
+        let is_repeat = !was_stable && self.exit.as_ref().is_some_and(|(last, _)| *last == why);
+        self.untold_exits.push(Exit { time: jiff::Timestamp::now(), why: why.clone(), is_repeat });
         self.exit = Some((why, Instant::now()));
     }
 

@@ -146,9 +146,13 @@ async fn with_quorum(
     // A member's further URLs may be on networks that this node cannot reach, and each would cost a timeout.
     let unreported =
         list.members.iter().filter(|it| !it.client_urls.iter().any(|url| reported.contains(url)));
-    let advertised: Vec<_> = unreported.flat_map(|member| member.client_urls.iter().cloned()).collect();
-    let urls =
-        distinct([url.to_owned()].into_iter().chain(reported).chain(advertised).chain(targets.boot.clone()));
+    let advertised: Vec<_> =
+        unreported.clone().flat_map(|member| targets.to_dial(&member.client_urls)).collect();
+    let vouched_for: Vec<_> =
+        [url.to_owned()].into_iter().chain(reported.clone()).chain(targets.boot.clone()).collect();
+    let urls = distinct(
+        [url.to_owned()].into_iter().chain(reported.clone()).chain(advertised).chain(targets.boot.clone()),
+    );
     connections.pool.dialer.login.use_voter(url);
     let probed_at = Instant::now();
     let replies = urls.into_iter().map(async |url| match &targets.short_probe {
@@ -160,13 +164,32 @@ async fn with_quorum(
     let root = async { connections.pool.client(url).await?.require_root().await };
     let (replies, (peer_statuses, _), root) = tokio::join!(join_all(replies), peers, root);
     // A member that refuses this warden would pass for an unhealthy one, and be replaced.
-    if let Some(denial) = root.as_ref().err().or_else(|| replies.iter().find_map(Reply::denial)) {
+    let denial_at =
+        |urls: &[String]| replies.iter().filter(|it| urls.contains(&it.url)).find_map(Reply::denial);
+    let mut denial = root.as_ref().err().or_else(|| denial_at(&vouched_for));
+    for member in unreported {
+        let has_answered =
+            replies.iter().any(|it| it.status.as_ref().is_ok_and(|status| status.member == member.id));
+        if denial.is_none()
+            && !has_answered
+            && let Some(its) = denial_at(&member.client_urls)
+        {
+            denial = is_at_its_address(connections, cluster, member).await.then_some(its);
+        }
+    }
+    if let Some(denial) = denial {
         let rejections = rejection(denial).into_iter().collect();
         return Some(Observation { rejections, peer_statuses, ..Observation::of(ClusterView::Unreachable) });
     }
     let (members, routes) = match_replies(cluster, list, &replies);
     let view = View { cluster, witness: reading.witness, members, records: reading.records };
     Some(Observation { routes, probed_at, peer_statuses, ..Observation::of(ClusterView::Current(view)) })
+}
+
+/// Whether the member's peer port answers for `cluster`. Another etcd may have a dead member's address.
+async fn is_at_its_address(connections: &Connections, cluster: ClusterId, member: &ListedMember) -> bool {
+    let Some(url) = member.peer_urls.first() else { return false };
+    peer_members(&connections.peer_dialer, url).await.is_ok_and(|list| list.cluster == cluster.0)
 }
 
 /// The first quorum read of `cluster` that succeeds at any of `urls`. The first URL gets a head start.

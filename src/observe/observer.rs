@@ -53,7 +53,7 @@ pub fn take_inputs(world: &mut World, systems: &mut Systems, inputs: &Inputs) {
     let has_new_set = (with_tls.is_some() || inputs.joins_over_tls())
         && certificates.refresh(with_tls.or(world.spec()), &options.site, running);
     if has_new_posture || has_new_set {
-        *connections = Connections::with(certificates);
+        connections.renew(certificates);
     }
     connections.pool.dialer.login.look_in(&options.secrets_dir, world.specs());
     // A member does not move to an address that its certificates do not name. A clone must not seem to stay.

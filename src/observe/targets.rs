@@ -54,13 +54,12 @@ impl Targets {
         let own = world.node_state.member.as_ref().map(|own| (own.id, own.settings.site.clone()));
 
         let own_url = own.iter().map(|(_, site)| site.client_url());
-        let member_urls = members().flat_map(|member| member.client_urls.iter().cloned());
+        let member_urls = members().flat_map(|member| to_dial(&member.client_urls, world.node.site.tls));
         let named = distinct(own_url.chain(member_urls).chain(join.iter().cloned()).chain(boot.clone()));
-        // A node with no member may have missed the whole of a move to TLS.
+        // A node that was off, and had no member or has lost it, may have missed the whole of a move to TLS.
         let own_spec = world.source.as_ref().map(|source| &source.spec);
-        let may_be_behind = own.is_none()
-            && world.cluster_view.current().is_none()
-            && own_spec.is_some_and(|it| it.tls.is_some());
+        let may_be_behind =
+            world.cluster_view.current().is_none() && own_spec.is_some_and(|it| it.tls.is_some());
         let with_tls =
             named.iter().filter(|_| may_be_behind).map(|url| url.replacen("http://", "https://", 1));
         let possible =
@@ -95,6 +94,10 @@ impl Targets {
         self.named.iter().chain(&self.possible)
     }
 
+    pub fn to_dial(&self, advertised: &[String]) -> Vec<String> {
+        to_dial(advertised, self.tls)
+    }
+
     /// The wardens to ask before `records` can be trusted. Signed records need none.
     pub fn wardens_to_judge(&self, records: &Records) -> Vec<String> {
         if !records::needs_peer_statuses(records, self.knows_cluster, self.all_sign) {
@@ -105,6 +108,14 @@ impl Targets {
         let claimed = unsigned.map(|it| &it.node.site).filter(|site| site.tls == self.tls).take(MAX_CLAIMED);
         distinct(self.wardens.iter().cloned().chain(claimed.map(Site::warden_url)))
     }
+}
+
+/// A member's URLs with TLS, if it has any and this node has certificates. A plain one takes no certificate
+/// for a user, and on loopback it leads to this node's own member.
+fn to_dial(advertised: &[String], has_tls: bool) -> Vec<String> {
+    let is_secure = |url: &String| url.starts_with("https:");
+    let needs_tls = has_tls && advertised.iter().any(is_secure);
+    advertised.iter().filter(|url| is_secure(url) || !needs_tls).cloned().collect()
 }
 
 /// Whether quorum is about to be lost, or has been, because a second voter is being added.

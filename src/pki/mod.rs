@@ -31,5 +31,5 @@ pub use lifetime::Lifetime;
 pub use set::TlsSet;
 pub use settings::RevocationList;
 pub use signature::PeerKey;
-pub use store::{Changes, Contents, InitOptions, ManifestFile, NewCa, Order, Store, init};
+pub use store::{Changes, Contents, Findings, InitOptions, ManifestFile, NewCa, Order, Store, init};
 pub use trust::KnownCas;

@@ -3,6 +3,7 @@
 //! [`plan`] turns one warden's [`World`] into a [`Decision`] for each of its concerns.
 
 pub mod adopt;
+mod deadline;
 mod disruption;
 pub mod format;
 pub mod gateway;
@@ -10,6 +11,7 @@ pub mod local;
 pub mod maintenance;
 mod member;
 mod membership;
+pub mod nodes;
 mod peer_status;
 mod preview;
 mod quorum;
@@ -23,10 +25,11 @@ pub mod tests;
 pub mod tls;
 pub mod transport;
 
+pub use deadline::{Countdown, countdown};
 pub use local::version_to_join;
 pub use membership::{no_quorum, shortage, unfit};
 pub use preview::{Preview, preview};
-pub use quorum::{failure_tolerance, restart_pauses_writes};
+pub use quorum::{failure_tolerance, lost_tolerance, restart_pauses_writes};
 
 use crate::model::{Cluster, NodeState, Step, Wait, World};
 

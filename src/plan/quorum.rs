@@ -1,6 +1,7 @@
 //! The quorum rules: no act of a warden takes the cluster below quorum.
 
-use crate::model::{Cluster, Guard, Member, MemberId, Role, Wait, World};
+use super::membership;
+use crate::model::{Cluster, Commit, Guard, Member, MemberId, Role, Wait, World};
 
 fn majority(voters: usize) -> usize {
     voters / 2 + 1
@@ -168,6 +169,31 @@ pub fn may_disrupt(cluster: Cluster, member: &Member) -> Result<(), Wait> {
 pub fn failure_tolerance(cluster: Cluster) -> usize {
     let healthy = cluster.view.voters().filter(|voter| is_dependable(cluster, voter)).count();
     healthy.saturating_sub(majority(cluster.view.voters().count()))
+}
+
+/// A warning if a command's `commit` leads to a cluster that can survive no failure.
+pub fn lost_tolerance(cluster: Cluster, commit: &Commit) -> Option<String> {
+    let (before, after) = (cluster.state, commit.state.as_ref().unwrap_or(cluster.state));
+    let size = commit.desired.as_ref().map_or(cluster.spec.size, |desired| desired.spec.size);
+    let has_none = |member: &Member, stays_listed: bool| {
+        let (others, healthy) = others(cluster, member, is_dependable);
+        healthy <= majority(others + usize::from(stays_listed))
+    };
+    let goes_first = |member: &&Member| {
+        let has_successor =
+            member.is_healthy() && size >= cluster.spec.size && membership::ready_spare(cluster).is_ok();
+        after.condemned.contains(&member.id) && !before.condemned.contains(&member.id) && !has_successor
+    };
+    let is_held = |member: &&Member| after.hold_on(member.id).is_some() && before.slot.is_none();
+    let when = if size < 3 && size < cluster.spec.size {
+        format!("at a size of {size}")
+    } else if let Some(member) = cluster.view.voters().find(goes_first).filter(|it| has_none(it, false)) {
+        format!("until {} has a successor", member.label())
+    } else {
+        let member = cluster.view.voters().find(is_held).filter(|it| has_none(it, true))?;
+        format!("while {} is down", member.label())
+    };
+    Some(format!("{when}, the cluster cannot survive the failure of a member"))
 }
 
 /// Whether the cluster serves now, and has no voter to spare while this node's member restarts.

@@ -1,10 +1,12 @@
 //! Decisions on an operator's commands. Each is refused, or changes nothing, or is one step.
 
+use std::collections::BTreeSet;
+
 use super::disruption::{self, Disruption};
 pub use super::member::claim;
-use super::{format, maintenance, member, membership, quorum, save, shortage};
+use super::{format, maintenance, member, membership, nodes, quorum, save, shortage};
 use crate::model::{
-    Call, Capability, Cluster, Commit, Data, Hold, Member, MemberId, Purpose, Source, Step, Wait, World,
+    Call, Capability, Cluster, Commit, Data, Hold, Member, MemberId, Purpose, Source, Step, Task, Wait, World,
 };
 use crate::problem::Problem;
 use crate::spec::Spec;
@@ -62,8 +64,8 @@ pub fn init(world: &World) -> RequestDecision {
 
 /// The spec that `apply` records: a paused cluster stays paused if the file is silent about it.
 /// `resumes` is for a file that says `paused: false`.
-pub fn as_applied(cluster: Cluster, spec: Spec, resumes: bool) -> Spec {
-    Spec { paused: spec.paused || (cluster.spec.paused && !resumes), ..spec }
+pub fn as_applied(live: &Spec, spec: Spec, resumes: bool) -> Spec {
+    Spec { paused: spec.paused || (live.paused && !resumes), ..spec }
 }
 
 /// `apply`: replaces the whole spec, if the file names this cluster.
@@ -108,17 +110,40 @@ fn require_own_spec(cluster: Cluster) -> Result<(), Refusal> {
     Err(Problem::new("the Kubernetes resource is the source of the spec", fix).into())
 }
 
-/// A member by name or hexadecimal ID.
-pub fn find_member<'a>(cluster: Cluster<'a>, wanted: &str) -> Result<&'a Member, Refusal> {
+/// A member by its hexadecimal ID, its name or its node's name.
+/// `None` for a node with no member, and for a member that has left. `former` has the names and IDs of such.
+pub fn find_member<'a>(
+    cluster: Cluster<'a>,
+    wanted: &str,
+    former: &BTreeSet<String>,
+) -> Result<Option<&'a Member>, Refusal> {
     let id = MemberId::try_from(wanted.trim_start_matches("0x").to_owned()).ok();
-    let is_wanted = |it: &&Member| Some(it.id) == id || (it.has_started() && it.name == wanted);
-    let matches: Vec<_> = cluster.view.members.iter().filter(is_wanted).collect();
-    if let [member] = matches[..] {
-        return Ok(member);
+    let node_of = |member: &Member| cluster.state.node_of(member.id).map(String::as_str);
+    let is_named = |it: &&Member| Some(it.id) == id || (it.has_started() && it.name == wanted);
+    let mut matches: Vec<_> = cluster.view.members.iter().filter(is_named).collect();
+    if matches.is_empty() {
+        matches.extend(cluster.view.members.iter().filter(|it| node_of(it) == Some(wanted)));
     }
-    let members: Vec<_> =
-        cluster.view.members.iter().map(|member| format!("{} ({})", member.label(), member.id)).collect();
-    let problem = if matches.is_empty() { "no member is" } else { "more than one member is" };
+    let ordinal = wanted.strip_prefix(&format!("{}-", cluster.desired.name)).filter(|it| it.len() >= 4);
+    let has_left =
+        ordinal.and_then(|it| it.parse::<u32>().ok()).is_some_and(|it| it < cluster.state.next_ordinal)
+            || former.contains(wanted)
+            || id.is_some_and(|id| former.contains(&id.to_string()));
+    let problem = match matches[..] {
+        [member] => return Ok(Some(member)),
+        [] if let Some(join) = cluster.state.join().filter(|it| it.name == wanted || it.node == wanted) => {
+            let joiner = join.member().and_then(|id| cluster.view.member(id));
+            return joiner.map(Some).ok_or_else(|| Wait::Busy(Task::Join(join.clone()).to_string()).into());
+        }
+        [] if has_left || nodes::require_known(cluster, wanted).is_ok() => return Ok(None),
+        [] => "no member is",
+        _ => "more than one member is",
+    };
+    let describe = |it: &Member| match node_of(it) {
+        Some(node) => format!("{} ({}) on {node}", it.label(), it.id),
+        None => format!("{} ({})", it.label(), it.id),
+    };
+    let members: Vec<_> = cluster.view.members.iter().map(describe).collect();
     Err(Refusal::Invalid(format!("{problem} called {wanted:?}; the members are {}", members.join(", "))))
 }
 
@@ -130,7 +155,38 @@ pub fn replace(cluster: Cluster, member: &Member) -> RequestDecision {
     if !member.is_healthy() || membership::ready_spare(cluster).is_err() {
         quorum::may_remove(cluster, member, true)?;
     }
+    let is_closed =
+        cluster.state.node_of(member.id).is_some_and(|it| cluster.state.exclusions.contains_key(it));
+    if is_closed && member.is_healthy() {
+        membership::ready_spare(cluster)?;
+    }
     let commit = condemn(cluster, member)?.noting(format!("asked to replace {}", member.label()));
+    Ok(Some(maintenance::past_corrupt_alarm(cluster, member, commit)?))
+}
+
+/// `member replace --to`: as [`replace`], with a node for the successor that must be ready for it now.
+pub fn replace_on(cluster: Cluster, member: &Member, node: &str) -> RequestDecision {
+    nodes::require_known(cluster, node)?;
+    let name = member.label();
+    if cluster.state.destinations.get(&member.id).is_some_and(|it| it == node) {
+        return Ok(None);
+    }
+    if cluster.state.node_of(member.id).is_some_and(|it| it == node) {
+        return Err(
+            Problem::new(format!("{name} is on {node} now"), "name a spare node, or leave --to out").into()
+        );
+    }
+    if let Some((other, _)) = cluster.state.open_destinations().find(|(_, it)| *it == node) {
+        return Err(Refusal::Invalid(format!("{node} is to get the successor of member {other}")));
+    }
+    disruption::await_operation(cluster)?;
+    membership::ready_node(cluster, node)?;
+    if !member.is_healthy() {
+        quorum::may_remove(cluster, member, true)?;
+    }
+    let mut commit = condemn(cluster, member)?.noting(format!("asked to replace {name}, on {node}"));
+    commit.state.iter_mut().for_each(|state| _ = state.destinations.insert(member.id, node.into()));
+    format::permit(cluster.world, &commit)?;
     Ok(Some(maintenance::past_corrupt_alarm(cluster, member, commit)?))
 }
 
@@ -157,7 +213,7 @@ pub fn remove(cluster: Cluster, member: &Member) -> RequestDecision {
     Ok(Some(maintenance::past_corrupt_alarm(cluster, member, commit.noting(note))?))
 }
 
-fn condemn(cluster: Cluster, member: &Member) -> Result<Commit, Refusal> {
+pub(super) fn condemn(cluster: Cluster, member: &Member) -> Result<Commit, Refusal> {
     cluster.require_unpaused()?;
     Ok(cluster.edit_state(|state| {
         state.condemned.insert(member.id);
@@ -254,14 +310,11 @@ pub fn undrain(cluster: Cluster, named: Option<&str>) -> RequestDecision {
 
 /// Frees the slot that `node` holds. By naming it, the operator confirms that it stays up or is gone.
 fn clear_hold(cluster: Cluster, node: &str) -> RequestDecision {
-    let is_known = cluster.node(node).is_some() || cluster.state.has_member_on(node);
+    nodes::require_known(cluster, node)?;
     match cluster.state.slot.as_ref().filter(|hold| hold.node == node) {
         Some(hold) => Ok(Some(give_back(cluster, hold))),
         None if node == cluster.world.node.name => Ok(mark_drained(cluster.world, false)),
-        None if is_known => Ok(None),
-        None => {
-            Err(Refusal::Invalid(format!("no node is called {node:?}; `etcd-warden status` lists the nodes")))
-        }
+        None => Ok(None),
     }
 }
 

@@ -143,6 +143,14 @@ pub enum Command {
     Grow,
     Pause(bool),
     ReplaceOwnMember,
+    /// Names the node with this number for the successor.
+    MoveOwnMember(usize),
+    CordonNode(usize),
+    /// Also takes a retired node back.
+    UncordonNode(usize),
+    RetireNode(usize),
+    /// Asks whether this node's data may be deleted, which nothing in the model reads again.
+    WipeNode,
     /// Removes the member at this place in the member list.
     Remove(usize),
     Drain,

@@ -66,6 +66,10 @@ impl Sim {
             Step::Recovery(step) => self.check_recovery_step(host, world, step)?,
             Step::Commit(Commit { state: Some(state), .. }) => {
                 self.check_new_removals(host, world, state)?;
+                let begun =
+                    state.join().filter(|_| world.last_state().is_some_and(|it| it.operation.is_none()));
+                let is_open = begun.is_none_or(|join| !state.exclusions.contains_key(&join.node));
+                require(is_open, || "a cordoned or retired node is to get a member".into())?;
                 let mut outvoted = state.maintenance.divergence.outvoted.iter();
                 let is_true = outvoted.all(|id| self.past.diverged == Some(*id));
                 require(is_true, || "a member with sound data is outvoted".into())?

@@ -115,8 +115,24 @@ impl Run {
             (is_held || sim.hosts.iter().any(|at| at.node_state.drained), Command::Undrain),
         ];
         let mut progressed = self.tend_certificates()?;
+        progressed |= self.reopen_nodes()?;
         for (_, command) in commands.into_iter().filter(|(is_due, _)| *is_due) {
             progressed |= self.ask_anywhere(command)?;
+        }
+        Ok(progressed)
+    }
+
+    /// Opens the nodes again that were cordoned or retired, so that the spec can be met.
+    /// A cordon calls off a move to a node that will never be ready.
+    fn reopen_nodes(&mut self) -> Checked<bool> {
+        let mut progressed = false;
+        for host in self.sim.nodes() {
+            let (Some(state), name) = (self.sim.state(), &self.sim.hosts[host].node.name) else { break };
+            if state.exclusions.contains_key(name) {
+                progressed |= self.ask_anywhere(Command::UncordonNode(host))?;
+            } else if state.open_destinations().any(|(_, node)| node == name) {
+                progressed |= self.ask_anywhere(Command::CordonNode(host))?;
+            }
         }
         Ok(progressed)
     }

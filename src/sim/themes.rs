@@ -19,6 +19,8 @@ pub enum Theme {
     Scaling,
     Drains,
     Replacements,
+    /// The `node` commands, and `member replace --to`.
+    Retirements,
     Pauses,
     Placement,
     Misconfiguration,
@@ -98,6 +100,13 @@ impl Theme {
                 &[local(Wedged), fault(RestartWarden)],
                 &[local(UnknownDamage)],
                 &[ask(Scale(nodes + 1)), ask(ReplaceOwnMember)],
+            ],
+            Self::Retirements => &[
+                &[ask(CordonNode(other))],
+                &[ask(UncordonNode(other))],
+                &[ask(RetireNode(node)), rounds(rng.usize(..12)), ask(WipeNode)],
+                &[vec![Event::Fault(Destroy, other)], ask(RetireNode(other))],
+                &[ask(MoveOwnMember(other))],
             ],
             Self::Pauses => &[&[ask(Pause(true))], &[ask(Pause(false))], &[ask(Pause(true)), fault(Wipe)]],
             Self::Placement => &[

@@ -19,6 +19,13 @@ pub struct Event {
     pub message: String,
 }
 
+impl Event {
+    /// The name and the ID of the member whose removal it records, in the words of every release.
+    pub fn removed_member(&self) -> Option<[&str; 2]> {
+        Some(self.message.strip_prefix("removed ")?.strip_suffix(')')?.rsplit_once(" (")?.into())
+    }
+}
+
 /// Decodes the stored history. A damaged one is begun afresh: it must not stand in the way of a repair.
 pub(super) fn events(stored: &[u8]) -> Result<Vec<Event>, Error> {
     match envelope::open(stored) {

@@ -1,5 +1,6 @@
 //! A node's own copy of the history.
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use etcd_client::GetOptions;
@@ -30,7 +31,11 @@ pub struct HistoryCopy {
 impl HistoryCopy {
     /// Loads the saved copy. A damaged file is as good as none: the next observation replaces it.
     pub fn load(state: &StateDir) -> Self {
-        Self { events: state.load(FILE).ok().flatten().unwrap_or_default(), ..Self::default() }
+        Self { events: Self::peek(state.path()), ..Self::default() }
+    }
+
+    pub fn peek(state_dir: &Path) -> Vec<Event> {
+        StateDir::peek(state_dir, FILE).ok().flatten().unwrap_or_default()
     }
 
     /// Fetches the history if it has changed. With no answer, the copy stays as it is.

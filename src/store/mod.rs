@@ -3,6 +3,7 @@
 pub mod envelope;
 mod history;
 mod history_copy;
+pub mod journal;
 pub mod keys;
 mod reading;
 mod session;

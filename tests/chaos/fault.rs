@@ -16,6 +16,8 @@ type Heal = Box<dyn FnOnce(&Rig) -> Result<()>>;
 /// Name, weight, and how to do it.
 pub const MENU: &[(&str, usize, Inject)] = &[
     ("resize", 12, resize),
+    ("retire node", 3, crate::nodes::retire),
+    ("move member", 2, crate::nodes::move_member),
     ("rollout", 3, crate::rollout::roll_out),
     ("rotate leaves", 2, rotation::rotate_leaves),
     ("rotate CA", 3, rotation::rotate_ca),

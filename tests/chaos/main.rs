@@ -8,6 +8,7 @@ mod gateway;
 mod injector;
 mod last_day;
 mod network;
+mod nodes;
 mod record;
 mod records;
 mod report;
@@ -130,6 +131,7 @@ fn run(rig: &Rig, seed: u64, length: Duration) -> Result<()> {
 
 /// Returns how long it took, with every fault healed, until etcd and all five wardens agreed with the spec.
 fn converge(rig: &Rig, size: usize) -> Result<Duration> {
+    nodes::finish(rig)?;
     let began = rig.watcher.now();
     // An earlier `scale` may have gone unanswered.
     until_ok("the last resize", || rig.lab.node(1).command(&["scale", &size.to_string()]))?;

@@ -9,7 +9,7 @@ use crate::record::{Effect, HOSTS, Host};
 
 fn pki(rig: &Rig, command: &str) -> Result<()> {
     let secrets = rig.lab.dir().join("secrets").display().to_string();
-    rig.lab.node(1).command(&["pki", command, "--secrets-dir", &secrets]).map(drop)
+    rig.lab.node(1).command(&["pki", command, "--if-older-than=0s", "--secrets-dir", &secrets]).map(drop)
 }
 
 pub fn rotate_leaves(turn: &mut Turn) -> Result<Option<Fault>> {

@@ -88,7 +88,9 @@ fn the_metrics_pass_promtool_and_a_real_prometheus_sees_the_loss_of_quorum() -> 
         let page_file = Stdio::from(File::open(lab.dir().join("metrics"))?);
         judge(promtool.args(["check", "metrics"]).stdin(page_file).output()?, 0, &[])?;
 
-        let served = words_from(&page, "etcd_warden_");
+        let series: String =
+            page.lines().filter(|line| !line.starts_with('#')).flat_map(|it| [it, "\n"]).collect();
+        let served = words_from(&series, "etcd_warden_");
         let manual = fs::read_to_string(in_checkout("docs/monitoring.md"))?;
         let listed = words_from(&manual, "etcd_warden_");
         ensure!(listed == served, "docs/monitoring.md does not list {served:#?}");

@@ -38,14 +38,14 @@ fn one_member_outlives_its_wardens_and_a_bare_run_resumes() -> Result<()> {
             node.await_ready(1)?;
             ensure!(node.member_pid()? == Some(member), "the member was restarted");
         }
-        lacks(&node.log(), "member is down")?;
+        lacks(&node.log(), " is down")?;
 
         node.kill_member()?;
         node.await_ready(1)?;
         let journal = fs::read_to_string(journal)?;
         ensure!(journal.matches(" started ").count() == 3, "a start is missing from:\n{journal}");
         in_order(&journal, &["kube-etcd-0000 is a voter", "spec generation 2 of", "old=", "new=", "paused"])?;
-        in_order(&journal, &["stopping", "stopping", "member is down", " starting this node's member"])?;
+        in_order(&journal, &["stopping", "stopping", " is down", " starting this node's member"])?;
         writer.finish()?.check()
     })
 }

@@ -9,6 +9,7 @@ fn plain(url: &str) -> String {
 }
 
 fn await_gate(node: &Node, gate: &str) -> Result<Status> {
+    expect(node, &format!("wait --for {gate} --timeout 4m"), 0, &[&format!("at the gate {gate}")])?;
     await_words(node, &[&format!("pki confirm {gate}")])
 }
 
@@ -138,5 +139,12 @@ fn a_boot_member_on_http_pivots_to_a_member_with_tls() -> Result<()> {
         start(&[node])?;
         ensure!(close_the_door(lab, &[node])?.members.iter().all(|member| !member.boot));
         writer.finish()?.check()
+    })
+}
+
+#[test]
+fn peers_that_ask_for_no_certificate_verify_each_other_by_the_clusters_ca() -> Result<()> {
+    on_nodes("3.6", |lab, all @ [_, _]| {
+        found(lab, &all, 2, |spec| spec.transport.peers = Some(Security::ServerTls))?.finish()?.check()
     })
 }

@@ -15,6 +15,8 @@ const WARDEN_PORT: u16 = 22390;
 /// The objects whose keys are data.
 const MAPS: [&str; 1] = [".fleet.versions"];
 
+const GROUPS: [&str; 5] = ["backup", "member", "node", "pki", "spec"];
+
 /// In jq's notation.
 fn paths(path: &str, value: &Value) -> BTreeSet<String> {
     let kind = match value {
@@ -32,22 +34,58 @@ fn paths(path: &str, value: &Value) -> BTreeSet<String> {
     [format!("{path}: {kind}")].into()
 }
 
-fn json(node: &Node) -> Result<()> {
+fn json(lab: &Lab, node: &Node) -> Result<()> {
     let shape = |command: &str| {
-        let output = node.try_command(&command.split(' ').chain(["-o", "json"]).collect::<Vec<_>>())?;
+        let line = command.replace("LAB", &lab.dir().display().to_string());
+        let output = node.try_command(&line.split(' ').chain(["-o", "json"]).collect::<Vec<_>>())?;
         let value =
             serde_json::from_slice(&output.stdout).with_context(|| format!("{command}: {output:?}"))?;
-        let name = command.split(" --").next().unwrap_or(command);
-        anyhow::Ok((format!("json/{}", name.replace(' ', "-")), paths("", &value)))
+        let words = if GROUPS.iter().any(|group| command.starts_with(group)) { 2 } else { 1 };
+        anyhow::Ok((
+            format!("json/{}", Vec::from_iter(command.split(' ').take(words)).join("-")),
+            paths("", &value),
+        ))
     };
     let of_backups =
         ["backup save", "backup list", "backup verify", "backup extract --prefix /", "backup drill"];
-    for command in ["endpoints", "doctor"].into_iter().chain(of_backups) {
+    let of_changes = [
+        "init",
+        "apply --file LAB/spec/cluster.json",
+        "scale 2 --allow-pending --dry-run",
+        "pause",
+        "resume",
+        "undrain",
+        "member claim",
+        "member move-leader master-1",
+        "member replace worker-1",
+        "member remove worker-1",
+        "node cordon worker-1",
+        "node uncordon worker-1",
+        "node retire worker-1",
+        "release --dry-run",
+        "defrag --allow-pause",
+        "restore LAB/backups --confirm kube-etcd --dry-run",
+        "pki confirm clients-moved",
+        "pki init --secrets-dir LAB/made --host a",
+        "pki issue --secrets-dir LAB/made --host b",
+        "pki rotate --secrets-dir LAB/made",
+        "pki rotate-ca --secrets-dir LAB/made",
+    ];
+    let others = [
+        "endpoints",
+        "doctor",
+        "wait --for ready",
+        "validate --file LAB/spec/cluster.json",
+        "spec get",
+        "plan --file LAB/spec/cluster.json",
+        "pki check --secrets-dir LAB/secrets",
+    ];
+    for command in others.into_iter().chain(of_backups).chain(of_changes) {
         let (name, paths) = shape(command)?;
         snapshot::hold(&name, paths)?;
     }
     // These have parts that only some states show, so their snapshots come from their types.
-    for command in ["status", "member list", "history"] {
+    for command in ["status", "member list", "node list", "history"] {
         let (name, paths) = shape(command)?;
         let held = fs::read_to_string(snapshot::path_of(&name))?;
         let is_held =
@@ -74,8 +112,8 @@ fn request(lab: &Lab, node: &Node, line: &str, with_certificate: bool) -> Result
 }
 
 fn routes(lab: &Lab, node: &Node, state: &str) -> Result<Vec<String>> {
-    let gets =
-        ["/livez", "/readyz", "/metrics", "/status", "/testimony", "/"].map(|path| format!("GET {path}"));
+    let gets = ["/livez", "/readyz", "/metrics", "/status", "/testimony", "/journal", "/diagnostics", "/"]
+        .map(|path| format!("GET {path}"));
     let mut lines = vec![format!("# {state}")];
     for line in gets.iter().map(String::as_str).chain(["POST /stop", "POST /status"]) {
         for (with_certificate, how) in [(true, "with"), (false, "without")] {
@@ -133,6 +171,7 @@ fn json_metrics_routes_and_exit_codes_are_as_in_their_snapshots() -> Result<()> 
         ];
         let mut codes = exit_codes(lab, node, "with no warden", &offline)?;
 
+        introduce(lab, &[node, lab.worker()]);
         start(&[node])?;
         codes.extend(exit_codes(lab, node, "with no cluster", &["status", "endpoints", "history"])?);
         let mut answers = routes(lab, node, "with no cluster")?;
@@ -141,7 +180,9 @@ fn json_metrics_routes_and_exit_codes_are_as_in_their_snapshots() -> Result<()> 
         node.await_status("a first backup", |status| {
             status.ready && status.maintenance.last_backup.is_some()
         })?;
-        json(node)?;
+        start(&[lab.worker()])?;
+        node.await_status("the worker", |status| status.nodes.len() == 2)?;
+        json(lab, node)?;
         metrics(lab, node)?;
         answers.extend(routes(lab, node, "with quorum")?);
         let online = [
@@ -150,6 +191,7 @@ fn json_metrics_routes_and_exit_codes_are_as_in_their_snapshots() -> Result<()> 
             "wait --for ready",
             "wait --for members=3 --timeout 0s",
             "plan -f LAB/spec/cluster.json",
+            "plan -f LAB/spec/cluster.json --exit-code",
             "apply -f LAB/spec/cluster.json",
             "apply -f LAB/misspelt.yaml",
             "scale 1",

@@ -110,7 +110,7 @@ fn kill_the_member(site: &Site, host: &Host) -> Result<()> {
     };
     site.step("kill the member");
     returns("KILL")?;
-    host.await_output("journalctl -u etcd-warden -p warning -o cat", "member is down: etcd exited")?;
+    host.await_output("journalctl -u etcd-warden -p warning -o cat", "is down: etcd exited")?;
     site.step("kill the member, with no warden");
     host.sh("systemctl stop etcd-warden")?;
     returns("KILL")?;

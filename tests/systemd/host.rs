@@ -63,6 +63,17 @@ impl Host {
         until(&format!("{} to be off", self.name), || Ok(power.try_wait()?.is_some()))
     }
 
+    /// Boots the host again if it has shut itself down. Returns whether it had.
+    pub fn boot_if_off(&self) -> Result<bool> {
+        let exit = self.power.borrow_mut().as_mut().context("it was switched off")?.try_wait()?;
+        exit.map(|_| self.boot()).transpose().map(|booted| booted.is_some())
+    }
+
+    /// The ID of its system manager, outside its namespaces.
+    pub fn init(&self) -> i32 {
+        self.init.get()
+    }
+
     pub fn is_on(&self) -> bool {
         self.power.borrow().is_some()
     }

@@ -4,6 +4,7 @@
 mod support;
 
 mod adopt;
+mod ansible;
 mod cluster;
 mod debian;
 mod fetching;

@@ -17,7 +17,9 @@ use super::args::Args;
 use super::gateway;
 use super::migrator::{Migrator, Record, catch_signals};
 use super::paths::kubeadms_manifest;
-use super::record::{announce_pauses, document, finish, leave_placeholder, resume, write_spec_and_secrets};
+use super::record::{
+    announce_pauses, document, finish, leave_placeholder, resume, unfinished, write_spec_and_secrets,
+};
 use super::standalone::{self, Place, placeholder};
 use super::turn::take_turn;
 use super::unit_order::Followers;
@@ -39,15 +41,14 @@ use crate::store::StateDir;
 const AFTER_TRIAL: Duration = Duration::from_secs(10);
 
 /// Adopts the standalone member of this host, or finishes an adoption that was interrupted.
-pub fn adopt(state_dir: &Path, args: &Args) -> Result<()> {
+/// Returns whether it changed anything, or in a dry run would.
+pub fn adopt(state_dir: &Path, args: &Args, dry_run: bool) -> Result<bool> {
     let (state_dir, patience) = (&std::path::absolute(state_dir)?, args.patience.timeout);
     block_on(async {
         if is_migrating(state_dir) {
-            if args.dry_run {
-                bail!(Problem::new("an adopt or a release is unfinished here", "run it again"));
-            }
+            ensure!(!dry_run, unfinished());
             if resume(&take_turn(state_dir)?.state, patience, true).await? == Some(Side::Warden) {
-                return Ok(());
+                return Ok(true);
             }
         }
         let node_state = StateDir::peek_node_state(state_dir)?;
@@ -64,15 +65,17 @@ pub fn adopt(state_dir: &Path, args: &Args) -> Result<()> {
             )),
             (Some(own), Err(_)) => {
                 say!("unchanged: this node's warden has {}", own.name);
-                if state_dir.join(ADOPTED).exists() && !args.dry_run {
+                if state_dir.join(ADOPTED).exists() && !dry_run {
                     write_spec_and_secrets(state_dir, &last, &node_state);
                     if runs_pods {
                         leave_placeholder(&last, &own.settings.as_spec())?;
                     }
                 }
-                Ok(())
+                Ok(false)
             }
-            (None, place) => take_over(state_dir, args, place?, &given, &last, node_state).await,
+            (None, place) => {
+                take_over(state_dir, args, dry_run, place?, [&given, &last], node_state).await.map(|()| true)
+            }
         }
     })
 }
@@ -118,9 +121,9 @@ async fn find(args: &Args, flags: &Flags, state_dir: &Path) -> Result<Place> {
 async fn take_over(
     state_dir: &Path,
     args: &Args,
+    dry_run: bool,
     place: Place,
-    given: &Flags,
-    last: &Flags,
+    [given, last]: [&Flags; 2],
     node_state: NodeState,
 ) -> Result<()> {
     let former = node_state.member.as_ref().map(|own| own.id);
@@ -156,7 +159,7 @@ async fn take_over(
         || gateway::has_other(&flags.manifest_dir(), state_dir).await;
     let gateway = gateway::address(&found.place, &derived.site).filter(|_| !is_unwanted);
     let summary = summary(&derived, &flags, followers.as_ref(), gateway);
-    if args.dry_run {
+    if dry_run {
         let size = if proposal.is_ok() { "" } else { "; its size will be the number of members" };
         let place = one_line(&found.place.to_string());
         say!("# From {place}{size}\n{}{}", document(in_force)?, summary.trim_end());
@@ -173,7 +176,7 @@ async fn take_over(
             "it runs etcd {running}, and the cluster's spec asks for {wanted}, so a rollout follows"
         )]);
     }
-    if args.dry_run {
+    if dry_run {
         let (name, id) = (one_line(&migration.member.name), migration.member.id);
         say!("# {name} ({id}) of cluster {} can be adopted.", migration.known.id);
         return Ok(());

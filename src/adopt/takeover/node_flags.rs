@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use crate::adopt::paths::{ON_PATH, config_dir};
+use crate::adopt::paths::ON_PATH;
 use crate::adopt::standalone::{Derived, Found, Place};
 use crate::agent::start::{Flags, RuntimeKind};
 use crate::model::Addresses;
+use crate::node::Places;
 use crate::problem::Problem;
 use crate::spec::SecretNames;
 
@@ -61,7 +62,7 @@ pub fn derive(
         ..fixed
     };
     let mut flags = given.or(&preferred)?.or(&last.clone().with_addresses(Addresses::default()))?;
-    flags.secrets_dir.get_or_insert(config_dir(state_dir).join("secrets"));
+    flags.secrets_dir.get_or_insert(Places::config_dir(state_dir).join("secrets"));
     flags.node_name = Some(flags.node_name()?);
     Ok((flags, names))
 }

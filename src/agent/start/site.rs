@@ -56,6 +56,14 @@ pub fn check(site: &Site) -> Result<(), BadInput> {
         let message = format!("--listen-peer leaves out {own_peer}, where the other members dial");
         return Err(BadInput::new(message, "add it, or say where they are to dial with --advertise-peer"));
     }
+    let first_peer = given.advertise_peer.first();
+    if first_peer.is_some_and(|it| it.tls.is_some()) || peers.iter().all(|it| !it.tls) {
+        let message = "http:// would keep the port that the other members dial plain, even under TLS";
+        return Err(BadInput::new(
+            message,
+            "leave it out of --advertise-peer and --listen-peer, since the spec decides",
+        ));
+    }
     let clients: BTreeSet<_> = clients.iter().map(|it| it.address).collect();
     let others = peers.iter().chain(&metrics).map(|it| it.address);
     let all: Vec<_> = others.chain(clients).chain([(site.ip, site.warden_port).into()]).collect();
@@ -124,6 +132,8 @@ mod tests {
             ("--listen-metrics https://0.0.0.0:2381", "both 127.0.0.2:2381 and"),
             ("--listen-client localhost:2379", "is a name"),
             ("--listen-client https://0.0.0.0:2379", "leave https:// out"),
+            ("--advertise-peer http://127.0.0.3:2380", "plain, even under TLS"),
+            ("--advertise-peer 127.0.0.3:2380 --listen-peer http://0.0.0.0:2380", "plain, even under TLS"),
             ("--advertise-peer 0.0.0.0:2380", "nothing that others can dial"),
         ] {
             let error = site(flags, None).expect_err(flags).to_string();

@@ -1,6 +1,7 @@
 //! What `status` shows. Its JSON form is a public interface.
 
 mod fleet;
+mod nodes;
 mod report;
 mod tls;
 
@@ -10,11 +11,13 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use self::fleet::FleetStatus;
+pub use self::nodes::{NodeCondition, NodeStatus};
 pub use self::report::{refused_setting, spec_problem};
 pub use self::tls::{TlsStatus, expiry_warning};
 use crate::model::{
-    BackupRecord, ClusterId, DrillRecord, Edition, Format, Hold, LocalBackup, MemberId, Reason, Role, Wait,
+    BackupRecord, ClusterId, DrillRecord, Edition, Hold, LocalBackup, MemberId, Reason, Role, Severity, Wait,
 };
+use crate::plan::Countdown;
 use crate::spec::Version;
 
 /// The age at which a status is outdated. A warden observes every few seconds, unless a step holds it up.
@@ -48,21 +51,35 @@ pub struct Status {
     pub edition: Option<Edition>,
     /// Why this node's spec file or resource is not in force.
     pub spec_problem: Option<String>,
+    /// What applying this node's spec file would change.
+    #[serde(default)]
+    pub spec_drift: Vec<String>,
     pub coordinator: Option<String>,
     /// How many more voters can fail without the loss of quorum.
     pub failure_tolerance: usize,
     pub operation: Option<String>,
     pub slot: Option<Hold>,
     pub members: Vec<MemberStatus>,
+    /// The nodes whose wardens are registered.
     pub nodes: Vec<NodeStatus>,
+    /// The other nodes that this one knows of, which without quorum are all.
+    #[serde(default)]
+    pub other_nodes: Vec<NodeStatus>,
     pub fleet: Option<FleetStatus>,
     /// Why this node could not start a member, while it has none.
     pub obstacle: Option<String>,
     #[serde(rename = "upkeep", default)]
     pub maintenance: MaintenanceStatus,
     pub tls: Option<TlsStatus>,
+    /// The gate of a change of CA, or of a move to TLS, that waits for the operator's confirmation.
+    pub gate: Option<String>,
     pub activity: Activity,
+    #[serde(default)]
+    pub counters: Counters,
     pub warnings: Vec<String>,
+    /// Those of the warnings that take no person.
+    #[serde(skip)]
+    pub routine_warnings: Vec<String>,
     /// Those of the warnings that are about inputs or secrets that cannot be read.
     #[serde(skip)]
     pub from_inputs: Vec<String>,
@@ -93,19 +110,15 @@ pub struct MemberStatus {
     pub peer_urls: Vec<String>,
 }
 
-/// A node whose warden is running.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct NodeStatus {
-    pub name: String,
-    pub address: String,
-    pub member: Option<MemberId>,
-    /// Why it is no place for a member.
-    pub unfit: Option<String>,
-    /// Its warden's release.
-    pub version: Option<String>,
-    /// The formats of records that its warden reads.
-    #[serde(default)]
-    pub formats: Vec<Format>,
+/// What this warden has counted since it started.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Counters {
+    /// The exits of this node's member that no warden asked for.
+    pub member_restarts: u64,
+    pub replacements: u64,
+    pub leader_changes: u64,
+    pub no_quorum_milliseconds: u64,
 }
 
 /// The database's own state: backups, defragmentation, alarms and divergence.
@@ -150,6 +163,11 @@ pub struct Activity {
     pub reason: String,
     pub message: String,
     pub fix: Option<String>,
+    #[serde(default)]
+    pub severity: Severity,
+    /// For a wait that ends by the clock: when it began, and when it ends.
+    pub since: Option<Timestamp>,
+    pub deadline: Option<Timestamp>,
 }
 
 impl Activity {
@@ -163,11 +181,17 @@ impl Activity {
     }
 
     fn new(reason: &str, message: impl ToString) -> Self {
-        Self { reason: reason.into(), message: message.to_string(), fix: None }
+        let (fix, severity, since, deadline) = Default::default();
+        Self { reason: reason.into(), message: message.to_string(), fix, severity, since, deadline }
     }
 
     fn waiting(wait: &Wait) -> Self {
-        Self { reason: wait.reason().into(), message: wait.to_string(), fix: wait.fix() }
+        Self { fix: wait.fix(), severity: wait.severity(), ..Self::new(wait.reason(), wait) }
+    }
+
+    pub fn count_down(&mut self, now: Timestamp, countdown: Option<Countdown>) {
+        self.since = countdown.and_then(|it| now.checked_sub(it.elapsed).ok());
+        self.deadline = self.since.zip(countdown).and_then(|(since, it)| since.checked_add(it.limit).ok());
     }
 }
 
@@ -189,6 +213,13 @@ impl Status {
         Some(format!(
             "nodes, backups and history are as this node last knew them, from {copied_at:.0} ({age} ago)"
         ))
+    }
+
+    /// Every node that the warden knows of, by name.
+    pub fn all_nodes(&self) -> Vec<&NodeStatus> {
+        let mut nodes: Vec<_> = self.nodes.iter().chain(&self.other_nodes).collect();
+        nodes.sort_by_key(|node| &node.name);
+        nodes
     }
 
     pub fn is_outdated(&self) -> bool {

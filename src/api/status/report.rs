@@ -1,11 +1,14 @@
 //! Building a `Status` from what a warden sees and plans.
 
-use super::{Activity, FleetStatus, MaintenanceStatus, MemberStatus, NodeStatus, Status};
+use super::{Activity, Counters, FleetStatus, MaintenanceStatus, MemberStatus, NodeStatus, Status};
 use crate::model::{
-    Cluster, ClusterState, DefragRequest, Hold, Member, Process, Registration, Step, View, Wait, World,
+    Authority, Cluster, ClusterState, DefragRequest, Hold, Listeners, Member, Mode, Process, Severity, Site,
+    Step, View, Wait, World,
 };
-use crate::plan::{Decision, Plan, failure_tolerance, maintenance, recovery, rollout, shortage, unfit};
+use crate::plan::request::as_applied;
+use crate::plan::{Decision, Plan, countdown, failure_tolerance, maintenance, recovery, rollout, shortage};
 use crate::problem::Problem;
+use crate::spec::{self, Spec};
 
 /// How long the disruption slot may be held before a warning. It is longer than any reboot.
 const DRAIN_OVERDUE: jiff::SignedDuration = jiff::SignedDuration::from_mins(30);
@@ -16,6 +19,7 @@ impl Status {
         let cluster = Cluster::current(world);
         let desired = world.desired();
         let members = members(world, cluster);
+        let (nodes, other_nodes) = NodeStatus::all(world);
         let quorum = world.cluster_view.current().is_some();
         let idle = plan.cluster.is_none()
             || (plan.cluster == Some(Err(Wait::Paused))
@@ -36,16 +40,24 @@ impl Status {
             generation: desired.map(|desired| desired.generation),
             edition: desired.and_then(|desired| desired.edition),
             spec_problem: None,
+            spec_drift: spec_drift(world),
             coordinator: cluster.and_then(|cluster| Some(cluster.records.coordinator.as_ref()?.node.clone())),
             failure_tolerance: cluster.map_or_else(|| tolerance_without_records(world), failure_tolerance),
             operation: cluster.and_then(|cluster| cluster.state.task()).map(ToString::to_string),
             slot: cluster.and_then(|cluster| cluster.state.slot.clone()),
-            nodes: cluster.map_or(vec![], |cluster| cluster.nodes().map(|it| node(cluster, it)).collect()),
+            nodes,
+            other_nodes,
             fleet: cluster.map(FleetStatus::new),
             obstacle: if world.node_state.member.is_some() || plan.resigns { None } else { world.obstacle() },
             maintenance: cluster.map_or_else(|| last_maintenance(world), maintenance_status),
             tls: None,
-            activity: activity(plan, cluster, failure),
+            activity: activity(world, plan, cluster, failure),
+            gate: None,
+            counters: Counters::default(),
+            routine_warnings: side_waits(plan)
+                .filter(|it| it.severity() == Severity::Info)
+                .map(Wait::explained)
+                .collect(),
             warnings: warnings(world, plan, cluster),
             from_inputs: vec![],
             members,
@@ -68,6 +80,14 @@ pub fn spec_problem(submission: &Decision, unreadable: Option<Problem>) -> Optio
         Some(Err(wait @ Wait::SpecRefused(_))) => unreadable.or(Some(wait.problem())),
         _ => unreadable,
     }
+}
+
+/// What `apply` of this node's spec file would change. A file that is silent about a pause leaves it.
+fn spec_drift(world: &World) -> Vec<String> {
+    let file = world.source.as_ref().filter(|source| source.authority == Authority::File);
+    let Some((file, live)) = file.zip(world.desired()) else { return vec![] };
+    let applied = as_applied(&live.spec, Spec::clone(&file.spec), file.switched_off.contains("paused"));
+    spec::diff(&live.spec, &applied).iter().map(spec::Change::redacted).collect()
 }
 
 /// A warning about a setting of the spec in force that `apply` would refuse.
@@ -181,31 +201,25 @@ fn member(world: &World, cluster: Option<Cluster>, member: &Member) -> MemberSta
     }
 }
 
-fn node(cluster: Cluster, registration: &Registration) -> NodeStatus {
-    NodeStatus {
-        name: registration.node.name.clone(),
-        address: registration.node.site.host.clone(),
-        member: registration.member.as_ref().map(|report| report.id),
-        unfit: unfit(cluster, registration),
-        version: Some(registration.release.version.clone()),
-        formats: registration.release.formats.iter().copied().collect(),
-    }
-}
-
-fn activity(plan: &Plan, cluster: Option<Cluster>, failure: Option<&str>) -> Activity {
+fn activity(world: &World, plan: &Plan, cluster: Option<Cluster>, failure: Option<&str>) -> Activity {
     let task = cluster.and_then(|cluster| cluster.state.task());
+    let waiting = |wait: &Wait| {
+        let mut activity = Activity::waiting(wait);
+        activity.count_down(world.now, countdown(world, wait));
+        activity
+    };
     match (&plan.member, &plan.cluster, task) {
         _ if let Some(failure) = failure => Activity::new(Activity::RETRYING, failure),
-        _ if let Some(wait) = maintenance::headline(cluster, plan) => Activity::waiting(&wait),
+        _ if let Some(wait) = maintenance::headline(cluster, plan) => waiting(&wait),
         _ if let Some(Ok(step)) = &plan.maintenance[0] => Activity::new(Activity::WORKING, step),
         (Some(Ok(step)), ..) | (_, Some(Ok(step)), None) => Activity::new(Activity::WORKING, step),
         (_, Some(Ok(_)), Some(task)) => Activity::new(Activity::WORKING, task),
         // "No quorum" would ask the operator to mend what is mending itself.
-        (Some(Err(wait)), ..) if is_planned_pause(wait) => Activity::waiting(wait),
-        (Some(Err(wait @ (Wait::Cloned { .. } | Wait::NotMounted(_)))), ..) => Activity::waiting(wait),
-        (_, Some(Err(wait)), _) | (Some(Err(wait)), None, _) => Activity::waiting(wait),
+        (Some(Err(wait)), ..) if is_planned_pause(wait) => waiting(wait),
+        (Some(Err(wait @ (Wait::Cloned { .. } | Wait::NotMounted(_)))), ..) => waiting(wait),
+        (_, Some(Err(wait)), _) | (Some(Err(wait)), None, _) => waiting(wait),
         (None, None, _) => match cluster.and_then(|cluster| cluster.state.slot.as_ref()) {
-            Some(hold) => Activity::waiting(&Wait::behind(hold)),
+            Some(hold) => waiting(&Wait::behind(hold)),
             None => Activity::new(Activity::STEADY, "nothing to do: the cluster is as the spec asks"),
         },
     }
@@ -215,15 +229,29 @@ fn is_planned_pause(wait: &Wait) -> bool {
     matches!(wait, Wait::SecondVoter { .. } | Wait::AwaitingRefill { .. })
 }
 
-fn warnings(world: &World, plan: &Plan, cluster: Option<Cluster>) -> Vec<String> {
+/// A warning about each address that `http://` keeps open beside a port with mutual TLS.
+fn plain_listeners(site: &Site) -> impl Iterator<Item = String> {
+    let (Listeners { peers, clients, .. }, modes) = (site.listeners(), site.modes());
+    let secured =
+        [(peers, modes.peers), (clients, modes.clients)].into_iter().filter(|it| it.1 == Mode::MutualTls);
+    let plain = secured.flat_map(|(listeners, _)| listeners).filter(|it| !it.tls);
+    plain.map(|it| format!("this node's member also listens at {}, where it admits anyone", it.url()))
+}
+
+/// The waits that the activity leaves out.
+fn side_waits(plan: &Plan) -> impl Iterator<Item = &Wait> {
     let member = plan.cluster.is_some().then_some(&plan.member);
     let lanes = [member, Some(&plan.presence), Some(&plan.spec)].into_iter().flatten();
-    let waits = lanes.filter_map(|decision| decision.as_ref()?.as_ref().err());
-    let mut warnings: Vec<_> = waits.filter(|wait| !is_planned_pause(wait)).map(Wait::explained).collect();
+    lanes.filter_map(|decision| decision.as_ref()?.as_ref().err()).filter(|wait| !is_planned_pause(wait))
+}
+
+fn warnings(world: &World, plan: &Plan, cluster: Option<Cluster>) -> Vec<String> {
+    let mut warnings: Vec<_> = side_waits(plan).map(Wait::explained).collect();
     if !plan.resigns {
         warnings.extend(recovery::warnings(world));
     }
     warnings.extend(world.spec().into_iter().flat_map(|spec| spec.warnings()));
+    warnings.extend(plain_listeners(&world.node.site));
     if let Some(baseline) = &world.node_state.baseline
         && Some(&*baseline.spec) != world.spec()
     {

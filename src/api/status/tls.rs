@@ -61,7 +61,8 @@ impl Status {
             }
             Some(Err(wait @ Wait::Tls(tls))) if tls.is_a_fault() => self.warnings.push(wait.explained()),
             Some(Err(wait)) => {
-                self.ready &= matches!(wait, Wait::Tls(tls) if tls.is_a_gate()) || *wait == Wait::Paused;
+                self.gate = if let Wait::Tls(tls) = wait { tls.gate() } else { None };
+                self.ready &= self.gate.is_some() || *wait == Wait::Paused;
                 if may_replace_activity {
                     self.activity = Activity::waiting(wait);
                 } else if matches!(wait, Wait::Tls(_)) && wait.fix().is_some() {

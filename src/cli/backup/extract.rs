@@ -8,7 +8,7 @@ use super::{Wanted, ask_briefing, briefing_if_needed, fetch_with};
 use crate::api::Briefing;
 use crate::backup;
 use crate::block_on::block_on;
-use crate::cli::show::Output;
+use crate::cli::outcome::{Changing, Outcome};
 use crate::cli::warden::Warden;
 use crate::etcd::Client;
 use crate::etcd::mvcc::{Backend, Pair};
@@ -39,7 +39,7 @@ pub struct Args {
     #[arg(long, requires = "put")]
     overwrite: bool,
     #[command(flatten)]
-    output: Output,
+    how: Changing,
 }
 
 pub fn run(warden: Warden, args: &Args) -> Result<()> {
@@ -64,7 +64,7 @@ pub fn run(warden: Warden, args: &Args) -> Result<()> {
         Problem::new(message, "check the prefix, or ask for an earlier revision or time")
     );
     match briefing.filter(|_| args.put) {
-        Some(briefing) => put(&briefing, &backend, revision, &pairs, args),
+        Some(briefing) => args.how.run(warden, |it| put(it, &briefing, &backend, &pairs, args.overwrite)),
         None => print(revision, &pairs, args),
     }
 }
@@ -96,7 +96,7 @@ fn print(revision: i64, pairs: &[Pair], args: &Args) -> Result<()> {
             "version": version, "lease": lease,
         })
     };
-    args.output.print(
+    args.how.output.print(
         &json!({ "revision": revision, "kvs": Vec::from_iter(pairs.iter().map(entry)) }),
         |_| {
             let lines =
@@ -106,25 +106,32 @@ fn print(revision: i64, pairs: &[Pair], args: &Args) -> Result<()> {
     )
 }
 
-fn put(briefing: &Briefing, backend: &Backend, revision: i64, pairs: &[Pair], args: &Args) -> Result<()> {
-    let job = briefing.backup_job.as_ref();
+fn put(
+    outcome: &mut Outcome,
+    briefing: &Briefing,
+    backend: &Backend,
+    pairs: &[Pair],
+    overwrites: bool,
+) -> Result<()> {
+    let (job, revision) = (briefing.backup_job.as_ref(), backend.revision()?);
     let url = job
         .and_then(|job| job.routes.get(&job.order.sources.first()?.0))
         .context("the warden named no member")?;
     let were_put = block_on(async {
         let client = Client::new(&briefing.dialer()?, url).await?;
-        backup::put_back(&client, pairs, &backend.leases()?, args.overwrite).await
+        backup::put_back(&client, pairs, &backend.leases()?, overwrites, outcome.dry_run).await
     })?;
     let keys = |wanted| {
         Vec::from_iter(pairs.iter().zip(&were_put).filter(|it| *it.1 == wanted).map(|it| shown(&it.0.key)))
     };
     let (put, left) = (keys(true), keys(false));
-    args.output.print(&json!({ "revision": revision, "put": put, "left": left }), |_| {
-        let lines: String = put.iter().map(|key| format!("put {key}\n")).collect();
-        format!(
-            "{lines}{} put back, and {} left as the cluster has them, from revision {revision}",
-            put.len(),
-            left.len()
-        )
-    })
+    outcome.changed_if(!put.is_empty());
+    put.iter().for_each(|key| say!("put {key}"));
+    let (unchanged, dry_run) =
+        (if put.is_empty() { "unchanged: " } else { "" }, if outcome.dry_run { " (dry run)" } else { "" });
+    let (count, others) = (put.len(), left.len());
+    say!(
+        "{unchanged}{count} put back, and {others} left as the cluster has them, from revision {revision}{dry_run}"
+    );
+    outcome.add(json!({ "revision": revision, "put": put, "left": left }))
 }

@@ -8,13 +8,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
+use serde_json::json;
 
-use super::show::Output;
+use super::outcome::{Changing, Outcome};
+use super::output::Output;
 use super::ticker::Ticker;
 use super::warden::{DEFAULT_PATIENCE, Warden, unexpected};
 use crate::api::{Briefing, Reply, Request};
 use crate::backup::{
-    self, Access, BackupStore, Identities, OwnBackups, Packing, Progress, Target, Verified,
+    self, Access, BackupStore, Identities, OwnBackups, Packing, Progress, Stored, Target, Verified,
     unless_interrupted,
 };
 use crate::block_on::block_on;
@@ -30,8 +32,11 @@ pub enum Command {
     Save {
         /// A file, a folder, or a bucket's URL [default: the spec's backup.destination]
         dest: Option<Location>,
+        /// Only if the folder has no backup of this cluster that is younger than this
+        #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+        if_older_than: Option<Duration>,
         #[command(flatten)]
-        output: Output,
+        how: Changing,
     },
     /// List the backups in a folder, oldest first, and the revisions that they reach
     List {
@@ -98,7 +103,7 @@ fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
 
 pub fn run(warden: Warden, command: Command) -> Result<()> {
     match command {
-        Command::Save { dest, output } => save(warden, dest, output),
+        Command::Save { dest, if_older_than, how } => how.run(warden, |it| save(it, dest, if_older_than)),
         Command::List { folder, output } => {
             let briefing = briefing_if_needed(warden, folder.as_ref())?;
             let store = open(folder.or_else(|| own_backups(warden, briefing.as_ref())), briefing.as_ref())?;
@@ -162,11 +167,25 @@ fn drill(warden: Warden, keys: &Keys, timeout: Duration, output: Output) -> Resu
     Ok(())
 }
 
-fn save(warden: Warden, dest: Option<Location>, output: Output) -> Result<()> {
-    let (briefing, is_named) = (ask_briefing(warden, true)?, dest.is_some());
+fn save(outcome: &mut Outcome, dest: Option<Location>, if_older_than: Option<Duration>) -> Result<()> {
+    let (briefing, is_named) = (ask_briefing(outcome.warden, true)?, dest.is_some());
     let of_spec =
         briefing.backup.as_ref().and_then(|backup| open(Some(backup.location().ok()?), Some(&briefing)).ok());
     let (store, dialer) = (open(dest, Some(&briefing))?, briefing.dialer()?);
+    if let Some(oldest) = if_older_than.map(|age| Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN))
+    {
+        let is_recent =
+            |it: &Stored| Some(it.name.cluster_id) == briefing.lineage.id && it.name.time > oldest;
+        if let Some(recent) = block_on(store.list())?.into_iter().rfind(is_recent) {
+            say!("unchanged: {} is from {:.0}", recent.location, recent.name.time);
+            return outcome.add(json!({ "location": recent.location }));
+        }
+    }
+    if outcome.dry_run {
+        outcome.changed_if(true);
+        outcome.conclude("a healthy member can give a snapshot");
+        return Ok(());
+    }
     let mut backup_job = briefing.backup_job.context("the warden named no member")?;
     // This user may be unable to write where the warden can.
     backup_job.spools.push(backup::VAR_TMP.into());
@@ -178,19 +197,19 @@ fn save(warden: Warden, dest: Option<Location>, output: Output) -> Result<()> {
     if briefing.backup.as_ref().is_some_and(|it| Packing::of(it).encrypts())
         && !backup::is_encrypted(&taken.location)
     {
-        warn([Problem::new(
+        outcome.warn([Problem::new(
             format!("{} is not encrypted", taken.location),
             "name a folder, or a file that ends in .age",
         )]);
     }
-    warn(taken.outvoted.iter().map(|name| {
+    outcome.warn(taken.outvoted.iter().map(|name| {
         let fix = format!("etcd-warden member replace {name}");
         Problem::new(format!("the data of {name} differs from the majority's"), fix)
     }));
-    output.print(&taken, |it| {
-        let size = Bytes(it.snapshot.size);
-        format!("saved {}: {size} from {}, sha256 {}", it.location, it.member, it.snapshot.sha256)
-    })
+    outcome.changed_if(true);
+    let size = Bytes(taken.snapshot.size);
+    say!("saved {}: {size} from {}, sha256 {}", taken.location, taken.member, taken.snapshot.sha256);
+    outcome.add(&taken)
 }
 
 fn ask_briefing(warden: Warden, with_backup_job: bool) -> Result<Briefing> {

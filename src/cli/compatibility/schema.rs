@@ -20,6 +20,7 @@ const SKIPPABLE: &[&str] = &[
     "GatewayReport.drained",
     "GatewayReport.pausedFor",
     "Registration.backups",
+    "Registration.drained",
     "Registration.gateway",
     "PeerStatus.hasQuorum",
     "PeerStatus.records",

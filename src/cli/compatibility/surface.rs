@@ -10,10 +10,10 @@ use strum::VariantNames;
 
 use super::probe::{Kind, Shape, shape_of};
 use super::snapshot;
-use crate::api::status::{Activity, MemberStatus, Status};
-use crate::cli::manual::commands_and_groups;
+use crate::api::status::{Activity, MemberStatus, NodeStatus, Status};
+use crate::cli::history::Line;
+use crate::cli::manual::{commands, commands_and_groups, read};
 use crate::model::{MaintenanceWait, TlsWait, Wait};
-use crate::store::Event;
 
 #[test]
 fn help() -> Result<()> {
@@ -42,15 +42,23 @@ fn json() -> Result<()> {
     let hold = |name, shape: Shape| snapshot::hold(name, BTreeSet::from_iter(paths("", &shape)));
     hold("json/status", shape_of::<Status>())?;
     hold("json/member-list", shape_of::<Vec<MemberStatus>>())?;
-    hold("json/history", shape_of::<Vec<Event>>())
+    hold("json/node-list", shape_of::<Vec<NodeStatus>>())?;
+    hold("json/history", shape_of::<Vec<Line>>())
 }
 
 #[test]
-fn each_command_that_prints_json_has_a_snapshot() {
-    for (name, command) in commands_and_groups() {
-        let path = snapshot::path_of(&name.replace("etcd-warden ", "json/").replace(' ', "-"));
-        let prints_json = command.get_arguments().any(|arg| arg.get_long() == Some("output"));
-        assert_eq!(path.exists(), prints_json, "{}", path.display());
+fn each_command_prints_json_that_has_a_snapshot_and_each_that_changes_something_has_a_dry_run() {
+    let with_no_result = ["run", "gateway", "demo", "completions"];
+    // These print no more than every change does, or than `restore`, and take more than a cluster of one.
+    let like_others = ["adopt", "drain", "recover"];
+    for (name, command) in commands().into_iter().filter(|(name, _)| !with_no_result.contains(&&**name)) {
+        let takes = |flag| command.get_arguments().any(|arg| arg.get_long() == Some(flag));
+        let shape = match like_others.contains(&&*name) {
+            true => ".changed".into(),
+            false => read(&snapshot::path_of(&format!("json/{}", name.replace(' ', "-")))),
+        };
+        let changes = shape.contains(".changed") && name != "plan";
+        assert!(takes("output") && (takes("dry-run") || !changes), "{name}");
     }
 }
 

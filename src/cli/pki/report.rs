@@ -2,15 +2,16 @@
 
 use std::path::Path;
 
-use jiff::Timestamp;
-
-use crate::paint::warn;
-use crate::pki::{Changes, PkiError, Store};
+use crate::cli::table::table;
+use crate::pki::{Changes, Findings};
 use crate::problem::Problem;
 
 pub fn changes(changes: &Changes, secrets_dir: &Path, has_manifests: bool) -> Vec<String> {
     if changes.is_empty() {
-        return vec!["unchanged".into()];
+        let when = changes
+            .done_at
+            .map(|time| format!(": that was done at {time:.0}; --if-older-than 0s does it again"));
+        return vec![format!("unchanged{}", when.unwrap_or_default())];
     }
     let mut lines = Vec::new();
     if changes.finished_earlier_run {
@@ -54,22 +55,15 @@ pub fn warnings(changes: &Changes) -> Vec<Problem> {
     behind.chain(of_the_ca.map(|message| Problem::new(message, "etcd-warden pki rotate-ca"))).collect()
 }
 
-/// Checks the secrets for `pki check`, and prints a table of the certificates.
-pub fn findings(store: &Store, hosts: &[String], now: Timestamp) -> Result<(), PkiError> {
-    let findings = store.check(hosts, now)?;
-    let width = findings.certificates.iter().map(|it| it.name.chars().count()).max().unwrap_or(0);
-    say!("{:width$}  {:20}  HOSTS", "CERTIFICATE", "EXPIRES");
-    for it in &findings.certificates {
-        let row = format!("{:width$}  {:.0}  {}", it.name, it.not_after, it.hosts.join(", "));
-        say!("{}", row.trim_end());
-    }
-    if hosts.is_empty() {
-        say!("valid; add --host to check a node's name");
-    } else {
-        say!("valid for {}", listed(hosts));
-    }
-    warn(&findings.warnings);
-    Ok(())
+/// A table of the certificates, for `pki check`.
+pub fn findings(findings: &Findings, hosts: &[String]) -> String {
+    let rows = findings.certificates.iter();
+    let rows = rows.map(|it| [it.name.clone(), format!("{:.0}", it.not_after), it.hosts.join(", ")]);
+    let verdict = match hosts {
+        [] => "valid; add --host to check a node's name".into(),
+        hosts => format!("valid for {}", listed(hosts)),
+    };
+    format!("{}\n{verdict}", table(["CERTIFICATE", "EXPIRES", "HOSTS"], rows))
 }
 
 /// Joins items as in "a, b and c".

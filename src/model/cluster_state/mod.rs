@@ -10,8 +10,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    ClusterId, Departure, Epoch, Halt, Maintenance, MemberId, Rotation, RunId, TransportChange,
-    UpgradeSnapshotRecord,
+    ClusterId, Departure, Epoch, Exclusion, Exclusions, Halt, Maintenance, MemberId, Rotation, RunId,
+    TransportChange, UpgradeSnapshotRecord,
 };
 
 /// The most unanswered adds that the cluster state keeps. There is one for each address at most.
@@ -30,6 +30,11 @@ pub struct ClusterState {
     pub assignments: BTreeMap<MemberId, MemberAssignment>,
     /// The members that the operator has asked to replace or remove.
     pub condemned: BTreeSet<MemberId>,
+    /// The nodes that the operator has named for the successors of condemned members.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub destinations: BTreeMap<MemberId, String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub exclusions: Exclusions,
     pub operation: Option<Operation>,
     /// The member adds that got no answer, by peer URL. They may still take effect at any time.
     #[serde(rename = "looseAdds")]
@@ -232,6 +237,15 @@ impl ClusterState {
 
     pub fn has_member_on(&self, node: &str) -> bool {
         self.assignments.values().any(|assignment| assignment.node == node)
+    }
+
+    pub fn is_retired(&self, node: &str) -> bool {
+        self.exclusions.get(node) == Some(&Exclusion::Retired)
+    }
+
+    /// The destinations that have yet to get their member.
+    pub fn open_destinations(&self) -> impl Iterator<Item = (&MemberId, &String)> {
+        self.destinations.iter().filter(|(_, node)| !self.has_member_on(node))
     }
 
     /// Whether a warden has asked, or may be about to ask, for a member at `peer_url`.

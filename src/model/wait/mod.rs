@@ -1,9 +1,11 @@
 //! Why a warden is not acting. Being blocked is a result, not an error.
 
 mod maintenance;
+mod severity;
 mod tls;
 
 pub use self::maintenance::MaintenanceWait;
+pub use self::severity::Severity;
 pub use self::tls::{TlsReason, TlsWait};
 use super::{ClusterId, Format, Hold, Purpose, TooNew, Unread};
 use crate::problem::Problem;

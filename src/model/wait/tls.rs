@@ -1,6 +1,6 @@
 //! Why new certificates are not in force yet.
 
-use crate::model::Stage;
+use crate::model::{ClientGate, Stage};
 
 /// A reason to wait that concerns certificates. As with `Wait`, the variant's name is public surface.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr, strum::EnumDiscriminants)]
@@ -43,10 +43,15 @@ fn in_brackets(text: &str) -> String {
 }
 
 impl TlsWait {
-    /// Whether it waits for the operator's confirmation.
-    pub fn is_a_gate(&self) -> bool {
-        matches!(self, Self::ClientsTrust { .. } | Self::ClientsReissued { .. })
-            || matches!(self, Self::ClientsKnowCa { .. } | Self::ClientsMoved { .. })
+    /// The gate at which it waits for the operator's confirmation, if it does.
+    pub fn gate(&self) -> Option<String> {
+        Some(match self {
+            Self::ClientsTrust { .. } => Stage::ClientsTrust.to_string(),
+            Self::ClientsReissued { .. } => Stage::ClientsReissued.to_string(),
+            Self::ClientsKnowCa { .. } => ClientGate::ClientsKnowCa.to_string(),
+            Self::ClientsMoved { .. } => ClientGate::ClientsMoved.to_string(),
+            _ => return None,
+        })
     }
 
     /// Whether some node has other secrets than it should.

@@ -1,24 +1,25 @@
 //! `pki check`: the warden's own checks, offline. It writes nothing.
 
 use jiff::Timestamp;
+use serde::Serialize;
 
-use super::batch::Journal;
 use super::{Contents, Store};
 use crate::pki::certificate::Certificate;
 use crate::pki::role::Usage;
 use crate::pki::terms::parse_hosts;
-use crate::pki::{Authority, PkiError, Result, TlsSet};
+use crate::pki::{Authority, Result, TlsSet};
 use crate::plan::tls::Demands;
 
 /// What `pki check` reports when the secrets are usable.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize)]
 pub struct Findings {
     pub certificates: Vec<Summary>,
     /// Problems that do not stop a warden: a certificate that is due for renewal, or a client's that fails.
     pub warnings: Vec<String>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Summary {
     pub name: String,
     pub not_after: Timestamp,
@@ -28,10 +29,7 @@ pub struct Summary {
 impl Store {
     /// Checks the folder, and fails if the warden of any of `hosts` would refuse the secrets.
     pub fn check(&self, hosts: &[String], now: Timestamp) -> Result<Findings> {
-        if Journal::is_pending(&self.root) {
-            let fault = "holds a change that is under way or was interrupted";
-            return Err(PkiError::new(self.root.display(), fault, "`etcd-warden pki issue` finishes it"));
-        }
+        self.require_finished()?;
         let (mut findings, demands) = (Findings::default(), Demands::default());
         let set = match &self.contents {
             Contents::Ca(name) => Authority::load(&self.root, name)?.issue_set(None, &demands, hosts, now)?,

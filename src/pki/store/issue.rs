@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::batch::Batch;
+use super::dropped::Dropped;
 use super::secret::{Key, Secret};
 use super::{Changes, Order, RUN_INIT, Store};
 use crate::pki::profile::Profiles;
@@ -24,7 +25,9 @@ impl Store {
     pub fn init(&self, order: &Order, ca_validity: Option<Duration>, now: Timestamp) -> Result<Changes> {
         order.check(now)?;
         let ca_validity = order.ca_validity(ca_validity)?;
-        disk::create_folder(&self.root)?;
+        if !order.dry_run {
+            disk::create_folder(&self.root)?;
+        }
         self.renew(order, Task::Init { ca_validity }, now)
     }
 
@@ -40,7 +43,7 @@ impl Store {
 
     fn renew(&self, order: &Order, task: Task, now: Timestamp) -> Result<Changes> {
         order.check(now)?;
-        let (_lock, finished) = self.lock()?;
+        let (_lock, finished) = self.lock(order)?;
         let mut changes = Changes { finished_earlier_run: finished.is_some(), ..Changes::default() };
         let (mut batch, secrets, profiles) = (Batch::default(), self.secrets()?, Profiles::get()?);
         let check_secrets =
@@ -58,7 +61,20 @@ impl Store {
         };
         ca.check_dates(now)?;
 
-        let terms = order.terms(&secrets, now)?;
+        let dropped = Dropped::read(&self.root);
+        let terms = order.terms(&secrets, &dropped, now)?;
+        if matches!(task, Task::Rotate) {
+            let is_as_asked = secrets.iter().all(|it| it.is_up_to_date(&ca, &terms));
+            let issued = if secrets.is_empty() { self.clients(&[])? } else { self.secrets()? };
+            let oldest = issued.iter().map(Secret::issued_at).min().flatten();
+            let young = oldest.filter(|time| order.spares(*time, now));
+            let repeated = dropped.done_at(order, &secrets, false).filter(|_| order.if_older_than.is_none());
+            changes.done_at = young.or(repeated).filter(|_| is_as_asked);
+            if changes.done_at.is_some() {
+                return Ok(changes);
+            }
+            dropped.record(&mut batch, order, false, now)?;
+        }
         let key = if matches!(task, Task::Rotate) { Key::New } else { Key::Keep };
         let is_wanted = |secret: &&Secret| key == Key::New || !secret.is_up_to_date(&ca, &terms);
         for secret in secrets.iter().filter(is_wanted) {
@@ -80,7 +96,9 @@ impl Store {
             changes.clients.push(self.root.join(&client.folder));
         }
         changes.note_terms(order, &ca, &terms);
-        batch.commit(&self.root)?;
+        if !order.dry_run {
+            batch.commit(&self.root)?;
+        }
         Ok(changes)
     }
 

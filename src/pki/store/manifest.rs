@@ -17,7 +17,7 @@ const HEADER: &str = "# Written by etcd-warden pki. It holds private keys.\n";
 impl Store {
     /// The Secrets, as YAML documents. The CA's key is among them only if the wardens are to have it.
     pub fn manifests(&self, namespace: &str) -> Result<String> {
-        let _lock = self.lock()?;
+        let _lock = self.lock(&super::Order::default())?;
         let mut secrets = BTreeMap::<&str, BTreeMap<String, ByteString>>::new();
         let mut add = |secret, file: &str, contents: &[u8]| {
             secrets.entry(secret).or_default().insert(file.into(), ByteString(contents.into()));

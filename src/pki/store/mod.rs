@@ -2,6 +2,7 @@
 //! Every change is safe to repeat and to interrupt.
 
 mod batch;
+mod dropped;
 mod inspect;
 mod issue;
 mod manifest;
@@ -17,8 +18,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde::Serialize;
 
 use self::batch::Journal;
+use self::dropped::Dropped;
+pub use self::inspect::Findings;
 pub use self::manifest::ManifestFile;
 pub use self::rotate_ca::NewCa;
 use self::secret::{CLIENTS, Secret};
@@ -55,10 +59,14 @@ pub struct Order {
     /// Clients to make, or to move to the present CA.
     pub clients: Vec<String>,
     pub validity: Option<Duration>,
+    /// A rotation leaves alone what is younger than this, and is as asked otherwise.
+    pub if_older_than: Option<Duration>,
+    pub dry_run: bool,
 }
 
 /// What a command did, for its report.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Changes {
     pub finished_earlier_run: bool,
     /// Where the replaced CA and secrets now are.
@@ -75,6 +83,8 @@ pub struct Changes {
     pub cut_short: Option<Timestamp>,
     /// The hosts that were taken out of the certificates.
     pub dropped: Vec<String>,
+    /// When an earlier run did what was asked, if that is why this one did nothing.
+    pub done_at: Option<Timestamp>,
 }
 
 impl Changes {
@@ -137,11 +147,20 @@ impl Store {
     }
 
     /// Keeps other runs out, and finishes one that was interrupted.
-    fn lock(&self) -> Result<(File, Option<Journal>)> {
+    fn lock(&self, order: &Order) -> Result<(Option<File>, Option<Journal>)> {
+        if order.dry_run {
+            return self.require_finished().map(|()| (None, None));
+        }
         if !self.root.exists() {
             return Err(self.no_ca(RUN_INIT));
         }
-        Ok((disk::lock(&self.root)?, Journal::finish(&self.root)?))
+        Ok((Some(disk::lock(&self.root)?), Journal::finish(&self.root)?))
+    }
+
+    fn require_finished(&self) -> Result<()> {
+        let fault = "holds a change that is under way or was interrupted";
+        let error = PkiError::new(self.root.display(), fault, "`etcd-warden pki issue` finishes it");
+        if Journal::is_pending(&self.root) { Err(error) } else { Ok(()) }
     }
 
     fn secrets(&self) -> Result<Vec<Secret>> {
@@ -167,8 +186,14 @@ impl Order {
         Terms::new(&self.hosts, now, self.validity).map(drop)
     }
 
+    /// Whether something that was made at `time` is too young to be replaced.
+    fn spares(&self, time: Timestamp, now: Timestamp) -> bool {
+        self.if_older_than
+            .is_some_and(|age| !age.is_zero() && time.checked_add(age).ok().is_none_or(|due| now < due))
+    }
+
     /// The hosts and the validity to issue with. No host of `secrets` is lost, unless it is dropped by name.
-    fn terms(&self, secrets: &[Secret], now: Timestamp) -> Result<Terms> {
+    fn terms(&self, secrets: &[Secret], earlier: &Dropped, now: Timestamp) -> Result<Terms> {
         let mut terms = Terms::new(&self.hosts, now, self.validity)?;
         terms.hosts.extend(secrets.iter().flat_map(Secret::hosts));
         for host in &parse_hosts(&self.drop_hosts)? {
@@ -176,7 +201,7 @@ impl Order {
                 return Err(PkiError::new(host, "is always named, for local clients", "do not drop it"));
             }
             // With no secrets here, each warden names its own host.
-            if !terms.hosts.remove(host) && !secrets.is_empty() {
+            if !terms.hosts.remove(host) && !secrets.is_empty() && !earlier.has(host) {
                 let fix = "`etcd-warden pki check` lists the hosts that they name";
                 return Err(PkiError::new(host, "is not named by the certificates", fix));
             }

@@ -7,13 +7,16 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::batch::{Batch, Journal};
-use super::secret::{Key, Secret};
+use super::dropped::Dropped;
+use super::secret::{Key, Secret, issued_at};
 use super::{Changes, Order, Store};
 use crate::pki::disk::Files;
 use crate::pki::profile::Profiles;
 use crate::pki::{Authority, PkiError, Result};
 
 const RETIRED: &str = "retired";
+/// How long after a rotation another is taken for the same command run again.
+const REPEAT_WITHIN: Duration = Duration::from_hours(24);
 
 /// The options of `pki rotate-ca`.
 #[derive(Clone, Debug, Default)]
@@ -31,7 +34,7 @@ impl Store {
     /// Clients learn to trust the new CA but keep their certificates, which the members still require.
     pub fn rotate_ca(&self, order: &Order, new: &NewCa, now: Timestamp) -> Result<Changes> {
         order.check(now)?;
-        let (_lock, finished) = self.lock()?;
+        let (_lock, finished) = self.lock(order)?;
         let mut changes = Changes { finished_earlier_run: finished.is_some(), ..Changes::default() };
         let is_of_the_ca = |path: &PathBuf| path.parent() == Some(Path::new(self.ca_name()));
         if finished.is_some_and(|journal| journal.replace.iter().any(is_of_the_ca)) {
@@ -44,13 +47,24 @@ impl Store {
             Ok(None) => return Err(self.no_ca("if it is lost, add --old-ca-lost")),
             Err(error) => return Err(error.advise("if it is lost, add --old-ca-lost")),
         };
+        let (secrets, dropped) = (self.secrets()?, Dropped::read(&self.root));
+        let terms = order.terms(&secrets, &dropped, now)?;
+        let is_as_asked = |ca: &&Authority| {
+            new.from.is_none()
+                && ca.check_dates(now).is_ok()
+                && secrets.iter().all(|it| it.is_up_to_date(ca, &terms))
+        };
+        changes.done_at =
+            old.as_ref().filter(is_as_asked).and_then(|ca| self.done_at(order, ca, &secrets, now));
+        if changes.done_at.is_some() {
+            return Ok(changes);
+        }
         let ca = self.successor(order, new, now)?;
         if old.is_some_and(|old| old.certificate == ca.certificate && old.trusted == ca.trusted) {
             return Ok(changes);
         }
 
-        let (secrets, old_files) = (self.secrets()?, Authority::read_folder(&self.ca_folder())?);
-        let (mut batch, terms) = (Batch::default(), order.terms(&secrets, now)?);
+        let (mut batch, old_files) = (Batch::default(), Authority::read_folder(&self.ca_folder())?);
         self.write_ca(&mut batch, &ca, &mut changes);
         for name in old_files.keys().filter(|name| !ca.files().contains_key(*name)) {
             batch.remove(Path::new(self.ca_name()).join(name));
@@ -69,9 +83,31 @@ impl Store {
         }
         secrets.iter().for_each(|secret| changes.note_secret(secret, &terms));
         changes.note_terms(order, &ca, &terms);
-        changes.retired = self.retire(&old_files, &secrets)?;
-        batch.commit(&self.root)?;
+        if !order.dry_run {
+            dropped.record(&mut batch, order, true, now)?;
+            changes.retired = self.retire(&old_files, &secrets)?;
+            batch.commit(&self.root)?;
+        }
         Ok(changes)
+    }
+
+    /// When an earlier run did what `order` asks, if this is a repeat.
+    /// One that drops hosts is done once a new CA has shut them out, however young the CA is otherwise.
+    fn done_at(
+        &self,
+        order: &Order,
+        ca: &Authority,
+        secrets: &[Secret],
+        now: Timestamp,
+    ) -> Option<Timestamp> {
+        let made = issued_at(&ca.certificate);
+        if !order.drop_hosts.is_empty() {
+            let dropped = Dropped::read(&self.root).done_at(order, secrets, true);
+            return dropped.filter(|_| order.if_older_than.is_none() || order.spares(made, now));
+        }
+        let is_from_a_rotation = self.ca_folder().join(RETIRED).exists();
+        let if_older_than = order.if_older_than.or(is_from_a_rotation.then_some(REPEAT_WITHIN));
+        Order { if_older_than, ..order.clone() }.spares(made, now).then_some(made)
     }
 
     /// Drops hosts and ends their access, by changing the CA.

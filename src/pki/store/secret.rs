@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
+
 use super::batch::Batch;
 use crate::pki::certificate::Certificate;
 use crate::pki::disk::{self, Files};
@@ -38,6 +40,13 @@ pub(super) enum Key {
     New,
 }
 
+/// When the store made a certificate, which it dates back a little for the sake of wrong clocks.
+pub(super) fn issued_at(certificate: &Certificate) -> Timestamp {
+    let life = certificate.not_after.duration_since(certificate.not_before).unsigned_abs();
+    let backdate = Profiles::get().map(|it| it.backdate.min(life / 11)).unwrap_or_default();
+    certificate.not_before.checked_add(backdate).unwrap_or(certificate.not_before)
+}
+
 impl Secret {
     pub fn of_role(root: &Path, role: Role, names: &SecretNames) -> Result<Self> {
         let (name, profile) = (role.secret(names), Profiles::get()?.of(role).clone());
@@ -66,6 +75,10 @@ impl Secret {
 
     pub fn hosts(&self) -> BTreeSet<String> {
         usable_hosts(self.leaf.iter().filter(|_| self.profile.names_hosts).flat_map(|leaf| &leaf.hosts))
+    }
+
+    pub fn issued_at(&self) -> Option<Timestamp> {
+        self.leaf.as_ref().map(issued_at)
     }
 
     pub fn is_from_another(&self, ca: &Authority) -> bool {

@@ -41,11 +41,29 @@ pub fn permit<'a>(world: &World, commit: &'a Commit) -> Result<Permit<'a>, Wait>
 /// A format may be written only if every warden is known to read it, or it is in use already, which shuts
 /// out nobody new. So a repair, which adds nothing to the records' format, never waits here.
 pub fn may_write(world: &World, format: Format) -> Result<(), Wait> {
+    unless_held_back(world, format, fleet(world))
+}
+
+/// Only a registered warden holds a registration back. After a power cut, each would wait for the others.
+pub fn may_register(world: &World, format: Format) -> Result<(), Wait> {
+    unless_held_back(world, format, fleet(world).into_iter().filter(|(_, release)| release.is_some()))
+}
+
+fn unless_held_back<'a>(
+    world: &World,
+    format: Format,
+    nodes: impl IntoIterator<Item = (&'a str, Option<&'a Release>)>,
+) -> Result<(), Wait> {
     require_readable(world)?;
     if format == Format::FIRST || format <= in_use(world) {
         return Ok(());
     }
-    let wardens = holding_back(world, format);
+    let objection = |(node, release): (&str, Option<&Release>)| match release {
+        Some(release) if release.formats.contains(&format) => None,
+        Some(release) => Some(format!("{node} runs {}", release.version)),
+        None => Some(format!("{node} has a member, and its warden is not registered")),
+    };
+    let wardens: Vec<_> = nodes.into_iter().filter_map(objection).collect();
     if wardens.is_empty() { Ok(()) } else { Err(Wait::FormatHeldBack { format, wardens }) }
 }
 
@@ -53,7 +71,7 @@ pub fn may_write(world: &World, format: Format) -> Result<(), Wait> {
 pub(super) fn hold_back(world: &World, decision: Decision) -> Decision {
     let check = |step: Step| match &step {
         Step::Open(commit) | Step::Commit(commit) => permit(world, commit).map(drop).map(|()| step),
-        Step::Register(registration) => may_write(world, needed_by(registration)).map(|()| step),
+        Step::Register(registration) => may_register(world, needed_by(registration)).map(|()| step),
         _ => Ok(step),
     };
     decision.map(|decision| decision.and_then(check))
@@ -77,16 +95,6 @@ pub fn fleet(world: &World) -> BTreeMap<&str, Option<&Release>> {
     fleet.extend(registered.map(|warden| (warden.node.name.as_str(), Some(&*warden.release))));
     fleet.insert(&world.node.name, Some(&world.release));
     fleet
-}
-
-/// Each node that is not known to read `format`, with why.
-fn holding_back(world: &World, format: Format) -> Vec<String> {
-    let objection = |(node, release): (&str, Option<&Release>)| match release {
-        Some(release) if release.formats.contains(&format) => None,
-        Some(release) => Some(format!("{node} runs {}", release.version)),
-        None => Some(format!("{node} has a member, and its warden is not registered")),
-    };
-    fleet(world).into_iter().filter_map(objection).collect()
 }
 
 fn records(world: &World) -> Option<&Records> {

@@ -14,7 +14,7 @@ use crate::model::{Capability, Cluster, GatewayReport, LocalStep, Member, Member
 /// How long gateways have to move their connections. A stuck one must not hold the cluster up.
 const DRAIN_LIMIT: Duration = Duration::from_secs(3);
 /// When the wait for gateways ends altogether. The others' pause began at [`DRAIN_LIMIT`], and is not over yet.
-const LIMIT: Duration = Duration::from_millis(3300);
+pub const LIMIT: Duration = Duration::from_millis(3300);
 
 /// Waits until every gateway is ready for `member` to hand over and stop serving.
 pub fn await_gateways(cluster: Cluster, member: &Member) -> Result<(), Wait> {

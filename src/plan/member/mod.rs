@@ -18,6 +18,7 @@ pub use claim::claim;
 pub use clone::require_original;
 pub use data::loss;
 pub use founding::may_found;
+pub use pair::SECOND_VOTER_TIMEOUT;
 pub use presence::keep_present;
 pub use spec_source::{may_change_spec, submit_spec};
 

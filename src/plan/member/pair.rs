@@ -11,7 +11,7 @@ use crate::model::{
 use crate::plan::{Decision, save};
 
 /// How long the cluster stays down for a second voter whose warden does not show itself.
-const SECOND_VOTER_TIMEOUT: Duration = Duration::from_secs(15);
+pub const SECOND_VOTER_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The first voter's warden either clears the second to start, or undoes its add.
 /// Never both: forcing out a voter that has run loses acknowledged writes.

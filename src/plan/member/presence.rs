@@ -97,7 +97,16 @@ fn learn(world: &World) -> Option<KnownCluster> {
     if is_pruned {
         nodes.retain(|url, _| sites.iter().any(|site| site.client_url() == *url));
     }
+    // Nobody need dial a retired host any more, nor vouch that it is down.
+    let has_left = |name: &String| {
+        state.is_retired(name)
+            && !state.has_member_on(name)
+            && records.nodes.iter().all(|it| it.node.name != *name)
+    };
+    sites.retain(|site| !nodes.get(&site.client_url()).is_some_and(has_left));
+    nodes.retain(|_, name| !has_left(name));
     Some(KnownCluster {
+        exclusions: state.exclusions.clone(),
         epoch: state.epoch.clone(),
         rotation: state.rotation.clone(),
         transport: state.transport,
@@ -134,6 +143,7 @@ fn registration(world: &World) -> Registration {
         node: world.node.clone(),
         run: world.caller.owner.run,
         obstacle,
+        drained: world.node_state.drained,
         unreachable_peers: world.local.unreachable_peers.clone(),
         unconnected: world.local.unconnected,
         gateway: world.local.gateway.clone(),

@@ -5,7 +5,7 @@ use crate::model::{
     Capability, Cluster, ClusterView, Guard, Launch, Member, OwnMember, Purpose, Settings, Step, Wait, World,
 };
 use crate::plan::disruption::{self, Disruption};
-use crate::plan::{Decision, gateway, quorum, rollout, tls, transport};
+use crate::plan::{Decision, format, gateway, quorum, rollout, tls, transport};
 
 /// The next step of a restart, if the member needs one: for a new address, new settings or new certificates.
 pub fn when_due(world: &World, own: &OwnMember) -> Decision {
@@ -18,6 +18,10 @@ pub fn when_due(world: &World, own: &OwnMember) -> Decision {
     }
     let Some(cluster) = Cluster::current(world) else { return without_quorum(world, own, has_moved) };
     let member = cluster.view.member(own.id)?;
+    // The member list follows the registration, so a node that cannot register would move out of reach.
+    if has_moved && let Err(wait) = format::may_register(world, format::needed_by(&world.node.site)) {
+        return Some(Err(wait));
+    }
     let is_pressing = has_moved || own.outdated || must_give_up_leadership(cluster, member);
     let is_well = member.is_healthy() && world.local.rollout.is_steady;
     if !is_pressing && let Some(probation) = &world.node_state.probation {

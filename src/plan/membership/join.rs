@@ -85,7 +85,7 @@ fn reason_to_give_up(cluster: Cluster, join: &Join) -> Option<String> {
         "the node's address changed"
     } else if matches!(heal::next_repair(cluster), Some(Ok(_))) {
         "a repair comes first"
-    } else if cluster.world.clocks.join_stalled_for() >= SILENT_JOINER {
+    } else if cluster.world.clocks.join_stalled_for() >= patience(cluster, None) {
         "it could not be added in time"
     } else {
         return placement::unfit(cluster, spare);
@@ -137,14 +137,20 @@ fn is_caught_up(cluster: Cluster, learner: &Member) -> bool {
     learner.probe.as_ref().is_ok_and(has_state) && cluster.view.lag(learner).is_some_and(|lag| lag <= MAX_LAG)
 }
 
-fn reason_to_withdraw(cluster: Cluster, member: &Member) -> Option<String> {
+/// How long a join may make no progress, before its member is added or after.
+pub fn patience(cluster: Cluster, member: Option<&Member>) -> Duration {
+    let Some(member) = member else { return SILENT_JOINER };
     let is_running = member.probe.is_ok()
         || matches!(cluster.condition(member.id), Some(Condition::Starting | Condition::Answering));
-    let timeout = if is_running {
+    if is_running {
         cluster.spec.replace_after().max(SILENT_JOINER)
     } else {
         cluster.spec.replace_after().clamp(TIME_TO_START, SILENT_JOINER)
-    };
+    }
+}
+
+fn reason_to_withdraw(cluster: Cluster, member: &Member) -> Option<String> {
+    let timeout = patience(cluster, Some(member));
     if cluster.has_lost_data(member.id) {
         Some("its data is lost".into())
     } else if cluster.state.condemned.contains(&member.id) {

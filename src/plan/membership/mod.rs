@@ -10,10 +10,12 @@ mod readdress;
 mod removal;
 mod scale;
 
+pub use join::patience as join_patience;
 pub use no_quorum::no_quorum;
 pub use opening::{find_or_open, require_no_other_cluster};
 pub use operation::hand_over;
-pub use placement::{ready_spare, shortage, unfit};
+pub use placement::{ready_node, ready_spare, shortage, unfit};
+pub use removal::LINKS_TIME_OUT;
 pub use scale::can_grow;
 
 use super::{Decision, rollout};
@@ -48,11 +50,16 @@ fn tidy_assignments(cluster: Cluster) -> Option<Commit> {
     let assigned = state.assignments.keys().filter(|id| reserved.iter().all(|(it, _)| it != *id));
     let mut named = assigned.chain(&state.condemned).chain(state.slot.iter().map(|hold| &hold.member));
     let claim = unrecorded_claim(cluster);
-    if claim.is_none() && named.all(is_member) {
+    let is_awaited = |id: &MemberId, node: &String| {
+        is_member(id) || (scale::is_short(cluster) && !state.has_member_on(node))
+    };
+    let has_done = state.destinations.iter().any(|(id, node)| !is_awaited(id, node));
+    if claim.is_none() && !has_done && named.all(is_member) {
         return None;
     }
     Some(cluster.edit_state(|state| {
         state.retain_members(is_member);
+        state.destinations.retain(|id, node| is_awaited(id, node));
         state.assignments.extend(reserved.into_iter().chain(claim));
     }))
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::first_open;
 use crate::model::{Cluster, Member, MemberAssignment, MemberId, Registration, Wait};
 use crate::plan::maintenance;
 
@@ -50,8 +51,29 @@ fn members_in_zone(cluster: Cluster, zone: Option<&String>) -> usize {
     cluster.state.assignments.values().filter(|assignment| assignment.zone.as_ref() == zone).count()
 }
 
-/// The best node for a new member: in the emptiest zone, and not about to go down.
+/// The named node, if it could take a member now.
+pub fn ready_node<'a>(cluster: Cluster<'a>, name: &str) -> Result<&'a Registration, Wait> {
+    let why = match free_nodes(cluster).find(|candidate| candidate.node.name == name) {
+        Some(candidate) => match unfit(cluster, candidate) {
+            Some(why) => why,
+            None => return Ok(candidate),
+        },
+        None if cluster.node(name).is_some() => "it has a member".into(),
+        None => "its warden is silent".into(),
+    };
+    Err(Wait::NodeNotReady { node: name.into(), why })
+}
+
+/// The node for the next member. One that the operator has named is waited for, unless a repair needs any.
 pub fn ready_spare(cluster: Cluster<'_>) -> Result<&Registration, Wait> {
+    let named = first_open(cluster.state.open_destinations().map(|(_, node)| ready_node(cluster, node)));
+    let is_sound = |voter: &&Member| !cluster.is_boot(voter.id) && !cluster.has_lost_data(voter.id);
+    let is_whole = cluster.view.healthy_voters().filter(is_sound).count() >= cluster.spec.size;
+    named.filter(|named| named.is_ok() || is_whole).unwrap_or_else(|| best_spare(cluster))
+}
+
+/// The best node for a new member: in the emptiest zone, and not about to go down.
+fn best_spare(cluster: Cluster<'_>) -> Result<&Registration, Wait> {
     let ready = free_nodes(cluster).filter(|candidate| unfit(cluster, candidate).is_none());
     let best = ready.min_by_key(|spare| {
         (spare.node.cordoned, members_in_zone(cluster, spare.node.zone()), &spare.node.name)

@@ -12,7 +12,7 @@ use crate::plan::{gateway, maintenance, quorum};
 
 /// How long a voter must have been out of touch before it is removed.
 /// Applying a removal waits for the links to that member to close, and one that went dead takes 5 s to.
-const LINKS_TIME_OUT: Duration = Duration::from_secs(6);
+pub const LINKS_TIME_OUT: Duration = Duration::from_secs(6);
 
 /// A removal may begin only if quorum allows it. Unless it is a repair, the member must also be free to be
 /// disrupted, and must not be the wardens' own choice while no majority agrees on the data.

@@ -98,10 +98,12 @@ fn may_replace_in_place(cluster: Cluster, member: &Member) -> Result<(), Wait> {
         "the cluster is below its size"
     } else if !cluster.state.is_assigned(member.id) {
         "no warden has adopted it"
+    } else if cluster.state.destinations.contains_key(&member.id) {
+        "it is to move to another node"
     } else if cluster.is_misplaced(member.id)
         || cluster.warden(member.id).is_some_and(|warden| cluster.misfit(&warden.node).is_some())
     {
-        "its node no longer fits the spec"
+        "its node takes no new member"
     } else if rollout::lags(cluster, member) {
         "its node has not yet run a member as the spec now asks"
     } else {

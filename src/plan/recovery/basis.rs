@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::inventory::Inventory;
-use crate::model::{Basis, Commit, Desired, NodeState, Order, Origin, Posture, Rotation, World};
+use crate::model::{Basis, Commit, Desired, Exclusions, NodeState, Order, Origin, Posture, Rotation, World};
 use crate::problem::Problem;
 use crate::spec;
 
@@ -16,6 +16,7 @@ impl Basis {
             desired,
             rotation,
             transport: world.transport_change(),
+            exclusions: own_exclusions(world),
             removed: inventory.removed(),
         }))
     }
@@ -23,6 +24,10 @@ impl Basis {
 
 fn own_rotation(world: &World) -> Option<&Rotation> {
     world.node_state.cluster.as_ref()?.rotation.as_ref()
+}
+
+fn own_exclusions(world: &World) -> Exclusions {
+    world.node_state.cluster.as_ref().map(|known| known.exclusions.clone()).unwrap_or_default()
 }
 
 /// The order with the changes since it was given, or why the two do not combine.
@@ -35,6 +40,9 @@ pub fn with_changes(world: &World, inventory: &Inventory, order: &Order) -> Resu
     };
     if own_rotation(world) != basis.rotation.as_ref() {
         order.rotation = own_rotation(world).cloned();
+    }
+    if own_exclusions(world) != basis.exclusions {
+        order.exclusions = own_exclusions(world);
     }
     let latest = inventory.spec_in_force().filter(|it| it.generation > basis.desired.generation);
     // The draft has its member's peer URL, with the scheme of then.

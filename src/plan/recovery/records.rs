@@ -51,6 +51,7 @@ impl Blueprint {
                 next_ordinal: 1,
                 rotation: self.order.rotation.clone(),
                 transport: self.order.transport,
+                exclusions: self.order.exclusions.clone(),
                 cluster: Some(*cluster),
                 epoch: epoch.clone(),
                 ..ClusterState::default()
@@ -78,6 +79,7 @@ pub fn first_new_epoch(world: &World, inventory: &Inventory, order: &Order, draf
         version: Some(drafted.version),
         rotation: order.rotation.clone(),
         transport: order.transport,
+        exclusions: order.exclusions.clone(),
         ..KnownCluster::new(drafted.cluster, order.desired.clone())
     };
     inventory.reached().for_each(|status| cluster.learn_places(status, site));

@@ -84,6 +84,7 @@ pub fn begin(world: &World, request: &RecoveryRequest, briefing: &mut Briefing) 
         desired,
         rotation,
         transport,
+        exclusions: best_informed(&inventory).map(|known| known.exclusions.clone()).unwrap_or_default(),
         assumed_down: request.assumed_down.clone(),
     };
     let note = format!("beginning a {} of {}", order.verb(), order.desired.name);

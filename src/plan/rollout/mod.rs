@@ -125,7 +125,7 @@ pub fn advance(cluster: Cluster) -> Decision {
         let for_the_spec = || Wait::RollingOut(format!("restarting {}{trouble}", member.label()));
         return Some(Err(tls::explain_restart(cluster, member).unwrap_or_else(for_the_spec)));
     }
-    if downgrade::is_unwanted(cluster) {
+    if downgrade::is_unwanted(cluster) && !cluster.spec.paused {
         return Some(downgrade::cancel(cluster));
     }
     if !is_pending(cluster) {

@@ -146,6 +146,7 @@ impl Case {
             run: RunId(n.into()),
             member: None,
             obstacle: None,
+            drained: false,
             unreachable_peers: Default::default(),
             unconnected: None,
             gateway: None,

@@ -6,6 +6,7 @@ mod defragmenting;
 mod gateways;
 mod healing;
 mod joining;
+mod nodes;
 mod pair;
 mod provenance;
 mod quorum;

@@ -147,11 +147,17 @@ fn a_kubernetes_resource_gives_the_whole_spec_and_no_command_changes_it() {
 }
 
 #[test]
-fn a_member_is_found_by_its_name_or_its_id() {
-    let world = Case::of(3).stranger(26).unstarted(26).world();
-    let find = |wanted| request::find_member(request::cluster(&world).unwrap(), wanted).ok().map(|it| it.id);
-    assert_eq!(["m2", "1a", "0x1a"].map(find), [2, 26, 26].map(|n| Some(id(n))));
-    assert_eq!(["m9", ""].map(find), [None, None]);
+fn a_member_is_found_by_its_name_its_id_or_its_node_and_one_that_has_left_is_no_error() {
+    let (world, former) =
+        (Case::of(3).spare(4).stranger(26).unstarted(26).world(), ["old".into(), "ff".into()].into());
+    let find = |wanted| {
+        request::find_member(request::cluster(&world).unwrap(), wanted, &former)
+            .ok()
+            .map(|it| it.map(|it| it.id))
+    };
+    assert_eq!(["m2", "1a", "0x1a", "n3"].map(find), [2, 26, 26, 3].map(|n| Some(Some(id(n)))));
+    assert_eq!(["old", "0xFF", "etcd-0008", "n4"].map(find), [Some(None); 4]);
+    assert_eq!(["m9", "", "fe", "etcd-0009", "etcd-8", "n5"].map(find), [None; 6]);
 }
 
 #[test]

@@ -162,7 +162,7 @@ fn only_a_file_that_says_so_lifts_a_pause() {
     edit(paused, "{size: 3, paused: false}", "recording: spec generation 2: paused");
 
     let world = Case::of(3).paused().world();
-    let applied = |resumes| request::as_applied(Cluster::current(&world).unwrap(), Spec::of_size(3), resumes);
+    let applied = |resumes| request::as_applied(world.spec().unwrap(), Spec::of_size(3), resumes);
     assert_eq!([applied(false).paused, applied(true).paused], [true, false]);
 }
 

@@ -25,7 +25,9 @@ pub fn tend(world: &World) -> Decision {
     let (tls, cluster) = (&world.local.tls, Cluster::current(world));
     let has_certificates = tls.installed.is_some() || tls.offered.is_some();
     let own = has_certificates.then(|| install::next(world)).flatten();
-    let rotation = cluster.filter(|_| has_certificates && !awaits_use(world)).and_then(rotation::steer);
+    let may_rotate =
+        |it: &Cluster| has_certificates && (it.state.transport.is_none() || it.state.rotation.is_some());
+    let rotation = cluster.filter(|it| may_rotate(it) && !awaits_use(world)).and_then(rotation::steer);
     let decisions = [own, rotation, cluster.and_then(transport::steer)];
     decisions.into_iter().flatten().min_by_key(Result::is_err)
 }

@@ -176,9 +176,12 @@ fn partly_offered(cluster: Cluster) -> Option<TlsWait> {
 /// Records the operator's word that the clients are ready, which they cannot be before the gate is reached.
 pub fn confirm(cluster: Cluster, gate: Stage) -> RequestDecision {
     let Some(rotation) = &cluster.state.rotation else {
-        let why = partly_offered(cluster).map(|wait| format!(": {wait}")).unwrap_or_default();
         let fix = "one begins when every member's node has the new secrets";
-        return Err(Problem::new(format!("no CA rotation is under way{why}"), fix).into());
+        return match partly_offered(cluster) {
+            _ if proposal(cluster).is_some() => Err(Wait::Busy("beginning the CA rotation".into()).into()),
+            Some(why) => Err(Problem::new(format!("no CA rotation is under way: {why}"), fix).into()),
+            None => Ok(None),
+        };
     };
     if rotation.stage < gate {
         let wait = successor(cluster, rotation).err().unwrap_or(Wait::Busy("the CA rotation".into()));

@@ -8,8 +8,8 @@ mod route;
 use super::request::RequestDecision;
 use super::{Decision, disruption};
 use crate::model::{
-    ClientGate, Cluster, Condition, Guard, Member, MemberId, Mode, Modes, OwnMember, Settings, Step, TlsWait,
-    TransportChange, View, Wait, World,
+    ClientGate, Cluster, Condition, Guard, Member, MemberId, Mode, Modes, OwnMember, Posture, Settings, Step,
+    TlsWait, TransportChange, View, Wait, World,
 };
 use crate::problem::Problem;
 use crate::spec::Spec;
@@ -143,14 +143,18 @@ pub fn lacks_certificates(cluster: Cluster) -> bool {
 /// Whether the member has yet to restart for the stage in force.
 pub fn awaits_restart(cluster: Cluster, id: MemberId) -> bool {
     let is_halted = cluster.state.halt_of(cluster.desired.generation).is_some();
-    let modes = cluster.state.transport.zip(cluster.report(id));
-    !is_halted && modes.is_some_and(|(change, report)| report.site.modes() != change.stage)
+    !is_halted && cluster.report(id).is_some_and(|report| report.site.modes() != stage(cluster))
+}
+
+/// What members are to run now. One may have been put back just as the move ended.
+fn stage(cluster: Cluster) -> Modes {
+    Posture::of(cluster.spec, cluster.state.transport).members
 }
 
 /// The settings that this node's member is to be restarted with now. Every voter must be healthy, and listed
 /// as it listens: two members that are not cannot dial each other.
 pub fn own_turn(cluster: Cluster, own: &OwnMember) -> Option<Settings> {
-    let (stage, tls) = (cluster.state.transport?.stage, &cluster.world.local.tls);
+    let (stage, tls) = (stage(cluster), &cluster.world.local.tls);
     let is_settled = |member: &Member| {
         member.is_healthy() && cluster.report(member.id).is_some_and(|it| member.is_listed_as(&it.site))
     };

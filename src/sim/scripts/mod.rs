@@ -8,6 +8,7 @@ mod clients;
 mod exemptions;
 mod late_adds;
 mod maintenance;
+mod nodes;
 mod releases;
 mod rollout;
 mod tls;

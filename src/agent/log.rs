@@ -1,29 +1,44 @@
 //! What goes into the log: changes, once each. A steady warden is silent.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use tracing::{debug, info, warn};
+use tracing::{debug, error, info, warn};
 
 use crate::JOURNAL;
 use crate::api::status::{Activity, Status};
-use crate::etcd::Error;
 use crate::execute::Failure;
-use crate::model::{Node, NodeState, Reason, Step};
+use crate::model::{Node, NodeState, Severity, Step};
 use crate::spec;
+use crate::store::journal::{self, Entry, Kind};
 
 /// How long a wait or a warning must last to be logged. A shorter one is part of a start or an operation.
-const LASTING: Duration = Duration::from_secs(2);
+pub const LASTING: Duration = Duration::from_secs(2);
+
+/// How long a step may keep failing before that is a warning.
+const STUCK: Duration = Duration::from_secs(15);
+
+macro_rules! at_severity {
+    ($severity:expr, $($event:tt)+) => {
+        match $severity {
+            Severity::Info => info!($($event)+),
+            Severity::Warning => warn!($($event)+),
+            Severity::Error => error!($($event)+),
+        }
+    };
+}
 
 /// Logs steps, waits and warnings, and remembers enough not to repeat itself.
 #[derive(Default)]
-pub struct Journal {
+pub struct Log {
     /// The step that failed last, if none has succeeded since.
     pub failure: Option<String>,
     /// The gist of the last activity that was logged.
     waiting: Option<String>,
     activity: Lasting,
     warnings: Lasting,
+    failures: Lasting,
 }
 
 /// Tells, once each, which texts have been present without a break for long enough.
@@ -32,16 +47,20 @@ struct Lasting(HashMap<String, Option<Instant>>);
 
 impl Lasting {
     fn news<'a>(&mut self, present: &'a [String], now: Instant) -> Vec<&'a String> {
+        self.news_after(present, now, LASTING)
+    }
+
+    fn news_after<'a>(&mut self, present: &'a [String], now: Instant, period: Duration) -> Vec<&'a String> {
         self.0.retain(|text, _| present.contains(text));
         let is_due = |text: &&String| {
             let untold_since = self.0.entry((*text).clone()).or_insert(Some(now));
-            untold_since.take_if(|since| now.duration_since(*since) >= LASTING).is_some()
+            untold_since.take_if(|since| now.duration_since(*since) >= period).is_some()
         };
         present.iter().filter(is_due).collect()
     }
 }
 
-impl Journal {
+impl Log {
     pub fn begin(node: &Node, node_state: &NodeState) -> Self {
         let cluster = node_state.cluster.as_ref().map(|known| known.id.to_string());
         let member = node_state.member.as_ref().map(|own| &own.name);
@@ -59,8 +78,8 @@ impl Journal {
                 let text = format!("{step}: {failure}");
                 match failure {
                     _ if self.failure.as_ref() == Some(&text) => {}
-                    // etcd refuses any change for five seconds after the last.
-                    Failure::Etcd(Error::Refused(_)) => info!("{text}; trying again"),
+                    // etcd refuses any change for five seconds after the last, and an election fails any call.
+                    Failure::Etcd(_) | Failure::Blocked(_) => info!("{text}; trying again"),
                     _ => warn!("{text}; trying again"),
                 }
                 return self.failure = Some(text);
@@ -87,26 +106,47 @@ impl Journal {
         }
     }
 
-    pub fn note_status(&mut self, Status { warnings, activity, .. }: &Status) {
+    pub fn note_status(&mut self, Status { warnings, routine_warnings, activity, .. }: &Status) {
         let now = Instant::now();
-        self.warnings.news(warnings, now).iter().for_each(|warning| warn!("{warning}"));
+        for warning in self.warnings.news(warnings, now) {
+            let severity =
+                if routine_warnings.contains(warning) { Severity::Info } else { Severity::Warning };
+            at_severity!(severity, "{warning}");
+        }
 
         // A step is logged when it is taken, and a figure that moves is no change.
         let gist = activity.message.replace(|c: char| c.is_ascii_digit(), "");
         let has_lasted = !self.activity.news(std::slice::from_ref(&gist), now).is_empty();
         let is_notable = activity.is(Activity::STEADY) || (has_lasted && !activity.is(Activity::WORKING));
         if is_notable && self.waiting.as_ref() != Some(&gist) {
-            if activity.is(Reason::FormatTooNew) {
-                warn!(reason = activity.reason, fix = activity.fix, "{}", activity.message);
-            } else {
-                info!(reason = activity.reason, fix = activity.fix, "{}", activity.message);
-            }
+            at_severity!(
+                activity.severity,
+                reason = activity.reason,
+                fix = activity.fix,
+                "{}",
+                activity.message
+            );
             self.waiting = Some(gist);
+        }
+        // etcd's refusals are routine for a few seconds, and a step that still fails after them is not.
+        for failure in self.failures.news_after(self.failure.as_slice(), now, STUCK) {
+            warn!("{failure}; still trying");
+        }
+    }
+
+    /// Logs an event, and appends it to the journal. A full disk loses the entry and nothing else.
+    pub fn note_event(&self, state_dir: &Path, entry: &Entry) {
+        // These have lines of their own.
+        if ![Kind::WardenStarted, Kind::WardenStopped, Kind::MemberLeft].iter().any(|kind| entry.is(*kind)) {
+            at_severity!(entry.severity, target: JOURNAL, "{}", entry.text());
+        }
+        if let Err(error) = journal::append(state_dir, entry) {
+            debug!("cannot append to the journal: {error}");
         }
     }
 }
 
-/// Whether a step is too common for the journal.
+/// Whether a step is too common for the log.
 fn is_routine(step: &Step) -> bool {
     match step {
         Step::SaveState(_) | Step::Register(_) => true,
