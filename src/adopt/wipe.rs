@@ -1,6 +1,6 @@
 //! `node retire --wipe`: the end of a retired node. Like a released one, it has a warden that does nothing.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -12,13 +12,15 @@ use crate::agent::start::options;
 use crate::block_on::block_on;
 use crate::etcd::{Contents, DataDir};
 use crate::model::World;
-use crate::node::{Holding, Places};
+use crate::node::{Holding, Places, destination_folder};
 use crate::plan::nodes;
 use crate::plan::request::{self, Refusal};
 use crate::problem::Problem;
 use crate::store::StateDir;
 
 const REPORT: &str = "this node was retired and wiped";
+/// Where backups went. The wipe forgets the spec, and a second run must spare that folder too.
+const DESTINATION: &str = "destination.json";
 
 /// Whether a wipe has begun here.
 pub fn is_wiped(state_dir: &Path) -> bool {
@@ -29,7 +31,14 @@ pub fn is_wiped(state_dir: &Path) -> bool {
 pub fn holdings(state_dir: &Path) -> Result<Vec<Holding>> {
     let (state_dir, node_state) = (&state_dir.canonicalize()?, StateDir::peek_node_state(state_dir)?);
     let places = Places::of(&options(&last_run(state_dir)?, &node_state, state_dir)?, state_dir);
-    Ok(places.holdings(node_state.cluster.as_ref().map(|known| &*known.desired.spec)))
+    Ok(places.holdings(destination(state_dir)?.as_deref()))
+}
+
+fn destination(state_dir: &Path) -> Result<Option<PathBuf>> {
+    match StateDir::peek_node_state(state_dir)?.cluster {
+        Some(known) => Ok(destination_folder(&known.desired.spec)),
+        None => Ok(StateDir::peek(state_dir, DESTINATION)?.flatten()),
+    }
 }
 
 /// Deletes what the node holds, once the cluster is seen to hold the data, and returns that.
@@ -42,6 +51,7 @@ pub fn wipe(state_dir: &Path, patience: Duration) -> Result<Vec<Holding>> {
     let turn = take_turn(state_dir)?;
     check()?;
     if !is_wiped(state_dir) {
+        turn.state.save(DESTINATION, &destination(state_dir)?)?;
         mark_released(&turn.state, &[REPORT.into()])?;
     }
     let mut doomed = holdings(state_dir)?;

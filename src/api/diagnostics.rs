@@ -7,16 +7,17 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tokio::time::timeout;
 
 use super::{Handle, Reply, Request};
-use crate::node::Holding;
+use crate::node::{Holding, destination_folder, on_thread};
 use crate::spec::Spec;
 use crate::store::StateDir;
 
 const LINES: usize = 200;
 const LONGEST_LINE: usize = 1000;
 /// Less than the life of a connection to the warden port.
-const LOOP_LIMIT: Duration = Duration::from_secs(4);
+const LIMIT: Duration = Duration::from_secs(4);
 /// A shorter value is no secret, and hiding it would hide common words.
 const SHORTEST_SECRET: usize = 6;
 
@@ -49,7 +50,8 @@ pub struct Diagnostics {
     pub status: Value,
     pub live_spec: Value,
     pub spec_file: Value,
-    pub holdings: Vec<Holding>,
+    /// `None` if a disk was too slow.
+    pub holdings: Option<Vec<Holding>>,
     pub warden_log: Vec<String>,
     /// `None` if the warden was too busy to read it.
     pub member_log: Option<Vec<String>>,
@@ -57,21 +59,23 @@ pub struct Diagnostics {
 
 impl Handle {
     pub async fn diagnostics(&self) -> serde_json::Result<Value> {
-        let member_log = match tokio::time::timeout(LOOP_LIMIT, self.ask(Request::MemberLog)).await {
-            Ok(Reply::MemberLog(text)) => Some(text),
-            _ => None,
-        };
         let node_state = StateDir::peek_node_state(&self.places.state_dir).unwrap_or_default();
         let live = node_state.cluster.as_ref().map(|known| Spec::clone(&known.desired.spec));
         let file = self.inputs.borrow().source.as_ref().map(|source| Spec::clone(&source.spec));
         let running = node_state.member.as_ref().map(|own| own.settings.as_spec());
+        let (places, destination) = (self.places.clone(), live.as_ref().and_then(destination_folder));
+        // The destination may be a mount that hangs.
+        let holdings = on_thread(async move || Ok(places.holdings(destination.as_deref())));
+        let (member_log, holdings) =
+            tokio::join!(timeout(LIMIT, self.ask(Request::MemberLog)), timeout(LIMIT, holdings));
+        let member_log = if let Ok(Reply::MemberLog(text)) = member_log { Some(text) } else { None };
         let mut diagnostics = serde_json::to_value(Diagnostics {
             version: env!("CARGO_PKG_VERSION").into(),
             kernel: std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default().trim().into(),
             status: serde_json::to_value(&*self.status.borrow())?,
             live_spec: serde_json::to_value(live.as_ref().map(Spec::redacted))?,
             spec_file: serde_json::to_value(file.as_ref().map(Spec::redacted))?,
-            holdings: self.places.holdings(live.as_ref()),
+            holdings: holdings.ok().and_then(Result::ok),
             warden_log: LAST_LINES
                 .lock()
                 .unwrap_or_else(PoisonError::into_inner)

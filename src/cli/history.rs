@@ -53,7 +53,7 @@ pub fn run(warden: Warden, args: &Args) -> Result<()> {
     lines.retain(|line| Some(line.time) >= args.since);
     args.output.print(&lines, |lines| {
         let row = |line: &Line| {
-            let nodes = [&[line.node.clone()], &line.also_seen_by[..]].concat().join(",");
+            let nodes = [std::slice::from_ref(&line.node), &line.also_seen_by].concat().join(",");
             let severity =
                 if line.severity == Severity::Info { "".into() } else { format!("{}: ", line.severity) };
             let event = format!("{severity}{}", line.message).replace(char::is_control, " ");

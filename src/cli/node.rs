@@ -131,7 +131,8 @@ fn holdings_of(warden: Warden, name: &str) -> Result<Result<Vec<Holding>, String
     let answer = bundle::diagnostics(warden, |node| node == name)?.remove(name);
     let answer = answer.unwrap_or(Err("its warden is silent".into()));
     Ok(answer.and_then(|it| {
-        serde_json::from_value::<Diagnostics>(it).map(|it| it.holdings).map_err(|it| it.to_string())
+        let diagnostics = serde_json::from_value::<Diagnostics>(it).map_err(|it| it.to_string())?;
+        diagnostics.holdings.ok_or("one of its disks does not answer".into())
     }))
 }
 

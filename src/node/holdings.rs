@@ -10,6 +10,7 @@ use super::Options;
 use crate::backup::OwnBackups;
 use crate::etcd::WalDir;
 use crate::fs::{if_present, unless_absent};
+use crate::pki::Authority;
 use crate::spec::{IDENTITY_KEY, Location, Spec};
 
 const DATA: &str = "data set aside";
@@ -21,8 +22,11 @@ const IN_STATE_DIR: [(&str, &[&str]); 3] = [
     (KEYS, &["tls", "client", "backup-credentials", "restore-credentials"]),
     ("records and logs", &["records.json", "kube.json", "etcd.log", "etcd.log.1"]),
 ];
-const IN_DATA_DIR: [(&str, &[&str]); 3] =
-    [(DATA, &["retired", "rebuild", "founding"]), (BACKUPS, &["compaction"]), (KEYS, &["fixtures"])];
+const IN_DATA_DIR: [(&str, &[&str]); 3] = [
+    (DATA, &["retired", "rebuild", "founding"]),
+    (BACKUPS, &["compaction", "incoming"]),
+    (KEYS, &["fixtures"]),
+];
 
 /// Where a node keeps its files.
 #[derive(Clone, Debug, Default)]
@@ -59,8 +63,8 @@ impl Places {
         }
     }
 
-    /// All that is there. `spec` says where backups go.
-    pub fn holdings(&self, spec: Option<&Spec>) -> Vec<Holding> {
+    /// All that is there, with the folder that is the cluster's backup `destination`.
+    pub fn holdings(&self, destination: Option<&Path>) -> Vec<Holding> {
         let below = |dir: &Path, table: [(&'static str, &'static [&str]); 3]| {
             let paths =
                 table.into_iter().flat_map(|(what, names)| names.iter().map(move |name| (what, name)));
@@ -74,11 +78,17 @@ impl Places {
         found.push((BACKUPS, OwnBackups::in_state_dir(&self.state_dir).path(), None));
         found.extend(below(&self.state_dir, IN_STATE_DIR));
         found.extend(self.secrets());
-        if let Some(Ok(Location::Path(path))) = spec.and_then(|it| it.backup.as_ref()).map(|it| it.location())
-        {
-            found.push((BACKUPS, path.into(), Some("it is the cluster's destination, and may be shared")));
+        let real = destination.and_then(|it| it.canonicalize().ok());
+        let overlaps = |path: &Path| {
+            let both = real.as_ref().zip(path.canonicalize().ok());
+            both.is_some_and(|(destination, path)| destination.starts_with(&path))
+        };
+        if let Some(destination) = destination.filter(|_| !found.iter().any(|(_, path, _)| overlaps(path))) {
+            found.push((BACKUPS, destination.into(), None));
         }
         let holding = |(what, path, kept): (&str, PathBuf, Option<&str>)| {
+            let kept =
+                kept.or(overlaps(&path).then_some("it has the cluster's destination, which may be shared"));
             let bytes = Some(size_of(&path)).filter(|bytes| *bytes > 0)?;
             Some(Holding { what: what.into(), path, bytes, kept_because: kept.map(Into::into) })
         };
@@ -99,15 +109,22 @@ impl Places {
         let folders =
             fs::read_dir(&self.secrets_dir).into_iter().flatten().flatten().map(|entry| entry.path());
         let holding = |path: PathBuf| {
-            let is_irreplaceable = ["ca.key", IDENTITY_KEY].iter().any(|key| path.join(key).exists());
-            (
-                KEYS,
-                path,
-                is_irreplaceable.then_some("it has the key of a CA or of the backups, perhaps the only copy"),
-            )
+            let kept = if !path.is_dir() {
+                Some("it is in no secret, so the warden did not put it there")
+            } else if Authority::may_be_in(&path) || path.join(IDENTITY_KEY).exists() {
+                Some("it has the key of a CA or of the backups, perhaps the only copy")
+            } else {
+                None
+            };
+            (KEYS, path, kept)
         };
         folders.map(holding).collect()
     }
+}
+
+/// The spec's backup destination, if that is a folder.
+pub fn destination_folder(spec: &Spec) -> Option<PathBuf> {
+    if let Location::Path(path) = spec.backup.as_ref()?.location().ok()? { Some(path.into()) } else { None }
 }
 
 impl Holding {
@@ -142,12 +159,20 @@ mod tests {
     fn a_wipe_leaves_a_members_data_a_ca_and_all_that_is_not_the_wardens() -> io::Result<()> {
         let temp = tempfile::tempdir()?;
         let at = |path: &str| temp.path().join(path);
-        let gone =
-            ["data/retired/1-a/db", "state/snapshots/a.db", "state/tls/1/key", "state/secrets/peer/peer.key"];
+        let gone = [
+            "data/retired/1-a/db",
+            "data/incoming/db",
+            "state/snapshots/a.db",
+            "state/tls/1/key",
+            "state/secrets/peer/peer.key",
+        ];
         let kept = [
             "data/member/db",
             "data/notes",
             "state/secrets/ca/ca.key",
+            "state/secrets/cfssl/ca-key.pem",
+            "state/secrets/ca.key",
+            "state/upgrades/destination/a.db",
             "kubeadm/server.key",
             "state/journal.jsonl",
         ];
@@ -159,12 +184,12 @@ mod tests {
         for secrets_dir in [at("state/secrets"), at("kubeadm")] {
             let places = Places { state_dir: at("state"), data_dir: at("data"), wal_dir: None, secrets_dir };
             places
-                .holdings(None)
+                .holdings(Some(&at("state/upgrades/destination")))
                 .iter()
                 .filter(|it| it.kept_because.is_none())
                 .try_for_each(Holding::delete)?;
         }
-        assert_eq!((gone.map(|it| at(it).exists()), kept.map(|it| at(it).exists())), ([false; 4], [true; 5]));
+        assert_eq!((gone.map(|it| at(it).exists()), kept.map(|it| at(it).exists())), ([false; 5], [true; 8]));
         Ok(())
     }
 }

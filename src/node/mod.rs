@@ -24,10 +24,10 @@ mod wal_dir;
 mod work_dir;
 
 pub use self::connections::Connections;
-pub use self::holdings::{Holding, Places};
+pub use self::holdings::{Holding, Places, destination_folder};
 pub use self::host::Host;
 pub use self::inputs::{Inputs, Options};
 pub use self::jobs::Snapshot;
 pub use self::monitor::{Exit, ProcessMonitor};
 pub use self::systems::Systems;
-pub use self::task::Task;
+pub use self::task::{Task, on_thread};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::request::{Refusal, RequestDecision, condemn};
 use super::{format, maintenance, membership, quorum};
-use crate::model::{Cluster, Commit, Exclusion, Step, Wait, World};
+use crate::model::{Cluster, Commit, Exclusion, Member, Step, Wait, World};
 use crate::problem::Problem;
 
 /// Bounds the cluster state, which every repair must be able to write.
@@ -27,6 +27,12 @@ pub fn require_known(cluster: Cluster, node: &str) -> Result<(), Refusal> {
         return Ok(());
     }
     Err(Refusal::Invalid(format!("no node is called {node:?}; the nodes are {}", names.join(", "))))
+}
+
+/// The member that is assigned to the node, or else is listed at its address.
+pub fn member_on<'a>(cluster: Cluster<'a>, node: &str) -> Option<&'a Member> {
+    let assigned = cluster.assigned().find(|it| cluster.state.node_of(it.id).is_some_and(|on| on == node));
+    assigned.or_else(|| cluster.view.member_at(&cluster.node(node)?.node.site.peer_url()))
 }
 
 /// `node cordon`: the node gets no new member.
@@ -56,7 +62,12 @@ pub fn retire(cluster: Cluster, node: &str) -> RequestDecision {
     if cluster.state.is_retired(node) {
         return Ok(None);
     }
-    let own = cluster.assigned().find(|it| cluster.state.node_of(it.id).is_some_and(|on| on == node));
+    let own = member_on(cluster, node);
+    if let Some(stranger) = own.filter(|it| !cluster.state.is_assigned(it.id)) {
+        let message = format!("{node} has {}, which no warden runs", stranger.label());
+        let fix = format!("adopt it, or move it first: etcd-warden member replace {}", stranger.label());
+        return Err(Problem::new(message, fix).into());
+    }
     let Some(member) = own.filter(|it| !cluster.state.condemned.contains(&it.id) || it.is_healthy()) else {
         return Ok(Some(Step::Commit(exclude(cluster, node, Exclusion::Retired, Commit::default())?)));
     };
@@ -74,7 +85,7 @@ pub fn retire(cluster: Cluster, node: &str) -> RequestDecision {
     Ok(Some(maintenance::past_corrupt_alarm(cluster, member, commit)?))
 }
 
-/// `earlier` with the exclusion added. No member is to move to the node any more.
+/// `earlier` with the exclusion added. A move to the node is called off, unless its member must go anyway.
 fn exclude(cluster: Cluster, node: &str, exclusion: Exclusion, earlier: Commit) -> Result<Commit, Refusal> {
     if cluster.state.exclusions.len() >= MAX_EXCLUSIONS && !cluster.state.exclusions.contains_key(node) {
         let message = format!("{MAX_EXCLUSIONS} nodes are cordoned or retired already");
@@ -84,6 +95,14 @@ fn exclude(cluster: Cluster, node: &str, exclusion: Exclusion, earlier: Commit) 
     let commit = cluster.edit_state(|state| {
         earlier.state.into_iter().for_each(|earlier| *state = earlier);
         state.exclusions.insert(node.into(), exclusion);
+        let moves = cluster.state.open_destinations().filter(|(_, destination)| *destination == node);
+        for member in moves.filter_map(|(id, _)| cluster.view.member(*id)) {
+            let must_go = state.is_leaving(member.id)
+                || state.node_of(member.id).is_some_and(|it| state.is_retired(it));
+            if member.is_healthy() && !must_go {
+                state.condemned.remove(&member.id);
+            }
+        }
         state.destinations.retain(|_, destination| destination != node);
     });
     format::permit(cluster.world, &commit)?;

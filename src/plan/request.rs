@@ -122,7 +122,7 @@ pub fn find_member<'a>(
     let is_named = |it: &&Member| Some(it.id) == id || (it.has_started() && it.name == wanted);
     let mut matches: Vec<_> = cluster.view.members.iter().filter(is_named).collect();
     if matches.is_empty() {
-        matches.extend(cluster.view.members.iter().filter(|it| node_of(it) == Some(wanted)));
+        matches.extend(nodes::member_on(cluster, wanted));
     }
     let ordinal = wanted.strip_prefix(&format!("{}-", cluster.desired.name)).filter(|it| it.len() >= 4);
     let has_left =

@@ -2,12 +2,13 @@
 
 use anyhow::{Context, Result};
 
-use super::link::{Link, insist, now, off_the_loop, reason};
+use super::link::{Link, insist, now, reason};
 use crate::JOURNAL;
 use crate::api::Briefing;
 use crate::backup::{Access, BackupStore, Progress, Series};
 use crate::etcd::Client;
 use crate::model::resources::EtcdBackup;
+use crate::node::on_thread;
 use crate::plan::resources::backup::{Taken, Work, ended};
 use crate::problem::Problem;
 use crate::spec::Bytes;
@@ -33,7 +34,7 @@ async fn take(link: &Link, work: Work) -> Result<Taken> {
     let (briefing, access) = (link.briefing(true).await?, credentials.access.clone());
     // The spec in force, which has the say on encryption, may lag behind the resource.
     work.place.require_fit_for_backup(briefing.backup.as_ref())?;
-    off_the_loop(move || save(briefing, access, work)).await
+    on_thread(async move || save(briefing, access, work).await).await
 }
 
 async fn save(briefing: Briefing, access: Access, work: Work) -> Result<Taken> {

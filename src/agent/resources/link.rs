@@ -4,14 +4,13 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use jiff::Timestamp;
 use tokio::sync::watch;
 
 use crate::api::status::Status;
 use crate::api::{Briefing, Handle, Reply, Request};
 use crate::backup::Access;
-use crate::block_on::block_on;
 use crate::kube::{self, Backups, Denied, Options, Restores, Seen};
 use crate::model::resources::Surroundings;
 use crate::plan::resources::Place;
@@ -117,13 +116,6 @@ impl Link {
 /// The time in whole seconds, as Kubernetes writes it.
 pub fn now() -> Timestamp {
     Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default()
-}
-
-/// Runs `work` on a thread of its own, where neither hashing nor a disk that hangs holds up the loop's lease.
-pub async fn off_the_loop<T: Send + 'static, Work: Future<Output = Result<T>>>(
-    work: impl FnOnce() -> Work + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(move || block_on(work())).await.context("it crashed")?
 }
 
 /// Repeats the write of a result through an outage of any length, but not against a lasting denial.

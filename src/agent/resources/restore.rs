@@ -5,13 +5,14 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::link::{Link, POLL, insist, off_the_loop, reason};
+use super::link::{Link, POLL, insist, reason};
 use crate::JOURNAL;
 use crate::api::{RecoveryAnswer, RecoveryAsk, Reply, Request};
 use crate::backup::{self, BackupStore, Identities, Target};
 use crate::fs::{remove_durably, write_atomically};
 use crate::model::resources::{EtcdRestore, RestoreStatus};
 use crate::model::{ClusterId, EpochId};
+use crate::node::on_thread;
 use crate::plan::recovery::request::{RecoveryRequest, Snapshot};
 use crate::plan::resources::Place;
 use crate::plan::resources::restore::{Attempt, Settlement, epoch_id};
@@ -75,7 +76,7 @@ async fn begin(link: &Link, attempt: &Attempt, place: Place, confirmed: &(Cluste
     // The loop takes the file away as it begins. Otherwise it is deleted here.
     let staged = tempfile::TempPath::try_from_path(inbox(link, id).await?)?;
     let path = staged.to_path_buf();
-    let verified = off_the_loop(async move || {
+    let verified = on_thread(async move || {
         let store = match place.is_folder() {
             true => BackupStore::open(&place.location, &access)?,
             false => BackupStore::open_object(&place.location, None, &access)?,

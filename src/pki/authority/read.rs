@@ -21,6 +21,12 @@ impl Authority {
         Self::load_folder(&secrets_dir.join(name))
     }
 
+    /// Whether the folder has a CA's key, or something that is named like one.
+    pub fn may_be_in(folder: &Path) -> bool {
+        let [named @ .., _] = Self::LAYOUTS;
+        named.iter().any(|[_, key]| folder.join(key).exists()) || Self::load_folder(folder).is_ok()
+    }
+
     pub(in crate::pki) fn load_folder(folder: &Path) -> Result<Self> {
         Self::from_secret(&folder.display().to_string(), &Self::read_folder(folder)?)
     }

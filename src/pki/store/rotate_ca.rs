@@ -103,6 +103,9 @@ impl Store {
         let made = issued_at(&ca.certificate);
         if !order.drop_hosts.is_empty() {
             let dropped = Dropped::read(&self.root).done_at(order, secrets, true);
+            // With no secrets here, nothing shows whether the address has been given out again since.
+            let recently = Order { if_older_than: Some(REPEAT_WITHIN), ..order.clone() };
+            let dropped = dropped.filter(|time| !secrets.is_empty() || recently.spares(*time, now));
             return dropped.filter(|_| order.if_older_than.is_none() || order.spares(made, now));
         }
         let is_from_a_rotation = self.ca_folder().join(RETIRED).exists();

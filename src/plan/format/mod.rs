@@ -33,9 +33,16 @@ impl<'a> Permit<'a> {
     }
 }
 
-/// A commit may be written only in a format that every warden of the cluster reads.
+/// A commit may be written only in a format that every warden of the cluster reads. Nobody waits for an
+/// unregistered warden whose member the commit gives up, or a dead host could never be retired.
 pub fn permit<'a>(world: &World, commit: &'a Commit) -> Result<Permit<'a>, Wait> {
-    may_write(world, needed_by(&(&commit.state, &commit.desired))).map(|()| Permit(commit))
+    let is_given_up = |node: &str| {
+        commit.state.as_ref().is_some_and(|state| {
+            state.condemned.iter().any(|id| state.node_of(*id).is_some_and(|it| it == node))
+        })
+    };
+    let nodes = fleet(world).into_iter().filter(|(node, release)| release.is_some() || !is_given_up(node));
+    unless_held_back(world, needed_by(&(&commit.state, &commit.desired)), nodes).map(|()| Permit(commit))
 }
 
 /// A format may be written only if every warden is known to read it, or it is in use already, which shuts

@@ -9,8 +9,8 @@ use super::inventory::Inventory;
 use super::recovery_status::{busy_with, objection, recovery_status};
 use super::{advance, survivors};
 use crate::model::{
-    Authority, Data, DataStatus, Desired, Epoch, EpochId, Fence, KnownCluster, Node, Order, Origin,
-    RecoveryPhase, RecoveryStatus, TransportChange, View, Wait, World,
+    Authority, Data, DataStatus, Desired, Epoch, EpochId, Exclusion, Fence, KnownCluster, Node, Order,
+    Origin, RecoveryPhase, RecoveryStatus, TransportChange, View, Wait, World,
 };
 use crate::plan::format;
 use crate::plan::request::{Refusal, RequestDecision};
@@ -168,6 +168,12 @@ fn from_snapshot(
     let Node { name, labels, taints, .. } = &*world.node;
     if let Some(why) = spec::misfit(&desired.spec.pod, name, labels, taints) {
         return Err(Problem::new(format!("{name} {why}"), "run this on a node that fits the spec").into());
+    }
+    // No refusal: this may be the only host that is left, and `uncordon` takes a quorum.
+    if best_informed(inventory).is_some_and(|known| known.exclusions.get(name) == Some(&Exclusion::Retired)) {
+        briefing
+            .warnings
+            .push(format!("{name} is retired, so its member will move once another node is ready"));
     }
     // A running member holds the ports that the new one is to have.
     if !world.local.process.is_up()

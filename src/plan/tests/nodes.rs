@@ -44,6 +44,7 @@ fn a_retired_nodes_member_gets_its_successor_first_unless_it_is_dead() {
     Case::of(3).answers(n3, "refused: m3 on n3 has no node to move to");
     Case::of(3).gone(3).answers(n3, "recording: retired n3");
     Case::of(2).gone(2).answers(|it| retire(it, "n2"), "QuorumAtRisk");
+    Case::of(3).spare(4).unassigned(3).answers(n3, "refused: n3 has m3, which no warden runs");
 
     // A join that was under way can bring a member that nobody has condemned.
     let retired = Case::of(3).spare(4).excluded(3, Exclusion::Retired);
@@ -67,7 +68,8 @@ fn a_named_node_is_waited_for_unless_a_repair_needs_any() {
     let moving = spares().moving(3, 5);
     moving.answers(to("n5"), "nothing");
     moving.coordinator("recording: began checking n5");
-    assert!(state(moving.answers(|it| cordon(it, "n5"), "recording")).destinations.is_empty());
+    let called_off = state(moving.answers(|it| cordon(it, "n5"), "recording"));
+    assert!(called_off.destinations.is_empty() && called_off.condemned.is_empty());
     let away = moving.without_warden(5);
     away.coordinator("NodeNotReady: waiting to add a member on n5: its warden is silent");
     away.gone(2).after(600).coordinator("recording: began removing m2");

@@ -71,7 +71,9 @@ fn every_retired_ca_is_kept_with_its_secrets() {
     let mut generations = Vec::new();
     for _ in 0..2 {
         let (old_ca, old_set) = (ca(&secrets.path("")), secrets.load().unwrap());
-        let retired = rotate_ca(&secrets, &NewCa::default()).unwrap().retired.unwrap();
+        let again = Order { if_older_than: Some(Duration::ZERO), ..Order::default() };
+        let changes = secrets.store().rotate_ca(&again, &NewCa::default(), Timestamp::now()).unwrap();
+        let retired = changes.retired.unwrap();
         let set = secrets.load().unwrap();
         assert_eq!((set.check(HOST, Timestamp::now()), set.peer.cas.len()), (Ok(()), 1));
         assert_ne!(set.peer.ca_pem, old_set.peer.ca_pem);
