@@ -122,6 +122,9 @@ fn with_tls_advice(text: String) -> Error {
     } else if says(&["InvalidContentType", "tls handshake eof"]) {
         let message = format!("the TLS handshake failed ({text})");
         Error::Handshake(Problem::new(message, "if it speaks plain HTTP, its URL must say http"))
+    } else if says(&["close_notify"]) {
+        // rustls's own words point to its manual.
+        Error::Failed("it closed the connection".into())
     } else {
         Error::Failed(text)
     }

@@ -79,7 +79,12 @@ fn grow(lab: &Lab, node: &Node) -> Result<()> {
     expect(node, &format!("apply {three} --wait"), 0, &["size", "ready"])?;
     ensure!(member_count(lab, &lab.client_url(lab.node(1)))? == 3, "--wait returned early");
     expect(node, &format!("apply {three}"), 0, &["unchanged"])?;
-    expect(node, &format!("apply {}", file("/spec/version", "3.5".into())?), 1, &["the cluster runs 3.6"])?;
+    expect(
+        node,
+        &format!("apply {}", file("/spec/version", "3.5".into())?),
+        1,
+        &["are missing", "etcd 3.5"],
+    )?;
     let renamed = format!("apply {}", file("/metadata/name", "other".into())?);
     expect(node, &renamed, 1, &["is for cluster other"])?;
     expect(node, &format!("apply {}", file("/spec/size", "three".into())?), 2, &["size"]).map(drop)

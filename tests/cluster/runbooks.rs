@@ -88,7 +88,12 @@ fn a_member_moves_to_new_hardware_and_a_live_and_a_dead_host_are_retired() -> Re
         second.await_status("its member's end", |status| status.ready && retired(second) == 1)?;
         expect(first, "scale 4", 1, &["eligible nodes", "master-2 is retired"])?;
         expect(first, "node uncordon master-2", 1, &["--retired"])?;
-        expect(first, "node cordon master-9", 1, &["master-1, master-2, master-3, master-4"])?;
+        expect(
+            first,
+            "node cordon master-9",
+            1,
+            &["the nodes are master-1", "master-2, master-3, master-4"],
+        )?;
         ensure!(first.status()?.counters.replacements == 2);
         writer.finish()?.check()
     })
@@ -127,9 +132,12 @@ fn an_outage_is_read_during_it_and_afterwards_and_its_bundle_holds_no_secret() -
                 status.ready && status.counters.member_restarts == kills
             })?;
         }
-        let during = ["error: quorum is lost", "is lost", "the journal of master-2 is missing"];
+        let during =
+            ["error: quorum is lost", "the journal of master-2 is missing"];
         power_off(&[second, third])?;
-        until_ok("the history without quorum", || expect(first, "history", 0, &during))?;
+        until_ok("the history without quorum", || {
+            in_order(&expect(first, "history", 0, &during)?, &["kube-etcd-0001 is lost"])
+        })?;
         start(&[second, third])?;
         first.await_ready(3)?;
         put(lab, first, planted[2], planted[3])?;

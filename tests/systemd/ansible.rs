@@ -18,7 +18,7 @@ use crate::support::{ROOT, WARDEN};
 const SSH: &str = r#"#!/bin/bash
 init=$(cat "${0%/*}/${*: -2:1}.init")
 [ "$(cat "/proc/$init/comm" 2>/dev/null)" = systemd ] || exit 255
-exec env -i PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin nsenter --all --target "$init" sh -c "${*: -1}"
+exec env -i HOME=/root PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin nsenter --all --target "$init" sh -c "${*: -1}"
 "#;
 const LIMIT: Duration = Duration::from_mins(10);
 

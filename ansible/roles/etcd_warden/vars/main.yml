@@ -14,6 +14,6 @@ etcd_warden_tls:
 # A role's defaults are not in hostvars, so this repeats that of etcd_warden_address.
 etcd_warden_addresses: >-
   {% for host in etcd_warden_hosts | map('extract', hostvars) -%}
-  {{ host.etcd_warden_address | default(host.ansible_host) | default(host.inventory_hostname) }}
-  {{- '' if loop.last else ',' }}
-  {%- endfor %}
+  {{ host.etcd_warden_address | default(host.ansible_host) | default(host.inventory_hostname) -}}
+  {{ '' if loop.last else ',' -}}
+  {% endfor %}
