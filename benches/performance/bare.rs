@@ -74,7 +74,13 @@ impl Operator for Bare<'_> {
         let id = self.etcd.call_url(&boot, async |client| client.status().await)?.member;
         self.join(nodes[0], &boot)?;
         self.hand_over(&boot, nodes[0])?;
-        self.remove(id, nodes[0])
+        self.remove(id, nodes[0])?;
+        self.grow(nodes)
+    }
+
+    fn found(&mut self, nodes: &[&Node]) -> Result<()> {
+        self.start(nodes[0], Bootstrap::Found { token: "floor".into() })?;
+        self.etcd.await_members(&nodes[..1])
     }
 
     fn grow(&mut self, nodes: &[&Node]) -> Result<()> {
@@ -123,6 +129,7 @@ impl Operator for Bare<'_> {
         ranked.iter().try_for_each(|node| self.discard(node))?;
         std::fs::rename(restored, first.state_dir().join("bare"))?;
         self.start(first, Bootstrap::Sealed)?;
-        self.etcd.await_members(&ranked[..1])
+        self.etcd.await_members(&ranked[..1])?;
+        self.grow(ranked)
     }
 }

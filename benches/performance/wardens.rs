@@ -59,27 +59,27 @@ impl Wardens<'_> {
         })
     }
 
-    pub fn time_takeover(&self, nodes: &[&Node]) -> Result<f64> {
+    pub fn time_takeover(&self, nodes: &[&Node], how: Signal) -> Result<f64> {
         let victim = self.coordinator(nodes[0])?;
         let witness = nodes.iter().find(|node| node.name != victim.name).context("no other node")?;
+        let took = seconds(|| {
+            signal(victim.warden_pid(), how)?;
+            await_coordinator(witness, |name| name != victim.name)
+        })?;
         victim.kill()?;
-        seconds(|| await_coordinator(witness, |name| name != victim.name))
+        victim.start()?;
+        settle(nodes, nodes.len()).map(|()| took)
     }
 }
 
 impl Operator for Wardens<'_> {
     fn pivot(&mut self, nodes: &[&Node]) -> Result<()> {
-        self.0.lab.write_spec(|spec| spec.size = 1)?;
-        // The first to register gets the member, and the bystander has to know where to look.
-        nodes[0].start()
+        self.0.lab.write_spec(|spec| spec.size = nodes.len())?;
+        nodes.iter().try_for_each(|node| node.start())
     }
 
-    fn prepare_to_grow(&mut self, nodes: &[&Node]) -> Result<()> {
-        for node in &nodes[1..] {
-            node.set_flags(&["--join", &self.0.lab.client_url(nodes[0])]);
-            node.start()?;
-        }
-        settle(nodes, 1)
+    fn found(&mut self, nodes: &[&Node]) -> Result<()> {
+        found(self.0.lab, nodes, 1, |_| {})
     }
 
     fn grow(&mut self, nodes: &[&Node]) -> Result<()> {

@@ -8,3 +8,7 @@ scrape_configs:
     tls_config: {ca_file: etcd-client-ca.crt}
     static_configs:
       - targets: [10.0.0.11:2390, 10.0.0.12:2390, 10.0.0.13:2390]
+  # For the dashboard. Each warden needs --listen-metrics with an address that Prometheus can reach.
+  - job_name: etcd
+    static_configs:
+      - targets: [10.0.0.11:2381, 10.0.0.12:2381, 10.0.0.13:2381]

@@ -136,7 +136,8 @@ async fn leave(
 async fn hand_back(state: &StateDir, flags: Flags, migration: Migration, patience: Duration) -> Result<()> {
     let tls = installed_certificates(state.path()).filter(|_| migration.member.settings.site.tls);
     let mut migrator = Migrator::open(state, &flags, &migration, tls.as_ref(), patience).await?;
-    let config = migrator.config(&migration.member)?;
+    // The others may be released or replaced by a tool that knows nothing of the flag.
+    let config = MemberConfig { max_learners: None, ..migrator.config(&migration.member)? };
     let log = config.wal.as_ref().map(|wal| format!("its write-ahead log is in {}", wal.log().display()));
     let (standalone, tls_dir) = match flags.runtime() {
         RuntimeKind::StaticPod => draft_pod(state.path(), &flags, &migration, config, tls.as_ref())?,

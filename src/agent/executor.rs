@@ -242,6 +242,7 @@ impl EtcdApi for Executor<'_> {
             Call::MoveLeader { to, .. } => client.move_leader(to.0).await,
             Call::EnableDowngrade { minor, .. } => client.enable_downgrade(*minor).await,
             Call::CancelDowngrade { .. } => client.cancel_downgrade().await,
+            Call::AdvanceLog { .. } => shared::advance_log(client).await,
         }
     }
 
@@ -253,14 +254,14 @@ impl EtcdApi for Executor<'_> {
         let (home, signer) = (self.home().await?, &*self.systems.connections.signer);
         let cluster = self.world.cluster_view.any().context("no member answers")?.cluster;
         let register = async |lease| shared::register(&home, signer, cluster, registration, lease).await;
-        Ok(self.systems.session.with_lease(&home, register).await?)
+        Ok(self.systems.session.registration.attach(&home, register).await?)
     }
 
     async fn campaign(&mut self) -> Outcome {
         let (home, seen) = (self.home().await?, self.observer.observation.revisions()?);
         let candidate = Coordinator { node: self.world.node.name.clone(), run: self.world.caller.owner.run };
         let campaign = async |lease| shared::campaign(&home, seen, &candidate, lease).await;
-        swapped(self.systems.session.with_lease(&home, campaign).await?)
+        swapped(self.systems.session.coordinator.attach(&home, campaign).await?)
     }
 
     async fn open(&mut self, commit: &Commit) -> Outcome {

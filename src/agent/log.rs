@@ -9,7 +9,7 @@ use tracing::{debug, error, info, warn};
 use crate::JOURNAL;
 use crate::api::status::{Activity, Status};
 use crate::execute::Failure;
-use crate::model::{Node, NodeState, Severity, Step};
+use crate::model::{Call, Node, NodeState, Severity, Step};
 use crate::spec;
 use crate::store::journal::{self, Entry, Kind};
 
@@ -149,7 +149,7 @@ impl Log {
 /// Whether a step is too common for the log.
 fn is_routine(step: &Step) -> bool {
     match step {
-        Step::SaveState(_) | Step::Register(_) => true,
+        Step::SaveState(_) | Step::Register(_) | Step::Call(Call::AdvanceLog { .. }) => true,
         Step::Maintenance(step) => step.is_periodic(),
         Step::Commit(commit) => commit.note.is_none(),
         _ => false,

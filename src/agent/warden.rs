@@ -17,7 +17,9 @@ use super::{act, first_start, pace, requests};
 use crate::JOURNAL;
 use crate::api::status::Status;
 use crate::api::{Handle, Pending, Port, control, spec_file};
-use crate::model::{Clocks, ClusterView, Jobs, Node, NodeState, Reason, RecordsCopy, RunId, Severity, World};
+use crate::model::{
+    Clocks, Cluster, ClusterView, Jobs, Node, NodeState, Reason, RecordsCopy, RunId, Severity, World,
+};
 use crate::node::{Inputs, Options, Places, Systems};
 use crate::observe::{self, LONGEST_GAP, Observer};
 use crate::plan::{Plan, local, plan, tls};
@@ -222,6 +224,9 @@ impl Warden {
         }
         if let Some(voters) = observer.healthy_voters(world, &systems.connections).await {
             systems.session.use_voters(voters, observe::may_watch(world));
+        }
+        if Cluster::current(world).is_some_and(|cluster| !cluster.is_coordinator()) {
+            systems.session.coordinator.let_lapse();
         }
         // A node must not offer itself on the strength of dials that it has yet to make.
         !observer.has_yet_to_dial(world)

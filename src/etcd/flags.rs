@@ -24,6 +24,7 @@ pub struct MemberConfig {
     pub peer_urls: Vec<String>,
     pub client_urls: Vec<String>,
     pub listeners: Listeners,
+    pub max_learners: Option<usize>,
     pub bootstrap: Bootstrap,
 }
 
@@ -55,6 +56,8 @@ impl MemberConfig {
         args.extend(self.metrics_address().map(|_| format!("--listen-metrics-urls={}", urls(metrics))));
         args.extend(self.wal.iter().map(|wal| format!("--wal-dir={}", wal.log().display())));
         args.extend(self.election_arg().map(String::from));
+        let max_learners = self.max_learners.filter(|_| self.version.has(Capability::MaxLearners));
+        args.extend(max_learners.map(|limit| format!("--max-learners={limit}")));
         args.extend(tls_args(self.tls_dir.as_deref().unwrap_or(Path::new("")), self.modes));
         args.extend(self.bootstrap_args());
         args
@@ -145,6 +148,7 @@ impl MemberConfig {
             peer_urls: site.peer_urls(),
             client_urls: site.client_urls(),
             listeners: site.listeners(),
+            max_learners: None,
             bootstrap: Bootstrap::Sealed,
         }
     }

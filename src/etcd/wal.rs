@@ -1,5 +1,6 @@
 //! A member's write-ahead log, and where it ends. A member that starts without quorum tells nobody that.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
@@ -32,6 +33,18 @@ pub(super) struct Entry {
     pub data: Vec<u8>,
 }
 
+/// raft's `ConfChange`, which is the data of an entry of the kind [`CONF_CHANGE`].
+#[derive(Message)]
+struct ConfChange {
+    #[prost(int32, tag = "2")]
+    kind: i32,
+    #[prost(uint64, tag = "3")]
+    member: u64,
+}
+
+const CONF_CHANGE: i32 = 1;
+const ADD_LEARNER: i32 = 3;
+
 /// raft's `HardState`.
 #[derive(Clone, Copy, Message)]
 pub(super) struct State {
@@ -63,6 +76,10 @@ pub struct LogReader {
     entry: Position,
     snapshot: Position,
     pub(super) state: State,
+    /// The index of the first entry that was read.
+    first: Option<u64>,
+    /// The learners that an entry adds and no later one promotes or removes, each with that entry's index.
+    learners: BTreeMap<u64, u64>,
 }
 
 impl LogReader {
@@ -70,6 +87,15 @@ impl LogReader {
     pub fn has_snapshot(data: &DataDir) -> io::Result<bool> {
         let mut reader = Self::default();
         reader.end(data).map(|_| reader.snapshot.index > 0)
+    }
+
+    /// Whether it is certain that the next start replays no add of a learner that etcd refused.
+    /// Nobody learns the ID in such an add, so no later entry names it.
+    pub fn has_no_refused_learner(&mut self, data: &DataDir) -> io::Result<bool> {
+        self.end(data)?;
+        let replayed = self.snapshot.index + 1..;
+        let has_read_all = self.first.is_none_or(|first| first <= replayed.start);
+        Ok(has_read_all && !self.learners.values().any(|index| replayed.contains(index)))
     }
 
     /// The last position in the log, and the time of the last write.
@@ -140,8 +166,14 @@ impl LogReader {
         }
         match *kind {
             ENTRY => {
-                let Entry { term, index, .. } = Entry::decode(&**data).ok()?;
+                let Entry { kind, term, index, data } = Entry::decode(&**data).ok()?;
                 self.entry = Position { index, term };
+                self.first.get_or_insert(index);
+                match (kind == CONF_CHANGE).then(|| ConfChange::decode(&*data).ok()).flatten() {
+                    Some(ConfChange { kind: ADD_LEARNER, member }) => _ = self.learners.insert(member, index),
+                    Some(ConfChange { member, .. }) => _ = self.learners.remove(&member),
+                    None => {}
+                }
             }
             SNAPSHOT => self.snapshot = self.snapshot.max(Position::decode(&**data).ok()?),
             STATE => self.state = State::decode(&**data).ok()?,
@@ -291,5 +323,26 @@ mod tests {
             log.overwrite(offset, &bytes);
             log.end().ok();
         }
+    }
+
+    #[test]
+    fn an_added_learner_counts_as_refused_until_an_entry_names_it_or_a_snapshot_covers_it() {
+        let change = |index, kind, member| {
+            let data = ConfChange { kind, member }.encode_to_vec();
+            (ENTRY, Entry { kind: CONF_CHANGE, term: 1, index, data }.encode_to_vec())
+        };
+        let snapshot = |index| (SNAPSHOT, Position { index, term: 1 }.encode_to_vec());
+        let is_clean = |records: &[(i64, Vec<u8>)]| {
+            let dir = tempfile::tempdir().unwrap();
+            let data = DataDir(dir.path().into());
+            example::write_log(&data, &[records]);
+            LogReader::default().has_no_refused_learner(&data).unwrap()
+        };
+        let (first, second, promoted) =
+            (change(1, ADD_LEARNER, 7), change(2, ADD_LEARNER, 8), change(3, 0, 7));
+        assert!(is_clean(&[first.clone(), entry(1, 2), promoted.clone()]));
+        assert!(!is_clean(&[first.clone(), second.clone(), promoted.clone(), snapshot(1)]));
+        assert!(is_clean(&[first, second, promoted, snapshot(2)]));
+        assert!(!is_clean(&[entry(1, 9)]), "the entries before it are in a segment that is not read");
     }
 }

@@ -32,6 +32,8 @@ pub enum Capability {
     PreVoteByDefault,
     /// The downgrade protocol, with which a cluster goes from this minor version to the one below.
     Downgrade,
+    /// `--max-learners`. Without it a cluster takes one learner at a time.
+    MaxLearners,
 }
 
 impl Capability {
@@ -51,6 +53,7 @@ impl Capability {
             Self::PreVoteByDefault => &[(5, 0)],
             // 3.5 has the calls, but 3.4 does not start from its data.
             Self::Downgrade => &[(6, 0)],
+            Self::MaxLearners => &[(6, 0)],
         }
     }
 }

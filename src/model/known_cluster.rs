@@ -34,6 +34,9 @@ pub struct KnownCluster {
     /// A new epoch keeps these too.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub exclusions: Exclusions,
+    /// Whether the cluster state has `learners`. It keeps out a release that would drop `--max-learners`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_max_learners: bool,
     /// The oldest version of etcd that a member ran, for when none answers.
     #[serde(default)]
     pub version: Option<Version>,
@@ -55,6 +58,7 @@ impl KnownCluster {
             rotation: None,
             transport: None,
             exclusions: Exclusions::new(),
+            needs_max_learners: false,
             version: None,
             outvoted: BTreeSet::new(),
         }

@@ -49,8 +49,8 @@ pub use self::capabilities::Capability;
 pub use self::clocks::{Clocks, FOREVER};
 pub use self::cluster::Cluster;
 pub use self::cluster_state::{
-    Cause, ClusterState, Hold, Join, JoinStage, MemberAssignment, Owner, Purpose, Readdress, Removal, Role,
-    Task,
+    Cause, ClusterState, Hold, Join, JoinStage, Learners, MemberAssignment, Owner, Purpose, Readdress,
+    Removal, Role, Task,
 };
 pub use self::contact::{Answer, Contact, Rejection};
 pub use self::epoch::Epoch;
@@ -66,7 +66,7 @@ pub use self::maintenance::{
     Alarm, BackupRecord, Comparison, DefragRequest, Divergence, Fingerprint, Maintenance,
 };
 pub use self::node_state::{Baseline, NodeState, PairDecision};
-pub use self::own_member::{Lifecycle, OwnMember, Settings};
+pub use self::own_member::{Lifecycle, MAX_LEARNERS, OwnMember, Settings};
 pub use self::provenance::{Mount, Provenance, Volume};
 pub use self::records::{
     Authorship, Condition, Coordinator, Desired, Edition, Node, Records, Registration, Report, Revisions,

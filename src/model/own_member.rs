@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{MemberId, Site};
+use super::{Capability, MemberId, Site};
 use crate::spec::{Pod, Spec, Version};
+
+/// The `--max-learners` that wardens give: enough to grow from one member to the largest size.
+pub const MAX_LEARNERS: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -43,6 +46,9 @@ pub struct Settings {
     pub image_tag: Option<String>,
     /// Without the placement rules, which do not reach the process.
     pub pod: Pod,
+    /// `--max-learners`, which no spec sets and for which no member restarts. 0.1.0 drops it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_learners: Option<usize>,
 }
 
 impl OwnMember {
@@ -71,6 +77,12 @@ impl Settings {
     /// The settings for `spec`, without anything that validation refuses, whoever wrote the spec.
     pub fn new(site: &Site, version: Version, spec: &Spec) -> Self {
         let Spec { repository, image_tag, pod, .. } = spec.without_refused(version);
-        Self { site: site.clone(), version, repository, image_tag, pod: pod.without_placement() }
+        let pod = pod.without_placement();
+        Self { site: site.clone(), version, repository, image_tag, pod, max_learners: None }
+    }
+
+    /// These settings with that `--max-learners`, if their version has the flag.
+    pub fn with_max_learners(self, limit: Option<usize>) -> Self {
+        Self { max_learners: limit.filter(|_| self.version.has(Capability::MaxLearners)), ..self }
     }
 }

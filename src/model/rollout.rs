@@ -69,6 +69,8 @@ pub struct RolloutStatus {
     pub cluster_minor: Option<u32>,
     /// Members on 3.5 say that a downgrade is still enabled. They are asked only during a join.
     pub is_downgrade_left_enabled: bool,
+    /// The member's log is known to hold no refused add of a learner. It is read only just before a restart.
+    pub has_clean_log: bool,
     pub snapshot: Option<(SnapshotOrder, SnapshotState)>,
 }
 

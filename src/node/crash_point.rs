@@ -99,5 +99,6 @@ fn mutation(step: &Step, world: &World) -> Option<&'static str> {
         Step::Call(Call::MoveLeader { .. }) => "move-leader",
         Step::Call(Call::EnableDowngrade { .. }) => "enable-downgrade",
         Step::Call(Call::CancelDowngrade { .. }) => "cancel-downgrade",
+        Step::Call(Call::AdvanceLog { .. }) => "advance-log",
     })
 }

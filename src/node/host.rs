@@ -43,6 +43,7 @@ impl Host {
             peer_urls: site.peer_urls(),
             client_urls: site.client_urls(),
             listeners: site.listeners(),
+            max_learners: settings.max_learners,
             bootstrap,
         }
     }

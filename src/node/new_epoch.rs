@@ -14,7 +14,7 @@ use super::preflight::room_for;
 use super::systems::Systems;
 use super::work_dir::WorkDir;
 use crate::etcd::{Bootstrap, Contents, DataDir};
-use crate::model::{Blueprint, Draft, EpochId, NewEpoch, Settings};
+use crate::model::{Blueprint, Draft, EpochId, MAX_LEARNERS, NewEpoch, Settings};
 use crate::problem::Problem;
 use crate::spec::{Bytes, Version};
 
@@ -59,6 +59,8 @@ impl Systems {
         let Blueprint { order, site, .. } = &**blueprint;
         // The version is filled in once it is known.
         let settings = Settings::new(site, Version::new(3, 0, 0), &order.desired.spec);
+        // etcd does not start on a copy that has more learners than it allows.
+        let settings = Settings { max_learners: Some(MAX_LEARNERS), ..settings };
         let work_dir = WorkDir {
             dir: self.work_dir(order.id()),
             one_off: self.host.runtime.one_off(),

@@ -12,7 +12,7 @@ use super::host::Host;
 use super::inputs::Options;
 use super::jobs::JobRunner;
 use super::monitor::ProcessMonitor;
-use crate::etcd::DataDir;
+use crate::etcd::{DataDir, LogReader};
 use crate::runtime::Runtime;
 use crate::store::{HistoryCopy, Session, StateDir};
 
@@ -26,6 +26,8 @@ pub struct Systems {
     pub history: HistoryCopy,
     pub jobs: JobRunner,
     pub fetcher: Fetcher,
+    /// How far the member's log has been read for a rollout.
+    pub log_reader: LogReader,
     /// The member was stopped for a fence, and has not been seen to run since.
     pub is_halted: bool,
     /// When the other wardens were last asked to stop their members.
@@ -52,6 +54,7 @@ impl Systems {
             history: HistoryCopy::load(&state),
             jobs: JobRunner::new(wake.clone(), state.path()),
             fetcher: Fetcher::default(),
+            log_reader: LogReader::default(),
             is_halted: false,
             asked_to_stop: None,
             has_met_alarm: false,

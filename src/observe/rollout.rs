@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::etcd::{self, Dialer};
-use crate::model::{AvailableVersions, Cluster, FailedDial, World};
-use crate::node::{Connections, Systems};
+use crate::etcd::{self, DataDir, Dialer, LogReader};
+use crate::model::{AvailableVersions, Cluster, FailedDial, Purpose, World};
+use crate::node::{Connections, Systems, on_thread};
+use crate::plan::rollout;
 
 /// The timeout for dialling a member on probation. It is short: one that is starting holds up the pass.
 const DIAL_LIMIT: Duration = Duration::from_millis(500);
 
 pub async fn observe_rollout(world: &mut World, systems: &mut Systems) {
-    let Systems { host, connections, jobs, fetcher, options, .. } = systems;
+    let Systems { host, connections, jobs, fetcher, options, log_reader, .. } = systems;
     // First, so that the program of a download that has ended is found below.
     world.local.rollout.fetching = fetcher.observe(options);
     // Whether an image is available takes a trial pod, which is a step.
@@ -22,10 +23,27 @@ pub async fn observe_rollout(world: &mut World, systems: &mut Systems) {
         dial_member(world, connections),
         is_downgrade_left_enabled(world, &connections.peer_dialer)
     );
+    let has_clean_log = has_clean_log(world, log_reader, &host.data).await;
     let rollout = &mut world.local.rollout;
+    rollout.has_clean_log = has_clean_log.unwrap_or_default();
     rollout.is_downgrade_left_enabled = is_left_enabled.unwrap_or_default();
     (rollout.available_versions, rollout.cluster_minor) = (Some(Arc::new(available)), cluster_minor);
     (rollout.failed_dial, rollout.snapshot) = (failed_dial, jobs.upgrade_snapshot());
+}
+
+/// Reads the log of a member that is about to restart and lacks `--max-learners`. `reader` keeps the place.
+async fn has_clean_log(world: &World, reader: &mut LogReader, data: &DataDir) -> Option<bool> {
+    let (mut taken, data) = (std::mem::take(reader), data.clone());
+    let (cluster, own) = Cluster::current(world).zip(world.node_state.member.as_ref())?;
+    let may_gain_it = own.settings.max_learners.is_none()
+        && world.node_state.probation.is_none()
+        && cluster.state.holds(own.id, Purpose::Restart)
+        && rollout::lags(cluster, cluster.own_member()?);
+    may_gain_it.then_some(())?;
+    let is_clean;
+    (is_clean, *reader) =
+        on_thread(async move || Ok((taken.has_no_refused_learner(&data)?, taken))).await.ok()?;
+    Some(is_clean)
 }
 
 /// Connects to a member on probation as a peer would and as a client would.

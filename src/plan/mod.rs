@@ -9,6 +9,7 @@ pub mod format;
 pub mod gateway;
 pub mod local;
 pub mod maintenance;
+pub mod max_learners;
 mod member;
 mod membership;
 pub mod nodes;

@@ -33,12 +33,13 @@ pub fn preview(cluster: Cluster, spec: &Spec) -> Preview {
     let mut preview = Preview::default();
     let (mut view, mut records) = (cluster.view.clone(), cluster.records.clone());
     records.desired = Some(Desired { spec: Arc::new(spec.clone()), ..cluster.desired.clone() });
-    let mut in_flight = cluster.state.task().cloned();
+    let waiting = cluster.state.waiting_joins().iter().cloned().map(Task::Join);
+    let mut in_flight = cluster.state.task().cloned().into_iter().chain(waiting);
     for _ in 0..MAX_TASKS {
         view.records = Ok(records.clone());
         let world = World { cluster_view: ClusterView::Current(view.clone()), ..cluster.world.clone() };
         let Some(cluster) = Cluster::current(&world) else { break };
-        let task = match in_flight.take().map(Ok).or_else(|| membership::next_task(cluster)) {
+        let task = match in_flight.next().map(Ok).or_else(|| membership::next_task(cluster)) {
             Some(Ok(task)) => task,
             Some(Err(wait)) => {
                 preview.blocked = Some(wait.to_string());
@@ -48,7 +49,7 @@ pub fn preview(cluster: Cluster, spec: &Spec) -> Preview {
         };
         preview.steps.push(describe(&task));
         preview.pauses.extend(pause_in(cluster, &task).map(String::from));
-        let mut state = ClusterState { operation: None, ..cluster.state.clone() };
+        let mut state = ClusterState { operation: None, learners: None, ..cluster.state.clone() };
         suppose_done(cluster, &task, &mut view.members, &mut state);
         records.state = Some(Arc::new(state));
         for registration in &mut records.nodes {
@@ -94,14 +95,15 @@ fn suppose_done(cluster: Cluster, task: &Task, members: &mut Vec<Member>, state:
     match task {
         Task::Join(join) => {
             let Some(model) = members.iter().find(|member| member.is_healthy()).cloned() else { return };
-            let id = MemberId(u64::from(state.next_ordinal) + u64::from(cluster.state.join().is_none()));
+            let is_new = cluster.state.join().is_none() && join.member().is_none();
+            state.next_ordinal = state.next_ordinal.saturating_add(is_new.into());
+            let id = join.member().unwrap_or(MemberId(state.next_ordinal.into()));
             let peer_urls = vec![join.peer_url.clone()];
             let entry =
                 Entry { id, name: join.name.clone(), role: Role::Voter, peer_urls, client_urls: vec![] };
             members.retain(|member| !member.listens_at(&join.peer_url));
             members.push(Member { entry: Arc::new(entry), ..model });
             state.assignments.insert(id, cluster.assignment_on(&join.node));
-            state.next_ordinal = state.next_ordinal.saturating_add(u32::from(cluster.state.join().is_none()));
         }
         Task::Remove(removals) => {
             members.retain(|member| removals.iter().all(|removal| removal.member != member.id))

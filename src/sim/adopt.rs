@@ -150,7 +150,9 @@ impl Sim {
     }
 
     fn start_under(&mut self, side: Side, host: usize, migration: &Migration) -> Checked {
-        let (at, settings) = (&mut self.hosts[host], Some(migration.member.settings.clone()));
+        let (at, settings) = (&mut self.hosts[host], Settings::clone(&migration.member.settings));
+        let limit = settings.max_learners.filter(|_| side != Side::Standalone);
+        let settings = Some(Arc::new(settings.with_max_learners(limit)));
         at.standalone = settings.clone().filter(|_| side == Side::Standalone);
         let exits = side == migration.to && at.has(LocalFault::CrashLoop);
         if exits || at.process.is_some() {

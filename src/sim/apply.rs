@@ -56,8 +56,12 @@ impl Sim {
 
     fn land_late(&mut self, flight: usize) {
         let flight = self.in_flight.remove(flight);
+        let is_overdue = flight.age >= self.replace_after();
+        if is_overdue && self.excuses_overdue(&flight.call) {
+            return;
+        }
         if self.land(&flight.call, flight.admitted)
-            && flight.age >= self.replace_after()
+            && is_overdue
             && let Call::Add { peer_url, role: Role::Voter, .. } = &flight.call
             && let Some(host) =
                 self.hosts.iter_mut().find(|it| it.drained && it.node.site.peer_url() == *peer_url)

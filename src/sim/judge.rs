@@ -42,6 +42,7 @@ impl Sim {
         self.unless(self.has_quorum(), "there is no quorum")?;
         let state = tip.state().ok_or_else(|| format!("no convergence: no records\n{}", self.decisions()))?;
         self.unless(state.operation.is_none() && state.slot.is_none(), "an operation or a hold is left")?;
+        self.unless(state.learners.is_none(), "the record of several learners is left")?;
         let in_place = |host: &&Host| {
             let entry = host.data_id().and_then(|id| tip.member(id));
             self.is_in_sync(host) && entry.is_some_and(|entry| host.is_voter_in_place(entry))

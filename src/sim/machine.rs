@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use futures::FutureExt;
 
 use super::keyspace::Keyspace;
+use super::learners::SecondLearners;
 use crate::etcd::Error;
 use crate::etcd::kv::Consistency;
 use crate::model::*;
@@ -30,6 +31,7 @@ pub struct Machine {
     pub cluster_minor: u32,
     /// The minor version to which a downgrade is enabled.
     pub downgrade: Option<u32>,
+    pub second_learners: SecondLearners,
     next_id: u64,
     digest: OnceLock<u64>,
 }
@@ -42,6 +44,7 @@ impl Hash for Machine {
             let Self { cluster, members, records, alarm, cluster_minor, downgrade, next_id, .. } = self;
             (cluster, members, records, self.revision(), alarm, cluster_minor, downgrade, next_id)
                 .hash(&mut digest);
+            self.second_learners.hash(&mut digest);
             digest.finish()
         }));
     }
@@ -174,13 +177,10 @@ impl Machine {
     pub fn after(&self, call: &Call) -> Option<Self> {
         let mut next = self.next();
         match call {
-            Call::Add { peer_url, role, .. } => {
-                let has_learner = self.members.iter().any(|member| !member.is_voter());
-                if self.is_taken(peer_url) || (*role == Role::Learner && has_learner) {
-                    return None;
-                }
-                next.add(peer_url.clone(), *role);
+            Call::Add { peer_url, role, .. } if !self.is_taken(peer_url) => {
+                _ = next.add(peer_url.clone(), *role)
             }
+            Call::AdvanceLog { .. } => next.second_learners.advance(),
             Call::Promote { member, .. } if !self.member(*member)?.is_voter() => {
                 next.edit(*member, |entry| entry.role = Role::Voter);
             }

@@ -18,6 +18,7 @@ mod faults;
 mod host;
 mod judge;
 mod keyspace;
+mod learners;
 mod liveness;
 mod local_faults;
 mod machine;

@@ -144,7 +144,7 @@ impl Sim {
             Some(Probe {
                 version: self.version_on(host),
                 leader: process.follows.filter(|_| !(reads && at.has(LocalFault::SeesNoLeader))),
-                applied: applied.index.into(),
+                applied: u64::from(applied.index) + applied.second_learners.padding,
                 revision: applied.revision() + applied.alarm.map_or(0, |_| self.past.deletions),
                 db_size: host.db_size(),
                 db_in_use: Some(0),

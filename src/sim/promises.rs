@@ -229,6 +229,7 @@ fn check_recorded(world: &World, call: &Call) -> Checked {
     let task = operation.filter(|it| it.owner == world.caller.owner).map(|it| &it.task);
     let is_recorded = match (call, task) {
         (Call::MoveLeader { .. } | Call::EnableDowngrade { .. } | Call::CancelDowngrade { .. }, _) => true,
+        (Call::AdvanceLog { .. }, _) => true,
         (Call::Add { peer_url, .. }, Some(Task::Join(join))) => {
             join.stage == JoinStage::Adding && join.peer_url == *peer_url
         }

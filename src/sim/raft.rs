@@ -127,6 +127,9 @@ impl Sim {
             }
             return moves;
         }
+        if self.tip.as_ref().is_some_and(|tip| tip.meets_a_learner(call)) {
+            return self.admits(call) && self.add_second_learner(call);
+        }
         let next =
             self.tip.as_ref().and_then(|tip| tip.after(call)).filter(|_| admitted || self.admits(call));
         next.map(|next| self.commit(next)).is_some()

@@ -88,6 +88,7 @@ impl Sim {
                 tip.downgrade.is_some() && self.hosts.iter().filter(|it| self.is_in_sync(it)).all(is_on_3_5)
             }),
             failing: has_failed.then(|| "etcd exited: a fatal setting, or an invalid downgrade".into()),
+            has_clean_log: at.applied().is_some_and(|applied| !applied.second_learners.refused),
             relapsing: None,
             failed_dial: None,
             is_steady: at.is_serving(),
@@ -120,9 +121,10 @@ impl Sim {
             (Some(minor), None) if minor > self.cluster_minor(&tip) => {
                 self.append(|next| next.cluster_minor = minor)
             }
-            (Some(_), Some(target)) if target < self.cluster_minor(&tip) => {
-                self.append(|next| next.cluster_minor = target)
-            }
+            (Some(_), Some(target)) if target < self.cluster_minor(&tip) => self.append(|next| {
+                next.cluster_minor = target;
+                next.second_learners.take_snapshot();
+            }),
             (_, Some(target)) if tip.members.iter().all(|member| minor_of(member.id) == Some(target)) => {
                 self.append(|next| next.downgrade = None)
             }

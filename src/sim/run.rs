@@ -40,6 +40,7 @@ impl Run {
             self.sim.follow_transport();
             self.sim.check_transport()?;
             self.sim.check_certificates()?;
+            self.sim.check_learners()?;
         }
         match observer {
             _ if changed && !matches!(event, Event::Read(_)) => self.quiet.clear(),

@@ -84,6 +84,7 @@ impl Theme {
                 &[ask(Scale(size + 1))],
                 &[ask(Scale(size.max(2) - 1))],
                 &[ask(Grow)],
+                &[ask(Scale(1)), rounds(12), ask(Scale(nodes)), rounds(rng.usize(..12))],
             ],
             Self::Drains => &[
                 &[ask(Drain)],

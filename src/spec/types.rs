@@ -142,6 +142,7 @@ impl SecretNames {
 
 impl Spec {
     pub const DEFAULT_QUOTA: u64 = 2 << 30;
+    pub const DEFAULT_SNAPSHOT_COUNT: u64 = 10_000;
     /// The secret that is tried when none that a spec names will do.
     pub const CONVENTIONAL_AUTH_SECRET: &str = "etcd-auth";
 
@@ -199,6 +200,12 @@ impl Spec {
     pub fn quota(&self) -> u64 {
         let given = self.etcd_env().get("ETCD_QUOTA_BACKEND_BYTES").and_then(|it| env::integer(it));
         given.filter(|quota| *quota != 0).map_or(Self::DEFAULT_QUOTA, |it| it.try_into().unwrap_or(u64::MAX))
+    }
+
+    /// How many entries etcd 3.6 or later applies between two snapshots on its disk.
+    pub fn snapshot_count(&self) -> u64 {
+        let given = self.etcd_env().get("ETCD_SNAPSHOT_COUNT").and_then(|it| env::integer(it));
+        given.and_then(|it| it.try_into().ok()).filter(|it| *it != 0).unwrap_or(Self::DEFAULT_SNAPSHOT_COUNT)
     }
 
     /// A copy for logs, without the values of variables and annotations, which may hold secrets.

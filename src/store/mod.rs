@@ -5,6 +5,7 @@ mod history;
 mod history_copy;
 pub mod journal;
 pub mod keys;
+mod lease;
 mod reading;
 mod session;
 pub mod shared;

@@ -1,5 +1,5 @@
-//! A warden's session with etcd: the lease that shows it alive, and the watch that wakes it.
-//! Both run beside the loop, so that a slow step does not look like death.
+//! A warden's session with etcd: the leases that show it alive, and the watch that wakes it.
+//! They run beside the loop, so that a slow step does not look like death.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,20 +9,24 @@ use tokio::task::JoinSet;
 
 use super::envelope;
 use super::keys::{CLUSTER_STATE, COORDINATOR, LIVE};
-use crate::etcd::{Client, Error};
+use super::lease::Lease;
+use crate::etcd::Client;
 use crate::model::{ClusterState, JoinStage};
 
-/// The lease's TTL. With etcd's half-second expiry scan, a dead coordinator is succeeded within five seconds.
-const LEASE_SECONDS: i64 = 4;
-const RENEW_EVERY: Duration = Duration::from_secs(1);
-const ATTEMPT: Duration = Duration::from_millis(700);
+/// A registration that lapses holds operations up, so its lease allows for a slow host.
+const REGISTRATION_SECONDS: i64 = 4;
+/// The shortest that etcd grants. A coordinator that lapses is only succeeded: with etcd's half-second scan for
+/// expired leases, within three seconds of its death.
+const COORDINATOR_SECONDS: i64 = 2;
+const WATCH_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
-/// The lease and the watch, with the background tasks that keep them going.
+/// The leases and the watch, with the background tasks that keep them going.
 pub struct Session {
     /// Healthy voters, the preferred one first.
     voters: watch::Sender<Vec<Client>>,
     watched: watch::Sender<Option<Client>>,
-    lease: watch::Sender<Option<i64>>,
+    pub registration: Lease,
+    pub coordinator: Lease,
     changed: Arc<Notify>,
     _tasks: JoinSet<()>,
 }
@@ -30,12 +34,14 @@ pub struct Session {
 impl Session {
     /// Starts the tasks. `wake` is notified of the changes that `node` must react to at once.
     pub fn start(node: String, wake: Arc<Notify>) -> Self {
-        let (voters, watched, lease) =
-            (watch::Sender::new(vec![]), watch::Sender::new(None), watch::Sender::new(None));
+        let (voters, watched) = (watch::Sender::new(vec![]), watch::Sender::new(None));
+        let [registration, coordinator] = [REGISTRATION_SECONDS, COORDINATOR_SECONDS].map(Lease::new);
         let (mut tasks, changed) = (JoinSet::new(), Arc::<Notify>::default());
-        tasks.spawn(renew(voters.subscribe(), lease.clone()));
+        for lease in [&registration, &coordinator] {
+            tasks.spawn(lease.clone().keep_alive(voters.subscribe()));
+        }
         tasks.spawn(follow(watched.subscribe(), node, wake, changed.clone()));
-        Self { voters, watched, lease, changed, _tasks: tasks }
+        Self { voters, watched, registration, coordinator, changed, _tasks: tasks }
     }
 
     /// Waits for a change of the records that is not urgent, and then for `lag`.
@@ -46,7 +52,7 @@ impl Session {
         }
     }
 
-    /// With `may_watch` false the lease is renewed, but the records are not watched.
+    /// With `may_watch` false the leases are renewed, but the records are not watched.
     pub fn use_voters(&self, voters: Vec<Client>, may_watch: bool) {
         let watched = voters.first().filter(|_| may_watch);
         if self.watched.borrow().as_ref() != watched {
@@ -57,46 +63,10 @@ impl Session {
         }
     }
 
-    /// Runs `write` with a lease, which is granted first if there is none.
-    pub async fn with_lease<T>(
-        &self,
-        client: &Client,
-        write: impl AsyncFnOnce(i64) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        let held = *self.lease.borrow();
-        let lease = match held {
-            Some(lease) => lease,
-            None => client.grant_lease(LEASE_SECONDS).await?,
-        };
-        self.lease.send_replace(Some(lease));
-        write(lease).await.inspect_err(|error| forget_if_gone(&self.lease, lease, error))
-    }
-
-    /// Revokes the lease, so that a successor can begin at once. If that fails, the lease runs out anyway.
+    /// Revokes the leases, so that a successor can begin at once.
     pub async fn end(&self) {
         let client = self.voters.borrow().first().cloned();
-        if let (Some(client), Some(lease)) = (client, self.lease.send_replace(None)) {
-            client.revoke_lease(lease, ATTEMPT).await.ok();
-        }
-    }
-}
-
-fn forget_if_gone(held: &watch::Sender<Option<i64>>, lease: i64, error: &Error) {
-    if error.is_lease_gone() && *held.borrow() == Some(lease) {
-        held.send_replace(None);
-    }
-}
-
-async fn renew(voters: watch::Receiver<Vec<Client>>, held: watch::Sender<Option<i64>>) {
-    loop {
-        tokio::time::sleep(RENEW_EVERY).await;
-        let (Some(lease), voters) = (*held.borrow(), voters.borrow().clone()) else { continue };
-        for client in voters {
-            match client.renew_lease(lease, ATTEMPT).await {
-                Ok(()) => break,
-                Err(error) => forget_if_gone(&held, lease, &error),
-            }
-        }
+        tokio::join!(self.coordinator.revoke(client.as_ref()), self.registration.revoke(client.as_ref()));
     }
 }
 
@@ -132,7 +102,7 @@ async fn follow(
                 }
             }
             wake.notify_one();
-            tokio::time::sleep(RENEW_EVERY).await;
+            tokio::time::sleep(WATCH_AGAIN_AFTER).await;
         };
         tokio::select! {
             () = watching => {}

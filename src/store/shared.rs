@@ -15,6 +15,9 @@ use crate::plan::format::Permit;
 /// How much of a replaced record is kept: enough to see what it was, in a commit that etcd still takes.
 const LONGEST_SET_ASIDE: usize = 64 << 10;
 
+/// How many entries [`advance_log`] proposes together: few enough that a client's write hardly queues.
+const ENTRIES_AT_ONCE: usize = 128;
+
 /// Who commits, and the revisions that the commit is based on.
 #[derive(Clone, Copy)]
 pub struct Author<'a> {
@@ -184,4 +187,10 @@ pub async fn campaign(
 ) -> Result<bool, Error> {
     let put = Op::Put { key: COORDINATOR.into(), value: envelope::seal(candidate)?, lease };
     etcd.write(&[(COORDINATOR, seen.coordinator)], vec![put]).await
+}
+
+/// Commits entries that delete a key which is never there, and so make no revision and wake no watch.
+pub async fn advance_log(etcd: &impl Kv) -> Result<(), Error> {
+    let entries = (0..ENTRIES_AT_ONCE).map(|_| etcd.write(&[], vec![Op::Delete(kv::only(ALL))]));
+    futures::future::try_join_all(entries).await.map(drop)
 }

@@ -25,6 +25,7 @@ mod healing;
 mod histories;
 mod joining;
 mod lab;
+mod learners;
 mod load;
 mod maintenance;
 mod monitoring;

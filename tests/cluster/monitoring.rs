@@ -1,4 +1,4 @@
-//! The metrics and the alert rules, under promtool and a real Prometheus.
+//! The metrics, the alert rules and the dashboard, under promtool and a real Prometheus.
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
@@ -47,11 +47,15 @@ struct Prometheus {
 
 impl Prometheus {
     /// On the shipped configuration, with the lab's address and a faster pace.
-    fn start(mut program: Command, lab: &Lab, node: &Node) -> Result<Self> {
+    fn start(mut program: Command, lab: &Lab, node: &Node, member: &Node) -> Result<Self> {
         let dir = lab.dir();
         let config = fs::read_to_string(in_checkout("manifests/prometheus/prometheus.yaml"))?;
-        let (head, _) = config.split_once("targets:").context("no targets")?;
-        let config = format!("{}targets: ['{}:22390']", head.replace("15s", "1s"), node.address());
+        let shipped = |port| [11, 12, 13].map(|host| format!("10.0.0.{host}:{port}")).join(", ");
+        let config = config
+            .replace("15s", "1s")
+            .replace(&shipped(2390), &format!("{}:22390", node.address()))
+            .replace(&shipped(2381), &format!("{}:22381", member.address()));
+        ensure!(!config.contains("10.0.0."), "an example's address is left: {config}");
         fs::write(dir.join("prometheus.yaml"), config)?;
         fs::copy(in_checkout("manifests/prometheus/alerts.yaml"), dir.join("alerts.yaml"))?;
         fs::copy(node.state_dir().join("client/etcd-client-ca.crt"), dir.join("etcd-client-ca.crt"))?;
@@ -69,17 +73,43 @@ impl Prometheus {
         let (_, body) = response.split_once("\r\n\r\n").context("no body")?;
         Ok(serde_json::from_str::<Value>(body)?["data"].take())
     }
+
+    /// Waits until each query of the dashboard, and of its variables, has a result.
+    fn fill_dashboard(&self) -> Result<()> {
+        let dashboard = fs::read_to_string(in_checkout("manifests/grafana/etcd-warden.json"))?;
+        let mut dashboard = dashboard.replace("$__rate_interval", "1m");
+        let list = |list: &Value| list.as_array().cloned().unwrap_or_default();
+        for variable in list(&serde_json::from_str::<Value>(&dashboard)?["templating"]["list"]) {
+            let query = variable["query"].as_str().and_then(|it| it.strip_prefix("label_values("));
+            let Some(metric) = query.and_then(|it| it.strip_suffix(", job)")) else { continue };
+            let job = until_ok(metric, || {
+                let jobs = self.get(&format!("label/job/values?match[]={metric}"))?;
+                jobs[0].as_str().map(String::from).context("no job has it")
+            })?;
+            dashboard =
+                dashboard.replace(&format!("${}", variable["name"].as_str().context("no name")?), &job);
+        }
+        let panels = list(&serde_json::from_str::<Value>(&dashboard)?["panels"]);
+        let targets: Vec<_> = panels.iter().flat_map(|panel| list(&panel["targets"])).collect();
+        ensure!(!panels.is_empty() && targets.len() >= panels.len(), "a panel has no query");
+        targets.iter().try_for_each(|target| {
+            let query = target["expr"].as_str().context("no query")?;
+            let escaped: String = query.bytes().map(|byte| format!("%{byte:02x}")).collect();
+            until(query, || Ok(!list(&self.get(&format!("query?query={escaped}"))?["result"]).is_empty()))
+        })
+    }
 }
 
 #[test]
-fn the_metrics_pass_promtool_and_a_real_prometheus_sees_the_loss_of_quorum() -> Result<()> {
+fn the_metrics_pass_promtool_and_a_real_prometheus_fills_the_dashboard_and_sees_the_loss_of_quorum()
+-> Result<()> {
     let Some(mut promtool) = program("promtool") else { return Ok(()) };
     let Some(server) = program("prometheus") else { return Ok(()) };
     on_nodes("3.5", |lab, [first, spare]| {
         let backup = Some(Backup { destination: path_in(lab, "backups"), ..Backup::default() });
         found(lab, &[first, spare], 1, |spec| spec.backup = backup)?.finish()?.check()?;
         spare.await_status("a backup", |status| status.ready && status.maintenance.last_backup.is_some())?;
-        let prometheus = Prometheus::start(server, lab, spare)?;
+        let prometheus = Prometheus::start(server, lab, spare, first)?;
 
         let mut curl = Command::new("curl");
         curl.args(["-fsS", "--noproxy", "*", "--cacert"]).arg(lab.dir().join("etcd-client-ca.crt"));
@@ -104,6 +134,7 @@ fn the_metrics_pass_promtool_and_a_real_prometheus_sees_the_loss_of_quorum() -> 
             let names = prometheus.get("label/__name__/values")?.to_string();
             Ok(words_from(&names, "etcd_warden_") == served)
         })?;
+        prometheus.fill_dashboard()?;
         let is_pending = |alert| anyhow::Ok(prometheus.get("alerts")?.to_string().contains(alert));
         until("a quiet spell", || Ok(!is_pending("EtcdNoQuorum")?))?;
         fs::write(lab.dir().join("spec/cluster.json"), "sise: 1")?;

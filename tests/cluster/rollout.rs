@@ -96,6 +96,7 @@ fn one_edit_takes_three_members_from_3_1_to_3_7_whichever_warden_dies() -> Resul
         ensure!((18..=24).contains(&restarts), "{restarts} restarts");
         ensure!(ids(&first.await_ready(3)?) == ids(&before), "a member was replaced");
         in_order(&environment(first)?, &["ETCD_CORRUPT_CHECK_TIME=1h"])?;
+        all.iter().try_for_each(|node| in_order(&command_line(node)?.join(" "), &["--max-learners=8"]))?;
 
         let back = proposal(lab, 3, "3.4", |_| {})?;
         let refusal = expect(

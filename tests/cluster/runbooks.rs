@@ -39,11 +39,8 @@ fn has_a_private_key(node: &Node) -> bool {
 
 #[test]
 fn a_member_moves_to_new_hardware_and_a_live_and_a_dead_host_are_retired() -> Result<()> {
-    on("3.6", |lab| {
-        lab.add_masters(1);
-        let spare = lab.masters().last().context("no master")?;
-        let [first, second, third, fourth] = nodes(lab);
-        let writer = found(lab, &[first, second, third, fourth, spare], 3, |_| {})?;
+    on_nodes("3.6", |lab, all @ [first, second, third, _, spare]| {
+        let writer = found(lab, &all, 3, |_| {})?;
         third.await_status("a backup", |status| status.maintenance.last_local_backup.is_some())?;
 
         let moved = follow(lab, "Moving to new hardware")?;
@@ -88,12 +85,7 @@ fn a_member_moves_to_new_hardware_and_a_live_and_a_dead_host_are_retired() -> Re
         second.await_status("its member's end", |status| status.ready && retired(second) == 1)?;
         expect(first, "scale 4", 1, &["eligible nodes", "master-2 is retired"])?;
         expect(first, "node uncordon master-2", 1, &["--retired"])?;
-        expect(
-            first,
-            "node cordon master-9",
-            1,
-            &["the nodes are master-1", "master-2, master-3, master-4"],
-        )?;
+        expect(first, "node cordon master-9", 1, &["master-1, master-2, master-3, master-4"])?;
         ensure!(first.status()?.counters.replacements == 2);
         writer.finish()?.check()
     })
@@ -132,8 +124,7 @@ fn an_outage_is_read_during_it_and_afterwards_and_its_bundle_holds_no_secret() -
                 status.ready && status.counters.member_restarts == kills
             })?;
         }
-        let during =
-            ["error: quorum is lost", "the journal of master-2 is missing"];
+        let during = ["error: quorum is lost", "the journal of master-2 is missing"];
         power_off(&[second, third])?;
         until_ok("the history without quorum", || {
             in_order(&expect(first, "history", 0, &during)?, &["kube-etcd-0001 is lost"])

@@ -38,7 +38,9 @@ const SKIPPABLE: &[&str] = &[
     "FetchReport.pinned",
     "FetchReport.trouble",
 ];
-/// The same, by how their lines begin.
+/// Fields of the node state that 0.1.0 may drop, since it then runs the member without them.
+const DROPPABLE: [&str; 1] = ["Settings.maxLearners:"];
+/// The same as [`SKIPPABLE`], by how their lines begin.
 const SKIPPABLE_WHOLE: [&str; 9] = [
     "BackupReport.",
     "DrillRecord.",
@@ -145,6 +147,7 @@ fn nothing_is_stored_that_the_first_release_would_drop_or_misread_unless_its_for
         let is_variant = line.contains(": variant");
         let fault = match declared(line) {
             None if is_skippable(line) && !is_variant => continue,
+            None if DROPPABLE.iter().any(|it| line.starts_with(it)) => continue,
             None => "is not declared in src/plan/format/additions.rs",
             Some(format) if format == Format::FIRST || format > Format::NEWEST => {
                 "is declared with no new format"

@@ -93,6 +93,7 @@ impl Lab {
             peer_urls: site.peer_urls(),
             client_urls: site.client_urls(),
             listeners: site.listeners(),
+            max_learners: None,
             bootstrap,
         };
         let mut etcd = Command::new(program);

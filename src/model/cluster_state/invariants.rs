@@ -17,6 +17,8 @@ pub enum Violation {
     OvertookByChoice(MemberId),
     #[error("{0} is joining, and its number could be given out again")]
     OrdinalNotUsedUp(String),
+    #[error("{0} waits to start, and either has not been added or has no operation to wait for")]
+    WaitsInVain(String),
     #[error("{0} unanswered adds are recorded, and the limit is {MAX_UNANSWERED_ADDS}")]
     TooManyUnansweredAdds(usize),
     #[error("the change of CA has a stage that trusts both CAs, and that leaves one out")]
@@ -29,6 +31,10 @@ impl ClusterState {
             Some(Task::Join(join)) => check_join(join, self.next_ordinal)?,
             Some(Task::Remove(removals)) => check_removals(removals)?,
             Some(Task::Readdress(_)) | None => {}
+        }
+        let waits_in_vain = |join: &&Join| self.operation.is_none() || join.member().is_none();
+        if let Some(join) = self.waiting_joins().iter().find(waits_in_vain) {
+            return Err(Violation::WaitsInVain(join.name.clone()));
         }
         if self.unanswered_adds.len() > MAX_UNANSWERED_ADDS {
             return Err(Violation::TooManyUnansweredAdds(self.unanswered_adds.len()));

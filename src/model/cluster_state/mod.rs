@@ -36,6 +36,8 @@ pub struct ClusterState {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub exclusions: Exclusions,
     pub operation: Option<Operation>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub learners: Option<Learners>,
     /// The member adds that got no answer, by peer URL. They may still take effect at any time.
     #[serde(rename = "looseAdds")]
     pub unanswered_adds: BTreeMap<String, Role>,
@@ -116,6 +118,16 @@ pub struct Join {
     pub stage: JoinStage,
 }
 
+/// Says that the raft log may hold several learners at once, and so that no member may lose `--max-learners`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Learners {
+    /// Those that have been added, and start in this order once the operation in flight has ended.
+    pub waiting: Vec<Join>,
+    /// A raft index after all their adds, once no learner is left.
+    pub last_index: Option<u64>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum JoinStage {
@@ -193,6 +205,15 @@ impl ClusterState {
         if let Task::Join(join) = self.task()? { Some(join) } else { None }
     }
 
+    pub fn waiting_joins(&self) -> &[Join] {
+        self.learners.as_ref().map_or(&[], |learners| &learners.waiting)
+    }
+
+    /// The join in flight, and those that wait for it.
+    pub fn joins(&self) -> impl Iterator<Item = &Join> {
+        self.join().into_iter().chain(self.waiting_joins())
+    }
+
     pub fn removals(&self) -> &[Removal] {
         if let Some(Task::Remove(removals)) = self.task() { removals } else { &[] }
     }
@@ -250,14 +271,14 @@ impl ClusterState {
 
     /// Whether a warden has asked, or may be about to ask, for a member at `peer_url`.
     pub fn may_have_added(&self, peer_url: &str) -> bool {
-        self.join().is_some_and(|join| join.peer_url == peer_url)
-            || self.unanswered_adds.contains_key(peer_url)
+        self.joins().any(|join| join.peer_url == peer_url) || self.unanswered_adds.contains_key(peer_url)
     }
 
     /// Begins an operation. A join uses up the number in its member's name.
     pub fn begin_operation(&mut self, owner: Owner, task: Task) {
         if matches!(task, Task::Join(_)) {
             self.next_ordinal = self.next_ordinal.saturating_add(1);
+            self.learners.iter_mut().for_each(|learners| learners.last_index = None);
         }
         self.continue_operation(owner, task);
     }
@@ -267,8 +288,12 @@ impl ClusterState {
         self.operation = Some(Operation { owner, task });
     }
 
+    /// Ends the operation in flight. A join that waits takes its place, under the same owner.
     pub fn end_operation(&mut self) {
-        self.operation = None;
+        let waiting = self.learners.as_mut().map(|it| &mut it.waiting).filter(|it| !it.is_empty());
+        let next = self.operation.take().zip(waiting);
+        self.operation =
+            next.map(|(last, waiting)| Operation { task: Task::Join(waiting.remove(0)), ..last });
     }
 
     /// Records that the joining node has found itself fit. The operation keeps its owner.

@@ -85,17 +85,44 @@ impl Commit {
     }
 }
 
-/// A membership, leadership or downgrade request to the member `via`, which nothing can fence or recall.
+/// A request to the member `via`, which nothing can fence or recall.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(test, derive(strum::IntoStaticStr, strum::VariantNames))]
 pub enum Call {
-    Add { via: MemberId, name: String, peer_url: String, role: Role },
-    Promote { via: MemberId, member: MemberId },
-    Remove { via: MemberId, member: MemberId },
-    Readdress { via: MemberId, member: MemberId, peer_urls: Vec<String> },
-    MoveLeader { via: MemberId, to: MemberId },
-    EnableDowngrade { via: MemberId, minor: u32 },
-    CancelDowngrade { via: MemberId },
+    Add {
+        via: MemberId,
+        name: String,
+        peer_url: String,
+        role: Role,
+    },
+    Promote {
+        via: MemberId,
+        member: MemberId,
+    },
+    Remove {
+        via: MemberId,
+        member: MemberId,
+    },
+    Readdress {
+        via: MemberId,
+        member: MemberId,
+        peer_urls: Vec<String>,
+    },
+    MoveLeader {
+        via: MemberId,
+        to: MemberId,
+    },
+    EnableDowngrade {
+        via: MemberId,
+        minor: u32,
+    },
+    CancelDowngrade {
+        via: MemberId,
+    },
+    /// Commits a batch of entries that change nothing.
+    AdvanceLog {
+        via: MemberId,
+    },
 }
 
 impl Call {
@@ -106,7 +133,8 @@ impl Call {
         | Self::Readdress { via, .. }
         | Self::MoveLeader { via, .. }
         | Self::EnableDowngrade { via, .. }
-        | Self::CancelDowngrade { via }) = self;
+        | Self::CancelDowngrade { via }
+        | Self::AdvanceLog { via }) = self;
         *via
     }
 }
@@ -206,6 +234,7 @@ impl fmt::Display for Step {
                 write!(f, "enabling the downgrade to etcd 3.{minor}")
             }
             Self::Call(Call::CancelDowngrade { .. }) => f.write_str("cancelling etcd's downgrade"),
+            Self::Call(Call::AdvanceLog { .. }) => f.write_str("advancing the raft log to its next snapshot"),
         }
     }
 }

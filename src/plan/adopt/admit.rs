@@ -7,6 +7,7 @@ use crate::model::{
     Cluster, ClusterView, Commit, Desired, KnownCluster, Lifecycle, Member, MemberId, OwnMember, Posture,
     Settings, View, Wait, World,
 };
+use crate::plan::max_learners;
 use crate::plan::request::Refusal;
 use crate::plan::{disruption, no_quorum, records};
 use crate::problem::Problem;
@@ -43,7 +44,8 @@ pub fn adoption(world: &World, id: MemberId, derived: &Desired) -> Result<Migrat
         Arc::make_mut(&mut desired.spec).size = view.members.len();
         desired
     });
-    let settings = Arc::new(Settings::new(&world.node.site, version, &desired.spec));
+    let settings = Settings::new(&world.node.site, version, &desired.spec);
+    let settings = Arc::new(settings.with_max_learners(max_learners::as_needed(world)));
     let known = KnownCluster {
         members: view.entries(),
         epoch: view.state().map(|state| state.epoch.clone()).unwrap_or_default(),

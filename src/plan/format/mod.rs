@@ -51,6 +51,11 @@ pub fn may_write(world: &World, format: Format) -> Result<(), Wait> {
     unless_held_back(world, format, fleet(world))
 }
 
+/// Whether no warden of 0.1.0 is there or may return.
+pub fn is_all_new(world: &World) -> bool {
+    may_write(world, Format(2)).is_ok()
+}
+
 /// Only a registered warden holds a registration back. After a power cut, each would wait for the others.
 pub fn may_register(world: &World, format: Format) -> Result<(), Wait> {
     unless_held_back(world, format, fleet(world).into_iter().filter(|(_, release)| release.is_some()))

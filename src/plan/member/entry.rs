@@ -75,10 +75,10 @@ fn former_member<'a>(world: &World, view: &'a View) -> Option<&'a Member> {
         let away_for = world.clocks.unreachable_for(member.id);
         away_for.zip(world.spec()).is_some_and(|(away_for, spec)| away_for >= spec.replace_after())
     };
-    view.members.iter().filter(|member| member.probe.is_err() && !is_withdrawn(member)).find(|member| {
-        match state.node_of(member.id) {
-            Some(node) => member.listens_at(&peer_url) || (*node == world.node.name && is_overdue(member)),
-            None => state.may_have_added(&peer_url) && member.has_started() && member.listens_at(&peer_url),
-        }
+    let waits = |member: &Member| state.waiting_joins().iter().any(|join| join.member() == Some(member.id));
+    let is_silent = |member: &&Member| member.probe.is_err() && !is_withdrawn(member) && !waits(member);
+    view.members.iter().filter(is_silent).find(|member| match state.node_of(member.id) {
+        Some(node) => member.listens_at(&peer_url) || (*node == world.node.name && is_overdue(member)),
+        None => state.may_have_added(&peer_url) && member.has_started() && member.listens_at(&peer_url),
     })
 }

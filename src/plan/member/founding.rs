@@ -9,7 +9,7 @@ use crate::model::{
     ClusterId, ClusterView, Data, Guard, KnownCluster, MemberId, OwnMember, Settings, Source, Step, Wait,
     World,
 };
-use crate::plan::{Decision, membership, save};
+use crate::plan::{Decision, max_learners, membership, save};
 use crate::spec;
 
 /// A node may found a cluster only if there is no sign of another, and it is fit to run a member.
@@ -60,5 +60,6 @@ fn first_name(source: &Source) -> String {
 
 fn settings(world: &World, source: &Source) -> Result<Arc<Settings>, Wait> {
     let version = world.local.etcd.clone().map_err(Wait::LocalObstacle)?;
-    Ok(Arc::new(Settings::new(&world.node.site, version, &source.spec)))
+    let limit = max_learners::of_founder(&source.spec);
+    Ok(Arc::new(Settings::new(&world.node.site, version, &source.spec).with_max_learners(limit)))
 }

@@ -6,13 +6,16 @@ use super::clone;
 use crate::model::{
     ClusterView, Launch, Lifecycle, Member, OwnMember, Process, Settings, Step, View, Wait, World,
 };
-use crate::plan::{rollout, save};
+use crate::plan::{max_learners, rollout, save};
 
 /// The step that saves `member` as this node's own, with the settings that it is to run on.
 pub fn take_up(world: &World, member: &Member, name: String, lifecycle: Lifecycle) -> Result<Step, Wait> {
     let version = world.local.etcd.clone().map_err(Wait::LocalObstacle)?;
     let spec = rollout::proven_settings(world).map(Settings::as_spec).or_else(|| world.spec().cloned());
-    let settings = Arc::new(Settings::new(&world.node.site, version, &spec.ok_or(Wait::NoSpec)?));
+    let limit =
+        if lifecycle == Lifecycle::Unborn { max_learners::of_joiner } else { max_learners::as_needed };
+    let settings = Settings::new(&world.node.site, version, &spec.ok_or(Wait::NoSpec)?);
+    let settings = Arc::new(settings.with_max_learners(limit(world)));
     let own = OwnMember { id: member.id, name, settings, lifecycle, outdated: false };
     Ok(save(world, |it| {
         it.member = Some(own);

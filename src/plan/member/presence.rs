@@ -107,6 +107,7 @@ fn learn(world: &World) -> Option<KnownCluster> {
     nodes.retain(|_, name| !has_left(name));
     Some(KnownCluster {
         exclusions: state.exclusions.clone(),
+        needs_max_learners: state.learners.is_some(),
         epoch: state.epoch.clone(),
         rotation: state.rotation.clone(),
         transport: state.transport,

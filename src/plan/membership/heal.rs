@@ -28,7 +28,7 @@ pub fn next_repair(cluster: Cluster) -> Option<Result<Removal, Wait>> {
 
 fn diagnose(cluster: Cluster, member: &Member) -> Option<Result<Cause, Wait>> {
     let is_assigned = cluster.state.is_assigned(member.id);
-    let is_joining = cluster.state.join().is_some_and(|join| member.listens_at(&join.peer_url));
+    let is_joining = cluster.state.joins().any(|join| member.listens_at(&join.peer_url));
     let landed_late = !member.has_started()
         && member.peer_urls.iter().any(|url| cluster.state.unanswered_adds.contains_key(url));
     if is_joining {

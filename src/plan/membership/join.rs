@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use super::operation::{call_as_owner, finish, is_owner, proceed, via};
-use super::{heal, placement, scale};
+use super::{heal, placement, scale, side_by_side};
 use crate::model::{
     Call, Cause, Cluster, ClusterState, Condition, Guard, Join, JoinStage, Member, Probe, Removal, Step,
     Task, Wait,
 };
-use crate::plan::{quorum, rollout};
+use crate::plan::{max_learners, quorum, rollout};
 
 /// How long a joiner gets when nothing shows that it is even running.
 const SILENT_JOINER: Duration = Duration::from_secs(30);
@@ -47,7 +47,11 @@ fn add(cluster: Cluster, join: &Join) -> Result<Step, Wait> {
     {
         let commit = edit(&|state| {
             state.assignments.insert(member.id, cluster.assignment_on(&join.node));
-            state.continue_operation(owner, at_stage(join, JoinStage::CatchingUp(member.id)));
+            side_by_side::after_add(
+                cluster,
+                state,
+                Join { stage: JoinStage::CatchingUp(member.id), ..join.clone() },
+            );
         });
         let note = format!("added {} ({}) on {} as a {}", join.name, member.id, join.node, member.role);
         return Ok(Step::Commit(commit.noting(note)));
@@ -67,6 +71,7 @@ fn add(cluster: Cluster, join: &Join) -> Result<Step, Wait> {
         return Ok(step);
     }
     scale::may_add(cluster)?;
+    max_learners::await_other_learners(cluster, join)?;
     let Join { name, peer_url, role, .. } = join.clone();
     Ok(Step::Call(Call::Add { via: via(cluster, None)?, name, peer_url, role }))
 }
@@ -83,6 +88,8 @@ fn reason_to_give_up(cluster: Cluster, join: &Join) -> Option<String> {
         "the cluster no longer needs it"
     } else if spare.node.site.peer_url() != join.peer_url {
         "the node's address changed"
+    } else if !cluster.state.waiting_joins().is_empty() && max_learners::shared(cluster).is_none() {
+        "not every member is known to take another learner"
     } else if matches!(heal::next_repair(cluster), Some(Ok(_))) {
         "a repair comes first"
     } else if cluster.world.clocks.join_stalled_for() >= patience(cluster, None) {

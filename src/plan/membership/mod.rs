@@ -9,6 +9,7 @@ mod placement;
 mod readdress;
 mod removal;
 mod scale;
+mod side_by_side;
 
 pub use join::patience as join_patience;
 pub use no_quorum::no_quorum;
@@ -37,7 +38,10 @@ pub fn coordinate(cluster: Cluster) -> Decision {
         Some(Task::Readdress(readdress)) => readdress::advance(cluster, readdress),
         None => match next_task(cluster) {
             Some(Ok(task)) => Ok(Step::Commit(operation::begin(cluster, task))),
-            blocked => roll_out(cluster, blocked.and_then(Result::err))?,
+            blocked => match side_by_side::conclude(cluster) {
+                Some(Ok(step)) => Ok(step),
+                waits => roll_out(cluster, blocked.and_then(Result::err)).or(waits)?,
+            },
         },
     })
 }
@@ -101,6 +105,7 @@ pub fn next_task(cluster: Cluster) -> Proposal {
         readdress::propose,
         heal::repair,
         scale::shrink,
+        side_by_side::dismiss_boot_early,
         scale::grow,
         scale::dismiss_boot,
         scale::remove_condemned,

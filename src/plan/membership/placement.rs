@@ -72,10 +72,13 @@ pub fn ready_spare(cluster: Cluster<'_>) -> Result<&Registration, Wait> {
     named.filter(|named| named.is_ok() || is_whole).unwrap_or_else(|| best_spare(cluster))
 }
 
+pub fn ready_spares(cluster: Cluster<'_>) -> impl Iterator<Item = &Registration> {
+    free_nodes(cluster).filter(move |candidate| unfit(cluster, candidate).is_none())
+}
+
 /// The best node for a new member: in the emptiest zone, and not about to go down.
 fn best_spare(cluster: Cluster<'_>) -> Result<&Registration, Wait> {
-    let ready = free_nodes(cluster).filter(|candidate| unfit(cluster, candidate).is_none());
-    let best = ready.min_by_key(|spare| {
+    let best = ready_spares(cluster).min_by_key(|spare| {
         (spare.node.cordoned, members_in_zone(cluster, spare.node.zone()), &spare.node.name)
     });
     best.ok_or_else(|| {

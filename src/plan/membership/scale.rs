@@ -2,7 +2,7 @@
 
 use super::{Proposal, first_open, placement, removal};
 use crate::model::{Capability, Cause, Cluster, Guard, Join, JoinStage, Member, Role, Task, Wait};
-use crate::plan::{quorum, rollout};
+use crate::plan::{max_learners, quorum, rollout};
 
 /// Whether too few members are staying. One that no warden owns counts, though it is never the surplus.
 pub fn is_short(cluster: Cluster) -> bool {
@@ -31,13 +31,14 @@ pub fn grow(cluster: Cluster) -> Proposal {
                 _ => wait,
             })?;
         may_add(cluster)?;
-        Ok(Task::Join(Join {
+        let join = Join {
             name: format!("{}-{:04}", cluster.desired.name, cluster.state.next_ordinal),
             node: spare.node.name.clone(),
             peer_url: spare.node.site.peer_url(),
             role: joining_role(cluster),
             stage: JoinStage::Checking,
-        }))
+        };
+        max_learners::await_other_learners(cluster, &join).map(|()| Task::Join(join))
     })
 }
 

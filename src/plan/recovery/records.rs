@@ -7,6 +7,7 @@ use crate::model::{
     Blueprint, ClusterState, Commit, Drafted, Entry, Epoch, KnownCluster, NewEpoch, Order, Origin, OwnMember,
     Posture, RecoveryStatus, Settings, Site, World,
 };
+use crate::plan::max_learners;
 
 /// How far a new epoch's revision jumps if the clock is no help. etcd's manual uses this number too.
 /// It is more writes than a cluster takes between two observations of a warden, however far apart.
@@ -83,7 +84,10 @@ pub fn first_new_epoch(world: &World, inventory: &Inventory, order: &Order, draf
         ..KnownCluster::new(drafted.cluster, order.desired.clone())
     };
     inventory.reached().for_each(|status| cluster.learn_places(status, site));
-    let settings = Arc::new(Settings::new(site, drafted.version, &order.desired.spec));
+    let spec = &order.desired.spec;
+    let settings =
+        Settings::new(site, drafted.version, spec).with_max_learners(max_learners::of_founder(spec));
+    let settings = Arc::new(settings);
     let member = OwnMember::established(drafted.member, name, settings);
     NewEpoch { cluster: Arc::new(cluster), member: Some(member), set_aside_as: Some(old_name(world)) }
 }

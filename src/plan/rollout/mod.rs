@@ -21,7 +21,7 @@ pub use self::fetch::{fetch_etcd, is_fetching};
 pub use self::forecast::{forecast, known_faults};
 use self::vet::vet;
 pub use self::vet::vet_change;
-use super::{Decision, quorum, tls, transport};
+use super::{Decision, max_learners, quorum, tls, transport};
 use crate::model::{
     Cluster, Condition, Desired, Guard, Member, NodeState, OwnMember, Probation, Purpose, Settings,
     SnapshotOrder, SnapshotState, Step, UpgradeSnapshotRecord, Wait, World,
@@ -183,7 +183,8 @@ pub fn own_turn(cluster: Cluster, own: &OwnMember) -> Option<Settings> {
     let has_followed = cluster.world.local.rollout.cluster_minor == Some(running.minor);
     let is_reported = cluster.report(own.id)?.settings.as_ref() == Some(&own.settings);
     let may_step = version.minor <= running.minor || has_followed || !Guard::ClusterVersionFirst.is_on();
-    (is_reported && may_step).then(|| Settings::new(&own.settings.site, version, cluster.spec))
+    let settings = || Settings::new(&own.settings.site, version, cluster.spec);
+    (is_reported && may_step).then(|| settings().with_max_learners(max_learners::after_restart(cluster, own)))
 }
 
 /// The leader restarts after every follower that is due, so that leadership moves once.
@@ -222,6 +223,8 @@ pub fn proven_settings(world: &World) -> Option<&Settings> {
 /// The node state once the member is to run on `settings`, with the way back.
 pub fn switch_to(world: &World, own: &OwnMember, settings: Settings) -> NodeState {
     let generation = world.desired().map_or(0, |desired| desired.generation);
+    let limit = own.settings.max_learners.or(settings.max_learners);
+    let settings = settings.with_max_learners(limit);
     let probation = Probation { generation, other: own.settings.clone(), failure: None };
     let switched =
         world.node_state.with_member(|own| (own.settings, own.outdated) = (Arc::new(settings), true));

@@ -126,7 +126,7 @@ fn try_spec_configuration(world: &World, own: &OwnMember) -> Option<Step> {
 fn running_on(world: &World, own: &OwnMember, settings: &Settings) -> NodeState {
     // The address is the node's, whatever it was then.
     let site = own.settings.site.secured(settings.site.tls, settings.site.modes());
-    let settings = Settings { site, ..settings.clone() };
+    let settings = Settings { site, ..settings.clone() }.with_max_learners(own.settings.max_learners);
     world.node_state.with_member(|own| (own.settings, own.outdated) = (Arc::new(settings), true))
 }
 

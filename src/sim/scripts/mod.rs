@@ -7,6 +7,7 @@ mod choices;
 mod clients;
 mod exemptions;
 mod late_adds;
+mod learners;
 mod maintenance;
 mod nodes;
 mod releases;

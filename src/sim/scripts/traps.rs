@@ -29,6 +29,10 @@ fn trap_for(guard: Guard) -> Checked<Script> {
         Guard::ModeAwaitsMembers | Guard::ModeAwaitsClients | Guard::ListedBeforeNextRestart => {
             super::transport::trap_for(guard)
         }
+        Guard::SeveralLearnersOnlyIfAllAllow
+        | Guard::LateLearnerCounts
+        | Guard::RaiseOnlyWithCleanLog
+        | Guard::KeepLimitUntilSnapshot => super::learners::trap_for(guard),
         Guard::BootNeedsSuccessor => Script::unsettled(new, 1, 3, 3).work(),
         Guard::MajorityAfterRemoval => {
             let recorded = three()?.scale(2)?.until(remove)?;
@@ -131,6 +135,10 @@ fn harm_without(guard: Guard) -> &'static str {
         BootNeedsSuccessor | ReplaceOnlyOverdue | CountOnlyWithQuorum | UnreadableIsNotLost => "promise 6",
         JoinerAwaitsClearance | UndoOnlyUncleared | NewestSurvivor => "acknowledged writes are lost",
         RefillOnlyPair | RefillOnlyResolved | VoterStartsEmptyOnce => "no memory of what it acknowledged",
+        SeveralLearnersOnlyIfAllAllow
+        | LateLearnerCounts
+        | RaiseOnlyWithCleanLog
+        | KeepLimitUntilSnapshot => "other members than the rest",
         RefillAfterStepDown => "raft panics",
         HandOverFirst => "without a handover",
         FoundOnlyAlone => "a second cluster",

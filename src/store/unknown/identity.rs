@@ -15,6 +15,8 @@ pub const IDENTITIES: &[(&str, &[&str])] = &[
     ("operation", &["task/join/name", "task/remove/*/member", "task/readdress"]),
     ("owner", WHOLE),
     ("remove/*", &["member"]),
+    ("learners", ONLY),
+    ("waiting/*", &["name"]),
     ("seats/*", ONLY),
     ("slot", WHOLE),
     ("rotation", &["from", "to", "round"]),

@@ -119,6 +119,12 @@ pub fn environment(node: &Node) -> Result<String> {
     Ok(fs::read_to_string(format!("/proc/{pid}/environ"))?)
 }
 
+/// The program and the arguments of the node's member.
+pub fn command_line(node: &Node) -> Result<Vec<String>> {
+    let pid = node.member_pid()?.context("no member")?;
+    Ok(fs::read_to_string(format!("/proc/{pid}/cmdline"))?.split_terminator('\0').map(String::from).collect())
+}
+
 pub fn member_on<'a>(status: &'a Status, node: &Node) -> Result<&'a MemberStatus> {
     let found = status.members.iter().find(|member| member.node.as_ref() == Some(&node.name));
     found.with_context(|| format!("{} has no member: {:?}", node.name, status.members))
