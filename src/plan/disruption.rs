@@ -4,7 +4,7 @@
 //! moves leadership away with [`step_down`], and only then disrupts its member. It ends with [`give_back`],
 //! once the member is healthy or as soon as it may not stop: holding on would block repairs.
 
-use super::{gateway, maintenance, max_learners, membership, quorum, rollout};
+use super::{gateway, maintenance, membership, quorum, rollout};
 use crate::model::{
     Call, Capability, Cluster, ClusterState, Commit, Guard, Hold, Member, MemberId, Purpose, Step, Wait,
 };
@@ -74,8 +74,7 @@ fn require_turn(cluster: Cluster, member: &Member, disruption: Disruption) -> Re
         }
         Disruption::Defrag { .. } if cluster.spec.paused => Err(Wait::Paused),
         Disruption::Defrag { .. } => await_operation(cluster).and_then(|()| await_next_task(cluster)),
-        Disruption::Release => await_operation(cluster).and_then(|()| max_learners::may_drop(cluster)),
-        Disruption::Adopt | Disruption::Drain => await_operation(cluster),
+        Disruption::Adopt | Disruption::Release | Disruption::Drain => await_operation(cluster),
     }
 }
 

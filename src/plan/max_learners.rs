@@ -70,22 +70,21 @@ pub fn late_learners(cluster: Cluster<'_>) -> impl Iterator<Item = &String> {
     cluster.state.unanswered_adds.keys().filter(move |url| is_recent && cluster.view.member_at(url).is_none())
 }
 
-/// A join waits while its learner could be the second by accident, unless no member has a higher limit, or the
-/// cluster state already allows for several.
+/// A join waits while its learner could be the second by accident, unless the cluster state allows for several.
 pub fn await_other_learners(cluster: Cluster, join: &Join) -> Result<(), Wait> {
-    let may_be_raised = |id| match cluster.report(id).and_then(|report| report.settings.as_ref()) {
-        Some(settings) => settings.max_learners.is_some(),
-        None => cluster.view.newest_version().is_some_and(|it| it.has(Capability::MaxLearners)),
-    };
-    let is_allowed_for = cluster.state.learners.is_some() && shared(cluster).is_some();
-    if is_allowed_for || !cluster.assigned().any(|member| may_be_raised(member.id)) {
+    let may_have_flag = cluster.view.newest_version().is_some_and(|it| it.has(Capability::MaxLearners));
+    if !may_have_flag || (cluster.state.learners.is_some() && shared(cluster).is_some()) {
         return Ok(());
     }
     let is_known = |id| cluster.state.joins().any(|join| join.member() == Some(id));
     if let Some(other) = cluster.view.members.iter().find(|it| !it.is_voter() && !is_known(it.id)) {
         return Err(Wait::Busy(format!("{} is a learner, and must be promoted or removed", other.label())));
     }
-    match late_learners(cluster).find(|url| **url != join.peer_url) {
+    // Members that all lack the flag all refuse a late add.
+    let lacks_flag =
+        |id| cluster.report(id).is_some_and(|it| it.settings.iter().all(|it| it.max_learners.is_none()));
+    let matters = !cluster.assigned().all(|member| lacks_flag(member.id));
+    match late_learners(cluster).find(|url| matters && **url != join.peer_url) {
         Some(url) => Err(Wait::LooseAdd { act: format!("add {}", join.name), peer_url: url.clone() }),
         None => Ok(()),
     }

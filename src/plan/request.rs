@@ -131,7 +131,7 @@ pub fn find_member<'a>(
             || id.is_some_and(|id| former.contains(&id.to_string()));
     let problem = match matches[..] {
         [member] => return Ok(Some(member)),
-        [] if let Some(join) = cluster.state.join().filter(|it| it.name == wanted || it.node == wanted) => {
+        [] if let Some(join) = cluster.state.joins().find(|it| it.name == wanted || it.node == wanted) => {
             let joiner = join.member().and_then(|id| cluster.view.member(id));
             return joiner.map(Some).ok_or_else(|| Wait::Busy(Task::Join(join.clone()).to_string()).into());
         }
@@ -254,7 +254,7 @@ pub fn drain(cluster: Cluster) -> RequestDecision {
 /// A node whose warden has no member may go down only if none runs there, and none is on its way there.
 fn require_no_member(cluster: Cluster) -> Result<(), Wait> {
     let node = &cluster.world.node;
-    if cluster.state.join().is_some_and(|join| join.node == node.name) {
+    if cluster.state.joins().any(|join| join.node == node.name) {
         disruption::await_operation(cluster)?;
     }
     if let Some(member) = standalone_member(cluster) {

@@ -227,8 +227,15 @@ impl Bed {
         self.kubectl_with(&["apply", "-f", "-"], document).map(drop)
     }
 
+    /// With room for a debug build. It is ten times slower, and its copy of 90 MB lies in memory here.
+    pub fn apply_kustomization(&self, path: &str) -> Result<()> {
+        let rendered = self.kubectl_with(&["kustomize", &format!("{ROOT}/{path}")], "")?;
+        let roomy = rendered.replace("cpu: 100m", "cpu: 1000m").replace("memory: 100Mi", "memory: 200Mi");
+        self.kubectl_with(&["apply", "-f", "-"], &roomy).map(drop)
+    }
+
     pub fn install(&self, kustomization: &str) -> Result<()> {
-        self.kubectl_with(&["apply", "-k", &format!("{ROOT}/{kustomization}")], "")?;
+        self.apply_kustomization(kustomization)?;
         let is_established =
             "get crd etcdclusters.etcd.database.coreos.com -o jsonpath={.status.conditions[*].type}";
         until("the CRD", || Ok(self.kubectl(is_established)?.contains("Established")))

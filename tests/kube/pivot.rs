@@ -168,7 +168,7 @@ fn a_wiped_member_is_never_started_empty(bed: &Bed) -> Result<()> {
         status["members"]["unready"] == json!(["kube-etcd-0000"])
     })?;
     await_endpoints(bed, 2)?;
-    bed.kubectl_with(&["apply", "-k", &format!("{ROOT}/manifests")], "")?;
+    bed.apply_kustomization("manifests")?;
     bed.await_status("its successor", |status| {
         condition(status, "Ready") && !status["members"].to_string().contains("kube-etcd-0000")
     })

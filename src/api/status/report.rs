@@ -172,7 +172,8 @@ fn member(world: &World, cluster: Option<Cluster>, member: &Member) -> MemberSta
     let runs_here = world.node_state.member.as_ref().is_some_and(|own| own.id == member.id)
         && world.local.process.is_up();
     let starts_here = runs_here && world.local.process == Process::Starting;
-    let joining = state.and_then(ClusterState::join).filter(|join| member.listens_at(&join.peer_url));
+    let joining =
+        state.into_iter().flat_map(ClusterState::joins).find(|join| member.listens_at(&join.peer_url));
     let probe = member.probe.as_ref().ok();
     let error = match cluster {
         _ if probe.is_some() && !member.is_voter() => None,

@@ -71,7 +71,10 @@ pub fn admit(world: &World, migration: &Migration) -> Result<Option<Commit>, Ref
     let is_held = disruption::is_held_for_migration(cluster, member)?;
     match migration.to {
         Side::Warden => may_adopt(cluster, member, &migration.member.settings)?,
-        Side::Standalone => may_release(cluster, member)?,
+        Side::Standalone => {
+            may_release(cluster, member)?;
+            max_learners::may_drop(cluster)?
+        }
     }
     require_health(cluster)?;
     if is_held {

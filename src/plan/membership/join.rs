@@ -71,7 +71,9 @@ fn add(cluster: Cluster, join: &Join) -> Result<Step, Wait> {
         return Ok(step);
     }
     scale::may_add(cluster)?;
-    max_learners::await_other_learners(cluster, join)?;
+    if let Some(commit) = side_by_side::allow_for_others(cluster, join)? {
+        return Ok(Step::Commit(commit));
+    }
     let Join { name, peer_url, role, .. } = join.clone();
     Ok(Step::Call(Call::Add { via: via(cluster, None)?, name, peer_url, role }))
 }
@@ -103,7 +105,13 @@ fn reason_to_give_up(cluster: Cluster, join: &Join) -> Option<String> {
 /// The stages after the add: await catch-up and promote, or withdraw a member that does not get there.
 fn bring_in(cluster: Cluster, join: &Join, member: &Member) -> Result<Step, Wait> {
     if member.is_voter() && member.is_healthy() {
-        return Ok(finish(cluster, format!("{} on {} is a healthy voter", join.name, join.node)));
+        let note = format!("{} on {} is a healthy voter", join.name, join.node);
+        // A repair goes ahead of the learners that wait.
+        let is_overtaken = !cluster.state.waiting_joins().is_empty() && !cluster.spec.paused;
+        return Ok(match heal::next_repair(cluster).and_then(Result::ok).filter(|_| is_overtaken) {
+            Some(repair) => Step::Commit(proceed(cluster, repair.into()).noting(note)),
+            None => finish(cluster, note),
+        });
     }
     if let Some(why) = reason_to_withdraw(cluster, member) {
         // One that was promoted is a member like any other, and gets the same timeout.

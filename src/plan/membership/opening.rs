@@ -53,7 +53,10 @@ fn open(world: &World, view: &View) -> Result<Commit, Wait> {
     let known = world.node_state.cluster.as_ref();
     let (epoch, rotation) = known.map(|it| (it.epoch.clone(), it.rotation.clone())).unwrap_or_default();
     let transport = known.map_or_else(|| transport::for_pivot(view, &desired.spec), |it| it.transport);
-    let state = ClusterState { boot_members, rotation, transport, ..view.first_state(&desired.name, epoch) };
+    let exclusions = known.map(|it| it.exclusions.clone()).unwrap_or_default();
+    let learners = known.filter(|it| it.needs_max_learners).map(|_| Default::default());
+    let first = view.first_state(&desired.name, epoch);
+    let state = ClusterState { boot_members, rotation, transport, exclusions, learners, ..first };
     let state = records.state.is_none().then_some(state);
     let desired = records.desired.is_none().then_some(desired);
     Ok(Commit { state, desired, note: Some(note), ..Commit::default() })

@@ -1,8 +1,8 @@
 //! Growing, shrinking and the pivot. A member that must move gets its successor first, and then leaves.
 
-use super::{Proposal, first_open, placement, removal};
+use super::{Proposal, first_open, placement, removal, side_by_side};
 use crate::model::{Capability, Cause, Cluster, Guard, Join, JoinStage, Member, Role, Task, Wait};
-use crate::plan::{max_learners, quorum, rollout};
+use crate::plan::{quorum, rollout};
 
 /// Whether too few members are staying. One that no warden owns counts, though it is never the surplus.
 pub fn is_short(cluster: Cluster) -> bool {
@@ -38,7 +38,7 @@ pub fn grow(cluster: Cluster) -> Proposal {
             role: joining_role(cluster),
             stage: JoinStage::Checking,
         };
-        max_learners::await_other_learners(cluster, &join).map(|()| Task::Join(join))
+        side_by_side::allow_for_others(cluster, &join).map(|_| Task::Join(join))
     })
 }
 

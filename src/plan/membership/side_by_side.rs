@@ -6,7 +6,9 @@
 
 use super::operation::via;
 use super::{Proposal, heal, placement, scale};
-use crate::model::{Call, Capability, Cluster, ClusterState, Join, Learners, Member, Role, Step, Task};
+use crate::model::{
+    Call, Capability, Cluster, ClusterState, Commit, Join, Learners, Member, Role, Step, Task, Wait,
+};
 use crate::plan::{Decision, format, max_learners};
 use crate::spec::Spec;
 
@@ -42,6 +44,13 @@ fn next_join(cluster: Cluster) -> Option<Task> {
     let has_room = is_possible(cluster) && learners < max_learners::shared(cluster)?;
     let is_repair_due = matches!(heal::next_repair(cluster), Some(Ok(_)));
     scale::grow(cluster).filter(|_| has_room && !is_repair_due && !cluster.spec.paused)?.ok()
+}
+
+/// The commit that spares `join` the wait for a late add, if there is such a wait and every member takes both.
+pub fn allow_for_others(cluster: Cluster, join: &Join) -> Result<Option<Commit>, Wait> {
+    let Err(wait) = max_learners::await_other_learners(cluster, join) else { return Ok(None) };
+    max_learners::shared(cluster).filter(|_| is_possible(cluster)).ok_or(wait)?;
+    Ok(Some(cluster.edit_state(|state| state.learners = Some(Learners::default()))))
 }
 
 /// A boot member has the lowest limit. It leaves for its first successor if two more can then join at once.

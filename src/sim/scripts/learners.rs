@@ -95,3 +95,21 @@ fn the_limit_comes_with_the_next_rollout_and_restarts_nothing_by_itself() -> Che
     let after = before.ask(Command::Tune { is_fatal: false }, 0)?.work()?;
     after.expect("the limit on each", |sim| limits(sim) == [Some(MAX_LEARNERS); 3]).end()
 }
+
+#[test]
+fn a_node_whose_learner_waits_is_not_drained() -> Checked {
+    Script::cluster(WITH_LENIENT_ADDS, 3, 1)?.scale(3)?.until(first_start)?.drain_refused(2)?.end()
+}
+
+#[test]
+fn a_repair_goes_ahead_of_the_learners_that_wait() -> Checked {
+    let joining = three_of_five()?.scale(5)?.until(first_start)?.resume()?;
+    let repairing = joining.fault(Wipe, 2)?.until(remove)?;
+    repairing.expect("a learner that waits", |sim| learners(sim) == 1).end()
+}
+
+#[test]
+fn an_unanswered_add_holds_up_no_join_where_every_member_takes_both() -> Checked {
+    let joining = with_a_late_add(three_of_five()?)?.until(promote)?.then(Event::Land(0))?;
+    joining.expect("both learners", |sim| learners(sim) == 2).end()
+}
