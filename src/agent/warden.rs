@@ -198,6 +198,7 @@ impl Warden {
     /// This comes before the cluster is asked anything, since the member may be the missing majority.
     async fn start_from_disk(&mut self) -> bool {
         observe::observe_member(&mut self.world, &mut self.systems.host).await;
+        self.note_exits();
         if self.world.local.process.is_up() || self.world.node_state.member.is_none() {
             return false;
         }

@@ -134,7 +134,8 @@ impl Machine {
 
     /// The format that a warden must read to take part.
     pub fn format(&self) -> Format {
-        format::needed_by(&self.records.desired)
+        let is_new = |it: &&ClusterState| !it.exclusions.is_empty() || it.learners.is_some();
+        format::needed_by(&(&self.records.desired, self.state().filter(is_new)))
     }
 
     fn add(&mut self, peer_url: String, role: Role) -> MemberId {

@@ -106,8 +106,9 @@ impl Sim {
     /// Whether a member would exit at once on these settings.
     /// A fatal setting spares a joiner, whose failure the joins' own scenarios cover.
     pub fn exits_at_once(&self, at: &Host, settings: &Settings) -> bool {
-        let is_tried = at.node_state.open_probation().is_some();
-        (is_tried && settings.pod.etcd_env.iter().any(|variable| variable.name == FATAL))
+        let is_fatal = |it: &Settings| it.pod.etcd_env.iter().any(|variable| variable.name == FATAL);
+        let is_tried = at.node_state.open_probation().is_some_and(|probation| !is_fatal(&probation.other));
+        (is_tried && is_fatal(settings))
             || at.applied().is_some_and(|applied| settings.version.minor < self.cluster_minor(applied))
     }
 

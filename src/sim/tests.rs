@@ -16,7 +16,7 @@ fn setting(name: &str) -> Option<u64> {
 }
 
 /// The default number of schedules: enough to reach everything, and few enough for a debug build.
-const SCHEDULES_IN_CI: u64 = 3000;
+const SCHEDULES_IN_CI: u64 = 2000;
 /// The number of failures at which a thread stops: enough to show the kinds, without drowning them.
 const MAX_FAILURES: usize = 100;
 

@@ -109,7 +109,7 @@ fn puts_a_namespace_back(lab: &Lab, node: &Node, key: &str) -> Result<()> {
         &etcdctl(lab, node, &format!("lease timetolive --keys {lease:x}"))?,
         &["TTL(900s)", "/ev/shop/d"],
     )?;
-    expect(node, &format!("{put} --overwrite"), 0, &["3 put back, and 0 left"])?;
+    expect(node, &format!("{put} --overwrite"), 0, &["put /cm/shop/b", "1 put back, and 2 left"])?;
     ensure!(etcdctl(lab, node, "get /cm/shop/b")?.trim() == "/cm/shop/b\n2");
     Ok(())
 }

@@ -129,32 +129,32 @@ fn a_restore_survives_the_death_of_either_warden_at_every_step() -> Result<()> {
 
 #[test]
 fn a_restore_goes_back_to_the_etcd_from_before_an_upgrade() -> Result<()> {
-    on_nodes("3.5", |lab, [node]| {
+    on_nodes("3.4", |lab, [node]| {
         add_flags(node, &["--etcd-dir", &crate::support::etcd_dir().display().to_string()]);
         drop(found(lab, &[node], 1, |_| {})?);
         etcdctl(lab, node, "put kept yes")?;
-        let snapshot = lab.dir().join("of-3.5.db");
+        let snapshot = lab.dir().join("of-3.4.db");
         node.command(&["backup", "save", &snapshot.display().to_string()])?;
         let runs = |minor| {
             let has_it = move |member: &MemberStatus| member.version.is_some_and(|it| it.minor == minor);
             move |status: &Status| status.ready && status.members.iter().all(has_it)
         };
-        lab.write_spec(|spec| spec.version = "3.6".parse().ok())?;
-        node.await_status("the upgrade", runs(6))?;
+        lab.write_spec(|spec| spec.version = "3.5".parse().ok())?;
+        node.await_status("the upgrade", runs(5))?;
 
         // First as the spec file asks, and then by the flag, against the file.
         lab.write_spec(|_| {})?;
         await_words(node, &["not in force", "restore"])?;
         expect(node, &restore(&snapshot, ""), 0, &["restored"])?;
-        lacks(&words(&node.await_status("the old version", runs(5))?), "not in force")?;
-        expect(node, &restore(&snapshot, "--etcd-version 3.6"), 0, &["restored"])?;
-        node.await_status("the version of the flag", runs(6))?;
+        lacks(&words(&node.await_status("the old version", runs(4))?), "not in force")?;
+        expect(node, &restore(&snapshot, "--etcd-version 3.5"), 0, &["restored"])?;
+        node.await_status("the version of the flag", runs(5))?;
         ensure!(keys(lab, node, &["kept"])?.len() == 1, "the data is gone");
 
         // However many restores follow, nothing else holds what the first one replaced.
         expect(node, &restore(&snapshot, ""), 0, &["epoch 3"])?;
         ensure!(retired(node) == 3, "the data of an earlier epoch was pruned");
-        let before_upgrade = node.state_dir().join("upgrades/etcd-3.5.epoch-0.db");
+        let before_upgrade = node.state_dir().join("upgrades/etcd-3.4.epoch-0.db");
         ensure!(before_upgrade.exists(), "the next upgrade would overwrite the first one's snapshot");
         Ok(())
     })

@@ -90,9 +90,10 @@ pub fn kill_pods() -> Result<()> {
     })
 }
 
-/// What the warden of master-1 says.
+/// What the warden of master-1 says, also without quorum.
 pub fn local_status() -> Result<Value> {
-    Ok(serde_json::from_str(&warden("status -o json")?)?)
+    let said = Command::new(WARDEN).args(["status", "-o", "json"]).output()?;
+    serde_json::from_slice(&said.stdout).with_context(|| String::from_utf8_lossy(&said.stderr).into_owned())
 }
 
 pub fn await_warning(words: &str) -> Result<()> {
