@@ -4,7 +4,9 @@
 //! that disagree on one add disagree on the voters from then on. So the limit is raised only on a log that holds
 //! no add which was refused under the old one, and is dropped only once a snapshot has replaced the adds.
 
-use crate::model::{Capability, Cluster, Condition, Guard, Join, MAX_LEARNERS, OwnMember, Wait, World};
+use crate::model::{
+    Capability, Cluster, Condition, Guard, Join, MAX_LEARNERS, Member, OwnMember, Wait, World,
+};
 use crate::spec::Spec;
 
 /// The limit of a cluster's first member. The etcd of a `kubeadm join` has none, and would not start beside
@@ -78,7 +80,7 @@ pub fn await_other_learners(cluster: Cluster, join: &Join) -> Result<(), Wait> {
     }
     let is_known = |id| cluster.state.joins().any(|join| join.member() == Some(id));
     if let Some(other) = cluster.view.members.iter().find(|it| !it.is_voter() && !is_known(it.id)) {
-        return Err(Wait::Busy(format!("{} is a learner, and must be promoted or removed", other.label())));
+        return Err(behind_learner(other));
     }
     // Members that all lack the flag all refuse a late add.
     let lacks_flag =
@@ -98,4 +100,11 @@ pub fn may_drop(cluster: Cluster) -> Result<(), Wait> {
 
 pub fn awaiting_snapshot() -> Wait {
     Wait::Busy("a raft snapshot on every member, after several learners have joined".into())
+}
+
+pub fn behind_learner(learner: &Member) -> Wait {
+    Wait::Busy(format!(
+        "{} is a learner that no warden runs; promote or remove it with etcdctl",
+        learner.label()
+    ))
 }

@@ -179,7 +179,9 @@ impl Sim {
             },
             Ending::ReplyLost if arrives => (timeout, self.land(call, false)),
             _ => {
-                let admitted = arrives && !matches!(call, Call::Add { .. }) && self.admits(call);
+                // What etcd has proposed comes before the restarts that would make a downgrade senseless.
+                let is_checked_late = matches!(call, Call::Add { .. } | Call::EnableDowngrade { .. });
+                let admitted = arrives && !is_checked_late && self.admits(call);
                 self.in_flight.push(Flight { call: call.clone(), admitted, age: Duration::ZERO });
                 (timeout, false)
             }

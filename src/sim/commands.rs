@@ -59,8 +59,8 @@ impl Sim {
         }
     }
 
-    /// Removes a dead member by hand: `adopt` is refused beside one, and no warden is there to remove it.
-    fn remove_with_etcdctl(&mut self, place: usize) -> bool {
+    /// Removes a dead member by hand, where no warden is there to remove it or none owns it.
+    pub fn remove_with_etcdctl(&mut self, place: usize) -> bool {
         let member = self.members().nth(place).map(|member| member.id);
         let is_dead = |id: &MemberId| !self.hosts.iter().any(|host| host.data_id() == Some(*id));
         match (self.leader.filter(|_| self.has_quorum()), member.filter(is_dead)) {
@@ -90,7 +90,8 @@ impl Sim {
         let is_registered = |host: &&Host| tip.records().nodes.iter().any(|it| Some(it.run) == host.run());
         let all_read_it =
             self.hosts.iter().filter(is_registered).all(|it| it.release().formats.contains(&needed));
-        require(needed <= tip.format() || all_read_it, || {
+        let in_use = format::needed_by(&(tip.state(), &tip.records().desired));
+        require(needed <= in_use || all_read_it, || {
             format!("format {needed} is written beside a warden that does not read it")
         })
     }

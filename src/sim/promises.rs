@@ -93,8 +93,11 @@ impl Sim {
             _ => {}
         }
         let Some(effect) = self.effect_of(host, step) else { return Ok(()) };
-        let is_stuck =
-            at.running().is_some_and(|(_, it)| !it.serving && it.starting_for >= self.replace_after());
+        let tried = world.node_state.probation.as_ref().map(|probation| &probation.other);
+        let is_withdrawn = tried.is_some_and(|settings| !settings.has_configuration_of(self.spec()));
+        let is_stuck = at
+            .running()
+            .is_some_and(|(_, it)| !it.serving && (is_withdrawn || it.starting_for >= self.replace_after()));
         let is_put_back = is_stuck
             && *step == Step::Launch(Launch::Restart)
             && world.node_state.probation.as_ref().is_some_and(|it| it.failure.is_some());

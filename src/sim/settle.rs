@@ -3,11 +3,14 @@
 //! A person is at hand, who finishes what they began and does what `status` advises.
 //! Anything more takes an [`Exemption`], and the cluster must converge after that too.
 
+use std::sync::Arc;
+
 use super::event::{Command, Ending, Event, Fault, RecoveryKind, TlsEvent};
 use super::exemption::Exemption;
 use super::host::Host;
 use super::run::Run;
 use super::{Checked, tally};
+use crate::model::Entry;
 use crate::spec::Version;
 
 pub const MAX_ROUNDS: usize = 500;
@@ -153,7 +156,15 @@ impl Run {
         let is_pivoting =
             tip.members.iter().any(|it| tip.state().is_some_and(|state| state.boot_members.contains(&it.id)));
         let is_standalone = |host: &usize| sim.hosts[*host].is_standalone();
-        if let Some(host) = sim.slot_holder().into_iter().chain(sim.nodes()).find(is_standalone) {
+        let is_stray = |it: &Arc<Entry>| {
+            let is_owned = tip.state().is_none_or(|state| state.is_assigned(it.id));
+            !it.is_voter() && !is_owned && sim.hosts.iter().all(|host| host.data_id() != Some(it.id))
+        };
+        if let Some(place) = tip.members.iter().position(is_stray) {
+            let mut is_removed = false;
+            self.edit(|sim| is_removed = sim.remove_with_etcdctl(place));
+            Ok(is_removed)
+        } else if let Some(host) = sim.slot_holder().into_iter().chain(sim.nodes()).find(is_standalone) {
             self.adopt(host, dead)
         } else if sim.lacks_room_for_rollout() {
             self.ask_anywhere(Command::RaiseQuota)

@@ -54,6 +54,7 @@ fn may_have_voted(world: &World, own: &OwnMember) -> bool {
 pub fn retire(world: &World, name: String) -> Step {
     // `kubeadm reset` and `join` put a new member in the same directory, and leave the state directory.
     if let (Data::Holds { member, .. }, Some(cluster)) = (&world.local.data, Cluster::current(world))
+        && world.node_state.member.as_ref().is_some_and(|own| own.id != *member)
         && cluster.view.member(*member).is_some()
         && !cluster.state.is_assigned(*member)
     {

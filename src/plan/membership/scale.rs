@@ -2,7 +2,7 @@
 
 use super::{Proposal, first_open, placement, removal, side_by_side};
 use crate::model::{Capability, Cause, Cluster, Guard, Join, JoinStage, Member, Role, Task, Wait};
-use crate::plan::{quorum, rollout};
+use crate::plan::{max_learners, quorum, rollout};
 
 /// Whether too few members are staying. One that no warden owns counts, though it is never the surplus.
 pub fn is_short(cluster: Cluster) -> bool {
@@ -125,7 +125,12 @@ pub fn dismiss_boot(cluster: Cluster) -> Proposal {
     let gone = cluster.state.boot_members.len() - present.count();
     let successors = cluster.assigned().filter(|it| it.is_voter() && quorum::is_dependable(cluster, it));
     if successors.count() < (gone + 1).min(cluster.spec.size) && Guard::BootNeedsSuccessor.is_on() {
-        return Some(Err(Wait::NoSuccessor { name: next.label() }));
+        // A learner that no warden owns counts as the successor, and no warden promotes it.
+        let stranger =
+            cluster.view.members.iter().find(|it| !it.is_voter() && !cluster.state.is_assigned(it.id));
+        return Some(Err(
+            stranger.map_or(Wait::NoSuccessor { name: next.label() }, max_learners::behind_learner)
+        ));
     }
     Some(removal::propose(cluster, next, Cause::Pivot).map(Task::from))
 }

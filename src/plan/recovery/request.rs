@@ -58,7 +58,7 @@ pub fn begin(world: &World, request: &RecoveryRequest, briefing: &mut Briefing) 
         let (name, given) = (&desired.name, &request.confirm);
         return Err(Refusal::Invalid(format!("this cluster is {name}, and --confirm says {given:?}")));
     }
-    if let Some(why) = inventory.reached().find_map(busy_with) {
+    if let Some(why) = inventory.reached().find_map(busy_with).or_else(|| awaited_heir(&inventory)) {
         return Err(Problem::new(why, "wait for that to end; `status` there shows it").into());
     }
     keep_to_proven_configuration(world, &mut desired, briefing);
@@ -143,6 +143,15 @@ fn transport_in_force(world: &World, inventory: &Inventory) -> Option<TransportC
     let remembered = best_informed(inventory).into_iter().chain(reached).find_map(of_node);
     let seen = &world.cluster_view;
     seen.current().and_then(of_view).or(remembered).or(seen.stale().and_then(of_view))?
+}
+
+/// A new order here would erase the one that its heir has yet to take, and nobody would lift that one's fences.
+fn awaited_heir(inventory: &Inventory) -> Option<String> {
+    let RecoveryPhase::HandedOver { order, heir } = inventory.own.recovery.part.as_ref()? else {
+        return None;
+    };
+    let is_there = inventory.reached().any(|it| it.node.name == *heir && it.recovery.has_fence(order.id()));
+    is_there.then(|| format!("{heir} is about to take a recovery over"))
 }
 
 /// The cluster as the most up-to-date node knows it. This one may have been away while the others went on.

@@ -150,3 +150,8 @@ fn a_node_whose_mount_is_missing_retires_nothing_and_takes_no_new_member() {
     assert_eq!(claimed(&blank).node_state.volume().map(|it| &it.within), Some(&"mnt/disk/etcd".into()));
     assert_eq!(Case::of(3).world().node_state.provenance.unwrap().member, Some(id(1)));
 }
+
+#[test]
+fn a_clone_of_a_member_that_is_not_assigned_yet_moves_its_copy_aside_too() {
+    begins(plan(&started_as("n7", Case::of(3).unassigned(1), 60)).member, MOVED_ASIDE);
+}

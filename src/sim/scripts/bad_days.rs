@@ -262,3 +262,13 @@ fn a_fence_lifts_once_its_node_answers_that_it_leads_nothing_and_not_while_it_is
     let silent = fenced.work()?.then(AgesPass)?.work()?.expect("no quorum", |sim| !sim.has_quorum());
     silent.mend(0)?.work()?.expect("quorum", Sim::has_quorum).end()
 }
+
+#[test]
+fn a_recovery_that_is_being_handed_over_is_not_begun_again() -> Checked {
+    let hands_over = |step: &Step| {
+        let Step::Recovery(RecoveryStep::Advance { state, .. }) = step else { return false };
+        matches!(state.part, Some(RecoveryPhase::HandedOver { .. }))
+    };
+    let handed = two_of_five_survive()?.then(person(Recover, 0))?.until(hands_over)?.resume()?;
+    handed.refused(person(Recover, 0))?.end()
+}
