@@ -46,7 +46,6 @@ pub async fn answer(requests: &mut Vec<Pending>, executor: &mut Executor<'_>) ->
             }
             Request::Briefing { with_backup_job } => (brief(executor, with_backup_job), false),
             Request::Recovery(ask) => recovery_requests::answer(ask, executor).await,
-            Request::MemberLog => (Reply::MemberLog(executor.systems.host.runtime.log_tail().await), false),
             Request::DryRun(request) => change(executor, *request, true).await,
             request => change(executor, request, false).await,
         };

@@ -56,8 +56,8 @@ pub fn shared(cluster: Cluster) -> Option<usize> {
         let report = cluster.report(id).filter(|report| report.condition == Condition::Answering)?;
         report.settings.as_ref()?.max_learners
     };
-    let is_joining = |id| cluster.state.joins().any(|join| join.member() == Some(id));
-    let members = cluster.view.members.iter().filter(|it| it.has_started() || !is_joining(it.id));
+    let members =
+        cluster.view.members.iter().filter(|it| it.has_started() || !cluster.state.is_joining(it.id));
     let mut limits = members.map(|member| limit_of(member.id));
     if !Guard::SeveralLearnersOnlyIfAllAllow.is_on() {
         return limits.flatten().next();
@@ -78,8 +78,9 @@ pub fn await_other_learners(cluster: Cluster, join: &Join) -> Result<(), Wait> {
     if !may_have_flag || (cluster.state.learners.is_some() && shared(cluster).is_some()) {
         return Ok(());
     }
-    let is_known = |id| cluster.state.joins().any(|join| join.member() == Some(id));
-    if let Some(other) = cluster.view.members.iter().find(|it| !it.is_voter() && !is_known(it.id)) {
+    if let Some(other) =
+        cluster.view.members.iter().find(|it| !it.is_voter() && !cluster.state.is_joining(it.id))
+    {
         return Err(behind_learner(other));
     }
     // Members that all lack the flag all refuse a late add.

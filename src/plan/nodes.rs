@@ -118,7 +118,7 @@ pub fn may_wipe(cluster: Cluster) -> Result<(), Refusal> {
     }
     let has_member = cluster.world.node_state.member.is_some()
         || state.has_member_on(&node.name)
-        || state.joins().any(|join| join.node == node.name)
+        || state.has_join_on(&node.name)
         || cluster.view.member_at(&node.site.peer_url()).is_some();
     if has_member {
         return Err(Wait::Busy(format!("moving the member off {}", node.name)).into());

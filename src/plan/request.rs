@@ -254,7 +254,7 @@ pub fn drain(cluster: Cluster) -> RequestDecision {
 /// A node whose warden has no member may go down only if none runs there, and none is on its way there.
 fn require_no_member(cluster: Cluster) -> Result<(), Wait> {
     let node = &cluster.world.node;
-    if cluster.state.joins().any(|join| join.node == node.name) {
+    if cluster.state.has_join_on(&node.name) {
         disruption::await_operation(cluster)?;
     }
     if let Some(member) = standalone_member(cluster) {

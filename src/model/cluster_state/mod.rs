@@ -214,6 +214,14 @@ impl ClusterState {
         self.join().into_iter().chain(self.waiting_joins())
     }
 
+    pub fn is_joining(&self, id: MemberId) -> bool {
+        self.joins().any(|join| join.member() == Some(id))
+    }
+
+    pub fn has_join_on(&self, node: &str) -> bool {
+        self.joins().any(|join| join.node == node)
+    }
+
     pub fn removals(&self) -> &[Removal] {
         if let Some(Task::Remove(removals)) = self.task() { removals } else { &[] }
     }

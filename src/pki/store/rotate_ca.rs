@@ -55,7 +55,7 @@ impl Store {
                 && secrets.iter().all(|it| it.is_up_to_date(ca, &terms))
         };
         changes.done_at =
-            old.as_ref().filter(is_as_asked).and_then(|ca| self.done_at(order, ca, &secrets, now));
+            old.as_ref().filter(is_as_asked).and_then(|ca| self.done_at(order, ca, &secrets, &dropped, now));
         if changes.done_at.is_some() {
             return Ok(changes);
         }
@@ -98,11 +98,12 @@ impl Store {
         order: &Order,
         ca: &Authority,
         secrets: &[Secret],
+        dropped: &Dropped,
         now: Timestamp,
     ) -> Option<Timestamp> {
         let made = issued_at(&ca.certificate);
         if !order.drop_hosts.is_empty() {
-            let dropped = Dropped::read(&self.root).done_at(order, secrets, true);
+            let dropped = dropped.done_at(order, secrets, true);
             // With no secrets here, nothing shows whether the address has been given out again since.
             let recently = Order { if_older_than: Some(REPEAT_WITHIN), ..order.clone() };
             let dropped = dropped.filter(|time| !secrets.is_empty() || recently.spares(*time, now));

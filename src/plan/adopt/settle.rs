@@ -107,7 +107,7 @@ pub fn may_leave(world: &World) -> Result<(), Refusal> {
         return Err(no_quorum(world).into());
     }
     let Some(cluster) = Cluster::current(world) else { return Ok(()) };
-    if cluster.state.joins().any(|join| join.node == *here) {
+    if cluster.state.has_join_on(here) {
         disruption::await_operation(cluster)?;
     }
     if cluster.state.has_member_on(here) {
