@@ -1,37 +1,42 @@
 //! The floor: each operation as a tight loop of etcd's own calls, with no check and no record.
 
-use std::collections::HashMap;
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use etcd_warden::lab::{Bootstrap, Node, Version};
 use nix::sys::signal::Signal;
 
-use crate::bystander::{Bystander, insist};
+use crate::bystander::{Bystander, insist, seconds};
 use crate::operations::Operator;
-use crate::support::{output, signal};
+use crate::support::output;
 
 pub struct Bare<'a> {
     etcd: &'a Bystander<'a>,
     pub program: (PathBuf, Version),
-    processes: HashMap<String, Child>,
+    /// The seconds from each start until etcd listened.
+    pub starts: Vec<f64>,
 }
 
 impl<'a> Bare<'a> {
     pub fn new(etcd: &'a Bystander<'a>) -> Self {
-        Self { etcd, program: (etcd.lab.etcd.clone(), etcd.lab.version), processes: HashMap::new() }
+        Self { etcd, program: (etcd.lab.etcd.clone(), etcd.lab.version), starts: vec![] }
     }
 
     pub fn start(&mut self, node: &Node, bootstrap: Bootstrap) -> Result<()> {
-        self.processes.insert(node.name.clone(), self.etcd.lab.start_bare(node, &self.program, bootstrap)?);
+        let Bystander { lab, runtime, .. } = self.etcd;
+        let (etcd, port) =
+            (lab.bare_etcd(node, &self.program, bootstrap)?, lab.peer_url(node).replace("https://", ""));
+        self.starts.push(seconds(|| {
+            runtime.start_bare(node, etcd)?;
+            insist("etcd to listen", || Ok(TcpStream::connect(&port).map(drop)?))
+        })?);
         Ok(())
     }
 
     pub fn stop(&mut self, node: &Node, how: Signal) -> Result<()> {
-        let mut process = self.processes.remove(&node.name).context("no etcd runs there")?;
-        signal(process.id(), how)?;
-        Ok(process.wait().map(drop)?)
+        self.etcd.runtime.stop_bare(node, how)
     }
 
     pub fn discard(&mut self, node: &Node) -> Result<()> {
@@ -69,8 +74,13 @@ impl<'a> Bare<'a> {
 }
 
 impl Operator for Bare<'_> {
+    fn endpoints(&self, nodes: &[&Node]) -> Vec<String> {
+        let lab = self.etcd.lab;
+        nodes.iter().map(|node| lab.client_url(node)).chain(lab.boot_url()).collect()
+    }
+
     fn pivot(&mut self, nodes: &[&Node]) -> Result<()> {
-        let boot = self.etcd.lab.client_urls().remove(0);
+        let boot = self.etcd.lab.boot_url().context("there is no boot member")?;
         let id = self.etcd.call_url(&boot, async |client| client.status().await)?.member;
         self.join(nodes[0], &boot)?;
         self.hand_over(&boot, nodes[0])?;
@@ -100,8 +110,9 @@ impl Operator for Bare<'_> {
     }
 
     fn kill(&mut self, victim: &Node) -> Result<()> {
-        self.stop(victim, Signal::SIGKILL)?;
-        self.start(victim, Bootstrap::Sealed)
+        self.etcd
+            .runtime
+            .crash_bare(victim, self.etcd.lab.bare_etcd(victim, &self.program, Bootstrap::Sealed)?)
     }
 
     fn drain_leader(&mut self, ranked: &[&Node]) -> Result<()> {
@@ -119,12 +130,25 @@ impl Operator for Bare<'_> {
         self.drain_leader(ranked)
     }
 
+    fn defragment(&mut self, ranked: &[&Node]) -> Result<()> {
+        ranked
+            .iter()
+            .rev()
+            .try_for_each(|node| self.etcd.call(node, async |client| client.defragment().await))
+    }
+
     fn restore(&mut self, ranked: &[&Node], snapshot: &Path) -> Result<()> {
         let (first, url) = (ranked[0], self.etcd.lab.peer_url(ranked[0]));
         let restored = first.state_dir().join("restored");
         let mut tool = Command::new(self.program.0.with_file_name("etcdutl"));
         tool.args(["snapshot", "restore"]).arg(snapshot).arg("--data-dir").arg(&restored);
-        tool.args(["--name", &first.name, "--initial-advertise-peer-urls", &url]);
+        tool.args([
+            "--name",
+            &first.name,
+            "--initial-advertise-peer-urls",
+            &url,
+            "--initial-cluster-token=restored",
+        ]);
         output(tool.arg(format!("--initial-cluster={}={url}", first.name)))?;
         ranked.iter().try_for_each(|node| self.discard(node))?;
         std::fs::rename(restored, first.state_dir().join("bare"))?;

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use etcd_warden::lab::{Client, EtcdError, Lab, Node, poll};
-use tokio::runtime::Runtime;
+
+use crate::runtime::{Process, Runtime};
 
 const POLL: Duration = Duration::from_millis(10);
 const PATIENCE: Duration = Duration::from_mins(5);
@@ -15,7 +16,8 @@ pub const CONNECTED: Duration = Duration::from_secs(6);
 
 pub struct Bystander<'a> {
     pub lab: &'a Lab,
-    runtime: Runtime,
+    pub runtime: Box<dyn Runtime + 'a>,
+    tokio: tokio::runtime::Runtime,
     clients: RefCell<HashMap<String, Client>>,
 }
 
@@ -31,8 +33,12 @@ pub fn seconds(work: impl FnOnce() -> Result<()>) -> Result<f64> {
 
 impl<'a> Bystander<'a> {
     pub fn new(lab: &'a Lab) -> Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        Ok(Self { lab, runtime, clients: RefCell::default() })
+        Self::in_runtime(lab, Box::new(Process::new(lab)))
+    }
+
+    pub fn in_runtime(lab: &'a Lab, runtime: Box<dyn Runtime + 'a>) -> Result<Self> {
+        let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        Ok(Self { lab, runtime, tokio, clients: RefCell::default() })
     }
 
     pub fn call_url<T>(
@@ -41,9 +47,9 @@ impl<'a> Bystander<'a> {
         call: impl AsyncFnOnce(&Client) -> Result<T, EtcdError>,
     ) -> Result<T> {
         let known = self.clients.borrow().get(url).cloned();
-        let client = known.map_or_else(|| self.runtime.block_on(self.lab.client(url)), Ok)?;
+        let client = known.map_or_else(|| self.tokio.block_on(self.lab.client(url)), Ok)?;
         self.clients.borrow_mut().insert(url.into(), client.clone());
-        Ok(self.runtime.block_on(call(&client))?)
+        Ok(self.tokio.block_on(call(&client))?)
     }
 
     pub fn call<T>(&self, node: &Node, call: impl AsyncFnOnce(&Client) -> Result<T, EtcdError>) -> Result<T> {
@@ -52,6 +58,10 @@ impl<'a> Bystander<'a> {
 
     pub fn id_on(&self, node: &Node) -> Result<u64> {
         insist("a member's ID", || Ok(self.call(node, async |client| client.status().await)?.member))
+    }
+
+    pub fn cluster_on(&self, node: &Node) -> Result<u64> {
+        insist("a cluster's ID", || Ok(self.call(node, async |client| client.status().await)?.cluster))
     }
 
     /// The leader's node, and then the others.

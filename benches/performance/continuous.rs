@@ -128,7 +128,7 @@ fn replay(version: &str, runs: u8) -> Result<[Row; 2]> {
     let lab = crate::lab(version)?;
     let (node, folder) = (lab.node(1), lab.dir().join("backups"));
     let backup = Backup { compression: Some("zstd".into()), ..continuous(&folder) };
-    wardens::found(&lab, &[node], 1, |spec| spec.backup = Some(backup))?;
+    wardens::found(&lab, &[node], 1, |spec| spec.backup = Some(backup.clone()))?;
     let first = await_saved(&lab, node)?;
     until("a long history", || {
         write(&lab, &[node], 200, WINDOW).and_then(|_| Ok(await_saved(&lab, node)? >= first + 10 * HISTORY))

@@ -1,45 +1,61 @@
-//! A pair of bars for each row that has a floor. Each unit has a scale of its own.
+//! The plot of the page: a pair of bars for each operation in each runtime. It is drawn from the recorded tables,
+//! since each runtime is measured by a program of its own.
 
-use crate::report::{Row, Table, median};
+use anyhow::Result;
 
-const LEFT: f64 = 250.0;
-const LONGEST_BAR: f64 = 400.0;
-const ROW_HEIGHT: usize = 40;
+use crate::report::{docs, recorded_seconds};
+
+const RUNTIMES: [&str; 3] = ["process", "systemd", "static-pod"];
+const OPERATIONS: [&str; 4] = [
+    "pivot and grow to 3",
+    "grow from 1 to 5",
+    "a wiped member is replaced",
+    "all three serve again after a restore",
+];
 const SERIES: [(&str, &str); 2] = [("bare etcd", "#8c959f"), ("wardens", "#0969da")];
+const LEFT: f64 = 110.0;
+const LONGEST_BAR: f64 = 540.0;
+const BAR: usize = 14;
 
-pub fn draw(table: &Table) -> String {
-    let rows: Vec<_> = table.rows.iter().filter(|row| !row.floor.is_empty()).collect();
-    let height = (rows.len() + 1) * ROW_HEIGHT;
-    let mut lines = vec![
-        format!(
-            r#"<svg xmlns="http://www.w3.org/2000/svg" width="730" height="{height}" font-family="sans-serif" font-size="12">"#
-        ),
-        r#"<rect width="100%" height="100%" fill="white"/>"#.into(),
-        format!(r#"<text x="{}" y="22">bar: median; line: worst</text>"#, LEFT + 200.0),
-    ];
+pub fn redraw() -> Result<()> {
+    let page = &std::fs::read_to_string(docs().join("performance.md"))?;
+    let pairs = |operation| {
+        RUNTIMES.into_iter().filter_map(move |it| Some((it, recorded_seconds(page, it, operation)?)))
+    };
+    let groups = OPERATIONS.map(|operation| (operation, Vec::from_iter(pairs(operation))));
+    let longest = groups.iter().flat_map(|(_, pairs)| pairs).flat_map(|(_, pair)| *pair).fold(0.0, f64::max);
+
+    let (mut lines, mut y) = (vec![], 2 * BAR);
     for ((name, colour), x) in SERIES.into_iter().zip([LEFT, LEFT + 100.0]) {
-        lines.push(format!(r#"<text x="{x}" y="22" fill="{colour}" font-weight="bold">■ {name}</text>"#));
+        lines.push(format!(r#"<text x="{x}" y="20" fill="{colour}" font-weight="bold">■ {name}</text>"#));
     }
-    for (row, y) in rows.iter().zip((ROW_HEIGHT..).step_by(ROW_HEIGHT)) {
-        let alike = rows.iter().filter(|other| other.unit == row.unit);
-        let longest =
-            alike.flat_map(|other| other.floor.iter().chain(&other.wardens)).copied().fold(0.0, f64::max);
-        let (right, baseline) = (LEFT - 8.0, y + 18);
-        lines.push(format!(r#"<text x="{right}" y="{baseline}" text-anchor="end">{}</text>"#, row.name));
-        for ((figures, (_, colour)), y) in [&row.floor, &row.wardens].into_iter().zip(SERIES).zip([y, y + 15])
-        {
-            lines.push(bar(row, figures, LONGEST_BAR / longest, colour, y));
+    for (operation, pairs) in groups {
+        y += 2 * BAR;
+        lines.push(format!(r#"<text x="10" y="{}" font-weight="bold">{operation}</text>"#, y - 8));
+        for (runtime, pair) in pairs {
+            lines.push(format!(
+                r#"<text x="{}" y="{}" text-anchor="end">{runtime}</text>"#,
+                LEFT - 8.0,
+                y + BAR + 3
+            ));
+            for (seconds, (_, colour)) in pair.into_iter().zip(SERIES) {
+                let width = seconds / longest * LONGEST_BAR;
+                lines.push(format!(
+                    r#"<rect x="{LEFT}" y="{y}" width="{width:.1}" height="12" fill="{colour}"/>"#
+                ));
+                lines.push(format!(
+                    r#"<text x="{:.1}" y="{}">{seconds:.1} s</text>"#,
+                    LEFT + width + 6.0,
+                    y + 11
+                ));
+                y += BAR;
+            }
+            y += BAR / 2;
         }
     }
-    lines.join("\n") + "\n</svg>\n"
-}
-
-fn bar(row: &Row, figures: &[f64], scale: f64, colour: &str, y: usize) -> String {
-    let (usual, worst) = (median(figures) * scale, row.worst(figures) * scale);
-    [
-        format!(r#"<rect x="{LEFT}" y="{y}" width="{usual:.1}" height="13" fill="{colour}"/>"#),
-        format!(r#"<path d="M{LEFT} {}.5 h{worst:.1}" stroke="{colour}"/>"#, y + 6),
-        format!(r#"<text x="{:.1}" y="{}">{}</text>"#, LEFT + worst + 6.0, y + 11, row.show(median(figures))),
-    ]
-    .concat()
+    let head = format!(
+        r#"<svg xmlns="http://www.w3.org/2000/svg" width="730" height="{y}" font-family="sans-serif" font-size="12">
+<rect width="100%" height="100%" fill="white"/>"#
+    );
+    Ok(std::fs::write(docs().join("performance.svg"), format!("{head}\n{}\n</svg>\n", lines.join("\n")))?)
 }

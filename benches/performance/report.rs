@@ -11,15 +11,20 @@ pub enum Target {
     Times(f64),
     AtLeastTimes(f64),
     Plus(f64),
+    /// The worst run, beside the median of the floor.
+    WorstPlus(f64),
     Under(f64),
     AtLeast(f64),
     Zero,
+    None,
 }
 
 pub struct Row {
     pub name: String,
     pub unit: &'static str,
-    target: Target,
+    pub target: Target,
+    /// The seconds that a comparison allows on top, for one start of a pod.
+    pub allowance: f64,
     /// Empty where bare etcd has nothing of the kind.
     pub floor: Vec<f64>,
     pub wardens: Vec<f64>,
@@ -58,7 +63,7 @@ pub fn median(figures: &[f64]) -> f64 {
 
 impl Row {
     pub fn new(name: &str, unit: &'static str, target: Target) -> Self {
-        Self { name: name.into(), unit, target, floor: vec![], wardens: vec![] }
+        Self { name: name.into(), unit, target, allowance: 0.0, floor: vec![], wardens: vec![] }
     }
 
     pub fn worst(&self, figures: &[f64]) -> f64 {
@@ -91,19 +96,26 @@ impl Row {
         let (floor, ours, worst) = (median(&self.floor), median(&self.wardens), self.worst(&self.wardens));
         let ratio = format!(": {:.3} times", ours / floor);
         let (target, is_met, margin) = match self.target {
-            Target::Times(most) => (format!("{most} times"), ours <= floor * most, ratio),
+            Target::Times(most) => (format!("{most} times"), ours <= floor * most + self.allowance, ratio),
             Target::AtLeastTimes(least) => (format!("{least} times"), ours >= floor * least, ratio),
             Target::Plus(most) => (
                 format!("plus {most} {}", self.unit),
                 ours <= floor + most,
                 format!(": plus {}", self.show(ours - floor)),
             ),
+            Target::WorstPlus(most) => (
+                format!("at worst plus {most} {}", self.unit),
+                worst <= floor + most + self.allowance,
+                format!(": plus {}", self.show(worst - floor)),
+            ),
             Target::Under(bound) => {
                 (format!("under {bound} {}", self.unit).replace(" %", "%"), worst < bound, String::new())
             }
             Target::AtLeast(bound) => (format!("{bound} or more"), worst >= bound, String::new()),
             Target::Zero => ("none".into(), worst == 0.0, String::new()),
+            Target::None => return Default::default(),
         };
+        let target = if self.allowance > 0.0 { format!("{target}, and one start") } else { target };
         let verdict = if is_met { "met" } else { "**missed**" };
         (target, format!("{verdict}{}", margin.replace("plus -", "minus ")))
     }
@@ -150,9 +162,21 @@ pub fn docs() -> PathBuf {
 
 /// Replaces what is between the part's two marks.
 pub fn record(part: &str, table: &Table) -> Result<()> {
-    let (path, mark) = (docs().join("performance.md"), format!("<!-- {part} -->\n"));
+    let (path, mark) = (docs().join("performance.md"), mark(part));
     let page = std::fs::read_to_string(&path)?;
     let around = page.split_once(&mark).and_then(|(before, rest)| Some((before, rest.split_once(&mark)?.1)));
     let (before, after) = around.with_context(|| format!("{} lacks two lines {mark}", path.display()))?;
     Ok(std::fs::write(path, format!("{before}{mark}\n{table}\n{mark}{after}"))?)
+}
+
+/// The medians of the floor and of the wardens, in that row of the part's table on `page`.
+pub fn recorded_seconds(page: &str, part: &str, row: &str) -> Option<[f64; 2]> {
+    let table = page.split(&mark(part)).nth(1)?;
+    let cells = table.lines().find_map(|line| line.strip_prefix(&format!("| {row} | ")))?;
+    let mut medians = cells.split(" | ").map(|cell| cell.split(' ').next()?.parse().ok());
+    Some([medians.next()??, medians.next()??])
+}
+
+fn mark(part: &str) -> String {
+    format!("<!-- {part} -->\n")
 }

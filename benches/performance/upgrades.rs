@@ -1,12 +1,12 @@
 //! The longest gap between writes while three members go from one minor version to the next.
 
 use anyhow::Result;
-use etcd_warden::lab::{Bootstrap, Status};
+use etcd_warden::lab::{Bootstrap, Lab, Node, Status};
 use nix::sys::signal::Signal;
 
 use crate::bare::Bare;
 use crate::bystander::{Bystander, CONNECTED};
-use crate::load::longest_gap;
+use crate::clients::Clients;
 use crate::report::Target::Under;
 use crate::report::{Row, Table};
 use crate::wardens;
@@ -24,6 +24,11 @@ pub fn measure(runs: u8) -> Result<Table> {
     }
     let versions = format!("{} to {}", crate::lab("3.4")?.version, crate::lab("3.7")?.version);
     Ok(Table::new(versions, runs, rows.into()))
+}
+
+fn longest_gap(lab: &Lab, nodes: &[&Node], work: impl FnOnce() -> Result<()>) -> Result<f64> {
+    let members: Vec<_> = nodes.iter().map(|node| lab.client_url(node)).collect();
+    Ok(Clients { lab, endpoints: members.clone(), members }.during(work)?.longest_gap)
 }
 
 fn by_wardens() -> Result<Vec<f64>> {

@@ -3,28 +3,47 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use etcd_warden::lab::{Lab, Node, Spec, Status, until_ok};
+use etcd_warden::lab::{Lab, Node, Spec, Status, until, until_ok};
 use nix::sys::signal::Signal;
 
 use crate::bystander::{Bystander, insist, seconds};
 use crate::operations::Operator;
-use crate::support::{await_new_process, signal, variable};
+use crate::runtime::{Process, Runtime};
+use crate::support::{signal, variable};
 
-pub struct Wardens<'a>(pub &'a Bystander<'a>);
+pub struct Wardens<'a> {
+    etcd: &'a Bystander<'a>,
+    runtime: &'a dyn Runtime,
+}
 
 /// Founds a cluster on the first of `nodes`, and waits for all to register.
-pub fn found(lab: &Lab, nodes: &[&Node], size: usize, edit: impl FnOnce(&mut Spec)) -> Result<()> {
-    lab.write_spec(|spec| {
+pub fn found(lab: &Lab, nodes: &[&Node], size: usize, edit: impl Fn(&mut Spec)) -> Result<()> {
+    found_in(&Process::new(lab), lab, nodes, size, edit)
+}
+
+fn found_in(
+    runtime: &dyn Runtime,
+    lab: &Lab,
+    nodes: &[&Node],
+    size: usize,
+    edit: impl Fn(&mut Spec),
+) -> Result<()> {
+    runtime.write_spec(&|spec| {
         spec.size = size;
         edit(spec);
     })?;
-    let (join, etcd_dir) = (lab.client_url(nodes[0]), crate::support::etcd_dir());
-    let flags = ["--join", &join, "--etcd-dir", &etcd_dir.to_string_lossy()];
-    nodes.iter().for_each(|node| node.set_flags(&flags));
-    nodes[0].start()?;
-    until_ok("a founding", || nodes[0].command(&["init"]))?;
-    nodes[1..].iter().try_for_each(|node| node.start())?;
-    settle(nodes, size)
+    let settings =
+        [("JOIN", lab.client_url(nodes[0])), ("ETCD_DIR", crate::support::etcd_dir().display().to_string())];
+    let settings = settings.map(|(name, value)| (format!("ETCD_WARDEN_{name}"), value));
+    nodes.iter().for_each(|node| node.setup().env.extend(settings.clone()));
+    runtime.start_warden(nodes[0])?;
+    until_ok("a founding", || runtime.command(nodes[0], &["init"]))?;
+    nodes[1..].iter().try_for_each(|node| runtime.start_warden(node))?;
+    settle(nodes, size)?;
+    // A node is ready for a member once it has tried the image.
+    let are_ready =
+        |status: &Status| status.nodes.iter().all(|node| node.member.is_some() || node.unfit.is_none());
+    nodes[0].await_status("nodes that are ready", are_ready).map(drop)
 }
 
 pub fn settle(nodes: &[&Node], size: usize) -> Result<()> {
@@ -40,10 +59,24 @@ fn await_coordinator(witness: &Node, is_awaited: impl Fn(&str) -> bool) -> Resul
     })
 }
 
-impl Wardens<'_> {
+impl<'a> Wardens<'a> {
+    /// With a gateway on each of the first nodes.
+    pub fn with_gateways(etcd: &'a Bystander<'a>, nodes: usize) -> Result<Self> {
+        let first = etcd.lab.boot_url().unwrap_or_else(|| etcd.lab.client_url(etcd.lab.node(1)));
+        etcd.lab.masters().take(nodes).try_for_each(|node| etcd.runtime.start_gateway(node, &first))?;
+        Ok(Self { etcd, runtime: &*etcd.runtime })
+    }
+
+    /// Runs `act`, and waits until the node's member is another process.
+    fn replace_process(&self, node: &Node, act: impl FnOnce(u32) -> Result<()>) -> Result<()> {
+        let old = self.runtime.member_pid(node)?.context("no member")?;
+        act(old)?;
+        until("a new process", || Ok(self.runtime.member_pid(node)?.is_some_and(|pid| pid != old)))
+    }
+
     fn coordinator(&self, witness: &Node) -> Result<&Node> {
         await_coordinator(witness, |_| true)?;
-        self.0.lab.node_named(&witness.status()?.coordinator.unwrap_or_default())
+        self.etcd.lab.node_named(&witness.status()?.coordinator.unwrap_or_default())
     }
 
     /// From the start of the coordinator's new process until that one coordinates.
@@ -51,9 +84,9 @@ impl Wardens<'_> {
         let node = self.coordinator(witness)?;
         let said = || node.log().matches("becoming the coordinator").count();
         let before = said();
-        node.kill()?;
+        self.runtime.kill_warden(node)?;
         seconds(|| {
-            node.start()?;
+            self.runtime.start_warden(node)?;
             insist("the campaign", || (said() > before).then_some(()).context("it has not campaigned"))?;
             await_coordinator(node, |name| name == node.name)
         })
@@ -63,63 +96,74 @@ impl Wardens<'_> {
         let victim = self.coordinator(nodes[0])?;
         let witness = nodes.iter().find(|node| node.name != victim.name).context("no other node")?;
         let took = seconds(|| {
-            signal(victim.warden_pid(), how)?;
+            self.runtime.signal_warden(victim, how)?;
             await_coordinator(witness, |name| name != victim.name)
         })?;
-        victim.kill()?;
-        victim.start()?;
+        self.runtime.kill_warden(victim)?;
+        self.runtime.start_warden(victim)?;
         settle(nodes, nodes.len()).map(|()| took)
     }
 }
 
 impl Operator for Wardens<'_> {
+    fn endpoints(&self, nodes: &[&Node]) -> Vec<String> {
+        vec![self.etcd.lab.gateway_url(nodes[0])]
+    }
+
     fn pivot(&mut self, nodes: &[&Node]) -> Result<()> {
-        self.0.lab.write_spec(|spec| spec.size = nodes.len())?;
-        nodes.iter().try_for_each(|node| node.start())
+        self.runtime.write_spec(&|spec| spec.size = nodes.len())?;
+        nodes.iter().try_for_each(|node| self.runtime.start_warden(node))
     }
 
     fn found(&mut self, nodes: &[&Node]) -> Result<()> {
-        found(self.0.lab, nodes, 1, |_| {})
+        found_in(self.runtime, self.etcd.lab, nodes, 1, |_| {})
     }
 
     fn grow(&mut self, nodes: &[&Node]) -> Result<()> {
-        nodes[0].command(&["scale", &nodes.len().to_string()]).map(drop)
+        self.runtime.command(nodes[0], &["scale", &nodes.len().to_string()])
+    }
+
+    fn settle(&mut self, nodes: &[&Node]) -> Result<()> {
+        settle(nodes, nodes.len())
     }
 
     fn remove_leader(&mut self, ranked: &[&Node]) -> Result<()> {
-        ranked[1].command(&["member", "remove", &format!("{:x}", self.0.id_on(ranked[0])?)]).map(drop)
+        self.runtime.command(ranked[1], &["member", "remove", &format!("{:x}", self.etcd.id_on(ranked[0])?)])
     }
 
     fn forget(&mut self, node: &Node) -> Result<()> {
-        signal(node.warden_pid(), Signal::SIGTERM)
+        self.runtime.signal_warden(node, Signal::SIGTERM)
     }
 
     fn wipe(&mut self, victim: &Node, _: u64, _: &Node) -> Result<()> {
-        victim.wipe_data()
+        let (pid, doomed) = (self.runtime.member_pid(victim)?, victim.state_dir().join("wiped"));
+        std::fs::rename(victim.state_dir().join("data/member"), &doomed)?;
+        signal(pid, Signal::SIGKILL)?;
+        Ok(std::fs::remove_dir_all(doomed)?)
     }
 
     fn kill(&mut self, victim: &Node) -> Result<()> {
-        victim.kill_member()
+        signal(self.runtime.member_pid(victim)?, Signal::SIGKILL)
     }
 
     fn drain_leader(&mut self, ranked: &[&Node]) -> Result<()> {
-        ranked[0].command(&["drain"])?;
-        let old = ranked[0].member_pid()?.context("no member")?;
-        signal(old, Signal::SIGTERM)?;
-        await_new_process(ranked[0], Some(old))?;
-        ranked[0].command(&["undrain"]).map(drop)
+        self.runtime.command(ranked[0], &["drain"])?;
+        self.replace_process(ranked[0], |old| signal(old, Signal::SIGTERM))?;
+        self.runtime.command(ranked[0], &["undrain"])
     }
 
     fn restart_all(&mut self, ranked: &[&Node]) -> Result<()> {
-        let old = ranked[0].member_pid()?;
-        self.0.lab.write_spec(|spec| (spec.size, spec.pod.etcd_env) = (1, vec![variable("GOGC", 100)]))?;
-        await_new_process(ranked[0], old)?;
-        settle(ranked, ranked.len())
+        let edit = |spec: &mut Spec| (spec.size, spec.pod.etcd_env) = (1, vec![variable("GOGC", 100)]);
+        self.replace_process(ranked[0], |_| self.runtime.write_spec(&edit))?;
+        self.settle(ranked)
+    }
+
+    fn defragment(&mut self, ranked: &[&Node]) -> Result<()> {
+        self.runtime.command(ranked[0], &["defrag"])
     }
 
     fn restore(&mut self, ranked: &[&Node], snapshot: &Path) -> Result<()> {
-        let cluster = &self.0.lab.cluster.name;
-        ranked[0].command(&["restore", &snapshot.to_string_lossy(), "--confirm", cluster])?;
-        settle(ranked, ranked.len())
+        let cluster = &self.etcd.lab.cluster.name;
+        self.runtime.command(ranked[0], &["restore", &snapshot.to_string_lossy(), "--confirm", cluster])
     }
 }

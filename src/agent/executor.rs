@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use futures::future::join_all;
+use tokio::time::timeout;
 
 use super::log::Log;
 use crate::api::{Handle, Port, STOP_ROUTE};
@@ -22,7 +23,8 @@ use crate::model::{
 use crate::node::{ProcessMonitor, Snapshot, Systems};
 use crate::observe::Observer;
 use crate::plan::format::{self, Permit};
-use crate::plan::restart_pauses_writes;
+use crate::plan::gateway::connection::LONGEST_PAUSE;
+use crate::plan::{restart_pauses_writes, restarts_a_learner};
 use crate::problem::Problem;
 use crate::spec::{Spec, Version, VersionReq};
 use crate::store::RECORDS_COPY;
@@ -156,8 +158,11 @@ impl Disk for Executor<'_> {
 
 impl MemberProcess for Executor<'_> {
     async fn launch(&mut self, launch: &Launch) -> Outcome {
-        if *launch == Launch::Restart && restart_pauses_writes(self.world) {
-            self.systems.host.runtime.overlap_next_start();
+        let runtime = &mut self.systems.host.runtime;
+        match launch {
+            Launch::Restart if restarts_a_learner(self.world) => runtime.hurry_next_start(),
+            Launch::Restart if restart_pauses_writes(self.world) => runtime.overlap_next_start(),
+            _ => {}
         }
         Ok(self.systems.host.launch(own_member(self.world)?, launch).await?)
     }
@@ -392,6 +397,14 @@ impl PeerApi for Executor<'_> {
 
 impl GatewayApi for Executor<'_> {
     async fn pause_gateway(&mut self, leader: Option<MemberId>) {
-        self.world.local.gateway = control::ask(self.systems.state.path(), &Request::Pause(leader)).await;
+        let state_dir = self.systems.state.path().to_owned();
+        self.world.local.gateway = control::ask(&state_dir, &Request::Pause(leader)).await;
+        // Clients wait for each millisecond, so the end of the handover is not left to the next pass.
+        if let Some((leader, home)) = leader.zip(self.home().await.ok()) {
+            tokio::spawn(timeout(LONGEST_PAUSE, async move {
+                home.await_leader(|it| it != leader.0).await;
+                control::ask(&state_dir, &Request::Pause(None)).await
+            }));
+        }
     }
 }

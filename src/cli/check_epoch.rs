@@ -36,7 +36,7 @@ pub struct Args {
 pub fn run(state_dir: &Path, Args { data_link, after, stay }: &Args) -> Result<()> {
     let began = Instant::now();
     while after.is_some_and(is_listening) && began.elapsed() < PREDECESSOR_LIMIT {
-        thread::sleep(Duration::from_millis(100));
+        thread::sleep(Duration::from_millis(20));
     }
     if !stay {
         // The kubelet waits for a hook for ever, and a disk may hang.

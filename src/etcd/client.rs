@@ -21,6 +21,7 @@ use crate::spec::Version;
 
 pub(super) const QUERY: Duration = Duration::from_millis(1500);
 pub(super) const CHANGE: Duration = Duration::from_secs(3);
+const LEADER_POLL: Duration = Duration::from_millis(5);
 /// The limit on a response. gRPC's 4 MiB is too small for the records of a large spec, which 0.1.0 accepted.
 const LARGEST_ANSWER: usize = 64 << 20;
 
@@ -229,7 +230,22 @@ impl Client {
 
     /// Hands leadership to the member `to`. Only the leader accepts this.
     pub async fn move_leader(&self, to: u64) -> Result<(), Error> {
-        self.call(CHANGE, || async { self.led.maintenance_client().move_leader(to).await }).await.map(drop)
+        let call = self.call(CHANGE, || async { self.led.maintenance_client().move_leader(to).await });
+        // etcd looks for the outcome only once in a heartbeat, and gateways hold requests back meanwhile.
+        tokio::select! {
+            outcome = call => outcome.map(drop),
+            () = self.await_leader(|leader| leader == to) => Ok(()),
+        }
+    }
+
+    /// Returns once this member follows a leader of whom that holds. It asks often, so it is for short waits.
+    pub async fn await_leader(&self, is_awaited: impl Fn(u64) -> bool) {
+        loop {
+            tokio::time::sleep(LEADER_POLL).await;
+            if self.status().await.is_ok_and(|status| status.leader.is_some_and(&is_awaited)) {
+                return;
+            }
+        }
     }
 }
 

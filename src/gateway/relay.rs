@@ -94,7 +94,7 @@ async fn pass_requests(
     connection: &Connection,
     table: &Table,
 ) -> io::Result<()> {
-    let mut records = Records::default();
+    let mut records = Records::of_client();
     while let Some(bytes) = read(&mut from).await? {
         connection.in_transit.update(|count| count + 1);
         table.await_resumption().await;
@@ -112,7 +112,7 @@ async fn pass_replies(
     mut to: WriteHalf<'_>,
     connection: &Connection,
 ) -> io::Result<()> {
-    let mut records = Records::default();
+    let mut records = Records::of_member();
     while let Some(bytes) = read(&mut from).await? {
         connection.in_transit.update(|count| count + 1);
         to.write_all(&bytes).await?;

@@ -93,6 +93,12 @@ impl Entry {
         self.peer_urls.iter().any(|url| url == peer_url)
     }
 
+    /// Whether it is listed at the peer address of `site`, with either scheme.
+    pub fn has_address_of(&self, site: &Site) -> bool {
+        let own = site.peer_url();
+        self.peer_urls.iter().any(|url| url.split("://").last() == own.split("://").last())
+    }
+
     /// Whether it is listed with just the peer URLs of `site`, in any order.
     pub fn is_listed_as(&self, site: &Site) -> bool {
         let urls = site.peer_urls();

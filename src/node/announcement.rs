@@ -5,9 +5,10 @@
 use std::time::{Duration, Instant};
 
 use crate::etcd::{Dialer, peer_members};
-use crate::model::{OwnMember, World};
+use crate::model::OwnMember;
 
-/// How long a learner is watched. After that, etcd's own second try is about as near as a restart.
+/// How long a learner is watched, from its launch. After that, etcd's own second try is about as near as the end
+/// of another start that takes as long, so a slow kubelet gets no restart.
 const WORTH_WATCHING: Duration = Duration::from_secs(4);
 /// How long a learner gets from receiving the entry to serving clients, which takes a few milliseconds.
 const SERVES_WITHIN: Duration = Duration::from_millis(200);
@@ -39,8 +40,8 @@ impl Announcement {
     }
 
     /// How long a probe of the learner may hang. One that is about to be restarted is hardly waited for.
-    pub fn probe_limit(&self, world: &World) -> Duration {
-        Duration::from_millis(if self.is_overdue() && !world.local.rollout.runs_pods() { 10 } else { 100 })
+    pub fn probe_limit(&self) -> Duration {
+        Duration::from_millis(if self.is_overdue() { 10 } else { 100 })
     }
 
     /// Whether the learner has held its announcement for so long that it should be serving.

@@ -104,7 +104,7 @@ impl Observer {
             systems.host.monitor.announcement().zip(world.node_state.member.as_ref())
         {
             announcement.listen(&systems.connections.peer_dialer, own).await;
-            targets.short_probe = Some((own.settings.site.client_url(), announcement.probe_limit(world)));
+            targets.short_probe = Some((own.settings.site.client_url(), announcement.probe_limit()));
         }
         // Not twice in a row, or a member in a crash loop would keep the warden from ever seeing the cluster.
         let may_cut_short = !std::mem::take(&mut self.was_cut_short);

@@ -81,6 +81,9 @@ pub trait Runtime {
     /// Says that the API server will have no etcd during the next start, so a pod should be ready before it.
     fn overlap_next_start(&mut self) {}
 
+    /// Says that nothing depends on the next start, so a pod may take the quick way that can fail at first.
+    fn hurry_next_start(&mut self) {}
+
     /// Lets go of what was kept while the API server had no etcd.
     fn quorum_is_back(&mut self) {}
 

@@ -37,7 +37,11 @@ impl Sim {
         let unobserved =
             || World { recovery_view: world.recovery_view.clone(), ..self.observe_locally(host) };
         let from_disk = is_due.then(|| plan(&unobserved())).inspect(tally::note_waits);
-        let in_turn = || full.steps().find(|step| self.periodic || !is_periodic(step)).cloned();
+        // A real warden backs off from a start that fails, and takes its other steps meanwhile.
+        let backs_off =
+            |step: &&Step| at.process.is_none() && at.has_just_launched() && matches!(step, Step::Launch(_));
+        let open = full.steps().filter(|step| self.periodic || !is_periodic(step));
+        let in_turn = || open.min_by_key(backs_off).cloned();
         let step = from_disk.and_then(|plan| plan.member?.ok()).or_else(in_turn);
         self.warden(host).just_launched = matches!(step, Some(Step::Launch(_)));
         let Some(step) = step else { return Ok(false) };

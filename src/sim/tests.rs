@@ -45,6 +45,12 @@ fn play_all(seeds: impl Iterator<Item = u64>) -> Results {
     results
 }
 
+/// These lie beyond the seeds that CI plays. A change of the generator gives them other schedules.
+#[test]
+fn schedules_converge_after_a_failing_joiner_a_void_hold_and_a_reimaged_plain_node() {
+    assert_eq!(play_all([46_476, 47_576, 53_941].into_iter()).broken, [0; 0]);
+}
+
 #[test]
 fn seeded_schedules_reach_everything_and_keep_every_promise() {
     if let Some(seed) = setting("SIM_SEED") {

@@ -24,7 +24,8 @@ const SETUP: [&str; 9] = [
 /// Authentication stays on for the rest of the run.
 pub fn refuse_wardens(turn: &mut Turn) -> Result<Option<Fault>> {
     // Before 3.3 a warden finds out only by the calls that fail.
-    if turn.rig.lab.version.minor < 3 || !turn.calm_down()? {
+    // Until the move to mutual TLS, no certificate names a user.
+    if turn.rig.lab.version.minor < 3 || !crate::transport::is_asked() || !turn.calm_down()? {
         return Ok(None);
     }
     SETUP.iter().try_for_each(|line| as_root(turn.rig, line))?;

@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 
 use crate::network::{self, Block};
 use crate::record::{Effect, HOSTS, Host, Time, View, majority};
-use crate::{Rig, disks, rotation, support};
+use crate::{Rig, commands, disks, rotation, support};
 
 /// `None` if it makes no sense now, or would destroy data that only a minority holds.
 type Inject = fn(&mut Turn) -> Result<Option<Fault>>;
@@ -18,6 +18,12 @@ pub const MENU: &[(&str, usize, Inject)] = &[
     ("resize", 12, resize),
     ("retire node", 3, crate::nodes::retire),
     ("move member", 2, crate::nodes::move_member),
+    ("replace member", 3, commands::replace_member),
+    ("move leader", 2, commands::move_leader),
+    ("defragment", 2, commands::defragment),
+    ("drain and reboot", 3, commands::drain_and_reboot),
+    ("pause cluster", 1, commands::pause_cluster),
+    ("save backup", 1, commands::save_backup),
     ("rollout", 3, crate::rollout::roll_out),
     ("rotate leaves", 2, rotation::rotate_leaves),
     ("rotate CA", 3, rotation::rotate_ca),

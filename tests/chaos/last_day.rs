@@ -1,9 +1,9 @@
-//! The end of every run: all five hosts lose their disks, and the cluster comes back from its backups.
+//! The end of every run: the cluster comes back from the loss of every disk, and then from that of a majority.
 
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use etcd_warden::lab::{Backup, Lab};
+use etcd_warden::lab::{Backup, Lab, until_ok};
 
 use crate::record::HOSTS;
 use crate::support::chains::{await_saved, continuous, entries, pairs};
@@ -44,5 +44,21 @@ pub fn destroy_and_restore(lab: &Lab) -> Result<()> {
     let (revision, after) = pairs(lab, all[0], WRITTEN)?;
     ensure!(after == before && revision > saved, "{} keys came back, of {}", after.len(), before.len());
     println!("restored after the loss of every disk: {} keys, all as they were", after.len());
+    Ok(())
+}
+
+pub fn lose_majority_and_recover(lab: &Lab) -> Result<()> {
+    let [survivor, lost @ ..] = HOSTS.map(|host| lab.node(host));
+    // At any size, the survivor's member is then no majority and cannot have been removed.
+    until_ok("a resize", || survivor.command(&["scale", "5"]))?;
+    survivor.await_status("three voters", |it| it.members.iter().filter(|it| it.healthy).count() >= 3)?;
+    let (_, before) = pairs(lab, survivor, WRITTEN)?;
+    power_off(&lost)?;
+    survivor.await_status("the loss of quorum", |status| !status.quorum)?;
+    let mut recover = vec!["recover", "--confirm", &lab.cluster.name];
+    recover.extend(lost.iter().flat_map(|node| ["--assume-down", &node.name]));
+    survivor.command(&recover)?;
+    ensure!(pairs(lab, survivor, WRITTEN)?.1 == before, "the keys differ after `recover`");
+    println!("recovered from one host of five: {} keys, all as they were", before.len());
     Ok(())
 }

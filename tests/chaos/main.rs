@@ -2,6 +2,7 @@
 
 mod auth;
 mod client;
+mod commands;
 mod disks;
 mod fault;
 mod gateway;
@@ -126,12 +127,13 @@ fn run(rig: &Rig, seed: u64, length: Duration) -> Result<()> {
     report.print_and_check()?;
     rig.gateways.require_none_exited()?;
     relayed.finish()?.check().context("through the gateways")?;
-    last_day::destroy_and_restore(&rig.lab)
+    last_day::destroy_and_restore(&rig.lab)?;
+    last_day::lose_majority_and_recover(&rig.lab)
 }
 
 /// Returns how long it took, with every fault healed, until etcd and all five wardens agreed with the spec.
 fn converge(rig: &Rig, size: usize) -> Result<Duration> {
-    nodes::finish(rig)?;
+    commands::finish(rig)?;
     let began = rig.watcher.now();
     // An earlier `scale` may have gone unanswered.
     until_ok("the last resize", || rig.lab.node(1).command(&["scale", &size.to_string()]))?;

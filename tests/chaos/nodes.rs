@@ -1,12 +1,10 @@
 //! Retiring a host and moving a member, as events among the faults. There are only five hosts, so each comes back.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use anyhow::Result;
-use etcd_warden::lab::until;
 
 use crate::Rig;
-use crate::fault::{Fault, Turn, lasting, passing};
+use crate::commands::ask_for_a_while;
+use crate::fault::{Fault, Turn, passing};
 use crate::record::{HOSTS, Host};
 
 fn name(rig: &Rig, host: Host) -> String {
@@ -24,30 +22,7 @@ pub fn retire(turn: &mut Turn) -> Result<Option<Fault>> {
     if spare(turn).is_none() {
         return Ok(None);
     }
-    let answer = turn.rig.lab.node(turn.host).try_command(&["node", "retire", &node])?;
-    retired().push(node);
-    lasting(format!("retire {}: {}", turn.host, answer.status), vec![], |rig| {
-        // Other faults may keep quorum away for now.
-        retired().retain(|node| !take_back(rig, node));
-        Ok(())
-    })
-}
-
-/// The hosts that have yet to be taken back.
-fn retired() -> MutexGuard<'static, Vec<String>> {
-    static RETIRED: Mutex<Vec<String>> = Mutex::new(vec![]);
-    RETIRED.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn take_back(rig: &Rig, node: &str) -> bool {
-    let ask = |host: Host| rig.lab.node(host).command(&["node", "uncordon", "--retired", node]).is_ok();
-    rig.watcher.serving().into_iter().take(1).any(ask)
-}
-
-/// Takes back every retired host, once no fault is in effect.
-pub fn finish(rig: &Rig) -> Result<()> {
-    let nodes = std::mem::take(&mut *retired());
-    nodes.iter().try_for_each(|node| until("a retired host's return", || Ok(take_back(rig, node))))
+    ask_for_a_while(turn, &["node", "retire", &node], &["node", "uncordon", "--retired", &node], vec![])
 }
 
 pub fn move_member(turn: &mut Turn) -> Result<Option<Fault>> {

@@ -69,6 +69,8 @@ pub enum Effect {
     Alarm,
     /// No warden is ready while it refuses its spec file.
     CutFile,
+    /// The wardens repair nothing.
+    Paused,
 }
 
 /// The members, as the leader listed them.

@@ -17,9 +17,13 @@ pub fn choose_beginning(seed: u64) {
     FIRST_FOR_PEERS.get_or_init(|| if seed.is_multiple_of(2) { Security::AutoTls } else { Security::Http });
 }
 
+pub fn is_asked() -> bool {
+    IS_ASKED.load(Ordering::Relaxed)
+}
+
 /// What every spec is to say now. The rig's own clients need TLS from the start.
 pub fn in_spec() -> Transport {
-    match IS_ASKED.load(Ordering::Relaxed) {
+    match is_asked() {
         true => Transport { peers: Some(Security::MutualTls), clients: Some(Security::MutualTls) },
         false => Transport { peers: FIRST_FOR_PEERS.get().copied(), clients: Some(Security::ServerTls) },
     }
@@ -35,9 +39,8 @@ pub fn begin(turn: &mut Turn) -> Result<Option<Fault>> {
 
 /// Opens the gate if the node's `status` asks for that.
 pub fn answer_gate(rig: &Rig, node: &Node) {
-    let is_asked = IS_ASKED.load(Ordering::Relaxed)
-        && node.status().is_ok_and(|it| it.activity.reason == "ClientsMoved");
-    if is_asked && node.command(&["pki", "confirm", "clients-moved"]).is_ok() {
+    let is_due = is_asked() && node.status().is_ok_and(|it| it.activity.reason == "ClientsMoved");
+    if is_due && node.command(&["pki", "confirm", "clients-moved"]).is_ok() {
         rig.watcher.tell("confirm clients-moved");
     }
 }

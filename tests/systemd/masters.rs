@@ -37,6 +37,17 @@ pub fn kubectl(host: &Host, arguments: &str) -> Result<String> {
 /// Gives every host what kubeadm expects to find, with that release of Kubernetes, and the manifests.
 pub fn prepare(site: &Site, release: &str) -> Result<()> {
     site.step("prepare");
+    start_containerd(site)?;
+    for host in &site.hosts {
+        host.receive(&Path::new(ROOT).join("manifests"), "/root/manifests")?;
+    }
+    let warden = format!("etcd-warden:{}", env!("CARGO_PKG_VERSION"));
+    import_image(site, support::WARDEN.as_ref(), &warden, &["--engine", "buildah"])?;
+    install(site, release)
+}
+
+/// Gives every host a container runtime with an image of etcd, and a unit for its kubelet.
+pub fn start_containerd(site: &Site) -> Result<()> {
     for host in &site.hosts {
         host.write("/etc/containerd/config.toml", include_str!("../kube/config/containerd.toml"))?;
         host.write(
@@ -45,15 +56,11 @@ pub fn prepare(site: &Site, release: &str) -> Result<()> {
         )?;
         host.write("/etc/systemd/system/kubelet.service", KUBELET)?;
         host.sh("systemctl daemon-reload; systemctl enable kubelet containerd; systemctl start containerd")?;
-        host.receive(&Path::new(ROOT).join("manifests"), "/root/manifests")?;
     }
     let pause = site.lab.dir().join("pause");
     support::compile_pause(&pause)?;
     import_image(site, &pause, "pause:1", &[])?;
-    import_image(site, &site.lab.etcd, &format!("etcd:{}-0", site.lab.version), &[])?;
-    let warden = format!("etcd-warden:{}", env!("CARGO_PKG_VERSION"));
-    import_image(site, support::WARDEN.as_ref(), &warden, &["--engine", "buildah"])?;
-    install(site, release)
+    import_image(site, &site.lab.etcd, &format!("etcd:{}-0", site.lab.version), &[])
 }
 
 /// Installs that release's programs and images. A kubelet that runs goes on as the old one.

@@ -59,7 +59,8 @@ pub fn on_hosts<const N: usize>(etcd: &str, test: fn(&Site, &[Host; N]) -> Resul
         return Ok(());
     }
     let name = std::thread::current().name().unwrap_or_default().to_owned();
-    let ran = again_in_isolation()?.args(["--exact", &name, "--nocapture", "--include-ignored"]).output()?;
+    let ran =
+        again_in_isolation(&[])?.args(["--exact", &name, "--nocapture", "--include-ignored"]).output()?;
     let said = String::from_utf8_lossy(&[ran.stdout, ran.stderr].concat()).into_owned();
     if ran.status.code() == Some(NOT_ALLOWED) {
         support::missing(&format!("isolation ({})", said.trim()));
@@ -74,28 +75,36 @@ pub fn is_isolated() -> bool {
     std::process::id() == 1 && std::env::var_os(PACKAGE).is_some()
 }
 
-/// The command that runs this program under `scripts/isolate`.
-pub fn again_in_isolation() -> Result<Command> {
+/// The command that runs this program under `scripts/isolate`, through the words of `wrapper`.
+pub fn again_in_isolation(wrapper: &[String]) -> Result<Command> {
     let mut again = Command::new("setpriv");
     again.args(["--pdeathsig", "TERM"]).arg(Path::new(ROOT).join("scripts/isolate"));
-    again.arg(std::env::current_exe()?).env(PACKAGE, package()?);
+    again.args(wrapper).arg(std::env::current_exe()?).env(PACKAGE, package()?);
     Ok(again)
 }
 
 /// As [`on_hosts`], for a program that is in isolation already.
-pub fn with_hosts<const N: usize, T>(etcd: &str, work: fn(&Site, &[Host; N]) -> Result<T>) -> Result<T> {
+pub fn with_hosts<const N: usize, T>(
+    etcd: &str,
+    work: impl FnOnce(&Site, &[Host; N]) -> Result<T>,
+) -> Result<T> {
     let site = Site::new(N.try_into()?, etcd)?;
     work(&site, site.hosts[..].try_into()?).inspect_err(|_| site.report())
 }
 
-fn ip(words: &str) -> Result<String> {
+pub fn ip(words: &str) -> Result<String> {
     output(Command::new("ip").args(words.split(' ')))
+}
+
+/// A lab whose nodes have the hosts' addresses.
+pub fn lab(etcd: &str) -> Result<Lab> {
+    let etcd = Some(etcd.parse().map_err(anyhow::Error::msg)?);
+    Lab::in_subnet([192, 0, 2], support::WARDEN.into(), Some(support::etcd_dir()), etcd)
 }
 
 impl Site {
     fn new(count: u8, etcd: &str) -> Result<Self> {
-        let etcd = Some(etcd.parse().map_err(anyhow::Error::msg)?);
-        let lab = Lab::in_subnet([192, 0, 2], support::WARDEN.into(), Some(support::etcd_dir()), etcd)?;
+        let lab = lab(etcd)?;
         ip("link add switch up type bridge")?;
         ip(&format!("address add {NET}.{BRIDGE}/24 dev switch"))?;
         let mut site = Self { hosts: vec![], lab, began: Instant::now() };

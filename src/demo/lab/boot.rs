@@ -43,7 +43,7 @@ impl Lab {
     }
 
     /// The secrets in one folder, for an etcd that has no warden.
-    pub(super) fn plain_tls_dir(&self) -> Result<Option<PathBuf>> {
+    pub fn plain_tls_dir(&self) -> Result<Option<PathBuf>> {
         let Some(set) = self.secrets()? else { return Ok(None) };
         let dir = self.dir().join("boot-tls");
         if !dir.exists() {

@@ -183,10 +183,9 @@ impl Lab {
     /// Writes the spec file that every node reads. The spec pivots if boot members have been started.
     pub fn write_spec(&self, edit: impl FnOnce(&mut Spec)) -> Result<PathBuf> {
         self.secrets()?;
-        let boot = self.boot_urls.get().and_then(|urls| urls.first().cloned());
         let mut spec = Spec {
             version: Some(VersionReq::any_patch_of(self.version)),
-            self_hosted: boot.map(|url| SelfHosted {
+            self_hosted: self.boot_url().map(|url| SelfHosted {
                 boot_member_client_endpoint: Some(url),
                 skip_boot_member_removal: false,
             }),
@@ -207,6 +206,11 @@ impl Lab {
 
     pub fn client_url(&self, node: &Node) -> String {
         format!("{}://{}:{}", self.scheme(), node.address(), node::CLIENT_PORT)
+    }
+
+    /// The client URL of the first boot member, once that has been started.
+    pub fn boot_url(&self) -> Option<String> {
+        self.boot_urls.get()?.first().cloned()
     }
 
     /// Every URL at which a member may turn up.

@@ -118,7 +118,7 @@ impl Node {
     }
 
     #[cfg(feature = "test-support")]
-    pub(super) fn gateway_address(&self) -> String {
+    pub fn gateway_address(&self) -> String {
         format!("{}:{}", self.address(), CLIENT_PORT - 1)
     }
 

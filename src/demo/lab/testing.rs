@@ -72,13 +72,18 @@ impl Lab {
         format!("{}://{}", self.scheme(), node.gateway_address())
     }
 
-    /// Runs `program` on `node` with the flags that its warden would choose.
-    pub fn start_bare(
+    /// Runs `command` on loopback, until the lab is dropped at the latest.
+    pub fn spawn(&self, command: &mut Command, log: &str) -> Result<Child> {
+        self.common.spawn(command, log)
+    }
+
+    /// The command that runs `program` on `node`, with the flags that its warden would choose.
+    pub fn bare_etcd(
         &self,
         node: &Node,
         (program, version): &(PathBuf, Version),
         bootstrap: Bootstrap,
-    ) -> Result<Child> {
+    ) -> Result<Command> {
         let site =
             Site::new(node.address(), node.address().parse()?, [0, 1, 2, 11].map(|it| CLIENT_PORT + it));
         let site = Posture::of(&self.cluster.spec, None).site(&site, None);
@@ -98,6 +103,6 @@ impl Lab {
         };
         let mut etcd = Command::new(program);
         etcd.env_clear().args(config.args()).envs(config.env());
-        self.common.spawn(&mut etcd, &format!("{}-bare.log", node.name))
+        Ok(etcd)
     }
 }

@@ -92,7 +92,9 @@ fn with_records(world: &World, view: &View, migration: &Migration) -> World {
     let state = view.first_state(&known.desired.name, known.epoch.clone());
     if let Ok(records) = &mut view.records {
         records.desired.get_or_insert_with(|| known.desired.clone());
-        records.state.get_or_insert_with(|| state.into());
+        let state = Arc::make_mut(records.state.get_or_insert_with(|| state.into()));
+        // A coordinator frees the slot of a member that has left, and there may be none until the adoption.
+        state.slot.take_if(|hold| view.members.iter().all(|member| member.id != hold.member));
     }
     World { cluster_view: ClusterView::Current(view), ..world.clone() }
 }

@@ -14,12 +14,7 @@ pub fn may_restart(world: &World) -> bool {
     // Its promotion would wait for a restart that never comes.
     let is_heeded =
         || Cluster::current(world).is_some_and(|it| it.nodes().all(|node| node.heeds_may_restart));
-    saves_wait(world) || (world.local.may_lack_tokens && is_heeded())
-}
-
-/// A kubelet may take longer over a restart than etcd over its wait.
-fn saves_wait(world: &World) -> bool {
-    world.local.missed_announcement && !world.local.rollout.runs_pods()
+    world.local.missed_announcement || (world.local.may_lack_tokens && is_heeded())
 }
 
 /// Restarts the learner only if the records show both this warden's warning and a join not yet at promotion.
@@ -27,7 +22,7 @@ pub fn restart(world: &World, own: &OwnMember) -> Option<Step> {
     let cluster = Cluster::current(world)?;
     // One that answers has applied the snapshot, and so starts with authentication on.
     let gains_tokens = world.local.may_lack_tokens && cluster.view.member(own.id)?.probe.is_ok();
-    let is_due = gains_tokens || (saves_wait(world) && !cluster.spec.paused);
+    let is_due = gains_tokens || (world.local.missed_announcement && !cluster.spec.paused);
     // Any warden may become the coordinator.
     let has_warned = cluster.report(own.id)?.may_restart && cluster.nodes().all(|it| it.heeds_may_restart);
     let is_unpromoted = cluster.state.join()?.stage == JoinStage::CatchingUp(own.id)

@@ -121,7 +121,7 @@ impl<'a> Inventory<'a> {
     /// Whether the member's warden answers, or that of a new node in its place does.
     fn is_attended(&self, member: &Entry) -> bool {
         let mut nodes = member.client_urls.iter().filter_map(|url| self.node_at(url));
-        let has_successor = self.reached().any(|at| member.listens_at(&at.node.site.peer_url()))
+        let has_successor = self.reached().any(|at| member.has_address_of(&at.node.site))
             || nodes.any(|node| self.is_reached(node));
         // One that answers is still there, and a warden stops only the member that is its own.
         self.reached().any(|at| at.member == Some(member.id)) || (has_successor && !self.answers(member))

@@ -22,8 +22,14 @@ impl StaticPodRuntime {
         if std::mem::take(&mut self.overlaps_next) && is_replacing && has_gateway {
             return self.launch_beside(last.as_ref(), config, &launch).await;
         }
+        let replaced = last.as_ref().filter(|_| is_replacing);
+        // Under a new name the pod starts at once, and only its hook keeps etcd from finding its ports taken.
+        if let (true, Some(replaced)) = (std::mem::take(&mut self.hurries_next), replaced) {
+            self.manifest.write(&self.prepare_pod(config, &launch, Some(replaced.peer_listener))?)?;
+            return self.await_succession(last.as_ref(), &launch).await;
+        }
         // Under the same name, the kubelet starts the new pod only once the old one has ended.
-        let last_name = last.as_ref().filter(|_| is_replacing).map(|last| last.pod_name.clone());
+        let last_name = replaced.map(|last| last.pod_name.clone());
         launch.pod_name = self.next_pod_name.take().or(last_name).unwrap_or(launch.pod_name);
         let pod = self.prepare_pod(config, &launch, None)?;
         match last.as_ref().filter(|last| has_gateway && last.pod_name != launch.pod_name) {

@@ -76,6 +76,7 @@ pub struct StaticPodRuntime {
     last_seen: Option<Liveness>,
     next_pod_name: Option<String>,
     overlaps_next: bool,
+    hurries_next: bool,
 }
 
 impl StaticPodRuntime {
@@ -103,6 +104,7 @@ impl StaticPodRuntime {
             last_seen: None,
             next_pod_name: None,
             overlaps_next: false,
+            hurries_next: false,
         };
         // Neither a one-off run nor a pod that was being ended outlasts the warden that began that.
         if runtime.last_launch().is_some_and(|launch| launch.once) || runtime.manifest.is_expired() {
@@ -224,6 +226,10 @@ impl Runtime for StaticPodRuntime {
 
     fn overlap_next_start(&mut self) {
         self.overlaps_next = true;
+    }
+
+    fn hurry_next_start(&mut self) {
+        self.hurries_next = true;
     }
 
     fn quorum_is_back(&mut self) {

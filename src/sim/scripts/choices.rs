@@ -1,6 +1,7 @@
 //! Choices that are a matter of judgement and not of safety, so no promise would catch a wrong one.
 
 use super::*;
+use crate::plan::restarts_a_learner;
 
 fn holders(sim: &Sim) -> Vec<usize> {
     sim.nodes().filter(|node| sim.hosts[*node].process.is_some()).collect()
@@ -107,9 +108,9 @@ fn a_learner_that_missed_its_announcement_is_restarted_or_promoted_but_never_bot
     edit_registration(&mut beside_an_earlier_release, 0, |it| it.heeds_may_restart = false);
     assert!(!restarts(&beside_an_earlier_release));
     joiner.local.rollout.available_versions = Some(Arc::new(AvailableVersions::Images(None)));
-    assert!(!restarts(&joiner));
+    assert!(restarts(&joiner) && restarts_a_learner(&joiner) && !restarts_a_learner(&caught_up.world(0)));
 
-    // One that would take no tokens restarts even as a pod, but only once it has its data.
+    // One that would take no tokens restarts only once it has its data.
     (joiner.local.missed_announcement, joiner.local.may_lack_tokens) = (false, true);
     assert!(restarts(&joiner));
     let learner = view_in(&mut joiner).members.iter_mut().find(|member| !member.is_voter()).unwrap();

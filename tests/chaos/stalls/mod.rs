@@ -95,7 +95,7 @@ impl<'a> Judge<'a> {
                     recovered(record, host, during.end, restarted(record, &[host], during.end))
                 }
                 Effect::Lost(_) => Time::MAX,
-                Effect::Unattended(_) | Effect::Alarm | Effect::CutFile => during.end,
+                Effect::Unattended(_) | Effect::Alarm | Effect::CutFile | Effect::Paused => during.end,
                 Effect::Split(_) => {
                     // TCP doubles its wait with each try, so a connection may lie idle for as long again.
                     let deadline = during.end + (during.end - during.start) + RECOVERY;
@@ -221,7 +221,7 @@ fn fells(effect: &Effect, member: &Member) -> bool {
     match *effect {
         Effect::Frozen(host) | Effect::Dead(host) => host == member.host,
         Effect::Lost(id) => id == member.id,
-        Effect::Unattended(_) | Effect::Split(_) | Effect::Alarm | Effect::CutFile => false,
+        Effect::Unattended(_) | Effect::Split(_) | Effect::Alarm | Effect::CutFile | Effect::Paused => false,
     }
 }
 
