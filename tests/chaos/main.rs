@@ -139,7 +139,11 @@ fn converge(rig: &Rig, size: usize) -> Result<Duration> {
     until_ok("the last resize", || rig.lab.node(1).command(&["scale", &size.to_string()]))?;
     // Two kills in a row look like a member that fails on its new settings.
     let has_stopped = |status: &Status| status.activity.reason == "RolloutStopped";
-    if has_stopped(&rig.lab.node(1).await_status("an end", |status| status.ready || has_stopped(status))?) {
+    let has_ended = |status: &Status| {
+        transport::answer_gate(rig, rig.lab.node(1));
+        has_stopped(status) || (status.ready && status.activity.reason != "ClientsMoved")
+    };
+    if has_stopped(&rig.lab.node(1).await_status("an end", has_ended)?) {
         ["pause", "resume"].iter().try_for_each(|command| rig.lab.node(1).command(&[command]).map(drop))?;
     }
     rotation::finish(rig)?;

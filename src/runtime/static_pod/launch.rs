@@ -25,7 +25,10 @@ impl StaticPodRuntime {
         let replaced = last.as_ref().filter(|_| is_replacing);
         // Under a new name the pod starts at once, and only its hook keeps etcd from finding its ports taken.
         if let (true, Some(replaced)) = (std::mem::take(&mut self.hurries_next), replaced) {
-            self.manifest.write(&self.prepare_pod(config, &launch, Some(replaced.peer_listener))?)?;
+            let pod = self.prepare_pod(config, &launch, Some(replaced.peer_listener))?;
+            // Of a file that comes to hold another name, the kubelet keeps the old pod until its next scan, in 20 s.
+            self.manifest.remove()?;
+            self.manifest.write(&pod)?;
             return self.await_succession(last.as_ref(), &launch).await;
         }
         // Under the same name, the kubelet starts the new pod only once the old one has ended.
