@@ -91,6 +91,7 @@ pub fn drain_and_reboot(turn: &mut Turn) -> Result<Option<Fault>> {
     power_off(&[node])?;
     node.start()?;
     until_ok("the end of the drain", || node.command(&["undrain"]))?;
+    node.await_status("its member", |status| status.ready)?;
     // No effect: a planned reboot is no excuse for a stall.
     passing(format!("drain and reboot {host}"), vec![])
 }

@@ -70,7 +70,10 @@ impl Report {
         row("run", format!("seed {}, etcd 3.{}, {}", self.seed, record.minor, seconds(record.end)));
         row("injected", format!("{}: {}", self.injected.values().sum::<usize>(), kinds.join(", ")));
         let changes = membership_changes(&record.views);
-        row("members", format!("{changes}, {} restarts by choice", record.restarts.len()));
+        row(
+            "members",
+            format!("{changes}, {} restarts and defragmentations by choice", record.restarts.len()),
+        );
         let writes = |Tally { acknowledged, lost, rewound, .. }: &Tally| {
             format!("{acknowledged} acknowledged, {lost} lost, {rewound} with a revision that went back")
         };

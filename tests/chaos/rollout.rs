@@ -14,6 +14,11 @@ use crate::{FIRST_SIZE, REPLACE_AFTER, Rig};
 
 const NEWEST_MINOR: u32 = 7;
 const LOWEST_DOWNGRADE: u32 = 5;
+/// What a warden logs as it takes its member out of service, what it logs as that ends, and how much later at most.
+const BY_CHOICE: [(&str, &str, Time); 2] = [
+    ("stopping this node's member", "starting this node's member", Time::MAX),
+    ("defragmenting this node's member", "the defragmentation took", RECOVERY),
+];
 
 /// The flags with which a host fetches each etcd but the one that the run begins on, from a folder.
 pub fn flags_to_fetch(lab: &Lab) -> Result<[String; 4]> {
@@ -63,17 +68,19 @@ pub fn cut_spec_file(turn: &mut Turn) -> Result<Option<Fault>> {
     })
 }
 
-/// From each stop by choice until the next start.
+/// From each stop by choice until the next start, and each defragmentation, in which a member serves nobody either.
 pub fn restarts(rig: &Rig) -> Vec<(Host, Range<Time>)> {
     let mut restarts = vec![];
     for host in HOSTS {
         let log = rig.lab.node(host).log();
         let time = |line: &str| Some(rig.watcher.time_of_day(line.split_once(' ')?.0.parse().ok()?));
         let lines: Vec<_> = log.lines().filter_map(|line| Some((time(line)?, line))).collect();
-        for (stop, _) in lines.iter().filter(|(_, line)| line.contains("stopping this node's member")) {
-            let start =
-                lines.iter().find(|(at, line)| at > stop && line.contains("starting this node's member"));
-            restarts.push((host, *stop..start.map_or(*stop + RECOVERY, |(at, _)| *at)));
+        for (begins, ends, limit) in BY_CHOICE {
+            for (stop, _) in lines.iter().filter(|(_, line)| line.contains(begins)) {
+                let start =
+                    lines.iter().find(|(at, line)| at > stop && *at - *stop < limit && line.contains(ends));
+                restarts.push((host, *stop..start.map_or(*stop + RECOVERY, |(at, _)| *at)));
+            }
         }
     }
     restarts

@@ -10,6 +10,8 @@ use serde_json::Value;
 /// A key, its value, and its creation, modification, version and lease.
 pub type Pair = (Vec<u8>, Vec<u8>, [i64; 4]);
 
+const PAGE: i64 = 5000;
+
 pub fn continuous(folder: &Path) -> Backup {
     Backup { destination: folder.display().to_string(), continuous: true, ..Backup::default() }
 }
@@ -40,9 +42,6 @@ pub fn await_saved(lab: &Lab, node: &Node) -> Result<i64> {
 
 /// The keys that begin with `prefix` as etcd has them, and its revision.
 pub fn pairs(lab: &Lab, node: &Node, prefix: &str) -> Result<(i64, Vec<Pair>)> {
-    let all = GetOptions::new().with_prefix();
-    let found =
-        lab.call(&lab.client_url(node), async |client| client.get(prefix, all, Consistency::Quorum).await)?;
     let pair = |it: &etcd_client::KeyValue| {
         (
             it.key().into(),
@@ -50,5 +49,24 @@ pub fn pairs(lab: &Lab, node: &Node, prefix: &str) -> Result<(i64, Vec<Pair>)> {
             [it.create_revision(), it.mod_revision(), it.version(), it.lease()],
         )
     };
-    Ok((found.header().context("no header")?.revision(), found.kvs().iter().map(pair).collect()))
+    let (mut revision, mut all, end) =
+        (0, Vec::<Pair>::new(), GetOptions::new().with_range(after_prefix(prefix)));
+    loop {
+        let from = all.last().map_or(prefix.into(), |(key, ..)| [key, &b"\0"[..]].concat());
+        let page = end.clone().with_revision(revision).with_limit(PAGE);
+        let found = lab
+            .call(&lab.client_url(node), async |client| client.get(&from, page, Consistency::Quorum).await)?;
+        if revision == 0 {
+            revision = found.header().context("no header")?.revision();
+        }
+        all.extend(found.kvs().iter().map(pair));
+        if !found.more() {
+            return Ok((revision, all));
+        }
+    }
+}
+
+/// No key of a test has this byte.
+fn after_prefix(prefix: &str) -> Vec<u8> {
+    [prefix.as_bytes(), &[0xff]].concat()
 }
