@@ -24,7 +24,7 @@ use crate::node::{ProcessMonitor, Snapshot, Systems};
 use crate::observe::Observer;
 use crate::plan::format::{self, Permit};
 use crate::plan::gateway::connection::LONGEST_PAUSE;
-use crate::plan::{restart_pauses_writes, restarts_a_learner};
+use crate::plan::{restart_pauses_writes, runs_a_learner};
 use crate::problem::Problem;
 use crate::spec::{Spec, Version, VersionReq};
 use crate::store::RECORDS_COPY;
@@ -158,11 +158,10 @@ impl Disk for Executor<'_> {
 
 impl MemberProcess for Executor<'_> {
     async fn launch(&mut self, launch: &Launch) -> Outcome {
-        let runtime = &mut self.systems.host.runtime;
-        match launch {
-            Launch::Restart if restarts_a_learner(self.world) => runtime.hurry_next_start(),
-            Launch::Restart if restart_pauses_writes(self.world) => runtime.overlap_next_start(),
-            _ => {}
+        let (runtime, is_learner) = (&mut self.systems.host.runtime, runs_a_learner(self.world));
+        runtime.hurry_next_start(is_learner);
+        if *launch == Launch::Restart && !is_learner && restart_pauses_writes(self.world) {
+            runtime.overlap_next_start();
         }
         Ok(self.systems.host.launch(own_member(self.world)?, launch).await?)
     }
@@ -397,14 +396,16 @@ impl PeerApi for Executor<'_> {
 
 impl GatewayApi for Executor<'_> {
     async fn pause_gateway(&mut self, leader: Option<MemberId>) {
+        self.systems.handover.cancel().await;
         let state_dir = self.systems.state.path().to_owned();
         self.world.local.gateway = control::ask(&state_dir, &Request::Pause(leader)).await;
         // Clients wait for each millisecond, so the end of the handover is not left to the next pass.
         if let Some((leader, home)) = leader.zip(self.home().await.ok()) {
-            tokio::spawn(timeout(LONGEST_PAUSE, async move {
-                home.await_leader(|it| it != leader.0).await;
-                control::ask(&state_dir, &Request::Pause(None)).await
-            }));
+            self.systems.handover.start(async move {
+                if timeout(LONGEST_PAUSE, home.await_leader(|it| it != leader.0)).await.is_ok() {
+                    control::ask(&state_dir, &Request::Pause(None)).await;
+                }
+            });
         }
     }
 }

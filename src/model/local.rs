@@ -37,6 +37,8 @@ pub struct Local {
     /// The member is a new learner that serves nobody, because it missed the raft entry that publishes its
     /// own name and client URLs. etcd repeats that announcement after 7 s.
     pub missed_announcement: bool,
+    /// The member is a learner whose restart has been handed to the kubelet, which has yet to carry it out.
+    pub is_restart_pending: bool,
     /// The member is a learner that this warden has yet to restart, authentication is on, and its version lacks
     /// [`super::Capability::TokensAfterSnapshot`].
     pub may_lack_tokens: bool,

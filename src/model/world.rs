@@ -128,6 +128,7 @@ impl World {
             progress: 0,
             incarnation: None,
             missed_announcement: false,
+            is_restart_pending: false,
             may_lack_tokens: false,
             unconnected: None,
             gateway: None,

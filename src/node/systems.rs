@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use tokio::sync::Notify;
 
+use super::Task;
 use super::certificates::Certificates;
 use super::connections::Connections;
 use super::fetch::Fetcher;
@@ -26,6 +27,8 @@ pub struct Systems {
     pub history: HistoryCopy,
     pub jobs: JobRunner,
     pub fetcher: Fetcher,
+    /// Ends the gateway's pause once there is a new leader.
+    pub handover: Task<()>,
     /// How far the member's log has been read for a rollout.
     pub log_reader: LogReader,
     /// The member was stopped for a fence, and has not been seen to run since.
@@ -54,6 +57,7 @@ impl Systems {
             history: HistoryCopy::load(&state),
             jobs: JobRunner::new(wake.clone(), state.path()),
             fetcher: Fetcher::default(),
+            handover: Task::default(),
             log_reader: LogReader::default(),
             is_halted: false,
             asked_to_stop: None,

@@ -5,6 +5,7 @@ use crate::etcd::DataDir;
 use crate::model::{Node, Process, Stall, World};
 use crate::node::preflight::{self, Ports};
 use crate::node::{Host, Systems};
+use crate::plan::runs_a_learner;
 use crate::{JOURNAL, spec};
 
 pub async fn observe_member(world: &mut World, host: &mut Host) {
@@ -18,6 +19,7 @@ pub async fn observe_member(world: &mut World, host: &mut Host) {
     world.local.process = monitor.process(&mut **runtime, data).await;
     world.local.wal_mount = wal_root.and_then(|root| monitor.wal_mounts.of(&DataDir(root)));
     world.find_data(monitor.data(data), monitor.mounts.of(data));
+    world.local.is_restart_pending = runs_a_learner(world) && runtime.is_restart_pending();
     let local = &mut world.local;
     local.incarnation = monitor.incarnation();
     (local.rollout.failing, local.rollout.is_steady) = (monitor.failing(), monitor.is_steady());

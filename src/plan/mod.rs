@@ -30,7 +30,7 @@ pub use deadline::{Countdown, countdown};
 pub use local::version_to_join;
 pub use membership::{no_quorum, shortage, unfit};
 pub use preview::{Preview, preview};
-pub use quorum::{failure_tolerance, lost_tolerance, restart_pauses_writes, restarts_a_learner};
+pub use quorum::{failure_tolerance, lost_tolerance, restart_pauses_writes, runs_a_learner};
 
 use crate::model::{Cluster, NodeState, Step, Wait, World};
 

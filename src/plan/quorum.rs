@@ -201,8 +201,8 @@ pub fn restart_pauses_writes(world: &World) -> bool {
     world.cluster_view.current().is_some_and(|view| view.voters().count() <= 2)
 }
 
-/// Whether a quorum shows that this node's member has no vote, so that nothing depends on its restart.
-pub fn restarts_a_learner(world: &World) -> bool {
+/// Whether a quorum shows that this node's member has no vote.
+pub fn runs_a_learner(world: &World) -> bool {
     let own = world.node_state.member.as_ref().zip(world.cluster_view.current());
     own.and_then(|(own, view)| view.member(own.id)).is_some_and(|member| !member.is_voter())
 }

@@ -81,8 +81,13 @@ pub trait Runtime {
     /// Says that the API server will have no etcd during the next start, so a pod should be ready before it.
     fn overlap_next_start(&mut self) {}
 
-    /// Says that nothing depends on the next start, so a pod may take the quick way that can fail at first.
-    fn hurry_next_start(&mut self) {}
+    /// Says whether nothing depends on the next start, so that a pod may take the quick way that can fail at first.
+    fn hurry_next_start(&mut self, _hurries: bool) {}
+
+    /// Whether the process that runs is one that a `restart` has yet to end, as under a kubelet that hangs.
+    fn is_restart_pending(&self) -> bool {
+        false
+    }
 
     /// Lets go of what was kept while the API server had no etcd.
     fn quorum_is_back(&mut self) {}

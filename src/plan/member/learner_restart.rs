@@ -14,7 +14,8 @@ pub fn may_restart(world: &World) -> bool {
     // Its promotion would wait for a restart that never comes.
     let is_heeded =
         || Cluster::current(world).is_some_and(|it| it.nodes().all(|node| node.heeds_may_restart));
-    world.local.missed_announcement || (world.local.may_lack_tokens && is_heeded())
+    let local = &world.local;
+    local.missed_announcement || local.is_restart_pending || (local.may_lack_tokens && is_heeded())
 }
 
 /// Restarts the learner only if the records show both this warden's warning and a join not yet at promotion.

@@ -15,6 +15,7 @@ impl StaticPodRuntime {
     /// Writes the manifest, and waits for the previous pod to give way. Each launch is a new pod, so it waits
     /// out no back-off that the kubelet holds against the last.
     pub(super) async fn launch(&mut self, config: &MemberConfig, once: bool) -> Result<()> {
+        let hurries = std::mem::take(&mut self.hurries_next);
         let (last, mut launch) = (self.last_launch(), Launch::new(config, once));
         let is_replacing = self.is_running(last.as_ref())?;
         // The gateway's pod shows that an API server depends on the member, and that the hook can run.
@@ -24,11 +25,9 @@ impl StaticPodRuntime {
         }
         let replaced = last.as_ref().filter(|_| is_replacing);
         // Under a new name the pod starts at once, and only its hook keeps etcd from finding its ports taken.
-        if let (true, Some(replaced)) = (std::mem::take(&mut self.hurries_next), replaced) {
+        if let Some(replaced) = replaced.filter(|_| hurries) {
             let pod = self.prepare_pod(config, &launch, Some(replaced.peer_listener))?;
-            // Of a file that comes to hold another name, the kubelet keeps the old pod until its next scan, in 20 s.
-            self.manifest.remove()?;
-            self.manifest.write(&pod)?;
+            self.manifest.write_as_new_file(&pod)?;
             return self.await_succession(last.as_ref(), &launch).await;
         }
         // Under the same name, the kubelet starts the new pod only once the old one has ended.

@@ -70,6 +70,15 @@ impl Manifest {
         written.with_context(|| format!("cannot write {}", self.0.display()))
     }
 
+    /// As [`Self::write`], for a pod of another name. Without the removal, the kubelet would keep the old pod
+    /// until its next scan of the folder, in up to 20 s.
+    pub(super) fn write_as_new_file(&self, pod: &Value) -> Result<()> {
+        let bytes = serde_json::to_vec_pretty(pod)?;
+        let staged = stage(&self.0, 0o600, |file| file.write_all(&bytes));
+        let written = staged.and_then(|()| fs::remove_file(&self.0)).and_then(|()| publish(&self.0));
+        written.with_context(|| format!("cannot write {}", self.0.display()))
+    }
+
     pub fn remove(&self) -> Result<()> {
         remove_durably(&self.0).map(drop)
     }

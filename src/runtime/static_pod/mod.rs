@@ -228,8 +228,15 @@ impl Runtime for StaticPodRuntime {
         self.overlaps_next = true;
     }
 
-    fn hurry_next_start(&mut self) {
-        self.hurries_next = true;
+    fn hurry_next_start(&mut self, hurries: bool) {
+        self.hurries_next = hurries;
+    }
+
+    fn is_restart_pending(&self) -> bool {
+        self.last_launch().is_some_and(|launch| {
+            logs::of_pod(&launch.uid).is_ok_and(|logs| logs.is_empty())
+                && self.is_running(Some(&launch)).unwrap_or(true)
+        })
     }
 
     fn quorum_is_back(&mut self) {

@@ -1,7 +1,7 @@
 //! Choices that are a matter of judgement and not of safety, so no promise would catch a wrong one.
 
 use super::*;
-use crate::plan::restarts_a_learner;
+use crate::plan::runs_a_learner;
 
 fn holders(sim: &Sim) -> Vec<usize> {
     sim.nodes().filter(|node| sim.hosts[*node].process.is_some()).collect()
@@ -108,7 +108,13 @@ fn a_learner_that_missed_its_announcement_is_restarted_or_promoted_but_never_bot
     edit_registration(&mut beside_an_earlier_release, 0, |it| it.heeds_may_restart = false);
     assert!(!restarts(&beside_an_earlier_release));
     joiner.local.rollout.available_versions = Some(Arc::new(AvailableVersions::Images(None)));
-    assert!(restarts(&joiner) && restarts_a_learner(&joiner) && !restarts_a_learner(&caught_up.world(0)));
+    assert!(restarts(&joiner) && runs_a_learner(&joiner) && !runs_a_learner(&caught_up.world(0)));
+
+    // A kubelet that is slow to carry the restart out must not get to stop a voter, nor be asked again.
+    let mut handed_over = joiner.clone();
+    (handed_over.local.missed_announcement, handed_over.local.is_restart_pending) = (false, true);
+    let Some(Ok(Step::Register(told))) = plan(&handed_over).presence else { panic!("it says nothing") };
+    assert!(told.member.as_ref().unwrap().may_restart && !restarts(&handed_over));
 
     // One that would take no tokens restarts only once it has its data.
     (joiner.local.missed_announcement, joiner.local.may_lack_tokens) = (false, true);
