@@ -13,6 +13,7 @@ use prost::Message;
 use super::DataDir;
 use super::frame::{CHECKSUM, ENTRY, Record, SNAPSHOT, STATE, WORD, frame_lengths, framed};
 use crate::fs::create_private_dir;
+use crate::model::Replay;
 
 const SECTOR: u64 = 512;
 /// The longest frame that is read into memory, far above etcd's largest request. A longer one is damage.
@@ -80,6 +81,8 @@ pub struct LogReader {
     first: Option<u64>,
     /// The learners that an entry adds and no later one promotes or removes, each with that entry's index.
     learners: BTreeMap<u64, u64>,
+    /// The index of the last entry that changes the members.
+    last_change: Option<u64>,
 }
 
 impl LogReader {
@@ -96,6 +99,12 @@ impl LogReader {
         let replayed = self.snapshot.index + 1..;
         let has_read_all = self.first.is_none_or(|first| first <= replayed.start);
         Ok(has_read_all && !self.learners.values().any(|index| replayed.contains(index)))
+    }
+
+    /// What the next start replays, as far as the log has been read. Any earlier entry may be a change.
+    pub fn replay(&self) -> Replay {
+        let unread = self.first.unwrap_or_default().saturating_sub(1);
+        Replay { snapshot: self.snapshot.index, last_change: self.last_change.unwrap_or(unread) }
     }
 
     /// The last position in the log, and the time of the last write.
@@ -169,6 +178,7 @@ impl LogReader {
                 let Entry { kind, term, index, data } = Entry::decode(&**data).ok()?;
                 self.entry = Position { index, term };
                 self.first.get_or_insert(index);
+                self.last_change = self.last_change.max((kind == CONF_CHANGE).then_some(index));
                 match (kind == CONF_CHANGE).then(|| ConfChange::decode(&*data).ok()).flatten() {
                     Some(ConfChange { kind: ADD_LEARNER, member }) => _ = self.learners.insert(member, index),
                     Some(ConfChange { member, .. }) => _ = self.learners.remove(&member),
@@ -314,6 +324,21 @@ mod tests {
         reader.end(&log.data()).unwrap();
         write_log(&log.data(), &[&[entry(1, 1), entry(2, 2)]]);
         assert_eq!(reader.end(&log.data()).unwrap().0, Position { index: 2, term: 2 });
+    }
+
+    #[test]
+    fn the_last_change_is_the_one_that_was_read_or_may_lie_just_before_what_was() {
+        let replay = |records: &[(i64, Vec<u8>)]| {
+            let (log, mut reader) = (Log::of(&[records]), LogReader::default());
+            reader.end(&log.data()).map(|_| reader.replay()).unwrap()
+        };
+        let change = (ENTRY, Entry { kind: CONF_CHANGE, term: 1, index: 8, data: vec![] }.encode_to_vec());
+        let snapshot = (SNAPSHOT, Position { index: 7, term: 1 }.encode_to_vec());
+        assert_eq!(
+            replay(&[entry(1, 7), snapshot, change, entry(1, 9)]),
+            Replay { snapshot: 7, last_change: 8 }
+        );
+        assert_eq!(replay(&[entry(1, 7), entry(1, 8)]), Replay { snapshot: 0, last_change: 6 });
     }
 
     proptest::proptest! {

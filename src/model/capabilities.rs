@@ -34,6 +34,8 @@ pub enum Capability {
     Downgrade,
     /// `--max-learners`. Without it a cluster takes one learner at a time.
     MaxLearners,
+    /// A raft snapshot lists the members that the database has, even if it is of an earlier entry.
+    SnapshotsListNewestMembers,
 }
 
 impl Capability {
@@ -53,7 +55,7 @@ impl Capability {
             Self::PreVoteByDefault => &[(5, 0)],
             // 3.5 has the calls, but 3.4 does not start from its data.
             Self::Downgrade => &[(6, 0)],
-            Self::MaxLearners => &[(6, 0)],
+            Self::MaxLearners | Self::SnapshotsListNewestMembers => &[(6, 0)],
         }
     }
 }

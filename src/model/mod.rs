@@ -77,8 +77,8 @@ pub use self::recovery::{
 };
 pub use self::release::{Format, Release, TooNew, Unread};
 pub use self::rollout::{
-    AvailableVersions, FailedDial, Halt, Probation, RolloutStatus, SnapshotOrder, SnapshotState, Tried,
-    UpgradeSnapshotRecord,
+    AvailableVersions, FailedDial, Halt, Probation, Replay, RolloutStatus, SnapshotOrder, SnapshotState,
+    Tried, UpgradeSnapshotRecord,
 };
 pub use self::site::Site;
 pub use self::step::{

@@ -71,7 +71,18 @@ pub struct RolloutStatus {
     pub is_downgrade_left_enabled: bool,
     /// The member's log is known to hold no refused add of a learner. It is read only just before a restart.
     pub has_clean_log: bool,
+    /// Like that, it is read only before a restart that it matters for.
+    pub replay: Option<Replay>,
     pub snapshot: Option<(SnapshotOrder, SnapshotState)>,
+}
+
+/// Two raft indexes in the log that a member's next start replays.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Replay {
+    /// No later than the snapshot that the replay begins at.
+    pub snapshot: u64,
+    /// No earlier than the last change of the members.
+    pub last_change: u64,
 }
 
 /// A new connection to one of the member's ports that did not work.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::etcd::{self, DataDir, Dialer, LogReader};
-use crate::model::{AvailableVersions, Cluster, FailedDial, Purpose, World};
+use crate::model::{AvailableVersions, Cluster, FailedDial, Purpose, Replay, World};
 use crate::node::{Connections, Systems, on_thread};
 use crate::plan::rollout;
 
@@ -23,27 +23,29 @@ pub async fn observe_rollout(world: &mut World, systems: &mut Systems) {
         dial_member(world, connections),
         is_downgrade_left_enabled(world, &connections.peer_dialer)
     );
-    let has_clean_log = has_clean_log(world, log_reader, &host.data).await;
     let rollout = &mut world.local.rollout;
-    rollout.has_clean_log = has_clean_log.unwrap_or_default();
     rollout.is_downgrade_left_enabled = is_left_enabled.unwrap_or_default();
     (rollout.available_versions, rollout.cluster_minor) = (Some(Arc::new(available)), cluster_minor);
     (rollout.failed_dial, rollout.snapshot) = (failed_dial, jobs.upgrade_snapshot());
+    // Last, since the member's turn depends on the above.
+    let (has_clean_log, replay) = read_log(world, log_reader, &host.data).await.unzip();
+    (world.local.rollout.has_clean_log, world.local.rollout.replay) = (has_clean_log == Some(true), replay);
 }
 
-/// Reads the log of a member that is about to restart and lacks `--max-learners`. `reader` keeps the place.
-async fn has_clean_log(world: &World, reader: &mut LogReader, data: &DataDir) -> Option<bool> {
+/// Reads the log of a member that is about to restart, if it lacks `--max-learners` or is to take snapshots more
+/// often. Returns whether the log has no refused learner, and what is replayed of it. `reader` keeps the place.
+async fn read_log(world: &World, reader: &mut LogReader, data: &DataDir) -> Option<(bool, Replay)> {
     let (mut taken, data) = (std::mem::take(reader), data.clone());
     let (cluster, own) = Cluster::current(world).zip(world.node_state.member.as_ref())?;
     let may_gain_it = own.settings.max_learners.is_none()
         && world.node_state.probation.is_none()
         && cluster.state.holds(own.id, Purpose::Restart)
         && rollout::lags(cluster, cluster.own_member()?);
-    may_gain_it.then_some(())?;
+    (may_gain_it || rollout::replay::lowered_snapshot_count(cluster, own).is_some()).then_some(())?;
     let is_clean;
     (is_clean, *reader) =
         on_thread(async move || Ok((taken.has_no_refused_learner(&data)?, taken))).await.ok()?;
-    Some(is_clean)
+    Some((is_clean, reader.replay()))
 }
 
 /// Connects to a member on probation as a peer would and as a client would.

@@ -89,6 +89,7 @@ impl Sim {
             }),
             failing: has_failed.then(|| "etcd exited: a fatal setting, or an invalid downgrade".into()),
             has_clean_log: at.applied().is_some_and(|applied| !applied.second_learners.refused),
+            replay: None,
             relapsing: None,
             failed_dial: None,
             is_steady: at.is_serving(),

@@ -189,3 +189,33 @@ fn a_pivot_joins_at_the_boot_members_version_and_a_lone_member_survives_a_bad_se
         writer.finish()?.check()
     })
 }
+
+/// etcd 3.6 takes a snapshot every 10,000 entries, also as it replays the longer log of 3.5.
+#[test]
+fn a_member_that_joined_just_before_the_upgrade_to_3_6_is_still_a_voter_after_a_power_cut() -> Result<()> {
+    on_nodes("3.5", |lab, both @ [first, second]| {
+        if !install(lab, &both, &["3.5", "3.6"])? {
+            return Ok(());
+        }
+        let writer = found(lab, &both, 1, |_| {})?;
+        for _ in 0..82 {
+            lab.call(&lab.client_url(first), async |client| {
+                futures::future::try_join_all((0..128).map(|_| client.put("/old", Duration::from_mins(1))))
+                    .await
+            })?;
+        }
+        // The log is replayed a megabyte at a time, and a snapshot comes only between two of those.
+        add_ballast(lab, first, 3)?;
+        first.command(&["scale", "2", "--wait"])?;
+        first.command(&["apply", "-f", &proposal(lab, 2, "3.6", |_| {})?, "--wait"])?;
+
+        power_off(&both)?;
+        start(&both)?;
+        await_writes(&writer)?;
+        for node in both {
+            lacks(&fs::read_to_string(node.state_dir().join("etcd.log"))?, "configuration change failed")?;
+        }
+        second.await_ready(2)?;
+        writer.finish()?.check()
+    })
+}

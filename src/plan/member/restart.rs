@@ -48,6 +48,8 @@ pub fn when_due(world: &World, own: &OwnMember) -> Decision {
         None => match take_slot(Disruption::Restart) {
             // Waiting for another member's restart is the rollout going well.
             Err(Wait::RollingOut(_) | Wait::SlotHeld { purpose: Purpose::Restart, .. }) => None,
+            // Gateways would give up on a member that took this long with the slot.
+            Ok(take) => rollout::replay::advance_log(cluster, own).or(Some(Ok(take))),
             turn => Some(turn),
         },
     }
@@ -93,6 +95,9 @@ fn restart(cluster: Cluster, own: &OwnMember, member: &Member, new: Option<Setti
     }
     if !own.settings.site.suits_same_member(&world.node.site) {
         return Ok(launch::move_here(world));
+    }
+    if let Some(advance) = rollout::replay::advance_log(cluster, own) {
+        return advance;
     }
     gateway::await_gateways(cluster, member)?;
     stay_out_of_the_lead(cluster, member).unwrap_or_else(|| {

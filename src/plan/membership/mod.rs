@@ -14,7 +14,7 @@ mod side_by_side;
 pub use join::patience as join_patience;
 pub use no_quorum::no_quorum;
 pub use opening::{find_or_open, require_no_other_cluster};
-pub use operation::hand_over;
+pub use operation::{hand_over, via};
 pub use placement::{ready_node, ready_spare, shortage, unfit};
 pub use removal::LINKS_TIME_OUT;
 pub use scale::can_grow;

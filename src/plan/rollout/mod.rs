@@ -8,6 +8,7 @@ mod downgrade;
 mod fetch;
 mod forecast;
 pub mod probation;
+pub mod replay;
 mod route;
 mod vet;
 

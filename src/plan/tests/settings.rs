@@ -244,3 +244,19 @@ fn a_resource_from_an_earlier_adoption_does_not_shrink_the_cluster() {
     assert!(matches!(submit(3), Err(Wait::SpecRefused(why)) if why.message.contains("size")));
     assert!(matches!(submit(5), Ok(Step::Commit(_))));
 }
+
+#[test]
+fn a_lower_snapshot_count_waits_until_no_snapshot_of_the_replay_can_precede_a_change() {
+    let advances = |count, holds_slot: bool, (snapshot, last_change, applied)| {
+        let case = Case::of(3).led_by(2).spec(set("ETCD_SNAPSHOT_COUNT", count));
+        let case = (1..=3).fold(case, |case, n| case.probe(n, |probe| probe.applied = applied));
+        let case = case.here(|world| world.local.rollout.replay = Some(Replay { snapshot, last_change }));
+        let case = if holds_slot { case.holds(1, Purpose::Restart) } else { case };
+        matches!(plan(&case.world()).member.unwrap().unwrap(), Step::Call(Call::AdvanceLog { .. }))
+    };
+    for holds_slot in [false, true] {
+        let logs = [(50, 151, 251), (50, 151, 252), (51, 151, 151)];
+        assert_eq!(logs.map(|log| advances("100", holds_slot, log)), [true, false, false]);
+        assert!(!advances("20000", holds_slot, (0, 20_001, 20_001)));
+    }
+}
