@@ -26,6 +26,7 @@ use crate::plan::format::{self, Permit};
 use crate::plan::gateway::connection::LONGEST_PAUSE;
 use crate::plan::{restart_pauses_writes, runs_a_learner};
 use crate::problem::Problem;
+use crate::runtime::Overlap;
 use crate::spec::{Spec, Version, VersionReq};
 use crate::store::RECORDS_COPY;
 use crate::store::shared::{self, Author};
@@ -67,6 +68,12 @@ impl Executor<'_> {
 
     fn permit<'a>(&self, commit: &'a Commit) -> Outcome<Permit<'a>> {
         format::permit(self.world, commit).map_err(|wait| Failure::Blocked(wait.into()))
+    }
+
+    fn keep_note(&mut self, commit: &Commit) {
+        if let Some(note) = &commit.note {
+            self.systems.history.add(&self.world.node.name, note);
+        }
     }
 
     fn author(&self) -> anyhow::Result<Author<'_>> {
@@ -158,11 +165,11 @@ impl Disk for Executor<'_> {
 
 impl MemberProcess for Executor<'_> {
     async fn launch(&mut self, launch: &Launch) -> Outcome {
-        let (runtime, is_learner) = (&mut self.systems.host.runtime, runs_a_learner(self.world));
-        runtime.hurry_next_start(is_learner);
-        if *launch == Launch::Restart && !is_learner && restart_pauses_writes(self.world) {
-            runtime.overlap_next_start();
-        }
+        self.systems.host.runtime.overlap_next_start(match launch {
+            _ if runs_a_learner(self.world) => Overlap::Always,
+            Launch::Restart if restart_pauses_writes(self.world) => Overlap::BesideGateway,
+            _ => Overlap::Never,
+        });
         Ok(self.systems.host.launch(own_member(self.world)?, launch).await?)
     }
 
@@ -271,11 +278,15 @@ impl EtcdApi for Executor<'_> {
     async fn open(&mut self, commit: &Commit) -> Outcome {
         let (home, permit) = (self.home().await?, self.permit(commit)?);
         let events = if self.world.records_copy().is_some() { &*self.systems.history.events } else { &[] };
-        swapped(shared::open(&home, self.author()?, permit, events).await?)
+        swapped(shared::open(&home, self.author()?, permit, events).await?)?;
+        self.keep_note(commit);
+        Ok(())
     }
 
     async fn commit(&mut self, commit: &Commit) -> Outcome {
-        swapped(shared::commit(&self.home().await?, self.author()?, self.permit(commit)?).await?)
+        swapped(shared::commit(&self.home().await?, self.author()?, self.permit(commit)?).await?)?;
+        self.keep_note(commit);
+        Ok(())
     }
 }
 
@@ -400,7 +411,9 @@ impl GatewayApi for Executor<'_> {
         let state_dir = self.systems.state.path().to_owned();
         self.world.local.gateway = control::ask(&state_dir, &Request::Pause(leader)).await;
         // Clients wait for each millisecond, so the end of the handover is not left to the next pass.
-        if let Some((leader, home)) = leader.zip(self.home().await.ok()) {
+        if let Some(leader) = leader
+            && let Ok(home) = self.home().await
+        {
             self.systems.handover.start(async move {
                 if timeout(LONGEST_PAUSE, home.await_leader(|it| it != leader.0)).await.is_ok() {
                     control::ask(&state_dir, &Request::Pause(None)).await;

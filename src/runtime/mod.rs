@@ -30,6 +30,17 @@ pub enum Liveness {
     Down(Option<String>),
 }
 
+/// When the kubelet takes a new pod up before it stops the old one. That is quicker, and needs the warden to finish.
+#[derive(Clone, Copy, Default)]
+pub enum Overlap {
+    #[default]
+    Never,
+    /// For a restart in which there is no quorum. The gateway's pod shows that an API server then has no etcd.
+    BesideGateway,
+    /// For a learner, on which nothing depends.
+    Always,
+}
+
 /// A way to run the member: as a plain process, a systemd unit or a static pod. No method may take longer
 /// than a graceful stop, since the warden's loop waits for it.
 #[async_trait(?Send)]
@@ -78,11 +89,7 @@ pub trait Runtime {
     /// Makes the next start reuse the name of the pod that it replaces.
     fn follow_pod(&mut self, _name: &str) {}
 
-    /// Says that the API server will have no etcd during the next start, so a pod should be ready before it.
-    fn overlap_next_start(&mut self) {}
-
-    /// Says whether nothing depends on the next start, so that a pod may take the quick way that can fail at first.
-    fn hurry_next_start(&mut self, _hurries: bool) {}
+    fn overlap_next_start(&mut self, _: Overlap) {}
 
     /// Whether the process that runs is one that a `restart` has yet to end, as under a kubelet that hangs.
     fn is_restart_pending(&self) -> bool {

@@ -36,8 +36,12 @@ pub(super) fn events(stored: &[u8]) -> Result<Vec<Event>, Error> {
 
 pub(super) fn with_note(stored: &[u8], node: &str, note: &str) -> Result<Vec<Event>, Error> {
     let mut events = events(stored)?;
+    append(&mut events, node, note);
+    Ok(events)
+}
+
+pub(super) fn append(events: &mut Vec<Event>, node: &str, note: &str) {
     let message = note.chars().take(LONGEST_NOTE).collect();
     events.push(Event { time: Timestamp::now(), node: node.into(), message });
     events.drain(..events.len().saturating_sub(KEPT));
-    Ok(events)
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use etcd_client::GetOptions;
 
 use super::envelope;
-use super::history::{Event, events};
+use super::history::{Event, append, events};
 use super::keys::HISTORY;
 use super::state_dir::StateDir;
 use crate::etcd::{Client, Consistency};
@@ -59,6 +59,11 @@ impl HistoryCopy {
             self.events = events(pair.value()).unwrap_or_default();
             self.is_unsaved = true;
         }
+    }
+
+    /// Adds an event that this warden has recorded, since the records may be lost before it reads them back.
+    pub fn add(&mut self, node: &str, note: &str) {
+        append(&mut self.events, node, note);
     }
 
     /// Saves the events. After a failure the next try comes with the next event.

@@ -1,5 +1,8 @@
 //! What a client of etcd can do to the wardens' records, with nothing but a client certificate.
 
+use std::time::{Duration, Instant};
+
+use etcd_client::GetOptions;
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -14,6 +17,21 @@ fn record(lab: &Lab, node: &Node, key: &str) -> Result<Value> {
 /// Until the history says `why` for the `nth` time.
 fn await_put_back(node: &Node, why: &str, nth: usize) -> Result<()> {
     until(why, || Ok(node.command(&["history"])?.matches(&format!("the records {why}")).count() >= nth))
+}
+
+/// Spoils the cluster state `times` times, each as soon as the records are back.
+fn spoil_in_a_row(lab: &Lab, node: &Node, times: usize) -> Result<()> {
+    let (began, limit) = (Instant::now(), Duration::from_mins(2));
+    lab.call(&lab.client_url(node), async |client| {
+        for _ in 0..times {
+            let (_, revision) = client.put(STATE, limit).await?;
+            let newer = || GetOptions::new().with_min_mod_revision(revision + 1);
+            while client.get(STATE, newer(), Consistency::Local).await?.kvs().is_empty()
+                && began.elapsed() < limit
+            {}
+        }
+        Ok(())
+    })
 }
 
 #[test]
@@ -90,6 +108,10 @@ fn another_clusters_records_are_set_aside_and_a_refusal_is_not_lost_quorum() -> 
         power_off(&[theirs])?;
         let writer = found(lab, &[ours, spare], 1, |_| {})?;
         let spec = record(lab, ours, SPEC)?;
+
+        spoil_in_a_row(lab, ours, 5)?;
+        let history = ours.command(&["history"])?;
+        ensure!(history.matches("were damaged").count() == 5, "an event is lost: {history}");
 
         // As `etcdctl make-mirror` does: one by one, and with no lease.
         let lines: Vec<_> = listed.lines().collect();

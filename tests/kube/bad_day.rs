@@ -35,6 +35,7 @@ pub fn story(bed: &mut Bed) -> Result<()> {
 
     ["kube-apiserver", "master-2"].iter().try_for_each(|name| bed.kill(name))?;
     host::kill_all(&host::processes("--data-dir=/var/lib/master-2")?);
+    bed.restart_kubelet_without_api()?;
     print!("{}", on_host("recover --confirm kube-etcd --assume-down master-2")?);
     bed.start_warden(2, &[])?;
     await_epoch(1)?;

@@ -163,7 +163,24 @@ impl Bed {
     }
 
     pub fn start_kubelet(&mut self) -> Result<()> {
-        self.start_kubernetes("kubelet", "--config=kubelet.yaml --kubeconfig=admin.json --node-ip=192.0.2.1")
+        self.start_kubelet_with("admin.json")
+    }
+
+    fn start_kubelet_with(&mut self, kubeconfig: &str) -> Result<()> {
+        let flags = format!("--config=kubelet.yaml --kubeconfig={kubeconfig} --node-ip=192.0.2.1");
+        self.start_kubernetes("kubelet", &flags)
+    }
+
+    /// Leaves the kubelet as a reboot does that the API server has not survived. Until it has reached one, it stops
+    /// no pod whose manifest has gone.
+    pub fn restart_kubelet_without_api(&mut self) -> Result<()> {
+        let starts =
+            || anyhow::Ok(fs::read_to_string("kubelet.log")?.matches("kubelet main sync loop").count());
+        let before = starts()?;
+        fs::write("cut-off.json", fs::read_to_string("admin.json")?.replace(":6443", ":1"))?;
+        self.kill("kubelet")?;
+        self.start_kubelet_with("cut-off.json")?;
+        until("the kubelet, with no API server", || Ok(starts()? > before))
     }
 
     fn start_kubernetes(&mut self, program: &str, flags: &str) -> Result<()> {

@@ -40,6 +40,7 @@ pub fn story(bed: &mut Bed) -> Result<()> {
     turn_authentication_on(bed)?;
     rotate_the_leaves_and_the_ca(bed)?;
     the_warden_brings_back_what_the_kubelet_does_not(bed)?;
+    a_kubelet_that_has_not_reached_the_api_restarts_the_member(bed)?;
     a_wiped_founder_founds_nothing(bed)?;
     racing_wardens_found_one_cluster(bed)
 }
@@ -149,6 +150,16 @@ fn the_warden_brings_back_what_the_kubelet_does_not(bed: &Bed) -> Result<()> {
     until("it to serve", || Ok(local_status()?["ready"] == true))?;
     ensure!(local_status()?["clusterID"] == cluster, "it came back as another cluster");
     Ok(())
+}
+
+fn a_kubelet_that_has_not_reached_the_api_restarts_the_member(bed: &mut Bed) -> Result<()> {
+    bed.restart_kubelet_without_api()?;
+    let first = host::static_member()?;
+    bed.patch_spec(json!({ "pod": { "etcdEnv": [{ "name": "ETCD_LOG_LEVEL", "value": "info" }] } }))?;
+    until("the member's next pod", || Ok(host::static_member()? != first))?;
+    bed.await_ready(1)?;
+    bed.kill("kubelet")?;
+    bed.start_kubelet()
 }
 
 /// Neither the disk nor the resource remembers the cluster. Only the marker does.

@@ -19,6 +19,7 @@ use super::Migrator;
 use crate::adopt::standalone::Standalone;
 use crate::model::{Launch, Member, OwnMember};
 use crate::runtime::BRIEF_GRACE;
+use crate::runtime::Overlap;
 use crate::runtime::static_pod::{Manifest, is_listening, logs, wait_for, wait_for_exit};
 
 /// Enough for etcd to answer the requests that it has. It would then wait 7 s for the API server's watches.
@@ -36,7 +37,7 @@ impl Migrator {
         member: &OwnMember,
         standalone: &Standalone,
     ) -> Result<()> {
-        self.host.runtime.overlap_next_start();
+        self.host.runtime.overlap_next_start(Overlap::BesideGateway);
         self.host.launch(member, &Launch::Resume).await?;
         old.end().await?;
         let (began, mut has_returned) = (Instant::now(), false);

@@ -116,7 +116,7 @@ pub async fn runtime(flags: &Flags, state_dir: &Path) -> Result<Box<dyn Runtime>
                 namespace: flags.kube.as_ref().map_or("kube-system", |target| &target.namespace).into(),
                 repository: flags.etcd_repository.clone(),
             };
-            Box::new(StaticPodRuntime::open(state_dir, options)?)
+            Box::new(StaticPodRuntime::open(state_dir, options).await?)
         }
     })
 }

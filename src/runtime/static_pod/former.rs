@@ -4,13 +4,12 @@
 //! hangs, time after time, and the kubelet reads no manifest meanwhile.
 
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::Value;
 
 use super::manifest::{Launch, Manifest};
-use super::template::GRACE_SECONDS;
+use super::template::GRACE;
 
 const PREFIX: &str = "etcd-warden-former-";
 
@@ -35,9 +34,15 @@ impl FormerPods {
         manifest.write_beside(pod, &former).map(|()| self.0.push(former))
     }
 
+    /// Writes `pod`, of `last`, once more, so that it ends.
+    pub fn add_expired(&mut self, manifest: &Manifest, last: &Launch, pod: Value) -> Result<()> {
+        let former = Manifest(manifest.0.with_file_name(file_name(last)));
+        former.write_expired(pod, GRACE).map(|()| self.0.push(former))
+    }
+
     pub fn end(&self) -> Result<()> {
         let mut running = self.0.iter().filter(|pod| !pod.is_expired());
-        running.try_for_each(|pod| pod.expire(Duration::from_secs(GRACE_SECONDS.into())))
+        running.try_for_each(|pod| pod.expire(GRACE))
     }
 
     pub fn remove(&mut self) {

@@ -10,35 +10,46 @@ use super::manifest::{Launch, Owner};
 use super::signs::{wait_for, wait_for_exit};
 use super::{StaticPodRuntime, epoch_check, logs};
 use crate::etcd::{Bootstrap, MemberConfig};
+use crate::runtime::Overlap;
 
 impl StaticPodRuntime {
     /// Writes the manifest, and waits for the previous pod to give way. Each launch is a new pod, so it waits
     /// out no back-off that the kubelet holds against the last.
     pub(super) async fn launch(&mut self, config: &MemberConfig, once: bool) -> Result<()> {
-        let hurries = std::mem::take(&mut self.hurries_next);
         let (last, mut launch) = (self.last_launch(), Launch::new(config, once));
         let is_replacing = self.is_running(last.as_ref())?;
-        // The gateway's pod shows that an API server depends on the member, and that the hook can run.
+        // The gateway's pod also shows that the hook can run.
         let has_gateway = self.gateway.address().is_some();
-        if std::mem::take(&mut self.overlaps_next) && is_replacing && has_gateway {
+        let overlaps = match std::mem::take(&mut self.next_overlap) {
+            Overlap::Never => false,
+            Overlap::BesideGateway => has_gateway,
+            Overlap::Always => true,
+        };
+        if overlaps && is_replacing {
             return self.launch_beside(last.as_ref(), config, &launch).await;
         }
-        let replaced = last.as_ref().filter(|_| is_replacing);
-        // Under a new name the pod starts at once, and only its hook keeps etcd from finding its ports taken.
-        if let Some(replaced) = replaced.filter(|_| hurries) {
-            let pod = self.prepare_pod(config, &launch, Some(replaced.peer_listener))?;
-            self.manifest.write_as_new_file(&pod)?;
-            return self.await_succession(last.as_ref(), &launch).await;
-        }
         // Under the same name, the kubelet starts the new pod only once the old one has ended.
+        let replaced = last.as_ref().filter(|_| is_replacing);
         let last_name = replaced.map(|last| last.pod_name.clone());
         launch.pod_name = self.next_pod_name.take().or(last_name).unwrap_or(launch.pod_name);
-        let pod = self.prepare_pod(config, &launch, None)?;
+        let (old_pod, pod) = (self.manifest.pod(), self.prepare_pod(config, &launch, None)?);
         match last.as_ref().filter(|last| has_gateway && last.pod_name != launch.pod_name) {
             Some(last) => self.former.replace(&self.manifest, last, &pod).and_then(|()| self.former.end())?,
             None => self.manifest.write(&pod)?,
         }
-        self.await_succession(last.as_ref(), &launch).await
+        match (self.await_succession(last.as_ref(), &launch).await, replaced) {
+            (Err(_), Some(stuck)) if !once => self.launch_past(stuck, old_pod, config).await,
+            (outcome, _) => outcome,
+        }
+    }
+
+    /// Expires a pod that has outlived its manifest, and launches another, under a new name.
+    /// Such a pod runs on, and keeps its namesake waiting, until the kubelet has first reached the API server.
+    async fn launch_past(&mut self, stuck: &Launch, its_pod: Value, config: &MemberConfig) -> Result<()> {
+        let launch = Launch::new(config, false);
+        self.manifest.write(&self.prepare_pod(config, &launch, Some(stuck.peer_listener))?)?;
+        self.former.add_expired(&self.manifest, stuck, its_pod)?;
+        self.await_succession(Some(stuck), &launch).await
     }
 
     /// Has the kubelet take the new pod up, under a new name, before it stops the old one.

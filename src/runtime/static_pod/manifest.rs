@@ -10,12 +10,15 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::signs::wait_for_exit;
 use super::template::WAL_MOUNT;
 use crate::etcd::MemberConfig;
 use crate::fs::{chown_tree, if_present, publish, remove_durably, stage, write_atomically};
 use crate::spec::Spec;
 
 pub const LAUNCH_ANNOTATION: &str = "etcd.database.coreos.com/launch";
+/// How long the kubelet gets to act on an expired manifest before that is removed.
+const EXPIRY_LIMIT: Duration = Duration::from_secs(4);
 
 #[derive(Clone)]
 pub struct Manifest(pub PathBuf);
@@ -70,22 +73,26 @@ impl Manifest {
         written.with_context(|| format!("cannot write {}", self.0.display()))
     }
 
-    /// As [`Self::write`], for a pod of another name. Without the removal, the kubelet would keep the old pod
-    /// until its next scan of the folder, in up to 20 s.
-    pub(super) fn write_as_new_file(&self, pod: &Value) -> Result<()> {
-        let bytes = serde_json::to_vec_pretty(pod)?;
-        let staged = stage(&self.0, 0o600, |file| file.write_all(&bytes));
-        let written = staged.and_then(|()| fs::remove_file(&self.0)).and_then(|()| publish(&self.0));
-        written.with_context(|| format!("cannot write {}", self.0.display()))
-    }
-
     pub fn remove(&self) -> Result<()> {
         remove_durably(&self.0).map(drop)
     }
 
-    /// Has the kubelet end the pod, and kill it after `grace`. Its UID keeps it the same pod.
+    /// Has the kubelet end the pod, and kill it after `grace`, and removes the manifest.
+    /// A kubelet that has not reached the API server since it started stops no pod for the removal alone.
+    pub async fn end(&self, grace: Duration, has_exited: impl Fn() -> Result<bool>) -> Result<()> {
+        // On a full disk the removal has to do.
+        if !has_exited().unwrap_or(false) && self.expire(grace).is_ok() {
+            tokio::time::timeout(EXPIRY_LIMIT, wait_for_exit(has_exited)).await.ok();
+        }
+        self.remove()
+    }
+
     pub fn expire(&self, grace: Duration) -> Result<()> {
-        let mut pod: Value = serde_json::from_slice(&fs::read(&self.0)?)?;
+        self.write_expired(serde_json::from_slice(&fs::read(&self.0)?)?, grace)
+    }
+
+    /// Writes `pod` with a deadline that has passed. Its UID keeps it the same pod.
+    pub(super) fn write_expired(&self, mut pod: Value, grace: Duration) -> Result<()> {
         pod["spec"]["terminationGracePeriodSeconds"] = json!(grace.as_secs());
         pod["spec"]["activeDeadlineSeconds"] = json!(1);
         self.write(&pod)

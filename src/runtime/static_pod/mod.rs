@@ -35,13 +35,13 @@ use self::manifest::{Launch, Owner};
 use self::one_off::InPods;
 use self::signs::POLL_INTERVAL;
 pub use self::signs::{has_locked_segment, is_listening, is_locked, wait_for, wait_for_exit};
-use self::template::Template;
+use self::template::{GRACE, Template};
 pub use self::template::{KUBEADM_URLS, TLS_MOUNT, standalone_pod};
 #[cfg(test)]
 pub use self::tests::launch_again;
 use self::trial::Trials;
 use super::one_off::OneOffRunner;
-use super::{BRIEF_GRACE, Liveness, Runtime};
+use super::{BRIEF_GRACE, Liveness, Overlap, Runtime};
 use crate::etcd::{MemberConfig, exit_reason};
 use crate::problem::Problem;
 use crate::spec::{Spec, Version, VersionReq};
@@ -75,12 +75,11 @@ pub struct StaticPodRuntime {
     silent_since: Option<(Log, Instant)>,
     last_seen: Option<Liveness>,
     next_pod_name: Option<String>,
-    overlaps_next: bool,
-    hurries_next: bool,
+    next_overlap: Overlap,
 }
 
 impl StaticPodRuntime {
-    pub fn open(state_dir: &Path, options: Options) -> Result<Self> {
+    pub async fn open(state_dir: &Path, options: Options) -> Result<Self> {
         let Options { manifest_dir, data_dir, wal_dir, namespace, repository } = options;
         if !manifest_dir.is_dir() {
             let message = format!("{} is not a directory", manifest_dir.display());
@@ -103,12 +102,12 @@ impl StaticPodRuntime {
             silent_since: None,
             last_seen: None,
             next_pod_name: None,
-            overlaps_next: false,
-            hurries_next: false,
+            next_overlap: Overlap::Never,
         };
         // Neither a one-off run nor a pod that was being ended outlasts the warden that began that.
-        if runtime.last_launch().is_some_and(|launch| launch.once) || runtime.manifest.is_expired() {
-            runtime.manifest.remove()?;
+        let launch = runtime.last_launch();
+        if launch.as_ref().is_some_and(|launch| launch.once) || runtime.manifest.is_expired() {
+            runtime.manifest.end(BRIEF_GRACE, || Ok(!runtime.is_running(launch.as_ref())?)).await?;
         }
         Ok(runtime)
     }
@@ -127,6 +126,17 @@ impl StaticPodRuntime {
         let Some(log) = logs::of_pod(&launch.uid)?.pop() else { return Ok(false) };
         // If it has died, perhaps of a port that was taken, the listener is somebody else's.
         Ok(exit_reason(&log.tail()).is_none() && signs::is_listening(launch.peer_listener))
+    }
+
+    async fn stop_within(&self, grace: Duration) -> Result<()> {
+        let launch = self.last_launch();
+        let has_exited = || Ok(!self.is_running(launch.as_ref())?);
+        self.manifest.end(grace, has_exited).await?;
+        wait_for_exit(has_exited).await?;
+        // The kubelet may have been about to start it. With no data link, that process gets no further.
+        self.data_links.close_all_but(None)?;
+        self.one_off_links.close_all_but(None)?;
+        wait_for_exit(has_exited).await
     }
 
     fn liveness(&mut self) -> Result<Liveness> {
@@ -189,26 +199,11 @@ impl Runtime for StaticPodRuntime {
     }
 
     async fn stop(&mut self) -> Result<()> {
-        let launch = self.last_launch();
-        self.manifest.remove()?;
-        let has_exited = || Ok(!self.is_running(launch.as_ref())?);
-        wait_for_exit(has_exited).await?;
-        // The kubelet may have been about to start it. With no data link, that process gets no further.
-        self.data_links.close_all_but(None)?;
-        self.one_off_links.close_all_but(None)?;
-        wait_for_exit(has_exited).await
+        self.stop_within(GRACE).await
     }
 
     async fn halt(&mut self) -> Result<()> {
-        if let Some(launch) = self.last_launch()
-            // On a full disk the pod is still stopped, if more slowly.
-            && self.manifest.expire(BRIEF_GRACE).is_ok()
-        {
-            // A kubelet that has not read that yet would stop the pod with the grace that it had before.
-            let exit = wait_for_exit(|| Ok(!self.is_running(Some(&launch))?));
-            tokio::time::timeout(SILENCE, exit).await.ok();
-        }
-        self.stop().await
+        self.stop_within(BRIEF_GRACE).await
     }
 
     /// Replaces the manifest in one rename, after which the kubelet finishes the restart by itself.
@@ -224,12 +219,8 @@ impl Runtime for StaticPodRuntime {
         self.next_pod_name = Some(name.into());
     }
 
-    fn overlap_next_start(&mut self) {
-        self.overlaps_next = true;
-    }
-
-    fn hurry_next_start(&mut self, hurries: bool) {
-        self.hurries_next = hurries;
+    fn overlap_next_start(&mut self, overlap: Overlap) {
+        self.next_overlap = overlap;
     }
 
     fn is_restart_pending(&self) -> bool {

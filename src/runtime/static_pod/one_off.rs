@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use super::logs;
 use super::manifest::{Manifest, Owner, new_pod_name, new_uid};
 use super::signs::{self, wait_for_exit};
-use super::template::{TLS_MOUNT, Template, tls_paths};
+use super::template::{GRACE, TLS_MOUNT, Template, tls_paths};
 use crate::etcd::MemberConfig;
 use crate::problem::Problem;
 use crate::runtime::one_off::{Job, OneOffRunner, failure_reason};
@@ -114,9 +114,9 @@ impl Job for Pod {
     }
 
     async fn stop(&mut self) -> Result<()> {
-        self.manifest.remove()?;
-        let data_dir = self.data_dir.clone();
-        wait_for_exit(move || Ok(!signs::is_locked(&data_dir)?)).await
+        let has_exited = || Ok(!signs::is_locked(&self.data_dir)?);
+        self.manifest.end(GRACE, has_exited).await?;
+        wait_for_exit(has_exited).await
     }
 }
 

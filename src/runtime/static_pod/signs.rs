@@ -10,13 +10,13 @@ use anyhow::{Result, ensure};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
-use super::template::GRACE_SECONDS;
+use super::template::GRACE;
 use crate::etcd::DataDir;
 use crate::fs::if_present;
 
 pub const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// The pod's grace period, and time for the kubelet to notice and to kill.
-const STOP_LIMIT: Duration = Duration::from_secs(GRACE_SECONDS as u64 + 15);
+const STOP_LIMIT: Duration = Duration::from_secs(GRACE.as_secs() + 15);
 const DIAL_LIMIT: Duration = Duration::from_millis(200);
 
 /// Whether some process has this data directory's WAL or database locked. Both are checked: the WAL stays

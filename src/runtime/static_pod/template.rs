@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::{
@@ -23,7 +24,7 @@ pub const WAL_MOUNT: &str = "/var/lib/etcd-wal";
 /// The folder that those two are in.
 pub const MOUNTS: &str = "/var/lib";
 /// The pod's grace period. etcd may take 7 s to drain each listener, and 7 s to hand over leadership.
-pub const GRACE_SECONDS: u32 = 30;
+pub const GRACE: Duration = Duration::from_secs(30);
 const DATA_LINKS_MOUNT: &str = "/etc/etcd/gates";
 pub const TLS_MOUNT: &str = "/etc/etcd/tls";
 /// kubeadm's annotation, which differs from node to node and so is in no spec.
@@ -70,7 +71,7 @@ impl Template {
                 priority_class_name: Some("system-node-critical".into()),
                 priority: Some(CRITICAL_PRIORITY),
                 restart_policy: Some("Never".into()),
-                termination_grace_period_seconds: Some(GRACE_SECONDS.into()),
+                termination_grace_period_seconds: Some(GRACE.as_secs().cast_signed()),
                 enable_service_links: Some(false),
                 ..Default::default()
             },
