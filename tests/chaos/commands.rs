@@ -16,7 +16,7 @@ fn ask(turn: &Turn, command: &[&str]) -> Result<String> {
     Ok(format!("{} on {}: {}", command.join(" "), turn.host, answer.status))
 }
 
-fn ask_in_passing(turn: &Turn, command: &[&str]) -> Result<Option<Fault>> {
+pub fn ask_in_passing(turn: &Turn, command: &[&str]) -> Result<Option<Fault>> {
     if turn.can_ask() { passing(ask(turn, command)?, vec![]) } else { Ok(None) }
 }
 
@@ -27,9 +27,10 @@ pub fn ask_for_a_while(
     undo: &[&str],
     effects: Vec<Effect>,
 ) -> Result<Option<Fault>> {
-    let (what, undo) = (ask(turn, command)?, undo.iter().map(ToString::to_string).collect());
+    let what = ask(turn, command)?;
+    // Owed at once, since a calm may be needed before the heal.
+    owed().push(undo.iter().map(ToString::to_string).collect());
     lasting(what, effects, move |rig| {
-        owed().push(undo);
         owed().retain(|command| !works(rig, command));
         Ok(())
     })

@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use crate::Rig;
-use crate::commands::ask_for_a_while;
-use crate::fault::{Fault, Turn, passing};
+use crate::commands::{ask_for_a_while, ask_in_passing};
+use crate::fault::{Fault, Turn};
 use crate::record::{HOSTS, Host};
 
 fn name(rig: &Rig, host: Host) -> String {
@@ -28,6 +28,5 @@ pub fn retire(turn: &mut Turn) -> Result<Option<Fault>> {
 pub fn move_member(turn: &mut Turn) -> Result<Option<Fault>> {
     let Some(to) = spare(turn) else { return Ok(None) };
     let [from, node] = [turn.host, to].map(|host| name(turn.rig, host));
-    let answer = turn.rig.lab.node(turn.host).try_command(&["member", "replace", &from, "--to", &node])?;
-    passing(format!("move the member on {} to {to}: {}", turn.host, answer.status), vec![])
+    ask_in_passing(turn, &["member", "replace", &from, "--to", &node])
 }
