@@ -43,6 +43,22 @@ struct ConfChange {
     member: u64,
 }
 
+/// What shows that the data of an entry sets the cluster's version.
+#[derive(Message)]
+struct Request {
+    /// The key of a request of the v2 API, by which etcd sets it up to 3.5.
+    #[prost(bytes, tag = "3")]
+    path: Vec<u8>,
+    #[prost(bytes, optional, tag = "1300")]
+    cluster_version_set: Option<Vec<u8>>,
+}
+
+impl Request {
+    fn sets_version(&self) -> bool {
+        self.path == b"/0/version" || self.cluster_version_set.is_some()
+    }
+}
+
 const CONF_CHANGE: i32 = 1;
 const ADD_LEARNER: i32 = 3;
 
@@ -83,6 +99,7 @@ pub struct LogReader {
     learners: BTreeMap<u64, u64>,
     /// The index of the last entry that changes the members.
     last_change: Option<u64>,
+    last_version_set: Option<u64>,
 }
 
 impl LogReader {
@@ -101,10 +118,14 @@ impl LogReader {
         Ok(has_read_all && !self.learners.values().any(|index| replayed.contains(index)))
     }
 
-    /// What the next start replays, as far as the log has been read. Any earlier entry may be a change.
+    /// What the next start replays, as far as the log has been read. Any earlier entry may be of either kind.
     pub fn replay(&self) -> Replay {
         let unread = self.first.unwrap_or_default().saturating_sub(1);
-        Replay { snapshot: self.snapshot.index, last_change: self.last_change.unwrap_or(unread) }
+        Replay {
+            snapshot: self.snapshot.index,
+            last_change: self.last_change.unwrap_or(unread),
+            last_version_set: self.last_version_set.unwrap_or(unread),
+        }
     }
 
     /// The last position in the log, and the time of the last write.
@@ -179,6 +200,8 @@ impl LogReader {
                 self.entry = Position { index, term };
                 self.first.get_or_insert(index);
                 self.last_change = self.last_change.max((kind == CONF_CHANGE).then_some(index));
+                let sets_version = Request::decode(&*data).is_ok_and(|request| request.sets_version());
+                self.last_version_set = self.last_version_set.max(sets_version.then_some(index));
                 match (kind == CONF_CHANGE).then(|| ConfChange::decode(&*data).ok()).flatten() {
                     Some(ConfChange { kind: ADD_LEARNER, member }) => _ = self.learners.insert(member, index),
                     Some(ConfChange { member, .. }) => _ = self.learners.remove(&member),
@@ -334,11 +357,18 @@ mod tests {
         };
         let change = (ENTRY, Entry { kind: CONF_CHANGE, term: 1, index: 8, data: vec![] }.encode_to_vec());
         let snapshot = (SNAPSHOT, Position { index: 7, term: 1 }.encode_to_vec());
+        let v2 = Request { path: b"/0/version".into(), cluster_version_set: None };
+        for request in [v2, Request { path: vec![], cluster_version_set: Some(vec![]) }] {
+            let set = Entry { kind: 0, term: 1, index: 9, data: request.encode_to_vec() }.encode_to_vec();
+            assert_eq!(
+                replay(&[entry(1, 7), snapshot.clone(), change.clone(), (ENTRY, set), entry(1, 10)]),
+                Replay { snapshot: 7, last_change: 8, last_version_set: 9 }
+            );
+        }
         assert_eq!(
-            replay(&[entry(1, 7), snapshot, change, entry(1, 9)]),
-            Replay { snapshot: 7, last_change: 8 }
+            replay(&[entry(1, 7), entry(1, 8)]),
+            Replay { snapshot: 0, last_change: 6, last_version_set: 6 }
         );
-        assert_eq!(replay(&[entry(1, 7), entry(1, 8)]), Replay { snapshot: 0, last_change: 6 });
     }
 
     proptest::proptest! {

@@ -76,13 +76,15 @@ pub struct RolloutStatus {
     pub snapshot: Option<(SnapshotOrder, SnapshotState)>,
 }
 
-/// Two raft indexes in the log that a member's next start replays.
+/// Raft indexes in the log that a member's next start replays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Replay {
     /// No later than the snapshot that the replay begins at.
     pub snapshot: u64,
     /// No earlier than the last change of the members.
     pub last_change: u64,
+    /// No earlier than the last entry that sets the cluster's version.
+    pub last_version_set: u64,
 }
 
 /// A new connection to one of the member's ports that did not work.

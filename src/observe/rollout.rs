@@ -32,8 +32,8 @@ pub async fn observe_rollout(world: &mut World, systems: &mut Systems) {
     (world.local.rollout.has_clean_log, world.local.rollout.replay) = (has_clean_log == Some(true), replay);
 }
 
-/// Reads the log of a member that is about to restart, if it lacks `--max-learners` or is to take snapshots more
-/// often. Returns whether the log has no refused learner, and what is replayed of it. `reader` keeps the place.
+/// Reads the log of a member that is about to restart, if it lacks `--max-learners` or may take a snapshot in a
+/// replay. Returns whether the log has no refused learner, and what is replayed of it. `reader` keeps the place.
 async fn read_log(world: &World, reader: &mut LogReader, data: &DataDir) -> Option<(bool, Replay)> {
     let (mut taken, data) = (std::mem::take(reader), data.clone());
     let (cluster, own) = Cluster::current(world).zip(world.node_state.member.as_ref())?;
@@ -41,7 +41,7 @@ async fn read_log(world: &World, reader: &mut LogReader, data: &DataDir) -> Opti
         && world.node_state.probation.is_none()
         && cluster.state.holds(own.id, Purpose::Restart)
         && rollout::lags(cluster, cluster.own_member()?);
-    (may_gain_it || rollout::replay::lowered_snapshot_count(cluster, own).is_some()).then_some(())?;
+    (may_gain_it || rollout::replay::hazard(cluster, own).is_some()).then_some(())?;
     let is_clean;
     (is_clean, *reader) =
         on_thread(async move || Ok((taken.has_no_refused_learner(&data)?, taken))).await.ok()?;

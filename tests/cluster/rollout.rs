@@ -5,6 +5,8 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::time::Duration;
 
+use test_case::test_case;
+
 use crate::harness::*;
 use crate::support::{self, proposal};
 use crate::tls::trial::damaged_revocation_list;
@@ -190,15 +192,18 @@ fn a_pivot_joins_at_the_boot_members_version_and_a_lone_member_survives_a_bad_se
     })
 }
 
-/// etcd 3.6 takes a snapshot every 10,000 entries, also as it replays the longer log of 3.5.
-#[test]
-fn a_member_that_joined_just_before_the_upgrade_to_3_6_is_still_a_voter_after_a_power_cut() -> Result<()> {
+/// As it replays, etcd 3.6 takes a snapshot every 10,000 entries, and at one that sets a lower cluster version.
+#[test_case(82; "in a long log")]
+#[test_case(0; "in a log that still sets the first version")]
+fn a_member_that_joined_just_before_the_upgrade_to_3_6_is_still_a_voter_after_power_cuts(
+    batches: usize,
+) -> Result<()> {
     on_nodes("3.5", |lab, both @ [first, second]| {
         if !install(lab, &both, &["3.5", "3.6"])? {
             return Ok(());
         }
         let writer = found(lab, &both, 1, |_| {})?;
-        for _ in 0..82 {
+        for _ in 0..batches {
             lab.call(&lab.client_url(first), async |client| {
                 futures::future::try_join_all((0..128).map(|_| client.put("/old", Duration::from_mins(1))))
                     .await
@@ -209,11 +214,17 @@ fn a_member_that_joined_just_before_the_upgrade_to_3_6_is_still_a_voter_after_a_
         first.command(&["scale", "2", "--wait"])?;
         first.command(&["apply", "-f", &proposal(lab, 2, "3.6", |_| {})?, "--wait"])?;
 
-        power_off(&both)?;
-        start(&both)?;
+        let log = |node: &Node| fs::read_to_string(node.state_dir().join("etcd.log"));
+        until("the cluster's new version", || Ok(log(first)?.contains(r#""to":"3.6""#)))?;
         await_writes(&writer)?;
+        // One start takes the snapshot, and the next begins at it.
+        for _ in 0..2 {
+            power_off(&both)?;
+            start(&both)?;
+            await_writes(&writer)?;
+        }
         for node in both {
-            lacks(&fs::read_to_string(node.state_dir().join("etcd.log"))?, "configuration change failed")?;
+            lacks(&log(node)?, "configuration change failed")?;
         }
         second.await_ready(2)?;
         writer.finish()?.check()

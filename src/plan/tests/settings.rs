@@ -250,7 +250,8 @@ fn a_lower_snapshot_count_waits_until_no_snapshot_of_the_replay_can_precede_a_ch
     let advances = |count, holds_slot: bool, (snapshot, last_change, applied)| {
         let case = Case::of(3).led_by(2).spec(set("ETCD_SNAPSHOT_COUNT", count));
         let case = (1..=3).fold(case, |case, n| case.probe(n, |probe| probe.applied = applied));
-        let case = case.here(|world| world.local.rollout.replay = Some(Replay { snapshot, last_change }));
+        let replay = Replay { snapshot, last_change, last_version_set: last_change };
+        let case = case.here(|world| world.local.rollout.replay = Some(replay));
         let case = if holds_slot { case.holds(1, Purpose::Restart) } else { case };
         matches!(plan(&case.world()).member.unwrap().unwrap(), Step::Call(Call::AdvanceLog { .. }))
     };
