@@ -32,7 +32,7 @@ pub use membership::{no_quorum, shortage, unfit};
 pub use preview::{Preview, preview};
 pub use quorum::{failure_tolerance, lost_tolerance, restart_pauses_writes, runs_a_learner};
 
-use crate::model::{Cluster, NodeState, Step, Wait, World};
+use crate::model::{Call, Cluster, NodeState, Step, Wait, World};
 
 /// What to do next, or why not. `None` means that all is as it should be.
 pub type Decision = Option<Result<Step, Wait>>;
@@ -102,9 +102,13 @@ impl Plan {
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
         let opens_records = matches!(&self.cluster, Some(Ok(Step::Open(_))));
         let cluster = if self.coordinating || opens_records { &self.cluster } else { &None };
-        [&self.stream, &self.tls, &self.member, &self.presence, &self.spec, cluster]
+        // Advancing the log for a restart may take minutes, in which nothing else must wait.
+        let is_slow = matches!(&self.member, Some(Ok(Step::Call(Call::AdvanceLog { .. }))));
+        let (member, slow) = if is_slow { (&None, &self.member) } else { (&self.member, &None) };
+        [&self.stream, &self.tls, member, &self.presence, &self.spec, cluster]
             .into_iter()
             .chain(&self.maintenance)
+            .chain([slow])
             .filter_map(|decision| decision.as_ref()?.as_ref().ok())
             .filter(|step| !(self.frozen && step.writes_records()))
     }

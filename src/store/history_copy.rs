@@ -64,6 +64,7 @@ impl HistoryCopy {
     /// Adds an event that this warden has recorded, since the records may be lost before it reads them back.
     pub fn add(&mut self, node: &str, note: &str) {
         append(&mut self.events, node, note);
+        self.is_unsaved = true;
     }
 
     /// Saves the events. After a failure the next try comes with the next event.

@@ -261,3 +261,12 @@ fn a_lower_snapshot_count_waits_until_no_snapshot_of_the_replay_can_precede_a_ch
         assert!(!advances("20000", holds_slot, (0, 20_001, 20_001)));
     }
 }
+
+#[test]
+fn advancing_the_log_for_a_restart_holds_no_repair_up() {
+    let advance = Step::Call(Call::AdvanceLog { via: id(1) });
+    let repair = Step::Call(Call::Remove { member: id(3), via: id(1) });
+    let [member, cluster] = [&advance, &repair].map(|step| Some(Ok(step.clone())));
+    let plan = Plan { member, cluster, coordinating: true, ..Plan::default() };
+    assert_eq!(plan.steps().collect::<Vec<_>>(), [&repair, &advance]);
+}

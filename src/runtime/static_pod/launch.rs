@@ -32,24 +32,24 @@ impl StaticPodRuntime {
         let replaced = last.as_ref().filter(|_| is_replacing);
         let last_name = replaced.map(|last| last.pod_name.clone());
         launch.pod_name = self.next_pod_name.take().or(last_name).unwrap_or(launch.pod_name);
-        let (old_pod, pod) = (self.manifest.pod(), self.prepare_pod(config, &launch, None)?);
+        let pod = self.prepare_pod(config, &launch, None)?;
+        self.replaced.keep(&self.manifest);
         match last.as_ref().filter(|last| has_gateway && last.pod_name != launch.pod_name) {
             Some(last) => self.former.replace(&self.manifest, last, &pod).and_then(|()| self.former.end())?,
             None => self.manifest.write(&pod)?,
         }
-        match (self.await_succession(last.as_ref(), &launch).await, replaced) {
-            (Err(_), Some(stuck)) if !once => self.launch_past(stuck, old_pod, config).await,
-            (outcome, _) => outcome,
+        if let Err(error) = self.await_change_of_pod(last.as_ref(), &launch).await {
+            return self.launch_past(self.replaced.get().filter(|_| !once).ok_or(error)?, config).await;
         }
+        self.await_succession(last.as_ref(), &launch).await
     }
 
-    /// Expires a pod that has outlived its manifest, and launches another, under a new name.
-    /// Such a pod runs on, and keeps its namesake waiting, until the kubelet has first reached the API server.
-    async fn launch_past(&mut self, stuck: &Launch, its_pod: Value, config: &MemberConfig) -> Result<()> {
+    /// Expires a pod that has outlived its manifest. The next gets a new name, since a namesake would wait for the API server.
+    async fn launch_past(&mut self, (stuck, its_pod): (Launch, Value), config: &MemberConfig) -> Result<()> {
         let launch = Launch::new(config, false);
         self.manifest.write(&self.prepare_pod(config, &launch, Some(stuck.peer_listener))?)?;
-        self.former.add_expired(&self.manifest, stuck, its_pod)?;
-        self.await_succession(Some(stuck), &launch).await
+        self.former.add_expired(&self.manifest, &stuck, its_pod)?;
+        self.await_succession(Some(&stuck), &launch).await
     }
 
     /// Has the kubelet take the new pod up, under a new name, before it stops the old one.
@@ -112,8 +112,13 @@ impl StaticPodRuntime {
         Ok(pod.to_json())
     }
 
+    async fn await_change_of_pod(&self, last: Option<&Launch>, launch: &Launch) -> Result<()> {
+        wait_for_exit(|| Ok(!logs::of_pod(&launch.uid)?.is_empty() || !self.is_running(last)?)).await
+    }
+
     async fn await_succession(&self, last: Option<&Launch>, launch: &Launch) -> Result<()> {
-        wait_for_exit(|| Ok(!logs::of_pod(&launch.uid)?.is_empty() || !self.is_running(last)?)).await?;
+        self.await_change_of_pod(last, launch).await?;
+        self.replaced.forget()?;
         self.data_links.close_all_but(Some(&launch.uid))
     }
 

@@ -11,6 +11,7 @@ mod launch;
 pub mod logs;
 mod manifest;
 mod one_off;
+mod replaced;
 mod signs;
 mod template;
 #[cfg(test)]
@@ -33,6 +34,7 @@ use self::logs::Log;
 pub use self::manifest::Manifest;
 use self::manifest::{Launch, Owner};
 use self::one_off::InPods;
+use self::replaced::ReplacedPod;
 use self::signs::POLL_INTERVAL;
 pub use self::signs::{has_locked_segment, is_listening, is_locked, wait_for, wait_for_exit};
 use self::template::{GRACE, Template};
@@ -63,6 +65,7 @@ pub struct StaticPodRuntime {
     template: Template,
     manifest: Manifest,
     former: FormerPods,
+    replaced: ReplacedPod,
     gateway: GatewayPod,
     state_dir: PathBuf,
     data_dir: PathBuf,
@@ -91,6 +94,7 @@ impl StaticPodRuntime {
             one_off: InPods::new(template.clone(), &manifest_dir)?,
             template,
             former: FormerPods::open(&manifest_dir, manifest.launch().ok().flatten().as_ref()),
+            replaced: ReplacedPod::in_dir(&manifest_dir),
             manifest,
             gateway: GatewayPod::in_dir(&manifest_dir),
             state_dir: state_dir.into(),
@@ -105,9 +109,8 @@ impl StaticPodRuntime {
             next_overlap: Overlap::Never,
         };
         // Neither a one-off run nor a pod that was being ended outlasts the warden that began that.
-        let launch = runtime.last_launch();
-        if launch.as_ref().is_some_and(|launch| launch.once) || runtime.manifest.is_expired() {
-            runtime.manifest.end(BRIEF_GRACE, || Ok(!runtime.is_running(launch.as_ref())?)).await?;
+        if runtime.last_launch().is_some_and(|launch| launch.once) || runtime.manifest.is_expired() {
+            runtime.end_pod(BRIEF_GRACE).await?;
         }
         Ok(runtime)
     }
@@ -128,11 +131,23 @@ impl StaticPodRuntime {
         Ok(exit_reason(&log.tail()).is_none() && signs::is_listening(launch.peer_listener))
     }
 
+    /// Has the kubelet end the pod that runs, and removes the manifest. Returns that pod's launch.
+    async fn end_pod(&self, grace: Duration) -> Result<Option<Launch>> {
+        self.replaced.keep(&self.manifest);
+        let (mut launch, kept) = (self.last_launch(), self.replaced.get());
+        if let Some((kept, pod)) = kept.filter(|(kept, _)| self.is_running(Some(kept)).unwrap_or(true)) {
+            self.manifest.write_expired(pod, grace).ok();
+            launch = Some(kept);
+        }
+        self.manifest.end(grace, || Ok(!self.is_running(launch.as_ref())?)).await?;
+        Ok(launch)
+    }
+
     async fn stop_within(&self, grace: Duration) -> Result<()> {
-        let launch = self.last_launch();
+        let launch = self.end_pod(grace).await?;
         let has_exited = || Ok(!self.is_running(launch.as_ref())?);
-        self.manifest.end(grace, has_exited).await?;
         wait_for_exit(has_exited).await?;
+        self.replaced.forget()?;
         // The kubelet may have been about to start it. With no data link, that process gets no further.
         self.data_links.close_all_but(None)?;
         self.one_off_links.close_all_but(None)?;
