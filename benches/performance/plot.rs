@@ -1,7 +1,7 @@
 //! The plot of the page: a pair of bars for each operation in each runtime. It is drawn from the recorded tables,
 //! since each runtime is measured by a program of its own.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::report::{docs, recorded_seconds};
 
@@ -19,10 +19,17 @@ const BAR: usize = 14;
 
 pub fn redraw() -> Result<()> {
     let page = &std::fs::read_to_string(docs().join("performance.md"))?;
-    let pairs = |operation| {
-        RUNTIMES.into_iter().filter_map(move |it| Some((it, recorded_seconds(page, it, operation)?)))
-    };
-    let groups = OPERATIONS.map(|operation| (operation, Vec::from_iter(pairs(operation))));
+    let mut groups = vec![];
+    for operation in OPERATIONS {
+        let pair = |runtime| {
+            let seconds = recorded_seconds(page, runtime, operation);
+            Ok((
+                runtime,
+                seconds.with_context(|| format!("the table of {runtime} has no row {operation:?}"))?,
+            ))
+        };
+        groups.push((operation, RUNTIMES.into_iter().map(pair).collect::<Result<Vec<_>>>()?));
+    }
     let longest = groups.iter().flat_map(|(_, pairs)| pairs).flat_map(|(_, pair)| *pair).fold(0.0, f64::max);
 
     let (mut lines, mut y) = (vec![], 2 * BAR);
