@@ -19,6 +19,8 @@ pub const ELECTION: Duration = Duration::from_secs(5);
 pub const RECOVERY: Duration = Duration::from_secs(10);
 /// A warden acts on evidence up to this old, so a change that lands this soon after a fault is not its doing.
 pub const IN_FLIGHT: Duration = Duration::from_secs(3);
+/// etcd's timeout of a write to a peer, and the same again as it closes that connection.
+const BLOCKED_WRITE: Duration = Duration::from_secs(10);
 /// A hiccup of the machine that is this long can itself cause an election.
 const DEPOSING_HICCUP: Duration = Duration::from_millis(800);
 const STEP: Duration = Duration::from_millis(50);
@@ -133,7 +135,7 @@ impl<'a> Judge<'a> {
             Some(Cause::Restart)
         } else if faults.contains(&&Effect::Alarm) {
             Some(Cause::Alarm)
-        } else if self.is_inherent(stall, at) {
+        } else if self.is_inherent(stall, at) || self.awaits_removed_peer(stall, at) {
             Some(Cause::Inherent)
         } else {
             self.record.hiccups.iter().any(|hiccup| aftermath(hiccup).contains(&at)).then_some(Cause::Machine)
@@ -163,6 +165,18 @@ impl<'a> Judge<'a> {
         took_leader(stall.start)
             || self.harms.iter().any(|harm| took_leader(harm.during.start))
             || (may_be_deposed && is_recent(stall.start))
+    }
+
+    /// A leader that removes a member sends nothing while a write to that one is blocked by a full socket.
+    fn awaits_removed_peer(&self, stall: &Range<Time>, at: Time) -> bool {
+        let faults = in_effect(&self.harms, stall.start);
+        let drops_silent_voter = |[before, after]: &[View; 2]| {
+            let is_silent =
+                |host| faults.iter().any(|it| **it == Effect::Frozen(host) || parts(it, before.leader, host));
+            after.at.abs_diff(stall.start) <= TOLERANCE
+                && before.voters.iter().any(|it| after.voter_on(it.host).is_none() && is_silent(it.host))
+        };
+        at < stall.start + BLOCKED_WRITE && self.record.views.array_windows().any(drops_silent_voter)
     }
 
     fn is_inherent(&self, stall: &Range<Time>, at: Time) -> bool {

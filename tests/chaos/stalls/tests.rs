@@ -56,6 +56,14 @@ fn a_change_that_raced_the_fault_is_not_the_wardens_doing() {
 }
 
 #[test]
+fn only_the_removal_of_a_voter_that_takes_no_packets_explains_a_stall_and_only_for_ten_seconds() {
+    let removing = |effect| voters(&[3, 1, 4]).with(effect, 5..20).then(20, &[3, 1]);
+    assert!(removing(Split(vec![4, 5])).explains(20..29) && removing(Frozen(4)).explains(20..29));
+    assert!(!removing(Split(vec![4, 5])).explains(20..32) && !removing(Split(vec![4, 5])).explains(22..25));
+    assert!(!removing(Dead(4)).explains(20..29) && !removing(Split(vec![5])).explains(20..29));
+}
+
+#[test]
 fn a_restart_explains_a_stall_only_if_it_was_inherent_or_a_fault_overtook_it() {
     let restarting = |mut run: Run, restarts: &[(Host, u64)]| {
         run.0.restarts = restarts.iter().map(|&(host, second)| (host, seconds(second..second + 2))).collect();
