@@ -5,7 +5,7 @@ mod installers;
 mod steps;
 
 use anyhow::{Context, Result, ensure};
-use etcd_warden::lab::until;
+use etcd_warden::lab::{until, until_ok};
 
 use self::steps::*;
 use crate::debian::{install_debian, start_debian, start_writer, url};
@@ -135,7 +135,7 @@ fn a_leader_that_cannot_hand_over_is_adopted_and_released() -> Result<()> {
             let status = site.lab.call(&url(host), async |client| client.status().await);
             status.is_ok_and(|status| status.leader == Some(status.member))
         };
-        let host = hosts.iter().find(leads).context("no member leads")?;
+        let host = until_ok("a leader", || hosts.iter().find(leads).context("none says that it leads"))?;
         host.sh("rm -rf /etc/systemd/system/etcd.service.d; systemctl daemon-reload")?;
         let before = identity(site, host)?;
         adopt(site, host)?;
