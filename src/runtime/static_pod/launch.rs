@@ -26,6 +26,9 @@ impl StaticPodRuntime {
             Overlap::Always => true,
         };
         if overlaps && is_replacing {
+            if has_gateway {
+                self.former.await_mirrors_gone().await;
+            }
             return self.launch_beside(last.as_ref(), config, &launch).await;
         }
         // Under the same name, the kubelet starts the new pod only once the old one has ended.
