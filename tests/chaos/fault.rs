@@ -22,7 +22,7 @@ pub const MENU: &[(&str, usize, Inject)] = &[
     ("move leader", 2, commands::move_leader),
     ("defragment", 2, commands::defragment),
     ("drain and reboot", 3, commands::drain_and_reboot),
-    ("pause cluster", 1, commands::pause_cluster),
+    ("pause cluster", 3, commands::pause_cluster),
     ("save backup", 1, commands::save_backup),
     ("rollout", 3, crate::rollout::roll_out),
     ("rotate leaves", 2, rotation::rotate_leaves),
