@@ -49,7 +49,9 @@ impl Connector {
         });
         // The connector does the TLS, so tonic must not try to.
         let endpoint = Endpoint::from_shared(url.replacen("https://", "http://", 1))?.timeout(LONGEST_CALL);
-        let channel = Channel::Tonic(endpoint.connect_with_connector_lazy(dial));
+        // A member that has had no quorum since it started answers no handshake.
+        let channel =
+            Channel::Tonic(endpoint.connect_timeout(LONGEST_CALL).connect_with_connector_lazy(dial));
         Ok(Client::from_channel(channel, Some(ConnectOptions::new())).await?)
     }
 }

@@ -115,6 +115,13 @@ impl Turn<'_> {
         Ok(true)
     }
 
+    /// Whether the host has one of two voters, and the other has lost its data. Its restart would take a `recover`.
+    fn is_to_refill(&self, host: Host) -> bool {
+        let is_empty = |host| !self.rig.lab.node(host).state_dir().join("data/member").exists();
+        let [a, b] = self.view.voters[..] else { return false };
+        [(a, b), (b, a)].iter().any(|(own, other)| own.host == host && is_empty(other.host))
+    }
+
     /// What wiping the victim would do, if the data is safe without it.
     pub fn wipe_effect(&self) -> Option<Effect> {
         let victim = self.view.members().find(|member| member.host == self.host)?;
@@ -183,7 +190,7 @@ fn pause(pid: Option<u32>, what: String, effect: Effect) -> Result<Option<Fault>
 
 fn kill_member(turn: &mut Turn) -> Result<Option<Fault>> {
     let node = turn.rig.lab.node(turn.host);
-    if node.member_pid()?.is_none() {
+    if node.member_pid()?.is_none() || turn.is_to_refill(turn.host) {
         return Ok(None);
     }
     node.kill_member()?;
@@ -191,7 +198,7 @@ fn kill_member(turn: &mut Turn) -> Result<Option<Fault>> {
 }
 
 fn power_off(turn: &mut Turn, mut hosts: Vec<Host>) -> Result<Option<Fault>> {
-    if !hosts.iter().all(|host| turn.is_attended(*host)) {
+    if !hosts.iter().all(|host| turn.is_attended(*host) && !turn.is_to_refill(*host)) {
         return Ok(None);
     }
     let what = format!("power off {hosts:?}");
