@@ -32,13 +32,17 @@ pub fn refuse_wardens(turn: &mut Turn) -> Result<Option<Fault>> {
     as_root(turn.rig, "user revoke-role etcd-warden root")?;
     turn.rig.lab.node(turn.host).await_status("the refusal", Status::is_denied)?;
     let effects = HOSTS.map(Effect::Unattended).into();
-    lasting("take the role root from the wardens".into(), effects, |rig| as_root(rig, SETUP[4]))
+    let fault = lasting("take the role root from the wardens".into(), effects, |rig| as_root(rig, SETUP[4]))?;
+    Ok(fault.map(|fault| Fault { heals_last: true, ..fault }))
 }
 
 fn as_root(rig: &Rig, line: &str) -> Result<()> {
     until_ok(line, || {
         let host = rig.watcher.serving().into_iter().next().context("no member serves")?;
-        let mut command = etcdctl(&rig.lab, &rig.lab.client_url(rig.lab.node(host)));
+        let node = rig.lab.node(host);
+        let mut command = etcdctl(&rig.lab, &rig.lab.client_url(node));
+        // The secrets may hold a new CA by now, which wardens that are refused cannot roll out.
+        command.current_dir(node.state_dir().join("client"));
         let is_done = |error: &str| error.contains("already exists") || error.contains("not granted");
         match output(command.arg("--user=root:word").args(line.split(' '))) {
             Err(error) if !is_done(&format!("{error:#}")) => Err(error),

@@ -69,10 +69,12 @@ pub struct Fault {
     pub effects: Vec<Effect>,
     /// `None` if the rest is up to the wardens.
     pub heal: Option<Heal>,
+    /// Whether the heal takes a quorum, so that every other fault has to end first.
+    pub heals_last: bool,
 }
 
 pub fn passing(what: String, effects: Vec<Effect>) -> Result<Option<Fault>> {
-    Ok(Some(Fault { what, effects, heal: None }))
+    Ok(Some(Fault { what, effects, heal: None, heals_last: false }))
 }
 
 pub fn lasting(
@@ -80,7 +82,7 @@ pub fn lasting(
     effects: Vec<Effect>,
     heal: impl FnOnce(&Rig) -> Result<()> + 'static,
 ) -> Result<Option<Fault>> {
-    Ok(Some(Fault { what, effects, heal: Some(Box::new(heal)) }))
+    Ok(Some(Fault { what, effects, heal: Some(Box::new(heal)), heals_last: false }))
 }
 
 /// The process may have ended meanwhile.

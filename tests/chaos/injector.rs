@@ -104,7 +104,9 @@ impl<'a> Injector<'a> {
     }
 
     fn heal(&mut self, due_by: Time) -> Result<()> {
-        let due: Vec<_> = self.active.extract_if(.., |active| active.due <= due_by).collect();
+        let ends_all = self.active.iter().any(|active| active.due <= due_by && active.fault.heals_last);
+        let mut due: Vec<_> = self.active.extract_if(.., |active| ends_all || active.due <= due_by).collect();
+        due.sort_by_key(|active| active.fault.heals_last);
         for Active { fault, began, .. } in due {
             if let Some(heal) = fault.heal {
                 heal(self.rig).with_context(|| format!("cannot heal: {}", fault.what))?;
