@@ -1,6 +1,7 @@
 //! `adopt` and `release`, on Debian's unit.
 
 mod addresses;
+mod chaos;
 mod installers;
 mod steps;
 
