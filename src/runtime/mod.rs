@@ -30,7 +30,7 @@ pub enum Liveness {
     Down(Option<String>),
 }
 
-/// When the kubelet takes a new pod up before it stops the old one. That is quicker, and needs the warden to finish.
+/// When a new pod is taken up while the old one still runs. That is quicker, and needs the warden to finish.
 #[derive(Clone, Copy, Default)]
 pub enum Overlap {
     #[default]
@@ -89,6 +89,7 @@ pub trait Runtime {
     /// Makes the next start reuse the name of the pod that it replaces.
     fn follow_pod(&mut self, _name: &str) {}
 
+    /// Says whether the next start's pod may be taken up beside the one that it replaces.
     fn overlap_next_start(&mut self, _: Overlap) {}
 
     /// Whether the process that runs is one that a `restart` has yet to end, as under a kubelet that hangs.

@@ -37,7 +37,8 @@ fn a_cluster(etcd_servers: &'static str, story: Story) -> Result<()> {
         support::missing("Kubernetes, Helm, containerd and etcd 3.6");
         return Ok(());
     };
-    if std::env::var_os("ETCD_WARDEN_ISOLATED").is_some() {
+    // The variable alone may be left in somebody's shell, and a kubelet would then take their machine over.
+    if std::env::var_os("ETCD_WARDEN_ISOLATED").is_some() && std::os::unix::process::parent_id() == 1 {
         return Bed::run(etcd_version, etcd_servers, story);
     }
     let test = std::thread::current().name().context("the test has no name")?.to_owned();

@@ -18,6 +18,8 @@ pub const ETCD_SERVERS: &str =
     "https://127.0.0.1:12379,https://192.0.2.1:2379,https://192.0.2.2:2379,https://192.0.2.3:2379";
 /// Longer than two of the warden's idle ticks.
 const QUIET: Duration = Duration::from_secs(11);
+/// About every second learner misses its announcement.
+const MAX_REPLACEMENTS: usize = 30;
 
 pub fn story(bed: &mut Bed) -> Result<()> {
     let traffic = bed.start_traffic("pivot")?;
@@ -195,11 +197,20 @@ fn power_cut(bed: &mut Bed) -> Result<()> {
     until("the cluster, from local state", || Ok(status()?["ready"] == true))?;
     ensure!(host::static_member()? == member, "the warden restarted a member that was waiting for quorum");
 
-    host::on_host("member replace kube-etcd-0003")?;
-    until("a replacement with the API down", || {
-        let status = status()?;
-        Ok(status["ready"] == true && !status["members"].to_string().contains("kube-etcd-0003"))
-    })?;
+    // Only a learner that loses a race in etcd is restarted, and this kubelet stops no pod whose manifest has gone.
+    let was_restarted = || anyhow::Ok(fs::read_to_string(MANIFEST)?.contains("--after="));
+    for replacements in 1.. {
+        let name = own_member(&serde_json::from_value(status()?)?)?;
+        host::on_host(&format!("member replace {name}"))?;
+        until("a replacement with the API down", || {
+            let status = status()?;
+            Ok(status["ready"] == true && !status["members"].to_string().contains(&name))
+        })?;
+        if was_restarted()? {
+            break;
+        }
+        ensure!(replacements < MAX_REPLACEMENTS, "no learner was restarted");
+    }
 
     bed.kill("host-warden")?;
     bed.start_api_server()?;
@@ -230,10 +241,13 @@ fn upgrade(bed: &Bed) -> Result<()> {
 
 /// The leader is the last to go in a shrink.
 fn lead_from_the_static_pod() -> Result<()> {
-    let status: Status = serde_json::from_value(local_status()?)?;
-    let own = status.members.iter().find(|member| member.node.as_ref() == Some(&status.node));
-    let name = &own.context("master-1 has no member")?.name;
+    let name = own_member(&serde_json::from_value(local_status()?)?)?;
     warden(&format!("member move-leader {name}")).map(drop)
+}
+
+fn own_member(status: &Status) -> Result<String> {
+    let own = status.members.iter().find(|member| member.node.as_ref() == Some(&status.node));
+    Ok(own.context("master-1 has no member")?.name.clone())
 }
 
 fn the_cluster_outlives_the_resource(bed: &Bed) -> Result<()> {

@@ -18,9 +18,8 @@ use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use super::Migrator;
 use crate::adopt::standalone::Standalone;
 use crate::model::{Launch, Member, OwnMember};
-use crate::runtime::BRIEF_GRACE;
-use crate::runtime::Overlap;
 use crate::runtime::static_pod::{Manifest, is_listening, logs, wait_for, wait_for_exit};
+use crate::runtime::{BRIEF_GRACE, Overlap};
 
 /// Enough for etcd to answer the requests that it has. It would then wait 7 s for the API server's watches.
 const GRACE: Duration = Duration::from_millis(300);

@@ -3,7 +3,8 @@
 //! The kubelet deletes the mirror of a pod whose manifest has gone. While the API server has no etcd that call
 //! hangs, time after time, and the kubelet reads no manifest meanwhile.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -18,7 +19,8 @@ const PREFIX: &str = "etcd-warden-former-";
 const MIRROR_GONE_AFTER: Duration = Duration::from_secs(5);
 
 pub struct FormerPods {
-    manifests: Vec<Manifest>,
+    manifest_dir: PathBuf,
+    manifests: BTreeSet<Manifest>,
     last_removal: Option<Instant>,
 }
 
@@ -27,25 +29,33 @@ impl FormerPods {
     pub fn open(manifest_dir: &Path, current: Option<&Launch>) -> Self {
         let files = manifest_dir.read_dir().into_iter().flatten().flatten();
         let found = files.filter(|file| file.file_name().to_string_lossy().starts_with(PREFIX));
-        let mut pods =
-            Self { manifests: found.map(|file| Manifest(file.path())).collect(), last_removal: None };
+        let manifests = found.map(|file| Manifest(file.path())).collect();
+        let mut pods = Self { manifest_dir: manifest_dir.into(), manifests, last_removal: None };
         // Its successor was never written. On a full disk the warden must start all the same.
-        let is_current = |pod: &Manifest| current.is_some_and(|it| pod.0.ends_with(file_name(it)));
-        pods.manifests.retain(|pod| !is_current(pod) || pod.remove().is_err());
+        let current = current.map(|launch| pods.manifest_of(launch));
+        pods.manifests.retain(|pod| Some(pod) != current.as_ref() || pod.remove().is_err());
         pods.end().ok();
         pods
     }
 
+    fn manifest_of(&self, launch: &Launch) -> Manifest {
+        Manifest(self.manifest_dir.join(format!("{PREFIX}{}.yaml", launch.uid)))
+    }
+
     /// Writes `pod` as the member's manifest. The pod that was there, of `last`, runs on until [`Self::end`].
     pub fn replace(&mut self, manifest: &Manifest, last: &Launch, pod: &Value) -> Result<()> {
-        let former = Manifest(manifest.0.with_file_name(file_name(last)));
-        manifest.write_beside(pod, &former).map(|()| self.manifests.push(former))
+        let former = self.manifest_of(last);
+        manifest.write_beside(pod, &former).map(|()| _ = self.manifests.insert(former))
     }
 
     /// Writes `pod`, of `last`, once more, so that it ends.
-    pub fn add_expired(&mut self, manifest: &Manifest, last: &Launch, pod: Value) -> Result<()> {
-        let former = Manifest(manifest.0.with_file_name(file_name(last)));
-        former.write_expired(pod, GRACE).map(|()| self.manifests.push(former))
+    pub fn add_expired(&mut self, last: &Launch, pod: Value) -> Result<()> {
+        let former = self.manifest_of(last);
+        if !self.manifests.contains(&former) {
+            former.write_expired(pod, GRACE)?;
+            self.manifests.insert(former);
+        }
+        Ok(())
     }
 
     pub fn end(&self) -> Result<()> {
@@ -66,8 +76,4 @@ impl FormerPods {
             sleep_until(removal + MIRROR_GONE_AFTER).await;
         }
     }
-}
-
-fn file_name(launch: &Launch) -> String {
-    format!("{PREFIX}{}.yaml", launch.uid)
 }

@@ -2,9 +2,11 @@
 
 use std::net::SocketAddr;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::Value;
+use tokio::time::timeout;
 
 use super::manifest::{Launch, Owner};
 use super::signs::{wait_for, wait_for_exit};
@@ -12,47 +14,56 @@ use super::{StaticPodRuntime, epoch_check, logs};
 use crate::etcd::{Bootstrap, MemberConfig};
 use crate::runtime::Overlap;
 
+/// How long a learner's pod may outlive its manifest before it is expired. A kubelet takes about a second.
+const REMOVAL_LIMIT: Duration = Duration::from_secs(4);
+
 impl StaticPodRuntime {
     /// Writes the manifest, and waits for the previous pod to give way. Each launch is a new pod, so it waits
     /// out no back-off that the kubelet holds against the last.
     pub(super) async fn launch(&mut self, config: &MemberConfig, once: bool) -> Result<()> {
         let (last, mut launch) = (self.last_launch(), Launch::new(config, once));
         let is_replacing = self.is_running(last.as_ref())?;
+        let running = last.as_ref().filter(|_| is_replacing);
         // The gateway's pod also shows that the hook can run.
         let has_gateway = self.gateway.address().is_some();
-        let overlaps = match std::mem::take(&mut self.next_overlap) {
-            Overlap::Never => false,
-            Overlap::BesideGateway => has_gateway,
-            Overlap::Always => true,
-        };
-        if overlaps && is_replacing {
-            if has_gateway {
+        self.keep_running_pod();
+        match (std::mem::take(&mut self.next_overlap), running) {
+            (Overlap::BesideGateway, _) if is_replacing && has_gateway => {
                 self.former.await_mirrors_gone().await;
+                return self.launch_beside(last.as_ref(), config, &launch).await;
             }
-            return self.launch_beside(last.as_ref(), config, &launch).await;
+            // The pod that is waiting its turn is not the one that is kept, so it has to be expired.
+            (Overlap::Always, Some(_)) if self.runs_earlier_pod() => {
+                return self.launch_beside(running, config, &launch).await;
+            }
+            (Overlap::Always, Some(running)) => return self.launch_anew(running, config, &launch).await,
+            _ => {}
         }
         // Under the same name, the kubelet starts the new pod only once the old one has ended.
-        let replaced = last.as_ref().filter(|_| is_replacing);
-        let last_name = replaced.map(|last| last.pod_name.clone());
+        let last_name = running.map(|running| running.pod_name.clone());
         launch.pod_name = self.next_pod_name.take().or(last_name).unwrap_or(launch.pod_name);
         let pod = self.prepare_pod(config, &launch, None)?;
-        self.replaced.keep(&self.manifest);
         match last.as_ref().filter(|last| has_gateway && last.pod_name != launch.pod_name) {
             Some(last) => self.former.replace(&self.manifest, last, &pod).and_then(|()| self.former.end())?,
             None => self.manifest.write(&pod)?,
         }
-        if let Err(error) = self.await_change_of_pod(last.as_ref(), &launch).await {
-            return self.launch_past(self.replaced.get().filter(|_| !once).ok_or(error)?, config).await;
-        }
-        self.await_succession(last.as_ref(), &launch).await
-    }
-
-    /// Expires a pod that has outlived its manifest. The next gets a new name, since a namesake would wait for the API server.
-    async fn launch_past(&mut self, (stuck, its_pod): (Launch, Value), config: &MemberConfig) -> Result<()> {
+        let Err(error) = self.await_succession(last.as_ref(), &launch).await else { return Ok(()) };
+        let (stuck, _) = self.stuck_pod().filter(|_| !once).ok_or(error)?;
+        // A namesake would wait for the API server.
         let launch = Launch::new(config, false);
         self.manifest.write(&self.prepare_pod(config, &launch, Some(stuck.peer_listener))?)?;
-        self.former.add_expired(&self.manifest, &stuck, its_pod)?;
+        self.expire_stuck_pod()?;
         self.await_succession(Some(&stuck), &launch).await
+    }
+
+    /// Removes the manifest of `running`, which is the quickest way to end it, and starts a pod under a new name.
+    async fn launch_anew(&mut self, running: &Launch, config: &MemberConfig, launch: &Launch) -> Result<()> {
+        self.manifest.write_as_new_file(&self.prepare_pod(config, launch, Some(running.peer_listener))?)?;
+        if let Ok(outcome) = timeout(REMOVAL_LIMIT, self.await_succession(Some(running), launch)).await {
+            return outcome;
+        }
+        self.expire_stuck_pod()?;
+        self.await_succession(Some(running), launch).await
     }
 
     /// Has the kubelet take the new pod up, under a new name, before it stops the old one.
@@ -115,13 +126,8 @@ impl StaticPodRuntime {
         Ok(pod.to_json())
     }
 
-    async fn await_change_of_pod(&self, last: Option<&Launch>, launch: &Launch) -> Result<()> {
-        wait_for_exit(|| Ok(!logs::of_pod(&launch.uid)?.is_empty() || !self.is_running(last)?)).await
-    }
-
     async fn await_succession(&self, last: Option<&Launch>, launch: &Launch) -> Result<()> {
-        self.await_change_of_pod(last, launch).await?;
-        self.replaced.forget()?;
+        wait_for_exit(|| Ok(!logs::of_pod(&launch.uid)?.is_empty() || !self.is_running(last)?)).await?;
         self.data_links.close_all_but(Some(&launch.uid))
     }
 

@@ -1,7 +1,7 @@
 //! A static pod's manifest file, and what it records of the launch.
 
 use std::fs;
-use std::io::Write;
+use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -20,7 +20,7 @@ pub const LAUNCH_ANNOTATION: &str = "etcd.database.coreos.com/launch";
 /// How long the kubelet gets to act on an expired manifest before that is removed.
 const EXPIRY_LIMIT: Duration = Duration::from_secs(4);
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Manifest(pub PathBuf);
 
 /// What a later warden must know of the pod. It is an annotation of the manifest, so the two agree.
@@ -67,9 +67,20 @@ impl Manifest {
 
     /// As [`Self::write`], and the pod that was here goes on as `former`.
     pub(super) fn write_beside(&self, pod: &Value, former: &Self) -> Result<()> {
+        self.write_after(pod, || fs::hard_link(&self.0, &former.0))
+    }
+
+    /// As [`Self::write`], for a pod of another name. Without the removal, the kubelet would keep the old pod
+    /// until its next scan of the folder, in up to 20 s.
+    pub(super) fn write_as_new_file(&self, pod: &Value) -> Result<()> {
+        self.write_after(pod, || fs::remove_file(&self.0))
+    }
+
+    /// Runs `step` once the disk has had room for `pod`, and before the kubelet can see it.
+    fn write_after(&self, pod: &Value, step: impl FnOnce() -> io::Result<()>) -> Result<()> {
         let bytes = serde_json::to_vec_pretty(pod)?;
         let staged = stage(&self.0, 0o600, |file| file.write_all(&bytes));
-        let written = staged.and_then(|()| fs::hard_link(&self.0, &former.0)).and_then(|()| publish(&self.0));
+        let written = staged.and_then(|()| step()).and_then(|()| publish(&self.0));
         written.with_context(|| format!("cannot write {}", self.0.display()))
     }
 

@@ -34,7 +34,6 @@ use self::logs::Log;
 pub use self::manifest::Manifest;
 use self::manifest::{Launch, Owner};
 use self::one_off::InPods;
-use self::replaced::ReplacedPod;
 use self::signs::POLL_INTERVAL;
 pub use self::signs::{has_locked_segment, is_listening, is_locked, wait_for, wait_for_exit};
 use self::template::{GRACE, Template};
@@ -65,7 +64,7 @@ pub struct StaticPodRuntime {
     template: Template,
     manifest: Manifest,
     former: FormerPods,
-    replaced: ReplacedPod,
+    replaced: Manifest,
     gateway: GatewayPod,
     state_dir: PathBuf,
     data_dir: PathBuf,
@@ -94,7 +93,7 @@ impl StaticPodRuntime {
             one_off: InPods::new(template.clone(), &manifest_dir)?,
             template,
             former: FormerPods::open(&manifest_dir, manifest.launch().ok().flatten().as_ref()),
-            replaced: ReplacedPod::in_dir(&manifest_dir),
+            replaced: replaced::manifest_in(&manifest_dir),
             manifest,
             gateway: GatewayPod::in_dir(&manifest_dir),
             state_dir: state_dir.into(),
@@ -133,11 +132,11 @@ impl StaticPodRuntime {
 
     /// Has the kubelet end the pod that runs, and removes the manifest. Returns that pod's launch.
     async fn end_pod(&self, grace: Duration) -> Result<Option<Launch>> {
-        self.replaced.keep(&self.manifest);
-        let (mut launch, kept) = (self.last_launch(), self.replaced.get());
-        if let Some((kept, pod)) = kept.filter(|(kept, _)| self.is_running(Some(kept)).unwrap_or(true)) {
+        self.keep_running_pod();
+        let mut launch = self.last_launch();
+        if let Some((stuck, pod)) = self.stuck_pod() {
             self.manifest.write_expired(pod, grace).ok();
-            launch = Some(kept);
+            launch = Some(stuck);
         }
         self.manifest.end(grace, || Ok(!self.is_running(launch.as_ref())?)).await?;
         Ok(launch)
@@ -147,7 +146,7 @@ impl StaticPodRuntime {
         let launch = self.end_pod(grace).await?;
         let has_exited = || Ok(!self.is_running(launch.as_ref())?);
         wait_for_exit(has_exited).await?;
-        self.replaced.forget()?;
+        self.replaced.remove()?;
         // The kubelet may have been about to start it. With no data link, that process gets no further.
         self.data_links.close_all_but(None)?;
         self.one_off_links.close_all_but(None)?;
@@ -191,6 +190,8 @@ impl Runtime for StaticPodRuntime {
     }
 
     async fn inspect(&mut self) -> Result<Liveness> {
+        // A restart may have been cut short. On a full disk the next pass tries again.
+        self.expire_stuck_pod().ok();
         let liveness = self.liveness();
         self.last_seen = liveness.as_ref().ok().cloned();
         liveness
@@ -239,14 +240,14 @@ impl Runtime for StaticPodRuntime {
     }
 
     fn is_restart_pending(&self) -> bool {
-        self.last_launch().is_some_and(|launch| {
-            logs::of_pod(&launch.uid).is_ok_and(|logs| logs.is_empty())
-                && self.is_running(Some(&launch)).unwrap_or(true)
-        })
+        self.runs_earlier_pod()
     }
 
     fn quorum_is_back(&mut self) {
-        self.former.remove();
+        if self.stuck_pod().is_none() {
+            self.replaced.remove().ok();
+            self.former.remove();
+        }
     }
 
     fn gateway_address(&self) -> Option<SocketAddr> {
