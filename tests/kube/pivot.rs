@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use etcd_warden::lab::Status;
 use serde_json::{Value, json};
 
@@ -191,26 +191,12 @@ fn power_cut(bed: &mut Bed) -> Result<()> {
     until_ok("the static pod, with no warden and no API server", host::static_member)?;
     fs::set_permissions(HOST_WARDEN, Permissions::from_mode(0o755))?;
     let member = host::static_member()?;
-    let status = || anyhow::Ok(serde_json::from_str::<Value>(&host::on_host("status -o json")?)?);
     bed.start("host-warden", Command::new(HOST_WARDEN).arg("run"))?;
     [2, 3].into_iter().try_for_each(|number| bed.start_warden(number, &[]))?;
-    until("the cluster, from local state", || Ok(status()?["ready"] == true))?;
+    until("the cluster, from local state", || Ok(status_on_host()?.ready))?;
     ensure!(host::static_member()? == member, "the warden restarted a member that was waiting for quorum");
 
-    // Only a learner that loses a race in etcd is restarted, and this kubelet stops no pod whose manifest has gone.
-    let was_restarted = || anyhow::Ok(fs::read_to_string(MANIFEST)?.contains("--after="));
-    for replacements in 1.. {
-        let name = own_member(&serde_json::from_value(status()?)?)?;
-        host::on_host(&format!("member replace {name}"))?;
-        until("a replacement with the API down", || {
-            let status = status()?;
-            Ok(status["ready"] == true && !status["members"].to_string().contains(&name))
-        })?;
-        if was_restarted()? {
-            break;
-        }
-        ensure!(replacements < MAX_REPLACEMENTS, "no learner was restarted");
-    }
+    a_learners_restart_outlasts_its_warden(bed)?;
 
     bed.kill("host-warden")?;
     bed.start_api_server()?;
@@ -221,6 +207,37 @@ fn power_cut(bed: &mut Bed) -> Result<()> {
             && status["members"] != before["members"]
             && status["clusterID"] == before["clusterID"]
     })
+}
+
+/// The API server is down, so this kubelet stops no pod whose manifest has gone.
+/// Only a learner that loses a race in etcd is restarted.
+fn a_learners_restart_outlasts_its_warden(bed: &mut Bed) -> Result<()> {
+    for _ in 0..MAX_REPLACEMENTS {
+        let name = own_member(&status_on_host()?)?;
+        let is_replaced = || {
+            let status = status_on_host()?;
+            Ok(status.is_ready_with(3) && status.members.iter().all(|member| member.name != name))
+        };
+        let is_restarting =
+            || fs::read_to_string(MANIFEST).is_ok_and(|pod| pod.contains("--after=") && !pod.contains(&name));
+        host::on_host(&format!("member replace {name}"))?;
+        until("a replacement with the API down", || Ok(is_restarting() || is_replaced()?))?;
+        if is_restarting() {
+            bed.kill("host-warden")?;
+            bed.start("host-warden", Command::new(HOST_WARDEN).arg("run"))?;
+            until("the learner's promotion", is_replaced)?;
+            let pod: Value = serde_json::from_slice(&fs::read(MANIFEST)?)?;
+            let uid = pod["metadata"]["uid"].as_str().context("the pod has no UID")?;
+            let words = fs::read_to_string(format!("/proc/{}/cmdline", host::static_member()?))?;
+            ensure!(words.contains(uid), "the voter runs in a pod that has no manifest");
+            return Ok(());
+        }
+    }
+    bail!("no learner was restarted")
+}
+
+fn status_on_host() -> Result<Status> {
+    Ok(serde_json::from_str(&host::on_host("status -o json")?)?)
 }
 
 /// One of the members is a static pod, and its image is missing at first.
