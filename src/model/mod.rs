@@ -46,7 +46,7 @@ pub use self::backups::{
     StreamProgress, Verdict,
 };
 pub use self::capabilities::Capability;
-pub use self::clocks::{Clocks, FOREVER};
+pub use self::clocks::{Clocks, FOREVER, LINKS_TIME_OUT};
 pub use self::cluster::Cluster;
 pub use self::cluster_state::{
     Cause, ClusterState, Hold, Join, JoinStage, Learners, MemberAssignment, Owner, Purpose, Readdress,

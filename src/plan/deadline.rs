@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{gateway, member, membership};
-use crate::model::{Cluster, Wait, World};
+use crate::model::{Cluster, LINKS_TIME_OUT, Wait, World};
 
 /// How much of a wait has passed, by this warden's own timers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +20,9 @@ pub fn countdown(world: &World, wait: &Wait) -> Option<Countdown> {
             (clocks.unreachable_for(id_of(name)?)?, cluster?.spec.replace_after())
         }
         Wait::LooseAdd { .. } => (clocks.unanswered_adds.total(), cluster?.spec.replace_after()),
-        Wait::LinksClosing { name } => (clocks.out_of_touch_for(id_of(name)?), membership::LINKS_TIME_OUT),
+        Wait::LinksClosing { name } => {
+            (membership::blocked_links_for(cluster?, cluster?.view.member(id_of(name)?)?)?, LINKS_TIME_OUT)
+        }
         Wait::GatewayDraining { .. } => (clocks.departure.total(), gateway::LIMIT),
         // Once the second voter is cleared to start, its add is never undone.
         Wait::SecondVoter { .. }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Clocks, JoinProgress, add};
+use super::{Clocks, JoinProgress, LINKS_TIME_OUT, add};
 use crate::model::{
-    Cluster, Condition, Departure, Draft, EpochId, Guard, Member, MemberId, Process, Role, World,
+    Cluster, ClusterView, Condition, Departure, Draft, EpochId, Guard, Member, MemberId, Process, Role, World,
 };
 
 impl Clocks {
@@ -19,6 +19,7 @@ impl Clocks {
             None if Guard::CountOnlyWithQuorum.is_on() => clocks.unreachable.clear(),
             None => clocks.unreachable.values_mut().for_each(|total| *total = add(*total, elapsed)),
         }
+        clocks.count_returned(world, elapsed);
         clocks.fenced.show(idle_fence(world), elapsed);
         clocks.original.show(world.original().map(|other| other.run), elapsed);
         clocks.join.show(cluster.and_then(join_progress), elapsed);
@@ -40,6 +41,27 @@ impl Clocks {
         clocks
     }
 
+    fn count_returned(&mut self, world: &World, elapsed: Duration) {
+        let before = std::mem::take(&mut self.returned);
+        let Some(cluster) = Cluster::current(world) else {
+            let known = world.node_state.cluster.iter().flat_map(|known| &known.members);
+            let voters: Vec<_> = known.filter(|it| it.has_voted()).map(|it| (it.id, None)).collect();
+            // Without quorum there is no telling which links are dead. A single voter has none.
+            if voters.len() > 1 && !matches!(world.cluster_view, ClusterView::Unobserved) {
+                self.returned.extend(voters);
+            }
+            return;
+        };
+        for voter in cluster.view.voters() {
+            let back_for = before.get(&voter.id).map(|it| it.map_or(Duration::ZERO, |it| add(it, elapsed)));
+            if is_cut_off(cluster, voter) {
+                self.returned.insert(voter.id, None);
+            } else if back_for.is_some_and(|it| it < LINKS_TIME_OUT) && voter.is_healthy() {
+                self.returned.insert(voter.id, back_for);
+            }
+        }
+    }
+
     fn count_unreachable(&mut self, cluster: Cluster, elapsed: Duration) {
         let before = std::mem::take(&mut self.unreachable);
         // One that answers and follows no leader counts only if its own warden reports it down.
@@ -58,6 +80,13 @@ impl Clocks {
             self.unreachable.insert(member.id, total.unwrap_or_default());
         }
     }
+}
+
+/// A process that starts anew has new links, and so has a joiner.
+fn is_cut_off(cluster: Cluster, voter: &Member) -> bool {
+    let runs_on = matches!(cluster.condition(voter.id), None | Some(Condition::Answering));
+    let is_joining = cluster.state.join().is_some_and(|join| join.member() == Some(voter.id));
+    voter.has_voted() && !voter.is_healthy() && runs_on && !is_joining
 }
 
 fn join_progress(cluster: Cluster) -> Option<JoinProgress> {

@@ -1,5 +1,5 @@
 //! Timers for how long each condition has lasted, as this warden saw it.
-//! They are not saved: a restart sets them to zero, which only makes a warden wait longer.
+//! They are not saved: a restart sets them to zero, and forgets which voters have only just come back.
 
 mod advance;
 
@@ -9,9 +9,15 @@ use std::time::Duration;
 
 use crate::model::{Departure, EpochId, JoinStage, MemberId, Role, RunId, Settings};
 
+/// How long after a voter has gone out of touch, or come back, a write to it may still be blocked.
+/// Applying a removal waits for the links to the removed member to close, and a blocked one takes 5 s to.
+pub const LINKS_TIME_OUT: Duration = Duration::from_secs(6);
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Clocks {
     unreachable: BTreeMap<MemberId, Duration>,
+    /// The voters that are out of touch, and for [`LINKS_TIME_OUT`] how long each has been back.
+    returned: BTreeMap<MemberId, Option<Duration>>,
     join: Stopwatch<JoinProgress>,
     pub unanswered_adds: Stopwatch<(BTreeMap<String, Role>, u32)>,
     /// Runs while this node's member is one of two voters, of which the other has never started.
@@ -85,6 +91,11 @@ impl Clocks {
     /// How long a member that is to be removed has been seen out of touch.
     pub fn out_of_touch_for(&self, id: MemberId) -> Duration {
         self.unreachable_for(id).unwrap_or_default().max(self.unhealthy_leaver.total())
+    }
+
+    /// How long the last voter to come back in touch has been back, if that is not long.
+    pub fn back_in_touch_for(&self) -> Option<Duration> {
+        self.returned.values().flatten().min().copied()
     }
 
     pub fn join_stalled_for(&self) -> Duration {

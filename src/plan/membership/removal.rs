@@ -5,14 +5,10 @@ use std::time::Duration;
 use super::first_open;
 use super::operation::{call_as_owner, finish, hand_over, proceed, via};
 use crate::model::{
-    Call, Capability, Cause, Cluster, Condition, Divergence, Guard, MaintenanceWait, Member, Removal, Step,
-    Task, Wait,
+    Call, Capability, Cause, Cluster, Condition, Divergence, Guard, LINKS_TIME_OUT, MaintenanceWait, Member,
+    Removal, Step, Task, Wait,
 };
 use crate::plan::{gateway, maintenance, quorum};
-
-/// How long a voter must have been out of touch before it is removed.
-/// Applying a removal waits for the links to that member to close, and one that went dead takes 5 s to.
-pub const LINKS_TIME_OUT: Duration = Duration::from_secs(6);
 
 /// A removal may begin only if quorum allows it. Unless it is a repair, the member must also be free to be
 /// disrupted, and must not be the wardens' own choice while no majority agrees on the data.
@@ -57,7 +53,7 @@ pub fn record(cluster: Cluster, removals: Vec<Removal>, note: String) -> Step {
 /// Makes the call if quorum still allows it. A healthy leader hands over first, where it can.
 fn remove(cluster: Cluster, member: &Member, cause: Cause) -> Result<Step, Wait> {
     quorum::may_remove(cluster, member, is_repair(member, cause))?;
-    if may_hang(cluster, member) {
+    if blocked_links_for(cluster, member).is_some_and(|so_far| so_far < LINKS_TIME_OUT) {
         return Err(Wait::LinksClosing { name: member.label() });
     }
     gateway::await_gateways(cluster, member)?;
@@ -75,11 +71,15 @@ fn remove(cluster: Cluster, member: &Member, cause: Cause) -> Result<Step, Wait>
     Ok(call_as_owner(cluster, Call::Remove { via: via(cluster, Some(member.id))?, member: member.id }))
 }
 
-/// Whether a removal now might stall writes.
-/// A process that has exited has closed its links. One that is cut off or frozen has not.
-fn may_hang(cluster: Cluster, member: &Member) -> bool {
+/// How long the links to `member` have had to time out, if one may be blocked so that its removal stalls writes.
+/// A process that has exited has closed its links. One that is cut off or frozen has not, and after its return
+/// TCP takes seconds to try them again. That may be any voter's link to a healthy `member`.
+pub fn blocked_links_for(cluster: Cluster, member: &Member) -> Option<Duration> {
+    let clocks = &cluster.world.clocks;
+    if member.is_healthy() {
+        return clocks.back_in_touch_for();
+    }
     let has_exited =
         matches!(cluster.condition(member.id), Some(Condition::Down(_) | Condition::DataLost(_)));
-    let is_out_of_touch = member.has_voted() && !member.is_healthy() && !has_exited;
-    is_out_of_touch && cluster.world.clocks.out_of_touch_for(member.id) < LINKS_TIME_OUT
+    (member.has_voted() && !has_exited).then(|| clocks.out_of_touch_for(member.id))
 }

@@ -1,7 +1,7 @@
 //! A removal that is recorded.
 
 use super::case::{Case, SAVING, call, id, node_state, state};
-use crate::model::{Call, Cause, Data, Lifecycle, Purpose, Role};
+use crate::model::{Call, Cause, Data, JoinStage, Lifecycle, Purpose, Role};
 
 #[test]
 fn the_call_goes_to_the_leader_and_the_record_ends_with_the_member() {
@@ -45,6 +45,21 @@ fn a_voter_that_fell_silent_goes_once_its_links_have_timed_out() {
     let never_linked = [Case::of(3).down(3), Case::of(3).unstarted(3), Case::of(2).learner(3).gone(3)];
     for case in never_linked {
         removing(case).coordinator("removing member 3");
+    }
+}
+
+#[test]
+fn a_healthy_voter_goes_only_once_any_that_was_cut_off_has_been_back_for_as_long() {
+    let removing = Case::of(3).removing(3, Cause::Surplus);
+    let after = |earlier: Case| removing.clone().here(|world| world.clocks = earlier.world().clocks);
+    let all = || Case::of(3);
+    for earlier in [all().cut_off(2), all().gone(2), all().silent(3), all().without_quorum(1)] {
+        after(earlier.clone()).after(5).coordinator("LinksClosing");
+        after(earlier).after(6).coordinator("removing member 3");
+    }
+    let joining = all().joining(2, Role::Learner, JoinStage::Promoting(id(2))).cut_off(2);
+    for earlier in [all().down(2), all().unstarted(2), joining, Case::of(1).without_quorum(1)] {
+        after(earlier).coordinator("removing member 3");
     }
 }
 

@@ -202,7 +202,8 @@ fn a_repair_overtakes_a_removal_that_it_blocks() -> Checked {
 #[test]
 fn a_drain_does_not_count_on_a_member_that_is_being_removed() -> Checked {
     let held = cluster(5, 5)?.ask(Command::Drain, 2)?.fault(PowerOff, 4)?;
-    let asked = held.mend(4)?.ask(Command::ReplaceOwnMember, 4)?.until(remove)?;
+    let recorded = held.mend(4)?.ask(Command::ReplaceOwnMember, 4)?.work()?;
+    let asked = recorded.then(AWhilePasses)?.until(remove)?;
     let recovered = asked.work()?.fault(PowerOff, 1)?.drain_refused(2)?;
     recovered.expect("the removal still to come", |sim| sim.hosts[0].pending().is_some_and(remove)).end()
 }
