@@ -1,4 +1,4 @@
-//! `adopt` and `release` among random faults. `scripts/chaos --runtime systemd` sets the length and the seed.
+//! `adopt` and `release` among random faults. `scripts/chaos --adopt` sets the length and the seed.
 
 use std::collections::BTreeMap;
 use std::net::TcpStream;
