@@ -114,8 +114,8 @@ impl Log {
             at_severity!(severity, "{warning}");
         }
 
-        // A step is logged when it is taken, and a figure that moves is no change.
-        let gist = activity.message.replace(|c: char| c.is_ascii_digit(), "");
+        // A step is logged when it is taken.
+        let gist = gist(&activity.message);
         let has_lasted = !self.activity.news(std::slice::from_ref(&gist), now).is_empty();
         let is_notable = activity.is(Activity::STEADY) || (has_lasted && !activity.is(Activity::WORKING));
         if is_notable && self.waiting.as_ref() != Some(&gist) {
@@ -146,6 +146,11 @@ impl Log {
     }
 }
 
+/// A message without its figures, since one that moves is no change.
+fn gist(message: &str) -> String {
+    message.replace(|c: char| c.is_ascii_digit() || c == '.', "")
+}
+
 /// Whether a step is too common for the log.
 fn is_routine(step: &Step) -> bool {
     match step {
@@ -164,4 +169,10 @@ fn only_what_lasts_is_told_and_only_once() {
     assert!(lasting.news(&both[..1], start + LASTING / 2).is_empty());
     assert_eq!(lasting.news(&both, start + LASTING), ["lasting"]);
     assert!(lasting.news(&both[..1], start + LASTING * 9).is_empty());
+}
+
+#[test]
+fn a_figure_with_a_fraction_is_no_change_either() {
+    assert_eq!(gist("no answer within 1.5s"), gist("no answer within 3s"));
+    assert_ne!(gist("no answer within 3s"), gist("connection refused"));
 }
