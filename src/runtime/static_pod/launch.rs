@@ -49,11 +49,15 @@ impl StaticPodRuntime {
         }
         let Err(error) = self.await_succession(last.as_ref(), &launch).await else { return Ok(()) };
         let (stuck, _) = self.stuck_pod().filter(|_| !once).ok_or(error)?;
-        // A namesake would wait for the API server.
+        self.launch_after_stuck(&stuck, config).await
+    }
+
+    /// Expires a pod that has outlived its manifest. A namesake of it would wait for the API server.
+    async fn launch_after_stuck(&mut self, stuck: &Launch, config: &MemberConfig) -> Result<()> {
         let launch = Launch::new(config, false);
         self.manifest.write(&self.prepare_pod(config, &launch, Some(stuck.peer_listener))?)?;
         self.expire_stuck_pod()?;
-        self.await_succession(Some(&stuck), &launch).await
+        self.await_succession(Some(stuck), &launch).await
     }
 
     /// Removes the manifest of `running`, which is the quickest way to end it, and starts a pod under a new name.
