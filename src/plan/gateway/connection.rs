@@ -10,8 +10,9 @@ use std::time::Duration;
 use super::routes::{Health, Route};
 use crate::model::Departure;
 
-/// The longest that requests are held back for a handover.
-pub const LONGEST_PAUSE: Duration = Duration::from_millis(700);
+/// The longest that requests are held back for a handover. It outlasts the wardens' passes on slow disks, and
+/// ends before the 2 s in which an API server checks its etcd.
+pub const LONGEST_PAUSE: Duration = Duration::from_millis(1500);
 /// After this a request counts as answered, since etcd has timed it out. Some messages get no reply at all.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
 /// When a connection that must move is closed whatever it is doing.
