@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{gateway, member, membership};
+use super::{gateway, links, member, membership};
 use crate::model::{Cluster, LINKS_TIME_OUT, Wait, World};
 
 /// How much of a wait has passed, by this warden's own timers.
@@ -21,7 +21,7 @@ pub fn countdown(world: &World, wait: &Wait) -> Option<Countdown> {
         }
         Wait::LooseAdd { .. } => (clocks.unanswered_adds.total(), cluster?.spec.replace_after()),
         Wait::LinksClosing { name } => {
-            (membership::blocked_links_for(cluster?, cluster?.view.member(id_of(name)?)?)?, LINKS_TIME_OUT)
+            (links::blocked_for(cluster?, cluster?.view.member(id_of(name)?)?)?, LINKS_TIME_OUT)
         }
         Wait::GatewayDraining { .. } => (clocks.departure.total(), gateway::LIMIT),
         // Once the second voter is cleared to start, its add is never undone.

@@ -4,7 +4,7 @@
 //! moves leadership away with [`step_down`], and only then disrupts its member. It ends with [`give_back`],
 //! once the member is healthy or as soon as it may not stop: holding on would block repairs.
 
-use super::{gateway, maintenance, membership, quorum, rollout};
+use super::{gateway, links, maintenance, membership, quorum, rollout};
 use crate::model::{
     Call, Capability, Cluster, ClusterState, Commit, Guard, Hold, Member, MemberId, Purpose, Step, Wait,
 };
@@ -39,6 +39,7 @@ pub fn take(cluster: Cluster, member: &Member, disruption: Disruption) -> Result
     require_turn(cluster, member, disruption)?;
     quorum::may_disrupt(cluster, member)?;
     may_stop(cluster, member, disruption)?;
+    links::await_for_stop(cluster, member)?;
     let (node, name, purpose) = (cluster.world.node.name.clone(), member.label(), disruption.purpose());
     let what = match disruption {
         Disruption::Restart | Disruption::PressingRestart | Disruption::Drain => format!("for a {purpose}"),

@@ -7,6 +7,7 @@ mod deadline;
 mod disruption;
 pub mod format;
 pub mod gateway;
+mod links;
 pub mod local;
 pub mod maintenance;
 pub mod max_learners;

@@ -44,19 +44,7 @@ pub fn pause(turn: &mut Turn) -> Result<Option<Fault>> {
 
 #[test]
 fn with_no_warden_a_gateway_leaves_a_member_that_is_cut_off_from_its_peers() -> Result<()> {
-    if support::lab("3.6").is_none() {
-        return Ok(());
-    }
-    if !network::is_isolated() {
-        return network::run_this_test_isolated();
-    }
-    network::build()?;
-    let lab = Lab::in_subnet(
-        network::SUBNET,
-        support::WARDEN.into(),
-        Some(support::etcd_dir()),
-        "3.6".parse().ok(),
-    )?;
+    let Some(lab) = network::isolated_lab("3.6", support::WARDEN.into())? else { return Ok(()) };
     found_cluster(&lab)?;
     let (node, nodes) = (lab.node(1), HOSTS.map(|host| lab.node(host)));
     let members = node.await_ready(3)?.members;

@@ -8,6 +8,7 @@ mod fault;
 mod gateway;
 mod injector;
 mod last_day;
+mod links;
 mod network;
 mod nodes;
 mod record;
@@ -51,16 +52,8 @@ fn faults_cost_no_write_and_no_more_than_their_own_stall() -> Result<()> {
     let length = Duration::from_mins(setting::<u16>("CHAOS_MINUTES", 1)?.into());
     let version = setting("CHAOS_ETCD", "3.6".to_owned())?;
     let warden = setting("CHAOS_WARDEN", support::WARDEN.into())?;
-    if support::lab(&version).is_none() {
-        return Ok(());
-    }
-    if !network::is_isolated() {
-        return network::run_this_test_isolated();
-    }
-
-    network::build()?;
     transport::choose_beginning(seed);
-    let lab = Lab::in_subnet(network::SUBNET, warden, Some(support::etcd_dir()), version.parse().ok())?;
+    let Some(lab) = network::isolated_lab(&version, warden)? else { return Ok(()) };
     println!("\nseed {seed}, etcd {}, files in {}", lab.version, lab.dir().display());
     found_cluster(&lab).inspect_err(|_| println!("{}", lab.report()))?;
     let rig = Rig { gateways: Gateways::start(&lab)?, watcher: Watcher::start(&lab)?, lab };

@@ -2,9 +2,11 @@
 //! The rig itself sits on the bridge, and no partition keeps it from a host.
 
 use std::fmt::Write;
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use etcd_warden::lab::Lab;
 
 use crate::record::{HOSTS, Host};
 use crate::support::{self, output};
@@ -45,7 +47,19 @@ fn run_on(host: Host, program: &str, args: &[&str]) -> Result<()> {
     output(Command::new(nsenter).arg(namespace).arg(program).args(args)).map(drop)
 }
 
-pub fn is_isolated() -> bool {
+/// A lab on hosts of its own, inside the namespaces. Outside them it runs this test again within, and gives none.
+pub fn isolated_lab(version: &str, warden: PathBuf) -> Result<Option<Lab>> {
+    if support::lab(version).is_none() {
+        return Ok(None);
+    }
+    if !is_isolated() {
+        return run_this_test_isolated().map(|()| None);
+    }
+    build()?;
+    Lab::in_subnet(SUBNET, warden, Some(support::etcd_dir()), version.parse().ok()).map(Some)
+}
+
+fn is_isolated() -> bool {
     std::env::var_os(ISOLATED).is_some()
 }
 
@@ -61,7 +75,7 @@ fn unshare() -> Command {
     command
 }
 
-pub fn run_this_test_isolated() -> Result<()> {
+fn run_this_test_isolated() -> Result<()> {
     let trial =
         unshare().args(["sh", "-c", "ip link add name trial type bridge && nft add table t"]).output();
     if !trial.is_ok_and(|trial| trial.status.success()) {
@@ -80,7 +94,7 @@ pub fn run_this_test_isolated() -> Result<()> {
     Ok(())
 }
 
-pub fn build() -> Result<()> {
+fn build() -> Result<()> {
     output(Command::new("mount").args(["-t", "tmpfs", "tmpfs", "/run"]))?;
     ip("link set lo up")?;
     ip("link add name lan type bridge")?;

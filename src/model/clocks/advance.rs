@@ -82,11 +82,12 @@ impl Clocks {
     }
 }
 
-/// A process that starts anew has new links, and so has a joiner.
+/// A process that starts anew has new links, and so has a joiner. The slot's holder is away by choice.
 fn is_cut_off(cluster: Cluster, voter: &Member) -> bool {
     let runs_on = matches!(cluster.condition(voter.id), None | Some(Condition::Answering));
     let is_joining = cluster.state.join().is_some_and(|join| join.member() == Some(voter.id));
-    voter.has_voted() && !voter.is_healthy() && runs_on && !is_joining
+    let is_held = cluster.state.hold_on(voter.id).is_some();
+    voter.has_voted() && !voter.is_healthy() && runs_on && !is_joining && !is_held
 }
 
 fn join_progress(cluster: Cluster) -> Option<JoinProgress> {

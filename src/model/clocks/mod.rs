@@ -10,7 +10,7 @@ use std::time::Duration;
 use crate::model::{Departure, EpochId, JoinStage, MemberId, Role, RunId, Settings};
 
 /// How long after a voter has gone out of touch, or come back, a write to it may still be blocked.
-/// Applying a removal waits for the links to the removed member to close, and a blocked one takes 5 s to.
+/// etcd gives up on a link after 5 s.
 pub const LINKS_TIME_OUT: Duration = Duration::from_secs(6);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

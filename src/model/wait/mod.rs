@@ -102,7 +102,7 @@ pub enum Wait {
     WardenToAct { node: String, what: &'static str },
     #[error("waiting for {name} to catch up: {state}")]
     CatchingUp { name: String, state: String },
-    #[error("waiting a few seconds to remove {name}: etcd would stall until its links to it time out")]
+    #[error("waiting a few seconds before {name} goes: etcd would stall on a link that has yet to time out")]
     LinksClosing { name: String },
     #[error("waiting for a leader")]
     NoLeader,

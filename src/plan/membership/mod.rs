@@ -16,7 +16,6 @@ pub use no_quorum::no_quorum;
 pub use opening::{find_or_open, require_no_other_cluster};
 pub use operation::{hand_over, via};
 pub use placement::{ready_node, ready_spare, shortage, unfit};
-pub use removal::blocked_links_for;
 pub use scale::can_grow;
 
 use super::{Decision, rollout};

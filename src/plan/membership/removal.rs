@@ -1,14 +1,11 @@
 //! Removing a member. A recorded removal is never cancelled, because its call may already be on its way.
 
-use std::time::Duration;
-
 use super::first_open;
 use super::operation::{call_as_owner, finish, hand_over, proceed, via};
 use crate::model::{
-    Call, Capability, Cause, Cluster, Condition, Divergence, Guard, LINKS_TIME_OUT, MaintenanceWait, Member,
-    Removal, Step, Task, Wait,
+    Call, Capability, Cause, Cluster, Divergence, Guard, MaintenanceWait, Member, Removal, Step, Task, Wait,
 };
-use crate::plan::{gateway, maintenance, quorum};
+use crate::plan::{gateway, links, maintenance, quorum};
 
 /// A removal may begin only if quorum allows it. Unless it is a repair, the member must also be free to be
 /// disrupted, and must not be the wardens' own choice while no majority agrees on the data.
@@ -53,9 +50,7 @@ pub fn record(cluster: Cluster, removals: Vec<Removal>, note: String) -> Step {
 /// Makes the call if quorum still allows it. A healthy leader hands over first, where it can.
 fn remove(cluster: Cluster, member: &Member, cause: Cause) -> Result<Step, Wait> {
     quorum::may_remove(cluster, member, is_repair(member, cause))?;
-    if blocked_links_for(cluster, member).is_some_and(|so_far| so_far < LINKS_TIME_OUT) {
-        return Err(Wait::LinksClosing { name: member.label() });
-    }
+    links::await_for_removal(cluster, member)?;
     gateway::await_gateways(cluster, member)?;
     let leads = cluster.view.leader().ok_or(Wait::NoLeader)? == member.id;
     if leads && member.is_healthy() && Guard::HandOverFirst.is_on() {
@@ -69,17 +64,4 @@ fn remove(cluster: Cluster, member: &Member, cause: Cause) -> Result<Step, Wait>
         }
     }
     Ok(call_as_owner(cluster, Call::Remove { via: via(cluster, Some(member.id))?, member: member.id }))
-}
-
-/// How long the links to `member` have had to time out, if one may be blocked so that its removal stalls writes.
-/// A process that has exited has closed its links. One that is cut off or frozen has not, and after its return
-/// TCP takes seconds to try them again. That may be any voter's link to a healthy `member`.
-pub fn blocked_links_for(cluster: Cluster, member: &Member) -> Option<Duration> {
-    let clocks = &cluster.world.clocks;
-    if member.is_healthy() {
-        return clocks.back_in_touch_for();
-    }
-    let has_exited =
-        matches!(cluster.condition(member.id), Some(Condition::Down(_) | Condition::DataLost(_)));
-    (member.has_voted() && !has_exited).then(|| clocks.out_of_touch_for(member.id))
 }

@@ -45,6 +45,17 @@ fn a_restart_waits_for_whatever_else_is_under_way() {
 }
 
 #[test]
+fn a_leader_of_three_stops_only_once_any_voter_that_was_cut_off_has_been_back_for_six_seconds() {
+    let after = |earlier: Case, now| outdated(now).here(|world| world.clocks = earlier.world().clocks);
+    let all = || Case::of(3);
+    after(all().cut_off(3), all()).after(5).warden("LinksClosing");
+    after(all().cut_off(3), all()).after(6).warden(TAKES_SLOT);
+    after(all().cut_off(3), all().led_by(2)).warden(TAKES_SLOT);
+    after(all().silent(3).holds(3, Purpose::Restart), all()).warden(TAKES_SLOT);
+    after(Case::of(2).cut_off(2), Case::of(2)).warden(TAKES_SLOT);
+}
+
+#[test]
 fn one_member_or_two_grow_first_if_they_are_to() {
     outdated(Case::of(2)).warden(TAKES_SLOT);
     outdated(Case::of(2)).spare(4).warden(TAKES_SLOT);
