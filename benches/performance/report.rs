@@ -127,7 +127,8 @@ impl Table {
         let model =
             about.lines().find_map(|line| Some(line.strip_prefix("model name")?.split_once(':')?.1.trim()));
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let build = if cfg!(debug_assertions) { ", in a debug build" } else { "" };
+        let is_debug = crate::support::WARDEN.ends_with("debug/etcd-warden");
+        let build = if is_debug { ", in a debug build" } else { "" };
         let machine = format!("{cores} cores of {}", model.unwrap_or(std::env::consts::ARCH));
         let runs = if runs == 1 { "One run".into() } else { format!("Median (worst) of {runs} runs") };
         let caption = format!("{runs} on etcd {version} and {machine}{build}.");
