@@ -21,6 +21,10 @@ pub fn propose(cluster: Cluster, member: &Member, cause: Cause) -> Result<Remova
         quorum::may_disrupt(cluster, member)?;
     }
     quorum::may_remove(cluster, member, is_repair)?;
+    // Gateways hold requests back once, as soon as the removal is recorded. A wait after that would use it up.
+    if member.is_healthy() {
+        links::await_for_removal(cluster, member)?;
+    }
     Ok(Removal { member: member.id, name: member.label(), cause })
 }
 

@@ -64,6 +64,14 @@ fn a_healthy_voter_goes_only_once_any_that_was_cut_off_has_been_back_for_as_long
 }
 
 #[test]
+fn that_wait_comes_before_the_record_at_which_gateways_begin_their_one_pause() {
+    let after = |case: Case| case.here(|world| world.clocks = Case::of(4).cut_off(2).world().clocks);
+    after(Case::of(4).size(3)).after(5).coordinator("LinksClosing");
+    after(Case::of(4).size(3)).after(6).coordinator("recording: began removing");
+    after(Case::of(4).down(3).lost_data(3)).coordinator("recording: began removing m3");
+}
+
+#[test]
 fn a_repair_overtakes_a_removal_that_it_would_unblock() {
     let blocked = Case::of(3).removing(2, Cause::Surplus).down(3);
     blocked.coordinator("QuorumAtRisk");
